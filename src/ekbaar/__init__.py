@@ -1,0 +1,1 @@
+"""Ekbaar: the payment backend of an Indian marketplace."""

@@ -1,0 +1,21 @@
+"""Time is passed in, so that a rule can be tried at any instant and a dev stack can skip a week."""
+
+from datetime import UTC, date, datetime, time, timedelta, timezone
+from typing import Protocol
+
+IST = timezone(timedelta(hours=5, minutes=30), "IST")
+
+
+class Clock(Protocol):
+    def now(self) -> datetime:
+        """The current instant, in UTC."""
+
+
+class SystemClock:
+    def now(self) -> datetime:
+        return datetime.now(UTC)
+
+
+def start_of_day(day: date) -> datetime:
+    """Days are cut in IST, whatever the server's zone."""
+    return datetime.combine(day, time.min, IST)

@@ -1,0 +1,47 @@
+"""Refusals: the ways in which a request can be turned down, each with a stable code.
+
+A domain names each of its refusals as a subclass of one of the kinds below. The API turns the kind into an
+HTTP status, and the command line prints the message.
+"""
+
+from typing import ClassVar
+
+
+class Refusal(Exception):
+    """The request was not carried out. The message says why, and `facts` say it to a program."""
+
+    code: ClassVar[str]
+
+    def __init__(self, message: str, **facts: object) -> None:
+        super().__init__(message)
+        self.facts = facts
+
+
+class Invalid(Refusal):
+    """The request is wrong in itself, and would be at any other time too."""
+
+    code = "invalid_field"
+
+    def __init__(self, field: str, problem: str) -> None:
+        super().__init__(f"{field}: {problem}", field=field)
+
+
+class NotFound(Refusal):
+    code = "not_found"
+
+    def __init__(self, kind: str, object_id: str) -> None:
+        super().__init__(f"There is no {kind} {object_id}.")
+
+
+class Conflict(Refusal):
+    """The request does not fit the state that its object is in."""
+
+
+class Unavailable(Refusal):
+    """The same request may work shortly."""
+
+    retry_after_seconds: float = 2
+
+
+class SetupError(Exception):
+    """The installation is not fit to run. The message says what to change."""

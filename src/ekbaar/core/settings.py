@@ -1,0 +1,127 @@
+"""Settings come from `EKBAAR_*` variables first, then from `ekbaar.toml` (or the file in `EKBAAR_CONFIG`)."""
+
+import os
+import re
+import tomllib
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, SecretStr, ValidationError
+from pydantic_settings import (
+    BaseSettings,
+    PydanticBaseSettingsSource,
+    SettingsConfigDict,
+    SettingsError,
+    TomlConfigSettingsSource,
+)
+
+from ekbaar.core.errors import SetupError
+from ekbaar.core.methods import Method
+
+Url = Annotated[str, Field(pattern=r"^https?://[^\s?#]*[^\s?#/]$")]
+Positive = Annotated[int, Field(gt=0)]
+
+_MIN_SECRET_LENGTH = 16
+_SAMPLE_SECRET = re.compile(r"sample|example|sandbox|change.?me|demo.?secret|your.?(key|secret)|x{8}", re.I)
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class ProviderSettings(_Section):
+    key_id: str
+    key_secret: SecretStr
+    # Every secret that a webhook may be signed with: during a rotation, the old and the new.
+    webhook_secrets: list[SecretStr] = []
+    base_url: Url | None = None  # the aggregator's live host when absent
+    # Long enough for a slow bank, and short enough that a buyer outlasts it and a failover too.
+    timeout_seconds: float = Field(default=5, gt=0, le=20)
+    # By endpoint, or "all" for their sum. The connector has defaults.
+    calls_per_minute: dict[str, Positive] = {}
+
+
+class Route(_Section):
+    provider: str
+    priority: int = 1  # lowest first
+    weight: Positive = 1  # shares the traffic among routes of the same priority
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="EKBAAR_", env_nested_delimiter="__", env_ignore_empty=True, extra="forbid", frozen=True
+    )
+
+    data_dir: Path = Path(".ekbaar")
+    database_url: SecretStr | None = None  # the embedded cluster when absent
+    database_connections: int = Field(default=10, ge=2)
+    # The first encrypts, and any of them decrypts.
+    encryption_keys: list[SecretStr] = []
+    public_url: Url | None = None  # where buyers' browsers reach this service
+    shop_name: str = "Ekbaar"
+
+    checkout_lifetime_seconds: Positive = 15 * 60
+    late_decision_seconds: Positive = 30 * 60
+    confirm_above_paise: int = Field(default=50_000_00, ge=0)
+    chargebacks_borne_by: Literal["sellers", "marketplace"] = "sellers"
+
+    providers: dict[str, ProviderSettings] = {}
+    # A method with no routes of its own tries the providers in the order in which they are configured.
+    routes: dict[Method, list[Route]] = {}
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        return init_settings, env_settings, TomlConfigSettingsSource(settings_cls, _config_file())
+
+    def require_real_secrets(self) -> None:
+        """Refuse to take real money with a secret that is missing, or that anyone could read in the docs."""
+        secrets = {"encryption_keys": self.encryption_keys}
+        for name, provider in self.providers.items():
+            secrets[f"providers.{name}.key_secret"] = [provider.key_secret]
+            if provider.webhook_secrets:
+                secrets[f"providers.{name}.webhook_secrets"] = provider.webhook_secrets
+        problems = [f"{name} {fault}" for name, values in secrets.items() if (fault := _fault(values))]
+        if not self.providers:
+            problems.append("providers is missing: give an aggregator's key_id and secrets")
+        if self.public_url is None:
+            problems.append("public_url is missing")
+        if problems:
+            raise SetupError("These settings are not fit for use outside dev:\n  " + "\n  ".join(problems))
+
+
+def load_settings() -> Settings:
+    try:
+        return Settings()
+    except ValidationError as error:
+        # Built by hand, because pydantic's own message quotes the value, which may be a secret.
+        problems = [f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()]
+        raise SetupError("Bad settings:\n  " + "\n  ".join(problems)) from None
+    except SettingsError as error:
+        raise SetupError(f"Bad settings: {error}. Write a list or a table as JSON.") from None
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise SetupError(f"{_config_file()} is not valid TOML: {error}") from None
+
+
+def _config_file() -> Path:
+    named = os.environ.get("EKBAAR_CONFIG")
+    if named and not Path(named).is_file():
+        raise SetupError(f"EKBAAR_CONFIG names {named}, which is not a file.")
+    return Path(named or "ekbaar.toml")
+
+
+def _fault(secrets: list[SecretStr]) -> str | None:
+    values = [secret.get_secret_value() for secret in secrets]
+    if not values:
+        return "is missing"
+    if any(_SAMPLE_SECRET.search(value) for value in values):
+        return "is a sample value"
+    if any(len(value) < _MIN_SECRET_LENGTH for value in values):
+        return f"is shorter than {_MIN_SECRET_LENGTH} characters"
+    return None

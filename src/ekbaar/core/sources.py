@@ -1,0 +1,47 @@
+"""Everything that would make a rule give a different answer on a second run: time, ids and jitter."""
+
+from base64 import b32hexencode
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from random import Random, SystemRandom
+
+from ekbaar.core.clock import Clock, SystemClock
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
+# Enough to spread a crowd of retries, and little enough that a daily task keeps its hour.
+_MAX_JITTER_SECONDS = 300
+
+
+@dataclass(slots=True)
+class Sources:
+    clock: Clock = field(default_factory=SystemClock)
+    random: Random = field(default_factory=SystemRandom)
+    _last_id_microseconds: int = 0
+
+    def now(self) -> datetime:
+        return self.clock.now()
+
+    def new_id(self, prefix: str) -> str:
+        """The prefix, then the time, then 80 random bits: ids sort by age and cannot be guessed.
+
+        With a three-letter prefix an id is 32 characters, which leaves room for a suffix in the shortest
+        reference field of any aggregator (36).
+        """
+        microseconds = max((self.now() - _EPOCH) // _MICROSECOND, self._last_id_microseconds + 1)
+        self._last_id_microseconds = microseconds
+        body = b32hexencode(microseconds.to_bytes(7) + self.random.randbytes(10))
+        return f"{prefix}_{body.decode().rstrip('=').lower()}"
+
+    def new_token(self) -> str:
+        """A secret of 192 random bits, safe in a URL or a header."""
+        return self.random.randbytes(24).hex()
+
+    def jittered(self, seconds: float) -> timedelta:
+        """That long and up to a tenth more. Never less, since some waits are a provider's rule."""
+        return timedelta(seconds=seconds + self.random.uniform(0, min(seconds / 10, _MAX_JITTER_SECONDS)))
+
+    def backoff(self, failures: int, *, first_seconds: float, most_seconds: float) -> timedelta:
+        """A wait that doubles with each failure in a row, drawn from the upper half of its range."""
+        ceiling = min(first_seconds * 2 ** min(failures - 1, 30), most_seconds)
+        return timedelta(seconds=self.random.uniform(ceiling / 2, ceiling))

@@ -1,0 +1,1 @@
+"""PostgreSQL: the pool, batching, migrations and the embedded server."""

@@ -1,0 +1,198 @@
+"""What every aggregator's connector does, and the words in which it reports back.
+
+A connector translates and nothing more. It keeps no state, never retries a call that could move money, and
+decides nothing about a checkout: it says what the aggregator said, as a `Report`, or raises one of the
+errors in `providers.errors`.
+"""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime, timedelta
+from enum import StrEnum
+from typing import ClassVar, Literal, Protocol
+
+from msgspec import Struct
+
+from ekbaar.core.methods import Method
+
+# What we ask
+
+
+class Attempt(Struct, frozen=True, kw_only=True):
+    """One try at collecting a checkout's total."""
+
+    reference: str  # our payment id
+    method: Method
+    amount_paise: int
+    buyer_id: str
+    buyer_phone: str  # ten digits
+    buyer_email: str
+    shop_name: str
+    return_url: str
+    started_at: datetime
+    expires_at: datetime  # the checkout's, which an aggregator may not be able to honour
+
+
+class Order(Struct, frozen=True):
+    """The aggregator's order for one attempt. Nobody can pay it until they are handed a way to."""
+
+    id: str
+    token: str | None = None  # what the aggregator wants back in order to start a payment
+
+
+class Handover(Struct, frozen=True):
+    """The buyer's way to pay.
+
+    `upi`: open `uri` in a UPI app, or draw it as a QR code.
+    `form`: the browser posts `fields` to `uri`.
+    `script`: the browser loads `uri` and runs the connector's `handover_script`, which is given `fields`.
+    """
+
+    kind: Literal["upi", "form", "script"]
+    uri: str
+    fields: dict[str, str] = {}
+
+
+class Evidence(Struct, frozen=True, kw_only=True):
+    kind: Literal["shipping_proof", "billing_proof", "customer_communication", "refund_confirmation", "other"]
+    filename: str
+    content_type: Literal["application/pdf", "image/jpeg", "image/png"]
+    content: bytes
+
+
+# What we hear
+
+
+class ChargeState(StrEnum):
+    """In the order in which a charge can pass through them, so stale news is told by its rank."""
+
+    PENDING = "PENDING"  # also any status that we do not know
+    FAILED = "FAILED"  # not final: the bank may yet say yes
+    AUTHORIZED = "AUTHORIZED"  # the buyer is debited, but the money is not ours
+    RETURNED = "RETURNED"  # the aggregator gives it back by itself; it was never ours
+    CAPTURED = "CAPTURED"  # ours, whether or not it has been refunded since
+
+
+class Card(Struct, frozen=True, kw_only=True):
+    """All that we may keep of a card."""
+
+    network: str | None = None
+    last4: str | None = None
+    token: str | None = None
+
+
+class ChargeReport(Struct, frozen=True, kw_only=True):
+    """One of the aggregator's own payments. An order can hold several."""
+
+    id: str
+    state: ChargeState
+    amount_paise: int
+    utr: str | None = None
+    card: Card | None = None
+    failure_reason: str | None = None
+    # True when a failure is the fault of a bank or the aggregator, not the buyer's choice, PIN or balance.
+    is_outage: bool = False
+
+
+class RefundState(StrEnum):
+    PENDING = "PENDING"  # also any status that we do not know
+    SUCCEEDED = "SUCCEEDED"
+    FAILED = "FAILED"
+
+
+class RefundReport(Struct, frozen=True, kw_only=True):
+    """A refund of captured money. What an aggregator returns by itself is a RETURNED charge instead."""
+
+    id: str
+    charge_id: str
+    # What the refund was filed under: our reference if we asked for it, and anything or nothing if it was
+    # made on the aggregator's dashboard.
+    reference: str | None
+    state: RefundState
+    amount_paise: int
+    arn: str | None = None
+    failure_reason: str | None = None
+
+
+class DisputeState(StrEnum):
+    OPEN = "OPEN"  # awaits our answer
+    UNDER_REVIEW = "UNDER_REVIEW"
+    WON = "WON"
+    LOST = "LOST"  # or accepted
+    CLOSED = "CLOSED"  # ended with no verdict
+
+
+class DisputeReport(Struct, frozen=True, kw_only=True):
+    id: str
+    charge_id: str
+    state: DisputeState | None  # None for a status that we do not know; `taken_paise` then means nothing
+    phase: str  # in lower case: retrieval, chargeback, pre_arbitration and so on
+    amount_paise: int
+    taken_paise: int  # what the aggregator is holding back from us for it, as things stand
+    reason: str | None = None
+    respond_by: datetime | None = None
+
+
+class Report(Struct, frozen=True, kw_only=True):
+    """What an aggregator says about one of its orders, whether in a reply, a webhook or a status check."""
+
+    order_id: str | None  # None when the aggregator holds no such order, or a webhook names none
+    charges: tuple[ChargeReport, ...] = ()
+    refunds: tuple[RefundReport, ...] = ()
+    disputes: tuple[DisputeReport, ...] = ()
+    is_closed: bool = False  # the aggregator confirms that the order can never be paid
+    # Each status that the connector did not know, as "payment pay_123 has status on_hold".
+    surprises: tuple[str, ...] = ()
+
+
+class Envelope(Struct, frozen=True, kw_only=True):
+    """A webhook whose signature is good."""
+
+    body: bytes  # as sent, less any card details that we may not keep
+    signed_at: datetime | None  # None when the signed part does not say
+    event_id: str | None  # unsigned, so fit only for tracing
+
+
+class Connector(Protocol):
+    name: ClassVar[str]
+    can_close_orders: ClassVar[bool]
+    # How long a repeat of a refund request is sure to be recognised as a repeat.
+    key_lifetime: ClassVar[timedelta]
+    # For a `script` handover: JavaScript that opens the aggregator's page, given a variable `fields`.
+    handover_script: ClassVar[str]
+
+    async def create_order(self, attempt: Attempt) -> Order: ...
+
+    async def create_handover(self, attempt: Attempt, order: Order) -> Handover:
+        """Start the payment, if the method needs starting, and say how the buyer can make it."""
+
+    async def check_order(self, reference: str, order_id: str | None, *, in_full: bool) -> Report:
+        """Every charge on an attempt's order, found by our reference if we never learned the order's id.
+
+        `in_full` adds the refunds and disputes of the captured charges, at the cost of more calls.
+        """
+
+    async def close_order(self, reference: str, order_id: str | None) -> Report:
+        """Stop the order from being paid, if it still can be stopped, and list its charges."""
+
+    def refund_body(self, reference: str, amount_paise: int) -> str:
+        """The request for a refund. It is stored, so that a resend is the same to the byte."""
+
+    async def send_refund(self, order_id: str, charge_id: str, reference: str, body: str) -> Report: ...
+
+    async def check_refunds(self, order_id: str, charge_id: str) -> Report:
+        """Every refund of one charge, ours or not."""
+
+    async def check_dispute(self, order_id: str, dispute_id: str) -> Report: ...
+
+    async def accept_dispute(self, dispute_id: str) -> None: ...
+
+    async def contest_dispute(self, dispute_id: str, summary: str, evidence: Sequence[Evidence]) -> None: ...
+
+    def open_webhook(self, headers: Mapping[str, str], body: bytes) -> Envelope:
+        """Check the signature on the raw bytes, or raise `BadSignature`. Header names are in lower case.
+
+        A well-signed body is accepted whatever it holds.
+        """
+
+    def read_webhook(self, body: bytes) -> Report | None:
+        """None for an event that is known and of no use to us. Raises `Unreadable` for any other."""

@@ -1,0 +1,122 @@
+"""One HTTP call to an aggregator, and the failures that mean the same at all of them."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from decimal import Decimal
+from enum import StrEnum
+from typing import Any, Protocol, TypeVar
+
+import aiohttp
+import msgspec
+
+from ekbaar.providers.errors import BadCredentials, NotNow, OutcomeUnknown
+
+T = TypeVar("T")
+
+# A page of 100 refunds is under 100 kB.
+_MAX_REPLY_BYTES = 4 * 1024 * 1024
+# A 429 that names no wait gets the first; one that names an absurd wait gets the second.
+_DEFAULT_PAUSE_SECONDS = 2
+_MAX_PAUSE_SECONDS = 300
+
+
+class Endpoint(StrEnum):
+    """The kinds of call that an aggregator counts separately against its limits."""
+
+    ORDER = "order"
+    PAYMENT = "payment"
+    ORDER_STATUS = "order_status"
+    STATUS = "status"
+    CLOSE = "close"
+    REFUND = "refund"
+    REFUND_STATUS = "refund_status"
+    DISPUTE = "dispute"
+
+
+class Budget(Protocol):
+    async def spend(self, endpoint: Endpoint) -> None:
+        """Take one call from the budget, or raise `NotNow`."""
+
+    async def pause(self, endpoint: Endpoint, seconds: float) -> None:
+        """The aggregator has asked us to hold off."""
+
+
+def parse_json(body: bytes) -> Any:
+    """Decimals stay exact. A buyer's half an emoji in some note does not make the whole body unreadable."""
+    return json.loads(body, parse_float=Decimal)
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    status: int
+    body: bytes
+
+    def read(self, shape: type[T]) -> T:
+        """A reply that we cannot read tells us nothing, whatever its status."""
+        try:
+            return msgspec.convert(parse_json(self.body), shape)
+        except (ValueError, RecursionError) as error:
+            raise OutcomeUnknown("unreadable_reply", f"HTTP {self.status}: {error}") from error
+
+
+@dataclass(frozen=True, slots=True)
+class Transport:
+    session: aiohttp.ClientSession
+    base_url: str
+    timeout_seconds: float
+    budget: Budget
+    retry_after_header: str = "Retry-After"
+
+    async def call(
+        self,
+        endpoint: Endpoint,
+        method: str,
+        path: str,
+        *,
+        headers: Mapping[str, str],
+        query: Mapping[str, str | int] | None = None,
+        body: str | aiohttp.FormData | None = None,
+    ) -> Reply:
+        """Return a 2xx, or a 4xx for the connector to interpret. Raise a `ProviderError` for the rest."""
+        await self.budget.spend(endpoint)
+        if isinstance(body, str):
+            headers = {**headers, "Content-Type": "application/json"}
+        try:
+            async with self.session.request(
+                method,
+                self.base_url + path,
+                headers=headers,
+                params=query,
+                data=body,
+                allow_redirects=False,
+                timeout=aiohttp.ClientTimeout(total=self.timeout_seconds),
+            ) as response:
+                reply = Reply(response.status, await _read_bounded(response))
+        except TimeoutError as error:
+            raise OutcomeUnknown("timeout", f"no reply in {self.timeout_seconds:g} s") from error
+        except aiohttp.ClientError as error:
+            raise OutcomeUnknown("connection_lost", type(error).__name__) from error
+
+        if reply.status == 429:
+            seconds = _pause_seconds(response.headers.get(self.retry_after_header, ""))
+            await self.budget.pause(endpoint, seconds)
+            raise NotNow("rate_limited", "HTTP 429", seconds)
+        if reply.status in (401, 403):
+            raise BadCredentials("bad_credentials", f"HTTP {reply.status}")
+        if reply.status == 408 or reply.status // 100 not in (2, 4):
+            raise OutcomeUnknown("provider_error", f"HTTP {reply.status}")
+        return reply
+
+
+async def _read_bounded(response: aiohttp.ClientResponse) -> bytes:
+    body = bytearray()
+    async for chunk in response.content.iter_any():
+        body += chunk
+        if len(body) > _MAX_REPLY_BYTES:
+            raise OutcomeUnknown("unreadable_reply", f"over {_MAX_REPLY_BYTES} bytes")
+    return bytes(body)
+
+
+def _pause_seconds(header: str) -> float:
+    return min(float(header), _MAX_PAUSE_SECONDS) if header.isdecimal() else _DEFAULT_PAUSE_SECONDS
