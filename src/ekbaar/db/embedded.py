@@ -1,0 +1,141 @@
+"""A private PostgreSQL cluster in a folder, shared by every process that enters it.
+
+data/        PostgreSQL's own files
+password     made once
+port         the last one used
+server.log
+users.lock   held, shared, by each process that has entered: the one who can have it alone is the last
+turn.lock    held by the one process that is making, starting or stopping the server
+"""
+
+import fcntl
+import os
+import secrets
+import socket
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Self
+
+from ekbaar.core.errors import SetupError
+from ekbaar.db.file_locks import opened, try_lock, wait_until
+from ekbaar.db.postmaster import HOST, NAME, STEP_SECONDS, Postmaster
+
+# Below those that kernels lend to outgoing connections, one of which could take ours while we are down.
+_PORTS = range(20_000, 32_768)
+# Nearly all of those are free, so this many misses means that the fault lies elsewhere.
+_PORT_ATTEMPTS = 20
+# The longest turn makes the cluster, in two steps, and then starts it.
+_TURN_SECONDS = 3 * STEP_SECONDS
+
+
+class EmbeddedCluster:
+    """Entering makes and starts the server if need be. The last process to leave stops it."""
+
+    url: str  # set on entry
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder.absolute()
+        self._server = Postmaster(self._folder / "data", self._folder / "server.log")
+        self._leaving = ExitStack()
+
+    def __enter__(self) -> Self:
+        with ExitStack() as leaving:
+            with self._turn():
+                users = leaving.enter_context(opened(self._folder / "users.lock"))
+                fcntl.flock(users, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                leaving.callback(self._leave, users)
+                password = self._create_if_missing()
+                self._port = self._server.serving_port() or self._start_on_a_free_port()
+            self.url = f"postgresql://{NAME}:{password}@{HOST}:{self._port}/{NAME}"
+            self._leaving = leaving.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._leaving.close()
+
+    def stop(self) -> None:
+        """Take the server away from all its users, as an outage would."""
+        with self._turn():
+            self._server.stop()
+
+    def start(self) -> None:
+        """Bring it back at the same URL."""
+        with self._turn():
+            if self._server.serving_port() != self._port:
+                self._server.stop()
+                self._server.start(self._port)
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        try:
+            _make_private_folder(self._folder)
+            with opened(self._folder / "turn.lock") as turn:
+                if not wait_until(lambda: try_lock(turn), _TURN_SECONDS):
+                    raise SetupError(f"Another process is stuck starting or stopping {self._folder}.")
+                yield
+        except OSError as error:
+            raise SetupError(f"The database in {self._folder} cannot be used: {error}") from error
+
+    def _leave(self, users: int) -> None:
+        if not self._server.exists():
+            return
+        with self._turn():
+            # Let go within our turn, or two who leave together would each see the other as still here.
+            fcntl.flock(users, fcntl.LOCK_UN)
+            if try_lock(users):
+                fcntl.flock(users, fcntl.LOCK_UN)
+                self._server.stop()
+
+    def _create_if_missing(self) -> str:
+        """Returns the password, which is on disk before there is a cluster that needs it."""
+        file = self._folder / "password"
+        if not self._server.exists():
+            _write_private(file, secrets.token_hex(24))
+            _write_private(self._folder / "server.log", "")
+            self._server.create(file.read_text())
+        return file.read_text().strip()
+
+    def _start_on_a_free_port(self) -> int:
+        self._server.stop()
+        for port in self._ports_to_try():
+            if not _is_free(port):
+                continue
+            _write_private(self._folder / "port", str(port))
+            try:
+                self._server.start(port)
+            except SetupError:
+                self._server.stop()
+                if _is_free(port):  # Otherwise somebody took it between our look and the server's start.
+                    raise
+            else:
+                return port
+        raise SetupError(f"PostgreSQL found no port to listen on at {HOST}.")
+
+    def _ports_to_try(self) -> Iterator[int]:
+        with suppress(FileNotFoundError, ValueError):
+            yield int((self._folder / "port").read_text())
+        for _ in range(_PORT_ATTEMPTS):
+            yield secrets.choice(_PORTS)
+
+
+def _is_free(port: int) -> bool:
+    try:
+        socket.create_server((HOST, port)).close()
+    except (OSError, OverflowError):
+        return False
+    return True
+
+
+def _make_private_folder(folder: Path) -> None:
+    """`mkdir(parents=True)` would give the mode to the last folder only."""
+    for each in [*reversed(folder.parents), folder]:
+        if not each.is_dir():
+            each.mkdir(mode=0o700, exist_ok=True)
+
+
+def _write_private(file: Path, text: str) -> None:
+    with opened(file) as descriptor:
+        os.ftruncate(descriptor, 0)
+        os.write(descriptor, text.encode())
+        os.fsync(descriptor)

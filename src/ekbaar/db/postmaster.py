@@ -1,0 +1,194 @@
+"""The PostgreSQL server of one data folder: making it, starting it, stopping it and clearing up after it.
+
+A pid in a file proves nothing after a crash, so two other things are trusted instead:
+
+- Every process of the server carries the folder's identity in its title. Only those are ever signalled.
+- Every program started here inherits a lock on the folder, so getting that lock proves that all have ended.
+"""
+
+import os
+import re
+import shutil
+import signal
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from ekbaar.core.errors import SetupError
+from ekbaar.db.binaries import Account, find_binaries
+from ekbaar.db.file_locks import opened, try_lock, wait_until
+
+NAME = "ekbaar"  # of the superuser, and of the database
+HOST = "127.0.0.1"
+
+# The slowest steps replay or write one checkpoint's worth of WAL, 1 GB, which a poor disk does in a minute.
+STEP_SECONDS = 120
+# A killed process is gone at once, unless it must first finish a write to disk.
+_KILL_SECONDS = 10
+_LOG_TAIL_LINES = 15
+
+
+class Postmaster:
+    """Not for two processes at once: callers take turns."""
+
+    def __init__(self, data: Path, log: Path) -> None:
+        self._data = data
+        self._log = log
+
+    def exists(self) -> bool:
+        return self._data.exists()
+
+    def create(self, password: str) -> None:
+        """Build the cluster under another name, so that it exists either whole or not at all."""
+        account = Account.for_new_cluster()
+        binaries = find_binaries(account)
+        draft = self._data.with_suffix(".draft")
+        if draft.exists():
+            with _claimed(draft):
+                shutil.rmtree(draft)
+        draft.mkdir(mode=0o700)
+        if not account.is_ours:
+            os.chown(draft, account.uid, account.gid)
+        self._run(
+            draft,
+            binaries / "initdb",
+            f"--username={NAME} --encoding=UTF8 --locale=C --auth-local=reject --auth-host=scram-sha-256",
+        )
+        self._run(
+            draft,
+            binaries / "postgres",
+            # A failed statement would otherwise be logged, and the password with it.
+            "--single -c exit_on_error=on -c log_min_error_statement=panic postgres",
+            sql=f"ALTER ROLE {NAME} PASSWORD '{password}'\nCREATE DATABASE {NAME}\n",
+        )
+        draft.rename(self._data)
+        with opened(self._data.parent) as parent:
+            os.fsync(parent)
+
+    def start(self, port: int) -> None:
+        """Returns once the server accepts connections. Whatever ran before must have been stopped."""
+        binaries = find_binaries(Account.owning(self._data), int((self._data / "PG_VERSION").read_text()))
+        settings = {
+            "cluster_name": self._title(),
+            "listen_addresses": HOST,
+            "port": port,
+            "unix_socket_directories": "",
+            "fsync": "on",
+        }
+        flags = " ".join(f"-c {name}={value}" for name, value in settings.items())
+        self._run(self._data, binaries / "pg_ctl", f"start --silent --timeout={STEP_SECONDS} -o", flags)
+
+    def serving_port(self) -> int | None:
+        """None unless the server is up and has finished starting."""
+        match self._live_pid_file():
+            case [_pid, _folder, _started, port, _sockets, _host, _memory, "ready"]:
+                return int(port)
+        return None
+
+    def stop(self) -> None:
+        """End the server, cleanly if it is well, and remove whatever a crash left."""
+        with opened(self._data) as lock:
+
+            def ended() -> bool:
+                return try_lock(lock) and not self._pids()
+
+            def killed() -> bool:
+                # A backend that is busy when its postmaster dies runs on, and keeps the next one out.
+                for pid in self._pids():
+                    _signal(pid, signal.SIGKILL)
+                return ended()
+
+            if lines := self._live_pid_file():
+                _signal(int(lines[0]), signal.SIGINT)  # "fast": roll back, write a checkpoint and exit
+                wait_until(ended, STEP_SECONDS)
+            if not wait_until(killed, _KILL_SECONDS):
+                raise SetupError(f"{self._data} is in use by a server out of reach, as in another container.")
+            if not self._was_started_by_hand():
+                # PostgreSQL would take a zombie, or a stranger with the same pid, for a running server.
+                (self._data / "postmaster.pid").unlink(missing_ok=True)
+
+    def _title(self) -> str:
+        """By inode, so that a copy of the folder never takes the original's processes for its own."""
+        status = self._data.stat()
+        return f"{NAME}-{status.st_dev}-{status.st_ino}"
+
+    def _pids(self) -> list[int]:
+        title = self._title()
+        ours = re.compile(rf"postgres: {title}: |/.*/postgres -c cluster_name={title} ")
+        return [pid for pid, command in _command_lines() if ours.match(command)]
+
+    def _live_pid_file(self) -> list[str]:
+        """The lines of `postmaster.pid`, or none if the process that wrote them is gone."""
+        lines = [line.strip() for line in self._read("postmaster.pid").splitlines()]
+        return lines if lines and lines[0] in map(str, self._pids()) else []
+
+    def _was_started_by_hand(self) -> bool:
+        last_command = self._read("postmaster.opts")
+        return bool(last_command) and f"cluster_name={NAME}-" not in last_command
+
+    def _read(self, name: str) -> str:
+        try:
+            return (self._data / name).read_text(errors="replace")
+        except FileNotFoundError:
+            return ""
+
+    def _run(self, data: Path, program: Path, words: str, *arguments: str, sql: str = "") -> None:
+        account = Account.owning(data)
+        with _claimed(data) as descriptor, self._log.open("a+b") as log:
+            log_start = log.tell()
+            try:
+                account.run(
+                    program,
+                    *words.split(),
+                    *arguments,
+                    env={"PGDATA": str(data) if account.is_ours else _path_through(descriptor)},
+                    pass_fds=[descriptor],
+                    input=sql.encode(),
+                    stdout=log,
+                    stderr=log,
+                    timeout=STEP_SECONDS,
+                    check=True,
+                )
+            except subprocess.SubprocessError as error:
+                log.seek(log_start)
+                tail = log.read().decode(errors="replace").splitlines()[-_LOG_TAIL_LINES:]
+                outcome = "took too long" if isinstance(error, subprocess.TimeoutExpired) else "failed"
+                heading = f"PostgreSQL's {program.name} {outcome}. {self._log} ends:"
+                raise SetupError("\n  ".join([heading, *tail])) from None
+
+
+@contextmanager
+def _claimed(folder: Path) -> Iterator[int]:
+    """Lock a folder, waiting out any `initdb` that is still at work there for an owner that was killed."""
+    with opened(folder) as descriptor:
+        if not wait_until(lambda: try_lock(descriptor), STEP_SECONDS):
+            raise SetupError(f"An earlier PostgreSQL process is still at work in {folder}.")
+        yield descriptor
+
+
+def _path_through(descriptor: int) -> str:
+    """A path to an open folder that skips the folders above it, which another account may not enter."""
+    path = f"/proc/self/fd/{descriptor}"
+    if not Path(path).exists():
+        raise SetupError("Root can run the embedded PostgreSQL only on Linux. Run as an ordinary user.")
+    return path
+
+
+def _command_lines() -> Iterator[tuple[int, str]]:
+    """Of every process. A zombie has lost its own, so it is never taken for a server."""
+    if Path("/proc/self/cmdline").exists():  # Slim Linux images have no `ps`, and macOS has no /proc.
+        for name in filter(str.isdigit, os.listdir("/proc")):  # noqa: PTH208
+            with suppress(OSError):
+                command = Path("/proc", name, "cmdline").read_bytes()
+                yield int(name), os.fsdecode(command).replace("\0", " ")
+    else:
+        listing = subprocess.check_output(["/bin/ps", "-Aww", "-o", "pid=,args="], timeout=_KILL_SECONDS)
+        for line in listing.splitlines():
+            pid, _, command = line.strip().partition(b" ")
+            yield int(pid), os.fsdecode(command.strip())
+
+
+def _signal(pid: int, number: signal.Signals) -> None:
+    with suppress(ProcessLookupError):
+        os.kill(pid, number)
