@@ -68,7 +68,10 @@ class Postmaster:
 
     def start(self, port: int) -> None:
         """Returns once the server accepts connections. Whatever ran before must have been stopped."""
-        binaries = find_binaries(Account.owning(self._data), int((self._data / "PG_VERSION").read_text()))
+        major = self._read("PG_VERSION").strip()
+        if not major.isdecimal():
+            raise SetupError(f"{self._data} is not a PostgreSQL cluster, or its PG_VERSION is damaged.")
+        binaries = find_binaries(Account.owning(self._data), int(major))
         settings = {
             "cluster_name": self._title(),
             "listen_addresses": HOST,
@@ -178,10 +181,9 @@ def _path_through(descriptor: int) -> str:
 def _command_lines() -> Iterator[tuple[int, str]]:
     """Of every process. A zombie has lost its own, so it is never taken for a server."""
     if Path("/proc/self/cmdline").exists():  # Slim Linux images have no `ps`, and macOS has no /proc.
-        for name in filter(str.isdigit, os.listdir("/proc")):  # noqa: PTH208
-            with suppress(OSError):
-                command = Path("/proc", name, "cmdline").read_bytes()
-                yield int(name), os.fsdecode(command).replace("\0", " ")
+        for process in Path("/proc").iterdir():
+            with suppress(OSError, ValueError):  # It has just ended, or is no process.
+                yield int(process.name), os.fsdecode((process / "cmdline").read_bytes()).replace("\0", " ")
     else:
         listing = subprocess.check_output(["/bin/ps", "-Aww", "-o", "pid=,args="], timeout=_KILL_SECONDS)
         for line in listing.splitlines():
