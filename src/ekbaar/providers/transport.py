@@ -1,16 +1,17 @@
 """One HTTP call to an aggregator, and the failures that mean the same at all of them."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 from enum import StrEnum
 from typing import Any, Protocol, TypeVar
+from urllib.parse import quote
 
 import aiohttp
-import msgspec
 
 from ekbaar.providers.errors import BadCredentials, NotNow, OutcomeUnknown
+from ekbaar.providers.fields import Malformed, convert
 
 T = TypeVar("T")
 
@@ -19,6 +20,8 @@ _MAX_REPLY_BYTES = 4 * 1024 * 1024
 # A 429 that names no wait gets the first; one that names an absurd wait gets the second.
 _DEFAULT_PAUSE_SECONDS = 2
 _MAX_PAUSE_SECONDS = 300
+# A file of evidence can be 20 MB, and no buyer is waiting on it.
+_UPLOAD_TIMEOUT_SECONDS = 60
 
 
 class Endpoint(StrEnum):
@@ -42,9 +45,17 @@ class Budget(Protocol):
         """The aggregator has asked us to hold off."""
 
 
-def parse_json(body: bytes) -> Any:
+def parse_json(body: bytes, object_hook: Callable[[dict[str, object]], object] | None = None) -> Any:
     """Decimals stay exact. A buyer's half an emoji in some note does not make the whole body unreadable."""
-    return json.loads(body, parse_float=Decimal)
+    try:
+        return json.loads(body.decode("utf-8-sig", "replace"), parse_float=Decimal, object_hook=object_hook)
+    except (ValueError, ArithmeticError, RecursionError) as error:
+        raise Malformed("not JSON") from error
+
+
+def path_of(*segments: str) -> str:
+    """An id stays one segment of the path, whatever it holds."""
+    return "".join("/" + quote(segment, safe="") for segment in segments)
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,8 +66,8 @@ class Reply:
     def read(self, shape: type[T]) -> T:
         """A reply that we cannot read tells us nothing, whatever its status."""
         try:
-            return msgspec.convert(parse_json(self.body), shape)
-        except (ValueError, RecursionError) as error:
+            return convert(parse_json(self.body), shape)
+        except Malformed as error:
             raise OutcomeUnknown("unreadable_reply", f"HTTP {self.status}: {error}") from error
 
 
@@ -82,6 +93,8 @@ class Transport:
         await self.budget.spend(endpoint)
         if isinstance(body, str):
             headers = {**headers, "Content-Type": "application/json"}
+        is_upload = isinstance(body, aiohttp.FormData)
+        timeout_seconds = _UPLOAD_TIMEOUT_SECONDS if is_upload else self.timeout_seconds
         try:
             async with self.session.request(
                 method,
@@ -90,11 +103,11 @@ class Transport:
                 params=query,
                 data=body,
                 allow_redirects=False,
-                timeout=aiohttp.ClientTimeout(total=self.timeout_seconds),
+                timeout=aiohttp.ClientTimeout(total=timeout_seconds),
             ) as response:
                 reply = Reply(response.status, await _read_bounded(response))
         except TimeoutError as error:
-            raise OutcomeUnknown("timeout", f"no reply in {self.timeout_seconds:g} s") from error
+            raise OutcomeUnknown("timeout", f"no reply in {timeout_seconds:g} s") from error
         except aiohttp.ClientError as error:
             raise OutcomeUnknown("connection_lost", type(error).__name__) from error
 

@@ -1,0 +1,87 @@
+"""How the fields of an aggregator's JSON are read.
+
+What money depends on (an id, an amount, a currency) is typed strictly, and a fault in it makes the message
+unreadable. Everything else is typed `object` and read by the functions here, which give None for anything
+odd: a strange note must not hide a capture.
+"""
+
+import re
+from datetime import UTC, datetime
+from typing import Annotated, TypeVar
+
+import msgspec
+from msgspec import Meta
+
+T = TypeVar("T")
+
+# An id is refused if it is not fit to keep, because mending it could make two ids into one.
+Id = Annotated[str, Meta(pattern=r"\A(?!\.+\Z)[!-~]{1,100}\Z")] | Annotated[int, Meta(ge=0)]
+Paise = Annotated[int, Meta(ge=0, lt=10**17)]
+# An aggregator's test host gives a link to its simulator where the live one gives `upi://`.
+UpiLink = Annotated[str, Meta(pattern=r"\A(upi|https?)://[^\x00-\x1f\ud800-\udfff]{1,2000}\Z")]
+
+_MAX_TEXT_LENGTH = 200
+_MAX_CODE_LENGTH = 60
+_LAST_SECOND = 253_402_214_400  # a day short of the end of `datetime`, so that any zone can show it
+
+# PostgreSQL stores neither NUL nor a lone surrogate, and the other controls would forge lines in a log.
+_UNFIT = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
+# A word that could be an email address, a UPI id, part of a phone number, or a token.
+_PRIVATE = re.compile(r"\S*@\S*|(?=\S*\d)\S{5,}")
+
+
+class Malformed(ValueError):
+    """The JSON is not of the shape expected. The message says where, and is fit to keep."""
+
+
+def convert(value: object, shape: type[T]) -> T:
+    try:
+        return msgspec.convert(value, shape)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise Malformed(text(str(error))) from error
+
+
+def pick(value: object, *keys: str) -> object:
+    """What lies under the keys, or None. An empty object may have been sent as null, `[]` or `""`."""
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def id_text(value: Id) -> str:
+    """The same id comes as a string in one message and as a number in the next."""
+    return str(value)[:_MAX_TEXT_LENGTH]
+
+
+def text(value: object) -> str | None:
+    """A string or a whole number as text that is safe to store, or None if that leaves nothing."""
+    if isinstance(value, bool) or not isinstance(value, str | int):
+        return None
+    return _UNFIT.sub(" ", str(value)[:_MAX_TEXT_LENGTH]).strip() or None
+
+
+def code(value: object) -> str | None:
+    """As a short snake_case code. "NA" is how aggregators say nothing."""
+    snake_case = "_".join(re.findall(r"[a-z0-9]+", (text(value) or "").lower()))[:_MAX_CODE_LENGTH]
+    return None if snake_case in ("", "na") else snake_case
+
+
+def redacted(value: object) -> str:
+    """An error message, less any value of ours that it quotes back."""
+    return _PRIVATE.sub("…", text(value) or "")
+
+
+def last_four(card_number: object) -> str | None:
+    match = re.search(r"[0-9]{4}\Z", text(card_number) or "")
+    return match[0] if match else None
+
+
+def instant(unix_seconds: object) -> datetime | None:
+    if type(unix_seconds) is not int or not 0 < unix_seconds < _LAST_SECOND:
+        return None
+    return datetime.fromtimestamp(unix_seconds, UTC)
+
+
+def surprise(kind: str, object_id: Id, status: object) -> str:
+    """A line for `Report.surprises`."""
+    return f"{kind} {id_text(object_id)} has status {text(status) or '(none)'}"

@@ -1,0 +1,5 @@
+"""Razorpay's payment gateway."""
+
+from ekbaar.providers.razorpay.connector import Razorpay
+
+__all__ = ["Razorpay"]

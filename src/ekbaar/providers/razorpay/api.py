@@ -1,0 +1,110 @@
+"""Razorpay's HTTP manners: Basic auth, its error object, and lists that page."""
+
+import json
+import re
+from base64 import b64encode
+from collections.abc import Mapping
+from typing import Generic, TypeVar
+
+import aiohttp
+from msgspec import Struct
+
+from ekbaar.core.settings import ProviderSettings
+from ekbaar.providers.errors import BadCredentials, OutcomeUnknown, ProviderError, Rejected
+from ekbaar.providers.fields import code, pick, redacted, text
+from ekbaar.providers.transport import Budget, Endpoint, Reply, Transport
+
+T = TypeVar("T")
+
+LIVE_URL = "https://api.razorpay.com"
+
+_PAGE_SIZE = 100  # the most that Razorpay allows
+_MAX_PAGES = 20
+
+# Razorpay gives these one code and one reason, so only the description tells them apart.
+_BAD_KEY = re.compile(r"^authentication failed|^access denied|\bapi (key|secret)", re.I)
+_REPEAT = re.compile(r"unique|duplicate|same idempotency key|already (exists|been processed)", re.I)
+
+
+class Repeated(Rejected):
+    """Razorpay has seen this receipt or idempotency key before. `order_id` is its first order, if named."""
+
+    def __init__(self, detail: str, order_id: str | None) -> None:
+        super().__init__("repeated_request", detail)
+        self.order_id = order_id
+
+
+class ListTooLong(OutcomeUnknown):
+    def __init__(self) -> None:
+        super().__init__("list_too_long", f"over {_PAGE_SIZE * _MAX_PAGES} items")
+
+
+class _Page(Struct, Generic[T]):
+    items: list[T]
+
+
+class _Error(Struct):
+    code: str
+    description: object = None
+    reason: object = None
+    metadata: object = None
+
+
+class _ErrorReply(Struct):
+    error: _Error
+
+
+class Api:
+    def __init__(self, settings: ProviderSettings, session: aiohttp.ClientSession, budget: Budget) -> None:
+        self.base_url = (settings.base_url or LIVE_URL) + "/v1"
+        self._transport = Transport(session, self.base_url, settings.timeout_seconds, budget)
+        credentials = f"{settings.key_id}:{settings.key_secret.get_secret_value()}"
+        self._headers = {"Authorization": "Basic " + b64encode(credentials.encode()).decode()}
+
+    async def call(
+        self,
+        endpoint: Endpoint,
+        method: str,
+        path: str,
+        body: Mapping[str, object] | str | aiohttp.FormData | None = None,
+        *,
+        headers: Mapping[str, str] = {},
+        query: Mapping[str, str | int] | None = None,
+    ) -> Reply:
+        """Return a 2xx. Raise a `ProviderError` for the rest."""
+        reply = await self._transport.call(
+            endpoint,
+            method,
+            path,
+            headers={**self._headers, **headers},
+            query=query,
+            body=json.dumps(body) if isinstance(body, Mapping) else body,
+        )
+        if reply.status >= 400:
+            raise _meaning_of(reply)
+        return reply
+
+    async def list_all(self, endpoint: Endpoint, path: str, shape: type[T], **filters: str | int) -> list[T]:
+        """The whole list or an error, since part of a list would be taken for all of it."""
+        items: list[T] = []
+        for _ in range(_MAX_PAGES):
+            query = {**filters, "count": _PAGE_SIZE, "skip": len(items)}
+            reply = await self.call(endpoint, "GET", path, query=query)
+            page = reply.read(_Page[shape]).items  # type: ignore[valid-type]
+            items += page
+            if len(page) < _PAGE_SIZE:
+                return items
+        raise ListTooLong
+
+
+def _meaning_of(reply: Reply) -> ProviderError:
+    error = reply.read(_ErrorReply).error
+    description = text(error.description) or ""
+    detail = f"HTTP {reply.status}: {redacted(description)}"
+    if _BAD_KEY.search(description):
+        return BadCredentials("bad_credentials", f"HTTP {reply.status}")
+    if error.code != "BAD_REQUEST_ERROR":
+        return OutcomeUnknown(code(error.code) or "provider_error", detail)
+    if reply.status == 409 or _REPEAT.search(f"{code(error.reason)} {description}"):
+        return Repeated(detail, text(pick(error.metadata, "order_id")))
+    return Rejected(code(error.reason) or "bad_request", detail)

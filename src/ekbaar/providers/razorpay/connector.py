@@ -1,0 +1,236 @@
+"""The calls that we make to Razorpay."""
+
+import json
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+from io import BytesIO
+from typing import ClassVar
+
+import aiohttp
+from msgspec import Struct
+from msgspec.structs import replace
+
+from ekbaar.core.errors import SetupError
+from ekbaar.core.settings import ProviderSettings
+from ekbaar.providers.errors import OutcomeUnknown, Rejected
+from ekbaar.providers.fields import Id, UpiLink, id_text
+from ekbaar.providers.interface import Attempt, ChargeState, Envelope, Evidence, Handover, Order, Report
+from ekbaar.providers.razorpay.api import Api, ListTooLong, Repeated
+from ekbaar.providers.razorpay.entities import Dispute, OrderEntity, Payment, Refund, report_of
+from ekbaar.providers.razorpay.events import open_event, read_event
+from ekbaar.providers.refused_refunds import find_despite
+from ekbaar.providers.transport import Budget, Endpoint, path_of
+
+# A late authorisation is captured for as long as Razorpay allows: three days on some of its pages and five on
+# others, so three. With no longer window for capture by hand, one that comes later still goes straight back.
+_CAPTURE_WINDOW_MINUTES = 3 * 24 * 60
+_AUTOMATIC_CAPTURE = {
+    "capture": "automatic",
+    "capture_options": {
+        "automatic_expiry_period": _CAPTURE_WINDOW_MINUTES,
+        "manual_expiry_period": _CAPTURE_WINDOW_MINUTES,
+        "refund_speed": "normal",
+    },
+}
+
+
+class _Intent(Struct):
+    link: UpiLink
+
+
+class _Document(Struct):
+    id: Id
+
+
+class _ListedDispute(Struct):
+    id: Id
+    payment_id: Id | None = None
+
+
+class Razorpay:
+    name: ClassVar[str] = "razorpay"
+    can_close_orders: ClassVar[bool] = False
+    key_lifetime: ClassVar[timedelta] = timedelta(hours=24)  # Razorpay does not say
+    handover_script: ClassVar[str] = ""
+    calls_per_minute: ClassVar[Mapping[str, int]] = {}  # Razorpay publishes no limits
+
+    def __init__(self, settings: ProviderSettings, session: aiohttp.ClientSession, budget: Budget) -> None:
+        if not settings.webhook_secrets:
+            raise SetupError(
+                "providers.razorpay.webhook_secrets is missing: give the secret that was entered with the "
+                "webhook on Razorpay's dashboard. It is not the key secret."
+            )
+        self._api = Api(settings, session, budget)
+        self._key_id = settings.key_id
+        self._webhook_secrets = [secret.get_secret_value().encode() for secret in settings.webhook_secrets]
+
+    # Orders
+
+    async def create_order(self, attempt: Attempt) -> Order:
+        """A repeat may get the first order, a second one or a refusal. Any order of this receipt will do."""
+        body = {
+            "amount": attempt.amount_paise,
+            "currency": "INR",
+            "receipt": attempt.reference,
+            "payment": _AUTOMATIC_CAPTURE,
+        }
+        try:
+            orders = [(await self._api.call(Endpoint.ORDER, "POST", "/orders", body)).read(OrderEntity)]
+        except Repeated as repeat:
+            orders = await self._first_orders(attempt.reference, repeat.order_id)
+        for order in orders:
+            if (order.amount, order.currency) == (attempt.amount_paise, "INR"):
+                return Order(id_text(order.id))
+        if orders:
+            raise Rejected("reference_in_use", "the order with this receipt is for another amount")
+        raise OutcomeUnknown("order_may_exist", "the receipt is taken, but no order is listed under it yet")
+
+    async def create_handover(self, attempt: Attempt, order: Order) -> Handover:
+        if attempt.method.is_hosted:
+            return Handover("form", self._api.base_url + "/checkout/embedded", self._form(attempt, order))
+        body = {
+            "amount": attempt.amount_paise,
+            "currency": "INR",
+            "order_id": order.id,
+            "email": attempt.buyer_email,
+            "contact": attempt.buyer_phone,
+            "method": "upi",
+            "upi": {"flow": "intent"},
+        }
+        reply = await self._api.call(Endpoint.PAYMENT, "POST", "/payments/create/upi", body)
+        return Handover("upi", reply.read(_Intent).link)
+
+    async def check_order(self, reference: str, order_id: str | None, *, in_full: bool) -> Report:
+        order_ids = [order_id] if order_id else [id_text(each.id) for each in await self._orders(reference)]
+        held = {each: await self._payments(each) for each in order_ids}
+        payments = [payment for each in held.values() for payment in each]
+        captured = [each for each in payments if each.state is ChargeState.CAPTURED]
+        # Of several orders with one receipt, the one that counts is the one that the buyer was given.
+        order_id = max(
+            held, key=lambda each: (any(p in captured for p in held[each]), len(held[each])), default=None
+        )
+
+        refunds: list[Refund] = []
+        for payment in captured:
+            if in_full or payment.has_refunds:
+                refunds += await self._refunds(id_text(payment.id))
+        try:
+            disputes = await self._disputes(captured) if in_full and captured else []
+        except ListTooLong:
+            report = report_of(order_id, payments, refunds)
+            gap = f"order {order_id} is older than the disputes that can be searched"
+            return replace(report, surprises=(*report.surprises, gap))
+        return report_of(order_id, payments, refunds, disputes)
+
+    async def close_order(self, reference: str, order_id: str | None) -> Report:
+        """Razorpay has no such call: an unpaid order stays payable for ever."""
+        return await self.check_order(reference, order_id, in_full=False)
+
+    def _form(self, attempt: Attempt, order: Order) -> dict[str, str]:
+        return {
+            "key_id": self._key_id,
+            "order_id": order.id,
+            "amount": str(attempt.amount_paise),
+            "currency": "INR",
+            "name": attempt.shop_name,
+            "method": attempt.method.value,
+            "prefill[contact]": attempt.buyer_phone,
+            "prefill[email]": attempt.buyer_email,
+            "callback_url": attempt.return_url,
+            "cancel_url": attempt.return_url,
+        }
+
+    async def _first_orders(self, receipt: str, named_id: str | None) -> list[OrderEntity]:
+        """The list can lag behind a create, so an order that the refusal names is fetched by its id."""
+        if named_id is None:
+            return await self._orders(receipt)
+        reply = await self._api.call(Endpoint.ORDER_STATUS, "GET", path_of("orders", named_id))
+        return [order for order in [reply.read(OrderEntity)] if order.receipt == receipt]
+
+    async def _orders(self, receipt: str) -> list[OrderEntity]:
+        orders = await self._api.list_all(Endpoint.ORDER_STATUS, "/orders", OrderEntity, receipt=receipt)
+        # The filter also lets through receipts that merely contain ours.
+        return [order for order in orders if order.receipt == receipt]
+
+    async def _payments(self, order_id: str) -> list[Payment]:
+        return await self._api.list_all(Endpoint.STATUS, path_of("orders", order_id, "payments"), Payment)
+
+    # Refunds
+
+    def refund_body(self, reference: str, amount_paise: int) -> str:
+        return json.dumps({"amount": amount_paise, "speed": "normal", "receipt": reference})
+
+    async def send_refund(self, order_id: str, charge_id: str, reference: str, body: str) -> Report:
+        path = path_of("payments", charge_id, "refund")
+        key = {"X-Refund-Idempotency": reference}
+        try:
+            reply = await self._api.call(Endpoint.REFUND, "POST", path, body, headers=key)
+        except Rejected as refusal:
+            return await find_despite(
+                refusal,
+                is_repeat=isinstance(refusal, Repeated),
+                reference=reference,
+                list_refunds=lambda: self.check_refunds(order_id, charge_id),
+            )
+        return report_of(order_id, refunds=[reply.read(Refund)])
+
+    async def check_refunds(self, order_id: str, charge_id: str) -> Report:
+        refunds = await self._refunds(charge_id)
+        if all(refund.receipt for refund in refunds):
+            return report_of(order_id, refunds=refunds)
+        # One with no receipt may be Razorpay's own return of uncaptured money. Only the payment tells.
+        reply = await self._api.call(Endpoint.STATUS, "GET", path_of("payments", charge_id))
+        payment = reply.read(Payment)
+        return report_of(order_id, [payment], [] if payment.captured is False else refunds)
+
+    async def _refunds(self, charge_id: str) -> list[Refund]:
+        path = path_of("payments", charge_id, "refunds")
+        return await self._api.list_all(Endpoint.REFUND_STATUS, path, Refund)
+
+    # Disputes
+
+    async def check_dispute(self, order_id: str, dispute_id: str) -> Report:
+        return report_of(order_id, disputes=[await self._dispute(dispute_id)])
+
+    async def accept_dispute(self, dispute_id: str) -> None:
+        await self._api.call(Endpoint.DISPUTE, "POST", path_of("disputes", dispute_id, "accept"))
+
+    async def contest_dispute(self, dispute_id: str, summary: str, evidence: Sequence[Evidence]) -> None:
+        """An upload does nothing until the last call cites it, so a failure midway is safe to repeat."""
+        documents: dict[str, list[str]] = defaultdict(list)
+        for each in evidence:
+            documents[each.kind].append(await self._upload(each))
+        others = documents.pop("other", None)
+        body: dict[str, object] = {**documents, "summary": summary, "action": "submit"}
+        if others:
+            body["others"] = [{"type": "other", "document_ids": others}]
+        await self._api.call(Endpoint.DISPUTE, "PATCH", path_of("disputes", dispute_id, "contest"), body)
+
+    async def _upload(self, evidence: Evidence) -> str:
+        form = aiohttp.FormData({"purpose": "dispute_evidence"})
+        form.add_field(
+            "file", BytesIO(evidence.content), filename=evidence.filename, content_type=evidence.content_type
+        )
+        reply = await self._api.call(Endpoint.DISPUTE, "POST", "/documents", form)
+        return id_text(reply.read(_Document).id)
+
+    async def _dispute(self, dispute_id: str) -> Dispute:
+        return (await self._api.call(Endpoint.DISPUTE, "GET", path_of("disputes", dispute_id))).read(Dispute)
+
+    async def _disputes(self, payments: Sequence[Payment]) -> list[Dispute]:
+        """Razorpay lists disputes only by account, so we read all that were raised since the payments."""
+        times = [each.created_at for each in payments if isinstance(each.created_at, int)]
+        since = {"from": min(times)} if len(times) == len(payments) else {}
+        listed = await self._api.list_all(Endpoint.DISPUTE, "/disputes", _ListedDispute, **since)
+        ids = {each.id for each in payments}
+        # Fetched one by one, so that another payment's dispute, in dollars perhaps, is never read.
+        return [await self._dispute(id_text(each.id)) for each in listed if each.payment_id in ids]
+
+    # Webhooks
+
+    def open_webhook(self, headers: Mapping[str, str], body: bytes) -> Envelope:
+        return open_event(self._webhook_secrets, headers, body)
+
+    def read_webhook(self, body: bytes) -> Report | None:
+        return read_event(body)

@@ -1,0 +1,188 @@
+"""Razorpay's orders, payments, refunds and disputes, and what each means in our words."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+from msgspec import Struct
+
+from ekbaar.providers.fields import Id, Paise, code, id_text, instant, last_four, pick, surprise, text
+from ekbaar.providers.interface import (
+    Card,
+    ChargeReport,
+    ChargeState,
+    DisputeReport,
+    DisputeState,
+    RefundReport,
+    RefundState,
+    Report,
+)
+
+_CHARGE_STATES = {
+    "created": ChargeState.PENDING,
+    "failed": ChargeState.FAILED,
+    "authorized": ChargeState.AUTHORIZED,
+    "captured": ChargeState.CAPTURED,
+}
+_REFUND_STATES = {
+    "pending": RefundState.PENDING,
+    "processed": RefundState.SUCCEEDED,
+    "failed": RefundState.FAILED,
+}
+_DISPUTE_STATES = {
+    "open": DisputeState.OPEN,
+    "under_review": DisputeState.UNDER_REVIEW,
+    "won": DisputeState.WON,
+    "lost": DisputeState.LOST,
+    "closed": DisputeState.CLOSED,
+}
+
+_OUTAGE_REASONS = {
+    "bank_cutoff_in_progress",
+    "bank_not_available",
+    "bank_technical_error",
+    "credit_failed",
+    "gateway_technical_error",
+    "invalid_response_from_gateway",
+    "issuer_technical_error",
+    "payment_declined_due_to_high_traffic",
+    "request_timed_out",
+    "server_error",
+    "vpa_resolution_failed",
+}
+# These can be anybody's doing, so the error's source decides.
+_VAGUE_REASONS = {"payment_failed", "payment_timed_out"}
+_OUTAGE_SOURCES = {"bank", "beneficiary_bank", "gateway", "internal", "issuer_bank", "network"}
+
+
+class OrderEntity(Struct, frozen=True):
+    id: Id
+    amount: Paise
+    currency: object = None
+    receipt: object = None
+
+
+class Payment(Struct, frozen=True):
+    id: Id
+    amount: Paise
+    currency: Literal["INR"]
+    status: object
+    captured: object = None
+    amount_refunded: object = None
+    acquirer_data: object = None
+    card: object = None
+    token_id: object = None
+    error_reason: object = None
+    error_source: object = None
+    created_at: object = None
+
+    @property
+    def state(self) -> ChargeState | None:
+        if self.status == "refunded" and isinstance(self.captured, bool):
+            # One status for two fates: ours and then refunded, or sent back without ever being ours.
+            return ChargeState.CAPTURED if self.captured else ChargeState.RETURNED
+        return _CHARGE_STATES.get(text(self.status) or "")
+
+    @property
+    def has_refunds(self) -> bool:
+        return self.status == "refunded" or bool(self.amount_refunded)
+
+    def to_report(self) -> ChargeReport:
+        # A payment that failed and then succeeded can still carry its old error.
+        reason = (code(self.error_reason) or "payment_failed") if self.state is ChargeState.FAILED else None
+        card = Card(
+            network=code(pick(self.card, "network")),
+            last4=last_four(pick(self.card, "last4")),
+            token=text(self.token_id),
+        )
+        return ChargeReport(
+            id=id_text(self.id),
+            state=self.state or ChargeState.PENDING,
+            amount_paise=self.amount,
+            utr=_first_text(self.acquirer_data, "rrn", "bank_transaction_id", "transaction_id", "auth_code"),
+            card=None if card == Card() else card,
+            failure_reason=reason,
+            is_outage=reason in _OUTAGE_REASONS
+            or (reason in _VAGUE_REASONS and code(self.error_source) in _OUTAGE_SOURCES),
+        )
+
+
+class Refund(Struct, frozen=True):
+    id: Id
+    payment_id: Id
+    amount: Paise
+    currency: Literal["INR"]
+    status: object = None
+    receipt: object = None
+    acquirer_data: object = None
+
+    @property
+    def state(self) -> RefundState | None:
+        return _REFUND_STATES.get(text(self.status) or "")
+
+    def to_report(self) -> RefundReport:
+        return RefundReport(
+            id=id_text(self.id),
+            charge_id=id_text(self.payment_id),
+            reference=text(self.receipt),
+            state=self.state or RefundState.PENDING,
+            amount_paise=self.amount,
+            arn=_first_text(self.acquirer_data, "arn", "rrn", "utr"),
+            failure_reason="refund_failed" if self.state is RefundState.FAILED else None,
+        )
+
+
+class Dispute(Struct, frozen=True):
+    id: Id
+    payment_id: Id
+    amount: Paise
+    currency: Literal["INR"]
+    amount_deducted: Paise | None  # nothing until the dispute is lost
+    status: object = None
+    phase: object = None
+    reason_code: object = None
+    reason_description: object = None
+    respond_by: object = None
+
+    @property
+    def state(self) -> DisputeState | None:
+        return _DISPUTE_STATES.get(text(self.status) or "")
+
+    def to_report(self) -> DisputeReport:
+        return DisputeReport(
+            id=id_text(self.id),
+            charge_id=id_text(self.payment_id),
+            state=self.state,
+            phase=code(self.phase) or "unknown",
+            amount_paise=self.amount,
+            taken_paise=self.amount_deducted or 0,
+            reason=text(self.reason_description) or text(self.reason_code),
+            respond_by=instant(self.respond_by),
+        )
+
+
+def report_of(
+    order_id: str | None,
+    payments: Iterable[Payment] = (),
+    refunds: Iterable[Refund] = (),
+    disputes: Iterable[Dispute] = (),
+) -> Report:
+    # A list that grows while we page through it shows an item twice.
+    payments = {each.id: each for each in payments}.values()
+    refunds = {each.id: each for each in refunds}.values()
+    disputes = {each.id: each for each in disputes}.values()
+    return Report(
+        order_id=order_id,
+        charges=tuple(each.to_report() for each in payments),
+        refunds=tuple(each.to_report() for each in refunds),
+        disputes=tuple(each.to_report() for each in disputes),
+        surprises=(
+            *(surprise("payment", each.id, each.status) for each in payments if each.state is None),
+            *(surprise("refund", each.id, each.status) for each in refunds if each.state is None),
+            *(surprise("dispute", each.id, each.status) for each in disputes if each.state is None),
+        ),
+    )
+
+
+def _first_text(value: object, *keys: str) -> str | None:
+    """Each method has its own name for the bank's reference."""
+    return next(filter(None, (text(pick(value, key)) for key in keys)), None)

@@ -1,0 +1,100 @@
+"""Razorpay's webhooks: how they are signed, and what each event says."""
+
+import hmac
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from ekbaar.providers.errors import Unreadable
+from ekbaar.providers.fields import Malformed, convert, instant, pick, text
+from ekbaar.providers.interface import ChargeState, Envelope, Report
+from ekbaar.providers.razorpay.entities import Dispute, Payment, Refund, report_of
+from ekbaar.providers.transport import parse_json
+from ekbaar.providers.webhooks import JsonObject, require_signature, without_card_details
+
+_PAYMENT_EVENTS = {"payment.authorized", "payment.captured", "payment.failed", "order.paid"}
+_REFUND_EVENTS = {"refund.created", "refund.processed", "refund.failed", "refund.speed_changed"}
+_DISPUTE_EVENTS = {
+    f"payment.dispute.{step}"
+    for step in ("created", "under_review", "action_required", "won", "lost", "closed")
+}
+# Razorpay's other products, which share an account's webhook with the gateway.
+_UNUSED_FAMILIES = (
+    "account.",
+    "fund_account.",
+    "invoice.",
+    "order.notification.",
+    "payment.downtime.",
+    "payment_link.",
+    "payout.",
+    "payout_link.",
+    "product.",
+    "qr_code.",
+    "settlement.",
+    "subscription.",
+    "token.",
+    "transaction.",
+    "transfer.",
+    "virtual_account.",
+)
+
+# The fields that we may keep of each object that describes a card.
+_MAY_KEEP = {"card": ("network", "last4"), "token": ("id",), "service_provider_token": ("id",)}
+
+
+def open_event(secrets: Sequence[bytes], headers: Mapping[str, str], body: bytes) -> Envelope:
+    signatures = [hmac.digest(secret, body, "sha256").hex() for secret in secrets]
+    require_signature(headers, "x-razorpay-signature", signatures)
+    signed_at = None
+    with suppress(Malformed):
+        signed_at = instant(pick(parse_json(body), "created_at"))
+    return Envelope(
+        body=without_card_details(body, _cut_down),
+        signed_at=signed_at,
+        event_id=text(headers.get("x-razorpay-event-id")),
+    )
+
+
+def read_event(body: bytes) -> Report | None:
+    kind = "webhook"
+    try:
+        event = parse_json(body)
+        kind = text(pick(event, "event")) or "(none)"
+        return _read_payload(kind, pick(event, "payload"))
+    except Malformed as error:
+        raise Unreadable(f"{kind}: {error}") from error
+
+
+def _read_payload(kind: str, payload: object) -> Report | None:
+    payment = pick(payload, "payment", "entity")
+    order_id = text(pick(payment, "order_id"))
+    if kind in _PAYMENT_EVENTS:
+        return report_of(order_id, [convert(payment, Payment)])
+    if kind in _REFUND_EVENTS and pick(payment, "captured") is False:
+        # Razorpay announces its own return of uncaptured money just as it does a refund.
+        returned = replace(convert(payment, Payment).to_report(), state=ChargeState.RETURNED)
+        return Report(order_id=order_id, charges=(returned,))
+    if kind in _REFUND_EVENTS:
+        refund = convert(pick(payload, "refund", "entity"), Refund)
+        return report_of(order_id, _if_whole(payment), refunds=[refund])
+    if kind in _DISPUTE_EVENTS:
+        dispute = convert(pick(payload, "dispute", "entity"), Dispute)
+        return report_of(order_id, _if_whole(payment), disputes=[dispute])
+    if kind.startswith(_UNUSED_FAMILIES):
+        return None
+    raise Unreadable(f"unknown event type {kind}")
+
+
+def _if_whole(payment: object) -> list[Payment]:
+    """A refund or a dispute is news even when the payment beside it is only a stub."""
+    try:
+        return [convert(payment, Payment)]
+    except Malformed:
+        return []
+
+
+def _cut_down(key: str, value: JsonObject) -> JsonObject:
+    if key not in _MAY_KEEP:
+        return value
+    return {field: value[field] for field in _MAY_KEEP[key] if field in value}

@@ -1,0 +1,39 @@
+"""A refusal of a refund request is believed only once we have looked for the refund.
+
+A request may be a resend. "Fully refunded already" can then be the work of the first send, and to call that
+a failure would have the buyer refunded again under a new reference.
+"""
+
+import re
+from collections.abc import Awaitable, Callable
+
+from ekbaar.providers.errors import NotNow, OutcomeUnknown, ProviderError, Rejected
+from ekbaar.providers.interface import Report
+
+# Neither aggregator documents a code for this, so it is told by its wording.
+_LOW_BALANCE = re.compile(r"(enough|sufficient|low)[ _]([a-z]+[ _])?(balance|credits|funds)", re.I)
+# Balance comes from new captures or from a top-up by a person, and neither is quick.
+_LOW_BALANCE_WAIT_SECONDS = 15 * 60
+
+
+async def find_despite(
+    refusal: Rejected, *, is_repeat: bool, reference: str, list_refunds: Callable[[], Awaitable[Report]]
+) -> Report:
+    """Return a report that holds our refund, or raise what the refusal really means.
+
+    `is_repeat` says that the aggregator has seen this reference before, so a refund may yet appear.
+    """
+    if not is_repeat and _LOW_BALANCE.search(str(refusal)):
+        raise NotNow("low_balance", refusal.detail, _LOW_BALANCE_WAIT_SECONDS) from refusal
+    try:
+        report = await list_refunds()
+    except Rejected:
+        # The aggregator does not know the payment, so it holds no refund of it.
+        report = Report(order_id=None)
+    except ProviderError as error:
+        raise OutcomeUnknown("refusal_unconfirmed", f"{refusal}; then {error}") from error
+    if any(refund.reference == reference for refund in report.refunds):
+        return report
+    if is_repeat:
+        raise OutcomeUnknown("refund_may_exist", refusal.detail) from refusal
+    raise refusal

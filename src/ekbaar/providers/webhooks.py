@@ -1,0 +1,53 @@
+"""What opening a webhook involves at any aggregator: its signature, and the card details that it may hold."""
+
+import hmac
+import json
+from collections.abc import Callable, Iterable, Mapping
+from decimal import Decimal
+
+from ekbaar.providers.errors import BadSignature
+from ekbaar.providers.fields import Malformed
+from ekbaar.providers.transport import parse_json
+
+JsonObject = dict[str, object]
+
+
+def require_signature(headers: Mapping[str, str], header: str, good_signatures: Iterable[str]) -> None:
+    """There is one good signature for each secret. The time taken does not tell which was nearest."""
+    given = headers.get(header, "")
+    # `compare_digest` raises on text that is not ASCII.
+    if not given.isascii() or not sum(hmac.compare_digest(given, good) for good in good_signatures):
+        raise BadSignature(header)
+
+
+def without_card_details(body: bytes, cut_down: Callable[[str, JsonObject], JsonObject]) -> bytes:
+    """Put each object in the body, at any depth, through `cut_down` along with the key that it lies under.
+
+    A body with nothing to cut, or one that is not JSON, comes back as it was sent.
+    """
+    was_cut = False
+
+    def cut_members(parent: JsonObject) -> JsonObject:
+        nonlocal was_cut
+        kept = {key: cut_down(key, each) if isinstance(each, dict) else each for key, each in parent.items()}
+        was_cut = was_cut or kept != parent
+        return kept
+
+    try:
+        event = parse_json(body, object_hook=cut_members)
+        return _to_json(event).encode() if was_cut else body
+    except (Malformed, RecursionError):
+        return body
+
+
+def _to_json(value: object) -> str:
+    """`json` cannot write a Decimal as a number, and msgspec cannot write a lone surrogate."""
+    match value:
+        case dict():
+            return "{" + ",".join(f"{json.dumps(key)}:{_to_json(each)}" for key, each in value.items()) + "}"
+        case list():
+            return "[" + ",".join(map(_to_json, value)) + "]"
+        case Decimal():
+            return str(value)
+        case _:
+            return json.dumps(value)
