@@ -1,0 +1,11 @@
+"""The aggregators that the sandbox can play. Another is a folder beside these and a line here."""
+
+from ekbaar.sandbox import razorpay
+from ekbaar.sandbox.twin import Aggregator
+
+_ALL = [
+    razorpay.AGGREGATOR,
+]
+
+AGGREGATORS: dict[str, Aggregator] = {each.name: each for each in _ALL}
+SAMPLE_ACCOUNTS = {each.name: each.sample_account for each in _ALL}

@@ -1,0 +1,32 @@
+"""What really moved, whatever the merchant was or was not told."""
+
+from typing import Literal, get_args
+
+from msgspec import Struct
+
+from ekbaar.sandbox.store import Store
+
+Book = Literal["charges", "refunds", "payouts", "chargebacks"]
+
+
+class Entry(Struct, frozen=True):
+    provider: str
+    id: str  # the aggregator's own, for the payment, refund or dispute
+    reference: str
+    amount_paise: int
+
+
+class Books:
+    def __init__(self, store: Store) -> None:
+        self._books = {book: store.table(f"books.{book}", Entry) for book in get_args(Book)}
+
+    def write(self, book: Book, entry: Entry) -> None:
+        """Set what this payment, refund or dispute has moved, net. Money that came back leaves no entry."""
+        key = f"{entry.provider}:{entry.id}"
+        if entry.amount_paise:
+            self._books[book].put(key, entry)
+        else:
+            self._books[book].delete(key)
+
+    def read(self) -> dict[Book, list[Entry]]:
+        return {book: [entry for _, entry in table.items()] for book, table in self._books.items()}

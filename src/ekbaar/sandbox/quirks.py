@@ -1,0 +1,26 @@
+"""Switches for behaviour on which an aggregator's documents disagree, or which differs between accounts."""
+
+from collections.abc import Mapping
+from typing import Generic, TypeVar
+
+from msgspec import Struct, structs
+
+from ekbaar.sandbox.store import Store
+from ekbaar.sandbox.wire import decode, encode
+
+Switches = TypeVar("Switches", bound=Struct, covariant=True)
+
+
+class Quirks(Generic[Switches]):
+    def __init__(self, store: Store, provider: str, defaults: Switches) -> None:
+        self._table = store.table(f"{provider}.quirks", type(defaults))
+        self._defaults = defaults
+
+    @property
+    def now(self) -> Switches:
+        return self._table.get("now") or self._defaults
+
+    def change(self, switches: Mapping[str, object]) -> None:
+        """Switches that are not named stay as they are."""
+        merged = {**structs.asdict(self.now), **switches}
+        self._table.put("now", decode(encode(merged), type(self._defaults)))

@@ -1,0 +1,15 @@
+"""Razorpay's payment gateway: paise, Unix seconds, Basic auth, and a 400 for nearly everything."""
+
+from ekbaar.sandbox.razorpay.state import NAME
+from ekbaar.sandbox.razorpay.twin import Razorpay
+from ekbaar.sandbox.twin import Account, Aggregator
+
+AGGREGATOR = Aggregator(
+    name=NAME,
+    sample_account=Account(
+        key_id="rzp_test_sample00000001",
+        key_secret="sample-razorpay-key-secret",
+        webhook_secret="sample-razorpay-webhook-secret",
+    ),
+    twin=Razorpay,
+)

@@ -1,0 +1,145 @@
+"""What Razorpay remembers."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from ekbaar.sandbox.books import Book, Entry
+from ekbaar.sandbox.cues import CannotHappen, Instrument, Standing
+from ekbaar.sandbox.quirks import Quirks
+from ekbaar.sandbox.twin import Account, Stage
+
+NAME = "razorpay"
+
+Notes = dict[str, str | int | bool]
+RefundStatus = Literal["pending", "processed", "failed"]
+
+
+class Switches(Struct, frozen=True, forbid_unknown_fields=True):
+    # Three of Razorpay's pages give three answers.
+    duplicate_receipt: Literal["refuse", "same_order", "second_order"] = "refuse"
+    # Server-to-server UPI is off until Razorpay enables it for the account.
+    upi_disabled: bool = False
+
+
+class Order(Struct):
+    id: str
+    amount_paise: int
+    receipt: str | None
+    notes: Notes
+    captures_by_itself: bool
+    created_at: int
+    # What the hosted page was last opened with, for a payment made there.
+    method: Instrument = "card"
+    email: str = "buyer@example.com"
+    contact: str = "+919000000000"
+
+    @property
+    def reference(self) -> str:
+        return self.receipt or self.id
+
+
+class Payment(Struct):
+    id: str
+    order_id: str
+    amount_paise: int
+    method: Instrument
+    email: str
+    contact: str
+    created_at: int
+    description: str | None = None
+    notes: Notes = {}
+    status: Literal["created", "authorized", "captured", "refunded", "failed"] = "created"
+    raw_status: str | None = None
+    captured: bool = False
+    refunded_paise: int = 0  # pending refunds included
+    bank_reference: str | None = None
+    error_reason: str | None = None
+
+    @property
+    def shown_status(self) -> str:
+        return self.raw_status or self.status
+
+    @property
+    def refundable_paise(self) -> int:
+        return self.amount_paise - self.refunded_paise
+
+
+class Refund(Struct):
+    id: str
+    payment_id: str
+    amount_paise: int
+    created_at: int
+    receipt: str | None = None
+    notes: Notes = {}
+    speed: str = "normal"
+    status: RefundStatus = "pending"
+    arn: str | None = None
+
+
+class RefundKey(Struct, frozen=True):
+    request_digest: str
+    refund_id: str
+
+
+class Dispute(Struct):
+    id: str
+    payment_id: str
+    standing: Standing
+    respond_by: int
+    created_at: int
+    evidence: dict[str, object] = {}
+
+    @property
+    def deducted_paise(self) -> int:
+        """Razorpay takes nothing until the dispute is lost."""
+        return self.standing.paise_at_stake if self.standing.status == "lost" else 0
+
+
+class Document(Struct, frozen=True):
+    id: str
+    name: str
+    mime_type: str
+    size: int
+    created_at: int
+
+
+class State:
+    def __init__(self, stage: Stage, account: Account) -> None:
+        self.stage = stage
+        self.account = account
+        self.quirks = Quirks(stage.store, NAME, Switches())
+        self.orders = stage.store.table(f"{NAME}.orders", Order)
+        self.payments = stage.store.table(f"{NAME}.payments", Payment)
+        self.refunds = stage.store.table(f"{NAME}.refunds", Refund)
+        self.refund_keys = stage.store.table(f"{NAME}.refund_keys", RefundKey)
+        self.disputes = stage.store.table(f"{NAME}.disputes", Dispute)
+        self.documents = stage.store.table(f"{NAME}.documents", Document)
+        self.orders_by_reference = self.orders.index(lambda order: order.reference)
+        self.payments_by_order = self.payments.index(lambda payment: payment.order_id)
+        self.refunds_by_payment = self.refunds.index(lambda refund: refund.payment_id)
+        self.disputes_by_payment = self.disputes.index(lambda dispute: dispute.payment_id)
+
+    def now(self) -> int:
+        return int(self.stage.sources.now().timestamp())
+
+    def new_id(self, prefix: str) -> str:
+        return f"{prefix}_{self.stage.ids.alphanumeric()}"
+
+    def order_for(self, reference: str) -> Order:
+        """Of several orders with one receipt, the one that the merchant went on with."""
+        orders = self.orders_by_reference[reference]
+        return next((each for each in reversed(orders) if self.payments_by_order[each.id]), orders[-1])
+
+    def captures(self, order: Order) -> list[Payment]:
+        return [payment for payment in self.payments_by_order[order.id] if payment.captured]
+
+    def sale_for(self, reference: str) -> Payment:
+        captures = self.captures(self.order_for(reference))
+        if not captures:
+            raise CannotHappen(f"{reference} has no captured payment.")
+        return captures[0]
+
+    def book(self, book: Book, object_id: str, payment: Payment, amount_paise: int) -> None:
+        reference = self.orders[payment.order_id].reference
+        self.stage.books.write(book, Entry(NAME, object_id, reference, amount_paise))

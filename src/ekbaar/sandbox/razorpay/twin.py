@@ -1,0 +1,94 @@
+"""Razorpay's routes, and the checks that stand before them."""
+
+from base64 import b64encode
+from collections.abc import Callable, Mapping
+from functools import partial
+
+from ekbaar.sandbox.cues import DashboardRefund, MoveDispute, Pay, Played, SettleRefund
+from ekbaar.sandbox.razorpay import buyer, disputes, errors, events, orders, payments, refunds
+from ekbaar.sandbox.razorpay.state import State
+from ekbaar.sandbox.twin import Account, Stage
+from ekbaar.sandbox.wire import BadField, Call, Endpoint, Json, Rejected, Reply, Request, json_reply
+
+_Handler = Callable[[State, Request], Json | Reply]
+
+
+def _unknown_url(state: State, request: Request) -> Json:
+    raise errors.no_such_url()
+
+
+_ROUTES: list[tuple[str, str, Call | None, _Handler]] = [
+    ("POST", "/v1/orders", "order", orders.create),
+    ("GET", "/v1/orders", "status", orders.search),
+    ("GET", "/v1/orders/{id}", "status", orders.fetch),
+    ("GET", "/v1/orders/{id}/payments", "status", payments.of_order),
+    ("POST", "/v1/checkout/embedded", None, payments.open_checkout),
+    ("POST", "/v1/payments/create/upi", "payment", payments.create_upi),
+    ("GET", "/v1/payments", "status", payments.search),
+    ("GET", "/v1/payments/{id}", "status", payments.fetch),
+    ("POST", "/v1/payments/{id}/capture", "payment", payments.capture),
+    ("POST", "/v1/payments/{id}/refund", "refund", refunds.create),
+    ("GET", "/v1/payments/{id}/refunds", "status", refunds.of_payment),
+    ("GET", "/v1/payments/{id}/refunds/{refund_id}", "status", refunds.fetch_of_payment),
+    ("GET", "/v1/refunds", "status", refunds.search),
+    ("GET", "/v1/refunds/{id}", "status", refunds.fetch),
+    ("GET", "/v1/disputes", "status", disputes.search),
+    ("GET", "/v1/disputes/{id}", "status", disputes.fetch),
+    ("POST", "/v1/disputes/{id}/accept", "dispute", disputes.accept),
+    ("PATCH", "/v1/disputes/{id}/contest", "dispute", disputes.contest),
+    ("POST", "/v1/documents", "dispute", disputes.upload_document),
+    ("GET", "/v1/documents/{id}", "status", disputes.fetch_document),
+    ("*", "/{anything:.*}", "other", _unknown_url),
+]
+
+
+class Razorpay:
+    idempotency_header = "X-Refund-Idempotency"
+
+    def __init__(self, stage: Stage, account: Account) -> None:
+        self._state = State(stage, account)
+        self._authorization = "Basic " + b64encode(f"{account.key_id}:{account.key_secret}".encode()).decode()
+        self.postage = events.postage(account.webhook_secret)
+        self.endpoints = [
+            Endpoint(method, path, call, partial(self._answer, handler, needs_key=call is not None))
+            for method, path, call, handler in _ROUTES
+        ]
+
+    def _answer(self, handler: _Handler, request: Request, *, needs_key: bool) -> Reply:
+        if needs_key and request.headers.get("Authorization") != self._authorization:
+            return self.refusal(401)
+        try:
+            answer = handler(self._state, request)
+        except BadField as bad:
+            return errors.for_field(bad)
+        except Rejected as rejected:
+            return rejected.reply
+        return answer if isinstance(answer, Reply) else json_reply(answer)
+
+    def refusal(self, status: int) -> Reply:
+        return errors.for_status(status)
+
+    def knows(self, reference: str) -> bool:
+        return bool(self._state.orders_by_reference[reference])
+
+    def pay(self, cue: Pay) -> Played:
+        return buyer.pay(self._state, cue)
+
+    def refund(self, cue: DashboardRefund) -> Played:
+        return refunds.from_dashboard(self._state, cue)
+
+    def settle_refund(self, cue: SettleRefund) -> Played:
+        return refunds.settle(self._state, cue)
+
+    def move_dispute(self, cue: MoveDispute) -> Played:
+        return disputes.play(self._state, cue)
+
+    def change_quirks(self, switches: Mapping[str, object]) -> object:
+        self._state.quirks.change(switches)
+        return self._state.quirks.now
+
+    def next_due(self) -> None:
+        """Razorpay's own timers are left to the controls: `failure` for bank silence, and `returned`."""
+
+    def run_due(self) -> int:
+        return 0

@@ -1,0 +1,117 @@
+"""Puts the twins, the controls and the webhook sender behind one loopback port."""
+
+import asyncio
+from collections.abc import Mapping
+from datetime import datetime
+from pathlib import Path
+
+from aiohttp import web
+
+from ekbaar.core.errors import SetupError
+from ekbaar.core.sources import Sources
+from ekbaar.sandbox.aggregators import AGGREGATORS, SAMPLE_ACCOUNTS
+from ekbaar.sandbox.books import Books
+from ekbaar.sandbox.controls import AdvanceClock, Controls
+from ekbaar.sandbox.faults import Faults
+from ekbaar.sandbox.ids import Ids
+from ekbaar.sandbox.network import Network
+from ekbaar.sandbox.store import Store
+from ekbaar.sandbox.twin import Account, Stage
+from ekbaar.sandbox.webhooks import Webhooks
+
+# The controls ask for no key, so they are offered to this machine alone.
+_HOST = "127.0.0.1"
+# Above the largest piece of evidence that any twin takes, so that the twin is the one to refuse it.
+_MAX_BODY_BYTES = 64 * 1024 * 1024
+# The clock may jump, so the loop looks at it often instead of sleeping until something is due.
+_TICK_SECONDS = 0.2
+# A call that is still open at shutdown is hanging on purpose.
+_SHUTDOWN_SECONDS = 0.01
+_BACKLOG = 2048
+
+
+class Sandbox:
+    def __init__(
+        self,
+        *,
+        sources: Sources,
+        webhook_url: str,
+        state_file: Path | None = None,
+        accounts: Mapping[str, Account] = SAMPLE_ACCOUNTS,
+        advance_clock: AdvanceClock | None = None,
+    ) -> None:
+        if unknown := accounts.keys() - AGGREGATORS.keys():
+            raise SetupError(f"The sandbox cannot play {', '.join(sorted(unknown))}.")
+        self._store = store = Store(state_file)
+        ids = Ids(store, sources)
+        self._webhooks = Webhooks(store, sources, ids, webhook_url)
+        stage = Stage(sources, store, ids, Books(store), Faults(store, sources.random), self._webhooks)
+        self._twins = {name: AGGREGATORS[name].twin(stage, account) for name, account in accounts.items()}
+
+        network = Network(stage)
+        self._routes = Controls(stage, self._twins, network, advance_clock).routes()
+        for name, twin in self._twins.items():
+            self._routes += network.routes(name, twin)
+            self._webhooks.postage[name] = twin.postage
+
+        self._running: tuple[web.AppRunner, asyncio.Task[None]] | None = None
+        self.url = ""
+
+    @property
+    def webhook_url(self) -> str:
+        """Each aggregator's webhooks go to its name under this."""
+        return self._webhooks.url
+
+    @webhook_url.setter
+    def webhook_url(self, url: str) -> None:
+        self._webhooks.url = url
+
+    async def start(self, port: int = 0) -> str:
+        app = web.Application(client_max_size=_MAX_BODY_BYTES)
+        app.add_routes(self._routes)
+        runner = web.AppRunner(
+            app, access_log=None, handler_cancellation=True, shutdown_timeout=_SHUTDOWN_SECONDS
+        )
+        await runner.setup()
+        try:
+            await web.TCPSite(runner, _HOST, port, backlog=_BACKLOG).start()
+        except OSError:
+            await runner.cleanup()
+            raise
+        self._webhooks.start()
+        self._running = runner, asyncio.create_task(self._tick())
+        self.url = f"http://{_HOST}:{runner.addresses[0][1]}"
+        return self.url
+
+    async def stop(self) -> None:
+        if self._running is None:
+            return
+        (runner, ticker), self._running = self._running, None
+        ticker.cancel()
+        await runner.cleanup()
+        await self._webhooks.stop()
+        await asyncio.wait([ticker])
+        self._store.close()
+
+    def next_due(self) -> datetime | None:
+        times = [self._webhooks.next_due(), *(twin.next_due() for twin in self._twins.values())]
+        return min(filter(None, times), default=None)
+
+    async def run_due(self) -> int:
+        """Do what is due, and wait for every webhook in flight. Zero means that all was quiet already."""
+        done = self._begin_due()
+        deliveries = list(self._webhooks.in_flight)
+        if deliveries:
+            await asyncio.wait(deliveries)
+        return done + len(deliveries)
+
+    def _begin_due(self) -> int:
+        done = sum(twin.run_due() for twin in self._twins.values())
+        self._webhooks.commit()
+        self._webhooks.retry_due()
+        return done
+
+    async def _tick(self) -> None:
+        while True:
+            await asyncio.sleep(_TICK_SECONDS)
+            self._begin_due()

@@ -1,0 +1,68 @@
+"""What the shared parts ask of each aggregator's twin, and what they give it to work with."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Protocol
+
+from ekbaar.core.sources import Sources
+from ekbaar.sandbox.books import Books
+from ekbaar.sandbox.cues import DashboardRefund, MoveDispute, Pay, Played, SettleRefund
+from ekbaar.sandbox.faults import Faults
+from ekbaar.sandbox.ids import Ids
+from ekbaar.sandbox.store import Store
+from ekbaar.sandbox.webhooks import Postage, Webhooks
+from ekbaar.sandbox.wire import Endpoint, Reply
+
+
+@dataclass(frozen=True)
+class Account:
+    key_id: str
+    key_secret: str = field(repr=False)
+    webhook_secret: str = field(repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Stage:
+    sources: Sources
+    store: Store
+    ids: Ids
+    books: Books
+    faults: Faults
+    webhooks: Webhooks
+
+
+class Twin(Protocol):
+    """No method awaits, so each is atomic. Each makes all its checks before its first change."""
+
+    endpoints: list[Endpoint]
+    idempotency_header: str
+    postage: Postage
+
+    def refusal(self, status: int) -> Reply:
+        """This aggregator's own 400, 401, 429 or 500."""
+
+    def knows(self, reference: str) -> bool: ...
+
+    def pay(self, cue: Pay) -> Played: ...
+
+    def refund(self, cue: DashboardRefund) -> Played: ...
+
+    def settle_refund(self, cue: SettleRefund) -> Played: ...
+
+    def move_dispute(self, cue: MoveDispute) -> Played: ...
+
+    def change_quirks(self, switches: Mapping[str, object]) -> object:
+        """Returns all the switches as they now stand."""
+
+    def next_due(self) -> datetime | None:
+        """When the aggregator will next do something by itself."""
+
+    def run_due(self) -> int: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Aggregator:
+    name: str
+    sample_account: Account
+    twin: Callable[[Stage, Account], Twin]
