@@ -16,6 +16,7 @@ T = TypeVar("T")
 
 # An id is refused if it is not fit to keep, because mending it could make two ids into one.
 Id = Annotated[str, Meta(pattern=r"\A(?!\.+\Z)[!-~]{1,100}\Z")] | Annotated[int, Meta(ge=0)]
+Token = Annotated[str, Meta(pattern=r"\A[!-~]{1,2000}\Z")]
 Paise = Annotated[int, Meta(ge=0, lt=10**17)]
 # An aggregator's test host gives a link to its simulator where the live one gives `upi://`.
 UpiLink = Annotated[str, Meta(pattern=r"\A(upi|https?)://[^\x00-\x1f\ud800-\udfff]{1,2000}\Z")]

@@ -8,6 +8,7 @@ import aiohttp
 
 from ekbaar.core.errors import SetupError
 from ekbaar.core.settings import ProviderSettings
+from ekbaar.providers.cashfree import Cashfree
 from ekbaar.providers.interface import Connector
 from ekbaar.providers.razorpay import Razorpay
 from ekbaar.providers.transport import Budget
@@ -22,7 +23,7 @@ class _ConnectorClass(Protocol):
     ) -> Connector: ...
 
 
-_CONNECTORS: dict[str, _ConnectorClass] = {Razorpay.name: Razorpay}
+_CONNECTORS: dict[str, _ConnectorClass] = {Razorpay.name: Razorpay, Cashfree.name: Cashfree}
 
 _FIT_FOR_A_HEADER = re.compile(r"[!-~]+")
 

@@ -1,0 +1,92 @@
+"""Cashfree's HTTP manners: its headers, its error object, and rupees as JSON numbers."""
+
+import re
+from collections.abc import Mapping
+from uuid import NAMESPACE_URL, uuid5
+
+import aiohttp
+import msgspec
+from msgspec import Struct
+
+from ekbaar.core.settings import ProviderSettings
+from ekbaar.providers.errors import BadCredentials, NotNow, OutcomeUnknown, ProviderError, Rejected
+from ekbaar.providers.fields import code, redacted
+from ekbaar.providers.transport import Budget, Endpoint, Reply, Transport
+
+LIVE_URL = "https://api.cashfree.com"
+
+_VERSION = "2025-01-01"
+_ENCODER = msgspec.json.Encoder(decimal_format="number")
+_REPEAT = re.compile(r"already.exists|duplicate|in.progress", re.I)
+
+
+class Repeated(Rejected):
+    """Cashfree has seen this id or idempotency key before."""
+
+
+class _Error(Struct):
+    code: str
+    type: object = None
+    message: object = None
+
+
+def to_json(body: Mapping[str, object]) -> str:
+    """A Decimal is written as a number, digit for digit."""
+    return _ENCODER.encode(body).decode()
+
+
+class Api:
+    def __init__(self, settings: ProviderSettings, session: aiohttp.ClientSession, budget: Budget) -> None:
+        host = settings.base_url or LIVE_URL
+        self.is_live = host == LIVE_URL
+        self._transport = Transport(
+            session, host + "/pg", settings.timeout_seconds, budget, retry_after_header="x-ratelimit-retry"
+        )
+        self._credentials = {
+            "x-client-id": settings.key_id,
+            "x-client-secret": settings.key_secret.get_secret_value(),
+        }
+
+    async def call(
+        self,
+        endpoint: Endpoint,
+        method: str,
+        path: str,
+        body: Mapping[str, object] | str | aiohttp.FormData | None = None,
+        *,
+        once_for: str | None = None,
+    ) -> Reply:
+        """Return a 2xx. Raise a `ProviderError` for the rest.
+
+        Calls with the same `once_for`, a reference of ours, carry the same idempotency key.
+        """
+        headers = {"x-api-version": _VERSION}
+        # Starting a payment is the one call that takes the order's session id in place of our secret.
+        if endpoint is not Endpoint.PAYMENT:
+            headers |= self._credentials
+        if once_for is not None:
+            headers["x-idempotency-key"] = str(uuid5(NAMESPACE_URL, f"ekbaar:{once_for}"))
+        reply = await self._transport.call(
+            endpoint, method, path, headers=headers, body=to_json(body) if isinstance(body, Mapping) else body
+        )
+        if reply.status >= 400:
+            raise _meaning_of(reply)
+        return reply
+
+
+def _meaning_of(reply: Reply) -> ProviderError:
+    error = reply.read(_Error)
+    reason = code(error.code) or "bad_request"
+    detail = f"HTTP {reply.status}: {redacted(error.message)}"
+    if error.type == "authentication_error":
+        return BadCredentials("bad_credentials", f"HTTP {reply.status}")
+    if error.type == "rate_limit_error":
+        return NotNow("rate_limited", detail)
+    if error.type == "api_error":
+        return OutcomeUnknown(reason, detail)
+    if error.type == "idempotency_error" or _REPEAT.search(f"{reason} {detail}"):
+        return Repeated(reason, detail)
+    # Any other conflict may be with a request of ours that is still running.
+    if reply.status == 409 and reason != "refund_not_allowed":
+        return Repeated(reason, detail)
+    return Rejected(reason, detail)

@@ -1,0 +1,243 @@
+"""The calls that we make to Cashfree. Its orders go by our own reference."""
+
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+from hashlib import sha256
+from io import BytesIO
+from typing import ClassVar
+
+import aiohttp
+from msgspec import Struct
+
+from ekbaar.core.clock import IST
+from ekbaar.core.methods import Method
+from ekbaar.core.money import rupees_from_paise
+from ekbaar.core.settings import ProviderSettings
+from ekbaar.providers.cashfree.api import Api, Repeated, to_json
+from ekbaar.providers.cashfree.entities import Dispute, OrderEntity, OrderStatus, Payment, Refund, report_of
+from ekbaar.providers.cashfree.events import open_event, read_event
+from ekbaar.providers.errors import NotNow, OutcomeUnknown, Rejected
+from ekbaar.providers.fields import UpiLink, id_text
+from ekbaar.providers.interface import Attempt, ChargeState, Envelope, Evidence, Handover, Order, Report
+from ekbaar.providers.refused_refunds import find_despite
+from ekbaar.providers.transport import Budget, Endpoint, path_of
+
+_SDK_URL = "https://sdk.cashfree.com/js/v3/cashfree.js"
+
+# Cashfree wants an expiry over 15 minutes and under 30 days ahead, by its own clock as the call arrives.
+# These leave room for a slow call and a wrong clock. We end an order sooner by terminating it.
+_SHORTEST_ORDER_LIFE = timedelta(minutes=30)
+_LONGEST_ORDER_LIFE = timedelta(days=29)
+
+_PAYMENT_METHODS = {
+    Method.UPI_INTENT: "upi",
+    Method.UPI_QR: "upi",
+    Method.CARD: "cc,dc,ccc,ppc",  # credit, debit, corporate and prepaid
+    Method.NETBANKING: "nb",
+    Method.WALLET: "app",
+}
+# The nearest of Cashfree's fixed document types to each kind of ours.
+_DOCUMENT_TYPES = {
+    "shipping_proof": "Shipping Proof",
+    "billing_proof": "Statement of Service",
+    "customer_communication": "Proof of Service Used",
+    "refund_confirmation": "Refund Proof",
+    "other": "Delivery/Service Proof",
+}
+
+
+class _Links(Struct):
+    default: UpiLink  # the others each open one particular app
+
+
+class _IntentData(Struct):
+    payload: _Links
+
+
+class _Intent(Struct):
+    data: _IntentData
+
+
+class Cashfree:
+    name: ClassVar[str] = "cashfree"
+    can_close_orders: ClassVar[bool] = True
+    key_lifetime: ClassVar[timedelta] = timedelta(hours=24)
+    handover_script: ClassVar[str] = (
+        "Cashfree({mode: fields.mode})"
+        '.checkout({paymentSessionId: fields.payment_session_id, redirectTarget: "_self"});'
+    )
+    # Cashfree publishes no limit for terminating an order.
+    calls_per_minute: ClassVar[Mapping[str, int]] = {
+        Endpoint.ORDER.value: 200,
+        Endpoint.PAYMENT.value: 100,
+        Endpoint.ORDER_STATUS.value: 400,
+        Endpoint.STATUS.value: 100,
+        Endpoint.REFUND.value: 100,
+        Endpoint.REFUND_STATUS.value: 30,
+        Endpoint.DISPUTE.value: 30,
+    }
+
+    def __init__(self, settings: ProviderSettings, session: aiohttp.ClientSession, budget: Budget) -> None:
+        self._api = Api(settings, session, budget)
+        # Webhooks are signed with the client secret, which during a rotation may be an older one.
+        secrets = [settings.key_secret, *settings.webhook_secrets]
+        self._webhook_secrets = [secret.get_secret_value().encode() for secret in secrets]
+
+    # Orders
+
+    async def create_order(self, attempt: Attempt) -> Order:
+        try:
+            reply = await self._api.call(Endpoint.ORDER, "POST", "/orders", _order_body(attempt))
+        except Repeated:
+            reply = await self._api.call(Endpoint.ORDER_STATUS, "GET", path_of("orders", attempt.reference))
+        order = reply.read(OrderEntity)
+        if order.order_amount != rupees_from_paise(attempt.amount_paise):
+            raise Rejected("reference_in_use", "the order with this id is for another amount")
+        return Order(attempt.reference, order.payment_session_id)
+
+    async def create_handover(self, attempt: Attempt, order: Order) -> Handover:
+        if order.token is None:
+            raise ValueError(f"order {order.id} has lost the token that `create_order` gave it")
+        if attempt.method.is_hosted:
+            mode = "production" if self._api.is_live else "sandbox"
+            return Handover("script", _SDK_URL, {"mode": mode, "payment_session_id": order.token})
+        body = {"payment_session_id": order.token, "payment_method": {"upi": {"channel": "link"}}}
+        reply = await self._api.call(
+            Endpoint.PAYMENT, "POST", "/orders/sessions", body, once_for=attempt.reference
+        )
+        return Handover("upi", reply.read(_Intent).data.payload.default)
+
+    async def check_order(self, reference: str, order_id: str | None, *, in_full: bool) -> Report:
+        try:
+            payments = await self._payments(order_id or reference)
+        except Rejected as refusal:
+            # If an order that we were given is gone, the keys are another account's: that settles nothing.
+            if refusal.reason == "order_not_found" and order_id is None:
+                return Report(order_id=None)
+            raise
+        order_id = order_id or reference
+        # The order's status costs a call, and cannot be TERMINATED beside an open or a successful payment.
+        if all(each.state in (ChargeState.FAILED, ChargeState.RETURNED) for each in payments):
+            reply = await self._api.call(Endpoint.ORDER_STATUS, "GET", path_of("orders", order_id))
+            return report_of(order_id, payments, order=reply.read(OrderStatus))
+        captured = _captured_ids(payments)
+        if not (in_full and captured):
+            return report_of(order_id, payments)
+        refunds = [each for each in await self._refunds(order_id) if each.charge_id in captured]
+        disputes = [each for each in await self._disputes(order_id) if each.charge_id in captured]
+        return report_of(order_id, payments, refunds, disputes)
+
+    async def close_order(self, reference: str, order_id: str | None) -> Report:
+        """While a payment is open, even an untouched UPI link, Cashfree only notes the request."""
+        path = path_of("orders", order_id or reference)
+        try:
+            reply = await self._api.call(Endpoint.CLOSE, "PATCH", path, {"order_status": "TERMINATED"})
+        except Rejected:
+            # Absent, paid, expired or terminated already. Looking says which, where the wording might not.
+            return await self.check_order(reference, order_id, in_full=False)
+        order_id = order_id or reference
+        # Listed afterwards, so that a payment which beat the termination is seen.
+        return report_of(order_id, await self._payments(order_id), order=reply.read(OrderStatus))
+
+    async def _payments(self, order_id: str) -> list[Payment]:
+        reply = await self._api.call(Endpoint.STATUS, "GET", path_of("orders", order_id, "payments"))
+        return reply.read(list[Payment])
+
+    # Refunds
+
+    def refund_body(self, reference: str, amount_paise: int) -> str:
+        rupees = rupees_from_paise(amount_paise)
+        return to_json({"refund_id": reference, "refund_amount": rupees, "refund_speed": "STANDARD"})
+
+    async def send_refund(self, order_id: str, charge_id: str, reference: str, body: str) -> Report:
+        """Cashfree refunds an order and picks the payment itself. The report says which it picked."""
+        path = path_of("orders", order_id, "refunds")
+        try:
+            reply = await self._api.call(Endpoint.REFUND, "POST", path, body, once_for=reference)
+        except Rejected as refusal:
+            return await find_despite(
+                refusal,
+                is_repeat=isinstance(refusal, Repeated),
+                reference=reference,
+                list_refunds=lambda: self._requested_refunds(order_id),
+            )
+        return report_of(order_id, refunds=[reply.read(Refund)])
+
+    async def check_refunds(self, order_id: str, charge_id: str) -> Report:
+        refunds = [each for each in await self._refunds(order_id) if each.charge_id == charge_id]
+        if not any(each.is_automatic for each in refunds):
+            return report_of(order_id, refunds=refunds)
+        # Cashfree's own refund takes money from us only if it showed the payment as a success.
+        payments = [p for p in await self._payments(order_id) if id_text(p.cf_payment_id) == charge_id]
+        return report_of(order_id, payments, refunds if _captured_ids(payments) else [])
+
+    async def _requested_refunds(self, order_id: str) -> Report:
+        refunds = await self._refunds(order_id)
+        return report_of(order_id, refunds=[each for each in refunds if not each.is_automatic])
+
+    async def _refunds(self, order_id: str) -> list[Refund]:
+        reply = await self._api.call(Endpoint.REFUND_STATUS, "GET", path_of("orders", order_id, "refunds"))
+        return reply.read(list[Refund])
+
+    # Disputes
+
+    async def check_dispute(self, order_id: str, dispute_id: str) -> Report:
+        reply = await self._api.call(Endpoint.DISPUTE, "GET", path_of("disputes", dispute_id))
+        return report_of(order_id, disputes=[reply.read(Dispute)])
+
+    async def accept_dispute(self, dispute_id: str) -> None:
+        await self._api.call(Endpoint.DISPUTE, "PUT", path_of("disputes", dispute_id, "accept"))
+
+    async def contest_dispute(self, dispute_id: str, summary: str, evidence: Sequence[Evidence]) -> None:
+        """There is no call to submit: each upload is a submission."""
+        if not evidence:
+            raise Rejected("evidence_missing", "Cashfree needs at least one document")
+        for sent, each in enumerate(evidence):
+            form = aiohttp.FormData({"doc_type": _DOCUMENT_TYPES[each.kind], "note": summary})
+            form.add_field(
+                "file", BytesIO(each.content), filename=each.filename, content_type=each.content_type
+            )
+            try:
+                await self._api.call(
+                    Endpoint.DISPUTE, "POST", path_of("disputes", dispute_id, "documents"), form
+                )
+            except (Rejected, NotNow) as error:
+                if not sent:
+                    raise
+                progress = f"{sent} of {len(evidence)} documents were taken; then {error}"
+                raise OutcomeUnknown("partly_contested", progress) from error
+
+    async def _disputes(self, order_id: str) -> list[Dispute]:
+        reply = await self._api.call(Endpoint.DISPUTE, "GET", path_of("orders", order_id, "disputes"))
+        return reply.read(list[Dispute])
+
+    # Webhooks
+
+    def open_webhook(self, headers: Mapping[str, str], body: bytes) -> Envelope:
+        return open_event(self._webhook_secrets, headers, body)
+
+    def read_webhook(self, body: bytes) -> Report | None:
+        return read_event(body)
+
+
+def _order_body(attempt: Attempt) -> dict[str, object]:
+    life = min(max(attempt.expires_at - attempt.started_at, _SHORTEST_ORDER_LIFE), _LONGEST_ORDER_LIFE)
+    meta = {"payment_methods": _PAYMENT_METHODS[attempt.method]}
+    if attempt.method.is_hosted:
+        meta["return_url"] = attempt.return_url
+    return {
+        "order_id": attempt.reference,
+        "order_amount": rupees_from_paise(attempt.amount_paise),
+        "order_currency": "INR",
+        "order_expiry_time": (attempt.started_at + life).astimezone(IST).isoformat(timespec="seconds"),
+        "order_meta": meta,
+        "customer_details": {
+            # Only letters and digits will do. Dropping the rest could give two buyers one set of saved cards.
+            "customer_id": sha256(attempt.buyer_id.encode(errors="surrogatepass")).hexdigest()[:32],
+            "customer_phone": attempt.buyer_phone,
+        },
+    }
+
+
+def _captured_ids(payments: Sequence[Payment]) -> set[str]:
+    return {id_text(each.cf_payment_id) for each in payments if each.state is ChargeState.CAPTURED}

@@ -1,0 +1,94 @@
+"""Cashfree's webhooks: how they are signed, and what each event says."""
+
+import hmac
+import re
+from base64 import b64encode
+from collections.abc import Mapping, Sequence
+
+from msgspec.structs import replace
+
+from ekbaar.providers.cashfree.entities import CARD_METHODS, Dispute, Payment, Refund, report_of
+from ekbaar.providers.errors import BadSignature, Unreadable
+from ekbaar.providers.fields import Malformed, convert, instant, last_four, pick, text
+from ekbaar.providers.interface import ChargeReport, ChargeState, Envelope, Report
+from ekbaar.providers.transport import parse_json
+from ekbaar.providers.webhooks import JsonObject, require_signature, without_card_details
+
+_PAYMENT_EVENTS = {"PAYMENT_SUCCESS_WEBHOOK", "PAYMENT_FAILED_WEBHOOK", "PAYMENT_USER_DROPPED_WEBHOOK"}
+_DISPUTE_EVENTS = {"DISPUTE_CREATED", "DISPUTE_UPDATED", "DISPUTE_CLOSED"}
+_UNUSED_EVENTS = {"PAYMENT_CHARGES_WEBHOOK", "PAYMENT_LINK_EVENT", "WEBHOOK"}  # the last is a dashboard test
+_UNUSED_FAMILIES = ("INSTRUMENT_", "SETTLEMENT_", "SUBSCRIPTION_", "TRANSFER_", "VENDOR_")
+
+# Seconds or milliseconds. Nothing parts the timestamp from the body in what is signed, so a looser rule would
+# let the start of a signed body be moved into the header.
+_TIMESTAMP = re.compile(r"([0-9]{10})([0-9]{3})?")
+
+
+def open_event(secrets: Sequence[bytes], headers: Mapping[str, str], body: bytes) -> Envelope:
+    timestamp = _TIMESTAMP.fullmatch(headers.get("x-webhook-timestamp", ""))
+    if timestamp is None:
+        raise BadSignature("x-webhook-timestamp")
+    signed = timestamp[0].encode() + body
+    signatures = [b64encode(hmac.digest(secret, signed, "sha256")).decode() for secret in secrets]
+    require_signature(headers, "x-webhook-signature", signatures)
+    return Envelope(
+        body=without_card_details(body, _cut_down),
+        signed_at=instant(int(timestamp[1])),
+        event_id=text(headers.get("x-idempotency-key")),
+    )
+
+
+def read_event(body: bytes) -> Report | None:
+    kind = "webhook"
+    try:
+        event = parse_json(body)
+        kind = text(pick(event, "type")) or "(none)"
+        return _read_data(kind, pick(event, "data"))
+    except Malformed as error:
+        raise Unreadable(f"{kind}: {error}") from error
+
+
+def _read_data(kind: str, data: object) -> Report | None:
+    if kind in _PAYMENT_EVENTS:
+        # The status decides, not the type: a success webhook can carry a payment that is still pending.
+        payment = convert(_with_neighbour(data, "payment", "error_details"), Payment)
+        return report_of(text(pick(data, "order", "order_id")), [payment])
+    if kind == "REFUND_STATUS_WEBHOOK":
+        return _read_refund(pick(data, "refund"))
+    if kind == "AUTO_REFUND_STATUS_WEBHOOK":
+        return _read_refund(pick(data, "auto_refund"), default_type="PAYMENT_AUTO_REFUND")
+    if kind in _DISPUTE_EVENTS:
+        dispute = _with_neighbour(data, "dispute", "order_details")
+        order_id = text(pick(dispute, "order_details", "order_id"))
+        return report_of(order_id, disputes=[convert(dispute, Dispute)])
+    if kind in _UNUSED_EVENTS or kind.startswith(_UNUSED_FAMILIES):
+        return None
+    raise Unreadable(f"unknown event type {kind}")
+
+
+def _read_refund(entity: object, default_type: str | None = None) -> Report:
+    order_id = text(pick(entity, "order_id"))
+    refund = convert(entity, Refund)
+    refund = replace(refund, refund_type=refund.refund_type or default_type)
+    if refund.refund_type == "UNRECONCILED_AUTO_REFUND":
+        # A debit that Cashfree never counted as a success, so it was never ours.
+        amount_paise = refund.to_report().amount_paise
+        returned = ChargeReport(id=refund.charge_id, state=ChargeState.RETURNED, amount_paise=amount_paise)
+        return Report(order_id=order_id, charges=(returned,))
+    return report_of(order_id, refunds=[refund])
+
+
+def _with_neighbour(data: object, key: str, neighbour: str) -> object:
+    """A webhook puts beside an entity what the API puts inside it."""
+    entity = pick(data, key)
+    if not isinstance(entity, dict):
+        return entity
+    return {**entity, neighbour: entity.get(neighbour) or pick(data, neighbour)}
+
+
+def _cut_down(key: str, value: JsonObject) -> JsonObject:
+    if key not in (*CARD_METHODS, "instrument") and "card_number" not in value:
+        return value
+    kept = {field: each for field, each in value.items() if field in ("card_network", "instrument_id")}
+    # Cashfree's masked number still shows the issuer's digits.
+    return {**kept, "card_number": last_four(value.get("card_number"))}
