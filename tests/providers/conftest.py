@@ -1,0 +1,50 @@
+import aiohttp
+import pytest
+from aiohttp.test_utils import RawTestServer
+
+from ekbaar.core.settings import ProviderSettings
+from ekbaar.providers.registry import build_connector
+from tests.providers.stub import KEY_ID, KEY_SECRET, WEBHOOK_SECRET, OpenBudget, Stub
+
+
+@pytest.fixture
+async def http():
+    async with aiohttp.ClientSession() as session:
+        yield session
+
+
+@pytest.fixture
+def open_budget():
+    return OpenBudget()
+
+
+@pytest.fixture
+async def stub():
+    stub = Stub()
+    async with RawTestServer(stub.answer, host="127.0.0.1") as server:
+        stub.url = f"http://127.0.0.1:{server.port}"
+        yield stub
+    # An unscripted call fails as an unknown outcome, which could pass for the one that a test expects.
+    assert stub.unscripted == []
+
+
+@pytest.fixture
+def connect(stub, http, open_budget):
+    """Build a connector that talks to the stub."""
+
+    def connect(name, **changes):
+        settings = {"key_id": KEY_ID, "key_secret": KEY_SECRET, "webhook_secrets": [WEBHOOK_SECRET]}
+        settings = ProviderSettings(**{**settings, "base_url": stub.url, **changes})
+        return build_connector(name, settings, http, open_budget)
+
+    return connect
+
+
+@pytest.fixture
+def razorpay(connect):
+    return connect("razorpay")
+
+
+@pytest.fixture
+def cashfree(connect):
+    return connect("cashfree")

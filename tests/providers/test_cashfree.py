@@ -1,0 +1,219 @@
+"""Cashfree's traps, in the replies to our calls."""
+
+import re
+from datetime import datetime, timedelta
+from uuid import UUID
+
+import pytest
+
+from ekbaar.core.methods import Method
+from ekbaar.providers.errors import BadCredentials, NotNow, OutcomeUnknown, Rejected
+from ekbaar.providers.interface import ChargeState, Handover, Order, Report
+from ekbaar.providers.transport import Endpoint
+from tests.providers.samples import CashfreeSamples as Sample
+from tests.providers.stub import NOON, REFERENCE, REFUND_REFERENCE, a_document, an_attempt
+
+ORDER = f"GET /pg/orders/{REFERENCE}"
+CLOSE = f"PATCH /pg/orders/{REFERENCE}"
+PAYMENTS = f"{ORDER}/payments"
+REFUNDS = f"{ORDER}/refunds"
+REFUND = f"POST /pg/orders/{REFERENCE}/refunds"
+UPLOAD = "POST /pg/disputes/901/documents"
+OUR_ORDER = Order(REFERENCE, "session_A")
+
+
+async def check(cashfree, *, in_full=False):
+    return await cashfree.check_order(REFERENCE, REFERENCE, in_full=in_full)
+
+
+async def send_refund(cashfree):
+    body = cashfree.refund_body(REFUND_REFERENCE, 60_00)
+    return await cashfree.send_refund(REFERENCE, "501", REFUND_REFERENCE, body)
+
+
+async def test_amounts_are_sent_as_exact_rupees(cashfree, stub):
+    stub.on("POST /pg/orders", Sample.order())
+    assert await cashfree.create_order(an_attempt()) == OUR_ORDER
+    assert b'"order_amount":159.20,' in stub.calls[0].body
+    assert '"refund_amount":99999999.99,' in cashfree.refund_body(REFUND_REFERENCE, 9_99_99_999_99)
+
+
+@pytest.mark.parametrize(
+    ("written", "paise"), [("159.20", 15920), ("159.2", 15920), ("159", 15900), ("1.15", 115)]
+)
+async def test_rupees_in_a_reply_are_read_to_the_paisa(cashfree, stub, written, paise):
+    stub.on(PAYMENTS, payments_of(written))
+    assert (await check(cashfree)).charges[0].amount_paise == paise
+
+
+@pytest.mark.parametrize("written", ["159.205", "159.2000000000000001", "-1", "NaN", "1e400", "true", "null"])
+async def test_what_is_not_a_whole_number_of_paise_is_refused_and_never_rounded(cashfree, stub, written):
+    stub.on(PAYMENTS, payments_of(written))
+    with pytest.raises(OutcomeUnknown, match="unreadable_reply"):
+        await check(cashfree)
+
+
+def payments_of(amount):
+    fields = '"cf_payment_id":1,"payment_status":"SUCCESS","payment_currency":"INR"'
+    return f'[{{{fields},"payment_amount":{amount}}}]'.encode()
+
+
+@pytest.mark.parametrize("minutes", [-5, 0, 15, 60, 30 * 24 * 60, 10**6])
+async def test_the_expiry_is_one_that_cashfree_accepts_whatever_the_checkouts_is(cashfree, stub, minutes):
+    stub.on("POST /pg/orders", Sample.order())
+    await cashfree.create_order(an_attempt(expires_at=NOON + timedelta(minutes=minutes)))
+    expiry = datetime.fromisoformat(stub.calls[0].json["order_expiry_time"])
+    assert timedelta(minutes=20) < expiry - NOON < timedelta(days=29, hours=1)
+    assert expiry.microsecond == 0
+
+
+async def test_any_buyer_id_gives_a_valid_customer_id_of_its_own(cashfree, stub):
+    stub.on("POST /pg/orders", Sample.order())
+    for buyer_id in "7", "a-b", "a_b", "ആശ", "x" * 500, "7":
+        await cashfree.create_order(an_attempt(buyer_id=buyer_id))
+    ids = [call.json["customer_details"]["customer_id"] for call in stub.calls]
+    assert all(re.fullmatch(r"[A-Za-z0-9]{3,50}", each) for each in ids)
+    assert (len(set(ids)), ids[0]) == (5, ids[-1])
+
+
+async def test_a_duplicate_order_is_fetched_and_used_only_for_the_same_amount(cashfree, stub):
+    stub.on("POST /pg/orders", Sample.error("order_already_exists"), 409)
+    stub.on(ORDER, Sample.order())
+    assert await cashfree.create_order(an_attempt()) == OUR_ORDER
+    with pytest.raises(Rejected, match="reference_in_use"):
+        await cashfree.create_order(an_attempt(amount_paise=100))
+
+
+async def test_starting_a_payment_twice_uses_one_key_and_never_sends_our_secret(cashfree, stub):
+    stub.on(
+        "POST /pg/orders/sessions", {"data": {"payload": {"gpay": "tez://x", "default": "upi://pay?tr=1"}}}
+    )
+    for _ in range(2):
+        assert await cashfree.create_handover(an_attempt(), OUR_ORDER) == Handover("upi", "upi://pay?tr=1")
+    first, second = (call.headers for call in stub.calls)
+    assert UUID(first["x-idempotency-key"]) == UUID(second["x-idempotency-key"])
+    assert "x-client-secret" not in first
+
+
+async def test_the_hosted_page_opens_in_the_mode_of_the_host(connect, open_budget):
+    async def refuse(endpoint):
+        raise AssertionError("a hosted handover makes no call")
+
+    open_budget.spend = refuse
+    for changes, mode in ({"base_url": None}, "production"), ({}, "sandbox"):
+        cashfree = connect("cashfree", **changes)
+        handover = await cashfree.create_handover(an_attempt(method=Method.CARD), OUR_ORDER)
+        assert (handover.kind, handover.fields["mode"]) == ("script", mode)
+        assert set(re.findall(r"fields\.(\w+)", cashfree.handover_script)) == set(handover.fields)
+
+
+async def test_one_failed_or_dropped_payment_is_not_the_orders_result(cashfree, stub):
+    statuses = "FAILED", "SUCCESS", "USER_DROPPED"
+    stub.on(PAYMENTS, [Sample.payment(status, cf_payment_id=n) for n, status in enumerate(statuses)])
+    states = [charge.state for charge in (await check(cashfree)).charges]
+    assert states == [ChargeState.FAILED, ChargeState.CAPTURED, ChargeState.FAILED]
+
+
+@pytest.mark.parametrize("status", ["ACTIVE", "EXPIRED", "TERMINATION_REQUESTED", "TERMINATED", "FROZEN"])
+async def test_only_a_terminated_order_is_closed(cashfree, stub, status):
+    stub.on(PAYMENTS, [Sample.payment("FAILED")])
+    stub.on(ORDER, Sample.order(status))
+    stub.on(CLOSE, Sample.order(status))
+    for report in await check(cashfree), await cashfree.close_order(REFERENCE, REFERENCE):
+        assert report.is_closed is (status == "TERMINATED")
+        assert report.surprises == ((f"order {REFERENCE} has status FROZEN",) if status == "FROZEN" else ())
+
+
+@pytest.mark.parametrize("status", ["NOT_ATTEMPTED", "SUCCESS"])
+async def test_a_check_of_an_open_or_paid_order_costs_one_call(cashfree, stub, open_budget, status):
+    stub.on(PAYMENTS, [Sample.payment(status)])
+    await check(cashfree)
+    assert open_budget.spent == [Endpoint.STATUS]
+
+
+async def test_an_expired_order_that_cannot_be_terminated_is_reported_as_it_stands(cashfree, stub):
+    stub.on(CLOSE, Sample.error("order_expired"), 400)
+    stub.on(PAYMENTS, [])
+    stub.on(ORDER, Sample.order("EXPIRED"))
+    assert await cashfree.close_order(REFERENCE, REFERENCE) == Report(order_id=REFERENCE)
+
+
+@pytest.mark.parametrize(
+    ("status", "body", "error"),
+    [
+        (404, Sample.error("something_not_found"), Rejected),
+        (404, b"<html>Not found</html>", OutcomeUnknown),
+        (400, Sample.error("request_failed", kind="authentication_error"), BadCredentials),
+        (400, Sample.error("internal_error", kind="api_error"), OutcomeUnknown),
+        (200, {"message": "ok"}, OutcomeUnknown),
+        (200, [Sample.payment(payment_currency="USD")], OutcomeUnknown),
+    ],
+)
+async def test_a_check_that_goes_wrong_never_looks_like_no_order(cashfree, stub, status, body, error):
+    stub.on(PAYMENTS, body, status)
+    with pytest.raises(error):
+        await cashfree.check_order(REFERENCE, None, in_full=False)
+
+
+async def test_a_rate_limit_pauses_that_endpoint_for_as_long_as_cashfree_asks(cashfree, stub, open_budget):
+    stub.on(PAYMENTS, Sample.error("request_failed"), 429, {"x-ratelimit-retry": "41"})
+    with pytest.raises(NotNow):
+        await check(cashfree)
+    assert open_budget.pauses == [(Endpoint.STATUS, 41)]
+
+
+async def test_an_automatic_refund_counts_only_if_its_payment_was_a_success(cashfree, stub):
+    stub.on(PAYMENTS, [Sample.payment(), Sample.payment("CANCELLED", cf_payment_id="502")])
+    automatic = Sample.refund(refund_type="PAYMENT_AUTO_REFUND", refund_id="auto1")
+    stub.on(REFUNDS, [automatic, automatic | {"cf_refund_id": "702", "cf_payment_id": 502}])
+    stub.on(f"{ORDER}/disputes", [])
+    for report in await check(cashfree, in_full=True), await cashfree.check_refunds(REFERENCE, "501"):
+        assert [(refund.id, refund.reference) for refund in report.refunds] == [("701", None)]
+    report = await cashfree.check_refunds(REFERENCE, "502")
+    assert ([charge.state for charge in report.charges], report.refunds) == ([ChargeState.RETURNED], ())
+
+
+REFUSALS = [
+    (400, Sample.error("refund_id_already_exists"), OutcomeUnknown),
+    (409, Sample.error("request_failed"), OutcomeUnknown),
+    (400, Sample.error("request_failed", "A refund is in progress."), OutcomeUnknown),
+    (422, Sample.error("request_invalid", kind="idempotency_error"), OutcomeUnknown),
+    (409, Sample.error("refund_not_allowed"), Rejected),
+    (400, Sample.error("refund_amount_invalid"), Rejected),
+]
+
+
+@pytest.mark.parametrize(("status", "body", "error"), REFUSALS)
+async def test_a_refund_is_rejected_only_if_none_of_ours_can_exist(cashfree, stub, status, body, error):
+    stub.on(REFUND, body, status)
+    stub.on(REFUNDS, [Sample.refund(refund_id="somebody_elses")])
+    with pytest.raises(error):
+        await send_refund(cashfree)
+
+
+@pytest.mark.parametrize(("status", "body"), [refusal[:2] for refusal in REFUSALS])
+async def test_a_refused_resend_finds_our_refund_on_any_payment_of_the_order(cashfree, stub, status, body):
+    stub.on(REFUND, body, status)
+    stub.on(REFUNDS, [Sample.refund(cf_payment_id="502")])
+    (refund,) = (await send_refund(cashfree)).refunds
+    assert (refund.reference, refund.charge_id) == (REFUND_REFERENCE, "502")
+
+
+async def test_a_refund_waits_when_our_balance_is_low(cashfree, stub):
+    stub.on(REFUND, Sample.error("request_failed", "Insufficient balance to process the refund"), 400)
+    with pytest.raises(NotNow, match="low_balance"):
+        await send_refund(cashfree)
+
+
+async def test_a_contest_that_stops_midway_does_not_claim_to_have_done_nothing(cashfree, stub):
+    stub.on(UPLOAD, [Sample.dispute("CHARGEBACK_DOCS_RECEIVED")])
+    stub.on(UPLOAD, Sample.error("file_invalid"), 400)
+    with pytest.raises(OutcomeUnknown, match="1 of 2 documents"):
+        await cashfree.contest_dispute("901", "Delivered.", [a_document(), a_document("other")])
+    with pytest.raises(Rejected, match="file_invalid"):
+        await cashfree.contest_dispute("901", "Delivered.", [a_document()])
+
+
+async def test_a_contest_with_no_evidence_does_not_pass_for_one_submitted(cashfree):
+    with pytest.raises(Rejected, match="evidence_missing"):
+        await cashfree.contest_dispute("901", "Delivered.", [])
