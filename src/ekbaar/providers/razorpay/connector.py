@@ -107,9 +107,7 @@ class Razorpay:
         payments = [payment for each in held.values() for payment in each]
         captured = [each for each in payments if each.state is ChargeState.CAPTURED]
         # Of several orders with one receipt, the one that counts is the one that the buyer was given.
-        order_id = max(
-            held, key=lambda each: (any(p in captured for p in held[each]), len(held[each])), default=None
-        )
+        order_id = max(held, key=lambda each: _use_made_of(held[each]), default=None)
 
         refunds: list[Refund] = []
         for payment in captured:
@@ -234,3 +232,8 @@ class Razorpay:
 
     def read_webhook(self, body: bytes) -> Report | None:
         return read_event(body)
+
+
+def _use_made_of(payments: Sequence[Payment]) -> tuple[bool, int]:
+    """An order with a capture ranks above one with any number of other tries."""
+    return any(each.state is ChargeState.CAPTURED for each in payments), len(payments)

@@ -1,0 +1,86 @@
+"""The merchant's side of the sandbox: a connector, an inbox for webhooks, and the controls."""
+
+from dataclasses import dataclass, field
+
+import aiohttp
+from aiohttp import web
+
+from ekbaar.core.methods import Method
+from ekbaar.core.settings import ProviderSettings
+from ekbaar.core.sources import Sources
+from ekbaar.providers.interface import Connector
+from ekbaar.providers.registry import build_connector
+from ekbaar.sandbox import SAMPLE_ACCOUNTS, Sandbox
+from tests.providers.stub import REFERENCE, REFUND_REFERENCE, OpenBudget, an_attempt
+
+
+@dataclass
+class Shop:
+    """One attempt at one aggregator, and the webhooks that have come for it."""
+
+    name: str
+    http: aiohttp.ClientSession
+    sandbox: Sandbox
+    connector: Connector = field(init=False)
+    webhooks: list = field(default_factory=list)
+    order_id: str | None = None
+
+    def connect(self, **changes):
+        account = SAMPLE_ACCOUNTS[self.name]
+        settings = {
+            "key_id": account.key_id,
+            "key_secret": account.key_secret,
+            "webhook_secrets": [account.webhook_secret],
+            "base_url": f"{self.sandbox.url}/{self.name}",
+        }
+        return build_connector(self.name, ProviderSettings(**settings | changes), self.http, OpenBudget())
+
+    async def receive(self, request):
+        self.webhooks.append(({k.lower(): v for k, v in request.headers.items()}, await request.read()))
+        return web.Response()
+
+    async def heard(self):
+        """What the webhooks since the last call have said."""
+        await self.sandbox.run_due()
+        envelopes = [self.connector.open_webhook(*webhook) for webhook in self.webhooks]
+        self.webhooks.clear()
+        return [self.connector.read_webhook(envelope.body) for envelope in envelopes]
+
+    async def control(self, path, **body):
+        async with self.http.post(f"{self.sandbox.url}/control/{path}", json=body) as response:
+            assert response.ok, await response.text()
+            return await response.json()
+
+    async def play(self, path, **cue):
+        return await self.control(path, reference=REFERENCE, **cue)
+
+    async def break_next(self, call, fault):
+        await self.control("faults", provider=self.name, call=call, fault=fault, times=1)
+
+    async def moved(self, book):
+        async with self.http.get(f"{self.sandbox.url}/control/books") as response:
+            return [entry["amount_paise"] for entry in (await response.json())[book]]
+
+    async def offer(self, method=Method.UPI_INTENT):
+        attempt = an_attempt(method=method, started_at=Sources().now())
+        order = await self.connector.create_order(attempt)
+        self.order_id = order.id
+        return await self.connector.create_handover(attempt, order)
+
+    async def sell(self, method=Method.UPI_INTENT):
+        await self.offer(method)
+        charge_id = (await self.play("pay", outcome="success"))["id"]
+        await self.heard()
+        return charge_id
+
+    async def check(self, *, in_full=False):
+        return await self.connector.check_order(REFERENCE, self.order_id, in_full=in_full)
+
+    async def refund(self, charge_id, amount_paise=60_10, reference=REFUND_REFERENCE):
+        body = self.connector.refund_body(reference, amount_paise)
+        (refund,) = (await self.connector.send_refund(self.order_id, charge_id, reference, body)).refunds
+        return refund
+
+    async def dispute(self, dispute_id):
+        (dispute,) = (await self.connector.check_dispute(self.order_id, dispute_id)).disputes
+        return dispute
