@@ -1,10 +1,11 @@
 """The aggregators that the sandbox can play. Another is a folder beside these and a line here."""
 
-from ekbaar.sandbox import razorpay
+from ekbaar.sandbox import cashfree, razorpay
 from ekbaar.sandbox.twin import Aggregator
 
 _ALL = [
     razorpay.AGGREGATOR,
+    cashfree.AGGREGATOR,
 ]
 
 AGGREGATORS: dict[str, Aggregator] = {each.name: each for each in _ALL}

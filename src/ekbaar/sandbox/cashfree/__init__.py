@@ -1,0 +1,14 @@
+"""Cashfree's payment gateway: decimal rupees, times in IST, and orders that carry the merchant's own id."""
+
+from ekbaar.sandbox.cashfree.state import NAME
+from ekbaar.sandbox.cashfree.twin import Cashfree
+from ekbaar.sandbox.twin import Account, Aggregator
+
+# Cashfree has no webhook secret. It signs with the API's.
+_SECRET = "sample-cashfree-client-secret"
+
+AGGREGATOR = Aggregator(
+    name=NAME,
+    sample_account=Account(key_id="TEST00000000sample", key_secret=_SECRET, webhook_secret=_SECRET),
+    twin=Cashfree,
+)

@@ -1,0 +1,88 @@
+"""Cashfree's webhooks. Ids that are strings in its replies are numbers here."""
+
+import hmac
+from base64 import b64encode
+from hashlib import sha256
+
+from ekbaar.core.money import rupees_from_paise
+from ekbaar.sandbox.cashfree import entities
+from ekbaar.sandbox.cashfree.state import NAME, Dispute, Payment, Refund, State
+from ekbaar.sandbox.webhooks import Postage, Webhook
+from ekbaar.sandbox.wire import Json, encode
+
+# So an outage of three quarters of an hour loses a webhook for good.
+_RETRY_GAPS_SECONDS = (2 * 60, 10 * 60, 30 * 60)
+
+
+def signature(secret: str, timestamp: str, body: str) -> str:
+    return b64encode(hmac.digest(secret.encode(), (timestamp + body).encode(), "sha256")).decode()
+
+
+def postage(secret: str) -> Postage:
+    def headers(webhook: Webhook, attempt: int) -> dict[str, str]:
+        # Cashfree does not say whether a retry is stamped afresh, so this plays the harder case.
+        milliseconds = str(int(webhook.created_at.timestamp() * 1000))
+        return {
+            "x-webhook-signature": signature(secret, milliseconds, webhook.body),
+            "x-webhook-timestamp": milliseconds,
+            "x-webhook-attempt": str(attempt),
+            "x-webhook-version": "2025-01-01",
+            "x-idempotency-key": webhook.event_id,
+        }
+
+    return Postage(headers, accepted=range(200, 201), retry_gaps_seconds=_RETRY_GAPS_SECONDS)
+
+
+def announce_payment(state: State, payment: Payment, status: str) -> None:
+    order = state.orders[payment.order_id]
+    data: Json = {
+        "order": {
+            "order_id": order.id,
+            "order_amount": rupees_from_paise(order.amount_paise),
+            "order_currency": "INR",
+            "order_tags": order.tags,
+        },
+        "payment": entities.payment_facts(payment, order) | {"cf_payment_id": int(payment.id)},
+        "customer_details": order.customer,
+    }
+    if payment.error_reason is not None:
+        data["error_details"] = entities.error_details(payment)
+    _announce(state, order.id, f"PAYMENT_{status}_WEBHOOK", data)
+
+
+def announce_refund(state: State, refund: Refund) -> None:
+    facts = entities.refund_facts(refund) | {
+        "cf_refund_id": int(refund.id),
+        "cf_payment_id": int(refund.payment_id),
+        "requested_speed": refund.speed,
+        "processed_speed": "STANDARD",
+        "service_charge": 0,
+        "service_tax": 0,
+    }
+    if refund.refund_id is None:
+        del facts["refund_id"]
+        _announce(state, refund.order_id, "AUTO_REFUND_STATUS_WEBHOOK", {"auto_refund": facts})
+    else:
+        _announce(state, refund.order_id, "REFUND_STATUS_WEBHOOK", {"refund": facts})
+
+
+def announce_dispute(state: State, dispute: Dispute, event_type: str) -> None:
+    times = {
+        "created_at": entities.time(dispute.created_at),
+        "updated_at": entities.time(dispute.updated_at),
+        "respond_by": entities.time(dispute.respond_by),
+        "resolved_at": entities.time(dispute.updated_at if dispute.standing.is_decided else None),
+    }
+    data: Json = {
+        "dispute": entities.dispute_facts(dispute) | times,
+        "order_details": entities.disputed_order(state, dispute) | {"cf_payment_id": int(dispute.payment_id)},
+        "customer_details": entities.disputing_customer(state, dispute),
+    }
+    _announce(state, dispute.order_id, event_type, data)
+
+
+def _announce(state: State, order_id: str, event_type: str, data: Json) -> None:
+    now = state.now()
+    body = encode({"data": data, "event_time": entities.time(now), "type": event_type})
+    event_id = b64encode(sha256(body).digest()).decode()
+    state.stage.webhooks.announce(Webhook(NAME, order_id, event_id, body.decode(), now))

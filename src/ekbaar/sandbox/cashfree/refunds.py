@@ -1,0 +1,168 @@
+"""Refunds, which at Cashfree hang off the order and not the payment."""
+
+from datetime import timedelta
+from typing import Annotated, Literal
+
+from msgspec import Meta, Raw, Struct
+
+from ekbaar.sandbox.cashfree import entities
+from ekbaar.sandbox.cashfree.conventions import body_of, find, paise_of
+from ekbaar.sandbox.cashfree.errors import not_found, refused
+from ekbaar.sandbox.cashfree.events import announce_refund
+from ekbaar.sandbox.cashfree.state import NAME, Payment, Refund, RefundStatus, State
+from ekbaar.sandbox.cues import CannotHappen, DashboardRefund, Played, RefundOutcome, SettleRefund
+from ekbaar.sandbox.schedule import Job
+from ekbaar.sandbox.wire import BadField, Json, Request
+
+_SIX_MONTHS = timedelta(days=183)
+# A refund on hold looks at the balance after a minute, and the wait doubles up to some eight hours.
+_MOST_DOUBLINGS = 9
+_STATUSES: dict[RefundOutcome, RefundStatus] = {
+    "pending": "PENDING",
+    "success": "SUCCESS",
+    "failure": "CANCELLED",
+}
+
+
+class _NewRefund(Struct):
+    refund_id: Annotated[str, Meta(pattern=r"^[A-Za-z0-9_-]{3,40}\Z")]
+    refund_amount: Raw
+    refund_note: Annotated[str, Meta(min_length=3, max_length=100)] | None = None
+    refund_speed: Literal["STANDARD", "INSTANT"] | None = None
+
+
+class _Cancellation(Struct):
+    refund_status: Literal["CANCELLED"]
+
+
+def create(state: State, request: Request) -> Json:
+    order = find(state.orders, request, "order")
+    asked = body_of(request, _NewRefund)
+    amount_paise = paise_of(asked.refund_amount, "refund_amount")
+    if earlier := _named(state, order.id, asked.refund_id):
+        if state.quirks.now.duplicate_refund == "refuse":
+            raise refused(409, "refund_id_already_exists", "refund with same id is already present")
+        return entities.refund(earlier)
+    payment = _payment_to_refund(state, order.id, amount_paise)
+
+    refund = _new_refund(state, payment, amount_paise, asked.refund_id)
+    refund.note, refund.speed = asked.refund_note, asked.refund_speed or "STANDARD"
+    if request.balance_is_low:
+        _hold(state, refund, looks=0)
+    else:
+        _proceed(state, refund)
+    return entities.refund(refund)
+
+
+def fetch(state: State, request: Request) -> Json:
+    return entities.refund(_from_path(state, request))
+
+
+def of_order(state: State, request: Request) -> list[Json]:
+    refunds = state.refunds_by_order[find(state.orders, request, "order").id]
+    return [entities.refund(each) for each in reversed(refunds)]
+
+
+def cancel(state: State, request: Request) -> Json:
+    refund = _from_path(state, request)
+    body_of(request, _Cancellation)
+    if refund.status == "SUCCESS":
+        raise BadField("refund_status", "a processed refund cannot be cancelled")
+    _move(state, refund, "CANCELLED")
+    return entities.refund(refund)
+
+
+def from_dashboard(state: State, cue: DashboardRefund) -> Played:
+    payment = state.sale_for(cue.reference)
+    amount_paise = cue.amount_within(_refundable_paise(state, payment))
+    refund = _new_refund(state, payment, amount_paise, f"refund_{state.stage.ids.numeric()}")
+    _proceed(state, refund)
+    return Played(refund.id, refund.status, refund.arn)
+
+
+def settle(state: State, cue: SettleRefund) -> Played:
+    refunds = [refund for refund in state.refunds_by_order[cue.reference] if refund.refund_id is not None]
+    if not refunds:
+        raise CannotHappen(f"{cue.reference} has no refund.")
+    refund = refunds[-1]
+    if refund.status == "CANCELLED" and cue.outcome == "success":
+        raise CannotHappen(f"The latest refund of {cue.reference} has failed, which is final.")
+    _move(state, refund, _STATUSES[cue.outcome])
+    return Played(refund.id, refund.status, refund.arn)
+
+
+def return_cancelled(state: State, payment: Payment) -> None:
+    _move(state, _new_refund(state, payment, payment.amount_paise, refund_id=None), "SUCCESS")
+
+
+def release_held(state: State) -> int:
+    """A refund on hold goes ahead by itself once the balance is back."""
+    jobs = state.refunds_on_hold.take_due(state.now())
+    for job in jobs:
+        state.refunds_on_hold.finish(job)
+        refund = state.refunds[job.subject]
+        if refund.status == "ONHOLD" and state.stage.faults.balance_is_low(NAME):
+            _hold(state, refund, looks=job.attempts + 1)
+        elif refund.status == "ONHOLD":
+            _proceed(state, refund)
+    return len(jobs)
+
+
+def _named(state: State, order_id: str, refund_id: str) -> Refund | None:
+    return next((each for each in state.refunds_by_order[order_id] if each.refund_id == refund_id), None)
+
+
+def _from_path(state: State, request: Request) -> Refund:
+    refund = _named(state, find(state.orders, request, "order").id, request.params["refund"])
+    if refund is None:
+        raise not_found("refund")
+    return refund
+
+
+def _payment_to_refund(state: State, order_id: str, amount_paise: int) -> Payment:
+    """The call cannot name one, so of an order paid twice it is the later payment that goes back first."""
+    successes = state.successes(order_id)
+    if not successes:
+        raise refused(400, "order_id_not_paid", "the order has no successful payment")
+    enough = [payment for payment in successes if _refundable_paise(state, payment) >= amount_paise]
+    if not enough:
+        raise BadField("refund_amount", "total refunds cannot be greater than the amount paid")
+    if state.now() - enough[-1].created_at > _SIX_MONTHS:
+        raise refused(400, "refund_request_invalid", "the payment is more than 6 months old")
+    return enough[-1]
+
+
+def _refundable_paise(state: State, payment: Payment) -> int:
+    refunds = [each for each in state.refunds_by_order[payment.order_id] if each.payment_id == payment.id]
+    return payment.amount_paise - sum(each.amount_paise for each in refunds if each.status != "CANCELLED")
+
+
+def _new_refund(state: State, payment: Payment, amount_paise: int, refund_id: str | None) -> Refund:
+    refund = Refund(
+        state.stage.ids.numeric(), refund_id, payment.order_id, payment.id, amount_paise, state.now()
+    )
+    state.refunds.put(refund.id, refund)
+    return refund
+
+
+def _hold(state: State, refund: Refund, looks: int) -> None:
+    _move(state, refund, "ONHOLD")
+    wait = timedelta(minutes=2 ** min(looks, _MOST_DOUBLINGS))
+    state.refunds_on_hold.add(Job(state.now() + wait, refund.id, looks))
+
+
+def _proceed(state: State, refund: Refund) -> None:
+    _move(state, refund, _STATUSES[state.stage.faults.next_refund_outcome(NAME)])
+
+
+def _move(state: State, refund: Refund, status: RefundStatus) -> None:
+    if status == refund.status:
+        return
+    refund.status = status
+    if status == "SUCCESS":
+        refund.arn, refund.processed_at = state.stage.ids.utr(), state.now()
+    state.refunds.put(refund.id, refund)
+    if refund.refund_id is not None:
+        state.book("refunds", refund.id, refund.order_id, refund.amount_paise if status == "SUCCESS" else 0)
+    if status in ("SUCCESS", "CANCELLED"):
+        announce_refund(state, refund)

@@ -1,0 +1,159 @@
+"""What Cashfree remembers."""
+
+from datetime import datetime
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from ekbaar.sandbox.books import Book, Entry
+from ekbaar.sandbox.cues import CannotHappen, Instrument, Standing
+from ekbaar.sandbox.quirks import Quirks
+from ekbaar.sandbox.schedule import Schedule
+from ekbaar.sandbox.twin import Stage
+
+NAME = "cashfree"
+
+OrderStatus = Literal["ACTIVE", "PAID", "EXPIRED", "TERMINATION_REQUESTED", "TERMINATED"]
+PaymentStatus = Literal["NOT_ATTEMPTED", "PENDING", "SUCCESS", "FAILED", "USER_DROPPED", "CANCELLED"]
+RefundStatus = Literal["PENDING", "ONHOLD", "SUCCESS", "CANCELLED"]
+
+
+class Switches(Struct, frozen=True, forbid_unknown_fields=True):
+    # Cashfree's guide gives both answers for a repeated `refund_id`.
+    duplicate_refund: Literal["same", "refuse"] = "same"
+
+
+class Customer(Struct, frozen=True):
+    customer_id: Annotated[str, Meta(pattern=r"^[A-Za-z0-9_-]{3,50}\Z")]
+    customer_phone: Annotated[str, Meta(pattern=r"^[0-9]{10}\Z")]
+    customer_email: Annotated[str, Meta(max_length=100, pattern=r"^[^@\s]+@[^@\s]+\Z")] | None = None
+    customer_name: Annotated[str, Meta(min_length=3, max_length=100)] | None = None
+
+
+class OrderMeta(Struct, frozen=True):
+    return_url: Annotated[str, Meta(max_length=250, pattern=r"^https?://")] | None = None
+    notify_url: Annotated[str, Meta(max_length=250, pattern=r"^https://")] | None = None
+    payment_methods: str | None = None
+
+
+class Order(Struct):
+    id: str  # the merchant's, and so the reference
+    cf_id: str
+    session_id: str
+    amount_paise: int
+    customer: Customer
+    meta: OrderMeta
+    note: str | None
+    tags: dict[str, str] | None
+    instruments: list[Instrument]  # those on offer; the hosted page is paid with the first
+    created_at: datetime
+    expires_at: datetime
+    termination_asked: bool = False
+
+
+class Payment(Struct):
+    id: str
+    order_id: str
+    amount_paise: int
+    method: Instrument
+    created_at: datetime
+    channel: str = "link"
+    status: PaymentStatus = "NOT_ATTEMPTED"
+    raw_status: str | None = None
+    completed_at: datetime | None = None
+    bank_reference: str | None = None
+    error_reason: str | None = None
+
+    @property
+    def shown_status(self) -> str:
+        return self.raw_status or self.status
+
+    @property
+    def is_open(self) -> bool:
+        return self.status in ("NOT_ATTEMPTED", "PENDING")
+
+
+class Refund(Struct):
+    id: str
+    refund_id: str | None  # the merchant's; None for money that Cashfree returns by itself
+    order_id: str
+    payment_id: str
+    amount_paise: int
+    created_at: datetime
+    note: str | None = None
+    speed: str = "STANDARD"
+    status: RefundStatus = "PENDING"
+    arn: str | None = None
+    processed_at: datetime | None = None
+
+
+class Evidence(Struct, frozen=True):
+    document_id: int
+    document_name: str
+    document_type: str
+
+
+class Dispute(Struct):
+    id: str
+    order_id: str
+    payment_id: str
+    standing: Standing
+    stage: str  # Cashfree's finer word for the status
+    created_at: datetime
+    updated_at: datetime
+    respond_by: datetime
+    evidence: list[Evidence] = []
+
+    @property
+    def shown_status(self) -> str:
+        return f"{self.standing.phase.upper()}_{self.stage}"
+
+    @property
+    def deducted_paise(self) -> int:
+        """Cashfree takes the money as soon as the dispute opens, and gives it back on a win."""
+        return 0 if self.standing.status == "won" else self.standing.paise_at_stake
+
+
+class KeptReply(Struct, frozen=True):
+    request_digest: str
+    body: str
+    kept_until: datetime
+
+
+class State:
+    def __init__(self, stage: Stage) -> None:
+        self.stage = stage
+        self.quirks = Quirks(stage.store, NAME, Switches())
+        self.orders = stage.store.table(f"{NAME}.orders", Order)
+        self.payments = stage.store.table(f"{NAME}.payments", Payment)
+        self.refunds = stage.store.table(f"{NAME}.refunds", Refund)
+        self.disputes = stage.store.table(f"{NAME}.disputes", Dispute)
+        self.kept_replies = stage.store.table(f"{NAME}.kept_replies", KeptReply)
+        self.refunds_on_hold = Schedule(stage.store, f"{NAME}.refunds_on_hold")
+        self.orders_by_session = self.orders.index(lambda order: order.session_id)
+        self.payments_by_order = self.payments.index(lambda payment: payment.order_id)
+        self.refunds_by_order = self.refunds.index(lambda refund: refund.order_id)
+        self.disputes_by_order = self.disputes.index(lambda dispute: dispute.order_id)
+
+    def now(self) -> datetime:
+        return self.stage.sources.now()
+
+    def status_of(self, order: Order) -> OrderStatus:
+        if self.successes(order.id):
+            return "PAID"
+        if order.termination_asked:
+            any_open = any(payment.is_open for payment in self.payments_by_order[order.id])
+            return "TERMINATION_REQUESTED" if any_open else "TERMINATED"
+        return "EXPIRED" if self.now() >= order.expires_at else "ACTIVE"
+
+    def successes(self, order_id: str) -> list[Payment]:
+        return [payment for payment in self.payments_by_order[order_id] if payment.status == "SUCCESS"]
+
+    def sale_for(self, reference: str) -> Payment:
+        successes = self.successes(reference)
+        if not successes:
+            raise CannotHappen(f"{reference} has no captured payment.")
+        return successes[0]
+
+    def book(self, book: Book, object_id: str, order_id: str, amount_paise: int) -> None:
+        self.stage.books.write(book, Entry(NAME, object_id, order_id, amount_paise))

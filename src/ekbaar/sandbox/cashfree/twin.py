@@ -1,0 +1,128 @@
+"""Cashfree's routes, and the checks that stand before them."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from datetime import datetime, timedelta
+from functools import partial
+from hashlib import sha256
+
+from ekbaar.sandbox.cashfree import buyer, disputes, errors, events, orders, payments, refunds
+from ekbaar.sandbox.cashfree.state import KeptReply, State
+from ekbaar.sandbox.cues import DashboardRefund, MoveDispute, Pay, Played, SettleRefund
+from ekbaar.sandbox.twin import Account, Stage
+from ekbaar.sandbox.wire import BadField, Call, Endpoint, Json, Rejected, Reply, Request, json_reply
+
+_Handler = Callable[[State, Request], Json | list[Json] | Reply]
+
+_VERSIONS = ("2025-01-01", "2026-01-01")
+_KEY_LIFETIME = timedelta(hours=24)
+
+
+def _unknown_url(state: State, request: Request) -> Json:
+    raise errors.refused(404, "request_failed", "endpoint or method is not valid", "api_connection_error")
+
+
+_ROUTES: list[tuple[str, str, Call | None, _Handler]] = [
+    ("POST", "/pg/orders", "order", orders.create),
+    ("POST", "/pg/orders/sessions", "payment", payments.create),
+    ("GET", "/pg/orders/{order}", "status", orders.fetch),
+    ("PATCH", "/pg/orders/{order}", "close", orders.terminate),
+    ("GET", "/pg/orders/{order}/payments", "status", payments.of_order),
+    ("GET", "/pg/orders/{order}/payments/{payment}", "status", payments.fetch),
+    ("GET", "/pg/view/gateway/{payment}", None, payments.open_page),
+    ("POST", "/pg/orders/{order}/refunds", "refund", refunds.create),
+    ("GET", "/pg/orders/{order}/refunds", "status", refunds.of_order),
+    ("GET", "/pg/orders/{order}/refunds/{refund}", "status", refunds.fetch),
+    ("PUT", "/pg/orders/{order}/refunds/{refund}", "refund", refunds.cancel),
+    ("GET", "/pg/orders/{order}/disputes", "status", disputes.of_order),
+    ("GET", "/pg/payments/{payment}/disputes", "status", disputes.of_payment),
+    ("GET", "/pg/disputes/{dispute}", "status", disputes.fetch),
+    ("PUT", "/pg/disputes/{dispute}/accept", "dispute", disputes.accept),
+    ("POST", "/pg/disputes/{dispute}/documents", "dispute", disputes.upload_document),
+    ("*", "/{anything:.*}", "other", _unknown_url),
+]
+
+
+class Cashfree:
+    idempotency_header = "x-idempotency-key"
+
+    def __init__(self, stage: Stage, account: Account) -> None:
+        self._state = State(stage)
+        self._credentials = account.key_id, account.key_secret
+        self.postage = events.postage(account.webhook_secret)
+        self.endpoints = [
+            Endpoint(method, path, call, partial(self._answer, call, handler))
+            for method, path, call, handler in _ROUTES
+        ]
+
+    def _answer(self, call: Call | None, handler: _Handler, request: Request) -> Reply:
+        try:
+            if call is not None:
+                self._admit(call, request)
+            if request.idempotency_key is None or call in ("status", None):
+                reply = self._run(handler, request)
+            else:
+                reply = self._run_once(handler, request)
+        except BadField as bad:
+            reply = errors.for_field(bad)
+        except Rejected as rejected:
+            reply = rejected.reply
+        request_id = request.headers.get("x-request-id", "")
+        if request_id and request_id.isprintable():
+            return replace(reply, headers={**reply.headers, "x-request-id": request_id})
+        return reply
+
+    def _admit(self, call: Call, request: Request) -> None:
+        credentials = request.headers.get("x-client-id"), request.headers.get("x-client-secret")
+        # A browser may start a payment, so there the session id is the only credential.
+        if call != "payment" and credentials != self._credentials:
+            raise Rejected(self.refusal(401))
+        if request.headers.get("x-api-version") not in _VERSIONS:
+            raise errors.refused(400, "version_missing", f"version should be one of {', '.join(_VERSIONS)}")
+
+    def _run(self, handler: _Handler, request: Request) -> Reply:
+        answer = handler(self._state, request)
+        return answer if isinstance(answer, Reply) else json_reply(answer)
+
+    def _run_once(self, handler: _Handler, request: Request) -> Reply:
+        """A repeat gets the first reply word for word, however stale. A refusal is not kept."""
+        now = self._state.now()
+        key = f"{request.path} {request.idempotency_key}"
+        digest = sha256(request.body + repr((request.form, request.uploads)).encode()).hexdigest()
+        kept = self._state.kept_replies.get(key)
+        if kept is None or now > kept.kept_until:
+            reply = self._run(handler, request)
+            self._state.kept_replies.put(key, KeptReply(digest, reply.body.decode(), now + _KEY_LIFETIME))
+            return replace(reply, headers={"x-idempotency-replayed": "false"})
+        if kept.request_digest != digest:
+            message = "invalid body in request for x-idempotency-key"
+            raise errors.refused(422, "request_invalid", message, "idempotency_error")
+        return Reply(200, kept.body.encode(), headers={"x-idempotency-replayed": "true"})
+
+    def refusal(self, status: int) -> Reply:
+        return errors.for_status(status)
+
+    def knows(self, reference: str) -> bool:
+        return self._state.orders.get(reference) is not None
+
+    def pay(self, cue: Pay) -> Played:
+        return buyer.pay(self._state, cue)
+
+    def refund(self, cue: DashboardRefund) -> Played:
+        return refunds.from_dashboard(self._state, cue)
+
+    def settle_refund(self, cue: SettleRefund) -> Played:
+        return refunds.settle(self._state, cue)
+
+    def move_dispute(self, cue: MoveDispute) -> Played:
+        return disputes.play(self._state, cue)
+
+    def change_quirks(self, switches: Mapping[str, object]) -> object:
+        self._state.quirks.change(switches)
+        return self._state.quirks.now
+
+    def next_due(self) -> datetime | None:
+        return self._state.refunds_on_hold.next_due()
+
+    def run_due(self) -> int:
+        return refunds.release_held(self._state)
