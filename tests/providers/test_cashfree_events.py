@@ -134,6 +134,30 @@ def test_an_automatic_refund_of_a_payment_is_money_leaving_under_no_reference(ca
     assert (report.order_id, report.refunds[0].reference, report.refunds[0].charge_id) == (None, None, "5")
 
 
+@pytest.mark.parametrize(
+    ("reason", "was_ours"),
+    [
+        ("Credit was received for an incomplete payment.", False),
+        ("Payment made directly to your VPA without order creation.", False),
+        ("Payment details do not match with created order or the payment was made after TTL.", False),
+        ("Multiple payments were performed against same order.", True),
+        ("Refunded to customer for Dispute.", True),
+    ],
+)
+def test_an_automatic_refunds_reason_says_whether_the_money_was_ever_ours(cashfree, reason, was_ours):
+    refund = Sample.refund("INITIATED", refund_type="PAYMENT_AUTO_REFUND", refund_reason=reason)
+    report = cashfree.read_webhook(Sample.event("AUTO_REFUND_STATUS_WEBHOOK", auto_refund=refund))
+    assert [each.state for each in report.refunds] == ([RefundState.PENDING] if was_ours else [])
+    assert [each.state for each in report.charges] == ([] if was_ours else [ChargeState.RETURNED])
+    assert report.surprises == ()
+
+
+def test_our_own_refund_is_a_refund_whatever_its_reason_says(cashfree):
+    refund = Sample.refund(refund_reason="The colour did not match.")
+    report = cashfree.read_webhook(Sample.event("REFUND_STATUS_WEBHOOK", refund=refund))
+    assert (report.charges, len(report.refunds)) == ((), 1)
+
+
 def test_the_return_of_an_unreconciled_debit_is_never_a_refund(cashfree):
     refund = Sample.refund(refund_type="UNRECONCILED_AUTO_REFUND")
     report = cashfree.read_webhook(Sample.event("AUTO_REFUND_STATUS_WEBHOOK", auto_refund=refund))

@@ -1,12 +1,13 @@
-"""What opening a webhook involves at any aggregator: its signature, and the card details that it may hold."""
+"""What a webhook involves at any aggregator: its signature, its type, and any card details in it."""
 
 import hmac
 import json
 from collections.abc import Callable, Iterable, Mapping
 from decimal import Decimal
 
-from ekbaar.providers.errors import BadSignature
-from ekbaar.providers.fields import Malformed
+from ekbaar.providers.errors import BadSignature, Unreadable
+from ekbaar.providers.fields import Malformed, pick, text
+from ekbaar.providers.interface import Report
 from ekbaar.providers.transport import parse_json
 
 JsonObject = dict[str, object]
@@ -18,6 +19,19 @@ def require_signature(headers: Mapping[str, str], header: str, good_signatures: 
     # `compare_digest` raises on text that is not ASCII.
     if not given.isascii() or not sum(hmac.compare_digest(given, good) for good in good_signatures):
         raise BadSignature(header)
+
+
+def read_by_type(
+    body: bytes, read: Callable[[str, object], Report | None], *, type_key: str, content_key: str
+) -> Report | None:
+    """Give `read` the event's type and its content. Any fault in them makes the event `Unreadable`."""
+    kind = "webhook"
+    try:
+        event = parse_json(body)
+        kind = text(pick(event, type_key)) or "(none)"
+        return read(kind, pick(event, content_key))
+    except Malformed as error:
+        raise Unreadable(f"{kind}: {error}") from error
 
 
 def without_card_details(body: bytes, cut_down: Callable[[str, JsonObject], JsonObject]) -> bytes:

@@ -38,7 +38,8 @@ _CHARGE_STATES = {
 }
 _REFUND_STATES = {
     "PENDING": RefundState.PENDING,
-    "ONHOLD": RefundState.PENDING,
+    "INITIATED": RefundState.PENDING,  # only an automatic refund has this
+    "ONHOLD": RefundState.PENDING,  # our balance is too low; it goes ahead by itself after a top-up
     "SUCCESS": RefundState.SUCCEEDED,
     "CANCELLED": RefundState.FAILED,
     "FAILED": RefundState.FAILED,
@@ -193,6 +194,10 @@ class Dispute(Struct, frozen=True):
     def state(self) -> DisputeState | None:
         match = _DISPUTE_STATUS.fullmatch(text(self.dispute_status) or "")
         return _DISPUTE_STATES.get(match[2]) if match else None
+
+    @property
+    def is_accepted(self) -> bool:
+        return (text(self.dispute_status) or "").endswith("_MERCHANT_ACCEPTED")
 
     @property
     def phase(self) -> str:

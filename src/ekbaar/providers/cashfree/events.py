@@ -9,15 +9,19 @@ from msgspec.structs import replace
 
 from ekbaar.providers.cashfree.entities import CARD_METHODS, Dispute, Payment, Refund, report_of
 from ekbaar.providers.errors import BadSignature, Unreadable
-from ekbaar.providers.fields import Malformed, convert, instant, last_four, pick, text
+from ekbaar.providers.fields import convert, instant, last_four, pick, text
 from ekbaar.providers.interface import ChargeReport, ChargeState, Envelope, Report
-from ekbaar.providers.transport import parse_json
-from ekbaar.providers.webhooks import JsonObject, require_signature, without_card_details
+from ekbaar.providers.webhooks import JsonObject, read_by_type, require_signature, without_card_details
 
 _PAYMENT_EVENTS = {"PAYMENT_SUCCESS_WEBHOOK", "PAYMENT_FAILED_WEBHOOK", "PAYMENT_USER_DROPPED_WEBHOOK"}
 _DISPUTE_EVENTS = {"DISPUTE_CREATED", "DISPUTE_UPDATED", "DISPUTE_CLOSED"}
 _UNUSED_EVENTS = {"PAYMENT_CHARGES_WEBHOOK", "PAYMENT_LINK_EVENT", "WEBHOOK"}  # the last is a dashboard test
 _UNUSED_FAMILIES = ("INSTRUMENT_", "SETTLEMENT_", "SUBSCRIPTION_", "TRANSFER_", "VENDOR_")
+
+# The automatic refunds of money that Cashfree never counted as a success: a payment that was incomplete, had
+# no order, did not match its order or came too late. Only the wording of `refund_reason` tells them from
+# those of a second payment or a dispute, which take back money that we were told is ours.
+_NEVER_OURS = re.compile(r"incomplete payment|without order|not match|\bTTL\b", re.I)
 
 # Seconds or milliseconds. Nothing parts the timestamp from the body in what is signed, so a looser rule would
 # let the start of a signed body be moved into the header.
@@ -39,13 +43,7 @@ def open_event(secrets: Sequence[bytes], headers: Mapping[str, str], body: bytes
 
 
 def read_event(body: bytes) -> Report | None:
-    kind = "webhook"
-    try:
-        event = parse_json(body)
-        kind = text(pick(event, "type")) or "(none)"
-        return _read_data(kind, pick(event, "data"))
-    except Malformed as error:
-        raise Unreadable(f"{kind}: {error}") from error
+    return read_by_type(body, _read_data, type_key="type", content_key="data")
 
 
 def _read_data(kind: str, data: object) -> Report | None:
@@ -70,8 +68,10 @@ def _read_refund(entity: object, default_type: str | None = None) -> Report:
     order_id = text(pick(entity, "order_id"))
     refund = convert(entity, Refund)
     refund = replace(refund, refund_type=refund.refund_type or default_type)
-    if refund.refund_type == "UNRECONCILED_AUTO_REFUND":
-        # A debit that Cashfree never counted as a success, so it was never ours.
+    reason = text(pick(entity, "refund_reason")) or ""
+    if refund.refund_type == "UNRECONCILED_AUTO_REFUND" or (
+        refund.is_automatic and _NEVER_OURS.search(reason)
+    ):
         amount_paise = refund.to_report().amount_paise
         returned = ChargeReport(id=refund.charge_id, state=ChargeState.RETURNED, amount_paise=amount_paise)
         return Report(order_id=order_id, charges=(returned,))

@@ -11,7 +11,7 @@ from ekbaar.providers.fields import Malformed, convert, instant, pick, text
 from ekbaar.providers.interface import ChargeState, Envelope, Report
 from ekbaar.providers.razorpay.entities import Dispute, Payment, Refund, report_of
 from ekbaar.providers.transport import parse_json
-from ekbaar.providers.webhooks import JsonObject, require_signature, without_card_details
+from ekbaar.providers.webhooks import JsonObject, read_by_type, require_signature, without_card_details
 
 _PAYMENT_EVENTS = {"payment.authorized", "payment.captured", "payment.failed", "order.paid"}
 _REFUND_EVENTS = {"refund.created", "refund.processed", "refund.failed", "refund.speed_changed"}
@@ -57,13 +57,7 @@ def open_event(secrets: Sequence[bytes], headers: Mapping[str, str], body: bytes
 
 
 def read_event(body: bytes) -> Report | None:
-    kind = "webhook"
-    try:
-        event = parse_json(body)
-        kind = text(pick(event, "event")) or "(none)"
-        return _read_payload(kind, pick(event, "payload"))
-    except Malformed as error:
-        raise Unreadable(f"{kind}: {error}") from error
+    return read_by_type(body, _read_payload, type_key="event", content_key="payload")
 
 
 def _read_payload(kind: str, payload: object) -> Report | None:

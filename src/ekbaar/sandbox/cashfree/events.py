@@ -12,6 +12,10 @@ from ekbaar.sandbox.wire import Json, encode
 
 # So an outage of three quarters of an hour loses a webhook for good.
 _RETRY_GAPS_SECONDS = (2 * 60, 10 * 60, 30 * 60)
+# One of Cashfree's five fixed reasons for an automatic refund.
+_TOO_LATE = (
+    "Payment details (amount, bank, etc.) do not match with created order or the payment was made after TTL."
+)
 
 
 def signature(secret: str, timestamp: str, body: str) -> str:
@@ -61,6 +65,7 @@ def announce_refund(state: State, refund: Refund) -> None:
     }
     if refund.refund_id is None:
         del facts["refund_id"]
+        facts["refund_reason"] = _TOO_LATE
         _announce(state, refund.order_id, "AUTO_REFUND_STATUS_WEBHOOK", {"auto_refund": facts})
     else:
         _announce(state, refund.order_id, "REFUND_STATUS_WEBHOOK", {"refund": facts})
