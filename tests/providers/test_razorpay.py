@@ -101,11 +101,12 @@ async def test_closing_an_order_never_claims_that_it_cannot_be_paid(razorpay, st
 
 async def test_a_capture_beyond_the_first_page_is_seen_and_an_item_listed_twice_counts_once(razorpay, stub):
     failures = [Sample.payment("failed", id=f"pay_{n}") for n in range(100)]
+    stub.on(PAYMENTS, Sample.page(*failures[:10]))
     stub.on(PAYMENTS, Sample.page(*failures))
     stub.on(PAYMENTS, Sample.page(failures[-1], Sample.payment()))
     report = await check(razorpay)
     assert (len(report.charges), report.charges[-1].state) == (101, ChargeState.CAPTURED)
-    assert [call.query["skip"] for call in stub.calls] == ["0", "100"]
+    assert [call.query.get("skip") for call in stub.calls] == [None, "0", "100"]
 
 
 async def test_a_list_that_never_ends_is_an_error_and_not_a_short_list(razorpay, stub):

@@ -4,6 +4,7 @@ import json
 import re
 from base64 import b64encode
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Generic, TypeVar
 
 import aiohttp
@@ -19,6 +20,7 @@ T = TypeVar("T")
 LIVE_URL = "https://api.razorpay.com"
 
 _PAGE_SIZE = 100  # the most that Razorpay allows
+_DEFAULT_PAGE_SIZE = 10
 _MAX_PAGES = 20
 
 # Razorpay gives these one code and one reason, so only the description tells them apart.
@@ -88,13 +90,26 @@ class Api:
         """The whole list or an error, since part of a list would be taken for all of it."""
         items: list[T] = []
         for _ in range(_MAX_PAGES):
-            query = {**filters, "count": _PAGE_SIZE, "skip": len(items)}
-            reply = await self.call(endpoint, "GET", path, query=query)
-            page = reply.read(_Page[shape]).items  # type: ignore[valid-type]
+            page = await self._page(endpoint, path, shape, **filters, count=_PAGE_SIZE, skip=len(items))
             items += page
             if len(page) < _PAGE_SIZE:
                 return items
         raise ListTooLong
+
+    async def list_unpaged(self, endpoint: Endpoint, path: str, shape: type[T]) -> list[T]:
+        """For a list that is documented as whole. Razorpay refuses a parameter that it did not ask for.
+
+        One that is just as long as a default page may be only a page, so then paging is tried after all.
+        """
+        items = await self._page(endpoint, path, shape)
+        if len(items) == _DEFAULT_PAGE_SIZE:
+            with suppress(Rejected):
+                return await self.list_all(endpoint, path, shape)
+        return items
+
+    async def _page(self, endpoint: Endpoint, path: str, shape: type[T], **query: str | int) -> list[T]:
+        reply = await self.call(endpoint, "GET", path, query=query)
+        return reply.read(_Page[shape]).items  # type: ignore[valid-type]
 
 
 def _meaning_of(reply: Reply) -> ProviderError:

@@ -152,7 +152,7 @@ class Razorpay:
         return [order for order in orders if order.receipt == receipt]
 
     async def _payments(self, order_id: str) -> list[Payment]:
-        return await self._api.list_all(Endpoint.STATUS, path_of("orders", order_id, "payments"), Payment)
+        return await self._api.list_unpaged(Endpoint.STATUS, path_of("orders", order_id, "payments"), Payment)
 
     # Refunds
 

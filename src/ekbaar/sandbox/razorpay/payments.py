@@ -125,7 +125,8 @@ def search(state: State, request: Request) -> Json:
 
 
 def of_order(state: State, request: Request) -> Json:
-    """Unlike the other lists, this one is not paged."""
+    """Unlike the other lists, this one is not paged, and takes no parameter."""
+    decode_text_fields(request.query, Fields)
     order = find(state.orders, request.params["id"])
     return collection([entities.payment(each) for each in reversed(state.payments_by_order[order.id])])
 
