@@ -205,6 +205,13 @@ async def test_a_refund_waits_when_our_balance_is_low(cashfree, stub):
         await send_refund(cashfree)
 
 
+async def test_a_refused_acceptance_that_cannot_be_confirmed_is_an_unknown_outcome(cashfree, stub):
+    stub.on("PUT /pg/disputes/901/accept", Sample.error("request_failed"), 400)
+    stub.on("GET /pg/disputes/901", {}, 429)
+    with pytest.raises(OutcomeUnknown, match="refusal_unconfirmed"):
+        await cashfree.accept_dispute("901")
+
+
 async def test_a_contest_that_stops_midway_does_not_claim_to_have_done_nothing(cashfree, stub):
     stub.on(UPLOAD, [Sample.dispute("CHARGEBACK_DOCS_RECEIVED")])
     stub.on(UPLOAD, Sample.error("file_invalid"), 400)

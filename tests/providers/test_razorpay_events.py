@@ -128,6 +128,7 @@ def test_a_refund_event_brings_its_charge_only_if_that_is_whole(razorpay, paymen
     ("status", "deducted", "state"),
     [
         ("open", 0, DisputeState.OPEN),
+        ("open", 15920, DisputeState.OPEN),
         ("under_review", 0, DisputeState.UNDER_REVIEW),
         ("lost", 9000, DisputeState.LOST),
         ("won", 0, DisputeState.WON),
@@ -138,6 +139,11 @@ def test_a_dispute_takes_what_razorpay_says_it_deducted(razorpay, status, deduct
     body = Sample.event("payment.dispute.created", dispute=Sample.dispute(status, amount_deducted=deducted))
     (dispute,) = razorpay.read_webhook(body).disputes
     assert (dispute.state, dispute.taken_paise, dispute.amount_paise) == (state, deducted, 15920)
+
+
+def test_a_won_dispute_takes_nothing_even_if_it_still_shows_its_deduction(razorpay):
+    body = Sample.event("payment.dispute.won", dispute=Sample.dispute("won", amount_deducted=15920))
+    assert razorpay.read_webhook(body).disputes[0].taken_paise == 0
 
 
 def test_of_a_card_only_the_network_last_four_and_token_are_kept(razorpay):

@@ -182,11 +182,19 @@ class Cashfree:
     # Disputes
 
     async def check_dispute(self, order_id: str, dispute_id: str) -> Report:
-        reply = await self._api.call(Endpoint.DISPUTE, "GET", path_of("disputes", dispute_id))
-        return report_of(order_id, disputes=[reply.read(Dispute)])
+        return report_of(order_id, disputes=[await self._dispute(dispute_id)])
 
     async def accept_dispute(self, dispute_id: str) -> None:
-        await self._api.call(Endpoint.DISPUTE, "PUT", path_of("disputes", dispute_id, "accept"))
+        """aiohttp resends a PUT whose connection drops, so a refusal may be of our own second copy."""
+        try:
+            await self._api.call(Endpoint.DISPUTE, "PUT", path_of("disputes", dispute_id, "accept"))
+        except Rejected as refusal:
+            try:
+                dispute = await self._dispute(dispute_id)
+            except NotNow as error:
+                raise OutcomeUnknown("refusal_unconfirmed", f"{refusal}; then {error}") from error
+            if not dispute.is_accepted:
+                raise
 
     async def contest_dispute(self, dispute_id: str, summary: str, evidence: Sequence[Evidence]) -> None:
         """There is no call to submit: each upload is a submission."""
@@ -206,6 +214,9 @@ class Cashfree:
                     raise
                 progress = f"{sent} of {len(evidence)} documents were taken; then {error}"
                 raise OutcomeUnknown("partly_contested", progress) from error
+
+    async def _dispute(self, dispute_id: str) -> Dispute:
+        return (await self._api.call(Endpoint.DISPUTE, "GET", path_of("disputes", dispute_id))).read(Dispute)
 
     async def _disputes(self, order_id: str) -> list[Dispute]:
         reply = await self._api.call(Endpoint.DISPUTE, "GET", path_of("orders", order_id, "disputes"))

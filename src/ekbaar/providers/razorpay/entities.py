@@ -136,7 +136,7 @@ class Dispute(Struct, frozen=True):
     payment_id: Id
     amount: Paise
     currency: Literal["INR"]
-    amount_deducted: Paise | None  # nothing until the dispute is lost
+    amount_deducted: Paise | None  # nothing until it is lost, unless the account deducts at onset
     status: object = None
     phase: object = None
     reason_code: object = None
@@ -154,7 +154,7 @@ class Dispute(Struct, frozen=True):
             state=self.state,
             phase=code(self.phase) or "unknown",
             amount_paise=self.amount,
-            taken_paise=self.amount_deducted or 0,
+            taken_paise=0 if self.state is DisputeState.WON else self.amount_deducted or 0,
             reason=text(self.reason_description) or text(self.reason_code),
             respond_by=instant(self.respond_by),
         )
