@@ -1,6 +1,7 @@
 """The merchant's side of the sandbox: a connector, an inbox for webhooks, and the controls."""
 
 from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
 
 import aiohttp
 from aiohttp import web
@@ -20,10 +21,22 @@ class Shop:
 
     name: str
     http: aiohttp.ClientSession
-    sandbox: Sandbox
+    sandbox: Sandbox = field(init=False)
     connector: Connector = field(init=False)
     webhooks: list = field(default_factory=list)
     order_id: str | None = None
+    skipped: timedelta = timedelta()
+
+    def __post_init__(self):
+        self.sandbox = Sandbox(sources=Sources(clock=self), webhook_url="")
+
+    def now(self):
+        return datetime.now(UTC) + self.skipped
+
+    async def wait(self, span):
+        """Skip ahead, and let the aggregator do what has fallen due."""
+        self.skipped += span
+        await self.sandbox.run_due()
 
     def connect(self, **changes):
         account = SAMPLE_ACCOUNTS[self.name]
@@ -62,7 +75,7 @@ class Shop:
             return [entry["amount_paise"] for entry in (await response.json())[book]]
 
     async def offer(self, method=Method.UPI_INTENT):
-        attempt = an_attempt(method=method, started_at=Sources().now())
+        attempt = an_attempt(method=method, started_at=self.now())
         order = await self.connector.create_order(attempt)
         self.order_id = order.id
         return await self.connector.create_handover(attempt, order)

@@ -3,6 +3,10 @@
 An aggregator joins this suite by having a twin.
 """
 
+from collections import Counter
+from contextlib import suppress
+from datetime import timedelta
+
 import pytest
 from aiohttp.test_utils import RawTestServer
 from msgspec.structs import replace
@@ -11,14 +15,18 @@ from ekbaar.core.methods import Method
 from ekbaar.core.sources import Sources
 from ekbaar.providers.errors import BadCredentials, BadSignature, NotNow, OutcomeUnknown, Rejected
 from ekbaar.providers.interface import ChargeState, DisputeState, RefundState, Report
-from ekbaar.sandbox import SAMPLE_ACCOUNTS, Sandbox
+from ekbaar.sandbox import SAMPLE_ACCOUNTS
 from tests.providers.shop import Shop
 from tests.providers.stub import REFERENCE, REFUND_REFERENCE, a_document, an_attempt
 
 
+def only_at(name):
+    return pytest.mark.parametrize("shop", [name], indirect=True)
+
+
 @pytest.fixture(params=list(SAMPLE_ACCOUNTS))
 async def shop(request, http):
-    shop = Shop(request.param, http, Sandbox(sources=Sources(), webhook_url=""))
+    shop = Shop(request.param, http)
     async with RawTestServer(shop.receive, host="127.0.0.1") as inbox:
         shop.sandbox.webhook_url = f"http://127.0.0.1:{inbox.port}"
         await shop.sandbox.start()
@@ -96,6 +104,32 @@ async def test_a_wrong_amount_is_reported_as_it_was_paid(shop):
     assert (await shop.check()).charges[0].amount_paise == 100_01
 
 
+@pytest.mark.parametrize("tries", [9, 10, 11, 101])
+async def test_a_capture_is_seen_behind_any_number_of_failed_tries(shop, tries):
+    await shop.offer(Method.CARD)
+    await shop.play("pay", outcome="success", webhooks=False)
+    for _ in range(tries - 1):
+        await shop.play("pay", outcome="failure", again=True, webhooks=False)
+    assert Counter(states(await shop.check())) == {ChargeState.CAPTURED: 1, ChargeState.FAILED: tries - 1}
+
+
+async def test_a_second_capture_on_one_order_is_a_charge_of_its_own(shop):
+    first = await shop.sell()
+    second = (await shop.play("pay", outcome="success", again=True))["id"]
+    report = await shop.check()
+    assert {each.id: each.state for each in report.charges} == dict.fromkeys(
+        (first, second), ChargeState.CAPTURED
+    )
+    assert (await shop.refund(second, 159_20)).charge_id == second
+
+
+async def test_a_debit_that_is_not_captured_is_not_ours(shop):
+    await shop.offer()
+    await shop.play("pay", outcome="authorized")
+    for report in await shop.check(), *await shop.heard():
+        assert states(report) in ([ChargeState.AUTHORIZED], [ChargeState.PENDING])
+
+
 async def test_an_unknown_status_is_pending_and_named(shop):
     await shop.offer()
     charge_id = (await shop.play("pay", raw_status="mulled"))["id"]
@@ -121,6 +155,41 @@ async def test_creating_an_order_again_gives_one_that_can_be_paid_and_found(shop
     await shop.sell()
     report = await shop.connector.check_order(REFERENCE, None, in_full=False)
     assert (report.order_id, states(report)) == (shop.order_id, [ChargeState.CAPTURED])
+
+
+@only_at("razorpay")
+@pytest.mark.parametrize("quirk", ["refuse", "same_order", "second_order"])
+async def test_every_answer_to_a_repeated_receipt_gives_an_order_that_can_be_paid_and_found(shop, quirk):
+    await shop.control("quirks", provider=shop.name, duplicate_receipt=quirk)
+    await shop.offer(Method.CARD)
+    await shop.sell()
+    report = await shop.connector.check_order(REFERENCE, None, in_full=False)
+    assert (report.order_id, states(report)) == (shop.order_id, [ChargeState.CAPTURED])
+
+
+@only_at("razorpay")
+async def test_upi_on_an_account_without_it_is_rejected_and_starts_no_payment(shop):
+    await shop.control("quirks", provider=shop.name, upi_disabled=True)
+    with pytest.raises(Rejected, match="URL was not found"):
+        await shop.offer()
+    assert states(await shop.check()) == []
+
+
+@only_at("cashfree")
+async def test_a_closed_order_gives_no_way_to_pay(shop):
+    await shop.offer(Method.CARD)
+    await shop.connector.close_order(REFERENCE, shop.order_id)
+    with pytest.raises(Rejected, match="orderpay_not_found"):
+        await shop.offer()
+
+
+async def test_the_ids_that_we_make_fit_every_field_that_they_go_in(shop):
+    sources = Sources()
+    attempt = an_attempt(reference=sources.new_id("pay"), started_at=sources.now())
+    shop.order_id = (await shop.connector.create_order(attempt)).id
+    paid = await shop.control("pay", reference=attempt.reference, outcome="success")
+    longest = sources.new_id("ref") + "r999"
+    assert (await shop.refund(paid["id"], reference=longest)).reference == longest
 
 
 async def test_a_payment_whose_reply_was_lost_is_not_started_again(shop):
@@ -222,6 +291,32 @@ async def test_a_refund_above_the_capture_is_rejected(shop):
     assert await shop.moved("refunds") == []
 
 
+async def test_a_refund_that_meets_a_low_balance_neither_fails_nor_is_made_twice(shop):
+    charge_id = await shop.sell()
+    await shop.break_next("refund", "low_balance")
+    with suppress(NotNow):
+        await shop.refund(charge_id)
+    assert await shop.moved("refunds") == []
+
+    await shop.refund(charge_id)
+    await shop.wait(timedelta(hours=1))
+
+    (refund,) = (await shop.connector.check_refunds(shop.order_id, charge_id)).refunds
+    assert (refund.reference, refund.state) == (REFUND_REFERENCE, RefundState.SUCCEEDED)
+    assert await shop.moved("refunds") == [60_10]
+
+
+@only_at("cashfree")
+async def test_a_refund_held_for_low_balance_is_pending_and_goes_through_by_itself(shop):
+    charge_id = await shop.sell()
+    await shop.break_next("refund", "low_balance")
+    assert (await shop.refund(charge_id)).state is RefundState.PENDING
+    await shop.wait(timedelta(hours=1))
+    assert [report.refunds[0].state for report in await shop.heard()] == [RefundState.SUCCEEDED]
+    assert await shop.moved("refunds") == [60_10]
+
+
+@only_at("razorpay")
 async def test_a_refund_refused_for_low_balance_goes_through_later(shop):
     charge_id = await shop.sell()
     await shop.break_next("refund", "low_balance")
@@ -229,6 +324,33 @@ async def test_a_refund_refused_for_low_balance_goes_through_later(shop):
         await shop.refund(charge_id)
     await shop.refund(charge_id)
     assert await shop.moved("refunds") == [60_10]
+
+
+async def test_a_refund_of_a_payment_over_six_months_old_is_rejected(shop):
+    charge_id = await shop.sell()
+    await shop.wait(timedelta(days=184))
+    with pytest.raises(Rejected, match="6 months"):
+        await shop.refund(charge_id)
+
+
+@only_at("cashfree")
+@pytest.mark.parametrize("quirk", ["same", "refuse"])
+async def test_a_refund_resent_after_its_key_has_lapsed_is_still_made_once(shop, quirk):
+    await shop.control("quirks", provider=shop.name, duplicate_refund=quirk)
+    charge_id = await shop.sell()
+    first = await shop.refund(charge_id)
+    await shop.wait(2 * shop.connector.key_lifetime)
+    assert await shop.refund(charge_id) == first
+    assert await shop.moved("refunds") == [60_10]
+
+
+async def test_a_finished_refund_can_bounce(shop):
+    charge_id = await shop.sell()
+    assert (await shop.refund(charge_id)).state is RefundState.SUCCEEDED
+    await shop.heard()
+    await shop.play("refunds/settle", outcome="failure")
+    for report in await shop.connector.check_refunds(shop.order_id, charge_id), *await shop.heard():
+        assert [refund.state for refund in report.refunds] == [RefundState.FAILED]
 
 
 async def test_a_pending_refund_can_fail(shop):
@@ -281,6 +403,22 @@ async def test_an_accepted_dispute_is_lost_and_cannot_then_be_contested(shop):
     assert (dispute.state, dispute.taken_paise) == (DisputeState.LOST, 15920)
     with pytest.raises(Rejected):
         await shop.connector.contest_dispute(dispute_id, "Delivered.", [a_document()])
+
+
+async def test_an_acceptance_whose_reply_was_lost_is_never_called_rejected(shop):
+    await shop.sell(Method.CARD)
+    dispute_id = (await shop.play("disputes", status="open"))["id"]
+    await shop.break_next("dispute", "drop_reply")
+    with suppress(OutcomeUnknown):
+        await shop.connector.accept_dispute(dispute_id)
+    assert (await shop.dispute(dispute_id)).state is DisputeState.LOST
+
+
+async def test_a_won_dispute_cannot_be_accepted(shop):
+    await shop.sell(Method.CARD)
+    dispute_id = (await shop.play("disputes", status="won"))["id"]
+    with pytest.raises(Rejected):
+        await shop.connector.accept_dispute(dispute_id)
 
 
 async def test_a_dispute_contested_with_every_kind_of_evidence_is_under_review(shop):
