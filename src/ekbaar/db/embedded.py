@@ -29,6 +29,10 @@ _PORT_ATTEMPTS = 20
 _TURN_SECONDS = 3 * STEP_SECONDS
 
 
+def cluster_folder(data_dir: Path) -> Path:
+    return data_dir / "postgres"
+
+
 class EmbeddedCluster:
     """Entering makes and starts the server if need be. The last process to leave stops it."""
 
@@ -69,7 +73,7 @@ class EmbeddedCluster:
     @contextmanager
     def _turn(self) -> Iterator[None]:
         try:
-            _make_private_folder(self._folder)
+            make_private_folder(self._folder)
             with opened(self._folder / "turn.lock") as turn:
                 if not wait_until(lambda: try_lock(turn), _TURN_SECONDS):
                     raise SetupError(f"Another process is stuck starting or stopping {self._folder}.")
@@ -127,7 +131,7 @@ def _is_free(port: int) -> bool:
     return True
 
 
-def _make_private_folder(folder: Path) -> None:
+def make_private_folder(folder: Path) -> None:
     """`mkdir(parents=True)` would give the mode to the last folder only."""
     for each in [*reversed(folder.parents), folder]:
         if not each.is_dir():

@@ -1,0 +1,40 @@
+"""The kinds of value that callers send us, each with its limits. Patterns end in `(?!\\n)$`, since `$` alone
+lets a final newline through."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from ekbaar.core.money import MAX_AMOUNT_PAISE
+
+# What each pattern asks for in words, by the pattern as msgspec quotes it in an error.
+MEANINGS: dict[str, str] = {}
+
+
+class Request(Struct, kw_only=True, forbid_unknown_fields=True):
+    """A misspelt field is refused, because ignoring it would quietly change what was asked for."""
+
+
+def matching(pattern: str, meaning: str) -> Meta:
+    whole = f"^(?:{pattern})(?!\\n)$"
+    MEANINGS[repr(whole)] = meaning
+    return Meta(pattern=whole, description=meaning)
+
+
+_PLAIN = r"[^\x00-\x1f\x7f]"
+_PAISE = "Whole paise: ₹1 is 100."
+
+Paise = Annotated[int, Meta(gt=0, le=MAX_AMOUNT_PAISE, description=_PAISE)]
+PaiseOrZero = Annotated[int, Meta(ge=0, le=MAX_AMOUNT_PAISE, description=_PAISE)]
+Name = Annotated[str, matching(rf"(?=.*\S){_PLAIN}{{1,200}}", "One line of up to 200 characters.")]
+Note = Annotated[str, matching(r"[^\x00]{1,1000}", "Up to 1,000 characters.")]
+OurId = Annotated[str, matching(r"[A-Za-z0-9_-]{1,64}", "An id that Ekbaar gave out.")]
+# It becomes part of an account's name and of URLs, so its alphabet is narrow.
+SELLER_ID = matching(
+    r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}", "Your id for the seller: up to 64 of A-Z a-z 0-9 _ . -"
+)
+SellerId = Annotated[str, SELLER_ID]
+WebUrl = Annotated[str, matching(r"https?://[A-Za-z0-9\[][!-~]{0,2000}", "An http or https URL.")]
+StateCode = Annotated[
+    str, matching(r"0[1-9]|[12][0-9]|3[0-8]|97", 'A state\'s two-digit GST code, such as "29" for Karnataka.')
+]

@@ -1,0 +1,32 @@
+"""The two shapes of background work. A domain describes its work this way, and the worker runs it."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Generic, TypeVar
+
+T = TypeVar("T")
+
+# How long a claimed row is left to one worker. It outlasts several provider calls at their usual timeout.
+# A worker that overruns it does no harm, since every job is safe to do twice.
+LEASE = timedelta(seconds=60)
+
+
+@dataclass(frozen=True, slots=True)
+class Job(Generic[T]):
+    """Work on rows that carry their own `due_at`. Claiming a row moves that to the end of a lease."""
+
+    name: str
+    claim: Callable[[int], Awaitable[Sequence[T]]]  # at most that many
+    handle: Callable[[T], Awaitable[None]]
+    next_due: Callable[[], Awaitable[datetime | None]]
+    concurrency: int
+
+
+@dataclass(frozen=True, slots=True)
+class Chore:
+    """Work that is one short transaction. `run` says how much it did, and runs again while that is not 0."""
+
+    name: str
+    run: Callable[[], Awaitable[int]]
+    rest_seconds: float = 0

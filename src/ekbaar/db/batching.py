@@ -1,0 +1,94 @@
+"""Calls that arrive while a transaction is in flight share the next one.
+
+There is no timer: a lone call runs at once, as a batch of one, and batches grow only as fast as the load.
+"""
+
+import asyncio
+from collections import deque
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Generic, TypeVar
+
+import asyncpg
+
+from ekbaar.db.pool import Connection, Database, DatabaseBusy, DatabaseUnavailable
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+# Larger batches save little more, and hold their locks for longer.
+_MAX_BATCH = 256
+# Several seconds of work at the sale peak. Past it, refusing is kinder than queueing.
+_MAX_WAITING = 10_000
+# The loser of a race to insert finds the winner's row on its next try.
+_LOST_RACE = (asyncpg.UniqueViolationError, asyncpg.DeadlockDetectedError)
+_RACE_RETRIES = 2
+
+
+class Batcher(Generic[Item, Result]):
+    """`run` is all-or-nothing, and gives each item its result, or the exception that refuses it."""
+
+    def __init__(self, run: Callable[[list[Item]], Awaitable[Sequence[Result | Exception]]]) -> None:
+        self._run = run
+        self._waiting: deque[tuple[Item, asyncio.Future[Result]]] = deque()
+        self._runner: asyncio.Task[None] | None = None
+
+    async def submit(self, item: Item) -> Result:
+        if len(self._waiting) >= _MAX_WAITING:
+            raise DatabaseBusy
+        future: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
+        self._waiting.append((item, future))
+        if self._runner is None or self._runner.done():
+            self._runner = asyncio.create_task(self._drain())
+        return await future
+
+    async def _drain(self) -> None:
+        while self._waiting:
+            batch = [self._waiting.popleft() for _ in range(min(len(self._waiting), _MAX_BATCH))]
+            outcomes = await self._outcomes([item for item, _ in batch], _RACE_RETRIES)
+            for (_, future), outcome in zip(batch, outcomes, strict=True):
+                if future.cancelled():
+                    continue
+                if isinstance(outcome, Exception):
+                    future.set_exception(outcome)
+                else:
+                    future.set_result(outcome)
+
+    async def _outcomes(self, items: list[Item], retries: int) -> Sequence[Result | Exception]:
+        try:
+            return await self._run(items)
+        except DatabaseUnavailable as error:
+            return [error] * len(items)
+        except Exception as error:
+            if len(items) > 1:
+                # One item may have spoilt it for the rest, so each runs again by itself.
+                alone = await asyncio.gather(*(self._outcomes([item], retries) for item in items))
+                return [outcome for (outcome,) in alone]
+            if retries and isinstance(error, _LOST_RACE):
+                return await self._outcomes(items, retries - 1)
+            return [error]
+
+
+def batched_read(
+    database: Database, read: Callable[[Connection, list[Item]], Awaitable[Mapping[Item, Result]]]
+) -> Callable[[Item], Awaitable[Result | None]]:
+    """Turn a query for many keys into a function of one key."""
+
+    async def run(keys: list[Item]) -> list[Result | None]:
+        async with database.connection() as connection:
+            found = await read(connection, list(set(keys)))
+        return [found.get(key) for key in keys]
+
+    return Batcher(run).submit
+
+
+def batched_write(
+    database: Database, write: Callable[[Connection, list[Item]], Awaitable[None]]
+) -> Callable[[Item], Awaitable[None]]:
+    """Turn one statement that writes many rows into a function of one row."""
+
+    async def run(rows: list[Item]) -> list[None]:
+        async with database.connection() as connection:
+            await write(connection, rows)
+        return [None] * len(rows)
+
+    return Batcher(run).submit

@@ -1,0 +1,72 @@
+"""Numbered SQL migrations, applied in order and remembered with their checksums."""
+
+from dataclasses import dataclass
+from hashlib import sha256
+from importlib.resources import files
+
+from ekbaar.core.errors import SetupError
+from ekbaar.db.pool import Connection, Database
+
+_OLDEST_POSTGRESQL = 15
+
+
+@dataclass(frozen=True, slots=True)
+class _Migration:
+    name: str
+    sql: str
+
+    @property
+    def checksum(self) -> str:
+        return sha256(self.sql.encode()).hexdigest()
+
+
+async def migrate(database: Database) -> list[str]:
+    """Apply what is missing, all or nothing, and return the names. A second caller waits for the first."""
+    async with database.connection() as connection, connection.transaction(isolation="read_committed"):
+        await connection.execute("SELECT pg_advisory_xact_lock(hashtext('ekbaar.migrate'))")
+        missing = await _missing(connection)
+        await connection.execute(
+            """
+            CREATE TABLE IF NOT EXISTS migrations (
+                name text PRIMARY KEY, checksum text NOT NULL, applied_at timestamptz NOT NULL DEFAULT now()
+            )
+            """
+        )
+        for migration in missing:
+            await connection.execute(migration.sql)
+            await connection.execute(
+                "INSERT INTO migrations (name, checksum) VALUES ($1, $2)", migration.name, migration.checksum
+            )
+    return [migration.name for migration in missing]
+
+
+async def require_current_schema(database: Database) -> None:
+    async with database.connection() as connection:
+        if missing := await _missing(connection):
+            raise SetupError(f"The database lacks {len(missing)} of our migrations. Run `ekbaar migrate`.")
+
+
+async def _missing(connection: Connection) -> list[_Migration]:
+    if connection.get_server_version().major < _OLDEST_POSTGRESQL:
+        raise SetupError(f"Ekbaar needs PostgreSQL {_OLDEST_POSTGRESQL} or later.")
+    if await connection.fetchval("SHOW server_encoding") != "UTF8":
+        raise SetupError("Ekbaar needs a database whose encoding is UTF8.")
+    applied: dict[str, str] = {}
+    if await connection.fetchval("SELECT to_regclass('migrations') IS NOT NULL"):
+        applied = {row[0]: row[1] for row in await connection.fetch("SELECT name, checksum FROM migrations")}
+    ours = _migrations()
+    checksums = {migration.name: migration.checksum for migration in ours}
+    if strange := sorted(name for name, checksum in applied.items() if checksums.get(name) != checksum):
+        raise SetupError(
+            f"The database has a schema that this version does not know ({', '.join(strange)}). "
+            "Run the version of Ekbaar that made it, or a later one."
+        )
+    return [migration for migration in ours if migration.name not in applied]
+
+
+def _migrations() -> list[_Migration]:
+    scripts = [each for each in (files("ekbaar.db") / "migrations").iterdir() if each.name.endswith(".sql")]
+    return [
+        _Migration(script.name.removesuffix(".sql"), script.read_text(encoding="utf-8"))
+        for script in sorted(scripts, key=lambda script: script.name)
+    ]

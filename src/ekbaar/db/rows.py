@@ -1,0 +1,59 @@
+"""Records in and out of a table whose columns are named as the record's fields.
+
+A whole batch crosses as one JSON array, so any number of rows is one statement with one plan.
+"""
+
+from collections.abc import Collection
+from typing import Generic, TypeVar
+
+import msgspec
+
+from ekbaar.core.paging import Page
+from ekbaar.db.pool import Connection
+
+Record = TypeVar("Record", bound=msgspec.Struct)
+
+
+def as_json(value: object) -> str:
+    return msgspec.json.encode(value).decode()
+
+
+class Table(Generic[Record]):
+    def __init__(self, name: str, record: type[Record], *, key: tuple[str, ...] = ("id",)) -> None:
+        self.name = name
+        self.key = key
+        self._decoder = msgspec.json.Decoder(record)
+        fields = record.__struct_fields__
+        columns = ", ".join(fields)
+        self._insert = (
+            f"INSERT INTO {name} ({columns}) SELECT {columns} FROM json_populate_recordset(NULL::{name}, $1)"
+        )
+        changes = ", ".join(f"{field} = excluded.{field}" for field in fields if field not in key)
+        self._save = f"{self._insert} ON CONFLICT ({', '.join(key)}) DO UPDATE SET {changes}"
+
+    async def insert(
+        self, connection: Connection, records: Collection[Record], on_conflict: str = ""
+    ) -> None:
+        if records:
+            await connection.execute(f"{self._insert} {on_conflict}", as_json(list(records)))
+
+    async def save(self, connection: Connection, records: Collection[Record]) -> None:
+        """Insert each record, or overwrite the row that has its key."""
+        if records:
+            await connection.execute(self._save, as_json(list(records)))
+
+    async def select(self, connection: Connection, clauses: str, *arguments: object) -> list[Record]:
+        rows = await connection.fetch(f"SELECT to_json({self.name}) FROM {self.name} {clauses}", *arguments)
+        return [self._decoder.decode(row[0]) for row in rows]
+
+    async def page(
+        self, connection: Connection, cursor: str | None, limit: int, *, where: str = "true", **equal: object
+    ) -> Page[Record]:
+        """Newest first, since ids sort by time. A filter whose value is None is left out."""
+        last_key = self.key[-1]
+        tests = {f"{column} =": value for column, value in equal.items()} | {f"{last_key} <": cursor}
+        given = {test: value for test, value in tests.items() if value is not None}
+        conditions = [where, *(f"{test} ${number}" for number, test in enumerate(given, start=2))]
+        clauses = f"WHERE {' AND '.join(conditions)} ORDER BY {last_key} DESC LIMIT $1"
+        records = await self.select(connection, clauses, limit + 1, *given.values())
+        return Page(records[:limit], getattr(records[limit - 1], last_key) if records[limit:] else None)
