@@ -1,0 +1,84 @@
+-- The double-entry ledger. Amounts are paise: a debit is positive and a credit negative.
+-- Ids and account names are compared byte by byte (COLLATE "C") here and in every other table.
+
+CREATE FUNCTION refuse_change() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    RAISE EXCEPTION '% is append-only: % is refused', TG_TABLE_NAME, TG_OP USING ERRCODE = 'restrict_violation';
+END $$;
+
+CREATE TABLE journals (
+    id          bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    -- Rule: a fact is booked once.
+    key         text COLLATE "C" NOT NULL UNIQUE,
+    kind        text NOT NULL,
+    cause_id    text COLLATE "C" NOT NULL,
+    checkout_id text COLLATE "C",
+    occurred_at timestamptz NOT NULL,
+    posted_at   timestamptz NOT NULL,
+    line_count  integer NOT NULL CHECK (line_count >= 2)
+);
+CREATE INDEX journals_by_checkout ON journals (checkout_id) WHERE checkout_id IS NOT NULL;
+
+CREATE TABLE entries (
+    journal_id   bigint NOT NULL,
+    posted_at    timestamptz NOT NULL,
+    amount_paise bigint NOT NULL CHECK (amount_paise <> 0),
+    line         integer NOT NULL CHECK (line >= 1),
+    account      text COLLATE "C" NOT NULL,
+    PRIMARY KEY (journal_id, line)
+);
+CREATE INDEX entries_by_account ON entries (account, posted_at, journal_id, line) INCLUDE (amount_paise);
+
+-- An account's balance is its row here plus its rows in balance_changes. Posting only adds changes, so
+-- no two postings wait on the same row; a worker folds the changes in afterwards.
+CREATE TABLE balances (
+    account       text COLLATE "C" PRIMARY KEY,
+    balance_paise bigint NOT NULL
+) WITH (fillfactor = 70);
+
+CREATE TABLE balance_changes (
+    id           bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    account      text COLLATE "C" NOT NULL,
+    amount_paise bigint NOT NULL
+);
+CREATE INDEX balance_changes_by_account ON balance_changes (account);
+
+-- Rule: a journal arrives in one statement with all of its lines, and they sum to zero.
+CREATE FUNCTION check_new_journals() RETURNS trigger LANGUAGE plpgsql SET enable_seqscan = off AS $$
+DECLARE
+    bad text;
+BEGIN
+    SELECT added.key INTO bad
+    FROM added, LATERAL (
+        SELECT count(*) AS lines, sum(amount_paise) AS total FROM entries WHERE journal_id = added.id
+    ) AS booked
+    WHERE booked.lines <> added.line_count OR booked.total <> 0;
+    IF FOUND THEN
+        RAISE EXCEPTION 'journal % is unbalanced or incomplete', bad USING ERRCODE = 'check_violation';
+    END IF;
+    RETURN NULL;
+END $$;
+
+-- Rule: no line is added to an old journal. Its lines 1 to line_count are taken, and no other is allowed.
+CREATE FUNCTION check_new_entries() RETURNS trigger LANGUAGE plpgsql SET enable_seqscan = off AS $$
+BEGIN
+    PERFORM FROM added
+    WHERE line > coalesce(
+        (SELECT line_count FROM journals WHERE id = added.journal_id AND posted_at = added.posted_at), 0
+    );
+    IF FOUND THEN
+        RAISE EXCEPTION 'a line can be written only with its journal' USING ERRCODE = 'check_violation';
+    END IF;
+    INSERT INTO balance_changes (account, amount_paise)
+    SELECT account, sum(amount_paise) FROM added GROUP BY account;
+    RETURN NULL;
+END $$;
+
+CREATE TRIGGER balanced AFTER INSERT ON journals REFERENCING NEW TABLE AS added
+    FOR EACH STATEMENT EXECUTE FUNCTION check_new_journals();
+CREATE TRIGGER with_its_journal AFTER INSERT ON entries REFERENCING NEW TABLE AS added
+    FOR EACH STATEMENT EXECUTE FUNCTION check_new_entries();
+CREATE TRIGGER append_only BEFORE UPDATE OR DELETE OR TRUNCATE ON journals
+    FOR EACH STATEMENT EXECUTE FUNCTION refuse_change();
+CREATE TRIGGER append_only BEFORE UPDATE OR DELETE OR TRUNCATE ON entries
+    FOR EACH STATEMENT EXECUTE FUNCTION refuse_change();

@@ -1,0 +1,1 @@
+"""The double-entry ledger: one way to post, and balances that are exact whenever they are read."""

@@ -1,0 +1,116 @@
+"""Balances: a cache of the entries that no posting waits for, and that is exact when read.
+
+Each read adds the changes that are not folded in yet, in the same statement, so it cannot miss or double
+one that a worker is folding at that moment.
+"""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from ekbaar.core.errors import NotFound
+from ekbaar.core.paging import Page
+from ekbaar.core.work import Chore
+from ekbaar.db.pool import Connection, Database
+from ekbaar.ledger.accounts import CHART, Nature, family_of, nature_of
+
+# Enough to keep up with the sale peak in one pass a second, and few enough to take milliseconds.
+_FOLD_AT_ONCE = 20_000
+
+_CACHE = """(
+    SELECT account, balance_paise AS paise FROM balances
+    UNION ALL SELECT account, amount_paise FROM balance_changes
+) AS cache"""
+
+
+class Balance(Struct, frozen=True):
+    account: str
+    nature: Nature
+    balance_paise: int  # positive on the account's usual side: an asset held, a liability owed
+
+
+class TrialBalanceRow(Struct, frozen=True):
+    account: str
+    nature: Nature
+    debit_paise: int
+    credit_paise: int
+
+
+class TrialBalance(Struct, frozen=True):
+    rows: list[TrialBalanceRow]
+    debit_paise: int
+    credit_paise: int
+
+
+async def read_balances(connection: Connection, accounts: Sequence[str]) -> list[Balance]:
+    """In the order asked for. An account with no entries stands at zero."""
+    for account in accounts:
+        if family_of(account) not in CHART:
+            raise NotFound("account", account)
+    rows = await connection.fetch(
+        f"SELECT account, sum(paise)::bigint FROM {_CACHE} WHERE account = ANY($1) GROUP BY account", accounts
+    )
+    debit_paise = {row[0]: row[1] for row in rows}
+    return [_balance(account, debit_paise.get(account, 0)) for account in accounts]
+
+
+async def list_balances(connection: Connection, prefix: str, cursor: str | None, limit: int) -> Page[Balance]:
+    rows = await connection.fetch(
+        f"""
+        SELECT account, sum(paise)::bigint FROM {_CACHE}
+        WHERE account > $1 AND account >= $2 AND account < $2 || '~'
+        GROUP BY account ORDER BY account LIMIT $3
+        """,
+        cursor or "",
+        prefix,
+        limit + 1,
+    )
+    balances = [_balance(*row) for row in rows[:limit]]
+    return Page(balances, balances[-1].account if rows[limit:] else None)
+
+
+async def trial_balance(connection: Connection) -> TrialBalance:
+    """One row for each family of accounts, since there may be lakhs of sellers."""
+    found = await connection.fetch(
+        f"""
+        SELECT split_part(account, ':', 1), sum(greatest(paise, 0))::bigint, sum(greatest(-paise, 0))::bigint
+        FROM (SELECT account, sum(paise) AS paise FROM {_CACHE} GROUP BY account) AS each_account
+        GROUP BY 1
+        """
+    )
+    sides = {family: (debit_paise, credit_paise) for family, debit_paise, credit_paise in found}
+    rows = [
+        TrialBalanceRow(family, nature, *sides[family]) for family, nature in CHART.items() if family in sides
+    ]
+    return TrialBalance(rows, sum(row.debit_paise for row in rows), sum(row.credit_paise for row in rows))
+
+
+def folding(database: Database) -> Chore:
+    async def fold() -> int:
+        async with database.transaction() as connection:
+            # One folder at a time: two would only wait for each other on the busiest accounts.
+            if not await connection.fetchval("SELECT pg_try_advisory_xact_lock(hashtext('ekbaar.fold'))"):
+                return 0
+            folded: int = await connection.fetchval(
+                """
+                WITH taken AS (
+                    DELETE FROM balance_changes
+                    WHERE id = ANY(ARRAY(SELECT id FROM balance_changes ORDER BY id LIMIT $1))
+                    RETURNING account, amount_paise
+                ), added AS (
+                    INSERT INTO balances SELECT account, sum(amount_paise) FROM taken GROUP BY account
+                    ON CONFLICT (account)
+                    DO UPDATE SET balance_paise = balances.balance_paise + excluded.balance_paise
+                )
+                SELECT count(*) FROM taken
+                """,
+                _FOLD_AT_ONCE,
+            )
+        return folded if folded == _FOLD_AT_ONCE else 0
+
+    return Chore("fold balances", fold, rest_seconds=1)
+
+
+def _balance(account: str, debit_paise: int) -> Balance:
+    nature = nature_of(account)
+    return Balance(account, nature, nature.usual(debit_paise))

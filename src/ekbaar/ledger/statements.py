@@ -1,0 +1,103 @@
+"""An account's entries in order, each with the balance after it."""
+
+from collections.abc import AsyncIterator
+from datetime import UTC, date, datetime, timedelta
+
+from msgspec import Struct
+
+from ekbaar.core.clock import start_of_day
+from ekbaar.core.errors import Invalid
+from ekbaar.core.paging import Page
+from ekbaar.db.pool import Connection
+from ekbaar.ledger.accounts import nature_of
+from ekbaar.ledger.balances import read_balances
+
+_FIRST_DAY = date(2000, 1, 1)
+_LAST_DAY = date(2999, 12, 31)
+_ROWS_AT_ONCE = 1000
+
+_AFTER = "account = $1 AND (entries.posted_at, journal_id, line) > ($2, $3, $4)"
+
+
+class StatementLine(Struct, frozen=True, kw_only=True):
+    id: str
+    posted_at: datetime
+    journal: str
+    kind: str
+    cause_id: str
+    checkout_id: str | None
+    debit_paise: int
+    credit_paise: int
+    balance_paise: int  # on the account's usual side
+
+
+class Period(Struct, frozen=True):
+    """Days in IST, both included. None leaves that end open."""
+
+    first: date | None = None
+    last: date | None = None
+
+
+async def statement(
+    connection: Connection, account: str, period: Period, cursor: str | None = None
+) -> AsyncIterator[StatementLine]:
+    """Oldest first, in bounded memory. The connection must be a snapshot."""
+    first, last = period.first or _FIRST_DAY, period.last or _LAST_DAY
+    if not _FIRST_DAY <= first <= last <= _LAST_DAY:
+        raise Invalid("from", "the period must run forwards, between the years 2000 and 2999")
+    place = await _place_of(connection, cursor) if cursor else (start_of_day(first), 0, 0)
+    end = start_of_day(last + timedelta(days=1))
+
+    # Worked back from today's balance, so that recent days are quick however old the account is.
+    (today,) = await read_balances(connection, [account])
+    nature = nature_of(account)
+    since = await connection.fetchval(
+        f"SELECT sum(amount_paise) FROM entries WHERE {_AFTER}", account, *place
+    )
+    balance_paise = today.balance_paise - nature.usual(int(since or 0))
+
+    while rows := await connection.fetch(
+        f"""
+        SELECT entries.posted_at, journal_id, line, amount_paise, key, kind, cause_id, checkout_id
+        FROM entries JOIN journals ON journals.id = journal_id
+        WHERE {_AFTER} AND entries.posted_at < $5
+        ORDER BY entries.posted_at, journal_id, line LIMIT {_ROWS_AT_ONCE}
+        """,
+        account,
+        *place,
+        end,
+    ):
+        for posted_at, journal_id, line, amount_paise, key, kind, cause_id, checkout_id in rows:
+            place = (posted_at, journal_id, line)
+            balance_paise += nature.usual(amount_paise)
+            yield StatementLine(
+                id=f"{journal_id}-{line}",
+                posted_at=posted_at.astimezone(UTC),
+                journal=key,
+                kind=kind,
+                cause_id=cause_id,
+                checkout_id=checkout_id,
+                debit_paise=max(amount_paise, 0),
+                credit_paise=max(-amount_paise, 0),
+                balance_paise=balance_paise,
+            )
+
+
+async def statement_page(
+    connection: Connection, account: str, period: Period, cursor: str | None, limit: int
+) -> Page[StatementLine]:
+    lines: list[StatementLine] = []
+    async for line in statement(connection, account, period, cursor):
+        if len(lines) == limit:
+            return Page(lines, lines[-1].id)
+        lines.append(line)
+    return Page(lines, None)
+
+
+async def _place_of(connection: Connection, cursor: str) -> tuple[datetime, int, int]:
+    journal_id, _, line = cursor.partition("-")
+    if journal_id.isdecimal() and line.isdecimal() and len(journal_id) < 19 and len(line) < 10:
+        posted_at = await connection.fetchval("SELECT posted_at FROM journals WHERE id = $1", int(journal_id))
+        if posted_at is not None:
+            return posted_at, int(journal_id), int(line)
+    raise Invalid("cursor", "not the id of an entry")
