@@ -1,0 +1,100 @@
+"""API keys. Only a key's hash is stored; with 192 random bits behind it, one round of SHA-256 is enough."""
+
+from collections.abc import Collection
+from datetime import datetime
+from enum import StrEnum
+from hashlib import sha256
+
+from msgspec import Struct
+
+from ekbaar.core.errors import NotFound, Refusal
+from ekbaar.core.sources import Sources
+from ekbaar.db.batching import batched_read
+from ekbaar.db.pool import Connection, Database
+from ekbaar.db.rows import Table
+
+
+class Scope(StrEnum):
+    READ = "read"
+    PAY = "pay"
+    REFUND = "refund"
+    SELLERS = "sellers"
+    ADMIN = "admin"  # includes all the others
+
+
+class ApiKey(Struct, frozen=True, kw_only=True):
+    id: str
+    application: str  # idempotency keys belong to this, so they survive a change of API key
+    scopes: tuple[Scope, ...]
+    key_hash: str
+    created_at: datetime
+    revoked_at: datetime | None = None
+
+
+class BadKey(Refusal):
+    code = "unauthorized"
+
+    def __init__(self) -> None:
+        super().__init__("Authorization: send `Bearer KEY`, with an API key that is not revoked.")
+
+
+class MissingScope(Refusal):
+    code = "missing_scope"
+
+    def __init__(self, scope: Scope) -> None:
+        super().__init__(f"This call needs an API key with the scope `{scope}`.", scope=scope)
+
+
+_KEYS = Table("api_keys", ApiKey)
+
+
+class ApiKeys:
+    def __init__(self, database: Database, sources: Sources) -> None:
+        self._database = database
+        self._sources = sources
+        self._by_hash = batched_read(database, _live_keys)
+
+    async def create(self, application: str, scopes: Collection[Scope]) -> tuple[ApiKey, str]:
+        """The record, and the key itself, which cannot be seen again."""
+        secret = f"ek_{self._sources.new_token()}"
+        key = ApiKey(
+            id=self._sources.new_id("key"),
+            application=application,
+            scopes=tuple(scope for scope in Scope if scope in scopes),
+            key_hash=_hash(secret),
+            created_at=self._sources.now(),
+        )
+        async with self._database.connection() as connection:
+            await _KEYS.insert(connection, [key])
+        return key, secret
+
+    async def revoke(self, key_id: str) -> None:
+        async with self._database.connection() as connection:
+            if not await connection.fetchval(
+                "UPDATE api_keys SET revoked_at = coalesce(revoked_at, $2) WHERE id = $1 RETURNING true",
+                key_id,
+                self._sources.now(),
+            ):
+                raise NotFound("API key", key_id)
+
+    async def all(self) -> list[ApiKey]:
+        async with self._database.connection() as connection:
+            return await _KEYS.select(connection, "ORDER BY id")
+
+    async def authorize(self, secret: str, scope: Scope) -> ApiKey:
+        """Asks the database every time, so a revocation takes effect at once in every process."""
+        key = await self._by_hash(_hash(secret))
+        if key is None:
+            raise BadKey
+        if scope not in key.scopes and Scope.ADMIN not in key.scopes:
+            raise MissingScope(scope)
+        return key
+
+
+async def _live_keys(connection: Connection, hashes: list[str]) -> dict[str, ApiKey]:
+    keys = await _KEYS.select(connection, "WHERE key_hash = ANY($1) AND revoked_at IS NULL", hashes)
+    return {key.key_hash: key for key in keys}
+
+
+def _hash(secret: str) -> str:
+    return sha256(secret.encode()).hexdigest()

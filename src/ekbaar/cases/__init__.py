@@ -1,0 +1,1 @@
+"""What needs a person: one queue, for every domain."""

@@ -1,0 +1,115 @@
+"""Opening, closing and listing cases. A case is known by its kind and its subject."""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from itertools import groupby
+from typing import Any, Literal
+
+from msgspec import Struct
+from msgspec.structs import asdict
+
+from ekbaar.core.errors import Conflict, NotFound
+from ekbaar.core.fields import Note, Request
+from ekbaar.core.paging import Page
+from ekbaar.db.pool import Connection
+from ekbaar.db.rows import Table, as_json
+
+
+class Case(Struct, frozen=True, kw_only=True):
+    id: str
+    kind: str
+    subject: str  # the id of the thing in trouble
+    checkout_id: str | None = None
+    amount_paise: int | None = None
+    summary: str  # what happened, and what to do about it
+    ours: Mapping[str, Any] = {}  # what our books say
+    theirs: Mapping[str, Any] = {}  # what the other side says
+    opened_at: datetime
+    closed_at: datetime | None = None
+    resolution: str | None = None
+
+
+class CaseView(Case, frozen=True, kw_only=True):
+    status: Literal["open", "closed"]
+    age_seconds: int  # so far, or when it was closed
+
+
+class CloseRequest(Request):
+    note: Note
+
+
+class Closing(Struct, frozen=True, kw_only=True):
+    """Closes the open case of this kind and subject, if there is one."""
+
+    kind: str
+    subject: str
+    closed_at: datetime
+    resolution: str
+
+
+class CaseClosed(Conflict):
+    code = "case_closed"
+
+    def __init__(self, case: Case) -> None:
+        super().__init__(f"Case {case.id} is already closed.", resolution=case.resolution)
+
+
+_CASES = Table("cases", Case)
+_STATUS = {"open": "closed_at IS NULL", "closed": "closed_at IS NOT NULL", "all": "true"}
+
+
+def case_view(case: Case, now: datetime) -> CaseView:
+    age_seconds = int(((case.closed_at or now) - case.opened_at).total_seconds())
+    return CaseView(**asdict(case), status="closed" if case.closed_at else "open", age_seconds=age_seconds)
+
+
+async def record(connection: Connection, changes: Sequence[Case | Closing]) -> None:
+    """Apply the changes in order. Opening a case that is already open changes nothing."""
+    for _, run in groupby(changes, key=type):
+        alike = list(run)
+        openings = [each for each in alike if isinstance(each, Case)]
+        await _CASES.insert(connection, openings, "ON CONFLICT DO NOTHING")
+        if not openings:
+            await connection.execute(
+                """
+                UPDATE cases SET closed_at = closing.closed_at, resolution = closing.resolution
+                FROM json_populate_recordset(NULL::cases, $1) AS closing
+                WHERE (cases.kind, cases.subject) = (closing.kind, closing.subject)
+                  AND cases.closed_at IS NULL
+                """,
+                as_json(alike),
+            )
+
+
+async def get_case(connection: Connection, case_id: str) -> Case:
+    for case in await _CASES.select(connection, "WHERE id = $1", case_id):
+        return case
+    raise NotFound("case", case_id)
+
+
+async def close_by_hand(connection: Connection, case_id: str, note: str, now: datetime) -> Case:
+    """Take a case off the queue. This moves no money, whatever the case is about."""
+    closed = await connection.fetchval(
+        "UPDATE cases SET closed_at = $2, resolution = $3 WHERE id = $1 AND closed_at IS NULL RETURNING true",
+        case_id,
+        now,
+        note,
+    )
+    case = await get_case(connection, case_id)
+    if not closed and case.resolution != note:
+        raise CaseClosed(case)
+    return case
+
+
+async def list_cases(
+    connection: Connection,
+    *,
+    status: Literal["open", "closed", "all"],
+    kind: str | None,
+    checkout_id: str | None,
+    cursor: str | None,
+    limit: int,
+) -> Page[Case]:
+    return await _CASES.page(
+        connection, cursor, limit, where=_STATUS[status], kind=kind, checkout_id=checkout_id
+    )

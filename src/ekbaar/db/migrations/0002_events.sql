@@ -1,0 +1,41 @@
+-- The outbox, and its delivery to subscribers.
+
+CREATE TABLE events (
+    id          text COLLATE "C" PRIMARY KEY,
+    -- The order of writing. It is not the order of committing, so no reader may use it as a cursor.
+    written     bigint GENERATED ALWAYS AS IDENTITY,
+    -- The order of publishing, given after the commit. Readers page by this.
+    position    bigint,
+    type        text NOT NULL,
+    checkout_id text COLLATE "C",
+    created_at  timestamptz NOT NULL,
+    data        json NOT NULL
+);
+CREATE SEQUENCE event_positions;
+CREATE UNIQUE INDEX events_published ON events (position) WHERE position IS NOT NULL;
+CREATE INDEX events_unpublished ON events (written) WHERE position IS NULL;
+CREATE INDEX events_by_checkout ON events (checkout_id);
+-- Rule: a checkout says "fulfil this order" at most once.
+CREATE UNIQUE INDEX one_fulfilment_per_checkout ON events (checkout_id) WHERE type = 'payment.succeeded';
+
+CREATE TABLE subscribers (
+    id            text COLLATE "C" PRIMARY KEY,
+    name          text NOT NULL,
+    url           text NOT NULL,
+    types         text[],  -- NULL for every type
+    sealed_secret text NOT NULL,
+    created_at    timestamptz NOT NULL
+);
+
+CREATE TABLE deliveries (
+    subscriber_id text COLLATE "C" NOT NULL REFERENCES subscribers ON DELETE CASCADE,
+    event_id      text COLLATE "C" NOT NULL,
+    due_at        timestamptz,
+    failures      integer NOT NULL DEFAULT 0,
+    last_error    text,
+    delivered_at  timestamptz,
+    PRIMARY KEY (subscriber_id, event_id),
+    -- Rule: nothing is dropped.
+    CHECK (due_at IS NOT NULL OR delivered_at IS NOT NULL)
+);
+CREATE INDEX deliveries_due ON deliveries (subscriber_id, due_at) WHERE due_at IS NOT NULL;

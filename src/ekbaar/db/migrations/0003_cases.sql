@@ -1,0 +1,20 @@
+-- What needs a person.
+
+CREATE TABLE cases (
+    id           text COLLATE "C" PRIMARY KEY,
+    kind         text NOT NULL,
+    subject      text COLLATE "C" NOT NULL,
+    checkout_id  text COLLATE "C",
+    amount_paise bigint,
+    summary      text NOT NULL,
+    ours         jsonb NOT NULL,
+    theirs       jsonb NOT NULL,
+    opened_at    timestamptz NOT NULL,
+    closed_at    timestamptz,
+    resolution   text,
+    CHECK ((closed_at IS NULL) = (resolution IS NULL))
+);
+-- Rule: one trouble is one case, however often it is noticed.
+CREATE UNIQUE INDEX one_open_case ON cases (kind, subject) WHERE closed_at IS NULL;
+CREATE INDEX cases_open ON cases (id) WHERE closed_at IS NULL;
+CREATE INDEX cases_by_checkout ON cases (checkout_id) WHERE checkout_id IS NOT NULL;

@@ -1,0 +1,1 @@
+"""The transactional outbox, and its delivery to subscribers."""

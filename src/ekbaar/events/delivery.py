@@ -1,0 +1,149 @@
+"""Delivery as Standard Webhooks: at least once, and retried for as long as it takes.
+
+Each subscriber has its own share of the calls in flight, so one that hangs delays nobody else.
+"""
+
+from collections import Counter
+from dataclasses import dataclass
+from datetime import datetime
+
+import aiohttp
+import msgspec
+import structlog
+from standardwebhooks import Webhook
+
+from ekbaar.core.clock import SystemClock
+from ekbaar.core.errors import SetupError
+from ekbaar.core.sources import Sources
+from ekbaar.core.vault import Vault
+from ekbaar.core.work import LEASE, Job
+from ekbaar.db.batching import batched_write
+from ekbaar.db.pool import Connection, Database
+from ekbaar.db.rows import as_json
+from ekbaar.events.outbox import EVENTS, Event
+from ekbaar.events.subscribers import MAX_SUBSCRIBERS, SUBSCRIBERS, Delivery, Subscriber
+
+log = structlog.get_logger()
+
+_CALLS_PER_SUBSCRIBER = 32
+# The shortest timeout that the Standard Webhooks specification advises.
+_TIMEOUT = aiohttp.ClientTimeout(total=15)
+# Soon enough to ride out a restart. At most hourly, so that a subscriber catches up soon after it is mended.
+_FIRST_RETRY_SECONDS = 2
+_MOST_RETRY_SECONDS = 3600
+
+_CLAIM = """
+    UPDATE deliveries SET due_at = $4
+    FROM unnest($1::text[], $2::int[]) AS room (subscriber_id, calls), LATERAL (
+        SELECT event_id FROM deliveries
+        WHERE subscriber_id = room.subscriber_id AND due_at <= $3
+        ORDER BY due_at LIMIT room.calls FOR UPDATE SKIP LOCKED
+    ) AS due
+    WHERE (deliveries.subscriber_id, deliveries.event_id) = (room.subscriber_id, due.event_id)
+    RETURNING deliveries.subscriber_id, deliveries.event_id, failures
+"""
+
+
+@dataclass(frozen=True, slots=True)
+class _Due:
+    subscriber: Subscriber
+    event: Event
+    failures: int
+
+
+class Courier:
+    def __init__(
+        self, database: Database, sources: Sources, vault: Vault, session: aiohttp.ClientSession
+    ) -> None:
+        self._database = database
+        self._sources = sources
+        self._vault = vault
+        self._session = session
+        self._in_flight: Counter[str] = Counter()
+        self._record = batched_write(database, _record_outcomes)
+
+    def job(self) -> Job[_Due]:
+        concurrency = MAX_SUBSCRIBERS * _CALLS_PER_SUBSCRIBER  # never the limit: each subscriber's share is
+        return Job("deliver events", self._claim, self._deliver, self._next_due, concurrency)
+
+    async def _claim(self, _: int) -> list[_Due]:
+        now = self._sources.now()
+        async with self._database.connection() as connection:
+            subscribers = {each.id: each for each in await SUBSCRIBERS.select(connection, "")}
+            room = [_CALLS_PER_SUBSCRIBER - self._in_flight[subscriber_id] for subscriber_id in subscribers]
+            rows = await connection.fetch(_CLAIM, list(subscribers), room, now, now + LEASE) if room else []
+            if not rows:
+                return []
+            found = await EVENTS.select(connection, "WHERE id = ANY($1)", [row["event_id"] for row in rows])
+        events = {event.id: event for event in found}
+        self._in_flight.update(row["subscriber_id"] for row in rows)
+        return [
+            _Due(subscribers[subscriber], events[event], failures) for subscriber, event, failures in rows
+        ]
+
+    async def _deliver(self, due: _Due) -> None:
+        try:
+            error = await self._send(due.subscriber, due.event)
+        finally:
+            self._in_flight[due.subscriber.id] -= 1
+        now = self._sources.now()
+        failures, retry_at = due.failures, None
+        if error:
+            log.warning("delivery failed", subscriber=due.subscriber.id, event_id=due.event.id, error=error)
+            failures += 1
+            retry_at = now + self._sources.backoff(
+                failures, first_seconds=_FIRST_RETRY_SECONDS, most_seconds=_MOST_RETRY_SECONDS
+            )
+        await self._record(
+            Delivery(
+                subscriber_id=due.subscriber.id,
+                event_id=due.event.id,
+                due_at=retry_at,
+                failures=failures,
+                last_error=error,
+                delivered_at=None if error else now,
+            )
+        )
+
+    async def _send(self, subscriber: Subscriber, event: Event) -> str | None:
+        """What went wrong, if anything did."""
+        body = msgspec.json.encode(event)
+        # The receiver compares this with its own clock, so it is the real time even on a dev stack.
+        signed_at = SystemClock().now()
+        try:
+            headers = {
+                "content-type": "application/json",
+                "webhook-id": event.id,
+                "webhook-timestamp": str(int(signed_at.timestamp())),
+                "webhook-signature": Webhook(self._vault.open(subscriber.sealed_secret)).sign(
+                    event.id, signed_at, body
+                ),
+            }
+            async with self._session.post(
+                subscriber.url, data=body, headers=headers, timeout=_TIMEOUT, allow_redirects=False
+            ) as response:
+                return None if response.status // 100 == 2 else f"HTTP {response.status}"
+        except SetupError as error:
+            return str(error)
+        except (aiohttp.ClientError, TimeoutError, ValueError) as error:
+            return type(error).__name__  # Its message would quote the URL, which may hold a token.
+
+    async def _next_due(self) -> datetime | None:
+        async with self._database.connection() as connection:
+            due_at: datetime | None = await connection.fetchval(
+                "SELECT min(due_at) FROM deliveries WHERE due_at IS NOT NULL"
+            )
+        return due_at
+
+
+async def _record_outcomes(connection: Connection, outcomes: list[Delivery]) -> None:
+    await connection.execute(
+        """
+        UPDATE deliveries
+        SET due_at = outcome.due_at, failures = outcome.failures, last_error = outcome.last_error,
+            delivered_at = coalesce(outcome.delivered_at, deliveries.delivered_at)
+        FROM json_populate_recordset(NULL::deliveries, $1) AS outcome
+        WHERE (deliveries.subscriber_id, deliveries.event_id) = (outcome.subscriber_id, outcome.event_id)
+        """,
+        as_json(outcomes),
+    )

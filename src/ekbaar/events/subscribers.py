@@ -1,0 +1,165 @@
+"""Who hears of events: adding and removing subscribers, and sending events to them again."""
+
+from base64 import b64encode
+from datetime import datetime
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from ekbaar.core.errors import Conflict, Invalid, NotFound
+from ekbaar.core.fields import Name, OurId, Request, WebUrl
+from ekbaar.core.paging import Page
+from ekbaar.core.sources import Sources
+from ekbaar.core.vault import Vault
+from ekbaar.db.pool import Connection, Database
+from ekbaar.db.rows import Table
+from ekbaar.events.outbox import EventType, hold_publishing, position_of
+
+MAX_SUBSCRIBERS = 1000
+# One request replays this many, which takes well under a second. The reply says where to go on from.
+_REPLAY_AT_ONCE = 10_000
+
+
+class SubscriberRequest(Request):
+    name: Name
+    url: WebUrl
+    types: Annotated[frozenset[EventType], Meta(min_length=1, description="Absent: every type.")] | None = (
+        None
+    )
+
+
+class ReplayRequest(Request):
+    from_event_id: OurId
+    to_event_id: Annotated[OurId, Meta(title="The last event to send; absent for all since.")] | None = None
+
+
+class Replay(Struct, frozen=True):
+    queued: int
+    next_event_id: str | None  # where to go on from, if the range was too long for one request
+
+
+class Subscriber(Struct, frozen=True, kw_only=True):
+    id: str
+    name: str
+    url: str
+    types: tuple[EventType, ...] | None
+    sealed_secret: str
+    created_at: datetime
+
+
+class SubscriberView(Struct, frozen=True, kw_only=True):
+    id: str
+    name: str
+    url: str
+    types: tuple[EventType, ...] | None
+    created_at: datetime
+    secret: str | None = None  # shown once, when the subscriber is added
+
+
+class Delivery(Struct, frozen=True, kw_only=True):
+    subscriber_id: str
+    event_id: str
+    due_at: datetime | None  # None once delivered
+    failures: int
+    last_error: str | None
+    delivered_at: datetime | None
+
+
+class TooManySubscribers(Conflict):
+    code = "too_many_subscribers"
+
+    def __init__(self) -> None:
+        super().__init__(f"There are already {MAX_SUBSCRIBERS} subscribers. Remove one first.")
+
+
+SUBSCRIBERS = Table("subscribers", Subscriber)
+_DELIVERIES = Table("deliveries", Delivery, key=("subscriber_id", "event_id"))
+
+_REPLAY = """
+    WITH range AS (
+        SELECT id, type, row_number() OVER (ORDER BY position) AS number
+        FROM (SELECT * FROM events WHERE position BETWEEN $2 AND $3 ORDER BY position LIMIT $4 + 1) AS first
+    ), queued AS (
+        INSERT INTO deliveries (subscriber_id, event_id, due_at)
+        SELECT subscribers.id, range.id, $5 FROM range, subscribers
+        WHERE subscribers.id = $1 AND number <= $4 AND (types IS NULL OR type = ANY(types))
+        ON CONFLICT (subscriber_id, event_id) DO UPDATE SET due_at = excluded.due_at, failures = 0
+        RETURNING true
+    )
+    SELECT (SELECT count(*) FROM queued), (SELECT id FROM range WHERE number > $4)
+"""
+
+
+class Subscribers:
+    def __init__(self, database: Database, sources: Sources, vault: Vault) -> None:
+        self._database = database
+        self._sources = sources
+        self._vault = vault
+
+    async def add(self, request: SubscriberRequest) -> SubscriberView:
+        """The subscriber hears of events from now on. Earlier ones can be replayed to it."""
+        secret = "whsec_" + b64encode(self._sources.random.randbytes(32)).decode()
+        subscriber = Subscriber(
+            id=self._sources.new_id("sub"),
+            name=request.name,
+            url=request.url,
+            types=tuple(sorted(request.types)) if request.types else None,
+            sealed_secret=self._vault.seal(secret),
+            created_at=self._sources.now(),
+        )
+        async with self._database.transaction() as connection:
+            await hold_publishing(connection)
+            if await connection.fetchval("SELECT count(*) FROM subscribers") >= MAX_SUBSCRIBERS:
+                raise TooManySubscribers
+            await SUBSCRIBERS.insert(connection, [subscriber])
+        return _view(subscriber, secret)
+
+    async def remove(self, subscriber_id: str) -> None:
+        """Its undelivered events go with it. The events themselves stay."""
+        async with self._database.transaction() as connection:
+            await hold_publishing(connection)
+            await _require(connection, subscriber_id)
+            await connection.execute("DELETE FROM subscribers WHERE id = $1", subscriber_id)
+
+    async def page(self, cursor: str | None, limit: int) -> Page[SubscriberView]:
+        async with self._database.connection() as connection:
+            page = await SUBSCRIBERS.page(connection, cursor, limit)
+        return Page([_view(subscriber) for subscriber in page.items], page.next_cursor)
+
+    async def deliveries(
+        self, subscriber_id: str, *, waiting: bool, cursor: str | None, limit: int
+    ) -> Page[Delivery]:
+        where = "due_at IS NOT NULL" if waiting else "true"
+        async with self._database.connection() as connection:
+            await _require(connection, subscriber_id)
+            return await _DELIVERIES.page(connection, cursor, limit, where=where, subscriber_id=subscriber_id)
+
+    async def replay(self, subscriber_id: str, request: ReplayRequest) -> Replay:
+        async with self._database.transaction() as connection:
+            await _require(connection, subscriber_id)
+            first = await position_of(connection, request.from_event_id, "from_event_id")
+            last = 2**63 - 1
+            if request.to_event_id:
+                last = await position_of(connection, request.to_event_id, "to_event_id")
+            if last < first:
+                raise Invalid("to_event_id", "comes before from_event_id")
+            (row,) = await connection.fetch(
+                _REPLAY, subscriber_id, first, last, _REPLAY_AT_ONCE, self._sources.now()
+            )
+        return Replay(*row)
+
+
+async def _require(connection: Connection, subscriber_id: str) -> None:
+    if not await connection.fetchval("SELECT true FROM subscribers WHERE id = $1", subscriber_id):
+        raise NotFound("subscriber", subscriber_id)
+
+
+def _view(subscriber: Subscriber, secret: str | None = None) -> SubscriberView:
+    return SubscriberView(
+        id=subscriber.id,
+        name=subscriber.name,
+        url=subscriber.url,
+        types=subscriber.types,
+        created_at=subscriber.created_at,
+        secret=secret,
+    )
