@@ -52,10 +52,16 @@ class Handover(Struct, frozen=True):
     fields: dict[str, str] = {}
 
 
+EvidenceKind = Literal[
+    "shipping_proof", "billing_proof", "customer_communication", "refund_confirmation", "other"
+]
+EvidenceType = Literal["application/pdf", "image/jpeg", "image/png"]
+
+
 class Evidence(Struct, frozen=True, kw_only=True):
-    kind: Literal["shipping_proof", "billing_proof", "customer_communication", "refund_confirmation", "other"]
+    kind: EvidenceKind
     filename: str
-    content_type: Literal["application/pdf", "image/jpeg", "image/png"]
+    content_type: EvidenceType
     content: bytes
 
 

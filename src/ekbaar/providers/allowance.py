@@ -1,0 +1,65 @@
+"""One aggregator's call budget, as its connector and the workers see it."""
+
+import asyncio
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import UTC, datetime
+
+from ekbaar.core.errors import Unavailable
+from ekbaar.providers.budgets import BUYERS_ENDPOINTS, Limits
+from ekbaar.providers.conditions import Condition, Conditions
+from ekbaar.providers.errors import NotNow
+from ekbaar.providers.transport import Endpoint
+
+# A check can take several calls. If the later ones could not wait a little, a tight budget would be spent on
+# first calls alone.
+_PATIENCE_SECONDS = 3
+_MAX_WAITS = 20
+
+
+class Allowance:
+    def __init__(self, provider: str, limits: Limits, conditions: Conditions) -> None:
+        self._provider = provider
+        self._conditions = conditions
+        self.limits = limits
+
+    async def spend(self, endpoint: Endpoint) -> None:
+        if endpoint in BUYERS_ENDPOINTS:
+            return  # The router took these when it chose the route.
+
+        def take(conditions: Mapping[str, Condition], now: float) -> float:
+            meter = conditions[self._provider].meter
+            wait_seconds = self.limits.wait_seconds(meter, [endpoint], now)
+            if not wait_seconds:
+                self.limits.take(meter, [endpoint], now)
+            return wait_seconds
+
+        waited_seconds = 0.0
+        for _ in range(_MAX_WAITS):
+            if not (wait_seconds := await self._conditions.update(take)):
+                return
+            waited_seconds += wait_seconds
+            if waited_seconds > _PATIENCE_SECONDS:
+                break
+            await asyncio.sleep(wait_seconds)
+        raise NotNow("budget_spent", f"no {endpoint} calls are left for now", wait_seconds)
+
+    async def pause(self, endpoint: Endpoint, seconds: float) -> None:
+        with suppress(Unavailable):  # The caller has the 429 to report, which matters more.
+            await self._conditions.update(
+                lambda conditions, now: conditions[self._provider].meter.pause(endpoint, now + seconds)
+            )
+
+    async def room(self, endpoint: Endpoint, at_most: int) -> int:
+        """How many rows that need such a call are worth claiming."""
+        return await self._conditions.read(
+            lambda conditions, now: self.limits.room(
+                conditions[self._provider].meter, endpoint, now, at_most=at_most
+            )
+        )
+
+    async def ready_at(self, endpoint: Endpoint) -> datetime:
+        def ready(conditions: Mapping[str, Condition], now: float) -> float:
+            return now + self.limits.wait_seconds(conditions[self._provider].meter, [endpoint], now)
+
+        return datetime.fromtimestamp(await self._conditions.read(ready), UTC)

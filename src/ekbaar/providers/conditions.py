@@ -1,0 +1,82 @@
+"""Each aggregator's budgets and breakers, kept in the database so that they hold across processes."""
+
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, TypeVar, cast
+
+import msgspec
+from msgspec import Struct, field
+
+from ekbaar.core.errors import Refusal
+from ekbaar.core.methods import Method
+from ekbaar.core.sources import Sources
+from ekbaar.db.batching import Batcher
+from ekbaar.db.pool import Connection, Database
+from ekbaar.db.rows import as_json
+from ekbaar.providers.breakers import Breaker
+from ekbaar.providers.budgets import Meter
+
+T = TypeVar("T")
+
+
+class Condition(Struct):
+    meter: Meter = field(default_factory=Meter)
+    breakers: dict[Method, Breaker] = {}
+
+    def breaker(self, method: Method) -> Breaker:
+        return self.breakers.setdefault(method, Breaker())
+
+
+# Given every aggregator's condition by name, and the time in Unix seconds.
+Update = Callable[[Mapping[str, Condition], float], T]
+
+_DECODER = msgspec.json.Decoder(Condition)
+
+
+class Conditions:
+    def __init__(self, database: Database, sources: Sources, providers: Collection[str]) -> None:
+        self._database = database
+        self._sources = sources
+        self._providers = sorted(providers)
+        self._updater: Batcher[Update[Any], Any] = Batcher(self._update)
+
+    async def read(self, look: Update[T]) -> T:
+        async with self._database.connection() as connection:
+            stored = await self._stored(connection, "")
+        return look(self._decoded(stored), self._sources.now().timestamp())
+
+    async def update(self, update: Update[T | Refusal]) -> T:
+        """A refusal that `update` returns is raised here, and spoils nothing for the rest of its batch."""
+        return cast(T, await self._updater.submit(update))
+
+    async def _update(self, updates: list[Update[Any]]) -> list[Any]:
+        async with self._database.transaction() as connection:
+            stored = await self._stored(connection, "FOR UPDATE")
+            conditions, now = self._decoded(stored), self._sources.now().timestamp()
+            results = [update(conditions, now) for update in updates]
+            encoded = {name: as_json(condition) for name, condition in conditions.items()}
+            for statement, names in (
+                (_INSERT, [name for name in encoded if name not in stored]),
+                (_UPDATE, [name for name in stored if encoded[name] != stored[name]]),
+            ):
+                if names:
+                    await connection.execute(statement, names, [encoded[name] for name in names])
+        return results
+
+    async def _stored(self, connection: Connection, locking: str) -> dict[str, str]:
+        rows = await connection.fetch(
+            f"SELECT * FROM provider_conditions WHERE provider = ANY($1) ORDER BY provider {locking}",
+            self._providers,
+        )
+        return {row["provider"]: row["condition"] for row in rows}
+
+    def _decoded(self, stored: Mapping[str, str]) -> dict[str, Condition]:
+        return {name: _DECODER.decode(stored.get(name, "{}")) for name in self._providers}
+
+
+# Of two processes that both find no row, one fails here and runs again on the other's row.
+_INSERT = "INSERT INTO provider_conditions SELECT * FROM unnest($1::text[], $2::text[])"
+_UPDATE = """
+    UPDATE provider_conditions SET condition = changed.condition
+    FROM unnest($1::text[], $2::text[]) AS changed (provider, condition)
+    WHERE provider_conditions.provider = changed.provider
+"""

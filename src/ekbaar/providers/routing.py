@@ -1,0 +1,182 @@
+"""Which aggregator gets a buyer: by priority, then by weight, among those that are well and have budget."""
+
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from datetime import datetime
+from typing import Literal
+
+import aiohttp
+import structlog
+from msgspec import Struct
+
+from ekbaar.core.errors import Invalid, SetupError, Unavailable
+from ekbaar.core.methods import Method
+from ekbaar.core.settings import Route, Settings
+from ekbaar.core.sources import Sources
+from ekbaar.db.pool import Database
+from ekbaar.providers.allowance import Allowance
+from ekbaar.providers.breakers import Breaker, Fate, Fault
+from ekbaar.providers.budgets import DEFAULT_LIMITS, LIMIT_NAMES, Limits
+from ekbaar.providers.conditions import Condition, Conditions
+from ekbaar.providers.registry import build_connector, default_calls_per_minute
+from ekbaar.providers.transport import Endpoint
+
+log = structlog.get_logger()
+
+
+class NoRoute(Unavailable):
+    code = "no_route"
+
+    def __init__(self, method: Method, working_methods: list[Method], retry_after_seconds: float) -> None:
+        super().__init__(
+            f"No aggregator can take {method} just now. Nothing was started.", working_methods=working_methods
+        )
+        self.retry_after_seconds = retry_after_seconds
+
+
+class Sighting(Struct, frozen=True, kw_only=True):
+    """What became of one attempt: whether its calls worked, or later, its fate."""
+
+    provider: str
+    method: Method
+    buyer_id: str
+    started_at: datetime
+    outcome: bool | Fate
+
+
+class RouteView(Struct, frozen=True, kw_only=True):
+    method: Method
+    provider: str
+    priority: int
+    weight: int
+    breaker: Literal["closed", "open"]
+    fault: Fault | None
+    is_usable: bool
+
+
+class Router:
+    def __init__(
+        self, database: Database, sources: Sources, settings: Settings, session: aiohttp.ClientSession
+    ) -> None:
+        self._sources = sources
+        self._conditions = Conditions(database, sources, settings.providers)
+        self._routes = {method: _routes_of(method, settings) for method in Method}
+        self.allowances = {
+            name: Allowance(name, _limits_of(name, provider.calls_per_minute), self._conditions)
+            for name, provider in settings.providers.items()
+        }
+        self.connectors = {
+            name: build_connector(name, provider, session, self.allowances[name])
+            for name, provider in settings.providers.items()
+        }
+
+    async def choose(self, method: Method, tried: Collection[str] = ()) -> str:
+        """An aggregator's name, with the attempt's calls already taken from its budget. Or `NoRoute`."""
+        if not self._routes[method]:
+            raise Invalid("method", f"{method} is switched off: it has no route")
+        # Sorting by an exponential draw picks each in proportion to its weight, and orders the rest alike.
+        draw = self._sources.random.expovariate
+        routes = sorted(self._routes[method], key=lambda route: (route.priority, draw(route.weight)))
+        providers = [route.provider for route in routes if route.provider not in tried]
+
+        def choose(conditions: Mapping[str, Condition], now: float) -> str | NoRoute:
+            usable = [name for name in providers if not self._wait_seconds(name, method, conditions, now)]
+            # One whose breaker is open, but that still works at times, is the last resort.
+            usable.sort(key=lambda name: not conditions[name].breaker(method).admits(now))
+            if not usable:
+                return self._no_route(method, conditions, now)
+            conditions[usable[0]].breaker(method).note_admission(now)
+            self.allowances[usable[0]].limits.take(conditions[usable[0]].meter, _calls_for(method), now)
+            return usable[0]
+
+        return await self._conditions.update(choose)
+
+    async def give_back(self, provider: str, method: Method) -> None:
+        """The chosen route was not needed after all."""
+        take = self.allowances[provider].limits.take
+        with suppress(Unavailable):
+            await self._conditions.update(
+                lambda conditions, now: take(conditions[provider].meter, _calls_for(method), now, times=-1)
+            )
+
+    async def hear(self, sightings: Sequence[Sighting]) -> None:
+        """Losing a sighting only delays a breaker, so this never fails the work that saw it."""
+
+        def hear(conditions: Mapping[str, Condition], now: float) -> None:
+            for sighting in sightings:
+                _hear(conditions[sighting.provider].breaker(sighting.method), sighting, now)
+
+        if sightings:
+            with suppress(Unavailable):
+                await self._conditions.update(hear)
+
+    async def routes(self) -> list[RouteView]:
+        def look(conditions: Mapping[str, Condition], now: float) -> list[RouteView]:
+            return [
+                RouteView(
+                    method=method,
+                    provider=route.provider,
+                    priority=route.priority,
+                    weight=route.weight,
+                    breaker="open" if breaker.fault else "closed",
+                    fault=breaker.fault,
+                    is_usable=not self._wait_seconds(route.provider, method, conditions, now),
+                )
+                for method, routes in self._routes.items()
+                for route in routes
+                for breaker in [conditions[route.provider].breaker(method)]
+            ]
+
+        return await self._conditions.read(look)
+
+    def _wait_seconds(
+        self, provider: str, method: Method, conditions: Mapping[str, Condition], now: float
+    ) -> float:
+        """Until this route can be tried at all."""
+        breaker = conditions[provider].breaker(method)
+        for_probe = breaker.next_probes_at - now if breaker.is_dead and not breaker.admits(now) else 0
+        limits = self.allowances[provider].limits
+        return max(for_probe, limits.wait_seconds(conditions[provider].meter, _calls_for(method), now))
+
+    def _no_route(self, method: Method, conditions: Mapping[str, Condition], now: float) -> NoRoute:
+        waits = {
+            each: min(self._wait_seconds(route.provider, each, conditions, now) for route in routes)
+            for each, routes in self._routes.items()
+            if routes
+        }
+        return NoRoute(method, [each for each, seconds in waits.items() if not seconds], waits[method])
+
+
+def _hear(breaker: Breaker, sighting: Sighting, now: float) -> None:
+    was, started_at = breaker.fault, sighting.started_at.timestamp()
+    if isinstance(sighting.outcome, bool):
+        breaker.hear_call(worked=sighting.outcome, started_at=started_at, now=now)
+    else:
+        breaker.hear_fate(sighting.buyer_id, sighting.outcome, started_at=started_at, now=now)
+    if breaker.fault != was:
+        news = "breaker opened" if breaker.fault else "breaker closed"
+        log.warning(news, provider=sighting.provider, method=sighting.method, fault=breaker.fault or was)
+
+
+def _calls_for(method: Method) -> list[Endpoint]:
+    return [Endpoint.ORDER] if method.is_hosted else [Endpoint.ORDER, Endpoint.PAYMENT]
+
+
+def _routes_of(method: Method, settings: Settings) -> list[Route]:
+    in_order = [Route(provider=name, priority=place) for place, name in enumerate(settings.providers, 1)]
+    routes = settings.routes.get(method, in_order)
+    names = [route.provider for route in routes]
+    for name in names:
+        if name not in settings.providers:
+            raise SetupError(f"routes.{method} names {name}, which is not under providers.")
+        if names.count(name) > 1:
+            raise SetupError(f"routes.{method} names {name} twice.")
+    return routes
+
+
+def _limits_of(provider: str, configured: Mapping[str, int]) -> Limits:
+    if unknown := sorted(configured.keys() - set(LIMIT_NAMES)):
+        raise SetupError(
+            f"providers.{provider}.calls_per_minute has {unknown[0]}. Use: {', '.join(LIMIT_NAMES)}."
+        )
+    return Limits({**DEFAULT_LIMITS, **default_calls_per_minute(provider), **configured})
