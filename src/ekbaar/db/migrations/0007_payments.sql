@@ -1,0 +1,263 @@
+-- Pay-in. Every row carries its checkout_id, and is changed only under that checkout's lock.
+-- A row's due_at says when a worker should next look at it. A worker claims it by moving that on.
+
+CREATE TABLE checkouts (
+    id            text COLLATE "C" PRIMARY KEY,
+    -- Rule: one order is one checkout.
+    order_id      text COLLATE "C" NOT NULL UNIQUE,
+    fingerprint   text NOT NULL,
+    status        text NOT NULL CHECK (status IN ('OPEN', 'PAID', 'EXPIRED', 'CANCELLED')),
+    amount_paise  bigint NOT NULL CHECK (amount_paise > 0),
+    buyer_id      text NOT NULL,
+    buyer_phone   text NOT NULL,
+    buyer_email   text NOT NULL,
+    ship_to_state text,
+    return_url    text,
+    pay_token     text NOT NULL,
+    created_at    timestamptz NOT NULL,
+    expires_at    timestamptz NOT NULL,
+    paid_at       timestamptz CHECK ((paid_at IS NOT NULL) = (status = 'PAID')),
+    due_at        timestamptz
+);
+CREATE INDEX checkouts_due ON checkouts (due_at) WHERE due_at IS NOT NULL;
+
+CREATE TABLE seller_orders (
+    id               text COLLATE "C" PRIMARY KEY,
+    checkout_id      text COLLATE "C" NOT NULL REFERENCES checkouts,
+    seller_id        text COLLATE "C" REFERENCES sellers,  -- NULL for the marketplace's own goods
+    amount_paise     bigint NOT NULL CHECK (amount_paise > 0),
+    taxable_paise    bigint CHECK (taxable_paise BETWEEN 0 AND amount_paise),
+    commission_paise bigint NOT NULL CHECK (commission_paise BETWEEN 0 AND amount_paise)
+);
+CREATE INDEX seller_orders_by_checkout ON seller_orders (checkout_id);
+
+CREATE TABLE payments (
+    id                text COLLATE "C" PRIMARY KEY,
+    checkout_id       text COLLATE "C" NOT NULL REFERENCES checkouts,
+    attempt_id        text COLLATE "C" NOT NULL,
+    method            text NOT NULL,
+    provider          text COLLATE "C" NOT NULL,
+    status            text NOT NULL CHECK (status IN ('CREATED', 'PENDING', 'FAILED', 'SUCCEEDED', 'SURPLUS')),
+    amount_paise      bigint NOT NULL CHECK (amount_paise > 0),
+    provider_order_id text COLLATE "C",
+    handover          jsonb,
+    order_state       text NOT NULL,
+    replaced_by       text COLLATE "C",
+    -- Rule: a payment holds money if, and only if, one of the aggregator's charges was captured for it.
+    charge_id         text COLLATE "C" CHECK ((charge_id IS NOT NULL) = (status IN ('SUCCEEDED', 'SURPLUS'))),
+    pending_reason    text,
+    failure_reason    text,
+    surplus_reason    text CHECK ((surplus_reason IS NOT NULL) = (status = 'SURPLUS')),
+    decide_by         timestamptz,
+    unsure_since      timestamptz,
+    wants_full_check  boolean NOT NULL,
+    errors            integer NOT NULL,
+    history           jsonb NOT NULL,
+    created_at        timestamptz NOT NULL,
+    due_at            timestamptz
+);
+CREATE INDEX payments_by_checkout ON payments (checkout_id);
+CREATE INDEX payments_by_provider_order ON payments (provider_order_id) WHERE provider_order_id IS NOT NULL;
+CREATE INDEX payments_due ON payments (provider, due_at) WHERE due_at IS NOT NULL;
+-- Rule: a checkout is paid once.
+CREATE UNIQUE INDEX one_success_per_checkout ON payments (checkout_id) WHERE status = 'SUCCEEDED';
+-- Rule: a capture is booked once.
+CREATE UNIQUE INDEX one_payment_per_charge ON payments (provider, charge_id) WHERE charge_id IS NOT NULL;
+
+-- Rule: a payment makes only the allowed moves, forgets none of them, and keeps the money that it was paid.
+CREATE FUNCTION check_payment_move() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    IF NOT (
+        OLD.status IN (NEW.status, 'CREATED')
+        OR (OLD.status, NEW.status) IN (
+            ('PENDING', 'SUCCEEDED'), ('PENDING', 'FAILED'), ('PENDING', 'SURPLUS'),
+            ('FAILED', 'SUCCEEDED'), ('FAILED', 'SURPLUS')
+        )
+        OR (OLD.surplus_reason IS NOT DISTINCT FROM 'late' AND NEW.status = 'SUCCEEDED')
+    ) OR NOT NEW.history @> OLD.history
+      OR (OLD.charge_id IS NOT NULL AND (OLD.charge_id, OLD.amount_paise) <> (NEW.charge_id, NEW.amount_paise))
+    THEN
+        RAISE EXCEPTION 'payment % cannot go from % to % in this way', OLD.id, OLD.status, NEW.status
+            USING ERRCODE = 'check_violation';
+    END IF;
+    RETURN NEW;
+END $$;
+CREATE TRIGGER allowed_moves BEFORE UPDATE OF status, history, charge_id, amount_paise ON payments
+    FOR EACH ROW EXECUTE FUNCTION check_payment_move();
+
+-- The aggregator's own payments. One order can hold several.
+CREATE TABLE charges (
+    id             text COLLATE "C" NOT NULL,
+    provider       text COLLATE "C" NOT NULL,
+    checkout_id    text COLLATE "C" NOT NULL REFERENCES checkouts,
+    attempt_id     text COLLATE "C" NOT NULL,
+    state          text NOT NULL,
+    amount_paise   bigint NOT NULL,
+    utr            text COLLATE "C",
+    card           jsonb,
+    failure_reason text,
+    is_outage      boolean NOT NULL,
+    claimed_at     timestamptz,
+    first_heard_at timestamptz NOT NULL,
+    PRIMARY KEY (id, provider)
+);
+CREATE INDEX charges_by_checkout ON charges (checkout_id);
+
+CREATE TABLE refunds (
+    id             text COLLATE "C" PRIMARY KEY,
+    checkout_id    text COLLATE "C" NOT NULL REFERENCES checkouts,
+    payment_id     text COLLATE "C" NOT NULL REFERENCES payments,
+    provider       text COLLATE "C" NOT NULL,
+    status         text NOT NULL CHECK (status IN ('PENDING', 'SUCCEEDED', 'FAILED', 'CANCELLED')),
+    amount_paise   bigint NOT NULL CHECK (amount_paise > 0),
+    origin         text NOT NULL,
+    source         text NOT NULL,
+    reason         text,
+    pending_reason text,
+    errors         integer NOT NULL,
+    created_at     timestamptz NOT NULL,
+    due_at         timestamptz
+);
+CREATE INDEX refunds_by_checkout ON refunds (checkout_id);
+CREATE INDEX refunds_due ON refunds (provider, due_at) WHERE due_at IS NOT NULL;
+
+-- Rule: we never ask to refund more than was captured. What was done on a dashboard is a fact, and is kept.
+CREATE FUNCTION check_refund_cap() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM FROM checkouts WHERE id = NEW.checkout_id FOR NO KEY UPDATE;
+    IF (
+        SELECT sum(amount_paise) FROM refunds
+        WHERE checkout_id = NEW.checkout_id AND payment_id = NEW.payment_id AND status <> 'CANCELLED'
+    ) > coalesce((SELECT amount_paise FROM payments WHERE id = NEW.payment_id AND charge_id IS NOT NULL), 0) THEN
+        RAISE EXCEPTION 'refunds of % would exceed what was captured', NEW.payment_id
+            USING ERRCODE = 'check_violation';
+    END IF;
+    RETURN NULL;
+END $$;
+CREATE TRIGGER within_capture AFTER INSERT ON refunds
+    FOR EACH ROW WHEN (NEW.origin <> 'provider') EXECUTE FUNCTION check_refund_cap();
+
+-- Each time that a refund is put to the aggregator under a reference of its own.
+CREATE TABLE refund_tries (
+    reference          text COLLATE "C" PRIMARY KEY,
+    checkout_id        text COLLATE "C" NOT NULL REFERENCES checkouts,
+    refund_id          text COLLATE "C" NOT NULL REFERENCES refunds,
+    number             integer NOT NULL,
+    provider           text COLLATE "C" NOT NULL,
+    provider_refund_id text COLLATE "C",
+    charge_id          text COLLATE "C" NOT NULL,
+    state              text NOT NULL CHECK (state IN ('PENDING', 'SUCCEEDED', 'FAILED')),
+    amount_paise       bigint NOT NULL,
+    body               text,
+    arn                text,
+    failure_reason     text,
+    journals           integer NOT NULL,
+    sent_at            timestamptz,
+    changed_at         timestamptz NOT NULL,
+    -- Rule: one of the aggregator's refunds is booked once.
+    UNIQUE (provider_refund_id, provider)
+);
+CREATE INDEX refund_tries_by_checkout ON refund_tries (checkout_id);
+
+CREATE TABLE disputes (
+    id                  text COLLATE "C" PRIMARY KEY,
+    checkout_id         text COLLATE "C" NOT NULL REFERENCES checkouts,
+    payment_id          text COLLATE "C" NOT NULL REFERENCES payments,
+    provider            text COLLATE "C" NOT NULL,
+    provider_dispute_id text COLLATE "C" NOT NULL,
+    status              text NOT NULL CHECK (status IN ('OPEN', 'UNDER_REVIEW', 'WON', 'LOST', 'CLOSED')),
+    phase               text NOT NULL,
+    amount_paise        bigint NOT NULL,
+    taken_paise         bigint NOT NULL CHECK (taken_paise >= 0),
+    booked_paise        bigint NOT NULL,
+    from_surplus_paise  bigint NOT NULL,
+    weights             jsonb NOT NULL,
+    journals            integer NOT NULL,
+    reason              text,
+    respond_by          timestamptz,
+    answer              jsonb,
+    errors              integer NOT NULL,
+    as_of               timestamptz,
+    created_at          timestamptz NOT NULL,
+    due_at              timestamptz,
+    UNIQUE (provider_dispute_id, provider)
+);
+CREATE INDEX disputes_by_checkout ON disputes (checkout_id);
+CREATE INDEX disputes_due ON disputes (provider, due_at) WHERE due_at IS NOT NULL;
+
+CREATE TABLE dispute_evidence (
+    id           text COLLATE "C" PRIMARY KEY,
+    checkout_id  text COLLATE "C" NOT NULL REFERENCES checkouts,
+    dispute_id   text COLLATE "C" NOT NULL REFERENCES disputes,
+    kind         text NOT NULL,
+    filename     text NOT NULL,
+    content_type text NOT NULL,
+    content      bytea NOT NULL
+);
+CREATE INDEX evidence_by_dispute ON dispute_evidence (dispute_id);
+
+-- What refunds and chargebacks have taken back from each seller order. Giving back is a negative row.
+CREATE TABLE reversals (
+    checkout_id        text COLLATE "C" NOT NULL REFERENCES checkouts,
+    number             integer NOT NULL,
+    seller_order_id    text COLLATE "C" NOT NULL REFERENCES seller_orders,
+    cause_id           text COLLATE "C" NOT NULL,
+    refunded_paise     bigint NOT NULL,
+    commission_paise   bigint NOT NULL,
+    charged_back_paise bigint NOT NULL,
+    PRIMARY KEY (checkout_id, number)
+);
+
+-- Rule: refunds and chargebacks together never take more from a seller than the sale gave.
+CREATE FUNCTION check_reversals() RETURNS trigger LANGUAGE plpgsql SET enable_seqscan = off AS $$
+BEGIN
+    PERFORM FROM seller_orders AS sold, LATERAL (
+        SELECT sum(refunded_paise) AS refunded, sum(commission_paise) AS commission,
+               sum(charged_back_paise) AS charged_back
+        FROM reversals WHERE checkout_id = sold.checkout_id AND seller_order_id = sold.id
+    ) AS taken
+    WHERE sold.id = ANY(ARRAY(SELECT seller_order_id FROM added)) AND NOT (
+        taken.refunded BETWEEN 0 AND sold.amount_paise
+        AND taken.commission BETWEEN 0 AND sold.commission_paise
+        AND taken.charged_back BETWEEN 0 AND greatest(
+            sold.amount_paise - taken.refunded - (sold.commission_paise - taken.commission), 0
+        )
+    );
+    IF FOUND THEN
+        RAISE EXCEPTION 'more would be taken back than the sale gave' USING ERRCODE = 'check_violation';
+    END IF;
+    RETURN NULL;
+END $$;
+CREATE TRIGGER within_the_sale AFTER INSERT ON reversals REFERENCING NEW TABLE AS added
+    FOR EACH STATEMENT EXECUTE FUNCTION check_reversals();
+CREATE TRIGGER append_only BEFORE UPDATE OR DELETE OR TRUNCATE ON reversals
+    FOR EACH STATEMENT EXECUTE FUNCTION refuse_change();
+
+CREATE TABLE idempotency_keys (
+    key         text COLLATE "C" NOT NULL,
+    application text COLLATE "C" NOT NULL,
+    fingerprint text NOT NULL,
+    checkout_id text COLLATE "C" NOT NULL,
+    object_id   text COLLATE "C" NOT NULL,
+    created_at  timestamptz NOT NULL,
+    -- Rule: a key does one thing, even if it is sent to two checkouts at once.
+    PRIMARY KEY (key, application)
+);
+CREATE INDEX idempotency_keys_by_age ON idempotency_keys (created_at);
+
+-- Webhooks from aggregators, kept as they came.
+CREATE TABLE inbox (
+    id          text COLLATE "C" PRIMARY KEY,
+    provider    text COLLATE "C" NOT NULL,
+    -- Rule: a message is stored once. Event ids are not signed, so it is told by what it says.
+    digest      bytea NOT NULL UNIQUE,
+    event_id    text,
+    body        bytea NOT NULL,
+    signed_at   timestamptz,
+    received_at timestamptz NOT NULL,
+    checkout_id text COLLATE "C",
+    tries       integer NOT NULL DEFAULT 0,
+    outcome     text,
+    due_at      timestamptz
+);
+CREATE INDEX inbox_due ON inbox (due_at) WHERE due_at IS NOT NULL;

@@ -1,0 +1,154 @@
+"""Taking a payment: commit our reference, call the aggregator, commit its answer."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Collection
+from dataclasses import dataclass
+from functools import partial
+
+from ekbaar.core.methods import Method
+from ekbaar.core.settings import Settings
+from ekbaar.core.sources import Sources
+from ekbaar.payments.change import Change, IdempotencyKey
+from ekbaar.payments.desk import Decided, Desk, Rule
+from ekbaar.payments.records import Cause, Checkout, Payment, PaymentStatus
+from ekbaar.payments.refusals import RequestInProgress
+from ekbaar.payments.requests import DirectPayRequest, PayRequest, fingerprint
+from ekbaar.payments.rules import attempts, captures, checkouts
+from ekbaar.payments.rules.attempts import Start
+from ekbaar.payments.sale import Sale
+from ekbaar.payments.views import PaymentView, pay_url, payment_view
+from ekbaar.providers.errors import ProviderError
+from ekbaar.providers.interface import Attempt
+from ekbaar.providers.routing import NoRoute, Router
+
+# A double tap waits for the first tap's answer, long enough to outlast one timeout and a failover.
+_PAUSES_WHILE_IN_PROGRESS = (0.02, 0.04, 0.08, 0.16, *[0.25] * 32)
+
+
+@dataclass(frozen=True, slots=True)
+class Paying:
+    payment: PaymentView
+    is_replay: bool
+
+
+class Attempts:
+    def __init__(self, sources: Sources, settings: Settings, desk: Desk, router: Router) -> None:
+        self._sources = sources
+        self._settings = settings
+        self._desk = desk
+        self._router = router
+
+    async def pay(self, application: str, key: str, checkout_id: str, request: PayRequest) -> Paying:
+        keyed = IdempotencyKey(key, application, fingerprint("pay", checkout_id, request))
+        return await self._pay(
+            request, lambda rule: self._desk.change(Checkout, checkout_id, Cause.REQUEST, rule, keyed)
+        )
+
+    async def pay_directly(self, application: str, key: str, request: DirectPayRequest) -> Paying:
+        keyed = IdempotencyKey(key, application, fingerprint("pay directly", request))
+        draft = checkouts.draft_own_goods(request, self._sources, self._settings)
+
+        def for_this_order(rule: Rule[Start], change: Change) -> Start:
+            if not change.earlier_result():
+                checkouts.require_same_order(change, draft)
+            return rule(change)
+
+        return await self._pay(
+            PayRequest(method=request.method),
+            lambda rule: self._desk.open(draft, partial(for_this_order, rule), keyed),
+        )
+
+    async def get(self, payment_id: str) -> PaymentView:
+        return self._view(await self._desk.read(Payment, payment_id), payment_id)
+
+    async def accept_late(self, payment_id: str) -> PaymentView:
+        return await self._decide_late(payment_id, captures.accept_late)
+
+    async def decline_late(self, payment_id: str) -> PaymentView:
+        return await self._decide_late(payment_id, captures.decline_late)
+
+    async def _pay(
+        self, request: PayRequest, run: Callable[[Rule[Start]], Awaitable[Decided[Start]]]
+    ) -> Paying:
+        route = await self._choose(request.method)
+        try:
+            started = await run(lambda change: attempts.start(change, request, route))
+        except Exception:
+            await self._give_back(route, request.method)
+            raise
+        start = started.result
+        if start.is_new:
+            sale = await self._obtain_handover(started.sale, start.payment_id)
+        else:
+            await self._give_back(route, request.method)
+            sale = await self._await_first_request(started.sale, start.payment_id)
+        return Paying(self._view(sale, sale.last_of_request(start.payment_id).id), start.is_replay)
+
+    async def _obtain_handover(self, sale: Sale, payment_id: str) -> Sale:
+        """Each aggregator is tried at most once, under a reference of its own."""
+        attempt: Payment | None = sale.get(Payment, payment_id)
+        tried: list[str] = []
+        while attempt is not None:
+            tried.append(attempt.provider)
+            connector, asked, order = (
+                self._router.connectors[attempt.provider],
+                self._ask(sale, attempt),
+                None,
+            )
+            try:
+                order = await connector.create_order(asked)
+                handover = await connector.create_handover(asked, order)
+            except ProviderError as error:
+                route = await self._choose(attempt.method, tried)
+                give_up = partial(
+                    attempts.give_up, payment_id=attempt.id, order=order, error=error, route=route
+                )
+                given_up = await self._desk.change(Payment, attempt.id, Cause.REPLY, give_up)
+                attempt, sale = given_up.result, given_up.sale
+                if attempt is None:
+                    await self._give_back(route, asked.method)
+            else:
+                offer = partial(attempts.offer, payment_id=attempt.id, order=order, handover=handover)
+                return (await self._desk.change(Payment, attempt.id, Cause.REPLY, offer)).sale
+        return sale
+
+    async def _await_first_request(self, sale: Sale, payment_id: str) -> Sale:
+        for pause_seconds in _PAUSES_WHILE_IN_PROGRESS:
+            if sale.last_of_request(payment_id).status is not PaymentStatus.CREATED:
+                return sale
+            await asyncio.sleep(pause_seconds)
+            sale = await self._desk.read(Payment, payment_id)
+        raise RequestInProgress
+
+    async def _choose(self, method: Method, tried: Collection[str] = ()) -> str | NoRoute:
+        """Having no route refuses only a request that turns out to need one."""
+        try:
+            return await self._router.choose(method, tried)
+        except NoRoute as refusal:
+            return refusal
+
+    async def _give_back(self, route: str | NoRoute, method: Method) -> None:
+        if not isinstance(route, NoRoute):
+            await self._router.give_back(route, method)
+
+    async def _decide_late(self, payment_id: str, rule: Callable[[Change, str], None]) -> PaymentView:
+        decided = await self._desk.change(Payment, payment_id, Cause.REQUEST, lambda c: rule(c, payment_id))
+        return self._view(decided.sale, payment_id)
+
+    def _ask(self, sale: Sale, attempt: Payment) -> Attempt:
+        checkout = sale.checkout
+        return Attempt(
+            reference=attempt.id,
+            method=attempt.method,
+            amount_paise=attempt.amount_paise,
+            buyer_id=checkout.buyer_id,
+            buyer_phone=checkout.buyer_phone,
+            buyer_email=checkout.buyer_email,
+            shop_name=self._settings.shop_name,
+            return_url=f"{pay_url(checkout, self._settings)}/back",
+            started_at=attempt.created_at,
+            expires_at=checkout.expires_at,
+        )
+
+    def _view(self, sale: Sale, payment_id: str) -> PaymentView:
+        return payment_view(sale, sale.get(Payment, payment_id), self._settings)

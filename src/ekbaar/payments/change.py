@@ -1,0 +1,170 @@
+"""One decision about one sale: the records as they will be, with the journals, events and cases that follow.
+
+A rule works on its own copy of the sale, so one that refuses halfway leaves nothing behind.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from enum import StrEnum
+from typing import Any
+
+from msgspec.structs import replace
+
+from ekbaar.cases.queue import Case, Closing
+from ekbaar.core.settings import Settings
+from ekbaar.core.sources import Sources
+from ekbaar.events.outbox import Event, EventType
+from ekbaar.ledger.journals import Journal, Line, netted
+from ekbaar.payments.records import MOVES, Cause, KeyUse, Payment, PaymentStatus, Reversal, Step
+from ekbaar.payments.refusals import KeyReused
+from ekbaar.payments.sale import R, Sale, key_of
+from ekbaar.payments.views import Viewable, view
+from ekbaar.providers.routing import Sighting
+
+
+class Trouble(StrEnum):
+    """The kinds of case that pay-in opens."""
+
+    SUCCESS_AFTER_FAILURE = "success_after_failure"
+    UNCONFIRMED_SUCCESS = "unconfirmed_success"
+    UNKNOWN_STATUS = "unknown_status"
+    CALLS_FAILING = "calls_failing"
+    BAD_CREDENTIALS = "bad_credentials"
+    REFUND_FAILED = "refund_failed"
+    REFUND_STUCK = "refund_stuck"
+    REFUND_UNASSIGNED = "refund_unassigned"
+    REFUND_MISPAID = "refund_mispaid"
+    RETURNED_TOO_MUCH = "returned_too_much"
+    DISPUTE_NEEDS_ANSWER = "dispute_needs_answer"
+    MESSAGE_NOT_HANDLED = "message_not_handled"
+
+
+@dataclass(frozen=True, slots=True)
+class Policy:
+    settings: Settings
+    closers: frozenset[str]  # the aggregators that can close an order
+
+
+@dataclass(frozen=True, slots=True)
+class IdempotencyKey:
+    key: str
+    application: str
+    fingerprint: str  # of the request that it came with
+
+
+@dataclass(slots=True, kw_only=True)
+class Change:
+    before: Sale
+    sale: Sale
+    cause: Cause
+    now: datetime
+    sources: Sources
+    policy: Policy
+    key: IdempotencyKey | None = None
+    key_use: KeyUse | None = None
+
+    journals: list[Journal] = field(default_factory=list)
+    events: list[Event] = field(default_factory=list)
+    cases: list[Case | Closing] = field(default_factory=list)
+    sightings: list[Sighting] = field(default_factory=list)
+
+    def add(self, record: R) -> R:
+        self.sale.put(record)
+        return record
+
+    def update(self, record: R, **fields: Any) -> R:
+        """Changes the record as it now stands, so a caller's older copy of it undoes nothing."""
+        current = self.sale.find(type(record), *key_of(record)) or record
+        updated = replace(current, **fields)
+        return current if updated == current else self.add(updated)
+
+    def move(self, payment: Payment, status: PaymentStatus, detail: str | None, **fields: Any) -> Payment:
+        payment = self.sale.get(Payment, payment.id)
+        if status not in MOVES[payment.status]:
+            raise ValueError(f"payment {payment.id} cannot go from {payment.status} to {status}")
+        step = Step(status=status, cause=self.cause, detail=detail, at=self.now)
+        return self.update(payment, status=status, history=(*payment.history, step), **fields)
+
+    def reverse(self, seller_order_id: str, cause_id: str, **paise: int) -> Reversal:
+        return self.add(
+            Reversal(
+                checkout_id=self.sale.checkout.id,
+                number=len(self.sale.all(Reversal)) + 1,
+                seller_order_id=seller_order_id,
+                cause_id=cause_id,
+                **paise,
+            )
+        )
+
+    def book(self, kind: str, cause_id: str, lines: Iterable[Line], *, key: str | None = None) -> None:
+        """Nothing is booked if nothing moves."""
+        if moves := netted(lines):
+            self.journals.append(
+                Journal(
+                    key=f"{kind}:{key or cause_id}",
+                    kind=kind,
+                    cause_id=cause_id,
+                    checkout_id=self.sale.checkout.id,
+                    occurred_at=self.now,
+                    posted_at=self.now,
+                    lines=moves,
+                )
+            )
+
+    def emit(self, event_type: EventType, record: Viewable) -> None:
+        self.events.append(
+            Event(
+                id=self.sources.new_id("evt"),
+                type=event_type,
+                checkout_id=self.sale.checkout.id,
+                created_at=self.now,
+                data=view(self.sale, self.sale.get(type(record), record.id), self.policy.settings),
+            )
+        )
+
+    def open_case(
+        self,
+        kind: Trouble,
+        subject: str,
+        amount_paise: int | None,
+        summary: str,
+        *,
+        ours: Mapping[str, object],
+        theirs: Mapping[str, object],
+    ) -> None:
+        self.cases.append(
+            Case(
+                id=self.sources.new_id("case"),
+                kind=kind,
+                subject=subject,
+                checkout_id=self.sale.checkout.id,
+                amount_paise=amount_paise,
+                summary=summary,
+                ours={"order_id": self.sale.checkout.order_id, **ours},
+                theirs=theirs,
+                opened_at=self.now,
+            )
+        )
+
+    def close_case(self, kind: Trouble, subject: str, resolution: str) -> None:
+        self.cases.append(Closing(kind=kind, subject=subject, closed_at=self.now, resolution=resolution))
+
+    def earlier_result(self) -> str | None:
+        """The id of what this request's idempotency key made, if it has been here before."""
+        if self.key is None or self.key_use is None:
+            return None
+        if self.key_use.fingerprint != self.key.fingerprint:
+            raise KeyReused
+        return self.key_use.object_id
+
+    def bind_key(self, object_id: str) -> None:
+        if self.key is not None:
+            self.key_use = KeyUse(
+                key=self.key.key,
+                application=self.key.application,
+                fingerprint=self.key.fingerprint,
+                checkout_id=self.sale.checkout.id,
+                object_id=object_id,
+                created_at=self.now,
+            )

@@ -1,0 +1,89 @@
+"""Opening, reading and cancelling checkouts, and their timers."""
+
+from datetime import datetime, timedelta
+from hmac import compare_digest
+
+from ekbaar.core.errors import NotFound
+from ekbaar.core.paging import Page
+from ekbaar.core.settings import Settings
+from ekbaar.core.sources import Sources
+from ekbaar.core.work import LEASE, Job
+from ekbaar.db.pool import Database
+from ekbaar.payments import store
+from ekbaar.payments.desk import Desk
+from ekbaar.payments.records import Cause, Checkout
+from ekbaar.payments.requests import CheckoutRequest
+from ekbaar.payments.rules import checkouts, standing
+from ekbaar.payments.sale import Sale
+from ekbaar.payments.views import CheckoutView, checkout_view
+from ekbaar.sellers.directory import Sellers
+
+_TIMERS_AT_ONCE = 256
+# A webhook that came in time but is still queued holds expiry back, for at most this long.
+_LONGEST_WAIT_FOR_INBOX = timedelta(minutes=5)
+
+_CLAIM = """
+    UPDATE checkouts SET due_at = $3 WHERE id = ANY(ARRAY(
+        SELECT id FROM checkouts
+        WHERE due_at <= $1 AND due_at <= (
+            SELECT greatest(coalesce(min(received_at), $1), $2) FROM inbox
+            WHERE due_at IS NOT NULL AND outcome IS NULL
+        )
+        ORDER BY due_at LIMIT $4 FOR NO KEY UPDATE SKIP LOCKED
+    ))
+    RETURNING id
+"""
+
+
+class Checkouts:
+    def __init__(
+        self, database: Database, sources: Sources, settings: Settings, desk: Desk, sellers: Sellers
+    ) -> None:
+        self._database = database
+        self._sources = sources
+        self._settings = settings
+        self._desk = desk
+        self._sellers = sellers
+
+    async def open(self, request: CheckoutRequest) -> CheckoutView:
+        sellers = await self._sellers.find({order.seller_id for order in request.seller_orders})
+        draft = checkouts.draft(request, sellers, self._sources, self._settings)
+        opened = await self._desk.open(draft, lambda change: checkouts.require_same_order(change, draft))
+        return checkout_view(opened.sale, self._settings)
+
+    async def get(self, checkout_id: str) -> CheckoutView:
+        return checkout_view(await self._desk.read(Checkout, checkout_id), self._settings)
+
+    async def for_buyer(self, checkout_id: str, pay_token: str) -> Sale:
+        sale = await self._desk.read(Checkout, checkout_id)
+        if not compare_digest(sale.checkout.pay_token.encode(), pay_token.encode()):
+            raise NotFound("checkout", checkout_id)
+        return sale
+
+    async def page(self, order_id: str | None, cursor: str | None, limit: int) -> Page[CheckoutView]:
+        async with self._database.connection() as connection:
+            sales = await store.page(connection, Checkout, cursor, limit, order_id=order_id)
+        return Page([checkout_view(sale, self._settings) for sale, _ in sales.items], sales.next_cursor)
+
+    async def cancel(self, checkout_id: str) -> CheckoutView:
+        cancelled = await self._desk.change(Checkout, checkout_id, Cause.REQUEST, checkouts.cancel)
+        return checkout_view(cancelled.sale, self._settings)
+
+    def timers(self) -> Job[str]:
+        return Job("checkout timers", self._claim, self._pass_time, self._next_due, _TIMERS_AT_ONCE)
+
+    async def _claim(self, at_most: int) -> list[str]:
+        now = self._sources.now()
+        async with self._database.connection() as connection:
+            rows = await connection.fetch(_CLAIM, now, now - _LONGEST_WAIT_FOR_INBOX, now + LEASE, at_most)
+        return [row["id"] for row in rows]
+
+    async def _pass_time(self, checkout_id: str) -> None:
+        await self._desk.change(Checkout, checkout_id, Cause.TIMER, standing.pass_time)
+
+    async def _next_due(self) -> datetime | None:
+        async with self._database.connection() as connection:
+            due_at: datetime | None = await connection.fetchval(
+                "SELECT min(due_at) FROM checkouts WHERE due_at IS NOT NULL"
+            )
+        return due_at

@@ -1,0 +1,150 @@
+"""Lock, decide, write: the one way in which a sale changes.
+
+Requests that arrive while a transaction is in flight share the next one. Each is decided on its own copy of
+its sale, so one that is refused affects no other.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar, cast
+
+from ekbaar.core.errors import NotFound
+from ekbaar.core.settings import Settings
+from ekbaar.core.sources import Sources
+from ekbaar.db.batching import Batcher, batched_read
+from ekbaar.db.pool import Connection, Database
+from ekbaar.payments import store
+from ekbaar.payments.change import Change, IdempotencyKey, Policy
+from ekbaar.payments.records import Cause, Checkout, Dispute, KeyUse, Payment, Record, Refund
+from ekbaar.payments.rules.standing import settle
+from ekbaar.payments.sale import NAMES, Sale
+from ekbaar.payments.views import Viewable
+from ekbaar.providers.routing import Router
+
+T = TypeVar("T")
+Rule = Callable[[Change], T]
+
+
+@dataclass(frozen=True, slots=True)
+class Decided(Generic[T]):
+    result: T
+    sale: Sale  # as committed
+
+
+@dataclass(frozen=True, slots=True)
+class _Task:
+    rule: Rule[Any]
+    cause: Cause
+    key: IdempotencyKey | None
+    target: tuple[type[Record], str] | Sale  # a record of the sale, or a draft of it
+
+
+class Desk:
+    def __init__(self, database: Database, sources: Sources, settings: Settings, router: Router) -> None:
+        self._database = database
+        self._sources = sources
+        self._router = router
+        closers = frozenset(name for name, each in router.connectors.items() if each.can_close_orders)
+        self._policy = Policy(settings, closers)
+        self._changer = Batcher(self._run)
+        self._reader = batched_read(database, _read_by_id)
+
+    async def read(self, kind: type[Record], record_id: str) -> Sale:
+        sale = await self._reader(record_id)
+        if sale is None or sale.find(kind, record_id) is None:
+            raise NotFound(NAMES[kind], record_id)
+        return sale
+
+    async def change(
+        self,
+        kind: type[Record],
+        record_id: str,
+        cause: Cause,
+        rule: Rule[T],
+        key: IdempotencyKey | None = None,
+    ) -> Decided[T]:
+        """Run the rule on the sale that this record belongs to."""
+        return await self._submit(_Task(rule, cause, key, (kind, record_id)))
+
+    async def open(self, draft: Sale, rule: Rule[T], key: IdempotencyKey | None = None) -> Decided[T]:
+        """Run the rule on the sale that the draft's order has already, or else on the draft."""
+        return await self._submit(_Task(rule, Cause.REQUEST, key, draft))
+
+    async def _submit(self, task: _Task) -> Decided[T]:
+        result, change = await self._changer.submit(task)
+        await self._router.hear(change.sightings)
+        return Decided(cast(T, result), change.sale)
+
+    async def _run(self, tasks: list[_Task]) -> list[tuple[Any, Change] | Exception]:
+        ids = {task.target[1] for task in tasks if not isinstance(task.target, Sale)}
+        order_ids = {task.target.checkout.order_id for task in tasks if isinstance(task.target, Sale)}
+        async with self._database.transaction() as connection:
+            batch = _Batch(await store.lock(connection, ids, order_ids))
+            batch.remember(await store.key_uses(connection, {task.key for task in tasks if task.key}))
+            outcomes = [self._decide(task, batch) for task in tasks]
+            await store.write(connection, batch.changes, batch.new_key_uses)
+        return outcomes
+
+    def _decide(self, task: _Task, batch: "_Batch") -> tuple[Any, Change] | Exception:
+        try:
+            stored, sale = batch.sale_for(task.target)
+            change = Change(
+                before=stored,
+                sale=sale.copy(),
+                cause=task.cause,
+                now=self._sources.now(),
+                sources=self._sources,
+                policy=self._policy,
+                key=task.key,
+                key_use=batch.use_of(task.key),
+            )
+            result = task.rule(change)
+            settle(change)
+        except Exception as error:
+            return error
+        batch.keep(change)
+        return result, change
+
+
+class _Batch:
+    """The locked sales, each as the decisions so far have left it."""
+
+    def __init__(self, sales: list[Sale]) -> None:
+        self.changes: list[Change] = []
+        self.new_key_uses: list[KeyUse] = []
+        self._by_order = {sale.checkout.order_id: sale for sale in sales}
+        self._order_of = {each: sale.checkout.order_id for sale in sales for each in _ids_in(sale)}
+        self._key_uses: dict[tuple[str, str], KeyUse] = {}
+
+    def sale_for(self, target: tuple[type[Record], str] | Sale) -> tuple[Sale, Sale]:
+        """As it is stored, which for a draft is empty, and as it is to be worked on."""
+        if isinstance(target, Sale):
+            stored = self._by_order.get(target.checkout.order_id)
+            return (stored, stored) if stored else (Sale(), target)
+        kind, record_id = target
+        stored = self._by_order[self._order_of[record_id]] if record_id in self._order_of else None
+        if stored is None or stored.find(kind, record_id) is None:
+            raise NotFound(NAMES[kind], record_id)
+        return stored, stored
+
+    def use_of(self, key: IdempotencyKey | None) -> KeyUse | None:
+        return self._key_uses.get((key.application, key.key)) if key else None
+
+    def remember(self, uses: Iterable[KeyUse]) -> None:
+        self._key_uses |= {(use.application, use.key): use for use in uses}
+
+    def keep(self, change: Change) -> None:
+        self.changes.append(change)
+        self._by_order[change.sale.checkout.order_id] = change.sale
+        if change.key_use and not self.use_of(change.key):
+            self.new_key_uses.append(change.key_use)
+            self.remember([change.key_use])
+
+
+async def _read_by_id(connection: Connection, ids: list[str]) -> dict[str, Sale]:
+    return {each: sale for sale in await store.read(connection, ids) for each in _ids_in(sale)}
+
+
+def _ids_in(sale: Sale) -> list[str]:
+    named: list[Viewable] = [*sale.all(Checkout), *sale.all(Payment), *sale.all(Refund), *sale.all(Dispute)]
+    return [each.id for each in named]

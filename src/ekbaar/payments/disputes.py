@@ -1,0 +1,156 @@
+"""Disputes: our evidence and answer are stored first, and a worker takes them to the aggregator."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from msgspec import Struct
+
+from ekbaar.core.errors import Invalid
+from ekbaar.core.paging import Page
+from ekbaar.core.sources import Sources
+from ekbaar.core.work import Job
+from ekbaar.db.pool import Database
+from ekbaar.payments import store
+from ekbaar.payments.change import Change
+from ekbaar.payments.desk import Desk
+from ekbaar.payments.provider_jobs import Claim, ProviderJobs
+from ekbaar.payments.records import Answer, Cause, Dispute, Payment
+from ekbaar.payments.refusals import DisputeNotOpen, TooMany
+from ekbaar.payments.requests import ContestRequest
+from ekbaar.payments.rules import disputes, results
+from ekbaar.payments.rules.news import News
+from ekbaar.payments.views import DisputeView, dispute_view
+from ekbaar.providers.errors import ProviderError
+from ekbaar.providers.interface import DisputeState, Evidence, EvidenceKind, EvidenceType
+from ekbaar.providers.transport import Endpoint
+
+# A scan of several pages fits, and both aggregators take it.
+MAX_EVIDENCE_BYTES = 10 * 1024 * 1024
+# Enough for every stage of one dispute.
+_MAX_FILES = 60
+
+
+class EvidenceView(Struct, frozen=True, kw_only=True):
+    id: str
+    dispute_id: str
+    kind: EvidenceKind
+    filename: str
+    content_type: EvidenceType
+    size_bytes: int
+
+
+class Disputes:
+    def __init__(self, database: Database, sources: Sources, desk: Desk, jobs: ProviderJobs) -> None:
+        self._database = database
+        self._sources = sources
+        self._desk = desk
+        self._jobs = jobs
+
+    async def get(self, dispute_id: str) -> DisputeView:
+        sale = await self._desk.read(Dispute, dispute_id)
+        return dispute_view(sale, sale.get(Dispute, dispute_id))
+
+    async def page(self, status: DisputeState | None, cursor: str | None, limit: int) -> Page[DisputeView]:
+        async with self._database.connection() as connection:
+            found = await store.page(connection, Dispute, cursor, limit, status=status)
+        return Page([dispute_view(sale, dispute) for sale, dispute in found.items], found.next_cursor)
+
+    async def add_evidence(self, dispute_id: str, evidence: Evidence) -> EvidenceView:
+        """Only stores it. Nothing goes to the aggregator until a contest cites it."""
+        dispute = (await self._desk.read(Dispute, dispute_id)).get(Dispute, dispute_id)
+        if not dispute.is_undecided:
+            raise DisputeNotOpen(dispute)
+        if not evidence.content:
+            raise Invalid("body", "the file is empty")
+        evidence_id = self._sources.new_id("evd")
+        async with self._database.connection() as connection:
+            is_stored = await connection.fetchval(
+                """
+                INSERT INTO dispute_evidence SELECT $1, $2, $3::text, $4, $5, $6, $7
+                WHERE (SELECT count(*) FROM dispute_evidence WHERE dispute_id = $3::text) < $8 RETURNING true
+                """,
+                evidence_id,
+                dispute.checkout_id,
+                dispute.id,
+                evidence.kind,
+                evidence.filename,
+                evidence.content_type,
+                evidence.content,
+                _MAX_FILES,
+            )
+        if not is_stored:
+            raise TooMany("files of evidence for one dispute", _MAX_FILES)
+        return EvidenceView(
+            id=evidence_id,
+            dispute_id=dispute.id,
+            kind=evidence.kind,
+            filename=evidence.filename,
+            content_type=evidence.content_type,
+            size_bytes=len(evidence.content),
+        )
+
+    async def accept(self, dispute_id: str) -> DisputeView:
+        return await self._answer(dispute_id, Answer(action="accept"))
+
+    async def contest(self, dispute_id: str, request: ContestRequest) -> DisputeView:
+        await self._desk.read(Dispute, dispute_id)
+        async with self._database.connection() as connection:
+            rows = await connection.fetch("SELECT id FROM dispute_evidence WHERE dispute_id = $1", dispute_id)
+        if unknown := sorted(set(request.evidence_ids) - {row["id"] for row in rows}):
+            raise Invalid("evidence_ids", f"{unknown[0]} is not evidence for this dispute")
+        evidence_ids = tuple(sorted(set(request.evidence_ids)))
+        return await self._answer(
+            dispute_id, Answer(action="contest", summary=request.summary, evidence_ids=evidence_ids)
+        )
+
+    def jobs(self) -> list[Job[Claim]]:
+        return self._jobs.for_each_provider("disputes", Dispute, Endpoint.DISPUTE, self._work)
+
+    async def _answer(self, dispute_id: str, answer: Answer) -> DisputeView:
+        rule = partial(disputes.answer, dispute_id=dispute_id, wanted=answer)
+        sale = (await self._desk.change(Dispute, dispute_id, Cause.REQUEST, rule)).sale
+        return dispute_view(sale, sale.get(Dispute, dispute_id))
+
+    async def _work(self, claim: Claim) -> None:
+        """Look first, so that an answer whose reply was lost is not sent twice."""
+        answer = None
+        try:
+            dispute, answer = await self._look(claim)
+            if answer is None:
+                return
+            if answer.action == "accept":
+                await claim.connector.accept_dispute(dispute.provider_dispute_id)
+            else:
+                evidence = await self._evidence(answer.evidence_ids)
+                await claim.connector.contest_dispute(dispute.provider_dispute_id, answer.summary, evidence)
+        except ProviderError as error:
+            rule = partial(
+                disputes.fail_call, dispute_id=claim.id, lease=claim.lease, error=error, sent=answer
+            )
+        else:
+            rule = partial(disputes.finish_answer, dispute_id=claim.id, sent=answer)
+        await self._desk.change(Dispute, claim.id, Cause.REPLY, rule)
+
+    async def _look(self, claim: Claim) -> tuple[Dispute, Answer | None]:
+        sale = await self._desk.read(Dispute, claim.id)
+        dispute = sale.get(Dispute, claim.id)
+        payment = sale.get(Payment, dispute.payment_id)
+        asked_at = self._sources.now()
+        report = await claim.connector.check_dispute(payment.order_at_provider, dispute.provider_dispute_id)
+
+        def rule(change: Change) -> Answer | None:
+            results.apply(change, payment.attempt_id, News(report, asked_at))
+            return disputes.finish_check(change, claim.id, claim.lease)
+
+        return dispute, (await self._desk.change(Dispute, claim.id, Cause.STATUS_CHECK, rule)).result
+
+    async def _evidence(self, evidence_ids: Sequence[str]) -> list[Evidence]:
+        async with self._database.connection() as connection:
+            rows = await connection.fetch(
+                """
+                SELECT kind, filename, content_type, content FROM dispute_evidence
+                WHERE id = ANY($1) ORDER BY id
+                """,
+                evidence_ids,
+            )
+        return [Evidence(**row) for row in rows]

@@ -1,0 +1,283 @@
+"""The rows that make up one sale, and the states that each can be in."""
+
+from datetime import datetime
+from enum import StrEnum
+from typing import Literal
+
+from msgspec import Struct
+
+from ekbaar.core.methods import Method
+from ekbaar.providers.interface import Card, ChargeState, DisputeState, Handover, RefundState
+
+
+class Record(Struct, frozen=True, kw_only=True):
+    pass
+
+
+class CheckoutStatus(StrEnum):
+    OPEN = "OPEN"
+    PAID = "PAID"
+    EXPIRED = "EXPIRED"
+    CANCELLED = "CANCELLED"
+
+
+class Checkout(Record, frozen=True, kw_only=True):
+    id: str
+    order_id: str
+    fingerprint: str  # of the request that opened it
+    status: CheckoutStatus = CheckoutStatus.OPEN
+    amount_paise: int
+    buyer_id: str
+    buyer_phone: str
+    buyer_email: str
+    ship_to_state: str | None
+    return_url: str | None
+    pay_token: str
+    created_at: datetime
+    expires_at: datetime
+    paid_at: datetime | None = None
+    due_at: datetime | None = None
+
+
+class SellerOrder(Record, frozen=True, kw_only=True):
+    id: str
+    checkout_id: str
+    seller_id: str | None  # None for the marketplace's own goods
+    amount_paise: int
+    taxable_paise: int | None
+    commission_paise: int
+
+
+class PaymentStatus(StrEnum):
+    CREATED = "CREATED"  # recorded; the aggregator may or may not know it
+    PENDING = "PENDING"  # at the aggregator, or the result is unknown
+    FAILED = "FAILED"  # the aggregator said so. Never from a timer
+    SUCCEEDED = "SUCCEEDED"  # paid for its checkout
+    SURPLUS = "SURPLUS"  # money arrived that the checkout cannot use
+
+
+_S = PaymentStatus
+MOVES: dict[PaymentStatus, set[PaymentStatus]] = {
+    _S.CREATED: {_S.PENDING, _S.FAILED, _S.SUCCEEDED, _S.SURPLUS},
+    _S.PENDING: {_S.FAILED, _S.SUCCEEDED, _S.SURPLUS},
+    _S.FAILED: {_S.SUCCEEDED, _S.SURPLUS},  # only after a confirming status check
+    _S.SURPLUS: {_S.SUCCEEDED},  # only if it was late, and the shop accepts it
+    _S.SUCCEEDED: set(),
+}
+
+
+class SurplusReason(StrEnum):
+    AMOUNT_MISMATCH = "amount_mismatch"
+    DUPLICATE = "duplicate"
+    LATE = "late"
+
+
+class Cause(StrEnum):
+    REQUEST = "request"  # a call to our API
+    REPLY = "reply"  # the aggregator's answer to a call that asked it to do something
+    WEBHOOK = "webhook"
+    STATUS_CHECK = "status_check"
+    TIMER = "timer"
+
+
+class Step(Record, frozen=True, kw_only=True):
+    status: PaymentStatus
+    cause: Cause
+    detail: str | None = None
+    at: datetime
+
+
+class OrderState(StrEnum):
+    """Whether the aggregator's order can still be paid."""
+
+    OPEN = "OPEN"
+    TO_CLOSE = "TO_CLOSE"
+    CLOSING = "CLOSING"  # asked, but a payment in flight may yet succeed
+    CLOSED = "CLOSED"
+
+
+class Payment(Record, frozen=True, kw_only=True):
+    id: str
+    checkout_id: str
+    attempt_id: str  # its own id, unless it is a second capture on another payment's order
+    method: Method
+    provider: str
+    status: PaymentStatus = PaymentStatus.CREATED
+    amount_paise: int  # what was asked for, until a capture says what was paid
+    provider_order_id: str | None = None
+    handover: Handover | None = None  # None if the buyer was never given a way to pay
+    order_state: OrderState = OrderState.OPEN
+    replaced_by: str | None = None  # the attempt that its request went on to, at another aggregator
+    charge_id: str | None = None  # the captured one
+    pending_reason: str | None = None
+    failure_reason: str | None = None
+    surplus_reason: SurplusReason | None = None
+    decide_by: datetime | None = None  # while a late payment awaits the shop's decision
+    unsure_since: datetime | None = None  # starts the quick status checks
+    wants_full_check: bool = False
+    errors: int = 0  # status checks in a row that got no answer
+    history: tuple[Step, ...]
+    created_at: datetime
+    due_at: datetime | None = None
+
+    @property
+    def is_captured(self) -> bool:
+        return self.charge_id is not None
+
+    @property
+    def captured_charge_id(self) -> str:
+        if self.charge_id is None:
+            raise ValueError(f"payment {self.id} holds no money")
+        return self.charge_id
+
+    @property
+    def order_at_provider(self) -> str:
+        if self.provider_order_id is None:
+            raise ValueError(f"payment {self.id} has no order that we know of")
+        return self.provider_order_id
+
+    @property
+    def was_offered(self) -> bool:
+        return self.handover is not None
+
+
+class Charge(Record, frozen=True, kw_only=True):
+    """One of the aggregator's own payments."""
+
+    id: str
+    provider: str
+    checkout_id: str
+    attempt_id: str
+    state: ChargeState  # CAPTURED only once it is booked
+    amount_paise: int
+    utr: str | None = None
+    card: Card | None = None
+    failure_reason: str | None = None
+    is_outage: bool = False
+    claimed_at: datetime | None = None  # while a webhook's word that it is captured awaits a status check
+    first_heard_at: datetime
+
+
+class RefundStatus(StrEnum):
+    PENDING = "PENDING"
+    SUCCEEDED = "SUCCEEDED"
+    FAILED = "FAILED"  # still owed to the buyer
+    CANCELLED = "CANCELLED"
+
+
+class Origin(StrEnum):
+    SHOP = "shop"
+    AUTOMATIC = "automatic"
+    PROVIDER = "provider"  # made on the aggregator's dashboard, or by the aggregator
+
+
+class Source(StrEnum):
+    """Whose money a refund is."""
+
+    SALE = "sale"
+    SURPLUS = "surplus"  # the buyer's own
+    UNASSIGNED = "unassigned"  # made outside Ekbaar, and in suspense until somebody says who bears it
+
+
+class Refund(Record, frozen=True, kw_only=True):
+    """What we owe a buyer. The money itself moves in its tries."""
+
+    id: str
+    checkout_id: str
+    payment_id: str
+    provider: str
+    status: RefundStatus = RefundStatus.PENDING
+    amount_paise: int
+    origin: Origin
+    source: Source
+    reason: str | None = None
+    pending_reason: str | None = None
+    errors: int = 0
+    created_at: datetime
+    due_at: datetime | None = None
+
+
+class RefundTry(Record, frozen=True, kw_only=True):
+    reference: str
+    checkout_id: str
+    refund_id: str
+    number: int
+    provider: str
+    provider_refund_id: str | None = None
+    charge_id: str
+    state: RefundState = RefundState.PENDING
+    amount_paise: int
+    body: str | None  # exactly what we send; None if somebody else made it
+    arn: str | None = None
+    failure_reason: str | None = None
+    journals: int = 0
+    sent_at: datetime | None = None  # from when it may exist at the aggregator
+    changed_at: datetime
+
+
+class Answer(Record, frozen=True, kw_only=True):
+    action: Literal["accept", "contest"]
+    summary: str = ""
+    evidence_ids: tuple[str, ...] = ()
+    sent_at: datetime | None = None
+
+
+class Dispute(Record, frozen=True, kw_only=True):
+    id: str
+    checkout_id: str
+    payment_id: str
+    provider: str
+    provider_dispute_id: str
+    status: DisputeState = DisputeState.OPEN
+    phase: str
+    amount_paise: int
+    taken_paise: int = 0  # what the aggregator is holding back
+    booked_paise: int = 0  # how much of that the ledger has
+    from_surplus_paise: int = 0  # how much of that was the buyer's own money
+    # Each seller order's part of the sale when the dispute opened. Empty if the marketplace bears it all.
+    weights: dict[str, int]
+    journals: int = 0
+    reason: str | None = None
+    respond_by: datetime | None = None
+    answer: Answer | None = None
+    errors: int = 0
+    as_of: datetime | None = None  # when we last asked the aggregator
+    created_at: datetime
+    due_at: datetime | None = None
+
+    @property
+    def is_undecided(self) -> bool:
+        return self.status in (DisputeState.OPEN, DisputeState.UNDER_REVIEW)
+
+    @property
+    def awaits_debit(self) -> bool:
+        """A verdict can come before the money is taken. A retrieval only asks for papers."""
+        return self.status is DisputeState.LOST and not self.taken_paise and self.phase != "retrieval"
+
+    @property
+    def at_stake_paise(self) -> int:
+        may_be_taken = self.is_undecided or self.awaits_debit
+        return max(self.amount_paise if may_be_taken else 0, self.taken_paise)
+
+
+class Reversal(Record, frozen=True, kw_only=True):
+    """What one refund or dispute took back from one seller order. Giving back is negative."""
+
+    checkout_id: str
+    number: int
+    seller_order_id: str
+    cause_id: str
+    refunded_paise: int = 0
+    commission_paise: int = 0  # the part of the refund that came out of our commission
+    charged_back_paise: int = 0
+
+
+class KeyUse(Record, frozen=True, kw_only=True):
+    """What an idempotency key did."""
+
+    key: str
+    application: str
+    fingerprint: str
+    checkout_id: str
+    object_id: str
+    created_at: datetime

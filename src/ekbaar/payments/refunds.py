@@ -1,0 +1,105 @@
+"""Refunds: a request commits what is owed, and a worker then has the aggregator pay it."""
+
+from dataclasses import dataclass
+from functools import partial
+
+from ekbaar.core.sources import Sources
+from ekbaar.core.work import Job
+from ekbaar.payments.change import IdempotencyKey
+from ekbaar.payments.desk import Desk, Rule
+from ekbaar.payments.provider_jobs import Claim, ProviderJobs
+from ekbaar.payments.records import Cause, Payment, Refund, RefundTry
+from ekbaar.payments.requests import AssignRequest, RefundRequest, fingerprint
+from ekbaar.payments.rules import refund_sending, refunds
+from ekbaar.payments.rules.news import News
+from ekbaar.payments.sale import Sale
+from ekbaar.payments.views import RefundView, refund_view
+from ekbaar.providers.errors import ProviderError
+from ekbaar.providers.transport import Endpoint
+
+
+@dataclass(frozen=True, slots=True)
+class Refunding:
+    refund: RefundView
+    is_replay: bool
+
+
+class Refunds:
+    def __init__(self, sources: Sources, desk: Desk, jobs: ProviderJobs) -> None:
+        self._sources = sources
+        self._desk = desk
+        self._jobs = jobs
+
+    async def ask(self, application: str, key: str, payment_id: str, request: RefundRequest) -> Refunding:
+        keyed = IdempotencyKey(key, application, fingerprint("refund", payment_id, request))
+        rule = partial(refunds.ask, payment_id=payment_id, request=request)
+        asked = await self._desk.change(Payment, payment_id, Cause.REQUEST, rule, keyed)
+        refund_id, is_replay = asked.result
+        return Refunding(_view(asked.sale, refund_id), is_replay)
+
+    async def get(self, refund_id: str) -> RefundView:
+        return _view(await self._desk.read(Refund, refund_id), refund_id)
+
+    async def cancel(self, refund_id: str) -> RefundView:
+        return await self._change(refund_id, partial(refunds.cancel, refund_id=refund_id))
+
+    async def retry(self, refund_id: str) -> RefundView:
+        return await self._change(refund_id, partial(refund_sending.retry, refund_id=refund_id))
+
+    async def assign(self, refund_id: str, request: AssignRequest) -> RefundView:
+        return await self._change(refund_id, partial(refunds.assign, refund_id=refund_id, request=request))
+
+    def jobs(self) -> list[Job[Claim]]:
+        return self._jobs.for_each_provider("refunds", Refund, Endpoint.REFUND, self._work)
+
+    async def _change(self, refund_id: str, rule: Rule[None]) -> RefundView:
+        return _view((await self._desk.change(Refund, refund_id, Cause.REQUEST, rule)).sale, refund_id)
+
+    async def _work(self, claim: Claim) -> None:
+        sale = await self._desk.read(Refund, claim.id)
+        refund = sale.get(Refund, claim.id)
+        payment = sale.get(Payment, refund.payment_id)
+        try:
+            look = (
+                await self._look(claim, sale, payment)
+                if refund_sending.must_look_first(sale, refund)
+                else None
+            )
+        except ProviderError as error:
+            fail = partial(refund_sending.fail_look, refund_id=claim.id, lease=claim.lease, error=error)
+            await self._desk.change(Refund, claim.id, Cause.STATUS_CHECK, fail)
+            return
+
+        plan = partial(
+            refund_sending.plan,
+            refund_id=claim.id,
+            lease=claim.lease,
+            look=look,
+            body_for=claim.connector.refund_body,
+            key_lifetime=claim.connector.key_lifetime,
+        )
+        if to_send := (await self._desk.change(Refund, claim.id, Cause.STATUS_CHECK, plan)).result:
+            await self._send(claim, payment.order_at_provider, to_send)
+
+    async def _look(self, claim: Claim, sale: Sale, payment: Payment) -> News:
+        tries = sale.tries_of(sale.get(Refund, claim.id))
+        # An aggregator that refunds an order may have picked another of its charges than the one we named.
+        charge_id = tries[-1].charge_id if tries else payment.captured_charge_id
+        asked_at = self._sources.now()
+        return News(await claim.connector.check_refunds(payment.order_at_provider, charge_id), asked_at)
+
+    async def _send(self, claim: Claim, order_id: str, to_send: RefundTry) -> None:
+        assert to_send.body is not None  # Only a try of our own can lack the aggregator's id.
+        try:
+            report = await claim.connector.send_refund(
+                order_id, to_send.charge_id, to_send.reference, to_send.body
+            )
+        except ProviderError as error:
+            rule = partial(refund_sending.fail_send, sent=to_send, lease=claim.lease, error=error)
+        else:
+            rule = partial(refund_sending.finish_send, sent=to_send, lease=claim.lease, reply=News(report))
+        await self._desk.change(Refund, claim.id, Cause.REPLY, rule)
+
+
+def _view(sale: Sale, refund_id: str) -> RefundView:
+    return refund_view(sale, sale.get(Refund, refund_id))

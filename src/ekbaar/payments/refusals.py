@@ -1,0 +1,128 @@
+"""Why a request about a sale can be turned down."""
+
+from ekbaar.core.errors import Conflict
+from ekbaar.core.money import format_paise
+from ekbaar.payments.records import Checkout, Dispute, Payment, Refund
+
+
+class KeyReused(Conflict):
+    code = "idempotency_key_reused"
+
+    def __init__(self) -> None:
+        super().__init__("Idempotency-Key: already used for a different request.", field="Idempotency-Key")
+
+
+class RequestInProgress(Conflict):
+    code = "request_in_progress"
+
+    def __init__(self) -> None:
+        super().__init__("The first request is still running. Send this one again shortly.")
+
+
+class OrderIdReused(Conflict):
+    code = "order_id_reused"
+
+    def __init__(self, checkout: Checkout) -> None:
+        super().__init__(
+            f"order_id: already has checkout {checkout.id}, with different details.",
+            field="order_id",
+            checkout_id=checkout.id,
+        )
+
+
+class CheckoutPaid(Conflict):
+    code = "checkout_paid"
+
+    def __init__(self, success: Payment) -> None:
+        super().__init__(f"The checkout is already paid, by {success.id}.", payment_id=success.id)
+
+
+class CheckoutExpired(Conflict):
+    code = "checkout_expired"
+
+    def __init__(self, checkout: Checkout) -> None:
+        super().__init__(f"Checkout {checkout.id} has expired.", expires_at=checkout.expires_at)
+
+
+class CheckoutCancelled(Conflict):
+    code = "checkout_cancelled"
+
+    def __init__(self, checkout: Checkout) -> None:
+        super().__init__(f"Checkout {checkout.id} was cancelled.")
+
+
+class WrongTotal(Conflict):
+    code = "amount_mismatch"
+
+    def __init__(self, checkout: Checkout) -> None:
+        super().__init__(
+            f"amount_paise: the checkout's total is {checkout.amount_paise}.",
+            field="amount_paise",
+            amount_paise=checkout.amount_paise,
+        )
+
+
+class TooMany(Conflict):
+    code = "limit_reached"
+
+    def __init__(self, what: str, limit: int) -> None:
+        super().__init__(f"There can be at most {limit} {what}.", limit=limit)
+
+
+class NotLate(Conflict):
+    code = "payment_not_late"
+
+    def __init__(self, payment: Payment) -> None:
+        super().__init__(f"Payment {payment.id} is not a late one.", payment_status=payment.status)
+
+
+class RefundBegun(Conflict):
+    code = "refund_begun"
+
+    def __init__(self, payment: Payment) -> None:
+        super().__init__(f"Payment {payment.id} is already being returned to the buyer.")
+
+
+class NotRefundable(Conflict):
+    code = "payment_not_refundable"
+
+    def __init__(self, payment: Payment) -> None:
+        hint = " Surplus money is refunded by itself." if payment.is_captured else ""
+        super().__init__(f"Payment {payment.id} is {payment.status}.{hint}", payment_status=payment.status)
+
+
+class RefundTooLarge(Conflict):
+    code = "refund_too_large"
+
+    def __init__(self, subject_id: str, refundable_paise: int) -> None:
+        super().__init__(
+            f"amount_paise: only {format_paise(refundable_paise)} of {subject_id} is left to refund.",
+            field="amount_paise",
+            refundable_paise=refundable_paise,
+        )
+
+
+class Disputed(Conflict):
+    code = "payment_disputed"
+
+    def __init__(self, payment: Payment, disputed_paise: int, refundable_paise: int) -> None:
+        super().__init__(
+            f"{format_paise(disputed_paise)} of {payment.id} is disputed or charged back.",
+            disputed_paise=disputed_paise,
+            refundable_paise=refundable_paise,
+        )
+
+
+class WrongRefundState(Conflict):
+    code = "wrong_refund_state"
+
+    def __init__(self, refund: Refund, why: str) -> None:
+        super().__init__(f"Refund {refund.id} is {refund.status}: {why}.", refund_status=refund.status)
+
+
+class DisputeNotOpen(Conflict):
+    code = "dispute_not_open"
+
+    def __init__(self, dispute: Dispute) -> None:
+        state = "already answered" if dispute.answer else dispute.status
+        super().__init__(f"Dispute {dispute.id} is {state}.", dispute_status=dispute.status)

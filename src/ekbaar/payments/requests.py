@@ -1,0 +1,94 @@
+"""What a shop can ask of pay-in, with the limits of each field."""
+
+from hashlib import sha256
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta
+
+from ekbaar.core.fields import (
+    Name,
+    Note,
+    OurId,
+    Paise,
+    PaiseOrZero,
+    Request,
+    SellerId,
+    StateCode,
+    WebUrl,
+    matching,
+)
+from ekbaar.core.methods import Method
+
+MAX_SELLER_ORDERS = 500
+MAX_EVIDENCE = 20
+
+Phone = Annotated[
+    str, matching(r"(\+?91|0)?([ -]?[0-9]){10}", "An Indian phone number: ten digits, with or without +91.")
+]
+Email = Annotated[str, matching(r"[^@\s\x00-\x1f]{1,64}@[^@\s\x00-\x1f]{3,190}", "An email address.")]
+
+
+def fingerprint(*parts: object) -> str:
+    """The same for two requests that differ only in spacing, order of fields, or defaults left out."""
+    return sha256(msgspec.json.encode(parts)).hexdigest()[:32]
+
+
+class Buyer(Request):
+    id: Name
+    phone: Phone
+    email: Email
+
+
+class SellerOrderRequest(Request):
+    seller_id: SellerId
+    amount_paise: Paise  # what the buyer pays, GST included
+    taxable_paise: PaiseOrZero  # that less GST, and less any exempt goods
+    commission_paise: PaiseOrZero | None = None  # in place of the seller's rate
+
+
+class CheckoutRequest(Request):
+    order_id: Name
+    buyer: Buyer
+    ship_to_state: StateCode
+    seller_orders: Annotated[list[SellerOrderRequest], Meta(min_length=1, max_length=MAX_SELLER_ORDERS)]
+    return_url: WebUrl | None = None
+
+
+class PayRequest(Request):
+    method: Method
+    amount_paise: Paise | None = None  # a cross-check on the checkout's total
+
+
+class DirectPayRequest(Request):
+    """A checkout and its first payment in one call, for a shop that sells its own goods."""
+
+    order_id: Name
+    amount_paise: Paise
+    method: Method
+    buyer: Buyer
+    currency: Literal["INR"] = "INR"
+    return_url: WebUrl | None = None
+
+
+class RefundRequest(Request):
+    amount_paise: Paise
+    seller_order_id: OurId | None = None
+    reason: Note | None = None
+
+
+class ShareRequest(Request):
+    seller_order_id: OurId
+    amount_paise: Paise
+
+
+class AssignRequest(Request):
+    """Who bears a refund that was made outside Ekbaar. The parts must add up to it."""
+
+    seller_orders: Annotated[tuple[ShareRequest, ...], Meta(max_length=MAX_SELLER_ORDERS)] = ()
+    marketplace_paise: PaiseOrZero = 0
+
+
+class ContestRequest(Request):
+    summary: Note
+    evidence_ids: Annotated[list[OurId], Meta(min_length=1, max_length=MAX_EVIDENCE)]

@@ -1,0 +1,144 @@
+"""Starting an attempt, and what to do with the aggregator's reply.
+
+The rule behind all of it: one request gives the buyer at most one way to pay. An attempt is offered only
+straight from CREATED, so whatever moves it on first also ensures that it is never offered.
+"""
+
+from dataclasses import dataclass
+from datetime import timedelta
+
+from ekbaar.core.methods import Method
+from ekbaar.payments.change import Change
+from ekbaar.payments.records import Cause, CheckoutStatus, OrderState, Payment, PaymentStatus, Step
+from ekbaar.payments.refusals import CheckoutExpired, TooMany, WrongTotal
+from ekbaar.payments.requests import PayRequest
+from ekbaar.payments.rules import checks, trouble
+from ekbaar.payments.rules.checkouts import require_unsettled
+from ekbaar.providers.breakers import Fate
+from ekbaar.providers.errors import ProviderError, Rejected
+from ekbaar.providers.interface import Handover, Order
+from ekbaar.providers.routing import NoRoute
+
+# Far more than a patient buyer makes, even if every one fails over.
+MAX_ATTEMPTS = 100
+# Starting a payment takes two calls. After them and this margin, their process is taken for dead.
+_CALLS_TO_START = 2
+_MARGIN_SECONDS = 5
+
+
+@dataclass(frozen=True, slots=True)
+class Start:
+    payment_id: str
+    is_new: bool = False  # it is for this request to call the aggregator
+    is_replay: bool = False
+
+
+def start(change: Change, request: PayRequest, route: str | NoRoute) -> Start:
+    sale, checkout = change.sale, change.sale.checkout
+    _abandon_overdue(change)
+    if earlier := change.earlier_result():
+        return Start(earlier, is_replay=True)
+    if request.amount_paise not in (None, checkout.amount_paise):
+        raise WrongTotal(checkout)
+    require_unsettled(sale)
+    if checkout.status is CheckoutStatus.EXPIRED or change.now >= checkout.expires_at:
+        raise CheckoutExpired(checkout)
+
+    for attempt in sale.all(Payment):
+        is_live = attempt.status is PaymentStatus.CREATED or sale.is_payable(attempt)
+        if is_live and attempt.method is request.method:
+            change.bind_key(attempt.id)
+            return Start(attempt.id)
+    if len(sale.all(Payment)) >= MAX_ATTEMPTS:
+        raise TooMany("attempts on one checkout", MAX_ATTEMPTS)
+    if isinstance(route, NoRoute):
+        raise route
+    attempt = _create(change, request.method, route)
+    change.bind_key(attempt.id)
+    return Start(attempt.id, is_new=True)
+
+
+def offer(change: Change, payment_id: str, order: Order, handover: Handover) -> None:
+    attempt = change.update(change.sale.get(Payment, payment_id), provider_order_id=order.id)
+    trouble.sight(change, attempt, True)
+    if attempt.status is not PaymentStatus.CREATED:
+        return
+    if change.sale.checkout.status is not CheckoutStatus.OPEN:
+        _leave_unsure(change, attempt, "checkout_closed")
+        return
+    attempt = change.move(
+        attempt, PaymentStatus.PENDING, "offered", handover=handover, pending_reason="awaiting_buyer"
+    )
+    checks.schedule_next(change, attempt)
+
+
+def give_up(
+    change: Change, payment_id: str, order: Order | None, error: ProviderError, route: str | NoRoute
+) -> Payment | None:
+    """The aggregator gave no way to pay. Returns the attempt to go on with at another, if there is one."""
+    attempt = change.sale.get(Payment, payment_id)
+    if order is not None:
+        attempt = change.update(attempt, provider_order_id=order.id)
+    # A refusal may be about this one order, so it counts once for its buyer and not once for each call.
+    trouble.sight(change, attempt, Fate.OUTAGE if isinstance(error, Rejected) else False)
+    trouble.note_bad_credentials(change, attempt.provider, error)
+    if attempt.status is not PaymentStatus.CREATED:
+        return None
+
+    if isinstance(error, Rejected):
+        change.move(attempt, PaymentStatus.FAILED, str(error), failure_reason=error.reason, due_at=None)
+    else:
+        _leave_unsure(change, attempt, error.reason, str(error))
+    if isinstance(route, NoRoute) or change.sale.checkout.status is not CheckoutStatus.OPEN:
+        return None
+    successor = _create(change, attempt.method, route)
+    change.update(attempt, replaced_by=successor.id)
+    return successor
+
+
+def abandon(change: Change, attempt: Payment) -> None:
+    """If its request has not finished by now, it is never offered."""
+    if attempt.status is PaymentStatus.CREATED:
+        change.move(attempt, PaymentStatus.PENDING, "interrupted", pending_reason="interrupted")
+
+
+def close_unwanted(change: Change) -> None:
+    """Once the buyer has a newer way to pay, or needs none, close the older ones where that is possible."""
+    offered = [each for each in change.sale.all(Payment) if each.was_offered]
+    is_open = change.sale.checkout.status is CheckoutStatus.OPEN
+    for attempt in offered[:-1] if is_open else offered:
+        can_close = attempt.provider in change.policy.closers and attempt.order_state is OrderState.OPEN
+        if can_close and not attempt.is_captured:
+            change.update(attempt, order_state=OrderState.TO_CLOSE, due_at=change.now)
+
+
+def _create(change: Change, method: Method, provider: str) -> Payment:
+    payment_id = change.sources.new_id("pmt")
+    timeout_seconds = change.policy.settings.providers[provider].timeout_seconds
+    return change.add(
+        Payment(
+            id=payment_id,
+            checkout_id=change.sale.checkout.id,
+            attempt_id=payment_id,
+            method=method,
+            provider=provider,
+            amount_paise=change.sale.checkout.amount_paise,
+            history=(Step(status=PaymentStatus.CREATED, cause=Cause.REQUEST, at=change.now),),
+            created_at=change.now,
+            due_at=change.now + timedelta(seconds=_CALLS_TO_START * timeout_seconds + _MARGIN_SECONDS),
+        )
+    )
+
+
+def _abandon_overdue(change: Change) -> None:
+    """So that a buyer need not wait for a worker after the process that was serving them has died."""
+    for attempt in change.sale.all(Payment):
+        if attempt.due_at and attempt.due_at <= change.now:
+            abandon(change, attempt)
+
+
+def _leave_unsure(change: Change, attempt: Payment, reason: str, detail: str | None = None) -> None:
+    attempt = change.move(
+        attempt, PaymentStatus.PENDING, detail or reason, pending_reason=reason, unsure_since=change.now
+    )
+    checks.schedule_next(change, attempt)

@@ -1,0 +1,118 @@
+"""Who bears the money that an aggregator has taken back.
+
+Each time anything changes we work out who should bear how much, and book the difference from what they bear
+now. So a win restores exactly what was taken, and a later refund cannot push a seller below nothing.
+"""
+
+from collections import Counter
+
+from ekbaar.core.money import format_paise, split
+from ekbaar.ledger import accounts
+from ekbaar.ledger.journals import credit, debit
+from ekbaar.payments import postings
+from ekbaar.payments.change import Change, Trouble
+from ekbaar.payments.records import Dispute, Payment, PaymentStatus, SellerOrder
+from ekbaar.payments.sale import Sale
+
+
+def weights(change: Change) -> dict[str, int]:
+    if change.policy.settings.chargebacks_borne_by == "marketplace":
+        return {}
+    return {
+        order_id: left.amount_paise
+        for order_id, left in change.sale.remainders().items()
+        if left.amount_paise
+    }
+
+
+def rebalance(change: Change) -> None:
+    sale = change.sale
+    for payment in sale.all(Payment):
+        if not (disputes := sale.disputes_of(payment)):
+            continue
+        is_surplus = payment.status is PaymentStatus.SURPLUS
+        buyers_paise = max(payment.amount_paise - sale.promised_paise(payment), 0) if is_surplus else 0
+        rooms = Counter[str]() if is_surplus else _sellers_rooms(sale)
+        for dispute in disputes:
+            shares = _in_proportion(dispute) & rooms
+            from_surplus_paise = min(dispute.taken_paise, buyers_paise)
+            rooms -= shares
+            buyers_paise -= from_surplus_paise
+            _book_difference(change, dispute, shares, from_surplus_paise)
+
+
+def flag_excess(change: Change) -> None:
+    """Both a refund and a chargeback can be real. Each is booked, and somebody must get one of them back."""
+    for payment in change.sale.all(Payment):
+        excess_paise, earlier_paise = (_excess_paise(sale, payment) for sale in (change.sale, change.before))
+        if excess_paise > earlier_paise:
+            change.open_case(
+                Trouble.RETURNED_TOO_MUCH,
+                payment.id,
+                excess_paise,
+                f"Refunds and disputes claim {format_paise(excess_paise)} more than {payment.id} brought in.",
+                ours={
+                    "paid_paise": payment.amount_paise,
+                    "refunds_paise": change.sale.promised_paise(payment),
+                },
+                theirs={"disputed_paise": change.sale.disputed_paise(payment)},
+            )
+        elif earlier_paise and not excess_paise:
+            change.close_case(Trouble.RETURNED_TOO_MUCH, payment.id, "They no longer do.")
+
+
+def _excess_paise(sale: Sale, payment: Payment) -> int:
+    return max(-sale.free_paise(payment), 0)
+
+
+def _sellers_rooms(sale: Sale) -> Counter[str]:
+    remainders = sale.remainders()
+    return Counter(
+        {order.id: remainders[order.id].sellers_paise for order in sale.all(SellerOrder) if order.seller_id}
+    )
+
+
+def _in_proportion(dispute: Dispute) -> Counter[str]:
+    if not dispute.weights:
+        return Counter()
+    order_ids = sorted(dispute.weights)
+    shares = split(dispute.taken_paise, [dispute.weights[order_id] for order_id in order_ids])
+    return Counter(dict(zip(order_ids, shares, strict=True)))
+
+
+def _book_difference(change: Change, dispute: Dispute, shares: Counter[str], from_surplus_paise: int) -> None:
+    more = shares.copy()
+    for each in change.sale.reversals_of(dispute.id):
+        more[each.seller_order_id] -= each.charged_back_paise
+    reversals = [
+        change.reverse(key, dispute.id, charged_back_paise=paise) for key, paise in more.items() if paise
+    ]
+    more_taken_paise = dispute.taken_paise - dispute.booked_paise
+    more_surplus_paise = from_surplus_paise - dispute.from_surplus_paise
+    if not (reversals or more_taken_paise or more_surplus_paise):
+        return
+
+    kind = (
+        "chargeback"
+        if more_taken_paise > 0
+        else "chargeback_reversed"
+        if more_taken_paise
+        else "chargeback_moved"
+    )
+    change.book(
+        kind,
+        dispute.id,
+        [
+            *postings.taken_back(change.sale, reversals),
+            debit(accounts.BUYER_PAYABLE, more_surplus_paise),
+            debit(accounts.CHARGEBACK_LOSSES, more_taken_paise - more.total() - more_surplus_paise),
+            credit(accounts.provider_receivable(dispute.provider), more_taken_paise),
+        ],
+        key=f"{dispute.id}:{dispute.journals + 1}",
+    )
+    change.update(
+        dispute,
+        booked_paise=dispute.taken_paise,
+        from_surplus_paise=from_surplus_paise,
+        journals=dispute.journals + 1,
+    )

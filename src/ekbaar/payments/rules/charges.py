@@ -1,0 +1,103 @@
+"""What the aggregator's own payments mean for an attempt."""
+
+from ekbaar.events.outbox import EventType
+from ekbaar.payments.change import Change, Trouble
+from ekbaar.payments.records import Charge, OrderState, Payment, PaymentStatus
+from ekbaar.payments.rules import captures, checks, trouble
+from ekbaar.payments.rules.news import News
+from ekbaar.providers.breakers import Fate
+from ekbaar.providers.interface import ChargeReport, ChargeState
+
+_RANK = {state: rank for rank, state in enumerate(ChargeState)}
+_OVER = (ChargeState.FAILED, ChargeState.RETURNED)
+
+
+def hear(change: Change, attempt_id: str, report: ChargeReport, news: News) -> None:
+    attempt = change.sale.get(Payment, attempt_id)
+    charge = change.sale.find(Charge, report.id, attempt.provider) or change.add(
+        Charge(
+            id=report.id,
+            provider=attempt.provider,
+            checkout_id=attempt.checkout_id,
+            attempt_id=attempt.id,
+            state=ChargeState.PENDING,
+            amount_paise=report.amount_paise,
+            first_heard_at=change.now,
+        )
+    )
+    charge = change.update(charge, utr=charge.utr or report.utr, card=charge.card or report.card)
+    if _RANK[report.state] <= _RANK[charge.state]:
+        return
+
+    is_capture = report.state is ChargeState.CAPTURED
+    if is_capture and not news.is_check and _needs_confirming(change, attempt, report):
+        if charge.claimed_at is None:
+            change.update(charge, claimed_at=change.now)
+            change.update(attempt, unsure_since=change.now)
+        checks.check_now(change, attempt)
+        return
+    if is_capture and charge.claimed_at:
+        change.close_case(Trouble.UNCONFIRMED_SUCCESS, attempt.id, "A status check confirmed it.")
+    charge = change.update(
+        charge,
+        state=report.state,
+        amount_paise=report.amount_paise,
+        utr=report.utr or charge.utr,
+        failure_reason=report.failure_reason,
+        is_outage=report.is_outage,
+        claimed_at=None if is_capture else charge.claimed_at,
+    )
+    if is_capture:
+        captures.capture(change, attempt, charge)
+    elif report.state is ChargeState.AUTHORIZED and not news.is_check and not attempt.is_captured:
+        # The capture usually follows within a second, and its webhook may be lost.
+        checks.schedule_next(change, change.update(attempt, unsure_since=change.now))
+
+
+def fail_if_over(change: Change, attempt_id: str, *, is_whole_order: bool) -> None:
+    """Fail an attempt only on the aggregator's word. `is_whole_order` if it has just listed every charge."""
+    attempt = change.sale.get(Payment, attempt_id)
+    charges = change.sale.charges_of(attempt)
+    if attempt.status not in (PaymentStatus.CREATED, PaymentStatus.PENDING):
+        return
+    if any(charge.state not in _OVER or charge.claimed_at for charge in charges):
+        return
+
+    if not charges:
+        if attempt.order_state is OrderState.CLOSED:
+            _fail(change, attempt, "order_closed")
+        elif is_whole_order and not attempt.was_offered:
+            _fail(change, attempt, "never_started")
+    elif attempt.method.is_hosted and not is_whole_order:
+        checks.check_now(change, attempt)  # The buyer may have tried again on the aggregator's page.
+    else:
+        last = charges[-1]
+        _fail(change, attempt, last.failure_reason or "returned_by_aggregator")
+        if attempt.was_offered:
+            change.emit(EventType.PAYMENT_FAILED, attempt)
+            trouble.sight(change, attempt, Fate.OUTAGE if last.is_outage else Fate.DECLINED)
+
+
+def doubt_claims(change: Change, attempt_id: str) -> None:
+    attempt = change.sale.get(Payment, attempt_id)
+    for charge in change.sale.charges_of(attempt):
+        if charge.claimed_at and checks.are_quick_checks_over(change, charge.claimed_at):
+            change.open_case(
+                Trouble.UNCONFIRMED_SUCCESS,
+                attempt.id,
+                charge.amount_paise,
+                f"A webhook says that {attempt.id} was paid, and status checks do not. Nothing is booked.",
+                ours={"status": attempt.status},
+                theirs={"payment_id": charge.id, "webhook": "captured", "status_check": charge.state},
+            )
+
+
+def _needs_confirming(change: Change, attempt: Payment, report: ChargeReport) -> bool:
+    is_large = report.amount_paise > change.policy.settings.confirm_above_paise
+    return is_large or attempt.status is PaymentStatus.FAILED
+
+
+def _fail(change: Change, attempt: Payment, reason: str) -> None:
+    attempt = change.move(attempt, PaymentStatus.FAILED, reason, failure_reason=reason, pending_reason=None)
+    if attempt.order_state is not OrderState.TO_CLOSE and not attempt.wants_full_check:
+        checks.schedule_next(change, attempt)

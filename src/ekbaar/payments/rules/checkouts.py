@@ -1,0 +1,147 @@
+"""Opening, cancelling and expiring a checkout."""
+
+from collections.abc import Mapping
+from datetime import datetime, timedelta
+
+from ekbaar.core.errors import Invalid
+from ekbaar.core.money import MAX_AMOUNT_PAISE, MIN_TRANSFER_PAISE, format_paise, share
+from ekbaar.core.settings import Settings
+from ekbaar.core.sources import Sources
+from ekbaar.events.outbox import EventType
+from ekbaar.payments.change import Change
+from ekbaar.payments.records import Charge, Checkout, CheckoutStatus, SellerOrder
+from ekbaar.payments.refusals import CheckoutCancelled, CheckoutExpired, CheckoutPaid, OrderIdReused
+from ekbaar.payments.requests import CheckoutRequest, DirectPayRequest, SellerOrderRequest, fingerprint
+from ekbaar.payments.sale import Sale
+from ekbaar.sellers.directory import Seller
+
+# A buyer who paid in time should not lose the order while we confirm it. This outlasts the quick checks.
+_GRACE_FOR_CONFIRMING = timedelta(seconds=60)
+
+
+def draft(
+    request: CheckoutRequest, sellers: Mapping[str, Seller], sources: Sources, settings: Settings
+) -> Sale:
+    """The sale that this request opens, unless its order has one already."""
+    amount_paise = sum(order.amount_paise for order in request.seller_orders)
+    _require_payable_total("seller_orders", amount_paise)
+    checkout = _checkout(
+        request, fingerprint(request), amount_paise, request.ship_to_state, sources, settings
+    )
+    orders = [
+        _seller_order(order, f"seller_orders[{place}]", checkout, sellers, sources)
+        for place, order in enumerate(request.seller_orders)
+    ]
+    return Sale.of([checkout, *orders])
+
+
+def draft_own_goods(request: DirectPayRequest, sources: Sources, settings: Settings) -> Sale:
+    _require_payable_total("amount_paise", request.amount_paise)
+    # Without the method, so that the buyer can try another for the same order.
+    details = fingerprint(request.amount_paise, request.buyer, request.return_url)
+    checkout = _checkout(request, details, request.amount_paise, None, sources, settings)
+    order = SellerOrder(
+        id=sources.new_id("sor"),
+        checkout_id=checkout.id,
+        seller_id=None,
+        amount_paise=request.amount_paise,
+        taxable_paise=None,
+        commission_paise=0,
+    )
+    return Sale.of([checkout, order])
+
+
+def require_same_order(change: Change, drafted: Sale) -> None:
+    if change.sale.checkout.fingerprint != drafted.checkout.fingerprint:
+        raise OrderIdReused(change.sale.checkout)
+
+
+def require_unsettled(sale: Sale) -> None:
+    if sale.success:
+        raise CheckoutPaid(sale.success)
+    if sale.checkout.status is CheckoutStatus.CANCELLED:
+        raise CheckoutCancelled(sale.checkout)
+
+
+def cancel(change: Change) -> None:
+    checkout = change.sale.checkout
+    if checkout.status is CheckoutStatus.CANCELLED:
+        return
+    require_unsettled(change.sale)
+    if checkout.status is CheckoutStatus.EXPIRED:
+        raise CheckoutExpired(checkout)
+    change.update(checkout, status=CheckoutStatus.CANCELLED)
+
+
+def expire_if_due(change: Change) -> None:
+    due_at = expiry_of(change.sale)
+    if due_at is not None and due_at <= change.now:
+        change.emit(
+            EventType.CHECKOUT_EXPIRED, change.update(change.sale.checkout, status=CheckoutStatus.EXPIRED)
+        )
+
+
+def expiry_of(sale: Sale) -> datetime | None:
+    checkout = sale.checkout
+    if checkout.status is not CheckoutStatus.OPEN:
+        return None
+    claims = [charge.claimed_at for charge in sale.all(Charge) if charge.claimed_at]
+    return max([checkout.expires_at, *(claimed_at + _GRACE_FOR_CONFIRMING for claimed_at in claims)])
+
+
+def _require_payable_total(field: str, amount_paise: int) -> None:
+    if not MIN_TRANSFER_PAISE <= amount_paise <= MAX_AMOUNT_PAISE:
+        limits = f"{format_paise(MIN_TRANSFER_PAISE)} to {format_paise(MAX_AMOUNT_PAISE)}"
+        raise Invalid(field, f"the total amount_paise must come to {limits}")
+
+
+def _checkout(
+    request: CheckoutRequest | DirectPayRequest,
+    details: str,
+    amount_paise: int,
+    ship_to_state: str | None,
+    sources: Sources,
+    settings: Settings,
+) -> Checkout:
+    now = sources.now()
+    return Checkout(
+        id=sources.new_id("chk"),
+        order_id=request.order_id,
+        fingerprint=details,
+        amount_paise=amount_paise,
+        buyer_id=request.buyer.id,
+        buyer_phone="".join(filter(str.isdigit, request.buyer.phone))[-10:],
+        buyer_email=request.buyer.email,
+        ship_to_state=ship_to_state,
+        return_url=request.return_url,
+        pay_token=sources.new_token(),
+        created_at=now,
+        expires_at=now + timedelta(seconds=settings.checkout_lifetime_seconds),
+    )
+
+
+def _seller_order(
+    request: SellerOrderRequest,
+    field: str,
+    checkout: Checkout,
+    sellers: Mapping[str, Seller],
+    sources: Sources,
+) -> SellerOrder:
+    seller = sellers.get(request.seller_id)
+    if seller is None:
+        raise Invalid(f"{field}.seller_id", f"there is no seller {request.seller_id}")
+    if request.taxable_paise > request.amount_paise:
+        raise Invalid(f"{field}.taxable_paise", "is more than amount_paise")
+    commission_paise = request.commission_paise
+    if commission_paise is None:
+        commission_paise = share(request.amount_paise, seller.commission_bps, 10_000)
+    if commission_paise > request.amount_paise:
+        raise Invalid(f"{field}.commission_paise", "is more than amount_paise")
+    return SellerOrder(
+        id=sources.new_id("sor"),
+        checkout_id=checkout.id,
+        seller_id=seller.id,
+        amount_paise=request.amount_paise,
+        taxable_paise=request.taxable_paise,
+        commission_paise=commission_paise,
+    )

@@ -1,0 +1,49 @@
+"""When to ask the aggregator about an attempt."""
+
+from datetime import datetime, timedelta
+
+from ekbaar.payments.change import Change
+from ekbaar.payments.records import OrderState, Payment, PaymentStatus
+
+_DAY = 24 * 60 * 60
+
+# Seconds after we became unsure: a reply was lost, or a webhook needs confirming.
+_QUICK = (5, 10, 20, 40)
+# Seconds after the attempt began. NPCI allows banks three checks, the first at 90 s, within two hours.
+_WHILE_PENDING = (90, 10 * 60, 60 * 60)
+# Banks have five days to settle a UPI payment. After that, reconciliation finds it.
+_DAILY = tuple(day * _DAY for day in range(1, 6))
+
+
+def schedule_next(change: Change, attempt: Payment) -> None:
+    times = [time for time in _times(change, attempt) if time > change.now]
+    due_at = (
+        change.now + change.sources.jittered((min(times) - change.now).total_seconds()) if times else None
+    )
+    change.update(attempt, due_at=due_at)
+
+
+def check_now(change: Change, attempt: Payment, *, in_full: bool = False) -> None:
+    attempt = change.update(attempt, due_at=change.now)
+    if in_full:
+        change.update(attempt, wants_full_check=True)
+
+
+def are_quick_checks_over(change: Change, since: datetime) -> bool:
+    return change.now >= since + timedelta(seconds=_QUICK[-1])
+
+
+def _times(change: Change, attempt: Payment) -> list[datetime]:
+    attempt = change.sale.get(Payment, attempt.id)
+    is_unsettled = attempt.status is PaymentStatus.PENDING or change.sale.seems_debited(attempt)
+    could_be_paid = attempt.was_offered and attempt.order_state is not OrderState.CLOSED
+    if is_unsettled:
+        quick = _after(attempt.unsure_since, _QUICK + _DAILY) if attempt.unsure_since else []
+        return quick + _after(attempt.created_at, _WHILE_PENDING + (() if quick else _DAILY))
+    if attempt.status is PaymentStatus.FAILED and could_be_paid:
+        return _after(attempt.created_at, _DAILY)
+    return []
+
+
+def _after(start: datetime, offsets_seconds: tuple[int, ...]) -> list[datetime]:
+    return [start + timedelta(seconds=seconds) for seconds in offsets_seconds]

@@ -1,0 +1,147 @@
+"""A dispute's life, and our answer to it. `chargebacks` books the money.
+
+A dispute can go from lost to won and back, so no order of states tells new from stale. A webhook therefore
+only makes us ask, and what we hold is always the aggregator's latest answer.
+"""
+
+from datetime import datetime, timedelta
+
+from msgspec.structs import replace
+
+from ekbaar.core.clock import IST
+from ekbaar.events.outbox import EventType
+from ekbaar.payments.change import Change, Trouble
+from ekbaar.payments.records import Answer, Dispute, Payment
+from ekbaar.payments.refusals import DisputeNotOpen
+from ekbaar.payments.rules import chargebacks, trouble
+from ekbaar.payments.rules.news import News
+from ekbaar.providers.errors import ProviderError, Rejected
+from ekbaar.providers.interface import DisputeReport, DisputeState
+
+_VERDICTS = {DisputeState.WON: EventType.DISPUTE_WON, DisputeState.LOST: EventType.DISPUTE_LOST}
+# In case a webhook is lost. Deadlines are days away, and arbitration is over within a year.
+_BETWEEN_CHECKS = timedelta(days=1)
+_CHECKS_END_AFTER = timedelta(days=400)
+
+
+def hear(change: Change, payment: Payment, report: DisputeReport, news: News) -> None:
+    known = [each for each in change.sale.disputes_of(payment) if each.provider_dispute_id == report.id]
+    dispute = known[0] if known else _open(change, payment, report)
+    if not news.is_check:
+        change.update(dispute, due_at=change.now)
+    if report.state is None or not news.supersedes(dispute.as_of):
+        return
+
+    is_reopened = report.state is DisputeState.OPEN and (dispute.status, dispute.phase) != (
+        report.state,
+        report.phase,
+    )
+    updated = change.update(
+        dispute,
+        status=report.state,
+        phase=report.phase,
+        amount_paise=report.amount_paise,
+        taken_paise=report.taken_paise,
+        reason=report.reason or dispute.reason,
+        respond_by=report.respond_by,
+        answer=None if is_reopened else dispute.answer,
+        as_of=news.asked_at,
+    )
+    chargebacks.rebalance(change)
+    if updated.is_undecided and not dispute.is_undecided:
+        change.emit(EventType.DISPUTE_OPENED, change.update(updated, due_at=updated.due_at or change.now))
+    if updated.status in _VERDICTS and updated.status is not dispute.status:
+        change.emit(_VERDICTS[updated.status], updated)
+    if is_reopened:
+        _ask_for_answer(change, updated, None)
+    elif updated.status is not DisputeState.OPEN:
+        change.close_case(Trouble.DISPUTE_NEEDS_ANSWER, dispute.id, f"The dispute is {updated.status}.")
+
+
+def answer(change: Change, dispute_id: str, wanted: Answer) -> None:
+    dispute = change.sale.get(Dispute, dispute_id)
+    if dispute.answer and replace(dispute.answer, sent_at=None) == wanted:
+        return
+    if dispute.status is not DisputeState.OPEN or (dispute.answer and not dispute.answer.sent_at):
+        raise DisputeNotOpen(dispute)
+    change.update(dispute, answer=wanted, due_at=change.now)
+
+
+def answer_to_send(dispute: Dispute) -> Answer | None:
+    """If the dispute has moved on, an earlier send got through or it no longer matters."""
+    is_waiting = dispute.status is DisputeState.OPEN and dispute.answer and not dispute.answer.sent_at
+    return dispute.answer if is_waiting else None
+
+
+def finish_check(change: Change, dispute_id: str, lease: datetime) -> Answer | None:
+    """Once the aggregator's news is applied. Returns our answer, if it is for this worker to send."""
+    dispute = change.sale.get(Dispute, dispute_id)
+    if not trouble.still_holds(dispute, lease):
+        return None
+    if to_send := answer_to_send(dispute):
+        return to_send
+    trouble.note_answer(change, dispute)
+    may_change = dispute.is_undecided or dispute.awaits_debit
+    is_watched = may_change and change.now < dispute.created_at + _CHECKS_END_AFTER
+    pause = change.sources.jittered(_BETWEEN_CHECKS.total_seconds())
+    change.update(dispute, due_at=change.now + pause if is_watched else None)
+    return None
+
+
+def finish_answer(change: Change, dispute_id: str, sent: Answer) -> None:
+    dispute = change.sale.get(Dispute, dispute_id)
+    if dispute.answer == sent:
+        change.update(dispute, answer=replace(sent, sent_at=change.now))
+        change.close_case(Trouble.DISPUTE_NEEDS_ANSWER, dispute.id, f"Our answer was sent: {sent.action}.")
+    change.update(dispute, due_at=change.now)
+
+
+def fail_call(
+    change: Change, dispute_id: str, lease: datetime, error: ProviderError, sent: Answer | None
+) -> None:
+    dispute = change.sale.get(Dispute, dispute_id)
+    if sent is not None and dispute.answer == sent and isinstance(error, Rejected):
+        change.close_case(Trouble.DISPUTE_NEEDS_ANSWER, dispute.id, "Our answer was refused.")
+        _ask_for_answer(change, change.update(dispute, answer=None, due_at=change.now), error)
+    elif trouble.still_holds(dispute, lease):
+        trouble.retry_later(change, dispute, error)
+
+
+def _open(change: Change, payment: Payment, report: DisputeReport) -> Dispute:
+    """As OPEN, whatever the report says, so that the money is held from this instant."""
+    dispute = change.add(
+        Dispute(
+            id=change.sources.new_id("dsp"),
+            checkout_id=payment.checkout_id,
+            payment_id=payment.id,
+            provider=payment.provider,
+            provider_dispute_id=report.id,
+            phase=report.phase,
+            amount_paise=report.amount_paise,
+            weights=chargebacks.weights(change),
+            reason=report.reason,
+            respond_by=report.respond_by,
+            created_at=change.now,
+            due_at=change.now,
+        )
+    )
+    change.emit(EventType.DISPUTE_OPENED, dispute)
+    _ask_for_answer(change, dispute, None)
+    return dispute
+
+
+def _ask_for_answer(change: Change, dispute: Dispute, refusal: Rejected | None) -> None:
+    deadline = f" by {dispute.respond_by.astimezone(IST):%d %b %Y, %H:%M} IST" if dispute.respond_by else ""
+    change.open_case(
+        Trouble.DISPUTE_NEEDS_ANSWER,
+        dispute.id,
+        dispute.amount_paise,
+        f"The buyer disputes {dispute.payment_id}. Accept or contest {dispute.id}{deadline}.",
+        ours={"payment_id": dispute.payment_id},
+        theirs={
+            "dispute_id": dispute.provider_dispute_id,
+            "phase": dispute.phase,
+            "reason": dispute.reason,
+            "refused_our_answer": refusal and str(refusal),
+        },
+    )

@@ -1,0 +1,155 @@
+"""What the aggregator says became of a refund."""
+
+from datetime import timedelta
+
+from ekbaar.events.outbox import EventType
+from ekbaar.ledger.journals import opposite
+from ekbaar.payments import postings
+from ekbaar.payments.change import Change, Trouble
+from ekbaar.payments.records import Origin, Payment, Refund, RefundStatus, RefundTry
+from ekbaar.payments.rules import refunds
+from ekbaar.payments.rules.news import News
+from ekbaar.payments.sale import Sale
+from ekbaar.providers.interface import RefundReport, RefundState
+
+# A finished refund can bounce, and a bounced one stays so.
+_RANK = {RefundState.PENDING: 0, RefundState.SUCCEEDED: 1, RefundState.FAILED: 2}
+# Before the second try and the third. A bank that is down is back in hours; a closed account never is.
+_WAITS_BEFORE_RETRY = (timedelta(hours=1), timedelta(hours=12))
+
+
+def hear(change: Change, provider: str, payment: Payment | None, report: RefundReport, news: News) -> bool:
+    """False if we know neither the refund nor `payment`, the one that it says it refunds."""
+    known = _find(change.sale, provider, report)
+    if known is None:
+        if payment is None:
+            return False
+        known = _adopt(change, payment, report)
+    # A try that the aggregator has never named can have failed only in our own judgement.
+    is_first_word = known.provider_refund_id is None
+    known = change.update(
+        known, provider_refund_id=report.id, charge_id=report.charge_id, arn=report.arn or known.arn
+    )
+    if known.journals == 0:
+        known = change.update(known, amount_paise=report.amount_paise)
+    is_later = is_first_word or _RANK[report.state] > _RANK[known.state] or news.supersedes(known.changed_at)
+    # A refund that was paid does not become unpaid by a status that we cannot read.
+    is_unreadable_after_success = (known.state, report.state) == (RefundState.SUCCEEDED, RefundState.PENDING)
+    if report.state is not known.state and is_later and not is_unreadable_after_success:
+        turn(change, known, report.state, report.failure_reason)
+    return True
+
+
+def turn(
+    change: Change, known: RefundTry, state: RefundState, reason: str | None, *, may_retry: bool = True
+) -> None:
+    """Move one try to a new state, book the money, and bring its refund up to date."""
+    lines = postings.refund_done(known.provider, known.amount_paise)
+    if RefundState.SUCCEEDED in (state, known.state):
+        is_paid = state is RefundState.SUCCEEDED
+        key = known.reference + (f":{known.journals // 2 + 1}" if known.journals > 1 else "")
+        kind = "refund_done" if is_paid else "refund_bounced"
+        change.book(kind, known.refund_id, lines if is_paid else opposite(lines), key=key)
+        change.update(known, journals=known.journals + 1)
+    change.update(known, state=state, failure_reason=reason, changed_at=change.now)
+
+    refund = change.sale.get(Refund, known.refund_id)
+    tries = change.sale.tries_of(refund)
+    paid_paise = sum(each.amount_paise for each in tries if each.state is RefundState.SUCCEEDED)
+    owed_paise = 0 if refund.status is RefundStatus.CANCELLED else refund.amount_paise
+    if paid_paise not in (0, owed_paise):
+        _open_mispaid(change, refund, tries, owed_paise, paid_paise)
+    if refund.status is RefundStatus.CANCELLED:
+        return
+    if paid_paise:
+        _succeed(change, refund)
+    elif change.sale.try_in_flight(refund):
+        change.update(refund, status=RefundStatus.PENDING, due_at=refund.due_at or change.now)
+    elif refund.status is not RefundStatus.FAILED:
+        _fail(change, refund, tries, may_retry=may_retry)
+
+
+def reference_for(sale: Sale, refund: Refund) -> tuple[str, int]:
+    """The reference and the number of a refund's next try."""
+    number = len(sale.tries_of(refund)) + 1
+    return (refund.id if number == 1 else f"{refund.id}r{number}"), number
+
+
+def _find(sale: Sale, provider: str, report: RefundReport) -> RefundTry | None:
+    tries = [each for each in sale.all(RefundTry) if each.provider == provider]
+    by_id = [each for each in tries if each.provider_refund_id == report.id]
+    by_reference = [
+        each for each in tries if not each.provider_refund_id and each.reference == report.reference
+    ]
+    return next(iter(by_id + by_reference), None)
+
+
+def _adopt(change: Change, payment: Payment, report: RefundReport) -> RefundTry:
+    """A refund made at the aggregator pays one of ours if there was no room for it to be anything else."""
+    sale = change.sale
+    has_no_room = report.amount_paise > payment.amount_paise - sale.promised_paise(payment)
+    ours = [
+        each
+        for each in sale.refunds_of(payment)
+        if has_no_room and each.amount_paise == report.amount_paise and refunds.is_at_rest(sale, each)
+    ]
+    refund = ours[0] if ours else refunds.owe_for_outsider(change, payment, report.amount_paise)
+    refunds.abandon_try(change, refund)
+    refund = change.update(
+        refund, status=RefundStatus.PENDING, pending_reason="at_aggregator", due_at=change.now
+    )
+    reference, number = reference_for(sale, refund)
+    return change.add(
+        RefundTry(
+            reference=reference,
+            checkout_id=refund.checkout_id,
+            refund_id=refund.id,
+            number=number,
+            provider=refund.provider,
+            charge_id=report.charge_id,
+            amount_paise=report.amount_paise,
+            body=None,
+            sent_at=change.now,
+            changed_at=change.now,
+        )
+    )
+
+
+def _succeed(change: Change, refund: Refund) -> None:
+    if refund.status is RefundStatus.SUCCEEDED:
+        return
+    change.update(refund, status=RefundStatus.SUCCEEDED, pending_reason=None, due_at=None)
+    change.emit(EventType.REFUND_SUCCEEDED, refund)
+    for kind in (Trouble.REFUND_FAILED, Trouble.REFUND_STUCK):
+        change.close_case(kind, refund.id, "The refund went through.")
+
+
+def _fail(change: Change, refund: Refund, tries: list[RefundTry], *, may_retry: bool) -> None:
+    will_retry = may_retry and refund.origin is not Origin.PROVIDER and len(tries) <= len(_WAITS_BEFORE_RETRY)
+    wait_seconds = _WAITS_BEFORE_RETRY[len(tries) - 1].total_seconds() if will_retry else 0
+    due_at = change.now + change.sources.jittered(wait_seconds) if will_retry else None
+    change.update(refund, status=RefundStatus.FAILED, pending_reason=None, due_at=due_at)
+    change.emit(EventType.REFUND_FAILED, refund)
+    change.close_case(Trouble.REFUND_STUCK, refund.id, "The refund failed.")
+    if not will_retry:
+        change.open_case(
+            Trouble.REFUND_FAILED,
+            refund.id,
+            refund.amount_paise,
+            f"Refund {refund.id} failed, and the buyer is still owed. Retry it or cancel it.",
+            ours={"payment_id": refund.payment_id, "tries": len(tries)},
+            theirs={"refund_id": tries[-1].provider_refund_id, "reason": tries[-1].failure_reason},
+        )
+
+
+def _open_mispaid(
+    change: Change, refund: Refund, tries: list[RefundTry], owed_paise: int, paid_paise: int
+) -> None:
+    change.open_case(
+        Trouble.REFUND_MISPAID,
+        refund.id,
+        abs(paid_paise - owed_paise),
+        f"{refund.provider} paid a different amount for {refund.id} than we owed. What it paid is booked.",
+        ours={"status": refund.status, "owed_paise": owed_paise},
+        theirs={"paid_paise": paid_paise, "refund_ids": [each.provider_refund_id for each in tries]},
+    )

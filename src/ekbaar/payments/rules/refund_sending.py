@@ -1,0 +1,168 @@
+"""When a refund may be sent: once at first, and again only after looking, with the same body and key."""
+
+from collections.abc import Callable
+from datetime import datetime, timedelta
+
+from ekbaar.payments.change import Change, Trouble
+from ekbaar.payments.records import Payment, Refund, RefundStatus, RefundTry
+from ekbaar.payments.refusals import WrongRefundState
+from ekbaar.payments.rules import refund_results, refunds, results, trouble
+from ekbaar.payments.rules.news import News
+from ekbaar.payments.sale import Sale
+from ekbaar.providers.errors import NotNow, ProviderError, Rejected
+from ekbaar.providers.interface import RefundState
+
+# Two digits of a try's number are all that fit in the shortest reference of any aggregator.
+_MAX_TRIES = 99
+# A resend must arrive while its key is still remembered, by the aggregator's clock and after a slow call.
+_KEY_MARGIN = timedelta(minutes=10)
+# A pending refund is looked at after as long again as it has waited so far, within these bounds.
+_LEAST_BETWEEN_CHECKS = timedelta(seconds=90)
+_MOST_BETWEEN_CHECKS = timedelta(days=1)
+# Aggregators promise five to seven working days.
+_STUCK_AFTER = timedelta(days=14)
+_CHECKS_END_AFTER = timedelta(days=60)
+
+_FIRST_SEND = "sending"
+_OVER_CAPTURE = "over_capture"
+
+
+def must_look_first(sale: Sale, refund: Refund) -> bool:
+    """An aggregator may return a second capture on one order by itself, so that needs a look too."""
+    payment = sale.get(Payment, refund.payment_id)
+    return bool(sale.tries_of(refund)) or payment.attempt_id != payment.id
+
+
+def plan(
+    change: Change,
+    refund_id: str,
+    lease: datetime,
+    look: News | None,
+    body_for: Callable[[str, int], str],
+    key_lifetime: timedelta,
+) -> RefundTry | None:
+    """The try to send now, if any. It is committed before it is sent."""
+    sale, refund = change.sale, change.sale.get(Refund, refund_id)
+    payment = sale.get(Payment, refund.payment_id)
+    if look is not None:
+        results.apply(change, payment.attempt_id, look)
+    refund, in_flight = sale.get(Refund, refund_id), sale.try_in_flight(refund)
+    resend_by = in_flight.sent_at + key_lifetime - _KEY_MARGIN if in_flight and in_flight.sent_at else None
+
+    if not trouble.still_holds(refund, lease):
+        pass
+    elif in_flight and in_flight.provider_refund_id:
+        _await_result(change, refund, in_flight)
+    elif resend_by and change.now >= resend_by:
+        change.update(refund, pending_reason=refunds.KEY_EXPIRED, due_at=None)
+        _open_stuck(
+            change, refund, "is not at the aggregator, and is too old to resend. Retry it or cancel it"
+        )
+    elif sale.free_paise(payment) < 0:
+        change.update(refund, pending_reason=_OVER_CAPTURE, due_at=resend_by)
+        _open_stuck(change, refund, "is held, because with disputes and other refunds it exceeds the payment")
+    else:
+        to_send = in_flight or _new_try(change, refund, payment, body_for)
+        reason = "resending" if to_send.sent_at else _FIRST_SEND
+        change.update(refund, status=RefundStatus.PENDING, pending_reason=reason)
+        return change.update(to_send, sent_at=to_send.sent_at or change.now)
+    trouble.note_answer(change, refund)
+    return None
+
+
+def finish_send(change: Change, sent: RefundTry, lease: datetime, reply: News) -> None:
+    refund = change.sale.get(Refund, sent.refund_id)
+    trouble.note_answer(change, refund)
+    results.apply(change, change.sale.get(Payment, refund.payment_id).attempt_id, reply)
+    refund = change.sale.get(Refund, sent.refund_id)
+    if trouble.still_holds(refund, lease):
+        _await_result(change, refund, sent)
+
+
+def fail_send(change: Change, sent: RefundTry, lease: datetime, error: ProviderError) -> None:
+    refund, known = change.sale.get(Refund, sent.refund_id), change.sale.get(RefundTry, sent.reference)
+    if not trouble.still_holds(refund, lease):
+        return
+    if isinstance(error, Rejected) and known.provider_refund_id is None:
+        refund_results.turn(change, known, RefundState.FAILED, str(error), may_retry=False)
+        return
+    if isinstance(error, NotNow) and refund.pending_reason == _FIRST_SEND:
+        # No send of it has had any effect, so its key's lifetime has yet to start.
+        change.update(known, sent_at=None)
+    change.update(refund, pending_reason=error.reason)
+    trouble.retry_later(change, refund, error)
+    if error.reason == "low_balance":
+        _open_stuck(change, refund, f"waits for a balance at {refund.provider}, which needs topping up")
+
+
+def fail_look(change: Change, refund_id: str, lease: datetime, error: ProviderError) -> None:
+    refund = change.sale.get(Refund, refund_id)
+    if trouble.still_holds(refund, lease):
+        trouble.retry_later(change, refund, error)
+
+
+def retry(change: Change, refund_id: str) -> None:
+    """A person's word that a refund should be sent again, under a new reference. We still look first."""
+    refund = change.sale.get(Refund, refund_id)
+    if not refunds.is_at_rest(change.sale, refund):
+        raise WrongRefundState(refund, "only one that has failed or stopped can be sent again")
+    if len(change.sale.tries_of(refund)) >= _MAX_TRIES:
+        raise WrongRefundState(refund, f"it has been tried {_MAX_TRIES} times")
+    refunds.abandon_try(change, refund)
+    change.update(refund, status=RefundStatus.PENDING, pending_reason=None, due_at=change.now)
+    for kind in (Trouble.REFUND_FAILED, Trouble.REFUND_STUCK):
+        change.close_case(kind, refund.id, "The refund was sent again.")
+
+
+def resume_held(change: Change) -> None:
+    for refund in change.sale.all(Refund):
+        is_held = refund.pending_reason == _OVER_CAPTURE
+        if is_held and change.sale.free_paise(change.sale.get(Payment, refund.payment_id)) >= 0:
+            change.update(refund, pending_reason=None, due_at=change.now)
+            change.close_case(Trouble.REFUND_STUCK, refund.id, "There is room for the refund again.")
+
+
+def _new_try(
+    change: Change, refund: Refund, payment: Payment, body_for: Callable[[str, int], str]
+) -> RefundTry:
+    reference, number = refund_results.reference_for(change.sale, refund)
+    return change.add(
+        RefundTry(
+            reference=reference,
+            checkout_id=refund.checkout_id,
+            refund_id=refund.id,
+            number=number,
+            provider=refund.provider,
+            charge_id=payment.captured_charge_id,
+            amount_paise=refund.amount_paise,
+            body=body_for(reference, refund.amount_paise),
+            changed_at=change.now,
+        )
+    )
+
+
+def _await_result(change: Change, refund: Refund, in_flight: RefundTry) -> None:
+    waited = change.now - (in_flight.sent_at or in_flight.changed_at)
+    pause = change.sources.jittered(
+        min(max(waited, _LEAST_BETWEEN_CHECKS), _MOST_BETWEEN_CHECKS).total_seconds()
+    )
+    due_at = change.now + pause if waited < _CHECKS_END_AFTER else None
+    change.update(refund, pending_reason="at_aggregator", due_at=due_at)
+    if waited >= _STUCK_AFTER:
+        _open_stuck(change, refund, f"has been pending at {refund.provider} for {waited.days} days")
+
+
+def _open_stuck(change: Change, refund: Refund, why: str) -> None:
+    payment = change.sale.get(Payment, refund.payment_id)
+    in_flight = change.sale.try_in_flight(refund)
+    change.open_case(
+        Trouble.REFUND_STUCK,
+        refund.id,
+        refund.amount_paise,
+        f"Refund {refund.id} {why}.",
+        ours={"payment_id": payment.id, "promised_paise": change.sale.promised_paise(payment)},
+        theirs={
+            "refund_id": in_flight.provider_refund_id if in_flight else None,
+            "disputed_paise": change.sale.disputed_paise(payment),
+        },
+    )

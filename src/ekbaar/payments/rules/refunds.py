@@ -1,0 +1,222 @@
+"""What we owe a buyer, and whose money it is. `refund_sending` and `refund_results` move the money."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+from ekbaar.core.errors import Invalid
+from ekbaar.core.money import MIN_TRANSFER_PAISE, format_paise, share, split
+from ekbaar.ledger import accounts
+from ekbaar.ledger.journals import Line, credit, debit, opposite
+from ekbaar.payments import postings
+from ekbaar.payments.change import Change, Trouble
+from ekbaar.payments.records import Origin, Payment, PaymentStatus, Refund, RefundStatus, Source
+from ekbaar.payments.refusals import Disputed, NotRefundable, RefundTooLarge, TooMany, WrongRefundState
+from ekbaar.payments.requests import AssignRequest, RefundRequest
+from ekbaar.payments.sale import Sale
+from ekbaar.providers.interface import RefundState
+
+# Enough to return each order of the largest cart in two parts.
+MAX_REFUNDS = 1000
+KEY_EXPIRED = "key_expired"
+
+
+def ask(change: Change, payment_id: str, request: RefundRequest) -> tuple[str, bool]:
+    """The refund's id, and whether this request has been here before."""
+    sale, payment = change.sale, change.sale.get(Payment, payment_id)
+    if earlier := change.earlier_result():
+        return earlier, True
+    if payment.status is not PaymentStatus.SUCCEEDED:
+        raise NotRefundable(payment)
+    if request.amount_paise < MIN_TRANSFER_PAISE:
+        raise Invalid("amount_paise", f"aggregators refund no less than {format_paise(MIN_TRANSFER_PAISE)}")
+    refundable_paise = max(sale.free_paise(payment), 0)
+    if request.amount_paise > payment.amount_paise - sale.promised_paise(payment):
+        raise RefundTooLarge(payment.id, refundable_paise)
+    if request.amount_paise > refundable_paise:
+        raise Disputed(payment, sale.disputed_paise(payment), refundable_paise)
+    if len(sale.all(Refund)) >= MAX_REFUNDS:
+        raise TooMany("refunds on one checkout", MAX_REFUNDS)
+
+    if request.seller_order_id:
+        shares = _checked(sale, "seller_order_id", {request.seller_order_id: request.amount_paise})
+    elif not (shares := _obvious_shares(sale, request.amount_paise)):
+        raise Invalid("seller_order_id", "is needed for a part refund of a cart with several seller orders")
+    refund = owe(change, payment, request.amount_paise, Origin.SHOP, Source.SALE, request.reason)
+    change.book(
+        "refund_asked",
+        refund.id,
+        [*_take(change, refund, shares), credit(accounts.BUYER_PAYABLE, refund.amount_paise)],
+    )
+    change.bind_key(refund.id)
+    return refund.id, False
+
+
+def owe(
+    change: Change, payment: Payment, amount_paise: int, origin: Origin, source: Source, reason: str | None
+) -> Refund:
+    return change.add(
+        Refund(
+            id=change.sources.new_id("ref"),
+            checkout_id=payment.checkout_id,
+            payment_id=payment.id,
+            provider=payment.provider,
+            amount_paise=amount_paise,
+            origin=origin,
+            source=source,
+            reason=reason,
+            created_at=change.now,
+            due_at=change.now,
+        )
+    )
+
+
+def owe_for_outsider(change: Change, payment: Payment, amount_paise: int) -> Refund:
+    """For a refund that somebody made at the aggregator."""
+    if payment.status is PaymentStatus.SURPLUS:
+        return owe(change, payment, amount_paise, Origin.PROVIDER, Source.SURPLUS, None)
+    shares = _clear_shares(change.sale, payment, amount_paise)
+    source = Source.SALE if shares else Source.UNASSIGNED
+    refund = owe(change, payment, amount_paise, Origin.PROVIDER, source, None)
+    debits = _take(change, refund, shares) if shares else [debit(accounts.SUSPENSE, amount_paise)]
+    change.book("refund_asked", refund.id, [*debits, credit(accounts.BUYER_PAYABLE, amount_paise)])
+    if not shares:
+        change.open_case(
+            Trouble.REFUND_UNASSIGNED,
+            refund.id,
+            amount_paise,
+            f"{format_paise(amount_paise)} was refunded at {payment.provider}, not through Ekbaar. "
+            f"Say which seller bears it: POST /v1/refunds/{refund.id}/assign.",
+            ours={"left_paise": _rooms(change.sale), "disputed_paise": change.sale.disputed_paise(payment)},
+            theirs={"payment_id": payment.charge_id, "refunded_paise": amount_paise},
+        )
+    return refund
+
+
+def return_surplus(change: Change) -> None:
+    for payment in change.sale.all(Payment):
+        if payment.status is not PaymentStatus.SURPLUS or payment.decide_by:
+            continue
+        if (free_paise := change.sale.free_paise(payment)) > 0:
+            owe(change, payment, free_paise, Origin.AUTOMATIC, Source.SURPLUS, payment.surplus_reason)
+
+
+def assign(change: Change, refund_id: str, request: AssignRequest) -> None:
+    refund = change.sale.get(Refund, refund_id)
+    if refund.source is not Source.UNASSIGNED or refund.status is RefundStatus.CANCELLED:
+        raise WrongRefundState(refund, "it is already settled who bears it")
+    shares = Counter[str]()
+    for part in request.seller_orders:
+        shares[part.seller_order_id] += part.amount_paise
+    if shares.total() + request.marketplace_paise != refund.amount_paise:
+        raise Invalid("seller_orders", f"with marketplace_paise, must add up to {refund.amount_paise}")
+    change.book(
+        "refund_assigned",
+        refund.id,
+        [
+            *_take(change, refund, _checked(change.sale, "seller_orders", shares)),
+            debit(accounts.REFUND_LOSSES, request.marketplace_paise),
+            credit(accounts.SUSPENSE, refund.amount_paise),
+        ],
+    )
+    change.update(refund, source=Source.SALE)
+    change.close_case(Trouble.REFUND_UNASSIGNED, refund.id, "Assigned.")
+
+
+def cancel(change: Change, refund_id: str) -> None:
+    """The only way in which money that was promised to a buyer goes back to a seller."""
+    sale, refund = change.sale, change.sale.get(Refund, refund_id)
+    if refund.status is RefundStatus.CANCELLED:
+        return
+    if not is_at_rest(sale, refund):
+        raise WrongRefundState(refund, "the aggregator has it, so it cannot be called back")
+    if refund.source is Source.SURPLUS and sale.free_paise(sale.get(Payment, refund.payment_id)) >= 0:
+        raise WrongRefundState(refund, "this money is the buyer's own")
+
+    abandon_try(change, refund)
+    change.update(refund, status=RefundStatus.CANCELLED, pending_reason=None, due_at=None)
+    for kind in (Trouble.REFUND_FAILED, Trouble.REFUND_STUCK, Trouble.REFUND_UNASSIGNED):
+        change.close_case(kind, refund.id, "The refund was cancelled.")
+    if refund.source is Source.SURPLUS:
+        return
+    taken = sale.reversals_of(refund.id)
+    for each in taken:
+        change.reverse(
+            each.seller_order_id,
+            refund.id,
+            refunded_paise=-each.refunded_paise,
+            commission_paise=-each.commission_paise,
+        )
+    rest = accounts.SUSPENSE if refund.source is Source.UNASSIGNED else accounts.REFUND_LOSSES
+    change.book(
+        "refund_cancelled",
+        refund.id,
+        [
+            debit(accounts.BUYER_PAYABLE, refund.amount_paise),
+            *opposite(postings.taken_back(sale, taken)),
+            credit(rest, refund.amount_paise - sum(each.refunded_paise for each in taken)),
+        ],
+    )
+
+
+def abandon_try(change: Change, refund: Refund) -> None:
+    """For a refund at rest. Should the aggregator report this try after all, it is believed."""
+    if in_flight := change.sale.try_in_flight(refund):
+        change.update(in_flight, state=RefundState.FAILED, failure_reason="abandoned", changed_at=change.now)
+
+
+def is_at_rest(sale: Sale, refund: Refund) -> bool:
+    """Still owed, and nothing that we sent can pay it now."""
+    if refund.status is RefundStatus.PENDING:
+        in_flight = sale.try_in_flight(refund)
+        may_exist = in_flight is not None and bool(in_flight.sent_at or in_flight.provider_refund_id)
+        return not may_exist or refund.pending_reason == KEY_EXPIRED
+    return refund.status is RefundStatus.FAILED
+
+
+def _take(change: Change, refund: Refund, shares: Mapping[str, int]) -> list[Line]:
+    """Commission comes back in proportion to what is left, so the last part takes exactly the rest."""
+    remainders = change.sale.remainders()
+    reversals = [
+        change.reverse(
+            order_id,
+            refund.id,
+            refunded_paise=paise,
+            commission_paise=share(left.commission_paise, paise, left.amount_paise),
+        )
+        for order_id, paise in shares.items()
+        for left in [remainders[order_id]]
+        if paise
+    ]
+    return postings.taken_back(change.sale, reversals)
+
+
+def _rooms(sale: Sale) -> dict[str, int]:
+    return {order_id: left.amount_paise for order_id, left in sale.remainders().items() if left.amount_paise}
+
+
+def _checked(sale: Sale, field: str, shares: Mapping[str, int]) -> Mapping[str, int]:
+    remainders = sale.remainders()
+    for order_id, paise in shares.items():
+        if order_id not in remainders:
+            raise Invalid(field, f"{order_id} is not a seller order of this checkout")
+        if paise > remainders[order_id].amount_paise:
+            raise RefundTooLarge(order_id, remainders[order_id].amount_paise)
+    return shares
+
+
+def _obvious_shares(sale: Sale, amount_paise: int) -> Mapping[str, int]:
+    """All of what is left, or part of the only seller order that has anything left. Otherwise nothing."""
+    rooms = _rooms(sale)
+    left_paise = sum(rooms.values())
+    if amount_paise == left_paise or (len(rooms) == 1 and amount_paise < left_paise):
+        return dict(zip(rooms, split(amount_paise, list(rooms.values())), strict=True))
+    return {}
+
+
+def _clear_shares(sale: Sale, payment: Payment, amount_paise: int) -> Mapping[str, int]:
+    """Unclear too if it may be a refund of ours paid by hand, or a chargeback under another name."""
+    if sale.disputes_of(payment) or any(
+        each.status is RefundStatus.FAILED for each in sale.refunds_of(payment)
+    ):
+        return {}
+    return _obvious_shares(sale, amount_paise)

@@ -1,0 +1,23 @@
+"""Rules that hold after every change, whatever caused it."""
+
+from ekbaar.payments.change import Change
+from ekbaar.payments.records import Payment
+from ekbaar.payments.rules import attempts, captures, chargebacks, checkouts, refund_sending, refunds
+
+
+def settle(change: Change) -> None:
+    attempts.close_unwanted(change)
+    captures.end_late_waits(change)
+    refunds.return_surplus(change)
+    refund_sending.resume_held(change)
+    chargebacks.rebalance(change)
+    chargebacks.flag_excess(change)
+
+    sale = change.sale
+    timers = [checkouts.expiry_of(sale), *(payment.decide_by for payment in sale.all(Payment))]
+    change.update(sale.checkout, due_at=min(filter(None, timers), default=None))
+
+
+def pass_time(change: Change) -> None:
+    checkouts.expire_if_due(change)
+    captures.end_late_waits(change, by_timer=True)

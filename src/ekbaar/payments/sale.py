@@ -1,0 +1,192 @@
+"""A checkout with everything that belongs to it, and the questions that rules ask of it."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import TypeVar, cast
+
+from ekbaar.core.errors import NotFound
+from ekbaar.payments.records import (
+    Charge,
+    Checkout,
+    CheckoutStatus,
+    Dispute,
+    OrderState,
+    Payment,
+    PaymentStatus,
+    Record,
+    Refund,
+    RefundStatus,
+    RefundTry,
+    Reversal,
+    SellerOrder,
+)
+from ekbaar.providers.interface import ChargeState, RefundState
+
+R = TypeVar("R", bound=Record)
+
+# Each kind of record with the fields of its key, in an order that foreign keys allow them to be written in.
+KEYS: dict[type[Record], tuple[str, ...]] = {
+    Checkout: ("id",),
+    SellerOrder: ("id",),
+    Payment: ("id",),
+    Charge: ("id", "provider"),
+    Refund: ("id",),
+    RefundTry: ("reference",),
+    Dispute: ("id",),
+    Reversal: ("checkout_id", "number"),
+}
+NAMES: dict[type[Record], str] = {
+    Checkout: "checkout",
+    SellerOrder: "seller order",
+    Payment: "payment",
+    Refund: "refund",
+    Dispute: "dispute",
+}
+
+
+def key_of(record: Record) -> tuple[object, ...]:
+    return tuple(getattr(record, name) for name in KEYS[type(record)])
+
+
+@dataclass(frozen=True, slots=True)
+class Remainder:
+    """What refunds and chargebacks have left of a seller order."""
+
+    amount_paise: int
+    commission_paise: int
+    charged_back_paise: int
+
+    @property
+    def sellers_paise(self) -> int:
+        """What the sale still gives the seller, before chargebacks."""
+        return self.amount_paise - self.commission_paise
+
+
+@dataclass(slots=True)
+class Sale:
+    _records: dict[type[Record], dict[tuple[object, ...], Record]] = field(
+        default_factory=lambda: {kind: {} for kind in KEYS}
+    )
+
+    @staticmethod
+    def of(records: Iterable[Record]) -> "Sale":
+        sale = Sale()
+        for record in records:
+            sale.put(record)
+        return sale
+
+    def copy(self) -> "Sale":
+        return Sale({kind: records.copy() for kind, records in self._records.items()})
+
+    def put(self, record: Record) -> None:
+        self._records[type(record)][key_of(record)] = record
+
+    def changes_since(self, earlier: "Sale") -> Iterator[Record]:
+        """Records are never removed, and never changed in place."""
+        for kind, records in self._records.items():
+            yield from (each for key, each in records.items() if earlier._records[kind].get(key) is not each)
+
+    def all(self, kind: type[R]) -> list[R]:
+        """Oldest first."""
+        return cast(list[R], list(self._records[kind].values()))
+
+    def find(self, kind: type[R], *key: object) -> R | None:
+        return cast(R | None, self._records[kind].get(key))
+
+    def get(self, kind: type[R], record_id: str) -> R:
+        record = self.find(kind, record_id)
+        if record is None:
+            raise NotFound(NAMES[kind], record_id)
+        return record
+
+    @property
+    def checkout(self) -> Checkout:
+        return self.all(Checkout)[0]
+
+    # Payments
+
+    @property
+    def success(self) -> Payment | None:
+        return next((each for each in self.all(Payment) if each.status is PaymentStatus.SUCCEEDED), None)
+
+    def last_of_request(self, payment_id: str) -> Payment:
+        """The attempt that a request ended on, if it moved from one aggregator to another."""
+        payment = self.get(Payment, payment_id)
+        while payment.replaced_by:
+            payment = self.get(Payment, payment.replaced_by)
+        return payment
+
+    def charges_of(self, attempt: Payment) -> list[Charge]:
+        charges = [each for each in self.all(Charge) if each.attempt_id == attempt.id]
+        return sorted(charges, key=lambda charge: charge.first_heard_at)
+
+    def captured_by(self, provider: str, charge_id: str) -> Payment | None:
+        return next(
+            (p for p in self.all(Payment) if (p.provider, p.charge_id) == (provider, charge_id)), None
+        )
+
+    def seems_debited(self, attempt: Payment) -> bool:
+        """The buyer's money has left their account, though it is not ours yet."""
+        return any(
+            each.claimed_at or each.state is ChargeState.AUTHORIZED for each in self.charges_of(attempt)
+        )
+
+    def is_payable(self, attempt: Payment) -> bool:
+        """The buyer holds a way to pay it, and we would like them to use it."""
+        return (
+            self.checkout.status is CheckoutStatus.OPEN
+            and attempt.status is PaymentStatus.PENDING
+            and attempt.was_offered
+            and attempt.order_state is OrderState.OPEN
+        )
+
+    # What has gone back
+
+    def refunds_of(self, payment: Payment) -> list[Refund]:
+        return [each for each in self.all(Refund) if each.payment_id == payment.id]
+
+    def tries_of(self, refund: Refund) -> list[RefundTry]:
+        tries = [each for each in self.all(RefundTry) if each.refund_id == refund.id]
+        return sorted(tries, key=lambda each: each.number)
+
+    def try_in_flight(self, refund: Refund) -> RefundTry | None:
+        return next((each for each in self.tries_of(refund) if each.state is RefundState.PENDING), None)
+
+    def disputes_of(self, payment: Payment) -> list[Dispute]:
+        return [each for each in self.all(Dispute) if each.payment_id == payment.id]
+
+    def promised_paise(self, payment: Payment) -> int:
+        """Every refund counts from when it is asked for, and still counts if it fails."""
+        return sum(r.amount_paise for r in self.refunds_of(payment) if r.status is not RefundStatus.CANCELLED)
+
+    def refunded_paise(self, payment: Payment) -> int:
+        return sum(r.amount_paise for r in self.refunds_of(payment) if r.status is RefundStatus.SUCCEEDED)
+
+    def disputed_paise(self, payment: Payment) -> int:
+        return sum(each.at_stake_paise for each in self.disputes_of(payment))
+
+    def free_paise(self, payment: Payment) -> int:
+        """Captured, and claimed by no refund or dispute. Negative if together they claim too much."""
+        if not payment.is_captured:
+            return 0
+        return payment.amount_paise - self.promised_paise(payment) - self.disputed_paise(payment)
+
+    def reversals_of(self, cause_id: str) -> list[Reversal]:
+        return [each for each in self.all(Reversal) if each.cause_id == cause_id]
+
+    def remainders(self) -> dict[str, Remainder]:
+        """By seller order."""
+        refunded, commission, charged_back = Counter[str](), Counter[str](), Counter[str]()
+        for each in self.all(Reversal):
+            refunded[each.seller_order_id] += each.refunded_paise
+            commission[each.seller_order_id] += each.commission_paise
+            charged_back[each.seller_order_id] += each.charged_back_paise
+        return {
+            order.id: Remainder(
+                order.amount_paise - refunded[order.id],
+                order.commission_paise - commission[order.id],
+                charged_back[order.id],
+            )
+            for order in self.all(SellerOrder)
+        }

@@ -1,0 +1,166 @@
+"""A sale's rows in and out of the database."""
+
+from collections.abc import Collection, Sequence
+from datetime import datetime, timedelta
+from typing import Any
+
+import msgspec
+
+from ekbaar.cases import queue
+from ekbaar.core.paging import Page
+from ekbaar.core.sources import Sources
+from ekbaar.core.work import Chore
+from ekbaar.db.pool import Connection, Database
+from ekbaar.db.rows import Table
+from ekbaar.events.outbox import emit
+from ekbaar.ledger.journals import post
+from ekbaar.payments.change import Change, IdempotencyKey
+from ekbaar.payments.records import (
+    Charge,
+    Checkout,
+    Dispute,
+    KeyUse,
+    Payment,
+    Record,
+    Refund,
+    RefundTry,
+    Reversal,
+    SellerOrder,
+)
+from ekbaar.payments.sale import KEYS, R, Sale, key_of
+
+_NAMES: dict[type[Record], str] = {
+    Checkout: "checkouts",
+    SellerOrder: "seller_orders",
+    Payment: "payments",
+    Charge: "charges",
+    Refund: "refunds",
+    RefundTry: "refund_tries",
+    Dispute: "disputes",
+    Reversal: "reversals",
+}
+TABLES: dict[type[Record], Table[Any]] = {
+    kind: Table(_NAMES[kind], kind, key=key) for kind, key in KEYS.items()
+}
+_KEY_USES = Table("idempotency_keys", KeyUse, key=("key", "application"))
+
+_KEYS_KEPT = timedelta(days=30)
+_PRUNE_AT_ONCE = 5000
+
+# The checkouts that own any of some ids ($1), or that are for any of some orders ($2).
+_OWNERS = """ARRAY(
+    SELECT unnest($1::text[])
+    UNION ALL SELECT checkout_id FROM payments WHERE id = ANY($1)
+    UNION ALL SELECT checkout_id FROM refunds WHERE id = ANY($1)
+    UNION ALL SELECT checkout_id FROM disputes WHERE id = ANY($1)
+    UNION ALL SELECT id FROM checkouts WHERE order_id = ANY($2::text[])
+)"""
+_PARTS = ", ".join(
+    f"ARRAY(SELECT part FROM {table.name} AS part WHERE checkout_id = checkouts.id ORDER BY {table.key[-1]})"
+    for kind, table in TABLES.items()
+    if kind is not Checkout
+)
+_LOAD = f"SELECT json_build_array(ARRAY[checkouts], {_PARTS}) FROM checkouts WHERE id = ANY({{}})"
+_DECODER = msgspec.json.Decoder(tuple[*(list[kind] for kind in KEYS)])  # type: ignore[misc,valid-type]
+
+
+async def read(connection: Connection, ids: Collection[str]) -> list[Sale]:
+    """One statement, so each sale is as it stood at one instant."""
+    return _decoded(await connection.fetch(_LOAD.format(_OWNERS), list(ids), []))
+
+
+async def page(
+    connection: Connection, kind: type[R], cursor: str | None, limit: int, **equal: object
+) -> Page[tuple[Sale, R]]:
+    """Records of one kind, newest first, each with its sale."""
+    found = await TABLES[kind].page(connection, cursor, limit, where="true", **equal)
+    sales = await read(connection, [record.id for record in found.items])
+    by_id = {
+        record_key: (sale, record)
+        for sale in sales
+        for record in sale.all(kind)
+        for record_key in key_of(record)
+    }
+    return Page([by_id[record.id] for record in found.items], found.next_cursor)
+
+
+async def lock(connection: Connection, ids: Collection[str], order_ids: Collection[str]) -> list[Sale]:
+    """In id order, so that two batches cannot each wait for the other."""
+    locked = await connection.fetch(
+        f"SELECT id FROM checkouts WHERE id = ANY({_OWNERS}) ORDER BY id FOR NO KEY UPDATE",
+        list(ids),
+        list(order_ids),
+    )
+    if not locked:
+        return []
+    # A statement of its own, so that it sees whatever was committed while we waited for the locks.
+    return _decoded(await connection.fetch(_LOAD.format("$1::text[]"), [row["id"] for row in locked]))
+
+
+async def key_uses(connection: Connection, keys: Collection[IdempotencyKey]) -> list[KeyUse]:
+    return (
+        await _KEY_USES.select(connection, "WHERE key = ANY($1)", [each.key for each in keys]) if keys else []
+    )
+
+
+async def write(connection: Connection, changes: Sequence[Change], new_key_uses: Sequence[KeyUse]) -> None:
+    latest: dict[type[Record], dict[object, Record]] = {kind: {} for kind in TABLES}
+    for change in changes:
+        for record in change.sale.changes_since(change.before):
+            latest[type(record)][key_of(record)] = record
+    for kind, table in TABLES.items():
+        # Reversals are append-only, and their table refuses even the possibility of an update.
+        await (table.insert if kind is Reversal else table.save)(connection, latest[kind].values())
+    await _KEY_USES.insert(connection, new_key_uses)
+    await post(connection, [journal for change in changes for journal in change.journals])
+    await emit(connection, [event for change in changes for event in change.events])
+    await queue.record(connection, [case for change in changes for case in change.cases])
+
+
+async def claim(
+    connection: Connection, kind: type[Record], provider: str, now: datetime, lease: datetime, at_most: int
+) -> list[str]:
+    """It takes the checkout's lock too, or a change in progress would write the old `due_at` back."""
+    rows = await connection.fetch(
+        f"""
+        UPDATE {_NAMES[kind]} SET due_at = $3 WHERE id = ANY(ARRAY(
+            SELECT due.id FROM {_NAMES[kind]} AS due JOIN checkouts ON checkouts.id = due.checkout_id
+            WHERE due.provider = $1 AND due.due_at <= $2
+            ORDER BY due.due_at LIMIT $4 FOR NO KEY UPDATE SKIP LOCKED
+        ))
+        RETURNING id
+        """,
+        provider,
+        now,
+        lease,
+        at_most,
+    )
+    return [row["id"] for row in rows]
+
+
+async def first_due(connection: Connection, kind: type[Record], provider: str) -> datetime | None:
+    due_at: datetime | None = await connection.fetchval(
+        f"SELECT min(due_at) FROM {_NAMES[kind]} WHERE provider = $1 AND due_at IS NOT NULL", provider
+    )
+    return due_at
+
+
+def pruning_keys(database: Database, sources: Sources) -> Chore:
+    async def prune() -> int:
+        async with database.connection() as connection:
+            status = await connection.execute(
+                """
+                DELETE FROM idempotency_keys WHERE ctid = ANY(ARRAY(
+                    SELECT ctid FROM idempotency_keys WHERE created_at < $1 LIMIT $2 FOR UPDATE SKIP LOCKED
+                ))
+                """,
+                sources.now() - _KEYS_KEPT,
+                _PRUNE_AT_ONCE,
+            )
+        return int(status.removeprefix("DELETE "))
+
+    return Chore("prune idempotency keys", prune, rest_seconds=60)
+
+
+def _decoded(rows: Sequence[Any]) -> list[Sale]:
+    return [Sale.of(record for part in _DECODER.decode(row[0]) for record in part) for row in rows]

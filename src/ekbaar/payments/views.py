@@ -1,0 +1,288 @@
+"""A sale's records as the API and events show them."""
+
+from datetime import datetime
+from typing import Literal
+
+from msgspec import Struct
+
+from ekbaar.core.methods import Method
+from ekbaar.core.settings import Settings
+from ekbaar.payments.buyer_messages import buyer_message
+from ekbaar.payments.records import (
+    Answer,
+    Charge,
+    Checkout,
+    CheckoutStatus,
+    Dispute,
+    Origin,
+    Payment,
+    PaymentStatus,
+    Refund,
+    RefundStatus,
+    SellerOrder,
+    Source,
+    Step,
+    SurplusReason,
+)
+from ekbaar.payments.sale import Sale
+from ekbaar.providers.interface import Card, DisputeState
+
+Viewable = Checkout | Payment | Refund | Dispute
+
+
+class Share(Struct, frozen=True):
+    seller_order_id: str
+    seller_id: str | None
+    amount_paise: int
+
+
+class RefundView(Struct, frozen=True, kw_only=True):
+    id: str
+    checkout_id: str
+    order_id: str
+    payment_id: str
+    status: RefundStatus
+    amount_paise: int
+    origin: Origin
+    source: Source
+    seller_orders: list[Share]
+    reason: str | None
+    provider: str
+    provider_refund_id: str | None
+    arn: str | None
+    pending_reason: str | None
+    failure_reason: str | None
+    tries: int
+    next_try_at: datetime | None
+    created_at: datetime
+
+
+class DisputeView(Struct, frozen=True, kw_only=True):
+    id: str
+    checkout_id: str
+    order_id: str
+    payment_id: str
+    status: DisputeState
+    phase: str
+    amount_paise: int
+    taken_paise: int
+    seller_orders: list[Share]  # what the sellers bear of what was taken
+    reason: str | None
+    respond_by: datetime | None
+    answer: Answer | None
+    provider: str
+    provider_dispute_id: str
+    created_at: datetime
+
+
+class NextAction(Struct, frozen=True):
+    type: Literal["upi_intent", "upi_qr", "redirect"]
+    uri: str
+
+
+class PaymentView(Struct, frozen=True, kw_only=True):
+    id: str
+    checkout_id: str
+    order_id: str
+    status: PaymentStatus
+    method: Method
+    amount_paise: int
+    currency: Literal["INR"] = "INR"
+    refunded_paise: int
+    disputed_paise: int
+    refundable_paise: int
+    provider: str
+    provider_order_id: str | None
+    provider_payment_id: str | None
+    utr: str | None
+    card: Card | None
+    pending_reason: str | None
+    failure_reason: str | None
+    surplus_reason: SurplusReason | None
+    decide_by: datetime | None
+    replaced_by: str | None
+    next_action: NextAction | None
+    buyer_message: str
+    history: tuple[Step, ...]
+    refunds: list[RefundView]
+    disputes: list[DisputeView]
+    created_at: datetime
+
+
+class SellerOrderView(Struct, frozen=True, kw_only=True):
+    id: str
+    seller_id: str | None
+    amount_paise: int
+    taxable_paise: int | None
+    commission_paise: int
+    refunded_paise: int  # asked for, whether or not it has reached the buyer
+    charged_back_paise: int
+
+
+class BuyerView(Struct, frozen=True):
+    id: str
+
+
+class CheckoutView(Struct, frozen=True, kw_only=True):
+    id: str
+    order_id: str
+    status: CheckoutStatus
+    amount_paise: int
+    currency: Literal["INR"] = "INR"
+    buyer: BuyerView  # without contacts, which would otherwise spread into every event and subscriber
+    ship_to_state: str | None
+    seller_orders: list[SellerOrderView]
+    payments: list[PaymentView]
+    pay_url: str
+    created_at: datetime
+    expires_at: datetime
+    paid_at: datetime | None
+
+
+def view(sale: Sale, record: Viewable, settings: Settings) -> Struct:
+    match record:
+        case Checkout():
+            return checkout_view(sale, settings)
+        case Payment():
+            return payment_view(sale, record, settings)
+        case Refund():
+            return refund_view(sale, record)
+        case Dispute():
+            return dispute_view(sale, record)
+
+
+def pay_url(checkout: Checkout, settings: Settings) -> str:
+    return f"{settings.public_url}/pay/{checkout.id}/{checkout.pay_token}"
+
+
+def checkout_view(sale: Sale, settings: Settings) -> CheckoutView:
+    checkout, remainders = sale.checkout, sale.remainders()
+    return CheckoutView(
+        id=checkout.id,
+        order_id=checkout.order_id,
+        status=checkout.status,
+        amount_paise=checkout.amount_paise,
+        buyer=BuyerView(checkout.buyer_id),
+        ship_to_state=checkout.ship_to_state,
+        seller_orders=[
+            SellerOrderView(
+                id=order.id,
+                seller_id=order.seller_id,
+                amount_paise=order.amount_paise,
+                taxable_paise=order.taxable_paise,
+                commission_paise=order.commission_paise,
+                refunded_paise=order.amount_paise - remainders[order.id].amount_paise,
+                charged_back_paise=remainders[order.id].charged_back_paise,
+            )
+            for order in sale.all(SellerOrder)
+        ],
+        payments=[payment_view(sale, payment, settings) for payment in sale.all(Payment)],
+        pay_url=pay_url(checkout, settings),
+        created_at=checkout.created_at,
+        expires_at=checkout.expires_at,
+        paid_at=checkout.paid_at,
+    )
+
+
+def payment_view(sale: Sale, payment: Payment, settings: Settings) -> PaymentView:
+    charge = _telling_charge(sale, payment)
+    is_success = payment.status is PaymentStatus.SUCCEEDED
+    return PaymentView(
+        id=payment.id,
+        checkout_id=payment.checkout_id,
+        order_id=sale.checkout.order_id,
+        status=payment.status,
+        method=payment.method,
+        amount_paise=payment.amount_paise,
+        refunded_paise=sale.refunded_paise(payment),
+        disputed_paise=sale.disputed_paise(payment),
+        refundable_paise=max(sale.free_paise(payment), 0) if is_success else 0,
+        provider=payment.provider,
+        provider_order_id=payment.provider_order_id,
+        provider_payment_id=charge.id if charge else None,
+        utr=charge.utr if charge else None,
+        card=charge.card if charge else None,
+        pending_reason=payment.pending_reason,
+        failure_reason=payment.failure_reason,
+        surplus_reason=payment.surplus_reason,
+        decide_by=payment.decide_by,
+        replaced_by=payment.replaced_by,
+        next_action=_next_action(sale, payment, settings),
+        buyer_message=buyer_message(sale, payment),
+        history=payment.history,
+        refunds=[refund_view(sale, refund) for refund in sale.refunds_of(payment)],
+        disputes=[dispute_view(sale, dispute) for dispute in sale.disputes_of(payment)],
+        created_at=payment.created_at,
+    )
+
+
+def refund_view(sale: Sale, refund: Refund) -> RefundView:
+    tries = sale.tries_of(refund)
+    has_failed = refund.status is RefundStatus.FAILED
+    return RefundView(
+        id=refund.id,
+        checkout_id=refund.checkout_id,
+        order_id=sale.checkout.order_id,
+        payment_id=refund.payment_id,
+        status=refund.status,
+        amount_paise=refund.amount_paise,
+        origin=refund.origin,
+        source=refund.source,
+        seller_orders=_shares(sale, refund.id),
+        reason=refund.reason,
+        provider=refund.provider,
+        provider_refund_id=tries[-1].provider_refund_id if tries else None,
+        arn=tries[-1].arn if tries else None,
+        pending_reason=refund.pending_reason,
+        failure_reason=tries[-1].failure_reason if has_failed else None,
+        tries=len(tries),
+        next_try_at=refund.due_at if has_failed else None,
+        created_at=refund.created_at,
+    )
+
+
+def dispute_view(sale: Sale, dispute: Dispute) -> DisputeView:
+    return DisputeView(
+        id=dispute.id,
+        checkout_id=dispute.checkout_id,
+        order_id=sale.checkout.order_id,
+        payment_id=dispute.payment_id,
+        status=dispute.status,
+        phase=dispute.phase,
+        amount_paise=dispute.amount_paise,
+        taken_paise=dispute.taken_paise,
+        seller_orders=_shares(sale, dispute.id),
+        reason=dispute.reason,
+        respond_by=dispute.respond_by,
+        answer=dispute.answer,
+        provider=dispute.provider,
+        provider_dispute_id=dispute.provider_dispute_id,
+        created_at=dispute.created_at,
+    )
+
+
+def _telling_charge(sale: Sale, payment: Payment) -> Charge | None:
+    """The captured one, or else the buyer's latest try."""
+    if payment.is_captured:
+        return sale.find(Charge, payment.charge_id, payment.provider)
+    return next(reversed(sale.charges_of(payment)), None)
+
+
+def _next_action(sale: Sale, payment: Payment, settings: Settings) -> NextAction | None:
+    if payment.handover is None or not sale.is_payable(payment) or sale.seems_debited(payment):
+        return None
+    if payment.method.is_hosted:
+        return NextAction("redirect", f"{pay_url(sale.checkout, settings)}/go/{payment.id}")
+    return NextAction("upi_qr" if payment.method is Method.UPI_QR else "upi_intent", payment.handover.uri)
+
+
+def _shares(sale: Sale, cause_id: str) -> list[Share]:
+    totals: dict[str, int] = {}
+    for each in sale.reversals_of(cause_id):
+        paise = each.refunded_paise + each.charged_back_paise
+        totals[each.seller_order_id] = totals.get(each.seller_order_id, 0) + paise
+    return [
+        Share(order_id, sale.get(SellerOrder, order_id).seller_id, paise)
+        for order_id, paise in totals.items()
+        if paise
+    ]
