@@ -1,0 +1,3 @@
+from ekbaar.cli import main
+
+main()

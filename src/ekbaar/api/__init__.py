@@ -1,0 +1,1 @@
+"""The HTTP API. A handler parses, calls one service and renders; it holds no rule and no SQL."""

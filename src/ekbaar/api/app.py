@@ -1,0 +1,33 @@
+"""The application: its routes, and its description of itself."""
+
+from litestar import Litestar, get
+from litestar.datastructures import State
+
+from ekbaar.api import cases, disputes, events, ledger, pay_page, payments, providers, sellers
+from ekbaar.api.calls import PUBLIC, Call, guard
+from ekbaar.api.openapi import openapi_config
+from ekbaar.api.problems import as_problem
+from ekbaar.services import Services
+
+MAX_BODY_BYTES = 1_000_000
+
+
+@get("/health", opt=PUBLIC, tags=["Service"])
+async def get_health(request: Call) -> dict[str, str]:
+    """200 while the database answers."""
+    await request.services.database.ping()
+    return {"status": "ok"}
+
+
+def create_app(services: Services) -> Litestar:
+    modules = (payments, disputes, sellers, ledger, events, cases, providers, pay_page)
+    return Litestar(
+        [*(module.router for module in modules), get_health],
+        state=State({"services": services}),
+        request_class=Call,
+        guards=[guard],
+        exception_handlers={Exception: as_problem},
+        request_max_body_size=MAX_BODY_BYTES,
+        openapi_config=openapi_config(),
+        logging_config=None,
+    )

@@ -1,0 +1,48 @@
+"""What needs a person."""
+
+from typing import Literal
+
+from litestar import Router, get, post
+from litestar.params import FromPath, FromQuery
+
+from ekbaar.access.keys import Scope
+from ekbaar.api.calls import DEFAULT_LIMIT, Call, Cursor, Limit, needs
+from ekbaar.cases import queue
+from ekbaar.cases.queue import CaseView, CloseRequest
+from ekbaar.core.paging import Page
+
+
+@get("/", opt=needs(Scope.READ))
+async def list_cases(
+    request: Call,
+    status: FromQuery[Literal["open", "closed", "all"]] = "open",
+    kind: FromQuery[str | None] = None,
+    checkout_id: FromQuery[str | None] = None,
+    cursor: Cursor = None,
+    limit: Limit = DEFAULT_LIMIT,
+) -> Page[CaseView]:
+    """Newest first."""
+    async with request.services.database.connection() as connection:
+        page = await queue.list_cases(
+            connection, status=status, kind=kind, checkout_id=checkout_id, cursor=cursor, limit=limit
+        )
+    now = request.services.sources.now()
+    return Page([queue.case_view(case, now) for case in page.items], page.next_cursor)
+
+
+@get("/{case_id:str}", opt=needs(Scope.READ))
+async def get_case(request: Call, case_id: FromPath[str]) -> CaseView:
+    """The case, with both sides' facts."""
+    async with request.services.database.connection() as connection:
+        return queue.case_view(await queue.get_case(connection, case_id), request.services.sources.now())
+
+
+@post("/{case_id:str}/close", opt=needs(Scope.ADMIN), status_code=200)
+async def close_case(request: Call, case_id: FromPath[str], data: CloseRequest) -> CaseView:
+    """Take a case off the queue. This moves no money."""
+    now = request.services.sources.now()
+    async with request.services.database.connection() as connection:
+        return queue.case_view(await queue.close_by_hand(connection, case_id, data.note, now), now)
+
+
+router = Router("/v1/cases", tags=["Cases"], route_handlers=[list_cases, get_case, close_case])

@@ -1,0 +1,63 @@
+"""Disputes, and our answers to them."""
+
+from typing import Annotated
+
+from litestar import Router, get, post
+from litestar.params import FromPath, FromQuery, HeaderParameter, QueryParameter
+
+from ekbaar.access.keys import Scope
+from ekbaar.api.calls import DEFAULT_LIMIT, Call, Cursor, Limit, needs
+from ekbaar.core.paging import Page
+from ekbaar.payments.disputes import MAX_EVIDENCE_BYTES, EvidenceView
+from ekbaar.payments.requests import ContestRequest
+from ekbaar.payments.views import DisputeView
+from ekbaar.providers.interface import DisputeState, Evidence, EvidenceKind, EvidenceType
+
+
+@get("/", opt=needs(Scope.READ))
+async def list_disputes(
+    request: Call,
+    status: FromQuery[DisputeState | None] = None,
+    cursor: Cursor = None,
+    limit: Limit = DEFAULT_LIMIT,
+) -> Page[DisputeView]:
+    """Newest first."""
+    return await request.services.disputes.page(status, cursor, limit)
+
+
+@get("/{dispute_id:str}", opt=needs(Scope.READ))
+async def get_dispute(request: Call, dispute_id: FromPath[str]) -> DisputeView:
+    """The dispute as the aggregator last reported it."""
+    return await request.services.disputes.get(dispute_id)
+
+
+@post("/{dispute_id:str}/evidence", opt=needs(Scope.REFUND), request_max_body_size=MAX_EVIDENCE_BYTES)
+async def add_evidence(
+    request: Call,
+    dispute_id: FromPath[str],
+    kind: FromQuery[EvidenceKind],
+    filename: Annotated[str, QueryParameter(pattern=r"^[^\x00-\x1f\x7f/\\]{1,200}\Z")],
+    content_type: Annotated[EvidenceType, HeaderParameter(name="Content-Type")],
+) -> EvidenceView:
+    """Store one PDF, JPEG or PNG of up to 10 MB. The body is the file itself."""
+    evidence = Evidence(kind=kind, filename=filename, content_type=content_type, content=await request.body())
+    return await request.services.disputes.add_evidence(dispute_id, evidence)
+
+
+@post("/{dispute_id:str}/contest", opt=needs(Scope.REFUND), status_code=200)
+async def contest_dispute(request: Call, dispute_id: FromPath[str], data: ContestRequest) -> DisputeView:
+    """Send the aggregator our side, with stored evidence."""
+    return await request.services.disputes.contest(dispute_id, data)
+
+
+@post("/{dispute_id:str}/accept", opt=needs(Scope.REFUND), status_code=200)
+async def accept_dispute(request: Call, dispute_id: FromPath[str]) -> DisputeView:
+    """Concede the dispute. The buyer keeps the money."""
+    return await request.services.disputes.accept(dispute_id)
+
+
+router = Router(
+    "/v1/disputes",
+    tags=["Disputes"],
+    route_handlers=[list_disputes, get_dispute, add_evidence, contest_dispute, accept_dispute],
+)

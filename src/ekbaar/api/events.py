@@ -1,0 +1,80 @@
+"""Events, and who hears of them."""
+
+from typing import Annotated
+
+from litestar import Router, delete, get, post
+from litestar.params import FromPath, FromQuery, QueryParameter
+
+from ekbaar.access.keys import Scope
+from ekbaar.api.calls import DEFAULT_LIMIT, Call, Cursor, Limit, needs
+from ekbaar.core.paging import Page
+from ekbaar.events.outbox import Event, EventType
+from ekbaar.events.subscribers import Delivery, Replay, ReplayRequest, SubscriberRequest, SubscriberView
+
+
+@get("/events", opt=needs(Scope.READ))
+async def list_events(
+    request: Call,
+    checkout_id: FromQuery[str | None] = None,
+    event_type: Annotated[EventType | None, QueryParameter(name="type")] = None,
+    cursor: Cursor = None,
+    limit: Limit = DEFAULT_LIMIT,
+) -> Page[Event]:
+    """Oldest first. To follow the feed, pass the id of the last event that you saw as `cursor`."""
+    return await request.services.outbox.page(
+        checkout_id=checkout_id, event_type=event_type, cursor=cursor, limit=limit
+    )
+
+
+@post("/subscribers", opt=needs(Scope.ADMIN))
+async def add_subscriber(request: Call, data: SubscriberRequest) -> SubscriberView:
+    """Send events to a URL as Standard Webhooks. The reply shows the signing secret, once."""
+    return await request.services.subscribers.add(data)
+
+
+@get("/subscribers", opt=needs(Scope.ADMIN))
+async def list_subscribers(
+    request: Call, cursor: Cursor = None, limit: Limit = DEFAULT_LIMIT
+) -> Page[SubscriberView]:
+    """Newest first."""
+    return await request.services.subscribers.page(cursor, limit)
+
+
+@delete("/subscribers/{subscriber_id:str}", opt=needs(Scope.ADMIN))
+async def remove_subscriber(request: Call, subscriber_id: FromPath[str]) -> None:
+    """Stop delivering to it. The events themselves stay."""
+    await request.services.subscribers.remove(subscriber_id)
+
+
+@get("/subscribers/{subscriber_id:str}/deliveries", opt=needs(Scope.ADMIN))
+async def list_deliveries(
+    request: Call,
+    subscriber_id: FromPath[str],
+    waiting: FromQuery[bool] = False,
+    cursor: Cursor = None,
+    limit: Limit = DEFAULT_LIMIT,
+) -> Page[Delivery]:
+    """Newest first. `waiting=true` gives those that it has yet to acknowledge."""
+    return await request.services.subscribers.deliveries(
+        subscriber_id, waiting=waiting, cursor=cursor, limit=limit
+    )
+
+
+@post("/subscribers/{subscriber_id:str}/replay", opt=needs(Scope.ADMIN), status_code=200)
+async def replay_events(request: Call, subscriber_id: FromPath[str], data: ReplayRequest) -> Replay:
+    """Send a range of events again, 10,000 at a time."""
+    return await request.services.subscribers.replay(subscriber_id, data)
+
+
+router = Router(
+    "/v1",
+    tags=["Events"],
+    route_handlers=[
+        list_events,
+        add_subscriber,
+        list_subscribers,
+        remove_subscriber,
+        list_deliveries,
+        replay_events,
+    ],
+)

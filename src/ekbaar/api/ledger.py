@@ -1,0 +1,67 @@
+"""Balances, statements and journals."""
+
+from datetime import date
+from typing import Annotated
+
+from litestar import Router, get
+from litestar.params import FromPath, FromQuery, QueryParameter
+
+from ekbaar.access.keys import Scope
+from ekbaar.api.calls import DEFAULT_LIMIT, Call, Cursor, Limit, needs
+from ekbaar.core.paging import Page
+from ekbaar.ledger import balances, journals, statements
+from ekbaar.ledger.balances import Balance, TrialBalance
+from ekbaar.ledger.journals import Journal
+from ekbaar.ledger.statements import Period, StatementLine
+
+
+@get("/trial-balance")
+async def get_trial_balance(request: Call) -> TrialBalance:
+    """One row for each family of accounts."""
+    async with request.services.database.connection() as connection:
+        return await balances.trial_balance(connection)
+
+
+@get("/accounts")
+async def list_accounts(
+    request: Call, prefix: FromQuery[str] = "", cursor: Cursor = None, limit: Limit = DEFAULT_LIMIT
+) -> Page[Balance]:
+    """Balances in order of account name. `prefix=seller_held:` gives the sellers'."""
+    async with request.services.database.connection() as connection:
+        return await balances.list_balances(connection, prefix, cursor, limit)
+
+
+@get("/accounts/{account:str}")
+async def get_account(request: Call, account: FromPath[str]) -> Balance:
+    """Exact at the instant of reading."""
+    async with request.services.database.connection() as connection:
+        return (await balances.read_balances(connection, [account]))[0]
+
+
+@get("/accounts/{account:str}/statement")
+async def get_statement(
+    request: Call,
+    account: FromPath[str],
+    first: Annotated[date | None, QueryParameter(name="from", description="A day in IST.")] = None,
+    last: Annotated[date | None, QueryParameter(name="to", description="A day in IST, included.")] = None,
+    cursor: Cursor = None,
+    limit: Limit = DEFAULT_LIMIT,
+) -> Page[StatementLine]:
+    """Oldest first, each line with the balance after it."""
+    async with request.services.database.snapshot() as connection:
+        return await statements.statement_page(connection, account, Period(first, last), cursor, limit)
+
+
+@get("/journals")
+async def list_journals(request: Call, checkout_id: FromQuery[str]) -> Page[Journal]:
+    """Every journal of one checkout, oldest first. A debit is positive."""
+    async with request.services.database.connection() as connection:
+        return Page(await journals.journals_of_checkout(connection, checkout_id), None)
+
+
+router = Router(
+    "/v1/ledger",
+    tags=["Ledger"],
+    opt=needs(Scope.READ),
+    route_handlers=[get_trial_balance, list_accounts, get_account, get_statement, list_journals],
+)

@@ -1,0 +1,57 @@
+"""The OpenAPI document, served at /schema/openapi.json."""
+
+from copy import deepcopy
+from importlib.metadata import version
+from typing import Any
+
+import msgspec
+from litestar import Request, Router
+from litestar.handlers import HTTPRouteHandler
+from litestar.openapi import OpenAPIConfig
+from litestar.openapi.plugins import JsonRenderPlugin
+from litestar.openapi.spec import Components, SecurityScheme
+from litestar.routes import HTTPRoute
+
+from ekbaar.api.calls import PUBLIC
+from ekbaar.api.examples import EXAMPLES
+from ekbaar.api.problems import MEDIA_TYPE, Problem
+
+_PROBLEM = {
+    "description": "The request was refused, and `code` says why.",
+    "content": {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}},
+}
+
+
+class _Document(JsonRenderPlugin):
+    """Adds what Litestar cannot see: each call's scope, our own error format, and whole example bodies."""
+
+    def render(self, request: Request[Any, Any, Any], openapi_schema: dict[str, Any]) -> bytes:
+        document = deepcopy(openapi_schema)
+        document["components"]["schemas"] |= msgspec.json.schema_components([Problem])[1]
+        for route in request.app.routes:
+            if isinstance(route, HTTPRoute):
+                for method, operation in document["paths"].get(route.path_format, {}).items():
+                    _complete(operation, route.route_handler_map[method.upper()][0])
+        return msgspec.json.encode(document)
+
+
+def _complete(operation: dict[str, Any], handler: HTTPRouteHandler) -> None:
+    operation["responses"].pop("400", None)
+    operation["responses"] |= {"4XX": _PROBLEM, "503": _PROBLEM}
+    operation["summary"] = handler.handler_name.replace("_", " ").capitalize()
+    operation["security"] = [{"key": [handler.opt["scope"]]}] if handler.opt["scope"] else []
+    if data := handler.parsed_fn_signature.parameters.get("data"):
+        operation["requestBody"]["content"]["application/json"]["example"] = EXAMPLES[data.annotation]
+
+
+def openapi_config() -> OpenAPIConfig:
+    return OpenAPIConfig(
+        title="Ekbaar",
+        version=version("ekbaar"),
+        description="The payment backend of an Indian marketplace. Every amount is in whole paise.",
+        use_handler_docstrings=True,
+        operation_id_creator=lambda handler, *_: handler.handler_name,
+        components=Components(security_schemes={"key": SecurityScheme(type="http", scheme="bearer")}),
+        openapi_router=Router("/schema", route_handlers=[], include_in_schema=False, opt=PUBLIC),
+        render_plugins=[_Document()],
+    )

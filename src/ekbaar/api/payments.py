@@ -1,0 +1,131 @@
+"""Checkouts, payments and refunds."""
+
+from litestar import Response, Router, get, post
+from litestar.params import FromPath, FromQuery
+
+from ekbaar.access.keys import Scope
+from ekbaar.api.calls import DEFAULT_LIMIT, Call, Cursor, IdempotencyKey, Limit, created, needs
+from ekbaar.core.paging import Page
+from ekbaar.payments.requests import (
+    AssignRequest,
+    CheckoutRequest,
+    DirectPayRequest,
+    PayRequest,
+    RefundRequest,
+)
+from ekbaar.payments.views import CheckoutView, PaymentView, RefundView
+
+
+@post("/checkouts", opt=needs(Scope.PAY))
+async def open_checkout(request: Call, data: CheckoutRequest) -> CheckoutView:
+    """Open a checkout for one order. The same `order_id` and body give the same checkout."""
+    return await request.services.checkouts.open(data)
+
+
+@get("/checkouts", opt=needs(Scope.READ))
+async def list_checkouts(
+    request: Call, order_id: FromQuery[str | None] = None, cursor: Cursor = None, limit: Limit = DEFAULT_LIMIT
+) -> Page[CheckoutView]:
+    """Newest first."""
+    return await request.services.checkouts.page(order_id, cursor, limit)
+
+
+@get("/checkouts/{checkout_id:str}", opt=needs(Scope.READ))
+async def get_checkout(request: Call, checkout_id: FromPath[str]) -> CheckoutView:
+    """The checkout with its payments."""
+    return await request.services.checkouts.get(checkout_id)
+
+
+@post("/checkouts/{checkout_id:str}/cancel", opt=needs(Scope.PAY), status_code=200)
+async def cancel_checkout(request: Call, checkout_id: FromPath[str]) -> CheckoutView:
+    """Cancel an open checkout. Money that arrives afterwards is refunded."""
+    return await request.services.checkouts.cancel(checkout_id)
+
+
+@post("/checkouts/{checkout_id:str}/payments", opt=needs(Scope.PAY))
+async def pay_checkout(
+    request: Call, checkout_id: FromPath[str], key: IdempotencyKey, data: PayRequest
+) -> Response[PaymentView]:
+    """Start a payment. Give the buyer its `next_action`, if it has one."""
+    paying = await request.services.attempts.pay(request.auth.application, key, checkout_id, data)
+    return created(paying.payment, is_replay=paying.is_replay)
+
+
+@post("/payments", opt=needs(Scope.PAY))
+async def pay_directly(request: Call, key: IdempotencyKey, data: DirectPayRequest) -> Response[PaymentView]:
+    """Open a checkout and start its payment in one call, for a shop that sells its own goods."""
+    paying = await request.services.attempts.pay_directly(request.auth.application, key, data)
+    return created(paying.payment, is_replay=paying.is_replay)
+
+
+@get("/payments/{payment_id:str}", opt=needs(Scope.READ))
+async def get_payment(request: Call, payment_id: FromPath[str]) -> PaymentView:
+    """The payment with its history, refunds and disputes."""
+    return await request.services.attempts.get(payment_id)
+
+
+@post("/payments/{payment_id:str}/accept", opt=needs(Scope.PAY), status_code=200)
+async def accept_late_payment(request: Call, payment_id: FromPath[str]) -> PaymentView:
+    """Keep a late payment, and so pay its expired checkout."""
+    return await request.services.attempts.accept_late(payment_id)
+
+
+@post("/payments/{payment_id:str}/decline", opt=needs(Scope.PAY), status_code=200)
+async def decline_late_payment(request: Call, payment_id: FromPath[str]) -> PaymentView:
+    """Refund a late payment now."""
+    return await request.services.attempts.decline_late(payment_id)
+
+
+@post("/payments/{payment_id:str}/refunds", opt=needs(Scope.REFUND))
+async def refund_payment(
+    request: Call, payment_id: FromPath[str], key: IdempotencyKey, data: RefundRequest
+) -> Response[RefundView]:
+    """Refund all or part of a payment, to the method that made it."""
+    refunding = await request.services.refunds.ask(request.auth.application, key, payment_id, data)
+    return created(refunding.refund, is_replay=refunding.is_replay)
+
+
+@get("/refunds/{refund_id:str}", opt=needs(Scope.READ))
+async def get_refund(request: Call, refund_id: FromPath[str]) -> RefundView:
+    """The refund as it now stands."""
+    return await request.services.refunds.get(refund_id)
+
+
+@post("/refunds/{refund_id:str}/retry", opt=needs(Scope.REFUND), status_code=200)
+async def retry_refund(request: Call, refund_id: FromPath[str]) -> RefundView:
+    """Send a failed or stopped refund again."""
+    return await request.services.refunds.retry(refund_id)
+
+
+@post("/refunds/{refund_id:str}/cancel", opt=needs(Scope.REFUND), status_code=200)
+async def cancel_refund(request: Call, refund_id: FromPath[str]) -> RefundView:
+    """Give up a refund that the aggregator does not hold. Its money goes back to the seller."""
+    return await request.services.refunds.cancel(refund_id)
+
+
+@post("/refunds/{refund_id:str}/assign", opt=needs(Scope.REFUND), status_code=200)
+async def assign_refund(request: Call, refund_id: FromPath[str], data: AssignRequest) -> RefundView:
+    """Say who bears a refund that was made on the aggregator's dashboard."""
+    return await request.services.refunds.assign(refund_id, data)
+
+
+router = Router(
+    "/v1",
+    tags=["Payments"],
+    route_handlers=[
+        open_checkout,
+        list_checkouts,
+        get_checkout,
+        cancel_checkout,
+        pay_checkout,
+        pay_directly,
+        get_payment,
+        accept_late_payment,
+        decline_late_payment,
+        refund_payment,
+        get_refund,
+        retry_refund,
+        cancel_refund,
+        assign_refund,
+    ],
+)

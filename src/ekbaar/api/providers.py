@@ -1,0 +1,40 @@
+"""What aggregators send us, and how each route to them is faring."""
+
+from litestar import Router, get, post
+from litestar.params import FromPath
+
+from ekbaar.access.keys import Scope
+from ekbaar.api.calls import PUBLIC, Call, needs
+from ekbaar.core.paging import Page
+from ekbaar.payments.inbox import MessageView
+from ekbaar.providers.routing import RouteView
+
+
+@post("/webhooks/{provider:str}", opt=PUBLIC, status_code=200)
+async def receive_webhook(request: Call, provider: FromPath[str]) -> dict[str, bool]:
+    """For the aggregator to call, with its own body and signature."""
+    await request.services.inbox.receive(provider, request.headers, await request.body())
+    return {"received": True}
+
+
+@get("/inbox/{message_id:str}", opt=needs(Scope.ADMIN))
+async def get_message(request: Call, message_id: FromPath[str]) -> MessageView:
+    """A webhook as it came, less any card details."""
+    return await request.services.inbox.get(message_id)
+
+
+@post("/inbox/{message_id:str}/retry", opt=needs(Scope.ADMIN), status_code=200)
+async def retry_message(request: Call, message_id: FromPath[str]) -> MessageView:
+    """Handle a webhook again."""
+    return await request.services.inbox.retry(message_id)
+
+
+@get("/routes", opt=needs(Scope.READ))
+async def list_routes(request: Call) -> Page[RouteView]:
+    """Each method at each aggregator, with the state of its breaker."""
+    return Page(await request.services.router.routes(), None)
+
+
+router = Router(
+    "/v1", tags=["Aggregators"], route_handlers=[receive_webhook, get_message, retry_message, list_routes]
+)

@@ -1,0 +1,45 @@
+"""Sellers and their balances."""
+
+from typing import Annotated
+
+from litestar import Router, get, put
+from litestar.params import FromPath, PathParameter
+
+from ekbaar.access.keys import Scope
+from ekbaar.api.calls import DEFAULT_LIMIT, Call, Cursor, Limit, needs
+from ekbaar.core.fields import SELLER_ID
+from ekbaar.core.paging import Page
+from ekbaar.sellers.directory import SellerBalance, SellerRequest, SellerView
+
+NewSellerId = Annotated[str, PathParameter(pattern=SELLER_ID.pattern, description=SELLER_ID.description)]
+
+
+@put("/{seller_id:str}", opt=needs(Scope.SELLERS))
+async def put_seller(request: Call, seller_id: NewSellerId, data: SellerRequest) -> SellerView:
+    """Add a seller or replace its details. A new rate applies to checkouts opened from now on."""
+    return await request.services.sellers.put(seller_id, data)
+
+
+@get("/", opt=needs(Scope.READ))
+async def list_sellers(
+    request: Call, cursor: Cursor = None, limit: Limit = DEFAULT_LIMIT
+) -> Page[SellerView]:
+    """In falling order of id."""
+    return await request.services.sellers.page(cursor, limit)
+
+
+@get("/{seller_id:str}", opt=needs(Scope.READ))
+async def get_seller(request: Call, seller_id: FromPath[str]) -> SellerView:
+    """The seller, with its PAN masked."""
+    return await request.services.sellers.get(seller_id)
+
+
+@get("/{seller_id:str}/balance", opt=needs(Scope.READ))
+async def get_seller_balance(request: Call, seller_id: FromPath[str]) -> SellerBalance:
+    """What we owe the seller, at each stage."""
+    return await request.services.sellers.balance(seller_id)
+
+
+router = Router(
+    "/v1/sellers", tags=["Sellers"], route_handlers=[put_seller, list_sellers, get_seller, get_seller_balance]
+)

@@ -1,0 +1,56 @@
+"""Serves the application on a socket, for as long as its caller likes."""
+
+import asyncio
+import socket
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+
+import uvicorn
+
+from ekbaar.api.app import create_app
+from ekbaar.core.errors import SetupError
+from ekbaar.services import Services
+
+_BACKLOG = 2048
+# Longer than proxies and clients keep an idle connection, so that it is always they who close it.
+_KEEPALIVE_SECONDS = 75
+# Long enough for a payment in progress to meet one timeout and fail over.
+_SHUTDOWN_SECONDS = 15
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """Signals belong to the command, which may have a worker and a database to stop as well."""
+        yield
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host, port), family=family, backlog=_BACKLOG)
+    except (OSError, OverflowError) as error:
+        raise SetupError(f"Cannot listen on {host}:{port}: {error}") from None
+
+
+@asynccontextmanager
+async def serving(services: Services, listener: socket.socket) -> AsyncIterator[None]:
+    """The socket is listening already, so a caller who comes early waits and is not refused."""
+    config = uvicorn.Config(
+        create_app(services),
+        lifespan="off",
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        proxy_headers=False,
+        backlog=_BACKLOG,
+        timeout_keep_alive=_KEEPALIVE_SECONDS,
+        timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
+    )
+    server = _Server(config)
+    task = asyncio.create_task(server.serve([listener]))
+    try:
+        yield
+    finally:
+        server.should_exit = True
+        await task

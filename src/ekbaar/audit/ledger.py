@@ -1,0 +1,31 @@
+"""What must be true of the ledger by itself."""
+
+from ekbaar.audit.proof import Proof
+
+PROOFS = [
+    Proof(
+        "Every journal is whole, and balances",
+        """
+        SELECT format(
+            'journal %s has %s of %s lines, which sum to %s',
+            coalesce(key, '#' || journal_id), coalesce(lines, 0), coalesce(line_count, 0), coalesce(total, 0)
+        )
+        FROM journals FULL JOIN (
+            SELECT journal_id, count(*) AS lines, sum(amount_paise) AS total FROM entries GROUP BY journal_id
+        ) AS booked ON journal_id = id
+        WHERE lines IS DISTINCT FROM line_count OR total <> 0
+        """,
+    ),
+    Proof(
+        "Every cached balance equals its entries",
+        """
+        SELECT format('%s is cached as %s, and its entries sum to %s', account, sum(cached), sum(booked))
+        FROM (
+            SELECT account, balance_paise AS cached, 0 AS booked FROM balances
+            UNION ALL SELECT account, amount_paise, 0 FROM balance_changes
+            UNION ALL SELECT account, 0, amount_paise FROM entries
+        ) AS each_side
+        GROUP BY account HAVING sum(cached) <> sum(booked)
+        """,
+    ),
+]

@@ -1,0 +1,135 @@
+"""What must be true between pay-in's records and the ledger. A debit is positive."""
+
+from ekbaar.audit.proof import Proof
+
+
+def _one_journal_each(records: str, journals: str) -> str:
+    """Both queries give ids. Each must be in both, as often in one as in the other."""
+    return f"""
+        SELECT format('%s should have %s such journals, and has %s', id, sum(wanted), sum(booked))
+        FROM (
+            SELECT id, 1 AS wanted, 0 AS booked FROM ({records}) AS wanted (id)
+            UNION ALL SELECT id, 0, times FROM ({journals}) AS booked (id, times)
+        ) AS each_side
+        GROUP BY id HAVING sum(wanted) <> sum(booked)
+    """
+
+
+# What each checkout's records say that it has put into each account.
+_EXPECTED = """
+    SELECT checkout_id, account, paise FROM payments, LATERAL (VALUES
+        ('provider_receivable:' || provider, amount_paise),
+        ('buyer_payable', CASE WHEN status = 'SURPLUS' THEN -amount_paise ELSE 0 END)
+    ) AS lines (account, paise) WHERE status IN ('SUCCEEDED', 'SURPLUS')
+    UNION ALL
+    SELECT checkout_id, account, paise
+    FROM seller_orders AS sold JOIN checkouts ON checkouts.id = checkout_id, LATERAL (VALUES
+        (coalesce('seller_held:' || seller_id, 'platform_revenue'), commission_paise - sold.amount_paise),
+        ('commission', -commission_paise)
+    ) AS lines (account, paise) WHERE status = 'PAID'
+    UNION ALL
+    SELECT back.checkout_id, account, paise
+    FROM reversals AS back JOIN seller_orders ON seller_orders.id = seller_order_id, LATERAL (VALUES
+        (
+            coalesce('seller_held:' || seller_id, 'platform_revenue'),
+            refunded_paise - back.commission_paise + charged_back_paise
+        ),
+        ('commission', back.commission_paise),
+        ('refund_losses', -refunded_paise),
+        ('chargeback_losses', -charged_back_paise)
+    ) AS lines (account, paise)
+    UNION ALL
+    SELECT checkout_id, account, paise FROM refunds, LATERAL (VALUES
+        (CASE source WHEN 'unassigned' THEN 'suspense' ELSE 'refund_losses' END, amount_paise),
+        ('buyer_payable', -amount_paise)
+    ) AS lines (account, paise) WHERE status <> 'CANCELLED' AND source <> 'surplus'
+    UNION ALL
+    SELECT checkout_id, account, paise FROM refund_tries, LATERAL (VALUES
+        ('buyer_payable', amount_paise),
+        ('provider_receivable:' || provider, -amount_paise)
+    ) AS lines (account, paise) WHERE state = 'SUCCEEDED'
+    UNION ALL
+    SELECT checkout_id, account, paise FROM disputes, LATERAL (VALUES
+        ('chargeback_losses', taken_paise - from_surplus_paise),
+        ('buyer_payable', from_surplus_paise),
+        ('provider_receivable:' || provider, -taken_paise)
+    ) AS lines (account, paise)
+"""
+
+PROOFS = [
+    Proof(
+        "No checkout is paid twice, and a paid one is paid in full",
+        """
+        SELECT format(
+            'checkout %s is %s for %s, with %s successful payments of %s in all',
+            id, status, amount_paise, coalesce(successes, 0), coalesce(paid_paise, 0)
+        )
+        FROM checkouts LEFT JOIN (
+            SELECT checkout_id, count(*) AS successes, sum(amount_paise) AS paid_paise
+            FROM payments WHERE status = 'SUCCEEDED' GROUP BY checkout_id
+        ) AS paid ON checkout_id = id
+        WHERE CASE status
+            WHEN 'PAID' THEN (successes, paid_paise) IS DISTINCT FROM (1, amount_paise)
+            ELSE successes IS NOT NULL
+        END
+        """,
+    ),
+    Proof(
+        "Each successful payment has one capture journal, and each capture journal its payment",
+        _one_journal_each(
+            "SELECT id FROM payments WHERE status = 'SUCCEEDED'",
+            "SELECT cause_id, 1 FROM journals WHERE kind = 'capture'",
+        ),
+    ),
+    Proof(
+        "Each surplus payment has one surplus journal, and each surplus journal its payment",
+        _one_journal_each(
+            """SELECT id FROM payments WHERE history @> '[{"status": "SURPLUS"}]'""",
+            "SELECT cause_id, 1 FROM journals WHERE kind = 'surplus'",
+        ),
+    ),
+    Proof(
+        "Each refund that is owed has its journal, and each such journal its refund",
+        _one_journal_each(
+            "SELECT id FROM refunds WHERE source <> 'surplus' AND status <> 'CANCELLED'",
+            """
+            SELECT cause_id, CASE kind WHEN 'refund_asked' THEN 1 ELSE -1 END
+            FROM journals WHERE kind IN ('refund_asked', 'refund_cancelled')
+            """,
+        ),
+    ),
+    Proof(
+        "Each refund that was paid has its journal, and each such journal its refund",
+        _one_journal_each(
+            """
+            SELECT refunds.id FROM refunds LEFT JOIN refund_tries ON refund_id = id AND state = 'SUCCEEDED'
+            WHERE status = 'SUCCEEDED' OR state IS NOT NULL
+            """,
+            """
+            SELECT cause_id, CASE kind WHEN 'refund_done' THEN 1 ELSE -1 END
+            FROM journals WHERE kind IN ('refund_done', 'refund_bounced')
+            """,
+        ),
+    ),
+    Proof(
+        "Each checkout's journals hold exactly what its payments, refunds and disputes say",
+        f"""
+        SELECT format('checkout %s has %s in %s, not %s', checkout_id, sum(booked), account, sum(due))
+        FROM (
+            SELECT checkout_id, account COLLATE "C", paise AS due, 0 AS booked FROM ({_EXPECTED}) AS expected
+            UNION ALL
+            SELECT checkout_id, account, 0, amount_paise FROM journals JOIN entries ON journal_id = id
+            WHERE checkout_id IS NOT NULL
+        ) AS each_side
+        GROUP BY checkout_id, account HAVING sum(due) <> sum(booked)
+        """,
+    ),
+    Proof(
+        "Each paid checkout has told the shop so, once",
+        """
+        SELECT format('checkout %s is %s, and said so %s times', checkouts.id, status, count(events.id))
+        FROM checkouts LEFT JOIN events ON checkout_id = checkouts.id AND type = 'payment.succeeded'
+        GROUP BY checkouts.id HAVING count(events.id) <> (status = 'PAID')::int
+        """,
+    ),
+]

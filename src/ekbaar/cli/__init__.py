@@ -1,0 +1,27 @@
+"""The `ekbaar` command. Each subcommand parses, calls and renders."""
+
+import sys
+
+import typer
+
+from ekbaar.cli import books, keys, running
+from ekbaar.core.errors import Refusal, SetupError
+from ekbaar.logs import configure_logging
+
+app = typer.Typer(
+    help="The payment backend of an Indian marketplace. Commands work on the folder in EKBAAR_DATA_DIR.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,  # They would print local variables, secrets among them.
+)
+app.add_typer(running.app)
+app.add_typer(books.app)
+app.add_typer(keys.app)
+
+
+def main() -> None:
+    configure_logging()
+    try:
+        app()
+    except (SetupError, Refusal) as error:
+        sys.exit(f"ekbaar: {error}")

@@ -1,0 +1,121 @@
+"""Commands that read the books."""
+
+from datetime import datetime
+from typing import Annotated
+
+import typer
+
+from ekbaar.audit.run import audit as run_audit
+from ekbaar.cli.output import AsJson, console, print_json, print_table
+from ekbaar.cli.site import asynchronous, find_site
+from ekbaar.core.clock import IST
+from ekbaar.core.money import format_paise
+from ekbaar.db.pool import Database
+from ekbaar.ledger import balances, statements
+
+app = typer.Typer()
+ledger = typer.Typer(help="Balances, statements and the trial balance.", no_args_is_help=True)
+app.add_typer(ledger, name="ledger")
+
+_ACCOUNTS_AT_ONCE = 1000
+_DAY = ["%Y-%m-%d"]
+
+
+@app.command()
+@asynchronous
+async def audit(as_json: AsJson = False) -> None:
+    """Prove the books. Exits with 1, and names what is wrong, if they do not hold."""
+    async with find_site().database() as database:
+        await show_audit(database, as_json=as_json)
+
+
+@ledger.command("trial-balance")
+@asynchronous
+async def trial_balance(as_json: AsJson = False) -> None:
+    """One row for each family of accounts."""
+    async with find_site().database() as database:
+        await show_trial_balance(database, as_json=as_json)
+
+
+@ledger.command("balances")
+@asynchronous
+async def list_balances(
+    prefix: Annotated[
+        str, typer.Argument(help="The start of the accounts' names, such as seller_held:")
+    ] = "",
+    as_json: AsJson = False,
+) -> None:
+    """Each account's balance. With --json, one object a line."""
+    async with find_site().database() as database, database.snapshot() as connection:
+        cursor: str | None = ""
+        while cursor is not None:
+            page = await balances.list_balances(connection, prefix, cursor, _ACCOUNTS_AT_ONCE)
+            for each in page.items:
+                if as_json:
+                    print_json(each)
+                else:
+                    typer.echo(f"{each.account:<48} {each.nature:<9} {format_paise(each.balance_paise):>20}")
+            cursor = page.next_cursor
+
+
+@ledger.command()
+@asynchronous
+async def statement(
+    account: str,
+    first: Annotated[datetime | None, typer.Option("--from", formats=_DAY, help="A day in IST.")] = None,
+    last: Annotated[
+        datetime | None, typer.Option("--to", formats=_DAY, help="A day in IST, included.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """An account's entries, oldest first, each with the balance after it. With --json, one object a line."""
+    period = statements.Period(first and first.date(), last and last.date())
+    async with find_site().database() as database, database.snapshot() as connection:
+        await balances.read_balances(connection, [account])
+        if not as_json:
+            typer.echo(_statement_line("Time (IST)", "Journal", "Debit", "Credit", "Balance"))
+        async for line in statements.statement(connection, account, period):
+            if as_json:
+                print_json(line)
+                continue
+            amounts = _blank_if_zero(line.debit_paise), _blank_if_zero(line.credit_paise)
+            time = f"{line.posted_at.astimezone(IST):%Y-%m-%d %H:%M:%S}"
+            typer.echo(_statement_line(time, line.journal, *amounts, format_paise(line.balance_paise)))
+
+
+async def show_trial_balance(database: Database, *, as_json: bool = False) -> None:
+    async with database.connection() as connection:
+        trial = await balances.trial_balance(connection)
+    if as_json:
+        print_json(trial)
+        return
+    rows = [
+        (row.account, _blank_if_zero(row.debit_paise), _blank_if_zero(row.credit_paise)) for row in trial.rows
+    ]
+    total = ("Total", format_paise(trial.debit_paise), format_paise(trial.credit_paise))
+    print_table(("Account", "Debit", "Credit"), [*rows, total], amounts=2)
+
+
+async def show_audit(database: Database, *, as_json: bool = False) -> None:
+    verdicts = await run_audit(database)
+    has_faults = any(verdict.faults for verdict in verdicts)
+    if as_json:
+        print_json({"passed": not has_faults, "proofs": verdicts})
+    else:
+        for verdict in verdicts:
+            mark, style = ("FAIL", "bold red") if verdict.faults else ("ok  ", "green")
+            console.print(f" {mark}", style=style, end=" ")
+            console.print(verdict.claim, soft_wrap=True)
+            unshown = verdict.fault_count - len(verdict.faults)
+            for fault in [*verdict.faults, *([f"and {unshown} more"] if unshown else [])]:
+                console.print(f"        {fault}", soft_wrap=True)
+    if has_faults:
+        raise typer.Exit(1)
+
+
+def _statement_line(time: str, journal: str, debit: str, credit: str, balance: str) -> str:
+    return f"{time:<19}  {journal:<54} {debit:>16} {credit:>16} {balance:>18}"
+
+
+def _blank_if_zero(paise: int) -> str:
+    return format_paise(paise) if paise else ""

@@ -1,0 +1,70 @@
+"""Commands for API keys and secrets."""
+
+from datetime import datetime
+from typing import Annotated
+
+import typer
+
+from ekbaar.access.keys import ApiKeys, Scope
+from ekbaar.cli.output import AsJson, print_json, print_table
+from ekbaar.cli.site import asynchronous, find_site
+from ekbaar.core.clock import IST
+from ekbaar.core.vault import new_encryption_key
+
+app = typer.Typer()
+keys = typer.Typer(help="Make, list and revoke API keys.", no_args_is_help=True)
+app.add_typer(keys, name="keys")
+
+
+@app.command()
+def secret() -> None:
+    """Print a new value for encryption_keys."""
+    typer.echo(new_encryption_key())
+
+
+@keys.command()
+@asynchronous
+async def create(
+    application: Annotated[
+        str, typer.Argument(help="Who will use it. Its keys share their idempotency keys.")
+    ],
+    scopes: Annotated[list[Scope], typer.Option("--scope", help="Give it once for each scope.")],
+    as_json: AsJson = False,
+) -> None:
+    """Make a key and print it. It cannot be seen again."""
+    site = find_site()
+    async with site.database() as database:
+        key, secret = await ApiKeys(database, site.sources).create(application, scopes)
+    if as_json:
+        print_json({"id": key.id, "application": key.application, "scopes": key.scopes, "key": secret})
+    else:
+        typer.echo(f"Made {key.id}. Keep the key below: it cannot be shown again.", err=True)
+        typer.echo(secret)
+
+
+@keys.command("list")
+@asynchronous
+async def list_keys() -> None:
+    """Every key, revoked or not."""
+    site = find_site()
+    async with site.database() as database:
+        found = await ApiKeys(database, site.sources).all()
+    rows = [
+        (key.id, key.application, " ".join(key.scopes), *map(_day, (key.created_at, key.revoked_at)))
+        for key in found
+    ]
+    print_table(("Id", "Application", "Scopes", "Made", "Revoked"), rows)
+
+
+@keys.command()
+@asynchronous
+async def revoke(key_id: str) -> None:
+    """Stop a key from working, at once."""
+    site = find_site()
+    async with site.database() as database:
+        await ApiKeys(database, site.sources).revoke(key_id)
+    typer.echo(f"Revoked {key_id}.")
+
+
+def _day(time: datetime | None) -> str:
+    return f"{time.astimezone(IST):%Y-%m-%d}" if time else ""

@@ -1,0 +1,145 @@
+"""Commands that run the service, or parts of it."""
+
+import logging
+from contextlib import AsyncExitStack
+from ipaddress import ip_address
+from pathlib import Path
+from typing import Annotated
+
+import aiohttp
+import structlog
+import typer
+
+from ekbaar.cli import books
+from ekbaar.cli.output import console
+from ekbaar.cli.site import asynchronous, find_site, until_stopped
+from ekbaar.core.errors import SetupError
+from ekbaar.core.settings import load_settings
+from ekbaar.core.sources import Sources
+from ekbaar.db import migrate as migrations
+from ekbaar.db.pool import open_database
+from ekbaar.dev.client import Client
+from ekbaar.dev.demo import Story
+from ekbaar.dev.folder import HOST, Addresses, DevFolder
+from ekbaar.logs import configure_logging
+from ekbaar.worker import Worker
+
+app = typer.Typer()
+log = structlog.get_logger()
+
+Port = Annotated[int, typer.Option(min=0, max=65535, help="0 for any that is free.")]
+
+# The web framework and the sandbox are imported by the commands that use them, to keep the others quick.
+
+
+@app.command()
+@asynchronous
+async def demo(
+    leave: Annotated[bool, typer.Option("--exit", help="Stop when the story ends.")] = False, port: Port = 0
+) -> None:
+    """Play a marketplace's story on a dev stack, and leave it running."""
+    from ekbaar.dev.stack import AlreadyRunning, dev_stack
+
+    settings = load_settings()
+    configure_logging(logging.ERROR)  # The story tells of its own outages.
+    async with AsyncExitStack() as parts:
+        try:
+            addresses = (await parts.enter_async_context(dev_stack(settings, port))).addresses
+        except AlreadyRunning:
+            if (running := DevFolder(settings.data_dir).read_addresses()) is None:
+                raise
+            addresses, leave = running, True
+        async with aiohttp.ClientSession() as session:
+            await Story(Client(session, addresses), console).play()
+        async with open_database(addresses.database_url, patient=True) as database:
+            console.print("\nThe trial balance", style="bold")
+            await books.show_trial_balance(database)
+            console.print("\nThe audit", style="bold")
+            await books.show_audit(database)
+        if not leave:
+            _show_addresses(addresses, settings.data_dir)
+            await until_stopped()
+
+
+@app.command()
+@asynchronous
+async def dev(port: Port = 8000) -> None:
+    """Run the database, API, worker and sandbox on loopback, with play money."""
+    from ekbaar.dev.stack import dev_stack
+
+    settings = load_settings()
+    async with dev_stack(settings, port) as stack:
+        _show_addresses(stack.addresses, settings.data_dir)
+        await until_stopped()
+
+
+@app.command()
+@asynchronous
+async def serve(host: str = HOST, port: Port = 8000) -> None:
+    """Serve the API. Run as many as you like, and at least one `worker` beside them."""
+    from ekbaar.api.server import listen, serving
+
+    site = find_site()
+    async with site.services() as services:
+        with listen(host, port) as listener:
+            address, port = listener.getsockname()[:2]
+            if site.is_dev and not ip_address(address).is_loopback:
+                raise SetupError("A dev stack's secrets are public, so it is served only on loopback.")
+            async with serving(services, listener):
+                log.info("serving", host=host, port=port, is_dev=site.is_dev)
+                await until_stopped()
+
+
+@app.command()
+@asynchronous
+async def worker() -> None:
+    """Handle webhooks, status checks, refunds, timers and event delivery. Run as many as you like."""
+    site = find_site()
+    async with site.services() as services, Worker(services.jobs(), services.chores()).running():
+        log.info("working", is_dev=site.is_dev)
+        await until_stopped()
+
+
+@app.command()
+@asynchronous
+async def sandbox(
+    port: Port = 8901,
+    webhook_url: Annotated[
+        str, typer.Option(help="Each aggregator's webhooks go to its name under this.")
+    ] = f"http://{HOST}:8000/v1/webhooks",
+    state_file: Annotated[Path | None, typer.Option(help="Keep its books here across restarts.")] = None,
+) -> None:
+    """Play the aggregators by themselves, on loopback."""
+    from ekbaar.sandbox import SAMPLE_ACCOUNTS, Sandbox
+
+    try:
+        server = Sandbox(sources=Sources(), webhook_url=webhook_url.rstrip("/"), state_file=state_file)
+        url = await server.start(port)
+    except OSError as error:
+        raise SetupError(f"The sandbox cannot start: {error}") from None
+    try:
+        for name, account in SAMPLE_ACCOUNTS.items():
+            console.print(f"{url}/{name}  {account}", soft_wrap=True)
+        await until_stopped()
+    finally:
+        await server.stop()
+
+
+@app.command()
+@asynchronous
+async def migrate() -> None:
+    """Bring the database's schema up to date. Safe to run again, or twice at once."""
+    with find_site().database_url(create=True) as url:
+        async with open_database(url, patient=True) as database:
+            applied = await migrations.migrate(database)
+    console.print(f"Applied {', '.join(applied)}." if applied else "The schema is up to date.")
+
+
+def _show_addresses(addresses: Addresses, data_dir: Path) -> None:
+    console.print(
+        f"\nAPI      {addresses.api_url}  (described at /schema/openapi.json)\n"
+        f"Sandbox  {addresses.sandbox_url}\n"
+        f"API key  in {DevFolder(data_dir).addresses_file}\n"
+        "Ready. Press Ctrl-C to stop.",
+        soft_wrap=True,
+    )

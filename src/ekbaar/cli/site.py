@@ -1,0 +1,100 @@
+"""Which installation a command works on: a dev stack's folder, or the real thing."""
+
+import asyncio
+import signal
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from dataclasses import dataclass
+from functools import wraps
+from typing import Any, ParamSpec
+
+import uvloop
+
+from ekbaar.core.errors import SetupError
+from ekbaar.core.settings import Settings, load_settings
+from ekbaar.core.sources import Sources
+from ekbaar.db.embedded import EmbeddedCluster, cluster_folder
+from ekbaar.db.migrate import require_current_schema
+from ekbaar.db.pool import Database, open_database
+from ekbaar.dev.folder import DevFolder, dev_settings
+from ekbaar.services import Services, open_services
+
+P = ParamSpec("P")
+
+
+@dataclass(frozen=True, slots=True)
+class Site:
+    settings: Settings
+    sources: Sources
+    is_dev: bool
+
+    @contextmanager
+    def database_url(self, *, create: bool = False) -> Iterator[str]:
+        if self.settings.database_url is not None:
+            yield self.settings.database_url.get_secret_value()
+            return
+        folder = cluster_folder(self.settings.data_dir)
+        if not create and not folder.exists():
+            raise SetupError(
+                f"There is no database in {self.settings.data_dir}. Run `ekbaar dev` or `ekbaar migrate`, "
+                "or set EKBAAR_DATA_DIR or EKBAAR_DATABASE_URL."
+            )
+        with EmbeddedCluster(folder) as cluster:
+            yield cluster.url
+
+    @asynccontextmanager
+    async def database(self) -> AsyncIterator[Database]:
+        with self.database_url() as url:
+            async with open_database(url, patient=True) as database:
+                await require_current_schema(database)
+                yield database
+
+    @asynccontextmanager
+    async def services(self) -> AsyncIterator[Services]:
+        if not self.is_dev:
+            self.settings.require_real_secrets()
+        elif load_settings().providers:
+            raise SetupError(
+                f"Real aggregators are configured, but {self.settings.data_dir} is a dev stack's folder. "
+                "Set EKBAAR_DATABASE_URL, or point EKBAAR_DATA_DIR elsewhere."
+            )
+        with self.database_url() as url:
+            async with open_services(url, self.sources, self.settings) as services:
+                yield services
+
+
+def find_site() -> Site:
+    """A `database_url` that is not the dev stack's own means that the command is for another installation."""
+    settings = load_settings()
+    folder = DevFolder(settings.data_dir)
+    state, addresses = folder.read_state(), folder.read_addresses()
+    given_url = settings.database_url and settings.database_url.get_secret_value()
+    if state is None or given_url not in (None, addresses and addresses.database_url):
+        return Site(settings, Sources(), is_dev=False)
+    return Site(dev_settings(settings, state), folder.sources(), is_dev=True)
+
+
+def asynchronous(command: Callable[P, Coroutine[Any, Any, None]]) -> Callable[P, None]:
+    """A signal cancels the command, so that it stops whatever it started on its way out."""
+
+    async def until_signalled(*arguments: P.args, **options: P.kwargs) -> None:
+        task, loop = asyncio.create_task(command(*arguments, **options)), asyncio.get_running_loop()
+        for each in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if signal.getsignal(each) is not signal.SIG_IGN or each is signal.SIGINT:
+                loop.add_signal_handler(each, lambda: task.cancelling() or task.cancel())
+        try:
+            await task
+        except asyncio.CancelledError:
+            raise SystemExit(130) from None
+
+    @wraps(command)
+    def run(*arguments: P.args, **options: P.kwargs) -> None:
+        uvloop.run(until_signalled(*arguments, **options))
+
+    return run
+
+
+async def until_stopped() -> None:
+    """For a server, being stopped is the usual way to end, and not a failure."""
+    with suppress(asyncio.CancelledError):
+        await asyncio.Event().wait()

@@ -1,0 +1,212 @@
+"""A marketplace's story, played through the real API. Every figure that it prints is read back from there."""
+
+import asyncio
+from collections import Counter
+from secrets import token_hex
+
+from rich.console import Console
+
+from ekbaar.core.money import format_paise
+from ekbaar.dev.client import Client, Json
+
+_SELLERS: dict[str, Json] = {
+    "mysuru-silks": {
+        "name": "Mysuru Silks Pvt Ltd",
+        "commission_bps": 1000,
+        "pan": "ZZZCZ9999Z",
+        "gstin": "29ZZZCZ9999Z1ZF",
+    },
+    "leh-wool": {
+        "name": "Leh Wool Works",
+        "commission_bps": 800,
+        "pan": "ZZZPZ9999Z",
+        "gstin": "38ZZZPZ9999Z1ZP",
+    },
+}
+_SAREE = {"seller_id": "mysuru-silks", "amount_paise": 1180_00, "taxable_paise": 1000_00}
+_SHAWL = {"seller_id": "leh-wool", "amount_paise": 525_00, "taxable_paise": 500_00}
+_BUYERS_IN_OUTAGE = 40
+
+
+class Story:
+    def __init__(self, client: Client, console: Console) -> None:
+        self._client = client
+        self._console = console
+        self._chapters = 0
+
+    async def play(self) -> None:
+        for seller_id, seller in _SELLERS.items():
+            await self._client.api("PUT", f"/sellers/{seller_id}", seller)
+        try:
+            paid = await self._plain_payment()
+            await self._double_tap()
+            await self._lost_reply()
+            await self._paid_twice()
+            await self._part_refund(paid)
+            await self._chargeback()
+            await self._outage()
+        finally:
+            await self._client.control("faults", "DELETE")
+
+    async def _plain_payment(self) -> Json:
+        self._begin("A plain payment")
+        checkout = await self._checkout(_SAREE, _SHAWL)
+        self._say(f"A cart from two sellers comes to {format_paise(checkout['amount_paise'])}.")
+        payment = await self._pay(checkout)
+        self._say(f"The buyer is handed {payment['next_action']['uri']}")
+        payment = await self._approve(payment)
+        self._say(f"They approve it. The payment is {payment['status']}, with UTR {payment['utr']}.")
+        self._say(f"The shop hears: {await self._events(checkout)}.")
+        return payment
+
+    async def _double_tap(self) -> None:
+        self._begin("A double tap")
+        checkout, key = await self._checkout(_SAREE), token_hex(8)
+        taps = await asyncio.gather(*(self._pay(checkout, key=key) for _ in range(2)))
+        links = {tap["next_action"]["uri"] for tap in taps}
+        self._say(
+            f"Two requests at once give {len({tap['id'] for tap in taps})} payment and {len(links)} link."
+        )
+        await self._approve(taps[0])
+        self._say(f"By the aggregator's own books, the buyer has paid {await self._net_paid(checkout)}.")
+
+    async def _lost_reply(self) -> None:
+        self._begin("A lost reply")
+        checkout = await self._checkout(_SHAWL)
+        await self._client.control(
+            "faults", provider=await self._first_choice(), call="order", fault="drop_reply", times=1
+        )
+        second = await self._pay(checkout)
+        first = (await self._client.api("GET", f"/checkouts/{checkout['id']}"))["payments"][0]
+        self._say(
+            f"{first['provider']} takes the order, and its reply is lost. That attempt is {first['status']}."
+        )
+        self._say(f"The buyer never sees it, and gets one link, from {second['provider']}.")
+        second = await self._approve(second)
+        await self._client.wait(10)
+        first = await self._payment(first)
+        self._say(
+            f"That one is {second['status']}. A status check finds the first unpaid, "
+            f"and only then is it {first['status']}."
+        )
+
+    async def _paid_twice(self) -> None:
+        self._begin("UPI and card both succeed")
+        checkout = await self._checkout(_SAREE)
+        upi, card = await self._pay(checkout), await self._pay(checkout, method="card")
+        self._say(f"UPI hangs, so the buyer pays by card: {(await self._approve(card))['status']}.")
+        upi = await self._approve(upi)
+        self._say(f"Then the UPI payment goes through too: {upi['status']} ({upi['surplus_reason']}).")
+        self._say(f'The buyer reads: "{upi["buyer_message"]}"')
+        self._say(f"By the aggregator's own books, they have paid {await self._net_paid(checkout)} net.")
+        self._say(f"The shop hears: {await self._events(checkout)}.")
+
+    async def _part_refund(self, payment: Json) -> None:
+        self._begin("A part refund")
+        saree = (await self._client.api("GET", f"/checkouts/{payment['checkout_id']}"))["seller_orders"][0]
+        before = await self._held(saree["seller_id"])
+        body = {"amount_paise": saree["amount_paise"] // 2, "seller_order_id": saree["id"]}
+        refund = await self._client.api("POST", f"/payments/{payment['id']}/refunds", body)
+        await self._client.wait()
+        refund = await self._client.api("GET", f"/refunds/{refund['id']}")
+        amount = format_paise(refund["amount_paise"])
+        self._say(f"Half the price of the first cart's saree goes back: {amount}, {refund['status']}.")
+        sellers_paise = before - await self._held(saree["seller_id"])
+        self._say(f"The seller gives up {format_paise(sellers_paise)}, and our fees the rest.")
+
+    async def _chargeback(self) -> None:
+        self._begin("A chargeback, lost and then won")
+        payment = await self._approve(await self._pay(await self._checkout(_SHAWL)))
+        self._say(f"After a sale, the seller's balance is {format_paise(await self._held('leh-wool'))}.")
+        for status in ("open", "lost", "won"):
+            await self._client.control("disputes", reference=payment["id"], status=status)
+            await self._client.wait()
+            (dispute,) = (await self._payment(payment))["disputes"]
+            self._say(
+                f"With the dispute {dispute['status']}, it is {format_paise(await self._held('leh-wool'))}."
+            )
+
+    async def _outage(self) -> None:
+        self._begin("An outage")
+        down = await self._first_choice()
+        await self._client.control("faults", provider=down, call="any", fault="drop_reply", rate=0.6)
+        checkouts = [await self._checkout(_SHAWL) for _ in range(_BUYERS_IN_OUTAGE)]
+        payments = [await self._pay(checkout) for checkout in checkouts]
+        served = Counter(payment["provider"] for payment in payments if payment["next_action"])
+        shares = ", ".join(f"{count} from {provider}" for provider, count in served.items())
+        self._say(f"{down} loses most of its replies, and its UPI breaker is {await self._breaker(down)}.")
+        self._say(f"Of {len(payments)} buyers, {served.total()} get a link: {shares}.")
+
+        await self._client.control("faults", "DELETE")
+        await self._client.wait(60)
+        for _ in range(3):
+            checkouts.append(await self._checkout(_SHAWL))
+            payments.append(await self._pay(checkouts[-1]))
+        self._say(
+            f"It recovers. Three buyers go to it as probes, and the breaker is {await self._breaker(down)}."
+        )
+        for payment in payments:
+            await self._client.control("pay", reference=payment["id"], outcome="success")
+        await self._client.wait()
+        paid = Counter([await self._net_paid(checkout) for checkout in checkouts])
+        totals = ", ".join(f"{count} buyers paid {amount}" for amount, count in paid.items())
+        self._say(f"By the aggregators' own books, {totals}.")
+
+    async def _checkout(self, *seller_orders: Json) -> Json:
+        body = {
+            "order_id": f"DEMO-{token_hex(4).upper()}",
+            "buyer": {"id": f"buyer-{token_hex(3)}", "phone": "9000000001", "email": "buyer@example.com"},
+            "ship_to_state": "29",
+            "seller_orders": seller_orders,
+        }
+        return await self._client.api("POST", "/checkouts", body)
+
+    async def _pay(self, checkout: Json, method: str = "upi_intent", key: str | None = None) -> Json:
+        body = {"method": method, "amount_paise": checkout["amount_paise"]}
+        return await self._client.api("POST", f"/checkouts/{checkout['id']}/payments", body, key)
+
+    async def _approve(self, payment: Json) -> Json:
+        await self._client.control("pay", reference=payment["id"], outcome="success")
+        await self._client.wait()
+        return await self._payment(payment)
+
+    async def _payment(self, payment: Json) -> Json:
+        return await self._client.api("GET", f"/payments/{payment['id']}")
+
+    async def _held(self, seller_id: str) -> int:
+        return int((await self._client.api("GET", f"/sellers/{seller_id}/balance"))["held_paise"])
+
+    async def _events(self, checkout: Json) -> str:
+        events = await self._client.api("GET", f"/events?checkout_id={checkout['id']}")
+        return ", ".join(event["type"] for event in events["items"])
+
+    async def _net_paid(self, checkout: Json) -> str:
+        payments = (await self._client.api("GET", f"/checkouts/{checkout['id']}"))["payments"]
+        references, books = {each["id"] for each in payments}, await self._client.control("books", "GET")
+        charged, refunded = (
+            sum(entry["amount_paise"] for entry in books[book] if entry["reference"] in references)
+            for book in ("charges", "refunds")
+        )
+        return format_paise(charged - refunded)
+
+    async def _upi_routes(self) -> list[Json]:
+        return [
+            each
+            for each in (await self._client.api("GET", "/routes"))["items"]
+            if each["method"] == "upi_intent"
+        ]
+
+    async def _first_choice(self) -> str:
+        return str(min(await self._upi_routes(), key=lambda route: route["priority"])["provider"])
+
+    async def _breaker(self, provider: str) -> str:
+        return next(
+            str(route["breaker"]) for route in await self._upi_routes() if route["provider"] == provider
+        )
+
+    def _begin(self, title: str) -> None:
+        self._chapters += 1
+        self._console.print(f"\n{self._chapters}. {title}", style="bold", highlight=False)
+
+    def _say(self, line: str) -> None:
+        self._console.print(f"   {line}", markup=False, highlight=False, soft_wrap=True)

@@ -1,0 +1,111 @@
+"""What a dev stack keeps in its data folder, and the settings that it gives every command run there."""
+
+import os
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+from msgspec import Struct
+from pydantic import SecretStr
+
+from ekbaar.core.settings import ProviderSettings, Settings
+from ekbaar.core.sources import Sources
+from ekbaar.dev.clock import DevClock
+from ekbaar.providers.budgets import LIMIT_NAMES
+
+T = TypeVar("T")
+
+HOST = "127.0.0.1"
+
+# The sandbox has no limits, and a rehearsal should not be slowed by a live account's.
+_NO_LIMITS = dict.fromkeys(LIMIT_NAMES, 6_000_000)
+
+
+class SandboxAccount(Struct, frozen=True):
+    key_id: str
+    key_secret: str
+    webhook_secret: str
+
+
+class DevState(Struct, frozen=True, kw_only=True):
+    """What must be the same after a restart."""
+
+    encryption_key: str
+    accounts: dict[str, SandboxAccount]
+    api_key: str = ""
+    api_port: int = 0
+    sandbox_port: int = 0
+
+
+class Addresses(Struct, frozen=True, kw_only=True):
+    """The contents of dev.json, which is there only while the stack is ready."""
+
+    api_url: str
+    api_key: str
+    sandbox_url: str
+    database_url: str
+
+
+class DevFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.addresses_file = path / "dev.json"
+        self.sandbox_file = path / "sandbox.jsonl"
+        self.lock_file = path / "dev.lock"
+        self._state_file = path / "dev-state.json"
+
+    def read_state(self) -> DevState | None:
+        return _read(self._state_file, DevState)
+
+    def write_state(self, state: DevState) -> None:
+        _write_private(self._state_file, state)
+
+    def read_addresses(self) -> Addresses | None:
+        return _read(self.addresses_file, Addresses)
+
+    def write_addresses(self, addresses: Addresses) -> None:
+        _write_private(self.addresses_file, addresses)
+
+    def clock(self) -> DevClock:
+        return DevClock(self.path / "clock")
+
+    def sources(self) -> Sources:
+        return Sources(self.clock())
+
+
+def dev_settings(settings: Settings, state: DevState) -> Settings:
+    """The user's own rules and routes, but never their aggregators' keys or hosts."""
+    providers = {
+        name: ProviderSettings(
+            key_id=account.key_id,
+            key_secret=SecretStr(account.key_secret),
+            webhook_secrets=[SecretStr(account.webhook_secret)],
+            base_url=f"http://{HOST}:{state.sandbox_port}/{name}",
+            calls_per_minute=_NO_LIMITS,
+        )
+        for name, account in state.accounts.items()
+    }
+    return settings.model_copy(
+        update={
+            "providers": providers,
+            "encryption_keys": [SecretStr(state.encryption_key)],
+            "public_url": f"http://{HOST}:{state.api_port}",
+        }
+    )
+
+
+def _read(file: Path, shape: type[T]) -> T | None:
+    try:
+        return msgspec.json.decode(file.read_bytes(), type=shape)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
+def _write_private(file: Path, content: Struct) -> None:
+    """Whole or not at all, for whoever is watching for it."""
+    draft = file.with_suffix(".draft")
+    with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as opened:
+        opened.write(msgspec.json.format(msgspec.json.encode(content)) + b"\n")
+        opened.flush()
+        os.fsync(opened)
+    draft.replace(file)

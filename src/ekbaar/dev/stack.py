@@ -1,0 +1,140 @@
+"""The API, a worker and the sandbox in one process, on loopback."""
+
+import socket
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from dataclasses import asdict, dataclass
+
+from msgspec.structs import replace
+
+from ekbaar.access.keys import BadKey, Scope
+from ekbaar.api.server import listen, serving
+from ekbaar.core.errors import SetupError
+from ekbaar.core.settings import Settings
+from ekbaar.core.sources import Sources
+from ekbaar.core.vault import new_encryption_key
+from ekbaar.db.embedded import EmbeddedCluster, cluster_folder, make_private_folder
+from ekbaar.db.file_locks import opened, try_lock
+from ekbaar.db.migrate import migrate
+from ekbaar.db.pool import open_database
+from ekbaar.dev.folder import HOST, Addresses, DevFolder, DevState, SandboxAccount, dev_settings
+from ekbaar.dev.time_travel import TimeMachine
+from ekbaar.sandbox import SAMPLE_ACCOUNTS, Sandbox
+from ekbaar.services import Services, open_services
+from ekbaar.worker import Worker
+
+
+class AlreadyRunning(SetupError):
+    def __init__(self, folder: DevFolder) -> None:
+        super().__init__(
+            f"A dev stack is already running in {folder.path}. Its address is in dev.json there."
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Stack:
+    addresses: Addresses
+    services: Services
+    sandbox: Sandbox
+    time: TimeMachine
+
+
+@asynccontextmanager
+async def dev_stack(settings: Settings, port: int) -> AsyncIterator[Stack]:
+    """On the folder's own database, whatever `database_url` says: play money stays out of real books."""
+    folder = DevFolder(settings.data_dir)
+    with _claimed(folder), EmbeddedCluster(cluster_folder(folder.path)) as cluster:
+        async with open_database(cluster.url, patient=True) as database:
+            await migrate(database)
+        async with running_stack(folder, cluster.url, settings, port) as stack:
+            yield stack
+
+
+@asynccontextmanager
+async def running_stack(
+    folder: DevFolder,
+    database_url: str,
+    settings: Settings,
+    port: int = 0,
+    *,
+    adjust: Callable[[Settings], Settings] = lambda settings: settings,
+) -> AsyncIterator[Stack]:
+    """Port 0 is the one used last time if that is free, and otherwise any."""
+    state = folder.read_state() or _new_state()
+    clock = folder.clock()
+    sources = Sources(clock)
+    async with AsyncExitStack() as parts:
+        listener = parts.enter_context(listen(HOST, port) if port else _listen_again(state.api_port))
+        state = replace(state, api_port=listener.getsockname()[1])
+        api_url = f"http://{HOST}:{state.api_port}"
+
+        async def advance_clock(seconds: float) -> None:
+            await time.advance(seconds)
+
+        sandbox = Sandbox(
+            sources=sources,
+            webhook_url=f"{api_url}/v1/webhooks",
+            state_file=folder.sandbox_file,
+            advance_clock=advance_clock,
+        )
+        with _listen_again(state.sandbox_port) as free:
+            state = replace(state, sandbox_port=free.getsockname()[1])
+        await sandbox.start(state.sandbox_port)
+        parts.push_async_callback(sandbox.stop)
+
+        settings = adjust(dev_settings(settings, state))
+        services = await parts.enter_async_context(open_services(database_url, sources, settings))
+        state = replace(state, api_key=await _api_key(services, state.api_key))
+        folder.write_state(state)
+
+        worker = Worker(services.jobs(), services.chores())
+        time = TimeMachine(clock, worker, sandbox)
+        await parts.enter_async_context(serving(services, listener))
+        await parts.enter_async_context(worker.running())
+
+        addresses = Addresses(
+            api_url=api_url, api_key=state.api_key, sandbox_url=sandbox.url, database_url=database_url
+        )
+        folder.write_addresses(addresses)
+        parts.callback(folder.addresses_file.unlink, missing_ok=True)
+        yield Stack(addresses, services, sandbox, time)
+
+
+@contextmanager
+def _claimed(folder: DevFolder) -> Iterator[None]:
+    """The lock dies with its process, so a stack that was killed leaves nothing in the way."""
+    try:
+        make_private_folder(folder.path)
+    except OSError as error:
+        raise SetupError(f"The data folder {folder.path} cannot be used: {error}") from None
+    with opened(folder.lock_file) as lock:
+        if not try_lock(lock):
+            raise AlreadyRunning(folder)
+        if folder.read_state() is None:
+            if cluster_folder(folder.path).exists():
+                raise SetupError(
+                    f"{folder.path} holds a real database. Point EKBAAR_DATA_DIR elsewhere for dev."
+                )
+            folder.write_state(_new_state())
+        folder.addresses_file.unlink(missing_ok=True)
+        yield
+
+
+def _new_state() -> DevState:
+    accounts = {name: SandboxAccount(**asdict(account)) for name, account in SAMPLE_ACCOUNTS.items()}
+    return DevState(encryption_key=new_encryption_key(), accounts=accounts)
+
+
+def _listen_again(port: int) -> socket.socket:
+    try:
+        return listen(HOST, port)
+    except SetupError:
+        return listen(HOST, 0)
+
+
+async def _api_key(services: Services, remembered: str) -> str:
+    try:
+        await services.keys.authorize(remembered, Scope.ADMIN)
+    except BadKey:
+        return (await services.keys.create("dev", [Scope.ADMIN]))[1]
+    return remembered

@@ -1,0 +1,37 @@
+"""Moves a dev stack's time forward, doing on the way whatever falls due."""
+
+import asyncio
+from datetime import timedelta
+
+from ekbaar.dev.clock import DevClock
+from ekbaar.sandbox import Sandbox
+from ekbaar.worker import Worker
+
+# Time stops at each thing that is due, but no more often than this, so that skipping a year is quick too.
+_MAX_STOPS = 100
+# Work begets work, and other callers may be adding more. This is far past the longest real chain.
+_MAX_ROUNDS = 1000
+
+
+class TimeMachine:
+    def __init__(self, clock: DevClock, worker: Worker, sandbox: Sandbox) -> None:
+        self._clock = clock
+        self._worker = worker
+        self._sandbox = sandbox
+        self._travelling = asyncio.Lock()
+
+    async def advance(self, seconds: float) -> None:
+        async with self._travelling:
+            span = timedelta(seconds=seconds)
+            end = self._clock.now() + span
+            await self.finish_work()
+            while (now := self._clock.now()) < end:
+                times = [await self._worker.next_due(), self._sandbox.next_due()]
+                due_at = min(filter(None, times), default=end)
+                self._clock.move_to(min(max(due_at, now + span / _MAX_STOPS), end))
+                await self.finish_work()
+
+    async def finish_work(self) -> None:
+        for _ in range(_MAX_ROUNDS):
+            if not await self._sandbox.run_due() + await self._worker.run_due():
+                return

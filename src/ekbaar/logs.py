@@ -1,0 +1,40 @@
+"""One JSON line for each thing worth knowing, on standard error."""
+
+import logging
+import sys
+import traceback
+
+import structlog
+from structlog.typing import EventDict, WrappedLogger
+
+
+def configure_logging(level: int = logging.INFO) -> None:
+    shared: list[structlog.typing.Processor] = [
+        structlog.stdlib.add_log_level,
+        structlog.processors.TimeStamper(fmt="iso", utc=True),
+        _describe_exception,
+    ]
+    structlog.configure(
+        processors=[*shared, structlog.processors.JSONRenderer()],
+        wrapper_class=structlog.make_filtering_bound_logger(level),
+        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+    )
+    handler = logging.StreamHandler(sys.stderr)
+    handler.setFormatter(
+        structlog.stdlib.ProcessorFormatter(
+            processor=structlog.processors.JSONRenderer(), foreign_pre_chain=shared
+        )
+    )
+    logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
+
+
+def _describe_exception(_: WrappedLogger, __: str, entry: EventDict) -> EventDict:
+    """Only the first line of the message: PostgreSQL's later ones quote the row, contacts and all."""
+    given = entry.pop("exc_info", None)
+    error = sys.exception() if given is True else given[1] if isinstance(given, tuple) else given
+    if isinstance(error, BaseException):
+        entry["error"] = f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"
+        entry["stack"] = [
+            f"{each.filename}:{each.lineno}" for each in traceback.extract_tb(error.__traceback__)
+        ]
+    return entry
