@@ -41,6 +41,19 @@ class ProviderSettings(_Section):
     calls_per_minute: dict[str, Positive] = {}
 
 
+class PayoutSettings(ProviderSettings):
+    """An aggregator's payout product, which has keys of its own."""
+
+    bank_account: str = "main"  # the one of `bank_accounts` that it pays from
+    account_number: SecretStr | None = None  # of that account, if the aggregator wants it in each call
+    # For penny drops, if the aggregator sells them as another product again.
+    verification_key_id: str | None = None
+    verification_key_secret: SecretStr | None = None
+    max_imps_paise: Positive | None = None  # the aggregator's documented limit when absent
+    # A penny drop's reply does not say what it cost. This is the contract's price, without GST.
+    penny_drop_fee_paise: int = Field(default=0, ge=0)
+
+
 class Route(_Section):
     provider: str
     priority: int = 1  # lowest first

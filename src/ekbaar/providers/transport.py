@@ -35,6 +35,11 @@ class Endpoint(StrEnum):
     REFUND = "refund"
     REFUND_STATUS = "refund_status"
     DISPUTE = "dispute"
+    SETTLEMENT = "settlement"
+    PAYEE = "payee"
+    PENNY_DROP = "penny_drop"
+    PAYOUT = "payout"
+    PAYOUT_STATUS = "payout_status"
 
 
 class Budget(Protocol):

@@ -1,0 +1,112 @@
+"""What every aggregator's payout connector does, and the words in which it reports back.
+
+As with the gateway's connectors, it translates and nothing more: it keeps no state, never retries a call that
+could move money, and raises the errors in `providers.errors`.
+"""
+
+from collections.abc import Mapping
+from datetime import timedelta
+from enum import StrEnum
+from typing import ClassVar, Protocol
+
+from msgspec import Struct
+
+from ekbaar.providers.interface import Envelope
+
+
+class Rail(StrEnum):
+    IMPS = "IMPS"
+    NEFT = "NEFT"
+    RTGS = "RTGS"
+
+
+class Destination(Struct, frozen=True, kw_only=True):
+    name: str  # as we know the holder, in any script and with any punctuation
+    account_number: str
+    ifsc: str
+
+    def __repr__(self) -> str:
+        return f"Destination(ending {self.account_number[-4:]})"
+
+
+class PayoutState(StrEnum):
+    PENDING = "PENDING"  # also queued, awaiting approval, and any status that we do not know
+    PAID = "PAID"  # not final: the bank may yet return it
+    FAILED = "FAILED"  # the payee does not have the money and never will, whether or not it was paid at first
+
+
+class PayoutFault(StrEnum):
+    """What to change before a failed payout is worth making again."""
+
+    ACCOUNT = "account"  # closed, frozen or wrong: never try it again
+    RAIL = "rail"  # the account cannot take IMPS
+    BALANCE = "balance"  # ours
+    OTHER = "other"  # such as a bank that was down
+
+
+class PayoutReport(Struct, frozen=True, kw_only=True):
+    id: str | None  # the aggregator's, which it may not give to one that it refuses
+    reference: str | None  # our payout id, or anything or nothing if it was made on the dashboard
+    state: PayoutState
+    amount_paise: int
+    utr: str | None = None
+    # What the aggregator is keeping for it as things stand, GST apart. Nothing once it has given them back.
+    fee_paise: int = 0
+    fee_gst_paise: int = 0
+    is_return: bool = False  # FAILED, and the aggregator says that the bank sent it back
+    fault: PayoutFault | None = None
+    failure_reason: str | None = None
+    surprises: tuple[str, ...] = ()
+
+
+class Finding(StrEnum):
+    """What a penny drop found."""
+
+    PENDING = "PENDING"
+    VALID = "VALID"
+    INVALID = "INVALID"
+    NO_VERDICT = "NO_VERDICT"  # it is over, and says nothing of the account
+
+
+class PennyDropReport(Struct, frozen=True, kw_only=True):
+    id: str | None
+    finding: Finding
+    name_at_bank: str | None = None  # a valid account may come with none
+    utr: str | None = None
+    reason: str | None = None
+
+
+class PayoutConnector(Protocol):
+    name: ClassVar[str]
+    # How long a repeat of a payout request is sure to be recognised as a repeat.
+    key_lifetime: ClassVar[timedelta]
+    max_imps_paise: int
+
+    async def register(self, reference: str, destination: Destination) -> str:
+        """The aggregator's id for the payee. Safe to repeat, and for an account that it already holds."""
+
+    async def drop_penny(self, destination: Destination, payee_id: str) -> PennyDropReport:
+        """Not idempotent: each call may cost a rupee and a fee."""
+
+    async def check_penny_drop(self, drop_id: str) -> PennyDropReport:
+        """For one that was reported as PENDING."""
+
+    def payout_body(
+        self, reference: str, payee_id: str, amount_paise: int, rail: Rail, narration: str
+    ) -> str:
+        """The request for a payout. It is stored, so that a resend is the same to the byte."""
+
+    async def send_payout(self, reference: str, body: str) -> PayoutReport:
+        """Raises `Rejected` only if no payout exists under this reference, from this send or an earlier."""
+
+    async def check_payout(self, reference: str, payout_id: str | None) -> PayoutReport | None:
+        """None only if the aggregator says that it holds none under this reference."""
+
+    async def funds_paise(self) -> int | None:
+        """What the account can pay out now. None if the aggregator has no call that says."""
+
+    def open_webhook(self, headers: Mapping[str, str], body: bytes) -> Envelope:
+        """As for the gateway. Account numbers are cut from the body that is kept."""
+
+    def read_webhook(self, body: bytes) -> PayoutReport | None:
+        """None for an event that is known and of no use to us. Raises `Unreadable` for any other."""
