@@ -1,0 +1,45 @@
+"""Text whose cells are parted by commas, tabs, semicolons or pipes."""
+
+import csv
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from itertools import islice
+from typing import TextIO
+
+from ekbaar.files.dates import is_date
+from ekbaar.files.errors import BadFile
+
+MAX_LINE_LENGTH = 2**20
+
+_SEPARATORS = ",\t;|"
+_SAMPLE_ROWS = 80
+_COMMA_IN_A_VALUE = re.compile(r"(?<=\d),(?=\d)|, ")
+
+
+def read_delimited(file: TextIO, sample: str) -> Iterator[list[str]]:
+    separator = max(_SEPARATORS, key=partial(_fitness, sample))
+    records = csv.reader(_lines(file), delimiter=separator, skipinitialspace=True)
+    try:
+        yield from records
+    except csv.Error as error:
+        cause = "A cell is too long. Look at or above this row for a quote that is never closed."
+        raise BadFile(cause, records.line_num) from error
+
+
+def _lines(file: TextIO) -> Iterator[str]:
+    for number, line in enumerate(iter(partial(file.readline, MAX_LINE_LENGTH), ""), 1):
+        if len(line) == MAX_LINE_LENGTH:
+            raise BadFile(f"The line is over {MAX_LINE_LENGTH:,} characters long.", number)
+        yield line.replace("\0", "") if "\0" in line else line
+
+
+def _fitness(sample: str, separator: str) -> tuple[int, int]:
+    """Lakh commas and narrations can outnumber the true separator, but only it leaves each date whole."""
+    lines = sample.split("\n")[:_SAMPLE_ROWS]
+    dated_rows = 0
+    with suppress(csv.Error):
+        for cells in islice(csv.reader(lines, delimiter=separator, skipinitialspace=True), _SAMPLE_ROWS):
+            dated_rows += len(cells) > 2 and any(map(is_date, cells))
+    return dated_rows, _COMMA_IN_A_VALUE.sub("", "\n".join(lines)).count(separator)

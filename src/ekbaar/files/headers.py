@@ -1,0 +1,51 @@
+"""Finding a table's header by its labels, whatever their case, spacing and punctuation."""
+
+import unicodedata
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import islice
+
+from ekbaar.files.errors import BadFile
+from ekbaar.files.rows import Row
+
+MAX_ROWS_ABOVE_HEADER = 200
+
+
+@dataclass(frozen=True, slots=True)
+class Header:
+    row: Row
+    columns: Mapping[str, int]  # by the label as it was asked for, counting from 0
+
+    def cell(self, row: Row, label: str) -> str:
+        """Empty if the file has no such column."""
+        return row.cell(self.columns.get(label))
+
+
+def fold(label: str) -> str:
+    """`Chq./Ref.No.` and `chq ref no` fold to the same."""
+    return "".join(each for each in label.casefold() if unicodedata.category(each)[0] in "LMN")
+
+
+def match_header(row: Row, required: Collection[str], optional: Collection[str] = ()) -> Header | None:
+    """The row as a header, if it has every required label. A label that it has twice is refused."""
+    labels = [fold(cell) for cell in row.cells]
+    if not all(fold(label) in labels for label in required):
+        return None
+    found = [label for label in (*required, *optional) if fold(label) in labels]
+    for label in found:
+        if labels.count(fold(label)) > 1:
+            raise BadFile(f"Two columns are labelled {label!r}. Remove one.", row.number)
+    return Header(row, {label: labels.index(fold(label)) for label in found})
+
+
+def find_header(rows: Iterator[Row], required: Collection[str], optional: Collection[str] = ()) -> Header:
+    """Take rows up to the header, which leaves the table's own rows in the iterator."""
+    nearest, missing = None, list(required)
+    for row in islice(rows, MAX_ROWS_ABOVE_HEADER):
+        if header := match_header(row, required, optional):
+            return header
+        labels = {fold(cell) for cell in row.cells}
+        lacks = [label for label in required if fold(label) not in labels]
+        if len(lacks) < len(missing):
+            nearest, missing = row.number, lacks
+    raise BadFile(f"No column is labelled {' or '.join(map(repr, missing))}.", nearest)

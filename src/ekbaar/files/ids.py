@@ -1,0 +1,31 @@
+"""Ids and references, which Excel takes for numbers."""
+
+import re
+
+from ekbaar.files.amounts import is_nothing
+from ekbaar.files.errors import BadValue
+
+_E_NOTATION = re.compile(r"[0-9](?:[.,][0-9]+)?[eE]\+[0-9]{1,3}|[0-9][.,][0-9]+[eE][0-9]{1,3}")
+# How a bank or a person stops Excel from doing that: ="0012", '0012 or _0012.
+_GUARDED = re.compile(r"=\"(.*)\"|'(.*?)'?|_([0-9]+)", re.S)
+_FORMATTED = re.compile(r"([0-9]+|[0-9]{1,3}(?:,[0-9]{2,3})+)(?:\.0+)?")
+_MAX_LENGTH = 100
+
+
+def is_damaged(cell: str) -> bool:
+    """Whether Excel has made a number of it and lost digits, as in 1.23457E+11."""
+    return _E_NOTATION.fullmatch(cell.strip()) is not None
+
+
+def read_id(cell: str) -> str | None:
+    """None for a blank. Raises `BadValue` for one that is damaged, since the rest of it cannot be known."""
+    text = cell.strip()
+    if guarded := _GUARDED.fullmatch(text):
+        text = guarded[guarded.lastindex or 0].strip()
+    if is_damaged(text):
+        raise BadValue(cell, "is a long number that Excel has cut short. Use the file as it was downloaded.")
+    if len(text) > _MAX_LENGTH or not text.isprintable() or "\ufffd" in text:
+        raise BadValue(cell, "is not an id.")
+    if number := _FORMATTED.fullmatch(text):
+        return number[1].replace(",", "")
+    return None if is_nothing(text) else text

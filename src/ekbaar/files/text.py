@@ -1,0 +1,41 @@
+"""A file's first bytes, and its bytes as text."""
+
+from pathlib import Path
+from typing import TextIO
+
+from charset_normalizer import from_bytes
+
+from ekbaar.files.errors import BadFile
+
+MAX_TEXT_BYTES = 4 * 2**30
+HEAD_BYTES = 2**16
+
+# What banks, Excel and Notepad write. Figures and ids are ASCII, and read the same in any other code page.
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "latin_1"]
+
+
+def read_head(path: Path) -> bytes:
+    try:
+        if not path.is_file():
+            raise BadFile(f"There is no file at {path}.")
+        with path.open("rb") as file:
+            return file.read(HEAD_BYTES)
+    except OSError as error:
+        raise BadFile(f"{path} cannot be read: {error.strerror}.") from error
+
+
+def require_size(path: Path, max_bytes: int, kind: str) -> None:
+    if path.stat().st_size > max_bytes:
+        raise BadFile(f"The limit for {kind} is {max_bytes // 2**20:,} MB. Download a shorter period.")
+
+
+def open_text(path: Path) -> TextIO:
+    """Every kind of line end comes out as a newline. A byte that fits no character comes out as U+FFFD."""
+    head = read_head(path)
+    require_size(path, MAX_TEXT_BYTES, "a text file")
+    while len(head) > HEAD_BYTES - 256 and head[-1] > 0x7F:  # The sample must not end within a character.
+        head = head[:-4]
+    match = from_bytes(head, cp_isolation=_ENCODINGS, threshold=1, preemptive_behaviour=False).best()
+    if match is None:
+        raise BadFile("This is neither text nor an Excel workbook.")
+    return path.open(encoding="utf_8_sig" if match.encoding == "utf_8" else match.encoding, errors="replace")

@@ -1,0 +1,34 @@
+"""What a cell means. Each reader raises `BadValue`, and `at_row` turns that into a `BadFile`."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from ekbaar.files.amounts import DecimalMark, find_decimal_mark, is_amount, is_nothing, read_paise
+from ekbaar.files.dates import DateOrder, assume_day_first, find_date_order, is_date, read_date
+from ekbaar.files.errors import BadFile, BadValue
+from ekbaar.files.ids import is_damaged, read_id
+
+__all__ = [
+    "BadValue",
+    "DateOrder",
+    "DecimalMark",
+    "assume_day_first",
+    "at_row",
+    "find_date_order",
+    "find_decimal_mark",
+    "is_amount",
+    "is_damaged",
+    "is_date",
+    "is_nothing",
+    "read_date",
+    "read_id",
+    "read_paise",
+]
+
+
+@contextmanager
+def at_row(number: int) -> Iterator[None]:
+    try:
+        yield
+    except BadValue as error:
+        raise BadFile(str(error), number) from error

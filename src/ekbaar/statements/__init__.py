@@ -1,0 +1,1 @@
+"""Bank statements, read from any bank's download and proved by their own balances."""

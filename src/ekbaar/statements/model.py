@@ -1,0 +1,38 @@
+"""A bank statement, in the same words whatever bank and format it came in."""
+
+from collections.abc import Iterable
+from datetime import date
+from typing import Literal
+
+from msgspec import Struct
+
+Direction = Literal["credit", "debit"]
+
+
+class StatementLine(Struct, frozen=True, gc=False):
+    row: int  # in the file, from 1; in camt.053, the entry's place
+    date: date  # of posting, if the file also has a value date
+    direction: Direction
+    amount_paise: int  # above zero
+    utr: str | None  # in capitals. A return carries that of the payment returned.
+    balance_paise: int | None  # after this line; negative if overdrawn
+    narration: str
+    reference: str | None  # the cheque or reference column, which is often the bank's own number
+
+    @property
+    def signed_paise(self) -> int:
+        return self.amount_paise if self.direction == "credit" else -self.amount_paise
+
+
+class Statement(Struct, frozen=True, kw_only=True):
+    account_number: str | None  # as the file shows it, perhaps masked
+    # The period that the file says it covers, or else that of its lines.
+    first_day: date | None
+    last_day: date | None
+    opening_paise: int | None
+    closing_paise: int | None
+    # False if the file has too few balances to check its lines by. One that fails a check is refused.
+    is_proved: bool
+    lines: Iterable[StatementLine]  # oldest first, and as many times as wanted
+    line_count: int = 0
+    notes: tuple[str, ...] = ()  # what had to be assumed, for showing to whoever gave the file
