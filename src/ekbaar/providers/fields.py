@@ -1,4 +1,4 @@
-"""How the fields of an aggregator's JSON are read.
+"""How the fields of an aggregator's JSON are read, and how names are fitted to them.
 
 What money depends on (an id, an amount, a currency) is typed strictly, and a fault in it makes the message
 unreadable. Everything else is typed `object` and read by the functions here, which give None for anything
@@ -6,6 +6,7 @@ odd: a strange note must not hide a capture.
 """
 
 import re
+import unicodedata
 from datetime import UTC, datetime
 from typing import Annotated, TypeVar
 
@@ -23,6 +24,7 @@ UpiLink = Annotated[str, Meta(pattern=r"\A(upi|https?)://[^\x00-\x1f\ud800-\udff
 
 _MAX_TEXT_LENGTH = 200
 _MAX_CODE_LENGTH = 60
+_MIN_NAME_LETTERS = 3
 _LAST_SECOND = 253_402_214_400  # a day short of the end of `datetime`, so that any zone can show it
 
 # PostgreSQL stores neither NUL nor a lone surrogate, and the other controls would forge lines in a log.
@@ -70,6 +72,20 @@ def code(value: object) -> str | None:
 def redacted(value: object) -> str:
     """An error message, less any value of ours that it quotes back."""
     return _PRIVATE.sub("…", text(value) or "")
+
+
+def plain(words: str, *, also: str, max_length: int) -> str:
+    """For a field that takes only ASCII letters, spaces and what is in `also`. It can end up empty."""
+    unaccented = "".join(c for c in unicodedata.normalize("NFKD", words) if not unicodedata.combining(c))
+    kept = re.sub(f"[^A-Za-z{re.escape(also)}]", " ", unaccented.replace("&", " and "))
+    return " ".join(kept.split())[:max_length].rstrip()
+
+
+def payee_name(name: str, *, also: str, max_length: int) -> str:
+    """Banks pay by account number, so a name with too little Latin script in it can have a stand-in."""
+    kept = plain(name, also=also, max_length=max_length)
+    has_substance = len(re.findall("[A-Za-z]", re.sub(r"\band\b", "", kept))) >= _MIN_NAME_LETTERS
+    return kept if has_substance else "Account Holder"
 
 
 def last_four(card_number: object) -> str | None:

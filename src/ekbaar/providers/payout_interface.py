@@ -4,13 +4,14 @@ As with the gateway's connectors, it translates and nothing more: it keeps no st
 could move money, and raises the errors in `providers.errors`.
 """
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from datetime import timedelta
 from enum import StrEnum
 from typing import ClassVar, Protocol
 
 from msgspec import Struct
 
+from ekbaar.providers.errors import OutcomeUnknown, ProviderError, Rejected
 from ekbaar.providers.interface import Envelope
 
 
@@ -110,3 +111,20 @@ class PayoutConnector(Protocol):
 
     def read_webhook(self, body: bytes) -> PayoutReport | None:
         """None for an event that is known and of no use to us. Raises `Unreadable` for any other."""
+
+
+async def find_despite(
+    refusal: Rejected, *, is_repeat: bool, look: Callable[[], Awaitable[PayoutReport | None]]
+) -> PayoutReport | None:
+    """For connectors: a refusal is believed, and None returned, only once we have looked for the payout.
+
+    The request may be a resend, and "not enough balance" the work of the first send. `is_repeat` says that
+    the aggregator has seen this reference before, so a payout may yet appear.
+    """
+    try:
+        report = await look()
+    except ProviderError as error:
+        raise OutcomeUnknown("refusal_unconfirmed", f"{refusal}; then {error}") from error
+    if report is None and is_repeat:
+        raise OutcomeUnknown("payout_may_exist", refusal.detail) from refusal
+    return report

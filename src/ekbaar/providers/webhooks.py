@@ -1,16 +1,23 @@
-"""What a webhook involves at any aggregator: its signature, its type, and any card details in it."""
+"""What a webhook involves at any aggregator: its signature, its type, and what may not be kept of it."""
 
 import hmac
 import json
+import re
 from collections.abc import Callable, Iterable, Mapping
 from decimal import Decimal
+from typing import TypeVar
 
 from ekbaar.providers.errors import BadSignature, Unreadable
-from ekbaar.providers.fields import Malformed, pick, text
-from ekbaar.providers.interface import Report
+from ekbaar.providers.fields import Malformed, pick, redacted, text
 from ekbaar.providers.transport import parse_json
 
+T = TypeVar("T")
+
 JsonObject = dict[str, object]
+
+_ACCOUNT_KEY = re.compile(r"account_?n(umber|o)|bank_?account|instrument_details|vpa", re.I)
+# A bank's own words, passed on by the aggregator, can quote the account.
+_PROSE_KEY = re.compile(r"description|message|details|failure_reason", re.I)
 
 
 def require_signature(headers: Mapping[str, str], header: str, good_signatures: Iterable[str]) -> None:
@@ -21,9 +28,7 @@ def require_signature(headers: Mapping[str, str], header: str, good_signatures: 
         raise BadSignature(header)
 
 
-def read_by_type(
-    body: bytes, read: Callable[[str, object], Report | None], *, type_key: str, content_key: str
-) -> Report | None:
+def read_by_type(body: bytes, read: Callable[[str, object], T], *, type_key: str, content_key: str) -> T:
     """Give `read` the event's type and its content. Any fault in them makes the event `Unreadable`."""
     kind = "webhook"
     try:
@@ -52,6 +57,22 @@ def without_card_details(body: bytes, cut_down: Callable[[str, JsonObject], Json
         return _to_json(event).encode() if was_cut else body
     except (Malformed, RecursionError):
         return body
+
+
+def without_account_numbers(body: bytes) -> bytes:
+    """Ours or the payee's, at any depth. A body that is not JSON loses every long number instead."""
+
+    def cut_members(parent: JsonObject) -> JsonObject:
+        return {
+            key: redacted(each) if isinstance(each, str) and _PROSE_KEY.search(key) else each
+            for key, each in parent.items()
+            if not _ACCOUNT_KEY.search(key)
+        }
+
+    try:
+        return _to_json(parse_json(body, object_hook=cut_members)).encode()
+    except (Malformed, RecursionError):
+        return re.sub(rb"[0-9]{5,}", b"...", body)
 
 
 def _to_json(value: object) -> str:

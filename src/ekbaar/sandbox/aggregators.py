@@ -10,3 +10,4 @@ _ALL = [
 
 AGGREGATORS: dict[str, Aggregator] = {each.name: each for each in _ALL}
 SAMPLE_ACCOUNTS = {each.name: each.sample_account for each in _ALL}
+SAMPLE_PAYOUT_ACCOUNTS = {each.name: dict(each.sample_payout_account) for each in _ALL}

@@ -9,11 +9,12 @@ from ekbaar.sandbox.store import Store
 Book = Literal["charges", "refunds", "payouts", "chargebacks"]
 
 
-class Entry(Struct, frozen=True):
+class Entry(Struct, frozen=True, omit_defaults=True):
     provider: str
-    id: str  # the aggregator's own, for the payment, refund or dispute
+    id: str  # the aggregator's own, for the payment, refund, dispute or payout
     reference: str
     amount_paise: int
+    account_number: str | None = None  # that a payout reached
 
 
 class Books:
@@ -21,7 +22,7 @@ class Books:
         self._books = {book: store.table(f"books.{book}", Entry) for book in get_args(Book)}
 
     def write(self, book: Book, entry: Entry) -> None:
-        """Set what this payment, refund or dispute has moved, net. Money that came back leaves no entry."""
+        """Set what this payment, refund, dispute or payout has moved, net. What came back leaves no entry."""
         key = f"{entry.provider}:{entry.id}"
         if entry.amount_paise:
             self._books[book].put(key, entry)

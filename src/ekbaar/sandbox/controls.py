@@ -1,18 +1,18 @@
 """The `/control` calls, with which a user plays the buyer, the bank and bad luck."""
 
-import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Annotated
 
 from aiohttp import web
-from msgspec import Meta, Struct, structs
+from msgspec import Meta, Struct
 
-from ekbaar.core.errors import Conflict, Invalid, NotFound, Refusal
+from ekbaar.core.errors import Conflict, NotFound
+from ekbaar.sandbox.control_routes import control, tell, twin_named
 from ekbaar.sandbox.cues import Cue, DashboardRefund, MoveDispute, Pay, Played, SettleRefund, Word
 from ekbaar.sandbox.faults import Fault, RefundMode
-from ekbaar.sandbox.network import Network, response
+from ekbaar.sandbox.network import Network
 from ekbaar.sandbox.twin import Stage, Twin
-from ekbaar.sandbox.wire import BadField, decode, json_reply
+from ekbaar.sandbox.wire import decode
 
 AdvanceClock = Callable[[float], Awaitable[None]]
 
@@ -52,35 +52,20 @@ class Controls:
 
     def routes(self) -> list[web.RouteDef]:
         return [
-            self._route("POST", "pay", self._pay),
-            self._route("POST", "refunds", self._refund),
-            self._route("POST", "refunds/mode", self._set_refund_mode),
-            self._route("POST", "refunds/settle", self._settle_refund),
-            self._route("POST", "disputes", self._move_dispute),
-            self._route("POST", "webhooks/replay", self._replay),
-            self._route("POST", "faults", self._add_fault),
-            self._route("DELETE", "faults", self._clear_faults),
-            self._route("POST", "faults/release", self._release_replies),
-            self._route("POST", "quirks", self._change_quirks),
-            self._route("POST", "clock", self._advance),
-            self._route("GET", "books", self._books),
-            self._route("GET", "calls", self._calls),
+            control(self._stage, "POST", "pay", self._pay),
+            control(self._stage, "POST", "refunds", self._refund),
+            control(self._stage, "POST", "refunds/mode", self._set_refund_mode),
+            control(self._stage, "POST", "refunds/settle", self._settle_refund),
+            control(self._stage, "POST", "disputes", self._move_dispute),
+            control(self._stage, "POST", "webhooks/replay", self._replay),
+            control(self._stage, "POST", "faults", self._add_fault),
+            control(self._stage, "DELETE", "faults", self._clear_faults),
+            control(self._stage, "POST", "faults/release", self._release_replies),
+            control(self._stage, "POST", "quirks", self._change_quirks),
+            control(self._stage, "POST", "clock", self._advance),
+            control(self._stage, "GET", "books", self._books),
+            control(self._stage, "GET", "calls", self._calls),
         ]
-
-    def _route(self, method: str, name: str, control: Callable[[bytes], Awaitable[object]]) -> web.RouteDef:
-        async def handle(http: web.Request) -> web.Response:
-            try:
-                document = await control(await http.read())
-            except Refusal as refusal:
-                status = (
-                    400 if isinstance(refusal, Invalid) else 404 if isinstance(refusal, NotFound) else 409
-                )
-                problem = {"code": refusal.code, "detail": str(refusal), **refusal.facts}
-                return response(json_reply(problem, status))
-            self._stage.store.commit()
-            return response(json_reply(document))
-
-        return web.route(method, f"/control/{name}", handle)
 
     async def _pay(self, body: bytes) -> object:
         cue = decode(body, Pay)
@@ -101,28 +86,25 @@ class Controls:
 
     async def _play(self, cue: Cue, act: Callable[[Twin], Played]) -> object:
         provider = self._provider_of(cue.reference)
-        played = act(self._twins[provider])
-        deliveries = self._stage.webhooks.commit(withhold=not cue.webhooks)
-        # Shielded, so that a caller who hangs up does not take the webhooks with it.
-        statuses = await asyncio.gather(*map(asyncio.shield, deliveries))
-        return {"provider": provider, **structs.asdict(played), "statuses": statuses}
+        return await tell(self._stage, cue, provider, act(self._twins[provider]))
 
     async def _replay(self, body: bytes) -> object:
         replay = decode(body, _Replay)
-        self._provider_of(replay.reference)
+        if not self._stage.rails.by_reference[replay.reference]:
+            self._provider_of(replay.reference)
         webhooks = self._stage.webhooks
         statuses = await webhooks.replay(replay.reference, replay.times, new_event_ids=replay.new_event_ids)
         return {"statuses": statuses}
 
     async def _set_refund_mode(self, body: bytes) -> object:
         mode = decode(body, RefundMode)
-        self._twin_named(mode.provider)
+        twin_named(self._twins, mode.provider)
         self._stage.faults.set_refund_mode(mode)
         return mode
 
     async def _add_fault(self, body: bytes) -> object:
         fault = decode(body, Fault)
-        self._twin_named(fault.provider)
+        twin_named(self._twins, fault.provider)
         self._stage.faults.add(fault)
         return {"faults": self._stage.faults.in_force()}
 
@@ -134,7 +116,7 @@ class Controls:
         return {"released": self._network.release_replies()}
 
     async def _change_quirks(self, body: bytes) -> object:
-        twin = self._twin_named(decode(body, _ForProvider).provider)
+        twin = twin_named(self._twins, decode(body, _ForProvider).provider)
         switches = decode(body, dict[str, object])
         del switches["provider"]
         return twin.change_quirks(switches)
@@ -157,8 +139,3 @@ class Controls:
             if twin.knows(reference):
                 return provider
         raise NotFound("order with the reference", reference)
-
-    def _twin_named(self, provider: str) -> Twin:
-        if provider not in self._twins:
-            raise BadField("provider", f"must be one of {', '.join(self._twins)}")
-        return self._twins[provider]

@@ -6,8 +6,9 @@ from typing import Annotated, Literal, TypeVar
 from msgspec import Meta, Struct, structs
 
 from ekbaar.sandbox.cues import RefundOutcome
+from ekbaar.sandbox.payout_cues import PayoutMode
 from ekbaar.sandbox.store import Store, Table
-from ekbaar.sandbox.wire import BadField, Call
+from ekbaar.sandbox.wire import BadField, Call, NamedCall
 
 Times = Annotated[int, Meta(gt=0)]
 FaultKind = Literal[
@@ -30,7 +31,7 @@ _MAX_FAULTS = 100
 class Fault(Struct, frozen=True, forbid_unknown_fields=True):
     provider: str
     fault: FaultKind
-    call: Literal["order", "payment", "status", "refund", "payout", "dispute", "close", "any"] = "any"
+    call: Literal[NamedCall, "any"] = "any"
     times: Times | None = None
     rate: Annotated[float, Meta(ge=0, le=1)] = 1
 
@@ -46,13 +47,14 @@ class RefundMode(Struct, frozen=True, forbid_unknown_fields=True):
     times: Times | None = None
 
 
-Counted = TypeVar("Counted", Fault, RefundMode)
+Counted = TypeVar("Counted", Fault, RefundMode, PayoutMode)
 
 
 class Faults:
     def __init__(self, store: Store, random: Random) -> None:
         self._faults = store.table("faults", Fault)
         self._refund_modes = store.table("refund_modes", RefundMode)
+        self._payout_modes = store.table("payout_modes", PayoutMode)
         self._random = random
 
     def add(self, fault: Fault) -> None:
@@ -79,7 +81,10 @@ class Faults:
         return None
 
     def balance_is_low(self, provider: str) -> bool:
-        return any(each.fault == "low_balance" and each.provider == provider for each in self.in_force())
+        """At the gateway, for refunds."""
+        return any(
+            each.fault == "low_balance" and each.covers(provider, "refund") for each in self.in_force()
+        )
 
     def set_refund_mode(self, mode: RefundMode) -> None:
         self._refund_modes.put(mode.provider, mode)
@@ -90,6 +95,14 @@ class Faults:
             return "success"
         _use_once(self._refund_modes, provider, mode)
         return mode.outcome
+
+    def set_payout_mode(self, mode: PayoutMode) -> None:
+        self._payout_modes.put(mode.provider, mode)
+
+    def next_payout_mode(self, provider: str) -> PayoutMode:
+        mode = self._payout_modes.get(provider) or PayoutMode(provider)
+        _use_once(self._payout_modes, provider, mode)
+        return mode
 
 
 def _use_once(table: Table[Counted], key: str, counted: Counted) -> None:

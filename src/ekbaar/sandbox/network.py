@@ -9,7 +9,7 @@ from aiohttp import web
 from msgspec import Struct
 
 from ekbaar.sandbox.faults import FaultKind
-from ekbaar.sandbox.twin import Stage, Twin
+from ekbaar.sandbox.twin import Product, Stage
 from ekbaar.sandbox.wire import Call, Endpoint, Reply, Request, Upload
 
 _CALLS_KEPT = 10_000
@@ -39,7 +39,7 @@ class Network:
         self.recent_calls: deque[NotedCall] = deque(maxlen=_CALLS_KEPT)
         self.total_calls = 0
 
-    def routes(self, provider: str, twin: Twin) -> list[web.RouteDef]:
+    def routes(self, provider: str, twin: Product) -> list[web.RouteDef]:
         return [
             web.route(each.method, f"/{provider}{each.path}", partial(self._carry, provider, twin, each))
             for each in twin.endpoints
@@ -52,7 +52,7 @@ class Network:
         return self._held_keys.total()
 
     async def _carry(
-        self, provider: str, twin: Twin, endpoint: Endpoint, http: web.Request
+        self, provider: str, twin: Product, endpoint: Endpoint, http: web.Request
     ) -> web.StreamResponse:
         request = await _read(http, provider, twin.idempotency_header)
         fault = None

@@ -10,14 +10,18 @@ from aiohttp import web
 from ekbaar.core.errors import SetupError
 from ekbaar.core.sources import Sources
 from ekbaar.sandbox.aggregators import AGGREGATORS, SAMPLE_ACCOUNTS
+from ekbaar.sandbox.bank import Bank
 from ekbaar.sandbox.books import Books
 from ekbaar.sandbox.controls import AdvanceClock, Controls
 from ekbaar.sandbox.faults import Faults
 from ekbaar.sandbox.ids import Ids
 from ekbaar.sandbox.network import Network
+from ekbaar.sandbox.payout_controls import PayoutControls
+from ekbaar.sandbox.rails import Rails
 from ekbaar.sandbox.store import Store
+from ekbaar.sandbox.tariffs import Tariffs
 from ekbaar.sandbox.twin import Account, Stage
-from ekbaar.sandbox.webhooks import Webhooks
+from ekbaar.sandbox.webhooks import Webhooks, payout_channel
 
 # The controls ask for no key, so they are offered to this machine alone.
 _HOST = "127.0.0.1"
@@ -45,14 +49,24 @@ class Sandbox:
         self._store = store = Store(state_file)
         ids = Ids(store, sources)
         self._webhooks = Webhooks(store, sources, ids, webhook_url)
-        stage = Stage(sources, store, ids, Books(store), Faults(store, sources.random), self._webhooks)
+        books, faults, bank, tariffs = (
+            Books(store),
+            Faults(store, sources.random),
+            Bank(store),
+            Tariffs(store),
+        )
+        rails = Rails(store, sources, ids, books, bank, tariffs, faults)
+        stage = Stage(sources, store, ids, books, faults, self._webhooks, bank, tariffs, rails)
         self._twins = {name: AGGREGATORS[name].twin(stage, account) for name, account in accounts.items()}
 
         network = Network(stage)
         self._routes = Controls(stage, self._twins, network, advance_clock).routes()
+        self._routes += PayoutControls(stage, self._twins).routes()
         for name, twin in self._twins.items():
-            self._routes += network.routes(name, twin)
+            # The gateway's come last, because they end with the one for any unknown path.
+            self._routes += network.routes(name, twin.payouts) + network.routes(name, twin)
             self._webhooks.postage[name] = twin.postage
+            self._webhooks.postage[payout_channel(name)] = twin.payouts.postage
 
         self._running: tuple[web.AppRunner, asyncio.Task[None]] | None = None
         self.url = ""

@@ -6,7 +6,7 @@ the kernel and not synced: that outlives `kill -9`, which is all that a rehearsa
 
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import BinaryIO, Generic, TypeVar
 
@@ -85,6 +85,12 @@ class Table(Generic[T]):
 
     def __getitem__(self, key: str) -> T:
         return self._records[key]
+
+    def __len__(self) -> int:
+        return len(self._records)
+
+    def values(self) -> Iterable[T]:
+        return self._records.values()
 
     def get(self, key: str) -> T | None:
         return self._records.get(key)

@@ -6,11 +6,14 @@ from datetime import datetime
 from typing import Protocol
 
 from ekbaar.core.sources import Sources
+from ekbaar.sandbox.bank import Bank
 from ekbaar.sandbox.books import Books
 from ekbaar.sandbox.cues import DashboardRefund, MoveDispute, Pay, Played, SettleRefund
 from ekbaar.sandbox.faults import Faults
 from ekbaar.sandbox.ids import Ids
+from ekbaar.sandbox.rails import Rails, Transfer
 from ekbaar.sandbox.store import Store
+from ekbaar.sandbox.tariffs import Tariffs
 from ekbaar.sandbox.webhooks import Postage, Webhooks
 from ekbaar.sandbox.wire import Endpoint, Reply
 
@@ -30,9 +33,12 @@ class Stage:
     books: Books
     faults: Faults
     webhooks: Webhooks
+    bank: Bank
+    tariffs: Tariffs
+    rails: Rails
 
 
-class Twin(Protocol):
+class Product(Protocol):
     """No method awaits, so each is atomic. Each makes all its checks before its first change."""
 
     endpoints: list[Endpoint]
@@ -41,6 +47,18 @@ class Twin(Protocol):
 
     def refusal(self, status: int) -> Reply:
         """This aggregator's own 400, 401, 429 or 500."""
+
+
+class PayoutTwin(Product, Protocol):
+    def announce(self, transfer: Transfer) -> Played:
+        """Tell the merchant where the transfer now stands."""
+
+
+class Twin(Product, Protocol):
+    """An aggregator's gateway."""
+
+    @property
+    def payouts(self) -> PayoutTwin: ...
 
     def knows(self, reference: str) -> bool: ...
 
@@ -65,4 +83,5 @@ class Twin(Protocol):
 class Aggregator:
     name: str
     sample_account: Account
+    sample_payout_account: Mapping[str, object]  # as arguments for `PayoutSettings`
     twin: Callable[[Stage, Account], Twin]

@@ -24,7 +24,7 @@ Delivery = asyncio.Task[int | None]
 
 
 class Webhook(Struct, frozen=True):
-    provider: str
+    provider: str  # or its `payout_channel`
     reference: str
     event_id: str
     body: str
@@ -38,6 +38,11 @@ class Postage:
     headers: Callable[[Webhook, int], Mapping[str, str]]  # given the number of the attempt, from 1
     accepted: range
     retry_gaps_seconds: Sequence[int]
+
+
+def payout_channel(provider: str) -> str:
+    """A payout product has a webhook of its own, with its own secret, at this path."""
+    return f"{provider}/payouts"
 
 
 class Webhooks:

@@ -14,7 +14,20 @@ from ekbaar.core.money import format_paise
 T = TypeVar("T")
 
 Json = dict[str, object]
-Call = Literal["order", "payment", "status", "refund", "payout", "dispute", "close", "other"]
+NamedCall = Literal[
+    "order",
+    "payment",
+    "status",
+    "refund",
+    "dispute",
+    "close",
+    "settlement",
+    "payee",
+    "penny_drop",
+    "payout",
+    "balance",
+]
+Call = Literal[NamedCall, "other"]
 
 encode = msgspec.json.Encoder(decimal_format="number").encode
 

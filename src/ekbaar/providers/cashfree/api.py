@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from typing import NamedTuple
 from uuid import NAMESPACE_URL, uuid5
 
 import aiohttp
@@ -15,13 +16,28 @@ from ekbaar.providers.transport import Budget, Endpoint, Reply, Transport
 
 LIVE_URL = "https://api.cashfree.com"
 
-_VERSION = "2025-01-01"
 _ENCODER = msgspec.json.Encoder(decimal_format="number")
 _REPEAT = re.compile(r"already.exists|duplicate|in.progress", re.I)
 
 
+class Product(NamedTuple):
+    """Cashfree sells each under its own keys."""
+
+    prefix: str
+    version: str
+
+
+GATEWAY = Product("/pg", "2025-01-01")
+PAYOUTS = Product("/payout", "2024-01-01")
+VERIFICATION = Product("/verification", "2024-12-01")
+
+
 class Repeated(Rejected):
     """Cashfree has seen this id or idempotency key before."""
+
+
+class Unprocessable(Rejected):
+    """The request was in order, and Cashfree or a bank could not carry it out."""
 
 
 class _Error(Struct):
@@ -36,11 +52,22 @@ def to_json(body: Mapping[str, object]) -> str:
 
 
 class Api:
-    def __init__(self, settings: ProviderSettings, session: aiohttp.ClientSession, budget: Budget) -> None:
+    def __init__(
+        self,
+        settings: ProviderSettings,
+        session: aiohttp.ClientSession,
+        budget: Budget,
+        product: Product = GATEWAY,
+    ) -> None:
         host = settings.base_url or LIVE_URL
         self.is_live = host == LIVE_URL
+        self._version = product.version
         self._transport = Transport(
-            session, host + "/pg", settings.timeout_seconds, budget, retry_after_header="x-ratelimit-retry"
+            session,
+            host + product.prefix,
+            settings.timeout_seconds,
+            budget,
+            retry_after_header="x-ratelimit-retry",
         )
         self._credentials = {
             "x-client-id": settings.key_id,
@@ -55,19 +82,25 @@ class Api:
         body: Mapping[str, object] | str | aiohttp.FormData | None = None,
         *,
         once_for: str | None = None,
+        query: Mapping[str, str] | None = None,
     ) -> Reply:
         """Return a 2xx. Raise a `ProviderError` for the rest.
 
         Calls with the same `once_for`, a reference of ours, carry the same idempotency key.
         """
-        headers = {"x-api-version": _VERSION}
+        headers = {"x-api-version": self._version}
         # Starting a payment is the one call that takes the order's session id in place of our secret.
         if endpoint is not Endpoint.PAYMENT:
             headers |= self._credentials
         if once_for is not None:
             headers["x-idempotency-key"] = str(uuid5(NAMESPACE_URL, f"ekbaar:{once_for}"))
         reply = await self._transport.call(
-            endpoint, method, path, headers=headers, body=to_json(body) if isinstance(body, Mapping) else body
+            endpoint,
+            method,
+            path,
+            headers=headers,
+            query=query,
+            body=to_json(body) if isinstance(body, Mapping) else body,
         )
         if reply.status >= 400:
             raise _meaning_of(reply)
@@ -89,4 +122,4 @@ def _meaning_of(reply: Reply) -> ProviderError:
     # Any other conflict may be with a request of ours that is still running.
     if reply.status == 409 and reason != "refund_not_allowed":
         return Repeated(reason, detail)
-    return Rejected(reason, detail)
+    return Unprocessable(reason, detail) if reply.status == 422 else Rejected(reason, detail)

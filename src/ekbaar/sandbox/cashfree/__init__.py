@@ -1,5 +1,6 @@
 """Cashfree's payment gateway: decimal rupees, times in IST, and orders that carry the merchant's own id."""
 
+from ekbaar.sandbox.cashfree.payouts.twin import SAMPLE_SETTINGS
 from ekbaar.sandbox.cashfree.state import NAME
 from ekbaar.sandbox.cashfree.twin import Cashfree
 from ekbaar.sandbox.twin import Account, Aggregator
@@ -10,5 +11,6 @@ _SECRET = "sample-cashfree-client-secret"
 AGGREGATOR = Aggregator(
     name=NAME,
     sample_account=Account(key_id="TEST00000000sample", key_secret=_SECRET, webhook_secret=_SECRET),
+    sample_payout_account=SAMPLE_SETTINGS,
     twin=Cashfree,
 )

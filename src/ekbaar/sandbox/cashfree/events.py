@@ -2,11 +2,13 @@
 
 import hmac
 from base64 import b64encode
+from collections.abc import Mapping
 from hashlib import sha256
 
 from ekbaar.core.money import rupees_from_paise
 from ekbaar.sandbox.cashfree import entities
 from ekbaar.sandbox.cashfree.state import NAME, Dispute, Payment, Refund, State
+from ekbaar.sandbox.twin import Stage
 from ekbaar.sandbox.webhooks import Postage, Webhook
 from ekbaar.sandbox.wire import Json, encode
 
@@ -86,8 +88,12 @@ def announce_dispute(state: State, dispute: Dispute, event_type: str) -> None:
     _announce(state, dispute.order_id, event_type, data)
 
 
-def _announce(state: State, order_id: str, event_type: str, data: Json) -> None:
-    now = state.now()
-    body = encode({"data": data, "event_time": entities.time(now), "type": event_type})
+def publish(stage: Stage, channel: str, reference: str, event: Mapping[str, object]) -> None:
+    body = encode(event)
     event_id = b64encode(sha256(body).digest()).decode()
-    state.stage.webhooks.announce(Webhook(NAME, order_id, event_id, body.decode(), now))
+    stage.webhooks.announce(Webhook(channel, reference, event_id, body.decode(), stage.sources.now()))
+
+
+def _announce(state: State, order_id: str, event_type: str, data: Json) -> None:
+    event = {"data": data, "event_time": entities.time(state.now()), "type": event_type}
+    publish(state.stage, NAME, order_id, event)

@@ -21,6 +21,8 @@ RefundStatus = Literal["PENDING", "ONHOLD", "SUCCESS", "CANCELLED"]
 class Switches(Struct, frozen=True, forbid_unknown_fields=True):
     # Cashfree's guide gives both answers for a repeated `refund_id`.
     duplicate_refund: Literal["same", "refuse"] = "same"
+    # Both a 409 and a 200 that says REJECTED have been seen for a repeated `transfer_id`.
+    duplicate_transfer: Literal["refuse", "rejected"] = "refuse"
 
 
 class Customer(Struct, frozen=True):

@@ -7,6 +7,7 @@ from functools import partial
 from hashlib import sha256
 
 from ekbaar.sandbox.cashfree import buyer, disputes, errors, events, orders, payments, refunds
+from ekbaar.sandbox.cashfree.payouts.twin import CashfreePayouts
 from ekbaar.sandbox.cashfree.state import KeptReply, State
 from ekbaar.sandbox.cues import DashboardRefund, MoveDispute, Pay, Played, SettleRefund
 from ekbaar.sandbox.twin import Account, Stage
@@ -48,6 +49,7 @@ class Cashfree:
 
     def __init__(self, stage: Stage, account: Account) -> None:
         self._state = State(stage)
+        self.payouts = CashfreePayouts(stage, self._state.quirks)
         self._credentials = account.key_id, account.key_secret
         self.postage = events.postage(account.webhook_secret)
         self.endpoints = [

@@ -2,6 +2,7 @@
 
 from ekbaar.sandbox.razorpay.state import NAME
 from ekbaar.sandbox.razorpay.twin import Razorpay
+from ekbaar.sandbox.razorpay.x.twin import SAMPLE_SETTINGS
 from ekbaar.sandbox.twin import Account, Aggregator
 
 AGGREGATOR = Aggregator(
@@ -11,5 +12,6 @@ AGGREGATOR = Aggregator(
         key_secret="sample-razorpay-key-secret",
         webhook_secret="sample-razorpay-webhook-secret",
     ),
+    sample_payout_account=SAMPLE_SETTINGS,
     twin=Razorpay,
 )

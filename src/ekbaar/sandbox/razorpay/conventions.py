@@ -1,6 +1,7 @@
-"""The rules that all of Razorpay's calls share: bodies, ids, amounts, notes and paging."""
+"""The rules that all of Razorpay's calls share: keys, bodies, ids, amounts, notes and paging."""
 
 import re
+from base64 import b64encode
 from collections.abc import Callable, Iterable
 from itertools import islice
 from typing import Annotated, Protocol, TypeVar
@@ -8,10 +9,11 @@ from typing import Annotated, Protocol, TypeVar
 from msgspec import Meta, Struct, field
 
 from ekbaar.core.money import MIN_TRANSFER_PAISE
-from ekbaar.sandbox.razorpay.errors import invalid
+from ekbaar.sandbox.razorpay.errors import for_field, for_status, invalid
 from ekbaar.sandbox.razorpay.state import Notes
 from ekbaar.sandbox.store import Table
-from ekbaar.sandbox.wire import Json, Request, decode
+from ekbaar.sandbox.twin import Account
+from ekbaar.sandbox.wire import BadField, Json, Rejected, Reply, Request, decode, json_reply
 
 _ID = re.compile(r"[a-z]+_[A-Za-z0-9]{14}")
 
@@ -46,6 +48,23 @@ class Paging(Fields):
     def page(self, newest_first: Iterable[Dated], entity: Callable[[Dated], Json]) -> Json:
         in_range = (each for each in newest_first if self.since <= each.created_at <= self.until)
         return collection([entity(each) for each in islice(in_range, self.skip, self.skip + self.count)])
+
+
+def basic_auth(account: Account) -> str:
+    return "Basic " + b64encode(f"{account.key_id}:{account.key_secret}".encode()).decode()
+
+
+def answer(authorization: str | None, handler: Callable[[Request], Json | Reply], request: Request) -> Reply:
+    """`authorization` is None for a page that asks for no key."""
+    if authorization is not None and request.headers.get("Authorization") != authorization:
+        return for_status(401)
+    try:
+        outcome = handler(request)
+    except BadField as bad:
+        return for_field(bad)
+    except Rejected as rejected:
+        return rejected.reply
+    return outcome if isinstance(outcome, Reply) else json_reply(outcome)
 
 
 def collection(items: list[Json]) -> Json:

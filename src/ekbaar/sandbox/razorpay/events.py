@@ -4,6 +4,7 @@ import hmac
 
 from ekbaar.sandbox.razorpay import entities
 from ekbaar.sandbox.razorpay.state import NAME, Payment, State
+from ekbaar.sandbox.twin import Stage
 from ekbaar.sandbox.webhooks import Postage, Webhook
 from ekbaar.sandbox.wire import Json, encode
 
@@ -27,16 +28,19 @@ def postage(secret: str) -> Postage:
 
 def announce(state: State, event: str, payment: Payment, **others: Json) -> None:
     contents = {"payment": entities.payment(payment), **others}
+    publish(state.stage, NAME, state.orders[payment.order_id].reference, event, contents)
+
+
+def publish(stage: Stage, channel: str, reference: str, event: str, contents: dict[str, Json]) -> None:
+    now = stage.sources.now()
     envelope = {
         "entity": "event",
         "account_id": "acc_Sandbox0000001",
         "event": event,
         "contains": list(contents),
         "payload": {name: {"entity": entity} for name, entity in contents.items()},
-        "created_at": state.now(),
+        "created_at": int(now.timestamp()),
     }
     # Legal JSON that few encoders would write, so a receiver that verifies a re-encoded body fails here.
     body = encode(envelope).decode().replace("/", "\\/")
-    reference = state.orders[payment.order_id].reference
-    stage = state.stage
-    stage.webhooks.announce(Webhook(NAME, reference, stage.ids.alphanumeric(), body, stage.sources.now()))
+    stage.webhooks.announce(Webhook(channel, reference, stage.ids.alphanumeric(), body, now))

@@ -1,14 +1,15 @@
-"""Razorpay's routes, and the checks that stand before them."""
+"""Razorpay's routes, and the controls that reach it."""
 
-from base64 import b64encode
 from collections.abc import Callable, Mapping
 from functools import partial
 
 from ekbaar.sandbox.cues import DashboardRefund, MoveDispute, Pay, Played, SettleRefund
 from ekbaar.sandbox.razorpay import buyer, disputes, errors, events, orders, payments, refunds
+from ekbaar.sandbox.razorpay.conventions import answer, basic_auth
 from ekbaar.sandbox.razorpay.state import State
+from ekbaar.sandbox.razorpay.x.twin import RazorpayX
 from ekbaar.sandbox.twin import Account, Stage
-from ekbaar.sandbox.wire import BadField, Call, Endpoint, Json, Rejected, Reply, Request, json_reply
+from ekbaar.sandbox.wire import Call, Endpoint, Json, Reply, Request
 
 _Handler = Callable[[State, Request], Json | Reply]
 
@@ -47,23 +48,15 @@ class Razorpay:
 
     def __init__(self, stage: Stage, account: Account) -> None:
         self._state = State(stage, account)
-        self._authorization = "Basic " + b64encode(f"{account.key_id}:{account.key_secret}".encode()).decode()
+        self.payouts = RazorpayX(stage)
         self.postage = events.postage(account.webhook_secret)
+        key = basic_auth(account)
         self.endpoints = [
-            Endpoint(method, path, call, partial(self._answer, handler, needs_key=call is not None))
+            Endpoint(
+                method, path, call, partial(answer, key if call else None, partial(handler, self._state))
+            )
             for method, path, call, handler in _ROUTES
         ]
-
-    def _answer(self, handler: _Handler, request: Request, *, needs_key: bool) -> Reply:
-        if needs_key and request.headers.get("Authorization") != self._authorization:
-            return self.refusal(401)
-        try:
-            answer = handler(self._state, request)
-        except BadField as bad:
-            return errors.for_field(bad)
-        except Rejected as rejected:
-            return rejected.reply
-        return answer if isinstance(answer, Reply) else json_reply(answer)
 
     def refusal(self, status: int) -> Reply:
         return errors.for_status(status)

@@ -1,0 +1,57 @@
+"""The balance of a Cashfree Payouts account. V2 has no call for it, so this one is made to V1.
+
+V1 lives on other hosts, wants a short-lived token, and reports its errors inside a 200.
+"""
+
+from collections.abc import Mapping
+from decimal import Decimal
+from typing import TypeVar
+
+import aiohttp
+from msgspec import Struct
+
+from ekbaar.core.money import paise_from_rupees
+from ekbaar.core.settings import PayoutSettings
+from ekbaar.providers.cashfree.api import LIVE_URL
+from ekbaar.providers.errors import BadCredentials
+from ekbaar.providers.fields import Malformed, Token, convert, pick
+from ekbaar.providers.transport import Budget, Endpoint, Transport, parse_json
+
+T = TypeVar("T")
+
+_V1_HOSTS = {
+    LIVE_URL: "https://payout-api.cashfree.com",
+    "https://sandbox.cashfree.com": "https://payout-gamma.cashfree.com",
+}
+
+
+class _Grant(Struct):
+    token: Token
+
+
+class _Funds(Struct, rename="camel"):
+    available_balance: Decimal
+
+
+class Balance:
+    def __init__(self, settings: PayoutSettings, session: aiohttp.ClientSession, budget: Budget) -> None:
+        host = settings.base_url or LIVE_URL
+        base_url = _V1_HOSTS.get(host, host) + "/payout/v1"
+        self._transport = Transport(session, base_url, settings.timeout_seconds, budget)
+        self._credentials = {
+            "x-client-id": settings.key_id,
+            "x-client-secret": settings.key_secret.get_secret_value(),
+        }
+
+    async def available_paise(self) -> int | None:
+        """None if V1 will not say. An account that pays through V2 must not be stopped by that."""
+        try:
+            grant = await self._ask("POST", "/authorize", self._credentials, _Grant)
+            funds = await self._ask("GET", "/getBalance", {"Authorization": f"Bearer {grant.token}"}, _Funds)
+            return paise_from_rupees(max(funds.available_balance, Decimal(0)))
+        except (BadCredentials, Malformed, ValueError, ArithmeticError):
+            return None
+
+    async def _ask(self, method: str, path: str, headers: Mapping[str, str], shape: type[T]) -> T:
+        reply = await self._transport.call(Endpoint.PAYOUT_STATUS, method, path, headers=headers)
+        return convert(pick(parse_json(reply.body), "data"), shape)

@@ -1,0 +1,97 @@
+"""Cashfree's beneficiaries, transfers and verifications, and what each means in our words."""
+
+from decimal import Decimal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from ekbaar.core.money import paise_from_rupees
+from ekbaar.providers.fields import Id, code, id_text, surprise, text
+from ekbaar.providers.payout_interface import Finding, PayoutFault, PayoutReport, PayoutState, PennyDropReport
+
+_STATES = {
+    "RECEIVED": PayoutState.PENDING,
+    "APPROVAL_PENDING": PayoutState.PENDING,
+    "QUEUED": PayoutState.PENDING,
+    "PENDING": PayoutState.PENDING,
+    "SUCCESS": PayoutState.PAID,
+    "FAILED": PayoutState.FAILED,
+    "REJECTED": PayoutState.FAILED,
+    "MANUALLY_REJECTED": PayoutState.FAILED,
+    "REVERSED": PayoutState.FAILED,
+}
+_FAULTS = {
+    "account_blocked": PayoutFault.ACCOUNT,
+    "invalid_account_fail": PayoutFault.ACCOUNT,
+    "invalid_ifsc_fail": PayoutFault.ACCOUNT,
+    "nre_account_fail": PayoutFault.ACCOUNT,
+    "imps_mode_fail": PayoutFault.RAIL,
+    "insufficient_balance": PayoutFault.BALANCE,
+}
+_FINDINGS = {"VALID": Finding.VALID, "INVALID": Finding.INVALID}
+
+
+class Beneficiary(Struct, frozen=True):
+    beneficiary_id: Id
+    beneficiary_status: object = None
+
+    @property
+    def can_be_paid(self) -> bool:
+        return self.beneficiary_status not in ("INVALID", "CANCELLED", "FAILED", "DELETED")
+
+
+class Outcome(Struct, frozen=True):
+    """All that is sure to be in the reply to a repeated transfer."""
+
+    status_code: object = None
+
+    @property
+    def is_duplicate(self) -> bool:
+        """It is the repeat that was turned down. This says nothing of the first transfer."""
+        return self.status_code == "DUPLICATE_TRANSFER"
+
+
+class Transfer(Outcome, frozen=True, kw_only=True):
+    transfer_id: Id
+    transfer_amount: Decimal
+    status: object
+    cf_transfer_id: object = None
+    transfer_utr: object = None
+    transfer_service_charge: Decimal | None = None  # without the tax
+    transfer_service_tax: Decimal | None = None
+
+    def __post_init__(self) -> None:
+        self.to_report()  # a fraction of a paisa is unreadable
+
+    def to_report(self) -> PayoutReport:
+        status = text(self.status_code if self.is_duplicate else self.status) or ""
+        report = PayoutReport(
+            id=text(self.cf_transfer_id),
+            reference=id_text(self.transfer_id),
+            state=_STATES.get(status, PayoutState.PENDING),
+            amount_paise=paise_from_rupees(self.transfer_amount),
+            utr=text(self.transfer_utr),
+            surprises=() if status in _STATES else (surprise("transfer", self.transfer_id, status),),
+        )
+        if report.state is not PayoutState.FAILED:
+            fee_paise = paise_from_rupees(self.transfer_service_charge or 0)
+            gst_paise = paise_from_rupees(self.transfer_service_tax or 0)
+            return replace(report, fee_paise=fee_paise, fee_gst_paise=gst_paise)
+        reason = code(self.status_code) or status.lower()
+        fault = _FAULTS.get(reason, PayoutFault.OTHER)
+        return replace(report, is_return=status == "REVERSED", fault=fault, failure_reason=reason)
+
+
+class Verification(Struct, frozen=True):
+    account_status: object
+    reference_id: object = None
+    account_status_code: object = None
+    name_at_bank: object = None
+    utr: object = None
+
+    def to_report(self) -> PennyDropReport:
+        finding = _FINDINGS.get(text(self.account_status) or "", Finding.NO_VERDICT)
+        report = PennyDropReport(id=text(self.reference_id), finding=finding, utr=text(self.utr))
+        if finding is Finding.VALID:
+            return replace(report, name_at_bank=text(self.name_at_bank))
+        return replace(report, reason=code(self.account_status_code) or code(self.account_status))

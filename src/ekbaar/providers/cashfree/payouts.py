@@ -1,0 +1,162 @@
+"""The calls that we make to Cashfree Payouts V2, and to its verification product for penny drops."""
+
+from collections.abc import Mapping
+from datetime import timedelta
+from string import digits
+from typing import ClassVar
+
+import aiohttp
+from msgspec.structs import replace
+
+from ekbaar.core.errors import SetupError
+from ekbaar.core.money import rupees_from_paise
+from ekbaar.core.settings import PayoutSettings
+from ekbaar.providers.cashfree.api import PAYOUTS, VERIFICATION, Api, Repeated, Unprocessable, to_json
+from ekbaar.providers.cashfree.events import open_event
+from ekbaar.providers.cashfree.payout_balance import Balance
+from ekbaar.providers.cashfree.payout_entities import Beneficiary, Outcome, Transfer, Verification
+from ekbaar.providers.errors import ProviderError, Rejected, Unreadable
+from ekbaar.providers.fields import convert, id_text, payee_name, plain, text
+from ekbaar.providers.interface import Envelope
+from ekbaar.providers.payout_interface import (
+    Destination,
+    Finding,
+    PayoutReport,
+    PennyDropReport,
+    Rail,
+    find_despite,
+)
+from ekbaar.providers.transport import Budget, Endpoint
+from ekbaar.providers.webhooks import read_by_type, without_account_numbers
+
+_MAX_IMPS_PAISE = 5_00_000_00
+_UNUSED_EVENTS = {"CREDIT_CONFIRMATION", "LOW_BALANCE_ALERT", "WEBHOOK"}  # the last is a dashboard test
+_UNUSED_FAMILIES = ("BENEFICIARY_", "BULK_TRANSFER_", "CASHGRAM_")
+
+
+class CashfreePayouts:
+    name: ClassVar[str] = "cashfree"
+    # A transfer id is probably refused for ever, but Cashfree does not say so.
+    key_lifetime: ClassVar[timedelta] = timedelta(hours=24)
+    calls_per_minute: ClassVar[Mapping[str, int]] = {}  # none are in its API's description
+
+    def __init__(self, settings: PayoutSettings, session: aiohttp.ClientSession, budget: Budget) -> None:
+        if settings.verification_key_id is None or settings.verification_key_secret is None:
+            raise SetupError(
+                f"payout_providers.{self.name} needs verification_key_id and verification_key_secret: "
+                "Cashfree sells penny drops under keys of their own."
+            )
+        keys = {"key_id": settings.verification_key_id, "key_secret": settings.verification_key_secret}
+        self.max_imps_paise = settings.max_imps_paise or _MAX_IMPS_PAISE
+        self._api = Api(settings, session, budget, PAYOUTS)
+        self._verification = Api(settings.model_copy(update=keys), session, budget, VERIFICATION)
+        self._balance = Balance(settings, session, budget)
+        # Webhooks are signed with the oldest active client secret of Payouts, and never the gateway's.
+        secrets = [settings.key_secret, *settings.webhook_secrets]
+        self._webhook_secrets = [secret.get_secret_value().encode() for secret in secrets]
+
+    # Payees
+
+    async def register(self, reference: str, destination: Destination) -> str:
+        """Cashfree holds an account once, so two sellers who share an account share a beneficiary."""
+        account = {"bank_account_number": destination.account_number, "bank_ifsc": destination.ifsc}
+        body = {
+            "beneficiary_id": reference,
+            "beneficiary_name": payee_name(destination.name, also="", max_length=100),
+            "beneficiary_instrument_details": account,
+        }
+        try:
+            reply = await self._api.call(Endpoint.PAYEE, "POST", "/beneficiary", body)
+        except Repeated:
+            # By account and not by our id, so that what we are given is sure to lead to this account.
+            try:
+                reply = await self._api.call(Endpoint.PAYEE, "GET", "/beneficiary", query=account)
+            except ProviderError as error:
+                raise error from None  # aiohttp's own error can quote the URL, and the account number in it
+        beneficiary = reply.read(Beneficiary)
+        if not beneficiary.can_be_paid:
+            raise Rejected("payee_refused", f"the beneficiary is {beneficiary.beneficiary_status}")
+        return id_text(beneficiary.beneficiary_id)
+
+    async def drop_penny(self, destination: Destination, payee_id: str) -> PennyDropReport:
+        account = {"bank_account": destination.account_number, "ifsc": destination.ifsc}
+        try:
+            return await self._verify({**account, "name": text(destination.name)})
+        except Rejected:
+            # Perhaps for a character in the name, which serves only Cashfree's own matching. A refusal cost
+            # nothing, and the bank's name for the account comes without ours.
+            return await self._verify(account)
+
+    async def check_penny_drop(self, drop_id: str) -> PennyDropReport:
+        """The call that we use answers at once, so none is ever left pending."""
+        return PennyDropReport(id=drop_id, finding=Finding.NO_VERDICT, reason="never_pending")
+
+    async def _verify(self, body: Mapping[str, object]) -> PennyDropReport:
+        try:
+            reply = await self._verification.call(Endpoint.PENNY_DROP, "POST", "/bank-account/sync", body)
+        except (Unprocessable, Repeated) as refusal:
+            finding = Finding.INVALID if refusal.reason == "fraud_account" else Finding.NO_VERDICT
+            return PennyDropReport(id=None, finding=finding, reason=refusal.reason)
+        return reply.read(Verification).to_report()
+
+    # Payouts
+
+    def payout_body(
+        self, reference: str, payee_id: str, amount_paise: int, rail: Rail, narration: str
+    ) -> str:
+        body = {
+            "transfer_id": reference,
+            "transfer_amount": rupees_from_paise(amount_paise),
+            "transfer_currency": "INR",
+            "transfer_mode": rail.value.lower(),
+            "transfer_remarks": plain(narration, also=digits, max_length=70) or "Payout",
+            "beneficiary_details": {"beneficiary_id": payee_id},
+        }
+        return to_json(body)
+
+    async def send_payout(self, reference: str, body: str) -> PayoutReport:
+        """There is no idempotency key: the transfer id is the guard, and a repeat of it is refused."""
+        try:
+            reply = await self._api.call(Endpoint.PAYOUT, "POST", "/transfers", body)
+            if reply.read(Outcome).is_duplicate:
+                raise Repeated("duplicate_transfer", "HTTP 200: DUPLICATE_TRANSFER")
+        except Rejected as refusal:
+            is_repeat = isinstance(refusal, Repeated)
+            found = await find_despite(
+                refusal, is_repeat=is_repeat, look=lambda: self.check_payout(reference, None)
+            )
+            if found is None:
+                raise
+            return found
+        return reply.read(Transfer).to_report()
+
+    async def check_payout(self, reference: str, payout_id: str | None) -> PayoutReport | None:
+        query = {"transfer_id": reference}
+        try:
+            reply = await self._api.call(Endpoint.PAYOUT_STATUS, "GET", "/transfers", query=query)
+        except Rejected as refusal:
+            # If a transfer that we know of is gone, the keys are another account's: that settles nothing.
+            if refusal.reason == "transfer_id_not_found" and payout_id is None:
+                return None
+            raise
+        return reply.read(Transfer).to_report()
+
+    async def funds_paise(self) -> int | None:
+        return await self._balance.available_paise()
+
+    # Webhooks
+
+    def open_webhook(self, headers: Mapping[str, str], body: bytes) -> Envelope:
+        envelope = open_event(self._webhook_secrets, headers, body)
+        return replace(envelope, body=without_account_numbers(envelope.body))
+
+    def read_webhook(self, body: bytes) -> PayoutReport | None:
+        return read_by_type(body, _read_data, type_key="type", content_key="data")
+
+
+def _read_data(kind: str, data: object) -> PayoutReport | None:
+    if kind.startswith("TRANSFER_"):
+        return None if convert(data, Outcome).is_duplicate else convert(data, Transfer).to_report()
+    if kind in _UNUSED_EVENTS or kind.startswith(_UNUSED_FAMILIES):
+        return None
+    raise Unreadable(f"unknown event type {kind}")

@@ -1,0 +1,110 @@
+"""RazorpayX's payouts, validations and balances, and what each means in our words."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from ekbaar.providers.fields import Id, Paise, code, id_text, pick, surprise, text
+from ekbaar.providers.payout_interface import Finding, PayoutFault, PayoutReport, PayoutState, PennyDropReport
+
+_STATES = {
+    "pending": PayoutState.PENDING,  # awaiting approval on the dashboard
+    "queued": PayoutState.PENDING,  # goes out by itself once the payee's bank is back
+    "scheduled": PayoutState.PENDING,
+    "processing": PayoutState.PENDING,
+    "processed": PayoutState.PAID,
+    # Our account may still be debited, until `reversed` follows. The payee gets nothing either way.
+    "failed": PayoutState.FAILED,
+    "reversed": PayoutState.FAILED,
+    "cancelled": PayoutState.FAILED,
+    "rejected": PayoutState.FAILED,
+}
+_FAULTS = {
+    "bank_account_closed": PayoutFault.ACCOUNT,
+    "bank_account_frozen": PayoutFault.ACCOUNT,
+    "bank_account_invalid": PayoutFault.ACCOUNT,
+    "beneficiary_account_dormant": PayoutFault.ACCOUNT,
+    "beneficiary_account_invalid": PayoutFault.ACCOUNT,
+    "invalid_beneficiary": PayoutFault.ACCOUNT,
+    "invalid_ifsc_code": PayoutFault.ACCOUNT,
+    "imps_not_allowed": PayoutFault.RAIL,
+    "insufficient_funds": PayoutFault.BALANCE,
+    "low_balance": PayoutFault.BALANCE,
+}
+_FINDINGS = {"active": Finding.VALID, "invalid": Finding.INVALID}
+_BY_CONSEQUENCE = (PayoutState.PAID, PayoutState.PENDING, PayoutState.FAILED)
+
+
+class Created(Struct, frozen=True):
+    """A contact or a fund account."""
+
+    id: Id
+
+
+class Balance(Struct, frozen=True):
+    account_number: object = None
+    available_amount: object = None
+
+
+class Payout(Struct, frozen=True):
+    id: Id
+    amount: Paise
+    currency: Literal["INR"]
+    status: object
+    reference_id: object = None
+    utr: object = None
+    fees: Paise | None = None  # with the tax inside
+    tax: Paise | None = None
+    status_details: object = None
+
+    def to_report(self) -> PayoutReport:
+        status = text(self.status) or ""
+        report = PayoutReport(
+            id=id_text(self.id),
+            reference=text(self.reference_id),
+            state=_STATES.get(status, PayoutState.PENDING),
+            amount_paise=self.amount,
+            utr=text(self.utr),
+            surprises=() if status in _STATES else (surprise("payout", self.id, self.status),),
+        )
+        if report.state is not PayoutState.FAILED:
+            gst_paise = min(self.tax or 0, self.fees or 0)
+            return replace(report, fee_paise=(self.fees or 0) - gst_paise, fee_gst_paise=gst_paise)
+        # The entity goes on showing fees that have been given back. `failed` and `reversed` can come in
+        # either order, so neither may claim them.
+        reason = code(pick(self.status_details, "reason")) or status
+        fault = _FAULTS.get(reason, PayoutFault.OTHER)
+        return replace(report, is_return=status == "reversed", fault=fault, failure_reason=reason)
+
+
+class Validation(Struct, frozen=True):
+    id: Id
+    status: object
+    utr: object = None
+    # The samples use the first name and the field list the second.
+    results: object = None
+    validation_results: object = None
+    status_details: object = None
+
+    def to_report(self) -> PennyDropReport:
+        report = PennyDropReport(id=id_text(self.id), finding=Finding.PENDING, utr=text(self.utr))
+        if self.status not in ("completed", "failed"):
+            return report
+        results = self.results or self.validation_results
+        verdict = code(pick(results, "account_status")) if self.status == "completed" else None
+        finding = _FINDINGS.get(verdict or "", Finding.NO_VERDICT)
+        if finding is Finding.VALID:
+            return replace(report, finding=finding, name_at_bank=text(pick(results, "registered_name")))
+        reason = code(pick(self.status_details, "reason")) or verdict or "failed"
+        return replace(report, finding=finding, reason=reason)
+
+
+def report_of(payouts: Sequence[Payout]) -> PayoutReport | None:
+    """A reference is not unique at RazorpayX. Of several payouts, one that failed must not hide the rest."""
+    reports = sorted((each.to_report() for each in payouts), key=lambda r: _BY_CONSEQUENCE.index(r.state))
+    if not reports:
+        return None
+    others = (f"payout {each.id} has the same reference, and is {each.state}" for each in reports[1:])
+    return replace(reports[0], surprises=(*reports[0].surprises, *others))

@@ -1,0 +1,170 @@
+"""The calls that we make to RazorpayX. A payee is a fund account, which hangs off a contact."""
+
+import json
+import re
+from collections.abc import Mapping
+from datetime import timedelta
+from string import digits
+from typing import ClassVar, TypeVar
+
+import aiohttp
+from msgspec.structs import replace
+
+from ekbaar.core.errors import SetupError
+from ekbaar.core.settings import PayoutSettings
+from ekbaar.providers.errors import ProviderError, Rejected, Unreadable
+from ekbaar.providers.fields import convert, id_text, payee_name, pick, plain, text
+from ekbaar.providers.interface import Envelope
+from ekbaar.providers.payout_interface import (
+    Destination,
+    PayoutFault,
+    PayoutReport,
+    PayoutState,
+    PennyDropReport,
+    Rail,
+    find_despite,
+)
+from ekbaar.providers.razorpay.api import Api, Repeated
+from ekbaar.providers.razorpay.events import open_event
+from ekbaar.providers.razorpay.payout_entities import Balance, Created, Payout, Validation, report_of
+from ekbaar.providers.transport import Budget, Endpoint, path_of
+from ekbaar.providers.webhooks import read_by_type, without_account_numbers
+
+T = TypeVar("T")
+
+_MAX_IMPS_PAISE = 2_00_000_00  # in RazorpayX's documents, though the rail takes more
+_PENNY_PAISE = 100
+# No code is documented for this refusal, so it is told by its wording.
+_LOW_BALANCE = re.compile(r"(enough|sufficient|low)[ _](balance|funds)", re.I)
+_UNUSED_FAMILIES = ("fund_account.", "payout.downtime.", "payout_link.", "transaction.")
+
+
+class RazorpayX:
+    name: ClassVar[str] = "razorpay"
+    key_lifetime: ClassVar[timedelta] = timedelta(days=7)
+    calls_per_minute: ClassVar[Mapping[str, int]] = {}  # none are published
+
+    def __init__(self, settings: PayoutSettings, session: aiohttp.ClientSession, budget: Budget) -> None:
+        section = f"payout_providers.{self.name}"
+        if settings.account_number is None:
+            raise SetupError(f"{section}.account_number is missing: give the account that RazorpayX debits.")
+        if not settings.webhook_secrets:
+            raise SetupError(
+                f"{section}.webhook_secrets is missing: give the RazorpayX webhook's own secret."
+            )
+        self.max_imps_paise = settings.max_imps_paise or _MAX_IMPS_PAISE
+        self._api = Api(settings, session, budget)
+        self._source = settings.account_number.get_secret_value()
+        self._webhook_secrets = [secret.get_secret_value().encode() for secret in settings.webhook_secrets]
+
+    # Payees
+
+    async def register(self, reference: str, destination: Destination) -> str:
+        """Each call gives back what it made before, when every detail is the same."""
+        name = payee_name(destination.name, also=digits, max_length=50)
+        contact = {"name": name, "type": "vendor", "reference_id": reference}
+        reply = await self._api.call(Endpoint.PAYEE, "POST", "/contacts", contact)
+        bank_account = {"name": name, "ifsc": destination.ifsc, "account_number": destination.account_number}
+        fund_account = {
+            "contact_id": id_text(reply.read(Created).id),
+            "account_type": "bank_account",
+            "bank_account": bank_account,
+        }
+        reply = await self._api.call(Endpoint.PAYEE, "POST", "/fund_accounts", fund_account)
+        return id_text(reply.read(Created).id)
+
+    async def drop_penny(self, destination: Destination, payee_id: str) -> PennyDropReport:
+        body = {
+            "account_number": self._source,
+            "fund_account": {"id": payee_id},
+            "amount": _PENNY_PAISE,
+            "currency": "INR",
+            # The dashboard would otherwise show only what was left of the name.
+            "notes": {"name": text(destination.name) or ""},
+        }
+        reply = await self._api.call(Endpoint.PENNY_DROP, "POST", "/fund_accounts/validations", body)
+        return reply.read(Validation).to_report()
+
+    async def check_penny_drop(self, drop_id: str) -> PennyDropReport:
+        path = path_of("fund_accounts", "validations", drop_id)
+        return (await self._api.call(Endpoint.PENNY_DROP, "GET", path)).read(Validation).to_report()
+
+    # Payouts
+
+    def payout_body(
+        self, reference: str, payee_id: str, amount_paise: int, rail: Rail, narration: str
+    ) -> str:
+        """Our own account number is added as it is sent, so that it is not stored with every payout."""
+        body = {
+            "fund_account_id": payee_id,
+            "amount": amount_paise,
+            "currency": "INR",
+            "mode": rail.value,
+            "purpose": "payout",
+            # A queued payout leaves by itself up to three months later, when nobody is expecting it.
+            "queue_if_low_balance": False,
+            "reference_id": reference,
+            "narration": plain(narration, also=digits, max_length=30) or "Payout",
+        }
+        return json.dumps(body)
+
+    async def send_payout(self, reference: str, body: str) -> PayoutReport:
+        request = {"account_number": self._source, **json.loads(body)}
+        try:
+            reply = await self._api.call(
+                Endpoint.PAYOUT, "POST", "/payouts", request, headers={"X-Payout-Idempotency": reference}
+            )
+        except Rejected as refusal:
+            is_repeat = isinstance(refusal, Repeated) or "idempoten" in refusal.detail.lower()
+            found = await find_despite(
+                refusal, is_repeat=is_repeat, look=lambda: self.check_payout(reference, None)
+            )
+            if found is not None:
+                return found
+            if not _LOW_BALANCE.search(str(refusal)):
+                raise
+            return PayoutReport(
+                id=None,
+                reference=reference,
+                state=PayoutState.FAILED,
+                amount_paise=request["amount"],
+                fault=PayoutFault.BALANCE,
+                failure_reason="insufficient_funds",
+            )
+        return reply.read(Payout).to_report()
+
+    async def check_payout(self, reference: str, payout_id: str | None) -> PayoutReport | None:
+        if payout_id is not None:
+            reply = await self._api.call(Endpoint.PAYOUT_STATUS, "GET", path_of("payouts", payout_id))
+            return reply.read(Payout).to_report()
+        payouts = await self._list("/payouts", Payout, account_number=self._source, reference_id=reference)
+        return report_of([each for each in payouts if each.reference_id == reference])
+
+    async def funds_paise(self) -> int | None:
+        for balance in await self._list("/banking_balances", Balance):
+            if text(balance.account_number) == self._source and type(balance.available_amount) is int:
+                return balance.available_amount
+        return None
+
+    async def _list(self, path: str, shape: type[T], **filters: str) -> list[T]:
+        try:
+            return await self._api.list_all(Endpoint.PAYOUT_STATUS, path, shape, **filters)
+        except ProviderError as error:
+            raise error from None  # aiohttp's own error can quote the URL, and our account number in it
+
+    # Webhooks
+
+    def open_webhook(self, headers: Mapping[str, str], body: bytes) -> Envelope:
+        envelope = open_event(self._webhook_secrets, headers, body)
+        return replace(envelope, body=without_account_numbers(envelope.body))
+
+    def read_webhook(self, body: bytes) -> PayoutReport | None:
+        return read_by_type(body, _read_payload, type_key="event", content_key="payload")
+
+
+def _read_payload(kind: str, payload: object) -> PayoutReport | None:
+    if kind.startswith(_UNUSED_FAMILIES):
+        return None
+    if kind.startswith("payout."):
+        return convert(pick(payload, "payout", "entity"), Payout).to_report()
+    raise Unreadable(f"unknown event type {kind}")

@@ -1,0 +1,33 @@
+"""The merchant's own accounts, as their bank keeps them."""
+
+from datetime import datetime
+from typing import Literal
+
+from msgspec import Struct
+
+from ekbaar.sandbox.store import Store
+
+AccountName = Literal["main", "cashfree"]
+
+SAMPLE_BANK_ACCOUNTS: dict[str, str] = {"main": "926020000000101", "cashfree": "926020000000202"}
+
+
+class BankLine(Struct, frozen=True, array_like=True, gc=False):
+    account: AccountName
+    at: datetime
+    paise: int  # negative for a debit
+    narration: str
+
+
+class Bank:
+    """Lines are only ever added, and in the order of their times, so a statement once given stays true."""
+
+    def __init__(self, store: Store) -> None:
+        self._lines = store.table("bank.lines", BankLine)
+
+    def post(self, account: AccountName, at: datetime, paise: int, narration: str) -> None:
+        if paise:
+            self._lines.put(str(len(self._lines)), BankLine(account, at, paise, narration))
+
+    def lines(self, account: AccountName) -> list[BankLine]:
+        return [line for line in self._lines.values() if line.account == account]

@@ -1,0 +1,36 @@
+"""What Cashfree Payouts remembers. The transfers themselves are on the shared rails."""
+
+from datetime import UTC, datetime
+
+from msgspec import Struct
+
+from ekbaar.sandbox.cashfree.state import NAME, Switches
+from ekbaar.sandbox.quirks import Quirks
+from ekbaar.sandbox.rails import Payee, Payer
+from ekbaar.sandbox.twin import Stage
+
+PAYER = Payer(NAME, "cashfree")
+
+
+class Beneficiary(Struct, frozen=True):
+    payee: Payee
+    added_on: datetime
+
+
+class State:
+    def __init__(self, stage: Stage, quirks: Quirks[Switches]) -> None:
+        self.stage = stage
+        self.quirks = quirks
+        self.beneficiaries = stage.store.table(f"{NAME}.beneficiaries", Beneficiary)
+        self._by_account = self.beneficiaries.index(lambda each: each.payee.account_number)
+
+    def now(self) -> datetime:
+        return self.stage.sources.now()
+
+    def holder_of(self, account_number: str, ifsc: str) -> Beneficiary | None:
+        return next((each for each in self._by_account[account_number] if each.payee.ifsc == ifsc), None)
+
+
+def utc_time(instant: datetime) -> str:
+    """Payouts keeps UTC, where the gateway keeps IST."""
+    return f"{instant.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"

@@ -1,0 +1,139 @@
+"""Transfers and their webhooks. One that fails is still answered with a 200."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Raw, Struct
+
+from ekbaar.core.clock import IST
+from ekbaar.core.money import rupees_from_paise
+from ekbaar.sandbox.cashfree.conventions import body_of, paise_of
+from ekbaar.sandbox.cashfree.errors import not_found, refused
+from ekbaar.sandbox.cashfree.events import publish
+from ekbaar.sandbox.cashfree.payouts.state import PAYER, State, utc_time
+from ekbaar.sandbox.cashfree.state import NAME
+from ekbaar.sandbox.cues import BANK_DOWN, Played
+from ekbaar.sandbox.payout_cues import ACCOUNT_CLOSED, ACCOUNT_INVALID, LOW_BALANCE, NO_IMPS
+from ekbaar.sandbox.rails import Rail, Transfer, TransferStatus, carries
+from ekbaar.sandbox.webhooks import payout_channel
+from ekbaar.sandbox.wire import BadField, Json, MissingField, Request
+
+_RAILS: dict[str, Rail] = {"banktransfer": "NEFT", "imps": "IMPS", "neft": "NEFT", "rtgs": "RTGS"}
+_STATUSES: dict[TransferStatus, str] = {
+    "pending": "RECEIVED",
+    "paid": "SUCCESS",
+    "failed": "FAILED",
+    "stranded": "FAILED",
+    "returned": "REVERSED",
+}
+_STATUS_CODES = {
+    ACCOUNT_CLOSED: "ACCOUNT_BLOCKED",
+    ACCOUNT_INVALID: "INVALID_ACCOUNT_FAIL",
+    BANK_DOWN: "BENE_BANK_DECLINED",
+    NO_IMPS: "IMPS_MODE_FAIL",
+    LOW_BALANCE: "INSUFFICIENT_BALANCE",
+}
+
+
+class _Named(Struct):
+    beneficiary_id: str
+
+
+class _NewTransfer(Struct):
+    transfer_id: Annotated[str, Meta(pattern=r"^[A-Za-z0-9_]{1,40}\Z")]
+    transfer_amount: Raw
+    beneficiary_details: _Named
+    transfer_currency: Literal["INR"] = "INR"
+    transfer_mode: Literal["banktransfer", "imps", "neft", "rtgs"] = "banktransfer"
+    transfer_remarks: Annotated[str, Meta(pattern=r"^[A-Za-z0-9 ]{0,70}\Z")] | None = None
+
+
+def create(state: State, request: Request) -> Json:
+    asked = body_of(request, _NewTransfer)
+    amount_paise, rail = paise_of(asked.transfer_amount, "transfer_amount"), _RAILS[asked.transfer_mode]
+    if _named(state, asked.transfer_id):
+        if state.quirks.now.duplicate_transfer == "refuse":
+            raise refused(409, "transfer_id_already_exists", "transfer_id already exists")
+        return {"transfer_id": asked.transfer_id, "status": "REJECTED", "status_code": "DUPLICATE_TRANSFER"}
+    beneficiary = state.beneficiaries.get(asked.beneficiary_details.beneficiary_id)
+    if beneficiary is None:
+        raise not_found("beneficiary")
+    if not carries(rail, amount_paise):
+        raise BadField("transfer_amount", f"cannot be sent by {asked.transfer_mode}")
+
+    transfer = Transfer(
+        id=state.stage.ids.numeric(),
+        payer=PAYER,
+        reference=asked.transfer_id,
+        payee=beneficiary.payee,
+        amount_paise=amount_paise,
+        rail=rail,
+        narration=asked.transfer_remarks or "",
+        created_at=state.now(),
+        updated_at=state.now(),
+    )
+    is_short = request.balance_is_low or not state.stage.rails.can_afford(NAME, amount_paise)
+    state.stage.rails.send(transfer, without_funds="fail" if is_short else None)
+    if transfer.status != "pending":
+        announce(state, transfer)
+    return _entity(transfer)
+
+
+def fetch(state: State, request: Request) -> Json:
+    if "transfer_id" in request.query:
+        field, transfer = "transfer_id", _named(state, request.query["transfer_id"])
+    elif "cf_transfer_id" in request.query:
+        field, transfer = "cf_transfer_id", state.stage.rails.transfers.get(request.query["cf_transfer_id"])
+    else:
+        raise MissingField("transfer_id")
+    if transfer is None or transfer.payer != PAYER:
+        raise not_found(field)
+    return _entity(transfer)
+
+
+def announce(state: State, transfer: Transfer) -> Played:
+    status = _status(transfer)
+    event = {
+        "data": _entity(transfer),
+        "event_time": f"{state.now().astimezone(IST):%Y-%m-%dT%H:%M:%S}",
+        "type": f"TRANSFER_{status}",
+    }
+    publish(state.stage, payout_channel(NAME), transfer.reference, event)
+    return Played(transfer.id, status, transfer.utr)
+
+
+def _named(state: State, transfer_id: str) -> Transfer | None:
+    return next((each for each in state.stage.rails.by_reference[transfer_id] if each.payer == PAYER), None)
+
+
+def _status(transfer: Transfer) -> str:
+    return "REJECTED" if transfer.reason == LOW_BALANCE else _STATUSES[transfer.status]
+
+
+def _entity(transfer: Transfer) -> Json:
+    payee = transfer.payee
+    usual = "COMPLETED" if transfer.status == "paid" else "RECEIVED"
+    status_code = _STATUS_CODES.get(transfer.reason, transfer.reason) if transfer.reason else usual
+    entity: Json = {
+        "transfer_id": transfer.reference,
+        "cf_transfer_id": transfer.id,
+        "status": _status(transfer),
+        "status_code": status_code,
+        "status_description": f"{status_code.replace('_', ' ').capitalize()}.",
+        "beneficiary_details": {
+            "beneficiary_id": payee.id,
+            "beneficiary_instrument_details": {
+                "bank_account_number": payee.account_number,
+                "ifsc": payee.ifsc,
+            },
+        },
+        "transfer_amount": rupees_from_paise(transfer.amount_paise),
+        "transfer_mode": "BANK",
+        "fundsource_id": "CASHFREE_WALLET",
+        "added_on": utc_time(transfer.created_at),
+        "updated_on": utc_time(transfer.updated_at),
+    }
+    if transfer.utr is not None:
+        entity["transfer_utr"] = transfer.utr
+        entity["transfer_service_charge"] = rupees_from_paise(transfer.fee.fee_paise)
+        entity["transfer_service_tax"] = rupees_from_paise(transfer.fee.gst_paise)
+    return entity

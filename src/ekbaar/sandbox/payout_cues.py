@@ -1,0 +1,46 @@
+"""What a user can tell payees' banks and payout products to do."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from ekbaar.sandbox.cues import BANK_DOWN, Cue, Word
+
+PayoutOutcome = Literal["success", "pending", "failure"]
+
+# Like `BANK_DOWN`, each twin puts these in its own words. Any other reason is shown as it is given.
+ACCOUNT_CLOSED = "account_closed"
+ACCOUNT_INVALID = "account_invalid"
+NO_IMPS = "no_imps"
+LOW_BALANCE = "low_balance"
+
+
+class PayoutMode(Struct, frozen=True, forbid_unknown_fields=True):
+    provider: str
+    outcome: PayoutOutcome = "success"
+    reason: Word = BANK_DOWN
+    times: Annotated[int, Meta(gt=0)] | None = None
+
+
+class SettlePayout(Cue, frozen=True, kw_only=True):
+    outcome: Literal["success", "failure"]
+    reason: Word = BANK_DOWN
+    debited: bool = False  # it fails, and yet the merchant's money has left and is not back
+
+
+class ReturnPayout(Cue, frozen=True):
+    reason: Word = ACCOUNT_CLOSED
+
+
+class PayeeAccount(Struct, frozen=True, forbid_unknown_fields=True):
+    """What the payee's bank will say."""
+
+    account_number: Word
+    name_at_bank: Annotated[str, Meta(max_length=200)] | None = None  # empty: the bank gives no name
+    status: Literal["valid", "invalid", "no_verdict", "no_imps"] = "valid"
+    slow: bool = False  # where a penny drop can answer later, it does
+
+
+class Funds(Struct, frozen=True, forbid_unknown_fields=True):
+    provider: str
+    amount_paise: Annotated[int, Meta(ge=0, le=10**15)]

@@ -1,0 +1,238 @@
+"""IMPS, NEFT and RTGS: what becomes of money sent to a payee, whichever aggregator sent it."""
+
+import re
+from datetime import datetime
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+
+from ekbaar.core.clock import IST
+from ekbaar.core.sources import Sources
+from ekbaar.sandbox.bank import AccountName, Bank
+from ekbaar.sandbox.books import Books, Entry
+from ekbaar.sandbox.cues import CannotHappen
+from ekbaar.sandbox.faults import Faults
+from ekbaar.sandbox.ids import Ids
+from ekbaar.sandbox.payout_cues import (
+    ACCOUNT_CLOSED,
+    ACCOUNT_INVALID,
+    LOW_BALANCE,
+    NO_IMPS,
+    PayeeAccount,
+    ReturnPayout,
+    SettlePayout,
+)
+from ekbaar.sandbox.store import Store
+from ekbaar.sandbox.tariffs import Fee, Tariffs
+
+Rail = Literal["IMPS", "NEFT", "RTGS"]
+# `stranded` has failed, but the merchant was debited and the money has not come back yet.
+TransferStatus = Literal["pending", "paid", "failed", "stranded", "returned"]
+
+IFSC_PATTERN = r"^[A-Z]{4}0[A-Z0-9]{6}\Z"
+PENNY_PAISE = 100
+
+_AMPLE_PAISE = 10**14
+_MAX_IMPS_PAISE = 5_00_000_00
+_MIN_RTGS_PAISE = 2_00_000_00
+_RETURN_CODES = {ACCOUNT_CLOSED: "AC04", ACCOUNT_INVALID: "AC01"}
+
+
+class Payer(NamedTuple):
+    provider: str
+    account: AccountName
+
+
+class Payee(Struct, frozen=True):
+    id: str
+    name: str
+    account_number: str
+    ifsc: str
+
+
+class Transfer(Struct, kw_only=True):
+    id: str
+    payer: Payer
+    reference: str
+    payee: Payee
+    amount_paise: int
+    rail: Rail
+    narration: str
+    created_at: datetime
+    updated_at: datetime
+    fee: Fee = Fee()
+    status: TransferStatus = "pending"
+    reason: str | None = None
+    utr: str | None = None
+
+    @property
+    def cost_paise(self) -> int:
+        return self.amount_paise + self.fee.total_paise
+
+
+class PennyDrop(Struct, frozen=True):
+    finding: Literal["valid", "invalid", "no_verdict"]
+    is_slow: bool
+    name_at_bank: str | None = None
+    utr: str | None = None
+
+
+def carries(rail: Rail, amount_paise: int) -> bool:
+    if rail == "IMPS":
+        return amount_paise <= _MAX_IMPS_PAISE
+    return rail == "NEFT" or amount_paise >= _MIN_RTGS_PAISE
+
+
+class Rails:
+    def __init__(
+        self,
+        store: Store,
+        sources: Sources,
+        ids: Ids,
+        books: Books,
+        bank: Bank,
+        tariffs: Tariffs,
+        faults: Faults,
+    ) -> None:
+        self._sources = sources
+        self._ids = ids
+        self._books = books
+        self._bank = bank
+        self._tariffs = tariffs
+        self._faults = faults
+        self._accounts = store.table("payee_accounts", PayeeAccount)
+        self._funds = store.table("funds", int)  # by provider; ample where there is no record
+        self.transfers = store.table("transfers", Transfer)
+        self.by_reference = self.transfers.index(lambda transfer: transfer.reference)
+
+    def describe_account(self, account: PayeeAccount) -> None:
+        self._accounts.put(account.account_number, account)
+
+    # Funds
+
+    def funds_paise(self, provider: str) -> int:
+        funds_paise = self._funds.get(provider)
+        return _AMPLE_PAISE if funds_paise is None else funds_paise
+
+    def set_funds(self, provider: str, paise: int) -> None:
+        self._funds.put(provider, paise)
+
+    def add_funds(self, provider: str, paise: int) -> None:
+        if (funds_paise := self._funds.get(provider)) is not None:
+            self._funds.put(provider, funds_paise + paise)
+
+    def can_afford(self, provider: str, amount_paise: int) -> bool:
+        return amount_paise + self._payout_fee(provider).total_paise <= self.funds_paise(provider)
+
+    # Transfers
+
+    def send(self, transfer: Transfer, *, without_funds: Literal["fail", "queue"] | None = None) -> None:
+        provider = transfer.payer.provider
+        transfer.fee = self._payout_fee(provider)
+        self.add_funds(provider, -transfer.cost_paise)
+        status = self._account(transfer.payee.account_number).status
+        if without_funds == "queue":
+            self._move(transfer, "pending", LOW_BALANCE)
+        elif without_funds == "fail":
+            self._fail(transfer, LOW_BALANCE)
+        elif status == "invalid":
+            self._fail(transfer, ACCOUNT_INVALID)
+        elif status == "no_imps" and transfer.rail == "IMPS":
+            self._fail(transfer, NO_IMPS)
+        else:
+            self._follow_mode(transfer)
+
+    def settle(self, transfer: Transfer, cue: SettlePayout) -> None:
+        failure: TransferStatus = "stranded" if cue.debited else "failed"
+        ends_as: TransferStatus = "paid" if cue.outcome == "success" else failure
+        if transfer.status == ends_as:
+            return
+        if transfer.status != "pending":
+            raise CannotHappen(f"{cue.reference} is already {transfer.status}. A paid one can be returned.")
+        if ends_as == "failed":
+            self._fail(transfer, cue.reason)
+        else:
+            self._debit(transfer)
+            self._move(transfer, ends_as, cue.reason if ends_as == "stranded" else None)
+
+    def send_back(self, transfer: Transfer, cue: ReturnPayout) -> None:
+        if transfer.status == "returned":
+            return
+        if transfer.status == "failed":
+            raise CannotHappen(f"{cue.reference} failed before any money left, so none can return.")
+        if transfer.status == "pending":
+            self._debit(transfer)
+        reason = transfer.reason if transfer.status == "stranded" and transfer.reason else cue.reason
+        code, name = _RETURN_CODES.get(reason, "R11"), _as_printed(transfer.payee.name)
+        narration = f"{transfer.rail}/RETURN/{transfer.utr}/{code}/{name}/{transfer.narration}"
+        self._post(transfer.payer, transfer.amount_paise, narration)
+        self._post(transfer.payer, transfer.fee.total_paise, f"PAYOUT CHRG REVERSAL/{transfer.utr}/INCL GST")
+        self.add_funds(transfer.payer.provider, transfer.cost_paise)
+        self._move(transfer, "returned", reason)
+
+    def drop_penny(self, payer: Payer, account_number: str, name: str) -> PennyDrop:
+        """The account is in the name given, unless told otherwise. There is no fee if no rupee is sent."""
+        account = self._account(account_number)
+        if account.status == "invalid" or account.status == "no_verdict":
+            return PennyDrop(account.status, account.slow)
+        utr = self._ids.utr()
+        fee = Fee.with_gst(self._tariffs[payer.provider].penny_drop_paise)
+        self._post(payer, -PENNY_PAISE, f"IMPS/P2A/{utr}/{_as_printed(name)}/Account validation")
+        self._post(payer, -fee.total_paise, f"ACCT VALIDATION CHRG/{utr}/INCL GST")
+        name_at_bank = name if account.name_at_bank is None else account.name_at_bank
+        return PennyDrop("valid", account.slow, name_at_bank or None, utr)
+
+    def _follow_mode(self, transfer: Transfer) -> None:
+        mode = self._faults.next_payout_mode(transfer.payer.provider)
+        match mode.outcome:
+            case "pending":
+                self._move(transfer, "pending")
+            case "failure":
+                self._fail(transfer, mode.reason)
+            case "success":
+                self._debit(transfer)
+                self._move(transfer, "paid")
+
+    def _fail(self, transfer: Transfer, reason: str) -> None:
+        self.add_funds(transfer.payer.provider, transfer.cost_paise)
+        self._move(transfer, "failed", reason)
+
+    def _debit(self, transfer: Transfer) -> None:
+        transfer.utr = utr = self._new_utr(transfer.rail)
+        channel = "IMPS/P2A" if transfer.rail == "IMPS" else f"INB/{transfer.rail}"
+        payee = transfer.payee
+        narration = f"{channel}/{utr}/{_as_printed(payee.name)}/{payee.ifsc[:4]}/{transfer.narration}"
+        self._post(transfer.payer, -transfer.amount_paise, narration)
+        self._post(transfer.payer, -transfer.fee.total_paise, f"PAYOUT CHRG/{utr}/INCL GST")
+
+    def _move(self, transfer: Transfer, status: TransferStatus, reason: str | None = None) -> None:
+        transfer.status, transfer.reason, transfer.updated_at = status, reason, self._sources.now()
+        self.transfers.put(transfer.id, transfer)
+        held_paise = transfer.amount_paise if status == "paid" else 0
+        provider, account_number = transfer.payer.provider, transfer.payee.account_number
+        self._books.write(
+            "payouts", Entry(provider, transfer.id, transfer.reference, held_paise, account_number)
+        )
+
+    def _post(self, payer: Payer, paise: int, narration: str) -> None:
+        self._bank.post(payer.account, self._sources.now(), paise, narration)
+
+    def _new_utr(self, rail: Rail) -> str:
+        number = self._ids.utr()
+        match rail:
+            case "IMPS":
+                return number
+            case "NEFT":
+                return f"AXISP{number[-11:]}"
+            case "RTGS":
+                return f"UTIBR5{self._sources.now().astimezone(IST):%Y%m%d}{number[-8:]}"
+
+    def _account(self, number: str) -> PayeeAccount:
+        return self._accounts.get(number) or PayeeAccount(number)
+
+    def _payout_fee(self, provider: str) -> Fee:
+        return Fee.with_gst(self._tariffs[provider].payout_paise)
+
+
+def _as_printed(name: str) -> str:
+    return " ".join(re.findall(r"[A-Z0-9]+", name.upper()))[:20].rstrip()

@@ -1,0 +1,82 @@
+"""What RazorpayX remembers. The payouts themselves are on the shared rails."""
+
+from msgspec import Struct
+
+from ekbaar.sandbox.bank import SAMPLE_BANK_ACCOUNTS
+from ekbaar.sandbox.rails import Payee, Payer, PennyDrop
+from ekbaar.sandbox.razorpay.errors import invalid
+from ekbaar.sandbox.razorpay.state import NAME, Notes
+from ekbaar.sandbox.twin import Stage
+
+PAYER = Payer(NAME, "main")
+ACCOUNT_NUMBER = SAMPLE_BANK_ACCOUNTS[PAYER.account]
+
+
+class Contact(Struct, frozen=True):
+    id: str
+    name: str
+    email: str | None
+    contact: str | None
+    type: str | None
+    reference_id: str | None
+    notes: Notes
+    created_at: int
+
+    @property
+    def identity(self) -> str:
+        return repr((self.name, self.email, self.contact, self.type, self.reference_id))
+
+
+class FundAccount(Struct, frozen=True):
+    contact_id: str
+    payee: Payee
+    created_at: int
+
+    @property
+    def identity(self) -> str:
+        return repr((self.contact_id, self.payee.name, self.payee.ifsc, self.payee.account_number))
+
+
+class Validation(Struct, frozen=True):
+    id: str
+    fund_account_id: str
+    drop: PennyDrop
+    notes: Notes
+    created_at: int
+
+
+class Particulars(Struct, frozen=True):
+    """What RazorpayX knows of a payout and the banks do not."""
+
+    purpose: str
+    reference_id: str | None
+    notes: Notes
+
+
+class PayoutKey(Struct, frozen=True):
+    request_digest: str
+    payout_id: str
+    kept_until: int
+
+
+class State:
+    def __init__(self, stage: Stage) -> None:
+        self.stage = stage
+        self.contacts = stage.store.table(f"{NAME}.contacts", Contact)
+        self.fund_accounts = stage.store.table(f"{NAME}.fund_accounts", FundAccount)
+        self.validations = stage.store.table(f"{NAME}.validations", Validation)
+        self.particulars = stage.store.table(f"{NAME}.payouts", Particulars)
+        self.payout_keys = stage.store.table(f"{NAME}.payout_keys", PayoutKey)
+        self.contacts_by_identity = self.contacts.index(lambda each: each.identity)
+        self.fund_accounts_by_identity = self.fund_accounts.index(lambda each: each.identity)
+
+    def now(self) -> int:
+        return int(self.stage.sources.now().timestamp())
+
+    def new_id(self, prefix: str) -> str:
+        return f"{prefix}_{self.stage.ids.alphanumeric()}"
+
+
+def require_our_account(account_number: str) -> None:
+    if account_number != ACCOUNT_NUMBER:
+        raise invalid("The RazorpayX Account number is invalid.", "account_number")

@@ -1,0 +1,54 @@
+"""RazorpayX's routes and keys."""
+
+from collections.abc import Callable
+from functools import partial
+
+from ekbaar.sandbox.cues import Played
+from ekbaar.sandbox.rails import Transfer
+from ekbaar.sandbox.razorpay import errors, events
+from ekbaar.sandbox.razorpay.conventions import answer, basic_auth
+from ekbaar.sandbox.razorpay.x import payees, payouts
+from ekbaar.sandbox.razorpay.x.state import ACCOUNT_NUMBER, PAYER, State
+from ekbaar.sandbox.tariffs import PENNY_DROP_FEE_PAISE
+from ekbaar.sandbox.twin import Account, Stage
+from ekbaar.sandbox.wire import Call, Endpoint, Json, Reply, Request
+
+_KEYS = Account("rzp_test_sample00000002", "sample-razorpayx-key-secret", "sample-razorpayx-webhook-secret")
+
+SAMPLE_SETTINGS: Json = {
+    "key_id": _KEYS.key_id,
+    "key_secret": _KEYS.key_secret,
+    "webhook_secrets": [_KEYS.webhook_secret],
+    "bank_account": PAYER.account,
+    "account_number": ACCOUNT_NUMBER,
+    "penny_drop_fee_paise": PENNY_DROP_FEE_PAISE,
+}
+
+_ROUTES: list[tuple[str, str, Call, Callable[[State, Request], Json]]] = [
+    ("POST", "/v1/contacts", "payee", payees.create_contact),
+    ("POST", "/v1/fund_accounts", "payee", payees.create_fund_account),
+    ("POST", "/v1/fund_accounts/validations", "penny_drop", payees.validate),
+    ("GET", "/v1/fund_accounts/validations/{id}", "penny_drop", payees.fetch_validation),
+    ("POST", "/v1/payouts", "payout", payouts.create),
+    ("GET", "/v1/payouts", "status", payouts.search),
+    ("GET", "/v1/payouts/{id}", "status", payouts.fetch),
+    ("GET", "/v1/banking_balances", "balance", payouts.balances),
+]
+
+
+class RazorpayX:
+    idempotency_header = "X-Payout-Idempotency"
+
+    def __init__(self, stage: Stage) -> None:
+        self._state = State(stage)
+        self.postage = events.postage(_KEYS.webhook_secret)
+        self.endpoints = [
+            Endpoint(method, path, call, partial(answer, basic_auth(_KEYS), partial(handler, self._state)))
+            for method, path, call, handler in _ROUTES
+        ]
+
+    def refusal(self, status: int) -> Reply:
+        return errors.for_status(status)
+
+    def announce(self, transfer: Transfer) -> Played:
+        return payouts.announce(self._state, transfer)

@@ -1,0 +1,309 @@
+"""What every payout connector promises, tried against its twin."""
+
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from aiohttp import web
+from aiohttp.test_utils import RawTestServer
+
+from ekbaar.core.settings import PayoutSettings
+from ekbaar.core.sources import Sources
+from ekbaar.providers.errors import BadCredentials, BadSignature, NotNow, OutcomeUnknown, Rejected
+from ekbaar.providers.payout_interface import Destination, Finding, PayoutFault, PayoutState, Rail
+from ekbaar.providers.registry import build_payout_connector
+from ekbaar.sandbox import SAMPLE_ACCOUNTS, SAMPLE_BANK_ACCOUNTS, SAMPLE_PAYOUT_ACCOUNTS, Sandbox
+from tests.providers.stub import OpenBudget
+
+REFERENCE = "pyt_0123456789abcdefghijklmnopqr"
+ACCOUNT_ID, OTHER_ACCOUNT_ID = "ban_0123456789abcdefghijklmnopqr", "ban_1123456789abcdefghijklmnopqr"
+NUMBER = "50100234567891"
+AMOUNT = 1_034_76
+
+
+def destination(name="Asha Rao", number=NUMBER):
+    return Destination(name=name, account_number=number, ifsc="HDFC0000053")
+
+
+class Payer:
+    """One payout at one aggregator, and the webhooks that have come for it."""
+
+    def __init__(self, name, http):
+        self.name, self.http = name, http
+        self.skipped = timedelta()
+        self.webhooks = []
+        self.sandbox = Sandbox(sources=Sources(clock=self), webhook_url="")
+
+    def now(self):
+        return datetime.now(UTC) + self.skipped
+
+    def connect(self, **changes):
+        settings = SAMPLE_PAYOUT_ACCOUNTS[self.name] | {"base_url": f"{self.sandbox.url}/{self.name}"}
+        return build_payout_connector(
+            self.name, PayoutSettings(**settings | changes), self.http, OpenBudget()
+        )
+
+    async def receive(self, request):
+        if request.path == f"/{self.name}/payouts":
+            self.webhooks.append(({k.lower(): v for k, v in request.headers.items()}, await request.read()))
+        return web.Response()
+
+    async def heard(self):
+        await self.sandbox.run_due()
+        envelopes = [self.connector.open_webhook(*webhook) for webhook in self.webhooks]
+        self.webhooks.clear()
+        return [self.connector.read_webhook(envelope.body) for envelope in envelopes]
+
+    async def control(self, path, **body):
+        async with self.http.post(f"{self.sandbox.url}/control/{path}", json=body) as response:
+            assert response.ok, await response.text()
+
+    async def set(self, path, **body):
+        await self.control(path, provider=self.name, **body)
+
+    async def held(self):
+        async with self.http.get(f"{self.sandbox.url}/control/books") as response:
+            payouts = (await response.json())["payouts"]
+        return [(each["reference"], each["amount_paise"], each["account_number"]) for each in payouts]
+
+    async def verify(self, name="Asha Rao", account_id=ACCOUNT_ID):
+        payee_id = await self.connector.register(account_id, destination(name))
+        return await self.connector.drop_penny(destination(name), payee_id)
+
+    async def send(self, amount_paise=AMOUNT, rail=Rail.IMPS, reference=REFERENCE):
+        payee_id = await self.connector.register(ACCOUNT_ID, destination())
+        narration = "Mandi & Co. payout #0123456789abcdefghijklmnopqr ₹"
+        body = self.connector.payout_body(reference, payee_id, amount_paise, rail, narration)
+        assert not any(number in body for number in (NUMBER, *SAMPLE_BANK_ACCOUNTS.values()))
+        return await self.connector.send_payout(reference, body)
+
+    async def check(self, payout_id=None):
+        return await self.connector.check_payout(REFERENCE, payout_id)
+
+
+@pytest.fixture(params=list(SAMPLE_PAYOUT_ACCOUNTS))
+async def payer(request, http):
+    payer = Payer(request.param, http)
+    async with RawTestServer(payer.receive, host="127.0.0.1") as inbox:
+        payer.sandbox.webhook_url = f"http://127.0.0.1:{inbox.port}"
+        await payer.sandbox.start()
+        payer.connector = payer.connect()
+        yield payer
+        await payer.sandbox.stop()
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["Asha Rao", "R. K. Sharma & Sons (P) Ltd.", "24x7 Mart-", "श्री गणेश & कंपनी", "Om", "Café " * 30 + "X"],
+)
+async def test_any_name_can_be_registered_and_is_verified_as_given(payer, name):
+    report = await payer.verify(name)
+    assert (report.finding, report.name_at_bank, len(report.utr)) == (Finding.VALID, name, 12)
+    assert await payer.held() == []
+
+
+async def test_registering_again_gives_the_same_payee(payer):
+    await payer.set("faults", call="payee", fault="drop_reply", times=1)
+    with pytest.raises(OutcomeUnknown):
+        await payer.connector.register(ACCOUNT_ID, destination())
+    assert len({await payer.connector.register(ACCOUNT_ID, destination()) for _ in range(2)}) == 1
+
+
+async def test_two_sellers_can_share_an_account(payer):
+    await payer.connector.register(OTHER_ACCOUNT_ID, destination("Rao Traders"))
+    assert (await payer.verify()).name_at_bank == "Asha Rao"
+    await payer.send()
+    assert await payer.held() == [(REFERENCE, AMOUNT, NUMBER)]
+
+
+async def test_reference_of_another_account_never_leads_to_that_account(payer):
+    first = await payer.connector.register(ACCOUNT_ID, destination())
+    try:
+        second = await payer.connector.register(ACCOUNT_ID, destination(number="999988887777"))
+    except Rejected:
+        second = None
+    assert second != first
+
+
+@pytest.mark.parametrize(
+    ("facts", "finding", "name"),
+    [
+        ({"name_at_bank": "SOMEONE ELSE"}, Finding.VALID, "SOMEONE ELSE"),
+        ({"name_at_bank": ""}, Finding.VALID, None),
+        ({"status": "invalid"}, Finding.INVALID, None),
+        ({"status": "no_verdict"}, Finding.NO_VERDICT, None),
+    ],
+)
+@pytest.mark.parametrize("slow", [False, True])
+async def test_penny_drop_says_what_the_bank_said(payer, facts, finding, name, slow):
+    await payer.control("bank-accounts", account_number=NUMBER, slow=slow, **facts)
+    report = await payer.verify()
+    assert (report.finding is Finding.PENDING) == (slow and payer.name == "razorpay")
+    if report.finding is Finding.PENDING:
+        report = await payer.connector.check_penny_drop(report.id)
+    assert (report.finding, report.name_at_bank) == (finding, name)
+
+
+@pytest.mark.parametrize(
+    ("rail", "amount_paise", "utr_length"),
+    [(Rail.IMPS, 100, 12), (Rail.NEFT, AMOUNT, 16), (Rail.RTGS, 12_34_567_89, 22)],
+)
+async def test_reply_look_up_and_webhook_agree(payer, rail, amount_paise, utr_length):
+    report = await payer.send(amount_paise, rail)
+    assert (report.state, report.reference, report.amount_paise) == (
+        PayoutState.PAID,
+        REFERENCE,
+        amount_paise,
+    )
+    assert (report.fee_paise, report.fee_gst_paise, len(report.utr)) == (200, 36, utr_length)
+    assert [await payer.check(), await payer.check(report.id), *await payer.heard()] == [report] * 3
+    assert await payer.held() == [(REFERENCE, amount_paise, NUMBER)]
+
+
+@pytest.mark.parametrize(
+    ("fault", "was_paid"),
+    [("drop_request", False), ("http_500", False), ("drop_reply", True), ("http_502", True)],
+)
+async def test_unknown_result_can_be_looked_up_and_resent_and_pays_once(payer, fault, was_paid):
+    await payer.set("faults", call="payout", fault=fault, times=1)
+    with pytest.raises(OutcomeUnknown):
+        await payer.send()
+    assert (await payer.check() is not None) == was_paid
+    assert (await payer.send()).state is PayoutState.PAID
+    assert await payer.held() == [(REFERENCE, AMOUNT, NUMBER)]
+
+
+async def test_duplicate_is_not_a_failure_however_it_is_worded(payer):
+    first = await payer.send()
+    await payer.set("funds", amount_paise=0)
+    assert await payer.send() == await payer.send(AMOUNT + 1) == first
+    await payer.control("quirks", provider="cashfree", duplicate_transfer="rejected")
+    assert await payer.send() == first
+
+
+async def test_refusal_is_not_believed_while_the_look_up_fails(payer):
+    await payer.set("faults", call="payout", fault="http_400")
+    await payer.set("faults", call="status", fault="http_429", times=1)
+    with pytest.raises(OutcomeUnknown, match="refusal_unconfirmed"):
+        await payer.send()
+    with pytest.raises(Rejected):
+        await payer.send()
+
+
+async def test_refused_resend_reports_the_first_send(payer):
+    first = await payer.send()
+    await payer.set("faults", call="payout", fault="http_400")
+    assert await payer.send() == first
+
+
+async def test_throttling_and_bad_keys_have_no_effect(payer):
+    await payer.set("faults", call="payout", fault="http_429", times=1)
+    with pytest.raises(NotNow):
+        await payer.send()
+    gateway = SAMPLE_ACCOUNTS[payer.name]
+    payer.connector = payer.connect(key_id=gateway.key_id, key_secret=gateway.key_secret)
+    with pytest.raises(BadCredentials):
+        await payer.check()
+    assert await payer.held() == []
+
+
+async def test_low_balance_fails_and_is_never_queued(payer):
+    await payer.set("funds", amount_paise=AMOUNT + 235)
+    report = await payer.send()
+    assert (report.state, report.fault, report.amount_paise) == (
+        PayoutState.FAILED,
+        PayoutFault.BALANCE,
+        AMOUNT,
+    )
+    assert await payer.connector.funds_paise() == AMOUNT + 235
+    assert (await payer.send(AMOUNT - 1, reference="pyt_second")).state is PayoutState.PAID
+    assert await payer.connector.funds_paise() == 0
+    assert await payer.held() == [("pyt_second", AMOUNT - 1, NUMBER)]
+
+
+@pytest.mark.parametrize(
+    ("status", "fault"), [("invalid", PayoutFault.ACCOUNT), ("no_imps", PayoutFault.RAIL)]
+)
+async def test_failure_inside_a_200_names_what_to_change(payer, status, fault):
+    await payer.control("bank-accounts", account_number=NUMBER, status=status)
+    report = await payer.send()
+    assert (report.state, report.fault, report.is_return) == (PayoutState.FAILED, fault, False)
+    assert (report.fee_paise, report.fee_gst_paise) == (0, 0)
+    by_neft = await payer.send(rail=Rail.NEFT, reference="pyt_second")
+    assert (by_neft.state is PayoutState.PAID) == (fault is PayoutFault.RAIL)
+
+
+@pytest.mark.parametrize(
+    ("outcome", "state"), [("success", PayoutState.PAID), ("failure", PayoutState.FAILED)]
+)
+async def test_pending_payout_ends_by_webhook(payer, outcome, state):
+    await payer.set("payouts/mode", outcome="pending", times=1)
+    assert (await payer.send()).state is PayoutState.PENDING
+    await payer.heard()
+    await payer.control("payouts/settle", reference=REFERENCE, outcome=outcome)
+    (report,) = await payer.heard()
+    assert (report.state, report.surprises) == (state, ())
+    assert len(await payer.held()) == (outcome == "success")
+
+
+@pytest.mark.parametrize(
+    ("cue", "fault"), [({}, PayoutFault.ACCOUNT), ({"reason": "bank_down"}, PayoutFault.OTHER)]
+)
+async def test_paid_payout_can_return_and_be_reported_twice(payer, cue, fault):
+    paid = await payer.send()
+    await payer.heard()
+    for _ in range(2):
+        await payer.control("payouts/return", reference=REFERENCE, **cue)
+    first, second = await payer.heard()
+    assert first == second == await payer.check(paid.id)
+    assert (first.state, first.is_return, first.fault, first.utr) == (
+        PayoutState.FAILED,
+        True,
+        fault,
+        paid.utr,
+    )
+    assert (first.fee_paise, first.fee_gst_paise, await payer.held()) == (0, 0, [])
+    await payer.control("webhooks/replay", reference=REFERENCE)
+    assert sorted(each.state for each in await payer.heard()) == ["FAILED", "FAILED", "PAID"]
+
+
+async def test_failure_while_we_are_debited_is_not_a_return_until_the_money_is_back(payer):
+    await payer.set("payouts/mode", outcome="pending")
+    await payer.send()
+    await payer.control("payouts/settle", reference=REFERENCE, outcome="failure", debited=True)
+    failed = await payer.check()
+    await payer.control("payouts/return", reference=REFERENCE)
+    returned = await payer.check()
+    assert [(each.state, each.is_return) for each in (failed, returned)] == [
+        ("FAILED", False),
+        ("FAILED", True),
+    ]
+    assert failed.utr == returned.utr is not None
+
+
+async def test_payout_that_we_were_told_of_is_never_reported_absent(payer):
+    assert await payer.check() is None
+    with pytest.raises(Rejected):
+        await payer.check("pout_00000000000001")
+
+
+async def test_webhook_needs_the_payout_secret_and_loses_its_account_numbers(payer):
+    await payer.send()
+    await payer.sandbox.run_due()
+    ((headers, body),) = payer.webhooks
+    numbers = (NUMBER.encode(), SAMPLE_BANK_ACCOUNTS["main"].encode())
+    kept = payer.connector.open_webhook(headers, body)
+    assert any(number in body for number in numbers)
+    assert not any(number in kept.body for number in numbers)
+    assert abs(kept.signed_at - payer.now()) < timedelta(minutes=1)
+
+    secret = SAMPLE_ACCOUNTS[payer.name].webhook_secret
+    with pytest.raises(BadSignature):
+        payer.connect(key_secret=secret, webhook_secrets=[secret]).open_webhook(headers, body)
+    with pytest.raises(BadSignature):
+        payer.connector.open_webhook(headers, body + b" ")
+
+
+async def test_resend_is_recognised_for_the_whole_key_lifetime(payer):
+    first = await payer.send()
+    payer.skipped = payer.connector.key_lifetime - timedelta(minutes=1)
+    assert await payer.send() == first
