@@ -3,7 +3,7 @@
 from typing import Literal
 
 from litestar import Router, get, post
-from litestar.params import FromPath, FromQuery
+from litestar.params import FromPath, FromQuery, JSONBody
 
 from ekbaar.access.keys import Scope
 from ekbaar.api.calls import DEFAULT_LIMIT, Call, Cursor, Limit, needs
@@ -38,7 +38,7 @@ async def get_case(request: Call, case_id: FromPath[str]) -> CaseView:
 
 
 @post("/{case_id:str}/close", opt=needs(Scope.ADMIN), status_code=200)
-async def close_case(request: Call, case_id: FromPath[str], data: CloseRequest) -> CaseView:
+async def close_case(request: Call, case_id: FromPath[str], data: JSONBody[CloseRequest]) -> CaseView:
     """Take a case off the queue. This moves no money."""
     now = request.services.sources.now()
     async with request.services.database.connection() as connection:

@@ -3,7 +3,7 @@
 from typing import Annotated
 
 from litestar import Router, get, post
-from litestar.params import FromPath, FromQuery, HeaderParameter, QueryParameter
+from litestar.params import FromPath, FromQuery, HeaderParameter, JSONBody, QueryParameter
 
 from ekbaar.access.keys import Scope
 from ekbaar.api.calls import DEFAULT_LIMIT, Call, Cursor, Limit, needs
@@ -45,7 +45,9 @@ async def add_evidence(
 
 
 @post("/{dispute_id:str}/contest", opt=needs(Scope.REFUND), status_code=200)
-async def contest_dispute(request: Call, dispute_id: FromPath[str], data: ContestRequest) -> DisputeView:
+async def contest_dispute(
+    request: Call, dispute_id: FromPath[str], data: JSONBody[ContestRequest]
+) -> DisputeView:
     """Send the aggregator our side, with stored evidence."""
     return await request.services.disputes.contest(dispute_id, data)
 

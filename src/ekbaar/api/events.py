@@ -3,7 +3,7 @@
 from typing import Annotated
 
 from litestar import Router, delete, get, post
-from litestar.params import FromPath, FromQuery, QueryParameter
+from litestar.params import FromPath, FromQuery, JSONBody, QueryParameter
 
 from ekbaar.access.keys import Scope
 from ekbaar.api.calls import DEFAULT_LIMIT, Call, Cursor, Limit, needs
@@ -27,7 +27,7 @@ async def list_events(
 
 
 @post("/subscribers", opt=needs(Scope.ADMIN))
-async def add_subscriber(request: Call, data: SubscriberRequest) -> SubscriberView:
+async def add_subscriber(request: Call, data: JSONBody[SubscriberRequest]) -> SubscriberView:
     """Send events to a URL as Standard Webhooks. The reply shows the signing secret, once."""
     return await request.services.subscribers.add(data)
 
@@ -61,7 +61,7 @@ async def list_deliveries(
 
 
 @post("/subscribers/{subscriber_id:str}/replay", opt=needs(Scope.ADMIN), status_code=200)
-async def replay_events(request: Call, subscriber_id: FromPath[str], data: ReplayRequest) -> Replay:
+async def replay_events(request: Call, subscriber_id: FromPath[str], data: JSONBody[ReplayRequest]) -> Replay:
     """Send a range of events again, 10,000 at a time."""
     return await request.services.subscribers.replay(subscriber_id, data)
 

@@ -18,7 +18,7 @@ from ekbaar.ledger.statements import Period, StatementLine
 @get("/trial-balance")
 async def get_trial_balance(request: Call) -> TrialBalance:
     """One row for each family of accounts."""
-    async with request.services.database.connection() as connection:
+    async with request.services.database.snapshot() as connection:
         return await balances.trial_balance(connection)
 
 

@@ -1,7 +1,7 @@
 """Checkouts, payments and refunds."""
 
 from litestar import Response, Router, get, post
-from litestar.params import FromPath, FromQuery
+from litestar.params import FromPath, FromQuery, JSONBody
 
 from ekbaar.access.keys import Scope
 from ekbaar.api.calls import DEFAULT_LIMIT, Call, Cursor, IdempotencyKey, Limit, created, needs
@@ -17,7 +17,7 @@ from ekbaar.payments.views import CheckoutView, PaymentView, RefundView
 
 
 @post("/checkouts", opt=needs(Scope.PAY))
-async def open_checkout(request: Call, data: CheckoutRequest) -> CheckoutView:
+async def open_checkout(request: Call, data: JSONBody[CheckoutRequest]) -> CheckoutView:
     """Open a checkout for one order. The same `order_id` and body give the same checkout."""
     return await request.services.checkouts.open(data)
 
@@ -44,17 +44,19 @@ async def cancel_checkout(request: Call, checkout_id: FromPath[str]) -> Checkout
 
 @post("/checkouts/{checkout_id:str}/payments", opt=needs(Scope.PAY))
 async def pay_checkout(
-    request: Call, checkout_id: FromPath[str], key: IdempotencyKey, data: PayRequest
+    request: Call, checkout_id: FromPath[str], idempotency_key: IdempotencyKey, data: JSONBody[PayRequest]
 ) -> Response[PaymentView]:
     """Start a payment. Give the buyer its `next_action`, if it has one."""
-    paying = await request.services.attempts.pay(request.auth.application, key, checkout_id, data)
+    paying = await request.services.attempts.pay(request.auth.application, idempotency_key, checkout_id, data)
     return created(paying.payment, is_replay=paying.is_replay)
 
 
 @post("/payments", opt=needs(Scope.PAY))
-async def pay_directly(request: Call, key: IdempotencyKey, data: DirectPayRequest) -> Response[PaymentView]:
+async def pay_directly(
+    request: Call, idempotency_key: IdempotencyKey, data: JSONBody[DirectPayRequest]
+) -> Response[PaymentView]:
     """Open a checkout and start its payment in one call, for a shop that sells its own goods."""
-    paying = await request.services.attempts.pay_directly(request.auth.application, key, data)
+    paying = await request.services.attempts.pay_directly(request.auth.application, idempotency_key, data)
     return created(paying.payment, is_replay=paying.is_replay)
 
 
@@ -78,10 +80,12 @@ async def decline_late_payment(request: Call, payment_id: FromPath[str]) -> Paym
 
 @post("/payments/{payment_id:str}/refunds", opt=needs(Scope.REFUND))
 async def refund_payment(
-    request: Call, payment_id: FromPath[str], key: IdempotencyKey, data: RefundRequest
+    request: Call, payment_id: FromPath[str], idempotency_key: IdempotencyKey, data: JSONBody[RefundRequest]
 ) -> Response[RefundView]:
     """Refund all or part of a payment, to the method that made it."""
-    refunding = await request.services.refunds.ask(request.auth.application, key, payment_id, data)
+    refunding = await request.services.refunds.ask(
+        request.auth.application, idempotency_key, payment_id, data
+    )
     return created(refunding.refund, is_replay=refunding.is_replay)
 
 
@@ -104,7 +108,7 @@ async def cancel_refund(request: Call, refund_id: FromPath[str]) -> RefundView:
 
 
 @post("/refunds/{refund_id:str}/assign", opt=needs(Scope.REFUND), status_code=200)
-async def assign_refund(request: Call, refund_id: FromPath[str], data: AssignRequest) -> RefundView:
+async def assign_refund(request: Call, refund_id: FromPath[str], data: JSONBody[AssignRequest]) -> RefundView:
     """Say who bears a refund that was made on the aggregator's dashboard."""
     return await request.services.refunds.assign(refund_id, data)
 

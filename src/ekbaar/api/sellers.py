@@ -3,7 +3,7 @@
 from typing import Annotated
 
 from litestar import Router, get, put
-from litestar.params import FromPath, PathParameter
+from litestar.params import FromPath, JSONBody, PathParameter
 
 from ekbaar.access.keys import Scope
 from ekbaar.api.calls import DEFAULT_LIMIT, Call, Cursor, Limit, needs
@@ -15,7 +15,7 @@ NewSellerId = Annotated[str, PathParameter(pattern=SELLER_ID.pattern, descriptio
 
 
 @put("/{seller_id:str}", opt=needs(Scope.SELLERS))
-async def put_seller(request: Call, seller_id: NewSellerId, data: SellerRequest) -> SellerView:
+async def put_seller(request: Call, seller_id: NewSellerId, data: JSONBody[SellerRequest]) -> SellerView:
     """Add a seller or replace its details. A new rate applies to checkouts opened from now on."""
     return await request.services.sellers.put(seller_id, data)
 

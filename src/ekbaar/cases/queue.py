@@ -55,7 +55,7 @@ class CaseClosed(Conflict):
 
 
 _CASES = Table("cases", Case)
-_STATUS = {"open": "closed_at IS NULL", "closed": "closed_at IS NOT NULL", "all": "true"}
+_STATUS = {"open": "resolution IS NULL", "closed": "resolution IS NOT NULL", "all": "true"}
 
 
 def case_view(case: Case, now: datetime) -> CaseView:

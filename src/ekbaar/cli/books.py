@@ -84,7 +84,7 @@ async def statement(
 
 
 async def show_trial_balance(database: Database, *, as_json: bool = False) -> None:
-    async with database.connection() as connection:
+    async with database.snapshot() as connection:
         trial = await balances.trial_balance(connection)
     if as_json:
         print_json(trial)

@@ -24,6 +24,12 @@ _BEGIN = """
     SET LOCAL idle_in_transaction_session_timeout = '15s'
 """
 
+# A statement's plan is kept, and one made while a table was small would go on reading all of it as it grew.
+# Our statements find a few rows by key, so we forbid the alternatives, except where all rows are wanted.
+_WHOLE_TABLE_PLANS = ("enable_seqscan", "enable_hashjoin", "enable_mergejoin")
+_BY_KEY = "; ".join(f"SET {name} = off" for name in (*_WHOLE_TABLE_PLANS, "jit"))
+_IN_BULK = "; ".join(f"SET LOCAL {name} = on" for name in _WHOLE_TABLE_PLANS)
+
 _OUT_OF_SERVICE = (
     OSError,  # includes timeouts
     asyncpg.PostgresConnectionError,
@@ -96,11 +102,12 @@ class Database:
 
     @asynccontextmanager
     async def snapshot(self) -> AsyncIterator[Connection]:
-        """For several reads that must see the same instant."""
+        """For reads that must see the same instant, and that may take in whole tables."""
         async with (
             self.connection() as connection,
             connection.transaction(isolation="repeatable_read", readonly=True),
         ):
+            await connection.execute(_IN_BULK)
             yield connection
 
 
@@ -117,6 +124,7 @@ async def open_database(url: str, *, connections: int = 10, patient: bool = Fals
         timeout=_CONNECT_SECONDS,
         command_timeout=None if patient else _STATEMENT_SECONDS,
         server_settings={"application_name": "ekbaar", "TimeZone": "UTC"},
+        init=_prefer_indexes,
         reset=_keep_session,
     )
     try:
@@ -125,8 +133,12 @@ async def open_database(url: str, *, connections: int = 10, patient: bool = Fals
         pool.terminate()
 
 
+async def _prefer_indexes(connection: Connection) -> None:
+    await connection.execute(_BY_KEY)
+
+
 async def _keep_session(connection: Connection) -> None:
-    """We set nothing that outlives a transaction, so the pool's usual reset would be a wasted round trip."""
+    """The pool's usual reset would cost a round trip, and undo the settings above."""
 
 
 def _is_lost(connection: "Connection | asyncpg.pool.PoolConnectionProxy[asyncpg.Record]") -> bool:

@@ -44,7 +44,7 @@ CREATE TABLE balance_changes (
 CREATE INDEX balance_changes_by_account ON balance_changes (account);
 
 -- Rule: a journal arrives in one statement with all of its lines, and they sum to zero.
-CREATE FUNCTION check_new_journals() RETURNS trigger LANGUAGE plpgsql SET enable_seqscan = off AS $$
+CREATE FUNCTION check_new_journals() RETURNS trigger LANGUAGE plpgsql AS $$
 DECLARE
     bad text;
 BEGIN
@@ -60,7 +60,7 @@ BEGIN
 END $$;
 
 -- Rule: no line is added to an old journal. Its lines 1 to line_count are taken, and no other is allowed.
-CREATE FUNCTION check_new_entries() RETURNS trigger LANGUAGE plpgsql SET enable_seqscan = off AS $$
+CREATE FUNCTION check_new_entries() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM FROM added
     WHERE line > coalesce(

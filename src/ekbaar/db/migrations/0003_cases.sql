@@ -16,5 +16,6 @@ CREATE TABLE cases (
 );
 -- Rule: one trouble is one case, however often it is noticed.
 CREATE UNIQUE INDEX one_open_case ON cases (kind, subject) WHERE closed_at IS NULL;
-CREATE INDEX cases_open ON cases (id) WHERE closed_at IS NULL;
+-- Worded differently from the index above, so that a search for one case is never planned on this one.
+CREATE INDEX cases_open ON cases (id) WHERE resolution IS NULL;
 CREATE INDEX cases_by_checkout ON cases (checkout_id) WHERE checkout_id IS NOT NULL;

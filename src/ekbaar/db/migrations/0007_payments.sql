@@ -209,7 +209,7 @@ CREATE TABLE reversals (
 );
 
 -- Rule: refunds and chargebacks together never take more from a seller than the sale gave.
-CREATE FUNCTION check_reversals() RETURNS trigger LANGUAGE plpgsql SET enable_seqscan = off AS $$
+CREATE FUNCTION check_reversals() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM FROM seller_orders AS sold, LATERAL (
         SELECT sum(refunded_paise) AS refunded, sum(commission_paise) AS commission,

@@ -1,0 +1,52 @@
+import asyncio
+
+import pytest
+
+from ekbaar.db.batching import Batcher, batched_write
+from ekbaar.db.pool import DatabaseBusy
+
+
+async def test_calls_that_arrive_during_a_batch_share_the_next_one():
+    batches, first_is_running, finish = [], asyncio.Event(), asyncio.Event()
+
+    async def run(items):
+        batches.append(items)
+        first_is_running.set()
+        await finish.wait()
+        return [item * 2 for item in items]
+
+    batcher = Batcher(run)
+    first = asyncio.create_task(batcher.submit(1))
+    await first_is_running.wait()
+    rest = asyncio.gather(*map(batcher.submit, (2, 3, 4)))
+    finish.set()
+    assert (await first, await rest, batches) == (2, [4, 6, 8], [[1], [2, 3, 4]])
+
+
+async def test_a_row_that_the_database_refuses_affects_no_other(database):
+    async def write(connection, numbers):
+        await connection.execute("INSERT INTO numbers SELECT unnest($1::int[])", numbers)
+
+    async with database.connection() as connection:
+        await connection.execute("CREATE TABLE numbers (n int CHECK (n <> 13))")
+        outcomes = await asyncio.gather(
+            *map(batched_write(database, write), range(10, 16)), return_exceptions=True
+        )
+        stored = await connection.fetchval("SELECT array_agg(n ORDER BY n) FROM numbers")
+    assert [outcome is None for outcome in outcomes] == [True, True, True, False, True, True]
+    assert stored == [10, 11, 12, 14, 15]
+
+
+async def test_a_queue_that_is_full_refuses_at_once():
+    finish = asyncio.Event()
+
+    async def run(items):
+        await finish.wait()
+        return items
+
+    batcher = Batcher(run)
+    calls = [asyncio.create_task(batcher.submit(number)) for number in range(10_001)]
+    with pytest.raises(DatabaseBusy):
+        await calls[-1]
+    finish.set()
+    assert await asyncio.gather(*calls[:-1]) == list(range(10_000))

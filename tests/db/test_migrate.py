@@ -1,0 +1,28 @@
+import asyncio
+
+import pytest
+
+from ekbaar.core.errors import SetupError
+from ekbaar.db.migrate import migrate, require_current_schema
+from ekbaar.db.pool import open_database
+
+
+async def test_migrating_many_times_at_once_applies_each_migration_once(empty_database_url):
+    async with open_database(empty_database_url) as database:
+        with pytest.raises(SetupError, match="Run `ekbaar migrate`"):
+            await require_current_schema(database)
+        runs = await asyncio.gather(*(migrate(database) for _ in range(4)))
+        await require_current_schema(database)
+    assert sorted(map(bool, runs)) == [False, False, False, True]
+
+
+@pytest.mark.parametrize(
+    "meddling",
+    ["INSERT INTO migrations VALUES ('9999_future', 'x')", "UPDATE migrations SET checksum = 'x'"],
+)
+async def test_a_schema_that_we_do_not_know_is_refused(database, meddling):
+    async with database.connection() as connection:
+        await connection.execute(meddling)
+    for step in (require_current_schema, migrate):
+        with pytest.raises(SetupError, match="does not know"):
+            await step(database)

@@ -1,0 +1,80 @@
+"""Each statement in a payment's life must find its rows by an index, however large the tables grow."""
+
+import json
+
+import asyncpg
+
+from tests.market import MINUTE
+
+# Tables that stay small, or that are queues and so are read whole.
+SMALL = {"api_keys", "provider_conditions", "subscribers", "balance_changes", "migrations"}
+COPIES = 3000
+
+
+async def multiply_rows(connection):
+    """Copies of every row, with each text that could be a key made different."""
+    tables = await connection.fetch(
+        """
+        SELECT attrelid::regclass::text, string_agg(quote_ident(attname), ', '), string_agg(CASE
+            WHEN attcollation = (SELECT oid FROM pg_collation WHERE collname = 'C')
+                 AND attname <> 'provider' THEN format('%I || n', attname)
+            WHEN atttypid = 'bytea'::regtype THEN format('%I || n::text::bytea', attname)
+            WHEN atttypid = 'int8'::regtype AND attname !~ 'paise' THEN format('%I + 1000 * n', attname)
+            ELSE quote_ident(attname)
+        END, ', ')
+        FROM pg_attribute JOIN pg_class ON pg_class.oid = attrelid
+        WHERE relnamespace = current_schema()::regnamespace AND relkind = 'r' AND attnum > 0 GROUP BY 1
+        """
+    )
+    await connection.execute("SET LOCAL session_replication_role = replica")
+    for table, columns, values in tables:
+        if table not in SMALL:
+            await connection.execute(
+                f"INSERT INTO {table} ({columns}) OVERRIDING SYSTEM VALUE "
+                f"SELECT {values} FROM {table}, generate_series(1, {COPIES}) AS n; ANALYZE {table}"
+            )
+
+
+def whole_reads(plan):
+    is_queue = plan.get("Index Name", "").endswith(("_due", "_unpublished"))
+    is_whole = plan["Node Type"] in ("Seq Scan", "Index Scan", "Index Only Scan") and "Index Cond" not in plan
+    if is_whole and not is_queue and plan["Relation Name"] not in SMALL:
+        yield plan["Relation Name"]
+    for child in plan.get("Plans", []):
+        yield from whole_reads(child)
+
+
+async def test_no_hot_statement_reads_a_whole_table(market, open_receiver, monkeypatch):
+    statements, execute = {}, asyncpg.Connection._execute
+
+    def noting(connection, query, arguments, *more, **options):
+        statements[query] = arguments
+        return execute(connection, query, arguments, *more, **options)
+
+    await market.post("/subscribers", {"name": "shop", "url": (await open_receiver()).url})
+    with monkeypatch.context() as patch:
+        patch.setattr(asyncpg.Connection, "_execute", noting)
+        payment = await market.paid()
+        await market.refund(payment, 10_00)
+        await market.control("disputes", reference=payment["id"], status="lost", amount_paise=10_00)
+        await market.finish(await market.pay(), "failure")
+        await market.wait(20 * MINUTE)
+        await market.events(payment)
+        await market.get("/sellers/silks/balance")
+
+    ours = {query: arguments for query, arguments in statements.items() if "pg_catalog" not in query}
+    assert len(ours) > 30
+    found = []
+    async with market.database.connection() as connection:
+        await connection.execute("BEGIN")
+        await multiply_rows(connection)
+        for number, (query, arguments) in enumerate(ours.items()):
+            # A statement that is run often gets one plan for all arguments, so we look at that one.
+            await connection.execute(
+                f"SET LOCAL plan_cache_mode = force_generic_plan; PREPARE s{number} AS {query}"
+            )
+            nulls = f"({', '.join(['NULL'] * len(arguments))})" if arguments else ""
+            plan = json.loads(await connection.fetchval(f"EXPLAIN (FORMAT JSON) EXECUTE s{number}{nulls}"))
+            found += [(table, " ".join(query.split())) for table in whole_reads(plan[0]["Plan"])]
+        await connection.execute("ROLLBACK")
+    assert not found, "\n".join(map(str, found))
