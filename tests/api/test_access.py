@@ -1,0 +1,74 @@
+import re
+
+import msgspec
+from litestar.routes import HTTPRoute
+
+from ekbaar.access.keys import Scope
+from ekbaar.api.app import create_app
+from ekbaar.api.examples import EXAMPLES
+
+
+async def openapi(market):
+    async with market.session.get(f"{market.addresses.api_url}/schema/openapi.json") as response:
+        return await response.json(content_type=None)
+
+
+async def test_every_route_needs_a_key_with_its_scope(market):
+    keys = market.stack.services.keys
+    only = {scope: (await keys.create("test", [scope]))[1] for scope in Scope}
+    revoked, revoked_secret = await keys.create("test", [Scope.ADMIN])
+    await keys.revoke(revoked.id)
+
+    async def status(method, path, authorization):
+        url = market.addresses.api_url + re.sub(r"{[^}]*}", "x", path)
+        headers = {"Authorization": authorization} if authorization else {}
+        async with market.session.request(method, url, headers=headers) as response:
+            return response.status
+
+    public = set()
+    for route in create_app(market.stack.services).routes:
+        assert isinstance(route, HTTPRoute)
+        for method, (handler, _) in route.route_handler_map.items():
+            if method == "OPTIONS":
+                continue
+            if (needed := handler.opt["scope"]) is None:
+                public.add(re.match(r"(/v1)?/\w+", route.path)[0])
+                continue
+            for bad in (
+                None,
+                "Bearer",
+                "Bearer ek_wrong",
+                f"Bearer {revoked_secret}",
+                f"Basic {only[needed]}",
+            ):
+                assert await status(method, route.path, bad) == 401, (method, route.path, bad)
+            for scope, secret in only.items():
+                is_refused = await status(method, route.path, f"Bearer {secret}") in (401, 403)
+                assert is_refused == (scope not in (needed, Scope.ADMIN)), (method, route.path, scope)
+            assert needed != Scope.READ or method == "GET"
+    assert public == {"/v1/webhooks", "/health", "/schema", "/pay"}
+
+
+async def test_keys_and_pans_are_not_stored_as_given(market):
+    stored = str(
+        [await market.sql("TABLE api_keys"), await market.sql("SELECT sealed_pan, masked_pan FROM sellers")]
+    )
+    assert market.addresses.api_key.removeprefix("ek_") not in stored
+    assert "ZZZCZ9999Z" not in stored
+    assert (await market.get("/sellers/silks"))["pan"] == "XXXXXX999Z"
+
+
+async def test_openapi_describes_each_call_with_an_example_that_is_valid(market):
+    document = await openapi(market)
+    operations = [operation for path in document["paths"].values() for operation in path.values()]
+    assert all(operation["description"] and "4XX" in operation["responses"] for operation in operations)
+    bodies = [
+        each["requestBody"]["content"]["application/json"] for each in operations if "requestBody" in each
+    ]
+    assert len(bodies) >= len(EXAMPLES)
+    assert all(body["example"] for body in bodies)
+    for shape, example in EXAMPLES.items():
+        msgspec.convert(example, shape)
+    named = set(re.findall(r"#/components/schemas/([^']+)'", str(document)))
+    assert named <= document["components"]["schemas"].keys()
+    assert document["paths"]["/v1/payments/{payment_id}/refunds"]["post"]["security"] == [{"key": ["refund"]}]

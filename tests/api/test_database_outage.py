@@ -1,0 +1,51 @@
+import asyncio
+import json
+
+import pytest
+
+from ekbaar.db.embedded import EmbeddedCluster
+from tests.market import cart, eventually
+
+
+@pytest.fixture
+def cluster(tmp_path_factory):
+    with EmbeddedCluster(tmp_path_factory.mktemp("mortal")) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def empty_database_url(cluster):
+    return cluster.url
+
+
+async def test_with_the_database_down_we_answer_503_call_nobody_and_recover(market, cluster):
+    checkout, paid, unannounced = await market.checkout(), await market.paid(), await market.pay()
+    await market.control("pay", reference=unannounced["id"], outcome="success", webhooks=False)
+    event = json.dumps(await market.razorpay_event(unannounced)).encode()
+    calls = await market.calls()
+
+    await asyncio.to_thread(cluster.stop)
+    for reply in [
+        await market.try_to_pay(checkout, key="k"),
+        await market.call("POST", "/checkouts", cart()),
+        await market.call("POST", f"/payments/{paid['id']}/refunds", {"amount_paise": 1_00}),
+        await market.call("GET", f"/payments/{paid['id']}"),
+        await market.webhook("razorpay", event),
+    ]:
+        assert (reply.status, reply.body["code"], reply.headers["Retry-After"]) == (
+            503,
+            "database_unavailable",
+            "2",
+        )
+    async with market.session.get(f"{market.addresses.api_url}/health") as health:
+        assert health.status == 503
+    assert await market.calls() == calls
+
+    await asyncio.to_thread(cluster.start)
+    assert (await market.pay(checkout, key="k"))["next_action"] is not None
+    assert (await market.webhook("razorpay", event)).status == 200
+
+    async def the_worker_is_back():
+        return (await market.get(f"/payments/{unannounced['id']}"))["status"] == "SUCCEEDED"
+
+    await eventually(the_worker_is_back)

@@ -1,0 +1,131 @@
+import asyncio
+import secrets
+from contextlib import AsyncExitStack, asynccontextmanager
+
+import aiohttp
+import asyncpg
+import pytest
+import structlog
+from hypothesis import HealthCheck, settings
+
+from ekbaar.core.settings import Settings
+from ekbaar.db.embedded import EmbeddedCluster
+from ekbaar.db.migrate import migrate
+from ekbaar.db.pool import open_database
+from ekbaar.dev.folder import DevFolder
+from ekbaar.dev.stack import running_stack
+from tests.market import Market
+from tests.receiver import Receiver
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return _fail_if_skipped((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _fail_if_skipped((yield))
+
+
+def _fail_if_skipped(report):
+    if report.skipped:
+        report.outcome = "failed"
+        report.longrepr = f"A skipped test proves nothing, so it fails: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(scope="session")
+def cluster(tmp_path_factory):
+    with EmbeddedCluster(tmp_path_factory.mktemp("cluster")) as cluster:
+        asyncio.run(_stop_waiting_for_the_disk(cluster.url))
+        yield cluster
+
+
+async def _stop_waiting_for_the_disk(url):
+    """Nothing in this cluster has to outlive a crash. The tests of crashes make their own."""
+    connection = await asyncpg.connect(url)
+    await connection.execute("ALTER SYSTEM SET fsync = off")
+    await connection.execute("SELECT pg_reload_conf()")
+    await connection.close()
+
+
+@pytest.fixture
+async def empty_database_url(cluster):
+    """A schema of its own is as good as a database, and ten times as quick to make."""
+    schema = f"test_{secrets.token_hex(6)}"
+    connection = await asyncpg.connect(cluster.url)
+    await connection.execute(f"CREATE SCHEMA {schema}")
+    yield f"{cluster.url}?search_path={schema}"
+    await connection.execute(f"DROP SCHEMA {schema} CASCADE")
+    await connection.close()
+
+
+@pytest.fixture
+async def database(empty_database_url):
+    async with open_database(empty_database_url) as database:
+        await migrate(database)
+        yield database
+
+
+@pytest.fixture
+def logs():
+    with structlog.testing.capture_logs([structlog.processors.format_exc_info]) as entries:
+        yield entries
+
+
+@pytest.fixture
+async def session():
+    async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session:
+        yield session
+
+
+@pytest.fixture
+async def open_market(database, empty_database_url, session, tmp_path, logs):
+    """Start a whole stack. `each_provider` changes every aggregator's settings, and `only` picks one."""
+
+    @asynccontextmanager
+    async def run(only=None, each_provider=None, **given):
+        def adjust(settings):
+            providers = {
+                name: provider.model_copy(update=each_provider)
+                for name, provider in settings.providers.items()
+                if only in (None, name)
+            }
+            return settings.model_copy(update={"providers": providers})
+
+        async with running_stack(
+            DevFolder(tmp_path), empty_database_url, Settings(**given), adjust=adjust
+        ) as stack:
+            market = Market(session, stack.addresses, database, stack)
+            await market.add_sellers()
+            yield market
+            await market.control("faults", "DELETE")
+        assert [entry for entry in logs if entry["log_level"] == "error"] == []
+        assert await market.audit_faults() == market.expected_faults
+
+    async with AsyncExitStack() as running:
+        yield lambda *arguments, **options: running.enter_async_context(run(*arguments, **options))
+
+
+@pytest.fixture
+async def market(open_market):
+    """Both aggregators, Razorpay first. The audit must pass when the test is over."""
+    return await open_market()
+
+
+@pytest.fixture(params=["razorpay", "cashfree"])
+async def solo(request, open_market):
+    """A market with one aggregator, for each aggregator."""
+    return await open_market(only=request.param)
+
+
+@pytest.fixture
+async def open_receiver():
+    async with AsyncExitStack() as running:
+        yield lambda: running.enter_async_context(Receiver.running())

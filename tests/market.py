@@ -1,0 +1,246 @@
+"""A marketplace under test, driven over HTTP as its shop, its buyers and its aggregators would drive it."""
+
+import asyncio
+import hmac
+import json
+import time
+from base64 import b64encode
+from dataclasses import dataclass, field
+from secrets import token_hex
+from typing import Any
+
+import aiohttp
+
+from ekbaar.audit.run import audit
+from ekbaar.db.pool import Database
+from ekbaar.dev.folder import Addresses
+from ekbaar.dev.stack import Stack
+from ekbaar.sandbox import SAMPLE_ACCOUNTS
+
+MINUTE, HOUR, DAY = 60, 3600, 86400
+BUYER = {"id": "buyer-1", "phone": "9000000001", "email": "buyer@example.com"}
+SELLERS = {
+    "silks": {
+        "name": "Mysuru Silks Pvt Ltd",
+        "commission_bps": 1000,
+        "pan": "ZZZCZ9999Z",
+        "gstin": "29ZZZCZ9999Z1ZF",
+    },
+    "wool": {
+        "name": "Leh Wool Works",
+        "commission_bps": 500,
+        "pan": "ZZZPZ9999Z",
+        "gstin": "38ZZZPZ9999Z1ZP",
+    },
+}
+# What workers change by themselves, whatever is being refused at the time.
+_RESTLESS_TABLES = {"provider_conditions", "balances", "balance_changes"}
+
+
+async def eventually(condition, seconds=20):
+    async with asyncio.timeout(seconds):
+        while True:
+            if result := await condition():
+                return result
+            await asyncio.sleep(0.01)
+
+
+def order(seller_id, amount_paise, **more):
+    return {"seller_id": seller_id, "amount_paise": amount_paise, "taxable_paise": amount_paise, **more}
+
+
+def cart(*orders, **more):
+    return {
+        "order_id": f"OD-{token_hex(6)}",
+        "buyer": BUYER,
+        "ship_to_state": "29",
+        "seller_orders": list(orders) or [order("silks", 100_00)],
+        **more,
+    }
+
+
+@dataclass
+class Reply:
+    status: int
+    headers: Any
+    body: Any
+
+
+@dataclass
+class Market:
+    session: aiohttp.ClientSession
+    addresses: Addresses
+    database: Database
+    stack: Stack | None = None
+    expected_faults: list[str] = field(default_factory=list)
+
+    @property
+    def provider(self):
+        return next(iter(self.stack.services.settings.providers))
+
+    # The shop
+
+    async def call(self, method, path, body=None, *, key=None, data=None, headers=None):
+        headers = {
+            "Authorization": f"Bearer {self.addresses.api_key}",
+            "Idempotency-Key": key or token_hex(8),
+            **(headers or {}),
+        }
+        headers = {name: value for name, value in headers.items() if value is not None}
+        url = f"{self.addresses.api_url}/v1{path}"
+        async with self.session.request(method, url, json=body, data=data, headers=headers) as response:
+            return Reply(response.status, response.headers, json.loads(await response.read() or "null"))
+
+    async def do(self, method, path, body=None, **options):
+        reply = await self.call(method, path, body, **options)
+        assert reply.status < 300, reply.body
+        return reply.body
+
+    async def get(self, path):
+        return await self.do("GET", path)
+
+    async def post(self, path, body=None, **options):
+        return await self.do("POST", path, body, **options)
+
+    async def refused(self, method, path, body=None, **options):
+        """The problem, having seen that it is a 4xx and that it changed nothing."""
+        await self.wait()
+        before = await self.everything()
+        reply = await self.call(method, path, body, **options)
+        assert 400 <= reply.status < 500, reply.body
+        assert reply.headers["Content-Type"] == "application/problem+json"
+        assert await self.everything() == before
+        return reply.body
+
+    async def add_sellers(self):
+        for seller_id, seller in SELLERS.items():
+            await self.do("PUT", f"/sellers/{seller_id}", seller)
+
+    async def checkout(self, *orders, **more):
+        return await self.post("/checkouts", cart(*orders, **more))
+
+    async def try_to_pay(self, checkout, method="upi_intent", key=None):
+        body = {"method": method, "amount_paise": checkout["amount_paise"]}
+        return await self.call("POST", f"/checkouts/{checkout['id']}/payments", body, key=key)
+
+    async def pay(self, checkout=None, method="upi_intent", key=None):
+        reply = await self.try_to_pay(checkout or await self.checkout(), method, key)
+        assert reply.status == 201, reply.body
+        return reply.body
+
+    async def paid(self, *orders, method="upi_intent", **more):
+        payment = await self.finish(await self.pay(await self.checkout(*orders, **more), method))
+        assert payment["status"] == "SUCCEEDED"
+        return payment
+
+    async def refund(self, payment, amount_paise, key=None, **more):
+        return await self.post(
+            f"/payments/{payment['id']}/refunds", {"amount_paise": amount_paise, **more}, key=key
+        )
+
+    async def fresh(self, thing):
+        """The thing as it stands once the workers have caught up."""
+        await self.wait()
+        kind = {"chk": "checkouts", "pmt": "payments", "ref": "refunds", "dsp": "disputes", "pyt": "payouts"}
+        return await self.get(f"/{kind[thing['id'][:3]]}/{thing['id']}")
+
+    async def checkout_of(self, thing):
+        return await self.get(f"/checkouts/{thing.get('checkout_id', thing['id'])}")
+
+    async def events(self, thing):
+        events = await self.get(f"/events?checkout_id={thing.get('checkout_id', thing['id'])}")
+        return [event["type"] for event in events["items"]]
+
+    async def journals(self, thing):
+        journals = await self.get(f"/ledger/journals?checkout_id={thing.get('checkout_id', thing['id'])}")
+        return [journal["kind"] for journal in journals["items"]]
+
+    async def balances(self):
+        accounts = (await self.get("/ledger/accounts?limit=1000"))["items"]
+        return {each["account"]: each["balance_paise"] for each in accounts if each["balance_paise"]}
+
+    async def cases(self, status="open"):
+        return (await self.get(f"/cases?status={status}&limit=1000"))["items"]
+
+    async def case_kinds(self):
+        return sorted(case["kind"] for case in await self.cases())
+
+    # Buyers, aggregators and time
+
+    async def control(self, name, verb="POST", /, **body):
+        url = f"{self.addresses.sandbox_url}/control/{name}"
+        async with self.session.request(verb, url, json=body or None) as response:
+            assert response.status == 200, await response.text()
+            return await response.json()
+
+    async def wait(self, seconds=0):
+        await self.control("clock", advance_seconds=seconds)
+
+    async def finish(self, payment, outcome="success", **more):
+        await self.control("pay", reference=payment["id"], outcome=outcome, **more)
+        return await self.fresh(payment)
+
+    async def fault(self, call, fault, provider=None, **more):
+        await self.control("faults", provider=provider or self.provider, call=call, fault=fault, **more)
+
+    async def mend(self):
+        await self.control("faults", "DELETE")
+
+    async def calls(self, call=None):
+        return [
+            each for each in (await self.control("calls", "GET"))["items"] if call in (None, each["call"])
+        ]
+
+    async def moved(self, book, *payments):
+        """What really moved, by the aggregators' own books."""
+        entries = (await self.control("books", "GET"))[book]
+        references = {payment["id"] for payment in payments}
+        return [each["amount_paise"] for each in entries if not payments or each["reference"] in references]
+
+    async def webhook(self, provider, body, *, signed=None, age_seconds=0):
+        """Post raw bytes with the signature of `signed`, which is the same bytes unless given."""
+        account, signed = SAMPLE_ACCOUNTS[provider], signed or body
+        if provider == "razorpay":
+            signature = hmac.digest(account.webhook_secret.encode(), signed, "sha256").hex()
+            headers = {"X-Razorpay-Signature": signature, "X-Razorpay-Event-Id": token_hex(7)}
+        else:
+            timestamp = str(int((time.time() - age_seconds) * 1000))
+            signature = b64encode(
+                hmac.digest(account.key_secret.encode(), timestamp.encode() + signed, "sha256")
+            )
+            headers = {"x-webhook-signature": signature.decode(), "x-webhook-timestamp": timestamp}
+        return await self.call(
+            "POST", f"/webhooks/{provider}", data=body, headers={**headers, "Authorization": None}
+        )
+
+    async def razorpay_event(self, payment, event="payment.captured", *, age_seconds=0, **changes):
+        """An event about the payment as Razorpay now holds it, with any fields changed."""
+        account = SAMPLE_ACCOUNTS["razorpay"]
+        url = f"{self.addresses.sandbox_url}/razorpay/v1/orders/{payment['provider_order_id']}/payments"
+        credentials = b64encode(f"{account.key_id}:{account.key_secret}".encode()).decode()
+        async with self.session.get(url, headers={"Authorization": f"Basic {credentials}"}) as response:
+            entity = (await response.json())["items"][0]
+        payload = {"payment": {"entity": {**entity, **changes}}}
+        return {
+            "entity": "event",
+            "event": event,
+            "payload": payload,
+            "created_at": int(time.time()) - age_seconds,
+        }
+
+    # The database
+
+    async def sql(self, statement, *arguments):
+        async with self.database.connection() as connection:
+            return await connection.fetch(statement, *arguments)
+
+    async def everything(self):
+        tables = await self.sql("SELECT tablename FROM pg_tables WHERE schemaname = current_schema()")
+        names = sorted({name for (name,) in tables} - _RESTLESS_TABLES)
+        parts = [
+            f"SELECT '{name}', md5(string_agg(t::text, '' ORDER BY t::text)) FROM {name} t" for name in names
+        ]
+        return dict(await self.sql(" UNION ALL ".join(parts)))
+
+    async def audit_faults(self):
+        return [fault for verdict in await audit(self.database) for fault in verdict.faults]

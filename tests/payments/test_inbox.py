@@ -1,0 +1,113 @@
+import json
+
+import pytest
+
+from tests.market import HOUR, order
+
+
+async def captured_unannounced(market, **changes):
+    payment = await market.pay()
+    await market.control("pay", reference=payment["id"], outcome="success", webhooks=False)
+    return payment, await market.razorpay_event(payment, **changes)
+
+
+async def test_a_signature_covers_the_exact_bytes_whatever_they_hold(market):
+    payment, event = await captured_unannounced(market, description="₹100 നന്ദി 🙏 a/b")
+    body = json.dumps(event, ensure_ascii=False, separators=(" ,\n", "  :\t")).replace("/", r"\/").encode()
+
+    before = await market.everything()
+    changed = await market.webhook("razorpay", body.replace(b"\t", b" ", 1), signed=body)
+    assert (changed.status, changed.body["field"]) == (400, "x-razorpay-signature")
+    assert await market.everything() == before
+    assert (await market.webhook("razorpay", body)).status == 200
+    assert (await market.fresh(payment))["status"] == "SUCCEEDED"
+
+
+async def test_a_webhook_without_a_good_signature_is_refused(market):
+    for provider, header in ("razorpay", "X-Razorpay-Signature"), ("cashfree", "x-webhook-signature"):
+        for headers in ({}, {header: "é"}, {header: "00" * 32, "x-webhook-timestamp": "1780000000000"}):
+            problem = await market.refused("POST", f"/webhooks/{provider}", {"a": 1}, headers=headers)
+            assert problem["code"] == "bad_signature"
+    assert (await market.refused("POST", "/webhooks/paypal", {}))["status"] == 404
+
+
+async def test_an_event_is_stored_once_whatever_its_unsigned_id(solo):
+    payment = await solo.paid()
+    stored = await solo.sql("SELECT id FROM inbox ORDER BY id")
+    replay = await solo.control("webhooks/replay", reference=payment["id"], times=20, new_event_ids=True)
+    assert set(replay["statuses"]) == {200}
+    assert await solo.sql("SELECT id FROM inbox ORDER BY id") == stored
+
+
+async def test_an_old_event_is_not_believed_and_only_prompts_a_check(market):
+    unpaid = await market.pay()
+    lie = await market.razorpay_event(unpaid, age_seconds=49 * HOUR, status="captured", captured=True)
+    paid, truth = await captured_unannounced(market, age_seconds=49 * HOUR)
+    for event in (lie, truth):
+        assert (await market.webhook("razorpay", json.dumps(event).encode())).status == 200
+    assert (await market.fresh(unpaid))["status"] == "PENDING"
+    assert (await market.fresh(paid))["history"][-1]["cause"] == "status_check"
+
+
+async def test_an_honest_retry_from_a_day_ago_is_believed(market):
+    payment, event = await captured_unannounced(market, age_seconds=24 * HOUR, something_new={"a": [1]})
+    await market.webhook("razorpay", json.dumps(event).encode())
+    assert (await market.fresh(payment))["history"][-1]["cause"] == "webhook"
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        b'{"event": "payment.teleported", "type": "PAYMENT_TELEPORTED"}',
+        b'{"event": "payment.captured", "type": "PAYMENT_SUCCESS_WEBHOOK", "payload": [], "data": 1}',
+        b"\xff\x00 not JSON",
+        b"[" * 100_000,
+    ],
+    ids=["unknown type", "wrong shape", "not JSON", "too deep"],
+)
+async def test_a_message_that_cannot_be_handled_is_kept_as_a_case_and_blocks_nothing(solo, body):
+    assert (await solo.webhook(solo.provider, body)).status == 200
+    await solo.paid()
+    (case,) = await solo.cases()
+    assert case["kind"] == "message_not_handled"
+    assert (await solo.get(f"/inbox/{case['subject']}"))["body"] == body.decode(errors="replace")
+
+
+async def test_money_on_an_order_that_is_not_ours_becomes_a_case_and_a_failure_there_does_not(market):
+    _, captured = await captured_unannounced(market, order_id="order_SomebodyElses", id="pay_SomebodyElses")
+    failed = json.loads(json.dumps(captured).replace('"captured"', '"failed"', 1))
+    for event in (captured, failed):
+        await market.webhook("razorpay", json.dumps(event).encode())
+    await market.wait(2 * HOUR)
+    (case,) = await market.cases()
+    assert "no order or payment of ours" in case["ours"]["problem"]
+    assert (await market.post(f"/inbox/{case['subject']}/retry"))["due_at"] is not None
+    await market.wait()
+    assert len(await market.cases()) == 1
+
+
+async def test_a_refund_heard_of_before_its_capture_is_booked_after_it(solo):
+    payment = await solo.pay()
+    await solo.control("pay", reference=payment["id"], outcome="success", webhooks=False)
+    await solo.control("refunds", reference=payment["id"], amount_paise=10_00)
+    await solo.wait(5)
+    assert await solo.journals(payment) == ["capture", "fees", "refund_asked", "refund_done"]
+
+
+async def test_a_fraction_of_a_paisa_in_a_webhook_is_not_rounded_into_a_payment(open_market):
+    market = await open_market(only="cashfree")
+    payment = await market.pay(await market.checkout(order("silks", 159_20)))
+
+    def success(amount):
+        entity = {"cf_payment_id": 7, "payment_status": "SUCCESS", "payment_currency": "INR"}
+        data = {"order": {"order_id": payment["id"]}, "payment": {**entity, "payment_amount": "?"}}
+        return json.dumps({"type": "PAYMENT_SUCCESS_WEBHOOK", "data": data}).replace('"?"', amount).encode()
+
+    await market.webhook("cashfree", success("159.205"))
+    assert ((await market.fresh(payment))["status"], await market.case_kinds()) == (
+        "PENDING",
+        ["message_not_handled"],
+    )
+    await market.webhook("cashfree", success("159.20"))
+    assert (await market.fresh(payment))["status"] == "SUCCEEDED"
+    assert (await market.balances())["provider_receivable:cashfree"] == 15920

@@ -1,0 +1,118 @@
+import json
+import os
+import re
+import sys
+import zipfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import hatchling.build
+
+from ekbaar.core.vault import new_encryption_key
+from ekbaar.db.pool import open_database
+from tests.processes.site import EKBAAR
+
+ROOT = Path(__file__).parents[2]
+REAL = {
+    "EKBAAR_PUBLIC_URL": "https://pay.shop.test",
+    "EKBAAR_ENCRYPTION_KEYS": json.dumps([new_encryption_key()]),
+    "EKBAAR_PROVIDERS__RAZORPAY__KEY_ID": "rzp_test_1",
+    "EKBAAR_PROVIDERS__RAZORPAY__KEY_SECRET": "Zq8vN2mW5kT1xR7bY4cH",
+    "EKBAAR_PROVIDERS__RAZORPAY__WEBHOOK_SECRETS": '["Lp3sD9fG6hJ0aE2uI5oV"]',
+    "EKBAAR_PROVIDERS__RAZORPAY__BASE_URL": "http://127.0.0.1:9",
+}
+
+
+async def test_commands_work_on_the_dev_stack_in_the_data_folder(site, session):
+    process = site.dev()
+    async with site.market(session) as market:
+        payment = await market.paid()
+        key = json.loads(site.output("keys", "create", "shop", "--scope", "read", "--json"))
+        headers = {"Authorization": f"Bearer {key['key']}"}
+        assert (await market.call("GET", "/cases", headers=headers)).status == 200
+        site.output("keys", "revoke", key["id"])
+        assert (await market.call("GET", "/cases", headers=headers)).status == 401
+
+        commands = [
+            ["keys", "list"],
+            ["ledger", "trial-balance", "--json"],
+            ["ledger", "balances", "provider"],
+            ["ledger", "statement", "provider_receivable:razorpay"],
+        ]
+        keys, trial, balances, statement = ThreadPoolExecutor(2).map(
+            lambda each: site.output(*each), commands
+        )
+        assert (key["id"] in keys, key["key"] in keys) == (True, False)
+        assert json.loads(trial) == await market.get("/ledger/trial-balance")
+        assert balances.split() == ["provider_receivable:razorpay", "asset", "₹100.00"]
+        assert statement.split()[-3:] == [f"capture:{payment['id']}", "₹100.00", "₹100.00"]
+        assert "already running" in site.run("dev", "--port", "0").stderr
+        assert "dev stack's folder" in site.run("serve", **REAL).stderr
+    async with open_database(market.addresses.database_url) as database, database.connection() as connection:
+        await connection.execute(
+            "INSERT INTO balance_changes (account, amount_paise) VALUES ('commission', 1)"
+        )
+
+    process.terminate()
+    assert process.wait() == 0
+    assert not site.data.addresses_file.exists()
+    audit = site.run("audit")
+    assert (audit.returncode, "commission is cached as" in audit.stdout) == (1, True)
+    assert not list(site.data.path.glob("postgres/data/postmaster.pid"))
+
+
+def test_a_real_server_needs_real_secrets_and_a_schema_that_it_knows(site, empty_database_url):
+    database = {"EKBAAR_DATABASE_URL": empty_database_url}
+    sample = {**REAL, "EKBAAR_PROVIDERS__RAZORPAY__KEY_SECRET": "sample-razorpay-key-secret"}
+    with ThreadPoolExecutor(2) as pool:
+        bare, sampled, unmigrated = pool.map(
+            lambda each: site.run("serve", **database, **each), ({}, sample, REAL)
+        )
+        migrations = sorted(pool.map(lambda _: site.output("migrate", **database), range(2)))
+    assert (bare.returncode, "encryption_keys is missing" in bare.stderr) == (1, True)
+    assert "providers.razorpay.key_secret is a sample value" in sampled.stderr
+    assert "Run `ekbaar migrate`" in unmigrated.stderr
+    assert [each.split()[0] for each in migrations] == ["Applied", "The"]
+
+    process, _ = site.serve(**database, **REAL)
+    process.terminate()
+    assert (process.wait(), site.data.path.exists()) == (0, False)
+
+
+def test_the_demo_tells_its_story_from_a_built_wheel(site):
+    """Unpacked ahead of the checkout on the path, so that a file left out of the wheel is missed."""
+    wheel = hatchling.build.build_wheel(str(site.folder))
+    zipfile.ZipFile(site.folder / wheel).extractall(site.folder / "installed")
+    installed = {"PYTHONPATH": str(site.folder / "installed")}
+    where = site.run("-c", "import ekbaar; print(ekbaar.__file__)", command=[sys.executable], **installed)
+    assert where.stdout.startswith(installed["PYTHONPATH"])
+
+    story = site.output("demo", "--exit", **installed)
+    for line in (
+        "1 payment and 1 link",
+        "SURPLUS (duplicate)",
+        "40 get a link",
+        "43 buyers paid ₹525.00",
+        " ok ",
+    ):
+        assert line in story
+    assert "FAIL " not in story
+
+
+def test_the_quick_start_works_as_typed(site):
+    site.dev()
+    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / "quick-start.md").read_text(), re.S)
+    script = "\n".join(block for block in blocks if "ekbaar dev" not in block)
+    script = script.replace(".ekbaar/", f"{site.data.path}/").replace("./run ekbaar", " ".join(EKBAAR))
+    result = site.run(
+        "-euo",
+        "pipefail",
+        "-c",
+        script,
+        command=["bash"],
+        PATH=f"{Path(sys.executable).parent}:{os.environ['PATH']}",
+    )
+    assert result.returncode == 0, result.stdout + result.stderr
+    for shown in ('"status":"SUCCEEDED"', '"type":"refund.succeeded"', " ok "):
+        assert shown in result.stdout
+    assert '"type":"about:blank"' not in result.stdout

@@ -1,0 +1,53 @@
+import asyncio
+import stat
+
+import aiohttp
+import pytest
+
+from tests.market import HOUR, eventually
+
+
+async def test_after_kill_9_in_mid_call_work_is_looked_up_and_finished_once(site, session):
+    process = site.dev()
+    before = site.data.read_addresses()
+    assert stat.S_IMODE(site.data.addresses_file.stat().st_mode) == 0o600
+    async with site.market(session) as market:
+        paid, checkout = await market.paid(), await market.checkout()
+        await market.wait(60)
+        # The aggregator acts on the payment and not on the refund, and we hear of neither.
+        await market.fault("payment", "hold_reply", "razorpay", times=1)
+        await market.fault("refund", "timeout", "razorpay", times=1)
+        paying = asyncio.create_task(market.pay(checkout, key="k"))
+        refund = await market.refund(paid, 40_00)
+
+        async def both_are_in_flight():
+            return len(await market.calls("payment")) == 2 and await market.calls("refund")
+
+        (first_send,) = await eventually(both_are_in_flight)
+        process.kill()
+        process.wait()
+        with pytest.raises(aiohttp.ClientError):
+            await paying
+
+    site.dev()
+    assert site.data.read_addresses() == before
+    async with site.market(session) as market:
+        (attempt,) = (await market.checkout_of(checkout))["payments"]
+        await market.control("pay", reference=attempt["id"], outcome="success", webhooks=False)
+        await market.wait(HOUR)
+
+        assert ((await market.pay(checkout, key="k"))["id"], await market.calls("order")) == (
+            attempt["id"],
+            [],
+        )
+        assert (await market.fresh(attempt))["status"] == "SUCCEEDED"
+        look, resend = [call for call in await market.calls() if "refund" in call["path"]]
+        assert look["method"] == "GET"
+        assert (resend["idempotency_key"], resend["body"]) == (
+            first_send["idempotency_key"],
+            first_send["body"],
+        )
+        assert ((await market.fresh(refund))["status"], await market.moved("refunds")) == (
+            "SUCCEEDED",
+            [40_00],
+        )

@@ -1,0 +1,56 @@
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ekbaar.providers.budgets import Limits, Meter
+from ekbaar.providers.transport import Endpoint
+
+START = 1_800_000_000.0
+BUYER = [Endpoint.ORDER, Endpoint.PAYMENT]
+CHECK = [Endpoint.STATUS]
+
+
+def take_all(limits, meter, calls, now):
+    taken = 0
+    while not limits.wait_seconds(meter, calls, now):
+        limits.take(meter, calls, now)
+        taken += 1
+    return taken
+
+
+@given(st.integers(1, 300), st.lists(st.floats(0, 20), min_size=1, max_size=60))
+def test_no_minute_holds_more_calls_than_the_limit_however_it_is_cut(limit, pauses):
+    limits, meter, now, times = Limits({"status": limit}), Meter(), START, []
+    for pause in pauses:
+        now += pause
+        times += [now] * take_all(limits, meter, CHECK, now)
+    assert all(later - earlier > 59.99 for earlier, later in zip(times, times[limit:], strict=False))
+
+
+def test_waiting_as_long_as_told_is_enough():
+    limits, meter, now = Limits({"status": 100}), Meter(), START
+    assert take_all(limits, meter, CHECK, now) == 10
+    for _ in range(91):
+        now += limits.wait_seconds(meter, CHECK, now)
+        assert take_all(limits, meter, CHECK, now) == 1
+    assert round(now - START) == 60
+
+
+def test_background_calls_cannot_use_up_what_buyers_need():
+    limits, meter = Limits({"all": 200}), Meter()
+    assert limits.room(meter, Endpoint.STATUS, START, at_most=99) == 10
+    assert (take_all(limits, meter, CHECK, START), take_all(limits, meter, BUYER, START)) == (10, 5)
+
+
+def test_buyers_can_use_it_all_and_background_calls_then_wait():
+    limits, meter = Limits({"all": 200}), Meter()
+    assert (take_all(limits, meter, BUYER, START), limits.room(meter, Endpoint.STATUS, START, at_most=9)) == (
+        10,
+        0,
+    )
+
+
+def test_a_429_on_a_check_stops_all_background_calls_and_no_buyer():
+    limits, meter = Limits({}), Meter()
+    meter.pause(Endpoint.STATUS, START + 7)
+    waits = [limits.wait_seconds(meter, calls, START) for calls in (CHECK, [Endpoint.REFUND], BUYER)]
+    assert waits == [7, 7, 0]
