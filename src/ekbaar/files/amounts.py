@@ -8,7 +8,9 @@ from ekbaar.files.errors import BadValue
 
 DecimalMark = Literal[".", ","]
 
-_PLAIN = re.compile(r"(-?[0-9]{1,15})(?:\.([0-9][0-9]?))?")
+# Nearly every amount is one of these, which need no more thought.
+_TWO_DECIMALS = re.compile(r"-?(?:[0-9]{1,15}|[1-9][0-9]{0,2}(?:,[0-9]{2,3}){0,3},[0-9]{3})\.[0-9]{2}")
+_PLAIN = re.compile(r"(-?[0-9]{1,15})(?:\.([0-9]))?")
 _RUPEE = r"(?:₹|rs\.?|inr)"
 _SIDE = r"\(?(?:cr|dr|c|d|od|credit|debit)\.?\)?"
 _SPELLED = re.compile(
@@ -16,7 +18,7 @@ _SPELLED = re.compile(
     r"(?P<digits>\.?[0-9](?:[0-9.,' ]{0,40}[0-9])?)"
     rf"(?:\.|/-)?(?P<after>(?:[-+)]|{_RUPEE}|{_SIDE}| ){{0,6}})"
 )
-_LOOK_ALIKES = str.maketrans("\u2212\u2013\u2014\u2019\xa0\u202f\u2009०१२३४५६७८९", "---'   0123456789")
+_LOOK_ALIKES = str.maketrans("\u2212\u2013\u2014\u2019\xa0\u202f\u2009", "---'   ")
 _NOTHING = re.compile(rf"(?:{_RUPEE}|[- ])*|nil|n/?a|n\.a\.|null|none|nan")
 # Thousands or lakhs, by the mark that is not the decimal one.
 _GROUPS = r"[0-9]{{0,15}}|[1-9][0-9]{{0,2}}(?:[{0}' ][0-9]{{2,3}}){{0,5}}[{0}' ][0-9]{{3}}"
@@ -24,6 +26,7 @@ _NUMBERS: dict[DecimalMark, re.Pattern[str]] = {
     ".": re.compile(rf"({_GROUPS.format(',')})(?:\.([0-9]+))?"),
     ",": re.compile(rf"({_GROUPS.format('.')})(?:,([0-9]+))?"),
 }
+_ZEROS = ("", "0", "0.00")
 _LONGEST_RUPEES = 15
 # What a program prints when it holds 159.2 in a float: 159.19999999999999 or 159.20000000000002.
 _FLOAT_NOISE = re.compile(r"[0-9]{2}(?:0{5}|(9{5}))[0-9]+")
@@ -34,13 +37,27 @@ def read_paise(cell: str, decimal_mark: DecimalMark | None = None) -> int:
 
     `1.500` could be either of two amounts, and is refused unless the file's decimal mark is given.
     """
-    if plain := _PLAIN.fullmatch(cell):
-        return int(plain[1] + (plain[2] or "").ljust(2, "0"))
+    if _TWO_DECIMALS.fullmatch(cell):
+        return int(cell.replace(".", "").replace(",", ""))
     return read_sided_paise(cell, decimal_mark)[0]
+
+
+def read_paise_or_zero(cell: str) -> int:
+    if cell in _ZEROS:
+        return 0
+    return read_paise(cell) if cell[-1].isdigit() or not is_nothing(cell) else 0
+
+
+def require_rupees(currency: str) -> None:
+    """A blank is taken for rupees."""
+    if currency != "INR" and _tidy(currency) != "inr" and not is_nothing(currency):
+        raise BadValue(currency, "is not INR. Only rupees are handled.")
 
 
 def read_sided_paise(cell: str, decimal_mark: DecimalMark | None = None) -> tuple[int, bool]:
     """The amount, and whether the cell itself says Cr or Dr."""
+    if _TWO_DECIMALS.fullmatch(cell):
+        return read_paise(cell), False
     if plain := _PLAIN.fullmatch(cell):
         return int(plain[1] + (plain[2] or "").ljust(2, "0")), False
     match = _SPELLED.fullmatch(_tidy(cell))

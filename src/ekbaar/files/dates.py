@@ -17,6 +17,8 @@ class DateOrder(StrEnum):
     YEAR_FIRST = "ymd"  # needed only for a year of two digits, as in 26-12-02
 
 
+USUAL_ORDERS = (DateOrder.DAY_FIRST, DateOrder.MONTH_FIRST)
+
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _MONTH = rf"(?:{'|'.join(_MONTHS)})(?:uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?"
 _DAY = r"\d\d?(?:st|nd|rd|th)?"
@@ -30,8 +32,8 @@ DATE_PATTERN = (
 )
 _CELL = re.compile(
     rf"[\s'=\"]*(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]{{0,6}}\.?,? )?(?P<day>{DATE_PATTERN})"
-    r"(?:(?:[\s,]{1,4}|T|:| at | - )(?P<time>\d\d?[:.]\d\d(?:[:.]\d\d(?:[.,]\d{1,9})?)?) ?(?P<half>[ap]\.?m\.?)?"
-    r" ?(?P<zone>Z|UTC|GMT|[-+]\d\d:?\d\d|IST)?)?[\s\"]*",
+    r"(?:(?:[\s,]{1,4}|T|:| at | - )(?P<time>\d\d?[:.]\d\d(?:[:.]\d\d(?:[.,]\d{1,9})?)?)"
+    r" ?(?P<half>[ap]\.?m\.?)? ?(?P<zone>Z|UTC|GMT|[-+]\d\d:?\d\d|IST)?)?[\s\"]*",
     re.I | re.A,
 )
 _COMPACT = re.compile(r"(20[0-9]{2})([01][0-9])([0-3][0-9])")
@@ -49,9 +51,16 @@ def is_date(cell: str) -> bool:
 
 def read_date(cell: str, order: DateOrder | None = None) -> date:
     """The day in IST. With no order, `02/12/2026` is refused and `14/12/2026` is not."""
+    if len(cell) == 19 and cell[13] == cell[16] == ":":  # The time of day would only defeat the cache.
+        cell = cell[:10]
+    return _read_date(cell, order)
+
+
+@lru_cache(maxsize=4096)
+def _read_date(cell: str, order: DateOrder | None) -> date:
     match = _match(cell)
     readings = _readings(match["day"]) if match else _readings_of_number(cell.strip())
-    days = {readings.get(order)} if order else {readings.get(each) for each in _USUAL_ORDERS}
+    days = {readings.get(order)} if order else {readings.get(each) for each in USUAL_ORDERS}
     days.discard(None)
     if len(days) > 1:
         raise BadValue(cell, "could have the day or the month first. Write it as YYYY-MM-DD.")
@@ -65,7 +74,7 @@ def find_date_order(cells: Iterable[tuple[int, str]]) -> DateOrder | None:
     """The order that the first telling cell shows, such as 14/12/2026. Cells come with their rows."""
     for _, cell in cells:
         if match := _match(cell):
-            orders = [order for order in _USUAL_ORDERS if order in _readings(match["day"])]
+            orders = [order for order in USUAL_ORDERS if order in _readings(match["day"])]
             if len(orders) == 1:
                 return orders[0]
     return None
@@ -80,7 +89,7 @@ def assume_day_first(cells: Iterable[tuple[int, str]], fix: str) -> str | None:
     doubtful: dict[str, tuple[int, date, date]] = {}
     for row, cell in cells:
         if (match := _match(cell)) and match["day"] not in doubtful:
-            day_first, month_first = map(_readings(match["day"]).get, _USUAL_ORDERS)
+            day_first, month_first = map(_readings(match["day"]).get, USUAL_ORDERS)
             if day_first and month_first and day_first != month_first:
                 doubtful[match["day"]] = row, day_first, month_first
     if not doubtful:
@@ -93,9 +102,6 @@ def assume_day_first(cells: Iterable[tuple[int, str]], fix: str) -> str | None:
                 f"{text!r} could have the day or the month first, and no other date tells. {fix}", row
             )
     return next(iter(doubtful))
-
-
-_USUAL_ORDERS = (DateOrder.DAY_FIRST, DateOrder.MONTH_FIRST)
 
 
 def _match(cell: str) -> re.Match[str] | None:

@@ -3,12 +3,15 @@
 import unicodedata
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import islice
 
 from ekbaar.files.errors import BadFile
 from ekbaar.files.rows import Row
 
 MAX_ROWS_ABOVE_HEADER = 200
+
+_MAX_LABEL_LENGTH = 200
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +26,11 @@ class Header:
 
 def fold(label: str) -> str:
     """`Chq./Ref.No.` and `chq ref no` fold to the same."""
+    return _fold(label[:_MAX_LABEL_LENGTH])
+
+
+@lru_cache(maxsize=1024)
+def _fold(label: str) -> str:
     return "".join(each for each in label.casefold() if unicodedata.category(each)[0] in "LMN")
 
 

@@ -19,6 +19,10 @@ def is_damaged(cell: str) -> bool:
 
 def read_id(cell: str) -> str | None:
     """None for a blank. Raises `BadValue` for one that is damaged, since the rest of it cannot be known."""
+    if not cell:
+        return None
+    if 4 < len(cell) <= _MAX_LENGTH and (cell.isalnum() or (cell.isidentifier() and cell[0] != "_")):
+        return cell  # as nearly all are
     text = cell.strip()
     if guarded := _GUARDED.fullmatch(text):
         text = guarded[guarded.lastindex or 0].strip()
@@ -29,3 +33,9 @@ def read_id(cell: str) -> str | None:
     if number := _FORMATTED.fullmatch(text):
         return number[1].replace(",", "")
     return None if is_nothing(text) else text
+
+
+def require_id(cell: str) -> str:
+    if (text := read_id(cell)) is None:
+        raise BadValue(cell, "stands where the row's id should be.")
+    return text

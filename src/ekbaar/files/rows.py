@@ -8,10 +8,9 @@ from pathlib import Path
 from msgspec import Struct
 
 from ekbaar.files.delimited import read_delimited
-from ekbaar.files.errors import BadFile
 from ekbaar.files.markup import read_markup
-from ekbaar.files.text import HEAD_BYTES, open_text, read_head
-from ekbaar.files.workbooks import XLS_MARK, ZIP_MARK, read_workbook
+from ekbaar.files.text import HEAD_BYTES, open_text
+from ekbaar.files.workbooks import is_workbook, read_workbook
 
 _MARKUP = re.compile(r"\s*<.*?<(\w+:)?(table|tr|workbook)\b", re.I | re.S)
 
@@ -30,10 +29,7 @@ class Row(Struct, frozen=True, gc=False):
 
 def read_rows(path: Path) -> Generator[Row, None, None]:
     """Each row that is not blank, from every visible sheet in turn, in bounded memory. Raises `BadFile`."""
-    head = read_head(path)
-    if head.startswith(b"%PDF"):
-        raise BadFile("This is a PDF. Download it as Excel or CSV.")
-    if head.startswith((XLS_MARK, ZIP_MARK)):
+    if is_workbook(path):
         with closing(read_workbook(path)) as records:
             for number, cells, sheet in records:
                 yield Row(number, cells, sheet)

@@ -32,6 +32,8 @@ def require_size(path: Path, max_bytes: int, kind: str) -> None:
 def open_text(path: Path) -> TextIO:
     """Every kind of line end comes out as a newline. A byte that fits no character comes out as U+FFFD."""
     head = read_head(path)
+    if head.startswith(b"%PDF"):
+        raise BadFile("This is a PDF. Download it as Excel or CSV.")
     require_size(path, MAX_TEXT_BYTES, "a text file")
     while len(head) > HEAD_BYTES - 256 and head[-1] > 0x7F:  # The sample must not end within a character.
         head = head[:-4]

@@ -9,6 +9,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import date
+from typing import cast
 
 from python_calamine import (
     CalamineError,
@@ -45,8 +46,9 @@ def _rows(workbook: CalamineWorkbook, index: int) -> Iterator[tuple[int, list[st
     if sheet.height * sheet.width > MAX_CELLS:
         yield TOO_MANY_CELLS
         return
+    rows = cast(Iterator[list[object]], sheet.iter_rows(preserve_errors=True))
     margin = [""] * sheet.start[1]  # The library keeps the blank rows above a table, but not the columns.
-    for number, values in enumerate(sheet.iter_rows(preserve_errors=True), 1):
+    for number, values in enumerate(rows, 1):
         cells = [_text(value) for value in values]
         if any(map(str.strip, cells)):
             yield number, margin + cells, index + 1

@@ -3,10 +3,18 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ekbaar.files.amounts import DecimalMark, find_decimal_mark, is_amount, is_nothing, read_paise
+from ekbaar.files.amounts import (
+    DecimalMark,
+    find_decimal_mark,
+    is_amount,
+    is_nothing,
+    read_paise,
+    read_paise_or_zero,
+    require_rupees,
+)
 from ekbaar.files.dates import DateOrder, assume_day_first, find_date_order, is_date, read_date
 from ekbaar.files.errors import BadFile, BadValue
-from ekbaar.files.ids import is_damaged, read_id
+from ekbaar.files.ids import is_damaged, read_id, require_id
 
 __all__ = [
     "BadValue",
@@ -23,6 +31,9 @@ __all__ = [
     "read_date",
     "read_id",
     "read_paise",
+    "read_paise_or_zero",
+    "require_id",
+    "require_rupees",
 ]
 
 

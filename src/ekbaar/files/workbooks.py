@@ -15,10 +15,10 @@ from pathlib import Path
 
 from ekbaar.files import unpacker
 from ekbaar.files.errors import BadFile
-from ekbaar.files.text import require_size
+from ekbaar.files.text import read_head, require_size
 
-XLS_MARK = b"\xd0\xcf\x11\xe0"  # also an XLSX with a password
-ZIP_MARK = b"PK\x03\x04"
+_XLS_MARK = b"\xd0\xcf\x11\xe0"  # also an XLSX with a password
+_ZIP_MARK = b"PK\x03\x04"
 
 MAX_FILE_BYTES = 32 * 2**20
 MAX_UNPACKED_BYTES = 100 * 2**20
@@ -26,10 +26,15 @@ MAX_UNPACKED_BYTES = 100 * 2**20
 _DIMENSION = re.compile(rb'<(?:\w+:)?dimension ref="[A-Z]+\d+:([A-Z]{1,3})(\d{1,10})"')
 
 
+def is_workbook(path: Path) -> bool:
+    return read_head(path).startswith((_XLS_MARK, _ZIP_MARK))
+
+
 def read_workbook(path: Path) -> Generator[tuple[int, list[str], int], None, None]:
     """The number, cells and sheet of each row that is not blank."""
     require_size(path, MAX_FILE_BYTES, "a workbook")
-    _check_declared_sizes(path)
+    if read_head(path).startswith(_ZIP_MARK):
+        _check_declared_sizes(path)
     command = [sys.executable, "-P", unpacker.__file__]
     with (
         path.open("rb") as file,
@@ -50,9 +55,6 @@ def read_workbook(path: Path) -> Generator[tuple[int, list[str], int], None, Non
 
 
 def _check_declared_sizes(path: Path) -> None:
-    with path.open("rb") as file:
-        if file.read(len(ZIP_MARK)) != ZIP_MARK:
-            return
     try:
         with zipfile.ZipFile(path) as archive:
             parts = archive.infolist()

@@ -8,6 +8,12 @@ from typing import Protocol
 
 from msgspec import Struct
 
+from ekbaar.core.money import format_paise
+
+# A crore of lines a day at 1,000 a page, and far more batches than a report of any period holds.
+MAX_PAGES = 10_000
+MAX_BATCHES = 100_000
+
 
 class LineKind(StrEnum):
     PAYMENT = "payment"
@@ -65,3 +71,15 @@ class SettlementSource(Protocol):
 class ReportReader(Protocol):
     def __call__(self, file: Path) -> Iterator[Settled]:
         """In bounded memory. Raises `BadFile` with the row and the cause."""
+
+
+class DoesNotAddUp(ValueError):
+    """A line whose own figures disagree, so that none of them can be booked."""
+
+    def __init__(
+        self, event_id: str, gross_paise: int, fee_paise: int, gst_paise: int, net_paise: int
+    ) -> None:
+        gross, fee, gst, net = map(format_paise, (gross_paise, fee_paise, gst_paise, net_paise))
+        super().__init__(
+            f"{event_id} does not add up: {gross}, with a fee of {fee} and GST of {gst}, is not {net}."
+        )

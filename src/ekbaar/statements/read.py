@@ -3,9 +3,13 @@
 import re
 from pathlib import Path
 
-from ekbaar.files.errors import BadFile
+from ekbaar.files.text import HEAD_BYTES, open_text
+from ekbaar.files.workbooks import is_workbook
+from ekbaar.statements.camt import is_camt, read_camt
 from ekbaar.statements.mapping import ColumnMapping, Role
 from ekbaar.statements.model import Statement, StatementLine
+from ekbaar.statements.swift import is_mt940, read_mt940
+from ekbaar.statements.tables import read_table
 
 __all__ = ["ColumnMapping", "Role", "Statement", "StatementLine", "is_same_account", "read_statement"]
 
@@ -14,11 +18,18 @@ _MIN_SHOWN_DIGITS = 3
 
 def read_statement(path: Path, mapping: ColumnMapping | None = None) -> Statement:
     """The whole file is read and proved before this returns. Raises `BadFile`."""
-    raise BadFile("Statements cannot be read yet.")
+    if not is_workbook(path):
+        with open_text(path) as file:
+            sample = file.read(HEAD_BYTES)
+        if is_camt(sample):
+            return read_camt(path)
+        if is_mt940(sample):
+            return read_mt940(path)
+    return read_table(path, mapping or ColumnMapping())
 
 
 def is_same_account(shown: str, ours: str) -> bool:
-    """Whether a statement's number, perhaps masked as XXXXXX0001 or padded with zeros, can be this account's."""
+    """Whether a statement's number, perhaps masked as XXXX0001 or padded with zeros, can be ours."""
     shown, ours = (re.sub(r"[\s_'-]", "", each).upper() for each in (shown, ours))
     shown = shown.rpartition("/")[2]  # MT940 may put the bank's code first.
     start, *rest = re.split(r"[X*•.#]+", shown)

@@ -1,0 +1,127 @@
+"""Tables that a program wrote, with fixed labels, read fast and with every row accounted for."""
+
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import islice
+from operator import itemgetter
+from pathlib import Path
+
+from ekbaar.files.dates import DateOrder, assume_day_first, find_date_order
+from ekbaar.files.errors import BadFile
+from ekbaar.files.headers import MAX_ROWS_ABOVE_HEADER, Header, find_header, fold, match_header
+from ekbaar.files.rows import Row, read_rows
+
+_SAMPLE_ROWS = 300
+_TOTALS = ("total", "totals", "grand total")
+_NOT_IDS = frozenset(spell(word) for word in ("", *_TOTALS) for spell in (str.lower, str.upper, str.title))
+_DIGIT = re.compile(r"[0-9]")
+
+
+@dataclass(frozen=True, slots=True)
+class Form:
+    """A kind of table, by the labels of the columns that are wanted from it."""
+
+    required: tuple[str, ...]  # an id first, and an amount second
+    optional: tuple[str, ...] = ()
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return *self.required, *self.optional
+
+    def match(self, row: Row) -> Header | None:
+        return match_header(row, self.required, self.optional)
+
+
+def read_records(path: Path, *forms: Form) -> Iterator[tuple[Form, int, Sequence[str]]]:
+    """Each record's form, its row, and its cells in the order of the form's labels, required ones first.
+
+    The tables may follow each other in any order. Titles and totals are passed over.
+    """
+    with closing(read_rows(path)) as rows:
+        table = None
+        for place, row in enumerate(rows):
+            cells = row.cells
+            if table and len(cells) == table.width and table.is_record(cells):
+                cells.append("")
+                yield table.form, row.number, table.pick(cells)
+            elif found := _table_under(row, forms):
+                table = found
+            elif table is None:
+                if place >= MAX_ROWS_ABOVE_HEADER:
+                    break
+            elif record := table.mended(row):
+                yield table.form, row.number, record
+        if table is None:
+            find_header(read_rows(path), forms[0].required)  # It names what is missing.
+
+
+def recognise(path: Path, labels: Mapping[str, Sequence[str]]) -> str | None:
+    """The name of the first of these sets of labels to be on one of the file's first rows."""
+    wanted = {name: set(map(fold, each)) for name, each in labels.items()}
+    with closing(read_rows(path)) as rows:
+        for row in islice(rows, MAX_ROWS_ABOVE_HEADER):
+            found = set(map(fold, row.cells))
+            for name, each in wanted.items():
+                if each <= found:
+                    return name
+    return None
+
+
+def settle_date_order(path: Path, forms: Sequence[Form], labels: Collection[str]) -> DateOrder:
+    """For forms that are written day first or year first, and may have been re-saved month first."""
+
+    def dates(limit: int | None) -> Iterator[tuple[int, str]]:
+        for form, row, cells in islice(read_records(path, *forms), limit):
+            yield from (
+                (row, cell) for label, cell in zip(form.labels, cells, strict=True) if label in labels
+            )
+
+    sample = list(dates(_SAMPLE_ROWS))
+    if order := find_date_order(sample):
+        return order
+    try:
+        assume_day_first(sample, "Use the file as it was downloaded.")
+    except BadFile:
+        if order := find_date_order(dates(None)):
+            return order
+        raise
+    return DateOrder.DAY_FIRST
+
+
+class _Table:
+    def __init__(self, form: Form, header: Header) -> None:
+        self.form = form
+        self.width = len(header.row.cells)
+        self._key, self._amount = (header.columns[label] for label in form.required[:2])
+        self._least_width = max(header.columns[label] for label in form.required) + 1
+        # A column that the file lacks is read from a blank cell, put after the last.
+        columns = [header.columns.get(label, self.width) for label in form.labels]
+        self.pick: Callable[[list[str]], Sequence[str]] = itemgetter(*columns)
+
+    def is_record(self, cells: list[str]) -> bool:
+        """Plainly so: a header or a title has no amount, and a total has no id."""
+        key = cells[self._key]
+        return key not in _NOT_IDS and _DIGIT.search(cells[self._amount]) is not None
+
+    def mended(self, row: Row) -> Sequence[str] | None:
+        """The record on a row that is not plainly one, or None for a title or a total."""
+        filled = [text for cell in row.cells if (text := cell.strip())]
+        is_title = len(filled) == 1 and not re.search(r"([,;|\t].*){4}", filled[0], re.S)
+        if is_title or filled[0].lower().strip(" :") in _TOTALS:
+            return None
+        if len(row.cells) < self._least_width:
+            raise BadFile("The row stops short. The file may be cut off, or a quote left open.", row.number)
+        if any(map(str.strip, row.cells[self.width :])):
+            raise BadFile("The row has more cells than the header. A cell may lack its quotes.", row.number)
+        return self.pick(
+            [*row.cells[: self.width], *[""] * (self.width + 1 - min(len(row.cells), self.width))]
+        )
+
+
+def _table_under(row: Row, forms: Sequence[Form]) -> _Table | None:
+    for form in forms:
+        if header := form.match(row):
+            return _Table(form, header)
+    return None

@@ -1,0 +1,93 @@
+"""What an event of Cashfree's reconciliation means, whether it came by API or in the report."""
+
+from datetime import date
+from functools import lru_cache
+
+from ekbaar.files.errors import BadValue
+from ekbaar.providers.fields import code, text
+from ekbaar.providers.settlement_interface import DoesNotAddUp, LineKind, SettlementLine
+
+# By the event's type and whether it is a credit. The API says REVERSAL where the report says REVERSE.
+_KINDS = {
+    ("payment", True): LineKind.PAYMENT,
+    ("refund", False): LineKind.REFUND,
+    ("refund_reversal", True): LineKind.REFUND_REVERSAL,
+    ("chargeback", False): LineKind.CHARGEBACK,
+    ("dispute", False): LineKind.CHARGEBACK,
+    ("chargeback_reversal", True): LineKind.CHARGEBACK_REVERSAL,
+    ("dispute_reversal", True): LineKind.CHARGEBACK_REVERSAL,
+}
+_UNPAID = ("failed", "pending", "cancelled")
+_METHODS = {"upi": "upi", "card": "card", "net_banking": "netbanking", "wallet": "wallet", "app": "wallet"}
+
+
+def line_of(
+    batch_id: str,
+    event_type: str,
+    sale_type: str,
+    status: str,
+    event_id: str,
+    amount_paise: int,
+    fee_paise: int,
+    gst_paise: int,
+    net_paise: int,
+    charge_id: str | None,
+    order_id: str | None,
+    occurred_on: date | None,
+    payment_mode: str,
+    remarks: object,
+    row: int = 0,
+) -> SettlementLine | None:
+    """None if the event moved no money. A debit's amounts may come with a minus or without.
+
+    The report has no refund id and neither source has a dispute id, so both are known by their payment.
+    """
+    kind, sign = _meaning(event_type, sale_type, status)
+    if kind is None or (not net_paise and not 0 < amount_paise == fee_paise + gst_paise):
+        return None
+    if sign < 0:
+        amount_paise, net_paise = -abs(amount_paise), -abs(net_paise)
+        fee_paise, gst_paise = abs(fee_paise), abs(gst_paise)
+    if kind is not LineKind.PAYMENT and net_paise == amount_paise:
+        fee_paise = gst_paise = 0  # Those are the charges on its payment, which were taken with the payment.
+    elif kind is not LineKind.PAYMENT and net_paise == amount_paise + fee_paise + gst_paise > 0:
+        fee_paise, gst_paise = -fee_paise, -gst_paise  # given back with a reversal
+    if amount_paise - fee_paise - gst_paise != net_paise or amount_paise * sign < 0:
+        raise DoesNotAddUp(event_id, sign * abs(amount_paise), fee_paise, gst_paise, net_paise)
+    return SettlementLine(
+        batch_id=batch_id,
+        kind=kind,
+        event_id=event_id,
+        charge_id=charge_id,
+        order_id=order_id,
+        amount_paise=amount_paise,
+        fee_paise=fee_paise,
+        gst_paise=gst_paise,
+        occurred_on=occurred_on,
+        method=_method(payment_mode),
+        note=text(remarks) or code(event_type) if kind is LineKind.ADJUSTMENT else None,
+        row=row,
+    )
+
+
+def is_reversed(batch_status: object) -> bool:
+    return code(batch_status) in ("failed", "reversed", "returned", "cancelled", "rejected")
+
+
+@lru_cache(maxsize=256)
+def _meaning(event_type: str, sale_type: str, status: str) -> tuple[LineKind | None, int]:
+    """A refund or a chargeback is debited while still pending, so only a payment's status counts."""
+    name = (code(event_type) or "").replace("_reverse", "_reversal")
+    if name == "settlement" or (name == "payment" and code(status) in _UNPAID):
+        return None, 0
+    if code(sale_type) not in ("credit", "debit"):
+        raise BadValue(sale_type, "is neither CREDIT nor DEBIT.")
+    is_credit = code(sale_type) == "credit"
+    return _KINDS.get((name, is_credit), LineKind.ADJUSTMENT), 1 if is_credit else -1
+
+
+@lru_cache(maxsize=256)
+def _method(payment_mode: str) -> str | None:
+    """UPI_CREDIT_CARD is UPI, and CREDIT_CARD is a card."""
+    mode = code(payment_mode)
+    return next((method for word, method in _METHODS.items() if f"_{word}_" in f"_{mode}_"), mode)

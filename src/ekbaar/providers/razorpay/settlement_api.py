@@ -1,0 +1,144 @@
+"""Razorpay's settlements by API: in paise, with GST inside the fee."""
+
+from collections.abc import AsyncIterator
+from datetime import date, timedelta
+from typing import Annotated, Literal
+
+import aiohttp
+from msgspec import Meta, Struct
+
+from ekbaar.core.clock import IST, start_of_day
+from ekbaar.core.settings import ProviderSettings
+from ekbaar.providers.errors import OutcomeUnknown
+from ekbaar.providers.fields import Id, Paise, code, id_text, instant, text
+from ekbaar.providers.razorpay.api import Api
+from ekbaar.providers.razorpay.settlement_lines import line_of
+from ekbaar.providers.settlement_interface import (
+    MAX_PAGES,
+    DoesNotAddUp,
+    Settled,
+    SettlementBatch,
+    SettlementLine,
+)
+from ekbaar.providers.transport import Budget, Endpoint, path_of
+
+_PAGE_SIZE = 1000  # the most that Razorpay allows
+
+_SignedPaise = Annotated[int, Meta(gt=-(10**17), lt=10**17)]
+
+
+class _Item(Struct, frozen=True):
+    entity_id: Id
+    type: str
+    amount: Paise
+    debit: Paise
+    credit: Paise
+    currency: Literal["INR"]
+    fee: _SignedPaise | None = None
+    tax: _SignedPaise | None = None
+    settled: bool = True
+    settlement_id: str | None = None
+    settlement_utr: object = None
+    settled_at: object = None
+    created_at: object = None
+    order_id: object = None
+    dispute_id: object = None
+    method: object = None
+    description: object = None
+
+    def to_line(self, batch_id: str) -> SettlementLine | None:
+        fee_paise, gst_paise = self.fee or 0, self.tax or 0
+        try:
+            return line_of(
+                batch_id,
+                code(self.type) or "",
+                id_text(self.entity_id),
+                self.amount,
+                fee_paise - gst_paise,
+                gst_paise,
+                self.credit - self.debit,
+                text(self.order_id),
+                text(self.dispute_id),
+                _day(self.created_at),
+                code(self.method),
+                self.description,
+            )
+        except DoesNotAddUp as error:
+            raise OutcomeUnknown("unreadable_reply", str(error)) from error
+
+
+class _Page(Struct):
+    items: list[_Item]
+
+
+class _Settlement(Struct, frozen=True):
+    id: Id
+    amount: _SignedPaise
+    status: object = None
+    fees: Paise | None = None
+    tax: Paise | None = None
+    utr: object = None
+
+    def to_batch(self, settled_on: date, utr: str | None) -> SettlementBatch:
+        return SettlementBatch(
+            id=id_text(self.id),
+            utr=utr or text(self.utr),
+            settled_on=settled_on,
+            amount_paise=self.amount,
+            fee_paise=(self.fees or 0) - (self.tax or 0),
+            gst_paise=self.tax or 0,
+            is_reversed=self.status == "failed",
+        )
+
+
+class RazorpaySettlements:
+    def __init__(self, settings: ProviderSettings, session: aiohttp.ClientSession, budget: Budget) -> None:
+        self._api = Api(settings, session, budget)
+
+    async def fetch(self, day: date) -> AsyncIterator[Settled]:
+        seen: dict[str, tuple[date, str | None]] = {}  # the day and UTR of each batch, as its lines give them
+        async for item in self._items(day):
+            if not (item.settled and item.settlement_id):
+                continue
+            batch_id = id_text(item.settlement_id)
+            settled_on, utr = seen.get(batch_id) or (_day(item.settled_at) or day, None)
+            seen[batch_id] = settled_on, utr or text(item.settlement_utr)
+            if line := item.to_line(batch_id):
+                yield line
+
+        listed = await self._created_on(day)
+        for batch_id, (settled_on, utr) in seen.items():
+            settlement = listed.pop(batch_id, None) or await self._settlement(batch_id)
+            yield settlement.to_batch(settled_on, utr)
+        for settlement in listed.values():
+            if settlement.status != "created":  # That one is yet to be paid.
+                yield settlement.to_batch(day, None)
+
+    async def _items(self, day: date) -> AsyncIterator[_Item]:
+        query = {"year": f"{day:%Y}", "month": f"{day:%m}", "day": f"{day:%d}", "count": str(_PAGE_SIZE)}
+        for page in range(MAX_PAGES):
+            skip = {"skip": str(page * _PAGE_SIZE)}
+            reply = await self._api.call(
+                Endpoint.SETTLEMENT, "GET", "/settlements/recon/combined", query=query | skip
+            )
+            items = reply.read(_Page).items
+            for item in items:
+                yield item
+            if len(items) < _PAGE_SIZE:
+                return
+        raise OutcomeUnknown("list_too_long", f"over {MAX_PAGES} pages")
+
+    async def _created_on(self, day: date) -> dict[str, _Settlement]:
+        start, end = (int(start_of_day(each).timestamp()) for each in (day, day + timedelta(days=1)))
+        period = {"from": start, "to": end - 1}
+        settlements = await self._api.list_all(Endpoint.SETTLEMENT, "/settlements", _Settlement, **period)
+        return {id_text(each.id): each for each in settlements}
+
+    async def _settlement(self, batch_id: str) -> _Settlement:
+        reply = await self._api.call(Endpoint.SETTLEMENT, "GET", path_of("settlements", batch_id))
+        return reply.read(_Settlement)
+
+
+def _day(unix_seconds: object) -> date | None:
+    time = instant(unix_seconds)
+    return time.astimezone(IST).date() if time else None

@@ -1,0 +1,62 @@
+"""What a row of Razorpay's reconciliation means, whether it came by API or in the report."""
+
+from datetime import date
+
+from ekbaar.providers.fields import text
+from ekbaar.providers.settlement_interface import DoesNotAddUp, LineKind, SettlementLine
+
+
+def line_of(
+    batch_id: str,
+    entity: str,
+    entity_id: str,
+    amount_paise: int,
+    fee_paise: int,
+    gst_paise: int,
+    net_paise: int,
+    order_id: str | None,
+    dispute_id: str | None,
+    occurred_on: date | None,
+    method: str | None,
+    description: object,
+    row: int = 0,
+) -> SettlementLine | None:
+    """None if the row moved no money. `amount_paise` has no sign, and `fee_paise` has no GST in it.
+
+    The report does not name the payment that a refund or a dispute is about, so only its order is kept.
+    """
+    gross_paise = net_paise + fee_paise + gst_paise
+    if entity == "settlement" or (not net_paise and (not gross_paise or gross_paise != amount_paise)):
+        return None
+    if abs(gross_paise) != amount_paise:
+        signed_paise = amount_paise if net_paise > 0 else -amount_paise
+        raise DoesNotAddUp(entity_id, signed_paise, fee_paise, gst_paise, net_paise)
+
+    is_credit = gross_paise > 0
+    charge_id = refund_id = note = None
+    if entity == "payment" and is_credit:
+        # A payment gains a dispute's id later on, and must not then look like another line.
+        kind, charge_id, dispute_id = LineKind.PAYMENT, entity_id, None
+    elif entity == "refund":
+        kind, refund_id = LineKind.REFUND_REVERSAL if is_credit else LineKind.REFUND, entity_id
+        dispute_id = None
+    elif dispute_id and gross_paise and entity in ("adjustment", "dispute", "chargeback"):
+        kind = LineKind.CHARGEBACK_REVERSAL if is_credit else LineKind.CHARGEBACK
+    else:
+        kind, note = LineKind.ADJUSTMENT, text(description) or text(entity)
+    return SettlementLine(
+        batch_id=batch_id,
+        kind=kind,
+        event_id=entity_id,
+        charge_id=charge_id,
+        order_id=order_id,
+        refund_id=refund_id,
+        dispute_id=dispute_id,
+        amount_paise=gross_paise,
+        fee_paise=fee_paise,
+        gst_paise=gst_paise,
+        occurred_on=occurred_on,
+        method=method,
+        note=note,
+        row=row,
+    )

@@ -1,0 +1,85 @@
+"""Razorpay's Settlement Recon report: one table, in rupees, whose fee is without GST."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from ekbaar.files.errors import BadFile, BadValue
+from ekbaar.files.records import Form, read_records, settle_date_order
+from ekbaar.files.values import read_date, read_id, read_paise, read_paise_or_zero, require_id, require_rupees
+from ekbaar.providers.fields import code
+from ekbaar.providers.razorpay.settlement_lines import line_of
+from ekbaar.providers.settlement_interface import MAX_BATCHES, DoesNotAddUp, Settled, SettlementBatch
+
+TELLING_LABELS = ("entity_id", "settlement_id")
+
+_FORM = Form(
+    required=(
+        *("entity_id", "amount", "transaction_entity", "fee (exclusive tax)", "tax", "debit", "credit"),
+        *("settlement_id", "settled_at"),
+    ),
+    optional=(
+        *("settlement_utr", "currency", "order_id", "dispute_id", "entity_created_at", "payment_method"),
+        "entity_description",
+    ),
+)
+
+_word = lru_cache(maxsize=256)(code)
+
+
+def read_report(file: Path) -> Iterator[Settled]:
+    """The batches come last, since a batch's UTR is not on every one of its rows."""
+    order = settle_date_order(file, [_FORM], ("entity_created_at", "settled_at"))
+    batches: dict[str, SettlementBatch] = {}
+    batch_id, last_batch_cells = None, ("", "", "")
+    for _, row, cells in read_records(file, _FORM):
+        entity_id, amount, entity, fee, tax, debit, credit, settlement_id, settled_at = cells[:9]
+        utr, currency, order_id, dispute_id, created_at, method, description = cells[9:]
+        try:
+            if (settlement_id, settled_at, utr) != last_batch_cells:
+                last_batch_cells = settlement_id, settled_at, utr
+                batch_id = read_id(settlement_id)
+                if batch_id:
+                    day = read_date(settled_at, order)
+                    _note(
+                        batches,
+                        SettlementBatch(id=batch_id, utr=read_id(utr), settled_on=day, amount_paise=None),
+                    )
+                elif read_id(utr):
+                    raise BadValue(utr, "is the UTR of a row that has no settlement_id.")
+            if batch_id is None:
+                continue
+            require_rupees(currency)
+            line = line_of(
+                batch_id,
+                _word(entity) or "",
+                require_id(entity_id),
+                abs(read_paise(amount)),
+                read_paise_or_zero(fee),
+                read_paise_or_zero(tax),
+                read_paise_or_zero(credit) - abs(read_paise_or_zero(debit)),
+                read_id(order_id),
+                read_id(dispute_id),
+                read_date(created_at, order) if created_at.strip() else None,
+                _word(method),
+                description,
+                row,
+            )
+        except (BadValue, DoesNotAddUp) as error:
+            raise BadFile(str(error), row) from error
+        if line:
+            yield line
+    yield from batches.values()
+
+
+def _note(batches: dict[str, SettlementBatch], batch: SettlementBatch) -> None:
+    known = batches.setdefault(batch.id, batch)
+    if len(batches) > MAX_BATCHES:
+        raise BadValue(batch.id, f"is past the limit of {MAX_BATCHES:,} settlements in a file.")
+    if known.utr and batch.utr and known.utr.upper() != batch.utr.upper():
+        raise BadValue(batch.utr, f"is not the UTR that earlier rows give {batch.id}, which is {known.utr}.")
+    if known != batch:
+        first_day = min(known.settled_on, batch.settled_on)
+        batches[batch.id] = replace(known, utr=known.utr or batch.utr, settled_on=first_day)

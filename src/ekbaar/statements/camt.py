@@ -1,0 +1,101 @@
+"""camt.053, of any version. An entry is read as it was booked, whatever its details add up to."""
+
+import re
+from collections.abc import Iterator
+from datetime import date
+from pathlib import Path
+from xml.etree.ElementTree import Element, ParseError
+
+from defusedxml.ElementTree import iterparse
+
+from ekbaar.files.errors import BadFile, BadValue
+from ekbaar.files.text import open_text, require_size
+from ekbaar.files.values import at_row, read_date, read_paise, require_rupees
+from ekbaar.statements.bookings import Entry, Section, join_sections
+from ekbaar.statements.model import Statement
+from ekbaar.statements.utrs import unwrap
+
+MAX_BYTES = 128 * 2**20
+
+_MAX_OPEN_ELEMENTS = 1_000_000  # One entry can list every payout of a bulk debit.
+_START = re.compile(r"\s*<.*?<(\w+:)?BkToCstmrStmt\b", re.S)
+_TEXTS = ("AddtlNtryInf", ".//Ustrd", ".//AddtlTxInf")
+_REFERENCES = ("ClrSysRef", "TxId", "EndToEndId", "AcctSvcrRef", "InstrId")
+
+
+def is_camt(sample: str) -> bool:
+    return _START.match(sample) is not None
+
+
+def read_camt(path: Path) -> Statement:
+    require_size(path, MAX_BYTES, "camt.053")
+    try:
+        return join_sections(_sections(path))
+    except ParseError as error:
+        raise BadFile(f"The XML is damaged or cut short: {error}.") from error
+    except BadValue as error:
+        raise BadFile(f"In the statement's heading, {error}") from error
+    except ValueError as error:  # defusedxml's refusals
+        raise BadFile("The XML declares entities, which no statement does.") from error
+
+
+def _sections(path: Path) -> Iterator[Section]:
+    entries: list[Entry] = []
+    place = held = 0
+    with open_text(path) as file:
+        for _, element in iterparse(file):
+            element.tag = element.tag.rpartition("}")[2]
+            held += 1
+            if held > _MAX_OPEN_ELEMENTS:
+                raise BadFile(f"An entry has more than {_MAX_OPEN_ELEMENTS:,} elements.", place + 1)
+            if element.tag == "Ntry":
+                place, held = place + 1, held - sum(1 for _ in element.iter()) + 1
+                if _text(element, "Sts", "Sts/Cd").upper() not in ("PDNG", "INFO", "FUTR"):
+                    with at_row(place):
+                        entries.append(_entry(element, place))
+                element.clear()
+            elif element.tag == "Stmt":
+                yield _section(element, entries)
+                entries, held = [], 0
+                element.clear()
+
+
+def _section(statement: Element, entries: list[Entry]) -> Section:
+    require_rupees(_text(statement, "Acct/Ccy"))
+    balances = {_text(balance, "Tp/CdOrPrtry/Cd").upper(): balance for balance in statement.findall("Bal")}
+    opening, closing = balances.get("OPBD", balances.get("PRCD")), balances.get("CLBD")
+    if opening is None or closing is None:
+        raise BadFile("A statement lacks its opening (OPBD) or its closing (CLBD) balance.")
+    return Section(
+        row=None,
+        account_number=_text(statement, "Acct/Id/Othr/Id", "Acct/Id/IBAN") or None,
+        first_day=read_date(_text(statement, "FrToDt/FrDtTm") or _text(opening, "Dt/*")),
+        last_day=read_date(_text(statement, "FrToDt/ToDtTm") or _text(closing, "Dt/*")),
+        opening_paise=_paise(opening),
+        closing_paise=_paise(closing),
+        entries=entries,
+    )
+
+
+def _entry(entry: Element, place: int) -> Entry:
+    day: date = read_date(_text(entry, "BookgDt/*", "ValDt/*"))
+    # A bulk debit's details are those of its many parts, and none of them names the whole.
+    is_bulk = len(entry.findall("NtryDtls/TxDtls")) > 1
+    texts = [each.text or "" for path in _TEXTS[: 1 if is_bulk else None] for each in entry.findall(path)]
+    references = [] if is_bulk else [_text(entry, f"NtryDtls/TxDtls/Refs/{name}") for name in _REFERENCES]
+    references += _text(entry, "AcctSvcrRef"), _text(entry, "NtryRef")
+    return Entry(place, day, _paise(entry), unwrap(dict.fromkeys(texts)), tuple(filter(None, references)))
+
+
+def _paise(element: Element) -> int:
+    """`CdtDbtInd` is the way that the money went, on a reversal too."""
+    amount, side = element.find("Amt"), _text(element, "CdtDbtInd")
+    require_rupees("" if amount is None else amount.get("Ccy", ""))
+    if side.upper() not in ("CRDT", "DBIT"):
+        raise BadValue(side, "is neither CRDT nor DBIT.")
+    paise = read_paise(_text(element, "Amt"), ".")
+    return paise if side.upper() == "CRDT" else -paise
+
+
+def _text(element: Element, *paths: str) -> str:
+    return next(filter(None, (element.findtext(path, "").strip() for path in paths)), "")

@@ -1,0 +1,211 @@
+"""Which columns hold the money: every way of reading them is tried, and the running balance picks one."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from ekbaar.files.errors import BadFile, BadValue
+from ekbaar.files.rows import Row
+from ekbaar.files.values import find_decimal_mark, is_amount, is_nothing
+from ekbaar.statements.layout import Figure, Money, sign_of
+from ekbaar.statements.mapping import Role
+
+MONEY_ROLES = (Role.DEBIT, Role.CREDIT, Role.AMOUNT, Role.BALANCE)
+
+_MAX_FIGURE_COLUMNS = 10
+_MAX_SIDE_COLUMNS = 3
+
+Values = list[int | None]  # what each sample row has in a column, if it can be read
+
+
+@dataclass(frozen=True, slots=True)
+class Fit:
+    money: Money
+    links: int  # rows whose amount is just what the balance moved by
+    agreement: int  # with the labels
+    amounts: tuple[int | None, ...]
+
+    @property
+    def merit(self) -> tuple[int, int, int]:
+        return self.links, self.agreement, sum(map(bool, self.amounts))
+
+
+class Columns:
+    """A sample of a table's dated rows, with what the labels hint and what the user has said."""
+
+    def __init__(self, rows: Sequence[Row], hints: Sequence[Role | None], given: Mapping[Role, int]) -> None:
+        self._rows = rows
+        self._hints = hints
+        self._given = given
+        self._values: dict[Figure, Values] = {}
+        figures = [column for column in range(len(hints)) if self._holds_figures(column)]
+        self._figures = sorted(figures, key=lambda each: hints[each] not in MONEY_ROLES)[:_MAX_FIGURE_COLUMNS]
+        self._sides = [column for column in range(len(hints)) if self._holds_sides(column)][
+            :_MAX_SIDE_COLUMNS
+        ]
+        self._decimal_mark = find_decimal_mark(row.cell(column) for row in rows for column in self._figures)
+
+    def filled(self, column: int) -> list[str]:
+        return [cell for row in self._rows if not is_nothing(cell := row.cell(column))]
+
+    def fits(self, is_newest_first: bool | None) -> list[Fit]:
+        """Best first. `is_newest_first` is what the dates show, if they do."""
+        orders = (False, True) if is_newest_first is None else (is_newest_first,)
+        fits = [
+            self._fit(Money(figures, balance, self._decimal_mark), amounts, orders)
+            for figures in self._amount_choices()
+            for amounts in [self._amounts(figures)]
+            for balance in self._balance_choices(figures)
+        ]
+        return sorted(filter(self._is_credible, fits), key=lambda fit: fit.merit, reverse=True)
+
+    def check_directions(self, best: Fit, others: Sequence[Fit], row: int | None) -> None:
+        """A debit taken for a credit is the one misreading that a balance can agree with."""
+        fix = "Name the columns, as with --column debit=LABEL --column credit=LABEL."
+        if any(self._agreement(figure) < 0 for figure in best.money.amounts if self._is_one_sided(figure)):
+            cause = (
+                "The balance rises with what is labelled a debit, or falls with what is labelled a credit."
+            )
+            raise BadFile(f"{cause} {fix}", row)
+        if any(other.merit == best.merit and other.amounts != best.amounts for other in others):
+            raise BadFile(f"Nothing shows which amounts are debits and which are credits. {fix}", row)
+
+    def _holds_figures(self, column: int) -> bool:
+        if column in self._given.values():
+            return any(self._given.get(role) == column for role in MONEY_ROLES)
+        cells = self.filled(column)
+        if self._hints[column] in MONEY_ROLES:
+            return len(cells) < 2 or any(map(is_amount, cells))
+        return 2 * sum(map(is_amount, cells)) > len(cells)
+
+    def _holds_sides(self, column: int) -> bool:
+        if column in (self._given.get(Role.SIDE), self._given.get(Role.BALANCE_SIDE)):
+            return True
+        cells = [cell for row in self._rows if (cell := row.cell(column))]
+        if set(cells) <= {"-"}:  # how many banks write a blank
+            return self._hints[column] is Role.SIDE
+        return 2 * sum(sign_of(cell) is not None for cell in cells) > len(cells)
+
+    def _for(self, role: Role, columns: list[int]) -> list[int]:
+        if role in self._given:
+            return [self._given[role]]
+        return [column for column in columns if column not in self._given.values()]
+
+    def _amount_choices(self) -> Iterator[tuple[Figure, ...]]:
+        given = self._given
+        debits = [
+            Figure(column, sign)
+            for column in self._for(Role.DEBIT, self._figures)
+            for sign in ((-1, 1) if self._is_all_negative(column) else (-1,))
+        ]
+        credit_figures = [Figure(column) for column in self._for(Role.CREDIT, self._figures)]
+        if Role.AMOUNT not in given and Role.SIDE not in given:
+            yield from ((d, c) for d in debits for c in credit_figures if d.column != c.column)
+            if Role.CREDIT not in given:
+                yield from ((debit,) for debit in debits if debit.sign < 0)
+            if Role.CREDIT in given and Role.DEBIT not in given:
+                yield (Figure(given[Role.CREDIT]),)
+        if Role.DEBIT not in given and Role.CREDIT not in given:
+            for column in self._for(Role.AMOUNT, self._figures):
+                yield from ((Figure(column, side=side),) for side in self._for(Role.SIDE, self._sides))
+                if Role.SIDE not in given:
+                    yield (Figure(column),)
+                if Role.SIDE not in given and Role.AMOUNT in given:
+                    yield (Figure(column, -1),)
+
+    def _balance_choices(self, amounts: Sequence[Figure]) -> Iterator[Figure | None]:
+        taken = {column for figure in amounts for column in (figure.column, figure.side)}
+        # An overdraft may be printed with no sign, which only a user's word on the debits can show.
+        signs = (1, -1) if self._given.keys() & {Role.DEBIT, Role.CREDIT, Role.SIDE} else (1,)
+        for column in self._for(Role.BALANCE, self._figures):
+            if column not in taken:
+                sides = [side for side in self._for(Role.BALANCE_SIDE, self._sides) if side not in taken]
+                yield from (Figure(column, side=side) for side in sides)
+                if Role.BALANCE_SIDE not in self._given:
+                    yield from (Figure(column, sign) for sign in signs)
+        if Role.BALANCE not in self._given and not any(self._hints[c] is Role.BALANCE for c in self._figures):
+            yield None
+
+    def _read(self, figure: Figure) -> Values:
+        if figure not in self._values:
+            self._values[figure] = values = []
+            for row in self._rows:
+                try:
+                    values.append(figure.read(row, self._decimal_mark))
+                except BadValue:
+                    values.append(None)
+        return self._values[figure]
+
+    def _is_all_negative(self, column: int) -> bool:
+        signs = {paise > 0 for paise in self._read(Figure(column)) if paise}
+        return signs == {False}
+
+    def _amounts(self, figures: Sequence[Figure]) -> tuple[int | None, ...]:
+        if len(figures) == 1:
+            return tuple(paise or None for paise in self._read(figures[0]))
+        debits, credits_ = map(self._read, figures)
+        return tuple(None if d and c else d or c or None for d, c in zip(debits, credits_, strict=True))
+
+    def _fit(self, money: Money, amounts: tuple[int | None, ...], orders: Sequence[bool]) -> Fit:
+        links = 0
+        agreement = sum(map(self._agreement, money.amounts))
+        if len(money.amounts) == 1 and self._hints[money.amounts[0].column] in (Role.DEBIT, Role.CREDIT):
+            agreement -= 1  # Its fellow may be empty only as far as the sample goes.
+        if balance := money.balance:
+            entries = list(zip(amounts, self._read(balance), strict=True))
+            links = max(_links(entries[::-1] if is_reversed else entries) for is_reversed in orders)
+            agreement += {Role.BALANCE: 4, None: 0}.get(self._hints[balance.column], -4)
+            agreement += (balance.side is not None and balance.side > balance.column) - (balance.sign < 0)
+        return Fit(money, links, agreement, amounts)
+
+    def _agreement(self, figure: Figure) -> int:
+        hint = self._hints[figure.column]
+        if figure.side is not None:
+            is_beside = abs(figure.side - figure.column) == 1
+            return {Role.AMOUNT: 6, None: 1}.get(hint, -4) + is_beside
+        if hint is Role.DEBIT:
+            return (
+                4 if (figure.sign < 0) != self._is_all_negative(figure.column) else self._unless_sided(figure)
+            )
+        if hint is Role.CREDIT:
+            return 4 if figure.sign > 0 else self._unless_sided(figure)
+        return {Role.AMOUNT: 3 + figure.sign, None: 0}.get(hint, -4)
+
+    def _unless_sided(self, figure: Figure) -> int:
+        """Against the label, unless each cell says Dr or Cr itself and the sign is never used."""
+        values = self._read(figure)
+        return 3 if any(values) and values == self._read(replace(figure, sign=-figure.sign)) else -4
+
+    def _is_one_sided(self, figure: Figure) -> bool:
+        is_labelled = self._hints[figure.column] in (Role.DEBIT, Role.CREDIT)
+        return is_labelled and figure.side is None and any(self._read(figure))
+
+    def _is_credible(self, fit: Fit) -> bool:
+        """With no balance to go by, only labels can say where the money is and which way it went."""
+        if fit.links:
+            return True
+        figures = fit.money.amounts
+        if any(
+            self._hints[figure.column] not in (Role.DEBIT, Role.CREDIT, Role.AMOUNT) for figure in figures
+        ):
+            return False
+        if fit.money.balance and self._hints[fit.money.balance.column] is not Role.BALANCE:
+            return False
+        if len(figures) == 2 or figures[0].side is not None or not self._rows:
+            return True
+        return self._hints[figures[0].column] is not Role.AMOUNT or self._shows_signs(figures[0].column)
+
+    def _shows_signs(self, column: int) -> bool:
+        plain, turned = self._read(Figure(column)), self._read(Figure(column, -1))
+        return any(
+            paise and (paise < 0 or paise == other) for paise, other in zip(plain, turned, strict=True)
+        )
+
+
+def _links(entries: Sequence[tuple[int | None, int | None]]) -> int:
+    links, last_balance, moved = 0, None, 0
+    for amount, balance in entries:
+        moved += amount or 0
+        if balance is not None:
+            links += bool(moved) and last_balance is not None and last_balance + moved == balance
+            last_balance, moved = balance, 0
+    return links

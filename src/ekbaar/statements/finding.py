@@ -1,0 +1,213 @@
+"""Finding the table among a statement's first rows, and the role of each of its columns."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice, pairwise, zip_longest
+
+from ekbaar.files.errors import BadFile, BadValue
+from ekbaar.files.headers import MAX_ROWS_ABOVE_HEADER, fold
+from ekbaar.files.rows import Row
+from ekbaar.files.values import DateOrder, find_date_order, is_amount, is_date, is_nothing, read_date
+from ekbaar.statements.columns import MONEY_ROLES, Columns, Fit
+from ekbaar.statements.labels import hint
+from ekbaar.statements.layout import Layout
+from ekbaar.statements.mapping import ColumnMapping, Role
+
+DATE_ROLES = (Role.DATE, Role.VALUE_DATE)
+
+_SAMPLE_ROWS = 200
+_MAX_COLUMNS = 100
+_MAX_HEADERS_TRIED = 6
+_MAX_LABEL_LENGTH = 60
+
+
+@dataclass(frozen=True, slots=True)
+class _Table:
+    layout: Layout
+    columns: Columns
+    fits: list[Fit]  # best first
+
+
+def find_layout(head: Sequence[Row], mapping: ColumnMapping) -> Layout:
+    """Of the rows that could be the header, the one under which the balance proves the most lines."""
+    tables, faults = [], []
+    for header, start in _headers(head):
+        try:
+            tables.append(_table(header, head, start, mapping))
+        except BadFile as fault:
+            faults.append(fault)
+    if not tables:
+        raise faults[0]
+    best = max(tables, key=lambda table: (*table.fits[0].merit[:2], table.layout.header is not None))
+    header = best.layout.header
+    best.columns.check_directions(best.fits[0], best.fits[1:], header.number if header else None)
+    return best.layout
+
+
+def is_labels(row: Row, at_least: int = 3) -> bool:
+    cells = [cell for cell in map(str.strip, row.cells) if cell]
+    return (
+        len(cells) >= at_least
+        and sum(any(map(str.isalpha, cell)) for cell in cells) >= at_least
+        and not any(len(cell) > _MAX_LABEL_LENGTH or is_date(cell) or is_amount(cell) for cell in cells)
+    )
+
+
+def _headers(head: Sequence[Row]) -> Iterator[tuple[Row | None, int]]:
+    """Each with the place of the row after it, likeliest first. Last comes a table with no header."""
+    found: dict[tuple[str, ...], tuple[Row, int]] = {}
+    for place, row in enumerate(head[:MAX_ROWS_ABOVE_HEADER]):
+        if is_labels(row, at_least=2):
+            below = head[place + 1] if place + 1 < len(head) else row
+            if _is_second_tier(row, below):
+                pairs = zip_longest(row.cells, below.cells, fillvalue="")
+                joined = Row(row.number, [" ".join(pair).strip() for pair in pairs], row.sheet)
+                found.setdefault(tuple(joined.cells), (joined, place + 2))
+            found.setdefault(tuple(row.cells), (row, place + 1))
+
+    def likelihood(candidate: tuple[Row, int]) -> tuple[int, int]:
+        labels = candidate[0].cells[:_MAX_COLUMNS]
+        return len({hint(label) for label in labels} - {None}), sum(map(bool, labels))
+
+    yield from sorted(found.values(), key=likelihood, reverse=True)[:_MAX_HEADERS_TRIED]
+    yield None, 0
+
+
+def _is_second_tier(row: Row, below: Row) -> bool:
+    """As where `Amount` stands over `Debit` and `Credit`."""
+    above, under = ({hint(label) for label in each.cells[:_MAX_COLUMNS]} for each in (row, below))
+    is_next = below.number == row.number + 1 and is_labels(below, at_least=2)
+    return is_next and not above.isdisjoint(DATE_ROLES) and under.isdisjoint((Role.NARRATION, Role.AMOUNT))
+
+
+def _table(header: Row | None, head: Sequence[Row], start: int, mapping: ColumnMapping) -> _Table:
+    body = head[start : start + 2 * _SAMPLE_ROWS]
+    labels = [label.strip() for label in header.cells] if header else []
+    width = min(max([len(labels), *(len(row.cells) for row in body)]), _MAX_COLUMNS)
+    given = _given_columns(mapping, labels, width, header)
+    hints = [hint(label) for label in labels[:width]] + [None] * (width - len(labels))
+    hints = [None if role in given else role for role in hints]
+    for role, column in given.items():
+        hints[column] = role
+
+    where = header.number if header else None
+    date = given[Role.DATE] if Role.DATE in given else _date_column(body, hints)
+    if date is None:
+        raise BadFile("No table of dated lines is here. If one is, name --column date=LABEL.", where)
+    rows = list(islice((row for row in body if _is_dated(row, date, hints[date])), _SAMPLE_ROWS))
+    columns = Columns(rows, hints, given)
+    fits = columns.fits(_is_newest_first(rows, date, mapping.date_order))
+    if fits and not fits[0].links:  # The dates may be out of order. That is for the proof to say.
+        fits = columns.fits(None)
+    if not fits:
+        raise BadFile(
+            "No columns here add up as amounts and a running balance. Name them, as with"
+            " --column debit=LABEL --column credit=LABEL --column balance=LABEL.",
+            where,
+        )
+
+    money = fits[0].money
+    taken = {date, *given.values(), *money.columns}
+    free = {column: columns.filled(column) for column in range(width) if column not in taken}
+    narration = given.get(Role.NARRATION, _narration_column(free, hints))
+    reference = given.get(Role.REFERENCE, _fullest(free, hints, Role.REFERENCE, but_not=narration))
+    utr = given.get(Role.UTR, _fullest(free, hints, Role.UTR, but_not=narration))
+    if header is None and rows:
+        start = head.index(rows[0])
+    return _Table(Layout(header, start, date, money, narration, reference, utr), columns, fits)
+
+
+def _given_columns(
+    mapping: ColumnMapping, labels: list[str], width: int, header: Row | None
+) -> dict[Role, int]:
+    where = header.number if header else None
+    given: dict[Role, int] = {}
+    for role, name in mapping.columns.items():
+        if isinstance(name, int):
+            places = [name - 1] if 1 <= name <= width else []
+        else:
+            places = [place for place, label in enumerate(labels[:width]) if label == name] or [
+                place for place, label in enumerate(labels[:width]) if label and fold(label) == fold(name)
+            ]
+        if not places:
+            there = f" The labels are {', '.join(map(repr, filter(None, labels)))}." if labels else ""
+            raise BadFile(f"There is no column {name!r} for the {role}.{there}", where)
+        if len(places) > 1:
+            raise BadFile(f"Two columns are labelled {name!r}. Give the {role} by its number.", where)
+        if places[0] in given.values():
+            raise BadFile(f"Column {name!r} is given two roles.", where)
+        given[Role(role)] = places[0]
+    if given.keys() & {Role.DEBIT, Role.CREDIT} and given.keys() & {Role.AMOUNT, Role.SIDE}:
+        raise BadFile("Give either debit and credit columns, or an amount and its side.")
+    return given
+
+
+def _is_dated(row: Row, column: int, role: Role | None) -> bool:
+    """A bare number, such as 20261202, is a date only under a label that says so."""
+    cell = row.cell(column)
+    if is_date(cell):
+        return sum(not is_nothing(each.strip()) for each in row.cells[:_MAX_COLUMNS]) > 1
+    if role in DATE_ROLES:
+        with suppress(BadValue):
+            return bool(read_date(cell))
+    return False
+
+
+def _date_column(body: Sequence[Row], hints: Sequence[Role | None]) -> int | None:
+    """The posting date, which runs in order, before the value date, which need not."""
+    counts = Counter(
+        column
+        for row in body[:_SAMPLE_ROWS]
+        for column, role in enumerate(hints)
+        if _is_dated(row, column, role)
+    )
+    most = max(counts.values(), default=0)
+    columns = [column for column in sorted(counts) if 2 * counts[column] > most]
+    if not any(hints[column] is Role.DATE for column in columns) and not set(hints).isdisjoint(MONEY_ROLES):
+        # A statement with no lines, or one whose dates are spelled in a way that is to be refused by row.
+        labelled = [column for role in DATE_ROLES for column, each in enumerate(hints) if each is role]
+        if labelled and (most < 2 or not columns):
+            return labelled[0]
+    ranks = {Role.DATE: 0, Role.VALUE_DATE: 2}
+    return min(columns, key=lambda c: (ranks.get(hints[c] or Role.SIDE, 1), _turns(body, c)), default=None)
+
+
+def _steps(rows: Sequence[Row], column: int, order: DateOrder | None = None) -> tuple[int, int]:
+    """How often the date goes forward from one row to the next, and how often back."""
+    order = order or find_date_order((row.number, row.cell(column)) for row in rows) or DateOrder.DAY_FIRST
+    days = []
+    for row in rows:
+        with suppress(BadValue):
+            days.append(read_date(row.cell(column), order))
+    return sum(a < b for a, b in pairwise(days)), sum(a > b for a, b in pairwise(days))
+
+
+def _turns(rows: Sequence[Row], column: int) -> int:
+    return min(_steps(rows, column))
+
+
+def _is_newest_first(rows: Sequence[Row], column: int, order: DateOrder | None) -> bool | None:
+    forward, back = _steps(rows, column, order)
+    return None if bool(forward) == bool(back) else bool(back)
+
+
+def _narration_column(free: Mapping[int, list[str]], hints: Sequence[Role | None]) -> int | None:
+    """The one with the most different text, since a branch's name is long too."""
+
+    def weight(column: int) -> tuple[bool, int]:
+        texts = {cell for cell in free[column] if not is_date(cell) and any(map(str.isalpha, cell))}
+        return hints[column] is Role.NARRATION and bool(texts), sum(map(len, texts))
+
+    column = max(free, key=weight, default=None)
+    if column is not None and any(weight(column)):
+        return column
+    return next((column for column in free if hints[column] is Role.NARRATION), None)
+
+
+def _fullest(
+    free: Mapping[int, list[str]], hints: Sequence[Role | None], role: Role, but_not: int | None
+) -> int | None:
+    labelled = [column for column in free if hints[column] is role and column != but_not]
+    return max(labelled, key=lambda column: len(free[column]), default=None)

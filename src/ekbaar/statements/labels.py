@@ -1,0 +1,61 @@
+"""What a column's label suggests that it holds. Labels are hints: the cells and the balance decide."""
+
+import re
+from functools import lru_cache
+
+from rapidfuzz.distance import OSA
+
+from ekbaar.statements.mapping import Role
+
+_WORDS = {
+    "date": "date dt dat dated day posted tarikh dinank दिनांक तारीख तिथि",
+    "value": "value val valuedate valuedt effective",
+    "debit": "debit debits debited dr db withdrawal withdrawals withdrawn withdraw wdl out outflow outgoing"
+    " paid payment payments spent नामे निकासी आहरण",
+    "credit": "credit credits credited cr deposit deposits deposited dep in inflow incoming received receipt"
+    " receipts lodgement जमा",
+    "amount": "amount amt राशि",
+    "balance": "balance bal closing running शेष",
+    "narration": "narration narrative description desc particulars remarks remark details memo विवरण",
+    "reference": "reference ref refno cheque chq chqno chequeno check instrument संदर्भ",
+    "utr": "utr rrn",
+    "side": "type indicator ind side flag sign drcr crdr",
+    "other": "branch sol serial sl sr srl sno code account id time",
+}
+_MEANINGS = {word: meaning for meaning, words in _WORDS.items() for word in words.split()}
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[\u0900-\u097f]+")
+_IN_RUPEES = re.compile(r"\bin[\s_]+(inr|rs|rupees|₹)", re.I)
+_MIN_MISSPELT_LENGTH = 5
+
+
+@lru_cache(maxsize=1024)
+def hint(label: str) -> Role | None:
+    """`Withdrawl Amt (INR)` suggests a debit. `Dr / Cr` suggests a side, whether the amount's or not."""
+    said = {_meaning(word.lower()) for word in _WORD.findall(_IN_RUPEES.sub("", label[:80]))}
+    has_both_sides = {"debit", "credit"} <= said
+    if "date" in said:
+        return Role.VALUE_DATE if "value" in said else Role.DATE
+    if "balance" in said:
+        return Role.BALANCE_SIDE if "side" in said else Role.BALANCE
+    if "utr" in said and "reference" not in said:
+        return Role.UTR
+    if "narration" in said and "reference" not in said:
+        return Role.NARRATION
+    if "reference" in said:
+        return Role.REFERENCE
+    if "side" in said or (has_both_sides and "amount" not in said):
+        return Role.SIDE
+    if not has_both_sides and "other" not in said and said & {"debit", "credit"}:
+        return Role.DEBIT if "debit" in said else Role.CREDIT
+    return Role.AMOUNT if "amount" in said else None
+
+
+def _meaning(word: str) -> str | None:
+    if word in _MEANINGS or len(word) < _MIN_MISSPELT_LENGTH:
+        return _MEANINGS.get(word)
+    for known, meaning in _MEANINGS.items():
+        if len(known) >= _MIN_MISSPELT_LENGTH and (
+            OSA.distance(word, known) <= (1 if len(known) < 9 else 2) or word.startswith(known)
+        ):
+            return meaning
+    return "date" if word.endswith("date") else None

@@ -1,0 +1,75 @@
+"""Which column of a statement holds what, and so what one row says."""
+
+from dataclasses import dataclass
+
+from ekbaar.files.amounts import DecimalMark, is_nothing, read_sided_paise
+from ekbaar.files.errors import BadValue
+from ekbaar.files.rows import Row
+
+_SIGNS = {
+    **dict.fromkeys(("cr", "c", "credit", "deposit", "dep", "in", "receipt", "crdt", "+"), 1),
+    **dict.fromkeys(("dr", "d", "db", "debit", "withdrawal", "wdl", "out", "payment", "dbit", "od", "-"), -1),
+}
+
+
+def sign_of(side: str) -> int | None:
+    return _SIGNS.get(side.lower().strip(" .()'"))
+
+
+@dataclass(frozen=True, slots=True)
+class Figure:
+    """A column of rupees."""
+
+    column: int
+    sign: int = 1  # of a plain number in it: -1 in a column of debits
+    side: int | None = None  # the column that says Dr or Cr for it
+
+    def read(self, row: Row, decimal_mark: DecimalMark | None) -> int | None:
+        cell = row.cell(self.column)
+        if is_nothing(cell):
+            return None
+        paise, says_side = read_sided_paise(cell, decimal_mark)
+        if says_side or not paise:
+            return paise
+        if self.side is None:
+            return paise * self.sign
+        sign = sign_of(row.cell(self.side))
+        if sign is None:
+            raise BadValue(row.cell(self.side), f"should say whether {cell} is Dr or Cr.")
+        return -abs(paise) if sign < 0 else paise
+
+
+@dataclass(frozen=True, slots=True)
+class Money:
+    amounts: tuple[Figure, ...]  # a debit and a credit column, or one column for both
+    balance: Figure | None
+    decimal_mark: DecimalMark | None
+
+    @property
+    def columns(self) -> set[int | None]:
+        figures = filter(None, (*self.amounts, self.balance))
+        return {column for figure in figures for column in (figure.column, figure.side)}
+
+    def read(self, row: Row) -> tuple[int | None, int | None]:
+        """The amount, negative for a debit, and the balance. None for either that the row leaves blank."""
+        amount = None
+        for figure in self.amounts:
+            paise = figure.read(row, self.decimal_mark)
+            if paise and amount:
+                raise BadValue(row.cell(figure.column), "is on a line that has another amount too.")
+            if paise is not None and not amount:
+                amount = paise
+        return amount, self.balance.read(row, self.decimal_mark) if self.balance else None
+
+
+@dataclass(frozen=True, slots=True)
+class Layout:
+    """Columns count from 0."""
+
+    header: Row | None
+    start: int  # how many of the file's rows come before the table's own
+    date: int
+    money: Money
+    narration: int | None
+    reference: int | None
+    utr: int | None

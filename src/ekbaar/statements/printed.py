@@ -1,0 +1,168 @@
+"""What a statement says about itself, above and below its lines."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from ekbaar.files.dates import DATE_PATTERN
+from ekbaar.files.errors import BadFile, BadValue
+from ekbaar.files.rows import Row
+from ekbaar.files.values import DecimalMark, is_amount, is_damaged, is_date, read_paise
+
+
+class Fact(StrEnum):
+    OPENING = "opening balance"
+    CLOSING = "closing balance"
+    DEBITS = "total of debits"
+    CREDITS = "total of credits"
+    CARRIED = "balance carried"  # from page to page
+    TOTALS = "totals"  # a row with the sum of each column
+    BALANCE_ON = "balance on a day"
+
+
+_BALANCE = r"bal(?:ance)?\b"
+_TOTAL = r"(?:(?:grand|page|sub|transactions?)\W?)?totals?"
+_DEBITS, _CREDITS = r"(?:debit|withdrawa?l)s?", r"(?:credit|deposit)s?"
+_CARRIED = r"(?:[bc]/[fd]\b|(?:brought|carried) (?:forward|fwd|down))"
+_LABELS = {
+    Fact.OPENING: rf"(?:opening|op\.?|beginning|starting) ?{_BALANCE}",
+    Fact.CLOSING: rf"(?:closing|cl\.?|ending) ?{_BALANCE}",
+    Fact.CARRIED: rf"(?:{_BALANCE}\W*)?{_CARRIED}|balance forward",
+    Fact.DEBITS: rf"(?:total (?:of )?)?{_DEBITS}(?: (?:total|amount|amt))?",
+    Fact.CREDITS: rf"(?:total (?:of )?)?{_CREDITS}(?: (?:total|amount|amt))?",
+    Fact.TOTALS: _TOTAL,
+    Fact.BALANCE_ON: rf"{_BALANCE}(?= (?:as )?(?:on|at|of) )",
+}
+_FILLER = r"(?:[\s:=*.]|-(?![\d.])|\((?:inr|rs\.?|₹)\))*"
+_AS_ON = rf"(?:\(?(?:as )?(?:on|at|of)\W{{0,3}}(?P<day>{DATE_PATTERN})\)?)?{_FILLER}"
+_LABELLED = re.compile(
+    _FILLER
+    + f"(?:{'|'.join(f'(?P<{fact.name}>{label})' for fact, label in _LABELS.items())})"
+    + rf"{_FILLER}{_AS_ON}(?P<rest>.*)",
+    re.I,
+)
+_FIGURE = re.compile(rf"{_FILLER}{_AS_ON}(?P<rest>.*)", re.I)
+
+_ACCOUNT = re.compile(
+    r"(?<!linked )(?<!loan )\b(?:account|a/c|acct?)(?:[\s_.]*(?:no|num|number|#))?[\s:.=_'\"-]+"
+    r"(?P<number>\d[.,]\d+E\+\d+|[\dX*•]{2,}(?:[ -][\dX*•]{2,}(?![\w/])){0,5})(?![\w/])",
+    re.I,
+)
+_DAY = rf"({DATE_PATTERN})(?:[T ]\d\d?:\d\d(?::\d\d)?(?: ?[ap]m)?)?"
+_PERIOD = re.compile(
+    rf"(?<![\d/.-]){_DAY}[\s:(]*(?:to|till|through|and|[-\u2013])(?: date)?[\s:-]*{_DAY}", re.I
+)
+_FIRST_DAY = re.compile(rf"\b(?:start date|from date|date from|from)[\s:-]*{_DAY}", re.I)
+_LAST_DAY = re.compile(rf"\b(?:end date|to date|date to|to)[\s:-]*{_DAY}", re.I)
+_CURRENCY = re.compile(r"\b(?:currency|ccy)(?: code)?[\s:-]+(USD|EUR|GBP|AED|SGD|JPY|AUD|CAD|CHF)\b", re.I)
+
+_MAX_CELL_LENGTH = 300
+_MAX_CELLS = 100
+_MAX_CLAIMS = 200_000
+_MIN_ACCOUNT_LENGTH = 6
+
+
+@dataclass(frozen=True, slots=True)
+class Claim:
+    row: int
+    paise: int
+    day: str | None = None
+
+
+def fact_named(cell: str) -> Fact | None:
+    """What the cell is the label of, if it is nothing but a label."""
+    match = _LABELLED.fullmatch(_tidy(cell))
+    return _fact(match) if match and not match["rest"] else None
+
+
+@dataclass(slots=True)
+class Printed:
+    decimal_mark: DecimalMark | None = None
+    account_number: str | None = None
+    first_day: str | None = None  # as written, since the order of day and month is not yet known
+    last_day: str | None = None
+    claims: dict[Fact, list[Claim]] = field(default_factory=lambda: {fact: [] for fact in Fact})
+    _labels_above: dict[int, tuple[Fact, str | None]] = field(default_factory=dict)
+    _row_above: Row | None = None
+
+    def claim(self, fact: Fact, claim: Claim) -> None:
+        if len(self.claims[fact]) >= _MAX_CLAIMS:
+            raise BadFile(f"The {fact} is printed more than {_MAX_CLAIMS:,} times.", claim.row)
+        self.claims[fact].append(claim)
+
+    def read_heading(self, row: Row) -> None:
+        """A row above the table. A value may follow its label, or stand under it."""
+        cells = [_tidy(cell) for cell in row.cells[:_MAX_CELLS]]
+        above = [_tidy(cell) for cell in self._row_above.cells] if self._row_above else []
+        self._row_above = row
+        beside = " ".join(filter(None, cells))
+        under = " ".join(
+            f"{label} {value}" for label, value in zip(above, cells, strict=False) if label and value
+        )
+        for text in beside, under:
+            if currency := _CURRENCY.search(text):
+                raise BadFile(f"The account is in {currency[1]}. Only rupees are handled.", row.number)
+            self.account_number = self.account_number or _account_in(text)
+            if not (self.first_day and self.last_day):
+                self._read_period(text)
+        self.read_figures(row)
+
+    def read_figures(self, row: Row) -> None:
+        """Any row that is not a line. A figure may be in its label's cell, in the next one, or under it."""
+        above, self._labels_above = self._labels_above, {}
+        for column, (fact, day) in above.items():
+            self._claim_if_figure(fact, row.number, row.cell(column), day)
+        cells = [
+            (column, text) for column, cell in enumerate(row.cells[:_MAX_CELLS]) if (text := _tidy(cell))
+        ]
+        for place, (column, text) in enumerate(cells):
+            match = _LABELLED.fullmatch(text)
+            if match is None or (fact := _fact(match)) in (Fact.CARRIED, Fact.TOTALS):
+                continue
+            if match["rest"]:
+                self._claim_if_figure(fact, row.number, match["rest"], match["day"])
+                continue
+            figure = next(_figures_after([text for _, text in cells[place + 1 : place + 4]]), "")
+            if not self._claim_if_figure(fact, row.number, figure, match["day"]):
+                self._labels_above[column] = fact, match["day"]
+
+    def _read_period(self, text: str) -> None:
+        if period := _PERIOD.search(text):
+            self.first_day, self.last_day = period.groups()
+            return
+        if first := _FIRST_DAY.search(text):
+            self.first_day = first[1]
+        if last := _LAST_DAY.search(text):
+            self.last_day = last[1]
+
+    def _claim_if_figure(self, fact: Fact, row: int, text: str, day: str | None) -> bool:
+        with suppress(BadValue):
+            self.claim(fact, Claim(row, read_paise(text, self.decimal_mark), day))
+            return True
+        return False
+
+
+def _account_in(text: str) -> str | None:
+    numbers = (match["number"] for match in _ACCOUNT.finditer(text))
+    return next((each for each in numbers if len(each) >= _MIN_ACCOUNT_LENGTH and not is_damaged(each)), None)
+
+
+def _figures_after(cells: list[str]) -> Iterator[str]:
+    for place, cell in enumerate(cells):
+        match = _FIGURE.fullmatch(cell)
+        rest = match["rest"] if match else cell
+        if is_amount(cell) or is_amount(rest):
+            side = "".join(cells[place + 1 : place + 2])
+            yield (cell if is_amount(cell) else rest) + (side if side.lower() in ("cr", "dr") else "")
+        elif rest and rest.lower() not in ("inr", "rs", "rs.", "₹") and not is_date(rest):
+            return
+
+
+def _fact(match: re.Match[str]) -> Fact:
+    return next(fact for fact in Fact if match[fact.name])
+
+
+def _tidy(cell: str) -> str:
+    return " ".join(cell.split())[:_MAX_CELL_LENGTH]

@@ -1,0 +1,46 @@
+"""Lines kept in a temporary file, so that a statement of any length can be read again, and backwards."""
+
+import weakref
+from collections.abc import Iterator
+from tempfile import SpooledTemporaryFile
+
+from msgspec import msgpack
+
+from ekbaar.statements.model import StatementLine
+
+_LINES_PER_BLOCK = 2000
+_MAX_BLOCK_LENGTH = 2**20  # of its narrations
+_MAX_BYTES_IN_MEMORY = 2**22
+_DECODER = msgpack.Decoder(list[StatementLine])
+
+
+class Spool:
+    def __init__(self) -> None:
+        self.is_newest_first = False  # as the lines were added. They always come out oldest first.
+        self._file = SpooledTemporaryFile(_MAX_BYTES_IN_MEMORY)  # noqa: SIM115 (it lives as long as we do)
+        weakref.finalize(self, self._file.close)
+        self._blocks: list[tuple[int, int]] = []  # where each starts, and its size
+        self._latest: list[StatementLine] = []
+        self._latest_length = 0
+
+    def add(self, line: StatementLine) -> None:
+        self._latest.append(line)
+        self._latest_length += len(line.narration)
+        if len(self._latest) == _LINES_PER_BLOCK or self._latest_length > _MAX_BLOCK_LENGTH:
+            start = self._file.seek(0, 2)
+            self._blocks.append((start, self._file.write(msgpack.encode(self._latest))))
+            self._latest, self._latest_length = [], 0
+
+    def __iter__(self) -> Iterator[StatementLine]:
+        if self.is_newest_first:
+            yield from reversed(self._latest)
+            for block in reversed(self._blocks):
+                yield from reversed(self._load(*block))
+        else:
+            for block in self._blocks:
+                yield from self._load(*block)
+            yield from self._latest
+
+    def _load(self, start: int, size: int) -> list[StatementLine]:
+        self._file.seek(start)
+        return _DECODER.decode(self._file.read(size))

@@ -1,0 +1,138 @@
+"""MT940. The file is cut into its fields here, so that each keeps its row, and `mt940` reads the fields."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from datetime import date
+from pathlib import Path
+from typing import Any
+
+import mt940
+
+from ekbaar.files.errors import BadFile
+from ekbaar.files.text import open_text, require_size
+from ekbaar.files.values import at_row, read_paise, require_rupees
+from ekbaar.statements.bookings import Entry, Section, join_sections
+from ekbaar.statements.model import Statement
+from ekbaar.statements.utrs import unwrap
+
+MAX_BYTES = 64 * 2**20
+
+_START = re.compile(r"(?:^|\{4:)\s*:20:.*?^\s*:25P?:", re.M | re.S)
+_FIELD = re.compile(r"(?:.*\{4:)?\s*:(2[0158]|6[01245]|86|13|34|90)[A-Z]?:(.*)")
+_END_OF_MESSAGE = re.compile(r"-?\s*$|-\}|\{[1-5S]:")
+_FULL_LINE = 65
+_BALANCE = mt940.tags.OpeningBalance()
+_ENTRY = mt940.tags.StatementGLS()  # It lets a reference run past 16 characters, as a UTR of 22 does.
+
+
+@dataclass(frozen=True, slots=True)
+class _Field:
+    row: int
+    tag: str
+    lines: list[str]
+
+
+def is_mt940(sample: str) -> bool:
+    return _START.search(sample[:4096]) is not None
+
+
+def read_mt940(path: Path) -> Statement:
+    require_size(path, MAX_BYTES, "MT940")
+    return join_sections(_sections(_fields(path)))
+
+
+def _fields(path: Path) -> Iterator[_Field]:
+    field = None
+    with open_text(path) as file:
+        for row, line in enumerate(file, 1):
+            line = line.strip("\n\x00\x01\x03\x1a")
+            if match := _FIELD.match(line):
+                if field:
+                    yield field
+                field = _Field(row, match[1], [match[2]])
+            elif field and not _END_OF_MESSAGE.match(line):
+                field.lines.append(line)
+    if field:
+        yield field
+
+
+def _sections(fields: Iterator[_Field]) -> Iterator[Section]:
+    account_number, opening, entries, last_tag = None, None, list[Entry](), ""
+    for field in fields:
+        if field.tag == "25":
+            account_number = field.lines[0].strip()
+        elif field.tag == "60" and opening is None:
+            opening, entries = (field.row, *_balance(field)), []
+        elif field.tag == "61" and opening:
+            entries.append(_entry(field))
+        elif field.tag == "86" and opening and entries and last_tag in ("61", "86"):
+            entries[-1] = replace(
+                entries[-1], narration=unwrap([entries[-1].narration, *_unfolded(field.lines)])
+            )
+        elif field.tag == "62" and opening:
+            _, opening_day, opening_paise = opening
+            last_day, closing_paise = _balance(field)
+            yield Section(
+                field.row, account_number, opening_day, last_day, opening_paise, closing_paise, entries
+            )
+            opening = None
+        elif field.tag in ("60", "61", "62"):
+            raise BadFile(
+                "This field is not between one opening balance (:60) and its closing (:62).", field.row
+            )
+        last_tag = field.tag
+    if opening:
+        raise BadFile("This statement has no closing balance (:62). The file may be cut short.", opening[0])
+
+
+def _parse(tag: Any, field: _Field) -> dict[str, Any]:
+    text = "\n".join(line.strip() for line in field.lines)
+    context = mt940.models.Transactions()
+    try:
+        if match := tag.re.match(text):
+            parts = match.groupdict()
+            return {**tag(context, dict(parts)), "rupees": parts["amount"], "rest": text[match.end() :]}
+    except (ValueError, ArithmeticError) as error:
+        raise BadFile(f"{text[:60]!r} has a date or an amount that cannot be read.", field.row) from error
+    raise BadFile(f"{text[:60]!r} is not a :{field.tag}: field.", field.row)
+
+
+def _paise(data: dict[str, Any], row: int) -> int:
+    """RD is a debit reversed, and so a credit."""
+    with at_row(row):
+        paise = read_paise(data["rupees"].replace(",", "."), ".")
+    return paise if data["status"].upper() in ("C", "RD") else -paise
+
+
+def _balance(field: _Field) -> tuple[date, int]:
+    data = _parse(_BALANCE, field)
+    with at_row(field.row):
+        require_rupees(data["currency"])
+    if data["rest"].startswith("."):
+        raise BadFile("MT940 amounts have a decimal comma, and this one has a point.", field.row)
+    return _plain(data["date"]), _paise(data, field.row)
+
+
+def _entry(field: _Field) -> Entry:
+    data = _parse(_ENTRY, field)
+    if not data["id"]:
+        raise BadFile("The amount is not followed by a type, such as NTRF.", field.row)
+    references = tuple((data[name] or "").strip() for name in ("customer_reference", "bank_reference"))
+    day = _plain(data.get("entry_date") or data["date"])
+    return Entry(field.row, day, _paise(data, field.row), unwrap([data["extra_details"] or ""]), references)
+
+
+def _unfolded(lines: list[str]) -> Iterator[str]:
+    """A line of the full length was cut there, and not at a space."""
+    text = ""
+    for line in lines:
+        text += line
+        if len(line) != _FULL_LINE:
+            yield text
+            text = ""
+    yield text
+
+
+def _plain(day: date) -> date:
+    return date(day.year, day.month, day.day)

@@ -1,0 +1,68 @@
+"""A statement that came as a table: find its columns, settle its dates, then read and prove its rows."""
+
+import re
+from collections.abc import Iterator
+from contextlib import closing
+from itertools import chain, islice
+from pathlib import Path
+
+from ekbaar.files.errors import BadFile, BadValue
+from ekbaar.files.rows import Row, read_rows
+from ekbaar.files.values import is_date
+from ekbaar.statements.body import Body
+from ekbaar.statements.days import refuse_if_year_may_lead, settle_order
+from ekbaar.statements.finding import find_layout
+from ekbaar.statements.layout import Layout
+from ekbaar.statements.mapping import ColumnMapping
+from ekbaar.statements.model import Statement
+from ekbaar.statements.printed import Printed
+
+_HEAD_ROWS = 600
+_MAX_HEAD_LENGTH = 2**22
+
+
+def read_table(path: Path, mapping: ColumnMapping) -> Statement:
+    with closing(read_rows(path)) as rows:
+        head = _take_head(rows)
+        if not head:
+            raise BadFile("The file is empty.")
+        layout = find_layout(head, mapping)
+        printed = Printed(layout.money.decimal_mark)
+        for row in head[: layout.start]:
+            if layout.header is None or (row.sheet, row.number) < (layout.header.sheet, layout.header.number):
+                printed.read_heading(row)
+
+        order, note = mapping.date_order, None
+        if order is None:
+            order, note = settle_order(_dates(path, head, layout), printed)
+            dated = [
+                (row.number, cell) for row in head[layout.start :] if is_date(cell := row.cell(layout.date))
+            ]
+            refuse_if_year_may_lead(dated, order)
+
+        body = Body(layout, order, printed)
+        for row in chain(head[layout.start :], rows):
+            try:
+                body.take(row)
+            except BadValue as error:
+                raise BadFile(str(error), row.number) from error
+        return body.close([note] if note else [])
+
+
+def _take_head(rows: Iterator[Row]) -> list[Row]:
+    head, length = [], 0
+    for row in islice(rows, _HEAD_ROWS):
+        head.append(row)
+        length += len(row.cells) + sum(map(len, row.cells))
+        if length > _MAX_HEAD_LENGTH:
+            break
+    return head
+
+
+def _dates(path: Path, head: list[Row], layout: Layout) -> Iterator[tuple[int, str]]:
+    """The date column. The file is opened again only if its head leaves the order in doubt."""
+    yield from ((row.number, row.cell(layout.date)) for row in head[layout.start :])
+    cells = (row.cell(layout.date) for row in head[layout.start :])
+    if len(head) == _HEAD_ROWS and any(re.match(r"\d\d?\W\d\d?\W", cell) for cell in cells):
+        with closing(read_rows(path)) as rows:
+            yield from ((row.number, row.cell(layout.date)) for row in islice(rows, len(head), None))
