@@ -1,6 +1,7 @@
 """A sandbox on loopback, a clock that stands still, and an inbox for its webhooks."""
 
 import asyncio
+import csv
 import json
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
@@ -30,6 +31,10 @@ class Message:
     @property
     def json(self) -> Any:
         return json.loads(self.text, parse_float=Decimal)
+
+
+def paise(rupees: str | Decimal) -> int:
+    return int(Decimal(rupees) * 100)
 
 
 class StillClock:
@@ -121,6 +126,16 @@ class Rig:
         books = (await self.send("GET", "/control/books")).json
         return [(entry["reference"], entry["amount_paise"]) for entry in books[book]]
 
+    async def file(self, owner: str, **query: str) -> list[list[str]]:
+        reply = await self.send("GET", f"/control/files/{owner}", params=query)
+        assert reply.status == 200, reply.text
+        return list(csv.reader(reply.text.splitlines()))
+
+    async def statement(self, **query: str) -> list[tuple[str, int, str]]:
+        """Each line's day and month, signed paise and narration."""
+        rows = [row for row in await self.file("bank", **query) if len(row) == 8][1:]
+        return [(row[0][:5], paise(row[4]) * (1 if row[5] == "CR" else -1), row[3]) for row in rows]
+
     async def calls(self) -> Any:
         return (await self.send("GET", "/control/calls")).json
 
@@ -196,7 +211,7 @@ class CashfreeMerchant:
 async def rig(tmp_path: Path) -> AsyncIterator[Rig]:
     inbox = Inbox()
     app = web.Application()
-    app.router.add_post("/hooks/{provider}", inbox.receive)
+    app.router.add_post("/hooks/{channel:.+}", inbox.receive)
     runner = web.AppRunner(app, shutdown_timeout=0.01)
     await runner.setup()
     await web.TCPSite(runner, "127.0.0.1", 0).start()

@@ -17,6 +17,7 @@ with warnings.catch_warnings(action="ignore"):
     from cashfree_pg.models.create_order_request import CreateOrderRequest
     from cashfree_pg.models.order_create_refund_request import OrderCreateRefundRequest
     from cashfree_pg.models.pay_order_request import PayOrderRequest
+    from cashfree_pg.models.settlement_fetch_recon_request import SettlementFetchReconRequest
     from cashfree_pg.models.terminate_order_request import TerminateOrderRequest
 
 ACCOUNT = SAMPLE_ACCOUNTS["cashfree"]
@@ -165,3 +166,18 @@ async def test_sdk_understands_the_errors(sdk, order):
     with pytest.raises(ApiException, match="authentication_error") as stranger:
         await to_thread(sdk.PGFetchOrder, "ref_1")
     assert [each.value.status for each in (duplicate, absent, stranger)] == [409, 404, 401]
+
+
+async def test_settlement_rows(rig, sdk, cashfree):
+    await cashfree.order("ref_1")
+    await rig.control("pay", reference="ref_1", outcome="success")
+    await cashfree.refund("ref_1", 100)
+    await rig.control("disputes", reference="ref_1", status="won")
+    await rig.control("differences", provider="cashfree", kind="adjustment")
+    await rig.advance(2 * 24 * 3600)
+    day = {"start_date": "2026-03-06T00:00:00+05:30", "end_date": "2026-03-06T23:59:59+05:30"}
+    request = SettlementFetchReconRequest.from_dict({"pagination": {"limit": 10}, "filters": day})
+    rows = (await to_thread(sdk.PGSettlementFetchRecon, request)).data.data
+    kinds = ["PAYMENT", "REFUND", "CHARGEBACK", "CHARGEBACK_REVERSAL", "OTHER_ADJUSTMENT"]
+    assert [row.event_details.event_type for row in rows] == kinds
+    assert rows[1].refund_details.refund_id == "refund_0001"

@@ -37,7 +37,8 @@ async def test_webhook_in_flight_at_a_crash_is_sent_again(rig, merchant, sale):
     await rig.sandbox.run_due()
 
     assert rig.inbox.types() == sorted(sent * 2)
-    assert rig.sandbox.next_due() is None
+    await rig.advance(24 * 3600)
+    assert rig.inbox.types() == sorted(sent * 2)
 
 
 async def test_retry_keeps_its_time(rig, merchant):

@@ -140,3 +140,15 @@ async def test_sdk_understands_the_errors(rig, sdk):
     sdk.auth = (ACCOUNT.key_id, ACCOUNT.webhook_secret)
     with pytest.raises(BadRequestError, match="Authentication failed"):
         await to_thread(sdk.order.all)
+
+
+async def test_settlement_and_its_rows(rig, sdk, started):
+    await rig.control("pay", reference="ref_1", outcome="success")
+    await rig.advance(2 * 24 * 3600)
+    (settlement,) = (await to_thread(sdk.settlement.all))["items"]
+    assert await to_thread(sdk.settlement.fetch, settlement["id"]) == settlement
+    days = [await to_thread(sdk.settlement.report, {"year": 2026, "month": 3, "day": day}) for day in (5, 6)]
+    assert days[0]["items"] == []
+    (row,) = days[1]["items"]
+    assert (row["amount"], row["fee"], row["tax"], row["credit"]) == (250000, 5900, 900, settlement["amount"])
+    assert (row["entity_id"], row["payment_id"]) == (started[1]["razorpay_payment_id"], None)

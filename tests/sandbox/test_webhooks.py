@@ -44,7 +44,7 @@ async def test_cashfree_gives_up_after_three_retries_with_the_first_timestamp(ri
     await cashfree.order("ref_1")
     rig.inbox.status = 204  # only a 200 will do
     began = rig.clock.now()
-    await rig.control("pay", reference="ref_1", outcome="success")
+    await rig.control("pay", reference="ref_1", outcome="failure")
     retried_after = []
     while due := rig.sandbox.next_due():
         rig.clock.instant = due

@@ -21,13 +21,23 @@ class Books:
     def __init__(self, store: Store) -> None:
         self._books = {book: store.table(f"books.{book}", Entry) for book in get_args(Book)}
 
-    def write(self, book: Book, entry: Entry) -> None:
-        """Set what this payment, refund, dispute or payout has moved, net. What came back leaves no entry."""
+    def write(self, book: Book, entry: Entry) -> int:
+        """Set what this payment, refund, dispute or payout has moved, net, and return what it was before.
+
+        Money that came back leaves no entry.
+        """
         key = f"{entry.provider}:{entry.id}"
+        before = self._books[book].get(key)
         if entry.amount_paise:
             self._books[book].put(key, entry)
         else:
             self._books[book].delete(key)
+        return before.amount_paise if before else 0
+
+    def has(self, book: Book, provider: str, reference: str) -> bool:
+        return any(
+            (each.provider, each.reference) == (provider, reference) for each in self._books[book].values()
+        )
 
     def read(self) -> dict[Book, list[Entry]]:
         return {book: [entry for _, entry in table.items()] for book, table in self._books.items()}

@@ -10,30 +10,34 @@ from ekbaar.core.errors import Invalid, NotFound, Refusal
 from ekbaar.sandbox.cues import Cue, Played
 from ekbaar.sandbox.network import response
 from ekbaar.sandbox.twin import Stage, Twin
-from ekbaar.sandbox.wire import BadField, Reply, json_reply
+from ekbaar.sandbox.wire import BadField, json_reply
 
 
 def control(stage: Stage, method: str, name: str, act: Callable[[bytes], Awaitable[object]]) -> web.RouteDef:
     """A call that takes JSON and gives JSON."""
 
-    async def answer(http: web.Request) -> Reply:
-        body = await http.read()
-        return json_reply(await act(body))
+    async def answer(http: web.Request) -> web.Response:
+        document = await act(await http.read())
+        stage.store.commit()
+        return response(json_reply(document))
 
     return route(stage, method, name, answer)
 
 
 def route(
-    stage: Stage, method: str, name: str, answer: Callable[[web.Request], Awaitable[Reply]]
+    stage: Stage, method: str, name: str, answer: Callable[[web.Request], Awaitable[web.StreamResponse]]
 ) -> web.RouteDef:
-    async def handle(http: web.Request) -> web.Response:
+    async def handle(http: web.Request) -> web.StreamResponse:
+        await http.read()  # first, so that no time passes between catching up and acting
+        stage.clearing.catch_up()
+        stage.store.commit()
         try:
-            reply = await answer(http)
+            return await answer(http)
         except Refusal as refusal:
             status = 400 if isinstance(refusal, Invalid) else 404 if isinstance(refusal, NotFound) else 409
-            reply = json_reply({"code": refusal.code, "detail": str(refusal), **refusal.facts}, status)
-        stage.store.commit()
-        return response(reply)
+            return response(
+                json_reply({"code": refusal.code, "detail": str(refusal), **refusal.facts}, status)
+            )
 
     return web.route(method, f"/control/{name}", handle)
 

@@ -55,6 +55,7 @@ class Network:
         self, provider: str, twin: Product, endpoint: Endpoint, http: web.Request
     ) -> web.StreamResponse:
         request = await _read(http, provider, twin.idempotency_header)
+        self._stage.clearing.catch_up()
         fault = None
         if endpoint.call is not None:
             fault = self._stage.faults.strike(provider, endpoint.call)

@@ -182,6 +182,16 @@ class Rails:
         name_at_bank = name if account.name_at_bank is None else account.name_at_bank
         return PennyDrop("valid", account.slow, name_at_bank or None, utr)
 
+    def new_utr(self, rail: Rail) -> str:
+        number = self._ids.utr()
+        match rail:
+            case "IMPS":
+                return number
+            case "NEFT":
+                return f"AXISP{number[-11:]}"
+            case "RTGS":
+                return f"UTIBR5{self._sources.now().astimezone(IST):%Y%m%d}{number[-8:]}"
+
     def _follow_mode(self, transfer: Transfer) -> None:
         mode = self._faults.next_payout_mode(transfer.payer.provider)
         match mode.outcome:
@@ -198,7 +208,7 @@ class Rails:
         self._move(transfer, "failed", reason)
 
     def _debit(self, transfer: Transfer) -> None:
-        transfer.utr = utr = self._new_utr(transfer.rail)
+        transfer.utr = utr = self.new_utr(transfer.rail)
         channel = "IMPS/P2A" if transfer.rail == "IMPS" else f"INB/{transfer.rail}"
         payee = transfer.payee
         narration = f"{channel}/{utr}/{_as_printed(payee.name)}/{payee.ifsc[:4]}/{transfer.narration}"
@@ -216,16 +226,6 @@ class Rails:
 
     def _post(self, payer: Payer, paise: int, narration: str) -> None:
         self._bank.post(payer.account, self._sources.now(), paise, narration)
-
-    def _new_utr(self, rail: Rail) -> str:
-        number = self._ids.utr()
-        match rail:
-            case "IMPS":
-                return number
-            case "NEFT":
-                return f"AXISP{number[-11:]}"
-            case "RTGS":
-                return f"UTIBR5{self._sources.now().astimezone(IST):%Y%m%d}{number[-8:]}"
 
     def _account(self, number: str) -> PayeeAccount:
         return self._accounts.get(number) or PayeeAccount(number)

@@ -11,6 +11,7 @@ from ekbaar.core.errors import SetupError
 from ekbaar.core.sources import Sources
 from ekbaar.sandbox.aggregators import AGGREGATORS, SAMPLE_ACCOUNTS
 from ekbaar.sandbox.bank import Bank
+from ekbaar.sandbox.bank_controls import BankControls
 from ekbaar.sandbox.books import Books
 from ekbaar.sandbox.controls import AdvanceClock, Controls
 from ekbaar.sandbox.faults import Faults
@@ -18,6 +19,7 @@ from ekbaar.sandbox.ids import Ids
 from ekbaar.sandbox.network import Network
 from ekbaar.sandbox.payout_controls import PayoutControls
 from ekbaar.sandbox.rails import Rails
+from ekbaar.sandbox.settling.clearing import Clearing
 from ekbaar.sandbox.store import Store
 from ekbaar.sandbox.tariffs import Tariffs
 from ekbaar.sandbox.twin import Account, Stage
@@ -56,12 +58,17 @@ class Sandbox:
             Tariffs(store),
         )
         rails = Rails(store, sources, ids, books, bank, tariffs, faults)
-        stage = Stage(sources, store, ids, books, faults, self._webhooks, bank, tariffs, rails)
+        self._clearing = Clearing(store, sources, ids, books, bank, tariffs)
+        stage = Stage(
+            sources, store, ids, books, faults, self._webhooks, bank, tariffs, rails, self._clearing
+        )
         self._twins = {name: AGGREGATORS[name].twin(stage, account) for name, account in accounts.items()}
 
         network = Network(stage)
         self._routes = Controls(stage, self._twins, network, advance_clock).routes()
-        self._routes += PayoutControls(stage, self._twins).routes()
+        self._routes += (
+            PayoutControls(stage, self._twins).routes() + BankControls(stage, self._twins).routes()
+        )
         for name, twin in self._twins.items():
             # The gateway's come last, because they end with the one for any unknown path.
             self._routes += network.routes(name, twin.payouts) + network.routes(name, twin)
@@ -108,7 +115,8 @@ class Sandbox:
         self._store.close()
 
     def next_due(self) -> datetime | None:
-        times = [self._webhooks.next_due(), *(twin.next_due() for twin in self._twins.values())]
+        times = [self._webhooks.next_due(), self._clearing.next_due()]
+        times += [twin.next_due() for twin in self._twins.values()]
         return min(filter(None, times), default=None)
 
     async def run_due(self) -> int:
@@ -120,7 +128,7 @@ class Sandbox:
         return done + len(deliveries)
 
     def _begin_due(self) -> int:
-        done = sum(twin.run_due() for twin in self._twins.values())
+        done = self._clearing.catch_up() + sum(twin.run_due() for twin in self._twins.values())
         self._webhooks.commit()
         self._webhooks.retry_due()
         return done

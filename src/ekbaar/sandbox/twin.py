@@ -1,6 +1,6 @@
 """What the shared parts ask of each aggregator's twin, and what they give it to work with."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Protocol
@@ -12,6 +12,9 @@ from ekbaar.sandbox.cues import DashboardRefund, MoveDispute, Pay, Played, Settl
 from ekbaar.sandbox.faults import Faults
 from ekbaar.sandbox.ids import Ids
 from ekbaar.sandbox.rails import Rails, Transfer
+from ekbaar.sandbox.settling.batches import Batch
+from ekbaar.sandbox.settling.clearing import Clearing
+from ekbaar.sandbox.sheets import Row
 from ekbaar.sandbox.store import Store
 from ekbaar.sandbox.tariffs import Tariffs
 from ekbaar.sandbox.webhooks import Postage, Webhooks
@@ -36,6 +39,7 @@ class Stage:
     bank: Bank
     tariffs: Tariffs
     rails: Rails
+    clearing: Clearing
 
 
 class Product(Protocol):
@@ -69,6 +73,9 @@ class Twin(Product, Protocol):
     def settle_refund(self, cue: SettleRefund) -> Played: ...
 
     def move_dispute(self, cue: MoveDispute) -> Played: ...
+
+    def report(self, batches: Sequence[Batch]) -> Iterator[Row]:
+        """The settlement report that its dashboard gives."""
 
     def change_quirks(self, switches: Mapping[str, object]) -> object:
         """Returns all the switches as they now stand."""

@@ -33,7 +33,7 @@ def pay(state: State, cue: Pay) -> Played:
     state.payments.put(payment.id, payment)
 
     if outcome == "success":
-        state.book("charges", payment.id, order.id, payment.amount_paise)
+        state.cycle.capture(state.as_sale(payment.id), payment.amount_paise)
     if outcome == "returned":
         refunds.return_cancelled(state, payment)
     elif cue.raw_status is not None:

@@ -108,6 +108,6 @@ def _move(state: State, dispute: Dispute, standing: Standing, stage: str) -> Non
 
 def _publish(state: State, dispute: Dispute) -> None:
     state.disputes.put(dispute.id, dispute)
-    state.book("chargebacks", dispute.id, dispute.order_id, dispute.deducted_paise)
+    state.cycle.deduct("chargebacks", dispute.id, state.as_sale(dispute.payment_id), dispute.deducted_paise)
     event = {"open": "CREATED", "under_review": "UPDATED"}.get(dispute.standing.status, "CLOSED")
     announce_dispute(state, dispute, f"DISPUTE_{event}")

@@ -163,6 +163,7 @@ def _move(state: State, refund: Refund, status: RefundStatus) -> None:
         refund.arn, refund.processed_at = state.stage.ids.utr(), state.now()
     state.refunds.put(refund.id, refund)
     if refund.refund_id is not None:
-        state.book("refunds", refund.id, refund.order_id, refund.amount_paise if status == "SUCCESS" else 0)
+        refunded_paise = refund.amount_paise if status == "SUCCESS" else 0
+        state.cycle.deduct("refunds", refund.id, state.as_sale(refund.payment_id), refunded_paise)
     if status in ("SUCCESS", "CANCELLED"):
         announce_refund(state, refund)

@@ -5,10 +5,12 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from ekbaar.sandbox.books import Book, Entry
 from ekbaar.sandbox.cues import CannotHappen, Instrument, Standing
+from ekbaar.sandbox.ids import Ids
 from ekbaar.sandbox.quirks import Quirks
 from ekbaar.sandbox.schedule import Schedule
+from ekbaar.sandbox.settling.batches import Sale
+from ekbaar.sandbox.settling.remittances import Remitter
 from ekbaar.sandbox.twin import Stage
 
 NAME = "cashfree"
@@ -122,10 +124,25 @@ class KeptReply(Struct, frozen=True):
     kept_until: datetime
 
 
+def _strange_sale(ids: Ids) -> Sale:
+    order_id = f"CFPay_{ids.alphanumeric()}"  # as from a payment link made on the dashboard
+    return Sale(ids.numeric(), order_id, order_id, "upi")
+
+
+_REMITTER = Remitter(
+    provider=NAME,
+    name_at_bank="CASHFREE PAYMENTS ESCROW ACC/YES BANK",
+    batch_id=lambda ids: ids.utr(),  # which is just a number of the right size
+    utr=lambda ids: f"YESBN{ids.utr()[-11:]}",
+    strange_sale=_strange_sale,
+)
+
+
 class State:
     def __init__(self, stage: Stage) -> None:
         self.stage = stage
         self.quirks = Quirks(stage.store, NAME, Switches())
+        self.cycle = stage.clearing.join(_REMITTER)
         self.orders = stage.store.table(f"{NAME}.orders", Order)
         self.payments = stage.store.table(f"{NAME}.payments", Payment)
         self.refunds = stage.store.table(f"{NAME}.refunds", Refund)
@@ -157,5 +174,6 @@ class State:
             raise CannotHappen(f"{reference} has no captured payment.")
         return successes[0]
 
-    def book(self, book: Book, object_id: str, order_id: str, amount_paise: int) -> None:
-        self.stage.books.write(book, Entry(NAME, object_id, order_id, amount_paise))
+    def as_sale(self, payment_id: str) -> Sale:
+        payment = self.payments[payment_id]
+        return Sale(payment.id, payment.order_id, payment.order_id, payment.method)

@@ -1,15 +1,18 @@
 """Cashfree's routes, and the checks that stand before them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import partial
 from hashlib import sha256
 
-from ekbaar.sandbox.cashfree import buyer, disputes, errors, events, orders, payments, refunds
+from ekbaar.sandbox.cashfree import buyer, disputes, errors, events, orders, payments, refunds, settlements
 from ekbaar.sandbox.cashfree.payouts.twin import CashfreePayouts
+from ekbaar.sandbox.cashfree.report import report
 from ekbaar.sandbox.cashfree.state import KeptReply, State
 from ekbaar.sandbox.cues import DashboardRefund, MoveDispute, Pay, Played, SettleRefund
+from ekbaar.sandbox.settling.batches import Batch
+from ekbaar.sandbox.sheets import Row
 from ekbaar.sandbox.twin import Account, Stage
 from ekbaar.sandbox.wire import BadField, Call, Endpoint, Json, Rejected, Reply, Request, json_reply
 
@@ -40,6 +43,8 @@ _ROUTES: list[tuple[str, str, Call | None, _Handler]] = [
     ("GET", "/pg/disputes/{dispute}", "status", disputes.fetch),
     ("PUT", "/pg/disputes/{dispute}/accept", "dispute", disputes.accept),
     ("POST", "/pg/disputes/{dispute}/documents", "dispute", disputes.upload_document),
+    ("POST", "/pg/settlements", "settlement", settlements.search),
+    ("POST", "/pg/settlement/recon", "settlement", settlements.recon),
     ("*", "/{anything:.*}", "other", _unknown_url),
 ]
 
@@ -61,7 +66,7 @@ class Cashfree:
         try:
             if call is not None:
                 self._admit(call, request)
-            if request.idempotency_key is None or call in ("status", None):
+            if request.idempotency_key is None or call in ("status", "settlement", None):
                 reply = self._run(handler, request)
             else:
                 reply = self._run_once(handler, request)
@@ -118,6 +123,9 @@ class Cashfree:
 
     def move_dispute(self, cue: MoveDispute) -> Played:
         return disputes.play(self._state, cue)
+
+    def report(self, batches: Sequence[Batch]) -> Iterator[Row]:
+        return report(self._state, batches)
 
     def change_quirks(self, switches: Mapping[str, object]) -> object:
         self._state.quirks.change(switches)

@@ -51,8 +51,8 @@ def capture(state: State, payment: Payment) -> None:
     order = state.orders[payment.order_id]
     payment.status = "captured"
     payment.captured = True
+    payment.fee = state.cycle.capture(state.as_sale(payment), payment.amount_paise)
     state.payments.put(payment.id, payment)
-    state.book("charges", payment.id, payment, payment.amount_paise)
     announce(state, "payment.captured", payment)
     if len(state.captures(order)) == 1:
         announce(state, "order.paid", payment, order=entities.order(state, order))

@@ -142,6 +142,6 @@ def _move(state: State, dispute: Dispute, standing: Standing) -> None:
 def _publish(state: State, dispute: Dispute) -> None:
     payment = state.payments[dispute.payment_id]
     state.disputes.put(dispute.id, dispute)
-    state.book("chargebacks", dispute.id, payment, dispute.deducted_paise)
+    state.cycle.deduct("chargebacks", dispute.id, state.as_sale(payment), dispute.deducted_paise)
     event = "created" if dispute.standing.status == "open" else dispute.standing.status
     announce(state, f"payment.dispute.{event}", payment, dispute=entities.dispute(dispute))

@@ -2,7 +2,6 @@
 
 from msgspec import structs
 
-from ekbaar.core.money import share
 from ekbaar.sandbox.razorpay.state import Dispute, Document, Order, Payment, Refund, State
 from ekbaar.sandbox.wire import Json
 
@@ -19,8 +18,6 @@ PROOFS = (
     "term_and_conditions",
 )
 
-_FEE_PERCENT = 2
-_GST_PERCENT = 18
 _VPA = "buyer@okbank"
 _BANK_REFERENCE_FIELDS = {
     "upi": "rrn",
@@ -57,8 +54,6 @@ def order(state: State, order: Order) -> Json:
 
 
 def payment(payment: Payment) -> Json:
-    charge_paise = share(payment.amount_paise, _FEE_PERCENT, 100)
-    tax_paise = share(charge_paise, _GST_PERCENT, 100)
     refund_status = "partial" if payment.refundable_paise else "full"
     return {
         "id": payment.id,
@@ -82,8 +77,8 @@ def payment(payment: Payment) -> Json:
         "email": payment.email,
         "contact": payment.contact,
         "notes": payment.notes or [],
-        "fee": charge_paise + tax_paise if payment.captured else None,
-        "tax": tax_paise if payment.captured else None,
+        "fee": payment.fee and payment.fee.total_paise,
+        "tax": payment.fee and payment.fee.gst_paise,
         **_error(payment.error_reason),
         "acquirer_data": {_BANK_REFERENCE_FIELDS[payment.method]: payment.bank_reference},
         "created_at": payment.created_at,

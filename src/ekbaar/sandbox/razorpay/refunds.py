@@ -151,7 +151,8 @@ def _move(state: State, refund: Refund, status: RefundStatus) -> None:
         _add_refunded(state, payment, -refund.amount_paise)
     state.refunds.put(refund.id, refund)
     if payment.captured:
-        state.book("refunds", refund.id, payment, refund.amount_paise if status == "processed" else 0)
+        refunded_paise = refund.amount_paise if status == "processed" else 0
+        state.cycle.deduct("refunds", refund.id, state.as_sale(payment), refunded_paise)
     announce(state, f"refund.{status}", payment, refund=entities.refund(refund))
 
 

@@ -4,9 +4,12 @@ from typing import Literal
 
 from msgspec import Struct
 
-from ekbaar.sandbox.books import Book, Entry
 from ekbaar.sandbox.cues import CannotHappen, Instrument, Standing
+from ekbaar.sandbox.ids import Ids
 from ekbaar.sandbox.quirks import Quirks
+from ekbaar.sandbox.settling.batches import Sale
+from ekbaar.sandbox.settling.remittances import Remitter
+from ekbaar.sandbox.tariffs import Fee
 from ekbaar.sandbox.twin import Account, Stage
 
 NAME = "razorpay"
@@ -55,6 +58,7 @@ class Payment(Struct):
     refunded_paise: int = 0  # pending refunds included
     bank_reference: str | None = None
     error_reason: str | None = None
+    fee: Fee | None = None  # once it is captured
 
     @property
     def shown_status(self) -> str:
@@ -104,11 +108,26 @@ class Document(Struct, frozen=True):
     created_at: int
 
 
+def _strange_sale(ids: Ids) -> Sale:
+    order_id = f"order_{ids.alphanumeric()}"
+    return Sale(f"pay_{ids.alphanumeric()}", order_id, order_id, "upi")
+
+
+_REMITTER = Remitter(
+    provider=NAME,
+    name_at_bank="RAZORPAY PAYMENTS PVT LTD/AXIS BANK",
+    batch_id=lambda ids: f"setl_{ids.alphanumeric()}",
+    utr=lambda ids: f"AXISCN{ids.utr()[-10:]}",
+    strange_sale=_strange_sale,
+)
+
+
 class State:
     def __init__(self, stage: Stage, account: Account) -> None:
         self.stage = stage
         self.account = account
         self.quirks = Quirks(stage.store, NAME, Switches())
+        self.cycle = stage.clearing.join(_REMITTER)
         self.orders = stage.store.table(f"{NAME}.orders", Order)
         self.payments = stage.store.table(f"{NAME}.payments", Payment)
         self.refunds = stage.store.table(f"{NAME}.refunds", Refund)
@@ -140,6 +159,5 @@ class State:
             raise CannotHappen(f"{reference} has no captured payment.")
         return captures[0]
 
-    def book(self, book: Book, object_id: str, payment: Payment, amount_paise: int) -> None:
-        reference = self.orders[payment.order_id].reference
-        self.stage.books.write(book, Entry(NAME, object_id, reference, amount_paise))
+    def as_sale(self, payment: Payment) -> Sale:
+        return Sale(payment.id, payment.order_id, self.orders[payment.order_id].reference, payment.method)

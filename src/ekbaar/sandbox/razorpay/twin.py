@@ -1,13 +1,15 @@
 """Razorpay's routes, and the controls that reach it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 
 from ekbaar.sandbox.cues import DashboardRefund, MoveDispute, Pay, Played, SettleRefund
-from ekbaar.sandbox.razorpay import buyer, disputes, errors, events, orders, payments, refunds
+from ekbaar.sandbox.razorpay import buyer, disputes, errors, events, orders, payments, refunds, settlements
 from ekbaar.sandbox.razorpay.conventions import answer, basic_auth
 from ekbaar.sandbox.razorpay.state import State
 from ekbaar.sandbox.razorpay.x.twin import RazorpayX
+from ekbaar.sandbox.settling.batches import Batch
+from ekbaar.sandbox.sheets import Row
 from ekbaar.sandbox.twin import Account, Stage
 from ekbaar.sandbox.wire import Call, Endpoint, Json, Reply, Request
 
@@ -39,6 +41,9 @@ _ROUTES: list[tuple[str, str, Call | None, _Handler]] = [
     ("PATCH", "/v1/disputes/{id}/contest", "dispute", disputes.contest),
     ("POST", "/v1/documents", "dispute", disputes.upload_document),
     ("GET", "/v1/documents/{id}", "status", disputes.fetch_document),
+    ("GET", "/v1/settlements", "settlement", settlements.search),
+    ("GET", "/v1/settlements/recon/combined", "settlement", settlements.recon),
+    ("GET", "/v1/settlements/{id}", "settlement", settlements.fetch),
     ("*", "/{anything:.*}", "other", _unknown_url),
 ]
 
@@ -75,6 +80,9 @@ class Razorpay:
 
     def move_dispute(self, cue: MoveDispute) -> Played:
         return disputes.play(self._state, cue)
+
+    def report(self, batches: Sequence[Batch]) -> Iterator[Row]:
+        return settlements.report(self._state, batches)
 
     def change_quirks(self, switches: Mapping[str, object]) -> object:
         self._state.quirks.change(switches)

@@ -1,0 +1,105 @@
+"""The `/control` calls for what a finance team sees: reports, statements, and the differences in them."""
+
+import asyncio
+import datetime
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Literal
+
+from aiohttp import web
+from msgspec import Meta, Struct
+
+from ekbaar.core.errors import NotFound
+from ekbaar.sandbox.bank import SAMPLE_BANK_ACCOUNTS, AccountName
+from ekbaar.sandbox.control_routes import control, route, twin_named
+from ekbaar.sandbox.cues import Paise
+from ekbaar.sandbox.settling.calendar import day_of
+from ekbaar.sandbox.settling.differences import Difference
+from ekbaar.sandbox.sheets import XLSX_TYPE, Row, csv_chunks, xlsx
+from ekbaar.sandbox.statement import statement
+from ekbaar.sandbox.twin import Stage, Twin
+from ekbaar.sandbox.wire import BadField, decode, decode_text_fields
+
+
+class _Download(Struct, forbid_unknown_fields=True):
+    date: datetime.date | None = None
+    format: Literal["csv", "xlsx"] = "csv"
+    account: AccountName | None = None
+
+
+class _TopUp(Struct, forbid_unknown_fields=True):
+    amount_paise: Paise
+
+
+class _NewLine(Struct, forbid_unknown_fields=True):
+    direction: Literal["credit", "debit"]
+    amount_paise: Paise
+    narration: Annotated[str, Meta(pattern=r"^[^\x00-\x1f]{1,200}\Z")]
+    utr: Annotated[str, Meta(pattern=r"^[A-Za-z0-9]{1,30}\Z")] | None = None
+    account: AccountName = "main"
+
+
+class BankControls:
+    def __init__(self, stage: Stage, twins: Mapping[str, Twin]) -> None:
+        self._stage = stage
+        self._twins = twins
+
+    def routes(self) -> list[web.RouteDef]:
+        return [
+            route(self._stage, "GET", "files/{owner}", self._download),
+            control(self._stage, "POST", "differences", self._plant),
+            control(self._stage, "POST", "top-ups", self._top_up),
+            control(self._stage, "POST", "bank/lines", self._add_line),
+        ]
+
+    async def _download(self, http: web.Request) -> web.StreamResponse:
+        owner, asked = http.match_info["owner"], decode_text_fields(http.query, _Download)
+        rows = self._statement(asked) if owner == "bank" else self._report(owner, asked)
+        headers = {"Content-Disposition": f'attachment; filename="{owner}.{asked.format}"'}
+        if asked.format == "xlsx":
+            return web.Response(
+                body=await asyncio.to_thread(xlsx, rows), content_type=XLSX_TYPE, headers=headers
+            )
+        response = web.StreamResponse(headers={**headers, "Content-Type": "text/csv; charset=utf-8"})
+        await response.prepare(http)
+        for chunk in csv_chunks(rows):
+            await response.write(chunk)
+        return response
+
+    def _statement(self, asked: _Download) -> Iterator[Row]:
+        account, today = asked.account or "main", day_of(self._stage.sources.now())
+        lines = self._stage.bank.lines(account)
+        first = day_of(lines[0].at) if lines else today
+        return statement(SAMPLE_BANK_ACCOUNTS[account], lines, asked.date or first, asked.date or today)
+
+    def _report(self, provider: str, asked: _Download) -> Iterator[Row]:
+        if provider not in self._twins:
+            raise NotFound("file", provider)
+        if asked.account is not None:
+            raise BadField("account", "is only for the bank's statement")
+        batches = self._stage.clearing.cycles[provider].batches.values()
+        return self._twins[provider].report([each for each in batches if asked.date in (None, each.day)])
+
+    async def _plant(self, body: bytes) -> object:
+        difference = decode(body, Difference).completed()
+        twin = twin_named(self._twins, difference.provider)
+        if difference.reference is not None and not twin.knows(difference.reference):
+            raise NotFound(f"{difference.provider} order with the reference", difference.reference)
+        return self._stage.clearing.cycles[difference.provider].plant(difference)
+
+    async def _top_up(self, body: bytes) -> object:
+        paise = decode(body, _TopUp).amount_paise
+        bank, rails, now = self._stage.bank, self._stage.rails, self._stage.sources.now()
+        utr = rails.new_utr("NEFT")
+        bank.post("main", now, -paise, f"INB/NEFT/{utr}/CASHFREE PAYOUTS/YES BANK/Wallet top up")
+        bank.post("cashfree", now, paise, f"NEFT/{utr}/SANDBOX BAZAAR PRIVATE LIMITED/AXIS BANK/")
+        rails.add_funds("cashfree", paise)
+        return {"amount_paise": paise, "utr": utr}
+
+    async def _add_line(self, body: bytes) -> object:
+        line = decode(body, _NewLine)
+        paise = line.amount_paise if line.direction == "credit" else -line.amount_paise
+        # This bank has no column for the UTR.
+        if line.utr is not None and line.utr not in line.narration:
+            line.narration = f"{'IMPS/P2A' if line.utr.isdecimal() else 'NEFT'}/{line.utr}/{line.narration}"
+        self._stage.bank.post(line.account, self._stage.sources.now(), paise, line.narration)
+        return line

@@ -1,0 +1,190 @@
+"""Settlements by API. Amounts have no sign here, and the service charge is without its tax."""
+
+from base64 import urlsafe_b64decode, urlsafe_b64encode
+from datetime import datetime
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from ekbaar.core.clock import IST
+from ekbaar.core.money import rupees_from_paise
+from ekbaar.sandbox.cashfree import entities
+from ekbaar.sandbox.cashfree.conventions import body_of
+from ekbaar.sandbox.cashfree.state import State
+from ekbaar.sandbox.settling.batches import Batch, Line, page_of
+from ekbaar.sandbox.wire import BadField, Json, Request
+
+PAYMENT_MODES = {"upi": "UPI", "card": "CREDIT_CARD", "netbanking": "NET_BANKING", "wallet": "WALLET"}
+
+
+class _Pagination(Struct):
+    limit: Annotated[int, Meta(ge=1, le=1000)] = 10
+    cursor: str | None = None
+
+    @property
+    def skip(self) -> int:
+        try:
+            return abs(int(urlsafe_b64decode(self.cursor))) if self.cursor else 0
+        except ValueError:
+            raise BadField("pagination.cursor", "is not one that was given out") from None
+
+    def reply(self, rows: list[Json], total: int) -> Json:
+        given = self.skip + len(rows)
+        cursor = urlsafe_b64encode(str(given).encode()).decode() if given < total else None
+        return {"cursor": cursor, "limit": self.limit, "data": rows}
+
+
+class _Filters(Struct):
+    cf_settlement_ids: list[int | str] | None = None
+    settlement_utrs: list[str] | None = None
+    # A batch is initiated and processed in one instant here, so the three pairs mean the same.
+    start_date: datetime | None = None
+    end_date: datetime | None = None
+    start_date_processed_on: datetime | None = None
+    end_date_processed_on: datetime | None = None
+    start_date_initiated_on: datetime | None = None
+    end_date_initiated_on: datetime | None = None
+
+    def select(self, state: State) -> list[Batch]:
+        start = self.start_date or self.start_date_processed_on or self.start_date_initiated_on
+        end = self.end_date or self.end_date_processed_on or self.end_date_initiated_on
+        ids, utrs = set(map(str, self.cf_settlement_ids or [])), self.settlement_utrs
+        if bool(start) != bool(end) or not (start or ids or utrs):
+            raise BadField("filters", "should hold settlement ids, UTRs, or both a start and an end date")
+        return [
+            batch
+            for batch in state.cycle.batches.values()
+            if (not ids or batch.id in ids)
+            and (not utrs or batch.utr in utrs)
+            and (start is None or end is None or _in_ist(start) <= batch.at <= _in_ist(end))
+        ]
+
+
+class _Search(Struct):
+    pagination: _Pagination
+    filters: _Filters
+
+
+def search(state: State, request: Request) -> Json:
+    """Cashfree's documents disagree on this list. Each row here has the fields of its settlement webhook."""
+    asked = body_of(request, _Search)
+    batches, page = asked.filters.select(state), asked.pagination
+    return page.reply([_settlement(each) for each in batches[page.skip :][: page.limit]], len(batches))
+
+
+def recon(state: State, request: Request) -> Json:
+    asked = body_of(request, _Search)
+    batches, page = asked.filters.select(state), asked.pagination
+    details = {batch.id: _settlement_details(batch) for batch in batches}
+    lines = page_of(batches, page.skip, page.limit)
+    rows = [{**_event(state, line), "settlement_details": details[batch.id]} for batch, line in lines]
+    return page.reply(rows, sum(len(batch.lines) for batch in batches))
+
+
+def status_of(batch: Batch) -> str:
+    return "REVERSED" if batch.is_reversed else "SUCCESS"
+
+
+def _settlement(batch: Batch) -> Json:
+    return {
+        **_settlement_details(batch),
+        "entity": "settlement",
+        "status": status_of(batch),
+        "settlement_utr": batch.utr,
+        "payment_amount": rupees_from_paise(batch.totals.payments_paise),
+        "settlement_amount": rupees_from_paise(batch.totals.payments_net_paise),
+        "settled_on": entities.time(batch.at),
+    }
+
+
+def _settlement_details(batch: Batch) -> Json:
+    totals = batch.totals
+    return {
+        "cf_settlement_id": batch.id,
+        "utr": batch.utr,
+        "settlement_date": entities.time(batch.at),
+        "settlement_initiated_on": entities.time(batch.at),
+        "settlement_type": "STANDARD",
+        "payment_from": entities.time(totals.first_at),
+        "payment_till": entities.time(totals.last_at),
+        "service_charge": rupees_from_paise(totals.fee_paise),
+        "service_tax": rupees_from_paise(totals.gst_paise),
+        "settlement_charge": 0,
+        "settlement_tax": 0,
+        "adjustment": rupees_from_paise(totals.others_paise),
+        "amount_settled": rupees_from_paise(batch.amount_paise),
+        "reason": "Returned by the bank" if batch.is_reversed else None,
+        **dict.fromkeys(("split_service_charge", "split_service_tax", "vendor_commission", "remarks")),
+    }
+
+
+def _event(state: State, line: Line) -> Json:
+    event = {
+        "event_id": line.id,
+        "event_type": "OTHER_ADJUSTMENT" if line.kind == "adjustment" else line.kind.upper(),
+        "sale_type": "CREDIT" if line.paise > 0 else "DEBIT",
+        "event_status": "SUCCESS",
+        "event_amount": rupees_from_paise(abs(line.paise)),
+        "event_settlement_amount": rupees_from_paise(abs(line.net_paise)),
+        "event_service_charge": rupees_from_paise(line.fee_paise),
+        "event_service_tax": rupees_from_paise(line.gst_paise),
+        "event_currency": "INR",
+        "event_time": entities.time(line.at),
+        "event_remarks": None,  # Cashfree's SDK types this as a number, and fails on words
+        "entity": "recon",
+    }
+    refund = state.refunds.get(line.subject_id or "")
+    is_dispute = line.kind in ("chargeback", "chargeback_reversal")
+    return {
+        "event_details": event,
+        **_sale_details(state, line),
+        "refund_details": {
+            "refund_id": refund.refund_id if refund else None,
+            "refund_arn": refund.arn if refund else None,
+            "refund_note": refund.note if refund else None,
+            "refund_processed_at": entities.time(refund.processed_at) if refund else None,
+        },
+        "dispute_details": {
+            "closed_in_favor_of": "Merchant" if line.kind == "chargeback_reversal" else None,
+            "dispute_resolved_on": entities.time(line.at) if line.kind == "chargeback_reversal" else None,
+            "dispute_category": "Chargeback" if is_dispute else None,
+            "dispute_note": None,
+        },
+    }
+
+
+def _sale_details(state: State, line: Line) -> Json:
+    if (sale := line.sale) is None:
+        return {
+            "order_details": {"order_id": None},
+            "payment_details": {"cf_payment_id": None},
+            "customer_details": {"customer_id": None},
+        }
+    # Neither exists for a planted payment that the merchant never made.
+    order, payment = state.orders.get(sale.order_id), state.payments.get(sale.payment_id)
+    is_payment = line.kind == "payment"
+    paid_paise = payment.amount_paise if payment and not is_payment else line.paise
+    return {
+        "order_details": {
+            "order_id": sale.order_id,
+            "order_amount": rupees_from_paise(order.amount_paise if order else paid_paise),
+            "order_currency": "INR",
+            "order_tags": order.tags if order else None,
+        },
+        "payment_details": {
+            "cf_payment_id": sale.payment_id,
+            "payment_amount": rupees_from_paise(paid_paise),
+            "payment_currency": "INR",
+            "bank_reference": payment.bank_reference if payment else None,
+            "payment_time": entities.time(payment.created_at if payment else line.at),
+            "payment_mode": PAYMENT_MODES[sale.method],
+            "payment_service_charge": rupees_from_paise(line.fee_paise) if is_payment else None,
+            "payment_service_tax": rupees_from_paise(line.gst_paise) if is_payment else None,
+            "status": "SUCCESS",
+        },
+        "customer_details": order.customer if order else {"customer_id": None},
+    }
+
+
+def _in_ist(instant: datetime) -> datetime:
+    return instant if instant.tzinfo else instant.replace(tzinfo=IST)

@@ -1,0 +1,1 @@
+"""How the aggregators pay the merchant: in daily batches, from the sandbox's own books."""

@@ -1,0 +1,41 @@
+"""Every aggregator's cycle, run in step so that the bank statement keeps the order of time."""
+
+from datetime import datetime
+
+from ekbaar.core.sources import Sources
+from ekbaar.sandbox.bank import Bank
+from ekbaar.sandbox.books import Books
+from ekbaar.sandbox.ids import Ids
+from ekbaar.sandbox.settling.calendar import day_of
+from ekbaar.sandbox.settling.cycle import Cycle
+from ekbaar.sandbox.settling.remittances import Remitter
+from ekbaar.sandbox.store import Store
+from ekbaar.sandbox.tariffs import Tariffs
+
+
+class Clearing:
+    def __init__(
+        self, store: Store, sources: Sources, ids: Ids, books: Books, bank: Bank, tariffs: Tariffs
+    ) -> None:
+        self._sources = sources
+        self._parts = store, sources, ids, books, bank, tariffs
+        self.cycles: dict[str, Cycle] = {}
+
+    def join(self, remitter: Remitter) -> Cycle:
+        self.cycles[remitter.provider] = Cycle(remitter, *self._parts)
+        return self.cycles[remitter.provider]
+
+    def next_due(self) -> datetime | None:
+        return min(filter(None, (cycle.next_due() for cycle in self.cycles.values())), default=None)
+
+    def catch_up(self) -> int:
+        """Do the work of each morning that has passed, as of that morning.
+
+        Every call does this first, so that nothing which follows a jump of the clock can come before it.
+        """
+        mornings = 0
+        while (due_at := self.next_due()) and due_at <= self._sources.now():
+            for cycle in self.cycles.values():
+                cycle.settle(day_of(due_at))
+            mornings += 1
+        return mornings
