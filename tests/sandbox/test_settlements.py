@@ -254,8 +254,8 @@ async def test_report_for_one_day_and_as_a_workbook(rig, merchant, sale):
 
     url = f"{rig.url}/control/files/{merchant.name}?date=2026-03-07&format=xlsx"
     async with rig.http.get(url) as response:
-        workbook = CalamineWorkbook.from_filelike(io.BytesIO(await response.read()), load_merged_cells=False)
-    cells = workbook.get_sheet_by_index(0).to_python()[-1]
+        workbook = CalamineWorkbook.from_filelike(io.BytesIO(await response.read()))
+    cells = workbook.get_sheet_by_index(0, load_merged_cells=False).to_python()[-1]
     assert [cell if isinstance(cell, str) else f"{cell:.2f}" for cell in cells] == rows[-1]
 
 
