@@ -124,4 +124,7 @@ def _table_under(row: Row, forms: Sequence[Form]) -> _Table | None:
     for form in forms:
         if header := form.match(row):
             return _Table(form, header)
+    for form in forms:
+        if match_header(row, form.required[:2]):
+            find_header(iter([row]), form.required)  # It names what is missing.
     return None

@@ -1,5 +1,6 @@
 """A file's first bytes, and its bytes as text."""
 
+from math import inf
 from pathlib import Path
 from typing import TextIO
 
@@ -10,8 +11,9 @@ from ekbaar.files.errors import BadFile
 MAX_TEXT_BYTES = 4 * 2**30
 HEAD_BYTES = 2**16
 
-# What banks, Excel and Notepad write. Figures and ids are ASCII, and read the same in any other code page.
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "latin_1"]
+# What banks, Excel and Notepad write, strictest first. Figures and ids read the same in any other code page.
+_ENCODINGS = ["utf_32", "utf_16", "utf_8", "cp1252", "latin_1"]
+_ENDS = range(HEAD_BYTES - 4, 0, -4)
 
 
 def read_head(path: Path) -> bytes:
@@ -35,9 +37,9 @@ def open_text(path: Path) -> TextIO:
     if head.startswith(b"%PDF"):
         raise BadFile("This is a PDF. Download it as Excel or CSV.")
     require_size(path, MAX_TEXT_BYTES, "a text file")
-    while len(head) > HEAD_BYTES - 256 and head[-1] > 0x7F:  # The sample must not end within a character.
-        head = head[:-4]
-    match = from_bytes(head, cp_isolation=_ENCODINGS, threshold=1, preemptive_behaviour=False).best()
-    if match is None:
-        raise BadFile("This is neither text nor an Excel workbook.")
-    return path.open(encoding="utf_8_sig" if match.encoding == "utf_8" else match.encoding, errors="replace")
+    if len(head) == HEAD_BYTES:  # The sample must not end within a character.
+        head = head[: next((end for end in _ENDS if not 0x80 <= head[end] < 0xC0), None)]
+    # A column of ₹ signs looks like noise to the library's judge of prose, so that judge is given no say.
+    matches = from_bytes(head, cp_isolation=_ENCODINGS, threshold=inf, preemptive_behaviour=False)
+    encoding = min((match.encoding for match in matches), key=_ENCODINGS.index, default="utf_8")
+    return path.open(encoding="utf_8_sig" if encoding == "utf_8" else encoding, errors="replace")

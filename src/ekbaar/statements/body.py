@@ -23,6 +23,7 @@ from ekbaar.statements.utrs import find_utr, unwrap
 _MAX_WRAPPED_ROWS = 20
 _MAX_LABEL_LENGTH = 60
 
+_SIDES = (Fact.DEBITS, Fact.CREDITS)  # "Deposit" labels a total, but is a line's narration or side too
 _FURNITURE = re.compile(r"\W*(page\b|continue|contd|end of|this is a|\W*$)", re.I)
 _ABOUT_THE_BALANCE = re.compile(
     r"\bbal|\b[bc]/[fd]\b|forward|opening|closing|no (transaction|record)|^$", re.I
@@ -51,6 +52,8 @@ class Body:
         self._open: _Open | None = None
         self._last_day: date | None = None
         self._other_header: Row | None = None  # of a summary or some such table, while we are under one
+        self._last_row = 0
+        self._rows_with_no_balance: list[int] = []  # the first two
         self._mixed = MixedDates()
 
     def take(self, row: Row) -> None:
@@ -67,6 +70,8 @@ class Body:
     def close(self, notes: list[str]) -> Statement:
         self._close_line()
         self._mixed.check()
+        if self._layout.money.balance and self._rows_with_no_balance == [self._last_row]:
+            raise BadFile("The last line has no balance. The file may be cut short.", self._last_row)
         return self._tally.close(notes)
 
     def _day_of(self, row: Row) -> date | None:
@@ -81,7 +86,7 @@ class Body:
     def _take_dated(self, row: Row, day: date) -> None:
         narration = row.cell(self._layout.narration)
         fact = fact_named(narration) if len(narration) < _MAX_LABEL_LENGTH else None
-        if fact and fact not in (Fact.DEBITS, Fact.CREDITS) and not self._continues(row):
+        if fact and fact not in _SIDES and not (fact is Fact.TOTALS and self._continues(row)):
             self._take_summary(row, fact)
             return
         paise, balance_paise = self._layout.money.read(row)
@@ -100,14 +105,10 @@ class Body:
     def _take_undated(self, row: Row) -> None:
         layout = self._layout
         facts = [fact for cell in row.cells if (fact := fact_named(cell))]
+        lacks_only_its_date = row.cell(layout.narration) and not row.cell(layout.date)
         if is_labels(row):
             self._take_labels(row)
-        elif (
-            self._last_day
-            and not row.cell(layout.date)
-            and self._continues(row)
-            and row.cell(layout.narration)
-        ):
+        elif self._last_day and lacks_only_its_date and set(facts) <= set(_SIDES) and self._continues(row):
             # Some banks print the date on the first line of each day only.
             paise, balance_paise = layout.money.read(row)
             self._open_line(row, self._last_day, paise or 0, balance_paise)
@@ -136,7 +137,7 @@ class Body:
             balance_paise = money.balance.read(row, money.decimal_mark) if money.balance else None
         if fact is Fact.TOTALS:
             if len(money.amounts) == 2:
-                for total, figure in zip((Fact.DEBITS, Fact.CREDITS), money.amounts, strict=True):
+                for total, figure in zip(_SIDES, money.amounts, strict=True):
                     with suppress(BadValue):
                         if (paise := figure.read(row, money.decimal_mark)) is not None:
                             self._printed.claim(total, Claim(row.number, paise))
@@ -144,7 +145,7 @@ class Body:
             self._tally.add_balance(row.number, balance_paise)
         elif balance_paise is not None and fact in (Fact.OPENING, Fact.CLOSING):
             self._printed.claim(fact, Claim(row.number, balance_paise))
-        elif fact in (Fact.DEBITS, Fact.CREDITS) and self._figures(row) == (True, True):
+        elif fact in _SIDES and self._figures(row) == (True, True):
             self._refuse_if_line(row)  # That was its side, and not a label.
         else:
             self._printed.read_figures(row)
@@ -165,7 +166,9 @@ class Body:
 
     def _open_line(self, row: Row, day: date, paise: int, balance_paise: int | None) -> None:
         self._open = _Open(row, day, paise, balance_paise, [row.cell(self._layout.narration)])
-        self._last_day, self._other_header = day, None
+        self._last_day, self._last_row, self._other_header = day, row.number, None
+        if balance_paise is None and len(self._rows_with_no_balance) < 2:
+            self._rows_with_no_balance.append(row.number)
 
     def _close_line(self) -> None:
         if (line := self._open) is None:
@@ -212,17 +215,12 @@ class Body:
         return False
 
     def _continues(self, row: Row) -> bool:
-        """Whether the row's figures follow from the lines so far, which only a line's would."""
+        """Whether the row's figures follow from the lines so far, as a line's would."""
         with suppress(BadValue):
             paise, balance_paise = self._layout.money.read(row)
-            return (
-                bool(paise) and self._tally.continues(paise or 0, balance_paise) and not self._is_total(row)
-            )
+            if paise:
+                return self._tally.continues(paise, balance_paise)
         return False
-
-    def _is_total(self, row: Row) -> bool:
-        """Newest first, a row of totals that repeats the opening balance would seem to follow."""
-        return any(fact_named(cell) in (Fact.TOTALS, Fact.OPENING, Fact.CLOSING) for cell in row.cells)
 
     def _is_of_other_table(self, row: Row, header: Row) -> bool:
         if self._continues(row) or is_labels(row):

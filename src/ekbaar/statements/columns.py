@@ -26,7 +26,8 @@ class Fit:
 
     @property
     def merit(self) -> tuple[int, int, int]:
-        return self.links, self.agreement, sum(map(bool, self.amounts))
+        """No balance comes before the oldest line, so only the count of amounts shows it being left out."""
+        return self.links, sum(map(bool, self.amounts)) if self.links else 0, self.agreement
 
 
 class Columns:

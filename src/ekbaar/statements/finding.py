@@ -28,6 +28,11 @@ class _Table:
     layout: Layout
     columns: Columns
     fits: list[Fit]  # best first
+    is_under_header: bool  # directly, with no other row of labels between
+
+    @property
+    def merit(self) -> tuple[int, bool, int]:
+        return self.fits[0].links, self.is_under_header, self.fits[0].agreement
 
 
 def find_layout(head: Sequence[Row], mapping: ColumnMapping) -> Layout:
@@ -40,7 +45,7 @@ def find_layout(head: Sequence[Row], mapping: ColumnMapping) -> Layout:
             faults.append(fault)
     if not tables:
         raise faults[0]
-    best = max(tables, key=lambda table: (*table.fits[0].merit[:2], table.layout.header is not None))
+    best = max(tables, key=lambda table: table.merit)
     header = best.layout.header
     best.columns.check_directions(best.fits[0], best.fits[1:], header.number if header else None)
     return best.layout
@@ -116,7 +121,13 @@ def _table(header: Row | None, head: Sequence[Row], start: int, mapping: ColumnM
     utr = given.get(Role.UTR, _fullest(free, hints, Role.UTR, but_not=narration))
     if header is None and rows:
         start = head.index(rows[0])
-    return _Table(Layout(header, start, date, money, narration, reference, utr), columns, fits)
+    between = body[: body.index(rows[:2][-1])] if rows else []
+    is_under_header = header is not None and not any(
+        is_labels(row) and row.cells != header.cells for row in between
+    )
+    return _Table(
+        Layout(header, start, date, money, narration, reference, utr), columns, fits, is_under_header
+    )
 
 
 def _given_columns(

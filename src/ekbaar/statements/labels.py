@@ -24,14 +24,15 @@ _WORDS = {
 }
 _MEANINGS = {word: meaning for meaning, words in _WORDS.items() for word in words.split()}
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[\u0900-\u097f]+")
-_IN_RUPEES = re.compile(r"\bin[\s_]+(inr|rs|rupees|₹)", re.I)
+# Words that would point the wrong way: in `Amount in INR`, and in `Paid In`.
+_MISLEADING = re.compile(r"\bin[\s_]+(inr|rs|rupees|₹)|(paid|payments?)(?=[\s_-]*(in|received)\b)", re.I)
 _MIN_MISSPELT_LENGTH = 5
 
 
 @lru_cache(maxsize=1024)
 def hint(label: str) -> Role | None:
     """`Withdrawl Amt (INR)` suggests a debit. `Dr / Cr` suggests a side, whether the amount's or not."""
-    said = {_meaning(word.lower()) for word in _WORD.findall(_IN_RUPEES.sub("", label[:80]))}
+    said = {_meaning(word.lower()) for word in _WORD.findall(_MISLEADING.sub("", label[:80]))}
     has_both_sides = {"debit", "credit"} <= said
     if "date" in said:
         return Role.VALUE_DATE if "value" in said else Role.DATE

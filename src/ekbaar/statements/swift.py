@@ -86,41 +86,37 @@ def _sections(fields: Iterator[_Field]) -> Iterator[Section]:
         raise BadFile("This statement has no closing balance (:62). The file may be cut short.", opening[0])
 
 
-def _parse(tag: Any, field: _Field) -> dict[str, Any]:
+def _parse(tag: mt940.tags.Tag, field: _Field) -> tuple[dict[str, str], dict[str, Any]]:
+    """The field's parts as they are written, and what the library makes of them."""
     text = "\n".join(line.strip() for line in field.lines)
-    context = mt940.models.Transactions()
+    match = tag.re.match(text)
+    # A decimal point, where MT940 has a comma, would pass for the end of the amount.
+    if match is None or text[match.end("amount") :].startswith("."):
+        raise BadFile(f"{text[:60]!r} is not a :{field.tag}: field.", field.row)
     try:
-        if match := tag.re.match(text):
-            parts = match.groupdict()
-            return {**tag(context, dict(parts)), "rupees": parts["amount"], "rest": text[match.end() :]}
+        return match.groupdict(""), tag(mt940.models.Transactions(), match.groupdict())
     except (ValueError, ArithmeticError) as error:
         raise BadFile(f"{text[:60]!r} has a date or an amount that cannot be read.", field.row) from error
-    raise BadFile(f"{text[:60]!r} is not a :{field.tag}: field.", field.row)
 
 
-def _paise(data: dict[str, Any], row: int) -> int:
+def _paise(parts: dict[str, str], row: int) -> int:
     """RD is a debit reversed, and so a credit."""
     with at_row(row):
-        paise = read_paise(data["rupees"].replace(",", "."), ".")
-    return paise if data["status"].upper() in ("C", "RD") else -paise
+        require_rupees(parts.get("currency", ""))
+        paise = read_paise(parts["amount"].replace(",", "."), ".")
+    return paise if parts["status"].upper() in ("C", "RD") else -paise
 
 
 def _balance(field: _Field) -> tuple[date, int]:
-    data = _parse(_BALANCE, field)
-    with at_row(field.row):
-        require_rupees(data["currency"])
-    if data["rest"].startswith("."):
-        raise BadFile("MT940 amounts have a decimal comma, and this one has a point.", field.row)
-    return _plain(data["date"]), _paise(data, field.row)
+    parts, values = _parse(_BALANCE, field)
+    return _plain(values["opening_balance"].date), _paise(parts, field.row)
 
 
 def _entry(field: _Field) -> Entry:
-    data = _parse(_ENTRY, field)
-    if not data["id"]:
-        raise BadFile("The amount is not followed by a type, such as NTRF.", field.row)
-    references = tuple((data[name] or "").strip() for name in ("customer_reference", "bank_reference"))
-    day = _plain(data.get("entry_date") or data["date"])
-    return Entry(field.row, day, _paise(data, field.row), unwrap([data["extra_details"] or ""]), references)
+    parts, values = _parse(_ENTRY, field)
+    day = _plain(values.get("entry_date") or values["date"])
+    references = parts["customer_reference"].strip(), parts["bank_reference"].strip()
+    return Entry(field.row, day, _paise(parts, field.row), unwrap([parts["extra_details"]]), references)
 
 
 def _unfolded(lines: list[str]) -> Iterator[str]:

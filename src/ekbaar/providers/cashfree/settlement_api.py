@@ -16,7 +16,7 @@ from ekbaar.files.errors import BadValue
 from ekbaar.files.values import read_date, read_paise
 from ekbaar.providers.cashfree.api import Api
 from ekbaar.providers.cashfree.settlement_lines import is_reversed, line_of
-from ekbaar.providers.errors import OutcomeUnknown
+from ekbaar.providers.errors import OutcomeUnknown, Rejected
 from ekbaar.providers.fields import Id, Malformed, convert, id_text, pick, text
 from ekbaar.providers.settlement_interface import (
     MAX_PAGES,
@@ -126,15 +126,25 @@ class CashfreeSettlements:
                     batches[batch_id] = settlement.to_batch(day)
                 if line := row.to_line(batch_id):
                     yield line
-            # Only the list says that a batch failed, and an event may leave out its batch's amount.
-            async for settlement in self._pages("/settlements", day, _Settlement):
-                if settlement.cf_settlement_id and settlement.settlement_date:
-                    batch = settlement.to_batch(day)
-                    batches[batch.id] = _merged(batch, batches.get(batch.id, batch))
+            for batch in await self._listed(day):
+                batches[batch.id] = _merged(batch, batches.get(batch.id, batch))
         except (BadValue, DoesNotAddUp, Malformed) as error:
             raise OutcomeUnknown("unreadable_reply", str(error)) from error
         for batch in batches.values():
             yield batch
+
+    async def _listed(self, day: date) -> list[SettlementBatch]:
+        """Only this list says that a batch failed, and an event may leave out its batch's amount.
+
+        Cashfree's own documents disagree on its shape. If it is refused or has another, the events suffice.
+        """
+        try:
+            listed = [each async for each in self._pages("/settlements", day, _Settlement)]
+        except (Rejected, OutcomeUnknown) as error:
+            if isinstance(error, Rejected) or error.reason == "unreadable_reply":
+                return []
+            raise
+        return [each.to_batch(day) for each in listed if each.cf_settlement_id and each.settlement_date]
 
     async def _pages(self, path: str, day: date, shape: type[T]) -> AsyncIterator[T]:
         start = start_of_day(day)

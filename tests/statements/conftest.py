@@ -1,0 +1,15 @@
+import pytest
+
+from ekbaar.statements.read import ColumnMapping, read_statement
+
+
+@pytest.fixture
+def read(tmp_path):
+    """Read a statement from its text, with any columns that a user has named."""
+
+    def read(text, date_order=None, **columns):
+        file = tmp_path / "statement"
+        file.write_text(text, "utf-8")
+        return read_statement(file, ColumnMapping(columns, date_order))
+
+    return read
