@@ -45,6 +45,7 @@ def amounts(statement):
         (HEADER + "2026-02-12,a,,5.00,15.00\n14/12/2026,b,,6.00,21.00\n", 3, "swapped day and month"),
         (HEADER + "26-12-02,a,,5.00,15.00\n26-12-03,b,,6.00,21.00\n", 2, "could have the year first"),
         (HEADER + "12/2/2026,a,,5.00,15.00\n", 2, "--date-order"),
+        ("Date,Side,Amount,Balance\n13/12/2026,?,5,15\n14/12/2026,DR,1,14\n", 2, "Dr or Cr"),
         ("Date,Narration,Amount\n13/12/2026,a,5.00\n", 1, "--column debit="),
         ("A,B,C,D,E\n13/12/2026,a,,5.00,15.00\n", 1, "--column debit="),
         ("Name,Phone,City\nAsha,9000000001,Pune\n", 1, "No table of dated lines"),

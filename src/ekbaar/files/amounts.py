@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from decimal import Decimal
 from typing import Literal
 
 from ekbaar.files.errors import BadValue
@@ -26,6 +27,7 @@ _NUMBERS: dict[DecimalMark, re.Pattern[str]] = {
     ".": re.compile(rf"({_GROUPS.format(',')})(?:\.([0-9]+))?"),
     ",": re.compile(rf"({_GROUPS.format('.')})(?:,([0-9]+))?"),
 }
+_E_NOTATION = re.compile(r"-?[0-9]\.([0-9]{1,20})e([-+][0-9]{1,2})")
 _ZEROS = ("", "0", "0.00")
 _LONGEST_RUPEES = 15
 # What a program prints when it holds 159.2 in a float: 159.19999999999999 or 159.20000000000002.
@@ -96,7 +98,11 @@ def find_decimal_mark(cells: Iterable[str]) -> DecimalMark | None:
 
 
 def _tidy(cell: str) -> str:
-    return cell.strip(" \t\n'=\"").lower().translate(_LOOK_ALIKES).strip()
+    text = cell.strip(" \t\n'=\"").lower().translate(_LOOK_ALIKES).strip()
+    # E notation is an amount only if its digits reach the paisa, which those of 1.23457E+11 do not.
+    if (match := _E_NOTATION.fullmatch(text)) and len(match[1]) >= int(match[2]) + 2:
+        return f"{Decimal(text):f}"
+    return text
 
 
 def _magnitude(cell: str, digits: str, decimal_mark: DecimalMark | None) -> int:

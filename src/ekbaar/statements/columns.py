@@ -21,13 +21,13 @@ Values = list[int | None]  # what each sample row has in a column, if it can be 
 class Fit:
     money: Money
     links: int  # rows whose amount is just what the balance moved by
+    coverage: int  # rows with an amount, since no earlier balance can show that the oldest was left out
     agreement: int  # with the labels
     amounts: tuple[int | None, ...]
 
     @property
     def merit(self) -> tuple[int, int, int]:
-        """No balance comes before the oldest line, so only the count of amounts shows it being left out."""
-        return self.links, sum(map(bool, self.amounts)) if self.links else 0, self.agreement
+        return self.links, self.coverage if self.links else 0, self.agreement
 
 
 class Columns:
@@ -82,8 +82,10 @@ class Columns:
         if column in (self._given.get(Role.SIDE), self._given.get(Role.BALANCE_SIDE)):
             return True
         cells = [cell for row in self._rows if (cell := row.cell(column))]
+        if self._hints[column] is Role.SIDE:
+            return not cells or any(map(sign_of, cells))
         if set(cells) <= {"-"}:  # how many banks write a blank
-            return self._hints[column] is Role.SIDE
+            return False
         return 2 * sum(sign_of(cell) is not None for cell in cells) > len(cells)
 
     def _for(self, role: Role, columns: list[int]) -> list[int]:
@@ -156,7 +158,8 @@ class Columns:
             links = max(_links(entries[::-1] if is_reversed else entries) for is_reversed in orders)
             agreement += {Role.BALANCE: 4, None: 0}.get(self._hints[balance.column], -4)
             agreement += (balance.side is not None and balance.side > balance.column) - (balance.sign < 0)
-        return Fit(money, links, agreement, amounts)
+        unsided = self._amounts([replace(figure, side=None) for figure in money.amounts])
+        return Fit(money, links, sum(map(bool, unsided)), agreement, amounts)
 
     def _agreement(self, figure: Figure) -> int:
         hint = self._hints[figure.column]

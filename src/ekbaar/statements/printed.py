@@ -51,13 +51,12 @@ _ACCOUNT = re.compile(
     re.I,
 )
 _DAY = rf"({DATE_PATTERN})(?:[T ]\d\d?:\d\d(?::\d\d)?(?: ?[ap]m)?)?"
-_PERIOD = re.compile(
-    rf"(?<![\d/.-]){_DAY}[\s:(]*(?:to|till|through|and|[-\u2013])(?: date)?[\s:-]*{_DAY}", re.I
-)
+_PERIOD = re.compile(rf"(?<![\d/.-]){_DAY}[\s:(]*(?:to|till|through|and|-)(?: date)?[\s:-]*{_DAY}", re.I)
 _FIRST_DAY = re.compile(rf"\b(?:start date|from date|date from|from)[\s:-]*{_DAY}", re.I)
 _LAST_DAY = re.compile(rf"\b(?:end date|to date|date to|to)[\s:-]*{_DAY}", re.I)
 _CURRENCY = re.compile(r"\b(?:currency|ccy)(?: code)?[\s:-]+(USD|EUR|GBP|AED|SGD|JPY|AUD|CAD|CHF)\b", re.I)
 
+_DASHES = str.maketrans("\u2013\u2014", "--")
 _MAX_CELL_LENGTH = 300
 _MAX_CELLS = 100
 _MAX_CLAIMS = 200_000
@@ -165,4 +164,4 @@ def _fact(match: re.Match[str]) -> Fact:
 
 
 def _tidy(cell: str) -> str:
-    return " ".join(cell.split())[:_MAX_CELL_LENGTH]
+    return " ".join(cell.split())[:_MAX_CELL_LENGTH].translate(_DASHES)
