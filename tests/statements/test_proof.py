@@ -46,6 +46,15 @@ def amounts(statement):
         (HEADER + "26-12-02,a,,5.00,15.00\n26-12-03,b,,6.00,21.00\n", 2, "could have the year first"),
         (HEADER + "12/2/2026,a,,5.00,15.00\n", 2, "--date-order"),
         ("Date,Side,Amount,Balance\n13/12/2026,?,5,15\n14/12/2026,DR,1,14\n", 2, "Dr or Cr"),
+        (
+            "Date,Side,Amount,Balance\n13/12/2026,CR,5,15\n14/12/2026,DR,1,14\n15/12/2026,?,2,12\n",
+            4,
+            "Dr or Cr",
+        ),
+        ("Date,Amount,Balance\n13/12/2026,5.00,15.00\n14/12/2026,1.00,14.00\n", 1, "--column debit="),
+        (HEADER + BODY.replace("15/12/2026,", "15/12\n"), 6, "not under their headings"),
+        (HEADER + BODY.replace("13/12/2026,", "13/12\n"), 3, "not under their headings"),
+        (HEADER + ROWS[0] + ',Carried forward,,,"1500.00\n' + ROWS[1], 3, "quote left open"),
         ("Date,Narration,Amount\n13/12/2026,a,5.00\n", 1, "--column debit="),
         ("A,B,C,D,E\n13/12/2026,a,,5.00,15.00\n", 1, "--column debit="),
         ("Name,Phone,City\nAsha,9000000001,Pune\n", 1, "No table of dated lines"),
@@ -58,6 +67,23 @@ def test_a_file_that_cannot_be_trusted_is_refused_with_its_row_and_cause(read, t
         read(text)
     assert cause in str(refusal.value)
     assert refusal.value.row == row
+
+
+BY_DAY = "Date,Count,Debits,Credits,Closing Balance\n13/12/2026,1,0,500,1500\n14/12/2026,2,270,0,1230\n"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        BY_DAY + HEADER + BODY,
+        HEADER + BODY + BY_DAY,
+        HEADER + BODY + "Totals for the period,,270.00,505.00,1235.00\nLien,10.00,Uncleared,20.00\n",
+        HEADER + ROWS[0] + HEADER.replace("Narration", "Narration (contd)") + "".join(ROWS[1:]),
+    ],
+    ids=["summary above", "summary below", "footers", "second page"],
+)
+def test_other_tables_and_footers_neither_add_lines_nor_hide_them(read, text):
+    assert amounts(read(text)) == [500_00, -200_00, -70_00, 5_00]
 
 
 @pytest.mark.parametrize("filler", ["", "No transactions in this period\n"])

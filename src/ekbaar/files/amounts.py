@@ -10,8 +10,9 @@ from ekbaar.files.errors import BadValue
 DecimalMark = Literal[".", ","]
 
 # Nearly every amount is one of these, which need no more thought.
-_TWO_DECIMALS = re.compile(r"-?(?:[0-9]{1,15}|[1-9][0-9]{0,2}(?:,[0-9]{2,3}){0,3},[0-9]{3})\.[0-9]{2}")
-_PLAIN = re.compile(r"(-?[0-9]{1,15})(?:\.([0-9]))?")
+_is_plain = re.compile(r"-?[0-9]{1,15}\.[0-9][0-9]").fullmatch
+_is_grouped = re.compile(r"-?[1-9][0-9]{0,2}(?:,[0-9]{2,3}){0,3},[0-9]{3}\.[0-9][0-9]").fullmatch
+_SHORT = re.compile(r"(-?[0-9]{1,15})(?:\.([0-9]))?")
 _RUPEE = r"(?:₹|rs\.?|inr)"
 _SIDE = r"\(?(?:cr|dr|c|d|od|credit|debit)\.?\)?"
 _SPELLED = re.compile(
@@ -28,7 +29,6 @@ _NUMBERS: dict[DecimalMark, re.Pattern[str]] = {
     ",": re.compile(rf"({_GROUPS.format('.')})(?:,([0-9]+))?"),
 }
 _E_NOTATION = re.compile(r"-?[0-9]\.([0-9]{1,20})e([-+][0-9]{1,2})")
-_ZEROS = ("", "0", "0.00")
 _LONGEST_RUPEES = 15
 # What a program prints when it holds 159.2 in a float: 159.19999999999999 or 159.20000000000002.
 _FLOAT_NOISE = re.compile(r"[0-9]{2}(?:0{5}|(9{5}))[0-9]+")
@@ -39,15 +39,13 @@ def read_paise(cell: str, decimal_mark: DecimalMark | None = None) -> int:
 
     `1.500` could be either of two amounts, and is refused unless the file's decimal mark is given.
     """
-    if _TWO_DECIMALS.fullmatch(cell):
-        return int(cell.replace(".", "").replace(",", ""))
-    return read_sided_paise(cell, decimal_mark)[0]
+    return int(cell.replace(".", "")) if _is_plain(cell) else read_sided_paise(cell, decimal_mark)[0]
 
 
 def read_paise_or_zero(cell: str) -> int:
-    if cell in _ZEROS:
-        return 0
-    return read_paise(cell) if cell[-1].isdigit() or not is_nothing(cell) else 0
+    if _is_plain(cell):
+        return int(cell.replace(".", ""))
+    return 0 if is_nothing(cell) else read_sided_paise(cell)[0]
 
 
 def require_rupees(currency: str) -> None:
@@ -58,10 +56,10 @@ def require_rupees(currency: str) -> None:
 
 def read_sided_paise(cell: str, decimal_mark: DecimalMark | None = None) -> tuple[int, bool]:
     """The amount, and whether the cell itself says Cr or Dr."""
-    if _TWO_DECIMALS.fullmatch(cell):
-        return read_paise(cell), False
-    if plain := _PLAIN.fullmatch(cell):
-        return int(plain[1] + (plain[2] or "").ljust(2, "0")), False
+    if _is_plain(cell) or _is_grouped(cell):
+        return int(cell.replace(".", "").replace(",", "")), False
+    if short := _SHORT.fullmatch(cell):
+        return int(short[1] + (short[2] or "").ljust(2, "0")), False
     match = _SPELLED.fullmatch(_tidy(cell))
     if match is None:
         raise BadValue(cell, "is not an amount of rupees.")

@@ -5,7 +5,8 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
-from itertools import islice
+from io import StringIO
+from itertools import chain, islice
 from typing import TextIO
 
 from ekbaar.files.dates import is_date
@@ -14,13 +15,14 @@ from ekbaar.files.errors import BadFile
 MAX_LINE_LENGTH = 2**20
 
 _SEPARATORS = ",\t;|"
+_BLOCK_LENGTH = 2**16
 _SAMPLE_ROWS = 80
 _COMMA_IN_A_VALUE = re.compile(r"(?<=\d),(?=\d)|, ")
 
 
 def read_delimited(file: TextIO, sample: str) -> Iterator[list[str]]:
     separator = max(_SEPARATORS, key=partial(_fitness, sample))
-    records = csv.reader(_lines(file), delimiter=separator, skipinitialspace=True)
+    records = csv.reader(chain.from_iterable(_blocks(file)), delimiter=separator, skipinitialspace=True)
     try:
         yield from records
     except csv.Error as error:
@@ -28,11 +30,13 @@ def read_delimited(file: TextIO, sample: str) -> Iterator[list[str]]:
         raise BadFile(cause, records.line_num) from error
 
 
-def _lines(file: TextIO) -> Iterator[str]:
-    for number, line in enumerate(iter(partial(file.readline, MAX_LINE_LENGTH), ""), 1):
-        if len(line) == MAX_LINE_LENGTH:
-            raise BadFile(f"The line is over {MAX_LINE_LENGTH:,} characters long.", number)
-        yield line.replace("\0", "") if "\0" in line else line
+def _blocks(file: TextIO) -> Iterator[TextIO]:
+    """Whole lines, many at a time, without the NUL characters that some banks pad with."""
+    while block := file.read(_BLOCK_LENGTH):
+        rest_of_line = file.readline(MAX_LINE_LENGTH)
+        if len(rest_of_line) == MAX_LINE_LENGTH:
+            raise BadFile(f"A line is over {MAX_LINE_LENGTH:,} characters long.")
+        yield StringIO((block + rest_of_line).replace("\0", ""))
 
 
 def _fitness(sample: str, separator: str) -> tuple[int, int]:

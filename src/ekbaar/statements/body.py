@@ -4,23 +4,24 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
+from itertools import permutations
 
 from ekbaar.files.dates import DATE_PATTERN
 from ekbaar.files.errors import BadFile, BadValue
 from ekbaar.files.rows import Row
-from ekbaar.files.values import DateOrder, is_amount, is_date, is_nothing, read_date, read_id
-from ekbaar.statements.columns import MONEY_ROLES
+from ekbaar.files.values import DateOrder, is_amount, is_date, is_nothing, read_date, read_id, read_paise
 from ekbaar.statements.days import MixedDates
-from ekbaar.statements.finding import DATE_ROLES, is_labels
-from ekbaar.statements.labels import hint
+from ekbaar.statements.finding import is_labels
+from ekbaar.statements.labels import hint, is_statement_header
 from ekbaar.statements.layout import Layout
-from ekbaar.statements.mapping import Role
+from ekbaar.statements.mapping import DATE_ROLES, MONEY_ROLES
 from ekbaar.statements.model import Direction, Statement, StatementLine
 from ekbaar.statements.printed import Claim, Fact, Printed, fact_named
 from ekbaar.statements.tally import Tally
 from ekbaar.statements.utrs import find_utr, unwrap
 
 _MAX_WRAPPED_ROWS = 20
+_MAX_STRAY_CELLS = 30
 _MAX_LABEL_LENGTH = 60
 
 _SIDES = (Fact.DEBITS, Fact.CREDITS)  # "Deposit" labels a total, but is a line's narration or side too
@@ -29,7 +30,12 @@ _ABOUT_THE_BALANCE = re.compile(
     r"\bbal|\b[bc]/[fd]\b|forward|opening|closing|no (transaction|record)|^$", re.I
 )
 # Lines that have ended up inside one cell, by way of a stray quote or another separator.
-_BURIED_LINE = re.compile(rf"^(?:\w*\W{{1,3}}){{0,2}}{DATE_PATTERN}(?:[^,;|\t\n]*[,;|\t]){{3}}", re.I | re.M)
+_BURIED_LINE = re.compile(
+    rf"^(?:\w*\W{{1,3}}){{0,2}}(?:{DATE_PATTERN}|20\d{{6}}\b)(?:[^,;|\t\n]*[,;|\t]){{3}}.*\d", re.I | re.M
+)
+_TOTAL = re.compile(r"\W*(grand )?totals?\b", re.I)
+_PAISE = re.compile(r"\d[.,]\d\d?\s*$")
+_MISPLACED = "The row looks like a line, or part of one, but its cells are not under their headings."
 
 
 @dataclass(slots=True)
@@ -53,10 +59,13 @@ class Body:
         self._last_day: date | None = None
         self._other_header: Row | None = None  # of a summary or some such table, while we are under one
         self._last_row = 0
+        self._stray_row: int | None = None  # one with figures, between the header and the first line
         self._rows_with_no_balance: list[int] = []  # the first two
         self._mixed = MixedDates()
 
     def take(self, row: Row) -> None:
+        if "\n" in "".join(row.cells):
+            self._refuse_if_buried(row)
         if self._take_wrapped(row):
             return
         self._close_line()
@@ -120,10 +129,10 @@ class Body:
             self._printed.read_figures(row)
 
     def _take_labels(self, row: Row) -> None:
-        roles = {hint(label) for label in row.cells}
-        is_like_ours = Role.NARRATION in roles and Role.BALANCE in roles and not roles.isdisjoint(DATE_ROLES)
         header = self._layout.header
-        if is_like_ours or (header and [*filter(None, row.cells)] == [*filter(None, header.cells)]):
+        if is_statement_header(row.cells) or (
+            header and [*filter(None, row.cells)] == [*filter(None, header.cells)]
+        ):
             self._other_header = None
         else:
             self._other_header = row
@@ -165,6 +174,8 @@ class Body:
         return True
 
     def _open_line(self, row: Row, day: date, paise: int, balance_paise: int | None) -> None:
+        if self._stray_row is not None:
+            raise BadFile(_MISPLACED, self._stray_row)
         self._open = _Open(row, day, paise, balance_paise, [row.cell(self._layout.narration)])
         self._last_day, self._last_row, self._other_header = day, row.number, None
         if balance_paise is None and len(self._rows_with_no_balance) < 2:
@@ -177,9 +188,7 @@ class Body:
         narration = unwrap("\n".join(line.narration).split("\n"))
         reference = _reference(line.row.cell(self._layout.reference))
         own_utr = _reference(line.row.cell(self._layout.utr))
-        utr = find_utr(narration, reference)
-        if own_utr and not (utr and "RETURN" in narration.upper()):
-            utr = own_utr.upper()
+        utr = find_utr(narration, reference) or (find_utr(f"UTR {own_utr}") if own_utr else None)
         self._mixed.see(line.row.number, line.row.cell(self._layout.date), line.day)
         direction: Direction = "credit" if line.paise > 0 else "debit"
         self._tally.add_line(
@@ -199,20 +208,21 @@ class Body:
         """A comma in an unquoted narration pushes the cells after it to the right."""
         layout, column = self._layout, self._layout.narration
         extra = len(row.cells) - len(layout.header.cells) if layout.header else 0
+        if (
+            extra > 2
+            and layout.money.is_on(row)
+            and sum(bool(_PAISE.search(c)) for c in row.cells[-extra:]) > 1
+        ):
+            raise BadFile("Two lines seem to have run together.", row.number)
         if extra <= 0 or column is None or column < layout.date or self._continues(row):
             return row
         cells = row.cells
         shifted = [
             Row(row.number, [*cells[:column], ", ".join(cells[column:end]), *cells[end:]], row.sheet)
             for end in range(column + 2, column + 2 + min(extra, _MAX_WRAPPED_ROWS))
+            if not any(map(_PAISE.search, cells[column + 1 : end]))
         ]
-        return next((each for each in (row, *shifted) if self._is_whole(each)), row)
-
-    def _is_whole(self, row: Row) -> bool:
-        with suppress(BadValue):
-            paise, balance_paise = self._layout.money.read(row)
-            return bool(paise) and (balance_paise is not None or self._layout.money.balance is None)
-        return False
+        return next((each for each in (row, *shifted) if layout.money.is_on(each)), row)
 
     def _continues(self, row: Row) -> bool:
         """Whether the row's figures follow from the lines so far, as a line's would."""
@@ -227,7 +237,7 @@ class Body:
             return False
         has_its_own_dates = hint(header.cell(self._layout.date)) in DATE_ROLES
         has_its_own_money = any(hint(label) in MONEY_ROLES for label in header.cells)
-        if is_date(row.cell(self._layout.date)) and self._is_whole(row):
+        if is_date(row.cell(self._layout.date)) and self._layout.money.is_on(row):
             return has_its_own_dates and has_its_own_money and self._layout.money.balance is not None
         self._refuse_if_buried(row)
         return True
@@ -239,17 +249,30 @@ class Body:
         return has_amount, is_amount(row.cell(money.balance.column)) if money.balance else False
 
     def _refuse_if_line(self, row: Row) -> None:
+        """A damaged line in the middle would break the balances, but one at either end would just be lost."""
         self._refuse_if_buried(row)
         layout = self._layout
         has_amount, has_balance = self._figures(row)
         date_cell = row.cell(layout.date)
+        figures = [paise for cell in row.cells[:_MAX_STRAY_CELLS] if (paise := self._paise_in(cell))]
+        if any(map(_TOTAL.match, row.cells)) and not any(map(is_date, row.cells)):
+            return
         if has_amount and (has_balance or layout.money.balance is None):
             if not is_nothing(date_cell) or row.cell(layout.narration):
                 raise BadValue(date_cell, "is not a date, though the row has the figures of a line.")
-        elif any(map(is_date, row.cells)) and sum(map(is_amount, row.cells)) > 1 and len(row.cells) > 3:
-            raise BadFile(
-                "The row looks like a line, but its cells are not under their headings.", row.number
+        elif len(figures) > 1:
+            follows = any(
+                self._tally.continues(a * sign, b) for a, b in permutations(figures, 2) for sign in (1, -1)
             )
+            if follows or any(map(is_date, row.cells)):
+                raise BadFile(_MISPLACED, row.number)
+            if self._last_day is None:
+                self._stray_row = row.number
+
+    def _paise_in(self, cell: str) -> int | None:
+        with suppress(BadValue):
+            return read_paise(cell, self._layout.money.decimal_mark)
+        return None
 
     def _refuse_if_buried(self, row: Row) -> None:
         if any(_BURIED_LINE.search(cell) for cell in row.cells):

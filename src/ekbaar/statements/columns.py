@@ -7,9 +7,7 @@ from ekbaar.files.errors import BadFile, BadValue
 from ekbaar.files.rows import Row
 from ekbaar.files.values import find_decimal_mark, is_amount, is_nothing
 from ekbaar.statements.layout import Figure, Money, sign_of
-from ekbaar.statements.mapping import Role
-
-MONEY_ROLES = (Role.DEBIT, Role.CREDIT, Role.AMOUNT, Role.BALANCE)
+from ekbaar.statements.mapping import MONEY_ROLES, Role
 
 _MAX_FIGURE_COLUMNS = 10
 _MAX_SIDE_COLUMNS = 3
@@ -109,7 +107,11 @@ class Columns:
                 yield (Figure(given[Role.CREDIT]),)
         if Role.DEBIT not in given and Role.CREDIT not in given:
             for column in self._for(Role.AMOUNT, self._figures):
-                yield from ((Figure(column, side=side),) for side in self._for(Role.SIDE, self._sides))
+                # Only the nearest: with the balance's side for its own, every debit could pass for a credit.
+                sides = sorted(
+                    self._for(Role.SIDE, self._sides), key=lambda side: (abs(side - column), -side)
+                )
+                yield from ((Figure(column, side=side),) for side in sides[:1])
                 if Role.SIDE not in given:
                     yield (Figure(column),)
                 if Role.SIDE not in given and Role.AMOUNT in given:
@@ -184,19 +186,24 @@ class Columns:
         return is_labelled and figure.side is None and any(self._read(figure))
 
     def _is_credible(self, fit: Fit) -> bool:
-        """With no balance to go by, only labels can say where the money is and which way it went."""
-        if fit.links:
-            return True
-        figures = fit.money.amounts
-        if any(
-            self._hints[figure.column] not in (Role.DEBIT, Role.CREDIT, Role.AMOUNT) for figure in figures
-        ):
+        figures, balance = fit.money.amounts, fit.money.balance
+        if len(figures) == 1 and not self._tells_direction(figures[0], fit):
             return False
-        if fit.money.balance and self._hints[fit.money.balance.column] is not Role.BALANCE:
-            return False
-        if len(figures) == 2 or figures[0].side is not None or not self._rows:
+        # With no balance to go by, only labels can say where the money is.
+        return fit.links > 0 or (
+            all(self._hints[figure.column] in (Role.DEBIT, Role.CREDIT, Role.AMOUNT) for figure in figures)
+            and (balance is None or self._hints[balance.column] is Role.BALANCE)
+        )
+
+    def _tells_direction(self, figure: Figure, fit: Fit) -> bool:
+        """A lone column with no signs in it is all one way, which the oldest line may be an exception to."""
+        hint = self._hints[figure.column]
+        if figure.side is not None or hint in (Role.DEBIT, Role.CREDIT) or not self._rows:
             return True
-        return self._hints[figures[0].column] is not Role.AMOUNT or self._shows_signs(figures[0].column)
+        if self._shows_signs(figure.column):
+            return True
+        has_unused_side = any(side not in fit.money.columns for side in self._sides)
+        return fit.links > 0 and not has_unused_side and (figure.sign > 0 or hint is None)
 
     def _shows_signs(self, column: int) -> bool:
         plain, turned = self._read(Figure(column)), self._read(Figure(column, -1))

@@ -4,18 +4,17 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice, pairwise, zip_longest
+from itertools import islice, pairwise, takewhile, zip_longest
 
 from ekbaar.files.errors import BadFile, BadValue
 from ekbaar.files.headers import MAX_ROWS_ABOVE_HEADER, fold
 from ekbaar.files.rows import Row
 from ekbaar.files.values import DateOrder, find_date_order, is_amount, is_date, is_nothing, read_date
-from ekbaar.statements.columns import MONEY_ROLES, Columns, Fit
-from ekbaar.statements.labels import hint
+from ekbaar.statements.columns import Columns, Fit
+from ekbaar.statements.labels import hint, is_dated_header, is_statement_header
 from ekbaar.statements.layout import Layout
-from ekbaar.statements.mapping import ColumnMapping, Role
-
-DATE_ROLES = (Role.DATE, Role.VALUE_DATE)
+from ekbaar.statements.mapping import DATE_ROLES, MONEY_ROLES, ColumnMapping, Role
+from ekbaar.statements.utrs import find_utr
 
 _SAMPLE_ROWS = 200
 _MAX_COLUMNS = 100
@@ -31,8 +30,13 @@ class _Table:
     is_under_header: bool  # directly, with no other row of labels between
 
     @property
-    def merit(self) -> tuple[int, bool, int]:
-        return self.fits[0].links, self.is_under_header, self.fits[0].agreement
+    def has_lines(self) -> bool:
+        """A summary by day adds up too, but has no narrations."""
+        return self.fits[0].links > 0 and self.layout.narration is not None
+
+    @property
+    def merit(self) -> tuple[bool, int, bool, int]:
+        return self.has_lines, self.fits[0].links, self.is_under_header, self.fits[0].agreement
 
 
 def find_layout(head: Sequence[Row], mapping: ColumnMapping) -> Layout:
@@ -46,6 +50,12 @@ def find_layout(head: Sequence[Row], mapping: ColumnMapping) -> Layout:
     if not tables:
         raise faults[0]
     best = max(tables, key=lambda table: table.merit)
+    # A later page's header may differ a little from the first, and must not cost us the pages before it.
+    same = (best.layout.date, best.layout.money)
+    pages = [
+        t for t in tables if t.has_lines and t.is_under_header and (t.layout.date, t.layout.money) == same
+    ]
+    best = min([best, *pages], key=lambda table: table.layout.start)
     header = best.layout.header
     best.columns.check_directions(best.fits[0], best.fits[1:], header.number if header else None)
     return best.layout
@@ -88,14 +98,11 @@ def _is_second_tier(row: Row, below: Row) -> bool:
 
 
 def _table(header: Row | None, head: Sequence[Row], start: int, mapping: ColumnMapping) -> _Table:
-    body = head[start : start + 2 * _SAMPLE_ROWS]
     labels = [label.strip() for label in header.cells] if header else []
+    body = list(takewhile(lambda row: not _ends_table(row, labels), head[start : start + 2 * _SAMPLE_ROWS]))
     width = min(max([len(labels), *(len(row.cells) for row in body)]), _MAX_COLUMNS)
     given = _given_columns(mapping, labels, width, header)
-    hints = [hint(label) for label in labels[:width]] + [None] * (width - len(labels))
-    hints = [None if role in given else role for role in hints]
-    for role, column in given.items():
-        hints[column] = role
+    hints = _hints(labels[:width] + [""] * (width - len(labels)), given)
 
     where = header.number if header else None
     date = given[Role.DATE] if Role.DATE in given else _date_column(body, hints)
@@ -118,9 +125,14 @@ def _table(header: Row | None, head: Sequence[Row], start: int, mapping: ColumnM
     free = {column: columns.filled(column) for column in range(width) if column not in taken}
     narration = given.get(Role.NARRATION, _narration_column(free, hints))
     reference = given.get(Role.REFERENCE, _fullest(free, hints, Role.REFERENCE, but_not=narration))
+    if reference is None:
+        unlabelled = (column for column in free if hints[column] is None and column != narration)
+        reference = next((c for c in unlabelled if any(find_utr("", cell) for cell in free[c])), None)
     utr = given.get(Role.UTR, _fullest(free, hints, Role.UTR, but_not=narration))
     if header is None and rows:
-        start = head.index(rows[0])
+        start = next(place for place, row in enumerate(head) if row is rows[0] or money.is_on(row))
+        if start and sum(map(is_amount, head[start - 1].cells)) > 1:
+            start -= 1  # It may be a damaged line, so it has to be accounted for.
     between = body[: body.index(rows[:2][-1])] if rows else []
     is_under_header = header is not None and not any(
         is_labels(row) and row.cells != header.cells for row in between
@@ -128,6 +140,25 @@ def _table(header: Row | None, head: Sequence[Row], start: int, mapping: ColumnM
     return _Table(
         Layout(header, start, date, money, narration, reference, utr), columns, fits, is_under_header
     )
+
+
+def _ends_table(row: Row, labels: list[str]) -> bool:
+    """Whether the row heads another table with dates and money."""
+    if not (is_labels(row) and is_dated_header(row.cells)):
+        return False
+    is_another_page = is_statement_header(labels) and is_statement_header(row.cells)
+    return not is_another_page and fold("".join(row.cells)) != fold("".join(labels))
+
+
+def _hints(labels: list[str], given: Mapping[Role, int]) -> list[Role | None]:
+    hints = [None if (role := hint(label)) in given else role for label in labels]
+    for column, label in enumerate(labels):
+        # Beside a plain balance, the available one has an overdraft's limit in it.
+        if hints[column] is Role.BALANCE and hints.count(Role.BALANCE) > 1 and "avail" in label.lower():
+            hints[column] = None
+    for role, column in given.items():
+        hints[column] = role
+    return hints
 
 
 def _given_columns(

@@ -1,11 +1,12 @@
 """What a column's label suggests that it holds. Labels are hints: the cells and the balance decide."""
 
 import re
+from collections.abc import Iterable
 from functools import lru_cache
 
 from rapidfuzz.distance import OSA
 
-from ekbaar.statements.mapping import Role
+from ekbaar.statements.mapping import DATE_ROLES, MONEY_ROLES, Role
 
 _WORDS = {
     "date": "date dt dat dated day posted tarikh dinank दिनांक तारीख तिथि",
@@ -38,7 +39,7 @@ def hint(label: str) -> Role | None:
         return Role.VALUE_DATE if "value" in said else Role.DATE
     if "balance" in said:
         return Role.BALANCE_SIDE if "side" in said else Role.BALANCE
-    if "utr" in said and "reference" not in said:
+    if "utr" in said and "narration" not in said:
         return Role.UTR
     if "narration" in said and "reference" not in said:
         return Role.NARRATION
@@ -49,6 +50,17 @@ def hint(label: str) -> Role | None:
     if not has_both_sides and "other" not in said and said & {"debit", "credit"}:
         return Role.DEBIT if "debit" in said else Role.CREDIT
     return Role.AMOUNT if "amount" in said else None
+
+
+def is_statement_header(labels: Iterable[str]) -> bool:
+    """As against a summary's, which has dates and balances too, but no narration."""
+    roles = set(map(hint, labels))
+    return {Role.NARRATION, Role.BALANCE} <= roles and not roles.isdisjoint(DATE_ROLES)
+
+
+def is_dated_header(labels: Iterable[str]) -> bool:
+    roles = set(map(hint, labels))
+    return not (roles.isdisjoint(DATE_ROLES) or roles.isdisjoint(MONEY_ROLES))
 
 
 def _meaning(word: str) -> str | None:

@@ -1,5 +1,6 @@
 """Which column of a statement holds what, and so what one row says."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 from ekbaar.files.amounts import DecimalMark, is_nothing, read_sided_paise
@@ -60,6 +61,13 @@ class Money:
             if paise is not None and not amount:
                 amount = paise
         return amount, self.balance.read(row, self.decimal_mark) if self.balance else None
+
+    def is_on(self, row: Row) -> bool:
+        """Whether the row has all the figures of a line."""
+        with suppress(BadValue):
+            paise, balance_paise = self.read(row)
+            return bool(paise) and (balance_paise is not None or self.balance is None)
+        return False
 
 
 @dataclass(frozen=True, slots=True)

@@ -22,6 +22,10 @@ class Role(StrEnum):
     BALANCE_SIDE = "balance_side"
 
 
+DATE_ROLES = (Role.DATE, Role.VALUE_DATE)
+MONEY_ROLES = (Role.DEBIT, Role.CREDIT, Role.AMOUNT, Role.BALANCE)
+
+
 class ColumnMapping(Struct, frozen=True):
     """Roles that it leaves out are still found from the file."""
 

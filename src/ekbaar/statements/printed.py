@@ -10,6 +10,8 @@ from ekbaar.files.dates import DATE_PATTERN
 from ekbaar.files.errors import BadFile, BadValue
 from ekbaar.files.rows import Row
 from ekbaar.files.values import DecimalMark, is_amount, is_damaged, is_date, read_paise
+from ekbaar.statements.labels import hint
+from ekbaar.statements.mapping import Role
 
 
 class Fact(StrEnum):
@@ -22,7 +24,7 @@ class Fact(StrEnum):
     BALANCE_ON = "balance on a day"
 
 
-_BALANCE = r"bal(?:ance)?\b"
+_BALANCE = r"bal(?:[ance]{2,5})?\b"
 _TOTAL = r"(?:(?:grand|page|sub|transactions?)\W?)?totals?"
 _DEBITS, _CREDITS = r"(?:debit|withdrawa?l)s?", r"(?:credit|deposit)s?"
 _CARRIED = r"(?:[bc]/[fd]\b|(?:brought|carried) (?:forward|fwd|down))"
@@ -126,6 +128,8 @@ class Printed:
             figure = next(_figures_after([text for _, text in cells[place + 1 : place + 4]]), "")
             if not self._claim_if_figure(fact, row.number, figure, match["day"]):
                 self._labels_above[column] = fact, match["day"]
+        if any(hint(text) is Role.DATE for _, text in cells[:1]):
+            self._labels_above = {}  # It heads a summary by day, whose first figures are not the statement's.
 
     def _read_period(self, text: str) -> None:
         if period := _PERIOD.search(text):

@@ -52,20 +52,32 @@ class _Event(Struct, frozen=True):
 
 
 class _Settlement(Struct, frozen=True):
+    """An event's batch, or a row of the list of batches, where some fields go by a second name."""
+
     cf_settlement_id: Id | None = None
+    settlement_id: Id | None = None
     amount_settled: Decimal | None = None
     settlement_charge: Decimal | None = None
     settlement_tax: Decimal | None = None
     settlement_date: object = None
+    settled_on: object = None
     utr: object = None
-    settlement_utr: object = None  # as the list of settlements calls it
-    status: object = None  # only that list has this
+    settlement_utr: object = None
+    status: object = None  # only the list has this
 
-    def to_batch(self, day: date) -> SettlementBatch:
+    @property
+    def id(self) -> str:
+        return id_text(self.cf_settlement_id or self.settlement_id or "")
+
+    @property
+    def day(self) -> date | None:
+        return _day(self.settlement_date or self.settled_on)
+
+    def to_batch(self, day_asked: date) -> SettlementBatch:
         return SettlementBatch(
-            id=id_text(self.cf_settlement_id or ""),
+            id=self.id,
             utr=text(self.utr) or text(self.settlement_utr),
-            settled_on=_day(self.settlement_date) or day,
+            settled_on=self.day or day_asked,
             amount_paise=None if self.amount_settled is None else _paise(self.amount_settled),
             fee_paise=_paise(self.settlement_charge),
             gst_paise=_paise(self.settlement_tax),
@@ -119,9 +131,8 @@ class CashfreeSettlements:
         try:
             async for row in self._pages("/settlement/recon", day, _Row):
                 settlement = row.settlement_details
-                if settlement is None or not settlement.cf_settlement_id:
+                if settlement is None or not (batch_id := settlement.id):
                     continue
-                batch_id = id_text(settlement.cf_settlement_id)
                 if batch_id not in batches:
                     batches[batch_id] = settlement.to_batch(day)
                 if line := row.to_line(batch_id):
@@ -144,7 +155,7 @@ class CashfreeSettlements:
             if isinstance(error, Rejected) or error.reason == "unreadable_reply":
                 return []
             raise
-        return [each.to_batch(day) for each in listed if each.cf_settlement_id and each.settlement_date]
+        return [each.to_batch(day) for each in listed if each.id and each.day]
 
     async def _pages(self, path: str, day: date, shape: type[T]) -> AsyncIterator[T]:
         start = start_of_day(day)

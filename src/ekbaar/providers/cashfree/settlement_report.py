@@ -48,8 +48,10 @@ def read_report(file: Path) -> Iterator[Settled]:
                 if batch := batches.add(cells):
                     yield batch
                 continue
-            event_id, amount, event_type, sale_type, net, settled_at, utr, fee, tax = cells[:9]
-            charge_id, order_id, status, currency, event_time, mode, remarks = cells[9:]
+            (
+                event_id, amount, event_type, sale_type, net, settled_at, utr, fee, tax,
+                charge_id, order_id, status, currency, event_time, mode, remarks,
+            ) = cells  # fmt: skip
             if (utr, settled_at) != last_batch_cells:
                 batch_id, last_batch_cells = batches.find(utr, settled_at), (utr, settled_at)
             if batch_id is None:

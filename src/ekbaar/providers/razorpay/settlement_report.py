@@ -35,8 +35,10 @@ def read_report(file: Path) -> Iterator[Settled]:
     batches: dict[str, SettlementBatch] = {}
     batch_id, last_batch_cells = None, ("", "", "")
     for _, row, cells in read_records(file, _FORM):
-        entity_id, amount, entity, fee, tax, debit, credit, settlement_id, settled_at = cells[:9]
-        utr, currency, order_id, dispute_id, created_at, method, description = cells[9:]
+        (
+            entity_id, amount, entity, fee, tax, debit, credit, settlement_id, settled_at,
+            utr, currency, order_id, dispute_id, created_at, method, description,
+        ) = cells  # fmt: skip
         try:
             if (settlement_id, settled_at, utr) != last_batch_cells:
                 last_batch_cells = settlement_id, settled_at, utr
