@@ -7,10 +7,15 @@ from typing import Any
 import aiohttp
 
 from ekbaar.access.keys import ApiKeys
+from ekbaar.access.operators import Operators
+from ekbaar.approvals.actions import Actions
+from ekbaar.approvals.desk import Approvals
+from ekbaar.approvals.hand_journals import HandJournals
 from ekbaar.core.settings import Settings
 from ekbaar.core.sources import Sources
 from ekbaar.core.vault import Vault
 from ekbaar.core.work import Chore, Job
+from ekbaar.db.agenda import Agenda
 from ekbaar.db.migrate import require_current_schema
 from ekbaar.db.pool import Database, open_database
 from ekbaar.events.delivery import Courier
@@ -21,55 +26,104 @@ from ekbaar.payments.attempts import Attempts
 from ekbaar.payments.checkouts import Checkouts
 from ekbaar.payments.desk import Desk
 from ekbaar.payments.disputes import Disputes
-from ekbaar.payments.inbox import Inbox
-from ekbaar.payments.provider_jobs import ProviderJobs
 from ekbaar.payments.refunds import Refunds
+from ekbaar.payments.seller_orders import SellerOrders
 from ekbaar.payments.status_checks import StatusChecks
 from ekbaar.payments.store import pruning_keys
+from ekbaar.payments.webhooks import Webhooks
+from ekbaar.payouts.bank_accounts import BankAccounts
+from ekbaar.payouts.desk import PayoutDesk
+from ekbaar.payouts.pauses import Pauses
+from ekbaar.payouts.payouts import Payouts
+from ekbaar.payouts.penny_drops import PennyDrops
+from ekbaar.payouts.runs import Runs
+from ekbaar.payouts.sending import Sending
+from ekbaar.providers.inbox import Inbox
+from ekbaar.providers.jobs import ProviderJobs
+from ekbaar.providers.payers import Payers
 from ekbaar.providers.routing import Router
 from ekbaar.sellers.directory import Sellers
+from ekbaar.sellers.hashing import Hasher
+from ekbaar.tax.true_up import month_ends
 
 # Shorter than a server's usual five seconds, so that a connection is not reused just as it is closed.
 _KEEPALIVE_SECONDS = 4
+_BULK_CONNECTIONS = 5
 
 
 class Services:
+    """`bulk` is for runs, reports and approvals, so that slow work never holds a connection that a buyer needs."""
+
     def __init__(
-        self, database: Database, sources: Sources, settings: Settings, session: aiohttp.ClientSession
+        self,
+        database: Database,
+        bulk: Database,
+        sources: Sources,
+        settings: Settings,
+        session: aiohttp.ClientSession,
     ) -> None:
         self.database = database
+        self.bulk = bulk
         self.sources = sources
         self.settings = settings
-        vault = Vault(settings.encryption_keys)
+        self.vault = vault = Vault(settings.encryption_keys)
+        agenda = Agenda(database, sources)
+        hasher = Hasher(database, sources, vault)
 
         self.keys = ApiKeys(database, sources)
+        self.operators = Operators(database, sources)
         self.outbox = Outbox(database, sources)
         self.subscribers = Subscribers(database, sources, vault)
-        self._courier = Courier(database, sources, vault, session)
-        self.sellers = Sellers(database, sources, vault)
-        self.router = Router(database, sources, settings, session)
+        self.sellers = Sellers(database, sources, vault, hasher)
+        self.router = router = Router(database, sources, settings, session)
 
-        desk = Desk(database, sources, settings, self.router)
-        jobs = ProviderJobs(database, sources, self.router)
-        self.checkouts = Checkouts(database, sources, settings, desk, self.sellers)
-        self.attempts = Attempts(sources, settings, desk, self.router)
-        self.refunds = Refunds(sources, desk, jobs)
-        self.disputes = Disputes(database, sources, desk, jobs)
-        self.inbox = Inbox(database, sources, desk, self.router)
-        self._status_checks = StatusChecks(sources, desk, jobs)
+        desk = Desk(database, sources, settings, router)
+        gateways = ProviderJobs(database, sources, agenda, router.connectors, router.allowances)
+        self.checkouts = Checkouts(database, sources, agenda, settings, desk, self.sellers)
+        self.attempts = Attempts(sources, settings, desk, router)
+        self.refunds = Refunds(sources, desk, gateways)
+        self.disputes = Disputes(database, sources, desk, gateways)
+        self.seller_orders = SellerOrders(desk)
 
-    def jobs(self) -> list[Job[Any]]:
-        return [
+        payers = Payers(database, sources, agenda, settings, session)
+        payout_desk = PayoutDesk(database, sources, self.refunds.end_transfer)
+        sending = Sending(sources, settings, vault, payout_desk, payers)
+        self.bank_accounts = BankAccounts(database, sources, settings, vault, hasher, payers)
+        self.payouts = Payouts(database, sources, payers, payout_desk, self.refunds.begin_transfer)
+        self.pauses = Pauses(bulk, sources, self.sellers)
+        self.runs = Runs(bulk, sources, agenda, settings, payers)
+
+        webhooks = Webhooks(database, desk)
+        channels = {name: webhooks.channel(connector) for name, connector in router.connectors.items()}
+        self.inbox = Inbox(database, sources, agenda, channels | sending.channels())
+
+        actions = Actions(
+            self.sellers,
+            self.bank_accounts,
+            self.payouts,
+            self.refunds,
+            self.seller_orders,
+            HandJournals(sources, settings),
+        )
+        self.approvals = Approvals(bulk, sources, settings, vault, actions)
+
+        self.jobs: list[Job[Any]] = [
             self.inbox.job(),
-            *self._status_checks.jobs(),
+            *StatusChecks(sources, desk, gateways).jobs(),
             *self.refunds.jobs(),
             *self.disputes.jobs(),
             self.checkouts.timers(),
-            self._courier.job(),
+            *PennyDrops(database, sources, vault, payers).jobs(),
+            *self.runs.jobs(),
+            *sending.jobs(),
+            Courier(database, sources, agenda, vault, session).job(),
         ]
-
-    def chores(self) -> list[Chore]:
-        return [self.outbox.publishing(), folding(self.database), pruning_keys(self.database, self.sources)]
+        self.chores: list[Chore] = [
+            self.outbox.publishing(),
+            folding(database),
+            pruning_keys(database, sources),
+            month_ends(bulk, sources),
+        ]
 
 
 @asynccontextmanager
@@ -79,7 +133,8 @@ async def open_services(database_url: str, sources: Sources, settings: Settings)
     async with (
         aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar()) as session,
         open_database(database_url, connections=settings.database_connections) as database,
+        open_database(database_url, connections=_BULK_CONNECTIONS, patient=True) as bulk,
     ):
-        services = Services(database, sources, settings, session)
+        services = Services(database, bulk, sources, settings, session)
         await require_current_schema(database)
         yield services

@@ -1,6 +1,7 @@
 """Runs the domains' background work. Any number of workers may run, and any may die at any point."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from datetime import datetime
@@ -15,7 +16,7 @@ log = structlog.get_logger()
 
 # Work is looked for again at once while there is some, and less often the longer there has been none.
 _SHORTEST_POLL_SECONDS = 0.01
-_LONGEST_POLL_SECONDS = 0.15
+_LONGEST_POLL_SECONDS = 0.16
 _PAUSE_AFTER_ERROR_SECONDS = 1
 # Long enough for a provider call at its usual timeout. Whatever is cut off is finished after its lease.
 _SHUTDOWN_SECONDS = 6
@@ -95,7 +96,8 @@ async def _repeat(name: str, step: Callable[[], Awaitable[int]], rest_seconds: f
         except Exception:
             log.exception("work failed", work=name)
             poll_seconds = _PAUSE_AFTER_ERROR_SECONDS
-        await asyncio.sleep(max(poll_seconds, rest_seconds))
+        # Every loop wakes on the same beat, so that their questions to the database share a statement.
+        await asyncio.sleep(rest_seconds + poll_seconds - time.monotonic() % poll_seconds)
         poll_seconds = min(2 * poll_seconds, _LONGEST_POLL_SECONDS)
 
 

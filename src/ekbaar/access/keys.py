@@ -7,6 +7,7 @@ from hashlib import sha256
 
 from msgspec import Struct
 
+from ekbaar.access.trail import acting
 from ekbaar.core.errors import NotFound, Refusal
 from ekbaar.core.sources import Sources
 from ekbaar.db.batching import batched_read
@@ -25,10 +26,19 @@ class Scope(StrEnum):
 class ApiKey(Struct, frozen=True, kw_only=True):
     id: str
     application: str  # idempotency keys belong to this, so they survive a change of API key
+    operator_id: str | None = None  # for a person's own key
     scopes: tuple[Scope, ...]
     key_hash: str
     created_at: datetime
     revoked_at: datetime | None = None
+
+    @property
+    def actor(self) -> str:
+        return f"operator {self.operator_id}" if self.operator_id else f"{self.application} ({self.id})"
+
+    def require(self, scope: Scope) -> None:
+        if scope not in self.scopes and Scope.ADMIN not in self.scopes:
+            raise MissingScope(scope)
 
 
 class BadKey(Refusal):
@@ -54,22 +64,25 @@ class ApiKeys:
         self._sources = sources
         self._by_hash = batched_read(database, _live_keys)
 
-    async def create(self, application: str, scopes: Collection[Scope]) -> tuple[ApiKey, str]:
+    async def create(
+        self, actor: str, application: str, scopes: Collection[Scope], operator_id: str | None = None
+    ) -> tuple[ApiKey, str]:
         """The record, and the key itself, which cannot be seen again."""
         secret = f"ek_{self._sources.new_token()}"
         key = ApiKey(
             id=self._sources.new_id("key"),
             application=application,
+            operator_id=operator_id,
             scopes=tuple(scope for scope in Scope if scope in scopes),
             key_hash=_hash(secret),
             created_at=self._sources.now(),
         )
-        async with self._database.connection() as connection:
+        async with acting(self._database, actor, key.created_at) as connection:
             await _KEYS.insert(connection, [key])
         return key, secret
 
-    async def revoke(self, key_id: str) -> None:
-        async with self._database.connection() as connection:
+    async def revoke(self, actor: str, key_id: str) -> None:
+        async with acting(self._database, actor, self._sources.now()) as connection:
             if not await connection.fetchval(
                 "UPDATE api_keys SET revoked_at = coalesce(revoked_at, $2) WHERE id = $1 RETURNING true",
                 key_id,
@@ -81,13 +94,11 @@ class ApiKeys:
         async with self._database.connection() as connection:
             return await _KEYS.select(connection, "ORDER BY id")
 
-    async def authorize(self, secret: str, scope: Scope) -> ApiKey:
+    async def identify(self, secret: str) -> ApiKey:
         """Asks the database every time, so a revocation takes effect at once in every process."""
         key = await self._by_hash(_hash(secret))
         if key is None:
             raise BadKey
-        if scope not in key.scopes and Scope.ADMIN not in key.scopes:
-            raise MissingScope(scope)
         return key
 
 

@@ -1,13 +1,24 @@
 """The application: its routes, and its description of itself."""
 
-from litestar import Litestar, get
-from litestar.datastructures import State
+from functools import cache
 
-from ekbaar.api import cases, disputes, events, ledger, pay_page, payments, providers, sellers
+from litestar import Litestar, get
+
+from ekbaar.api import (
+    cases,
+    controls,
+    disputes,
+    events,
+    ledger,
+    pay_page,
+    payments,
+    payouts,
+    providers,
+    sellers,
+)
 from ekbaar.api.calls import PUBLIC, Call, guard
 from ekbaar.api.openapi import openapi_config
 from ekbaar.api.problems import as_problem
-from ekbaar.services import Services
 
 MAX_BODY_BYTES = 1_000_000
 
@@ -19,11 +30,12 @@ async def get_health(request: Call) -> dict[str, str]:
     return {"status": "ok"}
 
 
-def create_app(services: Services) -> Litestar:
-    modules = (payments, disputes, sellers, ledger, events, cases, providers, pay_page)
+@cache
+def create_app() -> Litestar:
+    """It holds nothing of any one installation: each call brings its `Services` in its scope."""
+    modules = (payments, disputes, sellers, payouts, controls, ledger, events, cases, providers, pay_page)
     return Litestar(
         [*(module.router for module in modules), get_health],
-        state=State({"services": services}),
         request_class=Call,
         guards=[guard],
         exception_handlers={Exception: as_problem},

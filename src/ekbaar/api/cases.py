@@ -6,6 +6,7 @@ from litestar import Router, get, post
 from litestar.params import FromPath, FromQuery, JSONBody
 
 from ekbaar.access.keys import Scope
+from ekbaar.access.operators import Role
 from ekbaar.api.calls import DEFAULT_LIMIT, Call, Cursor, Limit, needs
 from ekbaar.cases import queue
 from ekbaar.cases.queue import CaseView, CloseRequest
@@ -37,7 +38,7 @@ async def get_case(request: Call, case_id: FromPath[str]) -> CaseView:
         return queue.case_view(await queue.get_case(connection, case_id), request.services.sources.now())
 
 
-@post("/{case_id:str}/close", opt=needs(Scope.ADMIN), status_code=200)
+@post("/{case_id:str}/close", opt=needs(Scope.ADMIN, Role.FINANCE), status_code=200)
 async def close_case(request: Call, case_id: FromPath[str], data: JSONBody[CloseRequest]) -> CaseView:
     """Take a case off the queue. This moves no money."""
     now = request.services.sources.now()

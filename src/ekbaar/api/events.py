@@ -16,13 +16,14 @@ from ekbaar.events.subscribers import Delivery, Replay, ReplayRequest, Subscribe
 async def list_events(
     request: Call,
     checkout_id: FromQuery[str | None] = None,
+    seller_id: FromQuery[str | None] = None,
     event_type: Annotated[EventType | None, QueryParameter(name="type")] = None,
     cursor: Cursor = None,
     limit: Limit = DEFAULT_LIMIT,
 ) -> Page[Event]:
     """Oldest first. To follow the feed, pass the id of the last event that you saw as `cursor`."""
     return await request.services.outbox.page(
-        checkout_id=checkout_id, event_type=event_type, cursor=cursor, limit=limit
+        checkout_id=checkout_id, seller_id=seller_id, event_type=event_type, cursor=cursor, limit=limit
     )
 
 

@@ -1,21 +1,27 @@
 """An example of each request body, for the OpenAPI document."""
 
+from ekbaar.approvals.requests import AnyAction, Decision
 from ekbaar.cases.queue import CloseRequest
 from ekbaar.events.subscribers import ReplayRequest, SubscriberRequest
 from ekbaar.payments.requests import (
     AssignRequest,
     CheckoutRequest,
     ContestRequest,
+    DeliveredRequest,
     DirectPayRequest,
+    HoldRequest,
     PayRequest,
     RefundRequest,
 )
-from ekbaar.sellers.directory import SellerRequest
+from ekbaar.payouts.bank_accounts import BankAccountRequest
+from ekbaar.payouts.pauses import PauseRequest, ResumeRequest
+from ekbaar.sellers.records import SellerRequest
+from ekbaar.tax.rates import RateRequest
 
 _BUYER = {"id": "buyer-17", "phone": "9000000001", "email": "buyer@example.com"}
 _SELLER_ORDER_ID = "sor_0pimvtq3c7m8a2kd90s5vh1e6rb0"
 
-EXAMPLES: dict[type, dict[str, object]] = {
+EXAMPLES: dict[object, dict[str, object]] = {
     SellerRequest: {
         "name": "Mysuru Silks Pvt Ltd",
         "commission_bps": 1000,
@@ -48,5 +54,18 @@ EXAMPLES: dict[type, dict[str, object]] = {
         "types": ["payment.succeeded"],
     },
     ReplayRequest: {"from_event_id": "evt_0pimvtq3c7m8a2kd90s5vh1e6rb0"},
+    BankAccountRequest: {"account_number": "001234567890", "ifsc": "HDFC0000001"},
+    DeliveredRequest: {"delivered_at": "2027-01-04T15:30:00+05:30"},
+    HoldRequest: {"reason": "Return RMA-77 is on its way."},
+    PauseRequest: {"seller_id": "mysuru-silks", "reason": "KYC is being renewed."},
+    ResumeRequest: {"seller_id": "mysuru-silks"},
+    AnyAction: {
+        "kind": "payout",
+        "seller_id": "mysuru-silks",
+        "amount_paise": 103476,
+        "reason": "Asked for early.",
+    },
+    Decision: {"note": "Agreed by phone with the seller."},
+    RateRequest: {"name": "tcs_bps", "effective_from": "2028-04-01", "value": 50, "rule": "CGST s.52"},
     CloseRequest: {"note": "The aggregator confirmed that no money moved."},
 }

@@ -8,6 +8,7 @@ from litestar.params import FromPath, FromQuery, QueryParameter
 
 from ekbaar.access.keys import Scope
 from ekbaar.api.calls import DEFAULT_LIMIT, Call, Cursor, Limit, needs
+from ekbaar.core.errors import Invalid
 from ekbaar.core.paging import Page
 from ekbaar.ledger import balances, journals, statements
 from ekbaar.ledger.balances import Balance, TrialBalance
@@ -53,10 +54,16 @@ async def get_statement(
 
 
 @get("/journals")
-async def list_journals(request: Call, checkout_id: FromQuery[str]) -> Page[Journal]:
-    """Every journal of one checkout, oldest first. A debit is positive."""
+async def list_journals(
+    request: Call, checkout_id: FromQuery[str | None] = None, cause_id: FromQuery[str | None] = None
+) -> Page[Journal]:
+    """The journals of one checkout, or of one payout or other cause. Oldest first, and a debit is positive."""
+    if not (checkout_id or cause_id):
+        raise Invalid("checkout_id", "is required, unless cause_id is given")
     async with request.services.database.connection() as connection:
-        return Page(await journals.journals_of_checkout(connection, checkout_id), None)
+        return Page(
+            await journals.find_journals(connection, checkout_id=checkout_id, cause_id=cause_id), None
+        )
 
 
 router = Router(

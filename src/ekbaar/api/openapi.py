@@ -39,7 +39,8 @@ def _complete(operation: dict[str, Any], handler: HTTPRouteHandler) -> None:
     operation["responses"].pop("400", None)
     operation["responses"] |= {"4XX": _PROBLEM, "503": _PROBLEM}
     operation["summary"] = handler.handler_name.replace("_", " ").capitalize()
-    operation["security"] = [{"key": [handler.opt["scope"]]}] if handler.opt["scope"] else []
+    ways_in = {"key": handler.opt["scope"], "operator": handler.opt["role"]}
+    operation["security"] = [{scheme: [needed]} for scheme, needed in ways_in.items() if needed]
     if data := handler.parsed_fn_signature.parameters.get("data"):
         operation["requestBody"]["content"]["application/json"]["example"] = EXAMPLES[data.annotation]
 
@@ -51,7 +52,9 @@ def openapi_config() -> OpenAPIConfig:
         description="The payment backend of an Indian marketplace. Every amount is in whole paise.",
         use_handler_docstrings=True,
         operation_id_creator=lambda handler, *_: handler.handler_name,
-        components=Components(security_schemes={"key": SecurityScheme(type="http", scheme="bearer")}),
+        components=Components(
+            security_schemes=dict.fromkeys(("key", "operator"), SecurityScheme(type="http", scheme="bearer"))
+        ),
         openapi_router=Router("/schema", route_handlers=[], include_in_schema=False, opt=PUBLIC),
         render_plugins=[_Document()],
     )

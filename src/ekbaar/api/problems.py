@@ -11,6 +11,7 @@ from litestar.exceptions import HTTPException, ValidationException
 from msgspec import Struct
 
 from ekbaar.access.keys import BadKey, MissingScope
+from ekbaar.access.operators import NotAllowed
 from ekbaar.core.errors import Conflict, Invalid, NotFound, Refusal, Unavailable
 from ekbaar.providers.errors import BadSignature
 
@@ -23,6 +24,7 @@ _STATUSES: list[tuple[type[Refusal], int]] = [
     (BadSignature, 400),
     (BadKey, 401),
     (MissingScope, 403),
+    (NotAllowed, 403),
     (NotFound, 404),
     (Conflict, 409),
     (Unavailable, 503),
@@ -45,10 +47,10 @@ def as_problem(request: Request[Any, Any, Any], error: Exception) -> Response[An
         case Refusal():
             return _refused(error)
         case ValidationException(extra=[{"key": str(name), "message": str(message)}, *_]):
-            return _refused(Invalid("body" if name == "data" else name, message))
+            return _refused(Invalid(_as_sent(request, name), message if name != "data" else "is required"))
         case ValidationException():  # Something required is absent, and the message names it.
             name = error.detail.split("'")[1] if "'" in error.detail else "body"
-            return _refused(Invalid("body" if name == "data" else name, "is required"))
+            return _refused(Invalid(_as_sent(request, name), "is required"))
         case HTTPException(status_code=413):
             limit = request.route_handler.resolve_request_max_body_size()
             return _problem(413, "body_too_large", f"body: is over {limit} bytes.", {"field": "body"})
@@ -58,6 +60,13 @@ def as_problem(request: Request[Any, Any, Any], error: Exception) -> Response[An
         "request failed", method=request.method, route=request.scope.get("path_template"), exc_info=error
     )
     return _problem(500, "internal_error", "Ekbaar failed. It is safe to send the same request again.", {})
+
+
+def _as_sent(request: Request[Any, Any, Any], argument: str) -> str:
+    """The name by which the caller knows one of a handler's arguments."""
+    parameter = request.route_handler.parsed_fn_signature.parameters.get(argument)
+    given = parameter and getattr(parameter.kwarg_definition, "name", None)
+    return "body" if argument == "data" else given or argument
 
 
 def _refused(refusal: Refusal) -> Response[Any]:

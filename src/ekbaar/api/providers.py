@@ -6,7 +6,8 @@ from litestar.params import FromPath
 from ekbaar.access.keys import Scope
 from ekbaar.api.calls import PUBLIC, Call, needs
 from ekbaar.core.paging import Page
-from ekbaar.payments.inbox import MessageView
+from ekbaar.providers.inbox import MessageView
+from ekbaar.providers.payers import channel_of
 from ekbaar.providers.routing import RouteView
 
 
@@ -14,6 +15,13 @@ from ekbaar.providers.routing import RouteView
 async def receive_webhook(request: Call, provider: FromPath[str]) -> dict[str, bool]:
     """For the aggregator to call, with its own body and signature."""
     await request.services.inbox.receive(provider, request.headers, await request.body())
+    return {"received": True}
+
+
+@post("/webhooks/{provider:str}/payouts", opt=PUBLIC, status_code=200)
+async def receive_payout_webhook(request: Call, provider: FromPath[str]) -> dict[str, bool]:
+    """For the aggregator's payout product to call. It signs with other secrets than the gateway."""
+    await request.services.inbox.receive(channel_of(provider), request.headers, await request.body())
     return {"received": True}
 
 
@@ -36,5 +44,7 @@ async def list_routes(request: Call) -> Page[RouteView]:
 
 
 router = Router(
-    "/v1", tags=["Aggregators"], route_handlers=[receive_webhook, get_message, retry_message, list_routes]
+    "/v1",
+    tags=["Aggregators"],
+    route_handlers=[receive_webhook, receive_payout_webhook, get_message, retry_message, list_routes],
 )

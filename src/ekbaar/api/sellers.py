@@ -9,15 +9,18 @@ from ekbaar.access.keys import Scope
 from ekbaar.api.calls import DEFAULT_LIMIT, Call, Cursor, Limit, needs
 from ekbaar.core.fields import SELLER_ID
 from ekbaar.core.paging import Page
-from ekbaar.sellers.directory import SellerBalance, SellerRequest, SellerView
+from ekbaar.payouts.bank_accounts import BankAccountRequest
+from ekbaar.payouts.payouts import SellerBalance
+from ekbaar.payouts.records import BankAccountView
+from ekbaar.sellers.records import SellerRequest, SellerView
 
 NewSellerId = Annotated[str, PathParameter(pattern=SELLER_ID.pattern, description=SELLER_ID.description)]
 
 
 @put("/{seller_id:str}", opt=needs(Scope.SELLERS))
 async def put_seller(request: Call, seller_id: NewSellerId, data: JSONBody[SellerRequest]) -> SellerView:
-    """Add a seller or replace its details. A new rate applies to checkouts opened from now on."""
-    return await request.services.sellers.put(seller_id, data)
+    """Add a seller or replace its details. They apply to checkouts opened from now on."""
+    return await request.services.sellers.put(request.auth.actor, seller_id, data)
 
 
 @get("/", opt=needs(Scope.READ))
@@ -37,9 +40,33 @@ async def get_seller(request: Call, seller_id: FromPath[str]) -> SellerView:
 @get("/{seller_id:str}/balance", opt=needs(Scope.READ))
 async def get_seller_balance(request: Call, seller_id: FromPath[str]) -> SellerBalance:
     """What we owe the seller, at each stage."""
-    return await request.services.sellers.balance(seller_id)
+    await request.services.sellers.require(seller_id)
+    return await request.services.payouts.balance(seller_id)
+
+
+@put("/{seller_id:str}/bank-account", opt=needs(Scope.SELLERS))
+async def put_bank_account(
+    request: Call, seller_id: FromPath[str], data: JSONBody[BankAccountRequest]
+) -> BankAccountView:
+    """Give the account to pay. It is verified by penny drop, and a change holds payouts for 24 hours."""
+    return await request.services.bank_accounts.put(request.auth.actor, seller_id, data)
+
+
+@get("/{seller_id:str}/bank-account", opt=needs(Scope.READ))
+async def get_bank_account(request: Call, seller_id: FromPath[str]) -> BankAccountView:
+    """The seller's present account, masked."""
+    return await request.services.bank_accounts.get(seller_id)
 
 
 router = Router(
-    "/v1/sellers", tags=["Sellers"], route_handlers=[put_seller, list_sellers, get_seller, get_seller_balance]
+    "/v1/sellers",
+    tags=["Sellers"],
+    route_handlers=[
+        put_seller,
+        list_sellers,
+        get_seller,
+        get_seller_balance,
+        put_bank_account,
+        get_bank_account,
+    ],
 )

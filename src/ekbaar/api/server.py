@@ -4,6 +4,7 @@ import asyncio
 import socket
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
+from typing import Any
 
 import uvicorn
 
@@ -39,8 +40,14 @@ def listen(host: str, port: int) -> socket.socket:
 @asynccontextmanager
 async def serving(services: Services, listener: socket.socket) -> AsyncIterator[None]:
     """The socket is listening already, so a caller who comes early waits and is not refused."""
+    app = create_app()
+
+    async def with_services(scope: Any, receive: Any, send: Any) -> None:
+        scope["state"] = {"services": services}
+        await app(scope, receive, send)
+
     config = uvicorn.Config(
-        create_app(services),
+        with_services,
         lifespan="off",
         log_config=None,
         access_log=False,

@@ -1,22 +1,10 @@
 """What must be true between pay-in's records and the ledger. A debit is positive."""
 
-from ekbaar.audit.proof import Proof
-
-
-def _one_journal_each(records: str, journals: str) -> str:
-    """Both queries give ids. Each must be in both, as often in one as in the other."""
-    return f"""
-        SELECT format('%s should have %s such journals, and has %s', id, sum(wanted), sum(booked))
-        FROM (
-            SELECT id, 1 AS wanted, 0 AS booked FROM ({records}) AS wanted (id)
-            UNION ALL SELECT id, 0, times FROM ({journals}) AS booked (id, times)
-        ) AS each_side
-        GROUP BY id HAVING sum(wanted) <> sum(booked)
-    """
-
+from ekbaar.audit.proof import Proof, one_journal_each
+from ekbaar.audit.tax import TAX_ACCOUNT
 
 # What each checkout's records say that it has put into each account.
-_EXPECTED = """
+_EXPECTED = f"""
     SELECT checkout_id, account, paise FROM payments, LATERAL (VALUES
         ('provider_receivable:' || provider, amount_paise),
         ('buyer_payable', CASE WHEN status = 'SURPLUS' THEN -amount_paise ELSE 0 END)
@@ -24,17 +12,20 @@ _EXPECTED = """
     UNION ALL
     SELECT checkout_id, account, paise
     FROM seller_orders AS sold JOIN checkouts ON checkouts.id = checkout_id, LATERAL (VALUES
-        (coalesce('seller_held:' || seller_id, 'platform_revenue'), commission_paise - sold.amount_paise),
-        ('commission', -commission_paise)
+        (coalesce('seller_held:' || seller_id, 'platform_revenue'), released_paise + fees_paise - sold.amount_paise),
+        (coalesce('seller_payable:' || seller_id, 'platform_revenue'), -released_paise),
+        ('promotions', discount_paise)
     ) AS lines (account, paise) WHERE status = 'PAID'
+    UNION ALL
+    SELECT checkout_id, {TAX_ACCOUNT}, -paise FROM tax_postings WHERE checkout_id IS NOT NULL
     UNION ALL
     SELECT back.checkout_id, account, paise
     FROM reversals AS back JOIN seller_orders ON seller_orders.id = seller_order_id, LATERAL (VALUES
         (
             coalesce('seller_held:' || seller_id, 'platform_revenue'),
-            refunded_paise - back.commission_paise + charged_back_paise
+            refunded_paise + back.discount_paise - back.fees_paise + charged_back_paise
         ),
-        ('commission', back.commission_paise),
+        ('promotions', -back.discount_paise),
         ('refund_losses', -refunded_paise),
         ('chargeback_losses', -charged_back_paise)
     ) AS lines (account, paise)
@@ -76,21 +67,21 @@ PROOFS = [
     ),
     Proof(
         "Each successful payment has one capture journal, and each capture journal its payment",
-        _one_journal_each(
+        one_journal_each(
             "SELECT id FROM payments WHERE status = 'SUCCEEDED'",
             "SELECT cause_id, 1 FROM journals WHERE kind = 'capture'",
         ),
     ),
     Proof(
         "Each surplus payment has one surplus journal, and each surplus journal its payment",
-        _one_journal_each(
+        one_journal_each(
             """SELECT id FROM payments WHERE history @> '[{"status": "SURPLUS"}]'""",
             "SELECT cause_id, 1 FROM journals WHERE kind = 'surplus'",
         ),
     ),
     Proof(
         "Each refund that is owed has its journal, and each such journal its refund",
-        _one_journal_each(
+        one_journal_each(
             "SELECT id FROM refunds WHERE source <> 'surplus' AND status <> 'CANCELLED'",
             """
             SELECT cause_id, CASE kind WHEN 'refund_asked' THEN 1 ELSE -1 END
@@ -100,10 +91,10 @@ PROOFS = [
     ),
     Proof(
         "Each refund that was paid has its journal, and each such journal its refund",
-        _one_journal_each(
+        one_journal_each(
             """
             SELECT refunds.id FROM refunds LEFT JOIN refund_tries ON refund_id = id AND state = 'SUCCEEDED'
-            WHERE status = 'SUCCEEDED' OR state IS NOT NULL
+            WHERE (status = 'SUCCEEDED' AND payout_id IS NULL) OR state IS NOT NULL
             """,
             """
             SELECT cause_id, CASE kind WHEN 'refund_done' THEN 1 ELSE -1 END

@@ -2,10 +2,10 @@
 
 from msgspec import Struct
 
-from ekbaar.audit import ledger, payments
+from ekbaar.audit import ledger, payments, payouts, tax
 from ekbaar.db.pool import Database
 
-PROOFS = [*ledger.PROOFS, *payments.PROOFS]
+PROOFS = [*ledger.PROOFS, *payments.PROOFS, *tax.PROOFS, *payouts.PROOFS]
 
 # Enough to see the pattern. The count is of all of them.
 _FAULTS_SHOWN = 20

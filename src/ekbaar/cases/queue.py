@@ -75,9 +75,10 @@ async def record(connection: Connection, changes: Sequence[Case | Closing]) -> N
                 UPDATE cases SET closed_at = closing.closed_at, resolution = closing.resolution
                 FROM json_populate_recordset(NULL::cases, $1) AS closing
                 WHERE (cases.kind, cases.subject) = (closing.kind, closing.subject)
-                  AND cases.closed_at IS NULL
+                  AND cases.subject = ANY($2) AND cases.closed_at IS NULL
                 """,
                 as_json(alike),
+                [each.subject for each in alike],
             )
 
 

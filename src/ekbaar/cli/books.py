@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from ekbaar.audit.run import audit as run_audit
-from ekbaar.cli.output import AsJson, console, print_json, print_table
+from ekbaar.cli.output import DAY, AsJson, console, print_json, print_table
 from ekbaar.cli.site import asynchronous, find_site
 from ekbaar.core.clock import IST
 from ekbaar.core.money import format_paise
@@ -18,7 +18,6 @@ ledger = typer.Typer(help="Balances, statements and the trial balance.", no_args
 app.add_typer(ledger, name="ledger")
 
 _ACCOUNTS_AT_ONCE = 1000
-_DAY = ["%Y-%m-%d"]
 
 
 @app.command()
@@ -62,9 +61,9 @@ async def list_balances(
 @asynchronous
 async def statement(
     account: str,
-    first: Annotated[datetime | None, typer.Option("--from", formats=_DAY, help="A day in IST.")] = None,
+    first: Annotated[datetime | None, typer.Option("--from", formats=DAY, help="A day in IST.")] = None,
     last: Annotated[
-        datetime | None, typer.Option("--to", formats=_DAY, help="A day in IST, included.")
+        datetime | None, typer.Option("--to", formats=DAY, help="A day in IST, included.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:

@@ -6,20 +6,40 @@ from typing import Annotated
 import typer
 
 from ekbaar.access.keys import ApiKeys, Scope
-from ekbaar.cli.output import AsJson, print_json, print_table
-from ekbaar.cli.site import asynchronous, find_site
+from ekbaar.access.trail import acting
+from ekbaar.cli.output import AsJson, print_json, print_table, progress_bar
+from ekbaar.cli.site import ACTOR, asynchronous, find_site
+from ekbaar.core.bodies import checked
 from ekbaar.core.clock import IST
-from ekbaar.core.vault import new_encryption_key
+from ekbaar.core.fields import Name, Request
+from ekbaar.core.vault import Vault, new_encryption_key
+from ekbaar.db.resealing import reseal
 
 app = typer.Typer()
 keys = typer.Typer(help="Make, list and revoke API keys.", no_args_is_help=True)
 app.add_typer(keys, name="keys")
 
 
+class _NewKey(Request):
+    application: Name
+
+
 @app.command()
 def secret() -> None:
     """Print a new value for encryption_keys."""
     typer.echo(new_encryption_key())
+
+
+@app.command()
+@asynchronous
+async def reencrypt() -> None:
+    """Encrypt every stored secret under the first of encryption_keys, so that the others can be removed."""
+    site = find_site()
+    vault = Vault(site.settings.encryption_keys)
+    async with site.database() as database, acting(database, ACTOR, site.sources.now()) as connection:
+        with progress_bar("Encrypting"):
+            count = await reseal(connection, vault)
+    typer.echo(f"{count} secrets are now under the first key.")
 
 
 @keys.command()
@@ -34,7 +54,9 @@ async def create(
     """Make a key and print it. It cannot be seen again."""
     site = find_site()
     async with site.database() as database:
-        key, secret = await ApiKeys(database, site.sources).create(application, scopes)
+        key, secret = await ApiKeys(database, site.sources).create(
+            ACTOR, checked(_NewKey, application=application).application, scopes
+        )
     if as_json:
         print_json({"id": key.id, "application": key.application, "scopes": key.scopes, "key": secret})
     else:
@@ -62,7 +84,7 @@ async def revoke(key_id: str) -> None:
     """Stop a key from working, at once."""
     site = find_site()
     async with site.database() as database:
-        await ApiKeys(database, site.sources).revoke(key_id)
+        await ApiKeys(database, site.sources).revoke(ACTOR, key_id)
     typer.echo(f"Revoked {key_id}.")
 
 

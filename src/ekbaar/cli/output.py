@@ -1,18 +1,21 @@
 """Tables for people, and JSON for programs."""
 
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Annotated
 
 import msgspec
 import typer
 from rich import box
 from rich.console import Console
+from rich.progress import Progress
 from rich.table import Column, Table
 
 # Wide when piped, so that no id or amount is folded or cut short.
 console = Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 240)
 
+DAY = ["%Y-%m-%d"]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
@@ -31,3 +34,12 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]], *, amoun
     for row in rows:
         table.add_row(*row)
     console.print(table)
+
+
+@contextmanager
+def progress_bar(title: str) -> Iterator[Callable[[float, float | None], None]]:
+    """Gives a function of how much is done, and of how much in all. It shows only on a terminal."""
+    errors = Console(stderr=True)
+    with Progress(console=errors, transient=True, disable=not errors.is_terminal) as bar:
+        task = bar.add_task(title, total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)

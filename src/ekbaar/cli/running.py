@@ -95,7 +95,7 @@ async def serve(host: str = HOST, port: Port = 8000) -> None:
 async def worker() -> None:
     """Handle webhooks, status checks, refunds, timers and event delivery. Run as many as you like."""
     site = find_site()
-    async with site.services() as services, Worker(services.jobs(), services.chores()).running():
+    async with site.services() as services, Worker(services.jobs, services.chores).running():
         log.info("working", is_dev=site.is_dev)
         await until_stopped()
 

@@ -1,6 +1,7 @@
 """Which installation a command works on: a dev stack's folder, or the real thing."""
 
 import asyncio
+import os
 import signal
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
@@ -21,6 +22,9 @@ from ekbaar.services import Services, open_services
 
 P = ParamSpec("P")
 
+# For the trail. Whoever can run a command can reach the database, so this is a record and not a check.
+ACTOR = f"command line ({os.environ.get('SUDO_USER') or os.environ.get('USER') or os.getuid()})"
+
 
 @dataclass(frozen=True, slots=True)
 class Site:
@@ -39,7 +43,7 @@ class Site:
                 f"There is no database in {self.settings.data_dir}. Run `ekbaar dev` or `ekbaar migrate`, "
                 "or set EKBAAR_DATA_DIR or EKBAAR_DATABASE_URL."
             )
-        with EmbeddedCluster(folder) as cluster:
+        with EmbeddedCluster(folder) as cluster, cluster.kept_alive():
             yield cluster.url
 
     @asynccontextmanager

@@ -19,3 +19,16 @@ class SystemClock:
 def start_of_day(day: date) -> datetime:
     """Days are cut in IST, whatever the server's zone."""
     return datetime.combine(day, time.min, IST)
+
+
+def day_of(instant: datetime) -> date:
+    return instant.astimezone(IST).date()
+
+
+def next_month(day: date) -> date:
+    """Its first day."""
+    return (day.replace(day=1) + timedelta(days=32)).replace(day=1)
+
+
+def start_of_financial_year(day: date) -> date:
+    return date(day.year if day.month >= 4 else day.year - 1, 4, 1)

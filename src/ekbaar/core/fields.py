@@ -1,6 +1,7 @@
 """The kinds of value that callers send us, each with its limits. Patterns end in `(?!\\n)$`, since `$` alone
 lets a final newline through."""
 
+from datetime import datetime
 from typing import Annotated
 
 from msgspec import Meta, Struct
@@ -35,6 +36,22 @@ SELLER_ID = matching(
 )
 SellerId = Annotated[str, SELLER_ID]
 WebUrl = Annotated[str, matching(r"https?://[A-Za-z0-9\[][!-~]{0,2000}", "An http or https URL.")]
+STATE_CODES = "0[1-9]|[12][0-9]|3[0-8]|97"
 StateCode = Annotated[
-    str, matching(r"0[1-9]|[12][0-9]|3[0-8]|97", 'A state\'s two-digit GST code, such as "29" for Karnataka.')
+    str, matching(STATE_CODES, 'A state\'s two-digit GST code, such as "29" for Karnataka.')
 ]
+AccountNumber = Annotated[str, matching(r" *([A-Za-z0-9] *){6,35}", "6 to 35 digits or letters, as text.")]
+Ifsc = Annotated[
+    str, matching(r" *[A-Za-z]{4}0[A-Za-z0-9]{6} *", "Four letters, a zero, and six more characters.")
+]
+Utr = Annotated[str, matching(r"[A-Za-z0-9]{6,35}", "The bank's reference for the transfer.")]
+Instant = Annotated[datetime, Meta(tz=True)]
+
+
+def tidied(identifier: str) -> str:
+    """An account number, IFSC, PAN or GSTIN, as people type it."""
+    return identifier.replace(" ", "").upper()
+
+
+def masked(identifier: str) -> str:
+    return "XXXXXX" + identifier[-4:]

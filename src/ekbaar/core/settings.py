@@ -3,6 +3,7 @@
 import os
 import re
 import tomllib
+from datetime import time
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -16,6 +17,7 @@ from pydantic_settings import (
 )
 
 from ekbaar.core.errors import SetupError
+from ekbaar.core.fields import STATE_CODES
 from ekbaar.core.methods import Method
 
 Url = Annotated[str, Field(pattern=r"^https?://[^\s?#]*[^\s?#/]$")]
@@ -39,12 +41,12 @@ class ProviderSettings(_Section):
     timeout_seconds: float = Field(default=5, gt=0, le=20)
     # By endpoint, or "all" for their sum. The connector has defaults.
     calls_per_minute: dict[str, Positive] = {}
+    bank_account: str = "main"  # the one of `bank_accounts` that it settles into, or pays out from
 
 
 class PayoutSettings(ProviderSettings):
     """An aggregator's payout product, which has keys of its own."""
 
-    bank_account: str = "main"  # the one of `bank_accounts` that it pays from
     account_number: SecretStr | None = None  # of that account, if the aggregator wants it in each call
     # For penny drops, if the aggregator sells them as another product again.
     verification_key_id: str | None = None
@@ -72,15 +74,26 @@ class Settings(BaseSettings):
     encryption_keys: list[SecretStr] = []
     public_url: Url | None = None  # where buyers' browsers reach this service
     shop_name: str = "Ekbaar"
+    # The GST code of the state from which the marketplace invoices its commission and fees.
+    home_state: str | None = Field(default=None, pattern=f"^({STATE_CODES})$", coerce_numbers_to_str=True)
+    # The marketplace's own accounts: a name for the ledger, and the account's number.
+    bank_accounts: dict[Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]{0,30}$")], SecretStr] = {}
 
     checkout_lifetime_seconds: Positive = 15 * 60
     late_decision_seconds: Positive = 30 * 60
     confirm_above_paise: int = Field(default=50_000_00, ge=0)
     chargebacks_borne_by: Literal["sellers", "marketplace"] = "sellers"
+    return_window_days: int = Field(default=7, ge=0, le=365)
+    undelivered_after_days: int = Field(default=30, gt=0, le=365)
+    payout_time: time = time(10)  # in IST
+    account_change_hold_hours: int = Field(default=24, ge=0, le=24 * 30)
+    approve_refunds_above_paise: int = Field(default=5_000_00, ge=0)
 
     providers: dict[str, ProviderSettings] = {}
     # A method with no routes of its own tries the providers in the order in which they are configured.
     routes: dict[Method, list[Route]] = {}
+    # New payouts and penny drops go through the first. Any other only finishes those that it has.
+    payout_providers: dict[str, PayoutSettings] = {}
 
     @classmethod
     def settings_customise_sources(
@@ -93,18 +106,29 @@ class Settings(BaseSettings):
     ) -> tuple[PydanticBaseSettingsSource, ...]:
         return init_settings, env_settings, TomlConfigSettingsSource(settings_cls, _config_file())
 
+    @property
+    def bank_account_names(self) -> list[str]:
+        return list(dict.fromkeys(["main", *self.bank_accounts]))
+
     def require_real_secrets(self) -> None:
         """Refuse to take real money with a secret that is missing, or that anyone could read in the docs."""
         secrets = {"encryption_keys": self.encryption_keys}
-        for name, provider in self.providers.items():
-            secrets[f"providers.{name}.key_secret"] = [provider.key_secret]
+        sections = {f"providers.{name}": each for name, each in self.providers.items()}
+        sections |= {f"payout_providers.{name}": each for name, each in self.payout_providers.items()}
+        for section, provider in sections.items():
+            secrets[f"{section}.key_secret"] = [provider.key_secret]
             if provider.webhook_secrets:
-                secrets[f"providers.{name}.webhook_secrets"] = provider.webhook_secrets
+                secrets[f"{section}.webhook_secrets"] = provider.webhook_secrets
         problems = [f"{name} {fault}" for name, values in secrets.items() if (fault := _fault(values))]
         if not self.providers:
             problems.append("providers is missing: give an aggregator's key_id and secrets")
         if self.public_url is None:
             problems.append("public_url is missing")
+        if self.home_state is None:
+            problems.append("home_state is missing: it decides between IGST and CGST with SGST")
+        for section, provider in sections.items():
+            if provider.bank_account not in self.bank_account_names:
+                problems.append(f"{section}.bank_account is not among bank_accounts")
         if problems:
             raise SetupError("These settings are not fit for use outside dev:\n  " + "\n  ".join(problems))
 

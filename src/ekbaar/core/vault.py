@@ -22,6 +22,10 @@ class Vault:
     def seal(self, text: str) -> str:
         return self._fernet.encrypt(text.encode()).decode()
 
+    def reseal(self, sealed: str) -> str:
+        """Under the first key."""
+        return self.seal(self.open(sealed))
+
     def open(self, sealed: str) -> str:
         try:
             return self._fernet.decrypt(sealed).decode()

@@ -12,6 +12,7 @@ import fcntl
 import os
 import secrets
 import socket
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -27,6 +28,8 @@ _PORTS = range(20_000, 32_768)
 _PORT_ATTEMPTS = 20
 # The longest turn makes the cluster, in two steps, and then starts it.
 _TURN_SECONDS = 3 * STEP_SECONDS
+# Twice this leaves time for a restart, or a recovery from a crash, that is under way already.
+_WATCH_SECONDS = 5
 
 
 def cluster_folder(data_dir: Path) -> Path:
@@ -69,6 +72,28 @@ class EmbeddedCluster:
             if self._server.serving_port() != self._port:
                 self._server.stop()
                 self._server.start(self._port)
+
+    @contextmanager
+    def kept_alive(self) -> Iterator[None]:
+        """For a command that runs for long: start the server again if it dies and stays dead."""
+        is_leaving = threading.Event()
+
+        def watch() -> None:
+            was_down = False
+            while not is_leaving.wait(_WATCH_SECONDS):
+                is_down = self._server.serving_port() is None
+                if is_down and was_down:
+                    with suppress(SetupError):
+                        self.start()
+                was_down = is_down
+
+        watcher = threading.Thread(target=watch)
+        watcher.start()
+        try:
+            yield
+        finally:
+            is_leaving.set()
+            watcher.join()
 
     @contextmanager
     def _turn(self) -> Iterator[None]:

@@ -5,7 +5,7 @@ from hashlib import sha256
 from importlib.resources import files
 
 from ekbaar.core.errors import SetupError
-from ekbaar.db.pool import Connection, Database
+from ekbaar.db.pool import Connection, Database, take_turn
 
 _OLDEST_POSTGRESQL = 15
 
@@ -23,7 +23,7 @@ class _Migration:
 async def migrate(database: Database) -> list[str]:
     """Apply what is missing, all or nothing, and return the names. A second caller waits for the first."""
     async with database.connection() as connection, connection.transaction(isolation="read_committed"):
-        await connection.execute("SELECT pg_advisory_xact_lock(hashtext('ekbaar.migrate'))")
+        await take_turn(connection, "migrate")
         missing = await _missing(connection)
         await connection.execute(
             """

@@ -29,6 +29,11 @@ _BEGIN = """
 _WHOLE_TABLE_PLANS = ("enable_seqscan", "enable_hashjoin", "enable_mergejoin")
 _BY_KEY = "; ".join(f"SET {name} = off" for name in (*_WHOLE_TABLE_PLANS, "jit"))
 _IN_BULK = "; ".join(f"SET LOCAL {name} = on" for name in _WHOLE_TABLE_PLANS)
+_BEGIN_PATIENTLY = f"""
+    BEGIN ISOLATION LEVEL READ COMMITTED;
+    SET LOCAL idle_in_transaction_session_timeout = '10min';
+    {_IN_BULK}
+"""
 
 _OUT_OF_SERVICE = (
     OSError,  # includes timeouts
@@ -57,8 +62,9 @@ class DatabaseBusy(Unavailable):
 
 
 class Database:
-    def __init__(self, pool: "asyncpg.Pool[asyncpg.Record]") -> None:
+    def __init__(self, pool: "asyncpg.Pool[asyncpg.Record]", begin: str) -> None:
         self._pool = pool
+        self._begin = begin
 
     @asynccontextmanager
     async def connection(self) -> AsyncIterator[Connection]:
@@ -85,7 +91,7 @@ class Database:
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[Connection]:
         async with self.connection() as connection:
-            await connection.execute(_BEGIN)
+            await connection.execute(self._begin)
             try:
                 yield connection
             except BaseException as error:
@@ -115,7 +121,7 @@ class Database:
 async def open_database(url: str, *, connections: int = 10, patient: bool = False) -> AsyncIterator[Database]:
     """Connections are made when needed, so the pool outlives any outage.
 
-    `patient` lifts the limit on a statement's time, for commands that read all the books.
+    `patient` lifts the limits on a statement's time, for work on whole tables.
     """
     pool = await asyncpg.create_pool(
         url,
@@ -128,9 +134,14 @@ async def open_database(url: str, *, connections: int = 10, patient: bool = Fals
         reset=_keep_session,
     )
     try:
-        yield Database(pool)
+        yield Database(pool, _BEGIN_PATIENTLY if patient else _BEGIN)
     finally:
         pool.terminate()
+
+
+async def take_turn(connection: Connection, at: str) -> None:
+    """Wait for any other transaction that has taken this turn to end."""
+    await connection.execute("SELECT pg_advisory_xact_lock(hashtext($1))", f"ekbaar.{at}")
 
 
 async def _prefer_indexes(connection: Connection) -> None:

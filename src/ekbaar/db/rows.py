@@ -47,13 +47,19 @@ class Table(Generic[Record]):
         return [self._decoder.decode(row[0]) for row in rows]
 
     async def page(
-        self, connection: Connection, cursor: str | None, limit: int, *, where: str = "true", **equal: object
+        self,
+        connection: Connection,
+        cursor: str | int | None,
+        limit: int,
+        *,
+        where: str = "true",
+        **equal: object,
     ) -> Page[Record]:
         """Newest first, since ids sort by time. A filter whose value is None is left out."""
         last_key = self.key[-1]
-        tests = {f"{column} =": value for column, value in equal.items()} | {f"{last_key} <": cursor}
+        tests = {f"{column} =": value for column, value in equal.items()} | {f"{last_key} <": cursor or None}
         given = {test: value for test, value in tests.items() if value is not None}
         conditions = [where, *(f"{test} ${number}" for number, test in enumerate(given, start=2))]
         clauses = f"WHERE {' AND '.join(conditions)} ORDER BY {last_key} DESC LIMIT $1"
         records = await self.select(connection, clauses, limit + 1, *given.values())
-        return Page(records[:limit], getattr(records[limit - 1], last_key) if records[limit:] else None)
+        return Page(records[:limit], str(getattr(records[limit - 1], last_key)) if records[limit:] else None)

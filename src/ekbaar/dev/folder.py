@@ -2,13 +2,13 @@
 
 import os
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec import Struct
 from pydantic import SecretStr
 
-from ekbaar.core.settings import ProviderSettings, Settings
+from ekbaar.core.settings import PayoutSettings, ProviderSettings, Settings
 from ekbaar.core.sources import Sources
 from ekbaar.dev.clock import DevClock
 from ekbaar.providers.budgets import LIMIT_NAMES
@@ -16,6 +16,7 @@ from ekbaar.providers.budgets import LIMIT_NAMES
 T = TypeVar("T")
 
 HOST = "127.0.0.1"
+_KARNATAKA = "29"
 
 # The sandbox has no limits, and a rehearsal should not be slowed by a live account's.
 _NO_LIMITS = dict.fromkeys(LIMIT_NAMES, 6_000_000)
@@ -32,6 +33,8 @@ class DevState(Struct, frozen=True, kw_only=True):
 
     encryption_key: str
     accounts: dict[str, SandboxAccount]
+    payout_accounts: dict[str, dict[str, Any]]
+    bank_accounts: dict[str, str]
     api_key: str = ""
     api_port: int = 0
     sandbox_port: int = 0
@@ -85,9 +88,16 @@ def dev_settings(settings: Settings, state: DevState) -> Settings:
         )
         for name, account in state.accounts.items()
     }
+    payout_providers = {
+        name: PayoutSettings(**account, base_url=providers[name].base_url, calls_per_minute=_NO_LIMITS)
+        for name, account in state.payout_accounts.items()
+    }
     return settings.model_copy(
         update={
             "providers": providers,
+            "payout_providers": payout_providers,
+            "bank_accounts": {name: SecretStr(number) for name, number in state.bank_accounts.items()},
+            "home_state": settings.home_state or _KARNATAKA,
             "encryption_keys": [SecretStr(state.encryption_key)],
             "public_url": f"http://{HOST}:{state.api_port}",
         }

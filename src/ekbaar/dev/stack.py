@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass
 from msgspec.structs import replace
 
 from ekbaar.access.keys import BadKey, Scope
+from ekbaar.access.trail import ITSELF
 from ekbaar.api.server import listen, serving
 from ekbaar.core.errors import SetupError
 from ekbaar.core.settings import Settings
@@ -19,7 +20,7 @@ from ekbaar.db.migrate import migrate
 from ekbaar.db.pool import open_database
 from ekbaar.dev.folder import HOST, Addresses, DevFolder, DevState, SandboxAccount, dev_settings
 from ekbaar.dev.time_travel import TimeMachine
-from ekbaar.sandbox import SAMPLE_ACCOUNTS, Sandbox
+from ekbaar.sandbox import SAMPLE_ACCOUNTS, SAMPLE_BANK_ACCOUNTS, SAMPLE_PAYOUT_ACCOUNTS, Sandbox
 from ekbaar.services import Services, open_services
 from ekbaar.worker import Worker
 
@@ -43,7 +44,7 @@ class Stack:
 async def dev_stack(settings: Settings, port: int) -> AsyncIterator[Stack]:
     """On the folder's own database, whatever `database_url` says: play money stays out of real books."""
     folder = DevFolder(settings.data_dir)
-    with _claimed(folder), EmbeddedCluster(cluster_folder(folder.path)) as cluster:
+    with _claimed(folder), EmbeddedCluster(cluster_folder(folder.path)) as cluster, cluster.kept_alive():
         async with open_database(cluster.url, patient=True) as database:
             await migrate(database)
         async with running_stack(folder, cluster.url, settings, port) as stack:
@@ -87,7 +88,7 @@ async def running_stack(
         state = replace(state, api_key=await _api_key(services, state.api_key))
         folder.write_state(state)
 
-        worker = Worker(services.jobs(), services.chores())
+        worker = Worker(services.jobs, services.chores)
         time = TimeMachine(clock, worker, sandbox)
         await parts.enter_async_context(serving(services, listener))
         await parts.enter_async_context(worker.running())
@@ -122,7 +123,12 @@ def _claimed(folder: DevFolder) -> Iterator[None]:
 
 def _new_state() -> DevState:
     accounts = {name: SandboxAccount(**asdict(account)) for name, account in SAMPLE_ACCOUNTS.items()}
-    return DevState(encryption_key=new_encryption_key(), accounts=accounts)
+    return DevState(
+        encryption_key=new_encryption_key(),
+        accounts=accounts,
+        payout_accounts=SAMPLE_PAYOUT_ACCOUNTS,
+        bank_accounts=dict(SAMPLE_BANK_ACCOUNTS),
+    )
 
 
 def _listen_again(port: int) -> socket.socket:
@@ -134,7 +140,7 @@ def _listen_again(port: int) -> socket.socket:
 
 async def _api_key(services: Services, remembered: str) -> str:
     try:
-        await services.keys.authorize(remembered, Scope.ADMIN)
+        await services.keys.identify(remembered)
     except BadKey:
-        return (await services.keys.create("dev", [Scope.ADMIN]))[1]
+        return (await services.keys.create(ITSELF, "dev", [Scope.ADMIN]))[1]
     return remembered

@@ -7,8 +7,10 @@ from ekbaar.dev.clock import DevClock
 from ekbaar.sandbox import Sandbox
 from ekbaar.worker import Worker
 
-# Time stops at each thing that is due, but no more often than this, so that skipping a year is quick too.
-_MAX_STOPS = 100
+# Time stops at each thing that is due. So that skipping a year is quick too, things that are close together
+# are done at one stop: those within a tenth of the time gone by, or a hundredth of the whole if that is less.
+_OF_TIME_GONE = 10
+_OF_WHOLE = 100
 # Work begets work, and other callers may be adding more. This is far past the longest real chain.
 _MAX_ROUNDS = 1000
 
@@ -23,12 +25,14 @@ class TimeMachine:
     async def advance(self, seconds: float) -> None:
         async with self._travelling:
             span = timedelta(seconds=seconds)
-            end = self._clock.now() + span
+            start = self._clock.now()
+            end = start + span
             await self.finish_work()
             while (now := self._clock.now()) < end:
                 times = [await self._worker.next_due(), self._sandbox.next_due()]
                 due_at = min(filter(None, times), default=end)
-                self._clock.move_to(min(max(due_at, now + span / _MAX_STOPS), end))
+                stride = min(max((now - start) / _OF_TIME_GONE, timedelta(seconds=1)), span / _OF_WHOLE)
+                self._clock.move_to(min(max(due_at, now + stride), end))
                 await self.finish_work()
 
     async def finish_work(self) -> None:

@@ -5,7 +5,6 @@ Each subscriber has its own share of the calls in flight, so one that hangs dela
 
 from collections import Counter
 from dataclasses import dataclass
-from datetime import datetime
 
 import aiohttp
 import msgspec
@@ -17,6 +16,7 @@ from ekbaar.core.errors import SetupError
 from ekbaar.core.sources import Sources
 from ekbaar.core.vault import Vault
 from ekbaar.core.work import LEASE, Job
+from ekbaar.db.agenda import Agenda
 from ekbaar.db.batching import batched_write
 from ekbaar.db.pool import Connection, Database
 from ekbaar.db.rows import as_json
@@ -53,10 +53,16 @@ class _Due:
 
 class Courier:
     def __init__(
-        self, database: Database, sources: Sources, vault: Vault, session: aiohttp.ClientSession
+        self,
+        database: Database,
+        sources: Sources,
+        agenda: Agenda,
+        vault: Vault,
+        session: aiohttp.ClientSession,
     ) -> None:
         self._database = database
         self._sources = sources
+        self._watch = agenda.watch("deliveries")
         self._vault = vault
         self._session = session
         self._in_flight: Counter[str] = Counter()
@@ -64,9 +70,11 @@ class Courier:
 
     def job(self) -> Job[_Due]:
         concurrency = MAX_SUBSCRIBERS * _CALLS_PER_SUBSCRIBER  # never the limit: each subscriber's share is
-        return Job("deliver events", self._claim, self._deliver, self._next_due, concurrency)
+        return Job("deliver events", self._claim, self._deliver, self._watch.first_due, concurrency)
 
     async def _claim(self, _: int) -> list[_Due]:
+        if not await self._watch.is_due():
+            return []
         now = self._sources.now()
         async with self._database.connection() as connection:
             subscribers = {each.id: each for each in await SUBSCRIBERS.select(connection, "")}
@@ -127,13 +135,6 @@ class Courier:
             return str(error)
         except (aiohttp.ClientError, TimeoutError, ValueError) as error:
             return type(error).__name__  # Its message would quote the URL, which may hold a token.
-
-    async def _next_due(self) -> datetime | None:
-        async with self._database.connection() as connection:
-            due_at: datetime | None = await connection.fetchval(
-                "SELECT min(due_at) FROM deliveries WHERE due_at IS NOT NULL"
-            )
-        return due_at
 
 
 async def _record_outcomes(connection: Connection, outcomes: list[Delivery]) -> None:

@@ -17,7 +17,7 @@ from ekbaar.core.paging import Page
 from ekbaar.core.sources import Sources
 from ekbaar.core.work import Chore
 from ekbaar.db.batching import Batcher
-from ekbaar.db.pool import Connection, Database
+from ekbaar.db.pool import Connection, Database, take_turn
 from ekbaar.db.rows import Table
 
 _PUBLISH_AT_ONCE = 2000
@@ -33,12 +33,18 @@ class EventType(StrEnum):
     DISPUTE_OPENED = "dispute.opened"
     DISPUTE_WON = "dispute.won"
     DISPUTE_LOST = "dispute.lost"
+    PAYOUT_SENT = "payout.sent"
+    PAYOUT_PAID = "payout.paid"
+    PAYOUT_FAILED = "payout.failed"
+    PAYOUT_RETURNED = "payout.returned"
+    BANK_ACCOUNT_CHANGED = "seller.bank_account_changed"
 
 
 class Event(Struct, frozen=True, kw_only=True):
     id: str
     type: EventType
     checkout_id: str | None = None
+    seller_id: str | None = None
     created_at: datetime
     data: Any  # the object concerned, as it stood then
 
@@ -68,7 +74,7 @@ async def emit(connection: Connection, events: Sequence[Event]) -> None:
 
 async def hold_publishing(connection: Connection) -> None:
     """Wait for any publisher to commit, and keep the others out until this transaction ends."""
-    await connection.execute("SELECT pg_advisory_xact_lock(hashtext('ekbaar.publish'))")
+    await take_turn(connection, "publish")
 
 
 async def position_of(connection: Connection, event_id: str, field: str) -> int:
@@ -88,7 +94,13 @@ class Outbox:
         return Chore("publish events", lambda: self._publisher.submit(None))
 
     async def page(
-        self, *, checkout_id: str | None, event_type: EventType | None, cursor: str | None, limit: int
+        self,
+        *,
+        checkout_id: str | None,
+        seller_id: str | None,
+        event_type: EventType | None,
+        cursor: str | None,
+        limit: int,
     ) -> Page[Event]:
         """Oldest first. The cursor is the id of the last event seen, and stays good for ever."""
         # Published here too, so that whoever has seen a change can read its event without a worker's help.
@@ -99,13 +111,15 @@ class Outbox:
                 connection,
                 f"""
                 WHERE {"checkout_id = $1" if checkout_id else "$1::text IS NULL"}
+                  AND {"seller_id = $5" if seller_id else "$5::text IS NULL"}
                   AND ($2::text IS NULL OR type = $2) AND position > $3
                 ORDER BY position LIMIT $4
                 """,
-                checkout_id,
+                checkout_id or None,
                 event_type,
                 after,
                 limit + 1,
+                seller_id or None,
             )
         return Page(events[:limit], events[limit - 1].id if events[limit:] else None)
 

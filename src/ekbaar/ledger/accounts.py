@@ -8,31 +8,65 @@ class Nature(StrEnum):
     EXPENSE = "expense"
     LIABILITY = "liability"
     INCOME = "income"
+    EQUITY = "equity"
 
     def usual(self, debit_paise: int) -> int:
         """A balance as people state it: positive when an asset is held, and when a liability is owed."""
         return debit_paise if self in (Nature.ASSET, Nature.EXPENSE) else -debit_paise
 
 
+BANK_CHARGES = "bank_charges"
 BUYER_PAYABLE = "buyer_payable"
 CHARGEBACK_LOSSES = "chargeback_losses"
 COMMISSION = "commission"
+GST_INPUT = "gst_input"
+MAIN_BOOKS = "main_books"  # the rest of the company: what it has put in, less what it has taken out
 PLATFORM_REVENUE = "platform_revenue"
+PROMOTIONS = "promotions"
+PROVIDER_FEES = "provider_fees"
 REFUND_LOSSES = "refund_losses"
+ROUNDING = "rounding"
 SUSPENSE = "suspense"
+TDS_PAYABLE = "tds_payable"
 
 CHART = {
+    "bank": Nature.ASSET,
     "provider_receivable": Nature.ASSET,
+    "opening_receivable": Nature.ASSET,
+    "settlement_in_transit": Nature.ASSET,
+    GST_INPUT: Nature.ASSET,
     SUSPENSE: Nature.ASSET,
     "seller_held": Nature.LIABILITY,
     "seller_payable": Nature.LIABILITY,
     "payout_in_transit": Nature.LIABILITY,
     BUYER_PAYABLE: Nature.LIABILITY,
+    "gst_payable": Nature.LIABILITY,
+    "tcs_payable": Nature.LIABILITY,
+    TDS_PAYABLE: Nature.LIABILITY,
+    MAIN_BOOKS: Nature.EQUITY,
     COMMISSION: Nature.INCOME,
     PLATFORM_REVENUE: Nature.INCOME,
+    "other_income": Nature.INCOME,
+    PROMOTIONS: Nature.EXPENSE,
+    PROVIDER_FEES: Nature.EXPENSE,
+    BANK_CHARGES: Nature.EXPENSE,
     CHARGEBACK_LOSSES: Nature.EXPENSE,
     REFUND_LOSSES: Nature.EXPENSE,
+    ROUNDING: Nature.EXPENSE,
+    "write_offs": Nature.EXPENSE,
 }
+
+
+def bank(name: str) -> str:
+    return f"bank:{name}"
+
+
+def opening_receivable(provider: str) -> str:
+    return f"opening_receivable:{provider}"
+
+
+def settlement_in_transit(provider: str) -> str:
+    return f"settlement_in_transit:{provider}"
 
 
 def provider_receivable(provider: str) -> str:
@@ -47,8 +81,9 @@ def seller_payable(seller_id: str) -> str:
     return f"seller_payable:{seller_id}"
 
 
-def payout_in_transit(seller_id: str) -> str:
-    return f"payout_in_transit:{seller_id}"
+def payout_in_transit(seller_id: str | None) -> str:
+    """With no seller, for refunds that go to buyers by bank transfer."""
+    return f"payout_in_transit:{seller_id}" if seller_id else "payout_in_transit"
 
 
 def family_of(account: str) -> str:

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from ekbaar.db.pool import Connection
 from ekbaar.ledger.accounts import CHART, family_of
+from ekbaar.ledger.months import keep_months_open
 
 
 class Line(Struct, frozen=True):
@@ -40,8 +41,9 @@ class Journal(Struct, frozen=True, kw_only=True):
     kind: str
     cause_id: str
     checkout_id: str | None = None
+    reference: str | None = None  # the bank's, where money moved at a bank
     occurred_at: datetime
-    posted_at: datetime
+    recorded_at: datetime
     lines: tuple[Line, ...]
 
     def __post_init__(self) -> None:
@@ -54,16 +56,26 @@ class Journal(Struct, frozen=True, kw_only=True):
 
 _POST = """
     WITH posted AS (
-        INSERT INTO journals (key, kind, cause_id, checkout_id, occurred_at, posted_at, line_count)
-        SELECT * FROM unnest(
-            $1::text[], $2::text[], $3::text[], $4::text[], $5::timestamptz[], $6::timestamptz[], $7::int[]
+        INSERT INTO journals (
+            key, kind, cause_id, checkout_id, reference, occurred_at, recorded_at, line_count, posted_at
         )
+        SELECT *, greatest(occurred_at, (SELECT max(ends_at) FROM month_locks)) FROM unnest(
+            $1::text[], $2::text[], $3::text[], $4::text[], $5::text[],
+            $6::timestamptz[], $7::timestamptz[], $8::int[]
+        ) AS heads (key, kind, cause_id, checkout_id, reference, occurred_at, recorded_at, line_count)
         RETURNING id, key, posted_at
+    ), lines AS (
+        SELECT NULL::bigint AS id, NULL::timestamptz AS posted_at, * FROM unnest(
+            $9::text[], $10::int[], $11::text[], $12::bigint[]
+        ) AS lines (key, line, account, amount_paise)
+        UNION ALL SELECT id, posted_at, key, 0, NULL, NULL FROM posted
     )
+    -- Each line takes its journal's id by a sort, since a join of two lists could be planned as a nested loop.
     INSERT INTO entries (journal_id, posted_at, line, account, amount_paise)
-    SELECT posted.id, posted.posted_at, line, account, amount_paise
-    FROM unnest($8::text[], $9::int[], $10::text[], $11::bigint[]) AS lines (key, line, account, amount_paise)
-    JOIN posted USING (key)
+    SELECT * FROM (
+        SELECT max(id) OVER journal, max(posted_at) OVER journal, line, account, amount_paise
+        FROM lines WINDOW journal AS (PARTITION BY key COLLATE "C")
+    ) AS numbered WHERE line > 0
 """
 
 
@@ -71,8 +83,11 @@ async def post(connection: Connection, journals: Sequence[Journal]) -> None:
     """Call it inside the transaction that makes the change which the journals record."""
     if not journals:
         return
+    if any(journal.occurred_at < journal.recorded_at for journal in journals):
+        await keep_months_open(connection)
     heads = [
-        (j.key, j.kind, j.cause_id, j.checkout_id, j.occurred_at, j.posted_at, len(j.lines)) for j in journals
+        (j.key, j.kind, j.cause_id, j.checkout_id, j.reference, j.occurred_at, j.recorded_at, len(j.lines))
+        for j in journals
     ]
     lines = [
         (journal.key, number, line.account, line.amount_paise)
@@ -82,13 +97,17 @@ async def post(connection: Connection, journals: Sequence[Journal]) -> None:
     await connection.execute(_POST, *zip(*heads, strict=True), *zip(*lines, strict=True))
 
 
-async def journals_of_checkout(connection: Connection, checkout_id: str) -> list[Journal]:
+async def find_journals(
+    connection: Connection, *, checkout_id: str | None = None, cause_id: str | None = None
+) -> list[Journal]:
+    """Those of one checkout, or those that something other than a sale caused. Oldest first."""
     rows = await connection.fetch(
-        """
-        SELECT key, kind, cause_id, checkout_id, occurred_at, posted_at,
+        f"""
+        SELECT key, kind, cause_id, checkout_id, reference, occurred_at, recorded_at,
                ARRAY(SELECT (account, amount_paise) FROM entries WHERE journal_id = id ORDER BY line) AS lines
-        FROM journals WHERE checkout_id = $1 ORDER BY id
+        FROM journals WHERE {"checkout_id = $1" if checkout_id else "cause_id = $1 AND checkout_id IS NULL"}
+        ORDER BY id
         """,
-        checkout_id,
+        checkout_id or cause_id,
     )
     return [Journal(**{**row, "lines": tuple(Line(*line) for line in row["lines"])}) for row in rows]

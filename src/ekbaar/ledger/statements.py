@@ -43,8 +43,11 @@ async def statement(
 ) -> AsyncIterator[StatementLine]:
     """Oldest first, in bounded memory. The connection must be a snapshot."""
     first, last = period.first or _FIRST_DAY, period.last or _LAST_DAY
-    if not _FIRST_DAY <= first <= last <= _LAST_DAY:
-        raise Invalid("from", "the period must run forwards, between the years 2000 and 2999")
+    for field, day in ("from", first), ("to", last):
+        if not _FIRST_DAY <= day <= _LAST_DAY:
+            raise Invalid(field, "must be between the years 2000 and 2999")
+    if first > last:
+        raise Invalid("from", "is after `to`")
     place = await _place_of(connection, cursor) if cursor else (start_of_day(first), 0, 0)
     end = start_of_day(last + timedelta(days=1))
 

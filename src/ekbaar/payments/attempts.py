@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass
 from functools import partial
 
+from ekbaar.core.errors import Invalid, Refusal
 from ekbaar.core.methods import Method
 from ekbaar.core.settings import Settings
 from ekbaar.core.sources import Sources
@@ -120,15 +121,15 @@ class Attempts:
             sale = await self._desk.read(Payment, payment_id)
         raise RequestInProgress
 
-    async def _choose(self, method: Method, tried: Collection[str] = ()) -> str | NoRoute:
+    async def _choose(self, method: Method, tried: Collection[str] = ()) -> str | Refusal:
         """Having no route refuses only a request that turns out to need one."""
         try:
             return await self._router.choose(method, tried)
-        except NoRoute as refusal:
+        except (NoRoute, Invalid) as refusal:
             return refusal
 
-    async def _give_back(self, route: str | NoRoute, method: Method) -> None:
-        if not isinstance(route, NoRoute):
+    async def _give_back(self, route: str | Refusal, method: Method) -> None:
+        if not isinstance(route, Refusal):
             await self._router.give_back(route, method)
 
     async def _decide_late(self, payment_id: str, rule: Callable[[Change, str], None]) -> PaymentView:

@@ -21,6 +21,7 @@ from ekbaar.payments.refusals import KeyReused
 from ekbaar.payments.sale import R, Sale, key_of
 from ekbaar.payments.views import Viewable, view
 from ekbaar.providers.routing import Sighting
+from ekbaar.tax.rates import Rates
 
 
 class Trouble(StrEnum):
@@ -31,13 +32,13 @@ class Trouble(StrEnum):
     UNKNOWN_STATUS = "unknown_status"
     CALLS_FAILING = "calls_failing"
     BAD_CREDENTIALS = "bad_credentials"
+    UNDELIVERED = "undelivered"
     REFUND_FAILED = "refund_failed"
     REFUND_STUCK = "refund_stuck"
     REFUND_UNASSIGNED = "refund_unassigned"
     REFUND_MISPAID = "refund_mispaid"
     RETURNED_TOO_MUCH = "returned_too_much"
     DISPUTE_NEEDS_ANSWER = "dispute_needs_answer"
-    MESSAGE_NOT_HANDLED = "message_not_handled"
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,6 +62,7 @@ class Change:
     now: datetime
     sources: Sources
     policy: Policy
+    rates: Rates
     key: IdempotencyKey | None = None
     key_use: KeyUse | None = None
 
@@ -107,7 +109,7 @@ class Change:
                     cause_id=cause_id,
                     checkout_id=self.sale.checkout.id,
                     occurred_at=self.now,
-                    posted_at=self.now,
+                    recorded_at=self.now,
                     lines=moves,
                 )
             )

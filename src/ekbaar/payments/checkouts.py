@@ -1,6 +1,5 @@
 """Opening, reading and cancelling checkouts, and their timers."""
 
-from datetime import datetime, timedelta
 from hmac import compare_digest
 
 from ekbaar.core.errors import NotFound
@@ -8,6 +7,7 @@ from ekbaar.core.paging import Page
 from ekbaar.core.settings import Settings
 from ekbaar.core.sources import Sources
 from ekbaar.core.work import LEASE, Job
+from ekbaar.db.agenda import Agenda
 from ekbaar.db.pool import Database
 from ekbaar.payments import store
 from ekbaar.payments.desk import Desk
@@ -16,20 +16,17 @@ from ekbaar.payments.requests import CheckoutRequest
 from ekbaar.payments.rules import checkouts, standing
 from ekbaar.payments.sale import Sale
 from ekbaar.payments.views import CheckoutView, checkout_view
+from ekbaar.providers.inbox import OLDEST_UNREAD
 from ekbaar.sellers.directory import Sellers
 
 _TIMERS_AT_ONCE = 256
-# A webhook that came in time but is still queued holds expiry back, for at most this long.
-_LONGEST_WAIT_FOR_INBOX = timedelta(minutes=5)
 
-_CLAIM = """
-    UPDATE checkouts SET due_at = $3 WHERE id = ANY(ARRAY(
+# A webhook that came in time holds expiry back until it is read, however long the workers have been away.
+_CLAIM = f"""
+    UPDATE checkouts SET due_at = $2 WHERE id = ANY(ARRAY(
         SELECT id FROM checkouts
-        WHERE due_at <= $1 AND due_at <= (
-            SELECT greatest(coalesce(min(received_at), $1), $2) FROM inbox
-            WHERE due_at IS NOT NULL AND outcome IS NULL
-        )
-        ORDER BY due_at LIMIT $4 FOR NO KEY UPDATE SKIP LOCKED
+        WHERE due_at <= $1 AND due_at <= coalesce(({OLDEST_UNREAD}), $1)
+        ORDER BY due_at LIMIT $3 FOR NO KEY UPDATE SKIP LOCKED
     ))
     RETURNING id
 """
@@ -37,10 +34,17 @@ _CLAIM = """
 
 class Checkouts:
     def __init__(
-        self, database: Database, sources: Sources, settings: Settings, desk: Desk, sellers: Sellers
+        self,
+        database: Database,
+        sources: Sources,
+        agenda: Agenda,
+        settings: Settings,
+        desk: Desk,
+        sellers: Sellers,
     ) -> None:
         self._database = database
         self._sources = sources
+        self._watch = agenda.watch("checkouts")
         self._settings = settings
         self._desk = desk
         self._sellers = sellers
@@ -70,20 +74,15 @@ class Checkouts:
         return checkout_view(cancelled.sale, self._settings)
 
     def timers(self) -> Job[str]:
-        return Job("checkout timers", self._claim, self._pass_time, self._next_due, _TIMERS_AT_ONCE)
+        return Job("checkout timers", self._claim, self._pass_time, self._watch.first_due, _TIMERS_AT_ONCE)
 
     async def _claim(self, at_most: int) -> list[str]:
+        if not await self._watch.is_due():
+            return []
         now = self._sources.now()
         async with self._database.connection() as connection:
-            rows = await connection.fetch(_CLAIM, now, now - _LONGEST_WAIT_FOR_INBOX, now + LEASE, at_most)
+            rows = await connection.fetch(_CLAIM, now, now + LEASE, at_most)
         return [row["id"] for row in rows]
 
     async def _pass_time(self, checkout_id: str) -> None:
         await self._desk.change(Checkout, checkout_id, Cause.TIMER, standing.pass_time)
-
-    async def _next_due(self) -> datetime | None:
-        async with self._database.connection() as connection:
-            due_at: datetime | None = await connection.fetchval(
-                "SELECT min(due_at) FROM checkouts WHERE due_at IS NOT NULL"
-            )
-        return due_at

@@ -6,6 +6,7 @@ its sale, so one that is refused affects no other.
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Generic, TypeVar, cast
 
 from ekbaar.core.errors import NotFound
@@ -13,13 +14,14 @@ from ekbaar.core.settings import Settings
 from ekbaar.core.sources import Sources
 from ekbaar.db.batching import Batcher, batched_read
 from ekbaar.db.pool import Connection, Database
+from ekbaar.ledger.journals import Journal
 from ekbaar.payments import store
 from ekbaar.payments.change import Change, IdempotencyKey, Policy
-from ekbaar.payments.records import Cause, Checkout, Dispute, KeyUse, Payment, Record, Refund
+from ekbaar.payments.records import Cause, Checkout, Dispute, KeyUse, Payment, Refund, SellerOrder
 from ekbaar.payments.rules.standing import settle
-from ekbaar.payments.sale import NAMES, Sale
-from ekbaar.payments.views import Viewable
+from ekbaar.payments.sale import NAMES, Record, Sale
 from ekbaar.providers.routing import Router
+from ekbaar.tax.rates import Rates, read_rates
 
 T = TypeVar("T")
 Rule = Callable[[Change], T]
@@ -39,6 +41,10 @@ class _Task:
     target: tuple[type[Record], str] | Sale  # a record of the sale, or a draft of it
 
 
+class _HeldElsewhere(Exception):
+    """Another transaction has the sale. The task then waits in a lane of its own, and holds up no other."""
+
+
 class Desk:
     def __init__(self, database: Database, sources: Sources, settings: Settings, router: Router) -> None:
         self._database = database
@@ -46,7 +52,8 @@ class Desk:
         self._router = router
         closers = frozenset(name for name, each in router.connectors.items() if each.can_close_orders)
         self._policy = Policy(settings, closers)
-        self._changer = Batcher(self._run)
+        self._changer = Batcher(partial(self._run, wait=False))
+        self._waiter = Batcher(partial(self._run, wait=True))
         self._reader = batched_read(database, _read_by_id)
 
     async def read(self, kind: type[Record], record_id: str) -> Sale:
@@ -66,23 +73,42 @@ class Desk:
         """Run the rule on the sale that this record belongs to."""
         return await self._submit(_Task(rule, cause, key, (kind, record_id)))
 
+    async def change_within(
+        self, connection: Connection, kind: type[Record], record_id: str, rule: Rule[T]
+    ) -> tuple[T, list[Journal]]:
+        """As part of another domain's transaction, which commits it or not."""
+        (outcome,) = await self._run_within(connection, [_Task(rule, Cause.REQUEST, None, (kind, record_id))])
+        if isinstance(outcome, Exception):
+            raise outcome
+        result, change = outcome
+        return result, change.journals
+
     async def open(self, draft: Sale, rule: Rule[T], key: IdempotencyKey | None = None) -> Decided[T]:
         """Run the rule on the sale that the draft's order has already, or else on the draft."""
         return await self._submit(_Task(rule, Cause.REQUEST, key, draft))
 
     async def _submit(self, task: _Task) -> Decided[T]:
-        result, change = await self._changer.submit(task)
+        try:
+            result, change = await self._changer.submit(task)
+        except _HeldElsewhere:
+            result, change = await self._waiter.submit(task)
         await self._router.hear(change.sightings)
         return Decided(cast(T, result), change.sale)
 
-    async def _run(self, tasks: list[_Task]) -> list[tuple[Any, Change] | Exception]:
+    async def _run(self, tasks: list[_Task], *, wait: bool) -> list[tuple[Any, Change] | Exception]:
+        async with self._database.transaction() as connection:
+            return await self._run_within(connection, tasks, wait=wait)
+
+    async def _run_within(
+        self, connection: Connection, tasks: list[_Task], *, wait: bool = True
+    ) -> list[tuple[Any, Change] | Exception]:
         ids = {task.target[1] for task in tasks if not isinstance(task.target, Sale)}
         order_ids = {task.target.checkout.order_id for task in tasks if isinstance(task.target, Sale)}
-        async with self._database.transaction() as connection:
-            batch = _Batch(await store.lock(connection, ids, order_ids))
-            batch.remember(await store.key_uses(connection, {task.key for task in tasks if task.key}))
-            outcomes = [self._decide(task, batch) for task in tasks]
-            await store.write(connection, batch.changes, batch.new_key_uses)
+        sales, held_elsewhere = await store.lock(connection, ids, order_ids, wait=wait)
+        batch = _Batch(sales, held_elsewhere, await read_rates(connection))
+        batch.remember(await store.key_uses(connection, {task.key for task in tasks if task.key}))
+        outcomes = [self._decide(task, batch) for task in tasks]
+        await store.write(connection, batch.changes, batch.new_key_uses)
         return outcomes
 
     def _decide(self, task: _Task, batch: "_Batch") -> tuple[Any, Change] | Exception:
@@ -95,6 +121,7 @@ class Desk:
                 now=self._sources.now(),
                 sources=self._sources,
                 policy=self._policy,
+                rates=batch.rates,
                 key=task.key,
                 key_use=batch.use_of(task.key),
             )
@@ -109,7 +136,9 @@ class Desk:
 class _Batch:
     """The locked sales, each as the decisions so far have left it."""
 
-    def __init__(self, sales: list[Sale]) -> None:
+    def __init__(self, sales: list[Sale], held_elsewhere: set[str], rates: Rates) -> None:
+        self._held_elsewhere = held_elsewhere
+        self.rates = rates
         self.changes: list[Change] = []
         self.new_key_uses: list[KeyUse] = []
         self._by_order = {sale.checkout.order_id: sale for sale in sales}
@@ -119,12 +148,14 @@ class _Batch:
     def sale_for(self, target: tuple[type[Record], str] | Sale) -> tuple[Sale, Sale]:
         """As it is stored, which for a draft is empty, and as it is to be worked on."""
         if isinstance(target, Sale):
+            if target.checkout.order_id in self._held_elsewhere:
+                raise _HeldElsewhere
             stored = self._by_order.get(target.checkout.order_id)
             return (stored, stored) if stored else (Sale(), target)
         kind, record_id = target
         stored = self._by_order[self._order_of[record_id]] if record_id in self._order_of else None
         if stored is None or stored.find(kind, record_id) is None:
-            raise NotFound(NAMES[kind], record_id)
+            raise _HeldElsewhere if self._held_elsewhere else NotFound(NAMES[kind], record_id)
         return stored, stored
 
     def use_of(self, key: IdempotencyKey | None) -> KeyUse | None:
@@ -146,5 +177,5 @@ async def _read_by_id(connection: Connection, ids: list[str]) -> dict[str, Sale]
 
 
 def _ids_in(sale: Sale) -> list[str]:
-    named: list[Viewable] = [*sale.all(Checkout), *sale.all(Payment), *sale.all(Refund), *sale.all(Dispute)]
-    return [each.id for each in named]
+    kinds: list[type[Any]] = [Checkout, SellerOrder, Payment, Refund, Dispute]
+    return [each.id for kind in kinds for each in sale.all(kind)]

@@ -13,7 +13,6 @@ from ekbaar.db.pool import Database
 from ekbaar.payments import store
 from ekbaar.payments.change import Change
 from ekbaar.payments.desk import Desk
-from ekbaar.payments.provider_jobs import Claim, ProviderJobs
 from ekbaar.payments.records import Answer, Cause, Dispute, Payment
 from ekbaar.payments.refusals import DisputeNotOpen, TooMany
 from ekbaar.payments.requests import ContestRequest
@@ -21,7 +20,8 @@ from ekbaar.payments.rules import disputes, results
 from ekbaar.payments.rules.news import News
 from ekbaar.payments.views import DisputeView, dispute_view
 from ekbaar.providers.errors import ProviderError
-from ekbaar.providers.interface import DisputeState, Evidence, EvidenceKind, EvidenceType
+from ekbaar.providers.interface import Connector, DisputeState, Evidence, EvidenceKind, EvidenceType
+from ekbaar.providers.jobs import Claim, ProviderJobs
 from ekbaar.providers.transport import Endpoint
 
 # A scan of several pages fits, and both aggregators take it.
@@ -40,7 +40,9 @@ class EvidenceView(Struct, frozen=True, kw_only=True):
 
 
 class Disputes:
-    def __init__(self, database: Database, sources: Sources, desk: Desk, jobs: ProviderJobs) -> None:
+    def __init__(
+        self, database: Database, sources: Sources, desk: Desk, jobs: ProviderJobs[Connector]
+    ) -> None:
         self._database = database
         self._sources = sources
         self._desk = desk
@@ -103,15 +105,15 @@ class Disputes:
             dispute_id, Answer(action="contest", summary=request.summary, evidence_ids=evidence_ids)
         )
 
-    def jobs(self) -> list[Job[Claim]]:
-        return self._jobs.for_each_provider("disputes", Dispute, Endpoint.DISPUTE, self._work)
+    def jobs(self) -> list[Job[Claim[Connector]]]:
+        return self._jobs.for_each_provider("disputes", store.queue_of(Dispute), Endpoint.DISPUTE, self._work)
 
     async def _answer(self, dispute_id: str, answer: Answer) -> DisputeView:
         rule = partial(disputes.answer, dispute_id=dispute_id, wanted=answer)
         sale = (await self._desk.change(Dispute, dispute_id, Cause.REQUEST, rule)).sale
         return dispute_view(sale, sale.get(Dispute, dispute_id))
 
-    async def _work(self, claim: Claim) -> None:
+    async def _work(self, claim: Claim[Connector]) -> None:
         """Look first, so that an answer whose reply was lost is not sent twice."""
         answer = None
         try:
@@ -131,7 +133,7 @@ class Disputes:
             rule = partial(disputes.finish_answer, dispute_id=claim.id, sent=answer)
         await self._desk.change(Dispute, claim.id, Cause.REPLY, rule)
 
-    async def _look(self, claim: Claim) -> tuple[Dispute, Answer | None]:
+    async def _look(self, claim: Claim[Connector]) -> tuple[Dispute, Answer | None]:
         sale = await self._desk.read(Dispute, claim.id)
         dispute = sale.get(Dispute, claim.id)
         payment = sale.get(Payment, dispute.payment_id)

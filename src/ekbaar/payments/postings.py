@@ -6,20 +6,31 @@ from ekbaar.ledger import accounts
 from ekbaar.ledger.journals import Line, credit, debit
 from ekbaar.payments.records import Payment, Reversal, SellerOrder
 from ekbaar.payments.sale import Sale
+from ekbaar.tax.postings import TaxPosting
 
 
 def capture(sale: Sale, paid_from: str) -> list[Line]:
+    orders = sale.all(SellerOrder)
     return [
         debit(paid_from, sale.checkout.amount_paise),
-        *(credit(_earner(order), order.amount_paise) for order in sale.all(SellerOrder)),
+        debit(accounts.PROMOTIONS, sum(order.discount_paise for order in orders)),
+        *(credit(_earner(order), order.amount_paise) for order in orders),
     ]
 
 
-def fees(sale: Sale) -> list[Line]:
-    orders = sale.all(SellerOrder)
+def withheld(sale: Sale, postings: Iterable[TaxPosting]) -> list[Line]:
+    """Commission and tax. A refund's postings are negative, and so give them back."""
+    lines = []
+    for each in postings:
+        lines.append(debit(_earner(sale.get(SellerOrder, each.seller_order_id or "")), each.paise))
+        lines.append(credit(each.head.account, each.paise))
+    return lines
+
+
+def release(seller_id: str, amount_paise: int) -> list[Line]:
     return [
-        *(debit(_earner(order), order.commission_paise) for order in orders),
-        credit(accounts.COMMISSION, sum(order.commission_paise for order in orders)),
+        debit(accounts.seller_held(seller_id), amount_paise),
+        credit(accounts.seller_payable(seller_id), amount_paise),
     ]
 
 
@@ -34,9 +45,9 @@ def taken_back(sale: Sale, reversals: Iterable[Reversal]) -> list[Line]:
     """The debits for what a refund or a chargeback takes from seller orders."""
     lines = []
     for each in reversals:
-        sellers_paise = each.refunded_paise - each.commission_paise + each.charged_back_paise
-        lines.append(debit(_earner(sale.get(SellerOrder, each.seller_order_id)), sellers_paise))
-        lines.append(debit(accounts.COMMISSION, each.commission_paise))
+        price_paise = each.refunded_paise + each.discount_paise + each.charged_back_paise
+        lines.append(debit(_earner(sale.get(SellerOrder, each.seller_order_id)), price_paise))
+        lines.append(credit(accounts.PROMOTIONS, each.discount_paise))
     return lines
 
 

@@ -8,10 +8,7 @@ from msgspec import Struct
 
 from ekbaar.core.methods import Method
 from ekbaar.providers.interface import Card, ChargeState, DisputeState, Handover, RefundState
-
-
-class Record(Struct, frozen=True, kw_only=True):
-    pass
+from ekbaar.tax.levies import TaxProfile
 
 
 class CheckoutStatus(StrEnum):
@@ -21,7 +18,7 @@ class CheckoutStatus(StrEnum):
     CANCELLED = "CANCELLED"
 
 
-class Checkout(Record, frozen=True, kw_only=True):
+class Checkout(Struct, frozen=True, kw_only=True):
     id: str
     order_id: str
     fingerprint: str  # of the request that opened it
@@ -39,13 +36,26 @@ class Checkout(Record, frozen=True, kw_only=True):
     due_at: datetime | None = None
 
 
-class SellerOrder(Record, frozen=True, kw_only=True):
+class SellerOrder(Struct, frozen=True, kw_only=True):
+    """One seller's part of a cart. The marketplace's own goods and fees are such parts too, with no seller."""
+
     id: str
     checkout_id: str
-    seller_id: str | None  # None for the marketplace's own goods
-    amount_paise: int
-    taxable_paise: int | None
-    commission_paise: int
+    kind: Literal["goods", "delivery", "convenience"] = "goods"
+    seller_id: str | None = None
+    tax_profile: TaxProfile | None = None  # the seller's, as the checkout opened
+    amount_paise: int  # the price, which the seller gets in full whatever the discount
+    discount_paise: int = 0  # funded by the marketplace
+    taxable_paise: int = 0
+    exempt_paise: int = 0
+    commission_paise: int = 0
+    fees_paise: int = 0  # the commission and every tax, once the checkout is paid
+    delivered_at: datetime | None = None
+    release_at: datetime | None = None  # the end of its return window
+    hold_reason: str | None = None
+    is_overdue: bool = False  # a case has been opened because it is not delivered
+    released_paise: int = 0
+    releases: int = 0  # how many journals have made that up
 
 
 class PaymentStatus(StrEnum):
@@ -78,9 +88,10 @@ class Cause(StrEnum):
     WEBHOOK = "webhook"
     STATUS_CHECK = "status_check"
     TIMER = "timer"
+    RECONCILIATION = "reconciliation"
 
 
-class Step(Record, frozen=True, kw_only=True):
+class Step(Struct, frozen=True, kw_only=True):
     status: PaymentStatus
     cause: Cause
     detail: str | None = None
@@ -96,7 +107,7 @@ class OrderState(StrEnum):
     CLOSED = "CLOSED"
 
 
-class Payment(Record, frozen=True, kw_only=True):
+class Payment(Struct, frozen=True, kw_only=True):
     id: str
     checkout_id: str
     attempt_id: str  # its own id, unless it is a second capture on another payment's order
@@ -141,7 +152,7 @@ class Payment(Record, frozen=True, kw_only=True):
         return self.handover is not None
 
 
-class Charge(Record, frozen=True, kw_only=True):
+class Charge(Struct, frozen=True, kw_only=True):
     """One of the aggregator's own payments."""
 
     id: str
@@ -167,6 +178,7 @@ class RefundStatus(StrEnum):
 
 class Origin(StrEnum):
     SHOP = "shop"
+    OPERATOR = "operator"
     AUTOMATIC = "automatic"
     PROVIDER = "provider"  # made on the aggregator's dashboard, or by the aggregator
 
@@ -179,7 +191,19 @@ class Source(StrEnum):
     UNASSIGNED = "unassigned"  # made outside Ekbaar, and in suspense until somebody says who bears it
 
 
-class Refund(Record, frozen=True, kw_only=True):
+class Wait(StrEnum):
+    """The reasons for a refund to be pending that rules act on. Any other is the code of its last error."""
+
+    SENDING = "sending"  # for the first time that could have an effect
+    RESENDING = "resending"
+    AT_AGGREGATOR = "at_aggregator"
+    LOW_BALANCE = "low_balance"
+    OVER_CAPTURE = "over_capture"  # with disputes and other refunds, it exceeds the payment
+    KEY_EXPIRED = "key_expired"  # not at the aggregator, and too old to resend
+    BANK_TRANSFER = "bank_transfer"
+
+
+class Refund(Struct, frozen=True, kw_only=True):
     """What we owe a buyer. The money itself moves in its tries."""
 
     id: str
@@ -192,12 +216,13 @@ class Refund(Record, frozen=True, kw_only=True):
     source: Source
     reason: str | None = None
     pending_reason: str | None = None
+    payout_id: str | None = None  # if it is being paid, or has been, by bank transfer
     errors: int = 0
     created_at: datetime
     due_at: datetime | None = None
 
 
-class RefundTry(Record, frozen=True, kw_only=True):
+class RefundTry(Struct, frozen=True, kw_only=True):
     reference: str
     checkout_id: str
     refund_id: str
@@ -215,14 +240,14 @@ class RefundTry(Record, frozen=True, kw_only=True):
     changed_at: datetime
 
 
-class Answer(Record, frozen=True, kw_only=True):
+class Answer(Struct, frozen=True, kw_only=True):
     action: Literal["accept", "contest"]
     summary: str = ""
     evidence_ids: tuple[str, ...] = ()
     sent_at: datetime | None = None
 
 
-class Dispute(Record, frozen=True, kw_only=True):
+class Dispute(Struct, frozen=True, kw_only=True):
     id: str
     checkout_id: str
     payment_id: str
@@ -234,8 +259,7 @@ class Dispute(Record, frozen=True, kw_only=True):
     taken_paise: int = 0  # what the aggregator is holding back
     booked_paise: int = 0  # how much of that the ledger has
     from_surplus_paise: int = 0  # how much of that was the buyer's own money
-    # Each seller order's part of the sale when the dispute opened. Empty if the marketplace bears it all.
-    weights: dict[str, int]
+    is_on_sellers: bool  # by the policy when it opened
     journals: int = 0
     reason: str | None = None
     respond_by: datetime | None = None
@@ -260,7 +284,7 @@ class Dispute(Record, frozen=True, kw_only=True):
         return max(self.amount_paise if may_be_taken else 0, self.taken_paise)
 
 
-class Reversal(Record, frozen=True, kw_only=True):
+class Reversal(Struct, frozen=True, kw_only=True):
     """What one refund or dispute took back from one seller order. Giving back is negative."""
 
     checkout_id: str
@@ -268,11 +292,12 @@ class Reversal(Record, frozen=True, kw_only=True):
     seller_order_id: str
     cause_id: str
     refunded_paise: int = 0
-    commission_paise: int = 0  # the part of the refund that came out of our commission
+    discount_paise: int = 0  # what the seller also gives back to us, of our discount
+    fees_paise: int = 0  # what we give back to the seller, of commission and tax
     charged_back_paise: int = 0
 
 
-class KeyUse(Record, frozen=True, kw_only=True):
+class KeyUse(Struct, frozen=True, kw_only=True):
     """What an idempotency key did."""
 
     key: str

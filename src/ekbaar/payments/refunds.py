@@ -5,16 +5,20 @@ from functools import partial
 
 from ekbaar.core.sources import Sources
 from ekbaar.core.work import Job
-from ekbaar.payments.change import IdempotencyKey
+from ekbaar.db.pool import Connection
+from ekbaar.ledger.journals import Journal
+from ekbaar.payments import store
+from ekbaar.payments.change import Change, IdempotencyKey
 from ekbaar.payments.desk import Desk, Rule
-from ekbaar.payments.provider_jobs import Claim, ProviderJobs
-from ekbaar.payments.records import Cause, Payment, Refund, RefundTry
+from ekbaar.payments.records import Cause, Origin, Payment, Refund, RefundTry
 from ekbaar.payments.requests import AssignRequest, RefundRequest, fingerprint
-from ekbaar.payments.rules import refund_sending, refunds
+from ekbaar.payments.rules import refund_results, refund_sending, refunds
 from ekbaar.payments.rules.news import News
 from ekbaar.payments.sale import Sale
 from ekbaar.payments.views import RefundView, refund_view
 from ekbaar.providers.errors import ProviderError
+from ekbaar.providers.interface import Connector
+from ekbaar.providers.jobs import Claim, ProviderJobs
 from ekbaar.providers.transport import Endpoint
 
 
@@ -25,7 +29,7 @@ class Refunding:
 
 
 class Refunds:
-    def __init__(self, sources: Sources, desk: Desk, jobs: ProviderJobs) -> None:
+    def __init__(self, sources: Sources, desk: Desk, jobs: ProviderJobs[Connector]) -> None:
         self._sources = sources
         self._desk = desk
         self._jobs = jobs
@@ -49,13 +53,37 @@ class Refunds:
     async def assign(self, refund_id: str, request: AssignRequest) -> RefundView:
         return await self._change(refund_id, partial(refunds.assign, refund_id=refund_id, request=request))
 
-    def jobs(self) -> list[Job[Claim]]:
-        return self._jobs.for_each_provider("refunds", Refund, Endpoint.REFUND, self._work)
+    async def ask_as_operator(
+        self, connection: Connection, payment_id: str, request: RefundRequest
+    ) -> tuple[str, list[Journal]]:
+        rule = partial(refunds.ask, payment_id=payment_id, request=request, origin=Origin.OPERATOR)
+        (refund_id, _), journals = await self._desk.change_within(connection, Payment, payment_id, rule)
+        return refund_id, journals
+
+    async def refunded_by_operators(self, connection: Connection, payment_id: str) -> int:
+        def total(change: Change) -> int:
+            asked = change.sale.refunds_of(change.sale.get(Payment, payment_id))
+            return sum(refund.amount_paise for refund in asked if refund.origin is Origin.OPERATOR)
+
+        return (await self._desk.change_within(connection, Payment, payment_id, total))[0]
+
+    async def begin_transfer(self, connection: Connection, refund_id: str, payout_id: str) -> int:
+        rule = partial(refund_results.begin_transfer, refund_id=refund_id, payout_id=payout_id)
+        return (await self._desk.change_within(connection, Refund, refund_id, rule))[0]
+
+    async def end_transfer(
+        self, connection: Connection, refund_id: str, payout_id: str, is_paid: bool
+    ) -> None:
+        rule = partial(refund_results.end_transfer, refund_id=refund_id, payout_id=payout_id, is_paid=is_paid)
+        await self._desk.change_within(connection, Refund, refund_id, rule)
+
+    def jobs(self) -> list[Job[Claim[Connector]]]:
+        return self._jobs.for_each_provider("refunds", store.queue_of(Refund), Endpoint.REFUND, self._work)
 
     async def _change(self, refund_id: str, rule: Rule[None]) -> RefundView:
         return _view((await self._desk.change(Refund, refund_id, Cause.REQUEST, rule)).sale, refund_id)
 
-    async def _work(self, claim: Claim) -> None:
+    async def _work(self, claim: Claim[Connector]) -> None:
         sale = await self._desk.read(Refund, claim.id)
         refund = sale.get(Refund, claim.id)
         payment = sale.get(Payment, refund.payment_id)
@@ -81,14 +109,14 @@ class Refunds:
         if to_send := (await self._desk.change(Refund, claim.id, Cause.STATUS_CHECK, plan)).result:
             await self._send(claim, payment.order_at_provider, to_send)
 
-    async def _look(self, claim: Claim, sale: Sale, payment: Payment) -> News:
+    async def _look(self, claim: Claim[Connector], sale: Sale, payment: Payment) -> News:
         tries = sale.tries_of(sale.get(Refund, claim.id))
         # An aggregator that refunds an order may have picked another of its charges than the one we named.
         charge_id = tries[-1].charge_id if tries else payment.captured_charge_id
         asked_at = self._sources.now()
         return News(await claim.connector.check_refunds(payment.order_at_provider, charge_id), asked_at)
 
-    async def _send(self, claim: Claim, order_id: str, to_send: RefundTry) -> None:
+    async def _send(self, claim: Claim[Connector], order_id: str, to_send: RefundTry) -> None:
         assert to_send.body is not None  # Only a try of our own can lack the aggregator's id.
         try:
             report = await claim.connector.send_refund(

@@ -2,7 +2,7 @@
 
 from ekbaar.core.errors import Conflict
 from ekbaar.core.money import format_paise
-from ekbaar.payments.records import Checkout, Dispute, Payment, Refund
+from ekbaar.payments.records import Checkout, Dispute, Payment, Refund, SellerOrder
 
 
 class KeyReused(Conflict):
@@ -126,3 +126,28 @@ class DisputeNotOpen(Conflict):
     def __init__(self, dispute: Dispute) -> None:
         state = "already answered" if dispute.answer else dispute.status
         super().__init__(f"Dispute {dispute.id} is {state}.", dispute_status=dispute.status)
+
+
+class NotPaid(Conflict):
+    code = "checkout_not_paid"
+
+    def __init__(self, checkout: Checkout) -> None:
+        super().__init__(f"Checkout {checkout.id} is {checkout.status}.", checkout_status=checkout.status)
+
+
+class AlreadyDelivered(Conflict):
+    code = "already_delivered"
+
+    def __init__(self, order: SellerOrder) -> None:
+        super().__init__(
+            f"delivered_at: {order.id} was delivered at another time.",
+            field="delivered_at",
+            delivered_at=order.delivered_at,
+        )
+
+
+class NotDelivered(Conflict):
+    code = "not_delivered"
+
+    def __init__(self, order: SellerOrder) -> None:
+        super().__init__(f"Seller order {order.id} has not been delivered.")

@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Meta
 
 from ekbaar.core.fields import (
+    Instant,
     Name,
     Note,
     OurId,
@@ -42,9 +43,16 @@ class Buyer(Request):
 
 class SellerOrderRequest(Request):
     seller_id: SellerId
-    amount_paise: Paise  # what the buyer pays, GST included
-    taxable_paise: PaiseOrZero  # that less GST, and less any exempt goods
+    amount_paise: Paise  # the seller's price, GST included
+    taxable_paise: PaiseOrZero  # of that, the value that bears GST
+    exempt_paise: PaiseOrZero | None = None  # and the value that bears none: all of it if nothing is taxable
     commission_paise: PaiseOrZero | None = None  # in place of the seller's rate
+    discount_paise: PaiseOrZero = 0  # funded by the marketplace
+
+
+class FeeRequest(Request):
+    kind: Literal["delivery", "convenience"]
+    amount_paise: Paise  # GST included
 
 
 class CheckoutRequest(Request):
@@ -52,7 +60,17 @@ class CheckoutRequest(Request):
     buyer: Buyer
     ship_to_state: StateCode
     seller_orders: Annotated[list[SellerOrderRequest], Meta(min_length=1, max_length=MAX_SELLER_ORDERS)]
+    fees: Annotated[tuple[FeeRequest, ...], Meta(max_length=10)] = ()  # the marketplace's own
+    discount_paise: PaiseOrZero = 0  # funded by the marketplace, and spread over the seller orders
     return_url: WebUrl | None = None
+
+
+class DeliveredRequest(Request):
+    delivered_at: Instant | None = None  # now, if absent
+
+
+class HoldRequest(Request):
+    reason: Note = "A return is under way."
 
 
 class PayRequest(Request):

@@ -1,9 +1,10 @@
 """A checkout with everything that belongs to it, and the questions that rules ask of it."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import TypeVar, cast
+
+from msgspec import Struct
 
 from ekbaar.core.errors import NotFound
 from ekbaar.payments.records import (
@@ -14,7 +15,6 @@ from ekbaar.payments.records import (
     OrderState,
     Payment,
     PaymentStatus,
-    Record,
     Refund,
     RefundStatus,
     RefundTry,
@@ -22,7 +22,9 @@ from ekbaar.payments.records import (
     SellerOrder,
 )
 from ekbaar.providers.interface import ChargeState, RefundState
+from ekbaar.tax.postings import TaxPosting
 
+Record = Struct
 R = TypeVar("R", bound=Record)
 
 # Each kind of record with the fields of its key, in an order that foreign keys allow them to be written in.
@@ -35,6 +37,7 @@ KEYS: dict[type[Record], tuple[str, ...]] = {
     RefundTry: ("reference",),
     Dispute: ("id",),
     Reversal: ("checkout_id", "number"),
+    TaxPosting: ("id",),
 }
 NAMES: dict[type[Record], str] = {
     Checkout: "checkout",
@@ -53,14 +56,15 @@ def key_of(record: Record) -> tuple[object, ...]:
 class Remainder:
     """What refunds and chargebacks have left of a seller order."""
 
-    amount_paise: int
-    commission_paise: int
+    refundable_paise: int  # of what the buyer paid for it
+    discount_paise: int
+    fees_paise: int
     charged_back_paise: int
 
     @property
     def sellers_paise(self) -> int:
         """What the sale still gives the seller, before chargebacks."""
-        return self.amount_paise - self.commission_paise
+        return self.refundable_paise + self.discount_paise - self.fees_paise
 
 
 @dataclass(slots=True)
@@ -177,16 +181,24 @@ class Sale:
 
     def remainders(self) -> dict[str, Remainder]:
         """By seller order."""
-        refunded, commission, charged_back = Counter[str](), Counter[str](), Counter[str]()
-        for each in self.all(Reversal):
-            refunded[each.seller_order_id] += each.refunded_paise
-            commission[each.seller_order_id] += each.commission_paise
-            charged_back[each.seller_order_id] += each.charged_back_paise
-        return {
+        left = {
             order.id: Remainder(
-                order.amount_paise - refunded[order.id],
-                order.commission_paise - commission[order.id],
-                charged_back[order.id],
+                order.amount_paise - order.discount_paise, order.discount_paise, order.fees_paise, 0
             )
             for order in self.all(SellerOrder)
+        }
+        for each in self.all(Reversal):
+            before = left[each.seller_order_id]
+            left[each.seller_order_id] = Remainder(
+                before.refundable_paise - each.refunded_paise,
+                before.discount_paise - each.discount_paise,
+                before.fees_paise - each.fees_paise,
+                before.charged_back_paise + each.charged_back_paise,
+            )
+        return left
+
+    def refundable_by_order(self) -> dict[str, int]:
+        """Those that have anything left."""
+        return {
+            key: left.refundable_paise for key, left in self.remainders().items() if left.refundable_paise
         }

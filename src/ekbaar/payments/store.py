@@ -1,7 +1,7 @@
 """A sale's rows in and out of the database."""
 
 from collections.abc import Collection, Sequence
-from datetime import datetime, timedelta
+from datetime import timedelta
 from typing import Any
 
 import msgspec
@@ -21,13 +21,14 @@ from ekbaar.payments.records import (
     Dispute,
     KeyUse,
     Payment,
-    Record,
     Refund,
     RefundTry,
     Reversal,
     SellerOrder,
 )
-from ekbaar.payments.sale import KEYS, R, Sale, key_of
+from ekbaar.payments.sale import KEYS, R, Record, Sale, key_of
+from ekbaar.providers.jobs import Queue
+from ekbaar.tax.postings import POSTINGS, TaxPosting
 
 _NAMES: dict[type[Record], str] = {
     Checkout: "checkouts",
@@ -38,6 +39,7 @@ _NAMES: dict[type[Record], str] = {
     RefundTry: "refund_tries",
     Dispute: "disputes",
     Reversal: "reversals",
+    TaxPosting: POSTINGS.name,
 }
 TABLES: dict[type[Record], Table[Any]] = {
     kind: Table(_NAMES[kind], kind, key=key) for kind, key in KEYS.items()
@@ -50,11 +52,18 @@ _PRUNE_AT_ONCE = 5000
 # The checkouts that own any of some ids ($1), or that are for any of some orders ($2).
 _OWNERS = """ARRAY(
     SELECT unnest($1::text[])
+    UNION ALL SELECT checkout_id FROM seller_orders WHERE id = ANY($1)
     UNION ALL SELECT checkout_id FROM payments WHERE id = ANY($1)
     UNION ALL SELECT checkout_id FROM refunds WHERE id = ANY($1)
     UNION ALL SELECT checkout_id FROM disputes WHERE id = ANY($1)
     UNION ALL SELECT id FROM checkouts WHERE order_id = ANY($2::text[])
 )"""
+# In id order, so that two batches cannot each wait for the other.
+_LOCK = f"SELECT id, order_id, true FROM checkouts WHERE id = ANY({_OWNERS}) ORDER BY id FOR NO KEY UPDATE"
+_LOCK_OR_SKIP = f"""
+    SELECT id, order_id, (SELECT true FROM checkouts WHERE id = wanted.id FOR NO KEY UPDATE SKIP LOCKED)
+    FROM checkouts AS wanted WHERE id = ANY({_OWNERS})
+"""
 _PARTS = ", ".join(
     f"ARRAY(SELECT part FROM {table.name} AS part WHERE checkout_id = checkouts.id ORDER BY {table.key[-1]})"
     for kind, table in TABLES.items()
@@ -84,17 +93,15 @@ async def page(
     return Page([by_id[record.id] for record in found.items], found.next_cursor)
 
 
-async def lock(connection: Connection, ids: Collection[str], order_ids: Collection[str]) -> list[Sale]:
-    """In id order, so that two batches cannot each wait for the other."""
-    locked = await connection.fetch(
-        f"SELECT id FROM checkouts WHERE id = ANY({_OWNERS}) ORDER BY id FOR NO KEY UPDATE",
-        list(ids),
-        list(order_ids),
-    )
-    if not locked:
-        return []
-    # A statement of its own, so that it sees whatever was committed while we waited for the locks.
-    return _decoded(await connection.fetch(_LOAD.format("$1::text[]"), [row["id"] for row in locked]))
+async def lock(
+    connection: Connection, ids: Collection[str], order_ids: Collection[str], *, wait: bool
+) -> tuple[list[Sale], set[str]]:
+    """The sales, and the orders of any that another transaction holds, if we are not to wait for them."""
+    rows = await connection.fetch(_LOCK if wait else _LOCK_OR_SKIP, list(ids), list(order_ids))
+    locked = [checkout_id for checkout_id, _, is_ours in rows if is_ours]
+    # A statement of its own, so that it sees whatever was committed before we had the locks.
+    sales = _decoded(await connection.fetch(_LOAD.format("$1::text[]"), locked)) if locked else []
+    return sales, {order_id for _, order_id, is_ours in rows if not is_ours}
 
 
 async def key_uses(connection: Connection, keys: Collection[IdempotencyKey]) -> list[KeyUse]:
@@ -109,40 +116,19 @@ async def write(connection: Connection, changes: Sequence[Change], new_key_uses:
         for record in change.sale.changes_since(change.before):
             latest[type(record)][key_of(record)] = record
     for kind, table in TABLES.items():
-        # Reversals are append-only, and their table refuses even the possibility of an update.
-        await (table.insert if kind is Reversal else table.save)(connection, latest[kind].values())
+        # An append-only table refuses even the possibility of an update.
+        await (table.insert if kind in (Reversal, TaxPosting) else table.save)(
+            connection, latest[kind].values()
+        )
     await _KEY_USES.insert(connection, new_key_uses)
     await post(connection, [journal for change in changes for journal in change.journals])
     await emit(connection, [event for change in changes for event in change.events])
     await queue.record(connection, [case for change in changes for case in change.cases])
 
 
-async def claim(
-    connection: Connection, kind: type[Record], provider: str, now: datetime, lease: datetime, at_most: int
-) -> list[str]:
-    """It takes the checkout's lock too, or a change in progress would write the old `due_at` back."""
-    rows = await connection.fetch(
-        f"""
-        UPDATE {_NAMES[kind]} SET due_at = $3 WHERE id = ANY(ARRAY(
-            SELECT due.id FROM {_NAMES[kind]} AS due JOIN checkouts ON checkouts.id = due.checkout_id
-            WHERE due.provider = $1 AND due.due_at <= $2
-            ORDER BY due.due_at LIMIT $4 FOR NO KEY UPDATE SKIP LOCKED
-        ))
-        RETURNING id
-        """,
-        provider,
-        now,
-        lease,
-        at_most,
-    )
-    return [row["id"] for row in rows]
-
-
-async def first_due(connection: Connection, kind: type[Record], provider: str) -> datetime | None:
-    due_at: datetime | None = await connection.fetchval(
-        f"SELECT min(due_at) FROM {_NAMES[kind]} WHERE provider = $1 AND due_at IS NOT NULL", provider
-    )
-    return due_at
+def queue_of(kind: type[Record]) -> Queue:
+    # With the checkout's lock too, or a change in progress would write the old `due_at` back.
+    return Queue(_NAMES[kind], also_locking="JOIN checkouts ON checkouts.id = due.checkout_id")
 
 
 def pruning_keys(database: Database, sources: Sources) -> Chore:

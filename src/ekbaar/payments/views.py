@@ -1,5 +1,6 @@
 """A sale's records as the API and events show them."""
 
+from collections import Counter, defaultdict
 from datetime import datetime
 from typing import Literal
 
@@ -26,6 +27,7 @@ from ekbaar.payments.records import (
 )
 from ekbaar.payments.sale import Sale
 from ekbaar.providers.interface import Card, DisputeState
+from ekbaar.tax.postings import Head, TaxPosting
 
 Viewable = Checkout | Payment | Refund | Dispute
 
@@ -50,6 +52,7 @@ class RefundView(Struct, frozen=True, kw_only=True):
     provider: str
     provider_refund_id: str | None
     arn: str | None
+    payout_id: str | None
     pending_reason: str | None
     failure_reason: str | None
     tries: int
@@ -111,12 +114,27 @@ class PaymentView(Struct, frozen=True, kw_only=True):
 
 class SellerOrderView(Struct, frozen=True, kw_only=True):
     id: str
+    checkout_id: str
     seller_id: str | None
     amount_paise: int
-    taxable_paise: int | None
+    discount_paise: int
+    taxable_paise: int
+    exempt_paise: int
     commission_paise: int
+    withheld_paise: dict[Head, int]  # commission and tax, less what refunds have given back
     refunded_paise: int  # asked for, whether or not it has reached the buyer
     charged_back_paise: int
+    delivered_at: datetime | None
+    release_at: datetime | None
+    hold_reason: str | None
+    released_paise: int
+
+
+class FeeView(Struct, frozen=True, kw_only=True):
+    id: str  # to refund it, give this as the `seller_order_id`
+    kind: str
+    amount_paise: int
+    refunded_paise: int
 
 
 class BuyerView(Struct, frozen=True):
@@ -132,6 +150,7 @@ class CheckoutView(Struct, frozen=True, kw_only=True):
     buyer: BuyerView  # without contacts, which would otherwise spread into every event and subscriber
     ship_to_state: str | None
     seller_orders: list[SellerOrderView]
+    fees: list[FeeView]
     payments: list[PaymentView]
     pay_url: str
     created_at: datetime
@@ -164,17 +183,16 @@ def checkout_view(sale: Sale, settings: Settings) -> CheckoutView:
         amount_paise=checkout.amount_paise,
         buyer=BuyerView(checkout.buyer_id),
         ship_to_state=checkout.ship_to_state,
-        seller_orders=[
-            SellerOrderView(
-                id=order.id,
-                seller_id=order.seller_id,
-                amount_paise=order.amount_paise,
-                taxable_paise=order.taxable_paise,
-                commission_paise=order.commission_paise,
-                refunded_paise=order.amount_paise - remainders[order.id].amount_paise,
-                charged_back_paise=remainders[order.id].charged_back_paise,
+        seller_orders=seller_order_views(sale),
+        fees=[
+            FeeView(
+                id=fee.id,
+                kind=fee.kind,
+                amount_paise=fee.amount_paise,
+                refunded_paise=fee.amount_paise - remainders[fee.id].refundable_paise,
             )
-            for order in sale.all(SellerOrder)
+            for fee in sale.all(SellerOrder)
+            if fee.kind != "goods"
         ],
         payments=[payment_view(sale, payment, settings) for payment in sale.all(Payment)],
         pay_url=pay_url(checkout, settings),
@@ -182,6 +200,33 @@ def checkout_view(sale: Sale, settings: Settings) -> CheckoutView:
         expires_at=checkout.expires_at,
         paid_at=checkout.paid_at,
     )
+
+
+def seller_order_views(sale: Sale) -> list[SellerOrderView]:
+    remainders, withheld = sale.remainders(), defaultdict[str | None, Counter[Head]](Counter)
+    for posting in sale.all(TaxPosting):
+        withheld[posting.seller_order_id][posting.head] += posting.paise
+    return [
+        SellerOrderView(
+            id=order.id,
+            checkout_id=order.checkout_id,
+            seller_id=order.seller_id,
+            amount_paise=order.amount_paise,
+            discount_paise=order.discount_paise,
+            taxable_paise=order.taxable_paise,
+            exempt_paise=order.exempt_paise,
+            commission_paise=order.commission_paise,
+            withheld_paise=dict(+withheld[order.id]),
+            refunded_paise=order.amount_paise - order.discount_paise - remainders[order.id].refundable_paise,
+            charged_back_paise=remainders[order.id].charged_back_paise,
+            delivered_at=order.delivered_at,
+            release_at=order.release_at,
+            hold_reason=order.hold_reason,
+            released_paise=order.released_paise,
+        )
+        for order in sale.all(SellerOrder)
+        if order.kind == "goods"
+    ]
 
 
 def payment_view(sale: Sale, payment: Payment, settings: Settings) -> PaymentView:
@@ -233,8 +278,9 @@ def refund_view(sale: Sale, refund: Refund) -> RefundView:
         provider=refund.provider,
         provider_refund_id=tries[-1].provider_refund_id if tries else None,
         arn=tries[-1].arn if tries else None,
+        payout_id=refund.payout_id,
         pending_reason=refund.pending_reason,
-        failure_reason=tries[-1].failure_reason if has_failed else None,
+        failure_reason=tries[-1].failure_reason if has_failed and tries else None,
         tries=len(tries),
         next_try_at=refund.due_at if has_failed else None,
         created_at=refund.created_at,

@@ -26,6 +26,13 @@ _PROBES = 3
 _SECONDS_BETWEEN_PROBES = 30
 
 
+class Call(StrEnum):
+    """How the calls that start an attempt went."""
+
+    WORKED = "worked"
+    FAILED = "failed"
+
+
 class Fate(StrEnum):
     """How a buyer's attempt ended."""
 
@@ -61,6 +68,10 @@ class Breaker(Struct, omit_defaults=True):
             self.probes_left = _PROBES
             self.next_probes_at = now + _SECONDS_BETWEEN_PROBES
         self.probes_left = max(self.probes_left - 1, 0)
+
+    def undo_admission(self) -> None:
+        if self.fault is not None and self.probes_left:
+            self.probes_left = min(self.probes_left + 1, _PROBES)
 
     def hear_call(self, *, worked: bool, started_at: float, now: float) -> None:
         self.calls = (self.calls + "-+"[worked])[-_CALLS_KEPT:]

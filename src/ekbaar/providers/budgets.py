@@ -11,6 +11,7 @@ from math import floor
 
 from msgspec import Struct
 
+from ekbaar.core.errors import SetupError
 from ekbaar.providers.transport import Endpoint
 
 ALL = "all"
@@ -78,6 +79,12 @@ class Limits:
 
     def _used(self, meter: Meter, name: str, now: float) -> float:
         return max(meter.full_at.get(name, 0) - now, 0) / self._gap_seconds(name)
+
+
+def limits_of(section: str, published: Mapping[str, int], configured: Mapping[str, int]) -> Limits:
+    if unknown := sorted(configured.keys() - set(LIMIT_NAMES)):
+        raise SetupError(f"{section}.calls_per_minute has {unknown[0]}. Use: {', '.join(LIMIT_NAMES)}.")
+    return Limits({**DEFAULT_LIMITS, **published, **configured})
 
 
 def _buckets(calls: Sequence[Endpoint]) -> Counter[str]:

@@ -115,6 +115,7 @@ class RefundReport(Struct, frozen=True, kw_only=True):
     reference: str | None
     state: RefundState
     amount_paise: int
+    waits_for_funds: bool = False  # pending until our balance at the aggregator can cover it
     arn: str | None = None
     failure_reason: str | None = None
 

@@ -15,8 +15,8 @@ from ekbaar.core.settings import Route, Settings
 from ekbaar.core.sources import Sources
 from ekbaar.db.pool import Database
 from ekbaar.providers.allowance import Allowance
-from ekbaar.providers.breakers import Breaker, Fate, Fault
-from ekbaar.providers.budgets import DEFAULT_LIMITS, LIMIT_NAMES, Limits
+from ekbaar.providers.breakers import Breaker, Call, Fate, Fault
+from ekbaar.providers.budgets import limits_of
 from ekbaar.providers.conditions import Condition, Conditions
 from ekbaar.providers.registry import build_connector, default_calls_per_minute
 from ekbaar.providers.transport import Endpoint
@@ -41,7 +41,7 @@ class Sighting(Struct, frozen=True, kw_only=True):
     method: Method
     buyer_id: str
     started_at: datetime
-    outcome: bool | Fate
+    outcome: Call | Fate
 
 
 class RouteView(Struct, frozen=True, kw_only=True):
@@ -62,7 +62,11 @@ class Router:
         self._conditions = Conditions(database, sources, settings.providers)
         self._routes = {method: _routes_of(method, settings) for method in Method}
         self.allowances = {
-            name: Allowance(name, _limits_of(name, provider.calls_per_minute), self._conditions)
+            name: Allowance(
+                name,
+                limits_of(f"providers.{name}", default_calls_per_minute(name), provider.calls_per_minute),
+                self._conditions,
+            )
             for name, provider in settings.providers.items()
         }
         self.connectors = {
@@ -93,11 +97,15 @@ class Router:
 
     async def give_back(self, provider: str, method: Method) -> None:
         """The chosen route was not needed after all."""
-        take = self.allowances[provider].limits.take
-        with suppress(Unavailable):
-            await self._conditions.update(
-                lambda conditions, now: take(conditions[provider].meter, _calls_for(method), now, times=-1)
+
+        def give_back(conditions: Mapping[str, Condition], now: float) -> None:
+            conditions[provider].breaker(method).undo_admission()
+            self.allowances[provider].limits.take(
+                conditions[provider].meter, _calls_for(method), now, times=-1
             )
+
+        with suppress(Unavailable):
+            await self._conditions.update(give_back)
 
     async def hear(self, sightings: Sequence[Sighting]) -> None:
         """Losing a sighting only delays a breaker, so this never fails the work that saw it."""
@@ -149,8 +157,8 @@ class Router:
 
 def _hear(breaker: Breaker, sighting: Sighting, now: float) -> None:
     was, started_at = breaker.fault, sighting.started_at.timestamp()
-    if isinstance(sighting.outcome, bool):
-        breaker.hear_call(worked=sighting.outcome, started_at=started_at, now=now)
+    if isinstance(sighting.outcome, Call):
+        breaker.hear_call(worked=sighting.outcome is Call.WORKED, started_at=started_at, now=now)
     else:
         breaker.hear_fate(sighting.buyer_id, sighting.outcome, started_at=started_at, now=now)
     if breaker.fault != was:
@@ -172,11 +180,3 @@ def _routes_of(method: Method, settings: Settings) -> list[Route]:
         if names.count(name) > 1:
             raise SetupError(f"routes.{method} names {name} twice.")
     return routes
-
-
-def _limits_of(provider: str, configured: Mapping[str, int]) -> Limits:
-    if unknown := sorted(configured.keys() - set(LIMIT_NAMES)):
-        raise SetupError(
-            f"providers.{provider}.calls_per_minute has {unknown[0]}. Use: {', '.join(LIMIT_NAMES)}."
-        )
-    return Limits({**DEFAULT_LIMITS, **default_calls_per_minute(provider), **configured})

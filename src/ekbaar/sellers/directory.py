@@ -1,121 +1,95 @@
-"""Sellers, their rates and their balances."""
+"""Adding, changing and finding sellers."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from datetime import datetime
-from typing import Annotated
+from itertools import groupby
 
-from msgspec import Meta, Struct
+from msgspec.structs import replace
 
-from ekbaar.core.errors import NotFound
-from ekbaar.core.fields import Name, Request, matching
+from ekbaar.access.trail import act_as
+from ekbaar.core.errors import Conflict, NotFound
+from ekbaar.core.fields import masked
 from ekbaar.core.paging import Page
 from ekbaar.core.sources import Sources
 from ekbaar.core.vault import Vault
 from ekbaar.db.batching import Batcher
-from ekbaar.db.pool import Database
+from ekbaar.db.pool import Connection, Database
 from ekbaar.db.rows import Table
-from ekbaar.ledger import accounts
-from ekbaar.ledger.balances import read_balances
+from ekbaar.sellers.hashing import Hasher
+from ekbaar.sellers.records import Seller, SellerRequest, SellerView, identity_of
 
 
-class SellerRequest(Request):
-    name: Name
-    commission_bps: Annotated[int, Meta(ge=0, le=10_000, description="Hundredths of a percent: 1000 is 10%.")]
-    pan: Annotated[str, matching("[A-Z]{5}[0-9]{4}[A-Z]", "Stored encrypted, and shown masked.")] | None = (
-        None
-    )
-    gstin: Annotated[str, matching("[0-9]{2}[A-Z0-9]{13}", "The 15-character GST number.")] | None = None
+class NeedsApproval(Conflict):
+    code = "needs_approval"
+
+    def __init__(self, seller: Seller, field: str) -> None:
+        super().__init__(
+            f"{field}: {seller.id} is verified, so changing this needs a `seller_change` approval.",
+            field=field,
+        )
 
 
-class Seller(Struct, frozen=True, kw_only=True):
-    id: str
-    name: str
-    commission_bps: int
+@dataclass(frozen=True, slots=True)
+class Draft:
+    """A seller as a request would have it."""
+
+    seller: Seller
     sealed_pan: str | None
-    masked_pan: str | None
-    gstin: str | None
-    created_at: datetime
-    updated_at: datetime
-
-
-class SellerView(Struct, frozen=True, kw_only=True):
-    id: str
-    name: str
-    commission_bps: int
-    pan: str | None
-    gstin: str | None
-    created_at: datetime
-    updated_at: datetime
-
-
-class SellerBalance(Struct, frozen=True, kw_only=True):
-    seller_id: str
-    held_paise: int
-    payable_paise: int
-    in_transit_paise: int
-    paid_paise: int
 
 
 _SELLERS = Table("sellers", Seller)
-_REPLACE = """
-    ON CONFLICT (id) DO UPDATE SET (name, commission_bps, sealed_pan, masked_pan, gstin, updated_at) = (
-        excluded.name, excluded.commission_bps, excluded.sealed_pan, excluded.masked_pan, excluded.gstin,
-        excluded.updated_at
-    )
-"""
 
 
 class Sellers:
-    def __init__(self, database: Database, sources: Sources, vault: Vault) -> None:
+    def __init__(self, database: Database, sources: Sources, vault: Vault, hasher: Hasher) -> None:
         self._database = database
         self._sources = sources
         self._vault = vault
+        self._hasher = hasher
         self._reader = Batcher(self._read)
         self._writer = Batcher(self._write)
 
-    async def put(self, seller_id: str, request: SellerRequest) -> SellerView:
-        """Add the seller or replace its details. A new rate applies to checkouts opened from now on."""
-        now = self._sources.now()
+    async def put(self, actor: str, seller_id: str, request: SellerRequest) -> SellerView:
+        """Add the seller or replace its details. They apply to checkouts opened from now on."""
+        seller = await self._writer.submit((actor, await self.draft(seller_id, request)))
+        return (await self._views([seller]))[0]
+
+    async def draft(self, seller_id: str, request: SellerRequest) -> Draft:
+        identity, now = identity_of(request), self._sources.now()
         seller = Seller(
             id=seller_id,
             name=request.name,
             commission_bps=request.commission_bps,
-            sealed_pan=request.pan and self._vault.seal(request.pan),
-            masked_pan=request.pan and "XXXXXX" + request.pan[-4:],
-            gstin=request.gstin,
+            pan_key=identity.pan and await self._hasher.hash(identity.pan),
+            masked_pan=identity.pan and masked(identity.pan),
+            is_pan_operative=request.is_pan_operative,
+            taxpayer=identity.taxpayer,
+            state=identity.state,
+            gstin_suffix=identity.gstin_suffix,
+            registration=identity.registration,
+            enrolment_number=request.enrolment_number,
             created_at=now,
             updated_at=now,
         )
-        return _view(await self._writer.submit(seller))
+        return Draft(seller, identity.pan and self._vault.seal(identity.pan))
 
     async def find(self, seller_ids: Collection[str]) -> dict[str, Seller]:
         """Those that exist."""
         return await self._reader.submit(seller_ids)
 
-    async def get(self, seller_id: str) -> SellerView:
+    async def require(self, seller_id: str) -> Seller:
         for seller in (await self.find([seller_id])).values():
-            return _view(seller)
+            return seller
         raise NotFound("seller", seller_id)
+
+    async def get(self, seller_id: str) -> SellerView:
+        return (await self._views([await self.require(seller_id)]))[0]
 
     async def page(self, cursor: str | None, limit: int) -> Page[SellerView]:
         async with self._database.connection() as connection:
             page = await _SELLERS.page(connection, cursor, limit)
-        return Page([_view(seller) for seller in page.items], page.next_cursor)
-
-    async def balance(self, seller_id: str) -> SellerBalance:
-        await self.get(seller_id)
-        stages = (accounts.seller_held, accounts.seller_payable, accounts.payout_in_transit)
-        async with self._database.connection() as connection:
-            held, payable, in_transit = await read_balances(
-                connection, [stage(seller_id) for stage in stages]
-            )
-        return SellerBalance(
-            seller_id=seller_id,
-            held_paise=held.balance_paise,
-            payable_paise=payable.balance_paise,
-            in_transit_paise=in_transit.balance_paise,
-            paid_paise=0,  # Ekbaar does not pay sellers yet.
-        )
+        return Page(await self._views(page.items), page.next_cursor)
 
     async def _read(self, wanted: list[Collection[str]]) -> list[dict[str, Seller]]:
         async with self._database.connection() as connection:
@@ -123,24 +97,85 @@ class Sellers:
         found = {seller.id: seller for seller in rows}
         return [{each: found[each] for each in seller_ids if each in found} for seller_ids in wanted]
 
-    async def _write(self, sellers: list[Seller]) -> list[Seller]:
-        latest = {seller.id: seller for seller in sellers}
+    async def _write(self, puts: list[tuple[str, Draft]]) -> list[Seller | Exception]:
+        outcomes: list[Seller | Exception] = []
         async with self._database.transaction() as connection:
-            await _SELLERS.insert(connection, [latest[seller_id] for seller_id in sorted(latest)], _REPLACE)
-            stored = {
-                each.id: each
-                for each in await _SELLERS.select(connection, "WHERE id = ANY($1)", list(latest))
-            }
-        return [stored[seller.id] for seller in sellers]
+            for actor, theirs in groupby(puts, key=lambda put: put[0]):
+                await act_as(connection, actor, self._sources.now())
+                outcomes += await save_sellers(connection, [draft for _, draft in theirs])
+        return outcomes
+
+    async def _views(self, sellers: Sequence[Seller]) -> list[SellerView]:
+        async with self._database.connection() as connection:
+            rows = await connection.fetch(
+                "SELECT key, sealed_pan FROM pans WHERE key = ANY($1)",
+                [seller.pan_key for seller in sellers if seller.gstin_suffix],
+            )
+        pans = {key: self._vault.open(sealed) for key, sealed in rows}
+        return [_view(seller, pans.get(seller.pan_key)) for seller in sellers]
 
 
-def _view(seller: Seller) -> SellerView:
+async def lock_sellers(connection: Connection, seller_ids: Collection[str]) -> dict[str, Seller]:
+    found = await _SELLERS.select(
+        connection, "WHERE id = ANY($1) ORDER BY id FOR NO KEY UPDATE", list(seller_ids)
+    )
+    return {seller.id: seller for seller in found}
+
+
+async def save_sellers(
+    connection: Connection, drafts: Sequence[Draft], *, is_approved: bool = False
+) -> list[Seller | NeedsApproval]:
+    stored = await lock_sellers(connection, {draft.seller.id for draft in drafts})
+    changed: dict[str, Seller] = {}
+    outcomes: list[Seller | NeedsApproval] = []
+    for draft in drafts:
+        seller, old = draft.seller, stored.get(draft.seller.id)
+        if (
+            old
+            and old.verified_at
+            and not is_approved
+            and (old.name, old.pan_key) != (seller.name, seller.pan_key)
+        ):
+            outcomes.append(NeedsApproval(old, "name" if old.name != seller.name else "pan"))
+            continue
+        if old:
+            seller = replace(seller, created_at=old.created_at, verified_at=old.verified_at)
+        changed[seller.id] = seller
+        outcomes.append(seller)
+
+    sealed = {
+        draft.seller.pan_key: draft.sealed_pan
+        for draft in drafts
+        if draft.seller.id in changed and draft.sealed_pan
+    }
+    await connection.execute(
+        "INSERT INTO pans SELECT * FROM unnest($1::text[], $2::text[]) ORDER BY 1 ON CONFLICT DO NOTHING",
+        list(sealed),
+        list(sealed.values()),
+    )
+    await _SELLERS.save(connection, [changed[seller_id] for seller_id in sorted(changed)])
+    return outcomes
+
+
+async def mark_verified(connection: Connection, seller_id: str, now: datetime) -> None:
+    await connection.execute(
+        "UPDATE sellers SET verified_at = $2 WHERE id = $1 AND verified_at IS NULL", seller_id, now
+    )
+
+
+def _view(seller: Seller, pan: str | None) -> SellerView:
     return SellerView(
         id=seller.id,
         name=seller.name,
         commission_bps=seller.commission_bps,
         pan=seller.masked_pan,
-        gstin=seller.gstin,
+        is_pan_operative=seller.is_pan_operative,
+        taxpayer=seller.taxpayer,
+        gstin=seller.gstin_suffix and f"{seller.state}{pan}{seller.gstin_suffix}",
+        state=seller.state,
+        registration=seller.registration,
+        enrolment_number=seller.enrolment_number,
+        verified_at=seller.verified_at,
         created_at=seller.created_at,
         updated_at=seller.updated_at,
     )

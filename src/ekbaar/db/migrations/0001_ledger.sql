@@ -13,11 +13,21 @@ CREATE TABLE journals (
     kind        text NOT NULL,
     cause_id    text COLLATE "C" NOT NULL,
     checkout_id text COLLATE "C",
+    reference   text COLLATE "C",  -- the bank's, where money moved at a bank
     occurred_at timestamptz NOT NULL,
-    posted_at   timestamptz NOT NULL,
+    posted_at   timestamptz NOT NULL,  -- where it counts: when it occurred, unless that month was locked
+    recorded_at timestamptz NOT NULL,
     line_count  integer NOT NULL CHECK (line_count >= 2)
 );
 CREATE INDEX journals_by_checkout ON journals (checkout_id) WHERE checkout_id IS NOT NULL;
+CREATE INDEX journals_by_cause ON journals (cause_id) WHERE checkout_id IS NULL;
+
+-- Nothing is posted before the latest of these.
+CREATE TABLE month_locks (
+    id        text PRIMARY KEY,  -- the month, as 2027-03
+    ends_at   timestamptz NOT NULL,
+    locked_at timestamptz NOT NULL
+);
 
 CREATE TABLE entries (
     journal_id   bigint NOT NULL,
@@ -43,7 +53,7 @@ CREATE TABLE balance_changes (
 );
 CREATE INDEX balance_changes_by_account ON balance_changes (account);
 
--- Rule: a journal arrives in one statement with all of its lines, and they sum to zero.
+-- Rule: a journal arrives in one statement with all of its lines, they sum to zero, and its month is open.
 CREATE FUNCTION check_new_journals() RETURNS trigger LANGUAGE plpgsql AS $$
 DECLARE
     bad text;
@@ -55,6 +65,10 @@ BEGIN
     WHERE booked.lines <> added.line_count OR booked.total <> 0;
     IF FOUND THEN
         RAISE EXCEPTION 'journal % is unbalanced or incomplete', bad USING ERRCODE = 'check_violation';
+    END IF;
+    SELECT key INTO bad FROM added WHERE posted_at < (SELECT max(ends_at) FROM month_locks);
+    IF FOUND THEN
+        RAISE EXCEPTION 'journal % falls in a locked month', bad USING ERRCODE = 'check_violation';
     END IF;
     RETURN NULL;
 END $$;
@@ -81,4 +95,6 @@ CREATE TRIGGER with_its_journal AFTER INSERT ON entries REFERENCING NEW TABLE AS
 CREATE TRIGGER append_only BEFORE UPDATE OR DELETE OR TRUNCATE ON journals
     FOR EACH STATEMENT EXECUTE FUNCTION refuse_change();
 CREATE TRIGGER append_only BEFORE UPDATE OR DELETE OR TRUNCATE ON entries
+    FOR EACH STATEMENT EXECUTE FUNCTION refuse_change();
+CREATE TRIGGER append_only BEFORE UPDATE OR DELETE OR TRUNCATE ON month_locks
     FOR EACH STATEMENT EXECUTE FUNCTION refuse_change();

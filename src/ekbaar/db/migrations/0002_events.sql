@@ -8,6 +8,7 @@ CREATE TABLE events (
     position    bigint,
     type        text NOT NULL,
     checkout_id text COLLATE "C",
+    seller_id   text COLLATE "C",
     created_at  timestamptz NOT NULL,
     data        json NOT NULL
 );
@@ -15,6 +16,7 @@ CREATE SEQUENCE event_positions;
 CREATE UNIQUE INDEX events_published ON events (position) WHERE position IS NOT NULL;
 CREATE INDEX events_unpublished ON events (written) WHERE position IS NULL;
 CREATE INDEX events_by_checkout ON events (checkout_id);
+CREATE INDEX events_by_seller ON events (seller_id) WHERE seller_id IS NOT NULL;
 -- Rule: a checkout says "fulfil this order" at most once.
 CREATE UNIQUE INDEX one_fulfilment_per_checkout ON events (checkout_id) WHERE type = 'payment.succeeded';
 

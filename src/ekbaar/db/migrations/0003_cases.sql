@@ -15,7 +15,7 @@ CREATE TABLE cases (
     CHECK ((closed_at IS NULL) = (resolution IS NULL))
 );
 -- Rule: one trouble is one case, however often it is noticed.
-CREATE UNIQUE INDEX one_open_case ON cases (kind, subject) WHERE closed_at IS NULL;
+CREATE UNIQUE INDEX one_open_case ON cases (subject, kind) WHERE closed_at IS NULL;
 -- Worded differently from the index above, so that a search for one case is never planned on this one.
 CREATE INDEX cases_open ON cases (id) WHERE resolution IS NULL;
 CREATE INDEX cases_by_checkout ON cases (checkout_id) WHERE checkout_id IS NOT NULL;

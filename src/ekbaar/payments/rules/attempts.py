@@ -7,6 +7,7 @@ straight from CREATED, so whatever moves it on first also ensures that it is nev
 from dataclasses import dataclass
 from datetime import timedelta
 
+from ekbaar.core.errors import Refusal
 from ekbaar.core.methods import Method
 from ekbaar.payments.change import Change
 from ekbaar.payments.records import Cause, CheckoutStatus, OrderState, Payment, PaymentStatus, Step
@@ -14,10 +15,9 @@ from ekbaar.payments.refusals import CheckoutExpired, TooMany, WrongTotal
 from ekbaar.payments.requests import PayRequest
 from ekbaar.payments.rules import checks, trouble
 from ekbaar.payments.rules.checkouts import require_unsettled
-from ekbaar.providers.breakers import Fate
-from ekbaar.providers.errors import ProviderError, Rejected
+from ekbaar.providers.breakers import Call, Fate
+from ekbaar.providers.errors import BadCredentials, ProviderError, Rejected
 from ekbaar.providers.interface import Handover, Order
-from ekbaar.providers.routing import NoRoute
 
 # Far more than a patient buyer makes, even if every one fails over.
 MAX_ATTEMPTS = 100
@@ -33,7 +33,7 @@ class Start:
     is_replay: bool = False
 
 
-def start(change: Change, request: PayRequest, route: str | NoRoute) -> Start:
+def start(change: Change, request: PayRequest, route: str | Refusal) -> Start:
     sale, checkout = change.sale, change.sale.checkout
     _abandon_overdue(change)
     if earlier := change.earlier_result():
@@ -51,7 +51,7 @@ def start(change: Change, request: PayRequest, route: str | NoRoute) -> Start:
             return Start(attempt.id)
     if len(sale.all(Payment)) >= MAX_ATTEMPTS:
         raise TooMany("attempts on one checkout", MAX_ATTEMPTS)
-    if isinstance(route, NoRoute):
+    if isinstance(route, Refusal):
         raise route
     attempt = _create(change, request.method, route)
     change.bind_key(attempt.id)
@@ -60,7 +60,7 @@ def start(change: Change, request: PayRequest, route: str | NoRoute) -> Start:
 
 def offer(change: Change, payment_id: str, order: Order, handover: Handover) -> None:
     attempt = change.update(change.sale.get(Payment, payment_id), provider_order_id=order.id)
-    trouble.sight(change, attempt, True)
+    trouble.sight(change, attempt, Call.WORKED)
     if attempt.status is not PaymentStatus.CREATED:
         return
     if change.sale.checkout.status is not CheckoutStatus.OPEN:
@@ -73,15 +73,17 @@ def offer(change: Change, payment_id: str, order: Order, handover: Handover) -> 
 
 
 def give_up(
-    change: Change, payment_id: str, order: Order | None, error: ProviderError, route: str | NoRoute
+    change: Change, payment_id: str, order: Order | None, error: ProviderError, route: str | Refusal
 ) -> Payment | None:
     """The aggregator gave no way to pay. Returns the attempt to go on with at another, if there is one."""
     attempt = change.sale.get(Payment, payment_id)
     if order is not None:
         attempt = change.update(attempt, provider_order_id=order.id)
     # A refusal may be about this one order, so it counts once for its buyer and not once for each call.
-    trouble.sight(change, attempt, Fate.OUTAGE if isinstance(error, Rejected) else False)
+    trouble.sight(change, attempt, Fate.OUTAGE if isinstance(error, Rejected) else Call.FAILED)
     trouble.note_bad_credentials(change, attempt.provider, error)
+    if isinstance(error, BadCredentials):
+        change.update(attempt, errors=1)  # So that its first status check to get an answer closes the case.
     if attempt.status is not PaymentStatus.CREATED:
         return None
 
@@ -89,7 +91,7 @@ def give_up(
         change.move(attempt, PaymentStatus.FAILED, str(error), failure_reason=error.reason, due_at=None)
     else:
         _leave_unsure(change, attempt, error.reason, str(error))
-    if isinstance(route, NoRoute) or change.sale.checkout.status is not CheckoutStatus.OPEN:
+    if isinstance(route, Refusal) or change.sale.checkout.status is not CheckoutStatus.OPEN:
         return None
     successor = _create(change, attempt.method, route)
     change.update(attempt, replaced_by=successor.id)

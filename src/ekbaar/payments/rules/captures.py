@@ -8,7 +8,7 @@ from ekbaar.payments import postings
 from ekbaar.payments.change import Change, Trouble
 from ekbaar.payments.records import Charge, CheckoutStatus, Payment, PaymentStatus, SurplusReason
 from ekbaar.payments.refusals import Disputed, NotLate, RefundBegun
-from ekbaar.payments.rules import trouble
+from ekbaar.payments.rules import trouble, withholding
 from ekbaar.payments.rules.checkouts import require_unsettled
 from ekbaar.payments.sale import Sale
 from ekbaar.providers.breakers import Fate
@@ -82,7 +82,7 @@ def _why_surplus(sale: Sale, charge: Charge) -> SurplusReason | None:
 def _pay_checkout(change: Change, payment: Payment, paid_from: str) -> None:
     change.update(change.sale.checkout, status=CheckoutStatus.PAID, paid_at=change.now)
     change.book("capture", payment.id, postings.capture(change.sale, paid_from))
-    change.book("fees", payment.id, postings.fees(change.sale))
+    change.book("fees", payment.id, withholding.withhold(change, payment.id))
     change.emit(EventType.PAYMENT_SUCCEEDED, payment)
 
 

@@ -11,18 +11,8 @@ from ekbaar.ledger import accounts
 from ekbaar.ledger.journals import credit, debit
 from ekbaar.payments import postings
 from ekbaar.payments.change import Change, Trouble
-from ekbaar.payments.records import Dispute, Payment, PaymentStatus, SellerOrder
+from ekbaar.payments.records import Dispute, Payment, PaymentStatus, Refund, Reversal, SellerOrder
 from ekbaar.payments.sale import Sale
-
-
-def weights(change: Change) -> dict[str, int]:
-    if change.policy.settings.chargebacks_borne_by == "marketplace":
-        return {}
-    return {
-        order_id: left.amount_paise
-        for order_id, left in change.sale.remainders().items()
-        if left.amount_paise
-    }
 
 
 def rebalance(change: Change) -> None:
@@ -34,7 +24,7 @@ def rebalance(change: Change) -> None:
         buyers_paise = max(payment.amount_paise - sale.promised_paise(payment), 0) if is_surplus else 0
         rooms = Counter[str]() if is_surplus else _sellers_rooms(sale)
         for dispute in disputes:
-            shares = _in_proportion(dispute) & rooms
+            shares = in_proportion(sale, dispute, dispute.taken_paise) & rooms
             from_surplus_paise = min(dispute.taken_paise, buyers_paise)
             rooms -= shares
             buyers_paise -= from_surplus_paise
@@ -72,12 +62,17 @@ def _sellers_rooms(sale: Sale) -> Counter[str]:
     )
 
 
-def _in_proportion(dispute: Dispute) -> Counter[str]:
-    if not dispute.weights:
+def in_proportion(sale: Sale, dispute: Dispute, paise: int) -> Counter[str]:
+    """To each order's part of the sale when the dispute opened. A later refund shifts nothing onto others."""
+    weights = Counter(
+        {order.id: order.amount_paise - order.discount_paise for order in sale.all(SellerOrder)}
+    )
+    earlier = {refund.id for refund in sale.all(Refund) if refund.created_at <= dispute.created_at}
+    for each in sale.all(Reversal):
+        weights[each.seller_order_id] -= each.refunded_paise if each.cause_id in earlier else 0
+    if not dispute.is_on_sellers or not weights.total():
         return Counter()
-    order_ids = sorted(dispute.weights)
-    shares = split(dispute.taken_paise, [dispute.weights[order_id] for order_id in order_ids])
-    return Counter(dict(zip(order_ids, shares, strict=True)))
+    return Counter(dict(zip(weights, split(paise, list(weights.values())), strict=True)))
 
 
 def _book_difference(change: Change, dispute: Dispute, shares: Counter[str], from_surplus_paise: int) -> None:

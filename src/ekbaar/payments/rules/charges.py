@@ -36,8 +36,11 @@ def hear(change: Change, attempt_id: str, report: ChargeReport, news: News) -> N
             change.update(attempt, unsure_since=change.now)
         checks.check_now(change, attempt)
         return
-    if is_capture and charge.claimed_at:
-        change.close_case(Trouble.UNCONFIRMED_SUCCESS, attempt.id, "A status check confirmed it.")
+    was_in_doubt = charge.claimed_at or (charge.state is ChargeState.AUTHORIZED and attempt.due_at is None)
+    if was_in_doubt and (is_capture or not charge.claimed_at):
+        change.close_case(Trouble.UNCONFIRMED_SUCCESS, attempt.id, f"It is {report.state}.")
+    if report.state is not ChargeState.AUTHORIZED:
+        trouble.note_result(change, attempt)
     charge = change.update(
         charge,
         state=report.state,
@@ -74,12 +77,23 @@ def fail_if_over(change: Change, attempt_id: str, *, is_whole_order: bool) -> No
         last = charges[-1]
         _fail(change, attempt, last.failure_reason or "returned_by_aggregator")
         if attempt.was_offered:
-            change.emit(EventType.PAYMENT_FAILED, attempt)
             trouble.sight(change, attempt, Fate.OUTAGE if last.is_outage else Fate.DECLINED)
+        if attempt.was_offered and change.sale.success is None:  # A simple shop would cancel a paid order.
+            change.emit(EventType.PAYMENT_FAILED, attempt)
 
 
 def doubt_claims(change: Change, attempt_id: str) -> None:
+    """After a status check has been heard, and the next one planned."""
     attempt = change.sale.get(Payment, attempt_id)
+    if attempt.due_at is None and change.sale.seems_debited(attempt):
+        change.open_case(
+            Trouble.UNCONFIRMED_SUCCESS,
+            attempt.id,
+            attempt.amount_paise,
+            f"The buyer was debited for {attempt.id}, and {attempt.provider} has neither captured nor returned it.",
+            ours={"status": attempt.status},
+            theirs={"states": [charge.state for charge in change.sale.charges_of(attempt)]},
+        )
     for charge in change.sale.charges_of(attempt):
         if charge.claimed_at and checks.are_quick_checks_over(change, charge.claimed_at):
             change.open_case(

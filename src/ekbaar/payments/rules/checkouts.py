@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from datetime import datetime, timedelta
 
 from ekbaar.core.errors import Invalid
-from ekbaar.core.money import MAX_AMOUNT_PAISE, MIN_TRANSFER_PAISE, format_paise, share
+from ekbaar.core.money import MAX_AMOUNT_PAISE, MIN_TRANSFER_PAISE, format_paise, share, split
 from ekbaar.core.settings import Settings
 from ekbaar.core.sources import Sources
 from ekbaar.events.outbox import EventType
@@ -13,7 +13,9 @@ from ekbaar.payments.records import Charge, Checkout, CheckoutStatus, SellerOrde
 from ekbaar.payments.refusals import CheckoutCancelled, CheckoutExpired, CheckoutPaid, OrderIdReused
 from ekbaar.payments.requests import CheckoutRequest, DirectPayRequest, SellerOrderRequest, fingerprint
 from ekbaar.payments.sale import Sale
-from ekbaar.sellers.directory import Seller
+from ekbaar.sellers.identifiers import Taxpayer
+from ekbaar.sellers.records import Seller
+from ekbaar.tax.levies import TaxProfile
 
 # A buyer who paid in time should not lose the order while we confirm it. This outlasts the quick checks.
 _GRACE_FOR_CONFIRMING = timedelta(seconds=60)
@@ -23,16 +25,30 @@ def draft(
     request: CheckoutRequest, sellers: Mapping[str, Seller], sources: Sources, settings: Settings
 ) -> Sale:
     """The sale that this request opens, unless its order has one already."""
-    amount_paise = sum(order.amount_paise for order in request.seller_orders)
+    prices = [order.amount_paise - order.discount_paise for order in request.seller_orders]
+    for place, price_paise in enumerate(prices):
+        if price_paise <= 0:
+            raise Invalid(f"seller_orders[{place}].discount_paise", "must be less than amount_paise")
+    spread = split(request.discount_paise, prices)
+    if any(share_paise >= price_paise for share_paise, price_paise in zip(spread, prices, strict=True)):
+        raise Invalid("discount_paise", "must leave something to pay for each seller order")
+    amount_paise = sum(prices) - request.discount_paise + sum(fee.amount_paise for fee in request.fees)
     _require_payable_total("seller_orders", amount_paise)
+
     checkout = _checkout(
         request, fingerprint(request), amount_paise, request.ship_to_state, sources, settings
     )
     orders = [
-        _seller_order(order, f"seller_orders[{place}]", checkout, sellers, sources)
+        _seller_order(order, f"seller_orders[{place}]", checkout, spread[place], sellers, sources)
         for place, order in enumerate(request.seller_orders)
     ]
-    return Sale.of([checkout, *orders])
+    fees = [
+        SellerOrder(
+            id=sources.new_id("fee"), checkout_id=checkout.id, kind=fee.kind, amount_paise=fee.amount_paise
+        )
+        for fee in request.fees
+    ]
+    return Sale.of([checkout, *orders, *fees])
 
 
 def draft_own_goods(request: DirectPayRequest, sources: Sources, settings: Settings) -> Sale:
@@ -40,14 +56,7 @@ def draft_own_goods(request: DirectPayRequest, sources: Sources, settings: Setti
     # Without the method, so that the buyer can try another for the same order.
     details = fingerprint(request.amount_paise, request.buyer, request.return_url)
     checkout = _checkout(request, details, request.amount_paise, None, sources, settings)
-    order = SellerOrder(
-        id=sources.new_id("sor"),
-        checkout_id=checkout.id,
-        seller_id=None,
-        amount_paise=request.amount_paise,
-        taxable_paise=None,
-        commission_paise=0,
-    )
+    order = SellerOrder(id=sources.new_id("sor"), checkout_id=checkout.id, amount_paise=request.amount_paise)
     return Sale.of([checkout, order])
 
 
@@ -124,6 +133,7 @@ def _seller_order(
     request: SellerOrderRequest,
     field: str,
     checkout: Checkout,
+    spread_discount_paise: int,
     sellers: Mapping[str, Seller],
     sources: Sources,
 ) -> SellerOrder:
@@ -132,6 +142,16 @@ def _seller_order(
         raise Invalid(f"{field}.seller_id", f"there is no seller {request.seller_id}")
     if request.taxable_paise > request.amount_paise:
         raise Invalid(f"{field}.taxable_paise", "is more than amount_paise")
+    exempt_paise = request.exempt_paise
+    if exempt_paise is None:
+        exempt_paise = 0 if request.taxable_paise else request.amount_paise
+    if request.taxable_paise + exempt_paise > request.amount_paise:
+        raise Invalid(f"{field}.exempt_paise", "with taxable_paise, is more than amount_paise")
+    if seller.registration != "regular" and seller.state not in (None, checkout.ship_to_state):
+        raise Invalid(
+            f"{field}.seller_id",
+            f"is {seller.registration} under GST, so may sell only in state {seller.state}",
+        )
     commission_paise = request.commission_paise
     if commission_paise is None:
         commission_paise = share(request.amount_paise, seller.commission_bps, 10_000)
@@ -141,7 +161,16 @@ def _seller_order(
         id=sources.new_id("sor"),
         checkout_id=checkout.id,
         seller_id=seller.id,
+        tax_profile=TaxProfile(
+            pan_key=seller.pan_key,
+            is_pan_operative=seller.is_pan_operative,
+            has_threshold=seller.taxpayer in (Taxpayer.INDIVIDUAL, Taxpayer.HUF),
+            state=seller.state,
+            gstin_suffix=seller.gstin_suffix,
+        ),
         amount_paise=request.amount_paise,
+        discount_paise=request.discount_paise + spread_discount_paise,
         taxable_paise=request.taxable_paise,
+        exempt_paise=exempt_paise,
         commission_paise=commission_paise,
     )

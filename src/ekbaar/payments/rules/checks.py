@@ -13,6 +13,8 @@ _QUICK = (5, 10, 20, 40)
 _WHILE_PENDING = (90, 10 * 60, 60 * 60)
 # Banks have five days to settle a UPI payment. After that, reconciliation finds it.
 _DAILY = tuple(day * _DAY for day in range(1, 6))
+# So that a lost webhook does not turn a good sale into a refund. Jitter can use up half of it.
+_BEFORE_EXPIRY = timedelta(seconds=60)
 
 
 def schedule_next(change: Change, attempt: Payment) -> None:
@@ -39,7 +41,10 @@ def _times(change: Change, attempt: Payment) -> list[datetime]:
     could_be_paid = attempt.was_offered and attempt.order_state is not OrderState.CLOSED
     if is_unsettled:
         quick = _after(attempt.unsure_since, _QUICK + _DAILY) if attempt.unsure_since else []
-        return quick + _after(attempt.created_at, _WHILE_PENDING + (() if quick else _DAILY))
+        before_expiry = (
+            [change.sale.checkout.expires_at - _BEFORE_EXPIRY] if change.sale.is_payable(attempt) else []
+        )
+        return quick + before_expiry + _after(attempt.created_at, _WHILE_PENDING + (() if quick else _DAILY))
     if attempt.status is PaymentStatus.FAILED and could_be_paid:
         return _after(attempt.created_at, _DAILY)
     return []

@@ -118,7 +118,7 @@ def _open(change: Change, payment: Payment, report: DisputeReport) -> Dispute:
             provider_dispute_id=report.id,
             phase=report.phase,
             amount_paise=report.amount_paise,
-            weights=chargebacks.weights(change),
+            is_on_sellers=change.policy.settings.chargebacks_borne_by == "sellers",
             reason=report.reason,
             respond_by=report.respond_by,
             created_at=change.now,

@@ -6,7 +6,8 @@ from ekbaar.events.outbox import EventType
 from ekbaar.ledger.journals import opposite
 from ekbaar.payments import postings
 from ekbaar.payments.change import Change, Trouble
-from ekbaar.payments.records import Origin, Payment, Refund, RefundStatus, RefundTry
+from ekbaar.payments.records import Origin, Payment, Refund, RefundStatus, RefundTry, Wait
+from ekbaar.payments.refusals import WrongRefundState
 from ekbaar.payments.rules import refunds
 from ekbaar.payments.rules.news import News
 from ekbaar.payments.sale import Sale
@@ -37,6 +38,10 @@ def hear(change: Change, provider: str, payment: Payment | None, report: RefundR
     is_unreadable_after_success = (known.state, report.state) == (RefundState.SUCCEEDED, RefundState.PENDING)
     if report.state is not known.state and is_later and not is_unreadable_after_success:
         turn(change, known, report.state, report.failure_reason)
+    elif known.state is report.state is RefundState.PENDING:
+        wait = Wait.LOW_BALANCE if report.waits_for_funds else Wait.AT_AGGREGATOR
+        if (refund := change.sale.get(Refund, known.refund_id)).status is RefundStatus.PENDING:
+            change.update(refund, pending_reason=wait)
     return True
 
 
@@ -56,10 +61,11 @@ def turn(
     refund = change.sale.get(Refund, known.refund_id)
     tries = change.sale.tries_of(refund)
     paid_paise = sum(each.amount_paise for each in tries if each.state is RefundState.SUCCEEDED)
-    owed_paise = 0 if refund.status is RefundStatus.CANCELLED else refund.amount_paise
+    is_settled_otherwise = refund.status is RefundStatus.CANCELLED or refund.payout_id is not None
+    owed_paise = 0 if is_settled_otherwise else refund.amount_paise
     if paid_paise not in (0, owed_paise):
         _open_mispaid(change, refund, tries, owed_paise, paid_paise)
-    if refund.status is RefundStatus.CANCELLED:
+    if is_settled_otherwise:
         return
     if paid_paise:
         _succeed(change, refund)
@@ -67,6 +73,28 @@ def turn(
         change.update(refund, status=RefundStatus.PENDING, due_at=refund.due_at or change.now)
     elif refund.status is not RefundStatus.FAILED:
         _fail(change, refund, tries, may_retry=may_retry)
+
+
+def begin_transfer(change: Change, refund_id: str, payout_id: str) -> int:
+    """For a refund that the aggregator cannot make. Returns the amount to send."""
+    refund = change.sale.get(Refund, refund_id)
+    if refund.status is not RefundStatus.FAILED or refund.due_at is not None:
+        raise WrongRefundState(refund, "only one that has failed for good can go by bank transfer")
+    if change.sale.free_paise(change.sale.get(Payment, refund.payment_id)) < 0:
+        raise WrongRefundState(refund, "with disputes and other refunds it exceeds the payment")
+    change.update(refund, status=RefundStatus.PENDING, pending_reason=Wait.BANK_TRANSFER, payout_id=payout_id)
+    change.close_case(Trouble.REFUND_FAILED, refund.id, f"It is being paid by bank transfer {payout_id}.")
+    return refund.amount_paise
+
+
+def end_transfer(change: Change, refund_id: str, payout_id: str, *, is_paid: bool) -> None:
+    refund = change.sale.get(Refund, refund_id)
+    if refund.payout_id != payout_id:
+        return
+    if is_paid:
+        _succeed(change, refund)
+    else:
+        _fail(change, change.update(refund, payout_id=None), change.sale.tries_of(refund), may_retry=False)
 
 
 def reference_for(sale: Sale, refund: Refund) -> tuple[str, int]:
@@ -94,9 +122,15 @@ def _adopt(change: Change, payment: Payment, report: RefundReport) -> RefundTry:
         if has_no_room and each.amount_paise == report.amount_paise and refunds.is_at_rest(sale, each)
     ]
     refund = ours[0] if ours else refunds.owe_for_outsider(change, payment, report.amount_paise)
+    for failed in sale.refunds_of(payment):
+        # This may be somebody paying it by hand, in which case our next try would pay it twice.
+        if failed.status is RefundStatus.FAILED and failed.due_at and failed.id != refund.id:
+            _open_failed(
+                change, change.update(failed, due_at=None), f"{refund.id} may be the same one, paid by hand. "
+            )
     refunds.abandon_try(change, refund)
     refund = change.update(
-        refund, status=RefundStatus.PENDING, pending_reason="at_aggregator", due_at=change.now
+        refund, status=RefundStatus.PENDING, pending_reason=Wait.AT_AGGREGATOR, due_at=change.now
     )
     reference, number = reference_for(sale, refund)
     return change.add(
@@ -132,14 +166,19 @@ def _fail(change: Change, refund: Refund, tries: list[RefundTry], *, may_retry: 
     change.emit(EventType.REFUND_FAILED, refund)
     change.close_case(Trouble.REFUND_STUCK, refund.id, "The refund failed.")
     if not will_retry:
-        change.open_case(
-            Trouble.REFUND_FAILED,
-            refund.id,
-            refund.amount_paise,
-            f"Refund {refund.id} failed, and the buyer is still owed. Retry it or cancel it.",
-            ours={"payment_id": refund.payment_id, "tries": len(tries)},
-            theirs={"refund_id": tries[-1].provider_refund_id, "reason": tries[-1].failure_reason},
-        )
+        _open_failed(change, refund, "")
+
+
+def _open_failed(change: Change, refund: Refund, warning: str) -> None:
+    tries = change.sale.tries_of(refund)
+    change.open_case(
+        Trouble.REFUND_FAILED,
+        refund.id,
+        refund.amount_paise,
+        f"Refund {refund.id} failed and is still owed. {warning}Retry it, cancel it, or pay it by transfer.",
+        ours={"payment_id": refund.payment_id, "tries": len(tries)},
+        theirs={"refund_id": tries[-1].provider_refund_id, "reason": tries[-1].failure_reason},
+    )
 
 
 def _open_mispaid(

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from datetime import datetime, timedelta
 
 from ekbaar.payments.change import Change, Trouble
-from ekbaar.payments.records import Payment, Refund, RefundStatus, RefundTry
+from ekbaar.payments.records import Payment, Refund, RefundStatus, RefundTry, Wait
 from ekbaar.payments.refusals import WrongRefundState
 from ekbaar.payments.rules import refund_results, refunds, results, trouble
 from ekbaar.payments.rules.news import News
@@ -22,9 +22,8 @@ _MOST_BETWEEN_CHECKS = timedelta(days=1)
 # Aggregators promise five to seven working days.
 _STUCK_AFTER = timedelta(days=14)
 _CHECKS_END_AFTER = timedelta(days=60)
-
-_FIRST_SEND = "sending"
-_OVER_CAPTURE = "over_capture"
+# A refund that has not even reached the aggregator in this long needs a person, whatever the reason.
+_UNSENT_TOO_LONG = timedelta(days=2)
 
 
 def must_look_first(sale: Sale, refund: Refund) -> bool:
@@ -54,16 +53,16 @@ def plan(
     elif in_flight and in_flight.provider_refund_id:
         _await_result(change, refund, in_flight)
     elif resend_by and change.now >= resend_by:
-        change.update(refund, pending_reason=refunds.KEY_EXPIRED, due_at=None)
+        change.update(refund, pending_reason=Wait.KEY_EXPIRED, due_at=None)
         _open_stuck(
             change, refund, "is not at the aggregator, and is too old to resend. Retry it or cancel it"
         )
     elif sale.free_paise(payment) < 0:
-        change.update(refund, pending_reason=_OVER_CAPTURE, due_at=resend_by)
+        change.update(refund, pending_reason=Wait.OVER_CAPTURE, due_at=resend_by)
         _open_stuck(change, refund, "is held, because with disputes and other refunds it exceeds the payment")
     else:
         to_send = in_flight or _new_try(change, refund, payment, body_for)
-        reason = "resending" if to_send.sent_at else _FIRST_SEND
+        reason = Wait.RESENDING if to_send.sent_at else Wait.SENDING
         change.update(refund, status=RefundStatus.PENDING, pending_reason=reason)
         return change.update(to_send, sent_at=to_send.sent_at or change.now)
     trouble.note_answer(change, refund)
@@ -86,25 +85,30 @@ def fail_send(change: Change, sent: RefundTry, lease: datetime, error: ProviderE
     if isinstance(error, Rejected) and known.provider_refund_id is None:
         refund_results.turn(change, known, RefundState.FAILED, str(error), may_retry=False)
         return
-    if isinstance(error, NotNow) and refund.pending_reason == _FIRST_SEND:
+    if isinstance(error, NotNow) and refund.pending_reason == Wait.SENDING:
         # No send of it has had any effect, so its key's lifetime has yet to start.
         change.update(known, sent_at=None)
     change.update(refund, pending_reason=error.reason)
-    trouble.retry_later(change, refund, error)
-    if error.reason == "low_balance":
-        _open_stuck(change, refund, f"waits for a balance at {refund.provider}, which needs topping up")
+    _retry_later(change, refund, error)
+    if error.reason == Wait.LOW_BALANCE:
+        _open_low_balance(change, refund)
 
 
 def fail_look(change: Change, refund_id: str, lease: datetime, error: ProviderError) -> None:
     refund = change.sale.get(Refund, refund_id)
     if trouble.still_holds(refund, lease):
-        trouble.retry_later(change, refund, error)
+        _retry_later(change, refund, error)
 
 
 def retry(change: Change, refund_id: str) -> None:
     """A person's word that a refund should be sent again, under a new reference. We still look first."""
     refund = change.sale.get(Refund, refund_id)
     if not refunds.is_at_rest(change.sale, refund):
+        if (
+            refund.status is RefundStatus.PENDING and refund.errors
+        ):  # It may exist, so this only means "look now".
+            change.update(refund, errors=1, due_at=change.now)
+            return
         raise WrongRefundState(refund, "only one that has failed or stopped can be sent again")
     if len(change.sale.tries_of(refund)) >= _MAX_TRIES:
         raise WrongRefundState(refund, f"it has been tried {_MAX_TRIES} times")
@@ -116,7 +120,7 @@ def retry(change: Change, refund_id: str) -> None:
 
 def resume_held(change: Change) -> None:
     for refund in change.sale.all(Refund):
-        is_held = refund.pending_reason == _OVER_CAPTURE
+        is_held = refund.pending_reason == Wait.OVER_CAPTURE
         if is_held and change.sale.free_paise(change.sale.get(Payment, refund.payment_id)) >= 0:
             change.update(refund, pending_reason=None, due_at=change.now)
             change.close_case(Trouble.REFUND_STUCK, refund.id, "There is room for the refund again.")
@@ -146,10 +150,29 @@ def _await_result(change: Change, refund: Refund, in_flight: RefundTry) -> None:
     pause = change.sources.jittered(
         min(max(waited, _LEAST_BETWEEN_CHECKS), _MOST_BETWEEN_CHECKS).total_seconds()
     )
+    is_held = refund.pending_reason == Wait.LOW_BALANCE
     due_at = change.now + pause if waited < _CHECKS_END_AFTER else None
-    change.update(refund, pending_reason="at_aggregator", due_at=due_at)
-    if waited >= _STUCK_AFTER:
+    change.update(
+        refund, pending_reason=refund.pending_reason if is_held else Wait.AT_AGGREGATOR, due_at=due_at
+    )
+    if is_held:
+        _open_low_balance(change, refund)
+    elif waited >= _STUCK_AFTER:
         _open_stuck(change, refund, f"has been pending at {refund.provider} for {waited.days} days")
+
+
+def _retry_later(change: Change, refund: Refund, error: ProviderError) -> None:
+    trouble.retry_later(change, refund, error)
+    if (
+        isinstance(error, NotNow)
+        and refund.pending_reason != Wait.AT_AGGREGATOR
+        and change.now - refund.created_at >= _UNSENT_TOO_LONG
+    ):
+        _open_stuck(change, refund, f"has been put off for days, lately with {error.reason}")
+
+
+def _open_low_balance(change: Change, refund: Refund) -> None:
+    _open_stuck(change, refund, f"waits for a balance at {refund.provider}, which needs topping up")
 
 
 def _open_stuck(change: Change, refund: Refund, why: str) -> None:

@@ -4,23 +4,24 @@ from collections import Counter
 from collections.abc import Mapping
 
 from ekbaar.core.errors import Invalid
-from ekbaar.core.money import MIN_TRANSFER_PAISE, format_paise, share, split
+from ekbaar.core.money import MIN_TRANSFER_PAISE, format_paise, split
 from ekbaar.ledger import accounts
-from ekbaar.ledger.journals import Line, credit, debit, opposite
-from ekbaar.payments import postings
+from ekbaar.ledger.journals import credit, debit
 from ekbaar.payments.change import Change, Trouble
-from ekbaar.payments.records import Origin, Payment, PaymentStatus, Refund, RefundStatus, Source
+from ekbaar.payments.records import Origin, Payment, PaymentStatus, Refund, RefundStatus, Source, Wait
 from ekbaar.payments.refusals import Disputed, NotRefundable, RefundTooLarge, TooMany, WrongRefundState
 from ekbaar.payments.requests import AssignRequest, RefundRequest
+from ekbaar.payments.rules import withholding
 from ekbaar.payments.sale import Sale
 from ekbaar.providers.interface import RefundState
 
 # Enough to return each order of the largest cart in two parts.
 MAX_REFUNDS = 1000
-KEY_EXPIRED = "key_expired"
 
 
-def ask(change: Change, payment_id: str, request: RefundRequest) -> tuple[str, bool]:
+def ask(
+    change: Change, payment_id: str, request: RefundRequest, origin: Origin = Origin.SHOP
+) -> tuple[str, bool]:
     """The refund's id, and whether this request has been here before."""
     sale, payment = change.sale, change.sale.get(Payment, payment_id)
     if earlier := change.earlier_result():
@@ -41,11 +42,11 @@ def ask(change: Change, payment_id: str, request: RefundRequest) -> tuple[str, b
         shares = _checked(sale, "seller_order_id", {request.seller_order_id: request.amount_paise})
     elif not (shares := _obvious_shares(sale, request.amount_paise)):
         raise Invalid("seller_order_id", "is needed for a part refund of a cart with several seller orders")
-    refund = owe(change, payment, request.amount_paise, Origin.SHOP, Source.SALE, request.reason)
+    refund = owe(change, payment, request.amount_paise, origin, Source.SALE, request.reason)
     change.book(
         "refund_asked",
         refund.id,
-        [*_take(change, refund, shares), credit(accounts.BUYER_PAYABLE, refund.amount_paise)],
+        [*withholding.take_back(change, refund, shares), credit(accounts.BUYER_PAYABLE, refund.amount_paise)],
     )
     change.bind_key(refund.id)
     return refund.id, False
@@ -77,7 +78,9 @@ def owe_for_outsider(change: Change, payment: Payment, amount_paise: int) -> Ref
     shares = _clear_shares(change.sale, payment, amount_paise)
     source = Source.SALE if shares else Source.UNASSIGNED
     refund = owe(change, payment, amount_paise, Origin.PROVIDER, source, None)
-    debits = _take(change, refund, shares) if shares else [debit(accounts.SUSPENSE, amount_paise)]
+    debits = (
+        withholding.take_back(change, refund, shares) if shares else [debit(accounts.SUSPENSE, amount_paise)]
+    )
     change.book("refund_asked", refund.id, [*debits, credit(accounts.BUYER_PAYABLE, amount_paise)])
     if not shares:
         change.open_case(
@@ -86,7 +89,10 @@ def owe_for_outsider(change: Change, payment: Payment, amount_paise: int) -> Ref
             amount_paise,
             f"{format_paise(amount_paise)} was refunded at {payment.provider}, not through Ekbaar. "
             f"Say which seller bears it: POST /v1/refunds/{refund.id}/assign.",
-            ours={"left_paise": _rooms(change.sale), "disputed_paise": change.sale.disputed_paise(payment)},
+            ours={
+                "left_paise": change.sale.refundable_by_order(),
+                "disputed_paise": change.sale.disputed_paise(payment),
+            },
             theirs={"payment_id": payment.charge_id, "refunded_paise": amount_paise},
         )
     return refund
@@ -113,7 +119,7 @@ def assign(change: Change, refund_id: str, request: AssignRequest) -> None:
         "refund_assigned",
         refund.id,
         [
-            *_take(change, refund, _checked(change.sale, "seller_orders", shares)),
+            *withholding.take_back(change, refund, _checked(change.sale, "seller_orders", shares)),
             debit(accounts.REFUND_LOSSES, request.marketplace_paise),
             credit(accounts.SUSPENSE, refund.amount_paise),
         ],
@@ -128,7 +134,7 @@ def cancel(change: Change, refund_id: str) -> None:
     if refund.status is RefundStatus.CANCELLED:
         return
     if not is_at_rest(sale, refund):
-        raise WrongRefundState(refund, "the aggregator has it, so it cannot be called back")
+        raise WrongRefundState(refund, "the aggregator may have it, so it cannot be called back")
     if refund.source is Source.SURPLUS and sale.free_paise(sale.get(Payment, refund.payment_id)) >= 0:
         raise WrongRefundState(refund, "this money is the buyer's own")
 
@@ -138,22 +144,15 @@ def cancel(change: Change, refund_id: str) -> None:
         change.close_case(kind, refund.id, "The refund was cancelled.")
     if refund.source is Source.SURPLUS:
         return
-    taken = sale.reversals_of(refund.id)
-    for each in taken:
-        change.reverse(
-            each.seller_order_id,
-            refund.id,
-            refunded_paise=-each.refunded_paise,
-            commission_paise=-each.commission_paise,
-        )
+    sellers_paise = sum(each.refunded_paise for each in sale.reversals_of(refund.id))
     rest = accounts.SUSPENSE if refund.source is Source.UNASSIGNED else accounts.REFUND_LOSSES
     change.book(
         "refund_cancelled",
         refund.id,
         [
             debit(accounts.BUYER_PAYABLE, refund.amount_paise),
-            *opposite(postings.taken_back(sale, taken)),
-            credit(rest, refund.amount_paise - sum(each.refunded_paise for each in taken)),
+            *withholding.undo(change, refund),
+            credit(rest, refund.amount_paise - sellers_paise),
         ],
     )
 
@@ -166,32 +165,13 @@ def abandon_try(change: Change, refund: Refund) -> None:
 
 def is_at_rest(sale: Sale, refund: Refund) -> bool:
     """Still owed, and nothing that we sent can pay it now."""
+    if refund.payout_id is not None:
+        return False
     if refund.status is RefundStatus.PENDING:
         in_flight = sale.try_in_flight(refund)
         may_exist = in_flight is not None and bool(in_flight.sent_at or in_flight.provider_refund_id)
-        return not may_exist or refund.pending_reason == KEY_EXPIRED
+        return not may_exist or refund.pending_reason == Wait.KEY_EXPIRED
     return refund.status is RefundStatus.FAILED
-
-
-def _take(change: Change, refund: Refund, shares: Mapping[str, int]) -> list[Line]:
-    """Commission comes back in proportion to what is left, so the last part takes exactly the rest."""
-    remainders = change.sale.remainders()
-    reversals = [
-        change.reverse(
-            order_id,
-            refund.id,
-            refunded_paise=paise,
-            commission_paise=share(left.commission_paise, paise, left.amount_paise),
-        )
-        for order_id, paise in shares.items()
-        for left in [remainders[order_id]]
-        if paise
-    ]
-    return postings.taken_back(change.sale, reversals)
-
-
-def _rooms(sale: Sale) -> dict[str, int]:
-    return {order_id: left.amount_paise for order_id, left in sale.remainders().items() if left.amount_paise}
 
 
 def _checked(sale: Sale, field: str, shares: Mapping[str, int]) -> Mapping[str, int]:
@@ -199,14 +179,14 @@ def _checked(sale: Sale, field: str, shares: Mapping[str, int]) -> Mapping[str, 
     for order_id, paise in shares.items():
         if order_id not in remainders:
             raise Invalid(field, f"{order_id} is not a seller order of this checkout")
-        if paise > remainders[order_id].amount_paise:
-            raise RefundTooLarge(order_id, remainders[order_id].amount_paise)
+        if paise > remainders[order_id].refundable_paise:
+            raise RefundTooLarge(order_id, remainders[order_id].refundable_paise)
     return shares
 
 
 def _obvious_shares(sale: Sale, amount_paise: int) -> Mapping[str, int]:
     """All of what is left, or part of the only seller order that has anything left. Otherwise nothing."""
-    rooms = _rooms(sale)
+    rooms = sale.refundable_by_order()
     left_paise = sum(rooms.values())
     if amount_paise == left_paise or (len(rooms) == 1 and amount_paise < left_paise):
         return dict(zip(rooms, split(amount_paise, list(rooms.values())), strict=True))

@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from ekbaar.payments.change import Change, Trouble
-from ekbaar.payments.records import Charge, OrderState, Payment
+from ekbaar.payments.records import Charge, OrderState, Payment, PaymentStatus
 from ekbaar.payments.rules import attempts, charges, checks, disputes, refund_results, trouble
 from ekbaar.payments.rules.news import News
 from ekbaar.providers.errors import ProviderError, Rejected
@@ -23,6 +23,8 @@ def apply(change: Change, attempt_id: str, news: News) -> bool:
     returns: list[DisputeReport | RefundReport] = [*report.disputes, *report.refunds]
     applied = [_apply_return(change, attempt, each, news) for each in returns]
     if report.surprises:
+        if change.sale.get(Payment, attempt_id).status is PaymentStatus.PENDING:
+            change.update(attempt, pending_reason=Trouble.UNKNOWN_STATUS.value)
         change.open_case(
             Trouble.UNKNOWN_STATUS,
             attempt.id,
@@ -43,20 +45,23 @@ def apply_webhook(change: Change, attempt_id: str, news: News) -> bool:
 def finish_check(change: Change, claimed: Payment, lease: datetime, news: News) -> None:
     """`claimed` is the attempt as the worker found it, which says what the worker asked."""
     attempt = change.sale.get(Payment, claimed.id)
+    # If something was planned while we were asking, it stands, since this answer may be older than its cause.
+    is_replanned, replanned_for = not trouble.still_holds(attempt, lease), attempt.due_at
+    was_closing = claimed.order_state is OrderState.TO_CLOSE
     trouble.note_answer(change, attempt)
     attempts.abandon(change, attempt)
-    if claimed.order_state is OrderState.TO_CLOSE and attempt.order_state is OrderState.TO_CLOSE:
+    if was_closing and attempt.order_state is OrderState.TO_CLOSE:
         change.update(attempt, order_state=OrderState.CLOSING)
 
     apply(change, attempt.id, news)
     charges.fail_if_over(change, attempt.id, is_whole_order=True)
-    charges.doubt_claims(change, attempt.id)
-    if attempt.wants_full_check and claimed.order_state is OrderState.TO_CLOSE:
+    if was_closing and attempt.wants_full_check:
         checks.check_now(change, attempt)
-    elif trouble.still_holds(attempt, lease):
+    elif is_replanned:
+        change.update(attempt, due_at=replanned_for)
+    else:
         checks.schedule_next(change, change.update(attempt, wants_full_check=False))
-    else:  # Whatever was planned while we were asking stands, since this answer may be older.
-        change.update(attempt, due_at=attempt.due_at)
+    charges.doubt_claims(change, attempt.id)
 
 
 def fail_check(change: Change, attempt_id: str, lease: datetime, error: ProviderError) -> None:

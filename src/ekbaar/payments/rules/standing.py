@@ -2,7 +2,15 @@
 
 from ekbaar.payments.change import Change
 from ekbaar.payments.records import Payment
-from ekbaar.payments.rules import attempts, captures, chargebacks, checkouts, refund_sending, refunds
+from ekbaar.payments.rules import (
+    attempts,
+    captures,
+    chargebacks,
+    checkouts,
+    refund_sending,
+    refunds,
+    releases,
+)
 
 
 def settle(change: Change) -> None:
@@ -12,12 +20,18 @@ def settle(change: Change) -> None:
     refund_sending.resume_held(change)
     chargebacks.rebalance(change)
     chargebacks.flag_excess(change)
+    releases.rebalance(change)
 
     sale = change.sale
-    timers = [checkouts.expiry_of(sale), *(payment.decide_by for payment in sale.all(Payment))]
+    timers = [
+        checkouts.expiry_of(sale),
+        *(payment.decide_by for payment in sale.all(Payment)),
+        *releases.timers(change),
+    ]
     change.update(sale.checkout, due_at=min(filter(None, timers), default=None))
 
 
 def pass_time(change: Change) -> None:
     checkouts.expire_if_due(change)
     captures.end_late_waits(change, by_timer=True)
+    releases.flag_undelivered(change)

@@ -75,6 +75,7 @@ class Cashfree:
         Endpoint.REFUND.value: 100,
         Endpoint.REFUND_STATUS.value: 30,
         Endpoint.DISPUTE.value: 30,
+        Endpoint.SETTLEMENT.value: 30,
     }
 
     def __init__(self, settings: ProviderSettings, session: aiohttp.ClientSession, budget: Budget) -> None:

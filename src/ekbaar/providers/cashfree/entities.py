@@ -163,6 +163,7 @@ class Refund(Struct, frozen=True):
             reference=None if self.is_automatic else text(self.refund_id),
             state=self.state or RefundState.PENDING,
             amount_paise=paise_from_rupees(self.refund_amount),
+            waits_for_funds=self.refund_status == "ONHOLD",
             arn=text(self.refund_arn),
             failure_reason=f"refund_{code(self.refund_status)}" if has_failed else None,
         )

@@ -1,8 +1,8 @@
 """Webhooks from aggregators: check the signature, store once, answer, and work afterwards."""
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
 from datetime import datetime, timedelta
-from functools import partial
 from hashlib import sha256
 
 import structlog
@@ -13,20 +13,21 @@ from ekbaar.cases.queue import Case, Closing
 from ekbaar.core.errors import NotFound, Unavailable
 from ekbaar.core.sources import Sources
 from ekbaar.core.work import LEASE, Job
-from ekbaar.db.batching import batched_read, batched_write
+from ekbaar.db.agenda import Agenda
+from ekbaar.db.batching import batched_write
 from ekbaar.db.pool import Connection, Database
 from ekbaar.db.rows import as_json
-from ekbaar.payments.change import Change, Trouble
-from ekbaar.payments.desk import Desk
-from ekbaar.payments.records import Cause, Payment
-from ekbaar.payments.rules import checks, results
-from ekbaar.payments.rules.news import News
 from ekbaar.providers.errors import Unreadable
-from ekbaar.providers.interface import ChargeState, Report
-from ekbaar.providers.routing import Router
+from ekbaar.providers.interface import Envelope
 
 log = structlog.get_logger()
 
+# When the oldest message came that no worker has finished with. One that kills its workers stops counting.
+OLDEST_UNREAD = (
+    "SELECT min(received_at) FROM inbox WHERE due_at IS NOT NULL AND outcome IS NULL AND tries < 4"
+)
+
+_CASE_KIND = "message_not_handled"
 _MESSAGES_AT_ONCE = 512
 # Honest retries are over within a day. An older signature may be on a copy that somebody kept.
 _BELIEVED_FOR = timedelta(hours=48)
@@ -38,7 +39,7 @@ _MOST_RETRY_SECONDS = 20 * 60
 
 class _Message(Struct, frozen=True, kw_only=True):
     id: str
-    provider: str
+    channel: str
     event_id: str | None
     body: bytes
     signed_at: datetime | None
@@ -49,45 +50,59 @@ class _Message(Struct, frozen=True, kw_only=True):
 class _Outcome(Struct, frozen=True, kw_only=True):
     id: str
     outcome: str
-    checkout_id: str | None = None
+    subject_id: str | None = None
     due_at: datetime | None = None
     case: Case | Closing | None = None
 
 
 class MessageView(Struct, frozen=True, kw_only=True):
     id: str
-    provider: str
+    channel: str
     event_id: str | None
     body: str
     received_at: datetime
-    checkout_id: str | None
+    subject_id: str | None
     tries: int
     outcome: str | None
     due_at: datetime | None
 
 
-class _NotYet(Exception):
-    """The message may make sense later."""
+class NotYet(Exception):
+    """The message may make sense later. If it never does, it is dropped unless it `matters`."""
+
+    def __init__(self, problem: str, *, matters: bool = True) -> None:
+        super().__init__(problem)
+        self.matters = matters
+
+
+@dataclass(frozen=True, slots=True)
+class Channel:
+    """One product of one aggregator, which signs with its own secrets."""
+
+    open: Callable[[Mapping[str, str], bytes], Envelope]
+    # Given the body, and whether it may be believed. Returns the id of what it was about, if anything.
+    apply: Callable[[bytes, bool], Awaitable[str | None]]
 
 
 class Inbox:
-    def __init__(self, database: Database, sources: Sources, desk: Desk, router: Router) -> None:
+    def __init__(
+        self, database: Database, sources: Sources, agenda: Agenda, channels: Mapping[str, Channel]
+    ) -> None:
         self._database = database
         self._sources = sources
-        self._desk = desk
-        self._connectors = router.connectors
+        self._watch = agenda.watch("inbox")
+        self._channels = channels
         self._store = batched_write(database, _store)
         self._record = batched_write(database, _record)
-        self._attempt_for = batched_read(database, _attempts_for)
 
-    async def receive(self, provider: str, headers: Mapping[str, str], body: bytes) -> None:
-        if provider not in self._connectors:
-            raise NotFound("aggregator", provider)
-        envelope = self._connectors[provider].open_webhook(headers, body)
+    async def receive(self, channel: str, headers: Mapping[str, str], body: bytes) -> None:
+        if channel not in self._channels:
+            raise NotFound("aggregator", channel)
+        envelope = self._channels[channel].open(headers, body)
         await self._store(
             _Message(
                 id=self._sources.new_id("msg"),
-                provider=provider,
+                channel=channel,
                 event_id=envelope.event_id,
                 body=envelope.body,
                 signed_at=envelope.signed_at,
@@ -113,9 +128,11 @@ class Inbox:
         return await self.get(message_id)
 
     def job(self) -> Job[_Message]:
-        return Job("inbox", self._claim, self._handle, self._next_due, _MESSAGES_AT_ONCE)
+        return Job("inbox", self._claim, self._handle, self._watch.first_due, _MESSAGES_AT_ONCE)
 
     async def _claim(self, at_most: int) -> list[_Message]:
+        if not await self._watch.is_due():
+            return []
         now = self._sources.now()
         async with self._database.connection() as connection:
             rows = await connection.fetch(_CLAIM, now, now + LEASE, at_most)
@@ -126,8 +143,11 @@ class Inbox:
             outcome = await self._apply(message)
         except Unreadable as error:
             outcome = self._give_up(message, str(error))
-        except _NotYet as error:
-            outcome = self._try_again(message, str(error))
+        except NotYet as error:
+            is_dropped = message.tries >= _MAX_TRIES and not error.matters
+            outcome = (
+                self._done(message, "ignored", None) if is_dropped else self._try_again(message, str(error))
+            )
         except Unavailable:
             raise
         except Exception as error:
@@ -136,27 +156,16 @@ class Inbox:
         await self._record(outcome)
 
     async def _apply(self, message: _Message) -> _Outcome:
-        if message.provider not in self._connectors:
-            raise Unreadable(f"{message.provider} is no longer in the settings")
-        report = self._connectors[message.provider].read_webhook(message.body)
-        if report is None:
-            return self._done(message, "ignored", None)
+        if message.channel not in self._channels:
+            raise Unreadable(f"{message.channel} is no longer in the settings")
+        is_recent = message.signed_at is not None and message.received_at - message.signed_at <= _BELIEVED_FOR
+        subject_id = await self._channels[message.channel].apply(message.body, is_recent)
+        outcome = "ignored" if subject_id is None else "applied" if is_recent else "too old: checked"
+        return self._done(message, outcome, subject_id)
 
-        attempt_id = await self._attempt_for((message.provider, _handle_of(report)))
-        if attempt_id is None:
-            if message.tries >= _MAX_TRIES and not _moves_money(report):
-                return self._done(message, "ignored", None)  # somebody else's order on the same account
-            raise _NotYet("it names no order or payment of ours")
-        is_believed = message.signed_at and message.received_at - message.signed_at <= _BELIEVED_FOR
-        rule = partial(results.apply_webhook, news=News(report)) if is_believed else _only_ask
-        applied = await self._desk.change(Payment, attempt_id, Cause.WEBHOOK, lambda c: rule(c, attempt_id))
-        if not applied.result:
-            raise _NotYet("it is about a capture that the aggregator has not shown us")
-        return self._done(message, "applied" if is_believed else "too old: checked", applied.sale.checkout.id)
-
-    def _done(self, message: _Message, outcome: str, checkout_id: str | None) -> _Outcome:
+    def _done(self, message: _Message, outcome: str, subject_id: str | None) -> _Outcome:
         closing = Closing(
-            kind=Trouble.MESSAGE_NOT_HANDLED,
+            kind=_CASE_KIND,
             subject=message.id,
             closed_at=self._sources.now(),
             resolution="Handled.",
@@ -164,7 +173,7 @@ class Inbox:
         return _Outcome(
             id=message.id,
             outcome=outcome,
-            checkout_id=checkout_id,
+            subject_id=subject_id,
             case=closing if message.tries > 1 else None,
         )
 
@@ -179,37 +188,14 @@ class Inbox:
     def _give_up(self, message: _Message, problem: str) -> _Outcome:
         case = Case(
             id=self._sources.new_id("case"),
-            kind=Trouble.MESSAGE_NOT_HANDLED,
+            kind=_CASE_KIND,
             subject=message.id,
-            summary=f"A webhook from {message.provider} was not handled. Read it at /v1/inbox/{message.id}.",
+            summary=f"A webhook from {message.channel} was not handled. Read it at /v1/inbox/{message.id}.",
             ours={"problem": problem, "tries": message.tries},
             theirs={"event_id": message.event_id},
             opened_at=self._sources.now(),
         )
         return _Outcome(id=message.id, outcome=f"not handled: {problem}", case=case)
-
-    async def _next_due(self) -> datetime | None:
-        async with self._database.connection() as connection:
-            due_at: datetime | None = await connection.fetchval(
-                "SELECT min(due_at) FROM inbox WHERE due_at IS NOT NULL"
-            )
-        return due_at
-
-
-def _only_ask(change: Change, attempt_id: str) -> bool:
-    checks.check_now(change, change.sale.get(Payment, attempt_id), in_full=True)
-    return True
-
-
-def _handle_of(report: Report) -> str:
-    """The aggregator's id for the order, or failing that for one of its charges."""
-    charge_ids = [each.id for each in report.charges] + [each.charge_id for each in report.refunds]
-    return report.order_id or next(iter(charge_ids), "")
-
-
-def _moves_money(report: Report) -> bool:
-    is_captured = any(charge.state is ChargeState.CAPTURED for charge in report.charges)
-    return is_captured or bool(report.refunds or report.disputes or report.surprises)
 
 
 _CLAIM = f"""
@@ -224,9 +210,9 @@ async def _store(connection: Connection, messages: list[_Message]) -> None:
     # In order of digest, so that two processes storing the same messages cannot each wait for the other.
     rows = sorted(
         (
-            sha256(m.provider.encode() + m.body).digest(),
+            sha256(m.channel.encode() + m.body).digest(),
             m.id,
-            m.provider,
+            m.channel,
             m.event_id,
             m.body,
             m.signed_at,
@@ -236,10 +222,10 @@ async def _store(connection: Connection, messages: list[_Message]) -> None:
     )
     await connection.execute(
         """
-        INSERT INTO inbox (digest, id, provider, event_id, body, signed_at, received_at, due_at)
+        INSERT INTO inbox (digest, id, channel, event_id, body, signed_at, received_at, due_at)
         SELECT *, received_at FROM unnest(
             $1::bytea[], $2::text[], $3::text[], $4::text[], $5::bytea[], $6::timestamptz[], $7::timestamptz[]
-        ) AS message (digest, id, provider, event_id, body, signed_at, received_at)
+        ) AS message (digest, id, channel, event_id, body, signed_at, received_at)
         ON CONFLICT (digest) DO NOTHING
         """,
         *zip(*rows, strict=True),
@@ -251,21 +237,8 @@ async def _record(connection: Connection, outcomes: list[_Outcome]) -> None:
     await queue.record(connection, [each.case for each in outcomes if each.case])
     await connection.execute(
         """
-        UPDATE inbox SET outcome = handled.outcome, checkout_id = handled.checkout_id, due_at = handled.due_at
+        UPDATE inbox SET outcome = handled.outcome, subject_id = handled.subject_id, due_at = handled.due_at
         FROM json_populate_recordset(NULL::inbox, $1) AS handled WHERE inbox.id = handled.id
         """,
         as_json(outcomes),
     )
-
-
-async def _attempts_for(connection: Connection, wanted: list[tuple[str, str]]) -> dict[tuple[str, str], str]:
-    """By aggregator and handle. An aggregator may use our own reference as its order's id."""
-    rows = await connection.fetch(
-        """
-        SELECT provider, provider_order_id, attempt_id FROM payments WHERE provider_order_id = ANY($1)
-        UNION ALL SELECT provider, id, attempt_id FROM payments WHERE id = ANY($1)
-        UNION ALL SELECT provider, id, attempt_id FROM charges WHERE id = ANY($1)
-        """,
-        [handle for _, handle in wanted],
-    )
-    return {(provider, handle): attempt_id for provider, handle, attempt_id in rows}

@@ -24,12 +24,29 @@ CREATE INDEX checkouts_due ON checkouts (due_at) WHERE due_at IS NOT NULL;
 CREATE TABLE seller_orders (
     id               text COLLATE "C" PRIMARY KEY,
     checkout_id      text COLLATE "C" NOT NULL REFERENCES checkouts,
-    seller_id        text COLLATE "C" REFERENCES sellers,  -- NULL for the marketplace's own goods
+    kind             text NOT NULL,
+    seller_id        text COLLATE "C" REFERENCES sellers,  -- NULL for the marketplace's own goods and fees
+    tax_profile      jsonb,
     amount_paise     bigint NOT NULL CHECK (amount_paise > 0),
-    taxable_paise    bigint CHECK (taxable_paise BETWEEN 0 AND amount_paise),
-    commission_paise bigint NOT NULL CHECK (commission_paise BETWEEN 0 AND amount_paise)
+    discount_paise   bigint NOT NULL CHECK (discount_paise BETWEEN 0 AND amount_paise - 1),
+    taxable_paise    bigint NOT NULL CHECK (taxable_paise >= 0),
+    exempt_paise     bigint NOT NULL CHECK (exempt_paise BETWEEN 0 AND amount_paise - taxable_paise),
+    commission_paise bigint NOT NULL CHECK (commission_paise BETWEEN 0 AND amount_paise),
+    fees_paise       bigint NOT NULL,
+    delivered_at     timestamptz,
+    release_at       timestamptz,
+    hold_reason      text,
+    is_overdue       boolean NOT NULL,
+    released_paise   bigint NOT NULL,
+    releases         integer NOT NULL
 );
 CREATE INDEX seller_orders_by_checkout ON seller_orders (checkout_id);
+
+-- Rule: delivery is set once.
+CREATE TRIGGER delivered_once BEFORE UPDATE ON seller_orders FOR EACH ROW
+    WHEN (OLD.delivered_at <> coalesce(NEW.delivered_at, '-infinity')) EXECUTE FUNCTION refuse_change();
+CREATE TRIGGER early_release_approved BEFORE UPDATE ON seller_orders FOR EACH ROW
+    WHEN (OLD.release_at > NEW.release_at) EXECUTE FUNCTION require_approval('release_order');
 
 CREATE TABLE payments (
     id                text COLLATE "C" PRIMARY KEY,
@@ -114,6 +131,7 @@ CREATE TABLE refunds (
     source         text NOT NULL,
     reason         text,
     pending_reason text,
+    payout_id      text COLLATE "C",
     errors         integer NOT NULL,
     created_at     timestamptz NOT NULL,
     due_at         timestamptz
@@ -171,7 +189,7 @@ CREATE TABLE disputes (
     taken_paise         bigint NOT NULL CHECK (taken_paise >= 0),
     booked_paise        bigint NOT NULL,
     from_surplus_paise  bigint NOT NULL,
-    weights             jsonb NOT NULL,
+    is_on_sellers       boolean NOT NULL,
     journals            integer NOT NULL,
     reason              text,
     respond_by          timestamptz,
@@ -203,7 +221,8 @@ CREATE TABLE reversals (
     seller_order_id    text COLLATE "C" NOT NULL REFERENCES seller_orders,
     cause_id           text COLLATE "C" NOT NULL,
     refunded_paise     bigint NOT NULL,
-    commission_paise   bigint NOT NULL,
+    discount_paise     bigint NOT NULL,
+    fees_paise         bigint NOT NULL,
     charged_back_paise bigint NOT NULL,
     PRIMARY KEY (checkout_id, number)
 );
@@ -212,15 +231,16 @@ CREATE TABLE reversals (
 CREATE FUNCTION check_reversals() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM FROM seller_orders AS sold, LATERAL (
-        SELECT sum(refunded_paise) AS refunded, sum(commission_paise) AS commission,
+        SELECT sum(refunded_paise) AS refunded, sum(discount_paise) AS discount, sum(fees_paise) AS fees,
                sum(charged_back_paise) AS charged_back
         FROM reversals WHERE checkout_id = sold.checkout_id AND seller_order_id = sold.id
     ) AS taken
     WHERE sold.id = ANY(ARRAY(SELECT seller_order_id FROM added)) AND NOT (
-        taken.refunded BETWEEN 0 AND sold.amount_paise
-        AND taken.commission BETWEEN 0 AND sold.commission_paise
+        taken.refunded BETWEEN 0 AND sold.amount_paise - sold.discount_paise
+        AND taken.discount BETWEEN 0 AND sold.discount_paise
+        AND taken.fees BETWEEN 0 AND sold.fees_paise
         AND taken.charged_back BETWEEN 0 AND greatest(
-            sold.amount_paise - taken.refunded - (sold.commission_paise - taken.commission), 0
+            sold.amount_paise - taken.refunded - taken.discount - (sold.fees_paise - taken.fees), 0
         )
     );
     IF FOUND THEN
@@ -244,20 +264,3 @@ CREATE TABLE idempotency_keys (
     PRIMARY KEY (key, application)
 );
 CREATE INDEX idempotency_keys_by_age ON idempotency_keys (created_at);
-
--- Webhooks from aggregators, kept as they came.
-CREATE TABLE inbox (
-    id          text COLLATE "C" PRIMARY KEY,
-    provider    text COLLATE "C" NOT NULL,
-    -- Rule: a message is stored once. Event ids are not signed, so it is told by what it says.
-    digest      bytea NOT NULL UNIQUE,
-    event_id    text,
-    body        bytea NOT NULL,
-    signed_at   timestamptz,
-    received_at timestamptz NOT NULL,
-    checkout_id text COLLATE "C",
-    tries       integer NOT NULL DEFAULT 0,
-    outcome     text,
-    due_at      timestamptz
-);
-CREATE INDEX inbox_due ON inbox (due_at) WHERE due_at IS NOT NULL;

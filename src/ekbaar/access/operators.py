@@ -1,0 +1,99 @@
+"""The people who run the marketplace's money, each under their own name."""
+
+import re
+from datetime import datetime
+from enum import StrEnum
+
+from msgspec import Struct
+
+from ekbaar.access.trail import acting
+from ekbaar.core.errors import Invalid, NotFound, Refusal
+from ekbaar.core.sources import Sources
+from ekbaar.db.pool import Connection, Database
+from ekbaar.db.rows import Table
+
+_USERNAME = re.compile(r"[a-z0-9][a-z0-9._@-]{0,63}")
+
+
+class Role(StrEnum):
+    """Each may do all that those before it may."""
+
+    SUPPORT = "support"
+    FINANCE = "finance"
+    ADMIN = "admin"
+
+    def includes(self, other: "Role") -> bool:
+        return list(Role).index(self) >= list(Role).index(other)
+
+
+class Operator(Struct, frozen=True, kw_only=True):
+    id: str
+    role: Role
+    created_at: datetime
+    disabled_at: datetime | None = None
+
+    @property
+    def actor(self) -> str:
+        return f"operator {self.id}"
+
+    def require(self, role: Role) -> None:
+        if not self.role.includes(role):
+            raise NotAllowed(f"This needs the {role} role, and {self.id} has {self.role}.")
+
+
+class NotAllowed(Refusal):
+    code = "not_allowed"
+
+
+_OPERATORS = Table("operators", Operator)
+
+
+class Operators:
+    def __init__(self, database: Database, sources: Sources) -> None:
+        self._database = database
+        self._sources = sources
+
+    async def put(self, actor: str, operator_id: str, role: Role) -> Operator:
+        """Add an operator, or change one's role. A disabled one is enabled again."""
+        if not _USERNAME.fullmatch(operator_id):
+            raise Invalid("name", "use up to 64 of a-z 0-9 . _ @ -")
+        operator = Operator(id=operator_id, role=role, created_at=self._sources.now())
+        async with acting(self._database, actor, operator.created_at) as connection:
+            await _OPERATORS.insert(
+                connection,
+                [operator],
+                "ON CONFLICT (id) DO UPDATE SET role = excluded.role, disabled_at = NULL",
+            )
+            return await active_operator(connection, operator_id)
+
+    async def disable(self, actor: str, operator_id: str) -> None:
+        """Their keys are revoked, and what they asked for can no longer be approved."""
+        now = self._sources.now()
+        async with acting(self._database, actor, now) as connection:
+            if not await connection.fetchval(
+                "UPDATE operators SET disabled_at = coalesce(disabled_at, $2) WHERE id = $1 RETURNING true",
+                operator_id,
+                now,
+            ):
+                raise NotFound("operator", operator_id)
+            await connection.execute(
+                "UPDATE api_keys SET revoked_at = $2 WHERE operator_id = $1 AND revoked_at IS NULL",
+                operator_id,
+                now,
+            )
+
+    async def get(self, operator_id: str | None) -> Operator:
+        if operator_id is None:
+            raise NotAllowed("This needs an operator's own key, and not an application's.")
+        async with self._database.connection() as connection:
+            return await active_operator(connection, operator_id)
+
+    async def all(self) -> list[Operator]:
+        async with self._database.connection() as connection:
+            return await _OPERATORS.select(connection, "ORDER BY id")
+
+
+async def active_operator(connection: Connection, operator_id: str) -> Operator:
+    for operator in await _OPERATORS.select(connection, "WHERE id = $1 AND disabled_at IS NULL", operator_id):
+        return operator
+    raise NotAllowed(f"There is no operator {operator_id}, or they are disabled.")

@@ -1,0 +1,53 @@
+"""Who changed what, and when. Triggers write it, so no code path can leave it out."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from datetime import datetime
+from typing import Any
+
+from msgspec import Struct
+
+from ekbaar.core.errors import Invalid
+from ekbaar.core.paging import Page
+from ekbaar.db.pool import Connection, Database
+from ekbaar.db.rows import Table
+
+ITSELF = "Ekbaar"
+
+
+class TrailEntry(Struct, frozen=True, kw_only=True):
+    id: int
+    at: datetime
+    actor: str  # "SQL" for a change that was not made through Ekbaar
+    database_user: str
+    subject: str
+    subject_id: str
+    before: dict[str, Any] | None
+    after: dict[str, Any] | None
+
+
+_TRAIL = Table("trail", TrailEntry)
+
+
+async def act_as(connection: Connection, actor: str, now: datetime) -> None:
+    """Names whoever is behind this transaction's changes from here on."""
+    await connection.execute(
+        "SELECT set_config('ekbaar.actor', $1, true), set_config('ekbaar.now', $2, true)",
+        actor,
+        now.isoformat(),
+    )
+
+
+@asynccontextmanager
+async def acting(database: Database, actor: str, now: datetime) -> AsyncIterator[Connection]:
+    async with database.transaction() as connection:
+        await act_as(connection, actor, now)
+        yield connection
+
+
+async def read_trail(
+    connection: Connection, subject_id: str | None, cursor: str | None, limit: int
+) -> Page[TrailEntry]:
+    if cursor and not (cursor.isascii() and cursor.isdecimal() and len(cursor) < 19):
+        raise Invalid("cursor", "not the id of an entry")
+    return await _TRAIL.page(connection, int(cursor) if cursor else None, limit, subject_id=subject_id)

@@ -1,0 +1,94 @@
+"""Approvals, tax rates and the trail."""
+
+from litestar import Response, Router, get, post
+from litestar.params import FromPath, FromQuery, JSONBody
+
+from ekbaar.access.keys import Scope
+from ekbaar.access.operators import Role
+from ekbaar.access.trail import TrailEntry, acting, read_trail
+from ekbaar.api.calls import DEFAULT_LIMIT, Call, Cursor, IdempotencyKey, Limit, created, needs
+from ekbaar.approvals.desk import ApprovalView
+from ekbaar.approvals.requests import AnyAction, Decision
+from ekbaar.core.clock import day_of
+from ekbaar.core.paging import Page
+from ekbaar.tax.rates import Rate, RateRequest, add_rate, read_rates
+
+
+@post("/approvals", opt=needs(None, Role.SUPPORT))
+async def ask_for_approval(
+    request: Call, idempotency_key: IdempotencyKey, data: JSONBody[AnyAction]
+) -> Response[ApprovalView]:
+    """Ask for something that takes two people. The reply shows exactly what it would do."""
+    approval, is_replay = await request.services.approvals.ask(
+        await request.operator(), idempotency_key, data
+    )
+    return created(approval, is_replay=is_replay)
+
+
+@get("/approvals", opt=needs(Scope.READ))
+async def list_approvals(
+    request: Call, pending: FromQuery[bool] = True, cursor: Cursor = None, limit: Limit = DEFAULT_LIMIT
+) -> Page[ApprovalView]:
+    """Newest first. `pending=false` includes those that are decided."""
+    return await request.services.approvals.page(only_pending=pending, cursor=cursor, limit=limit)
+
+
+@get("/approvals/{approval_id:str}", opt=needs(Scope.READ))
+async def get_approval(request: Call, approval_id: FromPath[str]) -> ApprovalView:
+    """What was asked for, and what became of it."""
+    return await request.services.approvals.get(approval_id)
+
+
+@post("/approvals/{approval_id:str}/approve", opt=needs(None, Role.FINANCE), status_code=200)
+async def approve(request: Call, approval_id: FromPath[str], data: JSONBody[Decision]) -> ApprovalView:
+    """Agree to somebody else's request, and so do it."""
+    return await request.services.approvals.approve(await request.operator(), approval_id, data.note)
+
+
+@post("/approvals/{approval_id:str}/reject", opt=needs(None, Role.SUPPORT), status_code=200)
+async def reject(request: Call, approval_id: FromPath[str], data: JSONBody[Decision]) -> ApprovalView:
+    """Turn a request down, or withdraw your own."""
+    return await request.services.approvals.reject(await request.operator(), approval_id, data.note)
+
+
+@get("/tax/rates", opt=needs(Scope.READ))
+async def list_rates(request: Call) -> Page[Rate]:
+    """Oldest first. Of two for one name and day, the later counts."""
+    async with request.services.database.connection() as connection:
+        return Page(list((await read_rates(connection)).all), None)
+
+
+@post("/tax/rates", opt=needs(Scope.ADMIN, Role.FINANCE))
+async def set_rate(request: Call, data: JSONBody[RateRequest]) -> Rate:
+    """Change a rate from today or a later day."""
+    now = request.services.sources.now()
+    async with acting(request.services.database, request.auth.actor, now) as connection:
+        return await add_rate(connection, data, day_of(now))
+
+
+@get("/trail", opt=needs(Scope.ADMIN, Role.FINANCE))
+async def list_trail(
+    request: Call,
+    subject_id: FromQuery[str | None] = None,
+    cursor: Cursor = None,
+    limit: Limit = DEFAULT_LIMIT,
+) -> Page[TrailEntry]:
+    """Who changed what, newest first."""
+    async with request.services.database.connection() as connection:
+        return await read_trail(connection, subject_id, cursor, limit)
+
+
+router = Router(
+    "/v1",
+    tags=["Controls"],
+    route_handlers=[
+        ask_for_approval,
+        list_approvals,
+        get_approval,
+        approve,
+        reject,
+        list_rates,
+        set_rate,
+        list_trail,
+    ],
+)

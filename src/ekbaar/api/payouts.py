@@ -1,0 +1,104 @@
+"""Deliveries, payouts and runs."""
+
+from litestar import Router, delete, get, post
+from litestar.params import FromPath, FromQuery, JSONBody
+
+from ekbaar.access.keys import Scope
+from ekbaar.access.operators import Role
+from ekbaar.api.calls import DEFAULT_LIMIT, Call, Cursor, Limit, needs
+from ekbaar.core.paging import Page
+from ekbaar.payments.requests import DeliveredRequest, HoldRequest
+from ekbaar.payments.views import SellerOrderView
+from ekbaar.payouts.pauses import Pause, PauseRequest, ResumeRequest
+from ekbaar.payouts.records import PayoutStatus, PayoutView, Run
+
+
+@post("/seller-orders/{order_id:str}/delivered", opt=needs(Scope.PAY), status_code=200)
+async def mark_delivered(
+    request: Call, order_id: FromPath[str], data: JSONBody[DeliveredRequest]
+) -> SellerOrderView:
+    """Start the return window, at whose end the seller's money is released."""
+    return await request.services.seller_orders.deliver(order_id, data)
+
+
+@post("/seller-orders/{order_id:str}/hold", opt=needs(Scope.PAY), status_code=200)
+async def hold_seller_order(
+    request: Call, order_id: FromPath[str], data: JSONBody[HoldRequest]
+) -> SellerOrderView:
+    """Keep its money from the seller while a return is under way."""
+    return await request.services.seller_orders.hold(order_id, data.reason)
+
+
+@delete("/seller-orders/{order_id:str}/hold", opt=needs(Scope.PAY), status_code=200)
+async def end_seller_order_hold(request: Call, order_id: FromPath[str]) -> SellerOrderView:
+    """The return is over. What is left is released once the window has ended."""
+    return await request.services.seller_orders.hold(order_id, None)
+
+
+@get("/payouts", opt=needs(Scope.READ))
+async def list_payouts(
+    request: Call,
+    seller_id: FromQuery[str | None] = None,
+    run_id: FromQuery[str | None] = None,
+    status: FromQuery[PayoutStatus | None] = None,
+    cursor: Cursor = None,
+    limit: Limit = DEFAULT_LIMIT,
+) -> Page[PayoutView]:
+    """Newest first."""
+    return await request.services.payouts.page(
+        cursor, limit, seller_id=seller_id, run_id=run_id, status=status
+    )
+
+
+@get("/payouts/{payout_id:str}", opt=needs(Scope.READ))
+async def get_payout(request: Call, payout_id: FromPath[str]) -> PayoutView:
+    """The payout as it now stands."""
+    return await request.services.payouts.get(payout_id)
+
+
+@get("/payout-runs", opt=needs(Scope.READ))
+async def list_runs(request: Call, cursor: Cursor = None, limit: Limit = DEFAULT_LIMIT) -> Page[Run]:
+    """Newest first."""
+    return await request.services.runs.page(cursor, limit)
+
+
+@post("/payout-runs", opt=needs(Scope.ADMIN, Role.FINANCE), status_code=202)
+async def start_run(request: Call) -> Run:
+    """Have a worker make a run now. It pays only what no other run has."""
+    return await request.services.runs.request()
+
+
+@get("/payout-pauses", opt=needs(Scope.READ))
+async def list_pauses(request: Call, cursor: Cursor = None, limit: Limit = DEFAULT_LIMIT) -> Page[Pause]:
+    """An `id` of `*` is the pause of every seller."""
+    return await request.services.pauses.page(cursor, limit)
+
+
+@post("/payouts/pause", opt=needs(Scope.ADMIN, Role.SUPPORT), status_code=204)
+async def pause_payouts(request: Call, data: JSONBody[PauseRequest]) -> None:
+    """Stop paying one seller or all, including what is booked and not yet sent."""
+    await request.services.pauses.pause(request.auth.actor, data)
+
+
+@post("/payouts/resume", opt=needs(Scope.ADMIN, Role.FINANCE), status_code=204)
+async def resume_payouts(request: Call, data: JSONBody[ResumeRequest]) -> None:
+    """End one seller's pause, or the pause of all."""
+    await request.services.pauses.resume(request.auth.actor, data)
+
+
+router = Router(
+    "/v1",
+    tags=["Payouts"],
+    route_handlers=[
+        mark_delivered,
+        hold_seller_order,
+        end_seller_order_hold,
+        list_payouts,
+        get_payout,
+        list_runs,
+        start_run,
+        list_pauses,
+        pause_payouts,
+        resume_payouts,
+    ],
+)

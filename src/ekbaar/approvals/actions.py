@@ -1,0 +1,135 @@
+"""Doing what was asked for, inside the transaction that approves it."""
+
+from dataclasses import dataclass, field
+from typing import assert_never
+
+from ekbaar.access.operators import Role
+from ekbaar.approvals import requests
+from ekbaar.approvals.hand_journals import HandJournals
+from ekbaar.approvals.requests import AnyAction
+from ekbaar.core.fields import masked, tidied
+from ekbaar.core.money import format_paise
+from ekbaar.db.pool import Connection
+from ekbaar.ledger.journals import Journal
+from ekbaar.payments.refunds import Refunds
+from ekbaar.payments.requests import RefundRequest
+from ekbaar.payments.seller_orders import SellerOrders
+from ekbaar.payouts.bank_accounts import BankAccountRequest, BankAccounts
+from ekbaar.payouts.payouts import Payouts
+from ekbaar.payouts.records import BANK_ACCOUNTS
+from ekbaar.sellers.directory import Sellers, save_sellers
+from ekbaar.sellers.records import Seller
+
+# What the support desk may ask for. Finance may ask for anything, and only finance may check.
+_FOR_SUPPORT = (
+    requests.OperatorRefund,
+    requests.RefundByTransfer,
+    requests.SellerChange,
+    requests.NameOverride,
+    requests.EndAccountHold,
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Done:
+    summary: str  # all that a checker must know, with nothing secret in full
+    journals: list[Journal] = field(default_factory=list)
+    result_id: str | None = None
+
+
+def role_to_ask(action: AnyAction) -> Role:
+    return Role.SUPPORT if isinstance(action, _FOR_SUPPORT) else Role.FINANCE
+
+
+@dataclass(frozen=True, slots=True)
+class Actions:
+    sellers: Sellers
+    bank_accounts: BankAccounts
+    payouts: Payouts
+    refunds: Refunds
+    seller_orders: SellerOrders
+    hand_journals: HandJournals
+
+    async def do(self, connection: Connection, approval_id: str, action: AnyAction) -> Done:
+        match action:
+            case requests.ManualPayout():
+                return await self._pay(connection, approval_id, action)
+            case requests.GiveUpPayout():
+                journals = await self.payouts.give_up(connection, action.payout_id)
+                return Done(
+                    f"Treat payout {action.payout_id} as never sent, so that it is owed again.", journals
+                )
+            case requests.OperatorRefund():
+                request = RefundRequest(
+                    amount_paise=action.amount_paise,
+                    seller_order_id=action.seller_order_id,
+                    reason=action.reason,
+                )
+                refund_id, journals = await self.refunds.ask_as_operator(
+                    connection, action.payment_id, request
+                )
+                return Done(
+                    f"Refund {format_paise(action.amount_paise)} of {action.payment_id}.", journals, refund_id
+                )
+            case requests.RefundByTransfer():
+                return await self._refund_by_transfer(connection, approval_id, action)
+            case requests.SellerChange():
+                return await self._change_seller(connection, action)
+            case requests.NameOverride():
+                account = await self.bank_accounts.override_name(connection, action.bank_account_id)
+                return Done(
+                    f'Accept {account.masked_number} at {account.ifsc}, in the name "{account.name_at_bank or ""}", '
+                    f'as the account of {account.seller_id}, "{account.holder_name}".'
+                )
+            case requests.EndAccountHold():
+                account = await self.bank_accounts.end_hold(connection, action.bank_account_id)
+                return Done(
+                    f"End the hold on {account.seller_id}'s new account, {account.masked_number} at {account.ifsc}."
+                )
+            case requests.ReleaseOrder():
+                journals = await self.seller_orders.release_early(connection, action.seller_order_id)
+                return Done(f"End the return window and any hold of {action.seller_order_id}.", journals)
+            case requests.Adjustment() | requests.TopUp() | requests.TaxDeposit() | requests.Withdrawal():
+                summary, journal = await self.hand_journals.book(connection, approval_id, action)
+                return Done(summary, [journal])
+            case _:
+                assert_never(action)
+
+    async def _pay(self, connection: Connection, approval_id: str, action: requests.ManualPayout) -> Done:
+        payout, journals = await self.payouts.pay_by_hand(
+            connection, approval_id, action.seller_id, action.amount_paise
+        )
+        (account,) = await BANK_ACCOUNTS.select(connection, "WHERE id = $1", payout.bank_account_id)
+        where = f"{account.masked_number} at {account.ifsc} ({account.id})"
+        return Done(
+            f"Pay {format_paise(action.amount_paise)} to {action.seller_id}, into {where}.",
+            journals,
+            payout.id,
+        )
+
+    async def _refund_by_transfer(
+        self, connection: Connection, approval_id: str, action: requests.RefundByTransfer
+    ) -> Done:
+        request = BankAccountRequest(account_number=action.account_number, ifsc=action.ifsc)
+        account = await self.bank_accounts.draft(None, action.holder_name, request)
+        payout, journals = await self.payouts.refund_by_transfer(
+            connection, approval_id, action.refund_id, account
+        )
+        where = f'"{action.holder_name}", {masked(tidied(action.account_number))} at {account.ifsc}'
+        summary = f"Pay refund {action.refund_id}, {format_paise(payout.amount_paise)}, by bank transfer to {where}."
+        return Done(summary, journals, payout.id)
+
+    async def _change_seller(self, connection: Connection, action: requests.SellerChange) -> Done:
+        old = await self.sellers.require(action.seller_id)
+        draft = await self.sellers.draft(action.seller_id, action.seller)
+        await save_sellers(connection, [draft], is_approved=True)
+        shown = set(Seller.__struct_fields__) - {"pan_key", "verified_at", "created_at", "updated_at"}
+        changes = [
+            f"{name} from {getattr(old, name)!s} to {getattr(draft.seller, name)!s}"
+            for name in sorted(shown)
+            if getattr(old, name) != getattr(draft.seller, name)
+            or (name == "masked_pan" and old.pan_key != draft.seller.pan_key)
+        ]
+        return Done(
+            f"Change {action.seller_id}: {'; '.join(changes) or 'nothing'}.", result_id=action.seller_id
+        )

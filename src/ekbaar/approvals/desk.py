@@ -1,0 +1,214 @@
+"""Asking, approving and rejecting.
+
+When a maker asks, the action is done and then undone, to see that it can be and what it would book. When a
+checker approves, it is done for good, and only if it comes out the same.
+"""
+
+from datetime import datetime
+from hashlib import sha256
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from ekbaar.access.operators import NotAllowed, Operator, Role, active_operator
+from ekbaar.access.trail import acting
+from ekbaar.approvals.actions import Actions, Done, role_to_ask
+from ekbaar.approvals.requests import AnyAction, OperatorRefund, kind_of
+from ekbaar.core.errors import Conflict, NotFound
+from ekbaar.core.paging import Page
+from ekbaar.core.settings import Settings
+from ekbaar.core.sources import Sources
+from ekbaar.core.vault import Vault
+from ekbaar.db.pool import Connection, Database, take_turn
+from ekbaar.db.rows import Table, as_json
+from ekbaar.ledger.journals import Line
+from ekbaar.payments.refusals import KeyReused
+
+Status = Literal["PENDING", "APPROVED", "REJECTED", "UNCHECKED"]
+
+
+class ApprovalView(Struct, frozen=True, kw_only=True):
+    id: str
+    kind: str
+    status: Status = "PENDING"  # UNCHECKED: a refund small enough for one person, and done at once
+    reason: str
+    summary: str
+    lines: list[Line]  # exactly what it books. A debit is positive
+    maker_id: str
+    checker_id: str | None = None
+    note: str | None = None
+    result_id: str | None = None  # the payout or refund that it made
+    created_at: datetime
+    decided_at: datetime | None = None
+
+
+class _Approval(ApprovalView, frozen=True, kw_only=True):
+    key: str
+    sealed_request: str
+    request_hash: str
+
+
+class AlreadyDecided(Conflict):
+    code = "already_decided"
+
+    def __init__(self, approval: ApprovalView) -> None:
+        super().__init__(
+            f"Approval {approval.id} is already {approval.status}.", approval_status=approval.status
+        )
+
+
+class NoLongerTheSame(Conflict):
+    code = "no_longer_the_same"
+
+    def __init__(self, now: Done) -> None:
+        super().__init__(
+            "Things have changed since this was asked for. Reject it, and ask again.", summary_now=now.summary
+        )
+
+
+_APPROVALS = Table("approvals", _Approval)
+_DECODER: msgspec.json.Decoder[tuple[str, AnyAction]] = msgspec.json.Decoder(tuple[str, AnyAction])
+
+
+class Approvals:
+    def __init__(
+        self, database: Database, sources: Sources, settings: Settings, vault: Vault, actions: Actions
+    ) -> None:
+        self._database = database
+        self._sources = sources
+        self._refund_limit_paise = settings.approve_refunds_above_paise
+        self._vault = vault
+        self._actions = actions
+
+    async def ask(self, maker: Operator, key: str, action: AnyAction) -> tuple[ApprovalView, bool]:
+        """The approval, and whether this key has been here before."""
+        maker.require(role_to_ask(action))
+        now = self._sources.now()
+        async with acting(self._database, maker.actor, now) as connection:
+            await take_turn(connection, f"approvals of {maker.id}")
+            for earlier in await _APPROVALS.select(
+                connection, "WHERE key = $1 AND maker_id = $2", key, maker.id
+            ):
+                if self._action_of(earlier) != action:
+                    raise KeyReused
+                return _view(earlier), True
+
+            # Salted, so that the hash gives away no account number.
+            written = as_json((self._sources.new_token(), action))
+            approval = _Approval(
+                id=self._sources.new_id("apr"),
+                kind=kind_of(action),
+                key=key,
+                sealed_request=self._vault.seal(written),
+                request_hash=sha256(written.encode()).hexdigest(),
+                reason=action.reason,
+                summary="",
+                lines=[],
+                maker_id=maker.id,
+                created_at=now,
+            )
+            done = await self._rehearse(connection, approval, action)
+            approval = replace(approval, summary=done.summary, lines=_lines_of(done))
+            await _APPROVALS.insert(connection, [approval])
+            if await self._needs_no_checker(connection, action):
+                approval = await self._carry_out(
+                    connection, replace(approval, status="UNCHECKED", decided_at=now)
+                )
+        return _view(approval), False
+
+    async def approve(self, checker: Operator, approval_id: str, note: str | None) -> ApprovalView:
+        checker.require(Role.FINANCE)
+        now = self._sources.now()
+        async with acting(self._database, checker.actor, now) as connection:
+            approval = await _lock_pending(connection, approval_id)
+            if approval.maker_id == checker.id:
+                raise NotAllowed("The maker cannot be the checker. Somebody else must approve this.")
+            (await active_operator(connection, approval.maker_id)).require(
+                role_to_ask(self._action_of(approval))
+            )
+            approved = replace(approval, status="APPROVED", checker_id=checker.id, note=note, decided_at=now)
+            return _view(await self._carry_out(connection, approved))
+
+    async def reject(self, operator: Operator, approval_id: str, note: str | None) -> ApprovalView:
+        """A maker may withdraw their own."""
+        now = self._sources.now()
+        async with acting(self._database, operator.actor, now) as connection:
+            approval = await _lock_pending(connection, approval_id)
+            if approval.maker_id != operator.id:
+                operator.require(Role.FINANCE)
+            approval = replace(approval, status="REJECTED", checker_id=operator.id, note=note, decided_at=now)
+            await _record_verdict(connection, approval)
+        return _view(approval)
+
+    async def get(self, approval_id: str) -> ApprovalView:
+        async with self._database.connection() as connection:
+            for approval in await _APPROVALS.select(connection, "WHERE id = $1", approval_id):
+                return _view(approval)
+        raise NotFound("approval", approval_id)
+
+    async def page(self, *, only_pending: bool, cursor: str | None, limit: int) -> Page[ApprovalView]:
+        async with self._database.connection() as connection:
+            page = await _APPROVALS.page(
+                connection, cursor, limit, where="decided_at IS NULL" if only_pending else "true"
+            )
+        return Page([_view(approval) for approval in page.items], page.next_cursor)
+
+    async def _rehearse(self, connection: Connection, approval: _Approval, action: AnyAction) -> Done:
+        await connection.execute("SAVEPOINT rehearsal")
+        await _APPROVALS.insert(connection, [approval])
+        await connection.execute("INSERT INTO rehearsals VALUES ($1)", approval.id)
+        done = await self._actions.do(connection, approval.id, action)
+        await connection.execute("ROLLBACK TO rehearsal")
+        return done
+
+    async def _carry_out(self, connection: Connection, approval: _Approval) -> _Approval:
+        await _record_verdict(connection, approval)
+        done = await self._actions.do(connection, approval.id, self._action_of(approval))
+        if (done.summary, _lines_of(done)) != (approval.summary, approval.lines):
+            raise NoLongerTheSame(done)
+        await connection.execute(
+            "UPDATE approvals SET result_id = $2 WHERE id = $1", approval.id, done.result_id
+        )
+        return replace(approval, result_id=done.result_id)
+
+    async def _needs_no_checker(self, connection: Connection, action: AnyAction) -> bool:
+        """The limit is on all that operators have refunded of one payment, so it cannot be met in slices."""
+        if not isinstance(action, OperatorRefund):
+            return False
+        so_far_paise = await self._actions.refunds.refunded_by_operators(connection, action.payment_id)
+        return so_far_paise + action.amount_paise <= self._refund_limit_paise
+
+    def _action_of(self, approval: _Approval) -> AnyAction:
+        written = self._vault.open(approval.sealed_request)
+        if sha256(written.encode()).hexdigest() != approval.request_hash:
+            raise NotAllowed(f"Approval {approval.id} no longer holds what its maker wrote.")
+        return _DECODER.decode(written)[1]
+
+
+async def _lock_pending(connection: Connection, approval_id: str) -> _Approval:
+    for approval in await _APPROVALS.select(connection, "WHERE id = $1 FOR NO KEY UPDATE", approval_id):
+        if approval.status != "PENDING":
+            raise AlreadyDecided(approval)
+        return approval
+    raise NotFound("approval", approval_id)
+
+
+async def _record_verdict(connection: Connection, approval: _Approval) -> None:
+    await connection.execute(
+        "UPDATE approvals SET status = $2, checker_id = $3, note = $4, decided_at = $5 WHERE id = $1",
+        approval.id,
+        approval.status,
+        approval.checker_id,
+        approval.note,
+        approval.decided_at,
+    )
+
+
+def _lines_of(done: Done) -> list[Line]:
+    return [line for journal in done.journals for line in journal.lines]
+
+
+def _view(approval: _Approval) -> ApprovalView:
+    return ApprovalView(**{name: getattr(approval, name) for name in ApprovalView.__struct_fields__})

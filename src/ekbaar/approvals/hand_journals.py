@@ -1,0 +1,133 @@
+"""Journals that people write: adjustments, and money that they have moved at the bank."""
+
+from dataclasses import dataclass
+from datetime import date, datetime
+
+from ekbaar.approvals.requests import Adjustment, TaxDeposit, TopUp, Withdrawal, kind_of
+from ekbaar.cases import queue
+from ekbaar.core.clock import day_of, start_of_day
+from ekbaar.core.errors import Conflict, Invalid
+from ekbaar.core.money import format_paise
+from ekbaar.core.settings import Settings
+from ekbaar.core.sources import Sources
+from ekbaar.db.pool import Connection
+from ekbaar.ledger import accounts
+from ekbaar.ledger.journals import Journal, Line, credit, debit, find_journals, netted, post
+from ekbaar.sellers.directory import lock_sellers
+from ekbaar.tax.postings import Head
+
+_MAX_ROUNDING_PAISE = 10_00  # income tax rounds to ten rupees
+_FIRST_DAY = date(2000, 1, 1)
+
+
+class AlreadyBooked(Conflict):
+    code = "already_booked"
+
+
+@dataclass(frozen=True, slots=True)
+class HandJournals:
+    sources: Sources
+    settings: Settings
+
+    async def book(
+        self, connection: Connection, approval_id: str, action: Adjustment | TopUp | TaxDeposit | Withdrawal
+    ) -> tuple[str, Journal]:
+        now, kind, utr = self.sources.now(), kind_of(action), action.utr and action.utr.upper()
+        if isinstance(action, Adjustment):
+            cause_id, summary, lines = (
+                approval_id,
+                "Book this journal.",
+                await self._adjustment(connection, action),
+            )
+            if action.case_id:
+                await queue.close_by_hand(connection, action.case_id, f"Settled by {approval_id}.", now)
+                summary = f"Book this journal, and close {action.case_id}."
+        else:
+            # Its cause is the transfer itself, so that two requests cannot book it twice.
+            cause_id = f"{utr}:{action.account}" if isinstance(action, TaxDeposit) else f"{utr}"
+            if await find_journals(connection, cause_id=cause_id):
+                raise AlreadyBooked(f"utr: {utr} is already booked.", field="utr")
+            summary, lines = self._movement(action)
+        journal = Journal(
+            key=f"{kind}:{cause_id}",
+            kind=kind,
+            cause_id=cause_id,
+            reference=utr,
+            occurred_at=_when(action.day, now),
+            recorded_at=now,
+            lines=netted(lines),
+        )
+        await post(connection, [journal])
+        return summary + (f" Dated {action.day}." if action.day else "") + (
+            f" UTR {utr}." if utr else ""
+        ), journal
+
+    async def _adjustment(self, connection: Connection, action: Adjustment) -> list[Line]:
+        for place, line in enumerate(action.lines):
+            if bool(line.debit_paise) == bool(line.credit_paise):
+                raise Invalid(f"lines[{place}]", "needs a debit_paise or a credit_paise, and not both")
+            if not await self._is_open_to_people(connection, line.account):
+                raise Invalid(
+                    f"lines[{place}].account", f"{line.account} is not an account that can be adjusted"
+                )
+        lines = [Line(line.account, line.debit_paise - line.credit_paise) for line in action.lines]
+        if difference := sum(line.amount_paise for line in lines):
+            raise Invalid("lines", f"debits and credits differ by {format_paise(abs(difference))}")
+        if not netted(lines):
+            raise Invalid("lines", "move nothing")
+        return lines
+
+    def _movement(self, action: TopUp | TaxDeposit | Withdrawal) -> tuple[str, list[Line]]:
+        amount = format_paise(action.amount_paise)
+        leaves = credit(self._bank("bank_account", action.bank_account), action.amount_paise)
+        match action:
+            case TopUp():
+                if action.to_bank_account == action.bank_account:
+                    raise Invalid("to_bank_account", "is the account that the money leaves")
+                arrives = debit(self._bank("to_bank_account", action.to_bank_account), action.amount_paise)
+                return f"Book a top-up of {action.to_bank_account} with {amount}.", [arrives, leaves]
+            case TaxDeposit():
+                liability_paise = action.liability_paise or action.amount_paise
+                if abs(action.amount_paise - liability_paise) > _MAX_ROUNDING_PAISE:
+                    raise Invalid("liability_paise", "differs from amount_paise by more than rounding can")
+                rounding = debit(accounts.ROUNDING, action.amount_paise - liability_paise)
+                return f"Book a tax deposit of {amount}.", [
+                    debit(action.account, liability_paise),
+                    rounding,
+                    leaves,
+                ]
+            case Withdrawal():
+                return f"Book a withdrawal of {amount}.", [
+                    debit(accounts.MAIN_BOOKS, action.amount_paise),
+                    leaves,
+                ]
+
+    def _bank(self, field: str, name: str) -> str:
+        if name not in self.settings.bank_account_names:
+            raise Invalid(field, f"must be one of {', '.join(self.settings.bank_account_names)}")
+        return accounts.bank(name)
+
+    async def _is_open_to_people(self, connection: Connection, account: str) -> bool:
+        """Held money and money in transit belong to orders and payouts, whose own rules would not move it on."""
+        family, _, owner = account.partition(":")
+        match family:
+            case "seller_held" | "payout_in_transit":
+                return False
+            case "seller_payable":
+                return bool(await lock_sellers(connection, [owner]))
+            case "bank":
+                return owner in self.settings.bank_account_names
+            case "provider_receivable" | "opening_receivable" | "settlement_in_transit":
+                return owner in self.settings.providers
+            case "gst_payable" | "tcs_payable":
+                return any(head.account == account for head in Head)
+            case _:
+                return account in accounts.CHART
+
+
+def _when(day: date | None, now: datetime) -> datetime:
+    if day is None or day == day_of(now):
+        return now
+    if not _FIRST_DAY <= day < day_of(now):
+        raise Invalid("day", "must be today or earlier, in this century")
+    return start_of_day(day)

@@ -1,0 +1,140 @@
+"""Each thing that can be asked for. The `kind` tells them apart."""
+
+from datetime import date
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from ekbaar.core.fields import (
+    AccountNumber,
+    Ifsc,
+    Name,
+    Note,
+    OurId,
+    Paise,
+    Request,
+    SellerId,
+    Utr,
+    matching,
+)
+from ekbaar.sellers.records import SellerRequest
+
+# Ten thousand crore rupees: a month's tax or a day's payouts, for the largest marketplace.
+_MAX_BULK_PAISE = 10**13
+
+BulkPaise = Annotated[int, Meta(gt=0, le=_MAX_BULK_PAISE)]
+BulkPaiseOrZero = Annotated[int, Meta(ge=0, le=_MAX_BULK_PAISE)]
+Account = Annotated[
+    str, matching(r"[a-z_]{1,40}(:[A-Za-z0-9_.-]{1,64})?", "A ledger account, such as suspense.")
+]
+OurBank = Annotated[str, matching(r"[a-z][a-z0-9_]{0,30}", "A name from the bank_accounts setting.")]
+
+
+class Action(Request, tag_field="kind", kw_only=True):
+    reason: Note
+
+
+class ManualPayout(Action, tag="payout"):
+    seller_id: SellerId
+    amount_paise: BulkPaise
+
+
+class GiveUpPayout(Action, tag="give_up_payout"):
+    payout_id: OurId
+
+
+class OperatorRefund(Action, tag="refund"):
+    payment_id: OurId
+    amount_paise: Paise
+    seller_order_id: OurId | None = None
+
+
+class RefundByTransfer(Action, tag="refund_by_transfer"):
+    refund_id: OurId
+    holder_name: Name
+    account_number: AccountNumber
+    ifsc: Ifsc
+
+
+class SellerChange(Action, tag="seller_change"):
+    seller_id: SellerId
+    seller: SellerRequest
+
+
+class NameOverride(Action, tag="name_override"):
+    bank_account_id: OurId
+
+
+class EndAccountHold(Action, tag="end_account_hold"):
+    bank_account_id: OurId
+
+
+class ReleaseOrder(Action, tag="release_order"):
+    seller_order_id: OurId
+
+
+class LineRequest(Request):
+    account: Account
+    debit_paise: BulkPaiseOrZero = 0
+    credit_paise: BulkPaiseOrZero = 0
+
+
+class Adjustment(Action, tag="adjustment"):
+    lines: Annotated[list[LineRequest], Meta(min_length=2, max_length=100)]
+    day: date | None = None  # today, if absent
+    utr: Utr | None = None  # if it explains a line of a bank statement
+    case_id: OurId | None = None  # which it then closes
+
+
+class BankMovement(Action):
+    amount_paise: BulkPaise
+    utr: Utr  # or the challan's number: whatever the bank statement will show
+    bank_account: OurBank = "main"  # the one that it leaves
+    day: date | None = None
+
+
+class TopUp(BankMovement, tag="top_up", kw_only=True):
+    to_bank_account: OurBank
+
+
+class TaxDeposit(BankMovement, tag="tax_deposit", kw_only=True):
+    """`amount_paise` is what left the bank. Challans are in whole rupees, so the rest goes to `rounding`."""
+
+    account: Literal[
+        "tds_payable",
+        "tcs_payable:cgst",
+        "tcs_payable:sgst",
+        "tcs_payable:igst",
+        "gst_payable:cgst",
+        "gst_payable:sgst",
+        "gst_payable:igst",
+    ]
+    liability_paise: BulkPaise | None = None  # the same as the amount, if absent
+
+
+class Withdrawal(BankMovement, tag="withdrawal"):
+    pass
+
+
+AnyAction = (
+    ManualPayout
+    | GiveUpPayout
+    | OperatorRefund
+    | RefundByTransfer
+    | SellerChange
+    | NameOverride
+    | EndAccountHold
+    | ReleaseOrder
+    | Adjustment
+    | TopUp
+    | TaxDeposit
+    | Withdrawal
+)
+
+
+def kind_of(action: Action) -> str:
+    return str(action.__struct_config__.tag)
+
+
+class Decision(Request):
+    note: Note | None = None

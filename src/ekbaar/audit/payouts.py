@@ -1,0 +1,68 @@
+"""What must be true of payouts and approvals. A debit is positive."""
+
+from ekbaar.audit.proof import Proof
+
+PROOFS = [
+    Proof(
+        "Each payout's journals hold exactly what it says, and each payout journal has its payout",
+        """
+        SELECT format('payout %s has %s in %s, not %s', id, sum(booked), account, sum(due))
+        FROM (
+            SELECT id, account COLLATE "C", due, 0 AS booked FROM payouts, LATERAL (VALUES
+                (
+                    coalesce('seller_payable:' || seller_id, 'buyer_payable'),
+                    amount_paise * (status IN ('PENDING', 'PAID'))::int
+                ),
+                (concat('payout_in_transit', ':' || seller_id), -amount_paise * (status = 'PENDING')::int),
+                ('bank:' || paid_from, -amount_paise * (status = 'PAID')::int - fee_paise - fee_gst_paise),
+                ('provider_fees', fee_paise),
+                ('gst_input', fee_gst_paise)
+            ) AS lines (account, due)
+            UNION ALL
+            SELECT cause_id, account, 0, amount_paise FROM journals JOIN entries ON journal_id = id
+            WHERE kind LIKE 'payout%'
+        ) AS each_side
+        GROUP BY id, account HAVING sum(due) <> sum(booked)
+        """,
+    ),
+    Proof(
+        "Each seller was paid into an account of its own that was verified, and not on hold",
+        """
+        SELECT format('payout %s went to %s', payouts.id, bank_account_id)
+        FROM payouts JOIN bank_accounts AS account ON account.id = bank_account_id
+        WHERE payouts.seller_id IS NOT NULL AND (
+            account.seller_id = payouts.seller_id AND verified_at <= payouts.created_at
+            AND coalesce(hold_until, verified_at) <= payouts.created_at
+        ) IS NOT TRUE
+        """,
+    ),
+    Proof(
+        "No order's money was released before it was delivered, or while it is held",
+        """
+        SELECT format('seller order %s has %s released', id, released_paise) FROM seller_orders
+        WHERE released_paise <> 0 AND (delivered_at IS NULL OR hold_reason IS NOT NULL)
+        """,
+    ),
+    Proof(
+        "Each refund that goes by bank transfer agrees with its payout",
+        """
+        SELECT format('refund %s does not agree with payout %s', coalesce(refunds.id, refund_id), payouts.id)
+        FROM (SELECT * FROM refunds WHERE payout_id IS NOT NULL) AS refunds
+        FULL JOIN (SELECT * FROM payouts WHERE refund_id IS NOT NULL AND status IN ('PENDING', 'PAID')) AS payouts
+            ON payouts.id = payout_id
+        WHERE (refunds.amount_paise, refunds.status = 'SUCCEEDED')
+            IS DISTINCT FROM (payouts.amount_paise, payouts.status = 'PAID')
+        """,
+    ),
+    Proof(
+        "Each payout and adjustment made by hand had a maker and a different checker",
+        """
+        SELECT format('%s has no such approval', made) FROM (
+            SELECT id, approval_id FROM payouts WHERE run_id IS NULL
+            UNION ALL SELECT key, cause_id FROM journals WHERE kind = 'adjustment'
+        ) AS by_hand (made, approval_id)
+        LEFT JOIN approvals ON id = approval_id AND status = 'APPROVED' AND checker_id <> maker_id
+        WHERE id IS NULL
+        """,
+    ),
+]

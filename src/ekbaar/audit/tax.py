@@ -1,0 +1,68 @@
+"""What must be true of tax postings. That each sale's agree with its journals is proved with pay-in."""
+
+from ekbaar.audit.proof import Proof
+
+TAX_ACCOUNT = """CASE
+    WHEN head = 'commission' THEN head
+    WHEN head = 'tds' THEN 'tds_payable'
+    WHEN head LIKE 'tcs%' THEN 'tcs_payable:' || right(head, 4)
+    ELSE 'gst_payable:' || head
+END"""
+
+PROOFS = [
+    Proof(
+        "Each tax on a seller's sale is its base at its rate, and that rate was in force",
+        """
+        SELECT format('posting %s has %s for %s at %s bps', id, due_paise, base_paise, rate_bps)
+        FROM tax_postings
+        WHERE kind = 'sale' AND seller_id IS NOT NULL AND rate_bps > 0 AND (
+            due_paise <> round(base_paise::numeric * rate_bps / CASE WHEN head ~ '[cs]gst' THEN 20000 ELSE 10000 END)
+            OR (rate_bps, rule) NOT IN (SELECT value, rule FROM tax_rates)
+        )
+        """,
+    ),
+    Proof(
+        "No refund has given back more tax than was taken, and a whole refund has given back all of it",
+        """
+        SELECT format('seller order %s is left with %s of %s', seller_order_id, left_paise, head)
+        FROM (
+            SELECT seller_order_id, head, sum(paise) AS left_paise FROM tax_postings
+            WHERE checkout_id IS NOT NULL GROUP BY 1, 2
+        ) AS withheld
+        JOIN seller_orders ON id = seller_order_id
+        JOIN (SELECT seller_order_id, sum(refunded_paise) AS refunded FROM reversals GROUP BY 1) AS back
+            USING (seller_order_id)
+        WHERE left_paise < 0 OR (left_paise > 0 AND refunded = amount_paise - discount_paise)
+        """,
+    ),
+    Proof(
+        "Each tax true-up has its journal, and each such journal its true-up",
+        f"""
+        SELECT format('true-up %s has %s in %s, not %s', cause_id, sum(booked), account, sum(due))
+        FROM (
+            SELECT cause_id, account COLLATE "C", due, 0 AS booked FROM tax_postings, LATERAL (VALUES
+                ('seller_payable:' || seller_id, paise), ({TAX_ACCOUNT}, -paise)
+            ) AS lines (account, due) WHERE kind = 'true_up'
+            UNION ALL
+            SELECT cause_id, account, 0, amount_paise FROM journals JOIN entries ON journal_id = id
+            WHERE kind = 'tax_true_up'
+        ) AS each_side
+        GROUP BY cause_id, account HAVING sum(due) <> sum(booked)
+        """,
+    ),
+    Proof(
+        "Each seller's tax totals equal its postings",
+        """
+        SELECT format('%s of %s for %s does not equal its postings', head, seller_id, to_char(month, 'YYYY-MM'))
+        FROM (
+            SELECT month, seller_id, head, gross_paise, due_paise, waivable_paise, taken_paise
+            FROM (TABLE tax_totals UNION ALL TABLE tax_changes) AS kept
+            UNION ALL
+            SELECT month, seller_id, head, -gross_paise, -due_paise, -waivable_paise, -taken_paise
+            FROM tax_postings_as_changes
+        ) AS each_side
+        GROUP BY month, seller_id, head
+        HAVING (sum(gross_paise), sum(due_paise), sum(waivable_paise), sum(taken_paise)) <> (0, 0, 0, 0)
+        """,
+    ),
+]

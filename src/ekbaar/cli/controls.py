@@ -1,0 +1,147 @@
+"""Commands for operators, approvals and the trail."""
+
+from typing import Annotated
+
+import typer
+
+from ekbaar.access.keys import ApiKeys, Scope
+from ekbaar.access.operators import Operator, Operators, Role
+from ekbaar.access.trail import read_trail
+from ekbaar.approvals.desk import ApprovalView
+from ekbaar.approvals.requests import AnyAction, Decision
+from ekbaar.cli.output import AsJson, console, print_json, print_table
+from ekbaar.cli.site import ACTOR, asynchronous, find_site
+from ekbaar.core.bodies import checked, read_body
+from ekbaar.core.clock import IST
+from ekbaar.core.money import format_paise
+from ekbaar.db.rows import as_json as to_json
+from ekbaar.services import Services
+
+app = typer.Typer()
+operators = typer.Typer(help="Add, list and disable the people who run the money.", no_args_is_help=True)
+approvals = typer.Typer(help="Ask for, and decide, what takes two people.", no_args_is_help=True)
+app.add_typer(operators, name="operators")
+app.add_typer(approvals, name="approvals")
+
+OperatorKey = Annotated[
+    str,
+    typer.Option(
+        "--key", envvar="EKBAAR_OPERATOR_KEY", prompt="Your operator key", hide_input=True, help="Yours."
+    ),
+]
+WithNote = Annotated[str | None, typer.Option()]
+_SHOWN = 200
+
+
+@operators.command()
+@asynchronous
+async def add(name: str, role: Annotated[Role, typer.Option()]) -> None:
+    """Add an operator, or change one's role, and print a new key for them."""
+    site = find_site()
+    async with site.database() as database:
+        await Operators(database, site.sources).put(ACTOR, name, role)
+        key, secret = await ApiKeys(database, site.sources).create(
+            ACTOR, f"operator {name}", [Scope.READ], name
+        )
+    typer.echo(f"{name} has the {role} role. Give them {key.id}, below: it cannot be shown again.", err=True)
+    typer.echo(secret)
+
+
+@operators.command("list")
+@asynchronous
+async def list_operators() -> None:
+    """Every operator, disabled or not."""
+    site = find_site()
+    async with site.database() as database:
+        found = await Operators(database, site.sources).all()
+    print_table(
+        ("Name", "Role", ""), [(each.id, each.role, "disabled" if each.disabled_at else "") for each in found]
+    )
+
+
+@operators.command()
+@asynchronous
+async def disable(name: str) -> None:
+    """Stop an operator at once. What they have asked for can no longer be approved."""
+    site = find_site()
+    async with site.database() as database:
+        await Operators(database, site.sources).disable(ACTOR, name)
+    typer.echo(f"{name} is disabled.")
+
+
+@approvals.command()
+@asynchronous
+async def ask(
+    request: Annotated[str, typer.Argument(help='As JSON: {"kind": "payout", "reason": ...}')],
+    key: OperatorKey,
+    as_json: AsJson = False,
+) -> None:
+    """Ask for something, and see exactly what it would do."""
+    action = read_body(request.encode(errors="replace"), AnyAction)
+    async with find_site().services() as services:
+        approval, _ = await services.approvals.ask(
+            await _operator(services, key), services.sources.new_token(), action
+        )
+    _show(approval, as_json=as_json)
+
+
+@approvals.command("list")
+@asynchronous
+async def list_approvals(as_json: AsJson = False) -> None:
+    """Those that await a checker, newest first."""
+    async with find_site().services() as services:
+        for approval in (await services.approvals.page(only_pending=True, cursor=None, limit=_SHOWN)).items:
+            _show(approval, as_json=as_json)
+
+
+@approvals.command()
+@asynchronous
+async def approve(approval_id: str, key: OperatorKey, note: WithNote = None, as_json: AsJson = False) -> None:
+    """Agree to somebody else's request, and so do it."""
+    async with find_site().services() as services:
+        checker, decision = await _operator(services, key), checked(Decision, note=note)
+        _show(await services.approvals.approve(checker, approval_id, decision.note), as_json=as_json)
+
+
+@approvals.command()
+@asynchronous
+async def reject(approval_id: str, key: OperatorKey, note: WithNote = None, as_json: AsJson = False) -> None:
+    """Turn a request down, or withdraw your own."""
+    async with find_site().services() as services:
+        operator, decision = await _operator(services, key), checked(Decision, note=note)
+        _show(await services.approvals.reject(operator, approval_id, decision.note), as_json=as_json)
+
+
+@app.command()
+@asynchronous
+async def trail(
+    subject_id: Annotated[
+        str | None, typer.Argument(help="Only this seller, account, key or operator.")
+    ] = None,
+    limit: Annotated[int, typer.Option(min=1, max=100_000)] = 50,
+    as_json: AsJson = False,
+) -> None:
+    """Who changed what, newest first."""
+    async with find_site().database() as database, database.connection() as connection:
+        entries = (await read_trail(connection, subject_id, None, limit)).items
+    for entry in entries:
+        if as_json:
+            print_json(entry)
+        else:
+            what = f"{entry.subject} {entry.subject_id}: {to_json(entry.before)} -> {to_json(entry.after)}"
+            typer.echo(f"{entry.at.astimezone(IST):%Y-%m-%d %H:%M:%S}  {entry.actor}  {what}")
+
+
+async def _operator(services: Services, key: str) -> Operator:
+    return await services.operators.get((await services.keys.identify(key)).operator_id)
+
+
+def _show(approval: ApprovalView, *, as_json: bool) -> None:
+    if as_json:
+        print_json(approval)
+        return
+    console.print(f"{approval.id}  {approval.status}  asked by {approval.maker_id}", style="bold")
+    console.print(f"{approval.summary}\nReason: {approval.reason}", soft_wrap=True)
+    for line in approval.lines:
+        side = "Dr" if line.amount_paise > 0 else "    Cr"
+        console.print(f"  {side} {line.account}  {format_paise(abs(line.amount_paise))}")

@@ -1,0 +1,142 @@
+"""Commands that pay sellers, and set what is withheld from them."""
+
+from collections import Counter
+from datetime import datetime
+from typing import Annotated
+
+import typer
+
+from ekbaar.access.trail import acting
+from ekbaar.cli.output import DAY, AsJson, console, print_json, print_table, progress_bar
+from ekbaar.cli.site import ACTOR, asynchronous, find_site
+from ekbaar.core.bodies import checked
+from ekbaar.core.clock import day_of
+from ekbaar.core.money import format_paise
+from ekbaar.payouts.pauses import PauseRequest, ResumeRequest
+from ekbaar.payouts.records import Run
+from ekbaar.payouts.runs import Runs
+from ekbaar.tax.rates import RateName, RateRequest, add_rate, read_rates
+
+app = typer.Typer()
+payouts = typer.Typer(help="Pay sellers.", no_args_is_help=True)
+tax = typer.Typer(help="Tax rates.", no_args_is_help=True)
+app.add_typer(payouts, name="payouts")
+app.add_typer(tax, name="tax")
+
+OneSeller = Annotated[str | None, typer.Option("--seller", help="Only this seller.")]
+
+
+@payouts.command()
+@asynchronous
+async def run(
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="List what it would pay, and change nothing.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Make today's run now. Exits with 1 if payouts are paused or the account cannot fund it."""
+    async with find_site().services() as services:
+        if dry_run:
+            await _rehearse(services.runs, as_json=as_json)
+            return
+        with progress_bar("Booking payouts") as show:
+            done = await services.runs.run_now(lambda run: show(run.amount_paise, run.needed_paise))
+    if as_json:
+        print_json(done)
+    else:
+        _describe(done)
+    if done.status != "DONE":
+        raise typer.Exit(1)
+
+
+@payouts.command()
+@asynchronous
+async def pause(reason: Annotated[str, typer.Option(prompt=True)], seller_id: OneSeller = None) -> None:
+    """Stop paying one seller or all, including what is booked and not yet sent."""
+    async with find_site().services() as services:
+        await services.pauses.pause(ACTOR, checked(PauseRequest, reason=reason, seller_id=seller_id))
+    typer.echo(f"Payouts to {seller_id or 'every seller'} are paused.")
+
+
+@payouts.command()
+@asynchronous
+async def resume(seller_id: OneSeller = None) -> None:
+    """End one seller's pause, or the pause of all."""
+    async with find_site().services() as services:
+        await services.pauses.resume(ACTOR, checked(ResumeRequest, seller_id=seller_id))
+        left = (await services.pauses.page(None, 10)).items
+    typer.echo(f"Resumed. Still paused: {', '.join(each.id for each in left) or 'nobody'}.")
+
+
+@tax.command()
+@asynchronous
+async def rates() -> None:
+    """Every rate, with the day from which it applies."""
+    async with find_site().database() as database, database.connection() as connection:
+        found = sorted((await read_rates(connection)).all, key=lambda rate: rate.name)
+    rows = [(rate.name, str(rate.effective_from), rate.rule, str(rate.value)) for rate in found]
+    print_table(("Name", "From", "Rule", "Value"), rows, amounts=1)
+
+
+@tax.command()
+@asynchronous
+async def set_rate(
+    name: RateName,
+    value: Annotated[int, typer.Argument(help="In hundredths of a percent, or in paise for the threshold.")],
+    rule: Annotated[str, typer.Option(help="The provision or notification, which each posting will cite.")],
+    first: Annotated[datetime | None, typer.Option("--from", formats=DAY, help="Today, if absent.")] = None,
+) -> None:
+    """Change a rate from today or a later day."""
+    site = find_site()
+    now = site.sources.now()
+    day = first.date() if first else day_of(now)
+    request = checked(RateRequest, name=name, value=value, rule=rule, effective_from=day)
+    async with site.database() as database, acting(database, ACTOR, now) as connection:
+        await add_rate(connection, request, day_of(now))
+    typer.echo(f"{name} is {value} from {day}.")
+
+
+async def _rehearse(runs: Runs, *, as_json: bool) -> None:
+    """One line for each seller, as it comes, since there may be lakhs."""
+    count, total_paise, left_out = 0, 0, Counter[str]()
+    async for owed in runs.rehearse():
+        if owed.obstacle:
+            left_out[owed.obstacle] += 1
+        else:
+            count, total_paise = count + 1, total_paise + owed.amount_paise
+        if as_json:
+            print_json(
+                {"seller_id": owed.seller_id, "amount_paise": owed.amount_paise, "left_out": owed.obstacle}
+            )
+        else:
+            typer.echo(
+                f"{owed.seller_id:<40} {format_paise(owed.amount_paise):>18}  {owed.obstacle or ''}".rstrip()
+            )
+    funds_paise, is_paused = await runs.funds_paise(), await runs.is_paused()
+    if as_json:
+        facts = {"payouts": count, "amount_paise": total_paise, "left_out": dict(left_out)}
+        print_json({**facts, "funds_paise": funds_paise, "is_paused": is_paused})
+        return
+    console.print(
+        f"A run would pay {format_paise(total_paise)} to {count} sellers. Nothing has been changed."
+    )
+    if funds_paise is not None and funds_paise < total_paise:
+        console.print(f"The account cannot fund it: it has {format_paise(funds_paise)}.")
+    if is_paused:
+        console.print("Payouts are paused for every seller.")
+
+
+def _describe(run: Run) -> None:
+    if run.status == "UNFUNDED":
+        needed, funds = format_paise(run.needed_paise), format_paise(run.funds_paise or 0)
+        console.print(
+            f"Nobody was paid: the run needs {needed}, and the account at {run.provider} has {funds}."
+        )
+        return
+    console.print(
+        f"Run {run.id} booked {run.payouts} payouts, {format_paise(run.amount_paise)} in all, for workers to send."
+    )
+    for reason, count in run.left_out.items():
+        console.print(f"Left out, {reason.replace('_', ' ')}: {count}.")
+    if run.status == "PAUSED":
+        console.print("It stopped because payouts are paused. See `ekbaar payouts resume`.")

@@ -1,0 +1,84 @@
+"""Reading a request strictly, with a refusal that names the field at fault."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any, TypeVar, cast
+
+import msgspec
+
+from ekbaar.core.errors import Invalid
+from ekbaar.core.fields import MEANINGS
+
+T = TypeVar("T")
+
+# PostgreSQL can store neither.
+_UNFIT = re.compile(r"[\x00\ud800-\udfff]")
+_WHERE = re.compile(r"(?P<problem>.*?)(?: - at `(?:key` in `)?\$\.?(?P<path>.*)`)?", re.S)
+_NAMED_FIELD = re.compile(r"Object (?P<fault>missing required|contains unknown) field `(?P<name>.*)`", re.S)
+_MAX_ECHO = 200
+
+
+def read_body(body: bytes, shape: Any) -> Any:
+    try:
+        document = json.loads(body.decode("utf-8-sig"), object_pairs_hook=_each_name_once)
+        if b"\\u" in body:  # Valid JSON can hold the unfit characters only as escapes.
+            refuse_unfit("", document)
+    except (ValueError, RecursionError) as error:
+        raise Invalid("body", f"is not valid JSON in UTF-8 ({_echo(str(error))})") from None
+    return _converted(document, shape)
+
+
+def checked(shape: type[T], **fields: object) -> T:
+    """A request made of a command's arguments, held to the same limits as one sent to the API."""
+    for name, value in fields.items():
+        refuse_unfit(name, value)
+    return cast(T, _converted(fields, shape))
+
+
+def refuse_unfit(name: str, value: object) -> None:
+    for field in _unfit_fields(value, name):
+        raise Invalid(_echo(field), "holds a NUL or half of a surrogate pair")
+
+
+def _each_name_once(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    fields = dict(pairs)
+    if len(fields) < len(pairs):
+        raise Invalid(_echo(Counter(name for name, _ in pairs).most_common(1)[0][0]), "is given twice")
+    return fields
+
+
+def _converted(document: object, shape: Any) -> Any:
+    try:
+        return msgspec.convert(document, shape)
+    except msgspec.ValidationError as error:
+        raise _invalid(str(error)) from None
+
+
+def _unfit_fields(value: object, path: str) -> Iterator[str]:
+    match value:
+        case str() if _UNFIT.search(value):
+            yield path.removeprefix(".") or "body"
+        case list():
+            for place, each in enumerate(value):
+                yield from _unfit_fields(each, f"{path}[{place}]")
+        case dict():
+            for name, each in value.items():
+                yield from _unfit_fields(name, f"{path}.{name}")
+                yield from _unfit_fields(each, f"{path}.{name}")
+
+
+def _invalid(message: str) -> Invalid:
+    where = _WHERE.fullmatch(message)
+    problem, path = (where["problem"], where["path"] or "") if where else (message, "")
+    if named := _NAMED_FIELD.fullmatch(problem):
+        path = f"{path}.{named['name']}".removeprefix(".")
+        problem = "is required" if named["fault"] == "missing required" else "is not a field of this request"
+    elif meaning := MEANINGS.get(problem.partition("matching regex ")[2]):
+        problem = f"is not valid. {meaning}"
+    return Invalid(_echo(path) or "body", _echo(problem))
+
+
+def _echo(text: str) -> str:
+    return _UNFIT.sub("?", text[:_MAX_ECHO])

@@ -1,0 +1,42 @@
+"""When each queue next has something due. One statement answers for all, so an idle worker costs little."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from datetime import datetime
+
+from ekbaar.core.sources import Sources
+from ekbaar.db.batching import Batcher
+from ekbaar.db.pool import Database
+
+
+@dataclass(frozen=True, slots=True)
+class Watch:
+    first_due: Callable[[], Awaitable[datetime | None]]
+    sources: Sources
+
+    async def is_due(self) -> bool:
+        due_at = await self.first_due()
+        return due_at is not None and due_at <= self.sources.now()
+
+
+class Agenda:
+    def __init__(self, database: Database, sources: Sources) -> None:
+        self._database = database
+        self._sources = sources
+        self._queries: list[str] = []
+        self._providers: list[str] = []
+        self._reader = Batcher(self._read)
+
+    def watch(self, table: str, provider: str | None = None) -> Watch:
+        """The table's rows have a `due_at`. With `provider`, only that aggregator's count."""
+        query, place = f"SELECT min(due_at) FROM {table} WHERE due_at IS NOT NULL", len(self._queries)
+        if provider:
+            self._providers.append(provider)
+            query += f" AND provider = ${len(self._providers)}"
+        self._queries.append(f"({query})")
+        return Watch(lambda: self._reader.submit(place), self._sources)
+
+    async def _read(self, places: list[int]) -> list[datetime | None]:
+        async with self._database.connection() as connection:
+            (times,) = await connection.fetch(f"SELECT {', '.join(self._queries)}", *self._providers)
+        return [times[place] for place in places]

@@ -1,0 +1,97 @@
+-- Tax rates, what each sale and refund bore, and each seller's totals.
+
+-- Of two rows for one name and day, the later counts.
+CREATE TABLE tax_rates (
+    id             bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    name           text NOT NULL,
+    effective_from date NOT NULL,
+    value          bigint NOT NULL CHECK (value >= 0),
+    rule           text NOT NULL
+);
+CREATE TRIGGER append_only BEFORE UPDATE OR DELETE ON tax_rates
+    FOR EACH STATEMENT EXECUTE FUNCTION refuse_change();
+CALL keep_trail_of('tax_rates');
+
+SET LOCAL ekbaar.actor = 'migration';
+INSERT INTO tax_rates (name, effective_from, value, rule) VALUES
+    ('tds_bps',             '2020-10-01',       75, 'ITA 1961 s.194-O'),
+    ('tds_bps',             '2021-04-01',      100, 'ITA 1961 s.194-O'),
+    ('tds_bps',             '2024-10-01',       10, 'ITA 1961 s.194-O'),
+    ('tds_bps',             '2026-04-01',       10, 'ITA 2025 s.393(1) 8(v)'),
+    ('tds_no_pan_bps',      '2020-10-01',      500, 'ITA 1961 s.206AA'),
+    ('tds_no_pan_bps',      '2026-04-01',      500, 'ITA 2025 s.397(2)'),
+    ('tds_threshold_paise', '2020-10-01', 50000000, 'ITA 1961 s.194-O(2)'),
+    ('tds_threshold_paise', '2026-04-01', 50000000, 'ITA 2025 s.393(4) 11'),
+    ('tcs_bps',             '2018-10-01',      100, 'CGST s.52'),
+    ('tcs_bps',             '2024-07-10',       50, 'CGST s.52, 15/2024-CT'),
+    ('gst_bps',             '2017-07-01',     1800, 'GST on services');
+
+CREATE TABLE tax_postings (
+    id              text COLLATE "C" PRIMARY KEY,
+    kind            text NOT NULL CHECK (kind IN ('sale', 'refund', 'true_up', 'opening')),
+    cause_id        text COLLATE "C" NOT NULL,
+    checkout_id     text COLLATE "C",
+    seller_order_id text COLLATE "C",
+    day             date NOT NULL,
+    seller_id       text COLLATE "C",
+    pan_key         text COLLATE "C",
+    seller_state    text,
+    gstin_suffix    text,
+    place_of_supply text,
+    head            text NOT NULL,
+    base_paise      bigint NOT NULL,
+    rate_bps        integer,
+    rule            text NOT NULL,
+    paise           bigint NOT NULL,
+    due_paise       bigint NOT NULL,
+    is_waivable     boolean NOT NULL
+);
+CREATE INDEX tax_postings_by_checkout ON tax_postings (checkout_id);
+CREATE INDEX tax_postings_by_day ON tax_postings (day);
+CREATE TRIGGER append_only BEFORE UPDATE OR DELETE OR TRUNCATE ON tax_postings
+    FOR EACH STATEMENT EXECUTE FUNCTION refuse_change();
+
+-- A seller's month is its row in tax_totals plus its rows in tax_changes. A capture only adds changes, so it
+-- never waits on a seller's row; a true-up folds them in first.
+CREATE TABLE tax_changes (
+    month          date NOT NULL,
+    seller_id      text COLLATE "C" NOT NULL,
+    pan_key        text COLLATE "C" NOT NULL,  -- these three are '' where a posting has NULL
+    seller_state   text NOT NULL,
+    gstin_suffix   text NOT NULL,
+    head           text NOT NULL,
+    gross_paise    bigint NOT NULL,  -- sales, not lowered by returns
+    due_paise      bigint NOT NULL,
+    waivable_paise bigint NOT NULL,  -- due only past the threshold
+    taken_paise    bigint NOT NULL
+);
+CREATE TABLE tax_totals (
+    LIKE tax_changes,
+    PRIMARY KEY (month, seller_id, pan_key, seller_state, gstin_suffix, head)
+);
+
+CREATE VIEW tax_postings_as_changes AS
+SELECT id, date_trunc('month', day)::date AS month, seller_id, coalesce(pan_key, '') AS pan_key,
+       coalesce(seller_state, '') AS seller_state, coalesce(gstin_suffix, '') AS gstin_suffix, head,
+       CASE WHEN kind IN ('sale', 'opening') THEN base_paise ELSE 0 END AS gross_paise,
+       CASE WHEN is_waivable THEN 0 ELSE due_paise END AS due_paise,
+       CASE WHEN is_waivable THEN due_paise ELSE 0 END AS waivable_paise,
+       paise AS taken_paise
+FROM tax_postings WHERE head = 'tds' OR head LIKE 'tcs%';
+
+CREATE FUNCTION note_tax_changes() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO tax_changes
+    SELECT month, seller_id, pan_key, seller_state, gstin_suffix, head,
+           gross_paise, due_paise, waivable_paise, taken_paise
+    FROM tax_postings_as_changes WHERE id = ANY(ARRAY(SELECT id FROM added));
+    RETURN NULL;
+END $$;
+CREATE TRIGGER in_totals AFTER INSERT ON tax_postings REFERENCING NEW TABLE AS added
+    FOR EACH STATEMENT EXECUTE FUNCTION note_tax_changes();
+
+-- Months that have had their month-end true-up.
+CREATE TABLE tax_months (
+    month     date PRIMARY KEY,
+    closed_at timestamptz NOT NULL
+);

@@ -1,0 +1,29 @@
+"""Encrypts every stored secret again under the first key, so that the others can be retired."""
+
+from ekbaar.core.vault import Vault
+from ekbaar.db.pool import Connection
+
+_ROWS_AT_ONCE = 2000
+
+
+async def reseal(connection: Connection, vault: Vault) -> int:
+    """A secret's column is named `sealed_...`. Call it in a transaction. Returns how many there were."""
+    columns = await connection.fetch(
+        r"""
+        SELECT attrelid::regclass::text, quote_ident(attname)
+        FROM pg_attribute JOIN pg_class ON pg_class.oid = attrelid
+        WHERE relnamespace = current_schema()::regnamespace AND relkind = 'r' AND attname LIKE 'sealed\_%'
+        """
+    )
+    count = 0
+    for table, column in columns:
+        rows = await connection.cursor(
+            f"SELECT ctid, {column} FROM {table} WHERE {column} IS NOT NULL FOR UPDATE"
+        )
+        while batch := await rows.fetch(_ROWS_AT_ONCE):
+            await connection.executemany(
+                f"UPDATE {table} SET {column} = $2 WHERE ctid = $1",
+                [(place, vault.reseal(sealed)) for place, sealed in batch],
+            )
+            count += len(batch)
+    return count

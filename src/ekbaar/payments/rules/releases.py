@@ -1,0 +1,113 @@
+"""When a seller order's money becomes payable.
+
+Each time anything changes we work out how much of each order should be released, and book the difference. So
+a refund, a hold or a dispute that comes after the release takes the money back, even if that leaves the seller
+owing.
+"""
+
+from collections import Counter
+from datetime import datetime, timedelta
+
+from ekbaar.core.errors import Invalid, NotFound
+from ekbaar.payments import postings
+from ekbaar.payments.change import Change, Trouble
+from ekbaar.payments.records import SellerOrder
+from ekbaar.payments.refusals import AlreadyDelivered, NotDelivered, NotPaid
+from ekbaar.payments.rules import chargebacks
+
+# The shop's clock is not ours, and it may give whole seconds.
+_CLOCK_SKEW = timedelta(seconds=5)
+
+
+def deliver(change: Change, order_id: str, delivered_at: datetime | None) -> None:
+    order, paid_at = _paid_order(change, order_id)
+    if order.delivered_at is not None:
+        if delivered_at not in (None, order.delivered_at):
+            raise AlreadyDelivered(order)
+        return
+    delivered_at = delivered_at or change.now
+    if not paid_at - _CLOCK_SKEW <= delivered_at <= change.now + _CLOCK_SKEW:
+        raise Invalid(
+            "delivered_at", f"must be between the payment, at {paid_at:%Y-%m-%dT%H:%M:%SZ}, and now"
+        )
+    window = timedelta(days=change.policy.settings.return_window_days)
+    change.update(order, delivered_at=delivered_at, release_at=delivered_at + window)
+
+
+def hold(change: Change, order_id: str, reason: str | None) -> None:
+    """With no reason, the hold ends."""
+    change.update(_paid_order(change, order_id)[0], hold_reason=reason)
+
+
+def release_early(change: Change, order_id: str) -> None:
+    order, _ = _paid_order(change, order_id)
+    if order.release_at is None:
+        raise NotDelivered(order)
+    change.update(order, hold_reason=None, release_at=min(order.release_at, change.now))
+
+
+def rebalance(change: Change) -> None:
+    sale = change.sale
+    orders = [order for order in sale.all(SellerOrder) if order.release_at or order.is_overdue]
+    if not orders or sale.success is None:
+        return
+    remainders, at_stake = sale.remainders(), Counter[str]()
+    for dispute in sale.disputes_of(sale.success):
+        at_stake += chargebacks.in_proportion(sale, dispute, dispute.at_stake_paise - dispute.taken_paise)
+
+    for order in orders:
+        left = remainders[order.id]
+        owed_paise = left.sellers_paise - left.charged_back_paise
+        is_free = order.release_at is not None and order.release_at <= change.now and not order.hold_reason
+        wanted_paise = owed_paise - min(at_stake[order.id], max(owed_paise, 0)) if is_free else 0
+        if order.seller_id and (more_paise := wanted_paise - order.released_paise):
+            kind = "release" if more_paise > 0 else "release_undone"
+            lines = postings.release(order.seller_id, more_paise)
+            change.book(kind, order.id, lines, key=f"{order.id}:{order.releases + 1}")
+            change.update(order, released_paise=wanted_paise, releases=order.releases + 1)
+        if order.is_overdue and (order.delivered_at or not left.refundable_paise):
+            change.update(order, is_overdue=False)
+            change.close_case(
+                Trouble.UNDELIVERED, order.id, "Delivered." if order.delivered_at else "Refunded."
+            )
+
+
+def flag_undelivered(change: Change) -> None:
+    for order, overdue_at in _awaiting_delivery(change):
+        if overdue_at <= change.now:
+            change.update(order, is_overdue=True)
+            change.open_case(
+                Trouble.UNDELIVERED,
+                order.id,
+                order.amount_paise,
+                f"Seller order {order.id} is paid for, and still not delivered. Mark it delivered or refund it.",
+                ours={"seller_id": order.seller_id, "paid_at": change.sale.checkout.paid_at},
+                theirs={},
+            )
+
+
+def timers(change: Change) -> list[datetime]:
+    windows = [order.release_at for order in change.sale.all(SellerOrder) if order.release_at]
+    return [*(end for end in windows if end > change.now), *(at for _, at in _awaiting_delivery(change))]
+
+
+def _awaiting_delivery(change: Change) -> list[tuple[SellerOrder, datetime]]:
+    paid_at = change.sale.checkout.paid_at
+    if paid_at is None:
+        return []
+    overdue_at = paid_at + timedelta(days=change.policy.settings.undelivered_after_days)
+    unrefunded = change.sale.refundable_by_order()
+    return [
+        (order, overdue_at)
+        for order in change.sale.all(SellerOrder)
+        if order.seller_id and order.id in unrefunded and not (order.delivered_at or order.is_overdue)
+    ]
+
+
+def _paid_order(change: Change, order_id: str) -> tuple[SellerOrder, datetime]:
+    order, checkout = change.sale.get(SellerOrder, order_id), change.sale.checkout
+    if order.kind != "goods":
+        raise NotFound("seller order", order_id)
+    if checkout.paid_at is None:
+        raise NotPaid(checkout)
+    return order, checkout.paid_at

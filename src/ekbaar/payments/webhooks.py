@@ -1,0 +1,66 @@
+"""What a gateway's webhook does to the sale that it is about."""
+
+from functools import partial
+
+from ekbaar.db.batching import batched_read
+from ekbaar.db.pool import Connection, Database
+from ekbaar.payments.change import Change
+from ekbaar.payments.desk import Desk
+from ekbaar.payments.records import Cause, Payment
+from ekbaar.payments.rules import checks, results
+from ekbaar.payments.rules.news import News
+from ekbaar.providers.inbox import Channel, NotYet
+from ekbaar.providers.interface import ChargeState, Connector, Report
+
+
+class Webhooks:
+    def __init__(self, database: Database, desk: Desk) -> None:
+        self._desk = desk
+        self._attempt_for = batched_read(database, attempts_for)
+
+    def channel(self, connector: Connector) -> Channel:
+        return Channel(connector.open_webhook, partial(self._apply, connector))
+
+    async def _apply(self, connector: Connector, body: bytes, is_believed: bool) -> str | None:
+        report = connector.read_webhook(body)
+        if report is None:
+            return None
+        attempt_id = await self._attempt_for((connector.name, _handle_of(report)))
+        if attempt_id is None:
+            # It may be somebody else's order on the same account.
+            raise NotYet("it names no order or payment of ours", matters=_moves_money(report))
+        rule = partial(results.apply_webhook, news=News(report)) if is_believed else _only_ask
+        applied = await self._desk.change(Payment, attempt_id, Cause.WEBHOOK, lambda c: rule(c, attempt_id))
+        if not applied.result:
+            raise NotYet("it is about a capture that the aggregator has not shown us")
+        return applied.sale.checkout.id
+
+
+def _only_ask(change: Change, attempt_id: str) -> bool:
+    checks.check_now(change, change.sale.get(Payment, attempt_id), in_full=True)
+    return True
+
+
+def _handle_of(report: Report) -> str:
+    """The aggregator's id for the order, or failing that for one of its charges."""
+    charge_ids = [each.id for each in report.charges] + [each.charge_id for each in report.refunds]
+    charge_ids += [each.charge_id for each in report.disputes]
+    return report.order_id or next(iter(charge_ids), "")
+
+
+def _moves_money(report: Report) -> bool:
+    is_captured = any(charge.state is ChargeState.CAPTURED for charge in report.charges)
+    return is_captured or bool(report.refunds or report.disputes or report.surprises)
+
+
+async def attempts_for(connection: Connection, wanted: list[tuple[str, str]]) -> dict[tuple[str, str], str]:
+    """By aggregator and handle. An aggregator may use our own reference as its order's id."""
+    rows = await connection.fetch(
+        """
+        SELECT provider, provider_order_id, attempt_id FROM payments WHERE provider_order_id = ANY($1)
+        UNION ALL SELECT provider, id, attempt_id FROM payments WHERE id = ANY($1)
+        UNION ALL SELECT provider, id, attempt_id FROM charges WHERE id = ANY($1)
+        """,
+        [handle for _, handle in wanted],
+    )
+    return {(provider, handle): attempt_id for provider, handle, attempt_id in rows}

@@ -1,0 +1,1 @@
+"""Paying sellers: their bank accounts, the daily run, and each transfer to its end."""

@@ -1,0 +1,161 @@
+"""Where a seller is paid: giving an account, and what two people may decide about one."""
+
+from datetime import datetime, timedelta
+
+from msgspec.structs import replace
+
+from ekbaar.access.trail import acting
+from ekbaar.core.errors import Conflict, NotFound
+from ekbaar.core.fields import AccountNumber, Ifsc, Request, masked, tidied
+from ekbaar.core.settings import Settings
+from ekbaar.core.sources import Sources
+from ekbaar.core.vault import Vault
+from ekbaar.db.pool import Connection, Database
+from ekbaar.events.outbox import EventType
+from ekbaar.payouts.effects import Effects, Trouble
+from ekbaar.payouts.records import BANK_ACCOUNTS, AccountStatus, BankAccount, BankAccountView, account_view
+from ekbaar.providers.payers import Payers
+from ekbaar.providers.payout_interface import Destination
+from ekbaar.sellers.directory import lock_sellers, mark_verified
+from ekbaar.sellers.hashing import Hasher
+
+# What stands between an account that the bank knows and its being verified is only the name.
+NAME_DOUBTFUL = "name_doubtful"
+NAME_MISSING = "name_missing"
+NAME_DIFFERENT = "name_different"
+
+
+class BankAccountRequest(Request):
+    account_number: AccountNumber
+    ifsc: Ifsc
+
+
+class WrongAccountState(Conflict):
+    code = "wrong_bank_account_state"
+
+    def __init__(self, account: BankAccount, why: str) -> None:
+        super().__init__(f"Bank account {account.id} is {account.status}: {why}.", reason=account.reason)
+
+
+class BankAccounts:
+    def __init__(
+        self,
+        database: Database,
+        sources: Sources,
+        settings: Settings,
+        vault: Vault,
+        hasher: Hasher,
+        payers: Payers,
+    ) -> None:
+        self._database = database
+        self._sources = sources
+        self._hold = timedelta(hours=settings.account_change_hold_hours)
+        self._vault = vault
+        self._hasher = hasher
+        self._payers = payers
+
+    async def put(self, actor: str, seller_id: str, request: BankAccountRequest) -> BankAccountView:
+        """The same account again changes nothing, unless it has been rejected or left without a verdict."""
+        account = await self.draft(seller_id, "", request)
+        async with acting(self._database, actor, account.created_at) as connection:
+            return account_view(await self.put_within(connection, account))
+
+    async def put_within(self, connection: Connection, account: BankAccount) -> BankAccount:
+        seller_id, effects = account.seller_id or "", Effects(self._sources, account.created_at)
+        seller = (await lock_sellers(connection, [seller_id])).get(seller_id)
+        if seller is None:
+            raise NotFound("seller", seller_id)
+        account = replace(account, holder_name=seller.name, due_at=effects.now)
+        if old := await current_account(connection, seller_id, "FOR NO KEY UPDATE"):
+            is_same = (old.number_hash, old.ifsc) == (account.number_hash, account.ifsc)
+            awaits_person = old.reason in (NAME_DOUBTFUL, NAME_MISSING) and old.holder_name == seller.name
+            if is_same and (old.reason is None or awaits_person):
+                return old
+            # Correcting a first account that the bank refused takes nothing away from anybody.
+            is_correction = seller.verified_at is None and old.status is AccountStatus.REJECTED
+            account = replace(
+                account, hold_until=old.hold_until if is_correction else effects.now + self._hold
+            )
+            # A penny drop that is under way still has to be booked, so the old account keeps its turn.
+            await BANK_ACCOUNTS.save(connection, [replace(old, is_current=False)])
+            effects.emit(EventType.BANK_ACCOUNT_CHANGED, seller_id, account_view(account))
+            for kind in (Trouble.ACCOUNT_DOUBTFUL, Trouble.ACCOUNT_DEAD):
+                effects.close_case(kind, seller_id, "The seller gave an account anew.")
+        await BANK_ACCOUNTS.insert(connection, [account])
+        await effects.write(connection)
+        return account
+
+    async def get(self, seller_id: str) -> BankAccountView:
+        async with self._database.connection() as connection:
+            account = await current_account(connection, seller_id)
+        if account is None:
+            raise NotFound("bank account of the seller", seller_id)
+        return account_view(account)
+
+    async def draft(
+        self, seller_id: str | None, holder_name: str, request: BankAccountRequest
+    ) -> BankAccount:
+        number = tidied(request.account_number)
+        return BankAccount(
+            id=self._sources.new_id("ban"),
+            seller_id=seller_id,
+            holder_name=holder_name,
+            sealed_number=self._vault.seal(number),
+            masked_number=masked(number),
+            number_hash=await self._hasher.hash(number),
+            ifsc=tidied(request.ifsc),
+            provider=self._payers.first.name,
+            created_at=self._sources.now(),
+        )
+
+    async def override_name(self, connection: Connection, account_id: str) -> BankAccount:
+        account = await _lock_current(connection, account_id)
+        if account.reason not in (NAME_DOUBTFUL, NAME_MISSING, NAME_DIFFERENT):
+            raise WrongAccountState(account, "only a doubt about the name can be overridden")
+        effects = Effects(self._sources, self._sources.now())
+        await verify(connection, account, effects.now)
+        effects.close_case(Trouble.ACCOUNT_DOUBTFUL, account.seller_id or "", "The name was accepted.")
+        await effects.write(connection)
+        return account
+
+    async def end_hold(self, connection: Connection, account_id: str) -> BankAccount:
+        account, now = await _lock_current(connection, account_id), self._sources.now()
+        if account.hold_until is None or account.hold_until <= now:
+            raise WrongAccountState(account, "it is not on hold")
+        await BANK_ACCOUNTS.save(connection, [replace(account, hold_until=now)])
+        return account
+
+
+async def current_account(connection: Connection, seller_id: str, locking: str = "") -> BankAccount | None:
+    found = await BANK_ACCOUNTS.select(
+        connection, f"WHERE seller_id = $1 AND is_current {locking}", seller_id
+    )
+    return found[0] if found else None
+
+
+async def lock_account(connection: Connection, account_id: str) -> BankAccount:
+    """Its seller first, as a change of account takes them."""
+    seller_id = await connection.fetchval("SELECT seller_id FROM bank_accounts WHERE id = $1", account_id)
+    if seller_id is None:
+        raise NotFound("bank account", account_id)
+    await lock_sellers(connection, [seller_id])
+    return (await BANK_ACCOUNTS.select(connection, "WHERE id = $1 FOR NO KEY UPDATE", account_id))[0]
+
+
+async def verify(connection: Connection, account: BankAccount, now: datetime) -> None:
+    verified = replace(account, status=AccountStatus.VERIFIED, reason=None, verified_at=now)
+    await BANK_ACCOUNTS.save(connection, [verified])
+    await mark_verified(connection, account.seller_id or "", now)
+
+
+def destination_of(account: BankAccount, vault: Vault) -> Destination:
+    return Destination(
+        name=account.holder_name, account_number=vault.open(account.sealed_number), ifsc=account.ifsc
+    )
+
+
+async def _lock_current(connection: Connection, account_id: str) -> BankAccount:
+    account = await lock_account(connection, account_id)
+    if not account.is_current:
+        raise WrongAccountState(account, "the seller has given another since")
+    return account

@@ -1,0 +1,37 @@
+"""Ledger first: a payout is born together with the journal that sets its money aside."""
+
+from ekbaar.payouts import rules
+from ekbaar.payouts.effects import Effects
+from ekbaar.payouts.planning import Owed
+from ekbaar.payouts.records import Payout
+from ekbaar.providers.payers import Payers
+
+
+def book_payout(
+    payers: Payers,
+    effects: Effects,
+    owed: Owed,
+    *,
+    payout_id: str | None = None,
+    run_id: str | None = None,
+    approval_id: str | None = None,
+    refund_id: str | None = None,
+) -> Payout:
+    connector = payers.first
+    payout = Payout(
+        id=payout_id or effects.sources.new_id("pyt"),
+        run_id=run_id,
+        approval_id=approval_id,
+        seller_id=owed.seller_id,
+        refund_id=refund_id,
+        bank_account_id=owed.bank_account_id,
+        provider=connector.name,
+        paid_from=payers.settings[connector.name].bank_account,
+        amount_paise=owed.amount_paise,
+        rail=rules.rail_for(owed.amount_paise, connector.max_imps_paise, takes_imps=owed.takes_imps),
+        created_at=effects.now,
+        changed_at=effects.now,
+        due_at=effects.now,
+    )
+    rules.book_as_sent(effects, payout)
+    return payout

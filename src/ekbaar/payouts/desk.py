@@ -1,0 +1,98 @@
+"""Lock, decide, write: the one way in which a payout changes once it is booked."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, TypeVar, cast
+
+from ekbaar.access.trail import ITSELF, act_as
+from ekbaar.core.errors import NotFound
+from ekbaar.core.sources import Sources
+from ekbaar.db.batching import Batcher, batched_read
+from ekbaar.db.pool import Connection, Database
+from ekbaar.payouts.effects import Effects
+from ekbaar.payouts.pauses import EVERYBODY, lock_pauses
+from ekbaar.payouts.records import BANK_ACCOUNTS, PAYOUTS, BankAccount, Payout, PayoutStatus
+from ekbaar.payouts.rules import Transfer
+
+T = TypeVar("T")
+Task = tuple[str, Callable[[Transfer], Any]]
+# Tells a refund that goes by transfer whether it is paid: given the refund's id, and then the payout's.
+EndTransfer = Callable[[Connection, str, str, bool], Awaitable[None]]
+
+
+class PayoutDesk:
+    def __init__(self, database: Database, sources: Sources, end_transfer: EndTransfer) -> None:
+        self._database = database
+        self._sources = sources
+        self._end_transfer = end_transfer
+        self._changer = Batcher(self._run)
+        self._reader = batched_read(database, _read)
+
+    async def find(self, payout_id: str) -> tuple[Payout, BankAccount] | None:
+        return await self._reader(payout_id)
+
+    async def change(self, payout_id: str, rule: Callable[[Transfer], T]) -> T:
+        return cast(T, await self._changer.submit((payout_id, rule)))
+
+    async def change_within(self, connection: Connection, tasks: Sequence[Task]) -> Effects:
+        """As part of another transaction. If any is refused, all are."""
+        outcomes, effects = await self._decide(connection, tasks)
+        for outcome in outcomes:
+            if isinstance(outcome, Exception):
+                raise outcome
+        return effects
+
+    async def _run(self, tasks: list[Task]) -> list[Any]:
+        async with self._database.transaction() as connection:
+            await act_as(connection, ITSELF, self._sources.now())
+            return (await self._decide(connection, tasks))[0]
+
+    async def _decide(self, connection: Connection, tasks: Sequence[Task]) -> tuple[list[Any], Effects]:
+        ids = [payout_id for payout_id, _ in tasks]
+        # Pauses before payouts, in the order in which resuming takes them.
+        paused = await lock_pauses(connection, ids)
+        stored = {each.id: each for each in await PAYOUTS.select(connection, _LOCKED, ids)}
+        account_ids = [payout.bank_account_id for payout in stored.values()]
+        stored_accounts = {
+            each.id: each for each in await BANK_ACCOUNTS.select(connection, _LOCKED, account_ids)
+        }
+
+        payouts, accounts, outcomes = dict(stored), dict(stored_accounts), []
+        effects = Effects(self._sources, self._sources.now())
+        for payout_id, rule in tasks:
+            try:
+                if (payout := payouts.get(payout_id)) is None:
+                    raise NotFound("payout", payout_id)
+                is_paused = EVERYBODY in paused or payout.seller_id in paused
+                transfer = Transfer(
+                    payout, accounts[payout.bank_account_id], is_paused, Effects(self._sources, effects.now)
+                )
+                outcomes.append(rule(transfer))
+            except Exception as error:
+                outcomes.append(error)
+            else:
+                payouts[payout_id], accounts[payout.bank_account_id] = transfer.payout, transfer.account
+                effects.absorb(transfer.effects)
+
+        await PAYOUTS.save(connection, [each for each in payouts.values() if each != stored[each.id]])
+        await BANK_ACCOUNTS.save(
+            connection, [each for each in accounts.values() if each != stored_accounts[each.id]]
+        )
+        await effects.write(connection)
+        for payout in payouts.values():
+            if payout.refund_id and payout.status is not stored[payout.id].status:
+                await self._end_transfer(
+                    connection, payout.refund_id, payout.id, payout.status is PayoutStatus.PAID
+                )
+        return outcomes, effects
+
+
+_LOCKED = "WHERE id = ANY($1) ORDER BY id FOR NO KEY UPDATE"
+
+
+async def _read(connection: Connection, ids: list[str]) -> dict[str, tuple[Payout, BankAccount]]:
+    payouts = await PAYOUTS.select(connection, "WHERE id = ANY($1)", ids)
+    found = await BANK_ACCOUNTS.select(
+        connection, "WHERE id = ANY($1)", [each.bank_account_id for each in payouts]
+    )
+    accounts = {account.id: account for account in found}
+    return {payout.id: (payout, accounts[payout.bank_account_id]) for payout in payouts}

@@ -1,0 +1,99 @@
+"""What a decision about a payout or a bank account entails, to be written with it in one transaction."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from enum import StrEnum
+
+from ekbaar.cases import queue
+from ekbaar.cases.queue import Case, Closing
+from ekbaar.core.sources import Sources
+from ekbaar.db.pool import Connection
+from ekbaar.events.outbox import Event, EventType, emit
+from ekbaar.ledger.journals import Journal, Line, netted, post
+
+
+class Trouble(StrEnum):
+    """The kinds of case that paying out opens."""
+
+    ACCOUNT_DOUBTFUL = "bank_account_doubtful"
+    ACCOUNT_DEAD = "bank_account_dead"
+    PAYOUT_FAILED = "payout_failed"
+    PAYOUT_STUCK = "payout_stuck"
+    PAYOUT_CONTRADICTED = "payout_contradicted"
+    UNFUNDED = "payouts_unfunded"
+    BAD_CREDENTIALS = "bad_credentials"
+
+
+@dataclass(slots=True)
+class Effects:
+    sources: Sources
+    now: datetime
+    journals: list[Journal] = field(default_factory=list)
+    events: list[Event] = field(default_factory=list)
+    cases: list[Case | Closing] = field(default_factory=list)
+
+    def book(
+        self,
+        kind: str,
+        cause_id: str,
+        lines: Iterable[Line],
+        *,
+        utr: str | None = None,
+        turn: int = 1,
+        occurred_at: datetime | None = None,
+    ) -> None:
+        if moves := netted(lines):
+            self.journals.append(
+                Journal(
+                    key=f"{kind}:{cause_id}" + (f":{turn}" if turn > 1 else ""),
+                    kind=kind,
+                    cause_id=cause_id,
+                    reference=utr,
+                    occurred_at=occurred_at or self.now,
+                    recorded_at=self.now,
+                    lines=moves,
+                )
+            )
+
+    def emit(self, event_type: EventType, seller_id: str | None, data: object) -> None:
+        event_id = self.sources.new_id("evt")
+        self.events.append(
+            Event(id=event_id, type=event_type, seller_id=seller_id, created_at=self.now, data=data)
+        )
+
+    def open_case(
+        self,
+        kind: Trouble,
+        subject: str,
+        amount_paise: int | None,
+        summary: str,
+        *,
+        ours: Mapping[str, object],
+        theirs: Mapping[str, object],
+    ) -> None:
+        self.cases.append(
+            Case(
+                id=self.sources.new_id("case"),
+                kind=kind,
+                subject=subject,
+                amount_paise=amount_paise,
+                summary=summary,
+                ours=ours,
+                theirs=theirs,
+                opened_at=self.now,
+            )
+        )
+
+    def close_case(self, kind: Trouble, subject: str, resolution: str) -> None:
+        self.cases.append(Closing(kind=kind, subject=subject, closed_at=self.now, resolution=resolution))
+
+    def absorb(self, other: "Effects") -> None:
+        self.journals += other.journals
+        self.events += other.events
+        self.cases += other.cases
+
+    async def write(self, connection: Connection) -> None:
+        await post(connection, self.journals)
+        await emit(connection, self.events)
+        await queue.record(connection, self.cases)

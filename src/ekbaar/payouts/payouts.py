@@ -1,0 +1,142 @@
+"""Reading payouts and balances, and the payouts that people make by hand."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from ekbaar.core.errors import Conflict, NotFound
+from ekbaar.core.money import format_paise
+from ekbaar.core.paging import Page
+from ekbaar.core.sources import Sources
+from ekbaar.db.pool import Connection, Database, take_turn
+from ekbaar.ledger import accounts
+from ekbaar.ledger.balances import read_balances
+from ekbaar.ledger.journals import Journal
+from ekbaar.payouts import rules
+from ekbaar.payouts.booking import book_payout
+from ekbaar.payouts.desk import PayoutDesk
+from ekbaar.payouts.effects import Effects
+from ekbaar.payouts.planning import Owed, obstacles
+from ekbaar.payouts.records import (
+    BANK_ACCOUNTS,
+    PAYOUTS,
+    AccountStatus,
+    BankAccount,
+    Payout,
+    PayoutStatus,
+    PayoutView,
+    payout_view,
+)
+from ekbaar.payouts.rules import Transfer
+from ekbaar.providers.payers import Payers
+
+# Sets a refund aside for a transfer, given its id and the payout's, and returns its amount.
+BeginTransfer = Callable[[Connection, str, str], Awaitable[int]]
+
+
+class SellerBalance(Struct, frozen=True, kw_only=True):
+    seller_id: str
+    held_paise: int
+    payable_paise: int  # negative if the seller owes us
+    in_transit_paise: int
+    paid_paise: int
+
+
+class CannotPay(Conflict):
+    code = "cannot_pay"
+
+
+@dataclass(frozen=True, slots=True)
+class Payouts:
+    database: Database
+    sources: Sources
+    payers: Payers
+    desk: PayoutDesk
+    begin_transfer: BeginTransfer
+
+    async def get(self, payout_id: str) -> PayoutView:
+        if (found := await self.desk.find(payout_id)) is None:
+            raise NotFound("payout", payout_id)
+        return payout_view(found[0])
+
+    async def page(
+        self,
+        cursor: str | None,
+        limit: int,
+        *,
+        seller_id: str | None,
+        run_id: str | None,
+        status: PayoutStatus | None,
+    ) -> Page[PayoutView]:
+        async with self.database.connection() as connection:
+            page = await PAYOUTS.page(
+                connection, cursor, limit, seller_id=seller_id, run_id=run_id, status=status
+            )
+        return Page([payout_view(payout) for payout in page.items], page.next_cursor)
+
+    async def balance(self, seller_id: str) -> SellerBalance:
+        stages = (accounts.seller_held, accounts.seller_payable, accounts.payout_in_transit)
+        async with self.database.snapshot() as connection:
+            held, payable, in_transit = await read_balances(
+                connection, [stage(seller_id) for stage in stages]
+            )
+            paid_paise = await connection.fetchval(
+                "SELECT sum(amount_paise)::bigint FROM payouts WHERE seller_id = $1 AND status = 'PAID'",
+                seller_id,
+            )
+        return SellerBalance(
+            seller_id=seller_id,
+            held_paise=held.balance_paise,
+            payable_paise=payable.balance_paise,
+            in_transit_paise=in_transit.balance_paise,
+            paid_paise=paid_paise or 0,
+        )
+
+    async def pay_by_hand(
+        self, connection: Connection, approval_id: str, seller_id: str, amount_paise: int
+    ) -> tuple[Payout, list[Journal]]:
+        """Out of what is payable, and past none of the guards that a run has."""
+        await take_turn(connection, "payouts")
+        effects = Effects(self.sources, self.sources.now())
+        (payable,) = await read_balances(connection, [accounts.seller_payable(seller_id)])
+        if amount_paise > payable.balance_paise:
+            message = f"amount_paise: only {format_paise(payable.balance_paise)} is payable to {seller_id}."
+            raise CannotPay(message, field="amount_paise", payable_paise=payable.balance_paise)
+        (owed,) = await obstacles(connection, {seller_id: amount_paise}, effects.now)
+        if owed.obstacle:
+            raise CannotPay(f"{seller_id} cannot be paid now: {owed.obstacle}.", reason=owed.obstacle)
+        return await _write(
+            connection, book_payout(self.payers, effects, owed, approval_id=approval_id), effects
+        )
+
+    async def refund_by_transfer(
+        self, connection: Connection, approval_id: str, refund_id: str, account: BankAccount
+    ) -> tuple[Payout, list[Journal]]:
+        """The buyer's account is vouched for by the maker and the checker, in place of a penny drop."""
+        effects, payout_id = Effects(self.sources, self.sources.now()), self.sources.new_id("pyt")
+        owed = Owed(None, await self.begin_transfer(connection, refund_id, payout_id), None, account.id, True)
+        await BANK_ACCOUNTS.insert(
+            connection, [replace(account, is_current=False, status=AccountStatus.VERIFIED)]
+        )
+        payout = book_payout(
+            self.payers, effects, owed, payout_id=payout_id, approval_id=approval_id, refund_id=refund_id
+        )
+        return await _write(connection, payout, effects)
+
+    async def give_up(self, connection: Connection, payout_id: str) -> list[Journal]:
+        def rule(transfer: Transfer) -> None:
+            if transfer.payout.reason != rules.KEY_EXPIRED:
+                raise CannotPay(
+                    f"{payout_id} may still be paid: only one that is past resending can be given up."
+                )
+            rules.give_up(transfer)
+
+        return (await self.desk.change_within(connection, [(payout_id, rule)])).journals
+
+
+async def _write(connection: Connection, payout: Payout, effects: Effects) -> tuple[Payout, list[Journal]]:
+    await PAYOUTS.insert(connection, [payout])
+    await effects.write(connection)
+    return payout, effects.journals

@@ -1,0 +1,148 @@
+"""Bank accounts, payouts and runs, and how the API shows them."""
+
+from datetime import date, datetime
+from enum import StrEnum
+from typing import Literal
+
+from msgspec import Struct
+
+from ekbaar.db.rows import Table
+from ekbaar.providers.payout_interface import Rail
+
+
+class AccountStatus(StrEnum):
+    VERIFYING = "VERIFYING"  # with a `reason`, it is waiting for a person
+    VERIFIED = "VERIFIED"
+    REJECTED = "REJECTED"
+
+
+class BankAccount(Struct, frozen=True, kw_only=True):
+    id: str
+    seller_id: str | None  # None for a buyer's
+    is_current: bool = True
+    holder_name: str
+    sealed_number: str
+    masked_number: str
+    number_hash: str
+    ifsc: str
+    status: AccountStatus = AccountStatus.VERIFYING
+    reason: str | None = None
+    name_at_bank: str | None = None
+    takes_imps: bool = True
+    verified_at: datetime | None = None
+    hold_until: datetime | None = None
+    provider: str  # the one that verifies it
+    payee_ids: dict[str, str] = {}  # by aggregator
+    drop_id: str | None = None  # of a penny drop that is under way
+    drops: int = 0
+    errors: int = 0
+    created_at: datetime
+    due_at: datetime | None = None
+
+
+class BankAccountView(Struct, frozen=True, kw_only=True):
+    id: str
+    seller_id: str | None
+    account_number: str  # masked
+    ifsc: str
+    status: AccountStatus
+    reason: str | None
+    name_at_bank: str | None
+    verified_at: datetime | None
+    hold_until: datetime | None
+    created_at: datetime
+
+
+class PayoutStatus(StrEnum):
+    PENDING = "PENDING"  # in transit: booked, and perhaps sent. An unknown result stays here
+    PAID = "PAID"
+    FAILED = "FAILED"  # never paid
+    RETURNED = "RETURNED"  # paid, and sent back by the bank
+
+
+class Payout(Struct, frozen=True, kw_only=True):
+    id: str  # also its reference and idempotency key at the aggregator
+    run_id: str | None = None
+    approval_id: str | None = None
+    seller_id: str | None = None
+    refund_id: str | None = None
+    bank_account_id: str
+    provider: str
+    paid_from: str  # one of our own bank accounts
+    amount_paise: int
+    rail: Rail
+    status: PayoutStatus = PayoutStatus.PENDING
+    reason: str | None = None  # why it is still pending, or why it failed
+    body: str | None = None  # exactly what we send
+    provider_payout_id: str | None = None
+    utr: str | None = None
+    fee_paise: int = 0
+    fee_gst_paise: int = 0
+    fee_journals: int = 0
+    errors: int = 0
+    created_at: datetime
+    sent_at: datetime | None = None  # from when it may exist at the aggregator
+    changed_at: datetime
+    due_at: datetime | None = None
+
+    @property
+    def tag(self) -> str:
+        """The random end of its id, which fits in a bank's narration where the whole id does not."""
+        return self.id[-TAG_LENGTH:].upper()
+
+
+TAG_LENGTH = 16
+
+
+class PayoutView(Struct, frozen=True, kw_only=True):
+    id: str
+    status: PayoutStatus
+    reason: str | None
+    amount_paise: int
+    seller_id: str | None
+    refund_id: str | None
+    run_id: str | None
+    approval_id: str | None
+    bank_account_id: str
+    provider: str
+    provider_payout_id: str | None
+    rail: Rail
+    utr: str | None
+    fee_paise: int
+    fee_gst_paise: int
+    created_at: datetime
+    sent_at: datetime | None
+
+
+RunStatus = Literal["RUNNING", "DONE", "PAUSED", "UNFUNDED"]
+
+
+class Run(Struct, frozen=True, kw_only=True):
+    id: str
+    scheduled_for: date | None = None
+    status: RunStatus = "RUNNING"
+    provider: str
+    last_seller_id: str = ""  # how far it has got
+    payouts: int = 0
+    amount_paise: int = 0
+    needed_paise: int = 0  # by its plan, with earlier payouts that have yet to go
+    funds_paise: int | None = None  # None if the aggregator did not say
+    left_out: dict[str, int] = {}  # how many sellers who are owed were not paid, by reason
+    started_at: datetime
+    due_at: datetime | None = None
+
+
+BANK_ACCOUNTS = Table("bank_accounts", BankAccount)
+PAYOUTS = Table("payouts", Payout)
+RUNS = Table("payout_runs", Run)
+
+
+def account_view(account: BankAccount) -> BankAccountView:
+    names = set(BankAccountView.__struct_fields__) - {"account_number"}
+    return BankAccountView(
+        account_number=account.masked_number, **{name: getattr(account, name) for name in names}
+    )
+
+
+def payout_view(payout: Payout) -> PayoutView:
+    return PayoutView(**{name: getattr(payout, name) for name in PayoutView.__struct_fields__})

@@ -1,0 +1,306 @@
+"""A payout's life, as pure functions. Whatever tells us of it, the result goes through `hear`.
+
+A payout is sent under its own id and no other. Only the aggregator's or the bank's word that it failed gives
+the money back to the seller; no timer does.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any
+
+from msgspec.structs import replace
+
+from ekbaar.events.outbox import EventType
+from ekbaar.ledger import accounts
+from ekbaar.ledger.journals import credit, debit
+from ekbaar.payouts.effects import Effects, Trouble
+from ekbaar.payouts.records import AccountStatus, BankAccount, Payout, PayoutStatus, payout_view
+from ekbaar.providers.errors import BadCredentials, NotNow, ProviderError, Rejected
+from ekbaar.providers.payout_interface import PayoutFault, PayoutReport, PayoutState, Rail
+from ekbaar.providers.retries import retry_after
+
+PAUSED = "paused"
+KEY_EXPIRED = "key_expired"
+_FIRST_SEND = "sending"
+
+_RTGS_FROM_PAISE = 2_00_000_00
+# A resend must arrive while its key is still remembered, by the aggregator's clock and after a slow call.
+_KEY_MARGIN = timedelta(minutes=10)
+# One that is pending is looked at after as long again as it has waited so far, within these bounds.
+_LEAST_BETWEEN_CHECKS = timedelta(seconds=30)
+_MOST_BETWEEN_CHECKS = timedelta(hours=6)
+# A bank may take three working days over an IMPS.
+_STUCK_AFTER = timedelta(days=5)
+_CHECKS_END_AFTER = timedelta(days=100)
+
+
+@dataclass(slots=True)
+class Transfer:
+    """A payout and its destination, as a decision leaves them."""
+
+    payout: Payout
+    account: BankAccount
+    is_paused: bool
+    effects: Effects
+
+    def update(self, **fields: Any) -> None:
+        self.payout = replace(self.payout, **fields)
+
+
+def rail_for(amount_paise: int, max_imps_paise: int, *, takes_imps: bool) -> Rail:
+    if takes_imps and amount_paise <= max_imps_paise:
+        return Rail.IMPS
+    return Rail.RTGS if amount_paise >= _RTGS_FROM_PAISE else Rail.NEFT
+
+
+def book_as_sent(effects: Effects, payout: Payout) -> None:
+    """Before any call, so that no other run or request can spend the same money."""
+    lines = [debit(_owed(payout), payout.amount_paise), credit(_in_transit(payout), payout.amount_paise)]
+    effects.book("payout_sent", payout.id, lines)
+
+
+def plan(
+    transfer: Transfer, lease: datetime, body_for: Callable[[Payout], str], key_lifetime: timedelta
+) -> Payout | None:
+    """After any look has been heard. Returns the payout if it is to be sent now, once this is committed."""
+    payout, now = transfer.payout, transfer.effects.now
+    if payout.due_at != lease:
+        return None
+    if payout.status is not PayoutStatus.PENDING:
+        transfer.update(due_at=None, errors=0)
+    elif payout.provider_payout_id or (payout.sent_at and now >= payout.sent_at + key_lifetime - _KEY_MARGIN):
+        _await_result(transfer)
+    elif transfer.is_paused:
+        transfer.update(reason=PAUSED, due_at=None)
+    elif payout.sent_at is None and transfer.account.status is not AccountStatus.VERIFIED:
+        _fail(transfer, "account_rejected", None)
+    else:
+        reason = "resending" if payout.sent_at else _FIRST_SEND
+        transfer.update(body=payout.body or body_for(payout), sent_at=payout.sent_at or now, reason=reason)
+        if payout.body is None:
+            _emit(transfer, EventType.PAYOUT_SENT)
+        return transfer.payout
+    return None
+
+
+def finish_send(transfer: Transfer, lease: datetime, reply: PayoutReport) -> None:
+    hear(transfer, reply)
+    if transfer.payout.due_at == lease:
+        _await_result(transfer)
+
+
+def fail_call(transfer: Transfer, lease: datetime, error: ProviderError, *, was_look: bool) -> None:
+    payout, effects = transfer.payout, transfer.effects
+    if payout.due_at != lease:
+        return
+    if isinstance(error, Rejected) and not was_look and payout.provider_payout_id is None:
+        if payout.status is PayoutStatus.PENDING:
+            _fail(transfer, str(error), PayoutFault.OTHER)
+        return
+    if isinstance(error, NotNow) and not was_look and payout.reason == _FIRST_SEND:
+        transfer.update(sent_at=None)  # No send has had any effect, so its key's lifetime has yet to start.
+    retry = retry_after(error, payout.errors, effects.now, effects.sources)
+    transfer.update(errors=retry.errors, due_at=retry.due_at)
+    if payout.status is PayoutStatus.PENDING:
+        transfer.update(reason=error.reason)
+    if retry.needs_person:
+        _open_stuck(transfer, f"{payout.provider} will not tell us about it", str(error))
+    note_bad_credentials(effects, payout.provider, error)
+
+
+def note_bad_credentials(effects: Effects, provider: str, error: ProviderError) -> None:
+    if isinstance(error, BadCredentials):
+        summary = f"{provider} refuses our key or our IP address. Check payout_providers.{provider}."
+        effects.open_case(
+            Trouble.BAD_CREDENTIALS,
+            f"{provider}/payouts",
+            None,
+            summary,
+            ours={},
+            theirs={"error": str(error)},
+        )
+
+
+def hear_webhook(transfer: Transfer, report: PayoutReport, *, is_believed: bool) -> None:
+    """A failure frees the money to be paid again, so we take it only from an answer to our own question."""
+    status = transfer.payout.status
+    if is_believed and report.state is not PayoutState.FAILED and status is not PayoutStatus.FAILED:
+        hear(transfer, report)
+    elif (status, report.state) != (PayoutStatus.RETURNED, PayoutState.FAILED) or transfer.payout.fee_paise:
+        transfer.update(due_at=transfer.effects.now)
+
+
+def hear(
+    transfer: Transfer, report: PayoutReport, *, asked_at: datetime | None = None, at: datetime | None = None
+) -> None:
+    """`asked_at` is given for a status check, and `at` for a line of a bank statement."""
+    payout = transfer.payout
+    if report.amount_paise != payout.amount_paise or report.surprises:
+        _open_contradicted(transfer, report, "reports another amount or an unknown status")
+        return
+    transfer.update(provider_payout_id=payout.provider_payout_id or report.id, utr=payout.utr or report.utr)
+
+    if report.state is PayoutState.PAID:
+        if payout.status is PayoutStatus.PENDING:
+            _pay(transfer, at)
+        elif payout.status is PayoutStatus.FAILED and asked_at and asked_at >= payout.changed_at:
+            _revive(transfer, report)
+        if transfer.payout.status is PayoutStatus.PAID and at is None:
+            _set_fees(transfer, report)
+    elif report.state is PayoutState.FAILED:
+        reason = report.failure_reason or "failed"
+        if payout.status is PayoutStatus.PENDING:
+            _fail(transfer, reason, report.fault)
+        elif payout.status is PayoutStatus.PAID:
+            _return(transfer, reason, report.fault, at)
+        if at is None:
+            _set_fees(transfer, report)
+
+
+def _pay(transfer: Transfer, at: datetime | None) -> None:
+    payout, effects = transfer.payout, transfer.effects
+    lines = [debit(_in_transit(payout), payout.amount_paise), credit(_bank(payout), payout.amount_paise)]
+    effects.book("payout_done", payout.id, lines, utr=payout.utr, occurred_at=at)
+    # A statement does not tell what the aggregator charged, so then we still ask.
+    _move(transfer, PayoutStatus.PAID, None, EventType.PAYOUT_PAID, ask_again=at is not None)
+    effects.close_case(Trouble.PAYOUT_FAILED, payout.seller_id or payout.id, f"Paid by {payout.id}.")
+
+
+def _fail(transfer: Transfer, reason: str, fault: PayoutFault | None) -> None:
+    payout = transfer.payout
+    lines = [debit(_in_transit(payout), payout.amount_paise), credit(_owed(payout), payout.amount_paise)]
+    transfer.effects.book("payout_failed", payout.id, lines)
+    _move(transfer, PayoutStatus.FAILED, reason, EventType.PAYOUT_FAILED)
+    _learn(transfer, fault)
+
+
+def _return(transfer: Transfer, reason: str, fault: PayoutFault | None, at: datetime | None) -> None:
+    payout = transfer.payout
+    lines = [debit(_bank(payout), payout.amount_paise), credit(_owed(payout), payout.amount_paise)]
+    transfer.effects.book("payout_returned", payout.id, lines, utr=payout.utr, occurred_at=at)
+    _move(transfer, PayoutStatus.RETURNED, reason, EventType.PAYOUT_RETURNED, ask_again=at is not None)
+    _learn(transfer, fault)
+
+
+def _revive(transfer: Transfer, report: PayoutReport) -> None:
+    payout = transfer.payout
+    lines = [debit(_owed(payout), payout.amount_paise), credit(_bank(payout), payout.amount_paise)]
+    transfer.effects.book("payout_revived", payout.id, lines, utr=payout.utr)
+    _move(transfer, PayoutStatus.PAID, None, EventType.PAYOUT_PAID)
+    _open_contradicted(transfer, report, "has paid it after all. It is booked, and the payee may now owe us")
+
+
+def _move(
+    transfer: Transfer, status: PayoutStatus, reason: str | None, event: EventType, *, ask_again: bool = False
+) -> None:
+    now, had_waited = transfer.effects.now, transfer.payout.status is PayoutStatus.PENDING
+    transfer.update(status=status, reason=reason, changed_at=now, errors=0, due_at=now if ask_again else None)
+    _emit(transfer, event)
+    if had_waited:
+        transfer.effects.close_case(Trouble.PAYOUT_STUCK, transfer.payout.id, f"It is {status}.")
+
+
+def _set_fees(transfer: Transfer, report: PayoutReport) -> None:
+    payout = transfer.payout
+    fee_paise, gst_paise = report.fee_paise - payout.fee_paise, report.fee_gst_paise - payout.fee_gst_paise
+    if fee_paise or gst_paise:
+        lines = [
+            debit(accounts.PROVIDER_FEES, fee_paise),
+            debit(accounts.GST_INPUT, gst_paise),
+            credit(_bank(payout), fee_paise + gst_paise),
+        ]
+        transfer.effects.book("payout_fee", payout.id, lines, utr=payout.utr, turn=payout.fee_journals + 1)
+        transfer.update(
+            fee_paise=report.fee_paise,
+            fee_gst_paise=report.fee_gst_paise,
+            fee_journals=payout.fee_journals + 1,
+        )
+
+
+def _learn(transfer: Transfer, fault: PayoutFault | None) -> None:
+    """The next run pays the seller afresh, so it must not make the same mistake."""
+    payout, account = transfer.payout, transfer.account
+    if payout.seller_id is None or fault is None:
+        return
+    facts = {"payout_id": payout.id, "account_number": account.masked_number}
+    said = {"reason": payout.reason}
+    if fault is PayoutFault.RAIL and payout.rail is Rail.IMPS:
+        transfer.account = replace(account, takes_imps=False)
+    elif fault is PayoutFault.ACCOUNT:
+        transfer.account = replace(account, status=AccountStatus.REJECTED, reason=payout.reason)
+        if account.is_current:
+            summary = f"{payout.seller_id}'s bank account does not take money. Ask the seller for another."
+            transfer.effects.open_case(
+                Trouble.ACCOUNT_DEAD, payout.seller_id, payout.amount_paise, summary, ours=facts, theirs=said
+            )
+    elif fault is PayoutFault.BALANCE:
+        summary = f"{payout.provider} refused a payout for want of funds. Top up the account."
+        transfer.effects.open_case(Trouble.UNFUNDED, payout.provider, None, summary, ours=facts, theirs=said)
+    else:
+        summary = f"A payout to {payout.seller_id} failed. The next run will try again."
+        transfer.effects.open_case(
+            Trouble.PAYOUT_FAILED, payout.seller_id, payout.amount_paise, summary, ours=facts, theirs=said
+        )
+
+
+def _await_result(transfer: Transfer) -> None:
+    payout, effects = transfer.payout, transfer.effects
+    waited = effects.now - (payout.sent_at or payout.created_at)
+    pause = effects.sources.jittered(
+        min(max(waited, _LEAST_BETWEEN_CHECKS), _MOST_BETWEEN_CHECKS).total_seconds()
+    )
+    reason = "at_aggregator" if payout.provider_payout_id else KEY_EXPIRED
+    transfer.update(
+        reason=reason, errors=0, due_at=effects.now + pause if waited < _CHECKS_END_AFTER else None
+    )
+    if payout.provider_payout_id is None:
+        _open_stuck(transfer, "it is not at the aggregator, and is too old to resend", None)
+    elif waited >= _STUCK_AFTER:
+        _open_stuck(transfer, f"it has been pending for {waited.days} days", None)
+
+
+def give_up(transfer: Transfer) -> None:
+    """Two people's word, having seen the statement, that one which the aggregator does not hold never left."""
+    _fail(transfer, "never_left", None)
+
+
+def _open_stuck(transfer: Transfer, why: str, error: str | None) -> None:
+    payout = transfer.payout
+    transfer.effects.open_case(
+        Trouble.PAYOUT_STUCK,
+        payout.id,
+        payout.amount_paise,
+        f"Payout {payout.id} is {payout.status}: {why}. Look for {payout.tag} on the bank statement.",
+        ours={"seller_id": payout.seller_id, "sent_at": payout.sent_at},
+        theirs={"payout_id": payout.provider_payout_id, "error": error},
+    )
+
+
+def _open_contradicted(transfer: Transfer, report: PayoutReport, what: str) -> None:
+    payout = transfer.payout
+    transfer.update(provider_payout_id=payout.provider_payout_id or report.id)
+    transfer.effects.open_case(
+        Trouble.PAYOUT_CONTRADICTED,
+        payout.id,
+        payout.amount_paise,
+        f"Of payout {payout.id}, {payout.provider} {what}.",
+        ours={"seller_id": payout.seller_id, "status": payout.status},
+        theirs={"state": report.state, "amount_paise": report.amount_paise, "said": report.surprises},
+    )
+
+
+def _emit(transfer: Transfer, event: EventType) -> None:
+    transfer.effects.emit(event, transfer.payout.seller_id, payout_view(transfer.payout))
+
+
+def _owed(payout: Payout) -> str:
+    return accounts.seller_payable(payout.seller_id) if payout.seller_id else accounts.BUYER_PAYABLE
+
+
+def _in_transit(payout: Payout) -> str:
+    return accounts.payout_in_transit(payout.seller_id)
+
+
+def _bank(payout: Payout) -> str:
+    return accounts.bank(payout.paid_from)

@@ -1,0 +1,97 @@
+"""Taking booked payouts to the aggregator, and hearing what became of them."""
+
+from dataclasses import dataclass
+from functools import partial
+
+from msgspec.structs import replace
+
+from ekbaar.core.settings import Settings
+from ekbaar.core.sources import Sources
+from ekbaar.core.vault import Vault
+from ekbaar.core.work import Job
+from ekbaar.payouts import rules
+from ekbaar.payouts.bank_accounts import destination_of
+from ekbaar.payouts.desk import PayoutDesk
+from ekbaar.payouts.records import Payout
+from ekbaar.payouts.rules import Transfer
+from ekbaar.providers.errors import ProviderError
+from ekbaar.providers.inbox import Channel, NotYet
+from ekbaar.providers.jobs import Claim, Queue
+from ekbaar.providers.payers import Payers, channel_of
+from ekbaar.providers.payout_interface import PayoutConnector, PayoutState
+from ekbaar.providers.transport import Endpoint
+
+# With a payout's tag, this fills the 30 characters of the shortest narration.
+_SHOP_NAME_LENGTH = 13
+
+
+@dataclass(frozen=True, slots=True)
+class Sending:
+    sources: Sources
+    settings: Settings
+    vault: Vault
+    desk: PayoutDesk
+    payers: Payers
+
+    def jobs(self) -> list[Job[Claim[PayoutConnector]]]:
+        return self.payers.jobs.for_each_provider("payouts", Queue("payouts"), Endpoint.PAYOUT, self._work)
+
+    def channels(self) -> dict[str, Channel]:
+        return {
+            channel_of(name): Channel(connector.open_webhook, partial(self._hear_webhook, connector))
+            for name, connector in self.payers.connectors.items()
+        }
+
+    async def _work(self, claim: Claim[PayoutConnector]) -> None:
+        connector, found = claim.connector, await self.desk.find(claim.id)
+        if found is None:
+            return
+        (payout, account), look, asked_at = found, None, self.sources.now()
+        payee_id = account.payee_ids.get(connector.name, "")
+        try:
+            if payout.sent_at:
+                look = await connector.check_payout(payout.id, payout.provider_payout_id)
+            elif not payee_id:
+                payee_id = await connector.register(account.id, destination_of(account, self.vault))
+        except ProviderError as error:
+            fail = partial(
+                rules.fail_call, lease=claim.lease, error=error, was_look=payout.sent_at is not None
+            )
+            await self.desk.change(claim.id, fail)
+            return
+
+        def body_for(payout: Payout) -> str:
+            narration = f"{payout.tag} {self.settings.shop_name[:_SHOP_NAME_LENGTH]}"
+            return connector.payout_body(payout.id, payee_id, payout.amount_paise, payout.rail, narration)
+
+        def plan(transfer: Transfer) -> Payout | None:
+            transfer.account = replace(
+                transfer.account, payee_ids={connector.name: payee_id} | transfer.account.payee_ids
+            )
+            if look is not None:
+                rules.hear(transfer, look, asked_at=asked_at)
+            return rules.plan(transfer, claim.lease, body_for, connector.key_lifetime)
+
+        if (to_send := await self.desk.change(claim.id, plan)) and to_send.body:
+            await self._send(claim, to_send.body)
+
+    async def _send(self, claim: Claim[PayoutConnector], body: str) -> None:
+        try:
+            reply = await claim.connector.send_payout(claim.id, body)
+        except ProviderError as error:
+            rule = partial(rules.fail_call, lease=claim.lease, error=error, was_look=False)
+        else:
+            rule = partial(rules.finish_send, lease=claim.lease, reply=reply)
+        await self.desk.change(claim.id, rule)
+
+    async def _hear_webhook(self, connector: PayoutConnector, body: bytes, is_believed: bool) -> str | None:
+        report = connector.read_webhook(body)
+        if report is None:
+            return None
+        found = await self.desk.find(report.reference) if report.reference else None
+        if found is None or found[0].provider != connector.name:
+            raise NotYet("it names no payout of ours", matters=report.state is PayoutState.PAID)
+        await self.desk.change(
+            found[0].id, partial(rules.hear_webhook, report=report, is_believed=is_believed)
+        )
+        return found[0].id

@@ -1,0 +1,81 @@
+"""Background work that calls an aggregator. Each has its own jobs, so one that hangs delays no other."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Generic, TypeVar
+
+from ekbaar.core.sources import Sources
+from ekbaar.core.work import LEASE, Job
+from ekbaar.db.agenda import Agenda
+from ekbaar.db.pool import Database
+from ekbaar.providers.allowance import Allowance
+from ekbaar.providers.transport import Endpoint
+
+C = TypeVar("C")  # a kind of connector
+
+# For each job and aggregator, in each worker. At 100 ms a call, this is above any default budget.
+_CALLS_AT_ONCE = 32
+
+
+@dataclass(frozen=True, slots=True)
+class Queue:
+    """A table whose rows have an `id`, a `provider` and a `due_at`."""
+
+    table: str
+    also_locking: str = ""  # a join from the row, which is named `due`
+
+
+@dataclass(frozen=True, slots=True)
+class Claim(Generic[C]):
+    id: str
+    lease: datetime
+    connector: C
+
+
+@dataclass(frozen=True, slots=True)
+class ProviderJobs(Generic[C]):
+    database: Database
+    sources: Sources
+    agenda: Agenda
+    connectors: Mapping[str, C]
+    allowances: Mapping[str, Allowance]
+
+    def for_each_provider(
+        self, name: str, queue: Queue, endpoint: Endpoint, handle: Callable[[Claim[C]], Awaitable[None]]
+    ) -> list[Job[Claim[C]]]:
+        """Rows are claimed no faster than the budget for `endpoint` allows."""
+        return [self._job(name, queue, endpoint, handle, provider) for provider in self.connectors]
+
+    def _job(
+        self,
+        name: str,
+        queue: Queue,
+        endpoint: Endpoint,
+        handle: Callable[[Claim[C]], Awaitable[None]],
+        provider: str,
+    ) -> Job[Claim[C]]:
+        allowance = self.allowances[provider]
+        watch = self.agenda.watch(queue.table, provider)
+        lease_some = f"""
+            UPDATE {queue.table} SET due_at = $3 WHERE id = ANY(ARRAY(
+                SELECT due.id FROM {queue.table} AS due {queue.also_locking}
+                WHERE due.provider = $1 AND due.due_at <= $2
+                ORDER BY due.due_at LIMIT $4 FOR NO KEY UPDATE SKIP LOCKED
+            ))
+            RETURNING id
+        """
+
+        async def claim(at_most: int) -> list[Claim[C]]:
+            if not await watch.is_due() or not (room := await allowance.room(endpoint, at_most)):
+                return []
+            now = self.sources.now()
+            async with self.database.connection() as connection:
+                rows = await connection.fetch(lease_some, provider, now, now + LEASE, room)
+            return [Claim(row["id"], now + LEASE, self.connectors[provider]) for row in rows]
+
+        async def next_due() -> datetime | None:
+            due_at = await watch.first_due()
+            return due_at and max(due_at, await allowance.ready_at(endpoint))
+
+        return Job(f"{name} at {provider}", claim, handle, next_due, _CALLS_AT_ONCE)

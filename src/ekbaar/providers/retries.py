@@ -1,0 +1,38 @@
+"""When to repeat a background call that failed."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from ekbaar.core.sources import Sources
+from ekbaar.providers.errors import BadCredentials, NotNow, ProviderError, Rejected
+
+# Soon enough for a blip, and at most a quarter of an hour behind the end of an outage.
+_FIRST_RETRY_SECONDS = 5
+_MOST_RETRY_SECONDS = 15 * 60
+# About two hours of errors. A shorter outage should not leave a case for every payment that it touched.
+_ERRORS_BEFORE_CASE = 18
+# About a week of them. Past that the case stands, and reconciliation has long since had its say.
+_ERRORS_BEFORE_STOPPING = 900
+_REFUSALS_BEFORE_STOPPING = 60
+_DAY_SECONDS = 24 * 60 * 60
+
+
+@dataclass(frozen=True, slots=True)
+class Retry:
+    errors: int  # in a row
+    due_at: datetime | None
+    needs_person: bool = False
+
+
+def retry_after(error: ProviderError, errors: int, now: datetime, sources: Sources) -> Retry:
+    """Being told to wait is not an error. A look-up that is refused outright gets only a daily look."""
+    if isinstance(error, NotNow) and error.retry_after_seconds:
+        return Retry(errors, now + sources.jittered(error.retry_after_seconds))
+    errors += 1
+    if errors >= (_REFUSALS_BEFORE_STOPPING if isinstance(error, Rejected) else _ERRORS_BEFORE_STOPPING):
+        return Retry(errors, None, needs_person=True)
+    if isinstance(error, Rejected):
+        return Retry(errors, now + sources.jittered(_DAY_SECONDS), needs_person=True)
+    pause = sources.backoff(errors, first_seconds=_FIRST_RETRY_SECONDS, most_seconds=_MOST_RETRY_SECONDS)
+    # A refused key is one case for the aggregator, and not one for each row.
+    return Retry(errors, now + pause, errors == _ERRORS_BEFORE_CASE and not isinstance(error, BadCredentials))

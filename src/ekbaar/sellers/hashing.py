@@ -1,0 +1,29 @@
+"""A keyed hash by which a PAN or an account number can be recognised without being stored in the clear."""
+
+import hmac
+
+from ekbaar.core.sources import Sources
+from ekbaar.core.vault import Vault
+from ekbaar.db.pool import Database
+
+
+class Hasher:
+    """Its key is stored sealed, so hashes stay the same when the encryption keys are rotated."""
+
+    def __init__(self, database: Database, sources: Sources, vault: Vault) -> None:
+        self._database = database
+        self._sources = sources
+        self._vault = vault
+        self._key: bytes | None = None
+
+    async def hash(self, text: str) -> str:
+        if self._key is None:
+            async with self._database.connection() as connection:
+                await connection.execute(
+                    "INSERT INTO hashing_key (sealed_key) VALUES ($1) ON CONFLICT DO NOTHING",
+                    self._vault.seal(self._sources.new_token()),
+                )
+                self._key = self._vault.open(
+                    await connection.fetchval("SELECT sealed_key FROM hashing_key")
+                ).encode()
+        return hmac.digest(self._key, text.encode(), "sha256")[:12].hex()

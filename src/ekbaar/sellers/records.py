@@ -1,0 +1,94 @@
+"""A seller, and the facts that its tax depends on."""
+
+from datetime import datetime
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from ekbaar.core.errors import Invalid
+from ekbaar.core.fields import Name, Request, StateCode, matching
+from ekbaar.sellers.identifiers import Taxpayer, parts_of, read_gstin, read_pan, taxpayer_of
+
+Registration = Literal["regular", "composition", "unregistered"]
+
+_Typed = Annotated[str, Meta(min_length=1, max_length=40)]
+
+
+class SellerRequest(Request):
+    name: Name  # as in its KYC: the bank's name for its account must match
+    commission_bps: Annotated[int, Meta(ge=0, le=10_000, description="Hundredths of a percent: 1000 is 10%.")]
+    pan: _Typed | None = None
+    gstin: _Typed | None = None
+    # These three are read from the PAN and the GSTIN unless they are given.
+    state: StateCode | None = None
+    taxpayer: Taxpayer | None = None
+    registration: Registration | None = None
+    is_pan_operative: bool = True
+    enrolment_number: Annotated[str, matching("[A-Za-z0-9]{5,20}", "Of a seller with no GSTIN.")] | None = (
+        None
+    )
+
+
+class Identity(Struct, frozen=True, kw_only=True):
+    """What a request says of who the seller is, checked and completed."""
+
+    pan: str | None
+    state: str | None
+    gstin_suffix: str | None
+    taxpayer: Taxpayer | None
+    registration: Registration
+
+
+class Seller(Struct, frozen=True, kw_only=True):
+    id: str
+    name: str
+    commission_bps: int
+    pan_key: str | None = None  # the same for sellers who share a PAN
+    masked_pan: str | None = None
+    is_pan_operative: bool = True
+    taxpayer: Taxpayer | None = None
+    state: str | None = None
+    gstin_suffix: str | None = None
+    registration: Registration = "unregistered"
+    enrolment_number: str | None = None
+    verified_at: datetime | None = None  # when a bank first vouched for its name
+    created_at: datetime
+    updated_at: datetime
+
+
+class SellerView(Struct, frozen=True, kw_only=True):
+    id: str
+    name: str
+    commission_bps: int
+    pan: str | None  # masked
+    is_pan_operative: bool
+    taxpayer: Taxpayer | None
+    gstin: str | None
+    state: str | None
+    registration: Registration
+    enrolment_number: str | None
+    verified_at: datetime | None
+    created_at: datetime
+    updated_at: datetime
+
+
+def identity_of(request: SellerRequest) -> Identity:
+    pan = read_pan(request.pan) if request.pan else None
+    state, suffix = request.state, None
+    if request.gstin:
+        state, its_pan, suffix = parts_of(read_gstin(request.gstin))
+        if pan not in (None, its_pan):
+            raise Invalid("gstin", "holds a different PAN from the one in pan")
+        if request.state not in (None, state):
+            raise Invalid("state", f"is {state} by the GSTIN")
+        pan = its_pan
+    registration = request.registration or ("regular" if suffix else "unregistered")
+    if (registration == "unregistered") != (suffix is None):
+        raise Invalid("registration", "is `unregistered` if, and only if, there is no gstin")
+    return Identity(
+        pan=pan,
+        state=state,
+        gstin_suffix=suffix,
+        taxpayer=request.taxpayer or (taxpayer_of(pan) if pan else None),
+        registration=registration,
+    )

@@ -1,0 +1,107 @@
+"""What one sale bears. Each amount is rounded once, half up, and depends on no other sale.
+
+Whatever needs a seller's running total, such as the TDS threshold, is left to `true_up`.
+"""
+
+from dataclasses import dataclass
+from datetime import date
+
+from msgspec import Struct
+
+from ekbaar.core.money import share
+from ekbaar.tax.postings import Head
+from ekbaar.tax.rates import Rate, RateName, Rates
+
+_WHOLE_BPS = 10_000
+_GST_HEADS = (Head.CGST, Head.SGST, Head.IGST)
+_TCS_HEADS = (Head.TCS_CGST, Head.TCS_SGST, Head.TCS_IGST)
+
+
+class TaxProfile(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A seller as the tax rules see it."""
+
+    pan_key: str | None = None
+    is_pan_operative: bool = True
+    has_threshold: bool = False  # an individual or a HUF
+    state: str | None = None
+    gstin_suffix: str | None = None  # None if it is not registered
+
+
+@dataclass(frozen=True, slots=True)
+class Levy:
+    head: Head
+    base_paise: int
+    rate_bps: int | None
+    rule: str
+    paise: int  # taken now
+    later_paise: int = 0  # left for a true-up to take
+    is_waivable: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Levier:
+    rates: Rates
+    day: date
+    home_state: str
+    place_of_supply: str
+
+    def on_sale(
+        self,
+        seller: TaxProfile,
+        *,
+        price_paise: int,
+        taxable_paise: int,
+        exempt_paise: int,
+        commission_paise: int,
+    ) -> list[Levy]:
+        # A service to an unregistered person whose address we lack is supplied where the supplier is.
+        is_at_home = seller.state in (self.home_state, None)
+        return [
+            Levy(Head.COMMISSION, price_paise, None, "agreed with the seller", commission_paise),
+            *_by_place(_GST_HEADS, commission_paise, self._rate(RateName.GST), is_within_state=is_at_home),
+            *self._tcs(seller, taxable_paise),
+            self.tds(seller, taxable_paise + exempt_paise),
+        ]
+
+    def on_fee(self, amount_paise: int) -> list[Levy]:
+        """The GST inside what a buyer pays us for delivery or convenience."""
+        rate = self._rate(RateName.GST)
+        is_within_state = self.place_of_supply == self.home_state
+        inside = _by_place(
+            _GST_HEADS, amount_paise, rate, is_within_state=is_within_state, whole_bps=_WHOLE_BPS + rate.value
+        )
+        base_paise = amount_paise - sum(levy.paise for levy in inside)
+        return [Levy(levy.head, base_paise, rate.value, rate.rule, levy.paise) for levy in inside]
+
+    def tds(self, seller: TaxProfile, base_paise: int, *, can_wait: bool = False) -> Levy:
+        has_pan = seller.pan_key is not None and seller.is_pan_operative
+        rate = self._rate(RateName.TDS if has_pan else RateName.TDS_NO_PAN)
+        paise = share(base_paise, rate.value, _WHOLE_BPS)
+        is_waivable = has_pan and seller.has_threshold
+        later_paise = paise if is_waivable or can_wait else 0
+        return Levy(
+            Head.TDS, base_paise, rate.value, rate.rule, paise - later_paise, later_paise, is_waivable
+        )
+
+    def _tcs(self, seller: TaxProfile, taxable_paise: int) -> list[Levy]:
+        if seller.gstin_suffix is None:  # Nothing is collected, but the sale is still reported.
+            return [Levy(Head.TCS_CGST, taxable_paise, 0, "34/2023-CT: not registered", 0)]
+        is_within_state = seller.state == self.place_of_supply
+        return _by_place(_TCS_HEADS, taxable_paise, self._rate(RateName.TCS), is_within_state=is_within_state)
+
+    def _rate(self, name: RateName) -> Rate:
+        return self.rates.on(self.day, name)
+
+
+def _by_place(
+    heads: tuple[Head, Head, Head],
+    base_paise: int,
+    rate: Rate,
+    *,
+    is_within_state: bool,
+    whole_bps: int = _WHOLE_BPS,
+) -> list[Levy]:
+    """The central and state halves are worked out separately, so that they are equal."""
+    due = heads[:2] if is_within_state else heads[2:]
+    paise = share(base_paise, rate.value, whole_bps * len(due))
+    return [Levy(head, base_paise, rate.value, rate.rule, paise) for head in due]

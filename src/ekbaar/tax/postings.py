@@ -1,0 +1,65 @@
+"""One amount withheld or given back, with the base, rate and rule behind it."""
+
+from datetime import date
+from enum import StrEnum
+from typing import Literal
+
+from msgspec import Struct
+
+from ekbaar.db.rows import Table
+from ekbaar.ledger import accounts
+
+
+class Head(StrEnum):
+    COMMISSION = "commission"
+    CGST = "cgst"
+    SGST = "sgst"
+    IGST = "igst"
+    TCS_CGST = "tcs_cgst"
+    TCS_SGST = "tcs_sgst"
+    TCS_IGST = "tcs_igst"
+    TDS = "tds"
+
+    @property
+    def account(self) -> str:
+        return _ACCOUNTS[self]
+
+
+_ACCOUNTS = {
+    Head.COMMISSION: accounts.COMMISSION,
+    Head.CGST: "gst_payable:cgst",
+    Head.SGST: "gst_payable:sgst",
+    Head.IGST: "gst_payable:igst",
+    Head.TCS_CGST: "tcs_payable:cgst",
+    Head.TCS_SGST: "tcs_payable:sgst",
+    Head.TCS_IGST: "tcs_payable:igst",
+    Head.TDS: accounts.TDS_PAYABLE,
+}
+
+
+class TaxPosting(Struct, frozen=True, kw_only=True):
+    """Amounts are negative where they are given back."""
+
+    id: str
+    kind: Literal["sale", "refund", "true_up", "opening"]
+    cause_id: str
+    checkout_id: str | None = None
+    seller_order_id: str | None = None
+    day: date  # in IST
+
+    seller_id: str | None  # None for GST on the marketplace's own fees
+    pan_key: str | None = None
+    seller_state: str | None = None
+    gstin_suffix: str | None = None
+    place_of_supply: str | None = None
+
+    head: Head
+    base_paise: int
+    rate_bps: int | None  # the whole rate: CGST and SGST are each half of it
+    rule: str
+    paise: int  # what the ledger has for it
+    due_paise: int  # what the year's TDS should include for it. A true-up takes any difference
+    is_waivable: bool = False  # due only once the year's sales pass the threshold
+
+
+POSTINGS = Table("tax_postings", TaxPosting)

@@ -1,0 +1,69 @@
+"""Rates by the day from which they apply. A change is a new row, so a past day's rate never changes."""
+
+from collections.abc import Sequence
+from datetime import date
+from enum import StrEnum
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from ekbaar.core.errors import Invalid
+from ekbaar.core.fields import Name, Request
+from ekbaar.core.money import MAX_AMOUNT_PAISE
+from ekbaar.db.pool import Connection
+from ekbaar.db.rows import Table
+
+# No tax here is near half the price, so a larger figure is a percentage or paise typed in the wrong place.
+_MAX_BPS = 5000
+
+
+class RateName(StrEnum):
+    GST = "gst_bps"  # on our commission and fees
+    TCS = "tcs_bps"
+    TDS = "tds_bps"
+    TDS_NO_PAN = "tds_no_pan_bps"
+    TDS_THRESHOLD = "tds_threshold_paise"
+
+
+class Rate(Struct, frozen=True, kw_only=True):
+    name: RateName
+    effective_from: date
+    value: int
+    rule: str
+
+
+class RateRequest(Request):
+    name: RateName
+    effective_from: date  # in IST: today or later
+    value: Annotated[int, Meta(ge=0, le=MAX_AMOUNT_PAISE)]
+    rule: Name  # the provision or notification, which each posting will cite
+
+
+_RATES = Table("tax_rates", Rate)
+
+
+class Rates:
+    def __init__(self, oldest_first: Sequence[Rate]) -> None:
+        self.all = oldest_first
+
+    def on(self, day: date, name: RateName) -> Rate:
+        for rate in reversed(self.all):
+            if rate.name is name and rate.effective_from <= day:
+                return rate
+        raise LookupError(f"there is no {name} for {day}")
+
+
+async def read_rates(connection: Connection) -> Rates:
+    return Rates(await _RATES.select(connection, "ORDER BY effective_from, id"))
+
+
+async def add_rate(connection: Connection, request: RateRequest, today: date) -> Rate:
+    if request.effective_from < today:
+        raise Invalid("effective_from", "is in the past, and what has been booked keeps its rate")
+    if request.name is not RateName.TDS_THRESHOLD and request.value > _MAX_BPS:
+        raise Invalid("value", f"is in hundredths of a percent, and at most {_MAX_BPS}")
+    rate = Rate(
+        name=request.name, effective_from=request.effective_from, value=request.value, rule=request.rule
+    )
+    await _RATES.insert(connection, [rate])
+    return rate

@@ -1,0 +1,156 @@
+"""Brings what each sale accrued into line with rules that look at a whole month or year.
+
+TDS: past the threshold, the year's waived tax falls due. What a finished month has deducted is deposited and
+cannot be given back, so a return that would take the year below it is set off against later sales instead,
+and that set-off lapses with the year.
+
+TCS: a month whose returns exceed its sales counts as nothing, and does not carry forward.
+"""
+
+from datetime import date, datetime, timedelta
+
+from ekbaar.core.clock import day_of, next_month, start_of_day, start_of_financial_year
+from ekbaar.core.sources import Sources
+from ekbaar.core.work import Chore
+from ekbaar.db.pool import Connection, Database, take_turn
+from ekbaar.ledger import accounts
+from ekbaar.ledger.journals import Journal, credit, debit, post
+from ekbaar.tax.postings import POSTINGS, Head, TaxPosting
+from ekbaar.tax.rates import RateName, read_rates
+
+_ROWS_AT_ONCE = 5000
+# Long enough for the last captures of a month to have committed.
+_MONTH_END_WAIT = timedelta(minutes=1)
+
+_FOLD = """
+    WITH taken AS (DELETE FROM tax_changes RETURNING *)
+    INSERT INTO tax_totals AS total
+    SELECT month, seller_id, pan_key, seller_state, gstin_suffix, head,
+           sum(gross_paise), sum(due_paise), sum(waivable_paise), sum(taken_paise)
+    FROM taken GROUP BY 1, 2, 3, 4, 5, 6
+    ON CONFLICT (month, seller_id, pan_key, seller_state, gstin_suffix, head) DO UPDATE SET
+        gross_paise = total.gross_paise + excluded.gross_paise,
+        due_paise = total.due_paise + excluded.due_paise,
+        waivable_paise = total.waivable_paise + excluded.waivable_paise,
+        taken_paise = total.taken_paise + excluded.taken_paise
+"""
+
+# $1: the month. $2: whether it has ended. $3: the year's first month. $4: the threshold.
+_DIFFERENCES = """
+    WITH year AS (
+        SELECT seller_id, pan_key, sum(taken_paise) AS taken,
+               sum(due_paise) + CASE
+                   WHEN sum(sum(gross_paise)) OVER (PARTITION BY pan_key) > $4 THEN sum(waivable_paise) ELSE 0
+               END AS due,
+               coalesce(sum(taken_paise) FILTER (WHERE month < $1), 0) AS deposited
+        FROM tax_totals WHERE head = 'tds' AND month BETWEEN $3 AND $1 GROUP BY seller_id, pan_key
+    ), tds AS (
+        SELECT *, greatest(due, CASE WHEN $2 THEN deposited ELSE least(deposited, taken) END) AS wanted FROM year
+    ), tcs AS (
+        SELECT *, sum(taken_paise) OVER (PARTITION BY pan_key, seller_state, gstin_suffix) AS month_paise
+        FROM tax_totals WHERE $2 AND head <> 'tds' AND month = $1
+    )
+    SELECT seller_id, pan_key, '' AS seller_state, '' AS gstin_suffix, 'tds' AS head, (wanted - taken)::bigint,
+           CASE WHEN wanted > due THEN 'return kept for set-off' WHEN wanted > taken THEN 'year to date'
+                ELSE 'set-off of returns' END
+    FROM tds WHERE wanted <> taken
+    UNION ALL
+    SELECT seller_id, pan_key, seller_state, gstin_suffix, head, -taken_paise, 'negative month ignored'
+    FROM tcs WHERE month_paise < 0 AND taken_paise <> 0
+"""
+
+
+async def true_up(connection: Connection, sources: Sources) -> int:
+    """Close each month that has ended, then see to the present one. Returns the number of adjustments."""
+    await take_turn(connection, "tax")
+    now = sources.now()
+    count = await _close_months(connection, sources, now)
+    return count + await _adjust(connection, sources, day_of(now).replace(day=1), now, has_ended=False)
+
+
+def month_ends(database: Database, sources: Sources) -> Chore:
+    closed_before: date | None = None
+
+    async def close() -> int:
+        nonlocal closed_before
+        month = _open_month(sources.now())
+        if month == closed_before:
+            return 0
+        async with database.transaction() as connection:
+            await take_turn(connection, "tax")
+            count = await _close_months(connection, sources, sources.now())
+        closed_before = month
+        return count
+
+    return Chore("month-end tax", close, rest_seconds=10)
+
+
+def _open_month(now: datetime) -> date:
+    return day_of(now - _MONTH_END_WAIT).replace(day=1)
+
+
+async def _close_months(connection: Connection, sources: Sources, now: datetime) -> int:
+    await connection.execute(_FOLD)
+    months = await connection.fetch(
+        """
+        SELECT DISTINCT month FROM tax_totals
+        WHERE month < $1 AND month > coalesce((SELECT max(month) FROM tax_months), '-infinity') ORDER BY month
+        """,
+        _open_month(now),
+    )
+    count = 0
+    for (month,) in months:
+        last_instant = start_of_day(next_month(month)) - timedelta(seconds=1)
+        count += await _adjust(connection, sources, month, last_instant, has_ended=True)
+        await connection.execute("INSERT INTO tax_months VALUES ($1, $2)", month, now)
+    return count
+
+
+async def _adjust(
+    connection: Connection, sources: Sources, month: date, at: datetime, *, has_ended: bool
+) -> int:
+    await connection.execute(_FOLD)
+    threshold = (await read_rates(connection)).on(day_of(at), RateName.TDS_THRESHOLD)
+    rows = await connection.cursor(
+        _DIFFERENCES, month, has_ended, start_of_financial_year(month), threshold.value
+    )
+    cause_id, count = sources.new_id("tru"), 0
+    while batch := await rows.fetch(_ROWS_AT_ONCE):
+        postings = [
+            TaxPosting(
+                id=f"{cause_id}:{count + number}",
+                kind="true_up",
+                cause_id=cause_id,
+                day=day_of(at),
+                seller_id=seller_id,
+                pan_key=pan_key or None,
+                seller_state=state or None,
+                gstin_suffix=suffix or None,
+                head=Head(head),
+                base_paise=0,
+                rate_bps=None,
+                rule=rule,
+                paise=paise,
+                due_paise=0,
+            )
+            for number, (seller_id, pan_key, state, suffix, head, paise, rule) in enumerate(batch, start=1)
+        ]
+        await POSTINGS.insert(connection, postings)
+        await post(connection, [_journal(posting, at, sources.now()) for posting in postings])
+        count += len(batch)
+    return count
+
+
+def _journal(posting: TaxPosting, at: datetime, now: datetime) -> Journal:
+    """If the seller's balance cannot cover it, the balance goes negative and later sales do."""
+    return Journal(
+        key=f"tax_true_up:{posting.id}",
+        kind="tax_true_up",
+        cause_id=posting.cause_id,
+        occurred_at=at,
+        recorded_at=now,
+        lines=(
+            debit(accounts.seller_payable(posting.seller_id or ""), posting.paise),
+            credit(posting.head.account, posting.paise),
+        ),
+    )
