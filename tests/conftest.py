@@ -1,26 +1,30 @@
 import asyncio
-import secrets
 from contextlib import AsyncExitStack, asynccontextmanager
 
 import aiohttp
 import asyncpg
 import pytest
 import structlog
+import uvloop
 from hypothesis import HealthCheck, settings
 
 from ekbaar.core.settings import Settings
 from ekbaar.db.embedded import EmbeddedCluster
-from ekbaar.db.migrate import migrate
 from ekbaar.db.pool import open_database
 from ekbaar.dev.folder import DevFolder
 from ekbaar.dev.stack import running_stack
-from tests.market import Market
+from tests.market import Market, waive_taxes
 from tests.receiver import Receiver
+from tests.schemas import Schemas
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
 )
 settings.load_profile("seeded")
+
+
+def pytest_asyncio_loop_factories():
+    return {"uvloop": uvloop.new_event_loop}  # as the commands use
 
 
 @pytest.hookimpl(wrapper=True)
@@ -50,26 +54,31 @@ def cluster(tmp_path_factory):
 async def _stop_waiting_for_the_disk(url):
     """Nothing in this cluster has to outlive a crash. The tests of crashes make their own."""
     connection = await asyncpg.connect(url)
-    await connection.execute("ALTER SYSTEM SET fsync = off")
+    for setting in ("full_page_writes", "synchronous_commit"):
+        await connection.execute(f"ALTER SYSTEM SET {setting} = off")
     await connection.execute("SELECT pg_reload_conf()")
     await connection.close()
 
 
-@pytest.fixture
-async def empty_database_url(cluster):
-    """A schema of its own is as good as a database, and ten times as quick to make."""
-    schema = f"test_{secrets.token_hex(6)}"
-    connection = await asyncpg.connect(cluster.url)
-    await connection.execute(f"CREATE SCHEMA {schema}")
-    yield f"{cluster.url}?search_path={schema}"
-    await connection.execute(f"DROP SCHEMA {schema} CASCADE")
-    await connection.close()
+@pytest.fixture(scope="session")
+def schemas(cluster):
+    return Schemas(cluster.url)
 
 
 @pytest.fixture
-async def database(empty_database_url):
-    async with open_database(empty_database_url) as database:
-        await migrate(database)
+async def empty_database_url(schemas):
+    return await schemas.empty()
+
+
+@pytest.fixture
+async def database_url(schemas):
+    async with schemas.migrated() as url:
+        yield url
+
+
+@pytest.fixture
+async def database(database_url):
+    async with open_database(database_url) as database:
         yield database
 
 
@@ -86,21 +95,31 @@ async def session():
 
 
 @pytest.fixture
-async def open_market(database, empty_database_url, session, tmp_path, logs):
-    """Start a whole stack. `each_provider` changes every aggregator's settings, and `only` picks one."""
+async def open_market(database, database_url, session, tmp_path, logs):
+    """Start a whole stack. `each_provider` changes every aggregator's settings, and `only` picks one.
+
+    Unless it is `taxed`, every tax rate is zero, so that a test's sums are about what it tests.
+    """
 
     @asynccontextmanager
-    async def run(only=None, each_provider=None, **given):
+    async def run(only=None, each_provider=None, taxed=False, **given):
         def adjust(settings):
             providers = {
                 name: provider.model_copy(update=each_provider)
                 for name, provider in settings.providers.items()
                 if only in (None, name)
             }
-            return settings.model_copy(update={"providers": providers})
+            payers = {name: each for name, each in settings.payout_providers.items() if only in (None, name)}
+            return settings.model_copy(update={"providers": providers, "payout_providers": payers})
+
+        if not taxed:
+            await waive_taxes(database)
 
         async with running_stack(
-            DevFolder(tmp_path), empty_database_url, Settings(**given), adjust=adjust
+            DevFolder(tmp_path),
+            database_url,
+            Settings(**{"database_connections": 4, **given}),
+            adjust=adjust,
         ) as stack:
             market = Market(session, stack.addresses, database, stack)
             await market.add_sellers()

@@ -11,7 +11,10 @@ from typing import Any
 
 import aiohttp
 
+from ekbaar.access.keys import ApiKeys, Scope
+from ekbaar.access.operators import Operators, Role
 from ekbaar.audit.run import audit
+from ekbaar.core.sources import Sources
 from ekbaar.db.pool import Database
 from ekbaar.dev.folder import Addresses
 from ekbaar.dev.stack import Stack
@@ -43,6 +46,16 @@ async def eventually(condition, seconds=20):
             if result := await condition():
                 return result
             await asyncio.sleep(0.01)
+
+
+async def waive_taxes(database):
+    async with database.connection() as connection:
+        await connection.execute(
+            """
+            INSERT INTO tax_rates (name, effective_from, value, rule)
+            SELECT name, max(effective_from), 0, 'waived' FROM tax_rates WHERE name LIKE '%bps' GROUP BY name
+            """
+        )
 
 
 def order(seller_id, amount_paise, **more):
@@ -115,6 +128,12 @@ class Market:
     async def add_sellers(self):
         for seller_id, seller in SELLERS.items():
             await self.do("PUT", f"/sellers/{seller_id}", seller)
+
+    async def operator(self, name, role):
+        """Their key."""
+        keys, operators = ApiKeys(self.database, Sources()), Operators(self.database, Sources())
+        await operators.put("test", name, Role(role))
+        return (await keys.create("test", f"operator {name}", [Scope.READ], name))[1]
 
     async def checkout(self, *orders, **more):
         return await self.post("/checkouts", cart(*orders, **more))

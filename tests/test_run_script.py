@@ -75,7 +75,7 @@ def test_what_is_missing_is_announced_and_installed_once(machine: Machine) -> No
     assert machine.calls("apt-get") == ["update -qq", "install -y -qq postgresql"]
 
     second = machine.run("test")
-    assert (second.stdout, second.stderr) == ("[-n][4]", "")
+    assert (second.stdout, second.stderr) == ("[-n][8]", "")
     assert machine.calls("uv") == []
 
 

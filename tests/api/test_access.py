@@ -4,6 +4,7 @@ import msgspec
 from litestar.routes import HTTPRoute
 
 from ekbaar.access.keys import Scope
+from ekbaar.access.operators import Role
 from ekbaar.api.app import create_app
 from ekbaar.api.examples import EXAMPLES
 
@@ -15,9 +16,10 @@ async def openapi(market):
 
 async def test_every_route_needs_a_key_with_its_scope(market):
     keys = market.stack.services.keys
-    only = {scope: (await keys.create("test", [scope]))[1] for scope in Scope}
-    revoked, revoked_secret = await keys.create("test", [Scope.ADMIN])
-    await keys.revoke(revoked.id)
+    only = {scope: (await keys.create("test", "test", [scope]))[1] for scope in Scope}
+    operators = {role: await market.operator(role, role) for role in Role}
+    revoked, revoked_secret = await keys.create("test", "test", [Scope.ADMIN])
+    await keys.revoke("test", revoked.id)
 
     async def status(method, path, authorization):
         url = market.addresses.api_url + re.sub(r"{[^}]*}", "x", path)
@@ -26,12 +28,13 @@ async def test_every_route_needs_a_key_with_its_scope(market):
             return response.status
 
     public = set()
-    for route in create_app(market.stack.services).routes:
+    for route in create_app().routes:
         assert isinstance(route, HTTPRoute)
         for method, (handler, _) in route.route_handler_map.items():
             if method == "OPTIONS":
                 continue
-            if (needed := handler.opt["scope"]) is None:
+            needed, role = handler.opt["scope"], handler.opt["role"]
+            if needed is None and role is None:
                 public.add(re.match(r"(/v1)?/\w+", route.path)[0])
                 continue
             for bad in (
@@ -39,20 +42,22 @@ async def test_every_route_needs_a_key_with_its_scope(market):
                 "Bearer",
                 "Bearer ek_wrong",
                 f"Bearer {revoked_secret}",
-                f"Basic {only[needed]}",
+                f"Basic {only[Scope.ADMIN]}",
             ):
                 assert await status(method, route.path, bad) == 401, (method, route.path, bad)
             for scope, secret in only.items():
                 is_refused = await status(method, route.path, f"Bearer {secret}") in (401, 403)
-                assert is_refused == (scope not in (needed, Scope.ADMIN)), (method, route.path, scope)
+                assert is_refused == (not needed or scope not in (needed, Scope.ADMIN)), (route.path, scope)
+            for their_role, secret in operators.items():
+                is_refused = await status(method, route.path, f"Bearer {secret}") in (401, 403)
+                may = their_role.includes(role) if role else needed is Scope.READ
+                assert is_refused != may, (method, route.path, their_role)
             assert needed != Scope.READ or method == "GET"
     assert public == {"/v1/webhooks", "/health", "/schema", "/pay"}
 
 
 async def test_keys_and_pans_are_not_stored_as_given(market):
-    stored = str(
-        [await market.sql("TABLE api_keys"), await market.sql("SELECT sealed_pan, masked_pan FROM sellers")]
-    )
+    stored = str([await market.sql(f"TABLE {name}") for name in ("api_keys", "sellers", "pans", "trail")])
     assert market.addresses.api_key.removeprefix("ek_") not in stored
     assert "ZZZCZ9999Z" not in stored
     assert (await market.get("/sellers/silks"))["pan"] == "XXXXXX999Z"

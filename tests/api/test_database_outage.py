@@ -4,6 +4,8 @@ import json
 import pytest
 
 from ekbaar.db.embedded import EmbeddedCluster
+from ekbaar.db.migrate import migrate
+from ekbaar.db.pool import open_database
 from tests.market import cart, eventually
 
 
@@ -14,7 +16,9 @@ def cluster(tmp_path_factory):
 
 
 @pytest.fixture
-def empty_database_url(cluster):
+async def database_url(cluster):
+    async with open_database(cluster.url) as database:
+        await migrate(database)
     return cluster.url
 
 

@@ -14,9 +14,9 @@ async def trade(market):
 async def test_the_audit_names_each_kind_of_damage(market):
     await trade(market)
     damages = {
-        "UPDATE entries SET amount_paise = 10001 WHERE (journal_id, line) = (1, 1)": "which sum to 1",
-        "DELETE FROM entries WHERE journal_id = 1": "has 0 of 2 lines",
-        "DELETE FROM journals WHERE id = 1": "journal #1",
+        "UPDATE entries SET amount_paise = 10001 WHERE amount_paise = 10000": "which sum to 1",
+        "DELETE FROM entries": "has 0 of 2 lines",
+        "DELETE FROM journals WHERE kind = 'fees'": "journal #",
         "INSERT INTO balance_changes (account, amount_paise) VALUES ('commission', 1)": "is cached as",
         "DELETE FROM journals WHERE kind = 'capture'": "should have 1 such journals, and has 0",
         "DELETE FROM journals WHERE kind = 'surplus'": "should have 1 such journals, and has 0",
@@ -54,8 +54,8 @@ async def test_the_database_holds_pay_ins_rules_a_second_time(market):
         SELECT 'x', checkout_id, id, provider, 'PENDING', 9001, 'shop', 'sale', 0, now()
         FROM payments WHERE status = 'SUCCEEDED'
         """,
-        "INSERT INTO reversals SELECT checkout_id, 9, id, 'x', 9001, 0, 0 FROM seller_orders",
-        "INSERT INTO reversals SELECT checkout_id, 9, id, 'x', 0, 0, 8101 FROM seller_orders",
+        "INSERT INTO reversals SELECT checkout_id, 9, id, 'x', 9001, 0, 0, 0 FROM seller_orders",
+        "INSERT INTO reversals SELECT checkout_id, 9, id, 'x', 0, 0, 0, 8101 FROM seller_orders",
         "INSERT INTO events (id, type, checkout_id, created_at, data) "
         "SELECT 'x', 'payment.succeeded', id, now(), '{}' FROM checkouts",
     ]:

@@ -7,7 +7,20 @@ import asyncpg
 from tests.market import MINUTE
 
 # Tables that stay small, or that are queues and so are read whole.
-SMALL = {"api_keys", "provider_conditions", "subscribers", "balance_changes", "migrations"}
+SMALL = {
+    "api_keys",
+    "provider_conditions",
+    "subscribers",
+    "balance_changes",
+    "migrations",
+    "trail",
+    "hashing_key",
+    "tax_rates",
+    "month_locks",
+    "tax_months",
+    "tax_changes",
+    "payout_runs",
+}
 COPIES = 3000
 
 
@@ -17,7 +30,7 @@ async def multiply_rows(connection):
         """
         SELECT attrelid::regclass::text, string_agg(quote_ident(attname), ', '), string_agg(CASE
             WHEN attcollation = (SELECT oid FROM pg_collation WHERE collname = 'C')
-                 AND attname <> 'provider' THEN format('%I || n', attname)
+                 AND attname <> 'provider' THEN format('%I || ''~'' || n', attname)
             WHEN atttypid = 'bytea'::regtype THEN format('%I || n::text::bytea', attname)
             WHEN atttypid = 'int8'::regtype AND attname !~ 'paise' THEN format('%I + 1000 * n', attname)
             ELSE quote_ident(attname)

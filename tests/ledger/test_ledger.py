@@ -15,15 +15,15 @@ HELD = "provider_receivable:x"
 
 def journal(key, paise, at=NOON):
     lines = (debit(HELD, paise), credit(OWED, paise))
-    return Journal(key=key, kind="capture", cause_id=key, occurred_at=at, posted_at=at, lines=lines)
+    return Journal(key=key, kind="capture", cause_id=key, occurred_at=at, recorded_at=at, lines=lines)
 
 
 def raw(line_count, *amounts):
     values = ", ".join(f"({line}, {paise})" for line, paise in enumerate(amounts, 1)) or "(NULL::int, 0)"
     return f"""
         WITH new AS (
-            INSERT INTO journals (key, kind, cause_id, occurred_at, posted_at, line_count)
-            VALUES ('raw', 'x', 'x', now(), now(), {line_count}) RETURNING id, posted_at
+            INSERT INTO journals (key, kind, cause_id, occurred_at, posted_at, recorded_at, line_count)
+            VALUES ('raw', 'x', 'x', now(), now(), now(), {line_count}) RETURNING id, posted_at
         )
         INSERT INTO entries SELECT id, posted_at, paise, line, 'commission'
         FROM new, (VALUES {values}) AS lines (line, paise) WHERE line IS NOT NULL

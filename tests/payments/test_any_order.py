@@ -1,113 +1,23 @@
 """The rules alone, with no database: whatever is heard, in whatever order and however often."""
 
-from collections import Counter
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
-from random import Random
 
-import msgspec
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ekbaar.core.errors import Refusal
-from ekbaar.core.methods import Method
-from ekbaar.core.settings import Settings
-from ekbaar.core.sources import Sources
-from ekbaar.payments.change import Change, Policy
-from ekbaar.payments.records import Cause, Payment, Refund, SellerOrder
-from ekbaar.payments.requests import CheckoutRequest, PayRequest, RefundRequest
-from ekbaar.payments.rules import attempts, checkouts, refunds, results, standing
-from ekbaar.payments.rules.news import News
-from ekbaar.payments.sale import Sale
+from ekbaar.payments.records import Payment, Refund, SellerOrder
+from ekbaar.payments.requests import RefundRequest
+from ekbaar.payments.rules import refunds
 from ekbaar.providers.interface import (
-    ChargeReport,
     ChargeState,
     DisputeReport,
     DisputeState,
-    Handover,
-    Order,
     RefundReport,
     RefundState,
-    Report,
 )
-from ekbaar.sellers.directory import Seller
-from tests.market import cart, order
-
-SETTINGS = Settings(providers={"psp": {"key_id": "k", "key_secret": "s"}})
-
-
-class Table:
-    """One sale, a clock that ticks with each change, and what the changes have booked and said."""
-
-    def __init__(self, *orders):
-        self.time = datetime(2027, 1, 1, tzinfo=UTC)
-        self.sources = Sources(self, Random(0))
-        self.balances, self.journal_keys, self.events = Counter(), [], []
-        sellers = {
-            each["seller_id"]: Seller(
-                id=each["seller_id"],
-                name="",
-                commission_bps=1000,
-                sealed_pan=None,
-                masked_pan=None,
-                gstin=None,
-                created_at=self.time,
-                updated_at=self.time,
-            )
-            for each in orders
-        }
-        self.sale = Sale()
-        request = msgspec.convert(cart(*orders), CheckoutRequest)
-        draft = checkouts.draft(request, sellers, self.sources, SETTINGS)
-        start = self.run(
-            lambda change: attempts.start(change, PayRequest(method=Method.UPI_QR), "psp"), draft
-        )
-        self.id = start.payment_id
-        self.run(lambda change: attempts.offer(change, self.id, Order("o"), Handover("upi", "upi://pay")))
-
-    def now(self):
-        return self.time
-
-    def run(self, rule, draft=None):
-        self.time += timedelta(seconds=1)
-        change = Change(
-            before=self.sale,
-            sale=(draft or self.sale).copy(),
-            cause=Cause.WEBHOOK,
-            now=self.time,
-            sources=self.sources,
-            policy=Policy(SETTINGS, frozenset()),
-        )
-        result = rule(change)
-        standing.settle(change)
-        self.sale = change.sale
-        self.events += [event.type for event in change.events]
-        for journal in change.journals:
-            assert journal.key not in self.journal_keys
-            self.journal_keys.append(journal.key)
-            for line in journal.lines:
-                self.balances[line.account] += line.amount_paise
-        return result
-
-    def webhook(self, **parts):
-        return self.run(
-            lambda change: results.apply_webhook(change, self.id, News(Report(order_id="o", **parts)))
-        )
-
-    def check(self, **parts):
-        self.run(
-            lambda change: results.apply(change, self.id, News(Report(order_id="o", **parts), self.time))
-        )
-
-    def pay(self):
-        self.webhook(charges=(charge(ChargeState.CAPTURED, self.sale.checkout.amount_paise),))
-
-    def nonzero(self):
-        return {account: paise for account, paise in self.balances.items() if paise}
-
-
-def charge(state, amount_paise=100_00, charge_id="c"):
-    return ChargeReport(id=charge_id, state=state, amount_paise=amount_paise)
+from tests.market import order
+from tests.payments.table import Table, charge
 
 
 def dashboard_refund(state):

@@ -149,7 +149,7 @@ async def test_evidence_must_be_a_file_of_a_kind_and_size_that_aggregators_take(
     for data, headers, field in [
         (b"", PDF, "body"),
         (b"x" * (10 * 1024 * 1024 + 1), PDF, "body"),
-        (b"<html>", {"Content-Type": "text/html"}, "content_type"),
+        (b"<html>", {"Content-Type": "text/html"}, "Content-Type"),
     ]:
         assert (await market.refused("POST", upload, data=io.BytesIO(data), headers=headers))[
             "field"

@@ -146,7 +146,7 @@ async def test_a_key_belongs_to_the_application_and_survives_a_change_of_api_key
     payment = await market.post(f"/checkouts/{checkout['id']}/payments", body, key="k")
 
     async def as_application(name, checkout):
-        _, secret = await market.stack.services.keys.create(name, ["pay"])
+        _, secret = await market.stack.services.keys.create("test", name, ["pay"])
         headers = {"Authorization": f"Bearer {secret}"}
         return await market.call(
             "POST", f"/checkouts/{checkout['id']}/payments", body, key="k", headers=headers

@@ -21,15 +21,15 @@ async def test_a_lost_reply_repeated_twenty_times_is_one_attempt_and_no_link(sol
 async def test_a_create_call_that_never_arrived_is_closed_only_on_the_aggregators_word(solo):
     await solo.fault("order", "drop_request", times=1)
     payment = await solo.pay()
-    for fault in ("http_401", "http_429", "http_500", "http_400", "drop_reply"):
+    for fault in ("http_401", "http_429", "http_500", "drop_reply", "http_400"):
         await solo.fault("status", fault)
         asked = len(await solo.calls("status"))
-        await solo.wait(DAY)
+        await solo.wait(HOUR)
         assert len(await solo.calls("status")) > asked
         assert (await solo.fresh(payment))["status"] == "PENDING"
         await solo.mend()
 
-    await solo.wait(DAY)
+    await solo.wait(2 * DAY)
     payment = await solo.fresh(payment)
     assert (payment["status"], payment["failure_reason"]) == ("FAILED", "never_started")
     assert await solo.events(payment) == ["checkout.expired"]
@@ -79,7 +79,7 @@ async def checks_by(market, *moments):
     return counts
 
 
-async def test_a_pending_payment_is_checked_at_90_s_10_min_an_hour_and_daily_for_five_days(market):
+async def test_a_pending_payment_is_checked_at_90_s_10_min_before_expiry_an_hour_and_daily_for_5_days(market):
     await market.pay()
     moments = (
         80,
@@ -93,7 +93,7 @@ async def test_a_pending_payment_is_checked_at_90_s_10_min_an_hour_and_daily_for
         6 * DAY,
         30 * DAY,
     )
-    assert await checks_by(market, *moments) == [0, 1, 1, 2, 2, 3, 3, 4, 8, 8]
+    assert await checks_by(market, *moments) == [0, 1, 1, 2, 3, 4, 4, 5, 9, 9]
 
 
 async def test_an_unknown_reply_is_checked_at_5_10_20_and_40_seconds(open_market):

@@ -14,6 +14,7 @@ from tests.processes.site import EKBAAR
 
 ROOT = Path(__file__).parents[2]
 REAL = {
+    "EKBAAR_HOME_STATE": "29",
     "EKBAAR_PUBLIC_URL": "https://pay.shop.test",
     "EKBAAR_ENCRYPTION_KEYS": json.dumps([new_encryption_key()]),
     "EKBAAR_PROVIDERS__RAZORPAY__KEY_ID": "rzp_test_1",

@@ -1,0 +1,74 @@
+"""A schema is as good as a database for one test, and emptying a used one is far quicker than migrating anew."""
+
+import secrets
+from contextlib import asynccontextmanager
+
+import asyncpg
+
+from ekbaar.db.migrate import migrate
+from ekbaar.db.pool import open_database
+
+# It changes if a test alters the schema, or fills it.
+_SHAPE = """
+    SELECT string_agg(concat(relname, relnatts, relchecks, pg_relation_size(oid) > 1000000, ARRAY(
+        SELECT tgname || tgenabled::text FROM pg_trigger WHERE tgrelid = pg_class.oid ORDER BY 1
+    )), ' ' ORDER BY relname)
+    FROM pg_class WHERE relnamespace = current_schema()::regnamespace
+"""
+
+
+@asynccontextmanager
+async def connected(url):
+    connection = await asyncpg.connect(url)
+    try:
+        yield connection
+    finally:
+        await connection.close()
+
+
+class Schemas:
+    def __init__(self, cluster_url):
+        self._cluster_url = cluster_url
+        self._spare = None
+
+    async def empty(self):
+        name = f"test_{secrets.token_hex(6)}"
+        async with connected(self._cluster_url) as connection:
+            await connection.execute(f"CREATE SCHEMA {name}")
+        return f"{self._cluster_url}?search_path={name}"
+
+    @asynccontextmanager
+    async def migrated(self):
+        (url, shape, restore), self._spare = self._spare or await self._new(), None
+        yield url
+        async with connected(url) as connection:
+            if await connection.fetchval(_SHAPE) == shape:
+                await connection.execute(restore)
+                self._spare = url, shape, restore
+
+    async def _new(self):
+        url = await self.empty()
+        async with open_database(url) as database, database.connection() as connection:
+            await migrate(database)
+            return url, await connection.fetchval(_SHAPE), await _how_to_restore(connection)
+
+
+async def _how_to_restore(connection):
+    """SQL that puts back the rows that are there now, and no others."""
+    guards = await connection.fetch(
+        """
+        SELECT relname, tgname FROM pg_trigger JOIN pg_class ON pg_class.oid = tgrelid
+        WHERE tgenabled = 'A' AND relnamespace = current_schema()::regnamespace
+        """
+    )
+    steps = ["SET LOCAL session_replication_role = replica"]
+    steps += [f"ALTER TABLE {table} DISABLE TRIGGER {guard}" for table, guard in guards]
+    for (table,) in await connection.fetch(
+        "SELECT tablename FROM pg_tables WHERE schemaname = current_schema()"
+    ):
+        steps.append(f"DELETE FROM {table}")
+        if rows := await connection.fetchval(f"SELECT json_agg({table})::text FROM {table}"):
+            source = f"json_populate_recordset(NULL::{table}, $rows${rows}$rows$)"
+            steps.append(f"INSERT INTO {table} OVERRIDING SYSTEM VALUE SELECT * FROM {source}")
+    steps += [f"ALTER TABLE {table} ENABLE ALWAYS TRIGGER {guard}" for table, guard in guards]
+    return "; ".join(steps)
