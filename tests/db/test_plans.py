@@ -14,6 +14,8 @@ SMALL = {
     "balance_changes",
     "migrations",
     "trail",
+    "moving_in",
+    "recon_runs",
     "hashing_key",
     "tax_rates",
     "month_locks",
@@ -30,7 +32,7 @@ async def multiply_rows(connection):
         """
         SELECT attrelid::regclass::text, string_agg(quote_ident(attname), ', '), string_agg(CASE
             WHEN attcollation = (SELECT oid FROM pg_collation WHERE collname = 'C')
-                 AND attname <> 'provider' THEN format('%I || ''~'' || n', attname)
+                 AND attname <> 'provider' AND attndims = 0 THEN format('%I || ''~'' || n', attname)
             WHEN atttypid = 'bytea'::regtype THEN format('%I || n::text::bytea', attname)
             WHEN atttypid = 'int8'::regtype AND attname !~ 'paise' THEN format('%I + 1000 * n', attname)
             ELSE quote_ident(attname)

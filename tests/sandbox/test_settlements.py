@@ -11,7 +11,7 @@ import pytest
 from python_calamine import CalamineWorkbook
 
 from ekbaar.core.clock import IST
-from ekbaar.sandbox.settling.calendar import working_days_after
+from ekbaar.core.working_days import working_days_after
 from tests.sandbox.conftest import paise
 
 DAY = 24 * 3600

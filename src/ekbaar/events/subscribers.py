@@ -26,6 +26,9 @@ class SubscriberRequest(Request):
     types: Annotated[frozenset[EventType], Meta(min_length=1, description="Absent: every type.")] | None = (
         None
     )
+    is_order_service: Annotated[
+        bool, Meta(description="A paid order that it does not acknowledge becomes a case.")
+    ] = False
 
 
 class ReplayRequest(Request):
@@ -43,6 +46,7 @@ class Subscriber(Struct, frozen=True, kw_only=True):
     name: str
     url: str
     types: tuple[EventType, ...] | None
+    is_order_service: bool
     sealed_secret: str
     created_at: datetime
 
@@ -52,6 +56,7 @@ class SubscriberView(Struct, frozen=True, kw_only=True):
     name: str
     url: str
     types: tuple[EventType, ...] | None
+    is_order_service: bool
     created_at: datetime
     secret: str | None = None  # shown once, when the subscriber is added
 
@@ -98,12 +103,15 @@ class Subscribers:
 
     async def add(self, request: SubscriberRequest) -> SubscriberView:
         """The subscriber hears of events from now on. Earlier ones can be replayed to it."""
+        if request.is_order_service and request.types and EventType.PAYMENT_SUCCEEDED not in request.types:
+            raise Invalid("types", "must include payment.succeeded for the order service")
         secret = "whsec_" + b64encode(self._sources.random.randbytes(32)).decode()
         subscriber = Subscriber(
             id=self._sources.new_id("sub"),
             name=request.name,
             url=request.url,
             types=tuple(sorted(request.types)) if request.types else None,
+            is_order_service=request.is_order_service,
             sealed_secret=self._vault.seal(secret),
             created_at=self._sources.now(),
         )
@@ -160,6 +168,7 @@ def _view(subscriber: Subscriber, secret: str | None = None) -> SubscriberView:
         name=subscriber.name,
         url=subscriber.url,
         types=subscriber.types,
+        is_order_service=subscriber.is_order_service,
         created_at=subscriber.created_at,
         secret=secret,
     )

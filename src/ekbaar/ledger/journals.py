@@ -41,7 +41,7 @@ class Journal(Struct, frozen=True, kw_only=True):
     kind: str
     cause_id: str
     checkout_id: str | None = None
-    reference: str | None = None  # the bank's, where money moved at a bank
+    reference: str | None = None  # the bank's or the aggregator's, where money moved there
     occurred_at: datetime
     recorded_at: datetime
     lines: tuple[Line, ...]

@@ -99,8 +99,16 @@ class Change:
             )
         )
 
-    def book(self, kind: str, cause_id: str, lines: Iterable[Line], *, key: str | None = None) -> None:
-        """Nothing is booked if nothing moves."""
+    def book(
+        self,
+        kind: str,
+        cause_id: str,
+        lines: Iterable[Line],
+        *,
+        key: str | None = None,
+        reference: str | None = None,
+    ) -> None:
+        """Nothing is booked if nothing moves. `reference` is the id by which the aggregator will settle it."""
         if moves := netted(lines):
             self.journals.append(
                 Journal(
@@ -108,6 +116,7 @@ class Change:
                     kind=kind,
                     cause_id=cause_id,
                     checkout_id=self.sale.checkout.id,
+                    reference=reference,
                     occurred_at=self.now,
                     recorded_at=self.now,
                     lines=moves,

@@ -8,11 +8,11 @@ from typing import Annotated, Literal
 from aiohttp import web
 from msgspec import Meta, Struct
 
+from ekbaar.core.clock import day_of
 from ekbaar.core.errors import NotFound
 from ekbaar.sandbox.bank import SAMPLE_BANK_ACCOUNTS, AccountName
 from ekbaar.sandbox.control_routes import control, route, twin_named
 from ekbaar.sandbox.cues import Paise
-from ekbaar.sandbox.settling.calendar import day_of
 from ekbaar.sandbox.settling.differences import Difference
 from ekbaar.sandbox.sheets import XLSX_TYPE, Row, csv_chunks, xlsx
 from ekbaar.sandbox.statement import statement

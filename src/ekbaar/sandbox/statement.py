@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from datetime import date
 from itertools import accumulate
 
+from ekbaar.core.clock import day_of
 from ekbaar.core.money import rupees_from_paise
 from ekbaar.sandbox.bank import BankLine
-from ekbaar.sandbox.settling.calendar import day_of
 from ekbaar.sandbox.sheets import Row
 
 _HEADER = "Tran Date,Value Date,CHQNO,Transaction Particulars,Amount(INR),DR|CR,Balance(INR),Branch Name"

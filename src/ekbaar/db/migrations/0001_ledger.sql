@@ -13,7 +13,7 @@ CREATE TABLE journals (
     kind        text NOT NULL,
     cause_id    text COLLATE "C" NOT NULL,
     checkout_id text COLLATE "C",
-    reference   text COLLATE "C",  -- the bank's, where money moved at a bank
+    reference   text COLLATE "C",  -- the bank's or the aggregator's, where money moved there
     occurred_at timestamptz NOT NULL,
     posted_at   timestamptz NOT NULL,  -- where it counts: when it occurred, unless that month was locked
     recorded_at timestamptz NOT NULL,

@@ -21,12 +21,13 @@ CREATE INDEX events_by_seller ON events (seller_id) WHERE seller_id IS NOT NULL;
 CREATE UNIQUE INDEX one_fulfilment_per_checkout ON events (checkout_id) WHERE type = 'payment.succeeded';
 
 CREATE TABLE subscribers (
-    id            text COLLATE "C" PRIMARY KEY,
-    name          text NOT NULL,
-    url           text NOT NULL,
-    types         text[],  -- NULL for every type
-    sealed_secret text NOT NULL,
-    created_at    timestamptz NOT NULL
+    id               text COLLATE "C" PRIMARY KEY,
+    name             text NOT NULL,
+    url              text NOT NULL,
+    types            text[],  -- NULL for every type
+    is_order_service boolean NOT NULL,
+    sealed_secret    text NOT NULL,
+    created_at       timestamptz NOT NULL
 );
 
 CREATE TABLE deliveries (

@@ -81,13 +81,13 @@ def _why_surplus(sale: Sale, charge: Charge) -> SurplusReason | None:
 
 def _pay_checkout(change: Change, payment: Payment, paid_from: str) -> None:
     change.update(change.sale.checkout, status=CheckoutStatus.PAID, paid_at=change.now)
-    change.book("capture", payment.id, postings.capture(change.sale, paid_from))
+    change.book("capture", payment.id, postings.capture(change.sale, paid_from), reference=payment.charge_id)
     change.book("fees", payment.id, withholding.withhold(change, payment.id))
     change.emit(EventType.PAYMENT_SUCCEEDED, payment)
 
 
 def _hold_for_buyer(change: Change, payment: Payment) -> None:
-    change.book("surplus", payment.id, postings.surplus(payment))
+    change.book("surplus", payment.id, postings.surplus(payment), reference=payment.charge_id)
     if payment.surplus_reason is not SurplusReason.LATE:
         return
     if change.sale.checkout.status is CheckoutStatus.EXPIRED:

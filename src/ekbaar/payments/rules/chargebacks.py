@@ -104,6 +104,7 @@ def _book_difference(change: Change, dispute: Dispute, shares: Counter[str], fro
             credit(accounts.provider_receivable(dispute.provider), more_taken_paise),
         ],
         key=f"{dispute.id}:{dispute.journals + 1}",
+        reference=dispute.provider_dispute_id,
     )
     change.update(
         dispute,

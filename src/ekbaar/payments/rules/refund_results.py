@@ -54,7 +54,8 @@ def turn(
         is_paid = state is RefundState.SUCCEEDED
         key = known.reference + (f":{known.journals // 2 + 1}" if known.journals > 1 else "")
         kind = "refund_done" if is_paid else "refund_bounced"
-        change.book(kind, known.refund_id, lines if is_paid else opposite(lines), key=key)
+        lines = lines if is_paid else opposite(lines)
+        change.book(kind, known.refund_id, lines, key=key, reference=known.provider_refund_id)
         change.update(known, journals=known.journals + 1)
     change.update(known, state=state, failure_reason=reason, changed_at=change.now)
 

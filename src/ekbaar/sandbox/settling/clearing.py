@@ -2,11 +2,11 @@
 
 from datetime import datetime
 
+from ekbaar.core.clock import day_of
 from ekbaar.core.sources import Sources
 from ekbaar.sandbox.bank import Bank
 from ekbaar.sandbox.books import Books
 from ekbaar.sandbox.ids import Ids
-from ekbaar.sandbox.settling.calendar import day_of
 from ekbaar.sandbox.settling.cycle import Cycle
 from ekbaar.sandbox.settling.remittances import Remitter
 from ekbaar.sandbox.store import Store

@@ -4,13 +4,15 @@ from datetime import date, datetime
 
 from msgspec import structs
 
+from ekbaar.core.clock import day_of
 from ekbaar.core.sources import Sources
+from ekbaar.core.working_days import working_days_after
 from ekbaar.sandbox.bank import Bank
 from ekbaar.sandbox.books import Book, Books, Entry
 from ekbaar.sandbox.cues import CannotHappen
 from ekbaar.sandbox.ids import Ids
 from ekbaar.sandbox.settling.batches import Batch, Line, LineKind, Sale, Totals
-from ekbaar.sandbox.settling.calendar import day_of, morning_of, next_batch_day, working_days_after
+from ekbaar.sandbox.settling.calendar import morning_of, next_batch_day
 from ekbaar.sandbox.settling.differences import Difference, Planted
 from ekbaar.sandbox.settling.remittances import Remittance, Remitter, remit
 from ekbaar.sandbox.store import Store

@@ -7,9 +7,9 @@ from datetime import date
 from msgspec import Struct
 
 from ekbaar.core.money import split
+from ekbaar.core.working_days import working_days_after
 from ekbaar.sandbox.ids import Ids
 from ekbaar.sandbox.settling.batches import Batch, Sale
-from ekbaar.sandbox.settling.calendar import working_days_after
 from ekbaar.sandbox.settling.differences import Difference
 
 _SPLIT_WEIGHTS = (5, 3, 2)

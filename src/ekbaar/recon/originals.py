@@ -1,0 +1,113 @@
+"""Each imported file, kept as it came. A statement holds names and account numbers, so it is encrypted."""
+
+import asyncio
+import hashlib
+import zlib
+from collections.abc import AsyncIterator
+from datetime import datetime
+from pathlib import Path
+
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from msgspec import Struct
+
+from ekbaar.core.errors import NotFound
+from ekbaar.core.paging import Page
+from ekbaar.core.sources import Sources
+from ekbaar.core.vault import Vault
+from ekbaar.db.pool import Connection
+from ekbaar.db.rows import Table
+from ekbaar.files.errors import BadFile
+
+_PART_BYTES = 4 * 2**20
+_KEY_BYTES = 32
+_NONCE_BYTES = 12
+_MAX_NAME_LENGTH = 200
+
+
+class Original(Struct, frozen=True, kw_only=True):
+    id: str
+    name: str
+    owner: str  # the aggregator, or bank:{account}
+    sha256: str | None = None  # None for what an API answered, of which only the lines are kept
+    size_bytes: int | None = None
+    given_by: str
+    given_at: datetime
+
+
+_ORIGINALS = Table("originals", Original)
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+class Originals:
+    def __init__(self, sources: Sources, vault: Vault) -> None:
+        self._sources = sources
+        self._vault = vault
+
+    def draft(self, name: str, owner: str, actor: str, sha256: str | None = None) -> Original:
+        return Original(
+            id=self._sources.new_id("src"),
+            name="".join(filter(str.isprintable, name))[:_MAX_NAME_LENGTH],
+            owner=owner,
+            sha256=sha256,
+            given_by=actor,
+            given_at=self._sources.now(),
+        )
+
+    async def keep(self, connection: Connection, draft: Original, path: Path | None) -> Original:
+        """A file that is kept already is not kept again. `draft.sha256` is its hash from before it was read."""
+        for known in await _ORIGINALS.select(connection, "WHERE sha256 = $1", draft.sha256):
+            return known
+        await _ORIGINALS.insert(connection, [draft])
+        if path is not None:
+            await self._keep_content(connection, draft, path)
+        return await get_original(connection, draft.id)
+
+    async def content(self, connection: Connection, original_id: str) -> AsyncIterator[bytes]:
+        sealed_key = await connection.fetchval("SELECT sealed_key FROM originals WHERE id = $1", original_id)
+        if sealed_key is None:
+            raise NotFound("file", original_id)
+        cipher, number = AESGCM(bytes.fromhex(self._vault.open(sealed_key))), 0
+        while part := await connection.fetchval(
+            "SELECT content FROM original_parts WHERE original_id = $1 AND number = $2", original_id, number
+        ):
+            yield zlib.decompress(cipher.decrypt(number.to_bytes(_NONCE_BYTES), part, None))
+            number += 1
+
+    async def _keep_content(self, connection: Connection, original: Original, path: Path) -> None:
+        # Each file has a key of its own, so a part's number can be its nonce, and rotation reseals only the key.
+        key, digest = self._sources.random.randbytes(_KEY_BYTES), hashlib.sha256()
+        cipher, number = AESGCM(key), 0
+        with path.open("rb") as file:
+
+            def next_part() -> bytes:
+                digest.update(plain := file.read(_PART_BYTES))
+                return plain and cipher.encrypt(number.to_bytes(_NONCE_BYTES), zlib.compress(plain, 1), None)
+
+            while part := await asyncio.to_thread(next_part):
+                await connection.execute(
+                    "INSERT INTO original_parts VALUES ($1, $2, $3)", original.id, number, part
+                )
+                number += 1
+            size_bytes = file.tell()
+        if digest.hexdigest() != original.sha256:
+            raise BadFile("The file changed while it was being read. Is it still downloading?")
+        await connection.execute(
+            "UPDATE originals SET size_bytes = $2, sealed_key = $3 WHERE id = $1",
+            original.id,
+            size_bytes,
+            self._vault.seal(key.hex()),
+        )
+
+
+async def get_original(connection: Connection, original_id: str) -> Original:
+    for original in await _ORIGINALS.select(connection, "WHERE id = $1", original_id):
+        return original
+    raise NotFound("file", original_id)
+
+
+async def list_originals(connection: Connection, cursor: str | None, limit: int) -> Page[Original]:
+    return await _ORIGINALS.page(connection, cursor, limit)
