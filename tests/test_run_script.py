@@ -75,8 +75,20 @@ def test_what_is_missing_is_announced_and_installed_once(machine: Machine) -> No
     assert machine.calls("apt-get") == ["update -qq", "install -y -qq postgresql"]
 
     second = machine.run("test")
-    assert (second.stdout, second.stderr) == ("[-n][8]", "")
+    assert second.stdout == "[-n][8]"
+    assert second.stderr == "run: The browser tests are left out. ./run test-browser runs them.\n"
     assert machine.calls("uv") == []
+
+
+def test_chromium_is_installed_for_the_browser_tests_if_it_is_missing(machine: Machine) -> None:
+    machine.add("bin/apt-get", ': >"$HOME/postgresql"')
+    first = machine.run("test-browser", "-x")
+    assert first.stdout == "[-n][4][-o][testpaths=tests/browser][-x]"
+    assert "Installing chromium" in first.stderr
+    assert machine.calls("apt-get")[-1] == "install -y -qq chromium"
+
+    machine.add("bin/chromium", "")
+    assert machine.run("test-browser").stderr == ""
 
 
 def test_a_changed_lock_file_is_installed(machine: Machine) -> None:
