@@ -91,7 +91,7 @@ class Services:
         self.bank_accounts = BankAccounts(database, sources, settings, vault, hasher, payers)
         self.payouts = Payouts(database, sources, payers, payout_desk, self.refunds.begin_transfer)
         self.pauses = Pauses(bulk, sources, self.sellers)
-        self.runs = Runs(bulk, sources, agenda, settings, payers)
+        self.runs = Runs(bulk, sources, agenda, settings, payers, self.checkouts.timers().next_due)
 
         webhooks = Webhooks(database, desk)
         channels = {name: webhooks.channel(connector) for name, connector in router.connectors.items()}

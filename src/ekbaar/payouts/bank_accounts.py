@@ -112,6 +112,9 @@ class BankAccounts:
         account = await _lock_current(connection, account_id)
         if account.reason not in (NAME_DOUBTFUL, NAME_MISSING, NAME_DIFFERENT):
             raise WrongAccountState(account, "only a doubt about the name can be overridden")
+        # An unverified seller may have been renamed since the drop, and the checker must see the name that counts.
+        (seller,) = (await lock_sellers(connection, [account.seller_id or ""])).values()
+        account = replace(account, holder_name=seller.name)
         effects = Effects(self._sources, self._sources.now())
         await verify(connection, account, effects.now)
         effects.close_case(Trouble.ACCOUNT_DOUBTFUL, account.seller_id or "", "The name was accepted.")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ekbaar.core.errors import Conflict, NotFound
+from ekbaar.core.errors import NotFound
 from ekbaar.core.money import format_paise
 from ekbaar.core.paging import Page
 from ekbaar.core.sources import Sources
@@ -29,7 +29,7 @@ from ekbaar.payouts.records import (
     PayoutView,
     payout_view,
 )
-from ekbaar.payouts.rules import Transfer
+from ekbaar.payouts.rules import CannotPay
 from ekbaar.providers.payers import Payers
 
 # Sets a refund aside for a transfer, given its id and the payout's, and returns its amount.
@@ -42,10 +42,6 @@ class SellerBalance(Struct, frozen=True, kw_only=True):
     payable_paise: int  # negative if the seller owes us
     in_transit_paise: int
     paid_paise: int
-
-
-class CannotPay(Conflict):
-    code = "cannot_pay"
 
 
 @dataclass(frozen=True, slots=True)
@@ -126,14 +122,7 @@ class Payouts:
         return await _write(connection, payout, effects)
 
     async def give_up(self, connection: Connection, payout_id: str) -> list[Journal]:
-        def rule(transfer: Transfer) -> None:
-            if transfer.payout.reason != rules.KEY_EXPIRED:
-                raise CannotPay(
-                    f"{payout_id} may still be paid: only one that is past resending can be given up."
-                )
-            rules.give_up(transfer)
-
-        return (await self.desk.change_within(connection, [(payout_id, rule)])).journals
+        return (await self.desk.change_within(connection, [(payout_id, rules.give_up)])).journals
 
 
 async def _write(connection: Connection, payout: Payout, effects: Effects) -> tuple[Payout, list[Journal]]:

@@ -47,7 +47,7 @@ async def next_owed(
 async def obstacles(connection: Connection, amounts: dict[str, int], now: datetime) -> list[Owed]:
     rows = await connection.fetch(
         """
-        SELECT seller_id, id, status = 'VERIFIED', hold_until > $2, takes_imps,
+        SELECT seller_id, id, status = 'VERIFIED' AND verified_at <= $2, hold_until > $2, takes_imps,
                EXISTS (SELECT FROM payout_pauses WHERE payout_pauses.id = seller_id)
         FROM bank_accounts WHERE seller_id = ANY($1) AND is_current
         """,

@@ -11,6 +11,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from ekbaar.core.errors import Conflict
 from ekbaar.events.outbox import EventType
 from ekbaar.ledger import accounts
 from ekbaar.ledger.journals import credit, debit
@@ -21,7 +22,7 @@ from ekbaar.providers.payout_interface import PayoutFault, PayoutReport, PayoutS
 from ekbaar.providers.retries import retry_after
 
 PAUSED = "paused"
-KEY_EXPIRED = "key_expired"
+_KEY_EXPIRED = "key_expired"
 _FIRST_SEND = "sending"
 
 _RTGS_FROM_PAISE = 2_00_000_00
@@ -33,6 +34,10 @@ _MOST_BETWEEN_CHECKS = timedelta(hours=6)
 # A bank may take three working days over an IMPS.
 _STUCK_AFTER = timedelta(days=5)
 _CHECKS_END_AFTER = timedelta(days=100)
+
+
+class CannotPay(Conflict):
+    code = "cannot_pay"
 
 
 @dataclass(slots=True)
@@ -70,11 +75,13 @@ def plan(
     if payout.status is not PayoutStatus.PENDING:
         transfer.update(due_at=None, errors=0)
     elif payout.provider_payout_id or (payout.sent_at and now >= payout.sent_at + key_lifetime - _KEY_MARGIN):
-        _await_result(transfer)
+        _await_result(transfer, is_at_aggregator=payout.provider_payout_id is not None)
     elif transfer.is_paused:
         transfer.update(reason=PAUSED, due_at=None)
     elif payout.sent_at is None and transfer.account.status is not AccountStatus.VERIFIED:
         _fail(transfer, "account_rejected", None)
+    elif payout.sent_at is None and payout.seller_id and not transfer.account.is_current:
+        _fail(transfer, "account_changed", None)  # The old one may be the very reason for the change.
     else:
         reason = "resending" if payout.sent_at else _FIRST_SEND
         transfer.update(body=payout.body or body_for(payout), sent_at=payout.sent_at or now, reason=reason)
@@ -87,7 +94,7 @@ def plan(
 def finish_send(transfer: Transfer, lease: datetime, reply: PayoutReport) -> None:
     hear(transfer, reply)
     if transfer.payout.due_at == lease:
-        _await_result(transfer)
+        _await_result(transfer, is_at_aggregator=True)
 
 
 def fail_call(transfer: Transfer, lease: datetime, error: ProviderError, *, was_look: bool) -> None:
@@ -244,17 +251,17 @@ def _learn(transfer: Transfer, fault: PayoutFault | None) -> None:
         )
 
 
-def _await_result(transfer: Transfer) -> None:
+def _await_result(transfer: Transfer, *, is_at_aggregator: bool) -> None:
     payout, effects = transfer.payout, transfer.effects
     waited = effects.now - (payout.sent_at or payout.created_at)
     pause = effects.sources.jittered(
         min(max(waited, _LEAST_BETWEEN_CHECKS), _MOST_BETWEEN_CHECKS).total_seconds()
     )
-    reason = "at_aggregator" if payout.provider_payout_id else KEY_EXPIRED
+    reason = "at_aggregator" if is_at_aggregator else _KEY_EXPIRED
     transfer.update(
         reason=reason, errors=0, due_at=effects.now + pause if waited < _CHECKS_END_AFTER else None
     )
-    if payout.provider_payout_id is None:
+    if not is_at_aggregator:
         _open_stuck(transfer, "it is not at the aggregator, and is too old to resend", None)
     elif waited >= _STUCK_AFTER:
         _open_stuck(transfer, f"it has been pending for {waited.days} days", None)
@@ -262,6 +269,12 @@ def _await_result(transfer: Transfer) -> None:
 
 def give_up(transfer: Transfer) -> None:
     """Two people's word, having seen the statement, that one which the aggregator does not hold never left."""
+    payout = transfer.payout
+    if payout.reason != _KEY_EXPIRED or payout.provider_payout_id:
+        raise CannotPay(
+            f"{payout.id} is {payout.status}. Only one that {payout.provider} does not hold, "
+            "and that is too old to resend, can be given up."
+        )
     _fail(transfer, "never_left", None)
 
 

@@ -5,7 +5,7 @@ books what it finds, so a run may crash and go on, or overlap another, and no ru
 """
 
 from collections import Counter
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from datetime import datetime, timedelta
 
 from msgspec.structs import replace
@@ -33,21 +33,31 @@ _SELLERS_AT_ONCE = 5000
 _LEASE = timedelta(minutes=5)
 # How soon the scheduled run looks again at a pause or an empty account.
 _RETRY_AFTER = timedelta(minutes=15)
+# A backlog of timers looks gone once the last of it is claimed. This is time for workers to finish that.
+_AFTER_BACKLOG = timedelta(seconds=30)
 
 Progress = Callable[[Run], None]
 
 
 class Runs:
     def __init__(
-        self, database: Database, sources: Sources, agenda: Agenda, settings: Settings, payers: Payers
+        self,
+        database: Database,
+        sources: Sources,
+        agenda: Agenda,
+        settings: Settings,
+        payers: Payers,
+        first_timer: Callable[[], Awaitable[datetime | None]],
     ) -> None:
-        """`database` must be a patient one."""
+        """`database` must be a patient one. `first_timer` is the earliest of those that end return windows."""
+        self._first_timer = first_timer
         self._database = database
         self._sources = sources
         self._watch = agenda.watch(RUNS.name)
         self._time = settings.payout_time
         self._payers = payers
         self._scheduled_through: datetime | None = None
+        self._was_behind = False
 
     async def rehearse(self) -> AsyncIterator[Owed]:
         """What a run would do now, its true-up included. Nothing is kept."""
@@ -190,6 +200,10 @@ class Runs:
         slot = self._latest_slot(now)
         if slot == self._scheduled_through and not await self._watch.is_due():
             return []
+        # After downtime, money that should have been released by the run's time is released first.
+        if slot != self._scheduled_through and (timer := await self._first_timer()) and timer <= slot:
+            self._was_behind = True
+            return []
         async with self._database.connection() as connection:
             if slot != self._scheduled_through:
                 await self._schedule(connection, slot, now)
@@ -212,14 +226,14 @@ class Runs:
             scheduled_for=day_of(slot),
             provider=self._payers.first.name,
             started_at=now,
-            due_at=now,
+            due_at=now + _AFTER_BACKLOG if self._was_behind else now,
         )
         await RUNS.insert(connection, [run], "ON CONFLICT DO NOTHING")
         await connection.execute(
             "UPDATE payout_runs SET due_at = NULL WHERE due_at IS NOT NULL AND scheduled_for < $1",
             day_of(slot),
         )
-        self._scheduled_through = slot
+        self._scheduled_through, self._was_behind = slot, False
 
     async def _work(self, run: Run) -> None:
         await self.carry_out(replace(run, status="RUNNING"))
