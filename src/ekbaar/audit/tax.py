@@ -13,11 +13,19 @@ PROOFS = [
     Proof(
         "Each tax on a seller's sale is its base at its rate, and that rate was in force",
         """
-        SELECT format('posting %s has %s for %s at %s bps', id, due_paise, base_paise, rate_bps)
+        SELECT format('posting %s has %s for %s at %s bps on %s', id, due_paise, base_paise, rate_bps, day)
         FROM tax_postings
         WHERE kind = 'sale' AND seller_id IS NOT NULL AND rate_bps > 0 AND (
             due_paise <> round(base_paise::numeric * rate_bps / CASE WHEN head ~ '[cs]gst' THEN 20000 ELSE 10000 END)
-            OR (rate_bps, rule) NOT IN (SELECT value, rule FROM tax_rates)
+            -- On the day of a change, both rates were.
+            OR NOT EXISTS (
+                SELECT FROM (
+                    SELECT *, lead(effective_from) OVER (PARTITION BY name ORDER BY effective_from, id) AS replaced_on
+                    FROM tax_rates
+                ) AS rate
+                WHERE (rate.value, rate.rule) = (rate_bps, tax_postings.rule)
+                    AND day BETWEEN effective_from AND coalesce(replaced_on, day)
+            )
         )
         """,
     ),

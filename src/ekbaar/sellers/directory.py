@@ -53,7 +53,7 @@ class Sellers:
     async def put(self, actor: str, seller_id: str, request: SellerRequest) -> SellerView:
         """Add the seller or replace its details. They apply to checkouts opened from now on."""
         seller = await self._writer.submit((actor, await self.draft(seller_id, request)))
-        return (await self._views([seller]))[0]
+        return _view(seller)
 
     async def draft(self, seller_id: str, request: SellerRequest) -> Draft:
         identity, now = identity_of(request), self._sources.now()
@@ -84,12 +84,12 @@ class Sellers:
         raise NotFound("seller", seller_id)
 
     async def get(self, seller_id: str) -> SellerView:
-        return (await self._views([await self.require(seller_id)]))[0]
+        return _view(await self.require(seller_id))
 
     async def page(self, cursor: str | None, limit: int) -> Page[SellerView]:
         async with self._database.connection() as connection:
             page = await _SELLERS.page(connection, cursor, limit)
-        return Page(await self._views(page.items), page.next_cursor)
+        return Page([_view(seller) for seller in page.items], page.next_cursor)
 
     async def _read(self, wanted: list[Collection[str]]) -> list[dict[str, Seller]]:
         async with self._database.connection() as connection:
@@ -104,15 +104,6 @@ class Sellers:
                 await act_as(connection, actor, self._sources.now())
                 outcomes += await save_sellers(connection, [draft for _, draft in theirs])
         return outcomes
-
-    async def _views(self, sellers: Sequence[Seller]) -> list[SellerView]:
-        async with self._database.connection() as connection:
-            rows = await connection.fetch(
-                "SELECT key, sealed_pan FROM pans WHERE key = ANY($1)",
-                [seller.pan_key for seller in sellers if seller.gstin_suffix],
-            )
-        pans = {key: self._vault.open(sealed) for key, sealed in rows}
-        return [_view(seller, pans.get(seller.pan_key)) for seller in sellers]
 
 
 async def lock_sellers(connection: Connection, seller_ids: Collection[str]) -> dict[str, Seller]:
@@ -163,7 +154,7 @@ async def mark_verified(connection: Connection, seller_id: str, now: datetime) -
     )
 
 
-def _view(seller: Seller, pan: str | None) -> SellerView:
+def _view(seller: Seller) -> SellerView:
     return SellerView(
         id=seller.id,
         name=seller.name,
@@ -171,7 +162,7 @@ def _view(seller: Seller, pan: str | None) -> SellerView:
         pan=seller.masked_pan,
         is_pan_operative=seller.is_pan_operative,
         taxpayer=seller.taxpayer,
-        gstin=seller.gstin_suffix and f"{seller.state}{pan}{seller.gstin_suffix}",
+        gstin=seller.gstin_suffix and f"{seller.state}{seller.masked_pan}{seller.gstin_suffix}",
         state=seller.state,
         registration=seller.registration,
         enrolment_number=seller.enrolment_number,

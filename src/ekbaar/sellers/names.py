@@ -32,9 +32,12 @@ def compare(ours: str, at_bank: str) -> Likeness:
     (our_words, our_form), (their_words, their_form) = _split(our_text), _split(their_text)
     if not our_words or not their_words:
         return Likeness.DOUBTFUL
-    has_same_form = our_form == their_form or not (our_form and their_form)
-    is_same_text = "".join(our_words) == "".join(their_words)
-    if has_same_form and (is_same_text or _pair_up(our_words, their_words) or _is_cut(ours, at_bank)):
+    if _is_cut(ours, at_bank) or (our_form == their_form and _pair_up(our_words, their_words)):
+        return Likeness.SAME
+    # A legal form may be left off, but then nothing else is forgiven: "R Kumar" is not "Raj Kumar Pvt Ltd".
+    if "".join(our_words) == "".join(their_words) and (
+        our_form == their_form or "" in (our_form, their_form)
+    ):
         return Likeness.SAME
     # A bank writes in Latin letters, so it says nothing against a name in another script.
     is_comparable = our_text.isascii() == their_text.isascii()

@@ -63,7 +63,7 @@ class SellerView(Struct, frozen=True, kw_only=True):
     pan: str | None  # masked
     is_pan_operative: bool
     taxpayer: Taxpayer | None
-    gstin: str | None
+    gstin: str | None  # with the PAN inside it masked
     state: str | None
     registration: Registration
     enrolment_number: str | None

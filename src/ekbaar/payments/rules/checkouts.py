@@ -142,11 +142,7 @@ def _seller_order(
         raise Invalid(f"{field}.seller_id", f"there is no seller {request.seller_id}")
     if request.taxable_paise > request.amount_paise:
         raise Invalid(f"{field}.taxable_paise", "is more than amount_paise")
-    exempt_paise = request.exempt_paise
-    if exempt_paise is None:
-        exempt_paise = 0 if request.taxable_paise else request.amount_paise
-    if request.taxable_paise + exempt_paise > request.amount_paise:
-        raise Invalid(f"{field}.exempt_paise", "with taxable_paise, is more than amount_paise")
+    exempt_paise = _exempt_paise(request, f"{field}.exempt_paise")
     if seller.registration != "regular" and seller.state not in (None, checkout.ship_to_state):
         raise Invalid(
             f"{field}.seller_id",
@@ -174,3 +170,19 @@ def _seller_order(
         exempt_paise=exempt_paise,
         commission_paise=commission_paise,
     )
+
+
+def _exempt_paise(request: SellerOrderRequest, field: str) -> int:
+    """TDS is on the taxable and the exempt value. Only the GST, which is the rest of the price, escapes it."""
+    rest_paise = request.amount_paise - request.taxable_paise
+    if request.exempt_paise is not None:
+        if request.exempt_paise > rest_paise:
+            raise Invalid(field, "with taxable_paise, is more than amount_paise")
+        return request.exempt_paise
+    if not request.taxable_paise:
+        return rest_paise
+    if rest_paise > request.taxable_paise:
+        raise Invalid(
+            field, "is needed: the price is over twice taxable_paise, so the rest cannot all be GST"
+        )
+    return 0
