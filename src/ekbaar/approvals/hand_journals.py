@@ -10,7 +10,7 @@ from ekbaar.core.errors import Conflict, Invalid
 from ekbaar.core.money import format_paise
 from ekbaar.core.settings import Settings
 from ekbaar.core.sources import Sources
-from ekbaar.db.pool import Connection
+from ekbaar.db.pool import Connection, take_turn
 from ekbaar.ledger import accounts
 from ekbaar.ledger.journals import Journal, Line, credit, debit, find_journals, netted, post
 from ekbaar.sellers.directory import lock_sellers
@@ -34,17 +34,15 @@ class HandJournals:
     ) -> tuple[str, Journal]:
         now, kind, utr = self.sources.now(), kind_of(action), action.utr and action.utr.upper()
         if isinstance(action, Adjustment):
-            cause_id, summary, lines = (
-                approval_id,
-                "Book this journal.",
-                await self._adjustment(connection, action),
-            )
+            cause_id, summary = approval_id, "Book this journal."
+            lines = await self._adjustment(connection, action)
             if action.case_id:
                 await queue.close_by_hand(connection, action.case_id, f"Settled by {approval_id}.", now)
                 summary = f"Book this journal, and close {action.case_id}."
         else:
             # Its cause is the transfer itself, so that two requests cannot book it twice.
             cause_id = f"{utr}:{action.account}" if isinstance(action, TaxDeposit) else f"{utr}"
+            await take_turn(connection, f"transfer {utr}")
             if await find_journals(connection, cause_id=cause_id):
                 raise AlreadyBooked(f"utr: {utr} is already booked.", field="utr")
             summary, lines = self._movement(action)
@@ -58,9 +56,8 @@ class HandJournals:
             lines=netted(lines),
         )
         await post(connection, [journal])
-        return summary + (f" Dated {action.day}." if action.day else "") + (
-            f" UTR {utr}." if utr else ""
-        ), journal
+        sentences = [summary, f"Dated {action.day}." if action.day else "", utr and f"UTR {utr}."]
+        return " ".join(filter(None, sentences)), journal
 
     async def _adjustment(self, connection: Connection, action: Adjustment) -> list[Line]:
         for place, line in enumerate(action.lines):

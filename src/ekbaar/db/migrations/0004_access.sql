@@ -99,7 +99,7 @@ DECLARE
     verdict text[] := '{status,checker_id,note,decided_at,decided_in}';
     may_change text[] := '{sealed_request,result_id}' || CASE OLD.status WHEN 'PENDING' THEN verdict END;
 BEGIN
-    IF TG_OP = 'INSERT' AND NEW.status = 'PENDING' THEN
+    IF TG_OP = 'INSERT' AND NEW.status = 'PENDING' AND NEW.decided_in IS NULL THEN
         RETURN NEW;
     END IF;
     IF TG_OP <> 'UPDATE' OR to_jsonb(OLD) - may_change <> to_jsonb(NEW) - may_change THEN
@@ -112,7 +112,9 @@ BEGIN
         ) < 2 THEN
             RAISE EXCEPTION 'an approval needs a maker and a checker who may' USING ERRCODE = 'check_violation';
         END IF;
-        NEW.decided_in := pg_current_xact_id();
+    END IF;
+    IF OLD.status = 'PENDING' THEN
+        NEW.decided_in := CASE WHEN NEW.status IN ('APPROVED', 'UNCHECKED') THEN pg_current_xact_id() END;
     END IF;
     RETURN NEW;
 END $$;
@@ -128,7 +130,7 @@ CREATE CONSTRAINT TRIGGER never_committed AFTER INSERT ON rehearsals DEFERRABLE 
 -- Rule: such a change is made only in the transaction that approves it. The arguments are kinds of approval.
 CREATE FUNCTION require_approval() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
-    PERFORM FROM approvals WHERE decided_in = pg_current_xact_id() AND status = 'APPROVED' AND kind = ANY(TG_ARGV);
+    PERFORM FROM approvals WHERE decided_in = pg_current_xact_id() AND kind = ANY(TG_ARGV);
     IF NOT FOUND AND NOT EXISTS (SELECT FROM rehearsals) THEN
         RAISE EXCEPTION 'this change to % needs a maker and a checker', TG_TABLE_NAME
             USING ERRCODE = 'check_violation';

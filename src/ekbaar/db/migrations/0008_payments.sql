@@ -264,3 +264,10 @@ CREATE TABLE idempotency_keys (
     PRIMARY KEY (key, application)
 );
 CREATE INDEX idempotency_keys_by_age ON idempotency_keys (created_at);
+
+-- Rule: an operator refunds, and a return window is cut short, only through an approval.
+CREATE TRIGGER approved AFTER INSERT ON refunds FOR EACH ROW WHEN (NEW.origin = 'operator')
+    EXECUTE FUNCTION require_approval('refund');
+CREATE TRIGGER early_end_approved BEFORE UPDATE ON seller_orders FOR EACH ROW
+    WHEN (NEW.release_at < OLD.release_at)
+    EXECUTE FUNCTION require_approval('release_order');
