@@ -94,9 +94,11 @@ def test_the_demo_tells_its_story_from_a_built_wheel(site):
         "SURPLUS (duplicate)",
         "40 get a link",
         "43 buyers paid ₹525.00",
+        "The payout is RETURNED, the account is REJECTED",
         " ok ",
     ):
         assert line in story
+    assert story.count("by IMPS: PAID") >= 3
     assert "FAIL " not in story
 
 

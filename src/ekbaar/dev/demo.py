@@ -2,7 +2,8 @@
 
 import asyncio
 from collections import Counter
-from secrets import token_hex
+from datetime import datetime, timedelta
+from secrets import randbelow, token_hex
 
 from rich.console import Console
 
@@ -26,6 +27,7 @@ _SELLERS: dict[str, Json] = {
 _SAREE = {"seller_id": "mysuru-silks", "amount_paise": 1180_00, "taxable_paise": 1000_00}
 _SHAWL = {"seller_id": "leh-wool", "amount_paise": 525_00, "taxable_paise": 500_00}
 _BUYERS_IN_OUTAGE = 40
+_TO_NEXT_RUN = timedelta(hours=25)  # A day, and time for the run itself.
 
 
 class Story:
@@ -33,8 +35,10 @@ class Story:
         self._client = client
         self._console = console
         self._chapters = 0
+        self._checkouts: list[Json] = []
 
     async def play(self) -> None:
+        """The stack may have played it before, so a chapter relies only on what this telling has done."""
         for seller_id, seller in _SELLERS.items():
             await self._client.api("PUT", f"/sellers/{seller_id}", seller)
         try:
@@ -45,6 +49,10 @@ class Story:
             await self._part_refund(paid)
             await self._chargeback()
             await self._outage()
+            await self._tax(paid)
+            await self._bank_accounts()
+            payouts = await self._payday()
+            await self._returned_payout(payouts)
         finally:
             await self._client.control("faults", "DELETE")
 
@@ -104,26 +112,26 @@ class Story:
     async def _part_refund(self, payment: Json) -> None:
         self._begin("A part refund")
         saree = (await self._client.api("GET", f"/checkouts/{payment['checkout_id']}"))["seller_orders"][0]
-        before = await self._held(saree["seller_id"])
+        before = await self._balance(saree["seller_id"])
         body = {"amount_paise": saree["amount_paise"] // 2, "seller_order_id": saree["id"]}
         refund = await self._client.api("POST", f"/payments/{payment['id']}/refunds", body)
         await self._client.wait()
         refund = await self._client.api("GET", f"/refunds/{refund['id']}")
         amount = format_paise(refund["amount_paise"])
         self._say(f"Half the price of the first cart's saree goes back: {amount}, {refund['status']}.")
-        sellers_paise = before - await self._held(saree["seller_id"])
+        sellers_paise = before - await self._balance(saree["seller_id"])
         self._say(f"The seller gives up {format_paise(sellers_paise)}, and our fees the rest.")
 
     async def _chargeback(self) -> None:
         self._begin("A chargeback, lost and then won")
         payment = await self._approve(await self._pay(await self._checkout(_SHAWL)))
-        self._say(f"After a sale, the seller's balance is {format_paise(await self._held('leh-wool'))}.")
+        self._say(f"After a sale, the seller's balance is {format_paise(await self._balance('leh-wool'))}.")
         for status in ("open", "lost", "won"):
             await self._client.control("disputes", reference=payment["id"], status=status)
             await self._client.wait()
             (dispute,) = (await self._payment(payment))["disputes"]
             self._say(
-                f"With the dispute {dispute['status']}, it is {format_paise(await self._held('leh-wool'))}."
+                f"With the dispute {dispute['status']}, it is {format_paise(await self._balance('leh-wool'))}."
             )
 
     async def _outage(self) -> None:
@@ -152,6 +160,83 @@ class Story:
         totals = ", ".join(f"{count} buyers paid {amount}" for amount, count in paid.items())
         self._say(f"By the aggregators' own books, {totals}.")
 
+    async def _tax(self, payment: Json) -> None:
+        self._begin("What is withheld")
+        for order in (await self._client.api("GET", f"/checkouts/{payment['checkout_id']}"))["seller_orders"]:
+            kept = format_paise(order["amount_paise"] - order["refunded_paise"])
+            heads = ", ".join(
+                f"{head} {format_paise(paise)}" for head, paise in order["withheld_paise"].items() if paise
+            )
+            self._say(f"From {order['seller_id']}'s {kept} of the first cart: {heads}.")
+        self._say("leh-wool is an individual, and owes no TDS until the year's sales pass the threshold.")
+
+    async def _bank_accounts(self) -> None:
+        self._begin("Penny drops")
+        for seller_id in _SELLERS:
+            await self._give_account(seller_id)
+
+    async def _payday(self) -> list[Json]:
+        self._begin("Sellers are paid")
+        orders = [order for checkout in self._checkouts for order in checkout["seller_orders"]]
+        delivered = await asyncio.gather(
+            *(self._client.api("POST", f"/seller-orders/{order['id']}/delivered", {}) for order in orders)
+        )
+        window = _between(delivered[0]["delivered_at"], delivered[0]["release_at"])
+        self._say(f"{len(delivered)} orders are delivered, and their {window.days}-day return window passes.")
+        return await self._payouts_within(window + _TO_NEXT_RUN)
+
+    async def _returned_payout(self, payouts: list[Json]) -> None:
+        self._begin("A payout comes back")
+        if not payouts:
+            self._say("None was made. `ekbaar payouts run --dry-run` says why.")
+            return
+        seller_id = payouts[0]["seller_id"]
+        for _ in range(2):
+            await self._client.control("payouts/return", reference=payouts[0]["id"], reason="account_closed")
+        await self._client.wait()
+        payout = await self._client.api("GET", f"/payouts/{payouts[0]['id']}")
+        account = await self._client.api("GET", f"/sellers/{seller_id}/bank-account")
+        owed = format_paise(await self._balance(seller_id, "payable"))
+        self._say(f"{seller_id}'s account is closed. The bank sends the money back, and we are told twice.")
+        self._say(
+            f"The payout is {payout['status']}, the account is {account['status']}, and {owed} is owed again."
+        )
+        hold = await self._give_account(seller_id)
+        await self._payouts_within(hold + _TO_NEXT_RUN)
+
+    async def _give_account(self, seller_id: str) -> timedelta:
+        """How long payouts are held for it."""
+        path = f"/sellers/{seller_id}/bank-account"
+        await self._client.api(
+            "PUT", path, {"account_number": f"{randbelow(10**14):014}", "ifsc": "HDFC0000001"}
+        )
+        await self._client.wait()
+        account = await self._client.api("GET", path)
+        self._say(
+            f"{seller_id} gives account {account['account_number']}. "
+            f'The bank calls it "{account["name_at_bank"]}": {account["status"]}.'
+        )
+        hold = _between(account["created_at"], account["hold_until"] or account["created_at"])
+        if hold > timedelta():
+            self._say(f"That is a change of account, so payouts wait {hold / timedelta(hours=1):.0f} hours.")
+        return max(hold, timedelta())
+
+    async def _payouts_within(self, span: timedelta) -> list[Json]:
+        """Those that the daily run makes to our sellers while this much time passes."""
+        earlier = {payout["id"] for payout in await self._payouts()}
+        await self._client.wait(span.total_seconds())
+        payouts = [payout for payout in await self._payouts() if payout["id"] not in earlier]
+        for payout in payouts:
+            self._say(
+                f"The daily run sends {payout['seller_id']} {format_paise(payout['amount_paise'])} "
+                f"by {payout['rail']}: {payout['status']}, with UTR {payout['utr']}."
+            )
+        return payouts
+
+    async def _payouts(self) -> list[Json]:
+        pages = [await self._client.api("GET", f"/payouts?seller_id={seller_id}") for seller_id in _SELLERS]
+        return [payout for page in pages for payout in page["items"]]
+
     async def _checkout(self, *seller_orders: Json) -> Json:
         body = {
             "order_id": f"DEMO-{token_hex(4).upper()}",
@@ -159,7 +244,9 @@ class Story:
             "ship_to_state": "29",
             "seller_orders": seller_orders,
         }
-        return await self._client.api("POST", "/checkouts", body)
+        checkout = await self._client.api("POST", "/checkouts", body)
+        self._checkouts.append(checkout)
+        return checkout
 
     async def _pay(self, checkout: Json, method: str = "upi_intent", key: str | None = None) -> Json:
         body = {"method": method, "amount_paise": checkout["amount_paise"]}
@@ -173,8 +260,8 @@ class Story:
     async def _payment(self, payment: Json) -> Json:
         return await self._client.api("GET", f"/payments/{payment['id']}")
 
-    async def _held(self, seller_id: str) -> int:
-        return int((await self._client.api("GET", f"/sellers/{seller_id}/balance"))["held_paise"])
+    async def _balance(self, seller_id: str, stage: str = "held") -> int:
+        return int((await self._client.api("GET", f"/sellers/{seller_id}/balance"))[f"{stage}_paise"])
 
     async def _events(self, checkout: Json) -> str:
         events = await self._client.api("GET", f"/events?checkout_id={checkout['id']}")
@@ -210,3 +297,7 @@ class Story:
 
     def _say(self, line: str) -> None:
         self._console.print(f"   {line}", markup=False, highlight=False, soft_wrap=True)
+
+
+def _between(start: str, end: str) -> timedelta:
+    return datetime.fromisoformat(end) - datetime.fromisoformat(start)
