@@ -6,14 +6,17 @@ import json
 import time
 from base64 import b64encode
 from dataclasses import dataclass, field
-from secrets import token_hex
+from datetime import datetime, timedelta
+from secrets import randbelow, token_hex
 from typing import Any
+from urllib.parse import urlencode
 
 import aiohttp
 
 from ekbaar.access.keys import ApiKeys, Scope
 from ekbaar.access.operators import Operators, Role
 from ekbaar.audit.run import audit
+from ekbaar.core.clock import IST
 from ekbaar.core.sources import Sources
 from ekbaar.db.pool import Database
 from ekbaar.dev.folder import Addresses
@@ -56,6 +59,10 @@ async def waive_taxes(database):
             SELECT name, max(effective_from), 0, 'waived' FROM tax_rates WHERE name LIKE '%bps' GROUP BY name
             """
         )
+
+
+def bearer(key):
+    return {"headers": {"Authorization": f"Bearer {key}"}}
 
 
 def order(seller_id, amount_paise, **more):
@@ -135,6 +142,34 @@ class Market:
         await operators.put("test", name, Role(role))
         return (await keys.create("test", f"operator {name}", [Scope.READ], name))[1]
 
+    async def approved(self, kind, **request):
+        """Asked for by one person in finance, and approved by another."""
+        maker, checker = [bearer(await self.operator(name, "finance")) for name in ("maker", "checker")]
+        asked = await self.post("/approvals", {"kind": kind, "reason": "A test", **request}, **maker)
+        approval = await self.post(f"/approvals/{asked['id']}/approve", {}, **checker)
+        await self.wait()
+        return approval
+
+    async def not_askable(self, kind, **request):
+        maker = bearer(await self.operator("maker", "finance"))
+        return await self.refused(
+            "POST", "/approvals", {"kind": kind, "reason": "A test", **request}, **maker
+        )
+
+    async def add_seller(self, seller_id, **details):
+        body = {"name": f"{seller_id.title()} Traders", "commission_bps": 0, **details}
+        return await self.do("PUT", f"/sellers/{seller_id}", body)
+
+    async def give_account(self, seller_id, number=None, **at_bank):
+        """The account, once its penny drop has been made. `at_bank` is what the bank says of it."""
+        number = number or f"00{randbelow(10**12):012}"
+        if at_bank:
+            await self.control("bank-accounts", account_number=number, **at_bank)
+        path = f"/sellers/{seller_id}/bank-account"
+        await self.do("PUT", path, {"account_number": number, "ifsc": "HDFC0000001"})
+        await self.wait()
+        return await self.get(path)
+
     async def checkout(self, *orders, **more):
         return await self.post("/checkouts", cart(*orders, **more))
 
@@ -151,6 +186,31 @@ class Market:
         payment = await self.finish(await self.pay(await self.checkout(*orders, **more), method))
         assert payment["status"] == "SUCCEEDED"
         return payment
+
+    async def delivered(self, *orders, **more):
+        payment = await self.paid(*orders, **more)
+        for each in (await self.checkout_of(payment))["seller_orders"]:
+            await self.post(f"/seller-orders/{each['id']}/delivered", {})
+        return payment
+
+    async def earn(self, seller_id, amount_paise):
+        """A delivered sale that leaves the seller exactly this, if no tax is charged."""
+        return await self.delivered(order(seller_id, amount_paise, commission_paise=0))
+
+    async def run_payouts(self):
+        """The run's payouts, once the workers have caught up."""
+        run = await self.post("/payout-runs")
+        await self.wait()
+        return await self.payouts(run_id=run["id"])
+
+    async def payouts(self, **filters):
+        """Oldest first."""
+        return (await self.get(f"/payouts?{urlencode(filters)}"))["items"][::-1]
+
+    async def owed(self, seller_id):
+        """Held, payable, in transit and paid."""
+        balance = await self.get(f"/sellers/{seller_id}/balance")
+        return tuple(balance[f"{stage}_paise"] for stage in ("held", "payable", "in_transit", "paid"))
 
     async def refund(self, payment, amount_paise, key=None, **more):
         return await self.post(
@@ -169,6 +229,9 @@ class Market:
     async def events(self, thing):
         events = await self.get(f"/events?checkout_id={thing.get('checkout_id', thing['id'])}")
         return [event["type"] for event in events["items"]]
+
+    async def events_of_seller(self, seller_id):
+        return [event["type"] for event in (await self.get(f"/events?seller_id={seller_id}"))["items"]]
 
     async def journals(self, thing):
         journals = await self.get(f"/ledger/journals?checkout_id={thing.get('checkout_id', thing['id'])}")
@@ -194,6 +257,24 @@ class Market:
 
     async def wait(self, seconds=0):
         await self.control("clock", advance_seconds=seconds)
+
+    def now(self):
+        return self.stack.services.sources.now()
+
+    async def skip_to(self, instant):
+        """As after downtime: nothing is done on the way, so it is quick."""
+        await self.wait()
+        self.stack.services.sources.clock.move_to(instant)
+        await self.wait()
+
+    async def skip(self, seconds):
+        await self.skip_to(self.now() + timedelta(seconds=seconds))
+
+    async def start_in_may(self):
+        """At noon on the next 2 May, far from a run, a month's end and a year's. Returns that year."""
+        year = self.now().year + 1
+        await self.skip_to(datetime(year, 5, 2, 12, tzinfo=IST))
+        return year
 
     async def finish(self, payment, outcome="success", **more):
         await self.control("pay", reference=payment["id"], outcome=outcome, **more)

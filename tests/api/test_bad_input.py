@@ -70,6 +70,10 @@ async def test_a_body_that_is_not_json_or_too_large_is_refused(market):
         b"null",
     ]:
         assert (await market.refused("POST", "/checkouts", data=data))["field"] == "body"
+    twice = json.dumps(cart()).replace('"amount_paise"', '"amount_paise": 1, "amount_paise"').encode()
+    assert (await market.refused("POST", "/checkouts", data=twice))["detail"].startswith(
+        "amount_paise: is given twice"
+    )
 
     async def endless():
         for _ in range(20):

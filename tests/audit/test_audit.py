@@ -1,6 +1,7 @@
 import asyncpg
 import pytest
 
+from ekbaar.audit import payouts, tax
 from ekbaar.audit.run import PROOFS
 from tests.market import order
 
@@ -9,6 +10,15 @@ async def trade(market):
     payment = await market.paid(order("silks", 100_00))
     await market.fresh(await market.refund(payment, 10_00))
     await market.finish(payment, again=True)
+
+
+async def find_each(market, damages, proofs):
+    async with market.database.connection() as connection:
+        for damage, named in damages.items():
+            await connection.execute(f"BEGIN; SET LOCAL session_replication_role = replica; {damage}")
+            faults = [row[0] for proof in proofs for row in await connection.fetch(proof.faults)]
+            await connection.execute("ROLLBACK")
+            assert any(named in fault for fault in faults), (damage, faults)
 
 
 async def test_the_audit_names_each_kind_of_damage(market):
@@ -32,12 +42,34 @@ async def test_the_audit_names_each_kind_of_damage(market):
         UPDATE payments SET status = 'SUCCEEDED', surplus_reason = NULL
         """: "with 2 successful payments",
     }
-    async with market.database.connection() as connection:
-        for damage, named in damages.items():
-            await connection.execute(f"BEGIN; SET LOCAL session_replication_role = replica; {damage}")
-            faults = [row[0] for proof in PROOFS for row in await connection.fetch(proof.faults)]
-            await connection.execute("ROLLBACK")
-            assert any(named in fault for fault in faults), (damage, faults)
+    await find_each(market, damages, PROOFS)
+
+
+async def test_each_proof_of_tax_and_payouts_can_fail(open_market):
+    market = await open_market(taxed=True, return_window_days=0)
+    await market.start_in_may()
+    await market.give_account("silks")
+    await market.refund(await market.earn("silks", 1000_00), 100_00)
+    await market.earn("wool", 6_00_000_00)
+    await market.approved("payout", seller_id="silks", amount_paise=1_00)
+    await market.run_payouts()
+    tds = "WHERE head = 'tds' AND seller_id = 'silks' AND kind ="
+    damages = {
+        f"UPDATE tax_postings SET base_paise = 118000 {tds} 'sale'": "has 100 for 118000 at 10 bps",
+        f"UPDATE tax_postings SET rule = 'ITA 1961 s.194-O' {tds} 'sale'": "has 100 for 100000 at 10 bps",
+        f"UPDATE tax_postings SET paise = -101 {tds} 'refund'": "is left with -1 of tds",
+        "UPDATE reversals SET refunded_paise = 100000": "is left with 90 of tds",
+        "DELETE FROM journals WHERE kind = 'tax_true_up'": "has 0 in tds_payable, not -60000",
+        "DELETE FROM tax_totals": "does not equal its postings",
+        "UPDATE payouts SET status = 'RETURNED'": "in seller_payable:silks, not 0",
+        "DELETE FROM journals WHERE kind = 'payout_fee'": "has 0 in gst_input, not 36",
+        "UPDATE bank_accounts SET hold_until = 'infinity'": "went to ban_",
+        "UPDATE bank_accounts SET seller_id = 'wool'": "went to ban_",
+        "UPDATE seller_orders SET hold_reason = 'A return'": "released",
+        "UPDATE refunds SET payout_id = 'x'": "does not agree with payout",
+        "DELETE FROM approvals": "has no such approval",
+    }
+    await find_each(market, damages, [*tax.PROOFS, *payouts.PROOFS])
 
 
 async def test_the_database_holds_pay_ins_rules_a_second_time(market):

@@ -66,6 +66,7 @@ async def test_no_hot_statement_reads_a_whole_table(market, open_receiver, monke
         statements[query] = arguments
         return execute(connection, query, arguments, *more, **options)
 
+    await market.start_in_may()  # so that no run or true-up, which read in bulk, falls within the test
     await market.post("/subscribers", {"name": "shop", "url": (await open_receiver()).url})
     with monkeypatch.context() as patch:
         patch.setattr(asyncpg.Connection, "_execute", noting)

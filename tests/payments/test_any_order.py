@@ -104,3 +104,14 @@ def test_refunds_and_chargebacks_never_take_more_than_the_sale_gave_and_undo_exa
     for each in table.sale.all(Refund):
         cancel(each)
     assert table.nonzero() == after_sale
+
+
+def test_a_refund_after_a_dispute_opens_shifts_none_of_the_chargeback_onto_other_sellers():
+    table = Table(order("a", 600_00, commission_paise=0), order("b", 400_00, commission_paise=0))
+    table.pay()
+    facts = {"id": "d", "charge_id": "c", "phase": "chargeback", "amount_paise": 500_00}
+    table.check(disputes=(DisputeReport(state=DisputeState.OPEN, taken_paise=0, **facts),))
+    request = RefundRequest(amount_paise=400_00, seller_order_id=table.sale.all(SellerOrder)[1].id)
+    table.run(lambda change: refunds.ask(change, table.id, request))
+    table.check(disputes=(DisputeReport(state=DisputeState.LOST, taken_paise=500_00, **facts),))
+    assert (table.balances["seller_held:a"], table.balances["chargeback_losses"]) == (-300_00, 200_00)

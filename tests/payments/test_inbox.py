@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from ekbaar.db.pool import DatabaseBusy
 from tests.market import HOUR, order
 
 
@@ -111,3 +112,18 @@ async def test_a_fraction_of_a_paisa_in_a_webhook_is_not_rounded_into_a_payment(
     await market.webhook("cashfree", success("159.20"))
     assert (await market.fresh(payment))["status"] == "SUCCEEDED"
     assert (await market.balances())["provider_receivable:cashfree"] == 15920
+
+
+async def test_expiry_waits_for_a_webhook_that_came_in_time_and_is_still_unread(market, monkeypatch):
+    async def cannot_read(message):
+        raise DatabaseBusy
+
+    payment, event = await captured_unannounced(market)
+    await market.fault("status", "http_500")
+    with monkeypatch.context() as patch:
+        patch.setattr(market.stack.services.inbox, "_apply", cannot_read)
+        await market.webhook("razorpay", json.dumps(event).encode())
+        await market.skip(HOUR)
+        assert (await market.checkout_of(payment))["status"] == "OPEN"
+    await market.skip(HOUR)
+    assert await market.events(payment) == ["payment.succeeded"]

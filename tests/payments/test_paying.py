@@ -255,3 +255,26 @@ async def test_a_checkout_takes_only_so_many_attempts(market):
     replies = [await market.try_to_pay(checkout) for _ in range(51)]
     assert [reply.status for reply in replies] == [201] * 50 + [409]
     assert (replies[-1].body["code"], replies[-1].body["limit"]) == ("limit_reached", 100)
+
+
+async def test_the_shop_hears_of_no_failure_once_the_checkout_is_paid(market):
+    checkout = await market.checkout()
+    upi, card = await market.pay(checkout), await market.pay(checkout, "card")
+    await market.finish(card)
+    assert (await market.finish(upi, "failure"))["status"] == "FAILED"
+    assert await market.events(checkout) == ["payment.succeeded"]
+
+
+async def test_one_locked_checkout_holds_up_no_other(market):
+    locked, other = await market.checkout(), await market.checkout()
+
+    async def is_waiting():
+        return await market.sql("SELECT FROM pg_locks WHERE NOT granted")
+
+    async with market.database.transaction() as connection:
+        await connection.execute("SELECT FROM checkouts WHERE id = $1 FOR UPDATE", locked["id"])
+        waiting = asyncio.create_task(market.post(f"/checkouts/{locked['id']}/cancel"))
+        await eventually(is_waiting)
+        assert (await market.pay(other))["status"] == "PENDING"
+        assert not waiting.done()
+    assert (await waiting)["status"] == "CANCELLED"

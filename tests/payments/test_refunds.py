@@ -243,3 +243,13 @@ async def test_a_failed_refund_that_somebody_pays_on_the_dashboard_is_not_paid_a
         (refund["id"], "SUCCEEDED")
     ]
     assert (await solo.moved("refunds"), await solo.balances(), await solo.cases()) == ([100_00], {}, [])
+
+
+async def test_a_dashboard_refund_stops_the_automatic_retry_of_a_failed_one(market):
+    payment = await market.paid()
+    await market.control("refunds/mode", provider="razorpay", outcome="failure", times=1)
+    assert (await market.fresh(await market.refund(payment, 40_00)))["next_try_at"] is not None
+    await market.control("refunds", reference=payment["id"], amount_paise=40_00)
+    await market.skip(DAY)
+    assert await market.moved("refunds") == [40_00]
+    assert await market.case_kinds() == ["refund_failed", "refund_unassigned"]

@@ -1,0 +1,163 @@
+import asyncio
+from datetime import datetime
+
+import pytest
+
+from ekbaar.core.clock import IST
+from ekbaar.payouts import runs
+from ekbaar.payouts.rules import rail_for
+from tests.market import DAY, HOUR, MINUTE, bearer, eventually
+
+
+@pytest.mark.parametrize(
+    ("amount_paise", "takes_imps", "rail"),
+    [
+        (5_00_000_00, True, "IMPS"),
+        (5_00_000_01, True, "RTGS"),
+        (1_99_999_99, False, "NEFT"),
+        (2_00_000_00, False, "RTGS"),
+    ],
+)
+def test_the_rail_goes_by_the_amount(amount_paise, takes_imps, rail):
+    assert rail_for(amount_paise, 5_00_000_00, takes_imps=takes_imps) == rail
+
+
+async def test_the_run_at_ten_pays_each_seller_their_whole_balance_in_one_transfer(each_shop):
+    shop = each_shop
+    await shop.add_seller("unbanked")
+    for seller_id, paise in ("silks", 100_00), ("silks", 50_00), ("wool", 6_00_000_00), ("unbanked", 1_00):
+        await shop.earn(seller_id, paise)
+    await shop.skip_to(datetime(shop.now().year, 5, 3, 9, 55, tzinfo=IST))
+    before = await shop.balances()
+    assert await shop.payouts() == []
+
+    await shop.skip(5 * MINUTE)
+    payouts = [
+        (each["status"], each["amount_paise"], each["rail"], bool(each["utr"]))
+        for each in await shop.payouts()
+    ]
+    assert payouts == [("PAID", 150_00, "IMPS", True), ("PAID", 6_00_000_00, "RTGS", True)]
+    assert (await shop.get("/payout-runs"))["items"][0]["left_out"] == {"no_bank_account": 1}
+    assert await shop.events_of_seller("silks") == ["payout.sent", "payout.paid"]
+    after = await shop.balances()
+    assert [after[account] - before.get(account, 0) for account in ("provider_fees", "gst_input")] == [
+        4_00,
+        72,
+    ]
+    assert (await shop.run_payouts(), sorted(await shop.moved("payouts"))) == ([], [150_00, 6_00_000_00])
+
+
+async def test_after_downtime_one_run_catches_up_with_all_that_fell_due_meanwhile(open_market):
+    market = await open_market()
+    await market.start_in_may()
+    await market.give_account("silks")
+    await market.earn("silks", 100_00)
+    earlier = len((await market.get("/payout-runs"))["items"])
+
+    # Workers are slow to reach the release, as they are behind a backlog.
+    async with market.database.transaction() as connection:
+        await connection.execute("SELECT FROM checkouts FOR UPDATE")
+        await market.skip(10 * DAY)
+    await market.skip(MINUTE)
+    assert len((await market.get("/payout-runs"))["items"]) == earlier + 1
+    assert await market.owed("silks") == (0, 0, 0, 100_00)
+
+
+async def test_a_dry_run_shows_what_a_run_then_pays_and_changes_nothing(open_shop):
+    shop = await open_shop(taxed=True)
+    await shop.earn("wool", 6_00_000_00)
+    await shop.wait()
+    before = await shop.everything()
+    (owed,) = [each async for each in shop.stack.services.runs.rehearse()]
+    assert await shop.everything() == before
+    assert [each["amount_paise"] for each in await shop.run_payouts()] == [owed.amount_paise]
+    assert owed.amount_paise == 6_00_000_00 - 3000_00 - 600_00  # less TCS, and the TDS that is caught up
+
+
+async def test_a_run_that_dies_halfway_is_finished_by_a_worker(shop, monkeypatch):
+    monkeypatch.setattr(runs, "_SELLERS_AT_ONCE", 1)
+    await shop.earn("silks", 100_00)
+    await shop.earn("wool", 200_00)
+
+    def die_after_the_first(run):
+        if run.payouts:
+            raise ConnectionAbortedError
+
+    with pytest.raises(ConnectionAbortedError):
+        await shop.stack.services.runs.run_now(die_after_the_first)
+    await shop.wait()
+    assert await shop.moved("payouts") == [100_00]
+    await shop.skip(6 * MINUTE)
+    run = (await shop.get("/payout-runs"))["items"][0]
+    assert (run["status"], run["payouts"], await shop.moved("payouts")) == ("DONE", 2, [100_00, 200_00])
+
+
+async def test_two_runs_and_two_checkers_at_once_and_a_death_after_the_bank_accepts_make_one_transfer(
+    each_shop,
+):
+    shop = each_shop
+    await shop.earn("silks", 100_00)
+    maker, *checkers = [bearer(await shop.operator(name, "finance")) for name in ("asha", "bala", "chitra")]
+    request = {"kind": "payout", "reason": "Urgent", "seller_id": "silks", "amount_paise": 100_00}
+    approve = f"/approvals/{(await shop.post('/approvals', request, **maker))['id']}/approve"
+    assert (await shop.refused("POST", approve, {}, **maker))["code"] == "not_allowed"
+
+    shop.stack.sandbox.webhook_url += "/nowhere/at/all"
+    await shop.fault("payout", "hold_reply", times=1)
+    *_, one, other = await asyncio.gather(
+        *(shop.stack.services.runs.run_now() for _ in range(2)),
+        *(shop.call("POST", approve, {}, **checker) for checker in checkers),
+    )
+    assert sorted([one.status, other.status]) in ([200, 409], [409, 409])
+    await eventually(lambda: shop.moved("payouts"))
+    for task in asyncio.all_tasks():
+        if task.get_coro().__qualname__ == "_Runner._handle":
+            task.cancel()
+    assert await shop.owed("silks") == (0, 0, 100_00, 0)
+
+    await shop.skip(2 * MINUTE)
+    assert (await shop.owed("silks"), await shop.moved("payouts")) == ((0, 0, 0, 100_00), [100_00])
+    assert len(await shop.calls("payout")) == 1
+
+
+async def test_payouts_can_be_paused_for_one_seller_or_all(shop):
+    await shop.earn("silks", 100_00)
+    await shop.earn("wool", 200_00)
+    await shop.post("/payouts/pause", {"reason": "Under review", "seller_id": "wool"})
+    await shop.post("/payouts/pause", {"reason": "The bank is down"})
+    await shop.skip(DAY)
+    assert ((await shop.get("/payout-runs"))["items"][0]["status"], await shop.payouts()) == ("PAUSED", [])
+
+    await shop.post("/payouts/resume", {})
+    await shop.skip(HOUR)
+    assert await shop.moved("payouts") == [100_00]
+    assert (await shop.not_askable("payout", seller_id="wool", amount_paise=1_00))["reason"] == "paused"
+    await shop.post("/payouts/resume", {"seller_id": "wool"})
+    assert [each["status"] for each in await shop.run_payouts()] == ["PAID"]
+    assert (await shop.refused("POST", "/payouts/pause", {"reason": "?", "seller_id": "nobody"}))[
+        "status"
+    ] == 404
+
+
+async def test_a_run_that_cannot_be_funded_pays_nobody_and_says_so_until_the_account_is_topped_up(each_shop):
+    shop = each_shop
+    await shop.earn("silks", 100_00)
+    await shop.earn("wool", 200_00)
+    await shop.control("funds", provider=shop.provider, amount_paise=250_00)
+    await shop.skip(DAY)
+    (case,) = await shop.cases()
+    assert (case["kind"], case["amount_paise"], await shop.payouts()) == ("payouts_unfunded", 50_00, [])
+
+    await shop.control("funds", provider=shop.provider, amount_paise=400_00)
+    await shop.skip(HOUR)
+    assert (sorted(await shop.moved("payouts")), await shop.cases()) == ([100_00, 200_00], [])
+
+
+async def test_a_refund_after_payout_leaves_the_seller_owing_and_later_sales_recover_it(shop):
+    payment = await shop.earn("silks", 100_00)
+    await shop.run_payouts()
+    await shop.refund(payment, 60_00)
+    await shop.earn("silks", 50_00)
+    assert (await shop.run_payouts(), await shop.owed("silks")) == ([], (0, -10_00, 0, 100_00))
+    await shop.earn("silks", 50_00)
+    assert [each["amount_paise"] for each in await shop.run_payouts()] == [40_00]

@@ -1,0 +1,182 @@
+"""What one sale bears, and what its refunds give back. A credit is negative."""
+
+import time
+from datetime import UTC, date, datetime
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from ekbaar.core.errors import Invalid
+from ekbaar.payments.records import Refund, SellerOrder
+from ekbaar.payments.requests import RefundRequest
+from ekbaar.payments.rules import refunds
+from ekbaar.tax.postings import TaxPosting
+from tests.market import order
+from tests.payments.table import Table, rates_of
+
+RATES = rates_of(gst_bps=1800, tcs_bps=50, tds_bps=10, tds_no_pan_bps=500)
+COMPANY = {
+    "pan_key": "p",
+    "taxpayer": "company",
+    "state": "29",
+    "gstin_suffix": "1ZF",
+    "registration": "regular",
+}
+UNREGISTERED = {**COMPANY, "gstin_suffix": None, "registration": "unregistered"}
+SAREE = order("silks", 1180_00, taxable_paise=1000_00)
+
+
+def sold(*orders, seller=COMPANY, **more):
+    table = Table(*orders, rates=RATES, seller=seller, **more)
+    table.pay()
+    return table
+
+
+def withheld(table):
+    return {each.head: each.paise for each in table.sale.all(TaxPosting) if each.paise}
+
+
+def refund(table, place, paise):
+    request = RefundRequest(amount_paise=paise, seller_order_id=table.sale.all(SellerOrder)[place].id)
+    table.run(lambda change: refunds.ask(change, table.id, request))
+
+
+HOME_GST, AWAY_GST = {"cgst": 10_62, "sgst": 10_62}, {"igst": 21_24}
+NEAR_TCS, FAR_TCS = {"tcs_cgst": 2_50, "tcs_sgst": 2_50}, {"tcs_igst": 5_00}
+
+
+@pytest.mark.parametrize(
+    ("seller", "ship_to_state", "taxes"),
+    [
+        (COMPANY, "29", HOME_GST | NEAR_TCS | {"tds": 1_00}),
+        (COMPANY, "27", HOME_GST | FAR_TCS | {"tds": 1_00}),
+        ({**COMPANY, "state": "27"}, "27", AWAY_GST | NEAR_TCS | {"tds": 1_00}),
+        ({**COMPANY, "state": "27"}, "29", AWAY_GST | FAR_TCS | {"tds": 1_00}),
+        ({**COMPANY, "taxpayer": "individual"}, "29", HOME_GST | NEAR_TCS),
+        (
+            {**COMPANY, "taxpayer": "huf", "is_pan_operative": False},
+            "29",
+            HOME_GST | NEAR_TCS | {"tds": 50_00},
+        ),
+        ({**COMPANY, "registration": "composition"}, "29", HOME_GST | NEAR_TCS | {"tds": 1_00}),
+        (UNREGISTERED, "29", HOME_GST | {"tds": 1_00}),
+        ({"taxpayer": "individual"}, "29", HOME_GST | {"tds": 50_00}),
+    ],
+)
+def test_each_tax_follows_the_seller_and_the_place_of_supply(seller, ship_to_state, taxes):
+    assert withheld(sold(SAREE, seller=seller, ship_to_state=ship_to_state)) == {
+        "commission": 118_00,
+        **taxes,
+    }
+
+
+def test_exempt_goods_bear_tds_and_no_tcs():
+    mixed = order("silks", 3180_00, taxable_paise=1000_00, exempt_paise=2000_00, commission_paise=0)
+    assert withheld(sold(mixed)) == NEAR_TCS | {"tds": 3_00}
+    assert withheld(sold(order("silks", 2000_00, taxable_paise=0, commission_paise=0))) == {"tds": 2_00}
+
+
+@pytest.mark.parametrize(
+    ("seller", "sale", "ship_to_state", "said"),
+    [
+        (COMPANY, order("s", 3180_00, taxable_paise=1000_00), "29", "exempt_paise: is needed"),
+        (COMPANY, order("s", 100_00, exempt_paise=1), "29", "exempt_paise: with taxable_paise"),
+        (COMPANY, order("s", 100_00, discount_paise=100_00), "29", "discount_paise"),
+        (UNREGISTERED, SAREE, "27", "may sell only in state 29"),
+        ({**COMPANY, "registration": "composition"}, SAREE, "27", "may sell only in state 29"),
+    ],
+)
+def test_a_cart_whose_tax_would_be_a_guess_or_unlawful_is_refused(seller, sale, ship_to_state, said):
+    with pytest.raises(Invalid, match=said):
+        sold(sale, seller=seller, ship_to_state=ship_to_state)
+
+
+def test_our_discount_and_our_fee_leave_the_seller_the_full_price():
+    table = sold(SAREE, discount_paise=100_00, fees=[{"kind": "delivery", "amount_paise": 59_00}])
+    assert table.nonzero() == {
+        "provider_receivable:psp": 1139_00,
+        "promotions": 100_00,
+        "seller_held:silks": -1034_76,
+        "platform_revenue": -50_00,
+        "commission": -118_00,
+        "gst_payable:cgst": -15_12,
+        "gst_payable:sgst": -15_12,
+        "tcs_payable:cgst": -2_50,
+        "tcs_payable:sgst": -2_50,
+        "tds_payable": -1_00,
+    }
+    refund(table, 0, 540_00)
+    assert (table.balances["promotions"], table.balances["seller_held:silks"]) == (50_00, -517_38)
+
+
+def test_three_part_refunds_reverse_exactly_the_hundred_paise_of_tds():
+    table = sold(SAREE)
+    for paise in (393_33, 393_33, 393_34):
+        refund(table, 0, paise)
+    assert [each.paise for each in table.sale.all(TaxPosting) if each.head == "tds"] == [100, -33, -33, -34]
+
+
+@pytest.fixture
+def server_zone():
+    with pytest.MonkeyPatch.context() as patch:
+        yield lambda zone: (patch.setenv("TZ", zone), time.tzset())
+    time.tzset()
+
+
+@pytest.mark.parametrize("zone", ["UTC", "America/Los_Angeles", "Pacific/Kiritimati"])
+def test_midnight_in_india_divides_days_in_any_server_time_zone(zone, server_zone):
+    server_zone(zone)
+    days = []
+    for instant in (datetime(2027, 3, 31, 18, 29, 58, tzinfo=UTC), datetime(2027, 3, 31, 18, 30, tzinfo=UTC)):
+        table = Table(SAREE, rates=RATES, seller=COMPANY)
+        table.time = instant  # A change takes a second.
+        table.pay()
+        days.append({each.day for each in table.sale.all(TaxPosting)})
+    assert days == [{date(2027, 3, 31)}, {date(2027, 4, 1)}]
+
+
+@st.composite
+def carts(draw):
+    orders = []
+    for number, paise in enumerate(draw(st.lists(st.integers(5_00, 9000_00), min_size=1, max_size=3))):
+        taxable_paise = draw(st.integers(0, paise))
+        facts = {
+            "taxable_paise": taxable_paise,
+            "exempt_paise": draw(st.integers(0, paise - taxable_paise)),
+            "commission_paise": draw(st.integers(0, paise)),
+            "discount_paise": draw(st.integers(0, paise // 2)),
+        }
+        orders.append(order(f"s{number}", paise, **facts))
+    fees = [
+        {"kind": "delivery", "amount_paise": paise}
+        for paise in draw(st.lists(st.integers(1, 99_00), max_size=2))
+    ]
+    seller = draw(st.sampled_from([COMPANY, {**COMPANY, "state": "27", "taxpayer": "huf"}, {}]))
+    return orders, {"fees": fees, "discount_paise": draw(st.integers(0, 1_00)), "seller": seller}
+
+
+@settings(max_examples=150)
+@given(carts(), st.lists(st.tuples(st.integers(0, 4), st.integers(1, 99), st.booleans()), max_size=10))
+def test_any_series_of_part_refunds_reverses_exactly_what_was_charged(cart, steps):
+    table = sold(*cart[0], **cart[1])
+    charged, total_paise = table.nonzero(), table.sale.checkout.amount_paise
+
+    for place, percent, is_cancelled in steps:
+        rooms = [left.refundable_paise for left in table.sale.remainders().values()]
+        paise = rooms[place % len(rooms)] * percent // 100
+        if min(paise, sum(rooms) - paise) < 1_00:
+            continue
+        refund(table, place % len(rooms), paise)
+        if is_cancelled:
+            table.run(lambda change: refunds.cancel(change, change.sale.all(Refund)[-1].id))
+        for account, balance_paise in table.balances.items():
+            if account.startswith(("commission", "gst", "tcs", "tds")):
+                assert charged[account] <= balance_paise <= 0
+        assert table.balances["gst_payable:cgst"] == table.balances["gst_payable:sgst"]
+
+    rest = RefundRequest(amount_paise=sum(table.sale.refundable_by_order().values()))
+    table.run(lambda change: refunds.ask(change, table.id, rest))
+    assert table.nonzero() == {"provider_receivable:psp": total_paise, "buyer_payable": -total_paise}
+    for column in ("base_paise", "paise", "due_paise"):
+        assert sum(getattr(each, column) for each in table.sale.all(TaxPosting)) == 0
