@@ -38,7 +38,9 @@ async def multiply_rows(connection):
             ELSE quote_ident(attname)
         END, ', ')
         FROM pg_attribute JOIN pg_class ON pg_class.oid = attrelid
-        WHERE relnamespace = current_schema()::regnamespace AND relkind = 'r' AND attnum > 0 GROUP BY 1
+        WHERE relnamespace = current_schema()::regnamespace AND relkind = 'r' AND attnum > 0
+            AND attgenerated = ''
+        GROUP BY 1
         """
     )
     await connection.execute("SET LOCAL session_replication_role = replica")
