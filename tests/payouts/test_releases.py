@@ -46,3 +46,16 @@ async def test_delivery_is_set_once_between_capture_and_now_and_its_absence_beco
     assert (delivered["released_paise"], await market.cases()) == (900_00, [])
     assert await market.post(f"{path}/delivered", {}) == delivered
     assert (await market.refused("POST", f"{path}/delivered", days_ago(1)))["code"] == "already_delivered"
+
+
+async def test_a_dashboard_refund_is_kept_back_from_every_seller_until_it_is_assigned(market):
+    payment = await market.delivered(order("silks", 1000_00), order("wool", 1000_00))
+    await market.control("refunds", reference=payment["id"], amount_paise=100_00)
+    await market.skip(7 * DAY)
+    assert [await market.owed(each) for each in ("silks", "wool")] == [
+        (100_00, 800_00, 0, 0),
+        (100_00, 850_00, 0, 0),
+    ]
+    (refund,) = (await market.fresh(payment))["refunds"]
+    await market.post(f"/refunds/{refund['id']}/assign", {"marketplace_paise": 100_00})
+    assert await market.owed("silks") == (0, 900_00, 0, 0)

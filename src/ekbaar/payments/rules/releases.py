@@ -11,7 +11,7 @@ from datetime import datetime, timedelta
 from ekbaar.core.errors import Invalid, NotFound
 from ekbaar.payments import postings
 from ekbaar.payments.change import Change, Trouble
-from ekbaar.payments.records import SellerOrder
+from ekbaar.payments.records import Refund, RefundStatus, SellerOrder, Source
 from ekbaar.payments.refusals import AlreadyDelivered, NotDelivered, NotPaid
 from ekbaar.payments.rules import chargebacks
 
@@ -54,12 +54,19 @@ def rebalance(change: Change) -> None:
     remainders, at_stake = sale.remainders(), Counter[str]()
     for dispute in sale.disputes_of(sale.success):
         at_stake += chargebacks.in_proportion(sale, dispute, dispute.at_stake_paise - dispute.taken_paise)
+    # Until somebody says who bears such a refund, any of the orders might bear all of it.
+    unassigned_paise = sum(
+        refund.amount_paise
+        for refund in sale.all(Refund)
+        if refund.source is Source.UNASSIGNED and refund.status is not RefundStatus.CANCELLED
+    )
 
     for order in orders:
         left = remainders[order.id]
         owed_paise = left.sellers_paise - left.charged_back_paise
         is_free = order.release_at is not None and order.release_at <= change.now and not order.hold_reason
-        wanted_paise = owed_paise - min(at_stake[order.id], max(owed_paise, 0)) if is_free else 0
+        kept_paise = min(at_stake[order.id] + unassigned_paise, max(owed_paise, 0))
+        wanted_paise = owed_paise - kept_paise if is_free else 0
         if order.seller_id and (more_paise := wanted_paise - order.released_paise):
             kind = "release" if more_paise > 0 else "release_undone"
             lines = postings.release(order.seller_id, more_paise)
