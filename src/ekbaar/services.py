@@ -42,6 +42,12 @@ from ekbaar.providers.inbox import Inbox
 from ekbaar.providers.jobs import ProviderJobs
 from ekbaar.providers.payers import Payers
 from ekbaar.providers.routing import Router
+from ekbaar.recon.by_hand import ByHand
+from ekbaar.recon.confirming import Confirming
+from ekbaar.recon.imports import Imports
+from ekbaar.recon.originals import Originals
+from ekbaar.recon.pulls import Pulls
+from ekbaar.recon.runs import ReconRuns
 from ekbaar.sellers.directory import Sellers
 from ekbaar.sellers.hashing import Hasher
 from ekbaar.tax.true_up import month_ends
@@ -97,6 +103,18 @@ class Services:
         channels = {name: webhooks.channel(connector) for name, connector in router.connectors.items()}
         self.inbox = Inbox(database, sources, agenda, channels | sending.channels())
 
+        status_checks = StatusChecks(sources, desk, gateways)
+        self.originals = Originals(sources, vault)
+        self.imports = Imports(bulk, sources, settings, self.originals)
+        self.recon = ReconRuns(
+            bulk,
+            sources,
+            agenda,
+            settings,
+            Pulls(bulk, sources, settings, self.originals, router, session),
+            Confirming(bulk, sources, status_checks, payers, payout_desk),
+        )
+
         actions = Actions(
             self.sellers,
             self.bank_accounts,
@@ -104,18 +122,20 @@ class Services:
             self.refunds,
             self.seller_orders,
             HandJournals(sources, settings),
+            ByHand(sources, settings),
         )
         self.approvals = Approvals(bulk, sources, settings, vault, actions)
 
         self.jobs: list[Job[Any]] = [
             self.inbox.job(),
-            *StatusChecks(sources, desk, gateways).jobs(),
+            *status_checks.jobs(),
             *self.refunds.jobs(),
             *self.disputes.jobs(),
             self.checkouts.timers(),
             *PennyDrops(database, sources, vault, payers).jobs(),
             *self.runs.jobs(),
             *sending.jobs(),
+            self.recon.job(),
             Courier(database, sources, agenda, vault, session).job(),
         ]
         self.chores: list[Chore] = [

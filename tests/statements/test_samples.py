@@ -4,8 +4,9 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
-from ekbaar.cli.reading import app, build_mapping
+from ekbaar.cli.reading import app
 from ekbaar.core.errors import Invalid
+from ekbaar.statements.mapping import build_mapping
 
 SAMPLES = Path(__file__).parent / "samples"
 EXPECTED = json.loads((SAMPLES / "expected.json").read_text())
@@ -44,5 +45,5 @@ def test_the_table_for_people_has_the_lines_and_the_verdict():
 
 @pytest.mark.parametrize("options", [["debit"], ["debits=Out"], ["debit="], ["debit=1", "debit=2"]])
 def test_a_column_option_that_cannot_be_meant_is_refused(options):
-    with pytest.raises(Invalid, match="--column"):
+    with pytest.raises(Invalid, match="column"):
         build_mapping(options)

@@ -14,6 +14,7 @@ from ekbaar.api import (
     payments,
     payouts,
     providers,
+    recon,
     sellers,
 )
 from ekbaar.api.calls import PUBLIC, Call, guard
@@ -33,7 +34,19 @@ async def get_health(request: Call) -> dict[str, str]:
 @cache
 def create_app() -> Litestar:
     """It holds nothing of any one installation: each call brings its `Services` in its scope."""
-    modules = (payments, disputes, sellers, payouts, controls, ledger, events, cases, providers, pay_page)
+    modules = (
+        payments,
+        disputes,
+        sellers,
+        payouts,
+        controls,
+        recon,
+        ledger,
+        events,
+        cases,
+        providers,
+        pay_page,
+    )
     return Litestar(
         [*(module.router for module in modules), get_health],
         request_class=Call,

@@ -17,6 +17,8 @@ from ekbaar.payments.seller_orders import SellerOrders
 from ekbaar.payouts.bank_accounts import BankAccountRequest, BankAccounts
 from ekbaar.payouts.payouts import Payouts
 from ekbaar.payouts.records import BANK_ACCOUNTS
+from ekbaar.recon.bank_rules import BANK_RULES, BankRule
+from ekbaar.recon.by_hand import ByHand
 from ekbaar.sellers.directory import Sellers, save_sellers
 from ekbaar.sellers.records import Seller
 
@@ -49,6 +51,7 @@ class Actions:
     refunds: Refunds
     seller_orders: SellerOrders
     hand_journals: HandJournals
+    recon: ByHand
 
     async def do(self, connection: Connection, approval_id: str, action: AnyAction) -> Done:
         match action:
@@ -92,6 +95,10 @@ class Actions:
             case requests.Adjustment() | requests.TopUp() | requests.TaxDeposit() | requests.Withdrawal():
                 summary, journal = await self.hand_journals.book(connection, approval_id, action)
                 return Done(summary, [journal])
+            case requests.MatchBankLine():
+                return Done(*await self.recon.match(connection, action.bank_line, action.to))
+            case requests.NewBankRule():
+                return await _add_rule(connection, approval_id, action)
             case _:
                 assert_never(action)
 
@@ -133,3 +140,15 @@ class Actions:
         return Done(
             f"Change {action.seller_id}: {'; '.join(changes) or 'nothing'}.", result_id=action.seller_id
         )
+
+
+async def _add_rule(connection: Connection, approval_id: str, action: requests.NewBankRule) -> Done:
+    """The rule takes its approval's id."""
+    terms = {name: getattr(action, name) for name in BankRule.__struct_fields__ if name != "id"}
+    await BANK_RULES.insert(connection, [BankRule(id=approval_id, **terms)])
+    gst = f", less GST at {action.gst_bps / 100:g}%" if action.gst_bps else ""
+    return Done(
+        f"From now on, book each unexplained {action.direction} of up to {format_paise(action.max_paise)} "
+        f'whose narration has "{action.contains}" to {action.account}{gst}.',
+        result_id=approval_id,
+    )

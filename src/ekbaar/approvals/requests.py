@@ -17,7 +17,9 @@ from ekbaar.core.fields import (
     Utr,
     matching,
 )
+from ekbaar.recon.bank_rules import RuleAccount
 from ekbaar.sellers.records import SellerRequest
+from ekbaar.statements.model import Direction
 
 # Ten thousand crore rupees: a month's tax or a day's payouts, for the largest marketplace.
 _MAX_BULK_PAISE = 10**13
@@ -116,6 +118,21 @@ class Withdrawal(BankMovement, tag="withdrawal"):
     pass
 
 
+class MatchBankLine(Action, tag="match"):
+    bank_line: OurId  # the subject of its case
+    to: Annotated[str, matching(r"[!-~]{1,100}", "A batch's id, or the id of what caused a journal.")]
+
+
+class NewBankRule(Action, tag="bank_rule"):
+    contains: Annotated[
+        str, matching(r"(?=(?:\s*\S){4})[^\x00-\x1f]{4,100}", "4 to 100 characters of a narration.")
+    ]
+    direction: Direction
+    max_paise: BulkPaise
+    account: RuleAccount
+    gst_bps: Annotated[int, Meta(ge=0, le=5000)] = 0  # inside the amount
+
+
 AnyAction = (
     ManualPayout
     | GiveUpPayout
@@ -129,6 +146,8 @@ AnyAction = (
     | TopUp
     | TaxDeposit
     | Withdrawal
+    | MatchBankLine
+    | NewBankRule
 )
 
 

@@ -2,10 +2,10 @@
 
 from msgspec import Struct
 
-from ekbaar.audit import ledger, payments, payouts, tax
+from ekbaar.audit import ledger, payments, payouts, recon, tax
 from ekbaar.db.pool import Database
 
-PROOFS = [*ledger.PROOFS, *payments.PROOFS, *tax.PROOFS, *payouts.PROOFS]
+PROOFS = [*ledger.PROOFS, *payments.PROOFS, *tax.PROOFS, *payouts.PROOFS, *recon.PROOFS]
 
 # Enough to see the pattern. The count is of all of them.
 _FAULTS_SHOWN = 20

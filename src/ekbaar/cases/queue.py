@@ -82,6 +82,22 @@ async def record(connection: Connection, changes: Sequence[Case | Closing]) -> N
             )
 
 
+async def revise(connection: Connection, cases: Sequence[Case]) -> None:
+    """Bring the facts of these cases up to date, if they are still open."""
+    if cases:
+        await connection.execute(
+            """
+            UPDATE cases
+            SET amount_paise = new.amount_paise, summary = new.summary, ours = new.ours, theirs = new.theirs
+            FROM json_populate_recordset(NULL::cases, $1) AS new
+            WHERE cases.id = ANY($2) AND cases.id = new.id AND cases.closed_at IS NULL
+              AND (cases.summary, cases.ours, cases.theirs) <> (new.summary, new.ours, new.theirs)
+            """,
+            as_json(cases),
+            [case.id for case in cases],
+        )
+
+
 async def get_case(connection: Connection, case_id: str) -> Case:
     for case in await _CASES.select(connection, "WHERE id = $1", case_id):
         return case

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from ekbaar.cli import books, controls, keys, payouts, reading, running
+from ekbaar.cli import books, controls, keys, payouts, recon, running
 from ekbaar.core.errors import Refusal, SetupError
 from ekbaar.logs import configure_logging
 
@@ -17,7 +17,7 @@ app = typer.Typer(
 app.add_typer(running.app)
 app.add_typer(books.app)
 app.add_typer(payouts.app)
-app.add_typer(reading.app, name="recon")
+app.add_typer(recon.app)
 app.add_typer(controls.app)
 app.add_typer(keys.app)
 

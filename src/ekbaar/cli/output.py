@@ -9,8 +9,10 @@ import msgspec
 import typer
 from rich import box
 from rich.console import Console
-from rich.progress import Progress
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Column, Table
+
+from ekbaar.core import work
 
 # Wide when piped, so that no id or amount is folded or cut short.
 console = Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 240)
@@ -43,3 +45,18 @@ def progress_bar(title: str) -> Iterator[Callable[[float, float | None], None]]:
     with Progress(console=errors, transient=True, disable=not errors.is_terminal) as bar:
         task = bar.add_task(title, total=None)
         yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
+@contextmanager
+def stages() -> Iterator[work.Progress]:
+    """A bar for work that passes through named stages. It shows only on a terminal."""
+    errors = Console(stderr=True)
+    columns = TextColumn("{task.description}"), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
+    with Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal) as bar:
+        task = bar.add_task("Starting", total=None)
+
+        def show(stage: str, done: int, total: int | None) -> None:
+            bar.tasks[0].total = total  # `update` cannot make a total unknown again.
+            bar.update(task, description=stage, completed=done)
+
+        yield show

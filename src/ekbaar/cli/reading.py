@@ -9,10 +9,10 @@ import msgspec
 import typer
 
 from ekbaar.cli.output import AsJson
-from ekbaar.core.errors import Invalid
 from ekbaar.core.money import format_paise
 from ekbaar.files.values import DateOrder
-from ekbaar.statements.read import ColumnMapping, Role, Statement, read_statement
+from ekbaar.statements.mapping import build_mapping
+from ekbaar.statements.read import Role, Statement, read_statement
 
 app = typer.Typer()
 
@@ -29,19 +29,6 @@ DateOrderOption = Annotated[
 ]
 
 _LINES_AT_ONCE = 1000
-
-
-def build_mapping(columns: list[str] | None, date_order: DateOrder | None = None) -> ColumnMapping:
-    chosen: dict[Role, str | int] = {}
-    for option in columns or ():
-        name, _, label = (part.strip() for part in option.partition("="))
-        name = name.lower().replace("-", "_")
-        if name not in list(Role) or not label:
-            raise Invalid("--column", f"{option!r} is not ROLE=LABEL. The roles are {', '.join(Role)}.")
-        if name in chosen:
-            raise Invalid("--column", f"{name} is given twice.")
-        chosen[Role(name)] = int(label) if label.isdecimal() else label
-    return ColumnMapping(chosen, date_order)
 
 
 @app.command()

@@ -42,6 +42,21 @@ class ProviderSettings(_Section):
     # By endpoint, or "all" for their sum. The connector has defaults.
     calls_per_minute: dict[str, Positive] = {}
     bank_account: str = "main"  # the one of `bank_accounts` that it settles into, or pays out from
+    fee_gst_bps: int = Field(default=1800, ge=0, le=5000)  # what it adds to its fees
+
+
+class Price(_Section):
+    """What the contract charges for a payment, without GST."""
+
+    bps: int = Field(default=0, ge=0, le=5000)
+    fixed_paise: int = Field(default=0, ge=0, le=1000_00)
+
+
+class GatewaySettings(ProviderSettings):
+    pull_settlements: bool = True  # if not, import its reports
+    settlement_days: int = Field(default=2, ge=0, le=30)  # working days from a payment to its batch
+    # The rate card, by the method that a settlement line shows. With none, fees are booked unchecked.
+    fees: dict[Literal["default", "upi", "card", "netbanking", "wallet"], Price] = {}
 
 
 class PayoutSettings(ProviderSettings):
@@ -86,10 +101,12 @@ class Settings(BaseSettings):
     return_window_days: int = Field(default=7, ge=0, le=365)
     undelivered_after_days: int = Field(default=30, gt=0, le=365)
     payout_time: time = time(10)  # in IST
+    reconcile_daily: bool = True
+    recon_time: time = time(7)  # in IST
     account_change_hold_hours: int = Field(default=24, ge=0, le=24 * 30)
     approve_refunds_above_paise: int = Field(default=5_000_00, ge=0)
 
-    providers: dict[str, ProviderSettings] = {}
+    providers: dict[str, GatewaySettings] = {}
     # A method with no routes of its own tries the providers in the order in which they are configured.
     routes: dict[Method, list[Route]] = {}
     # New payouts and penny drops go through the first. Any other only finishes those that it has.
@@ -113,7 +130,9 @@ class Settings(BaseSettings):
     def require_real_secrets(self) -> None:
         """Refuse to take real money with a secret that is missing, or that anyone could read in the docs."""
         secrets = {"encryption_keys": self.encryption_keys}
-        sections = {f"providers.{name}": each for name, each in self.providers.items()}
+        sections: dict[str, ProviderSettings] = {
+            f"providers.{name}": each for name, each in self.providers.items()
+        }
         sections |= {f"payout_providers.{name}": each for name, each in self.payout_providers.items()}
         for section, provider in sections.items():
             secrets[f"{section}.key_secret"] = [provider.key_secret]

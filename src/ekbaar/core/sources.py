@@ -11,6 +11,7 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 # Enough to spread a crowd of retries, and little enough that a daily task keeps its hour.
 _MAX_JITTER_SECONDS = 300
+_RANDOM_BYTES = 10
 
 
 @dataclass(slots=True)
@@ -30,8 +31,7 @@ class Sources:
         """
         microseconds = max((self.now() - _EPOCH) // _MICROSECOND, self._last_id_microseconds + 1)
         self._last_id_microseconds = microseconds
-        body = b32hexencode(microseconds.to_bytes(7) + self.random.randbytes(10))
-        return f"{prefix}_{body.decode().rstrip('=').lower()}"
+        return _id(prefix, microseconds, self.random.randbytes(_RANDOM_BYTES))
 
     def new_token(self) -> str:
         """A secret of 192 random bits, safe in a URL or a header."""
@@ -45,3 +45,12 @@ class Sources:
         """A wait that doubles with each failure in a row, drawn from the upper half of its range."""
         ceiling = min(first_seconds * 2 ** min(failures - 1, 30), most_seconds)
         return timedelta(seconds=self.random.uniform(ceiling / 2, ceiling))
+
+
+def first_id_at(prefix: str, instant: datetime) -> str:
+    """Ids sort by age, so this cuts a table by time with no index but its primary key."""
+    return _id(prefix, (instant - _EPOCH) // _MICROSECOND, bytes(_RANDOM_BYTES))
+
+
+def _id(prefix: str, microseconds: int, random_bytes: bytes) -> str:
+    return f"{prefix}_{b32hexencode(microseconds.to_bytes(7) + random_bytes).decode().rstrip('=').lower()}"

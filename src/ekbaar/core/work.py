@@ -30,3 +30,11 @@ class Chore:
     name: str
     run: Callable[[], Awaitable[int]]
     rest_seconds: float = 0
+
+
+# For long work: the name of its present stage, how much of that is done, and how much there is if that is known.
+Progress = Callable[[str, int, int | None], None]
+
+
+def unseen(stage: str, done: int, total: int | None) -> None:
+    """The `Progress` of work that nobody is watching."""

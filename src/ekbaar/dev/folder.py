@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 from pydantic import SecretStr
 
-from ekbaar.core.settings import PayoutSettings, ProviderSettings, Settings
+from ekbaar.core.settings import GatewaySettings, PayoutSettings, Price, Settings
 from ekbaar.core.sources import Sources
 from ekbaar.dev.clock import DevClock
 from ekbaar.providers.budgets import LIMIT_NAMES
@@ -17,6 +17,7 @@ T = TypeVar("T")
 
 HOST = "127.0.0.1"
 _KARNATAKA = "29"
+_SANDBOX_PRICE = Price(bps=200)
 
 # The sandbox has no limits, and a rehearsal should not be slowed by a live account's.
 _NO_LIMITS = dict.fromkeys(LIMIT_NAMES, 6_000_000)
@@ -79,12 +80,13 @@ class DevFolder:
 def dev_settings(settings: Settings, state: DevState) -> Settings:
     """The user's own rules and routes, but never their aggregators' keys or hosts."""
     providers = {
-        name: ProviderSettings(
+        name: GatewaySettings(
             key_id=account.key_id,
             key_secret=SecretStr(account.key_secret),
             webhook_secrets=[SecretStr(account.webhook_secret)],
             base_url=f"http://{HOST}:{state.sandbox_port}/{name}",
             calls_per_minute=_NO_LIMITS,
+            fees={"default": _SANDBOX_PRICE},
         )
         for name, account in state.accounts.items()
     }

@@ -6,7 +6,6 @@ from datetime import timedelta
 from msgspec.structs import replace
 
 from ekbaar.access.trail import ITSELF, acting
-from ekbaar.core.clock import day_of
 from ekbaar.core.money import share
 from ekbaar.core.sources import Sources
 from ekbaar.core.vault import Vault
@@ -33,7 +32,6 @@ from ekbaar.providers.retries import retry_after
 from ekbaar.providers.transport import Endpoint
 from ekbaar.sellers import names
 from ekbaar.sellers.directory import lock_sellers
-from ekbaar.tax.rates import RateName, read_rates
 
 _PENNY_PAISE = 100
 # A drop has no idempotency key, and each may cost money. This many ride out a bank's night-time cut-off.
@@ -106,8 +104,7 @@ class PennyDrops:
         if account.due_at is None:
             return  # Another worker has heard the same.
         settings = self.payers.settings[account.provider]
-        gst = (await read_rates(connection)).on(day_of(effects.now), RateName.GST)
-        gst_paise = share(settings.penny_drop_fee_paise, gst.value, 10_000)
+        gst_paise = share(settings.penny_drop_fee_paise, settings.fee_gst_bps, 10_000)
         cost_paise = _PENNY_PAISE + settings.penny_drop_fee_paise
         lines = [
             debit(accounts.PROVIDER_FEES, cost_paise),

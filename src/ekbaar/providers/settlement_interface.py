@@ -67,6 +67,9 @@ class SettlementSource(Protocol):
     def fetch(self, day: date) -> AsyncIterator[Settled]:
         """Everything settled on that day, page by page. Raises a `ProviderError` and never ends short."""
 
+    async def list_batches(self, day: date) -> list[SettlementBatch]:
+        """That day's batches as they now stand, without their lines."""
+
 
 class ReportReader(Protocol):
     def __call__(self, file: Path) -> Iterator[Settled]:

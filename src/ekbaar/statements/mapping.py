@@ -5,6 +5,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+from ekbaar.core.errors import Invalid
 from ekbaar.files.values import DateOrder
 
 
@@ -31,3 +32,17 @@ class ColumnMapping(Struct, frozen=True):
 
     columns: Mapping[Role, str | int] = {}  # a label, or a column's number from 1
     date_order: DateOrder | None = None
+
+
+def build_mapping(columns: list[str] | None, date_order: DateOrder | None = None) -> ColumnMapping:
+    """From texts of the form ROLE=LABEL."""
+    chosen: dict[Role, str | int] = {}
+    for option in columns or ():
+        name, _, label = (part.strip() for part in option.partition("="))
+        name = name.lower().replace("-", "_")
+        if name not in list(Role) or not label:
+            raise Invalid("column", f"{option!r} is not ROLE=LABEL. The roles are {', '.join(Role)}.")
+        if name in chosen:
+            raise Invalid("column", f"{name} is given twice.")
+        chosen[Role(name)] = int(label) if label.isdecimal() else label
+    return ColumnMapping(chosen, date_order)

@@ -62,8 +62,7 @@ CREATE TABLE batches (
     misfeed_example jsonb,
     restatement     jsonb,  -- a line for which a later source gave other figures
     received_paise  bigint NOT NULL DEFAULT 0,
-    matched_through bigint NOT NULL DEFAULT 0,  -- a line's id
-    last_line_id    bigint NOT NULL DEFAULT 0,
+    matched_through bigint NOT NULL DEFAULT 0,  -- the last line of any batch, when this one was last matched
     booked          jsonb NOT NULL DEFAULT '[]',  -- the sum of its journals
     journals        integer NOT NULL DEFAULT 0,
     is_booked       boolean NOT NULL DEFAULT false,
@@ -108,8 +107,8 @@ CREATE TABLE receivables (
 -- Rule: a journal is settled by one line.
 CREATE TABLE settled (
     journal_id bigint PRIMARY KEY,
-    line_id    bigint,  -- NULL if it was undone before any batch took it
-    batch      integer
+    line_id    bigint NOT NULL,
+    batch      integer NOT NULL
 );
 CREATE INDEX settled_by_batch ON settled USING brin (batch) WITH (autosummarize = on);
 

@@ -144,6 +144,12 @@ class CashfreeSettlements:
         for batch in batches.values():
             yield batch
 
+    async def list_batches(self, day: date) -> list[SettlementBatch]:
+        try:
+            return await self._listed(day)
+        except BadValue as error:
+            raise OutcomeUnknown("unreadable_reply", str(error)) from error
+
     async def _listed(self, day: date) -> list[SettlementBatch]:
         """Only this list says that a batch failed, and an event may leave out its batch's amount.
 

@@ -114,6 +114,10 @@ class RazorpaySettlements:
             if settlement.status != "created":  # That one is yet to be paid.
                 yield settlement.to_batch(day, None)
 
+    async def list_batches(self, day: date) -> list[SettlementBatch]:
+        listed = await self._created_on(day)
+        return [each.to_batch(day, None) for each in listed.values() if each.status != "created"]
+
     async def _items(self, day: date) -> AsyncIterator[_Item]:
         query = {"year": f"{day:%Y}", "month": f"{day:%m}", "day": f"{day:%d}", "count": str(_PAGE_SIZE)}
         for page in range(MAX_PAGES):

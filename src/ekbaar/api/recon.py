@@ -1,0 +1,97 @@
+"""Reconciliation: files, runs, batches and rules."""
+
+from typing import Annotated
+
+from litestar import Router, delete, get, post
+from litestar.params import FromPath, FromQuery, QueryParameter
+
+from ekbaar.access.keys import Scope
+from ekbaar.access.operators import Role
+from ekbaar.api.calls import DEFAULT_LIMIT, Call, Cursor, Limit, needs
+from ekbaar.api.uploads import MAX_UPLOAD_BYTES, on_disk
+from ekbaar.core.paging import Page
+from ekbaar.files.values import DateOrder
+from ekbaar.recon import bank_rules, batches
+from ekbaar.recon.bank_rules import BankRule
+from ekbaar.recon.batches import BatchView
+from ekbaar.recon.imports import Imported, Upload
+from ekbaar.recon.originals import Original, list_originals
+from ekbaar.recon.runs import ReconRun
+from ekbaar.statements.mapping import build_mapping
+
+_FINANCE = needs(Scope.ADMIN, Role.FINANCE)
+
+
+@post("/files", opt=_FINANCE, request_max_body_size=MAX_UPLOAD_BYTES)
+async def import_file(
+    request: Call,
+    filename: FromQuery[str] = "upload",
+    account: FromQuery[str | None] = None,
+    column: Annotated[
+        list[str] | None, QueryParameter(description="ROLE=LABEL, and may be repeated.")
+    ] = None,
+    date_order: FromQuery[DateOrder | None] = None,
+) -> Imported:
+    """Import a settlement report or a bank statement of up to 100 MB. The body is the file itself."""
+    mapping = build_mapping(column, date_order)
+    async with on_disk(request.stream()) as path:
+        return await request.services.imports.take(
+            Upload(path, filename, request.auth.actor, account, mapping)
+        )
+
+
+@get("/files", opt=needs(Scope.READ))
+async def list_files(request: Call, cursor: Cursor = None, limit: Limit = DEFAULT_LIMIT) -> Page[Original]:
+    """What has been imported or fetched, newest first."""
+    async with request.services.database.connection() as connection:
+        return await list_originals(connection, cursor, limit)
+
+
+@post("/runs", opt=_FINANCE, status_code=202)
+async def start_recon_run(request: Call) -> ReconRun:
+    """Have a worker reconcile now."""
+    return await request.services.recon.request()
+
+
+@get("/runs", opt=needs(Scope.READ))
+async def list_recon_runs(
+    request: Call, cursor: Cursor = None, limit: Limit = DEFAULT_LIMIT
+) -> Page[ReconRun]:
+    """Newest first."""
+    return await request.services.recon.page(cursor, limit)
+
+
+@get("/batches", opt=needs(Scope.READ))
+async def list_batches(request: Call, cursor: Cursor = None, limit: Limit = DEFAULT_LIMIT) -> Page[BatchView]:
+    """The aggregators' settlements, newest first, each with how much of it the bank has."""
+    async with request.services.database.connection() as connection:
+        return await batches.list_batches(connection, cursor, limit)
+
+
+@get("/rules", opt=needs(Scope.READ))
+async def list_bank_rules(request: Call) -> Page[BankRule]:
+    """In the order in which they are tried. A new one is a `bank_rule` approval."""
+    async with request.services.database.connection() as connection:
+        return Page(await bank_rules.list_rules(connection), None)
+
+
+@delete("/rules/{rule_id:str}", opt=_FINANCE)
+async def remove_bank_rule(request: Call, rule_id: FromPath[str]) -> None:
+    """What it has booked stays booked."""
+    services = request.services
+    await bank_rules.remove_rule(services.database, request.auth.actor, rule_id, services.sources.now())
+
+
+router = Router(
+    "/v1/recon",
+    tags=["Reconciliation"],
+    route_handlers=[
+        import_file,
+        list_files,
+        start_recon_run,
+        list_recon_runs,
+        list_batches,
+        list_bank_rules,
+        remove_bank_rule,
+    ],
+)

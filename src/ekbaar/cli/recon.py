@@ -1,0 +1,115 @@
+"""Commands that reconcile."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ekbaar.cases.queue import list_cases
+from ekbaar.cli import reading
+from ekbaar.cli.output import AsJson, console, print_json, print_table, stages
+from ekbaar.cli.reading import ColumnOptions, DateOrderOption
+from ekbaar.cli.site import ACTOR, asynchronous, find_site
+from ekbaar.core.clock import IST
+from ekbaar.core.money import format_paise
+from ekbaar.recon.imports import Upload
+from ekbaar.recon.originals import list_originals
+from ekbaar.statements.mapping import build_mapping
+
+app = typer.Typer()
+recon = typer.Typer(help="Match the books with the aggregators and the bank.", no_args_is_help=True)
+recon.add_typer(reading.app)
+app.add_typer(recon, name="recon")
+
+_SHOWN = 200
+
+
+@recon.command("import")
+@asynchronous
+async def import_file(
+    file: Annotated[Path, typer.Argument(help="A settlement report or a bank statement.")],
+    as_json: AsJson = False,
+    account: Annotated[
+        str | None, typer.Option(help="Our name for it, if the statement shows no number.")
+    ] = None,
+    columns: ColumnOptions = None,
+    date_order: DateOrderOption = None,
+) -> None:
+    """Store a file's lines, for the next run to match. Safe to repeat, and for files that overlap."""
+    upload = Upload(file, file.name, ACTOR, account, build_mapping(columns, date_order))
+    async with find_site().services() as services:
+        with stages() as progress:
+            imported = await services.imports.take(upload, progress)
+    if as_json:
+        print_json(imported)
+        return
+    what = "Settlements of" if imported.kind == "settlements" else "Statement of"
+    typer.echo(
+        f"{what} {imported.owner}: {imported.added:,} lines added, {imported.already_known:,} already known."
+    )
+    for note in imported.notes:
+        typer.echo(note)
+
+
+@recon.command()
+@asynchronous
+async def run(as_json: AsJson = False) -> None:
+    """Fetch settlements, match and book all that can be, and make cases of the rest."""
+    async with find_site().services() as services:
+        with stages() as progress:
+            done = await services.recon.run_now(progress)
+    if as_json:
+        print_json(done)
+        return
+    typer.echo(f"{done.newly_matched:,} lines newly matched, and {done.matched:,} in all.")
+    typer.echo(f"{done.waiting:,} payments, refunds and chargebacks are in no batch yet.")
+    typer.echo(f"Open cases: {done.open_cases:,}." + (" See `ekbaar cases`." if done.open_cases else ""))
+
+
+@recon.command()
+@asynchronous
+async def files() -> None:
+    """What has been imported or fetched, newest first."""
+    async with find_site().database() as database, database.connection() as connection:
+        found = (await list_originals(connection, None, _SHOWN)).items
+    rows = [
+        (
+            each.id,
+            f"{each.given_at.astimezone(IST):%Y-%m-%d %H:%M}",
+            each.owner,
+            each.name,
+            (each.sha256 or "")[:16],
+        )
+        for each in found
+    ]
+    print_table(("Id", "When (IST)", "Of", "Name", "SHA-256"), rows)
+
+
+@recon.command()
+@asynchronous
+async def original(file_id: str) -> None:
+    """Write an imported file, exactly as it came, to standard output."""
+    async with find_site().services() as services, services.bulk.connection() as connection:
+        async for part in services.originals.content(connection, file_id):
+            sys.stdout.buffer.write(part)
+
+
+@app.command()
+@asynchronous
+async def cases(as_json: AsJson = False) -> None:
+    """What needs a person, newest first. With --json, one object a line."""
+    async with find_site().database() as database, database.snapshot() as connection:
+        cursor: str | None = ""
+        while cursor is not None:
+            page = await list_cases(
+                connection, status="open", kind=None, checkout_id=None, cursor=cursor, limit=_SHOWN
+            )
+            for case in page.items:
+                if as_json:
+                    print_json(case)
+                    continue
+                amount = "" if case.amount_paise is None else format_paise(case.amount_paise)
+                console.print(f"{case.id}  {case.kind}  {amount}", style="bold")
+                console.print(f"  {''.join(filter(str.isprintable, case.summary))}", soft_wrap=True)
+            cursor = page.next_cursor

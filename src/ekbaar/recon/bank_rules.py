@@ -1,0 +1,59 @@
+"""A user's rules for lines that recur on a statement and come from no journal, such as the bank's charges."""
+
+from datetime import datetime
+from typing import Literal
+
+from msgspec import Struct
+
+from ekbaar.access.trail import acting
+from ekbaar.core.errors import NotFound
+from ekbaar.core.money import share
+from ekbaar.db.pool import Connection, Database
+from ekbaar.db.rows import Table
+from ekbaar.ledger import accounts
+from ekbaar.ledger.journals import Line, debit
+from ekbaar.statements.model import Direction
+
+# Nothing that a seller, a buyer, an aggregator or the government has a claim on.
+RuleAccount = Literal["bank_charges", "provider_fees", "other_income", "main_books"]
+
+
+class BankRule(Struct, frozen=True, kw_only=True):
+    id: str
+    contains: str  # in the narration, whatever its letter case and spacing
+    direction: Direction
+    max_paise: int
+    account: RuleAccount
+    gst_bps: int  # inside the amount
+
+    def explains(self, narration: str, amount_paise: int) -> bool:
+        return (
+            (amount_paise > 0) == (self.direction == "credit")
+            and abs(amount_paise) <= self.max_paise
+            and _plain(self.contains) in _plain(narration)
+        )
+
+    def other_side(self, amount_paise: int) -> list[Line]:
+        gst_paise = share(abs(amount_paise), self.gst_bps, 10_000 + self.gst_bps) * (
+            -1 if amount_paise > 0 else 1
+        )
+        return [debit(self.account, -amount_paise - gst_paise), debit(accounts.GST_INPUT, gst_paise)]
+
+
+BANK_RULES = Table("bank_rules", BankRule)
+
+
+async def list_rules(connection: Connection) -> list[BankRule]:
+    """Oldest first, which is the order in which they are tried."""
+    return await BANK_RULES.select(connection, "ORDER BY id")
+
+
+async def remove_rule(database: Database, actor: str, rule_id: str, now: datetime) -> None:
+    """What it has booked stays booked."""
+    async with acting(database, actor, now) as connection:
+        if not await connection.fetchval("DELETE FROM bank_rules WHERE id = $1 RETURNING true", rule_id):
+            raise NotFound("rule", rule_id)
+
+
+def _plain(text: str) -> str:
+    return " ".join(text.casefold().split())

@@ -1,0 +1,53 @@
+"""What two people may decide about the bank's lines. Each is done inside the transaction that approves it."""
+
+import re
+from dataclasses import dataclass
+
+from ekbaar.core.errors import Conflict, NotFound
+from ekbaar.core.money import format_paise
+from ekbaar.core.settings import Settings
+from ekbaar.core.sources import Sources
+from ekbaar.db.pool import Connection
+from ekbaar.ledger.journals import Journal
+from ekbaar.recon.bank_matching import match_bank_lines
+from ekbaar.recon.checks import bank
+from ekbaar.recon.findings import keep_in_step
+from ekbaar.recon.turns import take_our_turn
+
+_LINE_ID = re.compile(r"bln_([0-9]{1,18})")
+
+
+class CannotMatch(Conflict):
+    code = "cannot_match"
+
+
+@dataclass(frozen=True, slots=True)
+class ByHand:
+    sources: Sources
+    settings: Settings
+
+    async def match(self, connection: Connection, subject: str, to: str) -> tuple[str, list[Journal]]:
+        """`to` is a batch's id, or the cause of a journal, such as a payout's id."""
+        await take_our_turn(connection)
+        line_id = int(found[1]) if (found := _LINE_ID.fullmatch(subject)) else 0
+        line = await connection.fetchrow("SELECT * FROM bank_lines WHERE id = $1", line_id)
+        if line is None:
+            raise NotFound("bank line", subject)
+        if line["outcome"] != "suspense":
+            raise CannotMatch(f"{subject} is not in suspense.")
+        reference = await connection.fetchval(
+            """
+            SELECT reference FROM bank_items
+            WHERE account = $1 AND cleared_on IS NULL AND cause_id = $2 AND NOT kind ^@ 'payout_'
+            """,
+            line["account"],
+            to,
+        )
+        journals = await match_bank_lines(connection, self.sources.now(), only=line_id, to=reference or to)
+        if not journals:
+            raise CannotMatch(
+                f"to: {to} is neither a batch nor an unmatched journal of this amount.", field="to"
+            )
+        await keep_in_step(connection, self.sources, bank.KINDS, await bank.check(connection, self.settings))
+        what = f"{format_paise(line['amount_paise'])} in {line['account']} on {line['day']}"
+        return f"Match {subject} ({what}, UTR {line['utr'] or 'none'}) with {to}.", journals

@@ -1,0 +1,1 @@
+"""Each check says what differences stand now. `findings` turns that into cases."""

@@ -1,0 +1,189 @@
+"""What the bank has that we cannot explain, and what it should have and does not."""
+
+import json
+from datetime import date
+
+from ekbaar.core.money import format_paise
+from ekbaar.core.settings import Settings
+from ekbaar.core.working_days import last_day_due_by
+from ekbaar.db.pool import Connection
+from ekbaar.recon.findings import Difference, Finding, Wording, gather
+
+KINDS = (
+    Difference.BANK_LINE_UNKNOWN,
+    Difference.NOT_AT_BANK,
+    Difference.BATCH_MISSING,
+    Difference.BATCH_SHORT,
+    Difference.BATCH_EXCESS,
+    Difference.BATCH_REVERSED,
+)
+
+# What is sent late in a day reaches the bank on the next that it works.
+_WORKING_DAYS_TO_ARRIVE = 1
+_NEAR_DAYS = 5
+
+# Batches that share a UTR are one credit, so they are judged together.
+_REMITTANCES = """
+    SELECT provider, min(id) AS id, utr, min(settled_on) AS settled_on, sum(received_paise)::bigint AS received_paise,
+           coalesce(sum(coalesce(stated_paise, net_paise)) FILTER (WHERE NOT is_reversed), 0)::bigint AS sent_paise
+    FROM batches WHERE NOT is_history GROUP BY provider, utr, CASE WHEN utr IS NULL THEN id END
+    HAVING NOT bool_and(is_reversed)
+"""
+
+_UNKNOWN_LINES = f"""
+    WITH lines AS MATERIALIZED (SELECT * FROM bank_lines WHERE outcome = 'suspense'), lookalikes AS (
+        SELECT lines.id, json_agg(
+            json_build_object('to', other.id, 'utr', other.utr, 'day', other.day) ORDER BY other.id
+        ) AS suggestions
+        FROM lines JOIN (
+            SELECT id, utr, settled_on AS day, sent_paise - received_paise AS amount_paise, NULL AS account
+            FROM ({_REMITTANCES}) AS remittance
+            UNION ALL (
+                SELECT DISTINCT ON (account, day, amount_paise) cause_id, reference, day, amount_paise, account
+                FROM bank_items WHERE cleared_on IS NULL AND kind <> 'opening'
+            )
+        ) AS other ON other.amount_paise = lines.amount_paise AND abs(other.day - lines.day) <= {_NEAR_DAYS}
+                  AND coalesce(other.account, lines.account) = lines.account
+        GROUP BY lines.id
+    )
+    SELECT 'bank_line_unknown' AS kind, 'bln_' || id AS subject, account || ':' || day AS crowd, NULL AS checkout_id,
+           amount_paise, -amount_paise AS suspense_paise,
+           json_build_object('payout_id', about, 'suggestions', coalesce(suggestions, '[]')) AS ours,
+           json_build_object(
+               'account', account, 'day', day, 'amount_paise', amount_paise, 'utr', utr, 'narration', narration,
+               'file', original_id, 'row', row
+           ) AS theirs
+    FROM lines LEFT JOIN lookalikes USING (id)
+"""
+
+_NOT_AT_BANK = """
+    SELECT 'journal_not_at_bank' AS kind, cause_id || ':' || journal_id AS subject, account || ':' || day AS crowd,
+           NULL AS checkout_id, amount_paise, 0 AS suspense_paise,
+           json_build_object('statements_to', $4::date) AS theirs,
+           json_build_object(
+               'account', account, 'kind', kind, 'id', cause_id, 'utr', reference,
+               'amount_paise', amount_paise, 'day', day
+           ) AS ours
+    FROM bank_items WHERE account = $1 AND cleared_on IS NULL AND kind <> 'opening' AND day BETWEEN $2 AND $3
+"""
+
+_BATCHES = f"""
+    SELECT *, (
+        SELECT json_agg(json_build_object('line', 'bln_' || id, 'utr', utr, 'day', day) ORDER BY id) FROM bank_lines
+        WHERE outcome = 'suspense' AND amount_paise = sent_paise - received_paise
+          AND abs(day - settled_on) <= {_NEAR_DAYS}
+    ) AS lookalikes
+    FROM ({_REMITTANCES}) AS remittance
+    WHERE received_paise <> sent_paise AND provider = $1 AND (settled_on >= $2 OR received_paise <> 0)
+"""
+
+_REVERSED = """
+    SELECT provider, id, utr, coalesce(stated_paise, net_paise) AS sent_paise, received_paise, coalesce(lines_owed, 0)
+    FROM batches LEFT JOIN (
+        SELECT reopened_from, count(*) AS lines_owed FROM receivables WHERE reopened_from IS NOT NULL GROUP BY 1
+    ) AS reopened ON reopened_from = number
+    WHERE is_reversed AND NOT is_history AND (lines_owed > 0 OR received_paise <> 0)
+"""
+
+
+def _unknown_line(finding: Finding) -> str:
+    line, suggestions = finding.theirs, finding.ours["suggestions"]
+    what = f"A {_side(line['amount_paise'])} in {line['account']} on {line['day']}"
+    if payout_id := finding.ours["payout_id"]:
+        return f"{what} names payout {payout_id}, whose journals do not account for it. It is in suspense."
+    if not suggestions:
+        return f"{what} has no reference that we know. It is in suspense."
+    names = " and ".join(each["to"] for each in suggestions)
+    return (
+        f"{what} has the amount and about the date of {names}, but its UTR, {line['utr'] or 'which is missing'}, is "
+        "not the same. An amount and a date prove nothing, so it is in suspense. Ask the sender, then match it by hand."
+    )
+
+
+def _not_at_bank(finding: Finding) -> str:
+    item = finding.ours
+    return (
+        f"The ledger has a {_side(item['amount_paise'])} in {item['account']} on {item['day']}, for "
+        f"{item['kind'].replace('_', ' ')} {item['id']}. The statements do not."
+    )
+
+
+def _side(amount_paise: int) -> str:
+    return f"{'credit' if amount_paise > 0 else 'debit'} of {format_paise(abs(amount_paise))}"
+
+
+_WORDINGS: dict[Difference, Wording] = {
+    Difference.BANK_LINE_UNKNOWN: _unknown_line,
+    Difference.NOT_AT_BANK: _not_at_bank,
+}
+
+
+async def check(connection: Connection, settings: Settings) -> list[Finding]:
+    """Nothing is missed at a bank on a day for which we have no statement."""
+    findings = await _reversed_batches(connection)
+    periods = await connection.fetch(
+        "SELECT account, min(first_day), max(last_day) FROM statements GROUP BY account"
+    )
+    if periods:
+        findings += await gather(connection, _WORDINGS, _UNKNOWN_LINES)
+    for account, first_day, last_day in periods:
+        due_through = last_day_due_by(last_day, _WORKING_DAYS_TO_ARRIVE)
+        findings += await gather(
+            connection, _WORDINGS, _NOT_AT_BANK, account, first_day, due_through, last_day
+        )
+        for name in (name for name, each in settings.providers.items() if each.bank_account == account):
+            findings += await _batches(connection, name, first_day, due_through)
+    return findings
+
+
+async def _batches(
+    connection: Connection, provider: str, first_day: date, due_through: date
+) -> list[Finding]:
+    findings = []
+    for batch in await connection.fetch(_BATCHES, provider, first_day):
+        sent_paise, received_paise = batch["sent_paise"], batch["received_paise"]
+        lookalikes = json.loads(batch["lookalikes"] or "[]")
+        if received_paise > sent_paise:
+            kind, how = Difference.BATCH_EXCESS, f"The bank has {format_paise(received_paise)} for it."
+        elif batch["settled_on"] > due_through and not lookalikes:
+            continue
+        elif received_paise:
+            kind, how = Difference.BATCH_SHORT, f"The bank has only {format_paise(received_paise)} of it."
+        else:
+            kind, how = Difference.BATCH_MISSING, "No line of the statements has that UTR."
+        if lookalikes:
+            how += f" {lookalikes[0]['line']} has the amount and about the date, but another UTR, so it is not matched."
+        findings.append(
+            Finding(
+                kind=kind,
+                subject=batch["id"],
+                summary=f"{provider} sent {format_paise(sent_paise)} on {batch['settled_on']}, as batch {batch['id']} "
+                f"with UTR {batch['utr'] or 'not given'}. {how}",
+                amount_paise=abs(sent_paise - received_paise),
+                ours={
+                    "provider": provider,
+                    "utr": batch["utr"],
+                    "sent_paise": sent_paise,
+                    "day": batch["settled_on"],
+                },
+                theirs={"received_paise": received_paise, "suggestions": lookalikes},
+            )
+        )
+    return findings
+
+
+async def _reversed_batches(connection: Connection) -> list[Finding]:
+    return [
+        Finding(
+            kind=Difference.BATCH_REVERSED,
+            subject=batch_id,
+            summary=f"{provider}'s batch {batch_id}, {format_paise(sent_paise)}, failed or was taken back. "
+            "What it settled is owed to us again. Ask when it will be sent.",
+            amount_paise=sent_paise,
+            ours={"journals_to_settle_again": lines_owed},
+            theirs={"utr": utr, "still_at_bank_paise": received_paise},
+        )
+        for provider, batch_id, utr, sent_paise, received_paise, lines_owed in await connection.fetch(
+            _REVERSED
+        )
+    ]

@@ -1,0 +1,98 @@
+"""What must hold within our own walls, whatever the aggregators and the bank say."""
+
+from datetime import datetime, timedelta
+
+from ekbaar.core.money import format_paise
+from ekbaar.core.sources import first_id_at
+from ekbaar.db.pool import Connection
+from ekbaar.ledger import accounts
+from ekbaar.ledger.balances import read_balances
+from ekbaar.recon.findings import Difference, Finding, Wording, gather
+from ekbaar.recon.line_matching import QUIET
+
+# Deliveries are retried within seconds, so an order service that is silent for this long is in trouble.
+_SILENCE = timedelta(minutes=15)
+# A run looks at the payments begun since a day before the last run. `ekbaar audit` looks at all.
+_LOOKED_AT_FOR = timedelta(days=1)
+
+_WORDINGS: dict[Difference, Wording] = {
+    Difference.JOURNAL_MISSING: lambda each: (
+        f"{each.ours['payment_id']} is {each.ours['status']} and has no journal. Run `ekbaar audit`."
+    ),
+    Difference.UNACKNOWLEDGED: lambda each: (
+        f"{each.ours['payment_id']} is paid, and {each.theirs['subscriber']} has not acknowledged it. "
+        "Mend the order service, which we keep telling, or refund the buyer."
+    ),
+}
+
+_JOURNAL_MISSING = """
+    SELECT 'journal_missing' AS kind, id AS subject, provider AS crowd, checkout_id, amount_paise, 0 AS suspense_paise,
+           json_build_object('payment_id', id, 'status', status) AS ours, '{}' AS theirs
+    FROM payments
+    WHERE charge_id IS NOT NULL
+      AND (id >= $1 OR id = ANY(ARRAY(SELECT subject FROM findings WHERE kind = 'journal_missing')))
+      AND (
+          SELECT id FROM journals
+          WHERE key = CASE status WHEN 'SUCCEEDED' THEN 'capture:' ELSE 'surplus:' END || payments.id
+      ) IS NULL
+"""
+
+_UNACKNOWLEDGED = """
+    SELECT 'order_unacknowledged' AS kind, payment.id || ':' || subscribers.id AS subject, subscribers.id AS crowd,
+           payment.checkout_id, amount_paise - refunded_paise AS amount_paise, 0 AS suspense_paise,
+           json_build_object('payment_id', payment.id, 'event_id', event_id) AS ours,
+           json_build_object('subscriber', name, 'error', last_error) AS theirs
+    FROM subscribers,
+    LATERAL (
+        SELECT * FROM deliveries WHERE subscriber_id = subscribers.id AND due_at IS NOT NULL AND delivered_at IS NULL
+        OFFSET 0
+    ) AS waiting,
+    LATERAL (
+        SELECT checkout_id FROM events WHERE id = event_id AND type = 'payment.succeeded' AND created_at < $1 LIMIT 1
+    ) AS event,
+    LATERAL (SELECT * FROM payments WHERE checkout_id = event.checkout_id AND status = 'SUCCEEDED' LIMIT 1) AS payment,
+    LATERAL (
+        SELECT coalesce(sum(amount_paise), 0) AS refunded_paise FROM refunds
+        WHERE checkout_id = event.checkout_id AND payment_id = payment.id AND status <> 'CANCELLED'
+    ) AS refunded
+    WHERE is_order_service AND refunded_paise < amount_paise
+"""
+
+# Besides reconciliation, only a refund made outside Ekbaar puts money in suspense.
+_EXPLAINED = f"""
+    SELECT (
+        SELECT coalesce(sum(suspense_paise), 0) FROM findings
+        WHERE suspense_paise <> 0 AND (SELECT closed_at FROM cases WHERE id = case_id) IS NULL
+    ) - (
+        SELECT coalesce(sum(amount_paise), 0) FROM breaks WHERE verdict IN {QUIET}
+    ) + (
+        SELECT coalesce(sum(amount_paise), 0) FROM cases WHERE resolution IS NULL AND kind = 'refund_unassigned'
+    )
+"""
+
+
+async def check(connection: Connection, now: datetime) -> list[Finding]:
+    last_run_at = await connection.fetchval("SELECT max(finished_at) FROM recon_runs")
+    first_id = first_id_at("pmt", last_run_at - _LOOKED_AT_FOR) if last_run_at else ""
+    return [
+        *await gather(connection, _WORDINGS, _JOURNAL_MISSING, first_id),
+        *await gather(connection, _WORDINGS, _UNACKNOWLEDGED, now - _SILENCE),
+    ]
+
+
+async def check_suspense(connection: Connection) -> list[Finding]:
+    """After all others. Closing a case moves no money, and later data may explain what was written off."""
+    (suspense,) = await read_balances(connection, [accounts.SUSPENSE])
+    explained_paise = int(await connection.fetchval(_EXPLAINED))
+    if not (left_paise := suspense.balance_paise - explained_paise):
+        return []
+    return [
+        Finding(
+            kind=Difference.SUSPENSE,
+            subject=f"suspense:{left_paise}",
+            summary=f"Suspense has a {'debit' if left_paise > 0 else 'credit'} of {format_paise(abs(left_paise))} that "
+            "no open case accounts for. A case was closed with no adjustment, or was adjusted and then explained.",
+            amount_paise=abs(left_paise),
+            ours={"balance_paise": suspense.balance_paise, "in_open_cases_paise": explained_paise},
+        )
+    ]

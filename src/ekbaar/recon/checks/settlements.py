@@ -1,0 +1,211 @@
+"""Where an aggregator's account of things differs from ours."""
+
+import json
+from collections.abc import Mapping
+from datetime import date, timedelta
+from typing import Any
+
+from ekbaar.core.money import format_paise
+from ekbaar.core.settings import Settings
+from ekbaar.core.working_days import last_day_due_by, working_days_after
+from ekbaar.db.pool import Connection
+from ekbaar.ledger import accounts
+from ekbaar.ledger.balances import read_balances
+from ekbaar.recon.findings import Difference, Finding, Wording, gather
+from ekbaar.recon.line_matching import QUIET
+
+# By then an aggregator has settled all that it took before we moved in.
+_OPENING_WORKING_DAYS = 10
+# An aggregator makes no batch while refunds and its fees outweigh the payments. No fee is above this.
+_MOST_FEE_PERCENT = 5
+
+
+def _line(finding: Finding) -> str:
+    line = finding.theirs
+    what = f"{line['kind'].replace('_', ' ')} {line['event_id']}, {format_paise(abs(line['amount_paise']))}"
+    return f"{line['provider']}'s batch {line['batch_id']} has {what}"
+
+
+def _item(ours: Mapping[str, Any]) -> str:
+    what = f"{ours['kind'].replace('_', ' ')} of {format_paise(abs(ours['amount_paise']))}"
+    return f"the {what} ({ours['id']}, {ours['day']})"
+
+
+_WORDINGS: dict[Difference, Wording] = {
+    Difference.LINE_UNKNOWN: lambda each: (
+        f"{_line(each)}, which belongs to no order of ours. It is in suspense."
+    ),
+    Difference.LINE_UNCONFIRMED: lambda each: (
+        f"{_line(each)}, which neither our books nor its own API show. It is in suspense."
+    ),
+    Difference.LINE_DUPLICATE: lambda each: (
+        f"{_line(each)}, which was settled before. It is in suspense: expect the aggregator to correct it."
+    ),
+    Difference.LINE_AMOUNT: lambda each: (
+        f"{_line(each)}, where we have {format_paise(abs(each.ours['amount_paise']))}. The difference is in suspense."
+    ),
+    Difference.LINE_ADJUSTMENT: lambda each: (
+        f"{_line(each)}. It is in suspense until somebody says what it is for."
+    ),
+    Difference.NOT_SETTLED: lambda each: (
+        f"No batch from {each.ours['provider']} has {_item(each.ours)}, and it is past due. Ask them for it."
+    ),
+}
+
+_BREAKS = f"""
+    SELECT CASE verdict
+               WHEN 'amount_differs' THEN 'settlement_amount_differs' WHEN 'adjustment' THEN 'settlement_adjustment'
+               ELSE 'settlement_line_' || verdict
+           END AS kind,
+           'stl_' || line_id AS subject, batches.id AS crowd, checkout_id,
+           amount_paise - ours_paise AS amount_paise, ours_paise - amount_paise AS suspense_paise,
+           json_build_object('amount_paise', ours_paise) AS ours,
+           (
+               SELECT json_build_object(
+                   'provider', batches.provider, 'batch_id', batches.id, 'kind', kind, 'event_id', event_id,
+                   'order_id', handle, 'amount_paise', amount_paise, 'fee_paise', fee_paise, 'gst_paise', gst_paise,
+                   'day', occurred_on, 'note', note, 'file', original_id, 'row', nullif(row, 0)
+               ) FROM settlement_lines WHERE id = line_id
+           ) AS theirs
+    FROM breaks JOIN batches ON number = batch WHERE verdict NOT IN {QUIET}
+"""
+
+_OVERDUE = """
+    SELECT 'not_settled' AS kind, cause_id || ':' || journal_id AS subject, provider || ':' || day AS crowd,
+           checkout_id, amount_paise, 0 AS suspense_paise, '{}' AS theirs,
+           json_build_object(
+               'provider', provider, 'kind', kind, 'id', cause_id, 'provider_id', reference,
+               'amount_paise', amount_paise, 'day', day
+           ) AS ours
+    FROM (
+        SELECT *, sum(amount_paise) OVER (PARTITION BY cause_id) AS standing_paise
+        FROM receivables WHERE provider = $1 AND reopened_from IS NULL AND (day <= $2 OR kind <> 'payment')
+    ) AS ours WHERE day <= $2 AND standing_paise <> 0
+"""
+
+_BATCHES = """
+    SELECT provider, id, stated_paise, net_paise, lines, misfeed_lines, overpaid_paise, misfeed_example, restatement
+    FROM batches WHERE NOT (is_reversed OR is_history)
+      AND (stated_paise <> net_paise OR misfeed_lines > 0 OR restatement IS NOT NULL)
+"""
+
+
+async def check(connection: Connection, settings: Settings, today: date) -> list[Finding]:
+    findings = await gather(connection, _WORDINGS, _BREAKS)
+    for provider in settings.providers:
+        cutoff = await last_overdue_day(connection, settings, provider, today)
+        findings += await gather(connection, _WORDINGS, _OVERDUE, provider, cutoff)
+    return findings + await _of_batches(connection) + await _of_aggregators(connection, settings, today)
+
+
+async def last_overdue_day(connection: Connection, settings: Settings, provider: str, today: date) -> date:
+    """What was booked on or before this day should have been settled. Anything later is a matter of timing."""
+    terms, yesterday = settings.providers[provider], today - timedelta(days=1)
+    (heard,) = await connection.fetch(
+        """
+        SELECT (SELECT through FROM settlement_pulls WHERE provider = $1),
+               (SELECT max(settled_on) FROM batches WHERE provider = $1)
+        """,
+        provider,
+    )
+    pulled_through, last_batch_day = (day or date.min for day in heard)
+    # We cannot blame an aggregator for days that we have failed to fetch.
+    known_through = (
+        min(max(pulled_through, last_batch_day), yesterday) if terms.pull_settlements else yesterday
+    )
+    if known_through == date.min:
+        return date.min
+    cutoff = last_day_due_by(known_through, terms.settlement_days)
+    is_owed = await connection.fetchval(
+        f"""
+        SELECT sum(amount_paise - greatest(amount_paise, 0) * {_MOST_FEE_PERCENT} / 100) > 0
+        FROM receivables WHERE provider = $1 AND day <= $2 AND reopened_from IS NULL
+        """,
+        provider,
+        cutoff,
+    )
+    if is_owed:
+        return cutoff
+    return min(cutoff, last_day_due_by(last_batch_day, terms.settlement_days)) if heard[1] else date.min
+
+
+async def _of_batches(connection: Connection) -> list[Finding]:
+    findings = []
+    for batch in await connection.fetch(_BATCHES):
+        name, stated_paise, net_paise = (
+            f"{batch['provider']}'s batch {batch['id']}",
+            batch["stated_paise"],
+            batch["net_paise"],
+        )
+        if stated_paise not in (None, net_paise):
+            findings.append(
+                Finding(
+                    kind=Difference.BATCH_SUM,
+                    subject=batch["id"],
+                    summary=f"{name} is for {format_paise(stated_paise)}, and its lines come to "
+                    f"{format_paise(net_paise)}. The difference is in suspense.",
+                    amount_paise=abs(stated_paise - net_paise),
+                    suspense_paise=net_paise - stated_paise,
+                    ours={"lines": batch["lines"], "sum_paise": net_paise},
+                    theirs={"amount_paise": stated_paise},
+                )
+            )
+        if lines := batch["misfeed_lines"]:
+            overpaid_paise, example = batch["overpaid_paise"], json.loads(batch["misfeed_example"])
+            findings.append(
+                Finding(
+                    kind=Difference.FEE,
+                    subject=batch["id"],
+                    summary=f"In {name}, the fee on {lines:,} of the payments is not as the rate card says: "
+                    f"{format_paise(abs(overpaid_paise))} too {'much' if overpaid_paise >= 0 else 'little'} in all. "
+                    "It is booked as charged.",
+                    amount_paise=abs(overpaid_paise),
+                    ours={"fee_paise": example.pop("agreed_fee_paise")},
+                    theirs=example,
+                )
+            )
+        if batch["restatement"]:
+            example = json.loads(batch["restatement"])
+            findings.append(
+                Finding(
+                    kind=Difference.RESTATED,
+                    subject=batch["id"],
+                    summary=f"A later copy of {name} gives another amount, fee or GST for {example['event_id']}. "
+                    "The first figures are the ones booked.",
+                    ours={"amount_fee_gst_paise": example.pop("was_paise")},
+                    theirs={"amount_fee_gst_paise": example.pop("now_paise"), **example},
+                )
+            )
+    return findings
+
+
+async def _of_aggregators(connection: Connection, settings: Settings, today: date) -> list[Finding]:
+    pulled = [name for name, each in settings.providers.items() if each.pull_settlements]
+    findings = [
+        Finding(
+            kind=Difference.NOT_FETCHED,
+            subject=provider,
+            summary=f"{provider} has not given its settlements since {through}. We try again each hour, "
+            "or you can import its report.",
+            theirs={"error": error},
+        )
+        for provider, through, error in await connection.fetch(
+            "SELECT * FROM settlement_pulls WHERE error IS NOT NULL AND provider = ANY($1)", pulled
+        )
+    ]
+    moved_in_on = await connection.fetchval("SELECT day FROM moving_in")
+    if moved_in_on and today > working_days_after(moved_in_on, _OPENING_WORKING_DAYS):
+        findings += [
+            Finding(
+                kind=Difference.OPENING_LEFT,
+                subject=left.account,
+                summary=f"{left.account} should be clear by now, and holds {format_paise(left.balance_paise)}.",
+                amount_paise=abs(left.balance_paise),
+                ours={"moved_in_on": moved_in_on},
+            )
+            for left in await read_balances(
+                connection, list(map(accounts.opening_receivable, settings.providers))
+            )
+            if left.balance_paise
+        ]
+    return findings

@@ -1,0 +1,116 @@
+"""Whether the statements that we hold are the whole story of an account."""
+
+from datetime import date, timedelta
+
+from ekbaar.core.money import format_paise
+from ekbaar.core.working_days import last_day_due_by
+from ekbaar.db.pool import Connection
+from ekbaar.recon.findings import Difference, Finding
+
+# Statements come by hand, so a long weekend and a day's leave raise no case.
+_OVERDUE_WORKING_DAYS = 3
+
+# `start_paise` is the balance before the first line that we hold, if this file is right and no line is missing.
+_FILES = """
+    SELECT first_day, last_day, opening_paise, closing_paise,
+           opening_paise - (SELECT coalesce(sum(amount_paise), 0)::bigint FROM bank_days
+                            WHERE account = $1 AND day < first_day) AS start_paise,
+           closing_paise - (SELECT coalesce(sum(amount_paise), 0)::bigint FROM bank_days
+                            WHERE account = $1 AND day <= last_day) AS start_by_closing_paise
+    FROM statements WHERE account = $1 ORDER BY first_day, last_day
+"""
+
+
+async def check(connection: Connection, today: date) -> list[Finding]:
+    findings = []
+    for account, first_day, last_day in await connection.fetch(
+        "SELECT account, min(first_day), max(last_day) FROM statements GROUP BY account ORDER BY account"
+    ):
+        findings += await gaps(connection, account) + await _opening(connection, account, first_day)
+        if last_day < last_day_due_by(today, _OVERDUE_WORKING_DAYS) - timedelta(days=1):
+            summary = f"The last statement of {account} ends on {last_day}. Import a later one."
+            findings.append(Finding(kind=Difference.STATEMENT_OVERDUE, subject=account, summary=summary))
+    return findings
+
+
+async def gaps(connection: Connection, account: str) -> list[Finding]:
+    """Days with no statement are no gap if the balance carries across them, since banks skip quiet days."""
+    files = await connection.fetch(_FILES, account)
+    found: dict[date, Finding] = {}
+    start_paise, covered = None, None
+    for file in files:
+        first_day, its_start_paise = file["first_day"], file["start_paise"]
+        if start_paise is None or its_start_paise is None:
+            if covered and first_day > covered + timedelta(days=1):
+                found[first_day] = _gap(account, covered, first_day, None)
+        elif its_start_paise != start_paise:
+            if await _is_mid_day(connection, account, first_day, file["opening_paise"]):
+                its_start_paise = None
+            else:
+                found[first_day] = _gap(account, covered, first_day, its_start_paise - start_paise)
+        start_paise = start_paise if its_start_paise is None else its_start_paise
+        covered = max(covered or date.min, file["last_day"])
+
+    closings = {file["start_by_closing_paise"] for file in files if file["last_day"] == covered} - {None}
+    if start_paise is not None and closings and start_paise not in closings and covered:
+        found.setdefault(covered, _gap(account, covered, covered, min(closings) - start_paise))
+    return list(found.values())
+
+
+async def _is_mid_day(connection: Connection, account: str, day: date, opening_paise: int) -> bool:
+    """A file may take up where another left off, in the middle of a day."""
+    return bool(
+        await connection.fetchval(
+            "SELECT true FROM bank_lines WHERE account = $1 AND day = $2 AND balance_paise = $3 LIMIT 1",
+            account,
+            day,
+            opening_paise,
+        )
+    )
+
+
+def _gap(account: str, since: date | None, until: date, missing_paise: int | None) -> Finding:
+    how = (
+        f"the balance moves by {format_paise(missing_paise)} with no line"
+        if missing_paise
+        else "there is no file"
+    )
+    return Finding(
+        kind=Difference.STATEMENT_GAP,
+        subject=f"{account}:{until}",
+        summary=f"The statements of {account} have a gap between {since} and {until}: {how}. Import those days.",
+        amount_paise=missing_paise and abs(missing_paise),
+        ours={"covered_through": since},
+        theirs={"resumes_on": until},
+    )
+
+
+async def _opening(connection: Connection, account: str, first_day: date) -> list[Finding]:
+    """Where the statements begin, or where we moved in if that is later, the ledger must agree with them."""
+    (row,) = await connection.fetch(
+        """
+        SELECT day, (
+            SELECT opening_paise FROM statements WHERE account = $1 AND first_day = $2 ORDER BY original_id LIMIT 1
+        ) + (SELECT coalesce(sum(amount_paise), 0)::bigint FROM bank_days WHERE account = $1 AND day < start.day), (
+            SELECT coalesce(sum(amount_paise), 0)::bigint FROM bank_items
+            WHERE account = $1 AND cleared_on IS NULL AND (day < start.day OR kind = 'opening')
+        )
+        FROM (SELECT greatest($2, (SELECT day FROM moving_in)) AS day) AS start
+        """,
+        account,
+        first_day,
+    )
+    day, theirs_paise, ours_paise = row
+    if theirs_paise in (None, ours_paise):
+        return []
+    return [
+        Finding(
+            kind=Difference.OPENING_BALANCE,
+            subject=account,
+            summary=f"As {day} began, the bank had {format_paise(theirs_paise)} in {account}, and the ledger "
+            f"{format_paise(ours_paise)}. Import the earlier statements, or book the opening balance.",
+            amount_paise=abs(theirs_paise - ours_paise),
+            ours={"balance_paise": ours_paise},
+            theirs={"balance_paise": theirs_paise, "day": day},
+        )
+    ]

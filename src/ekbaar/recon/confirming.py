@@ -1,0 +1,159 @@
+"""Where the other side knows of money that our books do not, we ask the aggregator before matching.
+
+Its answer goes the usual way, so a payment that it confirms pays the order or is refunded, as any would be.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from datetime import date, timedelta
+from functools import partial
+
+from ekbaar.core.clock import start_of_day
+from ekbaar.core.sources import Sources
+from ekbaar.core.work import Progress
+from ekbaar.db.pool import Database
+from ekbaar.payments.status_checks import StatusChecks
+from ekbaar.payouts import rules
+from ekbaar.payouts.desk import PayoutDesk
+from ekbaar.payouts.records import PayoutStatus
+from ekbaar.payouts.rules import Transfer
+from ekbaar.providers.errors import ProviderError
+from ekbaar.providers.payers import Payers
+from ekbaar.providers.payout_interface import PayoutFault, PayoutReport, PayoutState
+from ekbaar.recon.bank_matching import IS_OPEN, PAYOUT_OF_LINE
+from ekbaar.recon.line_matching import ATTEMPT_OF_LINE, IS_CAPTURED, NEW_LINES, last_matched_line
+from ekbaar.recon.turns import in_turn
+
+_CALLS_AT_ONCE = 16
+_CHANGES_AT_ONCE = 1000
+# A run waits for this many answers from each kind of call. Workers ask the rest, for the next run to find.
+_MOST_WAITED_FOR = 5000
+# After this, the aggregator's answer will not change, and the case is for a person.
+_ASKED_FOR = timedelta(days=14)
+
+_COLUMNS = "provider, kind, reference, handle, amount_paise"
+_DOUBTFUL_ATTEMPTS = f"""
+    WITH strangers AS (
+        SELECT {_COLUMNS} FROM (
+            SELECT {_COLUMNS} FROM {NEW_LINES} AS new
+            UNION ALL SELECT {_COLUMNS} FROM breaks WHERE verdict IN ('unconfirmed', 'early') AND found_at > $2
+        ) AS line
+        WHERE kind <> 'adjustment' AND NOT EXISTS (
+            SELECT FROM receivables AS ours
+            WHERE (ours.provider, ours.kind, ours.reference) = (line.provider, line.kind, line.reference)
+        )
+    ), named AS MATERIALIZED (
+        SELECT *, {ATTEMPT_OF_LINE} AS attempt_id FROM strangers AS line WHERE kind <> 'payment' OR NOT {IS_CAPTURED}
+    ), sales AS MATERIALIZED (
+        SELECT *, (SELECT checkout_id FROM payments WHERE id = named.attempt_id) AS checkout_id FROM named
+        WHERE attempt_id IS NOT NULL
+    )
+    SELECT DISTINCT attempt_id FROM (
+        SELECT attempt_id, checkout_id, kind, amount_paise, count(*) AS lines FROM sales GROUP BY 1, 2, 3, 4
+    ) AS theirs LEFT JOIN (
+        SELECT checkout_id, kind, amount_paise, count(*) AS journals FROM receivables WHERE kind <> 'payment'
+        GROUP BY 1, 2, 3
+    ) AS ours USING (checkout_id, kind, amount_paise)
+    WHERE lines > coalesce(journals, 0)
+"""
+
+# Lines of a payout beyond what its journals account for, with the first debit and the last credit of its amount.
+_DOUBTFUL_PAYOUTS = f"""
+    WITH lines AS MATERIALIZED (
+        SELECT day, amount_paise, utr, {PAYOUT_OF_LINE} AS payout_id FROM bank_lines AS line
+        WHERE {IS_OPEN} AND (outcome IS NULL OR day > $1)
+    ), sized AS (
+        SELECT *, (SELECT amount_paise FROM payouts WHERE id = payout_id) AS payout_paise FROM lines
+        WHERE payout_id IS NOT NULL
+    ), theirs AS (
+        SELECT payout_id, sum(amount_paise) AS paise,
+               min(day) FILTER (WHERE amount_paise = -payout_paise) AS debited_on,
+               min(utr) FILTER (WHERE amount_paise = -payout_paise) AS utr,
+               max(day) FILTER (WHERE amount_paise = payout_paise) AS returned_on
+        FROM sized GROUP BY payout_id
+    )
+    SELECT payout_id, debited_on, utr, returned_on FROM theirs LEFT JOIN (
+        SELECT cause_id AS payout_id, sum(amount_paise) AS paise FROM bank_items WHERE cleared_on IS NULL GROUP BY 1
+    ) AS ours USING (payout_id)
+    WHERE theirs.paise <> coalesce(ours.paise, 0) OR returned_on IS NOT NULL
+"""
+
+
+@dataclass(frozen=True, slots=True)
+class Confirming:
+    database: Database
+    sources: Sources
+    status_checks: StatusChecks
+    payers: Payers
+    payout_desk: PayoutDesk
+
+    async def payments(self, progress: Progress) -> None:
+        async with in_turn(self.database) as connection:
+            since = self.sources.now() - _ASKED_FOR
+            rows = await connection.fetch(_DOUBTFUL_ATTEMPTS, await last_matched_line(connection), since)
+        unasked = await _ask(
+            [row[0] for row in rows], self.status_checks.ask_now, "Confirming payments", progress
+        )
+        for start in range(0, len(unasked), _CHANGES_AT_ONCE):
+            await asyncio.gather(*map(self.status_checks.ask_soon, unasked[start : start + _CHANGES_AT_ONCE]))
+
+    async def payouts(self, progress: Progress) -> None:
+        """The statement has the last word: it is believed where the aggregator is silent or behind."""
+        async with in_turn(self.database) as connection:
+            rows = await connection.fetch(_DOUBTFUL_PAYOUTS, (self.sources.now() - _ASKED_FOR).date())
+        await _ask([row["payout_id"] for row in rows], self._ask_about_payout, "Confirming payouts", progress)
+        for start in range(0, len(rows), _CHANGES_AT_ONCE):
+            await asyncio.gather(
+                *(
+                    self.payout_desk.change(payout_id, partial(_hear_statement, *seen))
+                    for payout_id, *seen in rows[start : start + _CHANGES_AT_ONCE]
+                )
+            )
+
+    async def _ask_about_payout(self, payout_id: str) -> bool:
+        found, asked_at = await self.payout_desk.find(payout_id), self.sources.now()
+        if found is None or (connector := self.payers.connectors.get(found[0].provider)) is None:
+            return True
+        try:
+            report = await connector.check_payout(payout_id, found[0].provider_payout_id)
+        except ProviderError:
+            return False
+        if report is not None:
+            await self.payout_desk.change(payout_id, partial(rules.hear, report=report, asked_at=asked_at))
+        return True
+
+
+async def _ask(
+    ids: Sequence[str], ask: Callable[[str], Awaitable[bool]], stage: str, progress: Progress
+) -> Sequence[str]:
+    """Returns those left unasked. It stops once a whole round goes unanswered."""
+    for start in range(0, min(len(ids), _MOST_WAITED_FOR), _CALLS_AT_ONCE):
+        progress(stage, start, len(ids))
+        end = start + _CALLS_AT_ONCE
+        if not any(await asyncio.gather(*map(ask, ids[start:end]))) or end >= _MOST_WAITED_FOR:
+            return ids[end:]
+    return []
+
+
+def _hear_statement(
+    debited_on: date | None, utr: str | None, returned_on: date | None, transfer: Transfer
+) -> None:
+    def hear(state: PayoutState, day: date) -> None:
+        payout = transfer.payout
+        report = PayoutReport(
+            id=None,
+            reference=payout.id,
+            state=state,
+            amount_paise=payout.amount_paise,
+            utr=utr,
+            # A statement seldom says why. Until somebody knows, the account is not tried again.
+            fault=PayoutFault.ACCOUNT,
+            failure_reason="returned_on_statement",
+        )
+        rules.hear(transfer, report, at=min(max(start_of_day(day), payout.created_at), transfer.effects.now))
+
+    if debited_on and transfer.payout.status is PayoutStatus.PENDING:
+        hear(PayoutState.PAID, debited_on)
+    if returned_on and transfer.payout.status is PayoutStatus.PAID:
+        hear(PayoutState.FAILED, returned_on)

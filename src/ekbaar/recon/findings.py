@@ -1,0 +1,147 @@
+"""Keeping cases in step with the differences that stand.
+
+A new difference opens a case, and one that has gone closes it. One whose case a person has closed gets no
+other while it stands, so a rerun changes nothing.
+"""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from enum import StrEnum
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from ekbaar.cases import queue
+from ekbaar.cases.queue import Case, Closing
+from ekbaar.core.money import format_paise
+from ekbaar.core.sources import Sources
+from ekbaar.db.pool import Connection
+from ekbaar.db.rows import Table, as_json
+
+# More alike than this have one cause, such as a file that never came, and so they get one case.
+CROWD = 50
+
+
+class Difference(StrEnum):
+    """The kinds of case that reconciliation opens."""
+
+    LINE_UNKNOWN = "settlement_line_unknown"
+    LINE_UNCONFIRMED = "settlement_line_unconfirmed"
+    LINE_DUPLICATE = "settlement_line_duplicate"
+    LINE_AMOUNT = "settlement_amount_differs"
+    LINE_ADJUSTMENT = "settlement_adjustment"
+    NOT_SETTLED = "not_settled"
+    FEE = "fee_differs"
+    RESTATED = "settlement_restated"
+    NOT_FETCHED = "settlements_not_fetched"
+    OPENING_LEFT = "opening_receivable_left"
+
+    BATCH_SUM = "batch_sum_differs"
+    BATCH_REVERSED = "batch_reversed"
+    BATCH_MISSING = "batch_not_at_bank"
+    BATCH_SHORT = "batch_short"
+    BATCH_EXCESS = "batch_excess"
+
+    BANK_LINE_UNKNOWN = "bank_line_unknown"
+    NOT_AT_BANK = "journal_not_at_bank"
+    STATEMENT_GAP = "statement_gap"
+    STATEMENT_OVERDUE = "statement_overdue"
+    OPENING_BALANCE = "opening_balance_differs"
+
+    JOURNAL_MISSING = "journal_missing"
+    UNACKNOWLEDGED = "order_unacknowledged"
+    SUSPENSE = "suspense_unexplained"
+
+
+class Finding(Struct, frozen=True, kw_only=True):
+    kind: Difference
+    subject: str
+    summary: str
+    amount_paise: int | None = None
+    suspense_paise: int = 0  # what it has put there: a debit is positive
+    checkout_id: str | None = None
+    ours: Mapping[str, Any] = {}
+    theirs: Mapping[str, Any] = {}
+
+
+class _Standing(Struct, frozen=True):
+    subject: str
+    kind: str
+    case_id: str
+    suspense_paise: int
+
+
+_STANDING = Table("findings", _Standing, key=("subject", "kind"))
+
+Wording = Callable[[Finding], str]
+
+
+async def gather(
+    connection: Connection, wordings: Mapping[Difference, Wording], query: str, *arguments: object
+) -> list[Finding]:
+    """The query gives `kind`, `subject`, `crowd`, `amount_paise`, `suspense_paise`, `checkout_id`, `ours`, `theirs`."""
+    rows = await connection.fetch(
+        f"""
+        SELECT kind, name, count(*), sum(abs(amount_paise))::bigint, sum(suspense_paise)::bigint,
+               min(ARRAY[subject, checkout_id, ours::text, theirs::text])
+        FROM (
+            SELECT *, CASE WHEN count(*) OVER (PARTITION BY kind, crowd) > {CROWD} THEN crowd ELSE subject END AS name
+            FROM ({query}) AS found
+        ) AS named GROUP BY kind, name ORDER BY kind, name
+        """,
+        *arguments,
+    )
+    findings = []
+    for kind, name, count, amount_paise, suspense_paise, (_, checkout_id, ours, theirs) in rows:
+        finding = Finding(
+            kind=Difference(kind),
+            subject=name,
+            summary="",
+            amount_paise=amount_paise,
+            suspense_paise=suspense_paise,
+            checkout_id=checkout_id if count == 1 else None,
+            ours=msgspec.json.decode(ours),
+            theirs=msgspec.json.decode(theirs),
+        )
+        summary = wordings[finding.kind](finding)
+        if count > 1:
+            summary = (
+                f"There are {count:,} like this, {format_paise(amount_paise)} in all. The first: {summary}"
+            )
+        findings.append(msgspec.structs.replace(finding, summary=summary))
+    return findings
+
+
+async def keep_in_step(
+    connection: Connection, sources: Sources, kinds: Collection[Difference], findings: Sequence[Finding]
+) -> None:
+    """`findings` is all that stands of these kinds."""
+    now, rows = sources.now(), await _STANDING.select(connection, "WHERE kind = ANY($1)", list(kinds))
+    earlier = {(each.subject, each.kind): each for each in rows}
+    standing: list[_Standing] = []
+    opened: list[Case] = []
+    revised: list[Case] = []
+    for finding in findings:
+        known = earlier.pop((finding.subject, finding.kind), None)
+        facts = {
+            name: value for name, value in msgspec.structs.asdict(finding).items() if name != "suspense_paise"
+        }
+        case = Case(id=known.case_id if known else sources.new_id("case"), opened_at=now, **facts)
+        (revised if known else opened).append(case)
+        if known is None or known.suspense_paise != finding.suspense_paise:
+            standing.append(_Standing(finding.subject, finding.kind, case.id, finding.suspense_paise))
+
+    closings = [
+        Closing(kind=kind, subject=subject, closed_at=now, resolution="Later data explains it.")
+        for subject, kind in earlier
+    ]
+    await queue.record(connection, [*closings, *opened])
+    await queue.revise(connection, revised)
+    await _STANDING.save(connection, standing)
+    await connection.execute(
+        """
+        DELETE FROM findings
+        WHERE (subject, kind) IN (SELECT subject, kind FROM json_populate_recordset(NULL::findings, $1))
+        """,
+        as_json(list(earlier.values())),
+    )

@@ -1,0 +1,179 @@
+"""The first level: each settlement line with the journal of its payment, refund or chargeback.
+
+Nearly every line is a payment with our id and our amount, and one join settles all of those. The rest become
+breaks, which each run tries again, since a later journal or line may explain one.
+"""
+
+from datetime import datetime
+
+from ekbaar.core.settings import Settings
+from ekbaar.db.pool import Connection
+from ekbaar.db.rows import as_json
+
+NEW_LINES = """(
+    SELECT line.*, provider FROM settlement_lines AS line JOIN batches ON number = batch
+    WHERE line.id > $1 AND NOT (is_reversed OR is_history)
+)"""
+
+# An aggregator may use our reference as its order's id, and a report may name only the payment.
+ATTEMPT_OF_LINE = """coalesce(
+    (SELECT attempt_id FROM payments WHERE provider_order_id = handle AND provider = line.provider LIMIT 1),
+    (SELECT attempt_id FROM payments WHERE id = handle AND provider = line.provider),
+    (SELECT attempt_id FROM charges WHERE id = handle AND provider = line.provider),
+    (SELECT attempt_id FROM charges WHERE id = line.reference AND provider = line.provider)
+)"""
+IS_CAPTURED = (
+    "(SELECT id FROM payments WHERE provider = line.provider AND charge_id = line.reference) IS NOT NULL"
+)
+
+_MATCH_PAYMENTS = f"""
+    WITH cleared AS (
+        DELETE FROM receivables AS ours USING (
+            SELECT provider, reference, amount_paise, min(ARRAY[batch, id]) AS first
+            FROM {NEW_LINES} AS line WHERE kind = 'payment' GROUP BY provider, reference, amount_paise
+        ) AS theirs
+        WHERE ours.kind = 'payment' AND ours.provider = theirs.provider
+          AND ours.reference = theirs.reference AND ours.amount_paise = theirs.amount_paise
+        RETURNING journal_id, first[2] AS line_id, first[1] AS batch
+    ), noted AS (
+        INSERT INTO settled SELECT * FROM cleared ORDER BY journal_id
+    )
+    INSERT INTO breaks (line_id, batch, provider, kind, reference, handle, occurred_on, amount_paise, found_at)
+    SELECT id, batch, provider, kind, reference, handle, occurred_on, amount_paise, $2
+    FROM {NEW_LINES} AS line WHERE NOT EXISTS (SELECT FROM cleared WHERE line_id = line.id)
+"""
+
+# The fee is as the rate card says to within a paisa, which is a matter of rounding, and its GST is no more than due.
+_CHECK_FEES = f"""
+    WITH priced AS (
+        SELECT line.*, coalesce($2::jsonb -> provider -> method, $2::jsonb -> provider -> 'default') AS price
+        FROM {NEW_LINES} AS line WHERE kind = 'payment' AND $2::jsonb ? provider
+    ), compared AS (
+        SELECT *, (amount_paise * (price ->> 0)::int + 5000) / 10000 + (price ->> 1)::int AS agreed_paise,
+               (fee_paise * (price ->> 2)::int + 5000) / 10000 AS most_gst_paise
+        FROM priced WHERE price IS NOT NULL
+    ), wrong AS (
+        SELECT batch, count(*) AS lines, min(id) AS first_id, (array_agg(agreed_paise ORDER BY id))[1] AS agreed_paise,
+               sum(fee_paise - agreed_paise + greatest(gst_paise - most_gst_paise - 1, 0)) AS overpaid_paise
+        FROM compared WHERE abs(fee_paise - agreed_paise) > 1 OR gst_paise > most_gst_paise + 1 GROUP BY batch
+    )
+    UPDATE batches SET
+        misfeed_lines = misfeed_lines + wrong.lines,
+        overpaid_paise = batches.overpaid_paise + wrong.overpaid_paise,
+        misfeed_example = coalesce(misfeed_example, (
+            SELECT jsonb_build_object(
+                'payment_id', event_id, 'method', method, 'amount_paise', amount_paise,
+                'fee_paise', line.fee_paise, 'gst_paise', line.gst_paise, 'agreed_fee_paise', agreed_paise
+            ) FROM settlement_lines AS line WHERE id = first_id
+        ))
+    FROM wrong WHERE number = batch
+"""
+
+_FIND_SALES = f"""
+    UPDATE breaks SET checkout_id = found.checkout_id FROM (
+        SELECT line_id, (SELECT checkout_id FROM payments WHERE id = attempt_id_of_line) AS checkout_id FROM (
+            SELECT line_id, {ATTEMPT_OF_LINE} AS attempt_id_of_line FROM breaks AS line
+            WHERE checkout_id IS NULL
+        ) AS named
+    ) AS found WHERE breaks.line_id = found.line_id AND found.checkout_id IS NOT NULL
+"""
+
+_CLEAR_OPENING = """
+    WITH cleared AS (
+        DELETE FROM breaks WHERE checkout_id IS NULL AND ours_paise = 0 AND occurred_on < (SELECT day FROM moving_in)
+        RETURNING batch, amount_paise
+    )
+    UPDATE batches SET opening_paise = opening_paise + paise, is_booked = false
+    FROM (SELECT batch, sum(amount_paise) AS paise FROM cleared GROUP BY batch) AS sums WHERE number = batch
+"""
+
+# A refund can be taken from a batch while it is still pending, and given back in a later one if it then fails.
+_JUDGE = f"""
+    UPDATE breaks SET verdict = judged.verdict FROM (
+        SELECT line_id, CASE
+            WHEN ours_paise <> 0 THEN 'amount_differs'
+            WHEN kind = 'adjustment' THEN 'adjustment'
+            WHEN checkout_id IS NULL THEN 'unknown'
+            WHEN kind = 'payment' THEN CASE WHEN {IS_CAPTURED} THEN 'duplicate' ELSE 'unconfirmed' END
+            WHEN sum(amount_paise) OVER alike = 0 THEN 'undone'
+            WHEN kind = 'refund' AND -sum(amount_paise) OVER alike <= (
+                SELECT sum(amount_paise) FROM refund_tries
+                WHERE checkout_id = line.checkout_id AND state = 'PENDING' AND sent_at IS NOT NULL
+                  AND amount_paise = -line.amount_paise
+            ) THEN 'early'
+            WHEN (
+                SELECT count(*) FROM journals
+                WHERE checkout_id = line.checkout_id AND line_kind_of(kind) = line.kind AND reference = line.reference
+            ) > 0 THEN 'duplicate'
+            ELSE 'unconfirmed'
+        END AS verdict
+        FROM breaks AS line WINDOW alike AS (PARTITION BY checkout_id, left(kind, 6), reference, abs(amount_paise))
+    ) AS judged WHERE breaks.line_id = judged.line_id AND breaks.verdict IS DISTINCT FROM judged.verdict
+"""
+# Verdicts that are no cause for a case.
+QUIET = "('early', 'undone')"
+
+
+async def last_matched_line(connection: Connection) -> int:
+    line_id: int = await connection.fetchval("SELECT coalesce(max(matched_through), 0) FROM batches")
+    return line_id
+
+
+async def match_lines(connection: Connection, settings: Settings, now: datetime) -> None:
+    last_id = await last_matched_line(connection)
+    if await connection.fetchval("SELECT max(id) > $1 FROM settlement_lines", last_id):
+        await connection.execute(_MATCH_PAYMENTS, last_id, now)
+        await connection.execute(_CHECK_FEES, last_id, _rate_cards(settings))
+        await connection.execute(
+            "UPDATE batches SET matched_through = (SELECT max(id) FROM settlement_lines) WHERE NOT is_booked"
+        )
+    if not await connection.fetchval("SELECT EXISTS (SELECT FROM breaks)"):
+        return
+    await connection.execute(_pair_off("reference, amount_paise"))
+    await connection.execute(_FIND_SALES)
+    await connection.execute(_pair_off("checkout_id, amount_paise", only="reference IS NULL"))
+    await connection.execute(_pair_off("reference"))
+    await connection.execute(_CLEAR_OPENING)
+    await connection.execute(_JUDGE)
+
+
+def _pair_off(shared: str, only: str = "true") -> str:
+    """Breaks and receivables that have these columns in common, the oldest on each side first."""
+    key = f"provider, kind, {shared}"
+    return f"""
+        WITH pairs AS (
+            SELECT line_id, batch, journal_id, ours_amount, ours_amount = their_amount AS is_exact, ours_checkout
+            FROM (
+                SELECT line_id, batch, amount_paise AS their_amount, {key},
+                       row_number() OVER (PARTITION BY {key} ORDER BY batch, line_id)
+                FROM breaks WHERE ours_paise = 0 AND {only}
+            ) AS theirs JOIN (
+                SELECT journal_id, amount_paise AS ours_amount, checkout_id AS ours_checkout, {key},
+                       row_number() OVER (PARTITION BY {key} ORDER BY journal_id)
+                FROM receivables WHERE ({key}) IN (SELECT {key} FROM breaks)
+            ) AS ours USING ({key}, row_number)
+        ), cleared AS (
+            DELETE FROM receivables WHERE journal_id IN (SELECT journal_id FROM pairs)
+        ), noted AS (
+            INSERT INTO settled SELECT journal_id, line_id, batch FROM pairs
+        ), mended AS (
+            DELETE FROM breaks WHERE line_id IN (SELECT line_id FROM pairs WHERE is_exact)
+        ), differing AS (
+            UPDATE breaks SET ours_paise = ours_amount, checkout_id = ours_checkout
+            FROM pairs WHERE breaks.line_id = pairs.line_id AND NOT is_exact
+        )
+        UPDATE batches SET is_booked = false WHERE number IN (SELECT batch FROM pairs)
+    """
+
+
+def _rate_cards(settings: Settings) -> str:
+    return as_json(
+        {
+            name: {
+                method: (price.bps, price.fixed_paise, provider.fee_gst_bps)
+                for method, price in provider.fees.items()
+            }
+            for name, provider in settings.providers.items()
+            if provider.fees
+        }
+    )

@@ -1,0 +1,192 @@
+"""A run fetches, confirms, matches and books, then brings the cases up to date. Doing it again changes nothing."""
+
+from datetime import date, datetime, timedelta
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from ekbaar.core.clock import IST, day_of
+from ekbaar.core.paging import Page
+from ekbaar.core.settings import Settings
+from ekbaar.core.sources import Sources
+from ekbaar.core.work import Job, Progress, unseen
+from ekbaar.db.agenda import Agenda
+from ekbaar.db.pool import Connection, Database
+from ekbaar.db.rows import Table
+from ekbaar.recon.bank_matching import match_bank_lines
+from ekbaar.recon.batches import book_batches, unwind_void_batches
+from ekbaar.recon.checks import bank, inside, settlements, statements
+from ekbaar.recon.confirming import Confirming
+from ekbaar.recon.findings import Difference, keep_in_step
+from ekbaar.recon.line_matching import match_lines
+from ekbaar.recon.pulls import Pulls
+from ekbaar.recon.turns import in_turn
+
+# A large day's pages take over an hour at an aggregator's limits. Two runs at once would only take turns.
+_LEASE = timedelta(hours=3)
+_RETRY_AFTER = timedelta(hours=1)
+
+
+class ReconRun(Struct, frozen=True, kw_only=True):
+    id: str
+    scheduled_for: date | None = None
+    started_at: datetime
+    finished_at: datetime | None = None
+    matched: int = 0  # settlement and bank lines, by this run and all before it
+    newly_matched: int = 0
+    waiting: int = 0  # payments, refunds and chargebacks that no batch has yet
+    open_cases: int = 0  # of reconciliation's own kinds
+    due_at: datetime | None = None
+
+
+_RUNS = Table("recon_runs", ReconRun)
+
+_COUNTS = """
+    SELECT (
+        (SELECT coalesce(sum(lines), 0) FROM batches WHERE NOT (is_reversed OR is_history))
+        - (SELECT count(*) FROM breaks WHERE verdict <> 'undone')
+        + (SELECT coalesce(sum(lines), 0) FROM bank_days WHERE day >= coalesce((SELECT day FROM moving_in), day))
+        - (SELECT count(*) FROM bank_lines WHERE outcome = 'suspense')
+    )::bigint,
+    coalesce((SELECT matched FROM recon_runs WHERE finished_at IS NOT NULL ORDER BY finished_at DESC LIMIT 1), 0),
+    (SELECT count(*) FROM receivables),
+    (SELECT count(*) FROM cases WHERE resolution IS NULL AND kind = ANY($1))
+"""
+
+
+class ReconRuns:
+    def __init__(
+        self,
+        database: Database,
+        sources: Sources,
+        agenda: Agenda,
+        settings: Settings,
+        pulls: Pulls,
+        confirming: Confirming,
+    ) -> None:
+        """`database` must be a patient one."""
+        self._database = database
+        self._sources = sources
+        self._watch = agenda.watch(_RUNS.name)
+        self._settings = settings
+        self._pulls = pulls
+        self._confirming = confirming
+        self._scheduled_through: datetime | None = None
+
+    async def run_now(self, progress: Progress = unseen) -> ReconRun:
+        return await self._carry_out(self._new_run(), progress)
+
+    async def request(self) -> ReconRun:
+        """For a worker to carry out. One that is already waiting for a worker will do as well."""
+        async with self._database.connection() as connection:
+            for waiting in await _RUNS.select(connection, "WHERE due_at <= $1 LIMIT 1", self._sources.now()):
+                return waiting
+            run = self._new_run()
+            await _RUNS.insert(connection, [run := replace(run, due_at=run.started_at)])
+        return run
+
+    async def page(self, cursor: str | None, limit: int) -> Page[ReconRun]:
+        async with self._database.connection() as connection:
+            return await _RUNS.page(connection, cursor, limit)
+
+    def job(self) -> Job[ReconRun]:
+        return Job("reconciliation", self._claim, self._work, self._next_due, 1)
+
+    async def _carry_out(self, run: ReconRun, progress: Progress) -> ReconRun:
+        is_heard = await self._pulls.pull(progress)
+        progress("Looking for news", 0, None)
+        await self._confirming.payments(progress)
+        await self._confirming.payouts(progress)
+        async with in_turn(self._database) as connection:
+            await self._match(connection, progress)
+            await self._find(connection)
+            ((matched, matched_before, waiting, open_cases),) = await connection.fetch(
+                _COUNTS, list(Difference)
+            )
+            now = self._sources.now()
+            run = replace(
+                run,
+                finished_at=now,
+                matched=matched,
+                newly_matched=max(matched - matched_before, 0),
+                waiting=waiting,
+                open_cases=open_cases,
+                due_at=now + _RETRY_AFTER if run.scheduled_for and not is_heard else None,
+            )
+            await _RUNS.save(connection, [run])
+        return run
+
+    async def _match(self, connection: Connection, progress: Progress) -> None:
+        """The bank goes first, since it may show that a batch was reversed."""
+        now = self._sources.now()
+        await unwind_void_batches(connection)
+        progress("Matching the bank", 0, 4)
+        await match_bank_lines(connection, now)
+        await unwind_void_batches(connection)
+        progress("Matching settlement lines", 1, 4)
+        await match_lines(connection, self._settings, now)
+        progress("Booking batches", 2, 4)
+        await book_batches(connection, now)
+        progress("Checking", 3, 4)
+
+    async def _find(self, connection: Connection) -> None:
+        now = self._sources.now()
+        findings = [
+            *await settlements.check(connection, self._settings, day_of(now)),
+            *await bank.check(connection, self._settings),
+            *await statements.check(connection, day_of(now)),
+            *await inside.check(connection, now),
+        ]
+        await keep_in_step(connection, self._sources, set(Difference) - {Difference.SUSPENSE}, findings)
+        await keep_in_step(
+            connection, self._sources, [Difference.SUSPENSE], await inside.check_suspense(connection)
+        )
+
+    async def _claim(self, _: int) -> list[ReconRun]:
+        now = self._sources.now()
+        if self._settings.reconcile_daily and (slot := self._latest_slot(now)) != self._scheduled_through:
+            await self._schedule(slot)
+        if not await self._watch.is_due():
+            return []
+        async with self._database.connection() as connection:
+            claimed = await connection.fetchval(
+                """
+                UPDATE recon_runs SET due_at = $2 WHERE id = (
+                    SELECT id FROM recon_runs WHERE due_at <= $1 ORDER BY due_at LIMIT 1 FOR UPDATE SKIP LOCKED
+                )
+                RETURNING id
+                """,
+                self._sources.now(),
+                now + _LEASE,
+            )
+            return await _RUNS.select(connection, "WHERE id = $1", claimed)
+
+    async def _schedule(self, slot: datetime) -> None:
+        """However many mornings were missed, one run catches up."""
+        run = self._new_run()
+        async with self._database.connection() as connection:
+            await _RUNS.insert(
+                connection,
+                [replace(run, scheduled_for=day_of(slot), due_at=run.started_at)],
+                "ON CONFLICT DO NOTHING",
+            )
+            await connection.execute(
+                "UPDATE recon_runs SET due_at = NULL WHERE due_at IS NOT NULL AND scheduled_for < $1",
+                day_of(slot),
+            )
+        self._scheduled_through = slot
+
+    async def _work(self, run: ReconRun) -> None:
+        await self._carry_out(run, unseen)
+
+    async def _next_due(self) -> datetime | None:
+        next_slot = self._latest_slot(self._sources.now()) + timedelta(days=1)
+        times = [await self._watch.first_due(), next_slot if self._settings.reconcile_daily else None]
+        return min(filter(None, times), default=None)
+
+    def _latest_slot(self, now: datetime) -> datetime:
+        today = datetime.combine(day_of(now), self._settings.recon_time, IST)
+        return today if today <= now else today - timedelta(days=1)
+
+    def _new_run(self) -> ReconRun:
+        return ReconRun(id=self._sources.new_id("rec"), started_at=self._sources.now())

@@ -1,0 +1,139 @@
+"""Storing an aggregator's batches and lines, the same way whether a file or its API gave them."""
+
+import csv
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from io import TextIOWrapper
+from tempfile import TemporaryFile
+from typing import BinaryIO, cast
+
+from ekbaar.db.pool import Connection
+from ekbaar.db.rows import as_json
+from ekbaar.providers.settlement_interface import LineKind, Settled, SettlementBatch
+
+
+@dataclass(slots=True)
+class Spool:
+    """Lines wait on disk until their source has been read to its end, so memory stays level."""
+
+    file: TextIOWrapper
+    lines: int = 0
+    batches: dict[str, SettlementBatch] = field(default_factory=dict)
+
+    def add(self, items: Iterable[Settled]) -> None:
+        write = csv.writer(self.file).writerow
+        for each in items:
+            if isinstance(each, SettlementBatch):
+                self.batches[each.id] = each
+                continue
+            self.lines += 1
+            is_payment = each.kind is LineKind.PAYMENT
+            write((
+                each.batch_id, each.kind, each.event_id,
+                each.charge_id if is_payment else each.refund_id or each.dispute_id,
+                each.order_id or each.charge_id,
+                each.amount_paise, each.fee_paise, each.gst_paise,
+                each.occurred_on, each.method, each.note, each.row,
+            ))  # fmt: skip
+
+
+@contextmanager
+def open_spool() -> Iterator[Spool]:
+    with TemporaryFile("w+", encoding="utf-8", newline="") as file:
+        yield Spool(file)
+
+
+_INCOMING = """
+    CREATE TEMPORARY TABLE incoming (
+        batch_id text COLLATE "C", kind text COLLATE "C", event_id text COLLATE "C", reference text, handle text,
+        amount_paise bigint, fee_paise bigint, gst_paise bigint, occurred_on date, method text, note text, row int
+    ) ON COMMIT DROP
+"""
+
+# One source may know what another does not: a file has no total, and only a later answer tells of a reversal.
+_SAVE_BATCHES = """
+    INSERT INTO batches AS known
+        (provider, id, utr, settled_on, stated_paise, own_fee_paise, own_gst_paise, is_reversed)
+    SELECT $1, id, upper(utr), settled_on, amount_paise, fee_paise, gst_paise, is_reversed
+    FROM json_to_recordset($2) AS given (
+        id text, utr text, settled_on date, amount_paise bigint, fee_paise bigint, gst_paise bigint, is_reversed bool
+    )
+    ORDER BY settled_on, id
+    ON CONFLICT (id, provider) DO UPDATE SET
+        utr = coalesce(known.utr, excluded.utr),
+        stated_paise = coalesce(excluded.stated_paise, known.stated_paise),
+        own_fee_paise = greatest(known.own_fee_paise, excluded.own_fee_paise),
+        own_gst_paise = greatest(known.own_gst_paise, excluded.own_gst_paise),
+        is_reversed = known.is_reversed OR excluded.is_reversed,
+        is_booked = false
+    WHERE (known.utr IS NULL AND excluded.utr IS NOT NULL)
+       OR known.stated_paise IS DISTINCT FROM coalesce(excluded.stated_paise, known.stated_paise)
+       OR excluded.own_fee_paise + excluded.own_gst_paise > known.own_fee_paise + known.own_gst_paise
+       OR excluded.is_reversed > known.is_reversed
+"""
+
+_NUMBERED = """(
+    SELECT incoming.*, batches.number AS batch, batches.lines > 0 AS may_be_known, row_number() OVER (
+        PARTITION BY batches.number, event_id, kind ORDER BY amount_paise, incoming.fee_paise, row
+    ) AS repeat
+    FROM incoming JOIN batches ON (batches.id, batches.provider) = (batch_id, $1)
+) AS given"""
+
+_SAME_LINE = " AND ".join(
+    f"known.{column} = given.{column}" for column in ("batch", "event_id", "kind", "repeat")
+)
+
+_NOTE_RESTATEMENTS = f"""
+    UPDATE batches SET restatement = changed.example FROM (
+        SELECT DISTINCT ON (given.batch) given.batch, jsonb_build_object(
+            'event_id', given.event_id, 'file', $2::text, 'row', given.row,
+            'was_paise', ARRAY[known.amount_paise, known.fee_paise, known.gst_paise],
+            'now_paise', ARRAY[given.amount_paise, given.fee_paise, given.gst_paise]
+        ) AS example
+        FROM {_NUMBERED}, LATERAL (SELECT * FROM settlement_lines AS known WHERE {_SAME_LINE} LIMIT 1) AS known
+        WHERE may_be_known AND (known.amount_paise, known.fee_paise, known.gst_paise)
+                            <> (given.amount_paise, given.fee_paise, given.gst_paise)
+    ) AS changed WHERE number = changed.batch AND restatement IS NULL
+"""
+
+_ADD_LINES = f"""
+    WITH added AS (
+        INSERT INTO settlement_lines (
+            batch, event_id, kind, repeat, reference, handle, amount_paise, fee_paise, gst_paise,
+            occurred_on, method, note, row, original_id
+        )
+        SELECT batch, event_id, kind, repeat, reference, handle, amount_paise, fee_paise, gst_paise,
+               occurred_on, method, note, row, $2
+        FROM {_NUMBERED}
+        WHERE NOT may_be_known OR (SELECT id FROM settlement_lines AS known WHERE {_SAME_LINE}) IS NULL
+        RETURNING batch, amount_paise, fee_paise, gst_paise
+    ), sums AS (
+        SELECT batch, count(*) AS lines, sum(amount_paise) AS gross, sum(fee_paise) AS fee, sum(gst_paise) AS gst
+        FROM added GROUP BY batch
+    ), totalled AS (
+        UPDATE batches SET lines = batches.lines + sums.lines, gross_paise = gross_paise + gross,
+                           fee_paise = fee_paise + fee, gst_paise = gst_paise + gst, is_booked = false
+        FROM sums WHERE number = batch
+    )
+    SELECT coalesce(sum(lines), 0)::bigint FROM sums
+"""
+
+
+async def take_in(connection: Connection, provider: str, spool: Spool, original_id: str) -> int:
+    """Returns how many lines were new. A known line keeps its first figures, and others become a case."""
+    await connection.execute(_SAVE_BATCHES, provider, as_json(list(spool.batches.values())))
+    if not spool.lines:
+        return 0
+    await connection.execute(_INCOMING)
+    spool.file.seek(0)
+    await connection.copy_to_table("incoming", source=cast(BinaryIO, spool.file.buffer), format="csv")
+    await connection.execute("ANALYZE incoming (batch_id)")
+    if await connection.fetchval(
+        "SELECT EXISTS (SELECT FROM batches WHERE provider = $1 AND id = ANY($2) AND lines > 0)",
+        provider,
+        list(spool.batches),
+    ):
+        await connection.execute(_NOTE_RESTATEMENTS, provider, original_id)
+    added: int = await connection.fetchval(_ADD_LINES, provider, original_id)
+    return added
