@@ -10,7 +10,6 @@ from ekbaar.api import (
     disputes,
     events,
     ledger,
-    pay_page,
     payments,
     payouts,
     providers,
@@ -19,6 +18,7 @@ from ekbaar.api import (
 )
 from ekbaar.api.calls import PUBLIC, Call, guard
 from ekbaar.api.openapi import openapi_config
+from ekbaar.api.pay import routes as pay_page
 from ekbaar.api.problems import as_problem
 
 MAX_BODY_BYTES = 1_000_000

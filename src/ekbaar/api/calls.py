@@ -40,6 +40,10 @@ class Call(Request[None, ApiKey, Any]):
     def services(self) -> Services:
         return cast(Services, self.scope["state"]["services"])
 
+    @property
+    def rehearsal_url(self) -> str | None:
+        return cast(str | None, self.scope["state"].get("rehearsal_url"))
+
     async def operator(self) -> Operator:
         return await self.services.operators.get(self.auth.operator_id)
 

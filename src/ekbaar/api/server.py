@@ -38,12 +38,17 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 @asynccontextmanager
-async def serving(services: Services, listener: socket.socket) -> AsyncIterator[None]:
-    """The socket is listening already, so a caller who comes early waits and is not refused."""
+async def serving(
+    services: Services, listener: socket.socket, *, rehearsal_url: str | None = None
+) -> AsyncIterator[None]:
+    """The socket is listening already, so a caller who comes early waits and is not refused.
+
+    `rehearsal_url` is a page that plays the buyer's bank. It is no setting, so that production cannot be given one.
+    """
     app = create_app()
 
     async def with_services(scope: Any, receive: Any, send: Any) -> None:
-        scope["state"] = {"services": services}
+        scope["state"] = {"services": services, "rehearsal_url": rehearsal_url}
         await app(scope, receive, send)
 
     config = uvicorn.Config(

@@ -37,6 +37,7 @@ class ProviderSettings(_Section):
     # Every secret that a webhook may be signed with: during a rotation, the old and the new.
     webhook_secrets: list[SecretStr] = []
     base_url: Url | None = None  # the aggregator's live host when absent
+    checkout_script_url: Url | None = None  # in place of its own, if its page is opened by a script
     # Long enough for a slow bank, and short enough that a buyer outlasts it and a failover too.
     timeout_seconds: float = Field(default=5, gt=0, le=20)
     # By endpoint, or "all" for their sum. The connector has defaults.

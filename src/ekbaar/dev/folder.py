@@ -85,6 +85,7 @@ def dev_settings(settings: Settings, state: DevState) -> Settings:
             key_secret=SecretStr(account.key_secret),
             webhook_secrets=[SecretStr(account.webhook_secret)],
             base_url=f"http://{HOST}:{state.sandbox_port}/{name}",
+            checkout_script_url=f"http://{HOST}:{state.sandbox_port}/{name}/checkout.js",
             calls_per_minute=_NO_LIMITS,
             fees={"default": _SANDBOX_PRICE},
         )

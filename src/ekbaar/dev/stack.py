@@ -90,7 +90,9 @@ async def running_stack(
 
         worker = Worker(services.jobs, services.chores)
         time = TimeMachine(clock, worker, sandbox)
-        await parts.enter_async_context(serving(services, listener))
+        await parts.enter_async_context(
+            serving(services, listener, rehearsal_url=f"{sandbox.url}/control/buyer")
+        )
         await parts.enter_async_context(worker.running())
 
         addresses = Addresses(

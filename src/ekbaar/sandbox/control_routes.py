@@ -54,3 +54,10 @@ def twin_named(twins: Mapping[str, Twin], provider: str) -> Twin:
     if provider not in twins:
         raise BadField("provider", f"must be one of {', '.join(twins)}")
     return twins[provider]
+
+
+def provider_of(twins: Mapping[str, Twin], reference: str) -> str:
+    for provider, twin in twins.items():
+        if twin.knows(reference):
+            return provider
+    raise NotFound("order with the reference", reference)

@@ -6,8 +6,8 @@ from typing import Annotated
 from aiohttp import web
 from msgspec import Meta, Struct
 
-from ekbaar.core.errors import Conflict, NotFound
-from ekbaar.sandbox.control_routes import control, tell, twin_named
+from ekbaar.core.errors import Conflict
+from ekbaar.sandbox.control_routes import control, provider_of, tell, twin_named
 from ekbaar.sandbox.cues import Cue, DashboardRefund, MoveDispute, Pay, Played, SettleRefund, Word
 from ekbaar.sandbox.faults import Fault, RefundMode
 from ekbaar.sandbox.network import Network
@@ -85,13 +85,13 @@ class Controls:
         return await self._play(cue, lambda twin: twin.move_dispute(cue))
 
     async def _play(self, cue: Cue, act: Callable[[Twin], Played]) -> object:
-        provider = self._provider_of(cue.reference)
+        provider = provider_of(self._twins, cue.reference)
         return await tell(self._stage, cue, provider, act(self._twins[provider]))
 
     async def _replay(self, body: bytes) -> object:
         replay = decode(body, _Replay)
         if not self._stage.rails.by_reference[replay.reference]:
-            self._provider_of(replay.reference)
+            provider_of(self._twins, replay.reference)
         webhooks = self._stage.webhooks
         statuses = await webhooks.replay(replay.reference, replay.times, new_event_ids=replay.new_event_ids)
         return {"statuses": statuses}
@@ -133,9 +133,3 @@ class Controls:
 
     async def _calls(self, body: bytes) -> object:
         return {"items": list(self._network.recent_calls), "total": self._network.total_calls}
-
-    def _provider_of(self, reference: str) -> str:
-        for provider, twin in self._twins.items():
-            if twin.knows(reference):
-                return provider
-        raise NotFound("order with the reference", reference)

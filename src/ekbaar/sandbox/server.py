@@ -13,6 +13,7 @@ from ekbaar.sandbox.aggregators import AGGREGATORS, SAMPLE_ACCOUNTS
 from ekbaar.sandbox.bank import Bank
 from ekbaar.sandbox.bank_controls import BankControls
 from ekbaar.sandbox.books import Books
+from ekbaar.sandbox.buyer_controls import BuyerControls
 from ekbaar.sandbox.controls import AdvanceClock, Controls
 from ekbaar.sandbox.faults import Faults
 from ekbaar.sandbox.ids import Ids
@@ -66,6 +67,7 @@ class Sandbox:
 
         network = Network(stage)
         self._routes = Controls(stage, self._twins, network, advance_clock).routes()
+        self._routes += BuyerControls(stage, self._twins, advance_clock).routes()
         self._routes += (
             PayoutControls(stage, self._twins).routes() + BankControls(stage, self._twins).routes()
         )

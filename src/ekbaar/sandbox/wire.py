@@ -3,13 +3,11 @@
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from html import escape
 from typing import Literal, TypeVar
 
 import msgspec
 
 from ekbaar.core.errors import Invalid
-from ekbaar.core.money import format_paise
 
 T = TypeVar("T")
 
@@ -117,18 +115,6 @@ def decode_text_fields(fields: Mapping[str, str], shape: type[T]) -> T:
 
 def json_reply(document: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Reply:
     return Reply(status, encode(document), headers=headers or {})
-
-
-def pay_page(payee: str, reference: str, amount_paise: int) -> Reply:
-    """Stands in for an aggregator's own payment page. It asks for no card, so nobody types a real one."""
-    command = encode({"reference": reference, "outcome": "success"}).decode()
-    page = (
-        "<!doctype html><meta charset=utf-8><title>Sandbox payment</title>"
-        f"<h1>Pay {format_paise(amount_paise)} to {escape(payee)}</h1>"
-        "<p>No real money moves here. To pay, POST this to the sandbox's <code>/control/pay</code>:</p>"
-        f"<pre>{escape(command)}</pre>"
-    )
-    return Reply(200, page.encode(), "text/html")
 
 
 def _bad_field(message: str) -> BadField:

@@ -80,6 +80,7 @@ class Cashfree:
 
     def __init__(self, settings: ProviderSettings, session: aiohttp.ClientSession, budget: Budget) -> None:
         self._api = Api(settings, session, budget)
+        self._sdk_url = settings.checkout_script_url or _SDK_URL
         # Webhooks are signed with the client secret, which during a rotation may be an older one.
         secrets = [settings.key_secret, *settings.webhook_secrets]
         self._webhook_secrets = [secret.get_secret_value().encode() for secret in secrets]
@@ -101,7 +102,7 @@ class Cashfree:
             raise ValueError(f"order {order.id} has lost the token that `create_order` gave it")
         if attempt.method.is_hosted:
             mode = "production" if self._api.is_live else "sandbox"
-            return Handover("script", _SDK_URL, {"mode": mode, "payment_session_id": order.token})
+            return Handover("script", self._sdk_url, {"mode": mode, "payment_session_id": order.token})
         body = {"payment_session_id": order.token, "payment_method": {"upi": {"channel": "link"}}}
         reply = await self._api.call(
             Endpoint.PAYMENT, "POST", "/orders/sessions", body, once_for=attempt.reference

@@ -13,7 +13,7 @@ from ekbaar.sandbox.cashfree.conventions import body_of, find
 from ekbaar.sandbox.cashfree.errors import not_found, refused
 from ekbaar.sandbox.cashfree.state import Payment, State
 from ekbaar.sandbox.cues import Instrument
-from ekbaar.sandbox.wire import BadField, Json, MissingField, Reply, Request, pay_page
+from ekbaar.sandbox.wire import BadField, Json, MissingField, Request
 
 _APP_SCHEMES = {
     "default": "upi://pay",
@@ -90,11 +90,6 @@ def create(state: State, request: Request) -> Json:
             "method": None,
         },
     }
-
-
-def open_page(state: State, request: Request) -> Reply:
-    payment = find(state.payments, request, "payment")
-    return pay_page("Sandbox", payment.order_id, payment.amount_paise)
 
 
 def fetch(state: State, request: Request) -> Json:

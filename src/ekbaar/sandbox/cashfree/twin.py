@@ -6,7 +6,17 @@ from datetime import datetime, timedelta
 from functools import partial
 from hashlib import sha256
 
-from ekbaar.sandbox.cashfree import buyer, disputes, errors, events, orders, payments, refunds, settlements
+from ekbaar.sandbox.cashfree import (
+    buyer,
+    disputes,
+    errors,
+    events,
+    hosted,
+    orders,
+    payments,
+    refunds,
+    settlements,
+)
 from ekbaar.sandbox.cashfree.payouts.twin import CashfreePayouts
 from ekbaar.sandbox.cashfree.report import report
 from ekbaar.sandbox.cashfree.state import KeptReply, State
@@ -33,7 +43,9 @@ _ROUTES: list[tuple[str, str, Call | None, _Handler]] = [
     ("PATCH", "/pg/orders/{order}", "close", orders.terminate),
     ("GET", "/pg/orders/{order}/payments", "status", payments.of_order),
     ("GET", "/pg/orders/{order}/payments/{payment}", "status", payments.fetch),
-    ("GET", "/pg/view/gateway/{payment}", None, payments.open_page),
+    ("GET", "/pg/view/gateway/{payment}", None, hosted.open_payment),
+    ("GET", "/pg/view/sessions/{session}", None, hosted.open_session),
+    ("GET", "/checkout.js", None, hosted.sdk),
     ("POST", "/pg/orders/{order}/refunds", "refund", refunds.create),
     ("GET", "/pg/orders/{order}/refunds", "status", refunds.of_order),
     ("GET", "/pg/orders/{order}/refunds/{refund}", "status", refunds.fetch),
@@ -111,6 +123,9 @@ class Cashfree:
 
     def knows(self, reference: str) -> bool:
         return self._state.orders.get(reference) is not None
+
+    def asked_paise(self, reference: str) -> int:
+        return self._state.orders[reference].amount_paise
 
     def pay(self, cue: Pay) -> Played:
         return buyer.pay(self._state, cue)

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct, field
 
 from ekbaar.core.money import rupees_from_paise
+from ekbaar.sandbox.buyer_page import buyer_page
 from ekbaar.sandbox.cues import Instrument
 from ekbaar.sandbox.razorpay import buyer, entities
 from ekbaar.sandbox.razorpay.conventions import (
@@ -19,7 +20,7 @@ from ekbaar.sandbox.razorpay.conventions import (
 )
 from ekbaar.sandbox.razorpay.errors import invalid, no_such_url, refused
 from ekbaar.sandbox.razorpay.state import Order, Payment, State
-from ekbaar.sandbox.wire import Json, Reply, Request, decode_text_fields, pay_page
+from ekbaar.sandbox.wire import Json, Reply, Request, decode_text_fields
 
 _Email = Annotated[str, Meta(pattern=r"^[^@\s]+@[^@\s]+\Z")]
 _Contact = Annotated[str, Meta(pattern=r"^\+?[0-9]{8,15}\Z")]
@@ -100,7 +101,7 @@ def open_checkout(state: State, request: Request) -> Reply:
     order.email = form.email or order.email
     order.contact = form.contact or order.contact
     state.orders.put(order.id, order)
-    return pay_page(form.name, order.reference, order.amount_paise)
+    return buyer_page(order.reference, order.amount_paise, form.callback_url, payee=form.name)
 
 
 def capture(state: State, request: Request) -> Json:

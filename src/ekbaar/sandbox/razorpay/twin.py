@@ -69,6 +69,9 @@ class Razorpay:
     def knows(self, reference: str) -> bool:
         return bool(self._state.orders_by_reference[reference])
 
+    def asked_paise(self, reference: str) -> int:
+        return self._state.order_for(reference).amount_paise
+
     def pay(self, cue: Pay) -> Played:
         return buyer.pay(self._state, cue)
 

@@ -1,0 +1,1 @@
+"""The pay page: what a buyer's browser sees at a checkout's `pay_url`."""

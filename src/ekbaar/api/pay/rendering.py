@@ -1,0 +1,124 @@
+"""Turning a template into a reply, in the buyer's language and under a content security policy."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from functools import partial
+from importlib.resources import files
+from urllib.parse import urlsplit
+
+import jinja2
+import segno
+from babel.dates import format_datetime
+from litestar import MediaType, Response
+from markupsafe import Markup
+
+from ekbaar.api.calls import Call
+from ekbaar.api.pay.words import WORDS
+from ekbaar.core.clock import IST
+from ekbaar.core.languages import Language
+from ekbaar.core.money import format_paise
+from ekbaar.providers.interface import Handover
+
+LANGUAGE_COOKIE = "pay_language"
+
+# The page's address is the secret that opens it, so it is not to be stored, passed on or indexed.
+PRIVATE = {
+    "Cache-Control": "no-store",
+    "Referrer-Policy": "no-referrer",
+    "X-Content-Type-Options": "nosniff",
+    "X-Robots-Tag": "noindex",
+}
+
+
+def language_of(request: Call) -> Language:
+    """The link's, or else the buyer's last choice, or else the first of the browser's that we speak."""
+    accepted = request.headers.get("accept-language", "").split(",")
+    wishes = [
+        request.query_params.get("lang"),
+        request.cookies.get(LANGUAGE_COOKIE),
+        *(each.partition(";")[0].partition("-")[0].strip().lower() for each in accepted),
+    ]
+    return next((Language(wish) for wish in wishes if wish in list(Language)), Language.ENGLISH)
+
+
+def render(
+    request: Call,
+    template: str,
+    facts: Mapping[str, object],
+    *,
+    status: int = 200,
+    handover: Handover | None = None,
+) -> Response[str]:
+    language, nonce = language_of(request), request.services.sources.new_token()
+    html = _TEMPLATES.get_template(template).render(
+        shop=request.services.settings.shop_name,
+        language=language,
+        say=lambda name, **blanks: WORDS[name].say(language, **blanks),
+        when=partial(_when, language),
+        nonce=nonce,
+        handover=handover,
+        **facts,
+    )
+    headers = {**PRIVATE, "Content-Security-Policy": _policy(nonce, handover)}
+    if handover:
+        # An aggregator checks our origin against its allowlist. It is sent no more than that.
+        headers["Referrer-Policy"] = "strict-origin"
+    return Response(html, status_code=status, media_type=MediaType.HTML, headers=headers)
+
+
+def _policy(nonce: str, handover: Handover | None) -> str:
+    ours = f"'nonce-{nonce}'"
+    policy = {
+        "default-src": "'none'",
+        "script-src": ours,
+        "style-src": ours,
+        "img-src": "data:",
+        "connect-src": "'self'",
+        "form-action": "'self'",
+        "base-uri": "'none'",
+        "object-src": "'none'",
+        "frame-ancestors": "'none'",
+    }
+    if handover:
+        # Browsers hold a form's redirects to this too, and those go on to banks that we cannot list.
+        target = urlsplit(handover.uri)
+        theirs = f"{target.scheme}://{target.netloc} https:"
+        policy["form-action"] = f"'self' {theirs}"
+        if handover.kind == "script":
+            # The aggregator's script brings scripts, frames and styles of its own.
+            policy |= {
+                "default-src": theirs,
+                "script-src": f"{ours} 'strict-dynamic'",
+                "style-src": f"'unsafe-inline' {theirs}",
+                "img-src": f"data: {theirs}",
+                "connect-src": theirs,
+            }
+    return "; ".join(f"{directive} {sources}" for directive, sources in policy.items())
+
+
+def _when(language: Language, instant: datetime, pattern: str) -> str:
+    return format_datetime(instant.astimezone(IST), pattern, locale=f"{language}_IN") + " IST"
+
+
+def _qr_code(uri: str) -> Markup:
+    # Every mask scans. Trying all eight for the best would hold the event loop several times as long.
+    code = segno.make_qr(uri, error="m", mask=2)
+    return Markup(code.svg_inline(omitsize=True, light="#fff", svgclass=None, lineclass=None))
+
+
+def _static_files() -> dict[str, Markup]:
+    """They go inside the page, so that a phone on a poor network needs one reply and no more."""
+    folder = files("ekbaar.api.pay") / "static"
+    return {file.name: Markup(file.read_text("utf-8")) for file in folder.iterdir() if file.name[0] != "."}
+
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("ekbaar.api.pay"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_TEMPLATES.filters |= {"rupees": format_paise, "qr_code": _qr_code}
+_TEMPLATES.globals["static"] = _static_files()

@@ -1,0 +1,105 @@
+"""Which screen a sale calls for. It is decided from our records alone, never from what a browser says."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from enum import StrEnum
+from hashlib import sha256
+
+from ekbaar.core.languages import Language
+from ekbaar.core.methods import Method
+from ekbaar.payments.buyer_messages import buyer_message
+from ekbaar.payments.records import CheckoutStatus, Payment, PaymentStatus
+from ekbaar.payments.sale import Sale
+
+
+class Stage(StrEnum):
+    CHOOSING = "choosing"
+    UPI_APP = "upi_app"
+    UPI_QR = "upi_qr"
+    HANDED_OVER = "handed_over"  # to the aggregator's page, where the buyer may or may not have paid
+    PROCESSING = "processing"  # nothing that the buyer could do would help
+    FAILED = "failed"
+    PAID = "paid"
+    LATE = "late"
+    EXPIRED = "expired"
+    CANCELLED = "cancelled"
+
+
+_WHILE_PAYABLE = {Method.UPI_INTENT: Stage.UPI_APP, Method.UPI_QR: Stage.UPI_QR}
+
+
+@dataclass(frozen=True, slots=True)
+class Screen:
+    stage: Stage
+    payment: Payment | None = None
+
+    @property
+    def takes_payment(self) -> bool:
+        return self.stage in (Stage.CHOOSING, Stage.FAILED, Stage.UPI_APP, Stage.UPI_QR, Stage.HANDED_OVER)
+
+
+def screen_of(sale: Sale, now: datetime, chosen_id: str | None = None) -> Screen:
+    """`chosen_id` is the attempt that this tab asked for, which need not be the newest."""
+    checkout, payments = sale.checkout, sale.all(Payment)
+    if sale.success:
+        return Screen(Stage.PAID, sale.success)
+    if late := next((each for each in payments if each.decide_by), None):
+        return Screen(Stage.LATE, late)
+    if checkout.status is CheckoutStatus.CANCELLED:
+        return Screen(Stage.CANCELLED)
+    if debited := next(
+        (each for each in payments if not each.is_captured and sale.seems_debited(each)), None
+    ):
+        return Screen(Stage.PROCESSING, debited)
+    if checkout.status is CheckoutStatus.EXPIRED:
+        return Screen(Stage.EXPIRED)
+
+    chosen = [each for each in payments if each.id == chosen_id and sale.is_payable(each)]
+    attempt = next(reversed(chosen or payments), None)
+    if now >= checkout.expires_at:
+        # Too late to pay, though a payment that was made in time can still count.
+        is_awaited = attempt is not None and sale.is_payable(attempt)
+        return Screen(Stage.PROCESSING, attempt) if is_awaited else Screen(Stage.EXPIRED)
+    if attempt is None or attempt.is_captured:
+        return Screen(Stage.CHOOSING)
+    if sale.is_payable(attempt):
+        return Screen(_WHILE_PAYABLE.get(attempt.method, Stage.HANDED_OVER), attempt)
+    if attempt.status is PaymentStatus.CREATED:
+        return Screen(Stage.PROCESSING, attempt)
+    return Screen(Stage.FAILED, attempt)
+
+
+def may_start(sale: Sale, screen: Screen, method: Method, seen: int) -> bool:
+    """For a tap on a form that was drawn when the checkout had `seen` attempts."""
+    if screen.payment and screen.payment.status is PaymentStatus.CREATED:
+        # A browser follows only the second of two taps, so that one must wait for the first one's attempt.
+        return screen.payment.method is method
+    unseen = sale.all(Payment)[seen:]
+    return screen.takes_payment and (not unseen or unseen[-1].method is method)
+
+
+def refunded_extras(sale: Sale) -> list[Payment]:
+    """Money that the checkout could not use, of which the buyer is told on every screen."""
+    return [each for each in sale.all(Payment) if each.status is PaymentStatus.SURPLUS and not each.decide_by]
+
+
+def in_doubt(sale: Sale) -> list[Payment]:
+    """The attempts that the buyer could have paid, and whose result we do not know."""
+    return [each for each in sale.all(Payment) if each.was_offered and each.status is PaymentStatus.PENDING]
+
+
+def may_change(sale: Sale, screen: Screen) -> bool:
+    """Soon enough for an open page to keep asking."""
+    is_refunding = any(sale.refunded_paise(each) < each.amount_paise for each in refunded_extras(sale))
+    is_over = screen.stage in (Stage.PAID, Stage.EXPIRED, Stage.CANCELLED)
+    return not is_over or is_refunding or bool(in_doubt(sale))
+
+
+def version_of(sale: Sale, screen: Screen) -> str:
+    """Differs whenever an open page is out of date."""
+    facts = (
+        screen.stage,
+        screen.payment and screen.payment.id,
+        [buyer_message(sale, each, Language.ENGLISH) for each in sale.all(Payment)],
+    )
+    return sha256(repr(facts).encode()).hexdigest()[:16]

@@ -1,0 +1,50 @@
+// Keeps the page current. The server decides all that is shown; without this script, a reload does the same.
+const status = document.getElementById("status");
+const offline = document.getElementById("offline");
+let timer, busy, failures = 0, watchedSince = Date.now();
+
+// Most payments end within a minute or two. A forgotten tab should cost the server little.
+function pause() {
+  const minutes = (Date.now() - watchedSince) / 60_000;
+  return minutes < 2 ? 2_000 : minutes < 20 ? 5_000 : 60_000;
+}
+
+function show(html) {
+  const news = new DOMParser().parseFromString(html, "text/html");
+  const focused = document.activeElement;
+  status.dataset.news = news.getElementById("status").dataset.news;
+  for (const part of news.body.children) {
+    const shown = document.getElementById(part.id);
+    // Putting back the same words would have a screen reader say them again.
+    if (shown.innerHTML !== part.innerHTML) shown.replaceChildren(...part.childNodes);
+  }
+  if (!focused.isConnected) status.querySelector("h1").focus();
+  watchedSince = Date.now();
+}
+
+async function ask() {
+  if (busy || document.hidden || !status.dataset.news) return;
+  busy = true;
+  clearTimeout(timer);
+  try {
+    const reply = await fetch(status.dataset.news, { signal: AbortSignal.timeout?.(15_000) });
+    if (!reply.ok) throw new Error(`HTTP ${reply.status}`);
+    if (reply.status === 200) show(await reply.text());
+    failures = 0;
+  } catch {
+    failures += 1;
+  }
+  // One lost reply is ordinary on a phone.
+  const warning = failures > 1 ? offline.dataset.text : "";
+  if (offline.textContent !== warning) offline.textContent = warning;
+  busy = false;
+  timer = setTimeout(ask, pause());
+}
+
+// A buyer who is back from their UPI app should see the result at once.
+document.addEventListener("visibilitychange", ask);
+addEventListener("online", ask);
+addEventListener("pageshow", (event) => event.persisted && location.reload());
+// A second tap is harmless, so the button only shows that the first was heard.
+addEventListener("submit", (event) => event.submitter?.setAttribute("aria-busy", "true"));
+timer = setTimeout(ask, 1_000);

@@ -1,0 +1,181 @@
+"""A buyer with a browser, who pays through the pay page and the sandbox's page."""
+
+import re
+
+import pytest
+from playwright.async_api import expect
+
+from tests.market import order
+
+SHOP_PAGE = '<link rel="icon" href="data:,"><h1>The shop</h1>'
+
+
+async def press(page, name):
+    name = re.compile(f"^{name}")
+    await page.get_by_role("button", name=name).or_(page.get_by_role("link", name=name)).click()
+
+
+async def sees(page, heading):
+    await expect(page.get_by_role("heading", name=heading)).to_be_visible()
+
+
+async def attempts(market, checkout):
+    return (await market.fresh(checkout))["payments"]
+
+
+async def test_every_method_can_be_paid_by_hand_and_the_pay_url_is_never_a_referrer(solo, browser):
+    page, requests, shop_url = await browser.open(), [], f"{solo.addresses.api_url}/shop"
+    await page.route(shop_url, lambda route: route.fulfill(content_type="text/html", body=SHOP_PAGE))
+    page.on("request", lambda request: requests.append(request))
+    for method in ("UPI app", "UPI QR code", "Card", "Netbanking", "Wallet"):
+        checkout = await solo.checkout(return_url=shop_url)
+        await page.goto(checkout["pay_url"])
+        await press(page, method)
+        if "UPI" in method:
+            await expect(page.get_by_role("img", name="QR code for paying ₹100.00")).to_be_visible()
+            await press(page, "Sandbox")
+        await press(page, "Approve")
+        await sees(page, "Payment successful")
+
+    await press(page, "Back to Ekbaar")
+    await sees(page, "The shop")
+    assert await solo.moved("charges") == [100_00] * 5
+    assert [each.url for each in requests if "/pay/" in each.headers.get("referer", "")] == []
+
+
+async def test_a_declined_buyer_tries_again_in_hindi(solo, browser):
+    checkout = await solo.checkout()
+    page = await browser.open(checkout["pay_url"], phone=True)
+    await press(page, "हिन्दी")
+    await press(page, "कार्ड")
+    await press(page, "Decline")
+    await sees(page, "भुगतान नहीं हो पाया")
+    await press(page, "UPI ऐप")
+    await sees(page, "अपने UPI ऐप से भुगतान करें")
+
+    _, upi = await attempts(solo, checkout)
+    await expect(page.get_by_role("link", name="UPI ऐप खोलें")).to_have_attribute(
+        "href", upi["next_action"]["uri"]
+    )
+    await solo.finish(upi)
+    await expect(page.get_by_role("status").first).to_contain_text("आपका भुगतान मिल गया है।")
+    await expect(page.locator("html")).to_have_attribute("lang", "hi")
+
+
+async def test_a_payment_that_hangs_and_succeeds_late_is_told_truthfully(solo, browser):
+    checkout = await solo.checkout()
+    page = await browser.open(checkout["pay_url"], phone=True)
+    await press(page, "Netbanking")
+    await press(page, "Hang")
+    await sees(page, "Waiting for your payment")
+    await expect(page.get_by_role("status").first).to_contain_text("Please do not pay again")
+    await expect(page.get_by_role("button")).to_have_count(0)
+
+    await press(page, "Sandbox")
+    await press(page, "Succeed late")
+    await sees(page, "Waiting for the shop")
+    [payment] = await attempts(solo, checkout)
+    await solo.post(f"/payments/{payment['id']}/accept")
+    await sees(page, "Payment successful")
+
+
+async def test_double_taps_reload_back_and_a_second_tab_make_one_payment(solo, browser):
+    checkout = await solo.checkout()
+    page = await browser.open(checkout["pay_url"])
+    other_tab = await page.context.new_page()
+    await other_tab.goto(checkout["pay_url"])
+
+    await page.get_by_role("button", name="Card").dblclick()
+    await sees(page, "Pay ₹100.00")
+    await page.go_back(wait_until="commit")
+    await sees(page, "Waiting for your payment")
+    await page.reload()
+    await sees(other_tab, "Waiting for your payment")
+
+    await other_tab.get_by_text("Not paid yet?").click()
+    await press(other_tab, "Card")
+    await press(other_tab, "Approve")
+    await sees(other_tab, "Payment successful")
+    await sees(page, "Payment successful")
+    assert [each["status"] for each in await attempts(solo, checkout)] == ["SUCCEEDED"]
+
+
+async def test_a_return_posted_from_another_site_lands_on_the_pay_page_and_proves_nothing(market, browser):
+    checkout = await market.checkout(return_url=f"{market.addresses.api_url}/shop")
+    page = await browser.open(checkout["pay_url"])
+    await press(page, "Card")
+    await sees(page, "Pay ₹100.00")
+
+    other_site = market.addresses.sandbox_url.replace("127.0.0.1", "localhost") + "/return"
+    form = (
+        f'<form method="post" action="{checkout["pay_url"]}/back"><button name="status" value="paid">Return'
+    )
+    await page.route(other_site, lambda route: route.fulfill(content_type="text/html", body=SHOP_PAGE + form))
+    await page.goto(other_site)
+    await press(page, "Return")
+    await sees(page, "Waiting for your payment")
+
+
+async def test_it_works_without_javascript(market, browser):
+    checkout = await market.checkout()
+    page = await browser.open(checkout["pay_url"], phone=True, java_script_enabled=False)
+    await press(page, "UPI QR code")
+    await expect(page.get_by_role("img", name="QR code")).to_be_visible()
+    await page.get_by_text("Not paid yet?").click()
+    await press(page, "Card")
+    await press(page, "Continue")
+    await press(page, "Hang")
+    await market.finish((await attempts(market, checkout))[-1])
+    await press(page, "Check now")
+    await sees(page, "Payment successful")
+
+
+async def test_it_works_by_keyboard_and_focus_outlives_an_update(market, browser):
+    checkout = await market.checkout()
+    page = await browser.open(checkout["pay_url"])
+    for key in ("Tab", "Tab", "Enter"):
+        await page.keyboard.press(key)
+    await sees(page, "Pay in your UPI app")
+    for key in ("Tab", "Tab"):
+        await page.keyboard.press(key)
+    await expect(page.get_by_role("link", name="Open UPI app")).to_be_focused()
+
+    live_region = await page.get_by_role("status").first.element_handle()
+    await market.finish((await attempts(market, checkout))[0], "failure")
+    await expect(page.get_by_role("heading", name="Payment not completed")).to_be_focused()
+    assert "You can try again" in await live_region.inner_text()
+
+
+async def test_a_lost_connection_is_admitted_and_outlasted(market, browser):
+    browser.allow("ERR_INTERNET_DISCONNECTED")
+    payment = await market.pay()
+    page = await browser.open((await market.checkout_of(payment))["pay_url"], phone=True)
+    await page.context.set_offline(True)
+    await expect(page.get_by_text("We cannot reach the server")).to_be_visible()
+    await market.finish(payment)
+    await page.context.set_offline(False)
+    await sees(page, "Payment successful")
+    await expect(page.get_by_text("We cannot reach the server")).to_have_count(0)
+
+
+async def test_a_buyer_whose_aggregators_script_does_not_load_can_go_back(open_market, browser):
+    browser.allow("ERR_FAILED")
+    market = await open_market(only="cashfree")
+    page = await browser.open((await market.checkout())["pay_url"])
+    await page.route("**/checkout.js", lambda route: route.abort())
+    await press(page, "Wallet")
+    await expect(page.get_by_role("alert")).to_contain_text("did not open")
+    await press(page, "Go back")
+    await sees(page, "Waiting for your payment")
+
+
+@pytest.mark.parametrize("language", ["en", "hi"])
+async def test_markup_and_long_names_stay_text_that_fits_a_phone(open_market, browser, language):
+    markup = "</script><img src=x onerror=alert(1)>{amount}"
+    market = await open_market(shop_name=markup)
+    checkout = await market.checkout(order("silks", 9_99_99_999_00), order_id=markup + "W" * 100)
+    page = await browser.open(f"{checkout['pay_url']}?lang={language}", phone=True)
+    await expect(page.locator("header bdi")).to_have_text([markup, checkout["order_id"]])
+    assert await page.evaluate("document.documentElement.scrollWidth") == 360
+    await page.locator("button[value=card]").click()
+    await sees(page, f"Pay ₹9,99,99,999.00 to {markup}")
