@@ -22,6 +22,7 @@ from ekbaar.events.delivery import Courier
 from ekbaar.events.outbox import Outbox
 from ekbaar.events.subscribers import Subscribers
 from ekbaar.ledger.balances import folding
+from ekbaar.moving_in.opening import MovingIn
 from ekbaar.payments.attempts import Attempts
 from ekbaar.payments.checkouts import Checkouts
 from ekbaar.payments.desk import Desk
@@ -115,6 +116,7 @@ class Services:
             Confirming(bulk, sources, status_checks, payers, payout_desk),
         )
 
+        self.moving_in = MovingIn(bulk, sources, settings, self.originals, self.sellers, self.bank_accounts)
         actions = Actions(
             self.sellers,
             self.bank_accounts,
@@ -123,6 +125,7 @@ class Services:
             self.seller_orders,
             HandJournals(sources, settings),
             ByHand(sources, settings),
+            self.moving_in,
         )
         self.approvals = Approvals(bulk, sources, settings, vault, actions)
 

@@ -8,24 +8,20 @@ from tests.market import order
 
 METHODS = {"razorpay": "upi_intent", "cashfree": "upi_qr"}
 PLANTED = [
-    *(
-        "line_late",
-        "line_missing",
-        "duplicate_line",
-        "wrong_amount",
-        "wrong_fee",
-        "unknown_payment",
-        "adjustment",
-    ),
-    *(
-        "batch_sum",
-        "batch_late",
-        "batch_short",
-        "batch_missing",
-        "batch_split",
-        "wrong_utr",
-        "batch_reversed",
-    ),
+    "line_late",
+    "line_missing",
+    "duplicate_line",
+    "wrong_amount",
+    "wrong_fee",
+    "unknown_payment",
+    "adjustment",
+    "batch_sum",
+    "batch_late",
+    "batch_short",
+    "batch_missing",
+    "batch_split",
+    "wrong_utr",
+    "batch_reversed",
 ]
 
 

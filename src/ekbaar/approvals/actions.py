@@ -11,6 +11,7 @@ from ekbaar.core.fields import masked, tidied
 from ekbaar.core.money import format_paise
 from ekbaar.db.pool import Connection
 from ekbaar.ledger.journals import Journal
+from ekbaar.moving_in.opening import MovingIn
 from ekbaar.payments.refunds import Refunds
 from ekbaar.payments.requests import RefundRequest
 from ekbaar.payments.seller_orders import SellerOrders
@@ -52,6 +53,7 @@ class Actions:
     seller_orders: SellerOrders
     hand_journals: HandJournals
     recon: ByHand
+    moving_in: MovingIn
 
     async def do(self, connection: Connection, approval_id: str, action: AnyAction) -> Done:
         match action:
@@ -99,6 +101,8 @@ class Actions:
                 return Done(*await self.recon.match(connection, action.bank_line, action.to))
             case requests.NewBankRule():
                 return await _add_rule(connection, approval_id, action)
+            case requests.Opening():
+                return Done(*await self.moving_in.book(connection, action.file_id, action.day))
             case _:
                 assert_never(action)
 

@@ -133,6 +133,11 @@ class NewBankRule(Action, tag="bank_rule"):
     gst_bps: Annotated[int, Meta(ge=0, le=5000)] = 0  # inside the amount
 
 
+class Opening(Action, tag="opening"):
+    file_id: OurId  # a spreadsheet that was given for moving in
+    day: date
+
+
 AnyAction = (
     ManualPayout
     | GiveUpPayout
@@ -148,6 +153,7 @@ AnyAction = (
     | Withdrawal
     | MatchBankLine
     | NewBankRule
+    | Opening
 )
 
 

@@ -80,9 +80,9 @@ async def ask(
     action = read_body(request.encode(errors="replace"), AnyAction)
     async with find_site().services() as services:
         approval, _ = await services.approvals.ask(
-            await _operator(services, key), services.sources.new_token(), action
+            await operator_of(services, key), services.sources.new_token(), action
         )
-    _show(approval, as_json=as_json)
+    show_approval(approval, as_json=as_json)
 
 
 @approvals.command("list")
@@ -91,7 +91,7 @@ async def list_approvals(as_json: AsJson = False) -> None:
     """Those that await a checker, newest first."""
     async with find_site().services() as services:
         for approval in (await services.approvals.page(only_pending=True, cursor=None, limit=_SHOWN)).items:
-            _show(approval, as_json=as_json)
+            show_approval(approval, as_json=as_json)
 
 
 @approvals.command()
@@ -99,8 +99,8 @@ async def list_approvals(as_json: AsJson = False) -> None:
 async def approve(approval_id: str, key: OperatorKey, note: WithNote = None, as_json: AsJson = False) -> None:
     """Agree to somebody else's request, and so do it."""
     async with find_site().services() as services:
-        checker, decision = await _operator(services, key), checked(Decision, note=note)
-        _show(await services.approvals.approve(checker, approval_id, decision.note), as_json=as_json)
+        checker, decision = await operator_of(services, key), checked(Decision, note=note)
+        show_approval(await services.approvals.approve(checker, approval_id, decision.note), as_json=as_json)
 
 
 @approvals.command()
@@ -108,8 +108,8 @@ async def approve(approval_id: str, key: OperatorKey, note: WithNote = None, as_
 async def reject(approval_id: str, key: OperatorKey, note: WithNote = None, as_json: AsJson = False) -> None:
     """Turn a request down, or withdraw your own."""
     async with find_site().services() as services:
-        operator, decision = await _operator(services, key), checked(Decision, note=note)
-        _show(await services.approvals.reject(operator, approval_id, decision.note), as_json=as_json)
+        operator, decision = await operator_of(services, key), checked(Decision, note=note)
+        show_approval(await services.approvals.reject(operator, approval_id, decision.note), as_json=as_json)
 
 
 @app.command()
@@ -132,11 +132,11 @@ async def trail(
             typer.echo(f"{entry.at.astimezone(IST):%Y-%m-%d %H:%M:%S}  {entry.actor}  {what}")
 
 
-async def _operator(services: Services, key: str) -> Operator:
+async def operator_of(services: Services, key: str) -> Operator:
     return await services.operators.get((await services.keys.identify(key)).operator_id)
 
 
-def _show(approval: ApprovalView, *, as_json: bool) -> None:
+def show_approval(approval: ApprovalView, *, as_json: bool) -> None:
     if as_json:
         print_json(approval)
         return

@@ -1,0 +1,50 @@
+"""Moving in."""
+
+from datetime import date
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+from typing import Annotated, Literal
+
+from litestar import Response, Router, get, post
+from litestar.params import FromQuery, QueryParameter
+
+from ekbaar.access.keys import Scope
+from ekbaar.access.operators import Role
+from ekbaar.api.calls import Call, IdempotencyKey, created, needs
+from ekbaar.approvals.desk import ApprovalView
+from ekbaar.approvals.requests import Opening
+from ekbaar.moving_in.opening import MAX_FILE_BYTES, opening_accounts
+from ekbaar.moving_in.template import csv_template, xlsx_template
+
+
+@post("/", opt=needs(None, Role.FINANCE), request_max_body_size=MAX_FILE_BYTES)
+async def move_in(
+    request: Call,
+    idempotency_key: IdempotencyKey,
+    day: Annotated[date, QueryParameter(description="The balances are as of the start of this day, in IST.")],
+    filename: FromQuery[str] = "upload",
+    reason: Annotated[str, QueryParameter(min_length=1, max_length=1000)] = "Moving in.",
+) -> Response[ApprovalView]:
+    """Ask to open the books from a spreadsheet. The body is the file itself, as CSV or XLSX."""
+    maker = await request.operator()
+    with NamedTemporaryFile(prefix="ekbaar-") as file:
+        async for chunk in request.stream():
+            file.write(chunk)
+        file.flush()
+        original = await request.services.moving_in.keep(maker, Path(file.name), filename, day)
+    action = Opening(file_id=original.id, day=day, reason=reason)
+    approval, is_replay = await request.services.approvals.ask(maker, idempotency_key, action)
+    return created(approval, is_replay=is_replay)
+
+
+@get("/template", opt=needs(Scope.READ))
+async def get_moving_in_template(
+    request: Call, form: Annotated[Literal["csv", "xlsx"], QueryParameter(name="format")] = "xlsx"
+) -> Response[bytes]:
+    """An empty spreadsheet, with a row for each of this installation's accounts."""
+    content = (csv_template if form == "csv" else xlsx_template)(opening_accounts(request.services.settings))
+    headers = {"Content-Disposition": f'attachment; filename="moving-in.{form}"'}
+    return Response(content, media_type="application/octet-stream", headers=headers)
+
+
+router = Router("/v1/moving-in", tags=["Moving in"], route_handlers=[move_in, get_moving_in_template])

@@ -1,0 +1,65 @@
+"""The command for moving in."""
+
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ekbaar.approvals.requests import Opening
+from ekbaar.cli.controls import operator_of, show_approval
+from ekbaar.cli.output import DAY, AsJson, progress_bar
+from ekbaar.cli.site import asynchronous, find_site
+from ekbaar.core.bodies import checked
+from ekbaar.core.errors import Invalid
+from ekbaar.moving_in.opening import opening_accounts
+from ekbaar.moving_in.template import csv_template, xlsx_template
+
+app = typer.Typer()
+
+
+@app.command("move-in")
+def move_in(
+    file: Annotated[Path, typer.Argument(dir_okay=False, help="A CSV or XLSX file.")],
+    day: Annotated[
+        datetime | None, typer.Option(formats=DAY, help="The balances are as of the start of this day.")
+    ] = None,
+    template: Annotated[bool, typer.Option("--template", help="Write an empty FILE to fill in.")] = False,
+    reason: str = "Moving in.",
+    key: Annotated[str | None, typer.Option(envvar="EKBAAR_OPERATOR_KEY", help="Yours.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Ask to open the books from a spreadsheet of sellers and balances. A checker must then approve."""
+    if template:
+        _write_template(file)
+    elif day is None:
+        raise Invalid("--day", "is required: the first day that Ekbaar keeps the books")
+    elif not file.is_file():
+        raise Invalid("FILE", f"there is no file {file}")
+    else:
+        _ask(file, day, reason, key or typer.prompt("Your operator key", hide_input=True), as_json)
+
+
+def _write_template(file: Path) -> None:
+    template = csv_template if file.suffix.lower() == ".csv" else xlsx_template
+    content = template(opening_accounts(find_site().settings))
+    try:
+        with file.open("xb") as opened:
+            opened.write(content)
+    except OSError as error:
+        raise Invalid("FILE", f"{file} cannot be made: {error.strerror}") from None
+    typer.echo(f"Fill in {file}, then run: ekbaar move-in {file} --day YYYY-MM-DD")
+
+
+@asynchronous
+async def _ask(file: Path, day: datetime, reason: str, key: str, as_json: bool) -> None:
+    async with find_site().services() as services:
+        maker = await operator_of(services, key)
+        with progress_bar("Trying it out"):
+            original = await services.moving_in.keep(maker, file, file.name, day.date())
+            action = checked(Opening, file_id=original.id, day=day.date(), reason=reason)
+            approval, _ = await services.approvals.ask(maker, services.sources.new_token(), action)
+    show_approval(approval, as_json=as_json)
+    typer.echo(
+        f"Nothing is booked until somebody else runs: ekbaar approvals approve {approval.id}", err=True
+    )

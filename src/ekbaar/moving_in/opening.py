@@ -1,0 +1,223 @@
+"""Keeping the spreadsheet, and opening the books from it in the transaction that approves it."""
+
+import asyncio
+from collections import Counter
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing, closing
+from dataclasses import dataclass
+from datetime import date, timedelta
+from itertools import islice
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+
+from msgspec.structs import replace
+
+from ekbaar.access.operators import Operator, Role
+from ekbaar.core.clock import day_of, start_of_day
+from ekbaar.core.errors import Conflict, Invalid, NotFound
+from ekbaar.core.money import format_paise
+from ekbaar.core.settings import Settings
+from ekbaar.core.sources import Sources
+from ekbaar.db.pool import Connection, Database, take_turn
+from ekbaar.files.errors import BadFile
+from ekbaar.ledger import accounts
+from ekbaar.ledger.journals import Journal, Line, credit, netted, post
+from ekbaar.ledger.months import keep_months_open, locked_until
+from ekbaar.moving_in.sheet import BalanceRow, SellerRow, read_sheet
+from ekbaar.moving_in.year_so_far import opening_postings
+from ekbaar.payouts.bank_accounts import BankAccounts
+from ekbaar.payouts.pauses import PAUSES, Pause
+from ekbaar.payouts.records import BANK_ACCOUNTS
+from ekbaar.recon.originals import Original, Originals, get_original, sha256_of
+from ekbaar.sellers.directory import NeedsApproval, Sellers, save_sellers
+from ekbaar.tax.levies import Levier
+from ekbaar.tax.postings import POSTINGS, Head
+from ekbaar.tax.rates import read_rates
+
+# Three lakh sellers come to about 50 MB as CSV.
+MAX_FILE_BYTES = 200 * 2**20
+
+_OWNER = "moving_in"
+_ROWS_AT_ONCE = 1000
+_EARLIEST_DAY = date(2020, 10, 1)  # when TDS on marketplace sales began
+_TAX_ACCOUNTS = [head.account for head in Head if head is not Head.COMMISSION]
+
+
+class AlreadyMovedIn(Conflict):
+    code = "already_moved_in"
+
+    def __init__(self, day: date) -> None:
+        super().__init__(
+            f"The books were opened as of {day}, and that is done once. Book an adjustment instead."
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class MovingIn:
+    database: Database
+    sources: Sources
+    settings: Settings
+    originals: Originals
+    sellers: Sellers
+    bank_accounts: BankAccounts
+
+    async def keep(self, maker: Operator, path: Path, name: str, day: date) -> Original:
+        """The file for an `opening` approval to name. One with a bad row is refused, and not kept."""
+        maker.require(Role.FINANCE)
+        draft = self.originals.draft(name, _OWNER, maker.actor, await asyncio.to_thread(self._check, path))
+        async with self.database.transaction() as connection:
+            await take_turn(connection, "moving in")
+            original = await self.originals.keep(connection, draft, path)
+            if original.id == draft.id:  # A repeated request is left for its approval to answer.
+                await self._require_open(connection, day)
+        return original
+
+    async def book(self, connection: Connection, file_id: str, day: date) -> tuple[str, list[Journal]]:
+        """What a checker must know, and one journal that sums by family all those that were posted."""
+        original = await get_original(connection, file_id)
+        if original.owner != _OWNER:
+            raise NotFound("spreadsheet for moving in", file_id)
+        await take_turn(connection, "moving in")
+        await self._require_open(connection, day)
+        await connection.execute("INSERT INTO moving_in (day) VALUES ($1)", day)
+
+        home_state = self.settings.home_state or ""
+        levier = Levier(await read_rates(connection), day, home_state, home_state)
+        tally: Counter[str] = Counter()
+        totals: Counter[str] = Counter()
+        control, parts = None, 0
+        async with aclosing(self._parts(connection, file_id)) as each_part:
+            async for part in each_part:
+                sellers = [row for row in part if isinstance(row, SellerRow)]
+                await self._add_sellers(connection, sellers, levier, file_id)
+                tally.update(_tally(sellers))
+                lines = [credit(accounts.seller_payable(row.seller_id), row.owed_paise) for row in sellers]
+                totals["seller_payable"] += sum(line.amount_paise for line in lines)
+                for row in (row for row in part if isinstance(row, BalanceRow)):
+                    if row.account == accounts.MAIN_BOOKS:
+                        control = row
+                    else:
+                        lines.append(Line(row.account, row.debit_paise))
+                        totals[row.account] += row.debit_paise
+                parts += 1
+                await post(connection, self._journals(f"{parts}", file_id, day, lines))
+
+        own_paise = sum(totals.values())
+        if control and control.debit_paise and control.debit_paise != -own_paise:
+            raise BadFile(f"The other rows leave {format_paise(own_paise)} for main_books.", control.row)
+        in_all = [Line(account, paise) for account, paise in sorted(totals.items())]
+        return _summary(original, day, tally), self._journals("totals", file_id, day, in_all)
+
+    def _check(self, path: Path) -> str:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise BadFile(f"The file is over the limit of {MAX_FILE_BYTES // 2**20} MB.")
+        sha256 = sha256_of(path)
+        for _ in read_sheet(path, opening_accounts(self.settings)):
+            pass
+        return sha256
+
+    async def _require_open(self, connection: Connection, day: date) -> None:
+        if opened := await connection.fetchval("SELECT day FROM moving_in"):
+            raise AlreadyMovedIn(opened)
+        if not _EARLIEST_DAY <= day <= day_of(self.sources.now()):
+            raise Invalid("day", f"must be between {_EARLIEST_DAY} and today")
+        first = await connection.fetchval("SELECT min(occurred_at) FROM journals")
+        if first and day > day_of(first):
+            raise Invalid("day", f"must not be after {day_of(first)}, the day of the first journal")
+        await keep_months_open(connection)
+        if (locked := await locked_until(connection)) and start_of_day(day) <= locked:
+            raise Invalid("day", "would put the opening balances in a month that is locked")
+
+    async def _parts(
+        self, connection: Connection, file_id: str
+    ) -> AsyncGenerator[list[SellerRow | BalanceRow], None]:
+        with NamedTemporaryFile(prefix="ekbaar-") as file:
+            async for content in self.originals.content(connection, file_id):
+                file.write(content)
+            file.flush()
+            with closing(read_sheet(Path(file.name), opening_accounts(self.settings))) as rows:
+                while part := await asyncio.to_thread(lambda: list(islice(rows, _ROWS_AT_ONCE))):
+                    yield part
+
+    async def _add_sellers(
+        self, connection: Connection, rows: Sequence[SellerRow], levier: Levier, file_id: str
+    ) -> None:
+        now, postings = self.sources.now(), []
+        drafts = [await self.sellers.draft(row.seller_id, row.request) for row in rows]
+        for row, saved in zip(rows, await save_sellers(connection, drafts), strict=True):
+            if isinstance(saved, NeedsApproval):
+                raise BadFile(str(saved), row.row)
+            postings += opening_postings(row, saved, levier, file_id)
+        await POSTINGS.insert(connection, postings)
+        await PAUSES.save(
+            connection, [Pause(row.seller_id, row.pause_reason, now) for row in rows if row.pause_reason]
+        )
+        await self._add_bank_accounts(connection, rows)
+
+    async def _add_bank_accounts(self, connection: Connection, rows: Sequence[SellerRow]) -> None:
+        """Each awaits its penny drop. One that replaces another is held, as any change of account is."""
+        drafts = [
+            await self.bank_accounts.draft(row.seller_id, row.request.name, row.bank_account)
+            for row in rows
+            if row.bank_account
+        ]
+        found = await connection.fetch(
+            "SELECT seller_id FROM bank_accounts WHERE seller_id = ANY($1) AND is_current",
+            [draft.seller_id for draft in drafts],
+        )
+        known = {seller_id for (seller_id,) in found}
+        await BANK_ACCOUNTS.insert(
+            connection,
+            [replace(each, due_at=each.created_at) for each in drafts if each.seller_id not in known],
+        )
+        for draft in drafts:
+            if draft.seller_id in known:
+                await self.bank_accounts.put_within(connection, draft)
+
+    def _journals(self, part: str, file_id: str, day: date, lines: Sequence[Line]) -> list[Journal]:
+        """None if nothing moves. What the lines leave over is the company's own."""
+        balanced = netted([*lines, credit(accounts.MAIN_BOOKS, sum(line.amount_paise for line in lines))])
+        if not balanced:
+            return []
+        journal = Journal(
+            key=f"opening:{part}",
+            kind="opening",
+            cause_id=file_id,
+            occurred_at=start_of_day(day) - timedelta(microseconds=1),
+            recorded_at=self.sources.now(),
+            lines=balanced,
+        )
+        return [journal]
+
+
+def opening_accounts(settings: Settings) -> list[str]:
+    """Those that the table of balances may name."""
+    return [
+        *map(accounts.bank, settings.bank_account_names),
+        *map(accounts.opening_receivable, settings.providers),
+        accounts.GST_INPUT,
+        *_TAX_ACCOUNTS,
+        accounts.MAIN_BOOKS,
+    ]
+
+
+def _tally(rows: Sequence[SellerRow]) -> dict[str, int]:
+    return {
+        "sellers": len(rows),
+        "accounts": sum(row.bank_account is not None for row in rows),
+        "paused": sum(row.pause_reason is not None for row in rows),
+        "owed": sum(max(row.owed_paise, 0) for row in rows),
+        "owing": sum(max(-row.owed_paise, 0) for row in rows),
+        "sales": sum(row.sales_paise for row in rows),
+        "tds": sum(row.tds_paise for row in rows),
+    }
+
+
+def _summary(original: Original, day: date, tally: Counter[str]) -> str:
+    return (
+        f'Open the books as of the start of {day}, from "{original.name}" ({original.id}, SHA-256 '
+        f"{original.sha256}). Sellers: {tally['sellers']}, of whom paused: {tally['paused']}. Bank accounts, each "
+        f"to have a penny drop: {tally['accounts']}. Sellers are owed {format_paise(tally['owed'])} and owe "
+        f"{format_paise(tally['owing'])}. Their sales this year are {format_paise(tally['sales'])}, with TDS of "
+        f"{format_paise(tally['tds'])}."
+    )

@@ -1,0 +1,1 @@
+"""Reports: what finance asks each morning and each month, each tied to its ledger accounts."""
