@@ -88,7 +88,7 @@ def test_the_demo_tells_its_story_from_a_built_wheel(site):
     where = site.run("-c", "import ekbaar; print(ekbaar.__file__)", command=[sys.executable], **installed)
     assert where.stdout.startswith(installed["PYTHONPATH"])
 
-    story = site.output("demo", "--exit", **installed)
+    story = site.output("demo", "--exit", "--orders-a-day", "3", **installed)
     for line in (
         "1 payment and 1 link",
         "SURPLUS (duplicate)",
@@ -100,6 +100,8 @@ def test_the_demo_tells_its_story_from_a_built_wheel(site):
         assert line in story
     assert story.count("by IMPS: PAID") >= 3
     assert "FAIL " not in story
+    assert re.search(r"The ledger has (\S+) at the bank, and the statement closes at \1\.", story)
+    assert len(re.findall(r"^   - ", story, re.M)) == 3
 
 
 def test_the_quick_start_works_as_typed(site):

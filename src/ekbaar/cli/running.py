@@ -19,7 +19,6 @@ from ekbaar.core.sources import Sources
 from ekbaar.db import migrate as migrations
 from ekbaar.db.pool import open_database
 from ekbaar.dev.client import Client
-from ekbaar.dev.demo import Story
 from ekbaar.dev.folder import HOST, Addresses, DevFolder
 from ekbaar.logs import configure_logging
 from ekbaar.worker import Worker
@@ -35,27 +34,34 @@ Port = Annotated[int, typer.Option(min=0, max=65535, help="0 for any that is fre
 @app.command()
 @asynchronous
 async def demo(
-    leave: Annotated[bool, typer.Option("--exit", help="Stop when the story ends.")] = False, port: Port = 0
+    leave: Annotated[bool, typer.Option("--exit", help="Stop when the story ends.")] = False,
+    orders_a_day: Annotated[int, typer.Option(min=0, max=1000, help="Of the trade around the story.")] = 50,
+    port: Port = 0,
 ) -> None:
     """Play a marketplace's story on a dev stack, and leave it running."""
+    from ekbaar.dev.demo import story
+    from ekbaar.dev.demo.listener import order_service
     from ekbaar.dev.stack import AlreadyRunning, dev_stack
 
     settings = load_settings()
+    settings = settings.model_copy(update={"routes": settings.routes or story.ROUTES})
     configure_logging(logging.ERROR)  # The story tells of its own outages.
     async with AsyncExitStack() as parts:
         try:
-            addresses = (await parts.enter_async_context(dev_stack(settings, port))).addresses
+            addresses = (await parts.enter_async_context(dev_stack(settings, port, story.LENGTH))).addresses
         except AlreadyRunning:
             if (running := DevFolder(settings.data_dir).read_addresses()) is None:
                 raise
             addresses, leave = running, True
-        async with aiohttp.ClientSession() as session:
-            await Story(Client(session, addresses), console).play()
+        client = Client(await parts.enter_async_context(aiohttp.ClientSession()), addresses)
+        await parts.enter_async_context(order_service(client))
+        pay_url = await story.Story(client, console, orders_a_day).play()
         async with open_database(addresses.database_url, patient=True) as database:
             console.print("\nThe trial balance", style="bold")
             await books.show_trial_balance(database)
             console.print("\nThe audit", style="bold")
             await books.show_audit(database)
+        console.print(f"\nPay a checkout by hand at {pay_url}", soft_wrap=True)
         if not leave:
             _show_addresses(addresses, settings.data_dir)
             await until_stopped()

@@ -23,6 +23,10 @@ class DevClock:
     def now(self) -> datetime:
         return datetime.now(UTC) + self._offset[0] * _MICROSECOND
 
+    def start_behind(self, span: timedelta) -> None:
+        """Only for a stack that has stored nothing yet."""
+        self._offset[0] = -span // _MICROSECOND
+
     def move_to(self, time: datetime) -> None:
         """Never backwards."""
         self._offset[0] += max((time - self.now()) // _MICROSECOND, 0)

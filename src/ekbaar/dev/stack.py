@@ -4,6 +4,7 @@ import socket
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from dataclasses import asdict, dataclass
+from datetime import timedelta
 
 from msgspec.structs import replace
 
@@ -41,10 +42,17 @@ class Stack:
 
 
 @asynccontextmanager
-async def dev_stack(settings: Settings, port: int) -> AsyncIterator[Stack]:
-    """On the folder's own database, whatever `database_url` says: play money stays out of real books."""
+async def dev_stack(settings: Settings, port: int, behind: timedelta = timedelta()) -> AsyncIterator[Stack]:
+    """On the folder's own database, whatever `database_url` says: play money stays out of real books.
+
+    In a new folder, the clock starts `behind` by that much.
+    """
     folder = DevFolder(settings.data_dir)
-    with _claimed(folder), EmbeddedCluster(cluster_folder(folder.path)) as cluster, cluster.kept_alive():
+    with (
+        _claimed(folder, behind),
+        EmbeddedCluster(cluster_folder(folder.path)) as cluster,
+        cluster.kept_alive(),
+    ):
         async with open_database(cluster.url, patient=True) as database:
             await migrate(database)
         async with running_stack(folder, cluster.url, settings, port) as stack:
@@ -104,7 +112,7 @@ async def running_stack(
 
 
 @contextmanager
-def _claimed(folder: DevFolder) -> Iterator[None]:
+def _claimed(folder: DevFolder, behind: timedelta) -> Iterator[None]:
     """The lock dies with its process, so a stack that was killed leaves nothing in the way."""
     try:
         make_private_folder(folder.path)
@@ -118,6 +126,7 @@ def _claimed(folder: DevFolder) -> Iterator[None]:
                 raise SetupError(
                     f"{folder.path} holds a real database. Point EKBAAR_DATA_DIR elsewhere for dev."
                 )
+            folder.clock().start_behind(behind)
             folder.write_state(_new_state())
         folder.addresses_file.unlink(missing_ok=True)
         yield

@@ -38,6 +38,7 @@ class Imported(Struct, frozen=True, kw_only=True):
     owner: str  # the aggregator, or our name for the account
     added: int
     already_known: int
+    closing_paise: int | None = None  # of a statement
     notes: list[str] = []  # what was assumed, and what is missing
 
 
@@ -138,6 +139,7 @@ class Imports:
             owner=account,
             added=added,
             already_known=statement.line_count - added,
+            closing_paise=statement.closing_paise,
             notes=notes,
         )
 

@@ -2,45 +2,48 @@
 
 import asyncio
 from collections import Counter
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from secrets import randbelow, token_hex
 
 from rich.console import Console
 
 from ekbaar.core.money import format_paise
+from ekbaar.core.settings import Route
 from ekbaar.dev.client import Client, Json
+from ekbaar.dev.demo.cast import BAZAAR, SILKS, WOOL
+from ekbaar.dev.demo.trade import Trade
+from ekbaar.recon.findings import Difference
 
-_SELLERS: dict[str, Json] = {
-    "mysuru-silks": {
-        "name": "Mysuru Silks Pvt Ltd",
-        "commission_bps": 1000,
-        "pan": "ZZZCZ9999Z",
-        "gstin": "29ZZZCZ9999Z1ZF",
-    },
-    "leh-wool": {
-        "name": "Leh Wool Works",
-        "commission_bps": 800,
-        "pan": "ZZZPZ9999Z",
-        "gstin": "38ZZZPZ9999Z1ZP",
-    },
+# The chapters take a little less, so a stack that starts this far behind ends the story at the real time.
+LENGTH = timedelta(days=15)
+# For a stack with no routes of its own, so that both aggregators have trade.
+ROUTES = {
+    method: [Route(provider="cashfree"), Route(provider="razorpay", priority=2)]
+    for method in ("upi_qr", "card")
 }
-_SAREE = {"seller_id": "mysuru-silks", "amount_paise": 1180_00, "taxable_paise": 1000_00}
-_SHAWL = {"seller_id": "leh-wool", "amount_paise": 525_00, "taxable_paise": 500_00}
+
+_SELLERS = (SILKS.id, WOOL.id)
+_SAREE, _SHAWL = SILKS.order(1180), WOOL.order(525)
 _BUYERS_IN_OUTAGE = 40
+_TO_FIRST_SETTLEMENT = timedelta(days=4)
 _TO_NEXT_RUN = timedelta(hours=25)  # A day, and time for the run itself.
 
 
 class Story:
-    def __init__(self, client: Client, console: Console) -> None:
+    def __init__(self, client: Client, console: Console, orders_a_day: int) -> None:
         self._client = client
         self._console = console
+        self._trade = Trade(client, orders_a_day)
         self._chapters = 0
         self._checkouts: list[Json] = []
 
-    async def play(self) -> None:
-        """The stack may have played it before, so a chapter relies only on what this telling has done."""
-        for seller_id, seller in _SELLERS.items():
-            await self._client.api("PUT", f"/sellers/{seller_id}", seller)
+    async def play(self) -> str:
+        """Returns the pay page of a checkout that is left open.
+
+        The stack may have played it before, so a chapter relies only on what this telling has done.
+        """
+        for shop in (SILKS, WOOL, *BAZAAR):
+            await self._client.api("PUT", f"/sellers/{shop.id}", shop.details())
         try:
             paid = await self._plain_payment()
             await self._double_tap()
@@ -53,8 +56,11 @@ class Story:
             await self._bank_accounts()
             payouts = await self._payday()
             await self._returned_payout(payouts)
+            await self._meanwhile()
+            await self._morning()
         finally:
             await self._client.control("faults", "DELETE")
+        return str((await self._trade.open_checkout())["pay_url"])
 
     async def _plain_payment(self) -> Json:
         self._begin("A plain payment")
@@ -172,6 +178,8 @@ class Story:
 
     async def _bank_accounts(self) -> None:
         self._begin("Penny drops")
+        await self._trade.go_on_for(_TO_FIRST_SETTLEMENT)
+        await asyncio.gather(*(self._put_account(shop.id) for shop in BAZAAR))
         for seller_id in _SELLERS:
             await self._give_account(seller_id)
 
@@ -183,6 +191,8 @@ class Story:
         )
         window = _between(delivered[0]["delivered_at"], delivered[0]["release_at"])
         self._say(f"{len(delivered)} orders are delivered, and their {window.days}-day return window passes.")
+        for kind in ("wrong_fee", "unknown_payment", "batch_split"):  # For the morning to find.
+            await self._client.control("differences", provider=await self._first_choice(), kind=kind)
         return await self._payouts_within(window + _TO_NEXT_RUN)
 
     async def _returned_payout(self, payouts: list[Json]) -> None:
@@ -204,14 +214,50 @@ class Story:
         hold = await self._give_account(seller_id)
         await self._payouts_within(hold + _TO_NEXT_RUN)
 
+    async def _meanwhile(self) -> None:
+        self._begin("Meanwhile")
+        trade = self._trade
+        await trade.go_on_until(datetime.now(UTC))
+        await trade.serve(3, await self._client.wait())
+        for payment in trade.paid[:1]:
+            await self._client.control("disputes", reference=payment["id"], status="open")
+        self._say(
+            f"In these two weeks {len(BAZAAR)} other sellers had {trade.counts['checkouts']} checkouts, with "
+            f"{len(trade.paid)} paid, {trade.counts['declines']} declines and {trade.counts['returns']} returns."
+        )
+
+    async def _morning(self) -> None:
+        self._begin("A reconciled morning")
+        await self._client.control(
+            "bank/lines", direction="debit", amount_paise=590_00, narration="A/C MAINT CHRG INCL GST"
+        )
+        imported = await self._client.import_statement()
+        self._say(
+            f"Finance imports the whole statement: {imported['added']} lines are new, and "
+            f"{imported['already_known']} came on earlier mornings."
+        )
+        await self._client.api("POST", "/recon/runs")
+        await self._client.wait()
+        run = (await self._client.api("GET", "/recon/runs"))["items"][0]
+        self._say(f"{run['matched']} settlement and bank lines are matched. These need a person:")
+        for case in (await self._client.api("GET", "/cases?status=open"))["items"]:
+            if case["kind"] in list(Difference):
+                self._say(f"- {case['summary']}")
+        ours = await self._client.api("GET", "/ledger/accounts/bank:main")
+        self._say(
+            f"The ledger has {format_paise(ours['balance_paise'])} at the bank, and the statement closes at "
+            f"{format_paise(imported['closing_paise'])}."
+        )
+
+    async def _put_account(self, seller_id: str) -> None:
+        body = {"account_number": f"{randbelow(10**14):014}", "ifsc": "HDFC0000001"}
+        await self._client.api("PUT", f"/sellers/{seller_id}/bank-account", body)
+
     async def _give_account(self, seller_id: str) -> timedelta:
         """How long payouts are held for it."""
-        path = f"/sellers/{seller_id}/bank-account"
-        await self._client.api(
-            "PUT", path, {"account_number": f"{randbelow(10**14):014}", "ifsc": "HDFC0000001"}
-        )
+        await self._put_account(seller_id)
         await self._client.wait()
-        account = await self._client.api("GET", path)
+        account = await self._client.api("GET", f"/sellers/{seller_id}/bank-account")
         self._say(
             f"{seller_id} gives account {account['account_number']}. "
             f'The bank calls it "{account["name_at_bank"]}": {account["status"]}.'
@@ -224,7 +270,7 @@ class Story:
     async def _payouts_within(self, span: timedelta) -> list[Json]:
         """Those that the daily run makes to our sellers while this much time passes."""
         earlier = {payout["id"] for payout in await self._payouts()}
-        await self._client.wait(span.total_seconds())
+        await self._trade.go_on_for(span)
         payouts = [payout for payout in await self._payouts() if payout["id"] not in earlier]
         for payout in payouts:
             self._say(

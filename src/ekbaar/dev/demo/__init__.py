@@ -1,0 +1,1 @@
+"""What `ekbaar demo` plays."""
