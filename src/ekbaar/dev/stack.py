@@ -69,7 +69,7 @@ async def running_stack(
     adjust: Callable[[Settings], Settings] = lambda settings: settings,
 ) -> AsyncIterator[Stack]:
     """Port 0 is the one used last time if that is free, and otherwise any."""
-    state = folder.read_state() or _new_state()
+    state = folder.read_state() or new_state()
     clock = folder.clock()
     sources = Sources(clock)
     async with AsyncExitStack() as parts:
@@ -127,12 +127,12 @@ def _claimed(folder: DevFolder, behind: timedelta) -> Iterator[None]:
                     f"{folder.path} holds a real database. Point EKBAAR_DATA_DIR elsewhere for dev."
                 )
             folder.clock().start_behind(behind)
-            folder.write_state(_new_state())
+            folder.write_state(new_state())
         folder.addresses_file.unlink(missing_ok=True)
         yield
 
 
-def _new_state() -> DevState:
+def new_state() -> DevState:
     accounts = {name: SandboxAccount(**asdict(account)) for name, account in SAMPLE_ACCOUNTS.items()}
     return DevState(
         encryption_key=new_encryption_key(),

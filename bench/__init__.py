@@ -1,0 +1,1 @@
+"""Benchmarks. Each figure is a ratio to the yardstick, measured in the same run on the same server."""

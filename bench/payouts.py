@@ -1,0 +1,81 @@
+"""A payout run: every seller is owed money, and one in ten has just crossed the TDS threshold."""
+
+from bench.rig import Rig, Timed, expect, say
+from ekbaar.core.work import Progress
+from ekbaar.ledger.balances import trial_balance
+from ekbaar.payouts.records import Run
+from ekbaar.services import Services
+
+_CATCH_UP_PAISE = 500_00
+
+# Straight into the tables: only the run is measured. Nothing is sent, so nothing sealed is ever opened.
+_LOAD = f"""
+    SET LOCAL ekbaar.actor = 'bench';
+    CREATE TEMPORARY TABLE cast_list ON COMMIT DROP AS
+    SELECT n, 'seller-' || left(md5(n::text), 12) AS id, md5('pan' || n) AS pan_key,
+           60000 + n::bigint * 7919 % 4000000 AS paise
+    FROM generate_series(1, current_setting('bench.sellers')::int) AS n;
+
+    INSERT INTO pans SELECT pan_key, '' FROM cast_list;
+    INSERT INTO sellers (
+        id, name, commission_bps, pan_key, is_pan_operative, taxpayer, state, gstin_suffix, registration,
+        verified_at, created_at, updated_at
+    )
+    SELECT id, 'Seller ' || n, 1000, pan_key, true, 'individual', '29', '1Z5', 'regular', now(), now(), now()
+    FROM cast_list;
+    INSERT INTO bank_accounts (
+        id, seller_id, is_current, holder_name, sealed_number, masked_number, number_hash, ifsc, status, takes_imps,
+        verified_at, provider, payee_ids, drops, errors, created_at
+    )
+    SELECT 'bnk_' || md5(id), id, true, 'Seller ' || n, '', 'XXXXXX0000', md5(id), 'HDFC0000001', 'VERIFIED', true,
+           now(), 'razorpay', '{{}}', 1, 0, now()
+    FROM cast_list;
+
+    -- This month's totals, and a day's sales that are not yet folded into them.
+    INSERT INTO tax_totals
+    SELECT date_trunc('month', ist_day(now())), id, pan_key, state, suffix, head,
+           CASE WHEN n % 10 = 0 THEN 49999900 ELSE paise END, 0,
+           CASE head WHEN 'tds' THEN {_CATCH_UP_PAISE} ELSE 0 END, 0
+    FROM cast_list, (VALUES ('tds', '', ''), ('tcs_igst', '29', '1Z5')) AS heads (head, state, suffix);
+    INSERT INTO tax_changes
+    SELECT month, seller_id, pan_key, seller_state, gstin_suffix, head, 100000, 0, 0, 0
+    FROM tax_totals, generate_series(1, 7);
+
+    WITH posted AS (
+        INSERT INTO journals (key, kind, cause_id, occurred_at, posted_at, recorded_at, line_count)
+        SELECT 'release:' || id, 'release', id, now(), now(), now(), 2 FROM cast_list RETURNING id, cause_id
+    )
+    INSERT INTO entries (journal_id, posted_at, line, account, amount_paise)
+    SELECT posted.id, now(), line, family || cause_id, sign * paise
+    FROM posted JOIN cast_list ON cast_list.id = cause_id,
+         (VALUES (1, 'seller_held:', 1), (2, 'seller_payable:', -1)) AS lines (line, family, sign);
+    WITH taken AS (DELETE FROM balance_changes RETURNING *)
+    INSERT INTO balances SELECT account, sum(amount_paise) FROM taken GROUP BY account;
+"""
+
+
+async def job(rig: Rig, sellers: int) -> Timed[Run]:
+    say(f"Loading {sellers:,} sellers.")
+    async with rig.database.transaction() as connection:
+        await connection.execute("SELECT set_config('bench.sellers', $1, true)", str(sellers))
+        await connection.execute(_LOAD)
+    owed_paise = (await _credits(rig))["seller_payable"]
+
+    timed = await rig.timed(_run)
+
+    credits_paise, tds_paise = await _credits(rig), sellers // 10 * _CATCH_UP_PAISE
+    expect("Payouts", timed.result.payouts, sellers)
+    expect("TDS caught up", credits_paise["tds_payable"], tds_paise)
+    expect("In transit", credits_paise["payout_in_transit"], owed_paise - tds_paise)
+    expect("Still payable", credits_paise["seller_payable"], 0)
+    return timed
+
+
+async def _run(services: Services, progress: Progress) -> Run:
+    progress("Truing up and planning", 0, None)
+    return await services.runs.run_now(lambda run: progress("Booking", run.amount_paise, run.needed_paise))
+
+
+async def _credits(rig: Rig) -> dict[str, int]:
+    async with rig.database.snapshot() as connection:
+        return {row.account: row.credit_paise for row in (await trial_balance(connection)).rows}

@@ -1,0 +1,120 @@
+"""A throwaway installation to measure: its own PostgreSQL, with fsync on, and the sandbox."""
+
+import asyncio
+import os
+import resource
+import sys
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from multiprocessing import get_context
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Generic, TypeVar
+
+import uvloop
+from msgspec.structs import replace
+
+from ekbaar.cli.output import stages
+from ekbaar.core.settings import Settings
+from ekbaar.core.sources import Sources
+from ekbaar.core.work import Progress
+from ekbaar.db.binaries import Account, find_binaries
+from ekbaar.db.embedded import EmbeddedCluster
+from ekbaar.db.migrate import migrate
+from ekbaar.db.pool import Database, open_database
+from ekbaar.dev.folder import dev_settings
+from ekbaar.dev.stack import new_state
+from ekbaar.sandbox import Sandbox
+from ekbaar.services import Services, open_services
+
+T = TypeVar("T", covariant=True)
+Work = Callable[[Services, Progress], Awaitable[T]]
+
+_YARDSTICK = Path(__file__).parent / "yardstick" / "measure"
+_RSS_UNIT_BYTES = 1 if sys.platform == "darwin" else 1024
+
+
+class WrongResult(Exception):
+    """A speed counts only if the work was done right."""
+
+
+def expect(what: str, found: object, wanted: object) -> None:
+    if found != wanted:
+        raise WrongResult(f"{what}: {found}, and it should be {wanted}.")
+
+
+def say(line: str) -> None:
+    print(line, file=sys.stderr)  # noqa: T201
+
+
+@dataclass(frozen=True, slots=True)
+class Timed(Generic[T]):
+    result: T
+    seconds: float
+    peak_mb: float
+
+
+@dataclass(frozen=True, slots=True)
+class Rig:
+    folder: Path
+    url: str
+    settings: Settings
+    database: Database
+
+    async def yardstick(self, seconds: int) -> int:
+        say("Measuring the yardstick.")
+        await self.come_to_rest()
+        path = os.pathsep.join([str(find_binaries(Account.for_new_cluster())), os.environ["PATH"]])
+        process = await asyncio.create_subprocess_exec(
+            _YARDSTICK,
+            self.url,
+            str(seconds),
+            stdout=asyncio.subprocess.PIPE,
+            env=os.environ | {"PATH": path},
+        )
+        output, _ = await process.communicate()
+        expect("The yardstick's exit code", process.returncode, 0)
+        return int(output)
+
+    async def come_to_rest(self) -> None:
+        """So that what follows does not pay for the loading."""
+        async with self.database.connection() as connection:
+            await connection.execute("VACUUM ANALYZE")
+            await connection.execute("CHECKPOINT")
+
+    async def timed(self, work: Work[T]) -> Timed[T]:
+        """In a new process, so that the peak of memory is this work's own."""
+        await self.come_to_rest()
+        with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+            return await asyncio.wrap_future(pool.submit(_time, self.url, self.settings, work))
+
+
+@asynccontextmanager
+async def open_rig() -> AsyncIterator[Rig]:
+    async with AsyncExitStack() as parts:
+        folder = Path(parts.enter_context(TemporaryDirectory(prefix="ekbaar-bench-")))
+        url = parts.enter_context(EmbeddedCluster(folder / "postgres")).url
+        database = await parts.enter_async_context(open_database(url, patient=True))
+        await migrate(database)
+        sandbox = Sandbox(sources=Sources(), webhook_url="http://127.0.0.1/never-called")
+        port = int((await sandbox.start(0)).rpartition(":")[2])
+        parts.push_async_callback(sandbox.stop)
+        settings = dev_settings(Settings.model_construct(), replace(new_state(), sandbox_port=port))
+        yield Rig(folder, url, settings, database)
+
+
+def _time(url: str, settings: Settings, work: Work[T]) -> Timed[T]:
+    async def run() -> Timed[T]:
+        async with open_services(url, Sources(), settings) as services:
+            with stages() as progress:
+                started = time.perf_counter()
+                result = await work(services, progress)
+                seconds = time.perf_counter() - started
+        return Timed(
+            result, seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * _RSS_UNIT_BYTES / 1e6
+        )
+
+    return uvloop.run(run())
