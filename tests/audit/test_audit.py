@@ -1,9 +1,10 @@
 import asyncpg
 import pytest
 
-from ekbaar.audit import payouts, tax
+from ekbaar.audit import payouts, recon, tax
 from ekbaar.audit.run import PROOFS
-from tests.market import order
+from ekbaar.dev.client import Client
+from tests.market import DAY, order
 
 
 async def trade(market):
@@ -70,6 +71,20 @@ async def test_each_proof_of_tax_and_payouts_can_fail(open_market):
         "DELETE FROM approvals": "has no such approval",
     }
     await find_each(market, damages, [*tax.PROOFS, *payouts.PROOFS])
+
+
+async def test_each_proof_of_reconciliation_can_fail(market):
+    await market.paid()
+    await market.skip(7 * DAY)
+    await market.paid()
+    await Client(market.session, market.addresses).import_statement()
+    await market.stack.services.recon.run_now()
+    damages = {
+        "DELETE FROM receivables": "what is unsettled comes to 0",
+        "DELETE FROM settlement_lines": "has totals that its lines do not",
+        "DELETE FROM bank_lines": "on its statements, and they have 0",
+    }
+    await find_each(market, damages, recon.PROOFS)
 
 
 async def test_the_database_holds_pay_ins_rules_a_second_time(market):
