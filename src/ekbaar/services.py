@@ -49,6 +49,7 @@ from ekbaar.recon.imports import Imports
 from ekbaar.recon.originals import Originals
 from ekbaar.recon.pulls import Pulls
 from ekbaar.recon.runs import ReconRuns
+from ekbaar.reports.desk import Reports
 from ekbaar.sellers.directory import Sellers
 from ekbaar.sellers.hashing import Hasher
 from ekbaar.tax.true_up import month_ends
@@ -116,6 +117,7 @@ class Services:
             Confirming(bulk, sources, status_checks, payers, payout_desk),
         )
 
+        self.reports = Reports(bulk, sources, settings, vault)
         self.moving_in = MovingIn(bulk, sources, settings, self.originals, self.sellers, self.bank_accounts)
         actions = Actions(
             self.sellers,

@@ -15,6 +15,7 @@ from ekbaar.api import (
     payouts,
     providers,
     recon,
+    reports,
     sellers,
 )
 from ekbaar.api.calls import PUBLIC, Call, guard
@@ -43,6 +44,7 @@ def create_app() -> Litestar:
         controls,
         recon,
         ledger,
+        reports,
         moving_in,
         events,
         cases,

@@ -1,1 +1,1 @@
-"""Reports: what finance asks each morning and each month, each tied to its ledger accounts."""
+"""What finance asks of the books. A report reads one snapshot, and ends by tying its rows to the ledger."""

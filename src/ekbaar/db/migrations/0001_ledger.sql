@@ -38,6 +38,7 @@ CREATE TABLE entries (
     PRIMARY KEY (journal_id, line)
 );
 CREATE INDEX entries_by_account ON entries (account, posted_at, journal_id, line) INCLUDE (amount_paise);
+CREATE INDEX entries_by_time ON entries USING brin (posted_at) WITH (autosummarize = on);
 
 -- An account's balance is its row here plus its rows in balance_changes. Posting only adds changes, so
 -- no two postings wait on the same row; a worker folds the changes in afterwards.

@@ -119,6 +119,7 @@ CREATE TABLE charges (
     PRIMARY KEY (id, provider)
 );
 CREATE INDEX charges_by_checkout ON charges (checkout_id);
+CREATE INDEX charges_by_utr ON charges (utr) WHERE utr IS NOT NULL;
 
 CREATE TABLE refunds (
     id             text COLLATE "C" PRIMARY KEY,

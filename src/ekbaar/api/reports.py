@@ -1,0 +1,55 @@
+"""Reports."""
+
+from typing import Annotated, Literal
+
+from litestar import Response, Router, get
+from litestar.params import FromPath, QueryParameter
+from litestar.response import Stream
+
+from ekbaar.access.keys import Scope
+from ekbaar.access.operators import Role
+from ekbaar.api.calls import Call, needs
+from ekbaar.core.paging import Page
+from ekbaar.reports.catalogue import ReportView
+from ekbaar.reports.desk import Download
+from ekbaar.reports.shape import Preview
+from ekbaar.reports.writers import Format
+
+_UNCACHED = {"Cache-Control": "no-store"}
+
+
+@get("/reports")
+async def list_reports(request: Call) -> Page[ReportView]:
+    """Those that this key may read, each with its parameters."""
+    return Page(request.services.reports.catalogue(await _role_of(request)), None)
+
+
+@get("/reports/{name:str}")
+async def get_report(
+    request: Call,
+    name: FromPath[str],
+    form: Annotated[Literal["json", "csv", "xlsx"], QueryParameter(name="format")] = "json",
+) -> Response[Preview]:
+    """Give the report's own parameters in the query. JSON has the first 1,000 rows, and a file has them all."""
+    reports, role = request.services.reports, await _role_of(request)
+    given = {key: value for key, value in request.query_params.multi_items() if key != "format"}
+    if form == "json":
+        return Response(await reports.preview(role, name, given), headers=_UNCACHED)
+    return as_attachment(await reports.download(role, name, given, Format(form)))  # type: ignore[return-value]
+
+
+def as_attachment(download: Download) -> Stream:
+    headers = {
+        "Content-Disposition": f'attachment; filename="{download.filename}"',
+        "Ekbaar-Ties-Out": "true" if download.outcome.ties_out else "false",
+    }
+    return Stream(download.chunks(), media_type=download.media_type, headers=headers | _UNCACHED)
+
+
+async def _role_of(request: Call) -> Role:
+    if request.auth.operator_id:
+        return (await request.operator()).role
+    return Role.ADMIN if Scope.ADMIN in request.auth.scopes else Role.SUPPORT
+
+
+router = Router("/v1", tags=["Reports"], opt=needs(Scope.READ), route_handlers=[list_reports, get_report])

@@ -1,0 +1,229 @@
+"""The morning summary: one day's trade and settlements, and all that is outstanding now."""
+
+from collections.abc import AsyncIterator
+from datetime import date, timedelta
+
+from msgspec import Struct
+
+from ekbaar.core.clock import IST, day_of, start_of_day
+from ekbaar.core.money import format_paise
+from ekbaar.core.working_days import working_days_after
+from ekbaar.ledger import accounts
+from ekbaar.reports.cover import read_cover
+from ekbaar.reports.ledger_side import end_of, tie_to_balance
+from ekbaar.reports.parameters import DAY
+from ekbaar.reports.shape import Column, Kind, Parts, Reading, Report, amounts
+
+# Long enough to gather evidence over a weekend.
+_DISPUTE_WARNING = timedelta(days=3)
+# NEFT, the slowest rail, ends within hours.
+_STUCK_AFTER = timedelta(days=1)
+
+_UNSETTLED, _DUE = "Not yet settled", "Due at the bank"
+_TRADE = {
+    "capture": "Payments",
+    "surplus": "Surplus payments",
+    "refund_done": "Refunds",
+    "refund_bounced": "Refunds that bounced",
+    "chargeback": "Chargebacks",
+    "chargeback_reversed": "Chargebacks won back",
+}
+
+_BATCHES_DUE = """
+    SELECT provider, id, settled_on, is_reversed, received_paise, (sent - received_paise)::bigint
+    FROM batches, LATERAL (
+        SELECT coalesce(sum(amount_paise), 0) AS sent
+        FROM jsonb_to_recordset(booked) AS line (account text, amount_paise bigint)
+        WHERE account ^@ 'settlement_in_transit:'
+    ) AS as_booked
+    WHERE NOT is_history AND sent <> received_paise ORDER BY settled_on, number
+"""
+
+
+class Item(Struct, frozen=True):
+    section: str
+    label: str
+    count: int | None = None
+    paise: int | None = None
+    note: str | None = None
+    needs_attention: bool = False
+
+
+async def reconciliation(reading: Reading, day: date) -> list[Item]:
+    """The part of the summary that is about matching. It reads no entries, so it suits a front page."""
+    sections = _files(reading, day), _settlements(reading, day), _outstanding(reading), _cases(reading)
+    return [item for section in sections async for item in section]
+
+
+async def _files(reading: Reading, day: date) -> AsyncIterator[Item]:
+    connection, settings = reading.connection, reading.settings
+    ran_at = await connection.fetchval("SELECT max(finished_at) FROM recon_runs")
+    note = f"Last run at {ran_at.astimezone(IST):%Y-%m-%d %H:%M}" if ran_at else "Never run"
+    yield Item("Files", "Reconciliation", note=note, needs_attention=not ran_at or day_of(ran_at) <= day)
+    for provider in settings.providers:
+        through = await connection.fetchval(
+            """
+            SELECT greatest((SELECT through FROM settlement_pulls WHERE provider = $1), max(settled_on))
+            FROM batches WHERE provider = $1
+            """,
+            provider,
+        )
+        yield _arrival(f"Settlements of {provider}", through, day)
+    for account in settings.bank_account_names:
+        through = await connection.fetchval(
+            "SELECT max(last_day) FROM statements WHERE account = $1", account
+        )
+        yield _arrival(f"Statement of {account}", through, day)
+    gaps = await connection.fetchval(
+        "SELECT count(*) FROM findings WHERE kind IN ('statement_gap', 'opening_balance_differs')"
+    )
+    yield Item("Files", "Opening balances that differ from the last closing", gaps, needs_attention=gaps > 0)
+
+
+def _arrival(label: str, through: date | None, day: date) -> Item:
+    note = f"Through {through}" if through else "None yet"
+    return Item("Files", label, note=note, needs_attention=not through or through < day)
+
+
+async def _settlements(reading: Reading, day: date) -> AsyncIterator[Item]:
+    for provider, count, gross, fees, gst, sent, received in await reading.connection.fetch(
+        """
+        SELECT provider, count(*), sum(gross_paise)::bigint, sum(fee_paise + own_fee_paise)::bigint,
+               sum(gst_paise + own_gst_paise)::bigint, sum(coalesce(stated_paise, net_paise))::bigint,
+               sum(received_paise)::bigint
+        FROM batches WHERE settled_on = $1 AND NOT (is_reversed OR is_history) GROUP BY provider ORDER BY provider
+        """,
+        day,
+    ):
+        section = f"Settled by {provider}"
+        yield Item(section, "Payments, less refunds and chargebacks", paise=gross)
+        yield Item(section, "Fees", paise=-fees)
+        yield Item(section, "GST on fees", paise=-gst)
+        if unexplained := sent - (gross - fees - gst):
+            yield Item(section, "Not explained by its lines", paise=unexplained, needs_attention=True)
+        yield Item(section, "Sent", count, sent, f"The bank has {format_paise(received)}")
+
+
+async def _outstanding(reading: Reading) -> AsyncIterator[Item]:
+    """Differences of timing. One that lasts too long has a case as well."""
+    for provider, count, paise, oldest in await reading.connection.fetch(
+        "SELECT provider, count(*), sum(amount_paise)::bigint, min(day) FROM receivables GROUP BY 1 ORDER BY 1"
+    ):
+        yield Item(_UNSETTLED, provider, count, paise, f"The oldest is of {oldest}")
+    for provider, batch_id, settled_on, is_reversed, received, due in await reading.connection.fetch(
+        _BATCHES_DUE
+    ):
+        if is_reversed:
+            state = "Reversed"
+        elif received:
+            state = "Short" if due > 0 else "In excess"
+        else:
+            state = "Late" if reading.today > working_days_after(settled_on, 1) else "On its way"
+        note = f"{state}. Settled on {settled_on}"
+        yield Item(_DUE, f"{provider} {batch_id}", None, due, note, needs_attention=state != "On its way")
+
+
+async def _cases(reading: Reading) -> AsyncIterator[Item]:
+    rows = await reading.connection.fetch(
+        """
+        SELECT kind, count(*), sum(amount_paise)::bigint, min(opened_at) FROM cases
+        WHERE resolution IS NULL GROUP BY kind ORDER BY min(opened_at), kind
+        """
+    )
+    for kind, count, paise, oldest in rows:
+        yield Item("Open cases", kind, count, paise, f"Since {day_of(oldest)}", needs_attention=True)
+    if not rows:
+        yield Item("Open cases", "None", 0)
+
+
+async def _trade(reading: Reading, day: date) -> AsyncIterator[Item]:
+    rows = await reading.connection.fetch(
+        """
+        SELECT kind, count(*), sum(amount_paise)::bigint
+        FROM entries, LATERAL (SELECT kind FROM journals WHERE id = journal_id LIMIT 1) AS journal
+        WHERE account = ANY($1) AND posted_at >= $2 AND posted_at < $3 GROUP BY kind
+        """,
+        list(map(accounts.provider_receivable, reading.settings.providers)),
+        start_of_day(day),
+        end_of(day),
+    )
+    totals = {"capture": (0, 0)} | {kind: (count, paise) for kind, count, paise in rows}
+    for kind, label in _TRADE.items():
+        if kind in totals:
+            yield Item("Trade", label, *totals[kind])
+
+
+async def _payouts(reading: Reading, day: date) -> AsyncIterator[Item]:
+    for label, count, paise in await reading.connection.fetch(
+        """
+        SELECT CASE WHEN status <> 'PENDING' THEN initcap(status) WHEN created_at < $3 THEN 'Stuck' ELSE 'Pending' END,
+               count(*), sum(amount_paise)::bigint
+        FROM payouts WHERE status = 'PENDING' OR (changed_at >= $1 AND changed_at < $2) GROUP BY 1 ORDER BY 1
+        """,
+        start_of_day(day),
+        end_of(day),
+        reading.now - _STUCK_AFTER,
+    ):
+        yield Item("Payouts", label, count, paise, needs_attention=label not in ("Paid", "Pending"))
+
+
+async def _waiting(reading: Reading) -> AsyncIterator[Item]:
+    for label, count, paise in await reading.connection.fetch(
+        """
+        SELECT 'All payouts are paused', count(*), NULL::bigint FROM payout_pauses WHERE id = '*'
+        UNION ALL SELECT 'Paused sellers', count(*), NULL FROM payout_pauses WHERE id <> '*'
+        UNION ALL SELECT 'Approvals', count(*), NULL FROM approvals WHERE decided_at IS NULL
+        UNION ALL SELECT 'Disputes near their deadline', count(*), sum(amount_paise)::bigint FROM disputes
+                  WHERE status = 'OPEN' AND respond_by < $1
+        """,
+        reading.now + _DISPUTE_WARNING,
+    ):
+        if count:
+            yield Item("Waiting for a person", label, count, paise, needs_attention=True)
+
+
+async def _cover(reading: Reading) -> AsyncIterator[Item]:
+    cover = await read_cover(reading.connection, reading.settings)
+    for label, paise in (
+        ("Bank and receivables, less all that we owe", cover.surplus_paise),
+        (f"Left in {cover.paying_account} after paying all that is payable", cover.after_payouts_paise),
+    ):
+        yield Item("Cover", label, paise=paise, needs_attention=paise < 0)
+    if cover.sellers_in_debt:
+        yield Item("Cover", "Sellers who owe us", cover.sellers_in_debt, cover.sellers_debt_paise)
+
+
+async def _read(reading: Reading) -> Parts:
+    day = reading[DAY]
+    items = [item async for item in _trade(reading, day)] + await reconciliation(reading, day)
+    for rest in _payouts(reading, day), _waiting(reading), _cover(reading):
+        items += [item async for item in rest]
+    for item in items:
+        yield (
+            item.section,
+            item.label,
+            item.count,
+            item.paise,
+            item.note,
+            "Look" if item.needs_attention else None,
+        )
+    for section, account in (_UNSETTLED, "provider_receivable"), (_DUE, "settlement_in_transit"):
+        paise = sum(item.paise or 0 for item in items if item.section == section)
+        yield await tie_to_balance(reading.connection, f"{section}, to {account}", paise, account)
+
+
+MORNING = Report(
+    name="morning",
+    title="Morning summary",
+    about="A day's trade, settlements and payouts, and all that is outstanding now.",
+    parameters=[DAY],
+    columns=[
+        Column("Section"),
+        Column("Item"),
+        Column("Count", Kind.COUNT),
+        *amounts("Amount"),
+        Column("Note"),
+        Column("Attention"),
+    ],
+    read=_read,
+)

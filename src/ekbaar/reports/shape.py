@@ -1,0 +1,124 @@
+"""The shape that every report has: columns, then rows, then its ties to the ledger."""
+
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import date, datetime
+from enum import StrEnum
+from typing import Any, TypeVar, cast
+
+from msgspec import Struct
+
+from ekbaar.access.operators import Role
+from ekbaar.core.clock import day_of
+from ekbaar.core.money import format_paise
+from ekbaar.core.settings import Settings
+from ekbaar.core.vault import Vault
+from ekbaar.db.pool import Connection
+from ekbaar.reports.parameters import Parameter
+
+T = TypeVar("T")
+
+ROWS_AT_ONCE = 1000
+
+Cell = str | int | date | None
+Row = tuple[Cell, ...]
+
+
+class Kind(StrEnum):
+    TEXT = "text"
+    PAISE = "paise"
+    COUNT = "count"
+    DAY = "day"
+
+
+class Column(Struct, frozen=True):
+    label: str
+    kind: Kind = Kind.TEXT
+
+    def show(self, cell: Cell) -> str:
+        """For a person to read."""
+        if self.kind is Kind.PAISE and isinstance(cell, int):
+            return format_paise(cell)
+        return "" if cell is None else str(cell)
+
+
+def amounts(*labels: str) -> list[Column]:
+    return [Column(label, Kind.PAISE) for label in labels]
+
+
+class Working(Struct, frozen=True):
+    label: str
+    paise: int
+
+
+class Tie(Struct, frozen=True):
+    """One figure, reached by two ways that share no record."""
+
+    claim: str
+    report_paise: int
+    ledger_paise: int
+    workings: Sequence[Working] = ()  # how the ledger's figure is made up, where it is not just a balance
+
+    @property
+    def holds(self) -> bool:
+        return self.report_paise == self.ledger_paise
+
+
+class Remark(Struct, frozen=True):
+    """What a reader must know before relying on the rows."""
+
+    text: str
+
+
+Parts = AsyncGenerator[Row | Tie | Remark, None]
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    """What a report is made from. The connection is a snapshot."""
+
+    connection: Connection
+    settings: Settings
+    vault: Vault
+    now: datetime
+    arguments: Mapping[str, object]
+
+    def __getitem__(self, parameter: Parameter[T]) -> T:
+        return cast(T, self.arguments[parameter.name])
+
+    @property
+    def today(self) -> date:
+        return day_of(self.now)
+
+    async def stream(self, query: str, *arguments: object) -> AsyncIterator[Any]:
+        async for record in self.connection.cursor(query, *arguments, prefetch=ROWS_AT_ONCE):
+            yield record
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Report:
+    name: str
+    title: str
+    about: str
+    role: Role = Role.SUPPORT  # the least that may read it
+    parameters: Sequence[Parameter[Any]] = ()
+    columns: Sequence[Column]
+    read: Callable[[Reading], Parts]
+
+
+class Outcome(Struct, frozen=True, kw_only=True):
+    """All of a report but its rows."""
+
+    name: str
+    title: str
+    arguments: dict[str, str]  # with the defaults filled in
+    made_at: datetime
+    columns: Sequence[Column]
+    row_count: int
+    ties: list[Tie]
+    ties_out: bool
+    remarks: list[str]
+
+
+class Preview(Outcome, frozen=True, kw_only=True):
+    rows: list[Row]  # the first of `row_count`

@@ -1,0 +1,150 @@
+"""A report as a file. Amounts are rupees, and text is only ever text."""
+
+import csv
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import date
+from decimal import Decimal
+from enum import StrEnum
+from io import StringIO
+from tempfile import TemporaryDirectory
+from typing import IO, Any, Protocol
+
+from ekbaar.core.clock import IST
+from ekbaar.core.money import rupees_from_paise
+from ekbaar.reports.shape import Cell, Column, Kind, Outcome, Row, amounts
+
+SHEET_ROWS = 1_048_576  # Excel's limit
+
+_FORMULA_MARKS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")  # and their full-width twins
+TIE_COLUMNS = [Column("Tie-out"), *amounts("Report", "Ledger", "Difference"), Column("Result")]
+_NUMBER_FORMATS = {Kind.TEXT: "@", Kind.PAISE: "#,##0.00", Kind.COUNT: "#,##0", Kind.DAY: "yyyy-mm-dd"}
+_WIDTHS = range(14, 70)
+
+
+class Format(StrEnum):
+    CSV = "csv"
+    XLSX = "xlsx"
+
+    @property
+    def media_type(self) -> str:
+        if self is Format.CSV:
+            return "text/csv"
+        return "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"
+
+
+class Writer(Protocol):
+    def add(self, rows: Sequence[Row]) -> None: ...
+
+    def finish(self, outcome: Outcome) -> None: ...
+
+
+@contextmanager
+def writing(form: Format, file: IO[bytes], columns: Sequence[Column]) -> Iterator[Writer]:
+    if form is Format.CSV:
+        yield _Csv(file, columns)
+        return
+    with TemporaryDirectory(prefix="ekbaar-") as folder:
+        yield _Workbook(file, columns, folder)
+
+
+def tie_rows(outcome: Outcome) -> Iterator[Row]:
+    for tie in outcome.ties:
+        result = "Ties" if tie.holds else "DOES NOT TIE"
+        yield tie.claim, tie.report_paise, tie.ledger_paise, tie.report_paise - tie.ledger_paise, result
+        for working in tie.workings:
+            yield f"    {working.label}", None, working.paise, None, None
+
+
+class _Csv:
+    """One table and nothing else, so that any program can read it."""
+
+    def __init__(self, file: IO[bytes], columns: Sequence[Column]) -> None:
+        self._file = file
+        self._columns = columns
+        file.write("".encode("utf-8-sig"))  # Without the mark, Excel garbles a name in Hindi.
+        self.add([tuple(column.label for column in columns)])
+
+    def add(self, rows: Sequence[Row]) -> None:
+        text = StringIO()
+        csv.writer(text).writerows([_inert(value) for value in _values(self._columns, row)] for row in rows)
+        self._file.write(text.getvalue().encode())
+
+    def finish(self, outcome: Outcome) -> None:
+        self._file.flush()
+
+
+class _Workbook:
+    """The rows, on as many sheets as they need, and then a sheet for the tie-out."""
+
+    def __init__(self, file: IO[bytes], columns: Sequence[Column], folder: str) -> None:
+        import xlsxwriter  # type: ignore[import-untyped, unused-ignore]  # slow to import, and seldom wanted
+
+        self._columns = columns
+        self._book = xlsxwriter.Workbook(file, {"constant_memory": True, "tmpdir": folder, "use_zip64": True})
+        self._formats = {
+            kind: self._book.add_format({"num_format": code}) for kind, code in _NUMBER_FORMATS.items()
+        }
+        self._sheet: Any = None
+        self._next_row = SHEET_ROWS
+
+    def add(self, rows: Sequence[Row]) -> None:
+        if self._sheet is None:
+            self._start("Report", self._columns, rows)
+        for row in rows:
+            if self._next_row == SHEET_ROWS:
+                self._start(f"Report {len(self._book.worksheets()) + 1}", self._columns, rows)
+            self._write(self._columns, row)
+
+    def finish(self, outcome: Outcome) -> None:
+        self.add([])
+        ties = list(tie_rows(outcome))
+        self._start("Tie-out", TIE_COLUMNS, ties)
+        about = [
+            outcome.title,
+            *(f"{name.title()}: {text}" for name, text in outcome.arguments.items()),
+            f"Made at {outcome.made_at.astimezone(IST):%Y-%m-%d %H:%M} IST",
+            *outcome.remarks,
+        ]
+        for row in ties:
+            self._write(TIE_COLUMNS, row)
+        self._next_row += 1
+        for line in about:
+            self._write(TIE_COLUMNS[:1], (line,))
+        if not outcome.ties_out:
+            self._sheet.activate()
+        self._book.close()
+
+    def _start(self, name: str, columns: Sequence[Column], sample: Sequence[Row]) -> None:
+        self._sheet, self._next_row = self._book.add_worksheet(name), 1
+        self._sheet.freeze_panes(1, 0)
+        for place, column in enumerate(columns):
+            longest = max([len(column.label), *(len(str(row[place])) for row in sample)]) + 3
+            self._sheet.set_column(place, place, min(max(longest, _WIDTHS.start), _WIDTHS.stop))
+            heading = {"bold": True, "align": "left" if column.kind is Kind.TEXT else "right"}
+            self._sheet.write_string(0, place, column.label, self._book.add_format(heading))
+
+    def _write(self, columns: Sequence[Column], row: Row) -> None:
+        for place, value in enumerate(_values(columns, row)):
+            style = self._formats[columns[place].kind]
+            if isinstance(value, str):
+                # XlsxWriter would take <r>...</r> for its own markup, and copy it into the sheet unescaped.
+                text = f"{value} " if value.startswith("<r>") else value
+                self._sheet.write_string(self._next_row, place, text, style)
+            elif isinstance(value, date):
+                self._sheet.write_datetime(self._next_row, place, value, style)
+            elif value is not None:
+                self._sheet.write_number(self._next_row, place, value, style)
+        self._next_row += 1
+
+
+def _values(columns: Sequence[Column], row: Row) -> list[Cell | Decimal]:
+    return [
+        rupees_from_paise(cell) if column.kind is Kind.PAISE and isinstance(cell, int) else cell
+        for column, cell in zip(columns, row, strict=True)
+    ]
+
+
+def _inert(value: Cell | Decimal) -> Cell | Decimal:
+    """CSV cannot say that a cell is text, so whatever a spreadsheet would run gets an apostrophe."""
+    return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(_FORMULA_MARKS) else value
