@@ -74,6 +74,10 @@ def test_what_is_missing_is_announced_and_installed_once(machine: Machine) -> No
         assert f"Installing {thing}" in first.stderr
     assert machine.calls("apt-get") == ["update -qq", "install -y -qq postgresql"]
 
+    assert "Installing hledger" in machine.run("test").stderr
+    assert machine.calls("apt-get")[-1] == "install -y -qq hledger"
+
+    machine.add("bin/hledger", "")
     second = machine.run("test")
     assert second.stdout == "[-n][8]"
     assert second.stderr == "run: The browser tests are left out. ./run test-browser runs them.\n"

@@ -50,6 +50,7 @@ from ekbaar.recon.originals import Originals
 from ekbaar.recon.pulls import Pulls
 from ekbaar.recon.runs import ReconRuns
 from ekbaar.reports.desk import Reports
+from ekbaar.reports.month_end import MonthEnd
 from ekbaar.sellers.directory import Sellers
 from ekbaar.sellers.hashing import Hasher
 from ekbaar.tax.true_up import month_ends
@@ -118,6 +119,7 @@ class Services:
         )
 
         self.reports = Reports(bulk, sources, settings, vault)
+        self.month_end = MonthEnd(bulk, sources, settings)
         self.moving_in = MovingIn(bulk, sources, settings, self.originals, self.sellers, self.bank_accounts)
         actions = Actions(
             self.sellers,

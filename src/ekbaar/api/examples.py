@@ -15,6 +15,7 @@ from ekbaar.payments.requests import (
 )
 from ekbaar.payouts.bank_accounts import BankAccountRequest
 from ekbaar.payouts.pauses import PauseRequest, ResumeRequest
+from ekbaar.reports.month_end import LockRequest
 from ekbaar.sellers.records import SellerRequest
 from ekbaar.tax.rates import RateRequest
 
@@ -67,5 +68,6 @@ EXAMPLES: dict[object, dict[str, object]] = {
     },
     Decision: {"note": "Agreed by phone with the seller."},
     RateRequest: {"name": "tcs_bps", "effective_from": "2028-04-01", "value": 50, "rule": "CGST s.52"},
+    LockRequest: {"month": "2027-03"},
     CloseRequest: {"note": "The aggregator confirmed that no money moved."},
 }

@@ -1,17 +1,19 @@
-"""Reports."""
+"""Reports, the journal's export and month locks."""
 
 from typing import Annotated, Literal
 
-from litestar import Response, Router, get
-from litestar.params import FromPath, QueryParameter
+from litestar import Response, Router, get, post
+from litestar.params import FromPath, JSONBody, QueryParameter
 from litestar.response import Stream
 
 from ekbaar.access.keys import Scope
 from ekbaar.access.operators import Role
 from ekbaar.api.calls import Call, needs
 from ekbaar.core.paging import Page
+from ekbaar.ledger.months import MonthLock, list_locks
 from ekbaar.reports.catalogue import ReportView
-from ekbaar.reports.desk import Download
+from ekbaar.reports.desk import Download, ReportFile
+from ekbaar.reports.month_end import LockRequest
 from ekbaar.reports.shape import Preview
 from ekbaar.reports.writers import Format
 
@@ -38,12 +40,32 @@ async def get_report(
     return as_attachment(await reports.download(role, name, given, Format(form)))  # type: ignore[return-value]
 
 
+@get("/exports/journal", media_type="text/plain")
+async def export_journal(
+    request: Call, form: Annotated[Literal["hledger"], QueryParameter(name="format")] = "hledger"
+) -> Stream:
+    """The whole ledger."""
+    return as_attachment(await request.services.reports.download_journal())
+
+
+@get("/month-locks")
+async def list_month_locks(request: Call) -> Page[MonthLock]:
+    """Newest first."""
+    async with request.services.database.connection() as connection:
+        return Page(await list_locks(connection), None)
+
+
+@post("/month-locks", opt=needs(Scope.ADMIN, Role.FINANCE), status_code=200)
+async def lock_month(request: Call, data: JSONBody[LockRequest]) -> MonthLock:
+    """Lock a month and all before it, for good. Late items then post to the first open month."""
+    return await request.services.month_end.lock(request.auth.actor, data)
+
+
 def as_attachment(download: Download) -> Stream:
-    headers = {
-        "Content-Disposition": f'attachment; filename="{download.filename}"',
-        "Ekbaar-Ties-Out": "true" if download.outcome.ties_out else "false",
-    }
-    return Stream(download.chunks(), media_type=download.media_type, headers=headers | _UNCACHED)
+    headers = {"Content-Disposition": f'attachment; filename="{download.filename}"', **_UNCACHED}
+    if isinstance(download, ReportFile):
+        headers["Ekbaar-Ties-Out"] = "true" if download.outcome.ties_out else "false"
+    return Stream(download.chunks(), media_type=download.media_type, headers=headers)
 
 
 async def _role_of(request: Call) -> Role:
@@ -52,4 +74,9 @@ async def _role_of(request: Call) -> Role:
     return Role.ADMIN if Scope.ADMIN in request.auth.scopes else Role.SUPPORT
 
 
-router = Router("/v1", tags=["Reports"], opt=needs(Scope.READ), route_handlers=[list_reports, get_report])
+router = Router(
+    "/v1",
+    tags=["Reports"],
+    opt=needs(Scope.READ),
+    route_handlers=[list_reports, get_report, export_journal, list_month_locks, lock_month],
+)

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from ekbaar.cli import books, controls, keys, moving_in, payouts, recon, running
+from ekbaar.cli import books, controls, keys, moving_in, payouts, recon, reports, running
 from ekbaar.core.errors import Refusal, SetupError
 from ekbaar.logs import configure_logging
 
@@ -18,6 +18,7 @@ app.add_typer(running.app)
 app.add_typer(books.app)
 app.add_typer(payouts.app)
 app.add_typer(recon.app)
+app.add_typer(reports.app)
 app.add_typer(moving_in.app)
 app.add_typer(controls.app)
 app.add_typer(keys.app)

@@ -1,21 +1,41 @@
-"""Locking a month. Afterwards, whatever happened in it is posted to the first open month, under its own date."""
+"""Month locks. Whatever happened in a locked month is posted to the first open one, and keeps its own date."""
 
+from collections.abc import Sequence
 from datetime import date, datetime
 
+from msgspec import Struct
+
 from ekbaar.core.clock import next_month, start_of_day
-from ekbaar.core.errors import Invalid
 from ekbaar.db.pool import Connection, take_turn
+from ekbaar.db.rows import Table
 
 
-async def lock_month(connection: Connection, month: date, now: datetime) -> None:
+class MonthLock(Struct, frozen=True, kw_only=True):
+    id: str  # the month, as 2027-03
+    ends_at: datetime
+    locked_at: datetime
+    loose_ends: list[str]  # what was still to come
+    despite: str | None  # why it was locked all the same
+
+
+_LOCKS = Table("month_locks", MonthLock)
+
+
+async def lock_month(
+    connection: Connection, month: date, now: datetime, loose_ends: Sequence[str], despite: str | None
+) -> MonthLock:
     """It locks every earlier month too, and cannot be undone."""
-    ends_at = start_of_day(next_month(month))
-    if ends_at > now:
-        raise Invalid("month", f"{month:%Y-%m} has not ended")
-    await take_turn(connection, "months")
-    await connection.execute(
-        "INSERT INTO month_locks VALUES ($1, $2, $3) ON CONFLICT DO NOTHING", f"{month:%Y-%m}", ends_at, now
+    lock = MonthLock(
+        id=f"{month:%Y-%m}",
+        ends_at=start_of_day(next_month(month)),
+        locked_at=now,
+        loose_ends=list(loose_ends),
+        despite=despite,
     )
+    await take_turn(connection, "months")
+    await _LOCKS.insert(connection, [lock])
+    (stored,) = await _LOCKS.select(connection, "WHERE id = $1", lock.id)
+    return stored
 
 
 async def keep_months_open(connection: Connection) -> None:
@@ -23,6 +43,11 @@ async def keep_months_open(connection: Connection) -> None:
     await connection.execute("SELECT pg_advisory_xact_lock_shared(hashtext('ekbaar.months'))")
 
 
-async def locked_until(connection: Connection) -> datetime | None:
-    ends_at: datetime | None = await connection.fetchval("SELECT max(ends_at) FROM month_locks")
-    return ends_at
+async def covering_lock(connection: Connection, day: date) -> MonthLock | None:
+    locks = await _LOCKS.select(connection, "WHERE ends_at > $1 ORDER BY id LIMIT 1", start_of_day(day))
+    return locks[0] if locks else None
+
+
+async def list_locks(connection: Connection) -> list[MonthLock]:
+    """Newest first."""
+    return await _LOCKS.select(connection, "ORDER BY id DESC")

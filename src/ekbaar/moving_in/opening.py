@@ -22,7 +22,7 @@ from ekbaar.db.pool import Connection, Database, take_turn
 from ekbaar.files.errors import BadFile
 from ekbaar.ledger import accounts
 from ekbaar.ledger.journals import Journal, Line, credit, netted, post
-from ekbaar.ledger.months import keep_months_open, locked_until
+from ekbaar.ledger.months import covering_lock, keep_months_open
 from ekbaar.moving_in.sheet import BalanceRow, SellerRow, read_sheet
 from ekbaar.moving_in.year_so_far import opening_postings
 from ekbaar.payouts.bank_accounts import BankAccounts
@@ -125,7 +125,7 @@ class MovingIn:
         if first and day > day_of(first):
             raise Invalid("day", f"must not be after {day_of(first)}, the day of the first journal")
         await keep_months_open(connection)
-        if (locked := await locked_until(connection)) and start_of_day(day) <= locked:
+        if await covering_lock(connection, day - timedelta(days=1)):
             raise Invalid("day", "would put the opening balances in a month that is locked")
 
     async def _parts(

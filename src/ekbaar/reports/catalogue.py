@@ -6,11 +6,27 @@ from msgspec import Struct
 
 from ekbaar.access.operators import Role
 from ekbaar.core.errors import NotFound
+from ekbaar.reports.bank_reconciliation import BANK_RECONCILIATION
 from ekbaar.reports.cover import COVER
+from ekbaar.reports.main_books import SUMMARY_JOURNAL
 from ekbaar.reports.morning import MORNING
+from ekbaar.reports.sellers import SELLER_BALANCES, SELLER_STATEMENT
 from ekbaar.reports.shape import Report
+from ekbaar.reports.taxes import COMMISSION_INVOICES, GSTR8, TDS
+from ekbaar.reports.whereabouts import WHERE_IS
 
-CATALOGUE = (MORNING, COVER)
+CATALOGUE = (
+    MORNING,
+    COVER,
+    WHERE_IS,
+    BANK_RECONCILIATION,
+    SELLER_STATEMENT,
+    SELLER_BALANCES,
+    TDS,
+    GSTR8,
+    COMMISSION_INVOICES,
+    SUMMARY_JOURNAL,
+)
 
 
 class ParameterView(Struct, frozen=True, kw_only=True):

@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import ExitStack, aclosing, asynccontextmanager
 from dataclasses import dataclass
 from datetime import timedelta
@@ -20,6 +20,7 @@ from ekbaar.core.vault import Vault
 from ekbaar.db.pool import Database
 from ekbaar.reports.catalogue import CATALOGUE, ReportView, report_named, report_view
 from ekbaar.reports.cover import Cover, read_cover
+from ekbaar.reports.hledger import hledger_journal
 from ekbaar.reports.morning import Item, reconciliation
 from ekbaar.reports.shape import ROWS_AT_ONCE, Outcome, Preview, Reading, Remark, Report, Row, Tie
 from ekbaar.reports.writers import Format, writing
@@ -40,13 +41,17 @@ class Download:
     filename: str  # of letters, digits and _ . - alone
     media_type: str
     file: IO[bytes]  # it has no name, and is gone once closed
-    outcome: Outcome
 
     def chunks(self) -> Iterator[bytes]:
         with self.file:
             self.file.seek(0)
             while chunk := self.file.read(_CHUNK_BYTES):
                 yield chunk
+
+
+@dataclass(frozen=True, slots=True)
+class ReportFile(Download):
+    outcome: Outcome
 
 
 class Reports:
@@ -75,7 +80,7 @@ class Reports:
         outcome = await self._make(_allowed(role, name), given, keep)
         return Preview(**asdict(outcome), rows=first)
 
-    async def download(self, role: Role, name: str, given: Mapping[str, str], form: Format) -> Download:
+    async def download(self, role: Role, name: str, given: Mapping[str, str], form: Format) -> ReportFile:
         report = _allowed(role, name)
         with ExitStack() as unless_finished:
             file = unless_finished.enter_context(TemporaryFile())
@@ -83,7 +88,22 @@ class Reports:
                 outcome = await self._make(report, given, lambda rows: asyncio.to_thread(writer.add, rows))
                 await asyncio.to_thread(writer.finish, outcome)
             unless_finished.pop_all()
-        return Download(f"{_file_stem(outcome)}.{form}", form.media_type, file, outcome)
+        return ReportFile(f"{_file_stem(outcome)}.{form}", form.media_type, file, outcome)
+
+    async def journal(self) -> AsyncGenerator[str, None]:
+        """The whole ledger, for hledger."""
+        async with self._turns, self._reading({}) as reading, aclosing(hledger_journal(reading)) as pieces:
+            async for piece in pieces:
+                yield piece
+
+    async def download_journal(self) -> Download:
+        with ExitStack() as unless_finished:
+            file = unless_finished.enter_context(TemporaryFile())
+            async with aclosing(self.journal()) as pieces:
+                async for piece in pieces:
+                    file.write(piece.encode())
+            unless_finished.pop_all()
+        return Download(f"ekbaar_{day_of(self._sources.now())}.journal", "text/plain", file)
 
     async def cover(self) -> Cover:
         async with self._reading({}) as reading:

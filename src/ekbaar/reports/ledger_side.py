@@ -1,4 +1,8 @@
-"""The ledger's side of a tie. An account here stands for itself and all that are under it: `bank` for `bank:main`."""
+"""The ledger's side of a tie.
+
+An account here stands for itself and all that are under it, as `bank` does for `bank:main`. With a final colon, it
+stands only for those under it.
+"""
 
 from collections.abc import Sequence
 from datetime import date, datetime, timedelta
@@ -16,8 +20,7 @@ CACHE = """(
 )"""
 SELLER_FAMILIES = ("seller_held", "seller_payable", "payout_in_transit")
 
-# ';' is the character after ':'.
-_UNDER = "(account = $1 OR (account >= $1 || ':' AND account < $1 || ';'))"
+_UNDER = "(account = $1 OR account ^@ (rtrim($1, ':') || ':'))"
 # People write these, and no sale, batch or payout is behind them.
 _BY_HAND = "(key ^@ 'adjustment:' OR key ^@ 'tax_deposit:' OR key ^@ 'opening:')"
 

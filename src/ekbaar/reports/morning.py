@@ -69,10 +69,13 @@ async def _files(reading: Reading, day: date) -> AsyncIterator[Item]:
             provider,
         )
         yield _arrival(f"Settlements of {provider}", through, day)
-    for account in settings.bank_account_names:
-        through = await connection.fetchval(
-            "SELECT max(last_day) FROM statements WHERE account = $1", account
-        )
+    for account, through in await connection.fetch(
+        """
+        SELECT name, (SELECT max(last_day) FROM statements WHERE account = name) FROM unnest($1::text[]) AS name
+        WHERE name = 'main' OR EXISTS (SELECT FROM bank_items WHERE account = name)
+        """,
+        settings.bank_account_names,
+    ):
         yield _arrival(f"Statement of {account}", through, day)
     gaps = await connection.fetchval(
         "SELECT count(*) FROM findings WHERE kind IN ('statement_gap', 'opening_balance_differs')"

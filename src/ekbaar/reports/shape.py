@@ -121,4 +121,6 @@ class Outcome(Struct, frozen=True, kw_only=True):
 
 
 class Preview(Outcome, frozen=True, kw_only=True):
-    rows: list[Row]  # the first of `row_count`
+    rows: list[
+        tuple[Any, ...]
+    ]  # the first of `row_count`. A JSON schema cannot tell a `Cell`'s day from its text

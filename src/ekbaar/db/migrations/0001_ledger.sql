@@ -24,9 +24,11 @@ CREATE INDEX journals_by_cause ON journals (cause_id) WHERE checkout_id IS NULL;
 
 -- Nothing is posted before the latest of these.
 CREATE TABLE month_locks (
-    id        text PRIMARY KEY,  -- the month, as 2027-03
-    ends_at   timestamptz NOT NULL,
-    locked_at timestamptz NOT NULL
+    id         text PRIMARY KEY,  -- the month, as 2027-03
+    ends_at    timestamptz NOT NULL,
+    locked_at  timestamptz NOT NULL CHECK (locked_at >= ends_at),
+    loose_ends jsonb NOT NULL,  -- what was still to come
+    despite    text CHECK (despite IS NOT NULL OR loose_ends = '[]')
 );
 
 CREATE TABLE entries (

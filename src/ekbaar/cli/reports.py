@@ -1,0 +1,216 @@
+"""Commands for reports, the journal's export and month locks."""
+
+import os
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import aclosing
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich import box
+from rich.table import Column as RichColumn
+from rich.table import Table
+
+from ekbaar.access.operators import Role
+from ekbaar.cli.output import AsJson, console, print_json, print_table, progress_bar
+from ekbaar.cli.site import ACTOR, asynchronous, find_site
+from ekbaar.core.bodies import checked, refuse_unfit
+from ekbaar.core.clock import IST
+from ekbaar.core.errors import Invalid
+from ekbaar.core.money import format_paise
+from ekbaar.ledger.months import list_locks
+from ekbaar.reports.catalogue import CATALOGUE
+from ekbaar.reports.month_end import LockRequest
+from ekbaar.reports.shape import Column, Kind, Outcome, Preview, Row
+from ekbaar.reports.writers import TIE_COLUMNS, Format, tie_rows
+
+app = typer.Typer()
+export = typer.Typer(help="Write the ledger for another program.", no_args_is_help=True)
+months = typer.Typer(help="Lock a month, and list the locks.", no_args_is_help=True)
+app.add_typer(export, name="export")
+app.add_typer(months, name="months")
+
+# A name or a narration comes from outside, and must not steer the terminal.
+_NO_CONTROLS = dict.fromkeys([*range(0x20), *range(0x7F, 0xA0)], " ")
+
+
+class JournalFormat(StrEnum):
+    HLEDGER = "hledger"
+
+
+@app.command()
+@asynchronous
+async def report(
+    name: Annotated[str | None, typer.Argument(help="With none, the reports are listed.")] = None,
+    find: Annotated[str | None, typer.Argument(help="For where-is: a UTR, an order or a seller.")] = None,
+    day: Annotated[str | None, typer.Option(help="Such as 2027-03-31. Yesterday, if absent.")] = None,
+    month: Annotated[str | None, typer.Option(help="Such as 2027-03. Last month, if absent.")] = None,
+    quarter: Annotated[str | None, typer.Option(help="Such as 2026-27-Q4. Last month's, if absent.")] = None,
+    first: Annotated[str | None, typer.Option("--from", help="A day. The 1st, if absent.")] = None,
+    last: Annotated[str | None, typer.Option("--to", help="A day, included. Today, if absent.")] = None,
+    seller: Annotated[str | None, typer.Option(help="A seller's id.")] = None,
+    account: Annotated[str | None, typer.Option(help="One of your bank accounts. main, if absent.")] = None,
+    state: Annotated[str | None, typer.Option(help="A state's GST code. All, if absent.")] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="A new .csv or .xlsx file.", dir_okay=False)
+    ] = None,
+    form: Annotated[Format | None, typer.Option("--format", help="With no file, to standard output.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show a report, or write it as CSV or XLSX. Exits with 1 if it does not tie to the ledger."""
+    if name is None:
+        _show_catalogue()
+        return
+    options = {"find": find, "day": day, "month": month, "quarter": quarter, "from": first, "to": last}
+    options |= {"seller": seller, "account": account, "state": state}
+    given = {option: text for option, text in options.items() if text is not None}
+    refuse_unfit("", given)
+    form = _format_of(output, form, as_json=as_json)
+
+    # Whoever can run a command holds the database and its encryption key.
+    async with find_site().services() as services:
+        with progress_bar("Reading the books"):
+            if form is None:
+                outcome: Outcome = await services.reports.preview(Role.ADMIN, name, given)
+            else:
+                download = await services.reports.download(Role.ADMIN, name, given, form)
+                outcome = download.outcome
+    if as_json:
+        print_json(outcome)
+    elif isinstance(outcome, Preview):
+        _show(outcome)
+    else:
+        _save(download.chunks(), output)
+        _sum_up(outcome)
+    if not outcome.ties_out:
+        raise typer.Exit(1)
+
+
+@export.command()
+@asynchronous
+async def journal(form: Annotated[JournalFormat, typer.Option("--format")] = JournalFormat.HLEDGER) -> None:
+    """Every journal, on standard output."""
+    async with find_site().services() as services, aclosing(services.reports.journal()) as pieces:
+        async for piece in pieces:
+            sys.stdout.write(piece)
+
+
+@months.command()
+@asynchronous
+async def lock(
+    month: Annotated[str, typer.Argument(help="Such as 2027-03.")],
+    despite: Annotated[str | None, typer.Option(help="Why, if something is still to come for it.")] = None,
+) -> None:
+    """Lock a month and all before it, for good. Late items then post to the first open month."""
+    request = checked(LockRequest, month=month, despite=despite)
+    async with find_site().services() as services:
+        locked = await services.month_end.lock(ACTOR, request)
+    typer.echo(f"The books are locked up to the end of {locked.id}.")
+
+
+@months.command("list")
+@asynchronous
+async def list_months() -> None:
+    """Newest first. `ekbaar trail` says who locked each."""
+    async with find_site().database() as database, database.connection() as connection:
+        locks = await list_locks(connection)
+    print_table(
+        ("Month", "Locked at (IST)", "Still to come", "Despite"),
+        [
+            (
+                each.id,
+                f"{each.locked_at.astimezone(IST):%Y-%m-%d %H:%M}",
+                " ".join(each.loose_ends),
+                each.despite or "",
+            )
+            for each in locks
+        ],
+    )
+
+
+def _format_of(output: Path | None, form: Format | None, *, as_json: bool) -> Format | None:
+    if as_json and (output or form):
+        raise Invalid("--json", "cannot go with --output or --format")
+    if output is None:
+        if form is Format.XLSX and sys.stdout.isatty():
+            raise Invalid("--output", "is required, since a terminal cannot show a workbook")
+        return form
+    if output.exists():
+        raise Invalid("--output", f"{output} exists already")
+    named = next((each for each in Format if output.suffix.lower() == f".{each}"), form)
+    if named is None or form not in (None, named):
+        raise Invalid("--output", f"must end in .{form or 'csv or .xlsx'}")
+    return named
+
+
+def _save(chunks: Iterator[bytes], output: Path | None) -> None:
+    """A file is for its owner alone, since it may hold PANs."""
+    if output is None:
+        sys.stdout.buffer.writelines(chunks)
+        return
+    try:
+        with open(output, "xb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+            try:
+                file.writelines(chunks)
+                file.flush()
+            except OSError:
+                output.unlink()
+                raise
+    except OSError as error:
+        raise Invalid("--output", f"{output} cannot be written: {error.strerror}") from None
+
+
+def _sum_up(outcome: Outcome) -> None:
+    verdict = "It ties to the ledger." if outcome.ties_out else "IT DOES NOT TIE."
+    faults = [
+        f"{tie.claim}: {format_paise(tie.report_paise)} against {format_paise(tie.ledger_paise)}."
+        for tie in outcome.ties
+        if not tie.holds
+    ]
+    for line in f"{_heading(outcome)}. Rows: {outcome.row_count:,}. {verdict}", *faults, *outcome.remarks:
+        typer.echo(line, err=True)
+
+
+def _show_catalogue() -> None:
+    rows = [
+        (
+            each.name,
+            " ".join("WHAT" if p.name == "find" else f"--{p.name}" for p in each.parameters),
+            each.about,
+        )
+        for each in CATALOGUE
+    ]
+    print_table(("Report", "Takes", "Gives"), rows)
+
+
+def _show(preview: Preview) -> None:
+    console.print(_heading(preview), style="bold")
+    _print_rows(preview.columns, preview.rows)
+    if unshown := preview.row_count - len(preview.rows):
+        console.print(f"And {unshown:,} more rows. --output writes them all.")
+    if preview.ties:
+        console.print()
+        _print_rows(TIE_COLUMNS, tie_rows(preview))
+    for remark in preview.remarks:
+        console.print(remark)
+
+
+def _heading(outcome: Outcome) -> str:
+    return ", ".join([outcome.title, *(f"{name} {text}" for name, text in outcome.arguments.items())])
+
+
+def _print_rows(columns: Sequence[Column], rows: Iterable[Row]) -> None:
+    headings = [
+        RichColumn(
+            each.label, justify="left" if each.kind in (Kind.TEXT, Kind.DAY) else "right", overflow="fold"
+        )
+        for each in columns
+    ]
+    table = Table(*headings, box=box.SIMPLE_HEAD, show_edge=False)
+    for row in rows:
+        table.add_row(
+            *(each.show(cell).translate(_NO_CONTROLS) for each, cell in zip(columns, row, strict=True))
+        )
+    console.print(table)

@@ -1,0 +1,108 @@
+"""From the ledger's balance to the bank's, by what only one of them had at the end of a day."""
+
+from datetime import date
+
+from ekbaar.access.operators import Role
+from ekbaar.core.errors import Conflict, Invalid
+from ekbaar.core.money import format_paise
+from ekbaar.ledger import accounts
+from ekbaar.reports.ledger_side import balance, end_of
+from ekbaar.reports.parameters import ACCOUNT, DAY
+from ekbaar.reports.shape import Column, Kind, Parts, Reading, Remark, Report, Tie, Working, amounts
+
+# $3 is the day from which the two are compared. What the ledger had before it is the opening balance.
+_ONLY_IN_LEDGER = """
+    SELECT day, kind || ' ' || cause_id, reference, -amount_paise FROM bank_items
+    WHERE account = $1 AND day <= $2 AND kind <> 'opening' AND (cleared_on > $2 OR (cleared_on IS NULL AND day >= $3))
+    ORDER BY day, journal_id
+"""
+_ONLY_AT_BANK = """
+    SELECT day, narration, utr, amount_paise FROM bank_lines
+    WHERE account = $1 AND day BETWEEN $3 AND $2 AND (cleared_on > $2 OR cleared_on IS NULL) ORDER BY day, id
+"""
+# From the nearest file's opening balance. One that takes up in the middle of a day would count lines twice.
+_BY_THE_BANK = """
+    SELECT opening_paise + (
+        SELECT coalesce(sum(amount_paise), 0)::bigint FROM bank_days WHERE account = $1 AND day BETWEEN first_day AND $2
+    )
+    FROM statements WHERE account = $1 AND first_day <= $2 AND opening_paise IS NOT NULL
+    ORDER BY EXISTS (
+        SELECT FROM bank_lines WHERE account = $1 AND day = first_day AND balance_paise = opening_paise
+    ), first_day DESC LIMIT 1
+"""
+
+
+class NoStatement(Conflict):
+    code = "no_statement"
+
+
+async def _read(reading: Reading) -> Parts:
+    connection, name, day = reading.connection, reading[ACCOUNT], reading[DAY]
+    if name not in reading.settings.bank_account_names:
+        raise Invalid("account", f"must be one of {', '.join(reading.settings.bank_account_names)}")
+    first_day = await _first_day_compared(reading, name, day)
+    bank_paise = await connection.fetchval(_BY_THE_BANK, name, day)
+    if bank_paise is None:
+        raise NoStatement(f"No statement of {name} up to {day} shows a balance. Import one that does.")
+
+    ledger_paise, between_paise = await balance(connection, accounts.bank(name), end_of(day)), 0
+    yield "Balance in the ledger", day, accounts.bank(name), None, ledger_paise
+    for section, query in ("Not yet at the bank", _ONLY_IN_LEDGER), ("Not yet in the ledger", _ONLY_AT_BANK):
+        async for item_day, what, utr, paise in reading.stream(query, name, day, first_day):
+            between_paise += paise
+            yield section, item_day, what, utr, paise
+    if difference_paise := bank_paise - ledger_paise - between_paise:
+        yield (
+            "NOT EXPLAINED",
+            None,
+            "A statement is missing, or the opening balance differs",
+            None,
+            difference_paise,
+        )
+    yield "Balance at the bank", day, None, None, bank_paise
+
+    yield Tie(
+        "The statement's balance, to the ledger's",
+        bank_paise,
+        ledger_paise + between_paise,
+        [Working(f"Balance of {accounts.bank(name)}", ledger_paise), Working("Items listed", between_paise)],
+    )
+    ((count, paise),) = await connection.fetch(
+        """
+        SELECT count(*), sum(amount_paise)::bigint FROM bank_lines
+        WHERE account = $1 AND cleared_on <= $2 AND outcome = 'suspense'
+        """,
+        name,
+        day,
+    )
+    if count:
+        yield Remark(
+            f"Lines in both balances that are still in suspense: {count}, for {format_paise(paise)}."
+        )
+
+
+async def _first_day_compared(reading: Reading, name: str, day: date) -> date:
+    first_day: date | None
+    moved_in_on: date | None
+    ((first_day, last_day, moved_in_on),) = await reading.connection.fetch(
+        "SELECT min(first_day), max(last_day), (SELECT day FROM moving_in) FROM statements WHERE account = $1",
+        name,
+    )
+    if first_day is None:
+        raise NoStatement(f"No statement of {name} has been imported.")
+    if moved_in_on and day < moved_in_on:
+        raise Invalid("day", f"is before {moved_in_on}, when these books were opened")
+    if not first_day <= day <= last_day:
+        raise NoStatement(f"The statements of {name} run from {first_day} to {last_day}, and lack {day}.")
+    return max(first_day, moved_in_on or first_day)
+
+
+BANK_RECONCILIATION = Report(
+    name="bank-reconciliation",
+    title="Bank reconciliation statement",
+    about="From the ledger's balance to the bank's at the end of a day, with each item in between.",
+    role=Role.FINANCE,  # A narration may hold a name or an account number.
+    parameters=[ACCOUNT, DAY],
+    columns=[Column("Section"), Column("Date", Kind.DAY), Column("Item"), Column("UTR"), *amounts("Amount")],
+    read=_read,
+)

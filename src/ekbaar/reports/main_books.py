@@ -1,0 +1,69 @@
+"""A month as a few vouchers, for the company's main books."""
+
+from collections import Counter
+from datetime import timedelta
+
+from ekbaar.core.clock import next_month, start_of_day
+from ekbaar.ledger.accounts import nature_of
+from ekbaar.reports.ledger_side import CACHE, SELLER_FAMILIES
+from ekbaar.reports.parameters import MONTH
+from ekbaar.reports.shape import Column, Kind, Parts, Reading, Remark, Report, Tie, Working, amounts
+
+_ROLLED_UP = f"regexp_replace(account, '^({'|'.join(SELLER_FAMILIES)}):.*', '\\1')"
+
+_VOUCHERS = f"""
+    SELECT kind, {_ROLLED_UP}, sum(amount_paise)::bigint FROM entries JOIN journals ON id = journal_id
+    WHERE entries.posted_at >= $1 AND entries.posted_at < $2
+    GROUP BY 1, 2 HAVING sum(amount_paise) <> 0 ORDER BY 1, sum(amount_paise) < 0, 2
+"""
+# The opening is summed from the first entry, and the closing worked back from today's balance.
+_ENDS = f"""
+    SELECT {_ROLLED_UP}, sum(opening)::bigint, sum(closing)::bigint FROM (
+        SELECT account, 0 AS opening, amount_paise AS closing FROM {CACHE} AS cache
+        UNION ALL SELECT account, amount_paise, 0 FROM entries WHERE posted_at < $1
+        UNION ALL SELECT account, 0, -amount_paise FROM entries WHERE posted_at >= $2
+    ) AS ends GROUP BY 1 ORDER BY 1
+"""
+
+
+async def _read(reading: Reading) -> Parts:
+    month = reading[MONTH]
+    period = start_of_day(month), start_of_day(next_month(month))
+    moved: Counter[str] = Counter()
+    async for kind, account, paise in reading.stream(_VOUCHERS, *period):
+        moved[account] += paise
+        yield (
+            next_month(month) - timedelta(days=1),
+            f"{month:%Y-%m} {kind}",
+            account,
+            nature_of(account).value,
+            paise if paise > 0 else None,
+            -paise if paise < 0 else None,
+        )
+    for account, opening_paise, closing_paise in await reading.connection.fetch(_ENDS, *period):
+        usual = nature_of(account).usual
+        yield Tie(
+            f"The vouchers, to {account}",
+            usual(moved[account]),
+            usual(closing_paise - opening_paise),
+            [
+                Working("Closing balance", usual(closing_paise)),
+                Working("Less opening", -usual(opening_paise)),
+            ],
+        )
+    if not await reading.connection.fetchval("SELECT max(ends_at) >= $1 FROM month_locks", period[1]):
+        yield Remark(f"{month:%B %Y} is not locked, so these figures can still change.")
+
+
+SUMMARY_JOURNAL = Report(
+    name="summary-journal",
+    title="Summary journal",
+    about="A month as one balanced voucher for each kind of journal, for the company's main books.",
+    parameters=[MONTH],
+    columns=[
+        Column("Date", Kind.DAY),
+        *map(Column, ("Voucher", "Account", "Nature")),
+        *amounts("Debit", "Credit"),
+    ],
+    read=_read,
+)

@@ -1,0 +1,154 @@
+"""Sellers' statements. A balance is all that a seller is owed: held, payable and on its way.
+
+Sales and what was withheld are read from orders and tax postings, so the tie holds only if the ledger agrees.
+"""
+
+from datetime import datetime
+
+from ekbaar.core.errors import NotFound
+from ekbaar.reports.ledger_side import CACHE, SELLER_FAMILIES, balance, period_of
+from ekbaar.reports.parameters import FROM, SELLER, TO
+from ekbaar.reports.shape import Column, Kind, Parts, Reading, Report, Tie, Working, amounts
+
+_WITHHELD_LABELS = ("Commission", "GST on commission", "TCS", "TDS")
+_WITHHELD = """
+    -coalesce(sum(paise) FILTER (WHERE head = 'commission'), 0)::bigint AS commission,
+    -coalesce(sum(paise) FILTER (WHERE head ~ '^.gst'), 0)::bigint AS gst,
+    -coalesce(sum(paise) FILTER (WHERE head ^@ 'tcs'), 0)::bigint AS tcs,
+    -coalesce(sum(paise) FILTER (WHERE head = 'tds'), 0)::bigint AS tds
+"""
+_WORDS = {
+    "capture": "Sale",
+    "refund_asked": "Refund",
+    "refund_assigned": "Refund",
+    "refund_cancelled": "Refund cancelled",
+    "chargeback_reversed": "Chargeback won back",
+    "chargeback_moved": "Chargeback borne by the marketplace",
+    "tax_true_up": "Tax for the month or year",
+    "payout_done": "Payout",
+    "payout_revived": "Payout",
+    "opening": "Brought in",
+}
+
+# A journal that only moves money between the seller's own accounts nets to nothing. `fees` is shown with its sale.
+_MOVES = f"""
+    SELECT ist_day(posted_at), ist_day(occurred_at), kind, cause_id,
+           (SELECT order_id FROM checkouts WHERE id = journal.checkout_id),
+           (SELECT utr FROM payouts WHERE id = cause_id),
+           CASE kind WHEN 'capture' THEN (
+               SELECT sum(amount_paise) FROM seller_orders WHERE checkout_id = journal.checkout_id AND seller_id = $1
+           ) WHEN 'tax_true_up' THEN 0 ELSE moved - commission - gst - tcs - tds END::bigint,
+           commission, gst, tcs, tds
+    FROM (
+        SELECT journal_id, -sum(amount_paise) AS moved FROM entries
+        WHERE account = ANY($2) AND posted_at >= $3 AND posted_at < $4 GROUP BY 1 HAVING sum(amount_paise) <> 0
+    ) AS moves
+    CROSS JOIN LATERAL (SELECT * FROM journals WHERE id = journal_id LIMIT 1) AS journal
+    CROSS JOIN LATERAL (
+        SELECT {_WITHHELD} FROM (
+            SELECT head, paise FROM tax_postings
+            WHERE checkout_id = journal.checkout_id AND cause_id = journal.cause_id AND seller_id = $1
+              AND (paise > 0) = (journal.kind IN ('capture', 'refund_cancelled'))
+            UNION ALL SELECT head, paise FROM tax_postings WHERE id = replace(key, 'tax_true_up:', '')
+        ) AS its_own
+    ) AS withheld
+    WHERE kind <> 'fees' ORDER BY posted_at, journal_id
+"""
+
+_IS_SELLERS = "(account ^@ 'seller_' OR account ^@ 'payout_in_transit:')"
+_ALL_SELLERS = f"""
+    WITH owed AS (
+        SELECT split_part(account, ':', 2) AS id, -sum(amount_paise) AS now FROM {CACHE} AS cache
+        WHERE {_IS_SELLERS} GROUP BY 1
+    ), moved AS (
+        SELECT split_part(account, ':', 2) AS id, -sum(amount_paise) AS since,
+               -sum(amount_paise) FILTER (WHERE sort = 'capture') AS sales,
+               -sum(amount_paise) FILTER (WHERE sort = 'refund') AS refunds,
+               -sum(amount_paise) FILTER (WHERE sort = 'chargeback') AS chargebacks,
+               -sum(amount_paise) FILTER (WHERE sort = 'payout') AS payouts,
+               -sum(amount_paise) FILTER (WHERE sort IN ('adjustment', 'opening')) AS other
+        FROM entries JOIN journals ON journals.id = journal_id,
+             LATERAL (SELECT CASE WHEN entries.posted_at < $2 THEN split_part(kind, '_', 1) END AS sort) AS sorted
+        WHERE {_IS_SELLERS} AND entries.posted_at >= $1 GROUP BY 1
+    ), withheld AS (
+        SELECT seller_id AS id, {_WITHHELD}, -sum(paise) FILTER (WHERE kind = 'refund') AS given_back
+        FROM tax_postings WHERE day >= ist_day($1) AND day < ist_day($2) AND kind <> 'opening' GROUP BY 1
+    )
+    SELECT id, name, ARRAY[
+        coalesce(now, 0) - coalesce(since, 0), sales, coalesce(refunds, 0) - coalesce(given_back, 0), chargebacks,
+        commission, gst, tcs, tds, payouts, other
+    ]::bigint[]
+    FROM sellers LEFT JOIN owed USING (id) LEFT JOIN moved USING (id) LEFT JOIN withheld USING (id) ORDER BY id
+"""
+
+
+async def _read_one(reading: Reading) -> Parts:
+    connection, seller_id, (start, end) = reading.connection, reading[SELLER], period_of(reading)
+    if not await connection.fetchval("SELECT true FROM sellers WHERE id = $1", seller_id):
+        raise NotFound("seller", seller_id)
+    theirs = [f"{family}:{seller_id}" for family in SELLER_FAMILIES]
+    no_amounts = (None,) * (len(_WITHHELD_LABELS) + 2)
+
+    owed_paise = sum([await balance(connection, account, start) for account in theirs])
+    yield reading[FROM], "Opening balance", None, None, *no_amounts, owed_paise
+    async for day, own_day, kind, cause_id, order_id, utr, *paise in reading.stream(
+        _MOVES, seller_id, theirs, start, end
+    ):
+        what = _WORDS.get(kind, kind.replace("_", " ").capitalize())
+        owed_paise += sum(paise)
+        label = what if own_day == day else f"{what}, dated {own_day}"
+        yield day, label, order_id, utr or cause_id, *paise, sum(paise), owed_paise
+    yield reading[TO], "Closing balance", None, None, *no_amounts, owed_paise
+
+    workings = [Working(account, await balance(connection, account, end)) for account in theirs]
+    ledger_paise = sum(each.paise for each in workings)
+    yield Tie("The closing balance, to the seller's accounts", owed_paise, ledger_paise, workings)
+
+
+async def _read_all(reading: Reading) -> Parts:
+    start, end = period_of(reading)
+    closing_paise = 0
+    async for seller_id, name, figures in reading.stream(_ALL_SELLERS, start, end):
+        if any(paise := [each or 0 for each in figures]):
+            closing_paise += sum(paise)
+            yield seller_id, name, *paise, sum(paise)
+    workings = await _owed_to_sellers(reading, end)
+    ledger_paise = sum(each.paise for each in workings)
+    yield Tie("Closing balances, to the sellers' accounts", closing_paise, ledger_paise, workings)
+
+
+async def _owed_to_sellers(reading: Reading, at: datetime) -> list[Working]:
+    """`payout_in_transit` with no seller is the buyers'."""
+    return [
+        Working(family, await balance(reading.connection, f"{family}:", at)) for family in SELLER_FAMILIES
+    ]
+
+
+SELLER_STATEMENT = Report(
+    name="seller-statement",
+    title="Seller statement",
+    about="One seller's sales, refunds, tax and payouts, from opening balance to closing.",
+    parameters=[SELLER, FROM, TO],
+    columns=[
+        Column("Date", Kind.DAY),
+        Column("What"),
+        Column("Order"),
+        Column("Reference"),
+        *amounts("Gross", *_WITHHELD_LABELS, "Net", "Balance"),
+    ],
+    read=_read_one,
+)
+SELLER_BALANCES = Report(
+    name="seller-balances",
+    title="Seller balances",
+    about="Every seller's statement in one row, from opening balance to closing.",
+    parameters=[FROM, TO],
+    columns=[
+        Column("Seller"),
+        Column("Name"),
+        *amounts(
+            "Opening", "Sales", "Refunds", "Chargebacks", *_WITHHELD_LABELS, "Payouts", "Other", "Closing"
+        ),
+    ],
+    read=_read_all,
+)
