@@ -80,7 +80,7 @@ def test_what_is_missing_is_announced_and_installed_once(machine: Machine) -> No
     machine.add("bin/hledger", "")
     second = machine.run("test")
     assert second.stdout == "[-n][8]"
-    assert second.stderr == "run: The browser tests are left out. ./run test-browser runs them.\n"
+    assert second.stderr == "run: This leaves out ./run test-browser and ./run test-long.\n"
     assert machine.calls("uv") == []
 
 

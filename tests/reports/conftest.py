@@ -19,8 +19,10 @@ from tests.recon.conftest import BY_METHOD, Finance
 
 
 def sheets_of(workbook):
-    book = CalamineWorkbook.from_filelike(BytesIO(workbook), load_merged_cells=False)
-    return {name: book.get_sheet_by_name(name).to_python() for name in book.sheet_names}
+    book = CalamineWorkbook.from_filelike(BytesIO(workbook))
+    return {
+        name: book.get_sheet_by_name(name, load_merged_cells=False).to_python() for name in book.sheet_names
+    }
 
 
 class Books(Finance):

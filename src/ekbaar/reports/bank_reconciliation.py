@@ -82,8 +82,6 @@ async def _read(reading: Reading) -> Parts:
 
 
 async def _first_day_compared(reading: Reading, name: str, day: date) -> date:
-    first_day: date | None
-    moved_in_on: date | None
     ((first_day, last_day, moved_in_on),) = await reading.connection.fetch(
         "SELECT min(first_day), max(last_day), (SELECT day FROM moving_in) FROM statements WHERE account = $1",
         name,
@@ -94,7 +92,8 @@ async def _first_day_compared(reading: Reading, name: str, day: date) -> date:
         raise Invalid("day", f"is before {moved_in_on}, when these books were opened")
     if not first_day <= day <= last_day:
         raise NoStatement(f"The statements of {name} run from {first_day} to {last_day}, and lack {day}.")
-    return max(first_day, moved_in_on or first_day)
+    start: date = max(first_day, moved_in_on or first_day)
+    return start
 
 
 BANK_RECONCILIATION = Report(
