@@ -28,6 +28,7 @@ from ekbaar.moving_in.year_so_far import opening_postings
 from ekbaar.payouts.bank_accounts import BankAccounts
 from ekbaar.payouts.pauses import PAUSES, Pause
 from ekbaar.payouts.records import BANK_ACCOUNTS
+from ekbaar.recon.first_day import begin_on
 from ekbaar.recon.originals import Original, Originals, get_original, sha256_of
 from ekbaar.sellers.directory import NeedsApproval, Sellers, save_sellers
 from ekbaar.tax.levies import Levier
@@ -78,8 +79,10 @@ class MovingIn:
         if original.owner != _OWNER:
             raise NotFound("spreadsheet for moving in", file_id)
         await take_turn(connection, "moving in")
+        await take_turn(connection, "recon")
         await self._require_open(connection, day)
         await connection.execute("INSERT INTO moving_in (day) VALUES ($1)", day)
+        await begin_on(connection, day, self.sources.now())
 
         home_state = self.settings.home_state or ""
         levier = Levier(await read_rates(connection), day, home_state, home_state)
@@ -121,7 +124,10 @@ class MovingIn:
             raise AlreadyMovedIn(opened)
         if not _EARLIEST_DAY <= day <= day_of(self.sources.now()):
             raise Invalid("day", f"must be between {_EARLIEST_DAY} and today")
-        first = await connection.fetchval("SELECT min(occurred_at) FROM journals")
+        # A worker fetches the last week's batches as soon as it starts. Those from before the day will be unwound.
+        first = await connection.fetchval(
+            "SELECT min(occurred_at) FROM journals WHERE NOT kind ^@ 'settlement'"
+        )
         if first and day > day_of(first):
             raise Invalid("day", f"must not be after {day_of(first)}, the day of the first journal")
         await keep_months_open(connection)

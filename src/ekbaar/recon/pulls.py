@@ -119,17 +119,21 @@ class Pulls:
         return any(batch.id not in whole or batch.is_reversed > whole[batch.id] for batch in listed)
 
     async def _through(self, provider: str, today: date) -> date:
-        """The first time, we begin at the first day of our own books."""
+        """The first time, we begin with our own books, or with the batches on their way when we moved in."""
         async with self._database.transaction() as connection:
             through: date = await connection.fetchval(
                 """
                 SELECT coalesce(
                     (SELECT through FROM settlement_pulls WHERE provider = $1),
-                    least((SELECT min(day) FROM receivables WHERE provider = $1), (SELECT day FROM moving_in), $2) - 1
+                    least(
+                        (SELECT min(day) FROM receivables WHERE provider = $1),
+                        (SELECT day - $3::int FROM moving_in), $2
+                    ) - 1
                 )
                 """,
                 provider,
                 today,
+                _DAYS_WATCHED,
             )
         return through
 

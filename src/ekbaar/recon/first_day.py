@@ -1,0 +1,31 @@
+"""Telling reconciliation the day on which the books begin. It may have been running before that was known."""
+
+from datetime import date, datetime
+
+from ekbaar.db.pool import Connection
+from ekbaar.ledger import accounts
+from ekbaar.ledger.journals import Journal, credit, debit, post
+
+
+async def begin_on(connection: Connection, day: date, now: datetime) -> None:
+    """Call it in reconciliation's turn. The next run fetches afresh, and unwinds any batch before the day."""
+    await connection.execute("DELETE FROM settlement_pulls")
+    # The bank's credit for such a batch was taken for one of ours, and belongs to the opening receivable.
+    received = await connection.fetch(
+        "SELECT provider, id, received_paise FROM batches WHERE settled_on < $1 AND received_paise <> 0", day
+    )
+    journals = [
+        Journal(
+            key=f"settlement_corrected:{provider}:{batch_id}:opening",
+            kind="settlement_corrected",
+            cause_id=batch_id,
+            occurred_at=now,
+            recorded_at=now,
+            lines=(
+                debit(accounts.settlement_in_transit(provider), paise),
+                credit(accounts.opening_receivable(provider), paise),
+            ),
+        )
+        for provider, batch_id, paise in received
+    ]
+    await post(connection, journals)
