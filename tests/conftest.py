@@ -118,7 +118,9 @@ async def open_market(database, database_url, session, tmp_path, logs):
         async with running_stack(
             DevFolder(tmp_path),
             database_url,
-            Settings(**{"database_connections": 4, "reconcile_daily": False, **given}),
+            Settings(
+                **{"database_connections": 4, "reconcile_daily": False, "audit_nightly": False, **given}
+            ),
             adjust=adjust,
         ) as stack:
             market = Market(session, stack.addresses, database, stack)

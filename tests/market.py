@@ -40,7 +40,7 @@ SELLERS = {
     },
 }
 # What workers change by themselves, whatever is being refused at the time.
-_RESTLESS_TABLES = {"provider_conditions", "balances", "balance_changes"}
+_RESTLESS_TABLES = {"provider_conditions", "balances", "balance_changes", "unsealed", "seals"}
 
 
 async def eventually(condition, seconds=20):

@@ -11,6 +11,8 @@ from ekbaar.access.operators import Operators
 from ekbaar.approvals.actions import Actions
 from ekbaar.approvals.desk import Approvals
 from ekbaar.approvals.hand_journals import HandJournals
+from ekbaar.audit.nightly import NightlyAudit
+from ekbaar.audit.sealing import Sealer
 from ekbaar.core.settings import Settings
 from ekbaar.core.sources import Sources
 from ekbaar.core.vault import Vault
@@ -143,6 +145,7 @@ class Services:
             *self.runs.jobs(),
             *sending.jobs(),
             self.recon.job(),
+            NightlyAudit(bulk, sources, agenda, settings).job(),
             Courier(database, sources, agenda, vault, session).job(),
         ]
         self.chores: list[Chore] = [
@@ -150,6 +153,7 @@ class Services:
             folding(database),
             pruning_keys(database, sources),
             month_ends(bulk, sources),
+            Sealer(database, sources).chore(),
         ]
 
 

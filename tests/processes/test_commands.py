@@ -10,6 +10,7 @@ import hatchling.build
 
 from ekbaar.core.vault import new_encryption_key
 from ekbaar.db.pool import open_database
+from ekbaar.db.roles import service_url
 from tests.processes.site import EKBAAR
 
 ROOT = Path(__file__).parents[2]
@@ -60,6 +61,9 @@ async def test_commands_work_on_the_dev_stack_in_the_data_folder(site, session):
     audit = site.run("audit")
     assert (audit.returncode, "commission is cached as" in audit.stdout) == (1, True)
     assert not list(site.data.path.glob("postgres/data/postmaster.pid"))
+    head = audit.stdout.split()[-1]
+    mended = json.loads(site.output("audit", "--rebuild-balances", "--head", head, "--json"))
+    assert (mended["passed"], mended["head"], head in mended["proofs"][-1]["claim"]) == (True, head, True)
 
 
 def test_a_real_server_needs_real_secrets_and_a_schema_that_it_knows(site, empty_database_url):
@@ -75,7 +79,9 @@ def test_a_real_server_needs_real_secrets_and_a_schema_that_it_knows(site, empty
     assert "Run `ekbaar migrate`" in unmigrated.stderr
     assert [each.split()[0] for each in migrations] == ["Applied", "The"]
 
-    process, _ = site.serve(**database, **REAL)
+    as_owner = site.run("worker", **database, **REAL)
+    assert (as_owner.returncode, "role ekbaar is a superuser" in as_owner.stderr) == (1, True)
+    process, _ = site.serve(EKBAAR_DATABASE_URL=service_url(empty_database_url), **REAL)
     process.terminate()
     assert (process.wait(), site.data.path.exists()) == (0, False)
 

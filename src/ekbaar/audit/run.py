@@ -1,11 +1,14 @@
 """Runs every proof against one snapshot, so live traffic raises no false alarm."""
 
+from collections.abc import Iterable
+
 from msgspec import Struct
 
-from ekbaar.audit import ledger, payments, payouts, recon, tax
+from ekbaar.audit import ledger, payments, payouts, recon, tampering, tax
+from ekbaar.audit.chain import Head
 from ekbaar.db.pool import Database
 
-PROOFS = [*ledger.PROOFS, *payments.PROOFS, *tax.PROOFS, *payouts.PROOFS, *recon.PROOFS]
+PROOFS = [*ledger.PROOFS, *payments.PROOFS, *tax.PROOFS, *payouts.PROOFS, *recon.PROOFS, *tampering.PROOFS]
 
 # Enough to see the pattern. The count is of all of them.
 _FAULTS_SHOWN = 20
@@ -17,10 +20,11 @@ class Verdict(Struct, frozen=True):
     faults: list[str]
 
 
-async def audit(database: Database) -> list[Verdict]:
+async def audit(database: Database, kept_heads: Iterable[Head] = ()) -> list[Verdict]:
+    """The database does the reading, and spills to disk if it must. Only the first few faults come here."""
     verdicts = []
     async with database.snapshot() as connection:
-        for proof in PROOFS:
+        for proof in (*PROOFS, *map(tampering.still_holds, kept_heads)):
             rows = await connection.fetch(
                 f"SELECT fault, count(*) OVER () FROM ({proof.faults}) AS found (fault) ORDER BY 1 LIMIT $1",
                 _FAULTS_SHOWN,

@@ -1,20 +1,24 @@
 """Commands that read the books."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Annotated
 
 import typer
 
+from ekbaar.audit.chain import Head, read_head
+from ekbaar.audit.nightly import AuditRun, latest_runs
 from ekbaar.audit.run import audit as run_audit
 from ekbaar.cli.output import DAY, AsJson, console, print_json, print_table
 from ekbaar.cli.site import asynchronous, find_site
 from ekbaar.core.clock import IST
+from ekbaar.core.errors import SetupError
 from ekbaar.core.money import format_paise
 from ekbaar.db.pool import Database
 from ekbaar.ledger import balances, statements
 
 app = typer.Typer()
-ledger = typer.Typer(help="Balances, statements and the trial balance.", no_args_is_help=True)
+ledger = typer.Typer(help="Balances, statements, the chain's head and past audits.", no_args_is_help=True)
 app.add_typer(ledger, name="ledger")
 
 _ACCOUNTS_AT_ONCE = 1000
@@ -22,10 +26,50 @@ _ACCOUNTS_AT_ONCE = 1000
 
 @app.command()
 @asynchronous
-async def audit(as_json: AsJson = False) -> None:
+async def audit(
+    heads: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--head", help="A head that you kept, which the chain must still hold. May be repeated."
+        ),
+    ] = None,
+    rebuild_balances: Annotated[
+        bool, typer.Option("--rebuild-balances", help="First rebuild the balance cache from the entries.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
     """Prove the books. Exits with 1, and names what is wrong, if they do not hold."""
+    kept_heads = [Head.parse(each) for each in heads or []]
     async with find_site().database() as database:
-        await show_audit(database, as_json=as_json)
+        if rebuild_balances:
+            typer.echo(f"Cached balances put right: {await balances.rebuild_cache(database)}.", err=True)
+        await show_audit(database, kept_heads, as_json=as_json)
+
+
+@ledger.command()
+@asynchronous
+async def head() -> None:
+    """The head of the hash chain. Keep it where the database's administrators cannot change it."""
+    async with find_site().database() as database:
+        if (latest := await read_head(database)) is None:
+            raise SetupError("Nothing is sealed yet. Run `ekbaar worker`.")
+    typer.echo(latest)
+
+
+@ledger.command()
+@asynchronous
+async def audits(
+    limit: Annotated[int, typer.Option(min=1, max=10_000)] = 30, as_json: AsJson = False
+) -> None:
+    """The nightly audits' results, newest first."""
+    async with find_site().database() as database, database.connection() as connection:
+        runs = await latest_runs(connection, limit)
+    if as_json:
+        print_json(runs)
+    else:
+        print_table(
+            ("Night", "Result", "Head"), [(str(run.night), _result(run), run.head or "") for run in runs]
+        )
 
 
 @ledger.command("trial-balance")
@@ -95,11 +139,12 @@ async def show_trial_balance(database: Database, *, as_json: bool = False) -> No
     print_table(("Account", "Debit", "Credit"), [*rows, total], amounts=2)
 
 
-async def show_audit(database: Database, *, as_json: bool = False) -> None:
-    verdicts = await run_audit(database)
+async def show_audit(database: Database, kept_heads: Sequence[Head] = (), *, as_json: bool = False) -> None:
+    latest = await read_head(database)  # First, so that the audit covers it.
+    verdicts = await run_audit(database, kept_heads)
     has_faults = any(verdict.faults for verdict in verdicts)
     if as_json:
-        print_json({"passed": not has_faults, "proofs": verdicts})
+        print_json({"passed": not has_faults, "head": str(latest) if latest else None, "proofs": verdicts})
     else:
         for verdict in verdicts:
             mark, style = ("FAIL", "bold red") if verdict.faults else ("ok  ", "green")
@@ -108,8 +153,15 @@ async def show_audit(database: Database, *, as_json: bool = False) -> None:
             unshown = verdict.fault_count - len(verdict.faults)
             for fault in [*verdict.faults, *([f"and {unshown} more"] if unshown else [])]:
                 console.print(f"        {fault}", soft_wrap=True)
+        console.print(f"The chain's head is {latest}" if latest else "Nothing is sealed yet.", soft_wrap=True)
     if has_faults:
         raise typer.Exit(1)
+
+
+def _result(run: AuditRun) -> str:
+    if run.failures is None:
+        return "unfinished"
+    return f"FAILED: {run.failures[0].faults[0]}" if run.failures else "passed"
 
 
 def _statement_line(time: str, journal: str, debit: str, credit: str, balance: str) -> str:

@@ -18,6 +18,7 @@ from ekbaar.core.settings import load_settings
 from ekbaar.core.sources import Sources
 from ekbaar.db import migrate as migrations
 from ekbaar.db.pool import open_database
+from ekbaar.db.roles import role_exists
 from ekbaar.dev.client import Client
 from ekbaar.dev.folder import HOST, Addresses, DevFolder
 from ekbaar.logs import configure_logging
@@ -86,7 +87,7 @@ async def serve(host: str = HOST, port: Port = 8000) -> None:
     from ekbaar.api.server import listen, serving
 
     site = find_site()
-    async with site.services() as services:
+    async with site.restricted_services() as services:
         with listen(host, port) as listener:
             address, port = listener.getsockname()[:2]
             if site.is_dev and not ip_address(address).is_loopback:
@@ -101,7 +102,7 @@ async def serve(host: str = HOST, port: Port = 8000) -> None:
 async def worker() -> None:
     """Handle webhooks, status checks, refunds, timers and event delivery. Run as many as you like."""
     site = find_site()
-    async with site.services() as services, Worker(services.jobs, services.chores).running():
+    async with site.restricted_services() as services, Worker(services.jobs, services.chores).running():
         log.info("working", is_dev=site.is_dev)
         await until_stopped()
 
@@ -134,11 +135,19 @@ async def sandbox(
 @app.command()
 @asynchronous
 async def migrate() -> None:
-    """Bring the database's schema up to date. Safe to run again, or twice at once."""
-    with find_site().database_url(create=True) as url:
+    """Bring the database's schema up to date, as its owner. Safe to run again, or twice at once."""
+    site = find_site()
+    role = site.settings.service_role
+    with site.database_url(to_migrate=True) as url:
         async with open_database(url, patient=True) as database:
-            applied = await migrations.migrate(database)
+            applied = await migrations.migrate(database, role)
+            is_granted = await role_exists(database, role)
     console.print(f"Applied {', '.join(applied)}." if applied else "The schema is up to date.")
+    console.print(
+        f"The service runs as the role {role}."
+        if is_granted
+        else f"The service needs a role of its own. Run `createuser --pwprompt {role}`, then migrate again."
+    )
 
 
 def _show_addresses(addresses: Addresses, data_dir: Path) -> None:

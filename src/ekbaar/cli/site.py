@@ -17,6 +17,7 @@ from ekbaar.core.sources import Sources
 from ekbaar.db.embedded import EmbeddedCluster, cluster_folder
 from ekbaar.db.migrate import require_current_schema
 from ekbaar.db.pool import Database, open_database
+from ekbaar.db.roles import require_restricted_role, service_url
 from ekbaar.dev.folder import DevFolder, dev_settings
 from ekbaar.services import Services, open_services
 
@@ -33,18 +34,20 @@ class Site:
     is_dev: bool
 
     @contextmanager
-    def database_url(self, *, create: bool = False) -> Iterator[str]:
+    def database_url(self, *, to_migrate: bool = False) -> Iterator[str]:
+        """In a database of our own making, only a migration runs as the owner."""
         if self.settings.database_url is not None:
-            yield self.settings.database_url.get_secret_value()
+            url = self.settings.database_url.get_secret_value()
+            yield service_url(url) if self.is_dev and not to_migrate else url
             return
         folder = cluster_folder(self.settings.data_dir)
-        if not create and not folder.exists():
+        if not to_migrate and not folder.exists():
             raise SetupError(
                 f"There is no database in {self.settings.data_dir}. Run `ekbaar dev` or `ekbaar migrate`, "
                 "or set EKBAAR_DATA_DIR or EKBAAR_DATABASE_URL."
             )
         with EmbeddedCluster(folder) as cluster, cluster.kept_alive():
-            yield cluster.url
+            yield cluster.url if to_migrate else service_url(cluster.url)
 
     @asynccontextmanager
     async def database(self) -> AsyncIterator[Database]:
@@ -65,6 +68,13 @@ class Site:
         with self.database_url() as url:
             async with open_services(url, self.sources, self.settings) as services:
                 yield services
+
+    @asynccontextmanager
+    async def restricted_services(self) -> AsyncIterator[Services]:
+        """For a process that stays up, and takes input from outside."""
+        async with self.services() as services:
+            await require_restricted_role(services.database, allow_owner=self.settings.allow_owner_role)
+            yield services
 
 
 def find_site() -> Site:

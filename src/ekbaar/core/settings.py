@@ -23,6 +23,8 @@ from ekbaar.core.methods import Method
 Url = Annotated[str, Field(pattern=r"^https?://[^\s?#]*[^\s?#/]$")]
 Positive = Annotated[int, Field(gt=0)]
 
+SERVICE_ROLE = "ekbaar_service"
+
 _MIN_SECRET_LENGTH = 16
 _SAMPLE_SECRET = re.compile(r"sample|example|sandbox|change.?me|demo.?secret|your.?(key|secret)|x{8}", re.I)
 
@@ -86,6 +88,8 @@ class Settings(BaseSettings):
     data_dir: Path = Path(".ekbaar")
     database_url: SecretStr | None = None  # the embedded cluster when absent
     database_connections: int = Field(default=10, ge=2)
+    service_role: str = SERVICE_ROLE  # to which `migrate` grants what the service needs
+    allow_owner_role: bool = False  # lets the service run as a role that could alter the ledger
     # The first encrypts, and any of them decrypts.
     encryption_keys: list[SecretStr] = []
     public_url: Url | None = None  # where buyers' browsers reach this service
@@ -104,6 +108,8 @@ class Settings(BaseSettings):
     payout_time: time = time(10)  # in IST
     reconcile_daily: bool = True
     recon_time: time = time(7)  # in IST
+    audit_nightly: bool = True
+    audit_time: time = time(3)  # in IST
     account_change_hold_hours: int = Field(default=24, ge=0, le=24 * 30)
     approve_refunds_above_paise: int = Field(default=5_000_00, ge=0)
 

@@ -39,7 +39,7 @@ def cluster_folder(data_dir: Path) -> Path:
 class EmbeddedCluster:
     """Entering makes and starts the server if need be. The last process to leave stops it."""
 
-    url: str  # set on entry
+    url: str  # the owner's, set on entry. `roles.service_url` gives the service's.
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder.absolute()

@@ -4,10 +4,16 @@ from dataclasses import dataclass
 from hashlib import sha256
 from importlib.resources import files
 
+import asyncpg
+
 from ekbaar.core.errors import SetupError
+from ekbaar.core.settings import SERVICE_ROLE
+from ekbaar.db.guards import recording_guards
 from ekbaar.db.pool import Connection, Database, take_turn
+from ekbaar.db.roles import grant_service
 
 _OLDEST_POSTGRESQL = 15
+_AS_OWNER = "Run `ekbaar migrate` with the owner's database_url."
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,23 +26,22 @@ class _Migration:
         return sha256(self.sql.encode()).hexdigest()
 
 
-async def migrate(database: Database) -> list[str]:
-    """Apply what is missing, all or nothing, and return the names. A second caller waits for the first."""
-    async with database.connection() as connection, connection.transaction(isolation="read_committed"):
-        await take_turn(connection, "migrate")
-        missing = await _missing(connection)
-        await connection.execute(
-            """
-            CREATE TABLE IF NOT EXISTS migrations (
-                name text PRIMARY KEY, checksum text NOT NULL, applied_at timestamptz NOT NULL DEFAULT now()
-            )
-            """
-        )
-        for migration in missing:
-            await connection.execute(migration.sql)
-            await connection.execute(
-                "INSERT INTO migrations (name, checksum) VALUES ($1, $2)", migration.name, migration.checksum
-            )
+async def migrate(database: Database, service_role: str = SERVICE_ROLE) -> list[str]:
+    """Apply what is missing, all or nothing, and return the names. A second caller waits for the first.
+
+    `service_role`, if it exists, is granted what the service needs.
+    """
+    try:
+        async with database.connection() as connection, connection.transaction(isolation="read_committed"):
+            await take_turn(connection, "migrate")
+            if await connection.fetchval("SELECT current_user") == service_role:
+                raise SetupError(f"{service_role} is the service's role. {_AS_OWNER}")
+            if missing := await _missing(connection):
+                async with recording_guards(connection):
+                    await _apply(connection, missing)
+            await grant_service(connection, service_role)
+    except asyncpg.InsufficientPrivilegeError as error:
+        raise SetupError(f"This role cannot migrate: {error}. {_AS_OWNER}") from None
     return [migration.name for migration in missing]
 
 
@@ -46,6 +51,21 @@ async def require_current_schema(database: Database) -> None:
             raise SetupError(f"The database lacks {len(missing)} of our migrations. Run `ekbaar migrate`.")
 
 
+async def _apply(connection: Connection, migrations: list[_Migration]) -> None:
+    await connection.execute(
+        """
+        CREATE TABLE IF NOT EXISTS migrations (
+            name text PRIMARY KEY, checksum text NOT NULL, applied_at timestamptz NOT NULL DEFAULT now()
+        )
+        """
+    )
+    for migration in migrations:
+        await connection.execute(migration.sql)
+        await connection.execute(
+            "INSERT INTO migrations (name, checksum) VALUES ($1, $2)", migration.name, migration.checksum
+        )
+
+
 async def _missing(connection: Connection) -> list[_Migration]:
     if connection.get_server_version().major < _OLDEST_POSTGRESQL:
         raise SetupError(f"Ekbaar needs PostgreSQL {_OLDEST_POSTGRESQL} or later.")
@@ -53,6 +73,8 @@ async def _missing(connection: Connection) -> list[_Migration]:
         raise SetupError("Ekbaar needs a database whose encoding is UTF8.")
     applied: dict[str, str] = {}
     if await connection.fetchval("SELECT to_regclass('migrations') IS NOT NULL"):
+        if not await connection.fetchval("SELECT has_table_privilege('migrations', 'SELECT')"):
+            raise SetupError(f"This role has been granted nothing. Name it in service_role. {_AS_OWNER}")
         applied = {row[0]: row[1] for row in await connection.fetch("SELECT name, checksum FROM migrations")}
     ours = _migrations()
     checksums = {migration.name: migration.checksum for migration in ours}

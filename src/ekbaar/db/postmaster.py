@@ -16,8 +16,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ekbaar.core.errors import SetupError
+from ekbaar.core.settings import SERVICE_ROLE
 from ekbaar.db.binaries import Account, find_binaries
 from ekbaar.db.file_locks import opened, try_lock, wait_until
+from ekbaar.db.roles import service_password
 
 NAME = "ekbaar"  # of the superuser, and of the database
 HOST = "127.0.0.1"
@@ -60,7 +62,9 @@ class Postmaster:
             binaries / "postgres",
             # A failed statement would otherwise be logged, and the password with it.
             "--single -c exit_on_error=on -c log_min_error_statement=panic postgres",
-            sql=f"ALTER ROLE {NAME} PASSWORD '{password}'\nCREATE DATABASE {NAME}\n",
+            sql=f"ALTER ROLE {NAME} PASSWORD '{password}'\n"
+            f"CREATE ROLE {SERVICE_ROLE} LOGIN PASSWORD '{service_password(password)}'\n"
+            f"CREATE DATABASE {NAME}\n",
         )
         draft.rename(self._data)
         with opened(self._data.parent) as parent:

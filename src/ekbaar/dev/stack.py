@@ -19,6 +19,7 @@ from ekbaar.db.embedded import EmbeddedCluster, cluster_folder, make_private_fol
 from ekbaar.db.file_locks import opened, try_lock
 from ekbaar.db.migrate import migrate
 from ekbaar.db.pool import open_database
+from ekbaar.db.roles import service_url
 from ekbaar.dev.folder import HOST, Addresses, DevFolder, DevState, SandboxAccount, dev_settings
 from ekbaar.dev.time_travel import TimeMachine
 from ekbaar.sandbox import SAMPLE_ACCOUNTS, SAMPLE_BANK_ACCOUNTS, SAMPLE_PAYOUT_ACCOUNTS, Sandbox
@@ -68,7 +69,10 @@ async def running_stack(
     *,
     adjust: Callable[[Settings], Settings] = lambda settings: settings,
 ) -> AsyncIterator[Stack]:
-    """Port 0 is the one used last time if that is free, and otherwise any."""
+    """`database_url` is the owner's, in an embedded cluster. The services run as the restricted role.
+
+    Port 0 is the one used last time if that is free, and otherwise any.
+    """
     state = folder.read_state() or new_state()
     clock = folder.clock()
     sources = Sources(clock)
@@ -92,7 +96,9 @@ async def running_stack(
         parts.push_async_callback(sandbox.stop)
 
         settings = adjust(dev_settings(settings, state))
-        services = await parts.enter_async_context(open_services(database_url, sources, settings))
+        services = await parts.enter_async_context(
+            open_services(service_url(database_url), sources, settings)
+        )
         state = replace(state, api_key=await _api_key(services, state.api_key))
         folder.write_state(state)
 

@@ -11,7 +11,7 @@ from msgspec import Struct
 from ekbaar.core.errors import NotFound
 from ekbaar.core.paging import Page
 from ekbaar.core.work import Chore
-from ekbaar.db.pool import Connection, Database
+from ekbaar.db.pool import Connection, Database, take_turn
 from ekbaar.ledger.accounts import CHART, Nature, family_of, nature_of
 
 # Enough to keep up with the sale peak in one pass a second, and few enough to take milliseconds.
@@ -109,6 +109,29 @@ def folding(database: Database) -> Chore:
         return folded if folded == _FOLD_AT_ONCE else 0
 
     return Chore("fold balances", fold, rest_seconds=1)
+
+
+async def rebuild_cache(database: Database) -> int:
+    """Make each cached balance equal its entries. Returns how many did not. `database` must be a patient one.
+
+    It adds each difference as one more change, so postings and folding carry on meanwhile.
+    """
+    async with database.transaction() as connection:
+        await take_turn(connection, "rebuild")
+        mended: int = await connection.fetchval(
+            f"""
+            WITH mended AS (
+                INSERT INTO balance_changes (account, amount_paise)
+                SELECT account, sum(paise) FROM (
+                    SELECT account, amount_paise AS paise FROM entries UNION ALL SELECT account, -paise FROM {_CACHE}
+                ) AS each_side
+                GROUP BY account HAVING sum(paise) <> 0
+                RETURNING account
+            )
+            SELECT count(*) FROM mended
+            """
+        )
+    return mended
 
 
 def _balance(account: str, debit_paise: int) -> Balance:

@@ -64,6 +64,10 @@ _POST = """
             $6::timestamptz[], $7::timestamptz[], $8::int[]
         ) AS heads (key, kind, cause_id, checkout_id, reference, occurred_at, recorded_at, line_count)
         RETURNING id, key, posted_at
+    ), to_be_sealed AS (
+        -- In parts, so that the largest posting is still sealed in short transactions.
+        INSERT INTO unsealed
+        SELECT 'journals', min(id), count(*), range_agg(int8range(id, id + 1)) FROM posted GROUP BY id / 1024
     ), lines AS (
         SELECT NULL::bigint AS id, NULL::timestamptz AS posted_at, * FROM unnest(
             $9::text[], $10::int[], $11::text[], $12::bigint[]

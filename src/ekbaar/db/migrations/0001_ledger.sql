@@ -56,6 +56,16 @@ CREATE TABLE balance_changes (
 );
 CREATE INDEX balance_changes_by_account ON balance_changes (account);
 
+-- Journals and trail entries that have yet to be sealed into the hash chain. Their writer lists them here.
+-- No trigger does it for them, so a row that is inserted by hand is never sealed, and the audit names it.
+CREATE TABLE unsealed (
+    subject   text COLLATE "C" NOT NULL,  -- the table
+    first_id  bigint NOT NULL,
+    row_count integer NOT NULL,
+    ids       int8multirange NOT NULL,
+    PRIMARY KEY (subject, first_id)
+);
+
 -- Rule: a journal arrives in one statement with all of its lines, they sum to zero, and its month is open.
 CREATE FUNCTION check_new_journals() RETURNS trigger LANGUAGE plpgsql AS $$
 DECLARE

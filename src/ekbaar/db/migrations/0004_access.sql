@@ -16,10 +16,12 @@ CREATE TRIGGER append_only BEFORE UPDATE OR DELETE OR TRUNCATE ON trail
 ALTER TABLE trail ENABLE ALWAYS TRIGGER append_only;
 
 -- The arguments name columns that are of no interest. Of a secret, the trail shows only that it changed.
-CREATE FUNCTION note_in_trail() RETURNS trigger LANGUAGE plpgsql AS $$
+-- It runs as the owner, since the service's role may not write to the trail.
+CREATE FUNCTION note_in_trail() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER AS $$
 DECLARE
     was jsonb := to_jsonb(OLD) - coalesce(TG_ARGV, '{}');
     now_is jsonb := to_jsonb(NEW) - coalesce(TG_ARGV, '{}');
+    noted bigint;
 BEGIN
     INSERT INTO trail (at, actor, database_user, subject, subject_id, before, after)
     SELECT coalesce(nullif(current_setting('ekbaar.now', true), '')::timestamptz, now()),
@@ -29,9 +31,15 @@ BEGIN
            jsonb_object_agg(name, CASE WHEN is_secret THEN '"…"' ELSE now_is -> name END) FILTER (WHERE now_is ? name)
     FROM jsonb_object_keys(coalesce(now_is, was)) AS name, LATERAL (SELECT name ~ '^sealed_|_hash$') AS s (is_secret)
     WHERE was -> name IS DISTINCT FROM now_is -> name
-    HAVING count(*) > 0;
+    HAVING count(*) > 0
+    RETURNING id INTO noted;
+    IF FOUND THEN
+        INSERT INTO unsealed VALUES ('trail', noted, 1, int8multirange(int8range(noted, noted + 1)));
+    END IF;
     RETURN NULL;
 END $$;
+-- Or anybody could hang it on a temporary table, and so write what they liked.
+REVOKE EXECUTE ON FUNCTION note_in_trail FROM PUBLIC;
 
 -- Rule: every change to such a table is in the trail, whoever makes it and by whatever means.
 CREATE PROCEDURE keep_trail_of(subject regclass, dull_columns text DEFAULT '') LANGUAGE plpgsql AS $$

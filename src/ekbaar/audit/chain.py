@@ -1,0 +1,88 @@
+"""The hash chain's form: what is hashed, and how a head is written. Sealing and proving share nothing else.
+
+The SQL is here, and not in database functions, which whoever altered a row could alter too. `record_send` gives
+a row's binary form, which marks each NULL and length, and depends on no time zone or date style.
+"""
+
+import re
+from dataclasses import dataclass
+from typing import Self
+
+from ekbaar.core.errors import Invalid
+from ekbaar.db.pool import Database
+
+# Half of a SHA-256, kept for each row so that a changed one can be named. It adds about 1% to the ledger.
+DIGEST_BYTES = 16
+
+
+@dataclass(frozen=True, slots=True)
+class Subject:
+    """A table that is sealed. The last two fields are SQL about one of its rows."""
+
+    table: str
+    noun: str
+    label: str
+    content: str
+
+    def digest_of(self, row_id: str) -> str:
+        """NULL if there is no such row."""
+        digest = f"substr(sha256({self.content}), 1, {DIGEST_BYTES})"
+        return f"(SELECT {digest} FROM {self.table} WHERE id = {row_id})"
+
+    def name_of(self, row_id: str) -> str:
+        label = f"(SELECT ' (' || {self.label} || ')' FROM {self.table} WHERE id = {row_id})"
+        return f"concat('{self.noun} #', {row_id}, {label})"
+
+
+SUBJECTS = (
+    Subject(
+        "journals",
+        "journal",
+        "key",
+        """
+        record_send(ROW(
+            id, key, kind, cause_id, checkout_id, reference, occurred_at, posted_at, recorded_at, line_count, (
+                SELECT string_agg(record_send(ROW(line, account, amount_paise, entries.posted_at)), '' ORDER BY line)
+                FROM entries WHERE journal_id = journals.id
+            )
+        ))
+        """,
+    ),
+    Subject(
+        "trail",
+        "trail entry",
+        "subject || ' ' || subject_id",
+        "record_send(ROW(id, at, actor, database_user, subject, subject_id, before, after))",
+    ),
+)
+
+# The hash of a seal, from its other columns and `hash_before`.
+LINK = "sha256(record_send(ROW(hash_before, number, subject, ids::text, digests, final_through, made_at)))"
+
+
+def each_id(ids: str) -> str:
+    """A FROM item that gives each member of a multirange as `row_id`."""
+    return f"unnest({ids}) AS span, generate_series(lower(span), upper(span) - 1) AS row_id"
+
+
+@dataclass(frozen=True, slots=True)
+class Head:
+    """The end of the chain at some moment. It vouches for every seal up to there."""
+
+    number: int
+    hash: bytes
+
+    def __str__(self) -> str:
+        return f"{self.number}:{self.hash.hex()}"
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        if not (parts := re.fullmatch(r"([0-9]{1,18}):([0-9a-fA-F]{64})", text.strip())):
+            raise Invalid("head", "is not a seal's number, a colon and 64 hex digits")
+        return cls(int(parts[1]), bytes.fromhex(parts[2]))
+
+
+async def read_head(database: Database) -> Head | None:
+    async with database.connection() as connection:
+        last = await connection.fetchrow("SELECT number, hash FROM seals ORDER BY number DESC LIMIT 1")
+    return Head(*last) if last else None

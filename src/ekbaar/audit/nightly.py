@@ -1,0 +1,120 @@
+"""The audit that a worker runs each night. Its result is kept, and a failure becomes a case."""
+
+from datetime import date, datetime, timedelta
+
+import structlog
+from msgspec import Struct, to_builtins
+
+from ekbaar.audit.chain import Head, read_head
+from ekbaar.audit.run import Verdict, audit
+from ekbaar.cases import queue as cases
+from ekbaar.core.clock import IST, day_of
+from ekbaar.core.settings import Settings
+from ekbaar.core.sources import Sources
+from ekbaar.core.work import Job
+from ekbaar.db.agenda import Agenda
+from ekbaar.db.pool import Connection, Database
+from ekbaar.db.rows import Table
+
+log = structlog.get_logger()
+
+# It reads the whole ledger. Two at once would do no harm, but would double that load.
+_LEASE = timedelta(hours=6)
+_CASE_KIND, _CASE_SUBJECT = "audit_failed", "books"
+
+
+class AuditRun(Struct, frozen=True, kw_only=True):
+    night: date
+    finished_at: datetime | None = None
+    head: str | None = None
+    failures: list[Verdict] | None = None  # empty if it passed
+    due_at: datetime | None = None
+
+
+_RUNS = Table("audit_runs", AuditRun, key=("night",))
+
+
+async def latest_runs(connection: Connection, limit: int) -> list[AuditRun]:
+    return await _RUNS.select(connection, "ORDER BY night DESC LIMIT $1", limit)
+
+
+class NightlyAudit:
+    def __init__(self, database: Database, sources: Sources, agenda: Agenda, settings: Settings) -> None:
+        """`database` must be a patient one."""
+        self._database = database
+        self._sources = sources
+        self._watch = agenda.watch(_RUNS.name)
+        self._settings = settings
+        self._scheduled_through: datetime | None = None
+
+    def job(self) -> Job[date]:
+        return Job("audit", self._claim, self._work, self._next_due, 1)
+
+    async def _claim(self, _: int) -> list[date]:
+        now = self._sources.now()
+        if self._settings.audit_nightly and (slot := self._latest_slot(now)) != self._scheduled_through:
+            await self._schedule(slot)
+        if not await self._watch.is_due():
+            return []
+        async with self._database.connection() as connection:
+            claimed = await connection.fetch(
+                """
+                UPDATE audit_runs SET due_at = $2 WHERE night = (
+                    SELECT night FROM audit_runs WHERE due_at <= $1 ORDER BY due_at LIMIT 1 FOR UPDATE SKIP LOCKED
+                )
+                RETURNING night
+                """,
+                now,
+                now + _LEASE,
+            )
+        return [night for (night,) in claimed]
+
+    async def _schedule(self, slot: datetime) -> None:
+        """However many nights were missed, one audit covers them."""
+        async with self._database.connection() as connection:
+            await _RUNS.insert(
+                connection, [AuditRun(night=day_of(slot), due_at=slot)], "ON CONFLICT DO NOTHING"
+            )
+            await connection.execute(
+                "UPDATE audit_runs SET due_at = NULL WHERE due_at IS NOT NULL AND night < $1", day_of(slot)
+            )
+        self._scheduled_through = slot
+
+    async def _work(self, night: date) -> None:
+        async with self._database.connection() as connection:
+            passed = await _RUNS.select(connection, "WHERE failures = '[]' ORDER BY night DESC LIMIT 1")
+        head = await read_head(self._database)
+        verdicts = await audit(self._database, [Head.parse(run.head) for run in passed if run.head])
+        failures = [verdict for verdict in verdicts if verdict.faults]
+        now = self._sources.now()
+        run = AuditRun(night=night, finished_at=now, head=str(head) if head else None, failures=failures)
+        async with self._database.transaction() as connection:
+            await _RUNS.save(connection, [run])
+            await cases.record(connection, [self._case(night, failures, now)])
+        if failures:
+            log.error("audit failed", head=run.head, claims=[each.claim for each in failures])
+        else:
+            log.info("audit passed", head=run.head)
+
+    def _case(self, night: date, failures: list[Verdict], now: datetime) -> cases.Case | cases.Closing:
+        if not failures:
+            resolution = f"The audit of {night} passed."
+            return cases.Closing(kind=_CASE_KIND, subject=_CASE_SUBJECT, closed_at=now, resolution=resolution)
+        return cases.Case(
+            id=self._sources.new_id("case"),
+            kind=_CASE_KIND,
+            subject=_CASE_SUBJECT,
+            summary=f"The audit of {night} failed: {failures[0].faults[0]}. Pause payouts until you know why. "
+            "`ekbaar audit` shows how things stand now.",
+            ours={"failures": to_builtins(failures)},
+            opened_at=now,
+        )
+
+    async def _next_due(self) -> datetime | None:
+        next_slot = self._latest_slot(self._sources.now()) + timedelta(days=1)
+        times = [await self._watch.first_due(), next_slot if self._settings.audit_nightly else None]
+        return min(filter(None, times), default=None)
+
+    def _latest_slot(self, now: datetime) -> datetime:
+        today = datetime.combine(day_of(now), self._settings.audit_time, IST)
+        return today if today <= now else today - timedelta(days=1)

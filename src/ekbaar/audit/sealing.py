@@ -1,0 +1,144 @@
+"""Seals journals and the trail into the chain, about a second after they commit.
+
+Ids are not in the order of committing: a payout run commits old ones late, and a rollback leaves gaps. So:
+
+- A writer lists its ids in `unsealed`, in its own transaction. We seal what that shows, and wait for nobody.
+- Each seal also says up to which id the gaps are final, so that none can be filled afterwards. A writer locks
+  the table before it draws an id. Once all who held that lock at some moment have ended, every id that had
+  been drawn by then is committed or lost. No other transaction in the cluster has any bearing on this.
+"""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from itertools import compress
+
+import structlog
+
+from ekbaar.audit.chain import DIGEST_BYTES, LINK, SUBJECTS, Head, Subject, each_id
+from ekbaar.core.sources import Sources
+from ekbaar.core.work import Chore
+from ekbaar.db.pool import Connection, Database, take_turn
+
+log = structlog.get_logger()
+
+# Nearly a second of the sale peak, and a fraction of a second to hash.
+_ROWS_AT_ONCE = 10_000
+# Logs that are shipped elsewhere then vouch for all but the last minute.
+_LOG_HEAD_EVERY = timedelta(minutes=1)
+
+
+def _last_id(subject: Subject) -> str:
+    """Of those that have been drawn: a forged id from the future must not make every true one look late."""
+    drawn = f"(SELECT pg_sequence_last_value('{subject.table}_id_seq'))"
+    return f"(SELECT coalesce(max(id), 0) FROM {subject.table} WHERE id <= {drawn})"
+
+
+def _final_so_far(subject: Subject) -> str:
+    last = f"SELECT final_through FROM seals WHERE subject = '{subject.table}' ORDER BY number DESC LIMIT 1"
+    return f"coalesce(({last}), 0)"
+
+
+_HAS_WORK = "SELECT " + ", ".join(
+    f"EXISTS (SELECT FROM unsealed WHERE subject = '{each.table}') OR {_last_id(each)} > {_final_so_far(each)}"
+    for each in SUBJECTS
+)
+
+
+@dataclass(frozen=True, slots=True)
+class _Moment:
+    last_id: int
+    writers: frozenset[str]
+
+
+class Sealer:
+    def __init__(self, database: Database, sources: Sources) -> None:
+        self._database = database
+        self._sources = sources
+        self._awaited: dict[Subject, _Moment] = {}
+        self._unlogged: Head | None = None
+        self._logged_at: datetime | None = None
+
+    def chore(self) -> Chore:
+        return Chore("seal", self.seal, rest_seconds=1)
+
+    async def seal(self) -> int:
+        """At most one seal for each subject. Returns how many rows it sealed, if more are waiting."""
+        # Forgotten if this fails, since the database that comes back may be a standby that was behind.
+        awaited, self._awaited = self._awaited, {}
+        async with self._database.connection() as connection:
+            (has_work,) = await connection.fetch(_HAS_WORK)
+        backlog = 0
+        for subject in compress(SUBJECTS, has_work):
+            async with self._database.transaction() as connection:
+                await take_turn(connection, "seal")
+                present = await _look(connection, subject)
+                final_id, awaited[subject] = _final_id(awaited.get(subject, present), present)
+                made = await connection.fetch(_sealing(subject), final_id, self._sources.now(), _ROWS_AT_ONCE)
+            for number, link, rows in made:
+                self._unlogged = Head(number, link)
+                backlog += rows if rows >= _ROWS_AT_ONCE else 0
+        self._awaited = awaited
+        self._log_head()
+        return backlog
+
+    def _log_head(self) -> None:
+        now = self._sources.now()
+        if self._unlogged and (self._logged_at is None or now - self._logged_at >= _LOG_HEAD_EVERY):
+            log.info("sealed", head=str(self._unlogged))
+            self._unlogged, self._logged_at = None, now
+
+
+def _final_id(earlier: _Moment, present: _Moment) -> tuple[int, _Moment]:
+    """The id up to which nothing more can commit (0 if we cannot tell yet), and the moment to await next."""
+    if not present.writers:
+        return present.last_id, present
+    if earlier.writers & present.writers:
+        return 0, earlier
+    return earlier.last_id, present
+
+
+async def _look(connection: Connection, subject: Subject) -> _Moment:
+    """The rows are as of the statement's start, and so from before the locks are read."""
+    ((last_id, writers),) = await connection.fetch(
+        f"""
+        SELECT {_last_id(subject)}, ARRAY(
+            SELECT virtualtransaction FROM pg_locks
+            WHERE relation = '{subject.table}'::regclass AND mode = 'RowExclusiveLock'
+                AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
+        )
+        """
+    )
+    return _Moment(last_id, frozenset(writers))
+
+
+def _sealing(subject: Subject) -> str:
+    return f"""
+        WITH waiting AS (
+            SELECT first_id, sum(row_count) OVER (ORDER BY first_id) - row_count < $3 AS fits FROM (
+                SELECT * FROM unsealed WHERE subject = '{subject.table}' ORDER BY first_id LIMIT $3 + 1
+            ) AS oldest
+        ), taken AS (
+            DELETE FROM unsealed
+            WHERE subject = '{subject.table}' AND first_id <= (SELECT max(first_id) FROM waiting WHERE fits)
+            RETURNING ids
+        ), before AS (
+            SELECT number_before, (SELECT hash FROM seals WHERE number = number_before) AS hash_before,
+                   {_final_so_far(subject)} AS final_before
+            FROM (SELECT coalesce(max(number), 0) AS number_before FROM seals) AS head
+        ), seal AS MATERIALIZED (
+            SELECT hash_before, number_before + 1 AS number, '{subject.table}'::text AS subject, ids, (
+                -- A row that is gone already keeps its place, so that the audit names it.
+                SELECT coalesce(string_agg(
+                    coalesce({subject.digest_of("row_id")}, '\\x{"00" * DIGEST_BYTES}'), '' ORDER BY row_id
+                ), '') FROM {each_id("ids")}
+            ) AS digests, final_through, $2::timestamptz AS made_at
+            FROM before,
+                (SELECT coalesce(range_agg(ids), '{{}}') AS ids FROM taken) AS batch,
+                greatest(
+                    final_before, least($1::bigint, (SELECT min(first_id) - 1 FROM waiting WHERE NOT fits))
+                ) AS final_through
+            WHERE NOT isempty(ids) OR final_through > final_before
+        )
+        INSERT INTO seals SELECT number, subject, ids, digests, final_through, made_at, {LINK} FROM seal
+        RETURNING number, hash, length(digests) / {DIGEST_BYTES}
+    """

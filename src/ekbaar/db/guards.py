@@ -1,0 +1,54 @@
+"""The triggers, constraints and unique indexes that hold our rules, and the record of what they should be."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from ekbaar.db.pool import Connection
+
+# Each guard's name and state. Of a constraint or an index we keep no text, since PostgreSQL's versions word it
+# differently.
+PRESENT_GUARDS = """
+    SELECT format('trigger %s on %s', tgname, relname) AS name, CASE
+        WHEN tgenabled IN ('D', 'R') THEN 'disabled'
+        ELSE encode(sha256(convert_to(concat(
+            tgenabled, pg_get_triggerdef(pg_trigger.oid, true), prosrc, prosecdef, proconfig
+        ), 'UTF8')), 'hex')
+    END AS state
+    FROM pg_trigger JOIN pg_class ON pg_class.oid = tgrelid JOIN pg_proc ON pg_proc.oid = tgfoid
+    WHERE relnamespace = current_schema()::regnamespace AND NOT tgisinternal
+    UNION ALL
+    SELECT format('constraint %s on %s', conname, relname), CASE WHEN convalidated THEN 'on' ELSE 'disabled' END
+    FROM pg_constraint JOIN pg_class ON pg_class.oid = conrelid
+    WHERE connamespace = current_schema()::regnamespace AND contype IN ('c', 'f', 'x')
+    UNION ALL
+    SELECT format('unique index %s', relname), CASE WHEN indisvalid THEN 'on' ELSE 'disabled' END
+    FROM pg_index JOIN pg_class ON pg_class.oid = indexrelid
+    WHERE relnamespace = current_schema()::regnamespace AND indisunique
+"""
+
+# A temporary table hides a real one of its name, unless pg_temp comes last. Without this, any session could
+# show a trigger its own `approvals`, or have it write to its own `trail`.
+_PIN_SEARCH_PATHS = """
+    SELECT format('ALTER FUNCTION %s SET search_path = %I, pg_temp', oid::regprocedure, current_schema())
+    FROM pg_proc
+    WHERE pronamespace = current_schema()::regnamespace AND prorettype = 'trigger'::regtype AND proconfig IS NULL
+"""
+
+
+@asynccontextmanager
+async def recording_guards(connection: Connection) -> AsyncIterator[None]:
+    """Around migrations. Only what they change is recorded, so an upgrade never excuses earlier damage."""
+    before = await _present(connection)
+    yield
+    for (statement,) in await connection.fetch(_PIN_SEARCH_PATHS):
+        await connection.execute(statement)
+    after = await _present(connection)
+    changed = [name for name in before | after if before.get(name) != after.get(name)]
+    await connection.execute("DELETE FROM guards WHERE name = ANY($1)", changed)
+    await connection.execute(
+        f"INSERT INTO guards SELECT * FROM ({PRESENT_GUARDS}) AS present WHERE name = ANY($1)", changed
+    )
+
+
+async def _present(connection: Connection) -> dict[str, str]:
+    return {row[0]: row[1] for row in await connection.fetch(PRESENT_GUARDS)}

@@ -1,0 +1,83 @@
+"""Two database roles. The owner migrates, and nothing else. The service's role cannot alter the ledger or a guard."""
+
+import hmac
+from urllib.parse import urlsplit
+
+import structlog
+
+from ekbaar.core.errors import SetupError
+from ekbaar.core.settings import SERVICE_ROLE
+from ekbaar.db.pool import Connection, Database
+
+log = structlog.get_logger()
+
+_EXISTS = "SELECT true FROM pg_roles WHERE rolname = $1"
+
+# What a table allows is read from the schema, so a new one needs nothing here.
+_GRANTS = """
+    SELECT format('REVOKE ALL ON ALL TABLES IN SCHEMA %1$I FROM %2$I;
+                   GRANT USAGE ON SCHEMA %1$I TO %2$I;
+                   GRANT USAGE ON ALL SEQUENCES IN SCHEMA %1$I TO %2$I;', current_schema(), $1::text)
+        || CASE WHEN has_database_privilege($1, current_database(), 'TEMPORARY') THEN ''
+            ELSE format('GRANT TEMPORARY ON DATABASE %I TO %I;', current_database(), $1) END
+        || string_agg(format('GRANT %s ON %s TO %I', CASE
+            WHEN relkind = 'v' OR relname IN ('migrations', 'guards', 'trail') THEN 'SELECT'
+            WHEN EXISTS (SELECT FROM pg_trigger WHERE tgrelid = pg_class.oid AND tgname = 'append_only')
+                THEN 'SELECT, INSERT'
+            ELSE 'SELECT, INSERT, UPDATE, DELETE'
+        END, oid::regclass, $1), ';')
+    FROM pg_class WHERE relnamespace = current_schema()::regnamespace AND relkind IN ('r', 'p', 'v')
+"""
+
+# The first way in which this session could alter the ledger, by any role that it can become.
+_POWER = """
+    SELECT power FROM pg_roles AS role, pg_class AS ledger, LATERAL (VALUES
+        (1, 'is a superuser', rolsuper),
+        (2, 'owns the ledger', role.oid IN (
+            relowner,
+            (SELECT nspowner FROM pg_namespace WHERE oid = relnamespace),
+            (SELECT datdba FROM pg_database WHERE datname = current_database())
+        )),
+        (3, 'can make roles', rolcreaterole),
+        (4, 'can turn triggers off', has_parameter_privilege(role.oid, 'session_replication_role', 'SET')),
+        (5, 'can change ' || relname, has_table_privilege(role.oid, ledger.oid, 'UPDATE, DELETE, TRUNCATE, TRIGGER'))
+    ) AS powers (rank, power, is_held)
+    WHERE is_held AND pg_has_role(session_user, role.oid, 'MEMBER')
+        AND ledger.oid = ANY('{journals,entries,trail,seals,guards}'::regclass[])
+    ORDER BY rank, power LIMIT 1
+"""
+
+
+def service_password(owner_password: str) -> str:
+    """In the embedded cluster. The owner's password gives this one, and never the other way round."""
+    return hmac.new(owner_password.encode(), SERVICE_ROLE.encode(), "sha256").hexdigest()
+
+
+def service_url(owner_url: str) -> str:
+    """The same place in the embedded cluster, as the service's role."""
+    url = urlsplit(owner_url)
+    login = f"{SERVICE_ROLE}:{service_password(url.password or '')}"
+    return url._replace(netloc=f"{login}@{url.hostname}:{url.port}").geturl()
+
+
+async def role_exists(database: Database, role: str) -> bool:
+    async with database.connection() as connection:
+        return bool(await connection.fetchval(_EXISTS, role))
+
+
+async def grant_service(connection: Connection, role: str) -> None:
+    """Give the role what the service needs, and take away any other right to a table."""
+    if await connection.fetchval(_EXISTS, role):
+        await connection.execute(await connection.fetchval(_GRANTS, role))
+
+
+async def require_restricted_role(database: Database, *, allow_owner: bool) -> None:
+    async with database.connection() as connection:
+        role, power = await connection.fetchval("SELECT session_user"), await connection.fetchval(_POWER)
+    if power and allow_owner:
+        log.warning("the database role can alter the ledger", role=role, reason=power)
+    elif power:
+        raise SetupError(
+            f"The database role {role} {power}, so the service will not run as it. Put the role that "
+            "`ekbaar migrate` names in database_url. If there can be no second role, set allow_owner_role."
+        )

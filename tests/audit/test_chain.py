@@ -1,0 +1,266 @@
+"""The hash chain. The service's role writes and seals, and the owner, a superuser, does the damage."""
+
+from datetime import UTC, datetime
+
+import pytest
+
+from ekbaar.audit import ledger, sealing, tampering
+from ekbaar.audit.chain import LINK, SUBJECTS, Head, each_id, read_head
+from ekbaar.audit.sealing import Sealer
+from ekbaar.core.errors import Invalid
+from ekbaar.core.sources import Sources
+from ekbaar.db.pool import open_database
+from ekbaar.db.roles import service_url
+from ekbaar.ledger.balances import folding, read_balances, rebuild_cache
+from ekbaar.ledger.journals import Journal, credit, debit, post
+
+NOON = datetime(2027, 3, 31, 6, 30, tzinfo=UTC)
+UNGUARDED = """
+    SET LOCAL session_replication_role = replica;
+    ALTER TABLE trail DISABLE TRIGGER append_only; {}; ALTER TABLE trail ENABLE ALWAYS TRIGGER append_only
+"""
+
+
+class Books:
+    def __init__(self, owner, service):
+        self.owner, self.service, self.sealer = owner, service, Sealer(service, Sources())
+
+    async def post(self, *keys, connection=None):
+        """Returns the id of the first."""
+        if connection is None:
+            async with self.service.transaction() as connection:
+                return await self.post(*keys, connection=connection)
+        lines = (debit("promotions", 500), credit("commission", 500))
+        at = {"occurred_at": NOON, "recorded_at": NOON}
+        await post(connection, [Journal(key=key, kind="x", cause_id=key, lines=lines, **at) for key in keys])
+        return await connection.fetchval("SELECT id FROM journals WHERE key = $1", keys[0])
+
+    async def lose_an_id(self):
+        async with self.service.connection() as connection:
+            await connection.execute("BEGIN")
+            lost = await self.post("lost", connection=connection)
+            await connection.execute("ROLLBACK")
+        return lost
+
+    async def sql(self, statement):
+        async with self.owner.transaction() as connection:
+            await connection.execute(statement)
+
+    async def value(self, query):
+        async with self.owner.connection() as connection:
+            return await connection.fetchval(query)
+
+    async def faults(self, damage="", heads=(), proofs=tampering.PROOFS):
+        """What the audit would say after the damage, which is then undone."""
+        async with self.owner.connection() as connection:
+            await connection.execute(f"BEGIN; {damage}")
+            proofs = [*proofs, *map(tampering.still_holds, heads)]
+            faults = [row[0] for proof in proofs for row in await connection.fetch(proof.faults)]
+            await connection.execute("ROLLBACK")
+        return sorted(faults)
+
+
+@pytest.fixture
+async def books(database, database_url):
+    async with open_database(service_url(database_url)) as service:
+        yield Books(database, service)
+
+
+def forged(journal_id, *, is_listed=False):
+    """A balanced journal, inserted with every trigger on."""
+    listing = f"INSERT INTO unsealed VALUES ('journals', {journal_id}, 1, '{{[{journal_id},{journal_id}]}}')"
+    return f"""
+        WITH new AS (
+            INSERT INTO journals (id, key, kind, cause_id, occurred_at, posted_at, recorded_at, line_count)
+            OVERRIDING SYSTEM VALUE VALUES ({journal_id}, 'forged', 'x', 'x', now(), now(), now(), 2)
+            RETURNING id, posted_at
+        )
+        INSERT INTO entries SELECT id, posted_at, 300 - 200 * n, n, 'commission' FROM new, generate_series(1, 2) AS n;
+        {listing if is_listed else ""}
+    """
+
+
+async def test_a_change_to_any_column_of_a_sealed_row_is_named(books):
+    first = await books.post("a", "b", "c")
+    await books.sql("INSERT INTO operators VALUES ('asha', 'support', now())")
+    entry = await books.value("SELECT max(id) FROM trail")
+    await books.sealer.seal()
+    assert await books.faults() == []
+
+    others = {"text": "'other'", "timestamp with time zone": "'2001-01-01'", "jsonb": "'{}'"}
+    journal, trail = f"journal #{first + 1} (", f"trail entry #{entry} ("
+    for table, row, named in [
+        ("journals", f"id = {first + 1}", journal),
+        ("entries", f"journal_id = {first + 1} AND line = 2", journal),
+        ("trail", f"id = {entry}", trail),
+    ]:
+        columns = await books.value(
+            f"""
+            SELECT array_agg((attname, atttypid::regtype::text)) FROM pg_attribute
+            WHERE attrelid = '{table}'::regclass AND attnum > 0 AND attidentity = ''
+            """
+        )
+        for column, kind in columns:
+            damage = f"UPDATE {table} SET {column} = {others.get(kind, f'{column} + 1000')} WHERE {row}"
+            (fault,) = await books.faults(UNGUARDED.format(damage), proofs=tampering.PROOFS[:1])
+            assert (fault.startswith(named), "was changed after seal" in fault) == (True, True), damage
+
+
+async def test_a_row_that_is_removed_or_inserted_is_named(books):
+    first, gap, last = await books.post("a", "b"), await books.lose_an_id(), await books.post("c")
+    await books.sealer.seal()
+    waiting = await books.post("d")
+    entry = await books.value("SELECT max(id) FROM trail")
+    remove = "DELETE FROM entries WHERE journal_id = {0}; DELETE FROM journals WHERE id = {0}"
+    stray = "journal #{} (forged) was inserted, and not by Ekbaar"
+
+    for damage, fault in {
+        UNGUARDED.format(remove.format(first)): f"journal #{first} was removed after seal 1",
+        UNGUARDED.format(remove.format(last)): f"journal #{last} was removed after seal 1",
+        UNGUARDED.format(remove.format(waiting)): f"journal #{waiting} was removed before it was sealed",
+        UNGUARDED.format(
+            f"DELETE FROM trail WHERE id = {entry}"
+        ): f"trail entry #{entry} was removed after seal 2",
+        UNGUARDED.format(
+            f"INSERT INTO entries VALUES ({last}, now(), 1, 3, 'commission')"
+        ): f"journal #{last} (c) was changed after seal 1",
+        **{forged(each): stray.format(each) for each in (gap, waiting + 1, -(2**63), 2**63 - 1)},
+        forged(gap, is_listed=True): f"journal #{gap} (forged) was inserted into the sealed past",
+        "INSERT INTO trail OVERRIDING SYSTEM VALUE VALUES (99999999, now(), 'asha', 'x', 'sellers', 'wool')": (
+            "trail entry #99999999 (sellers wool) was inserted, and not by Ekbaar"
+        ),
+    }.items():
+        assert await books.faults(damage) == [fault]
+
+    await books.sql(forged(gap, is_listed=True))
+    await books.sealer.seal()
+    assert await books.faults() == [f"journal #{gap} (forged) was inserted into the sealed past"]
+
+
+async def test_a_forged_id_from_the_future_casts_no_doubt_on_true_journals(books):
+    await books.sql(forged(10**15))
+    for key in "ab":
+        await books.post(key)
+        await books.sealer.seal()
+    assert await books.faults() == [f"journal #{10**15} (forged) was inserted, and not by Ekbaar"]
+
+
+async def test_a_long_transaction_delays_no_seal_and_raises_no_alarm(books):
+    async with books.service.transaction() as payout_run:
+        early = await books.post("slow", connection=payout_run)
+        gap, quick = await books.lose_an_id(), await books.post("quick")
+        for _ in range(3):
+            await books.sealer.seal()
+        rename = UNGUARDED.split(";")[0] + "; UPDATE journals SET kind = 'y' WHERE key = '{}'"
+        assert await books.faults(rename.format("quick")) == [
+            f"journal #{quick} (quick) was changed after seal 1"
+        ]
+    assert await books.faults() == []
+
+    # Traffic never pauses, so there is a writer at every look. Gaps become final all the same.
+    async with books.service.transaction() as capture:
+        await books.post("next", connection=capture)
+        await books.sealer.seal()
+        assert await books.faults() == []
+        assert await books.faults(rename.format("slow")) == [
+            f"journal #{early} (slow) was changed after seal 3"
+        ]
+        assert await books.faults(forged(gap, is_listed=True)) == [
+            f"journal #{gap} (forged) was inserted into the sealed past"
+        ]
+
+
+async def test_a_transaction_that_posts_nothing_keeps_no_gap_open(books, cluster):
+    async with (
+        open_database(cluster.url.removesuffix("ekbaar") + "postgres") as other_database,
+        other_database.transaction() as stranger,
+        books.owner.transaction() as report,
+    ):
+        await stranger.execute("SELECT pg_current_xact_id()")
+        await report.execute("SELECT pg_current_xact_id(), count(*) FROM journals")
+        gap, _ = await books.lose_an_id(), await books.post("a")
+        await books.sealer.seal()
+        assert len(await books.faults(forged(gap, is_listed=True))) == 1
+
+
+async def test_a_backlog_is_sealed_in_parts_and_none_of_it_looks_late(books, monkeypatch):
+    monkeypatch.setattr(sealing, "_ROWS_AT_ONCE", 100)
+    await books.post(*map(str, range(2100)))
+    rounds = 0
+    while await books.sealer.seal():
+        rounds += 1
+        assert await books.faults(proofs=tampering.PROOFS[1:3]) == []
+    assert rounds >= 2
+    assert await books.value("SELECT sum(length(digests)) FROM seals WHERE subject = 'journals'") == 2100 * 16
+    assert await books.value("SELECT count(*) FROM unsealed") == 0
+
+
+async def test_a_chain_that_is_rewritten_or_shortened_is_found_by_a_head_kept_elsewhere(books, logs):
+    for key in "abc":
+        last = await books.post(key)
+        await books.sealer.seal()
+    head = await read_head(books.service)
+    assert (head.number, Head.parse(str(head))) == (4, head)
+    assert await books.faults(heads=[head, Head.parse(logs[0]["head"])]) == []
+
+    redigest = f"""
+        UPDATE journals SET kind = 'y' WHERE key = 'b';
+        UPDATE seals SET digests = (SELECT {SUBJECTS[0].digest_of("row_id")} FROM {each_id("ids")}) WHERE number = 3
+    """
+    relink = f"""
+        UPDATE seals SET hash = {LINK} FROM (SELECT hash FROM seals WHERE number = {{0}} - 1) AS s (hash_before)
+        WHERE number = {{0}}
+    """
+    rewritten = UNGUARDED.format(f"{redigest}; {relink.format(3)}; {relink.format(4)}")
+    shortened = UNGUARDED.format(
+        f"DELETE FROM seals WHERE number = 4; DELETE FROM journals WHERE id = {last};"
+        f"DELETE FROM entries WHERE journal_id = {last}"
+    )
+    assert await books.faults(UNGUARDED.format(redigest)) == ["seal 3 does not match its hash"]
+    assert "the seals between 2 and 4 are missing" in await books.faults(
+        UNGUARDED.format("DELETE FROM seals WHERE number = 3")
+    )
+    assert await books.faults(rewritten) == await books.faults(shortened) == []
+    assert await books.faults(rewritten, [head]) == ["the chain has been rewritten, at or before seal 4"]
+    assert await books.faults(shortened, [head]) == ["the chain has been shortened: it has no seal 4"]
+    with pytest.raises(Invalid, match="64 hex digits"):
+        Head.parse("4:abc")
+
+
+async def test_a_guard_that_is_missing_disabled_or_hollowed_out_is_named(books):
+    for damage, fault in {
+        "DROP TRIGGER append_only ON entries": "trigger append_only on entries is missing",
+        "ALTER TABLE journals DISABLE TRIGGER balanced": "trigger balanced on journals is disabled",
+        "ALTER TABLE journals ENABLE REPLICA TRIGGER balanced": "trigger balanced on journals is disabled",
+        "ALTER TABLE trail ENABLE TRIGGER append_only": "trigger append_only on trail has been altered",
+        """
+        CREATE OR REPLACE TRIGGER append_only BEFORE UPDATE OR DELETE OR TRUNCATE ON seals
+        WHEN (false) EXECUTE FUNCTION refuse_change()
+        """: "trigger append_only on seals has been altered",
+        """
+        CREATE OR REPLACE FUNCTION check_new_journals() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END'
+        """: "trigger balanced on journals has been altered",
+        "CREATE TRIGGER skim BEFORE INSERT ON entries EXECUTE FUNCTION refuse_change()": (
+            "trigger skim on entries is not one of ours"
+        ),
+        "DROP INDEX one_success_per_checkout": "unique index one_success_per_checkout is missing",
+        "ALTER TABLE entries DROP CONSTRAINT entries_line_check": (
+            "constraint entries_line_check on entries is missing"
+        ),
+    }.items():
+        assert await books.faults(damage, proofs=tampering.PROOFS[-1:]) == [fault]
+
+
+async def test_the_balance_cache_is_rebuilt_without_stopping_postings(books):
+    await books.post("a")
+    await folding(books.service).run()
+    await books.post("b")
+    await books.sql("DELETE FROM balances WHERE account = 'commission'; INSERT INTO balances VALUES ('x', 7)")
+    assert len(await books.faults(proofs=ledger.PROOFS)) == 2
+
+    async with books.service.transaction() as in_flight:
+        await books.post("c", connection=in_flight)
+        assert await rebuild_cache(books.service) == 2
+    assert await books.faults(proofs=ledger.PROOFS) == []
+    async with books.service.connection() as connection:
+        assert (await read_balances(connection, ["commission"]))[0].balance_paise == 1500
