@@ -1,9 +1,12 @@
+from collections import Counter
+
 import pytest
 import xlsxwriter
 
 from ekbaar.files.errors import BadFile
 from ekbaar.moving_in.sheet import BalanceRow, read_sheet
 from ekbaar.moving_in.template import csv_template
+from tests.damage import damaged, in_table
 
 ACCOUNTS = ["bank:main", "tds_payable", "main_books"]
 HEADER = (
@@ -76,3 +79,24 @@ def test_a_bad_row_is_refused_with_its_number_and_cause(tmp_path, content, row, 
     with pytest.raises(BadFile, match=cause) as refusal:
         read(tmp_path, content)
     assert refusal.value.row == row
+
+
+def test_any_sheet_is_refused_or_gives_each_seller_once_in_whole_paise(tmp_path):
+    sheet = (
+        f"Ledger account,Balance\nbank:main,900\ntds_payable,5 Cr\n{HEADER}{GOOD}jute,Jute Co,5,,,,,-20,,,\n"
+    )
+    outcomes = Counter()
+    for content in damaged([sheet.encode()], in_table, 200):
+        try:
+            rows = read(tmp_path, content)
+        except BadFile:
+            outcomes["refused"] += 1
+            continue
+        balances = [row for row in rows if isinstance(row, BalanceRow)]
+        sellers = [row for row in rows if row not in balances]
+        assert len({row.seller_id for row in sellers}) == len(sellers)
+        assert {row.account for row in balances} <= set(ACCOUNTS)
+        amounts = [row.debit_paise for row in balances] + [row.owed_paise for row in sellers]
+        assert all(type(paise) is int and abs(paise) < 2**63 for paise in amounts)
+        outcomes["read"] += 1
+    assert min(outcomes["read"], outcomes["refused"]) > 20

@@ -1,0 +1,107 @@
+"""Whatever an aggregator signs or exports is either refused by name, or read into values that are fit to keep."""
+
+from collections import Counter
+
+import msgspec
+import pytest
+
+from ekbaar.core.settings import PayoutSettings
+from ekbaar.files.errors import BadFile
+from ekbaar.providers.errors import BadSignature, Unreadable
+from ekbaar.providers.registry import build_payout_connector
+from ekbaar.providers.settlement_interface import SettlementBatch
+from ekbaar.providers.settlements import read_report, recognise_report
+from ekbaar.sandbox import SAMPLE_PAYOUT_ACCOUNTS
+from tests.damage import damaged, in_json, in_table
+from tests.providers.samples import CashfreeSamples as C
+from tests.providers.samples import RazorpaySamples as R
+from tests.providers.stub import KEY_SECRET, REFERENCE, WEBHOOK_SECRET
+from tests.providers.test_payout_replies import cashfree_event, razorpay_event
+from tests.providers.test_settlements import REPORTS
+
+CARD = {"card_number": "411111XXXXXX1111", "network": "Visa", "last4": "1111"}
+EVENTS = {
+    ("razorpay", "payments"): [
+        R.success_event(method="card", card=CARD),
+        R.event("payment.failed", payment=R.payment("failed", error_reason="payment_cancelled")),
+        R.event("refund.processed", payment=R.payment(), refund=R.refund()),
+        R.event(
+            "payment.dispute.lost", payment=R.payment(), dispute=R.dispute("lost", respond_by=1772605800)
+        ),
+    ],
+    ("cashfree", "payments"): [
+        C.success_event(payment_method={"card": CARD}, payment_time="2026-03-04T12:00:00+05:30"),
+        C.event("PAYMENT_FAILED_WEBHOOK", order={"order_id": REFERENCE}, payment=C.payment("FAILED")),
+        C.event("REFUND_STATUS_WEBHOOK", refund=C.refund(refund_arn="1")),
+        C.event("AUTO_REFUND_STATUS_WEBHOOK", auto_refund=C.refund(refund_reason="TTL")),
+        C.event("DISPUTE_CREATED", dispute=C.dispute(respond_by="2026-03-09T12:00:00+05:30")),
+    ],
+    ("razorpay", "payouts"): [
+        razorpay_event(status="processed", utr="1", mode="IMPS"),
+        razorpay_event(status="reversed", status_details={"reason": "bank_account_closed"}),
+    ],
+    ("cashfree", "payouts"): [
+        cashfree_event(
+            status="SUCCESS", transfer_utr="1", transfer_service_charge=2, transfer_service_tax=0.36
+        ),
+        cashfree_event(status="FAILED", status_code="ACCOUNT_BLOCKED"),
+    ],
+}
+
+
+def assert_fit_to_keep(value):
+    """PostgreSQL takes no NUL, no lone surrogate and no integer past 64 bits. No float ever holds money."""
+    match value:
+        case msgspec.Struct():
+            assert_fit_to_keep(msgspec.structs.astuple(value))
+        case tuple() | list():
+            for each in value:
+                assert_fit_to_keep(each)
+        case str():
+            assert b"\0" not in value.encode()
+            assert len(value) <= 2000
+        case int() | float():
+            assert isinstance(value, int)
+            assert abs(value) < 2**63
+
+
+@pytest.mark.parametrize(("name", "product"), EVENTS)
+async def test_any_signed_webhook_is_taken_in_and_then_read_or_called_unreadable(
+    name, product, connect, stub, http, open_budget
+):
+    connector, sign = connect(name), {"razorpay": R.sign, "cashfree": C.sign}[name]
+    if product == "payouts":
+        secrets = {"key_secret": KEY_SECRET, "webhook_secrets": [WEBHOOK_SECRET], "base_url": stub.url}
+        settings = PayoutSettings(**SAMPLE_PAYOUT_ACCOUNTS[name] | secrets)
+        connector = build_payout_connector(name, settings, http, open_budget)
+    outcomes = Counter()
+    for body in damaged(EVENTS[name, product], in_json, 600):
+        with pytest.raises(BadSignature):
+            connector.open_webhook(sign(body + b" "), body)
+        envelope = connector.open_webhook(sign(body), body)
+        try:
+            assert_fit_to_keep(connector.read_webhook(envelope.body))
+            outcomes["read"] += 1
+        except Unreadable as error:
+            assert_fit_to_keep(str(error))
+            outcomes["unreadable"] += 1
+    assert min(outcomes["read"], outcomes["unreadable"]) > 100
+
+
+@pytest.mark.parametrize("name", REPORTS)
+def test_any_settlement_report_is_refused_or_has_a_batch_for_each_line(name, tmp_path):
+    file, outcomes = tmp_path / "report", Counter()
+    for content in damaged([REPORTS[name].encode()], in_table, 200):
+        file.write_bytes(content)
+        assert recognise_report(file) in (name, None)
+        try:
+            items = list(read_report(name, file))
+        except BadFile as error:
+            assert_fit_to_keep(str(error))
+            outcomes["refused"] += 1
+            continue
+        assert_fit_to_keep(items)
+        batches = {each.id for each in items if isinstance(each, SettlementBatch)}
+        assert all(isinstance(each, SettlementBatch) or each.batch_id in batches for each in items)
+        outcomes["read"] += 1
+    assert min(outcomes["read"], outcomes["refused"]) > 30
