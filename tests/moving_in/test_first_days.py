@@ -103,6 +103,13 @@ async def test_what_was_due_on_the_day_clears_the_opening_receivable(open_market
         ("Closing balance", 4698_00),
     ]
 
+    # An old sale that is refunded after the day was in no opening balance, so a person must say who bears it.
+    await market.control("refunds", reference="OLD1000", amount_paise=100_00)
+    await market.paid(order("tea", 500_00))
+    await books.pass_working_days(3)
+    await books.morning()
+    assert await books.found() == [("settlement_line_unknown", 100_00)]
+
 
 async def test_moving_in_weeks_late_fetches_from_the_day_and_wrong_balances_get_cases(open_market):
     books, market = await trade_the_old_way(open_market, "razorpay")

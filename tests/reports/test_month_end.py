@@ -15,8 +15,13 @@ async def test_a_month_is_locked_only_when_over_and_late_items_keep_their_own_da
     books, year = Books(market), await market.start_in_may()
     asha, june = bearer(await market.operator("asha", "finance")), {"month": f"{year}-06"}
     sale = await market.paid(goods("silks", 1000))
+    await books.plant("razorpay", "batch_short", sale)
     await books.noon_of(date(year, 6, 10))
     await books.morning()
+    ((*_, due_paise, note, attention),) = [
+        row for row in await books.rows("morning") if row[0] == "Due at the bank"
+    ]
+    assert (due_paise, note[:5], attention) == (10_00, "Short", "Look")
     await market.refund(sale, 1180_00)
     await books.noon_of(date(year, 6, 29))
     await market.control("bank/lines", direction="credit", amount_paise=77_00, narration="CASH DEPOSIT")
@@ -34,6 +39,9 @@ async def test_a_month_is_locked_only_when_over_and_late_items_keep_their_own_da
     assert (await market.get("/month-locks"))["items"] == [lock]
     (entry,) = (await market.get(f"/trail?subject_id={year}-06"))["items"]
     assert (entry["actor"], entry["after"]["despite"]) == ("operator asha", "The bank's portal is down")
+
+    # An open case is no bar to a lock.
+    assert ("batch_short", 10_00) in await books.found()
 
     # The true-up is inside the month: its returns exceed its sales, so its TCS is nothing.
     assert [row[5:12] for row in await books.rows("gstr8")] == [

@@ -181,6 +181,8 @@ async def test_money_is_found_by_order_utr_or_seller(books):
         ("Share", "Released, and in the payout below"),
         ("Payout", "Paid"),
     ]
+    shown = command(books, "report", "where-is", "OD-1").stdout
+    assert all(text in shown for text in (payout["utr"], "₹1,034.76", "Ties"))
     assert await books.rows("where-is", find=books.sales.plain["utr"]) == trail
     assert (await books.rows("where-is", find=payout["utr"]))[0] == trail[-1]
     assert (await books.rows("where-is", find=trail[2][4].lower()))[0] == trail[2]

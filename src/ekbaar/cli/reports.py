@@ -6,11 +6,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import aclosing
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 from rich import box
-from rich.table import Column as RichColumn
 from rich.table import Table
 
 from ekbaar.access.operators import Role
@@ -32,6 +31,7 @@ months = typer.Typer(help="Lock a month, and list the locks.", no_args_is_help=T
 app.add_typer(export, name="export")
 app.add_typer(months, name="months")
 
+_GUTTER = 3
 # A name or a narration comes from outside, and must not steer the terminal.
 _NO_CONTROLS = dict.fromkeys([*range(0x20), *range(0x7F, 0xA0)], " ")
 
@@ -202,15 +202,26 @@ def _heading(outcome: Outcome) -> str:
 
 
 def _print_rows(columns: Sequence[Column], rows: Iterable[Row]) -> None:
-    headings = [
-        RichColumn(
-            each.label, justify="left" if each.kind in (Kind.TEXT, Kind.DAY) else "right", overflow="fold"
-        )
-        for each in columns
+    """As a table if that breaks no amount or id across lines, and otherwise one row below another."""
+    texts = [
+        [each.show(cell).translate(_NO_CONTROLS) for each, cell in zip(columns, row, strict=True)]
+        for row in rows
     ]
-    table = Table(*headings, box=box.SIMPLE_HEAD, show_edge=False)
-    for row in rows:
-        table.add_row(
-            *(each.show(cell).translate(_NO_CONTROLS) for each, cell in zip(columns, row, strict=True))
+    by_column = list(zip([each.label for each in columns], *texts, strict=True))
+    widths = [max(len(word) for text in column for word in text.split(" ")) for column in by_column]
+    wants = [max(map(len, column)) - width for column, width in zip(by_column, widths, strict=True)]
+    spare = console.width - sum(widths) - _GUTTER * len(columns)
+    if spare < 0:
+        for row in texts:
+            cells = [f"{each.label:>20}  {text}" for each, text in zip(columns, row, strict=True) if text]
+            console.print("", *cells, sep="\n", soft_wrap=True)
+        return
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False)
+    for each, width, want in zip(columns, widths, wants, strict=True):
+        side: Literal["left", "right"] = "left" if each.kind in (Kind.TEXT, Kind.DAY) else "right"
+        table.add_column(
+            each.label, justify=side, width=width + min(want, want * spare // max(sum(wants), 1))
         )
+    for row in texts:
+        table.add_row(*row)
     console.print(table)
