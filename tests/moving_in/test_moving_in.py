@@ -1,6 +1,8 @@
 from datetime import timedelta
 
 from ekbaar.core.clock import day_of, start_of_day, start_of_financial_year
+from ekbaar.moving_in.opening import opening_accounts
+from ekbaar.moving_in.template import csv_template
 from ekbaar.tax.true_up import true_up
 from tests.market import order
 
@@ -29,6 +31,8 @@ async def test_a_marketplace_moves_in_once_whole_and_with_a_checker(open_market)
 
     problem = await market.refused("POST", path, data=sheet.replace(b"ZZZCZ2222Z", b"oops"), headers=maker)
     assert (problem["code"], problem["row"]) == ("bad_file", 9)
+    unfilled = csv_template(opening_accounts(services.settings))
+    assert "no sellers" in (await market.refused("POST", path, data=unfilled, headers=maker))["detail"]
     problem = (await market.call("POST", path, data=SHEET.format(own="1").encode(), headers=maker)).body
     assert problem["detail"] == "Row 5: The other rows leave ₹54,679.25 for main_books."
 

@@ -81,6 +81,7 @@ class BalanceRow:
 def read_sheet(path: Path, accounts: Collection[str]) -> Generator[SellerRow | BalanceRow, None, None]:
     """Raises `BadFile` at the first row that is wrong. `accounts` are those that may be given a balance."""
     seen: dict[tuple[str, str], int] = {}
+    is_blank = True
     with closing(read_rows(path)) as rows:
         for cells in _records(rows):
             number = cells.row.number
@@ -95,9 +96,10 @@ def read_sheet(path: Path, accounts: Collection[str]) -> Generator[SellerRow | B
             if key in seen:
                 raise BadFile(f"The {key[0]} {key[1]} is also on row {seen[key]}.", number)
             seen[key] = number
+            is_blank = is_blank and isinstance(record, BalanceRow) and not record.debit_paise
             yield record
-    if not seen:
-        raise BadFile("The file has no sellers and no balances. Start from `ekbaar move-in --template`.")
+    if is_blank:
+        raise BadFile("The file has no sellers and no balances. Fill in `ekbaar move-in --template`.")
 
 
 @dataclass(frozen=True, slots=True)
