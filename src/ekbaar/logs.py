@@ -12,7 +12,7 @@ def configure_logging(level: int = logging.INFO) -> None:
     shared: list[structlog.typing.Processor] = [
         structlog.stdlib.add_log_level,
         structlog.processors.TimeStamper(fmt="iso", utc=True),
-        _describe_exception,
+        describe_exception,
     ]
     structlog.configure(
         processors=[*shared, structlog.processors.JSONRenderer()],
@@ -28,7 +28,7 @@ def configure_logging(level: int = logging.INFO) -> None:
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
 
 
-def _describe_exception(_: WrappedLogger, __: str, entry: EventDict) -> EventDict:
+def describe_exception(_: WrappedLogger, __: str, entry: EventDict) -> EventDict:
     """Only the first line of the message: PostgreSQL's later ones quote the row, contacts and all."""
     given = entry.pop("exc_info", None)
     error = sys.exception() if given is True else given[1] if isinstance(given, tuple) else given

@@ -38,15 +38,19 @@ class Conditions:
         self._sources = sources
         self._providers = sorted(providers)
         self._updater: Batcher[Update[Any], Any] = Batcher(self._update)
+        self._reader = Batcher(self._read)
 
     async def read(self, look: Update[T]) -> T:
-        async with self._database.connection() as connection:
-            stored = await self._stored(connection, "")
-        return look(self._decoded(stored), self._sources.now().timestamp())
+        """`look` must change nothing."""
+        return look(await self._reader.submit(None), self._sources.now().timestamp())
 
     async def update(self, update: Update[T | Refusal]) -> T:
         """A refusal that `update` returns is raised here, and spoils nothing for the rest of its batch."""
         return cast(T, await self._updater.submit(update))
+
+    async def _read(self, callers: list[None]) -> list[dict[str, Condition]]:
+        async with self._database.connection() as connection:
+            return [self._decoded(await self._stored(connection, ""))] * len(callers)
 
     async def _update(self, updates: list[Update[Any]]) -> list[Any]:
         async with self._database.transaction() as connection:

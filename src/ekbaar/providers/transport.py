@@ -2,9 +2,11 @@
 
 import json
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from enum import StrEnum
+from functools import partial
 from typing import Any, Protocol, TypeVar
 from urllib.parse import quote
 
@@ -22,6 +24,8 @@ _DEFAULT_PAUSE_SECONDS = 2
 _MAX_PAUSE_SECONDS = 300
 # A file of evidence can be 20 MB, and no buyer is waiting on it.
 _UPLOAD_TIMEOUT_SECONDS = 60
+# A large day's settlement is thousands of pages, and one that failed for good would start it all again.
+_SETTLEMENT_RETRIES = 3
 
 
 class Endpoint(StrEnum):
@@ -95,6 +99,21 @@ class Transport:
         body: str | aiohttp.FormData | None = None,
     ) -> Reply:
         """Return a 2xx, or a 4xx for the connector to interpret. Raise a `ProviderError` for the rest."""
+        call = partial(self._call_once, endpoint, method, path, headers, query, body)
+        for _ in range(_SETTLEMENT_RETRIES if endpoint is Endpoint.SETTLEMENT else 0):
+            with suppress(OutcomeUnknown, NotNow):
+                return await call()
+        return await call()
+
+    async def _call_once(
+        self,
+        endpoint: Endpoint,
+        method: str,
+        path: str,
+        headers: Mapping[str, str],
+        query: Mapping[str, str | int] | None,
+        body: str | aiohttp.FormData | None,
+    ) -> Reply:
         await self.budget.spend(endpoint)
         if isinstance(body, str):
             headers = {**headers, "Content-Type": "application/json"}

@@ -89,7 +89,8 @@ class Sandbox:
     def webhook_url(self, url: str) -> None:
         self._webhooks.url = url
 
-    async def start(self, port: int = 0) -> str:
+    async def start(self, port: int = 0, *, ticking: bool = True) -> str:
+        """If it is not `ticking`, its owner must call `run_due`."""
         app = web.Application(client_max_size=_MAX_BODY_BYTES)
         app.add_routes(self._routes)
         runner = web.AppRunner(
@@ -102,7 +103,7 @@ class Sandbox:
             await runner.cleanup()
             raise
         self._webhooks.start()
-        self._running = runner, asyncio.create_task(self._tick())
+        self._running = runner, asyncio.create_task(self._tick(ticking))
         self.url = f"http://{_HOST}:{runner.addresses[0][1]}"
         return self.url
 
@@ -135,7 +136,7 @@ class Sandbox:
         self._webhooks.retry_due()
         return done
 
-    async def _tick(self) -> None:
-        while True:
+    async def _tick(self, ticking: bool) -> None:
+        while ticking:
             await asyncio.sleep(_TICK_SECONDS)
             self._begin_due()

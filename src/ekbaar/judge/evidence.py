@@ -1,0 +1,75 @@
+"""What the judge is told: the shop's own records, the sandbox's books, and what Ekbaar's API says."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+Json = Mapping[str, Any]
+
+
+@dataclass(slots=True)
+class Seller:
+    id: str
+    commission_bps: int
+    state: str | None  # None if it has neither a GSTIN nor a PAN
+    is_individual: bool
+    account_numbers: list[str] = field(default_factory=list)  # every one that it has given
+
+
+@dataclass(slots=True)
+class Item:
+    seller: Seller
+    price_paise: int
+    taxable_paise: int
+    discount_paise: int  # funded by the marketplace
+    id: str = ""
+    refunds_paise: list[int] = field(default_factory=list)  # that Ekbaar agreed to, in order
+    is_delivered: bool = False
+
+
+@dataclass(slots=True)
+class Order:
+    id: str
+    ship_to_state: str
+    items: list[Item]
+    checkout_id: str = ""
+    references: set[str] = field(default_factory=set)  # the payments that the buyer was given
+    declined: set[str] = field(default_factory=set)  # those that the bank refused
+    refund_ids: set[str] = field(default_factory=set)
+    is_charged_back: bool = False  # for all that had not been refunded
+    events: dict[str, Json] = field(default_factory=dict)  # by id
+    diary: list[str] = field(default_factory=list)
+
+    @property
+    def total_paise(self) -> int:
+        return sum(item.price_paise - item.discount_paise for item in self.items)
+
+    @property
+    def refunded_paise(self) -> int:
+        return sum(paise for item in self.items for paise in item.refunds_paise)
+
+    def heard(self, event_type: str) -> list[Json]:
+        return [event["data"] for event in self.events.values() if event["type"] == event_type]
+
+
+@dataclass(frozen=True, slots=True)
+class Evidence:
+    home_state: str
+    sellers: Sequence[Seller]
+    orders: Sequence[Order]
+    # From the sandbox.
+    books: Mapping[str, Sequence[Json]]
+    statement_csv: str
+    # From Ekbaar.
+    checkouts: Mapping[str, Json]  # by id, without any that it has lost
+    payouts: Sequence[Json]
+    open_cases: Sequence[Json]
+    seller_balances: Mapping[str, Json]
+    ledger_paise: Mapping[str, int]  # bank:main and suspense
+
+
+@dataclass(frozen=True, slots=True)
+class Breach:
+    promise: str
+    detail: str
+    order: Order | None = None

@@ -1,0 +1,151 @@
+"""One process of Ekbaar, with its API and its worker, as the simulator runs it.
+
+It is the real code, given a database and an HTTP session that take turns and suffer faults. A crash cancels its
+every task and refuses it any further I/O, so nothing that it does on the way down reaches the world.
+"""
+
+import asyncio
+from collections.abc import Coroutine, Mapping
+from contextlib import suppress
+from contextvars import Context, ContextVar
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any, NoReturn, TypeVar, cast
+
+import aiohttp
+
+from ekbaar.api.app import create_app
+from ekbaar.core.errors import Unavailable
+from ekbaar.core.settings import Settings
+from ekbaar.core.sources import Sources
+from ekbaar.services import Services
+from ekbaar.simulation.wires import FaultyDatabase, FaultySession, Wiring
+from ekbaar.simulation.world import HOUR, MINUTE, Reply
+from ekbaar.worker import Worker
+
+T = TypeVar("T")
+
+# A worker that has been idle for long is slower to wake, so that work which falls due over an hour takes few wakes.
+_LATENESS_OF_IDLE_TIME = 0.25
+_MOST_LATENESS_SECONDS = 15 * MINUTE
+# Of the chores that nothing waits for, such as folding balances.
+_TIDY_EVERY_SECONDS = 5 * HOUR
+
+_HOST = ContextVar["Host | None"]("host", default=None)
+
+
+def own_task(loop: asyncio.AbstractEventLoop, work: Any, context: Context | None = None, **more: Any) -> Any:
+    """A task factory. Whatever a host's task starts belongs to that host."""
+    task = asyncio.Task(work, loop=loop, context=context, **more)
+    if host := context.get(_HOST) if context is not None else _HOST.get():
+        host.tasks[task] = None
+        task.add_done_callback(host.tasks.pop)
+    return task
+
+
+@dataclass(slots=True)
+class SkewedClock:
+    wiring: Wiring
+    skew_seconds: float = 0
+
+    def now(self) -> datetime:
+        return self.wiring.now() + timedelta(seconds=self.skew_seconds)
+
+
+class Host:
+    def __init__(self, name: str, wiring: Wiring, settings: Settings) -> None:
+        self.clock = SkewedClock(wiring)
+        self.tasks: dict[asyncio.Task[Any], None] = {}
+        self.death: asyncio.Future[None] = wiring.loop.create_future()
+        self._loop = wiring.loop
+        self._news = asyncio.Event()
+        self._news_at = wiring.loop.time()
+        self.services = Services(
+            FaultyDatabase(wiring.database, wiring, self),
+            FaultyDatabase(wiring.bulk, wiring, self),
+            Sources(self.clock, wiring.luck.of(name)),
+            settings,
+            cast(aiohttp.ClientSession, FaultySession(wiring, self)),
+        )
+        chores = self.services.chores
+        self._spawn(
+            self._work(Worker(self.services.jobs, [each for each in chores if not each.rest_seconds]))
+        )
+        self._spawn(_tidy(Worker([], [each for each in chores if each.rest_seconds])))
+
+    @property
+    def is_dead(self) -> bool:
+        return self.death.done()
+
+    def kill(self) -> None:
+        if not self.is_dead:
+            self.death.set_result(None)
+            for task in list(self.tasks):
+                task.cancel()
+
+    def crash(self) -> NoReturn:
+        """For one of its own tasks to call."""
+        self.kill()
+        raise asyncio.CancelledError
+
+    def rouse(self) -> None:
+        """A real worker would find new work by polling, which over weeks would be all that the simulator did."""
+        self._news_at = self._loop.time()
+        self._news.set()
+
+    async def answer(self, method: str, target: str, headers: Mapping[str, str], body: bytes) -> Reply | None:
+        if self.is_dead:
+            return None
+        await asyncio.wait([task := self._spawn(self._answer(method, target, headers, body))])
+        return None if task.cancelled() or self.is_dead else task.result()
+
+    def _spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        context = Context()
+        context.run(_HOST.set, self)
+        return self._loop.create_task(work, context=context)
+
+    async def _work(self, worker: Worker) -> None:
+        while True:
+            self._news.clear()
+            try:
+                while await worker.run_due():
+                    pass
+                due_at = await worker.next_due()
+            except Unavailable:
+                due_at = self.clock.now()
+            lateness = min(
+                (self._loop.time() - self._news_at) * _LATENESS_OF_IDLE_TIME, _MOST_LATENESS_SECONDS
+            )
+            rest_seconds = max((due_at - self.clock.now()).total_seconds(), lateness) if due_at else None
+            with suppress(TimeoutError):
+                async with asyncio.timeout(rest_seconds):
+                    await self._news.wait()
+            await asyncio.sleep(1.5 - self._loop.time() % 1)
+
+    async def _answer(self, method: str, target: str, headers: Mapping[str, str], body: bytes) -> Reply:
+        path, _, query = target.partition("?")
+        scope: Any = {
+            "type": "http",
+            "method": method,
+            "path": path,
+            "query_string": query.encode(),
+            "headers": [(name.lower().encode(), value.encode()) for name, value in headers.items()],
+            "state": {"services": self.services},
+        }
+        sent: list[Any] = []
+
+        async def receive() -> Any:
+            return {"type": "http.request", "body": body}
+
+        async def send(message: Any) -> None:
+            sent.append(message)
+
+        await create_app()(scope, receive, send)
+        return Reply(sent[0]["status"], b"".join(message["body"] for message in sent[1:]))
+
+
+async def _tidy(worker: Worker) -> None:
+    while True:
+        with suppress(Unavailable):
+            await worker.run_due()
+        await asyncio.sleep(_TIDY_EVERY_SECONDS)

@@ -1,0 +1,271 @@
+"""A shop and its buyers. Each order is one task, from the cart to the last return, and notes all that it is told."""
+
+import asyncio
+from asyncio import TaskGroup
+from collections import Counter
+from collections.abc import Sequence
+from random import Random
+
+from ekbaar.core.clock import IST
+from ekbaar.judge.evidence import Item, Order, Seller
+from ekbaar.simulation.luck import Luck
+from ekbaar.simulation.world import DAY, HOUR, MINUTE, Caller, Json
+
+_METHODS = {"upi_intent": 55, "upi_qr": 20, "card": 15, "netbanking": 5, "wallet": 5}
+_STATES = ("29", "27", "07")
+_CLOSED = ("checkout_paid", "checkout_expired", "checkout_cancelled", "no_route")
+_NOT_TO_ACCEPT = ("checkout_paid", "checkout_cancelled", "refund_begun", "payment_not_late")
+_NOT_TO_REFUND = ("refund_too_large", "payment_disputed")
+_TRIES = 3
+# What becomes of one try at paying, and how often.
+_FATES = {
+    "pays": 76,
+    "is declined": 8,
+    "is declined, and debited after all": 2,
+    "tires of waiting, and is debited later": 5,
+    "pays after the checkout has expired": 3,
+    "is debited, and the aggregator sends it back": 1,
+    "pays twice on one attempt": 1,
+    "pays the wrong amount": 1,
+    "walks away": 3,
+}
+
+
+class Shop:
+    def __init__(self, caller: Caller, luck: Luck, tasks: TaskGroup) -> None:
+        self._caller = caller
+        self._luck = luck
+        self._tasks = tasks
+        self._visits: dict[str, _Visit] = {}
+        self.deeds = Counter[str]()
+
+    @property
+    def orders(self) -> list[Order]:
+        return [visit.order for visit in self._visits.values()]
+
+    def admit(self, sellers: Sequence[Seller]) -> None:
+        name = f"order-{len(self._visits) + 1}"
+        dice = self._luck.of(name)
+        items = [_item(seller, dice) for seller in dice.sample(sellers, dice.choice((1, 1, 2, 3)))]
+        self._tasks.create_task(self._visit(Order(name, dice.choice(_STATES), items), dice).buy())
+
+    def sell_plainly(self, seller: Seller, paise: int, method: str) -> None:
+        """A sale to which nothing happens, not even delivery."""
+        order = Order(f"order-{len(self._visits) + 1}", _STATES[0], [Item(seller, paise, paise, 0)])
+        visit = self._visit(order, self._luck.of(order.id))
+        visit.is_plain = True
+        self._tasks.create_task(visit.buy_plainly(method))
+
+    def hear(self, event: Json) -> None:
+        visit = self._visits.get(event["data"].get("order_id", ""))
+        if visit is None or event["id"] in visit.order.events:
+            return
+        is_first = not visit.order.heard("payment.succeeded")
+        visit.order.events[event["id"]] = event
+        visit.note(f"The shop hears {event['type']} of {event['data']['id']}.")
+        if event["type"] == "payment.late":
+            self._tasks.create_task(visit.decide_late(event["data"]["id"]))
+        elif event["type"] == "payment.succeeded" and is_first and not visit.is_plain:
+            self._tasks.create_task(visit.fulfil(event["data"]["id"]))
+
+    def _visit(self, order: Order, dice: Random) -> "_Visit":
+        self._visits[order.id] = _Visit(self._caller, self._tasks, order, dice, self.deeds)
+        return self._visits[order.id]
+
+
+def _item(seller: Seller, dice: Random) -> Item:
+    is_dear = dice.random() < (0.2 if seller.is_individual else 0.02)
+    price_paise = dice.randrange(50_000_00, 90_000_00) if is_dear else dice.randrange(49_00, 5_000_00)
+    gst_percent = 0 if seller.state is None else dice.choice((5, 18))
+    discount_paise = price_paise // 10 if dice.random() < 0.1 else 0
+    return Item(seller, price_paise, price_paise * 100 // (100 + gst_percent), discount_paise)
+
+
+class _Visit:
+    def __init__(
+        self, caller: Caller, tasks: TaskGroup, order: Order, dice: Random, deeds: Counter[str]
+    ) -> None:
+        self._caller = caller
+        self._tasks = tasks
+        self._dice = dice
+        self._deeds = deeds
+        self._keys = 0
+        self._has_paid_twice = False
+        self.order = order
+        self.is_plain = False
+
+    def note(self, line: str) -> None:
+        self.order.diary.append(f"{self._caller.world.now().astimezone(IST):%d %b %H:%M:%S}  {line}")
+
+    async def buy(self) -> None:
+        await self._open_checkout()
+        for _ in range(_TRIES):
+            (method,) = self._dice.choices(list(_METHODS), list(_METHODS.values()))
+            reference = await self._tap(method)
+            await self._caller.wait(self._dice.choice((5, 30)))
+            if reference and await self._meet_fate(reference):
+                return
+        if self._chance("the shop cancels", 0.5):
+            await self._caller.api("POST", f"/checkouts/{self.order.checkout_id}/cancel", refusals=_CLOSED)
+
+    async def buy_plainly(self, method: str) -> None:
+        await self._open_checkout()
+        if reference := await self._tap(method):
+            await self._bank(reference, "success")
+
+    async def decide_late(self, payment_id: str) -> None:
+        await self._caller.wait(self._dice.choice((1, 5 * MINUTE, 30 * MINUTE)))
+        if decision := self._dice.choice(("accept", "decline", None)):
+            self._did(f"the shop decides to {decision} a late payment")
+            await self._caller.api("POST", f"/payments/{payment_id}/{decision}", refusals=_NOT_TO_ACCEPT)
+
+    async def fulfil(self, payment_id: str) -> None:
+        dice, items = self._dice, self.order.items
+        if self._chance("the buyer cancels at once", 0.02):
+            await self._refund(payment_id, items[0], self._left_paise(items[0]))
+        await self._caller.wait(dice.uniform(1, 2) * DAY)
+        for item in items:
+            await self._caller.must("POST", f"/seller-orders/{item.id}/delivered", {})
+            item.is_delivered = True
+        self.note("It is delivered.")
+        if self._chance("the buyer returns something", 0.1):
+            await self._caller.wait(dice.uniform(0.5, 9) * DAY)
+            await self._return(payment_id, dice.choice(items))
+        elif self._chance("the buyer disputes", 0.03) and not self._has_paid_twice:
+            await self._caller.wait(dice.uniform(0.5, 8) * DAY)
+            await self._dispute(payment_id)
+
+    async def _open_checkout(self) -> None:
+        order = self.order
+        body = {
+            "order_id": order.id,
+            "buyer": {"id": f"buyer-of-{order.id}", "phone": "9000000001", "email": "buyer@example.com"},
+            "ship_to_state": order.ship_to_state,
+            "seller_orders": [
+                {
+                    "seller_id": item.seller.id,
+                    "amount_paise": item.price_paise,
+                    "taxable_paise": item.taxable_paise,
+                    "discount_paise": item.discount_paise,
+                }
+                for item in order.items
+            ],
+        }
+        checkout = await self._caller.must("POST", "/checkouts", body)
+        order.checkout_id = checkout["id"]
+        for item, seller_order in zip(order.items, checkout["seller_orders"], strict=True):
+            item.id = seller_order["id"]
+        self.note(f"{order.checkout_id} is opened for {order.total_paise}.")
+
+    async def _tap(self, method: str) -> str | None:
+        """The payment that the buyer can make, if they are given one."""
+        keys = [self._new_key()]
+        if self._chance("the buyer taps twice", 0.1):
+            keys.append(self._dice.choice((keys[0], self._new_key())))
+        path, body = f"/checkouts/{self.order.checkout_id}/payments", {"method": method}
+        replies = await asyncio.gather(
+            *(self._caller.api("POST", path, body, key, refusals=_CLOSED) for key in keys)
+        )
+        offered = [reply["id"] for reply in replies if reply and reply["next_action"]]
+        self.order.references.update(offered)
+        self.note(f"The buyer chooses {method}, and is given {' and '.join(offered) or 'no way to pay'}.")
+        return offered[0] if offered else None
+
+    async def _meet_fate(self, reference: str) -> bool:
+        """Whether the buyer stops trying."""
+        (fate,) = self._dice.choices(list(_FATES), list(_FATES.values()))
+        self._did(f"the buyer {fate}")
+        later = self._dice.choice((20, 3 * MINUTE, 20 * MINUTE, 5 * HOUR, 2 * DAY))
+        match fate:
+            case "pays":
+                await self._bank(reference, "success")
+            case "is declined":
+                await self._bank(reference, "failure")
+                return False
+            case "is declined, and debited after all":
+                await self._bank(reference, "failure")
+                self._tasks.create_task(self._bank(reference, "success", after_seconds=later))
+                return False
+            case "tires of waiting, and is debited later":
+                await self._bank(reference, "pending")
+                self._tasks.create_task(self._bank(reference, "success", after_seconds=later))
+                return False
+            case "pays after the checkout has expired":
+                await self._bank(reference, "pending")
+                await self._bank(reference, "success", after_seconds=14 * MINUTE + later)
+            case "is debited, and the aggregator sends it back":
+                await self._bank(reference, "authorized")
+                self._tasks.create_task(self._bank(reference, "returned", after_seconds=later))
+                return False
+            case "pays twice on one attempt":
+                self._has_paid_twice = True
+                await self._bank(reference, "success")
+                await self._bank(reference, "success", again=True)
+            case "pays the wrong amount":
+                await self._bank(reference, "success", amount_paise=self.order.total_paise - 1_00)
+                return False
+        return True
+
+    async def _bank(self, reference: str, outcome: str, after_seconds: float = 0, **more: object) -> None:
+        if after_seconds:
+            await self._caller.wait(after_seconds)
+        if outcome in ("failure", "returned"):
+            self.order.declined.add(reference)
+        happened = await self._caller.control("pay", reference=reference, outcome=outcome, **more)
+        self.note(
+            f"At the bank, {reference} is {outcome}{'' if happened else ', which the aggregator refuses'}."
+        )
+
+    async def _return(self, payment_id: str, item: Item) -> None:
+        is_held = self._chance("the shop holds an order", 0.3)
+        if is_held:
+            await self._caller.must("POST", f"/seller-orders/{item.id}/hold", {})
+        if self._chance("the shop refunds in parts", 0.5) and self._left_paise(item):
+            await self._refund(payment_id, item, self._dice.randrange(1_00, self._left_paise(item) // 2))
+            await self._caller.wait(self._dice.choice((0, HOUR)))
+        if (left_paise := self._left_paise(item)) and self._dice.random() < 0.7:
+            agents = 2 if self._chance("two agents refund at once", 0.5) else 1
+            await asyncio.gather(*(self._refund(payment_id, item, left_paise) for _ in range(agents)))
+        if is_held:
+            await self._caller.must("DELETE", f"/seller-orders/{item.id}/hold")
+        if self._chance("a refund bounces", 0.1):
+            await self._caller.wait(DAY)
+            await self._caller.control("refunds/settle", reference=payment_id, outcome="failure")
+
+    async def _refund(self, payment_id: str, item: Item, paise: int) -> None:
+        path, body = f"/payments/{payment_id}/refunds", {"amount_paise": paise, "seller_order_id": item.id}
+        keys = [self._new_key()] * (2 if self._chance("the shop sends a refund twice", 0.3) else 1)
+        replies = await asyncio.gather(
+            *(self._caller.api("POST", path, body, key, refusals=_NOT_TO_REFUND) for key in keys)
+        )
+        if ids := {reply["id"] for reply in replies if reply}:
+            item.refunds_paise.append(paise)
+            self.order.refund_ids |= ids
+        self.note(f"The shop refunds {paise} of {item.id}: {' and '.join(sorted(ids)) or 'refused'}.")
+
+    async def _dispute(self, payment_id: str) -> None:
+        if not (paise := self.order.total_paise - self.order.refunded_paise):
+            return
+        for status in self._dice.choice((("open", "lost"), ("open", "won"), ("lost",), ("lost", "won"))):
+            if await self._caller.control(
+                "disputes", reference=payment_id, status=status, amount_paise=paise
+            ):
+                self.order.is_charged_back = status == "lost"
+                self.note(f"A dispute of {paise} is {status}.")
+            await self._caller.wait(DAY)
+
+    def _left_paise(self, item: Item) -> int:
+        return item.price_paise - item.discount_paise - sum(item.refunds_paise)
+
+    def _chance(self, deed: str, odds: float) -> bool:
+        if happens := self._dice.random() < odds:
+            self._did(deed)
+        return happens
+
+    def _did(self, deed: str) -> None:
+        self._deeds[deed] += 1
+        self.note(f"{deed[0].upper()}{deed[1:]}.")
+
+    def _new_key(self) -> str:
+        self._keys += 1
+        return f"{self.order.id}:{self._keys}"
