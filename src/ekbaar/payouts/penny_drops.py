@@ -150,8 +150,11 @@ def _without_verdict(
         case _:
             note_bad_credentials(effects, account.provider, outcome)
             retry = retry_after(outcome, account.errors, now, effects.sources)
-            account = replace(account, errors=retry.errors, due_at=retry.due_at)
-            return account if retry.due_at else _leave_to_person(account, outcome.reason, effects)
+            if retry.due_at is None:
+                return _leave_to_person(replace(account, errors=retry.errors), outcome.reason, effects)
+            # The first drop that is lost may be a blip. The rest must outlast an outage.
+            earliest = now if account.drop_id else now + _WAIT_AFTER_NO_VERDICT * (account.drops - 1)
+            return replace(account, errors=retry.errors, due_at=max(retry.due_at, earliest))
 
 
 def _leave_to_person(account: BankAccount, reason: str, effects: Effects) -> BankAccount:

@@ -23,6 +23,7 @@ from ekbaar.core.work import Progress, unseen
 from ekbaar.db.embedded import EmbeddedCluster
 from ekbaar.db.migrate import migrate
 from ekbaar.db.pool import Database, open_database
+from ekbaar.db.roles import service_url
 from ekbaar.dev.folder import dev_settings
 from ekbaar.dev.stack import new_state
 from ekbaar.judge.evidence import Breach, Evidence
@@ -90,9 +91,10 @@ class _Simulation:
     async def _run(self, url: str, parts: AsyncExitStack) -> Report:
         clock = _Clock(lambda: self.start + timedelta(seconds=self.loop.time()))
         async with self.loop.turn():
-            database = await parts.enter_async_context(open_database(url))
-            bulk = await parts.enter_async_context(open_database(url, patient=True))
-            await _prepare(bulk)
+            owner = await parts.enter_async_context(open_database(url, patient=True))
+            await _prepare(owner)
+            database = await parts.enter_async_context(open_database(service_url(url)))
+            bulk = await parts.enter_async_context(open_database(service_url(url), patient=True))
             keys = ApiKeys(database, Sources(clock, self.luck.of("key")))
             _, api_key = await keys.create(ITSELF, "shop", [Scope.ADMIN])
             letterbox = await parts.enter_async_context(open_letterbox())
@@ -102,7 +104,7 @@ class _Simulation:
             port = int((await sandbox.start(ticking=False)).rpartition(":")[2])
             parts.push_async_callback(sandbox.stop)
             session = await parts.enter_async_context(aiohttp.ClientSession())
-        rules = Settings.model_construct(home_state=HOME_STATE, routes=ROUTES)
+        rules = Settings.model_construct(home_state=HOME_STATE, routes=ROUTES, audit_nightly=False)
         settings = dev_settings(rules, replace(new_state(), sandbox_port=port))
 
         evidence: Evidence | None = None
@@ -116,7 +118,7 @@ class _Simulation:
                 season = Season(caller, self.luck, tasks, buyers=self.buyers)
                 cluster.carry = Post(caller, self.luck, tasks, season.shop.hear).carry
                 cluster.start(settings)
-                tasks.create_task(self._nightly(bulk))
+                tasks.create_task(self._nightly(owner))
                 evidence = await season.play(letterbox.url + EVENTS_PATH, cluster.upset)
                 cases = await caller.every("/cases?status=closed")
                 raise _Over

@@ -70,8 +70,10 @@ class Season:
         await crowds
         await self._caller.wait(3 * HOUR)
         await self._import_statement("")
-        await self._caller.must("POST", "/recon/runs")
-        await self._caller.wait(HOUR)
+        run = await self._caller.must("POST", "/recon/runs")
+        while run["finished_at"] is None:
+            await self._caller.wait(HOUR)
+            run = next(each for each in await self._caller.every("/recon/runs?") if each["id"] == run["id"])
         return await self._gather_evidence()
 
     async def _send_crowds(self, upset: Callable[[], None]) -> None:
@@ -131,9 +133,9 @@ class Season:
             if dice.random() < 0.3:
                 deeds["a seller changes its account"] += 1
                 await self._give_account(dice.choice(self._sellers))
-        dead = {case["subject"] for case in await caller.every("/cases?kind=bank_account_dead")}
-        for seller in (seller for seller in self._sellers if seller.id in dead):
-            await self._give_account(seller)
+        cases = await caller.every("/cases?status=open")
+        unpayable = {case["subject"] for case in cases if case["kind"].startswith("bank_account_")}
+        await asyncio.gather(*(self._give_account(each) for each in self._sellers if each.id in unpayable))
 
     async def _enrol(self, seller: Seller) -> None:
         details: dict[str, object] = {"name": f"Seller {seller.id}", "commission_bps": seller.commission_bps}

@@ -1,0 +1,245 @@
+"""The simulator's season, played against real processes that are killed as it goes.
+
+Two API processes and two workers reach PostgreSQL through a proxy that counts their commits. Every so many, one of
+the five is killed, so kills fall when there is work in flight. The proxy also cuts connections in mid-commit.
+"""
+
+import asyncio
+import heapq
+import os
+import signal
+import socket
+import subprocess
+from collections import Counter
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from datetime import timedelta
+from itertools import count, cycle
+from urllib.parse import urlsplit
+
+import aiohttp
+import msgspec
+from msgspec.structs import replace
+
+from ekbaar.access.keys import Scope
+from ekbaar.audit.run import audit
+from ekbaar.core.clock import next_month, start_of_day
+from ekbaar.core.errors import Unavailable
+from ekbaar.core.settings import Settings
+from ekbaar.db.embedded import EmbeddedCluster, cluster_folder, make_private_folder
+from ekbaar.db.migrate import migrate
+from ekbaar.db.pool import open_database
+from ekbaar.dev.folder import HOST, Addresses, dev_settings
+from ekbaar.dev.stack import new_state
+from ekbaar.sandbox import Sandbox
+from ekbaar.services import open_services
+from ekbaar.simulation.luck import Luck
+from ekbaar.simulation.post import EVENTS_PATH, WEBHOOKS_PATH, Post, open_letterbox
+from ekbaar.simulation.season import ROUTES, Season, first_day
+from ekbaar.simulation.world import Caller, Reply
+from ekbaar.worker import Worker
+from tests.processes.site import EKBAAR
+
+VICTIMS = ("serve 0", "worker 0", "postgres", "serve 1", "worker 1")
+CUT_ODDS = 0.01
+STEP_SECONDS = 0.02
+RETRY_SECONDS = 0.3
+LONGEST_STRIDE = timedelta(hours=3)
+
+
+class Mayhem:
+    def __init__(self, site, seed, commits_between_kills):
+        self.site = site
+        self.luck = Luck(seed)
+        self.dice = self.luck.of("mayhem")
+        self.commits_between_kills = commits_between_kills
+        self.kills = Counter()
+        self.cuts = Counter()
+        self.processes = {}
+        self.ports = [free_port(), free_port()]
+        self.kill_is_due = asyncio.Event()
+        self.sleepers, self.arrivals = [], count()
+        self.calls_in_flight = 0
+
+    # The world, as the season sees it
+
+    def now(self):
+        return self.clock.now()
+
+    async def sleep(self, seconds):
+        woken = asyncio.get_running_loop().create_future()
+        heapq.heappush(self.sleepers, (self.now() + timedelta(seconds=seconds), next(self.arrivals), woken))
+        await woken
+
+    async def to_ekbaar(self, method, path, headers, body):
+        url, reply = f"http://{HOST}:{self.dice.choice(self.ports)}{path}", None
+        self.calls_in_flight += 1
+        try:
+            with suppress(aiohttp.ClientError):
+                async with self.session.request(method, url, headers=headers, data=body) as response:
+                    reply = Reply(response.status, await response.read())
+            if reply is None or reply.status == 503:
+                await asyncio.sleep(RETRY_SECONDS)  # A restart takes real time, however the clock leaps.
+            return reply
+        finally:
+            self.calls_in_flight -= 1
+
+    async def to_sandbox(self, method, path, body):
+        self.calls_in_flight += 1
+        try:
+            async with self.session.request(method, self.sandbox.url + path, data=body) as response:
+                return Reply(response.status, await response.read())
+        finally:
+            self.calls_in_flight -= 1
+
+    async def play(self, buyers):
+        """The evidence for the judge, and the audit's faults."""
+        async with self.installation() as api_key, asyncio.TaskGroup() as tasks:
+            caller = Caller(self, api_key)
+            season = Season(caller, self.luck, tasks, buyers)
+            post = Post(caller, self.luck, tasks, season.shop.hear)
+            background = [tasks.create_task(each) for each in (self.keep_time(post), self.keep_killing())]
+            evidence = await season.play(self.letterbox.url + EVENTS_PATH, lambda: None)
+            for each in (*background, *(woken for *_, woken in self.sleepers)):
+                each.cancel()
+            return evidence, [
+                fault for verdict in await audit(self.services.bulk) for fault in verdict.faults
+            ]
+
+    @asynccontextmanager
+    async def installation(self):
+        folder = self.site.data
+        make_private_folder(folder.path)
+        self.clock = folder.clock()
+        month = next_month(self.now().date())
+        self.clock.move_to(start_of_day(first_day(month.year, month.month)))
+        async with AsyncExitStack() as parts:
+            self.cluster = parts.enter_context(EmbeddedCluster(cluster_folder(folder.path)))
+            self.server = urlsplit(self.cluster.url)
+            async with open_database(self.cluster.url, patient=True) as owner:
+                await migrate(owner)
+            proxy = await asyncio.start_server(self.carry, HOST, 0)
+            parts.callback(proxy.close)
+            url = self.cluster.url.replace(f":{self.server.port}/", f":{proxy.sockets[0].getsockname()[1]}/")
+
+            self.letterbox = await parts.enter_async_context(open_letterbox())
+            self.session = await parts.enter_async_context(aiohttp.ClientSession())
+            self.sandbox = Sandbox(sources=folder.sources(), webhook_url=self.letterbox.url + WEBHOOKS_PATH)
+            state = replace(new_state(), sandbox_port=urlsplit(await self.sandbox.start()).port)
+            parts.push_async_callback(self.sandbox.stop)
+            folder.write_state(state)
+            folder.write_addresses(Addresses(api_url="", api_key="", sandbox_url="", database_url=url))
+            routes = {method.value: [each.model_dump() for each in ROUTES[method]] for method in ROUTES}
+            self.environment = self.site.environment | {
+                "EKBAAR_DATABASE_URL": url,
+                "EKBAAR_ROUTES": msgspec.json.encode(routes).decode(),
+            }
+
+            # Ours does no work. It only says when some is due.
+            settings = dev_settings(Settings.model_construct(), state)
+            self.services = await parts.enter_async_context(
+                open_services(self.cluster.url, folder.sources(), settings)
+            )
+            parts.callback(self.stop_all)
+            for name in VICTIMS:
+                await self.start(name)
+            yield (await self.services.keys.create("test", "shop", [Scope.ADMIN]))[1]
+
+    async def keep_time(self, post):
+        """The clock leaps to the next thing that anybody waits for, once nobody is busy."""
+        idle_since, agenda = self.now(), Worker(self.services.jobs, [])
+        while True:
+            await asyncio.sleep(STEP_SECONDS)
+            for letter in self.letterbox.collect():
+                post.carry(letter)
+            while self.sleepers and self.sleepers[0][0] <= self.now():
+                heapq.heappop(self.sleepers)[-1].set_result(None)
+                idle_since = self.now()
+            with suppress(Unavailable):
+                due_at, is_publishing = await agenda.next_due(), await self.has_unpublished_events()
+                now = self.now()
+                if self.sleepers and due_at > now and not (self.calls_in_flight or is_publishing):
+                    stride = min((now - idle_since) * 2, LONGEST_STRIDE)
+                    self.clock.move_to(min(self.sleepers[0][0], max(due_at, now + stride)))
+
+    async def has_unpublished_events(self):
+        async with self.services.database.connection() as connection:
+            return await connection.fetchval("SELECT EXISTS (SELECT FROM events WHERE position IS NULL)")
+
+    async def keep_killing(self):
+        for name in cycle(self.dice.sample(VICTIMS, len(VICTIMS))):
+            await self.kill_is_due.wait()
+            if name == "postgres":
+                pid_file = cluster_folder(self.site.data.path) / "data" / "postmaster.pid"
+                os.kill(int(pid_file.read_text().split()[0]), signal.SIGKILL)
+                await asyncio.to_thread(self.cluster.stop)  # which finds it dead, and kills its children too
+            else:
+                self.processes[name].kill()
+                await asyncio.to_thread(self.processes[name].wait)
+            self.kills[name] += 1
+            await self.start(name)
+            self.kill_is_due.clear()
+
+    async def start(self, name):
+        """A process that cannot reach the database as it starts gives up, and is started again."""
+        if name == "postgres":
+            await asyncio.to_thread(self.cluster.start)
+            return
+        command, number = name.split()
+        port = ["--port", str(self.ports[int(number)])] if command == "serve" else []
+        while True:
+            log = self.site.folder / f"{next(self.arrivals)}.log"
+            with log.open("w") as output:
+                self.processes[name] = process = subprocess.Popen(  # noqa: ASYNC220
+                    [*EKBAAR, command, *port], env=self.environment, cwd=self.site.folder, stderr=output
+                )
+            while process.poll() is None:
+                if '"is_dev"' in log.read_text():
+                    return
+                await asyncio.sleep(STEP_SECONDS)
+            assert "cannot be reached" in log.read_text(), log.read_text()
+
+    def stop_all(self):
+        for process in self.processes.values():
+            process.kill()
+            process.wait()
+
+    # The proxy
+
+    async def carry(self, from_client, to_client):
+        with suppress(OSError, asyncio.CancelledError):
+            from_server, to_server = await asyncio.open_connection(HOST, self.server.port)
+            back = asyncio.create_task(relay(from_server, to_client))
+            try:
+                while data := await from_client.read(2**16):
+                    cut = self.on_commit() if data.endswith(b"COMMIT\0") else None
+                    if cut != "before the server had it":
+                        to_server.write(data)
+                    if cut:
+                        break
+            finally:
+                back.cancel()
+                to_server.close()
+        to_client.transport.abort()
+
+    def on_commit(self):
+        if self.luck.is_calm:
+            return None
+        if self.dice.random() < 1 / self.commits_between_kills:
+            self.kill_is_due.set()
+        if self.dice.random() >= CUT_ODDS:
+            return None
+        cut = self.dice.choice(("before the server had it", "before the client heard"))
+        self.cuts[cut] += 1
+        return cut
+
+
+async def relay(reader, writer):
+    with suppress(OSError):
+        while data := await reader.read(2**16):
+            writer.write(data)
+    writer.transport.abort()
+
+
+def free_port():
+    with socket.create_server((HOST, 0)) as listener:
+        return listener.getsockname()[1]

@@ -1,0 +1,29 @@
+import os
+
+import pytest
+
+from ekbaar.judge.verdict import judge
+from ekbaar.simulation.report import story_of
+from tests.long.mayhem import VICTIMS, Mayhem
+from tests.processes.site import Site
+
+SEEDS = os.environ.get("CRASH_SEEDS", "1").split(",")
+BUYERS = int(os.environ.get("CRASH_BUYERS", "60"))
+
+
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("seed", SEEDS)
+async def test_what_was_acknowledged_survives_kill_9_and_cut_commits(tmp_path, seed):
+    with Site(tmp_path) as site:
+        mayhem = Mayhem(site, int(seed), commits_between_kills=100)
+        evidence, audit_faults = await mayhem.play(BUYERS)
+    print(f"Killed {dict(mayhem.kills)}. Cut {dict(mayhem.cuts)}.")  # noqa: T201
+
+    stories = [
+        "\n  ".join([each.detail, *(story_of(each.order, evidence) if each.order else [])])
+        for each in judge(evidence)
+    ]
+    assert not stories, "\n".join(stories)
+    assert audit_faults == []
+    assert [line for line in site.logs().splitlines() if '"level": "error"' in line] == []
+    assert (set(mayhem.kills), len(mayhem.cuts)) == (set(VICTIMS), 2)

@@ -1,0 +1,31 @@
+import json
+import os
+import subprocess
+
+import pytest
+
+from ekbaar.simulation.run import simulate
+from tests.processes.site import EKBAAR
+
+
+def test_a_seed_keeps_every_promise_and_gives_the_same_run_in_any_process():
+    runs = [
+        subprocess.run(
+            [*EKBAAR, "simulate", "--seed", "1", "--payments", "25", "--json"],
+            env=os.environ | {"PYTHONHASHSEED": hash_seed},
+            capture_output=True,
+            check=True,
+        ).stdout
+        for hash_seed in "12"
+    ]
+    assert runs[0] == runs[1]
+    assert json.loads(runs[0])["passed"]
+
+
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize(("seed", "buyers"), [(2, 60), (3, 300)])
+def test_other_seeds_keep_every_promise(seed, buyers):
+    report = simulate(seed, buyers)
+    assert report.failures == []
+    assert report.payments > buyers
+    assert sum(map(bool, report.faults.values())) >= len(report.faults) - 3
