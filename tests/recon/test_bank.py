@@ -1,3 +1,4 @@
+import re
 from datetime import timedelta
 
 import pytest
@@ -201,3 +202,30 @@ async def test_a_gap_another_accounts_file_and_an_opening_balance_that_we_lack_a
     assert await trouble() == [("opening_balance_differs", 40_00), ("statement_gap", 25_00)]
     await finance.upload(statement(finance, 0, (12, 40, "OPENING"), (9, 10, "A"), (5, 25, "B")))
     assert await trouble() == []
+
+
+async def test_a_challan_is_matched_by_its_number_and_no_account_number_or_pan_stays_readable(open_finance):
+    finance, market = await open_finance()
+    lines = [
+        (1, -300, "GST PAYMENT/27062900012345/29ZZZPZ1111Z1ZP"),
+        (1, -70, "CBDT TIN2/CRN 048213"),
+        (1, -900, "EMI LOAN 50100098765432"),
+        (0, -5, "NEFT/AXISP00000000042/RAVI/001234567890/zzzpz1111z"),
+    ]
+    await finance.upload(statement(finance, 0, *lines))
+    await market.approved("tax_deposit", amount_paise=70_00, utr="048213", account="tds_payable")
+    await finance.run()
+    for head in "cgst", "sgst":
+        await market.approved(
+            "tax_deposit", amount_paise=150_00, utr="27062900012345", account=f"gst_payable:{head}"
+        )
+    rule = {"contains": "LOAN 50100098765432", "direction": "debit", "max_paise": 900_00}
+    await market.approved("bank_rule", **rule, account="main_books")
+    await finance.run()
+
+    (case,) = await finance.cases()
+    assert case["theirs"]["narration"] == "NEFT/AXISP00000000042/RAVI/XXXXXX7890/XXXXXX111z"
+    kept = await market.sql(
+        "SELECT bank_lines::text FROM bank_lines WHERE outcome <> 'suspense' UNION SELECT cases::text FROM cases"
+    )
+    assert not re.search("1234567890|98765432|ZZZPZ", str([row[0] for row in kept]), re.IGNORECASE)

@@ -16,6 +16,8 @@ from ekbaar.ledger.journals import Journal, Line, credit, debit, netted, post
 from ekbaar.recon.bank_rules import BankRule, list_rules
 
 _LINES_AT_ONCE = 5000
+# A batch's id that is shorter than this could be any number in a narration, such as a cheque's.
+_SHORTEST_ID = 10
 
 IS_OPEN = "(outcome IS NULL OR outcome = 'suspense')"
 
@@ -52,9 +54,11 @@ _SIDES = f"""
         ORDER BY id, rank
     ), batches_met AS (
         SELECT words.id, min(number) AS batch FROM words JOIN (
-            SELECT number, settled_on, unnest(ARRAY[utr, upper(regexp_replace(id, '^.*_', ''))]) AS token FROM batches
+            SELECT number, settled_on, utr, unnest(ARRAY[utr, upper(regexp_replace(id, '^.*_', ''))]) AS token
+            FROM batches
         ) AS named USING (token)
-        WHERE day BETWEEN settled_on - 3 AND settled_on + 120 GROUP BY words.id
+        WHERE day BETWEEN settled_on - 3 AND settled_on + 120 AND (token = utr OR length(token) >= {_SHORTEST_ID})
+        GROUP BY words.id
     )
     SELECT true AS is_line, id, account, day, amount_paise, coalesce($3, payout_id, about, utr) AS about,
            payout_id IS NOT NULL AS is_payout, outcome, NULL::date AS cleared_on,
@@ -87,7 +91,8 @@ _CLEAR = """
         WHERE NOT is_line AND sides.cleared_on IS NOT NULL AND bank_items.cleared_on IS NULL
           AND bank_items.account = ANY($1) AND (journal_id, bank_items.account) = (sides.id, sides.account)
     )
-    UPDATE bank_lines SET outcome = 'journal', about = sides.about, cleared_on = sides.cleared_on FROM sides
+    UPDATE bank_lines SET outcome = 'journal', about = sides.about, cleared_on = sides.cleared_on, tokens = NULL
+    FROM sides
     WHERE is_line AND sides.cleared_on IS NOT NULL AND bank_lines.id = sides.id AND bank_lines.outcome IS NULL
 """
 
@@ -117,7 +122,8 @@ _RECORD = """
         WHERE journal_id = ANY(ARRAY(SELECT id FROM journals WHERE cause_id = ANY($5) AND checkout_id IS NULL))
           AND cause_id = 'bln_' || given.id
     )
-    UPDATE bank_lines SET outcome = given.outcome, about = given.about, cleared_on = clears_on
+    UPDATE bank_lines SET outcome = given.outcome, about = given.about, cleared_on = clears_on,
+                          tokens = CASE WHEN given.outcome = 'suspense' THEN tokens END
     FROM given WHERE bank_lines.id = ANY($1) AND bank_lines.id = given.id
 """
 
@@ -165,7 +171,7 @@ async def match_bank_lines(
     """With `only`, that one line is matched with `to` on people's word, and its journals are returned."""
     await connection.execute(
         """
-        UPDATE bank_lines SET outcome = 'history', cleared_on = day
+        UPDATE bank_lines SET outcome = 'history', cleared_on = day, tokens = NULL
         WHERE outcome IS NULL AND day < (SELECT day FROM moving_in)
         """
     )

@@ -12,6 +12,7 @@ from ekbaar.db.pool import Connection, Database
 from ekbaar.db.rows import Table
 from ekbaar.ledger import accounts
 from ekbaar.ledger.journals import Line, debit
+from ekbaar.recon.narrations import discreet
 from ekbaar.statements.model import Direction
 
 # Nothing that a seller, a buyer, an aggregator or the government has a claim on.
@@ -30,7 +31,8 @@ class BankRule(Struct, frozen=True, kw_only=True):
         return (
             (amount_paise > 0) == (self.direction == "credit")
             and abs(amount_paise) <= self.max_paise
-            and _plain(self.contains) in _plain(narration)
+            # A stored narration is masked, so a rule that names a loan's account number must be too.
+            and any(_plain(text) in _plain(narration) for text in (self.contains, discreet(self.contains)))
         )
 
     def other_side(self, amount_paise: int) -> list[Line]:

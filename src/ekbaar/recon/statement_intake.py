@@ -4,19 +4,14 @@ A bank gives its lines no id, and two downloads may differ in format, wording an
 a line is known if it pairs off with a stored one of the same day and amount, by the best evidence there is.
 """
 
-import re
 from collections.abc import Iterator
 from datetime import date
 
 from ekbaar.core.money import format_paise
 from ekbaar.db.pool import Connection
 from ekbaar.files.errors import BadFile
-from ekbaar.statements.read import Statement, StatementLine
-from ekbaar.statements.utrs import references_in
-
-# The length of an aggregator's batch id and of a payout's tag, which need have no digits.
-_OUR_IDS = re.compile(r"(?<![A-Z0-9])(?:[A-Z0-9]{14}|[A-Z0-9]{16})(?![A-Z0-9])")
-_MAX_TOKENS = 20
+from ekbaar.recon.narrations import discreet, tokens_of
+from ekbaar.statements.read import Statement
 
 _GIVEN = """
     CREATE TEMPORARY TABLE given (
@@ -93,12 +88,6 @@ async def take_in(
     return added
 
 
-def tokens_of(line: StatementLine) -> list[str]:
-    text = f"{line.narration} {line.reference or ''}".upper()
-    found = [line.utr, *references_in(text), *_OUR_IDS.findall(text)]
-    return list(dict.fromkeys(filter(None, found)))[:_MAX_TOKENS]
-
-
 def _records(statement: Statement) -> Iterator[tuple[object, ...]]:
     for place, line in enumerate(statement.lines):
         yield (
@@ -107,7 +96,7 @@ def _records(statement: Statement) -> Iterator[tuple[object, ...]]:
             line.signed_paise,
             line.balance_paise,
             line.utr,
-            line.narration,
+            discreet(line.narration, line.utr),
             tokens_of(line),
             line.row,
         )

@@ -147,13 +147,15 @@ CREATE TABLE bank_lines (
     amount_paise  bigint NOT NULL CHECK (amount_paise <> 0),  -- a credit is positive
     balance_paise bigint,
     utr           text COLLATE "C",
-    narration     text NOT NULL,
-    tokens        text[] COLLATE "C" NOT NULL,  -- whatever in it could be a reference, the likeliest first
+    narration     text NOT NULL,  -- with account numbers and PANs masked
+    tokens        text[] COLLATE "C",  -- whatever in it could be a reference, the likeliest first
     original_id   text COLLATE "C" NOT NULL,
     row           integer NOT NULL,
     outcome       text CHECK (outcome IN ('journal', 'batch', 'rule', 'suspense', 'history')),
     about         text COLLATE "C",  -- the batch's id, payout, journal's reference or rule that explains it
-    cleared_on    date
+    cleared_on    date,
+    -- Rule: a token may be an account number, so none is kept once its line is explained.
+    CHECK ((tokens IS NOT NULL) = (outcome IS NULL OR outcome = 'suspense'))
 );
 CREATE INDEX bank_lines_by_day ON bank_lines (account, day);
 CREATE INDEX bank_lines_by_utr ON bank_lines (utr) WHERE utr IS NOT NULL;
