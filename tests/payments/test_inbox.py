@@ -127,3 +127,33 @@ async def test_expiry_waits_for_a_webhook_that_came_in_time_and_is_still_unread(
         assert (await market.checkout_of(payment))["status"] == "OPEN"
     await market.skip(HOUR)
     assert await market.events(payment) == ["payment.succeeded"]
+
+
+@pytest.mark.parametrize("status", ["captured", "failed"])
+async def test_a_webhook_that_puts_a_payment_on_another_order_is_a_case_and_changes_nothing(market, status):
+    paid, other = await market.paid(), await market.pay()
+    event = await market.razorpay_event(
+        paid,
+        f"payment.{status}",
+        order_id=other["provider_order_id"],
+        status=status,
+        captured=status == "captured",
+    )
+    before = await market.sql("TABLE charges")
+    assert (await market.webhook("razorpay", json.dumps(event).encode())).status == 200
+    assert ((await market.fresh(other))["status"], await market.sql("TABLE charges")) == ("PENDING", before)
+    (case,) = await market.cases()
+    assert "belongs to another order" in case["ours"]["problem"]
+
+
+async def test_a_webhook_that_puts_a_dispute_on_another_payment_is_a_case(market):
+    disputed, other = await market.paid(), await market.paid()
+    await market.control("disputes", reference=disputed["id"], status="open")
+    await market.wait()
+    ((body,),) = await market.sql("SELECT body FROM inbox WHERE body LIKE '%dispute.created%'")
+    event, payment = json.loads(body), (await market.razorpay_event(other))["payload"]["payment"]
+    event["payload"]["payment"] = payment
+    event["payload"]["dispute"]["entity"]["payment_id"] = payment["entity"]["id"]
+    await market.webhook("razorpay", json.dumps(event).encode())
+    await market.wait()
+    assert await market.case_kinds() == ["dispute_needs_answer", "message_not_handled"]

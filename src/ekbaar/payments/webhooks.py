@@ -1,6 +1,9 @@
 """What a gateway's webhook does to the sale that it is about."""
 
+import asyncio
 from functools import partial
+
+import asyncpg
 
 from ekbaar.db.batching import batched_read
 from ekbaar.db.pool import Connection, Database
@@ -9,6 +12,7 @@ from ekbaar.payments.desk import Desk
 from ekbaar.payments.records import Cause, Payment
 from ekbaar.payments.rules import checks, results
 from ekbaar.payments.rules.news import News
+from ekbaar.providers.errors import Unreadable
 from ekbaar.providers.inbox import Channel, NotYet
 from ekbaar.providers.interface import ChargeState, Connector, Report
 
@@ -25,12 +29,23 @@ class Webhooks:
         report = connector.read_webhook(body)
         if report is None:
             return None
-        attempt_id = await self._attempt_for((connector.name, _handle_of(report)))
+        attempt_id, *of_charges = await asyncio.gather(
+            *(self._attempt_for((connector.name, handle)) for handle in _handles_of(report))
+        )
         if attempt_id is None:
             # It may be somebody else's order on the same account.
             raise NotYet("it names no order or payment of ours", matters=_moves_money(report))
+        if set(of_charges) - {attempt_id, None}:
+            raise Unreadable("the payment that it names belongs to another order")
         rule = partial(results.apply_webhook, news=News(report)) if is_believed else _only_ask
-        applied = await self._desk.change(Payment, attempt_id, Cause.WEBHOOK, lambda c: rule(c, attempt_id))
+        try:
+            applied = await self._desk.change(
+                Payment, attempt_id, Cause.WEBHOOK, lambda c: rule(c, attempt_id)
+            )
+        except asyncpg.UniqueViolationError as error:
+            if getattr(error, "table_name", None) not in ("refund_tries", "disputes"):
+                raise
+            raise Unreadable("the refund or dispute that it names belongs to another order") from error
         if not applied.result:
             raise NotYet("it is about a capture that the aggregator has not shown us")
         return applied.sale.checkout.id
@@ -41,11 +56,11 @@ def _only_ask(change: Change, attempt_id: str) -> bool:
     return True
 
 
-def _handle_of(report: Report) -> str:
-    """The aggregator's id for the order, or failing that for one of its charges."""
+def _handles_of(report: Report) -> list[str]:
+    """The aggregator's id for the order, if it gave one, and then those for its charges."""
     charge_ids = [each.id for each in report.charges] + [each.charge_id for each in report.refunds]
     charge_ids += [each.charge_id for each in report.disputes]
-    return report.order_id or next(iter(charge_ids), "")
+    return list(dict.fromkeys(filter(None, [report.order_id, *charge_ids]))) or [""]
 
 
 def _moves_money(report: Report) -> bool:
