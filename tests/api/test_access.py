@@ -7,6 +7,7 @@ from ekbaar.access.keys import Scope
 from ekbaar.access.operators import Role
 from ekbaar.api.app import create_app
 from ekbaar.api.examples import EXAMPLES
+from tests.market import bearer
 
 
 async def openapi(market):
@@ -32,6 +33,7 @@ async def test_every_route_needs_a_key_with_its_scope(market):
         assert isinstance(route, HTTPRoute)
         for method, (handler, _) in route.route_handler_map.items():
             if method == "OPTIONS":
+                assert await status(method, route.path, None) == 204, route.path
                 continue
             needed, role = handler.opt["scope"], handler.opt["role"]
             if needed is None and role is None:
@@ -67,9 +69,8 @@ async def test_openapi_describes_each_call_with_an_example_that_is_valid(market)
     document = await openapi(market)
     operations = [operation for path in document["paths"].values() for operation in path.values()]
     assert all(operation["description"] and "4XX" in operation["responses"] for operation in operations)
-    bodies = [
-        each["requestBody"]["content"]["application/json"] for each in operations if "requestBody" in each
-    ]
+    contents = [each["requestBody"]["content"] for each in operations if "requestBody" in each]
+    bodies = [each["application/json"] for each in contents if "application/json" in each]
     assert len(bodies) >= len(EXAMPLES)
     assert all(body["example"] for body in bodies)
     for shape, example in EXAMPLES.items():
@@ -77,3 +78,20 @@ async def test_openapi_describes_each_call_with_an_example_that_is_valid(market)
     named = set(re.findall(r"#/components/schemas/([^']+)'", str(document)))
     assert named <= document["components"]["schemas"].keys()
     assert document["paths"]["/v1/payments/{payment_id}/refunds"]["post"]["security"] == [{"key": ["refund"]}]
+
+
+async def test_openapi_describes_the_files_that_calls_take_and_give(market):
+    document = await openapi(market)
+    paths = document["paths"]
+    for path in ("/v1/recon/files", "/v1/moving-in", "/v1/disputes/{dispute_id}/evidence"):
+        assert paths[path]["post"]["requestBody"]["required"]
+    for path, address in {
+        "/v1/moving-in/template": "/v1/moving-in/template",
+        "/v1/reports/{name}": "/v1/reports/seller-balances?format=xlsx",
+    }.items():
+        url = market.addresses.api_url + address
+        async with market.session.get(
+            url, raise_for_status=True, **bearer(market.addresses.api_key)
+        ) as reply:
+            assert reply.content_type in paths[path]["get"]["responses"]["200"]["content"]
+    assert r"\Z" not in str(document)  # Only Python's patterns have it.

@@ -55,6 +55,8 @@ class Call(Request[None, ApiKey, Any]):
 
 async def guard(connection: ASGIConnection[Any, Any, Any, Any], handler: BaseRouteHandler) -> None:
     call = cast(Call, connection)
+    if call.method == "OPTIONS":  # Litestar answers it by itself, with the path's methods and nothing else.
+        return
     scope, role = handler.opt["scope"], handler.opt["role"]
     if scope or role:
         scheme, _, secret = call.headers.get("authorization", "").partition(" ")

@@ -1,6 +1,6 @@
 """Disputes, and our answers to them."""
 
-from typing import Annotated
+from typing import Annotated, get_args
 
 from litestar import Router, get, post
 from litestar.params import FromPath, FromQuery, HeaderParameter, JSONBody, QueryParameter
@@ -31,12 +31,17 @@ async def get_dispute(request: Call, dispute_id: FromPath[str]) -> DisputeView:
     return await request.services.disputes.get(dispute_id)
 
 
-@post("/{dispute_id:str}/evidence", opt=needs(Scope.REFUND), request_max_body_size=MAX_EVIDENCE_BYTES)
+@post(
+    "/{dispute_id:str}/evidence",
+    opt=needs(Scope.REFUND),
+    takes=get_args(EvidenceType),
+    request_max_body_size=MAX_EVIDENCE_BYTES,
+)
 async def add_evidence(
     request: Call,
     dispute_id: FromPath[str],
     kind: FromQuery[EvidenceKind],
-    filename: Annotated[str, QueryParameter(pattern=r"^[^\x00-\x1f\x7f/\\]{1,200}\Z")],
+    filename: Annotated[str, QueryParameter(pattern=r"^[^\x00-\x1f\x7f/\\]{1,200}(?!\n)$")],
     content_type: Annotated[EvidenceType, HeaderParameter(name="Content-Type")],
 ) -> EvidenceView:
     """Store one PDF, JPEG or PNG of up to 10 MB. The body is the file itself."""

@@ -11,13 +11,14 @@ from litestar.params import FromQuery, QueryParameter
 from ekbaar.access.keys import Scope
 from ekbaar.access.operators import Role
 from ekbaar.api.calls import Call, IdempotencyKey, created, needs
+from ekbaar.api.uploads import ANY_FILE
 from ekbaar.approvals.desk import ApprovalView
 from ekbaar.approvals.requests import Opening
 from ekbaar.moving_in.opening import MAX_FILE_BYTES, opening_accounts
 from ekbaar.moving_in.template import csv_template, xlsx_template
 
 
-@post("/", opt=needs(None, Role.FINANCE), request_max_body_size=MAX_FILE_BYTES)
+@post("/", opt=needs(None, Role.FINANCE), takes=[ANY_FILE], request_max_body_size=MAX_FILE_BYTES)
 async def move_in(
     request: Call,
     idempotency_key: IdempotencyKey,
@@ -37,14 +38,14 @@ async def move_in(
     return created(approval, is_replay=is_replay)
 
 
-@get("/template", opt=needs(Scope.READ))
+@get("/template", opt=needs(Scope.READ), media_type=ANY_FILE)
 async def get_moving_in_template(
     request: Call, form: Annotated[Literal["csv", "xlsx"], QueryParameter(name="format")] = "xlsx"
 ) -> Response[bytes]:
     """An empty spreadsheet, with a row for each of this installation's accounts."""
     content = (csv_template if form == "csv" else xlsx_template)(opening_accounts(request.services.settings))
     headers = {"Content-Disposition": f'attachment; filename="moving-in.{form}"'}
-    return Response(content, media_type="application/octet-stream", headers=headers)
+    return Response(content, media_type=ANY_FILE, headers=headers)
 
 
 router = Router("/v1/moving-in", tags=["Moving in"], route_handlers=[move_in, get_moving_in_template])

@@ -20,10 +20,14 @@ _PROBLEM = {
     "description": "The request was refused, and `code` says why.",
     "content": {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}},
 }
+_FILE = {"schema": {"type": "string", "format": "binary"}}
 
 
 class _Document(JsonRenderPlugin):
-    """Adds what Litestar cannot see: each call's scope, our own error format, and whole example bodies."""
+    """Adds what Litestar cannot see: each call's scope, our own error format, and whole example bodies.
+
+    A handler names the media types of a file that it `takes` as its body, or that it `also_gives`.
+    """
 
     def render(self, request: Request[Any, Any, Any], openapi_schema: dict[str, Any]) -> bytes:
         document = deepcopy(openapi_schema)
@@ -43,6 +47,10 @@ def _complete(operation: dict[str, Any], handler: HTTPRouteHandler) -> None:
     operation["security"] = [{scheme: [needed]} for scheme, needed in ways_in.items() if needed]
     if data := handler.parsed_fn_signature.parameters.get("data"):
         operation["requestBody"]["content"]["application/json"]["example"] = EXAMPLES[data.annotation]
+    if takes := handler.opt.get("takes"):
+        operation["requestBody"] = {"required": True, "content": dict.fromkeys(takes, _FILE)}
+    if also_gives := handler.opt.get("also_gives"):
+        operation["responses"]["200"]["content"] |= dict.fromkeys(also_gives, _FILE)
 
 
 def openapi_config() -> OpenAPIConfig:

@@ -13,26 +13,26 @@ from ekbaar.payouts.pauses import Pause, PauseRequest, ResumeRequest
 from ekbaar.payouts.records import PayoutStatus, PayoutView, Run
 
 
-@post("/seller-orders/{order_id:str}/delivered", opt=needs(Scope.PAY), status_code=200)
+@post("/seller-orders/{seller_order_id:str}/delivered", opt=needs(Scope.PAY), status_code=200)
 async def mark_delivered(
-    request: Call, order_id: FromPath[str], data: JSONBody[DeliveredRequest]
+    request: Call, seller_order_id: FromPath[str], data: JSONBody[DeliveredRequest]
 ) -> SellerOrderView:
     """Start the return window, at whose end the seller's money is released."""
-    return await request.services.seller_orders.deliver(order_id, data)
+    return await request.services.seller_orders.deliver(seller_order_id, data)
 
 
-@post("/seller-orders/{order_id:str}/hold", opt=needs(Scope.PAY), status_code=200)
+@post("/seller-orders/{seller_order_id:str}/hold", opt=needs(Scope.PAY), status_code=200)
 async def hold_seller_order(
-    request: Call, order_id: FromPath[str], data: JSONBody[HoldRequest]
+    request: Call, seller_order_id: FromPath[str], data: JSONBody[HoldRequest]
 ) -> SellerOrderView:
     """Keep its money from the seller while a return is under way."""
-    return await request.services.seller_orders.hold(order_id, data.reason)
+    return await request.services.seller_orders.hold(seller_order_id, data.reason)
 
 
-@delete("/seller-orders/{order_id:str}/hold", opt=needs(Scope.PAY), status_code=200)
-async def end_seller_order_hold(request: Call, order_id: FromPath[str]) -> SellerOrderView:
+@delete("/seller-orders/{seller_order_id:str}/hold", opt=needs(Scope.PAY), status_code=200)
+async def end_seller_order_hold(request: Call, seller_order_id: FromPath[str]) -> SellerOrderView:
     """The return is over. What is left is released once the window has ended."""
-    return await request.services.seller_orders.hold(order_id, None)
+    return await request.services.seller_orders.hold(seller_order_id, None)
 
 
 @get("/payouts", opt=needs(Scope.READ))

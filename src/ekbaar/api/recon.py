@@ -8,7 +8,7 @@ from litestar.params import FromPath, FromQuery, QueryParameter
 from ekbaar.access.keys import Scope
 from ekbaar.access.operators import Role
 from ekbaar.api.calls import DEFAULT_LIMIT, Call, Cursor, Limit, needs
-from ekbaar.api.uploads import MAX_UPLOAD_BYTES, on_disk
+from ekbaar.api.uploads import ANY_FILE, MAX_UPLOAD_BYTES, on_disk
 from ekbaar.core.paging import Page
 from ekbaar.files.values import DateOrder
 from ekbaar.recon import bank_rules, batches
@@ -22,7 +22,7 @@ from ekbaar.statements.mapping import build_mapping
 _FINANCE = needs(Scope.ADMIN, Role.FINANCE)
 
 
-@post("/files", opt=_FINANCE, request_max_body_size=MAX_UPLOAD_BYTES)
+@post("/files", opt=_FINANCE, takes=[ANY_FILE], request_max_body_size=MAX_UPLOAD_BYTES)
 async def import_file(
     request: Call,
     filename: FromQuery[str] = "upload",

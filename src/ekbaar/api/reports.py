@@ -26,7 +26,7 @@ async def list_reports(request: Call) -> Page[ReportView]:
     return Page(request.services.reports.catalogue(await _role_of(request)), None)
 
 
-@get("/reports/{name:str}")
+@get("/reports/{name:str}", also_gives=[each.media_type for each in Format])
 async def get_report(
     request: Call,
     name: FromPath[str],

@@ -5,6 +5,7 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
+ANY_FILE = "application/octet-stream"
 # Reading a file takes the server's own time. The command line takes larger ones.
 MAX_UPLOAD_BYTES = 100 * 2**20
 
