@@ -1,0 +1,77 @@
+import json
+import logging
+from contextlib import redirect_stderr
+
+import pytest
+import structlog
+
+from ekbaar.logs import configure_logging
+from tests.long import busy_day
+from tests.market import BUYER, DAY, SELLERS, cart
+
+
+@pytest.fixture
+def logs(tmp_path):
+    """In place of the usual capture: the real writer, at its most talkative."""
+    root = logging.getLogger()
+    handlers, level = root.handlers[:], root.level
+    with (tmp_path / "log").open("w", buffering=1) as file:
+        with redirect_stderr(file):
+            configure_logging(logging.DEBUG)
+        yield []
+    structlog.reset_defaults()
+    root.handlers, root.level = handlers, level
+
+
+def secrets_in(value):
+    if hasattr(value, "get_secret_value"):
+        yield value.get_secret_value()
+    elif isinstance(value, dict | list):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from secrets_in(each)
+
+
+async def test_a_full_run_logs_no_secret_account_number_or_contact(open_market, open_receiver, tmp_path):
+    market = await open_market(taxed=True, audit_nightly=True, reconcile_daily=True)
+    receiver = await open_receiver()
+    receiver.url += "?token=" + (token := "the-subscribers-own-token")
+    shown = [token, *await busy_day.play(market, receiver)]
+
+    # Trouble is what gets logged: each call fails in each way, and the database quotes the rows that it refuses.
+    receiver.status = 500
+    payment = await market.paid()
+    for fault in ("http_502", "http_429", "drop_reply"):
+        for provider in market.stack.services.settings.providers:
+            await market.fault("any", fault, provider)
+        await market.try_to_pay(await market.checkout())
+        await market.refund(payment, 1_00)
+        await market.give_account("silks", busy_day.ACCOUNT_NUMBERS["wool"])
+        await market.skip(DAY)
+        await market.mend()
+    await market.webhook(
+        "razorpay", json.dumps({"event": BUYER["email"], "contact": BUYER["phone"]}).encode()
+    )
+    for table, call in {
+        "checkouts": ("POST", "/checkouts", cart()),
+        "sellers": ("PUT", "/sellers/new", SELLERS["silks"]),
+    }.items():
+        await market.sql(f"ALTER TABLE {table} ADD CONSTRAINT broken CHECK (false) NOT VALID")
+        assert (await market.call(*call)).status == 500
+        await market.sql(f"ALTER TABLE {table} DROP CONSTRAINT broken")
+    await market.skip(DAY)
+
+    logged = (tmp_path / "log").read_text()
+    events = {json.loads(line)["event"] for line in logged.splitlines()}
+    assert events >= {"request failed", "delivery failed", "breaker opened", "sealed", "audit passed"}, events
+    private = [
+        *shown,
+        *secrets_in(market.stack.services.settings.model_dump()),
+        market.addresses.api_key,
+        market.addresses.database_url.split(":")[2].partition("@")[0],
+        *busy_day.ACCOUNT_NUMBERS.values(),
+        *(seller["pan"] for seller in SELLERS.values()),
+        BUYER["phone"],
+        BUYER["email"],
+    ]
+    assert len(private) > 20
+    assert [each for each in private if each in logged] == []
