@@ -40,7 +40,18 @@ SELLERS = {
     },
 }
 # What workers change by themselves, whatever is being refused at the time.
-_RESTLESS_TABLES = {"provider_conditions", "balances", "balance_changes", "unsealed", "seals"}
+_RESTLESS_TABLES = {
+    "provider_conditions",
+    "balances",
+    "balance_changes",
+    "family_balances",
+    "attempt_tallies",
+    "attempt_changes",
+    "money_tallies",
+    "money_changes",
+    "unsealed",
+    "seals",
+}
 
 
 async def eventually(condition, seconds=20):

@@ -7,12 +7,15 @@ from typing import Any
 import aiohttp
 
 from ekbaar.access.keys import ApiKeys
+from ekbaar.access.logins import Logins
 from ekbaar.access.operators import Operators
+from ekbaar.access.sessions import Sessions
 from ekbaar.approvals.actions import Actions
 from ekbaar.approvals.desk import Approvals
 from ekbaar.approvals.hand_journals import HandJournals
 from ekbaar.audit.nightly import NightlyAudit
 from ekbaar.audit.sealing import Sealer
+from ekbaar.cases.casework import Casework
 from ekbaar.core.settings import Settings
 from ekbaar.core.sources import Sources
 from ekbaar.core.vault import Vault
@@ -49,21 +52,25 @@ from ekbaar.recon.by_hand import ByHand
 from ekbaar.recon.confirming import Confirming
 from ekbaar.recon.imports import Imports
 from ekbaar.recon.originals import Originals
+from ekbaar.recon.previews import Previews
 from ekbaar.recon.pulls import Pulls
 from ekbaar.recon.runs import ReconRuns
 from ekbaar.reports.desk import Reports
 from ekbaar.reports.month_end import MonthEnd
 from ekbaar.sellers.directory import Sellers
 from ekbaar.sellers.hashing import Hasher
+from ekbaar.tallies.folding import folding_tallies
 from ekbaar.tax.true_up import month_ends
 
 # Shorter than a server's usual five seconds, so that a connection is not reused just as it is closed.
 _KEEPALIVE_SECONDS = 4
 _BULK_CONNECTIONS = 5
+_STAFF_CONNECTIONS = 4
 
 
 class Services:
-    """`bulk` is for runs, reports and approvals, so that slow work never holds a connection that a buyer needs."""
+    """`bulk` is for runs, reports and approvals, and `staff` for the console's pages, so that neither ever holds a
+    connection that a buyer needs. A host that serves no console needs no `staff`."""
 
     def __init__(
         self,
@@ -72,9 +79,11 @@ class Services:
         sources: Sources,
         settings: Settings,
         session: aiohttp.ClientSession,
+        staff: Database | None = None,
     ) -> None:
         self.database = database
         self.bulk = bulk
+        self.staff = staff = staff or bulk
         self.sources = sources
         self.settings = settings
         self.vault = vault = Vault(settings.encryption_keys)
@@ -83,6 +92,11 @@ class Services:
 
         self.keys = ApiKeys(database, sources)
         self.operators = Operators(database, sources)
+        # People and their authenticators live in real time, however far a dev stack's clock is put forward.
+        self.real_time = Sources(random=sources.random)
+        self.logins = Logins(staff, self.real_time, vault)
+        self.sessions = Sessions(staff, self.real_time)
+        self.casework = Casework(staff, sources)
         self.outbox = Outbox(database, sources)
         self.subscribers = Subscribers(database, sources, vault)
         self.sellers = Sellers(database, sources, vault, hasher)
@@ -111,6 +125,7 @@ class Services:
         status_checks = StatusChecks(sources, desk, gateways)
         self.originals = Originals(sources, vault)
         self.imports = Imports(bulk, sources, settings, self.originals)
+        self.previews = Previews(bulk, sources, vault, self.imports)
         self.recon = ReconRuns(
             bulk,
             sources,
@@ -151,6 +166,7 @@ class Services:
         self.chores: list[Chore] = [
             self.outbox.publishing(),
             folding(database),
+            folding_tallies(database),
             pruning_keys(database, sources),
             month_ends(bulk, sources),
             Sealer(database, sources).chore(),
@@ -165,7 +181,8 @@ async def open_services(database_url: str, sources: Sources, settings: Settings)
         aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar()) as session,
         open_database(database_url, connections=settings.database_connections) as database,
         open_database(database_url, connections=_BULK_CONNECTIONS, patient=True) as bulk,
+        open_database(database_url, connections=_STAFF_CONNECTIONS) as staff,
     ):
-        services = Services(database, bulk, sources, settings, session)
+        services = Services(database, bulk, sources, settings, session, staff)
         await require_current_schema(database)
         yield services

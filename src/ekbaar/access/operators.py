@@ -67,7 +67,7 @@ class Operators:
             return await active_operator(connection, operator_id)
 
     async def disable(self, actor: str, operator_id: str) -> None:
-        """Their keys are revoked, and what they asked for can no longer be approved."""
+        """Their keys, password and sessions are void, and what they asked for can no longer be approved."""
         now = self._sources.now()
         async with acting(self._database, actor, now) as connection:
             if not await connection.fetchval(
@@ -76,6 +76,7 @@ class Operators:
                 now,
             ):
                 raise NotFound("operator", operator_id)
+            await connection.execute("DELETE FROM logins WHERE id = $1", operator_id)
             await connection.execute(
                 "UPDATE api_keys SET revoked_at = $2 WHERE operator_id = $1 AND revoked_at IS NULL",
                 operator_id,

@@ -45,6 +45,12 @@ async def acting(database: Database, actor: str, now: datetime) -> AsyncIterator
         yield connection
 
 
+async def note_deed(database: Database, actor: str, now: datetime, subject_id: str, deed: str) -> None:
+    """For what a person does in the console that changes no table with a trail of its own."""
+    async with acting(database, actor, now) as connection:
+        await connection.execute("INSERT INTO deeds VALUES ($1, $2)", subject_id, deed)
+
+
 async def read_trail(
     connection: Connection, subject_id: str | None, cursor: str | None, limit: int
 ) -> Page[TrailEntry]:

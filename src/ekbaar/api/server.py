@@ -2,13 +2,14 @@
 
 import asyncio
 import socket
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
 from typing import Any
 
 import uvicorn
 
 from ekbaar.api.app import create_app
+from ekbaar.console.app import create_console, is_for_console
 from ekbaar.core.errors import SetupError
 from ekbaar.services import Services
 
@@ -39,17 +40,22 @@ def listen(host: str, port: int) -> socket.socket:
 
 @asynccontextmanager
 async def serving(
-    services: Services, listener: socket.socket, *, rehearsal_url: str | None = None
+    services: Services,
+    listener: socket.socket,
+    *,
+    rehearsal_url: str | None = None,
+    dev_links: Mapping[str, str] | None = None,
 ) -> AsyncIterator[None]:
     """The socket is listening already, so a caller who comes early waits and is not refused.
 
-    `rehearsal_url` is a page that plays the buyer's bank. It is no setting, so that production cannot be given one.
+    `rehearsal_url` is a page that plays the buyer's bank, and `dev_links` are tokens that each sign an operator in.
+    Neither is a setting, so that production cannot be given them.
     """
-    app = create_app()
+    api, console = create_app(), create_console()
 
     async def with_services(scope: Any, receive: Any, send: Any) -> None:
-        scope["state"] = {"services": services, "rehearsal_url": rehearsal_url}
-        await app(scope, receive, send)
+        scope["state"] = {"services": services, "rehearsal_url": rehearsal_url, "dev_links": dev_links or {}}
+        await (console if is_for_console(scope["path"]) else api)(scope, receive, send)
 
     config = uvicorn.Config(
         with_services,

@@ -40,8 +40,8 @@ class Done:
     result_id: str | None = None
 
 
-def role_to_ask(action: AnyAction) -> Role:
-    return Role.SUPPORT if isinstance(action, _FOR_SUPPORT) else Role.FINANCE
+def role_to_ask(kind: type[AnyAction]) -> Role:
+    return Role.SUPPORT if issubclass(kind, _FOR_SUPPORT) else Role.FINANCE
 
 
 @dataclass(frozen=True, slots=True)

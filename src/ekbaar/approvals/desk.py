@@ -84,7 +84,7 @@ class Approvals:
 
     async def ask(self, maker: Operator, key: str, action: AnyAction) -> tuple[ApprovalView, bool]:
         """The approval, and whether this key has been here before."""
-        maker.require(role_to_ask(action))
+        maker.require(role_to_ask(type(action)))
         now = self._sources.now()
         async with acting(self._database, maker.actor, now) as connection:
             await take_turn(connection, f"approvals of {maker.id}")
@@ -126,7 +126,7 @@ class Approvals:
             if approval.maker_id == checker.id:
                 raise NotAllowed("The maker cannot be the checker. Somebody else must approve this.")
             (await active_operator(connection, approval.maker_id)).require(
-                role_to_ask(self._action_of(approval))
+                role_to_ask(type(self._action_of(approval)))
             )
             approved = replace(approval, status="APPROVED", checker_id=checker.id, note=note, decided_at=now)
             return _view(await self._carry_out(connection, approved))

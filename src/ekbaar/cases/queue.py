@@ -27,6 +27,7 @@ class Case(Struct, frozen=True, kw_only=True):
     opened_at: datetime
     closed_at: datetime | None = None
     resolution: str | None = None
+    owner_id: str | None = None  # the operator who is working on it
 
 
 class CaseView(Case, frozen=True, kw_only=True):

@@ -5,15 +5,19 @@ from typing import Annotated
 import typer
 
 from ekbaar.access.keys import ApiKeys, Scope
+from ekbaar.access.logins import INVITATION_HOURS, Logins
 from ekbaar.access.operators import Operator, Operators, Role
 from ekbaar.access.trail import read_trail
 from ekbaar.approvals.desk import ApprovalView
 from ekbaar.approvals.requests import AnyAction, Decision
 from ekbaar.cli.output import AsJson, console, print_json, print_table
-from ekbaar.cli.site import ACTOR, asynchronous, find_site
+from ekbaar.cli.site import ACTOR, Site, asynchronous, find_site
 from ekbaar.core.bodies import checked, read_body
 from ekbaar.core.clock import IST
 from ekbaar.core.money import format_paise
+from ekbaar.core.sources import Sources
+from ekbaar.core.vault import Vault
+from ekbaar.db.pool import Database
 from ekbaar.db.rows import as_json as to_json
 from ekbaar.services import Services
 
@@ -36,15 +40,27 @@ _SHOWN = 200
 @operators.command()
 @asynchronous
 async def add(name: str, role: Annotated[Role, typer.Option()]) -> None:
-    """Add an operator, or change one's role, and print a new key for them."""
+    """Add an operator, or change one's role, and print a new key. A newcomer also gets a link to the console."""
     site = find_site()
     async with site.database() as database:
+        logins = _logins(site, database)
         await Operators(database, site.sources).put(ACTOR, name, role)
         key, secret = await ApiKeys(database, site.sources).create(
             ACTOR, f"operator {name}", [Scope.READ], name
         )
+        if not await logins.has_password(name):
+            typer.echo(_invitation(site, name, await logins.invite(ACTOR, name)), err=True)
     typer.echo(f"{name} has the {role} role. Give them {key.id}, below: it cannot be shown again.", err=True)
     typer.echo(secret)
+
+
+@operators.command()
+@asynchronous
+async def invite(name: str) -> None:
+    """For a lost password or authenticator: void both, sign the operator out, and print a new link."""
+    site = find_site()
+    async with site.database() as database:
+        typer.echo(_invitation(site, name, await _logins(site, database).invite(ACTOR, name)))
 
 
 @operators.command("list")
@@ -145,3 +161,14 @@ def show_approval(approval: ApprovalView, *, as_json: bool) -> None:
     for line in approval.lines:
         side = "Dr" if line.amount_paise > 0 else "    Cr"
         console.print(f"  {side} {line.account}  {format_paise(abs(line.amount_paise))}")
+
+
+def _logins(site: Site, database: Database) -> Logins:
+    return Logins(database, Sources(), Vault(site.settings.encryption_keys))
+
+
+def _invitation(site: Site, name: str, token: str) -> str:
+    return (
+        f"This link sets {name}'s password and authenticator. It works once, within {INVITATION_HOURS} hours:\n"
+        f"{site.settings.public_url or ''}/console/join/{token}"
+    )

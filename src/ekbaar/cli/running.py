@@ -21,6 +21,7 @@ from ekbaar.db.pool import open_database
 from ekbaar.db.roles import role_exists
 from ekbaar.dev.client import Client
 from ekbaar.dev.folder import HOST, Addresses, DevFolder
+from ekbaar.dev.logins import show_logins
 from ekbaar.logs import configure_logging
 from ekbaar.worker import Worker
 
@@ -151,6 +152,7 @@ async def migrate() -> None:
 
 
 def _show_addresses(addresses: Addresses, data_dir: Path) -> None:
+    show_logins(addresses, console)
     console.print(
         f"\nAPI      {addresses.api_url}  (described at /schema/openapi.json)\n"
         f"Sandbox  {addresses.sandbox_url}\n"

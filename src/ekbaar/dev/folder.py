@@ -29,6 +29,14 @@ class SandboxAccount(Struct, frozen=True):
     webhook_secret: str
 
 
+class DevLogin(Struct, frozen=True, kw_only=True):
+    name: str
+    role: str
+    password: str
+    totp_secret: str
+    link_token: str  # /console/dev/{link_token} signs in with neither of those
+
+
 class DevState(Struct, frozen=True, kw_only=True):
     """What must be the same after a restart."""
 
@@ -37,6 +45,7 @@ class DevState(Struct, frozen=True, kw_only=True):
     payout_accounts: dict[str, dict[str, Any]]
     bank_accounts: dict[str, str]
     api_key: str = ""
+    logins: tuple[DevLogin, ...] = ()
     api_port: int = 0
     sandbox_port: int = 0
 
@@ -48,6 +57,7 @@ class Addresses(Struct, frozen=True, kw_only=True):
     api_key: str
     sandbox_url: str
     database_url: str
+    logins: tuple[DevLogin, ...] = ()  # for the console
 
 
 class DevFolder:

@@ -21,6 +21,7 @@ from ekbaar.db.migrate import migrate
 from ekbaar.db.pool import open_database
 from ekbaar.db.roles import service_url
 from ekbaar.dev.folder import HOST, Addresses, DevFolder, DevState, SandboxAccount, dev_settings
+from ekbaar.dev.logins import make_logins
 from ekbaar.dev.time_travel import TimeMachine
 from ekbaar.sandbox import SAMPLE_ACCOUNTS, SAMPLE_BANK_ACCOUNTS, SAMPLE_PAYOUT_ACCOUNTS, Sandbox
 from ekbaar.services import Services, open_services
@@ -56,7 +57,7 @@ async def dev_stack(settings: Settings, port: int, behind: timedelta = timedelta
     ):
         async with open_database(cluster.url, patient=True) as database:
             await migrate(database)
-        async with running_stack(folder, cluster.url, settings, port) as stack:
+        async with running_stack(folder, cluster.url, settings, port, with_logins=True) as stack:
             yield stack
 
 
@@ -68,6 +69,7 @@ async def running_stack(
     port: int = 0,
     *,
     adjust: Callable[[Settings], Settings] = lambda settings: settings,
+    with_logins: bool = False,
 ) -> AsyncIterator[Stack]:
     """`database_url` is the owner's, in an embedded cluster. The services run as the restricted role.
 
@@ -100,17 +102,28 @@ async def running_stack(
             open_services(service_url(database_url), sources, settings)
         )
         state = replace(state, api_key=await _api_key(services, state.api_key))
+        if with_logins and not state.logins:
+            state = replace(state, logins=await make_logins(services))
         folder.write_state(state)
 
         worker = Worker(services.jobs, services.chores)
         time = TimeMachine(clock, worker, sandbox)
         await parts.enter_async_context(
-            serving(services, listener, rehearsal_url=f"{sandbox.url}/control/buyer")
+            serving(
+                services,
+                listener,
+                rehearsal_url=f"{sandbox.url}/control/buyer",
+                dev_links={login.link_token: login.name for login in state.logins},
+            )
         )
         await parts.enter_async_context(worker.running())
 
         addresses = Addresses(
-            api_url=api_url, api_key=state.api_key, sandbox_url=sandbox.url, database_url=database_url
+            api_url=api_url,
+            api_key=state.api_key,
+            sandbox_url=sandbox.url,
+            database_url=database_url,
+            logins=state.logins,
         )
         folder.write_addresses(addresses)
         parts.callback(folder.addresses_file.unlink, missing_ok=True)

@@ -61,6 +61,51 @@ CREATE TABLE operators (
 );
 CALL keep_trail_of('operators');
 
+-- How an operator signs in to the console. Until they have followed their invitation, there is no password.
+CREATE TABLE logins (
+    id                 text COLLATE "C" PRIMARY KEY REFERENCES operators,
+    password_hash      text,
+    sealed_totp_secret text NOT NULL,
+    -- Rule: a code is good once. This is the 30-second step of the last that was used.
+    totp_step          bigint NOT NULL DEFAULT 0,
+    invitation_hash    text COLLATE "C" UNIQUE,
+    invited_until      timestamptz,
+    CHECK ((password_hash IS NULL) <> (invitation_hash IS NULL))
+);
+CALL keep_trail_of('logins', 'totp_step');
+
+-- By the name that was typed, whether or not anybody has it, so that a lock tells nothing about who does.
+CREATE TABLE sign_in_tries (
+    name_hash    text COLLATE "C" PRIMARY KEY,
+    tries        integer NOT NULL,
+    locked_until timestamptz NOT NULL
+);
+CREATE INDEX sign_in_tries_by_age ON sign_in_tries (locked_until);
+
+CREATE TABLE sessions (
+    token_hash  text COLLATE "C" PRIMARY KEY,
+    operator_id text COLLATE "C" NOT NULL REFERENCES logins ON DELETE CASCADE,
+    started_at  timestamptz NOT NULL,
+    seen_at     timestamptz NOT NULL,
+    notice      text  -- for the next page to show
+);
+CREATE INDEX sessions_by_operator ON sessions (operator_id);
+
+-- What a person did in the console, where that changes no table with a trail of its own.
+CREATE TABLE deeds (
+    id   text COLLATE "C" NOT NULL,  -- of what they did it to
+    deed text NOT NULL
+);
+CALL keep_trail_of('deeds');
+
+-- Rule: a form that is sent twice acts once.
+CREATE TABLE submissions (
+    token_hash text COLLATE "C" NOT NULL REFERENCES sessions ON DELETE CASCADE,
+    key        text COLLATE "C" NOT NULL,
+    led_to     text,  -- NULL while it is being carried out
+    PRIMARY KEY (token_hash, key)
+);
+
 CREATE TABLE api_keys (
     id          text COLLATE "C" PRIMARY KEY,
     application text NOT NULL,

@@ -29,6 +29,7 @@ CREATE TABLE sellers (
     created_at        timestamptz NOT NULL,
     updated_at        timestamptz NOT NULL
 );
+CREATE INDEX sellers_by_name ON sellers USING gin (to_tsvector('simple', name));
 CALL keep_trail_of('sellers', 'updated_at');
 
 CREATE TRIGGER approved BEFORE UPDATE ON sellers FOR EACH ROW

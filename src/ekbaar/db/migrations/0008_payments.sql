@@ -20,6 +20,7 @@ CREATE TABLE checkouts (
     due_at        timestamptz
 );
 CREATE INDEX checkouts_due ON checkouts (due_at) WHERE due_at IS NOT NULL;
+CREATE INDEX checkouts_by_phone ON checkouts ((right(translate(buyer_phone, ' -', ''), 10) COLLATE "C"), id);
 
 CREATE TABLE seller_orders (
     id               text COLLATE "C" PRIMARY KEY,
@@ -41,6 +42,7 @@ CREATE TABLE seller_orders (
     releases         integer NOT NULL
 );
 CREATE INDEX seller_orders_by_checkout ON seller_orders (checkout_id);
+CREATE INDEX seller_orders_on_hold ON seller_orders (seller_id, id) WHERE hold_reason IS NOT NULL;
 
 -- Rule: delivery is set once.
 CREATE TRIGGER delivered_once BEFORE UPDATE ON seller_orders FOR EACH ROW
@@ -76,6 +78,7 @@ CREATE TABLE payments (
 CREATE INDEX payments_by_checkout ON payments (checkout_id);
 CREATE INDEX payments_by_provider_order ON payments (provider_order_id) WHERE provider_order_id IS NOT NULL;
 CREATE INDEX payments_due ON payments (provider, due_at) WHERE due_at IS NOT NULL;
+CREATE INDEX payments_surplus ON payments (id) WHERE surplus_reason IS NOT NULL;
 -- Rule: a checkout is paid once.
 CREATE UNIQUE INDEX one_success_per_checkout ON payments (checkout_id) WHERE status = 'SUCCEEDED';
 -- Rule: a capture is booked once.
@@ -138,6 +141,7 @@ CREATE TABLE refunds (
     due_at         timestamptz
 );
 CREATE INDEX refunds_by_checkout ON refunds (checkout_id);
+CREATE INDEX refunds_owed ON refunds (id) WHERE status IN ('PENDING', 'FAILED');
 CREATE INDEX refunds_due ON refunds (provider, due_at) WHERE due_at IS NOT NULL;
 
 -- Rule: we never ask to refund more than was captured. What was done on a dashboard is a fact, and is kept.
@@ -177,6 +181,7 @@ CREATE TABLE refund_tries (
     UNIQUE (provider_refund_id, provider)
 );
 CREATE INDEX refund_tries_by_checkout ON refund_tries (checkout_id);
+CREATE INDEX refund_tries_by_arn ON refund_tries (arn) WHERE arn IS NOT NULL;
 
 CREATE TABLE disputes (
     id                  text COLLATE "C" PRIMARY KEY,
@@ -202,6 +207,7 @@ CREATE TABLE disputes (
     UNIQUE (provider_dispute_id, provider)
 );
 CREATE INDEX disputes_by_checkout ON disputes (checkout_id);
+CREATE INDEX disputes_by_deadline ON disputes (coalesce(respond_by, 'infinity'), id) WHERE status = 'OPEN';
 CREATE INDEX disputes_due ON disputes (provider, due_at) WHERE due_at IS NOT NULL;
 
 CREATE TABLE dispute_evidence (

@@ -96,6 +96,8 @@ CREATE TABLE payouts (
 );
 CREATE INDEX payouts_by_seller ON payouts (seller_id, id);
 CREATE INDEX payouts_by_utr ON payouts (utr) WHERE utr IS NOT NULL;
+CREATE INDEX payouts_by_provider_id ON payouts (provider_payout_id) WHERE provider_payout_id IS NOT NULL;
+CREATE INDEX payouts_undone ON payouts (id) WHERE status IN ('FAILED', 'RETURNED');
 CREATE INDEX payouts_by_tag ON payouts (right(id, 16));
 CREATE INDEX payouts_due ON payouts (provider, due_at) WHERE due_at IS NOT NULL;
 CREATE INDEX payouts_paused ON payouts (seller_id) WHERE reason = 'paused';

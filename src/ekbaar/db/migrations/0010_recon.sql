@@ -28,6 +28,13 @@ CREATE TABLE original_parts (
 );
 ALTER TABLE original_parts ALTER content SET STORAGE EXTERNAL;
 
+-- A file that an operator has uploaded, while they look at how it was read.
+CREATE TABLE previews (
+    id             text COLLATE "C" PRIMARY KEY,
+    name           text NOT NULL,
+    sealed_content text NOT NULL
+);
+
 -- The aggregators' side
 
 -- The last day of each aggregator that has been fetched after it ended.

@@ -1,0 +1,204 @@
+"""Passwords and authenticator codes. Every role can move some money, so every operator needs both."""
+
+import asyncio
+from base64 import b32encode
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from datetime import timedelta
+from hashlib import sha256
+from hmac import compare_digest
+from math import ceil
+
+import pyotp
+from argon2 import PasswordHasher
+from argon2.exceptions import VerifyMismatchError
+
+from ekbaar.access.operators import active_operator
+from ekbaar.access.trail import acting
+from ekbaar.core.errors import Invalid, Refusal
+from ekbaar.core.sources import Sources
+from ekbaar.core.vault import Vault
+from ekbaar.db.pool import Database
+
+INVITATION_HOURS = 48
+MIN_PASSWORD_LENGTH = 12
+_MAX_PASSWORD_LENGTH = 200
+_MIN_DISTINCT_CHARACTERS = 5
+_TOTP_SECRET_BYTES = 20
+_STEP_SECONDS = 30
+# After this many tries each further one must wait: a minute, then twice as long each time, up to an hour.
+_FREE_TRIES = 5
+_LONGEST_LOCK_MINUTES = 60
+_TRIES_REMEMBERED = timedelta(days=1)
+
+_HASHER = PasswordHasher()
+# A hash takes 64 MB and a core, so a flood of sign-ins gets one thread and leaves the rest to buyers.
+_HASHING = ThreadPoolExecutor(1, "passwords")
+
+# Counted before the password is looked at, so that tries sent together get no more guesses than tries sent in turn.
+_COUNT_TRY = f"""
+    INSERT INTO sign_in_tries AS so_far VALUES ($1, 1, $2)
+    ON CONFLICT (name_hash) DO UPDATE SET tries = so_far.tries + 1, locked_until = $2 + interval '1 minute' * CASE
+        WHEN so_far.tries + 1 < {_FREE_TRIES} THEN 0
+        ELSE least(2 ^ least(so_far.tries + 1 - {_FREE_TRIES}, 10), {_LONGEST_LOCK_MINUTES})
+    END
+    WHERE so_far.tries < {_FREE_TRIES} OR so_far.locked_until <= $2
+    RETURNING true
+"""
+
+
+class WrongLogin(Refusal):
+    code = "wrong_login"
+
+    def __init__(self) -> None:
+        super().__init__("The name, password or code is wrong. A code works only once, so wait for the next.")
+
+
+class TooManyTries(Refusal):
+    code = "too_many_tries"
+
+    def __init__(self, wait: timedelta) -> None:
+        minutes = max(ceil(wait / timedelta(minutes=1)), 1)
+        super().__init__(f"Too many tries. Try again in {minutes} minute{'s' if minutes > 1 else ''}.")
+
+
+class SpentInvitation(Refusal):
+    code = "spent_invitation"
+
+    def __init__(self) -> None:
+        super().__init__(
+            "This link has been used, or has expired. Ask for a new one: `ekbaar operators invite NAME`."
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Invitation:
+    operator_id: str
+    totp_secret: str
+
+    def totp_uri(self, issuer: str) -> str:
+        return pyotp.TOTP(self.totp_secret).provisioning_uri(self.operator_id, issuer_name=issuer)
+
+
+@dataclass(frozen=True, slots=True)
+class Logins:
+    database: Database
+    sources: Sources
+    vault: Vault
+
+    async def invite(self, actor: str, operator_id: str) -> str:
+        """A token for one link. Any password, authenticator, link and session that they had is void."""
+        now, token = self.sources.now(), self.sources.new_token()
+        secret = b32encode(self.sources.random.randbytes(_TOTP_SECRET_BYTES)).decode()
+        async with acting(self.database, actor, now) as connection:
+            await active_operator(connection, operator_id)
+            await connection.execute("DELETE FROM logins WHERE id = $1", operator_id)
+            await connection.execute("DELETE FROM sign_in_tries WHERE name_hash = $1", _hash(operator_id))
+            await connection.execute(
+                "INSERT INTO logins (id, sealed_totp_secret, invitation_hash, invited_until) VALUES ($1, $2, $3, $4)",
+                operator_id,
+                self.vault.seal(secret),
+                _hash(token),
+                now + timedelta(hours=INVITATION_HOURS),
+            )
+        return token
+
+    async def has_password(self, operator_id: str) -> bool:
+        async with self.database.connection() as connection:
+            return bool(
+                await connection.fetchval("SELECT password_hash FROM logins WHERE id = $1", operator_id)
+            )
+
+    async def invitation(self, token: str) -> Invitation:
+        async with self.database.connection() as connection:
+            for operator_id, sealed in await connection.fetch(
+                "SELECT id, sealed_totp_secret FROM logins WHERE invitation_hash = $1 AND invited_until > $2",
+                _hash(token),
+                self.sources.now(),
+            ):
+                return Invitation(operator_id, self.vault.open(sealed))
+        raise SpentInvitation
+
+    async def enrol(self, token: str, password: str, code: str) -> str:
+        """Spend the invitation, and return whose it was. The code shows that their authenticator is set up."""
+        invitation = await self.invitation(token)
+        if not MIN_PASSWORD_LENGTH <= len(password) <= _MAX_PASSWORD_LENGTH:
+            raise Invalid(
+                "password", f"must be {MIN_PASSWORD_LENGTH} to {_MAX_PASSWORD_LENGTH} characters long"
+            )
+        if len(set(password)) < _MIN_DISTINCT_CHARACTERS or password.lower() in invitation.operator_id:
+            raise Invalid("password", "is too easy to guess. A few unrelated words make a good one")
+        if (step := self._step_of(invitation.totp_secret, code)) is None:
+            raise Invalid("code", "is not the one that your authenticator should be showing")
+        password_hash = await asyncio.wrap_future(_HASHING.submit(_HASHER.hash, password))
+        async with acting(
+            self.database, f"operator {invitation.operator_id}", self.sources.now()
+        ) as connection:
+            if not await connection.fetchval(
+                """
+                UPDATE logins SET password_hash = $2, totp_step = $3, invitation_hash = NULL, invited_until = NULL
+                WHERE invitation_hash = $1 RETURNING true
+                """,
+                _hash(token),
+                password_hash,
+                step,
+            ):
+                raise SpentInvitation
+        return invitation.operator_id
+
+    async def check(self, name: str, password: str, code: str) -> str:
+        """The operator's id. A refusal does not say which part was wrong, nor whether the name is anybody's."""
+        name = name.strip().lower()
+        await self._count_try(name)
+        async with self.database.connection() as connection:
+            login = await connection.fetchrow("SELECT * FROM logins WHERE id = $1", name)
+        stored_hash = login["password_hash"] if login else None
+        if not await asyncio.wrap_future(_HASHING.submit(_matches, stored_hash, password)) or login is None:
+            raise WrongLogin
+        step = self._step_of(self.vault.open(login["sealed_totp_secret"]), code)
+        async with self.database.connection() as connection:
+            if not await connection.fetchval(
+                """
+                UPDATE logins SET totp_step = $2 WHERE id = $1 AND totp_step < $2 AND password_hash = $3
+                RETURNING true
+                """,
+                name,
+                step,
+                stored_hash,
+            ):
+                raise WrongLogin
+            await connection.execute("DELETE FROM sign_in_tries WHERE name_hash = $1", _hash(name))
+        return name
+
+    async def _count_try(self, name: str) -> None:
+        now = self.sources.now()
+        async with self.database.connection() as connection:
+            await connection.execute(
+                "DELETE FROM sign_in_tries WHERE locked_until < $1", now - _TRIES_REMEMBERED
+            )
+            if not await connection.fetchval(_COUNT_TRY, _hash(name), now):
+                until = await connection.fetchval(
+                    "SELECT locked_until FROM sign_in_tries WHERE name_hash = $1", _hash(name)
+                )
+                raise TooManyTries((until or now) - now)
+
+    def _step_of(self, secret: str, code: str) -> int | None:
+        """The step before and the step after are good too, for a slow typist and a fast watch."""
+        totp, now = pyotp.TOTP(secret), int(self.sources.now().timestamp()) // _STEP_SECONDS
+        typed = code.replace(" ", "").encode()
+        steps = (now + 1, now, now - 1)
+        return next((step for step in steps if compare_digest(totp.generate_otp(step).encode(), typed)), None)
+
+
+def _matches(stored_hash: str | None, password: str) -> bool:
+    if stored_hash is None:
+        _HASHER.hash(password)  # So that a name which is nobody's takes just as long.
+        return False
+    try:
+        return _HASHER.verify(stored_hash, password)
+    except VerifyMismatchError:
+        return False
+
+
+def _hash(text: str) -> str:
+    return sha256(text.encode()).hexdigest()

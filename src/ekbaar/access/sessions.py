@@ -1,0 +1,124 @@
+"""Console sessions, and the forms sent in them. Each request asks the database, so an ending holds at once."""
+
+import asyncio
+from dataclasses import dataclass
+from datetime import timedelta
+from hashlib import sha256
+
+from ekbaar.access.operators import NotAllowed, Operator, active_operator
+from ekbaar.core.errors import Conflict
+from ekbaar.core.sources import Sources
+from ekbaar.db.pool import Database
+
+# Long enough for a call with a bank, and short enough that a desk left for lunch is locked.
+IDLE_LIMIT = timedelta(minutes=30)
+# One shift.
+ABSOLUTE_LIMIT = timedelta(hours=12)
+# A repeated form waits a quarter of a minute for the first to end.
+_LOOKS, _LOOK_SECONDS = 150, 0.1
+
+
+class StillWorking(Conflict):
+    code = "still_working"
+
+    def __init__(self) -> None:
+        super().__init__(
+            "This form was sent already, and has not finished. See whether it took effect first."
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Session:
+    token_hash: str
+    operator: Operator
+    notice: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Sessions:
+    database: Database
+    sources: Sources
+
+    async def start(self, operator_id: str) -> str:
+        """The token for their cookie. Only its hash is stored."""
+        now, token = self.sources.now(), self.sources.new_token()
+        async with self.database.connection() as connection:
+            await connection.execute(
+                "DELETE FROM sessions WHERE operator_id = $1 AND seen_at < $2", operator_id, now - IDLE_LIMIT
+            )
+            if not await connection.fetchval(
+                """
+                INSERT INTO sessions SELECT $1, id, $3, $3 FROM logins WHERE id = $2 AND password_hash IS NOT NULL
+                RETURNING true
+                """,
+                _hash(token),
+                operator_id,
+                now,
+            ):
+                raise NotAllowed(f"{operator_id} is disabled, or has yet to set a password.")
+        return token
+
+    async def resume(self, token: str) -> Session | None:
+        now = self.sources.now()
+        async with self.database.connection() as connection:
+            for operator_id, notice in await connection.fetch(
+                """
+                UPDATE sessions SET seen_at = $2 WHERE token_hash = $1 AND seen_at > $3 AND started_at > $4
+                RETURNING operator_id, notice
+                """,
+                _hash(token),
+                now,
+                now - IDLE_LIMIT,
+                now - ABSOLUTE_LIMIT,
+            ):
+                return Session(_hash(token), await active_operator(connection, operator_id), notice)
+        return None
+
+    async def end(self, token: str) -> None:
+        async with self.database.connection() as connection:
+            await connection.execute("DELETE FROM sessions WHERE token_hash = $1", _hash(token))
+
+    async def set_notice(self, session: Session, notice: str | None) -> None:
+        async with self.database.connection() as connection:
+            await connection.execute(
+                "UPDATE sessions SET notice = $2 WHERE token_hash = $1", session.token_hash, notice
+            )
+
+    async def begin_form(self, session: Session, key: str) -> str | None:
+        """None if the caller is to carry the form out. If it has been here before, where it led."""
+        for _ in range(_LOOKS):
+            async with self.database.connection() as connection:
+                if await connection.fetchval(
+                    "INSERT INTO submissions VALUES ($1, $2) ON CONFLICT DO NOTHING RETURNING true",
+                    session.token_hash,
+                    key,
+                ):
+                    return None
+                if led_to := await connection.fetchval(
+                    "SELECT led_to FROM submissions WHERE token_hash = $1 AND key = $2",
+                    session.token_hash,
+                    key,
+                ):
+                    return str(led_to)
+            await asyncio.sleep(_LOOK_SECONDS)
+        raise StillWorking
+
+    async def finish_form(self, session: Session, key: str, led_to: str) -> None:
+        async with self.database.connection() as connection:
+            await connection.execute(
+                "UPDATE submissions SET led_to = $3 WHERE token_hash = $1 AND key = $2",
+                session.token_hash,
+                key,
+                led_to,
+            )
+
+    async def forget_form(self, session: Session, key: str) -> None:
+        """It was refused, so it may be sent again."""
+        async with self.database.connection() as connection:
+            await connection.execute(
+                "DELETE FROM submissions WHERE token_hash = $1 AND key = $2", session.token_hash, key
+            )
+
+
+def _hash(token: str) -> str:
+    return sha256(token.encode()).hexdigest()

@@ -1,0 +1,1 @@
+"""The operations console: pages that parse, call and render. They hold no rules and no SQL."""

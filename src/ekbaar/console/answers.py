@@ -1,0 +1,74 @@
+"""The answer to "money was debited, where is it?": one line for support, and words to read to the buyer."""
+
+from collections.abc import Iterator
+
+from ekbaar.console.formats import day, words
+from ekbaar.core.money import format_paise
+from ekbaar.lookups.journey import Journey
+from ekbaar.lookups.reversal import PAISE_A_DAY, Reversal
+from ekbaar.payments.buyer_messages import buyer_message
+from ekbaar.payments.records import Payment, PaymentStatus, RefundStatus
+from ekbaar.payments.sale import Sale
+
+
+def whereabouts(journey: Journey, payment: Payment, reversal: Reversal | None) -> str:
+    sale, provider = journey.sale, words(payment.provider)
+    if reversal:
+        return "It never reached us. If the buyer was debited, their bank must reverse it."
+    if not payment.is_captured:
+        if sale.seems_debited(payment):
+            return f"The buyer seems to be debited, and {provider} has yet to confirm that the money is ours."
+        if not payment.was_offered:
+            return "The buyer was given no way to pay this attempt, so no debit is expected."
+        return f"{provider} has reported no payment so far."
+    if sale.refunded_paise(payment) >= payment.amount_paise:
+        return "We received it, and all of it has gone back to the buyer."
+    if payment.status is PaymentStatus.SURPLUS:
+        return "We received it, and the order cannot use it. It is owed to the buyer."
+    batch = next((each for each in journey.settlements if each.cause_id == payment.id), None)
+    if batch is None:
+        return f"It paid for the order, and is with {provider} until they settle it."
+    lines = journey.bank_lines[batch.number]
+    if not lines:
+        return (
+            f"It paid for the order, and was settled on {day(batch.settled_on)}. No statement shows that yet."
+        )
+    return f"It paid for the order, and reached our bank on {day(lines[0].day)}."
+
+
+def for_the_buyer(sale: Sale, payment: Payment, reversal: Reversal | None) -> str:
+    if reversal is None:
+        return " ".join([buyer_message(sale, payment), *_refunds(sale, payment)])
+    return " ".join(_failed_debit(sale, payment, reversal))
+
+
+def _refunds(sale: Sale, payment: Payment) -> Iterator[str]:
+    for refund in sale.refunds_of(payment):
+        amount, last = format_paise(refund.amount_paise), next(reversed(sale.tries_of(refund)), None)
+        if refund.status is RefundStatus.PENDING:
+            yield f"A refund of {amount} was started on {day(refund.created_at)}."
+        elif refund.status is RefundStatus.FAILED:
+            yield f"A refund of {amount} did not go through. We still owe it to you."
+        elif refund.status is RefundStatus.SUCCEEDED and refund.payout_id:
+            yield f"We sent {amount} to the bank account that you gave us."
+        elif refund.status is RefundStatus.SUCCEEDED and last:
+            trace = f", and your bank can trace it by the reference {last.arn}" if last.arn else ""
+            yield f"The refund of {amount} was made on {day(last.changed_at)}{trace}."
+
+
+def _failed_debit(sale: Sale, payment: Payment, reversal: Reversal) -> Iterator[str]:
+    daily = format_paise(PAISE_A_DAY)
+    yield f"Your payment of {format_paise(payment.amount_paise)} on {day(reversal.debited_on)} did not reach us."
+    if sale.success:
+        yield "Your order was paid for by another payment, so do not pay again."
+    if reversal.due_by is None:
+        yield "If money left your account, your bank or wallet will return it."
+    elif not reversal.days_late:
+        yield f"If money left your account, your bank must return it by {day(reversal.due_by)}."
+        yield f"After that, it owes you {daily} for each day of delay."
+    else:
+        yield f"If money left your account, your bank had to return it by {day(reversal.due_by)}."
+        so_far = format_paise(reversal.compensation_paise)
+        yield f"If it has not, it also owes you {daily} a day, which is {so_far} so far."
+    if reversal.utr:
+        yield f"Give your bank the reference {reversal.utr}."

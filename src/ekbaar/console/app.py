@@ -1,0 +1,85 @@
+"""The console as an application of its own. It shares a port with the API, and none of its ways in."""
+
+from functools import cache
+from typing import Any
+
+import structlog
+from litestar import Litestar, Request, Response, get
+from litestar.exceptions import HTTPException
+
+from ekbaar.console.pages import (
+    approvals,
+    cases,
+    controls,
+    disputes,
+    events,
+    ledger,
+    payments,
+    payouts,
+    recon,
+    refunds,
+    reports,
+    search,
+    sellers,
+    sign_in,
+    today,
+)
+from ekbaar.console.rendering import STYLESHEET, STYLESHEET_PATH, render_error
+from ekbaar.console.visit import ROOT, Visit
+
+log = structlog.get_logger()
+
+_PARTS = (
+    sign_in,
+    today,
+    search,
+    payments,
+    refunds,
+    disputes,
+    sellers,
+    payouts,
+    ledger,
+    recon,
+    cases,
+    approvals,
+    reports,
+    events,
+    controls,
+)
+ROUTES = [route for part in _PARTS for route in part.ROUTES]
+
+
+def is_for_console(path: str) -> bool:
+    return path == ROOT or path.startswith(f"{ROOT}/")
+
+
+@get(STYLESHEET_PATH)
+async def stylesheet() -> Response[bytes]:
+    return Response(
+        STYLESHEET, media_type="text/css", headers={"Cache-Control": "max-age=31536000, immutable"}
+    )
+
+
+def _as_page(request: Request[Any, Any, Any], error: Exception) -> Response[Any]:
+    match error:
+        case HTTPException(status_code=413):
+            return render_error(
+                Visit.of(request), 413, "That is more than this form takes, so nothing was done."
+            )
+        case HTTPException(status_code=404 | 405):
+            return render_error(Visit.of(request), 404, "There is no such page.")
+        case HTTPException(status_code=status) if status < 500:
+            return render_error(Visit.of(request), status, "The form could not be read, so nothing was done.")
+    log.error("page failed", method=request.method, route=request.scope.get("path_template"), exc_info=error)
+    return render_error(Visit.of(request), 500, "Ekbaar failed, and has logged why.")
+
+
+@cache
+def create_console() -> Litestar:
+    return Litestar(
+        [*ROUTES, stylesheet],
+        path=ROOT,
+        exception_handlers={Exception: _as_page},
+        openapi_config=None,
+        logging_config=None,
+    )

@@ -1,0 +1,196 @@
+"""The form for each kind of approval, and reading one back as a request."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, cast, get_args
+
+from ekbaar.approvals.requests import AnyAction, TaxDeposit
+from ekbaar.console.visit import Fields
+from ekbaar.core.bodies import checked
+from ekbaar.core.errors import Invalid
+from ekbaar.recon.bank_rules import RuleAccount
+from ekbaar.sellers.identifiers import Taxpayer
+from ekbaar.sellers.records import Registration
+
+JOURNAL_LINES = 6
+
+
+@dataclass(frozen=True, slots=True)
+class Input:
+    name: str  # as in the request
+    label: str
+    shape: Literal["text", "rupees", "percent", "day", "choice", "yes_or_no", "our_bank", "seller_order"] = (
+        "text"
+    )
+    hint: str = ""
+    is_optional: bool = False
+    choices: Sequence[str] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Ask:
+    title: str
+    about: str
+    inputs: Sequence[Input]
+
+
+_AMOUNT = Input("amount_paise", "Amount", "rupees")
+_SELLER = Input("seller_id", "Seller's id")
+_ACCOUNT = Input("bank_account_id", "Bank account's id")
+_DAY = Input("day", "Day", "day", "Today, if left blank.", is_optional=True)
+_MOVEMENT = (
+    Input("bank_account", "From", "our_bank"),
+    _AMOUNT,
+    Input("utr", "UTR or challan number", hint="Whatever the bank statement will show."),
+    _DAY,
+)
+_RECORDS = "This records what you have done at the bank. It moves nothing."
+
+ASKS = {
+    "refund": Ask(
+        "Refund a payment",
+        "It goes back to the method that paid.",
+        [
+            Input("payment_id", "Payment's id"),
+            _AMOUNT,
+            Input(
+                "seller_order_id",
+                "Part of the order",
+                "seller_order",
+                "Needed for part of a cart with several.",
+                True,
+            ),
+        ],
+    ),
+    "refund_by_transfer": Ask(
+        "Pay a refund by bank transfer",
+        "For a refund that has failed for good. There is no penny drop: you and the checker vouch for the account.",
+        [
+            Input("refund_id", "Refund's id"),
+            Input("holder_name", "Account holder"),
+            Input("account_number", "Account number"),
+            Input("ifsc", "IFSC"),
+        ],
+    ),
+    "payout": Ask(
+        "Pay a seller now", "Out of what is payable. Holds and pauses still apply.", [_SELLER, _AMOUNT]
+    ),
+    "give_up_payout": Ask(
+        "Give up a payout",
+        "For one that the provider does not hold, and that is too old to resend. Check the statement first.",
+        [Input("payout_id", "Payout's id")],
+    ),
+    "seller_change": Ask(
+        "Change a seller's details",
+        "These replace all of the present ones. The PAN and GSTIN are never shown in full, so type them again.",
+        [
+            _SELLER,
+            Input("seller.name", "Name"),
+            Input("seller.commission_bps", "Commission", "percent"),
+            Input(
+                "seller.pan",
+                "PAN",
+                hint="Left blank with no GSTIN, the seller will have none.",
+                is_optional=True,
+            ),
+            Input("seller.is_pan_operative", "The PAN is operative", "yes_or_no"),
+            Input("seller.gstin", "GSTIN", is_optional=True),
+            Input("seller.state", "State's GST code", is_optional=True),
+            Input("seller.taxpayer", "Kind of taxpayer", "choice", is_optional=True, choices=list(Taxpayer)),
+            Input(
+                "seller.registration",
+                "Registration",
+                "choice",
+                is_optional=True,
+                choices=get_args(Registration),
+            ),
+            Input("seller.enrolment_number", "Enrolment number", is_optional=True),
+        ],
+    ),
+    "name_override": Ask(
+        "Accept a bank account's name", "The bank's name for it is not the seller's.", [_ACCOUNT]
+    ),
+    "end_account_hold": Ask(
+        "End the hold on a new account", "First make sure that the seller themselves changed it.", [_ACCOUNT]
+    ),
+    "release_order": Ask(
+        "Release an order early",
+        "Ends a delivered order's return window and any hold.",
+        [Input("seller_order_id", "Seller order's id")],
+    ),
+    "adjustment": Ask(
+        "Book an adjustment",
+        "Debits and credits must be equal. Held money and payouts in transit cannot be adjusted.",
+        [
+            Input("case_id", "Case that it closes", is_optional=True),
+            _DAY,
+            Input("utr", "UTR", hint="If it moves money on a bank account.", is_optional=True),
+        ],
+    ),
+    "match": Ask(
+        "Match a bank line",
+        "For a line in suspense that you know to be a certain batch, payout or journal.",
+        [Input("bank_line", "Bank line"), Input("to", "Batch, payout or cause of a journal")],
+    ),
+    "bank_rule": Ask(
+        "Add a rule for bank lines",
+        "It explains such lines that are in suspense, and all that follow.",
+        [
+            Input("contains", "The narration has"),
+            Input("direction", "Direction", "choice", choices=("debit", "credit")),
+            Input("max_paise", "Up to", "rupees"),
+            Input("account", "Book it to", "choice", choices=get_args(RuleAccount)),
+            Input("gst_bps", "GST inside the amount", "percent", is_optional=True),
+        ],
+    ),
+    "top_up": Ask("Record a top-up", _RECORDS, [Input("to_bank_account", "To", "our_bank"), *_MOVEMENT]),
+    "tax_deposit": Ask(
+        "Record a tax deposit",
+        _RECORDS,
+        [
+            Input("account", "Tax", "choice", choices=get_args(TaxDeposit.__annotations__["account"])),
+            *_MOVEMENT,
+            Input("liability_paise", "Liability", "rupees", "If the challan was rounded.", is_optional=True),
+        ],
+    ),
+    "withdrawal": Ask("Record a withdrawal", _RECORDS, _MOVEMENT),
+}
+
+
+def read_action(kind: str, form: Fields) -> AnyAction:
+    request: dict[str, Any] = {}
+    for each in ASKS[kind].inputs:
+        if (value := _value(each, form)) is not None:
+            outer, _, inner = each.name.rpartition(".")
+            (request.setdefault(outer, {}) if outer else request)[inner] = value
+        elif not each.is_optional:
+            raise Invalid(each.name, "is required")
+    if kind == "adjustment":
+        request["lines"] = _lines(form)
+    return cast(
+        AnyAction, checked(cast(Any, AnyAction), kind=kind, reason=form.required("reason"), **request)
+    )
+
+
+def _value(each: Input, form: Fields) -> object:
+    match each.shape:
+        case "rupees" | "percent":
+            value = form.hundredths(each.name)
+            if value == 0 and each.shape == "rupees":
+                raise Invalid(each.name, "must be above zero")
+            return value
+        case "yes_or_no":
+            return form.text(each.name) != "no"
+        case _:
+            return form.text(each.name)
+
+
+def _lines(form: Fields) -> list[dict[str, object]]:
+    lines: list[dict[str, object]] = []
+    for name in (f"lines[{place}]" for place in range(JOURNAL_LINES)):
+        sides = {side: form.hundredths(f"{name}.{side}") or 0 for side in ("debit_paise", "credit_paise")}
+        if form.text(f"{name}.account") or any(sides.values()):
+            lines.append({"account": form.required(f"{name}.account"), **sides})
+    if len(lines) < 2:
+        raise Invalid("lines", "a journal needs at least two")
+    return lines

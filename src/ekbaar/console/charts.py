@@ -1,0 +1,111 @@
+"""Where a chart's marks go. Positions are percentages, so that it stretches to any width and its text does not."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from decimal import Decimal
+
+from ekbaar.console.formats import day, number
+from ekbaar.core.money import format_paise
+from ekbaar.tallies.totals import Attempts, Flow
+
+_UNITS = ((1_00_00_000_00, "Cr"), (1_00_000_00, "L"), (1_000_00, "K"), (100, ""))
+_LABELS_ACROSS = 4
+_BANDS = 4
+
+
+@dataclass(frozen=True, slots=True)
+class Mark:
+    x: float  # from the left
+    y: float  # from the top
+    label: str
+
+
+@dataclass(frozen=True, slots=True)
+class Series:
+    name: str
+    marks: list[Mark]
+    summary: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Chart:
+    series: list[Series]
+    across: list[Mark]
+    up: list[Mark]
+    slot: float  # the width that each point has
+
+
+def money_chart(flows: Sequence[Flow]) -> Chart:
+    band_paise = _round_up(max(max(each.in_paise, each.out_paise) for each in flows) // _BANDS + 1)
+
+    def series(name: str, paise_of: Callable[[Flow], int]) -> Series:
+        marks = [
+            Mark(
+                _middle(place, len(flows)),
+                round(100 - 100 * max(paise_of(flow), 0) / (band_paise * _BANDS), 2),
+                f"{day(flow.day)}: {format_paise(paise_of(flow))} {name.lower()}",
+            )
+            for place, flow in enumerate(flows)
+        ]
+        return Series(name, marks, format_paise(sum(map(paise_of, flows))))
+
+    return Chart(
+        [series("In", lambda flow: flow.in_paise), series("Out", lambda flow: flow.out_paise)],
+        _across([f"{flow.day.day} {flow.day:%b}" for flow in flows]),
+        [Mark(0, 100 - 100 * band / _BANDS, _short_rupees(band * band_paise)) for band in range(_BANDS + 1)],
+        100 / len(flows),
+    )
+
+
+def success_chart(
+    tallies: Iterable[Attempts], labels: dict[datetime, str], name_of: Callable[[Attempts], str]
+) -> Chart:
+    """A rate is of the attempts that have ended. A stretch in which none has gets no mark."""
+    paid, ended = defaultdict[str, Counter[datetime]](Counter), defaultdict[str, Counter[datetime]](Counter)
+    for each in tallies:
+        paid[name_of(each)][each.start] += each.paid
+        ended[name_of(each)][each.start] += each.paid + each.failed
+    series = [
+        Series(
+            name,
+            [
+                Mark(
+                    _middle(place, len(labels)),
+                    round(100 - 100 * paid[name][start] / count, 2),
+                    f"{label}, {name}: {rate(paid[name][start], count)} of {number(count)}",
+                )
+                for place, (start, label) in enumerate(labels.items())
+                if (count := ended[name][start])
+            ],
+            rate(paid[name].total(), ended[name].total()),
+        )
+        for name in sorted(ended)
+    ]
+    up = [Mark(0, 100 - percent, f"{percent}%") for percent in range(0, 101, 100 // _BANDS)]
+    return Chart(series, _across(list(labels.values())), up, 100 / len(labels))
+
+
+def rate(paid: int, ended: int) -> str:
+    return f"{paid / ended:.1%}" if ended else "—"
+
+
+def _middle(place: int, count: int) -> float:
+    return round(100 * (place + 0.5) / count, 2)
+
+
+def _across(labels: Sequence[str]) -> list[Mark]:
+    """Counted back from the latest, which always has one."""
+    places = range(len(labels) - 1, -1, -max(len(labels) // _LABELS_ACROSS, 1))
+    return [Mark(_middle(place, len(labels)), 100, labels[place]) for place in places]
+
+
+def _round_up(paise: int) -> int:
+    power: int = 10 ** max(len(str(paise)) - 2, 1)
+    return next(tenths * power for tenths in (10, 15, 20, 25, 30, 40, 50, 75, 100) if tenths * power >= paise)
+
+
+def _short_rupees(paise: int) -> str:
+    unit_paise, suffix = next((unit for unit in _UNITS if paise >= unit[0]), _UNITS[-1])
+    return f"₹{(Decimal(paise) / unit_paise).normalize():f}{suffix}"

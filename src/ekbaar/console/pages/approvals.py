@@ -1,0 +1,142 @@
+"""Asking for what takes two people, and the checker's inbox."""
+
+from contextlib import suppress
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+from typing import Any, get_args
+
+from litestar import Response
+
+from ekbaar.access.operators import Role
+from ekbaar.approvals.actions import role_to_ask
+from ekbaar.approvals.desk import ApprovalView
+from ekbaar.approvals.requests import AnyAction, Decision, Opening, OperatorRefund
+from ekbaar.cases.casework import NoteRequest
+from ekbaar.console.asking import ASKS, JOURNAL_LINES, read_action
+from ekbaar.console.rendering import HEADERS, Page
+from ekbaar.console.routing import Done, action, page
+from ekbaar.console.visit import Visit
+from ekbaar.core.bodies import checked
+from ekbaar.core.errors import Invalid, NotFound
+from ekbaar.core.money import format_paise
+from ekbaar.ledger import accounts
+from ekbaar.lookups import sales
+from ekbaar.lookups.reading import PAGE_ROWS, Listing
+from ekbaar.moving_in.opening import MAX_FILE_BYTES, opening_accounts
+from ekbaar.moving_in.template import xlsx_template
+from ekbaar.payments.records import SellerOrder
+
+_ROLES = {kind.__struct_config__.tag: role_to_ask(kind) for kind in get_args(AnyAction)}
+
+
+async def show_all(visit: Visit) -> Page:
+    only_pending = visit.query.text("show") != "all"
+    found = await visit.services.approvals.page(
+        only_pending=only_pending, cursor=visit.cursor, limit=PAGE_ROWS
+    )
+    return Page("approvals.html", found=Listing(found.items, found.next_cursor))
+
+
+async def show(visit: Visit) -> Page:
+    return Page("approval.html", approval=await visit.services.approvals.get(visit.id))
+
+
+async def show_kinds(visit: Visit) -> Page:
+    return Page("asks.html", asks={kind: ask for kind, ask in ASKS.items() if visit.may(_ROLES[kind])})
+
+
+async def show_form(visit: Visit) -> Page:
+    """The link that led here may have filled some of it in."""
+    kind, payment_id = _kind(visit), visit.form.text("payment_id") or visit.query.text("payment_id")
+    orders: list[tuple[str, str]] = []
+    if payment_id:
+        with suppress(NotFound):
+            async with visit.reading() as connection:
+                sale = await sales.sale_of(connection, payment_id)
+            for key, paise in sale.refundable_by_order().items():
+                order = sale.get(SellerOrder, key)
+                orders.append((key, f"{order.seller_id or f'Our {order.kind}'}: up to {format_paise(paise)}"))
+    return Page(
+        "ask.html",
+        kind=kind,
+        asked=ASKS[kind],
+        orders=orders,
+        lines=JOURNAL_LINES,
+        chart=list(accounts.CHART),
+    )
+
+
+async def ask(visit: Visit) -> Done:
+    asked = read_action(_kind(visit), visit.form)
+    approval, is_replay = await visit.services.approvals.ask(visit.operator, visit.form_key, asked)
+    if isinstance(asked, OperatorRefund) and approval.status == "UNCHECKED":
+        return Done(f"/payments/{asked.payment_id}", "The refund is on its way.")
+    if (case_id := visit.form.text("case_id") or visit.query.text("case_id")) and not is_replay:
+        with suppress(NotFound):
+            note = NoteRequest(text=f"Asked for {approval.id}.")
+            await visit.services.casework.add_note(case_id, visit.operator.id, note)
+    return _awaits_checker(approval)
+
+
+async def approve(visit: Visit) -> Done:
+    approval = await visit.services.approvals.approve(visit.operator, visit.id, _note(visit))
+    return Done(f"/approvals/{approval.id}", "Approved, and done.")
+
+
+async def reject(visit: Visit) -> Done:
+    approval = await visit.services.approvals.reject(visit.operator, visit.id, _note(visit))
+    return Done(f"/approvals/{approval.id}", "The request is closed, and nothing was done.")
+
+
+async def show_moving_in(visit: Visit) -> Page:
+    return Page("moving_in.html")
+
+
+async def moving_in_template(visit: Visit) -> Response[Any]:
+    headers = {**HEADERS, "Content-Disposition": 'attachment; filename="moving-in.xlsx"'}
+    content = xlsx_template(opening_accounts(visit.services.settings))
+    return Response(content, media_type="application/octet-stream", headers=headers)
+
+
+async def move_in(visit: Visit) -> Done:
+    file, day, reason = visit.file("file"), visit.form.day("day"), visit.form.required("reason")
+    if day is None:
+        raise Invalid("day", "is required")
+    with NamedTemporaryFile() as copy:
+        copy.write(file.content)
+        copy.flush()
+        original = await visit.services.moving_in.keep(visit.operator, Path(copy.name), file.name, day)
+    opening = checked(Opening, file_id=original.id, day=str(day), reason=reason)
+    approval, _ = await visit.services.approvals.ask(visit.operator, visit.form_key, opening)
+    return _awaits_checker(approval)
+
+
+def _kind(visit: Visit) -> str:
+    if visit.id not in ASKS:
+        raise NotFound("kind of request called", visit.id)
+    visit.operator.require(_ROLES[visit.id])
+    return visit.id
+
+
+def _note(visit: Visit) -> str | None:
+    return checked(Decision, note=visit.form.text("note")).note
+
+
+def _awaits_checker(approval: ApprovalView) -> Done:
+    return Done(
+        f"/approvals/{approval.id}", "Asked. Nothing happens until somebody else in finance approves it."
+    )
+
+
+ROUTES = [
+    page("/approvals", Role.SUPPORT, show_all),
+    page("/approvals/{id}", Role.SUPPORT, show),
+    action("/approvals/{id}/approve", Role.FINANCE, approve, again=show),
+    action("/approvals/{id}/reject", Role.SUPPORT, reject, again=show),
+    page("/ask", Role.SUPPORT, show_kinds),
+    page("/ask/{id}", Role.SUPPORT, show_form),
+    action("/ask/{id}", Role.SUPPORT, ask, again=show_form),
+    page("/moving-in", Role.FINANCE, show_moving_in),
+    page("/moving-in/template", Role.FINANCE, moving_in_template),
+    action("/moving-in", Role.FINANCE, move_in, again=show_moving_in, max_bytes=MAX_FILE_BYTES),
+]

@@ -1,0 +1,33 @@
+"""The audit trail, and the operators."""
+
+from ekbaar.access.operators import NotAllowed, Role
+from ekbaar.access.trail import read_trail
+from ekbaar.console.rendering import Page
+from ekbaar.console.routing import Done, action, page
+from ekbaar.console.visit import Visit
+from ekbaar.lookups.reading import PAGE_ROWS, Listing
+
+
+async def show_trail(visit: Visit) -> Page:
+    async with visit.reading() as connection:
+        found = await read_trail(connection, visit.query.text("subject_id"), visit.cursor, PAGE_ROWS)
+    return Page("trail.html", found=Listing(found.items, found.next_cursor))
+
+
+async def show_operators(visit: Visit) -> Page:
+    return Page("operators.html", found=Listing(await visit.services.operators.all()))
+
+
+async def disable(visit: Visit) -> Done:
+    """There is no adding one here: an admin who could would be able to check their own requests."""
+    if visit.id == visit.operator.id:
+        raise NotAllowed("Somebody else must disable you.")
+    await visit.services.operators.disable(visit.operator.actor, visit.id)
+    return Done("/operators", f"{visit.id} is disabled, and signed out everywhere.")
+
+
+ROUTES = [
+    page("/trail", Role.FINANCE, show_trail),
+    page("/operators", Role.ADMIN, show_operators),
+    action("/operators/{id}/disable", Role.ADMIN, disable, again=show_operators),
+]

@@ -1,0 +1,69 @@
+"""Disputes by deadline, and our answers to them."""
+
+from typing import cast, get_args
+
+from ekbaar.access.operators import Role
+from ekbaar.console.rendering import Page
+from ekbaar.console.routing import Done, action, page
+from ekbaar.console.visit import Visit
+from ekbaar.core.bodies import checked
+from ekbaar.core.errors import Invalid
+from ekbaar.lookups import sales
+from ekbaar.payments.disputes import MAX_EVIDENCE_BYTES
+from ekbaar.payments.requests import ContestRequest
+from ekbaar.providers.interface import DisputeState, Evidence, EvidenceKind, EvidenceType
+
+
+async def show_all(visit: Visit) -> Page:
+    status = visit.query.choice("status", [*DisputeState, "ALL"]) or DisputeState.OPEN
+    async with visit.reading() as connection:
+        found = await sales.disputes(connection, visit.cursor, None if status == "ALL" else status)
+    return Page("disputes.html", found=found)
+
+
+async def show(visit: Visit) -> Page:
+    dispute = await visit.services.disputes.get(visit.id)
+    async with visit.reading() as connection:
+        evidence = await sales.evidence_for(connection, dispute.id)
+    return Page("dispute.html", dispute=dispute, evidence=evidence, kinds=get_args(EvidenceKind))
+
+
+async def add_evidence(visit: Visit) -> Done:
+    file = visit.file("file")
+    if file.content_type not in get_args(EvidenceType) or not 0 < len(file.content) <= MAX_EVIDENCE_BYTES:
+        raise Invalid("file", f"must be a PDF, JPEG or PNG of up to {MAX_EVIDENCE_BYTES // 2**20} MB")
+    evidence = Evidence(
+        kind=visit.form.choice("kind", get_args(EvidenceKind)) or "other",
+        filename=file.name,
+        content_type=cast(EvidenceType, file.content_type),
+        content=file.content,
+    )
+    stored = await visit.services.disputes.add_evidence(visit.id, evidence)
+    return Done(
+        f"/disputes/{stored.dispute_id}", "The evidence is stored, and not yet sent.", stored.dispute_id
+    )
+
+
+async def contest(visit: Visit) -> Done:
+    cited = [name.removeprefix("cite.") for name in visit.form if name.startswith("cite.")]
+    if not cited:
+        raise Invalid("evidence", "tick at least one file")
+    request = checked(ContestRequest, summary=visit.form.required("summary"), evidence_ids=cited)
+    dispute = await visit.services.disputes.contest(visit.id, request)
+    return Done(f"/disputes/{dispute.id}", "The dispute is contested.", dispute.id)
+
+
+async def accept(visit: Visit) -> Done:
+    dispute = await visit.services.disputes.accept(visit.id)
+    return Done(f"/disputes/{dispute.id}", "The dispute is accepted.", dispute.id)
+
+
+ROUTES = [
+    page("/disputes", Role.SUPPORT, show_all),
+    page("/disputes/{id}", Role.SUPPORT, show),
+    action(
+        "/disputes/{id}/evidence", Role.SUPPORT, add_evidence, again=show, max_bytes=2 * MAX_EVIDENCE_BYTES
+    ),
+    action("/disputes/{id}/contest", Role.SUPPORT, contest, again=show),
+    action("/disputes/{id}/accept", Role.FINANCE, accept, again=show),
+]

@@ -1,0 +1,61 @@
+"""Events, their delivery to subscribers, and sending them again."""
+
+from ekbaar.access.operators import Role
+from ekbaar.console.formats import number
+from ekbaar.console.rendering import Page
+from ekbaar.console.routing import Done, action, page
+from ekbaar.console.visit import Visit
+from ekbaar.core.bodies import checked
+from ekbaar.core.errors import NotFound
+from ekbaar.events.outbox import EventType
+from ekbaar.events.subscribers import ReplayRequest
+from ekbaar.lookups import queues
+
+
+async def show_all(visit: Visit) -> Page:
+    async with visit.reading() as connection:
+        found = await queues.events(connection, visit.cursor, visit.query.choice("type", list(EventType)))
+        return Page(
+            "events.html", found=found, types=list(EventType), backlogs=await queues.backlogs(connection)
+        )
+
+
+async def show(visit: Visit) -> Page:
+    async with visit.reading() as connection:
+        return Page("event.html", event=await queues.event(connection, visit.id))
+
+
+async def show_subscriber(visit: Visit) -> Page:
+    only_waiting = visit.query.text("show") == "waiting"
+    async with visit.reading() as connection:
+        for backlog in await queues.backlogs(connection):
+            if backlog.id == visit.id:
+                found = await queues.deliveries(
+                    connection, backlog.id, visit.cursor, only_waiting=only_waiting
+                )
+                return Page("subscriber.html", subscriber=backlog, found=found)
+    raise NotFound("subscriber", visit.id)
+
+
+async def replay(visit: Visit) -> Done:
+    only = visit.form.text("event_id")
+    request = checked(
+        ReplayRequest,
+        from_event_id=only or visit.form.required("from_event_id"),
+        to_event_id=only or visit.form.text("to_event_id"),
+    )
+    replayed = await visit.services.subscribers.replay(visit.id, request)
+    rest = f" Go on from {replayed.next_event_id} for the rest." if replayed.next_event_id else ""
+    return Done(
+        f"/subscribers/{visit.id}",
+        f"Events queued to be sent again: {number(replayed.queued)}.{rest}",
+        visit.id,
+    )
+
+
+ROUTES = [
+    page("/events", Role.SUPPORT, show_all),
+    page("/events/{id}", Role.SUPPORT, show),
+    page("/subscribers/{id}", Role.FINANCE, show_subscriber),
+    action("/subscribers/{id}/replay", Role.FINANCE, replay, again=show_subscriber),
+]

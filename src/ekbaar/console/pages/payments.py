@@ -1,0 +1,89 @@
+"""Payments, and where each one's money is."""
+
+from datetime import timedelta
+
+from ekbaar.access.operators import Role
+from ekbaar.console.answers import for_the_buyer, whereabouts
+from ekbaar.console.rendering import Page
+from ekbaar.console.routing import Done, action, page
+from ekbaar.console.timeline import timeline
+from ekbaar.console.visit import Visit
+from ekbaar.core.bodies import checked
+from ekbaar.core.clock import day_of
+from ekbaar.core.methods import Method
+from ekbaar.lookups import sales
+from ekbaar.lookups.journey import journey_of
+from ekbaar.lookups.reversal import reversal_for
+from ekbaar.payments.records import Payment
+from ekbaar.payments.requests import HoldRequest
+from ekbaar.payments.views import checkout_view
+
+_STATUSES = ("SUCCEEDED", "PENDING", "FAILED", "SURPLUS")
+_OLDER_THAN = {"15 minutes": timedelta(minutes=15), "1 hour": timedelta(hours=1), "1 day": timedelta(days=1)}
+
+
+async def show_all(visit: Visit) -> Page:
+    query, age = visit.query, visit.query.choice("older", _OLDER_THAN)
+    until = query.day("until") or (visit.services.sources.now() - _OLDER_THAN[age] if age else None)
+    async with visit.reading() as connection:
+        found = await sales.payments(
+            connection,
+            sales.below("pmt", visit.cursor, until),
+            query.choice("status", _STATUSES),
+            query.choice("method", list(Method)),
+            query.text("provider"),
+        )
+    return Page(
+        "payments.html", found=found, statuses=_STATUSES, methods=list(Method), ages=list(_OLDER_THAN)
+    )
+
+
+async def show(visit: Visit) -> Page:
+    """Given a checkout or a seller order, it is about the payment that paid it, or else the latest."""
+    async with visit.reading() as connection:
+        sale = await sales.sale_of(connection, visit.id)
+        journey = await journey_of(connection, sale)
+    checkout = checkout_view(sale, visit.services.settings)
+    payment = sale.find(Payment, visit.id) or sale.success or next(reversed(sale.all(Payment)), None)
+    reversal = reversal_for(sale, payment, day_of(visit.services.sources.now())) if payment else None
+    return Page(
+        "payment.html",
+        checkout=checkout,
+        buyer=sale.checkout,
+        payment=next((each for each in checkout.payments if payment and each.id == payment.id), None),
+        reversal=reversal,
+        whereabouts=payment and whereabouts(journey, payment, reversal),
+        for_the_buyer=payment and for_the_buyer(sale, payment, reversal),
+        moments=timeline(journey),
+        seller_names=journey.seller_names,
+    )
+
+
+async def show_webhook(visit: Visit) -> Page:
+    return Page("webhook.html", message=await visit.services.inbox.get(visit.id))
+
+
+async def retry_webhook(visit: Visit) -> Done:
+    message = await visit.services.inbox.retry(visit.id)
+    return Done(f"/webhooks/{message.id}", "The webhook will be handled again.", message.id)
+
+
+async def hold(visit: Visit) -> Done:
+    request = checked(HoldRequest, reason=visit.form.required("reason"))
+    order = await visit.services.seller_orders.hold(visit.id, request.reason)
+    return Done(f"/payments/{order.checkout_id}", "The order's money is on hold.", order.id)
+
+
+async def end_hold(visit: Visit) -> Done:
+    order = await visit.services.seller_orders.hold(visit.id, None)
+    return Done(f"/payments/{order.checkout_id}", "The order's hold has ended.", order.id)
+
+
+ROUTES = [
+    page("/payments", Role.SUPPORT, show_all),
+    page("/payments/{id}", Role.SUPPORT, show),
+    action("/seller-orders/{id}/hold", Role.SUPPORT, hold, again=show),
+    action("/seller-orders/{id}/end-hold", Role.FINANCE, end_hold, again=show),
+    page("/webhooks/{id}", Role.FINANCE, show_webhook),
+    action("/webhooks/{id}/retry", Role.FINANCE, retry_webhook, again=show_webhook),
+]

@@ -1,0 +1,75 @@
+"""Payout runs and payouts."""
+
+from ekbaar.access.operators import Role
+from ekbaar.console.rendering import Page
+from ekbaar.console.routing import Done, action, page
+from ekbaar.console.visit import Visit
+from ekbaar.core.bodies import checked
+from ekbaar.lookups import books, matching, paying_out, queues, sales
+from ekbaar.payouts.pauses import EVERYBODY, PauseRequest, ResumeRequest
+from ekbaar.payouts.records import PayoutStatus
+
+
+async def show_runs(visit: Visit) -> Page:
+    async with visit.reading() as connection:
+        found = await paying_out.runs(connection, visit.cursor)
+        return Page("runs.html", found=found, pause=await paying_out.pause_of(connection, EVERYBODY))
+
+
+async def show_run(visit: Visit) -> Page:
+    status = visit.query.choice("status", list(PayoutStatus))
+    async with visit.reading() as connection:
+        run = await paying_out.run(connection, visit.id)
+        found = await paying_out.payouts_of_run(connection, run.id, visit.cursor, status)
+    return Page("run.html", run=run, found=found, statuses=list(PayoutStatus))
+
+
+async def show_all(visit: Visit) -> Page:
+    start = sales.below("pyt", visit.cursor, visit.query.day("until"))
+    status = visit.query.choice("status", list(PayoutStatus))
+    async with visit.reading() as connection:
+        found = await paying_out.payouts(connection, start, status, None)
+    return Page("payouts.html", found=found, statuses=list(PayoutStatus))
+
+
+async def show(visit: Visit) -> Page:
+    payout = await visit.services.payouts.get(visit.id)
+    seller = await visit.services.sellers.get(payout.seller_id) if payout.seller_id else None
+    async with visit.reading() as connection:
+        return Page(
+            "payout.html",
+            payout=payout,
+            seller=seller,
+            account=await paying_out.bank_account(connection, payout.bank_account_id),
+            journals=await books.journals_caused_by(connection, payout.id),
+            bank_lines=await matching.bank_lines_about(connection, payout.id),
+            cases=await queues.open_cases_about(connection, payout.id),
+        )
+
+
+async def start_run(visit: Visit) -> Done:
+    run = await visit.services.runs.request()
+    return Done(f"/runs/{run.id}", "A worker is making the run.", run.id)
+
+
+async def pause(visit: Visit) -> Done:
+    await visit.services.pauses.pause(
+        visit.operator.actor, checked(PauseRequest, reason=visit.form.required("reason"))
+    )
+    return Done("/runs", "All payouts are paused.")
+
+
+async def resume(visit: Visit) -> Done:
+    await visit.services.pauses.resume(visit.operator.actor, ResumeRequest())
+    return Done("/runs", "Payouts have resumed. Sellers who were paused one by one still are.")
+
+
+ROUTES = [
+    page("/runs", Role.SUPPORT, show_runs),
+    action("/runs", Role.FINANCE, start_run, again=show_runs),
+    page("/runs/{id}", Role.SUPPORT, show_run),
+    page("/payouts", Role.SUPPORT, show_all),
+    page("/payouts/{id}", Role.SUPPORT, show),
+    action("/pause", Role.SUPPORT, pause, again=show_runs),
+    action("/resume", Role.FINANCE, resume, again=show_runs),
+]

@@ -1,0 +1,177 @@
+"""Reconciliation: its three levels, and the files that feed it."""
+
+from ekbaar.access.operators import Role
+from ekbaar.console.formats import number
+from ekbaar.console.rendering import Page
+from ekbaar.console.routing import Done, action, page
+from ekbaar.console.visit import Fields, Visit
+from ekbaar.core.errors import Invalid
+from ekbaar.files.values import DateOrder
+from ekbaar.lookups import books, matching, queues
+from ekbaar.lookups.reading import PAGE_ROWS, Listing
+from ekbaar.recon import bank_rules
+from ekbaar.recon.batches import batch_view
+from ekbaar.recon.findings import Difference
+from ekbaar.recon.originals import get_original, list_originals
+from ekbaar.recon.previews import MAX_PREVIEW_BYTES, StatementPreview
+from ekbaar.statements import mapping
+
+_RUNS_SHOWN = 7
+_D = Difference
+_LEVELS = (
+    (
+        _D.LINE_UNKNOWN,
+        _D.LINE_UNCONFIRMED,
+        _D.LINE_DUPLICATE,
+        _D.LINE_AMOUNT,
+        _D.LINE_ADJUSTMENT,
+        _D.NOT_SETTLED,
+        _D.RESTATED,
+        _D.NOT_FETCHED,
+    ),
+    (_D.BATCH_SUM, _D.FEE, _D.BATCH_REVERSED),
+    (
+        _D.BATCH_MISSING,
+        _D.BATCH_SHORT,
+        _D.BATCH_EXCESS,
+        _D.BANK_LINE_UNKNOWN,
+        _D.NOT_AT_BANK,
+        _D.STATEMENT_GAP,
+        _D.STATEMENT_OVERDUE,
+    ),
+)
+
+
+async def show(visit: Visit) -> Page:
+    runs = await visit.services.recon.page(visit.cursor, _RUNS_SHOWN)
+    async with visit.reading() as connection:
+        counts = await queues.open_case_kinds(connection)
+    levels = [{kind: counts.pop(kind) for kind in kinds if kind in counts} for kinds in _LEVELS]
+    others = {kind: count for kind, count in counts.items() if kind in list(Difference)}
+    return Page("recon.html", runs=Listing(runs.items, runs.next_cursor), levels=levels, others=others)
+
+
+async def show_breaks(visit: Visit) -> Page:
+    async with visit.reading() as connection:
+        return Page("breaks.html", found=await matching.breaks(connection, visit.cursor))
+
+
+async def show_batches(visit: Visit) -> Page:
+    async with visit.reading() as connection:
+        found = await matching.batches(connection, visit.cursor, visit.query.text("provider"))
+    return Page("batches.html", found=found, view_of=batch_view)
+
+
+async def show_batch(visit: Visit) -> Page:
+    async with visit.reading() as connection:
+        batch = await matching.batch(connection, visit.number)
+        return Page(
+            "batch.html",
+            batch=batch_view(batch),
+            found=await matching.lines_of_batch(connection, batch.number, visit.cursor),
+            bank_lines=await matching.bank_lines_about(connection, batch.id, batch.utr),
+            journals=await books.journals_caused_by(connection, batch.id),
+            cases=await queues.open_cases_about(connection, batch.id),
+        )
+
+
+async def show_bank_lines(visit: Visit) -> Page:
+    only_open = visit.query.text("show") == "unexplained"
+    async with visit.reading() as connection:
+        found = await matching.bank_lines(
+            connection, visit.cursor, visit.query.text("account"), only_open=only_open
+        )
+    return Page("bank_lines.html", found=found)
+
+
+async def show_bank_line(visit: Visit) -> Page:
+    async with visit.reading() as connection:
+        line = await matching.bank_line(connection, visit.number)
+        return Page(
+            "bank_line.html",
+            line=line,
+            original=await get_original(connection, line.original_id),
+            journals=await books.journals_caused_by(connection, f"bln_{line.id}"),
+            cases=await queues.open_cases_about(connection, f"bln_{line.id}"),
+        )
+
+
+async def show_files(visit: Visit) -> Page:
+    async with visit.reading() as connection:
+        found = await list_originals(connection, visit.cursor, PAGE_ROWS)
+    return Page("files.html", found=Listing(found.items, found.next_cursor), max_bytes=MAX_PREVIEW_BYTES)
+
+
+async def show_rules(visit: Visit) -> Page:
+    async with visit.reading() as connection:
+        return Page("rules.html", found=Listing(await bank_rules.list_rules(connection)))
+
+
+async def show_preview(visit: Visit) -> Page:
+    """A file that cannot be read keeps its page, where its columns can be named."""
+    preview, problem = None, None
+    try:
+        preview = await visit.services.previews.read(
+            visit.id, visit.query.text("account"), _mapping(visit.query)
+        )
+    except Invalid as error:
+        problem = error
+    return Page(
+        "preview.html",
+        preview=preview,
+        is_statement=isinstance(preview, StatementPreview),
+        problem=problem,
+        roles=list(mapping.Role),
+    )
+
+
+async def upload(visit: Visit) -> Done:
+    file = visit.file("file")
+    preview_id = await visit.services.previews.add(file.name, file.content)
+    return Done(
+        f"/recon/previews/{preview_id}", f"{file.name} is uploaded. Nothing is imported until you say so."
+    )
+
+
+async def import_file(visit: Visit) -> Done:
+    imported = await visit.services.previews.take(
+        visit.id, visit.operator.actor, visit.query.text("account"), _mapping(visit.query)
+    )
+    await visit.services.recon.request()
+    counts = f"Imported: {number(imported.added)} new, {number(imported.already_known)} already known."
+    return Done(
+        "/recon", " ".join([counts, *imported.notes, "A run is matching them now."]), imported.file_id
+    )
+
+
+async def start_run(visit: Visit) -> Done:
+    run = await visit.services.recon.request()
+    return Done("/recon", "A worker is reconciling now.", run.id)
+
+
+async def remove_rule(visit: Visit) -> Done:
+    services = visit.services
+    await bank_rules.remove_rule(services.staff, visit.operator.actor, visit.id, services.sources.now())
+    return Done("/recon/rules", "The rule is removed. What it has booked stays booked.")
+
+
+def _mapping(query: Fields) -> mapping.ColumnMapping:
+    columns = [f"{role}={label}" for role in mapping.Role if (label := query.text(role))]
+    return mapping.build_mapping(columns, query.choice("date_order", list(DateOrder)))
+
+
+ROUTES = [
+    page("/recon", Role.SUPPORT, show),
+    action("/recon/runs", Role.FINANCE, start_run, again=show),
+    page("/recon/lines", Role.SUPPORT, show_breaks),
+    page("/recon/batches", Role.SUPPORT, show_batches),
+    page("/recon/batches/{id}", Role.SUPPORT, show_batch),
+    page("/recon/bank", Role.SUPPORT, show_bank_lines),
+    page("/recon/bank/{id}", Role.SUPPORT, show_bank_line),
+    page("/recon/files", Role.SUPPORT, show_files),
+    action("/recon/files", Role.FINANCE, upload, again=show_files, max_bytes=2 * MAX_PREVIEW_BYTES),
+    page("/recon/previews/{id}", Role.FINANCE, show_preview),
+    action("/recon/previews/{id}", Role.FINANCE, import_file, again=show_preview),
+    page("/recon/rules", Role.SUPPORT, show_rules),
+    action("/recon/rules/{id}/remove", Role.FINANCE, remove_rule, again=show_rules),
+]

@@ -1,0 +1,75 @@
+"""Refunds, and what can be done about one that is stuck."""
+
+from ekbaar.access.operators import Role
+from ekbaar.console.rendering import Page
+from ekbaar.console.routing import Done, action, page
+from ekbaar.console.visit import Visit
+from ekbaar.core.bodies import checked
+from ekbaar.core.errors import Invalid
+from ekbaar.core.money import format_paise
+from ekbaar.lookups import queues, sales
+from ekbaar.payments.records import Refund, RefundStatus, SellerOrder
+from ekbaar.payments.requests import AssignRequest
+from ekbaar.payments.rules.refunds import is_at_rest
+from ekbaar.payments.views import refund_view
+
+
+async def show_all(visit: Visit) -> Page:
+    start = sales.below("ref", visit.cursor, visit.query.day("until"))
+    status = visit.query.choice("status", list(RefundStatus))
+    async with visit.reading() as connection:
+        found = await sales.refunds(connection, start, status, visit.query.text("provider"))
+    return Page("refunds.html", found=found, statuses=list(RefundStatus))
+
+
+async def show(visit: Visit) -> Page:
+    async with visit.reading() as connection:
+        sale = await sales.sale_of(connection, visit.id)
+        cases = await queues.open_cases_about(connection, visit.id)
+    refund = sale.get(Refund, visit.id)
+    return Page(
+        "refund.html",
+        refund=refund_view(sale, refund),
+        tries=sale.tries_of(refund),
+        is_at_rest=is_at_rest(sale, refund),
+        orders=[(sale.get(SellerOrder, key), paise) for key, paise in sale.refundable_by_order().items()],
+        cases=cases,
+    )
+
+
+async def retry(visit: Visit) -> Done:
+    refund = await visit.services.refunds.retry(visit.id)
+    return Done(f"/refunds/{refund.id}", "The refund will be sent again.", refund.id)
+
+
+async def cancel(visit: Visit) -> Done:
+    refund = await visit.services.refunds.cancel(visit.id)
+    return Done(f"/refunds/{refund.id}", "The refund is cancelled.", refund.id)
+
+
+async def assign(visit: Visit) -> Done:
+    refund, ours_paise = (
+        await visit.services.refunds.get(visit.id),
+        visit.form.hundredths("marketplace_paise") or 0,
+    )
+    shares = {
+        name.removeprefix("share."): paise
+        for name in visit.form
+        if name.startswith("share.") and (paise := visit.form.hundredths(name))
+    }
+    if sum(shares.values()) + ours_paise != refund.amount_paise:
+        raise Invalid("parts", f"must add up to {format_paise(refund.amount_paise)}")
+    parts = [{"seller_order_id": key, "amount_paise": paise} for key, paise in shares.items()]
+    await visit.services.refunds.assign(
+        refund.id, checked(AssignRequest, seller_orders=parts, marketplace_paise=ours_paise)
+    )
+    return Done(f"/refunds/{refund.id}", "It is settled who bears the refund.", refund.id)
+
+
+ROUTES = [
+    page("/refunds", Role.SUPPORT, show_all),
+    page("/refunds/{id}", Role.SUPPORT, show),
+    action("/refunds/{id}/retry", Role.SUPPORT, retry, again=show),
+    action("/refunds/{id}/cancel", Role.FINANCE, cancel, again=show),
+    action("/refunds/{id}/assign", Role.FINANCE, assign, again=show),
+]

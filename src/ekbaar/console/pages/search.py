@@ -1,0 +1,77 @@
+"""The search box. What is typed may be a phone number, so it is posted, and goes into an address only encrypted."""
+
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from litestar import Response
+
+from ekbaar.access.operators import Role
+from ekbaar.console.rendering import Page, redirect
+from ekbaar.console.routing import form, page
+from ekbaar.console.visit import ROOT, Visit
+from ekbaar.core.errors import Invalid, SetupError
+from ekbaar.lookups.search import Hit, search
+
+_MAX_LENGTH = 200
+# So that the page cannot be made to show any other of our encrypted values.
+_SEALED_AS = "search:"
+_PAGES = {
+    "payment": "/payments/{}",
+    "checkout": "/payments/{}",
+    "refund": "/refunds/{}",
+    "dispute": "/disputes/{}",
+    "payout": "/payouts/{}",
+    "run": "/runs/{}",
+    "seller": "/sellers/{}",
+    "batch": "/recon/batches/{}",
+    "bank_line": "/recon/bank/{}",
+    "file": "/recon/files",
+    "recon_run": "/recon",
+    "case": "/cases/{}",
+    "approval": "/approvals/{}",
+    "event": "/events/{}",
+    "webhook": "/webhooks/{}",
+    "subscriber": "/subscribers/{}",
+    "journal": "/journals/{}",
+}
+
+
+async def ask(visit: Visit) -> Response[Any]:
+    text = visit.form.required("q")
+    if len(text) > _MAX_LENGTH:
+        raise Invalid("q", f"is longer than any reference, at over {_MAX_LENGTH} characters")
+    return redirect(f"{ROOT}/search?{urlencode({'for': visit.services.vault.seal(_SEALED_AS + text)})}")
+
+
+async def show(visit: Visit) -> Page | Response[Any]:
+    try:
+        opened = visit.services.vault.open(visit.query.get("for", ""))
+    except (SetupError, ValueError):
+        opened = ""
+    if not opened.startswith(_SEALED_AS):
+        return Page("search.html", searched="", hits=[])
+    return await _results(visit, opened.removeprefix(_SEALED_AS))
+
+
+async def find(visit: Visit) -> Page | Response[Any]:
+    """For links to an id whose kind the linking page does not know."""
+    return await _results(visit, visit.id)
+
+
+async def _results(visit: Visit, text: str) -> Page | Response[Any]:
+    async with visit.reading() as connection:
+        hits = await search(connection, text)
+    if len(hits) == 1:
+        return redirect(_page_of(hits[0]))
+    return Page("search.html", searched=text, hits=[(hit, _page_of(hit)) for hit in hits])
+
+
+def _page_of(hit: Hit) -> str:
+    return ROOT + _PAGES[hit.kind].format(quote(hit.id))
+
+
+ROUTES = [
+    page("/search", Role.SUPPORT, show),
+    form("/search", Role.SUPPORT, ask, again=show),
+    page("/find/{id}", Role.SUPPORT, find),
+]

@@ -1,0 +1,67 @@
+"""Sellers: what each is owed, where it is paid, and what holds it up."""
+
+from ekbaar.access.operators import Role
+from ekbaar.console.rendering import Page
+from ekbaar.console.routing import Done, action, page
+from ekbaar.console.visit import Visit
+from ekbaar.core.bodies import checked
+from ekbaar.ledger import accounts
+from ekbaar.lookups import books, paying_out, queues
+from ekbaar.lookups.reading import AFTER_ALL_IDS
+from ekbaar.payouts.bank_accounts import current_account
+from ekbaar.payouts.pauses import EVERYBODY, PauseRequest, ResumeRequest
+from ekbaar.payouts.records import account_view
+
+_STATEMENTS = {"held": accounts.seller_held, "payable": accounts.seller_payable}
+
+
+async def show_all(visit: Visit) -> Page:
+    only_paused = visit.query.text("show") == "paused"
+    async with visit.reading() as connection:
+        found = await paying_out.sellers(
+            connection, visit.cursor, visit.query.text("name"), only_paused=only_paused
+        )
+    return Page("sellers.html", found=found)
+
+
+async def show(visit: Visit) -> Page:
+    seller, balance = (
+        await visit.services.sellers.get(visit.id),
+        await visit.services.payouts.balance(visit.id),
+    )
+    tab = visit.query.choice("show", [*_STATEMENTS, "payouts"]) or "held"
+    async with visit.reading() as connection:
+        account = await current_account(connection, seller.id)
+        return Page(
+            "seller.html",
+            seller=seller,
+            balance=balance,
+            account=account and account_view(account),
+            pause=await paying_out.pause_of(connection, seller.id),
+            pause_of_all=await paying_out.pause_of(connection, EVERYBODY),
+            holds=await paying_out.orders_on_hold(connection, seller.id),
+            cases=await queues.open_cases_about(connection, seller.id),
+            tab=tab,
+            found=await books.entries(connection, _STATEMENTS[tab](seller.id), visit.cursor, None)
+            if tab in _STATEMENTS
+            else await paying_out.payouts(connection, visit.cursor or AFTER_ALL_IDS, None, seller.id),
+        )
+
+
+async def pause(visit: Visit) -> Done:
+    request = checked(PauseRequest, reason=visit.form.required("reason"), seller_id=visit.id)
+    await visit.services.pauses.pause(visit.operator.actor, request)
+    return Done(f"/sellers/{visit.id}", "This seller's payouts are paused.")
+
+
+async def resume(visit: Visit) -> Done:
+    await visit.services.pauses.resume(visit.operator.actor, checked(ResumeRequest, seller_id=visit.id))
+    return Done(f"/sellers/{visit.id}", "This seller's pause has ended.")
+
+
+ROUTES = [
+    page("/sellers", Role.SUPPORT, show_all),
+    page("/sellers/{id}", Role.SUPPORT, show),
+    action("/sellers/{id}/pause", Role.SUPPORT, pause, again=show),
+    action("/sellers/{id}/resume", Role.FINANCE, resume, again=show),
+]

@@ -1,0 +1,71 @@
+"""Joining, signing in and signing out."""
+
+from hmac import compare_digest
+from typing import Any
+
+from litestar import Response
+
+from ekbaar.access.logins import MIN_PASSWORD_LENGTH
+from ekbaar.access.operators import Role
+from ekbaar.access.trail import note_deed
+from ekbaar.console.rendering import Page, redirect, with_cookie
+from ekbaar.console.routing import form, page
+from ekbaar.console.visit import ROOT, Visit, our_page
+from ekbaar.core.errors import Invalid, NotFound
+
+
+async def show(visit: Visit) -> Page:
+    return Page("sign_in.html")
+
+
+async def sign_in(visit: Visit) -> Response[Any]:
+    name, password, code = (visit.form.get(field, "") for field in ("name", "password", "code"))
+    return await _let_in(visit, await visit.services.logins.check(name, password, code))
+
+
+async def sign_out(visit: Visit) -> Response[Any]:
+    await visit.services.sessions.end(visit.cookie)
+    return with_cookie(visit, redirect(f"{ROOT}/sign-in"), visit.services.sources.new_token())
+
+
+async def show_invitation(visit: Visit) -> Page:
+    invitation = await visit.services.logins.invitation(visit.id)
+    return Page("join.html", invitation=invitation, min_length=MIN_PASSWORD_LENGTH)
+
+
+async def join(visit: Visit) -> Response[Any]:
+    password = visit.form.get("password", "")
+    if password != visit.form.get("password_again", ""):
+        raise Invalid("password_again", "is not the same as the password")
+    return await _let_in(
+        visit, await visit.services.logins.enrol(visit.id, password, visit.form.get("code", ""))
+    )
+
+
+async def follow_dev_link(visit: Visit) -> Response[Any]:
+    """Only a dev stack has any."""
+    for token, operator_id in visit.dev_links.items():
+        if compare_digest(token.encode(), visit.id.encode()):
+            return await _let_in(visit, operator_id)
+    raise NotFound("such", "page")
+
+
+async def _let_in(visit: Visit, operator_id: str) -> Response[Any]:
+    """With a new token, so that one which was planted beforehand is worth nothing."""
+    services = visit.services
+    await services.sessions.end(visit.cookie)
+    token = await services.sessions.start(operator_id)
+    await note_deed(
+        services.staff, f"operator {operator_id}", services.sources.now(), operator_id, "Signed in."
+    )
+    return with_cookie(visit, redirect(our_page(visit.query.text("next"))), token)
+
+
+ROUTES = [
+    page("/sign-in", None, show),
+    form("/sign-in", None, sign_in, again=show),
+    form("/sign-out", Role.SUPPORT, sign_out, again=show),
+    page("/join/{id}", None, show_invitation),
+    form("/join/{id}", None, join, again=show_invitation),
+    page("/dev/{id}", None, follow_dev_link),
+]

@@ -1,0 +1,109 @@
+"""Turning a template into a reply. The console runs no script at all, and its policy says so."""
+
+from functools import partial
+from hashlib import sha256
+from importlib.resources import files
+from typing import Any
+
+import jinja2
+from litestar import MediaType, Response
+
+from ekbaar.access.logins import SpentInvitation, TooManyTries, WrongLogin
+from ekbaar.access.operators import NotAllowed
+from ekbaar.console import formats
+from ekbaar.console.visit import ROOT, Visit
+from ekbaar.core.errors import Conflict, NotFound, Refusal, Unavailable
+from ekbaar.lookups import queues
+
+STYLESHEET = (files("ekbaar.console") / "static" / "console.css").read_bytes()
+# Named by its content, so that a browser may keep it for good.
+STYLESHEET_PATH = f"/static/{sha256(STYLESHEET).hexdigest()[:12]}.css"
+
+HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; style-src 'self'; img-src data:; form-action 'self'; base-uri 'none'; "
+        "frame-ancestors 'none'"
+    ),
+    "Cache-Control": "no-store",
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Referrer-Policy": "no-referrer",
+    "X-Content-Type-Options": "nosniff",
+    "X-Robots-Tag": "noindex",
+}
+
+_STATUSES: list[tuple[type[Refusal], int]] = [
+    (WrongLogin, 401),
+    (NotAllowed, 403),
+    (NotFound, 404),
+    (Conflict, 409),
+    (SpentInvitation, 410),
+    (TooManyTries, 429),
+    (Unavailable, 503),
+    (Refusal, 400),
+]
+
+
+class Page:
+    def __init__(self, template: str, /, **facts: object) -> None:
+        self.template = template
+        self.facts = facts
+
+
+async def render(visit: Visit, page: Page) -> Response[str]:
+    awaiting = None
+    if session := visit.session:
+        if session.notice:
+            await visit.services.sessions.set_notice(session, None)
+        async with visit.reading() as connection:
+            awaiting = await queues.awaiting(connection, session.operator.id)
+    reply = _reply(visit, page, _status_of(visit.refusal) if visit.refusal else 200, awaiting)
+    return reply if visit.cookie_name in visit.request.cookies else with_cookie(visit, reply, visit.cookie)
+
+
+def render_refusal(visit: Visit, refusal: Refusal) -> Response[str]:
+    return render_error(visit, _status_of(refusal), formats.reason(refusal))
+
+
+def render_error(visit: Visit, status: int, message: str) -> Response[str]:
+    """It asks nothing of the database, which may be what is wrong."""
+    visit.refusal = None
+    return _reply(visit, Page("error.html", code=status, message=message), status, None)
+
+
+def redirect(address: str) -> Response[Any]:
+    return Response(b"", status_code=303, media_type=MediaType.HTML, headers={**HEADERS, "Location": address})
+
+
+def with_cookie(visit: Visit, reply: Response[Any], token: str) -> Response[Any]:
+    reply.set_cookie(visit.cookie_name, token, secure=visit.is_secure, httponly=True, samesite="lax")
+    return reply
+
+
+def _status_of(refusal: Refusal) -> int:
+    return next(status for kind, status in _STATUSES if isinstance(refusal, kind))
+
+
+def _reply(visit: Visit, page: Page, status: int, awaiting: queues.Awaiting | None) -> Response[str]:
+    now = visit.services.sources.now()
+    html = _TEMPLATES.get_template(page.template).render(
+        visit=visit,
+        settings=visit.services.settings,
+        now=now,
+        since=partial(formats.since, now),
+        awaiting=awaiting,
+        drawing=visit.services.sources.new_token(),
+        **page.facts,
+    )
+    return Response(html, status_code=status, media_type=MediaType.HTML, headers=HEADERS)
+
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("ekbaar.console"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_TEMPLATES.filters |= formats.FILTERS
+_TEMPLATES.globals["stylesheet"] = ROOT + STYLESHEET_PATH

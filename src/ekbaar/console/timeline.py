@@ -1,0 +1,170 @@
+"""A sale's journey as one list, in order of time."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+
+from ekbaar.console.formats import tone, words
+from ekbaar.core.clock import start_of_day
+from ekbaar.core.money import format_paise
+from ekbaar.lookups.books import Booked
+from ekbaar.lookups.journey import Journey
+from ekbaar.payments.records import Cause, Dispute, Payment, PaymentStatus, Refund, SellerOrder, Step
+from ekbaar.payments.sale import Sale
+from ekbaar.providers.interface import RefundState
+
+_HEARD_BY = {
+    Cause.REQUEST: "",
+    Cause.REPLY: "By the aggregator's reply",
+    Cause.WEBHOOK: "By a webhook",
+    Cause.STATUS_CHECK: "By a status check",
+    Cause.TIMER: "By a timer",
+    Cause.RECONCILIATION: "By reconciliation",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Moment:
+    at: datetime
+    title: str
+    detail: str = ""
+    tone: str = "minor"
+    page: str | None = None  # under /console
+    journal: Booked | None = None
+    is_day: bool = False  # only its day is known
+
+
+def timeline(journey: Journey) -> list[Moment]:
+    """What happened in one transaction has one time, and keeps the order in which it is listed here."""
+    moments = [
+        *_attempts(journey.sale),
+        *_returns(journey.sale),
+        *_records(journey),
+        *_settling(journey),
+        *_paying_out(journey),
+    ]
+    return sorted(moments, key=lambda moment: moment.at)
+
+
+def _joined(*parts: object) -> str:
+    return " · ".join(str(part) for part in parts if part)
+
+
+def _attempts(sale: Sale) -> Iterator[Moment]:
+    checkout = sale.checkout
+    yield Moment(checkout.created_at, "Checkout opened", f"For {format_paise(checkout.amount_paise)}", "over")
+    for number, payment in enumerate(sale.all(Payment), start=1):
+        for step in payment.history:
+            yield _step(number, payment, step)
+        for charge in sale.charges_of(payment):
+            utr = charge.utr and f"UTR {charge.utr}"
+            detail = _joined(charge.id, utr, f"now {charge.state.lower()}", charge.failure_reason)
+            yield Moment(charge.first_heard_at, f"{words(charge.provider)} reported the buyer's try", detail)
+        if payment.due_at:
+            yield Moment(payment.due_at, f"Next status check of attempt {number}", tone="planned")
+
+
+def _step(number: int, payment: Payment, step: Step) -> Moment:
+    page = f"/payments/{payment.id}"
+    if step.status is PaymentStatus.CREATED:
+        how = f"{words(payment.method)}, through {words(payment.provider)}"
+        return Moment(step.at, f"Attempt {number} began", how, "over", page)
+    what = {
+        PaymentStatus.PENDING: "is pending",
+        PaymentStatus.SURPLUS: "brought money that the order cannot use",
+    }
+    return Moment(
+        step.at,
+        f"Attempt {number} {what.get(step.status, step.status.lower())}",
+        _joined(_HEARD_BY[step.cause], step.detail and step.detail.replace("_", " ")),
+        "minor" if step.status is PaymentStatus.PENDING else tone(step.status),
+    )
+
+
+def _returns(sale: Sale) -> Iterator[Moment]:
+    for refund in sale.all(Refund):
+        amount, page = format_paise(refund.amount_paise), f"/refunds/{refund.id}"
+        detail = _joined(f"Origin: {refund.origin}", refund.reason)
+        yield Moment(refund.created_at, f"Refund of {amount} asked for", detail, "waiting", page)
+        for each in sale.tries_of(refund):
+            if each.state is not RefundState.PENDING:
+                detail = _joined(each.arn and f"Bank reference {each.arn}", each.failure_reason)
+                yield Moment(
+                    each.changed_at,
+                    f"Refund of {amount} {each.state.lower()}",
+                    detail,
+                    tone(each.state),
+                    page,
+                )
+    for dispute in sale.all(Dispute):
+        title = f"Dispute over {format_paise(dispute.amount_paise)} opened"
+        detail = _joined(dispute.reason, f"Now {words(dispute.status).lower()}")
+        yield Moment(dispute.created_at, title, detail, "warn", f"/disputes/{dispute.id}")
+
+
+def _records(journey: Journey) -> Iterator[Moment]:
+    for webhook in journey.webhooks:
+        detail = _joined(webhook.name, webhook.outcome)
+        yield Moment(
+            webhook.received_at,
+            f"Webhook from {words(webhook.channel)}",
+            detail,
+            page=f"/webhooks/{webhook.id}",
+        )
+    for journal in journey.journals:
+        yield Moment(journal.recorded_at, f"Journal: {words(journal.kind).lower()}", journal=journal)
+    for event in journey.events:
+        yield Moment(event.created_at, "Event for the shop", event.type, page=f"/events/{event.id}")
+    for case in journey.cases:
+        detail = case.resolution or "Still open"
+        yield Moment(case.opened_at, f"Case: {words(case.kind).lower()}", detail, "warn", f"/cases/{case.id}")
+
+
+def _settling(journey: Journey) -> Iterator[Moment]:
+    for batch in journey.settlements:
+        at = max(start_of_day(batch.settled_on), batch.journal_at)
+        what = (
+            "the payment"
+            if batch.journal_kind in ("capture", "surplus")
+            else f"the {batch.journal_kind.split('_')[0]}"
+        )
+        detail = _joined(f"Batch {batch.id}", batch.utr and f"UTR {batch.utr}")
+        yield Moment(
+            at,
+            f"{words(batch.provider)} settled {what}",
+            detail,
+            "good",
+            f"/recon/batches/{batch.number}",
+            is_day=True,
+        )
+        for line in journey.bank_lines[batch.number]:
+            yield Moment(
+                max(start_of_day(line.day), at),
+                "That batch reached our bank" if line.amount_paise > 0 else "The bank took that batch back",
+                _joined(format_paise(line.amount_paise), line.narration),
+                "good" if line.amount_paise > 0 else "bad",
+                f"/recon/bank/{line.id}",
+                is_day=True,
+            )
+
+
+def _paying_out(journey: Journey) -> Iterator[Moment]:
+    for order in journey.sale.all(SellerOrder):
+        seller = journey.seller_names.get(order.seller_id or "", "our own goods")
+        if order.delivered_at:
+            yield Moment(order.delivered_at, "Delivered", seller, "over")
+        if order.release_at and not order.releases and order.seller_id:
+            yield Moment(order.release_at, "End of the return window", seller, "planned")
+    for payout in journey.payouts:
+        payee = journey.seller_names.get(payout.seller_id or "", "the buyer")
+        yield Moment(
+            payout.changed_at,
+            f"Payout to {payee}: {payout.status.lower()}",
+            _joined(
+                f"{format_paise(payout.amount_paise)} in all",
+                payout.utr and f"UTR {payout.utr}",
+                payout.reason,
+            ),
+            tone(payout.status),
+            f"/payouts/{payout.id}",
+        )

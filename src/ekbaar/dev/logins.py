@@ -1,0 +1,53 @@
+"""A dev stack's operators, with random passwords made for that stack alone."""
+
+from datetime import timedelta
+from urllib.parse import urlencode
+
+import pyotp
+from rich.console import Console
+
+from ekbaar.access.operators import Role
+from ekbaar.access.trail import ITSELF
+from ekbaar.dev.folder import Addresses, DevLogin
+from ekbaar.services import Services
+
+_OPERATORS = {"maker": Role.FINANCE, "checker": Role.ADMIN, "support": Role.SUPPORT}
+_PASSWORD_LENGTH = 20
+
+
+async def make_logins(services: Services) -> tuple[DevLogin, ...]:
+    return tuple([await make_login(services, name, role) for name, role in _OPERATORS.items()])
+
+
+async def make_login(services: Services, name: str, role: Role) -> DevLogin:
+    """By the same steps as a real operator takes."""
+    await services.operators.put(ITSELF, name, role)
+    token = await services.logins.invite(ITSELF, name)
+    secret = (await services.logins.invitation(token)).totp_secret
+    password = services.sources.new_token()[:_PASSWORD_LENGTH]
+    # The code of a moment ago, so that the present one is left for signing in.
+    code = pyotp.TOTP(secret).at(services.real_time.now() - timedelta(seconds=29))
+    await services.logins.enrol(token, password, code)
+    return DevLogin(
+        name=name, role=role, password=password, totp_secret=secret, link_token=services.sources.new_token()
+    )
+
+
+def console_link(addresses: Addresses, name: str = "maker", page: str | None = None) -> str:
+    """Signs that operator in, and opens a page such as /console/cases."""
+    token = next(login.link_token for login in addresses.logins if login.name == name)
+    return f"{addresses.api_url}/console/dev/{token}" + (
+        f"?{urlencode({'next': page}, safe='/')}" if page else ""
+    )
+
+
+def show_logins(addresses: Addresses, console: Console) -> None:
+    console.print(f"\nConsole  {addresses.api_url}/console", soft_wrap=True)
+    console.print("Each link signs you in. The password and authenticator key are for trying the real form.")
+    for login in addresses.logins:
+        console.print(
+            f"  {login.name:<8} {console_link(addresses, login.name)}\n"
+            f"  {'':<8} {login.role} role, password {login.password}, key {login.totp_secret}",
+            soft_wrap=True,
+            highlight=False,
+        )

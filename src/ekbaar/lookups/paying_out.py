@@ -1,0 +1,126 @@
+"""Sellers, and what has been paid to them."""
+
+from datetime import datetime
+
+from msgspec import Struct
+
+from ekbaar.core.errors import NotFound
+from ekbaar.db.pool import Connection
+from ekbaar.lookups import reading
+from ekbaar.lookups.reading import AFTER_ALL_IDS, PAGE_ROWS, Listing, fetch, sift
+from ekbaar.lookups.search import name_query
+from ekbaar.payments.records import SellerOrder
+from ekbaar.payouts.pauses import PAUSES, Pause
+from ekbaar.payouts.records import BANK_ACCOUNTS, RUNS, BankAccountView, Payout, Run, account_view
+
+_WITH_NAME = "*, (SELECT name FROM sellers WHERE id = seller_id) AS seller_name"
+
+
+class SellerRow(Struct, frozen=True):
+    id: str
+    name: str
+    held_paise: int
+    payable_paise: int
+    account_status: str | None
+    hold_until: datetime | None
+    is_paused: bool
+
+
+class PayoutRow(Payout, frozen=True, kw_only=True):
+    seller_name: str | None
+
+
+def _owed(family: str) -> str:
+    account = f"'{family}:' || seller.id"
+    return f"""-(
+        coalesce((SELECT balance_paise FROM balances WHERE account = {account}), 0)
+        + (SELECT coalesce(sum(amount_paise), 0) FROM balance_changes WHERE account = {account})
+    )"""
+
+
+async def sellers(
+    connection: Connection, cursor: str | None, name: str | None, *, only_paused: bool
+) -> Listing[SellerRow]:
+    """In order of id."""
+    query = name_query(name or "")
+    by_name = "to_tsvector('simple', name) @@ to_tsquery('simple', $2)" if query else "$2::text IS NULL"
+    pauses = f"SELECT id FROM payout_pauses WHERE id > $1 ORDER BY id LIMIT {reading.REACH}"
+    paused = f"id = ANY(ARRAY({pauses}))" if only_paused else "true"
+    # The fence keeps a rare name from being looked for by walking through every seller in order.
+    fence = f"LIMIT {reading.REACH}" if query else ""
+    found = await fetch(
+        connection,
+        SellerRow,
+        f"""
+        SELECT seller.id, name, {_owed("seller_held")} AS held_paise, {_owed("seller_payable")} AS payable_paise,
+               account.status AS account_status, account.hold_until,
+               EXISTS (SELECT FROM payout_pauses WHERE id = seller.id OFFSET 0) AS is_paused
+        FROM (
+            SELECT * FROM (SELECT id, name FROM sellers WHERE {by_name} AND {paused} {fence}) AS named
+            WHERE id > $1 ORDER BY id LIMIT {PAGE_ROWS + 1}
+        ) AS seller LEFT JOIN bank_accounts AS account ON seller_id = seller.id AND is_current
+        ORDER BY seller.id
+        """,
+        cursor or "",
+        query,
+    )
+    return Listing(found[:PAGE_ROWS], found[PAGE_ROWS - 1].id if found[PAGE_ROWS:] else None)
+
+
+async def orders_on_hold(connection: Connection, seller_id: str) -> Listing[SellerOrder]:
+    among = "seller_id = $2 AND hold_reason IS NOT NULL"
+    return await sift(
+        connection, SellerOrder, "seller_orders", AFTER_ALL_IDS, among=among, arguments=[seller_id]
+    )
+
+
+async def pause_of(connection: Connection, subject: str) -> Pause | None:
+    return next(iter(await PAUSES.select(connection, "WHERE id = $1", subject)), None)
+
+
+async def bank_account(connection: Connection, account_id: str) -> BankAccountView:
+    for account in await BANK_ACCOUNTS.select(connection, "WHERE id = $1", account_id):
+        return account_view(account)
+    raise NotFound("bank account", account_id)
+
+
+async def runs(connection: Connection, cursor: str | None) -> Listing[Run]:
+    return await sift(connection, Run, "payout_runs", cursor or AFTER_ALL_IDS)
+
+
+async def run(connection: Connection, run_id: str) -> Run:
+    for found in await RUNS.select(connection, "WHERE id = $1", run_id):
+        return found
+    raise NotFound("payout run", run_id)
+
+
+async def payouts(
+    connection: Connection, start: str, status: str | None, seller_id: str | None
+) -> Listing[PayoutRow]:
+    among = "status IN ('FAILED', 'RETURNED')" if status in ("FAILED", "RETURNED") else "true"
+    return await sift(
+        connection,
+        PayoutRow,
+        "payouts",
+        start,
+        columns=_WITH_NAME,
+        among="seller_id = $2" if seller_id else among,
+        arguments=[seller_id] if seller_id else [],
+        equal={"status": status},
+    )
+
+
+async def payouts_of_run(
+    connection: Connection, run_id: str, cursor: str | None, status: str | None
+) -> Listing[PayoutRow]:
+    return await sift(
+        connection,
+        PayoutRow,
+        "payouts",
+        cursor or AFTER_ALL_IDS,
+        key="seller_id",
+        columns=_WITH_NAME,
+        among="run_id = $2",
+        arguments=[run_id],
+        equal={"status": status},
+    )

@@ -1,0 +1,189 @@
+"""What is waiting: for a person, or for a subscriber."""
+
+from datetime import datetime
+from typing import Any
+
+from msgspec import Struct
+
+from ekbaar.cases.queue import Case
+from ekbaar.core.errors import NotFound
+from ekbaar.db.pool import Connection
+from ekbaar.events.subscribers import Delivery
+from ekbaar.lookups import reading
+from ekbaar.lookups.reading import AFTER_ALL_IDS, PAGE_ROWS, Listing, fetch, sift
+from ekbaar.providers.inbox import OLDEST_UNREAD
+
+
+class Awaiting(Struct, frozen=True):
+    """For one operator. No count goes past `COUNT_CAP`."""
+
+    to_check: int
+    own_requests: int
+    own_cases: int
+    unowned_cases: int
+    cases: int
+    disputes: int
+    next_deadline: datetime | None
+
+
+class Backlog(Struct, frozen=True):
+    """One subscriber's."""
+
+    id: str
+    name: str
+    url: str
+    is_order_service: bool
+    waiting: int
+    oldest_at: datetime | None
+    last_error: str | None
+
+
+class Lag(Struct, frozen=True):
+    """When the oldest of each came, if there is any."""
+
+    unread_webhook_at: datetime | None
+    unpublished_event_at: datetime | None
+
+
+class DeliveryRow(Delivery, frozen=True, kw_only=True):
+    type: str
+    created_at: datetime
+
+
+class StoredEvent(Struct, frozen=True):
+    id: str
+    type: str
+    checkout_id: str | None
+    seller_id: str | None
+    created_at: datetime
+    data: Any
+
+
+async def awaiting(connection: Connection, operator_id: str) -> Awaiting:
+    cap = reading.COUNT_CAP
+    (found,) = await fetch(
+        connection,
+        Awaiting,
+        f"""
+        SELECT * FROM (
+            SELECT count(*) FILTER (WHERE maker_id <> $1) AS to_check,
+                   count(*) FILTER (WHERE maker_id = $1) AS own_requests
+            FROM (SELECT maker_id FROM approvals WHERE decided_at IS NULL ORDER BY id LIMIT {cap}) AS pending
+        ) AS approvals, (
+            SELECT count(*) FILTER (WHERE owner_id = $1) AS own_cases,
+                   count(*) FILTER (WHERE owner_id IS NULL) AS unowned_cases, count(*) AS cases
+            FROM (SELECT owner_id FROM cases WHERE resolution IS NULL ORDER BY id LIMIT {cap}) AS open
+        ) AS cases, (
+            SELECT count(*) AS disputes, min(respond_by) AS next_deadline FROM (
+                SELECT respond_by, answer FROM disputes WHERE status = 'OPEN'
+                ORDER BY coalesce(respond_by, 'infinity') LIMIT {cap}
+            ) AS open WHERE answer IS NULL
+        ) AS disputes
+        """,
+        operator_id,
+    )
+    return found
+
+
+async def cases(
+    connection: Connection, cursor: str | None, *, is_open: bool, kind: str | None, owner_id: str | None
+) -> Listing[Case]:
+    """An `owner_id` of "" gives those that nobody owns."""
+    return await sift(
+        connection,
+        Case,
+        "cases",
+        cursor or AFTER_ALL_IDS,
+        among="resolution IS NULL" if is_open else "true",
+        equal={
+            "(closed_at IS NULL)": None if is_open else False,
+            "kind": kind,
+            "coalesce(owner_id, '')": owner_id,
+        },
+    )
+
+
+async def open_case_kinds(connection: Connection) -> dict[str, int]:
+    rows = await connection.fetch(
+        f"""
+        SELECT kind, count(*)
+        FROM (SELECT kind FROM cases WHERE resolution IS NULL ORDER BY id LIMIT {reading.REACH}) AS open
+        GROUP BY kind ORDER BY kind
+        """
+    )
+    return {row[0]: row[1] for row in rows}
+
+
+async def open_cases_about(connection: Connection, subject: str) -> list[Case]:
+    return await fetch(
+        connection, Case, "SELECT * FROM cases WHERE subject = $1 AND closed_at IS NULL", subject
+    )
+
+
+async def lag(connection: Connection) -> Lag:
+    (found,) = await fetch(
+        connection,
+        Lag,
+        f"""
+        SELECT ({OLDEST_UNREAD}) AS unread_webhook_at,
+               (SELECT created_at FROM events WHERE position IS NULL ORDER BY written LIMIT 1) AS unpublished_event_at
+        """,
+    )
+    return found
+
+
+async def backlogs(connection: Connection) -> list[Backlog]:
+    return await fetch(
+        connection,
+        Backlog,
+        f"""
+        SELECT id, name, url, is_order_service, waiting, last_error,
+               (SELECT created_at FROM events WHERE id = oldest_id) AS oldest_at
+        FROM subscribers, LATERAL (
+            SELECT count(*) AS waiting, max(last_error) AS last_error,
+                   min(event_id) FILTER (WHERE delivered_at IS NULL) AS oldest_id
+            FROM (
+                SELECT * FROM deliveries WHERE subscriber_id = subscribers.id AND due_at IS NOT NULL
+                ORDER BY due_at LIMIT {reading.COUNT_CAP}
+            ) AS due
+        ) AS backlog ORDER BY id
+        """,
+    )
+
+
+async def deliveries(
+    connection: Connection, subscriber_id: str, cursor: str | None, *, only_waiting: bool
+) -> Listing[DeliveryRow]:
+    among = f"AND due_at IS NOT NULL ORDER BY due_at LIMIT {reading.REACH}" if only_waiting else ""
+    found = await fetch(
+        connection,
+        DeliveryRow,
+        f"""
+        SELECT * FROM (
+            SELECT * FROM (SELECT * FROM deliveries WHERE subscriber_id = $1 {among}) AS theirs
+            WHERE event_id < $2 ORDER BY event_id DESC LIMIT {PAGE_ROWS + 1}
+        ) AS page, LATERAL (SELECT type, created_at FROM events WHERE id = event_id LIMIT 1) AS event
+        ORDER BY event_id DESC
+        """,
+        subscriber_id,
+        cursor or AFTER_ALL_IDS,
+    )
+    return Listing(found[:PAGE_ROWS], found[PAGE_ROWS - 1].event_id if found[PAGE_ROWS:] else None)
+
+
+async def events(connection: Connection, cursor: str | None, event_type: str | None) -> Listing[StoredEvent]:
+    return await sift(connection, StoredEvent, "events", cursor or AFTER_ALL_IDS, equal={"type": event_type})
+
+
+async def event(connection: Connection, event_id: str) -> StoredEvent:
+    for found in await fetch(connection, StoredEvent, "SELECT * FROM events WHERE id = $1", event_id):
+        return found
+    raise NotFound("event", event_id)
+
+
+async def suspense_of(connection: Connection, case: Case) -> int:
+    """What the case's difference has put in suspense. A debit is positive."""
+    paise = await connection.fetchval(
+        "SELECT suspense_paise FROM findings WHERE subject = $1 AND kind = $2", case.subject, case.kind
+    )
+    return int(paise or 0)

@@ -1,0 +1,113 @@
+"""Lists of payments, refunds and disputes."""
+
+from datetime import date, datetime, timedelta
+
+from msgspec import Struct
+
+from ekbaar.core.clock import start_of_day
+from ekbaar.core.errors import NotFound
+from ekbaar.core.methods import Method
+from ekbaar.core.sources import first_id_at
+from ekbaar.db.pool import Connection
+from ekbaar.lookups.reading import AFTER_ALL_IDS, PAGE_ROWS, Listing, fetch, sift
+from ekbaar.payments import store
+from ekbaar.payments.records import Dispute, Payment, Refund
+from ekbaar.payments.sale import Sale
+
+_WITH_ORDER = "*, (SELECT order_id FROM checkouts WHERE id = checkout_id) AS order_id"
+
+
+class PaymentRow(Payment, frozen=True, kw_only=True):
+    order_id: str
+
+
+class RefundRow(Refund, frozen=True, kw_only=True):
+    order_id: str
+
+
+class DisputeRow(Dispute, frozen=True, kw_only=True):
+    order_id: str
+
+
+class EvidenceRow(Struct, frozen=True):
+    id: str
+    kind: str
+    filename: str
+    size_bytes: int
+
+
+def below(prefix: str, cursor: str | None, until: date | datetime | None) -> str:
+    """Where a list starts: at its cursor, or else at an instant or the end of a day."""
+    if cursor or until is None:
+        return cursor or AFTER_ALL_IDS
+    return first_id_at(
+        prefix, until if isinstance(until, datetime) else start_of_day(until + timedelta(days=1))
+    )
+
+
+async def sale_of(connection: Connection, record_id: str) -> Sale:
+    """By the id of its checkout, or of any of its seller orders, payments, refunds and disputes."""
+    for sale in await store.read(connection, [record_id]):
+        return sale
+    raise NotFound("payment, refund or dispute", record_id)
+
+
+async def payments(
+    connection: Connection, start: str, status: str | None, method: Method | None, provider: str | None
+) -> Listing[PaymentRow]:
+    return await sift(
+        connection,
+        PaymentRow,
+        "payments",
+        start,
+        columns=_WITH_ORDER,
+        among="surplus_reason IS NOT NULL" if status == "SURPLUS" else "true",
+        equal={"replace(status, 'CREATED', 'PENDING')": status, "method": method, "provider": provider},
+    )
+
+
+async def refunds(
+    connection: Connection, start: str, status: str | None, provider: str | None
+) -> Listing[RefundRow]:
+    return await sift(
+        connection,
+        RefundRow,
+        "refunds",
+        start,
+        columns=_WITH_ORDER,
+        among="status IN ('PENDING', 'FAILED')" if status in ("PENDING", "FAILED") else "true",
+        equal={"status": status, "provider": provider},
+    )
+
+
+async def disputes(connection: Connection, cursor: str | None, status: str | None) -> Listing[DisputeRow]:
+    """Open ones come by deadline, the nearest first. Any others come newest first."""
+    if status != "OPEN":
+        start = cursor or AFTER_ALL_IDS
+        return await sift(
+            connection, DisputeRow, "disputes", start, columns=_WITH_ORDER, equal={"status": status}
+        )
+    found = await fetch(
+        connection,
+        DisputeRow,
+        f"""
+        SELECT {_WITH_ORDER} FROM disputes WHERE status = 'OPEN' AND (coalesce(respond_by, 'infinity'), id) > (
+            coalesce((SELECT coalesce(respond_by, 'infinity') FROM disputes WHERE id = $1), '-infinity'), $1
+        )
+        ORDER BY coalesce(respond_by, 'infinity'), id LIMIT {PAGE_ROWS + 1}
+        """,
+        cursor or "",
+    )
+    return Listing(found[:PAGE_ROWS], found[PAGE_ROWS - 1].id if found[PAGE_ROWS:] else None)
+
+
+async def evidence_for(connection: Connection, dispute_id: str) -> list[EvidenceRow]:
+    return await fetch(
+        connection,
+        EvidenceRow,
+        """
+        SELECT id, kind, filename, length(content) AS size_bytes FROM dispute_evidence
+        WHERE dispute_id = $1 ORDER BY id
+        """,
+        dispute_id,
+    )

@@ -1,0 +1,103 @@
+"""One box for every kind of reference. Each kind is found by an index of its own."""
+
+import re
+from datetime import datetime
+
+from msgspec import Struct
+
+from ekbaar.db.pool import Connection
+from ekbaar.lookups.reading import fetch
+
+MOST_OF_A_KIND = 50
+
+_PHONE = re.compile(r"(?:\+?91|0)?([0-9]{10})")
+_PHONE_SPACING = re.compile(r"[ ()-]")
+_WORD = re.compile(r"[^\s'\\:&|!()<>*]+")
+_MAX_WORDS = 8
+
+
+class Hit(Struct, frozen=True):
+    kind: str
+    id: str
+    title: str
+    matched: str  # which of its references was the one
+    amount_paise: int | None = None
+    status: str | None = None
+    at: datetime | None = None
+
+
+# $1 is the text, $2 the same in capitals, and $3 its ten digits if it is a phone number.
+_PAYMENTS = f"""
+    SELECT DISTINCT ON (payment.id) 'payment' AS kind, payment.id, matched, amount_paise, status, created_at AS at,
+           (SELECT order_id FROM checkouts WHERE id = payment.checkout_id) AS title
+    FROM (
+        SELECT checkout_id, id AS attempt_id, NULL AS charge, 'Payment id' AS matched FROM payments WHERE id = $1
+        UNION ALL SELECT checkout_id, id, NULL, 'Aggregator''s order id' FROM payments WHERE provider_order_id = $1
+        UNION ALL SELECT checkout_id, attempt_id, id, 'Aggregator''s payment id' FROM charges WHERE id = $1
+        UNION ALL (SELECT checkout_id, attempt_id, id, 'UTR' FROM charges WHERE utr IN ($1, $2) LIMIT {MOST_OF_A_KIND})
+        UNION ALL (
+            SELECT id, NULL, NULL, 'Buyer''s phone' FROM checkouts
+            WHERE right(translate(buyer_phone, ' -', ''), 10) COLLATE "C" = $3 ORDER BY id DESC LIMIT {MOST_OF_A_KIND}
+        )
+    ) AS wanted, LATERAL (
+        SELECT * FROM payments WHERE checkout_id = wanted.checkout_id
+            AND (wanted.attempt_id IS NULL OR id = wanted.attempt_id OR charge_id = charge)
+        ORDER BY charge_id = charge DESC NULLS LAST LIMIT CASE WHEN charge IS NOT NULL THEN 1 END
+    ) AS payment
+    ORDER BY payment.id DESC
+"""
+
+_OTHERS = f"""
+    SELECT 'checkout' AS kind, id, order_id AS title, 'Order id' AS matched, amount_paise, status, created_at AS at
+    FROM checkouts WHERE id = ANY(ARRAY(
+        SELECT $1 UNION ALL SELECT id FROM checkouts WHERE order_id IN ($1, $2)
+        UNION ALL SELECT checkout_id FROM seller_orders WHERE id = $1
+    ))
+    UNION ALL SELECT 'refund', id, id, 'Refund id or ARN', amount_paise, status, created_at
+    FROM refunds WHERE id = ANY(ARRAY(
+        SELECT $1 UNION ALL SELECT refund_id FROM refund_tries WHERE reference = $1
+        UNION ALL SELECT refund_id FROM refund_tries WHERE provider_refund_id = $1
+        UNION ALL (SELECT refund_id FROM refund_tries WHERE arn = $1 LIMIT {MOST_OF_A_KIND})
+    ))
+    UNION ALL SELECT 'dispute', id, id, 'Dispute id', amount_paise, status, created_at
+    FROM disputes WHERE id = $1 OR provider_dispute_id = $1
+    UNION ALL SELECT 'payout', id, coalesce(seller_id, refund_id), 'Payout id or UTR', amount_paise, status, created_at
+    FROM payouts WHERE id = $1 OR utr = $2 OR provider_payout_id = $1 OR right(id, 16) = lower($1)
+    UNION ALL SELECT 'batch', number::text, id, 'Settlement id or UTR', coalesce(stated_paise, net_paise), NULL, NULL
+    FROM batches WHERE id = $1 OR utr = $2
+    UNION ALL (
+        SELECT 'bank_line', id::text, narration, 'UTR on a statement', amount_paise, NULL, NULL FROM bank_lines
+        WHERE utr = $2 OR id = substring($1 FROM '^bln_([0-9]{{1,18}})$')::bigint LIMIT {MOST_OF_A_KIND}
+    )
+    UNION ALL SELECT 'seller', id, name, 'Seller', NULL, NULL, NULL FROM sellers WHERE id = ANY(ARRAY(
+        SELECT $1 UNION ALL SELECT seller_id FROM bank_accounts WHERE id = $1
+        UNION ALL (
+            SELECT id FROM sellers WHERE to_tsvector('simple', name) @@ to_tsquery('simple', $3) LIMIT {MOST_OF_A_KIND}
+        )
+    ))
+    UNION ALL SELECT 'run', id, id, 'Run id', amount_paise, status, started_at FROM payout_runs WHERE id = $1
+    UNION ALL SELECT 'case', id, summary, 'Case id', amount_paise, NULL, opened_at FROM cases WHERE id = $1
+    UNION ALL SELECT 'approval', id, summary, 'Approval id', NULL, status, created_at FROM approvals WHERE id = $1
+    UNION ALL SELECT 'event', id, type, 'Event id', NULL, NULL, created_at FROM events WHERE id = $1
+    UNION ALL SELECT 'webhook', id, channel, 'Webhook id', NULL, NULL, received_at FROM inbox WHERE id = $1
+    UNION ALL SELECT 'subscriber', id, name, 'Subscriber id', NULL, NULL, created_at FROM subscribers WHERE id = $1
+    UNION ALL SELECT 'file', id, name, 'File id', NULL, NULL, given_at FROM originals WHERE id = $1
+    UNION ALL SELECT 'recon_run', id, id, 'Run id', NULL, NULL, started_at FROM recon_runs WHERE id = $1
+    UNION ALL SELECT 'journal', id::text, key, 'Journal key', NULL, NULL, posted_at FROM journals WHERE key = $1
+"""
+
+
+async def search(connection: Connection, text: str) -> list[Hit]:
+    text = text.strip()
+    phone = _PHONE.fullmatch(_PHONE_SPACING.sub("", text))
+    # Banks' messages space a UTR out, and people copy it as they see it.
+    capitals = text.upper().replace(" ", "")
+    return [
+        *await fetch(connection, Hit, _PAYMENTS, text, capitals, phone and phone[1]),
+        *await fetch(connection, Hit, _OTHERS, text, capitals, name_query(text)),
+    ]
+
+
+def name_query(text: str) -> str | None:
+    """For `to_tsquery`: names with a word that starts with each of these."""
+    return " & ".join(f"'{word}':*" for word in _WORD.findall(text)[:_MAX_WORDS]) or None

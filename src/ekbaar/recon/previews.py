@@ -1,0 +1,108 @@
+"""Showing a person how their file reads, before any of it is imported."""
+
+import asyncio
+from base64 import b64decode, b64encode
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from itertools import islice
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from ekbaar.core.errors import Invalid, NotFound
+from ekbaar.core.sources import Sources, first_id_at
+from ekbaar.core.vault import Vault
+from ekbaar.db.pool import Database
+from ekbaar.providers.settlement_interface import SettlementLine
+from ekbaar.providers.settlements import read_report, recognise_report
+from ekbaar.recon.imports import Imported, Imports, Upload
+from ekbaar.statements.read import ColumnMapping, Statement, read_statement
+
+# The file waits in one row, for whichever server is asked next. The command line takes larger ones.
+MAX_PREVIEW_BYTES = 25 * 2**20
+_KEPT_FOR = timedelta(days=1)
+_LINES_SHOWN = 50
+
+
+class StatementPreview(Struct, frozen=True):
+    account: str
+    statement: Statement  # with only its first lines
+
+
+class ReportPreview(Struct, frozen=True):
+    provider: str
+    batch_count: int
+    line_count: int
+    gross_paise: int
+    fees_paise: int  # with their GST
+    lines: list[SettlementLine]  # the first
+
+
+@dataclass(frozen=True, slots=True)
+class Previews:
+    database: Database
+    sources: Sources
+    vault: Vault
+    imports: Imports
+
+    async def add(self, name: str, content: bytes) -> str:
+        if len(content) > MAX_PREVIEW_BYTES:
+            raise Invalid("file", f"is over {MAX_PREVIEW_BYTES // 2**20} MB. Use `ekbaar recon import`")
+        preview_id = self.sources.new_id("upl")
+        sealed = await asyncio.to_thread(self.vault.seal, b64encode(content).decode())
+        async with self.database.connection() as connection:
+            stale = first_id_at("upl", self.sources.now() - _KEPT_FOR)
+            await connection.execute("DELETE FROM previews WHERE id < $1", stale)
+            await connection.execute("INSERT INTO previews VALUES ($1, $2, $3)", preview_id, name, sealed)
+        return preview_id
+
+    async def read(
+        self, preview_id: str, account: str | None, mapping: ColumnMapping
+    ) -> StatementPreview | ReportPreview:
+        async with self._on_disk(preview_id) as (_, path):
+            if provider := await asyncio.to_thread(recognise_report, path):
+                return await asyncio.to_thread(_report, provider, path)
+            statement = await asyncio.to_thread(read_statement, path, mapping)
+            shown = replace(statement, lines=list(islice(statement.lines, _LINES_SHOWN)))
+        return StatementPreview(await self.imports.account_of(statement, account), shown)
+
+    async def take(
+        self, preview_id: str, actor: str, account: str | None, mapping: ColumnMapping
+    ) -> Imported:
+        async with self._on_disk(preview_id) as (name, path):
+            imported = await self.imports.take(Upload(path, name, actor, account, mapping))
+        async with self.database.connection() as connection:
+            await connection.execute("DELETE FROM previews WHERE id = $1", preview_id)
+        return imported
+
+    @asynccontextmanager
+    async def _on_disk(self, preview_id: str) -> AsyncIterator[tuple[str, Path]]:
+        async with self.database.connection() as connection:
+            row = await connection.fetchrow(
+                "SELECT name, sealed_content FROM previews WHERE id = $1", preview_id
+            )
+        if row is None:
+            raise NotFound("file waiting to be imported as", preview_id)
+        with NamedTemporaryFile() as file:
+            file.write(b64decode(await asyncio.to_thread(self.vault.open, row["sealed_content"])))
+            file.flush()
+            yield row["name"], Path(file.name)
+
+
+def _report(provider: str, path: Path) -> ReportPreview:
+    batches: set[str] = set()
+    first: list[SettlementLine] = []
+    count = gross_paise = fees_paise = 0
+    for line in read_report(provider, path):
+        if isinstance(line, SettlementLine):
+            batches.add(line.batch_id)
+            count += 1
+            gross_paise += line.amount_paise
+            fees_paise += line.fee_paise + line.gst_paise
+            if count <= _LINES_SHOWN:
+                first.append(line)
+    return ReportPreview(provider, len(batches), count, gross_paise, fees_paise, first)

@@ -1,0 +1,144 @@
+"""No page reads more as its tables grow. Each statement is run on tables a thousand times the size."""
+
+import json
+from contextvars import ContextVar
+
+import asyncpg
+
+from ekbaar.console.visit import Visit
+from ekbaar.lookups import reading
+from tests.browser.trading import shape_of, trade
+from tests.market import BUYER
+from tests.operators import Tab, hash_cheaply
+
+COPIES, BOUND, MOST_ROWS = 1000, 100, 400
+# Tables that trade does not make larger, or that are queues. Tallies grow with time, and are read by it.
+STEADY = {
+    *(
+        "operators",
+        "logins",
+        "sessions",
+        "subscribers",
+        "bank_rules",
+        "provider_conditions",
+        "migrations",
+        "guards",
+    ),
+    *(
+        "family_balances",
+        "balance_changes",
+        "attempt_changes",
+        "money_changes",
+        "attempt_tallies",
+        "money_tallies",
+    ),
+}
+FILTERED = (
+    *(
+        f"/payments?{query}"
+        for query in ("status=SURPLUS", "method=wallet&provider=x", "until=2001-01-01", "older=1+day")
+    ),
+    *(f"/{name}?status={status}" for name in ("refunds", "payouts") for status in ("FAILED", "PENDING")),
+    *("/sellers?name=silk", "/sellers?name=zzz", "/recon/bank?show=unexplained", "/recon/bank?account=x"),
+    *("/events?type=payout.failed", "/recon/batches?provider=x", "/ledger/commission?until=2001-01-01"),
+)
+
+
+async def multiply_rows(connection):
+    tables = await connection.fetch(
+        """
+        SELECT attrelid::regclass::text, string_agg(quote_ident(attname), ', '), string_agg(CASE
+            WHEN attcollation = (SELECT oid FROM pg_collation WHERE collname = 'C')
+                 AND attname <> 'provider' AND attndims = 0 THEN format('%I || ''~'' || n', attname)
+            WHEN attname IN ('buyer_phone', 'sha256') THEN format('%I || n', attname)
+            WHEN atttypid = 'bytea'::regtype THEN format('%I || n::text::bytea', attname)
+            WHEN attname IN ('number', 'batch', 'scheduled_for') OR (atttypid = 'int8'::regtype AND attname !~ 'paise')
+                THEN format('%I + 1000 * n', attname)
+            ELSE quote_ident(attname)
+        END, ', ')
+        FROM pg_attribute JOIN pg_class ON pg_class.oid = attrelid
+        WHERE relnamespace = current_schema()::regnamespace AND relkind = 'r' AND attnum > 0 AND attgenerated = ''
+        GROUP BY 1
+        """
+    )
+    for table, columns, values in tables:
+        if table not in STEADY and not table.startswith(("tax_", "seal", "unsealed", "original_parts")):
+            await connection.execute(
+                f"ALTER TABLE {table} DISABLE TRIGGER ALL; INSERT INTO {table} ({columns}) OVERRIDING SYSTEM VALUE "
+                f"SELECT {values} FROM {table}, generate_series(1, {COPIES}) AS n ON CONFLICT DO NOTHING; "
+                f"ANALYZE {table}"
+            )
+
+
+def large_reads(plan):
+    if plan.get("Relation Name", "operators") not in STEADY:
+        rows = (
+            sum(plan.get(name, 0) for name in ("Actual Rows", "Rows Removed by Filter"))
+            * plan["Actual Loops"]
+        )
+        if rows > MOST_ROWS:
+            yield plan["Relation Name"], rows
+    for child in plan.get("Plans", []):
+        yield from large_reads(child)
+
+
+async def test_no_page_reads_a_whole_table(open_market, open_receiver, monkeypatch):
+    hash_cheaply(monkeypatch)
+    market, traded = await trade(open_market, open_receiver)
+    await traded.finance.morning()
+    await market.approved("withdrawal", amount_paise=1, utr="HDFC12345678")
+    tab = await Tab(market).sign_in_as("boss", "admin")
+    statements, in_console = {}, ContextVar("in_console", default=False)
+    execute, visit_of = asyncpg.Connection._execute, Visit.of
+
+    def noting(connection, query, arguments, *more, **options):
+        if in_console.get() and query.split()[0] == "SELECT" and "pg_catalog" not in query:
+            statements.setdefault(query, {})[repr(arguments)] = arguments
+        return execute(connection, query, arguments, *more, **options)
+
+    monkeypatch.setattr(Visit, "of", lambda request: in_console.set(True) and visit_of(request))
+    monkeypatch.setattr(asyncpg.Connection, "_execute", noting)
+    monkeypatch.setattr(reading, "REACH", BOUND)
+    monkeypatch.setattr(reading, "COUNT_CAP", BOUND)
+    waiting, seen = ["/console", *FILTERED], set()
+    while waiting:
+        link = waiting.pop(0)
+        if shape_of(link) not in seen and "format=" not in link:  # A report reads all that it is about.
+            seen.add(shape_of(link))
+            page = await tab.get(link)
+            assert page.status == 200, link
+            waiting += [page.url.partition("?")[0] + each if each[0] == "?" else each for each in page.links]
+    for text in (BUYER["phone"], traded.payment["utr"], "mysuru"):
+        await tab.search(text)
+    monkeypatch.undo()
+
+    assert len(statements) > 70
+    found = set()
+    async with market.database.connection() as connection:
+        await connection.execute("BEGIN")
+        await multiply_rows(connection)
+        for number, (query, calls) in enumerate(statements.items()):
+            await connection.execute(f"PREPARE s{number} AS {query}")
+            types = await connection.fetchval(
+                "SELECT parameter_types::text[] FROM pg_prepared_statements WHERE name = $1", f"s{number}"
+            )
+            quoted = ", ".join(
+                f"quote_nullable(${place}::{name})" for place, name in enumerate(types, start=1)
+            )
+            for arguments in list(calls.values())[:4]:
+                given = (
+                    f"({', '.join(await connection.fetchrow(f'SELECT {quoted}', *arguments))})"
+                    if types
+                    else ""
+                )
+                # A statement that is run often gets one plan for all arguments.
+                for mode in ("force_custom_plan", "force_generic_plan"):
+                    await connection.execute(f"SET LOCAL plan_cache_mode = {mode}")
+                    plan = await connection.fetchval(
+                        f"EXPLAIN (ANALYZE, FORMAT JSON) EXECUTE s{number}{given}"
+                    )
+                    found |= {
+                        (*read, " ".join(query.split())) for read in large_reads(json.loads(plan)[0]["Plan"])
+                    }
+        await connection.execute("ROLLBACK")
+    assert not found, "\n".join(map(str, found))

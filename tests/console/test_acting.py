@@ -1,0 +1,109 @@
+import asyncio
+from typing import get_args
+
+import pytest
+
+from ekbaar.approvals.requests import AnyAction
+from ekbaar.console.asking import ASKS
+from ekbaar.console.visit import Fields
+from ekbaar.core.errors import Invalid
+from tests.market import DAY, order
+from tests.operators import Tab
+
+
+def test_every_field_of_every_kind_of_approval_has_an_input():
+    for kind in get_args(AnyAction):
+        if (tag := kind.__struct_config__.tag) != "opening":  # It takes a file, on a page of its own.
+            inputs = {each.name.partition(".")[0] for each in ASKS[tag].inputs}
+            assert inputs == set(kind.__struct_fields__) - {"reason", "lines"}
+
+
+def test_a_typed_amount_is_read_exactly_or_refused():
+    for text, paise in [("1,23,456.5", 12345650), ("₹ 1,250", 125000), ("123,456", 12345600), (" ", None)]:
+        assert Fields(amount=text).hundredths("amount") == paise
+    for text in ("12,50", "1.005", "-5", "1e3", "NaN"):
+        with pytest.raises(Invalid):
+            Fields(amount=text).hundredths("amount")
+
+
+async def test_a_form_sent_twice_acts_once_and_a_refused_one_keeps_what_was_typed(market):
+    tab, payment = (
+        await Tab(market).sign_in_as("helper", "support"),
+        await market.paid(order("silks", 9000_00)),
+    )
+    page = await tab.get(f"/ask/refund?payment_id={payment['id']}")
+    fields = {"payment_id": payment["id"], "amount_paise": "40", "reason": "Torn <hem>"}
+
+    refused = await tab.post("/ask/refund", fields | {"amount_paise": "9,001"}, drawn=page)
+    assert refused.status == 409
+    assert 'value="9,001"' in refused.html
+    assert "Torn &lt;hem&gt;" in refused.html
+
+    twice = await asyncio.gather(*(tab.post("/ask/refund", fields, drawn=page) for _ in range(3)))
+    assert {each.url for each in twice} == {f"/console/payments/{payment['id']}"}
+    assert (await market.fresh(payment))["refunded_paise"] == 40_00
+    await tab.post("/ask/refund", fields)  # from a page drawn afresh, so it is meant
+    large = await tab.post("/ask/refund", fields | {"amount_paise": "5000"})
+    assert "somebody else must approve" in large.text
+    assert (await market.fresh(payment))["refunded_paise"] == 80_00
+
+    boss = await Tab(market).sign_in_as("boss", "finance")
+    page = await boss.get("/runs")
+    await asyncio.gather(*(boss.post("/runs", drawn=page) for _ in range(3)))
+    assert len(await market.sql("SELECT FROM payout_runs WHERE scheduled_for IS NULL")) == 1
+
+
+async def test_disputes_are_listed_by_deadline_and_answered_under_a_name(market):
+    tab, payments = await Tab(market).sign_in_as("boss", "finance"), [await market.paid() for _ in range(2)]
+    for payment in payments:
+        await market.control("disputes", reference=payment["id"], status="open", amount_paise=10_00)
+        await market.skip(60)
+    first, second = [(await market.fresh(payment))["disputes"][0] for payment in payments]
+    paths = [link for link in (await tab.get("/disputes")).links if "/disputes/" in link]
+    assert paths == [f"/console/disputes/{each['id']}" for each in (first, second)]
+
+    assert (
+        "must be a PDF" in (await tab.post(f"{paths[0]}/evidence", file=("a.txt", b"a", "text/plain"))).text
+    )
+    await tab.post(f"{paths[0]}/evidence", file=("proof.pdf", b"%PDF-1.4", "application/pdf"))
+    ((evidence_id,),) = await market.sql("SELECT id FROM dispute_evidence")
+    await tab.post(f"{paths[0]}/contest", {"summary": "It was delivered.", f"cite.{evidence_id}": "on"})
+    await tab.post(f"{paths[1]}/accept")
+    await market.skip(DAY + 600)
+    assert [(await market.fresh(each))["status"] for each in (first, second)] == ["UNDER_REVIEW", "LOST"]
+    assert "The dispute is accepted" in (await tab.get(f"/trail?subject_id={second['id']}")).text
+    assert (await market.get(f"/trail?subject_id={second['id']}"))["items"][0]["actor"] == "operator boss"
+
+
+async def test_holds_pauses_and_replays_take_effect(market, open_receiver):
+    receiver, tab = await open_receiver(), await Tab(market).sign_in_as("boss", "finance")
+    subscriber = await market.post("/subscribers", {"name": "shop", "url": receiver.url})
+    payment = await market.delivered()
+    (sold,) = (await market.checkout_of(payment))["seller_orders"]
+
+    await tab.post(f"/seller-orders/{sold['id']}/hold", {"reason": "On its way back"})
+    page = await tab.post("/sellers/silks/pause", {"reason": "Papers are due"})
+    assert "On its way back" in page.text
+    assert "Papers are due" in page.text
+    paused = (await tab.get("/sellers?show=paused")).text
+    assert ("Mysuru Silks" in paused, "Leh Wool" in paused) == (True, False)
+    await tab.post(f"/seller-orders/{sold['id']}/end-hold")
+    assert "There is no pause, and no hold" in (await tab.post("/sellers/silks/resume")).text
+    assert "have been paused since" in (await tab.post("/pause", {"reason": "Bank is down"})).text
+    await tab.post("/resume")
+    assert (await market.get("/payout-pauses"))["items"] == []
+
+    (event,) = (await market.get("/events"))["items"]
+    replayed = await tab.post(f"/subscribers/{subscriber['id']}/replay", {"event_id": event["id"]})
+    assert "sent again: 1." in replayed.text
+
+
+async def test_a_dashboard_refund_is_assigned_in_parts_that_add_up(market):
+    tab = await Tab(market).sign_in_as("boss", "finance")
+    payment = await market.paid(order("silks", 100_00), order("wool", 100_00))
+    await market.control("refunds", reference=payment["id"], amount_paise=30_00)
+    (refund,) = (await market.fresh(payment))["refunds"]
+    share = f"share.{(await market.checkout_of(payment))['seller_orders'][0]['id']}"
+    assert "must add up to ₹30.00" in (await tab.post(f"/refunds/{refund['id']}/assign", {share: "20"})).text
+    await tab.post(f"/refunds/{refund['id']}/assign", {share: "20", "marketplace_paise": "10"})
+    assert (await market.balances())["refund_losses"] == 10_00

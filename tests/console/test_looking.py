@@ -1,0 +1,125 @@
+from datetime import timedelta
+
+from ekbaar.core.clock import day_of
+from ekbaar.ledger.balances import trial_balance
+from ekbaar.lookups import books, reading, sales
+from ekbaar.lookups.cover import cover
+from ekbaar.tallies import totals
+from tests.market import BUYER, DAY, order
+from tests.operators import Tab
+
+
+async def test_one_box_finds_every_kind_of_reference_and_keeps_a_phone_out_of_addresses(market):
+    tab = await Tab(market).sign_in_as("helper", "support")
+    payment = await market.paid(buyer=BUYER | {"phone": "+91 98765-43210"})
+    refund, checkout = (
+        await market.fresh(await market.refund(payment, 10_00)),
+        await market.checkout_of(payment),
+    )
+    await market.paid(), await market.paid()
+    for page, references in {
+        f"/payments/{payment['id']}": [
+            *(payment[name] for name in ("id", "utr", "provider_payment_id", "provider_order_id")),
+            "098765 43210",
+        ],
+        f"/payments/{checkout['id']}": [
+            checkout["id"],
+            checkout["order_id"],
+            checkout["seller_orders"][0]["id"],
+        ],
+        f"/refunds/{refund['id']}": [refund["id"], refund["provider_refund_id"]],
+        "/sellers/silks": ["silks", " mysuru sil "],
+    }.items():
+        for reference in references:
+            assert (await tab.search(reference)).url == f"/console{page}", reference
+
+    several = await tab.search(BUYER["phone"])
+    assert sum("/payments/pmt_" in link for link in several.links) == 2
+    assert BUYER["phone"] not in several.url
+    for odd in ("'; --", "a:* & !(", "\\", "%", "bln_99999999999999999999", "नमस्ते"):
+        assert "Nothing has that reference" in (await tab.search(odd)).text
+    for bad in (
+        "/payments?until=0001-01-01",
+        "/payments?status=x",
+        "/recon/bank?cursor=x",
+        "/sellers?name=%00",
+    ):
+        assert (await tab.get(bad)).status == 400
+    for absent in ("/journals/x", "/ledger/nothing", "/payments/pmt_1", "/ask/nothing", "/nothing"):
+        assert (await tab.get(absent)).status == 404
+
+
+async def test_a_failed_debit_gives_the_banks_deadline_and_then_what_it_owes(open_market):
+    market = await open_market(only="razorpay")
+    year, tab = await market.start_in_may(), await Tab(market).sign_in_as("helper", "support")
+    payment = await market.finish(await market.pay(), "returned")
+    page = await tab.search(payment["utr"])
+    assert f"must return it by 7 May {year}. After that, it owes you ₹100.00 for each day" in page.text
+    assert f"Give your bank the reference {payment['utr']}." in page.text
+    await market.skip(5 * DAY)
+    assert "Compensation so far ₹0.00" in (await tab.get(page.url)).text
+    await market.skip(3 * DAY)
+    assert "Compensation so far ₹300.00" in (await tab.get(page.url)).text
+
+    by_bank = await market.finish(await market.pay(method="netbanking"), "failure")
+    assert "₹100.00 for each day" not in (await tab.get(f"/payments/{by_bank['id']}")).text
+
+
+async def test_the_figures_agree_with_the_rows_whether_or_not_they_are_folded(open_market):
+    market = await open_market(taxed=True)
+    await market.start_in_may()
+    services, start = market.stack.services, market.now() - timedelta(hours=1)
+    await market.pay()
+    await market.skip(1800)
+    await market.refund(await market.paid(order("silks", 500_00), order("wool", 200_00)), 700_00)
+    await market.finish(await market.finish(await market.pay(method="upi_qr"), "failure"))
+    await market.finish(await market.pay(method="upi_qr"), "failure")
+    await market.pay()
+    ((paid, failed),) = await market.sql(
+        "SELECT count(charge_id), count(*) FILTER (WHERE status = 'FAILED') FROM payments"
+    )
+    ages = [timedelta(minutes=15), timedelta(hours=1)]
+
+    async with market.database.connection() as connection:
+        await connection.execute("BEGIN ISOLATION LEVEL REPEATABLE READ")
+        # A change that no worker can fold, and that turns an account's balance round.
+        await connection.execute("INSERT INTO balance_changes VALUES (DEFAULT, 'seller_held:silks', 99900)")
+        assert await books.trial_balance(connection) == await trial_balance(connection)
+        await connection.execute("ROLLBACK")
+
+        await market.wait()
+        attempts = await totals.attempts_since(connection, start, timedelta(days=1))
+        assert (sum(each.paid for each in attempts), sum(each.failed for each in attempts)) == (paid, failed)
+        assert (paid, failed) == (2, 1)
+        assert await totals.pending_by_age(connection, market.now(), ages) == [1, 1]
+        (flow,) = await totals.flows(connection, [day_of(market.now())])
+        assert (flow.in_paise, flow.out_paise) == (800_00, 700_00)
+        assert (await cover(connection, services.settings)).spare_paise == (
+            await services.reports.cover()
+        ).surplus_paise
+
+
+async def test_paging_misses_nothing_when_a_filter_must_look_further_back(market, monkeypatch):
+    for module in (reading, books):
+        monkeypatch.setattr(module, "PAGE_ROWS", 2)
+    monkeypatch.setattr(reading, "REACH", 4)
+    methods = ["card", *["upi_qr"] * 5, "card", "card", "card"]
+    payments = [await market.finish(await market.pay(method=method)) for method in methods]
+
+    async def pages(read):
+        found = [await read(None)]
+        while found[-1].next_cursor:
+            found.append(await read(found[-1].next_cursor))
+        return found
+
+    async with market.database.connection() as connection:
+        cards = await pages(lambda cursor: sales.payments(connection, cursor or "~", None, "card", None))
+        entries = await pages(
+            lambda cursor: books.entries(connection, "provider_receivable:razorpay", cursor, None)
+        )
+    assert [row.id for page in cards for row in page.items] == [
+        each["id"] for each in reversed(payments) if each["method"] == "card"
+    ]
+    assert [page.is_cut_short for page in cards] == [False, True, False]
+    balances = [entry.balance_paise for page in entries for entry in page.items]
+    assert balances == [900_00, 800_00, 700_00, 600_00, *[None] * 5]
