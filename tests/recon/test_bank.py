@@ -229,3 +229,41 @@ async def test_a_challan_is_matched_by_its_number_and_no_account_number_or_pan_s
         "SELECT bank_lines::text FROM bank_lines WHERE outcome <> 'suspense' UNION SELECT cases::text FROM cases"
     )
     assert not re.search("1234567890|98765432|ZZZPZ", str([row[0] for row in kept]), re.IGNORECASE)
+
+
+async def test_nothing_is_missed_at_the_bank_on_days_that_fall_in_a_gap(open_finance):
+    finance, market = await open_finance(only="razorpay")
+    await finance.upload(statement(finance, 0, (9, 100, "CAPITAL")))
+    await market.approved("withdrawal", amount_paise=30_00, utr="AXISP00000000042")
+    await market.paid()
+    await finance.pass_working_days(6)
+    await finance.upload(statement(finance, 167, (0, 1, "INTEREST")))
+    await finance.run()
+    assert {kind for kind, _ in await finance.found()} == {"bank_line_unknown", "statement_gap"}
+
+
+async def test_a_line_keeps_its_case_as_a_crowd_forms_around_it_and_thins_out(open_finance, monkeypatch):
+    monkeypatch.setattr("ekbaar.recon.findings.CROWD", 2)
+    finance, market = await open_finance()
+    lines = [(0, -rupees, f"CHQ 00000{rupees}") for rupees in (1, 2, 4)]
+    for count in 1, 3:
+        await finance.upload(statement(finance, 0, *lines[:count]))
+        await finance.run()
+    assert await finance.found("all") == [("bank_line_unknown", 1_00), ("bank_line_unknown", 6_00)]
+
+    crowd = (await finance.cases())[-1]
+    await market.approved("withdrawal", amount_paise=2_00, utr="ANOTHER2")
+    await market.approved("match", bank_line=crowd["ours"]["first"], to="ANOTHER2")
+    assert await finance.found("all") == [("bank_line_unknown", 1_00), ("bank_line_unknown", 4_00)]
+
+
+async def test_a_statement_with_no_lines_raises_no_false_gap_and_hides_no_opening_balance(open_finance):
+    finance, _ = await open_finance()
+    for days_ago in 9, 3, -30:
+        await finance.fetch("bank", date=finance.today - timedelta(days=days_ago))
+    await finance.upload(statement(finance, 40, (8, 10, "A")))
+    await finance.upload(statement(finance, 50, (0, 5, "B")))
+    await finance.run()
+    assert [each for each in await finance.found() if each[0] != "bank_line_unknown"] == [
+        ("opening_balance_differs", 40_00)
+    ]

@@ -62,6 +62,8 @@ async def test_a_month_finds_each_difference_raises_no_false_case_and_ends_at_th
             await market.control("payouts/return", reference=(await market.payouts(status="PAID"))[0]["id"])
         await finance.noon_of(first_day + timedelta(days=number + 1))
         await finance.morning(date=finance.today - timedelta(days=1))
+    # Every sale was made just after a noon, so its return window and other timers end just after this one.
+    await market.skip_to(market.now() + timedelta(hours=1))
     last = await finance.morning()
 
     of_each = {

@@ -31,7 +31,7 @@ async def test_a_month_is_locked_only_when_over_and_late_items_keep_their_own_da
         assert problem["code"] == code
     await books.noon_of(date(year, 7, 2))
     assert (await market.refused("POST", "/month-locks", june, **asha))["loose_ends"] == [
-        f"No statement of main reaches {year}-06-30.",
+        f"No statement of main reaches the end of {year}-06-30.",
         f"The settlements of razorpay do not reach {year}-06-30.",
     ]
     lock = await market.post("/month-locks", {**june, "despite": "The bank's portal is down"}, **asha)
@@ -57,6 +57,22 @@ async def test_a_month_is_locked_only_when_over_and_late_items_keep_their_own_da
     _, item, _ = await books.rows("bank-reconciliation", day=f"{year}-06-30")
     assert (item[0], item[1], item[4]) == ("Not yet in the ledger", f"{year}-06-29", 77_00)
     assert len(await books.rows("bank-reconciliation", day=f"{year}-07-01")) == 2
+
+    # July starts from the balances that the lock kept, and reads nothing older.
+    async with books.tampered(
+        f"UPDATE entries SET amount_paise = amount_paise + $1 WHERE posted_at < '{year}-06-20'"
+    ):
+        assert (await books.report("summary-journal", month=f"{year}-07"))["ties_out"]
+
+    (short,) = [case for case in await books.cases() if case["kind"] == "batch_short"]
+    lines = [
+        {"account": "write_offs", "debit_paise": 10_00},
+        {"account": "settlement_in_transit:razorpay", "credit_paise": 10_00},
+    ]
+    await market.approved("adjustment", lines=lines, case_id=short["id"])
+    assert [(row[1], row[-1]) for row in await books.rows("morning") if row[0] == "Due at the bank"] == [
+        ("Batches whose cases are closed", None)
+    ]
 
     for statement, error in [
         ("DELETE FROM month_locks", asyncpg.RestrictViolationError),
@@ -92,3 +108,15 @@ async def test_a_lock_waits_for_a_journal_that_is_being_posted_into_its_month(ma
         assert not locking.done()
     assert (await locking)["id"] == f"{year}-04"
     assert [row[0] for row in await market.sql("SELECT posted_at FROM journals")] == [at]
+
+
+async def test_a_statement_taken_during_the_last_day_does_not_make_the_month_ready(market):
+    books, year = Books(market), await market.start_in_may()
+    await books.noon_of(date(year, 6, 30))
+    await market.control("bank/lines", direction="credit", amount_paise=77_00, narration="CASH DEPOSIT")
+    await books.morning()
+    await books.noon_of(date(year, 7, 1))
+    june = {"month": f"{year}-06"}
+    assert (await market.refused("POST", "/month-locks", june))["code"] == "month_not_ready"
+    await books.morning()
+    assert (await market.post("/month-locks", june))["loose_ends"] == []

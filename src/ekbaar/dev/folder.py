@@ -109,7 +109,8 @@ def dev_settings(settings: Settings, state: DevState) -> Settings:
         update={
             "providers": providers,
             "payout_providers": payout_providers,
-            "bank_accounts": {name: SecretStr(number) for name, number in state.bank_accounts.items()},
+            "bank_accounts": settings.bank_accounts
+            | {name: SecretStr(number) for name, number in state.bank_accounts.items()},
             "home_state": settings.home_state or _KARNATAKA,
             "encryption_keys": [SecretStr(state.encryption_key)],
             "public_url": f"http://{HOST}:{state.api_port}",

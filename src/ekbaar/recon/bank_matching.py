@@ -103,7 +103,9 @@ _TO_BOOK = """
            batch.id AS batch_id, batch.provider, batch.is_history,
            side.outcome IS NOT NULL AND (
                SELECT closed_at FROM cases WHERE id = (
-                   SELECT case_id FROM findings WHERE subject = 'bln_' || side.id AND kind = 'bank_line_unknown'
+                   SELECT case_id FROM findings
+                   WHERE subject IN ('bln_' || side.id, side.account || ':' || side.day) AND kind = 'bank_line_unknown'
+                   ORDER BY subject <> 'bln_' || side.id LIMIT 1
                )
            ) IS NOT NULL AS is_settled_by_hand
     FROM sides AS side

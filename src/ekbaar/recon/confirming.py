@@ -74,7 +74,8 @@ _DOUBTFUL_PAYOUTS = f"""
         FROM sized GROUP BY payout_id
     )
     SELECT payout_id, debited_on, utr, returned_on FROM theirs LEFT JOIN (
-        SELECT cause_id AS payout_id, sum(amount_paise) AS paise FROM bank_items WHERE cleared_on IS NULL GROUP BY 1
+        SELECT cause_id AS payout_id, sum(amount_paise) AS paise FROM bank_items
+        WHERE account = ANY(ARRAY(SELECT DISTINCT account FROM statements)) AND cleared_on IS NULL GROUP BY 1
     ) AS ours USING (payout_id)
     WHERE theirs.paise <> coalesce(ours.paise, 0) OR returned_on IS NOT NULL
 """

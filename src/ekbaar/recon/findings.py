@@ -79,20 +79,28 @@ Wording = Callable[[Finding], str]
 async def gather(
     connection: Connection, wordings: Mapping[Difference, Wording], query: str, *arguments: object
 ) -> list[Finding]:
-    """The query gives `kind`, `subject`, `crowd`, `amount_paise`, `suspense_paise`, `checkout_id`, `ours`, `theirs`."""
+    """The query gives `kind`, `subject`, `crowd`, `amount_paise`, `suspense_paise`, `checkout_id`, `ours`, `theirs`.
+
+    A difference stays with the case that it has, whether its crowd grows or shrinks.
+    """
     rows = await connection.fetch(
         f"""
         SELECT kind, name, count(*), sum(abs(amount_paise))::bigint, sum(suspense_paise)::bigint,
                min(ARRAY[subject, checkout_id, ours::text, theirs::text])
         FROM (
-            SELECT *, CASE WHEN count(*) OVER (PARTITION BY kind, crowd) > {CROWD} THEN crowd ELSE subject END AS name
+            SELECT *, CASE
+                WHEN (kind, subject) IN (SELECT kind, subject FROM findings) THEN subject
+                WHEN (kind, crowd) IN (SELECT kind, subject FROM findings) THEN crowd
+                WHEN count(*) OVER (PARTITION BY kind, crowd) > {CROWD} THEN crowd
+                ELSE subject
+            END AS name
             FROM ({query}) AS found
         ) AS named GROUP BY kind, name ORDER BY kind, name
         """,
         *arguments,
     )
     findings = []
-    for kind, name, count, amount_paise, suspense_paise, (_, checkout_id, ours, theirs) in rows:
+    for kind, name, count, amount_paise, suspense_paise, (first, checkout_id, ours, theirs) in rows:
         finding = Finding(
             kind=Difference(kind),
             subject=name,
@@ -108,6 +116,8 @@ async def gather(
             summary = (
                 f"There are {count:,} like this, {format_paise(amount_paise)} in all. The first: {summary}"
             )
+        if name != first:  # `match` takes one line, by this name.
+            finding = msgspec.structs.replace(finding, ours={**finding.ours, "first": first})
         findings.append(msgspec.structs.replace(finding, summary=summary))
     return findings
 

@@ -79,9 +79,10 @@ class Imports:
                 name for name in numbers if named in (None, name) and is_same_account(shown, numbers[name])
             ]
         if not candidates:
-            ours = f"our account {named}" if named else "any of ours"
+            ours = ", ".join(f"{name} is {masked(number)}" for name, number in numbers.items())
             raise NotOurAccount(
-                f"This is a statement of account {masked(shown or '')}, which is not {ours} in bank_accounts."
+                f"This is a statement of account {masked(shown or '')}, which is not {named or 'one of ours'}: "
+                f"in the setting bank_accounts, {ours or 'there is none'}. If it is yours, add it there."
             )
         if len(candidates) > 1:
             raise Invalid("account", f"the file could be of {' or '.join(candidates)}. Say which.")

@@ -47,6 +47,8 @@ async def take_in(
     first_day, last_day = statement.first_day, statement.last_day
     if first_day is None or last_day is None:
         return 0
+    if first_day > today and not statement.line_count:  # It cannot show that those days will be quiet.
+        return 0
     await connection.execute(_GIVEN)
     await connection.copy_records_to_table("given", records=_records(statement))
     await connection.execute(_UNPAIRED, account, first_day, last_day)

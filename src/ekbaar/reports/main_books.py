@@ -4,33 +4,58 @@ from collections import Counter
 from datetime import timedelta
 
 from ekbaar.core.clock import next_month, start_of_day
+from ekbaar.db.pool import Connection
 from ekbaar.ledger.accounts import nature_of
+from ekbaar.ledger.months import MonthLock
 from ekbaar.reports.ledger_side import CACHE, SELLER_FAMILIES
 from ekbaar.reports.parameters import MONTH
 from ekbaar.reports.shape import Column, Kind, Parts, Reading, Remark, Report, Tie, Working, amounts
 
 _ROLLED_UP = f"regexp_replace(account, '^({'|'.join(SELLER_FAMILIES)}):.*', '\\1')"
 
+# OFFSET keeps PostgreSQL from finding the least id by walking the primary key from the first entry.
+_JOURNAL_IDS = """
+    SELECT min(journal_id), max(journal_id)
+    FROM (SELECT journal_id FROM entries WHERE posted_at >= $1 AND posted_at < $2 OFFSET 0) AS month
+"""
 _VOUCHERS = f"""
     SELECT kind, {_ROLLED_UP}, sum(amount_paise)::bigint FROM entries JOIN journals ON id = journal_id
-    WHERE entries.posted_at >= $1 AND entries.posted_at < $2
+    WHERE entries.posted_at >= $1 AND entries.posted_at < $2 AND id BETWEEN $3 AND $4
     GROUP BY 1, 2 HAVING sum(amount_paise) <> 0 ORDER BY 1, sum(amount_paise) < 0, 2
 """
-# The opening is summed from the first entry, and the closing worked back from today's balance.
+# Worked back from today's balances to the instant $2.
+_CLOSING = f"""(
+    SELECT account, amount_paise FROM {CACHE} AS cache
+    UNION ALL SELECT account, -amount_paise FROM entries WHERE posted_at >= $2
+) AS closing"""
+_LAST_LOCK = "SELECT max(id), max(ends_at) FROM month_locks WHERE ends_at <= $1"
+# The opening is worked forward from the last lock, $3, which ended at $4; or from the first entry.
 _ENDS = f"""
     SELECT {_ROLLED_UP}, sum(opening)::bigint, sum(closing)::bigint FROM (
-        SELECT account, 0 AS opening, amount_paise AS closing FROM {CACHE} AS cache
-        UNION ALL SELECT account, amount_paise, 0 FROM entries WHERE posted_at < $1
-        UNION ALL SELECT account, 0, -amount_paise FROM entries WHERE posted_at >= $2
+        SELECT account, 0 AS opening, amount_paise AS closing FROM {_CLOSING}
+        UNION ALL SELECT account, amount_paise, 0 FROM closing_balances WHERE month_id = $3
+        UNION ALL SELECT account, amount_paise, 0 FROM entries
+                  WHERE posted_at >= coalesce($4::timestamptz, '-infinity') AND posted_at < $1
     ) AS ends GROUP BY 1 ORDER BY 1
 """
+
+
+async def keep_closing_balances(connection: Connection, lock: MonthLock) -> None:
+    """In the transaction that made the lock, after which nothing can change them."""
+    await connection.execute(
+        f"INSERT INTO closing_balances SELECT $1, {_ROLLED_UP}, sum(amount_paise) FROM {_CLOSING} GROUP BY 2",
+        lock.id,
+        lock.ends_at,
+    )
 
 
 async def _read(reading: Reading) -> Parts:
     month = reading[MONTH]
     period = start_of_day(month), start_of_day(next_month(month))
     moved: Counter[str] = Counter()
-    async for kind, account, paise in reading.stream(_VOUCHERS, *period):
+    (journal_ids,) = await reading.connection.fetch(_JOURNAL_IDS, *period)
+    (last_lock,) = await reading.connection.fetch(_LAST_LOCK, period[0])
+    async for kind, account, paise in reading.stream(_VOUCHERS, *period, *journal_ids):
         moved[account] += paise
         yield (
             next_month(month) - timedelta(days=1),
@@ -40,7 +65,7 @@ async def _read(reading: Reading) -> Parts:
             paise if paise > 0 else None,
             -paise if paise < 0 else None,
         )
-    for account, opening_paise, closing_paise in await reading.connection.fetch(_ENDS, *period):
+    for account, opening_paise, closing_paise in await reading.connection.fetch(_ENDS, *period, *last_lock):
         usual = nature_of(account).usual
         yield Tie(
             f"The vouchers, to {account}",

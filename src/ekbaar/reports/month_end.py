@@ -11,6 +11,7 @@ from ekbaar.core.settings import Settings
 from ekbaar.core.sources import Sources
 from ekbaar.db.pool import Connection, Database, take_turn
 from ekbaar.ledger.months import MonthLock, covering_lock, lock_month
+from ekbaar.reports.main_books import keep_closing_balances
 from ekbaar.reports.parameters import MONTH
 from ekbaar.tax.true_up import true_up
 
@@ -60,15 +61,20 @@ class MonthEnd:
                 raise MonthNotReady(month, loose_ends)
             # The month's tax must be in the month's ledger, or its returns would never tie.
             await true_up(connection, self.sources)
-            return await lock_month(connection, month, now, loose_ends, request.despite)
+            lock = await lock_month(connection, month, now, loose_ends, request.despite)
+            await keep_closing_balances(connection, lock)
+            return lock
 
     async def _loose_ends(self, connection: Connection, last_day: date) -> list[str]:
         """What would land in the next month for no better reason than that nobody has fetched it."""
         rows = await connection.fetch(
             """
-            SELECT format('No statement of %s reaches %s.', name, $1::date) FROM unnest($2::text[]) AS name
-            WHERE NOT EXISTS (SELECT FROM statements WHERE account = name AND last_day >= $1)
-              AND (name = 'main' OR EXISTS (SELECT FROM bank_items WHERE account = name AND day <= $1))
+            SELECT format('No statement of %s reaches the end of %s.', name, $1::date) FROM unnest($2::text[]) AS name
+            WHERE NOT EXISTS (
+                SELECT FROM statements
+                WHERE account = name AND last_day >= $1
+                  AND (SELECT ist_day(given_at) FROM originals WHERE id = original_id) > $1
+            ) AND (name = 'main' OR EXISTS (SELECT FROM bank_items WHERE account = name AND day <= $1))
             UNION ALL
             SELECT format('The settlements of %s do not reach %s.', name, $1) FROM unnest($3::text[]) AS name
             WHERE NOT EXISTS (SELECT FROM settlement_pulls WHERE provider = name AND through >= $1)

@@ -29,14 +29,21 @@ _TRADE = {
     "chargeback_reversed": "Chargebacks won back",
 }
 
+# Batches that share a UTR are one credit.
 _BATCHES_DUE = """
-    SELECT provider, id, settled_on, is_reversed, received_paise, (sent - received_paise)::bigint
+    SELECT provider, min(id), min(settled_on), bool_and(is_reversed), sum(received_paise)::bigint,
+           sum(sent - received_paise)::bigint, min(id) IN (
+               SELECT subject FROM findings
+               WHERE kind IN ('batch_not_at_bank', 'batch_short', 'batch_excess', 'batch_reversed')
+                 AND (SELECT closed_at FROM cases WHERE id = case_id) IS NOT NULL
+           ) AS is_closed
     FROM batches, LATERAL (
         SELECT coalesce(sum(amount_paise), 0) AS sent
         FROM jsonb_to_recordset(booked) AS line (account text, amount_paise bigint)
         WHERE account ^@ 'settlement_in_transit:'
     ) AS as_booked
-    WHERE NOT is_history AND sent <> received_paise ORDER BY settled_on, number
+    WHERE NOT is_history GROUP BY provider, utr, CASE WHEN utr IS NULL THEN id END
+    HAVING sum(sent - received_paise) <> 0 ORDER BY 3, min(number)
 """
 
 
@@ -113,9 +120,19 @@ async def _outstanding(reading: Reading) -> AsyncIterator[Item]:
         "SELECT provider, count(*), sum(amount_paise)::bigint, min(day) FROM receivables GROUP BY 1 ORDER BY 1"
     ):
         yield Item(_UNSETTLED, provider, count, paise, f"The oldest is of {oldest}")
-    for provider, batch_id, settled_on, is_reversed, received, due in await reading.connection.fetch(
-        _BATCHES_DUE
-    ):
+    closed = []
+    for (
+        provider,
+        batch_id,
+        settled_on,
+        is_reversed,
+        received,
+        due,
+        is_closed,
+    ) in await reading.connection.fetch(_BATCHES_DUE):
+        if is_closed:
+            closed.append(due)
+            continue
         if is_reversed:
             state = "Reversed"
         elif received:
@@ -124,6 +141,8 @@ async def _outstanding(reading: Reading) -> AsyncIterator[Item]:
             state = "Late" if reading.today > working_days_after(settled_on, 1) else "On its way"
         note = f"{state}. Settled on {settled_on}"
         yield Item(_DUE, f"{provider} {batch_id}", None, due, note, needs_attention=state != "On its way")
+    if closed:
+        yield Item(_DUE, "Batches whose cases are closed", len(closed), sum(closed), "Before any adjustments")
 
 
 async def _cases(reading: Reading) -> AsyncIterator[Item]:

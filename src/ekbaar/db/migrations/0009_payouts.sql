@@ -101,6 +101,8 @@ CREATE INDEX payouts_undone ON payouts (id) WHERE status IN ('FAILED', 'RETURNED
 CREATE INDEX payouts_by_tag ON payouts (right(id, 16));
 CREATE INDEX payouts_due ON payouts (provider, due_at) WHERE due_at IS NOT NULL;
 CREATE INDEX payouts_paused ON payouts (seller_id) WHERE reason = 'paused';
+CREATE INDEX payouts_pending ON payouts (created_at) WHERE status = 'PENDING';
+CREATE INDEX payouts_by_change ON payouts (changed_at);
 CREATE INDEX payouts_unsent ON payouts (created_at) WHERE sent_at IS NULL AND status = 'PENDING';
 
 -- Rule: a payout is never sent for another amount, to another account, or by another way.

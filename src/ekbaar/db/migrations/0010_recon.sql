@@ -265,6 +265,16 @@ CREATE TABLE recon_runs (
 );
 CREATE INDEX recon_runs_due ON recon_runs (due_at) WHERE due_at IS NOT NULL;
 
+-- Each account as a locked month ended, with the sellers' rolled up. The next summary journal starts from these.
+CREATE TABLE closing_balances (
+    month_id     text NOT NULL REFERENCES month_locks,
+    account      text COLLATE "C" NOT NULL,
+    amount_paise bigint NOT NULL,
+    PRIMARY KEY (month_id, account)
+);
+
+CREATE TRIGGER append_only BEFORE UPDATE OR DELETE OR TRUNCATE ON closing_balances
+    FOR EACH STATEMENT EXECUTE FUNCTION refuse_change();
 CREATE TRIGGER append_only BEFORE UPDATE OR DELETE OR TRUNCATE ON settlement_lines
     FOR EACH STATEMENT EXECUTE FUNCTION refuse_change();
 CREATE TRIGGER append_only BEFORE UPDATE OR DELETE OR TRUNCATE ON original_parts

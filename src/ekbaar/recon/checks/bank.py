@@ -1,12 +1,13 @@
 """What the bank has that we cannot explain, and what it should have and does not."""
 
 import json
-from datetime import date
+from datetime import date, timedelta
 
 from ekbaar.core.money import format_paise
 from ekbaar.core.settings import Settings
 from ekbaar.core.working_days import last_day_due_by
 from ekbaar.db.pool import Connection
+from ekbaar.recon.checks.statements import gaps
 from ekbaar.recon.findings import Difference, Finding, Wording, gather
 
 KINDS = (
@@ -64,7 +65,8 @@ _NOT_AT_BANK = """
                'account', account, 'kind', kind, 'id', cause_id, 'utr', reference,
                'amount_paise', amount_paise, 'day', day
            ) AS ours
-    FROM bank_items WHERE account = $1 AND cleared_on IS NULL AND kind <> 'opening' AND day BETWEEN $2 AND $3
+    FROM bank_items
+    WHERE account = $1 AND cleared_on IS NULL AND kind <> 'opening' AND day BETWEEN $2 AND $3 AND day <> ALL($5)
 """
 
 _BATCHES = f"""
@@ -128,16 +130,28 @@ async def check(connection: Connection, settings: Settings) -> list[Finding]:
         findings += await gather(connection, _WORDINGS, _UNKNOWN_LINES)
     for account, first_day, last_day in periods:
         due_through = last_day_due_by(last_day, _WORKING_DAYS_TO_ARRIVE)
+        unseen = await _days_that_a_gap_may_hide(connection, account)
         findings += await gather(
-            connection, _WORDINGS, _NOT_AT_BANK, account, first_day, due_through, last_day
+            connection, _WORDINGS, _NOT_AT_BANK, account, first_day, due_through, last_day, unseen
         )
         for name in (name for name, each in settings.providers.items() if each.bank_account == account):
-            findings += await _batches(connection, name, first_day, due_through)
+            findings += await _batches(connection, name, first_day, due_through, unseen)
     return findings
 
 
+async def _days_that_a_gap_may_hide(connection: Connection, account: str) -> list[date]:
+    """What was sent on one of these could be among the lines that we lack."""
+    days = []
+    for gap in await gaps(connection, account):
+        since, until = gap.ours["covered_through"], gap.theirs["resumes_on"]
+        day = last_day_due_by(since, _WORKING_DAYS_TO_ARRIVE)
+        while (day := day + timedelta(days=1)) <= since or day < until:
+            days.append(day)
+    return days
+
+
 async def _batches(
-    connection: Connection, provider: str, first_day: date, due_through: date
+    connection: Connection, provider: str, first_day: date, due_through: date, unseen: list[date]
 ) -> list[Finding]:
     findings = []
     for batch in await connection.fetch(_BATCHES, provider, first_day):
@@ -145,7 +159,7 @@ async def _batches(
         lookalikes = json.loads(batch["lookalikes"] or "[]")
         if received_paise > sent_paise:
             kind, how = Difference.BATCH_EXCESS, f"The bank has {format_paise(received_paise)} for it."
-        elif batch["settled_on"] > due_through and not lookalikes:
+        elif (batch["settled_on"] > due_through or batch["settled_on"] in unseen) and not lookalikes:
             continue
         elif received_paise:
             kind, how = Difference.BATCH_SHORT, f"The bank has only {format_paise(received_paise)} of it."

@@ -23,10 +23,10 @@ _FILES = """
 
 async def check(connection: Connection, today: date) -> list[Finding]:
     findings = []
-    for account, first_day, last_day in await connection.fetch(
-        "SELECT account, min(first_day), max(last_day) FROM statements GROUP BY account ORDER BY account"
+    for account, last_day in await connection.fetch(
+        "SELECT account, max(last_day) FROM statements GROUP BY account ORDER BY account"
     ):
-        findings += await gaps(connection, account) + await _opening(connection, account, first_day)
+        findings += await gaps(connection, account) + await _opening(connection, account)
         if last_day < last_day_due_by(today, _OVERDUE_WORKING_DAYS) - timedelta(days=1):
             summary = f"The last statement of {account} ends on {last_day}. Import a later one."
             findings.append(Finding(kind=Difference.STATEMENT_OVERDUE, subject=account, summary=summary))
@@ -38,17 +38,21 @@ async def gaps(connection: Connection, account: str) -> list[Finding]:
     files = await connection.fetch(_FILES, account)
     found: dict[date, Finding] = {}
     start_paise, covered = None, None
+    unproved: list[date] = []  # gaps before files with no balance, which the next balance may carry across
     for file in files:
         first_day, its_start_paise = file["first_day"], file["start_paise"]
         if start_paise is None or its_start_paise is None:
             if covered and first_day > covered + timedelta(days=1):
                 found[first_day] = _gap(account, covered, first_day, None)
-        elif its_start_paise != start_paise:
-            if await _is_mid_day(connection, account, first_day, file["opening_paise"]):
-                its_start_paise = None
-            else:
-                found[first_day] = _gap(account, covered, first_day, its_start_paise - start_paise)
-        start_paise = start_paise if its_start_paise is None else its_start_paise
+                unproved += [] if start_paise is None else [first_day]
+        elif its_start_paise == start_paise:
+            found = {day: gap for day, gap in found.items() if day not in unproved}
+        elif await _is_mid_day(connection, account, first_day, file["opening_paise"]):
+            its_start_paise = None
+        else:
+            found[first_day] = _gap(account, covered, first_day, its_start_paise - start_paise)
+        if its_start_paise is not None:
+            start_paise, unproved = its_start_paise, []
         covered = max(covered or date.min, file["last_day"])
 
     closings = {file["start_by_closing_paise"] for file in files if file["last_day"] == covered} - {None}
@@ -85,23 +89,29 @@ def _gap(account: str, since: date | None, until: date, missing_paise: int | Non
     )
 
 
-async def _opening(connection: Connection, account: str, first_day: date) -> list[Finding]:
-    """Where the statements begin, or where we moved in if that is later, the ledger must agree with them."""
-    (row,) = await connection.fetch(
+async def _opening(connection: Connection, account: str) -> list[Finding]:
+    """At the first balance that the statements show, or where we moved in if that is later, the ledger must agree."""
+    row = await connection.fetchrow(
         """
-        SELECT day, (
-            SELECT opening_paise FROM statements WHERE account = $1 AND first_day = $2 ORDER BY original_id LIMIT 1
-        ) + (SELECT coalesce(sum(amount_paise), 0)::bigint FROM bank_days WHERE account = $1 AND day < start.day), (
+        SELECT start.day, opening_paise + (
+            SELECT coalesce(sum(amount_paise) FILTER (WHERE day < (SELECT day FROM moving_in)), 0)
+                 - coalesce(sum(amount_paise) FILTER (WHERE day < first_day), 0)
+            FROM bank_days WHERE account = $1
+        )::bigint, (
             SELECT coalesce(sum(amount_paise), 0)::bigint FROM bank_items
             WHERE account = $1 AND cleared_on IS NULL AND (day < start.day OR kind = 'opening')
         )
-        FROM (SELECT greatest($2, (SELECT day FROM moving_in)) AS day) AS start
+        FROM (
+            SELECT *, greatest(first_day, (SELECT day FROM moving_in)) AS day FROM statements
+            WHERE account = $1 AND opening_paise IS NOT NULL ORDER BY first_day, original_id LIMIT 1
+        ) AS start
         """,
         account,
-        first_day,
     )
+    if row is None:
+        return []
     day, theirs_paise, ours_paise = row
-    if theirs_paise in (None, ours_paise):
+    if theirs_paise == ours_paise:
         return []
     return [
         Finding(
