@@ -101,6 +101,7 @@ def test_the_demo_tells_its_story_from_a_built_wheel(site):
         "40 get a link",
         "43 buyers paid ₹525.00",
         "The payout is RETURNED, the account is REJECTED",
+        "PENDING until you sign in as checker",
         " ok ",
     ):
         assert line in story

@@ -11,6 +11,7 @@ from ekbaar.core.money import format_paise
 from ekbaar.core.settings import Route
 from ekbaar.dev.client import Client, Json
 from ekbaar.dev.demo.cast import BAZAAR, SILKS, WOOL
+from ekbaar.dev.demo.staff import signed_in
 from ekbaar.dev.demo.trade import Trade
 from ekbaar.recon.findings import Difference
 
@@ -25,6 +26,7 @@ ROUTES = {
 _SELLERS = (SILKS.id, WOOL.id)
 _SAREE, _SHAWL = SILKS.order(1180), WOOL.order(525)
 _BUYERS_IN_OUTAGE = 40
+_BANK_CHARGE_RUPEES = 590
 _TO_FIRST_SETTLEMENT = timedelta(days=4)
 _TO_NEXT_RUN = timedelta(hours=25)  # A day, and time for the run itself.
 
@@ -58,6 +60,8 @@ class Story:
             await self._returned_payout(payouts)
             await self._meanwhile()
             await self._morning()
+            await self._debited()
+            await self._two_people()
         finally:
             await self._client.control("faults", "DELETE")
         return str((await self._trade.open_checkout())["pay_url"])
@@ -229,7 +233,10 @@ class Story:
     async def _morning(self) -> None:
         self._begin("A reconciled morning")
         await self._client.control(
-            "bank/lines", direction="debit", amount_paise=590_00, narration="A/C MAINT CHRG INCL GST"
+            "bank/lines",
+            direction="debit",
+            amount_paise=_BANK_CHARGE_RUPEES * 100,
+            narration="A/C MAINT CHRG INCL GST",
         )
         imported = await self._client.import_statement()
         self._say(
@@ -248,6 +255,42 @@ class Story:
             f"The ledger has {format_paise(ours['balance_paise'])} at the bank, and the statement closes at "
             f"{format_paise(imported['closing_paise'])}."
         )
+
+    async def _debited(self) -> None:
+        self._begin("Debited, and no order")
+        payment = await self._pay(await self._trade.open_checkout())
+        await self._client.control("pay", reference=payment["id"], outcome="returned")
+        await self._client.wait()
+        payment = await self._payment(payment)
+        self._say(f"A buyer's bank debits them, yet the payment is {payment['status']}.")
+        self._say(f"Search the console for {payment['utr'] or payment['id']} to see what support tells them.")
+        for method in ("upi_intent", "card"):  # These buyers are still at it.
+            await self._pay(await self._trade.open_checkout(), method)
+
+    async def _two_people(self) -> None:
+        self._begin("It takes two")
+        client = self._client
+        async with signed_in(client.addresses, "maker") as maker:
+            for case in (await client.api("GET", "/cases?status=open"))["items"]:
+                if case["kind"] == Difference.BANK_LINE_UNKNOWN:
+                    path = f"/cases/{case['id']}"
+                    await maker.send(f"{path}/owner", {"owner": "maker"})
+                    await maker.send(f"{path}/notes", {"text": "The branch says it is the quarterly charge."})
+                    approval_id = await maker.send(
+                        "/ask/adjustment",
+                        {
+                            "lines[0].account": "bank_charges",
+                            "lines[0].debit_paise": str(_BANK_CHARGE_RUPEES),
+                            "lines[1].account": "suspense",
+                            "lines[1].credit_paise": str(_BANK_CHARGE_RUPEES),
+                            "case_id": case["id"],
+                            "reason": "Account maintenance for the quarter, as on the bank's advice.",
+                        },
+                    )
+                    approval = await client.api("GET", f"/approvals/{approval_id}")
+                    self._say(f"In the console, maker takes the bank's debit and asks: {approval['summary']}")
+                    self._say(f"That is {approval['status']} until you sign in as checker and approve it.")
+                    return
 
     async def _put_account(self, seller_id: str) -> None:
         body = {"account_number": f"{randbelow(10**14):014}", "ifsc": "HDFC0000001"}

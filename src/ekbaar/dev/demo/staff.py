@@ -1,0 +1,34 @@
+"""One of the dev stack's operators, sending the console's forms as a browser would."""
+
+import re
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+import aiohttp
+
+from ekbaar.dev.folder import Addresses
+from ekbaar.dev.logins import console_link
+
+_HIDDEN_FIELD = re.compile(r'type="hidden" name="(csrf|drawing)" value="(\w+)"')
+
+
+@dataclass(frozen=True, slots=True)
+class Staff:
+    session: aiohttp.ClientSession
+    console_url: str
+
+    async def send(self, path: str, fields: dict[str, str]) -> str:
+        """Returns the id at the end of the page that the form leads to."""
+        async with self.session.get(f"{self.console_url}/search") as page:
+            hidden = dict(_HIDDEN_FIELD.findall(await page.text()))
+        async with self.session.post(self.console_url + path, data=hidden | fields) as reply:
+            return reply.url.name
+
+
+@asynccontextmanager
+async def signed_in(addresses: Addresses, name: str) -> AsyncIterator[Staff]:
+    jar = aiohttp.CookieJar(unsafe=True)  # Otherwise it keeps no cookie from a numeric address.
+    async with aiohttp.ClientSession(cookie_jar=jar, raise_for_status=True) as session:
+        (await session.get(console_link(addresses, name, "/console/search"))).release()
+        yield Staff(session, f"{addresses.api_url}/console")
