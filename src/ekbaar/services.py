@@ -143,6 +143,7 @@ class Services:
             self.bank_accounts,
             self.payouts,
             self.refunds,
+            self.disputes,
             self.seller_orders,
             HandJournals(sources, settings),
             ByHand(sources, settings),

@@ -11,9 +11,15 @@ from tests.market import DAY, order
 from tests.operators import Tab
 
 
+async def approve(market, asked):
+    assert "somebody else must approve" in asked.text
+    checker = await Tab(market).sign_in_as("second", "finance")
+    assert "Approved, and done" in (await checker.post(f"{asked.url}/approve")).text
+
+
 def test_every_field_of_every_kind_of_approval_has_an_input():
     for kind in get_args(AnyAction):
-        if (tag := kind.__struct_config__.tag) != "opening":  # It takes a file, on a page of its own.
+        if (tag := kind.__struct_config__.tag) not in ("opening", "assign_refund"):  # They have their own.
             inputs = {each.name.partition(".")[0] for each in ASKS[tag].inputs}
             assert inputs == set(kind.__struct_fields__) - {"reason", "lines"}
 
@@ -68,11 +74,14 @@ async def test_disputes_are_listed_by_deadline_and_answered_under_a_name(market)
     await tab.post(f"{paths[0]}/evidence", file=("proof.pdf", b"%PDF-1.4", "application/pdf"))
     ((evidence_id,),) = await market.sql("SELECT id FROM dispute_evidence")
     await tab.post(f"{paths[0]}/contest", {"summary": "It was delivered.", f"cite.{evidence_id}": "on"})
-    await tab.post(f"{paths[1]}/accept")
+    asked = await tab.post("/ask/accept_dispute", {"dispute_id": second["id"], "reason": "Never sent"})
+    assert "the buyer keeps ₹10.00" in asked.text
+    assert (await market.fresh(second))["answer"] is None
+    await approve(market, asked)
     await market.skip(DAY + 600)
     assert [(await market.fresh(each))["status"] for each in (first, second)] == ["UNDER_REVIEW", "LOST"]
-    assert "The dispute is accepted" in (await tab.get(f"/trail?subject_id={second['id']}")).text
-    assert (await market.get(f"/trail?subject_id={second['id']}"))["items"][0]["actor"] == "operator boss"
+    assert "The dispute is contested" in (await tab.get(f"/trail?subject_id={first['id']}")).text
+    assert (await market.get(f"/trail?subject_id={first['id']}"))["items"][0]["actor"] == "operator boss"
 
 
 async def test_holds_pauses_and_replays_take_effect(market, open_receiver):
@@ -98,12 +107,35 @@ async def test_holds_pauses_and_replays_take_effect(market, open_receiver):
     assert "sent again: 1." in replayed.text
 
 
-async def test_a_dashboard_refund_is_assigned_in_parts_that_add_up(market):
+async def test_a_dashboard_refund_is_assigned_in_parts_that_add_up_once_a_checker_agrees(market):
     tab = await Tab(market).sign_in_as("boss", "finance")
     payment = await market.paid(order("silks", 100_00), order("wool", 100_00))
     await market.control("refunds", reference=payment["id"], amount_paise=30_00)
     (refund,) = (await market.fresh(payment))["refunds"]
     share = f"share.{(await market.checkout_of(payment))['seller_orders'][0]['id']}"
     assert "must add up to ₹30.00" in (await tab.post(f"/refunds/{refund['id']}/assign", {share: "20"})).text
-    await tab.post(f"/refunds/{refund['id']}/assign", {share: "20", "marketplace_paise": "10"})
+    before, parts = await market.balances(), {share: "20", "marketplace_paise": "10", "reason": "Goodwill"}
+    asked = await tab.post(f"/refunds/{refund['id']}/assign", parts)
+    assert await market.balances() == before
+    await approve(market, asked)
     assert (await market.balances())["refund_losses"] == 10_00
+
+
+async def test_a_failed_refund_is_cancelled_only_by_two_people_and_only_once(open_market):
+    market = await open_market(only="razorpay")
+    tab, payment = await Tab(market).sign_in_as("boss", "finance"), await market.paid()
+    before = await market.balances()
+    await market.control("refunds/mode", provider="razorpay", outcome="failure")
+    refund = await market.refund(payment, 33_33)
+    await market.wait(3 * DAY)
+    assert (
+        f"/console/ask/cancel_refund?refund_id={refund['id']}"
+        in (await tab.get(f"/refunds/{refund['id']}")).links
+    )
+
+    fields = {"refund_id": refund["id"], "reason": "The buyer kept the goods"}
+    asked = await tab.post("/ask/cancel_refund", fields)
+    assert (await market.balances())["buyer_payable"] == 33_33
+    await approve(market, asked)
+    assert (await market.balances(), await market.cases()) == (before, [])
+    assert "nothing left to cancel" in (await tab.post("/ask/cancel_refund", fields)).text

@@ -1,4 +1,5 @@
 import asyncio
+from dataclasses import replace
 from datetime import timedelta
 
 import pyotp
@@ -127,6 +128,7 @@ async def test_every_address_checks_the_session_the_role_and_the_forms_origin(ma
             continue
         admin, own = tabs[Role.ADMIN], drawn[Role.ADMIN]
         assert "was not carried out" in (await stranger.post(path, drawn=own)).text
+        assert (await admin.post(path, drawn=replace(own, html=""))).status == 403
         assert (await admin.post(path, drawn=drawn[Role.FINANCE])).status == 403
         assert (await admin.post(path, drawn=own, headers={"Sec-Fetch-Site": "same-site"})).status == 403
 

@@ -12,6 +12,7 @@ from ekbaar.core.money import format_paise
 from ekbaar.db.pool import Connection
 from ekbaar.ledger.journals import Journal
 from ekbaar.moving_in.opening import MovingIn
+from ekbaar.payments.disputes import Disputes
 from ekbaar.payments.refunds import Refunds
 from ekbaar.payments.requests import RefundRequest
 from ekbaar.payments.seller_orders import SellerOrders
@@ -50,6 +51,7 @@ class Actions:
     bank_accounts: BankAccounts
     payouts: Payouts
     refunds: Refunds
+    disputes: Disputes
     seller_orders: SellerOrders
     hand_journals: HandJournals
     recon: ByHand
@@ -78,6 +80,21 @@ class Actions:
                 )
             case requests.RefundByTransfer():
                 return await self._refund_by_transfer(connection, approval_id, action)
+            case requests.CancelRefund():
+                paise, journals = await self.refunds.cancel_as_operator(connection, action.refund_id)
+                return Done(
+                    f"Cancel refund {action.refund_id}, so that the buyer is not paid {format_paise(paise)}.",
+                    journals,
+                )
+            case requests.AssignRefund():
+                journals = await self.refunds.assign_as_operator(connection, action.refund_id, action.parts)
+                return Done(f"Settle who bears refund {action.refund_id}, made outside Ekbaar.", journals)
+            case requests.AcceptDispute():
+                paise = await self.disputes.accept_as_operator(connection, action.dispute_id)
+                return Done(
+                    f"Accept dispute {action.dispute_id}, so that the buyer keeps {format_paise(paise)}. "
+                    "It is booked when the aggregator takes the money."
+                )
             case requests.SellerChange():
                 return await self._change_seller(connection, action)
             case requests.NameOverride():

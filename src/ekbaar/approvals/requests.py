@@ -17,6 +17,7 @@ from ekbaar.core.fields import (
     Utr,
     matching,
 )
+from ekbaar.payments.requests import AssignRequest
 from ekbaar.recon.bank_rules import RuleAccount
 from ekbaar.sellers.records import SellerRequest
 from ekbaar.statements.model import Direction
@@ -56,6 +57,19 @@ class RefundByTransfer(Action, tag="refund_by_transfer"):
     holder_name: Name
     account_number: AccountNumber
     ifsc: Ifsc
+
+
+class CancelRefund(Action, tag="cancel_refund"):
+    refund_id: OurId
+
+
+class AssignRefund(Action, tag="assign_refund"):
+    refund_id: OurId
+    parts: AssignRequest
+
+
+class AcceptDispute(Action, tag="accept_dispute"):
+    dispute_id: OurId
 
 
 class SellerChange(Action, tag="seller_change"):
@@ -143,6 +157,9 @@ AnyAction = (
     | GiveUpPayout
     | OperatorRefund
     | RefundByTransfer
+    | CancelRefund
+    | AssignRefund
+    | AcceptDispute
     | SellerChange
     | NameOverride
     | EndAccountHold

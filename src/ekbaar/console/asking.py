@@ -72,6 +72,16 @@ ASKS = {
             Input("ifsc", "IFSC"),
         ],
     ),
+    "cancel_refund": Ask(
+        "Cancel a refund",
+        "For one that has failed. The buyer will not be paid, and the money goes back to whoever bore it.",
+        [Input("refund_id", "Refund's id")],
+    ),
+    "accept_dispute": Ask(
+        "Accept a dispute",
+        "The buyer keeps the money. Once approved, this cannot be taken back.",
+        [Input("dispute_id", "Dispute's id")],
+    ),
     "payout": Ask(
         "Pay a seller now", "Out of what is payable. Holds and pauses still apply.", [_SELLER, _AMOUNT]
     ),

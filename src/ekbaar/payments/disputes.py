@@ -9,7 +9,7 @@ from ekbaar.core.errors import Invalid
 from ekbaar.core.paging import Page
 from ekbaar.core.sources import Sources
 from ekbaar.core.work import Job
-from ekbaar.db.pool import Database
+from ekbaar.db.pool import Connection, Database
 from ekbaar.payments import store
 from ekbaar.payments.change import Change
 from ekbaar.payments.desk import Desk
@@ -93,6 +93,15 @@ class Disputes:
 
     async def accept(self, dispute_id: str) -> DisputeView:
         return await self._answer(dispute_id, Answer(action="accept"))
+
+    async def accept_as_operator(self, connection: Connection, dispute_id: str) -> int:
+        """The paise that are given up."""
+
+        def rule(change: Change) -> int:
+            disputes.answer(change, dispute_id, Answer(action="accept"))
+            return change.sale.get(Dispute, dispute_id).amount_paise
+
+        return (await self._desk.change_within(connection, Dispute, dispute_id, rule))[0]
 
     async def contest(self, dispute_id: str, request: ContestRequest) -> DisputeView:
         await self._desk.read(Dispute, dispute_id)

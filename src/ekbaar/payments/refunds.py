@@ -10,7 +10,8 @@ from ekbaar.ledger.journals import Journal
 from ekbaar.payments import store
 from ekbaar.payments.change import Change, IdempotencyKey
 from ekbaar.payments.desk import Desk, Rule
-from ekbaar.payments.records import Cause, Origin, Payment, Refund, RefundTry
+from ekbaar.payments.records import Cause, Origin, Payment, Refund, RefundStatus, RefundTry
+from ekbaar.payments.refusals import WrongRefundState
 from ekbaar.payments.requests import AssignRequest, RefundRequest, fingerprint
 from ekbaar.payments.rules import refund_results, refund_sending, refunds
 from ekbaar.payments.rules.news import News
@@ -59,6 +60,24 @@ class Refunds:
         rule = partial(refunds.ask, payment_id=payment_id, request=request, origin=Origin.OPERATOR)
         (refund_id, _), journals = await self._desk.change_within(connection, Payment, payment_id, rule)
         return refund_id, journals
+
+    async def cancel_as_operator(self, connection: Connection, refund_id: str) -> tuple[int, list[Journal]]:
+        """With the paise that the buyer goes without."""
+
+        def rule(change: Change) -> int:
+            refund = change.sale.get(Refund, refund_id)
+            if refund.status is RefundStatus.CANCELLED:
+                raise WrongRefundState(refund, "there is nothing left to cancel")
+            refunds.cancel(change, refund_id)
+            return refund.amount_paise
+
+        return await self._desk.change_within(connection, Refund, refund_id, rule)
+
+    async def assign_as_operator(
+        self, connection: Connection, refund_id: str, request: AssignRequest
+    ) -> list[Journal]:
+        rule = partial(refunds.assign, refund_id=refund_id, request=request)
+        return (await self._desk.change_within(connection, Refund, refund_id, rule))[1]
 
     async def refunded_by_operators(self, connection: Connection, payment_id: str) -> int:
         def total(change: Change) -> int:

@@ -75,7 +75,7 @@ async def ask(visit: Visit) -> Done:
         with suppress(NotFound):
             note = NoteRequest(text=f"Asked for {approval.id}.")
             await visit.services.casework.add_note(case_id, visit.operator.id, note)
-    return _awaits_checker(approval)
+    return awaits_checker(approval)
 
 
 async def approve(visit: Visit) -> Done:
@@ -108,7 +108,7 @@ async def move_in(visit: Visit) -> Done:
         original = await visit.services.moving_in.keep(visit.operator, Path(copy.name), file.name, day)
     opening = checked(Opening, file_id=original.id, day=str(day), reason=reason)
     approval, _ = await visit.services.approvals.ask(visit.operator, visit.form_key, opening)
-    return _awaits_checker(approval)
+    return awaits_checker(approval)
 
 
 def _kind(visit: Visit) -> str:
@@ -122,7 +122,7 @@ def _note(visit: Visit) -> str | None:
     return checked(Decision, note=visit.form.text("note")).note
 
 
-def _awaits_checker(approval: ApprovalView) -> Done:
+def awaits_checker(approval: ApprovalView) -> Done:
     return Done(
         f"/approvals/{approval.id}", "Asked. Nothing happens until somebody else in finance approves it."
     )

@@ -53,11 +53,6 @@ async def contest(visit: Visit) -> Done:
     return Done(f"/disputes/{dispute.id}", "The dispute is contested.", dispute.id)
 
 
-async def accept(visit: Visit) -> Done:
-    dispute = await visit.services.disputes.accept(visit.id)
-    return Done(f"/disputes/{dispute.id}", "The dispute is accepted.", dispute.id)
-
-
 ROUTES = [
     page("/disputes", Role.SUPPORT, show_all),
     page("/disputes/{id}", Role.SUPPORT, show),
@@ -65,5 +60,4 @@ ROUTES = [
         "/disputes/{id}/evidence", Role.SUPPORT, add_evidence, again=show, max_bytes=2 * MAX_EVIDENCE_BYTES
     ),
     action("/disputes/{id}/contest", Role.SUPPORT, contest, again=show),
-    action("/disputes/{id}/accept", Role.FINANCE, accept, again=show),
 ]

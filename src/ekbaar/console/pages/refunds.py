@@ -1,6 +1,8 @@
 """Refunds, and what can be done about one that is stuck."""
 
 from ekbaar.access.operators import Role
+from ekbaar.approvals.requests import AssignRefund
+from ekbaar.console.pages.approvals import awaits_checker
 from ekbaar.console.rendering import Page
 from ekbaar.console.routing import Done, action, page
 from ekbaar.console.visit import Visit
@@ -9,7 +11,6 @@ from ekbaar.core.errors import Invalid
 from ekbaar.core.money import format_paise
 from ekbaar.lookups import queues, sales
 from ekbaar.payments.records import Refund, RefundStatus, SellerOrder
-from ekbaar.payments.requests import AssignRequest
 from ekbaar.payments.rules.refunds import is_at_rest
 from ekbaar.payments.views import refund_view
 
@@ -42,11 +43,6 @@ async def retry(visit: Visit) -> Done:
     return Done(f"/refunds/{refund.id}", "The refund will be sent again.", refund.id)
 
 
-async def cancel(visit: Visit) -> Done:
-    refund = await visit.services.refunds.cancel(visit.id)
-    return Done(f"/refunds/{refund.id}", "The refund is cancelled.", refund.id)
-
-
 async def assign(visit: Visit) -> Done:
     refund, ours_paise = (
         await visit.services.refunds.get(visit.id),
@@ -60,16 +56,19 @@ async def assign(visit: Visit) -> Done:
     if sum(shares.values()) + ours_paise != refund.amount_paise:
         raise Invalid("parts", f"must add up to {format_paise(refund.amount_paise)}")
     parts = [{"seller_order_id": key, "amount_paise": paise} for key, paise in shares.items()]
-    await visit.services.refunds.assign(
-        refund.id, checked(AssignRequest, seller_orders=parts, marketplace_paise=ours_paise)
+    asked = checked(
+        AssignRefund,
+        refund_id=refund.id,
+        parts={"seller_orders": parts, "marketplace_paise": ours_paise},
+        reason=visit.form.required("reason"),
     )
-    return Done(f"/refunds/{refund.id}", "It is settled who bears the refund.", refund.id)
+    approval, _ = await visit.services.approvals.ask(visit.operator, visit.form_key, asked)
+    return awaits_checker(approval)
 
 
 ROUTES = [
     page("/refunds", Role.SUPPORT, show_all),
     page("/refunds/{id}", Role.SUPPORT, show),
     action("/refunds/{id}/retry", Role.SUPPORT, retry, again=show),
-    action("/refunds/{id}/cancel", Role.FINANCE, cancel, again=show),
     action("/refunds/{id}/assign", Role.FINANCE, assign, again=show),
 ]
