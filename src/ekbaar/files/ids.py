@@ -1,6 +1,7 @@
 """Ids and references, which Excel takes for numbers."""
 
 import re
+from collections.abc import Iterable
 
 from ekbaar.files.amounts import is_nothing
 from ekbaar.files.errors import BadValue
@@ -10,11 +11,21 @@ _E_NOTATION = re.compile(r"[0-9](?:[.,][0-9]+)?[eE]\+[0-9]{1,3}|[0-9][.,][0-9]+[
 _GUARDED = re.compile(r"=\"(.*)\"|'(.*?)'?|_([0-9]+)", re.S)
 _FORMATTED = re.compile(r"([0-9]+|[0-9]{1,3}(?:,[0-9]{2,3})+)(?:\.0+)?")
 _MAX_LENGTH = 100
+_DIGITS_KEPT = 15  # by Excel
+# Whole ids would end in this many zeros, between them, once in ten crore files.
+_TELLING_ZEROS = 8
 
 
 def is_damaged(cell: str) -> bool:
     """Whether Excel has made a number of it and lost digits, as in 1.23457E+11."""
     return _E_NOTATION.fullmatch(cell.strip()) is not None
+
+
+def are_rounded(cells: Iterable[str]) -> bool:
+    """Whether Excel has turned the ends of the long numbers among these into zeros, which no one alone can show."""
+    numbers = {found[1].replace(",", "") for cell in cells if (found := _FORMATTED.fullmatch(cell.strip()))}
+    ends = "".join(number[_DIGITS_KEPT:] for number in numbers)
+    return len(ends) >= _TELLING_ZEROS and not ends.strip("0")
 
 
 def read_id(cell: str) -> str | None:

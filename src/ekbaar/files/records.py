@@ -11,9 +11,11 @@ from pathlib import Path
 from ekbaar.files.dates import DateOrder, assume_day_first, find_date_order
 from ekbaar.files.errors import BadFile
 from ekbaar.files.headers import MAX_ROWS_ABOVE_HEADER, Header, find_header, fold, match_header
+from ekbaar.files.ids import are_rounded
 from ekbaar.files.rows import Row, read_rows
 
 _SAMPLE_ROWS = 300
+_SAMPLE_IDS = 20
 _TOTALS = ("total", "totals", "grand total")
 _NOT_IDS = frozenset(spell(word) for word in ("", *_TOTALS) for spell in (str.lower, str.upper, str.title))
 _DIGIT = re.compile(r"[0-9]")
@@ -44,6 +46,8 @@ def read_records(path: Path, *forms: Form) -> Iterator[tuple[Form, int, Sequence
         for place, row in enumerate(rows):
             cells = row.cells
             if table and len(cells) == table.width and table.is_record(cells):
+                if table.is_sampling:
+                    table.sample(row)
                 cells.append("")
                 yield table.form, row.number, table.pick(cells)
             elif found := _table_under(row, forms):
@@ -99,6 +103,19 @@ class _Table:
         # A column that the file lacks is read from a blank cell, put after the last.
         columns = [header.columns.get(label, self.width) for label in form.labels]
         self.pick: Callable[[list[str]], Sequence[str]] = itemgetter(*columns)
+        self.is_sampling = True
+        self._first_ids: list[str] = []
+
+    def sample(self, row: Row) -> None:
+        """A rounded id is a new one, so a record that we have would be taken a second time."""
+        self._first_ids.append(row.cells[self._key])
+        self.is_sampling = len(self._first_ids) < _SAMPLE_IDS
+        if are_rounded(self._first_ids):
+            raise BadFile(
+                f"Excel has turned the last digits of each {self.form.required[0]} into zeros, as in "
+                f"{self._first_ids[-1]}. Use the file as it was downloaded.",
+                row.number,
+            )
 
     def is_record(self, cells: list[str]) -> bool:
         """Plainly so: a header or a title has no amount, and a total has no id."""
