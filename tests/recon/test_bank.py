@@ -267,3 +267,16 @@ async def test_a_statement_with_no_lines_raises_no_false_gap_and_hides_no_openin
     assert [each for each in await finance.found() if each[0] != "bank_line_unknown"] == [
         ("opening_balance_differs", 40_00)
     ]
+
+
+async def test_a_file_cannot_be_imported_a_second_time_by_reading_it_another_way(open_finance):
+    finance, market = await open_finance()
+    year = finance.today.year
+    content = (
+        f"Date,Narration,Debit,Credit,Balance\n02/03/{year},A,,100.00,100.00\n02/04/{year},B,,50.00,150.00"
+    )
+    assert (await finance.upload(content, account="main", date_order="mdy"))["added"] == 2
+    problem = await finance.refused(content, account="main", date_order="dmy")
+    assert "imported before" in problem["detail"]
+    await finance.run()
+    assert (await market.balances())["bank:main"] == 150_00

@@ -129,6 +129,11 @@ class Imports:
                     f"This file has been imported before, as a statement of {original.owner}."
                 )
             added = await statement_intake.take_in(connection, account, statement, original.id, today)
+            if added and original.id != draft.id:
+                raise BadFile(
+                    f"This file has been imported before, as {original.id}, with other columns or another date "
+                    "order. Reading it both ways would book its money twice."
+                )
             notes = [*statement.notes, *(gap.summary for gap in await gaps(connection, account))]
         if not statement.is_proved and statement.line_count:
             notes.append("The file has too few balances to prove its lines by.")
