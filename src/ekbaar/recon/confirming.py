@@ -34,7 +34,7 @@ _ASKED_FOR = timedelta(days=14)
 
 _COLUMNS = "provider, kind, reference, handle, amount_paise"
 _DOUBTFUL_ATTEMPTS = f"""
-    WITH strangers AS (
+    WITH strangers AS MATERIALIZED (
         SELECT {_COLUMNS} FROM (
             SELECT {_COLUMNS} FROM {NEW_LINES} AS new
             UNION ALL SELECT {_COLUMNS} FROM breaks WHERE verdict IN ('unconfirmed', 'early') AND found_at > $2

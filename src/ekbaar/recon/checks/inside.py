@@ -25,16 +25,21 @@ _WORDINGS: dict[Difference, Wording] = {
     ),
 }
 
+# Keys sort as payments' ids do, so a day's journals are one stretch of the index, and only what that lacks is looked up.
 _JOURNAL_MISSING = """
+    WITH captured AS NOT MATERIALIZED (
+        SELECT *, CASE status WHEN 'SUCCEEDED' THEN 'capture:' ELSE 'surplus:' END || id AS journal_key
+        FROM payments WHERE charge_id IS NOT NULL
+    ), doubtful AS MATERIALIZED (
+        SELECT id FROM captured WHERE id >= $1 AND NOT EXISTS (
+            SELECT FROM journals WHERE key = journal_key AND key >= 'capture:' || $1 AND key < 'capture;'
+        )
+        UNION SELECT subject FROM findings WHERE kind = 'journal_missing'
+    )
     SELECT 'journal_missing' AS kind, id AS subject, provider AS crowd, checkout_id, amount_paise, 0 AS suspense_paise,
            json_build_object('payment_id', id, 'status', status) AS ours, '{}' AS theirs
-    FROM payments
-    WHERE charge_id IS NOT NULL
-      AND (id >= $1 OR id = ANY(ARRAY(SELECT subject FROM findings WHERE kind = 'journal_missing')))
-      AND (
-          SELECT id FROM journals
-          WHERE key = CASE status WHEN 'SUCCEEDED' THEN 'capture:' ELSE 'surplus:' END || payments.id
-      ) IS NULL
+    FROM captured
+    WHERE id = ANY(ARRAY(SELECT id FROM doubtful)) AND (SELECT id FROM journals WHERE key = journal_key) IS NULL
 """
 
 _UNACKNOWLEDGED = """
