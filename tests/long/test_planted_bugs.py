@@ -1,0 +1,163 @@
+"""The judge can fail: each bug is put into the real code, and must break the promise that it would break in life."""
+
+import pytest
+from msgspec.structs import replace
+
+from ekbaar.events.outbox import emit
+from ekbaar.judge.verdict import BANK, BUYERS, KEPT, SELLERS, SHOP, STUCK
+from ekbaar.ledger import accounts
+from ekbaar.ledger.journals import credit, debit
+from ekbaar.payments import store
+from ekbaar.payments.change import Change
+from ekbaar.payments.desk import Desk
+from ekbaar.payments.records import Origin, Payment, PaymentStatus, SellerOrder, Source
+from ekbaar.payments.refusals import RefundTooLarge
+from ekbaar.payments.rules import charges, refunds, releases, results
+from ekbaar.payouts import rules as payout_rules
+from ekbaar.providers.cashfree import events as cashfree_events
+from ekbaar.providers.errors import OutcomeUnknown
+from ekbaar.providers.razorpay import events as razorpay_events
+from ekbaar.providers.razorpay.payouts import RazorpayX
+from ekbaar.simulation import luck, run
+from ekbaar.simulation.luck import Fault
+from ekbaar.tax import levies
+
+
+def nothing(*_, **__):
+    return None
+
+
+def a_timeout_is_treated_as_failure(patch):
+    real = results.fail_check
+
+    def fail_check(change, attempt_id, lease, error):
+        real(change, attempt_id, lease, error)
+        attempt = change.sale.get(Payment, attempt_id)
+        if attempt.status is PaymentStatus.PENDING and attempt.was_offered:
+            charges._fail(change, attempt, "timed_out")
+            change.emit("payment.failed", attempt)
+
+    patch.setattr(results, "fail_check", fail_check)
+
+
+def refunds_have_no_cap(patch):
+    real_ask, real_prepare = refunds.ask, run._prepare
+
+    def ask(change, payment_id, request):
+        try:
+            return real_ask(change, payment_id, request)
+        except RefundTooLarge:
+            payment, paise = change.sale.get(Payment, payment_id), request.amount_paise
+            refund = refunds.owe(change, payment, paise, Origin.SHOP, Source.SALE, None)
+            seller = accounts.seller_held(change.sale.get(SellerOrder, request.seller_order_id).seller_id)
+            change.book(
+                "refund_asked", refund.id, [debit(seller, paise), credit(accounts.BUYER_PAYABLE, paise)]
+            )
+            change.bind_key(refund.id)
+            return refund.id, False
+
+    async def prepare(database):
+        await real_prepare(database)
+        async with database.connection() as connection:
+            await connection.execute("DROP TRIGGER within_capture ON refunds")
+
+    patch.setattr(refunds, "ask", ask)
+    patch.setattr(run, "_prepare", prepare)
+
+
+def a_payout_is_retried_under_a_new_reference(patch):
+    real = RazorpayX.send_payout
+
+    async def send_payout(connector, reference, body):
+        try:
+            return await real(connector, reference, body)
+        except OutcomeUnknown:
+            another = f"{reference}x"
+            return replace(
+                await real(connector, another, body.replace(reference, another)), reference=reference
+            )
+
+    patch.setattr(RazorpayX, "send_payout", send_payout)
+
+
+def events_are_sent_outside_the_transaction(patch):
+    real, unsent = Desk._run, {}
+
+    async def put_aside(connection, events):
+        unsent.update({event.id: event for event in events})
+
+    async def run_then_emit(desk, tasks, *, wait):
+        outcomes = await real(desk, tasks, wait=wait)
+        changes = [outcome[1] for outcome in outcomes if not isinstance(outcome, Exception)]
+        if events := [unsent.pop(event.id) for change in changes for event in change.events]:
+            async with desk._database.transaction() as connection:
+                await emit(connection, events)
+        return outcomes
+
+    patch.setattr(store, "emit", put_aside)
+    patch.setattr(Desk, "_run", run_then_emit)
+
+
+def webhook_signatures_are_not_checked(patch):
+    patch.setattr(razorpay_events, "require_signature", nothing)
+    patch.setattr(cashfree_events, "require_signature", nothing)
+
+
+def idempotency_keys_are_ignored(patch):
+    patch.setattr(Change, "bind_key", nothing)
+
+
+def surplus_money_is_kept(patch):
+    patch.setattr(refunds, "return_surplus", nothing)
+
+
+def tax_is_rounded_down(patch):
+    patch.setattr(levies, "share", lambda paise, part, whole: paise * part // whole)
+
+
+def a_returned_payout_stays_paid(patch):
+    patch.setattr(payout_rules, "_return", nothing)
+
+
+def payout_fees_are_not_booked(patch):
+    patch.setattr(payout_rules, "_set_fees", nothing)
+
+
+def a_refund_is_never_put_on_the_queue(patch):
+    real = refunds.owe
+    patch.setattr(refunds, "owe", lambda change, *more: change.update(real(change, *more), due_at=None))
+
+
+def a_delivery_is_acknowledged_and_not_stored(patch):
+    patch.setattr(releases, "deliver", nothing)
+
+
+# With the promise that each breaks, and a fault that is made common so that a short run meets it.
+BUGS = [
+    (a_timeout_is_treated_as_failure, SHOP, Fault.REQUEST_LOST),
+    (refunds_have_no_cap, BUYERS, None),
+    (a_payout_is_retried_under_a_new_reference, SELLERS, Fault.REPLY_LOST),
+    (events_are_sent_outside_the_transaction, SHOP, Fault.COMMIT_UNANSWERED),
+    (webhook_signatures_are_not_checked, BUYERS, Fault.WEBHOOK_FORGED),
+    (idempotency_keys_are_ignored, BUYERS, Fault.SHOP_REPLY_LOST),
+    (surplus_money_is_kept, BUYERS, None),
+    (tax_is_rounded_down, SELLERS, None),
+    (a_returned_payout_stays_paid, SELLERS, None),
+    (payout_fees_are_not_booked, BANK, None),
+    (a_refund_is_never_put_on_the_queue, STUCK, None),
+    (a_delivery_is_acknowledged_and_not_stored, KEPT, None),
+]
+COMMON = {Fault.WEBHOOK_FORGED: 0.5, Fault.COMMIT_UNANSWERED: 0.03}
+
+
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize(("plant", "promise", "fault"), BUGS, ids=[bug.__name__ for bug, *_ in BUGS])
+def test_the_judge_catches_it(monkeypatch, plant, promise, fault):
+    plant(monkeypatch)
+    if fault:
+        monkeypatch.setitem(luck._ODDS, fault, COMMON.get(fault, 0.15))
+    reports = (run.simulate(seed, 58) for seed in range(1, 6))
+    report = next(report for report in reports if promise in [each.promise for each in report.failures])
+    if promise in (BUYERS, SHOP):
+        (story, *_) = [each.story for each in report.failures if each.promise == promise]
+        assert any("is opened for" in line for line in story)
