@@ -61,6 +61,16 @@ async def test_a_slow_penny_drop_is_waited_for_and_one_with_no_verdict_is_not_ma
     assert (await market.refused("PUT", "/sellers/nobody/bank-account", body))["status"] == 404
 
 
+async def test_an_outage_of_minutes_does_not_use_up_the_penny_drops(market):
+    await market.fault("penny_drop", "http_502")
+    await market.give_account("wool")
+    for _ in range(5):
+        await market.skip(4 * MINUTE)
+    await market.mend()
+    await market.skip(HOUR)
+    assert verdict(await market.get("/sellers/wool/bank-account")) == ("VERIFIED", None)
+
+
 async def test_a_change_of_account_holds_payouts_for_a_day_and_one_already_sent_keeps_its_destination(shop):
     old = await shop.get("/sellers/silks/bank-account")
     await shop.earn("silks", 100_00)

@@ -175,6 +175,14 @@ async def test_each_morning_runs_by_itself_and_an_aggregator_that_is_down_is_not
     assert (run["scheduled_for"], run["matched"], run["open_cases"]) == (str(finance.today), 1, 0)
 
 
+async def test_one_lost_page_does_not_lose_the_days_settlements(open_finance):
+    finance, market = await open_finance(only="razorpay")
+    await market.paid()
+    await finance.pass_working_days(3)
+    await market.fault("settlement", "http_502", times=2)
+    assert (await finance.run()).matched == 1
+
+
 async def test_a_paid_order_that_the_order_service_has_not_acknowledged_is_a_case_until_it_is(
     open_finance, open_receiver
 ):

@@ -47,6 +47,7 @@ CREATE INDEX seller_orders_on_hold ON seller_orders (seller_id, id) WHERE hold_r
 -- Rule: delivery is set once.
 CREATE TRIGGER delivered_once BEFORE UPDATE ON seller_orders FOR EACH ROW
     WHEN (OLD.delivered_at <> coalesce(NEW.delivered_at, '-infinity')) EXECUTE FUNCTION refuse_change();
+-- Rule: a return window is cut short only through an approval.
 CREATE TRIGGER early_release_approved BEFORE UPDATE ON seller_orders FOR EACH ROW
     WHEN (OLD.release_at > NEW.release_at) EXECUTE FUNCTION require_approval('release_order');
 
@@ -272,9 +273,6 @@ CREATE TABLE idempotency_keys (
 );
 CREATE INDEX idempotency_keys_by_age ON idempotency_keys (created_at);
 
--- Rule: an operator refunds, and a return window is cut short, only through an approval.
+-- Rule: an operator refunds only through an approval.
 CREATE TRIGGER approved AFTER INSERT ON refunds FOR EACH ROW WHEN (NEW.origin = 'operator')
     EXECUTE FUNCTION require_approval('refund');
-CREATE TRIGGER early_end_approved BEFORE UPDATE ON seller_orders FOR EACH ROW
-    WHEN (NEW.release_at < OLD.release_at)
-    EXECUTE FUNCTION require_approval('release_order');
