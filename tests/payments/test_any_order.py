@@ -50,6 +50,14 @@ def test_repeats_and_any_order_of_arrival_give_the_same_end(webhooks):
     }
 
 
+def test_a_late_authorized_webhook_does_not_put_off_the_check_of_a_large_capture():
+    table = Table(order("a", 60_000_00))
+    table.webhook(charges=(charge(ChargeState.CAPTURED, 60_000_00),))
+    planned = table.sale.get(Payment, table.id)
+    table.webhook(charges=(charge(ChargeState.AUTHORIZED, 60_000_00),))
+    assert (planned.status, table.sale.get(Payment, table.id).due_at) == ("PENDING", planned.due_at)
+
+
 @st.composite
 def carts(draw):
     amounts = draw(st.lists(st.integers(1_00, 2000_00), min_size=1, max_size=4))

@@ -52,6 +52,8 @@ def hear(change: Change, attempt_id: str, report: ChargeReport, news: News) -> N
     )
     if is_capture:
         captures.capture(change, attempt, charge)
+    elif charge.claimed_at and attempt.due_at:
+        return  # The capture's webhook overtook this news, and its check must not be put off.
     elif report.state is ChargeState.AUTHORIZED and not news.is_check and not attempt.is_captured:
         # The capture usually follows within a second, and its webhook may be lost.
         checks.schedule_next(change, change.update(attempt, unsure_since=change.now))
