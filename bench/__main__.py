@@ -1,40 +1,91 @@
 """`./run bench NAME`"""
 
+import os
 from typing import Annotated
 
+import msgspec
 import typer
 
-from bench import growth, payouts, recon
+from bench import growth, ledger, payments, payouts, recon
+from bench.rig import say
 from ekbaar.cli.output import AsJson, print_json
 from ekbaar.cli.site import asynchronous
+from ekbaar.core.memory import collect_seldom
 
 app = typer.Typer(help="Run nothing else meanwhile.", no_args_is_help=True, add_completion=False)
 
 Size = Annotated[int, typer.Option(min=1000)]
-YardstickSeconds = Annotated[int, typer.Option(min=1)]
+Seconds = Annotated[int, typer.Option(min=1)]
+Processes = Annotated[int, typer.Option(min=1, help="Of `serve`, and as many of `worker`.")]
+BothWebhooks = Annotated[
+    bool, typer.Option(help="Have payment.authorized sent, as well as payment.captured.")
+]
+
+_PROCESSES = max((os.cpu_count() or 1) // 3, 1)
+
+
+@app.command("payments")
+@asynchronous
+async def bench_payments(
+    seconds: Seconds = 60,
+    stored: Annotated[int, typer.Option(min=0, help="Measure again with this many payments stored.")] = 0,
+    processes: Processes = _PROCESSES,
+    both_webhooks: BothWebhooks = False,
+    yardstick_seconds: Seconds = 10,
+    as_json: AsJson = False,
+) -> None:
+    """Whole payments over HTTP at the peak rate, and their latency at half of it."""
+    plan = payments.Plan(seconds, yardstick_seconds, processes, both_webhooks)
+    _show(await payments.measure(plan, stored), as_json)
+
+
+@app.command("overload")
+@asynchronous
+async def bench_overload(
+    seconds: Seconds = 60, processes: Processes = _PROCESSES, as_json: AsJson = False
+) -> None:
+    """Three times as many buyers as can be served, and then half as many."""
+    _show(await payments.overload(payments.Plan(seconds, 0, processes, False)), as_json)
+
+
+@app.command("ledger")
+@asynchronous
+async def bench_ledger(
+    seconds: Seconds = 30, yardstick_seconds: Seconds = 10, as_json: AsJson = False
+) -> None:
+    """Nine-line journals on the same accounts, summed and sealed."""
+    _show(await ledger.measure(seconds, yardstick_seconds), as_json)
 
 
 @app.command("payouts")
 @asynchronous
 async def bench_payouts(
-    sellers: Size = 300_000, yardstick_seconds: YardstickSeconds = 10, as_json: AsJson = False
+    sellers: Size = 300_000, yardstick_seconds: Seconds = 10, as_json: AsJson = False
 ) -> None:
     """True up tax, then plan and book a payout run."""
-    figures = await growth.measure(payouts.job, sellers, yardstick_seconds)
-    if as_json:
-        print_json(figures)
+    _show(await growth.measure(payouts.job, sellers, yardstick_seconds), as_json)
 
 
 @app.command("recon")
 @asynchronous
 async def bench_recon(
-    lines: Size = 2_000_000, yardstick_seconds: YardstickSeconds = 10, as_json: AsJson = False
+    lines: Size = 2_000_000, yardstick_seconds: Seconds = 10, as_json: AsJson = False
 ) -> None:
     """Import a day's settlement report and statement, then match and book them."""
-    figures = await growth.measure(recon.job, lines, yardstick_seconds)
+    _show(await growth.measure(recon.job, lines, yardstick_seconds), as_json)
+
+
+def _show(figures: msgspec.Struct, as_json: bool) -> None:
     if as_json:
         print_json(figures)
+        return
+    for name, figure in msgspec.to_builtins(figures).items():
+        parts = figure.items() if isinstance(figure, dict) else [("", figure)]
+        for part, value in parts:
+            if value is not None and part != "samples":
+                say(f"{f'{name} {part}'.replace('_', ' '):40}{value}")
 
 
 if __name__ == "__main__":
+    collect_seldom()
     app(prog_name="./run bench")

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 
 from msgspec import Struct
 
-from bench.rig import Rig, Timed, open_rig, say
+from bench.rig import Rig, Timed, open_rig
 
 Job = Callable[[Rig, int], Awaitable[Timed[object]]]
 
@@ -27,7 +27,7 @@ async def measure(job: Job, size: int, yardstick_seconds: int) -> Figures:
     async with open_rig() as rig:
         yardstick = await rig.yardstick(yardstick_seconds)
         whole = await job(rig, size)
-    figures = Figures(
+    return Figures(
         size=size,
         seconds=round(whole.seconds, 1),
         per_second=round(size / whole.seconds),
@@ -38,9 +38,3 @@ async def measure(job: Job, size: int, yardstick_seconds: int) -> Figures:
         times_a_tenth=round(whole.seconds / tenth.seconds, 1),
         tenth_peak_mb=round(tenth.peak_mb),
     )
-    say(
-        f"{size:,} in {figures.seconds} s: {figures.per_second:,} a second, which is {figures.times_yardstick} times "
-        f"the yardstick's {yardstick:,}.\nIt took {figures.times_a_tenth} times as long as a tenth of that, and "
-        f"{figures.peak_mb} MB against {figures.tenth_peak_mb}."
-    )
-    return figures

@@ -1,6 +1,6 @@
 """A payout run: every seller is owed money, and one in ten has just crossed the TDS threshold."""
 
-from bench.rig import Rig, Timed, expect, say
+from bench.rig import Rig, Timed, expect, load_sellers, say
 from ekbaar.core.work import Progress
 from ekbaar.ledger.balances import trial_balance
 from ekbaar.payouts.records import Run
@@ -12,17 +12,9 @@ _CATCH_UP_PAISE = 500_00
 _LOAD = f"""
     SET LOCAL ekbaar.actor = 'bench';
     CREATE TEMPORARY TABLE cast_list ON COMMIT DROP AS
-    SELECT n, 'seller-' || left(md5(n::text), 12) AS id, md5('pan' || n) AS pan_key,
-           60000 + n::bigint * 7919 % 4000000 AS paise
-    FROM generate_series(1, current_setting('bench.sellers')::int) AS n;
+    SELECT n, id, pan_key, 60000 + n * 7919 % 4000000 AS paise
+    FROM (SELECT row_number() OVER (ORDER BY name) AS n, id, pan_key FROM sellers) AS numbered;
 
-    INSERT INTO pans SELECT pan_key, '' FROM cast_list;
-    INSERT INTO sellers (
-        id, name, commission_bps, pan_key, is_pan_operative, taxpayer, state, gstin_suffix, registration,
-        verified_at, created_at, updated_at
-    )
-    SELECT id, 'Seller ' || n, 1000, pan_key, true, 'individual', '29', '1Z5', 'regular', now(), now(), now()
-    FROM cast_list;
     INSERT INTO bank_accounts (
         id, seller_id, is_current, holder_name, sealed_number, masked_number, number_hash, ifsc, status, takes_imps,
         verified_at, provider, payee_ids, drops, errors, created_at
@@ -56,8 +48,8 @@ _LOAD = f"""
 
 async def job(rig: Rig, sellers: int) -> Timed[Run]:
     say(f"Loading {sellers:,} sellers.")
+    await load_sellers(rig, sellers)
     async with rig.database.transaction() as connection:
-        await connection.execute("SELECT set_config('bench.sellers', $1, true)", str(sellers))
         await connection.execute(_LOAD)
     owed_paise = (await _credits(rig))["seller_payable"]
 

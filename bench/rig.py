@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
+from hashlib import md5
 from multiprocessing import get_context
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -35,6 +36,22 @@ Work = Callable[[Services, Progress], Awaitable[T]]
 
 _YARDSTICK = Path(__file__).parent / "yardstick" / "measure"
 _RSS_UNIT_BYTES = 1 if sys.platform == "darwin" else 1024
+
+
+# Straight into the tables. Their PANs are never opened.
+_SELLERS = """
+    WITH cast_list AS (
+        SELECT n, 'seller-' || left(md5(n::text), 12) AS id, md5('pan' || n) AS pan_key FROM generate_series(1, $1) AS n
+    ), with_pans AS (
+        INSERT INTO pans SELECT pan_key, '' FROM cast_list
+    )
+    INSERT INTO sellers (
+        id, name, commission_bps, pan_key, is_pan_operative, taxpayer, state, gstin_suffix, registration,
+        verified_at, created_at, updated_at
+    )
+    SELECT id, 'Seller ' || n, 1000, pan_key, true, 'individual', '29', '1Z5', 'regular', now(), now(), now()
+    FROM cast_list
+"""
 
 
 class WrongResult(Exception):
@@ -104,6 +121,16 @@ async def open_rig() -> AsyncIterator[Rig]:
         parts.push_async_callback(sandbox.stop)
         settings = dev_settings(Settings.model_construct(), replace(new_state(), sandbox_port=port))
         yield Rig(folder, url, settings, database)
+
+
+async def load_sellers(rig: Rig, sellers: int) -> None:
+    async with rig.database.transaction() as connection:
+        await connection.execute("SET LOCAL ekbaar.actor = 'bench'")
+        await connection.execute(_SELLERS, sellers)
+
+
+def seller_id(number: int) -> str:
+    return f"seller-{md5(str(number).encode(), usedforsecurity=False).hexdigest()[:12]}"
 
 
 def _time(url: str, settings: Settings, work: Work[T]) -> Timed[T]:

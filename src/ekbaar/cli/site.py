@@ -12,6 +12,7 @@ from typing import Any, ParamSpec
 import uvloop
 
 from ekbaar.core.errors import SetupError
+from ekbaar.core.memory import collect_seldom
 from ekbaar.core.settings import Settings, load_settings
 from ekbaar.core.sources import Sources
 from ekbaar.db.embedded import EmbeddedCluster, cluster_folder
@@ -110,5 +111,6 @@ def asynchronous(command: Callable[P, Coroutine[Any, Any, None]]) -> Callable[P,
 
 async def until_stopped() -> None:
     """For a server, being stopped is the usual way to end, and not a failure."""
+    collect_seldom()
     with suppress(asyncio.CancelledError):
         await asyncio.Event().wait()

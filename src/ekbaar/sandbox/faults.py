@@ -16,6 +16,7 @@ FaultKind = Literal[
     "drop_reply",
     "timeout",
     "hold_reply",
+    "slow",
     "http_400",
     "http_401",
     "http_429",
@@ -34,6 +35,7 @@ class Fault(Struct, frozen=True, forbid_unknown_fields=True):
     call: Literal[NamedCall, "any"] = "any"
     times: Times | None = None
     rate: Annotated[float, Meta(ge=0, le=1)] = 1
+    seconds: Annotated[float, Meta(gt=0, le=60)] = 1  # of real time, for which `slow` keeps a reply back
 
     def covers(self, provider: str, call: Call) -> bool:
         if self.fault == "low_balance" and call not in ("refund", "payout"):
@@ -72,12 +74,12 @@ class Faults:
     def in_force(self) -> list[Fault]:
         return [fault for _, fault in self._faults.items()]
 
-    def strike(self, provider: str, call: Call) -> FaultKind | None:
+    def strike(self, provider: str, call: Call) -> Fault | None:
         """The oldest fault that hits this call, which uses up one of its times."""
         for key, fault in self._faults.items():
             if fault.covers(provider, call) and (fault.rate == 1 or self._random.random() < fault.rate):
                 _use_once(self._faults, key, fault)
-                return fault.fault
+                return fault
         return None
 
     def balance_is_low(self, provider: str) -> bool:

@@ -25,7 +25,7 @@ _WORDINGS: dict[Difference, Wording] = {
     ),
 }
 
-# Keys sort as payments' ids do, so a day's journals are one stretch of the index, and only what that lacks is looked up.
+# Keys sort as payments' ids do, so a day's journals are one stretch of the index. Only what it lacks is looked up.
 _JOURNAL_MISSING = """
     WITH captured AS NOT MATERIALIZED (
         SELECT *, CASE status WHEN 'SUCCEEDED' THEN 'capture:' ELSE 'surplus:' END || id AS journal_key

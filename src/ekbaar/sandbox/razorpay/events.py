@@ -27,6 +27,8 @@ def postage(secret: str) -> Postage:
 
 
 def announce(state: State, event: str, payment: Payment, **others: Json) -> None:
+    if event in state.quirks.now.events_off:
+        return
     contents = {"payment": entities.payment(payment), **others}
     publish(state.stage, NAME, state.orders[payment.order_id].reference, event, contents)
 

@@ -1,0 +1,153 @@
+"""The load: buyers who each make one whole payment, and the shop that hears of it."""
+
+import asyncio
+from collections import Counter
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from itertools import count, cycle
+from random import Random
+from time import perf_counter
+from typing import Any
+
+from bench.installation import SELLERS, Installation
+from bench.rig import WrongResult, expect, seller_id
+from bench.wire import HOST, Client, listen
+
+_STATES = ("29", "27", "07", "33")
+_SHED = (429, 503)
+_RETRY_SECONDS = 1
+_TICK_SECONDS = 0.002
+_PATIENCE_SECONDS = 60
+
+
+@dataclass(slots=True)
+class Tally:
+    paid: int = 0
+    shed: Counter[str] = field(default_factory=Counter)  # by call
+    pay_seconds: list[float] = field(default_factory=list)
+    event_seconds: list[float] = field(default_factory=list)
+    refusal_seconds: list[float] = field(default_factory=list)
+
+
+class Buyers:
+    def __init__(self, installation: Installation) -> None:
+        self._servers = cycle(installation.servers)
+        self._sandbox = installation.sandbox
+        self._numbers = count()
+        self._dice = Random(1)
+        self._awaited: dict[str, asyncio.Future[None]] = {}
+        self.tally = Tally()
+        self.paid_in_all = 0
+
+    def take_tally(self) -> Tally:
+        tally, self.tally = self.tally, Tally()
+        return tally
+
+    @asynccontextmanager
+    async def crowd(self, size: int) -> AsyncIterator[None]:
+        """Each is followed by another once the shop has heard of its payment, so no backlog can grow."""
+        is_over = False
+
+        async def keep_buying() -> None:
+            while not is_over:
+                if not await self._buy():
+                    await asyncio.sleep(_RETRY_SECONDS)
+
+        async with asyncio.TaskGroup() as tasks:
+            for _ in range(size):
+                tasks.create_task(keep_buying())
+            yield
+            is_over = True
+
+    @asynccontextmanager
+    async def arriving(self, per_second: float) -> AsyncIterator[None]:
+        """At this rate, however those before them are faring."""
+
+        async def arrive() -> None:
+            started, arrived = perf_counter(), 0
+            while True:
+                while arrived < (perf_counter() - started) * per_second:
+                    tasks.create_task(self._buy())
+                    arrived += 1
+                await asyncio.sleep(_TICK_SECONDS)
+
+        async with asyncio.TaskGroup() as tasks:
+            arrivals = tasks.create_task(arrive())
+            yield
+            arrivals.cancel()
+
+    def hear(self, event: Any) -> None:
+        if heard := self._awaited.pop(event["data"]["id"], None):
+            heard.set_result(None)
+
+    async def _buy(self) -> bool:
+        """False if the buyer was turned away. One who has a checkout persists."""
+        server, number, began = next(self._servers), next(self._numbers), perf_counter()
+        status, checkout = await server.call("POST", "/v1/checkouts", self._cart(number))
+        if status in _SHED:
+            self.tally.shed["checkout"] += 1
+            self.tally.refusal_seconds.append(perf_counter() - began)
+            return False
+        expect("A checkout's answer", status == 201 or checkout, True)
+
+        async with asyncio.timeout(_PATIENCE_SECONDS):
+            began = perf_counter()
+            payment_id = await self._pay(server, checkout)
+            approved = perf_counter()
+            self._awaited[payment_id] = heard = asyncio.get_running_loop().create_future()
+            _, played = await self._sandbox.call(
+                "POST", "/control/pay", {"reference": payment_id, "outcome": "success"}
+            )
+            self.tally.shed["webhook"] += set(played["statuses"]) != {200}
+            await heard
+        self.tally.pay_seconds.append(approved - began)
+        self.tally.event_seconds.append(perf_counter() - approved)
+        self.tally.paid += 1
+        self.paid_in_all += 1
+        return True
+
+    async def _pay(self, server: Client, checkout: Any) -> str:
+        path, key = f"/v1/checkouts/{checkout['id']}/payments", f"idempotency-key: {checkout['id']}\r\n"
+        body = {"method": "upi_intent", "amount_paise": checkout["amount_paise"]}
+        while (reply := await server.call("POST", path, body, key))[0] in _SHED:
+            self.tally.shed["pay"] += 1
+            await asyncio.sleep(_RETRY_SECONDS)
+        if not reply[1].get("next_action"):
+            raise WrongResult(f"The buyer was given no way to pay: {reply[1]}")
+        return str(reply[1]["id"])
+
+    def _cart(self, number: int) -> dict[str, object]:
+        draw = self._dice.randrange
+        prices = draw(149_00, 3000_00), draw(149_00, 3000_00)
+        return {
+            "order_id": f"OD-{number:010}",
+            "buyer": {
+                "id": f"buyer-{draw(10**8)}",
+                "phone": f"9{draw(10**9):09}",
+                "email": f"buyer{number}@example.com",
+            },
+            "ship_to_state": _STATES[number % len(_STATES)],
+            "seller_orders": [
+                {
+                    "seller_id": seller_id(1 + draw(SELLERS)),
+                    "amount_paise": paise,
+                    "taxable_paise": paise * 50 // 59,
+                }
+                for paise in prices
+            ],
+        }
+
+
+@asynccontextmanager
+async def open_shop(installation: Installation) -> AsyncIterator[Buyers]:
+    buyers = Buyers(installation)
+    server = await listen(buyers.hear)
+    url = f"http://{HOST}:{server.sockets[0].getsockname()[1]}"
+    subscriber = {"name": "shop", "url": url, "is_order_service": True}
+    status, _ = await installation.servers[0].call("POST", "/v1/subscribers", subscriber)
+    expect("Subscribing", status, 201)
+    try:
+        yield buyers
+    finally:
+        server.close()

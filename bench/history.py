@@ -1,0 +1,70 @@
+"""Fills a database with old payments, by copying those that it has under earlier ids.
+
+The copies are written with triggers off, and are never sealed or summed. They give each table and index its true size.
+"""
+
+from datetime import timedelta
+
+from bench.rig import Rig, say
+from ekbaar.core.sources import Sources, first_id_at
+
+_TABLES = (
+    *(
+        "checkouts",
+        "seller_orders",
+        "payments",
+        "charges",
+        "idempotency_keys",
+        "inbox",
+        "events",
+        "deliveries",
+    ),
+    *("journals", "entries", "tax_postings", "tax_changes", "receivables"),
+)
+_OUR_IDS = (
+    *("id", "key", "checkout_id", "attempt_id", "cause_id", "seller_order_id", "subject_id", "event_id"),
+)
+_THEIR_IDS = ("order_id", "provider_order_id", "charge_id", "reference", "utr", "buyer_id")
+_SERIALS = ("journal_id", "written", "position")
+# Of an id's first characters, three stay the same for weeks.
+_STEM = 3
+_MONTH = timedelta(days=26)
+
+
+async def grow(rig: Rig, payments: int, wanted: int) -> None:
+    copies = -(-wanted // payments) - 1
+    async with rig.database.connection() as connection:
+        await connection.execute("SET session_replication_role = replica; SET enable_seqscan = on")
+        statements = []
+        for table in _TABLES:
+            await connection.execute(f"CREATE TEMPORARY TABLE first_{table} AS TABLE {table}")
+            columns = await connection.fetch(
+                "SELECT attname, atttypid::regtype::text FROM pg_attribute "
+                "WHERE attrelid = $1::regclass AND attnum > 0 AND NOT attisdropped ORDER BY attnum",
+                table,
+            )
+            values = ", ".join(_copy_of(table, name, kind) for name, kind in columns)
+            statements.append(
+                f"INSERT INTO {table} OVERRIDING SYSTEM VALUE SELECT {values} FROM first_{table}, "
+                "(SELECT $1::int AS copy, $2::text AS stem) AS which"
+            )
+        for copy in range(copies, 0, -1):
+            say(f"Copying old payments: {copy} more times {payments:,}.")
+            stem = first_id_at("", Sources().now() - copy * _MONTH)[: 1 + _STEM]
+            for statement in statements:
+                await connection.execute(statement, copy, stem)
+        await connection.execute("DISCARD TEMP; RESET session_replication_role")
+
+
+def _copy_of(table: str, column: str, kind: str) -> str:
+    if kind == "bigint" and (column in _SERIALS or column == "id"):
+        return f"{column} - copy * 100000000::bigint"
+    if kind == "timestamp with time zone":
+        return f"{column} - copy * interval '1 hour'"
+    if column == "digest":
+        return "sha256(digest || int4send(copy))"
+    if column in _THEIR_IDS or (table, column) == ("charges", "id"):
+        return f"{column} || '-' || copy"
+    if column in _OUR_IDS:
+        return f"overlay({column} PLACING stem FROM strpos({column}, '_'))"
+    return column

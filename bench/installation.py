@@ -1,0 +1,135 @@
+"""Real `serve` and `worker` processes with production's settings, the sandbox in another, and what each costs."""
+
+import asyncio
+import os
+import socket
+import subprocess
+import sys
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass
+from multiprocessing import get_context
+from secrets import token_hex
+
+import msgspec
+import psutil
+import uvloop
+
+from bench.rig import Rig, WrongResult, load_sellers
+from bench.wire import HOST, Client
+from ekbaar.access.keys import ApiKeys, Scope
+from ekbaar.core.memory import collect_seldom
+from ekbaar.core.sources import Sources
+from ekbaar.core.vault import new_encryption_key
+from ekbaar.db.roles import service_url
+from ekbaar.sandbox import Sandbox
+from ekbaar.sandbox.twin import Account
+
+PROVIDER = "razorpay"
+SELLERS = 30_000
+_START_SECONDS = 60
+
+
+@dataclass(frozen=True, slots=True)
+class Installation:
+    servers: list[Client]
+    sandbox: Client
+    _parts: dict[str, list[psutil.Process]]
+    _postmaster: psutil.Process
+
+    def cpu_seconds(self) -> dict[str, float]:
+        """So far, by part. A process of PostgreSQL's that has ended counts among its parent's children."""
+        seconds = {
+            name: sum(sum(each.cpu_times()[:2]) for each in part) for name, part in self._parts.items()
+        }
+        seconds["postgresql"] = sum(self._postmaster.cpu_times()[:4])
+        for backend in self._postmaster.children():
+            with suppress(psutil.NoSuchProcess):
+                seconds["postgresql"] += sum(backend.cpu_times()[:2])
+        return seconds
+
+    def memory_mb(self) -> dict[str, int]:
+        """Of each part's largest process."""
+        return {
+            name: round(max(each.memory_info().rss for each in part) / 1e6)
+            for name, part in self._parts.items()
+        }
+
+
+@asynccontextmanager
+async def install(rig: Rig, processes: int) -> AsyncIterator[Installation]:
+    await load_sellers(rig, SELLERS)
+    _, key = await ApiKeys(rig.database, Sources()).create("bench", "shop", [Scope.ADMIN])
+    sandbox_port, *ports = [_free_port() for _ in range(1 + processes)]
+    account = Account("rzp_test_bench", token_hex(16), token_hex(16))
+    provider = {
+        "key_id": account.key_id,
+        "key_secret": account.key_secret,
+        "webhook_secrets": [account.webhook_secret],
+        "base_url": f"http://{HOST}:{sandbox_port}/{PROVIDER}",
+    }
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("EKBAAR_")} | {
+        "EKBAAR_DATABASE_URL": service_url(rig.url),
+        "EKBAAR_PUBLIC_URL": f"http://{HOST}:{ports[0]}",
+        "EKBAAR_HOME_STATE": "29",
+        "EKBAAR_ENCRYPTION_KEYS": f'["{new_encryption_key()}"]',
+        "EKBAAR_PROVIDERS": msgspec.json.encode({PROVIDER: provider}).decode(),
+        # Each would begin at once in a new database, and neither falls in a sale's peak.
+        "EKBAAR_RECONCILE_DAILY": "false",
+        "EKBAAR_AUDIT_NIGHTLY": "false",
+    }
+    async with AsyncExitStack() as parts:
+        log = parts.enter_context((rig.folder / "ekbaar.log").open("a"))
+
+        def start(*words: str) -> psutil.Process:
+            command = [sys.executable, "-m", "ekbaar", *words]
+            process = subprocess.Popen(command, env=environment, cwd=rig.folder, stderr=log)
+            parts.enter_context(process)
+            parts.callback(process.terminate)
+            return psutil.Process(process.pid)
+
+        sandbox = get_context("spawn").Process(target=_play, args=(account, sandbox_port, ports[0]))
+        sandbox.start()
+        parts.callback(sandbox.kill)
+        installation = Installation(
+            [Client(port, f"authorization: Bearer {key}\r\n") for port in ports],
+            Client(sandbox_port),
+            {
+                "serve": [start("serve", "--port", str(port)) for port in ports],
+                "worker": [start("worker") for _ in ports],
+                "sandbox": [psutil.Process(sandbox.pid)],
+                "generator": [psutil.Process()],
+            },
+            psutil.Process(int((rig.folder / "postgres/data/postmaster.pid").read_text().split()[0])),
+        )
+        for client in (*installation.servers, installation.sandbox):
+            parts.callback(client.close)
+            await _await_listening(client)
+        yield installation
+    for line in (rig.folder / "ekbaar.log").open():
+        if '"error"' in line and msgspec.json.decode(line)["level"] == "error":
+            raise WrongResult(f"An error was logged: {line}")
+
+
+def _play(account: Account, port: int, api_port: int) -> None:
+    async def play() -> None:
+        webhook_url = f"http://{HOST}:{api_port}/v1/webhooks"
+        await Sandbox(sources=Sources(), webhook_url=webhook_url, accounts={PROVIDER: account}).start(port)
+        collect_seldom()
+        await asyncio.Event().wait()
+
+    uvloop.run(play())
+
+
+async def _await_listening(client: Client) -> None:
+    async with asyncio.timeout(_START_SECONDS):
+        while True:
+            with suppress(ConnectionError):
+                await client.call("GET", "/control/calls")
+                return
+            await asyncio.sleep(0.1)
+
+
+def _free_port() -> int:
+    with socket.create_server((HOST, 0)) as listener:
+        return int(listener.getsockname()[1])

@@ -1,0 +1,219 @@
+"""Whole two-seller UPI payments over HTTP: how many, how quickly, at what cost, and when there are too many."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from dataclasses import dataclass
+from time import perf_counter
+
+from msgspec import Struct
+
+from bench import history
+from bench.buyers import Buyers, Tally, open_shop
+from bench.installation import PROVIDER, Installation, install
+from bench.rig import Rig, expect, open_rig, say
+from ekbaar.audit.run import audit
+
+PROVIDER_SECONDS = 0.1
+
+_CROWD_FOR_A_SERVER = 600
+_WARM_UP_SECONDS = 5
+_SAMPLES = 10
+_OVERLOAD = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    seconds: int
+    yardstick_seconds: int
+    processes: int
+    both_webhooks: bool
+
+
+class Sample(Struct, frozen=True, kw_only=True):
+    per_second: int
+    memory_mb: dict[str, int]
+    queue_kb: int  # the indexes of what is due, and the tables that are emptied as they fill
+
+
+class Peak(Struct, frozen=True, kw_only=True):
+    per_second: int
+    cpu_ms_a_payment: dict[str, float]
+    samples: list[Sample]
+
+
+class Latency(Struct, frozen=True, kw_only=True):
+    per_second: int
+    pay_p99_ms: int
+    webhook_to_event_p99_ms: int
+    turned_away: int
+
+
+class Figures(Struct, frozen=True, kw_only=True):
+    per_second: int
+    yardstick_per_second: int
+    times_yardstick: float
+    bytes_a_payment: int
+    peak: Peak
+    at_half: Latency
+    stored: int
+    with_stored: Peak | None
+    times_empty: float | None
+
+
+class Overload(Struct, frozen=True, kw_only=True):
+    peak_per_second: int
+    offered_per_second: int
+    per_second: int
+    times_peak: float
+    shed: dict[str, int]
+    refusal_p99_ms: int
+    pay_p99_ms: int
+    memory_mb: dict[str, int]
+    afterwards: Latency
+
+
+async def measure(plan: Plan, stored: int) -> Figures:
+    async with open_rig() as rig:
+        yardstick = await rig.yardstick(plan.yardstick_seconds)
+        async with _trading(rig, plan) as trade:
+            empty_bytes = await _database_bytes(rig)
+            peak = await trade.peak()
+            bytes_a_payment = (await _database_bytes(rig) - empty_bytes) // trade.buyers.paid_in_all
+            at_half = await trade.latency(peak.per_second / 2)
+            await trade.prove()
+            with_stored = None
+            if stored:
+                await history.grow(rig, trade.buyers.paid_in_all, stored)
+                with_stored = await trade.peak()
+    return Figures(
+        per_second=peak.per_second,
+        yardstick_per_second=yardstick,
+        times_yardstick=round(peak.per_second / yardstick, 2),
+        bytes_a_payment=bytes_a_payment,
+        peak=peak,
+        at_half=at_half,
+        stored=stored,
+        with_stored=with_stored,
+        times_empty=round(with_stored.per_second / peak.per_second, 2) if with_stored else None,
+    )
+
+
+async def overload(plan: Plan) -> Overload:
+    async with open_rig() as rig, _trading(rig, plan) as trade:
+        peak = (await trade.peak()).per_second
+        say(f"{_OVERLOAD} times that many arrive.")
+        tally, per_second = await trade.under(trade.buyers.arriving(_OVERLOAD * peak))
+        memory_mb = trade.installation.memory_mb()
+        afterwards = await trade.latency(peak / 2)
+        await trade.prove()
+    return Overload(
+        peak_per_second=peak,
+        offered_per_second=_OVERLOAD * peak,
+        per_second=per_second,
+        times_peak=round(per_second / peak, 2),
+        shed=dict(tally.shed),
+        refusal_p99_ms=_p99_ms(tally.refusal_seconds),
+        pay_p99_ms=_p99_ms(tally.pay_seconds),
+        memory_mb=memory_mb,
+        afterwards=afterwards,
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class _Trade:
+    rig: Rig
+    plan: Plan
+    installation: Installation
+    buyers: Buyers
+
+    async def peak(self) -> Peak:
+        say("Finding the peak.")
+        await self.rig.come_to_rest()
+        async with self.buyers.crowd(_CROWD_FOR_A_SERVER * self.plan.processes):
+            await asyncio.sleep(_WARM_UP_SECONDS)
+            paid_before, cpu_before, began = (
+                self.buyers.paid_in_all,
+                self.installation.cpu_seconds(),
+                perf_counter(),
+            )
+            samples = [await self._sample(self.plan.seconds / _SAMPLES) for _ in range(_SAMPLES)]
+            paid, cpu, seconds = (
+                self.buyers.paid_in_all - paid_before,
+                self.installation.cpu_seconds(),
+                perf_counter() - began,
+            )
+        return Peak(
+            per_second=round(paid / seconds),
+            cpu_ms_a_payment={part: round((cpu[part] - cpu_before[part]) * 1000 / paid, 2) for part in cpu},
+            samples=samples,
+        )
+
+    async def latency(self, per_second: float) -> Latency:
+        say(
+            f"{per_second:.0f} arrive each second, and each call to the aggregator takes {PROVIDER_SECONDS} s."
+        )
+        sandbox, fault = self.installation.sandbox, {"provider": PROVIDER, "fault": "slow"}
+        await sandbox.call("POST", "/control/faults", {**fault, "seconds": PROVIDER_SECONDS})
+        tally, paid_per_second = await self.under(self.buyers.arriving(per_second))
+        await sandbox.call("DELETE", "/control/faults")
+        return Latency(
+            per_second=paid_per_second,
+            pay_p99_ms=_p99_ms(tally.pay_seconds),
+            webhook_to_event_p99_ms=_p99_ms(tally.event_seconds),
+            turned_away=tally.shed.total(),
+        )
+
+    async def under(self, load: AbstractAsyncContextManager[None]) -> tuple[Tally, int]:
+        seconds = min(self.plan.seconds, 60) / 2
+        async with load:
+            await asyncio.sleep(_WARM_UP_SECONDS)
+            self.buyers.take_tally()
+            began = perf_counter()
+            await asyncio.sleep(seconds)
+            tally = self.buyers.take_tally()
+            return tally, round(tally.paid / (perf_counter() - began))
+
+    async def prove(self) -> None:
+        say("Auditing.")
+        async with self.rig.database.connection() as connection:
+            paid = await connection.fetchval("SELECT count(*) FROM checkouts WHERE status = 'PAID'")
+            expect("Paid checkouts", paid, self.buyers.paid_in_all)
+            expect("Cases", await connection.fetchval("SELECT count(*) FROM cases"), 0)
+        expect("The audit's faults", [each for v in await audit(self.rig.database) for each in v.faults], [])
+
+    async def _sample(self, seconds: float) -> Sample:
+        paid_before, began = self.buyers.paid_in_all, perf_counter()
+        await asyncio.sleep(seconds)
+        per_second = round((self.buyers.paid_in_all - paid_before) / (perf_counter() - began))
+        async with self.rig.database.connection() as connection:
+            queue_bytes = await connection.fetchval(
+                """
+                SELECT sum(pg_total_relation_size(oid))::bigint FROM pg_class
+                WHERE relname ~ '^(balance|attempt|money)_changes$|^unsealed$|_due$|^events_unpublished$'
+                """
+            )
+        sample = Sample(
+            per_second=per_second, memory_mb=self.installation.memory_mb(), queue_kb=queue_bytes // 1000
+        )
+        say(f"  {per_second:,} a second. Queues: {sample.queue_kb:,} kB. Memory in MB: {sample.memory_mb}")
+        return sample
+
+
+@asynccontextmanager
+async def _trading(rig: Rig, plan: Plan) -> AsyncIterator[_Trade]:
+    async with install(rig, plan.processes) as installation, open_shop(installation) as buyers:
+        events_off = ["order.paid"] if plan.both_webhooks else ["order.paid", "payment.authorized"]
+        await installation.sandbox.call(
+            "POST", "/control/quirks", {"provider": PROVIDER, "events_off": events_off}
+        )
+        yield _Trade(rig, plan, installation, buyers)
+
+
+async def _database_bytes(rig: Rig) -> int:
+    async with rig.database.connection() as connection:
+        return int(await connection.fetchval("SELECT pg_database_size(current_database())"))
+
+
+def _p99_ms(seconds: list[float]) -> int:
+    return round(sorted(seconds)[len(seconds) * 99 // 100] * 1000) if seconds else 0
