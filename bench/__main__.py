@@ -10,7 +10,7 @@ from bench import growth, ledger, payments, payouts, recon
 from bench.rig import say
 from ekbaar.cli.output import AsJson, print_json
 from ekbaar.cli.site import asynchronous
-from ekbaar.core.memory import collect_seldom
+from ekbaar.process import settle_in
 
 app = typer.Typer(help="Run nothing else meanwhile.", no_args_is_help=True, add_completion=False)
 
@@ -87,5 +87,5 @@ def _show(figures: msgspec.Struct, as_json: bool) -> None:
 
 
 if __name__ == "__main__":
-    collect_seldom()
+    settle_in()
     app(prog_name="./run bench")

@@ -18,10 +18,10 @@ import uvloop
 from bench.rig import Rig, WrongResult, load_sellers
 from bench.wire import HOST, Client
 from ekbaar.access.keys import ApiKeys, Scope
-from ekbaar.core.memory import collect_seldom
 from ekbaar.core.sources import Sources
 from ekbaar.core.vault import new_encryption_key
 from ekbaar.db.roles import service_url
+from ekbaar.process import settle_in
 from ekbaar.sandbox import Sandbox
 from ekbaar.sandbox.twin import Account
 
@@ -115,7 +115,7 @@ def _play(account: Account, port: int, api_port: int) -> None:
     async def play() -> None:
         webhook_url = f"http://{HOST}:{api_port}/v1/webhooks"
         await Sandbox(sources=Sources(), webhook_url=webhook_url, accounts={PROVIDER: account}).start(port)
-        collect_seldom()
+        settle_in()
         await asyncio.Event().wait()
 
     uvloop.run(play())

@@ -103,6 +103,7 @@ class Services:
         self.router = router = Router(database, sources, settings, session)
 
         desk = Desk(database, sources, settings, router)
+        self.door = desk.door
         gateways = ProviderJobs(database, sources, agenda, router.connectors, router.allowances)
         self.checkouts = Checkouts(database, sources, agenda, settings, desk, self.sellers)
         self.attempts = Attempts(sources, settings, desk, router)

@@ -36,11 +36,8 @@ async def test_with_the_database_down_we_answer_503_call_nobody_and_recover(mark
         await market.call("GET", f"/payments/{paid['id']}"),
         await market.webhook("razorpay", event),
     ]:
-        assert (reply.status, reply.body["code"], reply.headers["Retry-After"]) == (
-            503,
-            "database_unavailable",
-            "2",
-        )
+        assert (reply.status, reply.body["code"]) == (503, "database_unavailable")
+        assert 2 <= int(reply.headers["Retry-After"]) <= 5
     async with market.session.get(f"{market.addresses.api_url}/health") as health:
         assert health.status == 503
     assert await market.calls() == calls

@@ -61,7 +61,7 @@ async def test_a_subscriber_that_hangs_delays_nobody(market, open_receiver):
         return heard(well) == ids
 
     await eventually(well_has_all)
-    assert (hanging.acknowledged, len(hanging.requests) <= 32) == ([], True)
+    assert (hanging.acknowledged, len(hanging.requests) <= 128) == ([], True)
     hanging.answering.set()
     await market.wait()
     assert heard(hanging) == ids

@@ -104,7 +104,7 @@ async def test_with_no_route_left_the_answer_is_503_and_the_methods_that_work(ma
     calls = len(await market.calls("order"))
     reply = await market.try_to_pay(checkout, key="new")
     assert (reply.status, reply.body["code"]) == (503, "no_route")
-    assert 1 <= int(reply.headers["Retry-After"]) <= 30
+    assert 1 <= int(reply.headers["Retry-After"]) <= 33
     assert {"card", "netbanking", "wallet"} <= set(reply.body["working_methods"]) - {"upi_intent"}
     assert len(await market.calls("order")) == calls
     assert (await market.pay(checkout, key="k"))["id"] == unsure["id"]

@@ -3,8 +3,10 @@
 from collections.abc import Mapping
 from http import HTTPStatus
 from math import ceil
+from random import randint
 from typing import Any
 
+import msgspec
 import structlog
 from litestar import Request, Response
 from litestar.exceptions import HTTPException, ValidationException
@@ -18,6 +20,9 @@ from ekbaar.providers.errors import BadSignature
 log = structlog.get_logger()
 
 MEDIA_TYPE = "application/problem+json"
+
+# So that those who were refused together do not all come back together.
+_JITTER_SECONDS = 3
 
 _STATUSES: list[tuple[type[Refusal], int]] = [
     (Invalid, 400),
@@ -69,20 +74,35 @@ def _as_sent(request: Request[Any, Any, Any], argument: str) -> str:
     return "body" if argument == "data" else given or argument
 
 
+def as_bytes(refusal: Refusal) -> tuple[int, list[tuple[bytes, bytes]], bytes]:
+    """The status, headers and body, for answering before the application is reached."""
+    status = _status_of(refusal)
+    body = msgspec.json.encode(_body(status, refusal.code, str(refusal), refusal.facts))
+    headers = {**_headers_of(refusal), "Content-Type": MEDIA_TYPE, "Content-Length": str(len(body))}
+    return status, [(name.encode(), value.encode()) for name, value in headers.items()], body
+
+
 def _refused(refusal: Refusal) -> Response[Any]:
-    status = next(status for kind, status in _STATUSES if isinstance(refusal, kind))
-    headers = {}
+    return _problem(_status_of(refusal), refusal.code, str(refusal), refusal.facts, _headers_of(refusal))
+
+
+def _status_of(refusal: Refusal) -> int:
+    return next(status for kind, status in _STATUSES if isinstance(refusal, kind))
+
+
+def _headers_of(refusal: Refusal) -> dict[str, str]:
     if isinstance(refusal, Unavailable):
-        headers["Retry-After"] = str(max(ceil(refusal.retry_after_seconds), 1))
-    if isinstance(refusal, BadKey):
-        headers["WWW-Authenticate"] = "Bearer"
-    return _problem(status, refusal.code, str(refusal), refusal.facts, headers)
+        return {"Retry-After": str(max(ceil(refusal.retry_after_seconds), 1) + randint(0, _JITTER_SECONDS))}
+    return {"WWW-Authenticate": "Bearer"} if isinstance(refusal, BadKey) else {}
 
 
 def _problem(
     status: int, code: str, detail: str, facts: Mapping[str, object], headers: Mapping[str, str] | None = None
 ) -> Response[Any]:
-    body = {"type": "about:blank", "title": HTTPStatus(status).phrase, "status": status, "code": code}
-    return Response(
-        {**body, "detail": detail, **facts}, status_code=status, media_type=MEDIA_TYPE, headers=headers
-    )
+    body = _body(status, code, detail, facts)
+    return Response(body, status_code=status, media_type=MEDIA_TYPE, headers=headers)
+
+
+def _body(status: int, code: str, detail: str, facts: Mapping[str, object]) -> dict[str, object]:
+    title = HTTPStatus(status).phrase
+    return {"type": "about:blank", "title": title, "status": status, "code": code, "detail": detail, **facts}

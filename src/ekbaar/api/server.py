@@ -9,6 +9,8 @@ from typing import Any
 import uvicorn
 
 from ekbaar.api.app import create_app
+from ekbaar.api.gate import Gate
+from ekbaar.api.request_log import logged
 from ekbaar.console.app import create_console, is_for_console
 from ekbaar.core.errors import SetupError
 from ekbaar.services import Services
@@ -45,6 +47,7 @@ async def serving(
     *,
     rehearsal_url: str | None = None,
     dev_links: Mapping[str, str] | None = None,
+    log_requests: bool = False,
 ) -> AsyncIterator[None]:
     """The socket is listening already, so a caller who comes early waits and is not refused.
 
@@ -58,7 +61,9 @@ async def serving(
         await (console if is_for_console(scope["path"]) else api)(scope, receive, send)
 
     config = uvicorn.Config(
-        with_services,
+        Gate(logged(with_services) if log_requests else with_services, services).serve,
+        interface="asgi3",
+        ws="none",
         lifespan="off",
         log_config=None,
         access_log=False,

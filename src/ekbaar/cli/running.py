@@ -93,7 +93,7 @@ async def serve(host: str = HOST, port: Port = 8000) -> None:
             address, port = listener.getsockname()[:2]
             if site.is_dev and not ip_address(address).is_loopback:
                 raise SetupError("A dev stack's secrets are public, so it is served only on loopback.")
-            async with serving(services, listener):
+            async with serving(services, listener, log_requests=True):
                 log.info("serving", host=host, port=port, is_dev=site.is_dev)
                 await until_stopped()
 

@@ -12,7 +12,6 @@ from typing import Any, ParamSpec
 import uvloop
 
 from ekbaar.core.errors import SetupError
-from ekbaar.core.memory import collect_seldom
 from ekbaar.core.settings import Settings, load_settings
 from ekbaar.core.sources import Sources
 from ekbaar.db.embedded import EmbeddedCluster, cluster_folder
@@ -20,6 +19,7 @@ from ekbaar.db.migrate import require_current_schema
 from ekbaar.db.pool import Database, open_database
 from ekbaar.db.roles import require_restricted_role, service_url
 from ekbaar.dev.folder import DevFolder, dev_settings
+from ekbaar.process import settle_in
 from ekbaar.services import Services, open_services
 
 P = ParamSpec("P")
@@ -111,6 +111,6 @@ def asynchronous(command: Callable[P, Coroutine[Any, Any, None]]) -> Callable[P,
 
 async def until_stopped() -> None:
     """For a server, being stopped is the usual way to end, and not a failure."""
-    collect_seldom()
+    settle_in()
     with suppress(asyncio.CancelledError):
         await asyncio.Event().wait()

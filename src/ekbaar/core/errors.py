@@ -43,5 +43,14 @@ class Unavailable(Refusal):
     retry_after_seconds: float = 2
 
 
+class Overloaded(Unavailable):
+    code = "overloaded"
+
+    def __init__(self) -> None:
+        super().__init__(
+            "Ekbaar has more than it can do. Nothing was started. Send the same request again shortly."
+        )
+
+
 class SetupError(Exception):
     """The installation is not fit to run. The message says what to change."""

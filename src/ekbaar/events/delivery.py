@@ -25,7 +25,9 @@ from ekbaar.events.subscribers import MAX_SUBSCRIBERS, SUBSCRIBERS, Delivery, Su
 
 log = structlog.get_logger()
 
-_CALLS_PER_SUBSCRIBER = 32
+# In each worker. One that answers in 100 ms can then be told of a thousand payments a second.
+_CALLS_PER_SUBSCRIBER = 128
+_CALLS_IN_ALL = 4 * MAX_SUBSCRIBERS
 # The shortest timeout that the Standard Webhooks specification advises.
 _TIMEOUT = aiohttp.ClientTimeout(total=15)
 # Soon enough to ride out a restart. At most hourly, so that a subscriber catches up soon after it is mended.
@@ -69,8 +71,7 @@ class Courier:
         self._record = batched_write(database, _record_outcomes)
 
     def job(self) -> Job[_Due]:
-        concurrency = MAX_SUBSCRIBERS * _CALLS_PER_SUBSCRIBER  # never the limit: each subscriber's share is
-        return Job("deliver events", self._claim, self._deliver, self._watch.first_due, concurrency)
+        return Job("deliver events", self._claim, self._deliver, self._watch.first_due, _CALLS_IN_ALL)
 
     async def _claim(self, _: int) -> list[_Due]:
         if not await self._watch.is_due():
@@ -78,7 +79,8 @@ class Courier:
         now = self._sources.now()
         async with self._database.connection() as connection:
             subscribers = {each.id: each for each in await SUBSCRIBERS.select(connection, "")}
-            room = [_CALLS_PER_SUBSCRIBER - self._in_flight[subscriber_id] for subscriber_id in subscribers]
+            share = min(_CALLS_PER_SUBSCRIBER, _CALLS_IN_ALL // max(len(subscribers), 1))
+            room = [max(share - self._in_flight[subscriber_id], 0) for subscriber_id in subscribers]
             rows = await connection.fetch(_CLAIM, list(subscribers), room, now, now + LEASE) if room else []
             if not rows:
                 return []

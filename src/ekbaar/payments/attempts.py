@@ -97,8 +97,9 @@ class Attempts:
                 None,
             )
             try:
-                order = await connector.create_order(asked)
-                handover = await connector.create_handover(asked, order)
+                with self._router.calling(attempt.provider):
+                    order = await connector.create_order(asked)
+                    handover = await connector.create_handover(asked, order)
             except ProviderError as error:
                 route = await self._choose(attempt.method, tried)
                 give_up = partial(

@@ -17,6 +17,7 @@ from ekbaar.db.pool import Connection, Database
 from ekbaar.ledger.journals import Journal
 from ekbaar.payments import store
 from ekbaar.payments.change import Change, IdempotencyKey, Policy
+from ekbaar.payments.door import Door
 from ekbaar.payments.records import Cause, Checkout, Dispute, KeyUse, Payment, Refund, SellerOrder
 from ekbaar.payments.rules.standing import settle
 from ekbaar.payments.sale import NAMES, Record, Sale
@@ -52,6 +53,7 @@ class Desk:
         self._router = router
         closers = frozenset(name for name, each in router.connectors.items() if each.can_close_orders)
         self._policy = Policy(settings, closers)
+        self.door = Door()
         self._changer = Batcher(partial(self._run, wait=False))
         self._waiter = Batcher(partial(self._run, wait=True))
         self._reader = batched_read(database, _read_by_id)
@@ -85,7 +87,8 @@ class Desk:
 
     async def open(self, draft: Sale, rule: Rule[T], key: IdempotencyKey | None = None) -> Decided[T]:
         """Run the rule on the sale that the draft's order has already, or else on the draft."""
-        return await self._submit(_Task(rule, Cause.REQUEST, key, draft))
+        async with self.door.turn():
+            return await self._submit(_Task(rule, Cause.REQUEST, key, draft))
 
     async def _submit(self, task: _Task) -> Decided[T]:
         try:

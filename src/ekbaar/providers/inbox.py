@@ -29,6 +29,9 @@ OLDEST_UNREAD = (
 
 _CASE_KIND = "message_not_handled"
 _MESSAGES_AT_ONCE = 512
+# Workers are behind once this many messages have waited this long. A restart at a quiet time stays well short of it.
+_BEHIND_WITH = 500
+_BEHIND_BY = timedelta(seconds=1)
 # Honest retries are over within a day. An older signature may be on a copy that somebody kept.
 _BELIEVED_FOR = timedelta(hours=48)
 # A webhook can beat the reply that tells us its order's id. These tries span about an hour.
@@ -127,6 +130,12 @@ class Inbox:
             )
         return await self.get(message_id)
 
+    async def is_behind(self) -> bool:
+        async with self._database.connection() as connection:
+            return bool(
+                await connection.fetchval(_BACKLOG, self._sources.now() - _BEHIND_BY, _BEHIND_WITH - 1)
+            )
+
     def job(self) -> Job[_Message]:
         return Job("inbox", self._claim, self._handle, self._watch.first_due, _MESSAGES_AT_ONCE)
 
@@ -198,6 +207,7 @@ class Inbox:
         return _Outcome(id=message.id, outcome=f"not handled: {problem}", case=case)
 
 
+_BACKLOG = "SELECT true FROM inbox WHERE due_at <= $1 AND outcome IS NULL ORDER BY due_at OFFSET $2 LIMIT 1"
 _CLAIM = f"""
     UPDATE inbox SET due_at = $2, tries = tries + 1 WHERE id = ANY(ARRAY(
         SELECT id FROM inbox WHERE due_at <= $1 ORDER BY due_at LIMIT $3 FOR UPDATE SKIP LOCKED

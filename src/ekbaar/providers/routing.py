@@ -1,7 +1,8 @@
 """Which aggregator gets a buyer: by priority, then by weight, among those that are well and have budget."""
 
-from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from typing import Literal
 
@@ -22,6 +23,10 @@ from ekbaar.providers.registry import build_connector, default_calls_per_minute
 from ekbaar.providers.transport import Endpoint
 
 log = structlog.get_logger()
+
+# On one aggregator, in one process. Until its breaker opens, one that hangs would gather all our requests.
+_MOST_BUYERS_WAITING = 500
+_FULL_FOR_SECONDS = 1
 
 
 class NoRoute(Unavailable):
@@ -60,6 +65,7 @@ class Router:
     ) -> None:
         self._sources = sources
         self._conditions = Conditions(database, sources, settings.providers)
+        self._buyers_waiting = Counter[str]()
         self._routes = {method: _routes_of(method, settings) for method in Method}
         self.allowances = {
             name: Allowance(
@@ -94,6 +100,15 @@ class Router:
             return usable[0]
 
         return await self._conditions.update(choose)
+
+    @contextmanager
+    def calling(self, provider: str) -> Iterator[None]:
+        """Around the calls that a buyer waits for."""
+        self._buyers_waiting[provider] += 1
+        try:
+            yield
+        finally:
+            self._buyers_waiting[provider] -= 1
 
     async def give_back(self, provider: str, method: Method) -> None:
         """The chosen route was not needed after all."""
@@ -143,8 +158,11 @@ class Router:
         """Until this route can be tried at all."""
         breaker = conditions[provider].breaker(method)
         for_probe = breaker.next_probes_at - now if breaker.is_dead and not breaker.admits(now) else 0
+        for_room = _FULL_FOR_SECONDS if self._buyers_waiting[provider] >= _MOST_BUYERS_WAITING else 0
         limits = self.allowances[provider].limits
-        return max(for_probe, limits.wait_seconds(conditions[provider].meter, _calls_for(method), now))
+        return max(
+            for_probe, for_room, limits.wait_seconds(conditions[provider].meter, _calls_for(method), now)
+        )
 
     def _no_route(self, method: Method, conditions: Mapping[str, Condition], now: float) -> NoRoute:
         waits = {

@@ -1,0 +1,18 @@
+"""What a process that serves for weeks needs set differently from a script."""
+
+import gc
+import resource
+
+# The default, 700, is less than one batch makes, so the requests in progress would be looked through again and again.
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
+# A usual default is 1,024, or 256, and each request and call in progress has a socket. macOS allows no more than this.
+_OPEN_FILES = 10_240
+
+
+def settle_in() -> None:
+    """Call it once all is set up. The collector of cycles never again looks at what exists by then."""
+    gc.freeze()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft < _OPEN_FILES:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard if 0 <= hard < _OPEN_FILES else _OPEN_FILES, hard))

@@ -1,0 +1,116 @@
+import asyncio
+from datetime import timedelta
+
+from ekbaar.api import gate
+from ekbaar.payments import door
+from ekbaar.providers import inbox, routing
+from tests.market import cart, eventually
+
+
+async def open_orders(market, count):
+    return await asyncio.gather(*(market.call("POST", "/checkouts", cart()) for _ in range(count)))
+
+
+async def test_a_burst_waits_its_turn_and_is_not_refused(open_market, monkeypatch):
+    monkeypatch.setattr(door, "_PLACES", 4)
+    assert {reply.status for reply in await open_orders(await open_market(), 40)} == {201}
+
+
+async def test_a_line_that_does_not_clear_turns_away_new_orders_alone_and_then_recovers(
+    open_market, monkeypatch
+):
+    monkeypatch.setattr(door, "_PLACES", 2)
+    monkeypatch.setattr(door, "_PATIENCE_SECONDS", 1)
+    market = await open_market()
+    checkout, payment = await market.checkout(), await market.pay()
+    its_door = market.stack.services.door
+
+    async def is_shut():
+        return its_door.turns_away()
+
+    async with its_door.turn(), its_door.turn():
+        in_line = asyncio.create_task(open_orders(market, 2))
+        await eventually(is_shut)
+        refused = await open_orders(market, 30)
+        refused.append(await market.call("POST", "/payments", {}))
+        assert {(reply.status, reply.body["code"]) for reply in refused} == {(503, "overloaded")}
+        assert len({reply.headers["Retry-After"] for reply in refused}) > 1
+
+        assert (await market.pay(checkout))["next_action"]
+        assert (await market.finish(payment))["status"] == "SUCCEEDED"
+        assert [reply.body["code"] for reply in await in_line] == ["overloaded"] * 2
+    assert await market.sql("SELECT count(*) FROM checkouts") == [(2,)]
+    assert {reply.status for reply in await open_orders(market, 3)} == {201}
+
+
+async def test_with_too_many_in_progress_news_of_money_is_the_last_to_be_refused(market):
+    held, statuses = asyncio.Event(), {}
+
+    async def app(scope, receive, send):
+        await (held.wait() if scope["path"] == "/v1/webhooks/held" else send({"status": 200}))
+
+    async def status_of(request):
+        async def send(message):
+            statuses.setdefault(request, message.get("status"))
+
+        statuses.pop(request, None)
+        await its_gate.serve(dict(zip(("method", "path"), request.split(), strict=True)), None, send)
+        return statuses.get(request)
+
+    its_gate, in_progress = gate.Gate(app, market.stack.services), []
+    requests = [
+        "POST /v1/checkouts",
+        "POST /v1/checkouts/x/payments",
+        "GET /v1/payments/x",
+        "POST /v1/webhooks/x",
+    ]
+    for count, expected in [
+        (1499, [200, 200, 200, 200]),
+        (1500, [503, 200, 200, 200]),
+        (2000, [503, 503, 200, 200]),
+        (2500, [503, 503, 503, 503]),
+    ]:
+        in_progress += [
+            asyncio.create_task(status_of("POST /v1/webhooks/held")) for _ in range(count - len(in_progress))
+        ]
+        await asyncio.sleep(0)
+        assert [await status_of(each) for each in requests] == expected
+    held.set()
+    await asyncio.gather(*in_progress)
+    assert await status_of(requests[0]) == 200
+
+
+async def test_no_new_order_is_taken_while_webhooks_pile_up_unread(market, monkeypatch):
+    monkeypatch.setattr(inbox, "_BEHIND_WITH", 1)
+    payment = await market.paid()
+
+    async def answers(status):
+        return (await market.call("POST", "/checkouts", cart())).status == status
+
+    await market.sql("UPDATE inbox SET outcome = NULL, due_at = $1", market.now() + timedelta(seconds=50))
+    async with market.database.transaction() as connection:
+        await connection.execute("SELECT FROM inbox FOR UPDATE")  # so that no worker can claim them
+        market.stack.services.sources.clock.move_to(market.now() + timedelta(seconds=55))
+        await eventually(lambda: answers(503))
+        assert (await market.get(f"/payments/{payment['id']}"))["status"] == "SUCCEEDED"
+    await eventually(lambda: answers(201))
+
+
+async def test_an_aggregator_that_hangs_holds_no_connection_and_starves_no_other(market, monkeypatch):
+    monkeypatch.setattr(routing, "_MOST_BUYERS_WAITING", 10)
+    await market.fault("order", "hold_reply", "razorpay")
+    waiting = [asyncio.create_task(market.pay()) for _ in range(10)]
+
+    async def all_hang():
+        return len(await market.calls("order")) == 10
+
+    await eventually(all_hang)  # The pool has four connections.
+    payment = await market.pay()
+    assert (payment["provider"], len(payment["history"]), any(each.done() for each in waiting)) == (
+        "cashfree",
+        2,
+        False,
+    )
+    await market.mend()
+    assert {each["provider"] for each in await asyncio.gather(*waiting)} == {"razorpay"}
+    assert (await market.pay())["provider"] == "razorpay"
