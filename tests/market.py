@@ -39,9 +39,14 @@ SELLERS = {
         "gstin": "38ZZZPZ9999Z1ZP",
     },
 }
-# What workers change by themselves, whatever is being refused at the time.
+# What workers change by themselves, whatever is being refused at the time, and what only counts or queues requests.
 _RESTLESS_TABLES = {
     "provider_conditions",
+    "key_buckets",
+    "recent_tries",
+    "risk_refusals",
+    "waiting_room",
+    "waiting_places",
     "balances",
     "balance_changes",
     "family_balances",

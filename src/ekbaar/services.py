@@ -33,9 +33,11 @@ from ekbaar.payments.checkouts import Checkouts
 from ekbaar.payments.desk import Desk
 from ekbaar.payments.disputes import Disputes
 from ekbaar.payments.refunds import Refunds
+from ekbaar.payments.screening import Screening
 from ekbaar.payments.seller_orders import SellerOrders
 from ekbaar.payments.status_checks import StatusChecks
 from ekbaar.payments.store import pruning_keys
+from ekbaar.payments.waiting_room import WaitingRoom
 from ekbaar.payments.webhooks import Webhooks
 from ekbaar.payouts.bank_accounts import BankAccounts
 from ekbaar.payouts.desk import PayoutDesk
@@ -57,6 +59,8 @@ from ekbaar.recon.pulls import Pulls
 from ekbaar.recon.runs import ReconRuns
 from ekbaar.reports.desk import Reports
 from ekbaar.reports.month_end import MonthEnd
+from ekbaar.risk.key_limits import KeyLimits
+from ekbaar.risk.refused import pruning_risk
 from ekbaar.sellers.directory import Sellers
 from ekbaar.sellers.hashing import Hasher
 from ekbaar.tallies.folding import folding_tallies
@@ -91,6 +95,7 @@ class Services:
         hasher = Hasher(database, sources, vault)
 
         self.keys = ApiKeys(database, sources)
+        self.key_limits = KeyLimits(database, sources, settings.risk)
         self.operators = Operators(database, sources)
         # People and their authenticators live in real time, however far a dev stack's clock is put forward.
         self.real_time = Sources(random=sources.random)
@@ -105,8 +110,11 @@ class Services:
         desk = Desk(database, sources, settings, router)
         self.door = desk.door
         gateways = ProviderJobs(database, sources, agenda, router.connectors, router.allowances)
-        self.checkouts = Checkouts(database, sources, agenda, settings, desk, self.sellers)
-        self.attempts = Attempts(sources, settings, desk, router)
+        self.waiting_room = room = WaitingRoom(database, sources)
+        self.checkouts = Checkouts(database, sources, agenda, settings, desk, self.sellers, room)
+        self.attempts = Attempts(
+            sources, settings, desk, router, Screening(database, sources, settings.risk), room
+        )
         self.refunds = Refunds(sources, desk, gateways)
         self.disputes = Disputes(database, sources, desk, gateways)
         self.seller_orders = SellerOrders(desk)
@@ -170,6 +178,8 @@ class Services:
             folding(database),
             folding_tallies(database),
             pruning_keys(database, sources),
+            pruning_risk(database, sources),
+            room.chore(),
             month_ends(bulk, sources),
             Sealer(database, sources).chore(),
         ]

@@ -17,6 +17,7 @@ from ekbaar.api import (
     recon,
     reports,
     sellers,
+    waiting_room,
 )
 from ekbaar.api.calls import PUBLIC, Call, guard
 from ekbaar.api.openapi import openapi_config
@@ -49,6 +50,7 @@ def create_app() -> Litestar:
         events,
         cases,
         providers,
+        waiting_room,
         pay_page,
     )
     return Litestar(

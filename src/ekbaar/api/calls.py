@@ -63,6 +63,7 @@ async def guard(connection: ASGIConnection[Any, Any, Any, Any], handler: BaseRou
         if scheme.lower() != "bearer":
             raise BadKey
         call.scope["auth"] = key = await call.services.keys.identify(secret.strip())
+        await call.services.key_limits.spend(key)
         if role and (key.operator_id or not scope):
             (await call.operator()).require(role)
         else:

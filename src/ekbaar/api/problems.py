@@ -14,8 +14,9 @@ from msgspec import Struct
 
 from ekbaar.access.keys import BadKey, MissingScope
 from ekbaar.access.operators import NotAllowed
-from ekbaar.core.errors import Conflict, Invalid, NotFound, Refusal, Unavailable
+from ekbaar.core.errors import Conflict, Invalid, NotFound, Refusal, TooSoon, Unavailable
 from ekbaar.providers.errors import BadSignature
+from ekbaar.risk.verdicts import PaymentRefused
 
 log = structlog.get_logger()
 
@@ -30,8 +31,10 @@ _STATUSES: list[tuple[type[Refusal], int]] = [
     (BadKey, 401),
     (MissingScope, 403),
     (NotAllowed, 403),
+    (PaymentRefused, 403),
     (NotFound, 404),
     (Conflict, 409),
+    (TooSoon, 429),
     (Unavailable, 503),
 ]
 
@@ -91,7 +94,7 @@ def _status_of(refusal: Refusal) -> int:
 
 
 def _headers_of(refusal: Refusal) -> dict[str, str]:
-    if isinstance(refusal, Unavailable):
+    if isinstance(refusal, TooSoon | Unavailable):
         return {"Retry-After": str(max(ceil(refusal.retry_after_seconds), 1) + randint(0, _JITTER_SECONDS))}
     return {"WWW-Authenticate": "Bearer"} if isinstance(refusal, BadKey) else {}
 

@@ -4,7 +4,18 @@ import sys
 
 import typer
 
-from ekbaar.cli import books, controls, keys, moving_in, payouts, recon, reports, running, simulate
+from ekbaar.cli import (
+    books,
+    controls,
+    keys,
+    moving_in,
+    payouts,
+    recon,
+    reports,
+    running,
+    simulate,
+    waiting_room,
+)
 from ekbaar.core.errors import Refusal, SetupError
 from ekbaar.logs import configure_logging
 
@@ -22,6 +33,7 @@ app.add_typer(reports.app)
 app.add_typer(moving_in.app)
 app.add_typer(controls.app)
 app.add_typer(keys.app)
+app.add_typer(waiting_room.app)
 app.add_typer(simulate.app)
 
 

@@ -52,5 +52,13 @@ class Overloaded(Unavailable):
         )
 
 
+class TooSoon(Refusal):
+    """The caller must wait their turn, and may then send the same request."""
+
+    def __init__(self, message: str, wait_seconds: float, **facts: object) -> None:
+        super().__init__(message, **facts)
+        self.retry_after_seconds = wait_seconds
+
+
 class SetupError(Exception):
     """The installation is not fit to run. The message says what to change."""

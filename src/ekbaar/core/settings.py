@@ -80,6 +80,33 @@ class Route(_Section):
     weight: Positive = 1  # shares the traffic among routes of the same priority
 
 
+# Only so many tries of one buyer or device are remembered.
+_Tries = Annotated[int, Field(ge=0, le=250)]
+_Count = Annotated[int, Field(ge=0)]
+
+
+class RiskSettings(_Section):
+    """A limit of 0 is off."""
+
+    key_calls_per_minute: _Count = 1_800_000  # about three times the sale peak
+    applications: dict[str, _Count] = {}  # in place of that, for each key of these
+    buyer_tries_per_minute: _Tries = 30
+    device_tries_per_minute: _Tries = 60
+
+    buyer_orders_per_hour: _Tries = 60
+    device_orders_per_hour: _Tries = 120
+    buyers_per_device: _Tries = 20
+    card_declines_per_hour: _Tries = 20
+    new_account_hours: int = Field(default=24, ge=0, le=24 * 365)
+    new_account_orders_per_hour: _Tries = 30
+    new_account_max_paise: _Count = 0  # off, since people do sign up in order to buy a phone
+    limit_guests: bool = False  # holds buyers with no account to the buyer's rate and velocity too
+
+    engine: str | None = Field(default=None, pattern=r"^[\w.]+:[\w.]+$")
+    engine_deadline_seconds: float = Field(default=0.2, gt=0, le=5)
+    engine_default: Literal["allow", "refuse"] = "allow"
+
+
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(
         env_prefix="EKBAAR_", env_nested_delimiter="__", env_ignore_empty=True, extra="forbid", frozen=True
@@ -112,6 +139,8 @@ class Settings(BaseSettings):
     audit_time: time = time(3)  # in IST
     account_change_hold_hours: int = Field(default=24, ge=0, le=24 * 30)
     approve_refunds_above_paise: int = Field(default=5_000_00, ge=0)
+
+    risk: RiskSettings = RiskSettings()
 
     providers: dict[str, GatewaySettings] = {}
     # A method with no routes of its own tries the providers in the order in which they are configured.

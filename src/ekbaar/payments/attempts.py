@@ -12,12 +12,14 @@ from ekbaar.core.sources import Sources
 from ekbaar.payments.change import Change, IdempotencyKey
 from ekbaar.payments.desk import Decided, Desk, Rule
 from ekbaar.payments.records import Cause, Checkout, Payment, PaymentStatus
-from ekbaar.payments.refusals import RequestInProgress
+from ekbaar.payments.refusals import NotAdmitted, RequestInProgress
 from ekbaar.payments.requests import DirectPayRequest, PayRequest, fingerprint
 from ekbaar.payments.rules import attempts, captures, checkouts
 from ekbaar.payments.rules.attempts import Start
 from ekbaar.payments.sale import Sale
+from ekbaar.payments.screening import Barred, Screening
 from ekbaar.payments.views import PaymentView, pay_url, payment_view
+from ekbaar.payments.waiting_room import WaitingRoom
 from ekbaar.providers.errors import ProviderError
 from ekbaar.providers.interface import Attempt
 from ekbaar.providers.routing import NoRoute, Router
@@ -33,21 +35,35 @@ class Paying:
 
 
 class Attempts:
-    def __init__(self, sources: Sources, settings: Settings, desk: Desk, router: Router) -> None:
+    def __init__(
+        self,
+        sources: Sources,
+        settings: Settings,
+        desk: Desk,
+        router: Router,
+        screening: Screening,
+        room: WaitingRoom,
+    ) -> None:
         self._sources = sources
         self._settings = settings
         self._desk = desk
         self._router = router
+        self._screening = screening
+        self._room = room
 
     async def pay(self, application: str, key: str, checkout_id: str, request: PayRequest) -> Paying:
         keyed = IdempotencyKey(key, application, fingerprint("pay", checkout_id, request))
         return await self._pay(
-            request, lambda rule: self._desk.change(Checkout, checkout_id, Cause.REQUEST, rule, keyed)
+            request,
+            await self._screening.of_checkout(checkout_id, request.method),
+            lambda rule: self._desk.change(Checkout, checkout_id, Cause.REQUEST, rule, keyed),
         )
 
     async def pay_directly(self, application: str, key: str, request: DirectPayRequest) -> Paying:
         keyed = IdempotencyKey(key, application, fingerprint("pay directly", request))
         draft = checkouts.draft_own_goods(request, self._sources, self._settings)
+        if turn := await self._room.turn_of(request.order_id):
+            raise NotAdmitted(turn, self._sources.now())
 
         def for_this_order(rule: Rule[Start], change: Change) -> Start:
             if not change.earlier_result():
@@ -56,6 +72,7 @@ class Attempts:
 
         return await self._pay(
             PayRequest(method=request.method),
+            await self._screening.of_draft(draft.checkout, request.method),
             lambda rule: self._desk.open(draft, partial(for_this_order, rule), keyed),
         )
 
@@ -69,13 +86,19 @@ class Attempts:
         return await self._decide_late(payment_id, captures.decline_late)
 
     async def _pay(
-        self, request: PayRequest, run: Callable[[Rule[Start]], Awaitable[Decided[Start]]]
+        self,
+        request: PayRequest,
+        barred: Barred | None,
+        run: Callable[[Rule[Start]], Awaitable[Decided[Start]]],
     ) -> Paying:
-        route = await self._choose(request.method)
+        # Like having no route, a verdict refuses only a request that turns out to need a new attempt.
+        route = barred.refusal if barred else await self._choose(request.method)
         try:
             started = await run(lambda change: attempts.start(change, request, route))
-        except Exception:
+        except Exception as error:
             await self._give_back(route, request.method)
+            if barred and error is barred.refusal:
+                await self._screening.record(barred)
             raise
         start = started.result
         if start.is_new:

@@ -16,6 +16,7 @@ from ekbaar.payments.requests import CheckoutRequest
 from ekbaar.payments.rules import checkouts, standing
 from ekbaar.payments.sale import Sale
 from ekbaar.payments.views import CheckoutView, checkout_view
+from ekbaar.payments.waiting_room import WaitingRoom
 from ekbaar.providers.inbox import OLDEST_UNREAD
 from ekbaar.sellers.directory import Sellers
 
@@ -41,6 +42,7 @@ class Checkouts:
         settings: Settings,
         desk: Desk,
         sellers: Sellers,
+        room: WaitingRoom,
     ) -> None:
         self._database = database
         self._sources = sources
@@ -48,10 +50,13 @@ class Checkouts:
         self._settings = settings
         self._desk = desk
         self._sellers = sellers
+        self._room = room
 
     async def open(self, request: CheckoutRequest) -> CheckoutView:
         sellers = await self._sellers.find({order.seller_id for order in request.seller_orders})
         draft = checkouts.draft(request, sellers, self._sources, self._settings)
+        if turn := await self._room.turn_of(request.order_id):
+            checkouts.hold_until(draft, turn)
         opened = await self._desk.open(draft, lambda change: checkouts.require_same_order(change, draft))
         return checkout_view(opened.sale, self._settings)
 

@@ -27,13 +27,20 @@ class Checkout(Struct, frozen=True, kw_only=True):
     buyer_id: str
     buyer_phone: str
     buyer_email: str
+    device_id: str | None = None
+    account_created_at: datetime | None = None
     ship_to_state: str | None
     return_url: str | None
     pay_token: str
     created_at: datetime
+    admit_at: datetime | None = None  # its turn, if the waiting room made it wait
     expires_at: datetime
     paid_at: datetime | None = None
     due_at: datetime | None = None
+
+    def turn_after(self, now: datetime) -> datetime | None:
+        """Its turn, while that is still to come."""
+        return self.admit_at if self.admit_at and self.admit_at > now else None
 
 
 class SellerOrder(Struct, frozen=True, kw_only=True):

@@ -1,6 +1,8 @@
 """Why a request about a sale can be turned down."""
 
-from ekbaar.core.errors import Conflict
+from datetime import datetime
+
+from ekbaar.core.errors import Conflict, TooSoon, Unavailable
 from ekbaar.core.money import format_paise
 from ekbaar.payments.records import Checkout, Dispute, Payment, Refund, SellerOrder
 
@@ -49,6 +51,26 @@ class CheckoutCancelled(Conflict):
 
     def __init__(self, checkout: Checkout) -> None:
         super().__init__(f"Checkout {checkout.id} was cancelled.")
+
+
+class NotAdmitted(TooSoon):
+    code = "waiting_room"
+
+    def __init__(self, admit_at: datetime, now: datetime) -> None:
+        super().__init__(
+            "This order is in the waiting room, and keeps its place. Nothing was started.",
+            (admit_at - now).total_seconds(),
+            admit_at=admit_at,
+        )
+
+
+class WaitingRoomFull(Unavailable):
+    code = "waiting_room_full"
+
+    def __init__(self, full_seconds: float) -> None:
+        super().__init__("The waiting room is full. No checkout was opened.")
+        # A place frees sooner, but a crowd that came back at once would only be turned away again.
+        self.retry_after_seconds = max(full_seconds, 10)
 
 
 class WrongTotal(Conflict):

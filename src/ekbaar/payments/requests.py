@@ -39,6 +39,8 @@ class Buyer(Request):
     id: Name
     phone: Phone
     email: Email
+    device_id: Name | None = None  # your own, for the phone or browser
+    account_created_at: Instant | None = None  # absent for a guest
 
 
 class SellerOrderRequest(Request):

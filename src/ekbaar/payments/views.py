@@ -154,6 +154,7 @@ class CheckoutView(Struct, frozen=True, kw_only=True):
     payments: list[PaymentView]
     pay_url: str
     created_at: datetime
+    admit_at: datetime | None  # if the waiting room made it wait, it cannot be paid before this
     expires_at: datetime
     paid_at: datetime | None
 
@@ -197,6 +198,7 @@ def checkout_view(sale: Sale, settings: Settings) -> CheckoutView:
         payments=[payment_view(sale, payment, settings) for payment in sale.all(Payment)],
         pay_url=pay_url(checkout, settings),
         created_at=checkout.created_at,
+        admit_at=checkout.admit_at,
         expires_at=checkout.expires_at,
         paid_at=checkout.paid_at,
     )

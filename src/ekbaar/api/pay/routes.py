@@ -1,6 +1,7 @@
 """The page's addresses. Only a POST starts a payment, and nothing that a browser sends can end one."""
 
 from functools import partial
+from math import ceil
 from typing import Any, cast
 from urllib.parse import urlencode, urlsplit
 
@@ -11,6 +12,7 @@ from ekbaar.api.calls import PUBLIC, Call
 from ekbaar.api.pay.rendering import LANGUAGE_COOKIE, PRIVATE, language_of, render
 from ekbaar.api.pay.screens import (
     Screen,
+    Stage,
     in_doubt,
     may_change,
     may_start,
@@ -19,7 +21,7 @@ from ekbaar.api.pay.screens import (
     version_of,
 )
 from ekbaar.api.problems import as_problem
-from ekbaar.core.errors import Invalid, Refusal
+from ekbaar.core.errors import Invalid, Refusal, TooSoon
 from ekbaar.core.methods import Method
 from ekbaar.payments.buyer_messages import buyer_message
 from ekbaar.payments.records import Payment
@@ -62,10 +64,15 @@ async def tell_news(request: Call) -> Response[Any]:
 
 
 @post("/", request_max_body_size=_MAX_FORM_BYTES)
-async def start_payment(request: Call) -> Redirect:
+async def start_payment(request: Call) -> Response[Any]:
     sale = await _sale(request)
     method, seen = await _choice(request)
-    if not may_start(sale, _screen(request, sale), method, seen):
+    screen = _screen(request, sale)
+    if screen.stage is Stage.QUEUING:
+        page = render(request, "checkout.html", await _facts(request, sale, screen), status=429)
+        page.set_header("Retry-After", str(_wait_seconds(request, sale)))
+        return page
+    if not may_start(sale, screen, method, seen):
         return _redirect(_link(request, sale))
 
     # Taps share a key until some attempt moves, so that a try after a failure is a new one.
@@ -76,6 +83,8 @@ async def start_payment(request: Call) -> Redirect:
         )
     except RequestInProgress:
         return _redirect(_link(request, sale))
+    except TooSoon:
+        return _redirect(_link(request, sale, refused="too_soon"))
     except Refusal:
         return _redirect(_link(request, sale, refused="1"))
     payment = paying.payment
@@ -130,6 +139,11 @@ def _screen(request: Call, sale: Sale, chosen_id: str | None = None) -> Screen:
     return screen_of(sale, request.services.sources.now(), chosen_id)
 
 
+def _wait_seconds(request: Call, sale: Sale) -> int:
+    now = request.services.sources.now()
+    return ceil(((sale.checkout.turn_after(now) or now) - now).total_seconds())
+
+
 async def _choice(request: Call) -> tuple[Method, int]:
     """The method, and how many attempts there were when the form was drawn."""
     form = await request.form()
@@ -156,7 +170,8 @@ async def _facts(request: Call, sale: Sale, screen: Screen) -> dict[str, object]
         "is_in_doubt": bool(in_doubt(sale)),
         "methods": [method for method in Method if method in working],
         "is_over_upi_cap": sale.checkout.amount_paise > _UPI_CAP_PAISE,
-        "was_refused": "refused" in request.query_params,
+        "refused": request.query_params.get("refused"),
+        "wait_seconds": _wait_seconds(request, sale),
         "seen": len(sale.all(Payment)),
         "link": partial(_link, request, sale, "", **shown),
         "news_link": news_link if may_change(sale, screen) else "",

@@ -13,6 +13,7 @@ from ekbaar.payments.sale import Sale
 
 
 class Stage(StrEnum):
+    QUEUING = "queuing"  # in the waiting room
     CHOOSING = "choosing"
     UPI_APP = "upi_app"
     UPI_QR = "upi_qr"
@@ -53,6 +54,8 @@ def screen_of(sale: Sale, now: datetime, chosen_id: str | None = None) -> Screen
         return Screen(Stage.PROCESSING, debited)
     if checkout.status is CheckoutStatus.EXPIRED:
         return Screen(Stage.EXPIRED)
+    if checkout.turn_after(now):
+        return Screen(Stage.QUEUING)
 
     chosen = [each for each in payments if each.id == chosen_id and sale.is_payable(each)]
     attempt = next(reversed(chosen or payments), None)
@@ -99,6 +102,7 @@ def version_of(sale: Sale, screen: Screen) -> str:
     """Differs whenever an open page is out of date."""
     facts = (
         screen.stage,
+        sale.checkout.admit_at,
         screen.payment and screen.payment.id,
         [buyer_message(sale, each, Language.ENGLISH) for each in sale.all(Payment)],
     )

@@ -11,6 +11,7 @@ WORDS = {
     "pay_by": Phrase("Pay by {time}", "{time} तक भुगतान करें"),
     "back_to_shop": Phrase("Back to {shop}", "{shop} पर लौटें"),
     # Headings, by stage
+    "queuing": Phrase("You are in the queue", "आप कतार में हैं"),
     "choosing": Phrase("Choose how to pay", "भुगतान का तरीका चुनें"),
     "upi_app": Phrase("Pay in your UPI app", "अपने UPI ऐप से भुगतान करें"),
     "upi_qr": Phrase("Scan to pay", "स्कैन करके भुगतान करें"),
@@ -21,6 +22,16 @@ WORDS = {
     "late": Phrase("Waiting for the shop", "दुकान के जवाब का इंतज़ार है"),
     "expired": Phrase("This order has expired", "इस ऑर्डर का समय खत्म हो गया"),
     "cancelled": Phrase("This order was cancelled", "यह ऑर्डर रद्द हो गया है"),
+    # The waiting room
+    "your_turn": Phrase(
+        "Many people are paying just now. Your turn comes by {time}.",
+        "अभी बहुत से लोग भुगतान कर रहे हैं। आपकी बारी {time} तक आ जाएगी।",
+    ),
+    "time_left": Phrase("Time until your turn", "आपकी बारी में बचा समय"),
+    "place_kept": Phrase(
+        "Your place is kept, even if you reload or close this page. You can then pay until {time}.",
+        "पेज रीलोड या बंद करने पर भी आपकी जगह बनी रहेगी। बारी आने पर आप {time} तक भुगतान कर सकते हैं।",
+    ),
     # Methods
     "method.upi_intent": Phrase("UPI app", "UPI ऐप"),
     "method.upi_qr": Phrase("UPI QR code", "UPI QR कोड"),
@@ -40,6 +51,10 @@ WORDS = {
     "refused": Phrase(
         "We could not start that payment. Please choose another way to pay.",
         "हम वह भुगतान शुरू नहीं कर पाए। कृपया कोई दूसरा तरीका चुनें।",
+    ),
+    "too_soon": Phrase(
+        "We could not start that payment. Please wait a minute, and try again.",
+        "हम वह भुगतान शुरू नहीं कर पाए। कृपया एक मिनट रुककर फिर कोशिश करें।",
     ),
     # While the buyer pays
     "open_app": Phrase("Open UPI app", "UPI ऐप खोलें"),

@@ -11,15 +11,19 @@ CREATE TABLE checkouts (
     buyer_id      text NOT NULL,
     buyer_phone   text NOT NULL,
     buyer_email   text NOT NULL,
+    device_id     text,
+    account_created_at timestamptz,
     ship_to_state text,
     return_url    text,
     pay_token     text NOT NULL,
     created_at    timestamptz NOT NULL,
+    admit_at      timestamptz,
     expires_at    timestamptz NOT NULL,
     paid_at       timestamptz CHECK ((paid_at IS NOT NULL) = (status = 'PAID')),
     due_at        timestamptz
 );
 CREATE INDEX checkouts_due ON checkouts (due_at) WHERE due_at IS NOT NULL;
+CREATE INDEX checkouts_by_turn ON checkouts (admit_at, id) WHERE admit_at IS NOT NULL;
 CREATE INDEX checkouts_by_phone ON checkouts ((right(translate(buyer_phone, ' -', ''), 10) COLLATE "C"), id);
 
 CREATE TABLE seller_orders (
@@ -276,3 +280,20 @@ CREATE INDEX idempotency_keys_by_age ON idempotency_keys (created_at);
 -- Rule: an operator refunds only through an approval.
 CREATE TRIGGER approved AFTER INSERT ON refunds FOR EACH ROW WHEN (NEW.origin = 'operator')
     EXECUTE FUNCTION require_approval('refund');
+
+-- It has one row while it is on, and none while it is off.
+CREATE TABLE waiting_room (
+    id                   text COLLATE "C" PRIMARY KEY,
+    checkouts_per_minute integer NOT NULL CHECK (checkouts_per_minute > 0),
+    max_wait_seconds     integer NOT NULL CHECK (max_wait_seconds > 0),
+    next_turn_at         timestamptz NOT NULL
+);
+CALL keep_trail_of('waiting_room', 'next_turn_at');
+
+-- Rule: an order keeps its place, even while it has no checkout.
+CREATE TABLE waiting_places (
+    id         text COLLATE "C" PRIMARY KEY,  -- the order's
+    admit_at   timestamptz NOT NULL,
+    created_at timestamptz NOT NULL
+);
+CREATE INDEX waiting_places_by_turn ON waiting_places (admit_at, id);

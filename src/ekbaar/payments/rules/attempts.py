@@ -11,7 +11,7 @@ from ekbaar.core.errors import Refusal
 from ekbaar.core.methods import Method
 from ekbaar.payments.change import Change
 from ekbaar.payments.records import Cause, CheckoutStatus, OrderState, Payment, PaymentStatus, Step
-from ekbaar.payments.refusals import CheckoutExpired, TooMany, WrongTotal
+from ekbaar.payments.refusals import CheckoutExpired, NotAdmitted, TooMany, WrongTotal
 from ekbaar.payments.requests import PayRequest
 from ekbaar.payments.rules import checks, trouble
 from ekbaar.payments.rules.checkouts import require_unsettled
@@ -43,6 +43,8 @@ def start(change: Change, request: PayRequest, route: str | Refusal) -> Start:
     require_unsettled(sale)
     if checkout.status is CheckoutStatus.EXPIRED or change.now >= checkout.expires_at:
         raise CheckoutExpired(checkout)
+    if turn := checkout.turn_after(change.now):
+        raise NotAdmitted(turn, change.now)
 
     for attempt in sale.all(Payment):
         is_live = attempt.status is PaymentStatus.CREATED or sale.is_payable(attempt)

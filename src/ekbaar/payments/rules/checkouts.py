@@ -1,7 +1,9 @@
 """Opening, cancelling and expiring a checkout."""
 
 from collections.abc import Mapping
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
+
+from msgspec.structs import replace
 
 from ekbaar.core.errors import Invalid
 from ekbaar.core.money import MAX_AMOUNT_PAISE, MIN_TRANSFER_PAISE, format_paise, share, split
@@ -11,7 +13,7 @@ from ekbaar.events.outbox import EventType
 from ekbaar.payments.change import Change
 from ekbaar.payments.records import Charge, Checkout, CheckoutStatus, SellerOrder
 from ekbaar.payments.refusals import CheckoutCancelled, CheckoutExpired, CheckoutPaid, OrderIdReused
-from ekbaar.payments.requests import CheckoutRequest, DirectPayRequest, SellerOrderRequest, fingerprint
+from ekbaar.payments.requests import Buyer, CheckoutRequest, DirectPayRequest, SellerOrderRequest, fingerprint
 from ekbaar.payments.sale import Sale
 from ekbaar.sellers.identifiers import Taxpayer
 from ekbaar.sellers.records import Seller
@@ -19,6 +21,8 @@ from ekbaar.tax.levies import TaxProfile
 
 # A buyer who paid in time should not lose the order while we confirm it. This outlasts the quick checks.
 _GRACE_FOR_CONFIRMING = timedelta(seconds=60)
+# Anything earlier is a placeholder, such as the Unix epoch, and would make a crowd of guests one account.
+_OLDEST_ACCOUNT = datetime(1990, 1, 1, tzinfo=UTC)
 
 
 def draft(
@@ -53,11 +57,19 @@ def draft(
 
 def draft_own_goods(request: DirectPayRequest, sources: Sources, settings: Settings) -> Sale:
     _require_payable_total("amount_paise", request.amount_paise)
-    # Without the method, so that the buyer can try another for the same order.
-    details = fingerprint(request.amount_paise, request.buyer, request.return_url)
+    # Without the method and the device, so that the buyer can try another of either for the same order.
+    details = fingerprint(request.amount_paise, replace(request.buyer, device_id=None), request.return_url)
     checkout = _checkout(request, details, request.amount_paise, None, sources, settings)
     order = SellerOrder(id=sources.new_id("sor"), checkout_id=checkout.id, amount_paise=request.amount_paise)
     return Sale.of([checkout, order])
+
+
+def hold_until(drafted: Sale, turn: datetime) -> None:
+    """Waiting uses up none of its lifetime."""
+    checkout = drafted.checkout
+    drafted.put(
+        replace(checkout, admit_at=turn, expires_at=turn + (checkout.expires_at - checkout.created_at))
+    )
 
 
 def require_same_order(change: Change, drafted: Sale) -> None:
@@ -121,12 +133,25 @@ def _checkout(
         buyer_id=request.buyer.id,
         buyer_phone="".join(filter(str.isdigit, request.buyer.phone))[-10:],
         buyer_email=request.buyer.email,
+        device_id=request.buyer.device_id,
+        account_created_at=_account_created_at(request.buyer, now),
         ship_to_state=ship_to_state,
         return_url=request.return_url,
         pay_token=sources.new_token(),
         created_at=now,
         expires_at=now + timedelta(seconds=settings.checkout_lifetime_seconds),
     )
+
+
+def _account_created_at(buyer: Buyer, now: datetime) -> datetime | None:
+    if buyer.account_created_at is None:
+        return None
+    # The day is for a shop that sends IST as if it were UTC. Its buyers should not be turned away for that.
+    if not _OLDEST_ACCOUNT <= buyer.account_created_at <= now + timedelta(days=1):
+        raise Invalid(
+            "buyer.account_created_at", "must be in the past, and after 1990. Leave it out for a guest"
+        )
+    return buyer.account_created_at.astimezone(UTC)
 
 
 def _seller_order(

@@ -1,10 +1,25 @@
 // Keeps the page current. The server decides all that is shown; without this script, a reload does the same.
 const status = document.getElementById("status");
 const offline = document.getElementById("offline");
-let timer, busy, failures = 0, watchedSince = Date.now();
+let timer, ticker, turnAt, busy, failures = 0, notBefore = 0, watchedSince = Date.now();
+
+// The server gives the seconds that are left, since the phone's own clock may be wrong.
+function countDown() {
+  clearInterval(ticker);
+  const clock = document.querySelector("[role=timer]");
+  turnAt = clock && Date.now() + clock.dataset.seconds * 1_000;
+  if (!clock) return;
+  ticker = setInterval(() => {
+    const seconds = Math.max(Math.round((turnAt - Date.now()) / 1_000), 0);
+    clock.textContent = `${Math.floor(seconds / 60)}:${String(seconds % 60).padStart(2, "0")}`;
+  }, 1_000);
+}
 
 // Most payments end within a minute or two. A forgotten tab should cost the server little.
 function pause() {
+  if (notBefore > Date.now()) return notBefore - Date.now();
+  // A queue is there to spare the server, so it asks only at its turn, and now and then in case that has moved up.
+  if (turnAt > Date.now()) return Math.min(turnAt - Date.now(), 20_000 + Math.random() * 10_000);
   const minutes = (Date.now() - watchedSince) / 60_000;
   return minutes < 2 ? 2_000 : minutes < 20 ? 5_000 : 60_000;
 }
@@ -20,6 +35,7 @@ function show(html) {
   }
   if (!focused.isConnected) status.querySelector("h1").focus();
   watchedSince = Date.now();
+  countDown();
 }
 
 async function ask() {
@@ -28,6 +44,7 @@ async function ask() {
   clearTimeout(timer);
   try {
     const reply = await fetch(status.dataset.news, { signal: AbortSignal.timeout?.(15_000) });
+    notBefore = Date.now() + (reply.headers.get("Retry-After") * 1_000 || 0);
     if (!reply.ok) throw new Error(`HTTP ${reply.status}`);
     if (reply.status === 200) show(await reply.text());
     failures = 0;
@@ -47,4 +64,5 @@ addEventListener("online", ask);
 addEventListener("pageshow", (event) => event.persisted && location.reload());
 // A second tap is harmless, so the button only shows that the first was heard.
 addEventListener("submit", (event) => event.submitter?.setAttribute("aria-busy", "true"));
-timer = setTimeout(ask, 1_000);
+countDown();
+timer = setTimeout(ask, turnAt ? pause() : 1_000);

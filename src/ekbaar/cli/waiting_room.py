@@ -1,0 +1,62 @@
+"""Commands for the waiting room."""
+
+from typing import Annotated
+
+import typer
+
+from ekbaar.cli.output import AsJson, print_json
+from ekbaar.cli.site import ACTOR, asynchronous, find_site
+from ekbaar.core.bodies import checked
+from ekbaar.payments.waiting_room import DEFAULT_MAX_WAIT_SECONDS, RoomRequest, RoomView, WaitingRoom
+
+app = typer.Typer()
+room = typer.Typer(help="Admit new checkouts at a set rate.", no_args_is_help=True)
+app.add_typer(room, name="waiting-room")
+
+
+@room.command()
+@asynchronous
+async def show(as_json: AsJson = False) -> None:
+    """Its rate, and how long a new checkout would wait."""
+    site = find_site()
+    async with site.database() as database:
+        view = await WaitingRoom(database, site.sources).get()
+    if as_json:
+        print_json(view)
+    else:
+        _describe(view)
+
+
+@room.command("set")
+@asynchronous
+async def set_rate(
+    per_minute: Annotated[int, typer.Option(help="How many new checkouts to admit.")],
+    max_wait_seconds: Annotated[
+        int, typer.Option(help="A checkout that would wait longer is turned away.")
+    ] = DEFAULT_MAX_WAIT_SECONDS,
+) -> None:
+    """Turn it on, or change its rate. Every server follows within a second."""
+    site = find_site()
+    request = checked(RoomRequest, checkouts_per_minute=per_minute, max_wait_seconds=max_wait_seconds)
+    async with site.database() as database:
+        _describe(await WaitingRoom(database, site.sources).set(ACTOR, request))
+
+
+@room.command()
+@asynchronous
+async def lift() -> None:
+    """Turn it off. Everybody who is waiting may pay at once."""
+    site = find_site()
+    async with site.database() as database:
+        await WaitingRoom(database, site.sources).lift(ACTOR)
+    _describe(RoomView())
+
+
+def _describe(view: RoomView) -> None:
+    if view.checkouts_per_minute is None:
+        typer.echo("The waiting room is off.")
+        return
+    typer.echo(
+        f"The waiting room admits {view.checkouts_per_minute} checkouts a minute. "
+        f"A new one waits {view.wait_seconds} s, and none over {view.max_wait_seconds} s."
+    )

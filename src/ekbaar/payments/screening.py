@@ -1,0 +1,134 @@
+"""The risk verdict on a request to pay. It is reached before the sale is locked, in one shared statement."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from msgspec import Struct
+
+from ekbaar.core.errors import Refusal
+from ekbaar.core.methods import Method
+from ekbaar.core.settings import RiskSettings
+from ekbaar.core.sources import Sources
+from ekbaar.db.batching import Batcher, batched_write
+from ekbaar.db.pool import Database
+from ekbaar.db.rows import as_json
+from ekbaar.payments.records import Checkout
+from ekbaar.risk import refused, rules
+from ekbaar.risk.engine import Engine
+from ekbaar.risk.tries import MEMORY, History, Tries
+from ekbaar.risk.verdicts import Objection, Payer
+
+_IS_DECLINE = "charges.state = 'FAILED' AND NOT charges.is_outage"
+
+# A checkout that is closed gives no row, as it can never again start an attempt. A draft's order may have a
+# checkout already, which the desk will then require to agree with the draft.
+_PAYERS = f"""
+    SELECT place, method, checkouts.id AS checkout_id,
+        coalesce(checkouts.order_id, asked.order_id) AS order_id,
+        coalesce(checkouts.amount_paise, asked.amount_paise) AS amount_paise,
+        coalesce(checkouts.buyer_id, asked.buyer_id) AS buyer_id,
+        coalesce(checkouts.buyer_phone, asked.buyer_phone) AS buyer_phone,
+        coalesce(checkouts.buyer_email, asked.buyer_email) AS buyer_email,
+        coalesce(asked.device_id, checkouts.device_id) AS device_id,
+        coalesce(checkouts.account_created_at, asked.account_created_at) AS account_created_at,
+        (SELECT count(*) FROM charges WHERE checkout_id = checkouts.id AND {_IS_DECLINE}) AS declines
+    FROM ROWS FROM (json_to_recordset($1) AS (
+        method text, checkout_id text, order_id text, amount_paise bigint, buyer_id text, buyer_phone text,
+        buyer_email text, device_id text, account_created_at timestamptz
+    )) WITH ORDINALITY AS asked (
+        method, checkout_id, order_id, amount_paise, buyer_id, buyer_phone, buyer_email, device_id,
+        account_created_at, place
+    )
+    LEFT JOIN checkouts
+        ON checkouts.id = coalesce(asked.checkout_id, (SELECT id FROM checkouts WHERE order_id = asked.order_id))
+    WHERE coalesce(checkouts.status = 'OPEN', asked.order_id IS NOT NULL)
+"""
+
+# One attempt can hold many declines, since the buyer can go on trying cards on the aggregator's page.
+_CARD_RESULTS = f"""
+    SELECT order_id, status = 'PAID' AS is_paid, (
+        SELECT count(*) FROM charges
+        WHERE checkout_id = checkouts.id AND {_IS_DECLINE} AND first_heard_at > $2
+            AND (SELECT method FROM payments WHERE id = charges.attempt_id) = 'card'
+    ) AS declined
+    FROM checkouts WHERE order_id = ANY($1)
+"""
+
+
+class _OfCheckout(Struct, frozen=True):
+    checkout_id: str
+    method: Method
+
+
+@dataclass(frozen=True, slots=True)
+class Barred:
+    payer: Payer
+    objection: Objection
+    refusal: Refusal
+
+
+class Screening:
+    def __init__(self, database: Database, sources: Sources, settings: RiskSettings) -> None:
+        self._database = database
+        self._sources = sources
+        self._settings = settings
+        self._tries = Tries(_PAYERS, follow_guests=settings.limit_guests)
+        self._engine = Engine(settings.engine, settings) if settings.engine else None
+        self._noter = Batcher(self._note)
+        self._card_reader = Batcher(self._read_card_results)
+        self._record = batched_write(database, refused.record)
+
+    async def of_checkout(self, checkout_id: str, method: Method) -> Barred | None:
+        return await self._screen(_OfCheckout(checkout_id, method))
+
+    async def of_draft(self, draft: Checkout, method: Method) -> Barred | None:
+        return await self._screen(
+            Payer(
+                order_id=draft.order_id,
+                checkout_id=None,
+                amount_paise=draft.amount_paise,
+                method=method,
+                buyer_id=draft.buyer_id,
+                buyer_phone=draft.buyer_phone,
+                buyer_email=draft.buyer_email,
+                device_id=draft.device_id,
+                account_created_at=draft.account_created_at,
+            )
+        )
+
+    async def record(self, barred: Barred) -> None:
+        """Once the request has really been refused. A replay, or a second tap, is not."""
+        await self._record(refused.Refused.of(barred.payer, barred.objection, self._sources))
+
+    async def _screen(self, asked: _OfCheckout | Payer) -> Barred | None:
+        history, now = await self._noter.submit(asked)
+        if history is None:
+            return None
+        objection = rules.objection_to(history, now, self._settings) or await self._card_testing(history)
+        if objection is None and self._engine:
+            objection = await self._engine.objection_to(history.payer)
+        return Barred(history.payer, objection, objection.as_refusal()) if objection else None
+
+    async def _note(self, asked: list[_OfCheckout | Payer]) -> list[tuple[History | None, datetime]]:
+        async with self._database.connection() as connection:
+            now = self._sources.now()
+            histories = await self._tries.note(connection, as_json(asked), now)
+        return [(histories.get(place), now) for place in range(1, len(asked) + 1)]
+
+    async def _card_testing(self, history: History) -> Objection | None:
+        if limit := self._settings.card_declines_per_hour:
+            for who, order_ids in rules.card_orders(history).items():
+                if objection := rules.card_testing(who, await self._card_reader.submit(order_ids), limit):
+                    return objection
+        return None
+
+    async def _read_card_results(self, groups: list[set[str]]) -> list[rules.Results]:
+        async with self._database.connection() as connection:
+            rows = await connection.fetch(
+                _CARD_RESULTS, sorted(set[str]().union(*groups)), self._sources.now() - MEMORY
+            )
+        declined = {row["order_id"]: row["declined"] for row in rows}
+        paid = {row["order_id"] for row in rows if row["is_paid"]}
+        return [
+            rules.Results(sum(declined.get(each, 0) for each in group), len(group & paid)) for group in groups
+        ]

@@ -1,0 +1,73 @@
+"""A user's own engine: an async function that is given a `Payer`, and returns a reason to refuse, or None."""
+
+import asyncio
+import inspect
+import pkgutil
+from collections.abc import Awaitable, Callable
+from typing import cast
+
+import structlog
+
+from ekbaar.core.errors import SetupError
+from ekbaar.core.settings import RiskSettings
+from ekbaar.risk.verdicts import Objection, Payer, Rule
+
+log = structlog.get_logger()
+
+Judge = Callable[[Payer], Awaitable[object]]
+
+# Twice what the sale peak has in flight at the default deadline. Only calls that ignore being cancelled reach it.
+_CALLS_AT_ONCE = 1000
+_REASON_LENGTH = 200
+
+
+class Engine:
+    def __init__(self, name: str, settings: RiskSettings) -> None:
+        self._judge = _load(name)
+        self._settings = settings
+        self._calls: set[asyncio.Task[Objection | None]] = set()
+
+    async def objection_to(self, payer: Payer) -> Objection | None:
+        if len(self._calls) >= _CALLS_AT_ONCE:
+            return self._without_answer(payer, "had too many calls unanswered")
+        # A task of its own, so that the deadline holds even if the engine is slow to be cancelled.
+        call = asyncio.create_task(self._ask(payer))
+        self._calls.add(call)
+        call.add_done_callback(self._calls.discard)
+        try:
+            await asyncio.wait([call], timeout=self._settings.engine_deadline_seconds)
+        finally:
+            is_late = call.cancel()
+        if is_late or call.cancelled():
+            return self._without_answer(payer, "missed its deadline")
+        return call.result()
+
+    async def _ask(self, payer: Payer) -> Objection | None:
+        try:
+            answer = await self._judge(payer)
+        except Exception as error:
+            # Its message may quote the buyer's contacts or device.
+            return self._without_answer(payer, f"raised {type(error).__name__}")
+        if answer is None:
+            return None
+        if not isinstance(answer, str) or not answer:
+            return self._without_answer(payer, "returned neither a reason nor None")
+        reason = "".join(each if each.isprintable() else " " for each in answer[:_REASON_LENGTH])
+        return Objection(Rule.ENGINE, reason)
+
+    def _without_answer(self, payer: Payer, trouble: str) -> Objection | None:
+        default = self._settings.engine_default
+        log.warning(
+            "risk engine gave no verdict", trouble=trouble, verdict=default, checkout=payer.checkout_id
+        )
+        return Objection(Rule.ENGINE_SILENT, f"The engine {trouble}.") if default == "refuse" else None
+
+
+def _load(name: str) -> Judge:
+    try:
+        judge = pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise SetupError(f"risk.engine names {name}, which cannot be imported: {error}") from None
+    if not callable(judge) or not any(map(inspect.iscoroutinefunction, (judge, type(judge).__call__))):
+        raise SetupError(f"risk.engine names {name}, which is not an `async def`. No deadline could stop it.")
+    return cast(Judge, judge)

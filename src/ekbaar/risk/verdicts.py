@@ -1,0 +1,65 @@
+"""What is judged, what can be held against it, and the little that the caller is told."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from enum import StrEnum
+
+from msgspec import Struct
+
+from ekbaar.core.errors import Refusal, TooSoon
+from ekbaar.core.methods import Method
+
+
+class Payer(Struct, frozen=True, kw_only=True):
+    """Somebody who asks to pay an order. A user's own engine is given this."""
+
+    order_id: str
+    checkout_id: str | None  # None if this request would open it
+    amount_paise: int
+    method: Method
+    buyer_id: str
+    buyer_phone: str
+    buyer_email: str
+    device_id: str | None
+    account_created_at: datetime | None  # None for a guest
+
+    def __repr__(self) -> str:
+        """Without the contacts and the device, in case an engine logs it."""
+        return f"Payer(order_id={self.order_id!r}, method={self.method.value!r})"
+
+
+class Rule(StrEnum):
+    BUYER_RATE = "buyer_rate"
+    DEVICE_RATE = "device_rate"
+    BUYER_VELOCITY = "buyer_velocity"
+    DEVICE_VELOCITY = "device_velocity"
+    CARD_TESTING = "card_testing"
+    SHARED_DEVICE = "shared_device"
+    NEW_ACCOUNT = "new_account"
+    ENGINE = "engine"
+    ENGINE_SILENT = "engine_silent"
+
+
+@dataclass(frozen=True, slots=True)
+class Objection:
+    rule: Rule
+    reason: str  # for operators alone
+    wait_seconds: float | None = None  # if it is only a rate limit
+
+    def as_refusal(self) -> Refusal:
+        """It names no rule, since shops pass errors on, and a bot would learn what to change."""
+        return PaymentRefused() if self.wait_seconds is None else TooManyTries(self.wait_seconds)
+
+
+class PaymentRefused(Refusal):
+    code = "payment_refused"
+
+    def __init__(self) -> None:
+        super().__init__("This payment cannot be taken. Nothing was started.")
+
+
+class TooManyTries(TooSoon):
+    code = "too_many_tries"
+
+    def __init__(self, wait_seconds: float) -> None:
+        super().__init__("There have been too many tries. Nothing was started.", wait_seconds)
