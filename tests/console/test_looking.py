@@ -123,3 +123,39 @@ async def test_paging_misses_nothing_when_a_filter_must_look_further_back(market
     assert [page.is_cut_short for page in cards] == [False, True, False]
     balances = [entry.balance_paise for page in entries for entry in page.items]
     assert balances == [900_00, 800_00, 700_00, 600_00, *[None] * 5]
+
+
+async def test_a_debit_that_is_never_confirmed_or_is_followed_by_a_good_try_has_a_deadline_too(open_market):
+    market = await open_market(only="razorpay")
+    year, tab = await market.start_in_may(), await Tab(market).sign_in_as("helper", "support")
+    silent, retried = await market.pay(), await market.pay(method="card")
+    lost = await market.finish(retried, "returned")
+    await market.finish(retried, again=True)
+
+    page = await tab.search(lost["utr"])
+    assert (
+        f"Your payment has been received. Another try of yours on 2 May {year} did not reach us." in page.text
+    )
+    assert f"Give your bank the reference {lost['utr']}." in page.text
+
+    page = await tab.get(f"/payments/{silent['id']}")
+    assert f"and the payment is never confirmed, your bank must return it by 7 May {year}." in page.text
+    await market.skip(7 * DAY)
+    assert (await market.fresh(silent))["status"] == "PENDING"
+    page = await tab.get(page.url)
+    assert "which is ₹200.00 so far" in page.text
+    assert "waiting for your bank" not in page.text
+
+
+async def test_money_that_a_dispute_took_back_is_not_said_to_be_ours(market):
+    tab, payment = await Tab(market).sign_in_as("helper", "support"), await market.paid()
+    for status, expected in {
+        "open": "dispute over ₹100.00, which is not decided yet",
+        "lost": "has taken all of it back over a dispute",
+        "won": "It paid for the order",
+    }.items():
+        await market.control("disputes", reference=payment["id"], status=status)
+        await market.wait()
+        page = await tab.get(f"/payments/{payment['id']}")
+        assert expected in page.text
+        assert ("went your way" in page.text) == (status == "lost")

@@ -1,6 +1,6 @@
 """The answer to "money was debited, where is it?": one line for support, and words to read to the buyer."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from ekbaar.console.formats import day, words
 from ekbaar.core.money import format_paise
@@ -9,11 +9,12 @@ from ekbaar.lookups.reversal import PAISE_A_DAY, Reversal
 from ekbaar.payments.buyer_messages import buyer_message
 from ekbaar.payments.records import Payment, PaymentStatus, RefundStatus
 from ekbaar.payments.sale import Sale
+from ekbaar.providers.interface import DisputeState
 
 
 def whereabouts(journey: Journey, payment: Payment, reversal: Reversal | None) -> str:
     sale, provider = journey.sale, words(payment.provider)
-    if reversal:
+    if reversal and not reversal.is_awaited:
         return "It never reached us. If the buyer was debited, their bank must reverse it."
     if not payment.is_captured:
         if sale.seems_debited(payment):
@@ -23,6 +24,21 @@ def whereabouts(journey: Journey, payment: Payment, reversal: Reversal | None) -
         return f"{provider} has reported no payment so far."
     if sale.refunded_paise(payment) >= payment.amount_paise:
         return "We received it, and all of it has gone back to the buyer."
+    taken_paise = sum(each.taken_paise for each in sale.disputes_of(payment))
+    if taken_paise >= payment.amount_paise:
+        return f"We received it, and {provider} has taken all of it back over a dispute."
+    parts = [_kept_where(journey, payment)]
+    if refunded_paise := sale.refunded_paise(payment):
+        parts.append(f"{format_paise(refunded_paise)} has gone back to the buyer.")
+    if taken_paise:
+        parts.append(f"{provider} has taken {format_paise(taken_paise)} back over a dispute.")
+    return " ".join(parts)
+
+
+def _kept_where(journey: Journey, payment: Payment) -> str:
+    provider = words(payment.provider)
+    if payment.decide_by:
+        return "We received it after the order had expired. The shop has yet to accept or decline it."
     if payment.status is PaymentStatus.SURPLUS:
         return "We received it, and the order cannot use it. It is owed to the buyer."
     batch = next((each for each in journey.settlements if each.cause_id == payment.id), None)
@@ -33,13 +49,24 @@ def whereabouts(journey: Journey, payment: Payment, reversal: Reversal | None) -
         return (
             f"It paid for the order, and was settled on {day(batch.settled_on)}. No statement shows that yet."
         )
+    if lines[0].amount_paise > 0 > lines[-1].amount_paise:
+        return f"It paid for the order, but its settlement was reversed at our bank on {day(lines[-1].day)}."
     return f"It paid for the order, and reached our bank on {day(lines[0].day)}."
 
 
-def for_the_buyer(sale: Sale, payment: Payment, reversal: Reversal | None) -> str:
-    if reversal is None:
-        return " ".join([buyer_message(sale, payment), *_refunds(sale, payment)])
-    return " ".join(_failed_debit(sale, payment, reversal))
+def for_the_buyer(sale: Sale, payment: Payment, reversal: Reversal | None, others: Sequence[Reversal]) -> str:
+    if reversal and not reversal.is_awaited:
+        amount = format_paise(payment.amount_paise)
+        said = [f"Your payment of {amount} on {day(reversal.debited_on)} did not reach us."]
+        if sale.success:
+            said.append("Your order was paid for by another payment, so do not pay again.")
+    else:
+        said = [buyer_message(sale, payment), *_refunds(sale, payment), *_disputes(sale, payment)]
+    if reversal:
+        said += _bank_owes(reversal)
+    for other in others:
+        said += [f"Another try of yours on {day(other.debited_on)} did not reach us.", *_bank_owes(other)]
+    return " ".join(said)
 
 
 def _refunds(sale: Sale, payment: Payment) -> Iterator[str]:
@@ -56,18 +83,27 @@ def _refunds(sale: Sale, payment: Payment) -> Iterator[str]:
             yield f"The refund of {amount} was made on {day(last.changed_at)}{trace}."
 
 
-def _failed_debit(sale: Sale, payment: Payment, reversal: Reversal) -> Iterator[str]:
+def _disputes(sale: Sale, payment: Payment) -> Iterator[str]:
+    for dispute in sale.disputes_of(payment):
+        amount = format_paise(dispute.amount_paise)
+        if dispute.is_undecided:
+            yield f"Your bank has raised a dispute over {amount}, which is not decided yet."
+        elif dispute.status is DisputeState.LOST and dispute.at_stake_paise:
+            yield f"The dispute over {amount} went your way, so that comes back to you through your bank."
+
+
+def _bank_owes(reversal: Reversal) -> Iterator[str]:
     daily = format_paise(PAISE_A_DAY)
-    yield f"Your payment of {format_paise(payment.amount_paise)} on {day(reversal.debited_on)} did not reach us."
-    if sale.success:
-        yield "Your order was paid for by another payment, so do not pay again."
+    debited = "If money left your account" + (
+        " and the payment is never confirmed" if reversal.is_awaited else ""
+    )
     if reversal.due_by is None:
-        yield "If money left your account, your bank or wallet will return it."
+        yield f"{debited}, your bank or wallet will return it."
     elif not reversal.days_late:
-        yield f"If money left your account, your bank must return it by {day(reversal.due_by)}."
+        yield f"{debited}, your bank must return it by {day(reversal.due_by)}."
         yield f"After that, it owes you {daily} for each day of delay."
     else:
-        yield f"If money left your account, your bank had to return it by {day(reversal.due_by)}."
+        yield f"{debited}, your bank had to return it by {day(reversal.due_by)}."
         so_far = format_paise(reversal.compensation_paise)
         yield f"If it has not, it also owes you {daily} a day, which is {so_far} so far."
     if reversal.utr:

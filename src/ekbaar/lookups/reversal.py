@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from ekbaar.core.clock import day_of
 from ekbaar.core.methods import Method
-from ekbaar.payments.records import Payment, PaymentStatus
+from ekbaar.payments.records import Charge, Payment, PaymentStatus
 from ekbaar.payments.sale import Sale
 from ekbaar.providers.interface import ChargeState
 
@@ -14,6 +14,7 @@ from ekbaar.providers.interface import ChargeState
 _CALENDAR_DAYS = 5
 _COVERED = (Method.UPI_INTENT, Method.UPI_QR, Method.CARD)
 PAISE_A_DAY = 100_00
+_OVER = (ChargeState.FAILED, ChargeState.RETURNED)
 
 
 class Reversal(Struct, frozen=True):
@@ -23,6 +24,7 @@ class Reversal(Struct, frozen=True):
     debited_on: date
     due_by: date | None  # None if the circular does not cover the method
     days_late: int
+    is_awaited: bool  # there is no verdict, and the bank still has time to give one
 
     @property
     def compensation_paise(self) -> int:
@@ -30,21 +32,40 @@ class Reversal(Struct, frozen=True):
 
 
 def reversal_for(sale: Sale, payment: Payment, today: date) -> Reversal | None:
-    """None if we hold the money, or if nothing says that the payment has failed."""
+    """For the buyer's last try. None if it has reached us or the aggregator, or if they had no way to make one.
+
+    The circular is about a payment that is not confirmed to the merchant, so silence starts its clock too.
+    """
     last = next(reversed(sale.charges_of(payment)), None)
-    has_failed = payment.status is PaymentStatus.FAILED or (
-        last is not None and last.state in (ChargeState.FAILED, ChargeState.RETURNED)
-    )
-    if (
-        payment.is_captured
-        or not has_failed
-        or sale.seems_debited(payment)
-        or not (last or payment.was_offered)
-    ):
+    if payment.is_captured or sale.seems_debited(payment) or not (last or payment.was_offered):
         return None
+    return _reversal(sale, payment, last, today)
+
+
+def other_reversals(sale: Sale, payment: Payment, today: date) -> list[Reversal]:
+    """A buyer can try several times on an aggregator's page. These are the other tries that may have debited them."""
+    charges = sale.charges_of(payment)
+    return [
+        _reversal(sale, payment, charge, today)
+        for charge in (charges[:-1] if reversal_for(sale, payment, today) else charges)
+        if charge.state in _OVER
+        and not charge.claimed_at
+        and (charge.utr or charge.state is ChargeState.RETURNED)
+    ]
+
+
+def _reversal(sale: Sale, payment: Payment, charge: Charge | None, today: date) -> Reversal:
     # We may hear of a charge days late, but the buyer can have made it only while the checkout was open.
-    debited_on = day_of(min(last.first_heard_at, sale.checkout.expires_at) if last else payment.created_at)
-    due_by = debited_on + timedelta(days=_CALENDAR_DAYS) if payment.method in _COVERED else None
+    debited_on = day_of(
+        min(charge.first_heard_at, sale.checkout.expires_at) if charge else payment.created_at
+    )
+    last_day = debited_on + timedelta(days=_CALENDAR_DAYS)
+    is_covered = payment.method in _COVERED
+    has_failed = payment.status is PaymentStatus.FAILED or (charge is not None and charge.state in _OVER)
     return Reversal(
-        last.utr if last else None, debited_on, due_by, max((today - due_by).days, 0) if due_by else 0
+        utr=charge.utr if charge else None,
+        debited_on=debited_on,
+        due_by=last_day if is_covered else None,
+        days_late=max((today - last_day).days, 0) if is_covered else 0,
+        is_awaited=not has_failed and today <= last_day,
     )

@@ -13,7 +13,7 @@ from ekbaar.core.clock import day_of
 from ekbaar.core.methods import Method
 from ekbaar.lookups import sales
 from ekbaar.lookups.journey import journey_of
-from ekbaar.lookups.reversal import reversal_for
+from ekbaar.lookups.reversal import other_reversals, reversal_for
 from ekbaar.payments.records import Payment
 from ekbaar.payments.requests import HoldRequest
 from ekbaar.payments.views import checkout_view
@@ -45,15 +45,17 @@ async def show(visit: Visit) -> Page:
         journey = await journey_of(connection, sale)
     checkout = checkout_view(sale, visit.services.settings)
     payment = sale.find(Payment, visit.id) or sale.success or next(reversed(sale.all(Payment)), None)
-    reversal = reversal_for(sale, payment, day_of(visit.services.sources.now())) if payment else None
+    today = day_of(visit.services.sources.now())
+    reversal = reversal_for(sale, payment, today) if payment else None
+    others = other_reversals(sale, payment, today) if payment else []
     return Page(
         "payment.html",
         checkout=checkout,
         buyer=sale.checkout,
         payment=next((each for each in checkout.payments if payment and each.id == payment.id), None),
-        reversal=reversal,
+        reversals=[reversal, *others] if reversal else others,
         whereabouts=payment and whereabouts(journey, payment, reversal),
-        for_the_buyer=payment and for_the_buyer(sale, payment, reversal),
+        for_the_buyer=payment and for_the_buyer(sale, payment, reversal, others),
         moments=timeline(journey),
         seller_names=journey.seller_names,
     )
