@@ -179,3 +179,25 @@ async def test_markup_and_long_names_stay_text_that_fits_a_phone(open_market, br
     assert await page.evaluate("document.documentElement.scrollWidth") == 360
     await page.locator("button[value=card]").click()
     await sees(page, f"Pay ₹9,99,99,999.00 to {markup}")
+
+
+async def test_the_queue_counts_down_quietly_and_opens_by_itself_at_the_turn(market, browser):
+    await market.do("PUT", "/waiting-room", {"checkouts_per_minute": 1})
+    checkout = [await market.checkout() for _ in range(4)][-1]
+    page, asked = await browser.open(phone=True), []
+    page.on("request", lambda request: "/news" in request.url and asked.append(request))
+    await page.clock.install()
+    await page.goto(checkout["pay_url"])
+    await sees(page, "You are in the queue")
+    live_region = page.get_by_role("status").first
+    said = await live_region.inner_text()
+    await page.get_by_role("link", name="Check now").focus()
+    await page.clock.run_for(12_000)
+    await expect(page.get_by_role("timer", name="Time until your turn")).to_have_text(re.compile(r"2:[34]\d"))
+    assert (await live_region.inner_text(), asked) == (said, [])
+
+    await market.do("DELETE", "/waiting-room")
+    await page.clock.run_for(20_000)
+    await expect(page.get_by_role("heading", name="Choose how to pay")).to_be_focused()
+    await press(page, "UPI QR code")
+    await sees(page, "Scan to pay")

@@ -53,6 +53,8 @@ def _joined(*parts: object) -> str:
 def _attempts(sale: Sale) -> Iterator[Moment]:
     checkout = sale.checkout
     yield Moment(checkout.created_at, "Checkout opened", f"For {format_paise(checkout.amount_paise)}", "over")
+    if checkout.admit_at:
+        yield Moment(checkout.admit_at, "Its turn in the waiting room")
     for number, payment in enumerate(sale.all(Payment), start=1):
         for step in payment.history:
             yield _step(number, payment, step)
@@ -103,6 +105,9 @@ def _returns(sale: Sale) -> Iterator[Moment]:
 
 
 def _records(journey: Journey) -> Iterator[Moment]:
+    for refused in journey.refusals:
+        detail = _joined(words(refused.method), words(refused.rule), refused.reason)
+        yield Moment(refused.created_at, "We refused a try", detail, "bad")
     for webhook in journey.webhooks:
         detail = _joined(webhook.name, webhook.outcome)
         yield Moment(

@@ -15,6 +15,7 @@ from ekbaar.payments.records import Refund, SellerOrder
 from ekbaar.payments.sale import Sale
 from ekbaar.payouts.records import PAYOUTS, Payout, PayoutStatus
 from ekbaar.recon.batches import Batch
+from ekbaar.risk.refused import REFUSALS, Refused
 
 # A seller whose payouts keep failing has one a day. This many show what is going on.
 _PAYOUTS_FOLLOWED = 5
@@ -57,6 +58,7 @@ class Journey:
     bank_lines: dict[int, list[BankLine]]  # by the batch's number
     payouts: list[Payout]
     seller_names: dict[str, str]
+    refusals: list[Refused]
 
 
 async def journey_of(connection: Connection, sale: Sale) -> Journey:
@@ -97,6 +99,7 @@ async def journey_of(connection: Connection, sale: Sale) -> Journey:
         {each.number: await bank_lines_about(connection, each.id, each.utr) for each in settlements},
         await _payouts(connection, sale, journals),
         {row[0]: row[1] for row in names},
+        await REFUSALS.select(connection, "WHERE order_id = $1", sale.checkout.order_id),
     )
 
 

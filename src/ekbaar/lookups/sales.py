@@ -13,6 +13,8 @@ from ekbaar.lookups.reading import AFTER_ALL_IDS, PAGE_ROWS, Listing, fetch, sif
 from ekbaar.payments import store
 from ekbaar.payments.records import Dispute, Payment, Refund
 from ekbaar.payments.sale import Sale
+from ekbaar.risk.refused import Refused
+from ekbaar.risk.verdicts import Rule
 
 _WITH_ORDER = "*, (SELECT order_id FROM checkouts WHERE id = checkout_id) AS order_id"
 
@@ -63,6 +65,15 @@ async def payments(
         columns=_WITH_ORDER,
         among="surplus_reason IS NOT NULL" if status == "SURPLUS" else "true",
         equal={"replace(status, 'CREATED', 'PENDING')": status, "method": method, "provider": provider},
+    )
+
+
+async def refusals(
+    connection: Connection, start: str, rule: Rule | None, order_id: str | None
+) -> Listing[Refused]:
+    among, arguments = ("order_id = $2", [order_id]) if order_id else ("true", [])
+    return await sift(
+        connection, Refused, "risk_refusals", start, among=among, arguments=arguments, equal={"rule": rule}
     )
 
 

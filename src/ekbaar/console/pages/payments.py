@@ -17,6 +17,7 @@ from ekbaar.lookups.reversal import other_reversals, reversal_for
 from ekbaar.payments.records import Payment
 from ekbaar.payments.requests import HoldRequest
 from ekbaar.payments.views import checkout_view
+from ekbaar.risk.verdicts import Rule
 
 _STATUSES = ("SUCCEEDED", "PENDING", "FAILED", "SURPLUS")
 _OLDER_THAN = {"15 minutes": timedelta(minutes=15), "1 hour": timedelta(hours=1), "1 day": timedelta(days=1)}
@@ -36,6 +37,18 @@ async def show_all(visit: Visit) -> Page:
     return Page(
         "payments.html", found=found, statuses=_STATUSES, methods=list(Method), ages=list(_OLDER_THAN)
     )
+
+
+async def show_refusals(visit: Visit) -> Page:
+    query = visit.query
+    async with visit.reading() as connection:
+        found = await sales.refusals(
+            connection,
+            sales.below("rsk", visit.cursor, query.day("until")),
+            query.choice("rule", list(Rule)),
+            query.text("order_id"),
+        )
+    return Page("refusals.html", found=found, rules=list(Rule))
 
 
 async def show(visit: Visit) -> Page:
@@ -58,6 +71,7 @@ async def show(visit: Visit) -> Page:
         for_the_buyer=payment and for_the_buyer(sale, payment, reversal, others),
         moments=timeline(journey),
         seller_names=journey.seller_names,
+        was_refused=bool(journey.refusals),
     )
 
 
@@ -83,6 +97,7 @@ async def end_hold(visit: Visit) -> Done:
 
 ROUTES = [
     page("/payments", Role.SUPPORT, show_all),
+    page("/refusals", Role.SUPPORT, show_refusals),
     page("/payments/{id}", Role.SUPPORT, show),
     action("/seller-orders/{id}/hold", Role.SUPPORT, hold, again=show),
     action("/seller-orders/{id}/end-hold", Role.FINANCE, end_hold, again=show),
