@@ -62,6 +62,9 @@ def _attempts(sale: Sale) -> Iterator[Moment]:
             utr = charge.utr and f"UTR {charge.utr}"
             detail = _joined(charge.id, utr, f"now {charge.state.lower()}", charge.failure_reason)
             yield Moment(charge.first_heard_at, f"{words(charge.provider)} reported the buyer's try", detail)
+        if payment.checked_at:
+            detail = f"{words(payment.provider)} has answered {payment.checks} in all"
+            yield Moment(payment.checked_at, f"Latest status check of attempt {number}", detail)
         if payment.due_at:
             yield Moment(payment.due_at, f"Next status check of attempt {number}", tone="planned")
 

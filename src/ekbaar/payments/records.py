@@ -134,6 +134,8 @@ class Payment(Struct, frozen=True, kw_only=True):
     unsure_since: datetime | None = None  # starts the quick status checks
     wants_full_check: bool = False
     errors: int = 0  # status checks in a row that got no answer
+    checks: int = 0  # those that got one
+    checked_at: datetime | None = None
     history: tuple[Step, ...]
     created_at: datetime
     due_at: datetime | None = None

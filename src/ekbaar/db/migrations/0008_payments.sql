@@ -75,6 +75,8 @@ CREATE TABLE payments (
     decide_by         timestamptz,
     unsure_since      timestamptz,
     wants_full_check  boolean NOT NULL,
+    checks            integer NOT NULL DEFAULT 0,
+    checked_at        timestamptz,
     errors            integer NOT NULL,
     history           jsonb NOT NULL,
     created_at        timestamptz NOT NULL,

@@ -48,6 +48,7 @@ def finish_check(change: Change, claimed: Payment, lease: datetime, news: News) 
     # If something was planned while we were asking, it stands, since this answer may be older than its cause.
     is_replanned, replanned_for = not trouble.still_holds(attempt, lease), attempt.due_at
     was_closing = claimed.order_state is OrderState.TO_CLOSE
+    change.update(attempt, checks=attempt.checks + 1, checked_at=change.now)
     trouble.note_answer(change, attempt)
     attempts.abandon(change, attempt)
     if was_closing and attempt.order_state is OrderState.TO_CLOSE:
