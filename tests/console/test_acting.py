@@ -47,6 +47,7 @@ async def test_a_form_sent_twice_acts_once_and_a_refused_one_keeps_what_was_type
 
     twice = await asyncio.gather(*(tab.post("/ask/refund", fields, drawn=page) for _ in range(3)))
     assert {each.url for each in twice} == {f"/console/payments/{payment['id']}"}
+    await tab.post("/ask/refund", fields, drawn=refused)  # It is the same form, shown again.
     assert (await market.fresh(payment))["refunded_paise"] == 40_00
     await tab.post("/ask/refund", fields)  # from a page drawn afresh, so it is meant
     large = await tab.post("/ask/refund", fields | {"amount_paise": "5000"})

@@ -1,3 +1,4 @@
+import re
 from datetime import timedelta
 
 from ekbaar.core.clock import day_of
@@ -32,6 +33,12 @@ async def test_one_box_finds_every_kind_of_reference_and_keeps_a_phone_out_of_ad
     }.items():
         for reference in references:
             assert (await tab.search(reference)).url == f"/console{page}", reference
+
+    boss = await Tab(market).sign_in_as("boss", "finance")
+    links = (await boss.get(f"/payments/{payment['id']}")).links
+    webhook = await boss.get(next(link for link in links if "/webhooks/" in link))
+    assert payment["provider_payment_id"] in webhook.text
+    assert not re.search(r"43210|@", webhook.text)
 
     several = await tab.search(BUYER["phone"])
     assert sum("/payments/pmt_" in link for link in several.links) == 2
@@ -145,6 +152,7 @@ async def test_a_debit_that_is_never_confirmed_or_is_followed_by_a_good_try_has_
     page = await tab.get(page.url)
     assert "which is ₹200.00 so far" in page.text
     assert "waiting for your bank" not in page.text
+    assert "Latest status check of attempt 1 Razorpay has answered 1 in all 9 May" in page.text
 
 
 async def test_money_that_a_dispute_took_back_is_not_said_to_be_ours(market):

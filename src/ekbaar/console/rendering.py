@@ -91,7 +91,8 @@ def _reply(visit: Visit, page: Page, status: int, awaiting: queues.Awaiting | No
         now=now,
         since=partial(formats.since, now),
         awaiting=awaiting,
-        drawing=visit.services.sources.new_token(),
+        # A refusal can come after the deed, as when a commit's reply is lost. Sending it again is then a repeat.
+        drawing=visit.form.get("drawing") or visit.services.sources.new_token(),
         **page.facts,
     )
     return Response(html, status_code=status, media_type=MediaType.HTML, headers=HEADERS)

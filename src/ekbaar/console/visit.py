@@ -6,6 +6,7 @@ from collections.abc import Collection
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from datetime import date
+from hashlib import sha256
 from typing import Any, TypeVar, cast
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
@@ -140,7 +141,8 @@ class Visit:
     @property
     def form_key(self) -> str:
         """The same only for the same drawing of a form, filled in the same way."""
-        said = (self.request.url.path, sorted(self.form.items()), [each.name for each in self.files.values()])
+        files = [(each.name, sha256(each.content).hexdigest()) for each in self.files.values()]
+        said = (self.request.url.path, sorted(self.query.items()), sorted(self.form.items()), files)
         return hmac.digest(self.cookie.encode(), repr(said).encode(), "sha256").hex()
 
     def may(self, role: str) -> bool:
