@@ -126,6 +126,8 @@ class Buyers:
                 "id": f"buyer-{draw(10**8)}",
                 "phone": f"9{draw(10**9):09}",
                 "email": f"buyer{number}@example.com",
+                "device_id": f"device-{draw(10**12)}",
+                "account_created_at": "2024-01-01T00:00:00Z",
             },
             "ship_to_state": _STATES[number % len(_STATES)],
             "seller_orders": [

@@ -60,11 +60,22 @@ async def multiply_rows(connection):
             )
 
 
+async def empty_all(connection):
+    """As the planner sees tables that were vacuumed while they were empty."""
+    ours = "SELECT oid FROM pg_class WHERE relnamespace = current_schema()::regnamespace AND relkind = 'r'"
+    await connection.execute(f"DELETE FROM pg_statistic WHERE starelid IN ({ours})")
+    tables = [name for (name,) in await connection.fetch(f"SELECT oid::regclass::text FROM ({ours}) AS ours")]
+    for table in tables:
+        await connection.execute(f"ALTER TABLE {table} DISABLE TRIGGER ALL")
+    await connection.execute(f"TRUNCATE {', '.join(tables)}")
+    await connection.execute(f"UPDATE pg_class SET reltuples = 0, relpages = 0 WHERE oid IN ({ours})")
+
+
 def whole_reads(plan):
     is_queue = plan.get("Index Name", "").endswith(("_due", "_unpublished"))
     is_whole = plan["Node Type"] in ("Seq Scan", "Index Scan", "Index Only Scan") and "Index Cond" not in plan
     if is_whole and not is_queue and plan["Relation Name"] not in SMALL:
-        yield plan["Relation Name"]
+        yield plan.get("Index Name", plan["Relation Name"])
     for child in plan.get("Plans", []):
         yield from whole_reads(child)
 
@@ -92,15 +103,16 @@ async def test_no_hot_statement_reads_a_whole_table(market, open_receiver, monke
     assert len(ours) > 30
     found = []
     async with market.database.connection() as connection:
-        await connection.execute("BEGIN")
-        await multiply_rows(connection)
-        for number, (query, arguments) in enumerate(ours.items()):
-            # A statement that is run often gets one plan for all arguments, so we look at that one.
-            await connection.execute(
-                f"SET LOCAL plan_cache_mode = force_generic_plan; PREPARE s{number} AS {query}"
-            )
-            nulls = f"({', '.join(['NULL'] * len(arguments))})" if arguments else ""
-            plan = json.loads(await connection.fetchval(f"EXPLAIN (FORMAT JSON) EXECUTE s{number}{nulls}"))
-            found += [(table, " ".join(query.split())) for table in whole_reads(plan[0]["Plan"])]
-        await connection.execute("ROLLBACK")
+        # A plan is kept as its tables grow, so the one that is made for a new database counts too.
+        for prepare in (multiply_rows, empty_all):
+            await connection.execute("BEGIN; SET LOCAL plan_cache_mode = force_generic_plan")
+            await prepare(connection)
+            for number, (query, arguments) in enumerate(ours.items()):
+                # A statement that is run often gets one plan for all arguments, so we look at that one.
+                name = f"{prepare.__name__}_{number}"
+                await connection.execute(f"PREPARE {name} AS {query}")
+                nulls = f"({', '.join(['NULL'] * len(arguments))})" if arguments else ""
+                plan = json.loads(await connection.fetchval(f"EXPLAIN (FORMAT JSON) EXECUTE {name}{nulls}"))
+                found += [(name, table, " ".join(query.split())) for table in whole_reads(plan[0]["Plan"])]
+            await connection.execute("ROLLBACK")
     assert not found, "\n".join(map(str, found))

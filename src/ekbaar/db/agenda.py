@@ -32,11 +32,11 @@ class Agenda:
         query, place = f"SELECT min(due_at) FROM {table} WHERE due_at IS NOT NULL", len(self._queries)
         if provider:
             self._providers.append(provider)
-            query += f" AND provider = ${len(self._providers)}"
-        self._queries.append(f"({query})")
+            query += f" AND provider = ${1 + len(self._providers)}"
+        self._queries.append(f"CASE WHEN {place} = ANY($1) THEN ({query}) END")
         return Watch(lambda: self._reader.submit(place), self._sources)
 
     async def _read(self, places: list[int]) -> list[datetime | None]:
         async with self._database.connection() as connection:
-            (times,) = await connection.fetch(f"SELECT {', '.join(self._queries)}", *self._providers)
+            (times,) = await connection.fetch(f"SELECT {', '.join(self._queries)}", places, *self._providers)
         return [times[place] for place in places]

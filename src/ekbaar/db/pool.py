@@ -26,6 +26,7 @@ _BEGIN = """
 
 # A statement's plan is kept, and one made while a table was small would go on reading all of it as it grew.
 # Our statements find a few rows by key, so we forbid the alternatives, except where all rows are wanted.
+# For the same reason they join no list to a large table, which might then be walked from end to end by its index.
 _WHOLE_TABLE_PLANS = ("enable_seqscan", "enable_hashjoin", "enable_mergejoin")
 _BY_KEY = "; ".join(f"SET {name} = off" for name in (*_WHOLE_TABLE_PLANS, "jit"))
 _IN_BULK = "; ".join(f"SET LOCAL {name} = on" for name in _WHOLE_TABLE_PLANS)

@@ -5,6 +5,7 @@ Each subscriber has its own share of the calls in flight, so one that hangs dela
 
 from collections import Counter
 from dataclasses import dataclass
+from functools import lru_cache
 
 import aiohttp
 import msgspec
@@ -35,14 +36,14 @@ _FIRST_RETRY_SECONDS = 2
 _MOST_RETRY_SECONDS = 3600
 
 _CLAIM = """
-    UPDATE deliveries SET due_at = $4
-    FROM unnest($1::text[], $2::int[]) AS room (subscriber_id, calls), LATERAL (
-        SELECT event_id FROM deliveries
-        WHERE subscriber_id = room.subscriber_id AND due_at <= $3
-        ORDER BY due_at LIMIT room.calls FOR UPDATE SKIP LOCKED
-    ) AS due
-    WHERE (deliveries.subscriber_id, deliveries.event_id) = (room.subscriber_id, due.event_id)
-    RETURNING deliveries.subscriber_id, deliveries.event_id, failures
+    UPDATE deliveries SET due_at = $4 WHERE ctid = ANY(ARRAY(
+        SELECT place FROM unnest($1::text[], $2::int[]) AS room (subscriber_id, calls), LATERAL (
+            SELECT ctid AS place FROM deliveries
+            WHERE subscriber_id = room.subscriber_id AND due_at <= $3
+            ORDER BY due_at LIMIT room.calls FOR UPDATE SKIP LOCKED
+        ) AS due
+    ))
+    RETURNING subscriber_id, event_id, failures
 """
 
 
@@ -65,7 +66,7 @@ class Courier:
         self._database = database
         self._sources = sources
         self._watch = agenda.watch("deliveries")
-        self._vault = vault
+        self._signer_of = lru_cache(MAX_SUBSCRIBERS)(lambda sealed: Webhook(vault.open(sealed)))
         self._session = session
         self._in_flight: Counter[str] = Counter()
         self._record = batched_write(database, _record_outcomes)
@@ -125,7 +126,7 @@ class Courier:
                 "content-type": "application/json",
                 "webhook-id": event.id,
                 "webhook-timestamp": str(int(signed_at.timestamp())),
-                "webhook-signature": Webhook(self._vault.open(subscriber.sealed_secret)).sign(
+                "webhook-signature": self._signer_of(subscriber.sealed_secret).sign(
                     event.id, signed_at, body
                 ),
             }
@@ -142,11 +143,12 @@ class Courier:
 async def _record_outcomes(connection: Connection, outcomes: list[Delivery]) -> None:
     await connection.execute(
         """
-        UPDATE deliveries
-        SET due_at = outcome.due_at, failures = outcome.failures, last_error = outcome.last_error,
-            delivered_at = coalesce(outcome.delivered_at, deliveries.delivered_at)
-        FROM json_populate_recordset(NULL::deliveries, $1) AS outcome
-        WHERE (deliveries.subscriber_id, deliveries.event_id) = (outcome.subscriber_id, outcome.event_id)
+        INSERT INTO deliveries AS kept
+        SELECT DISTINCT ON (subscriber_id, event_id) * FROM json_populate_recordset(NULL::deliveries, $1)
+        WHERE subscriber_id = ANY(ARRAY(SELECT id FROM subscribers))
+        ON CONFLICT (subscriber_id, event_id) DO UPDATE
+        SET due_at = excluded.due_at, failures = excluded.failures, last_error = excluded.last_error,
+            delivered_at = coalesce(excluded.delivered_at, kept.delivered_at)
         """,
         as_json(outcomes),
     )

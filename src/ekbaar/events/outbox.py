@@ -53,11 +53,12 @@ EVENTS = Table("events", Event)
 
 _PUBLISH = """
     WITH next AS (
-        SELECT id, nextval('event_positions') AS position
+        SELECT jsonb_object_agg(id, nextval('event_positions')) AS positions, array_agg(id) AS ids
         FROM (SELECT id FROM events WHERE position IS NULL ORDER BY written LIMIT $1) AS in_order
     ), published AS (
-        UPDATE events SET position = next.position FROM next WHERE events.id = next.id
-        RETURNING events.id, type
+        UPDATE events SET position = ((SELECT positions FROM next) -> id)::bigint
+        WHERE id = ANY((SELECT ids FROM next)::text[])
+        RETURNING id, type
     ), handed_over AS (
         INSERT INTO deliveries (subscriber_id, event_id, due_at)
         SELECT subscribers.id, published.id, $2

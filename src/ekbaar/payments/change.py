@@ -77,7 +77,7 @@ class Change:
 
     def update(self, record: R, **fields: Any) -> R:
         """Changes the record as it now stands, so a caller's older copy of it undoes nothing."""
-        current = self.sale.find(type(record), *key_of(record)) or record
+        current = self.sale.find(type(record), key_of(record)) or record
         updated = replace(current, **fields)
         return current if updated == current else self.add(updated)
 

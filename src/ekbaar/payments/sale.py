@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import TypeVar, cast
+from operator import attrgetter
+from typing import TypeVar
 
 from msgspec import Struct
 
@@ -48,8 +49,12 @@ NAMES: dict[type[Record], str] = {
 }
 
 
-def key_of(record: Record) -> tuple[object, ...]:
-    return tuple(getattr(record, name) for name in KEYS[type(record)])
+# A key of one field is that field, and a longer one is a tuple.
+_KEY_GETTERS = {kind: attrgetter(*names) for kind, names in KEYS.items()}
+
+
+def key_of(record: Record) -> object:
+    return _KEY_GETTERS[type(record)](record)
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,7 +74,7 @@ class Remainder:
 
 @dataclass(slots=True)
 class Sale:
-    _records: dict[type[Record], dict[tuple[object, ...], Record]] = field(
+    _records: dict[type[Record], dict[object, Record]] = field(
         default_factory=lambda: {kind: {} for kind in KEYS}
     )
 
@@ -80,6 +85,16 @@ class Sale:
             sale.put(record)
         return sale
 
+    @staticmethod
+    def stored(parts: Iterable[list[Record]]) -> "Sale":
+        """Given each kind's records, in the order of `KEYS`."""
+        return Sale(
+            {
+                kind: {key(each): each for each in sorted(part, key=key)} if part else {}
+                for (kind, key), part in zip(_KEY_GETTERS.items(), parts, strict=True)
+            }
+        )
+
     def copy(self) -> "Sale":
         return Sale({kind: records.copy() for kind, records in self._records.items()})
 
@@ -89,14 +104,17 @@ class Sale:
     def changes_since(self, earlier: "Sale") -> Iterator[Record]:
         """Records are never removed, and never changed in place."""
         for kind, records in self._records.items():
-            yield from (each for key, each in records.items() if earlier._records[kind].get(key) is not each)
+            before = earlier._records[kind]
+            for key, each in records.items():
+                if before.get(key) is not each:
+                    yield each
 
     def all(self, kind: type[R]) -> list[R]:
         """Oldest first."""
-        return cast(list[R], list(self._records[kind].values()))
+        return list(self._records[kind].values())  # type: ignore[arg-type]
 
-    def find(self, kind: type[R], *key: object) -> R | None:
-        return cast(R | None, self._records[kind].get(key))
+    def find(self, kind: type[R], key: object) -> R | None:
+        return self._records[kind].get(key)  # type: ignore[return-value]
 
     def get(self, kind: type[R], record_id: str) -> R:
         record = self.find(kind, record_id)

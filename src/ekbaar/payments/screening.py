@@ -39,8 +39,10 @@ _PAYERS = f"""
         method, checkout_id, order_id, amount_paise, buyer_id, buyer_phone, buyer_email, device_id,
         account_created_at, place
     )
-    LEFT JOIN checkouts
-        ON checkouts.id = coalesce(asked.checkout_id, (SELECT id FROM checkouts WHERE order_id = asked.order_id))
+    LEFT JOIN LATERAL (
+        SELECT * FROM checkouts
+        WHERE id = coalesce(asked.checkout_id, (SELECT id FROM checkouts WHERE order_id = asked.order_id)) LIMIT 1
+    ) AS checkouts ON true
     WHERE coalesce(checkouts.status = 'OPEN', asked.order_id IS NOT NULL)
 """
 

@@ -64,8 +64,9 @@ _LOCK_OR_SKIP = f"""
     SELECT id, order_id, (SELECT true FROM checkouts WHERE id = wanted.id FOR NO KEY UPDATE SKIP LOCKED)
     FROM checkouts AS wanted WHERE id = ANY({_OWNERS})
 """
+# They are put in order afterwards. Asked to, PostgreSQL may walk a table's whole primary key if it was once empty.
 _PARTS = ", ".join(
-    f"ARRAY(SELECT part FROM {table.name} AS part WHERE checkout_id = checkouts.id ORDER BY {table.key[-1]})"
+    f"ARRAY(SELECT part FROM {table.name} AS part WHERE checkout_id = checkouts.id)"
     for kind, table in TABLES.items()
     if kind is not Checkout
 )
@@ -84,12 +85,7 @@ async def page(
     """Records of one kind, newest first, each with its sale."""
     found = await TABLES[kind].page(connection, cursor, limit, where="true", **equal)
     sales = await read(connection, [record.id for record in found.items])
-    by_id = {
-        record_key: (sale, record)
-        for sale in sales
-        for record in sale.all(kind)
-        for record_key in key_of(record)
-    }
+    by_id = {key_of(record): (sale, record) for sale in sales for record in sale.all(kind)}
     return Page([by_id[record.id] for record in found.items], found.next_cursor)
 
 
@@ -128,7 +124,9 @@ async def write(connection: Connection, changes: Sequence[Change], new_key_uses:
 
 def queue_of(kind: type[Record]) -> Queue:
     # With the checkout's lock too, or a change in progress would write the old `due_at` back.
-    return Queue(_NAMES[kind], also_locking="JOIN checkouts ON checkouts.id = due.checkout_id")
+    return Queue(
+        _NAMES[kind], "(SELECT true FROM checkouts WHERE id = due.checkout_id FOR NO KEY UPDATE SKIP LOCKED)"
+    )
 
 
 def pruning_keys(database: Database, sources: Sources) -> Chore:
@@ -149,4 +147,4 @@ def pruning_keys(database: Database, sources: Sources) -> Chore:
 
 
 def _decoded(rows: Sequence[Any]) -> list[Sale]:
-    return [Sale.of(record for part in _DECODER.decode(row[0]) for record in part) for row in rows]
+    return [Sale.stored(_DECODER.decode(row[0])) for row in rows]

@@ -312,7 +312,7 @@ def dispute_view(sale: Sale, dispute: Dispute) -> DisputeView:
 def _telling_charge(sale: Sale, payment: Payment) -> Charge | None:
     """The captured one, or else the buyer's latest try."""
     if payment.is_captured:
-        return sale.find(Charge, payment.charge_id, payment.provider)
+        return sale.find(Charge, (payment.charge_id, payment.provider))
     return next(reversed(sale.charges_of(payment)), None)
 
 

@@ -1,12 +1,11 @@
 """What a gateway's webhook does to the sale that it is about."""
 
-import asyncio
 from functools import partial
 
 import asyncpg
 
-from ekbaar.db.batching import batched_read
-from ekbaar.db.pool import Connection, Database
+from ekbaar.db.batching import Batcher
+from ekbaar.db.pool import Database
 from ekbaar.payments.change import Change
 from ekbaar.payments.desk import Desk
 from ekbaar.payments.records import Cause, Payment
@@ -16,11 +15,19 @@ from ekbaar.providers.errors import Unreadable
 from ekbaar.providers.inbox import Channel, NotYet
 from ekbaar.providers.interface import ChargeState, Connector, Report
 
+# An aggregator may use our own reference as its order's id.
+_ATTEMPTS = """
+    SELECT provider, provider_order_id, attempt_id FROM payments WHERE provider_order_id = ANY($1)
+    UNION ALL SELECT provider, id, attempt_id FROM payments WHERE id = ANY($1)
+    UNION ALL SELECT provider, id, attempt_id FROM charges WHERE id = ANY($1)
+"""
+
 
 class Webhooks:
     def __init__(self, database: Database, desk: Desk) -> None:
         self._desk = desk
-        self._attempt_for = batched_read(database, attempts_for)
+        self._database = database
+        self._finder = Batcher(self._find_attempts)
 
     def channel(self, connector: Connector) -> Channel:
         return Channel(connector.open_webhook, partial(self._apply, connector))
@@ -29,9 +36,7 @@ class Webhooks:
         report = connector.read_webhook(body)
         if report is None:
             return None
-        attempt_id, *of_charges = await asyncio.gather(
-            *(self._attempt_for((connector.name, handle)) for handle in _handles_of(report))
-        )
+        attempt_id, *of_charges = await self._finder.submit((connector.name, _handles_of(report)))
         if attempt_id is None:
             # It may be somebody else's order on the same account.
             raise NotYet("it names no order or payment of ours", matters=_moves_money(report))
@@ -50,6 +55,13 @@ class Webhooks:
             raise NotYet("it is about a capture that the aggregator has not shown us")
         return applied.sale.checkout.id
 
+    async def _find_attempts(self, wanted: list[tuple[str, list[str]]]) -> list[list[str | None]]:
+        """The attempt that each of an aggregator's handles belongs to."""
+        async with self._database.connection() as connection:
+            rows = await connection.fetch(_ATTEMPTS, [each for _, handles in wanted for each in handles])
+        found = {(provider, handle): attempt_id for provider, handle, attempt_id in rows}
+        return [[found.get((provider, each)) for each in handles] for provider, handles in wanted]
+
 
 def _only_ask(change: Change, attempt_id: str) -> bool:
     checks.check_now(change, change.sale.get(Payment, attempt_id), in_full=True)
@@ -66,16 +78,3 @@ def _handles_of(report: Report) -> list[str]:
 def _moves_money(report: Report) -> bool:
     is_captured = any(charge.state is ChargeState.CAPTURED for charge in report.charges)
     return is_captured or bool(report.refunds or report.disputes or report.surprises)
-
-
-async def attempts_for(connection: Connection, wanted: list[tuple[str, str]]) -> dict[tuple[str, str], str]:
-    """By aggregator and handle. An aggregator may use our own reference as its order's id."""
-    rows = await connection.fetch(
-        """
-        SELECT provider, provider_order_id, attempt_id FROM payments WHERE provider_order_id = ANY($1)
-        UNION ALL SELECT provider, id, attempt_id FROM payments WHERE id = ANY($1)
-        UNION ALL SELECT provider, id, attempt_id FROM charges WHERE id = ANY($1)
-        """,
-        [handle for _, handle in wanted],
-    )
-    return {(provider, handle): attempt_id for provider, handle, attempt_id in rows}

@@ -53,18 +53,27 @@ class Conditions:
             return [self._decoded(await self._stored(connection, ""))] * len(callers)
 
     async def _update(self, updates: list[Update[Any]]) -> list[Any]:
+        """Most batches change nothing, and most of the rest have no rival, so the lock is a last resort."""
+        async with self._database.connection() as connection:
+            if (
+                results := await self._try(connection, updates, await self._stored(connection, ""))
+            ) is not None:
+                return results
         async with self._database.transaction() as connection:
-            stored = await self._stored(connection, "FOR UPDATE")
-            conditions, now = self._decoded(stored), self._sources.now().timestamp()
-            results = [update(conditions, now) for update in updates]
-            encoded = {name: as_json(condition) for name, condition in conditions.items()}
-            for statement, names in (
-                (_INSERT, [name for name in encoded if name not in stored]),
-                (_UPDATE, [name for name in stored if encoded[name] != stored[name]]),
-            ):
-                if names:
-                    await connection.execute(statement, names, [encoded[name] for name in names])
-        return results
+            await connection.execute(_CREATE, self._providers)
+            return await self._try(connection, updates, await self._stored(connection, "FOR UPDATE")) or []
+
+    async def _try(
+        self, connection: Connection, updates: list[Update[Any]], stored: Mapping[str, str]
+    ) -> list[Any] | None:
+        """None, with nothing changed, if `stored` is no longer what is there."""
+        conditions, now = self._decoded(stored), self._sources.now().timestamp()
+        results = [update(conditions, now) for update in updates]
+        encoded = [as_json(conditions[name]) for name in self._providers]
+        before = [stored.get(name) for name in self._providers]
+        if encoded == before or await connection.fetchval(_SWAP, self._providers, before, encoded):
+            return results
+        return None
 
     async def _stored(self, connection: Connection, locking: str) -> dict[str, str]:
         rows = await connection.fetch(
@@ -77,10 +86,15 @@ class Conditions:
         return {name: _DECODER.decode(stored.get(name, "{}")) for name in self._providers}
 
 
-# Of two processes that both find no row, one fails here and runs again on the other's row.
-_INSERT = "INSERT INTO provider_conditions SELECT * FROM unnest($1::text[], $2::text[])"
-_UPDATE = """
-    UPDATE provider_conditions SET condition = changed.condition
-    FROM unnest($1::text[], $2::text[]) AS changed (provider, condition)
-    WHERE provider_conditions.provider = changed.provider
+_CREATE = "INSERT INTO provider_conditions SELECT unnest($1::text[]), '{}' ON CONFLICT DO NOTHING"
+_SWAP = """
+    WITH given AS (
+        SELECT * FROM unnest($1::text[], $2::text[], $3::text[]) AS given (provider, before, after)
+    ), unchanged AS (
+        SELECT FROM provider_conditions AS kept JOIN given USING (provider)
+        WHERE condition = before ORDER BY kept.provider FOR UPDATE OF kept
+    )
+    UPDATE provider_conditions AS kept SET condition = after FROM given
+    WHERE kept.provider = given.provider AND (SELECT count(*) FROM unchanged) = cardinality($1)
+    RETURNING true
 """

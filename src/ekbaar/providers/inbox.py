@@ -247,8 +247,10 @@ async def _record(connection: Connection, outcomes: list[_Outcome]) -> None:
     await queue.record(connection, [each.case for each in outcomes if each.case])
     await connection.execute(
         """
-        UPDATE inbox SET outcome = handled.outcome, subject_id = handled.subject_id, due_at = handled.due_at
-        FROM json_populate_recordset(NULL::inbox, $1) AS handled WHERE inbox.id = handled.id
+        UPDATE inbox SET (outcome, subject_id, due_at) = (
+            SELECT outcome, subject_id, due_at FROM jsonb_populate_record(NULL::inbox, $2::jsonb -> inbox.id)
+        ) WHERE id = ANY($1)
         """,
-        as_json(outcomes),
+        [each.id for each in outcomes],
+        as_json({each.id: each for each in outcomes}),
     )

@@ -23,7 +23,7 @@ class Queue:
     """A table whose rows have an `id`, a `provider` and a `due_at`."""
 
     table: str
-    also_locking: str = ""  # a join from the row, which is named `due`
+    also_locking: str = "true"  # a condition on the row, which is named `due`
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,8 +59,8 @@ class ProviderJobs(Generic[C]):
         watch = self.agenda.watch(queue.table, provider)
         lease_some = f"""
             UPDATE {queue.table} SET due_at = $3 WHERE id = ANY(ARRAY(
-                SELECT due.id FROM {queue.table} AS due {queue.also_locking}
-                WHERE due.provider = $1 AND due.due_at <= $2
+                SELECT due.id FROM {queue.table} AS due
+                WHERE due.provider = $1 AND due.due_at <= $2 AND {queue.also_locking}
                 ORDER BY due.due_at LIMIT $4 FOR NO KEY UPDATE SKIP LOCKED
             ))
             RETURNING id

@@ -14,7 +14,7 @@ _OVER = (ChargeState.FAILED, ChargeState.RETURNED)
 
 def hear(change: Change, attempt_id: str, report: ChargeReport, news: News) -> None:
     attempt = change.sale.get(Payment, attempt_id)
-    charge = change.sale.find(Charge, report.id, attempt.provider) or change.add(
+    charge = change.sale.find(Charge, (report.id, attempt.provider)) or change.add(
         Charge(
             id=report.id,
             provider=attempt.provider,

@@ -83,7 +83,7 @@ def _apply_return(change: Change, attempt: Payment, report: RefundReport | Dispu
     if isinstance(report, DisputeReport) and payment is not None:
         disputes.hear(change, payment, report, news)
         return True
-    charge = change.sale.find(Charge, report.charge_id, attempt.provider)
+    charge = change.sale.find(Charge, (report.charge_id, attempt.provider))
     if charge is not None and charge.state is ChargeState.RETURNED:
         return True  # The aggregator is giving back money that was never ours.
     if not news.is_check:

@@ -1,6 +1,7 @@
 """When batches are made."""
 
 from datetime import UTC, date, datetime, time
+from functools import lru_cache
 
 from ekbaar.core.clock import IST, day_of
 from ekbaar.core.working_days import is_working_day, working_days_after
@@ -8,6 +9,7 @@ from ekbaar.core.working_days import is_working_day, working_days_after
 _BATCH_TIME = time(9)
 
 
+@lru_cache  # Every call asks when the next one is.
 def morning_of(day: date) -> datetime:
     """When that day's batch is made."""
     return datetime.combine(day, _BATCH_TIME, IST).astimezone(UTC)
