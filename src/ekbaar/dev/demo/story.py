@@ -27,6 +27,8 @@ _SELLERS = (SILKS.id, WOOL.id)
 _SAREE, _SHAWL = SILKS.order(1180), WOOL.order(525)
 _BUYERS_IN_OUTAGE = 40
 _BANK_CHARGE_RUPEES = 590
+# Left in the payout account, so that no run of the reader's own goes unfunded.
+_AMPLE_PAISE = 1_00_00_000_00
 _TO_FIRST_SETTLEMENT = timedelta(days=4)
 _TO_NEXT_RUN = timedelta(hours=25)  # A day, and time for the run itself.
 
@@ -64,6 +66,7 @@ class Story:
             await self._two_people()
         finally:
             await self._client.control("faults", "DELETE")
+            await self._trade.set_funds(_AMPLE_PAISE)
         return str((await self._trade.open_checkout())["pay_url"])
 
     async def _plain_payment(self) -> Json:
@@ -240,8 +243,8 @@ class Story:
         )
         imported = await self._client.import_statement()
         self._say(
-            f"Finance imports the whole statement: {imported['added']} lines are new, and "
-            f"{imported['already_known']} came on earlier mornings."
+            f"Finance imports the whole statement. Of its lines, {imported['already_known']} came on "
+            f"earlier mornings, which leaves {imported['added']} new."
         )
         await self._client.api("POST", "/recon/runs")
         await self._client.wait()

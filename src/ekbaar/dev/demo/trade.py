@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter
-from datetime import datetime, time, timedelta
+from datetime import UTC, datetime, time, timedelta
 from random import Random
 from secrets import token_hex
 
@@ -14,6 +14,9 @@ from ekbaar.dev.demo.cast import BAZAAR
 _STATEMENT_HOUR = 6
 _RUSHES = {_STATEMENT_HOUR: 6, 10: 20, 13: 24, 17: 18, 21: 32}
 _WEEKEND_TIMES = 1.4
+# Stopping the clock for each buyer is slow, so only those whom the console shows first come one by one.
+_ONE_BY_ONE = timedelta(days=1)
+_LONGEST_RUSH = timedelta(hours=3)
 _METHODS = {"upi_intent": 58, "upi_qr": 16, "card": 18, "netbanking": 5, "wallet": 3}
 _DECLINED = {"upi_intent": 0.07, "upi_qr": 0.09, "card": 0.14, "netbanking": 0.2, "wallet": 0.05}
 _REASONS = ("insufficient_funds", "incorrect_pin", "payment_timed_out")
@@ -42,9 +45,15 @@ class Trade:
             rush_end = min(rush + timedelta(minutes=self._random.randrange(50)), end)
             now = await self._client.wait((rush_end - now).total_seconds())
             if rush.hour == _STATEMENT_HOUR:
-                await self._client.import_statement(day_of(now) - timedelta(days=1))
+                imported = await self._client.import_statement(day_of(now) - timedelta(days=1))
+                if imported["closing_paise"]:
+                    await self.set_funds(max(imported["closing_paise"], 0))
             expected = self._orders_a_day * _RUSHES[rush.hour] / 100 * self._random.uniform(0.7, 1.3)
-            await self.serve(round(expected * (_WEEKEND_TIMES if rush.weekday() >= 5 else 1)), now)
+            buyers = round(expected * (_WEEKEND_TIMES if rush.weekday() >= 5 else 1))
+            if abs(datetime.now(UTC) - now) < _ONE_BY_ONE:
+                now = await self._trickle(buyers, now, end)
+            else:
+                await self.serve(buyers, now)
         await self._client.wait(max((end - now).total_seconds(), 0))
 
     async def serve(self, buyers: int, now: datetime) -> None:
@@ -53,6 +62,10 @@ class Trade:
             *(self._deliver(payment, order, now) for payment, order in _take_due(self._on_the_road, now)),
             *(self._refund(payment, order) for payment, order in _take_due(self._coming_back, now)),
         )
+
+    async def set_funds(self, amount_paise: int) -> None:
+        """What the payout account can spend, which the sandbox does not take from its own statement."""
+        await self._client.control("funds", provider="razorpay", amount_paise=amount_paise)
 
     async def open_checkout(self) -> Json:
         draw = self._random
@@ -68,6 +81,15 @@ class Trade:
             "fees": [{"kind": "delivery", "amount_paise": 40_00}] if is_small else [],
         }
         return await self._client.api("POST", "/checkouts", body)
+
+    async def _trickle(self, buyers: int, now: datetime, end: datetime) -> datetime:
+        """Those who would come after `end` do not come."""
+        span = min(_next_rush(now) - now, _LONGEST_RUSH)
+        arrivals = [now + span * self._random.random() for _ in range(buyers)]
+        for at in sorted(each for each in arrivals if each < end):
+            now = await self._client.wait(max((at - now).total_seconds(), 0))
+            await self.serve(1, now)
+        return now
 
     async def _buy(self, now: datetime) -> None:
         draw, checkout = self._random, await self.open_checkout()
