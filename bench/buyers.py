@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from itertools import count, cycle
@@ -10,9 +10,12 @@ from random import Random
 from time import perf_counter
 from typing import Any
 
+import msgspec
+
 from bench.installation import SELLERS, Installation
 from bench.rig import WrongResult, expect, seller_id
 from bench.wire import HOST, Client, listen
+from ekbaar.db.batching import Batcher
 
 _STATES = ("29", "27", "07", "33")
 _SHED = (429, 503)
@@ -34,6 +37,7 @@ class Buyers:
     def __init__(self, installation: Installation) -> None:
         self._servers = cycle(installation.servers)
         self._sandbox = installation.sandbox
+        self._approver = Batcher(self._approve)
         self._numbers = count()
         self._dice = Random(1)
         self._awaited: dict[str, asyncio.Future[None]] = {}
@@ -77,9 +81,14 @@ class Buyers:
             yield
             arrivals.cancel()
 
-    def hear(self, event: Any) -> None:
-        if heard := self._awaited.pop(event["data"]["id"], None):
+    def hear(self, path: str, event: bytes, answer: Callable[[int, bytes], None]) -> None:
+        answer(200, b"")
+        if heard := self._awaited.pop(msgspec.json.decode(event)["data"]["id"], None):
             heard.set_result(None)
+
+    async def _approve(self, payment_ids: list[str]) -> list[None]:
+        await self._sandbox.call("POST", "/approve", payment_ids)
+        return [None] * len(payment_ids)
 
     async def _buy(self) -> bool:
         """False if the buyer was turned away. One who has a checkout persists."""
@@ -96,10 +105,7 @@ class Buyers:
             payment_id = await self._pay(server, checkout)
             approved = perf_counter()
             self._awaited[payment_id] = heard = asyncio.get_running_loop().create_future()
-            _, played = await self._sandbox.call(
-                "POST", "/control/pay", {"reference": payment_id, "outcome": "success"}
-            )
-            self.tally.shed["webhook"] += set(played["statuses"]) != {200}
+            await self._approver.submit(payment_id)
             await heard
         self.tally.pay_seconds.append(approved - began)
         self.tally.event_seconds.append(perf_counter() - approved)

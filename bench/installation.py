@@ -13,19 +13,17 @@ from secrets import token_hex
 
 import msgspec
 import psutil
-import uvloop
 
+from bench import aggregator
+from bench.aggregator import PROVIDER
 from bench.rig import Rig, WrongResult, load_sellers
 from bench.wire import HOST, Client
 from ekbaar.access.keys import ApiKeys, Scope
 from ekbaar.core.sources import Sources
 from ekbaar.core.vault import new_encryption_key
 from ekbaar.db.roles import service_url
-from ekbaar.process import settle_in
-from ekbaar.sandbox import Sandbox
 from ekbaar.sandbox.twin import Account
 
-PROVIDER = "razorpay"
 SELLERS = 30_000
 _START_SECONDS = 60
 
@@ -88,7 +86,7 @@ async def install(rig: Rig, processes: int) -> AsyncIterator[Installation]:
             parts.callback(process.terminate)
             return psutil.Process(process.pid)
 
-        sandbox = get_context("spawn").Process(target=_play, args=(account, sandbox_port, ports[0]))
+        sandbox = get_context("spawn").Process(target=aggregator.play, args=(account, sandbox_port, ports))
         sandbox.start()
         parts.callback(sandbox.kill)
         installation = Installation(
@@ -111,21 +109,11 @@ async def install(rig: Rig, processes: int) -> AsyncIterator[Installation]:
             raise WrongResult(f"An error was logged: {line}")
 
 
-def _play(account: Account, port: int, api_port: int) -> None:
-    async def play() -> None:
-        webhook_url = f"http://{HOST}:{api_port}/v1/webhooks"
-        await Sandbox(sources=Sources(), webhook_url=webhook_url, accounts={PROVIDER: account}).start(port)
-        settle_in()
-        await asyncio.Event().wait()
-
-    uvloop.run(play())
-
-
 async def _await_listening(client: Client) -> None:
     async with asyncio.timeout(_START_SECONDS):
         while True:
             with suppress(ConnectionError):
-                await client.call("GET", "/control/calls")
+                await client.call("GET", "/health")
                 return
             await asyncio.sleep(0.1)
 

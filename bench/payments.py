@@ -4,19 +4,20 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass
+from statistics import median
 from time import perf_counter
 
 from msgspec import Struct
 
 from bench import history
 from bench.buyers import Buyers, Tally, open_shop
-from bench.installation import PROVIDER, Installation, install
+from bench.installation import Installation, install
 from bench.rig import Rig, expect, open_rig, say
 from ekbaar.audit.run import audit
 
 PROVIDER_SECONDS = 0.1
 
-_CROWD_FOR_A_SERVER = 600
+_CROWD_FOR_A_SERVER = 1000
 _WARM_UP_SECONDS = 5
 _SAMPLES = 10
 _OVERLOAD = 3
@@ -44,6 +45,7 @@ class Peak(Struct, frozen=True, kw_only=True):
 
 class Latency(Struct, frozen=True, kw_only=True):
     per_second: int
+    pay_median_ms: int
     pay_p99_ms: int
     webhook_to_event_p99_ms: int
     turned_away: int
@@ -153,12 +155,12 @@ class _Trade:
         say(
             f"{per_second:.0f} arrive each second, and each call to the aggregator takes {PROVIDER_SECONDS} s."
         )
-        sandbox, fault = self.installation.sandbox, {"provider": PROVIDER, "fault": "slow"}
-        await sandbox.call("POST", "/control/faults", {**fault, "seconds": PROVIDER_SECONDS})
+        await self.installation.sandbox.call("POST", "/delay", PROVIDER_SECONDS)
         tally, paid_per_second = await self.under(self.buyers.arriving(per_second))
-        await sandbox.call("DELETE", "/control/faults")
+        await self.installation.sandbox.call("POST", "/delay", 0)
         return Latency(
             per_second=paid_per_second,
+            pay_median_ms=round(median(tally.pay_seconds) * 1000),
             pay_p99_ms=_p99_ms(tally.pay_seconds),
             webhook_to_event_p99_ms=_p99_ms(tally.event_seconds),
             turned_away=tally.shed.total(),
@@ -204,9 +206,7 @@ class _Trade:
 async def _trading(rig: Rig, plan: Plan) -> AsyncIterator[_Trade]:
     async with install(rig, plan.processes) as installation, open_shop(installation) as buyers:
         events_off = ["order.paid"] if plan.both_webhooks else ["order.paid", "payment.authorized"]
-        await installation.sandbox.call(
-            "POST", "/control/quirks", {"provider": PROVIDER, "events_off": events_off}
-        )
+        await installation.sandbox.call("POST", "/events-off", events_off)
         yield _Trade(rig, plan, installation, buyers)
 
 

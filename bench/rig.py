@@ -35,6 +35,8 @@ T = TypeVar("T", covariant=True)
 Work = Callable[[Services, Progress], Awaitable[T]]
 
 _YARDSTICK = Path(__file__).parent / "yardstick" / "measure"
+# As any production server would have, at the least. The yardstick runs with them too.
+_SERVER_SETTINGS = ("shared_buffers = '1GB'", "max_wal_size = '8GB'")
 _RSS_UNIT_BYTES = 1 if sys.platform == "darwin" else 1024
 
 
@@ -113,6 +115,10 @@ class Rig:
 async def open_rig() -> AsyncIterator[Rig]:
     async with AsyncExitStack() as parts:
         folder = Path(parts.enter_context(TemporaryDirectory(prefix="ekbaar-bench-")))
+        with EmbeddedCluster(folder / "postgres") as cluster:
+            async with open_database(cluster.url) as database, database.connection() as connection:
+                for setting in _SERVER_SETTINGS:
+                    await connection.execute(f"ALTER SYSTEM SET {setting}")
         url = parts.enter_context(EmbeddedCluster(folder / "postgres")).url
         database = await parts.enter_async_context(open_database(url, patient=True))
         await migrate(database)

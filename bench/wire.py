@@ -1,4 +1,4 @@
-"""Just enough HTTP/1.1 for the load generator, which shares the machine and so must cost little."""
+"""Just enough HTTP/1.1 for the buyers, the shop and the aggregator, which share the machine and so must cost little."""
 
 import asyncio
 from collections.abc import Callable
@@ -8,7 +8,9 @@ import msgspec
 
 HOST = "127.0.0.1"
 _LENGTH = b"\r\ncontent-length: "
-_OK = b"HTTP/1.1 200 OK\r\ncontent-length: 0\r\n\r\n"
+
+# Given a request's path, its body, and a function to answer with, which takes a status and a body.
+Handler = Callable[[str, bytes, Callable[[int, bytes], None]], None]
 
 
 class _Messages(asyncio.Protocol):
@@ -29,6 +31,10 @@ class _Messages(asyncio.Protocol):
             self._data = b""
             self._receive(self, head, body)
 
+    def answer(self, status: int, body: bytes) -> None:
+        if not self.transport.is_closing():
+            self.transport.write(b"HTTP/1.1 %d -\r\ncontent-length: %d\r\n\r\n%b" % (status, len(body), body))
+
     def connection_lost(self, error: Exception | None) -> None:
         if self.reply and not self.reply.done():
             self.reply.set_exception(ConnectionResetError())
@@ -48,7 +54,7 @@ class Client:
             line = self._idle.pop()
         else:
             _, line = await loop.create_connection(lambda: _Messages(_answered), HOST, self._port)
-        content = b"" if body is None else msgspec.json.encode(body)
+        content = b"" if body is None else body if isinstance(body, bytes) else msgspec.json.encode(body)
         head = f"{method} {path} HTTP/1.1\r\n{self._headers}{headers}content-length: {len(content)}\r\n\r\n"
         line.reply = loop.create_future()
         line.transport.write(head.encode() + content)
@@ -61,12 +67,13 @@ class Client:
             line.transport.close()
 
 
-async def listen(hear: Callable[[Any], None]) -> asyncio.Server:
+async def listen(handle: Handler, port: int = 0) -> asyncio.Server:
     def receive(line: _Messages, head: bytes, body: bytes) -> None:
-        line.transport.write(_OK)
-        hear(msgspec.json.decode(body))
+        handle(head.split(maxsplit=2)[1].decode(), body, line.answer)
 
-    return await asyncio.get_running_loop().create_server(lambda: _Messages(receive), HOST, 0)
+    return await asyncio.get_running_loop().create_server(
+        lambda: _Messages(receive), HOST, port, backlog=2048
+    )
 
 
 def _answered(line: _Messages, head: bytes, body: bytes) -> None:

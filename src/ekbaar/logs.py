@@ -1,11 +1,14 @@
 """One JSON line for each thing worth knowing, on standard error."""
 
+import json
 import logging
 import sys
 import traceback
 
 import structlog
 from structlog.typing import EventDict, WrappedLogger
+
+_ENCODER = json.JSONEncoder(default=repr)
 
 
 def configure_logging(level: int = logging.INFO) -> None:
@@ -15,7 +18,7 @@ def configure_logging(level: int = logging.INFO) -> None:
         describe_exception,
     ]
     structlog.configure(
-        processors=[*shared, structlog.processors.JSONRenderer()],
+        processors=[*shared, lambda _, __, entry: _ENCODER.encode(entry)],
         wrapper_class=structlog.make_filtering_bound_logger(level),
         logger_factory=structlog.WriteLoggerFactory(sys.stderr),
     )

@@ -14,8 +14,8 @@ from ekbaar.core.work import Chore, Job
 
 log = structlog.get_logger()
 
-# Work is looked for again at once while there is some, and less often the longer there has been none.
-_SHORTEST_POLL_SECONDS = 0.01
+# Work is looked for less often the longer there has been none. Even while there is some, a short wait gathers a batch.
+_SHORTEST_POLL_SECONDS = 0.04
 _LONGEST_POLL_SECONDS = 0.16
 _PAUSE_AFTER_ERROR_SECONDS = 1
 # Long enough for a provider call at its usual timeout. Whatever is cut off is finished after its lease.
@@ -27,6 +27,10 @@ class _Runner:
         self.job = job
         self.in_flight: set[asyncio.Task[None]] = set()
         self._claiming = asyncio.Lock()
+
+    async def keep_busy(self) -> int:
+        """Having no room for more counts as having work."""
+        return await self.start_due() or len(self.in_flight) >= self.job.concurrency
 
     async def start_due(self) -> int:
         async with self._claiming:
@@ -56,7 +60,7 @@ class Worker:
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         loops = [
-            *(asyncio.create_task(_repeat(each.job.name, each.start_due, 0)) for each in self._runners),
+            *(asyncio.create_task(_repeat(each.job.name, each.keep_busy, 0)) for each in self._runners),
             *(asyncio.create_task(_repeat(each.name, each.run, each.rest_seconds)) for each in self._chores),
         ]
         try:
@@ -89,7 +93,8 @@ async def _repeat(name: str, step: Callable[[], Awaitable[int]], rest_seconds: f
         try:
             if await step():
                 poll_seconds = _SHORTEST_POLL_SECONDS
-                continue
+                if rest_seconds:
+                    continue
         except Unavailable as error:
             log.warning("work put off", work=name, reason=error.code)
             poll_seconds = _PAUSE_AFTER_ERROR_SECONDS

@@ -95,3 +95,14 @@ async def test_buyer_device_and_key_limits_answer_429_and_then_recover(open_mark
     assert (reply.status, reply.body["code"]) == (429, "rate_limited")
     await market.skip(int(reply.headers["Retry-After"]))
     await market.do("GET", "/routes", **script)
+
+
+async def test_a_process_whose_clock_is_behind_is_not_refused_for_it(database):
+    ahead, behind = StillClock(), StillClock()
+    ahead.time += timedelta(minutes=2)
+    processes = [
+        KeyLimits(database, Sources(each), RiskSettings(key_calls_per_minute=1200))
+        for each in (ahead, behind)
+    ]
+    assert await allowed(processes[:1], key_of("shop"), 6) == 6
+    assert await allowed(processes[1:], key_of("shop"), 400) == 114

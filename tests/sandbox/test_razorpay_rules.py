@@ -72,6 +72,12 @@ async def test_upi_payment_needs_the_feature_the_right_amount_and_an_unpaid_orde
     assert "URL was not found" in (await razorpay.call("POST", "/payments/create/upi", upi)).text
 
 
+async def test_an_event_that_is_switched_off_is_not_sent(rig, razorpay):
+    await razorpay.order("ref_1")
+    await rig.control("quirks", provider="razorpay", events_off=["payment.authorized", "order.paid"])
+    assert (await rig.control("pay", reference="ref_1", outcome="success"))["statuses"] == [200]
+
+
 async def test_failed_payment_is_captured_under_the_same_id(rig, razorpay):
     await razorpay.order("ref_1")
     failed = await rig.control("pay", reference="ref_1", outcome="dropped")

@@ -12,7 +12,7 @@ from ekbaar.core.errors import NotFound, Refusal
 from ekbaar.core.sources import Sources
 from ekbaar.db.batching import batched_read
 from ekbaar.db.pool import Connection, Database
-from ekbaar.db.rows import Table
+from ekbaar.db.rows import GIVEN, Table
 
 
 class Scope(StrEnum):
@@ -103,7 +103,7 @@ class ApiKeys:
 
 
 async def _live_keys(connection: Connection, hashes: list[str]) -> dict[str, ApiKey]:
-    keys = await _KEYS.select(connection, "WHERE key_hash = ANY($1) AND revoked_at IS NULL", hashes)
+    keys = await _KEYS.select(connection, f"WHERE key_hash = ANY({GIVEN}) AND revoked_at IS NULL", hashes)
     return {key.key_hash: key for key in keys}
 
 

@@ -56,7 +56,7 @@ def create_app() -> Litestar:
     return Litestar(
         [*(module.router for module in modules), get_health],
         request_class=Call,
-        guards=[guard],
+        before_request=guard,  # As one of `guards`, it would be given a new copy of the handler for each call.
         exception_handlers={Exception: as_problem},
         request_max_body_size=MAX_BODY_BYTES,
         openapi_config=openapi_config(),

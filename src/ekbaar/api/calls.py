@@ -3,8 +3,6 @@
 from typing import Annotated, Any, TypeVar, cast
 
 from litestar import Request, Response
-from litestar.connection import ASGIConnection
-from litestar.handlers import BaseRouteHandler
 from litestar.params import HeaderParameter, QueryParameter
 
 from ekbaar.access.keys import ApiKey, BadKey, Scope
@@ -53,8 +51,8 @@ class Call(Request[None, ApiKey, Any]):
         return read_body(await self.body(), shape)
 
 
-async def guard(connection: ASGIConnection[Any, Any, Any, Any], handler: BaseRouteHandler) -> None:
-    call = cast(Call, connection)
+async def guard(request: Request[Any, Any, Any]) -> None:
+    call, handler = cast(Call, request), request.route_handler
     if call.method == "OPTIONS":  # Litestar answers it by itself, with the path's methods and nothing else.
         return
     scope, role = handler.opt["scope"], handler.opt["role"]
@@ -68,7 +66,8 @@ async def guard(connection: ASGIConnection[Any, Any, Any, Any], handler: BaseRou
             (await call.operator()).require(role)
         else:
             key.require(scope)
-    for name, value in (*call.path_params.items(), *call.query_params.multi_items()):
+    query = call.query_params.multi_items() if call.scope["query_string"] else ()
+    for name, value in (*call.path_params.items(), *query):
         refuse_unfit(name, value)
 
 

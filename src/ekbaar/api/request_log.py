@@ -14,10 +14,10 @@ def logged(app: App) -> App:
     async def serve(scope: Any, receive: Any, send: Any) -> None:
         began, status = time.monotonic(), None
 
-        async def noting(message: Any) -> None:
+        def noting(message: Any) -> Any:
             nonlocal status
             status = message.get("status", status)
-            await send(message)
+            return send(message)
 
         await app(scope, receive, noting)
         milliseconds = round((time.monotonic() - began) * 1000)

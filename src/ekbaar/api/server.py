@@ -2,7 +2,7 @@
 
 import asyncio
 import socket
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
 from typing import Any
 
@@ -56,9 +56,9 @@ async def serving(
     """
     api, console = create_app(), create_console()
 
-    async def with_services(scope: Any, receive: Any, send: Any) -> None:
+    def with_services(scope: Any, receive: Any, send: Any) -> Awaitable[None]:
         scope["state"] = {"services": services, "rehearsal_url": rehearsal_url, "dev_links": dev_links or {}}
-        await (console if is_for_console(scope["path"]) else api)(scope, receive, send)
+        return (console if is_for_console(scope["path"]) else api)(scope, receive, send)
 
     config = uvicorn.Config(
         Gate(logged(with_services) if log_requests else with_services, services).serve,

@@ -2,6 +2,7 @@
 
 import json
 import re
+from codecs import BOM_UTF8
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any, TypeVar, cast
@@ -22,7 +23,7 @@ _MAX_ECHO = 200
 
 def read_body(body: bytes, shape: Any) -> Any:
     try:
-        document = json.loads(body.decode("utf-8-sig"), object_pairs_hook=_each_name_once)
+        document = _DECODER.decode(body.removeprefix(BOM_UTF8).decode())
         if b"\\u" in body:  # Valid JSON can hold the unfit characters only as escapes.
             refuse_unfit("", document)
     except (ValueError, RecursionError) as error:
@@ -47,6 +48,9 @@ def _each_name_once(pairs: list[tuple[str, object]]) -> dict[str, object]:
     if len(fields) < len(pairs):
         raise Invalid(_echo(Counter(name for name, _ in pairs).most_common(1)[0][0]), "is given twice")
     return fields
+
+
+_DECODER = json.JSONDecoder(object_pairs_hook=_each_name_once)
 
 
 def _converted(document: object, shape: Any) -> Any:

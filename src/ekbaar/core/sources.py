@@ -1,8 +1,8 @@
 """Everything that would make a rule give a different answer on a second run: time, ids and jitter."""
 
-from base64 import b32hexencode
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
+from itertools import product
 from random import Random, SystemRandom
 
 from ekbaar.core.clock import Clock, SystemClock
@@ -12,6 +12,8 @@ _MICROSECOND = timedelta(microseconds=1)
 # Enough to spread a crowd of retries, and little enough that a daily task keeps its hour.
 _MAX_JITTER_SECONDS = 300
 _RANDOM_BYTES = 10
+# Ten bits at a time: a payment makes several ids, and `base64.b32hexencode` takes twice as long.
+_PAIRS = ["".join(pair) for pair in product("0123456789abcdefghijklmnopqrstuv", repeat=2)]
 
 
 @dataclass(slots=True)
@@ -53,4 +55,6 @@ def first_id_at(prefix: str, instant: datetime) -> str:
 
 
 def _id(prefix: str, microseconds: int, random_bytes: bytes) -> str:
-    return f"{prefix}_{b32hexencode(microseconds.to_bytes(7) + random_bytes).decode().rstrip('=').lower()}"
+    """In lower-case base32hex, which sorts as the bytes do."""
+    bits = int.from_bytes(microseconds.to_bytes(7) + random_bytes) << 4
+    return f"{prefix}_{''.join([_PAIRS[bits >> shift & 1023] for shift in range(130, -1, -10)])}"

@@ -33,7 +33,7 @@ class Agenda:
         if provider:
             self._providers.append(provider)
             query += f" AND provider = ${1 + len(self._providers)}"
-        self._queries.append(f"CASE WHEN {place} = ANY($1) THEN ({query}) END")
+        self._queries.append(f"CASE WHEN {place} = ANY((SELECT $1::int[])::int[]) THEN ({query}) END")
         return Watch(lambda: self._reader.submit(place), self._sources)
 
     async def _read(self, places: list[int]) -> list[datetime | None]:

@@ -3,8 +3,8 @@
 A whole batch crosses as one JSON array, so any number of rows is one statement with one plan.
 """
 
-from collections.abc import Collection
-from typing import Generic, TypeVar
+from collections.abc import Collection, Iterable
+from typing import Generic, NamedTuple, TypeVar
 
 import msgspec
 
@@ -14,8 +14,26 @@ from ekbaar.db.pool import Connection
 Record = TypeVar("Record", bound=msgspec.Struct)
 
 
+# As `ANY(...)` takes a list. Told its length, the planner would think it worth planning afresh each time.
+GIVEN = "ARRAY(SELECT unnest($1::text[]))"
+
+
 def as_json(value: object) -> str:
     return msgspec.json.encode(value).decode()
+
+
+class Write(NamedTuple):
+    statement: str
+    records: Collection[msgspec.Struct]
+
+
+async def write_together(connection: Connection, writes: Iterable[Write]) -> None:
+    """To several tables in one round trip. Foreign keys and AFTER triggers see the whole result."""
+    if writes := [each for each in writes if each.records]:
+        parts = [f"w{n} AS ({each.statement.replace('$1', f'${n}')})" for n, each in enumerate(writes, 1)]
+        await connection.execute(
+            f"WITH {', '.join(parts)} SELECT", *(as_json(list(each.records)) for each in writes)
+        )
 
 
 class Table(Generic[Record]):
@@ -41,6 +59,9 @@ class Table(Generic[Record]):
         """Insert each record, or overwrite the row that has its key."""
         if records:
             await connection.execute(self._save, as_json(list(records)))
+
+    def writing(self, records: Collection[Record], *, overwrite: bool) -> "Write":
+        return Write(self._save if overwrite else self._insert, records)
 
     async def select(self, connection: Connection, clauses: str, *arguments: object) -> list[Record]:
         rows = await connection.fetch(f"SELECT to_json({self.name}) FROM {self.name} {clauses}", *arguments)

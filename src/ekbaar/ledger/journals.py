@@ -1,6 +1,6 @@
 """Journals, and the one way to post them."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 
@@ -26,7 +26,7 @@ def credit(account: str, amount_paise: int) -> Line:
 
 def netted(lines: Iterable[Line]) -> tuple[Line, ...]:
     """One line for each account, and none for an account that does not move."""
-    totals: Counter[str] = Counter()
+    totals: dict[str, int] = defaultdict(int)
     for line in lines:
         totals[line.account] += line.amount_paise
     return tuple(Line(account, paise) for account, paise in totals.items() if paise)

@@ -4,7 +4,7 @@ Requests that arrive while a transaction is in flight share the next one. Each i
 its sale, so one that is refused affects no other.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Generic, TypeVar, cast
@@ -22,10 +22,11 @@ from ekbaar.payments.records import Cause, Checkout, Dispute, KeyUse, Payment, R
 from ekbaar.payments.rules.standing import settle
 from ekbaar.payments.sale import NAMES, Record, Sale
 from ekbaar.providers.routing import Router
-from ekbaar.tax.rates import Rates, read_rates
 
 T = TypeVar("T")
 Rule = Callable[[Change], T]
+
+_WITH_IDS: list[type[Any]] = [Checkout, SellerOrder, Payment, Refund, Dispute]
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,16 +65,16 @@ class Desk:
             raise NotFound(NAMES[kind], record_id)
         return sale
 
-    async def change(
+    def change(
         self,
         kind: type[Record],
         record_id: str,
         cause: Cause,
         rule: Rule[T],
         key: IdempotencyKey | None = None,
-    ) -> Decided[T]:
+    ) -> Awaitable[Decided[T]]:
         """Run the rule on the sale that this record belongs to."""
-        return await self._submit(_Task(rule, cause, key, (kind, record_id)))
+        return self._submit(_Task(rule, cause, key, (kind, record_id)))
 
     async def change_within(
         self, connection: Connection, kind: type[Record], record_id: str, rule: Rule[T]
@@ -95,7 +96,8 @@ class Desk:
             result, change = await self._changer.submit(task)
         except _HeldElsewhere:
             result, change = await self._waiter.submit(task)
-        await self._router.hear(change.sightings)
+        if change.sightings:
+            await self._router.hear(change.sightings)
         return Decided(cast(T, result), change.sale)
 
     async def _run(self, tasks: list[_Task], *, wait: bool) -> list[tuple[Any, Change] | Exception]:
@@ -107,9 +109,8 @@ class Desk:
     ) -> list[tuple[Any, Change] | Exception]:
         ids = {task.target[1] for task in tasks if not isinstance(task.target, Sale)}
         order_ids = {task.target.checkout.order_id for task in tasks if isinstance(task.target, Sale)}
-        sales, held_elsewhere = await store.lock(connection, ids, order_ids, wait=wait)
-        batch = _Batch(sales, held_elsewhere, await read_rates(connection))
-        batch.remember(await store.key_uses(connection, {task.key for task in tasks if task.key}))
+        keys = {task.key for task in tasks if task.key}
+        batch = _Batch(await store.lock(connection, ids, order_ids, keys, wait=wait))
         outcomes = [self._decide(task, batch) for task in tasks]
         await store.write(connection, batch.changes, batch.new_key_uses)
         return outcomes
@@ -139,14 +140,15 @@ class Desk:
 class _Batch:
     """The locked sales, each as the decisions so far have left it."""
 
-    def __init__(self, sales: list[Sale], held_elsewhere: set[str], rates: Rates) -> None:
-        self._held_elsewhere = held_elsewhere
-        self.rates = rates
+    def __init__(self, locked: store.Locked) -> None:
+        sales = locked.sales
+        self._held_elsewhere = locked.held_elsewhere
+        self.rates = locked.rates
         self.changes: list[Change] = []
         self.new_key_uses: list[KeyUse] = []
         self._by_order = {sale.checkout.order_id: sale for sale in sales}
         self._order_of = {each: sale.checkout.order_id for sale in sales for each in _ids_in(sale)}
-        self._key_uses: dict[tuple[str, str], KeyUse] = {}
+        self._key_uses = {(use.application, use.key): use for use in locked.key_uses}
 
     def sale_for(self, target: tuple[type[Record], str] | Sale) -> tuple[Sale, Sale]:
         """As it is stored, which for a draft is empty, and as it is to be worked on."""
@@ -164,15 +166,12 @@ class _Batch:
     def use_of(self, key: IdempotencyKey | None) -> KeyUse | None:
         return self._key_uses.get((key.application, key.key)) if key else None
 
-    def remember(self, uses: Iterable[KeyUse]) -> None:
-        self._key_uses |= {(use.application, use.key): use for use in uses}
-
     def keep(self, change: Change) -> None:
         self.changes.append(change)
         self._by_order[change.sale.checkout.order_id] = change.sale
-        if change.key_use and not self.use_of(change.key):
-            self.new_key_uses.append(change.key_use)
-            self.remember([change.key_use])
+        if (use := change.key_use) and not self.use_of(change.key):
+            self.new_key_uses.append(use)
+            self._key_uses[use.application, use.key] = use
 
 
 async def _read_by_id(connection: Connection, ids: list[str]) -> dict[str, Sale]:
@@ -180,5 +179,4 @@ async def _read_by_id(connection: Connection, ids: list[str]) -> dict[str, Sale]
 
 
 def _ids_in(sale: Sale) -> list[str]:
-    kinds: list[type[Any]] = [Checkout, SellerOrder, Payment, Refund, Dispute]
-    return [each.id for kind in kinds for each in sale.all(kind)]
+    return [each.id for kind in _WITH_IDS for each in sale.all(kind)]

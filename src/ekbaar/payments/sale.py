@@ -1,6 +1,6 @@
 """A checkout with everything that belongs to it, and the questions that rules ask of it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import TypeVar
@@ -28,7 +28,7 @@ from ekbaar.tax.postings import TaxPosting
 Record = Struct
 R = TypeVar("R", bound=Record)
 
-# Each kind of record with the fields of its key, in an order that foreign keys allow them to be written in.
+# Each kind of record with the fields of its key.
 KEYS: dict[type[Record], tuple[str, ...]] = {
     Checkout: ("id",),
     SellerOrder: ("id",),
@@ -101,17 +101,21 @@ class Sale:
     def put(self, record: Record) -> None:
         self._records[type(record)][key_of(record)] = record
 
-    def changes_since(self, earlier: "Sale") -> Iterator[Record]:
+    def changes_since(self, earlier: "Sale") -> list[Record]:
         """Records are never removed, and never changed in place."""
-        for kind, records in self._records.items():
-            before = earlier._records[kind]
-            for key, each in records.items():
-                if before.get(key) is not each:
-                    yield each
+        return [
+            each
+            for kind, records in self._records.items()
+            for key, each in records.items()
+            if earlier._records[kind].get(key) is not each
+        ]
 
     def all(self, kind: type[R]) -> list[R]:
         """Oldest first."""
         return list(self._records[kind].values())  # type: ignore[arg-type]
+
+    def has(self, kind: type[Record]) -> bool:
+        return bool(self._records[kind])
 
     def find(self, kind: type[R], key: object) -> R | None:
         return self._records[kind].get(key)  # type: ignore[return-value]
@@ -124,7 +128,8 @@ class Sale:
 
     @property
     def checkout(self) -> Checkout:
-        return self.all(Checkout)[0]
+        (checkout,) = self._records[Checkout].values()
+        return checkout  # type: ignore[return-value]
 
     # Payments
 

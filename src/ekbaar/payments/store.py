@@ -1,6 +1,7 @@
 """A sale's rows in and out of the database."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
@@ -11,7 +12,7 @@ from ekbaar.core.paging import Page
 from ekbaar.core.sources import Sources
 from ekbaar.core.work import Chore
 from ekbaar.db.pool import Connection, Database
-from ekbaar.db.rows import Table
+from ekbaar.db.rows import GIVEN, Table, write_together
 from ekbaar.events.outbox import emit
 from ekbaar.ledger.journals import post
 from ekbaar.payments.change import Change, IdempotencyKey
@@ -29,6 +30,7 @@ from ekbaar.payments.records import (
 from ekbaar.payments.sale import KEYS, R, Record, Sale, key_of
 from ekbaar.providers.jobs import Queue
 from ekbaar.tax.postings import POSTINGS, TaxPosting
+from ekbaar.tax.rates import ALL_RATES, Rates, rates_from
 
 _NAMES: dict[type[Record], str] = {
     Checkout: "checkouts",
@@ -71,12 +73,17 @@ _PARTS = ", ".join(
     if kind is not Checkout
 )
 _LOAD = f"SELECT json_build_array(ARRAY[checkouts], {_PARTS}) FROM checkouts WHERE id = ANY({{}})"
+_LOAD_LOCKED = f"""
+    SELECT ARRAY({_LOAD.format(GIVEN)}),
+           to_json(ARRAY(SELECT used FROM idempotency_keys AS used WHERE key = ANY($2))), ({ALL_RATES})
+"""
+_KEY_USES_DECODER = msgspec.json.Decoder(list[KeyUse])
 _DECODER = msgspec.json.Decoder(tuple[*(list[kind] for kind in KEYS)])  # type: ignore[misc,valid-type]
 
 
 async def read(connection: Connection, ids: Collection[str]) -> list[Sale]:
     """One statement, so each sale is as it stood at one instant."""
-    return _decoded(await connection.fetch(_LOAD.format(_OWNERS), list(ids), []))
+    return _decoded(row[0] for row in await connection.fetch(_LOAD.format(_OWNERS), list(ids), []))
 
 
 async def page(
@@ -89,34 +96,48 @@ async def page(
     return Page([by_id[record.id] for record in found.items], found.next_cursor)
 
 
+@dataclass(frozen=True, slots=True)
+class Locked:
+    sales: list[Sale]
+    held_elsewhere: set[str]  # the orders of those that another transaction holds, if we were not to wait
+    key_uses: list[KeyUse]
+    rates: Rates
+
+
 async def lock(
-    connection: Connection, ids: Collection[str], order_ids: Collection[str], *, wait: bool
-) -> tuple[list[Sale], set[str]]:
-    """The sales, and the orders of any that another transaction holds, if we are not to wait for them."""
+    connection: Connection,
+    ids: Collection[str],
+    order_ids: Collection[str],
+    keys: Collection[IdempotencyKey],
+    *,
+    wait: bool,
+) -> Locked:
     rows = await connection.fetch(_LOCK if wait else _LOCK_OR_SKIP, list(ids), list(order_ids))
     locked = [checkout_id for checkout_id, _, is_ours in rows if is_ours]
     # A statement of its own, so that it sees whatever was committed before we had the locks.
-    sales = _decoded(await connection.fetch(_LOAD.format("$1::text[]"), locked)) if locked else []
-    return sales, {order_id for _, order_id, is_ours in rows if not is_ours}
-
-
-async def key_uses(connection: Connection, keys: Collection[IdempotencyKey]) -> list[KeyUse]:
-    return (
-        await _KEY_USES.select(connection, "WHERE key = ANY($1)", [each.key for each in keys]) if keys else []
+    ((sales, key_uses, rates),) = await connection.fetch(_LOAD_LOCKED, locked, [each.key for each in keys])
+    return Locked(
+        _decoded(sales),
+        {order_id for _, order_id, is_ours in rows if not is_ours},
+        _KEY_USES_DECODER.decode(key_uses),
+        rates_from(rates),
     )
 
 
 async def write(connection: Connection, changes: Sequence[Change], new_key_uses: Sequence[KeyUse]) -> None:
     latest: dict[type[Record], dict[object, Record]] = {kind: {} for kind in TABLES}
+    overwritten = set[type[Record]]()
     for change in changes:
         for record in change.sale.changes_since(change.before):
-            latest[type(record)][key_of(record)] = record
-    for kind, table in TABLES.items():
-        # An append-only table refuses even the possibility of an update.
-        await (table.insert if kind in (Reversal, TaxPosting) else table.save)(
-            connection, latest[kind].values()
-        )
-    await _KEY_USES.insert(connection, new_key_uses)
+            kind, key = type(record), key_of(record)
+            if key not in latest[kind] and change.before.find(kind, key):
+                overwritten.add(kind)
+            latest[kind][key] = record
+    # A plain insert is cheaper, and an append-only table refuses even the possibility of an update.
+    writes = [
+        table.writing(latest[kind].values(), overwrite=kind in overwritten) for kind, table in TABLES.items()
+    ]
+    await write_together(connection, [*writes, _KEY_USES.writing(new_key_uses, overwrite=False)])
     await post(connection, [journal for change in changes for journal in change.journals])
     await emit(connection, [event for change in changes for event in change.events])
     await queue.record(connection, [case for change in changes for case in change.cases])
@@ -146,5 +167,5 @@ def pruning_keys(database: Database, sources: Sources) -> Chore:
     return Chore("prune idempotency keys", prune, rest_seconds=60)
 
 
-def _decoded(rows: Sequence[Any]) -> list[Sale]:
-    return [Sale.stored(_DECODER.decode(row[0])) for row in rows]
+def _decoded(sales: Iterable[str]) -> list[Sale]:
+    return [Sale.stored(_DECODER.decode(each)) for each in sales]

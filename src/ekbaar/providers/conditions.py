@@ -11,7 +11,7 @@ from ekbaar.core.methods import Method
 from ekbaar.core.sources import Sources
 from ekbaar.db.batching import Batcher
 from ekbaar.db.pool import Connection, Database
-from ekbaar.db.rows import as_json
+from ekbaar.db.rows import GIVEN, as_json
 from ekbaar.providers.breakers import Breaker
 from ekbaar.providers.budgets import Meter
 
@@ -77,7 +77,7 @@ class Conditions:
 
     async def _stored(self, connection: Connection, locking: str) -> dict[str, str]:
         rows = await connection.fetch(
-            f"SELECT * FROM provider_conditions WHERE provider = ANY($1) ORDER BY provider {locking}",
+            f"SELECT * FROM provider_conditions WHERE provider = ANY({GIVEN}) ORDER BY provider {locking}",
             self._providers,
         )
         return {row["provider"]: row["condition"] for row in rows}

@@ -16,7 +16,7 @@ from ekbaar.core.settings import Route, Settings
 from ekbaar.core.sources import Sources
 from ekbaar.db.pool import Database
 from ekbaar.providers.allowance import Allowance
-from ekbaar.providers.breakers import Breaker, Call, Fate, Fault
+from ekbaar.providers.breakers import Call, Fate, Fault
 from ekbaar.providers.budgets import limits_of
 from ekbaar.providers.conditions import Condition, Conditions
 from ekbaar.providers.registry import build_connector, default_calls_per_minute
@@ -66,6 +66,8 @@ class Router:
         self._sources = sources
         self._conditions = Conditions(database, sources, settings.providers)
         self._buyers_waiting = Counter[str]()
+        self._last_seen_closed: dict[tuple[str, Method], bool] = {}
+        self._untold: list[Sighting] = []
         self._routes = {method: _routes_of(method, settings) for method in Method}
         self.allowances = {
             name: Allowance(
@@ -88,14 +90,17 @@ class Router:
         draw = self._sources.random.expovariate
         routes = sorted(self._routes[method], key=lambda route: (route.priority, draw(route.weight)))
         providers = [route.provider for route in routes if route.provider not in tried]
+        untold, self._untold = self._untold, []
 
         def choose(conditions: Mapping[str, Condition], now: float) -> str | NoRoute:
+            _hear(conditions, untold, now)
             usable = [name for name in providers if not self._wait_seconds(name, method, conditions, now)]
             # One whose breaker is open, but that still works at times, is the last resort.
             usable.sort(key=lambda name: not conditions[name].breaker(method).admits(now))
             if not usable:
                 return self._no_route(method, conditions, now)
-            conditions[usable[0]].breaker(method).note_admission(now)
+            (breaker := conditions[usable[0]].breaker(method)).note_admission(now)
+            self._last_seen_closed[usable[0], method] = breaker.fault is None
             self.allowances[usable[0]].limits.take(conditions[usable[0]].meter, _calls_for(method), now)
             return usable[0]
 
@@ -124,14 +129,17 @@ class Router:
 
     async def hear(self, sightings: Sequence[Sighting]) -> None:
         """Losing a sighting only delays a breaker, so this never fails the work that saw it."""
-
-        def hear(conditions: Mapping[str, Condition], now: float) -> None:
-            for sighting in sightings:
-                _hear(conditions[sighting.provider].breaker(sighting.method), sighting, now)
-
-        if sightings:
-            with suppress(Unavailable):
-                await self._conditions.update(hear)
+        if all(
+            each.outcome is Call.WORKED and self._last_seen_closed.get((each.provider, each.method))
+            for each in sightings
+        ):
+            self._untold += (
+                sightings  # All is as usual, so the buyer need not wait. It goes with the next change.
+            )
+            return
+        sightings, self._untold = [*self._untold, *sightings], []
+        with suppress(Unavailable):
+            await self._conditions.update(lambda conditions, now: _hear(conditions, sightings, now))
 
     async def routes(self) -> list[RouteView]:
         def look(conditions: Mapping[str, Condition], now: float) -> list[RouteView]:
@@ -173,15 +181,17 @@ class Router:
         return NoRoute(method, [each for each, seconds in waits.items() if not seconds], waits[method])
 
 
-def _hear(breaker: Breaker, sighting: Sighting, now: float) -> None:
-    was, started_at = breaker.fault, sighting.started_at.timestamp()
-    if isinstance(sighting.outcome, Call):
-        breaker.hear_call(worked=sighting.outcome is Call.WORKED, started_at=started_at, now=now)
-    else:
-        breaker.hear_fate(sighting.buyer_id, sighting.outcome, started_at=started_at, now=now)
-    if breaker.fault != was:
-        news = "breaker opened" if breaker.fault else "breaker closed"
-        log.warning(news, provider=sighting.provider, method=sighting.method, fault=breaker.fault or was)
+def _hear(conditions: Mapping[str, Condition], sightings: Sequence[Sighting], now: float) -> None:
+    for sighting in sightings:
+        breaker = conditions[sighting.provider].breaker(sighting.method)
+        was, started_at = breaker.fault, sighting.started_at.timestamp()
+        if isinstance(sighting.outcome, Call):
+            breaker.hear_call(worked=sighting.outcome is Call.WORKED, started_at=started_at, now=now)
+        else:
+            breaker.hear_fate(sighting.buyer_id, sighting.outcome, started_at=started_at, now=now)
+        if breaker.fault != was:
+            news = "breaker opened" if breaker.fault else "breaker closed"
+            log.warning(news, provider=sighting.provider, method=sighting.method, fault=breaker.fault or was)
 
 
 def _calls_for(method: Method) -> list[Endpoint]:

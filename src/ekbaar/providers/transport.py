@@ -1,7 +1,8 @@
 """One HTTP call to an aggregator, and the failures that mean the same at all of them."""
 
 import json
-from collections.abc import Callable, Mapping
+from codecs import BOM_UTF8
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
@@ -26,6 +27,8 @@ _MAX_PAUSE_SECONDS = 300
 _UPLOAD_TIMEOUT_SECONDS = 60
 # A large day's settlement is thousands of pages, and one that failed for good would start it all again.
 _SETTLEMENT_RETRIES = 3
+
+_DECODER = json.JSONDecoder(parse_float=Decimal)
 
 
 class Endpoint(StrEnum):
@@ -56,8 +59,9 @@ class Budget(Protocol):
 
 def parse_json(body: bytes, object_hook: Callable[[dict[str, object]], object] | None = None) -> Any:
     """Decimals stay exact. A buyer's half an emoji in some note does not make the whole body unreadable."""
+    decoder = json.JSONDecoder(parse_float=Decimal, object_hook=object_hook) if object_hook else _DECODER
     try:
-        return json.loads(body.decode("utf-8-sig", "replace"), parse_float=Decimal, object_hook=object_hook)
+        return decoder.decode(body.removeprefix(BOM_UTF8).decode(errors="replace"))
     except (ValueError, ArithmeticError, RecursionError) as error:
         raise Malformed("not JSON") from error
 
@@ -88,7 +92,7 @@ class Transport:
     budget: Budget
     retry_after_header: str = "Retry-After"
 
-    async def call(
+    def call(
         self,
         endpoint: Endpoint,
         method: str,
@@ -97,13 +101,10 @@ class Transport:
         headers: Mapping[str, str],
         query: Mapping[str, str | int] | None = None,
         body: str | aiohttp.FormData | None = None,
-    ) -> Reply:
+    ) -> Awaitable[Reply]:
         """Return a 2xx, or a 4xx for the connector to interpret. Raise a `ProviderError` for the rest."""
         call = partial(self._call_once, endpoint, method, path, headers, query, body)
-        for _ in range(_SETTLEMENT_RETRIES if endpoint is Endpoint.SETTLEMENT else 0):
-            with suppress(OutcomeUnknown, NotNow):
-                return await call()
-        return await call()
+        return _insist(call) if endpoint is Endpoint.SETTLEMENT else call()
 
     async def _call_once(
         self,
@@ -146,10 +147,17 @@ class Transport:
         return reply
 
 
+async def _insist(call: Callable[[], Awaitable[Reply]]) -> Reply:
+    for _ in range(_SETTLEMENT_RETRIES):
+        with suppress(OutcomeUnknown, NotNow):
+            return await call()
+    return await call()
+
+
 async def _read_bounded(response: aiohttp.ClientResponse) -> bytes:
     body = bytearray()
-    async for chunk in response.content.iter_any():
-        body += chunk
+    while not response.content.at_eof():
+        body += await response.content.readany()
         if len(body) > _MAX_REPLY_BYTES:
             raise OutcomeUnknown("unreadable_reply", f"over {_MAX_REPLY_BYTES} bytes")
     return bytes(body)

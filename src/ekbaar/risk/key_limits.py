@@ -18,10 +18,11 @@ _HANDFULS_IN_BUCKET = 20
 _LARGEST_HANDFUL = 500
 
 # $3 is how long a handful takes to refill, and $4 the whole bucket. The millisecond is for rounding.
+# Time here never goes back, or a process whose clock is behind another's would find the bucket empty.
 _TAKE = """
-    INSERT INTO key_buckets AS bucket VALUES ($1, $2::float8 + $3::float8)
-    ON CONFLICT (key_id) DO UPDATE SET full_at = greatest(bucket.full_at, $2) + $3
-    WHERE bucket.full_at + $3 <= $2 + $4::float8 + 0.001
+    INSERT INTO key_buckets AS bucket VALUES ($1, $2::float8 + $3::float8, $2)
+    ON CONFLICT (key_id) DO UPDATE SET full_at = greatest(bucket.full_at, $2) + $3, as_of = greatest(bucket.as_of, $2)
+    WHERE bucket.full_at + $3 <= greatest(bucket.as_of, $2) + $4::float8 + 0.001
     RETURNING true
 """
 

@@ -16,7 +16,6 @@ FaultKind = Literal[
     "drop_reply",
     "timeout",
     "hold_reply",
-    "slow",
     "http_400",
     "http_401",
     "http_429",
@@ -35,7 +34,6 @@ class Fault(Struct, frozen=True, forbid_unknown_fields=True):
     call: Literal[NamedCall, "any"] = "any"
     times: Times | None = None
     rate: Annotated[float, Meta(ge=0, le=1)] = 1
-    seconds: Annotated[float, Meta(gt=0, le=60)] = 1  # of real time, for which `slow` keeps a reply back
 
     def covers(self, provider: str, call: Call) -> bool:
         if self.fault == "low_balance" and call not in ("refund", "payout"):
@@ -74,12 +72,12 @@ class Faults:
     def in_force(self) -> list[Fault]:
         return [fault for _, fault in self._faults.items()]
 
-    def strike(self, provider: str, call: Call) -> Fault | None:
+    def strike(self, provider: str, call: Call) -> FaultKind | None:
         """The oldest fault that hits this call, which uses up one of its times."""
         for key, fault in self._faults.items():
             if fault.covers(provider, call) and (fault.rate == 1 or self._random.random() < fault.rate):
                 _use_once(self._faults, key, fault)
-                return fault
+                return fault.fault
         return None
 
     def balance_is_low(self, provider: str) -> bool:

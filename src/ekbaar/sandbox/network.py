@@ -56,9 +56,9 @@ class Network:
     ) -> web.StreamResponse:
         request = await _read(http, provider, twin.idempotency_header)
         self._stage.clearing.catch_up()
-        struck = self._stage.faults.strike(provider, endpoint.call) if endpoint.call else None
-        fault = struck.fault if struck else None
+        fault = None
         if endpoint.call is not None:
+            fault = self._stage.faults.strike(provider, endpoint.call)
             self._note(provider, endpoint.call, http, request, fault)
 
         reply = None
@@ -72,8 +72,6 @@ class Network:
 
         if fault == "timeout":
             await asyncio.Event().wait()  # cancelled when the client hangs up
-        if struck and fault == "slow":
-            await asyncio.sleep(struck.seconds)
         if fault == "hold_reply":
             await self._hold(provider, request.idempotency_key)
         if reply is None or fault == "drop_reply":

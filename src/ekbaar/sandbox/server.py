@@ -51,7 +51,7 @@ class Sandbox:
             raise SetupError(f"The sandbox cannot play {', '.join(sorted(unknown))}.")
         self._store = store = Store(state_file)
         ids = Ids(store, sources)
-        self._webhooks = Webhooks(store, sources, ids, webhook_url)
+        self.webhooks = Webhooks(store, sources, ids, webhook_url)
         books, faults, bank, tariffs = (
             Books(store),
             Faults(store, sources.random),
@@ -60,22 +60,18 @@ class Sandbox:
         )
         rails = Rails(store, sources, ids, books, bank, tariffs, faults)
         self._clearing = Clearing(store, sources, ids, books, bank, tariffs)
-        stage = Stage(
-            sources, store, ids, books, faults, self._webhooks, bank, tariffs, rails, self._clearing
-        )
-        self._twins = {name: AGGREGATORS[name].twin(stage, account) for name, account in accounts.items()}
+        stage = Stage(sources, store, ids, books, faults, self.webhooks, bank, tariffs, rails, self._clearing)
+        self.twins = {name: AGGREGATORS[name].twin(stage, account) for name, account in accounts.items()}
 
         network = Network(stage)
-        self._routes = Controls(stage, self._twins, network, advance_clock).routes()
-        self._routes += BuyerControls(stage, self._twins, advance_clock).routes()
-        self._routes += (
-            PayoutControls(stage, self._twins).routes() + BankControls(stage, self._twins).routes()
-        )
-        for name, twin in self._twins.items():
+        self._routes = Controls(stage, self.twins, network, advance_clock).routes()
+        self._routes += BuyerControls(stage, self.twins, advance_clock).routes()
+        self._routes += PayoutControls(stage, self.twins).routes() + BankControls(stage, self.twins).routes()
+        for name, twin in self.twins.items():
             # The gateway's come last, because they end with the one for any unknown path.
             self._routes += network.routes(name, twin.payouts) + network.routes(name, twin)
-            self._webhooks.postage[name] = twin.postage
-            self._webhooks.postage[payout_channel(name)] = twin.payouts.postage
+            self.webhooks.postage[name] = twin.postage
+            self.webhooks.postage[payout_channel(name)] = twin.payouts.postage
 
         self._running: tuple[web.AppRunner, asyncio.Task[None]] | None = None
         self.url = ""
@@ -83,11 +79,11 @@ class Sandbox:
     @property
     def webhook_url(self) -> str:
         """Each aggregator's webhooks go to its name under this."""
-        return self._webhooks.url
+        return self.webhooks.url
 
     @webhook_url.setter
     def webhook_url(self, url: str) -> None:
-        self._webhooks.url = url
+        self.webhooks.url = url
 
     async def start(self, port: int = 0, *, ticking: bool = True) -> str:
         """If it is not `ticking`, its owner must call `run_due`."""
@@ -102,7 +98,7 @@ class Sandbox:
         except OSError:
             await runner.cleanup()
             raise
-        self._webhooks.start()
+        self.webhooks.start()
         self._running = runner, asyncio.create_task(self._tick(ticking))
         self.url = f"http://{_HOST}:{runner.addresses[0][1]}"
         return self.url
@@ -113,27 +109,27 @@ class Sandbox:
         (runner, ticker), self._running = self._running, None
         ticker.cancel()
         await runner.cleanup()
-        await self._webhooks.stop()
+        await self.webhooks.stop()
         await asyncio.wait([ticker])
         self._store.close()
 
     def next_due(self) -> datetime | None:
-        times = [self._webhooks.next_due(), self._clearing.next_due()]
-        times += [twin.next_due() for twin in self._twins.values()]
+        times = [self.webhooks.next_due(), self._clearing.next_due()]
+        times += [twin.next_due() for twin in self.twins.values()]
         return min(filter(None, times), default=None)
 
     async def run_due(self) -> int:
         """Do what is due, and wait for every webhook in flight. Zero means that all was quiet already."""
         done = self._begin_due()
-        deliveries = list(self._webhooks.in_flight)
+        deliveries = list(self.webhooks.in_flight)
         if deliveries:
             await asyncio.wait(deliveries)
         return done + len(deliveries)
 
     def _begin_due(self) -> int:
-        done = self._clearing.catch_up() + sum(twin.run_due() for twin in self._twins.values())
-        self._webhooks.commit()
-        self._webhooks.retry_due()
+        done = self._clearing.catch_up() + sum(twin.run_due() for twin in self.twins.values())
+        self.webhooks.commit()
+        self.webhooks.retry_due()
         return done
 
     async def _tick(self, ticking: bool) -> None:

@@ -87,6 +87,9 @@ class Webhooks:
         self._store.commit()
         return self._launch(jobs)
 
+    def about(self, reference: str) -> list[Webhook]:
+        return self._by_reference[reference]
+
     def next_due(self) -> datetime | None:
         return self._schedule.next_due()
 
@@ -98,7 +101,7 @@ class Webhooks:
         """Send copies all at once, each on its own connection. A copy is never retried."""
         copies = [
             structs.replace(webhook, event_id=self._ids.alphanumeric()) if new_event_ids else webhook
-            for webhook in self._by_reference[reference]
+            for webhook in self.about(reference)
             for _ in range(times)
             if webhook.provider in self.postage
         ]

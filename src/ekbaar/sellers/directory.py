@@ -15,7 +15,7 @@ from ekbaar.core.sources import Sources
 from ekbaar.core.vault import Vault
 from ekbaar.db.batching import Batcher
 from ekbaar.db.pool import Connection, Database
-from ekbaar.db.rows import Table
+from ekbaar.db.rows import GIVEN, Table
 from ekbaar.sellers.hashing import Hasher
 from ekbaar.sellers.records import Seller, SellerRequest, SellerView, identity_of
 
@@ -93,7 +93,9 @@ class Sellers:
 
     async def _read(self, wanted: list[Collection[str]]) -> list[dict[str, Seller]]:
         async with self._database.connection() as connection:
-            rows = await _SELLERS.select(connection, "WHERE id = ANY($1)", list(set[str]().union(*wanted)))
+            rows = await _SELLERS.select(
+                connection, f"WHERE id = ANY({GIVEN})", list(set[str]().union(*wanted))
+            )
         found = {seller.id: seller for seller in rows}
         return [{each: found[each] for each in seller_ids if each in found} for seller_ids in wanted]
 

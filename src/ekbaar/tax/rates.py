@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from datetime import date
 from enum import StrEnum
+from functools import lru_cache
 from typing import Annotated
 
+import msgspec
 from msgspec import Meta, Struct
 
 from ekbaar.core.errors import Invalid
@@ -53,8 +55,16 @@ class Rates:
         raise LookupError(f"there is no {name} for {day}")
 
 
+ALL_RATES = "SELECT json_agg(tax_rates ORDER BY effective_from, id) FROM tax_rates"
+
+
+@lru_cache(maxsize=1)
+def rates_from(all_rates: str) -> Rates:
+    return Rates(msgspec.json.decode(all_rates, type=list[Rate]))
+
+
 async def read_rates(connection: Connection) -> Rates:
-    return Rates(await _RATES.select(connection, "ORDER BY effective_from, id"))
+    return rates_from(await connection.fetchval(ALL_RATES))
 
 
 async def add_rate(connection: Connection, request: RateRequest, today: date) -> Rate:

@@ -47,7 +47,7 @@ CREATE TABLE tax_postings (
     is_waivable     boolean NOT NULL
 );
 CREATE INDEX tax_postings_by_checkout ON tax_postings (checkout_id);
-CREATE INDEX tax_postings_by_day ON tax_postings (day);
+CREATE INDEX tax_postings_by_day ON tax_postings USING brin (day) WITH (autosummarize = on);
 CREATE TRIGGER append_only BEFORE UPDATE OR DELETE OR TRUNCATE ON tax_postings
     FOR EACH STATEMENT EXECUTE FUNCTION refuse_change();
 
@@ -70,21 +70,20 @@ CREATE TABLE tax_totals (
     PRIMARY KEY (month, seller_id, pan_key, seller_state, gstin_suffix, head)
 );
 
-CREATE VIEW tax_postings_as_changes AS
-SELECT id, date_trunc('month', day)::date AS month, seller_id, coalesce(pan_key, '') AS pan_key,
-       coalesce(seller_state, '') AS seller_state, coalesce(gstin_suffix, '') AS gstin_suffix, head,
-       CASE WHEN kind IN ('sale', 'opening') THEN base_paise ELSE 0 END AS gross_paise,
-       CASE WHEN is_waivable THEN 0 ELSE due_paise END AS due_paise,
-       CASE WHEN is_waivable THEN due_paise ELSE 0 END AS waivable_paise,
-       paise AS taken_paise
-FROM tax_postings WHERE head = 'tds' OR head LIKE 'tcs%';
+CREATE FUNCTION tax_change_of(posting tax_postings) RETURNS SETOF tax_changes LANGUAGE sql IMMUTABLE AS $$
+    SELECT date_trunc('month', posting.day::timestamp)::date, posting.seller_id, coalesce(posting.pan_key, ''),
+           coalesce(posting.seller_state, ''), coalesce(posting.gstin_suffix, ''), posting.head,
+           CASE WHEN posting.kind IN ('sale', 'opening') THEN posting.base_paise ELSE 0 END,
+           CASE WHEN posting.is_waivable THEN 0 ELSE posting.due_paise END,
+           CASE WHEN posting.is_waivable THEN posting.due_paise ELSE 0 END,
+           posting.paise
+    WHERE posting.head = 'tds' OR posting.head LIKE 'tcs%'
+$$;
+CREATE VIEW tax_postings_as_changes AS SELECT id, change.* FROM tax_postings, tax_change_of(tax_postings) AS change;
 
 CREATE FUNCTION note_tax_changes() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
-    INSERT INTO tax_changes
-    SELECT month, seller_id, pan_key, seller_state, gstin_suffix, head,
-           gross_paise, due_paise, waivable_paise, taken_paise
-    FROM tax_postings_as_changes WHERE id = ANY(ARRAY(SELECT id FROM added));
+    INSERT INTO tax_changes SELECT change.* FROM added, tax_change_of(added) AS change;
     RETURN NULL;
 END $$;
 CREATE TRIGGER in_totals AFTER INSERT ON tax_postings REFERENCING NEW TABLE AS added

@@ -3,7 +3,8 @@
 
 CREATE UNLOGGED TABLE key_buckets (
     key_id  text COLLATE "C" PRIMARY KEY,
-    full_at double precision NOT NULL  -- when it will have refilled, in Unix seconds
+    full_at double precision NOT NULL,  -- when it will have refilled, in Unix seconds
+    as_of   double precision NOT NULL
 );
 
 -- Requests that agree in all but `at` are one try: a double tap, a replay, or a retry after an outage.

@@ -1,7 +1,7 @@
 """Rules that hold after every change, whatever caused it."""
 
 from ekbaar.payments.change import Change
-from ekbaar.payments.records import Payment
+from ekbaar.payments.records import Dispute, Payment, Refund
 from ekbaar.payments.rules import (
     attempts,
     captures,
@@ -17,9 +17,10 @@ def settle(change: Change) -> None:
     attempts.close_unwanted(change)
     captures.end_late_waits(change)
     refunds.return_surplus(change)
-    refund_sending.resume_held(change)
-    chargebacks.rebalance(change)
-    chargebacks.flag_excess(change)
+    if change.sale.has(Refund) or change.sale.has(Dispute):
+        refund_sending.resume_held(change)
+        chargebacks.rebalance(change)
+        chargebacks.flag_excess(change)
     releases.rebalance(change)
 
     sale = change.sale

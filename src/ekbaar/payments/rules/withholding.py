@@ -2,6 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from datetime import date
+from functools import partial
 from typing import Literal
 
 from msgspec.structs import replace
@@ -11,7 +13,7 @@ from ekbaar.core.money import share, split
 from ekbaar.ledger.journals import Line
 from ekbaar.payments import postings
 from ekbaar.payments.change import Change
-from ekbaar.payments.records import Refund, SellerOrder
+from ekbaar.payments.records import Checkout, Refund, SellerOrder
 from ekbaar.tax.levies import Levier, Levy, TaxProfile
 from ekbaar.tax.postings import TaxPosting
 
@@ -27,6 +29,7 @@ def withhold(change: Change, payment_id: str) -> list[Line]:
     sold = [(order, order.tax_profile) for order in sale.all(SellerOrder) if order.tax_profile]
 
     levied: list[TaxPosting] = []
+    posting = partial(_posting, sale.checkout, payment_id, levier.day)
     for order, seller in sold:
         levies = levier.on_sale(
             seller,
@@ -36,17 +39,15 @@ def withhold(change: Change, payment_id: str) -> list[Line]:
             commission_paise=order.commission_paise,
         )
         change.update(order, fees_paise=sum(levy.paise for levy in levies))
-        levied += [_posting(change, payment_id, order, order.seller_id, seller, levy) for levy in levies]
+        levied += [posting(order, order.seller_id, seller, levy) for levy in levies]
     for fee in (order for order in sale.all(SellerOrder) if order.kind != "goods"):
         levies = levier.on_fee(fee.amount_paise)
         change.update(fee, fees_paise=sum(levy.paise for levy in levies))
-        levied += [_posting(change, payment_id, fee, None, TaxProfile(), levy) for levy in levies]
+        levied += [posting(fee, None, TaxProfile(), levy) for levy in levies]
         # The law counts our fee in the sellers' gross sales. None of it is theirs, so a true-up takes the TDS.
         bases = split(levies[0].base_paise, [order.amount_paise for order, _ in sold])
         levied += [
-            _posting(
-                change, payment_id, fee, order.seller_id, seller, levier.tds(seller, base, can_wait=True)
-            )
+            posting(fee, order.seller_id, seller, levier.tds(seller, base, can_wait=True))
             for (order, seller), base in zip(sold, bases, strict=True)
         ]
     return postings.withheld(sale, _add(change, "sale", payment_id, levied))
@@ -105,7 +106,13 @@ def undo(change: Change, refund: Refund) -> list[Line]:
 
 
 def _posting(
-    change: Change, payment_id: str, order: SellerOrder, seller_id: str | None, seller: TaxProfile, levy: Levy
+    checkout: Checkout,
+    payment_id: str,
+    day: date,
+    order: SellerOrder,
+    seller_id: str | None,
+    seller: TaxProfile,
+    levy: Levy,
 ) -> TaxPosting:
     return TaxPosting(
         id="",
@@ -113,12 +120,12 @@ def _posting(
         cause_id=payment_id,
         checkout_id=order.checkout_id,
         seller_order_id=order.id,
-        day=day_of(change.now),
+        day=day,
         seller_id=seller_id,
         pan_key=seller.pan_key,
         seller_state=seller.state,
         gstin_suffix=seller.gstin_suffix,
-        place_of_supply=change.sale.checkout.ship_to_state,
+        place_of_supply=checkout.ship_to_state,
         head=levy.head,
         base_paise=levy.base_paise,
         rate_bps=levy.rate_bps,

@@ -1,6 +1,7 @@
 """Razorpay's webhooks: how they are signed, and what each event says."""
 
 import hmac
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
@@ -41,6 +42,8 @@ _UNUSED_FAMILIES = (
 
 # The fields that we may keep of each object that describes a card.
 _MAY_KEEP = {"card": ("network", "last4"), "token": ("id",), "service_provider_token": ("id",)}
+# One of those keys, or an escape that could spell one. A UPI payment has neither, and so is parsed only once here.
+_MAY_HAVE_CARD = re.compile(rb'card"|token"|\\u')
 
 
 def open_event(secrets: Sequence[bytes], headers: Mapping[str, str], body: bytes) -> Envelope:
@@ -50,7 +53,7 @@ def open_event(secrets: Sequence[bytes], headers: Mapping[str, str], body: bytes
     with suppress(Malformed):
         signed_at = instant(pick(parse_json(body), "created_at"))
     return Envelope(
-        body=without_card_details(body, _cut_down),
+        body=without_card_details(body, _cut_down) if _MAY_HAVE_CARD.search(body) else body,
         signed_at=signed_at,
         event_id=text(headers.get("x-razorpay-event-id")),
     )

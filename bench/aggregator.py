@@ -1,0 +1,80 @@
+"""The sandbox's Razorpay, behind our thin HTTP. On its own web server it would take a sixth of the machine."""
+
+import asyncio
+import gc
+from collections.abc import Callable
+from itertools import cycle
+
+import msgspec
+import uvloop
+
+from bench.wire import HOST, Client, listen
+from ekbaar.core.sources import Sources
+from ekbaar.process import settle_in
+from ekbaar.sandbox import Sandbox
+from ekbaar.sandbox.cues import Pay
+from ekbaar.sandbox.razorpay.conventions import basic_auth
+from ekbaar.sandbox.twin import Account
+from ekbaar.sandbox.webhooks import Webhook
+from ekbaar.sandbox.wire import Request
+
+PROVIDER = "razorpay"
+_RETRY_SECONDS = 1
+
+
+class _Aggregator:
+    def __init__(self, account: Account, api_ports: list[int], tasks: asyncio.TaskGroup) -> None:
+        self._sandbox = Sandbox(sources=Sources(), webhook_url="", accounts={PROVIDER: account})
+        self._twin = self._sandbox.twins[PROVIDER]
+        self._endpoints = {
+            f"/{PROVIDER}{each.path}": each for each in self._twin.endpoints if each.method == "POST"
+        }
+        self._headers = {"Authorization": basic_auth(account), "Content-Type": "application/json"}
+        self._servers = cycle([Client(port) for port in api_ports])
+        self._tasks = tasks
+        self._delay_seconds = 0.0
+
+    def handle(self, path: str, body: bytes, answer: Callable[[int, bytes], None]) -> None:
+        if endpoint := self._endpoints.get(path):
+            reply = endpoint.answer(
+                Request(f"http://{HOST}", path, {}, {}, self._headers, body, {}, {}, None)
+            )
+            asyncio.get_running_loop().call_later(self._delay_seconds, answer, reply.status, reply.body)
+            return
+        match path:
+            case "/approve":
+                for reference in msgspec.json.decode(body):
+                    self._approve(reference)
+            case "/delay":
+                self._delay_seconds = msgspec.json.decode(body)
+            case "/events-off":
+                self._twin.change_quirks({"events_off": msgspec.json.decode(body)})
+            case _:
+                answer(404, b"{}")
+                return
+        answer(200, b"{}")
+
+    def _approve(self, reference: str) -> None:
+        self._twin.pay(Pay(reference=reference, outcome="success"))
+        self._sandbox.webhooks.commit(withhold=True)
+        for webhook in self._sandbox.webhooks.about(reference):
+            self._tasks.create_task(self._deliver(webhook))
+
+    async def _deliver(self, webhook: Webhook) -> None:
+        server, path, body = next(self._servers), f"/v1/webhooks/{PROVIDER}", webhook.body.encode()
+        headers = "".join(
+            f"{name}: {value}\r\n" for name, value in self._twin.postage.headers(webhook, 1).items()
+        )
+        while (await server.call("POST", path, body, headers))[0] != 200:  # noqa: ASYNC110
+            await asyncio.sleep(_RETRY_SECONDS)
+
+
+def play(account: Account, port: int, api_ports: list[int]) -> None:
+    async def serve() -> None:
+        async with asyncio.TaskGroup() as tasks:
+            server = await listen(_Aggregator(account, api_ports, tasks).handle, port)
+            await server.serve_forever()
+
+    settle_in()
+    gc.disable()  # It keeps every payment, and a pause to look through them would count against the service.
+    uvloop.run(serve())
