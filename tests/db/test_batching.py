@@ -16,7 +16,7 @@ async def test_calls_that_arrive_during_a_batch_share_the_next_one():
         return [item * 2 for item in items]
 
     batcher = Batcher(run)
-    first = asyncio.create_task(batcher.submit(1))
+    first = batcher.submit(1)
     await first_is_running.wait()
     rest = asyncio.gather(*map(batcher.submit, (2, 3, 4)))
     finish.set()
@@ -45,8 +45,8 @@ async def test_a_queue_that_is_full_refuses_at_once():
         return items
 
     batcher = Batcher(run)
-    calls = [asyncio.create_task(batcher.submit(number)) for number in range(10_001)]
+    calls = [batcher.submit(number) for number in range(10_000)]
     with pytest.raises(DatabaseBusy):
-        await calls[-1]
+        await batcher.submit(10_000)
     finish.set()
-    assert await asyncio.gather(*calls[:-1]) == list(range(10_000))
+    assert await asyncio.gather(*calls) == list(range(10_000))

@@ -251,10 +251,11 @@ async def test_a_line_keeps_its_case_as_a_crowd_forms_around_it_and_thins_out(op
         await finance.run()
     assert await finance.found("all") == [("bank_line_unknown", 1_00), ("bank_line_unknown", 6_00)]
 
-    crowd = (await finance.cases())[-1]
-    await market.approved("withdrawal", amount_paise=2_00, utr="ANOTHER2")
-    await market.approved("match", bank_line=crowd["ours"]["first"], to="ANOTHER2")
-    assert await finance.found("all") == [("bank_line_unknown", 1_00), ("bank_line_unknown", 4_00)]
+    first = (await finance.cases())[-1]["ours"]["first"]
+    ((paise,),) = await market.sql("SELECT -amount_paise FROM bank_lines WHERE 'bln_' || id = $1", first)
+    await market.approved("withdrawal", amount_paise=paise, utr="ANOTHER2")
+    await market.approved("match", bank_line=first, to="ANOTHER2")
+    assert await finance.found("all") == [("bank_line_unknown", 1_00), ("bank_line_unknown", 6_00 - paise)]
 
 
 async def test_a_statement_with_no_lines_raises_no_false_gap_and_hides_no_opening_balance(open_finance):
