@@ -13,6 +13,7 @@ from ekbaar.db.embedded import EmbeddedCluster
 from ekbaar.db.pool import open_database
 from ekbaar.dev.folder import DevFolder
 from ekbaar.dev.stack import running_stack
+from ekbaar.process import settle_in
 from tests.market import Market, waive_taxes
 from tests.receiver import Receiver
 from tests.schemas import Schemas
@@ -21,6 +22,10 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    settle_in()
 
 
 def pytest_asyncio_loop_factories():

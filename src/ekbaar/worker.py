@@ -73,15 +73,19 @@ class Worker:
 
     async def run_due(self) -> int:
         """Do what is due, and wait for what is in flight. Zero means that all was quiet already."""
-        done = len(self._in_flight()) + sum([await chore.run() for chore in self._chores])
+        done = len(self._in_flight()) + await self._run_chores(resting=False)
         done += sum(await asyncio.gather(*(runner.start_due() for runner in self._runners)))
         if in_flight := self._in_flight():
             await asyncio.wait(in_flight)
-        return done + len(in_flight)
+        return done + len(in_flight) or await self._run_chores(resting=True)
 
     async def next_due(self) -> datetime | None:
         times = await asyncio.gather(*(runner.job.next_due() for runner in self._runners))
         return min(filter(None, times), default=None)
+
+    async def _run_chores(self, *, resting: bool) -> int:
+        """Nothing waits for one that rests between turns, so those can be left until all else is done."""
+        return sum([await chore.run() for chore in self._chores if bool(chore.rest_seconds) is resting])
 
     def _in_flight(self) -> list[asyncio.Task[None]]:
         return [task for runner in self._runners for task in runner.in_flight]
