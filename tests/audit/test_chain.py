@@ -264,3 +264,12 @@ async def test_the_balance_cache_is_rebuilt_without_stopping_postings(books):
     assert await books.faults(proofs=ledger.PROOFS) == []
     async with books.service.connection() as connection:
         assert (await read_balances(connection, ["commission"]))[0].balance_paise == 1500
+
+
+async def test_a_wrong_total_in_the_cached_trial_balance_is_named_and_put_right(books):
+    await books.post("a")
+    await folding(books.service).run()
+    await books.sql("UPDATE family_balances SET credit_paise = 700 WHERE family = 'commission'")
+    assert await books.faults(proofs=ledger.PROOFS) == ["commission is out by 0 in debits and 200 in credits"]
+    await rebuild_cache(books.service)
+    assert await books.faults(proofs=ledger.PROOFS) == []

@@ -28,4 +28,15 @@ PROOFS = [
         GROUP BY account HAVING sum(cached) <> sum(booked)
         """,
     ),
+    Proof(
+        "The cached trial balance equals its accounts",
+        """
+        SELECT format('%s is out by %s in debits and %s in credits', family, sum(debit_paise), sum(credit_paise))
+        FROM (
+            TABLE family_balances UNION ALL
+            SELECT split_part(account, ':', 1), -greatest(balance_paise, 0), least(balance_paise, 0) FROM balances
+        ) AS each_side
+        GROUP BY family HAVING sum(debit_paise) <> 0 OR sum(credit_paise) <> 0
+        """,
+    ),
 ]

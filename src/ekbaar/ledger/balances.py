@@ -21,6 +21,12 @@ _CACHE = """(
     SELECT account, balance_paise AS paise FROM balances
     UNION ALL SELECT account, amount_paise FROM balance_changes
 ) AS cache"""
+_RECOUNT_FAMILIES = """
+    DELETE FROM family_balances;
+    INSERT INTO family_balances
+    SELECT split_part(account, ':', 1), sum(greatest(balance_paise, 0)), sum(greatest(-balance_paise, 0))
+    FROM balances GROUP BY 1
+"""
 
 
 class Balance(Struct, frozen=True):
@@ -114,7 +120,8 @@ def folding(database: Database) -> Chore:
 async def rebuild_cache(database: Database) -> int:
     """Make each cached balance equal its entries. Returns how many did not. `database` must be a patient one.
 
-    It adds each difference as one more change, so postings and folding carry on meanwhile.
+    It adds each difference as one more change, so postings carry on meanwhile. Folding waits only while the
+    families' totals are counted afresh.
     """
     async with database.transaction() as connection:
         await take_turn(connection, "rebuild")
@@ -131,6 +138,8 @@ async def rebuild_cache(database: Database) -> int:
             SELECT count(*) FROM mended
             """
         )
+        await take_turn(connection, "fold")
+        await connection.execute(_RECOUNT_FAMILIES)
     return mended
 
 
