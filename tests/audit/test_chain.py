@@ -243,6 +243,15 @@ async def test_a_guard_that_is_missing_disabled_or_hollowed_out_is_named(books):
         "CREATE TRIGGER skim BEFORE INSERT ON entries EXECUTE FUNCTION refuse_change()": (
             "trigger skim on entries is not one of ours"
         ),
+        """
+        CREATE OR REPLACE FUNCTION tax_change_of(posting tax_postings) RETURNS SETOF tax_changes LANGUAGE sql
+        AS 'SELECT * FROM tax_changes WHERE false'
+        """: "function tax_change_of(tax_postings) has been altered",
+        "CREATE OR REPLACE FUNCTION line_kind_of(journal_kind text) RETURNS text RETURN NULL": (
+            "function line_kind_of(text) has been altered"
+        ),
+        "CREATE RULE mute AS ON INSERT TO cases DO INSTEAD NOTHING": "rule mute on cases is not one of ours",
+        "ALTER TABLE entries ENABLE ROW LEVEL SECURITY": "row security on entries is not one of ours",
         "DROP INDEX one_success_per_checkout": "unique index one_success_per_checkout is missing",
         "ALTER TABLE entries DROP CONSTRAINT entries_line_check": (
             "constraint entries_line_check on entries is missing"

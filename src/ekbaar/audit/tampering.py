@@ -91,8 +91,9 @@ PROOFS = [
             ELSE 'has been altered'
         END)
         FROM guards FULL JOIN ({PRESENT_GUARDS}) AS present USING (name)
-        -- A stranger's constraint can only refuse a write. A stranger's trigger can change it.
-        WHERE guards.state IS DISTINCT FROM present.state AND (guards.state IS NOT NULL OR name ^@ 'trigger')
+        -- A stranger's constraint can only refuse a write. A trigger or a rule can change it, and row security hide it.
+        WHERE guards.state IS DISTINCT FROM present.state
+            AND (guards.state IS NOT NULL OR name ~ '^(trigger|rule|row security) ')
         """,
     ),
 ]

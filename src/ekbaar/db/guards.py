@@ -1,4 +1,4 @@
-"""The triggers, constraints and unique indexes that hold our rules, and the record of what they should be."""
+"""The triggers, functions, constraints and indexes that hold our rules, and the record of what they should be."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 from ekbaar.db.pool import Connection
 
 # Each guard's name and state. Of a constraint or an index we keep no text, since PostgreSQL's versions word it
-# differently.
+# differently. For the same reason a function's body is written as a string. We make no rule and no row security.
 PRESENT_GUARDS = """
     SELECT format('trigger %s on %s', tgname, relname) AS name, CASE
         WHEN tgenabled IN ('D', 'R') THEN 'disabled'
@@ -24,6 +24,19 @@ PRESENT_GUARDS = """
     SELECT format('unique index %s', relname), CASE WHEN indisvalid THEN 'on' ELSE 'disabled' END
     FROM pg_index JOIN pg_class ON pg_class.oid = indexrelid
     WHERE relnamespace = current_schema()::regnamespace AND indisunique
+    UNION ALL
+    SELECT format('function %s(%s)', proname, oidvectortypes(proargtypes)),
+           encode(sha256(convert_to(concat(prosrc, prosecdef, proconfig), 'UTF8')), 'hex')
+    FROM pg_proc JOIN pg_language ON pg_language.oid = prolang
+    WHERE pronamespace = current_schema()::regnamespace AND lanname IN ('sql', 'plpgsql')
+        AND prorettype <> 'trigger'::regtype
+    UNION ALL
+    SELECT format('rule %s on %s', rulename, relname), 'on'
+    FROM pg_rewrite JOIN pg_class ON pg_class.oid = ev_class
+    WHERE relnamespace = current_schema()::regnamespace AND relkind NOT IN ('v', 'm')
+    UNION ALL
+    SELECT format('row security on %s', relname), 'on'
+    FROM pg_class WHERE relnamespace = current_schema()::regnamespace AND relrowsecurity
 """
 
 # A temporary table hides a real one of its name, unless pg_temp comes last. Without this, any session could

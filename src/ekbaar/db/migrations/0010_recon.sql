@@ -207,17 +207,18 @@ CREATE TRIGGER approved BEFORE INSERT OR UPDATE ON bank_rules FOR EACH ROW
 
 -- Both sides
 
-CREATE FUNCTION ist_day(instant timestamptz) RETURNS date LANGUAGE sql IMMUTABLE
-    RETURN ((instant AT TIME ZONE 'UTC') + interval '5:30')::date;
+CREATE FUNCTION ist_day(instant timestamptz) RETURNS date LANGUAGE sql IMMUTABLE AS $$
+    SELECT ((instant AT TIME ZONE 'UTC') + interval '5:30')::date
+$$;
 
-CREATE FUNCTION line_kind_of(journal_kind text) RETURNS text LANGUAGE sql IMMUTABLE RETURN CASE journal_kind
+CREATE FUNCTION line_kind_of(journal_kind text) RETURNS text LANGUAGE sql IMMUTABLE AS $$ SELECT CASE journal_kind
     WHEN 'capture' THEN 'payment'
     WHEN 'surplus' THEN 'payment'
     WHEN 'refund_done' THEN 'refund'
     WHEN 'refund_bounced' THEN 'refund_reversal'
     WHEN 'chargeback' THEN 'chargeback'
     WHEN 'chargeback_reversed' THEN 'chargeback_reversal'
-END;
+END $$;
 
 -- Rule: whatever is posted against an aggregator or a bank waits to be matched, whoever posted it.
 CREATE FUNCTION await_matching() RETURNS trigger LANGUAGE plpgsql AS $$
