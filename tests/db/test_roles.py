@@ -80,9 +80,25 @@ async def test_an_outside_database_needs_two_plain_roles_and_no_superuser(cluste
         await require_restricted_role(owner, allow_owner=True)
         assert [entry["reason"] for entry in logs] == ["owns the ledger"]
 
-        async with owner.connection() as connection:
-            await connection.execute(f"GRANT TRIGGER ON entries TO {name}_app")
-        with pytest.raises(SetupError, match="can change entries"):
+        for right, power in {
+            "TRIGGER ON entries": "can change entries",
+            "UPDATE (key) ON journals": "can change journals",
+            "INSERT ON trail": "can change trail",
+        }.items():
+            async with owner.connection() as connection:
+                await connection.execute(f"GRANT {right} TO {name}_app")
+            with pytest.raises(SetupError, match=power):
+                await require_restricted_role(service, allow_owner=False)
+            await migrate(owner, f"{name}_app")
             await require_restricted_role(service, allow_owner=False)
-        await migrate(owner, f"{name}_app")
-        await require_restricted_role(service, allow_owner=False)
+
+        async with owner.connection() as connection:
+            await connection.execute(
+                "GRANT CREATE ON SCHEMA public TO PUBLIC"
+            )  # the default before version 15
+        with pytest.raises(SetupError, match="can create functions"):
+            await require_restricted_role(service, allow_owner=False)
+        async with connected(cluster.url) as superuser:
+            await superuser.execute(f"GRANT pg_write_server_files TO {name}_app")
+        with pytest.raises(SetupError, match="can write the files"):
+            await require_restricted_role(service, allow_owner=False)

@@ -40,7 +40,12 @@ _POWER = """
         )),
         (3, 'can make roles', rolcreaterole),
         (4, 'can turn triggers off', has_parameter_privilege(role.oid, 'session_replication_role', 'SET')),
-        (5, 'can change ' || relname, has_table_privilege(role.oid, ledger.oid, 'UPDATE, DELETE, TRUNCATE, TRIGGER'))
+        (5, 'can change ' || relname, has_table_privilege(role.oid, ledger.oid, 'DELETE, TRUNCATE, TRIGGER')
+            OR has_any_column_privilege(role.oid, ledger.oid, 'UPDATE')
+            OR relname IN ('trail', 'guards') AND has_any_column_privilege(role.oid, ledger.oid, 'INSERT')),
+        (6, 'can write the files of the server', rolname IN ('pg_write_server_files', 'pg_execute_server_program')),
+        -- A guard would call its function in place of a built-in one that fits the arguments less well.
+        (7, 'can create functions beside the guards', has_schema_privilege(role.oid, relnamespace, 'CREATE'))
     ) AS powers (rank, power, is_held)
     WHERE is_held AND pg_has_role(session_user, role.oid, 'MEMBER')
         AND ledger.oid = ANY('{journals,entries,trail,seals,guards}'::regclass[])
