@@ -1,18 +1,22 @@
 import json
 import logging
 from contextlib import redirect_stderr
+from functools import partial
+from urllib.parse import urlsplit
 
 import pytest
 import structlog
 
+from ekbaar.dev import stack
 from ekbaar.logs import configure_logging
 from tests.long import busy_day
 from tests.market import BUYER, DAY, SELLERS, cart
 
 
 @pytest.fixture
-def logs(tmp_path):
-    """In place of the usual capture: the real writer, at its most talkative."""
+def logs(tmp_path, monkeypatch):
+    """In place of the usual capture: the real writer at its most talkative, with each request, as `serve` has it."""
+    monkeypatch.setattr(stack, "serving", partial(stack.serving, log_requests=True))
     root = logging.getLogger()
     handlers, level = root.handlers[:], root.level
     with (tmp_path / "log").open("w", buffering=1) as file:
@@ -36,6 +40,20 @@ async def test_a_full_run_logs_no_secret_account_number_or_contact(open_market, 
     receiver = await open_receiver()
     receiver.url += "?token=" + (token := "the-subscribers-own-token")
     shown = [token, *await busy_day.play(market, receiver)]
+
+    # Some addresses are secrets themselves, and so may be one that is mistyped.
+    await market.operator("new", "support")
+    invitation = await market.stack.services.logins.invite("test", "new")
+    pay_path = urlsplit((await market.checkout())["pay_url"]).path
+    shown += [invitation, pay_path.rpartition("/")[2]]
+    for path, status in {
+        pay_path: 200,
+        f"{pay_path}/nowhere": 404,
+        f"/console/join/{invitation}": 200,
+        f"/v1/checkouts?order_id={BUYER['email']}": 401,
+    }.items():
+        async with market.session.get(market.addresses.api_url + path, allow_redirects=False) as response:
+            assert response.status == status, path
 
     # Trouble is what gets logged: each call fails in each way, and the database quotes the rows that it refuses.
     receiver.status = 500
@@ -62,7 +80,14 @@ async def test_a_full_run_logs_no_secret_account_number_or_contact(open_market, 
 
     logged = (tmp_path / "log").read_text()
     events = {json.loads(line)["event"] for line in logged.splitlines()}
-    assert events >= {"request failed", "delivery failed", "breaker opened", "sealed", "audit passed"}, events
+    assert events >= {
+        "request",
+        "request failed",
+        "delivery failed",
+        "breaker opened",
+        "sealed",
+        "audit passed",
+    }
     private = [
         *shown,
         *secrets_in(market.stack.services.settings.model_dump()),
