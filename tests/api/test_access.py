@@ -69,6 +69,8 @@ async def test_openapi_describes_each_call_with_an_example_that_is_valid(market)
     document = await openapi(market)
     operations = [operation for path in document["paths"].values() for operation in path.values()]
     assert all(operation["description"] and "4XX" in operation["responses"] for operation in operations)
+    for status in ("429", "503"):
+        assert all("Retry-After" in operation["responses"][status]["headers"] for operation in operations)
     contents = [each["requestBody"]["content"] for each in operations if "requestBody" in each]
     bodies = [each["application/json"] for each in contents if "application/json" in each]
     assert len(bodies) >= len(EXAMPLES)

@@ -116,7 +116,7 @@ async def credentials(market, document):
 
 
 async def schemathesis(folder, url, mode, examples):
-    """Returns the method and path of each call that got past the key and the look-up."""
+    """Returns the method and path of each call that got past the key, the limits and the look-up."""
     options = f"""
         run openapi.json --url {url} --checks {CHECKS} --seed {SEED} --mode {mode} --max-examples {examples * SCALE}
         --phases {"examples,fuzzing" if SCALE == 1 else "examples,coverage,fuzzing"} --no-shrink --continue-on-failure
@@ -130,7 +130,7 @@ async def schemathesis(folder, url, mode, examples):
     return {
         (call["request"]["method"].lower(), urlsplit(call["request"]["url"]).path)
         for call in json.loads((folder / "calls.har").read_bytes())["log"]["entries"]
-        if call["response"]["status"] not in (401, 403, 404)
+        if call["response"]["status"] not in (401, 403, 404, 429)
     }
 
 

@@ -20,6 +20,10 @@ _PROBLEM = {
     "description": "The request was refused, and `code` says why.",
     "content": {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}},
 }
+_TRY_LATER = _PROBLEM | {
+    "description": "Send the same request again later. `code` says why.",
+    "headers": {"Retry-After": {"description": "How many seconds to wait.", "schema": {"type": "integer"}}},
+}
 _FILE = {"schema": {"type": "string", "format": "binary"}}
 
 
@@ -41,7 +45,7 @@ class _Document(JsonRenderPlugin):
 
 def _complete(operation: dict[str, Any], handler: HTTPRouteHandler) -> None:
     operation["responses"].pop("400", None)
-    operation["responses"] |= {"4XX": _PROBLEM, "503": _PROBLEM}
+    operation["responses"] |= {"4XX": _PROBLEM, "429": _TRY_LATER, "503": _TRY_LATER}
     operation["summary"] = handler.handler_name.replace("_", " ").capitalize()
     ways_in = {"key": handler.opt["scope"], "operator": handler.opt["role"]}
     operation["security"] = [{scheme: [needed]} for scheme, needed in ways_in.items() if needed]
