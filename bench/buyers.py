@@ -20,7 +20,7 @@ from ekbaar.db.batching import Batcher
 _STATES = ("29", "27", "07", "33")
 _SHED = (429, 503)
 _RETRY_SECONDS = 1
-_TICK_SECONDS = 0.002
+_TICK_SECONDS = 0.01
 _PATIENCE_SECONDS = 60
 
 

@@ -16,8 +16,9 @@ from bench.rig import Rig, expect, open_rig, say
 from ekbaar.audit.run import audit
 
 PROVIDER_SECONDS = 0.1
+_CALLS_TO_PAY = 2  # an order, and then its UPI link
 
-_CROWD_FOR_A_SERVER = 1000
+_CROWD_FOR_A_SERVER = 1200
 _WARM_UP_SECONDS = 5
 _SAMPLES = 10
 _OVERLOAD = 3
@@ -153,9 +154,9 @@ class _Trade:
 
     async def latency(self, per_second: float) -> Latency:
         say(
-            f"{per_second:.0f} arrive each second, and each call to the aggregator takes {PROVIDER_SECONDS} s."
+            f"{per_second:.0f} arrive each second, and the aggregator takes {PROVIDER_SECONDS} s over each."
         )
-        await self.installation.sandbox.call("POST", "/delay", PROVIDER_SECONDS)
+        await self.installation.sandbox.call("POST", "/delay", PROVIDER_SECONDS / _CALLS_TO_PAY)
         tally, paid_per_second = await self.under(self.buyers.arriving(per_second))
         await self.installation.sandbox.call("POST", "/delay", 0)
         return Latency(
@@ -192,7 +193,7 @@ class _Trade:
             queue_bytes = await connection.fetchval(
                 """
                 SELECT sum(pg_total_relation_size(oid))::bigint FROM pg_class
-                WHERE relname ~ '^(balance|attempt|money)_changes$|^unsealed$|_due$|^events_unpublished$'
+                WHERE relname ~ '^(balance|attempt|money)_changes$|^unsealed$|^(inbox|deliveries|payments)_due$|^events_unpublished$'
                 """
             )
         sample = Sample(

@@ -15,7 +15,7 @@ from ekbaar.core.work import Chore, Job
 log = structlog.get_logger()
 
 # Work is looked for less often the longer there has been none. Even while there is some, a short wait gathers a batch.
-_SHORTEST_POLL_SECONDS = 0.04
+_SHORTEST_POLL_SECONDS = 0.08
 _LONGEST_POLL_SECONDS = 0.16
 _PAUSE_AFTER_ERROR_SECONDS = 1
 # Long enough for a provider call at its usual timeout. Whatever is cut off is finished after its lease.

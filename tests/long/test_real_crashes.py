@@ -9,13 +9,14 @@ from tests.processes.site import Site
 
 SEEDS = os.environ.get("CRASH_SEEDS", "1").split(",")
 BUYERS = int(os.environ.get("CRASH_BUYERS", "60"))
+COMMITS_BETWEEN_KILLS = int(os.environ.get("CRASH_EVERY", "100"))
 
 
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("seed", SEEDS)
 async def test_what_was_acknowledged_survives_kill_9_and_cut_commits(tmp_path, seed):
     with Site(tmp_path) as site:
-        mayhem = Mayhem(site, int(seed), commits_between_kills=100)
+        mayhem = Mayhem(site, int(seed), COMMITS_BETWEEN_KILLS)
         evidence, audit_faults = await mayhem.play(BUYERS)
     print(f"Killed {dict(mayhem.kills)}. Cut {dict(mayhem.cuts)}.")  # noqa: T201
 

@@ -1,5 +1,14 @@
 -- The outbox, and its delivery to subscribers.
 
+-- A table that is also a queue is vacuumed by how many rows have left the queue, and not by its whole size.
+-- Until then, each look at the queue's index has to step over them.
+CREATE PROCEDURE vacuum_as_queue(queue regclass) LANGUAGE plpgsql AS $$
+BEGIN
+    EXECUTE format(
+        'ALTER TABLE %s SET (autovacuum_vacuum_threshold = 20000, autovacuum_vacuum_scale_factor = 0.001)', queue
+    );
+END $$;
+
 CREATE TABLE events (
     id          text COLLATE "C" PRIMARY KEY,
     -- The order of writing. It is not the order of committing, so no reader may use it as a cursor.
@@ -15,6 +24,7 @@ CREATE TABLE events (
 CREATE SEQUENCE event_positions;
 CREATE UNIQUE INDEX events_published ON events (position) WHERE position IS NOT NULL;
 CREATE INDEX events_unpublished ON events (written) WHERE position IS NULL;
+CALL vacuum_as_queue('events');
 CREATE INDEX events_by_checkout ON events (checkout_id);
 CREATE INDEX events_by_seller ON events (seller_id) WHERE seller_id IS NOT NULL;
 -- Rule: a checkout says "fulfil this order" at most once.
@@ -42,3 +52,4 @@ CREATE TABLE deliveries (
     CHECK (due_at IS NOT NULL OR delivered_at IS NOT NULL)
 );
 CREATE INDEX deliveries_due ON deliveries (subscriber_id, due_at) WHERE due_at IS NOT NULL;
+CALL vacuum_as_queue('deliveries');

@@ -22,4 +22,5 @@ CREATE TABLE inbox (
     due_at      timestamptz
 );
 CREATE INDEX inbox_due ON inbox (due_at) WHERE due_at IS NOT NULL;
+CALL vacuum_as_queue('inbox');
 CREATE INDEX inbox_by_subject ON inbox (subject_id) WHERE subject_id IS NOT NULL;

@@ -23,6 +23,7 @@ CREATE TABLE checkouts (
     due_at        timestamptz
 );
 CREATE INDEX checkouts_due ON checkouts (due_at) WHERE due_at IS NOT NULL;
+CALL vacuum_as_queue('checkouts');
 CREATE INDEX checkouts_by_turn ON checkouts (admit_at, id) WHERE admit_at IS NOT NULL;
 CREATE INDEX checkouts_by_phone ON checkouts ((right(translate(buyer_phone, ' -', ''), 10) COLLATE "C"), id);
 
@@ -85,6 +86,7 @@ CREATE TABLE payments (
 CREATE INDEX payments_by_checkout ON payments (checkout_id);
 CREATE INDEX payments_by_provider_order ON payments (provider_order_id) WHERE provider_order_id IS NOT NULL;
 CREATE INDEX payments_due ON payments (provider, due_at) WHERE due_at IS NOT NULL;
+CALL vacuum_as_queue('payments');
 CREATE INDEX payments_surplus ON payments (id) WHERE surplus_reason IS NOT NULL;
 -- Rule: a checkout is paid once.
 CREATE UNIQUE INDEX one_success_per_checkout ON payments (checkout_id) WHERE status = 'SUCCEEDED';
