@@ -4,6 +4,9 @@ from collections import Counter
 import pytest
 
 from ekbaar.core.methods import Method
+from ekbaar.providers.breakers import Call
+from ekbaar.providers.conditions import Conditions
+from ekbaar.providers.routing import Sighting
 from tests.market import BUYER, HOUR, MINUTE
 
 
@@ -192,3 +195,22 @@ async def test_with_half_the_first_aggregators_calls_timing_out_buyers_hardly_no
         zip(charges)
     )
     assert await market.cases() == []
+
+
+async def test_a_breaker_is_said_to_open_once_though_its_update_loses_a_race(market, monkeypatch, logs):
+    await market.pay()
+
+    async def stored(self, connection, locking, truly=Conditions._stored):
+        found = await truly(self, connection, locking)
+        return found if locking else {name: f"{condition} " for name, condition in found.items()}
+
+    monkeypatch.setattr(Conditions, "_stored", stored)
+    failed = Sighting(
+        provider="razorpay",
+        method=Method.UPI_INTENT,
+        buyer_id="b",
+        started_at=market.now(),
+        outcome=Call.FAILED,
+    )
+    await market.stack.services.router.hear([failed] * 8)
+    assert [each["event"] for each in logs].count("breaker opened") == 1

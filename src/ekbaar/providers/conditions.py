@@ -45,7 +45,10 @@ class Conditions:
         return look(await self._reader.submit(None), self._sources.now().timestamp())
 
     async def update(self, update: Update[T | Refusal]) -> T:
-        """A refusal that `update` returns is raised here, and spoils nothing for the rest of its batch."""
+        """`update` may be run twice, so it must change nothing but the conditions.
+
+        A refusal that it returns is raised here, and spoils nothing for the rest of its batch.
+        """
         return cast(T, await self._updater.submit(update))
 
     async def _read(self, callers: list[None]) -> list[dict[str, Condition]]:

@@ -59,6 +59,15 @@ class RouteView(Struct, frozen=True, kw_only=True):
     is_usable: bool
 
 
+class _Flip(Struct, frozen=True):
+    """A breaker opened or closed."""
+
+    news: str
+    provider: str
+    method: Method
+    fault: Fault | None
+
+
 class Router:
     def __init__(
         self, database: Database, sources: Sources, settings: Settings, session: aiohttp.ClientSession
@@ -93,7 +102,6 @@ class Router:
         untold, self._untold = self._untold, []
 
         def choose(conditions: Mapping[str, Condition], now: float) -> str | NoRoute:
-            _hear(conditions, untold, now)
             usable = [name for name in providers if not self._wait_seconds(name, method, conditions, now)]
             # One whose breaker is open, but that still works at times, is the last resort.
             usable.sort(key=lambda name: not conditions[name].breaker(method).admits(now))
@@ -104,7 +112,13 @@ class Router:
             self.allowances[usable[0]].limits.take(conditions[usable[0]].meter, _calls_for(method), now)
             return usable[0]
 
-        return await self._conditions.update(choose)
+        flips, route = await self._conditions.update(
+            lambda conditions, now: (_hear(conditions, untold, now), choose(conditions, now))
+        )
+        _log(flips)
+        if isinstance(route, NoRoute):
+            raise route
+        return route
 
     @contextmanager
     def calling(self, provider: str) -> Iterator[None]:
@@ -139,7 +153,7 @@ class Router:
             return
         sightings, self._untold = [*self._untold, *sightings], []
         with suppress(Unavailable):
-            await self._conditions.update(lambda conditions, now: _hear(conditions, sightings, now))
+            _log(await self._conditions.update(lambda conditions, now: _hear(conditions, sightings, now)))
 
     async def routes(self) -> list[RouteView]:
         def look(conditions: Mapping[str, Condition], now: float) -> list[RouteView]:
@@ -181,7 +195,8 @@ class Router:
         return NoRoute(method, [each for each, seconds in waits.items() if not seconds], waits[method])
 
 
-def _hear(conditions: Mapping[str, Condition], sightings: Sequence[Sighting], now: float) -> None:
+def _hear(conditions: Mapping[str, Condition], sightings: Sequence[Sighting], now: float) -> list[_Flip]:
+    flips = []
     for sighting in sightings:
         breaker = conditions[sighting.provider].breaker(sighting.method)
         was, started_at = breaker.fault, sighting.started_at.timestamp()
@@ -191,7 +206,14 @@ def _hear(conditions: Mapping[str, Condition], sightings: Sequence[Sighting], no
             breaker.hear_fate(sighting.buyer_id, sighting.outcome, started_at=started_at, now=now)
         if breaker.fault != was:
             news = "breaker opened" if breaker.fault else "breaker closed"
-            log.warning(news, provider=sighting.provider, method=sighting.method, fault=breaker.fault or was)
+            flips.append(_Flip(news, sighting.provider, sighting.method, breaker.fault or was))
+    return flips
+
+
+def _log(flips: list[_Flip]) -> None:
+    """Once they are stored, since an update that loses a race is run again."""
+    for flip in flips:
+        log.warning(flip.news, provider=flip.provider, method=flip.method, fault=flip.fault)
 
 
 def _calls_for(method: Method) -> list[Endpoint]:
