@@ -8,10 +8,11 @@ from string import Formatter
 from typing import Any
 from urllib.parse import urljoin
 
+from ekbaar.api.gate import Gate
 from ekbaar.api.pay.screens import Stage
 from ekbaar.api.pay.words import WORDS
 from ekbaar.api.server import listen, serving
-from ekbaar.db.pool import DatabaseUnavailable
+from ekbaar.db.pool import DatabaseBusy, DatabaseUnavailable
 from tests.market import BUYER, MINUTE, eventually, order
 
 
@@ -206,3 +207,22 @@ def test_every_stage_has_a_heading_and_both_languages_fill_the_same_blanks():
     for phrase in WORDS.values():
         english, hindi = ({name for _, name, _, _ in Formatter().parse(text) if name} for text in phrase)
         assert english == hindi, phrase
+
+
+async def test_a_buyer_who_meets_a_rush_is_told_in_words_to_wait(market, monkeypatch):
+    checkout, services = await market.checkout(), market.stack.services
+
+    async def busy(*arguments):
+        raise DatabaseBusy
+
+    monkeypatch.setattr(services.attempts, "pay", busy)
+    assert WORDS["too_soon"].english in (await tap(market, checkout, "card", seen=0)).text
+
+    monkeypatch.setattr(services.checkouts, "for_buyer", busy)
+    pages = [await visit(market, f"{checkout['pay_url']}?lang=hi")]
+    monkeypatch.setattr(Gate, "_why_not", lambda *_: "too many requests are in progress")
+    pages += [await visit(market, f"{checkout['pay_url']}?lang=hi", method) for method in ("GET", "POST")]
+    for page in pages:
+        assert (page.status, page.heading) == (503, WORDS["outage"].hindi)
+        assert page.headers["Content-Type"].startswith("text/html")
+        assert (int(page.headers["Retry-After"]) >= 2, page.headers["Cache-Control"]) == (True, "no-store")

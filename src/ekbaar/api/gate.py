@@ -9,7 +9,9 @@ from typing import Any
 
 import structlog
 
-from ekbaar.api.problems import as_bytes
+from ekbaar.api.calls import Call
+from ekbaar.api.pay.rendering import error_page
+from ekbaar.api.problems import as_bytes, retry_after
 from ekbaar.core.errors import Overloaded, Unavailable
 from ekbaar.services import Services
 
@@ -50,7 +52,7 @@ class Gate:
 
     async def serve(self, scope: Any, receive: Any, send: Any) -> None:
         if cause := self._why_not(rank_of(scope["method"], scope["path"])):
-            await self._turn_away(cause, send)
+            await self._turn_away(cause, scope, send)
             return
         self._in_progress += 1
         try:
@@ -80,11 +82,24 @@ class Gate:
             is_behind = await self._services.inbox.is_behind()
             self._behind_until = time.monotonic() + 4 * _LOOK_EVERY_SECONDS if is_behind else 0
 
-    async def _turn_away(self, cause: str, send: Any) -> None:
+    async def _turn_away(self, cause: str, scope: Any, send: Any) -> None:
         self._turned_away += 1
         if (now := time.monotonic()) >= self._warn_at:
             log.warning("overloaded", cause=cause, turned_away=self._turned_away)
             self._warn_at, self._turned_away = now + _WARN_EVERY_SECONDS, 0
-        status, headers, body = as_bytes(Overloaded())
+        # A buyer sees the reply to all but the page's own polling.
+        is_seen = scope["path"].startswith("/pay/") and not scope["path"].endswith("/news")
+        status, headers, body = self._apology(scope) if is_seen else as_bytes(Overloaded())
         await send({"type": "http.response.start", "status": status, "headers": headers})
         await send({"type": "http.response.body", "body": body})
+
+    def _apology(self, scope: Any) -> tuple[int, list[tuple[bytes, bytes]], bytes]:
+        scope["state"] = {"services": self._services}
+        page = error_page(Call(scope), 503, retry_after(Overloaded()))
+        body = page.content.encode()
+        headers = {
+            **page.headers,
+            "Content-Type": "text/html; charset=utf-8",
+            "Content-Length": str(len(body)),
+        }
+        return 503, [(name.encode(), value.encode()) for name, value in headers.items()], body

@@ -85,6 +85,10 @@ def as_bytes(refusal: Refusal) -> tuple[int, list[tuple[bytes, bytes]], bytes]:
     return status, [(name.encode(), value.encode()) for name, value in headers.items()], body
 
 
+def retry_after(refusal: TooSoon | Unavailable) -> str:
+    return str(max(ceil(refusal.retry_after_seconds), 1) + randint(0, _JITTER_SECONDS))
+
+
 def _refused(refusal: Refusal) -> Response[Any]:
     return _problem(_status_of(refusal), refusal.code, str(refusal), refusal.facts, _headers_of(refusal))
 
@@ -95,7 +99,7 @@ def _status_of(refusal: Refusal) -> int:
 
 def _headers_of(refusal: Refusal) -> dict[str, str]:
     if isinstance(refusal, TooSoon | Unavailable):
-        return {"Retry-After": str(max(ceil(refusal.retry_after_seconds), 1) + randint(0, _JITTER_SECONDS))}
+        return {"Retry-After": retry_after(refusal)}
     return {"WWW-Authenticate": "Bearer"} if isinstance(refusal, BadKey) else {}
 
 

@@ -66,6 +66,15 @@ def render(
     return Response(html, status_code=status, media_type=MediaType.HTML, headers=headers)
 
 
+def error_page(request: Call, status: int, retry_after: str | None) -> Response[str]:
+    page = render(
+        request, "error.html", {"trouble": "outage" if status >= 500 else "bad_link"}, status=status
+    )
+    if retry_after:
+        page.set_header("Retry-After", retry_after)
+    return page
+
+
 def _policy(nonce: str, handover: Handover | None) -> str:
     ours = f"'nonce-{nonce}'"
     policy = {

@@ -9,7 +9,7 @@ from litestar import HttpMethod, Request, Response, Router, get, post, route
 from litestar.response import Redirect
 
 from ekbaar.api.calls import PUBLIC, Call
-from ekbaar.api.pay.rendering import LANGUAGE_COOKIE, PRIVATE, language_of, render
+from ekbaar.api.pay.rendering import LANGUAGE_COOKIE, PRIVATE, error_page, language_of, render
 from ekbaar.api.pay.screens import (
     Screen,
     Stage,
@@ -21,7 +21,7 @@ from ekbaar.api.pay.screens import (
     version_of,
 )
 from ekbaar.api.problems import as_problem
-from ekbaar.core.errors import Invalid, Refusal, TooSoon
+from ekbaar.core.errors import Invalid, Refusal, TooSoon, Unavailable
 from ekbaar.core.methods import Method
 from ekbaar.payments.buyer_messages import buyer_message
 from ekbaar.payments.records import Payment
@@ -29,6 +29,7 @@ from ekbaar.payments.refusals import RequestInProgress
 from ekbaar.payments.requests import PayRequest
 from ekbaar.payments.sale import Sale
 from ekbaar.payments.views import pay_url, payment_view
+from ekbaar.providers.routing import NoRoute
 
 # Whom the page's idempotency keys belong to.
 _APPLICATION = "pay page"
@@ -83,10 +84,9 @@ async def start_payment(request: Call) -> Response[Any]:
         )
     except RequestInProgress:
         return _redirect(_link(request, sale))
-    except TooSoon:
-        return _redirect(_link(request, sale, refused="too_soon"))
-    except Refusal:
-        return _redirect(_link(request, sale, refused="1"))
+    except Refusal as refusal:
+        must_wait = isinstance(refusal, TooSoon | Unavailable) and not isinstance(refusal, NoRoute)
+        return _redirect(_link(request, sale, refused="too_soon" if must_wait else "1"))
     payment = paying.payment
     if payment.next_action and payment.method.is_hosted:
         return _redirect(_link(request, sale, f"/go/{payment.id}"))
@@ -125,9 +125,8 @@ async def come_back(request: Call) -> Redirect:
 
 
 def _apologise(request: Request[Any, Any, Any], error: Exception) -> Response[str]:
-    status = as_problem(request, error).status_code or 500
-    facts = {"trouble": "outage" if status >= 500 else "bad_link"}
-    return render(cast(Call, request), "error.html", facts, status=status)
+    problem = as_problem(request, error)
+    return error_page(cast(Call, request), problem.status_code or 500, problem.headers.get("Retry-After"))
 
 
 async def _sale(request: Call) -> Sale:
