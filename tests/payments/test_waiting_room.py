@@ -1,7 +1,9 @@
 import asyncio
 from datetime import datetime, timedelta
 from itertools import pairwise
+from types import SimpleNamespace
 
+from ekbaar.core.sources import Sources
 from ekbaar.payments.waiting_room import WaitingRoom
 from tests.api.test_pay_page import visit
 from tests.market import BUYER, HOUR, MINUTE, cart
@@ -91,3 +93,14 @@ async def test_turns_are_shared_by_processes_move_up_with_the_rate_and_end_when_
     assert (await market.checkout())["admit_at"] is None
     trail = (await market.get("/trail?subject_id=checkouts"))["items"]
     assert [each["after"] and each["after"]["checkouts_per_minute"] for each in trail] == [None, 1, 2, 1]
+
+
+async def test_a_process_whose_clock_is_behind_makes_nobody_wait_for_it(market):
+    await set_room(market, 120, max_wait_seconds=60)
+    now = market.now()
+    ahead, behind = (
+        WaitingRoom(market.database, Sources(SimpleNamespace(now=lambda at=at: at)))
+        for at in (now + timedelta(minutes=2), now)
+    )
+    assert [await ahead.turn_of("first"), await behind.turn_of("second")] == [None, None]
+    assert await behind.turn_of("third") is not None

@@ -37,7 +37,7 @@ _GIVE_OUT = """
         INSERT INTO waiting_places SELECT *, $3 FROM unnest($1::text[], $2::timestamptz[])
         ON CONFLICT (id) DO UPDATE SET admit_at = excluded.admit_at, created_at = excluded.created_at
     )
-    UPDATE waiting_room SET next_turn_at = $4 WHERE id = 'checkouts'
+    UPDATE waiting_room SET next_turn_at = $4, as_of = $3 WHERE id = 'checkouts'
 """
 # The next rows after a cursor ($3, $4) have what is left of their wait at $1 multiplied by $2.
 _HASTEN = """
@@ -66,7 +66,9 @@ _TIDY = """
     )
     SELECT (SELECT count(*) FROM let_in) + (SELECT count(*) FROM forgotten)
 """
-_ROOM = "SELECT checkouts_per_minute, max_wait_seconds, next_turn_at FROM waiting_room WHERE id = 'checkouts'"
+_ROOM = """
+    SELECT checkouts_per_minute, max_wait_seconds, next_turn_at, as_of FROM waiting_room WHERE id = 'checkouts'
+"""
 
 
 class RoomRequest(Request):
@@ -98,7 +100,8 @@ class WaitingRoom:
             room = await connection.fetchrow(_ROOM)
         if room is None:
             return RoomView()
-        wait_seconds = max(round((room["next_turn_at"] - self._sources.now()).total_seconds()), 0)
+        now = max(self._sources.now(), room["as_of"])
+        wait_seconds = max(round((room["next_turn_at"] - now).total_seconds()), 0)
         return RoomView(checkouts_per_minute=room[0], max_wait_seconds=room[1], wait_seconds=wait_seconds)
 
     async def set(self, actor: str, request: RoomRequest) -> RoomView:
@@ -107,16 +110,18 @@ class WaitingRoom:
         async with acting(self._database, actor, self._sources.now()) as connection:
             await take_turn(connection, "waiting room")
             room, now = await connection.fetchrow(f"{_ROOM} FOR UPDATE"), self._sources.now()
+            now = max(now, room["as_of"]) if room else now
             share = min(room["checkouts_per_minute"] / rate, 1) if room else 1
             next_turn_at = now + (room["next_turn_at"] - now) * share if room else now - _BURST
             await connection.execute(
                 """
-                INSERT INTO waiting_room VALUES ('checkouts', $1, $2, $3)
+                INSERT INTO waiting_room VALUES ('checkouts', $1, $2, $3, $4)
                 ON CONFLICT (id) DO UPDATE SET checkouts_per_minute = $1, max_wait_seconds = $2, next_turn_at = $3
                 """,
                 rate,
                 request.max_wait_seconds,
                 next_turn_at,
+                now,
             )
         self._off_until = None
         if share < 1:
@@ -140,9 +145,16 @@ class WaitingRoom:
         return [None] * len(order_ids)
 
     async def _queue(
-        self, connection: Connection, order_ids: list[str], rate: int, max_wait_seconds: int, turn: datetime
+        self,
+        connection: Connection,
+        order_ids: list[str],
+        rate: int,
+        max_wait_seconds: int,
+        turn: datetime,
+        as_of: datetime,
     ) -> list[datetime | WaitingRoomFull | None]:
-        now, gap = self._sources.now(), timedelta(minutes=1) / rate
+        # Time here never goes back, or a process whose clock is behind another's would see a queue that is not there.
+        now, gap = max(self._sources.now(), as_of), timedelta(minutes=1) / rate
         turn = max(turn, now - max(_BURST - gap, timedelta()))
         known: dict[str, datetime | None] = {}
         for order_id, admit_at in await connection.fetch(_KNOWN, order_ids, now - _PLACE_KEPT):

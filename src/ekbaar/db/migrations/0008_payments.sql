@@ -290,9 +290,10 @@ CREATE TABLE waiting_room (
     id                   text COLLATE "C" PRIMARY KEY,
     checkouts_per_minute integer NOT NULL CHECK (checkouts_per_minute > 0),
     max_wait_seconds     integer NOT NULL CHECK (max_wait_seconds > 0),
-    next_turn_at         timestamptz NOT NULL
+    next_turn_at         timestamptz NOT NULL,
+    as_of                timestamptz NOT NULL  -- the latest time that any process has told it
 );
-CALL keep_trail_of('waiting_room', 'next_turn_at');
+CALL keep_trail_of('waiting_room', 'next_turn_at, as_of');
 
 -- Rule: an order keeps its place, even while it has no checkout.
 CREATE TABLE waiting_places (
