@@ -26,6 +26,7 @@ _PATIENCE_SECONDS = 60
 
 @dataclass(slots=True)
 class Tally:
+    arrived: int = 0
     paid: int = 0
     shed: Counter[str] = field(default_factory=Counter)  # by call
     pay_seconds: list[float] = field(default_factory=list)
@@ -93,6 +94,7 @@ class Buyers:
     async def _buy(self) -> bool:
         """False if the buyer was turned away. One who has a checkout persists."""
         server, number, began = next(self._servers), next(self._numbers), perf_counter()
+        self.tally.arrived += 1
         status, checkout = await server.call("POST", "/v1/checkouts", self._cart(number))
         if status in _SHED:
             self.tally.shed["checkout"] += 1

@@ -5,8 +5,9 @@ The copies are written with triggers off, and are never sealed or summed. They g
 
 from datetime import timedelta
 
-from bench.rig import Rig, say
+from bench.rig import say
 from ekbaar.core.sources import Sources, first_id_at
+from ekbaar.db.pool import Database
 
 _TABLES = (
     *(
@@ -23,6 +24,7 @@ _TABLES = (
 )
 _OUR_IDS = (
     *("id", "key", "checkout_id", "attempt_id", "cause_id", "seller_order_id", "subject_id", "event_id"),
+    "object_id",
 )
 _THEIR_IDS = ("order_id", "provider_order_id", "charge_id", "reference", "utr", "buyer_id")
 _SERIALS = ("journal_id", "written", "position")
@@ -31,9 +33,9 @@ _STEM = 3
 _MONTH = timedelta(days=26)
 
 
-async def grow(rig: Rig, payments: int, wanted: int) -> None:
+async def grow(database: Database, payments: int, wanted: int) -> None:
     copies = -(-wanted // payments) - 1
-    async with rig.database.connection() as connection:
+    async with database.connection() as connection:
         await connection.execute("SET session_replication_role = replica; SET enable_seqscan = on")
         statements = []
         for table in _TABLES:
@@ -59,12 +61,14 @@ async def grow(rig: Rig, payments: int, wanted: int) -> None:
 def _copy_of(table: str, column: str, kind: str) -> str:
     if kind == "bigint" and (column in _SERIALS or column == "id"):
         return f"{column} - copy * 100000000::bigint"
-    if kind == "timestamp with time zone":
+    # What is due is left so, or the workers would be given a backlog that no real history has.
+    if kind == "timestamp with time zone" and column != "due_at":
         return f"{column} - copy * interval '1 hour'"
     if column == "digest":
         return "sha256(digest || int4send(copy))"
     if column in _THEIR_IDS or (table, column) == ("charges", "id"):
         return f"{column} || '-' || copy"
     if column in _OUR_IDS:
-        return f"overlay({column} PLACING stem FROM strpos({column}, '_'))"
+        ours = f"overlay({column} PLACING stem FROM strpos({column}, '_'))"
+        return f"CASE WHEN strpos({column}, '_') > 0 THEN {ours} ELSE {column} || '-' || copy END"
     return column

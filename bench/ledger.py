@@ -21,7 +21,8 @@ _WRITERS = 2
 _CALLERS_OF_A_WRITER = 512
 _TOTAL_PAISE = 1798_00
 _LINES = (
-    debit("provider_receivable:razorpay", _TOTAL_PAISE),
+    # The audit would want a checkout for each line of provider_receivable.
+    debit("promotions", _TOTAL_PAISE),
     credit("seller_held:first", 875_14),
     credit("seller_held:second", 699_91),
     credit("commission", 179_80),
@@ -52,15 +53,15 @@ async def measure(seconds: int, yardstick_seconds: int) -> Figures:
             Worker([], services.chores).running(),
         ):
             began = perf_counter()
-            journals = await _post_until(began + seconds, services.database)
+            journals = await post_until(began + seconds, services.database)
             posted = perf_counter()
             async with rig.database.connection() as connection:
                 while await connection.fetchval(_WAITING):  # noqa: ASYNC110
                     await asyncio.sleep(0.05)
                 ended = perf_counter()
-                (receivable,) = await read_balances(connection, [_LINES[0].account])
+                (debited,) = await read_balances(connection, [_LINES[0].account])
         say("Auditing.")
-        expect("The receivable", receivable.balance_paise, journals * _TOTAL_PAISE)
+        expect("The debited account", debited.balance_paise, journals * _TOTAL_PAISE)
         expect("The audit's faults", [each for v in await audit(rig.database) for each in v.faults], [])
     return Figures(
         journals=journals,
@@ -71,7 +72,7 @@ async def measure(seconds: int, yardstick_seconds: int) -> Figures:
     )
 
 
-async def _post_until(deadline: float, database: Database) -> int:
+async def post_until(deadline: float, database: Database) -> int:
     """Each caller posts one journal and waits for its commit. They share transactions, as captures do."""
     numbers, sources = count(), Sources()
 

@@ -87,7 +87,7 @@ async def measure(plan: Plan, stored: int) -> Figures:
             await trade.prove()
             with_stored = None
             if stored:
-                await history.grow(rig, trade.buyers.paid_in_all, stored)
+                await history.grow(rig.database, trade.buyers.paid_in_all, stored)
                 with_stored = await trade.peak()
     return Figures(
         per_second=peak.per_second,
@@ -106,15 +106,15 @@ async def overload(plan: Plan) -> Overload:
     async with open_rig() as rig, _trading(rig, plan) as trade:
         peak = (await trade.peak()).per_second
         say(f"{_OVERLOAD} times that many arrive.")
-        tally, per_second = await trade.under(trade.buyers.arriving(_OVERLOAD * peak))
+        tally, seconds = await trade.under(trade.buyers.arriving(_OVERLOAD * peak))
         memory_mb = trade.installation.memory_mb()
         afterwards = await trade.latency(peak / 2)
         await trade.prove()
     return Overload(
         peak_per_second=peak,
-        offered_per_second=_OVERLOAD * peak,
-        per_second=per_second,
-        times_peak=round(per_second / peak, 2),
+        offered_per_second=round(tally.arrived / seconds),
+        per_second=round(tally.paid / seconds),
+        times_peak=round(tally.paid / seconds / peak, 2),
         shed=dict(tally.shed),
         refusal_p99_ms=_p99_ms(tally.refusal_seconds),
         pay_p99_ms=_p99_ms(tally.pay_seconds),
@@ -153,29 +153,27 @@ class _Trade:
         )
 
     async def latency(self, per_second: float) -> Latency:
-        say(
-            f"{per_second:.0f} arrive each second, and the aggregator takes {PROVIDER_SECONDS} s over each."
-        )
+        say(f"{per_second:.0f} arrive each second, and the aggregator takes {PROVIDER_SECONDS} s over each.")
         await self.installation.sandbox.call("POST", "/delay", PROVIDER_SECONDS / _CALLS_TO_PAY)
-        tally, paid_per_second = await self.under(self.buyers.arriving(per_second))
+        tally, seconds = await self.under(self.buyers.arriving(per_second))
         await self.installation.sandbox.call("POST", "/delay", 0)
         return Latency(
-            per_second=paid_per_second,
+            per_second=round(tally.paid / seconds),
             pay_median_ms=round(median(tally.pay_seconds) * 1000),
             pay_p99_ms=_p99_ms(tally.pay_seconds),
             webhook_to_event_p99_ms=_p99_ms(tally.event_seconds),
             turned_away=tally.shed.total(),
         )
 
-    async def under(self, load: AbstractAsyncContextManager[None]) -> tuple[Tally, int]:
+    async def under(self, load: AbstractAsyncContextManager[None]) -> tuple[Tally, float]:
+        """What happened, and in how many seconds."""
         seconds = min(self.plan.seconds, 60) / 2
         async with load:
             await asyncio.sleep(_WARM_UP_SECONDS)
             self.buyers.take_tally()
             began = perf_counter()
             await asyncio.sleep(seconds)
-            tally = self.buyers.take_tally()
-            return tally, round(tally.paid / (perf_counter() - began))
+            return self.buyers.take_tally(), perf_counter() - began
 
     async def prove(self) -> None:
         say("Auditing.")
@@ -193,7 +191,8 @@ class _Trade:
             queue_bytes = await connection.fetchval(
                 """
                 SELECT sum(pg_total_relation_size(oid))::bigint FROM pg_class
-                WHERE relname ~ '^(balance|attempt|money)_changes$|^unsealed$|^(inbox|deliveries|payments)_due$|^events_unpublished$'
+                WHERE relname ~ '^(balance|attempt|money)_changes$|^unsealed$'
+                    OR relname ~ '^(inbox|deliveries|payments)_due$|^events_unpublished$'
                 """
             )
         sample = Sample(

@@ -8,17 +8,20 @@ import msgspec
 
 HOST = "127.0.0.1"
 _LENGTH = b"\r\ncontent-length: "
+# Well short of the server's limit, so that a connection is not used just as the server closes it.
+_IDLE_SECONDS = 45
 
 # Given a request's path, its body, and a function to answer with, which takes a status and a body.
 Handler = Callable[[str, bytes, Callable[[int, bytes], None]], None]
 
 
 class _Messages(asyncio.Protocol):
-    """Every message here states its length, and none is sent before the last is answered."""
+    """Every body here has a stated length, and no request is sent before the last is answered."""
 
     def __init__(self, receive: Callable[["_Messages", bytes, bytes], None]) -> None:
         self._receive = receive
         self._data = b""
+        self.used_at = 0.0
         self.reply: asyncio.Future[tuple[int, bytes]] | None = None
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -27,7 +30,7 @@ class _Messages(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         self._data += data
         head, is_whole, body = self._data.partition(b"\r\n\r\n")
-        if is_whole and len(body) >= int(head.lower().partition(_LENGTH)[2].partition(b"\r")[0]):
+        if is_whole and len(body) >= int(head.lower().partition(_LENGTH)[2].partition(b"\r")[0] or 0):
             self._data = b""
             self._receive(self, head, body)
 
@@ -48,8 +51,9 @@ class Client:
 
     async def call(self, method: str, path: str, body: object = None, headers: str = "") -> tuple[int, Any]:
         loop = asyncio.get_running_loop()
-        while self._idle and self._idle[-1].transport.is_closing():
-            self._idle.pop()
+        stale_at = loop.time() - _IDLE_SECONDS
+        while self._idle and (self._idle[-1].used_at < stale_at or self._idle[-1].transport.is_closing()):
+            self._idle.pop().transport.close()
         if self._idle:
             line = self._idle.pop()
         else:
@@ -59,6 +63,7 @@ class Client:
         line.reply = loop.create_future()
         line.transport.write(head.encode() + content)
         status, reply = await line.reply
+        line.used_at = loop.time()
         self._idle.append(line)
         return status, msgspec.json.decode(reply)
 
