@@ -54,3 +54,11 @@ def test_a_429_on_a_check_stops_all_background_calls_and_no_buyer():
     meter.pause(Endpoint.STATUS, START + 7)
     waits = [limits.wait_seconds(meter, calls, START) for calls in (CHECK, [Endpoint.REFUND], BUYER)]
     assert waits == [7, 7, 0]
+
+
+def test_a_process_whose_clock_is_behind_gets_what_is_left_and_no_more():
+    limits, meter, calls = Limits({"order": 100}), Meter(), [Endpoint.ORDER]
+    limits.take(meter, calls, 1120)
+    assert limits.wait_seconds(meter, calls, 1000) == 0
+    limits.take(meter, calls, 1000, times=9)
+    assert limits.wait_seconds(meter, calls, 1000) > 0

@@ -29,6 +29,7 @@ _TOLERANCE_SECONDS = 1e-4
 class Meter(Struct):
     full_at: dict[str, float] = {}  # when each bucket will have refilled
     paused_until: dict[str, float] = {}
+    as_of: float = 0  # the latest time seen, or a process whose clock is behind would find every bucket empty
 
     def pause(self, endpoint: Endpoint, until: float) -> None:
         """The limit that we met may be on the whole account, so background calls all make way."""
@@ -62,7 +63,8 @@ class Limits:
         """A negative `times` gives back calls that were not made after all."""
         for name, count in _buckets(calls).items():
             if name in self.per_minute:
-                start = max(meter.full_at.get(name, 0), now)
+                meter.as_of = max(meter.as_of, now)
+                start = max(meter.full_at.get(name, 0), meter.as_of)
                 meter.full_at[name] = start + times * count * self._gap_seconds(name)
 
     def _size(self, name: str) -> int:
@@ -78,7 +80,7 @@ class Limits:
         return max(self._size(name) / 2, 1) if is_shared_with_buyers else self._size(name)
 
     def _used(self, meter: Meter, name: str, now: float) -> float:
-        return max(meter.full_at.get(name, 0) - now, 0) / self._gap_seconds(name)
+        return max(meter.full_at.get(name, 0) - max(now, meter.as_of), 0) / self._gap_seconds(name)
 
 
 def limits_of(section: str, published: Mapping[str, int], configured: Mapping[str, int]) -> Limits:
