@@ -1,3 +1,4 @@
 from tests.processes.conftest import site
+from tests.recon.conftest import open_finance
 
-__all__ = ["site"]
+__all__ = ["open_finance", "site"]

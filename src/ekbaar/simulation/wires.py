@@ -20,7 +20,7 @@ from ekbaar.simulation.world import HOUR, MINUTE
 
 _STALLS_SECONDS = (90, 6 * MINUTE, 4 * HOUR)  # one for each length of lease
 _LATE_BY_SECONDS = (2, 30, 3 * MINUTE)
-_ID_IN_PATH = re.compile(r"/[^/]{14,}(?<![a-z]{6})(?=/|$)")
+_ID_IN_PATH = re.compile(r"/(?=[^/]*[0-9A-Z])[^/]{14,}")
 
 
 class Mortal(Protocol):
