@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass
-from statistics import median
+from statistics import mean, median
 from time import perf_counter
 
 from msgspec import Struct
@@ -21,6 +21,7 @@ _CALLS_TO_PAY = 2  # an order, and then its UPI link
 _CROWD_FOR_A_SERVER = 1200
 _WARM_UP_SECONDS = 5
 _SAMPLES = 10
+_MINUTE = 60
 _OVERLOAD = 3
 
 
@@ -81,14 +82,17 @@ async def measure(plan: Plan, stored: int) -> Figures:
         yardstick = await rig.yardstick(plan.yardstick_seconds)
         async with _trading(rig, plan) as trade:
             empty_bytes = await _database_bytes(rig)
-            peak = await trade.peak()
+            peak = await trade.peak(plan.seconds)
             bytes_a_payment = (await _database_bytes(rig) - empty_bytes) // trade.buyers.paid_in_all
             at_half = await trade.latency(peak.per_second / 2)
+            say(f"The yardstick made {yardstick:,} a second, and Ekbaar {peak.per_second:,}.")
             await trade.prove()
             with_stored = None
             if stored:
                 await history.grow(rig.database, trade.buyers.paid_in_all, stored)
-                with_stored = await trade.peak()
+                with_stored = await trade.peak(min(plan.seconds, _MINUTE))
+    # Only the first minute of a longer run is on an empty database.
+    empty = mean(each.per_second for each in peak.samples[: max(_SAMPLES * _MINUTE // plan.seconds, 1)])
     return Figures(
         per_second=peak.per_second,
         yardstick_per_second=yardstick,
@@ -98,13 +102,13 @@ async def measure(plan: Plan, stored: int) -> Figures:
         at_half=at_half,
         stored=stored,
         with_stored=with_stored,
-        times_empty=round(with_stored.per_second / peak.per_second, 2) if with_stored else None,
+        times_empty=round(with_stored.per_second / empty, 2) if with_stored else None,
     )
 
 
 async def overload(plan: Plan) -> Overload:
     async with open_rig() as rig, _trading(rig, plan) as trade:
-        peak = (await trade.peak()).per_second
+        peak = (await trade.peak(plan.seconds)).per_second
         say(f"{_OVERLOAD} times that many arrive.")
         tally, seconds = await trade.under(trade.buyers.arriving(_OVERLOAD * peak))
         memory_mb = trade.installation.memory_mb()
@@ -130,7 +134,7 @@ class _Trade:
     installation: Installation
     buyers: Buyers
 
-    async def peak(self) -> Peak:
+    async def peak(self, held_seconds: int) -> Peak:
         say("Finding the peak.")
         await self.rig.come_to_rest()
         async with self.buyers.crowd(_CROWD_FOR_A_SERVER * self.plan.processes):
@@ -140,7 +144,7 @@ class _Trade:
                 self.installation.cpu_seconds(),
                 perf_counter(),
             )
-            samples = [await self._sample(self.plan.seconds / _SAMPLES) for _ in range(_SAMPLES)]
+            samples = [await self._sample(held_seconds / _SAMPLES) for _ in range(_SAMPLES)]
             paid, cpu, seconds = (
                 self.buyers.paid_in_all - paid_before,
                 self.installation.cpu_seconds(),
@@ -167,7 +171,7 @@ class _Trade:
 
     async def under(self, load: AbstractAsyncContextManager[None]) -> tuple[Tally, float]:
         """What happened, and in how many seconds."""
-        seconds = min(self.plan.seconds, 60) / 2
+        seconds = min(self.plan.seconds, _MINUTE) / 2
         async with load:
             await asyncio.sleep(_WARM_UP_SECONDS)
             self.buyers.take_tally()

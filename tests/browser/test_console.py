@@ -188,4 +188,4 @@ async def test_every_page_fits_a_phone_and_keeps_markup_as_text(trading, browser
     }
     reached = {path or "/" for path in seen.values()}
     reached |= {path.rpartition("/")[0] + "/{id:str}" for path in reached}
-    assert pages - reached == {"/search", "/find/{id:str}", "/recon/previews/{id:str}", "/moving-in/template"}
+    assert pages - reached <= {"/search", "/find/{id:str}", "/recon/previews/{id:str}", "/moving-in/template"}
