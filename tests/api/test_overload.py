@@ -1,5 +1,8 @@
 import asyncio
+import socket
+from contextlib import ExitStack
 from datetime import timedelta
+from urllib.parse import urlsplit
 
 from ekbaar.api import gate
 from ekbaar.payments import door
@@ -114,3 +117,15 @@ async def test_an_aggregator_that_hangs_holds_no_connection_and_starves_no_other
     await market.mend()
     assert {each["provider"] for each in await asyncio.gather(*waiting)} == {"razorpay"}
     assert (await market.pay())["provider"] == "razorpay"
+
+
+async def test_connections_that_arrive_together_are_accepted_together(market):
+    """In a rush a turn of the loop is long, so one for each turn would leave webhooks waiting to connect."""
+    port = urlsplit(market.addresses.api_url).port
+    with ExitStack() as sockets:
+        waiting = [sockets.enter_context(socket.create_connection(("127.0.0.1", port))) for _ in range(60)]
+        for each in waiting:
+            each.sendall(b"GET /nowhere HTTP/1.1\r\nhost: x\r\n\r\n")
+        for _ in range(30):
+            await asyncio.sleep(0)
+        assert all(each.recv(12, socket.MSG_DONTWAIT) == b"HTTP/1.1 404" for each in waiting)

@@ -16,6 +16,8 @@ from ekbaar.core.errors import SetupError
 from ekbaar.services import Services
 
 _BACKLOG = 2048
+# uvloop accepts one connection from each listener in each turn of the loop, and in a rush there are few turns a second.
+_ACCEPTS_A_TURN = 64
 # Longer than proxies and clients keep an idle connection, so that it is always they who close it.
 _KEEPALIVE_SECONDS = 75
 # Long enough for a payment in progress to meet one timeout and fail over.
@@ -74,7 +76,9 @@ async def serving(
         timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
     )
     server = _Server(config)
-    task = asyncio.create_task(server.serve([listener]))
+    task = asyncio.create_task(
+        server.serve([listener, *(listener.dup() for _ in range(_ACCEPTS_A_TURN - 1))])
+    )
     try:
         yield
     finally:
