@@ -76,9 +76,8 @@ async def serving(
         timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
     )
     server = _Server(config)
-    task = asyncio.create_task(
-        server.serve([listener, *(listener.dup() for _ in range(_ACCEPTS_A_TURN - 1))])
-    )
+    listeners = [listener, *(listener.dup() for _ in range(_ACCEPTS_A_TURN - 1))]
+    task = asyncio.create_task(server.serve(listeners))
     try:
         yield
     finally:
