@@ -87,7 +87,7 @@ def test_what_is_missing_is_announced_and_installed_once(machine: Machine) -> No
 def test_chromium_is_installed_for_the_browser_tests_if_it_is_missing(machine: Machine) -> None:
     machine.add("bin/apt-get", ': >"$HOME/postgresql"')
     first = machine.run("test-browser", "-x")
-    assert first.stdout == "[-n][4][-o][testpaths=tests/browser][-x]"
+    assert first.stdout == "[-n][4][-o][testpaths=tests/browser tests/console][-x]"
     assert "Installing chromium" in first.stderr
     assert machine.calls("apt-get")[-1] == "install -y -qq chromium"
 
