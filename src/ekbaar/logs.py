@@ -3,10 +3,14 @@
 import json
 import logging
 import sys
+import threading
 import traceback
+from typing import Any
 
 import structlog
 from structlog.typing import EventDict, WrappedLogger
+
+from ekbaar.core.tracing import traced_ids
 
 _ENCODER = json.JSONEncoder(default=repr)
 
@@ -16,6 +20,7 @@ def configure_logging(level: int = logging.INFO) -> None:
         structlog.stdlib.add_log_level,
         structlog.processors.TimeStamper(fmt="iso", utc=True),
         describe_exception,
+        _add_traced_ids,
     ]
     structlog.configure(
         processors=[*shared, lambda _, __, entry: _ENCODER.encode(entry)],
@@ -29,6 +34,22 @@ def configure_logging(level: int = logging.INFO) -> None:
         )
     )
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
+
+
+def log_the_unexpected() -> None:
+    """Python would print these as plain text."""
+
+    def tell(hook: Any) -> None:
+        structlog.get_logger().error("uncaught", exc_info=hook.exc_value)
+
+    logging.captureWarnings(True)
+    sys.unraisablehook = threading.excepthook = tell
+
+
+def _add_traced_ids(_: WrappedLogger, __: str, entry: EventDict) -> EventDict:
+    for name, value in traced_ids().items():
+        entry.setdefault(name, value)
+    return entry
 
 
 def describe_exception(_: WrappedLogger, __: str, entry: EventDict) -> EventDict:

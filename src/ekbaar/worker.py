@@ -3,13 +3,15 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from datetime import datetime
 from typing import Any
 
 import structlog
+from prometheus_client import Counter
 
 from ekbaar.core.errors import Unavailable
+from ekbaar.core.tracing import begin_trace
 from ekbaar.core.work import Chore, Job
 
 log = structlog.get_logger()
@@ -18,14 +20,16 @@ log = structlog.get_logger()
 _SHORTEST_POLL_SECONDS = 0.08
 _LONGEST_POLL_SECONDS = 0.16
 _PAUSE_AFTER_ERROR_SECONDS = 1
-# Long enough for a provider call at its usual timeout. Whatever is cut off is finished after its lease.
+# Long enough for one provider call at its usual timeout.
 _SHUTDOWN_SECONDS = 6
+
+_FAILURES = Counter("ekbaar_work_failures", "Background work that ended in an unexpected error.", ["work"])
 
 
 class _Runner:
     def __init__(self, job: Job[Any]) -> None:
         self.job = job
-        self.in_flight: set[asyncio.Task[None]] = set()
+        self.in_flight: dict[asyncio.Task[None], object] = {}
         self._claiming = asyncio.Lock()
 
     async def keep_busy(self) -> int:
@@ -38,18 +42,33 @@ class _Runner:
             items = await self.job.claim(room) if room else []
             for item in items:
                 task = asyncio.create_task(self._handle(item))
-                self.in_flight.add(task)
-                task.add_done_callback(self.in_flight.discard)
+                self.in_flight[task] = item
+                task.add_done_callback(self.in_flight.pop)
         return len(items)
+
+    async def stop(self, loop: asyncio.Task[None], patience_seconds: float) -> None:
+        async with self._claiming:  # Cut off in mid-claim, it would leave rows leased that nobody has.
+            await _cancel([loop])
+        if self.in_flight and not self.job.hand_back:
+            await asyncio.wait(list(self.in_flight), timeout=patience_seconds)
+        unfinished = dict(self.in_flight)
+        await _cancel(list(unfinished))
+        if cut_off := [item for task, item in unfinished.items() if task.cancelled()]:
+            log.warning("work cut off", work=self.job.name, items=len(cut_off))
+        if self.job.hand_back:
+            with suppress(Unavailable):
+                await asyncio.gather(*map(self.job.hand_back, cut_off))
 
     async def _handle(self, item: object) -> None:
         """A row whose handling fails comes round again when its lease ends."""
+        subject_id = getattr(item, "id", item)
+        begin_trace(**{"subject_id": subject_id} if isinstance(subject_id, str) else {})
         try:
             await self.job.handle(item)
         except Unavailable as error:
             log.warning("work put off", work=self.job.name, reason=error.code)
         except Exception:
-            log.exception("work failed", work=self.job.name)
+            _failed(self.job.name)
 
 
 class Worker:
@@ -58,18 +77,20 @@ class Worker:
         self._chores = chores
 
     @asynccontextmanager
-    async def running(self) -> AsyncIterator[None]:
-        loops = [
-            *(asyncio.create_task(_repeat(each.job.name, each.keep_busy, 0)) for each in self._runners),
-            *(asyncio.create_task(_repeat(each.name, each.run, each.rest_seconds)) for each in self._chores),
+    async def running(self, patience_seconds: float = _SHUTDOWN_SECONDS) -> AsyncIterator[None]:
+        """At the end, work in flight is given that long to finish. Any that does not waits for its lease."""
+        jobs = {
+            each: asyncio.create_task(_repeat(each.job.name, each.keep_busy, 0)) for each in self._runners
+        }
+        chores = [
+            asyncio.create_task(_repeat(each.name, each.run, each.rest_seconds)) for each in self._chores
         ]
         try:
             yield
         finally:
-            await _cancel(loops)
-            if in_flight := self._in_flight():
-                await asyncio.wait(in_flight, timeout=_SHUTDOWN_SECONDS)
-            await _cancel(self._in_flight())
+            await asyncio.gather(
+                _cancel(chores), *(runner.stop(loop, patience_seconds) for runner, loop in jobs.items())
+            )
 
     async def run_due(self) -> int:
         """Do what is due, and wait for what is in flight. Zero means that all was quiet already."""
@@ -92,6 +113,7 @@ class Worker:
 
 
 async def _repeat(name: str, step: Callable[[], Awaitable[int]], rest_seconds: float) -> None:
+    _FAILURES.labels(name)  # From zero, or Prometheus would not see the first as an increase.
     poll_seconds = _SHORTEST_POLL_SECONDS
     while True:
         try:
@@ -103,11 +125,16 @@ async def _repeat(name: str, step: Callable[[], Awaitable[int]], rest_seconds: f
             log.warning("work put off", work=name, reason=error.code)
             poll_seconds = _PAUSE_AFTER_ERROR_SECONDS
         except Exception:
-            log.exception("work failed", work=name)
+            _failed(name)
             poll_seconds = _PAUSE_AFTER_ERROR_SECONDS
         # Every loop wakes on the same beat, so that their questions to the database share a statement.
         await asyncio.sleep(rest_seconds + poll_seconds - time.monotonic() % poll_seconds)
         poll_seconds = min(2 * poll_seconds, _LONGEST_POLL_SECONDS)
+
+
+def _failed(work: str) -> None:
+    _FAILURES.labels(work).inc()
+    log.exception("work failed", work=work)
 
 
 async def _cancel(tasks: list[asyncio.Task[None]]) -> None:

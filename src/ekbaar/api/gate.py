@@ -19,6 +19,8 @@ log = structlog.get_logger()
 
 App = Callable[[Any, Any, Any], Awaitable[None]]
 
+TURNED_AWAY = "turned away"  # stands for the route of a request that never reached one
+
 _NEW_ORDERS = ("/v1/checkouts", "/v1/payments")
 _STATUS_READS = ("/v1/checkouts/", "/v1/payments/", "/pay/", "/health")
 _LOOK_EVERY_SECONDS = 0.25
@@ -83,6 +85,7 @@ class Gate:
             self._behind_until = time.monotonic() + 4 * _LOOK_EVERY_SECONDS if is_behind else 0
 
     async def _turn_away(self, cause: str, scope: Any, send: Any) -> None:
+        scope["path_template"] = TURNED_AWAY
         self._turned_away += 1
         if (now := time.monotonic()) >= self._warn_at:
             log.warning("overloaded", cause=cause, turned_away=self._turned_away)

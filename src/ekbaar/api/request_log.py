@@ -1,32 +1,60 @@
-"""One line for each request. It names the route, and not the path, which may hold a secret."""
+"""An id, a count and a log line for each request. They name the route, and not the path, which may hold a secret."""
 
+import os
+import re
 import time
 from typing import Any
 
 import structlog
+from prometheus_client import Counter, Histogram
 
-from ekbaar.api.gate import App
+from ekbaar.api.gate import TURNED_AWAY, App
+from ekbaar.core.tracing import begin_trace
+
+_HEADER = b"x-request-id"
+# Room for a UUID, nginx's $request_id or a traceparent. Too short an id would match other lines as well.
+_WELL_FORMED = re.compile(rb"[A-Za-z0-9._-]{8,64}")
+_METHODS = frozenset({"GET", "POST", "PUT", "DELETE"})
+
+_REQUESTS = Counter("ekbaar_requests", "Requests answered.", ["method", "route", "status"])
+_SECONDS = Histogram(
+    "ekbaar_request_seconds",
+    "Time to answer a request that was let in.",
+    ["route"],
+    buckets=(0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10),
+)
 
 
-def logged(app: App) -> App:
+def observed(app: App, *, with_log: bool) -> App:
     log = structlog.get_logger().bind()  # Bound once, so that it is not made afresh for each line.
 
     async def serve(scope: Any, receive: Any, send: Any) -> None:
-        began, status = time.monotonic(), None
+        began, status, request_id = time.monotonic(), 500, _id_of(scope)
+        begin_trace(request_id=request_id.decode())
 
         def noting(message: Any) -> Any:
             nonlocal status
-            status = message.get("status", status)
+            if "status" in message:
+                status = message["status"]
+                message["headers"] = [*message["headers"], (_HEADER, request_id)]
             return send(message)
 
-        await app(scope, receive, noting)
-        milliseconds = round((time.monotonic() - began) * 1000)
-        log.info(
-            "request",
-            method=scope["method"],
-            route=scope.get("path_template"),
-            status=status,
-            ms=milliseconds,
-        )
+        try:
+            await app(scope, receive, noting)
+        finally:
+            seconds, route = time.monotonic() - began, scope.get("path_template", "unknown")
+            method = scope["method"] if scope["method"] in _METHODS else "other"
+            _REQUESTS.labels(method, route, status).inc()
+            if route != TURNED_AWAY:  # The gate tells of those in bulk.
+                _SECONDS.labels(route).observe(seconds)
+                if with_log:
+                    log.info("request", method=method, route=route, status=status, ms=round(seconds * 1000))
 
     return serve
+
+
+def _id_of(scope: Any) -> bytes:
+    for name, value in scope["headers"]:
+        if name == _HEADER and _WELL_FORMED.fullmatch(value):
+            return bytes(value)
+    return os.urandom(16).hex().encode()

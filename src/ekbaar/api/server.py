@@ -10,7 +10,7 @@ import uvicorn
 
 from ekbaar.api.app import create_app
 from ekbaar.api.gate import Gate
-from ekbaar.api.request_log import logged
+from ekbaar.api.request_log import observed
 from ekbaar.console.app import create_console, is_for_console
 from ekbaar.core.errors import SetupError
 from ekbaar.services import Services
@@ -63,7 +63,7 @@ async def serving(
         return (console if is_for_console(scope["path"]) else api)(scope, receive, send)
 
     config = uvicorn.Config(
-        Gate(logged(with_services) if log_requests else with_services, services).serve,
+        observed(Gate(with_services, services).serve, with_log=log_requests),
         interface="asgi3",
         ws="none",
         lifespan="off",

@@ -21,6 +21,8 @@ class Job(Generic[T]):
     handle: Callable[[T], Awaitable[None]]
     next_due: Callable[[], Awaitable[datetime | None]]
     concurrency: int
+    # For work with a long lease. A worker that is stopping cuts it off, and calls this to end the lease.
+    hand_back: Callable[[T], Awaitable[None]] | None = None
 
 
 @dataclass(frozen=True, slots=True)

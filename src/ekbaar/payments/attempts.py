@@ -9,6 +9,7 @@ from ekbaar.core.errors import Invalid, Refusal
 from ekbaar.core.methods import Method
 from ekbaar.core.settings import Settings
 from ekbaar.core.sources import Sources
+from ekbaar.core.tracing import trace
 from ekbaar.payments.change import Change, IdempotencyKey
 from ekbaar.payments.desk import Decided, Desk, Rule
 from ekbaar.payments.records import Cause, Checkout, Payment, PaymentStatus
@@ -113,6 +114,7 @@ class Attempts:
         attempt: Payment | None = sale.get(Payment, payment_id)
         tried: list[str] = []
         while attempt is not None:
+            trace(payment_id=attempt.id)
             tried.append(attempt.provider)
             connector, asked, order = (
                 self._router.connectors[attempt.provider],

@@ -12,12 +12,14 @@ from typing import Any, Generic, TypeVar, cast
 from ekbaar.core.errors import NotFound
 from ekbaar.core.settings import Settings
 from ekbaar.core.sources import Sources
+from ekbaar.core.tracing import trace
 from ekbaar.db.batching import Batcher, batched_read
 from ekbaar.db.pool import Connection, Database
 from ekbaar.ledger.journals import Journal
 from ekbaar.payments import store
 from ekbaar.payments.change import Change, IdempotencyKey, Policy
 from ekbaar.payments.door import Door
+from ekbaar.payments.moves import tell_moves
 from ekbaar.payments.records import Cause, Checkout, Dispute, KeyUse, Payment, Refund, SellerOrder
 from ekbaar.payments.rules.standing import settle
 from ekbaar.payments.sale import NAMES, Record, Sale
@@ -63,6 +65,7 @@ class Desk:
         sale = await self._reader(record_id)
         if sale is None or sale.find(kind, record_id) is None:
             raise NotFound(NAMES[kind], record_id)
+        trace(checkout_id=sale.checkout.id)
         return sale
 
     def change(
@@ -96,6 +99,9 @@ class Desk:
             result, change = await self._changer.submit(task)
         except _HeldElsewhere:
             result, change = await self._waiter.submit(task)
+        # Only here is it committed, and are we back in the task that asked for it.
+        trace(checkout_id=change.sale.checkout.id)
+        tell_moves(change)
         if change.sightings:
             await self._router.hear(change.sightings)
         return Decided(cast(T, result), change.sale)

@@ -4,6 +4,7 @@ from datetime import datetime
 from functools import partial
 
 from ekbaar.core.sources import Sources
+from ekbaar.core.tracing import aside
 from ekbaar.core.work import LEASE, Job
 from ekbaar.payments import store
 from ekbaar.payments.change import Change
@@ -31,14 +32,16 @@ class StatusChecks:
     async def ask_now(self, attempt_id: str) -> bool:
         """For reconciliation: ask about the order, its refunds and its disputes. False if there is no answer."""
         lease = self._sources.now() + LEASE
-        provider = await self._want_full_check(attempt_id, lease)
-        connector = self._jobs.connectors.get(provider)
-        return connector is not None and await self._ask(
-            Claim(attempt_id, lease, connector), Cause.RECONCILIATION
-        )
+        with aside():
+            provider = await self._want_full_check(attempt_id, lease)
+            connector = self._jobs.connectors.get(provider)
+            return connector is not None and await self._ask(
+                Claim(attempt_id, lease, connector), Cause.RECONCILIATION
+            )
 
     async def ask_soon(self, attempt_id: str) -> None:
-        await self._want_full_check(attempt_id, self._sources.now())
+        with aside():
+            await self._want_full_check(attempt_id, self._sources.now())
 
     async def _want_full_check(self, attempt_id: str, due_at: datetime) -> str:
         def rule(change: Change) -> str:

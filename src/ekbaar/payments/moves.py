@@ -1,0 +1,58 @@
+"""A log line and a count for each move of a sale, once it is committed."""
+
+import structlog
+from prometheus_client import Counter
+
+from ekbaar.payments.change import Change
+from ekbaar.payments.records import Checkout, CheckoutStatus, Dispute, Payment, Refund
+
+log = structlog.get_logger()
+
+_PAYMENTS = Counter(
+    "ekbaar_payment_moves", "Payments that reached each status.", ["provider", "method", "status"]
+)
+_REFUNDS = Counter("ekbaar_refund_moves", "Refunds that reached each status.", ["provider", "status"])
+# Its opening is told by the request, and its being paid by the payment.
+_WORTH_A_LINE = (CheckoutStatus.EXPIRED, CheckoutStatus.CANCELLED)
+
+
+def tell_moves(change: Change) -> None:
+    for payment in change.sale.all(Payment):
+        before = change.before.find(Payment, payment.id)
+        for step in payment.history[len(before.history) if before else 0 :]:
+            _PAYMENTS.labels(payment.provider, payment.method, step.status).inc()
+            log.info(
+                "payment",
+                payment_id=payment.id,
+                status=step.status,
+                cause=step.cause,
+                reason=_reason(payment),
+                provider=payment.provider,
+            )
+    for refund in change.sale.all(Refund):
+        if _has_moved(change, refund):
+            _REFUNDS.labels(refund.provider, refund.status).inc()
+            _tell(change, "refund", refund, refund_id=refund.id, payment_id=refund.payment_id)
+    for dispute in change.sale.all(Dispute):
+        if _has_moved(change, dispute):
+            _tell(change, "dispute", dispute, dispute_id=dispute.id, payment_id=dispute.payment_id)
+    if (checkout := change.sale.checkout).status in _WORTH_A_LINE and _has_moved(change, checkout):
+        _tell(change, "checkout", checkout)
+
+
+def _has_moved(change: Change, record: Checkout | Refund | Dispute) -> bool:
+    before = change.before.find(type(record), record.id)
+    return before is None or before.status is not record.status
+
+
+def _tell(change: Change, event: str, record: Checkout | Refund | Dispute, **ids: str) -> None:
+    log.info(event, **ids, status=record.status, cause=change.cause)
+
+
+def _reason(payment: Payment) -> str | None:
+    """A code, and never the aggregator's own sentence."""
+    return {
+        "PENDING": payment.pending_reason,
+        "FAILED": payment.failure_reason,
+        "SURPLUS": payment.surplus_reason,
+    }.get(payment.status)
