@@ -1,0 +1,147 @@
+"""Sends the published events to Kafka: at least once, and the first copy of each in order for its key.
+
+Two rules give that order. The cursor passes only events that the broker has acknowledged. And an event is sent only
+once the one before it, of its key, is acknowledged or behind the cursor. So whenever a copy of an event reaches the
+log, those before it are there already: whoever sent it, however late, and whatever failed in between.
+
+Nothing rests on the lease, then. It only keeps two relays from sending everything twice.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+import structlog
+
+from ekbaar.core.sources import Sources
+from ekbaar.core.work import LEASE, Job
+from ekbaar.db.pool import Connection, Database
+
+log = structlog.get_logger()
+
+# A few megabytes, and also the most that is sent twice when a relay is killed.
+_EVENTS_AT_ONCE = 2000
+# For failures that come at once, as a refusal does. A broker that is down has been waited for already.
+_PAUSE_AFTER_FAILURE = timedelta(seconds=1)
+
+_CLAIM = """
+    UPDATE relay SET due_at = $2
+    WHERE (due_at IS NULL OR due_at <= $1) AND position < (SELECT max(position) FROM events)
+    RETURNING position
+"""
+
+_NEXT = "SELECT position, id, type, key, body FROM events WHERE position > $1 ORDER BY position LIMIT $2"
+
+# The event is looked up afresh, since a database that was restored meanwhile gives its position to another.
+_FINISH = """
+    UPDATE relay SET due_at = nullif(due_at, $1),
+        position = greatest(position, (SELECT position FROM events WHERE id = $2 AND position = $3))
+"""
+
+_LAG = """
+    SELECT coalesce((SELECT max(position) FROM events) - oldest.position + 1, 0), created_at
+    FROM relay LEFT JOIN LATERAL (
+        SELECT position, created_at FROM events WHERE position > relay.position ORDER BY position LIMIT 1
+    ) AS oldest ON true
+"""
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    position: int
+    id: str
+    type: str
+    key: str
+    body: str
+
+
+# Says what went wrong with each message that the broker did not acknowledge, by its id.
+Send = Callable[[Sequence[Message]], Awaitable[dict[str, str]]]
+
+
+@dataclass(frozen=True, slots=True)
+class RelayLag:
+    unsent: int  # counted by positions, so a publisher's rollback can make it a little high
+    oldest_at: datetime | None
+
+
+@dataclass(frozen=True, slots=True)
+class _Batch:
+    lease: datetime
+    messages: list[Message]
+
+
+class Relay:
+    def __init__(self, database: Database, sources: Sources, send: Send) -> None:
+        self._database = database
+        self._sources = sources
+        self._send = send
+        # Of the batch in hand. While one event keeps failing, the others are not sent again and again.
+        self._acknowledged: set[str] = set()
+
+    def job(self) -> Job[_Batch]:
+        return Job("relay events", self._claim, self._relay, self._next_due, 1)
+
+    async def _next_due(self) -> datetime | None:
+        async with self._database.connection() as connection:
+            due_at: datetime | None = await connection.fetchval("SELECT due_at FROM relay")
+        return due_at
+
+    async def _claim(self, _: int) -> list[_Batch]:
+        now = self._sources.now()
+        async with self._database.connection() as connection:
+            position = await connection.fetchval(_CLAIM, now, now + LEASE)
+            rows = [] if position is None else await connection.fetch(_NEXT, position, _EVENTS_AT_ONCE)
+        return [_Batch(now + LEASE, [Message(*row) for row in rows])] if rows else []
+
+    async def _relay(self, batch: _Batch) -> None:
+        self._acknowledged &= {message.id for message in batch.messages}
+        for wave in _waves([each for each in batch.messages if each.id not in self._acknowledged]):
+            failures = await self._send(wave)
+            self._acknowledged.update(message.id for message in wave if message.id not in failures)
+            if failures:
+                event_id, error = min(failures.items())
+                log.warning("relaying failed", events=len(failures), event_id=event_id, error=error)
+                retry_at = self._sources.now() + _PAUSE_AFTER_FAILURE
+                await self._execute("UPDATE relay SET due_at = $2 WHERE due_at = $1", batch.lease, retry_at)
+                return
+        last = batch.messages[-1]
+        await self._execute(_FINISH, batch.lease, last.id, last.position)
+
+    async def _execute(self, statement: str, *arguments: object) -> None:
+        async with self._database.connection() as connection:
+            await connection.execute(statement, *arguments)
+
+
+def _waves(messages: list[Message]) -> list[list[Message]]:
+    """The first event of every key, then the second of those that have one, and so on."""
+    waves: defaultdict[int, list[Message]] = defaultdict(list)
+    seen: Counter[str] = Counter()
+    for message in messages:
+        waves[seen[message.key]].append(message)
+        seen[message.key] += 1
+    return list(waves.values())
+
+
+async def enrol_relay(database: Database) -> None:
+    """The first relay starts from the oldest event that is kept."""
+    async with database.connection() as connection:
+        await connection.execute("INSERT INTO relay DEFAULT VALUES ON CONFLICT DO NOTHING")
+
+
+async def forget_relay(database: Database) -> None:
+    async with database.connection() as connection:
+        await connection.execute("DELETE FROM relay")
+
+
+async def relayed_position(connection: Connection) -> int | None:
+    """None if no relay has started."""
+    position: int | None = await connection.fetchval("SELECT position FROM relay")
+    return position
+
+
+async def relay_lag(connection: Connection) -> RelayLag | None:
+    """Of the events that have been published. None if no relay has started."""
+    row = await connection.fetchrow(_LAG)
+    return RelayLag(*row) if row else None
