@@ -74,13 +74,9 @@ def test_what_is_missing_is_announced_and_installed_once(machine: Machine) -> No
         assert f"Installing {thing}" in first.stderr
     assert machine.calls("apt-get") == ["update -qq", "install -y -qq postgresql"]
 
-    assert "Installing hledger" in machine.run("test").stderr
-    assert machine.calls("apt-get")[-1] == "install -y -qq hledger"
-
-    machine.add("bin/hledger", "")
     second = machine.run("test")
     assert second.stdout == "[-n][8]"
-    assert second.stderr == "run: This leaves out ./run test-browser and ./run test-long.\n"
+    assert second.stderr == "run: This leaves out ./run test-browser, test-long and test-production.\n"
     assert machine.calls("uv") == []
 
 
@@ -93,6 +89,14 @@ def test_chromium_is_installed_for_the_browser_tests_if_it_is_missing(machine: M
 
     machine.add("bin/chromium", "")
     assert machine.run("test-browser").stderr == ""
+
+
+def test_the_servers_of_production_are_installed_for_its_tests(machine: Machine) -> None:
+    machine.add("bin/apt-get", ': >"$HOME/postgresql"')
+    machine.add("bin/etcd", "")
+    assert machine.run("test-production").stdout == "[-n][4][-o][testpaths=tests/production]"
+    installed = {call.split()[-1] for call in machine.calls("apt-get")}
+    assert ("prometheus" in installed, "etcd-server" in installed) == (True, False)
 
 
 def test_a_changed_lock_file_is_installed(machine: Machine) -> None:

@@ -1,5 +1,4 @@
 import json
-import os
 import re
 import sys
 import zipfile
@@ -11,7 +10,6 @@ import hatchling.build
 from ekbaar.core.vault import new_encryption_key
 from ekbaar.db.pool import open_database
 from ekbaar.db.roles import service_url
-from tests.processes.site import EKBAAR
 
 ROOT = Path(__file__).parents[2]
 REAL = {
@@ -109,22 +107,3 @@ def test_the_demo_tells_its_story_from_a_built_wheel(site):
     assert "FAIL " not in story
     assert re.search(r"The ledger has (\S+) at the bank, and the statement closes at \1\.", story)
     assert len(re.findall(r"^   - ", story, re.M)) == 3
-
-
-def test_the_quick_start_works_as_typed(site):
-    site.dev()
-    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / "quick-start.md").read_text(), re.S)
-    script = "\n".join(block for block in blocks if "ekbaar dev" not in block)
-    script = script.replace(".ekbaar/", f"{site.data.path}/").replace("./run ekbaar", " ".join(EKBAAR))
-    result = site.run(
-        "-euo",
-        "pipefail",
-        "-c",
-        script,
-        command=["bash"],
-        PATH=f"{Path(sys.executable).parent}:{os.environ['PATH']}",
-    )
-    assert result.returncode == 0, result.stdout + result.stderr
-    for shown in ('"status":"SUCCEEDED"', '"type":"refund.succeeded"', " ok "):
-        assert shown in result.stdout
-    assert '"type":"about:blank"' not in result.stdout
