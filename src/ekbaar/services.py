@@ -25,6 +25,7 @@ from ekbaar.db.migrate import require_current_schema
 from ekbaar.db.pool import Database, open_database
 from ekbaar.events.delivery import Courier
 from ekbaar.events.outbox import Outbox
+from ekbaar.events.pruning import pruning_events
 from ekbaar.events.subscribers import Subscribers
 from ekbaar.ledger.balances import folding
 from ekbaar.moving_in.opening import MovingIn
@@ -179,6 +180,7 @@ class Services:
             folding_tallies(database),
             pruning_keys(database, sources),
             pruning_risk(database, sources),
+            pruning_events(database, sources, settings),
             room.chore(),
             month_ends(bulk, sources),
             Sealer(database, sources).chore(),

@@ -103,8 +103,8 @@ async def test_the_database_holds_pay_ins_rules_a_second_time(market):
         """,
         "INSERT INTO reversals SELECT checkout_id, 9, id, 'x', 9001, 0, 0, 0 FROM seller_orders",
         "INSERT INTO reversals SELECT checkout_id, 9, id, 'x', 0, 0, 0, 8101 FROM seller_orders",
-        "INSERT INTO events (id, type, checkout_id, created_at, data) "
-        "SELECT 'x', 'payment.succeeded', id, now(), '{}' FROM checkouts",
+        "INSERT INTO events (id, type, checkout_id, created_at, key, body) "
+        "SELECT 'x', 'payment.succeeded', id, now(), id, '{}' FROM checkouts",
     ]:
         with pytest.raises(asyncpg.IntegrityConstraintViolationError):
             await market.sql(statement)

@@ -11,6 +11,8 @@ SMALL = {
     "api_keys",
     "provider_conditions",
     "subscribers",
+    "pruned_events",
+    "relay",
     "balance_changes",
     "family_balances",
     "attempt_tallies",

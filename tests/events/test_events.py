@@ -13,7 +13,13 @@ async def subscribe(market, receiver, **more):
 
 def event(market):
     sources = market.stack.services.sources
-    return Event(id=sources.new_id("evt"), type=EventType.CHECKOUT_EXPIRED, created_at=sources.now(), data={})
+    return Event(
+        id=sources.new_id("evt"),
+        type=EventType.CHECKOUT_EXPIRED,
+        checkout_id=sources.new_id("chk"),
+        created_at=sources.now(),
+        data={},
+    )
 
 
 async def emit_some(market, count):

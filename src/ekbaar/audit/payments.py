@@ -118,9 +118,19 @@ PROOFS = [
     Proof(
         "Each paid checkout has told the shop so, once",
         """
-        SELECT format('checkout %s is %s, and said so %s times', checkouts.id, status, count(events.id))
-        FROM checkouts LEFT JOIN events ON checkout_id = checkouts.id AND type = 'payment.succeeded'
-        GROUP BY checkouts.id HAVING count(events.id) <> (status = 'PAID')::int
+        WITH pruned AS (
+            SELECT * FROM pruned_events WHERE type = 'payment.succeeded'
+        ), odd AS (
+            SELECT checkouts.id, status, count(events.id) AS times,
+                   count(events.id) = 0 AND paid_at <= (SELECT newest_at FROM pruned) AS is_pruned
+            FROM checkouts LEFT JOIN events ON checkout_id = checkouts.id AND type = 'payment.succeeded'
+            GROUP BY checkouts.id HAVING count(events.id) <> (status = 'PAID')::int
+        )
+        SELECT format('checkout %s is %s, and said so %s times', id, status, times)
+        FROM odd WHERE is_pruned IS NOT TRUE
+        UNION ALL
+        SELECT format('%s such events were pruned, but %s old checkouts are without one', events, without)
+        FROM pruned, (SELECT count(*) AS without FROM odd WHERE is_pruned) AS old WHERE events <> without
         """,
     ),
 ]

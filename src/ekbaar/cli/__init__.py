@@ -11,6 +11,7 @@ from ekbaar.cli import (
     moving_in,
     payouts,
     recon,
+    relay,
     reports,
     running,
     simulate,
@@ -26,6 +27,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # They would print local variables, secrets among them.
 )
 app.add_typer(running.app)
+app.add_typer(relay.app)
 app.add_typer(books.app)
 app.add_typer(payouts.app)
 app.add_typer(recon.app)

@@ -5,9 +5,9 @@ import re
 import tomllib
 from datetime import time
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, SecretStr, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, SecretStr, ValidationError, model_validator
 from pydantic_settings import (
     BaseSettings,
     PydanticBaseSettingsSource,
@@ -107,6 +107,31 @@ class RiskSettings(_Section):
     engine_default: Literal["allow", "refuse"] = "allow"
 
 
+class KafkaSettings(_Section):
+    brokers: list[Annotated[str, Field(pattern=r"^([\w.-]+|\[[\da-fA-F:]+\]):\d{1,5}$")]] = Field(
+        min_length=1
+    )
+    topic: str = Field(default="ekbaar.events", pattern=r"^[A-Za-z0-9._-]{1,249}$")
+    tls: bool = True
+    ca_file: Path | None = None  # the system's authorities when absent
+    # Our own certificate, for a broker that asks for one.
+    certificate_file: Path | None = None
+    key_file: Path | None = None
+    sasl_mechanism: Literal["SCRAM-SHA-512", "SCRAM-SHA-256", "PLAIN"] = "SCRAM-SHA-512"
+    username: str | None = Field(default=None, coerce_numbers_to_str=True)  # no SASL when absent
+    password: SecretStr | None = None
+
+    @model_validator(mode="after")
+    def _fit_together(self) -> Self:
+        if (self.username is None) != (self.password is None):
+            raise ValueError("username and password go together")
+        if (self.certificate_file is None) != (self.key_file is None):
+            raise ValueError("certificate_file and key_file go together")
+        if not self.tls and (self.password or self.ca_file or self.certificate_file):
+            raise ValueError("a password or a certificate needs tls")
+        return self
+
+
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(
         env_prefix="EKBAAR_", env_nested_delimiter="__", env_ignore_empty=True, extra="forbid", frozen=True
@@ -141,6 +166,8 @@ class Settings(BaseSettings):
     approve_refunds_above_paise: int = Field(default=5_000_00, ge=0)
 
     risk: RiskSettings = RiskSettings()
+    kafka: KafkaSettings | None = None
+    keep_events_days: int = Field(default=90, ge=1, le=36_500)
 
     providers: dict[str, GatewaySettings] = {}
     # A method with no routes of its own tries the providers in the order in which they are configured.

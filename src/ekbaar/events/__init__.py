@@ -1,1 +1,1 @@
-"""The transactional outbox, and its delivery to subscribers."""
+"""The transactional outbox, and its delivery to subscribers and to Kafka."""

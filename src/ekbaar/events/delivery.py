@@ -21,7 +21,8 @@ from ekbaar.db.agenda import Agenda
 from ekbaar.db.batching import batched_write
 from ekbaar.db.pool import Connection, Database
 from ekbaar.db.rows import as_json
-from ekbaar.events.outbox import EVENTS, Event
+from ekbaar.events.outbox import Event, select_events
+from ekbaar.events.pruning import forget_deliveries
 from ekbaar.events.subscribers import MAX_SUBSCRIBERS, SUBSCRIBERS, Delivery, Subscriber
 
 log = structlog.get_logger()
@@ -85,8 +86,12 @@ class Courier:
             rows = await connection.fetch(_CLAIM, list(subscribers), room, now, now + LEASE) if room else []
             if not rows:
                 return []
-            found = await EVENTS.select(connection, "WHERE id = ANY($1)", [row["event_id"] for row in rows])
-        events = {event.id: event for event in found}
+            found = await select_events(connection, "WHERE id = ANY($1)", [row["event_id"] for row in rows])
+            events = {event.id: event for event in found}
+            # A worker that stalled can record a failure after another has delivered the event and it was pruned.
+            if pruned := [row["event_id"] for row in rows if row["event_id"] not in events]:
+                await forget_deliveries(connection, list(subscribers), pruned)
+                rows = [row for row in rows if row["event_id"] in events]
         self._in_flight.update(row["subscriber_id"] for row in rows)
         return [
             _Due(subscribers[subscriber], events[event], failures) for subscriber, event, failures in rows

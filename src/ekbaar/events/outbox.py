@@ -10,9 +10,10 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any
 
+import msgspec
 from msgspec import Struct
 
-from ekbaar.core.errors import Invalid
+from ekbaar.core.errors import Conflict, Invalid, Refusal
 from ekbaar.core.paging import Page
 from ekbaar.core.sources import Sources
 from ekbaar.core.work import Chore
@@ -49,7 +50,38 @@ class Event(Struct, frozen=True, kw_only=True):
     data: Any  # the object concerned, as it stood then
 
 
-EVENTS = Table("events", Event)
+class _Row(Struct, frozen=True):
+    id: str
+    type: EventType
+    checkout_id: str | None
+    seller_id: str | None
+    created_at: datetime
+    key: str
+    body: Event
+
+
+class EventsPruned(Conflict):
+    code = "events_pruned"
+
+    def __init__(self, event_id: str, field: str) -> None:
+        super().__init__(
+            f"The event {event_id} is older than those that are kept, and later ones may have gone with it. "
+            "Start again from the oldest that is kept.",
+            field=field,
+        )
+
+
+_EVENTS = Table("events", _Row)
+_DECODER = msgspec.json.Decoder(Event)
+
+# Events are pruned strictly in order, so nothing is missing after one that is kept. Nor is anything missing after
+# the last to be pruned, of the type that is being read.
+_CURSOR = """
+    SELECT position FROM events WHERE id = $1
+    UNION ALL
+    SELECT last_position FROM pruned_events WHERE last_id = $1
+        AND last_position = (SELECT max(last_position) FROM pruned_events WHERE $2::text IS NULL OR type = $2)
+"""
 
 _PUBLISH = """
     WITH next AS (
@@ -70,7 +102,21 @@ _PUBLISH = """
 
 async def emit(connection: Connection, events: Sequence[Event]) -> None:
     """Call it inside the transaction that makes the change which the events announce."""
-    await EVENTS.insert(connection, events)
+    rows = [
+        _Row(each.id, each.type, each.checkout_id, each.seller_id, each.created_at, _key_of(each), each)
+        for each in events
+    ]
+    await _EVENTS.insert(connection, rows)
+
+
+def _key_of(event: Event) -> str:
+    """A refund by bank transfer is a payout that has neither a checkout nor a seller."""
+    return event.checkout_id or event.seller_id or event.data.id
+
+
+async def select_events(connection: Connection, clauses: str, *arguments: object) -> list[Event]:
+    rows = await connection.fetch(f"SELECT body FROM events {clauses}", *arguments)
+    return [_DECODER.decode(body) for (body,) in rows]
 
 
 async def hold_publishing(connection: Connection) -> None:
@@ -81,8 +127,15 @@ async def hold_publishing(connection: Connection) -> None:
 async def position_of(connection: Connection, event_id: str, field: str) -> int:
     position: int | None = await connection.fetchval("SELECT position FROM events WHERE id = $1", event_id)
     if position is None:
-        raise Invalid(field, f"there is no event {event_id}")
+        raise await _missing(connection, event_id, field)
     return position
+
+
+async def _missing(connection: Connection, event_id: str, field: str) -> Refusal:
+    is_old = await connection.fetchval("SELECT $1 <= max(highest_id) FROM pruned_events", event_id)
+    if is_old and event_id.startswith("evt_"):
+        return EventsPruned(event_id, field)
+    return Invalid(field, f"there is no event {event_id}")
 
 
 class Outbox:
@@ -103,25 +156,28 @@ class Outbox:
         cursor: str | None,
         limit: int,
     ) -> Page[Event]:
-        """Oldest first. The cursor is the id of the last event seen, and stays good for ever."""
+        """Oldest first. The cursor is the id of the last event seen, and is good until a later one is pruned."""
         # Published here too, so that whoever has seen a change can read its event without a worker's help.
         await self._publisher.submit(None)
         async with self._database.connection() as connection:
-            after = await position_of(connection, cursor, "cursor") if cursor else 0
-            events = await EVENTS.select(
+            # The cursor is looked up in the same statement, so that nothing is pruned in between.
+            events = await select_events(
                 connection,
                 f"""
-                WHERE {"checkout_id = $1" if checkout_id else "$1::text IS NULL"}
-                  AND {"seller_id = $5" if seller_id else "$5::text IS NULL"}
-                  AND ($2::text IS NULL OR type = $2) AND position > $3
-                ORDER BY position LIMIT $4
+                WHERE {f"position > ({_CURSOR})" if cursor else "$1::text IS NULL AND position > 0"}
+                  AND ($2::text IS NULL OR type = $2)
+                  AND {"checkout_id = $3" if checkout_id else "$3::text IS NULL"}
+                  AND {"seller_id = $4" if seller_id else "$4::text IS NULL"}
+                ORDER BY position LIMIT $5
                 """,
-                checkout_id or None,
+                cursor or None,
                 event_type,
-                after,
-                limit + 1,
+                checkout_id or None,
                 seller_id or None,
+                limit + 1,
             )
+            if cursor and not events and await connection.fetchval(_CURSOR, cursor, event_type) is None:
+                raise await _missing(connection, cursor, "cursor")
         return Page(events[:limit], events[limit - 1].id if events[limit:] else None)
 
     async def _publish(self, callers: list[None]) -> list[int]:

@@ -14,6 +14,7 @@ from ekbaar.core.vault import Vault
 from ekbaar.db.pool import Connection, Database
 from ekbaar.db.rows import Table
 from ekbaar.events.outbox import EventType, hold_publishing, position_of
+from ekbaar.events.pruning import hold_pruning
 
 MAX_SUBSCRIBERS = 1000
 # One request replays this many, which takes well under a second. The reply says where to go on from.
@@ -144,6 +145,7 @@ class Subscribers:
 
     async def replay(self, subscriber_id: str, request: ReplayRequest) -> Replay:
         async with self._database.transaction() as connection:
+            await hold_pruning(connection)
             await _require(connection, subscriber_id)
             first = await position_of(connection, request.from_event_id, "from_event_id")
             last = 2**63 - 1

@@ -56,7 +56,7 @@ class StoredEvent(Struct, frozen=True):
     checkout_id: str | None
     seller_id: str | None
     created_at: datetime
-    data: Any
+    body: Any
 
 
 async def awaiting(connection: Connection, operator_id: str) -> Awaiting:

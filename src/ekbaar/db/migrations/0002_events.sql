@@ -19,7 +19,9 @@ CREATE TABLE events (
     checkout_id text COLLATE "C",
     seller_id   text COLLATE "C",
     created_at  timestamptz NOT NULL,
-    data        json NOT NULL
+    -- The message, as Kafka gets it. Debezium can neither work out a key nor read a generated column.
+    key         text COLLATE "C" NOT NULL,
+    body        json NOT NULL
 );
 CREATE SEQUENCE event_positions;
 CREATE UNIQUE INDEX events_published ON events (position) WHERE position IS NOT NULL;
@@ -27,7 +29,8 @@ CREATE INDEX events_unpublished ON events (written) WHERE position IS NULL;
 CALL vacuum_as_queue('events');
 CREATE INDEX events_by_checkout ON events (checkout_id);
 CREATE INDEX events_by_seller ON events (seller_id) WHERE seller_id IS NOT NULL;
--- Rule: a checkout says "fulfil this order" at most once.
+-- Rule: a checkout says "fulfil this order" at most once. When that event has been pruned, the rule rests on
+-- there being one successful payment, which can never move again, and the audit counts the sayings.
 CREATE UNIQUE INDEX one_fulfilment_per_checkout ON events (checkout_id) WHERE type = 'payment.succeeded';
 
 CREATE TABLE subscribers (

@@ -1,0 +1,50 @@
+"""The command that sends events to Kafka."""
+
+from importlib.util import find_spec
+from typing import Annotated
+
+import structlog
+import typer
+
+from ekbaar.cli.site import asynchronous, find_site, until_stopped
+from ekbaar.core.errors import SetupError
+from ekbaar.db.migrate import require_current_schema
+from ekbaar.db.pool import open_database
+from ekbaar.db.roles import require_restricted_role
+from ekbaar.events.relay import Relay, enrol_relay, forget_relay
+from ekbaar.worker import Worker
+
+app = typer.Typer()
+log = structlog.get_logger()
+
+
+@app.command()
+@asynchronous
+async def relay(
+    forget: Annotated[
+        bool, typer.Option("--forget", help="Only forget how far it has got. Stop every relay first.")
+    ] = False,
+) -> None:
+    """Send events to Kafka. Run as many as you like, and at least one `worker` beside them."""
+    site = find_site()
+    if forget:
+        async with site.database() as database:
+            await forget_relay(database)
+        typer.echo("A relay will start from the oldest event that is kept.")
+        return
+    if find_spec("confluent_kafka") is None:
+        raise SetupError("The relay needs the kafka extra. In a checkout, run `pip install '.[kafka]'`.")
+    if (settings := site.settings.kafka) is None:
+        raise SetupError("Set kafka.brokers, as in EKBAAR_KAFKA__BROKERS='[\"kafka.internal:9093\"]'.")
+    from ekbaar.events.kafka import Kafka
+
+    kafka = Kafka(settings)
+    with site.database_url() as url:
+        async with open_database(url, connections=1) as database:
+            await require_current_schema(database)
+            await require_restricted_role(database, allow_owner=site.settings.allow_owner_role)
+            await kafka.await_topic()
+            await enrol_relay(database)
+            async with Worker([Relay(database, site.sources, kafka.send).job()], []).running():
+                log.info("relaying", topic=settings.topic)
+                await until_stopped()

@@ -1,0 +1,129 @@
+"""The relay's producer. Only this file needs the `kafka` extra, and only `ekbaar relay` imports it."""
+
+import asyncio
+import logging
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import structlog
+from confluent_kafka import KafkaError, KafkaException, Producer
+
+from ekbaar.core.errors import SetupError
+from ekbaar.core.settings import KafkaSettings
+from ekbaar.events.relay import Message
+
+log = structlog.get_logger()
+
+# Outlasts the election of a new leader, and is well within the relay's lease.
+_DELIVERY_SECONDS = 20
+# For one look at the topic. A broker that is up answers, or refuses us, in a fraction of this.
+_LOOK_SECONDS = 2
+# Acknowledgements are collected by polling, which ties up no thread and can be cancelled.
+_POLL_SECONDS = 0.002
+
+
+class Kafka:
+    def __init__(self, settings: KafkaSettings) -> None:
+        self._settings = settings
+        self._refusals: list[str] = []
+        self._producer = self._new_producer()
+
+    async def await_topic(self) -> None:
+        """Wait for as long as no broker answers. One that answers and will not have us is a fault of the settings."""
+        name = self._settings.topic
+        while True:
+            try:
+                found = await asyncio.to_thread(self._producer.list_topics, name, _LOOK_SECONDS)
+            except KafkaException as error:
+                self._producer.poll(0)
+                if self._refusals:
+                    raise SetupError(self._refusals[0]) from None
+                log.warning("waiting for Kafka", brokers=self._settings.brokers, error=error.args[0].str())
+            else:
+                if fault := found.topics[name].error:
+                    raise SetupError(f"The Kafka topic {name} cannot be used: {fault.str()}.")
+                return
+
+    async def send(self, messages: Sequence[Message]) -> dict[str, str]:
+        outcomes: dict[str, KafkaError | None] = {}
+
+        def note(event_id: str, error: KafkaError | None, _: object) -> None:
+            outcomes[event_id] = error
+
+        try:
+            for message in messages:
+                try:
+                    self._producer.produce(
+                        self._settings.topic,
+                        key=message.key,
+                        value=message.body,
+                        headers=[("id", message.id), ("type", message.type)],
+                        on_delivery=partial(note, message.id),
+                    )
+                except KafkaException as error:
+                    outcomes[message.id] = error.args[0]
+            while len(outcomes) < len(messages):
+                await asyncio.sleep(_POLL_SECONDS)
+                self._producer.poll(0)
+        except KafkaException as fatal:
+            outcomes = {message.id: outcomes.get(message.id, fatal.args[0]) for message in messages}
+        failures = {event_id: error.str() for event_id, error in outcomes.items() if error}
+        if failures:
+            # Some failures leave an idempotent producer unable to go on, and a new one costs little.
+            self._producer = self._new_producer()
+        return failures
+
+    def _new_producer(self) -> Producer:
+        try:
+            return Producer(
+                {
+                    **_configuration(self._settings),
+                    "logger": _Log(),
+                    "error_cb": partial(_note, self._refusals),
+                }
+            )
+        except KafkaException as error:
+            raise SetupError(f"The kafka settings cannot be used: {error.args[0].str()}") from None
+
+
+def _configuration(settings: KafkaSettings) -> dict[str, Any]:
+    protocol = "SASL_SSL" if settings.password else "SSL" if settings.tls else "PLAINTEXT"
+    configuration = {
+        "bootstrap.servers": ",".join(settings.brokers),
+        "client.id": "ekbaar-relay",
+        "enable.idempotence": True,
+        "acks": "all",
+        "message.timeout.ms": _DELIVERY_SECONDS * 1000,
+        "compression.type": "lz4",
+        # As Java clients choose, so that a key has the same partition here as from Debezium.
+        "partitioner": "murmur2_random",
+        # A misspelt name must not become a topic that nobody reads, with one replica.
+        "allow.auto.create.topics": False,
+        "enable.metrics.push": False,
+        "security.protocol": protocol,
+        "ssl.ca.location": settings.ca_file and str(settings.ca_file),
+        "ssl.certificate.location": settings.certificate_file and str(settings.certificate_file),
+        "ssl.key.location": settings.key_file and str(settings.key_file),
+        "sasl.mechanism": settings.password and settings.sasl_mechanism,
+        "sasl.username": settings.username,
+        "sasl.password": settings.password and settings.password.get_secret_value(),
+    }
+    return {name: value for name, value in configuration.items() if value is not None}
+
+
+def _note(refusals: list[str], error: KafkaError) -> None:
+    """Keeps the first. Every error is in the library's log too."""
+    if refusals:
+        return
+    if error.code() == KafkaError._AUTHENTICATION:
+        refusals.append(f"Kafka refused kafka.username, password or sasl_mechanism: {error.str()}")
+    elif error.code() == KafkaError._SSL:
+        refusals.append(f"TLS to Kafka failed. Check kafka.tls, ca_file and certificate_file: {error.str()}")
+
+
+class _Log:
+    """In place of the library's own writing to standard error. It recovers from what it calls errors."""
+
+    def log(self, level: int, _: str, facility: str, __: str, text: str) -> None:
+        log.log(min(level, logging.WARNING), "kafka client", facility=facility, text=text)

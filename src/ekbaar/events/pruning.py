@@ -1,0 +1,86 @@
+"""Forgetting old events that everybody has had.
+
+They go strictly in the order of publishing, and the first that must stay keeps all later ones. So what is kept has
+no holes, and a reader whose cursor is still here has missed nothing.
+"""
+
+from datetime import datetime, timedelta
+from itertools import takewhile
+
+from ekbaar.core.settings import Settings
+from ekbaar.core.sources import Sources
+from ekbaar.core.work import Chore
+from ekbaar.db.pool import Connection, Database, take_turn
+from ekbaar.events.relay import relayed_position
+
+# Of events and their deliveries together, which takes some tens of milliseconds.
+_ROWS_AT_ONCE = 5000
+
+_OLDEST = """
+    SELECT id, position, created_at FROM events
+    WHERE position > (SELECT coalesce(max(last_position), 0) FROM pruned_events) ORDER BY position LIMIT $1
+"""
+
+_AWAITED = """
+    SELECT event_id FROM deliveries WHERE subscriber_id = ANY($1) AND event_id = ANY($2)
+    GROUP BY event_id HAVING count(due_at) > 0
+"""
+
+_PRUNE = """
+    WITH gone AS (DELETE FROM events WHERE id = ANY($1) RETURNING id, type, position, created_at)
+    INSERT INTO pruned_events AS before
+    SELECT type, count(*), (array_agg(id ORDER BY position DESC))[1], max(position), max(id), max(created_at)
+    FROM gone GROUP BY type
+    ON CONFLICT (type) DO UPDATE SET
+        events = before.events + excluded.events,
+        last_id = excluded.last_id,
+        last_position = excluded.last_position,
+        highest_id = greatest(before.highest_id, excluded.highest_id),
+        newest_at = greatest(before.newest_at, excluded.newest_at)
+"""
+
+
+def pruning_events(database: Database, sources: Sources, settings: Settings) -> Chore:
+    async def prune() -> int:
+        before = sources.now() - timedelta(days=settings.keep_events_days)
+        async with database.connection() as connection:
+            oldest = await connection.fetchrow(_OLDEST, 1)
+        if oldest is None or oldest["created_at"] >= before:
+            return 0
+        async with database.transaction() as connection:
+            return await _prune(connection, before, expects_relay=settings.kafka is not None)
+
+    return Chore("prune events", prune, rest_seconds=60)
+
+
+async def hold_pruning(connection: Connection) -> None:
+    """No event is pruned until this transaction ends."""
+    await take_turn(connection, "prune events")
+
+
+async def forget_deliveries(connection: Connection, subscriber_ids: list[str], event_ids: list[str]) -> None:
+    await connection.execute(
+        "DELETE FROM deliveries WHERE subscriber_id = ANY($1) AND event_id = ANY($2)",
+        subscriber_ids,
+        event_ids,
+    )
+
+
+async def _prune(connection: Connection, before: datetime, *, expects_relay: bool) -> int:
+    await hold_pruning(connection)
+    # A relay counts whether we know of it from our settings or from its having run, since its settings may differ.
+    relayed = await relayed_position(connection)
+    if relayed is None and expects_relay:
+        return 0
+    subscriber_ids = [row["id"] for row in await connection.fetch("SELECT id FROM subscribers")]
+    oldest = await connection.fetch(_OLDEST, _ROWS_AT_ONCE // (1 + len(subscriber_ids)))
+    due = takewhile(
+        lambda event: event["created_at"] < before and (relayed is None or event["position"] <= relayed),
+        oldest,
+    )
+    ids = [event["id"] for event in due]
+    awaited = {row["event_id"] for row in await connection.fetch(_AWAITED, subscriber_ids, ids)}
+    if ids := list(takewhile(lambda event_id: event_id not in awaited, ids)):
+        await forget_deliveries(connection, subscriber_ids, ids)
+        await connection.execute(_PRUNE, ids)
+    return len(ids)
