@@ -84,6 +84,7 @@ class OpenBudget:
 
     spent: list = field(default_factory=list)
     pauses: list = field(default_factory=list)
+    provider: str = "stub"
 
     async def spend(self, endpoint):
         self.spent.append(endpoint)

@@ -13,6 +13,7 @@ from ekbaar.core.settings import Settings
 from ekbaar.core.sources import Sources
 from ekbaar.core.work import Job
 from ekbaar.db.agenda import Agenda
+from ekbaar.db.leases import end_lease
 from ekbaar.db.pool import Connection, Database
 from ekbaar.db.rows import Table
 
@@ -48,7 +49,7 @@ class NightlyAudit:
         self._scheduled_through: datetime | None = None
 
     def job(self) -> Job[date]:
-        return Job("audit", self._claim, self._work, self._next_due, 1)
+        return Job("audit", self._claim, self._work, self._next_due, 1, self._hand_back)
 
     async def _claim(self, _: int) -> list[date]:
         now = self._sources.now()
@@ -109,6 +110,9 @@ class NightlyAudit:
             ours={"failures": to_builtins(failures)},
             opened_at=now,
         )
+
+    async def _hand_back(self, night: date) -> None:
+        await end_lease(self._database, self._sources, "audit_runs", "night", night)
 
     async def _next_due(self) -> datetime | None:
         next_slot = self._latest_slot(self._sources.now()) + timedelta(days=1)

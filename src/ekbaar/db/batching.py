@@ -6,6 +6,7 @@ There is no timer: a lone call runs at once, as a batch of one, and batches grow
 import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextvars import Context
 from typing import Generic, TypeVar
 
 import asyncpg
@@ -38,7 +39,8 @@ class Batcher(Generic[Item, Result]):
         future: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
         self._waiting.append((item, future))
         if self._runner is None or self._runner.done():
-            self._runner = asyncio.create_task(self._drain())
+            # It serves many callers, so it must not carry the first one's request id.
+            self._runner = asyncio.create_task(self._drain(), context=Context())
         return future
 
     async def _drain(self) -> None:

@@ -105,7 +105,13 @@ class Courier:
         now = self._sources.now()
         failures, retry_at = due.failures, None
         if error:
-            log.warning("delivery failed", subscriber=due.subscriber.id, event_id=due.event.id, error=error)
+            log.warning(
+                "delivery failed",
+                subscriber=due.subscriber.id,
+                event_id=due.event.id,
+                checkout_id=due.event.checkout_id,
+                error=error,
+            )
             failures += 1
             retry_at = now + self._sources.backoff(
                 failures, first_seconds=_FIRST_RETRY_SECONDS, most_seconds=_MOST_RETRY_SECONDS

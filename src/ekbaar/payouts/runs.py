@@ -17,6 +17,7 @@ from ekbaar.core.settings import Settings
 from ekbaar.core.sources import Sources
 from ekbaar.core.work import Job
 from ekbaar.db.agenda import Agenda
+from ekbaar.db.leases import end_lease
 from ekbaar.db.pool import Connection, Database, take_turn
 from ekbaar.payouts.booking import book_payout
 from ekbaar.payouts.effects import Effects, Trouble
@@ -109,7 +110,7 @@ class Runs:
 
     def jobs(self) -> list[Job[Run]]:
         return (
-            [Job("payout runs", self._claim, self._work, self._next_due, 1)]
+            [Job("payout runs", self._claim, self._work, self._next_due, 1, self._hand_back)]
             if self._payers.connectors
             else []
         )
@@ -237,6 +238,9 @@ class Runs:
 
     async def _work(self, run: Run) -> None:
         await self.carry_out(replace(run, status="RUNNING"))
+
+    async def _hand_back(self, run: Run) -> None:
+        await end_lease(self._database, self._sources, "payout_runs", "id", run.id)
 
     async def _next_due(self) -> datetime:
         due_at = await self._watch.first_due()

@@ -19,7 +19,7 @@ _MAX_WAITS = 20
 
 class Allowance:
     def __init__(self, provider: str, limits: Limits, conditions: Conditions) -> None:
-        self._provider = provider
+        self.provider = provider
         self._conditions = conditions
         self.limits = limits
 
@@ -28,7 +28,7 @@ class Allowance:
             return  # The router took these when it chose the route.
 
         def take(conditions: Mapping[str, Condition], now: float) -> float:
-            meter = conditions[self._provider].meter
+            meter = conditions[self.provider].meter
             wait_seconds = self.limits.wait_seconds(meter, [endpoint], now)
             if not wait_seconds:
                 self.limits.take(meter, [endpoint], now)
@@ -47,19 +47,19 @@ class Allowance:
     async def pause(self, endpoint: Endpoint, seconds: float) -> None:
         with suppress(Unavailable):  # The caller has the 429 to report, which matters more.
             await self._conditions.update(
-                lambda conditions, now: conditions[self._provider].meter.pause(endpoint, now + seconds)
+                lambda conditions, now: conditions[self.provider].meter.pause(endpoint, now + seconds)
             )
 
     async def room(self, endpoint: Endpoint, at_most: int) -> int:
         """How many rows that need such a call are worth claiming."""
         return await self._conditions.read(
             lambda conditions, now: self.limits.room(
-                conditions[self._provider].meter, endpoint, now, at_most=at_most
+                conditions[self.provider].meter, endpoint, now, at_most=at_most
             )
         )
 
     async def ready_at(self, endpoint: Endpoint) -> datetime:
         def ready(conditions: Mapping[str, Condition], now: float) -> float:
-            return now + self.limits.wait_seconds(conditions[self._provider].meter, [endpoint], now)
+            return now + self.limits.wait_seconds(conditions[self.provider].meter, [endpoint], now)
 
         return datetime.fromtimestamp(await self._conditions.read(ready), UTC)

@@ -12,6 +12,7 @@ from ekbaar.cases import queue
 from ekbaar.cases.queue import Case, Closing
 from ekbaar.core.errors import NotFound, Unavailable
 from ekbaar.core.sources import Sources
+from ekbaar.core.tracing import trace
 from ekbaar.core.work import LEASE, Job
 from ekbaar.db.agenda import Agenda
 from ekbaar.db.batching import batched_write
@@ -102,9 +103,10 @@ class Inbox:
         if channel not in self._channels:
             raise NotFound("aggregator", channel)
         envelope = self._channels[channel].open(headers, body)
+        trace(subject_id=(message_id := self._sources.new_id("msg")))
         await self._store(
             _Message(
-                id=self._sources.new_id("msg"),
+                id=message_id,
                 channel=channel,
                 event_id=envelope.event_id,
                 body=envelope.body,

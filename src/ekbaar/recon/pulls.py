@@ -38,6 +38,10 @@ class _Patient:
 
     allowance: Allowance
 
+    @property
+    def provider(self) -> str:
+        return self.allowance.provider
+
     async def spend(self, endpoint: Endpoint) -> None:
         waited_seconds = 0.0
         while True:

@@ -11,6 +11,7 @@ from ekbaar.core.settings import Settings
 from ekbaar.core.sources import Sources
 from ekbaar.core.work import Job, Progress, unseen
 from ekbaar.db.agenda import Agenda
+from ekbaar.db.leases import end_lease
 from ekbaar.db.pool import Connection, Database
 from ekbaar.db.rows import Table
 from ekbaar.recon.bank_matching import match_bank_lines
@@ -90,7 +91,7 @@ class ReconRuns:
             return await _RUNS.page(connection, cursor, limit)
 
     def job(self) -> Job[ReconRun]:
-        return Job("reconciliation", self._claim, self._work, self._next_due, 1)
+        return Job("reconciliation", self._claim, self._work, self._next_due, 1, self._hand_back)
 
     async def _carry_out(self, run: ReconRun, progress: Progress) -> ReconRun:
         is_heard = await self._pulls.pull(progress)
@@ -178,6 +179,9 @@ class ReconRuns:
 
     async def _work(self, run: ReconRun) -> None:
         await self._carry_out(run, unseen)
+
+    async def _hand_back(self, run: ReconRun) -> None:
+        await end_lease(self._database, self._sources, "recon_runs", "id", run.id)
 
     async def _next_due(self) -> datetime | None:
         next_slot = self._latest_slot(self._sources.now()) + timedelta(days=1)
