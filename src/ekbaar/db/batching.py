@@ -11,7 +11,7 @@ from typing import Generic, TypeVar
 
 import asyncpg
 
-from ekbaar.db.pool import Connection, Database, DatabaseBusy, DatabaseUnavailable
+from ekbaar.db.pool import Connection, Database, DatabaseBusy, DatabaseUnavailable, await_standby
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -71,13 +71,18 @@ class Batcher(Generic[Item, Result]):
 
 
 def batched_read(
-    database: Database, read: Callable[[Connection, list[Item]], Awaitable[Mapping[Item, Result]]]
+    database: Database,
+    read: Callable[[Connection, list[Item]], Awaitable[Mapping[Item, Result]]],
+    *,
+    durable: bool = False,
 ) -> Callable[[Item], Awaitable[Result | None]]:
-    """Turn a query for many keys into a function of one key."""
+    """Turn a query for many keys into a function of one key. No failover can take back a `durable` answer."""
 
     async def run(keys: list[Item]) -> list[Result | None]:
         async with database.connection() as connection:
             found = await read(connection, list(set(keys)))
+            if durable:
+                await await_standby(connection)
         return [found.get(key) for key in keys]
 
     return Batcher(run).submit

@@ -41,9 +41,10 @@ class EmbeddedCluster:
 
     url: str  # the owner's, set on entry. `roles.service_url` gives the service's.
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, *, fsync: bool = True) -> None:
+        """Without `fsync`, it is only for data that need not outlive the machine's next crash."""
         self._folder = folder.absolute()
-        self._server = Postmaster(self._folder / "data", self._folder / "server.log")
+        self._server = Postmaster(self._folder / "data", self._folder / "server.log", fsync=fsync)
         self._leaving = ExitStack()
 
     def __enter__(self) -> Self:

@@ -1,21 +1,21 @@
 """Connections and transactions. However the database fails to answer, callers see one error."""
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from typing import TYPE_CHECKING, TypeAlias, cast
+import asyncio
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, nullcontext
+from typing import cast
 
 import asyncpg
 
 from ekbaar.core.errors import SetupError, Unavailable
+from ekbaar.db.connections import AWAIT_STANDBY, WHOLE_TABLE_PLANS, DirectConnection
+from ekbaar.db.connections import Connection as Connection
+from ekbaar.db.servers import CONNECT_SECONDS, Servers, Unconfirmed
 
-if TYPE_CHECKING:
-    Connection: TypeAlias = asyncpg.Connection[asyncpg.Record]
-else:
-    Connection = asyncpg.Connection
-
-# A healthy database connects and answers in milliseconds. Past these, a quick 503 serves the caller best.
-_CONNECT_SECONDS = 3
+# A healthy database answers in milliseconds. Past this, a quick 503 serves the caller best.
 _STATEMENT_SECONDS = 10
+# Connecting gives up by itself just before this, and says why.
+_ACQUIRE_SECONDS = CONNECT_SECONDS + 0.5
 # No transaction waits on anything but the database, so a lock held this long belongs to a frozen process,
 # and the server ends that process's session soon afterwards.
 _BEGIN = """
@@ -24,17 +24,14 @@ _BEGIN = """
     SET LOCAL idle_in_transaction_session_timeout = '15s'
 """
 
-# A statement's plan is kept, and one made while a table was small would go on reading all of it as it grew.
-# Our statements find a few rows by key, so we forbid the alternatives, except where all rows are wanted.
-# For the same reason they join no list to a large table, which might then be walked from end to end by its index.
-_WHOLE_TABLE_PLANS = ("enable_seqscan", "enable_hashjoin", "enable_mergejoin")
-_BY_KEY = "; ".join(f"SET {name} = off" for name in (*_WHOLE_TABLE_PLANS, "jit"))
-_IN_BULK = "; ".join(f"SET LOCAL {name} = on" for name in _WHOLE_TABLE_PLANS)
+_IN_BULK = "; ".join(f"SET LOCAL {name} = on" for name in WHOLE_TABLE_PLANS)
 _BEGIN_PATIENTLY = f"""
     BEGIN ISOLATION LEVEL READ COMMITTED;
     SET LOCAL idle_in_transaction_session_timeout = '10min';
     {_IN_BULK}
 """
+# A transaction that finds its work done already writes nothing, and its caller is told the same as if it had.
+_COMMIT = f"{AWAIT_STANDBY}; COMMIT"
 
 _OUT_OF_SERVICE = (
     OSError,  # includes timeouts
@@ -42,6 +39,7 @@ _OUT_OF_SERVICE = (
     asyncpg.OperatorInterventionError,
     asyncpg.InsufficientResourcesError,
     asyncpg.ReadOnlySQLTransactionError,  # a standby
+    asyncpg.TargetServerAttributeNotMatched,
     asyncpg.InvalidAuthorizationSpecificationError,
     asyncpg.InvalidCatalogNameError,
     asyncpg.ObjectNotInPrerequisiteStateError,  # not accepting connections, or a lock timeout
@@ -55,6 +53,13 @@ class DatabaseUnavailable(Unavailable):
         super().__init__("The database cannot be reached. Send the same request again shortly.")
 
 
+class StandbyMissing(DatabaseUnavailable):
+    def __init__(self) -> None:
+        Unavailable.__init__(
+            self, "The database's synchronous standby cannot be reached. Send the same request again shortly."
+        )
+
+
 class DatabaseBusy(Unavailable):
     code = "database_busy"
 
@@ -63,23 +68,32 @@ class DatabaseBusy(Unavailable):
 
 
 class Database:
-    def __init__(self, pool: "asyncpg.Pool[asyncpg.Record]", begin: str) -> None:
+    def __init__(self, pool: "asyncpg.Pool[asyncpg.Record]", servers: Servers, *, patient: bool) -> None:
         self._pool = pool
-        self._begin = begin
+        self._begin = _BEGIN_PATIENTLY if patient else _BEGIN
+        self._watching = (lambda: _watching(servers)) if patient else nullcontext
 
     @asynccontextmanager
     async def connection(self) -> AsyncIterator[Connection]:
-        """For statements that stand alone."""
+        """For statements that stand alone. What they wrote is safe once the block has ended, and no sooner."""
         try:
-            connection = await self._pool.acquire(timeout=_CONNECT_SECONDS)
+            connection = await self._pool.acquire(timeout=_ACQUIRE_SECONDS)
         except asyncpg.ClientConfigurationError as error:
-            raise SetupError("database_url is not a valid postgresql:// URL.") from error
+            raise SetupError("A database's URL is not a valid postgresql:// URL.") from error
+        except Unconfirmed as error:
+            raise StandbyMissing from error
         except (*_OUT_OF_SERVICE, asyncpg.InterfaceError) as error:
             raise DatabaseUnavailable from error
         try:
-            yield cast(Connection, connection)
+            with self._watching(), _refusing_unconfirmed(cast(Connection, connection)):
+                yield cast(Connection, connection)
         except asyncpg.LockNotAvailableError as error:
             raise DatabaseBusy from error
+        except asyncio.CancelledError:
+            _drop(
+                connection
+            )  # Releasing it would wait for a server that may hang, and cancel any commit's wait.
+            raise
         except Exception as error:
             if isinstance(error, _OUT_OF_SERVICE) or _is_lost(connection):
                 _drop(connection)
@@ -87,10 +101,11 @@ class Database:
             raise
         finally:
             # Releasing rolls back a transaction that was left open.
-            await self._pool.release(connection, timeout=_CONNECT_SECONDS)
+            await self._pool.release(connection, timeout=CONNECT_SECONDS)
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[Connection]:
+        """When it ends without an error, a failover can take back nothing that it wrote or read."""
         async with self.connection() as connection:
             await connection.execute(self._begin)
             try:
@@ -101,7 +116,7 @@ class Database:
                 else:
                     _drop(connection)  # Cancelled or timed out: a ROLLBACK might never be answered.
                 raise
-            await connection.execute("COMMIT")
+            await connection.execute(_COMMIT)
 
     async def ping(self) -> None:
         async with self.connection() as connection:
@@ -119,25 +134,28 @@ class Database:
 
 
 @asynccontextmanager
-async def open_database(url: str, *, connections: int = 10, patient: bool = False) -> AsyncIterator[Database]:
+async def open_database(
+    url: str, *, connections: int = 10, patient: bool = False, for_writing: bool = True
+) -> AsyncIterator[Database]:
     """Connections are made when needed, so the pool outlives any outage.
 
-    `patient` lifts the limits on a statement's time, for work on whole tables.
+    `patient` lifts the limits on a statement's time, for work on whole tables. Unless it is `for_writing`,
+    any of the URL's hosts will do: a standby, or a primary that has lost its own.
     """
+    servers = Servers(url, statement_seconds=None if patient else _STATEMENT_SECONDS, for_writing=for_writing)
     pool = await asyncpg.create_pool(
-        url,
-        min_size=0,
-        max_size=connections,
-        timeout=_CONNECT_SECONDS,
-        command_timeout=None if patient else _STATEMENT_SECONDS,
-        server_settings={"application_name": "ekbaar", "TimeZone": "UTC"},
-        init=_prefer_indexes,
-        reset=_keep_session,
+        min_size=0, max_size=connections, connect=servers.connect, reset=_keep_session
     )
     try:
-        yield Database(pool, _BEGIN_PATIENTLY if patient else _BEGIN)
+        yield Database(pool, servers, patient=patient)
     finally:
         pool.terminate()
+        await servers.close()
+
+
+async def await_standby(connection: Connection) -> None:
+    """After a read that stands alone, and that somebody will act on: wait until no failover can take it back."""
+    await cast(DirectConnection, connection).await_standby()
 
 
 async def take_turn(connection: Connection, at: str) -> None:
@@ -145,12 +163,44 @@ async def take_turn(connection: Connection, at: str) -> None:
     await connection.execute("SELECT pg_advisory_xact_lock(hashtext($1))", f"ekbaar.{at}")
 
 
-async def _prefer_indexes(connection: Connection) -> None:
-    await connection.execute(_BY_KEY)
+@contextmanager
+def _refusing_unconfirmed(connection: Connection) -> Iterator[None]:
+    """A commit whose wait for the standby is cancelled reports success, with a warning."""
+    sources: list[str | None] = []
+
+    def hear(_: object, warning: asyncpg.PostgresLogMessage) -> None:
+        sources.append(warning.server_source_filename)  # Its words depend on the server's language.
+
+    connection.add_log_listener(hear)
+    try:
+        yield
+    finally:
+        if not _is_lost(connection):
+            connection.remove_log_listener(hear)
+    if "syncrep.c" in sources:
+        raise StandbyMissing
+
+
+@contextmanager
+def _watching(servers: Servers) -> Iterator[None]:
+    """However long a statement takes, it fails soon after its server has been replaced."""
+    loop = asyncio.get_running_loop()
+    timer: asyncio.TimerHandle
+
+    def look() -> None:
+        nonlocal timer
+        servers.look_again()
+        timer = loop.call_later(_STATEMENT_SECONDS, look)
+
+    timer = loop.call_later(_STATEMENT_SECONDS, look)
+    try:
+        yield
+    finally:
+        timer.cancel()
 
 
 async def _keep_session(connection: Connection) -> None:
-    """The pool's usual reset would cost a round trip, and undo the settings above."""
+    """The pool's usual reset would cost a round trip, and undo our settings."""
 
 
 def _is_lost(connection: "Connection | asyncpg.pool.PoolConnectionProxy[asyncpg.Record]") -> bool:

@@ -34,9 +34,10 @@ _LOG_TAIL_LINES = 15
 class Postmaster:
     """Not for two processes at once: callers take turns."""
 
-    def __init__(self, data: Path, log: Path) -> None:
+    def __init__(self, data: Path, log: Path, *, fsync: bool = True) -> None:
         self._data = data
         self._log = log
+        self._fsync = fsync
 
     def exists(self) -> bool:
         return self._data.exists()
@@ -81,7 +82,7 @@ class Postmaster:
             "listen_addresses": HOST,
             "port": port,
             "unix_socket_directories": "",
-            "fsync": "on",
+            "fsync": "on" if self._fsync else "off",
         }
         flags = " ".join(f"-c {name}={value}" for name, value in settings.items())
         self._run(self._data, binaries / "pg_ctl", f"start --silent --timeout={STEP_SECONDS} -o", flags)

@@ -62,7 +62,7 @@ def service_url(owner_url: str) -> str:
     """The same place in the embedded cluster, as the service's role."""
     url = urlsplit(owner_url)
     login = f"{SERVICE_ROLE}:{service_password(url.password or '')}"
-    return url._replace(netloc=f"{login}@{url.hostname}:{url.port}").geturl()
+    return url._replace(netloc=f"{login}@{url.netloc.rpartition('@')[2]}").geturl()
 
 
 async def role_exists(database: Database, role: str) -> bool:

@@ -18,6 +18,7 @@ from ekbaar.core.settings import Settings
 from ekbaar.core.sources import Sources
 from ekbaar.core.vault import Vault
 from ekbaar.db.pool import Database
+from ekbaar.db.replica import Replica
 from ekbaar.reports.catalogue import CATALOGUE, ReportView, report_named, report_view
 from ekbaar.reports.cover import Cover, read_cover
 from ekbaar.reports.hledger import hledger_journal
@@ -55,9 +56,17 @@ class ReportFile(Download):
 
 
 class Reports:
-    def __init__(self, database: Database, sources: Sources, settings: Settings, vault: Vault) -> None:
+    def __init__(
+        self,
+        database: Database,
+        sources: Sources,
+        settings: Settings,
+        vault: Vault,
+        replica: Replica | None = None,
+    ) -> None:
         """`database` must be a patient one."""
         self._database = database
+        self._replica = replica or Replica()
         self._sources = sources
         self._settings = settings
         self._vault = vault
@@ -153,7 +162,7 @@ class Reports:
 
     @asynccontextmanager
     async def _reading(self, arguments: Mapping[str, object]) -> AsyncIterator[Reading]:
-        async with self._database.snapshot() as connection:
+        async with self._replica.snapshot(self._database) as connection:
             await connection.execute(_PLAN_AFRESH)
             yield Reading(connection, self._settings, self._vault, self._sources.now(), arguments)
 
