@@ -55,7 +55,7 @@ async def test_every_route_needs_a_key_with_its_scope(market):
                 may = their_role.includes(role) if role else needed is Scope.READ
                 assert is_refused != may, (method, route.path, their_role)
             assert needed != Scope.READ or method == "GET"
-    assert public == {"/v1/webhooks", "/health", "/schema", "/pay"}
+    assert public == {"/v1/webhooks", "/schema", "/pay"}
 
 
 async def test_keys_and_pans_are_not_stored_as_given(market):

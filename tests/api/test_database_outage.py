@@ -22,6 +22,14 @@ async def database_url(cluster):
     return cluster.url
 
 
+async def health(market):
+    statuses = {}
+    for probe in ("live", "ready"):
+        async with market.session.get(f"{market.addresses.api_url}/health/{probe}") as response:
+            statuses[probe] = response.status
+    return statuses
+
+
 async def test_with_the_database_down_we_answer_503_call_nobody_and_recover(market, cluster):
     checkout, paid, unannounced = await market.checkout(), await market.paid(), await market.pay()
     await market.control("pay", reference=unannounced["id"], outcome="success", webhooks=False)
@@ -38,8 +46,7 @@ async def test_with_the_database_down_we_answer_503_call_nobody_and_recover(mark
     ]:
         assert (reply.status, reply.body["code"]) == (503, "database_unavailable")
         assert 2 <= int(reply.headers["Retry-After"]) <= 5
-    async with market.session.get(f"{market.addresses.api_url}/health") as health:
-        assert health.status == 503
+    assert await health(market) == {"live": 200, "ready": 503}
     assert await market.calls() == calls
 
     await asyncio.to_thread(cluster.start)
@@ -50,3 +57,4 @@ async def test_with_the_database_down_we_answer_503_call_nobody_and_recover(mark
         return (await market.get(f"/payments/{unannounced['id']}"))["status"] == "SUCCEEDED"
 
     await eventually(the_worker_is_back)
+    assert await health(market) == {"live": 200, "ready": 200}

@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from litestar import Litestar, get
+from litestar import Litestar
 
 from ekbaar.api import (
     cases,
@@ -19,19 +19,12 @@ from ekbaar.api import (
     sellers,
     waiting_room,
 )
-from ekbaar.api.calls import PUBLIC, Call, guard
+from ekbaar.api.calls import Call, guard
 from ekbaar.api.openapi import openapi_config
 from ekbaar.api.pay import routes as pay_page
 from ekbaar.api.problems import as_problem
 
 MAX_BODY_BYTES = 1_000_000
-
-
-@get("/health", opt=PUBLIC, tags=["Service"])
-async def get_health(request: Call) -> dict[str, str]:
-    """200 while the database answers."""
-    await request.services.database.ping()
-    return {"status": "ok"}
 
 
 @cache
@@ -54,7 +47,7 @@ def create_app() -> Litestar:
         pay_page,
     )
     return Litestar(
-        [*(module.router for module in modules), get_health],
+        [module.router for module in modules],
         request_class=Call,
         before_request=guard,  # As one of `guards`, it would be given a new copy of the handler for each call.
         exception_handlers={Exception: as_problem},

@@ -22,7 +22,7 @@ App = Callable[[Any, Any, Any], Awaitable[None]]
 TURNED_AWAY = "turned away"  # stands for the route of a request that never reached one
 
 _NEW_ORDERS = ("/v1/checkouts", "/v1/payments")
-_STATUS_READS = ("/v1/checkouts/", "/v1/payments/", "/pay/", "/health")
+_STATUS_READS = ("/v1/checkouts/", "/v1/payments/", "/pay/")
 _LOOK_EVERY_SECONDS = 0.25
 _WARN_EVERY_SECONDS = 5
 

@@ -12,8 +12,8 @@ from ekbaar.api.gate import TURNED_AWAY, App
 from ekbaar.core.tracing import begin_trace
 
 _HEADER = b"x-request-id"
-# Room for a UUID, nginx's $request_id or a traceparent. Too short an id would match other lines as well.
-_WELL_FORMED = re.compile(rb"[A-Za-z0-9._-]{8,64}")
+# Room for a UUID or a traceparent. The nginx front lets through the same.
+_WELL_FORMED = re.compile(rb"[A-Za-z0-9._-]{1,64}")
 _METHODS = frozenset({"GET", "POST", "PUT", "DELETE"})
 
 _REQUESTS = Counter("ekbaar_requests", "Requests answered.", ["method", "route", "status"])
@@ -36,7 +36,7 @@ def observed(app: App, *, with_log: bool) -> App:
             nonlocal status
             if "status" in message:
                 status = message["status"]
-                message["headers"] = [*message["headers"], (_HEADER, request_id)]
+                message["headers"] = [*message.get("headers", ()), (_HEADER, request_id)]
             return send(message)
 
         try:

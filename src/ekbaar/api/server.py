@@ -2,17 +2,21 @@
 
 import asyncio
 import socket
-from collections.abc import AsyncIterator, Awaitable, Iterator, Mapping
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Awaitable, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import uvicorn
 
 from ekbaar.api.app import create_app
+from ekbaar.api.draining import DrainingServer
 from ekbaar.api.gate import Gate
 from ekbaar.api.request_log import observed
 from ekbaar.console.app import create_console, is_for_console
 from ekbaar.core.errors import SetupError
+from ekbaar.monitoring.health import LIVE, READY, Health
 from ekbaar.services import Services
 
 _BACKLOG = 2048
@@ -20,15 +24,18 @@ _BACKLOG = 2048
 _ACCEPTS_A_TURN = 64
 # Longer than proxies and clients keep an idle connection, so that it is always they who close it.
 _KEEPALIVE_SECONDS = 75
-# Long enough for a payment in progress to meet one timeout and fail over.
-_SHUTDOWN_SECONDS = 15
 
 
-class _Server(uvicorn.Server):
-    @contextmanager
-    def capture_signals(self) -> Iterator[None]:
-        """Signals belong to the command, which may have a worker and a database to stop as well."""
-        yield
+@dataclass(frozen=True, slots=True)
+class Leaving:
+    """The stages of stopping, in order. The defaults suit a server that has no other to take its place."""
+
+    notice_seconds: float = 0  # It works as usual, while load balancers notice that it is not ready.
+    last_call_seconds: int = 0  # It refuses new connections, and each open one may carry one more request.
+    patience_seconds: int = 15  # It waits for requests in progress: enough for one timeout and a failover.
+
+
+_ALONE = Leaving()
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -50,6 +57,8 @@ async def serving(
     rehearsal_url: str | None = None,
     dev_links: Mapping[str, str] | None = None,
     log_requests: bool = False,
+    health: Health | None = None,
+    leaving: Leaving = _ALONE,
 ) -> AsyncIterator[None]:
     """The socket is listening already, so a caller who comes early waits and is not refused.
 
@@ -62,8 +71,15 @@ async def serving(
         scope["state"] = {"services": services, "rehearsal_url": rehearsal_url, "dev_links": dev_links or {}}
         return (console if is_for_console(scope["path"]) else api)(scope, receive, send)
 
+    work = observed(Gate(with_services, services).serve, with_log=log_requests)
+    probe = partial(_answer_probe, health or Health(services.database))
+
+    def app(scope: Any, receive: Any, send: Any) -> Awaitable[None]:
+        """Probes go round the gate, since a process that is only busy must not be taken for dead."""
+        return probe(scope, send) if scope["path"] in (LIVE, READY) else work(scope, receive, send)
+
     config = uvicorn.Config(
-        observed(Gate(with_services, services).serve, with_log=log_requests),
+        app,
         interface="asgi3",
         ws="none",
         lifespan="off",
@@ -73,13 +89,22 @@ async def serving(
         proxy_headers=False,
         backlog=_BACKLOG,
         timeout_keep_alive=_KEEPALIVE_SECONDS,
-        timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
+        timeout_lame_duck=leaving.last_call_seconds,
+        timeout_graceful_shutdown=leaving.patience_seconds,
     )
-    server = _Server(config)
-    listeners = [listener, *(listener.dup() for _ in range(_ACCEPTS_A_TURN - 1))]
+    server = DrainingServer(config, listener)
+    listeners = [listener.dup() for _ in range(_ACCEPTS_A_TURN)]
     task = asyncio.create_task(server.serve(listeners))
     try:
         yield
+        await asyncio.sleep(leaving.notice_seconds)
     finally:
         server.should_exit = True
         await task
+
+
+async def _answer_probe(health: Health, scope: Any, send: Any) -> None:
+    status, body = await health.answer(scope["path"])
+    headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
+    await send({"type": "http.response.start", "status": status, "headers": headers})
+    await send({"type": "http.response.body", "body": body})

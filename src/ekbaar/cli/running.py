@@ -3,6 +3,7 @@
 import logging
 from contextlib import AsyncExitStack
 from ipaddress import ip_address
+from math import ceil
 from pathlib import Path
 from typing import Annotated
 
@@ -11,10 +12,11 @@ import structlog
 import typer
 
 from ekbaar.cli import books
+from ekbaar.cli.long_running import MetricsHost, MetricsPort, long_running, monitored
 from ekbaar.cli.output import console
 from ekbaar.cli.site import asynchronous, find_site, until_stopped
 from ekbaar.core.errors import SetupError
-from ekbaar.core.settings import load_settings
+from ekbaar.core.settings import Settings, load_settings
 from ekbaar.core.sources import Sources
 from ekbaar.db import migrate as migrations
 from ekbaar.db.pool import open_database
@@ -29,6 +31,12 @@ app = typer.Typer()
 log = structlog.get_logger()
 
 Port = Annotated[int, typer.Option(min=0, max=65535, help="0 for any that is free.")]
+
+# A request that was on its way when its connection was told to close has arrived by then.
+_LAST_CALL_SECONDS = 1
+# The timeout for delivering an event, and then time to write down what happened.
+_LEAST_PATIENCE_SECONDS = 15
+_WRITING_SECONDS = 3
 
 # The web framework and the sandbox are imported by the commands that use them, to keep the others quick.
 
@@ -82,30 +90,49 @@ async def dev(port: Port = 8000) -> None:
 
 
 @app.command()
-@asynchronous
-async def serve(host: str = HOST, port: Port = 8000) -> None:
+@long_running
+async def serve(
+    host: str = HOST,
+    port: Port = 8000,
+    metrics_host: MetricsHost = HOST,
+    metrics_port: MetricsPort = None,
+    notice_seconds: Annotated[
+        float,
+        typer.Option(min=0, max=600, help="After SIGTERM, go on serving this long while readiness says 503."),
+    ] = 0,
+) -> None:
     """Serve the API. Run as many as you like, and at least one `worker` beside them."""
-    from ekbaar.api.server import listen, serving
+    from ekbaar.api.server import Leaving, listen, serving
 
     site = find_site()
-    async with site.restricted_services() as services:
+    leaving = Leaving(notice_seconds, _LAST_CALL_SECONDS, _patience_seconds(site.settings))
+    async with (
+        site.restricted_services() as services,
+        monitored(site, "serve", metrics_host, metrics_port) as health,
+    ):
         with listen(host, port) as listener:
             address, port = listener.getsockname()[:2]
             if site.is_dev and not ip_address(address).is_loopback:
                 raise SetupError("A dev stack's secrets are public, so it is served only on loopback.")
-            async with serving(services, listener, log_requests=True):
+            async with serving(services, listener, log_requests=True, health=health, leaving=leaving):
                 log.info("serving", host=host, port=port, is_dev=site.is_dev)
                 await until_stopped()
+                log.info("stopping")
 
 
 @app.command()
-@asynchronous
-async def worker() -> None:
+@long_running
+async def worker(metrics_host: MetricsHost = HOST, metrics_port: MetricsPort = None) -> None:
     """Handle webhooks, status checks, refunds, timers and event delivery. Run as many as you like."""
     site = find_site()
-    async with site.restricted_services() as services, Worker(services.jobs, services.chores).running():
+    async with (
+        site.restricted_services() as services,
+        monitored(site, "worker", metrics_host, metrics_port),
+        Worker(services.jobs, services.chores).running(_patience_seconds(site.settings)),
+    ):
         log.info("working", is_dev=site.is_dev)
         await until_stopped()
+        log.info("stopping")
 
 
 @app.command()
@@ -149,6 +176,12 @@ async def migrate() -> None:
         if is_granted
         else f"The service needs a role of its own. Run `createuser --pwprompt {role}`, then migrate again."
     )
+
+
+def _patience_seconds(settings: Settings) -> int:
+    """For work in flight at a shutdown. A payment may wait for two calls at each aggregator."""
+    calls_seconds = sum(2 * each.timeout_seconds for each in settings.providers.values())
+    return max(ceil(calls_seconds), _LEAST_PATIENCE_SECONDS) + _WRITING_SECONDS
 
 
 def _show_addresses(addresses: Addresses, data_dir: Path) -> None:

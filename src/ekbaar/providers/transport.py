@@ -1,6 +1,7 @@
 """One HTTP call to an aggregator, and the failures that mean the same at all of them."""
 
 import json
+import time
 from codecs import BOM_UTF8
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
@@ -12,9 +13,13 @@ from typing import Any, Protocol, TypeVar
 from urllib.parse import quote
 
 import aiohttp
+import structlog
+from prometheus_client import Counter, Histogram
 
-from ekbaar.providers.errors import BadCredentials, NotNow, OutcomeUnknown
+from ekbaar.providers.errors import BadCredentials, NotNow, OutcomeUnknown, ProviderError
 from ekbaar.providers.fields import Malformed, convert
+
+log = structlog.get_logger()
 
 T = TypeVar("T")
 
@@ -29,6 +34,14 @@ _UPLOAD_TIMEOUT_SECONDS = 60
 _SETTLEMENT_RETRIES = 3
 
 _DECODER = json.JSONDecoder(parse_float=Decimal)
+
+_CALLS = Counter("ekbaar_provider_calls", "Calls made to aggregators.", ["provider", "endpoint", "outcome"])
+_SECONDS = Histogram(
+    "ekbaar_provider_call_seconds",
+    "Time that a call to an aggregator took.",
+    ["provider", "endpoint"],
+    buckets=(0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10),
+)
 
 
 class Endpoint(StrEnum):
@@ -50,6 +63,10 @@ class Endpoint(StrEnum):
 
 
 class Budget(Protocol):
+    @property
+    def provider(self) -> str:
+        """Whose it is."""
+
     async def spend(self, endpoint: Endpoint) -> None:
         """Take one call from the budget, or raise `NotNow`."""
 
@@ -103,10 +120,25 @@ class Transport:
         body: str | aiohttp.FormData | None = None,
     ) -> Awaitable[Reply]:
         """Return a 2xx, or a 4xx for the connector to interpret. Raise a `ProviderError` for the rest."""
-        call = partial(self._call_once, endpoint, method, path, headers, query, body)
+        send = partial(self._send, endpoint, method, path, headers, query, body)
+        call = partial(self._call_once, endpoint, send)
         return _insist(call) if endpoint is Endpoint.SETTLEMENT else call()
 
-    async def _call_once(
+    async def _call_once(self, endpoint: Endpoint, send: Callable[[], Awaitable[Reply]]) -> Reply:
+        await self.budget.spend(endpoint)
+        provider, began = self.budget.provider, time.monotonic()
+        try:
+            reply = await send()
+        except ProviderError as error:
+            _CALLS.labels(provider, endpoint, error.reason).inc()
+            log.warning("provider call failed", provider=provider, endpoint=endpoint, error=str(error))
+            raise
+        finally:
+            _SECONDS.labels(provider, endpoint).observe(time.monotonic() - began)
+        _CALLS.labels(provider, endpoint, "ok" if reply.status < 400 else "refused").inc()
+        return reply
+
+    async def _send(
         self,
         endpoint: Endpoint,
         method: str,
@@ -115,7 +147,6 @@ class Transport:
         query: Mapping[str, str | int] | None,
         body: str | aiohttp.FormData | None,
     ) -> Reply:
-        await self.budget.spend(endpoint)
         if isinstance(body, str):
             headers = {**headers, "Content-Type": "application/json"}
         is_upload = isinstance(body, aiohttp.FormData)

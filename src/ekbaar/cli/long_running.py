@@ -1,0 +1,67 @@
+"""What the commands that stay up have in common: nothing but JSON on standard error, and being monitored."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import wraps
+from typing import Annotated, Any, ParamSpec
+
+import structlog
+import typer
+
+from ekbaar.cli.site import Site, asynchronous
+from ekbaar.core.errors import Refusal, SetupError
+from ekbaar.db.pool import open_database
+from ekbaar.logs import log_the_unexpected
+from ekbaar.monitoring.facts import Facts
+from ekbaar.monitoring.health import Health
+
+log = structlog.get_logger()
+
+P = ParamSpec("P")
+
+MetricsHost = Annotated[str, typer.Option(help="It asks for no key, so keep it on a private network.")]
+MetricsPort = Annotated[
+    int | None,
+    typer.Option(min=0, max=65535, help="Serve /metrics, /health/live and /health/ready here. 0 for any."),
+]
+
+# One for probes and one for scrapes, apart from the work's, so that a busy process still answers both.
+_CONNECTIONS = 2
+
+
+def long_running(command: Callable[P, Coroutine[Any, Any, None]]) -> Callable[P, None]:
+    """In place of `asynchronous`."""
+
+    @wraps(command)
+    def run(*arguments: P.args, **options: P.kwargs) -> None:
+        log_the_unexpected()
+        try:
+            asynchronous(command)(*arguments, **options)
+        except (SetupError, Refusal) as error:
+            log.error("cannot run", error=str(error))
+            raise SystemExit(1) from None
+        except Exception:
+            log.exception("crashed")
+            raise SystemExit(1) from None
+        log.info("stopped")
+
+    return run
+
+
+@asynccontextmanager
+async def monitored(site: Site, role: str, host: str, port: int | None) -> AsyncIterator[Health]:
+    """Enter it in the command's own task, before the work, so that it still answers while the work drains."""
+    from ekbaar.monitoring.listener import listening
+
+    command = asyncio.current_task()
+    async with AsyncExitStack() as parts:
+        url = parts.enter_context(site.database_url())
+        database = await parts.enter_async_context(open_database(url, connections=_CONNECTIONS))
+        # A signal cancels that task.
+        health = Health(database, is_stopping=lambda: bool(command and command.cancelling()))
+        if port is not None:
+            facts = Facts(database, site.sources, site.settings)
+            port = await parts.enter_async_context(listening(role, health, facts, host, port))
+            log.info("monitored", role=role, metrics_host=host, metrics_port=port)
+        yield health

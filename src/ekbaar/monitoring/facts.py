@@ -1,0 +1,212 @@
+"""Facts about the whole installation, read from the database at each scrape.
+
+Every process gives the same ones, so they are combined with max(), never sum(). None is remembered: with the
+database down there are none. Like `reports`, this may read any table, but only by an index.
+"""
+
+import asyncio
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from prometheus_client.core import GaugeMetricFamily
+
+from ekbaar.core.errors import Unavailable
+from ekbaar.core.methods import Method
+from ekbaar.core.settings import Settings
+from ekbaar.core.sources import Sources
+from ekbaar.db.batching import Batcher
+from ekbaar.db.pool import Connection, Database
+from ekbaar.events.relay import relay_lag
+from ekbaar.providers.conditions import Condition, Conditions
+from ekbaar.providers.inbox import OLDEST_UNREAD
+
+# Half of Prometheus's usual timeout, so that a frozen database costs a scrape these facts and nothing else.
+_PATIENCE_SECONDS = 5
+# However large a backlog is, a scrape looks at no more of it than this.
+_MOST_ROWS = 1000
+
+# The condition of the index `payments_in_doubt`.
+_IN_DOUBT = """
+    status = 'PENDING' AND due_at IS NOT NULL
+    AND (errors >= 5 OR (unsure_since IS NOT NULL AND handover IS NOT NULL) OR pending_reason = 'unknown_status')
+"""
+_INSTALLED = "(SELECT min(applied_at) FROM migrations)"
+_FIRST_PUBLISHED = "SELECT created_at FROM events WHERE position IS NOT NULL ORDER BY position LIMIT 1"
+_PROVIDERS_QUEUES = ("payments", "refunds", "disputes", "bank_accounts", "payouts")
+
+
+@dataclass(frozen=True, slots=True)
+class _Fact:
+    """Each row of the query is the labels and then the value. A time is given as its age, and NULL as 0."""
+
+    name: str
+    meaning: str
+    query: str
+    labels: tuple[str, ...] = ()
+
+
+def _first_due_at_any_provider(table: str) -> str:
+    """The index begins with the provider, so this hops from one provider's first row to the next's."""
+    first = f"SELECT provider, due_at FROM {table} WHERE due_at IS NOT NULL {{}} ORDER BY provider, due_at LIMIT 1"
+    return f"""
+        SELECT '{table}', (
+            WITH RECURSIVE firsts AS (
+                ({first.format("")})
+                UNION ALL SELECT next.* FROM firsts, LATERAL ({first.format("AND provider > firsts.provider")}) next
+            ) SELECT min(due_at) FROM firsts
+        )
+    """
+
+
+_ALWAYS = [
+    _Fact(
+        "ekbaar_payments_in_doubt",
+        f"Pending payments whose result the aggregator will not give, up to {_MOST_ROWS}.",
+        f"SELECT count(*) FROM (SELECT FROM payments WHERE {_IN_DOUBT} ORDER BY created_at LIMIT {_MOST_ROWS}) few",
+    ),
+    _Fact(
+        "ekbaar_payment_doubt_seconds",
+        "Age of the oldest payment in doubt.",
+        f"SELECT min(created_at) FROM payments WHERE {_IN_DOUBT}",
+    ),
+    _Fact("ekbaar_webhook_wait_seconds", "Age of the oldest webhook that no worker has read.", OLDEST_UNREAD),
+    _Fact(
+        "ekbaar_work_overdue_seconds",
+        "How long the first row of each queue has been due and unclaimed.",
+        " UNION ALL ".join(
+            [
+                "SELECT 'checkouts', (SELECT min(due_at) FROM checkouts WHERE due_at IS NOT NULL)",
+                *map(_first_due_at_any_provider, _PROVIDERS_QUEUES),
+            ]
+        ),
+        ("queue",),
+    ),
+    _Fact(
+        "ekbaar_publish_lag_seconds",
+        "Age of the oldest event that has not been published.",
+        "SELECT (SELECT created_at FROM events WHERE position IS NULL ORDER BY written LIMIT 1)",
+    ),
+    _Fact(
+        "ekbaar_subscriber_lag_seconds",
+        f"Age of the oldest event among the next {_MOST_ROWS} that a subscriber has yet to accept.",
+        f"""
+        SELECT id, (
+            SELECT created_at FROM events WHERE id = (
+                SELECT min(event_id) FROM (
+                    SELECT event_id, delivered_at FROM deliveries
+                    WHERE subscriber_id = subscribers.id AND due_at IS NOT NULL ORDER BY due_at LIMIT {_MOST_ROWS}
+                ) next WHERE delivered_at IS NULL
+            )
+        ) FROM subscribers
+        """,
+        ("subscriber",),
+    ),
+    _Fact(
+        "ekbaar_payout_wait_seconds",
+        "How long the oldest payout that has been sent has had no result.",
+        "SELECT min(sent_at) FROM payouts WHERE status = 'PENDING' AND sent_at IS NOT NULL",
+    ),
+    _Fact(
+        "ekbaar_open_cases",
+        "Cases that need a person.",
+        "SELECT kind, count(*) FROM cases WHERE closed_at IS NULL GROUP BY kind",
+        ("kind",),
+    ),
+    _Fact(
+        "ekbaar_audit_failed",
+        "1 if the latest nightly audit found a fault.",
+        "SELECT (SELECT failures <> '[]' FROM audit_runs WHERE failures IS NOT NULL ORDER BY night DESC LIMIT 1)",
+    ),
+]
+_AUDIT_AGE = _Fact(
+    "ekbaar_audit_age_seconds",
+    "Time since the nightly audit last finished, or since installation.",
+    f"""
+    SELECT coalesce(
+        (SELECT finished_at FROM audit_runs WHERE finished_at IS NOT NULL ORDER BY night DESC LIMIT 1), {_INSTALLED}
+    )
+    """,
+)
+_RECON_AGE = _Fact(
+    "ekbaar_recon_age_seconds",
+    "Time since reconciliation last finished, or since installation.",
+    f"""
+    SELECT coalesce(
+        (SELECT finished_at FROM recon_runs WHERE finished_at IS NOT NULL ORDER BY id DESC LIMIT 1), {_INSTALLED}
+    )
+    """,
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    """In the shape that `generate_latest` takes."""
+
+    gauges: list[GaugeMetricFamily] = field(default_factory=list)
+
+    def collect(self) -> list[GaugeMetricFamily]:
+        return self.gauges
+
+
+class Facts:
+    def __init__(self, database: Database, sources: Sources, settings: Settings) -> None:
+        self._database = database
+        self._sources = sources
+        self._conditions = Conditions(database, sources, settings.providers)
+        self._facts = [*_ALWAYS]
+        if settings.audit_nightly:
+            self._facts.append(_AUDIT_AGE)
+        if settings.reconcile_daily:
+            self._facts.append(_RECON_AGE)
+        self._has_kafka = settings.kafka is not None
+        self._reader = Batcher(self._read)
+
+    async def read(self) -> Reading:
+        try:
+            gauges = await asyncio.wait_for(self._reader.submit(None), _PATIENCE_SECONDS)
+        except (Unavailable, TimeoutError):
+            gauges = []
+        is_up = GaugeMetricFamily(
+            "ekbaar_database_up", "1 if the database answered this scrape.", bool(gauges)
+        )
+        return Reading([is_up, *gauges])
+
+    async def _read(self, callers: list[None]) -> list[list[GaugeMetricFamily]]:
+        async with self._database.connection() as connection:
+            gauges = [await self._gauge(connection, fact) for fact in self._facts]
+            gauges += await self._relay(connection)
+        gauges.append(await self._conditions.read(_breakers))
+        return [gauges] * len(callers)
+
+    async def _gauge(self, connection: Connection, fact: _Fact) -> GaugeMetricFamily:
+        gauge = GaugeMetricFamily(fact.name, fact.meaning, labels=fact.labels)
+        for *labels, value in await connection.fetch(fact.query):
+            gauge.add_metric(labels, self._age_seconds(value) if isinstance(value, datetime) else value or 0)
+        return gauge
+
+    async def _relay(self, connection: Connection) -> list[GaugeMetricFamily]:
+        """A process need not have Kafka's settings to tell of a relay that has started."""
+        if lag := await relay_lag(connection):
+            oldest_at = lag.oldest_at
+        elif self._has_kafka:
+            oldest_at = await connection.fetchval(_FIRST_PUBLISHED)
+        else:
+            return []
+        meaning = "Age of the oldest published event that Kafka lacks."
+        return [
+            GaugeMetricFamily(
+                "ekbaar_relay_lag_seconds", meaning, self._age_seconds(oldest_at) if oldest_at else 0
+            )
+        ]
+
+    def _age_seconds(self, time: datetime) -> float:
+        return max((self._sources.now() - time).total_seconds(), 0)
+
+
+def _breakers(conditions: Mapping[str, Condition], now: float) -> GaugeMetricFamily:
+    gauge = GaugeMetricFamily("ekbaar_breaker_open", "1 while it is open.", labels=("provider", "method"))
+    for provider, condition in conditions.items():
+        for method in Method:
+            gauge.add_metric((provider, method), condition.breaker(method).fault is not None)
+    return gauge
