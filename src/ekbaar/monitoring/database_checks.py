@@ -1,0 +1,154 @@
+"""The doctor's checks of the database. None of them writes."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from functools import partial
+
+from ekbaar.core.clock import Clock
+from ekbaar.core.errors import SetupError
+from ekbaar.core.settings import Settings
+from ekbaar.core.vault import Vault
+from ekbaar.db.migrate import require_current_schema
+from ekbaar.db.pool import Database
+from ekbaar.db.roles import require_restricted_role
+from ekbaar.monitoring.findings import Finding, clock_finding
+
+# NTP keeps machines within milliseconds, so this much means that one has none.
+_CLOCK_TOLERANCE_SECONDS = 2
+# Years of sealed files would take hours to read, so of secrets longer than this only a few are tried.
+_SHORT_BYTES = 4096
+_LONG_ONES = 3
+
+_WITHOUT = {
+    "fsync": "a power cut can corrupt the books",
+    "synchronous_commit": "a crash loses payments that were acknowledged",
+    "full_page_writes": "a power cut can leave pages half written",
+}
+_SEALED_COLUMNS = r"""
+    SELECT attrelid::regclass::text, quote_ident(attname)
+    FROM pg_attribute JOIN pg_class ON pg_class.oid = attrelid
+    WHERE relnamespace = current_schema()::regnamespace AND relkind = 'r' AND attname LIKE 'sealed\_%'
+    ORDER BY 1, 2
+"""
+_ARCHIVING = """
+    SELECT current_setting('archive_mode') <> 'off', last_failed_time > coalesce(last_archived_time, '-infinity')
+    FROM pg_stat_archiver
+"""
+
+Check = Callable[[Database, str], Awaitable[Finding]]
+
+
+@dataclass(frozen=True, slots=True)
+class DatabaseChecks:
+    settings: Settings
+    clock: Clock
+
+    def by_name(self) -> dict[str, Check]:
+        return {
+            "schema": _schema,
+            "role": self._role,
+            **{name: partial(_is_on, harm=harm) for name, harm in _WITHOUT.items()},
+            "standby": _standby,
+            "archiving": _archiving,
+            "clock of the database": self._clock,
+            "encryption keys": self._keys,
+        }
+
+    async def _role(self, database: Database, check: str) -> Finding:
+        try:
+            await require_restricted_role(database, allow_owner=False)
+        except SetupError as error:
+            mend = "Put the service's role in database_url: see docs/controls.md#database-roles."
+            if self.settings.allow_owner_role:
+                return Finding(check, "advice", "It can alter the ledger, as allow_owner_role permits.", mend)
+            return Finding(check, "failed", str(error), mend)
+        return Finding(check, "ok", "It cannot alter the ledger or a guard.")
+
+    async def _clock(self, database: Database, check: str) -> Finding:
+        async with database.connection() as connection:
+            asked_at = self.clock.now()
+            theirs = await connection.fetchval("SELECT clock_timestamp()")
+            answered_at = self.clock.now()
+        ours = min(max(theirs, asked_at), answered_at)  # A slow answer is not a wrong clock.
+        return clock_finding(check, (ours - theirs).total_seconds(), _CLOCK_TOLERANCE_SECONDS)
+
+    async def _keys(self, database: Database, check: str) -> Finding:
+        vault, tried, shut = Vault(self.settings.encryption_keys), 0, dict[str, int]()
+        async with database.snapshot() as connection:
+            for table, column in await connection.fetch(_SEALED_COLUMNS):
+                of_length = f"SELECT {column} FROM {table} WHERE octet_length({column})"
+                some = f"{of_length} <= {_SHORT_BYTES} UNION ALL ({of_length} > {_SHORT_BYTES} LIMIT {_LONG_ONES})"
+                async for (sealed,) in connection.cursor(some, prefetch=2000):
+                    tried += 1
+                    try:
+                        vault.open(sealed)
+                    except SetupError:
+                        shut[table] = shut.get(table, 0) + 1
+        if not shut:
+            return Finding(check, "ok", f"They open all {tried} stored secrets that were tried.")
+        return Finding(
+            check,
+            "failed",
+            f"No key opens some secrets: {', '.join(f'{count} in {table}' for table, count in shut.items())}.",
+            "Put the earlier key back in encryption_keys. Remove it only after `ekbaar reencrypt`.",
+        )
+
+
+async def _schema(database: Database, check: str) -> Finding:
+    await require_current_schema(database)
+    return Finding(check, "ok", "It is this version's.")
+
+
+async def _is_on(database: Database, setting: str, *, harm: str) -> Finding:
+    """As our own sessions have it, which a setting of the role or of the database can change."""
+    if (value := await _setting(database, setting)) != "off":
+        return Finding(setting, "ok", f"It is {value}.")
+    return Finding(
+        setting,
+        "failed",
+        f"It is off, so {harm}.",
+        f"As a superuser: ALTER SYSTEM SET {setting} = on; SELECT pg_reload_conf();",
+    )
+
+
+async def _standby(database: Database, check: str) -> Finding:
+    if not await _setting(database, "synchronous_standby_names"):
+        return Finding(
+            check,
+            "advice",
+            "There is no synchronous standby, so losing this machine loses the latest payments.",
+            "Add one, and name it in synchronous_standby_names.",
+        )
+    if (level := await _setting(database, "synchronous_commit")) in ("off", "local"):
+        return Finding(
+            check,
+            "failed",
+            f"One is named, but with synchronous_commit = {level} no commit waits for it.",
+            "As a superuser: ALTER SYSTEM SET synchronous_commit = on; SELECT pg_reload_conf();",
+        )
+    return Finding(check, "ok", "Each commit waits for a synchronous standby.")
+
+
+async def _archiving(database: Database, check: str) -> Finding:
+    async with database.connection() as connection:
+        ((is_on, is_failing),) = await connection.fetch(_ARCHIVING)
+    if not is_on:
+        return Finding(
+            check,
+            "advice",
+            "WAL is not archived by this server, so a restore may reach only the last backup.",
+            "Set archive_mode and archive_command, unless your host or pg_receivewal keeps the WAL.",
+        )
+    if is_failing:
+        return Finding(
+            check,
+            "failed",
+            "The latest try at archiving WAL failed. It piles up until the disk is full.",
+            "Mend archive_command: PostgreSQL's log says why it fails.",
+        )
+    return Finding(check, "ok", "It is on, and the latest try did not fail.")
+
+
+async def _setting(database: Database, name: str) -> str:
+    async with database.connection() as connection:
+        return str(await connection.fetchval("SELECT current_setting($1)", name))

@@ -1,0 +1,101 @@
+"""Is this installation fit to take money? Every check is made, whatever the others find."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import AbstractContextManager, AsyncExitStack
+
+import aiohttp
+import asyncpg
+
+from ekbaar.core.clock import Clock
+from ekbaar.core.errors import SetupError, Unavailable
+from ekbaar.core.settings import Settings
+from ekbaar.core.sources import Sources
+from ekbaar.db.pool import Database, open_database
+from ekbaar.monitoring.database_checks import Check, DatabaseChecks
+from ekbaar.monitoring.findings import Finding
+from ekbaar.monitoring.provider_checks import check_provider, look_ups
+from ekbaar.services import Services
+
+_MEND_SETTINGS = "Correct them in ekbaar.toml or the EKBAAR_ variables: see docs/settings.md."
+
+
+async def examine(
+    settings: Settings, database_url: Callable[[], AbstractContextManager[str]], clock: Clock, *, is_dev: bool
+) -> list[Finding]:
+    """`clock` is the machine's own, even on a dev stack."""
+    findings = [await _settings(settings, is_dev=is_dev), *await _database(settings, database_url, clock)]
+    of_providers = (check_provider(*each, clock) for each in look_ups(settings).items())
+    return findings + [finding for found in await asyncio.gather(*of_providers) for finding in found]
+
+
+def unreadable_settings(error: SetupError) -> list[Finding]:
+    return [
+        Finding("settings", "failed", str(error), _MEND_SETTINGS),
+        Finding("everything else", "skipped", "It needs settings that can be read."),
+    ]
+
+
+async def _settings(settings: Settings, *, is_dev: bool) -> Finding:
+    try:
+        if not is_dev:
+            settings.require_real_secrets()
+        # Putting the domains together checks routes, budgets and keys, and connects to nothing.
+        async with open_database("postgresql://") as unused, aiohttp.ClientSession() as session:
+            Services(unused, unused, Sources(), settings, session)
+    except SetupError as error:
+        return Finding("settings", "failed", str(error), _MEND_SETTINGS)
+    if is_dev:
+        return Finding("settings", "ok", "They are a dev stack's, with the sandbox and play money.")
+    if not (settings.public_url or "").startswith("https://"):
+        return Finding(
+            "settings",
+            "advice",
+            "public_url is not https, so pay links travel in the clear.",
+            "Put a proxy that ends TLS in front, and give its address.",
+        )
+    return Finding("settings", "ok", "They are complete, and hold no sample secret.")
+
+
+async def _database(
+    settings: Settings, database_url: Callable[[], AbstractContextManager[str]], clock: Clock
+) -> list[Finding]:
+    checks = DatabaseChecks(settings, clock).by_name()
+    async with AsyncExitStack() as parts:
+        try:
+            database = await parts.enter_async_context(open_database(parts.enter_context(database_url())))
+            await database.ping()
+        except (SetupError, Unavailable) as error:
+            return [
+                Finding(
+                    "database",
+                    "failed",
+                    _why(error),
+                    "Check database_url, and that the primary and any synchronous standby are up.",
+                ),
+                *(Finding(name, "skipped", "It needs the database.") for name in checks),
+            ]
+        found = [await _run(database, name, check) for name, check in checks.items()]
+    return [Finding("database", "ok", "It answers."), *found]
+
+
+async def _run(database: Database, name: str, check: Check) -> Finding:
+    try:
+        return await check(database, name)
+    except SetupError as error:
+        problem, _, mend = str(error).partition(". ")
+        return Finding(name, "failed", f"{problem.rstrip('.')}.", mend or _MEND_SETTINGS)
+    except (asyncpg.UndefinedTableError, asyncpg.InsufficientPrivilegeError):
+        return Finding(name, "skipped", "It needs the schema, and the role's grants.")
+    except (Unavailable, asyncpg.PostgresError) as error:
+        return Finding(name, "failed", _why(error), "See PostgreSQL's log, and run this again.")
+
+
+def _why(error: Exception) -> str:
+    """PostgreSQL's own words never hold a password. Any other cause might quote the URL, so it is only named."""
+    cause = error.__cause__ or error
+    if isinstance(error, SetupError):
+        return str(error)
+    if isinstance(cause, asyncpg.PostgresError):
+        return f"PostgreSQL says: {str(cause).splitlines()[0]}."
+    return f"It cannot be used ({type(cause).__name__})."

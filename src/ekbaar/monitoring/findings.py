@@ -1,0 +1,24 @@
+"""What the doctor says of one check."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+
+class Finding(Struct, frozen=True):
+    check: str
+    # advice: it works, and could be safer. skipped: a check that this one rests on has failed.
+    result: Literal["ok", "advice", "failed", "skipped"]
+    detail: str
+    mend: str | None = None
+
+
+def clock_finding(check: str, ahead_seconds: float, tolerance_seconds: float) -> Finding:
+    if abs(ahead_seconds) <= tolerance_seconds:
+        return Finding(check, "ok", f"It is within {tolerance_seconds:.0f} s of this machine's.")
+    return Finding(
+        check,
+        "failed",
+        f"This machine is {abs(ahead_seconds):.0f} s {'ahead of' if ahead_seconds > 0 else 'behind'} it.",
+        "Run NTP on every machine: `timedatectl set-ntp true`. Leases, expiry and signatures go by the clock.",
+    )

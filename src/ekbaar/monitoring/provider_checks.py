@@ -1,0 +1,100 @@
+"""The doctor's checks of each aggregator: one look-up of a reference that was never used, which changes nothing."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from email.utils import parsedate_to_datetime
+
+import aiohttp
+
+from ekbaar.core.clock import Clock
+from ekbaar.core.errors import SetupError
+from ekbaar.core.settings import Settings
+from ekbaar.monitoring.findings import Finding, clock_finding
+from ekbaar.providers.errors import BadCredentials, ProviderError, Rejected
+from ekbaar.providers.registry import build_connector, build_payout_connector
+from ekbaar.providers.transport import Endpoint
+
+_UNUSED_REFERENCE = "ekbaar_doctor"
+# A Date header is in whole seconds, may be a second old, and takes a while to arrive.
+_CLOCK_TOLERANCE_SECONDS = 5
+
+LookUp = Callable[[aiohttp.ClientSession], Awaitable[object]]
+
+
+@dataclass(frozen=True, slots=True)
+class _Unmetered:
+    """Budgets are kept in the database, and these checks must work without it."""
+
+    provider: str
+
+    async def spend(self, endpoint: Endpoint) -> None: ...
+
+    async def pause(self, endpoint: Endpoint, seconds: float) -> None: ...
+
+
+def look_ups(settings: Settings) -> dict[str, LookUp]:
+    """By the section of the settings that each tries."""
+
+    def of_gateway(name: str) -> LookUp:
+        return lambda session: build_connector(
+            name, settings.providers[name], session, _Unmetered(name)
+        ).check_order(_UNUSED_REFERENCE, None, in_full=False)
+
+    def of_payer(name: str) -> LookUp:
+        return lambda session: build_payout_connector(
+            name, settings.payout_providers[name], session, _Unmetered(name)
+        ).check_payout(_UNUSED_REFERENCE, None)
+
+    return {
+        **{f"providers.{name}": of_gateway(name) for name in settings.providers},
+        **{f"payout_providers.{name}": of_payer(name) for name in settings.payout_providers},
+    }
+
+
+async def check_provider(section: str, look_up: LookUp, clock: Clock) -> list[Finding]:
+    ahead_seconds: list[float] = []
+
+    async def read_date(_: object, __: object, ended: aiohttp.TraceRequestEndParams) -> None:
+        with suppress(ValueError, TypeError):  # It has none, or one with no zone.
+            theirs = parsedate_to_datetime(ended.response.headers.get("Date", ""))
+            ahead_seconds.append((clock.now() - theirs).total_seconds())
+
+    tracing = aiohttp.TraceConfig()
+    tracing.on_request_end.append(read_date)
+    async with aiohttp.ClientSession(trace_configs=[tracing]) as session:
+        credentials = await _credentials(section, look_up, session)
+    check = f"clock of {section}"
+    if not ahead_seconds:
+        return [credentials, Finding(check, "skipped", "No reply told the time.")]
+    return [credentials, clock_finding(check, min(ahead_seconds, key=abs), _CLOCK_TOLERANCE_SECONDS)]
+
+
+async def _credentials(section: str, look_up: LookUp, session: aiohttp.ClientSession) -> Finding:
+    try:
+        await look_up(session)
+    except SetupError as error:
+        return Finding(section, "failed", str(error), f"Correct {section} in the settings.")
+    except BadCredentials as error:
+        return Finding(
+            section,
+            "failed",
+            f"It refuses our key ({error.detail}).",
+            f"Copy {section}.key_id and key_secret from its dashboard, for live or test mode as base_url is. "
+            "If it keeps a list of allowed addresses, add this machine's.",
+        )
+    except Rejected as error:
+        return Finding(
+            section,
+            "failed",
+            f"It refuses a plain look-up ({error.reason}).",
+            f"Check {section}.base_url, and any account_number.",
+        )
+    except ProviderError as error:
+        return Finding(
+            section,
+            "failed",
+            f"It gave no answer that we can use ({error}).",
+            f"Check {section}.base_url, this machine's way out to it, and its status page.",
+        )
+    return Finding(section, "ok", "It accepts our key.")
