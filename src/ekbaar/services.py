@@ -1,7 +1,7 @@
 """Where the domains are put together. The API, the worker and the command line all start here."""
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from typing import Any
 
 import aiohttp
@@ -23,6 +23,7 @@ from ekbaar.core.work import Chore, Job
 from ekbaar.db.agenda import Agenda
 from ekbaar.db.migrate import require_current_schema
 from ekbaar.db.pool import Database, open_database
+from ekbaar.db.replica import Replica
 from ekbaar.events.delivery import Courier
 from ekbaar.events.outbox import Outbox
 from ekbaar.events.pruning import pruning_events
@@ -85,10 +86,12 @@ class Services:
         settings: Settings,
         session: aiohttp.ClientSession,
         staff: Database | None = None,
+        replica: Database | None = None,
     ) -> None:
         self.database = database
         self.bulk = bulk
         self.staff = staff = staff or bulk
+        self.replica = Replica(replica)
         self.sources = sources
         self.settings = settings
         self.vault = vault = Vault(settings.encryption_keys)
@@ -145,7 +148,7 @@ class Services:
             Confirming(bulk, sources, status_checks, payers, payout_desk),
         )
 
-        self.reports = Reports(bulk, sources, settings, vault)
+        self.reports = Reports(bulk, sources, settings, vault, self.replica)
         self.month_end = MonthEnd(bulk, sources, settings)
         self.moving_in = MovingIn(bulk, sources, settings, self.originals, self.sellers, self.bank_accounts)
         actions = Actions(
@@ -191,12 +194,16 @@ class Services:
 async def open_services(database_url: str, sources: Sources, settings: Settings) -> AsyncIterator[Services]:
     # No limit on connections here: a shared one would let a host that hangs use up the others' share.
     connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEPALIVE_SECONDS)
+    replica_url = settings.replica_url and settings.replica_url.get_secret_value()
     async with (
         aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar()) as session,
         open_database(database_url, connections=settings.database_connections) as database,
         open_database(database_url, connections=_BULK_CONNECTIONS, patient=True) as bulk,
         open_database(database_url, connections=_STAFF_CONNECTIONS) as staff,
+        open_database(replica_url, connections=_BULK_CONNECTIONS, patient=True, for_writing=False)
+        if replica_url
+        else nullcontext() as replica,
     ):
-        services = Services(database, bulk, sources, settings, session, staff)
+        services = Services(database, bulk, sources, settings, session, staff, replica)
         await require_current_schema(database)
         yield services

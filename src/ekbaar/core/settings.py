@@ -139,6 +139,7 @@ class Settings(BaseSettings):
 
     data_dir: Path = Path(".ekbaar")
     database_url: SecretStr | None = None  # the embedded cluster when absent
+    replica_url: SecretStr | None = None  # for reports and the console's front page
     database_connections: int = Field(default=10, ge=2)
     service_role: str = SERVICE_ROLE  # to which `migrate` grants what the service needs
     allow_owner_role: bool = False  # lets the service run as a role that could alter the ledger

@@ -107,6 +107,7 @@ def dev_settings(settings: Settings, state: DevState) -> Settings:
     }
     return settings.model_copy(
         update={
+            "replica_url": None,
             "providers": providers,
             "payout_providers": payout_providers,
             "bank_accounts": settings.bank_accounts

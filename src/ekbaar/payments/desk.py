@@ -59,7 +59,7 @@ class Desk:
         self.door = Door()
         self._changer = Batcher(partial(self._run, wait=False))
         self._waiter = Batcher(partial(self._run, wait=True))
-        self._reader = batched_read(database, _read_by_id)
+        self._reader = batched_read(database, _read_by_id, durable=True)
 
     async def read(self, kind: type[Record], record_id: str) -> Sale:
         sale = await self._reader(record_id)

@@ -25,7 +25,7 @@ class PayoutDesk:
         self._sources = sources
         self._end_transfer = end_transfer
         self._changer = Batcher(self._run)
-        self._reader = batched_read(database, _read)
+        self._reader = batched_read(database, _read, durable=True)
 
     async def find(self, payout_id: str) -> tuple[Payout, BankAccount] | None:
         return await self._reader(payout_id)
