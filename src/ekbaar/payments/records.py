@@ -21,7 +21,7 @@ class CheckoutStatus(StrEnum):
 class Checkout(Struct, frozen=True, kw_only=True):
     id: str
     order_id: str
-    fingerprint: str  # of the request that opened it
+    fingerprint: str  # of the request that opened it, less the buyer
     status: CheckoutStatus = CheckoutStatus.OPEN
     amount_paise: int
     buyer_id: str
@@ -37,6 +37,18 @@ class Checkout(Struct, frozen=True, kw_only=True):
     expires_at: datetime
     paid_at: datetime | None = None
     due_at: datetime | None = None
+
+    @property
+    def is_erased(self) -> bool:
+        return not self.buyer_phone
+
+    def has_buyer_of(self, draft: "Checkout", *, on_any_device: bool) -> bool:
+        """Once the buyer is erased, there is nobody to differ from."""
+        return self.is_erased or (
+            (self.buyer_id, self.buyer_phone, self.buyer_email, self.account_created_at)
+            == (draft.buyer_id, draft.buyer_phone, draft.buyer_email, draft.account_created_at)
+            and (on_any_device or self.device_id == draft.device_id)
+        )
 
     def turn_after(self, now: datetime) -> datetime | None:
         """Its turn, while that is still to come."""

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 import msgspec
 from msgspec import Meta
+from msgspec.structs import replace
 
 from ekbaar.core.fields import (
     Instant,
@@ -35,12 +36,19 @@ def fingerprint(*parts: object) -> str:
     return sha256(msgspec.json.encode(parts)).hexdigest()[:32]
 
 
+def ten_digits(phone: Phone) -> str:
+    return "".join(filter(str.isdigit, phone))[-10:]
+
+
 class Buyer(Request):
     id: Name
     phone: Phone
     email: Email
     device_id: Name | None = None  # your own, for the phone or browser
     account_created_at: Instant | None = None  # absent for a guest
+
+
+_NOBODY = Buyer(id="", phone="", email="")
 
 
 class SellerOrderRequest(Request):
@@ -89,6 +97,11 @@ class DirectPayRequest(Request):
     buyer: Buyer
     currency: Literal["INR"] = "INR"
     return_url: WebUrl | None = None
+
+
+def without_buyer(request: CheckoutRequest | DirectPayRequest) -> object:
+    """For a fingerprint, which outlives an erasure. Phone numbers are few enough to try each against a hash."""
+    return replace(request, buyer=_NOBODY)
 
 
 class RefundRequest(Request):

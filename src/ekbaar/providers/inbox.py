@@ -18,6 +18,7 @@ from ekbaar.db.agenda import Agenda
 from ekbaar.db.batching import batched_write
 from ekbaar.db.pool import Connection, Database
 from ekbaar.db.rows import as_json
+from ekbaar.providers.contacts import without_contacts
 from ekbaar.providers.errors import Unreadable
 from ekbaar.providers.interface import Envelope
 
@@ -109,7 +110,7 @@ class Inbox:
                 id=message_id,
                 channel=channel,
                 event_id=envelope.event_id,
-                body=envelope.body,
+                body=without_contacts(envelope.body),
                 signed_at=envelope.signed_at,
                 received_at=self._sources.now(),
             )

@@ -6,7 +6,7 @@ CREATE UNLOGGED TABLE provider_conditions (
     condition text NOT NULL
 ) WITH (fillfactor = 30);
 
--- Webhooks from aggregators, kept as they came.
+-- Webhooks from aggregators, kept as they came, less contacts and card details.
 CREATE TABLE inbox (
     id          text COLLATE "C" PRIMARY KEY,
     channel     text COLLATE "C" NOT NULL,

@@ -1,0 +1,25 @@
+"""Taking people out of a webhook before it is stored. No rule reads them, so none is kept to be erased later."""
+
+import re
+
+_HIDDEN = b"(hidden)"
+_STRING = rb'(?<!\\)"[^"\\]*+(?:\\.[^"\\]*+)*+"'
+_KEY_ENDINGS = (
+    b"email contact phone mobile address vpa upi_id customer_id account_number instrument_number "
+    b"customer_name holder_name beneficiary_name "
+    b"summary note document_name"  # a dispute's evidence, which is echoed to us
+)
+# It starts at the quote that ends a key and looks back, which is quicker than trying each word at each byte.
+_ENDS_KEY = b"|".join(b'(?<=%b")' % ending for ending in _KEY_ENDINGS.split())
+_PRIVATE_FIELD = re.compile(rb'("(?=\s*+:)(?:%b)\s*+:\s*+)(?:%b|[0-9]+)' % (_ENDS_KEY, _STRING))
+_ANY_STRING = re.compile(_STRING)
+
+
+def without_contacts(body: bytes) -> bytes:
+    """The fields that hold them, and any email address or UPI id that is quoted elsewhere. No other byte changes."""
+    body = _PRIVATE_FIELD.sub(lambda field: b'%b"%b"' % (field[1], _HIDDEN), body)
+    return _ANY_STRING.sub(_without_addresses, body) if b"@" in body else body
+
+
+def _without_addresses(string: re.Match[bytes]) -> bytes:
+    return b'"%b"' % b" ".join(_HIDDEN if b"@" in word else word for word in string[0][1:-1].split(b" "))
