@@ -51,7 +51,7 @@ def _fail_if_skipped(report):
 
 @pytest.fixture(scope="session")
 def cluster(tmp_path_factory):
-    with EmbeddedCluster(tmp_path_factory.mktemp("cluster")) as cluster:
+    with EmbeddedCluster(tmp_path_factory.mktemp("cluster"), fsync=False) as cluster:
         asyncio.run(_stop_waiting_for_the_disk(cluster.url))
         yield cluster
 
@@ -59,8 +59,7 @@ def cluster(tmp_path_factory):
 async def _stop_waiting_for_the_disk(url):
     """Nothing in this cluster has to outlive a crash. The tests of crashes make their own."""
     connection = await asyncpg.connect(url)
-    for setting in ("full_page_writes", "synchronous_commit"):
-        await connection.execute(f"ALTER SYSTEM SET {setting} = off")
+    await connection.execute("ALTER SYSTEM SET full_page_writes = off")
     await connection.execute("SELECT pg_reload_conf()")
     await connection.close()
 

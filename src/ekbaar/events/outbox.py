@@ -18,7 +18,7 @@ from ekbaar.core.paging import Page
 from ekbaar.core.sources import Sources
 from ekbaar.core.work import Chore
 from ekbaar.db.batching import Batcher
-from ekbaar.db.pool import Connection, Database, take_turn
+from ekbaar.db.pool import Connection, Database, await_standby, take_turn
 from ekbaar.db.rows import Table
 
 _PUBLISH_AT_ONCE = 2000
@@ -178,6 +178,8 @@ class Outbox:
             )
             if cursor and not events and await connection.fetchval(_CURSOR, cursor, event_type) is None:
                 raise await _missing(connection, cursor, "cursor")
+            if events:
+                await await_standby(connection)
         return Page(events[:limit], events[limit - 1].id if events[limit:] else None)
 
     async def _publish(self, callers: list[None]) -> list[int]:

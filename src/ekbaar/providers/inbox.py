@@ -16,6 +16,7 @@ from ekbaar.core.tracing import trace
 from ekbaar.core.work import LEASE, Job
 from ekbaar.db.agenda import Agenda
 from ekbaar.db.batching import batched_write
+from ekbaar.db.connections import AWAIT_STANDBY
 from ekbaar.db.pool import Connection, Database
 from ekbaar.db.rows import as_json
 from ekbaar.providers.contacts import without_contacts
@@ -233,13 +234,17 @@ async def _store(connection: Connection, messages: list[_Message]) -> None:
         )
         for m in messages
     )
+    # A repeat writes nothing, and must not be acknowledged before the standby has the first copy.
     await connection.execute(
-        """
-        INSERT INTO inbox (digest, id, channel, event_id, body, signed_at, received_at, due_at)
-        SELECT *, received_at FROM unnest(
-            $1::bytea[], $2::text[], $3::text[], $4::text[], $5::bytea[], $6::timestamptz[], $7::timestamptz[]
-        ) AS message (digest, id, channel, event_id, body, signed_at, received_at)
-        ON CONFLICT (digest) DO NOTHING
+        f"""
+        WITH stored AS (
+            INSERT INTO inbox (digest, id, channel, event_id, body, signed_at, received_at, due_at)
+            SELECT *, received_at FROM unnest(
+                $1::bytea[], $2::text[], $3::text[], $4::text[], $5::bytea[], $6::timestamptz[], $7::timestamptz[]
+            ) AS message (digest, id, channel, event_id, body, signed_at, received_at)
+            ON CONFLICT (digest) DO NOTHING
+        )
+        {AWAIT_STANDBY}
         """,
         *zip(*rows, strict=True),
     )

@@ -41,7 +41,7 @@ from ekbaar.simulation.world import DAY, Caller, Json, Unexpected
 
 _YEAR = 2027
 # Nothing may move rows about at a time that the seed did not choose. No crash here is the server's own.
-_SERVER_SETTINGS = ("autovacuum = off", "fsync = off", "full_page_writes = off")
+_SERVER_SETTINGS = ("autovacuum = off", "full_page_writes = off")
 
 
 class _Over(Exception):
@@ -60,7 +60,7 @@ def simulate(seed: int, buyers: int, progress: Progress = unseen) -> Report:
     loop.set_task_factory(own_task)
     with (
         TemporaryDirectory(prefix="ekbaar-simulation-") as folder,
-        EmbeddedCluster(Path(folder) / "postgres") as server,
+        EmbeddedCluster(Path(folder) / "postgres", fsync=False) as server,
         _errors_logged() as errors,
         asyncio.Runner(loop_factory=lambda: loop) as runner,
     ):
