@@ -16,7 +16,7 @@ import structlog
 
 from ekbaar.core.sources import Sources
 from ekbaar.core.work import LEASE, Job
-from ekbaar.db.pool import Connection, Database
+from ekbaar.db.pool import Connection, Database, await_standby
 
 log = structlog.get_logger()
 
@@ -93,6 +93,8 @@ class Relay:
         async with self._database.connection() as connection:
             position = await connection.fetchval(_CLAIM, now, now + LEASE)
             rows = [] if position is None else await connection.fetch(_NEXT, position, _EVENTS_AT_ONCE)
+            if rows:  # Some may have been published since the claim.
+                await await_standby(connection)
         return [_Batch(now + LEASE, [Message(*row) for row in rows])] if rows else []
 
     async def _relay(self, batch: _Batch) -> None:
