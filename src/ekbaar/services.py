@@ -38,7 +38,6 @@ from ekbaar.payments.refunds import Refunds
 from ekbaar.payments.screening import Screening
 from ekbaar.payments.seller_orders import SellerOrders
 from ekbaar.payments.status_checks import StatusChecks
-from ekbaar.payments.store import pruning_keys
 from ekbaar.payments.waiting_room import WaitingRoom
 from ekbaar.payments.webhooks import Webhooks
 from ekbaar.payouts.bank_accounts import BankAccounts
@@ -61,6 +60,8 @@ from ekbaar.recon.pulls import Pulls
 from ekbaar.recon.runs import ReconRuns
 from ekbaar.reports.desk import Reports
 from ekbaar.reports.month_end import MonthEnd
+from ekbaar.retention.erasures import Erasures
+from ekbaar.retention.pruning import pruning
 from ekbaar.risk.key_limits import KeyLimits
 from ekbaar.risk.refused import pruning_risk
 from ekbaar.sellers.directory import Sellers
@@ -122,6 +123,7 @@ class Services:
         self.refunds = Refunds(sources, desk, gateways)
         self.disputes = Disputes(database, sources, desk, gateways)
         self.seller_orders = SellerOrders(desk)
+        self.erasures = Erasures(database, sources, vault, desk)
 
         payers = Payers(database, sources, agenda, settings, session)
         payout_desk = PayoutDesk(database, sources, self.refunds.end_transfer)
@@ -181,7 +183,8 @@ class Services:
             self.outbox.publishing(),
             folding(database),
             folding_tallies(database),
-            pruning_keys(database, sources),
+            pruning(database, sources),
+            self.erasures.chore(),
             pruning_risk(database, sources),
             pruning_events(database, sources, settings),
             room.chore(),

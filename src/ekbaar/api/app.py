@@ -8,6 +8,7 @@ from ekbaar.api import (
     cases,
     controls,
     disputes,
+    erasures,
     events,
     ledger,
     moving_in,
@@ -44,6 +45,7 @@ def create_app() -> Litestar:
         cases,
         providers,
         waiting_room,
+        erasures,
         pay_page,
     )
     return Litestar(

@@ -17,6 +17,7 @@ from ekbaar.payments.waiting_room import RoomRequest
 from ekbaar.payouts.bank_accounts import BankAccountRequest
 from ekbaar.payouts.pauses import PauseRequest, ResumeRequest
 from ekbaar.reports.month_end import LockRequest
+from ekbaar.retention.erasures import ErasureRequest
 from ekbaar.sellers.records import SellerRequest
 from ekbaar.tax.rates import RateRequest
 
@@ -71,5 +72,6 @@ EXAMPLES: dict[object, dict[str, object]] = {
     RateRequest: {"name": "tcs_bps", "effective_from": "2028-04-01", "value": 50, "rule": "CGST s.52"},
     LockRequest: {"month": "2027-03"},
     CloseRequest: {"note": "The aggregator confirmed that no money moved."},
+    ErasureRequest: {"buyer_id": "buyer-18"},
     RoomRequest: {"checkouts_per_minute": 60_000, "max_wait_seconds": 600},
 }

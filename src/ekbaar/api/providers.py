@@ -27,7 +27,7 @@ async def receive_payout_webhook(request: Call, provider: FromPath[str]) -> dict
 
 @get("/inbox/{message_id:str}", opt=needs(Scope.ADMIN))
 async def get_message(request: Call, message_id: FromPath[str]) -> MessageView:
-    """A webhook as it came, less any card details."""
+    """A webhook as it came, less contacts and card details."""
     return await request.services.inbox.get(message_id)
 
 

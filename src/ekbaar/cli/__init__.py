@@ -7,6 +7,7 @@ import typer
 from ekbaar.cli import (
     books,
     controls,
+    erasures,
     keys,
     moving_in,
     payouts,
@@ -35,6 +36,7 @@ app.add_typer(reports.app)
 app.add_typer(moving_in.app)
 app.add_typer(controls.app)
 app.add_typer(keys.app)
+app.add_typer(erasures.app)
 app.add_typer(waiting_room.app)
 app.add_typer(simulate.app)
 

@@ -20,11 +20,6 @@ _LOCALE = "en_IN"
 _OUR_ID = re.compile(r"\b((?:chk|pmt|ref|dsp|sor|pyt|run|apr|case|evt|msg|src)_[0-9a-v]{28}|bln_[0-9]+)\b")
 _FIELD_FIRST = re.compile(r"([a-z_]+(?:\[\d+\])?(?:\.[a-z_]+)?): (.*)", re.S)
 
-# The fields in which aggregators put a person's contacts or account.
-_PRIVATE_FIELD = re.compile(
-    r'("(?:\w+_)?(?:email|contact|phone|vpa|upi_id|account_number)"\s*:\s*)("(?:[^"\\]|\\.)+"|\d+)'
-)
-
 _CAPITALS = re.compile("utr|arn|upi|qr|[csi]?gst|gstin|tds|tcs|pan|ifsc|api|imps|neft|rtgs|huf")
 _NAMES = {
     "upi_intent": "UPI app",
@@ -122,10 +117,6 @@ def pretty_json(value: object) -> str:
         return str(value)
 
 
-def without_contacts(json_text: str) -> str:
-    return _PRIVATE_FIELD.sub(r'\1"(hidden)"', json_text)
-
-
 def qr_code(uri: str) -> Markup:
     return Markup(
         segno.make_qr(uri, error="m").svg_inline(omitsize=True, light="#fff", svgclass=None, lineclass=None)
@@ -134,7 +125,6 @@ def qr_code(uri: str) -> Markup:
 
 FILTERS: dict[str, Callable[..., Any]] = {
     "rupees": format_paise,
-    "without_contacts": without_contacts,
     "plain_rupees": rupees_from_paise,
     **{
         each.__name__: each

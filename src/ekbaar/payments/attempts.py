@@ -13,8 +13,8 @@ from ekbaar.core.tracing import trace
 from ekbaar.payments.change import Change, IdempotencyKey
 from ekbaar.payments.desk import Decided, Desk, Rule
 from ekbaar.payments.records import Cause, Checkout, Payment, PaymentStatus
-from ekbaar.payments.refusals import NotAdmitted, RequestInProgress
-from ekbaar.payments.requests import DirectPayRequest, PayRequest, fingerprint
+from ekbaar.payments.refusals import KeyReused, NotAdmitted, RequestInProgress
+from ekbaar.payments.requests import DirectPayRequest, PayRequest, fingerprint, without_buyer
 from ekbaar.payments.rules import attempts, captures, checkouts
 from ekbaar.payments.rules.attempts import Start
 from ekbaar.payments.sale import Sale
@@ -61,14 +61,16 @@ class Attempts:
         )
 
     async def pay_directly(self, application: str, key: str, request: DirectPayRequest) -> Paying:
-        keyed = IdempotencyKey(key, application, fingerprint("pay directly", request))
+        keyed = IdempotencyKey(key, application, fingerprint("pay directly", without_buyer(request)))
         draft = checkouts.draft_own_goods(request, self._sources, self._settings)
         if turn := await self._room.turn_of(request.order_id):
             raise NotAdmitted(turn, self._sources.now())
 
         def for_this_order(rule: Rule[Start], change: Change) -> Start:
             if not change.earlier_result():
-                checkouts.require_same_order(change, draft)
+                checkouts.require_same_order(change, draft, on_any_device=True)
+            elif not change.sale.checkout.has_buyer_of(draft.checkout, on_any_device=True):
+                raise KeyReused
             return rule(change)
 
         return await self._pay(

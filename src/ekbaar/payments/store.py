@@ -2,16 +2,13 @@
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from datetime import timedelta
 from typing import Any
 
 import msgspec
 
 from ekbaar.cases import queue
 from ekbaar.core.paging import Page
-from ekbaar.core.sources import Sources
-from ekbaar.core.work import Chore
-from ekbaar.db.pool import Connection, Database
+from ekbaar.db.pool import Connection
 from ekbaar.db.rows import GIVEN, Table, write_together
 from ekbaar.events.outbox import emit
 from ekbaar.ledger.journals import post
@@ -47,9 +44,6 @@ TABLES: dict[type[Record], Table[Any]] = {
     kind: Table(_NAMES[kind], kind, key=key) for kind, key in KEYS.items()
 }
 _KEY_USES = Table("idempotency_keys", KeyUse, key=("key", "application"))
-
-_KEYS_KEPT = timedelta(days=30)
-_PRUNE_AT_ONCE = 5000
 
 # The checkouts that own any of some ids ($1), or that are for any of some orders ($2).
 _OWNERS = """ARRAY(
@@ -148,23 +142,6 @@ def queue_of(kind: type[Record]) -> Queue:
     return Queue(
         _NAMES[kind], "(SELECT true FROM checkouts WHERE id = due.checkout_id FOR NO KEY UPDATE SKIP LOCKED)"
     )
-
-
-def pruning_keys(database: Database, sources: Sources) -> Chore:
-    async def prune() -> int:
-        async with database.connection() as connection:
-            status = await connection.execute(
-                """
-                DELETE FROM idempotency_keys WHERE ctid = ANY(ARRAY(
-                    SELECT ctid FROM idempotency_keys WHERE created_at < $1 LIMIT $2 FOR UPDATE SKIP LOCKED
-                ))
-                """,
-                sources.now() - _KEYS_KEPT,
-                _PRUNE_AT_ONCE,
-            )
-        return int(status.removeprefix("DELETE "))
-
-    return Chore("prune idempotency keys", prune, rest_seconds=60)
 
 
 def _decoded(sales: Iterable[str]) -> list[Sale]:

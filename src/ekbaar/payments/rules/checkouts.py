@@ -13,7 +13,15 @@ from ekbaar.events.outbox import EventType
 from ekbaar.payments.change import Change
 from ekbaar.payments.records import Charge, Checkout, CheckoutStatus, SellerOrder
 from ekbaar.payments.refusals import CheckoutCancelled, CheckoutExpired, CheckoutPaid, OrderIdReused
-from ekbaar.payments.requests import Buyer, CheckoutRequest, DirectPayRequest, SellerOrderRequest, fingerprint
+from ekbaar.payments.requests import (
+    Buyer,
+    CheckoutRequest,
+    DirectPayRequest,
+    SellerOrderRequest,
+    fingerprint,
+    ten_digits,
+    without_buyer,
+)
 from ekbaar.payments.sale import Sale
 from ekbaar.sellers.identifiers import Taxpayer
 from ekbaar.sellers.records import Seller
@@ -40,7 +48,7 @@ def draft(
     _require_payable_total("seller_orders", amount_paise)
 
     checkout = _checkout(
-        request, fingerprint(request), amount_paise, request.ship_to_state, sources, settings
+        request, fingerprint(without_buyer(request)), amount_paise, request.ship_to_state, sources, settings
     )
     orders = [
         _seller_order(order, f"seller_orders[{place}]", checkout, spread[place], sellers, sources)
@@ -57,8 +65,8 @@ def draft(
 
 def draft_own_goods(request: DirectPayRequest, sources: Sources, settings: Settings) -> Sale:
     _require_payable_total("amount_paise", request.amount_paise)
-    # Without the method and the device, so that the buyer can try another of either for the same order.
-    details = fingerprint(request.amount_paise, replace(request.buyer, device_id=None), request.return_url)
+    # Without the method, so that the buyer can try another for the same order.
+    details = fingerprint(request.amount_paise, request.return_url)
     checkout = _checkout(request, details, request.amount_paise, None, sources, settings)
     order = SellerOrder(id=sources.new_id("sor"), checkout_id=checkout.id, amount_paise=request.amount_paise)
     return Sale.of([checkout, order])
@@ -72,9 +80,10 @@ def hold_until(drafted: Sale, turn: datetime) -> None:
     )
 
 
-def require_same_order(change: Change, drafted: Sale) -> None:
-    if change.sale.checkout.fingerprint != drafted.checkout.fingerprint:
-        raise OrderIdReused(change.sale.checkout)
+def require_same_order(change: Change, drafted: Sale, *, on_any_device: bool = False) -> None:
+    stored, asked = change.sale.checkout, drafted.checkout
+    if stored.fingerprint != asked.fingerprint or not stored.has_buyer_of(asked, on_any_device=on_any_device):
+        raise OrderIdReused(stored)
 
 
 def require_unsettled(sale: Sale) -> None:
@@ -131,7 +140,7 @@ def _checkout(
         fingerprint=details,
         amount_paise=amount_paise,
         buyer_id=request.buyer.id,
-        buyer_phone="".join(filter(str.isdigit, request.buyer.phone))[-10:],
+        buyer_phone=ten_digits(request.buyer.phone),
         buyer_email=request.buyer.email,
         device_id=request.buyer.device_id,
         account_created_at=_account_created_at(request.buyer, now),

@@ -1,0 +1,33 @@
+"""Erasing a buyer's contacts on request."""
+
+from litestar import Router, get, post
+from litestar.params import FromPath, JSONBody
+
+from ekbaar.access.keys import Scope
+from ekbaar.access.operators import Role
+from ekbaar.api.calls import DEFAULT_LIMIT, Call, Cursor, Limit, needs
+from ekbaar.core.paging import Page
+from ekbaar.retention.erasures import ErasureRequest, ErasureView
+
+
+@post("/", opt=needs(Scope.ADMIN, Role.ADMIN), status_code=202)
+async def erase_buyer(request: Call, data: JSONBody[ErasureRequest]) -> ErasureView:
+    """A worker does it, and it cannot be undone. Asking twice does no harm."""
+    return await request.services.erasures.ask(request.auth.actor, data)
+
+
+@get("/", opt=needs(Scope.READ))
+async def list_erasures(
+    request: Call, cursor: Cursor = None, limit: Limit = DEFAULT_LIMIT
+) -> Page[ErasureView]:
+    """Newest first. None says whom it was for."""
+    return await request.services.erasures.page(cursor, limit)
+
+
+@get("/{erasure_id:str}", opt=needs(Scope.READ))
+async def get_erasure(request: Call, erasure_id: FromPath[str]) -> ErasureView:
+    """How far it has got."""
+    return await request.services.erasures.get(erasure_id)
+
+
+router = Router("/v1/erasures", tags=["Erasures"], route_handlers=[erase_buyer, list_erasures, get_erasure])

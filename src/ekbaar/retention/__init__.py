@@ -1,0 +1,1 @@
+"""What is forgotten: by age, and when a buyer asks. The books never are."""

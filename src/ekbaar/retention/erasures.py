@@ -1,0 +1,215 @@
+"""Erasing a buyer on request: find all their checkouts, then take them out of each as soon as it can do without."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from enum import StrEnum
+
+from msgspec import Struct
+from msgspec.structs import asdict, replace
+
+from ekbaar.access.trail import ITSELF, acting
+from ekbaar.core.errors import Invalid, NotFound
+from ekbaar.core.fields import Name, Request
+from ekbaar.core.paging import Page
+from ekbaar.core.sources import Sources
+from ekbaar.core.vault import Vault
+from ekbaar.core.work import Chore
+from ekbaar.db.pool import Connection, Database, take_turn
+from ekbaar.db.rows import Table
+from ekbaar.payments.desk import Desk
+from ekbaar.payments.records import Checkout
+from ekbaar.payments.requests import Email, Phone
+from ekbaar.payments.rules.erasing import ERASED, erase_buyer
+from ekbaar.retention import finding
+from ekbaar.retention.finding import KnownBy, Wanted
+
+# Each stays locked until the last is done.
+_CHECKOUTS_AT_ONCE = 20
+# About as long as a checkout stays open.
+_LOOK_AGAIN_AFTER = timedelta(minutes=15)
+
+# What a sale keeps of its buyer outside its own rows. Evidence is their address, signature and messages.
+_IN_EVENTS = r"""("buyer":\{"id":|"action":"contest","summary":)"(?:[^"\\]|\\.)*["]"""
+_ERASE_COPIES = rf"""
+    WITH evidence AS (
+        DELETE FROM dispute_evidence WHERE dispute_id = ANY(ARRAY(SELECT id FROM disputes WHERE checkout_id = ANY($1)))
+    )
+    UPDATE events SET body = regexp_replace(body::text, $2, '\1"{ERASED}"', 'g')::json
+    WHERE checkout_id = ANY($1) AND body::text ~ $2
+"""
+
+
+class ErasureRequest(Request):
+    """Give exactly one."""
+
+    buyer_id: Name | None = None
+    phone: Phone | None = None
+    email: Email | None = None
+    order_id: Name | None = None  # that order alone
+
+
+class ErasureStatus(StrEnum):
+    SEARCHING = "SEARCHING"
+    ERASING = "ERASING"  # or waiting for a checkout to close, or a dispute to be decided
+    DONE = "DONE"
+    REFUSED = "REFUSED"  # it names a crowd, and nothing was erased
+
+
+class _Erasure(Struct, frozen=True, kw_only=True):
+    id: str
+    known_by: KnownBy
+    sealed_value: str | None
+    status: ErasureStatus = ErasureStatus.SEARCHING
+    done_through: str = ""
+    checkout_ids: list[str] = []
+    erased: int = 0
+    created_at: datetime
+    finished_at: datetime | None = None
+    due_at: datetime | None
+
+
+class ErasureView(Struct, frozen=True, kw_only=True):
+    id: str
+    known_by: KnownBy
+    status: ErasureStatus
+    checkouts_erased: int
+    checkouts_left: int
+    detail: str
+    created_at: datetime
+    finished_at: datetime | None
+
+
+_ERASURES = Table("erasures", _Erasure)
+_DETAILS = {
+    ErasureStatus.SEARCHING: "Every checkout is being read. Nothing is erased until that ends.",
+    ErasureStatus.ERASING: "A checkout is erased once it has closed, and any dispute on it is decided.",
+    ErasureStatus.DONE: "Every checkout that was found is erased.",
+    ErasureStatus.REFUSED: (
+        f"Nothing was erased: over {finding.MOST_CONTACTS} people or {finding.MOST_CHECKOUTS:,} checkouts share "
+        "this, so it is not one buyer's. Ask by something that is."
+    ),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Erasures:
+    database: Database
+    sources: Sources
+    vault: Vault
+    desk: Desk
+
+    async def ask(self, actor: str, request: ErasureRequest) -> ErasureView:
+        given = [Wanted.of(KnownBy(name), value) for name, value in asdict(request).items() if value]
+        if len(given) != 1:
+            raise Invalid("body", f"give exactly one of {', '.join(KnownBy)}")
+        now = self.sources.now()
+        erasure = _Erasure(
+            id=self.sources.new_id("ers"),
+            known_by=given[0].known_by,
+            sealed_value=self.vault.seal(given[0].value),
+            created_at=now,
+            due_at=now,
+        )
+        async with acting(self.database, actor, now) as connection:
+            await _ERASURES.insert(connection, [erasure])
+        return _view(erasure)
+
+    async def get(self, erasure_id: str) -> ErasureView:
+        async with self.database.connection() as connection:
+            for erasure in await _ERASURES.select(connection, "WHERE id = $1", erasure_id):
+                return _view(erasure)
+        raise NotFound("erasure", erasure_id)
+
+    async def page(self, cursor: str | None, limit: int) -> Page[ErasureView]:
+        async with self.database.connection() as connection:
+            found = await _ERASURES.page(connection, cursor, limit)
+        return Page([_view(each) for each in found.items], found.next_cursor)
+
+    async def see_through(self, erasure_id: str) -> ErasureView:
+        """Do the workers' part, until it is finished or must wait."""
+        while (await self.get(erasure_id)).finished_at is None and await self._take_step():
+            pass
+        return await self.get(erasure_id)
+
+    def chore(self) -> Chore:
+        return Chore("erase buyers", self._take_step, rest_seconds=5)
+
+    async def _take_step(self) -> int:
+        """One short transaction. How many erasures it moved on."""
+        now = self.sources.now()
+        async with self.database.connection() as connection:
+            if not await connection.fetchval("SELECT true FROM erasures WHERE due_at <= $1 LIMIT 1", now):
+                return 0
+        async with acting(self.database, ITSELF, now) as connection:
+            await take_turn(connection, "erase")
+            due = await _ERASURES.select(connection, "WHERE due_at <= $1 ORDER BY due_at", now)
+            moved = await self._move_on(connection, due, now) if due else []
+            await _ERASURES.save(connection, moved)
+        return len(moved)
+
+    async def _move_on(self, connection: Connection, due: list[_Erasure], now: datetime) -> list[_Erasure]:
+        """What is quick goes first, so that it never waits for a search to end."""
+        for erasure in due:
+            if erasure.status is ErasureStatus.ERASING:
+                return [await self._erase_some(connection, erasure, now)]
+            if erasure.known_by in finding.INDEXED:
+                found = await finding.look_up(connection, self._wanted(erasure))
+                return [await _having_found(connection, erasure, found, None, now)]
+
+        # Those who came during one pass over the checkouts all share the next.
+        furthest = max(each.done_through for each in due)
+        party = [(each, self._wanted(each)) for each in due if each.done_through == furthest]
+        stretch = await finding.read_stretch(connection, furthest, [wanted for _, wanted in party])
+        return [
+            await _having_found(connection, erasure, stretch.found[wanted], stretch.through, now)
+            for erasure, wanted in party
+        ]
+
+    async def _erase_some(self, connection: Connection, erasure: _Erasure, now: datetime) -> _Erasure:
+        ahead = sorted(each for each in erasure.checkout_ids if each > erasure.done_through)
+        erased = [
+            checkout_id
+            for checkout_id in ahead[:_CHECKOUTS_AT_ONCE]
+            if (await self.desk.change_within(connection, Checkout, checkout_id, erase_buyer))[0]
+        ]
+        await connection.execute(_ERASE_COPIES, erased, _IN_EVENTS)
+        left = [each for each in erasure.checkout_ids if each not in erased]
+        erasure = replace(erasure, checkout_ids=left, erased=erasure.erased + len(erased))
+        if not left:
+            return replace(erasure, status=ErasureStatus.DONE, finished_at=now, due_at=None)
+        if ahead[_CHECKOUTS_AT_ONCE:]:
+            return replace(erasure, done_through=ahead[_CHECKOUTS_AT_ONCE - 1])
+        return replace(erasure, done_through="", due_at=now + _LOOK_AGAIN_AFTER)
+
+    def _wanted(self, erasure: _Erasure) -> Wanted:
+        return Wanted(erasure.known_by, self.vault.open(erasure.sealed_value or ""))
+
+
+async def _having_found(
+    connection: Connection, erasure: _Erasure, found: list[str], through: str | None, now: datetime
+) -> _Erasure:
+    """`through` is None once the search is over."""
+    erasure = replace(erasure, checkout_ids=erasure.checkout_ids + found, done_through=through or "")
+    if found and await finding.is_a_crowd(connection, erasure.checkout_ids):
+        return replace(
+            erasure,
+            status=ErasureStatus.REFUSED,
+            sealed_value=None,
+            checkout_ids=[],
+            finished_at=now,
+            due_at=None,
+        )
+    return erasure if through else replace(erasure, status=ErasureStatus.ERASING, sealed_value=None)
+
+
+def _view(erasure: _Erasure) -> ErasureView:
+    return ErasureView(
+        id=erasure.id,
+        known_by=erasure.known_by,
+        status=erasure.status,
+        checkouts_erased=erasure.erased,
+        checkouts_left=len(erasure.checkout_ids),
+        detail=_DETAILS[erasure.status],
+        created_at=erasure.created_at,
+        finished_at=erasure.finished_at,
+    )

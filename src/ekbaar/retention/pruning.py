@@ -1,0 +1,66 @@
+"""Deleting what has served its purpose, a bounded batch at a time. None of it is part of the books."""
+
+from datetime import timedelta
+
+from ekbaar.core.sources import Sources, first_id_at
+from ekbaar.core.work import Chore
+from ekbaar.db.pool import Database
+
+# What the API promises. A shop's retries are over in hours.
+_KEYS_KEPT = timedelta(days=30)
+# For support to trace a payment by. A copy that comes after this is far too old to be believed.
+_WEBHOOKS_KEPT = timedelta(days=90)
+# A file that was looked at and never imported may list buyers.
+_PREVIEWS_KEPT = timedelta(days=1)
+# A tenth of a second's work, so that no lock is held for long.
+_AT_ONCE = 5000
+
+
+def _has_no_open_case(checkout_id: str) -> str:
+    # Not as a filter, or it may be planned on an index of all open cases.
+    return f"(SELECT bool_or(closed_at IS NULL) FROM cases WHERE checkout_id = {checkout_id}) IS NOT TRUE"
+
+
+# A shop that still waits for a refund may still be asking for it, and without its key would get a second.
+_PRUNE = f"""
+    WITH keys AS (
+        DELETE FROM idempotency_keys WHERE ctid = ANY(ARRAY(
+            SELECT ctid FROM idempotency_keys AS used
+            WHERE created_at < $1 AND {_has_no_open_case("used.checkout_id")}
+                AND (SELECT status IN ('PENDING', 'FAILED') FROM refunds WHERE id = used.object_id) IS NOT TRUE
+            ORDER BY created_at LIMIT $4 FOR UPDATE SKIP LOCKED
+        )) RETURNING true
+    ), webhooks AS (
+        DELETE FROM inbox WHERE id = ANY(ARRAY(
+            SELECT id FROM inbox
+            WHERE id < $2 AND due_at IS NULL AND {_has_no_open_case("inbox.subject_id")}
+                AND NOT EXISTS (
+                    SELECT FROM cases WHERE subject = ANY(ARRAY[inbox.id, inbox.subject_id]) AND closed_at IS NULL
+                    OFFSET 0  -- so that it is asked by key for each message, and not joined
+                )
+            ORDER BY id LIMIT $4 FOR UPDATE SKIP LOCKED
+        )) RETURNING true
+    ), files AS (
+        DELETE FROM previews WHERE id = ANY(ARRAY(
+            SELECT id FROM previews WHERE id < $3 ORDER BY id LIMIT 1 FOR UPDATE SKIP LOCKED  -- each may be 25 MB
+        )) RETURNING true
+    )
+    SELECT (SELECT count(*) FROM keys) + (SELECT count(*) FROM webhooks) + (SELECT count(*) FROM files)
+"""
+
+
+def pruning(database: Database, sources: Sources) -> Chore:
+    async def prune() -> int:
+        now = sources.now()
+        async with database.connection() as connection:
+            return int(
+                await connection.fetchval(
+                    _PRUNE,
+                    now - _KEYS_KEPT,
+                    first_id_at("msg", now - _WEBHOOKS_KEPT),
+                    first_id_at("upl", now - _PREVIEWS_KEPT),
+                    _AT_ONCE,
+                )
+            )
+
+    return Chore("prune keys, webhooks and previews", prune, rest_seconds=60)

@@ -1,0 +1,181 @@
+import json
+from hashlib import sha256
+
+import pytest
+
+from ekbaar.providers.contacts import without_contacts
+from ekbaar.retention import erasures, finding
+from tests.market import BUYER, DAY, HOUR, bearer, cart
+from tests.operators import Tab, hash_cheaply
+
+LEAVER = {
+    "id": "member-70413",
+    "phone": "+91 98450 67123",
+    "email": "Leaving.Buyer@example.org",
+    "device_id": "handset-5d1c77",
+    "account_created_at": "2019-03-07T04:05:06Z",
+}
+ADDRESS = "14 Lake Road"
+TRACES = [
+    *("member-70413", "9845067123", "leaving.buyer", "handset-5d1c77", "2019-03-07", ADDRESS.lower()),
+    sha256(b"member-70413").hexdigest()[:32],  # as Cashfree knows them
+    *("@ok", "meera"),  # the UPI ids and the cardholder of the sandbox
+]
+NEXT_ROUND = 16 * 60
+
+
+async def places_holding(market, traces):
+    """Every value of every table, with bytes as text and whatever is sealed opened."""
+    services, places = market.stack.services, set()
+    for (table,) in await market.sql("SELECT tablename FROM pg_tables WHERE schemaname = current_schema()"):
+        for row in await market.sql(f"SELECT * FROM {table}"):
+            for column, value in row.items():
+                if value and column.startswith("sealed_"):
+                    value = services.vault.open(value)
+                if table == "original_parts" and column == "content":
+                    async with market.database.connection() as connection:
+                        value = [part async for part in services.originals.content(connection, row[0])]
+                if any(trace in str(value).lower() for trace in traces):
+                    places.add(f"{table}.{column}")
+    return places
+
+
+async def erase(market, **known_by):
+    asked = await market.post("/erasures", known_by)
+    await market.wait()
+    return await market.get(f"/erasures/{asked['id']}")
+
+
+async def phones(market):
+    return [phone for (phone,) in await market.sql("SELECT buyer_phone FROM checkouts ORDER BY id")]
+
+
+def directly(**more):
+    return {"order_id": "OD-direct", "amount_paise": 50_00, "method": "upi_qr", "buyer": LEAVER, **more}
+
+
+async def test_nothing_of_an_erased_buyer_is_left_and_their_money_still_moves(solo, monkeypatch):
+    await solo.start_in_may()
+    order = cart(buyer=LEAVER)
+    by_card = await solo.finish(await solo.pay(await solo.post("/checkouts", order), "card"), method="card")
+    by_upi = await solo.finish(await solo.post("/payments", directly(), key="direct"))
+    late = await solo.pay(await solo.checkout(buyer=LEAVER))
+    await solo.control("disputes", reference=by_card["id"], status="open")
+    path = f"/disputes/{(await solo.fresh(by_card))['disputes'][0]['id']}"
+    pdf = {"data": f"%PDF {ADDRESS}".encode(), "headers": {"Content-Type": "application/pdf"}}
+    proof = await solo.post(f"{path}/evidence?kind=shipping_proof&filename=proof.pdf", **pdf)
+    await solo.post(f"{path}/contest", {"summary": f"Left at {ADDRESS}.", "evidence_ids": [proof["id"]]})
+    await solo.skip(NEXT_ROUND)
+    await solo.control("disputes", reference=by_card["id"], status="won")
+    await solo.skip(6 * DAY)
+    await solo.stack.services.recon.run_now()
+    assert await places_holding(solo, TRACES) >= {
+        "checkouts.buyer_phone",
+        "dispute_evidence.content",
+        "disputes.answer",
+        "events.body",
+    }
+
+    erasure = await erase(solo, buyer_id=LEAVER["id"])
+    assert (erasure["status"], erasure["checkouts_erased"]) == ("DONE", 3)
+
+    # The aggregator goes on sending their contacts with each of these.
+    assert (await solo.fresh(await solo.refund(by_card, 10_00)))["status"] == "SUCCEEDED"
+    await solo.control("disputes", reference=by_upi["id"], status="lost")
+    assert (await solo.fresh(by_upi))["disputes"][0]["status"] == "LOST"
+    await solo.control("webhooks/replay", reference=by_upi["id"], times=1, new_event_ids=True)
+    if solo.provider == "razorpay":  # whose orders stay payable
+        assert (await solo.finish(late))["status"] == "SURPLUS"
+    assert (await solo.post("/checkouts", order))["id"] == by_card["checkout_id"]
+    assert (await solo.post("/payments", directly(), key="direct"))["id"] == by_upi["id"]
+    dearer = await solo.refused("POST", "/payments", directly(amount_paise=60_00), key="direct")
+    assert dearer["code"] == "idempotency_key_reused"
+    assert (await solo.refused("POST", "/checkouts", order | {"ship_to_state": "27"}))[
+        "code"
+    ] == "order_id_reused"
+    hash_cheaply(monkeypatch)
+    tab = await Tab(solo).sign_in_as("helper", "support")
+    assert "Phone Erased" in (await tab.get(f"/payments/{by_card['id']}")).text
+    assert (await tab.get(path)).status == 200
+
+    await solo.skip(2 * HOUR)  # for which the risk rules remember a try
+    assert await places_holding(solo, TRACES) == set()
+    trail = await solo.sql("SELECT actor, after FROM trail WHERE subject_id = $1 ORDER BY id", erasure["id"])
+    assert "dev" in trail[0]["actor"]
+    assert json.loads(trail[-1]["after"])["status"] == "DONE"
+
+
+async def test_no_hash_that_is_kept_could_confirm_a_guess_at_the_buyer(market):
+    """The same requests for two buyers leave the same hashes."""
+    hashes = []
+    for buyer in (LEAVER, BUYER):
+        await market.post("/checkouts", cart(order_id="OD-cart", buyer=buyer))
+        await market.post("/payments", directly(buyer=buyer), key="direct")
+        stored = "SELECT fingerprint FROM checkouts UNION SELECT fingerprint FROM idempotency_keys ORDER BY 1"
+        hashes.append(await market.sql(stored))
+        if buyer is LEAVER:
+            other = LEAVER | {"phone": BUYER["phone"]}
+            for path, body, key, code in [
+                ("/checkouts", cart(order_id="OD-cart", buyer=other), None, "order_id_reused"),
+                ("/payments", directly(buyer=other), None, "order_id_reused"),
+                ("/payments", directly(buyer=other), "direct", "idempotency_key_reused"),
+            ]:
+                assert (await market.refused("POST", path, body, key=key))["code"] == code
+            await market.sql("UPDATE checkouts SET order_id = id")
+            await market.sql("UPDATE idempotency_keys SET key = 'earlier'")
+    assert hashes[0] == hashes[1]
+
+
+async def test_a_sale_that_is_being_paid_or_disputed_is_erased_once_that_is_over(market, monkeypatch):
+    monkeypatch.setattr(erasures, "_CHECKOUTS_AT_ONCE", 1)
+    disputed = await market.paid(buyer=LEAVER)
+    await market.control("disputes", reference=disputed["id"], status="open")
+    unpaid = await market.checkout(buyer=LEAVER)
+    await market.paid(buyer=LEAVER)
+    erasure = await erase(market, phone="098450-67123")
+    assert (erasure["status"], erasure["checkouts_erased"], erasure["checkouts_left"]) == ("ERASING", 1, 2)
+
+    assert (await market.finish(await market.pay(unpaid)))["status"] == "SUCCEEDED"
+    await market.skip(NEXT_ROUND)
+    assert await phones(market) == ["9845067123", "", ""]
+    await market.control("disputes", reference=disputed["id"], status="won")
+    await market.skip(NEXT_ROUND)
+    assert (await market.get(f"/erasures/{erasure['id']}"))["status"] == "DONE"
+    assert await phones(market) == ["", "", ""]
+
+
+async def test_a_guest_is_erased_alone_and_a_placeholder_erases_nobody(market, monkeypatch):
+    monkeypatch.setattr(finding, "_STRETCH", 2)
+    monkeypatch.setattr(finding, "MOST_CONTACTS", 3)
+    for number in (0, 1, 2, 3, 0, 4, 1):
+        guest = {"id": "guest", "phone": f"900000000{number}", "email": f"Guest{number}@example.org"}
+        checkout = await market.checkout(buyer=guest)
+        await market.post(f"/checkouts/{checkout['id']}/cancel")
+    before = await phones(market)
+    assert (await erase(market, buyer_id="guest"))["status"] == "REFUSED"
+    assert (await erase(market, email="nobody@example.org"))["status"] == "DONE"
+    assert await phones(market) == before
+
+    await market.post("/erasures", {"email": "guest0@EXAMPLE.org"})
+    await market.post("/erasures", {"email": "guest3@example.org"})
+    await erase(market, order_id=checkout["order_id"])
+    assert await phones(market) == ["", "9000000001", "9000000002", "", "", "9000000004", ""]
+    assert await places_holding(market, ["guest0@", "guest3@", "nobody@"]) == set()
+
+    for body in ({}, {"buyer_id": "guest", "phone": "9000000001"}, {"phone": "12345"}, {"email": ""}):
+        assert (await market.refused("POST", "/erasures", body))["code"] == "invalid_field"
+    finance = bearer(await market.operator("clerk", "finance"))
+    assert (await market.call("POST", "/erasures", {"phone": "9000000001"}, **finance)).status == 403
+
+
+@pytest.mark.parametrize(
+    ("sent", "kept"),
+    [
+        (rb'{"email" : "a\"b@c.in", "amount": 1.10}', b'{"email" : "(hidden)", "amount": 1.10}'),
+        (b'{"customer_phone":9845067123,"id":9845067124}', b'{"customer_phone":"(hidden)","id":9845067124}'),
+        (rb'["Paid\nby x@okbank, not \"phone\": 1"]', rb'["Paid\nby (hidden) not \"phone\": 1"]'),
+        (b'{"upi":{"vpa":null},"method":"phone","n":"1"}', b'{"upi":{"vpa":null},"method":"phone","n":"1"}'),
+    ],
+)
+def test_a_webhook_loses_its_contacts_and_nothing_else(sent, kept):
+    assert without_contacts(sent) == kept
