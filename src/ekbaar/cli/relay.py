@@ -6,11 +6,13 @@ from typing import Annotated
 import structlog
 import typer
 
-from ekbaar.cli.site import asynchronous, find_site, until_stopped
+from ekbaar.cli.long_running import MetricsHost, MetricsPort, long_running, monitored
+from ekbaar.cli.site import find_site, until_stopped
 from ekbaar.core.errors import SetupError
 from ekbaar.db.migrate import require_current_schema
 from ekbaar.db.pool import open_database
 from ekbaar.db.roles import require_restricted_role
+from ekbaar.dev.folder import HOST
 from ekbaar.events.relay import Relay, enrol_relay, forget_relay
 from ekbaar.worker import Worker
 
@@ -19,8 +21,10 @@ log = structlog.get_logger()
 
 
 @app.command()
-@asynchronous
+@long_running
 async def relay(
+    metrics_host: MetricsHost = HOST,
+    metrics_port: MetricsPort = None,
     forget: Annotated[
         bool, typer.Option("--forget", help="Only forget how far it has got. Stop every relay first.")
     ] = False,
@@ -40,11 +44,15 @@ async def relay(
 
     kafka = Kafka(settings)
     with site.database_url() as url:
-        async with open_database(url, connections=1) as database:
+        async with (
+            open_database(url, connections=1) as database,
+            monitored(site, "relay", metrics_host, metrics_port),
+        ):
             await require_current_schema(database)
             await require_restricted_role(database, allow_owner=site.settings.allow_owner_role)
             await kafka.await_topic()
             await enrol_relay(database)
-            async with Worker([Relay(database, site.sources, kafka.send).job()], []).running():
+            async with Worker([Relay(database, site.sources, kafka.send).job()], [kafka.chore()]).running():
                 log.info("relaying", topic=settings.topic)
                 await until_stopped()
+                log.info("stopping")

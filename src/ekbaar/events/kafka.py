@@ -11,14 +11,15 @@ from confluent_kafka import KafkaError, KafkaException, Producer
 
 from ekbaar.core.errors import SetupError
 from ekbaar.core.settings import KafkaSettings
+from ekbaar.core.work import Chore
 from ekbaar.events.relay import Message
 
 log = structlog.get_logger()
 
 # Outlasts the election of a new leader, and is well within the relay's lease.
 _DELIVERY_SECONDS = 20
-# For one look at the topic. A broker that is up answers, or refuses us, in a fraction of this.
-_LOOK_SECONDS = 2
+# For one look at the topic, after which we see whether we were refused. The connection lasts from look to look.
+_LOOK_SECONDS = 1
 # Acknowledgements are collected by polling, which ties up no thread and can be cancelled.
 _POLL_SECONDS = 0.002
 
@@ -74,6 +75,15 @@ class Kafka:
             self._producer = self._new_producer()
         return failures
 
+    def chore(self) -> Chore:
+        """The library hands over its log only when it is polled, and keeps it in memory until then."""
+
+        async def poll() -> int:
+            self._producer.poll(0)
+            return 0
+
+        return Chore("hear the Kafka client", poll, rest_seconds=1)
+
     def _new_producer(self) -> Producer:
         try:
             return Producer(
@@ -95,6 +105,8 @@ def _configuration(settings: KafkaSettings) -> dict[str, Any]:
         "enable.idempotence": True,
         "acks": "all",
         "message.timeout.ms": _DELIVERY_SECONDS * 1000,
+        # A broker that is back should not wait for us. The library would pause for up to ten seconds.
+        "reconnect.backoff.max.ms": 1000,
         "compression.type": "lz4",
         # As Java clients choose, so that a key has the same partition here as from Debezium.
         "partitioner": "murmur2_random",
