@@ -1,0 +1,14 @@
+-- Run this once as a superuser, in Ekbaar's database, after `ekbaar migrate`. Then restart PostgreSQL.
+
+ALTER SYSTEM SET wal_level = logical;
+-- While the connector is down, its slot keeps all WAL. Past this the slot is given up, and payments go on.
+-- Keep it well under the free space of the WAL's disk. It also bounds a standby's slot.
+ALTER SYSTEM SET max_slot_wal_keep_size = '50GB';
+
+-- Give it a password with \password.
+CREATE ROLE ekbaar_debezium LOGIN REPLICATION;
+GRANT USAGE ON SCHEMA public TO ekbaar_debezium;
+GRANT SELECT ON public.events TO ekbaar_debezium;
+
+-- A row is updated when it is given its position, and deleted when it is pruned. Neither is news.
+CREATE PUBLICATION ekbaar_events FOR TABLE public.events WITH (publish = 'insert');

@@ -1,0 +1,137 @@
+"""The relay's rules, with a list in place of the broker so that each mishap comes at a chosen moment."""
+
+import asyncio
+
+import msgspec
+import pytest
+from pydantic import ValidationError
+
+from ekbaar.core.settings import KafkaSettings
+from ekbaar.events import relay as relaying
+from ekbaar.events.outbox import Event, EventType, emit
+from ekbaar.events.relay import Relay, RelayLag, enrol_relay, relay_lag
+from ekbaar.worker import Worker
+from tests.market import MINUTE
+
+
+async def emit_for(market, seller_ids, **data):
+    """An event for each, published."""
+    sources, kind = market.stack.services.sources, EventType.PAYOUT_SENT
+    events = [
+        Event(id=sources.new_id("evt"), type=kind, seller_id=each, created_at=sources.now(), data=data)
+        for each in seller_ids
+    ]
+    async with market.database.transaction() as connection:
+        await emit(connection, events)
+    await market.wait()
+    return [each.id for each in events]
+
+
+async def lag(market):
+    async with market.database.connection() as connection:
+        return await relay_lag(connection)
+
+
+class Sender:
+    def __init__(self, market, log):
+        self.log, self.refused = log, set()
+        self.is_sending, self.is_awake = asyncio.Event(), asyncio.Event()
+        self.is_awake.set()
+        services = market.stack.services
+        self.turn = Worker([Relay(services.database, services.sources, self._send).job()], []).run_due
+
+    async def _send(self, messages):
+        self.is_sending.set()
+        await self.is_awake.wait()
+        self.log += [each.id for each in messages if each.id not in self.refused]
+        return {each.id: "refused" for each in messages if each.id in self.refused}
+
+    async def stall(self):
+        """Returns its turn, which goes on once it is woken."""
+        self.is_awake.clear()
+        turn = asyncio.create_task(self.turn())
+        await self.is_sending.wait()
+        return turn
+
+
+async def test_the_lag_is_what_is_published_and_not_yet_acknowledged(market):
+    assert await lag(market) is None
+    await enrol_relay(market.database)
+    assert await lag(market) == RelayLag(0, None)
+    start = market.now()
+    await emit_for(market, "a")
+    await market.skip(MINUTE)
+    await emit_for(market, "ab")
+    behind = await lag(market)
+    assert (behind.unsent, 0 <= (behind.oldest_at - start).total_seconds() < MINUTE) == (3, True)
+    await Sender(market, []).turn()
+    assert await lag(market) == RelayLag(0, None)
+
+
+async def test_an_event_that_fails_is_not_overtaken_and_the_others_are_not_sent_again(market):
+    await enrol_relay(market.database)
+    a1, a2, b1, a3 = await emit_for(market, "aaba")
+    sender = Sender(market, [])
+    sender.refused = {a2}
+    for _ in range(3):
+        await sender.turn()
+        await market.skip(1)
+    assert (sender.log, (await lag(market)).unsent) == ([a1, b1], 4)
+    sender.refused = set()
+    await sender.turn()
+    assert (sender.log, (await lag(market)).unsent) == ([a1, b1, a2, a3], 0)
+
+
+async def test_a_stalled_relay_is_relieved_after_its_lease_and_on_waking_only_repeats(market, monkeypatch):
+    monkeypatch.setattr(relaying, "_EVENTS_AT_ONCE", 2)
+    await enrol_relay(market.database)
+    ids, log = await emit_for(market, "aaa"), []
+    stalled, other = Sender(market, log), Sender(market, log)
+    turn = await stalled.stall()
+    assert await other.turn() == 0
+    assert await market.sql("SELECT 1 FROM pg_locks WHERE relation = 'relay'::regclass") == []
+
+    await market.skip(MINUTE)
+    assert [await other.turn() > 0 for _ in range(3)] == [True, True, False]
+    stalled.is_awake.set()
+    await turn
+    assert (log, (await lag(market)).unsent) == (ids + ids[:2], 0)
+
+
+async def test_a_batch_that_a_restored_database_has_forgotten_does_not_move_the_cursor(market):
+    await enrol_relay(market.database)
+    await emit_for(market, "a")
+    sender = Sender(market, [])
+    turn = await sender.stall()
+    await market.sql("SELECT setval('event_positions', position, false) FROM events")
+    await market.sql("DELETE FROM events")
+    (successor,) = await emit_for(market, "b")
+    sender.is_awake.set()
+    await turn
+    await sender.turn()
+    assert sender.log[1:] == [successor]
+
+
+async def test_a_payout_with_no_seller_is_keyed_by_its_own_id(market):
+    class Payout(msgspec.Struct):
+        id: str
+
+    event = Event(id="evt_1", type=EventType.PAYOUT_SENT, created_at=market.now(), data=Payout("pyt_1"))
+    async with market.database.transaction() as connection:
+        await emit(connection, [event])
+    assert [key for (key,) in await market.sql("SELECT key FROM events")] == ["pyt_1"]
+
+
+@pytest.mark.parametrize(
+    ("given", "problem"),
+    [
+        ({"brokers": []}, "at least 1 item"),
+        ({"brokers": ["PLAINTEXT://127.0.0.1:9092"]}, "should match pattern"),
+        ({"username": "relay"}, "username and password go together"),
+        ({"key_file": "relay.key"}, "certificate_file and key_file go together"),
+        ({"username": "relay", "password": "secret", "tls": False}, "needs tls"),
+    ],
+)
+def test_kafka_settings_that_cannot_work_or_would_leak_are_refused(given, problem):
+    with pytest.raises(ValidationError, match=problem):
+        KafkaSettings(**{"brokers": ["127.0.0.1:9092"], **given})

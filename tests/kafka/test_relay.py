@@ -1,0 +1,161 @@
+"""`ekbaar relay`, as a real process with the service's role, and a real broker."""
+
+import json
+import re
+import signal
+import sys
+import tomllib
+from asyncio import gather, to_thread
+from pathlib import Path
+from secrets import token_hex
+
+import pytest
+
+from ekbaar.db.roles import service_url
+from tests.events.test_relay import emit_for, lag
+from tests.kafka.streams import first_copies, published
+from tests.market import eventually
+
+pytestmark = [pytest.mark.xdist_group("kafka"), pytest.mark.timeout(400)]
+
+DOCS = Path(__file__).parents[2] / "docs" / "kafka.md"
+
+
+class Relays:
+    def __init__(self, site, broker, database_url):
+        self.site, self.topic = site, broker.add_topic()
+        self._database_url = service_url(database_url)
+        self.settings = {"brokers": [broker.plain], "tls": False, "topic": self.topic}
+
+    def _variables(self, changes):
+        return {
+            "EKBAAR_DATABASE_URL": self._database_url,
+            "EKBAAR_KAFKA": json.dumps(self.settings | changes),
+        }
+
+    async def start(self, **changes):
+        return (await to_thread(self.site.start, "relay", until='"relaying"', **self._variables(changes)))[0]
+
+    async def refusal(self, **changes):
+        """Why it will not run, having seen that every line of its log is JSON."""
+        result = await to_thread(self.site.run, "relay", **self._variables(changes))
+        *_, last = [json.loads(line) for line in result.stderr.splitlines()]
+        assert (result.returncode, result.stdout) == (1, "")
+        assert changes.get("password", "no password") not in result.stderr
+        return last["error"]
+
+
+@pytest.fixture
+def relays(site, broker, market, database_url):
+    return Relays(site, broker, database_url)
+
+
+async def caught_up(market):
+    async def has_none():
+        return (await lag(market)).unsent == 0
+
+    await market.wait()
+    await eventually(has_none, 120)
+
+
+async def end_lease(market):
+    await market.sql("UPDATE relay SET due_at = now()")
+
+
+async def test_two_groups_see_every_event_in_order_though_relays_and_the_broker_are_killed(
+    market, broker, relays
+):
+    stalled = await relays.start()
+    # A key's events go one at a time, so these take a while, and leave time to strike.
+    await emit_for(market, ["silks", "wool", "tea"] * 150)
+    await to_thread(broker.await_more, relays.topic, 0)
+    stalled.send_signal(signal.SIGSTOP)
+    try:
+        killed = await relays.start()
+        held = await to_thread(broker.await_more, relays.topic, 0)
+        await end_lease(market)
+        await to_thread(broker.await_more, relays.topic, held + 3)
+        killed.kill()
+
+        await relays.start()
+        held = await to_thread(broker.await_more, relays.topic, 0)
+        await end_lease(market)
+        await to_thread(broker.await_more, relays.topic, held + 3)
+        broker.kill()
+        try:
+            for _ in range(3):
+                await market.fresh(await market.refund(await market.paid(), 1_00))
+            assert (await lag(market)).unsent == 456
+        finally:
+            await to_thread(broker.serve)
+    finally:
+        stalled.send_signal(signal.SIGCONT)
+    await caught_up(market)
+
+    expected = await published(market)
+    assert len(expected) == 6
+    for group in ("orders", "analytics"):
+        messages = await to_thread(broker.read, relays.topic, group)
+        assert first_copies(messages) == expected
+        assert len(messages) > 456
+    events = {json.loads(line)["event"] for line in relays.site.logs().splitlines()}
+    assert "kafka client" in events
+
+
+async def test_an_event_that_the_broker_refuses_is_never_overtaken_by_its_key(market, broker, relays):
+    await to_thread(broker.limit_messages, relays.topic, 5000)
+    await relays.start()
+    await emit_for(market, ["silks"])
+    await caught_up(market)
+    await emit_for(market, ["silks"], padding=token_hex(10_000))
+    await emit_for(market, ["silks"])
+
+    async def has_failed_twice():
+        return relays.site.logs().count("Message size too large") >= 2
+
+    await eventually(has_failed_twice, 60)
+    assert (len(await to_thread(broker.read, relays.topic)), (await lag(market)).unsent) == (1, 2)
+    await to_thread(broker.limit_messages, relays.topic, 100_000)
+    await caught_up(market)
+    assert first_copies(await to_thread(broker.read, relays.topic)) == await published(market)
+
+
+async def test_a_password_or_a_certificate_lets_the_relay_in_over_tls(market, broker, relays):
+    documented = tomllib.loads(re.search(r"```toml\n(.*?)```", DOCS.read_text(), re.S)[1])["kafka"]
+    ours = {"topic": relays.topic, "ca_file": str(broker.certificate)}
+    by_password = documented | ours | {"brokers": [broker.sasl], "password": broker.password}
+    client = str(broker.client_certificate)
+    for relays.settings in (
+        by_password,
+        by_password | {"sasl_mechanism": "PLAIN"},
+        ours | {"brokers": [broker.mutual], "certificate_file": client, "key_file": client},
+    ):
+        relay = await relays.start()
+        await market.paid()
+        await caught_up(market)
+        relay.terminate()
+        assert await to_thread(relay.wait, 60) == 0
+    messages = await to_thread(broker.read, relays.topic)
+    assert (len(messages), first_copies(messages)) == (3, await published(market))
+    assert broker.password not in relays.site.logs()
+
+
+async def test_a_wrong_password_certificate_or_topic_is_refused_in_words(market, broker, relays):
+    secure = {"brokers": [broker.sasl], "tls": True, "username": "relay", "ca_file": str(broker.certificate)}
+    stranger = {"password": broker.password, "ca_file": str(broker.client_certificate)}
+    of_password, of_certificate, of_topic = await gather(
+        relays.refusal(**secure, password=token_hex(8)),
+        relays.refusal(**secure | stranger),
+        relays.refusal(topic="misspelt"),
+    )
+    assert "refused kafka.username, password" in of_password
+    assert "certificate verify failed" in of_certificate
+    assert "topic misspelt cannot be used" in of_topic
+    assert "misspelt" not in broker.topics()
+    assert await lag(market) is None
+
+
+def test_without_the_extra_the_command_says_how_to_install_it(site):
+    hide = "import sys; sys.modules['confluent_kafka'] = None; from ekbaar.cli import main; main()"
+    result = site.run("relay", command=[sys.executable, "-c", hide])
+    assert (result.returncode, "pip install '.[kafka]'" in result.stderr) == (1, True)
