@@ -99,6 +99,15 @@ def instant(unix_seconds: object) -> datetime | None:
     return datetime.fromtimestamp(unix_seconds, UTC)
 
 
+def iso_instant(iso_8601: object) -> datetime | None:
+    """None too if it names no zone."""
+    try:
+        parsed = datetime.fromisoformat(text(iso_8601) or "")
+    except ValueError:
+        return None
+    return parsed if parsed.tzinfo else None
+
+
 def surprise(kind: str, object_id: Id, status: object) -> str:
     """A line for `Report.surprises`."""
     return f"{kind} {id_text(object_id)} has status {text(status) or '(none)'}"

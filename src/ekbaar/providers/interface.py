@@ -8,11 +8,13 @@ errors in `providers.errors`.
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 from enum import StrEnum
-from typing import ClassVar, Literal, Protocol
+from typing import ClassVar, Generic, Literal, Protocol, TypeVar
 
 from msgspec import Struct
 
 from ekbaar.core.methods import Method
+
+T = TypeVar("T")
 
 # What we ask
 
@@ -21,6 +23,7 @@ class Attempt(Struct, frozen=True, kw_only=True):
     """One try at collecting a checkout's total."""
 
     reference: str  # our payment id
+    shop_order_id: str = ""  # kept by the aggregator, in case the database forgets whose payment this is
     method: Method
     amount_paise: int
     buyer_id: str
@@ -151,6 +154,31 @@ class Report(Struct, frozen=True, kw_only=True):
     surprises: tuple[str, ...] = ()
 
 
+class Listing(Struct, Generic[T], frozen=True):
+    """One page of a list of the whole account."""
+
+    items: list[T]
+    cursor: str | None  # of the next page, if there is one
+
+
+class Movement(Struct, frozen=True, kw_only=True):
+    """A capture, a refund or a dispute in such a list: no more than where to look. It may be nobody's of ours."""
+
+    order_id: str | None = None
+    charge_id: str | None = None  # it has one of these two, or both
+    is_return: bool = False  # a refund or a dispute
+    refund_reference: str | None = None
+
+
+class Label(Struct, frozen=True, kw_only=True):
+    """What an order was filed under, which may be anything or nothing if it is not ours."""
+
+    order_id: str
+    reference: str | None
+    shop_order_id: str | None
+    method: str | None
+
+
 class Envelope(Struct, frozen=True, kw_only=True):
     """A webhook whose signature is good."""
 
@@ -194,6 +222,12 @@ class Connector(Protocol):
     async def accept_dispute(self, dispute_id: str) -> None: ...
 
     async def contest_dispute(self, dispute_id: str, summary: str, evidence: Sequence[Evidence]) -> None: ...
+
+    async def list_movements(self, since: datetime, until: datetime, cursor: str | None) -> Listing[Movement]:
+        """For recovery: what the account did between two times, settled or not. An item may come twice."""
+
+    async def read_label(self, movement: Movement) -> Label | None:
+        """None if it belongs to no order."""
 
     def open_webhook(self, headers: Mapping[str, str], body: bytes) -> Envelope:
         """Check the signature on the raw bytes, or raise `BadSignature`. Header names are in lower case.

@@ -5,14 +5,14 @@ could move money, and raises the errors in `providers.errors`.
 """
 
 from collections.abc import Awaitable, Callable, Mapping
-from datetime import timedelta
+from datetime import datetime, timedelta
 from enum import StrEnum
 from typing import ClassVar, Protocol
 
 from msgspec import Struct
 
 from ekbaar.providers.errors import OutcomeUnknown, ProviderError, Rejected
-from ekbaar.providers.interface import Envelope
+from ekbaar.providers.interface import Envelope, Listing
 
 
 class Rail(StrEnum):
@@ -50,6 +50,8 @@ class PayoutReport(Struct, frozen=True, kw_only=True):
     reference: str | None  # our payout id, or anything or nothing if it was made on the dashboard
     state: PayoutState
     amount_paise: int
+    payee_id: str | None = None
+    created_at: datetime | None = None
     utr: str | None = None
     # What the aggregator is keeping for it as things stand, GST apart. Nothing once it has given them back.
     fee_paise: int = 0
@@ -102,6 +104,11 @@ class PayoutConnector(Protocol):
 
     async def check_payout(self, reference: str, payout_id: str | None) -> PayoutReport | None:
         """None only if the aggregator says that it holds none under this reference."""
+
+    async def list_payouts(
+        self, since: datetime, until: datetime, cursor: str | None
+    ) -> Listing[PayoutReport] | None:
+        """For recovery: the account's payouts between two times. None if the aggregator has no such list."""
 
     async def funds_paise(self) -> int | None:
         """What the account can pay out now. None if the aggregator has no call that says."""

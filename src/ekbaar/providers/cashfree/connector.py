@@ -1,7 +1,7 @@
 """The calls that we make to Cashfree. Its orders go by our own reference."""
 
 from collections.abc import Mapping, Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
 from hashlib import sha256
 from io import BytesIO
 from typing import ClassVar
@@ -17,8 +17,19 @@ from ekbaar.providers.cashfree.api import Api, Repeated, to_json
 from ekbaar.providers.cashfree.entities import Dispute, OrderEntity, OrderStatus, Payment, Refund, report_of
 from ekbaar.providers.cashfree.events import open_event, read_event
 from ekbaar.providers.errors import NotNow, OutcomeUnknown, Rejected
-from ekbaar.providers.fields import UpiLink, id_text
-from ekbaar.providers.interface import Attempt, ChargeState, Envelope, Evidence, Handover, Order, Report
+from ekbaar.providers.fields import UpiLink, id_text, pick, text
+from ekbaar.providers.interface import (
+    Attempt,
+    ChargeState,
+    Envelope,
+    Evidence,
+    Handover,
+    Label,
+    Listing,
+    Movement,
+    Order,
+    Report,
+)
 from ekbaar.providers.refused_refunds import find_despite
 from ekbaar.providers.transport import Budget, Endpoint, path_of
 
@@ -28,6 +39,8 @@ _SDK_URL = "https://sdk.cashfree.com/js/v3/cashfree.js"
 # These leave room for a slow call and a wrong clock. We end an order sooner by terminating it.
 _SHORTEST_ORDER_LIFE = timedelta(minutes=30)
 _LONGEST_ORDER_LIFE = timedelta(days=29)
+
+_EVENTS_PER_PAGE = 1000  # the most that Cashfree allows
 
 _PAYMENT_METHODS = {
     Method.UPI_INTENT: "upi",
@@ -56,6 +69,36 @@ class _IntentData(Struct):
 
 class _Intent(Struct):
     data: _IntentData
+
+
+class _Tagged(Struct):
+    order_tags: object = None
+
+
+class _Event(Struct):
+    """Of the whole account. Its `customer_details` are never read."""
+
+    event_details: dict[str, object]
+    order_details: object = None
+    payment_details: object = None
+    refund_details: object = None
+
+    def to_movement(self) -> Movement | None:
+        order_id = text(pick(self.order_details, "order_id"))
+        is_payment = self.event_details.get("event_type") == "PAYMENT"
+        if order_id is None or (is_payment and self.event_details.get("event_status") == "FAILED"):
+            return None
+        return Movement(
+            order_id=order_id,
+            charge_id=text(pick(self.payment_details, "cf_payment_id")),
+            is_return=not is_payment,
+            refund_reference=text(pick(self.refund_details, "refund_id")),
+        )
+
+
+class _Events(Struct):
+    data: list[_Event]
+    cursor: str | None = None
 
 
 class Cashfree:
@@ -224,6 +267,38 @@ class Cashfree:
         reply = await self._api.call(Endpoint.DISPUTE, "GET", path_of("orders", order_id, "disputes"))
         return reply.read(list[Dispute])
 
+    # Recovery
+
+    async def list_movements(self, since: datetime, until: datetime, cursor: str | None) -> Listing[Movement]:
+        """Cashfree lists neither payments nor refunds, but its reconciliation has the events of both."""
+        start, end = (each.astimezone(IST).isoformat(timespec="seconds") for each in (since, until))
+        body = {
+            "pagination": {"limit": _EVENTS_PER_PAGE, "cursor": cursor},
+            "filters": {"start_date": start, "end_date": end},
+        }
+        page = (await self._api.call(Endpoint.SETTLEMENT, "POST", "/recon", body)).read(_Events)
+        if page.data and page.cursor and page.cursor == cursor:
+            raise OutcomeUnknown("unreadable_reply", "the cursor does not move on")
+        movements = [movement for each in page.data if (movement := each.to_movement())]
+        return Listing(movements, (page.cursor or None) if page.data else None)
+
+    async def read_label(self, movement: Movement) -> Label | None:
+        if (order_id := movement.order_id) is None:
+            return None
+        try:
+            reply = await self._api.call(Endpoint.ORDER_STATUS, "GET", path_of("orders", order_id))
+        except Rejected as refusal:
+            if refusal.reason == "order_not_found":  # Not every event is of an order made by API.
+                return None
+            raise
+        tags = reply.read(_Tagged).order_tags
+        return Label(
+            order_id=order_id,
+            reference=order_id,
+            shop_order_id=text(pick(tags, "order_id")),
+            method=text(pick(tags, "method")),
+        )
+
     # Webhooks
 
     def open_webhook(self, headers: Mapping[str, str], body: bytes) -> Envelope:
@@ -244,6 +319,7 @@ def _order_body(attempt: Attempt) -> dict[str, object]:
         "order_currency": "INR",
         "order_expiry_time": (attempt.started_at + life).astimezone(IST).isoformat(timespec="seconds"),
         "order_meta": meta,
+        "order_tags": {"order_id": attempt.shop_order_id or "-", "method": attempt.method.value},
         "customer_details": {
             # Only letters and digits will do. Dropping the rest could give two buyers one set of saved cards.
             "customer_id": sha256(attempt.buyer_id.encode(errors="surrogatepass")).hexdigest()[:32],

@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ekbaar.core.money import paise_from_rupees
-from ekbaar.providers.fields import Id, code, id_text, surprise, text
+from ekbaar.providers.fields import Id, code, id_text, iso_instant, pick, surprise, text
 from ekbaar.providers.payout_interface import Finding, PayoutFault, PayoutReport, PayoutState, PennyDropReport
 
 _STATES = {
@@ -57,6 +57,8 @@ class Transfer(Outcome, frozen=True, kw_only=True):
     status: object
     cf_transfer_id: object = None
     transfer_utr: object = None
+    beneficiary_details: object = None
+    added_on: object = None
     transfer_service_charge: Decimal | None = None  # without the tax
     transfer_service_tax: Decimal | None = None
 
@@ -70,6 +72,8 @@ class Transfer(Outcome, frozen=True, kw_only=True):
             reference=id_text(self.transfer_id),
             state=_STATES.get(status, PayoutState.PENDING),
             amount_paise=paise_from_rupees(self.transfer_amount),
+            payee_id=text(pick(self.beneficiary_details, "beneficiary_id")),
+            created_at=iso_instant(self.added_on),
             utr=text(self.transfer_utr),
             surprises=() if status in _STATES else (surprise("transfer", self.transfer_id, status),),
         )

@@ -1,7 +1,7 @@
 """The calls that we make to Cashfree Payouts V2, and to its verification product for penny drops."""
 
 from collections.abc import Mapping
-from datetime import timedelta
+from datetime import datetime, timedelta
 from string import digits
 from typing import ClassVar
 
@@ -140,6 +140,9 @@ class CashfreePayouts:
                 return None
             raise
         return reply.read(Transfer).to_report()
+
+    async def list_payouts(self, since: datetime, until: datetime, cursor: str | None) -> None:
+        """Payouts V2 finds a transfer only by its id."""
 
     async def funds_paise(self) -> int | None:
         return await self._balance.available_paise()

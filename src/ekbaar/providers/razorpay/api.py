@@ -5,6 +5,7 @@ import re
 from base64 import b64encode
 from collections.abc import Mapping
 from contextlib import suppress
+from datetime import datetime
 from typing import Generic, TypeVar
 
 import aiohttp
@@ -13,6 +14,7 @@ from msgspec import Struct
 from ekbaar.core.settings import ProviderSettings
 from ekbaar.providers.errors import BadCredentials, OutcomeUnknown, ProviderError, Rejected
 from ekbaar.providers.fields import code, pick, redacted, text
+from ekbaar.providers.interface import Listing
 from ekbaar.providers.transport import Budget, Endpoint, Reply, Transport
 
 T = TypeVar("T")
@@ -95,6 +97,21 @@ class Api:
             if len(page) < _PAGE_SIZE:
                 return items
         raise ListTooLong
+
+    async def list_between(
+        self,
+        endpoint: Endpoint,
+        path: str,
+        shape: type[T],
+        span: tuple[datetime, datetime],
+        cursor: str | None,
+        **filters: str,
+    ) -> Listing[T]:
+        """Newest first, and nothing leaves the list: one that grows repeats an item, and never skips one."""
+        skip = int(cursor or 0)
+        query: dict[str, str | int] = {"from": int(span[0].timestamp()), "to": int(span[1].timestamp()) + 1}
+        items = await self._page(endpoint, path, shape, **filters, **query, count=_PAGE_SIZE, skip=skip)
+        return Listing(items, str(skip + len(items)) if len(items) == _PAGE_SIZE else None)
 
     async def list_unpaged(self, endpoint: Endpoint, path: str, shape: type[T]) -> list[T]:
         """For a list that is documented as whole. Razorpay refuses a parameter that it did not ask for.

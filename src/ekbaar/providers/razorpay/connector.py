@@ -3,7 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
 from io import BytesIO
 from typing import ClassVar
 
@@ -14,8 +14,19 @@ from msgspec.structs import replace
 from ekbaar.core.errors import SetupError
 from ekbaar.core.settings import ProviderSettings
 from ekbaar.providers.errors import OutcomeUnknown, Rejected
-from ekbaar.providers.fields import Id, UpiLink, id_text
-from ekbaar.providers.interface import Attempt, ChargeState, Envelope, Evidence, Handover, Order, Report
+from ekbaar.providers.fields import Id, UpiLink, id_text, pick, text
+from ekbaar.providers.interface import (
+    Attempt,
+    ChargeState,
+    Envelope,
+    Evidence,
+    Handover,
+    Label,
+    Listing,
+    Movement,
+    Order,
+    Report,
+)
 from ekbaar.providers.razorpay.api import Api, ListTooLong, Repeated
 from ekbaar.providers.razorpay.entities import Dispute, OrderEntity, Payment, Refund, report_of
 from ekbaar.providers.razorpay.events import open_event, read_event
@@ -48,6 +59,28 @@ class _ListedDispute(Struct):
     payment_id: Id | None = None
 
 
+class _Listed(Struct):
+    """A payment, a refund or a dispute of the whole account, in whatever currency."""
+
+    id: Id
+    order_id: object = None
+    payment_id: object = None
+    captured: object = None
+    receipt: object = None
+
+    def to_movement(self) -> Movement | None:
+        if charge_id := text(self.payment_id):
+            return Movement(charge_id=charge_id, is_return=True, refund_reference=text(self.receipt))
+        return Movement(order_id=text(self.order_id), charge_id=id_text(self.id)) if self.captured else None
+
+
+_LISTS = [
+    ("/payments", Endpoint.STATUS),
+    ("/refunds", Endpoint.REFUND_STATUS),
+    ("/disputes", Endpoint.DISPUTE),
+]
+
+
 class Razorpay:
     name: ClassVar[str] = "razorpay"
     can_close_orders: ClassVar[bool] = False
@@ -73,6 +106,7 @@ class Razorpay:
             "amount": attempt.amount_paise,
             "currency": "INR",
             "receipt": attempt.reference,
+            "notes": {"order_id": attempt.shop_order_id, "method": attempt.method.value},
             "payment": _AUTOMATIC_CAPTURE,
         }
         try:
@@ -224,6 +258,35 @@ class Razorpay:
         ids = {each.id for each in payments}
         # Fetched one by one, so that another payment's dispute, in dollars perhaps, is never read.
         return [await self._dispute(id_text(each.id)) for each in listed if each.payment_id in ids]
+
+    # Recovery
+
+    async def list_movements(self, since: datetime, until: datetime, cursor: str | None) -> Listing[Movement]:
+        """The cursor says which of the three lists, and how far into it."""
+        which, _, place = (cursor or "0:").partition(":")
+        path, endpoint = _LISTS[int(which)]
+        page = await self._api.list_between(endpoint, path, _Listed, (since, until), place)
+        next_list = f"{int(which) + 1}:" if int(which) + 1 < len(_LISTS) else None
+        return Listing(
+            [movement for each in page.items if (movement := each.to_movement())],
+            f"{which}:{page.cursor}" if page.cursor else next_list,
+        )
+
+    async def read_label(self, movement: Movement) -> Label | None:
+        order_id = movement.order_id
+        if order_id is None and movement.charge_id:
+            reply = await self._api.call(Endpoint.STATUS, "GET", path_of("payments", movement.charge_id))
+            order_id = text(reply.read(_Listed).order_id)
+        if order_id is None:
+            return None
+        reply = await self._api.call(Endpoint.ORDER_STATUS, "GET", path_of("orders", order_id))
+        order = reply.read(OrderEntity)
+        return Label(
+            order_id=order_id,
+            reference=text(order.receipt),
+            shop_order_id=text(pick(order.notes, "order_id")),
+            method=text(pick(order.notes, "method")),
+        )
 
     # Webhooks
 

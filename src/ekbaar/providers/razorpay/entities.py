@@ -59,6 +59,7 @@ class OrderEntity(Struct, frozen=True):
     amount: Paise
     currency: object = None
     receipt: object = None
+    notes: object = None
 
 
 class Payment(Struct, frozen=True):

@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ekbaar.providers.fields import Id, Paise, code, id_text, pick, surprise, text
+from ekbaar.providers.fields import Id, Paise, code, id_text, instant, pick, surprise, text
 from ekbaar.providers.payout_interface import Finding, PayoutFault, PayoutReport, PayoutState, PennyDropReport
 
 _STATES = {
@@ -54,6 +54,8 @@ class Payout(Struct, frozen=True):
     currency: Literal["INR"]
     status: object
     reference_id: object = None
+    fund_account_id: object = None
+    created_at: object = None
     utr: object = None
     fees: Paise | None = None  # with the tax inside
     tax: Paise | None = None
@@ -66,6 +68,8 @@ class Payout(Struct, frozen=True):
             reference=text(self.reference_id),
             state=_STATES.get(status, PayoutState.PENDING),
             amount_paise=self.amount,
+            payee_id=text(self.fund_account_id),
+            created_at=instant(self.created_at),
             utr=text(self.utr),
             surprises=() if status in _STATES else (surprise("payout", self.id, self.status),),
         )

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Mapping
-from datetime import timedelta
+from datetime import datetime, timedelta
 from string import digits
 from typing import ClassVar, TypeVar
 
@@ -14,7 +14,7 @@ from ekbaar.core.errors import SetupError
 from ekbaar.core.settings import PayoutSettings
 from ekbaar.providers.errors import ProviderError, Rejected, Unreadable
 from ekbaar.providers.fields import convert, id_text, payee_name, pick, plain, text
-from ekbaar.providers.interface import Envelope
+from ekbaar.providers.interface import Envelope, Listing
 from ekbaar.providers.payout_interface import (
     Destination,
     PayoutFault,
@@ -139,6 +139,22 @@ class RazorpayX:
             return reply.read(Payout).to_report()
         payouts = await self._list("/payouts", Payout, account_number=self._source, reference_id=reference)
         return report_of([each for each in payouts if each.reference_id == reference])
+
+    async def list_payouts(
+        self, since: datetime, until: datetime, cursor: str | None
+    ) -> Listing[PayoutReport]:
+        try:
+            page = await self._api.list_between(
+                Endpoint.PAYOUT_STATUS,
+                "/payouts",
+                Payout,
+                (since, until),
+                cursor,
+                account_number=self._source,
+            )
+        except ProviderError as error:
+            raise error from None  # as in `_list`
+        return Listing([each.to_report() for each in page.items], page.cursor)
 
     async def funds_paise(self) -> int | None:
         for balance in await self._list("/banking_balances", Balance):

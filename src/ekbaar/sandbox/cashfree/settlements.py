@@ -1,6 +1,7 @@
 """Settlements by API. Amounts have no sign here, and the service charge is without its tax."""
 
 from base64 import urlsafe_b64decode, urlsafe_b64encode
+from collections.abc import Iterator
 from datetime import datetime
 from typing import Annotated
 
@@ -63,6 +64,57 @@ class _Filters(Struct):
 class _Search(Struct):
     pagination: _Pagination
     filters: _Filters
+
+
+class _Period(Struct):
+    start_date: datetime
+    end_date: datetime
+
+
+class _EventSearch(Struct):
+    pagination: _Pagination
+    filters: _Period
+
+
+def events(state: State, request: Request) -> Json:
+    """The account's events, settled or not, without the fees and batches that `recon` gives."""
+    asked = body_of(request, _EventSearch)
+    start, end, page = _in_ist(asked.filters.start_date), _in_ist(asked.filters.end_date), asked.pagination
+    found = [each for each in _happenings(state) if start <= each[0].replace(microsecond=0) <= end]
+    found.sort(key=lambda each: each[0])
+    return page.reply([row for _, row in found[page.skip :][: page.limit]], len(found))
+
+
+def _happenings(state: State) -> Iterator[tuple[datetime, Json]]:
+    def row(kind: str, event_id: str, status: str, paise: int, at: datetime, payment_id: str) -> Json:
+        order = state.orders[state.payments[payment_id].order_id]
+        return {
+            "event_details": {
+                "event_id": event_id,
+                "event_type": kind,
+                "sale_type": "CREDIT" if kind == "PAYMENT" else "DEBIT",
+                "event_status": status,
+                "event_amount": rupees_from_paise(paise),
+                "event_currency": "INR",
+                "event_time": entities.time(at),
+                "entity": "recon",
+            },
+            "order_details": {"order_id": order.id, "order_tags": order.tags},
+            "payment_details": {"cf_payment_id": payment_id},
+        }
+
+    for paid in state.payments.values():
+        if paid.status == "SUCCESS":
+            at = paid.completed_at or paid.created_at
+            yield at, row("PAYMENT", paid.id, "SUCCESS", paid.amount_paise, at, paid.id)
+    for refund in state.refunds.values():
+        at, status = refund.created_at, "PENDING" if refund.status == "ONHOLD" else refund.status
+        event = row("REFUND", refund.id, status, refund.amount_paise, at, refund.payment_id)
+        yield at, {**event, "refund_details": {"refund_id": refund.refund_id, "refund_arn": refund.arn}}
+    for dispute in state.disputes.values():
+        if paise := dispute.deducted_paise:
+            at = dispute.created_at
+            yield at, row("CHARGEBACK", dispute.id, "SUCCESS", paise, at, dispute.payment_id)
 
 
 def search(state: State, request: Request) -> Json:

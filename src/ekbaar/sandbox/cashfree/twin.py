@@ -55,6 +55,7 @@ _ROUTES: list[tuple[str, str, Call | None, _Handler]] = [
     ("GET", "/pg/disputes/{dispute}", "status", disputes.fetch),
     ("PUT", "/pg/disputes/{dispute}/accept", "dispute", disputes.accept),
     ("POST", "/pg/disputes/{dispute}/documents", "dispute", disputes.upload_document),
+    ("POST", "/pg/recon", "settlement", settlements.events),
     ("POST", "/pg/settlements", "settlement", settlements.search),
     ("POST", "/pg/settlement/recon", "settlement", settlements.recon),
     ("*", "/{anything:.*}", "other", _unknown_url),
