@@ -42,6 +42,7 @@ SELLERS = {
 # What workers change by themselves, whatever is being refused at the time, and what only counts or queues requests.
 _RESTLESS_TABLES = {
     "provider_conditions",
+    "pulse",
     "key_buckets",
     "recent_tries",
     "risk_refusals",

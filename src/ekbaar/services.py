@@ -58,6 +58,7 @@ from ekbaar.recon.originals import Originals
 from ekbaar.recon.previews import Previews
 from ekbaar.recon.pulls import Pulls
 from ekbaar.recon.runs import ReconRuns
+from ekbaar.recovery.desk import Recovering
 from ekbaar.reports.desk import Reports
 from ekbaar.reports.month_end import MonthEnd
 from ekbaar.retention.erasures import Erasures
@@ -130,6 +131,9 @@ class Services:
         sending = Sending(sources, settings, vault, payout_desk, payers)
         self.bank_accounts = BankAccounts(database, sources, settings, vault, hasher, payers)
         self.payouts = Payouts(database, sources, payers, payout_desk, self.refunds.begin_transfer)
+        self.recovering = recovering = Recovering(
+            database, sources, agenda, settings, vault, router, desk, self.payouts
+        )
         self.pauses = Pauses(bulk, sources, self.sellers)
         self.runs = Runs(bulk, sources, agenda, settings, payers, self.checkouts.timers().next_due)
 
@@ -163,6 +167,7 @@ class Services:
             HandJournals(sources, settings),
             ByHand(sources, settings),
             self.moving_in,
+            recovering,
         )
         self.approvals = Approvals(bulk, sources, settings, vault, actions)
 
@@ -171,7 +176,8 @@ class Services:
             *status_checks.jobs(),
             *self.refunds.jobs(),
             *self.disputes.jobs(),
-            self.checkouts.timers(),
+            recovering.gate.after_search(self.checkouts.timers()),
+            *recovering.jobs(),
             *PennyDrops(database, sources, vault, payers).jobs(),
             *self.runs.jobs(),
             *sending.jobs(),
@@ -188,6 +194,7 @@ class Services:
             pruning_risk(database, sources),
             pruning_events(database, sources, settings),
             room.chore(),
+            recovering.chore(),
             month_ends(bulk, sources),
             Sealer(database, sources).chore(),
         ]

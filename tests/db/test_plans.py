@@ -32,6 +32,10 @@ SMALL = {
     "tax_months",
     "tax_changes",
     "payout_runs",
+    "payout_series",
+    "pulse",
+    "alarms",
+    "recoveries",
 }
 COPIES = 3000
 

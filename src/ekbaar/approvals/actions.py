@@ -21,6 +21,7 @@ from ekbaar.payouts.payouts import Payouts
 from ekbaar.payouts.records import BANK_ACCOUNTS
 from ekbaar.recon.bank_rules import BANK_RULES, BankRule
 from ekbaar.recon.by_hand import ByHand
+from ekbaar.recovery.desk import Recovering
 from ekbaar.sellers.directory import Sellers, save_sellers
 from ekbaar.sellers.records import Seller
 
@@ -56,6 +57,7 @@ class Actions:
     hand_journals: HandJournals
     recon: ByHand
     moving_in: MovingIn
+    recovering: Recovering
 
     async def do(self, connection: Connection, approval_id: str, action: AnyAction) -> Done:
         match action:
@@ -66,6 +68,13 @@ class Actions:
                 return Done(
                     f"Treat payout {action.payout_id} as never sent, so that it is owed again.", journals
                 )
+            case requests.AdoptPayout():
+                adopting = self.recovering.adopt_payout(
+                    connection, action.payout_id, action.seller_id, action.refund_id
+                )
+                return Done(*await adopting)
+            case requests.LiftFreeze():
+                return Done(await self.recovering.freezes.lift_by_hand(connection))
             case requests.OperatorRefund():
                 request = RefundRequest(
                     amount_paise=action.amount_paise,

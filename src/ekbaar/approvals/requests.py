@@ -46,6 +46,18 @@ class GiveUpPayout(Action, tag="give_up_payout"):
     payout_id: OurId
 
 
+class AdoptPayout(Action, tag="adopt_payout"):
+    """With neither a seller nor a refund, it is left for reconciliation to put in suspense."""
+
+    payout_id: OurId
+    seller_id: SellerId | None = None
+    refund_id: OurId | None = None
+
+
+class LiftFreeze(Action, tag="lift_freeze"):
+    pass
+
+
 class OperatorRefund(Action, tag="refund"):
     payment_id: OurId
     amount_paise: Paise
@@ -155,6 +167,8 @@ class Opening(Action, tag="opening"):
 AnyAction = (
     ManualPayout
     | GiveUpPayout
+    | AdoptPayout
+    | LiftFreeze
     | OperatorRefund
     | RefundByTransfer
     | CancelRefund

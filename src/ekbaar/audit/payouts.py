@@ -30,7 +30,7 @@ PROOFS = [
         """
         SELECT format('payout %s went to %s', payouts.id, bank_account_id)
         FROM payouts JOIN bank_accounts AS account ON account.id = bank_account_id
-        WHERE payouts.seller_id IS NOT NULL AND (
+        WHERE payouts.seller_id IS NOT NULL AND NOT is_recovered AND (
             account.seller_id = payouts.seller_id AND verified_at <= payouts.created_at
             AND coalesce(hold_until, verified_at) <= payouts.created_at
         ) IS NOT TRUE
@@ -58,7 +58,7 @@ PROOFS = [
         "Each payout and adjustment made by hand had a maker and a different checker",
         """
         SELECT format('%s has no such approval', made) FROM (
-            SELECT id, approval_id FROM payouts WHERE run_id IS NULL
+            SELECT id, approval_id FROM payouts WHERE run_id IS NULL AND NOT is_recovered
             UNION ALL SELECT key, cause_id FROM journals WHERE kind = 'adjustment'
         ) AS by_hand (made, approval_id)
         LEFT JOIN approvals ON id = approval_id AND status = 'APPROVED' AND checker_id <> maker_id

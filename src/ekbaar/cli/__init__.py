@@ -12,6 +12,7 @@ from ekbaar.cli import (
     moving_in,
     payouts,
     recon,
+    recovery,
     relay,
     reports,
     running,
@@ -32,6 +33,7 @@ app.add_typer(relay.app)
 app.add_typer(books.app)
 app.add_typer(payouts.app)
 app.add_typer(recon.app)
+app.add_typer(recovery.app)
 app.add_typer(reports.app)
 app.add_typer(moving_in.app)
 app.add_typer(controls.app)

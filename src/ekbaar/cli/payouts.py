@@ -138,5 +138,7 @@ def _describe(run: Run) -> None:
     )
     for reason, count in run.left_out.items():
         console.print(f"Left out, {reason.replace('_', ' ')}: {count}.")
+    if run.status == "FROZEN":
+        console.print("A worker will finish it when the freeze ends. See `ekbaar recovery status`.")
     if run.status == "PAUSED":
         console.print("It stopped because payouts are paused. See `ekbaar payouts resume`.")

@@ -90,6 +90,20 @@ ASKS = {
         "For one that the provider does not hold, and that is too old to resend. Check the statement first.",
         [Input("payout_id", "Payout's id")],
     ),
+    "adopt_payout": Ask(
+        "Book a forgotten payout",
+        "For one that was found after a restore. Name its seller or its refund, or neither to leave it to suspense.",
+        [
+            Input("payout_id", "Payout's id"),
+            Input("seller_id", "Seller's id", is_optional=True),
+            Input("refund_id", "Refund's id", is_optional=True),
+        ],
+    ),
+    "lift_freeze": Ask(
+        "Lift the freeze",
+        "Payouts and refunds go again. Be sure that no other copy of Ekbaar is running.",
+        [],
+    ),
     "seller_change": Ask(
         "Change a seller's details",
         "These replace all of the present ones. The PAN and GSTIN are never shown in full, so type them again.",

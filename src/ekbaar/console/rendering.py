@@ -14,6 +14,7 @@ from ekbaar.console import formats
 from ekbaar.console.visit import ROOT, Visit
 from ekbaar.core.errors import Conflict, NotFound, Refusal, Unavailable
 from ekbaar.lookups import queues
+from ekbaar.providers.freeze import Freeze, read_freeze
 
 STYLESHEET = (files("ekbaar.console") / "static" / "console.css").read_bytes()
 # Named by its content, so that a browser may keep it for good.
@@ -50,13 +51,15 @@ class Page:
 
 
 async def render(visit: Visit, page: Page) -> Response[str]:
-    awaiting = None
+    awaiting = freeze = None
     if session := visit.session:
         if session.notice:
             await visit.services.sessions.set_notice(session, None)
         async with visit.reading() as connection:
             awaiting = await queues.awaiting(connection, session.operator.id)
-    reply = _reply(visit, page, _status_of(visit.refusal) if visit.refusal else 200, awaiting)
+        async with visit.services.staff.connection() as connection:  # the primary, which alone can say
+            freeze = await read_freeze(connection)
+    reply = _reply(visit, page, _status_of(visit.refusal) if visit.refusal else 200, awaiting, freeze)
     return reply if visit.cookie_name in visit.request.cookies else with_cookie(visit, reply, visit.cookie)
 
 
@@ -67,7 +70,7 @@ def render_refusal(visit: Visit, refusal: Refusal) -> Response[str]:
 def render_error(visit: Visit, status: int, message: str) -> Response[str]:
     """It asks nothing of the database, which may be what is wrong."""
     visit.refusal = None
-    return _reply(visit, Page("error.html", code=status, message=message), status, None)
+    return _reply(visit, Page("error.html", code=status, message=message), status, None, None)
 
 
 def redirect(address: str) -> Response[Any]:
@@ -83,7 +86,9 @@ def _status_of(refusal: Refusal) -> int:
     return next(status for kind, status in _STATUSES if isinstance(refusal, kind))
 
 
-def _reply(visit: Visit, page: Page, status: int, awaiting: queues.Awaiting | None) -> Response[str]:
+def _reply(
+    visit: Visit, page: Page, status: int, awaiting: queues.Awaiting | None, freeze: Freeze | None
+) -> Response[str]:
     now = visit.services.sources.now()
     html = _TEMPLATES.get_template(page.template).render(
         visit=visit,
@@ -91,6 +96,7 @@ def _reply(visit: Visit, page: Page, status: int, awaiting: queues.Awaiting | No
         now=now,
         since=partial(formats.since, now),
         awaiting=awaiting,
+        freeze=freeze,
         # A refusal can come after the deed, as when a commit's reply is lost. Sending it again is then a repeat.
         drawing=visit.form.get("drawing") or visit.services.sources.new_token(),
         **page.facts,

@@ -6,7 +6,6 @@ from datetime import datetime
 from msgspec import Struct
 
 from ekbaar.cases.queue import Case
-from ekbaar.core.sources import first_id_at
 from ekbaar.db.pool import Connection
 from ekbaar.lookups.books import Booked, journals_of_checkout
 from ekbaar.lookups.matching import BankLine, bank_lines_about
@@ -110,9 +109,9 @@ async def _payouts(connection: Connection, sale: Sale, journals: list[Booked]) -
     for release in (journal for journal in journals if journal.kind == "release"):
         for payout in await PAYOUTS.select(
             connection,
-            f"WHERE seller_id = $1 AND id >= $2 AND run_id IS NOT NULL ORDER BY id LIMIT {_PAYOUTS_FOLLOWED}",
+            f"WHERE seller_id = $1 AND created_at >= $2 AND approval_id IS NULL ORDER BY id LIMIT {_PAYOUTS_FOLLOWED}",
             sale.get(SellerOrder, release.cause_id).seller_id,
-            first_id_at("pyt", release.recorded_at),
+            release.recorded_at,
         ):
             found[payout.id] = payout
             if payout.status in (PayoutStatus.PENDING, PayoutStatus.PAID):

@@ -1,9 +1,10 @@
 """Sellers, and what has been paid to them."""
 
-from datetime import datetime
+from datetime import date, datetime, timedelta
 
 from msgspec import Struct
 
+from ekbaar.core.clock import start_of_day
 from ekbaar.core.errors import NotFound
 from ekbaar.db.pool import Connection
 from ekbaar.lookups import reading
@@ -92,6 +93,17 @@ async def run(connection: Connection, run_id: str) -> Run:
     for found in await RUNS.select(connection, "WHERE id = $1", run_id):
         return found
     raise NotFound("payout run", run_id)
+
+
+async def below(connection: Connection, cursor: str | None, until: date | None) -> str:
+    """Where the list of payouts starts. Their ids are in order, but tell no time."""
+    if cursor or until is None:
+        return cursor or AFTER_ALL_IDS
+    first_after: str | None = await connection.fetchval(
+        "SELECT id FROM payouts WHERE created_at >= $1 ORDER BY created_at, id LIMIT 1",
+        start_of_day(until + timedelta(days=1)),
+    )
+    return first_after or AFTER_ALL_IDS
 
 
 async def payouts(

@@ -168,6 +168,7 @@ class Attempts:
         checkout = sale.checkout
         return Attempt(
             reference=attempt.id,
+            shop_order_id=checkout.order_id,
             method=attempt.method,
             amount_paise=attempt.amount_paise,
             buyer_id=checkout.buyer_id,

@@ -18,6 +18,7 @@ from ekbaar.payments.rules.news import News
 from ekbaar.payments.sale import Sale
 from ekbaar.payments.views import RefundView, refund_view
 from ekbaar.providers.errors import ProviderError
+from ekbaar.providers.freeze import Gate, Passage
 from ekbaar.providers.interface import Connector
 from ekbaar.providers.jobs import Claim, ProviderJobs
 from ekbaar.providers.transport import Endpoint
@@ -34,6 +35,7 @@ class Refunds:
         self._sources = sources
         self._desk = desk
         self._jobs = jobs
+        self._gate = Gate(jobs.database, sources)
 
     async def ask(self, application: str, key: str, payment_id: str, request: RefundRequest) -> Refunding:
         keyed = IdempotencyKey(key, application, fingerprint("refund", payment_id, request))
@@ -86,8 +88,12 @@ class Refunds:
 
         return (await self._desk.change_within(connection, Payment, payment_id, total))[0]
 
-    async def begin_transfer(self, connection: Connection, refund_id: str, payout_id: str) -> int:
-        rule = partial(refund_results.begin_transfer, refund_id=refund_id, payout_id=payout_id)
+    async def begin_transfer(
+        self, connection: Connection, refund_id: str, payout_id: str, has_gone: bool
+    ) -> int:
+        rule = partial(
+            refund_results.begin_transfer, refund_id=refund_id, payout_id=payout_id, has_gone=has_gone
+        )
         return (await self._desk.change_within(connection, Refund, refund_id, rule))[0]
 
     async def end_transfer(
@@ -97,19 +103,24 @@ class Refunds:
         await self._desk.change_within(connection, Refund, refund_id, rule)
 
     def jobs(self) -> list[Job[Claim[Connector]]]:
-        return self._jobs.for_each_provider("refunds", store.queue_of(Refund), Endpoint.REFUND, self._work)
+        jobs = self._jobs.for_each_provider("refunds", store.queue_of(Refund), Endpoint.REFUND, self._work)
+        return [self._gate.resting(job) for job in jobs]
 
     async def _change(self, refund_id: str, rule: Rule[None]) -> RefundView:
         return _view((await self._desk.change(Refund, refund_id, Cause.REQUEST, rule)).sale, refund_id)
 
     async def _work(self, claim: Claim[Connector]) -> None:
+        if (passage := await self._gate.passage()).is_shut:
+            hand_back = partial(refund_sending.hand_back, refund_id=claim.id, lease=claim.lease)
+            await self._desk.change(Refund, claim.id, Cause.TIMER, hand_back)
+            return
         sale = await self._desk.read(Refund, claim.id)
         refund = sale.get(Refund, claim.id)
         payment = sale.get(Payment, refund.payment_id)
         try:
             look = (
                 await self._look(claim, sale, payment)
-                if refund_sending.must_look_first(sale, refund)
+                if passage is Passage.WARY or refund_sending.must_look_first(sale, refund)
                 else None
             )
         except ProviderError as error:
@@ -138,6 +149,7 @@ class Refunds:
     async def _send(self, claim: Claim[Connector], order_id: str, to_send: RefundTry) -> None:
         assert to_send.body is not None  # Only a try of our own can lack the aggregator's id.
         try:
+            await self._gate.require_open()
             report = await claim.connector.send_refund(
                 order_id, to_send.charge_id, to_send.reference, to_send.body
             )

@@ -11,15 +11,15 @@ def book_payout(
     payers: Payers,
     effects: Effects,
     owed: Owed,
+    payout_id: str,
     *,
-    payout_id: str | None = None,
     run_id: str | None = None,
     approval_id: str | None = None,
     refund_id: str | None = None,
 ) -> Payout:
     connector = payers.first
     payout = Payout(
-        id=payout_id or effects.sources.new_id("pyt"),
+        id=payout_id,
         run_id=run_id,
         approval_id=approval_id,
         seller_id=owed.seller_id,

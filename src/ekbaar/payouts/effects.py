@@ -11,6 +11,7 @@ from ekbaar.core.sources import Sources
 from ekbaar.db.pool import Connection
 from ekbaar.events.outbox import Event, EventType, emit
 from ekbaar.ledger.journals import Journal, Line, netted, post
+from ekbaar.providers.freeze import Alarm, raise_alarm
 
 
 class Trouble(StrEnum):
@@ -32,6 +33,8 @@ class Effects:
     journals: list[Journal] = field(default_factory=list)
     events: list[Event] = field(default_factory=list)
     cases: list[Case | Closing] = field(default_factory=list)
+    # An aggregator holds another payout under an id of ours: some other copy of the database has been paying.
+    shows_fork: bool = False
 
     def book(
         self,
@@ -92,8 +95,11 @@ class Effects:
         self.journals += other.journals
         self.events += other.events
         self.cases += other.cases
+        self.shows_fork |= other.shows_fork
 
     async def write(self, connection: Connection) -> None:
         await post(connection, self.journals)
         await emit(connection, self.events)
         await queue.record(connection, self.cases)
+        if self.shows_fork:
+            await raise_alarm(connection, Alarm.PAYOUT_ID_TAKEN)

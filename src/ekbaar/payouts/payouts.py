@@ -30,10 +30,12 @@ from ekbaar.payouts.records import (
     payout_view,
 )
 from ekbaar.payouts.rules import CannotPay
+from ekbaar.payouts.series import issue_ids
+from ekbaar.providers.freeze import require_no_freeze
 from ekbaar.providers.payers import Payers
 
-# Sets a refund aside for a transfer, given its id and the payout's, and returns its amount.
-BeginTransfer = Callable[[Connection, str, str], Awaitable[int]]
+# Sets a refund aside for a transfer, given its id, the payout's and whether that has gone, and returns its amount.
+BeginTransfer = Callable[[Connection, str, str, bool], Awaitable[int]]
 
 
 class SellerBalance(Struct, frozen=True, kw_only=True):
@@ -95,6 +97,7 @@ class Payouts:
     ) -> tuple[Payout, list[Journal]]:
         """Out of what is payable, and past none of the guards that a run has."""
         await take_turn(connection, "payouts")
+        await require_no_freeze(connection)
         effects = Effects(self.sources, self.sources.now())
         (payable,) = await read_balances(connection, [accounts.seller_payable(seller_id)])
         if amount_paise > payable.balance_paise:
@@ -103,25 +106,30 @@ class Payouts:
         (owed,) = await obstacles(connection, {seller_id: amount_paise}, effects.now)
         if owed.obstacle:
             raise CannotPay(f"{seller_id} cannot be paid now: {owed.obstacle}.", reason=owed.obstacle)
-        return await _write(
-            connection, book_payout(self.payers, effects, owed, approval_id=approval_id), effects
-        )
+        (payout_id,) = await issue_ids(connection, self.sources, 1)
+        payout = book_payout(self.payers, effects, owed, payout_id, approval_id=approval_id)
+        return await _write(connection, payout, effects)
 
     async def refund_by_transfer(
         self, connection: Connection, approval_id: str, refund_id: str, account: BankAccount
     ) -> tuple[Payout, list[Journal]]:
         """The buyer's account is vouched for by the maker and the checker, in place of a penny drop."""
-        effects, payout_id = Effects(self.sources, self.sources.now()), self.sources.new_id("pyt")
-        owed = Owed(None, await self.begin_transfer(connection, refund_id, payout_id), None, account.id, True)
+        await take_turn(connection, "payouts")
+        await require_no_freeze(connection)
+        effects = Effects(self.sources, self.sources.now())
+        (payout_id,) = await issue_ids(connection, self.sources, 1)
+        amount_paise = await self.begin_transfer(connection, refund_id, payout_id, False)
+        owed = Owed(None, amount_paise, None, account.id, True)
         await BANK_ACCOUNTS.insert(
             connection, [replace(account, is_current=False, status=AccountStatus.VERIFIED)]
         )
         payout = book_payout(
-            self.payers, effects, owed, payout_id=payout_id, approval_id=approval_id, refund_id=refund_id
+            self.payers, effects, owed, payout_id, approval_id=approval_id, refund_id=refund_id
         )
         return await _write(connection, payout, effects)
 
     async def give_up(self, connection: Connection, payout_id: str) -> list[Journal]:
+        await require_no_freeze(connection)
         return (await self.desk.change_within(connection, [(payout_id, rules.give_up)])).journals
 
 

@@ -64,6 +64,7 @@ class Payout(Struct, frozen=True, kw_only=True):
     id: str  # also its reference and idempotency key at the aggregator
     run_id: str | None = None
     approval_id: str | None = None
+    is_recovered: bool = False  # found at the aggregator after a restore, and so with neither of those
     seller_id: str | None = None
     refund_id: str | None = None
     bank_account_id: str
@@ -87,7 +88,7 @@ class Payout(Struct, frozen=True, kw_only=True):
 
     @property
     def tag(self) -> str:
-        """The random end of its id, which fits in a bank's narration where the whole id does not."""
+        """The unguessable end of its id, which fits in a bank's narration where the whole id does not."""
         return self.id[-TAG_LENGTH:].upper()
 
 
@@ -114,7 +115,7 @@ class PayoutView(Struct, frozen=True, kw_only=True):
     sent_at: datetime | None
 
 
-RunStatus = Literal["RUNNING", "DONE", "PAUSED", "UNFUNDED"]
+RunStatus = Literal["RUNNING", "DONE", "PAUSED", "UNFUNDED", "FROZEN"]
 
 
 class Run(Struct, frozen=True, kw_only=True):

@@ -91,6 +91,12 @@ def plan(
     return None
 
 
+def hand_back(transfer: Transfer, lease: datetime) -> None:
+    """Money is frozen. The payout is first in line when that ends."""
+    if transfer.payout.due_at == lease:
+        transfer.update(due_at=transfer.effects.now)
+
+
 def finish_send(transfer: Transfer, lease: datetime, reply: PayoutReport) -> None:
     hear(transfer, reply)
     if transfer.payout.due_at == lease:
@@ -143,10 +149,18 @@ def hear(
 ) -> None:
     """`asked_at` is given for a status check, and `at` for a line of a bank statement."""
     payout = transfer.payout
-    if report.amount_paise != payout.amount_paise or report.surprises:
-        _open_contradicted(transfer, report, "reports another amount or an unknown status")
+    our_payee_id = transfer.account.payee_ids.get(payout.provider)
+    is_to_another = bool(our_payee_id and report.payee_id) and report.payee_id != our_payee_id
+    if is_to_another or report.amount_paise != payout.amount_paise:
+        transfer.effects.shows_fork |= payout.provider_payout_id is None
+        _open_contradicted(transfer, report, "reports another amount or payee")
+        return
+    if report.surprises:
+        _open_contradicted(transfer, report, "reports an unknown status")
         return
     transfer.update(provider_payout_id=payout.provider_payout_id or report.id, utr=payout.utr or report.utr)
+    if payout.sent_at is None and report.id:  # It went, and a restore has undone our record of that.
+        transfer.update(sent_at=report.created_at or payout.created_at)
 
     if report.state is PayoutState.PAID:
         if payout.status is PayoutStatus.PENDING:

@@ -24,7 +24,9 @@ from ekbaar.payouts.effects import Effects, Trouble
 from ekbaar.payouts.pauses import EVERYBODY, PAUSES
 from ekbaar.payouts.planning import Owed, next_owed
 from ekbaar.payouts.records import PAYOUTS, RUNS, Run, RunStatus
+from ekbaar.payouts.series import issue_ids
 from ekbaar.providers.errors import ProviderError
+from ekbaar.providers.freeze import read_freeze
 from ekbaar.providers.payers import Payers
 from ekbaar.tax.true_up import true_up
 
@@ -34,6 +36,8 @@ _SELLERS_AT_ONCE = 5000
 _LEASE = timedelta(minutes=5)
 # How soon the scheduled run looks again at a pause or an empty account.
 _RETRY_AFTER = timedelta(minutes=15)
+# How soon any run looks again at a freeze, most of which end within seconds.
+_RETRY_FROZEN_AFTER = timedelta(seconds=10)
 # A backlog of timers looks gone once the last of it is claimed. This is time for workers to finish that.
 _AFTER_BACKLOG = timedelta(seconds=30)
 
@@ -86,7 +90,7 @@ class Runs:
         return run
 
     async def carry_out(self, run: Run, progress: Progress = lambda run: None) -> Run:
-        if not run.last_seller_id:
+        if not run.last_seller_id and not await self._is_frozen():
             run = await self._prepare(run)
         while run.status == "RUNNING":
             progress(run)
@@ -114,6 +118,10 @@ class Runs:
             if self._payers.connectors
             else []
         )
+
+    async def _is_frozen(self) -> bool:
+        async with self._database.connection() as connection:
+            return await read_freeze(connection) is not None
 
     async def _prepare(self, run: Run) -> Run:
         """A run that cannot be funded pays nobody, since paying some would favour those early in the alphabet."""
@@ -163,16 +171,19 @@ class Runs:
             run, effects = await _lock(connection, run_id), Effects(self._sources, self._sources.now())
             if run.status == "DONE":
                 return run
-            if await _is_paused(connection):
+            if await read_freeze(connection):
+                run = replace(run, status="FROZEN", due_at=effects.now + _RETRY_FROZEN_AFTER)
+            elif await _is_paused(connection):
                 run = _put_off(run, "PAUSED", effects.now)
             else:
                 owed, last_seller_id = await next_owed(
                     connection, run.last_seller_id, _SELLERS_AT_ONCE, effects.now
                 )
+                payable = [each for each in owed if not each.obstacle]
+                ids = await issue_ids(connection, self._sources, len(payable))
                 payouts = [
-                    book_payout(self._payers, effects, each, run_id=run.id)
-                    for each in owed
-                    if not each.obstacle
+                    book_payout(self._payers, effects, each, payout_id, run_id=run.id)
+                    for each, payout_id in zip(payable, ids, strict=True)
                 ]
                 await PAYOUTS.insert(connection, payouts)
                 await effects.write(connection)

@@ -1,6 +1,5 @@
 """Taking booked payouts to the aggregator, and hearing what became of them."""
 
-from dataclasses import dataclass
 from functools import partial
 
 from msgspec.structs import replace
@@ -14,7 +13,9 @@ from ekbaar.payouts.bank_accounts import destination_of
 from ekbaar.payouts.desk import PayoutDesk
 from ekbaar.payouts.records import Payout
 from ekbaar.payouts.rules import Transfer
+from ekbaar.payouts.series import read_series
 from ekbaar.providers.errors import ProviderError
+from ekbaar.providers.freeze import Alarm, Gate, raise_alarm
 from ekbaar.providers.inbox import Channel, NotYet
 from ekbaar.providers.jobs import Claim, Queue
 from ekbaar.providers.payers import Payers, channel_of
@@ -25,43 +26,51 @@ from ekbaar.providers.transport import Endpoint
 _SHOP_NAME_LENGTH = 13
 
 
-@dataclass(frozen=True, slots=True)
 class Sending:
-    sources: Sources
-    settings: Settings
-    vault: Vault
-    desk: PayoutDesk
-    payers: Payers
+    def __init__(
+        self, sources: Sources, settings: Settings, vault: Vault, desk: PayoutDesk, payers: Payers
+    ) -> None:
+        self._sources = sources
+        self._settings = settings
+        self._vault = vault
+        self._desk = desk
+        self._payers = payers
+        self._database = payers.jobs.database
+        self._gate = Gate(self._database, sources)
 
     def jobs(self) -> list[Job[Claim[PayoutConnector]]]:
-        return self.payers.jobs.for_each_provider("payouts", Queue("payouts"), Endpoint.PAYOUT, self._work)
+        jobs = self._payers.jobs.for_each_provider("payouts", Queue("payouts"), Endpoint.PAYOUT, self._work)
+        return [self._gate.resting(job) for job in jobs]
 
     def channels(self) -> dict[str, Channel]:
         return {
             channel_of(name): Channel(connector.open_webhook, partial(self._hear_webhook, connector))
-            for name, connector in self.payers.connectors.items()
+            for name, connector in self._payers.connectors.items()
         }
 
     async def _work(self, claim: Claim[PayoutConnector]) -> None:
-        connector, found = claim.connector, await self.desk.find(claim.id)
+        if (await self._gate.passage()).is_shut:
+            await self._desk.change(claim.id, partial(rules.hand_back, lease=claim.lease))
+            return
+        connector, found = claim.connector, await self._desk.find(claim.id)
         if found is None:
             return
-        (payout, account), look, asked_at = found, None, self.sources.now()
+        (payout, account), look, asked_at = found, None, self._sources.now()
         payee_id = account.payee_ids.get(connector.name, "")
         try:
             if payout.sent_at:
                 look = await connector.check_payout(payout.id, payout.provider_payout_id)
             elif not payee_id:
-                payee_id = await connector.register(account.id, destination_of(account, self.vault))
+                payee_id = await connector.register(account.id, destination_of(account, self._vault))
         except ProviderError as error:
             fail = partial(
                 rules.fail_call, lease=claim.lease, error=error, was_look=payout.sent_at is not None
             )
-            await self.desk.change(claim.id, fail)
+            await self._desk.change(claim.id, fail)
             return
 
         def body_for(payout: Payout) -> str:
-            narration = f"{payout.tag} {self.settings.shop_name[:_SHOP_NAME_LENGTH]}"
+            narration = f"{payout.tag} {self._settings.shop_name[:_SHOP_NAME_LENGTH]}"
             return connector.payout_body(payout.id, payee_id, payout.amount_paise, payout.rail, narration)
 
         def plan(transfer: Transfer) -> Payout | None:
@@ -72,26 +81,36 @@ class Sending:
                 rules.hear(transfer, look, asked_at=asked_at)
             return rules.plan(transfer, claim.lease, body_for, connector.key_lifetime)
 
-        if (to_send := await self.desk.change(claim.id, plan)) and to_send.body:
+        if (to_send := await self._desk.change(claim.id, plan)) and to_send.body:
             await self._send(claim, to_send.body)
 
     async def _send(self, claim: Claim[PayoutConnector], body: str) -> None:
         try:
+            await self._gate.require_open()
             reply = await claim.connector.send_payout(claim.id, body)
         except ProviderError as error:
             rule = partial(rules.fail_call, lease=claim.lease, error=error, was_look=False)
         else:
             rule = partial(rules.finish_send, lease=claim.lease, reply=reply)
-        await self.desk.change(claim.id, rule)
+        await self._desk.change(claim.id, rule)
 
     async def _hear_webhook(self, connector: PayoutConnector, body: bytes, is_believed: bool) -> str | None:
         report = connector.read_webhook(body)
         if report is None:
             return None
-        found = await self.desk.find(report.reference) if report.reference else None
+        found = await self._desk.find(report.reference) if report.reference else None
+        if found is None and report.reference:
+            await self._suspect(report.reference)
         if found is None or found[0].provider != connector.name:
             raise NotYet("it names no payout of ours", matters=report.state is PayoutState.PAID)
-        await self.desk.change(
+        await self._desk.change(
             found[0].id, partial(rules.hear_webhook, report=report, is_believed=is_believed)
         )
         return found[0].id
+
+    async def _suspect(self, reference: str) -> None:
+        """A payout is committed before it is sent, so news of one that we have yet to issue is proof."""
+        async with self._database.connection() as connection:
+            series = await read_series(connection)
+            if series and series.number_of(reference) > series.issued:
+                await raise_alarm(connection, Alarm.PAYOUT_UNKNOWN)

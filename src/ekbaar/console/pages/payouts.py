@@ -5,7 +5,7 @@ from ekbaar.console.rendering import Page
 from ekbaar.console.routing import Done, action, page
 from ekbaar.console.visit import Visit
 from ekbaar.core.bodies import checked
-from ekbaar.lookups import books, matching, paying_out, queues, sales
+from ekbaar.lookups import books, matching, paying_out, queues
 from ekbaar.payouts.pauses import EVERYBODY, PauseRequest, ResumeRequest
 from ekbaar.payouts.records import PayoutStatus
 
@@ -25,9 +25,9 @@ async def show_run(visit: Visit) -> Page:
 
 
 async def show_all(visit: Visit) -> Page:
-    start = sales.below("pyt", visit.cursor, visit.query.day("until"))
     status = visit.query.choice("status", list(PayoutStatus))
     async with visit.reading() as connection:
+        start = await paying_out.below(connection, visit.cursor, visit.query.day("until"))
         found = await paying_out.payouts(connection, start, status, None)
     return Page("payouts.html", found=found, statuses=list(PayoutStatus))
 

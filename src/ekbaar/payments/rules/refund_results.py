@@ -8,7 +8,7 @@ from ekbaar.payments import postings
 from ekbaar.payments.change import Change, Trouble
 from ekbaar.payments.records import Origin, Payment, Refund, RefundStatus, RefundTry, Wait
 from ekbaar.payments.refusals import WrongRefundState
-from ekbaar.payments.rules import refunds
+from ekbaar.payments.rules import refund_repeats, refunds
 from ekbaar.payments.rules.news import News
 from ekbaar.payments.sale import Sale
 from ekbaar.providers.interface import RefundReport, RefundState
@@ -25,7 +25,7 @@ def hear(change: Change, provider: str, payment: Payment | None, report: RefundR
     if known is None:
         if payment is None:
             return False
-        known = _adopt(change, payment, report)
+        known = _recover(change, payment, report) or _adopt(change, payment, report)
     # A try that the aggregator has never named can have failed only in our own judgement.
     is_first_word = known.provider_refund_id is None
     known = change.update(
@@ -76,9 +76,15 @@ def turn(
         _fail(change, refund, tries, may_retry=may_retry)
 
 
-def begin_transfer(change: Change, refund_id: str, payout_id: str) -> int:
-    """For a refund that the aggregator cannot make. Returns the amount to send."""
+def begin_transfer(change: Change, refund_id: str, payout_id: str, *, has_gone: bool) -> int:
+    """For a refund that the aggregator cannot make. Returns the amount to send.
+
+    If the transfer `has_gone` and was forgotten, the refund's failure may have been forgotten with it.
+    """
     refund = change.sale.get(Refund, refund_id)
+    if has_gone and refunds.is_at_rest(change.sale, refund):
+        refunds.abandon_try(change, refund)
+        refund = change.update(refund, status=RefundStatus.FAILED, due_at=None)
     if refund.status is not RefundStatus.FAILED or refund.due_at is not None:
         raise WrongRefundState(refund, "only one that has failed for good can go by bank transfer")
     if change.sale.free_paise(change.sale.get(Payment, refund.payment_id)) < 0:
@@ -100,7 +106,7 @@ def end_transfer(change: Change, refund_id: str, payout_id: str, *, is_paid: boo
 
 def reference_for(sale: Sale, refund: Refund) -> tuple[str, int]:
     """The reference and the number of a refund's next try."""
-    number = len(sale.tries_of(refund)) + 1
+    number = max((each.number for each in sale.tries_of(refund)), default=0) + 1
     return (refund.id if number == 1 else f"{refund.id}r{number}"), number
 
 
@@ -111,6 +117,24 @@ def _find(sale: Sale, provider: str, report: RefundReport) -> RefundTry | None:
         each for each in tries if not each.provider_refund_id and each.reference == report.reference
     ]
     return next(iter(by_id + by_reference), None)
+
+
+def _recover(change: Change, payment: Payment, report: RefundReport) -> RefundTry | None:
+    """A reference of ours that we do not have: we sent it, and the database has since been restored."""
+    sale, sent = change.sale, refund_repeats.read_reference(report.reference)
+    if sent is None or sale.find(RefundTry, sent.reference):
+        return None
+    at_rest = [each for each in sale.refunds_of(payment) if refunds.is_at_rest(sale, each)]
+    refund = (
+        refund_repeats.refund_of(sale, sent.refund_id)
+        or refund_repeats.asked_again(change, sent.refund_id, report.amount_paise, at_rest)
+        or refunds.owe_for_outsider(change, payment, report.amount_paise, sent.refund_id)
+    )
+    if refunds.is_at_rest(sale, refund):
+        _hand_to_aggregator(change, refund)
+    is_taken = any(each.number == sent.number for each in sale.tries_of(refund))
+    number = reference_for(sale, refund)[1] if is_taken else sent.number
+    return _add_found_try(change, refund, report, sent.reference, number)
 
 
 def _adopt(change: Change, payment: Payment, report: RefundReport) -> RefundTry:
@@ -129,11 +153,18 @@ def _adopt(change: Change, payment: Payment, report: RefundReport) -> RefundTry:
             _open_failed(
                 change, change.update(failed, due_at=None), f"{refund.id} may be the same one, paid by hand. "
             )
+    _hand_to_aggregator(change, refund)
+    return _add_found_try(change, refund, report, *reference_for(sale, refund))
+
+
+def _hand_to_aggregator(change: Change, refund: Refund) -> None:
     refunds.abandon_try(change, refund)
-    refund = change.update(
-        refund, status=RefundStatus.PENDING, pending_reason=Wait.AT_AGGREGATOR, due_at=change.now
-    )
-    reference, number = reference_for(sale, refund)
+    change.update(refund, status=RefundStatus.PENDING, pending_reason=Wait.AT_AGGREGATOR, due_at=change.now)
+
+
+def _add_found_try(
+    change: Change, refund: Refund, report: RefundReport, reference: str, number: int
+) -> RefundTry:
     return change.add(
         RefundTry(
             reference=reference,
@@ -172,13 +203,14 @@ def _fail(change: Change, refund: Refund, tries: list[RefundTry], *, may_retry: 
 
 def _open_failed(change: Change, refund: Refund, warning: str) -> None:
     tries = change.sale.tries_of(refund)
+    last = tries[-1] if tries else None  # A transfer that was recovered may be all that we know of.
     change.open_case(
         Trouble.REFUND_FAILED,
         refund.id,
         refund.amount_paise,
         f"Refund {refund.id} failed and is still owed. {warning}Retry it, cancel it, or pay it by transfer.",
         ours={"payment_id": refund.payment_id, "tries": len(tries)},
-        theirs={"refund_id": tries[-1].provider_refund_id, "reason": tries[-1].failure_reason},
+        theirs={"refund_id": last and last.provider_refund_id, "reason": last and last.failure_reason},
     )
 
 

@@ -100,6 +100,13 @@ def fail_look(change: Change, refund_id: str, lease: datetime, error: ProviderEr
         _retry_later(change, refund, error)
 
 
+def hand_back(change: Change, refund_id: str, lease: datetime) -> None:
+    """Money is frozen. The refund is first in line when that ends."""
+    refund = change.sale.get(Refund, refund_id)
+    if trouble.still_holds(refund, lease):
+        change.update(refund, due_at=change.now)
+
+
 def retry(change: Change, refund_id: str) -> None:
     """A person's word that a refund should be sent again, under a new reference. We still look first."""
     refund = change.sale.get(Refund, refund_id)

@@ -9,9 +9,16 @@ from ekbaar.ledger import accounts
 from ekbaar.ledger.journals import credit, debit
 from ekbaar.payments.change import Change, Trouble
 from ekbaar.payments.records import Origin, Payment, PaymentStatus, Refund, RefundStatus, Source, Wait
-from ekbaar.payments.refusals import Disputed, NotRefundable, RefundTooLarge, TooMany, WrongRefundState
+from ekbaar.payments.refusals import (
+    Disputed,
+    KeyReused,
+    NotRefundable,
+    RefundTooLarge,
+    TooMany,
+    WrongRefundState,
+)
 from ekbaar.payments.requests import AssignRequest, RefundRequest
-from ekbaar.payments.rules import withholding
+from ekbaar.payments.rules import refund_repeats, withholding
 from ekbaar.payments.sale import Sale
 from ekbaar.providers.interface import RefundState
 
@@ -28,6 +35,9 @@ def ask(
         return earlier, True
     if payment.status is not PaymentStatus.SUCCEEDED:
         raise NotRefundable(payment)
+    if forgotten := refund_repeats.answer_to(change, payment, request.amount_paise):
+        _claim(change, forgotten, request, origin)
+        return forgotten.id, True
     if request.amount_paise < MIN_TRANSFER_PAISE:
         raise Invalid("amount_paise", f"aggregators refund no less than {format_paise(MIN_TRANSFER_PAISE)}")
     refundable_paise = max(sale.free_paise(payment), 0)
@@ -42,7 +52,8 @@ def ask(
         shares = _checked(sale, "seller_order_id", {request.seller_order_id: request.amount_paise})
     elif not (shares := _obvious_shares(sale, request.amount_paise)):
         raise Invalid("seller_order_id", "is needed for a part refund of a cart with several seller orders")
-    refund = owe(change, payment, request.amount_paise, origin, Source.SALE, request.reason)
+    refund_id = refund_repeats.marked_id(change)
+    refund = owe(change, payment, request.amount_paise, origin, Source.SALE, request.reason, refund_id)
     change.book(
         "refund_asked",
         refund.id,
@@ -53,11 +64,17 @@ def ask(
 
 
 def owe(
-    change: Change, payment: Payment, amount_paise: int, origin: Origin, source: Source, reason: str | None
+    change: Change,
+    payment: Payment,
+    amount_paise: int,
+    origin: Origin,
+    source: Source,
+    reason: str | None,
+    refund_id: str | None = None,
 ) -> Refund:
     return change.add(
         Refund(
-            id=change.sources.new_id("ref"),
+            id=refund_id or change.sources.new_id("ref"),
             checkout_id=payment.checkout_id,
             payment_id=payment.id,
             provider=payment.provider,
@@ -71,23 +88,27 @@ def owe(
     )
 
 
-def owe_for_outsider(change: Change, payment: Payment, amount_paise: int) -> Refund:
-    """For a refund that somebody made at the aggregator."""
+def owe_for_outsider(
+    change: Change, payment: Payment, amount_paise: int, forgotten_id: str | None = None
+) -> Refund:
+    """For a refund that somebody made at the aggregator, or that we made under `forgotten_id`."""
+    reason = refund_repeats.FORGOTTEN if forgotten_id else None
     if payment.status is PaymentStatus.SURPLUS:
-        return owe(change, payment, amount_paise, Origin.PROVIDER, Source.SURPLUS, None)
+        return owe(change, payment, amount_paise, Origin.PROVIDER, Source.SURPLUS, reason, forgotten_id)
     shares = _clear_shares(change.sale, payment, amount_paise)
     source = Source.SALE if shares else Source.UNASSIGNED
-    refund = owe(change, payment, amount_paise, Origin.PROVIDER, source, None)
+    refund = owe(change, payment, amount_paise, Origin.PROVIDER, source, reason, forgotten_id)
     debits = (
         withholding.take_back(change, refund, shares) if shares else [debit(accounts.SUSPENSE, amount_paise)]
     )
     change.book("refund_asked", refund.id, [*debits, credit(accounts.BUYER_PAYABLE, amount_paise)])
     if not shares:
+        how = "before the database was restored" if forgotten_id else "not through Ekbaar"
         change.open_case(
             Trouble.REFUND_UNASSIGNED,
             refund.id,
             amount_paise,
-            f"{format_paise(amount_paise)} was refunded at {payment.provider}, not through Ekbaar. "
+            f"{format_paise(amount_paise)} was refunded at {payment.provider}, {how}. "
             f"Say which seller bears it: POST /v1/refunds/{refund.id}/assign.",
             ours={
                 "left_paise": change.sale.refundable_by_order(),
@@ -115,17 +136,7 @@ def assign(change: Change, refund_id: str, request: AssignRequest) -> None:
         shares[part.seller_order_id] += part.amount_paise
     if shares.total() + request.marketplace_paise != refund.amount_paise:
         raise Invalid("seller_orders", f"with marketplace_paise, must add up to {refund.amount_paise}")
-    change.book(
-        "refund_assigned",
-        refund.id,
-        [
-            *withholding.take_back(change, refund, _checked(change.sale, "seller_orders", shares)),
-            debit(accounts.REFUND_LOSSES, request.marketplace_paise),
-            credit(accounts.SUSPENSE, refund.amount_paise),
-        ],
-    )
-    change.update(refund, source=Source.SALE)
-    change.close_case(Trouble.REFUND_UNASSIGNED, refund.id, "Assigned.")
+    _assign(change, refund, _checked(change.sale, "seller_orders", shares), request.marketplace_paise)
 
 
 def cancel(change: Change, refund_id: str) -> None:
@@ -172,6 +183,33 @@ def is_at_rest(sale: Sale, refund: Refund) -> bool:
         may_exist = in_flight is not None and bool(in_flight.sent_at or in_flight.provider_refund_id)
         return not may_exist or refund.pending_reason == Wait.KEY_EXPIRED
     return refund.status is RefundStatus.FAILED
+
+
+def _claim(change: Change, refund: Refund, request: RefundRequest, origin: Origin) -> None:
+    """The request tells what the aggregator could not: who asked, why, and which seller bears it."""
+    if request.amount_paise != refund.amount_paise:
+        raise KeyReused
+    if refund.origin is Origin.PROVIDER:
+        change.update(refund, origin=origin, reason=request.reason)
+    if refund.source is Source.UNASSIGNED and refund.status is not RefundStatus.CANCELLED:
+        named = {request.seller_order_id: refund.amount_paise} if request.seller_order_id else None
+        if shares := named or _obvious_shares(change.sale, refund.amount_paise):
+            _assign(change, refund, _checked(change.sale, "seller_order_id", shares), 0)
+    change.bind_key(refund.id)
+
+
+def _assign(change: Change, refund: Refund, shares: Mapping[str, int], marketplace_paise: int) -> None:
+    change.book(
+        "refund_assigned",
+        refund.id,
+        [
+            *withholding.take_back(change, refund, shares),
+            debit(accounts.REFUND_LOSSES, marketplace_paise),
+            credit(accounts.SUSPENSE, refund.amount_paise),
+        ],
+    )
+    change.update(refund, source=Source.SALE)
+    change.close_case(Trouble.REFUND_UNASSIGNED, refund.id, "Assigned.")
 
 
 def _checked(sale: Sale, field: str, shares: Mapping[str, int]) -> Mapping[str, int]:

@@ -1,0 +1,79 @@
+"""Commands for after a restore."""
+
+from datetime import datetime
+from typing import Annotated
+
+import typer
+
+from ekbaar.cli.output import AsJson, print_json
+from ekbaar.cli.site import ACTOR, asynchronous, find_site
+from ekbaar.core.clock import IST
+from ekbaar.core.money import format_paise
+from ekbaar.recovery.freezes import Freezes, Status
+
+app = typer.Typer()
+recovery = typer.Typer(
+    help="Keep payouts and refunds frozen until nothing is forgotten.", no_args_is_help=True
+)
+app.add_typer(recovery, name="recovery")
+
+_TIMES = ["%Y-%m-%dT%H:%M:%S%z", "%Y-%m-%d %H:%M"]
+_STRAYS_PRINTED = 50
+
+
+@recovery.command()
+@asynchronous
+async def status(as_json: AsJson = False) -> None:
+    """Whether money is frozen, and what it waits for. Exits with 1 if it is."""
+    site = find_site()
+    async with site.database() as database:
+        found = await Freezes(database, site.sources, site.settings).status()
+    if as_json:
+        print_json(found)
+    else:
+        _describe(found)
+    if found.freeze:
+        raise typer.Exit(1)
+
+
+@recovery.command()
+@asynchronous
+async def begin(
+    since: Annotated[
+        datetime | None,
+        typer.Option(
+            formats=_TIMES, help="Search from this time, if that is earlier. In IST unless it says."
+        ),
+    ] = None,
+    hold: Annotated[
+        bool, typer.Option("--hold", help="Stay frozen until two people approve `lift_freeze`.")
+    ] = False,
+) -> None:
+    """Freeze payouts and refunds now, and have the workers ask each aggregator what the database forgot."""
+    site = find_site()
+    since = since and since.replace(tzinfo=since.tzinfo or IST)
+    async with site.services() as services:
+        await services.recovering.freezes.begin(ACTOR, since, hold=hold)
+        _describe(await services.recovering.freezes.status())
+
+
+def _describe(found: Status) -> None:
+    freeze, latest = found.freeze, found.latest
+    if freeze is None:
+        typer.echo("Payouts and refunds are not frozen.")
+    else:
+        typer.echo(f"Payouts and refunds are frozen: {freeze.cause}.")
+        typer.echo(
+            f"The database can vouch for all before {freeze.vouched_at.astimezone(IST):%Y-%m-%d %H:%M:%S} IST."
+        )
+        if freeze.stage == "unnoticed":
+            typer.echo("No worker has taken this up yet. Start one.")
+        elif latest and latest.is_held:
+            typer.echo("It is held until two people approve `lift_freeze`.")
+    for channel, error in found.unheard.items():
+        typer.echo(f"Still to hear from {channel}" + (f", which failed with {error}" if error else "."))
+    for stray in found.strays[:_STRAYS_PRINTED]:
+        whose = f"for order {stray.order_id}" if stray.order_id else f"to {stray.payee_id}"
+        typer.echo(f"Not booked: {stray.id} at {stray.channel}, {format_paise(stray.amount_paise)} {whose}.")
+    if more := len(found.strays[_STRAYS_PRINTED:]):
+        typer.echo(f"And {more} more, which --json lists.")

@@ -1,0 +1,112 @@
+"""Telling a refund that the database forgot from a request that asks for it again.
+
+A restore takes the idempotency keys with it. So a refund's id ends in a digest of its key, and the aggregator,
+which files the refund under that id, remembers the key for us. Under another key, only the amount can say that
+it is the same refund. Then we pay nothing more, and a case asks a person whether a second was meant.
+"""
+
+import re
+from base64 import b32hexencode
+from collections.abc import Sequence
+from datetime import timedelta
+from hashlib import sha256
+from typing import NamedTuple
+
+from ekbaar.cases.queue import Case
+from ekbaar.core.money import format_paise
+from ekbaar.payments.change import Change
+from ekbaar.payments.records import Origin, Payment, Refund, RefundStatus, RefundTry
+from ekbaar.payments.sale import Sale
+
+# A recovered refund's reason, until somebody asks for it again.
+FORGOTTEN = "Found at the aggregator after the database was restored."
+
+_CASE_KIND = "refund_repeated"
+_REFERENCE = re.compile(r"(ref_[0-9a-v]{28})(?:r([0-9]{1,2}))?")
+_MARK_LENGTH = 16  # all of an id that is not its time
+# As long as a key is kept, and so as long as a shop may repeat a request.
+_REPEATED_WITHIN = timedelta(days=30)
+
+
+class Sent(NamedTuple):
+    reference: str
+    refund_id: str
+    number: int
+
+
+def read_reference(reference: str | None) -> Sent | None:
+    """None unless it is of the form that we send."""
+    match = _REFERENCE.fullmatch(reference or "")
+    return Sent(match[0], match[1], int(match[2] or 1)) if match else None
+
+
+def marked_id(change: Change) -> str:
+    refund_id, mark = change.sources.new_id("ref"), _mark(change)
+    return refund_id[:-_MARK_LENGTH] + mark if mark else refund_id
+
+
+def refund_of(sale: Sale, refund_id: str) -> Refund | None:
+    """The refund with this id, or the one that another of its tries has been put down to."""
+    tries = [each for each in sale.all(RefundTry) if each.reference.startswith(refund_id)]
+    return sale.find(Refund, tries[0].refund_id if tries else refund_id)
+
+
+def asked_again(
+    change: Change, refund_id: str, amount_paise: int, at_rest: Sequence[Refund]
+) -> Refund | None:
+    """For a forgotten refund that we have just heard of: the request that has been made in its place, if any."""
+    alike = [
+        each
+        for each in at_rest
+        if each.id > refund_id and each.amount_paise == amount_paise and each.origin is not Origin.PROVIDER
+    ]
+    for refund in alike:
+        if refund.id[-_MARK_LENGTH:] == refund_id[-_MARK_LENGTH:] or refund.origin is Origin.AUTOMATIC:
+            return refund
+    return _presume_same(change, alike[0]) if alike else None
+
+
+def answer_to(change: Change, payment: Payment, amount_paise: int) -> Refund | None:
+    """For a request whose key we do not have: the recovered refund that it repeats, if any."""
+    sale, mark = change.sale, _mark(change)
+    recent = [each for each in sale.refunds_of(payment) if change.now - each.created_at < _REPEATED_WITHIN]
+    for refund in recent:
+        found = [read_reference(each.reference) for each in sale.tries_of(refund) if each.body is None]
+        if mark and any(each and each.refund_id.endswith(mark) for each in found):
+            return refund
+    for refund in recent:
+        is_unclaimed = refund.origin is Origin.PROVIDER and refund.reason == FORGOTTEN
+        if (
+            is_unclaimed
+            and refund.amount_paise == amount_paise
+            and refund.status is not RefundStatus.CANCELLED
+        ):
+            return _presume_same(change, refund)
+    return None
+
+
+def _presume_same(change: Change, refund: Refund) -> Refund:
+    payment = change.sale.get(Payment, refund.payment_id)
+    if 2 * refund.amount_paise <= payment.amount_paise:  # Otherwise there could not be two.
+        change.cases.append(
+            Case(
+                id=change.sources.new_id("case"),
+                kind=_CASE_KIND,
+                subject=refund.id,
+                checkout_id=refund.checkout_id,
+                amount_paise=refund.amount_paise,
+                summary=f"{format_paise(refund.amount_paise)} of {payment.id} was refunded before the database "
+                "was restored, and asked for again under another key. It has been paid once. If a second "
+                "refund was meant, ask for it again.",
+                ours={"order_id": change.sale.checkout.order_id, "refund_id": refund.id},
+                opened_at=change.now,
+            )
+        )
+    return refund
+
+
+def _mark(change: Change) -> str | None:
+    if change.key is None:
+        return None
+    digest = sha256(repr((change.key.application, change.key.key)).encode()).digest()
+    return b32hexencode(digest).decode().lower()[:_MARK_LENGTH]

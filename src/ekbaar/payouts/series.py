@@ -1,0 +1,65 @@
+"""Payouts' ids are a numbered series, which any backup of the database can work out again.
+
+So after a restore the payouts that were forgotten can be asked for by name, at an aggregator that lists none.
+And a copy of the database that goes on paying uses the ids that the other has used, which the aggregator refuses.
+"""
+
+import hmac
+import re
+from base64 import b32hexdecode, b32hexencode
+
+from msgspec import Struct
+
+from ekbaar.core.sources import Sources
+from ekbaar.db.pool import Connection
+
+PAYOUT_ID = re.compile(r"pyt_[0-9a-v]{28}")
+
+# As in any id, with the number in place of the time.
+_NUMBER_BYTES = 7
+_DIGEST_BYTES = 10
+
+
+class Series(Struct, frozen=True):
+    seed: str
+    issued: int
+
+    def id_of(self, number: int) -> str:
+        head = number.to_bytes(_NUMBER_BYTES)
+        digest = hmac.digest(self.seed.encode(), head, "sha256")[:_DIGEST_BYTES]
+        return "pyt_" + b32hexencode(head + digest).decode().lower().rstrip("=")
+
+    def number_of(self, reference: str) -> int:
+        """From 1, and 0 if it is not of this series."""
+        if not PAYOUT_ID.fullmatch(reference):
+            return 0
+        number = int.from_bytes(b32hexdecode(reference[4:].upper() + "====")[:_NUMBER_BYTES])
+        return number if self.id_of(number) == reference else 0
+
+
+async def read_series(connection: Connection) -> Series | None:
+    row = await connection.fetchrow("SELECT seed, issued FROM payout_series")
+    return None if row is None else Series(*row)
+
+
+async def begin_series(connection: Connection, sources: Sources) -> Series:
+    """Unless it has begun."""
+    if series := await read_series(connection):
+        return series
+    await connection.execute(
+        "INSERT INTO payout_series (seed, issued) VALUES ($1, 0) ON CONFLICT DO NOTHING", sources.new_token()
+    )
+    return await begin_series(connection, sources)
+
+
+async def issue_ids(connection: Connection, sources: Sources, count: int) -> list[str]:
+    """In the transaction that books them, so that the series has no holes."""
+    if not count:
+        return []
+    series = await begin_series(connection, sources)
+    last = await connection.fetchval("UPDATE payout_series SET issued = issued + $1 RETURNING issued", count)
+    return [series.id_of(number) for number in range(last - count + 1, last + 1)]
+
+
+async def skip_past(connection: Connection, number: int) -> None:
+    await connection.execute("UPDATE payout_series SET issued = $1 WHERE issued < $1", number)

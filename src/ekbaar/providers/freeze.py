@@ -1,0 +1,152 @@
+"""Whether money may leave. It may not while the database might have forgotten some that has left already.
+
+The doubt is worked out by the database each time it is asked, so it holds from the first instant after a
+restore, before any worker has noticed. `ekbaar.recovery` is what ends it.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import datetime
+from enum import Enum, StrEnum, auto
+from typing import Literal, TypeVar
+
+from msgspec import Struct
+
+from ekbaar.core.errors import Conflict
+from ekbaar.core.sources import Sources
+from ekbaar.core.work import Job
+from ekbaar.db.batching import Batcher
+from ekbaar.db.pool import Connection, Database
+from ekbaar.providers.errors import NotNow
+
+T = TypeVar("T")
+
+# The shortest freeze lasts about this long.
+_RETRY_SECONDS = 5
+
+
+class Freeze(Struct, frozen=True, kw_only=True):
+    # unnoticed: no worker has taken it up. searching: aggregators are being asked. waiting: for people.
+    stage: Literal["unnoticed", "searching", "waiting"]
+    cause: str
+    vouched_at: datetime  # the database has all that was sent before this
+    began_at: datetime  # the same, while it is unnoticed
+
+
+class Frozen(Conflict):
+    code = "money_frozen"
+
+    def __init__(self) -> None:
+        super().__init__(
+            "Payouts and refunds are frozen, since the database may have been restored. "
+            "See `ekbaar recovery status`."
+        )
+
+
+class Alarm(StrEnum):
+    """Proof, from an aggregator, that another copy of the database has sent money."""
+
+    PAYOUT_UNKNOWN = "payout_unknown"
+    PAYOUT_ID_TAKEN = "payout_id_taken"
+
+
+class Passage(Enum):
+    OPEN = auto()
+    WARY = auto()  # open, but lately frozen: an aggregator's lists can lag, so look before sending
+    WAITING = auto()  # shut, though the aggregators have been heard
+    SEARCHING = auto()
+
+    @property
+    def is_shut(self) -> bool:
+        return self in (Passage.WAITING, Passage.SEARCHING)
+
+
+_FREEZE = """
+    SELECT 'unnoticed' AS stage, cause, vouched_at, vouched_at AS began_at FROM doubts
+    UNION ALL
+    SELECT CASE WHEN is_searching THEN 'searching' ELSE 'waiting' END, cause, vouched_at, began_at
+    FROM recoveries WHERE lifted_at IS NULL
+    LIMIT 1
+"""
+_PASSAGE = f"SELECT (SELECT stage FROM ({_FREEZE}) AS found), (SELECT max(wary_until) FROM recoveries)"
+
+
+async def read_freeze(connection: Connection) -> Freeze | None:
+    """None if money may leave. Ask the primary: a standby is another server, and so always in doubt."""
+    row = await connection.fetchrow(_FREEZE)
+    return None if row is None else Freeze(**row)
+
+
+async def raise_alarm(connection: Connection, alarm: Alarm) -> None:
+    """A freeze that is on already explains an unknown payout, and will find it."""
+    await connection.execute(
+        """
+        INSERT INTO alarms SELECT $1::text
+        WHERE $2 OR NOT EXISTS (
+            SELECT FROM doubts UNION ALL SELECT FROM recoveries WHERE lifted_at IS NULL AND is_searching
+        )
+        ON CONFLICT DO NOTHING
+        """,
+        alarm,
+        alarm is Alarm.PAYOUT_ID_TAKEN,
+    )
+
+
+async def require_no_freeze(connection: Connection) -> None:
+    if await read_freeze(connection):
+        raise Frozen
+
+
+class Gate:
+    """For a worker that is about to send. Those who ask at once share a statement."""
+
+    def __init__(self, database: Database, sources: Sources) -> None:
+        self._database = database
+        self._sources = sources
+        self._reader: Batcher[None, Passage] = Batcher(self._read)
+        self._last = Passage.OPEN
+
+    async def passage(self) -> Passage:
+        return await self._reader.submit(None)
+
+    async def require_open(self) -> None:
+        """Between committing a send and making it: the commit may have gone to another server than the first look."""
+        if (await self.passage()).is_shut:
+            raise NotNow("frozen", "the database may have been restored", _RETRY_SECONDS)
+
+    def resting(self, job: Job[T]) -> Job[T]:
+        """Once its work has found the gate shut, the job claims no more until it opens. This only saves effort."""
+
+        async def is_still_shut() -> bool:
+            return self._last.is_shut and (await self.passage()).is_shut
+
+        async def claim(at_most: int) -> Sequence[T]:
+            return [] if await is_still_shut() else await job.claim(at_most)
+
+        async def next_due() -> datetime | None:
+            return None if await is_still_shut() else await job.next_due()
+
+        return replace(job, claim=claim, next_due=next_due)
+
+    def after_search(self, job: Job[T]) -> Job[T]:
+        """For work that must not be done before the aggregators have been heard, such as expiring a checkout."""
+
+        async def next_due() -> datetime | None:
+            due_at = await job.next_due()
+            is_due = due_at is not None and due_at <= self._sources.now()
+            return None if is_due and await self.passage() is Passage.SEARCHING else due_at
+
+        async def claim(at_most: int) -> Sequence[T]:
+            due_at = await next_due()
+            return await job.claim(at_most) if due_at and due_at <= self._sources.now() else []
+
+        return replace(job, claim=claim, next_due=next_due)
+
+    async def _read(self, callers: list[None]) -> list[Passage]:
+        async with self._database.connection() as connection:
+            ((stage, wary_until),) = await connection.fetch(_PASSAGE)
+        if stage:
+            self._last = Passage.WAITING if stage == "waiting" else Passage.SEARCHING
+        else:
+            self._last = Passage.WARY if wary_until and self._sources.now() < wary_until else Passage.OPEN
+        return [self._last] * len(callers)

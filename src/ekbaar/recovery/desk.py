@@ -1,0 +1,209 @@
+"""The workers' part: keeping the pulse, reading the aggregators' lists, and following each lead.
+
+Every step can be repeated, and each is stored before the next, so any worker may die at any point.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from datetime import datetime, timedelta
+from functools import partial
+from typing import Any, TypeVar
+
+import structlog
+from msgspec.structs import replace
+
+from ekbaar.core.errors import NotFound
+from ekbaar.core.settings import Settings
+from ekbaar.core.sources import Sources
+from ekbaar.core.vault import Vault
+from ekbaar.core.work import LEASE, Chore, Job
+from ekbaar.db.agenda import Agenda
+from ekbaar.db.pool import Connection, Database, take_turn
+from ekbaar.db.rows import Table
+from ekbaar.ledger.journals import Journal
+from ekbaar.payments.desk import Desk
+from ekbaar.payments.records import Cause, Payment
+from ekbaar.payouts.payouts import Payouts
+from ekbaar.providers.errors import ProviderError
+from ekbaar.providers.freeze import Gate
+from ekbaar.providers.payers import channel_of
+from ekbaar.providers.routing import Router
+from ekbaar.recovery import payouts as forgotten_payouts
+from ekbaar.recovery import sales as forgotten_sales
+from ekbaar.recovery.freezes import Freezes
+from ekbaar.recovery.payouts import ForgottenPayouts
+from ekbaar.recovery.records import LEADS, SEARCHES, Lead, Search, lead_id, pause_after
+from ekbaar.recovery.sales import ForgottenSales, put_off_late_refunds
+
+log = structlog.get_logger()
+
+Row = TypeVar("Row", Search, Lead)
+
+# A doubt stops money at once. This is only how soon the search for it begins.
+_BEAT_SECONDS = 5
+# Together they fit in a lease, at the usual timeout.
+_PAGES_PER_CLAIM = 8
+_LEADS_AT_ONCE = 32
+_CHANGES_AT_ONCE = 1000
+# A failover is over sooner, and leaves the shop no time in which to have decided anything that was then lost.
+_SHORT_GAP = timedelta(minutes=2)
+
+
+class Recovering:
+    def __init__(
+        self,
+        database: Database,
+        sources: Sources,
+        agenda: Agenda,
+        settings: Settings,
+        vault: Vault,
+        router: Router,
+        desk: Desk,
+        payouts: Payouts,
+    ) -> None:
+        self.freezes = Freezes(database, sources, settings)
+        self.gate = Gate(database, sources)
+        self._database = database
+        self._sources = sources
+        self._agenda = agenda
+        self._desk = desk
+        self._payers = {
+            channel_of(name): ForgottenPayouts(database, sources, vault, payouts, connector)
+            for name, connector in payouts.payers.connectors.items()
+        }
+        self._channels: dict[str, ForgottenSales | ForgottenPayouts] = {
+            **{
+                name: ForgottenSales(database, sources, desk, each)
+                for name, each in router.connectors.items()
+            },
+            **self._payers,
+        }
+
+    def jobs(self) -> list[Job[Any]]:
+        return [
+            self._job("recovery searches", SEARCHES, "id", self._search, max(len(self._channels), 1)),
+            self._job("recovery leads", LEADS, "channel", self._follow, _LEADS_AT_ONCE),
+        ]
+
+    def chore(self) -> Chore:
+        return Chore("pulse", self._beat, rest_seconds=_BEAT_SECONDS)
+
+    async def adopt_payout(
+        self, connection: Connection, payout_id: str, seller_id: str | None, refund_id: str | None
+    ) -> tuple[str, list[Journal]]:
+        await take_turn(connection, "payouts")
+        for stray in await LEADS.select(
+            connection,
+            "WHERE id = ANY($1) AND is_stray FOR UPDATE",
+            [lead_id(channel, payout_id) for channel in self._payers],
+        ):
+            return await self._payers[stray.channel].attribute(connection, stray, seller_id, refund_id)
+        raise NotFound("forgotten payout", payout_id)
+
+    async def _beat(self) -> int:
+        if has_begun := await self.freezes.beat():
+            log.warning("money frozen")
+        async with self._database.connection() as connection:
+            ((has_strays, is_frozen),) = await connection.fetch(
+                """
+                SELECT EXISTS (SELECT FROM leads WHERE is_stray),
+                       EXISTS (SELECT FROM recoveries WHERE lifted_at IS NULL)
+                """
+            )
+            wakings = (forgotten_sales.WAKE_STRAYS, forgotten_payouts.WAKE_STRAYS) if has_strays else ()
+            woken = [await connection.execute(each, self._sources.now()) != "UPDATE 0" for each in wakings]
+        return int(has_begun + sum(woken) + (is_frozen and await self._review()))
+
+    async def _review(self) -> bool:
+        searched = await self.freezes.is_search_over()
+        if searched and (searched.has_lost or searched.began_at - searched.vouched_at > _SHORT_GAP):
+            await self._put_off_late_refunds()
+        return await self.freezes.review(searched)
+
+    async def _put_off_late_refunds(self) -> None:
+        async with self._database.connection() as connection:
+            rows = await connection.fetch(
+                "SELECT id FROM payments WHERE surplus_reason IS NOT NULL AND decide_by IS NOT NULL"
+            )
+        for start in range(0, len(rows), _CHANGES_AT_ONCE):
+            await asyncio.gather(
+                *(
+                    self._desk.change(Payment, payment_id, Cause.RECONCILIATION, put_off_late_refunds)
+                    for (payment_id,) in rows[start : start + _CHANGES_AT_ONCE]
+                )
+            )
+
+    async def _search(self, search: Search) -> None:
+        for _ in range(_PAGES_PER_CLAIM):
+            cursor = await self._channels[search.id].search(search)
+            search = replace(search, cursor=cursor, errors=0)
+            async with self._database.connection() as connection:
+                is_ours = await connection.fetchval(
+                    """
+                    UPDATE searches SET cursor = $3, errors = 0, error = NULL,
+                                        due_at = CASE WHEN $3::text IS NOT NULL THEN due_at END
+                    WHERE id = $1 AND due_at = $2 RETURNING true
+                    """,
+                    search.id,
+                    search.due_at,
+                    cursor,
+                )
+            if cursor is None or not is_ours:
+                return
+        await self._hand_back(SEARCHES, search, self._sources.now(), None)
+
+    async def _follow(self, lead: Lead) -> None:
+        await self._channels[lead.channel].follow(lead)
+        async with self._database.connection() as connection:
+            await connection.execute("DELETE FROM leads WHERE id = $1 AND due_at = $2", lead.id, lead.due_at)
+
+    def _job(
+        self, name: str, table: Table[Row], channel: str, work: Callable[[Row], Awaitable[None]], at_once: int
+    ) -> Job[Row]:
+        """A row of an aggregator that has left the settings is not waited for, and is dropped."""
+        watch = self._agenda.watch(table.name)
+
+        async def claim(at_most: int) -> Sequence[Row]:
+            if not await watch.is_due():
+                return []
+            now = self._sources.now()
+            async with self._database.transaction() as connection:
+                await connection.execute(
+                    f"DELETE FROM {table.name} WHERE due_at <= $1 AND {channel} <> ALL($2)",
+                    now,
+                    list(self._channels),
+                )
+                rows = await table.select(
+                    connection,
+                    "WHERE due_at <= $1 ORDER BY due_at LIMIT $2 FOR UPDATE SKIP LOCKED",
+                    now,
+                    at_most,
+                )
+                leased = [replace(row, due_at=now + LEASE) for row in rows]
+                await table.save(connection, leased)
+            return leased
+
+        return Job(name, claim, partial(self._handle, table, work), watch.first_due, at_once)
+
+    async def _handle(self, table: Table[Row], work: Callable[[Row], Awaitable[None]], row: Row) -> None:
+        try:
+            await work(row)
+        except ProviderError as error:
+            due_at = self._sources.now() + pause_after(error, row.errors + 1, self._sources)
+            await self._hand_back(table, row, due_at, str(error))
+        else:
+            if await self.freezes.is_search_over():
+                await self._review()
+
+    async def _hand_back(self, table: Table[Row], row: Row, due_at: datetime, error: str | None) -> None:
+        async with self._database.connection() as connection:
+            await connection.execute(
+                f"""
+                UPDATE {table.name} SET due_at = $3, error = $4, errors = errors + ($4::text IS NOT NULL)::int
+                WHERE id = $1 AND due_at = $2
+                """,
+                row.id,
+                row.due_at,
+                due_at,
+                error,
+            )

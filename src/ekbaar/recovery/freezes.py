@@ -1,0 +1,297 @@
+"""A freeze from beginning to end: any doubt begins one, and it lifts once nothing is left unexplained."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from ekbaar.access.trail import ITSELF, acting
+from ekbaar.cases import queue
+from ekbaar.cases.queue import Case, Closing
+from ekbaar.core.clock import IST
+from ekbaar.core.errors import Conflict, Invalid
+from ekbaar.core.money import format_paise
+from ekbaar.core.settings import Settings
+from ekbaar.core.sources import Sources
+from ekbaar.db.pool import Connection, Database, take_turn
+from ekbaar.payouts.series import begin_series
+from ekbaar.providers.freeze import Alarm, Freeze, read_freeze
+from ekbaar.providers.payers import channel_of
+from ekbaar.recovery.records import LEADS, RECOVERIES, SEARCHES, Lead, Recovery, Search, Trouble
+
+# Our clocks and the aggregators' may differ by this much.
+_CLOCK_MARGIN = timedelta(minutes=5)
+# An alarm does not say when the other copy began. This is as long as an aggregator repeats a webhook.
+_BEFORE_ALARM = timedelta(days=1)
+# A restart ends in seconds, and should leave no case behind.
+_CASE_AFTER = timedelta(minutes=10)
+# How long a list may lag. For this long a refund is looked for before it is sent.
+_LIST_LAG = timedelta(hours=1)
+# After a real loss we do not trust the lists at all, until settlements have covered the time that was lost.
+_WARY_AFTER_LOSS = timedelta(days=7)
+_STRAYS_SHOWN = 100_000  # some tens of megabytes
+
+_BEAT = """
+    INSERT INTO pulse (vouched_at, database_oid) SELECT $1, oid FROM pg_database WHERE datname = current_database()
+    ON CONFLICT (is_only) DO UPDATE SET
+        vouched_at = excluded.vouched_at, server_started_at = excluded.server_started_at,
+        database_oid = excluded.database_oid, written_by = excluded.written_by, written_at = excluded.written_at
+"""
+_UNHEARD = """
+    SELECT id FROM searches WHERE due_at IS NOT NULL AND id = ANY($1)
+    UNION SELECT channel FROM leads WHERE due_at IS NOT NULL AND channel = ANY($1)
+    ORDER BY 1
+"""
+
+
+class Stray(Struct, frozen=True, kw_only=True):
+    id: str  # the payment's or the payout's
+    channel: str
+    order_id: str | None
+    payee_id: str | None
+    amount_paise: int
+
+
+class Status(Struct, frozen=True, kw_only=True):
+    freeze: Freeze | None
+    latest: Recovery | None
+    unheard: dict[str, str | None]  # each aggregator that has more to tell, with its last error
+    strays: list[Stray]
+
+
+class CannotLift(Conflict):
+    code = "cannot_lift"
+
+
+@dataclass(frozen=True, slots=True)
+class Freezes:
+    database: Database
+    sources: Sources
+    settings: Settings
+
+    @property
+    def channels(self) -> list[str]:
+        return [*self.settings.providers, *map(channel_of, self.settings.payout_providers)]
+
+    async def beat(self) -> bool:
+        """Vouch for the database as it is now, or begin a freeze if it is in doubt. True if one began."""
+        now = self.sources.now()
+        async with acting(self.database, ITSELF, now) as connection:
+            return await self._take_up_doubts(connection, now)
+
+    async def begin(self, actor: str, since: datetime | None, *, hold: bool) -> None:
+        now = self.sources.now()
+        if since and since > now:
+            raise Invalid("since", "is in the future")
+        async with acting(self.database, actor, now) as connection:
+            await self._take_up_doubts(connection, now)
+            # A worker may have been first. Its freeze may even be over, and is then gone through again.
+            recent = await RECOVERIES.select(
+                connection, "WHERE wary_until > $1 ORDER BY vouched_at LIMIT 1", now
+            )
+            await self._begin(
+                connection, "by_hand", since or (recent[0].vouched_at if recent else now), hold, now
+            )
+
+    async def is_search_over(self) -> Recovery | None:
+        """The freeze, if it is still marked as searching though every aggregator has been heard."""
+        async with self.database.connection() as connection:
+            recovery = await _current(connection)
+            if recovery and recovery.is_searching and not await connection.fetch(_UNHEARD, self.channels):
+                return recovery
+        return None
+
+    async def review(self, searched: Recovery | None) -> bool:
+        """Lift the freeze if nothing stands in the way, or else see that people know. True if it has moved on.
+
+        `searched` is as `is_search_over` gave it, if all that must follow a search has been done.
+        """
+        now = self.sources.now()
+        async with acting(self.database, ITSELF, now) as connection:
+            await take_turn(connection, "recovery")
+            if (before := await _current(connection)) is None:
+                return False
+            recovery, unheard = before, await connection.fetch(_UNHEARD, self.channels)
+            if searched and searched.began_at == recovery.began_at and not unheard:
+                recovery = replace(recovery, is_searching=False)
+                await connection.execute(
+                    "UPDATE recoveries SET is_searching = false WHERE id = $1", recovery.id
+                )
+            has_strays = await connection.fetchval(
+                "SELECT EXISTS (SELECT FROM leads WHERE is_stray AND NOT is_excused)"
+            )
+            if not (recovery.is_searching or unheard or recovery.is_held or has_strays):
+                await self._lift(connection, recovery, "Nothing is left unexplained.", now)
+                return True
+            if not (recovery.is_searching or unheard) or now - recovery.began_at >= _CASE_AFTER:
+                summary = "Payouts and refunds are frozen. `ekbaar recovery status` says what they wait for."
+                await self._open_case(connection, Trouble.FROZEN, recovery, summary)
+        return recovery != before
+
+    async def lift_by_hand(self, connection: Connection) -> str:
+        """On two people's word, and the summary that they see. No word covers a payout that may be paid again."""
+        await take_turn(connection, "recovery")
+        freeze, recovery = await read_freeze(connection), await _current(connection)
+        if freeze is None:
+            raise CannotLift("Nothing is frozen.")
+        if recovery is None or freeze.stage == "unnoticed":
+            raise CannotLift("No worker has taken the freeze up yet. Start one.")
+        unheard = [channel for (channel,) in await connection.fetch(_UNHEARD, self.channels)]
+        if payers := [each for each in unheard if each not in self.settings.providers]:
+            raise CannotLift(f"{' and '.join(payers)} must first say what has been paid out.")
+        if await connection.fetchval("SELECT EXISTS (SELECT FROM leads WHERE is_stray AND clue ? 'payout')"):
+            raise CannotLift(
+                "A forgotten payout is not yet put down to anybody. Ask for `adopt_payout` first."
+            )
+        ((count, paise),) = await connection.fetch(
+            "SELECT count(*), coalesce(sum(amount_paise), 0)::bigint FROM leads WHERE is_stray"
+        )
+        await connection.execute("UPDATE leads SET is_excused = true WHERE is_stray")
+        await self._lift(connection, recovery, "Two people lifted the freeze.", self.sources.now(), unheard)
+        return " ".join(
+            [
+                f"Let payouts and refunds go again, ending freeze {recovery.id} of {_shown(recovery.began_at)}.",
+                *(
+                    [f"Forgotten payments that have no checkout: {count}, of {format_paise(paise)}."]
+                    if count
+                    else []
+                ),
+                *(f"{each} has not said what it took and refunded." for each in unheard),
+            ]
+        )
+
+    async def status(self) -> Status:
+        async with self.database.snapshot() as connection:
+            latest = await RECOVERIES.select(connection, "ORDER BY id DESC LIMIT 1")
+            errors = await connection.fetch(
+                f"""
+                SELECT id, coalesce(
+                    (SELECT error FROM searches WHERE searches.id = unheard.id),
+                    (SELECT max(error) FROM leads WHERE channel = unheard.id)
+                ) FROM ({_UNHEARD}) AS unheard
+                """,
+                self.channels,
+            )
+            strays = await LEADS.select(connection, "WHERE is_stray ORDER BY id LIMIT $1", _STRAYS_SHOWN)
+            return Status(
+                freeze=await read_freeze(connection),
+                latest=latest[0] if latest else None,
+                unheard={row[0]: row[1] for row in errors},
+                strays=[_stray(each) for each in strays],
+            )
+
+    async def _take_up_doubts(self, connection: Connection, now: datetime) -> bool:
+        """The doubt ends in the transaction in which the freeze begins, so there is no instant with neither."""
+        await take_turn(connection, "recovery")
+        doubts = await connection.fetch("SELECT cause, vouched_at FROM doubts")
+        for cause, vouched_at in doubts:
+            is_alarm = cause in list(Alarm)
+            await self._begin(connection, cause, vouched_at - _BEFORE_ALARM * is_alarm, is_alarm, now)
+            await connection.execute("DELETE FROM alarms WHERE cause = $1", cause)
+        await connection.execute(_BEAT, now)
+        await begin_series(connection, self.sources)
+        return bool(doubts)
+
+    async def _begin(
+        self, connection: Connection, cause: str, vouched_at: datetime, hold: bool, now: datetime
+    ) -> None:
+        """A freeze that is on is widened, and its searches start again."""
+        recovery = Recovery(
+            id=self.sources.new_id("rcv"), cause=cause, vouched_at=vouched_at, began_at=now, is_held=hold
+        )
+        issued = (await begin_series(connection, self.sources)).issued
+        if earlier := await _current(connection):
+            recovery = replace(
+                earlier,
+                cause=cause,
+                vouched_at=min(earlier.vouched_at, vouched_at),
+                began_at=now,
+                is_held=earlier.is_held or hold,
+                is_searching=True,
+            )
+        await RECOVERIES.save(connection, [recovery])
+
+        # A call that left just before the doubt may still be on its way.
+        providers = [*self.settings.providers.values(), *self.settings.payout_providers.values()]
+        start_at = now + timedelta(seconds=max((each.timeout_seconds for each in providers), default=0))
+        unfinished = await SEARCHES.select(connection, "WHERE due_at IS NOT NULL")
+        searches = [
+            Search(
+                id=channel,
+                since=min(
+                    [
+                        recovery.vouched_at - _CLOCK_MARGIN,
+                        *(each.since for each in unfinished if each.id == channel),
+                    ]
+                ),
+                until=start_at + _CLOCK_MARGIN,
+                payouts=min([issued, *(each.payouts for each in unfinished if each.id == channel)]),
+                due_at=start_at,
+            )
+            for channel in self.channels
+        ]
+        await SEARCHES.save(connection, searches)
+
+    async def _lift(
+        self,
+        connection: Connection,
+        recovery: Recovery,
+        why: str,
+        now: datetime,
+        unheard: Collection[str] = (),
+    ) -> None:
+        is_serious = recovery.has_lost or recovery.is_held or bool(unheard)
+        wary_until = now + (_WARY_AFTER_LOSS if is_serious else _LIST_LAG)
+        await RECOVERIES.save(
+            connection, [replace(recovery, is_searching=False, lifted_at=now, wary_until=wary_until)]
+        )
+        await queue.record(
+            connection, [Closing(kind=Trouble.FROZEN, subject=recovery.id, closed_at=now, resolution=why)]
+        )
+        if not recovery.has_lost:
+            return
+        summary = (
+            f"The database lost what happened after {_shown(recovery.vouched_at)}. The money has been recovered. "
+            "Deliveries, holds, pauses, changes to sellers and revoked keys have not: make them again."
+        )
+        await self._open_case(connection, Trouble.RESTORED, recovery, summary)
+        # Once more, for what the lists did not show yet, and for buyers who still held a forgotten way to pay.
+        await connection.execute(
+            "UPDATE searches SET cursor = NULL, until = $2, due_at = $2 WHERE id = ANY($1) AND due_at IS NULL",
+            list(self.settings.providers),
+            now + _LIST_LAG,
+        )
+
+    async def _open_case(
+        self, connection: Connection, kind: Trouble, recovery: Recovery, summary: str
+    ) -> None:
+        case = Case(
+            id=self.sources.new_id("case"),
+            kind=kind,
+            subject=recovery.id,
+            summary=summary,
+            ours={"cause": recovery.cause, "vouched_at": recovery.vouched_at},
+            opened_at=self.sources.now(),
+        )
+        await queue.record(connection, [case])
+
+
+async def _current(connection: Connection) -> Recovery | None:
+    found = await RECOVERIES.select(connection, "WHERE lifted_at IS NULL")
+    return found[0] if found else None
+
+
+def _stray(lead: Lead) -> Stray:
+    return Stray(
+        id=lead.clue.reference or "",
+        channel=lead.channel,
+        order_id=lead.order_id,
+        payee_id=lead.clue.payout.payee_id if lead.clue.payout else None,
+        amount_paise=lead.amount_paise or 0,
+    )
+
+
+def _shown(instant: datetime) -> str:
+    return f"{instant.astimezone(IST):%Y-%m-%d %H:%M:%S} IST"

@@ -1,0 +1,252 @@
+"""Forgotten payouts. Each is booked under its own id as if it had just been sent, and then goes the usual way."""
+
+import asyncio
+from dataclasses import dataclass
+from functools import partial
+
+from msgspec.structs import replace
+
+from ekbaar.access.trail import ITSELF, acting
+from ekbaar.cases import queue
+from ekbaar.cases.queue import Case, Closing
+from ekbaar.core.errors import Invalid, NotFound
+from ekbaar.core.money import format_paise
+from ekbaar.core.sources import Sources
+from ekbaar.core.vault import Vault
+from ekbaar.db.pool import Connection, Database, take_turn
+from ekbaar.ledger.journals import Journal
+from ekbaar.payouts import rules
+from ekbaar.payouts.effects import Effects
+from ekbaar.payouts.payouts import Payouts
+from ekbaar.payouts.records import BANK_ACCOUNTS, PAYOUTS, AccountStatus, BankAccount, Payout
+from ekbaar.payouts.rules import Transfer
+from ekbaar.payouts.series import PAYOUT_ID, Series, begin_series, skip_past
+from ekbaar.providers.interface import Listing
+from ekbaar.providers.payers import channel_of
+from ekbaar.providers.payout_interface import PayoutConnector, PayoutReport, PayoutState
+from ekbaar.recovery.records import LEADS, Clue, Lead, Search, Trouble, add_leads, lead_id, note_loss
+from ekbaar.sellers.directory import lock_sellers
+
+_GUESSES_AT_ONCE = 25
+# Beyond one for each account in each run: for sellers who were forgotten too, and for payouts made by hand.
+_SPARE_GUESSES = 50
+
+# Cashfree's id for a payee is our own for the account, even if we have forgotten registering it.
+_IS_PAYEE = "(payee_ids @> jsonb_build_object({provider}::text, {payee}::text) OR bank_accounts.id = {payee})"
+_OF_ONE_SELLER = "count(DISTINCT seller_id) = 1 AND count(seller_id) = count(*)"
+_ACCOUNT = f"""
+    SELECT max(id) FROM bank_accounts WHERE {_IS_PAYEE.format(provider="$1", payee="$2")} HAVING {_OF_ONE_SELLER}
+"""
+_IS_STRAYS_PAYEE = _IS_PAYEE.format(
+    provider="split_part(channel, '/', 1)", payee="(clue #>> '{payout,payee_id}')"
+)
+# A stray's payee has become known.
+WAKE_STRAYS = f"""
+    UPDATE leads SET due_at = $1 WHERE due_at IS NULL AND clue ? 'payout'
+      AND (SELECT {_OF_ONE_SELLER} FROM bank_accounts WHERE {_IS_STRAYS_PAYEE})
+"""
+
+
+@dataclass(frozen=True, slots=True)
+class ForgottenPayouts:
+    database: Database
+    sources: Sources
+    vault: Vault
+    payouts: Payouts
+    connector: PayoutConnector
+
+    async def search(self, search: Search) -> str | None:
+        """Store the leads on one page, and return the next page's cursor."""
+        async with self.database.connection() as connection:
+            series = await begin_series(connection, self.sources)
+        listed = await self.connector.list_payouts(search.since, search.until, search.cursor)
+        page = await self._guess(search, series) if listed is None else listed
+        ours = {each.reference or "" for each in page.items if PAYOUT_ID.fullmatch(each.reference or "")}
+
+        channel, now = channel_of(self.connector.name), self.sources.now()
+        async with self.database.transaction() as connection:
+            await skip_past(connection, max(map(series.number_of, ours), default=0))
+            rows = await connection.fetch(
+                "SELECT id FROM payouts WHERE id = ANY($1) AND provider_payout_id IS NOT NULL", list(ours)
+            )
+            doubtful = ours - {payout_id for (payout_id,) in rows}
+            if listed is None and search.cursor is None:
+                rows = await connection.fetch(
+                    "SELECT id FROM payouts WHERE status = 'PENDING' AND provider = $1 AND provider_payout_id IS NULL",
+                    self.connector.name,
+                )
+                doubtful |= {payout_id for (payout_id,) in rows}
+            await add_leads(
+                connection,
+                [
+                    Lead(id=lead_id(channel, each), channel=channel, clue=Clue(reference=each), due_at=now)
+                    for each in doubtful
+                ],
+            )
+        return page.cursor
+
+    async def follow(self, lead: Lead) -> None:
+        """Afterwards the books have it, or it moved no money, or it has been stored as a stray."""
+        payout_id, asked_at = lead.clue.reference or "", self.sources.now()
+        report = await self.connector.check_payout(payout_id, None)
+        if report is None:
+            return
+        async with acting(self.database, ITSELF, self.sources.now()) as connection:
+            await take_turn(connection, "payouts")
+            known = await PAYOUTS.select(connection, "WHERE id = $1", payout_id)
+            if not known or known[0].sent_at is None:
+                await note_loss(connection)
+            if known:
+                hear = partial(rules.hear, report=report, asked_at=asked_at)
+                await self.payouts.desk.change_within(connection, [(payout_id, hear)])
+            elif account_id := await connection.fetchval(_ACCOUNT, self.connector.name, report.payee_id):
+                (account,) = await BANK_ACCOUNTS.select(connection, "WHERE id = $1", account_id)
+                await self._book(connection, report, account, None)
+            elif report.state is PayoutState.FAILED:
+                await self._close_case(connection, payout_id, "It has failed, so nobody was paid.")
+            else:
+                await self._keep_stray(connection, lead, report)
+
+    async def attribute(
+        self, connection: Connection, stray: Lead, seller_id: str | None, refund_id: str | None
+    ) -> tuple[str, list[Journal]]:
+        """On two people's word. With neither a seller nor a refund, it is nobody's that the books can name."""
+        report = stray.clue.payout
+        assert report is not None  # as `_keep_stray` stored it
+        payout_id, payee = report.reference or "", f"{self.connector.name}'s {report.payee_id}"
+        what = f"payout {payout_id}, {format_paise(report.amount_paise)} to {payee}"
+        await connection.execute("DELETE FROM leads WHERE id = $1", stray.id)
+        if seller_id and refund_id:
+            raise Invalid("refund_id", "cannot be given with seller_id")
+        if not seller_id and not refund_id:
+            await self._close_case(connection, payout_id, "It was left to reconciliation.")
+            return (
+                f"Put {what}, down to nobody. If it paid a seller or a refund, that will be paid again.",
+                [],
+            )
+        if seller_id and not await lock_sellers(connection, [seller_id]):
+            raise NotFound("seller", seller_id)
+        if refund_id:
+            owed_paise = await self.payouts.begin_transfer(connection, refund_id, payout_id, True)
+            if owed_paise != report.amount_paise:
+                raise Invalid(
+                    "refund_id", f"is for {format_paise(owed_paise)}, which is not the payout's amount"
+                )
+        account = self._lost_account(report, seller_id)
+        await BANK_ACCOUNTS.insert(connection, [account])
+        journals = await self._book(connection, report, account, refund_id)
+        return f"Book {what}, as having gone to {seller_id or f'refund {refund_id}'}.", journals
+
+    async def _guess(self, search: Search, series: Series) -> Listing[PayoutReport]:
+        """Ask for the next ids of the series. The cursor is the last number asked for.
+
+        A payout that was booked and never sent leaves a hole, so a miss does not end the search. It goes on past
+        the last that was found for as many as every run since could have booked.
+        """
+        first = int(search.cursor or search.payouts) + 1
+        numbers = range(first, first + _GUESSES_AT_ONCE)
+        answers = await asyncio.gather(
+            *(self.connector.check_payout(series.id_of(number), None) for number in numbers),
+            return_exceptions=True,
+        )
+        found: dict[int, PayoutReport] = {}
+        for number, answer in zip(numbers, answers, strict=True):
+            if isinstance(answer, BaseException):
+                if number == first:
+                    raise answer
+                numbers = range(first, number)  # A call budget may never allow a whole page.
+                break
+            if answer:
+                found[number] = answer
+        async with self.database.connection() as connection:
+            accounts = await connection.fetchval("SELECT count(*) FROM bank_accounts WHERE is_current")
+        runs = (search.until - search.since).days + 1
+        last = max([series.issued, *found]) + accounts * runs + _SPARE_GUESSES
+        return Listing(list(found.values()), str(numbers[-1]) if numbers[-1] < last else None)
+
+    async def _book(
+        self, connection: Connection, report: PayoutReport, account: BankAccount, refund_id: str | None
+    ) -> list[Journal]:
+        effects, name = Effects(self.sources, self.sources.now()), self.connector.name
+        sent_at = report.created_at or effects.now
+        payout = Payout(
+            id=report.reference or "",
+            is_recovered=True,
+            seller_id=account.seller_id,
+            refund_id=refund_id,
+            bank_account_id=account.id,
+            provider=name,
+            paid_from=self.payouts.payers.settings[name].bank_account,
+            amount_paise=report.amount_paise,
+            rail=rules.rail_for(
+                report.amount_paise, self.connector.max_imps_paise, takes_imps=account.takes_imps
+            ),
+            provider_payout_id=report.id,
+            created_at=sent_at,
+            sent_at=sent_at,
+            changed_at=effects.now,
+        )
+        rules.book_as_sent(effects, payout)
+        await PAYOUTS.insert(connection, [payout])
+        await effects.write(connection)
+
+        def hear(transfer: Transfer) -> None:
+            rules.hear(transfer, report)
+            transfer.update(due_at=effects.now)  # A stray's report may be old.
+
+        heard = await self.payouts.desk.change_within(connection, [(payout.id, hear)])
+        await self._close_case(connection, payout.id, "It is booked.")
+        return effects.journals + heard.journals
+
+    def _lost_account(self, report: PayoutReport, seller_id: str | None) -> BankAccount:
+        """All that is left of it is the aggregator's id. It is nobody's current one, so is never paid."""
+        return BankAccount(
+            id=self.sources.new_id("ban"),
+            seller_id=seller_id,
+            is_current=False,
+            holder_name="",
+            sealed_number=self.vault.seal(""),
+            masked_number="unknown",
+            number_hash="",
+            ifsc="unknown",
+            status=AccountStatus.REJECTED,
+            reason="forgotten",
+            provider=self.connector.name,
+            payee_ids={self.connector.name: report.payee_id} if report.payee_id else {},
+            created_at=self.sources.now(),
+        )
+
+    async def _keep_stray(self, connection: Connection, lead: Lead, report: PayoutReport) -> None:
+        clue = Clue(reference=lead.clue.reference, payout=report)
+        case = Case(
+            id=self.sources.new_id("case"),
+            kind=Trouble.PAYOUT_STRAY,
+            subject=clue.reference or "",
+            amount_paise=report.amount_paise,
+            summary=f"The database has forgotten payout {clue.reference}, and cannot tell whose account it went to. "
+            f"Find it on {self.connector.name}'s dashboard, and ask for `adopt_payout`.",
+            theirs={
+                "payout_id": report.id,
+                "payee_id": report.payee_id,
+                "state": report.state,
+                "utr": report.utr,
+            },
+            opened_at=self.sources.now(),
+        )
+        stray = replace(
+            lead,
+            clue=clue,
+            is_stray=True,
+            amount_paise=report.amount_paise,
+            errors=0,
+            error=None,
+            due_at=None,
+        )
+        await LEADS.save(connection, [stray])
+        await queue.record(connection, [case])
+
+    async def _close_case(self, connection: Connection, payout_id: str, resolution: str) -> None:
+        closing = Closing(
+            kind=Trouble.PAYOUT_STRAY, subject=payout_id, closed_at=self.sources.now(), resolution=resolution
+        )
+        await queue.record(connection, [closing])

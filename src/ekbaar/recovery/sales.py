@@ -1,0 +1,224 @@
+"""Forgotten payments, refunds and disputes. Once its attempt is back, each goes the usual way for results."""
+
+import re
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import partial
+
+from ekbaar.access.trail import ITSELF, acting
+from ekbaar.cases import queue
+from ekbaar.cases.queue import Case, Closing
+from ekbaar.core.methods import Method
+from ekbaar.core.money import format_paise
+from ekbaar.core.sources import Sources
+from ekbaar.db.pool import Connection, Database
+from ekbaar.payments.change import Change
+from ekbaar.payments.desk import Desk
+from ekbaar.payments.records import Cause, Checkout, Payment, PaymentStatus, Step
+from ekbaar.payments.rules import results
+from ekbaar.payments.rules.news import News
+from ekbaar.payments.rules.refund_repeats import read_reference
+from ekbaar.providers.interface import ChargeState, Connector, Label, Movement
+from ekbaar.recovery.records import LEADS, Clue, Lead, Search, Trouble, add_leads, lead_id, note_loss
+
+_PAYMENT_ID = re.compile(r"pmt_[0-9a-v]{28}")
+# Time for people to find out, over a weekend, whether an order was shipped.
+_LATE_DECISION = timedelta(days=3)
+
+_ATTEMPT = """
+    SELECT attempt_id, provider_order_id FROM payments WHERE provider = $1 AND id = coalesce(
+        (SELECT attempt_id FROM payments WHERE provider_order_id = $2 AND provider = $1 LIMIT 1),
+        (SELECT attempt_id FROM charges WHERE id = $3 AND provider = $1),
+        $4
+    )
+"""
+_BOOKED = """
+    SELECT ARRAY(SELECT charge_id FROM payments WHERE provider = $1 AND charge_id = ANY($2)),
+           ARRAY(SELECT reference FROM refund_tries WHERE reference = ANY($3) AND provider_refund_id IS NOT NULL),
+           ARRAY(SELECT reference FROM refund_tries WHERE reference = ANY($3))
+"""
+_ABOUT_TO_EXPIRE = """
+    SELECT DISTINCT provider_order_id FROM payments
+    WHERE checkout_id = ANY(ARRAY(SELECT id FROM checkouts WHERE due_at <= $2 AND status = 'OPEN'))
+      AND provider = $1 AND provider_order_id IS NOT NULL AND handover IS NOT NULL AND charge_id IS NULL
+"""
+# A stray's checkout has been opened again.
+WAKE_STRAYS = """
+    UPDATE leads SET due_at = $1 WHERE due_at IS NULL
+      AND amount_paise = (SELECT amount_paise FROM checkouts WHERE order_id = leads.order_id)
+"""
+
+
+@dataclass(frozen=True, slots=True)
+class ForgottenSales:
+    database: Database
+    sources: Sources
+    desk: Desk
+    connector: Connector
+
+    async def search(self, search: Search) -> str | None:
+        """Store the leads on one page, and return the next page's cursor."""
+        name, now = self.connector.name, self.sources.now()
+        page = await self.connector.list_movements(search.since, search.until, search.cursor)
+        async with acting(self.database, ITSELF, now) as connection:
+            movements = await self._not_booked(connection, page.items)
+            if search.cursor is None:
+                # Razorpay lists a payment by when it began, which for these may be before the search's span.
+                rows = await connection.fetch(_ABOUT_TO_EXPIRE, name, search.until)
+                movements += [Movement(order_id=order_id) for (order_id,) in rows]
+            leads = [
+                Lead(
+                    id=lead_id(name, each.order_id or each.charge_id),
+                    channel=name,
+                    clue=Clue(movement=each),
+                    due_at=now,
+                )
+                for each in movements
+            ]
+            await add_leads(connection, leads)
+        return page.cursor
+
+    async def follow(self, lead: Lead) -> None:
+        """Afterwards the books have it, or it is not ours, or it has been stored as a stray."""
+        movement, label = lead.clue.movement, None
+        assert movement is not None  # Every lead at a gateway has one.
+        attempt = await self._find_attempt(movement, None)
+        if attempt is None:
+            label = await self.connector.read_label(movement)
+            if label is None or not _PAYMENT_ID.fullmatch(label.reference or ""):
+                return  # Something else uses the same account.
+            attempt = await self._find_attempt(movement, label.reference)
+            if attempt is None:
+                await self._adopt(label)
+                return
+        (attempt_id, order_id), asked_at = attempt, self.sources.now()
+        report = await self.connector.check_order(
+            attempt_id, label.order_id if label else order_id, in_full=movement.is_return
+        )
+        rule = partial(results.apply, attempt_id=attempt_id, news=News(report, asked_at))
+        await self.desk.change(Payment, attempt_id, Cause.RECONCILIATION, rule)
+
+    async def _not_booked(self, connection: Connection, movements: list[Movement]) -> list[Movement]:
+        references = {each.refund_reference for each in movements if read_reference(each.refund_reference)}
+        ((charges, refunds, planned),) = await connection.fetch(
+            _BOOKED, self.connector.name, [each.charge_id for each in movements], list(references)
+        )
+        if references.difference(planned):
+            await note_loss(connection)
+        return [
+            each
+            for each in movements
+            if (each.refund_reference not in refunds if each.is_return else each.charge_id not in charges)
+        ]
+
+    async def _find_attempt(self, movement: Movement, reference: str | None) -> tuple[str, str | None] | None:
+        async with self.database.connection() as connection:
+            row = await connection.fetchrow(
+                _ATTEMPT, self.connector.name, movement.order_id, movement.charge_id, reference
+            )
+        return None if row is None else (row[0], row[1])
+
+    async def _adopt(self, label: Label) -> None:
+        name, reference, asked_at = self.connector.name, label.reference or "", self.sources.now()
+        report = await self.connector.check_order(reference, label.order_id, in_full=True)
+        captures = [each for each in report.charges if each.state is ChargeState.CAPTURED]
+        if not captures:
+            return
+        amount_paise = captures[0].amount_paise
+        async with acting(self.database, ITSELF, self.sources.now()) as connection:
+            await note_loss(connection)
+            # One that was opened after the payment is the same order again, unless its total says otherwise.
+            checkout_id = await connection.fetchval(
+                "SELECT id FROM checkouts WHERE order_id = $1 AND (id < $2 OR amount_paise = $3)",
+                label.shop_order_id,
+                reference.replace("pmt_", "chk_"),
+                amount_paise,
+            )
+            if checkout_id is None:
+                await self._keep_stray(connection, label, amount_paise)
+                return
+        rule = partial(_put_back, provider=name, label=label, news=News(report, asked_at))
+        await self.desk.change(Checkout, checkout_id, Cause.RECONCILIATION, rule)
+
+    async def _keep_stray(self, connection: Connection, label: Label, amount_paise: int) -> None:
+        """It is neither booked nor refunded: the order may have been shipped, and only the shop knows its sellers."""
+        name = self.connector.name
+        stray = Lead(
+            id=lead_id(name, label.order_id),
+            channel=name,
+            clue=Clue(movement=Movement(order_id=label.order_id, is_return=True), reference=label.reference),
+            is_stray=True,
+            order_id=label.shop_order_id,
+            amount_paise=amount_paise,
+            due_at=None,
+        )
+        case = Case(
+            id=self.sources.new_id("case"),
+            kind=Trouble.PAYMENT_STRAY,
+            subject=label.reference or "",
+            amount_paise=amount_paise,
+            summary=f"{name} took {format_paise(amount_paise)} for order {label.shop_order_id}, whose checkout the "
+            "database has forgotten. Have the shop open it again, with the same order_id and total, and it is paid.",
+            ours={"order_id": label.shop_order_id},
+            theirs={"order_id": label.order_id},
+            opened_at=self.sources.now(),
+        )
+        await LEADS.insert(
+            connection,
+            [stray],
+            """
+            ON CONFLICT (id) DO UPDATE SET clue = excluded.clue, is_stray = true, order_id = excluded.order_id,
+                amount_paise = excluded.amount_paise, errors = 0, error = NULL, due_at = NULL
+            """,
+        )
+        await queue.record(connection, [case])
+
+
+def put_off_late_refunds(change: Change) -> None:
+    """Silence refunds a late payment, but the shop may have accepted this one in the time that was lost."""
+    for payment in change.sale.all(Payment):
+        if payment.decide_by is None:
+            continue
+        change.update(payment, decide_by=max(payment.decide_by, change.now + _LATE_DECISION))
+        change.cases.append(
+            Case(
+                id=change.sources.new_id("case"),
+                kind=Trouble.LATE_IN_DOUBT,
+                subject=payment.id,
+                checkout_id=payment.checkout_id,
+                amount_paise=payment.amount_paise,
+                summary=f"{payment.id} is late, and the database may have forgotten that it was accepted. If the "
+                f"order was shipped, accept it. Otherwise it is refunded in {_LATE_DECISION.days} days.",
+                ours={"order_id": change.sale.checkout.order_id},
+                opened_at=change.now,
+            )
+        )
+
+
+def _put_back(change: Change, provider: str, label: Label, news: News) -> None:
+    checkout, attempt_id = change.sale.checkout, label.reference or ""
+    if change.sale.find(Payment, attempt_id) is None:
+        step = Step(status=PaymentStatus.PENDING, cause=change.cause, detail="recovered", at=change.now)
+        change.add(
+            Payment(
+                id=attempt_id,
+                checkout_id=checkout.id,
+                attempt_id=attempt_id,
+                method=next((each for each in Method if each == label.method), Method.UPI_INTENT),
+                provider=provider,
+                status=step.status,
+                amount_paise=checkout.amount_paise,
+                history=(step,),
+                created_at=change.now,
+            )
+        )
+    results.apply(change, attempt_id, news)
+    put_off_late_refunds(change)
+    change.cases.append(
+        Closing(
+            kind=Trouble.PAYMENT_STRAY,
+            subject=attempt_id,
+            closed_at=change.now,
+            resolution=f"Booked on {checkout.id}.",
+        )
+    )
