@@ -47,9 +47,8 @@ def log_the_unexpected() -> None:
 
 
 def _add_traced_ids(_: WrappedLogger, __: str, entry: EventDict) -> EventDict:
-    for name, value in traced_ids().items():
-        entry.setdefault(name, value)
-    return entry
+    """The time goes first, so that `sort` merges the logs of many processes."""
+    return {"timestamp": None, "level": None, "event": None, **traced_ids(), **entry}
 
 
 def describe_exception(_: WrappedLogger, __: str, entry: EventDict) -> EventDict:

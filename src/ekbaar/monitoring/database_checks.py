@@ -21,7 +21,6 @@ _LONG_ONES = 3
 
 _WITHOUT = {
     "fsync": "a power cut can corrupt the books",
-    "synchronous_commit": "a crash loses payments that were acknowledged",
     "full_page_writes": "a power cut can leave pages half written",
 }
 _SEALED_COLUMNS = r"""
@@ -48,6 +47,7 @@ class DatabaseChecks:
             "schema": _schema,
             "role": self._role,
             **{name: partial(_is_on, harm=harm) for name, harm in _WITHOUT.items()},
+            "synchronous_commit": _synchronous_commit,
             "standby": _standby,
             "archiving": _archiving,
             "clock of the database": self._clock,
@@ -84,6 +84,8 @@ class DatabaseChecks:
                         vault.open(sealed)
                     except SetupError:
                         shut[table] = shut.get(table, 0) + 1
+        if not tried:
+            return Finding(check, "skipped", "No secret is stored yet.")
         if not shut:
             return Finding(check, "ok", f"They open all {tried} stored secrets that were tried.")
         return Finding(
@@ -100,7 +102,6 @@ async def _schema(database: Database, check: str) -> Finding:
 
 
 async def _is_on(database: Database, setting: str, *, harm: str) -> Finding:
-    """As our own sessions have it, which a setting of the role or of the database can change."""
     if (value := await _setting(database, setting)) != "off":
         return Finding(setting, "ok", f"It is {value}.")
     return Finding(
@@ -111,20 +112,27 @@ async def _is_on(database: Database, setting: str, *, harm: str) -> Finding:
     )
 
 
+async def _synchronous_commit(database: Database, check: str) -> Finding:
+    async with database.connection() as connection:
+        default = await connection.fetchval("SELECT reset_val FROM pg_settings WHERE name = $1", check)
+    if default in ("on", "remote_apply"):
+        return Finding(check, "ok", f"It is {default}.")
+    return Finding(
+        check,
+        "advice",
+        f"It is {default}. Ekbaar turns it on for its own commits, but what is done in psql could be lost.",
+        "As a superuser: ALTER SYSTEM SET synchronous_commit = on; SELECT pg_reload_conf();",
+    )
+
+
 async def _standby(database: Database, check: str) -> Finding:
+    """One that is named and missing fails the connection itself."""
     if not await _setting(database, "synchronous_standby_names"):
         return Finding(
             check,
             "advice",
             "There is no synchronous standby, so losing this machine loses the latest payments.",
             "Add one, and name it in synchronous_standby_names.",
-        )
-    if (level := await _setting(database, "synchronous_commit")) in ("off", "local"):
-        return Finding(
-            check,
-            "failed",
-            f"One is named, but with synchronous_commit = {level} no commit waits for it.",
-            "As a superuser: ALTER SYSTEM SET synchronous_commit = on; SELECT pg_reload_conf();",
         )
     return Finding(check, "ok", "Each commit waits for a synchronous standby.")
 

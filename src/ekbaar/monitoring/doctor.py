@@ -11,7 +11,7 @@ from ekbaar.core.clock import Clock
 from ekbaar.core.errors import SetupError, Unavailable
 from ekbaar.core.settings import Settings
 from ekbaar.core.sources import Sources
-from ekbaar.db.pool import Database, open_database
+from ekbaar.db.pool import Database, StandbyMissing, open_database
 from ekbaar.monitoring.database_checks import Check, DatabaseChecks
 from ekbaar.monitoring.findings import Finding
 from ekbaar.monitoring.provider_checks import check_provider, look_ups
@@ -96,6 +96,8 @@ def _why(error: Exception) -> str:
     cause = error.__cause__ or error
     if isinstance(error, SetupError):
         return str(error)
+    if isinstance(error, StandbyMissing):
+        return "The synchronous standby has confirmed no commit."
     if isinstance(cause, asyncpg.PostgresError):
         return f"PostgreSQL says: {str(cause).splitlines()[0]}."
     return f"It cannot be used ({type(cause).__name__})."

@@ -114,6 +114,11 @@ _ALWAYS = [
         ("kind",),
     ),
     _Fact(
+        "ekbaar_no_statement_seconds",
+        "Age of the books, until the first bank statement is imported. After that, a late one is a case.",
+        "SELECT (SELECT recorded_at FROM journals WHERE NOT EXISTS (SELECT FROM statements) ORDER BY id LIMIT 1)",
+    ),
+    _Fact(
         "ekbaar_audit_failed",
         "1 if the latest nightly audit found a fault.",
         "SELECT (SELECT failures <> '[]' FROM audit_runs WHERE failures IS NOT NULL ORDER BY night DESC LIMIT 1)",

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 class Finding(Struct, frozen=True):
     check: str
-    # advice: it works, and could be safer. skipped: a check that this one rests on has failed.
+    # advice: it works, and could be safer. skipped: there is nothing to check, or no way to.
     result: Literal["ok", "advice", "failed", "skipped"]
     detail: str
     mend: str | None = None
