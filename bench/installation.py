@@ -113,7 +113,7 @@ async def _await_listening(client: Client) -> None:
     async with asyncio.timeout(_START_SECONDS):
         while True:
             with suppress(ConnectionError):
-                await client.call("GET", "/health")
+                await client.call("GET", "/health/live")
                 return
             await asyncio.sleep(0.1)
 

@@ -7,6 +7,7 @@ import typer
 from ekbaar.cli import (
     books,
     controls,
+    doctor,
     erasures,
     keys,
     moving_in,
@@ -30,6 +31,7 @@ app = typer.Typer(
 )
 app.add_typer(running.app)
 app.add_typer(relay.app)
+app.add_typer(doctor.app)
 app.add_typer(books.app)
 app.add_typer(payouts.app)
 app.add_typer(recon.app)
