@@ -8,7 +8,9 @@ import tomllib
 from asyncio import gather, to_thread
 from pathlib import Path
 from secrets import token_hex
+from urllib.parse import urlsplit
 
+import psutil
 import pytest
 
 from ekbaar.db.roles import service_url
@@ -25,6 +27,7 @@ class Relays:
     def __init__(self, site, broker, database_url):
         self.site, self.topic = site, broker.add_topic()
         self._database_url = service_url(database_url)
+        self.database_address = urlsplit(database_url).netloc.rpartition("@")[2]
         self.settings = {"brokers": [broker.plain], "tls": False, "topic": self.topic}
 
     def _variables(self, changes):
@@ -133,6 +136,10 @@ async def test_a_password_or_a_certificate_lets_the_relay_in_over_tls(market, br
         relay = await relays.start()
         await market.paid()
         await caught_up(market)
+        peers = {
+            "{}:{}".format(*each.raddr) for each in psutil.Process(relay.pid).net_connections() if each.raddr
+        }
+        assert peers == {*relays.settings["brokers"], relays.database_address}
         relay.terminate()
         assert await to_thread(relay.wait, 60) == 0
     messages = await to_thread(broker.read, relays.topic)
@@ -143,13 +150,15 @@ async def test_a_password_or_a_certificate_lets_the_relay_in_over_tls(market, br
 async def test_a_wrong_password_certificate_or_topic_is_refused_in_words(market, broker, relays):
     secure = {"brokers": [broker.sasl], "tls": True, "username": "relay", "ca_file": str(broker.certificate)}
     stranger = {"password": broker.password, "ca_file": str(broker.client_certificate)}
-    of_password, of_certificate, of_topic = await gather(
+    of_password, of_certificate, of_no_certificate, of_topic = await gather(
         relays.refusal(**secure, password=token_hex(8)),
         relays.refusal(**secure | stranger),
+        relays.refusal(brokers=[broker.mutual], tls=True, ca_file=str(broker.certificate)),
         relays.refusal(topic="misspelt"),
     )
     assert "refused kafka.username, password" in of_password
     assert "certificate verify failed" in of_certificate
+    assert "certificate_file" in of_no_certificate
     assert "topic misspelt cannot be used" in of_topic
     assert "misspelt" not in broker.topics()
     assert await lag(market) is None

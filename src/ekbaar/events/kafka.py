@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -22,10 +23,15 @@ _DELIVERY_SECONDS = 20
 _LOOK_SECONDS = 1
 # Acknowledgements are collected by polling, which ties up no thread and can be cancelled.
 _POLL_SECONDS = 0.002
+# To us, such a broker looks the same as one that is restarting.
+_HINT = "A broker hangs up without a word if kafka.tls does not fit its listener, or if it wants a username."
 
 
 class Kafka:
     def __init__(self, settings: KafkaSettings) -> None:
+        for file in (settings.ca_file, settings.certificate_file, settings.key_file):
+            if file and not os.access(file, os.R_OK):
+                raise SetupError(f"The kafka settings name {file}, which cannot be read.")
         self._settings = settings
         self._refusals: list[str] = []
         self._producer = self._new_producer()
@@ -40,7 +46,9 @@ class Kafka:
                 self._producer.poll(0)
                 if self._refusals:
                     raise SetupError(self._refusals[0]) from None
-                log.warning("waiting for Kafka", brokers=self._settings.brokers, error=error.args[0].str())
+                log.warning(
+                    "waiting for Kafka", brokers=self._settings.brokers, error=error.args[0].str(), hint=_HINT
+                )
             else:
                 if fault := found.topics[name].error:
                     raise SetupError(f"The Kafka topic {name} cannot be used: {fault.str()}.")
@@ -130,7 +138,8 @@ def _note(refusals: list[str], error: KafkaError) -> None:
         return
     if error.code() == KafkaError._AUTHENTICATION:
         refusals.append(f"Kafka refused kafka.username, password or sasl_mechanism: {error.str()}")
-    elif error.code() == KafkaError._SSL:
+    # Under TLS 1.3 our certificate is refused after the handshake, and the library calls that a lost connection.
+    elif error.code() == KafkaError._SSL or "SSL alert" in error.str():
         refusals.append(f"TLS to Kafka failed. Check kafka.tls, ca_file and certificate_file: {error.str()}")
 
 
