@@ -1,0 +1,133 @@
+"""What can be run of the shipped deployments with no Docker engine and no running systemd."""
+
+import json
+import re
+import shlex
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+from secrets import token_hex
+from urllib.parse import quote
+
+import pytest
+import yaml
+from typer.main import get_command
+
+from ekbaar.access.keys import ApiKeys, Scope
+from ekbaar.cli import app
+from ekbaar.core.sources import Sources
+from ekbaar.core.vault import new_encryption_key
+from ekbaar.db.pool import open_database
+from ekbaar.dev.folder import Addresses
+from ekbaar.sandbox import SAMPLE_ACCOUNTS, Sandbox
+from tests.market import BUYER, Market, eventually
+from tests.processes.site import Site, wait_for
+from tests.production.clusters import PASSWORD, Clusters, free_port
+
+ROOT = Path(__file__).parents[2]
+UNITS = sorted((ROOT / "deploy" / "systemd").iterdir())
+COMPOSE = yaml.safe_load((ROOT / "deploy" / "compose.yaml").read_text())["services"]
+INSTALLED = "/opt/ekbaar/bin/ekbaar"
+
+
+def line_of(unit, name):
+    return re.search(rf"^{name}=(.*)", (ROOT / "deploy" / "systemd" / unit).read_text(), re.M)[1].replace(
+        "%i", "1"
+    )
+
+
+def documented_settings(*values):
+    """The page's file of settings, with each `...` filled in."""
+    text = re.search(r"```sh\n(.*?)```", (ROOT / "docs" / "deploying.md").read_text(), re.S)[1]
+    return dict(each.split("=", 1) for each in shlex.split(text.replace("...", "{}").format(*values)))
+
+
+@pytest.mark.parametrize("unit", UNITS, ids=lambda unit: unit.name)
+def test_each_unit_is_well_formed_and_confined(unit, tmp_path):
+    copy = tmp_path / unit.name.replace("@", "@1")
+    copy.write_text(unit.read_text().replace(INSTALLED, sys.executable))
+    verified = subprocess.run(["systemd-analyze", "verify", copy], capture_output=True, text=True)
+    assert (verified.returncode, copy.name in verified.stderr) == (0, False), verified.stderr
+    # An exposure of at most 2 in 10, where a unit with no protection has 9.6.
+    subprocess.run(["systemd-analyze", "security", "--offline=true", "--threshold=20", copy], check=True)
+
+
+def test_each_shipped_command_line_is_one_that_ekbaar_takes():
+    lines = [line_of(unit.name, "ExecStart").removeprefix(INSTALLED) for unit in UNITS]
+    lines += [service["command"] for service in COMPOSE.values() if "build" in service]
+    lines.append(" ".join(json.loads(re.search(r"^CMD (.*)", (ROOT / "Dockerfile").read_text(), re.M)[1])))
+    commands = get_command(app).commands
+    for name, *arguments in map(str.split, lines):
+        commands[name].make_context(name, arguments)
+
+
+async def test_the_units_take_a_payment_on_the_shipped_roles_and_documented_settings(tmp_path, session):
+    owner = f"{token_hex(12)}'@/"  # which neither SQL nor a URL takes as it is
+    service, key_secret, webhook_secret = (token_hex(12) for _ in range(3))
+    account = replace(SAMPLE_ACCOUNTS["razorpay"], key_secret=key_secret, webhook_secret=webhook_secret)
+    ports = {shipped: str(free_port()) for shipped in ("8001", "9101", "9201")}
+    api_url = f"http://127.0.0.1:{ports['8001']}"
+    sandbox = Sandbox(sources=Sources(), webhook_url=f"{api_url}/v1/webhooks", accounts={"razorpay": account})
+
+    def command(unit, name="ExecStart"):
+        return (
+            re.sub(r"\b\d{4}\b", lambda port: ports[port[0]], line_of(unit, name)).removeprefix("-").split()
+        )
+
+    with Clusters() as clusters, Site(tmp_path) as site:
+        port = bare_server(clusters)
+        psql = [clusters.binaries / "psql", f"postgresql://postgres:{PASSWORD}@127.0.0.1:{port}/postgres"]
+        roles = ["--file", ROOT / "deploy" / "roles.sql"]
+        assert site.run(*roles, command=psql, OWNER_PASSWORD=owner).returncode != 0
+        site.output(*roles, command=psql, OWNER_PASSWORD=owner, SERVICE_PASSWORD=service)
+        migrate = COMPOSE["migrate"]
+        url = migrate["environment"]["EKBAAR_DATABASE_URL"].replace("@database", f"@127.0.0.1:{port}")
+        site.output(migrate["command"], EKBAAR_DATABASE_URL=url, PGPASSWORD=owner)
+
+        settings = documented_settings(
+            service, new_encryption_key(), account.key_id, key_secret, webhook_secret
+        )
+        settings["EKBAAR_DATABASE_URL"] = settings["EKBAAR_DATABASE_URL"].replace("5432", str(port))
+        sandbox_url = await sandbox.start(0)
+        try:
+            site.environment |= settings | {"EKBAAR_PROVIDERS__RAZORPAY__BASE_URL": f"{sandbox_url}/razorpay"}
+            server, _ = site.start(*command("ekbaar-serve@.service")[1:], until="")
+            worker, _ = site.start(*command("ekbaar-worker@.service")[1:], until='"working"')
+            site.output(command=command("ekbaar-serve@.service", "ExecStartPost"))
+            async with open_database(url.replace("@", f":{quote(owner, safe='')}@")) as database:
+                _, key = await ApiKeys(database, Sources()).create("test", "shop", [Scope.ADMIN])
+                addresses = Addresses(api_url=api_url, api_key=key, sandbox_url=sandbox_url, database_url=url)
+                market = Market(session, addresses, database)
+                await market.add_sellers()
+                payment = await market.pay()
+                await market.control("pay", reference=payment["id"], outcome="success")
+
+                async def is_paid():
+                    return (await market.checkout_of(payment))["status"] == "PAID"
+
+                await eventually(is_paid, 60)
+                for shipped in ("9101", "9201"):  # They are said to be fit to leave India.
+                    async with session.get(f"http://127.0.0.1:{ports[shipped]}/metrics") as reply:
+                        metrics = await reply.text()
+                    assert "ekbaar_process" in metrics
+                    assert not re.search(r"_[0-9a-v]{28}|OD-|silks|buyer-1|@", metrics)
+                erasure = json.loads(site.output("erase", "--email", BUYER["email"], "--json"))
+                assert (erasure["status"], erasure["checkouts_erased"]) == ("DONE", 1)
+                assert await market.audit_faults() == []
+        finally:
+            await sandbox.stop()
+    assert (server.returncode, worker.returncode) == (0, 0)
+    assert not site.data.path.exists()  # Neither deployment gives it anywhere to write.
+
+
+def bare_server(clusters):
+    """As a package or an image leaves it: a superuser, and nothing of ours. Returns its port."""
+    port, data, password_file = free_port(), clusters.folder / "bare", clusters.folder / "password"
+    password_file.write_text(PASSWORD)
+    clusters.run(
+        "initdb", "-U", "postgres", "--auth=scram-sha-256", "--no-sync", f"--pwfile={password_file}", data
+    )
+    clusters.start("bare", "postgres", "-D", data, "-p", str(port), "-h", "127.0.0.1", "-k", "", "-F")
+    wait_for(lambda: "ready to accept" in (clusters.folder / "bare.log").read_text())
+    return port
