@@ -7,6 +7,7 @@ from ekbaar.providers.contacts import without_contacts
 from ekbaar.retention import erasures, finding
 from tests.market import BUYER, DAY, HOUR, bearer, cart
 from tests.operators import Tab, hash_cheaply
+from tests.recon.conftest import Finance
 
 LEAVER = {
     "id": "member-70413",
@@ -179,3 +180,26 @@ async def test_a_guest_is_erased_alone_and_a_placeholder_erases_nobody(market, m
 )
 def test_a_webhook_loses_its_contacts_and_nothing_else(sent, kept):
     assert without_contacts(sent) == kept
+
+
+async def test_what_the_books_must_keep_of_a_buyer_is_only_where_the_docs_say(open_market):
+    market = await open_market(only="cashfree", undelivered_after_days=365)
+    payment, finance = await market.paid(buyer=LEAVER), Finance(market)
+    await market.skip(9 * DAY)
+    await finance.fetch("cashfree")
+    await market.control("refunds/mode", provider="cashfree", outcome="failure")
+    refund = await market.refund(payment, 40_00)
+    await market.wait(DAY)
+    account = {"holder_name": "Leaving Holder", "account_number": "5544332211", "ifsc": "SBIN0000001"}
+    await market.approved("refund_by_transfer", refund_id=refund["id"], **account)
+    assert (await erase(market, phone=LEAVER["phone"]))["checkouts_erased"] == 1
+
+    assert await places_holding(market, TRACES) == {"original_parts.content"}
+    sealed = {"approvals.sealed_request", "bank_accounts.sealed_number"}
+    assert await places_holding(market, ["5544332211"]) == sealed
+    assert await places_holding(market, ["leaving holder"]) == {
+        "approvals.sealed_request",
+        "approvals.summary",
+        "bank_accounts.holder_name",
+        "trail.after",
+    }
