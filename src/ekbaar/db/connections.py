@@ -1,7 +1,8 @@
 """One connection, to PostgreSQL itself or through a pooler. Either way, each statement runs under our settings."""
 
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import asyncpg
@@ -34,6 +35,35 @@ AWAIT_STANDBY = (
 )
 # Saves a lone server a round trip on each read. A new standby takes longer than this to be worth promoting.
 _BELIEVED_ALONE_SECONDS = 1
+
+
+class Unconfirmed(Exception):
+    """The server is to have a synchronous standby, and none has confirmed a commit."""
+
+
+@contextmanager
+def refusing_unconfirmed(connection: Connection) -> Iterator[None]:
+    """A commit whose wait for the standby is cancelled reports success, with a warning."""
+    sources: list[str | None] = []
+
+    def hear(_: object, warning: asyncpg.PostgresLogMessage) -> None:
+        sources.append(warning.server_source_filename)  # Its words depend on the server's language.
+
+    connection.add_log_listener(hear)
+    try:
+        yield
+    finally:
+        if not is_lost(connection):
+            connection.remove_log_listener(hear)
+    if "syncrep.c" in sources:
+        raise Unconfirmed
+
+
+def is_lost(connection: Connection) -> bool:
+    try:
+        return connection.is_closed()
+    except asyncpg.InterfaceError:  # The pool has already taken a dead connection back.
+        return True
 
 
 def _setting(*, is_local: bool) -> str:

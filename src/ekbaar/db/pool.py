@@ -3,14 +3,21 @@
 import asyncio
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, nullcontext
-from typing import cast
+from typing import Any, cast
 
 import asyncpg
 
 from ekbaar.core.errors import SetupError, Unavailable
-from ekbaar.db.connections import AWAIT_STANDBY, WHOLE_TABLE_PLANS, DirectConnection
+from ekbaar.db.connections import (
+    AWAIT_STANDBY,
+    WHOLE_TABLE_PLANS,
+    DirectConnection,
+    Unconfirmed,
+    is_lost,
+    refusing_unconfirmed,
+)
 from ekbaar.db.connections import Connection as Connection
-from ekbaar.db.servers import CONNECT_SECONDS, Servers, Unconfirmed
+from ekbaar.db.servers import CONNECT_SECONDS, Servers
 
 # A healthy database answers in milliseconds. Past this, a quick 503 serves the caller best.
 _STATEMENT_SECONDS = 10
@@ -77,7 +84,7 @@ class Database:
     async def connection(self) -> AsyncIterator[Connection]:
         """For statements that stand alone. What they wrote is safe once the block has ended, and no sooner."""
         try:
-            connection = await self._pool.acquire(timeout=_ACQUIRE_SECONDS)
+            connection = cast(Connection, await self._pool.acquire(timeout=_ACQUIRE_SECONDS))
         except asyncpg.ClientConfigurationError as error:
             raise SetupError("A database's URL is not a valid postgresql:// URL.") from error
         except Unconfirmed as error:
@@ -85,8 +92,10 @@ class Database:
         except (*_OUT_OF_SERVICE, asyncpg.InterfaceError) as error:
             raise DatabaseUnavailable from error
         try:
-            with self._watching(), _refusing_unconfirmed(cast(Connection, connection)):
-                yield cast(Connection, connection)
+            with self._watching(), refusing_unconfirmed(connection):
+                yield connection
+        except Unconfirmed as error:
+            raise StandbyMissing from error
         except asyncpg.LockNotAvailableError as error:
             raise DatabaseBusy from error
         except asyncio.CancelledError:
@@ -95,13 +104,13 @@ class Database:
             )  # Releasing it would wait for a server that may hang, and cancel any commit's wait.
             raise
         except Exception as error:
-            if isinstance(error, _OUT_OF_SERVICE) or _is_lost(connection):
+            if isinstance(error, _OUT_OF_SERVICE) or is_lost(connection):
                 _drop(connection)
                 raise DatabaseUnavailable from error
             raise
         finally:
             # Releasing rolls back a transaction that was left open.
-            await self._pool.release(connection, timeout=CONNECT_SECONDS)
+            await self._pool.release(cast(Any, connection), timeout=CONNECT_SECONDS)
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[Connection]:
@@ -164,24 +173,6 @@ async def take_turn(connection: Connection, at: str) -> None:
 
 
 @contextmanager
-def _refusing_unconfirmed(connection: Connection) -> Iterator[None]:
-    """A commit whose wait for the standby is cancelled reports success, with a warning."""
-    sources: list[str | None] = []
-
-    def hear(_: object, warning: asyncpg.PostgresLogMessage) -> None:
-        sources.append(warning.server_source_filename)  # Its words depend on the server's language.
-
-    connection.add_log_listener(hear)
-    try:
-        yield
-    finally:
-        if not _is_lost(connection):
-            connection.remove_log_listener(hear)
-    if "syncrep.c" in sources:
-        raise StandbyMissing
-
-
-@contextmanager
 def _watching(servers: Servers) -> Iterator[None]:
     """However long a statement takes, it fails soon after its server has been replaced."""
     loop = asyncio.get_running_loop()
@@ -203,13 +194,6 @@ async def _keep_session(connection: Connection) -> None:
     """The pool's usual reset would cost a round trip, and undo our settings."""
 
 
-def _is_lost(connection: "Connection | asyncpg.pool.PoolConnectionProxy[asyncpg.Record]") -> bool:
-    try:
-        return connection.is_closed()
-    except asyncpg.InterfaceError:  # The pool has already taken a dead connection back.
-        return True
-
-
-def _drop(connection: "Connection | asyncpg.pool.PoolConnectionProxy[asyncpg.Record]") -> None:
-    if not _is_lost(connection):
+def _drop(connection: Connection) -> None:
+    if not is_lost(connection):
         connection.terminate()

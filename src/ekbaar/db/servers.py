@@ -16,7 +16,13 @@ from weakref import WeakKeyDictionary
 import asyncpg
 import structlog
 
-from ekbaar.db.connections import AWAIT_STANDBY, DirectConnection, PooledConnection
+from ekbaar.db.connections import (
+    AWAIT_STANDBY,
+    DirectConnection,
+    PooledConnection,
+    Unconfirmed,
+    refusing_unconfirmed,
+)
 
 log = structlog.get_logger()
 
@@ -32,10 +38,6 @@ _ABOUT = """
     SELECT pg_postmaster_start_time(), current_setting('transaction_read_only') = 'on',
            CASE WHEN NOT pg_is_in_recovery() THEN left(pg_walfile_name(pg_current_wal_lsn()), 8) ELSE '' END
 """
-
-
-class Unconfirmed(Exception):
-    """The server is to have a synchronous standby, and none has confirmed a commit."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -112,11 +114,11 @@ class Servers:
                     connection = await asyncpg.connect(
                         url, connection_class=PooledConnection, statement_cache_size=0, **self._options
                     )
-                await connection.set_up(for_writing=self._for_writing)
                 ((started_at, is_read_only, timeline),) = await connection.fetch(_ABOUT)
-            if self._for_writing:
-                if is_read_only:
+                if self._for_writing and is_read_only:
                     raise asyncpg.ReadOnlySQLTransactionError("This host is not the primary.")
+                await connection.set_up(for_writing=self._for_writing)
+            if self._for_writing:
                 await _prove_it_commits(connection)
         except BaseException:
             connection.terminate()
@@ -140,7 +142,8 @@ async def _prove_it_commits(connection: DirectConnection) -> None:
     """This also sends the standby any commits that a restarted primary has recovered, before we can read them."""
     try:
         async with asyncio.timeout(_STANDBY_SECONDS):
-            await connection.execute(f"BEGIN; {AWAIT_STANDBY}; COMMIT")
+            with refusing_unconfirmed(connection):
+                await connection.execute(f"BEGIN; {AWAIT_STANDBY}; COMMIT")
     except TimeoutError:
         # Closing lets asyncpg cancel the wait. Otherwise each try would leave one more backend waiting.
         with suppress(Exception):

@@ -30,7 +30,7 @@ async def show(visit: Visit) -> Page:
     is_hourly, is_by_method = visit.query.text("over") == "hours", visit.query.text("by") == "method"
     labels = _hours(now) if is_hourly else _days(now)
     routes, runs = await services.router.routes(), await services.recon.page(None, 3)
-    async with visit.reading() as connection:
+    async with services.replica.connection(services.staff) as connection:
         flows = await totals.flows(connection, [day_of(start) for start in _days(now)])
         attempts = await totals.attempts_since(connection, min(labels), _HOUR if is_hourly else _DAY)
         todays = [each for each in attempts if day_of(each.start) == day_of(now)]
