@@ -47,6 +47,8 @@ LONGEST_STRIDE = timedelta(hours=3)
 
 
 class Mayhem:
+    programs = ("serve 0", "worker 0", "serve 1", "worker 1")
+
     def __init__(self, site, seed, commits_between_kills):
         self.site = site
         self.luck = Luck(seed)
@@ -113,13 +115,7 @@ class Mayhem:
         month = next_month(self.now().date())
         self.clock.move_to(start_of_day(first_day(month.year, month.month)))
         async with AsyncExitStack() as parts:
-            self.cluster = parts.enter_context(EmbeddedCluster(cluster_folder(folder.path)))
-            self.server = urlsplit(self.cluster.url)
-            async with open_database(self.cluster.url, patient=True) as owner:
-                await migrate(owner)
-            proxy = await asyncio.start_server(self.carry, HOST, 0)
-            parts.callback(proxy.close)
-            url = self.cluster.url.replace(f":{self.server.port}/", f":{proxy.sockets[0].getsockname()[1]}/")
+            our_url, url = await self.open_database(parts)
 
             self.letterbox = await parts.enter_async_context(open_letterbox())
             self.session = await parts.enter_async_context(aiohttp.ClientSession())
@@ -137,12 +133,23 @@ class Mayhem:
             # Ours does no work. It only says when some is due.
             settings = dev_settings(Settings.model_construct(), state)
             self.services = await parts.enter_async_context(
-                open_services(self.cluster.url, folder.sources(), settings)
+                open_services(our_url, folder.sources(), settings)
             )
             parts.callback(self.stop_all)
-            for name in VICTIMS:
+            for name in self.programs:
                 await self.start(name)
             yield (await self.services.keys.create("test", "shop", [Scope.ADMIN]))[1]
+
+    async def open_database(self, parts):
+        """Migrated. The owner's URL for ourselves, and the one for the processes."""
+        self.cluster = parts.enter_context(EmbeddedCluster(cluster_folder(self.site.data.path)))
+        self.server = urlsplit(self.cluster.url)
+        async with open_database(self.cluster.url, patient=True) as owner:
+            await migrate(owner)
+        proxy = await asyncio.start_server(self.carry, HOST, 0)
+        parts.callback(proxy.close)
+        port = proxy.sockets[0].getsockname()[1]
+        return self.cluster.url, self.cluster.url.replace(f":{self.server.port}/", f":{port}/")
 
     async def keep_time(self, post):
         """The clock leaps to the next thing that anybody waits for, once nobody is busy."""

@@ -83,9 +83,7 @@ class Clusters:
     def standby(self, primary, name="standby", *, is_synchronous=False):
         """Running, and streaming from the primary."""
         server = Server(self, name)
-        options = "--checkpoint=fast --write-recovery-conf --no-sync --no-manifest"
-        self.run("pg_basebackup", *options.split(), f"--dbname={url_of(primary)}", f"--pgdata={server.data}")
-        server.start()
+        server.follow(primary)
         if is_synchronous:
             primary.set(synchronous_standby_names=name)
         primary.await_standby(name, is_synchronous=is_synchronous)
@@ -132,6 +130,15 @@ class Server:
                 return lines[:1] == [str(self.process.pid)] and lines[-1] == "ready"
 
         wait_for(is_ready)
+
+    def follow(self, primary):
+        """Start as its standby, from a new copy."""
+        shutil.rmtree(self.data, ignore_errors=True)
+        options = "--checkpoint=fast --write-recovery-conf --no-sync --no-manifest"
+        self.clusters.run(
+            "pg_basebackup", *options.split(), f"--dbname={primary.url}", f"--pgdata={self.data}"
+        )
+        self.start()
 
     def stop(self):
         self.process.send_signal(signal.SIGINT)

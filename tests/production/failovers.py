@@ -1,0 +1,74 @@
+"""The simulator's season, played against real processes whose primary is killed at the worst moments."""
+
+import asyncio
+from contextlib import suppress
+from unittest.mock import patch
+
+from ekbaar.core.errors import Unavailable
+from ekbaar.judge.verdict import judge
+from ekbaar.simulation.report import story_of
+from tests.long.mayhem import STEP_SECONDS, Mayhem
+from tests.processes.site import Site
+
+BUYERS = 24
+DAYS_TO_PAY_OUT = 2  # with no return window, which saves playing a week
+# Each is true while work of its kind is in flight.
+PAYING = """
+    SELECT count(*) FILTER (WHERE status = 'SUCCEEDED') > 1 AND bool_or(status = 'PENDING' AND due_at > $1)
+    FROM payments
+"""
+REFUNDING = """
+    SELECT EXISTS (SELECT FROM refunds WHERE status = 'PENDING' AND created_at > $1::timestamptz - interval '1 minute')
+"""
+PAYING_OUT = """
+    SELECT EXISTS (SELECT FROM payouts WHERE status = 'PENDING' AND due_at < $1::timestamptz + interval '1 minute')
+"""
+
+
+class Failovers(Mayhem):
+    """`url` is the owner's, of a migrated database. `fail_over` is called at each of the `moments` in turn."""
+
+    programs = ("serve 0", "worker 0")
+
+    def __init__(self, site, url, moments, fail_over):
+        super().__init__(site, seed=1, commits_between_kills=None)
+        self.ports = self.ports[:1]
+        self.url = url
+        self.moments = list(moments)
+        self.fail_over = fail_over
+
+    async def open_database(self, parts):
+        return self.url, self.url
+
+    async def keep_killing(self):
+        while self.moments:
+            await asyncio.sleep(STEP_SECONDS)
+            for moment in self.moments:
+                if await self.has_come(moment):
+                    await asyncio.to_thread(self.fail_over)
+                    self.moments.remove(moment)
+                    break
+
+    async def has_come(self, moment):
+        with suppress(Unavailable):
+            async with self.services.database.connection() as connection:
+                return await connection.fetchval(moment, self.now())
+
+
+async def play_through(folder, url, moments, fail_over):
+    """Fails unless every promise is kept, by processes that were never restarted."""
+    with Site(folder) as site, patch("ekbaar.simulation.season._STORMY_DAYS_AFTER", DAYS_TO_PAY_OUT):
+        site.environment["EKBAAR_RETURN_WINDOW_DAYS"] = "0"
+        season = Failovers(site, url, moments, fail_over)
+        evidence, audit_faults = await season.play(BUYERS)
+
+    stories = [
+        "\n  ".join([each.detail, *(story_of(each.order, evidence) if each.order else [])])
+        for each in judge(evidence)
+    ]
+    assert not stories, "\n".join(stories)
+    assert audit_faults == []
+    assert [line for line in site.logs().splitlines() if '"level": "error"' in line] == []
+    assert season.moments == []
+    assert "database_unavailable" in site.logs()
+    assert all(evidence.books[book] for book in ("charges", "refunds", "payouts"))

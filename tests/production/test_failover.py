@@ -1,0 +1,26 @@
+import pytest
+
+from ekbaar.db.migrate import migrate
+from ekbaar.db.pool import open_database
+from tests.production.clusters import Clusters, url_of
+from tests.production.failovers import PAYING, PAYING_OUT, REFUNDING, play_through
+
+
+@pytest.mark.timeout(900)
+async def test_nothing_acknowledged_is_lost_when_the_primary_is_killed_and_its_standby_promoted(tmp_path):
+    with Clusters() as clusters:
+        primary = clusters.primary()
+        servers = [primary, clusters.standby(primary, is_synchronous=True)]
+        async with open_database(primary.url, patient=True) as owner:
+            await migrate(owner)
+
+        def fail_over():
+            old, new = servers
+            old.kill()
+            new.promote()
+            new.set(synchronous_standby_names=old.name)
+            old.follow(new)
+            servers.reverse()
+
+        # The standby comes first, and there is no target_session_attrs.
+        await play_through(tmp_path, url_of(*servers[::-1]), [PAYING, REFUNDING, PAYING_OUT], fail_over)
