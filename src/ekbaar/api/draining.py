@@ -34,7 +34,8 @@ class DrainingServer(uvicorn.Server):
             app_state=self.lifespan.state,
         )
         for connection in self._stop_listening():
-            await asyncio.get_running_loop().connect_accepted_socket(protocol, connection)
+            with suppress(OSError):  # Its caller has gone.
+                await asyncio.get_running_loop().connect_accepted_socket(protocol, connection)
         await super().shutdown(sockets)
 
     def _stop_listening(self) -> list[socket.socket]:

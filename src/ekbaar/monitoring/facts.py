@@ -19,6 +19,7 @@ from ekbaar.db.batching import Batcher
 from ekbaar.db.pool import Connection, Database
 from ekbaar.events.relay import relay_lag
 from ekbaar.providers.conditions import Condition, Conditions
+from ekbaar.providers.freeze import read_freeze
 from ekbaar.providers.inbox import OLDEST_UNREAD
 
 # Half of Prometheus's usual timeout, so that a frozen database costs a scrape these facts and nothing else.
@@ -181,6 +182,10 @@ class Facts:
         async with self._database.connection() as connection:
             gauges = [await self._gauge(connection, fact) for fact in self._facts]
             gauges += await self._relay(connection)
+            is_frozen = await read_freeze(connection) is not None
+        gauges.append(
+            GaugeMetricFamily("ekbaar_money_frozen", "1 while payouts and refunds are frozen.", is_frozen)
+        )
         gauges.append(await self._conditions.read(_breakers))
         return [gauges] * len(callers)
 

@@ -1,0 +1,285 @@
+"""Each trouble is really made, two real servers are scraped, and the shipped rules judge what they say."""
+
+import asyncio
+import re
+import shlex
+import subprocess
+from dataclasses import replace
+from datetime import timedelta
+
+import pytest
+import typer
+from msgspec import structs
+
+from ekbaar.cli import app
+from ekbaar.db.embedded import EmbeddedCluster
+from ekbaar.db.migrate import migrate
+from ekbaar.db.pool import open_database
+from ekbaar.events.relay import enrol_relay, forget_relay
+from tests.market import DAY, HOUR, MINUTE, cart, eventually
+from tests.processes.site import Site
+from tests.production.scrapes import (
+    PROMETHEUS,
+    ROOT,
+    assert_firing,
+    page_of,
+    promtool,
+    scrape,
+    start_watched,
+    values,
+)
+
+ALERTS = re.findall(r"alert: Ekbaar(\w+)", (PROMETHEUS / "alerts.yml").read_text())
+
+
+def test_promtool_accepts_the_rules_and_each_has_a_test_and_a_runbook_entry():
+    promtool("check", "config", PROMETHEUS / "prometheus.yml")
+    promtool("check", "rules", "--lint-fatal", PROMETHEUS / "alerts.yml")
+    promtool("test", "rules", PROMETHEUS / "alerts.test.yml")
+    assert set(re.findall(r'alertname="Ekbaar(\w+)', (PROMETHEUS / "alerts.test.yml").read_text())) == set(
+        ALERTS
+    )
+    assert re.findall(r"^## Ekbaar(\w+)", (ROOT / "docs" / "runbook.md").read_text(), re.M) == ALERTS
+    links = re.findall(r"runbook: docs/runbook.md#ekbaar(\w+)", (PROMETHEUS / "alerts.yml").read_text())
+    assert links == [name.lower() for name in ALERTS]
+
+
+@pytest.fixture
+def cluster(tmp_path_factory):
+    with EmbeddedCluster(tmp_path_factory.mktemp("mortal")) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+async def database_url(cluster):
+    async with open_database(cluster.url) as database:
+        await migrate(database)
+    return cluster.url
+
+
+class Watch:
+    """The market's own worker does the work, in step with its clock. The real processes tell of it."""
+
+    def __init__(self, market, site):
+        self.market, self.site = market, site
+        self.processes, self.samples, self.standing, self.seen = [], {}, set(), set()
+
+    async def start(self, *arguments, **variables):
+        self.processes.append(await asyncio.to_thread(start_watched, self.site, *arguments, **variables))
+        return self.processes[-1]
+
+    def through(self, server):
+        return replace(self.market, addresses=structs.replace(self.market.addresses, api_url=server.url))
+
+    async def now(self, name, **labels):
+        return values(await scrape(self.market.session, self.processes), name, **labels)
+
+    async def fires(self, *names, without=()):
+        """These, those that are standing, and no others."""
+        before, self.samples = self.samples, await scrape(self.market.session, self.processes)
+        expected = {*self.standing, *names} - set(without)
+        await asyncio.to_thread(assert_firing, self.site.folder, before, self.samples, expected)
+        self.seen |= expected
+
+
+async def test_each_real_trouble_fires_its_own_alert(open_market, open_receiver, cluster, tmp_path, logs):
+    market = await open_market(return_window_days=0)
+    with Site(tmp_path) as site:
+        site.environment |= {"EKBAAR_DATA_DIR": str(tmp_path), "EKBAAR_DATABASE_URL": cluster.url}
+        watch = Watch(market, site)
+        await watch.start("serve", "--port", "0")
+        await watch.start("serve", "--port", "0")
+        await _processes(watch)
+        await _payments(watch)
+        await _events(watch, await open_receiver())
+        await _books(watch)
+        await _payouts(watch)
+        await _runbook(watch)
+        await _outage(watch, cluster)
+        assert watch.seen == set(ALERTS)
+    logs.clear()
+
+
+async def _processes(watch):
+    market, (first, second) = watch.market, watch.processes
+    worker = await watch.start("worker", EKBAAR_AUDIT_NIGHTLY="false", EKBAAR_RECONCILE_DAILY="false")
+    for server in (first, second, second):
+        payment = await watch.through(server).pay()
+    for path in ("/metrics", "/no/such/1", "/no/such/2"):
+        async with market.session.get(first.url + path) as response:
+            assert response.status == 404
+    await watch.fires()
+    assert await watch.now("ekbaar_payment_moves_total", status="PENDING") == [1, 2]
+    assert await watch.now("ekbaar_requests_total", route="/v1/checkouts", status="201") == [1, 2]
+    assert await watch.now("ekbaar_request_seconds_count", route="/v1/checkouts") == [1, 2]
+    assert await watch.now("ekbaar_provider_calls_total", endpoint="order", outcome="ok") == [1, 2]
+    assert await watch.now("ekbaar_requests_total", route="unknown") == [3]
+
+    await market.sql("ALTER TABLE events ADD CONSTRAINT broken CHECK (position IS NULL) NOT VALID")
+    await market.control("pay", reference=payment["id"], outcome="success")
+
+    async def has_failed():
+        return any(await watch.now("ekbaar_work_failures_total", work="publish events"))
+
+    await eventually(has_failed)
+    _move_on(market, 2 * MINUTE)
+    await watch.fires("WorkFailing", "EventsUnpublished")
+    await market.sql("ALTER TABLE events DROP CONSTRAINT broken")
+    for each in (first, worker):
+        promtool("check", "metrics", given=await page_of(market.session, each))
+
+    worker.process.terminate()
+    await asyncio.to_thread(worker.process.wait)
+    await market.wait()
+    watch.standing |= {"NoWorker", "ProcessDown"}
+    await watch.fires()
+
+
+async def _payments(watch):
+    market = watch.market
+    await market.skip(3 * HOUR)
+    assert await market.sql("SELECT count(*) FROM payments WHERE status = 'PENDING'") == [(2,)]
+    await watch.fires()  # They were abandoned.
+
+    debited = await market.finish(await market.pay(), "authorized")
+    await market.skip(20 * MINUTE)
+    await watch.fires("OldPendingPayments")
+    await market.finish(debited)
+    await market.fault("status", "http_502")
+    await market.pay()
+    await market.wait(20 * MINUTE)
+    await watch.fires("OldPendingPayments")
+    assert await watch.now("ekbaar_payments_in_doubt") == [1, 1]
+    await market.mend()
+    await market.skip(HOUR)
+    await watch.fires()
+
+    # No worker can claim a row that is locked.
+    await market.sql("UPDATE inbox SET outcome = NULL, due_at = $1", market.now() + timedelta(minutes=1))
+    async with market.database.transaction() as connection:
+        await connection.execute("SELECT FROM inbox FOR UPDATE; SELECT FROM payments FOR UPDATE")
+        _move_on(market, DAY + 2 * HOUR)
+        await watch.fires("WebhooksWaiting", "WorkOverdue")
+    await market.wait()
+
+    await market.fault("order", "http_502")
+    for _ in range(8):
+        await market.pay()
+    await market.mend()
+    await watch.fires("BreakerOpen")
+    assert await watch.now("ekbaar_breaker_open", provider="razorpay", method="upi_intent") == [1, 1]
+    await market.skip(MINUTE)
+    for _ in range(3):
+        await market.paid()
+
+    await market.fault("order", "http_401", times=1)
+    await market.pay()
+    await watch.fires("KeyRefused")
+    await market.skip(MINUTE)
+
+
+async def _events(watch, receiver):
+    market, receiver.status = watch.market, 500
+    assert await watch.now("ekbaar_relay_lag_seconds") == []
+    await market.post("/subscribers", {"name": "shop", "url": receiver.url})
+    await market.paid()
+    await market.skip(6 * MINUTE)
+    await watch.fires("SubscriberBehind")
+    receiver.status = 200
+    await market.skip(HOUR)
+    await enrol_relay(market.database)
+    await watch.fires("RelayBehind")
+    await forget_relay(market.database)
+
+
+async def _books(watch):
+    market = watch.market
+
+    async def audit_after(change):
+        async with market.database.transaction() as connection:
+            await connection.execute(
+                f"SET LOCAL session_replication_role = replica; UPDATE journals SET recorded_at = recorded_at {change} "
+                "WHERE kind = 'capture'"
+            )
+        await market.sql(
+            "INSERT INTO audit_runs (night, due_at) SELECT current_date + count(*)::int, $1 FROM audit_runs",
+            market.now(),
+        )
+        await market.wait()
+
+    await market.skip(8 * DAY)
+    await watch.fires("AuditNotRun", "ReconciliationNotRun", "FileMissing")
+    async with market.session.get(f"{market.addresses.sandbox_url}/control/files/bank") as statement:
+        await market.post("/recon/files", data=await statement.read())
+    await market.skip(8 * DAY)
+    await watch.fires("AuditNotRun", "ReconciliationNotRun")
+    await market.post("/recon/runs")
+    await audit_after("- interval '1 day'")
+    watch.standing.add("FileMissing")  # The statement is now old.
+    await watch.fires("AuditFailed")
+    await audit_after("+ interval '1 day'")
+    await watch.fires()
+
+
+async def _payouts(watch):
+    market = watch.market
+    await market.give_account("silks")
+    await market.control("funds", provider=market.provider, amount_paise=1_00)
+    await market.earn("silks", 100_00)
+    await market.run_payouts()
+    await watch.fires("MoneyOwed")
+    await market.control("funds", provider=market.provider, amount_paise=1000_00)
+    await market.control("payouts/mode", provider=market.provider, outcome="pending")
+    await market.run_payouts()
+    await watch.fires()
+    await market.skip(DAY + HOUR)
+    await watch.fires("PayoutStuck")
+    await market.stack.services.recovering.freezes.begin("test", None, hold=True)
+    await market.wait()
+    await watch.fires("PayoutStuck", "MoneyFrozen")
+
+
+async def _runbook(watch):
+    """Its queries are run. Its `ekbaar` commands, which have their own tests, are only parsed."""
+    market = watch.market
+    (subscriber,) = (await market.get("/subscribers"))["items"]
+    variables = {
+        "API": market.addresses.api_url,
+        "KEY": market.addresses.api_key,
+        "SUBSCRIBER": subscriber["id"],
+    }
+    environment = {**watch.site.environment, **variables}
+    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / "runbook.md").read_text(), re.S)
+    for line in {line for block in blocks for line in block.splitlines()}:
+        program, *words = shlex.split(line)
+        if program == "ekbaar":
+            command = typer.main.get_command(app)
+            while hasattr(command, "commands"):
+                command = command.commands[words.pop(0)]
+            command.make_context(line, words)
+        else:
+            await asyncio.to_thread(
+                subprocess.check_output, line, shell=True, env=environment, cwd=watch.site.folder
+            )
+
+
+async def _outage(watch, cluster):
+    market, servers = watch.market, watch.processes[:2]
+    await asyncio.to_thread(cluster.stop)
+    assert (await watch.through(servers[0]).call("POST", "/checkouts", cart())).status == 503
+    await watch.fires("DatabaseDown", "RequestsFailing", without=["FileMissing"])
+    assert await watch.now("ekbaar_audit_failed") == []
+    for path, status in {"live": 200, "ready": 503}.items():
+        async with market.session.get(f"{servers[0].metrics_url}/health/{path}") as response:
+            assert response.status == status
+    await asyncio.to_thread(cluster.start)
+
+    for each in servers:
+        each.process.terminate()
+    assert [await asyncio.to_thread(each.process.wait) for each in servers] == [0, 0]
+    await watch.fires("NoServer", without=["FileMissing"])
+
+
+def _move_on(market, seconds):
+    """Without waiting for work that cannot be done."""
+    market.stack.services.sources.clock.move_to(market.now() + timedelta(seconds=seconds))

@@ -1,0 +1,143 @@
+"""Each of the doctor's checks, where it should pass and where it should not."""
+
+import asyncio
+import json
+from contextlib import nullcontext
+from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
+
+import pytest
+from pydantic import SecretStr
+
+from ekbaar.core.settings import Route
+from ekbaar.core.vault import new_encryption_key
+from ekbaar.db.migrate import migrate
+from ekbaar.db.pool import open_database
+from ekbaar.db.roles import service_url
+from ekbaar.monitoring.doctor import examine
+from tests.processes.site import Site, wait_for
+from tests.production.clusters import Clusters
+from tests.production.front import free_port
+
+PROVIDERS = [
+    f"{section}.{name}" for section in ("providers", "payout_providers") for name in ("razorpay", "cashfree")
+]
+ALONE = {"standby": "advice", "archiving": "advice"}
+WRONG = SecretStr("Zq8vN2mW5kT1xR7bY4cH")
+
+
+@pytest.fixture
+def clusters():
+    with Clusters() as clusters:
+        yield clusters
+
+
+@pytest.fixture
+def primary(clusters):
+    primary = clusters.primary()
+    change(primary, fsync="on")
+    return primary
+
+
+@pytest.fixture
+async def database_url(primary):
+    async with open_database(primary.url) as database:
+        await migrate(database)
+    return primary.url
+
+
+def change(server, **settings):
+    server.set(**settings)
+    wait_for(lambda: all(server.sql(f"SHOW {name}") == value for name, value in settings.items()))
+
+
+async def test_each_check_passes_and_fails_and_no_failure_hides_another(market, clusters, primary, tmp_path):
+    settings, url = market.stack.services.settings, service_url(primary.url)
+
+    async def unwell(url=url, ahead_seconds=0, is_dev=True, **changes):
+        clock = SimpleNamespace(now=lambda: datetime.now(UTC) + timedelta(seconds=ahead_seconds))
+        found = await examine(
+            settings.model_copy(update=changes), lambda: nullcontext(url), clock, is_dev=is_dev
+        )
+        assert len(found) == 19
+        assert all(each.mend for each in found if each.result in ("failed", "advice"))
+        for secret in (WRONG.get_secret_value(), "sample-", "owner-password", "926020000000101"):
+            assert secret not in str(found)
+        return {each.check: each.result for each in found if each.result != "ok"}
+
+    def failed(*checks):
+        return ALONE | dict.fromkeys(checks, "failed")
+
+    def each_provider(**changes):
+        return {
+            section: {
+                name: each.model_copy(update=changes) for name, each in getattr(settings, section).items()
+            }
+            for section in ("providers", "payout_providers")
+        }
+
+    await market.wait()
+    before = await market.everything()
+    assert await unwell() == ALONE
+    assert [call["method"] for call in await market.calls()] == ["GET"] * 4
+    assert await market.everything() == before
+
+    assert await unwell(is_dev=False) == failed("settings")  # They are the samples.
+    assert await unwell(routes={"card": [Route(provider="nobody")]}) == failed("settings")
+    assert await unwell(encryption_keys=[]) == failed("settings", "encryption keys")
+    new_key = SecretStr(new_encryption_key())
+    assert await unwell(encryption_keys=[new_key]) == failed("encryption keys")
+    assert await unwell(encryption_keys=[new_key, *settings.encryption_keys]) == ALONE
+    assert await unwell(primary.url) == failed("role")
+    assert await unwell(primary.url, allow_owner_role=True) == ALONE | {"role": "advice"}
+
+    clocks = [f"clock of {each}" for each in PROVIDERS]
+    for seconds in (-60, 60):
+        assert await unwell(ahead_seconds=seconds) == failed("clock of the database", *clocks)
+    assert await unwell(**each_provider(key_secret=WRONG)) == failed(*PROVIDERS)
+    gone = each_provider(base_url=f"http://127.0.0.1:{free_port()}")
+    assert await unwell(**gone) == failed(*PROVIDERS) | dict.fromkeys(clocks, "skipped")
+
+    for bad_url in (url.replace("@", WRONG.get_secret_value() + "@"), WRONG.get_secret_value()):
+        found = await unwell(bad_url, **each_provider(key_secret=WRONG))
+        assert [check for check, result in found.items() if result == "failed"] == ["database", *PROVIDERS]
+        assert found["schema"] == "skipped"
+    unmigrated = url.removesuffix("ekbaar") + "postgres"
+    assert await unwell(unmigrated) == failed("schema") | {"role": "skipped", "encryption keys": "skipped"}
+
+    durability = {"fsync": "failed", "synchronous_commit": "advice", "full_page_writes": "failed"}
+    for name, result in durability.items():
+        await asyncio.to_thread(
+            change, primary, **{each: "off" if each == name else "on" for each in durability}
+        )
+        assert await unwell() == ALONE | {name: result}
+
+    # The command itself, on the dev stack's folder.
+    with Site(tmp_path) as site:
+        site.environment |= {"EKBAAR_DATA_DIR": str(tmp_path), "EKBAAR_DATABASE_URL": primary.url}
+        result = await asyncio.to_thread(site.run, "doctor")
+        assert (result.returncode, result.stderr) == (1, "")
+        assert "failed   full_page_writes: It is off" in result.stdout
+        assert "ALTER SYSTEM SET full_page_writes = on" in result.stdout
+        await asyncio.to_thread(change, primary, full_page_writes="on")
+        told = json.loads(await asyncio.to_thread(site.output, "doctor", "--json"))
+        assert (told["is_fit"], len(told["checks"])) == (True, 19)
+        result = await asyncio.to_thread(site.run, "doctor", "--json", EKBAAR_HOME_STATE="Goa")
+        assert (result.returncode, "home_state" in json.loads(result.stdout)["checks"][0]["detail"]) == (
+            1,
+            True,
+        )
+
+    primary.set(archive_mode="on", archive_command="true")
+    await asyncio.to_thread(lambda: (primary.stop(), primary.start()))
+    standby = await asyncio.to_thread(clusters.standby, primary, is_synchronous=True)
+    assert await unwell() == {}
+    await asyncio.to_thread(change, primary, archive_command="false")
+    primary.sql("SELECT pg_create_restore_point('something to archive')", "SELECT pg_switch_wal()")
+    await asyncio.to_thread(
+        wait_for, lambda: primary.sql("SELECT 1 FROM pg_stat_archiver WHERE failed_count > 0")
+    )
+    assert await unwell() == {"archiving": "failed"}
+    await asyncio.to_thread(standby.stop)
+    assert (await unwell())["database"] == "failed"
+    await asyncio.to_thread(change, primary, synchronous_standby_names="")

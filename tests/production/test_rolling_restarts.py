@@ -1,0 +1,306 @@
+"""Real servers and workers are stopped under load, and nobody who does not retry is any the worse."""
+
+import asyncio
+import json
+import os
+import re
+import subprocess
+from contextlib import asynccontextmanager, contextmanager, suppress
+from functools import partial
+
+import pytest
+from msgspec import structs
+
+from ekbaar.access.keys import ApiKeys, Scope
+from ekbaar.core.sources import Sources
+from ekbaar.dev.folder import Addresses
+from ekbaar.dev.stack import new_state
+from ekbaar.sandbox import Sandbox
+from tests.market import Market, eventually
+from tests.processes.site import Site, wait_for
+from tests.production.front import NGINX, free_port
+from tests.production.scrapes import ROOT, start_watched
+
+# Unlike the shipped one, it never sends a request twice, so it hides no request that a server drops.
+NGINX_CONF = """
+    daemon off; master_process off; pid {folder}/nginx.pid; events {{ }}
+    http {{
+        log_format brief '$status $upstream_status $request';
+        access_log {folder}/access.txt brief;
+        {temporary}
+        upstream ekbaar {{
+            server 127.0.0.1:{ports[0]} max_fails=0; server 127.0.0.1:{ports[1]} max_fails=0; keepalive 32;
+        }}
+        server {{
+            listen 127.0.0.1:{port};
+            location / {{ proxy_pass http://ekbaar; proxy_http_version 1.1; proxy_set_header Connection ""; }}
+        }}
+    }}
+"""
+BUYERS_AT_ONCE = 6
+
+
+@pytest.fixture
+def site(tmp_path, database_url):
+    with Site(tmp_path) as site:
+        site.data.path.mkdir()
+        site.environment |= {"EKBAAR_DATABASE_URL": database_url, "EKBAAR_RECONCILE_DAILY": "false"}
+        yield site
+        assert all(json.loads(line)["level"] != "error" for line in site.logs().splitlines())
+
+
+@asynccontextmanager
+async def market_at(port, site, session, database):
+    """A dev stack's folder and its sandbox, with no server or worker of its own to cover for the real ones."""
+    url = f"http://127.0.0.1:{port}"
+    sandbox = Sandbox(sources=site.data.sources(), webhook_url=f"{url}/v1/webhooks")
+    await sandbox.start()
+    try:
+        site.data.write_state(
+            structs.replace(new_state(), api_port=port, sandbox_port=int(sandbox.url.rpartition(":")[2]))
+        )
+        _, key = await ApiKeys(database, Sources()).create("test", "shop", [Scope.ADMIN])
+        addresses = Addresses(
+            api_url=url,
+            api_key=key,
+            sandbox_url=sandbox.url,
+            database_url=site.environment["EKBAAR_DATABASE_URL"],
+        )
+        site.data.write_addresses(addresses)
+        market = Market(session, addresses, database)
+        yield market
+        assert await market.audit_faults() == []
+    finally:
+        await sandbox.stop()
+
+
+@contextmanager
+def nginx(folder, port, ports):
+    kinds = ("client_body", "proxy", "fastcgi", "scgi", "uwsgi")
+    temporary = " ".join(f"{kind}_temp_path {folder}/{kind};" for kind in kinds)
+    (folder / "nginx.conf").write_text(
+        NGINX_CONF.format(folder=folder, port=port, ports=ports, temporary=temporary)
+    )
+    with subprocess.Popen([NGINX, "-e", folder / "errors.txt", "-c", folder / "nginx.conf"]) as process:
+        try:
+            wait_for((folder / "nginx.pid").exists)
+            yield
+        finally:
+            process.terminate()
+
+
+def start(site, *arguments):
+    return asyncio.to_thread(start_watched, site, *arguments)
+
+
+async def stop(watched):
+    watched.process.terminate()
+    assert await asyncio.to_thread(watched.process.wait) == 0
+    assert [line["event"] for line in watched.lines()][-1] == "stopped"
+
+
+def until(market, query, *arguments, seconds=30):
+    """Well short of a lease."""
+    return eventually(lambda: market.sql(query, *arguments), seconds)
+
+
+async def test_restarting_every_process_in_turn_fails_no_request_and_no_payment(
+    site, session, database, open_receiver
+):
+    port, ports = free_port(), [free_port(), free_port()]
+    commands = [("serve", "--port", str(each)) for each in ports] + [("worker",)] * 2
+    paid, is_over, receiver = [], asyncio.Event(), await open_receiver()
+
+    is_rush = asyncio.Event()
+
+    async def buy(market):
+        while not is_over.is_set():
+            payment = await market.pay()
+            assert payment["next_action"]
+            told = await market.control("pay", reference=payment["id"], outcome="success")
+            assert set(told["statuses"]) == {200}
+            paid.append(payment)
+            with suppress(TimeoutError):  # A trickle while a process starts, which a rush would slow.
+                await asyncio.wait_for(is_rush.wait(), 0.5)
+
+    async def more_are_paid(enough):
+        return len(paid) >= enough
+
+    async with market_at(port, site, session, database) as market:
+        running = [await start(site, *command) for command in commands]
+        with nginx(site.folder, port, ports):
+            await market.add_sellers()
+            await market.post("/subscribers", {"name": "shop", "url": receiver.url})
+            async with asyncio.TaskGroup() as load:
+                for _ in range(BUYERS_AT_ONCE):
+                    load.create_task(buy(market))
+                for watched, command in zip(running, commands, strict=True):
+                    is_rush.set()
+                    await eventually(partial(more_are_paid, len(paid) + 20))
+                    await stop(watched)
+                    is_rush.clear()
+                    await start(site, *command)
+                is_over.set()
+
+            await until(
+                market, "SELECT WHERE (SELECT count(*) FROM deliveries WHERE due_at IS NULL) = $1", len(paid)
+            )
+        assert await market.sql("SELECT status, count(*) FROM payments GROUP BY 1") == [
+            ("SUCCEEDED", len(paid))
+        ]
+        assert sorted(each["data"]["id"] for each in receiver.acknowledged) == sorted(
+            each["id"] for each in paid
+        )
+        assert len(await market.moved("charges")) == len(paid)
+    answers = (site.folder / "access.txt").read_text().splitlines()
+    assert {each[:3] for each in answers} == {"200", "201"}
+    assert any(each[4:].startswith("502,") for each in answers)  # Some did find a server gone.
+    assert {"Connection refused"} == set(
+        re.findall(r"\(\d+: ([^)]*)\)", (site.folder / "errors.txt").read_text())
+    )
+
+
+async def test_a_stopping_process_is_not_ready_and_finishes_all_it_began_and_the_logs_tell_the_story(
+    site, session, database, open_receiver
+):
+    port, receiver = free_port(), await open_receiver()
+    receiver.status = 500
+
+    async def health_of(watched):
+        found = {}
+        for probe in ("live", "ready"):
+            async with session.get(f"{watched.metrics_url}/health/{probe}") as response:
+                found[probe] = response.status
+        return found
+
+    async def is_stopping(watched):
+        return await health_of(watched) == {"live": 200, "ready": 503}
+
+    async with market_at(port, site, session, database) as market:
+        server, worker = await start(site, "serve", "--port", str(port)), await start(site, "worker")
+        assert [await health_of(each) for each in (server, worker)] == [{"live": 200, "ready": 200}] * 2
+        await market.add_sellers()
+        await market.post("/subscribers", {"name": "shop", "url": receiver.url})
+        other, checkout = await market.pay(), await market.checkout()
+        await market.fault("order", "http_502", "razorpay", times=1)
+        body = {"method": "upi_intent", "amount_paise": checkout["amount_paise"]}
+        reply = await market.call(
+            "POST", f"/checkouts/{checkout['id']}/payments", body, headers={"X-Request-Id": "shop-7"}
+        )
+        payment = reply.body
+        assert reply.headers["X-Request-Id"] == "shop-7"
+        await asyncio.gather(
+            *(market.control("pay", reference=each["id"], outcome="success") for each in (other, payment))
+        )
+        await until(market, "SELECT FROM deliveries WHERE failures > 0 HAVING count(*) = 2")
+
+        # The worker has a refund at the aggregator, and an audit that cannot finish.
+        await market.fault("refund", "hold_reply", "cashfree")
+        await market.refund(payment, 10_00)
+        await eventually(lambda: market.calls("refund"))
+        await until(market, "SELECT FROM audit_runs WHERE finished_at IS NOT NULL")
+        async with database.transaction() as connection:
+            await connection.execute("LOCK guards")
+            await market.sql("UPDATE audit_runs SET due_at = now()")
+            await until(market, "SELECT FROM audit_runs WHERE due_at > now() + interval '1 hour'")
+            worker.process.terminate()
+            await eventually(lambda: is_stopping(worker))
+            await until(market, "SELECT FROM audit_runs WHERE due_at <= now()")
+        await market.mend()
+        assert await asyncio.to_thread(worker.process.wait) == 0
+        assert await market.sql("SELECT status FROM refunds") == [("SUCCEEDED",)]
+
+        # The server has a payment at the aggregator, and connections whose requests have yet to come.
+        calls = len(await market.calls("order"))
+        await market.fault("order", "hold_reply", "razorpay")
+        paying = asyncio.create_task(market.pay())
+
+        async def is_held():
+            return len(await market.calls("order")) > calls
+
+        await eventually(is_held)
+        connections = [await asyncio.open_connection("127.0.0.1", port) for _ in range(5)]
+        server.process.terminate()
+        await eventually(lambda: _is_refused(port))
+        for _, writer in connections:
+            writer.write(b"GET /health/ready HTTP/1.1\r\nHost: x\r\n\r\n")
+        for reader, writer in connections:
+            answer = await reader.read()
+            writer.close()
+            assert (b" 503 " in answer, b"connection: close" in answer, b"stopping" in answer) == (True,) * 3
+        assert await is_stopping(server)
+        await market.mend()
+        assert (await paying)["next_action"]
+        assert await asyncio.to_thread(server.process.wait) == 0
+
+    life = await asyncio.to_thread(_follow, site, "shop-7")
+    assert life == await asyncio.to_thread(_follow, site, payment["id"])
+    assert {line.get("checkout_id") for line in life} == {checkout["id"], None}
+    told = [
+        " ".join(str(line[name]) for name in ("event", "route", "provider", "status") if name in line)
+        for line in life
+    ]
+    assert [
+        each for each in told if not each.startswith(("request", "delivery")) and "FAILED" not in each
+    ] == [
+        "payment razorpay CREATED",
+        "provider call failed razorpay",
+        "payment razorpay PENDING",
+        "payment cashfree CREATED",
+        "payment cashfree PENDING",
+        "payment cashfree SUCCEEDED",
+        "refund PENDING",
+        "refund SUCCEEDED",
+    ]
+    assert set(told) >= {
+        "request /v1/checkouts 201",
+        "request /v1/checkouts/{checkout_id}/payments 201",
+        "request /v1/webhooks/{provider} 200",
+        "request /v1/payments/{payment_id}/refunds 201",
+        "delivery failed",
+    }
+
+
+async def test_a_server_gives_balancers_notice_and_works_as_usual_meanwhile(site, session, database):
+    port = free_port()
+    async with market_at(port, site, session, database) as market:
+        server = await start(site, "serve", "--port", str(port), "--notice-seconds", "60")
+        server.process.terminate()
+
+        async def is_unready():
+            async with session.get(f"{server.url}/health/ready", headers={"Connection": "close"}) as response:
+                return response.status == 503
+
+        try:
+            await eventually(is_unready)
+            await market.add_sellers()
+            assert (await market.pay())["next_action"]
+        finally:
+            server.process.kill()
+
+
+async def _is_refused(port):
+    try:
+        (await asyncio.open_connection("127.0.0.1", port))[1].close()
+    except ConnectionRefusedError:
+        return True
+
+
+def _follow(site, given_id):
+    """With the manual's own command."""
+    (command,) = re.findall(r"```sh\n(related.*?)```", (ROOT / "docs" / "monitoring.md").read_text(), re.S)
+    found = subprocess.check_output(
+        ["sh", "-c", command], cwd=site.folder, env={**os.environ, "ID": given_id}
+    )
+    return [json.loads(line) for line in found.splitlines()]
+
+
+def test_a_process_that_cannot_start_says_why_in_json(tmp_path):
+    with Site(tmp_path) as site:
+        result = site.run("worker")
+    (line,) = map(json.loads, (result.stdout + result.stderr).splitlines())
+    assert (result.returncode, line["event"], "encryption_keys is missing" in line["error"]) == (
+        1,
+        "cannot run",
+        True,
+    )
