@@ -75,7 +75,7 @@ class Sessions:
         return None
 
     async def end(self, token: str) -> None:
-        async with self.database.connection() as connection:
+        async with self.database.transaction() as connection:
             await connection.execute("DELETE FROM sessions WHERE token_hash = $1", _hash(token))
 
     async def set_notice(self, session: Session, notice: str | None) -> None:

@@ -42,7 +42,7 @@ async def get_case(request: Call, case_id: FromPath[str]) -> CaseView:
 async def close_case(request: Call, case_id: FromPath[str], data: JSONBody[CloseRequest]) -> CaseView:
     """Take a case off the queue. This moves no money."""
     now = request.services.sources.now()
-    async with request.services.database.connection() as connection:
+    async with request.services.database.transaction() as connection:
         return queue.case_view(await queue.close_by_hand(connection, case_id, data.note, now), now)
 
 

@@ -54,5 +54,5 @@ class Casework:
             return await _NOTES.select(connection, "WHERE case_id = $1 ORDER BY id", case_id)
 
     async def close(self, case_id: str, operator_id: str, note: str) -> None:
-        async with self.database.connection() as connection:
+        async with self.database.transaction() as connection:
             await close_by_hand(connection, case_id, f"Closed by {operator_id}: {note}", self.sources.now())

@@ -216,9 +216,11 @@ class Runs:
         if slot != self._scheduled_through and (timer := await self._first_timer()) and timer <= slot:
             self._was_behind = True
             return []
-        async with self._database.connection() as connection:
-            if slot != self._scheduled_through:
+        if slot != self._scheduled_through:
+            async with self._database.transaction() as connection:
                 await self._schedule(connection, slot, now)
+            self._scheduled_through, self._was_behind = slot, False
+        async with self._database.connection() as connection:
             claimed = await connection.fetchval(
                 """
                 UPDATE payout_runs SET due_at = $2 WHERE id = (
@@ -245,7 +247,6 @@ class Runs:
             "UPDATE payout_runs SET due_at = NULL WHERE due_at IS NOT NULL AND scheduled_for < $1",
             day_of(slot),
         )
-        self._scheduled_through, self._was_behind = slot, False
 
     async def _work(self, run: Run) -> None:
         await self.carry_out(replace(run, status="RUNNING"))

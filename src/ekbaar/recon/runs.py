@@ -79,7 +79,7 @@ class ReconRuns:
 
     async def request(self) -> ReconRun:
         """For a worker to carry out. One that is already waiting for a worker will do as well."""
-        async with self._database.connection() as connection:
+        async with self._database.transaction() as connection:
             for waiting in await _RUNS.select(connection, "WHERE due_at <= $1 LIMIT 1", self._sources.now()):
                 return waiting
             run = self._new_run()

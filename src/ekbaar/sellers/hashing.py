@@ -18,12 +18,11 @@ class Hasher:
 
     async def hash(self, text: str) -> str:
         if self._key is None:
-            async with self._database.connection() as connection:
+            async with self._database.transaction() as connection:
                 await connection.execute(
                     "INSERT INTO hashing_key (sealed_key) VALUES ($1) ON CONFLICT DO NOTHING",
                     self._vault.seal(self._sources.new_token()),
                 )
-                self._key = self._vault.open(
-                    await connection.fetchval("SELECT sealed_key FROM hashing_key")
-                ).encode()
+                sealed_key = await connection.fetchval("SELECT sealed_key FROM hashing_key")
+            self._key = self._vault.open(sealed_key).encode()
         return hmac.digest(self._key, text.encode(), "sha256")[:12].hex()
