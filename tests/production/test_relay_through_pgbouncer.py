@@ -1,0 +1,50 @@
+import asyncio
+from datetime import timedelta
+
+from ekbaar.core.settings import Settings
+from ekbaar.core.sources import Sources
+from ekbaar.db.migrate import migrate
+from ekbaar.db.pool import open_database
+from ekbaar.db.roles import service_url
+from ekbaar.events import relay as relaying
+from ekbaar.events.outbox import Event, EventType, Outbox, emit
+from ekbaar.events.pruning import pruning_events
+from ekbaar.events.relay import Relay, enrol_relay
+from ekbaar.worker import Worker
+from tests.market import eventually
+from tests.production.clusters import Clusters, url_of
+from tests.production.pgbouncer import PgBouncer
+
+
+async def test_two_relays_send_each_event_once_and_it_is_pruned_through_a_pooler(monkeypatch):
+    monkeypatch.setattr(relaying, "_EVENTS_AT_ONCE", 5)
+    sources, log = Sources(), []
+    long_ago, kind = sources.now() - timedelta(days=91), EventType.PAYOUT_SENT
+    events = [
+        Event(id=sources.new_id("evt"), type=kind, seller_id="silks", created_at=long_ago, data={})
+        for _ in range(20)
+    ]
+
+    async def send(messages):
+        await asyncio.sleep(0)
+        log.extend(each.id for each in messages)
+        return {}
+
+    with Clusters() as clusters:
+        primary = clusters.primary()
+        async with open_database(url_of(primary)) as owner:
+            await migrate(owner)
+        async with open_database(service_url(PgBouncer(clusters, primary).url)) as database:
+            prune, pruned = pruning_events(database, sources, Settings()).run, []
+
+            async def has_pruned_all():
+                pruned.append(await prune())
+                return sum(pruned) == len(events)
+
+            await enrol_relay(database)
+            async with database.transaction() as connection:
+                await emit(connection, events)
+            relays = [Relay(database, sources, send).job() for _ in range(2)]
+            async with Worker(relays, [Outbox(database, sources).publishing()]).running():
+                await eventually(has_pruned_all, 60)
+    assert log == [each.id for each in events]
