@@ -75,9 +75,22 @@ def test_what_is_missing_is_announced_and_installed_once(machine: Machine) -> No
     assert machine.calls("apt-get") == ["update -qq", "install -y -qq postgresql"]
 
     second = machine.run("test")
-    assert second.stdout == "[-n][8]"
-    assert second.stderr == "run: This leaves out ./run test-browser, test-long and test-production.\n"
+    assert "Installing" not in second.stderr
     assert machine.calls("uv") == []
+
+
+def test_kafka_is_left_out_only_without_java_17_and_maven_and_never_in_silence(machine: Machine) -> None:
+    machine.add("bin/apt-get", ': >"$HOME/postgresql"')
+    machine.add("bin/mvn", "")
+    machine.add("bin/java", """echo 'openjdk version "11.0.2"' >&2""")
+    without = machine.run("test")
+    assert without.stdout == "[-n][8][--ignore=tests/kafka]"
+    assert "leaves out the tests of Kafka" in without.stderr
+    assert machine.run("test", WITH_KAFKA="1").returncode == 1
+
+    machine.add("bin/java", """echo 'openjdk version "17.0.15"' >&2""")
+    assert machine.run("test").stdout == "[-n][8]"
+    assert "-m tests.kafka.jars" in machine.calls("python")
 
 
 def test_chromium_is_installed_for_the_browser_tests_if_it_is_missing(machine: Machine) -> None:

@@ -1,6 +1,7 @@
 """The jars that pom.xml names, fetched once. `python -m tests.kafka.jars` fetches them ahead of the tests."""
 
 import subprocess
+import sys
 from hashlib import sha256
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,6 +13,7 @@ _TOOLS = Path(__file__).parents[2] / ".tools"
 def classpath():
     folder = _TOOLS / f"kafka-{sha256(_POM.read_bytes()).hexdigest()[:12]}"
     if not folder.exists():
+        sys.stderr.write(f"Fetching Kafka and Debezium with Maven into {folder}.\n")
         _TOOLS.mkdir(exist_ok=True)
         with TemporaryDirectory(dir=_TOOLS) as draft:
             goal = ["dependency:copy-dependencies", f"-DoutputDirectory={draft}/jars"]
