@@ -6,7 +6,7 @@ restore, before any worker has noticed. `ekbaar.recovery` is what ends it.
 
 from collections.abc import Sequence
 from dataclasses import replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from enum import Enum, StrEnum, auto
 from typing import Literal, TypeVar
 
@@ -23,6 +23,10 @@ T = TypeVar("T")
 
 # The shortest freeze lasts about this long.
 _RETRY_SECONDS = 5
+# A failover is over sooner, and leaves no time in which anything could be decided about a payment and then lost.
+SHORT_GAP = timedelta(minutes=2)
+# Buyers are waiting for some status checks, so no search may hold them up for longer.
+_CHECKS_HELD_FOR = timedelta(minutes=5)
 
 
 class Freeze(Struct, frozen=True, kw_only=True):
@@ -141,6 +145,24 @@ class Gate:
             return await job.claim(at_most) if due_at and due_at <= self._sources.now() else []
 
         return replace(job, claim=claim, next_due=next_due)
+
+    def after_long_gap(self, job: Job[T]) -> Job[T]:
+        """For status checks, which could take for a sale what we had turned down and refunded. The search can tell."""
+
+        async def handle(item: T) -> None:
+            if await self.passage() is Passage.SEARCHING and await self._is_catching_up():
+                return  # It comes round again when its lease ends.
+            await job.handle(item)
+
+        return replace(job, handle=handle)
+
+    async def _is_catching_up(self) -> bool:
+        async with self._database.connection() as connection:
+            freeze, now = await read_freeze(connection), self._sources.now()
+        if freeze is None:
+            return False
+        began_at = now if freeze.stage == "unnoticed" else freeze.began_at
+        return began_at - freeze.vouched_at > SHORT_GAP and now - began_at < _CHECKS_HELD_FOR
 
     async def _read(self, callers: list[None]) -> list[Passage]:
         async with self._database.connection() as connection:

@@ -5,7 +5,7 @@ Every step can be repeated, and each is stored before the next, so any worker ma
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
-from datetime import datetime, timedelta
+from datetime import datetime
 from functools import partial
 from typing import Any, TypeVar
 
@@ -25,7 +25,7 @@ from ekbaar.payments.desk import Desk
 from ekbaar.payments.records import Cause, Payment
 from ekbaar.payouts.payouts import Payouts
 from ekbaar.providers.errors import ProviderError
-from ekbaar.providers.freeze import Gate
+from ekbaar.providers.freeze import SHORT_GAP, Gate
 from ekbaar.providers.payers import channel_of
 from ekbaar.providers.routing import Router
 from ekbaar.recovery import payouts as forgotten_payouts
@@ -45,8 +45,6 @@ _BEAT_SECONDS = 5
 _PAGES_PER_CLAIM = 8
 _LEADS_AT_ONCE = 32
 _CHANGES_AT_ONCE = 1000
-# A failover is over sooner, and leaves the shop no time in which to have decided anything that was then lost.
-_SHORT_GAP = timedelta(minutes=2)
 
 
 class Recovering:
@@ -116,7 +114,7 @@ class Recovering:
 
     async def _review(self) -> bool:
         searched = await self.freezes.is_search_over()
-        if searched and (searched.has_lost or searched.began_at - searched.vouched_at > _SHORT_GAP):
+        if searched and (searched.has_lost or searched.began_at - searched.vouched_at > SHORT_GAP):
             await self._put_off_late_refunds()
         return await self.freezes.review(searched)
 

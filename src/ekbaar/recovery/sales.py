@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
 
+from msgspec.structs import replace
+
 from ekbaar.access.trail import ITSELF, acting
 from ekbaar.cases import queue
 from ekbaar.cases.queue import Case, Closing
@@ -12,18 +14,24 @@ from ekbaar.core.methods import Method
 from ekbaar.core.money import format_paise
 from ekbaar.core.sources import Sources
 from ekbaar.db.pool import Connection, Database
+from ekbaar.events.outbox import EventType
 from ekbaar.payments.change import Change
 from ekbaar.payments.desk import Desk
-from ekbaar.payments.records import Cause, Checkout, Payment, PaymentStatus, Step
+from ekbaar.payments.records import Cause, Checkout, CheckoutStatus, Payment, PaymentStatus, Step
 from ekbaar.payments.rules import results
 from ekbaar.payments.rules.news import News
-from ekbaar.payments.rules.refund_repeats import read_reference
-from ekbaar.providers.interface import ChargeState, Connector, Label, Movement
+from ekbaar.payments.rules.refund_repeats import read_reference, returns_surplus
+from ekbaar.providers.errors import NotNow
+from ekbaar.providers.interface import ChargeState, Connector, Label, Movement, Report
 from ekbaar.recovery.records import LEADS, Clue, Lead, Search, Trouble, add_leads, lead_id, note_loss
 
 _PAYMENT_ID = re.compile(r"pmt_[0-9a-v]{28}")
 # Time for people to find out, over a weekend, whether an order was shipped.
 _LATE_DECISION = timedelta(days=3)
+# A lead is put off until the list's last page, since any page may show that it was refunded.
+_UNTIL_LISTED = timedelta(days=365)
+_OTHERS_FIRST = "others_first"
+_OTHERS_FIRST_SECONDS = 2
 
 _ATTEMPT = """
     SELECT attempt_id, provider_order_id FROM payments WHERE provider = $1 AND id = coalesce(
@@ -41,6 +49,10 @@ _ABOUT_TO_EXPIRE = """
     SELECT DISTINCT provider_order_id FROM payments
     WHERE checkout_id = ANY(ARRAY(SELECT id FROM checkouts WHERE due_at <= $2 AND status = 'OPEN'))
       AND provider = $1 AND provider_order_id IS NOT NULL AND handover IS NOT NULL AND charge_id IS NULL
+"""
+_HAS_OTHERS = f"""
+    SELECT EXISTS (SELECT FROM leads WHERE due_at IS NOT NULL AND id <> $1 AND (error ^@ '{_OTHERS_FIRST}') IS NOT TRUE)
+        OR EXISTS (SELECT FROM searches, recoveries WHERE due_at IS NOT NULL AND lifted_at IS NULL)
 """
 # A stray's checkout has been opened again.
 WAKE_STRAYS = """
@@ -71,11 +83,18 @@ class ForgottenSales:
                     id=lead_id(name, each.order_id or each.charge_id),
                     channel=name,
                     clue=Clue(movement=each),
-                    due_at=now,
+                    due_at=now + _UNTIL_LISTED,
                 )
                 for each in movements
             ]
             await add_leads(connection, leads)
+            if page.cursor is None:
+                await connection.execute(
+                    "UPDATE leads SET due_at = $2 WHERE channel = $1 AND due_at > $3",
+                    name,
+                    now,
+                    now + _UNTIL_LISTED / 2,
+                )
         return page.cursor
 
     async def follow(self, lead: Lead) -> None:
@@ -89,13 +108,14 @@ class ForgottenSales:
                 return  # Something else uses the same account.
             attempt = await self._find_attempt(movement, label.reference)
             if attempt is None:
-                await self._adopt(label)
+                await self._adopt(lead.id, label, in_full=movement.is_return)
                 return
         (attempt_id, order_id), asked_at = attempt, self.sources.now()
         report = await self.connector.check_order(
             attempt_id, label.order_id if label else order_id, in_full=movement.is_return
         )
-        rule = partial(results.apply, attempt_id=attempt_id, news=News(report, asked_at))
+        await self._let_others_go_first(lead.id, report)
+        rule = partial(_hear, attempt_id=attempt_id, news=News(report, asked_at))
         await self.desk.change(Payment, attempt_id, Cause.RECONCILIATION, rule)
 
     async def _not_booked(self, connection: Connection, movements: list[Movement]) -> list[Movement]:
@@ -118,9 +138,9 @@ class ForgottenSales:
             )
         return None if row is None else (row[0], row[1])
 
-    async def _adopt(self, label: Label) -> None:
+    async def _adopt(self, lead: str, label: Label, *, in_full: bool) -> None:
         name, reference, asked_at = self.connector.name, label.reference or "", self.sources.now()
-        report = await self.connector.check_order(reference, label.order_id, in_full=True)
+        report = await self.connector.check_order(reference, label.order_id, in_full=in_full)
         captures = [each for each in report.charges if each.state is ChargeState.CAPTURED]
         if not captures:
             return
@@ -137,8 +157,16 @@ class ForgottenSales:
             if checkout_id is None:
                 await self._keep_stray(connection, label, amount_paise)
                 return
+        await self._let_others_go_first(lead, report)
         rule = partial(_put_back, provider=name, label=label, news=News(report, asked_at))
         await self.desk.change(Checkout, checkout_id, Cause.RECONCILIATION, rule)
+
+    async def _let_others_go_first(self, lead: str, report: Report) -> None:
+        """A payment that we returned as surplus comes after the one that paid its checkout, wherever that is."""
+        if _returned(report):
+            async with self.database.connection() as connection:
+                if await connection.fetchval(_HAS_OTHERS, lead):
+                    raise NotNow(_OTHERS_FIRST, "it waits for the rest of the search", _OTHERS_FIRST_SECONDS)
 
     async def _keep_stray(self, connection: Connection, label: Label, amount_paise: int) -> None:
         """It is neither booked nor refunded: the order may have been shipped, and only the shop knows its sellers."""
@@ -177,7 +205,7 @@ class ForgottenSales:
 def put_off_late_refunds(change: Change) -> None:
     """Silence refunds a late payment, but the shop may have accepted this one in the time that was lost."""
     for payment in change.sale.all(Payment):
-        if payment.decide_by is None:
+        if payment.decide_by is None or change.sale.promised_paise(payment):
             continue
         change.update(payment, decide_by=max(payment.decide_by, change.now + _LATE_DECISION))
         change.cases.append(
@@ -193,6 +221,27 @@ def put_off_late_refunds(change: Change) -> None:
                 opened_at=change.now,
             )
         )
+
+
+def _returned(report: Report) -> set[str]:
+    """The charges that we refunded by ourselves, as being of no use to their checkout."""
+    return {each.charge_id for each in report.refunds if returns_surplus(each.reference)}
+
+
+def _hear(change: Change, attempt_id: str, news: News) -> None:
+    """What was surplus must be so again. Otherwise it would pay its checkout, and the order would be shipped."""
+    report, returned = news.report, _returned(news.report)
+    kept = tuple(each for each in report.charges if each.id not in returned)
+    results.apply(
+        change, attempt_id, News(replace(report, charges=kept, refunds=(), disputes=()), news.asked_at)
+    )
+    checkout = change.sale.checkout
+    was_late = any(
+        each.id in returned and each.amount_paise == checkout.amount_paise for each in report.charges
+    )
+    if was_late and checkout.status is CheckoutStatus.OPEN:
+        change.emit(EventType.CHECKOUT_EXPIRED, change.update(checkout, status=CheckoutStatus.EXPIRED))
+    results.apply(change, attempt_id, news)
 
 
 def _put_back(change: Change, provider: str, label: Label, news: News) -> None:
@@ -212,7 +261,7 @@ def _put_back(change: Change, provider: str, label: Label, news: News) -> None:
                 created_at=change.now,
             )
         )
-    results.apply(change, attempt_id, news)
+    _hear(change, attempt_id, news)
     put_off_late_refunds(change)
     change.cases.append(
         Closing(

@@ -24,6 +24,8 @@ FORGOTTEN = "Found at the aggregator after the database was restored."
 _CASE_KIND = "refund_repeated"
 _REFERENCE = re.compile(r"(ref_[0-9a-v]{28})(?:r([0-9]{1,2}))?")
 _MARK_LENGTH = 16  # all of an id that is not its time
+# How the id of an automatic refund ends. Nothing else at the aggregator says that a payment was not wanted.
+_SURPLUS = "surplus"
 # As long as a key is kept, and so as long as a shop may repeat a request.
 _REPEATED_WITHIN = timedelta(days=30)
 
@@ -43,6 +45,15 @@ def read_reference(reference: str | None) -> Sent | None:
 def marked_id(change: Change) -> str:
     refund_id, mark = change.sources.new_id("ref"), _mark(change)
     return refund_id[:-_MARK_LENGTH] + mark if mark else refund_id
+
+
+def surplus_id(change: Change) -> str:
+    return change.sources.new_id("ref")[: -len(_SURPLUS)] + _SURPLUS
+
+
+def returns_surplus(reference: str | None) -> bool:
+    sent = read_reference(reference)
+    return sent is not None and sent.refund_id.endswith(_SURPLUS)
 
 
 def refund_of(sale: Sale, refund_id: str) -> Refund | None:

@@ -6,7 +6,7 @@ from ekbaar.events.outbox import EventType
 from ekbaar.ledger.journals import opposite
 from ekbaar.payments import postings
 from ekbaar.payments.change import Change, Trouble
-from ekbaar.payments.records import Origin, Payment, Refund, RefundStatus, RefundTry, Wait
+from ekbaar.payments.records import Origin, Payment, PaymentStatus, Refund, RefundStatus, RefundTry, Wait
 from ekbaar.payments.refusals import WrongRefundState
 from ekbaar.payments.rules import refund_repeats, refunds
 from ekbaar.payments.rules.news import News
@@ -124,7 +124,11 @@ def _recover(change: Change, payment: Payment, report: RefundReport) -> RefundTr
     sale, sent = change.sale, refund_repeats.read_reference(report.reference)
     if sent is None or sale.find(RefundTry, sent.reference):
         return None
-    at_rest = [each for each in sale.refunds_of(payment) if refunds.is_at_rest(sale, each)]
+    candidates = sale.refunds_of(payment)
+    if refund_repeats.returns_surplus(sent.reference) and payment.status is PaymentStatus.SUCCEEDED:
+        # The buyer paid twice, and this time round the other payment was taken for the one too many.
+        candidates = [each for each in sale.all(Refund) if each.origin is Origin.AUTOMATIC]
+    at_rest = [each for each in candidates if refunds.is_at_rest(sale, each)]
     refund = (
         refund_repeats.refund_of(sale, sent.refund_id)
         or refund_repeats.asked_again(change, sent.refund_id, report.amount_paise, at_rest)
@@ -134,7 +138,9 @@ def _recover(change: Change, payment: Payment, report: RefundReport) -> RefundTr
         _hand_to_aggregator(change, refund)
     is_taken = any(each.number == sent.number for each in sale.tries_of(refund))
     number = reference_for(sale, refund)[1] if is_taken else sent.number
-    return _add_found_try(change, refund, report, sent.reference, number)
+    return change.update(
+        _add_found_try(change, refund, report, sent.reference, number), provider=payment.provider
+    )
 
 
 def _adopt(change: Change, payment: Payment, report: RefundReport) -> RefundTry:

@@ -124,7 +124,16 @@ def return_surplus(change: Change) -> None:
         if payment.status is not PaymentStatus.SURPLUS or payment.decide_by:
             continue
         if (free_paise := change.sale.free_paise(payment)) > 0:
-            owe(change, payment, free_paise, Origin.AUTOMATIC, Source.SURPLUS, payment.surplus_reason)
+            refund_id = refund_repeats.surplus_id(change)
+            owe(
+                change,
+                payment,
+                free_paise,
+                Origin.AUTOMATIC,
+                Source.SURPLUS,
+                payment.surplus_reason,
+                refund_id,
+            )
 
 
 def assign(change: Change, refund_id: str, request: AssignRequest) -> None:

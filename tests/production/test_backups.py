@@ -1,0 +1,208 @@
+"""The manual's backups and restores, with the commands as it gives them, on real servers."""
+
+import asyncio
+import json
+import os
+import re
+import shlex
+import subprocess
+from contextlib import asynccontextmanager
+
+import pytest
+from msgspec.structs import replace
+
+from ekbaar.audit.chain import read_head
+from ekbaar.audit.run import audit
+from ekbaar.db.embedded import EmbeddedCluster, cluster_folder
+from ekbaar.db.migrate import migrate
+from ekbaar.db.pool import open_database
+from ekbaar.providers.freeze import read_freeze
+from ekbaar.sandbox import Sandbox
+from tests.docs.pages import blocks, text_of
+from tests.market import bearer, eventually
+from tests.processes.site import Site, wait_for
+from tests.production.clusters import Clusters, Server
+from tests.production.timelines import Timelines
+
+PAGE = re.sub(
+    r"(?m)^   (?! )", "", text_of("disaster-recovery")
+)  # with the examples in its list brought to the margin
+
+
+@pytest.fixture
+def clusters():
+    with Clusters() as clusters:
+        yield clusters
+
+
+def example(folder, word, language="sh"):
+    (block,) = [each for each in blocks(PAGE, language) if word in each]
+    return block.replace("/backups", str(folder))
+
+
+def run_example(clusters, word, **variables):
+    ended = clusters.start("example", "sh", "-ec", example(clusters.folder, word), **variables).wait()
+    assert ended == 0, clusters.log("example")
+
+
+async def migrated(url):
+    async with open_database(url, patient=True) as database:
+        await migrate(database)
+    return url
+
+
+@asynccontextmanager
+async def sandbox_alone(folder):
+    """The aggregators of a stack that has stopped."""
+    state = folder.read_state()
+    sandbox = Sandbox(
+        sources=folder.sources(),
+        webhook_url=f"http://127.0.0.1:{state.api_port}/v1/webhooks",
+        state_file=folder.sandbox_file,
+    )
+    await sandbox.start(state.sandbox_port)
+    try:
+        yield
+    finally:
+        await sandbox.stop()
+
+
+async def test_a_server_and_a_worker_started_on_an_earlier_point_in_time_pay_nobody_twice(
+    clusters, session, tmp_path, logs
+):
+    primary = clusters.primary()
+    clusters.start("mkdir", "mkdir", "wal").wait()
+    with (primary.data / "postgresql.conf").open("a") as settings:
+        settings.write(example(clusters.folder, "archive_mode", "ini"))
+    primary.stop()
+    primary.start()
+
+    with Site(tmp_path) as site:
+        site.data.path.mkdir()
+        market = Timelines(session, site.data.path, await migrated(primary.url))
+        async with market.trading():
+            run_example(clusters, "pg_verifybackup", OWNER_URL=primary.url)
+            await market.earn("silks", 500_00)
+            payment = await market.paid()
+            await market.wait()
+            earlier_head = await read_head(market.database)
+            target = primary.sql("SELECT now()")
+            (payout,) = await market.run_payouts()
+            await market.refund(payment, 30_00, key="return")
+            await market.wait()
+            last_event = (await market.get("/events"))["items"][-1]
+            later_head = await read_head(market.database)
+        segment = primary.sql("SELECT pg_walfile_name(pg_switch_wal())")
+        wait_for(lambda: primary.sql("SELECT last_archived_wal FROM pg_stat_archiver") >= segment)
+        primary.kill()
+
+        restored = Server(clusters, "restored")
+        run_example(clusters, "recovery.signal", PGDATA=str(restored.data), TARGET=target)
+        restored.start()
+        wait_for(lambda: restored.sql("SELECT pg_is_in_recovery()") == "f")
+        assert restored.sql("SELECT count(*) FROM payouts", "SELECT count(*) FROM refunds").split() == [
+            "0",
+            "0",
+        ]
+
+        site.data.write_addresses(replace(market.addresses, database_url=restored.url))
+        site.environment["EKBAAR_DATABASE_URL"] = restored.url
+        async with sandbox_alone(site.data), open_database(restored.url) as market.database:
+            site.start("serve", "--port", market.addresses.api_url.rpartition(":")[2], until='"serving"')
+            run = await market.post("/payout-runs")
+            refund = await market.refund(payment, 30_00, key="return")
+            status = site.run(*example("", "recovery status").split()[1:])
+            assert (status.returncode, "frozen: server_changed" in status.stdout) == (1, True)
+            site.start("worker", until='"working"')
+
+            async def is_over():
+                runs = (await market.get("/payout-runs"))["items"]
+                return [each["status"] for each in runs if each["id"] == run["id"]] == ["DONE"]
+
+            await eventually(is_over, 90)
+            assert (await market.get(f"/refunds/{refund['id']}"))["status"] == "SUCCEEDED"
+            assert [(each["id"], each["status"]) for each in await market.payouts()] == [
+                (payout["id"], "PAID")
+            ]
+            assert (await market.received(), await market.moved("refunds")) == ([("silks", 500_00)], [30_00])
+            assert (await market.call("GET", f"/events?cursor={last_event['id']}")).status == 400
+            for head, is_sound in [(earlier_head, True), (later_head, False)]:
+                assert all(not each.faults for each in await audit(market.database, [head])) is is_sound
+
+            held = await asyncio.to_thread(site.output, *example("", "recovery begin").split()[1:])
+            assert "held until two people" in held
+
+            async def is_searched():
+                async with market.database.connection() as connection:
+                    return (await read_freeze(connection)).stage == "waiting"
+
+            await eventually(is_searched, 90)
+            maker, checker = [bearer(await market.operator(name, "finance")) for name in ("maker", "checker")]
+            asked = await market.post(
+                "/approvals", json.loads(shlex.split(example("", "lift_freeze"))[-1]), **maker
+            )
+            await market.post(f"/approvals/{asked['id']}/approve", {}, **checker)
+            assert "not frozen" in await asyncio.to_thread(site.output, "recovery", "status")
+
+
+async def test_a_dump_restores_to_another_server_with_its_grants_and_guards(
+    clusters, session, tmp_path, logs
+):
+    old, new = clusters.primary("old"), clusters.primary("new")
+    market = Timelines(session, tmp_path, await migrated(old.url), "razorpay")
+    async with market.trading():
+        await market.earn("silks", 500_00)
+        await market.earn("wool", 300_00)
+        await market.post("/payouts/pause", {"seller_id": "wool", "reason": "A test"})
+        assert await market.reconciled() == []
+        await market.earn("silks", 40_00)
+        run_example(clusters, "pg_dump", OWNER_URL=old.url)
+        await market.run_payouts()
+        await market.stop()
+
+        run_example(clusters, "pg_restore", RESTORED_OWNER_URL=new.url)
+        grants = """
+            SELECT relname, relacl FROM pg_class WHERE relnamespace = 'public'::regnamespace AND relacl IS NOT NULL
+            UNION ALL SELECT proname, proacl FROM pg_proc WHERE pronamespace = 'public'::regnamespace ORDER BY 1
+        """
+        assert new.sql(grants) == old.sql(grants)
+        market.url = await migrated(new.url)
+        await market.start()
+        assert await market.audit_faults() == []
+        await market.recover()
+        await market.post("/payouts/resume", {"seller_id": "wool"})
+        await market.run_payouts()
+
+        assert await market.received() == [("silks", 40_00), ("silks", 500_00), ("wool", 300_00)]
+        assert await market.reconciled() == []
+        assert await market.audit_faults() == []
+
+
+async def test_a_copy_of_the_embedded_cluster_is_a_data_folder_and_is_doubted_on_the_same_timeline(
+    clusters, session, tmp_path, logs
+):
+    with EmbeddedCluster(cluster_folder(tmp_path), fsync=False) as cluster:
+        market = Timelines(session, tmp_path, await migrated(cluster.url), "cashfree")
+        async with market.trading():
+            await market.earn("silks", 500_00)
+            variables = {
+                "PATH": f"{clusters.binaries}:{os.environ['PATH']}",
+                "EKBAAR_DATA_DIR": str(tmp_path),
+            }
+            command = ["sh", "-ec", example(tmp_path / "backups", "PGPASSWORD")]
+            await asyncio.to_thread(subprocess.run, command, env=variables, check=True)
+            await market.run_payouts()
+
+    with EmbeddedCluster(cluster_folder(tmp_path / "backups" / "embedded"), fsync=False) as cluster:
+        async with open_database(cluster.url) as database, database.connection() as connection:
+            assert await connection.fetchval("SELECT timeline_id FROM pg_control_checkpoint()") == 1
+            assert (await read_freeze(connection)).cause == "server_changed"
+        market.url = cluster.url
+        try:
+            await market.start()
+            await market.post("/payout-runs")
+            await market.recover()
+            assert (await market.stage(), await market.received()) == (None, [("silks", 500_00)])
+            assert await market.audit_faults() == []
+        finally:
+            await market.stop()

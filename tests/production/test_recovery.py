@@ -1,0 +1,406 @@
+"""The database goes back in time, the aggregators do not, and nobody is paid twice."""
+
+import asyncio
+from datetime import timedelta
+
+import asyncpg
+import pytest
+
+from ekbaar.providers.cashfree import connector as cashfree
+from ekbaar.providers.razorpay import api as razorpay
+from ekbaar.recovery import desk
+from tests.market import DAY, HOUR, MINUTE, cart, eventually, order
+from tests.operators import Tab, hash_cheaply
+from tests.production.timelines import Timelines
+
+BOTH = pytest.mark.parametrize("site", ["razorpay", "cashfree"], indirect=True)
+
+
+@pytest.fixture
+async def site(request, session, tmp_path, database_url, logs):
+    async with Timelines(
+        session, tmp_path, database_url, getattr(request, "param", "razorpay")
+    ).trading() as site:
+        yield site
+        assert await site.audit_faults() == []
+    assert [entry for entry in logs if entry["log_level"] == "error"] == []
+
+
+async def ask_for_run(site):
+    await site.post("/payout-runs")
+    await site.wait()
+
+
+@BOTH
+async def test_a_forgotten_day_is_found_booked_and_reconciled(site, monkeypatch):
+    monkeypatch.setattr(razorpay, "_PAGE_SIZE", 2)
+    monkeypatch.setattr(cashfree, "_EVENTS_PER_PAGE", 2)
+    monkeypatch.setattr(desk, "_PAGES_PER_CLAIM", 2)
+    await site.earn("silks", 500_00)
+    await site.earn("wool", 300_00)
+    refunded, disputed = await site.paid(), await site.paid()
+    begun, unbegun, paid_twice = await site.pay(), await site.checkout(), await site.checkout()
+    await site.wait(10 * MINUTE)
+    backup = await site.back_up()
+
+    await site.approved("payout", seller_id="wool", amount_paise=100_00)
+    await site.run_payouts()
+    refund = await site.refund(refunded, 30_00)
+    await site.control("disputes", reference=disputed["id"], status="lost")
+    await site.finish(begun)
+    payment = await site.finish(await site.pay(unbegun))
+    first = await site.finish(await site.pay(paid_twice))
+    await site.finish(first, again=True)
+    books, balances, payouts = await site.control("books", "GET"), await site.balances(), await site.payouts()
+    assert (len(books["payouts"]), len(books["refunds"])) == (3, 2)
+
+    await site.restore(backup, down_seconds=HOUR)
+    await ask_for_run(site)
+    assert await site.stage() == "searching"
+    await site.recover()
+
+    assert await site.stage() is None
+    assert await site.control("books", "GET") == books
+    assert await site.balances() == balances
+    assert [(each["id"], each["status"]) for each in await site.payouts()] == [
+        (each["id"], "PAID") for each in payouts
+    ]
+    assert {(await site.fresh(each))["status"] for each in (refund, begun, payment)} == {"SUCCEEDED"}
+    assert "checkout.expired" not in await site.events(begun)
+    assert await site.case_kinds() == ["database_restored"]
+
+    await site.earn("silks", 7_00)
+    await site.run_payouts()
+    assert await site.reconciled() == []
+    assert await site.received() == [("silks", 7_00), ("silks", 500_00), ("wool", 100_00), ("wool", 200_00)]
+
+
+@BOTH
+async def test_a_forgotten_refund_that_is_asked_for_again_is_paid_once(site):
+    """Before it is found and afterwards, under its own key and under another."""
+    carts = {
+        (when, key): await site.paid(order("silks", 100_00), order("wool", 50_00))
+        for when in ("during", "after")
+        for key in ("same", "new")
+    }
+    parts = {
+        name: (await site.checkout_of(payment))["seller_orders"][0]["id"] for name, payment in carts.items()
+    }
+    backup = await site.back_up()
+
+    async def ask(name, key):
+        return await site.refund(
+            carts[name], 30_00, key=f"{name[0]}-{name[1]}-{key}", seller_order_id=parts[name]
+        )
+
+    first = {name: await ask(name, "same") for name in carts}
+    await site.wait()
+    balances = await site.balances()
+    await site.restore(backup)
+    await site.fault("any", "http_500")
+    again = {name: await ask(name, name[1]) for name in carts if name[0] == "during"}
+    await site.wait()
+    await site.mend()
+    await site.recover()
+    again |= {name: await ask(name, name[1]) for name in carts if name[0] == "after"}
+
+    assert {(await site.fresh(each))["status"] for each in again.values()} == {"SUCCEEDED"}
+    assert await site.moved("refunds") == [30_00] * 4
+    assert await site.balances() == balances
+    assert again["after", "same"]["id"] == first["after", "same"]["id"]
+    assert await site.case_kinds() == ["database_restored", "refund_repeated", "refund_repeated"]
+
+    await ask(("after", "new"), "same")  # Its first key still names it, and a third is a refund of its own.
+    await ask(("after", "new"), "third")
+    await site.wait()
+    assert await site.moved("refunds") == [30_00] * 5
+
+
+@BOTH
+async def test_what_was_booked_before_the_backup_and_sent_after_it_is_not_sent_again(site):
+    """So long after that the keys have lapsed, and to an account that the seller has left since."""
+    await site.earn("silks", 500_00)
+    payment = await site.paid()
+    for call in ("payout", "refund"):
+        await site.fault(call, "http_429")
+    (payout,) = await site.run_payouts()
+    refund = await site.refund(payment, 30_00)
+    backup = await site.back_up()
+    await site.mend()
+    await site.skip(MINUTE)
+    assert await site.moved("refunds") == [30_00]
+
+    await site.restore(backup, down_seconds=8 * DAY)
+    await site.give_account("silks")
+    await site.recover()
+    await site.skip(2 * DAY)
+
+    assert ((await site.fresh(payout))["status"], (await site.fresh(refund))["status"]) == (
+        "PAID",
+        "SUCCEEDED",
+    )
+    assert (await site.received(), await site.moved("refunds")) == ([("silks", 500_00)], [30_00])
+
+
+@BOTH
+async def test_forgotten_payouts_in_flight_may_still_be_paid_fail_or_return(site):
+    await site.earn("silks", 500_00)
+    await site.earn("wool", 300_00)
+    backup = await site.back_up()
+    await site.control("payouts/mode", provider=site.provider, outcome="pending", times=2)
+    silks, wool = await site.run_payouts()
+
+    await site.restore(backup)
+    await site.recover()
+    assert await site.run_payouts() == []
+    assert await site.owed("silks") == (0, 0, 500_00, 0)
+
+    await site.control("payouts/settle", reference=silks["id"], outcome="success")
+    await site.control("payouts/return", reference=silks["id"], reason="bank_down")
+    await site.control("payouts/settle", reference=wool["id"], outcome="failure")
+    assert [(await site.fresh(each))["status"] for each in (silks, wool)] == ["RETURNED", "FAILED"]
+    await site.run_payouts()
+
+    await site.restore(backup)  # A second time, which forgets the first recovery too.
+    await site.recover()
+    assert await site.run_payouts() == []
+    assert await site.reconciled() == []
+    assert await site.received() == [("silks", 500_00), ("wool", 300_00)]
+
+
+@BOTH
+async def test_a_payout_to_a_forgotten_account_keeps_money_frozen_until_people_say_whose_it_was(site):
+    await site.add_seller("pots")
+    await site.earn("pots", 400_00)
+    payment = await site.paid()
+    await site.fault("refund", "http_400")
+    refund = await site.refund(payment, 100_00)
+    backup = await site.back_up()
+    await site.mend()
+    await site.give_account("pots", "003333333333")
+    (payout,) = await site.run_payouts()
+    buyer = {"holder_name": "A Buyer", "account_number": "004444444444", "ifsc": "HDFC0000001"}
+    transfer_id = (await site.approved("refund_by_transfer", refund_id=refund["id"], **buyer))["result_id"]
+
+    await site.restore(backup)
+    await site.give_account("pots", "005555555555")
+    await site.recover()
+    await ask_for_run(site)
+
+    assert await site.stage() == "waiting"
+    assert [each.id for each in (await site.status()).strays] == [payout["id"], transfer_id]
+    assert (await site.not_askable("lift_freeze"))["code"] == "cannot_lift"
+    assert (await site.not_askable("refund_by_transfer", refund_id=refund["id"], **buyer))[
+        "code"
+    ] == "money_frozen"
+    assert (await site.not_askable("payout", seller_id="pots", amount_paise=1_00))["code"] == "money_frozen"
+    assert (await site.not_askable("adopt_payout", payout_id=payout["id"], refund_id=refund["id"]))[
+        "field"
+    ] == "refund_id"
+
+    await site.approved("adopt_payout", payout_id=payout["id"], seller_id="pots")
+    await site.approved("adopt_payout", payout_id=transfer_id, refund_id=refund["id"])
+    await site.recover()
+
+    assert await site.stage() is None
+    assert (await site.fresh(refund))["status"] == "SUCCEEDED"
+    assert await site.run_payouts() == []
+    assert await site.received() == [("003333333333", 400_00), ("004444444444", 100_00)]
+    assert await site.case_kinds() == ["database_restored"]
+
+
+@BOTH
+async def test_a_payment_on_a_forgotten_checkout_waits_for_the_shop_to_open_it_again(site):
+    backup = await site.back_up()
+    shipped, paid_again, altered = cart(), cart(), cart()
+    payments = [
+        await site.finish(await site.pay(await site.post("/checkouts", each)))
+        for each in (shipped, paid_again, altered)
+    ]
+    await site.refund(payments[0], 30_00, key="return")
+
+    await site.restore(backup)
+    await site.finish(await site.pay(await site.post("/checkouts", paid_again)))
+    await site.post("/checkouts", {**altered, "seller_orders": [order("silks", 99_00)]})
+    await site.recover()
+    assert {each.order_id for each in (await site.status()).strays} == {
+        shipped["order_id"],
+        altered["order_id"],
+    }
+
+    lifted = await site.approved("lift_freeze")
+    assert "no checkout: 2, of ₹200.00" in lifted["summary"]
+    await site.skip(DAY)
+    assert [await site.moved("refunds", each) for each in payments] == [[30_00], [100_00], []]
+
+    checkout = await site.post("/checkouts", shipped)
+    assert (await site.fresh(checkout))["status"] == "PAID"
+    assert (await site.refund(payments[0], 30_00, key="return"))["status"] == "SUCCEEDED"
+    assert await site.moved("refunds", payments[0]) == [30_00]
+    assert await site.case_kinds() == ["database_restored", "payment_forgotten"]
+
+
+@BOTH
+async def test_payments_that_were_returned_as_surplus_pay_for_nothing_when_they_are_found(site):
+    late, second = await site.pay(), await site.pay()
+    backup = await site.back_up()
+    first = await site.finish(await site.pay(await site.checkout_of(second), "card"))
+    await site.finish(second)
+    await site.skip(HOUR)
+    await site.finish(late)
+    await site.skip(HOUR)
+    assert await site.moved("refunds") == [100_00] * 2
+
+    await site.restore(backup)
+    await site.recover()
+
+    assert [(await site.fresh(each))["status"] for each in (first, second, late)] == [
+        "SUCCEEDED",
+        "SURPLUS",
+        "SURPLUS",
+    ]
+    assert "payment.succeeded" not in await site.events(late)
+    assert (await site.moved("refunds"), await site.stage()) == ([100_00] * 2, None)
+
+
+async def test_a_late_payment_that_may_have_been_accepted_is_not_refunded_in_haste(site):
+    payment = await site.pay()
+    await site.skip(HOUR)
+    await site.finish(payment)
+    backup = await site.back_up()
+    await site.post(f"/payments/{payment['id']}/accept")
+
+    await site.restore(backup, down_seconds=HOUR)
+    await site.recover()
+    await site.skip(DAY)
+
+    assert (await site.moved("refunds"), await site.case_kinds()) == ([], ["late_payment_in_doubt"])
+    assert (await site.post(f"/payments/{payment['id']}/accept"))["status"] == "SUCCEEDED"
+
+
+@BOTH
+async def test_money_stays_frozen_while_an_aggregator_is_down_and_a_worker_dies_searching(site):
+    await site.earn("silks", 500_00)
+    payment = await site.paid()
+    backup = await site.back_up()
+    await site.run_payouts()
+    await site.fault("status", "http_500")
+
+    await site.restore(backup)
+    await site.refund(payment, 30_00)
+    await ask_for_run(site)
+    await site.recover()
+    await site.skip(10 * MINUTE)
+    assert await site.case_kinds() == ["money_frozen"]
+    assert "500" in (await site.status()).unheard[f"{site.provider}/payouts"]
+    assert (await site.not_askable("lift_freeze"))["code"] == "cannot_lift"
+    assert await site.moved("refunds") == []
+
+    await site.mend()
+    await site.fault("status", "hold_reply")
+    asked = len(await site.calls("status"))
+    site.folder.clock().move_to(site.now() + timedelta(minutes=2))
+
+    async def is_asking():
+        return len(await site.calls("status")) > asked
+
+    await eventually(is_asking)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("ekbaar.worker._SHUTDOWN_SECONDS", 0)
+        await site.stop()
+    await site.start()
+    await site.mend()
+    await site.recover()
+    await site.recover()
+
+    assert await site.stage() is None
+    assert (await site.received(), await site.moved("refunds")) == ([("silks", 500_00)], [30_00])
+
+
+async def test_the_console_shows_a_freeze_for_as_long_as_it_lasts(site, monkeypatch):
+    hash_cheaply(monkeypatch)
+    tab = Tab(site)
+    await tab.sign_in_as("asha", "support")
+    await site.stack.services.recovering.freezes.begin("test", None, hold=True)
+    await site.recover()
+    assert "Payouts and refunds are frozen" in (await tab.get("/runs")).text
+    await site.approved("lift_freeze")
+    assert "are frozen" not in (await tab.get("/runs")).text
+
+
+async def test_a_refund_that_the_lists_did_not_show_is_found_before_it_is_sent_again(site):
+    payment = await site.paid()
+    backup = await site.back_up()
+    await site.refund(payment, 30_00, key="once")
+
+    await site.restore(backup)
+    await site.wait()
+    await site.sql("UPDATE searches SET since = until")  # as if the lists lagged
+    await site.recover()
+    refund = await site.refund(payment, 30_00, key="once")
+
+    assert ((await site.fresh(refund))["status"], await site.moved("refunds")) == ("SUCCEEDED", [30_00])
+
+
+@pytest.mark.parametrize(
+    ("cause", "change"),
+    [
+        ("server_changed", "server_started_at = server_started_at - interval '1 microsecond'"),
+        ("database_copied", "database_oid = 1"),
+        ("pulse_missed", "written_at = written_at - interval '121 seconds'"),
+    ],
+)
+async def test_a_doubt_stops_money_before_any_worker_has_noticed_it(site, cause, change):
+    await site.earn("silks", 500_00)
+    payment = await site.paid()
+    await site.fault("payout", "http_429")
+    await site.run_payouts()
+    await site.mend()
+
+    async with site.database.transaction() as connection:
+        await connection.execute(
+            "SELECT pg_advisory_xact_lock(hashtext('ekbaar.recovery'))"
+        )  # No worker can beat.
+        await site.sql(f"UPDATE pulse SET {change}, written_by = DEFAULT")
+        await site.refund(payment, 30_00)
+        site.folder.clock().move_to(site.now() + timedelta(minutes=1))
+        jobs = [job for job in site.stack.services.jobs if job.name.startswith(("payouts at", "refunds at"))]
+        for job in jobs:
+            await asyncio.gather(*map(job.handle, await job.claim(10)))
+        freeze = (await site.status()).freeze
+        assert (freeze.stage, freeze.cause) == ("unnoticed", cause)
+        assert (await site.received(), await site.moved("refunds")) == ([], [])
+
+    await site.recover()
+    assert (await site.received(), await site.moved("refunds")) == ([("silks", 500_00)], [30_00])
+    assert await site.case_kinds() == []
+
+
+@BOTH
+async def test_a_copy_that_shows_no_sign_pays_no_id_twice_and_freezes_when_it_meets_the_other(site):
+    """As when the old region is still running."""
+    await site.earn("wool", 300_00)
+    backup = await site.back_up()
+    unsigned = f"{backup}; UPDATE pulse SET written_by = DEFAULT, written_at = DEFAULT"
+    (payout,) = await site.run_payouts()
+
+    await site.restore(unsigned)
+    await site.wait()
+    assert await site.stage() is None
+    await site.control("webhooks/replay", reference=payout["id"])
+    await site.recover()
+    assert ((await site.status()).freeze.cause, await site.owed("wool")) == (
+        "payout_unknown",
+        (0, 0, 0, 300_00),
+    )
+    with pytest.raises(asyncpg.CheckViolationError, match="maker and a checker"):
+        await site.sql("UPDATE recoveries SET lifted_at = now()")
+
+    await site.restore(unsigned)
+    await site.post("/payouts/pause", {"seller_id": "wool", "reason": "A test"})
+    await site.earn("silks", 300_00)
+    (clash,) = await site.run_payouts()
+    await site.recover()
+    assert (clash["id"], clash["status"]) == (payout["id"], "PENDING")
+    assert (await site.status()).freeze.cause == "payout_id_taken"
+    assert await site.received() == [("wool", 300_00)]
