@@ -46,7 +46,9 @@ async def test_a_whole_trade_reaches_only_what_is_configured(tmp_path, session, 
 
     with Site(tmp_path) as site:
         environment = (
-            site.environment | dict.fromkeys(_PROXIES, stranger.url) | {"NO_PROXY": "", "no_proxy": ""}
+            site.environment
+            | dict.fromkeys(_PROXIES, stranger.url)
+            | {"NO_PROXY": "", "no_proxy": "", "EKBAAR_RETURN_WINDOW_DAYS": "0"}
         )
         command = [*_STRACE.split(), trace, *EKBAAR, "dev", "--port", "0"]
         with subprocess.Popen(command, env=environment, cwd=tmp_path, start_new_session=True) as stack:  # noqa: ASYNC220
@@ -93,12 +95,12 @@ async def trade(market, subscriber_id):
     payment = await market.delivered()
     await market.refund(payment, 10_00)
     await market.wait()
-    await market.do("DELETE", f"/subscribers/{subscriber_id}")  # or it would be tried all week
+    await market.do("DELETE", f"/subscribers/{subscriber_id}")  # or it would be tried all day
     await market.fault("order", "http_502", "razorpay", times=1)
     other = await market.paid(method="card")
     assert other["provider"] == "cashfree"
     await market.control("disputes", reference=other["id"], status="lost")
-    await market.wait(8 * DAY)
+    await market.wait(DAY)
     await market.run_payouts()
     assert [each["status"] for each in await market.payouts()] == ["PAID"]
     await Client(market.session, market.addresses).import_statement()
