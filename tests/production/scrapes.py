@@ -1,5 +1,6 @@
 """Real processes' metrics, and what the shipped alert rules make of them."""
 
+import asyncio
 import json
 import subprocess
 from dataclasses import dataclass
@@ -7,6 +8,8 @@ from pathlib import Path
 from subprocess import Popen
 
 from prometheus_client.parser import text_string_to_metric_families
+
+from tests.market import eventually
 
 ROOT = Path(__file__).parents[2]
 PROMETHEUS = ROOT / "deploy" / "prometheus"
@@ -24,7 +27,20 @@ class Watched:
         return [json.loads(line) for line in self.log.read_text().splitlines()]
 
 
-def start_watched(site, command, *arguments, **variables):
+async def start_watched(site, *commands, **variables):
+    """Side by side. Each is launched before the next, since its place among the site's names its log."""
+
+    async def is_launched():
+        return len(site.processes) == already + len(starting)
+
+    already, starting = len(site.processes), []
+    for command in commands:
+        starting.append(asyncio.create_task(asyncio.to_thread(_start, site, *command, **variables)))
+        await eventually(is_launched)
+    return await asyncio.gather(*starting)
+
+
+def _start(site, command, *arguments, **variables):
     log = site.folder / f"{len(site.processes)}.log"
     ready = {"serve": '"serving"', "worker": '"working"'}[command]
     process, line = site.start(command, "--metrics-port", "0", *arguments, until=ready, **variables)

@@ -64,9 +64,8 @@ class Watch:
         self.market, self.site = market, site
         self.processes, self.samples, self.standing, self.seen = [], {}, set(), set()
 
-    async def start(self, *arguments, **variables):
-        self.processes.append(await asyncio.to_thread(start_watched, self.site, *arguments, **variables))
-        return self.processes[-1]
+    async def start(self, *commands, **variables):
+        self.processes += await start_watched(self.site, *commands, **variables)
 
     def through(self, server):
         return replace(self.market, addresses=structs.replace(self.market.addresses, api_url=server.url))
@@ -87,8 +86,7 @@ async def test_each_real_trouble_fires_its_own_alert(open_market, open_receiver,
     with Site(tmp_path) as site:
         site.environment |= {"EKBAAR_DATA_DIR": str(tmp_path), "EKBAAR_DATABASE_URL": cluster.url}
         watch = Watch(market, site)
-        await watch.start("serve", "--port", "0")
-        await watch.start("serve", "--port", "0")
+        await watch.start(("serve", "--port", "0"), ("serve", "--port", "0"))
         await _processes(watch)
         await _payments(watch)
         await _events(watch, await open_receiver())
@@ -102,7 +100,8 @@ async def test_each_real_trouble_fires_its_own_alert(open_market, open_receiver,
 
 async def _processes(watch):
     market, (first, second) = watch.market, watch.processes
-    worker = await watch.start("worker", EKBAAR_AUDIT_NIGHTLY="false", EKBAAR_RECONCILE_DAILY="false")
+    await watch.start(("worker",), EKBAAR_AUDIT_NIGHTLY="false", EKBAAR_RECONCILE_DAILY="false")
+    worker = watch.processes[-1]
     for server in (first, second, second):
         payment = await watch.through(server).pay()
     for path in ("/metrics", "/no/such/1", "/no/such/2"):

@@ -84,6 +84,9 @@ async def test_each_check_passes_and_fails_and_no_failure_hides_another(market, 
 
     assert await unwell(is_dev=False) == failed("settings")  # They are the samples.
     assert await unwell(routes={"card": [Route(provider="nobody")]}) == failed("settings")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("EKBAAR_PROVIDERS", '{"razorpay": {"key_id": "real", "key_secret": "real"}}')
+        assert await unwell() == failed("settings")
     assert await unwell(encryption_keys=[]) == failed("settings", "encryption keys")
     new_key = SecretStr(new_encryption_key())
     assert await unwell(encryption_keys=[new_key]) == failed("encryption keys")

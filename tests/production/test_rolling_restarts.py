@@ -89,10 +89,6 @@ def nginx(folder, port, ports):
             process.terminate()
 
 
-def start(site, *arguments):
-    return asyncio.to_thread(start_watched, site, *arguments)
-
-
 async def stop(watched):
     watched.process.terminate()
     assert await asyncio.to_thread(watched.process.wait) == 0
@@ -127,7 +123,7 @@ async def test_restarting_every_process_in_turn_fails_no_request_and_no_payment(
         return len(paid) >= enough
 
     async with market_at(port, site, session, database) as market:
-        running = [await start(site, *command) for command in commands]
+        running = await start_watched(site, *commands)
         with nginx(site.folder, port, ports):
             await market.add_sellers()
             await market.post("/subscribers", {"name": "shop", "url": receiver.url})
@@ -139,7 +135,7 @@ async def test_restarting_every_process_in_turn_fails_no_request_and_no_payment(
                     await eventually(partial(more_are_paid, len(paid) + 20))
                     await stop(watched)
                     is_rush.clear()
-                    await start(site, *command)
+                    await start_watched(site, command)
                 is_over.set()
 
             await until(
@@ -177,7 +173,7 @@ async def test_a_stopping_process_is_not_ready_and_finishes_all_it_began_and_the
         return await health_of(watched) == {"live": 200, "ready": 503}
 
     async with market_at(port, site, session, database) as market:
-        server, worker = await start(site, "serve", "--port", str(port)), await start(site, "worker")
+        server, worker = await start_watched(site, ("serve", "--port", str(port)), ("worker",))
         assert [await health_of(each) for each in (server, worker)] == [{"live": 200, "ready": 200}] * 2
         await market.add_sellers()
         await market.post("/subscribers", {"name": "shop", "url": receiver.url})
@@ -264,7 +260,7 @@ async def test_a_stopping_process_is_not_ready_and_finishes_all_it_began_and_the
 async def test_a_server_gives_balancers_notice_and_works_as_usual_meanwhile(site, session, database):
     port = free_port()
     async with market_at(port, site, session, database) as market:
-        server = await start(site, "serve", "--port", str(port), "--notice-seconds", "60")
+        (server,) = await start_watched(site, ("serve", "--port", str(port), "--notice-seconds", "60"))
         server.process.terminate()
 
         async def is_unready():

@@ -9,7 +9,7 @@ import asyncpg
 
 from ekbaar.core.clock import Clock
 from ekbaar.core.errors import SetupError, Unavailable
-from ekbaar.core.settings import Settings
+from ekbaar.core.settings import Settings, load_settings
 from ekbaar.core.sources import Sources
 from ekbaar.db.pool import Database, StandbyMissing, open_database
 from ekbaar.monitoring.database_checks import Check, DatabaseChecks
@@ -40,6 +40,10 @@ async def _settings(settings: Settings, *, is_dev: bool) -> Finding:
     try:
         if not is_dev:
             settings.require_real_secrets()
+        elif load_settings().providers:
+            raise SetupError(
+                f"Real aggregators are configured, but {settings.data_dir} is a dev stack's folder."
+            )
         # Putting the domains together checks routes, budgets and keys, and connects to nothing.
         async with open_database("postgresql://") as unused, aiohttp.ClientSession() as session:
             Services(unused, unused, Sources(), settings, session)
