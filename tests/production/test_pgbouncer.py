@@ -116,6 +116,13 @@ async def test_a_direct_connection_keeps_its_prepared_statements(server):
         assert await connection.fetchval("SELECT true FROM pg_prepared_statements WHERE statement = $1", OURS)
 
 
+async def test_a_cursor_leaves_no_statement_whose_name_another_process_could_want(pooler):
+    async with open_database(pooler.url) as database, database.snapshot() as connection:
+        cursor = await connection.cursor("SELECT unnest($1::int[])", [1, 2])
+        assert await connection.fetchval("SELECT count(*) FROM pg_prepared_statements") == 0
+        assert await cursor.fetch(3) == [(1,), (2,)]
+
+
 async def test_a_statement_that_fails_through_pgbouncer_spoils_no_other(pooler):
     async with open_database(pooler.url) as database, database.connection() as connection:
         with pytest.raises(asyncpg.DivisionByZeroError):

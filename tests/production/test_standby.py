@@ -93,7 +93,7 @@ async def test_nothing_is_sent_or_acknowledged_on_a_commit_that_the_standby_lack
                 await market.call("GET", f"/payments/{paid['id']}"),
                 await market.call("GET", "/events"),
             ]:
-                assert (reply.status, reply.body["code"]) == (503, "database_unavailable")
+                assert (reply.status, (reply.body or {}).get("code")) == (503, "database_unavailable")
         assert await direct.fetchval("SELECT count(*) FROM refunds") == 1
         await direct.execute("UPDATE deliveries SET due_at = $1", market.now())
         await eventually(was_put_off, 60)
