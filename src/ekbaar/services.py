@@ -173,7 +173,7 @@ class Services:
 
         self.jobs: list[Job[Any]] = [
             self.inbox.job(),
-            *status_checks.jobs(),
+            *map(recovering.gate.after_long_gap, status_checks.jobs()),
             *self.refunds.jobs(),
             *self.disputes.jobs(),
             recovering.gate.after_search(self.checkouts.timers()),
