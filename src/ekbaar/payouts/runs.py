@@ -90,11 +90,12 @@ class Runs:
         return run
 
     async def carry_out(self, run: Run, progress: Progress = lambda run: None) -> Run:
-        if not run.last_seller_id and not await self._is_frozen():
+        was_frozen = await self._is_frozen()
+        if not run.last_seller_id and not was_frozen:
             run = await self._prepare(run)
         while run.status == "RUNNING":
             progress(run)
-            run = await self._step(run.id)
+            run = await self._step(run.id, was_frozen=was_frozen)
         return run
 
     async def page(self, cursor: str | None, limit: int) -> Page[Run]:
@@ -165,13 +166,14 @@ class Runs:
             await effects.write(connection)
         return run
 
-    async def _step(self, run_id: str) -> Run:
+    async def _step(self, run_id: str, *, was_frozen: bool) -> Run:
+        """One that `was_frozen` has not been prepared, so it waits even if the freeze has just ended."""
         async with self._database.transaction() as connection:
             await take_turn(connection, "payouts")
             run, effects = await _lock(connection, run_id), Effects(self._sources, self._sources.now())
             if run.status == "DONE":
                 return run
-            if await read_freeze(connection):
+            if was_frozen or await read_freeze(connection):
                 run = replace(run, status="FROZEN", due_at=effects.now + _RETRY_FROZEN_AFTER)
             elif await _is_paused(connection):
                 run = _put_off(run, "PAUSED", effects.now)
