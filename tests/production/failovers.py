@@ -1,6 +1,7 @@
 """The simulator's season, played against real processes whose primary is killed at the worst moments."""
 
 import asyncio
+import os
 from contextlib import suppress
 from unittest.mock import patch
 
@@ -10,7 +11,7 @@ from ekbaar.simulation.report import story_of
 from tests.long.mayhem import STEP_SECONDS, Mayhem
 from tests.processes.site import Site
 
-BUYERS = 24
+BUYERS = int(os.environ.get("FAILOVER_BUYERS", "24"))
 DAYS_TO_PAY_OUT = 2  # with no return window, which saves playing a week
 # Each is true while work of its kind is in flight.
 PAYING = """

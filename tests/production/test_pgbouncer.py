@@ -73,6 +73,11 @@ async def test_the_whole_service_works_through_pgbouncer_and_leaves_nothing_in_i
     async def run(*command):
         return await asyncio.to_thread(site.output, *command)
 
+    async def lines_imported(name):
+        async with market.session.get(f"{market.addresses.sandbox_url}/control/files/{name}") as file:
+            (site.folder / f"{name}.csv").write_bytes(await file.read())
+        return json.loads(await run("recon", "import", f"{name}.csv", "--json"))["added"]
+
     services = market.stack.services
     await require_restricted_role(services.database, allow_owner=False)
     await market.start_in_may()
@@ -84,10 +89,7 @@ async def test_the_whole_service_works_through_pgbouncer_and_leaves_nothing_in_i
     await market.wait()
     assert await market.moved("payouts") == [390_00]
 
-    for name in ("razorpay", "bank"):
-        async with market.session.get(f"{market.addresses.sandbox_url}/control/files/{name}") as file:
-            (site.folder / f"{name}.csv").write_bytes(await file.read())
-        assert json.loads(await run("recon", "import", f"{name}.csv", "--json"))["added"] > 0
+    assert all(await asyncio.gather(lines_imported("razorpay"), lines_imported("bank")))
     reconciled, audited = await asyncio.gather(run("recon", "run", "--json"), run("audit", "--json"))
     assert (json.loads(reconciled)["matched"] > 0, json.loads(audited)["passed"]) == (True, True)
     assert payments[0]["id"] in "".join([piece async for piece in services.reports.journal()])

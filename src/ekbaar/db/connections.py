@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import asyncpg
@@ -53,17 +53,10 @@ def refusing_unconfirmed(connection: Connection) -> Iterator[None]:
     try:
         yield
     finally:
-        if not is_lost(connection):
+        with suppress(asyncpg.InterfaceError):  # The pool has already taken a dead connection back.
             connection.remove_log_listener(hear)
     if "syncrep.c" in sources:
         raise Unconfirmed
-
-
-def is_lost(connection: Connection) -> bool:
-    try:
-        return connection.is_closed()
-    except asyncpg.InterfaceError:  # The pool has already taken a dead connection back.
-        return True
 
 
 def _setting(*, is_local: bool) -> str:

@@ -13,7 +13,6 @@ from ekbaar.db.connections import (
     WHOLE_TABLE_PLANS,
     DirectConnection,
     Unconfirmed,
-    is_lost,
     refusing_unconfirmed,
 )
 from ekbaar.db.connections import Connection as Connection
@@ -104,7 +103,7 @@ class Database:
             )  # Releasing it would wait for a server that may hang, and cancel any commit's wait.
             raise
         except Exception as error:
-            if isinstance(error, _OUT_OF_SERVICE) or is_lost(connection):
+            if isinstance(error, _OUT_OF_SERVICE) or _is_lost(connection):
                 _drop(connection)
                 raise DatabaseUnavailable from error
             raise
@@ -194,6 +193,13 @@ async def _keep_session(connection: Connection) -> None:
     """The pool's usual reset would cost a round trip, and undo our settings."""
 
 
+def _is_lost(connection: Connection) -> bool:
+    try:
+        return connection.is_closed()
+    except asyncpg.InterfaceError:  # The pool has already taken a dead connection back.
+        return True
+
+
 def _drop(connection: Connection) -> None:
-    if not is_lost(connection):
+    if not _is_lost(connection):
         connection.terminate()
