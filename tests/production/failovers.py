@@ -12,7 +12,8 @@ from tests.long.mayhem import STEP_SECONDS, Mayhem
 from tests.processes.site import Site
 
 BUYERS = int(os.environ.get("FAILOVER_BUYERS", "24"))
-DAYS_TO_PAY_OUT = 2  # with no return window, which saves playing a week
+# With no return window there is no week to wait for payouts. An aggregator's bad hours would only cost real time.
+SHORT_SEASON = {"_STORMY_DAYS_AFTER": 2, "_SPELLS_SECONDS": (30,)}
 # Each is true while work of its kind is in flight.
 PAYING = """
     SELECT count(*) FILTER (WHERE status = 'SUCCEEDED') > 1 AND bool_or(status = 'PENDING' AND due_at > $1)
@@ -58,7 +59,7 @@ class Failovers(Mayhem):
 
 async def play_through(folder, url, moments, fail_over):
     """Fails unless every promise is kept, by processes that were never restarted."""
-    with Site(folder) as site, patch("ekbaar.simulation.season._STORMY_DAYS_AFTER", DAYS_TO_PAY_OUT):
+    with Site(folder) as site, patch.multiple("ekbaar.simulation.season", **SHORT_SEASON):
         site.environment["EKBAAR_RETURN_WINDOW_DAYS"] = "0"
         season = Failovers(site, url, moments, fail_over)
         evidence, audit_faults = await season.play(BUYERS)
