@@ -317,6 +317,41 @@ async def test_money_stays_frozen_while_an_aggregator_is_down_and_a_worker_dies_
     assert (await site.received(), await site.moved("refunds")) == ([("silks", 500_00)], [30_00])
 
 
+@BOTH
+async def test_both_tries_of_a_forgotten_refund_are_one_refund(site):
+    payment = await site.paid()
+    backup = await site.back_up()
+    await site.control("refunds/mode", provider=site.provider, outcome="failure", times=1)
+    refund = await site.refund(payment, 30_00)
+    await site.skip(2 * HOUR)
+    balances = await site.balances()
+
+    await site.restore(backup)
+    await site.recover()
+    await site.skip(DAY)
+
+    assert ((await site.fresh(refund))["status"], await site.moved("refunds")) == ("SUCCEEDED", [30_00])
+    assert (await site.balances(), await site.case_kinds()) == (balances, ["database_restored"])
+
+
+async def test_a_freeze_that_begins_while_a_refund_is_being_planned_stops_it(site):
+    payment, freezes = await site.paid(), site.stack.services.recovering.freezes
+    await freezes.begin("test", None, hold=False)
+    await site.recover()  # So the next refund is looked for first, and that look can be held.
+    await site.fault("status", "hold_reply", times=1)
+    asked = len(await site.calls("status"))
+    refund = await site.refund(payment, 30_00)
+
+    async def is_looking():
+        return len(await site.calls("status")) > asked
+
+    await eventually(is_looking)
+    await freezes.begin("test", None, hold=True)
+    await site.mend()
+
+    assert ((await site.fresh(refund))["pending_reason"], await site.moved("refunds")) == ("frozen", [])
+
+
 async def test_the_console_shows_a_freeze_for_as_long_as_it_lasts(site, monkeypatch):
     hash_cheaply(monkeypatch)
     tab = Tab(site)

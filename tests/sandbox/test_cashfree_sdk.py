@@ -15,6 +15,7 @@ with warnings.catch_warnings(action="ignore"):
     from cashfree_pg.api_client import ApiClient, Cashfree
     from cashfree_pg.exceptions import ApiException
     from cashfree_pg.models.create_order_request import CreateOrderRequest
+    from cashfree_pg.models.fetch_recon_request import FetchReconRequest
     from cashfree_pg.models.order_create_refund_request import OrderCreateRefundRequest
     from cashfree_pg.models.pay_order_request import PayOrderRequest
     from cashfree_pg.models.settlement_fetch_recon_request import SettlementFetchReconRequest
@@ -166,6 +167,17 @@ async def test_sdk_understands_the_errors(sdk, order):
     with pytest.raises(ApiException, match="authentication_error") as stranger:
         await to_thread(sdk.PGFetchOrder, "ref_1")
     assert [each.value.status for each in (duplicate, absent, stranger)] == [409, 404, 401]
+
+
+async def test_events_are_listed_before_they_are_settled(rig, sdk, cashfree):
+    await cashfree.order("ref_1")
+    await rig.control("pay", reference="ref_1", outcome="success")
+    await cashfree.refund("ref_1", 100)
+    month = {"start_date": "2026-03-01T00:00:00+05:30", "end_date": "2026-03-31T23:59:59+05:30"}
+    request = FetchReconRequest.from_dict({"pagination": {"limit": 10}, "filters": month})
+    paid, refunded = (await to_thread(sdk.PGFetchRecon, request)).data.data
+    assert (paid.event_details.event_type, paid.order_details.order_id) == ("PAYMENT", "ref_1")
+    assert (refunded.event_details.event_type, refunded.refund_details.refund_id) == ("REFUND", "refund_0001")
 
 
 async def test_settlement_rows(rig, sdk, cashfree):
