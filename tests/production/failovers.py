@@ -19,9 +19,6 @@ PAYING = """
     SELECT count(*) FILTER (WHERE status = 'SUCCEEDED') > 1 AND bool_or(status = 'PENDING' AND due_at > $1)
     FROM payments
 """
-REFUNDING = """
-    SELECT EXISTS (SELECT FROM refunds WHERE status = 'PENDING' AND created_at > $1::timestamptz - interval '1 minute')
-"""
 PAYING_OUT = """
     SELECT EXISTS (SELECT FROM payouts WHERE status = 'PENDING' AND due_at < $1::timestamptz + interval '1 minute')
 """
