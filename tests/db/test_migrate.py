@@ -1,8 +1,11 @@
 import asyncio
+import shutil
 
+import asyncpg
 import pytest
 
 from ekbaar.core.errors import SetupError
+from ekbaar.db import migrate as migrations
 from ekbaar.db.migrate import migrate, require_current_schema
 from ekbaar.db.pool import open_database
 
@@ -26,3 +29,17 @@ async def test_a_schema_that_we_do_not_know_is_refused(database, meddling):
     for step in (require_current_schema, migrate):
         with pytest.raises(SetupError, match="does not know"):
             await step(database)
+
+
+async def test_a_later_migration_is_applied_whole_or_not_at_all(empty_database_url, tmp_path, monkeypatch):
+    shutil.copytree(migrations._FOLDER, tmp_path, dirs_exist_ok=True)
+    monkeypatch.setattr(migrations, "_FOLDER", tmp_path)
+    async with open_database(empty_database_url) as database:
+        assert await migrate(database) == ["0001_first_schema"]
+        (later := tmp_path / "0002_notes").mkdir()
+        (later / "1.sql").write_text("CREATE TABLE notes (note text);\n")
+        (later / "2.sql").write_text("INSERT INTO misspelt VALUES ('hello');\n")
+        with pytest.raises(asyncpg.UndefinedTableError):
+            await migrate(database)
+        (later / "2.sql").write_text("INSERT INTO notes VALUES ('hello');\n")
+        assert await migrate(database) == ["0002_notes"]

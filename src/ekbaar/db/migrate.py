@@ -1,8 +1,10 @@
-"""Numbered SQL migrations, applied in order and remembered with their checksums."""
+"""Numbered migrations, each a folder of SQL files, applied in order and remembered with their checksums."""
 
 from dataclasses import dataclass
+from fnmatch import fnmatch
 from hashlib import sha256
 from importlib.resources import files
+from importlib.resources.abc import Traversable
 
 import asyncpg
 
@@ -12,6 +14,7 @@ from ekbaar.db.guards import recording_guards
 from ekbaar.db.pool import Connection, Database, take_turn
 from ekbaar.db.roles import grant_service
 
+_FOLDER = files("ekbaar.db") / "migrations"
 _OLDEST_POSTGRESQL = 15
 _AS_OWNER = "Run `ekbaar migrate` with the owner's database_url."
 
@@ -87,8 +90,15 @@ async def _missing(connection: Connection) -> list[_Migration]:
 
 
 def _migrations() -> list[_Migration]:
-    scripts = [each for each in (files("ekbaar.db") / "migrations").iterdir() if each.name.endswith(".sql")]
     return [
-        _Migration(script.name.removesuffix(".sql"), script.read_text(encoding="utf-8"))
-        for script in sorted(scripts, key=lambda script: script.name)
+        _Migration(
+            folder.name, "".join(each.read_text(encoding="utf-8") for each in _in_order(folder, "*.sql"))
+        )
+        for folder in _in_order(_FOLDER, "[0-9]*")
     ]
+
+
+def _in_order(folder: Traversable, pattern: str) -> list[Traversable]:
+    return sorted(
+        (each for each in folder.iterdir() if fnmatch(each.name, pattern)), key=lambda each: each.name
+    )

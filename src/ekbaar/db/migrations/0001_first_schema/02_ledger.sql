@@ -1,10 +1,4 @@
 -- The double-entry ledger. Amounts are paise: a debit is positive and a credit negative.
--- Ids and account names are compared byte by byte (COLLATE "C") here and in every other table.
-
-CREATE FUNCTION refuse_change() RETURNS trigger LANGUAGE plpgsql AS $$
-BEGIN
-    RAISE EXCEPTION '% is append-only: % is refused', TG_TABLE_NAME, TG_OP USING ERRCODE = 'restrict_violation';
-END $$;
 
 CREATE TABLE journals (
     id          bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,

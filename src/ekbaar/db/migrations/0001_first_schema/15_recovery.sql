@@ -82,23 +82,3 @@ CREATE TABLE leads (
 );
 CREATE INDEX leads_stray ON leads (is_stray);
 CREATE INDEX leads_due ON leads (due_at) WHERE due_at IS NOT NULL;
-
--- One row. Payouts' ids are a series that follows from it, so those that were forgotten can be asked for by name.
-CREATE TABLE payout_series (
-    is_only boolean PRIMARY KEY DEFAULT true CHECK (is_only),
-    seed    text NOT NULL,
-    issued  bigint NOT NULL
-);
-
-ALTER TABLE payout_runs DROP CONSTRAINT payout_runs_status_check,
-    ADD CHECK (status IN ('RUNNING', 'DONE', 'PAUSED', 'UNFUNDED', 'FROZEN'));
--- A payout that was found at the aggregator has lost its run or its approval.
-ALTER TABLE payouts ADD is_recovered boolean NOT NULL DEFAULT false, DROP CONSTRAINT payouts_check,
-    ADD CHECK (num_nonnulls(run_id, approval_id) + is_recovered::int = 1),
-    -- Rule: it is never sent, since it has gone already.
-    ADD CHECK (NOT is_recovered OR (body IS NULL AND sent_at IS NOT NULL));
-DROP TRIGGER approved ON payouts;
-CREATE TRIGGER approved AFTER INSERT ON payouts FOR EACH ROW WHEN (NEW.run_id IS NULL AND NOT NEW.is_recovered)
-    EXECUTE FUNCTION require_approval('payout', 'refund_by_transfer');
-CREATE INDEX payouts_by_age ON payouts (created_at, id);
-CREATE INDEX bank_accounts_by_payee ON bank_accounts USING gin (payee_ids jsonb_path_ops);

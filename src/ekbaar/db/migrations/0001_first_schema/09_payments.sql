@@ -88,6 +88,10 @@ CREATE INDEX payments_by_provider_order ON payments (provider_order_id) WHERE pr
 CREATE INDEX payments_due ON payments (provider, due_at) WHERE due_at IS NOT NULL;
 CALL vacuum_as_queue('payments');
 CREATE INDEX payments_surplus ON payments (id) WHERE surplus_reason IS NOT NULL;
+-- For the metrics: status checks keep failing, or the buyer seems debited, or the status is one that we do not know.
+-- An attempt that the buyer merely abandoned is none of these.
+CREATE INDEX payments_in_doubt ON payments (created_at) WHERE status = 'PENDING' AND due_at IS NOT NULL
+    AND (errors >= 5 OR (unsure_since IS NOT NULL AND handover IS NOT NULL) OR pending_reason = 'unknown_status');
 -- Rule: a checkout is paid once.
 CREATE UNIQUE INDEX one_success_per_checkout ON payments (checkout_id) WHERE status = 'SUCCEEDED';
 -- Rule: a capture is booked once.

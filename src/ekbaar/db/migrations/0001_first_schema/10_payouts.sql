@@ -25,6 +25,7 @@ CREATE TABLE bank_accounts (
 );
 -- Rule: a seller is paid into one account.
 CREATE UNIQUE INDEX one_current_account ON bank_accounts (seller_id) WHERE is_current;
+CREATE INDEX bank_accounts_by_payee ON bank_accounts USING gin (payee_ids jsonb_path_ops);
 CREATE INDEX bank_accounts_due ON bank_accounts (provider, due_at) WHERE due_at IS NOT NULL;
 CALL keep_trail_of('bank_accounts', 'payee_ids, drop_id, drops, errors, due_at');
 
@@ -51,7 +52,7 @@ CREATE TABLE payout_runs (
     id             text COLLATE "C" PRIMARY KEY,
     -- Rule: the schedule makes one run a day. NULL for a run that somebody asked for.
     scheduled_for  date UNIQUE,
-    status         text NOT NULL CHECK (status IN ('RUNNING', 'DONE', 'PAUSED', 'UNFUNDED')),
+    status         text NOT NULL CHECK (status IN ('RUNNING', 'DONE', 'PAUSED', 'UNFUNDED', 'FROZEN')),
     provider       text NOT NULL,
     last_seller_id text COLLATE "C" NOT NULL,
     payouts        integer NOT NULL,
@@ -63,6 +64,13 @@ CREATE TABLE payout_runs (
     due_at         timestamptz
 );
 CREATE INDEX payout_runs_due ON payout_runs (due_at) WHERE due_at IS NOT NULL;
+
+-- One row. Payouts' ids are a series that follows from it, so those that were forgotten can be asked for by name.
+CREATE TABLE payout_series (
+    is_only boolean PRIMARY KEY DEFAULT true CHECK (is_only),
+    seed    text NOT NULL,
+    issued  bigint NOT NULL
+);
 
 CREATE TABLE payouts (
     id                 text COLLATE "C" PRIMARY KEY,
@@ -89,12 +97,17 @@ CREATE TABLE payouts (
     sent_at            timestamptz,
     changed_at         timestamptz NOT NULL,
     due_at             timestamptz,
-    CHECK ((run_id IS NULL) <> (approval_id IS NULL)),
+    -- Found at the aggregator after a restore, and so without its run or its approval.
+    is_recovered       boolean NOT NULL DEFAULT false,
+    CHECK (num_nonnulls(run_id, approval_id) + is_recovered::int = 1),
+    -- Rule: one that was recovered is never sent, since it has gone already.
+    CHECK (NOT is_recovered OR (body IS NULL AND sent_at IS NOT NULL)),
     CHECK ((seller_id IS NULL) <> (refund_id IS NULL)),
     -- Rule: a run pays a seller once.
     UNIQUE (run_id, seller_id)
 );
 CREATE INDEX payouts_by_seller ON payouts (seller_id, id);
+CREATE INDEX payouts_by_age ON payouts (created_at, id);
 CREATE INDEX payouts_by_utr ON payouts (utr) WHERE utr IS NOT NULL;
 CREATE INDEX payouts_by_provider_id ON payouts (provider_payout_id) WHERE provider_payout_id IS NOT NULL;
 CREATE INDEX payouts_undone ON payouts (id) WHERE status IN ('FAILED', 'RETURNED');
@@ -103,6 +116,7 @@ CREATE INDEX payouts_due ON payouts (provider, due_at) WHERE due_at IS NOT NULL;
 CREATE INDEX payouts_paused ON payouts (seller_id) WHERE reason = 'paused';
 CREATE INDEX payouts_pending ON payouts (created_at) WHERE status = 'PENDING';
 CREATE INDEX payouts_by_change ON payouts (changed_at);
+CREATE INDEX payouts_awaited ON payouts (sent_at) WHERE status = 'PENDING' AND sent_at IS NOT NULL;
 CREATE INDEX payouts_unsent ON payouts (created_at) WHERE sent_at IS NULL AND status = 'PENDING';
 
 -- Rule: a payout is never sent for another amount, to another account, or by another way.
@@ -112,5 +126,5 @@ CREATE TRIGGER same_payout BEFORE UPDATE ON payouts FOR EACH ROW
         IS DISTINCT FROM (NEW.amount_paise, NEW.bank_account_id, NEW.provider, NEW.seller_id, NEW.body)
     )
     EXECUTE FUNCTION refuse_change();
-CREATE TRIGGER approved AFTER INSERT ON payouts FOR EACH ROW WHEN (NEW.run_id IS NULL)
+CREATE TRIGGER approved AFTER INSERT ON payouts FOR EACH ROW WHEN (NEW.run_id IS NULL AND NOT NEW.is_recovered)
     EXECUTE FUNCTION require_approval('payout', 'refund_by_transfer');

@@ -207,10 +207,6 @@ CREATE TRIGGER approved BEFORE INSERT OR UPDATE ON bank_rules FOR EACH ROW
 
 -- Both sides
 
-CREATE FUNCTION ist_day(instant timestamptz) RETURNS date LANGUAGE sql IMMUTABLE AS $$
-    SELECT ((instant AT TIME ZONE 'UTC') + interval '5:30')::date
-$$;
-
 CREATE FUNCTION line_kind_of(journal_kind text) RETURNS text LANGUAGE sql IMMUTABLE AS $$ SELECT CASE journal_kind
     WHEN 'capture' THEN 'payment'
     WHEN 'surplus' THEN 'payment'

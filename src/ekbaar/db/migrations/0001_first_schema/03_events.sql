@@ -1,13 +1,4 @@
--- The outbox, and its delivery to subscribers.
-
--- A table that is also a queue is vacuumed by how many rows have left the queue, and not by its whole size.
--- Until then, each look at the queue's index has to step over them.
-CREATE PROCEDURE vacuum_as_queue(queue regclass) LANGUAGE plpgsql AS $$
-BEGIN
-    EXECUTE format(
-        'ALTER TABLE %s SET (autovacuum_vacuum_threshold = 20000, autovacuum_vacuum_scale_factor = 0.001)', queue
-    );
-END $$;
+-- The outbox, its delivery to subscribers and to Kafka, and its pruning.
 
 CREATE TABLE events (
     id          text COLLATE "C" PRIMARY KEY,
@@ -56,3 +47,23 @@ CREATE TABLE deliveries (
 );
 CREATE INDEX deliveries_due ON deliveries (subscriber_id, due_at) WHERE due_at IS NOT NULL;
 CALL vacuum_as_queue('deliveries');
+
+-- How far events have gone to Kafka.
+-- It has its row from when a relay first starts, and nothing past its position is pruned.
+CREATE TABLE relay (
+    is_only  boolean PRIMARY KEY DEFAULT true CHECK (is_only),
+    position bigint NOT NULL DEFAULT 0,  -- Kafka has acknowledged every event up to here
+    due_at   timestamptz                 -- the end of a relay's lease, or of a pause after a failure
+);
+
+-- What is remembered of the events that were pruned.
+CREATE TABLE pruned_events (
+    type          text PRIMARY KEY,
+    events        bigint NOT NULL,
+    -- The last in the order of publishing, which is still good as a cursor.
+    last_id       text COLLATE "C" NOT NULL,
+    last_position bigint NOT NULL,
+    -- An event that commits late is published late, so these may be of another event.
+    highest_id    text COLLATE "C" NOT NULL,
+    newest_at     timestamptz NOT NULL
+);
