@@ -66,4 +66,5 @@ def test_an_example_of_settings_is_valid(example):
     given = tomllib.loads(example)
     for provider in given.get("providers", {}).values():
         provider.update(key_id="given elsewhere", key_secret="given elsewhere")
+    given.get("kafka", {}).update(password="given elsewhere")
     assert settings.Settings(**given).model_fields_set == set(given)
