@@ -56,9 +56,7 @@ class Replica:
     async def _choose(self, primary: Database) -> Database:
         if self._database is None or time.monotonic() < self._passed_over_until:
             return primary
-        async with primary.connection() as connection:
-            ((identity, position),) = await connection.fetch(_PRESENT)
-        if fault := await _fault_of(self._database, identity, position):
+        if fault := await fault_of(self._database, primary):
             self._pass_over(fault)
             return primary
         return self._database
@@ -68,7 +66,9 @@ class Replica:
         self._passed_over_until = time.monotonic() + _PASSED_OVER_SECONDS
 
 
-async def _fault_of(replica: Database, identity: str, position: int) -> str | None:
+async def fault_of(replica: Database, primary: Database) -> str | None:
+    async with primary.connection() as connection:
+        ((identity, position),) = await connection.fetch(_PRESENT)
     fault = "cannot be reached"
     try:
         async with asyncio.timeout(_CATCH_UP_SECONDS), replica.connection() as connection:

@@ -109,6 +109,7 @@ class Courier:
                 "delivery failed",
                 subscriber=due.subscriber.id,
                 event_id=due.event.id,
+                request_id=due.event.request_id,
                 checkout_id=due.event.checkout_id,
                 error=error,
             )

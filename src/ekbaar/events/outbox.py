@@ -46,6 +46,7 @@ class Event(Struct, frozen=True, kw_only=True):
     type: EventType
     checkout_id: str | None = None
     seller_id: str | None = None
+    request_id: str | None = None  # of the call that began the payment that it is about
     created_at: datetime
     data: Any  # the object concerned, as it stood then
 

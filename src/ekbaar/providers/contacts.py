@@ -11,7 +11,7 @@ _KEY_ENDINGS = (
 )
 # It starts at the quote that ends a key and looks back, which is quicker than trying each word at each byte.
 _ENDS_KEY = b"|".join(b'(?<=%b")' % ending for ending in _KEY_ENDINGS.split())
-_PRIVATE_FIELD = re.compile(rb'("(?=\s*+:)(?:%b)\s*+:\s*+)(?:%b|[0-9]+)' % (_ENDS_KEY, _STRING))
+_PRIVATE_FIELD = re.compile(rb'("(?=\s*+:)(?:%b)\s*+:\s*+)(?:%b|[0-9][0-9.eE+-]*)' % (_ENDS_KEY, _STRING))
 _ANY_STRING = re.compile(_STRING)
 
 
