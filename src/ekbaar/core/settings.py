@@ -27,6 +27,7 @@ SERVICE_ROLE = "ekbaar_service"
 
 _MIN_SECRET_LENGTH = 16
 _SAMPLE_SECRET = re.compile(r"sample|example|sandbox|change.?me|demo.?secret|your.?(key|secret)|x{8}", re.I)
+_THIS_MACHINE = re.compile(r"http://127\.0\.0\.1(:\d+)?(/.*)?")
 
 
 class _Section(BaseModel):
@@ -198,10 +199,11 @@ class Settings(BaseSettings):
             f"providers.{name}": each for name, each in self.providers.items()
         }
         sections |= {f"payout_providers.{name}": each for name, each in self.payout_providers.items()}
-        for section, provider in sections.items():
-            secrets[f"{section}.key_secret"] = [provider.key_secret]
-            if provider.webhook_secrets:
-                secrets[f"{section}.webhook_secrets"] = provider.webhook_secrets
+        if not self._is_rehearsal():
+            for section, provider in sections.items():
+                secrets[f"{section}.key_secret"] = [provider.key_secret]
+                if provider.webhook_secrets:
+                    secrets[f"{section}.webhook_secrets"] = provider.webhook_secrets
         problems = [f"{name} {fault}" for name, values in secrets.items() if (fault := _fault(values))]
         if not self.providers:
             problems.append("providers is missing: give an aggregator's key_id and secrets")
@@ -214,6 +216,14 @@ class Settings(BaseSettings):
                 problems.append(f"{section}.bank_account is not among bank_accounts")
         if problems:
             raise SetupError("These settings are not fit for use outside dev:\n  " + "\n  ".join(problems))
+
+    def _is_rehearsal(self) -> bool:
+        """No buyer can be sent here, and every aggregator is a sandbox: a real one takes no sample key."""
+        providers = [*self.providers.values(), *self.payout_providers.values()]
+        urls = [self.public_url, *(each.base_url for each in providers)]
+        return all(_THIS_MACHINE.fullmatch(url or "") for url in urls) and all(
+            _SAMPLE_SECRET.search(each.key_secret.get_secret_value()) for each in providers
+        )
 
 
 def load_settings() -> Settings:
