@@ -1,6 +1,8 @@
 """The `ekbaar` command. Each subcommand parses, calls and renders."""
 
 import sys
+from importlib.metadata import version
+from typing import Annotated
 
 import typer
 
@@ -24,7 +26,9 @@ from ekbaar.core.errors import Refusal, SetupError
 from ekbaar.logs import configure_logging
 
 app = typer.Typer(
-    help="The payment backend of an Indian marketplace. Commands work on the folder in EKBAAR_DATA_DIR.",
+    help="The payment backend of an Indian marketplace. To try it, run `ekbaar demo`.\n\n"
+    "Settings come from EKBAAR_* variables, and then from ekbaar.toml. Commands work on the database at "
+    "EKBAAR_DATABASE_URL, or else on the one in EKBAAR_DATA_DIR (.ekbaar).",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,  # They would print local variables, secrets among them.
@@ -43,6 +47,22 @@ app.add_typer(keys.app)
 app.add_typer(erasures.app)
 app.add_typer(waiting_room.app)
 app.add_typer(simulate.app)
+
+
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        typer.echo(f"ekbaar {version('ekbaar')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit."),
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:
