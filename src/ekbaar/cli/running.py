@@ -71,8 +71,8 @@ async def demo(
             await books.show_trial_balance(database)
             console.print("\nThe audit", style="bold")
             await books.show_audit(database)
-        console.print(f"\nPay a checkout by hand at {pay_url}", soft_wrap=True)
         if not leave:
+            console.print(f"\nPay a checkout by hand at {pay_url}", soft_wrap=True)
             _show_addresses(addresses, settings.data_dir)
             await until_stopped()
 
@@ -84,6 +84,7 @@ async def dev(port: Port = 8000) -> None:
     from ekbaar.dev.stack import dev_stack
 
     settings = load_settings()
+    configure_logging(logging.WARNING)  # Routine lines would scroll the links out of sight.
     async with dev_stack(settings, port) as stack:
         _show_addresses(stack.addresses, settings.data_dir)
         await until_stopped()
@@ -92,7 +93,7 @@ async def dev(port: Port = 8000) -> None:
 @app.command()
 @long_running
 async def serve(
-    host: str = HOST,
+    host: Annotated[str, typer.Option(help="It speaks plain HTTP, so put a proxy for TLS in front.")] = HOST,
     port: Port = 8000,
     metrics_host: MetricsHost = HOST,
     metrics_port: MetricsPort = None,
@@ -101,7 +102,7 @@ async def serve(
         typer.Option(min=0, max=600, help="After SIGTERM, go on serving this long while readiness says 503."),
     ] = 0,
 ) -> None:
-    """Serve the API. Run as many as you like, and at least one `worker` beside them."""
+    """Serve the API, the pay page and the console. Run as many as you like, and at least one `worker`."""
     from ekbaar.api.server import Leaving, listen, serving
 
     site = find_site()
@@ -123,7 +124,7 @@ async def serve(
 @app.command()
 @long_running
 async def worker(metrics_host: MetricsHost = HOST, metrics_port: MetricsPort = None) -> None:
-    """Handle webhooks, status checks, refunds, timers and event delivery. Run as many as you like."""
+    """Handle webhooks, refunds, payouts, events and all else that falls due. Run as many as you like."""
     site = find_site()
     async with (
         site.restricted_services() as services,
@@ -154,7 +155,7 @@ async def sandbox(
         raise SetupError(f"The sandbox cannot start: {error}") from None
     try:
         for name, account in SAMPLE_ACCOUNTS.items():
-            console.print(f"{url}/{name}  {account}", soft_wrap=True)
+            console.print(f"{url}/{name}  takes the key {account.key_id}", soft_wrap=True)
         await until_stopped()
     finally:
         await server.stop()
