@@ -439,3 +439,101 @@ async def test_a_copy_that_shows_no_sign_pays_no_id_twice_and_freezes_when_it_me
     assert (clash["id"], clash["status"]) == (payout["id"], "PENDING")
     assert (await site.status()).freeze.cause == "payout_id_taken"
     assert await site.received() == [("wool", 300_00)]
+
+
+@pytest.mark.parametrize("site", ["cashfree"], indirect=True)
+async def test_no_run_of_unsent_payouts_hides_a_later_one_from_the_search(site):
+    """Cashfree has no list. The hole is longer than a search after a short loss, and has nothing to do with sellers."""
+    await site.earn("silks", 500_00)
+    backup = await site.back_up()
+    await site.sql("UPDATE payout_series SET issued = issued + 300")  # as if so many had been refused
+    (payout,) = await site.run_payouts()
+    await site.skip(HOUR)
+    assert await site.received() == []
+    await site.skip(HOUR)
+    assert await site.received() == [("silks", 500_00)]
+
+    await site.restore(backup)
+    await site.recover()
+
+    assert await site.run_payouts() == []
+    assert ((await site.fresh(payout))["status"], await site.received()) == ("PAID", [("silks", 500_00)])
+
+
+@pytest.mark.parametrize("site", [None], indirect=True)
+async def test_the_search_by_id_goes_on_from_the_last_payout_in_another_aggregators_list(site):
+    """As when the payer was changed in the time that was lost."""
+    await site.earn("silks", 500_00)
+    await site.earn("wool", 300_00)
+    backup = await site.back_up()
+    await site.sql("UPDATE payout_series SET issued = issued + 150")
+    await site.approved("payout", seller_id="wool", amount_paise=300_00)
+    connectors = site.stack.services.payouts.payers.connectors
+    connectors["razorpay"] = connectors.pop("razorpay")
+    assert [each["provider"] for each in await site.run_payouts()] == ["cashfree"]
+    await site.fault("status", "http_500", "razorpay")
+
+    await site.restore(backup)
+    await site.recover()
+    await site.mend()
+    await site.recover()
+    await site.recover()
+
+    assert (await site.stage(), await site.run_payouts()) == (None, [])
+    assert await site.received() == [("silks", 500_00), ("wool", 300_00)]
+
+
+async def test_equal_part_refunds_and_a_merged_payout_survive_a_restore_during_a_freeze(site):
+    await site.earn("silks", 500_00)
+    payment = await site.paid()
+    await site.refund(payment, 20_00, key="before")
+    backup = await site.back_up()
+    await site.run_payouts()
+    for key in ("first", "second"):
+        await site.refund(payment, 20_00, key=key)
+
+    await site.restore(backup)
+    await site.earn("silks", 7_00)
+    await ask_for_run(site)
+    await site.restore(await site.back_up(), down_seconds=HOUR)
+    for key in ("before", "first", "second"):
+        await site.refund(payment, 20_00, key=key)
+    await site.recover()
+    for key in ("first", "third"):
+        await site.refund(payment, 20_00, key=key)
+    await site.skip(HOUR)
+
+    assert await site.received() == [("silks", 7_00), ("silks", 500_00)]
+    assert (await site.moved("refunds"), await site.case_kinds()) == ([20_00] * 4, ["database_restored"])
+
+
+async def test_a_forgotten_seller_who_was_paid_is_not_paid_again(site):
+    backup = await site.back_up()
+    sale = cart(order("pots", 400_00, commission_paise=0))
+
+    async def trade():
+        await site.add_seller("pots")
+        await site.give_account("pots", "003333333333")
+        return await site.post("/checkouts", sale)
+
+    async def deliver(checkout):
+        await site.post(f"/seller-orders/{checkout['seller_orders'][0]['id']}/delivered", {})
+        await site.wait()
+        await site.run_payouts()
+
+    checkout = await trade()
+    await site.finish(await site.pay(checkout))
+    await deliver(checkout)
+
+    await site.restore(backup)
+    await site.recover()
+    checkout = await trade()
+    await site.recover()
+    await deliver(checkout)
+    assert (await site.stage(), await site.case_kinds()) == ("waiting", ["money_frozen", "payout_forgotten"])
+    (stray,) = (await site.status()).strays
+    await site.approved("adopt_payout", payout_id=stray.id, seller_id="pots")
+    await site.recover()
+
+    assert (await site.stage(), await site.owed("pots")) == (None, (0, 0, 0, 400_00))
+    assert await site.received() == [("003333333333", 400_00)]

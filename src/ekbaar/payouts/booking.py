@@ -4,6 +4,7 @@ from ekbaar.payouts import rules
 from ekbaar.payouts.effects import Effects
 from ekbaar.payouts.planning import Owed
 from ekbaar.payouts.records import Payout
+from ekbaar.payouts.series import number_in
 from ekbaar.providers.payers import Payers
 
 
@@ -20,6 +21,7 @@ def book_payout(
     connector = payers.first
     payout = Payout(
         id=payout_id,
+        number=number_in(payout_id),
         run_id=run_id,
         approval_id=approval_id,
         seller_id=owed.seller_id,

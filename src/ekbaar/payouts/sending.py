@@ -13,7 +13,7 @@ from ekbaar.payouts.bank_accounts import destination_of
 from ekbaar.payouts.desk import PayoutDesk
 from ekbaar.payouts.records import Payout
 from ekbaar.payouts.rules import Transfer
-from ekbaar.payouts.series import read_series
+from ekbaar.payouts.series import IS_WITHIN_REACH, read_series
 from ekbaar.providers.errors import ProviderError
 from ekbaar.providers.freeze import Alarm, Gate, raise_alarm
 from ekbaar.providers.inbox import Channel, NotYet
@@ -39,7 +39,9 @@ class Sending:
         self._gate = Gate(self._database, sources)
 
     def jobs(self) -> list[Job[Claim[PayoutConnector]]]:
-        jobs = self._payers.jobs.for_each_provider("payouts", Queue("payouts"), Endpoint.PAYOUT, self._work)
+        listing = ",".join(name for name, each in self._payers.connectors.items() if each.lists_payouts)
+        queue = Queue("payouts", f"(due.provider = ANY('{{{listing}}}') OR {IS_WITHIN_REACH})")
+        jobs = self._payers.jobs.for_each_provider("payouts", queue, Endpoint.PAYOUT, self._work)
         return [self._gate.resting(job) for job in jobs]
 
     def channels(self) -> dict[str, Channel]:

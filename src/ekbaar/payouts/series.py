@@ -2,11 +2,17 @@
 
 So after a restore the payouts that were forgotten can be asked for by name, at an aggregator that lists none.
 And a copy of the database that goes on paying uses the ids that the other has used, which the aggregator refuses.
+
+A payout that is booked and never arrives leaves a hole, so a miss cannot end that search. Sending bounds the holes:
+a payout goes only if an aggregator is known to hold one that is within `reach` of it. The reach grows as the payout
+waits, so no hole holds it for ever, and one that was forgotten cannot have waited for longer than the time lost.
 """
 
 import hmac
 import re
 from base64 import b32hexdecode, b32hexencode
+from datetime import timedelta
+from math import ceil, sqrt
 
 from msgspec import Struct
 
@@ -18,6 +24,14 @@ PAYOUT_ID = re.compile(r"pyt_[0-9a-v]{28}")
 # As in any id, with the number in place of the time.
 _NUMBER_BYTES = 7
 _DIGEST_BYTES = 10
+# As many as a worker sends at once. A square root keeps the search short: 1,215 ids for a day, 3,213 for a week.
+_FIRST_REACH = 32
+
+# `reach` as a condition on the payout `due`, at the time $2.
+IS_WITHIN_REACH = f"""
+    due.number <= (SELECT coalesce(max(number), 0) FROM payouts WHERE provider_payout_id IS NOT NULL)
+        + {_FIRST_REACH} * sqrt(1 + greatest(date_part('epoch', $2::timestamptz - due.created_at), 0) / 60)
+"""
 
 
 class Series(Struct, frozen=True):
@@ -33,8 +47,16 @@ class Series(Struct, frozen=True):
         """From 1, and 0 if it is not of this series."""
         if not PAYOUT_ID.fullmatch(reference):
             return 0
-        number = int.from_bytes(b32hexdecode(reference[4:].upper() + "====")[:_NUMBER_BYTES])
+        number = number_in(reference)
         return number if self.id_of(number) == reference else 0
+
+
+def number_in(payout_id: str) -> int:
+    return int.from_bytes(b32hexdecode(payout_id[4:].upper() + "====")[:_NUMBER_BYTES])
+
+
+def reach(waited: timedelta) -> int:
+    return ceil(_FIRST_REACH * sqrt(1 + waited / timedelta(minutes=1)))
 
 
 async def read_series(connection: Connection) -> Series | None:

@@ -23,7 +23,7 @@ class Queue:
     """A table whose rows have an `id`, a `provider` and a `due_at`."""
 
     table: str
-    also_locking: str = "true"  # a condition on the row, which is named `due`
+    also_locking: str = "true"  # a condition on the row, which is named `due`. $2 is the time
 
 
 @dataclass(frozen=True, slots=True)

@@ -83,6 +83,8 @@ class PayoutConnector(Protocol):
     name: ClassVar[str]
     # How long a repeat of a payout request is sure to be recognised as a repeat.
     key_lifetime: ClassVar[timedelta]
+    # If not, recovery must ask for its payouts by id, and they are sent so that it can.
+    lists_payouts: ClassVar[bool]
     max_imps_paise: int
 
     async def register(self, reference: str, destination: Destination) -> str:
@@ -108,7 +110,7 @@ class PayoutConnector(Protocol):
     async def list_payouts(
         self, since: datetime, until: datetime, cursor: str | None
     ) -> Listing[PayoutReport] | None:
-        """For recovery: the account's payouts between two times. None if the aggregator has no such list."""
+        """For recovery: the account's payouts between two times. None unless it `lists_payouts`."""
 
     async def funds_paise(self) -> int | None:
         """What the account can pay out now. None if the aggregator has no call that says."""

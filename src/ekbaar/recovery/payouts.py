@@ -20,7 +20,8 @@ from ekbaar.payouts.effects import Effects
 from ekbaar.payouts.payouts import Payouts
 from ekbaar.payouts.records import BANK_ACCOUNTS, PAYOUTS, AccountStatus, BankAccount, Payout
 from ekbaar.payouts.rules import Transfer
-from ekbaar.payouts.series import PAYOUT_ID, Series, begin_series, skip_past
+from ekbaar.payouts.series import PAYOUT_ID, Series, begin_series, reach, skip_past
+from ekbaar.providers.errors import NotNow
 from ekbaar.providers.interface import Listing
 from ekbaar.providers.payers import channel_of
 from ekbaar.providers.payout_interface import PayoutConnector, PayoutReport, PayoutState
@@ -28,8 +29,7 @@ from ekbaar.recovery.records import LEADS, Clue, Lead, Search, Trouble, add_lead
 from ekbaar.sellers.directory import lock_sellers
 
 _GUESSES_AT_ONCE = 25
-# Beyond one for each account in each run: for sellers who were forgotten too, and for payouts made by hand.
-_SPARE_GUESSES = 50
+_LISTS_FIRST_SECONDS = 1
 
 # Cashfree's id for a payee is our own for the account, even if we have forgotten registering it.
 _IS_PAYEE = "(payee_ids @> jsonb_build_object({provider}::text, {payee}::text) OR bank_accounts.id = {payee})"
@@ -140,8 +140,7 @@ class ForgottenPayouts:
     async def _guess(self, search: Search, series: Series) -> Listing[PayoutReport]:
         """Ask for the next ids of the series. The cursor is the last number asked for.
 
-        A payout that was booked and never sent leaves a hole, so a miss does not end the search. It goes on past
-        the last that was found for as many as every run since could have booked.
+        It ends a whole `reach` past the last that any aggregator holds, since no later one can have been sent.
         """
         first = int(search.cursor or search.payouts) + 1
         numbers = range(first, first + _GUESSES_AT_ONCE)
@@ -159,10 +158,22 @@ class ForgottenPayouts:
             if answer:
                 found[number] = answer
         async with self.database.connection() as connection:
-            accounts = await connection.fetchval("SELECT count(*) FROM bank_accounts WHERE is_current")
-        runs = (search.until - search.since).days + 1
-        last = max([series.issued, *found]) + accounts * runs + _SPARE_GUESSES
-        return Listing(list(found.values()), str(numbers[-1]) if numbers[-1] < last else None)
+            ((issued, is_listing),) = await connection.fetch(
+                """
+                SELECT issued, EXISTS (SELECT FROM searches WHERE id = ANY($1) AND due_at IS NOT NULL)
+                FROM payout_series
+                """,
+                [
+                    channel_of(name)
+                    for name, each in self.payouts.payers.connectors.items()
+                    if each.lists_payouts
+                ],
+            )
+        if numbers[-1] < max([issued, *found]) + reach(search.until - search.since):
+            return Listing(list(found.values()), str(numbers[-1]))
+        if is_listing:
+            raise NotNow("lists_first", "another aggregator may hold later payouts", _LISTS_FIRST_SECONDS)
+        return Listing(list(found.values()), None)
 
     async def _book(
         self, connection: Connection, report: PayoutReport, account: BankAccount, refund_id: str | None
@@ -171,6 +182,7 @@ class ForgottenPayouts:
         sent_at = report.created_at or effects.now
         payout = Payout(
             id=report.reference or "",
+            number=(await begin_series(connection, self.sources)).number_of(report.reference or ""),
             is_recovered=True,
             seller_id=account.seller_id,
             refund_id=refund_id,

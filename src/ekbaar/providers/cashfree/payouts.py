@@ -38,6 +38,7 @@ class CashfreePayouts:
     name: ClassVar[str] = "cashfree"
     # A transfer id is probably refused for ever, but Cashfree does not say so.
     key_lifetime: ClassVar[timedelta] = timedelta(hours=24)
+    lists_payouts: ClassVar[bool] = False
     calls_per_minute: ClassVar[Mapping[str, int]] = {}  # none are in its API's description
 
     def __init__(self, settings: PayoutSettings, session: aiohttp.ClientSession, budget: Budget) -> None:

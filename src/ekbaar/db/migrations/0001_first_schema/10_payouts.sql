@@ -74,6 +74,7 @@ CREATE TABLE payout_series (
 
 CREATE TABLE payouts (
     id                 text COLLATE "C" PRIMARY KEY,
+    number             bigint NOT NULL DEFAULT 0,  -- its place in the series, or 0 if it is of another
     run_id             text COLLATE "C" REFERENCES payout_runs,
     -- Rule: an approval pays once.
     approval_id        text COLLATE "C" UNIQUE REFERENCES approvals,
@@ -110,6 +111,7 @@ CREATE INDEX payouts_by_seller ON payouts (seller_id, id);
 CREATE INDEX payouts_by_age ON payouts (created_at, id);
 CREATE INDEX payouts_by_utr ON payouts (utr) WHERE utr IS NOT NULL;
 CREATE INDEX payouts_by_provider_id ON payouts (provider_payout_id) WHERE provider_payout_id IS NOT NULL;
+CREATE INDEX payouts_arrived ON payouts (number) WHERE provider_payout_id IS NOT NULL;
 CREATE INDEX payouts_undone ON payouts (id) WHERE status IN ('FAILED', 'RETURNED');
 CREATE INDEX payouts_by_tag ON payouts (right(id, 16));
 CREATE INDEX payouts_due ON payouts (provider, due_at) WHERE due_at IS NOT NULL;
