@@ -7,6 +7,7 @@ import re
 import shlex
 import subprocess
 from contextlib import asynccontextmanager
+from datetime import timedelta
 
 import pytest
 from msgspec.structs import replace
@@ -21,7 +22,7 @@ from ekbaar.sandbox import Sandbox
 from tests.docs.pages import blocks, text_of
 from tests.market import bearer, eventually
 from tests.processes.site import Site, wait_for
-from tests.production.clusters import Clusters, Server
+from tests.production.clusters import Clusters, Server, url_of
 from tests.production.timelines import Timelines
 
 PAGE = re.sub(
@@ -206,3 +207,58 @@ async def test_a_copy_of_the_embedded_cluster_is_a_data_folder_and_is_doubted_on
             assert await market.audit_faults() == []
         finally:
             await market.stop()
+
+
+async def test_a_standby_that_was_behind_is_promoted_and_nobody_is_paid_twice(
+    clusters, session, tmp_path, logs
+):
+    primary = clusters.primary()
+    await migrated(primary.url)
+    standby = clusters.standby(primary)
+    market = Timelines(session, tmp_path, url_of(primary, standby), "cashfree")
+    async with market.trading():
+        await market.earn("silks", 500_00)
+        payment, begun = await market.paid(), await market.pay()
+        await market.wait()
+        written = primary.sql("SELECT pg_current_wal_lsn()")
+        wait_for(lambda: standby.sql(f"SELECT pg_last_wal_replay_lsn() >= '{written}'") == "t")
+        standby.set(primary_conninfo="")
+        wait_for(lambda: primary.sql("SELECT count(*) FROM pg_stat_replication") == "0")
+        await market.run_payouts()
+        await market.refund(payment, 30_00, key="return")
+        await market.finish(begun)
+        balances = await market.balances()
+        assert standby.sql("SELECT count(*) FROM payouts") == "0"
+
+        primary.kill()  # Nothing of ours is restarted, and nobody runs a command.
+        standby.promote()
+
+        async def is_taken(path, body=None):
+            return (await market.call("POST", path, body, key="return")).status < 300
+
+        await eventually(lambda: is_taken("/payout-runs"), 60)
+        await eventually(lambda: is_taken(f"/payments/{payment['id']}/refunds", {"amount_paise": 30_00}), 60)
+        await market.recover()
+        await market.recover()
+
+        assert (await market.stage(), await market.balances()) == (None, balances)
+        assert (await market.received(), await market.moved("refunds")) == ([("silks", 500_00)], [30_00])
+        assert await market.audit_faults() == []
+
+
+async def test_a_restart_of_dev_keeps_no_refund_and_no_run_waiting(session, tmp_path):
+    with Site(tmp_path) as site:
+        process = site.dev()
+        async with site.market(session) as market:
+            payment = await market.paid()
+            await market.fault("any", "http_502", "cashfree")
+        process.terminate()
+        process.wait()
+        assert json.loads(site.output("payouts", "run", "--json"))["status"] == "DONE"
+
+        clock = site.data.clock()
+        clock.move_to(clock.now() + timedelta(hours=5))
+        site.dev()
+        async with site.market(session) as market:
+            assert (await market.fresh(await market.refund(payment, 30_00)))["status"] == "SUCCEEDED"
+            assert await market.case_kinds() == []

@@ -12,6 +12,8 @@ from ekbaar.cli.site import ACTOR, asynchronous, find_site
 from ekbaar.core.bodies import checked
 from ekbaar.core.clock import day_of
 from ekbaar.core.money import format_paise
+from ekbaar.dev.folder import DevFolder
+from ekbaar.dev.restart import catch_up_if_stopped
 from ekbaar.payouts.pauses import PauseRequest, ResumeRequest
 from ekbaar.payouts.records import Run
 from ekbaar.payouts.runs import Runs
@@ -34,11 +36,15 @@ async def run(
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Make today's run now. Exits with 1 if payouts are paused or the account cannot fund it."""
-    async with find_site().services() as services:
+    """Make today's run now. Exits with 1 if payouts are paused or frozen, or the account cannot fund it."""
+    site = find_site()
+    async with site.services() as services:
         if dry_run:
             await _rehearse(services.runs, as_json=as_json)
             return
+        if site.is_dev:
+            await catch_up_if_stopped(services, DevFolder(site.settings.data_dir))
+        await services.recovering.catch_up()
         with progress_bar("Booking payouts") as show:
             done = await services.runs.run_now(lambda run: show(run.amount_paise, run.needed_paise))
     if as_json:

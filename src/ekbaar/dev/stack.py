@@ -22,6 +22,7 @@ from ekbaar.db.pool import open_database
 from ekbaar.db.roles import service_url
 from ekbaar.dev.folder import HOST, Addresses, DevFolder, DevState, SandboxAccount, dev_settings
 from ekbaar.dev.logins import make_logins
+from ekbaar.dev.restart import catch_up
 from ekbaar.dev.time_travel import TimeMachine
 from ekbaar.sandbox import SAMPLE_ACCOUNTS, SAMPLE_BANK_ACCOUNTS, SAMPLE_PAYOUT_ACCOUNTS, Sandbox
 from ekbaar.services import Services, open_services
@@ -57,7 +58,9 @@ async def dev_stack(settings: Settings, port: int, behind: timedelta = timedelta
     ):
         async with open_database(cluster.url, patient=True) as database:
             await migrate(database)
-        async with running_stack(folder, cluster.url, settings, port, with_logins=True) as stack:
+        async with running_stack(
+            folder, cluster.url, settings, port, with_logins=True, catching_up=True
+        ) as stack:
             yield stack
 
 
@@ -70,10 +73,12 @@ async def running_stack(
     *,
     adjust: Callable[[Settings], Settings] = lambda settings: settings,
     with_logins: bool = False,
+    catching_up: bool = False,
 ) -> AsyncIterator[Stack]:
     """`database_url` is the owner's, in an embedded cluster. The services run as the restricted role.
 
-    Port 0 is the one used last time if that is free, and otherwise any.
+    Port 0 is the one used last time if that is free, and otherwise any. A stack that is `catching_up` ends the freeze
+    of a restart before it is ready.
     """
     state = folder.read_state() or new_state()
     clock = folder.clock()
@@ -116,6 +121,8 @@ async def running_stack(
                 dev_links={login.link_token: login.name for login in state.logins},
             )
         )
+        if catching_up:
+            await catch_up(services, sandbox)
         await parts.enter_async_context(worker.running())
 
         addresses = Addresses(

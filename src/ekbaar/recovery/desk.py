@@ -25,7 +25,7 @@ from ekbaar.payments.desk import Desk
 from ekbaar.payments.records import Cause, Payment
 from ekbaar.payouts.payouts import Payouts
 from ekbaar.providers.errors import ProviderError
-from ekbaar.providers.freeze import SHORT_GAP, Gate
+from ekbaar.providers.freeze import SHORT_GAP, Gate, Passage
 from ekbaar.providers.payers import channel_of
 from ekbaar.providers.routing import Router
 from ekbaar.recovery import payouts as forgotten_payouts
@@ -45,6 +45,9 @@ _BEAT_SECONDS = 5
 _PAGES_PER_CLAIM = 8
 _LEADS_AT_ONCE = 32
 _CHANGES_AT_ONCE = 1000
+# Several times what a search takes that finds nothing. Somebody is waiting, and workers can do the rest.
+_CATCH_UP_SECONDS = 45
+_CATCH_UP_POLL_SECONDS = 0.25
 
 
 class Recovering:
@@ -85,6 +88,31 @@ class Recovering:
 
     def chore(self) -> Chore:
         return Chore("pulse", self._beat, rest_seconds=_BEAT_SECONDS)
+
+    async def catch_up(self, *, is_alone: bool = False) -> None:
+        """Do any search here and now, beside whatever workers there are, unless it takes too long.
+
+        `is_alone` is for one who knows that no other process has a call or a lease outstanding.
+        """
+        if await self.gate.passage() is not Passage.SEARCHING:
+            return
+        await self._beat()
+        if is_alone:
+            async with self._database.connection() as connection:
+                for table in (SEARCHES, LEADS):
+                    await connection.execute(
+                        f"UPDATE {table.name} SET due_at = $1 WHERE due_at < $1::timestamptz + $2::interval",
+                        self._sources.now(),
+                        LEASE,
+                    )
+        jobs, loop = self.jobs(), asyncio.get_running_loop()
+        deadline = loop.time() + _CATCH_UP_SECONDS
+        while await self.gate.passage() is Passage.SEARCHING and loop.time() < deadline:
+            claimed = [(job, row) for job in jobs for row in await job.claim(job.concurrency)]
+            await asyncio.gather(*(job.handle(row) for job, row in claimed))
+            if not claimed:
+                await self._beat()
+                await asyncio.sleep(_CATCH_UP_POLL_SECONDS)
 
     async def adopt_payout(
         self, connection: Connection, payout_id: str, seller_id: str | None, refund_id: str | None

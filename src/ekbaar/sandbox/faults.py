@@ -56,6 +56,7 @@ class Faults:
         self._refund_modes = store.table("refund_modes", RefundMode)
         self._payout_modes = store.table("payout_modes", PayoutMode)
         self._random = random
+        self.are_suspended = False
 
     def add(self, fault: Fault) -> None:
         if fault.fault == "low_balance" and fault.call not in ("refund", "payout", "any"):
@@ -74,6 +75,8 @@ class Faults:
 
     def strike(self, provider: str, call: Call) -> FaultKind | None:
         """The oldest fault that hits this call, which uses up one of its times."""
+        if self.are_suspended:
+            return None
         for key, fault in self._faults.items():
             if fault.covers(provider, call) and (fault.rate == 1 or self._random.random() < fault.rate):
                 _use_once(self._faults, key, fault)

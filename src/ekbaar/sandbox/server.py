@@ -1,7 +1,8 @@
 """Puts the twins, the controls and the webhook sender behind one loopback port."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
 
@@ -58,6 +59,7 @@ class Sandbox:
             Bank(store),
             Tariffs(store),
         )
+        self._faults = faults
         rails = Rails(store, sources, ids, books, bank, tariffs, faults)
         self._clearing = Clearing(store, sources, ids, books, bank, tariffs)
         stage = Stage(sources, store, ids, books, faults, self.webhooks, bank, tariffs, rails, self._clearing)
@@ -112,6 +114,15 @@ class Sandbox:
         await self.webhooks.stop()
         await asyncio.wait([ticker])
         self._store.close()
+
+    @contextmanager
+    def sparing_calls(self) -> Iterator[None]:
+        """No fault strikes or is used up meanwhile."""
+        self._faults.are_suspended = True
+        try:
+            yield
+        finally:
+            self._faults.are_suspended = False
 
     def next_due(self) -> datetime | None:
         times = [self.webhooks.next_due(), self._clearing.next_due()]

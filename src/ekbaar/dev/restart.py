@@ -1,0 +1,35 @@
+"""A dev stack that was stopped is doubted like any database. Its search is done at once, so that nobody waits."""
+
+from ekbaar.core.errors import SetupError
+from ekbaar.db.file_locks import opened, try_lock
+from ekbaar.dev.folder import DevFolder
+from ekbaar.sandbox import Sandbox
+from ekbaar.services import Services
+
+
+async def catch_up(services: Services, sandbox: Sandbox) -> None:
+    """Faults that were set before the restart are left for the calls that they were meant for."""
+    with sandbox.sparing_calls():
+        await services.recovering.catch_up(is_alone=True)
+
+
+async def catch_up_if_stopped(services: Services, folder: DevFolder) -> None:
+    """For a command. The sandbox is started only to answer the search."""
+    with opened(folder.lock_file) as lock:
+        if (state := folder.read_state()) is None or not try_lock(lock):
+            return
+        sandbox = Sandbox(
+            sources=services.sources,
+            webhook_url=f"{services.settings.public_url}/v1/webhooks",
+            state_file=folder.sandbox_file,
+        )
+        try:
+            await sandbox.start(state.sandbox_port, ticking=False)
+        except OSError as error:
+            raise SetupError(
+                f"The sandbox's port, {state.sandbox_port}, cannot be used: {error.strerror}. Start `ekbaar dev`."
+            ) from None
+        try:
+            await catch_up(services, sandbox)
+        finally:
+            await sandbox.stop()
