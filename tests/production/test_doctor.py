@@ -7,14 +7,17 @@ from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 
 import pytest
+from confluent_kafka import Producer
 from pydantic import SecretStr
 
-from ekbaar.core.settings import Route
+from ekbaar.core.settings import KafkaSettings, Route
 from ekbaar.core.vault import new_encryption_key
 from ekbaar.db.migrate import migrate
 from ekbaar.db.pool import open_database
 from ekbaar.db.roles import service_url
+from ekbaar.monitoring import doctor
 from ekbaar.monitoring.doctor import examine
+from tests.market import MINUTE
 from tests.processes.site import Site, wait_for
 from tests.production.clusters import Clusters
 from tests.production.front import free_port
@@ -59,7 +62,7 @@ async def test_each_check_passes_and_fails_and_no_failure_hides_another(market, 
         found = await examine(
             settings.model_copy(update=changes), lambda: nullcontext(url), clock, is_dev=is_dev
         )
-        assert len(found) == 19
+        assert len(found) == 20 + len({"replica_url", "kafka"} & changes.keys())
         assert all(each.mend for each in found if each.result in ("failed", "advice"))
         for secret in (WRONG.get_secret_value(), "sample-", "owner-password", "926020000000101"):
             assert secret not in str(found)
@@ -106,7 +109,23 @@ async def test_each_check_passes_and_fails_and_no_failure_hides_another(market, 
         assert [check for check, result in found.items() if result == "failed"] == ["database", *PROVIDERS]
         assert found["schema"] == "skipped"
     unmigrated = url.removesuffix("ekbaar") + "postgres"
-    assert await unwell(unmigrated) == failed("schema") | {"role": "skipped", "encryption keys": "skipped"}
+    assert await unwell(unmigrated) == failed("schema") | dict.fromkeys(
+        ["role", "encryption keys", "freeze"], "skipped"
+    )
+
+    # The library's own mock broker, on loopback. It lives as long as this client does.
+    broker = Producer({"test.mock.num.brokers": 1, "log_level": 0})
+    (address,) = broker.list_topics("ekbaar.events", 30).brokers.values()
+    kafka = KafkaSettings(brokers=[f"127.0.0.1:{address.port}"], tls=False)
+    assert await unwell(kafka=kafka) == ALONE
+    assert await unwell(kafka=KafkaSettings(brokers=kafka.brokers, ca_file=tmp_path / "none")) == failed(
+        "kafka"
+    )
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(doctor, "_KAFKA_SECONDS", 0.01)
+        assert await unwell(kafka=KafkaSettings(brokers=[f"127.0.0.1:{free_port()}"])) == failed("kafka")
+    for no_replica in (url, WRONG.get_secret_value()):
+        assert await unwell(replica_url=SecretStr(no_replica)) == failed("replica")
 
     durability = {"fsync": "failed", "synchronous_commit": "advice", "full_page_writes": "failed"}
     for name, result in durability.items():
@@ -124,7 +143,7 @@ async def test_each_check_passes_and_fails_and_no_failure_hides_another(market, 
         assert "ALTER SYSTEM SET full_page_writes = on" in result.stdout
         await asyncio.to_thread(change, primary, full_page_writes="on")
         told = json.loads(await asyncio.to_thread(site.output, "doctor", "--json"))
-        assert (told["is_fit"], len(told["checks"])) == (True, 19)
+        assert (told["is_fit"], len(told["checks"])) == (True, 20)
         result = await asyncio.to_thread(site.run, "doctor", "--json", EKBAAR_HOME_STATE="Goa")
         assert (result.returncode, "home_state" in json.loads(result.stdout)["checks"][0]["detail"]) == (
             1,
@@ -134,13 +153,16 @@ async def test_each_check_passes_and_fails_and_no_failure_hides_another(market, 
     primary.set(archive_mode="on", archive_command="true")
     await asyncio.to_thread(lambda: (primary.stop(), primary.start()))
     standby = await asyncio.to_thread(clusters.standby, primary, is_synchronous=True)
-    assert await unwell() == {}
+    assert await unwell() == {"freeze": "advice"}  # No worker has looked since the restart.
+    await market.stack.services.recovering.freezes.begin("test", None, hold=True)
+    await market.skip(MINUTE)
+    assert await unwell(replica_url=SecretStr(service_url(standby.url))) == {"freeze": "failed"}
     await asyncio.to_thread(change, primary, archive_command="false")
     primary.sql("SELECT pg_create_restore_point('something to archive')", "SELECT pg_switch_wal()")
     await asyncio.to_thread(
         wait_for, lambda: primary.sql("SELECT 1 FROM pg_stat_archiver WHERE failed_count > 0")
     )
-    assert await unwell() == {"archiving": "failed"}
+    assert await unwell() == {"archiving": "failed", "freeze": "failed"}
     await asyncio.to_thread(standby.stop)
     assert (await unwell())["database"] == "failed"
     await asyncio.to_thread(change, primary, synchronous_standby_names="")

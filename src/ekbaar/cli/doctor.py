@@ -22,7 +22,7 @@ _MARGIN = 9
 @app.command()
 @asynchronous
 async def doctor(as_json: AsJson = False) -> None:
-    """Check the settings, database, clock, encryption keys and aggregators' keys. It changes nothing."""
+    """Check the settings, database, clock, keys, replica and Kafka, and for a freeze. It changes nothing."""
     configure_logging(logging.ERROR)  # The findings tell of failed calls.
     try:
         site = find_site()

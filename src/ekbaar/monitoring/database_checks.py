@@ -9,9 +9,11 @@ from ekbaar.core.errors import SetupError
 from ekbaar.core.settings import Settings
 from ekbaar.core.vault import Vault
 from ekbaar.db.migrate import require_current_schema
-from ekbaar.db.pool import Database
+from ekbaar.db.pool import Database, open_database
+from ekbaar.db.replica import fault_of
 from ekbaar.db.roles import require_restricted_role
 from ekbaar.monitoring.findings import Finding, clock_finding
+from ekbaar.providers.freeze import read_freeze
 
 # NTP keeps machines within milliseconds, so this much means that one has none.
 _CLOCK_TOLERANCE_SECONDS = 2
@@ -52,6 +54,8 @@ class DatabaseChecks:
             "archiving": _archiving,
             "clock of the database": self._clock,
             "encryption keys": self._keys,
+            "freeze": _freeze,
+            **({"replica": self._replica} if self.settings.replica_url else {}),
         }
 
     async def _role(self, database: Database, check: str) -> Finding:
@@ -71,6 +75,19 @@ class DatabaseChecks:
             answered_at = self.clock.now()
         ours = min(max(theirs, asked_at), answered_at)  # A slow answer is not a wrong clock.
         return clock_finding(check, (ours - theirs).total_seconds(), _CLOCK_TOLERANCE_SECONDS)
+
+    async def _replica(self, database: Database, check: str) -> Finding:
+        assert self.settings.replica_url is not None
+        async with open_database(self.settings.replica_url.get_secret_value(), for_writing=False) as replica:
+            fault = await fault_of(replica, database)
+        if fault is None:
+            return Finding(check, "ok", "It is a standby of this database, and has caught up.")
+        return Finding(
+            check,
+            "failed",
+            f"It {fault}, so reports and the console's front page fall on the primary.",
+            "Check replica_url, and that the replica is up and streaming.",
+        )
 
     async def _keys(self, database: Database, check: str) -> Finding:
         vault, tried, shut = Vault(self.settings.encryption_keys), 0, dict[str, int]()
@@ -99,6 +116,22 @@ class DatabaseChecks:
 async def _schema(database: Database, check: str) -> Finding:
     await require_current_schema(database)
     return Finding(check, "ok", "It is this version's.")
+
+
+async def _freeze(database: Database, check: str) -> Finding:
+    async with database.connection() as connection:
+        freeze = await read_freeze(connection)
+    if freeze is None:
+        return Finding(check, "ok", "Payouts and refunds are not frozen.")
+    detail = f"Payouts and refunds are frozen, since the database may have been restored ({freeze.cause})."
+    if freeze.stage == "waiting":
+        return Finding(check, "failed", detail, "It waits for people: see `ekbaar recovery status`.")
+    return Finding(
+        check,
+        "advice",
+        detail,
+        "Keep a worker running. If nothing was lost it lifts by itself: see `ekbaar recovery status`.",
+    )
 
 
 async def _is_on(database: Database, setting: str, *, harm: str) -> Finding:

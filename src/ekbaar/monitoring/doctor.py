@@ -3,13 +3,14 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import AbstractContextManager, AsyncExitStack
+from importlib.util import find_spec
 
 import aiohttp
 import asyncpg
 
 from ekbaar.core.clock import Clock
 from ekbaar.core.errors import SetupError, Unavailable
-from ekbaar.core.settings import Settings, load_settings
+from ekbaar.core.settings import KafkaSettings, Settings, load_settings
 from ekbaar.core.sources import Sources
 from ekbaar.db.pool import Database, StandbyMissing, open_database
 from ekbaar.monitoring.database_checks import Check, DatabaseChecks
@@ -18,6 +19,8 @@ from ekbaar.monitoring.provider_checks import check_provider, look_ups
 from ekbaar.services import Services
 
 _MEND_SETTINGS = "Correct them in ekbaar.toml or the EKBAAR_ variables: see docs/settings.md."
+# A healthy broker answers in milliseconds, and the client tries again every second.
+_KAFKA_SECONDS = 5
 
 
 async def examine(
@@ -25,6 +28,8 @@ async def examine(
 ) -> list[Finding]:
     """`clock` is the machine's own, even on a dev stack."""
     findings = [await _settings(settings, is_dev=is_dev), *await _database(settings, database_url, clock)]
+    if settings.kafka:
+        findings.append(await _kafka(settings.kafka))
     of_providers = (check_provider(*each, clock) for each in look_ups(settings).items())
     return findings + [finding for found in await asyncio.gather(*of_providers) for finding in found]
 
@@ -81,6 +86,27 @@ async def _database(
             ]
         found = [await _run(database, name, check) for name, check in checks.items()]
     return [Finding("database", "ok", "It answers."), *found]
+
+
+async def _kafka(settings: KafkaSettings) -> Finding:
+    """It looks the topic up as the relay does, and sends nothing."""
+    if find_spec("confluent_kafka") is None:
+        return Finding("kafka", "skipped", "It needs the kafka extra. Run this where the relay runs.")
+    from ekbaar.events.kafka import Kafka
+
+    try:
+        async with asyncio.timeout(_KAFKA_SECONDS):
+            await Kafka(settings).await_topic()
+    except SetupError as error:
+        return Finding("kafka", "failed", str(error), "See docs/kafka.md#when-something-fails.")
+    except TimeoutError:
+        return Finding(
+            "kafka",
+            "failed",
+            "No broker answers.",
+            "Check kafka.brokers. A broker also hangs up if kafka.tls does not fit, or if it wants a username.",
+        )
+    return Finding("kafka", "ok", f"A broker lets us in, and has the topic {settings.topic}.")
 
 
 async def _run(database: Database, name: str, check: Check) -> Finding:
