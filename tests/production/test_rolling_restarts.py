@@ -5,9 +5,11 @@ import json
 import os
 import re
 import subprocess
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import replace
 from functools import partial
 
+import aiohttp
 import pytest
 from msgspec import structs
 
@@ -18,7 +20,7 @@ from ekbaar.dev.stack import new_state
 from ekbaar.sandbox import Sandbox
 from tests.market import Market, eventually
 from tests.processes.site import Site, wait_for
-from tests.production.front import NGINX, free_port
+from tests.production.front import NGINX, free_port, running_front
 from tests.production.scrapes import ROOT, start_watched
 
 # Unlike the shipped one, it never sends a request twice, so it hides no request that a server drops.
@@ -37,7 +39,7 @@ NGINX_CONF = """
         }}
     }}
 """
-BUYERS_AT_ONCE = 6
+BUYERS_AT_EACH_FRONT = 3
 
 
 @pytest.fixture
@@ -89,6 +91,16 @@ def nginx(folder, port, ports):
             process.terminate()
 
 
+@asynccontextmanager
+async def through_shipped_front(market, ports):
+    with running_front(*ports) as front:
+        async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(ssl=front.trust)) as session:
+            yield replace(
+                market, session=session, addresses=structs.replace(market.addresses, api_url=front.url)
+            )
+        assert {each["status"] for each in wait_for(front.requests)} == {"201"}
+
+
 async def stop(watched):
     watched.process.terminate()
     assert await asyncio.to_thread(watched.process.wait) == 0
@@ -100,14 +112,10 @@ def until(market, query, *arguments, seconds=30):
     return eventually(lambda: market.sql(query, *arguments), seconds)
 
 
-async def test_restarting_every_process_in_turn_fails_no_request_and_no_payment(
-    site, session, database, open_receiver
-):
+async def test_a_rolling_restart_fails_no_request_and_no_payment(site, session, database, open_receiver):
     port, ports = free_port(), [free_port(), free_port()]
-    commands = [("serve", "--port", str(each)) for each in ports] + [("worker",)] * 2
-    paid, is_over, receiver = [], asyncio.Event(), await open_receiver()
-
-    is_rush = asyncio.Event()
+    commands = [command for each in ports for command in (("serve", "--port", str(each)), ("worker",))]
+    paid, is_over, is_rush, receiver = [], asyncio.Event(), asyncio.Event(), await open_receiver()
 
     async def buy(market):
         while not is_over.is_set():
@@ -116,26 +124,31 @@ async def test_restarting_every_process_in_turn_fails_no_request_and_no_payment(
             told = await market.control("pay", reference=payment["id"], outcome="success")
             assert set(told["statuses"]) == {200}
             paid.append(payment)
-            with suppress(TimeoutError):  # A trickle while a process starts, which a rush would slow.
-                await asyncio.wait_for(is_rush.wait(), 0.5)
+            await is_rush.wait()
 
     async def more_are_paid(enough):
         return len(paid) >= enough
+
+    async def stop_in_a_rush(processes):
+        """Buyers then rest, so that a slow machine is not given more to do while the next ones start."""
+        is_rush.set()
+        await eventually(partial(more_are_paid, len(paid) + 12), 60)
+        await asyncio.gather(*map(stop, processes))
+        await eventually(partial(more_are_paid, len(paid) + 12), 60)
+        is_rush.clear()
 
     async with market_at(port, site, session, database) as market:
         running = await start_watched(site, *commands)
         with nginx(site.folder, port, ports):
             await market.add_sellers()
             await market.post("/subscribers", {"name": "shop", "url": receiver.url})
-            async with asyncio.TaskGroup() as load:
-                for _ in range(BUYERS_AT_ONCE):
-                    load.create_task(buy(market))
-                for watched, command in zip(running, commands, strict=True):
-                    is_rush.set()
-                    await eventually(partial(more_are_paid, len(paid) + 20))
-                    await stop(watched)
-                    is_rush.clear()
-                    await start_watched(site, command)
+            async with through_shipped_front(market, ports) as shipped, asyncio.TaskGroup() as load:
+                for each in (market, shipped) * BUYERS_AT_EACH_FRONT:
+                    load.create_task(buy(each))
+                await stop_in_a_rush(running[:2])
+                await start_watched(site, *commands[:2])
+                await stop_in_a_rush(running[2:])  # The two that were restarted now carry it all.
+                is_rush.set()
                 is_over.set()
 
             await until(
@@ -185,6 +198,9 @@ async def test_a_stopping_process_is_not_ready_and_finishes_all_it_began_and_the
         )
         payment = reply.body
         assert reply.headers["X-Request-Id"] == "shop-7"
+        await market.fault("status", "http_502", "cashfree", times=1)
+        await market.sql("UPDATE payments SET due_at = now() WHERE id = $1", payment["id"])
+        await until(market, "SELECT FROM payments WHERE id = $1 AND errors > 0", payment["id"])
         await asyncio.gather(
             *(market.control("pay", reference=each["id"], outcome="success") for each in (other, payment))
         )
@@ -230,8 +246,7 @@ async def test_a_stopping_process_is_not_ready_and_finishes_all_it_began_and_the
         assert await asyncio.to_thread(server.process.wait) == 0
 
     life = await asyncio.to_thread(_follow, site, "shop-7")
-    assert life == await asyncio.to_thread(_follow, site, payment["id"])
-    assert {line.get("checkout_id") for line in life} == {checkout["id"], None}
+    assert {(line["request_id"], line["checkout_id"]) for line in life} == {("shop-7", checkout["id"])}
     told = [
         " ".join(str(line[name]) for name in ("event", "route", "provider", "status") if name in line)
         for line in life
@@ -244,16 +259,19 @@ async def test_a_stopping_process_is_not_ready_and_finishes_all_it_began_and_the
         "payment razorpay PENDING",
         "payment cashfree CREATED",
         "payment cashfree PENDING",
+        "provider call failed cashfree",
         "payment cashfree SUCCEEDED",
-        "refund PENDING",
         "refund SUCCEEDED",
     ]
-    assert set(told) >= {
-        "request /v1/checkouts 201",
+    assert {each for each in told if each.startswith(("request", "delivery"))} == {
         "request /v1/checkouts/{checkout_id}/payments 201",
-        "request /v1/webhooks/{provider} 200",
-        "request /v1/payments/{payment_id}/refunds 201",
         "delivery failed",
+    }
+    # The shop's other calls keep their own ids, and are found by the checkout's.
+    whole = await asyncio.to_thread(_follow, site, checkout["id"])
+    assert {line["route"] for line in whole if "route" in line and line["request_id"] != "shop-7"} == {
+        "/v1/checkouts",
+        "/v1/payments/{payment_id}/refunds",
     }
 
 
@@ -284,7 +302,7 @@ async def _is_refused(port):
 
 def _follow(site, given_id):
     """With the manual's own command."""
-    (command,) = re.findall(r"```sh\n(related.*?)```", (ROOT / "docs" / "monitoring.md").read_text(), re.S)
+    (command,) = re.findall(r"```sh\n(grep .*?)```", (ROOT / "docs" / "monitoring.md").read_text(), re.S)
     found = subprocess.check_output(
         ["sh", "-c", command], cwd=site.folder, env={**os.environ, "ID": given_id}
     )

@@ -174,6 +174,7 @@ async def test_a_guest_is_erased_alone_and_a_placeholder_erases_nobody(market, m
     [
         (rb'{"email" : "a\"b@c.in", "amount": 1.10}', b'{"email" : "(hidden)", "amount": 1.10}'),
         (b'{"customer_phone":9845067123,"id":9845067124}', b'{"customer_phone":"(hidden)","id":9845067124}'),
+        (b'{"note":1.5e+3,"fee":1.5}', b'{"note":"(hidden)","fee":1.5}'),
         (rb'["Paid\nby x@okbank, not \"phone\": 1"]', rb'["Paid\nby (hidden) not \"phone\": 1"]'),
         (b'{"upi":{"vpa":null},"method":"phone","n":"1"}', b'{"upi":{"vpa":null},"method":"phone","n":"1"}'),
     ],

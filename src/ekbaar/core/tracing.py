@@ -9,15 +9,28 @@ from contextvars import ContextVar
 from types import MappingProxyType
 
 _IDS: ContextVar[Mapping[str, str]] = ContextVar("ids", default=MappingProxyType({}))
+_OWN_REQUEST: ContextVar[str | None] = ContextVar("own_request", default=None)
 
 
 def begin_trace(**ids: str) -> None:
     _IDS.set(ids)
+    _OWN_REQUEST.set(ids.get("request_id"))
 
 
 def trace(**ids: str) -> None:
     """From here on."""
     _IDS.set({**_IDS.get(), **ids})
+
+
+def own_request_id() -> str | None:
+    """Of the request that this task is serving, if it is serving one."""
+    return _OWN_REQUEST.get()
+
+
+def trace_sale(checkout_id: str, request_id: str | None) -> None:
+    """Background work goes on under the id of the request that began the payment. A request keeps its own."""
+    ids = {**_IDS.get(), "request_id": _OWN_REQUEST.get() or request_id, "checkout_id": checkout_id}
+    _IDS.set({name: value for name, value in ids.items() if value})
 
 
 def traced_ids() -> Mapping[str, str]:

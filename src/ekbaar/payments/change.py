@@ -16,9 +16,19 @@ from ekbaar.core.settings import Settings
 from ekbaar.core.sources import Sources
 from ekbaar.events.outbox import Event, EventType
 from ekbaar.ledger.journals import Journal, Line, netted
-from ekbaar.payments.records import MOVES, Cause, KeyUse, Payment, PaymentStatus, Reversal, Step
+from ekbaar.payments.records import (
+    MOVES,
+    Cause,
+    Dispute,
+    KeyUse,
+    Payment,
+    PaymentStatus,
+    Refund,
+    Reversal,
+    Step,
+)
 from ekbaar.payments.refusals import KeyReused
-from ekbaar.payments.sale import R, Sale, key_of
+from ekbaar.payments.sale import R, Record, Sale, key_of
 from ekbaar.payments.views import Viewable, view
 from ekbaar.providers.routing import Sighting
 from ekbaar.tax.rates import Rates
@@ -54,6 +64,13 @@ class IdempotencyKey:
     fingerprint: str  # of the request that it came with
 
 
+def began_by(sale: Sale, record: Record) -> str | None:
+    """The id of the request that began the payment which this is, or which it takes money back from."""
+    if isinstance(record, Refund | Dispute):
+        record = sale.get(Payment, record.payment_id)
+    return sale.get(Payment, record.attempt_id).request_id if isinstance(record, Payment) else None
+
+
 @dataclass(slots=True, kw_only=True)
 class Change:
     before: Sale
@@ -63,6 +80,7 @@ class Change:
     sources: Sources
     policy: Policy
     rates: Rates
+    request_id: str | None = None
     key: IdempotencyKey | None = None
     key_use: KeyUse | None = None
 
@@ -129,6 +147,7 @@ class Change:
                 id=self.sources.new_id("evt"),
                 type=event_type,
                 checkout_id=self.sale.checkout.id,
+                request_id=began_by(self.sale, record),
                 created_at=self.now,
                 data=view(self.sale, self.sale.get(type(record), record.id), self.policy.settings),
             )

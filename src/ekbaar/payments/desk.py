@@ -5,19 +5,19 @@ its sale, so one that is refused affects no other.
 """
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Generic, TypeVar, cast
 
 from ekbaar.core.errors import NotFound
 from ekbaar.core.settings import Settings
 from ekbaar.core.sources import Sources
-from ekbaar.core.tracing import trace
+from ekbaar.core.tracing import own_request_id, trace_sale
 from ekbaar.db.batching import Batcher, batched_read
 from ekbaar.db.pool import Connection, Database
 from ekbaar.ledger.journals import Journal
 from ekbaar.payments import store
-from ekbaar.payments.change import Change, IdempotencyKey, Policy
+from ekbaar.payments.change import Change, IdempotencyKey, Policy, began_by
 from ekbaar.payments.door import Door
 from ekbaar.payments.moves import tell_moves
 from ekbaar.payments.records import Cause, Checkout, Dispute, KeyUse, Payment, Refund, SellerOrder
@@ -43,6 +43,7 @@ class _Task:
     cause: Cause
     key: IdempotencyKey | None
     target: tuple[type[Record], str] | Sale  # a record of the sale, or a draft of it
+    request_id: str | None = field(default_factory=own_request_id)
 
 
 class _HeldElsewhere(Exception):
@@ -63,9 +64,9 @@ class Desk:
 
     async def read(self, kind: type[Record], record_id: str) -> Sale:
         sale = await self._reader(record_id)
-        if sale is None or sale.find(kind, record_id) is None:
+        if sale is None or (record := sale.find(kind, record_id)) is None:
             raise NotFound(NAMES[kind], record_id)
-        trace(checkout_id=sale.checkout.id)
+        trace_sale(sale.checkout.id, began_by(sale, record))
         return sale
 
     def change(
@@ -100,11 +101,13 @@ class Desk:
         except _HeldElsewhere:
             result, change = await self._waiter.submit(task)
         # Only here is it committed, and are we back in the task that asked for it.
-        trace(checkout_id=change.sale.checkout.id)
+        sale = change.sale
+        record = sale.checkout if isinstance(task.target, Sale) else sale.get(*task.target)
+        trace_sale(sale.checkout.id, began_by(sale, record))
         tell_moves(change)
         if change.sightings:
             await self._router.hear(change.sightings)
-        return Decided(cast(T, result), change.sale)
+        return Decided(cast(T, result), sale)
 
     async def _run(self, tasks: list[_Task], *, wait: bool) -> list[tuple[Any, Change] | Exception]:
         async with self._database.transaction() as connection:
@@ -132,6 +135,7 @@ class Desk:
                 sources=self._sources,
                 policy=self._policy,
                 rates=batch.rates,
+                request_id=task.request_id,
                 key=task.key,
                 key_use=batch.use_of(task.key),
             )

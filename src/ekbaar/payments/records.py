@@ -132,6 +132,7 @@ class Payment(Struct, frozen=True, kw_only=True):
     attempt_id: str  # its own id, unless it is a second capture on another payment's order
     method: Method
     provider: str
+    request_id: str | None = None  # of the call that began the attempt, for the logs
     status: PaymentStatus = PaymentStatus.CREATED
     amount_paise: int  # what was asked for, until a capture says what was paid
     provider_order_id: str | None = None

@@ -126,6 +126,7 @@ def _create(change: Change, method: Method, provider: str) -> Payment:
             attempt_id=payment_id,
             method=method,
             provider=provider,
+            request_id=change.request_id,
             amount_paise=change.sale.checkout.amount_paise,
             history=(Step(status=PaymentStatus.CREATED, cause=Cause.REQUEST, at=change.now),),
             created_at=change.now,

@@ -62,6 +62,7 @@ CREATE TABLE payments (
     attempt_id        text COLLATE "C" NOT NULL,
     method            text NOT NULL,
     provider          text COLLATE "C" NOT NULL,
+    request_id        text,
     status            text NOT NULL CHECK (status IN ('CREATED', 'PENDING', 'FAILED', 'SUCCEEDED', 'SURPLUS')),
     amount_paise      bigint NOT NULL CHECK (amount_paise > 0),
     provider_order_id text COLLATE "C",
