@@ -54,7 +54,7 @@ services:
     logging: *logging
     healthcheck:
       # Over TCP, since the server that runs roles.sql listens only on a socket.
-      test: [CMD, pg_isready, --host=127.0.0.1]
+      test: [CMD, pg_isready, --host=127.0.0.1, --username=postgres]
       interval: 5s
       start_period: 60s
 

@@ -9,5 +9,5 @@ rule_files:
 scrape_configs:
   - job_name: ekbaar
     static_configs:
-      # Those of deploy/systemd: two servers and two workers. With a relay, add 127.0.0.1:9301.
-      - targets: ["127.0.0.1:9101", "127.0.0.1:9102", "127.0.0.1:9201", "127.0.0.1:9202"]
+      # Those of deploy/systemd: two servers and a worker. A second worker is on 9202, and the relay on 9301.
+      - targets: ["127.0.0.1:9101", "127.0.0.1:9102", "127.0.0.1:9201"]

@@ -62,9 +62,20 @@ def test_each_shipped_command_line_is_one_that_ekbaar_takes():
         commands[name].make_context(name, arguments)
 
 
+def test_prometheus_scrapes_just_the_units_that_the_page_starts():
+    """Any other target would be down from the first day, and raise an alert."""
+    (started,) = re.findall(r"systemctl enable --now ([^#\n]*)", (ROOT / "docs" / "deploying.md").read_text())
+    targets = []
+    for name, _, number in (each.partition("@") for each in started.split()):
+        targets.append(f"127.0.0.1:{line_of(f'{name}@.service', 'ExecStart')[-4:-1]}{number}")
+    (job,) = yaml.safe_load((ROOT / "deploy" / "prometheus" / "prometheus.yml").read_text())["scrape_configs"]
+    assert job["static_configs"] == [{"targets": targets}]
+
+
 async def test_the_units_take_a_payment_on_the_shipped_roles_and_documented_settings(tmp_path, session):
     owner = f"{token_hex(12)}'@/"  # which neither SQL nor a URL takes as it is
-    service, key_secret, webhook_secret = (token_hex(12) for _ in range(3))
+    service = f'{token_hex(12)} $x"\\'  # which a file of settings keeps only in single quotes
+    key_secret, webhook_secret = token_hex(12), token_hex(12)
     account = replace(SAMPLE_ACCOUNTS["razorpay"], key_secret=key_secret, webhook_secret=webhook_secret)
     ports = {shipped: str(free_port()) for shipped in ("8001", "9101", "9201")}
     api_url = f"http://127.0.0.1:{ports['8001']}"
