@@ -1,6 +1,7 @@
 """The relay's rules, with a list in place of the broker so that each mishap comes at a chosen moment."""
 
 import asyncio
+from datetime import timedelta
 
 import msgspec
 import pytest
@@ -84,6 +85,7 @@ async def test_an_event_that_fails_is_not_overtaken_and_the_others_are_not_sent_
 
 async def test_a_stalled_relay_is_relieved_after_its_lease_and_on_waking_only_repeats(market, monkeypatch):
     monkeypatch.setattr(relaying, "_EVENTS_AT_ONCE", 2)
+    monkeypatch.setattr(relaying, "_LEASE", timedelta(minutes=1))  # which a slow machine does not outlast
     await enrol_relay(market.database)
     ids, log = await emit_for(market, "aaa"), []
     stalled, other = Sender(market, log), Sender(market, log)
@@ -96,6 +98,23 @@ async def test_a_stalled_relay_is_relieved_after_its_lease_and_on_waking_only_re
     stalled.is_awake.set()
     await turn
     assert (log, (await lag(market)).unsent) == (ids + ids[:2], 0)
+
+
+async def test_a_lease_is_seconds_long_and_is_renewed_for_as_long_as_a_batch_goes_on(market):
+    async def send(_):
+        ((due_at,),) = await market.sql("SELECT due_at FROM relay")
+        assert began < due_at <= market.now() + timedelta(seconds=5)
+        leases.append(due_at)
+        await market.skip(4)
+        return {}
+
+    await enrol_relay(market.database)
+    await emit_for(market, "aaa")
+    services, began, leases = market.stack.services, market.now(), []
+    await Worker([Relay(services.database, services.sources, send).job()], []).run_due()
+    assert leases[0] < leases[1] < leases[2]
+    assert await market.sql("SELECT 1 FROM relay WHERE due_at IS NOT NULL") == []
+    assert (await lag(market)).unsent == 0
 
 
 async def test_a_batch_that_a_restored_database_has_forgotten_does_not_move_the_cursor(market):

@@ -1,8 +1,8 @@
 """One connection, to PostgreSQL itself or through a pooler. Either way, each statement runs under our settings."""
 
 import time
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Awaitable, Callable
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import asyncpg
@@ -41,24 +41,6 @@ class Unconfirmed(Exception):
     """The server is to have a synchronous standby, and none has confirmed a commit."""
 
 
-@contextmanager
-def refusing_unconfirmed(connection: Connection) -> Iterator[None]:
-    """A commit whose wait for the standby is cancelled reports success, with a warning."""
-    sources: list[str | None] = []
-
-    def hear(_: object, warning: asyncpg.PostgresLogMessage) -> None:
-        sources.append(warning.server_source_filename)  # Its words depend on the server's language.
-
-    connection.add_log_listener(hear)
-    try:
-        yield
-    finally:
-        with suppress(asyncpg.InterfaceError):  # The pool has already taken a dead connection back.
-            connection.remove_log_listener(hear)
-    if "syncrep.c" in sources:
-        raise Unconfirmed
-
-
 def _setting(*, is_local: bool) -> str:
     return "SELECT " + ", ".join(
         f"set_config('{name}', {value}, {is_local})" for name, value in _SETTINGS.items()
@@ -69,6 +51,19 @@ class DirectConnection(Connection):
     """It has a session of its own, which keeps its settings and its prepared statements."""
 
     _alone_until = 0.0
+    # Named here, so that an asyncpg without it fails at once, and does not leave us deaf.
+    _tell_listeners = Connection._process_log_message  # type: ignore[attr-defined]
+
+    @cached_property
+    def cancelled_waits(self) -> list[str]:
+        """A commit whose wait for the standby is cancelled reports success, with a warning. These are those."""
+        return []
+
+    def _process_log_message(self, fields: dict[str, str], query: str) -> None:
+        """A listener would have to be added for each use, since the pool removes them."""
+        if fields.get("F") == "syncrep.c":  # Its words depend on the server's language.
+            self.cancelled_waits.append(fields["M"])
+        self._tell_listeners(fields, query)
 
     async def has_own_session(self) -> bool:
         """A pooler makes up the process id that it gives a client."""

@@ -7,13 +7,12 @@ from typing import Any, cast
 
 import asyncpg
 
-from ekbaar.core.errors import SetupError, Unavailable
+from ekbaar.core.errors import Unavailable
 from ekbaar.db.connections import (
     AWAIT_STANDBY,
     WHOLE_TABLE_PLANS,
     DirectConnection,
     Unconfirmed,
-    refusing_unconfirmed,
 )
 from ekbaar.db.connections import Connection as Connection
 from ekbaar.db.servers import CONNECT_SECONDS, Servers
@@ -83,24 +82,21 @@ class Database:
     async def connection(self) -> AsyncIterator[Connection]:
         """For statements that stand alone. What they wrote is safe once the block has ended, and no sooner."""
         try:
-            connection = cast(Connection, await self._pool.acquire(timeout=_ACQUIRE_SECONDS))
-        except asyncpg.ClientConfigurationError as error:
-            raise SetupError("A database's URL is not a valid postgresql:// URL.") from error
+            connection = cast(DirectConnection, await self._pool.acquire(timeout=_ACQUIRE_SECONDS))
         except Unconfirmed as error:
             raise StandbyMissing from error
         except (*_OUT_OF_SERVICE, asyncpg.InterfaceError) as error:
             raise DatabaseUnavailable from error
+        cancelled_waits = connection.cancelled_waits
+        cancelled_waits.clear()
         try:
-            with self._watching(), refusing_unconfirmed(connection):
+            with self._watching():
                 yield connection
-        except Unconfirmed as error:
-            raise StandbyMissing from error
         except asyncpg.LockNotAvailableError as error:
             raise DatabaseBusy from error
         except asyncio.CancelledError:
-            _drop(
-                connection
-            )  # Releasing it would wait for a server that may hang, and cancel any commit's wait.
+            # Releasing it would wait for a server that may hang, and cancel any commit's wait.
+            _drop(connection)
             raise
         except Exception as error:
             if isinstance(error, _OUT_OF_SERVICE) or _is_lost(connection):
@@ -110,6 +106,8 @@ class Database:
         finally:
             # Releasing rolls back a transaction that was left open.
             await self._pool.release(cast(Any, connection), timeout=CONNECT_SECONDS)
+        if cancelled_waits:
+            raise StandbyMissing
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[Connection]:

@@ -5,12 +5,12 @@ and its successor is on a later timeline. So each host must prove that it can co
 """
 
 import asyncio
-import re
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
 from typing import Any
+from urllib.parse import urlsplit
 from weakref import WeakKeyDictionary
 
 import asyncpg
@@ -21,8 +21,8 @@ from ekbaar.db.connections import (
     DirectConnection,
     PooledConnection,
     Unconfirmed,
-    refusing_unconfirmed,
 )
+from ekbaar.db.urls import InvalidUrl, url_for_each_host
 
 log = structlog.get_logger()
 
@@ -33,7 +33,6 @@ _STANDBY_SECONDS = 2
 # Once one host has passed. Many round trips within a region, and all that a host that hangs can cost.
 _OTHERS_SECONDS = 0.25
 
-_HOSTS = re.compile(r"(\w+://(?:[^/?#]*@)?)([^/?#@]+)(.*)")
 _ABOUT = """
     SELECT pg_postmaster_start_time(), current_setting('transaction_read_only') = 'on',
            CASE WHEN NOT pg_is_in_recovery() THEN left(pg_walfile_name(pg_current_wal_lsn()), 8) ELSE '' END
@@ -57,11 +56,10 @@ class Servers:
             # We ask the server itself, since a pooler repeats what it heard when it first connected.
             "target_session_attrs": "any",
         }
-        if parts := _HOSTS.fullmatch(url):
-            self._urls = [f"{parts[1]}{host}{parts[3]}" for host in parts[2].split(",")]
-        else:  # Its hosts are in its query or in PGHOST, and asyncpg tries them in turn.
-            self._urls = [url]
-            self._options["target_session_attrs"] = "read-write" if for_writing else "any"
+        self._urls = url_for_each_host(url)
+        if for_writing and not urlsplit(self._urls[0]).hostname:  # asyncpg tries those of PGHOST in turn.
+            self._options["target_session_attrs"] = "read-write"
+        self._reasons: list[str] = []
         self._started_at: WeakKeyDictionary[DirectConnection, datetime] = WeakKeyDictionary()
         self._tasks: set[asyncio.Task[Any]] = set()
 
@@ -79,8 +77,8 @@ class Servers:
             for each in tries:
                 each.add_done_callback(partial(_close_unless, best))
         if best is None:
-            errors = [error for each in tries if (error := each.exception())]
-            raise next((error for error in errors if isinstance(error, Unconfirmed)), errors[0])
+            raise self._failure([error for each in tries if (error := each.exception())])
+        self._reasons = []
         if self._drop_all_but(best.started_at):
             log.warning("the database has moved or restarted", timeline=best.timeline)
         self._started_at[best.connection] = best.started_at
@@ -105,8 +103,20 @@ class Servers:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
+    def _failure(self, errors: list[BaseException]) -> BaseException:
+        """The most telling. Callers hear only that there is no database, so the log says why, when that changes."""
+        reasons = [str(error) or type(error).__name__ for error in errors]
+        if reasons != self._reasons:
+            self._reasons = reasons
+            log.warning("no database host can be used", reasons=reasons)
+        usual = (OSError, asyncpg.ReadOnlySQLTransactionError)  # of a host that is down, and of a standby
+        return min(errors, key=lambda error: (not isinstance(error, Unconfirmed), isinstance(error, usual)))
+
     async def _try(self, url: str) -> _Found:
-        connection = await asyncpg.connect(url, connection_class=DirectConnection, **self._options)
+        try:
+            connection = await asyncpg.connect(url, connection_class=DirectConnection, **self._options)
+        except (asyncpg.ClientConfigurationError, asyncpg.UndefinedObjectError) as error:
+            raise InvalidUrl(str(error).partition("\n")[0]) from None  # Each names an option, or a file.
         try:
             async with asyncio.timeout(CONNECT_SECONDS):
                 if not await connection.has_own_session():
@@ -142,13 +152,14 @@ async def _prove_it_commits(connection: DirectConnection) -> None:
     """This also sends the standby any commits that a restarted primary has recovered, before we can read them."""
     try:
         async with asyncio.timeout(_STANDBY_SECONDS):
-            with refusing_unconfirmed(connection):
-                await connection.execute(f"BEGIN; {AWAIT_STANDBY}; COMMIT")
+            await connection.execute(f"BEGIN; {AWAIT_STANDBY}; COMMIT")
     except TimeoutError:
         # Closing lets asyncpg cancel the wait. Otherwise each try would leave one more backend waiting.
         with suppress(Exception):
             await connection.close(timeout=CONNECT_SECONDS - _STANDBY_SECONDS)
         raise Unconfirmed from None
+    if connection.cancelled_waits:
+        raise Unconfirmed
 
 
 def _passed(tries: list[asyncio.Task[_Found]]) -> list[_Found]:

@@ -15,13 +15,16 @@ from datetime import datetime, timedelta
 import structlog
 
 from ekbaar.core.sources import Sources
-from ekbaar.core.work import LEASE, Job
+from ekbaar.core.work import Job
 from ekbaar.db.pool import Connection, Database, await_standby
 
 log = structlog.get_logger()
 
 # A few megabytes, and also the most that is sent twice when a relay is killed.
 _EVENTS_AT_ONCE = 2000
+# How long events wait when a relay is killed. It is renewed between sendings, so only a broker that takes seconds
+# to answer lets a second relay join in.
+_LEASE = timedelta(seconds=5)
 # For failures that come at once, as a refusal does. A broker that is down has been waited for already.
 _PAUSE_AFTER_FAILURE = timedelta(seconds=1)
 
@@ -91,29 +94,35 @@ class Relay:
     async def _claim(self, _: int) -> list[_Batch]:
         now = self._sources.now()
         async with self._database.connection() as connection:
-            position = await connection.fetchval(_CLAIM, now, now + LEASE)
+            position = await connection.fetchval(_CLAIM, now, now + _LEASE)
             rows = [] if position is None else await connection.fetch(_NEXT, position, _EVENTS_AT_ONCE)
             if rows:  # Some may have been published since the claim.
                 await await_standby(connection)
-        return [_Batch(now + LEASE, [Message(*row) for row in rows])] if rows else []
+        return [_Batch(now + _LEASE, [Message(*row) for row in rows])] if rows else []
 
     async def _relay(self, batch: _Batch) -> None:
+        lease = batch.lease
         self._acknowledged &= {message.id for message in batch.messages}
         for wave in _waves([each for each in batch.messages if each.id not in self._acknowledged]):
+            if lease - self._sources.now() < _LEASE / 2:
+                lease = await self._hold(lease, _LEASE)
             failures = await self._send(wave)
             self._acknowledged.update(message.id for message in wave if message.id not in failures)
             if failures:
                 event_id, error = min(failures.items())
                 log.warning("relaying failed", events=len(failures), event_id=event_id, error=error)
-                retry_at = self._sources.now() + _PAUSE_AFTER_FAILURE
-                await self._execute("UPDATE relay SET due_at = $2 WHERE due_at = $1", batch.lease, retry_at)
+                await self._hold(lease, _PAUSE_AFTER_FAILURE)
                 return
         last = batch.messages[-1]
-        await self._execute(_FINISH, batch.lease, last.id, last.position)
-
-    async def _execute(self, statement: str, *arguments: object) -> None:
         async with self._database.connection() as connection:
-            await connection.execute(statement, *arguments)
+            await connection.execute(_FINISH, lease, last.id, last.position)
+
+    async def _hold(self, lease: datetime, span: timedelta) -> datetime:
+        """Keep other relays off for that long from now, unless one has taken over already."""
+        until = self._sources.now() + span
+        async with self._database.connection() as connection:
+            await connection.execute("UPDATE relay SET due_at = $2 WHERE due_at = $1", lease, until)
+        return until
 
 
 def _waves(messages: list[Message]) -> list[list[Message]]:
