@@ -28,7 +28,7 @@ def test_each_host_of_a_url_gets_its_own_port_and_all_the_rest(given, each):
 @pytest.mark.parametrize(
     "given",
     [
-        *(f"postgresql://u:sec{mark}ret@a/d" for mark in "@/?#"),
+        *(f"postgresql://u:sec{mark}ret@a/d" for mark in "@/?#[]"),
         "postgresql://u:secret@a:99999/d",
         "postgresql://u:secret@a,b/d?port=1,2,3",
         "postgresql+asyncpg://u:secret@a/d",

@@ -5,7 +5,7 @@ from urllib.parse import quote, unquote
 
 from ekbaar.core.errors import SetupError
 
-_URL = re.compile(r"(postgres(?:ql)?://(?:[^/?#@]*@)?)([^/?#@]*)(/[^?#@]*)?(?:\?([^#]*))?")
+_URL = re.compile(r"(postgres(?:ql)?://(?:[^/?#@\[\]]*@)?)([^/?#@]*)(/[^?#@]*)?(?:\?([^#]*))?")
 _PLACE = re.compile(r"(\[[^\]]+\]|[^:\[\]]*)(?::(\d*))?")
 # We have our own, and asyncpg would pass it to the server as a setting.
 _IGNORED = "connect_timeout"
@@ -19,7 +19,7 @@ class InvalidUrl(SetupError):
 def url_for_each_host(url: str) -> list[str]:
     """One that names no host is left to asyncpg, which reads PGHOST or tries the usual sockets."""
     # Given such a password as it is, asyncpg would look up a part of it as a host, or quote it as a port.
-    unreadable = InvalidUrl("check its scheme and ports, and percent-encode any of @ / ? # in its password")
+    unreadable = InvalidUrl("check its scheme and ports, and percent-encode @ / ? # [ ] in its password")
     if not (parts := _URL.fullmatch(url)):
         raise unreadable
     start, hosts, path, query = parts.groups("")
