@@ -8,8 +8,8 @@ from tests.processes.site import Site
 def broker(tmp_path_factory):
     broker = Broker(tmp_path_factory.mktemp("broker"))
     try:
-        broker.format()
         broker.serve()
+        broker.add_user()
         yield broker
     finally:
         broker.kill()

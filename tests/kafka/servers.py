@@ -1,12 +1,11 @@
 """Apache Kafka in KRaft mode, and Kafka Connect, on loopback."""
 
-import socket
 import subprocess
-from contextlib import ExitStack
-from random import sample
+import time
+from contextlib import suppress
 from secrets import token_hex
 
-from confluent_kafka import Consumer, KafkaError, TopicPartition
+from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 from confluent_kafka.admin import (
     AdminClient,
     AlterConfigOpType,
@@ -14,38 +13,33 @@ from confluent_kafka.admin import (
     ConfigResource,
     NewTopic,
     OffsetSpec,
+    ScramCredentialInfo,
+    ScramMechanism,
+    UserScramCredentialUpsertion,
 )
 
 from tests.kafka.certificates import write_self_signed
 from tests.kafka.jars import classpath
+from tests.ports import free_port
 from tests.processes.site import wait_for
 
 HOST = "127.0.0.1"
 PARTITIONS = 3
 _QUICK_START = [
+    "-Xms256m",
     "-Xmx256m",
+    "-XX:MetaspaceSize=256m",  # Each time that it grew would cost a full collection.
     "-XX:TieredStopAtLevel=1",
     "-XX:+UseSerialGC",
     "-XX:-UsePerfData",
     "-Xverify:none",
+    "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
+    # These two say that they have started.
+    "-Dorg.slf4j.simpleLogger.log.kafka.server.KafkaRaftServer=info",
+    "-Dorg.slf4j.simpleLogger.log.org.apache.kafka.connect.runtime.Connect=info",
 ]
 # A client's defaults are for a busy network. Here they would only add waits.
 _CLIENT = {"log_level": 0, "reconnect.backoff.max.ms": 200}
-
-
-def free_ports(count):
-    """Below those that the kernel lends to connections, which could take one while its server is down."""
-    ports = []
-    with ExitStack() as held:
-        for port in sample(range(10_000, 20_000), 200):
-            try:
-                held.enter_context(socket.create_server((HOST, port)))
-            except OSError:
-                continue
-            ports.append(port)
-            if len(ports) == count:
-                return ports
-    raise AssertionError("No free port")
 
 
 class Java:
@@ -79,7 +73,7 @@ class Broker(Java):
     """It listens in the clear, with SASL over TLS, and with TLS that wants the client's certificate."""
 
     def __init__(self, folder):
-        self.plain, self.sasl, self.mutual, controller = [f"{HOST}:{port}" for port in free_ports(4)]
+        self.plain, self.sasl, self.mutual, controller = [f"{HOST}:{free_port()}" for _ in range(4)]
         self.password = token_hex(12)
         self.certificate = write_self_signed(folder / "broker.pem", HOST)
         self.client_certificate = write_self_signed(folder / "client.pem", HOST)
@@ -113,20 +107,24 @@ class Broker(Java):
             "broker.session.timeout.ms": 2000,
         }
         super().__init__(folder, properties)
-
-    def format(self):
-        user = f"SCRAM-SHA-512=[name=relay,password={self.password}]"
-        self.start("kafka.tools.StorageTool", "format", "-t", "A" * 21 + "Q", "-c", self.file, "-S", user)
-        assert self.process.wait(120) == 0, self.log.read_text()
+        # All that `kafka-storage format` has to write for a quorum that is fixed, without one more JVM.
+        (folder / "data").mkdir()
+        (folder / "data/meta.properties").write_text(f"version=1\nnode.id=1\ncluster.id={'A' * 21}Q\n")
 
     def serve(self):
         self.start("kafka.Kafka", self.file)
         self.await_line("Kafka Server started")
         self._admin = AdminClient({"bootstrap.servers": self.plain, **_CLIENT})
 
-    def add_topic(self, name=None):
+    def add_user(self):
+        scram = ScramCredentialInfo(ScramMechanism.SCRAM_SHA_512, 4096)
+        user = UserScramCredentialUpsertion("relay", scram, self.password.encode())
+        self._admin.alter_user_scram_credentials([user])["relay"].result(60)
+
+    def add_topic(self, name=None, most_bytes=10**6):
         name, admin = name or f"events.{token_hex(4)}", self._admin
-        admin.create_topics([NewTopic(name, PARTITIONS)])[name].result(60)
+        topic = NewTopic(name, PARTITIONS, config={"max.message.bytes": str(most_bytes)})
+        admin.create_topics([topic])[name].result(60)
         wait_for(lambda: name in admin.list_topics(timeout=60).topics)
         return name
 
@@ -162,20 +160,22 @@ class Broker(Java):
             consumer.close()
         return messages
 
-    def await_more(self, topic, than):
-        """How many messages the topic holds, as soon as that is more."""
+    def count(self, topic):
         ends = {TopicPartition(topic, number): OffsetSpec.latest() for number in range(PARTITIONS)}
+        return sum(each.result(60).offset for each in self._admin.list_offsets(ends).values())
 
-        def count():
-            held = sum(each.result(60).offset for each in self._admin.list_offsets(ends).values())
-            return held > than and held
+    def await_more(self, topic, than):
+        def has_more():
+            time.sleep(0.05)  # Each look costs the broker, which has its work to get on with.
+            with suppress(KafkaException):  # A partition has no leader yet.
+                return self.count(topic) > than
 
-        return wait_for(count, 120)
+        wait_for(has_more, 120)
 
 
 class Connect(Java):
     def __init__(self, folder, broker):
-        self.url = f"http://{HOST}:{free_ports(1)[0]}"
+        self.url = f"http://{HOST}:{free_port()}"
         properties = {
             "bootstrap.servers": broker.plain,
             "listeners": self.url,

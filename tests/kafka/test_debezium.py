@@ -82,12 +82,14 @@ async def test_debezium_sends_what_the_relay_sends_and_loses_nothing_with_its_sl
     connector["config"] |= {f"database.{name}": value for name, value in address.items()}
     await to_thread(connect.await_line, "Kafka Connect started")
     await tell("POST", "", connector)
+    await to_thread(broker.await_more, topic, 0)
     await eventually(has_all, 120)
 
     await market.skip(8 * DAY)
     await market.run_payouts()
     await market.fresh(await market.refund(await market.paid(), 1_00))
     await emit_for(market, ["wool"], padding='₹ \\ " \n' + token_hex(10_000))
+    await to_thread(broker.await_more, topic, 10)
     messages = await eventually(has_all, 120)
     assert len(messages) == 11
 

@@ -13,7 +13,12 @@ from urllib.parse import urlsplit
 import psutil
 import pytest
 
+from ekbaar.core.errors import SetupError
+from ekbaar.core.settings import KafkaSettings
 from ekbaar.db.roles import service_url
+from ekbaar.events.kafka import Kafka
+from ekbaar.events.relay import Relay, enrol_relay
+from ekbaar.worker import Worker
 from tests.events.test_relay import emit_for, lag
 from tests.kafka.streams import first_copies, published
 from tests.market import eventually
@@ -25,7 +30,7 @@ DOCS = Path(__file__).parents[2] / "docs" / "kafka.md"
 
 class Relays:
     def __init__(self, site, broker, database_url):
-        self.site, self.topic = site, broker.add_topic()
+        self.site, self.topic = site, broker.add_topic(most_bytes=5000)
         self._database_url = service_url(database_url)
         self.database_address = urlsplit(database_url).netloc.rpartition("@")[2]
         self.settings = {"brokers": [broker.plain], "tls": False, "topic": self.topic}
@@ -44,7 +49,7 @@ class Relays:
         result = await to_thread(self.site.run, "relay", **self._variables(changes))
         *_, last = [json.loads(line) for line in result.stderr.splitlines()]
         assert (result.returncode, result.stdout) == (1, "")
-        assert changes.get("password", "no password") not in result.stderr
+        assert changes["password"] not in result.stderr
         return last["error"]
 
 
@@ -61,38 +66,44 @@ async def caught_up(market):
     await eventually(has_none, 120)
 
 
-async def end_lease(market):
-    await market.sql("UPDATE relay SET due_at = now()")
+async def relaying_here(market, **settings):
+    """The same relay, without the seconds that a process takes to start."""
+    kafka, services = Kafka(KafkaSettings(**settings)), market.stack.services
+    await kafka.await_topic()
+    await enrol_relay(services.database)
+    return Worker([Relay(services.database, services.sources, kafka.send).job()], [])
 
 
 async def test_two_groups_see_every_event_in_order_though_relays_and_the_broker_are_killed(
     market, broker, relays
 ):
-    stalled = await relays.start()
-    # A key's events go one at a time, so these take a while, and leave time to strike.
-    await emit_for(market, ["silks", "wool", "tea"] * 150)
-    await to_thread(broker.await_more, relays.topic, 0)
+    async def sending():
+        held = await to_thread(broker.count, relays.topic)
+        relay = await relays.start()
+        await market.sql("UPDATE relay SET due_at = now()")  # Not to wait out its forerunner's lease.
+        await to_thread(broker.await_more, relays.topic, held + 3)
+        return relay
+
+    # A key's events go one at a time, so these take a while. However late we strike, no relay has finished,
+    # since the broker refuses the last until we let it.
+    await emit_for(market, ["silks", "wool", "tea"] * 100)
+    await emit_for(market, ["silks"], padding=token_hex(10_000))
+    await to_thread(broker.await_more, relays.topic, -1)
+    stalled = await sending()
     stalled.send_signal(signal.SIGSTOP)
     try:
-        killed = await relays.start()
-        held = await to_thread(broker.await_more, relays.topic, 0)
-        await end_lease(market)
-        await to_thread(broker.await_more, relays.topic, held + 3)
-        killed.kill()
-
-        await relays.start()
-        held = await to_thread(broker.await_more, relays.topic, 0)
-        await end_lease(market)
-        await to_thread(broker.await_more, relays.topic, held + 3)
+        (await sending()).kill()
+        await sending()
         broker.kill()
         try:
             for _ in range(3):
                 await market.fresh(await market.refund(await market.paid(), 1_00))
-            assert (await lag(market)).unsent == 456
+            assert (await lag(market)).unsent == 307
         finally:
             await to_thread(broker.serve)
     finally:
         stalled.send_signal(signal.SIGCONT)
+    await to_thread(broker.limit_messages, relays.topic, 100_000)
     await caught_up(market)
 
     expected = await published(market)
@@ -100,26 +111,24 @@ async def test_two_groups_see_every_event_in_order_though_relays_and_the_broker_
     for group in ("orders", "analytics"):
         messages = await to_thread(broker.read, relays.topic, group)
         assert first_copies(messages) == expected
-        assert len(messages) > 456
+        assert len(messages) > 307
     events = {json.loads(line)["event"] for line in relays.site.logs().splitlines()}
     assert "kafka client" in events
 
 
-async def test_an_event_that_the_broker_refuses_is_never_overtaken_by_its_key(market, broker, relays):
-    await to_thread(broker.limit_messages, relays.topic, 5000)
-    await relays.start()
-    await emit_for(market, ["silks"])
-    await caught_up(market)
-    await emit_for(market, ["silks"], padding=token_hex(10_000))
-    await emit_for(market, ["silks"])
-
+async def test_an_event_that_the_broker_refuses_is_never_overtaken_by_its_key(market, broker, relays, logs):
     async def has_failed_twice():
-        return relays.site.logs().count("Message size too large") >= 2
+        return sum("Message size too large" in entry.get("error", "") for entry in logs) >= 2
 
-    await eventually(has_failed_twice, 60)
-    assert (len(await to_thread(broker.read, relays.topic)), (await lag(market)).unsent) == (1, 2)
-    await to_thread(broker.limit_messages, relays.topic, 100_000)
-    await caught_up(market)
+    async with (await relaying_here(market, **relays.settings)).running():
+        await emit_for(market, ["silks"])
+        await caught_up(market)
+        await emit_for(market, ["silks"], padding=token_hex(10_000))
+        await emit_for(market, ["silks"])
+        await eventually(has_failed_twice, 60)
+        assert (len(await to_thread(broker.read, relays.topic)), (await lag(market)).unsent) == (1, 2)
+        await to_thread(broker.limit_messages, relays.topic, 100_000)
+        await caught_up(market)
     assert first_copies(await to_thread(broker.read, relays.topic)) == await published(market)
 
 
@@ -128,33 +137,42 @@ async def test_a_password_or_a_certificate_lets_the_relay_in_over_tls(market, br
     ours = {"topic": relays.topic, "ca_file": str(broker.certificate)}
     by_password = documented | ours | {"brokers": [broker.sasl], "password": broker.password}
     client = str(broker.client_certificate)
-    for relays.settings in (
-        by_password,
+    relays.settings = by_password
+    relay = await relays.start()
+    await market.paid()
+    await caught_up(market)
+    peers = {
+        "{}:{}".format(*each.raddr) for each in psutil.Process(relay.pid).net_connections() if each.raddr
+    }
+    assert peers == {broker.sasl, relays.database_address}
+    relay.terminate()
+    assert await to_thread(relay.wait, 60) == 0
+
+    for settings in (
         by_password | {"sasl_mechanism": "PLAIN"},
         ours | {"brokers": [broker.mutual], "certificate_file": client, "key_file": client},
     ):
-        relay = await relays.start()
-        await market.paid()
-        await caught_up(market)
-        peers = {
-            "{}:{}".format(*each.raddr) for each in psutil.Process(relay.pid).net_connections() if each.raddr
-        }
-        assert peers == {*relays.settings["brokers"], relays.database_address}
-        relay.terminate()
-        assert await to_thread(relay.wait, 60) == 0
+        async with (await relaying_here(market, **settings)).running():
+            await market.paid()
+            await caught_up(market)
     messages = await to_thread(broker.read, relays.topic)
     assert (len(messages), first_copies(messages)) == (3, await published(market))
     assert broker.password not in relays.site.logs()
 
 
 async def test_a_wrong_password_certificate_or_topic_is_refused_in_words(market, broker, relays):
+    async def refusal(**changes):
+        with pytest.raises(SetupError) as refused:
+            await relaying_here(market, **relays.settings | changes)
+        return str(refused.value)
+
     secure = {"brokers": [broker.sasl], "tls": True, "username": "relay", "ca_file": str(broker.certificate)}
     stranger = {"password": broker.password, "ca_file": str(broker.client_certificate)}
     of_password, of_certificate, of_no_certificate, of_topic = await gather(
         relays.refusal(**secure, password=token_hex(8)),
-        relays.refusal(**secure | stranger),
-        relays.refusal(brokers=[broker.mutual], tls=True, ca_file=str(broker.certificate)),
-        relays.refusal(topic="misspelt"),
+        refusal(**secure | stranger),
+        refusal(brokers=[broker.mutual], tls=True, ca_file=str(broker.certificate)),
+        refusal(topic="misspelt"),
     )
     assert "refused kafka.username, password" in of_password
     assert "certificate verify failed" in of_certificate

@@ -3,7 +3,6 @@
 import os
 import shutil
 import signal
-import socket
 import subprocess
 import tempfile
 from contextlib import suppress
@@ -12,6 +11,7 @@ from pathlib import Path
 from ekbaar.core.settings import SERVICE_ROLE
 from ekbaar.db.binaries import Account, find_binaries
 from ekbaar.db.roles import service_password
+from tests.ports import free_port
 from tests.processes.site import wait_for
 
 HOST = "127.0.0.1"
@@ -28,11 +28,6 @@ _SETTINGS = f"""
     wal_keep_size = 256MB
     wal_retrieve_retry_interval = 100ms
 """
-
-
-def free_port():
-    with socket.create_server((HOST, 0)) as listener:
-        return listener.getsockname()[1]
 
 
 def url_of(*servers):

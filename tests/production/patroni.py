@@ -2,6 +2,7 @@
 
 import json
 import signal
+from base64 import b64encode
 from contextlib import suppress
 from urllib.request import ProxyHandler, build_opener
 
@@ -10,8 +11,9 @@ from tests.production.clusters import HOST, PASSWORD, ROLES, free_port, signal_f
 from tests.production.pgbouncer import DEPLOY, PgBouncer
 
 
-def fetch(url):
-    with suppress(OSError), build_opener(ProxyHandler({})).open(url, timeout=5) as reply:
+def fetch(url, body=None):
+    data = body and json.dumps(body).encode()
+    with suppress(OSError), build_opener(ProxyHandler({})).open(url, data, timeout=5) as reply:
         return json.load(reply)
 
 
@@ -79,12 +81,20 @@ class Patroni:
             f"--initial-cluster=default={peer}",
         )
         wait_for(lambda: (fetch(f"http://{etcd_address}/health") or {}).get("health") == "true")
+        self._etcd = f"http://{etcd_address}/v3"
         for name in ("db1", "db2", "db3"):
             self.nodes[name] = Node(self.clusters, name, etcd_address)
         self.await_role("sync_standby")
         self.await_role("leader").sql(
             f"CREATE ROLE ekbaar LOGIN PASSWORD '{PASSWORD}'", ROLES, "CREATE DATABASE ekbaar OWNER ekbaar"
         )
+
+    def lose(self, leader):
+        """Its machine dies, and its lease in etcd ends now, as it would once `ttl` had passed."""
+        key = {"key": b64encode(b"/service/ekbaar/leader").decode()}
+        (held,) = wait_for(lambda: fetch(f"{self._etcd}/kv/range", key))["kvs"]
+        leader.kill()
+        fetch(f"{self._etcd}/lease/revoke", {"ID": held["lease"]})
 
     def await_role(self, role):
         def holder():

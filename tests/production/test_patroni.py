@@ -75,7 +75,7 @@ async def test_nothing_acknowledged_is_lost_when_patroni_replaces_a_leader_whose
         for _ in range(BUYERS_AT_ONCE):
             buyers.create_task(keep_buying())
         await more_refunds()
-        await asyncio.to_thread(leader.kill)
+        await asyncio.to_thread(patroni.lose, leader)
         # From the moment of its promotion, it takes no commit without a standby of its own.
         assert await standbys_awaited_once_promoted(standby) != ""
         await more_refunds()
