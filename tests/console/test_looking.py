@@ -167,3 +167,11 @@ async def test_money_that_a_dispute_took_back_is_not_said_to_be_ours(market):
         page = await tab.get(f"/payments/{payment['id']}")
         assert expected in page.text
         assert ("went your way" in page.text) == (status == "lost")
+
+
+async def test_the_list_of_events_names_the_order_of_each(market):
+    await market.paid(order_id="order-for-a-shawl")
+    tab = await Tab(market).sign_in_as("helper", "support")
+    page = await tab.get("/events?type=payment.succeeded")
+    assert page.status == 200
+    assert "order-for-a-shawl" in page.text
