@@ -166,10 +166,12 @@ async def test_every_page_fits_a_phone_and_keeps_markup_as_text(trading, browser
     waiting, seen, with_markup = ["/console"], {}, set()
     while waiting:
         link = waiting.pop(0)
-        if shape_of(link) in seen or link.endswith("/template"):
+        # A batch lists its payments by their random ids. Ours lead to their pages, and the stranger's to "not found".
+        shape = link if "/find/pay_" in link else shape_of(link)
+        if shape in seen or link.endswith("/template"):
             continue
         reply = await page.goto(market.addresses.api_url + link)
-        seen[shape_of(link)] = page.url.partition("?")[0].removeprefix(market.addresses.api_url + "/console")
+        seen[shape] = page.url.partition("?")[0].removeprefix(market.addresses.api_url + "/console")
         links, text, planted, width = await page.evaluate(
             """[[...document.links].map(a => a.pathname + a.search), document.body.textContent,
                 document.querySelectorAll('img, b').length, document.documentElement.scrollWidth]"""
@@ -188,4 +190,4 @@ async def test_every_page_fits_a_phone_and_keeps_markup_as_text(trading, browser
     }
     reached = {path or "/" for path in seen.values()}
     reached |= {path.rpartition("/")[0] + "/{id:str}" for path in reached}
-    assert pages - reached <= {"/search", "/find/{id:str}", "/recon/previews/{id:str}", "/moving-in/template"}
+    assert pages - reached == {"/search", "/recon/previews/{id:str}", "/moving-in/template"}
