@@ -5,6 +5,7 @@ from ekbaar.core.clock import day_of
 from ekbaar.ledger.balances import trial_balance
 from ekbaar.lookups import books, reading, sales
 from ekbaar.lookups.cover import cover
+from ekbaar.reports.cover import read_cover
 from ekbaar.tallies import totals
 from tests.market import BUYER, DAY, order
 from tests.operators import Tab
@@ -101,9 +102,9 @@ async def test_the_figures_agree_with_the_rows_whether_or_not_they_are_folded(op
         assert await totals.pending_by_age(connection, market.now(), ages) == [1, 1]
         (flow,) = await totals.flows(connection, [day_of(market.now())])
         assert (flow.in_paise, flow.out_paise) == (800_00, 700_00)
-        assert (await cover(connection, services.settings)).spare_paise == (
-            await services.reports.cover()
-        ).surplus_paise
+        at_a_glance = await cover(connection, services.settings)
+    async with market.database.snapshot() as connection:
+        assert at_a_glance.spare_paise == (await read_cover(connection, services.settings)).surplus_paise
 
 
 async def test_paging_misses_nothing_when_a_filter_must_look_further_back(market, monkeypatch):

@@ -1,6 +1,6 @@
 """Reconciliation's three levels: settlement lines, batches and bank lines."""
 
-from datetime import date, datetime
+from datetime import date
 
 from msgspec import Struct
 
@@ -36,7 +36,6 @@ class Break(Struct, frozen=True):
     ours_paise: int
     checkout_id: str | None
     verdict: str | None
-    found_at: datetime
     case_id: str | None
 
 

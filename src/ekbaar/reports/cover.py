@@ -79,7 +79,7 @@ class Cover(Struct, frozen=True, kw_only=True):
 
 
 async def read_cover(connection: Connection, settings: Settings) -> Cover:
-    """From balances alone, so it is quick enough for a front page. The connection must be a snapshot."""
+    """From balances alone. The connection must be a snapshot."""
     ((held_paise, payable_paise, debt_paise, in_debt),) = await connection.fetch(_SELLERS)
     debits = {row[0]: row[1] for row in await connection.fetch(_OTHERS)}
 

@@ -5,7 +5,6 @@ import re
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import ExitStack, aclosing, asynccontextmanager
 from dataclasses import dataclass
-from datetime import timedelta
 from tempfile import TemporaryFile
 from typing import IO
 
@@ -20,9 +19,7 @@ from ekbaar.core.vault import Vault
 from ekbaar.db.pool import Database
 from ekbaar.db.replica import Replica
 from ekbaar.reports.catalogue import CATALOGUE, ReportView, report_named, report_view
-from ekbaar.reports.cover import Cover, read_cover
 from ekbaar.reports.hledger import hledger_journal
-from ekbaar.reports.morning import Item, reconciliation
 from ekbaar.reports.shape import ROWS_AT_ONCE, Outcome, Preview, Reading, Remark, Report, Row, Tie
 from ekbaar.reports.writers import Format, writing
 
@@ -62,11 +59,11 @@ class Reports:
         sources: Sources,
         settings: Settings,
         vault: Vault,
-        replica: Replica | None = None,
+        replica: Replica,
     ) -> None:
         """`database` must be a patient one."""
         self._database = database
-        self._replica = replica or Replica()
+        self._replica = replica
         self._sources = sources
         self._settings = settings
         self._vault = vault
@@ -113,15 +110,6 @@ class Reports:
                     file.write(piece.encode())
             unless_finished.pop_all()
         return Download(f"ekbaar_{day_of(self._sources.now())}.journal", "text/plain", file)
-
-    async def cover(self) -> Cover:
-        async with self._reading({}) as reading:
-            return await read_cover(reading.connection, self._settings)
-
-    async def reconciliation(self) -> list[Item]:
-        """Yesterday's, as the morning summary gives it."""
-        async with self._reading({}) as reading:
-            return await reconciliation(reading, reading.today - timedelta(days=1))
 
     async def _make(
         self, report: Report, given: Mapping[str, str], take: Callable[[list[Row]], Awaitable[None]]

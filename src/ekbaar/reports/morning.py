@@ -56,12 +56,6 @@ class Item(Struct, frozen=True):
     needs_attention: bool = False
 
 
-async def reconciliation(reading: Reading, day: date) -> list[Item]:
-    """The part of the summary that is about matching. It reads no entries, so it suits a front page."""
-    sections = _files(reading, day), _settlements(reading, day), _outstanding(reading), _cases(reading)
-    return [item for section in sections async for item in section]
-
-
 async def _files(reading: Reading, day: date) -> AsyncIterator[Item]:
     connection, settings = reading.connection, reading.settings
     ran_at = await connection.fetchval("SELECT max(finished_at) FROM recon_runs")
@@ -217,9 +211,17 @@ async def _cover(reading: Reading) -> AsyncIterator[Item]:
 
 async def _read(reading: Reading) -> Parts:
     day = reading[DAY]
-    items = [item async for item in _trade(reading, day)] + await reconciliation(reading, day)
-    for rest in _payouts(reading, day), _waiting(reading), _cover(reading):
-        items += [item async for item in rest]
+    sections = (
+        _trade(reading, day),
+        _files(reading, day),
+        _settlements(reading, day),
+        _outstanding(reading),
+        _cases(reading),
+        _payouts(reading, day),
+        _waiting(reading),
+        _cover(reading),
+    )
+    items = [item for section in sections async for item in section]
     for item in items:
         yield (
             item.section,
