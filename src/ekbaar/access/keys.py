@@ -3,10 +3,10 @@
 from collections.abc import Collection
 from datetime import datetime
 from enum import StrEnum
-from hashlib import sha256
 
 from msgspec import Struct
 
+from ekbaar.access.digests import digest
 from ekbaar.access.trail import acting
 from ekbaar.core.errors import NotFound, Refusal
 from ekbaar.core.sources import Sources
@@ -74,7 +74,7 @@ class ApiKeys:
             application=application,
             operator_id=operator_id,
             scopes=tuple(scope for scope in Scope if scope in scopes),
-            key_hash=_hash(secret),
+            key_hash=digest(secret),
             created_at=self._sources.now(),
         )
         async with acting(self._database, actor, key.created_at) as connection:
@@ -96,7 +96,7 @@ class ApiKeys:
 
     async def identify(self, secret: str) -> ApiKey:
         """Asks the database every time, so a revocation takes effect at once in every process."""
-        key = await self._by_hash(_hash(secret))
+        key = await self._by_hash(digest(secret))
         if key is None:
             raise BadKey
         return key
@@ -105,7 +105,3 @@ class ApiKeys:
 async def _live_keys(connection: Connection, hashes: list[str]) -> dict[str, ApiKey]:
     keys = await _KEYS.select(connection, f"WHERE key_hash = ANY({GIVEN}) AND revoked_at IS NULL", hashes)
     return {key.key_hash: key for key in keys}
-
-
-def _hash(secret: str) -> str:
-    return sha256(secret.encode()).hexdigest()

@@ -5,7 +5,6 @@ from base64 import b32encode
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import timedelta
-from hashlib import sha256
 from hmac import compare_digest
 from math import ceil
 
@@ -13,6 +12,7 @@ import pyotp
 from argon2 import PasswordHasher
 from argon2.exceptions import VerifyMismatchError
 
+from ekbaar.access.digests import digest
 from ekbaar.access.operators import active_operator
 from ekbaar.access.trail import acting
 from ekbaar.core.errors import Invalid, Refusal
@@ -93,12 +93,12 @@ class Logins:
         async with acting(self.database, actor, now) as connection:
             await active_operator(connection, operator_id)
             await connection.execute("DELETE FROM logins WHERE id = $1", operator_id)
-            await connection.execute("DELETE FROM sign_in_tries WHERE name_hash = $1", _hash(operator_id))
+            await connection.execute("DELETE FROM sign_in_tries WHERE name_hash = $1", digest(operator_id))
             await connection.execute(
                 "INSERT INTO logins (id, sealed_totp_secret, invitation_hash, invited_until) VALUES ($1, $2, $3, $4)",
                 operator_id,
                 self.vault.seal(secret),
-                _hash(token),
+                digest(token),
                 now + timedelta(hours=INVITATION_HOURS),
             )
         return token
@@ -113,7 +113,7 @@ class Logins:
         async with self.database.connection() as connection:
             for operator_id, sealed in await connection.fetch(
                 "SELECT id, sealed_totp_secret FROM logins WHERE invitation_hash = $1 AND invited_until > $2",
-                _hash(token),
+                digest(token),
                 self.sources.now(),
             ):
                 return Invitation(operator_id, self.vault.open(sealed))
@@ -139,7 +139,7 @@ class Logins:
                 UPDATE logins SET password_hash = $2, totp_step = $3, invitation_hash = NULL, invited_until = NULL
                 WHERE invitation_hash = $1 RETURNING true
                 """,
-                _hash(token),
+                digest(token),
                 password_hash,
                 step,
             ):
@@ -167,7 +167,7 @@ class Logins:
                 stored_hash,
             ):
                 raise WrongLogin
-            await connection.execute("DELETE FROM sign_in_tries WHERE name_hash = $1", _hash(name))
+            await connection.execute("DELETE FROM sign_in_tries WHERE name_hash = $1", digest(name))
         return name
 
     async def _count_try(self, name: str) -> None:
@@ -176,9 +176,9 @@ class Logins:
             await connection.execute(
                 "DELETE FROM sign_in_tries WHERE locked_until < $1", now - _TRIES_REMEMBERED
             )
-            if not await connection.fetchval(_COUNT_TRY, _hash(name), now):
+            if not await connection.fetchval(_COUNT_TRY, digest(name), now):
                 until = await connection.fetchval(
-                    "SELECT locked_until FROM sign_in_tries WHERE name_hash = $1", _hash(name)
+                    "SELECT locked_until FROM sign_in_tries WHERE name_hash = $1", digest(name)
                 )
                 raise TooManyTries((until or now) - now)
 
@@ -198,7 +198,3 @@ def _matches(stored_hash: str | None, password: str) -> bool:
         return _HASHER.verify(stored_hash, password)
     except VerifyMismatchError:
         return False
-
-
-def _hash(text: str) -> str:
-    return sha256(text.encode()).hexdigest()

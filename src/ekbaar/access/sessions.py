@@ -3,8 +3,8 @@
 import asyncio
 from dataclasses import dataclass
 from datetime import timedelta
-from hashlib import sha256
 
+from ekbaar.access.digests import digest
 from ekbaar.access.operators import NotAllowed, Operator, active_operator
 from ekbaar.core.errors import Conflict
 from ekbaar.core.sources import Sources
@@ -51,7 +51,7 @@ class Sessions:
                 INSERT INTO sessions SELECT $1, id, $3, $3 FROM logins WHERE id = $2 AND password_hash IS NOT NULL
                 RETURNING true
                 """,
-                _hash(token),
+                digest(token),
                 operator_id,
                 now,
             ):
@@ -66,17 +66,17 @@ class Sessions:
                 UPDATE sessions SET seen_at = $2 WHERE token_hash = $1 AND seen_at > $3 AND started_at > $4
                 RETURNING operator_id, notice
                 """,
-                _hash(token),
+                digest(token),
                 now,
                 now - IDLE_LIMIT,
                 now - ABSOLUTE_LIMIT,
             ):
-                return Session(_hash(token), await active_operator(connection, operator_id), notice)
+                return Session(digest(token), await active_operator(connection, operator_id), notice)
         return None
 
     async def end(self, token: str) -> None:
         async with self.database.transaction() as connection:
-            await connection.execute("DELETE FROM sessions WHERE token_hash = $1", _hash(token))
+            await connection.execute("DELETE FROM sessions WHERE token_hash = $1", digest(token))
 
     async def set_notice(self, session: Session, notice: str | None) -> None:
         async with self.database.connection() as connection:
@@ -118,7 +118,3 @@ class Sessions:
             await connection.execute(
                 "DELETE FROM submissions WHERE token_hash = $1 AND key = $2", session.token_hash, key
             )
-
-
-def _hash(token: str) -> str:
-    return sha256(token.encode()).hexdigest()

@@ -36,9 +36,8 @@ class Entry(Struct, frozen=True):
     kind: str
     cause_id: str
     amount_paise: int
-    balance_paise: (
-        int | None
-    )  # after it, on the account's usual side. None if it lies too far back to work out
+    # After it, on the account's usual side. None if it lies too far back to work out.
+    balance_paise: int | None
 
 
 _JOURNALS = """

@@ -7,6 +7,7 @@ from msgspec import Struct
 from ekbaar.core.errors import NotFound
 from ekbaar.db.pool import Connection
 from ekbaar.lookups.reading import PAGE_ROWS, Listing, below_number, fetch, sift
+from ekbaar.recon.bank_matching import IS_OPEN
 from ekbaar.recon.batches import Batch
 
 
@@ -87,7 +88,7 @@ async def lines_of_batch(connection: Connection, number: int, cursor: str | None
 async def bank_lines(
     connection: Connection, cursor: str | None, account: str | None, *, only_open: bool
 ) -> Listing[BankLine]:
-    among = "(outcome IS NULL OR outcome = 'suspense')" if only_open else "true"
+    among = IS_OPEN if only_open else "true"
     return await sift(
         connection, BankLine, "bank_lines", below_number(cursor), among=among, equal={"account": account}
     )

@@ -121,6 +121,5 @@ class Outcome(Struct, frozen=True, kw_only=True):
 
 
 class Preview(Outcome, frozen=True, kw_only=True):
-    rows: list[
-        tuple[Any, ...]
-    ]  # the first of `row_count`. A JSON schema cannot tell a `Cell`'s day from its text
+    # The first of `row_count`. A JSON schema cannot tell a `Cell`'s day from its text.
+    rows: list[tuple[Any, ...]]

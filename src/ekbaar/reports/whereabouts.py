@@ -7,6 +7,7 @@ from typing import Any
 from ekbaar.core.clock import IST, day_of
 from ekbaar.core.errors import NotFound
 from ekbaar.ledger import accounts
+from ekbaar.recon.bank_matching import subject_of
 from ekbaar.reports.ledger_side import SELLER_FAMILIES, balance
 from ekbaar.reports.parameters import FIND
 from ekbaar.reports.shape import Column, Kind, Parts, Reading, Report, Row, Tie, amounts
@@ -214,7 +215,7 @@ async def _transfer(reading: Reading, utr: str) -> Parts:
     fetch = reading.connection.fetch
     for line in await fetch("SELECT * FROM bank_lines WHERE utr = $1 ORDER BY id", utr):
         step, state = f"Statement of {line['account']}", _LINE_STATES[line["outcome"]]
-        yield step, line["day"], line["amount_paise"], state, line["about"] or f"bln_{line['id']}"
+        yield step, line["day"], line["amount_paise"], state, line["about"] or subject_of(line["id"])
     for item in await fetch(
         "SELECT * FROM bank_items WHERE reference = $1 AND cleared_on IS NULL ORDER BY journal_id", utr
     ):

@@ -10,6 +10,7 @@ from ekbaar.files.values import DateOrder
 from ekbaar.lookups import books, matching, queues
 from ekbaar.lookups.reading import PAGE_ROWS, Listing
 from ekbaar.recon import bank_rules
+from ekbaar.recon.bank_matching import subject_of
 from ekbaar.recon.batches import batch_view
 from ekbaar.recon.findings import Difference
 from ekbaar.recon.originals import get_original, list_originals
@@ -91,8 +92,8 @@ async def show_bank_line(visit: Visit) -> Page:
             "bank_line.html",
             line=line,
             original=await get_original(connection, line.original_id),
-            journals=await books.journals_caused_by(connection, f"bln_{line.id}"),
-            cases=await queues.open_cases_about(connection, f"bln_{line.id}"),
+            journals=await books.journals_caused_by(connection, subject_of(line.id)),
+            cases=await queues.open_cases_about(connection, subject_of(line.id)),
         )
 
 
