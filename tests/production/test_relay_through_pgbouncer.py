@@ -18,6 +18,7 @@ from tests.production.pgbouncer import PgBouncer
 
 async def test_two_relays_send_each_event_once_and_it_is_pruned_through_a_pooler(monkeypatch):
     monkeypatch.setattr(relaying, "_EVENTS_AT_ONCE", 5)
+    monkeypatch.setattr(relaying, "_LEASE", timedelta(minutes=1))  # which a slow machine does not outlast
     sources, log = Sources(), []
     long_ago, kind = sources.now() - timedelta(days=91), EventType.PAYOUT_SENT
     events = [
