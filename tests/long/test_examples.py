@@ -1,13 +1,16 @@
 """The manual's commands work as they are typed. Only what a reader would fill in is filled in."""
 
+import asyncio
 import os
 import re
 import sys
 from collections import Counter
+from contextlib import asynccontextmanager
 from pathlib import Path
 
 from ekbaar.core.clock import SystemClock, day_of
 from tests.docs.pages import ROOT, blocks, text_of
+from tests.long.mayhem import free_port
 
 OPERATORS = """
 export EKBAAR_OPERATOR_KEY=$(ekbaar operators add maker --role finance)
@@ -36,7 +39,6 @@ SCENES = {
     """,
     "reports": "",
     "tax": "",
-    "console": "",
     "controls": "adjust; ekbaar approvals approve apr_...",
     "reconciliation": "later 1; curl -sS -o statement.xls $SANDBOX/control/files/bank",
     "sandbox": """
@@ -45,7 +47,14 @@ SCENES = {
             "buyer": {"id": "b", "phone": "9000000001", "email": "b@example.com"}
         }' | field '["id"]')
     """,
+    "security": "",
 }
+# Stops what a page starts, and ends its waiting with a failure once it is plain that nothing will come.
+SUPERVISOR = """
+naps=0
+trap 'kill $(jobs -p) 2> /dev/null || true; wait' EXIT
+sleep() { ((++naps < 400)) && command sleep "$@"; }
+"""
 
 
 def typed(site, script):
@@ -94,7 +103,51 @@ async def test_the_quick_start_makes_the_journals_that_the_ledgers_page_shows(si
 def test_the_examples_of_the_other_pages_work_after_the_quick_start(site):
     site.dev()
     pages = [f"{scene}\n{examples_of(page)}" for page, scene in SCENES.items()]
-    typed(site, "\n".join([examples_of("quick-start"), OPERATORS, *pages]))
+    skip_ahead = blocks((ROOT / "examples/shop/README.md").read_text(), "sh")[-1]
+    typed(site, "\n".join([examples_of("quick-start"), OPERATORS, *pages, skip_ahead]))
+
+
+@asynccontextmanager
+async def python(site, *arguments):
+    """Gives the process, and the address in its first line."""
+    process = await asyncio.create_subprocess_exec(
+        sys.executable, *arguments, cwd=ROOT, env=site.environment, stdout=asyncio.subprocess.PIPE
+    )
+    try:
+        yield process, re.search(r"http\S+\w", (await process.stdout.readline()).decode())[0]
+    finally:
+        if process.returncode is None:
+            process.kill()
+        await process.wait()
+
+
+async def test_the_smallest_shop_fulfils_a_paid_order_and_the_example_shop_starts(site, session):
+    site.dev()
+    typed(site, "\n".join(blocks(text_of("quick-start"), "sh")[1:3]))
+    source = blocks(text_of("integration"), "python")[0].replace(".ekbaar/", f"{site.data.path}/")
+    async with site.market(session) as market, python(site, "-c", source) as (shop, pay_url):
+        (checkout,) = (await market.get("/checkouts"))["items"]
+        assert checkout["pay_url"] == pay_url
+        await market.finish(await market.pay(checkout))
+        said, _ = await shop.communicate()
+        assert (shop.returncode, said.decode()) == (0, f"Fulfil {checkout['order_id']}\n")
+
+    async with python(site, "-m", "examples.shop", "--port", "0") as (_, url), session.get(url) as page:
+        assert (page.status, "Buy" in await page.text()) == (200, True)
+
+
+def test_the_rehearsal_of_production_pays_a_seller_and_reconciles(site):
+    page = text_of("rehearsal")
+    api_port = sandbox_port = free_port()
+    while sandbox_port == api_port:
+        sandbox_port = free_port()
+    ports = {"8000": api_port, "8901": sandbox_port}
+    page = re.sub(r"\b(8000|8901)\b", lambda found: str(ports[found[0]]), page)
+    (site.folder / "ekbaar.toml").write_text(*blocks(page, "toml"))
+    output = typed(site, "\n".join([SUPERVISOR, *blocks(page, "sh")]))
+    assert '"paid_paise":51738' in output
+    assert "Open cases: 0." in output
+    assert re.findall(r"^advice +(\w+)", output, re.M) == ["settings", "standby", "archiving"]
 
 
 def test_the_sample_spreadsheet_opens_the_books(site):
