@@ -8,7 +8,7 @@ from msgspec import Struct, to_builtins
 from ekbaar.audit.chain import Head, read_head
 from ekbaar.audit.run import Verdict, audit
 from ekbaar.cases import queue as cases
-from ekbaar.core.clock import IST, day_of
+from ekbaar.core.clock import day_of, latest_slot
 from ekbaar.core.settings import Settings
 from ekbaar.core.sources import Sources
 from ekbaar.core.work import Job
@@ -53,7 +53,8 @@ class NightlyAudit:
 
     async def _claim(self, _: int) -> list[date]:
         now = self._sources.now()
-        if self._settings.audit_nightly and (slot := self._latest_slot(now)) != self._scheduled_through:
+        slot = latest_slot(self._settings.audit_time, now)
+        if self._settings.audit_nightly and slot != self._scheduled_through:
             await self._schedule(slot)
         if not await self._watch.is_due():
             return []
@@ -115,10 +116,6 @@ class NightlyAudit:
         await end_lease(self._database, self._sources, "audit_runs", "night", night)
 
     async def _next_due(self) -> datetime | None:
-        next_slot = self._latest_slot(self._sources.now()) + timedelta(days=1)
+        next_slot = latest_slot(self._settings.audit_time, self._sources.now()) + timedelta(days=1)
         times = [await self._watch.first_due(), next_slot if self._settings.audit_nightly else None]
         return min(filter(None, times), default=None)
-
-    def _latest_slot(self, now: datetime) -> datetime:
-        today = datetime.combine(day_of(now), self._settings.audit_time, IST)
-        return today if today <= now else today - timedelta(days=1)

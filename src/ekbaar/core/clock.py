@@ -21,8 +21,19 @@ def start_of_day(day: date) -> datetime:
     return datetime.combine(day, time.min, IST)
 
 
+def end_of_day(day: date) -> datetime:
+    """The first instant that is not in it."""
+    return start_of_day(day + timedelta(days=1))
+
+
 def day_of(instant: datetime) -> date:
     return instant.astimezone(IST).date()
+
+
+def latest_slot(daily_at: time, now: datetime) -> datetime:
+    """When daily work last fell due: today at that time in IST, or else yesterday."""
+    today = datetime.combine(day_of(now), daily_at, IST)
+    return today if today <= now else today - timedelta(days=1)
 
 
 def next_month(day: date) -> date:

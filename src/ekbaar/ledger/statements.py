@@ -1,11 +1,11 @@
 """An account's entries in order, each with the balance after it."""
 
 from collections.abc import AsyncIterator
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, date, datetime
 
 from msgspec import Struct
 
-from ekbaar.core.clock import start_of_day
+from ekbaar.core.clock import end_of_day, start_of_day
 from ekbaar.core.errors import Invalid
 from ekbaar.core.paging import Page
 from ekbaar.db.pool import Connection
@@ -49,7 +49,7 @@ async def statement(
     if first > last:
         raise Invalid("from", "is after `to`")
     place = await _place_of(connection, cursor) if cursor else (start_of_day(first), 0, 0)
-    end = start_of_day(last + timedelta(days=1))
+    end = end_of_day(last)
 
     # Worked back from today's balance, so that recent days are quick however old the account is.
     (today,) = await read_balances(connection, [account])

@@ -1,10 +1,10 @@
 """The ledger, from the trial balance down to one journal."""
 
-from datetime import date, datetime, timedelta
+from datetime import date, datetime
 
 from msgspec import Struct
 
-from ekbaar.core.clock import start_of_day
+from ekbaar.core.clock import end_of_day, start_of_day
 from ekbaar.core.errors import NotFound
 from ekbaar.db.pool import Connection
 from ekbaar.ledger.accounts import CHART, nature_of
@@ -96,7 +96,7 @@ async def entries(
     connection: Connection, account: str, cursor: str | None, until: date | None
 ) -> Listing[Entry]:
     """Newest first."""
-    place = (start_of_day(until + timedelta(days=1)) if until else _END_OF_TIME, 0, 0)
+    place = (end_of_day(until) if until else _END_OF_TIME, 0, 0)
     if cursor:
         journal_id, _, line = cursor.partition("-")
         last = await journal(connection, below_number(journal_id))

@@ -1,10 +1,10 @@
 """Sellers, and what has been paid to them."""
 
-from datetime import date, datetime, timedelta
+from datetime import date, datetime
 
 from msgspec import Struct
 
-from ekbaar.core.clock import start_of_day
+from ekbaar.core.clock import end_of_day
 from ekbaar.core.errors import NotFound
 from ekbaar.db.pool import Connection
 from ekbaar.lookups import reading
@@ -101,7 +101,7 @@ async def below(connection: Connection, cursor: str | None, until: date | None) 
         return cursor or AFTER_ALL_IDS
     first_after: str | None = await connection.fetchval(
         "SELECT id FROM payouts WHERE created_at >= $1 ORDER BY created_at, id LIMIT 1",
-        start_of_day(until + timedelta(days=1)),
+        end_of_day(until),
     )
     return first_after or AFTER_ALL_IDS
 

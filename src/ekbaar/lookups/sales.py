@@ -1,10 +1,10 @@
 """Lists of payments, refunds and disputes."""
 
-from datetime import date, datetime, timedelta
+from datetime import date, datetime
 
 from msgspec import Struct
 
-from ekbaar.core.clock import start_of_day
+from ekbaar.core.clock import end_of_day
 from ekbaar.core.errors import NotFound
 from ekbaar.core.methods import Method
 from ekbaar.core.sources import first_id_at
@@ -42,9 +42,7 @@ def below(prefix: str, cursor: str | None, until: date | datetime | None) -> str
     """Where a list starts: at its cursor, or else at an instant or the end of a day."""
     if cursor or until is None:
         return cursor or AFTER_ALL_IDS
-    return first_id_at(
-        prefix, until if isinstance(until, datetime) else start_of_day(until + timedelta(days=1))
-    )
+    return first_id_at(prefix, until if isinstance(until, datetime) else end_of_day(until))
 
 
 async def sale_of(connection: Connection, record_id: str) -> Sale:

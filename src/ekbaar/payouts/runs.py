@@ -10,7 +10,7 @@ from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
-from ekbaar.core.clock import IST, day_of
+from ekbaar.core.clock import day_of, latest_slot
 from ekbaar.core.money import format_paise
 from ekbaar.core.paging import Page
 from ekbaar.core.settings import Settings
@@ -211,7 +211,7 @@ class Runs:
 
     async def _claim(self, _: int) -> list[Run]:
         now = self._sources.now()
-        slot = self._latest_slot(now)
+        slot = latest_slot(self._time, now)
         if slot == self._scheduled_through and not await self._watch.is_due():
             return []
         # After downtime, money that should have been released by the run's time is released first.
@@ -258,12 +258,8 @@ class Runs:
 
     async def _next_due(self) -> datetime:
         due_at = await self._watch.first_due()
-        next_slot = self._latest_slot(self._sources.now()) + timedelta(days=1)
+        next_slot = latest_slot(self._time, self._sources.now()) + timedelta(days=1)
         return min(next_slot, due_at or next_slot)
-
-    def _latest_slot(self, now: datetime) -> datetime:
-        today = datetime.combine(day_of(now), self._time, IST)
-        return today if today <= now else today - timedelta(days=1)
 
 
 async def _lock(connection: Connection, run_id: str) -> Run:

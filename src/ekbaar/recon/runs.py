@@ -5,7 +5,7 @@ from datetime import date, datetime, timedelta
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ekbaar.core.clock import IST, day_of
+from ekbaar.core.clock import day_of, latest_slot
 from ekbaar.core.paging import Page
 from ekbaar.core.settings import Settings
 from ekbaar.core.sources import Sources
@@ -145,7 +145,8 @@ class ReconRuns:
 
     async def _claim(self, _: int) -> list[ReconRun]:
         now = self._sources.now()
-        if self._settings.reconcile_daily and (slot := self._latest_slot(now)) != self._scheduled_through:
+        slot = latest_slot(self._settings.recon_time, now)
+        if self._settings.reconcile_daily and slot != self._scheduled_through:
             await self._schedule(slot)
         if not await self._watch.is_due():
             return []
@@ -184,13 +185,9 @@ class ReconRuns:
         await end_lease(self._database, self._sources, "recon_runs", "id", run.id)
 
     async def _next_due(self) -> datetime | None:
-        next_slot = self._latest_slot(self._sources.now()) + timedelta(days=1)
+        next_slot = latest_slot(self._settings.recon_time, self._sources.now()) + timedelta(days=1)
         times = [await self._watch.first_due(), next_slot if self._settings.reconcile_daily else None]
         return min(filter(None, times), default=None)
-
-    def _latest_slot(self, now: datetime) -> datetime:
-        today = datetime.combine(day_of(now), self._settings.recon_time, IST)
-        return today if today <= now else today - timedelta(days=1)
 
     def _new_run(self) -> ReconRun:
         return ReconRun(id=self._sources.new_id("rec"), started_at=self._sources.now())

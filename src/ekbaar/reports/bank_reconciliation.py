@@ -3,10 +3,11 @@
 from datetime import date
 
 from ekbaar.access.operators import Role
+from ekbaar.core.clock import end_of_day
 from ekbaar.core.errors import Conflict, Invalid
 from ekbaar.core.money import format_paise
 from ekbaar.ledger import accounts
-from ekbaar.reports.ledger_side import balance, end_of
+from ekbaar.reports.ledger_side import balance
 from ekbaar.reports.parameters import ACCOUNT, DAY
 from ekbaar.reports.shape import Column, Kind, Parts, Reading, Remark, Report, Tie, Working, amounts
 
@@ -45,7 +46,7 @@ async def _read(reading: Reading) -> Parts:
     if bank_paise is None:
         raise NoStatement(f"No statement of {name} up to {day} shows a balance. Import one that does.")
 
-    ledger_paise, between_paise = await balance(connection, accounts.bank(name), end_of(day)), 0
+    ledger_paise, between_paise = await balance(connection, accounts.bank(name), end_of_day(day)), 0
     yield "Balance in the ledger", day, accounts.bank(name), None, ledger_paise
     for section, query in ("Not yet at the bank", _ONLY_IN_LEDGER), ("Not yet in the ledger", _ONLY_AT_BANK):
         async for item_day, what, utr, paise in reading.stream(query, name, day, first_day):

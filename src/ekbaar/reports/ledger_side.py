@@ -5,9 +5,9 @@ stands only for those under it.
 """
 
 from collections.abc import Sequence
-from datetime import date, datetime, timedelta
+from datetime import datetime
 
-from ekbaar.core.clock import start_of_day
+from ekbaar.core.clock import end_of_day, start_of_day
 from ekbaar.core.errors import Invalid
 from ekbaar.db.pool import Connection
 from ekbaar.ledger.accounts import nature_of
@@ -25,14 +25,10 @@ _UNDER = "(account = $1 OR account ^@ (rtrim($1, ':') || ':'))"
 _BY_HAND = "(key ^@ 'adjustment:' OR key ^@ 'tax_deposit:' OR key ^@ 'opening:')"
 
 
-def end_of(day: date) -> datetime:
-    return start_of_day(day + timedelta(days=1))
-
-
 def period_of(reading: Reading) -> tuple[datetime, datetime]:
     if reading[FROM] > reading[TO]:
         raise Invalid("from", f"{reading[FROM]} is after `to`, which is {reading[TO]}")
-    return start_of_day(reading[FROM]), end_of(reading[TO])
+    return start_of_day(reading[FROM]), end_of_day(reading[TO])
 
 
 async def balance(connection: Connection, account: str, at: datetime | None = None) -> int:

@@ -5,12 +5,12 @@ from datetime import date, timedelta
 
 from msgspec import Struct
 
-from ekbaar.core.clock import IST, day_of, start_of_day
+from ekbaar.core.clock import IST, day_of, end_of_day, start_of_day
 from ekbaar.core.money import format_paise
 from ekbaar.core.working_days import working_days_after
 from ekbaar.ledger import accounts
 from ekbaar.reports.cover import read_cover
-from ekbaar.reports.ledger_side import end_of, tie_to_balance
+from ekbaar.reports.ledger_side import tie_to_balance
 from ekbaar.reports.parameters import DAY
 from ekbaar.reports.shape import Column, Kind, Parts, Reading, Report, amounts
 
@@ -161,7 +161,7 @@ async def _trade(reading: Reading, day: date) -> AsyncIterator[Item]:
         """,
         list(map(accounts.provider_receivable, reading.settings.providers)),
         start_of_day(day),
-        end_of(day),
+        end_of_day(day),
     )
     totals = {"capture": (0, 0)} | {kind: (count, paise) for kind, count, paise in rows}
     for kind, label in _TRADE.items():
@@ -177,7 +177,7 @@ async def _payouts(reading: Reading, day: date) -> AsyncIterator[Item]:
         FROM payouts WHERE status = 'PENDING' OR (changed_at >= $1 AND changed_at < $2) GROUP BY 1 ORDER BY 1
         """,
         start_of_day(day),
-        end_of(day),
+        end_of_day(day),
         reading.now - _STUCK_AFTER,
     ):
         yield Item("Payouts", label, count, paise, needs_attention=label not in ("Paid", "Pending"))
