@@ -122,6 +122,8 @@ async def trade_in_july(books, market):
     await books.noon_of(date(books.year, 7, 7))
     books.sales.recent = await market.paid(goods("silks", 5000), order_id="OD-7")
     await books.noon_of(date(books.year, 7, 8))
+    # After a leap in time the day's payout run waits half a minute, and would change the books under a test.
+    await market.skip(60)
     await books.morning()
     await market.post("/month-locks", {"month": books.june})
     late = [
