@@ -20,12 +20,10 @@ from ekbaar.api import (
     sellers,
     waiting_room,
 )
-from ekbaar.api.calls import Call, guard
+from ekbaar.api.calls import MAX_BODY_BYTES, Call, guard
 from ekbaar.api.openapi import openapi_config
 from ekbaar.api.pay import routes as pay_page
 from ekbaar.api.problems import as_problem
-
-MAX_BODY_BYTES = 1_000_000
 
 
 @cache

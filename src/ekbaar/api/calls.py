@@ -15,11 +15,14 @@ T = TypeVar("T")
 Cursor = Annotated[str | None, QueryParameter(description="The `next_cursor` of the page before.")]
 Limit = Annotated[int, QueryParameter(ge=1, le=1000)]
 DEFAULT_LIMIT = 100
+MAX_BODY_BYTES = 1_000_000
+REPLAYED = {"Idempotent-Replayed": "true"}
+IDEMPOTENCY_KEY = r"^[ -~]{1,255}$"
 IdempotencyKey = Annotated[
     str,
     HeaderParameter(
         name="Idempotency-Key",
-        pattern=r"^[ -~]{1,255}$",
+        pattern=IDEMPOTENCY_KEY,
         description="Up to 255 ASCII characters, new for each thing that you mean to do. Kept for 30 days.",
     ),
 ]
@@ -51,17 +54,23 @@ class Call(Request[None, ApiKey, Any]):
         return read_body(await self.body(), shape)
 
 
+async def identify(services: Services, authorization: str) -> ApiKey:
+    """The call is counted against the key's limit."""
+    scheme, _, secret = authorization.partition(" ")
+    if scheme.lower() != "bearer":
+        raise BadKey
+    key = await services.keys.identify(secret.strip())
+    await services.key_limits.spend(key)
+    return key
+
+
 async def guard(request: Request[Any, Any, Any]) -> None:
     call, handler = cast(Call, request), request.route_handler
     if call.method == "OPTIONS":  # Litestar answers it by itself, with the path's methods and nothing else.
         return
     scope, role = handler.opt["scope"], handler.opt["role"]
     if scope or role:
-        scheme, _, secret = call.headers.get("authorization", "").partition(" ")
-        if scheme.lower() != "bearer":
-            raise BadKey
-        call.scope["auth"] = key = await call.services.keys.identify(secret.strip())
-        await call.services.key_limits.spend(key)
+        call.scope["auth"] = key = await identify(call.services, call.headers.get("authorization", ""))
         if role and (key.operator_id or not scope):
             (await call.operator()).require(role)
         else:
@@ -72,4 +81,4 @@ async def guard(request: Request[Any, Any, Any]) -> None:
 
 
 def created(content: T, *, is_replay: bool) -> Response[T]:
-    return Response(content, headers={"Idempotent-Replayed": "true"} if is_replay else None)
+    return Response(content, headers=REPLAYED if is_replay else None)

@@ -38,6 +38,8 @@ _STATUSES: list[tuple[type[Refusal], int]] = [
     (Unavailable, 503),
 ]
 
+_Raw = tuple[int, list[tuple[bytes, bytes]], bytes]  # the status, headers and body
+
 
 class Problem(Struct, kw_only=True):
     """Some codes add facts of their own, such as the true `amount_paise`."""
@@ -64,10 +66,7 @@ def as_problem(request: Request[Any, Any, Any], error: Exception) -> Response[An
             return _problem(413, "body_too_large", f"body: is over {limit} bytes.", {"field": "body"})
         case HTTPException(status_code=status) if status < 500:
             return _problem(status, HTTPStatus(status).name.lower(), error.detail, {}, error.headers)
-    log.error(
-        "request failed", method=request.method, route=request.scope.get("path_template"), exc_info=error
-    )
-    return _problem(500, "internal_error", "Ekbaar failed. It is safe to send the same request again.", {})
+    return _problem(*_failure(request.scope, error), {})
 
 
 def _as_sent(request: Request[Any, Any, Any], argument: str) -> str:
@@ -77,16 +76,30 @@ def _as_sent(request: Request[Any, Any, Any], argument: str) -> str:
     return "body" if argument == "data" else given or argument
 
 
-def as_bytes(refusal: Refusal) -> tuple[int, list[tuple[bytes, bytes]], bytes]:
-    """The status, headers and body, for answering before the application is reached."""
-    status = _status_of(refusal)
-    body = msgspec.json.encode(_body(status, refusal.code, str(refusal), refusal.facts))
-    headers = {**_headers_of(refusal), "Content-Type": MEDIA_TYPE, "Content-Length": str(len(body))}
-    return status, [(name.encode(), value.encode()) for name, value in headers.items()], body
+def as_bytes(refusal: Refusal) -> _Raw:
+    """For answering before the application is reached."""
+    return _raw(_status_of(refusal), refusal.code, str(refusal), refusal.facts, _headers_of(refusal))
+
+
+def failure_as_bytes(scope: Mapping[str, Any], error: Exception) -> _Raw:
+    return _raw(*_failure(scope, error), {}, {})
 
 
 def retry_after(refusal: TooSoon | Unavailable) -> str:
     return str(max(ceil(refusal.retry_after_seconds), 1) + randint(0, _JITTER_SECONDS))
+
+
+def _failure(scope: Mapping[str, Any], error: Exception) -> tuple[int, str, str]:
+    log.error("request failed", method=scope["method"], route=scope.get("path_template"), exc_info=error)
+    return 500, "internal_error", "Ekbaar failed. It is safe to send the same request again."
+
+
+def _raw(
+    status: int, code: str, detail: str, facts: Mapping[str, object], headers: Mapping[str, str]
+) -> _Raw:
+    body = msgspec.json.encode(_body(status, code, detail, facts))
+    headers = {**headers, "Content-Type": MEDIA_TYPE, "Content-Length": str(len(body))}
+    return status, [(name.encode(), value.encode()) for name, value in headers.items()], body
 
 
 def _refused(refusal: Refusal) -> Response[Any]:

@@ -11,7 +11,9 @@ from typing import Any
 import uvicorn
 
 from ekbaar.api.app import create_app
+from ekbaar.api.coalescing import CoalescingProtocol
 from ekbaar.api.draining import DrainingServer
+from ekbaar.api.express import with_express
 from ekbaar.api.gate import Gate
 from ekbaar.api.request_log import observed
 from ekbaar.console.app import create_console, is_for_console
@@ -71,7 +73,7 @@ async def serving(
         scope["state"] = {"services": services, "rehearsal_url": rehearsal_url, "dev_links": dev_links or {}}
         return (console if is_for_console(scope["path"]) else api)(scope, receive, send)
 
-    work = observed(Gate(with_services, services).serve, with_log=log_requests)
+    work = observed(Gate(with_express(with_services, services), services).serve, with_log=log_requests)
     probe = partial(_answer_probe, health or Health(services.database))
 
     def app(scope: Any, receive: Any, send: Any) -> Awaitable[None]:
@@ -81,6 +83,7 @@ async def serving(
     config = uvicorn.Config(
         app,
         interface="asgi3",
+        http=CoalescingProtocol,
         ws="none",
         lifespan="off",
         log_config=None,

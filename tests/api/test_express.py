@@ -1,0 +1,51 @@
+"""A query string sends a request the long way round, and changes nothing else. So each is sent both ways."""
+
+import json
+
+from ekbaar.access.keys import Scope
+from ekbaar.api import express
+from tests.market import bearer, cart, order
+
+
+async def test_a_call_gets_the_same_answer_whichever_way_it_goes(market, monkeypatch, logs):
+    quick = []
+    monkeypatch.setattr(
+        express, "_Request", lambda *given, real=express._Request: quick.append(1) or real(*given)
+    )
+
+    async def both_ways(path, body=None, **options):
+        quick.clear()
+        replies = [await market.call("POST", path + query, body, **options) for query in ("", "?long")]
+        assert quick == [1]
+        for reply in replies:
+            reply.headers = {name.lower(): value for name, value in reply.headers.items()}
+            del reply.headers["date"], reply.headers["x-request-id"]
+        assert replies[0] == replies[1]
+        return replies[0]
+
+    _, reader = await market.stack.services.keys.create("test", "reports", [Scope.READ])
+    checkout = (await both_ways("/checkouts", opened := cart())).body
+    paying, body = f"/checkouts/{checkout['id']}/payments", {"method": "upi_qr", "amount_paise": 100_00}
+    await market.post(paying, body, key="first")
+    assert (await both_ways(paying, body, key="first")).headers["idempotent-replayed"] == "true"
+
+    refusals = [
+        await both_ways("/checkouts", opened | {"seller_orders": [order("wool", 5_00)]}),
+        await both_ways("/checkouts", opened | {"colour": "red"}),
+        await both_ways("/checkouts", data=json.dumps(opened)[:-1]),
+        await both_ways("/checkouts", opened, **bearer("wrong")),
+        await both_ways("/checkouts", opened, **bearer(reader)),
+        await both_ways(paying, body, **bearer(reader)),
+        await both_ways(paying, body | {"amount_paise": "10000"}),
+        await both_ways(paying, body | {"method": "card"}, key="first"),
+        await both_ways("/checkouts/chk_0/payments", body),
+        await both_ways("/webhooks/razorpay", {}),
+        await both_ways("/webhooks/nobody", {}),
+    ]
+    assert [each.status for each in refusals] == [409, 400, 400, 401, 403, 403, 400, 409, 404, 400, 404]
+
+    monkeypatch.setattr(market.stack.services.checkouts, "open", None)
+    assert (await both_ways("/checkouts", opened)).body["code"] == "internal_error"
+    failures = [each for each in logs if each["log_level"] == "error"]
+    assert [each["route"] for each in failures] == ["/v1/checkouts"] * 2
+    logs.clear()
