@@ -5,6 +5,7 @@ import logging
 import sys
 import threading
 import traceback
+from datetime import UTC, datetime
 from typing import Any
 
 import structlog
@@ -16,23 +17,13 @@ _ENCODER = json.JSONEncoder(default=repr)
 
 
 def configure_logging(level: int = logging.INFO) -> None:
-    shared: list[structlog.typing.Processor] = [
-        structlog.stdlib.add_log_level,
-        structlog.processors.TimeStamper(fmt="iso", utc=True),
-        describe_exception,
-        _add_traced_ids,
-    ]
     structlog.configure(
-        processors=[*shared, lambda _, __, entry: _ENCODER.encode(entry)],
+        processors=[_as_line],
         wrapper_class=structlog.make_filtering_bound_logger(level),
         logger_factory=structlog.WriteLoggerFactory(sys.stderr),
     )
     handler = logging.StreamHandler(sys.stderr)
-    handler.setFormatter(
-        structlog.stdlib.ProcessorFormatter(
-            processor=structlog.processors.JSONRenderer(), foreign_pre_chain=shared
-        )
-    )
+    handler.setFormatter(structlog.stdlib.ProcessorFormatter(processor=_as_line))
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
 
 
@@ -46,12 +37,7 @@ def log_the_unexpected() -> None:
     sys.unraisablehook = threading.excepthook = tell
 
 
-def _add_traced_ids(_: WrappedLogger, __: str, entry: EventDict) -> EventDict:
-    """The time goes first, so that `sort` merges the logs of many processes."""
-    return {"timestamp": None, "level": None, "event": None, **traced_ids(), **entry}
-
-
-def describe_exception(_: WrappedLogger, __: str, entry: EventDict) -> EventDict:
+def describe_exception(entry: EventDict) -> EventDict:
     """Only the first line of the message: PostgreSQL's later ones quote the row, contacts and all."""
     given = entry.pop("exc_info", None)
     error = sys.exception() if given is True else given[1] if isinstance(given, tuple) else given
@@ -61,3 +47,13 @@ def describe_exception(_: WrappedLogger, __: str, entry: EventDict) -> EventDict
             f"{each.filename}:{each.lineno}" for each in traceback.extract_tb(error.__traceback__)
         ]
     return entry
+
+
+def _as_line(_: WrappedLogger, level: str, entry: EventDict) -> str:
+    """The time goes first, so that `sort` merges the logs of many processes."""
+    head = {
+        "timestamp": datetime.now(UTC).isoformat(timespec="microseconds").replace("+00:00", "Z"),
+        "level": "error" if level == "exception" else level,
+        "event": None,
+    }
+    return _ENCODER.encode({**head, **traced_ids(), **describe_exception(entry)})

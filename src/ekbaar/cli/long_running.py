@@ -36,6 +36,7 @@ def long_running(command: Callable[P, Coroutine[Any, Any, None]]) -> Callable[P,
     @wraps(command)
     def run(*arguments: P.args, **options: P.kwargs) -> None:
         log_the_unexpected()
+        structlog.configure(cache_logger_on_first_use=True)  # Or each line would build a logger of its own.
         try:
             asynchronous(command)(*arguments, **options)
         except (SetupError, Refusal) as error:

@@ -162,9 +162,9 @@ def _errors_logged() -> Iterator[list[Breach]]:
     """Faults give warnings, and only a bug gives an error."""
     errors: list[Breach] = []
 
-    def keep(logger: object, level: str, entry: EventDict) -> EventDict:
+    def keep(_: object, level: str, entry: EventDict) -> EventDict:
         if level in ("error", "exception"):
-            errors.append(Breach(ORDERLY, f"The log has {describe_exception(logger, level, entry)}"))
+            errors.append(Breach(ORDERLY, f"The log has {describe_exception(entry)}"))
         raise structlog.DropEvent
 
     before = structlog.get_config()
