@@ -33,7 +33,8 @@ _STEM = 3
 _MONTH = timedelta(days=26)
 
 
-async def grow(database: Database, payments: int, wanted: int) -> None:
+async def grow(database: Database, payments: int, wanted: int) -> int:
+    """Returns how many there then are."""
     copies = -(-wanted // payments) - 1
     async with database.connection() as connection:
         await connection.execute("SET session_replication_role = replica; SET enable_seqscan = on")
@@ -56,6 +57,7 @@ async def grow(database: Database, payments: int, wanted: int) -> None:
             for statement in statements:
                 await connection.execute(statement, copy, stem)
         await connection.execute("DISCARD TEMP; RESET session_replication_role")
+    return payments * (copies + 1)
 
 
 def _copy_of(table: str, column: str, kind: str) -> str:

@@ -53,16 +53,24 @@ class Latency(Struct, frozen=True, kw_only=True):
     turned_away: int
 
 
+class WithStored(Struct, frozen=True, kw_only=True):
+    payments: int
+    times_empty: float
+    per_second: list[int]  # in each of its turns
+    empty_per_second: list[int]
+    postgresql_cpu_ms: float
+    empty_postgresql_cpu_ms: float
+
+
 class Figures(Struct, frozen=True, kw_only=True):
     per_second: int
     yardstick_per_second: int
+    yardstick_before_and_after: tuple[int, int]
     times_yardstick: float
     bytes_a_payment: int
     peak: Peak
     at_half: Latency
-    stored: int
-    with_stored: Peak | None
-    times_empty: float | None
+    with_stored: WithStored | None
 
 
 class Overload(Struct, frozen=True, kw_only=True):
@@ -78,36 +86,50 @@ class Overload(Struct, frozen=True, kw_only=True):
 
 
 async def measure(plan: Plan, stored: int) -> Figures:
-    async with open_rig() as rig:
-        yardstick = await rig.yardstick(plan.yardstick_seconds)
-        async with _trading(rig, plan) as trade:
-            empty_bytes = await _database_bytes(rig)
-            peak = await trade.peak(plan.seconds)
-            bytes_a_payment = (await _database_bytes(rig) - empty_bytes) // trade.buyers.paid_in_all
-            at_half = await trade.latency(peak.per_second / 2)
-            say(f"The yardstick made {yardstick:,} a second, and Ekbaar {peak.per_second:,}.")
-            await trade.prove()
-            with_stored = None
-            if stored:
-                await history.grow(rig.database, trade.buyers.paid_in_all, stored)
-                with_stored = await trade.peak(min(plan.seconds, _MINUTE))
-    # Only the first minute of a longer run is on an empty database.
-    empty = mean(each.per_second for each in peak.samples[: max(_SAMPLES * _MINUTE // plan.seconds, 1)])
-    return Figures(
-        per_second=peak.per_second,
-        yardstick_per_second=yardstick,
-        times_yardstick=round(peak.per_second / yardstick, 2),
-        bytes_a_payment=bytes_a_payment,
-        peak=peak,
-        at_half=at_half,
-        stored=stored,
-        with_stored=with_stored,
-        times_empty=round(with_stored.per_second / empty, 2) if with_stored else None,
+    async with open_rig() as rig, _trading(rig, plan) as trade:
+        await rig.run_in()
+        before = await rig.yardstick(plan.yardstick_seconds)
+        empty_bytes = await _database_bytes(rig)
+        peak = await trade.peak(plan.seconds)
+        bytes_a_payment = (await _database_bytes(rig) - empty_bytes) // trade.buyers.paid_in_all
+        after = await rig.yardstick(plan.yardstick_seconds)
+        yardstick = (before + after) // 2
+        say(f"The yardstick made {yardstick:,} a second, and Ekbaar {peak.per_second:,}.")
+        at_half = await trade.latency(peak.per_second / 2)
+        await trade.prove()
+        return Figures(
+            per_second=peak.per_second,
+            yardstick_per_second=yardstick,
+            yardstick_before_and_after=(before, after),
+            times_yardstick=round(peak.per_second / yardstick, 2),
+            bytes_a_payment=bytes_a_payment,
+            peak=peak,
+            at_half=at_half,
+            with_stored=await _against_empty(trade, stored) if stored else None,
+        )
+
+
+async def _against_empty(full: "_Trade", stored: int) -> WithStored:
+    """The two databases take turns, so that a machine whose speed drifts favours neither."""
+    payments = await history.grow(full.rig.database, full.buyers.paid_in_all, stored)
+    await full.rig.come_to_rest()
+    seconds = max(min(full.plan.seconds, _MINUTE) // 2, 1)
+    async with full.rig.another() as rig, _trading(rig, full.plan) as empty:
+        first, *fulls, last = [await each.peak(seconds) for each in (empty, full, full, empty)]
+    empties = [first, last]
+    return WithStored(
+        payments=payments,
+        times_empty=round(sum(each.per_second for each in fulls) / (first.per_second + last.per_second), 2),
+        per_second=[each.per_second for each in fulls],
+        empty_per_second=[each.per_second for each in empties],
+        postgresql_cpu_ms=round(mean(each.cpu_ms_a_payment["postgresql"] for each in fulls), 2),
+        empty_postgresql_cpu_ms=round(mean(each.cpu_ms_a_payment["postgresql"] for each in empties), 2),
     )
 
 
 async def overload(plan: Plan) -> Overload:
     async with open_rig() as rig, _trading(rig, plan) as trade:
+        await rig.run_in()
         peak = (await trade.peak(plan.seconds)).per_second
         say(f"{_OVERLOAD} times that many arrive.")
         tally, seconds = await trade.under(trade.buyers.arriving(_OVERLOAD * peak))

@@ -14,6 +14,7 @@ from multiprocessing import get_context
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Generic, TypeVar
+from urllib.parse import urlsplit
 
 import uvloop
 from msgspec.structs import replace
@@ -36,7 +37,7 @@ Work = Callable[[Services, Progress], Awaitable[T]]
 
 _YARDSTICK = Path(__file__).parent / "yardstick" / "measure"
 # As any production server would have, at the least. The yardstick runs with them too.
-_SERVER_SETTINGS = ("shared_buffers = '1GB'", "max_wal_size = '8GB'")
+_SERVER_SETTINGS = ("shared_buffers = '1GB'", "max_wal_size = '8GB'", "min_wal_size = '2GB'")
 _RSS_UNIT_BYTES = 1 if sys.platform == "darwin" else 1024
 
 
@@ -97,6 +98,27 @@ class Rig:
         output, _ = await process.communicate()
         expect("The yardstick's exit code", process.returncode, 0)
         return int(output)
+
+    @asynccontextmanager
+    async def another(self) -> AsyncIterator["Rig"]:
+        """An empty database on the same server."""
+        async with self.database.connection() as connection:
+            await connection.execute("CREATE DATABASE another")
+        url = urlsplit(self.url)._replace(path="/another").geturl()
+        async with open_database(url, patient=True) as database:
+            await migrate(database)
+            yield Rig(self.folder, url, self.settings, database)
+
+    async def run_in(self) -> None:
+        """A server that has been up a while has touched all its buffers, and has WAL files to use again."""
+        say("Running the server in.")
+        async with self.database.connection() as connection:
+            await connection.execute("CREATE TABLE filler (kilobyte text)")
+            await connection.execute(
+                "INSERT INTO filler SELECT repeat('-', 1000) FROM generate_series(1, 1e6)"
+            )
+            await connection.execute("DROP TABLE filler")
+        await self.come_to_rest()
 
     async def come_to_rest(self) -> None:
         """So that what follows does not pay for the loading."""
