@@ -13,7 +13,7 @@ from ekbaar.core.settings import Settings
 from ekbaar.core.sources import Sources
 from ekbaar.core.work import Job
 from ekbaar.db.agenda import Agenda
-from ekbaar.db.leases import end_lease
+from ekbaar.db.leases import end_lease, lease_first_due
 from ekbaar.db.pool import Connection, Database
 from ekbaar.db.rows import Table
 
@@ -59,17 +59,8 @@ class NightlyAudit:
         if not await self._watch.is_due():
             return []
         async with self._database.connection() as connection:
-            claimed = await connection.fetch(
-                """
-                UPDATE audit_runs SET due_at = $2 WHERE night = (
-                    SELECT night FROM audit_runs WHERE due_at <= $1 ORDER BY due_at LIMIT 1 FOR UPDATE SKIP LOCKED
-                )
-                RETURNING night
-                """,
-                now,
-                now + _LEASE,
-            )
-        return [night for (night,) in claimed]
+            claimed = await lease_first_due(connection, "audit_runs", "night", now, now + _LEASE)
+        return [claimed] if claimed else []
 
     async def _schedule(self, slot: datetime) -> None:
         """However many nights were missed, one audit covers them."""

@@ -192,6 +192,11 @@ class Settings(BaseSettings):
     def bank_account_names(self) -> list[str]:
         return list(dict.fromkeys(["main", *self.bank_accounts]))
 
+    @property
+    def paying_account(self) -> str:
+        """The one of ours that new payouts leave."""
+        return next((each.bank_account for each in self.payout_providers.values()), "main")
+
     def require_real_secrets(self) -> None:
         """Refuse to take real money with a secret that is missing, or that anyone could read in the docs."""
         secrets = {"encryption_keys": self.encryption_keys}

@@ -34,8 +34,7 @@ class Cover(Struct, frozen=True, kw_only=True):
 
 async def cover(connection: Connection, settings: Settings) -> Cover:
     rows = (await trial_balance(connection)).rows
-    paying = next((each.bank_account for each in settings.payout_providers.values()), "main")
-    (paying_account,) = await read_balances(connection, [accounts.bank(paying)])
+    (paying_account,) = await read_balances(connection, [accounts.bank(settings.paying_account)])
     owed = {
         row.account: row.credit_paise
         for row in rows

@@ -5,7 +5,6 @@ from msgspec.structs import replace
 from ekbaar.core.clock import start_of_financial_year
 from ekbaar.files.errors import BadFile
 from ekbaar.moving_in.sheet import SellerRow
-from ekbaar.sellers.identifiers import Taxpayer
 from ekbaar.sellers.records import Seller
 from ekbaar.tax.levies import Levier, TaxProfile
 from ekbaar.tax.postings import Head, TaxPosting
@@ -20,7 +19,7 @@ def opening_postings(row: SellerRow, seller: Seller, levier: Levier, cause_id: s
     profile = TaxProfile(
         pan_key=seller.pan_key,
         is_pan_operative=seller.is_pan_operative,
-        has_threshold=seller.taxpayer in (Taxpayer.INDIVIDUAL, Taxpayer.HUF),
+        has_threshold=seller.has_tds_threshold,
     )
     levy = levier.tds(profile, max(row.sales_paise - row.returns_paise, 0))
     taken = TaxPosting(

@@ -19,15 +19,13 @@ from ekbaar.payouts.effects import Effects, Trouble
 from ekbaar.payouts.records import AccountStatus, BankAccount, Payout, PayoutStatus, payout_view
 from ekbaar.providers.errors import BadCredentials, NotNow, ProviderError, Rejected
 from ekbaar.providers.payout_interface import PayoutFault, PayoutReport, PayoutState, Rail
-from ekbaar.providers.retries import retry_after
+from ekbaar.providers.retries import KEY_MARGIN, retry_after
 
 PAUSED = "paused"
 _KEY_EXPIRED = "key_expired"
 _FIRST_SEND = "sending"
 
 _RTGS_FROM_PAISE = 2_00_000_00
-# A resend must arrive while its key is still remembered, by the aggregator's clock and after a slow call.
-_KEY_MARGIN = timedelta(minutes=10)
 # One that is pending is looked at after as long again as it has waited so far, within these bounds.
 _LEAST_BETWEEN_CHECKS = timedelta(seconds=30)
 _MOST_BETWEEN_CHECKS = timedelta(hours=6)
@@ -74,7 +72,7 @@ def plan(
         return None
     if payout.status is not PayoutStatus.PENDING:
         transfer.update(due_at=None, errors=0)
-    elif payout.provider_payout_id or (payout.sent_at and now >= payout.sent_at + key_lifetime - _KEY_MARGIN):
+    elif payout.provider_payout_id or (payout.sent_at and now >= payout.sent_at + key_lifetime - KEY_MARGIN):
         _await_result(transfer, is_at_aggregator=payout.provider_payout_id is not None)
     elif transfer.is_paused:
         transfer.update(reason=PAUSED, due_at=None)

@@ -1,11 +1,13 @@
 """When to repeat a background call that failed."""
 
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from ekbaar.core.sources import Sources
 from ekbaar.providers.errors import BadCredentials, NotNow, ProviderError, Rejected
 
+# A resend must arrive while its key is still remembered, by the aggregator's clock and after a slow call.
+KEY_MARGIN = timedelta(minutes=10)
 # Soon enough for a blip, and at most a quarter of an hour behind the end of an outage.
 _FIRST_RETRY_SECONDS = 5
 _MOST_RETRY_SECONDS = 15 * 60

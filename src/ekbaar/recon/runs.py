@@ -11,7 +11,7 @@ from ekbaar.core.settings import Settings
 from ekbaar.core.sources import Sources
 from ekbaar.core.work import Job, Progress, unseen
 from ekbaar.db.agenda import Agenda
-from ekbaar.db.leases import end_lease
+from ekbaar.db.leases import end_lease, lease_first_due
 from ekbaar.db.pool import Connection, Database
 from ekbaar.db.rows import Table
 from ekbaar.recon.bank_matching import match_bank_lines
@@ -151,16 +151,7 @@ class ReconRuns:
         if not await self._watch.is_due():
             return []
         async with self._database.connection() as connection:
-            claimed = await connection.fetchval(
-                """
-                UPDATE recon_runs SET due_at = $2 WHERE id = (
-                    SELECT id FROM recon_runs WHERE due_at <= $1 ORDER BY due_at LIMIT 1 FOR UPDATE SKIP LOCKED
-                )
-                RETURNING id
-                """,
-                self._sources.now(),
-                now + _LEASE,
-            )
+            claimed = await lease_first_due(connection, "recon_runs", "id", now, now + _LEASE)
             return await _RUNS.select(connection, "WHERE id = $1", claimed)
 
     async def _schedule(self, slot: datetime) -> None:

@@ -97,7 +97,7 @@ async def read_cover(connection: Connection, settings: Settings) -> Cover:
         *holdings(_OWED, -1),
     ]
     not_counted = [Holding("Sellers who owe us", "seller_payable", debt_paise), *holdings(_OWED, 1)]
-    paying = accounts.bank(next((each.bank_account for each in settings.payout_providers.values()), "main"))
+    paying = accounts.bank(settings.paying_account)
     return Cover(
         have=holdings(_HAVE, 1),
         owe=[each for each in owe if each.paise > 0],

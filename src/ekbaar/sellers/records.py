@@ -55,6 +55,10 @@ class Seller(Struct, frozen=True, kw_only=True):
     created_at: datetime
     updated_at: datetime
 
+    @property
+    def has_tds_threshold(self) -> bool:
+        return self.taxpayer in (Taxpayer.INDIVIDUAL, Taxpayer.HUF)
+
 
 class SellerView(Struct, frozen=True, kw_only=True):
     id: str

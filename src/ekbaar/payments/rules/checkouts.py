@@ -23,7 +23,6 @@ from ekbaar.payments.requests import (
     without_buyer,
 )
 from ekbaar.payments.sale import Sale
-from ekbaar.sellers.identifiers import Taxpayer
 from ekbaar.sellers.records import Seller
 from ekbaar.tax.levies import TaxProfile
 
@@ -194,7 +193,7 @@ def _seller_order(
         tax_profile=TaxProfile(
             pan_key=seller.pan_key,
             is_pan_operative=seller.is_pan_operative,
-            has_threshold=seller.taxpayer in (Taxpayer.INDIVIDUAL, Taxpayer.HUF),
+            has_threshold=seller.has_tds_threshold,
             state=seller.state,
             gstin_suffix=seller.gstin_suffix,
         ),

@@ -11,11 +11,10 @@ from ekbaar.payments.rules.news import News
 from ekbaar.payments.sale import Sale
 from ekbaar.providers.errors import NotNow, ProviderError, Rejected
 from ekbaar.providers.interface import RefundState
+from ekbaar.providers.retries import KEY_MARGIN
 
 # Two digits of a try's number are all that fit in the shortest reference of any aggregator.
 _MAX_TRIES = 99
-# A resend must arrive while its key is still remembered, by the aggregator's clock and after a slow call.
-_KEY_MARGIN = timedelta(minutes=10)
 # A pending refund is looked at after as long again as it has waited so far, within these bounds.
 _LEAST_BETWEEN_CHECKS = timedelta(seconds=90)
 _MOST_BETWEEN_CHECKS = timedelta(days=1)
@@ -46,7 +45,7 @@ def plan(
     if look is not None:
         results.apply(change, payment.attempt_id, look)
     refund, in_flight = sale.get(Refund, refund_id), sale.try_in_flight(refund)
-    resend_by = in_flight.sent_at + key_lifetime - _KEY_MARGIN if in_flight and in_flight.sent_at else None
+    resend_by = in_flight.sent_at + key_lifetime - KEY_MARGIN if in_flight and in_flight.sent_at else None
 
     if not trouble.still_holds(refund, lease):
         pass
