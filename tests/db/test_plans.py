@@ -32,6 +32,7 @@ SMALL = {
     "tax_months",
     "tax_changes",
     "payout_runs",
+    "payout_seed",
     "payout_series",
     "pulse",
     "alarms",

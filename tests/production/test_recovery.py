@@ -446,7 +446,7 @@ async def test_no_run_of_unsent_payouts_hides_a_later_one_from_the_search(site):
     """Cashfree has no list. The hole is longer than a search after a short loss, and has nothing to do with sellers."""
     await site.earn("silks", 500_00)
     backup = await site.back_up()
-    await site.sql("UPDATE payout_series SET issued = issued + 300")  # as if so many had been refused
+    await site.sql("INSERT INTO payout_series VALUES ('cashfree', 300)")  # as if so many had been refused
     (payout,) = await site.run_payouts()
     await site.skip(HOUR)
     assert await site.received() == []
@@ -461,26 +461,32 @@ async def test_no_run_of_unsent_payouts_hides_a_later_one_from_the_search(site):
 
 
 @pytest.mark.parametrize("site", [None], indirect=True)
-async def test_the_search_by_id_goes_on_from_the_last_payout_in_another_aggregators_list(site):
-    """As when the payer was changed in the time that was lost."""
+async def test_payouts_that_one_aggregator_never_took_hold_up_and_hide_none_at_another(site):
+    """As when the payer is changed because the first refuses everything, in the time that is then lost."""
     await site.earn("silks", 500_00)
     await site.earn("wool", 300_00)
     backup = await site.back_up()
-    await site.sql("UPDATE payout_series SET issued = issued + 150")
-    await site.approved("payout", seller_id="wool", amount_paise=300_00)
+    await site.approved("payout", seller_id="wool", amount_paise=100_00)
+    await site.sql("UPDATE payout_series SET issued = issued + 300000")
+    await site.approved("payout", seller_id="wool", amount_paise=200_00)
     connectors = site.stack.services.payouts.payers.connectors
     connectors["razorpay"] = connectors.pop("razorpay")
-    assert [each["provider"] for each in await site.run_payouts()] == ["cashfree"]
-    await site.fault("status", "http_500", "razorpay")
+    await site.run_payouts()
+    newest = await site.get("/payouts?limit=1")
+    older = await site.get(f"/payouts?cursor={newest['next_cursor']}")
+    assert [
+        (each["provider"], each["amount_paise"], each["status"]) for each in newest["items"] + older["items"]
+    ] == [
+        ("cashfree", 500_00, "PAID"),
+        ("razorpay", 200_00, "PAID"),
+        ("razorpay", 100_00, "PAID"),
+    ]
 
     await site.restore(backup)
     await site.recover()
-    await site.mend()
-    await site.recover()
-    await site.recover()
 
     assert (await site.stage(), await site.run_payouts()) == (None, [])
-    assert await site.received() == [("silks", 500_00), ("wool", 300_00)]
+    assert sorted(await site.received()) == [("silks", 500_00), ("wool", 100_00), ("wool", 200_00)]
 
 
 async def test_equal_part_refunds_and_a_merged_payout_survive_a_restore_during_a_freeze(site):

@@ -109,7 +109,8 @@ async def _payouts(connection: Connection, sale: Sale, journals: list[Booked]) -
     for release in (journal for journal in journals if journal.kind == "release"):
         for payout in await PAYOUTS.select(
             connection,
-            f"WHERE seller_id = $1 AND created_at >= $2 AND approval_id IS NULL ORDER BY id LIMIT {_PAYOUTS_FOLLOWED}",
+            "WHERE seller_id = $1 AND created_at >= $2 AND approval_id IS NULL "
+            f"ORDER BY serial LIMIT {_PAYOUTS_FOLLOWED}",
             sale.get(SellerOrder, release.cause_id).seller_id,
             release.recorded_at,
         ):

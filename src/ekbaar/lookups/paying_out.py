@@ -8,7 +8,7 @@ from ekbaar.core.clock import end_of_day
 from ekbaar.core.errors import NotFound
 from ekbaar.db.pool import Connection
 from ekbaar.lookups import reading
-from ekbaar.lookups.reading import AFTER_ALL_IDS, PAGE_ROWS, Listing, fetch, sift
+from ekbaar.lookups.reading import AFTER_ALL_IDS, PAGE_ROWS, Listing, below_number, fetch, sift
 from ekbaar.lookups.search import name_query
 from ekbaar.payments.records import SellerOrder
 from ekbaar.payouts.pauses import PAUSES, Pause
@@ -28,6 +28,7 @@ class SellerRow(Struct, frozen=True):
 
 
 class PayoutRow(Payout, frozen=True, kw_only=True):
+    serial: int
     seller_name: str | None
 
 
@@ -95,19 +96,19 @@ async def run(connection: Connection, run_id: str) -> Run:
     raise NotFound("payout run", run_id)
 
 
-async def below(connection: Connection, cursor: str | None, until: date | None) -> str:
-    """Where the list of payouts starts. Their ids are in order, but tell no time."""
+async def below(connection: Connection, cursor: str | None, until: date | None) -> int:
+    """Where the list of payouts starts."""
     if cursor or until is None:
-        return cursor or AFTER_ALL_IDS
-    first_after: str | None = await connection.fetchval(
-        "SELECT id FROM payouts WHERE created_at >= $1 ORDER BY created_at, id LIMIT 1",
+        return below_number(cursor)
+    first_after: int | None = await connection.fetchval(
+        "SELECT serial FROM payouts WHERE created_at >= $1 ORDER BY created_at, serial LIMIT 1",
         end_of_day(until),
     )
-    return first_after or AFTER_ALL_IDS
+    return first_after or below_number(None)
 
 
 async def payouts(
-    connection: Connection, start: str, status: str | None, seller_id: str | None
+    connection: Connection, start: int, status: str | None, seller_id: str | None
 ) -> Listing[PayoutRow]:
     among = "status IN ('FAILED', 'RETURNED')" if status in ("FAILED", "RETURNED") else "true"
     return await sift(
@@ -115,6 +116,7 @@ async def payouts(
         PayoutRow,
         "payouts",
         start,
+        key="serial",
         columns=_WITH_NAME,
         among="seller_id = $2" if seller_id else among,
         arguments=[seller_id] if seller_id else [],

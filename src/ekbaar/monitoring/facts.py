@@ -105,8 +105,13 @@ _ALWAYS = [
     ),
     _Fact(
         "ekbaar_payout_wait_seconds",
-        "How long the oldest payout that has been sent has had no result.",
-        "SELECT min(sent_at) FROM payouts WHERE status = 'PENDING' AND sent_at IS NOT NULL",
+        "How long the oldest payout has had no result, or has waited to be sent. A paused one does not count.",
+        """
+        SELECT least(
+            (SELECT min(sent_at) FROM payouts WHERE status = 'PENDING' AND sent_at IS NOT NULL),
+            (SELECT min(created_at) FROM payouts WHERE status = 'PENDING' AND sent_at IS NULL AND due_at IS NOT NULL)
+        )
+        """,
     ),
     _Fact(
         "ekbaar_open_cases",

@@ -14,7 +14,7 @@ from ekbaar.db.pool import Connection, Database
 from ekbaar.events.outbox import EventType
 from ekbaar.payouts.effects import Effects, Trouble
 from ekbaar.payouts.records import BANK_ACCOUNTS, AccountStatus, BankAccount, BankAccountView, account_view
-from ekbaar.payouts.series import begin_series
+from ekbaar.payouts.series import sow_seed
 from ekbaar.providers.payers import Payers
 from ekbaar.providers.payout_interface import Destination
 from ekbaar.sellers.directory import lock_sellers, mark_verified
@@ -83,7 +83,7 @@ class BankAccounts:
             for kind in (Trouble.ACCOUNT_DOUBTFUL, Trouble.ACCOUNT_DEAD):
                 effects.close_case(kind, seller_id, "The seller gave an account anew.")
         await BANK_ACCOUNTS.insert(connection, [account])
-        await begin_series(connection, self._sources)  # so that a backup which can pay anybody has it
+        await sow_seed(connection, self._sources)  # so that a backup which can pay anybody has it
         await effects.write(connection)
         return account
 

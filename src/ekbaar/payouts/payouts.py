@@ -37,6 +37,8 @@ from ekbaar.providers.payers import Payers
 # Sets a refund aside for a transfer, given its id, the payout's and whether that has gone, and returns its amount.
 BeginTransfer = Callable[[Connection, str, str, bool], Awaitable[int]]
 
+_BEFORE = "serial < (SELECT serial FROM payouts WHERE id = {})"
+
 
 class SellerBalance(Struct, frozen=True, kw_only=True):
     seller_id: str
@@ -68,11 +70,19 @@ class Payouts:
         run_id: str | None,
         status: PayoutStatus | None,
     ) -> Page[PayoutView]:
+        """Newest first. The cursor is the id of the last one seen."""
+        wanted = {
+            "seller_id = {}": seller_id,
+            "run_id = {}": run_id,
+            "status = {}": status,
+            _BEFORE: cursor or None,
+        }
+        given = {test: value for test, value in wanted.items() if value is not None}
+        tests = [test.format(f"${number}") for number, test in enumerate(given, start=2)]
         async with self.database.connection() as connection:
-            page = await PAYOUTS.page(
-                connection, cursor, limit, seller_id=seller_id, run_id=run_id, status=status
-            )
-        return Page([payout_view(payout) for payout in page.items], page.next_cursor)
+            clauses = f"WHERE {' AND '.join(tests) or 'true'} ORDER BY serial DESC LIMIT $1"
+            found = await PAYOUTS.select(connection, clauses, limit + 1, *given.values())
+        return Page(list(map(payout_view, found[:limit])), found[limit - 1].id if found[limit:] else None)
 
     async def balance(self, seller_id: str) -> SellerBalance:
         stages = (accounts.seller_held, accounts.seller_payable, accounts.payout_in_transit)
@@ -106,7 +116,7 @@ class Payouts:
         (owed,) = await obstacles(connection, {seller_id: amount_paise}, effects.now)
         if owed.obstacle:
             raise CannotPay(f"{seller_id} cannot be paid now: {owed.obstacle}.", reason=owed.obstacle)
-        (payout_id,) = await issue_ids(connection, self.sources, 1)
+        (payout_id,) = await issue_ids(connection, self.sources, self.payers.first.name, 1)
         payout = book_payout(self.payers, effects, owed, payout_id, approval_id=approval_id)
         return await _write(connection, payout, effects)
 
@@ -117,7 +127,7 @@ class Payouts:
         await take_turn(connection, "payouts")
         await require_no_freeze(connection)
         effects = Effects(self.sources, self.sources.now())
-        (payout_id,) = await issue_ids(connection, self.sources, 1)
+        (payout_id,) = await issue_ids(connection, self.sources, self.payers.first.name, 1)
         amount_paise = await self.begin_transfer(connection, refund_id, payout_id, False)
         owed = Owed(None, amount_paise, None, account.id, True)
         await BANK_ACCOUNTS.insert(

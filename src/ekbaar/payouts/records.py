@@ -62,7 +62,7 @@ class PayoutStatus(StrEnum):
 
 class Payout(Struct, frozen=True, kw_only=True):
     id: str  # also its reference and idempotency key at the aggregator
-    number: int = 0  # its place in the series, or 0 if it is of another
+    number: int = 0  # its place in its aggregator's series, or 0 if it has none
     run_id: str | None = None
     approval_id: str | None = None
     is_recovered: bool = False  # found at the aggregator after a restore, and so with neither of those

@@ -17,7 +17,7 @@ from ekbaar.core.settings import Settings
 from ekbaar.core.sources import Sources
 from ekbaar.core.work import Job
 from ekbaar.db.agenda import Agenda
-from ekbaar.db.leases import end_lease
+from ekbaar.db.leases import end_lease, lease_first_due
 from ekbaar.db.pool import Connection, Database, take_turn
 from ekbaar.payouts.booking import book_payout
 from ekbaar.payouts.effects import Effects, Trouble
@@ -182,7 +182,7 @@ class Runs:
                     connection, run.last_seller_id, _SELLERS_AT_ONCE, effects.now
                 )
                 payable = [each for each in owed if not each.obstacle]
-                ids = await issue_ids(connection, self._sources, len(payable))
+                ids = await issue_ids(connection, self._sources, self._payers.first.name, len(payable))
                 payouts = [
                     book_payout(self._payers, effects, each, payout_id, run_id=run.id)
                     for each, payout_id in zip(payable, ids, strict=True)
@@ -223,16 +223,7 @@ class Runs:
                 await self._schedule(connection, slot, now)
             self._scheduled_through, self._was_behind = slot, False
         async with self._database.connection() as connection:
-            claimed = await connection.fetchval(
-                """
-                UPDATE payout_runs SET due_at = $2 WHERE id = (
-                    SELECT id FROM payout_runs WHERE due_at <= $1 ORDER BY due_at LIMIT 1 FOR UPDATE SKIP LOCKED
-                )
-                RETURNING id
-                """,
-                now,
-                now + _LEASE,
-            )
+            claimed = await lease_first_due(connection, "payout_runs", "id", now, now + _LEASE)
             return await RUNS.select(connection, "WHERE id = $1", claimed) if claimed else []
 
     async def _schedule(self, connection: Connection, slot: datetime, now: datetime) -> None:

@@ -13,7 +13,7 @@ from ekbaar.payouts.bank_accounts import destination_of
 from ekbaar.payouts.desk import PayoutDesk
 from ekbaar.payouts.records import Payout
 from ekbaar.payouts.rules import Transfer
-from ekbaar.payouts.series import IS_WITHIN_REACH, read_series
+from ekbaar.payouts.series import IS_WITHIN_REACH, series_of
 from ekbaar.providers.errors import ProviderError
 from ekbaar.providers.freeze import Alarm, Gate, raise_alarm
 from ekbaar.providers.inbox import Channel, NotYet
@@ -102,7 +102,7 @@ class Sending:
             return None
         found = await self._desk.find(report.reference) if report.reference else None
         if found is None and report.reference:
-            await self._suspect(report.reference)
+            await self._suspect(connector.name, report.reference)
         if found is None or found[0].provider != connector.name:
             raise NotYet("it names no payout of ours", matters=report.state is PayoutState.PAID)
         await self._desk.change(
@@ -110,9 +110,9 @@ class Sending:
         )
         return found[0].id
 
-    async def _suspect(self, reference: str) -> None:
+    async def _suspect(self, provider: str, reference: str) -> None:
         """A payout is committed before it is sent, so news of one that we have yet to issue is proof."""
         async with self._database.connection() as connection:
-            series = await read_series(connection)
-            if series and series.number_of(reference) > series.issued:
+            series = await series_of(connection, self._sources, provider)
+            if series.number_of(reference) > series.issued:
                 await raise_alarm(connection, Alarm.PAYOUT_UNKNOWN)

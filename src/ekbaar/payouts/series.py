@@ -1,10 +1,10 @@
-"""Payouts' ids are a numbered series, which any backup of the database can work out again.
+"""Each aggregator's payouts have ids in a numbered series, which any backup of the database can work out again.
 
 So after a restore the payouts that were forgotten can be asked for by name, at an aggregator that lists none.
 And a copy of the database that goes on paying uses the ids that the other has used, which the aggregator refuses.
 
 A payout that is booked and never arrives leaves a hole, so a miss cannot end that search. Sending bounds the holes:
-a payout goes only if an aggregator is known to hold one that is within `reach` of it. The reach grows as the payout
+a payout goes only if its aggregator is known to hold one that is within `reach` of it. The reach grows as the payout
 waits, so no hole holds it for ever, and one that was forgotten cannot have waited for longer than the time lost.
 """
 
@@ -27,20 +27,23 @@ _DIGEST_BYTES = 10
 # As many as a worker sends at once. A square root keeps the search short: 1,215 ids for a day, 3,213 for a week.
 _FIRST_REACH = 32
 
-# `reach` as a condition on the payout `due`, at the time $2.
+# `reach` as a condition on the payout `due` of the aggregator $1, at the time $2.
 IS_WITHIN_REACH = f"""
-    due.number <= (SELECT coalesce(max(number), 0) FROM payouts WHERE provider_payout_id IS NOT NULL)
-        + {_FIRST_REACH} * sqrt(1 + greatest(date_part('epoch', $2::timestamptz - due.created_at), 0) / 60)
+    due.number <= (
+        SELECT coalesce(max(number), 0) FROM payouts WHERE provider = $1 AND provider_payout_id IS NOT NULL
+    ) + {_FIRST_REACH} * sqrt(1 + greatest(date_part('epoch', $2::timestamptz - due.created_at), 0) / 60)
 """
+_UPSERT = "INSERT INTO payout_series AS series VALUES ($1, $2) ON CONFLICT (provider) DO UPDATE SET issued ="
 
 
 class Series(Struct, frozen=True):
     seed: str
+    provider: str
     issued: int
 
     def id_of(self, number: int) -> str:
         head = number.to_bytes(_NUMBER_BYTES)
-        digest = hmac.digest(self.seed.encode(), head, "sha256")[:_DIGEST_BYTES]
+        digest = hmac.digest(self.seed.encode(), head + self.provider.encode(), "sha256")[:_DIGEST_BYTES]
         return "pyt_" + b32hexencode(head + digest).decode().lower().rstrip("=")
 
     def number_of(self, reference: str) -> int:
@@ -59,29 +62,31 @@ def reach(waited: timedelta) -> int:
     return ceil(_FIRST_REACH * sqrt(1 + waited / timedelta(minutes=1)))
 
 
-async def read_series(connection: Connection) -> Series | None:
-    row = await connection.fetchrow("SELECT seed, issued FROM payout_series")
-    return None if row is None else Series(*row)
-
-
-async def begin_series(connection: Connection, sources: Sources) -> Series:
-    """Unless it has begun."""
-    if series := await read_series(connection):
-        return series
+async def sow_seed(connection: Connection, sources: Sources) -> str:
+    """Unless there is one. All series follow from it, even that of an aggregator which is added after a backup."""
+    if seed := await connection.fetchval("SELECT seed FROM payout_seed"):
+        return str(seed)
     await connection.execute(
-        "INSERT INTO payout_series (seed, issued) VALUES ($1, 0) ON CONFLICT DO NOTHING", sources.new_token()
+        "INSERT INTO payout_seed (seed) VALUES ($1) ON CONFLICT DO NOTHING", sources.new_token()
     )
-    return await begin_series(connection, sources)
+    return await sow_seed(connection, sources)
 
 
-async def issue_ids(connection: Connection, sources: Sources, count: int) -> list[str]:
+async def series_of(connection: Connection, sources: Sources, provider: str) -> Series:
+    issued = await connection.fetchval("SELECT issued FROM payout_series WHERE provider = $1", provider)
+    return Series(await sow_seed(connection, sources), provider, issued or 0)
+
+
+async def issue_ids(connection: Connection, sources: Sources, provider: str, count: int) -> list[str]:
     """In the transaction that books them, so that the series has no holes."""
     if not count:
         return []
-    series = await begin_series(connection, sources)
-    last = await connection.fetchval("UPDATE payout_series SET issued = issued + $1 RETURNING issued", count)
+    last = await connection.fetchval(
+        f"{_UPSERT} series.issued + excluded.issued RETURNING issued", provider, count
+    )
+    series = Series(await sow_seed(connection, sources), provider, last)
     return [series.id_of(number) for number in range(last - count + 1, last + 1)]
 
 
-async def skip_past(connection: Connection, number: int) -> None:
-    await connection.execute("UPDATE payout_series SET issued = $1 WHERE issued < $1", number)
+async def skip_past(connection: Connection, provider: str, number: int) -> None:
+    await connection.execute(f"{_UPSERT} greatest(series.issued, excluded.issued)", provider, number)

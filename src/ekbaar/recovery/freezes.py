@@ -16,7 +16,7 @@ from ekbaar.core.money import format_paise
 from ekbaar.core.settings import Settings
 from ekbaar.core.sources import Sources
 from ekbaar.db.pool import Connection, Database, take_turn
-from ekbaar.payouts.series import begin_series
+from ekbaar.payouts.series import series_of, sow_seed
 from ekbaar.providers.freeze import Alarm, Freeze, read_freeze
 from ekbaar.providers.payers import channel_of
 from ekbaar.recovery.records import LEADS, RECOVERIES, SEARCHES, Lead, Recovery, Search, Trouble
@@ -191,7 +191,7 @@ class Freezes:
             await self._begin(connection, cause, vouched_at - _BEFORE_ALARM * is_alarm, is_alarm, now)
             await connection.execute("DELETE FROM alarms WHERE cause = $1", cause)
         await connection.execute(_BEAT, now)
-        await begin_series(connection, self.sources)
+        await sow_seed(connection, self.sources)
         return bool(doubts)
 
     async def _begin(
@@ -201,7 +201,10 @@ class Freezes:
         recovery = Recovery(
             id=self.sources.new_id("rcv"), cause=cause, vouched_at=vouched_at, began_at=now, is_held=hold
         )
-        issued = (await begin_series(connection, self.sources)).issued
+        issued = {
+            channel_of(name): (await series_of(connection, self.sources, name)).issued
+            for name in self.settings.payout_providers
+        }
         if earlier := await _current(connection):
             recovery = replace(
                 earlier,
@@ -227,7 +230,9 @@ class Freezes:
                     ]
                 ),
                 until=start_at + _CLOCK_MARGIN,
-                payouts=min([issued, *(each.payouts for each in unfinished if each.id == channel)]),
+                payouts=min(
+                    [issued.get(channel, 0), *(each.payouts for each in unfinished if each.id == channel)]
+                ),
                 due_at=start_at,
             )
             for channel in self.channels

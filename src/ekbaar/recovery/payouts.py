@@ -20,8 +20,7 @@ from ekbaar.payouts.effects import Effects
 from ekbaar.payouts.payouts import Payouts
 from ekbaar.payouts.records import BANK_ACCOUNTS, PAYOUTS, AccountStatus, BankAccount, Payout
 from ekbaar.payouts.rules import Transfer
-from ekbaar.payouts.series import PAYOUT_ID, Series, begin_series, reach, skip_past
-from ekbaar.providers.errors import NotNow
+from ekbaar.payouts.series import PAYOUT_ID, Series, reach, series_of, skip_past
 from ekbaar.providers.interface import Listing
 from ekbaar.providers.payers import channel_of
 from ekbaar.providers.payout_interface import PayoutConnector, PayoutReport, PayoutState
@@ -29,7 +28,6 @@ from ekbaar.recovery.records import LEADS, Clue, Lead, Search, Trouble, add_lead
 from ekbaar.sellers.directory import lock_sellers
 
 _GUESSES_AT_ONCE = 25
-_LISTS_FIRST_SECONDS = 1
 
 # Cashfree's id for a payee is our own for the account, even if we have forgotten registering it.
 _IS_PAYEE = "(payee_ids @> jsonb_build_object({provider}::text, {payee}::text) OR bank_accounts.id = {payee})"
@@ -58,14 +56,14 @@ class ForgottenPayouts:
     async def search(self, search: Search) -> str | None:
         """Store the leads on one page, and return the next page's cursor."""
         async with self.database.connection() as connection:
-            series = await begin_series(connection, self.sources)
+            series = await self._series(connection)
         listed = await self.connector.list_payouts(search.since, search.until, search.cursor)
         page = await self._guess(search, series) if listed is None else listed
         ours = {each.reference or "" for each in page.items if PAYOUT_ID.fullmatch(each.reference or "")}
 
         channel, now = channel_of(self.connector.name), self.sources.now()
         async with self.database.transaction() as connection:
-            await skip_past(connection, max(map(series.number_of, ours), default=0))
+            await skip_past(connection, series.provider, max(map(series.number_of, ours), default=0))
             rows = await connection.fetch(
                 "SELECT id FROM payouts WHERE id = ANY($1) AND provider_payout_id IS NOT NULL", list(ours)
             )
@@ -140,7 +138,7 @@ class ForgottenPayouts:
     async def _guess(self, search: Search, series: Series) -> Listing[PayoutReport]:
         """Ask for the next ids of the series. The cursor is the last number asked for.
 
-        It ends a whole `reach` past the last that any aggregator holds, since no later one can have been sent.
+        It ends a whole `reach` past the last that the aggregator holds, since no later one can have been sent.
         """
         first = int(search.cursor or search.payouts) + 1
         numbers = range(first, first + _GUESSES_AT_ONCE)
@@ -157,23 +155,11 @@ class ForgottenPayouts:
                 break
             if answer:
                 found[number] = answer
-        async with self.database.connection() as connection:
-            ((issued, is_listing),) = await connection.fetch(
-                """
-                SELECT issued, EXISTS (SELECT FROM searches WHERE id = ANY($1) AND due_at IS NOT NULL)
-                FROM payout_series
-                """,
-                [
-                    channel_of(name)
-                    for name, each in self.payouts.payers.connectors.items()
-                    if each.lists_payouts
-                ],
-            )
-        if numbers[-1] < max([issued, *found]) + reach(search.until - search.since):
-            return Listing(list(found.values()), str(numbers[-1]))
-        if is_listing:
-            raise NotNow("lists_first", "another aggregator may hold later payouts", _LISTS_FIRST_SECONDS)
-        return Listing(list(found.values()), None)
+        is_done = numbers[-1] >= max([series.issued, *found]) + reach(search.until - search.since)
+        return Listing(list(found.values()), None if is_done else str(numbers[-1]))
+
+    async def _series(self, connection: Connection) -> Series:
+        return await series_of(connection, self.sources, self.connector.name)
 
     async def _book(
         self, connection: Connection, report: PayoutReport, account: BankAccount, refund_id: str | None
@@ -182,7 +168,7 @@ class ForgottenPayouts:
         sent_at = report.created_at or effects.now
         payout = Payout(
             id=report.reference or "",
-            number=(await begin_series(connection, self.sources)).number_of(report.reference or ""),
+            number=(await self._series(connection)).number_of(report.reference or ""),
             is_recovered=True,
             seller_id=account.seller_id,
             refund_id=refund_id,

@@ -165,7 +165,7 @@ async def _seller(reading: Reading, seller_id: str) -> Parts:
     yield name, reading.today, payable, why, accounts.seller_payable(seller_id)
     yield name, reading.today, pending_paise, "On its way", accounts.payout_in_transit(seller_id)
     for payout in await connection.fetch(
-        f"SELECT * FROM payouts WHERE seller_id = $1 ORDER BY id DESC LIMIT {_RECENT_PAYOUTS}", seller_id
+        f"SELECT * FROM payouts WHERE seller_id = $1 ORDER BY serial DESC LIMIT {_RECENT_PAYOUTS}", seller_id
     ):
         yield _payout_row(payout)
     yield Tie(f"Pending payouts, to {accounts.payout_in_transit(seller_id)}", pending_paise, in_transit)

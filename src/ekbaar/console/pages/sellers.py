@@ -7,7 +7,7 @@ from ekbaar.console.visit import Visit
 from ekbaar.core.bodies import checked
 from ekbaar.ledger import accounts
 from ekbaar.lookups import books, paying_out, queues
-from ekbaar.lookups.reading import AFTER_ALL_IDS
+from ekbaar.lookups.reading import below_number
 from ekbaar.payouts.bank_accounts import current_account
 from ekbaar.payouts.pauses import EVERYBODY, PauseRequest, ResumeRequest
 from ekbaar.payouts.records import account_view
@@ -44,7 +44,7 @@ async def show(visit: Visit) -> Page:
             tab=tab,
             found=await books.entries(connection, _STATEMENTS[tab](seller.id), visit.cursor, None)
             if tab in _STATEMENTS
-            else await paying_out.payouts(connection, visit.cursor or AFTER_ALL_IDS, None, seller.id),
+            else await paying_out.payouts(connection, below_number(visit.cursor), None, seller.id),
         )
 
 

@@ -65,16 +65,22 @@ CREATE TABLE payout_runs (
 );
 CREATE INDEX payout_runs_due ON payout_runs (due_at) WHERE due_at IS NOT NULL;
 
--- One row. Payouts' ids are a series that follows from it, so those that were forgotten can be asked for by name.
-CREATE TABLE payout_series (
+-- One row. Payouts' ids follow from it, so those that were forgotten can be asked for by name.
+CREATE TABLE payout_seed (
     is_only boolean PRIMARY KEY DEFAULT true CHECK (is_only),
-    seed    text NOT NULL,
-    issued  bigint NOT NULL
+    seed    text NOT NULL
+);
+
+-- Each aggregator has its own, so that payouts which one never took leave no hole in another's.
+CREATE TABLE payout_series (
+    provider text COLLATE "C" PRIMARY KEY,
+    issued   bigint NOT NULL
 );
 
 CREATE TABLE payouts (
     id                 text COLLATE "C" PRIMARY KEY,
-    number             bigint NOT NULL DEFAULT 0,  -- its place in the series, or 0 if it is of another
+    serial             bigint GENERATED ALWAYS AS IDENTITY UNIQUE,  -- the order of booking, which ids do not tell
+    number             bigint NOT NULL DEFAULT 0,  -- its place in its aggregator's series, or 0 if it has none
     run_id             text COLLATE "C" REFERENCES payout_runs,
     -- Rule: an approval pays once.
     approval_id        text COLLATE "C" UNIQUE REFERENCES approvals,
@@ -107,12 +113,12 @@ CREATE TABLE payouts (
     -- Rule: a run pays a seller once.
     UNIQUE (run_id, seller_id)
 );
-CREATE INDEX payouts_by_seller ON payouts (seller_id, id);
-CREATE INDEX payouts_by_age ON payouts (created_at, id);
+CREATE INDEX payouts_by_seller ON payouts (seller_id, serial);
+CREATE INDEX payouts_by_age ON payouts (created_at, serial);
 CREATE INDEX payouts_by_utr ON payouts (utr) WHERE utr IS NOT NULL;
 CREATE INDEX payouts_by_provider_id ON payouts (provider_payout_id) WHERE provider_payout_id IS NOT NULL;
-CREATE INDEX payouts_arrived ON payouts (number) WHERE provider_payout_id IS NOT NULL;
-CREATE INDEX payouts_undone ON payouts (id) WHERE status IN ('FAILED', 'RETURNED');
+CREATE INDEX payouts_arrived ON payouts (provider, number) WHERE provider_payout_id IS NOT NULL;
+CREATE INDEX payouts_undone ON payouts (serial) WHERE status IN ('FAILED', 'RETURNED');
 CREATE INDEX payouts_by_tag ON payouts (right(id, 16));
 CREATE INDEX payouts_due ON payouts (provider, due_at) WHERE due_at IS NOT NULL;
 CREATE INDEX payouts_paused ON payouts (seller_id) WHERE reason = 'paused';

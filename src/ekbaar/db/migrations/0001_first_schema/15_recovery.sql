@@ -59,7 +59,7 @@ CREATE TABLE searches (
     id       text COLLATE "C" PRIMARY KEY,  -- razorpay, or razorpay/payouts
     since    timestamptz NOT NULL,
     until    timestamptz NOT NULL,
-    payouts  bigint NOT NULL,  -- how many of the series the database had issued
+    payouts  bigint NOT NULL,  -- how many of its series the database had issued
     cursor   text,
     errors   integer NOT NULL,
     error    text,
