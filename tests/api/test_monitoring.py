@@ -102,4 +102,5 @@ async def test_no_scrape_reads_a_whole_table_that_grows_with_trade(database):
         "payments_due",
         "payouts_awaited",
         "payouts_due",
+        "payouts_unsent",
     }
