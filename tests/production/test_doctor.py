@@ -85,7 +85,10 @@ async def test_each_check_passes_and_fails_and_no_failure_hides_another(market, 
     assert [call["method"] for call in await market.calls()] == ["GET"] * 4
     assert await market.everything() == before
 
-    assert await unwell(is_dev=False) == failed("settings")  # They are the samples.
+    assert await unwell(is_dev=False) == ALONE | {"settings": "advice"}  # a rehearsal
+    assert await unwell(is_dev=False, public_url="https://pay.shop.test") == failed(
+        "settings"
+    )  # with samples
     assert await unwell(routes={"card": [Route(provider="nobody")]}) == failed("settings")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("EKBAAR_PROVIDERS", '{"razorpay": {"key_id": "real", "key_secret": "real"}}')

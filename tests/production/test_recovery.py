@@ -62,9 +62,10 @@ async def test_a_forgotten_day_is_found_booked_and_reconciled(site, monkeypatch)
     assert await site.stage() is None
     assert await site.control("books", "GET") == books
     assert await site.balances() == balances
-    assert [(each["id"], each["status"]) for each in await site.payouts()] == [
+    # They are booked again in the order in which they are found.
+    assert sorted((each["id"], each["status"]) for each in await site.payouts()) == sorted(
         (each["id"], "PAID") for each in payouts
-    ]
+    )
     assert {(await site.fresh(each))["status"] for each in (refund, begun, payment)} == {"SUCCEEDED"}
     assert "checkout.expired" not in await site.events(begun)
     assert await site.case_kinds() == ["database_restored"]

@@ -204,7 +204,7 @@ class Settings(BaseSettings):
             f"providers.{name}": each for name, each in self.providers.items()
         }
         sections |= {f"payout_providers.{name}": each for name, each in self.payout_providers.items()}
-        if not self._is_rehearsal():
+        if not self.is_rehearsal:
             for section, provider in sections.items():
                 secrets[f"{section}.key_secret"] = [provider.key_secret]
                 if provider.webhook_secrets:
@@ -222,7 +222,8 @@ class Settings(BaseSettings):
         if problems:
             raise SetupError("These settings are not fit for use outside dev:\n  " + "\n  ".join(problems))
 
-    def _is_rehearsal(self) -> bool:
+    @property
+    def is_rehearsal(self) -> bool:
         """No buyer can be sent here, and every aggregator is a sandbox: a real one takes no sample key."""
         providers = [*self.providers.values(), *self.payout_providers.values()]
         urls = [self.public_url, *(each.base_url for each in providers)]

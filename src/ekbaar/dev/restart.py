@@ -3,6 +3,7 @@
 from ekbaar.core.errors import SetupError
 from ekbaar.db.file_locks import opened, try_lock
 from ekbaar.dev.folder import DevFolder
+from ekbaar.providers.freeze import Passage
 from ekbaar.sandbox import Sandbox
 from ekbaar.services import Services
 
@@ -15,6 +16,8 @@ async def catch_up(services: Services, sandbox: Sandbox) -> None:
 
 async def catch_up_if_stopped(services: Services, folder: DevFolder) -> None:
     """For a command. The sandbox is started only to answer the search."""
+    if await services.recovering.gate.passage() is not Passage.SEARCHING:
+        return
     with opened(folder.lock_file) as lock:
         if (state := folder.read_state()) is None or not try_lock(lock):
             return

@@ -56,6 +56,13 @@ async def _settings(settings: Settings, *, is_dev: bool) -> Finding:
         return Finding("settings", "failed", str(error), _MEND_SETTINGS)
     if is_dev:
         return Finding("settings", "ok", "They are a dev stack's, with the sandbox and play money.")
+    if settings.is_rehearsal:
+        return Finding(
+            "settings",
+            "advice",
+            "They are a rehearsal's, with the sandbox's public keys and play money.",
+            "To go live, give real keys, an https public_url and a new database.",
+        )
     if not (settings.public_url or "").startswith("https://"):
         return Finding(
             "settings",
