@@ -116,6 +116,20 @@ async def test_a_transaction_that_writes_nothing_waits_for_the_standby_too(datab
                 await connection.execute("SELECT FROM payments")
 
 
+async def test_a_cancelled_wait_is_a_failure_though_another_task_is_next_for_the_connection(database_url, pair):
+    primary, standby = pair
+
+    async def write(database):
+        async with database.transaction() as connection:
+            await connection.execute("SELECT FROM payments")
+
+    async with open_database(database_url, connections=1) as database:
+        await database.ping()
+        async with frozen(standby), ending_each_wait(primary):
+            outcomes = await asyncio.gather(*(write(database) for _ in range(3)), return_exceptions=True)
+    assert [type(each) for each in outcomes] == [StandbyMissing] * 3
+
+
 async def test_a_restarted_primary_is_not_read_until_its_standby_has_caught_up(database, pair):
     primary, standby = pair
 

@@ -103,11 +103,12 @@ class Database:
                 _drop(connection)
                 raise DatabaseUnavailable from error
             raise
+        else:
+            if cancelled_waits:  # Before the release, after which they are the next user's.
+                raise StandbyMissing
         finally:
             # Releasing rolls back a transaction that was left open.
             await self._pool.release(cast(Any, connection), timeout=CONNECT_SECONDS)
-        if cancelled_waits:
-            raise StandbyMissing
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[Connection]:
