@@ -482,6 +482,7 @@ async def test_payouts_that_one_aggregator_never_took_hold_up_and_hide_none_at_a
         ("razorpay", 200_00, "PAID"),
         ("razorpay", 100_00, "PAID"),
     ]
+    assert (await site.call("GET", "/payouts?cursor=pyt_0")).body["field"] == "cursor"
 
     await site.restore(backup)
     await site.recover()

@@ -116,7 +116,9 @@ async def test_a_transaction_that_writes_nothing_waits_for_the_standby_too(datab
                 await connection.execute("SELECT FROM payments")
 
 
-async def test_a_cancelled_wait_is_a_failure_though_another_task_is_next_for_the_connection(database_url, pair):
+async def test_a_cancelled_wait_is_a_failure_though_another_task_is_next_for_the_connection(
+    database_url, pair
+):
     primary, standby = pair
 
     async def write(database):

@@ -110,7 +110,7 @@ async def _payouts(connection: Connection, sale: Sale, journals: list[Booked]) -
         for payout in await PAYOUTS.select(
             connection,
             "WHERE seller_id = $1 AND created_at >= $2 AND approval_id IS NULL "
-            f"ORDER BY serial LIMIT {_PAYOUTS_FOLLOWED}",
+            f"ORDER BY (created_at, serial) LIMIT {_PAYOUTS_FOLLOWED}",
             sale.get(SellerOrder, release.cause_id).seller_id,
             release.recorded_at,
         ):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ekbaar.core.errors import NotFound
+from ekbaar.core.errors import Invalid, NotFound
 from ekbaar.core.money import format_paise
 from ekbaar.core.paging import Page
 from ekbaar.core.sources import Sources
@@ -79,6 +79,8 @@ class Payouts:
         }
         given = {test: value for test, value in wanted.items() if value is not None}
         tests = [test.format(f"${number}") for number, test in enumerate(given, start=2)]
+        if cursor and await self.desk.find(cursor) is None:
+            raise Invalid("cursor", f"there is no payout {cursor}")
         async with self.database.connection() as connection:
             clauses = f"WHERE {' AND '.join(tests) or 'true'} ORDER BY serial DESC LIMIT $1"
             found = await PAYOUTS.select(connection, clauses, limit + 1, *given.values())

@@ -25,7 +25,7 @@ IS_OPEN = "(outcome IS NULL OR outcome = 'suspense')"
 _PAYOUT_WITH = """(
     SELECT id FROM payouts WHERE {} AND paid_from = {row}.account
         AND ist_day(created_at) BETWEEN {row}.day - 120 AND {row}.day + 1
-    ORDER BY id DESC LIMIT 1
+    ORDER BY (created_at, serial) DESC LIMIT 1  -- as one value, so that no index is walked for its order
 )"""
 PAYOUT_OF_LINE = f"""coalesce(
     {_PAYOUT_WITH.format("right(id, 16) = ANY(lower(line.tokens::text)::text[])", row="line")},

@@ -43,7 +43,7 @@ _AGGREGATOR_STEPS = {"capture": "Payment", "surplus": "Surplus payment", "refund
 _SHARES = """
     SELECT sold.*, amount_paise - fees_paise - taken_back AS owed_paise, released_at, (
         SELECT id FROM payouts WHERE seller_id = sold.seller_id AND created_at >= released_at
-            AND run_id IS NOT NULL AND status IN ('PENDING', 'PAID') ORDER BY id LIMIT 1
+            AND run_id IS NOT NULL AND status IN ('PENDING', 'PAID') ORDER BY (created_at, serial) LIMIT 1
     ) AS payout_id
     FROM seller_orders AS sold, LATERAL (
         SELECT coalesce(sum(refunded_paise + discount_paise + charged_back_paise - fees_paise), 0)::bigint AS taken_back
