@@ -20,7 +20,7 @@ _TABLES = (
         "events",
         "deliveries",
     ),
-    *("journals", "entries", "tax_postings", "tax_changes", "receivables"),
+    *("journals", "entries", "assessments", "tax_changes", "receivables"),
 )
 _OUR_IDS = (
     *("id", "key", "checkout_id", "attempt_id", "cause_id", "seller_order_id", "subject_id", "event_id"),

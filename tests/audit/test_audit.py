@@ -4,6 +4,7 @@ import pytest
 from ekbaar.audit import payouts, recon, tax
 from ekbaar.audit.run import PROOFS
 from ekbaar.dev.client import Client
+from tests.levies import set_levies
 from tests.market import DAY, order
 
 
@@ -54,11 +55,11 @@ async def test_each_proof_of_tax_and_payouts_can_fail(open_market):
     await market.earn("wool", 6_00_000_00)
     await market.approved("payout", seller_id="silks", amount_paise=1_00)
     await market.run_payouts()
-    tds = "WHERE head = 'tds' AND seller_id = 'silks' AND kind ="
+    sale, refund = (f"seller_id = 'silks' AND kind = '{kind}'" for kind in ("sale", "refund"))
     damages = {
-        f"UPDATE tax_postings SET base_paise = 118000 {tds} 'sale'": "has 100 for 118000 at 10 bps",
-        f"UPDATE tax_postings SET rule = 'ITA 1961 s.194-O' {tds} 'sale'": "has 100 for 100000 at 10 bps",
-        f"UPDATE tax_postings SET paise = -101 {tds} 'refund'": "is left with -1 of tds",
+        set_levies("tds", "base_paise", 118000, sale): "has 100 for 118000 at 10 bps",
+        set_levies("tds", "rule", "'ITA 1961 s.194-O'", sale): "has 100 for 100000 at 10 bps",
+        set_levies("tds", "paise", -101, refund): "is left with -1 of tds",
         "UPDATE reversals SET refunded_paise = 100000": "is left with 90 of tds",
         "DELETE FROM journals WHERE kind = 'tax_true_up'": "has 0 in tds_payable, not -60000",
         "DELETE FROM tax_totals": "does not equal its postings",

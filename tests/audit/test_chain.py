@@ -244,9 +244,9 @@ async def test_a_guard_that_is_missing_disabled_or_hollowed_out_is_named(books):
             "trigger skim on entries is not one of ours"
         ),
         """
-        CREATE OR REPLACE FUNCTION tax_change_of(posting tax_postings) RETURNS SETOF tax_changes LANGUAGE sql
+        CREATE OR REPLACE FUNCTION tax_changes_of(borne assessments) RETURNS SETOF tax_changes LANGUAGE sql
         AS 'SELECT * FROM tax_changes WHERE false'
-        """: "function tax_change_of(tax_postings) has been altered",
+        """: "function tax_changes_of(assessments) has been altered",
         "CREATE OR REPLACE FUNCTION line_kind_of(journal_kind text) RETURNS text RETURN NULL": (
             "function line_kind_of(text) has been altered"
         ),

@@ -13,6 +13,7 @@ import pytest
 from ekbaar.access.keys import Scope
 from ekbaar.ledger.accounts import nature_of
 from ekbaar.reports.catalogue import CATALOGUE
+from tests.levies import set_levies
 from tests.market import bearer
 from tests.processes.site import EKBAAR
 from tests.reports.conftest import sheets_of
@@ -200,30 +201,26 @@ async def test_money_is_found_by_order_utr_or_seller(books):
 @pytest.mark.parametrize(
     ("change", "broken"),
     [
-        ("receivables SET amount_paise = amount_paise + $1", "cover morning"),
-        ("batches SET received_paise = received_paise + $1", "morning"),
-        ("statements SET opening_paise = opening_paise + $1", "bank-reconciliation"),
-        ("seller_orders SET fees_paise = fees_paise + $1", "where-is"),
-        ("tax_postings SET paise = paise + $1 WHERE head = 'tds'", "tds seller-statement seller-balances"),
+        ("UPDATE receivables SET amount_paise = amount_paise + $1", "cover morning"),
+        ("UPDATE batches SET received_paise = received_paise + $1", "morning"),
+        ("UPDATE statements SET opening_paise = opening_paise + $1", "bank-reconciliation"),
+        (set_levies("tds", "paise", "paise + $1"), "tds seller-statement seller-balances where-is"),
+        (set_levies("tcs_cgst", "paise", "paise + $1"), "gstr8 seller-statement seller-balances"),
+        (set_levies("igst", "base_paise", "base_paise + $1"), "commission-invoices"),
         (
-            "tax_postings SET paise = paise + $1 WHERE head = 'tcs_cgst'",
-            "gstr8 seller-statement seller-balances",
-        ),
-        ("tax_postings SET base_paise = base_paise + $1 WHERE head = 'igst'", "commission-invoices"),
-        (
-            "entries SET amount_paise = amount_paise + $1 WHERE account = 'commission'",
+            "UPDATE entries SET amount_paise = amount_paise + $1 WHERE account = 'commission'",
             "commission-invoices summary-journal",
         ),
     ],
 )
 async def test_a_paisa_out_of_place_fails_the_reports_that_rest_on_it(books, change, broken):
-    async with books.tampered(f"UPDATE {change}"):
+    async with books.tampered(change):
         reports = {name: await books.report(name, **query) for name, query in questions(books).items()}
     assert {name for name, report in reports.items() if not report["ties_out"]} == set(broken.split())
 
 
 async def test_a_file_that_does_not_tie_says_so_wherever_it_goes(books, tmp_path):
-    async with books.tampered("UPDATE tax_postings SET paise = paise + $1 WHERE head = 'tds'"):
+    async with books.tampered(set_levies("tds", "paise", "paise + $1")):
         headers, _ = await books.file("/reports/tds?format=csv")
         result = command(books, "report", "tds", "-o", str(file := tmp_path / "tds.xlsx"))
     assert headers["Ekbaar-Ties-Out"] == "false"

@@ -5,7 +5,7 @@ from tests.market import BUYER, DAY
 from tests.recon.conftest import Finance
 
 BOOKS = """
-    journals entries seals trail checkouts seller_orders payments charges refunds refund_tries reversals tax_postings
+    journals entries seals trail checkouts seller_orders payments charges refunds refund_tries reversals assessments
     payouts bank_accounts originals original_parts batches settlement_lines bank_lines
 """.split()  # noqa: SIM905
 

@@ -11,7 +11,7 @@ from ekbaar.core.errors import Invalid
 from ekbaar.payments.records import Refund, SellerOrder
 from ekbaar.payments.requests import RefundRequest
 from ekbaar.payments.rules import refunds
-from ekbaar.tax.postings import TaxPosting
+from ekbaar.tax.assessments import Assessment
 from tests.market import order
 from tests.payments.table import Table, rates_of
 
@@ -33,8 +33,12 @@ def sold(*orders, seller=COMPANY, **more):
     return table
 
 
+def levies(table):
+    return [levy for each in table.sale.all(Assessment) for levy in each.levies]
+
+
 def withheld(table):
-    return {each.head: each.paise for each in table.sale.all(TaxPosting) if each.paise}
+    return {each.head: each.paise for each in levies(table) if each.paise}
 
 
 def refund(table, place, paise):
@@ -114,7 +118,7 @@ def test_three_part_refunds_reverse_exactly_the_hundred_paise_of_tds():
     table = sold(SAREE)
     for paise in (393_33, 393_33, 393_34):
         refund(table, 0, paise)
-    assert [each.paise for each in table.sale.all(TaxPosting) if each.head == "tds"] == [100, -33, -33, -34]
+    assert [each.paise for each in levies(table) if each.head == "tds"] == [100, -33, -33, -34]
 
 
 @pytest.fixture
@@ -132,7 +136,7 @@ def test_midnight_in_india_divides_days_in_any_server_time_zone(zone, server_zon
         table = Table(SAREE, rates=RATES, seller=COMPANY)
         table.time = instant  # A change takes a second.
         table.pay()
-        days.append({each.day for each in table.sale.all(TaxPosting)})
+        days.append({each.day for each in table.sale.all(Assessment)})
     assert days == [{date(2027, 3, 31)}, {date(2027, 4, 1)}]
 
 
@@ -179,4 +183,4 @@ def test_any_series_of_part_refunds_reverses_exactly_what_was_charged(cart, step
     table.run(lambda change: refunds.ask(change, table.id, rest))
     assert table.nonzero() == {"provider_receivable:psp": total_paise, "buyer_payable": -total_paise}
     for column in ("base_paise", "paise", "due_paise"):
-        assert sum(getattr(each, column) for each in table.sale.all(TaxPosting)) == 0
+        assert sum(getattr(each, column) for each in levies(table)) == 0

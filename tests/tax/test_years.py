@@ -36,9 +36,7 @@ async def set_rate(market, name, value, day=None):
 async def test_a_sale_of_1180_leaves_the_seller_1034_76_and_three_refunds_undo_it(market):
     payment = await market.paid(SAREE)
     assert await market.owed("silks") == (1034_76, 0, 0, 0)
-    postings = await market.sql(
-        "SELECT head, base_paise, rate_bps, rule, paise FROM tax_postings ORDER BY id"
-    )
+    postings = await market.sql("SELECT head, base_paise, rate_bps, rule, paise FROM tax_postings")
     assert [tuple(each) for each in postings] == [
         ("commission", 1180_00, None, "agreed with the seller", 118_00),
         ("cgst", 118_00, 1800, "GST on services", 10_62),

@@ -14,7 +14,7 @@ from ekbaar.db.pool import Connection, take_turn
 from ekbaar.ledger import accounts
 from ekbaar.ledger.journals import Journal, Line, credit, debit, find_journals, netted, post
 from ekbaar.sellers.directory import lock_sellers
-from ekbaar.tax.postings import Head
+from ekbaar.tax.assessments import Head
 
 _MAX_ROUNDING_PAISE = 10_00  # income tax rounds to ten rupees
 _FIRST_DAY = date(2000, 1, 1)

@@ -12,12 +12,15 @@ _EXPECTED = f"""
     UNION ALL
     SELECT checkout_id, account, paise
     FROM seller_orders AS sold JOIN checkouts ON checkouts.id = checkout_id, LATERAL (VALUES
-        (coalesce('seller_held:' || seller_id, 'platform_revenue'), released_paise + fees_paise - sold.amount_paise),
+        (coalesce('seller_held:' || seller_id, 'platform_revenue'), released_paise - sold.amount_paise),
         (coalesce('seller_payable:' || seller_id, 'platform_revenue'), -released_paise),
         ('promotions', discount_paise)
     ) AS lines (account, paise) WHERE status = 'PAID'
     UNION ALL
     SELECT checkout_id, {TAX_ACCOUNT}, -paise FROM tax_postings WHERE checkout_id IS NOT NULL
+    UNION ALL
+    SELECT sold.checkout_id, coalesce('seller_held:' || sold.seller_id, 'platform_revenue'), paise
+    FROM tax_postings AS posting JOIN seller_orders AS sold ON sold.id = seller_order_id WHERE posting.kind = 'sale'
     UNION ALL
     SELECT back.checkout_id, account, paise
     FROM reversals AS back JOIN seller_orders ON seller_orders.id = seller_order_id, LATERAL (VALUES

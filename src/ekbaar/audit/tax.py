@@ -13,7 +13,10 @@ PROOFS = [
     Proof(
         "Each tax on a seller's sale is its base at its rate, and that rate was in force",
         """
-        SELECT format('posting %s has %s for %s at %s bps on %s', id, due_paise, base_paise, rate_bps, day)
+        SELECT format(
+            'the %s of assessment %s has %s for %s at %s bps on %s',
+            head, assessment_id, due_paise, base_paise, rate_bps, day
+        )
         FROM tax_postings
         WHERE kind = 'sale' AND seller_id IS NOT NULL AND rate_bps > 0 AND (
             due_paise <> round(base_paise::numeric * rate_bps / CASE WHEN head ~ '[cs]gst' THEN 20000 ELSE 10000 END)
@@ -66,8 +69,8 @@ PROOFS = [
             SELECT month, seller_id, head, gross_paise, due_paise, waivable_paise, taken_paise
             FROM (TABLE tax_totals UNION ALL TABLE tax_changes) AS kept
             UNION ALL
-            SELECT month, seller_id, head, -gross_paise, -due_paise, -waivable_paise, -taken_paise
-            FROM tax_postings_as_changes
+            SELECT month, change.seller_id, head, -gross_paise, -due_paise, -waivable_paise, -taken_paise
+            FROM assessments, tax_changes_of(assessments) AS change
         ) AS each_side
         GROUP BY month, seller_id, head
         HAVING (sum(gross_paise), sum(due_paise), sum(waivable_paise), sum(taken_paise)) <> (0, 0, 0, 0)

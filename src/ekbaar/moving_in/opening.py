@@ -24,15 +24,15 @@ from ekbaar.ledger import accounts
 from ekbaar.ledger.journals import Journal, Line, credit, netted, post
 from ekbaar.ledger.months import covering_lock, keep_months_open
 from ekbaar.moving_in.sheet import BalanceRow, SellerRow, read_sheet
-from ekbaar.moving_in.year_so_far import opening_postings
+from ekbaar.moving_in.year_so_far import opening_assessments
 from ekbaar.payouts.bank_accounts import BankAccounts
 from ekbaar.payouts.pauses import PAUSES, Pause
 from ekbaar.payouts.records import BANK_ACCOUNTS
 from ekbaar.recon.first_day import begin_on
 from ekbaar.recon.originals import Original, Originals, get_original, sha256_of
 from ekbaar.sellers.directory import NeedsApproval, Sellers, save_sellers
+from ekbaar.tax.assessments import ASSESSMENTS, Head
 from ekbaar.tax.levies import Levier
-from ekbaar.tax.postings import POSTINGS, Head
 from ekbaar.tax.rates import read_rates
 
 # Three lakh sellers come to about 50 MB as CSV.
@@ -148,13 +148,13 @@ class MovingIn:
     async def _add_sellers(
         self, connection: Connection, rows: Sequence[SellerRow], levier: Levier, file_id: str
     ) -> None:
-        now, postings = self.sources.now(), []
+        now, assessments = self.sources.now(), []
         drafts = [await self.sellers.draft(row.seller_id, row.request) for row in rows]
         for row, saved in zip(rows, await save_sellers(connection, drafts), strict=True):
             if isinstance(saved, NeedsApproval):
                 raise BadFile(str(saved), row.row)
-            postings += opening_postings(row, saved, levier, file_id)
-        await POSTINGS.insert(connection, postings)
+            assessments += opening_assessments(row, saved, levier, file_id)
+        await ASSESSMENTS.insert(connection, assessments)
         await PAUSES.save(
             connection, [Pause(row.seller_id, row.pause_reason, now) for row in rows if row.pause_reason]
         )

@@ -1,16 +1,16 @@
-"""A seller's TDS before moving in, as postings from which a true-up can carry on."""
-
-from msgspec.structs import replace
+"""A seller's TDS before moving in, as an assessment from which a true-up can carry on."""
 
 from ekbaar.core.clock import start_of_financial_year
 from ekbaar.files.errors import BadFile
 from ekbaar.moving_in.sheet import SellerRow
 from ekbaar.sellers.records import Seller
+from ekbaar.tax.assessments import Assessment, Head, Levy
 from ekbaar.tax.levies import Levier, TaxProfile
-from ekbaar.tax.postings import Head, TaxPosting
+
+_RULE = "before moving in"
 
 
-def opening_postings(row: SellerRow, seller: Seller, levier: Levier, cause_id: str) -> list[TaxPosting]:
+def opening_assessments(row: SellerRow, seller: Seller, levier: Levier, cause_id: str) -> list[Assessment]:
     """What the old books deducted stands. What they waived under the threshold falls due once it is passed."""
     if not row.sales_paise:
         return []
@@ -22,31 +22,19 @@ def opening_postings(row: SellerRow, seller: Seller, levier: Levier, cause_id: s
         has_threshold=seller.has_tds_threshold,
     )
     levy = levier.tds(profile, max(row.sales_paise - row.returns_paise, 0))
-    taken = TaxPosting(
-        id=f"opening:{seller.id}:taken",
-        kind="opening",
-        cause_id=cause_id,
-        day=levier.day,
-        seller_id=seller.id,
-        pan_key=seller.pan_key,
-        seller_state=seller.state,
-        gstin_suffix=seller.gstin_suffix,
-        head=Head.TDS,
-        base_paise=row.sales_paise,
-        rate_bps=None,
-        rule="before moving in",
-        paise=row.tds_paise,
-        due_paise=row.tds_paise,
-    )
-    waived_paise = levy.later_paise - row.tds_paise
-    if waived_paise <= 0:
-        return [taken]
-    waived = replace(
-        taken,
-        id=f"opening:{seller.id}:waived",
-        base_paise=0,
-        paise=0,
-        due_paise=waived_paise,
-        is_waivable=True,
-    )
-    return [taken, waived]
+    levies = [Levy(Head.TDS, row.sales_paise, None, _RULE, paise=row.tds_paise, due_paise=row.tds_paise)]
+    if levy.is_waivable and (waived_paise := levy.due_paise - row.tds_paise) > 0:
+        levies.append(Levy(Head.TDS, 0, None, _RULE, paise=0, due_paise=waived_paise, is_waivable=True))
+    return [
+        Assessment(
+            id=f"opening:{seller.id}",
+            kind="opening",
+            cause_id=cause_id,
+            day=levier.day,
+            seller_id=seller.id,
+            pan_key=seller.pan_key,
+            seller_state=seller.state,
+            gstin_suffix=seller.gstin_suffix,
+            levies=tuple(levies),
+        )
+    ]

@@ -6,7 +6,7 @@ from ekbaar.ledger import accounts
 from ekbaar.ledger.journals import Line, credit, debit
 from ekbaar.payments.records import Payment, Reversal, SellerOrder
 from ekbaar.payments.sale import Sale
-from ekbaar.tax.postings import TaxPosting
+from ekbaar.tax.assessments import Assessment
 
 
 def capture(sale: Sale, paid_from: str) -> list[Line]:
@@ -18,12 +18,12 @@ def capture(sale: Sale, paid_from: str) -> list[Line]:
     ]
 
 
-def withheld(sale: Sale, postings: Iterable[TaxPosting]) -> list[Line]:
-    """Commission and tax. A refund's postings are negative, and so give them back."""
+def withheld(sale: Sale, assessments: Iterable[Assessment]) -> list[Line]:
+    """Commission and tax. A refund's levies are negative, and so give them back."""
     lines = []
-    for each in postings:
+    for each in assessments:
         lines.append(debit(_earner(sale.get(SellerOrder, each.seller_order_id or "")), each.paise))
-        lines.append(credit(each.head.account, each.paise))
+        lines += [credit(levy.head.account, levy.paise) for levy in each.levies]
     return lines
 
 

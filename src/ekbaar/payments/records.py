@@ -68,7 +68,6 @@ class SellerOrder(Struct, frozen=True, kw_only=True):
     taxable_paise: int = 0
     exempt_paise: int = 0
     commission_paise: int = 0
-    fees_paise: int = 0  # the commission and every tax, once the checkout is paid
     delivered_at: datetime | None = None
     release_at: datetime | None = None  # the end of its return window
     hold_reason: str | None = None

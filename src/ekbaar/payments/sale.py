@@ -1,5 +1,6 @@
 """A checkout with everything that belongs to it, and the questions that rules ask of it."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from operator import attrgetter
@@ -23,7 +24,7 @@ from ekbaar.payments.records import (
     SellerOrder,
 )
 from ekbaar.providers.interface import ChargeState, RefundState
-from ekbaar.tax.postings import TaxPosting
+from ekbaar.tax.assessments import Assessment
 
 Record = Struct
 R = TypeVar("R", bound=Record)
@@ -38,7 +39,7 @@ KEYS: dict[type[Record], tuple[str, ...]] = {
     RefundTry: ("reference",),
     Dispute: ("id",),
     Reversal: ("checkout_id", "number"),
-    TaxPosting: ("id",),
+    Assessment: ("id",),
 }
 NAMES: dict[type[Record], str] = {
     Checkout: "checkout",
@@ -57,13 +58,12 @@ def key_of(record: Record) -> object:
     return _KEY_GETTERS[type(record)](record)
 
 
-@dataclass(frozen=True, slots=True)
-class Remainder:
+class Remainder(Struct, frozen=True):
     """What refunds and chargebacks have left of a seller order."""
 
     refundable_paise: int  # of what the buyer paid for it
     discount_paise: int
-    fees_paise: int
+    fees_paise: int  # the commission and every tax
     charged_back_paise: int
 
     @property
@@ -204,9 +204,13 @@ class Sale:
 
     def remainders(self) -> dict[str, Remainder]:
         """By seller order."""
+        fees: dict[str | None, int] = defaultdict(int)
+        for borne in self.all(Assessment):
+            if borne.kind == "sale":
+                fees[borne.seller_order_id] += borne.paise
         left = {
             order.id: Remainder(
-                order.amount_paise - order.discount_paise, order.discount_paise, order.fees_paise, 0
+                order.amount_paise - order.discount_paise, order.discount_paise, fees[order.id], 0
             )
             for order in self.all(SellerOrder)
         }

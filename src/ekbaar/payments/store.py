@@ -26,7 +26,7 @@ from ekbaar.payments.records import (
 )
 from ekbaar.payments.sale import KEYS, R, Record, Sale, key_of
 from ekbaar.providers.jobs import Queue
-from ekbaar.tax.postings import POSTINGS, TaxPosting
+from ekbaar.tax.assessments import ASSESSMENTS, Assessment
 from ekbaar.tax.rates import ALL_RATES, Rates, rates_from
 
 _NAMES: dict[type[Record], str] = {
@@ -38,7 +38,7 @@ _NAMES: dict[type[Record], str] = {
     RefundTry: "refund_tries",
     Dispute: "disputes",
     Reversal: "reversals",
-    TaxPosting: POSTINGS.name,
+    Assessment: ASSESSMENTS.name,
 }
 TABLES: dict[type[Record], Table[Any]] = {
     kind: Table(_NAMES[kind], kind, key=key) for kind, key in KEYS.items()

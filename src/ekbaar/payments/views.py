@@ -27,7 +27,7 @@ from ekbaar.payments.records import (
 )
 from ekbaar.payments.sale import Sale
 from ekbaar.providers.interface import Card, DisputeState
-from ekbaar.tax.postings import Head, TaxPosting
+from ekbaar.tax.assessments import Assessment, Head
 
 Viewable = Checkout | Payment | Refund | Dispute
 
@@ -206,8 +206,9 @@ def checkout_view(sale: Sale, settings: Settings) -> CheckoutView:
 
 def seller_order_views(sale: Sale) -> list[SellerOrderView]:
     remainders, withheld = sale.remainders(), defaultdict[str | None, Counter[Head]](Counter)
-    for posting in sale.all(TaxPosting):
-        withheld[posting.seller_order_id][posting.head] += posting.paise
+    for each in sale.all(Assessment):
+        for levy in each.levies:
+            withheld[each.seller_order_id][levy.head] += levy.paise
     return [
         SellerOrderView(
             id=order.id,
@@ -218,7 +219,7 @@ def seller_order_views(sale: Sale) -> list[SellerOrderView]:
             taxable_paise=order.taxable_paise,
             exempt_paise=order.exempt_paise,
             commission_paise=order.commission_paise,
-            withheld_paise=dict(+withheld[order.id]),
+            withheld_paise=dict(+withheld[order.id]) if order.id in withheld else {},
             refunded_paise=order.amount_paise - order.discount_paise - remainders[order.id].refundable_paise,
             charged_back_paise=remainders[order.id].charged_back_paise,
             delivered_at=order.delivered_at,

@@ -49,7 +49,7 @@ _MOVES = f"""
             SELECT head, paise FROM tax_postings
             WHERE checkout_id = journal.checkout_id AND cause_id = journal.cause_id AND seller_id = $1
               AND (paise > 0) = (journal.kind IN ('capture', 'refund_cancelled'))
-            UNION ALL SELECT head, paise FROM tax_postings WHERE id = replace(key, 'tax_true_up:', '')
+            UNION ALL SELECT head, paise FROM tax_postings WHERE assessment_id = replace(key, 'tax_true_up:', '')
         ) AS its_own
     ) AS withheld
     WHERE kind <> 'fees' ORDER BY posted_at, journal_id

@@ -9,7 +9,7 @@ from ekbaar.core.clock import next_month, start_of_day
 from ekbaar.reports.ledger_side import tie_to_movement
 from ekbaar.reports.parameters import MONTH, QUARTER, STATE
 from ekbaar.reports.shape import Column, Parts, Reading, Remark, Report, Tie, amounts
-from ekbaar.tax.postings import Head
+from ekbaar.tax.assessments import Head
 
 # What the income-tax return takes in place of a PAN.
 _NO_PAN = "PANNOTAVBL"

@@ -49,6 +49,9 @@ _SHARES = """
         SELECT coalesce(sum(refunded_paise + discount_paise + charged_back_paise - fees_paise), 0)::bigint AS taken_back
         FROM reversals WHERE checkout_id = $1 AND seller_order_id = sold.id
     ) AS taken, LATERAL (
+        SELECT coalesce(sum(paise), 0)::bigint AS fees_paise FROM tax_postings
+        WHERE checkout_id = $1 AND seller_order_id = sold.id AND kind = 'sale'
+    ) AS withheld, LATERAL (
         SELECT max(recorded_at) AS released_at FROM journals
         WHERE checkout_id = $1 AND cause_id = sold.id AND kind = 'release'
     ) AS released

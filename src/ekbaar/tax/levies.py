@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from datetime import date
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from ekbaar.core.money import share
-from ekbaar.tax.postings import Head
+from ekbaar.tax.assessments import Head, Levy
 from ekbaar.tax.rates import Rate, RateName, Rates
 
 _WHOLE_BPS = 10_000
@@ -25,17 +26,6 @@ class TaxProfile(Struct, frozen=True, kw_only=True, omit_defaults=True):
     has_threshold: bool = False  # an individual or a HUF
     state: str | None = None
     gstin_suffix: str | None = None  # None if it is not registered
-
-
-@dataclass(frozen=True, slots=True)
-class Levy:
-    head: Head
-    base_paise: int
-    rate_bps: int | None
-    rule: str
-    paise: int  # taken now
-    later_paise: int = 0  # left for a true-up to take
-    is_waivable: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,7 +47,14 @@ class Levier:
         # A service to an unregistered person whose address we lack is supplied where the supplier is.
         is_at_home = seller.state in (self.home_state, None)
         return [
-            Levy(Head.COMMISSION, price_paise, None, "agreed with the seller", commission_paise),
+            Levy(
+                Head.COMMISSION,
+                price_paise,
+                None,
+                "agreed with the seller",
+                commission_paise,
+                commission_paise,
+            ),
             *_by_place(_GST_HEADS, commission_paise, self._rate(RateName.GST), is_within_state=is_at_home),
             *self._tcs(seller, taxable_paise),
             self.tds(seller, taxable_paise + exempt_paise),
@@ -71,21 +68,19 @@ class Levier:
             _GST_HEADS, amount_paise, rate, is_within_state=is_within_state, whole_bps=_WHOLE_BPS + rate.value
         )
         base_paise = amount_paise - sum(levy.paise for levy in inside)
-        return [Levy(levy.head, base_paise, rate.value, rate.rule, levy.paise) for levy in inside]
+        return [replace(levy, base_paise=base_paise) for levy in inside]
 
     def tds(self, seller: TaxProfile, base_paise: int, *, can_wait: bool = False) -> Levy:
         has_pan = seller.pan_key is not None and seller.is_pan_operative
         rate = self._rate(RateName.TDS if has_pan else RateName.TDS_NO_PAN)
-        paise = share(base_paise, rate.value, _WHOLE_BPS)
+        due_paise = share(base_paise, rate.value, _WHOLE_BPS)
         is_waivable = has_pan and seller.has_threshold
-        later_paise = paise if is_waivable or can_wait else 0
-        return Levy(
-            Head.TDS, base_paise, rate.value, rate.rule, paise - later_paise, later_paise, is_waivable
-        )
+        paise = 0 if is_waivable or can_wait else due_paise
+        return Levy(Head.TDS, base_paise, rate.value, rate.rule, paise, due_paise, is_waivable)
 
     def _tcs(self, seller: TaxProfile, taxable_paise: int) -> list[Levy]:
         if seller.gstin_suffix is None:  # Nothing is collected, but the sale is still reported.
-            return [Levy(Head.TCS_CGST, taxable_paise, 0, "34/2023-CT: not registered", 0)]
+            return [Levy(Head.TCS_CGST, taxable_paise, 0, "34/2023-CT: not registered", 0, 0)]
         is_within_state = seller.state == self.place_of_supply
         return _by_place(_TCS_HEADS, taxable_paise, self._rate(RateName.TCS), is_within_state=is_within_state)
 
@@ -104,4 +99,4 @@ def _by_place(
     """The central and state halves are worked out separately, so that they are equal."""
     due = heads[:2] if is_within_state else heads[2:]
     paise = share(base_paise, rate.value, whole_bps * len(due))
-    return [Levy(head, base_paise, rate.value, rate.rule, paise) for head in due]
+    return [Levy(head, base_paise, rate.value, rate.rule, paise, paise) for head in due]

@@ -15,7 +15,7 @@ from ekbaar.core.work import Chore
 from ekbaar.db.pool import Connection, Database, take_turn
 from ekbaar.ledger import accounts
 from ekbaar.ledger.journals import Journal, credit, debit, post
-from ekbaar.tax.postings import POSTINGS, Head, TaxPosting
+from ekbaar.tax.assessments import ASSESSMENTS, Assessment, Head, Levy
 from ekbaar.tax.rates import RateName, read_rates
 
 _ROWS_AT_ONCE = 5000
@@ -116,8 +116,8 @@ async def _adjust(
     )
     cause_id, count = sources.new_id("tru"), 0
     while batch := await rows.fetch(_ROWS_AT_ONCE):
-        postings = [
-            TaxPosting(
+        assessments = [
+            Assessment(
                 id=f"{cause_id}:{count + number}",
                 kind="true_up",
                 cause_id=cause_id,
@@ -126,31 +126,27 @@ async def _adjust(
                 pan_key=pan_key or None,
                 seller_state=state or None,
                 gstin_suffix=suffix or None,
-                head=Head(head),
-                base_paise=0,
-                rate_bps=None,
-                rule=rule,
-                paise=paise,
-                due_paise=0,
+                levies=(Levy(Head(head), base_paise=0, rate_bps=None, rule=rule, paise=paise, due_paise=0),),
             )
             for number, (seller_id, pan_key, state, suffix, head, paise, rule) in enumerate(batch, start=1)
         ]
-        await POSTINGS.insert(connection, postings)
-        await post(connection, [_journal(posting, at, sources.now()) for posting in postings])
+        await ASSESSMENTS.insert(connection, assessments)
+        await post(connection, [_journal(each, at, sources.now()) for each in assessments])
         count += len(batch)
     return count
 
 
-def _journal(posting: TaxPosting, at: datetime, now: datetime) -> Journal:
+def _journal(assessment: Assessment, at: datetime, now: datetime) -> Journal:
     """If the seller's balance cannot cover it, the balance goes negative and later sales do."""
+    (levy,) = assessment.levies
     return Journal(
-        key=f"tax_true_up:{posting.id}",
+        key=f"tax_true_up:{assessment.id}",
         kind="tax_true_up",
-        cause_id=posting.cause_id,
+        cause_id=assessment.cause_id,
         occurred_at=at,
         recorded_at=now,
         lines=(
-            debit(accounts.seller_payable(posting.seller_id or ""), posting.paise),
-            credit(posting.head.account, posting.paise),
+            debit(accounts.seller_payable(assessment.seller_id or ""), levy.paise),
+            credit(levy.head.account, levy.paise),
         ),
     )

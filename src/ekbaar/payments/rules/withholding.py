@@ -14,8 +14,8 @@ from ekbaar.ledger.journals import Line
 from ekbaar.payments import postings
 from ekbaar.payments.change import Change
 from ekbaar.payments.records import Checkout, Refund, SellerOrder
-from ekbaar.tax.levies import Levier, Levy, TaxProfile
-from ekbaar.tax.postings import TaxPosting
+from ekbaar.tax.assessments import Assessment, Head, Levy
+from ekbaar.tax.levies import Levier, TaxProfile
 
 
 def withhold(change: Change, payment_id: str) -> list[Line]:
@@ -28,8 +28,8 @@ def withhold(change: Change, payment_id: str) -> list[Line]:
     levier = Levier(change.rates, day_of(change.now), home_state, sale.checkout.ship_to_state)
     sold = [(order, order.tax_profile) for order in sale.all(SellerOrder) if order.tax_profile]
 
-    levied: list[TaxPosting] = []
-    posting = partial(_posting, sale.checkout, payment_id, levier.day)
+    assessed: list[Assessment] = []
+    assess = partial(_assess, sale.checkout, payment_id, levier.day)
     for order, seller in sold:
         levies = levier.on_sale(
             seller,
@@ -38,45 +38,35 @@ def withhold(change: Change, payment_id: str) -> list[Line]:
             exempt_paise=order.exempt_paise,
             commission_paise=order.commission_paise,
         )
-        change.update(order, fees_paise=sum(levy.paise for levy in levies))
-        levied += [posting(order, order.seller_id, seller, levy) for levy in levies]
+        assessed.append(assess(order, order.seller_id, seller, levies))
     for fee in (order for order in sale.all(SellerOrder) if order.kind != "goods"):
         levies = levier.on_fee(fee.amount_paise)
-        change.update(fee, fees_paise=sum(levy.paise for levy in levies))
-        levied += [posting(fee, None, TaxProfile(), levy) for levy in levies]
+        assessed.append(assess(fee, None, TaxProfile(), levies))
         # The law counts our fee in the sellers' gross sales. None of it is theirs, so a true-up takes the TDS.
         bases = split(levies[0].base_paise, [order.amount_paise for order, _ in sold])
-        levied += [
-            posting(fee, order.seller_id, seller, levier.tds(seller, base, can_wait=True))
+        assessed += [
+            assess(fee, order.seller_id, seller, [levier.tds(seller, base, can_wait=True)])
             for (order, seller), base in zip(sold, bases, strict=True)
         ]
-    return postings.withheld(sale, _add(change, "sale", payment_id, levied))
+    return postings.withheld(sale, _add(change, "sale", payment_id, assessed))
 
 
 def take_back(change: Change, refund: Refund, shares: Mapping[str, int]) -> list[Line]:
     """Each part comes back in proportion to what is left of it, so the last refund takes exactly the rest."""
-    remainders, left_of = change.sale.remainders(), _postings_left(change)
+    remainders, left_of = change.sale.remainders(), _left_by_order(change)
     reversals, returned = [], []
     for order_id, paise in shares.items():
         if not paise:
             continue
         left = remainders[order_id]
-        back = [
-            replace(
-                posting,
-                base_paise=-share(posting.base_paise, paise, left.refundable_paise),
-                paise=-share(posting.paise, paise, left.refundable_paise),
-                due_paise=-share(posting.due_paise, paise, left.refundable_paise),
-            )
-            for posting in left_of[order_id]
-        ]
+        back = [_given_back(each, paise, left.refundable_paise) for each in left_of[order_id]]
         reversals.append(
             change.reverse(
                 order_id,
                 refund.id,
                 refunded_paise=paise,
                 discount_paise=share(left.discount_paise, paise, left.refundable_paise),
-                fees_paise=-sum(posting.paise for posting in back),
+                fees_paise=-sum(each.paise for each in back),
             )
         )
         returned += back
@@ -96,25 +86,21 @@ def undo(change: Change, refund: Refund) -> list[Line]:
         )
         for each in change.sale.reversals_of(refund.id)
     ]
-    again = [
-        replace(each, base_paise=-each.base_paise, paise=-each.paise, due_paise=-each.due_paise)
-        for each in change.sale.all(TaxPosting)
-        if each.cause_id == refund.id
-    ]
+    again = [_given_back(each, 1, 1) for each in change.sale.all(Assessment) if each.cause_id == refund.id]
     again = _add(change, "refund", refund.id, again)
     return [*postings.taken_back(change.sale, reversals), *postings.withheld(change.sale, again)]
 
 
-def _posting(
+def _assess(
     checkout: Checkout,
     payment_id: str,
     day: date,
     order: SellerOrder,
     seller_id: str | None,
     seller: TaxProfile,
-    levy: Levy,
-) -> TaxPosting:
-    return TaxPosting(
+    levies: Iterable[Levy],
+) -> Assessment:
+    return Assessment(
         id="",
         kind="sale",
         cause_id=payment_id,
@@ -126,57 +112,65 @@ def _posting(
         seller_state=seller.state,
         gstin_suffix=seller.gstin_suffix,
         place_of_supply=checkout.ship_to_state,
-        head=levy.head,
-        base_paise=levy.base_paise,
-        rate_bps=levy.rate_bps,
-        rule=levy.rule,
-        paise=levy.paise,
-        due_paise=levy.paise + levy.later_paise,
-        is_waivable=levy.is_waivable,
+        levies=tuple(levies),
     )
 
 
+def _given_back(assessment: Assessment, part: int, whole: int) -> Assessment:
+    levies = [
+        replace(
+            levy,
+            base_paise=-share(levy.base_paise, part, whole),
+            paise=-share(levy.paise, part, whole),
+            due_paise=-share(levy.due_paise, part, whole),
+        )
+        for levy in assessment.levies
+    ]
+    return replace(assessment, levies=tuple(levies))
+
+
 def _add(
-    change: Change, kind: Literal["sale", "refund"], cause_id: str, drafts: Iterable[TaxPosting]
-) -> list[TaxPosting]:
+    change: Change, kind: Literal["sale", "refund"], cause_id: str, drafts: Iterable[Assessment]
+) -> list[Assessment]:
     checkout, today = change.sale.checkout, day_of(change.now)
     # What was deposited in one year is not set off in the next, so there a return leaves the tax due.
     is_same_year = checkout.paid_at is not None and day_of(checkout.paid_at) >= start_of_financial_year(today)
-    return [
-        change.add(
-            replace(
-                draft,
-                id=f"{checkout.id}:{number}",
-                kind=kind,
-                cause_id=cause_id,
-                day=today,
-                due_paise=draft.due_paise if is_same_year else 0,
-            )
-        )
-        for number, draft in enumerate(
-            (draft for draft in drafts if draft.base_paise or draft.paise or draft.due_paise),
-            start=len(change.sale.all(TaxPosting)) + 1,
-        )
-    ]
+    added = []
+    for draft in drafts:
+        levies = [
+            levy if is_same_year else replace(levy, due_paise=0)
+            for levy in draft.levies
+            if levy.base_paise or levy.paise or levy.due_paise
+        ]
+        if levies:
+            its_id = f"{checkout.id}:{len(change.sale.all(Assessment)) + 1}"
+            dated = replace(draft, id=its_id, kind=kind, cause_id=cause_id, day=today, levies=tuple(levies))
+            added.append(change.add(dated))
+    return added
 
 
-def _postings_left(change: Change) -> Mapping[str | None, list[TaxPosting]]:
-    """By seller order: each posting of the sale, less what has been given back of it."""
-    totals: dict[tuple[object, ...], TaxPosting] = {}
-    for each in change.sale.all(TaxPosting):
-        key = each.seller_order_id, each.seller_id, each.head
-        so_far = totals.get(key)
-        totals[key] = (
-            each
-            if so_far is None
-            else replace(
-                so_far,
-                base_paise=so_far.base_paise + each.base_paise,
-                paise=so_far.paise + each.paise,
-                due_paise=so_far.due_paise + each.due_paise,
-            )
-        )
+def _left_by_order(change: Change) -> Mapping[str | None, list[Assessment]]:
+    """What each seller bore on each seller order, less what has been given back of it."""
+    alike: dict[tuple[str | None, str | None], list[Assessment]] = defaultdict(list)
+    for each in change.sale.all(Assessment):
+        alike[each.seller_order_id, each.seller_id].append(each)
     by_order = defaultdict(list)
-    for total in totals.values():
-        by_order[total.seller_order_id].append(total)
+    for (order_id, _), assessments in alike.items():
+        levies = _totals(levy for each in assessments for levy in each.levies)
+        by_order[order_id].append(replace(assessments[0], levies=levies))
     return by_order
+
+
+def _totals(levies: Iterable[Levy]) -> tuple[Levy, ...]:
+    """One for each head."""
+    totals: dict[Head, Levy] = {}
+    for levy in levies:
+        if so_far := totals.get(levy.head):
+            levy = replace(
+                so_far,
+                base_paise=so_far.base_paise + levy.base_paise,
+                paise=so_far.paise + levy.paise,
+                due_paise=so_far.due_paise + levy.due_paise,
+            )
+        totals[levy.head] = levy
+    return tuple(totals.values())

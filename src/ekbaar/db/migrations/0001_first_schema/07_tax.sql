@@ -26,7 +26,19 @@ INSERT INTO tax_rates (name, effective_from, value, rule) VALUES
     ('tcs_bps',             '2024-07-10',       50, 'CGST s.52, 15/2024-CT'),
     ('gst_bps',             '2017-07-01',     1800, 'GST on services');
 
-CREATE TABLE tax_postings (
+-- One amount withheld, or given back if it is negative.
+CREATE TYPE levy AS (
+    head        text,
+    base_paise  bigint,
+    rate_bps    integer,
+    rule        text,
+    paise       bigint,
+    due_paise   bigint,
+    is_waivable boolean
+);
+
+-- What one seller bore on one occasion. A sale has about five levies for each seller, and they share a row.
+CREATE TABLE assessments (
     id              text COLLATE "C" PRIMARY KEY,
     kind            text NOT NULL CHECK (kind IN ('sale', 'refund', 'true_up', 'opening')),
     cause_id        text COLLATE "C" NOT NULL,
@@ -38,25 +50,25 @@ CREATE TABLE tax_postings (
     seller_state    text,
     gstin_suffix    text,
     place_of_supply text,
-    head            text NOT NULL,
-    base_paise      bigint NOT NULL,
-    rate_bps        integer,
-    rule            text NOT NULL,
-    paise           bigint NOT NULL,
-    due_paise       bigint NOT NULL,
-    is_waivable     boolean NOT NULL
+    levies          levy[] NOT NULL
 );
-CREATE INDEX tax_postings_by_checkout ON tax_postings (checkout_id);
-CREATE INDEX tax_postings_by_day ON tax_postings USING brin (day) WITH (autosummarize = on);
-CREATE TRIGGER append_only BEFORE UPDATE OR DELETE OR TRUNCATE ON tax_postings
+CREATE INDEX assessments_by_checkout ON assessments (checkout_id);
+CREATE INDEX assessments_by_day ON assessments USING brin (day) WITH (autosummarize = on);
+CREATE TRIGGER append_only BEFORE UPDATE OR DELETE OR TRUNCATE ON assessments
     FOR EACH STATEMENT EXECUTE FUNCTION refuse_change();
+
+-- The same, with a row for each levy.
+CREATE VIEW tax_postings AS
+SELECT id AS assessment_id, kind, cause_id, checkout_id, seller_order_id, day,
+       seller_id, pan_key, seller_state, gstin_suffix, place_of_supply, levy.*
+FROM assessments, unnest(levies) AS levy;
 
 -- A seller's month is its row in tax_totals plus its rows in tax_changes. A capture only adds changes, so it
 -- never waits on a seller's row; a true-up folds them in first.
 CREATE TABLE tax_changes (
     month          date NOT NULL,
     seller_id      text COLLATE "C" NOT NULL,
-    pan_key        text COLLATE "C" NOT NULL,  -- these three are '' where a posting has NULL
+    pan_key        text COLLATE "C" NOT NULL,  -- these three are '' where an assessment has NULL
     seller_state   text NOT NULL,
     gstin_suffix   text NOT NULL,
     head           text NOT NULL,
@@ -70,23 +82,22 @@ CREATE TABLE tax_totals (
     PRIMARY KEY (month, seller_id, pan_key, seller_state, gstin_suffix, head)
 );
 
-CREATE FUNCTION tax_change_of(posting tax_postings) RETURNS SETOF tax_changes LANGUAGE sql IMMUTABLE AS $$
-    SELECT date_trunc('month', posting.day::timestamp)::date, posting.seller_id, coalesce(posting.pan_key, ''),
-           coalesce(posting.seller_state, ''), coalesce(posting.gstin_suffix, ''), posting.head,
-           CASE WHEN posting.kind IN ('sale', 'opening') THEN posting.base_paise ELSE 0 END,
-           CASE WHEN posting.is_waivable THEN 0 ELSE posting.due_paise END,
-           CASE WHEN posting.is_waivable THEN posting.due_paise ELSE 0 END,
-           posting.paise
-    WHERE posting.head = 'tds' OR posting.head LIKE 'tcs%'
+CREATE FUNCTION tax_changes_of(borne assessments) RETURNS SETOF tax_changes LANGUAGE sql IMMUTABLE AS $$
+    SELECT date_trunc('month', borne.day::timestamp)::date, borne.seller_id, coalesce(borne.pan_key, ''),
+           coalesce(borne.seller_state, ''), coalesce(borne.gstin_suffix, ''), head,
+           CASE WHEN borne.kind IN ('sale', 'opening') THEN base_paise ELSE 0 END,
+           CASE WHEN is_waivable THEN 0 ELSE due_paise END,
+           CASE WHEN is_waivable THEN due_paise ELSE 0 END,
+           paise
+    FROM unnest(borne.levies) WHERE head = 'tds' OR head LIKE 'tcs%'
 $$;
-CREATE VIEW tax_postings_as_changes AS SELECT id, change.* FROM tax_postings, tax_change_of(tax_postings) AS change;
 
 CREATE FUNCTION note_tax_changes() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
-    INSERT INTO tax_changes SELECT change.* FROM added, tax_change_of(added) AS change;
+    INSERT INTO tax_changes SELECT change.* FROM added, tax_changes_of(added) AS change;
     RETURN NULL;
 END $$;
-CREATE TRIGGER in_totals AFTER INSERT ON tax_postings REFERENCING NEW TABLE AS added
+CREATE TRIGGER in_totals AFTER INSERT ON assessments REFERENCING NEW TABLE AS added
     FOR EACH STATEMENT EXECUTE FUNCTION note_tax_changes();
 
 -- Months that have had their month-end true-up.

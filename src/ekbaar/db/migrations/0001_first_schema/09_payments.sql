@@ -38,7 +38,6 @@ CREATE TABLE seller_orders (
     taxable_paise    bigint NOT NULL CHECK (taxable_paise >= 0),
     exempt_paise     bigint NOT NULL CHECK (exempt_paise BETWEEN 0 AND amount_paise - taxable_paise),
     commission_paise bigint NOT NULL CHECK (commission_paise BETWEEN 0 AND amount_paise),
-    fees_paise       bigint NOT NULL,
     delivered_at     timestamptz,
     release_at       timestamptz,
     hold_reason      text,
@@ -255,13 +254,16 @@ BEGIN
         SELECT sum(refunded_paise) AS refunded, sum(discount_paise) AS discount, sum(fees_paise) AS fees,
                sum(charged_back_paise) AS charged_back
         FROM reversals WHERE checkout_id = sold.checkout_id AND seller_order_id = sold.id
-    ) AS taken
+    ) AS taken, LATERAL (
+        SELECT coalesce(sum(paise), 0) AS fees FROM assessments, unnest(levies)
+        WHERE checkout_id = sold.checkout_id AND seller_order_id = sold.id AND kind = 'sale'
+    ) AS withheld
     WHERE sold.id = ANY(ARRAY(SELECT seller_order_id FROM added)) AND NOT (
         taken.refunded BETWEEN 0 AND sold.amount_paise - sold.discount_paise
         AND taken.discount BETWEEN 0 AND sold.discount_paise
-        AND taken.fees BETWEEN 0 AND sold.fees_paise
+        AND taken.fees BETWEEN 0 AND withheld.fees
         AND taken.charged_back BETWEEN 0 AND greatest(
-            sold.amount_paise - taken.refunded - taken.discount - (sold.fees_paise - taken.fees), 0
+            sold.amount_paise - taken.refunded - taken.discount - (withheld.fees - taken.fees), 0
         )
     );
     IF FOUND THEN

@@ -1,4 +1,4 @@
-"""One amount withheld or given back, with the base, rate and rule behind it."""
+"""What is withheld from a seller or given back, with the base, rate and rule behind each amount."""
 
 from datetime import date
 from enum import StrEnum
@@ -37,8 +37,20 @@ _ACCOUNTS = {
 }
 
 
-class TaxPosting(Struct, frozen=True, kw_only=True):
+class Levy(Struct, frozen=True):
     """Amounts are negative where they are given back."""
+
+    head: Head
+    base_paise: int
+    rate_bps: int | None  # the whole rate: CGST and SGST are each half of it
+    rule: str
+    paise: int  # what the ledger has for it
+    due_paise: int  # what the year's TDS should include for it. A true-up takes any difference
+    is_waivable: bool = False  # due only once the year's sales pass the threshold
+
+
+class Assessment(Struct, frozen=True, kw_only=True):
+    """What one seller bore on one occasion."""
 
     id: str
     kind: Literal["sale", "refund", "true_up", "opening"]
@@ -53,13 +65,11 @@ class TaxPosting(Struct, frozen=True, kw_only=True):
     gstin_suffix: str | None = None
     place_of_supply: str | None = None
 
-    head: Head
-    base_paise: int
-    rate_bps: int | None  # the whole rate: CGST and SGST are each half of it
-    rule: str
-    paise: int  # what the ledger has for it
-    due_paise: int  # what the year's TDS should include for it. A true-up takes any difference
-    is_waivable: bool = False  # due only once the year's sales pass the threshold
+    levies: tuple[Levy, ...]
+
+    @property
+    def paise(self) -> int:
+        return sum([levy.paise for levy in self.levies])
 
 
-POSTINGS = Table("tax_postings", TaxPosting)
+ASSESSMENTS = Table("assessments", Assessment)
