@@ -4,6 +4,7 @@ import asyncio
 import gc
 from collections.abc import Callable
 from itertools import cycle
+from random import Random
 
 import msgspec
 import uvloop
@@ -24,7 +25,9 @@ _RETRY_SECONDS = 1
 
 class _Aggregator:
     def __init__(self, account: Account, api_ports: list[int], tasks: asyncio.TaskGroup) -> None:
-        self._sandbox = Sandbox(sources=Sources(), webhook_url="", accounts={PROVIDER: account})
+        self._sandbox = Sandbox(
+            sources=Sources(random=Random()), webhook_url="", accounts={PROVIDER: account}
+        )
         self._twin = self._sandbox.twins[PROVIDER]
         self._endpoints = {
             f"/{PROVIDER}{each.path}": each for each in self._twin.endpoints if each.method == "POST"

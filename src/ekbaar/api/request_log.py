@@ -3,6 +3,7 @@
 import os
 import re
 import time
+from functools import cache
 from typing import Any
 
 import structlog
@@ -23,6 +24,7 @@ _SECONDS = Histogram(
     ["route"],
     buckets=(0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10),
 )
+_requests, _seconds = cache(_REQUESTS.labels), cache(_SECONDS.labels)
 
 
 def observed(app: App, *, with_log: bool) -> App:
@@ -44,9 +46,9 @@ def observed(app: App, *, with_log: bool) -> App:
         finally:
             seconds, route = time.monotonic() - began, scope.get("path_template", "unknown")
             method = scope["method"] if scope["method"] in _METHODS else "other"
-            _REQUESTS.labels(method, route, status).inc()
+            _requests(method, route, status).inc()
             if route != TURNED_AWAY:  # The gate tells of those in bulk.
-                _SECONDS.labels(route).observe(seconds)
+                _seconds(route).observe(seconds)
                 if with_log:
                     log.info("request", method=method, route=route, status=status, ms=round(seconds * 1000))
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import wraps
 from typing import Any, ParamSpec
 
+import structlog
 import uvloop
 
 from ekbaar.core.errors import SetupError
@@ -112,5 +113,6 @@ def asynchronous(command: Callable[P, Coroutine[Any, Any, None]]) -> Callable[P,
 async def until_stopped() -> None:
     """For a server, being stopped is the usual way to end, and not a failure."""
     settle_in()
+    structlog.configure(cache_logger_on_first_use=True)  # Or each line would make its logger afresh.
     with suppress(asyncio.CancelledError):
         await asyncio.Event().wait()

@@ -4,12 +4,12 @@ Each subscriber has its own share of the calls in flight, so one that hangs dela
 """
 
 from collections import Counter
-from dataclasses import dataclass
 from functools import lru_cache
 
 import aiohttp
 import msgspec
 import structlog
+from msgspec import Struct
 from standardwebhooks import Webhook
 
 from ekbaar.core.clock import SystemClock
@@ -21,7 +21,7 @@ from ekbaar.db.agenda import Agenda
 from ekbaar.db.batching import batched_write
 from ekbaar.db.pool import Connection, Database
 from ekbaar.db.rows import as_json
-from ekbaar.events.outbox import Event, select_events
+from ekbaar.events.outbox import Event
 from ekbaar.events.pruning import forget_deliveries
 from ekbaar.events.subscribers import MAX_SUBSCRIBERS, SUBSCRIBERS, Delivery, Subscriber
 
@@ -44,14 +44,14 @@ _CLAIM = """
             ORDER BY due_at LIMIT room.calls FOR UPDATE SKIP LOCKED
         ) AS due
     ))
-    RETURNING subscriber_id, event_id, failures
+    RETURNING subscriber_id, event_id, (SELECT body FROM events WHERE id = event_id), failures
 """
 
 
-@dataclass(frozen=True, slots=True)
-class _Due:
+class _Due(Struct, frozen=True):
     subscriber: Subscriber
-    event: Event
+    event_id: str
+    body: bytes
     failures: int
 
 
@@ -84,33 +84,32 @@ class Courier:
             share = min(_CALLS_PER_SUBSCRIBER, _CALLS_IN_ALL // max(len(subscribers), 1))
             room = [max(share - self._in_flight[subscriber_id], 0) for subscriber_id in subscribers]
             rows = await connection.fetch(_CLAIM, list(subscribers), room, now, now + LEASE) if room else []
-            if not rows:
-                return []
-            found = await select_events(connection, "WHERE id = ANY($1)", [row["event_id"] for row in rows])
-            events = {event.id: event for event in found}
             # A worker that stalled can record a failure after another has delivered the event and it was pruned.
-            if pruned := [row["event_id"] for row in rows if row["event_id"] not in events]:
+            if pruned := [row["event_id"] for row in rows if row["body"] is None]:
                 await forget_deliveries(connection, list(subscribers), pruned)
-                rows = [row for row in rows if row["event_id"] in events]
-        self._in_flight.update(row["subscriber_id"] for row in rows)
-        return [
-            _Due(subscribers[subscriber], events[event], failures) for subscriber, event, failures in rows
+        claimed = [
+            _Due(subscribers[subscriber_id], event_id, body.encode(), failures)
+            for subscriber_id, event_id, body, failures in rows
+            if body is not None
         ]
+        self._in_flight.update(due.subscriber.id for due in claimed)
+        return claimed
 
     async def _deliver(self, due: _Due) -> None:
         try:
-            error = await self._send(due.subscriber, due.event)
+            error = await self._send(due.subscriber, due.event_id, due.body)
         finally:
             self._in_flight[due.subscriber.id] -= 1
         now = self._sources.now()
         failures, retry_at = due.failures, None
         if error:
+            event = msgspec.json.decode(due.body, type=Event)
             log.warning(
                 "delivery failed",
                 subscriber=due.subscriber.id,
-                event_id=due.event.id,
-                request_id=due.event.request_id,
-                checkout_id=due.event.checkout_id,
+                event_id=event.id,
+                request_id=event.request_id,
+                checkout_id=event.checkout_id,
                 error=error,
             )
             failures += 1
@@ -120,7 +119,7 @@ class Courier:
         await self._record(
             Delivery(
                 subscriber_id=due.subscriber.id,
-                event_id=due.event.id,
+                event_id=due.event_id,
                 due_at=retry_at,
                 failures=failures,
                 last_error=error,
@@ -128,18 +127,17 @@ class Courier:
             )
         )
 
-    async def _send(self, subscriber: Subscriber, event: Event) -> str | None:
+    async def _send(self, subscriber: Subscriber, event_id: str, body: bytes) -> str | None:
         """What went wrong, if anything did."""
-        body = msgspec.json.encode(event)
         # The receiver compares this with its own clock, so it is the real time even on a dev stack.
         signed_at = SystemClock().now()
         try:
             headers = {
                 "content-type": "application/json",
-                "webhook-id": event.id,
+                "webhook-id": event_id,
                 "webhook-timestamp": str(int(signed_at.timestamp())),
                 "webhook-signature": self._signer_of(subscriber.sealed_secret).sign(
-                    event.id, signed_at, body
+                    event_id, signed_at, body
                 ),
             }
             async with self._session.post(

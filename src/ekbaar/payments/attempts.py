@@ -2,8 +2,9 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Collection
-from dataclasses import dataclass
 from functools import partial
+
+from msgspec import Struct
 
 from ekbaar.core.errors import Invalid, Refusal
 from ekbaar.core.methods import Method
@@ -29,8 +30,7 @@ from ekbaar.providers.routing import NoRoute, Router
 _PAUSES_WHILE_IN_PROGRESS = (0.02, 0.04, 0.08, 0.16, *[0.25] * 32)
 
 
-@dataclass(frozen=True, slots=True)
-class Paying:
+class Paying(Struct, frozen=True):
     payment: PaymentView
     is_replay: bool
 

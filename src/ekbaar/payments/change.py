@@ -9,6 +9,7 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from ekbaar.cases.queue import Case, Closing
@@ -57,8 +58,7 @@ class Policy:
     closers: frozenset[str]  # the aggregators that can close an order
 
 
-@dataclass(frozen=True, slots=True)
-class IdempotencyKey:
+class IdempotencyKey(Struct, frozen=True):
     key: str
     application: str
     fingerprint: str  # of the request that it came with

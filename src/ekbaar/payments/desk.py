@@ -5,9 +5,10 @@ its sale, so one that is refused affects no other.
 """
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Generic, TypeVar, cast
+
+from msgspec import Struct, field
 
 from ekbaar.core.errors import NotFound
 from ekbaar.core.settings import Settings
@@ -20,7 +21,7 @@ from ekbaar.payments import store
 from ekbaar.payments.change import Change, IdempotencyKey, Policy, began_by
 from ekbaar.payments.door import Door
 from ekbaar.payments.moves import tell_moves
-from ekbaar.payments.records import Cause, Checkout, Dispute, KeyUse, Payment, Refund, SellerOrder
+from ekbaar.payments.records import Cause, KeyUse
 from ekbaar.payments.rules.standing import settle
 from ekbaar.payments.sale import NAMES, Record, Sale
 from ekbaar.providers.routing import Router
@@ -28,17 +29,13 @@ from ekbaar.providers.routing import Router
 T = TypeVar("T")
 Rule = Callable[[Change], T]
 
-_WITH_IDS: list[type[Any]] = [Checkout, SellerOrder, Payment, Refund, Dispute]
 
-
-@dataclass(frozen=True, slots=True)
-class Decided(Generic[T]):
+class Decided(Struct, Generic[T], frozen=True):
     result: T
     sale: Sale  # as committed
 
 
-@dataclass(frozen=True, slots=True)
-class _Task:
+class _Task(Struct, frozen=True):
     rule: Rule[Any]
     cause: Cause
     key: IdempotencyKey | None
@@ -116,10 +113,10 @@ class Desk:
     async def _run_within(
         self, connection: Connection, tasks: list[_Task], *, wait: bool = True
     ) -> list[tuple[Any, Change] | Exception]:
-        ids = {task.target[1] for task in tasks if not isinstance(task.target, Sale)}
+        records = {task.target for task in tasks if not isinstance(task.target, Sale)}
         order_ids = {task.target.checkout.order_id for task in tasks if isinstance(task.target, Sale)}
         keys = {task.key for task in tasks if task.key}
-        batch = _Batch(await store.lock(connection, ids, order_ids, keys, wait=wait))
+        batch = _Batch(await store.lock(connection, records, order_ids, keys, wait=wait))
         outcomes = [self._decide(task, batch) for task in tasks]
         await store.write(connection, batch.changes, batch.new_key_uses)
         return outcomes
@@ -189,4 +186,4 @@ async def _read_by_id(connection: Connection, ids: list[str]) -> dict[str, Sale]
 
 
 def _ids_in(sale: Sale) -> list[str]:
-    return [each.id for kind in _WITH_IDS for each in sale.all(kind)]
+    return [each.id for kind in store.WITH_IDS for each in sale.all(kind)]

@@ -1,5 +1,7 @@
 """A log line and a count for each move of a sale, once it is committed."""
 
+from functools import cache
+
 import structlog
 from prometheus_client import Counter
 
@@ -12,6 +14,7 @@ _PAYMENTS = Counter(
     "ekbaar_payment_moves", "Payments that reached each status.", ["provider", "method", "status"]
 )
 _REFUNDS = Counter("ekbaar_refund_moves", "Refunds that reached each status.", ["provider", "status"])
+_payments = cache(_PAYMENTS.labels)
 # Its opening is told by the request, and its being paid by the payment.
 _WORTH_A_LINE = (CheckoutStatus.EXPIRED, CheckoutStatus.CANCELLED)
 
@@ -20,7 +23,7 @@ def tell_moves(change: Change) -> None:
     for payment in change.sale.all(Payment):
         before = change.before.find(Payment, payment.id)
         for step in payment.history[len(before.history) if before else 0 :]:
-            _PAYMENTS.labels(payment.provider, payment.method, step.status).inc()
+            _payments(payment.provider, payment.method, step.status).inc()
             log.info(
                 "payment",
                 payment_id=payment.id,

@@ -2,9 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from operator import attrgetter
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from msgspec import Struct
 
@@ -54,7 +53,7 @@ NAMES: dict[type[Record], str] = {
 _KEY_GETTERS = {kind: attrgetter(*names) for kind, names in KEYS.items()}
 
 
-def key_of(record: Record) -> object:
+def key_of(record: Record) -> Any:
     return _KEY_GETTERS[type(record)](record)
 
 
@@ -72,11 +71,19 @@ class Remainder(Struct, frozen=True):
         return self.refundable_paise + self.discount_paise - self.fees_paise
 
 
-@dataclass(slots=True)
+_NONE: dict[type[Record], dict[object, Record]] = {kind: {} for kind in KEYS}
+
+
 class Sale:
-    _records: dict[type[Record], dict[object, Record]] = field(
-        default_factory=lambda: {kind: {} for kind in KEYS}
-    )
+    """Records are never removed, and never changed in place. So a copy shares each kind of them until it puts one."""
+
+    __slots__ = ("_records", "_unshared", "checkout")
+
+    checkout: Checkout
+
+    def __init__(self) -> None:
+        self._records = _NONE.copy()
+        self._unshared: set[type[Record]] = set()
 
     @staticmethod
     def of(records: Iterable[Record]) -> "Sale":
@@ -85,29 +92,29 @@ class Sale:
             sale.put(record)
         return sale
 
-    @staticmethod
-    def stored(parts: Iterable[list[Record]]) -> "Sale":
-        """Given each kind's records, in the order of `KEYS`."""
-        return Sale(
-            {
-                kind: {key(each): each for each in sorted(part, key=key)} if part else {}
-                for (kind, key), part in zip(_KEY_GETTERS.items(), parts, strict=True)
-            }
-        )
-
     def copy(self) -> "Sale":
-        return Sale({kind: records.copy() for kind, records in self._records.items()})
+        twin = Sale()
+        twin._records.update(self._records)
+        twin.checkout = self.checkout
+        self._unshared.clear()
+        return twin
 
     def put(self, record: Record) -> None:
-        self._records[type(record)][key_of(record)] = record
+        kind = type(record)
+        if kind not in self._unshared:
+            self._records[kind] = self._records[kind].copy()
+            self._unshared.add(kind)
+        self._records[kind][_KEY_GETTERS[kind](record)] = record
+        if type(record) is Checkout:
+            self.checkout = record
 
     def changes_since(self, earlier: "Sale") -> list[Record]:
-        """Records are never removed, and never changed in place."""
         return [
             each
             for kind, records in self._records.items()
+            if records is not (before := earlier._records[kind])
             for key, each in records.items()
-            if earlier._records[kind].get(key) is not each
+            if before.get(key) is not each
         ]
 
     def all(self, kind: type[R]) -> list[R]:
@@ -125,11 +132,6 @@ class Sale:
         if record is None:
             raise NotFound(NAMES[kind], record_id)
         return record
-
-    @property
-    def checkout(self) -> Checkout:
-        (checkout,) = self._records[Checkout].values()
-        return checkout  # type: ignore[return-value]
 
     # Payments
 

@@ -45,14 +45,17 @@ TABLES: dict[type[Record], Table[Any]] = {
 }
 _KEY_USES = Table("idempotency_keys", KeyUse, key=("key", "application"))
 
-# The checkouts that own any of some ids ($1), or that are for any of some orders ($2).
+# The kinds of record that have ids of ours.
+WITH_IDS: tuple[type[Any], ...] = (Checkout, SellerOrder, Payment, Refund, Dispute)
+
+# The checkouts that own some records ($1 to $5, as in WITH_IDS), or that are for some orders ($6).
 _OWNERS = """ARRAY(
     SELECT unnest($1::text[])
-    UNION ALL SELECT checkout_id FROM seller_orders WHERE id = ANY($1)
-    UNION ALL SELECT checkout_id FROM payments WHERE id = ANY($1)
-    UNION ALL SELECT checkout_id FROM refunds WHERE id = ANY($1)
-    UNION ALL SELECT checkout_id FROM disputes WHERE id = ANY($1)
-    UNION ALL SELECT id FROM checkouts WHERE order_id = ANY($2::text[])
+    UNION ALL SELECT checkout_id FROM seller_orders WHERE id = ANY($2::text[])
+    UNION ALL SELECT checkout_id FROM payments WHERE id = ANY($3::text[])
+    UNION ALL SELECT checkout_id FROM refunds WHERE id = ANY($4::text[])
+    UNION ALL SELECT checkout_id FROM disputes WHERE id = ANY($5::text[])
+    UNION ALL SELECT id FROM checkouts WHERE order_id = ANY($6::text[])
 )"""
 # In id order, so that two batches cannot each wait for the other.
 _LOCK = f"SELECT id, order_id, true FROM checkouts WHERE id = ANY({_OWNERS}) ORDER BY id FOR NO KEY UPDATE"
@@ -62,22 +65,22 @@ _LOCK_OR_SKIP = f"""
 """
 # They are put in order afterwards. Asked to, PostgreSQL may walk a table's whole primary key if it was once empty.
 _PARTS = ", ".join(
-    f"ARRAY(SELECT part FROM {table.name} AS part WHERE checkout_id = checkouts.id)"
+    f"(SELECT json_agg(part) FROM {table.name} AS part WHERE {'id' if kind is Checkout else 'checkout_id'} = ANY(ids))"
     for kind, table in TABLES.items()
-    if kind is not Checkout
 )
-_LOAD = f"SELECT json_build_array(ARRAY[checkouts], {_PARTS}) FROM checkouts WHERE id = ANY({{}})"
+_LOAD = f"SELECT {_PARTS} FROM (SELECT {_OWNERS} AS ids OFFSET 0) AS wanted"
 _LOAD_LOCKED = f"""
-    SELECT ARRAY({_LOAD.format(GIVEN)}),
-           to_json(ARRAY(SELECT used FROM idempotency_keys AS used WHERE key = ANY($2))), ({ALL_RATES})
+    SELECT ({ALL_RATES}), to_json(ARRAY(SELECT used FROM idempotency_keys AS used WHERE key = ANY($2))), {_PARTS}
+    FROM (SELECT {GIVEN} AS ids OFFSET 0) AS wanted
 """
 _KEY_USES_DECODER = msgspec.json.Decoder(list[KeyUse])
-_DECODER = msgspec.json.Decoder(tuple[*(list[kind] for kind in KEYS)])  # type: ignore[misc,valid-type]
+_DECODERS: list[msgspec.json.Decoder[Any]] = [msgspec.json.Decoder(list[kind]) for kind in TABLES]  # type: ignore[valid-type]
 
 
 async def read(connection: Connection, ids: Collection[str]) -> list[Sale]:
-    """One statement, so each sale is as it stood at one instant."""
-    return _decoded(row[0] for row in await connection.fetch(_LOAD.format(_OWNERS), list(ids), []))
+    """Given the ids of records of any kind. One statement, so each sale is as it stood at one instant."""
+    (parts,) = await connection.fetch(_LOAD, *[list(ids)] * len(WITH_IDS), [])
+    return _sales_of(parts)
 
 
 async def page(
@@ -100,18 +103,19 @@ class Locked:
 
 async def lock(
     connection: Connection,
-    ids: Collection[str],
+    records: Collection[tuple[type[Record], str]],
     order_ids: Collection[str],
     keys: Collection[IdempotencyKey],
     *,
     wait: bool,
 ) -> Locked:
-    rows = await connection.fetch(_LOCK if wait else _LOCK_OR_SKIP, list(ids), list(order_ids))
+    ids = [[record_id for its_kind, record_id in records if its_kind is kind] for kind in WITH_IDS]
+    rows = await connection.fetch(_LOCK if wait else _LOCK_OR_SKIP, *ids, list(order_ids))
     locked = [checkout_id for checkout_id, _, is_ours in rows if is_ours]
     # A statement of its own, so that it sees whatever was committed before we had the locks.
-    ((sales, key_uses, rates),) = await connection.fetch(_LOAD_LOCKED, locked, [each.key for each in keys])
+    ((rates, key_uses, *parts),) = await connection.fetch(_LOAD_LOCKED, locked, [each.key for each in keys])
     return Locked(
-        _decoded(sales),
+        _sales_of(parts),
         {order_id for _, order_id, is_ours in rows if not is_ours},
         _KEY_USES_DECODER.decode(key_uses),
         rates_from(rates),
@@ -144,5 +148,13 @@ def queue_of(kind: type[Record]) -> Queue:
     )
 
 
-def _decoded(sales: Iterable[str]) -> list[Sale]:
-    return [Sale.stored(_DECODER.decode(each)) for each in sales]
+def _sales_of(parts: Iterable[str | None]) -> list[Sale]:
+    """Given a JSON array of each kind's rows, in the order of `TABLES`."""
+    checkouts, *others = (
+        decoder.decode(rows or "[]") for decoder, rows in zip(_DECODERS, parts, strict=True)
+    )
+    sales = {checkout.id: Sale.of([checkout]) for checkout in checkouts}
+    for records in others:
+        for record in sorted(records, key=key_of):
+            sales[record.checkout_id].put(record)
+    return list(sales.values())

@@ -205,7 +205,8 @@ def checkout_view(sale: Sale, settings: Settings) -> CheckoutView:
 
 
 def seller_order_views(sale: Sale) -> list[SellerOrderView]:
-    remainders, withheld = sale.remainders(), defaultdict[str | None, Counter[Head]](Counter)
+    remainders = sale.remainders()
+    withheld: dict[str | None, Counter[Head]] = defaultdict(Counter)
     for each in sale.all(Assessment):
         for levy in each.levies:
             withheld[each.seller_order_id][levy.head] += levy.paise

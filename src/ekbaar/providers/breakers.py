@@ -88,7 +88,9 @@ class Breaker(Struct, omit_defaults=True):
         elif self.fault is None and started_at >= self.changed_at:
             buyer = sha256(buyer_id.encode()).hexdigest()[:8]
             self.buyers.pop(buyer, None)
-            self.buyers = dict([*self.buyers.items(), (buyer, fate)][-_BUYERS_KEPT:])
+            self.buyers[buyer] = fate
+            if len(self.buyers) > _BUYERS_KEPT:
+                del self.buyers[next(iter(self.buyers))]
             if _has_collapsed(list(self.buyers.values())):
                 self._open(Fault.COLLAPSE, now)
 

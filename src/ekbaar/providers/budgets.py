@@ -7,6 +7,7 @@ the permitted rate and never as a storm. Times are Unix seconds.
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from math import floor
 
 from msgspec import Struct
@@ -44,7 +45,7 @@ class Limits:
     def wait_seconds(self, meter: Meter, calls: Sequence[Endpoint], now: float) -> float:
         """How long until all of these calls may be made. Zero means now."""
         waits = [0.0]
-        for name, count in _buckets(calls).items():
+        for name, count in _buckets(*calls).items():
             waits.append(meter.paused_until.get(name, 0) - now)
             if name in self.per_minute:
                 usable = max(self._usable(name, calls), count)
@@ -55,13 +56,13 @@ class Limits:
         """How many such calls may be made at once."""
         if self.wait_seconds(meter, [endpoint], now):
             return 0
-        limited = [name for name in _buckets([endpoint]) if name in self.per_minute]
+        limited = [name for name in _buckets(endpoint) if name in self.per_minute]
         rooms = [floor(self._usable(name, [endpoint]) - self._used(meter, name, now)) for name in limited]
         return max(min([at_most, *rooms]), 1)
 
     def take(self, meter: Meter, calls: Sequence[Endpoint], now: float, *, times: int = 1) -> None:
         """A negative `times` gives back calls that were not made after all."""
-        for name, count in _buckets(calls).items():
+        for name, count in _buckets(*calls).items():
             if name in self.per_minute:
                 meter.as_of = max(meter.as_of, now)
                 start = max(meter.full_at.get(name, 0), meter.as_of)
@@ -89,6 +90,7 @@ def limits_of(section: str, published: Mapping[str, int], configured: Mapping[st
     return Limits({**DEFAULT_LIMITS, **published, **configured})
 
 
-def _buckets(calls: Sequence[Endpoint]) -> Counter[str]:
+@cache
+def _buckets(*calls: Endpoint) -> Mapping[str, int]:
     background = [BACKGROUND for call in calls if call not in BUYERS_ENDPOINTS]
     return Counter([*calls, *background, *[ALL] * len(calls)])

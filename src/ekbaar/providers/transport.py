@@ -8,12 +8,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from enum import StrEnum
-from functools import partial
+from functools import cache, partial
 from typing import Any, Protocol, TypeVar
 from urllib.parse import quote
 
 import aiohttp
 import structlog
+from msgspec import Struct
 from prometheus_client import Counter, Histogram
 
 from ekbaar.providers.errors import BadCredentials, NotNow, OutcomeUnknown, ProviderError
@@ -42,6 +43,8 @@ _SECONDS = Histogram(
     ["provider", "endpoint"],
     buckets=(0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10),
 )
+_calls, _seconds = cache(_CALLS.labels), cache(_SECONDS.labels)
+_timeout = cache(aiohttp.ClientTimeout)
 
 
 class Endpoint(StrEnum):
@@ -88,8 +91,7 @@ def path_of(*segments: str) -> str:
     return "".join("/" + quote(segment, safe="") for segment in segments)
 
 
-@dataclass(frozen=True, slots=True)
-class Reply:
+class Reply(Struct, frozen=True):
     status: int
     body: bytes
 
@@ -130,12 +132,12 @@ class Transport:
         try:
             reply = await send()
         except ProviderError as error:
-            _CALLS.labels(provider, endpoint, error.reason).inc()
+            _calls(provider, endpoint, error.reason).inc()
             log.warning("provider call failed", provider=provider, endpoint=endpoint, error=str(error))
             raise
         finally:
-            _SECONDS.labels(provider, endpoint).observe(time.monotonic() - began)
-        _CALLS.labels(provider, endpoint, "ok" if reply.status < 400 else "refused").inc()
+            _seconds(provider, endpoint).observe(time.monotonic() - began)
+        _calls(provider, endpoint, "ok" if reply.status < 400 else "refused").inc()
         return reply
 
     async def _send(
@@ -157,9 +159,9 @@ class Transport:
                 self.base_url + path,
                 headers=headers,
                 params=query,
-                data=body,
+                data=body.encode() if isinstance(body, str) else body,
                 allow_redirects=False,
-                timeout=aiohttp.ClientTimeout(total=timeout_seconds),
+                timeout=_timeout(total=timeout_seconds),
             ) as response:
                 reply = Reply(response.status, await _read_bounded(response))
         except TimeoutError as error:

@@ -4,7 +4,6 @@ A subject's tries are one row, so its lock puts all processes' tries in one orde
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 import msgspec
@@ -28,8 +27,7 @@ class Try(Struct, frozen=True):
     at: datetime
 
 
-@dataclass(frozen=True, slots=True)
-class History:
+class History(Struct, frozen=True):
     payer: Payer
     declines: int
     # Newest first, with the payer's own try among them.

@@ -3,12 +3,14 @@
 Each holds a stored serial number. Randomness alone would not do: a seeded source repeats after a restart.
 """
 
+from itertools import product
 from string import ascii_letters, digits
 
 from ekbaar.core.sources import Sources
 from ekbaar.sandbox.store import Store
 
-_ALPHABET = digits + ascii_letters
+_PAIRS = [low + high for high, low in product(digits + ascii_letters, repeat=2)]
+_PLACES = [len(_PAIRS) ** place for place in range(7)]
 _SERIALS = 10**11
 
 
@@ -20,11 +22,7 @@ class Ids:
     def alphanumeric(self) -> str:
         """Fourteen letters and digits, in both cases."""
         number = self._serial() * 10**13 + self._random.randrange(10**13)
-        characters = []
-        for _ in range(14):
-            number, place = divmod(number, len(_ALPHABET))
-            characters.append(_ALPHABET[place])
-        return "".join(characters)
+        return "".join([_PAIRS[number // place % len(_PAIRS)] for place in _PLACES])
 
     def numeric(self) -> str:
         """Nineteen digits: within a 64-bit integer, and beyond what a float can hold exactly."""

@@ -3,7 +3,6 @@
 Whatever needs a seller's running total, such as the TDS threshold, is left to `true_up`.
 """
 
-from dataclasses import dataclass
 from datetime import date
 
 from msgspec import Struct
@@ -28,8 +27,7 @@ class TaxProfile(Struct, frozen=True, kw_only=True, omit_defaults=True):
     gstin_suffix: str | None = None  # None if it is not registered
 
 
-@dataclass(frozen=True, slots=True)
-class Levier:
+class Levier(Struct, frozen=True):
     rates: Rates
     day: date
     home_state: str

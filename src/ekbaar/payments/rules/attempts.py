@@ -4,8 +4,9 @@ The rule behind all of it: one request gives the buyer at most one way to pay. A
 straight from CREATED, so whatever moves it on first also ensures that it is never offered.
 """
 
-from dataclasses import dataclass
 from datetime import timedelta
+
+from msgspec import Struct
 
 from ekbaar.core.errors import Refusal
 from ekbaar.core.methods import Method
@@ -26,8 +27,7 @@ _CALLS_TO_START = 2
 _MARGIN_SECONDS = 5
 
 
-@dataclass(frozen=True, slots=True)
-class Start:
+class Start(Struct, frozen=True):
     payment_id: str
     is_new: bool = False  # it is for this request to call the aggregator
     is_replay: bool = False

@@ -1,13 +1,13 @@
 """What an aggregator has told us, however it reached us."""
 
-from dataclasses import dataclass
 from datetime import datetime
+
+from msgspec import Struct
 
 from ekbaar.providers.interface import Report
 
 
-@dataclass(frozen=True, slots=True)
-class News:
+class News(Struct, frozen=True):
     report: Report
     # When we asked, if this is the answer to a status check. It then says how things stood after that
     # instant, where a webhook or a replayed reply may tell of any time before.

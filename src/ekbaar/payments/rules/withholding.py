@@ -135,7 +135,8 @@ def _add(
     checkout, today = change.sale.checkout, day_of(change.now)
     # What was deposited in one year is not set off in the next, so there a return leaves the tax due.
     is_same_year = checkout.paid_at is not None and day_of(checkout.paid_at) >= start_of_financial_year(today)
-    added = []
+    earlier = len(change.sale.all(Assessment))
+    added: list[Assessment] = []
     for draft in drafts:
         levies = [
             levy if is_same_year else replace(levy, due_paise=0)
@@ -143,7 +144,7 @@ def _add(
             if levy.base_paise or levy.paise or levy.due_paise
         ]
         if levies:
-            its_id = f"{checkout.id}:{len(change.sale.all(Assessment)) + 1}"
+            its_id = f"{checkout.id}:{earlier + len(added) + 1}"
             dated = replace(draft, id=its_id, kind=kind, cause_id=cause_id, day=today, levies=tuple(levies))
             added.append(change.add(dated))
     return added

@@ -83,8 +83,8 @@ END $$;
 -- Rule: no line is added to an old journal. Its lines 1 to line_count are taken, and no other is allowed.
 CREATE FUNCTION check_new_entries() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
-    PERFORM FROM added
-    WHERE line > coalesce(
+    PERFORM FROM added GROUP BY journal_id, posted_at
+    HAVING max(line) > coalesce(
         (SELECT line_count FROM journals WHERE id = added.journal_id AND posted_at = added.posted_at), 0
     );
     IF FOUND THEN
