@@ -1,5 +1,6 @@
 """API keys. Only a key's hash is stored; with 192 random bits behind it, one round of SHA-256 is enough."""
 
+import asyncio
 from collections.abc import Collection
 from datetime import datetime
 from enum import StrEnum
@@ -13,6 +14,9 @@ from ekbaar.core.sources import Sources
 from ekbaar.db.batching import batched_read
 from ekbaar.db.pool import Connection, Database
 from ekbaar.db.rows import GIVEN, Table
+
+# How long a process goes on believing in an application's key, so that a rush of calls need not each ask.
+_BELIEVED_SECONDS = 0.25
 
 
 class Scope(StrEnum):
@@ -63,6 +67,7 @@ class ApiKeys:
         self._database = database
         self._sources = sources
         self._by_hash = batched_read(database, _live_keys)
+        self._believed: dict[str, tuple[ApiKey, float]] = {}  # by hash, with until when
 
     async def create(
         self, actor: str, application: str, scopes: Collection[Scope], operator_id: str | None = None
@@ -82,6 +87,7 @@ class ApiKeys:
         return key, secret
 
     async def revoke(self, actor: str, key_id: str) -> None:
+        """Once it returns, no process accepts the key."""
         async with acting(self._database, actor, self._sources.now()) as connection:
             if not await connection.fetchval(
                 "UPDATE api_keys SET revoked_at = coalesce(revoked_at, $2) WHERE id = $1 RETURNING true",
@@ -89,16 +95,22 @@ class ApiKeys:
                 self._sources.now(),
             ):
                 raise NotFound("API key", key_id)
+        await asyncio.sleep(_BELIEVED_SECONDS)
 
     async def all(self) -> list[ApiKey]:
         async with self._database.connection() as connection:
             return await _KEYS.select(connection, "ORDER BY id")
 
     async def identify(self, secret: str) -> ApiKey:
-        """Asks the database every time, so a revocation takes effect at once in every process."""
-        key = await self._by_hash(digest(secret))
+        """A person's key is looked up every time, since disabling an operator waits for nobody."""
+        key_hash, now = digest(secret), asyncio.get_running_loop().time()
+        if (believed := self._believed.get(key_hash)) and now < believed[1]:
+            return believed[0]
+        key = await self._by_hash(key_hash)
         if key is None:
             raise BadKey
+        if key.operator_id is None:
+            self._believed[key_hash] = key, now + _BELIEVED_SECONDS
         return key
 
 

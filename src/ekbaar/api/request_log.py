@@ -1,9 +1,9 @@
 """An id, a count and a log line for each request. They name the route, and not the path, which may hold a secret."""
 
-import os
 import re
 import time
 from functools import cache
+from random import getrandbits
 from typing import Any
 
 import structlog
@@ -59,4 +59,4 @@ def _id_of(scope: Any) -> bytes:
     for name, value in scope["headers"]:
         if name == _HEADER and _WELL_FORMED.fullmatch(value):
             return bytes(value)
-    return os.urandom(16).hex().encode()
+    return b"%032x" % getrandbits(128)

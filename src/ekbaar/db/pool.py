@@ -82,7 +82,8 @@ class Database:
     async def connection(self) -> AsyncIterator[Connection]:
         """For statements that stand alone. What they wrote is safe once the block has ended, and no sooner."""
         try:
-            connection = cast(DirectConnection, await self._pool.acquire(timeout=_ACQUIRE_SECONDS))
+            async with asyncio.timeout(_ACQUIRE_SECONDS):  # The pool's own timeout would start a task.
+                connection = cast(DirectConnection, await self._pool.acquire())
         except Unconfirmed as error:
             raise StandbyMissing from error
         except (*_OUT_OF_SERVICE, asyncpg.InterfaceError) as error:

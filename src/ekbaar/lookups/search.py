@@ -37,7 +37,7 @@ _PAYMENTS = f"""
         UNION ALL (SELECT checkout_id, attempt_id, id, 'UTR' FROM charges WHERE utr IN ($1, $2) LIMIT {MOST_OF_A_KIND})
         UNION ALL (
             SELECT id, NULL, NULL, 'Buyer''s phone' FROM checkouts
-            WHERE right(translate(buyer_phone, ' -', ''), 10) COLLATE "C" = $3 ORDER BY id DESC LIMIT {MOST_OF_A_KIND}
+            WHERE buyer_phone = $3 ORDER BY id DESC LIMIT {MOST_OF_A_KIND}
         )
     ) AS wanted, LATERAL (
         SELECT * FROM payments WHERE checkout_id = wanted.checkout_id

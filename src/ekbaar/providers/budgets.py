@@ -42,6 +42,9 @@ class Meter(Struct):
 class Limits:
     per_minute: Mapping[str, int]
 
+    def counts(self, calls: Sequence[Endpoint]) -> bool:
+        return any(name in self.per_minute for name in _buckets(*calls))
+
     def wait_seconds(self, meter: Meter, calls: Sequence[Endpoint], now: float) -> float:
         """How long until all of these calls may be made. Zero means now."""
         waits = [0.0]

@@ -177,18 +177,12 @@ class Inbox:
         return self._done(message, outcome, subject_id)
 
     def _done(self, message: _Message, outcome: str, subject_id: str | None) -> _Outcome:
-        closing = Closing(
-            kind=_CASE_KIND,
-            subject=message.id,
-            closed_at=self._sources.now(),
-            resolution="Handled.",
-        )
-        return _Outcome(
-            id=message.id,
-            outcome=outcome,
-            subject_id=subject_id,
-            case=closing if message.tries > 1 else None,
-        )
+        closing = None
+        if message.tries > 1:
+            closing = Closing(
+                kind=_CASE_KIND, subject=message.id, closed_at=self._sources.now(), resolution="Handled."
+            )
+        return _Outcome(id=message.id, outcome=outcome, subject_id=subject_id, case=closing)
 
     def _try_again(self, message: _Message, problem: str) -> _Outcome:
         if message.tries >= _MAX_TRIES:

@@ -27,6 +27,8 @@ log = structlog.get_logger()
 # On one aggregator, in one process. Until its breaker opens, one that hangs would gather all our requests.
 _MOST_BUYERS_WAITING = 500
 _FULL_FOR_SECONDS = 1
+# How long a process goes on believing that a route is well, if it has no budget to count and has seen no failure.
+_BELIEVED_WELL_SECONDS = 0.1
 
 
 class NoRoute(Unavailable):
@@ -76,6 +78,7 @@ class Router:
         self._conditions = Conditions(database, sources, settings.providers)
         self._buyers_waiting = Counter[str]()
         self._last_seen_closed: dict[tuple[str, Method], bool] = {}
+        self._found_well_at: dict[tuple[str, Method], float] = {}
         self._untold: list[Sighting] = []
         self._routes = {method: _routes_of(method, settings) for method in Method}
         self.allowances = {
@@ -99,6 +102,8 @@ class Router:
         draw = self._sources.random.expovariate
         routes = sorted(self._routes[method], key=lambda route: (route.priority, draw(route.weight)))
         providers = [route.provider for route in routes if route.provider not in tried]
+        if providers and self._is_believed_well(providers[0], method):
+            return providers[0]
         untold, self._untold = self._untold, []
 
         def choose(conditions: Mapping[str, Condition], now: float) -> str | NoRoute:
@@ -107,10 +112,14 @@ class Router:
             usable.sort(key=lambda name: not conditions[name].breaker(method).admits(now))
             if not usable:
                 return self._no_route(method, conditions, now)
-            (breaker := conditions[usable[0]].breaker(method)).note_admission(now)
-            self._last_seen_closed[usable[0], method] = breaker.fault is None
-            self.allowances[usable[0]].limits.take(conditions[usable[0]].meter, _calls_for(method), now)
-            return usable[0]
+            name, calls = usable[0], _calls_for(method)
+            breaker, limits = conditions[name].breaker(method), self.allowances[name].limits
+            breaker.note_admission(now)
+            limits.take(conditions[name].meter, calls, now)
+            self._last_seen_closed[name, method] = breaker.fault is None
+            if breaker.fault is None and not limits.counts(calls):
+                self._found_well_at[name, method] = now
+            return name
 
         flips, route = await self._conditions.update(
             lambda conditions, now: (_hear(conditions, untold, now), choose(conditions, now))
@@ -147,13 +156,13 @@ class Router:
             each.outcome is Call.WORKED and self._last_seen_closed.get((each.provider, each.method))
             for each in sightings
         ):
-            self._untold += (
-                sightings  # All is as usual, so the buyer need not wait. It goes with the next change.
-            )
+            # All is as usual, so the buyer need not wait. It goes with the next change.
+            self._untold += sightings
             return
         sightings, self._untold = [*self._untold, *sightings], []
         with suppress(Unavailable):
             _log(await self._conditions.update(lambda conditions, now: _hear(conditions, sightings, now)))
+        self._found_well_at.clear()
 
     async def routes(self) -> list[RouteView]:
         def look(conditions: Mapping[str, Condition], now: float) -> list[RouteView]:
@@ -173,6 +182,13 @@ class Router:
             ]
 
         return await self._conditions.read(look)
+
+    def _is_believed_well(self, provider: str, method: Method) -> bool:
+        age_seconds = self._sources.now().timestamp() - self._found_well_at.get((provider, method), 0)
+        return (
+            0 <= age_seconds < _BELIEVED_WELL_SECONDS
+            and self._buyers_waiting[provider] < _MOST_BUYERS_WAITING
+        )
 
     def _wait_seconds(
         self, provider: str, method: Method, conditions: Mapping[str, Condition], now: float

@@ -22,7 +22,7 @@ class KnownBy(StrEnum):
 
 
 INDEXED = {
-    KnownBy.PHONE: """right(translate(buyer_phone, ' -', ''), 10) COLLATE "C" = $1""",
+    KnownBy.PHONE: "buyer_phone = $1",
     KnownBy.ORDER_ID: "order_id = $1",
 }
 

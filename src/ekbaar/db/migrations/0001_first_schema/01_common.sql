@@ -14,6 +14,16 @@ BEGIN
     );
 END $$;
 
+-- For columns that no plan depends on. ANALYZE would spend longer on these than on all the rest.
+CREATE PROCEDURE keep_no_statistics(of_table regclass, columns text) LANGUAGE plpgsql AS $$
+DECLARE
+    name text;
+BEGIN
+    FOREACH name IN ARRAY string_to_array(columns, ', ') LOOP
+        EXECUTE format('ALTER TABLE %s ALTER %I SET STATISTICS 0', of_table, name);
+    END LOOP;
+END $$;
+
 CREATE FUNCTION ist_day(instant timestamptz) RETURNS date LANGUAGE sql IMMUTABLE AS $$
     SELECT ((instant AT TIME ZONE 'UTC') + interval '5:30')::date
 $$;

@@ -18,6 +18,7 @@ CREATE SEQUENCE event_positions;
 CREATE UNIQUE INDEX events_published ON events (position) WHERE position IS NOT NULL;
 CREATE INDEX events_unpublished ON events (written) WHERE position IS NULL;
 CALL vacuum_as_queue('events');
+CALL keep_no_statistics('events', 'key, body');
 CREATE INDEX events_by_checkout ON events (checkout_id);
 CREATE INDEX events_by_seller ON events (seller_id) WHERE seller_id IS NOT NULL;
 -- Rule: a checkout says "fulfil this order" at most once. When that event has been pruned, the rule rests on

@@ -54,6 +54,7 @@ CREATE TABLE assessments (
 );
 CREATE INDEX assessments_by_checkout ON assessments (checkout_id);
 CREATE INDEX assessments_by_day ON assessments USING brin (day) WITH (autosummarize = on);
+CALL keep_no_statistics('assessments', 'levies');
 CREATE TRIGGER append_only BEFORE UPDATE OR DELETE OR TRUNCATE ON assessments
     FOR EACH STATEMENT EXECUTE FUNCTION refuse_change();
 

@@ -23,4 +23,5 @@ CREATE TABLE inbox (
 );
 CREATE INDEX inbox_due ON inbox (due_at) WHERE due_at IS NOT NULL;
 CALL vacuum_as_queue('inbox');
+CALL keep_no_statistics('inbox', 'event_id, body');
 CREATE INDEX inbox_by_subject ON inbox (subject_id) WHERE subject_id IS NOT NULL;

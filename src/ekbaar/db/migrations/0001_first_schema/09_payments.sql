@@ -9,7 +9,7 @@ CREATE TABLE checkouts (
     status        text NOT NULL CHECK (status IN ('OPEN', 'PAID', 'EXPIRED', 'CANCELLED')),
     amount_paise  bigint NOT NULL CHECK (amount_paise > 0),
     buyer_id      text NOT NULL,
-    buyer_phone   text NOT NULL,
+    buyer_phone   text COLLATE "C" NOT NULL,  -- ten digits
     buyer_email   text NOT NULL,
     device_id     text,
     account_created_at timestamptz,
@@ -25,7 +25,8 @@ CREATE TABLE checkouts (
 CREATE INDEX checkouts_due ON checkouts (due_at) WHERE due_at IS NOT NULL;
 CALL vacuum_as_queue('checkouts');
 CREATE INDEX checkouts_by_turn ON checkouts (admit_at, id) WHERE admit_at IS NOT NULL;
-CREATE INDEX checkouts_by_phone ON checkouts ((right(translate(buyer_phone, ' -', ''), 10) COLLATE "C"), id);
+CREATE INDEX checkouts_by_phone ON checkouts (buyer_phone, id);
+CALL keep_no_statistics('checkouts', 'fingerprint, buyer_id, buyer_email, device_id, return_url, pay_token');
 
 CREATE TABLE seller_orders (
     id               text COLLATE "C" PRIMARY KEY,
@@ -47,6 +48,7 @@ CREATE TABLE seller_orders (
 );
 CREATE INDEX seller_orders_by_checkout ON seller_orders (checkout_id);
 CREATE INDEX seller_orders_on_hold ON seller_orders (seller_id, id) WHERE hold_reason IS NOT NULL;
+CALL keep_no_statistics('seller_orders', 'tax_profile');
 
 -- Rule: delivery is set once.
 CREATE TRIGGER delivered_once BEFORE UPDATE ON seller_orders FOR EACH ROW
@@ -87,6 +89,7 @@ CREATE INDEX payments_by_checkout ON payments (checkout_id);
 CREATE INDEX payments_by_provider_order ON payments (provider_order_id) WHERE provider_order_id IS NOT NULL;
 CREATE INDEX payments_due ON payments (provider, due_at) WHERE due_at IS NOT NULL;
 CALL vacuum_as_queue('payments');
+CALL keep_no_statistics('payments', 'request_id, handover, history');
 CREATE INDEX payments_surplus ON payments (id) WHERE surplus_reason IS NOT NULL;
 -- For the metrics: status checks keep failing, or the buyer seems debited, or the status is one that we do not know.
 -- An attempt that the buyer merely abandoned is none of these.
@@ -287,6 +290,7 @@ CREATE TABLE idempotency_keys (
     PRIMARY KEY (key, application)
 );
 CREATE INDEX idempotency_keys_by_age ON idempotency_keys (created_at);
+CALL keep_no_statistics('idempotency_keys', 'fingerprint');
 
 -- Rule: an operator refunds only through an approval.
 CREATE TRIGGER approved AFTER INSERT ON refunds FOR EACH ROW WHEN (NEW.origin = 'operator')

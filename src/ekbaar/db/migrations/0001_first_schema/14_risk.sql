@@ -16,6 +16,7 @@ CREATE UNLOGGED TABLE recent_tries (
     forget_at timestamptz NOT NULL
 ) WITH (fillfactor = 70);
 CREATE INDEX recent_tries_by_age ON recent_tries (forget_at);
+CALL keep_no_statistics('recent_tries', 'tries');
 
 CREATE TABLE risk_refusals (
     id           text COLLATE "C" PRIMARY KEY,
