@@ -31,8 +31,9 @@ async def write_together(connection: Connection, writes: Iterable[Write]) -> Non
     """To several tables in one round trip. Foreign keys and AFTER triggers see the whole result."""
     if writes := [each for each in writes if each.records]:
         parts = [f"w{n} AS ({each.statement.replace('$1', f'${n}')})" for n, each in enumerate(writes, 1)]
+        # A bare SELECT would do, but asyncpg 0.32 writes past the end of a row that has no columns.
         await connection.execute(
-            f"WITH {', '.join(parts)} SELECT", *(as_json(list(each.records)) for each in writes)
+            f"WITH {', '.join(parts)} SELECT true", *(as_json(list(each.records)) for each in writes)
         )
 
 
