@@ -126,6 +126,20 @@ def test_debians_python_without_pip_or_venv_is_given_pip(machine: Machine, tmp_p
     assert machine.calls("apt-get") == ["update -qq", "install -y -qq python3-pip"]
 
 
+def test_an_unoptimised_python_is_used_only_if_no_other_will_do(machine: Machine, tmp_path: Path) -> None:
+    shim = tmp_path / ".pyenv/shims/python3"
+    shim.parent.mkdir(parents=True)
+    shutil.copy(tmp_path / "bin/python3", shim)
+    path = f"{shim.parent}:{tmp_path / 'bin'}"
+    machine.run("lint", PATH=path)
+    assert f"--python {tmp_path}/bin/python3 " in machine.calls("uv")[0]
+
+    machine.add("bin/python3", "exit 1")
+    shutil.rmtree(machine.checkout / ".venv")
+    machine.run("lint", PATH=path)
+    assert f"--python {shim} " in machine.calls("uv")[0]
+
+
 def test_homebrew_is_used_where_there_is_no_apt(machine: Machine) -> None:
     machine.add("bin/brew", ': >"$HOME/postgresql"')
     assert machine.run("demo").returncode == 0
