@@ -3,10 +3,11 @@ import re
 import msgspec
 from litestar.routes import HTTPRoute
 
-from ekbaar.access.keys import Scope
-from ekbaar.access.operators import Role
+from ekbaar.access.keys import ApiKeys, Scope
+from ekbaar.access.operators import Operators, Role
 from ekbaar.api.app import create_app
 from ekbaar.api.examples import EXAMPLES
+from ekbaar.core.sources import Sources
 from tests.market import bearer
 
 
@@ -56,6 +57,25 @@ async def test_every_route_needs_a_key_with_its_scope(market):
                 assert is_refused != may, (method, route.path, their_role)
             assert needed != Scope.READ or method == "GET"
     assert public == {"/v1/webhooks", "/schema", "/pay"}
+
+
+async def status_with(market, secret):
+    return (await market.call("GET", "/routes", **bearer(secret))).status
+
+
+async def test_a_key_in_use_is_refused_as_soon_as_another_process_has_revoked_it(market):
+    elsewhere = ApiKeys(market.database, Sources())
+    key, secret = await elsewhere.create("test", "test", [Scope.READ])
+    assert await status_with(market, secret) == 200
+    await elsewhere.revoke("test", key.id)
+    assert await status_with(market, secret) == 401
+
+
+async def test_an_operators_key_in_use_is_refused_as_soon_as_they_are_disabled(market):
+    secret = await market.operator("asha", "support")
+    assert await status_with(market, secret) == 200
+    await Operators(market.database, Sources()).disable("test", "asha")
+    assert await status_with(market, secret) == 401
 
 
 async def test_keys_and_pans_are_not_stored_as_given(market):

@@ -1,12 +1,13 @@
 import asyncio
 from collections import Counter
+from datetime import timedelta
 
 import pytest
 
 from ekbaar.core.methods import Method
 from ekbaar.providers.breakers import Call
 from ekbaar.providers.conditions import Conditions
-from ekbaar.providers.routing import Sighting
+from ekbaar.providers.routing import Router, Sighting
 from tests.market import BUYER, HOUR, MINUTE
 
 
@@ -14,6 +15,16 @@ async def breaker(market, provider="razorpay", method="upi_intent"):
     routes = (await market.get("/routes"))["items"]
     return next(
         each["breaker"] for each in routes if (each["provider"], each["method"]) == (provider, method)
+    )
+
+
+def failed_call(market):
+    return Sighting(
+        provider="razorpay",
+        method=Method.UPI_INTENT,
+        buyer_id="b",
+        started_at=market.now(),
+        outcome=Call.FAILED,
     )
 
 
@@ -164,6 +175,23 @@ async def test_a_backlog_of_checks_drains_within_the_budget(open_market):
     assert (await market.balances())["provider_receivable:razorpay"] == 40 * 100_00
 
 
+async def test_a_breaker_that_another_process_opens_is_obeyed_within_a_tenth_of_a_second(market):
+    services = market.stack.services
+    elsewhere = Router(market.database, services.sources, services.settings, market.session)
+    assert await services.router.choose(Method.UPI_INTENT) == "razorpay"
+    await elsewhere.hear([failed_call(market)] * 8)
+    assert await elsewhere.choose(Method.UPI_INTENT) == "cashfree"
+    services.sources.clock.move_to(market.now() + timedelta(seconds=0.101))
+    assert await services.router.choose(Method.UPI_INTENT) == "cashfree"
+
+
+async def test_a_breaker_that_this_process_opens_is_obeyed_at_once(market):
+    router = market.stack.services.router
+    assert await router.choose(Method.UPI_INTENT) == "razorpay"
+    await router.hear([failed_call(market)] * 8)
+    assert await router.choose(Method.UPI_INTENT) == "cashfree"
+
+
 async def test_a_breaker_is_said_to_open_once_though_its_update_loses_a_race(market, monkeypatch, logs):
     await market.pay()
 
@@ -172,12 +200,5 @@ async def test_a_breaker_is_said_to_open_once_though_its_update_loses_a_race(mar
         return found if locking else {name: f"{condition} " for name, condition in found.items()}
 
     monkeypatch.setattr(Conditions, "_stored", stored)
-    failed = Sighting(
-        provider="razorpay",
-        method=Method.UPI_INTENT,
-        buyer_id="b",
-        started_at=market.now(),
-        outcome=Call.FAILED,
-    )
-    await market.stack.services.router.hear([failed] * 8)
+    await market.stack.services.router.hear([failed_call(market)] * 8)
     assert [each["event"] for each in logs].count("breaker opened") == 1
