@@ -4,6 +4,8 @@ from contextlib import ExitStack
 from datetime import timedelta
 from urllib.parse import urlsplit
 
+import pytest
+
 from ekbaar.api import gate
 from ekbaar.payments import door
 from ekbaar.providers import inbox, routing
@@ -117,6 +119,54 @@ async def test_an_aggregator_that_hangs_holds_no_connection_and_starves_no_other
     await market.mend()
     assert {each["provider"] for each in await asyncio.gather(*waiting)} == {"razorpay"}
     assert (await market.pay())["provider"] == "razorpay"
+
+
+@pytest.mark.parametrize("limits", [{}, {"all": 100_000}], ids=["unmetered", "metered"])
+async def test_a_burst_leaves_no_more_buyers_waiting_on_an_aggregator_than_a_trickle(
+    open_market, monkeypatch, limits
+):
+    monkeypatch.setattr(routing, "_MOST_BUYERS_WAITING", 10)
+    market = await open_market(each_provider={"calls_per_minute": limits})
+    checkouts = [await market.checkout() for _ in range(18)]
+    await market.pay()
+    await market.fault("order", "hold_reply", "razorpay")
+    paying = [asyncio.create_task(market.pay(each)) for each in checkouts]
+
+    async def the_rest_are_served():
+        return sum(each.done() for each in paying) >= 8
+
+    await eventually(the_rest_are_served)
+    assert [each.result()["provider"] for each in paying if each.done()] == ["cashfree"] * 8
+    await market.mend()
+    await asyncio.gather(*paying)
+    assert market.stack.services.router.buyers_waiting.total() == 0
+
+
+async def test_refused_and_repeated_requests_keep_no_seat_at_an_aggregator(market):
+    payment = await market.paid()
+    assert (await market.try_to_pay(await market.checkout_of(payment))).status == 409
+    checkout = await market.checkout()
+    await market.fault("order", "http_500", "razorpay", times=1)
+    await asyncio.gather(*(market.pay(checkout, key="k") for _ in range(3)))
+    assert set(market.stack.services.router.buyers_waiting.values()) == {0}
+
+
+async def test_status_checks_that_hang_at_one_aggregator_delay_none_at_the_other(market):
+    stuck = await market.pay()
+    await market.fault("order", "http_500", "razorpay", times=1)
+    other = await market.pay()
+    for payment in (stuck, other):
+        await market.control("pay", reference=payment["id"], outcome="success", webhooks=False)
+    await market.fault("status", "hold_reply", "razorpay")
+    market.stack.services.sources.clock.move_to(market.now() + timedelta(minutes=2))
+
+    async def one_hangs_and_the_other_is_found():
+        is_hanging = any(call["provider"] == "razorpay" for call in await market.calls("status"))
+        return is_hanging and (await market.fresh(other))["status"] == "SUCCEEDED"
+
+    await eventually(one_hangs_and_the_other_is_found)
+    assert (await market.fresh(stuck))["status"] == "PENDING"
+    await market.mend()
 
 
 async def test_connections_that_arrive_together_are_accepted_together(market):

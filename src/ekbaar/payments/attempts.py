@@ -1,13 +1,11 @@
 """Taking a payment: commit our reference, call the aggregator, commit its answer."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 from msgspec import Struct
 
-from ekbaar.core.errors import Invalid, Refusal
-from ekbaar.core.methods import Method
 from ekbaar.core.settings import Settings
 from ekbaar.core.sources import Sources
 from ekbaar.core.tracing import trace
@@ -24,7 +22,8 @@ from ekbaar.payments.views import PaymentView, pay_url, payment_view
 from ekbaar.payments.waiting_room import WaitingRoom
 from ekbaar.providers.errors import ProviderError
 from ekbaar.providers.interface import Attempt
-from ekbaar.providers.routing import NoRoute, Router
+from ekbaar.providers.routing import Router
+from ekbaar.providers.seats import Seat
 
 # A double tap waits for the first tap's answer, long enough to outlast one timeout and a failover.
 _PAUSES_WHILE_IN_PROGRESS = (0.02, 0.04, 0.08, 0.16, *[0.25] * 32)
@@ -94,51 +93,49 @@ class Attempts:
         barred: Barred | None,
         run: Callable[[Rule[Start]], Awaitable[Decided[Start]]],
     ) -> Paying:
-        # Like having no route, a verdict refuses only a request that turns out to need a new attempt.
-        route = barred.refusal if barred else await self._choose(request.method)
+        seat = Seat(self._router, request.method)
         try:
+            # Like having no route, a verdict refuses only a request that turns out to need a new attempt.
+            route = barred.refusal if barred else await seat.take_next()
             started = await run(lambda change: attempts.start(change, request, route))
         except Exception as error:
-            await self._give_back(route, request.method)
+            await seat.give_back()
             if barred and error is barred.refusal:
                 await self._screening.record(barred)
             raise
-        start = started.result
-        if start.is_new:
-            sale = await self._obtain_handover(started.sale, start.payment_id)
         else:
-            await self._give_back(route, request.method)
-            sale = await self._await_first_request(started.sale, start.payment_id)
+            start = started.result
+            if start.is_new:
+                sale = await self._obtain_handover(started.sale, start.payment_id, seat)
+            else:
+                await seat.give_back()
+                sale = await self._await_first_request(started.sale, start.payment_id)
+        finally:
+            seat.leave()
         return Paying(self._view(sale, sale.last_of_request(start.payment_id).id), start.is_replay)
 
-    async def _obtain_handover(self, sale: Sale, payment_id: str) -> Sale:
+    async def _obtain_handover(self, sale: Sale, payment_id: str, seat: Seat) -> Sale:
         """Each aggregator is tried at most once, under a reference of its own."""
         attempt: Payment | None = sale.get(Payment, payment_id)
-        tried: list[str] = []
         while attempt is not None:
             trace(payment_id=attempt.id)
-            tried.append(attempt.provider)
-            connector, asked, order = (
-                self._router.connectors[attempt.provider],
-                self._ask(sale, attempt),
-                None,
-            )
+            connector, asked = self._router.connectors[attempt.provider], self._ask(sale, attempt)
+            order = None
             try:
-                with self._router.calling(attempt.provider):
-                    order = await connector.create_order(asked)
-                    handover = await connector.create_handover(asked, order)
+                order = await connector.create_order(asked)
+                handover = await connector.create_handover(asked, order)
             except ProviderError as error:
-                route = await self._choose(attempt.method, tried)
+                route = await seat.take_next()
                 give_up = partial(
                     attempts.give_up, payment_id=attempt.id, order=order, error=error, route=route
                 )
                 given_up = await self._desk.change(Payment, attempt.id, Cause.REPLY, give_up)
                 attempt, sale = given_up.result, given_up.sale
-                if attempt is None:
-                    await self._give_back(route, asked.method)
             else:
+                seat.leave()
                 offer = partial(attempts.offer, payment_id=attempt.id, order=order, handover=handover)
                 return (await self._desk.change(Payment, attempt.id, Cause.REPLY, offer)).sale
+        await seat.give_back()
         return sale
 
     async def _await_first_request(self, sale: Sale, payment_id: str) -> Sale:
@@ -148,17 +145,6 @@ class Attempts:
             await asyncio.sleep(pause_seconds)
             sale = await self._desk.read(Payment, payment_id)
         raise RequestInProgress
-
-    async def _choose(self, method: Method, tried: Collection[str] = ()) -> str | Refusal:
-        """Having no route refuses only a request that turns out to need one."""
-        try:
-            return await self._router.choose(method, tried)
-        except (NoRoute, Invalid) as refusal:
-            return refusal
-
-    async def _give_back(self, route: str | Refusal, method: Method) -> None:
-        if not isinstance(route, Refusal):
-            await self._router.give_back(route, method)
 
     async def _decide_late(self, payment_id: str, rule: Callable[[Change, str], None]) -> PaymentView:
         decided = await self._desk.change(Payment, payment_id, Cause.REQUEST, lambda c: rule(c, payment_id))

@@ -1,8 +1,8 @@
 """Which aggregator gets a buyer: by priority, then by weight, among those that are well and have budget."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from datetime import datetime
 from typing import Literal
 
@@ -76,7 +76,7 @@ class Router:
     ) -> None:
         self._sources = sources
         self._conditions = Conditions(database, sources, settings.providers)
-        self._buyers_waiting = Counter[str]()
+        self.buyers_waiting = Counter[str]()  # those who hold a `Seat`
         self._last_seen_closed: dict[tuple[str, Method], bool] = {}
         self._found_well_at: dict[tuple[str, Method], float] = {}
         self._untold: list[Sighting] = []
@@ -129,14 +129,8 @@ class Router:
             raise route
         return route
 
-    @contextmanager
-    def calling(self, provider: str) -> Iterator[None]:
-        """Around the calls that a buyer waits for."""
-        self._buyers_waiting[provider] += 1
-        try:
-            yield
-        finally:
-            self._buyers_waiting[provider] -= 1
+    def is_full(self, provider: str) -> bool:
+        return self.buyers_waiting[provider] >= _MOST_BUYERS_WAITING
 
     async def give_back(self, provider: str, method: Method) -> None:
         """The chosen route was not needed after all."""
@@ -185,10 +179,7 @@ class Router:
 
     def _is_believed_well(self, provider: str, method: Method) -> bool:
         age_seconds = self._sources.now().timestamp() - self._found_well_at.get((provider, method), 0)
-        return (
-            0 <= age_seconds < _BELIEVED_WELL_SECONDS
-            and self._buyers_waiting[provider] < _MOST_BUYERS_WAITING
-        )
+        return 0 <= age_seconds < _BELIEVED_WELL_SECONDS and not self.is_full(provider)
 
     def _wait_seconds(
         self, provider: str, method: Method, conditions: Mapping[str, Condition], now: float
@@ -196,7 +187,7 @@ class Router:
         """Until this route can be tried at all."""
         breaker = conditions[provider].breaker(method)
         for_probe = breaker.next_probes_at - now if breaker.is_dead and not breaker.admits(now) else 0
-        for_room = _FULL_FOR_SECONDS if self._buyers_waiting[provider] >= _MOST_BUYERS_WAITING else 0
+        for_room = _FULL_FOR_SECONDS if self.is_full(provider) else 0
         limits = self.allowances[provider].limits
         return max(
             for_probe, for_room, limits.wait_seconds(conditions[provider].meter, _calls_for(method), now)
