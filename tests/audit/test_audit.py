@@ -60,6 +60,11 @@ async def test_each_proof_of_tax_and_payouts_can_fail(open_market):
         set_levies("tds", "base_paise", 118000, sale): "has 100 for 118000 at 10 bps",
         set_levies("tds", "rule", "'ITA 1961 s.194-O'", sale): "has 100 for 100000 at 10 bps",
         set_levies("tds", "paise", -101, refund): "is left with -1 of tds",
+        # No proof rests on the view, which could be replaced unseen.
+        f"""
+        {set_levies("tds", "base_paise", 119000, sale)};
+        DROP VIEW tax_postings
+        """: "has 100 for 119000 at 10 bps",
         "UPDATE reversals SET refunded_paise = 100000": "is left with 90 of tds",
         "DELETE FROM journals WHERE kind = 'tax_true_up'": "has 0 in tds_payable, not -60000",
         "DELETE FROM tax_totals": "does not equal its postings",
@@ -72,6 +77,16 @@ async def test_each_proof_of_tax_and_payouts_can_fail(open_market):
         "DELETE FROM approvals": "has no such approval",
     }
     await find_each(market, damages, [*tax.PROOFS, *payouts.PROOFS])
+
+
+@pytest.mark.parametrize("levy", ["ROW('tds', 100, 10, 'rule', 1, NULL, false)", "NULL"])
+async def test_a_levy_with_a_part_missing_is_refused(database, levy):
+    async with database.connection() as connection:
+        with pytest.raises(asyncpg.CheckViolationError):
+            await connection.execute(
+                "INSERT INTO assessments (id, kind, cause_id, day, seller_id, levies) "
+                f"VALUES ('a', 'opening', 'a', '2026-05-01', 'silks', ARRAY[{levy}::levy])"
+            )
 
 
 async def test_each_proof_of_reconciliation_can_fail(market):

@@ -2,6 +2,9 @@
 
 from ekbaar.audit.proof import Proof
 
+# Not the view `tax_postings`, since no guard would notice that being replaced.
+LEVIES = "assessments CROSS JOIN unnest(levies) AS levy"
+
 TAX_ACCOUNT = """CASE
     WHEN head = 'commission' THEN head
     WHEN head = 'tds' THEN 'tds_payable'
@@ -12,12 +15,12 @@ END"""
 PROOFS = [
     Proof(
         "Each tax on a seller's sale is its base at its rate, and that rate was in force",
-        """
+        f"""
         SELECT format(
             'the %s of assessment %s has %s for %s at %s bps on %s',
-            head, assessment_id, due_paise, base_paise, rate_bps, day
+            head, id, due_paise, base_paise, rate_bps, day
         )
-        FROM tax_postings
+        FROM {LEVIES}
         WHERE kind = 'sale' AND seller_id IS NOT NULL AND rate_bps > 0 AND (
             due_paise <> round(base_paise::numeric * rate_bps / CASE WHEN head ~ '[cs]gst' THEN 20000 ELSE 10000 END)
             -- On the day of a change, both rates were.
@@ -26,7 +29,7 @@ PROOFS = [
                     SELECT *, lead(effective_from) OVER (PARTITION BY name ORDER BY effective_from, id) AS replaced_on
                     FROM tax_rates
                 ) AS rate
-                WHERE (rate.value, rate.rule) = (rate_bps, tax_postings.rule)
+                WHERE (rate.value, rate.rule) = (rate_bps, levy.rule)
                     AND day BETWEEN effective_from AND coalesce(replaced_on, day)
             )
         )
@@ -34,10 +37,10 @@ PROOFS = [
     ),
     Proof(
         "No refund has given back more tax than was taken, and a whole refund has given back all of it",
-        """
+        f"""
         SELECT format('seller order %s is left with %s of %s', seller_order_id, left_paise, head)
         FROM (
-            SELECT seller_order_id, head, sum(paise) AS left_paise FROM tax_postings
+            SELECT seller_order_id, head, sum(paise) AS left_paise FROM {LEVIES}
             WHERE checkout_id IS NOT NULL GROUP BY 1, 2
         ) AS withheld
         JOIN seller_orders ON id = seller_order_id
@@ -51,7 +54,7 @@ PROOFS = [
         f"""
         SELECT format('true-up %s has %s in %s, not %s', cause_id, sum(booked), account, sum(due))
         FROM (
-            SELECT cause_id, account COLLATE "C", due, 0 AS booked FROM tax_postings, LATERAL (VALUES
+            SELECT cause_id, account COLLATE "C", due, 0 AS booked FROM {LEVIES}, LATERAL (VALUES
                 ('seller_payable:' || seller_id, paise), ({TAX_ACCOUNT}, -paise)
             ) AS lines (account, due) WHERE kind = 'true_up'
             UNION ALL

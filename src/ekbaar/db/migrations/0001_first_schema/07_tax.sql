@@ -37,6 +37,22 @@ CREATE TYPE levy AS (
     is_waivable boolean
 );
 
+-- A type's fields cannot be declared NOT NULL.
+CREATE FUNCTION are_whole(levies levy[]) RETURNS boolean LANGUAGE plpgsql IMMUTABLE AS $$
+DECLARE
+    one record;
+BEGIN
+    IF array_position(levies, NULL) IS NOT NULL THEN
+        RETURN false;
+    END IF;
+    FOREACH one IN ARRAY levies LOOP
+        IF num_nulls(one.head, one.base_paise, one.rule, one.paise, one.due_paise, one.is_waivable) > 0 THEN
+            RETURN false;
+        END IF;
+    END LOOP;
+    RETURN true;
+END $$;
+
 -- What one seller bore on one occasion. A sale has about five levies for each seller, and they share a row.
 CREATE TABLE assessments (
     id              text COLLATE "C" PRIMARY KEY,
@@ -50,7 +66,7 @@ CREATE TABLE assessments (
     seller_state    text,
     gstin_suffix    text,
     place_of_supply text,
-    levies          levy[] NOT NULL
+    levies          levy[] NOT NULL CHECK (are_whole(levies))
 );
 CREATE INDEX assessments_by_checkout ON assessments (checkout_id);
 CREATE INDEX assessments_by_day ON assessments USING brin (day) WITH (autosummarize = on);
