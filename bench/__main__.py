@@ -20,6 +20,10 @@ Processes = Annotated[int, typer.Option(min=1, help="Of `serve`, and as many of 
 BothWebhooks = Annotated[
     bool, typer.Option(help="Have payment.authorized sent, as well as payment.captured.")
 ]
+Metered = Annotated[
+    bool,
+    typer.Option(help="Count calls against a budget, and orders through the waiting room. Neither fills."),
+]
 
 _PROCESSES = max((os.cpu_count() or 1) // 3, 1)
 
@@ -31,11 +35,12 @@ async def bench_payments(
     stored: Annotated[int, typer.Option(min=0, help="Measure again with this many payments stored.")] = 0,
     processes: Processes = _PROCESSES,
     both_webhooks: BothWebhooks = False,
+    metered: Metered = False,
     yardstick_seconds: Seconds = 10,
     as_json: AsJson = False,
 ) -> None:
     """Whole payments over HTTP at the peak rate, and their latency at half of it."""
-    plan = payments.Plan(seconds, yardstick_seconds, processes, both_webhooks)
+    plan = payments.Plan(seconds, yardstick_seconds, processes, both_webhooks, metered)
     _show(await payments.measure(plan, stored), as_json)
 
 
@@ -45,7 +50,7 @@ async def bench_overload(
     seconds: Seconds = 60, processes: Processes = _PROCESSES, as_json: AsJson = False
 ) -> None:
     """Three times as many buyers as can be served, and then half as many."""
-    _show(await payments.overload(payments.Plan(seconds, 0, processes, False)), as_json)
+    _show(await payments.overload(payments.Plan(seconds, 0, processes)), as_json)
 
 
 @app.command("ledger")

@@ -22,10 +22,12 @@ from ekbaar.access.keys import ApiKeys, Scope
 from ekbaar.core.sources import Sources
 from ekbaar.core.vault import new_encryption_key
 from ekbaar.db.roles import service_url
+from ekbaar.payments.waiting_room import RoomRequest, WaitingRoom
 from ekbaar.sandbox.twin import Account
 
 SELLERS = 30_000
 _START_SECONDS = 60
+_AMPLE_PER_MINUTE = 1_000_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,7 +57,7 @@ class Installation:
 
 
 @asynccontextmanager
-async def install(rig: Rig, processes: int) -> AsyncIterator[Installation]:
+async def install(rig: Rig, processes: int, *, is_metered: bool) -> AsyncIterator[Installation]:
     await load_sellers(rig, SELLERS)
     _, key = await ApiKeys(rig.database, Sources()).create("bench", "shop", [Scope.ADMIN])
     sandbox_port, *ports = [_free_port() for _ in range(1 + processes)]
@@ -65,7 +67,12 @@ async def install(rig: Rig, processes: int) -> AsyncIterator[Installation]:
         "key_secret": account.key_secret,
         "webhook_secrets": [account.webhook_secret],
         "base_url": f"http://{HOST}:{sandbox_port}/{PROVIDER}",
+        "calls_per_minute": {"all": _AMPLE_PER_MINUTE} if is_metered else {},
     }
+    if is_metered:
+        await WaitingRoom(rig.database, Sources()).set(
+            "bench", RoomRequest(checkouts_per_minute=_AMPLE_PER_MINUTE)
+        )
     environment = {name: value for name, value in os.environ.items() if not name.startswith("EKBAAR_")} | {
         "EKBAAR_DATABASE_URL": service_url(rig.url),
         "EKBAAR_PUBLIC_URL": f"http://{HOST}:{ports[0]}",

@@ -30,7 +30,8 @@ class Plan:
     seconds: int
     yardstick_seconds: int
     processes: int
-    both_webhooks: bool
+    both_webhooks: bool = False
+    is_metered: bool = False
 
 
 class Sample(Struct, frozen=True, kw_only=True):
@@ -230,7 +231,10 @@ class _Trade:
 
 @asynccontextmanager
 async def _trading(rig: Rig, plan: Plan) -> AsyncIterator[_Trade]:
-    async with install(rig, plan.processes) as installation, open_shop(installation) as buyers:
+    async with (
+        install(rig, plan.processes, is_metered=plan.is_metered) as installation,
+        open_shop(installation) as buyers,
+    ):
         events_off = ["order.paid"] if plan.both_webhooks else ["order.paid", "payment.authorized"]
         await installation.sandbox.call("POST", "/events-off", events_off)
         yield _Trade(rig, plan, installation, buyers)
