@@ -111,7 +111,10 @@ def asynchronous(command: Callable[P, Coroutine[Any, Any, None]]) -> Callable[P,
 
 
 async def until_stopped() -> None:
-    """For a server, being stopped is the usual way to end, and not a failure."""
+    """For a server, being stopped is the usual way to end, and not a failure.
+
+    The task stays marked as cancelling, so before Python 3.11.3 an `asyncio.timeout` that it then meets cancels it.
+    """
     settle_in()
     structlog.configure(cache_logger_on_first_use=True)  # Or each line would make its logger afresh.
     with suppress(asyncio.CancelledError):
