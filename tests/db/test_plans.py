@@ -4,7 +4,8 @@ import json
 
 import asyncpg
 
-from tests.market import MINUTE
+from ekbaar.providers.inbox import OLDEST_UNREAD
+from tests.market import BUYER, MINUTE
 
 # Tables that stay small, or that are queues and so are read whole.
 SMALL = {
@@ -38,6 +39,11 @@ SMALL = {
     "alarms",
     "recoveries",
 }
+SCANS = ("Seq Scan", "Index Scan", "Index Only Scan", "Bitmap Index Scan")
+FIRST_COLUMNS = """
+    SELECT indexrelid::regclass::text, coalesce(attname, '') FROM pg_index
+    LEFT JOIN pg_attribute ON (attrelid, attnum) = (indrelid, indkey[0])
+"""
 COPIES = 3000
 
 
@@ -78,13 +84,20 @@ async def empty_all(connection):
     await connection.execute(f"UPDATE pg_class SET reltuples = 0, relpages = 0 WHERE oid IN ({ours})")
 
 
-def whole_reads(plan):
-    is_queue = plan.get("Index Name", "").endswith(("_due", "_unpublished"))
-    is_whole = plan["Node Type"] in ("Seq Scan", "Index Scan", "Index Only Scan") and "Index Cond" not in plan
-    if is_whole and not is_queue and plan["Relation Name"] not in SMALL:
-        yield plan.get("Index Name", plan["Relation Name"])
+def whole_reads(plan, first_columns, table=None, is_limited=False):
+    """An index is searched by its first column. A queue's is searched by time, or only its head is read."""
+    kind, table, index = plan["Node Type"], plan.get("Relation Name", table), plan.get("Index Name", "")
+    if kind in SCANS and table not in SMALL:
+        condition = plan.get("Index Cond", "")
+        is_searched = bool(condition) and first_columns[index] in condition
+        if index.endswith(("_due", "_unpublished")):
+            is_head = is_limited or "Subplan Name" in plan  # as in EXISTS
+            is_searched = is_head or (is_searched and "due_at <" in condition)
+        if not is_searched:
+            yield index or table
+    is_limited = kind == "Limit" or (is_limited and kind == "LockRows")
     for child in plan.get("Plans", []):
-        yield from whole_reads(child)
+        yield from whole_reads(child, first_columns, table, is_limited)
 
 
 async def test_no_hot_statement_reads_a_whole_table(market, open_receiver, monkeypatch):
@@ -102,6 +115,12 @@ async def test_no_hot_statement_reads_a_whole_table(market, open_receiver, monke
         await market.refund(payment, 10_00)
         await market.control("disputes", reference=payment["id"], status="lost", amount_paise=10_00)
         await market.finish(await market.pay(), "failure")
+        await market.do("PUT", "/waiting-room", {"checkouts_per_minute": 600})
+        buyer = {**BUYER, "device_id": "phone-1", "account_created_at": "2024-01-01T00:00:00Z"}
+        for order_id in ("OWN-1", "OWN-2"):  # The second looks at what became of the first's card.
+            await market.post(
+                "/payments", {"order_id": order_id, "amount_paise": 100_00, "method": "card", "buyer": buyer}
+            )
         await market.wait(20 * MINUTE)
         await market.events(payment)
         await market.get("/sellers/silks/balance")
@@ -110,6 +129,7 @@ async def test_no_hot_statement_reads_a_whole_table(market, open_receiver, monke
     assert len(ours) > 30
     found = []
     async with market.database.connection() as connection:
+        first_columns = dict(await connection.fetch(FIRST_COLUMNS))
         # A plan is kept as its tables grow, so the one that is made for a new database counts too.
         for prepare in (multiply_rows, empty_all):
             await connection.execute("BEGIN; SET LOCAL plan_cache_mode = force_generic_plan")
@@ -120,6 +140,9 @@ async def test_no_hot_statement_reads_a_whole_table(market, open_receiver, monke
                 await connection.execute(f"PREPARE {name} AS {query}")
                 nulls = f"({', '.join(['NULL'] * len(arguments))})" if arguments else ""
                 plan = json.loads(await connection.fetchval(f"EXPLAIN (FORMAT JSON) EXECUTE {name}{nulls}"))
-                found += [(name, table, " ".join(query.split())) for table in whole_reads(plan[0]["Plan"])]
+                reads = list(whole_reads(plan[0]["Plan"], first_columns))
+                if OLDEST_UNREAD in query:  # It reads the backlog of webhooks, which the gate keeps short.
+                    reads = [each for each in reads if each != "inbox_due"]
+                found += [(name, each, " ".join(query.split())) for each in reads]
             await connection.execute("ROLLBACK")
     assert not found, "\n".join(map(str, found))

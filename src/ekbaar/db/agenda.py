@@ -29,10 +29,12 @@ class Agenda:
 
     def watch(self, table: str, provider: str | None = None) -> Watch:
         """The table's rows have a `due_at`. With `provider`, only that aggregator's count."""
-        query, place = f"SELECT min(due_at) FROM {table} WHERE due_at IS NOT NULL", len(self._queries)
+        query, place = f"SELECT due_at FROM {table} WHERE due_at IS NOT NULL", len(self._queries)
         if provider:
             self._providers.append(provider)
             query += f" AND provider = ${1 + len(self._providers)}"
+        # Not min(): planned while the queue was empty, that would read all of it ever after.
+        query += " ORDER BY due_at LIMIT 1"
         self._queries.append(f"CASE WHEN {place} = ANY((SELECT $1::int[])::int[]) THEN ({query}) END")
         return Watch(lambda: self._reader.submit(place), self._sources)
 

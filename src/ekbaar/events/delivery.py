@@ -47,6 +47,14 @@ _CLAIM = """
     RETURNING subscriber_id, event_id, (SELECT body FROM events WHERE id = event_id), failures
 """
 
+# The index is by subscriber, so asking for the first of all would read the whole backlog of one that is down.
+_FIRST_OF_EACH = """(
+    SELECT due_at FROM subscribers, LATERAL (
+        SELECT due_at FROM deliveries WHERE subscriber_id = subscribers.id AND due_at IS NOT NULL
+        ORDER BY due_at LIMIT 1
+    ) AS first
+) AS firsts"""
+
 
 class _Due(Struct, frozen=True):
     subscriber: Subscriber
@@ -66,7 +74,7 @@ class Courier:
     ) -> None:
         self._database = database
         self._sources = sources
-        self._watch = agenda.watch("deliveries")
+        self._watch = agenda.watch(_FIRST_OF_EACH)
         self._signer_of = lru_cache(MAX_SUBSCRIBERS)(lambda sealed: Webhook(vault.open(sealed)))
         self._session = session
         self._in_flight: Counter[str] = Counter()

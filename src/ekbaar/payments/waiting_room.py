@@ -28,9 +28,11 @@ _PLACE_KEPT = timedelta(minutes=15)
 # Checkouts are locked while their turns move, so few move at once.
 _ROWS_AT_ONCE = 1000
 
+# The OFFSET makes it find places by id. The table is empty as a sale begins, when by time would seem as good.
 _KNOWN = """
     SELECT order_id, NULL FROM checkouts WHERE order_id = ANY($1)
-    UNION ALL SELECT id, admit_at FROM waiting_places WHERE id = ANY($1) AND admit_at > $2
+    UNION ALL SELECT * FROM (SELECT id, admit_at FROM waiting_places WHERE id = ANY($1) OFFSET 0) AS places
+    WHERE admit_at > $2
 """
 _GIVE_OUT = """
     WITH placed AS (

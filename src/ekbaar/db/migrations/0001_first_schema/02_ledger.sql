@@ -33,7 +33,10 @@ CREATE TABLE entries (
     account      text COLLATE "C" NOT NULL,
     PRIMARY KEY (journal_id, line)
 );
-CREATE INDEX entries_by_account ON entries (account, posted_at, journal_id, line) INCLUDE (amount_paise);
+-- The WHERE leaves out no row. It keeps a plan that is made while the table is empty from walking this whole index
+-- to find a journal's lines. Other indexes that end in a table's key do the same.
+CREATE INDEX entries_by_account ON entries (account, posted_at, journal_id, line) INCLUDE (amount_paise)
+    WHERE account IS NOT NULL;
 CREATE INDEX entries_by_time ON entries USING brin (posted_at) WITH (autosummarize = on);
 
 -- An account's balance is its row here plus its rows in balance_changes. Posting only adds changes, so

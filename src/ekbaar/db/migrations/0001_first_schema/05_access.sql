@@ -10,7 +10,7 @@ CREATE TABLE trail (
     before        jsonb,  -- only the columns that changed; NULL for a new row
     after         jsonb   -- NULL for a deleted one
 );
-CREATE INDEX trail_by_subject ON trail (subject_id, id);
+CREATE INDEX trail_by_subject ON trail (subject_id, id) WHERE subject_id IS NOT NULL;
 CREATE TRIGGER append_only BEFORE UPDATE OR DELETE OR TRUNCATE ON trail
     FOR EACH STATEMENT EXECUTE FUNCTION refuse_change();
 ALTER TABLE trail ENABLE ALWAYS TRIGGER append_only;

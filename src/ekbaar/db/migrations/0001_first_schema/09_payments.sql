@@ -25,7 +25,7 @@ CREATE TABLE checkouts (
 CREATE INDEX checkouts_due ON checkouts (due_at) WHERE due_at IS NOT NULL;
 CALL vacuum_as_queue('checkouts');
 CREATE INDEX checkouts_by_turn ON checkouts (admit_at, id) WHERE admit_at IS NOT NULL;
-CREATE INDEX checkouts_by_phone ON checkouts (buyer_phone, id);
+CREATE INDEX checkouts_by_phone ON checkouts (buyer_phone, id) WHERE buyer_phone IS NOT NULL;
 CALL keep_no_statistics('checkouts', 'fingerprint, buyer_id, buyer_email, device_id, return_url, pay_token');
 
 CREATE TABLE seller_orders (
@@ -312,4 +312,4 @@ CREATE TABLE waiting_places (
     admit_at   timestamptz NOT NULL,
     created_at timestamptz NOT NULL
 );
-CREATE INDEX waiting_places_by_turn ON waiting_places (admit_at, id);
+CREATE INDEX waiting_places_by_turn ON waiting_places (admit_at, id) WHERE admit_at IS NOT NULL;

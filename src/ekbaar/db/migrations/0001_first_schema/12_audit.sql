@@ -12,7 +12,7 @@ CREATE TABLE seals (
     hash          bytea NOT NULL  -- of all the above, and of the hash before
 );
 ALTER TABLE seals ALTER digests SET STORAGE EXTERNAL;
-CREATE INDEX seals_by_subject ON seals (subject, number);
+CREATE INDEX seals_by_subject ON seals (subject, number) WHERE subject IS NOT NULL;
 CREATE TRIGGER append_only BEFORE UPDATE OR DELETE OR TRUNCATE ON seals
     FOR EACH STATEMENT EXECUTE FUNCTION refuse_change();
 
