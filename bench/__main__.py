@@ -1,5 +1,6 @@
 """`./run bench NAME`"""
 
+import logging
 import os
 from typing import Annotated
 
@@ -10,6 +11,7 @@ from bench import growth, ledger, payments, payouts, recon
 from bench.rig import say
 from ekbaar.cli.output import AsJson, print_json
 from ekbaar.cli.site import asynchronous
+from ekbaar.logs import configure_logging
 from ekbaar.process import settle_in
 
 app = typer.Typer(help="Run nothing else meanwhile.", no_args_is_help=True, add_completion=False)
@@ -92,5 +94,6 @@ def _show(figures: msgspec.Struct, as_json: bool) -> None:
 
 
 if __name__ == "__main__":
+    configure_logging(logging.WARNING)
     settle_in()
     app(prog_name="./run bench")

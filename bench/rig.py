@@ -1,6 +1,7 @@
 """A throwaway installation to measure: its own PostgreSQL, with fsync on, and the sandbox."""
 
 import asyncio
+import logging
 import os
 import resource
 import sys
@@ -29,6 +30,7 @@ from ekbaar.db.migrate import migrate
 from ekbaar.db.pool import Database, open_database
 from ekbaar.dev.folder import dev_settings
 from ekbaar.dev.stack import new_state
+from ekbaar.logs import configure_logging
 from ekbaar.sandbox import Sandbox
 from ekbaar.services import Services, open_services
 
@@ -172,4 +174,5 @@ def _time(url: str, settings: Settings, work: Work[T]) -> Timed[T]:
             result, seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * _RSS_UNIT_BYTES / 1e6
         )
 
+    configure_logging(logging.WARNING)
     return uvloop.run(run())
