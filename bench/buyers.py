@@ -40,6 +40,7 @@ class Buyers:
         self._sandbox = installation.sandbox
         self._approver = Batcher(self._approve)
         self._numbers = count()
+        self._refused_carts: list[dict[str, object]] = []  # sent again, since making one takes CPU
         self._dice = Random(1)
         self._awaited: dict[str, asyncio.Future[None]] = {}
         self.tally = Tally()
@@ -93,10 +94,12 @@ class Buyers:
 
     async def _buy(self) -> bool:
         """False if the buyer was turned away. One who has a checkout persists."""
-        server, number, began = next(self._servers), next(self._numbers), perf_counter()
+        server, began = next(self._servers), perf_counter()
+        cart = self._refused_carts.pop() if self._refused_carts else self._cart(next(self._numbers))
         self.tally.arrived += 1
-        status, checkout = await server.call("POST", "/v1/checkouts", self._cart(number))
+        status, checkout = await server.call("POST", "/v1/checkouts", cart)
         if status in _SHED:
+            self._refused_carts.append(cart)
             self.tally.shed["checkout"] += 1
             self.tally.refusal_seconds.append(perf_counter() - began)
             return False

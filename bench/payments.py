@@ -75,7 +75,7 @@ class Figures(Struct, frozen=True, kw_only=True):
 
 
 class Overload(Struct, frozen=True, kw_only=True):
-    peak_per_second: int
+    peak_before_and_after: tuple[int, int]
     offered_per_second: int
     per_second: int
     times_peak: float
@@ -136,12 +136,13 @@ async def overload(plan: Plan) -> Overload:
         tally, seconds = await trade.under(trade.buyers.arriving(_OVERLOAD * peak))
         memory_mb = trade.installation.memory_mb()
         afterwards = await trade.latency(peak / 2)
+        peak_after = (await trade.peak(plan.seconds)).per_second
         await trade.prove()
     return Overload(
-        peak_per_second=peak,
+        peak_before_and_after=(peak, peak_after),
         offered_per_second=round(tally.arrived / seconds),
         per_second=round(tally.paid / seconds),
-        times_peak=round(tally.paid / seconds / peak, 2),
+        times_peak=round(tally.paid / seconds / mean((peak, peak_after)), 2),
         shed=dict(tally.shed),
         refusal_p99_ms=_p99_ms(tally.refusal_seconds),
         pay_p99_ms=_p99_ms(tally.pay_seconds),
