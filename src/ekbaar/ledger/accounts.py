@@ -40,6 +40,7 @@ CHART = {
     "seller_payable": Nature.LIABILITY,
     "payout_in_transit": Nature.LIABILITY,
     BUYER_PAYABLE: Nature.LIABILITY,
+    "provider_payable": Nature.LIABILITY,
     "gst_payable": Nature.LIABILITY,
     "tcs_payable": Nature.LIABILITY,
     TDS_PAYABLE: Nature.LIABILITY,
@@ -71,6 +72,11 @@ def settlement_in_transit(provider: str) -> str:
 
 def provider_receivable(provider: str) -> str:
     return f"provider_receivable:{provider}"
+
+
+def provider_payable(provider: str) -> str:
+    """What it has charged without deducting, and has yet to collect. A debit balance was paid in advance."""
+    return f"provider_payable:{provider}"
 
 
 def seller_held(seller_id: str) -> str:
