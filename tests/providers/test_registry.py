@@ -8,7 +8,7 @@ from ekbaar.providers.transport import Endpoint
 @pytest.mark.parametrize(
     ("name", "changes", "named"),
     [
-        ("razorpy", {}, "razorpay or cashfree"),
+        ("razorpy", {}, "cashfree or razorpay"),
         ("razorpay", {"webhook_secrets": []}, "providers.razorpay.webhook_secrets"),
         ("razorpay", {"webhook_secrets": ["good", ""]}, "providers.razorpay.webhook_secrets"),
         ("razorpay", {"key_id": ""}, "providers.razorpay.key_id"),

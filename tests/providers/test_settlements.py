@@ -350,5 +350,5 @@ async def test_a_day_that_cannot_be_had_whole_is_an_error_and_never_a_short_day(
 
 
 def test_an_aggregator_that_we_do_not_know_is_refused(file):
-    with pytest.raises(SetupError, match="razorpay or cashfree"):
+    with pytest.raises(SetupError, match="cashfree or razorpay"):
         read_report("paytm", file)

@@ -1,85 +1,128 @@
-"""The aggregators that we know, by the names that settings and webhook URLs use."""
+"""The installed gateways and payout providers, found by entry point under the names that settings use.
+
+A package is imported only when its name is asked for, so one that is broken stops nobody who does not use it.
+"""
 
 import re
+import sys
 from collections.abc import Mapping
-from typing import Protocol, TypeVar
+from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import EntryPoint, entry_points
+from typing import Generic, TypeVar
 
 import aiohttp
 from pydantic import SecretStr
 
 from ekbaar.core.errors import SetupError
 from ekbaar.core.settings import PayoutSettings, ProviderSettings
-from ekbaar.providers.cashfree import Cashfree
-from ekbaar.providers.cashfree.payouts import CashfreePayouts
 from ekbaar.providers.interface import Connector
 from ekbaar.providers.payout_interface import PayoutConnector
-from ekbaar.providers.razorpay import Razorpay
-from ekbaar.providers.razorpay.payouts import RazorpayX
+from ekbaar.providers.plugins import GatewayPlugin, PayoutPlugin
 from ekbaar.providers.transport import Budget
 
-T = TypeVar("T")
-
-
-class _ConnectorClass(Protocol):
-    @property
-    def calls_per_minute(self) -> Mapping[str, int]: ...
-
-    def __call__(
-        self, settings: ProviderSettings, session: aiohttp.ClientSession, budget: Budget
-    ) -> Connector: ...
-
-
-class _PayoutConnectorClass(Protocol):
-    @property
-    def calls_per_minute(self) -> Mapping[str, int]: ...
-
-    def __call__(
-        self, settings: PayoutSettings, session: aiohttp.ClientSession, budget: Budget
-    ) -> PayoutConnector: ...
-
-
-_CONNECTORS: dict[str, _ConnectorClass] = {Razorpay.name: Razorpay, Cashfree.name: Cashfree}
-_PAYOUT_CONNECTORS: dict[str, _PayoutConnectorClass] = {
-    RazorpayX.name: RazorpayX,
-    CashfreePayouts.name: CashfreePayouts,
-}
+Plugin = TypeVar("Plugin", GatewayPlugin, PayoutPlugin)
 
 _FIT_FOR_A_HEADER = re.compile(r"[!-~]+")
+# A name goes into webhook URLs, ledger accounts and variables, where `__` parts one setting from the next.
+_FIT_FOR_A_NAME = re.compile(r"(?=.{1,30}\Z)[a-z][a-z0-9]*(_[a-z0-9]+)*")
+
+
+@dataclass(frozen=True)
+class Registry(Generic[Plugin]):
+    group: str
+    section: str  # of the settings
+    kind: type[Plugin]
+    interface: type
+
+    def names(self) -> list[str]:
+        return sorted({entry.name for entry in self._entries()})
+
+    def load(self, name: str) -> Plugin:
+        entries = [entry for entry in self._entries() if entry.name == name]
+        setting = f"{self.section}.{name}"
+        if not entries:
+            raise SetupError(f"{setting}: {self._what_there_is()}")
+        if len(entries) > 1:
+            packages = " and ".join(sorted(map(_package_of, entries)))
+            raise SetupError(f"{setting} is claimed by {packages}. Uninstall all but one.")
+        (entry,) = entries
+        culprit = f"{setting} comes from {_package_of(entry)}, whose {entry.value}"
+        try:
+            plugin = entry.load()
+        except Exception as error:
+            raise SetupError(f"{culprit} cannot be loaded: {type(error).__name__}: {error}") from error
+        if not isinstance(plugin, self.kind):
+            raise SetupError(f"{culprit} is not a {self.kind.__name__}.")
+        if fault := self._fault_in(plugin, name):
+            raise SetupError(f"{culprit} {fault}.")
+        return plugin
+
+    def _entries(self) -> tuple[EntryPoint, ...]:
+        return _entry_points(self.group, tuple(sys.path))
+
+    def _what_there_is(self) -> str:
+        if names := self.names():
+            return f"there is no such aggregator. Use {' or '.join(names)}, or install its connector's package."
+        return "no connector is installed, not even Ekbaar's own. Install Ekbaar again."
+
+    def _fault_in(self, plugin: Plugin, name: str) -> str | None:
+        if not _FIT_FOR_A_NAME.fullmatch(name):
+            return "needs a name of up to 30 small letters, digits and single underscores"
+        wanted = [*_class_members(self.interface), "calls_per_minute"]
+        if missing := [member for member in wanted if not hasattr(plugin.connector, member)]:
+            return f"has a connector without {', '.join(missing)}. It may be for another version of Ekbaar"
+        if (own_name := getattr(plugin.connector, "name", None)) != name:
+            return f"has a connector named {own_name}, which must be the entry point's name"
+        return None
+
+
+GATEWAYS = Registry("ekbaar.gateways", "providers", GatewayPlugin, Connector)
+PAYOUT_PROVIDERS = Registry("ekbaar.payout_providers", "payout_providers", PayoutPlugin, PayoutConnector)
 
 
 def build_connector(
     name: str, settings: ProviderSettings, session: aiohttp.ClientSession, budget: Budget
 ) -> Connector:
-    connector_class = _class_of("providers", name, _CONNECTORS)
+    plugin = GATEWAYS.load(name)
     _check_keys(f"providers.{name}", settings)
-    return connector_class(settings, session, budget)
+    return plugin.connector(settings, session, budget)
 
 
 def build_payout_connector(
     name: str, settings: PayoutSettings, session: aiohttp.ClientSession, budget: Budget
 ) -> PayoutConnector:
-    connector_class = _class_of("payout_providers", name, _PAYOUT_CONNECTORS)
+    plugin = PAYOUT_PROVIDERS.load(name)
     section = f"payout_providers.{name}"
     _check_keys(section, settings)
     for field in ("account_number", "verification_key_id", "verification_key_secret"):
         if (value := getattr(settings, field)) is not None:
             _check_word(f"{section}.{field}", value)
-    return connector_class(settings, session, budget)
+    return plugin.connector(settings, session, budget)
 
 
 def default_calls_per_minute(name: str) -> Mapping[str, int]:
-    """The aggregator's published limits for a new live account, by `Endpoint`, or "all" for their sum."""
-    return _class_of("providers", name, _CONNECTORS).calls_per_minute
+    return GATEWAYS.load(name).connector.calls_per_minute
 
 
 def default_payout_calls_per_minute(name: str) -> Mapping[str, int]:
-    return _class_of("payout_providers", name, _PAYOUT_CONNECTORS).calls_per_minute
+    return PAYOUT_PROVIDERS.load(name).connector.calls_per_minute
 
 
-def _class_of(section: str, name: str, classes: Mapping[str, T]) -> T:
-    if name not in classes:
-        raise SetupError(f"{section}.{name}: there is no such aggregator. Use {' or '.join(classes)}.")
-    return classes[name]
+@cache
+def _entry_points(group: str, _search_path: tuple[str, ...]) -> tuple[EntryPoint, ...]:
+    """Finding them opens a file in every installed package, so it is done once for each search path."""
+    return tuple(entry_points(group=group))
+
+
+def _package_of(entry: EntryPoint) -> str:
+    return f"the package {entry.dist.name} {entry.dist.version}" if entry.dist else "an unnamed package"
+
+
+def _class_members(interface: type) -> list[str]:
+    """Its methods and class variables. What an instance sets for itself cannot be seen on a class."""
+    variables = [name for name, hint in interface.__annotations__.items() if "ClassVar" in str(hint)]
+    return [*variables, *(name for name in vars(interface) if not name.startswith("_"))]
 
 
 def _check_keys(section: str, settings: ProviderSettings) -> None:

@@ -1,0 +1,66 @@
+"""What a package declares, under an entry point, to add a gateway or a payout provider. See docs/connectors.md."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Protocol
+
+import aiohttp
+from pydantic import BaseModel
+
+from ekbaar.core.methods import Method
+from ekbaar.core.settings import PayoutSettings, ProviderSettings
+from ekbaar.providers.interface import Connector
+from ekbaar.providers.payout_interface import PayoutConnector
+from ekbaar.providers.settlement_interface import ReportReader, SettlementSource
+from ekbaar.providers.transport import Budget
+
+
+class ConnectorClass(Protocol):
+    @property
+    def calls_per_minute(self) -> Mapping[str, int]:
+        """The aggregator's published limits for a new live account, by `Endpoint`, or "all" for their sum."""
+
+    def __call__(
+        self, settings: ProviderSettings, session: aiohttp.ClientSession, budget: Budget
+    ) -> Connector: ...
+
+
+class PayoutConnectorClass(Protocol):
+    @property
+    def calls_per_minute(self) -> Mapping[str, int]: ...
+
+    def __call__(
+        self, settings: PayoutSettings, session: aiohttp.ClientSession, budget: Budget
+    ) -> PayoutConnector: ...
+
+
+@dataclass(frozen=True, slots=True)
+class ReportFormat:
+    """The settlement report that an aggregator's dashboard gives."""
+
+    # Column headings that no other file has together. Few enough that a report with a column missing is still
+    # known for what it is, and refused as such.
+    labels: tuple[str, ...]
+    read: ReportReader
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class GatewayPlugin:
+    """For the entry point group `ekbaar.gateways`."""
+
+    connector: ConnectorClass
+    settlements: Callable[[ProviderSettings, aiohttp.ClientSession, Budget], SettlementSource]
+    report: ReportFormat | None = None
+    methods: frozenset[Method] = frozenset(Method)
+    options: type[BaseModel] | None = None  # what it takes under `options` in its settings
+    # True only if these settings cannot move real money. Without it, `ekbaar trial` refuses the provider.
+    has_test_keys: Callable[[ProviderSettings], bool] | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class PayoutPlugin:
+    """For the entry point group `ekbaar.payout_providers`."""
+
+    connector: PayoutConnectorClass
+    options: type[BaseModel] | None = None
+    has_test_keys: Callable[[PayoutSettings], bool] | None = None

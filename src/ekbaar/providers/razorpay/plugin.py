@@ -1,0 +1,22 @@
+"""Razorpay and RazorpayX, as their entry points give them."""
+
+from ekbaar.core.settings import ProviderSettings
+from ekbaar.providers.plugins import GatewayPlugin, PayoutPlugin, ReportFormat
+from ekbaar.providers.razorpay import settlement_report
+from ekbaar.providers.razorpay.connector import Razorpay
+from ekbaar.providers.razorpay.payouts import RazorpayX
+from ekbaar.providers.razorpay.settlement_api import RazorpaySettlements
+
+
+def _has_test_keys(settings: ProviderSettings) -> bool:
+    """One host serves both modes, and the key picks between them."""
+    return settings.key_id.startswith("rzp_test_")
+
+
+GATEWAY = GatewayPlugin(
+    connector=Razorpay,
+    settlements=RazorpaySettlements,
+    report=ReportFormat(settlement_report.TELLING_LABELS, settlement_report.read_report),
+    has_test_keys=_has_test_keys,
+)
+PAYOUTS = PayoutPlugin(connector=RazorpayX, has_test_keys=_has_test_keys)
