@@ -47,6 +47,8 @@ class ProviderSettings(_Section):
     calls_per_minute: dict[str, Positive] = {}
     bank_account: str = "main"  # the one of `bank_accounts` that it settles into, or pays out from
     fee_gst_bps: int = Field(default=1800, ge=0, le=5000)  # what it adds to its fees
+    # The connector's own settings, which its plugin checks. Any of them may be a secret.
+    options: dict[str, object] = Field(default={}, repr=False)
 
 
 class Price(_Section):

@@ -19,7 +19,7 @@ from ekbaar.providers.allowance import Allowance
 from ekbaar.providers.breakers import Call, Fate, Fault
 from ekbaar.providers.budgets import limits_of
 from ekbaar.providers.conditions import Condition, Conditions
-from ekbaar.providers.registry import build_connector, default_calls_per_minute
+from ekbaar.providers.registry import GATEWAYS, build_connector, default_calls_per_minute
 from ekbaar.providers.transport import Endpoint
 
 log = structlog.get_logger()
@@ -228,12 +228,15 @@ def _calls_for(method: Method) -> list[Endpoint]:
 
 
 def _routes_of(method: Method, settings: Settings) -> list[Route]:
-    in_order = [Route(provider=name, priority=place) for place, name in enumerate(settings.providers, 1)]
+    able = [name for name in settings.providers if method in GATEWAYS.load(name).methods]
+    in_order = [Route(provider=name, priority=place) for place, name in enumerate(able, 1)]
     routes = settings.routes.get(method, in_order)
     names = [route.provider for route in routes]
     for name in names:
         if name not in settings.providers:
             raise SetupError(f"routes.{method} names {name}, which is not under providers.")
+        if name not in able:
+            raise SetupError(f"routes.{method} names {name}, whose connector does not take {method}.")
         if names.count(name) > 1:
             raise SetupError(f"routes.{method} names {name} twice.")
     return routes
