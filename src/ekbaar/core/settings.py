@@ -24,6 +24,7 @@ Url = Annotated[str, Field(pattern=r"^https?://[^\s?#]*[^\s?#/]$")]
 Positive = Annotated[int, Field(gt=0)]
 
 SERVICE_ROLE = "ekbaar_service"
+NO_PENNY_DROPS = "none"  # in place of a provider: two people verify each account
 
 _MIN_SECRET_LENGTH = 16
 _SAMPLE_SECRET = re.compile(r"sample|example|sandbox|change.?me|demo.?secret|your.?(key|secret)|x{8}", re.I)
@@ -75,6 +76,29 @@ class PayoutSettings(ProviderSettings):
     max_imps_paise: Positive | None = None  # the aggregator's documented limit when absent
     # A penny drop's reply does not say what it cost. This is the contract's price, without GST.
     penny_drop_fee_paise: int = Field(default=0, ge=0)
+    # RazorpayX's list of balances tells this, so it is needed only where that call is refused.
+    account_type: Literal["current", "lite"] | None = None
+
+
+class PennyDropSettings(_Section):
+    """Who verifies sellers' accounts. What is left out is as under `payout_providers`, if the provider is there."""
+
+    provider: str  # or NO_PENNY_DROPS
+    key_id: str | None = None
+    key_secret: SecretStr | None = None
+    account_number: SecretStr | None = None
+    bank_account: str | None = None  # the one of `bank_accounts` that pays for them
+    fee_paise: int | None = Field(default=None, ge=0)
+    base_url: Url | None = None
+    timeout_seconds: float | None = Field(default=None, gt=0, le=20)
+
+    @model_validator(mode="after")
+    def _fit_together(self) -> Self:
+        if (self.key_id is None) != (self.key_secret is None):
+            raise ValueError("key_id and key_secret go together")
+        if self.account_number and not self.bank_account:
+            raise ValueError("account_number needs bank_account, which is its name in the ledger")
+        return self
 
 
 class Route(_Section):
@@ -154,6 +178,7 @@ class Settings(BaseSettings):
     home_state: str | None = Field(default=None, pattern=f"^({STATE_CODES})$", coerce_numbers_to_str=True)
     # The marketplace's own accounts: a name for the ledger, and the account's number.
     bank_accounts: dict[Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]{0,30}$")], SecretStr] = {}
+    escrow_account: str | None = None  # the one of them that holds sellers' money
 
     checkout_lifetime_seconds: Positive = 15 * 60
     late_decision_seconds: Positive = 30 * 60
@@ -176,8 +201,9 @@ class Settings(BaseSettings):
     providers: dict[str, GatewaySettings] = {}
     # A method with no routes of its own tries the providers in the order in which they are configured.
     routes: dict[Method, list[Route]] = {}
-    # New payouts and penny drops go through the first. Any other only finishes those that it has.
+    # New payouts go through the first. Any other only finishes those that it has.
     payout_providers: dict[str, PayoutSettings] = {}
+    penny_drops: PennyDropSettings | None = None  # the first of `payout_providers` that can, when absent
 
     @classmethod
     def settings_customise_sources(
@@ -189,6 +215,13 @@ class Settings(BaseSettings):
         file_secret_settings: PydanticBaseSettingsSource,
     ) -> tuple[PydanticBaseSettingsSource, ...]:
         return init_settings, env_settings, TomlConfigSettingsSource(settings_cls, _config_file())
+
+    @model_validator(mode="after")
+    def _name_known_accounts(self) -> Self:
+        """A limit on an account that is misspelt would guard nothing."""
+        if self.escrow_account not in (None, *self.bank_account_names):
+            raise ValueError(f"escrow_account must be one of {', '.join(self.bank_account_names)}")
+        return self
 
     @property
     def bank_account_names(self) -> list[str]:
@@ -212,6 +245,9 @@ class Settings(BaseSettings):
                 if provider.webhook_secrets:
                     secrets[f"{section}.webhook_secrets"] = provider.webhook_secrets
         problems = [f"{name} {fault}" for name, values in secrets.items() if (fault := _fault(values))]
+        drops = self.penny_drops
+        if drops and drops.key_secret and not self.is_rehearsal and (fault := _fault([drops.key_secret])):
+            problems.append(f"penny_drops.key_secret {fault}")
         if not self.providers:
             problems.append("providers is missing: give an aggregator's key_id and secrets")
         if self.public_url is None:
