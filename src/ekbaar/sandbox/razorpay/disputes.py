@@ -58,6 +58,8 @@ def fetch(state: State, request: Request) -> Json:
 
 
 def search(state: State, request: Request) -> Json:
+    if state.quirks.now.disputes_unpaged:
+        decode_text_fields(request.query, Fields)
     return decode_text_fields(request.query, Paging).page(state.disputes.newest_first(), entities.dispute)
 
 

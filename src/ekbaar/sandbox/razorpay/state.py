@@ -23,6 +23,8 @@ class Switches(Struct, frozen=True, forbid_unknown_fields=True):
     duplicate_receipt: Literal["refuse", "same_order", "second_order"] = "refuse"
     # Server-to-server UPI is off until Razorpay enables it for the account.
     upi_disabled: bool = False
+    # Its list of disputes is documented with no parameter at all.
+    disputes_unpaged: bool = False
     # Its dashboard has a tick box for each event.
     events_off: frozenset[str] = frozenset()
 
