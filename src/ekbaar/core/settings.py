@@ -7,7 +7,16 @@ from datetime import time
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, SecretStr, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    SecretStr,
+    TypeAdapter,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 from pydantic_settings import (
     BaseSettings,
     PydanticBaseSettingsSource,
@@ -24,6 +33,7 @@ Url = Annotated[str, Field(pattern=r"^https?://[^\s?#]*[^\s?#/]$")]
 Positive = Annotated[int, Field(gt=0)]
 
 SERVICE_ROLE = "ekbaar_service"
+BANK_FILE = "bank_file"  # the payout provider that has no API: finance uploads a file to the bank
 NO_PENNY_DROPS = "none"  # in place of a provider: two people verify each account
 
 _MIN_SECRET_LENGTH = 16
@@ -99,6 +109,32 @@ class PennyDropSettings(_Section):
         if self.account_number and not self.bank_account:
             raise ValueError("account_number needs bank_account, which is its name in the ledger")
         return self
+
+
+class BankFileSettings(_Section):
+    """From `file_name` on, each setting replaces that part of the `layout`."""
+
+    bank_account: str = "main"  # the one of `bank_accounts` that it pays from
+    layout: str = "plain"
+    client_code: str | None = Field(default=None, pattern=r"^[A-Za-z0-9]{1,20}$", coerce_numbers_to_str=True)
+    # What the statement calls one debit for a whole file, at a bank that does not name the file there.
+    bulk_narration: str | None = Field(default=None, min_length=4, max_length=100)
+
+    file_name: str | None = None
+    separator: Literal[",", ";", "|", "^", "\t"] | None = None
+    headings: list[str] | None = None
+    columns: list[str] | None = None
+    modes: dict[Literal["NEFT", "RTGS", "same_bank"], str] | None = None
+    ifsc_prefix: str | None = Field(default=None, pattern=r"^[A-Z]{4}$")  # of the paying bank
+    # A heading, or a place counted from 1.
+    response_columns: (
+        dict[Literal["reference", "status", "utr", "amount", "account", "reason"], Positive | str] | None
+    ) = None
+    response_statuses: dict[str, Literal["paid", "rejected", "returned", "pending"]] | None = None
+
+
+_BANK_FILE_SECTION = TypeAdapter(dict[str, BankFileSettings])
+_PAYOUT_API_SECTION = TypeAdapter(dict[str, PayoutSettings])
 
 
 class Route(_Section):
@@ -202,7 +238,7 @@ class Settings(BaseSettings):
     # A method with no routes of its own tries the providers in the order in which they are configured.
     routes: dict[Method, list[Route]] = {}
     # New payouts go through the first. Any other only finishes those that it has.
-    payout_providers: dict[str, PayoutSettings] = {}
+    payout_providers: dict[str, PayoutSettings | BankFileSettings] = {}
     penny_drops: PennyDropSettings | None = None  # the first of `payout_providers` that can, when absent
 
     @classmethod
@@ -223,6 +259,30 @@ class Settings(BaseSettings):
             raise ValueError(f"escrow_account must be one of {', '.join(self.bank_account_names)}")
         return self
 
+    @field_validator("payout_providers", mode="before")
+    @classmethod
+    def _read_by_name(cls, given: object) -> object:
+        """Left to try both shapes, pydantic would take a provider whose keys are missing for a bank file."""
+        if not isinstance(given, dict):
+            return given
+        sections: dict[str, object] = {}
+        for name, each in given.items():
+            shape = _BANK_FILE_SECTION if name == BANK_FILE else _PAYOUT_API_SECTION
+            sections |= shape.validate_python({name: each})
+        return sections
+
+    @property
+    def payout_apis(self) -> dict[str, PayoutSettings]:
+        """The payout providers that are called, which is all but the bank file."""
+        return {
+            name: each for name, each in self.payout_providers.items() if isinstance(each, PayoutSettings)
+        }
+
+    @property
+    def bank_file(self) -> BankFileSettings | None:
+        found = self.payout_providers.get(BANK_FILE)
+        return found if isinstance(found, BankFileSettings) else None
+
     @property
     def bank_account_names(self) -> list[str]:
         return list(dict.fromkeys(["main", *self.bank_accounts]))
@@ -238,7 +298,7 @@ class Settings(BaseSettings):
         sections: dict[str, ProviderSettings] = {
             f"providers.{name}": each for name, each in self.providers.items()
         }
-        sections |= {f"payout_providers.{name}": each for name, each in self.payout_providers.items()}
+        sections |= {f"payout_providers.{name}": each for name, each in self.payout_apis.items()}
         if not self.is_rehearsal:
             for section, provider in sections.items():
                 secrets[f"{section}.key_secret"] = [provider.key_secret]
@@ -263,7 +323,7 @@ class Settings(BaseSettings):
     @property
     def is_rehearsal(self) -> bool:
         """No buyer can be sent here, and every aggregator is a sandbox: a real one takes no sample key."""
-        providers = [*self.providers.values(), *self.payout_providers.values()]
+        providers = [*self.providers.values(), *self.payout_apis.values()]
         urls = [self.public_url, *(each.base_url for each in providers)]
         return all(_THIS_MACHINE.fullmatch(url or "") for url in urls) and all(
             _SAMPLE_SECRET.search(each.key_secret.get_secret_value()) for each in providers
