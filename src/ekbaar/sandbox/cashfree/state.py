@@ -25,6 +25,8 @@ class Switches(Struct, frozen=True, forbid_unknown_fields=True):
     duplicate_refund: Literal["same", "refuse"] = "same"
     # Both a 409 and a 200 that says REJECTED have been seen for a repeated `transfer_id`.
     duplicate_transfer: Literal["refuse", "rejected"] = "refuse"
+    # Its samples disagree on whether TRANSFER_SUCCESS has the charges. If not, it follows TRANSFER_ACKNOWLEDGED.
+    success_without_charges: bool = False
     # Order Pay is off until Cashfree approves the account for server-to-server payments.
     upi_disabled: bool = False
     # Its refusal is not documented. Merchants report a 400, and a 403 for other features.

@@ -27,6 +27,8 @@ class Switches(Struct, frozen=True, forbid_unknown_fields=True):
     disputes_unpaged: bool = False
     # Its dashboard has a tick box for each event.
     events_off: frozenset[str] = frozenset()
+    # RazorpayX pays from a current account, and not from Lite: it makes no penny drops, and takes its fees daily.
+    current_account: bool = False
 
 
 class Order(Struct):
