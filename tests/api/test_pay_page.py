@@ -226,3 +226,18 @@ async def test_a_buyer_who_meets_a_rush_is_told_in_words_to_wait(market, monkeyp
         assert (page.status, page.heading) == (503, WORDS["outage"].hindi)
         assert page.headers["Content-Type"].startswith("text/html")
         assert (int(page.headers["Retry-After"]) >= 2, page.headers["Cache-Control"]) == (True, "no-store")
+
+
+async def test_an_iphone_is_offered_each_upi_app_by_its_own_link(solo):
+    checkout = await solo.checkout()
+    query = (await solo.pay(checkout))["next_action"]["uri"].partition("?")[2]
+
+    async def upi_links(user_agent):
+        page = await visit(solo, checkout["pay_url"], headers={"User-Agent": user_agent})
+        return [html.unescape(link) for link in re.findall(r'href="([^"]*pay\?pa=[^"]*)"', page.text)]
+
+    paytm = "paytmmp://pay" if solo.provider == "cashfree" else "paytmmp://upi/pay"
+    assert await upi_links("Mozilla/5.0 (iPhone; CPU iPhone OS 18_1 like Mac OS X)") == [
+        f"{app}?{query}" for app in ("tez://upi/pay", "phonepe://pay", paytm, "bhim://upi/pay", "upi://pay")
+    ]
+    assert await upi_links("Mozilla/5.0 (Linux; Android 15)") == [f"upi://pay?{query}"]

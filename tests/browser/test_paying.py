@@ -201,3 +201,23 @@ async def test_the_queue_counts_down_quietly_and_opens_by_itself_at_the_turn(mar
     await expect(page.get_by_role("heading", name="Choose how to pay")).to_be_focused()
     await press(page, "UPI QR code")
     await sees(page, "Scan to pay")
+
+
+async def test_upi_on_an_ordinary_account_is_paid_on_the_aggregators_page(solo, browser):
+    await solo.control("quirks", provider=solo.provider, upi_disabled=True)
+    for method in ("UPI app", "UPI QR code"):
+        page = await browser.open((await solo.checkout())["pay_url"], phone=True)
+        await press(page, method)
+        await press(page, "Approve")
+        await sees(page, "Payment successful")
+    assert await solo.moved("charges") == [100_00] * 2
+
+
+async def test_a_script_that_fails_by_its_result_leaves_the_buyer_a_notice(open_market, browser):
+    market = await open_market(only="cashfree")
+    payment = await market.pay(method="card")
+    await market.sql(
+        """UPDATE payments SET handover = jsonb_set(handover, '{fields,payment_session_id}', '"x"')"""
+    )
+    page = await browser.open(payment["next_action"]["uri"])
+    await expect(page.get_by_role("alert")).to_contain_text("did not open")

@@ -8,8 +8,9 @@ import pytest
 
 from ekbaar.core.methods import Method
 from ekbaar.providers.errors import BadCredentials, NotNow, OutcomeUnknown, Rejected
-from ekbaar.providers.interface import ChargeState, Handover, Order, Report
+from ekbaar.providers.interface import ChargeState, Handover, Listing, Movement, Order, Report
 from ekbaar.providers.transport import Endpoint
+from ekbaar.providers.upi_apps import app_links
 from tests.providers.samples import CashfreeSamples as Sample
 from tests.providers.stub import NOON, REFERENCE, REFUND_REFERENCE, a_document, an_attempt
 
@@ -89,7 +90,9 @@ async def test_starting_a_payment_twice_uses_one_key_and_never_sends_our_secret(
         "POST /pg/orders/sessions", {"data": {"payload": {"gpay": "tez://x", "default": "upi://pay?tr=1"}}}
     )
     for _ in range(2):
-        assert await cashfree.create_handover(an_attempt(), OUR_ORDER) == Handover("upi", "upi://pay?tr=1")
+        assert await cashfree.create_handover(an_attempt(), OUR_ORDER) == Handover(
+            "upi", "upi://pay?tr=1", {"gpay": "tez://x"}
+        )
     first, second = (call.headers for call in stub.calls)
     assert UUID(first["x-idempotency-key"]) == UUID(second["x-idempotency-key"])
     assert "x-client-secret" not in first
@@ -224,3 +227,43 @@ async def test_a_contest_that_stops_midway_does_not_claim_to_have_done_nothing(c
 async def test_a_contest_with_no_evidence_does_not_pass_for_one_submitted(cashfree):
     with pytest.raises(Rejected, match="evidence_missing"):
         await cashfree.contest_dispute("901", "Delivered.", [])
+
+
+async def movements(cashfree, stub, *rows):
+    stub.on("POST /pg/recon", {"cursor": None, "limit": 1000, "data": list(rows)})
+    return await cashfree.list_movements(NOON, NOON + timedelta(hours=1), None)
+
+
+async def test_the_accounts_events_are_read_flat_or_in_groups(cashfree, stub):
+    flat = {"event_type": "REFUND", "order_id": "A", "cf_payment_id": 501, "refund_id": "ref_1"}
+    grouped = {
+        "event_details": {"event_type": "REFUND", "event_status": "SUCCESS"},
+        "order_details": {"order_id": "A"},
+        "payment_details": {"cf_payment_id": "501"},
+        "refund_details": {"refund_id": "ref_1"},
+    }
+    failed = {"event_type": "PAYMENT", "event_status": "FAILED", "order_id": "B"}
+    page = await movements(cashfree, stub, flat, grouped, failed, {"event_type": "SETTLEMENT"})
+    refund = Movement(order_id="A", charge_id="501", is_return=True, refund_reference="ref_1")
+    assert page == Listing([refund, refund], None)
+
+
+async def test_an_event_of_no_known_shape_is_not_taken_for_none(cashfree, stub):
+    with pytest.raises(OutcomeUnknown, match="event_type"):
+        await movements(cashfree, stub, {"kind": "PAYMENT", "order": "A"})
+
+
+async def test_a_listed_payment_with_no_order_is_told_as_a_gap(cashfree, stub):
+    page = await movements(cashfree, stub, {"event_type": "PAYMENT", "event_status": "SUCCESS"})
+    assert (page.items, "no order" in page.gap) == ([], True)
+
+
+async def test_a_link_for_one_app_is_kept_only_if_it_opens_that_app(cashfree, stub):
+    links = {"default": "upi://pay?tr=1", "gpay": "javascript://%0aalert(1)", "paytm": "paytmmp://pay?tr=1"}
+    stub.on("POST /pg/orders/sessions", {"data": {"payload": links}})
+    assert app_links(await cashfree.create_handover(an_attempt(), OUR_ORDER)) == {
+        "Google Pay": "tez://upi/pay?tr=1",
+        "PhonePe": "phonepe://pay?tr=1",
+        "Paytm": "paytmmp://pay?tr=1",
+        "BHIM": "bhim://upi/pay?tr=1",
+    }

@@ -1,11 +1,12 @@
 """Razorpay's traps, in the replies to our calls."""
 
 from base64 import b64decode
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from ekbaar.core.methods import Method
-from ekbaar.providers.errors import BadCredentials, NotNow, OutcomeUnknown, Rejected
+from ekbaar.providers.errors import BadCredentials, NotEnabled, NotNow, OutcomeUnknown, Rejected
 from ekbaar.providers.interface import ChargeState, Handover, Order, RefundState, Report
 from tests.providers.samples import RazorpaySamples as Sample
 from tests.providers.stub import KEY_ID, KEY_SECRET, REFERENCE, REFUND_REFERENCE, a_document, an_attempt
@@ -239,3 +240,51 @@ async def test_a_contest_cites_each_upload_and_is_submitted_not_left_as_a_draft(
         "shipping_proof": ["doc_1"],
         "others": [{"type": "other", "document_ids": ["doc_2"]}],
     }
+
+
+@pytest.mark.parametrize(
+    ("description", "reason", "has_another_way"),
+    [
+        ("The requested URL was not found on the server.", "NA", True),
+        ("Intent is off for this merchant.", "upi_intent_not_enabled", True),
+        ("UPI is not enabled for this merchant.", "payment_method_not_enabled", False),
+        ("The contact field is invalid.", "input_validation_failed", False),
+    ],
+)
+async def test_only_a_missing_feature_sends_upi_to_the_hosted_page(
+    razorpay, stub, description, reason, has_another_way
+):
+    error = {"code": "BAD_REQUEST_ERROR", "description": description, "reason": reason}
+    stub.on("POST /v1/payments/create/upi", {"error": error}, 400)
+    with pytest.raises(Rejected) as refusal:
+        await razorpay.create_handover(an_attempt(), Order("order_A"))
+    assert isinstance(refusal.value, NotEnabled) == has_another_way
+
+
+@pytest.mark.parametrize(
+    ("times", "is_whole"),
+    [
+        ([2000, 1500], True),
+        (range(2000, 1990, -1), False),
+        (range(1005, 995, -1), True),
+        ([*range(1500, 1509), 900], False),
+    ],
+    ids=["short", "a page of newer ones", "reaches back past the payment", "in no known order"],
+)
+async def test_a_list_of_disputes_that_takes_no_parameter_is_read_bare_and_any_gap_is_told(
+    razorpay, stub, times, is_whole
+):
+    listed = [Sample.dispute(id=f"disp_{time}", payment_id="pay_B", created_at=time) for time in times]
+    listed[0] |= {"id": "disp_A", "payment_id": "pay_A"}
+    stub.on(PAYMENTS, Sample.page(Sample.payment(created_at=1000)))
+    stub.on(REFUNDS, Sample.page())
+    stub.on("GET /v1/disputes/disp_A", Sample.dispute())
+    for _ in range(2):
+        stub.on("GET /v1/disputes", Sample.error("from is/are not required and should not be sent"), 400)
+        stub.on("GET /v1/disputes", Sample.page(*listed))
+
+    report = await check(razorpay, in_full=True)
+    assert ([each.id for each in report.disputes], not report.surprises) == (["disp_A"], is_whole)
+    since = datetime.fromtimestamp(1000, UTC)
+    page = await razorpay.list_movements(since, since + timedelta(hours=1), "2:")
+    assert (len(page.items), page.cursor, page.gap is None) == (len(listed), None, is_whole)

@@ -115,7 +115,7 @@ async def test_lost_retrieval_moves_no_money(rig, sale):
         ("faults", {"provider": "razorpay", "fault": "timeout", "times": 0}, "times"),
         ("faults", {"provider": "razorpay", "fault": "timeout", "rate": 2}, "rate"),
         ("faults", {"provider": "razorpay", "fault": "low_balance", "call": "order"}, "call"),
-        ("quirks", {"provider": "cashfree", "upi_disabled": True}, "upi_disabled"),
+        ("quirks", {"provider": "cashfree", "events_off": []}, "events_off"),
         ("clock", {"advance_seconds": -1}, "advance_seconds"),
         ("clock", {"advance_seconds": 401 * 86400}, "advance_seconds"),
     ],

@@ -11,6 +11,9 @@ class Method(StrEnum):
     WALLET = "wallet"
 
     @property
+    def is_upi(self) -> bool:
+        return self in (Method.UPI_INTENT, Method.UPI_QR)
+
+    @property
     def is_hosted(self) -> bool:
-        """Paid on the aggregator's own page, where the buyer may try several times without our knowing."""
-        return self not in (Method.UPI_INTENT, Method.UPI_QR)
+        return not self.is_upi

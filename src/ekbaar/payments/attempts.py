@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from ekbaar.core.settings import Settings
 from ekbaar.core.sources import Sources
@@ -20,8 +21,8 @@ from ekbaar.payments.sale import Sale
 from ekbaar.payments.screening import Barred, Screening
 from ekbaar.payments.views import PaymentView, pay_url, payment_view
 from ekbaar.payments.waiting_room import WaitingRoom
-from ekbaar.providers.errors import ProviderError
-from ekbaar.providers.interface import Attempt
+from ekbaar.providers.errors import BadCredentials, NotEnabled, ProviderError
+from ekbaar.providers.interface import Attempt, Connector, Handover, Order
 from ekbaar.providers.routing import Router
 from ekbaar.providers.seats import Seat
 
@@ -123,7 +124,7 @@ class Attempts:
             order = None
             try:
                 order = await connector.create_order(asked)
-                handover = await connector.create_handover(asked, order)
+                handover = await self._create_handover(connector, asked, order)
             except ProviderError as error:
                 route = await seat.take_next()
                 give_up = partial(
@@ -137,6 +138,15 @@ class Attempts:
                 return (await self._desk.change(Payment, attempt.id, Cause.REPLY, offer)).sale
         await seat.give_back()
         return sale
+
+    async def _create_handover(self, connector: Connector, asked: Attempt, order: Order) -> Handover:
+        try:
+            return await connector.create_handover(asked, order)
+        except (NotEnabled, BadCredentials):  # The key has just made the order, so it is not at fault.
+            if asked.is_hosted:
+                raise
+            await self._router.note_upi_disabled(connector.name)
+            return await connector.create_handover(replace(asked, hosts_upi=True), order)
 
     async def _await_first_request(self, sale: Sale, payment_id: str) -> Sale:
         for pause_seconds in _PAUSES_WHILE_IN_PROGRESS:
@@ -156,6 +166,7 @@ class Attempts:
             reference=attempt.id,
             shop_order_id=checkout.order_id,
             method=attempt.method,
+            hosts_upi=self._router.hosts_upi(attempt.provider),
             amount_paise=attempt.amount_paise,
             buyer_id=checkout.buyer_id,
             buyer_phone=checkout.buyer_phone,

@@ -172,6 +172,11 @@ class Payment(Struct, frozen=True, kw_only=True):
     def was_offered(self) -> bool:
         return self.handover is not None
 
+    @property
+    def is_hosted(self) -> bool:
+        """Paid on the aggregator's own page, where the buyer may try several times without our knowing."""
+        return self.handover.kind != "upi" if self.handover else not self.method.is_upi
+
 
 class Charge(Struct, frozen=True, kw_only=True):
     """One of the aggregator's own payments."""

@@ -321,7 +321,7 @@ def _telling_charge(sale: Sale, payment: Payment) -> Charge | None:
 def _next_action(sale: Sale, payment: Payment, settings: Settings) -> NextAction | None:
     if payment.handover is None or not sale.is_payable(payment) or sale.seems_debited(payment):
         return None
-    if payment.method.is_hosted:
+    if payment.is_hosted:
         return NextAction("redirect", f"{pay_url(sale.checkout, settings)}/go/{payment.id}")
     return NextAction("upi_qr" if payment.method is Method.UPI_QR else "upi_intent", payment.handover.uri)
 

@@ -21,6 +21,7 @@ T = TypeVar("T")
 class Condition(Struct):
     meter: Meter = field(default_factory=Meter)
     breakers: dict[Method, Breaker] = {}
+    hosts_upi_until: float = 0  # it has refused server-to-server UPI, and is not asked again before this
 
     def breaker(self, method: Method) -> Breaker:
         return self.breakers.setdefault(method, Breaker())

@@ -16,6 +16,10 @@ class Rejected(ProviderError):
     """The aggregator said no and did nothing. The same call would get the same answer: never retry it."""
 
 
+class NotEnabled(Rejected):
+    """The call needs a feature that the aggregator has not switched on for this account."""
+
+
 class NotNow(ProviderError):
     """The call had no effect, and may work later."""
 

@@ -25,6 +25,7 @@ class Attempt(Struct, frozen=True, kw_only=True):
     reference: str  # our payment id
     shop_order_id: str = ""  # kept by the aggregator, in case the database forgets whose payment this is
     method: Method
+    hosts_upi: bool = False  # the account has no server-to-server UPI, so that too is paid on the hosted page
     amount_paise: int
     buyer_id: str
     buyer_phone: str  # ten digits
@@ -33,6 +34,10 @@ class Attempt(Struct, frozen=True, kw_only=True):
     return_url: str
     started_at: datetime
     expires_at: datetime  # the checkout's, which an aggregator may not be able to honour
+
+    @property
+    def is_hosted(self) -> bool:
+        return self.hosts_upi or not self.method.is_upi
 
 
 class Order(Struct, frozen=True):
@@ -45,7 +50,8 @@ class Order(Struct, frozen=True):
 class Handover(Struct, frozen=True):
     """The buyer's way to pay.
 
-    `upi`: open `uri` in a UPI app, or draw it as a QR code.
+    `upi`: open `uri` in a UPI app, or draw it as a QR code. `fields` has any link that the aggregator gives
+    for one app alone, by its name in `upi_apps`.
     `form`: the browser posts `fields` to `uri`.
     `script`: the browser loads `uri` and runs the connector's `handover_script`, which is given `fields`.
     """
@@ -159,6 +165,7 @@ class Listing(Struct, Generic[T], frozen=True):
 
     items: list[T]
     cursor: str | None  # of the next page, if there is one
+    gap: str | None = None  # what may be missing from it, in a sentence for whoever must look by hand
 
 
 class Movement(Struct, frozen=True, kw_only=True):
@@ -192,13 +199,17 @@ class Connector(Protocol):
     can_close_orders: ClassVar[bool]
     # How long a repeat of a refund request is sure to be recognised as a repeat.
     key_lifetime: ClassVar[timedelta]
-    # For a `script` handover: JavaScript that opens the aggregator's page, given a variable `fields`.
+    # For a `script` handover: the body of an async JavaScript function that opens the aggregator's page, given
+    # a variable `fields`. It throws if the page does not open.
     handover_script: ClassVar[str]
 
     async def create_order(self, attempt: Attempt) -> Order: ...
 
     async def create_handover(self, attempt: Attempt, order: Order) -> Handover:
-        """Start the payment, if the method needs starting, and say how the buyer can make it."""
+        """Say how the buyer can pay. Unless the attempt `is_hosted`, this starts a UPI payment.
+
+        If that raises `NotEnabled`, it is asked again, for the same order, with `hosts_upi`.
+        """
 
     async def check_order(self, reference: str, order_id: str | None, *, in_full: bool) -> Report:
         """Every charge on an attempt's order, found by our reference if we never learned the order's id.

@@ -29,6 +29,8 @@ _MOST_BUYERS_WAITING = 500
 _FULL_FOR_SECONDS = 1
 # How long a process goes on believing that a route is well, if it has no budget to count and has seen no failure.
 _BELIEVED_WELL_SECONDS = 0.1
+# Asking again costs one buyer one quick call, and is how we learn that the account has been enabled.
+_UPI_REFUSAL_STANDS_SECONDS = 60 * 60
 
 
 class NoRoute(Unavailable):
@@ -59,6 +61,7 @@ class RouteView(Struct, frozen=True, kw_only=True):
     breaker: Literal["closed", "open"]
     fault: Fault | None
     is_usable: bool
+    is_hosted: bool  # paid on the aggregator's own page
 
 
 class _Flip(Struct, frozen=True):
@@ -79,6 +82,7 @@ class Router:
         self.buyers_waiting = Counter[str]()  # those who hold a `Seat`
         self._last_seen_closed: dict[tuple[str, Method], bool] = {}
         self._found_well_at: dict[tuple[str, Method], float] = {}
+        self._hosts_upi_until: dict[str, float] = {}  # as each was when it was last chosen
         self._untold: list[Sighting] = []
         self._routes = {method: _routes_of(method, settings) for method in Method}
         self.allowances = {
@@ -112,7 +116,8 @@ class Router:
             usable.sort(key=lambda name: not conditions[name].breaker(method).admits(now))
             if not usable:
                 return self._no_route(method, conditions, now)
-            name, calls = usable[0], _calls_for(method)
+            name, calls = usable[0], _calls_for(method, conditions[usable[0]], now)
+            self._hosts_upi_until[name] = conditions[name].hosts_upi_until
             breaker, limits = conditions[name].breaker(method), self.allowances[name].limits
             breaker.note_admission(now)
             limits.take(conditions[name].meter, calls, now)
@@ -132,14 +137,29 @@ class Router:
     def is_full(self, provider: str) -> bool:
         return self.buyers_waiting[provider] >= _MOST_BUYERS_WAITING
 
+    def hosts_upi(self, provider: str) -> bool:
+        """For one that has just been chosen."""
+        return self._sources.now().timestamp() < self._hosts_upi_until.get(provider, 0)
+
+    async def note_upi_disabled(self, provider: str) -> None:
+        """Forgetting it costs only another refusal, so this never fails the payment that met it."""
+        until = self._sources.now().timestamp() + _UPI_REFUSAL_STANDS_SECONDS
+
+        def note(conditions: Mapping[str, Condition], now: float) -> None:
+            conditions[provider].hosts_upi_until = until
+
+        log.info("upi goes through the hosted page", provider=provider)
+        with suppress(Unavailable):
+            await self._conditions.update(note)
+        self._hosts_upi_until[provider] = until
+
     async def give_back(self, provider: str, method: Method) -> None:
         """The chosen route was not needed after all."""
 
         def give_back(conditions: Mapping[str, Condition], now: float) -> None:
-            conditions[provider].breaker(method).undo_admission()
-            self.allowances[provider].limits.take(
-                conditions[provider].meter, _calls_for(method), now, times=-1
-            )
+            condition, limits = conditions[provider], self.allowances[provider].limits
+            condition.breaker(method).undo_admission()
+            limits.take(condition.meter, _calls_for(method, condition, now), now, times=-1)
 
         with suppress(Unavailable):
             await self._conditions.update(give_back)
@@ -169,6 +189,7 @@ class Router:
                     breaker="open" if breaker.fault else "closed",
                     fault=breaker.fault,
                     is_usable=not self._wait_seconds(route.provider, method, conditions, now),
+                    is_hosted=_is_hosted(method, conditions[route.provider], now),
                 )
                 for method, routes in self._routes.items()
                 for route in routes
@@ -185,13 +206,12 @@ class Router:
         self, provider: str, method: Method, conditions: Mapping[str, Condition], now: float
     ) -> float:
         """Until this route can be tried at all."""
-        breaker = conditions[provider].breaker(method)
+        condition, limits = conditions[provider], self.allowances[provider].limits
+        breaker = condition.breaker(method)
         for_probe = breaker.next_probes_at - now if breaker.is_dead and not breaker.admits(now) else 0
         for_room = _FULL_FOR_SECONDS if self.is_full(provider) else 0
-        limits = self.allowances[provider].limits
-        return max(
-            for_probe, for_room, limits.wait_seconds(conditions[provider].meter, _calls_for(method), now)
-        )
+        for_budget = limits.wait_seconds(condition.meter, _calls_for(method, condition, now), now)
+        return max(for_probe, for_room, for_budget)
 
     def _no_route(self, method: Method, conditions: Mapping[str, Condition], now: float) -> NoRoute:
         waits = {
@@ -223,8 +243,12 @@ def _log(flips: list[_Flip]) -> None:
         log.warning(flip.news, provider=flip.provider, method=flip.method, fault=flip.fault)
 
 
-def _calls_for(method: Method) -> list[Endpoint]:
-    return [Endpoint.ORDER] if method.is_hosted else [Endpoint.ORDER, Endpoint.PAYMENT]
+def _is_hosted(method: Method, condition: Condition, now: float) -> bool:
+    return not method.is_upi or now < condition.hosts_upi_until
+
+
+def _calls_for(method: Method, condition: Condition, now: float) -> list[Endpoint]:
+    return [Endpoint.ORDER] if _is_hosted(method, condition, now) else [Endpoint.ORDER, Endpoint.PAYMENT]
 
 
 def _routes_of(method: Method, settings: Settings) -> list[Route]:

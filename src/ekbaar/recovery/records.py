@@ -25,6 +25,7 @@ class Trouble(StrEnum):
     PAYMENT_STRAY = "payment_forgotten"
     PAYOUT_STRAY = "payout_forgotten"
     LATE_IN_DOUBT = "late_payment_in_doubt"
+    SEARCH_INCOMPLETE = "search_incomplete"
 
 
 class Recovery(Struct, frozen=True, kw_only=True):

@@ -88,6 +88,8 @@ class ForgottenSales:
                 for each in movements
             ]
             await add_leads(connection, leads)
+            if page.gap:
+                await queue.record(connection, [self._gap_case(search, page.gap)])
             if page.cursor is None:
                 await connection.execute(
                     "UPDATE leads SET due_at = $2 WHERE channel = $1 AND due_at > $3",
@@ -117,6 +119,16 @@ class ForgottenSales:
         await self._let_others_go_first(lead.id, report)
         rule = partial(_hear, attempt_id=attempt_id, news=News(report, asked_at))
         await self.desk.change(Payment, attempt_id, Cause.RECONCILIATION, rule)
+
+    def _gap_case(self, search: Search, gap: str) -> Case:
+        return Case(
+            id=self.sources.new_id("case"),
+            kind=Trouble.SEARCH_INCOMPLETE,
+            subject=self.connector.name,
+            summary=f"{gap} Compare its dashboard with the books for the time that was searched.",
+            ours={"since": search.since, "until": search.until},
+            opened_at=self.sources.now(),
+        )
 
     async def _not_booked(self, connection: Connection, movements: list[Movement]) -> list[Movement]:
         references = {each.refund_reference for each in movements if read_reference(each.refund_reference)}

@@ -18,6 +18,7 @@ from ekbaar.core.clock import IST
 from ekbaar.core.languages import Language
 from ekbaar.core.money import format_paise
 from ekbaar.providers.interface import Handover
+from ekbaar.providers.upi_apps import UPI_APPS
 
 LANGUAGE_COOKIE = "pay_language"
 
@@ -28,6 +29,11 @@ PRIVATE = {
     "X-Content-Type-Options": "nosniff",
     "X-Robots-Tag": "noindex",
 }
+# A checkout in a frame opens a UPI app by sending that frame to the app's link, which our policy governs.
+_UPI_SCHEMES = " ".join(
+    f"{scheme}:"
+    for scheme in ("upi", "intent", "gpay", "credpay", *(app.scheme for app in UPI_APPS.values()))
+)
 
 
 def language_of(request: Call) -> Language:
@@ -97,6 +103,7 @@ def _policy(nonce: str, handover: Handover | None) -> str:
             # The aggregator's script brings scripts, frames and styles of its own.
             policy |= {
                 "default-src": theirs,
+                "frame-src": f"{theirs} {_UPI_SCHEMES}",
                 "script-src": f"{ours} 'strict-dynamic'",
                 "style-src": f"'unsafe-inline' {theirs}",
                 "img-src": f"data: {theirs}",

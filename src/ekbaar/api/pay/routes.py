@@ -1,5 +1,6 @@
 """The page's addresses. Only a POST starts a payment, and nothing that a browser sends can end one."""
 
+import re
 from functools import partial
 from math import ceil
 from typing import Any, cast
@@ -30,12 +31,14 @@ from ekbaar.payments.requests import PayRequest
 from ekbaar.payments.sale import Sale
 from ekbaar.payments.views import pay_url, payment_view
 from ekbaar.providers.routing import NoRoute
+from ekbaar.providers.upi_apps import app_links
 
 # Whom the page's idempotency keys belong to.
 _APPLICATION = "pay page"
 # NPCI's cap on an ordinary merchant payment. Some kinds of merchant have a higher one, so UPI is still offered.
 _UPI_CAP_PAISE = 1_00_000_00
 _MAX_FORM_BYTES = 1000
+_IOS = re.compile("iPhone|iPad|iPod")
 
 
 @get("/")
@@ -88,7 +91,7 @@ async def start_payment(request: Call) -> Response[Any]:
         must_wait = isinstance(refusal, TooSoon | Unavailable) and not isinstance(refusal, NoRoute)
         return _redirect(_link(request, sale, refused="too_soon" if must_wait else "1"))
     payment = paying.payment
-    if payment.next_action and payment.method.is_hosted:
+    if payment.next_action and payment.next_action.type == "redirect":
         return _redirect(_link(request, sale, f"/go/{payment.id}"))
     return _redirect(_link(request, sale, payment=payment.id))
 
@@ -98,7 +101,7 @@ async def hand_over(request: Call) -> Response[Any]:
     sale = await _sale(request)
     payment = sale.get(Payment, request.path_params["payment_id"])
     screen = _screen(request, sale, payment.id)
-    if not (screen.takes_payment and payment.method.is_hosted and sale.is_payable(payment)):
+    if not (screen.takes_payment and payment.is_hosted and sale.is_payable(payment)):
         return _redirect(_link(request, sale))
     facts = {
         "script": request.services.router.connectors[payment.provider].handover_script,
@@ -169,6 +172,7 @@ async def _facts(request: Call, sale: Sale, screen: Screen) -> dict[str, object]
         "is_in_doubt": bool(in_doubt(sale)),
         "methods": [method for method in Method if method in working],
         "is_over_upi_cap": sale.checkout.amount_paise > _UPI_CAP_PAISE,
+        "app_links": _app_links(request, screen),
         "refused": request.query_params.get("refused"),
         "wait_seconds": _wait_seconds(request, sale),
         "seen": len(sale.all(Payment)),
@@ -176,6 +180,12 @@ async def _facts(request: Call, sale: Sale, screen: Screen) -> dict[str, object]
         "news_link": news_link if may_change(sale, screen) else "",
         "rehearsal_link": _rehearsal_link(request, sale, screen),
     }
+
+
+def _app_links(request: Call, screen: Screen) -> dict[str, str]:
+    """Android offers the buyer a choice of apps by itself."""
+    handover = screen.payment.handover if screen.payment and screen.stage is Stage.UPI_APP else None
+    return app_links(handover) if handover and _IOS.search(request.headers.get("user-agent", "")) else {}
 
 
 def _rehearsal_link(request: Call, sale: Sale, screen: Screen) -> str | None:

@@ -26,9 +26,6 @@ class Stage(StrEnum):
     CANCELLED = "cancelled"
 
 
-_WHILE_PAYABLE = {Method.UPI_INTENT: Stage.UPI_APP, Method.UPI_QR: Stage.UPI_QR}
-
-
 @dataclass(frozen=True, slots=True)
 class Screen:
     stage: Stage
@@ -65,8 +62,10 @@ def screen_of(sale: Sale, now: datetime, chosen_id: str | None = None) -> Screen
         return Screen(Stage.PROCESSING, attempt) if is_awaited else Screen(Stage.EXPIRED)
     if attempt is None or attempt.is_captured:
         return Screen(Stage.CHOOSING)
+    if sale.is_payable(attempt) and attempt.is_hosted:
+        return Screen(Stage.HANDED_OVER, attempt)
     if sale.is_payable(attempt):
-        return Screen(_WHILE_PAYABLE.get(attempt.method, Stage.HANDED_OVER), attempt)
+        return Screen(Stage.UPI_QR if attempt.method is Method.UPI_QR else Stage.UPI_APP, attempt)
     if attempt.status is PaymentStatus.CREATED:
         return Screen(Stage.PROCESSING, attempt)
     return Screen(Stage.FAILED, attempt)

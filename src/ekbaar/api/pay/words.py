@@ -58,6 +58,7 @@ WORDS = {
     ),
     # While the buyer pays
     "open_app": Phrase("Open UPI app", "UPI ऐप खोलें"),
+    "other_app": Phrase("Another UPI app", "कोई दूसरा UPI ऐप"),
     "or_scan": Phrase("On a computer? Scan this with your phone.", "कंप्यूटर पर हैं? इसे अपने फ़ोन से स्कैन करें।"),
     "qr_code": Phrase("QR code for paying {amount} by UPI", "UPI से {amount} का भुगतान करने का QR कोड"),
     "if_paid": Phrase(
@@ -78,8 +79,8 @@ WORDS = {
     "continue": Phrase("Continue", "आगे बढ़ें"),
     "go_back": Phrase("Go back", "वापस जाएँ"),
     "needs_script": Phrase(
-        "That page needs JavaScript. Turn it on, or go back and pay by UPI.",
-        "उस पेज के लिए JavaScript ज़रूरी है। उसे चालू करें, या वापस जाकर UPI से भुगतान करें।",
+        "That page needs JavaScript. Turn it on, or open this link in another browser.",
+        "उस पेज के लिए JavaScript ज़रूरी है। उसे चालू करें, या यह लिंक किसी दूसरे ब्राउज़र में खोलें।",
     ),
     "did_not_open": Phrase(
         "The payment page did not open. Go back and try again.",

@@ -73,7 +73,7 @@ def fail_if_over(change: Change, attempt_id: str, *, is_whole_order: bool) -> No
             _fail(change, attempt, "order_closed")
         elif is_whole_order and not attempt.was_offered:
             _fail(change, attempt, "never_started")
-    elif attempt.method.is_hosted and not is_whole_order:
+    elif attempt.is_hosted and not is_whole_order:
         checks.check_now(change, attempt)  # The buyer may have tried again on the aggregator's page.
     else:
         last = charges[-1]

@@ -10,13 +10,21 @@ import msgspec
 from msgspec import Struct
 
 from ekbaar.core.settings import ProviderSettings
-from ekbaar.providers.errors import BadCredentials, NotNow, OutcomeUnknown, ProviderError, Rejected
+from ekbaar.providers.errors import (
+    BadCredentials,
+    NotEnabled,
+    NotNow,
+    OutcomeUnknown,
+    ProviderError,
+    Rejected,
+)
 from ekbaar.providers.fields import code, redacted
 from ekbaar.providers.transport import Budget, Endpoint, Reply, Transport
 
 LIVE_URL = "https://api.cashfree.com"
 
 _ENCODER = msgspec.json.Encoder(decimal_format="number")
+_NOT_ENABLED = re.compile(r"not.(enabled|approved)", re.I)
 _REPEAT = re.compile(r"already.exists|duplicate|in.progress", re.I)
 
 
@@ -122,4 +130,6 @@ def _meaning_of(reply: Reply) -> ProviderError:
     # Any other conflict may be with a request of ours that is still running.
     if reply.status == 409 and reason != "refund_not_allowed":
         return Repeated(reason, detail)
+    if _NOT_ENABLED.search(f"{code(error.type)} {reason} {detail}"):
+        return NotEnabled(reason, detail)
     return Unprocessable(reason, detail) if reply.status == 422 else Rejected(reason, detail)

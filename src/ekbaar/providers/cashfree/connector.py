@@ -8,6 +8,7 @@ from typing import ClassVar
 
 import aiohttp
 from msgspec import Struct
+from msgspec.structs import asdict
 
 from ekbaar.core.clock import IST
 from ekbaar.core.methods import Method
@@ -17,7 +18,7 @@ from ekbaar.providers.cashfree.api import Api, Repeated, to_json
 from ekbaar.providers.cashfree.entities import Dispute, OrderEntity, OrderStatus, Payment, Refund, report_of
 from ekbaar.providers.cashfree.events import open_event, read_event
 from ekbaar.providers.errors import NotNow, OutcomeUnknown, Rejected
-from ekbaar.providers.fields import UpiLink, id_text, pick, text
+from ekbaar.providers.fields import Malformed, UpiLink, convert, id_text, pick, text
 from ekbaar.providers.interface import (
     Attempt,
     ChargeState,
@@ -32,8 +33,15 @@ from ekbaar.providers.interface import (
 )
 from ekbaar.providers.refused_refunds import find_despite
 from ekbaar.providers.transport import Budget, Endpoint, path_of
+from ekbaar.providers.upi_apps import own_links
 
 _SDK_URL = "https://sdk.cashfree.com/js/v3/cashfree.js"
+# The SDK tells of a failure in its result, and not by throwing.
+_OPEN_CHECKOUT = """
+const result = await Cashfree({mode: fields.mode})
+  .checkout({paymentSessionId: fields.payment_session_id, redirectTarget: "_self"});
+if (result?.error) throw result.error;
+"""
 
 # Cashfree wants an expiry over 15 minutes and under 30 days ahead, by its own clock as the call arrives.
 # These leave room for a slow call and a wrong clock. We end an order sooner by terminating it.
@@ -60,7 +68,11 @@ _DOCUMENT_TYPES = {
 
 
 class _Links(Struct):
-    default: UpiLink  # the others each open one particular app
+    default: UpiLink
+    gpay: object = None
+    phonepe: object = None
+    paytm: object = None
+    bhim: object = None
 
 
 class _IntentData(Struct):
@@ -76,28 +88,35 @@ class _Tagged(Struct):
 
 
 class _Event(Struct):
-    """Of the whole account. Its `customer_details` are never read."""
+    """Of the whole account. Version 2025-01-01 has these fields at the top, and 2026-01-01 in groups."""
 
-    event_details: dict[str, object]
-    order_details: object = None
-    payment_details: object = None
-    refund_details: object = None
+    event_type: str
+    event_status: object = None
+    order_id: object = None
+    cf_payment_id: object = None
+    refund_id: object = None
 
-    def to_movement(self) -> Movement | None:
-        order_id = text(pick(self.order_details, "order_id"))
-        is_payment = self.event_details.get("event_type") == "PAYMENT"
-        if order_id is None or (is_payment and self.event_details.get("event_status") == "FAILED"):
-            return None
+    @staticmethod
+    def of(row: dict[str, object]) -> "_Event":
+        groups = [row.get(f"{name}_details") for name in ("refund", "payment", "order", "event")]
+        nested = {key: value for group in groups if isinstance(group, dict) for key, value in group.items()}
+        return convert(row | {key: value for key, value in nested.items() if value is not None}, _Event)
+
+    @property
+    def moved_money(self) -> bool:
+        return self.event_type != "PAYMENT" or self.event_status != "FAILED"
+
+    def to_movement(self) -> Movement:
         return Movement(
-            order_id=order_id,
-            charge_id=text(pick(self.payment_details, "cf_payment_id")),
-            is_return=not is_payment,
-            refund_reference=text(pick(self.refund_details, "refund_id")),
+            order_id=text(self.order_id),
+            charge_id=text(self.cf_payment_id),
+            is_return=self.event_type != "PAYMENT",
+            refund_reference=text(self.refund_id),
         )
 
 
 class _Events(Struct):
-    data: list[_Event]
+    data: list[dict[str, object]]
     cursor: str | None = None
 
 
@@ -105,10 +124,7 @@ class Cashfree:
     name: ClassVar[str] = "cashfree"
     can_close_orders: ClassVar[bool] = True
     key_lifetime: ClassVar[timedelta] = timedelta(hours=24)
-    handover_script: ClassVar[str] = (
-        "Cashfree({mode: fields.mode})"
-        '.checkout({paymentSessionId: fields.payment_session_id, redirectTarget: "_self"});'
-    )
+    handover_script: ClassVar[str] = _OPEN_CHECKOUT
     # Cashfree publishes no limit for terminating an order.
     calls_per_minute: ClassVar[Mapping[str, int]] = {
         Endpoint.ORDER.value: 200,
@@ -143,14 +159,15 @@ class Cashfree:
     async def create_handover(self, attempt: Attempt, order: Order) -> Handover:
         if order.token is None:
             raise ValueError(f"order {order.id} has lost the token that `create_order` gave it")
-        if attempt.method.is_hosted:
+        if attempt.is_hosted:
             mode = "production" if self._api.is_live else "sandbox"
             return Handover("script", self._sdk_url, {"mode": mode, "payment_session_id": order.token})
         body = {"payment_session_id": order.token, "payment_method": {"upi": {"channel": "link"}}}
         reply = await self._api.call(
             Endpoint.PAYMENT, "POST", "/orders/sessions", body, once_for=attempt.reference
         )
-        return Handover("upi", reply.read(_Intent).data.payload.default)
+        links = reply.read(_Intent).data.payload
+        return Handover("upi", links.default, own_links(links.default, asdict(links)))
 
     async def check_order(self, reference: str, order_id: str | None, *, in_full: bool) -> Report:
         try:
@@ -279,8 +296,16 @@ class Cashfree:
         page = (await self._api.call(Endpoint.SETTLEMENT, "POST", "/recon", body)).read(_Events)
         if page.data and page.cursor and page.cursor == cursor:
             raise OutcomeUnknown("unreadable_reply", "the cursor does not move on")
-        movements = [movement for each in page.data if (movement := each.to_movement())]
-        return Listing(movements, (page.cursor or None) if page.data else None)
+        try:
+            events = [event for event in map(_Event.of, page.data) if event.moved_money]
+        except Malformed as error:
+            raise OutcomeUnknown("unreadable_reply", str(error)) from error
+        lost = sum(each.event_type in ("PAYMENT", "REFUND") and not text(each.order_id) for each in events)
+        return Listing(
+            [each.to_movement() for each in events if text(each.order_id)],
+            (page.cursor or None) if page.data else None,
+            gap=f"Cashfree lists payments or refunds with no order: {lost} on one page." if lost else None,
+        )
 
     async def read_label(self, movement: Movement) -> Label | None:
         if (order_id := movement.order_id) is None:
@@ -310,15 +335,13 @@ class Cashfree:
 
 def _order_body(attempt: Attempt) -> dict[str, object]:
     life = min(max(attempt.expires_at - attempt.started_at, _SHORTEST_ORDER_LIFE), _LONGEST_ORDER_LIFE)
-    meta = {"payment_methods": _PAYMENT_METHODS[attempt.method]}
-    if attempt.method.is_hosted:
-        meta["return_url"] = attempt.return_url
     return {
         "order_id": attempt.reference,
         "order_amount": rupees_from_paise(attempt.amount_paise),
         "order_currency": "INR",
         "order_expiry_time": (attempt.started_at + life).astimezone(IST).isoformat(timespec="seconds"),
-        "order_meta": meta,
+        # Even a UPI order has somewhere to return to, since it may yet be paid on the hosted page.
+        "order_meta": {"payment_methods": _PAYMENT_METHODS[attempt.method], "return_url": attempt.return_url},
         "order_tags": {"order_id": attempt.shop_order_id or "-", "method": attempt.method.value},
         "customer_details": {
             # Only letters and digits will do. Dropping the rest could give two buyers one set of saved cards.

@@ -12,7 +12,7 @@ import aiohttp
 from msgspec import Struct
 
 from ekbaar.core.settings import ProviderSettings
-from ekbaar.providers.errors import BadCredentials, OutcomeUnknown, ProviderError, Rejected
+from ekbaar.providers.errors import BadCredentials, NotEnabled, OutcomeUnknown, ProviderError, Rejected
 from ekbaar.providers.fields import code, pick, redacted, text
 from ekbaar.providers.interface import Listing
 from ekbaar.providers.transport import Budget, Endpoint, Reply, Transport
@@ -27,6 +27,8 @@ _MAX_PAGES = 20
 
 # Razorpay gives these one code and one reason, so only the description tells them apart.
 _BAD_KEY = re.compile(r"^authentication failed|^access denied|\bapi (key|secret)", re.I)
+# Not `payment_method_not_enabled`, which no other call or page gets round.
+_NOT_ENABLED = re.compile(r"URL was not found|^upi_intent_not_enabled|feature.* not enabled", re.I)
 _REPEAT = re.compile(r"unique|duplicate|same idempotency key|already (exists|been processed)", re.I)
 
 
@@ -60,8 +62,8 @@ class _ErrorReply(Struct):
 
 class Api:
     def __init__(self, settings: ProviderSettings, session: aiohttp.ClientSession, budget: Budget) -> None:
-        self.base_url = (settings.base_url or LIVE_URL) + "/v1"
-        self._transport = Transport(session, self.base_url, settings.timeout_seconds, budget)
+        base_url = (settings.base_url or LIVE_URL) + "/v1"
+        self._transport = Transport(session, base_url, settings.timeout_seconds, budget)
         credentials = f"{settings.key_id}:{settings.key_secret.get_secret_value()}"
         self._headers = {"Authorization": "Basic " + b64encode(credentials.encode()).decode()}
 
@@ -124,6 +126,11 @@ class Api:
                 return await self.list_all(endpoint, path, shape)
         return items
 
+    async def list_bare(self, endpoint: Endpoint, path: str, shape: type[T]) -> tuple[list[T], bool]:
+        """For a list that has refused its parameters: the newest items, and whether those are surely all."""
+        items = await self._page(endpoint, path, shape)
+        return items, len(items) < _DEFAULT_PAGE_SIZE
+
     async def _page(self, endpoint: Endpoint, path: str, shape: type[T], **query: str | int) -> list[T]:
         reply = await self.call(endpoint, "GET", path, query=query)
         return reply.read(_Page[shape]).items  # type: ignore[valid-type]
@@ -139,4 +146,6 @@ def _meaning_of(reply: Reply) -> ProviderError:
         return OutcomeUnknown(code(error.code) or "provider_error", detail)
     if reply.status == 409 or _REPEAT.search(f"{code(error.reason)} {description}"):
         return Repeated(detail, text(pick(error.metadata, "order_id")))
+    if _NOT_ENABLED.search(f"{code(error.reason)} {description}"):
+        return NotEnabled(code(error.reason) or "bad_request", detail)
     return Rejected(code(error.reason) or "bad_request", detail)

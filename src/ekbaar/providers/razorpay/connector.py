@@ -28,6 +28,7 @@ from ekbaar.providers.interface import (
     Report,
 )
 from ekbaar.providers.razorpay.api import Api, ListTooLong, Repeated
+from ekbaar.providers.razorpay.checkout import OPEN_STANDARD_CHECKOUT, Checkout
 from ekbaar.providers.razorpay.entities import Dispute, OrderEntity, Payment, Refund, report_of
 from ekbaar.providers.razorpay.events import open_event, read_event
 from ekbaar.providers.refused_refunds import find_despite
@@ -56,7 +57,8 @@ class _Document(Struct):
 
 class _ListedDispute(Struct):
     id: Id
-    payment_id: Id | None = None
+    payment_id: Id
+    created_at: object = None
 
 
 class _Listed(Struct):
@@ -74,18 +76,15 @@ class _Listed(Struct):
         return Movement(order_id=text(self.order_id), charge_id=id_text(self.id)) if self.captured else None
 
 
-_LISTS = [
-    ("/payments", Endpoint.STATUS),
-    ("/refunds", Endpoint.REFUND_STATUS),
-    ("/disputes", Endpoint.DISPUTE),
-]
+_DISPUTES = "/disputes"
+_LISTS = [("/payments", Endpoint.STATUS), ("/refunds", Endpoint.REFUND_STATUS), (_DISPUTES, Endpoint.DISPUTE)]
 
 
 class Razorpay:
     name: ClassVar[str] = "razorpay"
     can_close_orders: ClassVar[bool] = False
     key_lifetime: ClassVar[timedelta] = timedelta(hours=24)  # Razorpay does not say
-    handover_script: ClassVar[str] = ""
+    handover_script: ClassVar[str] = OPEN_STANDARD_CHECKOUT
     calls_per_minute: ClassVar[Mapping[str, int]] = {}  # Razorpay publishes no limits
 
     def __init__(self, settings: ProviderSettings, session: aiohttp.ClientSession, budget: Budget) -> None:
@@ -95,7 +94,7 @@ class Razorpay:
                 "webhook on Razorpay's dashboard. It is not the key secret."
             )
         self._api = Api(settings, session, budget)
-        self._key_id = settings.key_id
+        self._checkout = Checkout(settings)
         self._webhook_secrets = [secret.get_secret_value().encode() for secret in settings.webhook_secrets]
 
     # Orders
@@ -121,8 +120,8 @@ class Razorpay:
         raise OutcomeUnknown("order_may_exist", "the receipt is taken, but no order is listed under it yet")
 
     async def create_handover(self, attempt: Attempt, order: Order) -> Handover:
-        if attempt.method.is_hosted:
-            return Handover("form", self._api.base_url + "/checkout/embedded", self._form(attempt, order))
+        if attempt.is_hosted:
+            return self._checkout.handover(attempt, order)
         body = {
             "amount": attempt.amount_paise,
             "currency": "INR",
@@ -147,31 +146,14 @@ class Razorpay:
         for payment in captured:
             if in_full or payment.has_refunds:
                 refunds += await self._refunds(id_text(payment.id))
-        try:
-            disputes = await self._disputes(captured) if in_full and captured else []
-        except ListTooLong:
-            report = report_of(order_id, payments, refunds)
-            gap = f"order {order_id} is older than the disputes that can be searched"
-            return replace(report, surprises=(*report.surprises, gap))
-        return report_of(order_id, payments, refunds, disputes)
+        disputes, are_all = await self._disputes(captured) if in_full and captured else ([], True)
+        report = report_of(order_id, payments, refunds, disputes)
+        gap = f"order {order_id} is older than the disputes that can be searched"
+        return report if are_all else replace(report, surprises=(*report.surprises, gap))
 
     async def close_order(self, reference: str, order_id: str | None) -> Report:
         """Razorpay has no such call: an unpaid order stays payable for ever."""
         return await self.check_order(reference, order_id, in_full=False)
-
-    def _form(self, attempt: Attempt, order: Order) -> dict[str, str]:
-        return {
-            "key_id": self._key_id,
-            "order_id": order.id,
-            "amount": str(attempt.amount_paise),
-            "currency": "INR",
-            "name": attempt.shop_name,
-            "method": attempt.method.value,
-            "prefill[contact]": attempt.buyer_phone,
-            "prefill[email]": attempt.buyer_email,
-            "callback_url": attempt.return_url,
-            "cancel_url": attempt.return_url,
-        }
 
     async def _first_orders(self, receipt: str, named_id: str | None) -> list[OrderEntity]:
         """The list can lag behind a create, so an order that the refusal names is fetched by its id."""
@@ -250,14 +232,27 @@ class Razorpay:
     async def _dispute(self, dispute_id: str) -> Dispute:
         return (await self._api.call(Endpoint.DISPUTE, "GET", path_of("disputes", dispute_id))).read(Dispute)
 
-    async def _disputes(self, payments: Sequence[Payment]) -> list[Dispute]:
-        """Razorpay lists disputes only by account, so we read all that were raised since the payments."""
+    async def _disputes(self, payments: Sequence[Payment]) -> tuple[list[Dispute], bool]:
+        """With whether they are surely all. Razorpay lists disputes only by account."""
         times = [each.created_at for each in payments if isinstance(each.created_at, int)]
         since = {"from": min(times)} if len(times) == len(payments) else {}
-        listed = await self._api.list_all(Endpoint.DISPUTE, "/disputes", _ListedDispute, **since)
+        try:
+            listed = await self._api.list_all(Endpoint.DISPUTE, _DISPUTES, _ListedDispute, **since)
+            are_all = True
+        except ListTooLong:
+            return [], False
+        except Rejected:
+            listed, are_all = await self._newest_disputes(since.get("from", 0))
         ids = {each.id for each in payments}
         # Fetched one by one, so that another payment's dispute, in dollars perhaps, is never read.
-        return [await self._dispute(id_text(each.id)) for each in listed if each.payment_id in ids]
+        return [await self._dispute(id_text(each.id)) for each in listed if each.payment_id in ids], are_all
+
+    async def _newest_disputes(self, since: float) -> tuple[list[_ListedDispute], bool]:
+        """The list is documented with no parameter, and may refuse ours. Bare, it may not reach back to `since`."""
+        listed, is_whole = await self._api.list_bare(Endpoint.DISPUTE, _DISPUTES, _ListedDispute)
+        times = [each.created_at for each in listed if isinstance(each.created_at, int)]
+        is_newest_first = len(times) == len(listed) and times == sorted(times, reverse=True)
+        return listed, is_whole or (is_newest_first and times[-1] < since)
 
     # Recovery
 
@@ -265,7 +260,17 @@ class Razorpay:
         """The cursor says which of the three lists, and how far into it."""
         which, _, place = (cursor or "0:").partition(":")
         path, endpoint = _LISTS[int(which)]
-        page = await self._api.list_between(endpoint, path, _Listed, (since, until), place)
+        try:
+            page = await self._api.list_between(endpoint, path, _Listed, (since, until), place)
+        except Rejected:
+            if path != _DISPUTES:
+                raise
+            listed, are_all = await self._newest_disputes(since.timestamp())
+            return Listing(
+                [Movement(charge_id=id_text(each.payment_id), is_return=True) for each in listed],
+                None,
+                gap=None if are_all else f"Razorpay lists only {len(listed)} of its disputes.",
+            )
         next_list = f"{int(which) + 1}:" if int(which) + 1 < len(_LISTS) else None
         return Listing(
             [movement for each in page.items if (movement := each.to_movement())],

@@ -6,11 +6,15 @@ from ekbaar.sandbox.cashfree.errors import not_found
 from ekbaar.sandbox.cashfree.state import Order, State
 from ekbaar.sandbox.wire import Reply, Request
 
-# Of the real SDK, only the call that redirects the whole page.
+# Of the real SDK, only the call that redirects the whole page. It fails by its result, and never throws.
 _SDK = b"""{
   const sessions = new URL("pg/view/sessions/", document.currentScript.src);
   window.Cashfree = () => ({
-    checkout: async ({ paymentSessionId }) => location.assign(new URL(paymentSessionId, sessions)),
+    async checkout({ paymentSessionId }) {
+      if (!paymentSessionId?.startsWith("session_")) return { error: { code: "payment_session_id_invalid" } };
+      location.assign(new URL(paymentSessionId, sessions));
+      return { redirect: true };
+    },
   });
 }
 """

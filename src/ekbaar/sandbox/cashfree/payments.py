@@ -63,6 +63,9 @@ class _NewPayment(Struct):
 
 def create(state: State, request: Request) -> Json:
     """Every call makes another payment, unless it repeats an idempotency key."""
+    if (quirks := state.quirks.now).upi_disabled:
+        message = "Server-to-server payments are not enabled or approved."
+        raise refused(quirks.upi_refusal_status, "s2s_enabled_not_approved", message, "feature_not_enabled")
     asked = body_of(request, _NewPayment)
     method, upi = asked.payment_method.instrument(), asked.payment_method.upi
     order = next(iter(state.orders_by_session[asked.payment_session_id]), None)

@@ -2,11 +2,9 @@
 
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct, field
+from msgspec import Meta
 
 from ekbaar.core.money import rupees_from_paise
-from ekbaar.sandbox.buyer_page import buyer_page
-from ekbaar.sandbox.cues import Instrument
 from ekbaar.sandbox.razorpay import buyer, entities
 from ekbaar.sandbox.razorpay.conventions import (
     Amount,
@@ -20,7 +18,7 @@ from ekbaar.sandbox.razorpay.conventions import (
 )
 from ekbaar.sandbox.razorpay.errors import invalid, no_such_url, refused
 from ekbaar.sandbox.razorpay.state import Order, Payment, State
-from ekbaar.sandbox.wire import Json, Reply, Request, decode_text_fields
+from ekbaar.sandbox.wire import Json, Request, decode_text_fields
 
 _Email = Annotated[str, Meta(pattern=r"^[^@\s]+@[^@\s]+\Z")]
 _Contact = Annotated[str, Meta(pattern=r"^\+?[0-9]{8,15}\Z")]
@@ -47,19 +45,6 @@ class _NewUpiPayment(Fields):
     notes: NotesSent = None
 
 
-class _CheckoutForm(Struct):
-    key_id: str
-    order_id: str
-    amount: Amount
-    currency: Literal["INR"]
-    name: Annotated[str, Meta(min_length=1)]
-    callback_url: Annotated[str, Meta(pattern=r"^https?://")]
-    method: Instrument | None = None
-    prefilled_method: Instrument | None = field(name="prefill[method]", default=None)
-    email: str = field(name="prefill[email]", default="")
-    contact: str = field(name="prefill[contact]", default="")
-
-
 class _Capture(Fields):
     amount: Amount
     currency: Literal["INR"]
@@ -70,7 +55,7 @@ def create_upi(state: State, request: Request) -> Json:
     if state.quirks.now.upi_disabled:
         raise no_such_url()
     asked = body_of(request, _NewUpiPayment)
-    order = _payable_order(state, asked.order_id, asked.amount)
+    order = payable_order(state, asked.order_id, asked.amount)
     payment = Payment(
         id=state.new_id("pay"),
         order_id=order.id,
@@ -89,19 +74,6 @@ def create_upi(state: State, request: Request) -> Json:
         f"&am={rupees_from_paise(payment.amount_paise)}&cu=INR&mc=5399"
     )
     return {"razorpay_payment_id": payment.id, "link": link}
-
-
-def open_checkout(state: State, request: Request) -> Reply:
-    """The hosted page. Opening it makes no payment: the buyer has yet to try."""
-    form = decode_text_fields(request.form, _CheckoutForm)
-    if form.key_id != state.account.key_id:
-        raise refused("The api key provided is invalid", 401)
-    order = _payable_order(state, form.order_id, form.amount)
-    order.method = form.method or form.prefilled_method or order.method
-    order.email = form.email or order.email
-    order.contact = form.contact or order.contact
-    state.orders.put(order.id, order)
-    return buyer_page(order.reference, order.amount_paise, form.callback_url, payee=form.name)
 
 
 def capture(state: State, request: Request) -> Json:
@@ -132,7 +104,7 @@ def of_order(state: State, request: Request) -> Json:
     return collection([entities.payment(each) for each in reversed(state.payments_by_order[order.id])])
 
 
-def _payable_order(state: State, order_id: str, amount_paise: int) -> Order:
+def payable_order(state: State, order_id: str, amount_paise: int) -> Order:
     order = find(state.orders, order_id)
     if amount_paise != order.amount_paise:
         raise invalid("Your payment amount is different from your order amount.", "amount")

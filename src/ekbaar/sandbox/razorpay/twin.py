@@ -4,7 +4,17 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 
 from ekbaar.sandbox.cues import DashboardRefund, MoveDispute, Pay, Played, SettleRefund
-from ekbaar.sandbox.razorpay import buyer, disputes, errors, events, orders, payments, refunds, settlements
+from ekbaar.sandbox.razorpay import (
+    buyer,
+    disputes,
+    errors,
+    events,
+    hosted,
+    orders,
+    payments,
+    refunds,
+    settlements,
+)
 from ekbaar.sandbox.razorpay.conventions import answer, basic_auth
 from ekbaar.sandbox.razorpay.state import State
 from ekbaar.sandbox.razorpay.x.twin import RazorpayX
@@ -25,7 +35,9 @@ _ROUTES: list[tuple[str, str, Call | None, _Handler]] = [
     ("GET", "/v1/orders", "status", orders.search),
     ("GET", "/v1/orders/{id}", "status", orders.fetch),
     ("GET", "/v1/orders/{id}/payments", "status", payments.of_order),
-    ("POST", "/v1/checkout/embedded", None, payments.open_checkout),
+    ("POST", "/v1/checkout/embedded", None, hosted.open_form),
+    ("POST", "/v1/checkout/public", None, hosted.open_standard_checkout),
+    ("GET", "/checkout.js", None, hosted.script),
     ("POST", "/v1/payments/create/upi", "payment", payments.create_upi),
     ("GET", "/v1/payments", "status", payments.search),
     ("GET", "/v1/payments/{id}", "status", payments.fetch),

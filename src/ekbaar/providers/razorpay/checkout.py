@@ -1,0 +1,53 @@
+"""Razorpay's two pages for buyers: the hosted form, which needs no JavaScript, and Standard Checkout."""
+
+from ekbaar.core.settings import ProviderSettings
+from ekbaar.providers.interface import Attempt, Handover, Order
+from ekbaar.providers.razorpay.api import LIVE_URL
+
+_SCRIPT_URL = "https://checkout.razorpay.com/v1/checkout.js"
+
+# It shows only the method that the buyer chose, and sends them back to us whether they pay or close it.
+OPEN_STANDARD_CHECKOUT = """
+new Razorpay({
+  key: fields.key_id,
+  order_id: fields.order_id,
+  amount: Number(fields.amount),
+  currency: fields.currency,
+  name: fields.name,
+  prefill: {method: fields.method, contact: fields.contact, email: fields.email},
+  config: {display: {sequence: [fields.method], preferences: {show_default_blocks: false}}},
+  callback_url: fields.callback_url,
+  modal: {ondismiss: () => location.assign(fields.callback_url)},
+}).open();
+"""
+
+
+class Checkout:
+    def __init__(self, settings: ProviderSettings) -> None:
+        host = settings.base_url or LIVE_URL
+        self._key_id = settings.key_id
+        self._form_url = f"{host}/v1/checkout/embedded"
+        # Razorpay has one host for live and test keys alike, so any other is a sandbox, with its own script.
+        usual_script_url = _SCRIPT_URL if host == LIVE_URL else f"{host}/checkout.js"
+        self._script_url = settings.checkout_script_url or usual_script_url
+
+    def handover(self, attempt: Attempt, order: Order) -> Handover:
+        """The form has no UPI intent."""
+        fields = {
+            "key_id": self._key_id,
+            "order_id": order.id,
+            "amount": str(attempt.amount_paise),
+            "currency": "INR",
+            "name": attempt.shop_name,
+            "method": "upi" if attempt.method.is_upi else attempt.method.value,
+            "callback_url": attempt.return_url,
+        }
+        if attempt.method.is_upi:
+            fields |= {"contact": attempt.buyer_phone, "email": attempt.buyer_email}
+            return Handover("script", self._script_url, fields)
+        fields |= {
+            "prefill[contact]": attempt.buyer_phone,
+            "prefill[email]": attempt.buyer_email,
+            "cancel_url": attempt.return_url,
+        }
+        return Handover("form", self._form_url, fields)
