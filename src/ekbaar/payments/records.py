@@ -215,6 +215,7 @@ class Source(StrEnum):
     SALE = "sale"
     SURPLUS = "surplus"  # the buyer's own
     UNASSIGNED = "unassigned"  # made outside Ekbaar, and in suspense until somebody says who bears it
+    DISPUTE = "dispute"  # the aggregator's way of paying a dispute, which is booked in its place
 
 
 class Wait(StrEnum):
@@ -227,6 +228,8 @@ class Wait(StrEnum):
     OVER_CAPTURE = "over_capture"  # with disputes and other refunds, it exceeds the payment
     KEY_EXPIRED = "key_expired"  # not at the aggregator, and too old to resend
     BANK_TRANSFER = "bank_transfer"
+    AUTO_REFUND = "awaiting_auto_refund"  # it is left to the aggregator, which has yet to make it
+    SECOND_PAYMENT = "awaiting_second_payment_refund"  # the aggregator might take it from the wrong payment
 
 
 class Refund(Struct, frozen=True, kw_only=True):
@@ -243,6 +246,11 @@ class Refund(Struct, frozen=True, kw_only=True):
     reason: str | None = None
     pending_reason: str | None = None
     payout_id: str | None = None  # if it is being paid, or has been, by bank transfer
+    is_left_to_aggregator: bool = False  # of a second payment that the aggregator returns by itself
+    # Of one that we did not ask for: as in `RefundReport`, until later news or a person says better.
+    is_automatic: bool | None = False
+    made_at: datetime | None = None
+    dispute_id: str | None = None  # that it pays
     errors: int = 0
     created_at: datetime
     due_at: datetime | None = None
@@ -291,6 +299,7 @@ class Dispute(Struct, frozen=True, kw_only=True):
     respond_by: datetime | None = None
     answer: Answer | None = None
     errors: int = 0
+    raised_at: datetime | None = None  # by the aggregator's clock
     as_of: datetime | None = None  # when we last asked the aggregator
     created_at: datetime
     due_at: datetime | None = None

@@ -116,10 +116,14 @@ class ShareRequest(Request):
 
 
 class AssignRequest(Request):
-    """Who bears a refund that was made outside Ekbaar. The parts must add up to it."""
+    """Who bears a refund that was made outside Ekbaar. The parts must add up to it.
+
+    Or, in their place, the dispute that it pays.
+    """
 
     seller_orders: Annotated[tuple[ShareRequest, ...], Meta(max_length=MAX_SELLER_ORDERS)] = ()
     marketplace_paise: PaiseOrZero = 0
+    dispute_id: OurId | None = None
 
 
 class ContestRequest(Request):

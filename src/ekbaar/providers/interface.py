@@ -125,6 +125,9 @@ class RefundReport(Struct, frozen=True, kw_only=True):
     state: RefundState
     amount_paise: int
     waits_for_funds: bool = False  # pending until our balance at the aggregator can cover it
+    # Whether the aggregator made it by itself, for a second payment or a dispute. None if it does not say.
+    is_automatic: bool | None = False
+    made_at: datetime | None = None  # by the aggregator's clock
     arn: str | None = None
     failure_reason: str | None = None
 
@@ -145,6 +148,7 @@ class DisputeReport(Struct, frozen=True, kw_only=True):
     amount_paise: int
     taken_paise: int  # what the aggregator is holding back from us for it, as things stand
     reason: str | None = None
+    raised_at: datetime | None = None  # by the aggregator's clock
     respond_by: datetime | None = None
 
 
@@ -197,6 +201,8 @@ class Envelope(Struct, frozen=True, kw_only=True):
 class Connector(Protocol):
     name: ClassVar[str]
     can_close_orders: ClassVar[bool]
+    # Whether it gives back a second success on one order by itself. If so, we never send that refund.
+    returns_second_payments: ClassVar[bool]
     # How long a repeat of a refund request is sure to be recognised as a repeat.
     key_lifetime: ClassVar[timedelta]
     # For a `script` handover: the body of an async JavaScript function that opens the aggregator's page, given

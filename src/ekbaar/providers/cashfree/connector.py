@@ -123,6 +123,7 @@ class _Events(Struct):
 class Cashfree:
     name: ClassVar[str] = "cashfree"
     can_close_orders: ClassVar[bool] = True
+    returns_second_payments: ClassVar[bool] = True
     key_lifetime: ClassVar[timedelta] = timedelta(hours=24)
     handover_script: ClassVar[str] = _OPEN_CHECKOUT
     # Cashfree publishes no limit for terminating an order.

@@ -83,6 +83,7 @@ _LISTS = [("/payments", Endpoint.STATUS), ("/refunds", Endpoint.REFUND_STATUS), 
 class Razorpay:
     name: ClassVar[str] = "razorpay"
     can_close_orders: ClassVar[bool] = False
+    returns_second_payments: ClassVar[bool] = False
     key_lifetime: ClassVar[timedelta] = timedelta(hours=24)  # Razorpay does not say
     handover_script: ClassVar[str] = OPEN_STANDARD_CHECKOUT
     calls_per_minute: ClassVar[Mapping[str, int]] = {}  # Razorpay publishes no limits
