@@ -1,4 +1,4 @@
-"""What every payout connector promises, tried against its twin."""
+"""What our payout connectors promise beyond `ekbaar.contract`, tried against each one's sandbox twin."""
 
 from datetime import UTC, datetime, timedelta
 
@@ -8,7 +8,7 @@ from aiohttp.test_utils import RawTestServer
 
 from ekbaar.core.settings import PayoutSettings
 from ekbaar.core.sources import Sources
-from ekbaar.providers.errors import BadCredentials, BadSignature, NotNow, OutcomeUnknown, Rejected
+from ekbaar.providers.errors import BadCredentials, BadSignature, NotNow
 from ekbaar.providers.payout_interface import Destination, Finding, PayoutFault, PayoutState, Rail
 from ekbaar.providers.registry import build_payout_connector
 from ekbaar.sandbox import SAMPLE_ACCOUNTS, SAMPLE_BANK_ACCOUNTS, SAMPLE_PAYOUT_ACCOUNTS, Sandbox
@@ -101,29 +101,6 @@ async def test_any_name_can_be_registered_and_is_verified_as_given(payer, name):
     assert await payer.held() == []
 
 
-async def test_registering_again_gives_the_same_payee(payer):
-    await payer.set("faults", call="payee", fault="drop_reply", times=1)
-    with pytest.raises(OutcomeUnknown):
-        await payer.connector.register(ACCOUNT_ID, destination())
-    assert len({await payer.connector.register(ACCOUNT_ID, destination()) for _ in range(2)}) == 1
-
-
-async def test_two_sellers_can_share_an_account(payer):
-    await payer.connector.register(OTHER_ACCOUNT_ID, destination("Rao Traders"))
-    assert (await payer.verify()).name_at_bank == "Asha Rao"
-    await payer.send()
-    assert await payer.held() == [(REFERENCE, AMOUNT, NUMBER)]
-
-
-async def test_reference_of_another_account_never_leads_to_that_account(payer):
-    first = await payer.connector.register(ACCOUNT_ID, destination())
-    try:
-        second = await payer.connector.register(ACCOUNT_ID, destination(number="999988887777"))
-    except Rejected:
-        second = None
-    assert second != first
-
-
 @pytest.mark.parametrize(
     ("facts", "finding", "name"),
     [
@@ -159,39 +136,11 @@ async def test_reply_look_up_and_webhook_agree(payer, rail, amount_paise, utr_le
     assert await payer.held() == [(REFERENCE, amount_paise, NUMBER)]
 
 
-@pytest.mark.parametrize(
-    ("fault", "was_paid"),
-    [("drop_request", False), ("http_500", False), ("drop_reply", True), ("http_502", True)],
-)
-async def test_unknown_result_can_be_looked_up_and_resent_and_pays_once(payer, fault, was_paid):
-    await payer.set("faults", call="payout", fault=fault, times=1)
-    with pytest.raises(OutcomeUnknown):
-        await payer.send()
-    assert (await payer.check() is not None) == was_paid
-    assert (await payer.send()).state is PayoutState.PAID
-    assert await payer.held() == [(REFERENCE, AMOUNT, NUMBER)]
-
-
 async def test_duplicate_is_not_a_failure_however_it_is_worded(payer):
     first = await payer.send()
     await payer.set("funds", amount_paise=0)
     assert await payer.send() == await payer.send(AMOUNT + 1) == first
     await payer.control("quirks", provider="cashfree", duplicate_transfer="rejected")
-    assert await payer.send() == first
-
-
-async def test_refusal_is_not_believed_while_the_look_up_fails(payer):
-    await payer.set("faults", call="payout", fault="http_400")
-    await payer.set("faults", call="status", fault="http_429", times=1)
-    with pytest.raises(OutcomeUnknown, match="refusal_unconfirmed"):
-        await payer.send()
-    with pytest.raises(Rejected):
-        await payer.send()
-
-
-async def test_refused_resend_reports_the_first_send(payer):
-    first = await payer.send()
-    await payer.set("faults", call="payout", fault="http_400")
     assert await payer.send() == first
 
 
@@ -233,19 +182,6 @@ async def test_failure_inside_a_200_names_what_to_change(payer, status, fault):
 
 
 @pytest.mark.parametrize(
-    ("outcome", "state"), [("success", PayoutState.PAID), ("failure", PayoutState.FAILED)]
-)
-async def test_pending_payout_ends_by_webhook(payer, outcome, state):
-    await payer.set("payouts/mode", outcome="pending", times=1)
-    assert (await payer.send()).state is PayoutState.PENDING
-    await payer.heard()
-    await payer.control("payouts/settle", reference=REFERENCE, outcome=outcome)
-    (report,) = await payer.heard()
-    assert (report.state, report.surprises) == (state, ())
-    assert len(await payer.held()) == (outcome == "success")
-
-
-@pytest.mark.parametrize(
     ("cue", "fault"), [({}, PayoutFault.ACCOUNT), ({"reason": "bank_down"}, PayoutFault.OTHER)]
 )
 async def test_paid_payout_can_return_and_be_reported_twice(payer, cue, fault):
@@ -280,12 +216,6 @@ async def test_failure_while_we_are_debited_is_not_a_return_until_the_money_is_b
     assert failed.utr == returned.utr is not None
 
 
-async def test_payout_that_we_were_told_of_is_never_reported_absent(payer):
-    assert await payer.check() is None
-    with pytest.raises(Rejected):
-        await payer.check("pout_00000000000001")
-
-
 async def test_webhook_needs_the_payout_secret_and_loses_its_account_numbers(payer):
     await payer.send()
     await payer.sandbox.run_due()
@@ -301,9 +231,3 @@ async def test_webhook_needs_the_payout_secret_and_loses_its_account_numbers(pay
         payer.connect(key_secret=secret, webhook_secrets=[secret]).open_webhook(headers, body)
     with pytest.raises(BadSignature):
         payer.connector.open_webhook(headers, body + b" ")
-
-
-async def test_resend_is_recognised_for_the_whole_key_lifetime(payer):
-    first = await payer.send()
-    payer.skipped = payer.connector.key_lifetime - timedelta(minutes=1)
-    assert await payer.send() == first

@@ -1,0 +1,127 @@
+"""What lies between a connector and its stand-in: a clock, a proxy that can fail, and an inbox for webhooks."""
+
+import asyncio
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from typing import Literal, Protocol, TypeVar
+
+import aiohttp
+from aiohttp import web
+from aiohttp.test_utils import RawTestServer
+from yarl import URL
+
+from ekbaar.contract.stand_ins import StandIn
+from ekbaar.providers.contacts import without_contacts
+from ekbaar.providers.interface import Envelope
+from ekbaar.providers.transport import Endpoint
+
+T = TypeVar("T", covariant=True)
+
+# The stand-in acts on `drop_reply` and `http_502`, and never hears of the rest. `garbled` is a 200 that says nothing.
+Fault = Literal["drop_request", "drop_reply", "timeout", "http_429", "http_500", "http_502", "garbled"]
+Webhook = tuple[dict[str, str], bytes]
+
+_NOT_PASSED_ON = {"host", "connection", "content-length", "content-encoding", "transfer-encoding"}
+
+
+class _ReadsWebhooks(Protocol[T]):
+    def open_webhook(self, headers: Mapping[str, str], body: bytes) -> Envelope: ...
+
+    def read_webhook(self, body: bytes) -> T | None: ...
+
+
+@dataclass
+class Wiring:
+    """It is also the connector's budget, which is how it knows what kind of call comes next."""
+
+    provider: str
+    session: aiohttp.ClientSession
+    webhook_url: str = ""
+    webhooks: list[Webhook] = field(default_factory=list)
+    skipped: timedelta = timedelta()
+    unbudgeted: list[str] = field(default_factory=list)
+    _proxy_url: str = ""
+    _target: str = ""
+    _planned: dict[Endpoint, Fault] = field(default_factory=dict)
+    _striking: Fault | None = None
+    _calls_allowed: int = 0
+
+    def now(self) -> datetime:
+        return datetime.now(UTC) + self.skipped
+
+    def settings_for(self, stand_in: StandIn) -> dict[str, object]:
+        self._target = str(stand_in.settings["base_url"])
+        return {**stand_in.settings, "base_url": self._proxy_url}
+
+    def break_next(self, endpoint: Endpoint, fault: Fault) -> None:
+        self._planned[endpoint] = fault
+
+    def break_all(self, fault: Fault) -> None:
+        self._planned = dict.fromkeys(Endpoint, fault)
+
+    async def spend(self, endpoint: Endpoint) -> None:
+        self._striking = self._planned.pop(endpoint, None)
+        self._calls_allowed += 1
+
+    async def pause(self, endpoint: Endpoint, seconds: float) -> None:
+        """The tests never wait."""
+
+    def read_webhooks(self, connector: _ReadsWebhooks[T]) -> list[T]:
+        """Those that have come since the last call, each read as Ekbaar stores it: without contacts."""
+        bodies = [without_contacts(connector.open_webhook(*each).body) for each in self.webhooks]
+        self.webhooks.clear()
+        return [report for body in bodies if (report := connector.read_webhook(body)) is not None]
+
+    async def _receive(self, request: web.BaseRequest) -> web.Response:
+        if request.path == URL(self.webhook_url).path:
+            headers = {name.lower(): value for name, value in request.headers.items()}
+            self.webhooks.append((headers, await request.read()))
+        return web.Response()
+
+    async def _relay(self, request: web.BaseRequest) -> web.Response:
+        fault, body = self._striking, await request.read()
+        # After a fault, the HTTP client may send a GET again by itself.
+        if self._calls_allowed == 0 and fault is None:
+            self.unbudgeted.append(f"{request.method} {request.path}")
+        self._calls_allowed = max(self._calls_allowed - 1, 0)
+
+        if fault in (None, "drop_reply", "http_502"):
+            reply = await self._pass_on(request, body)
+            if fault is None:
+                return reply
+        if fault == "timeout":
+            await asyncio.Event().wait()  # until the caller hangs up
+        if fault in ("drop_request", "drop_reply") and request.transport:
+            request.transport.abort()
+        if fault == "garbled":
+            return web.json_response({"notice": "under maintenance"})
+        status = {"http_429": 429, "http_500": 500}.get(fault or "", 502)
+        return web.Response(status=status, text="<html>Something went wrong</html>", content_type="text/html")
+
+    async def _pass_on(self, request: web.BaseRequest, body: bytes) -> web.Response:
+        async with self.session.request(
+            request.method,
+            URL(self._target + request.raw_path, encoded=True),
+            headers={k: v for k, v in request.headers.items() if k.lower() not in _NOT_PASSED_ON},
+            data=body or None,
+            allow_redirects=False,
+        ) as response:
+            headers = {k: v for k, v in response.headers.items() if k.lower() not in _NOT_PASSED_ON}
+            return web.Response(status=response.status, headers=headers, body=await response.read())
+
+
+@asynccontextmanager
+async def wired(provider: str, webhook_path: str) -> AsyncIterator[Wiring]:
+    async with aiohttp.ClientSession() as session:
+        wiring = Wiring(provider, session)
+        async with (
+            RawTestServer(wiring._receive, host="127.0.0.1") as inbox,
+            RawTestServer(wiring._relay, host="127.0.0.1") as proxy,
+        ):
+            wiring.webhook_url = f"http://127.0.0.1:{inbox.port}{webhook_path}"
+            wiring._proxy_url = f"http://127.0.0.1:{proxy.port}"
+            yield wiring
+    if wiring.unbudgeted:
+        raise AssertionError(f"These calls took nothing from the budget: {wiring.unbudgeted}")

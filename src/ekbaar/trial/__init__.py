@@ -1,0 +1,1 @@
+"""A guided try of each configured provider with its test keys. It needs no database. See docs/trial.md."""
