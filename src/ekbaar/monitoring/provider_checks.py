@@ -43,12 +43,12 @@ def look_ups(settings: Settings) -> dict[str, LookUp]:
 
     def of_payer(name: str) -> LookUp:
         return lambda session: build_payout_connector(
-            name, settings.payout_providers[name], session, _Unmetered(name)
+            name, settings.payout_apis[name], session, _Unmetered(name)
         ).check_payout(_UNUSED_REFERENCE, None)
 
     return {
         **{f"providers.{name}": of_gateway(name) for name in settings.providers},
-        **{f"payout_providers.{name}": of_payer(name) for name in settings.payout_providers},
+        **{f"payout_providers.{name}": of_payer(name) for name in settings.payout_apis},
     }
 
 

@@ -12,7 +12,7 @@ from importlib.metadata import EntryPoint, entry_points
 from typing import Generic, TypeVar
 
 import aiohttp
-from pydantic import SecretStr
+from pydantic import BaseModel, SecretStr, ValidationError
 
 from ekbaar.core.errors import SetupError
 from ekbaar.core.settings import PayoutSettings, ProviderSettings
@@ -63,7 +63,9 @@ class Registry(Generic[Plugin]):
 
     def _what_there_is(self) -> str:
         if names := self.names():
-            return f"there is no such aggregator. Use {' or '.join(names)}, or install its connector's package."
+            return (
+                f"there is no such aggregator. Use {' or '.join(names)}, or install its connector's package."
+            )
         return "no connector is installed, not even Ekbaar's own. Install Ekbaar again."
 
     def _fault_in(self, plugin: Plugin, name: str) -> str | None:
@@ -86,6 +88,7 @@ def build_connector(
 ) -> Connector:
     plugin = GATEWAYS.load(name)
     _check_keys(f"providers.{name}", settings)
+    read_options(f"providers.{name}", plugin.options, settings)
     return plugin.connector(settings, session, budget)
 
 
@@ -95,10 +98,29 @@ def build_payout_connector(
     plugin = PAYOUT_PROVIDERS.load(name)
     section = f"payout_providers.{name}"
     _check_keys(section, settings)
+    read_options(section, plugin.options, settings)
     for field in ("account_number", "verification_key_id", "verification_key_secret"):
         if (value := getattr(settings, field)) is not None:
             _check_word(f"{section}.{field}", value)
     return plugin.connector(settings, session, budget)
+
+
+def read_options(section: str, model: type[BaseModel] | None, settings: ProviderSettings) -> BaseModel | None:
+    """The error quotes no value, since any may be a secret."""
+    known = model.model_fields if model else {}
+    if unknown := sorted(set(settings.options) - set(known)):
+        takes = ", ".join(known) or "none"
+        raise SetupError(
+            f"{section}.options.{unknown[0]} is not an option of this connector. It takes {takes}."
+        )
+    try:
+        return model.model_validate(settings.options) if model else None
+    except ValidationError as error:
+        problems = [
+            f"{'.'.join([section, 'options', *map(str, each['loc'])])}: {each['msg']}"
+            for each in error.errors()
+        ]
+        raise SetupError("Bad settings:\n  " + "\n  ".join(problems)) from None
 
 
 def default_calls_per_minute(name: str) -> Mapping[str, int]:
