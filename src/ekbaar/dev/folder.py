@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 from pydantic import SecretStr
 
-from ekbaar.core.settings import GatewaySettings, PayoutSettings, Price, Settings
+from ekbaar.core.settings import BANK_FILE, GatewaySettings, PayoutSettings, Price, Settings
 from ekbaar.core.sources import Sources
 from ekbaar.dev.clock import DevClock
 from ekbaar.providers.budgets import LIMIT_NAMES
@@ -105,11 +105,16 @@ def dev_settings(settings: Settings, state: DevState) -> Settings:
         name: PayoutSettings(**account, base_url=providers[name].base_url, calls_per_minute=_NO_LIMITS)
         for name, account in state.payout_accounts.items()
     }
+    # A bank file has no keys or host. It keeps its place, and pays from the account that the sandbox's bank has.
+    by_file = (
+        {BANK_FILE: file.model_copy(update={"bank_account": "main"})} if (file := settings.bank_file) else {}
+    )
+    is_first = list(settings.payout_providers)[:1] == [BANK_FILE]
     return settings.model_copy(
         update={
             "replica_url": None,
             "providers": providers,
-            "payout_providers": payout_providers,
+            "payout_providers": by_file | payout_providers if is_first else payout_providers | by_file,
             "bank_accounts": settings.bank_accounts
             | {name: SecretStr(number) for name, number in state.bank_accounts.items()},
             "home_state": settings.home_state or _KARNATAKA,

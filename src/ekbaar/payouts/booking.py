@@ -18,7 +18,7 @@ def book_payout(
     approval_id: str | None = None,
     refund_id: str | None = None,
 ) -> Payout:
-    connector = payers.first
+    payer = payers.first
     payout = Payout(
         id=payout_id,
         number=number_in(payout_id),
@@ -27,10 +27,10 @@ def book_payout(
         seller_id=owed.seller_id,
         refund_id=refund_id,
         bank_account_id=owed.bank_account_id,
-        provider=connector.name,
-        paid_from=payers.settings[connector.name].bank_account,
+        provider=payer.name,
+        paid_from=payers.paying_account,
         amount_paise=owed.amount_paise,
-        rail=rules.rail_for(owed.amount_paise, connector.max_imps_paise, takes_imps=owed.takes_imps),
+        rail=rules.rail_for(owed.amount_paise, payer.max_imps_paise, takes_imps=owed.takes_imps),
         created_at=effects.now,
         changed_at=effects.now,
         due_at=effects.now,

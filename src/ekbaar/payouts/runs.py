@@ -116,7 +116,7 @@ class Runs:
     def jobs(self) -> list[Job[Run]]:
         return (
             [Job("payout runs", self._claim, self._work, self._next_due, 1, self._hand_back)]
-            if self._payers.connectors
+            if self._payers.names
             else []
         )
 

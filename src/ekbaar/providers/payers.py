@@ -1,9 +1,11 @@
-"""The aggregators' payout products, which have keys and call budgets of their own."""
+"""Who pays: the aggregators' payout products, which have keys and call budgets of their own, or a bank file."""
+
+from typing import ClassVar, Protocol
 
 import aiohttp
 
 from ekbaar.core.errors import Conflict
-from ekbaar.core.settings import Settings
+from ekbaar.core.settings import BANK_FILE, Settings
 from ekbaar.core.sources import Sources
 from ekbaar.db.agenda import Agenda
 from ekbaar.db.pool import Database
@@ -11,7 +13,6 @@ from ekbaar.providers.allowance import Allowance
 from ekbaar.providers.budgets import limits_of
 from ekbaar.providers.conditions import Conditions
 from ekbaar.providers.jobs import ProviderJobs
-from ekbaar.providers.payout_interface import PayoutConnector
 from ekbaar.providers.registry import build_payout_connector, default_payout_calls_per_minute
 
 
@@ -19,7 +20,24 @@ class NoPayer(Conflict):
     code = "payouts_not_configured"
 
     def __init__(self) -> None:
-        super().__init__("There is no aggregator under payout_providers in the settings.")
+        super().__init__("There is no provider under payout_providers in the settings.")
+
+
+class Payer(Protocol):
+    """As much of a payout provider as booking a payout needs."""
+
+    name: ClassVar[str]
+    max_imps_paise: int
+
+    async def funds_paise(self) -> int | None: ...
+
+
+class _BankFilePayer:
+    name: ClassVar[str] = BANK_FILE
+    max_imps_paise = 0  # Not every bank takes IMPS in bulk, and NEFT runs at all hours.
+
+    async def funds_paise(self) -> int | None:
+        return None
 
 
 def channel_of(provider: str) -> str:
@@ -27,6 +45,8 @@ def channel_of(provider: str) -> str:
 
 
 class Payers:
+    """`settings`, `connectors` and `jobs` are of the providers that have an API."""
+
     def __init__(
         self,
         database: Database,
@@ -35,7 +55,9 @@ class Payers:
         settings: Settings,
         session: aiohttp.ClientSession,
     ) -> None:
-        self.settings = settings.payout_providers
+        self.settings = settings.payout_apis
+        self.names = list(settings.payout_providers)
+        self.paying_account = settings.paying_account
         conditions = Conditions(database, sources, [channel_of(name) for name in self.settings])
         allowances = {
             name: Allowance(
@@ -54,8 +76,8 @@ class Payers:
         self.jobs = ProviderJobs(database, sources, agenda, self.connectors, allowances)
 
     @property
-    def first(self) -> PayoutConnector:
-        """The one that gets new work. There is no failover: a payout stays with the aggregator that it began at."""
-        for connector in self.connectors.values():
-            return connector
+    def first(self) -> Payer:
+        """The one that gets new work. There is no failover: a payout stays with the provider that it began at."""
+        for name in self.names:
+            return _BankFilePayer() if name == BANK_FILE else self.connectors[name]
         raise NoPayer

@@ -73,7 +73,7 @@ class Freezes:
 
     @property
     def channels(self) -> list[str]:
-        return [*self.settings.providers, *map(channel_of, self.settings.payout_providers)]
+        return [*self.settings.providers, *map(channel_of, self.settings.payout_apis)]
 
     async def beat(self) -> bool:
         """Vouch for the database as it is now, or begin a freeze if it is in doubt. True if one began."""
@@ -203,7 +203,7 @@ class Freezes:
         )
         issued = {
             channel_of(name): (await series_of(connection, self.sources, name)).issued
-            for name in self.settings.payout_providers
+            for name in self.settings.payout_apis
         }
         if earlier := await _current(connection):
             recovery = replace(
@@ -217,7 +217,7 @@ class Freezes:
         await RECOVERIES.save(connection, [recovery])
 
         # A call that left just before the doubt may still be on its way.
-        providers = [*self.settings.providers.values(), *self.settings.payout_providers.values()]
+        providers = [*self.settings.providers.values(), *self.settings.payout_apis.values()]
         start_at = now + timedelta(seconds=max((each.timeout_seconds for each in providers), default=0))
         unfinished = await SEARCHES.select(connection, "WHERE due_at IS NOT NULL")
         searches = [
