@@ -116,6 +116,8 @@ class HandJournals:
                 return owner in self.settings.bank_account_names
             case "provider_receivable" | "opening_receivable" | "settlement_in_transit":
                 return owner in self.settings.providers
+            case "provider_payable":
+                return owner in (*self.settings.providers, *self.settings.payout_providers)
             case "gst_payable" | "tcs_payable":
                 return any(head.account == account for head in Head)
             case _:

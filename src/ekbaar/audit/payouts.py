@@ -14,7 +14,11 @@ PROOFS = [
                     amount_paise * (status IN ('PENDING', 'PAID'))::int
                 ),
                 (concat('payout_in_transit', ':' || seller_id), -amount_paise * (status = 'PENDING')::int),
-                ('bank:' || paid_from, -amount_paise * (status = 'PAID')::int - fee_paise - fee_gst_paise),
+                ('bank:' || paid_from, -amount_paise * (status = 'PAID')::int),
+                (
+                    CASE WHEN is_fee_billed_later THEN 'provider_payable:' || provider ELSE 'bank:' || paid_from END,
+                    -fee_paise - fee_gst_paise
+                ),
                 ('provider_fees', fee_paise),
                 ('gst_input', fee_gst_paise)
             ) AS lines (account, due)

@@ -14,6 +14,9 @@ from msgspec import Struct
 from ekbaar.providers.errors import OutcomeUnknown, ProviderError, Rejected
 from ekbaar.providers.interface import Envelope, Listing
 
+# The reason for refusing a penny drop when the account that would pay for it can make none.
+NEEDS_ANOTHER_ACCOUNT = "needs_another_account"
+
 
 class Rail(StrEnum):
     IMPS = "IMPS"
@@ -25,6 +28,12 @@ class Destination(Struct, frozen=True, kw_only=True):
     name: str  # as we know the holder, in any script and with any punctuation
     account_number: str
     ifsc: str
+    name_at_bank: str | None = None  # once the account is verified, if the bank gave one
+
+    @property
+    def name_for_bank(self) -> str:
+        """Some banks send back money that is addressed to another name than the one that they hold."""
+        return self.name_at_bank or self.name
 
     def __repr__(self) -> str:
         return f"Destination(ending {self.account_number[-4:]})"
@@ -54,8 +63,9 @@ class PayoutReport(Struct, frozen=True, kw_only=True):
     created_at: datetime | None = None
     utr: str | None = None
     # What the aggregator is keeping for it as things stand, GST apart. Nothing once it has given them back.
-    fee_paise: int = 0
-    fee_gst_paise: int = 0
+    # None if this message does not say.
+    fee_paise: int | None = 0
+    fee_gst_paise: int | None = 0
     is_return: bool = False  # FAILED, and the aggregator says that the bank sent it back
     fault: PayoutFault | None = None
     failure_reason: str | None = None
@@ -85,10 +95,16 @@ class PayoutConnector(Protocol):
     key_lifetime: ClassVar[timedelta]
     # If not, recovery must ask for its payouts by id, and they are sent so that it can.
     lists_payouts: ClassVar[bool]
+    # If not, `drop_penny` is given no payee, and none is registered until the bank's name for it is known.
+    drop_needs_payee: ClassVar[bool]
+    drops_pennies: bool  # with these settings
     max_imps_paise: int
 
     async def register(self, reference: str, destination: Destination) -> str:
-        """The aggregator's id for the payee. Safe to repeat, and for an account that it already holds."""
+        """The aggregator's id for the payee, in `name_for_bank`.
+
+        Safe to repeat, and for an account that it already holds.
+        """
 
     async def drop_penny(self, destination: Destination, payee_id: str) -> PennyDropReport:
         """Not idempotent: each call may cost a rupee and a fee."""
@@ -114,6 +130,9 @@ class PayoutConnector(Protocol):
 
     async def funds_paise(self) -> int | None:
         """What the account can pay out now. None if the aggregator has no call that says."""
+
+    async def bills_fees_later(self) -> bool:
+        """Whether fees are collected together afterwards, and not debited with each payout."""
 
     def open_webhook(self, headers: Mapping[str, str], body: bytes) -> Envelope:
         """As for the gateway. Account numbers are cut from the body that is kept."""

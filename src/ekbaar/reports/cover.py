@@ -22,6 +22,7 @@ _OWED = {
     "gst_payable": "GST",
     "tcs_payable": "TCS",
     accounts.TDS_PAYABLE: "TDS",
+    "provider_payable": "Providers' fees",
     accounts.SUSPENSE: "Not yet explained",
     accounts.GST_INPUT: "GST credit",
 }

@@ -53,5 +53,6 @@ class Balance:
             return None
 
     async def _ask(self, method: str, path: str, headers: Mapping[str, str], shape: type[T]) -> T:
+        headers = {**headers, "Content-Type": "application/json"}  # required, though neither call has a body
         reply = await self._transport.call(Endpoint.PAYOUT_STATUS, method, path, headers=headers)
         return convert(pick(parse_json(reply.body), "data"), shape)

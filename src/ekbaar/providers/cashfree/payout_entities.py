@@ -12,6 +12,7 @@ from ekbaar.providers.payout_interface import Finding, PayoutFault, PayoutReport
 _STATES = {
     "RECEIVED": PayoutState.PENDING,
     "APPROVAL_PENDING": PayoutState.PENDING,
+    "VALIDATION_PENDING": PayoutState.PENDING,
     "QUEUED": PayoutState.PENDING,
     "PENDING": PayoutState.PENDING,
     "SUCCESS": PayoutState.PAID,
@@ -22,7 +23,13 @@ _STATES = {
 }
 _FAULTS = {
     "account_blocked": PayoutFault.ACCOUNT,
+    "bank_account_invalid": PayoutFault.ACCOUNT,
+    "bank_ifsc_invalid": PayoutFault.ACCOUNT,
+    "bene_blacklisted": PayoutFault.ACCOUNT,
+    "bene_name_differs": PayoutFault.ACCOUNT,
+    "bene_not_exist": PayoutFault.ACCOUNT,
     "invalid_account_fail": PayoutFault.ACCOUNT,
+    "invalid_bene_account_or_ifsc": PayoutFault.ACCOUNT,
     "invalid_ifsc_fail": PayoutFault.ACCOUNT,
     "nre_account_fail": PayoutFault.ACCOUNT,
     "imps_mode_fail": PayoutFault.RAIL,
@@ -78,8 +85,11 @@ class Transfer(Outcome, frozen=True, kw_only=True):
             surprises=() if status in _STATES else (surprise("transfer", self.transfer_id, status),),
         )
         if report.state is not PayoutState.FAILED:
-            fee_paise = paise_from_rupees(self.transfer_service_charge or 0)
-            gst_paise = paise_from_rupees(self.transfer_service_tax or 0)
+            # Some messages leave the charges out, even of a transfer that has been charged for.
+            fee_paise, gst_paise = (
+                None if rupees is None else paise_from_rupees(rupees)
+                for rupees in (self.transfer_service_charge, self.transfer_service_tax)
+            )
             return replace(report, fee_paise=fee_paise, fee_gst_paise=gst_paise)
         reason = code(self.status_code) or status.lower()
         fault = _FAULTS.get(reason, PayoutFault.OTHER)

@@ -39,18 +39,22 @@ class CashfreePayouts:
     # A transfer id is probably refused for ever, but Cashfree does not say so.
     key_lifetime: ClassVar[timedelta] = timedelta(hours=24)
     lists_payouts: ClassVar[bool] = False
+    drop_needs_payee: ClassVar[bool] = False
     calls_per_minute: ClassVar[Mapping[str, int]] = {}  # none are in its API's description
 
     def __init__(self, settings: PayoutSettings, session: aiohttp.ClientSession, budget: Budget) -> None:
-        if settings.verification_key_id is None or settings.verification_key_secret is None:
+        if (settings.verification_key_id is None) != (settings.verification_key_secret is None):
             raise SetupError(
-                f"payout_providers.{self.name} needs verification_key_id and verification_key_secret: "
-                "Cashfree sells penny drops under keys of their own."
+                f"payout_providers.{self.name} needs verification_key_id and verification_key_secret together."
             )
+        # Cashfree sells penny drops under keys of their own.
+        self.drops_pennies = settings.verification_key_id is not None
         keys = {"key_id": settings.verification_key_id, "key_secret": settings.verification_key_secret}
         self.max_imps_paise = settings.max_imps_paise or _MAX_IMPS_PAISE
         self._api = Api(settings, session, budget, PAYOUTS)
-        self._verification = Api(settings.model_copy(update=keys), session, budget, VERIFICATION)
+        self._verification = Api(
+            settings.model_copy(update=keys if self.drops_pennies else {}), session, budget, VERIFICATION
+        )
         self._balance = Balance(settings, session, budget)
         # Webhooks are signed with the oldest active client secret of Payouts, and never the gateway's.
         secrets = [settings.key_secret, *settings.webhook_secrets]
@@ -63,7 +67,7 @@ class CashfreePayouts:
         account = {"bank_account_number": destination.account_number, "bank_ifsc": destination.ifsc}
         body = {
             "beneficiary_id": reference,
-            "beneficiary_name": payee_name(destination.name, also="", max_length=100),
+            "beneficiary_name": payee_name(destination.name_for_bank, also="", max_length=100),
             "beneficiary_instrument_details": account,
         }
         try:
@@ -147,6 +151,9 @@ class CashfreePayouts:
 
     async def funds_paise(self) -> int | None:
         return await self._balance.available_paise()
+
+    async def bills_fees_later(self) -> bool:
+        return False
 
     # Webhooks
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import UNSET, Struct
 from msgspec.structs import replace
 
 from ekbaar.providers.fields import Id, Paise, code, id_text, instant, pick, surprise, text
@@ -45,6 +45,7 @@ class Created(Struct, frozen=True):
 
 class Balance(Struct, frozen=True):
     account_number: object = None
+    account_type: object = None
     available_amount: object = None
 
 
@@ -53,13 +54,19 @@ class Payout(Struct, frozen=True):
     amount: Paise
     currency: Literal["INR"]
     status: object
-    reference_id: object = None
+    purpose: object = None
+    reference_id: object = UNSET
     fund_account_id: object = None
     created_at: object = None
     utr: object = None
     fees: Paise | None = None  # with the tax inside
     tax: Paise | None = None
     status_details: object = None
+
+    @property
+    def collects_fees(self) -> bool:
+        """RazorpayX takes a current account's fees by making a payout to itself."""
+        return self.purpose == "rzp_fees"
 
     def to_report(self) -> PayoutReport:
         status = text(self.status) or ""
@@ -74,8 +81,10 @@ class Payout(Struct, frozen=True):
             surprises=() if status in _STATES else (surprise("payout", self.id, self.status),),
         )
         if report.state is not PayoutState.FAILED:
-            gst_paise = min(self.tax or 0, self.fees or 0)
-            return replace(report, fee_paise=(self.fees or 0) - gst_paise, fee_gst_paise=gst_paise)
+            if self.fees is None or (self.fees and self.tax is None):
+                return replace(report, fee_paise=None, fee_gst_paise=None)
+            gst_paise = min(self.tax or 0, self.fees)
+            return replace(report, fee_paise=self.fees - gst_paise, fee_gst_paise=gst_paise)
         # The entity goes on showing fees that have been given back. `failed` and `reversed` can come in
         # either order, so neither may claim them.
         reason = code(pick(self.status_details, "reason")) or status

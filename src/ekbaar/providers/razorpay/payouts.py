@@ -3,19 +3,22 @@
 import json
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import datetime, timedelta
 from string import digits
 from typing import ClassVar, TypeVar
 
 import aiohttp
+from msgspec import UNSET
 from msgspec.structs import replace
 
 from ekbaar.core.errors import SetupError
 from ekbaar.core.settings import PayoutSettings
-from ekbaar.providers.errors import ProviderError, Rejected, Unreadable
+from ekbaar.providers.errors import BadCredentials, OutcomeUnknown, ProviderError, Rejected, Unreadable
 from ekbaar.providers.fields import convert, id_text, payee_name, pick, plain, text
 from ekbaar.providers.interface import Envelope, Listing
 from ekbaar.providers.payout_interface import (
+    NEEDS_ANOTHER_ACCOUNT,
     Destination,
     PayoutFault,
     PayoutReport,
@@ -43,6 +46,7 @@ class RazorpayX:
     name: ClassVar[str] = "razorpay"
     key_lifetime: ClassVar[timedelta] = timedelta(days=7)
     lists_payouts: ClassVar[bool] = True
+    drop_needs_payee: ClassVar[bool] = True
     calls_per_minute: ClassVar[Mapping[str, int]] = {}  # none are published
 
     def __init__(self, settings: PayoutSettings, session: aiohttp.ClientSession, budget: Budget) -> None:
@@ -54,6 +58,10 @@ class RazorpayX:
                 f"{section}.webhook_secrets is missing: give the RazorpayX webhook's own secret."
             )
         self.max_imps_paise = settings.max_imps_paise or _MAX_IMPS_PAISE
+        self.drops_pennies = settings.account_type != "current"
+        self._is_type_given = settings.account_type is not None
+        # An account's type never changes. None until it has been asked for.
+        self._is_current = settings.account_type == "current" if self._is_type_given else None
         self._api = Api(settings, session, budget)
         self._source = settings.account_number.get_secret_value()
         self._webhook_secrets = [secret.get_secret_value().encode() for secret in settings.webhook_secrets]
@@ -65,6 +73,7 @@ class RazorpayX:
         name = payee_name(destination.name, also=digits, max_length=50)
         contact = {"name": name, "type": "vendor", "reference_id": reference}
         reply = await self._api.call(Endpoint.PAYEE, "POST", "/contacts", contact)
+        name = payee_name(destination.name_for_bank, also=digits, max_length=120)
         bank_account = {"name": name, "ifsc": destination.ifsc, "account_number": destination.account_number}
         fund_account = {
             "contact_id": id_text(reply.read(Created).id),
@@ -83,7 +92,15 @@ class RazorpayX:
             # The dashboard would otherwise show only what was left of the name.
             "notes": {"name": text(destination.name) or ""},
         }
-        reply = await self._api.call(Endpoint.PENNY_DROP, "POST", "/fund_accounts/validations", body)
+        try:
+            reply = await self._api.call(Endpoint.PENNY_DROP, "POST", "/fund_accounts/validations", body)
+        except (Rejected, BadCredentials) as refusal:
+            # No wording is documented for this refusal, so it is told by the account's type.
+            with suppress(ProviderError):
+                await self._balance()
+            if self._is_current:
+                raise Rejected(NEEDS_ANOTHER_ACCOUNT, "RazorpayX drops pennies only from Lite") from refusal
+            raise
         return reply.read(Validation).to_report()
 
     async def check_penny_drop(self, drop_id: str) -> PennyDropReport:
@@ -139,6 +156,8 @@ class RazorpayX:
             reply = await self._api.call(Endpoint.PAYOUT_STATUS, "GET", path_of("payouts", payout_id))
             return reply.read(Payout).to_report()
         payouts = await self._list("/payouts", Payout, account_number=self._source, reference_id=reference)
+        if any(each.reference_id is UNSET for each in payouts):
+            raise OutcomeUnknown("unreadable_reply", "a payout that was found does not show its reference")
         return report_of([each for each in payouts if each.reference_id == reference])
 
     async def list_payouts(
@@ -158,10 +177,24 @@ class RazorpayX:
         return Listing([each.to_report() for each in page.items], page.cursor)
 
     async def funds_paise(self) -> int | None:
-        for balance in await self._list("/banking_balances", Balance):
-            if text(balance.account_number) == self._source and type(balance.available_amount) is int:
-                return balance.available_amount
-        return None
+        balance = await self._balance()
+        return balance.available_amount if balance and type(balance.available_amount) is int else None
+
+    async def bills_fees_later(self) -> bool:
+        """On a current account, once a day. One whose type RazorpayX will not tell is taken for Lite."""
+        if self._is_current is None:
+            try:
+                await self._balance()
+            except (Rejected, BadCredentials):
+                return False
+        return bool(self._is_current)
+
+    async def _balance(self) -> Balance | None:
+        balances = await self._list("/banking_balances", Balance)
+        ours = next((each for each in balances if text(each.account_number) == self._source), None)
+        if not self._is_type_given:
+            self._is_current = ours is not None and ours.account_type == "current_account"
+        return ours
 
     async def _list(self, path: str, shape: type[T], **filters: str) -> list[T]:
         try:
@@ -183,5 +216,6 @@ def _read_payload(kind: str, payload: object) -> PayoutReport | None:
     if kind.startswith(_UNUSED_FAMILIES):
         return None
     if kind.startswith("payout."):
-        return convert(pick(payload, "payout", "entity"), Payout).to_report()
+        payout = convert(pick(payload, "payout", "entity"), Payout)
+        return None if payout.collects_fees else payout.to_report()
     raise Unreadable(f"unknown event type {kind}")

@@ -1,0 +1,78 @@
+"""Who verifies sellers' accounts by penny drop. It need not be who pays them, nor from the same account."""
+
+from typing import Any
+
+import aiohttp
+
+from ekbaar.core.errors import SetupError
+from ekbaar.core.settings import NO_PENNY_DROPS, PayoutSettings, PennyDropSettings, Settings
+from ekbaar.providers.allowance import Allowance
+from ekbaar.providers.budgets import limits_of
+from ekbaar.providers.conditions import Conditions
+from ekbaar.providers.jobs import ProviderJobs
+from ekbaar.providers.payout_interface import PayoutConnector
+from ekbaar.providers.registry import build_payout_connector, default_payout_calls_per_minute
+from ekbaar.providers.transport import Budget
+
+
+class Verifiers:
+    """`chosen` gets new accounts. Any other only finishes the drops that it has begun."""
+
+    def __init__(
+        self, settings: Settings, session: aiohttp.ClientSession, payers: ProviderJobs[PayoutConnector]
+    ) -> None:
+        connectors = {name: each for name, each in payers.connectors.items() if each.drops_pennies}
+        allowances = {name: payers.allowances[name] for name in connectors}
+        self.settings = {name: settings.payout_providers[name] for name in connectors}
+        drops = settings.penny_drops
+        self.chosen = drops.provider if drops else next(iter(connectors), NO_PENNY_DROPS)
+        if drops and (name := drops.provider) != NO_PENNY_DROPS:
+            self.settings[name] = _settings_for(drops, settings)
+            allowances[name] = payers.allowances.get(name) or _allowance(name, payers)
+            connectors[name] = build_verifier(drops, settings, session, allowances[name])
+        self.jobs = ProviderJobs(payers.database, payers.sources, payers.agenda, connectors, allowances)
+
+
+def build_verifier(
+    drops: PennyDropSettings, settings: Settings, session: aiohttp.ClientSession, budget: Budget
+) -> PayoutConnector:
+    name = drops.provider
+    try:
+        connector = build_payout_connector(name, _settings_for(drops, settings), session, budget)
+    except SetupError as error:
+        raise SetupError(str(error).replace(f"payout_providers.{name}", "penny_drops")) from None
+    if not connector.drops_pennies:
+        raise SetupError(
+            f"penny_drops: {name} cannot make them with these keys from this account. Give a key_id and "
+            f'key_secret or an account_number that can, or set provider = "{NO_PENNY_DROPS}".'
+        )
+    return connector
+
+
+def _settings_for(drops: PennyDropSettings, settings: Settings) -> PayoutSettings:
+    payer = settings.payout_providers.get(drops.provider)
+    given: dict[str, Any] = drops.model_dump(exclude={"provider", "fee_paise"}, exclude_none=True)
+    if drops.fee_paise is not None:
+        given["penny_drop_fee_paise"] = drops.fee_paise
+    if drops.key_id:
+        given |= {"verification_key_id": drops.key_id, "verification_key_secret": drops.key_secret}
+    if drops.account_number:
+        given["account_type"] = None
+    if payer:
+        merged = payer.model_copy(update=given)
+    elif drops.key_secret:
+        # No webhook is routed to it, but a connector may insist on a secret for them.
+        merged = PayoutSettings(**given, webhook_secrets=[drops.key_secret])
+    else:
+        raise SetupError(
+            f"penny_drops needs key_id and key_secret, since {drops.provider} is not under payout_providers."
+        )
+    if drops.bank_account not in (None, *settings.bank_account_names):
+        raise SetupError(f"penny_drops.bank_account must be one of {', '.join(settings.bank_account_names)}.")
+    return merged
+
+
+def _allowance(name: str, payers: ProviderJobs[PayoutConnector]) -> Allowance:
+    channel = f"{name}/penny_drops"
+    limits = limits_of("penny_drops", default_payout_calls_per_minute(name), {})
+    return Allowance(channel, limits, Conditions(payers.database, payers.sources, [channel]))
