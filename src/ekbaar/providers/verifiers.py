@@ -23,7 +23,7 @@ class Verifiers:
     ) -> None:
         connectors = {name: each for name, each in payers.connectors.items() if each.drops_pennies}
         allowances = {name: payers.allowances[name] for name in connectors}
-        self.settings = {name: settings.payout_providers[name] for name in connectors}
+        self.settings = {name: settings.payout_apis[name] for name in connectors}
         drops = settings.penny_drops
         self.chosen = drops.provider if drops else next(iter(connectors), NO_PENNY_DROPS)
         if drops and (name := drops.provider) != NO_PENNY_DROPS:
@@ -50,7 +50,7 @@ def build_verifier(
 
 
 def _settings_for(drops: PennyDropSettings, settings: Settings) -> PayoutSettings:
-    payer = settings.payout_providers.get(drops.provider)
+    payer = settings.payout_apis.get(drops.provider)
     given: dict[str, Any] = drops.model_dump(exclude={"provider", "fee_paise"}, exclude_none=True)
     if drops.fee_paise is not None:
         given["penny_drop_fee_paise"] = drops.fee_paise
