@@ -146,7 +146,7 @@ class Withdrawal(BankMovement, tag="withdrawal"):
 
 class MatchBankLine(Action, tag="match"):
     bank_line: OurId  # the subject of its case
-    to: Annotated[str, matching(r"[!-~]{1,100}", "A batch's id, or the id of what caused a journal.")]
+    to: Annotated[str, matching(r"[!-~]{1,100}", "A batch's id, a provider's payable, or a journal's cause.")]
 
 
 class NewBankRule(Action, tag="bank_rule"):
@@ -157,6 +157,7 @@ class NewBankRule(Action, tag="bank_rule"):
     max_paise: BulkPaise
     account: RuleAccount
     gst_bps: Annotated[int, Meta(ge=0, le=5000)] = 0  # inside the amount
+    provider: Annotated[str, matching(r"[!-~]{1,100}", "Whose `provider_payable`.")] | None = None
 
 
 class Opening(Action, tag="opening"):

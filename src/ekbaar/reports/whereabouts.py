@@ -69,6 +69,8 @@ _LINE_STATES = {
     "history": "From before moving in",
     "rule": "Booked by a rule",
     "batch": "A settlement",
+    "fees": "Paid for fees that were billed separately",
+    "credits": "Paid to a provider in advance",
     "journal": "Matched with the ledger",
 }
 
