@@ -34,6 +34,7 @@ class BankAccount(Struct, frozen=True, kw_only=True):
     provider: str  # the one that verifies it
     payee_ids: dict[str, str] = {}  # by aggregator
     drop_id: str | None = None  # of a penny drop that is under way
+    dropped_at: datetime | None = None  # when the last one was made
     drops: int = 0
     errors: int = 0
     created_at: datetime
@@ -80,6 +81,8 @@ class Payout(Struct, frozen=True, kw_only=True):
     utr: str | None = None
     fee_paise: int = 0
     fee_gst_paise: int = 0
+    # If so, it is owed to the provider, and does not leave with the payout. None until the provider is asked.
+    is_fee_billed_later: bool | None = None
     fee_journals: int = 0
     errors: int = 0
     created_at: datetime

@@ -99,6 +99,14 @@ def finish_send(transfer: Transfer, lease: datetime, reply: PayoutReport) -> Non
     hear(transfer, reply)
     if transfer.payout.due_at == lease:
         _await_result(transfer, is_at_aggregator=True)
+    _ask_for_fee(transfer, reply)
+
+
+def _ask_for_fee(transfer: Transfer, report: PayoutReport) -> None:
+    """A status check tells what a message left out."""
+    payout = transfer.payout
+    if report.fee_paise is None and payout.status is PayoutStatus.PAID and not payout.fee_journals:
+        transfer.update(due_at=transfer.effects.now)
 
 
 def fail_call(transfer: Transfer, lease: datetime, error: ProviderError, *, was_look: bool) -> None:
@@ -138,6 +146,7 @@ def hear_webhook(transfer: Transfer, report: PayoutReport, *, is_believed: bool)
     status = transfer.payout.status
     if is_believed and report.state is not PayoutState.FAILED and status is not PayoutStatus.FAILED:
         hear(transfer, report)
+        _ask_for_fee(transfer, report)
     elif (status, report.state) != (PayoutStatus.RETURNED, PayoutState.FAILED) or transfer.payout.fee_paise:
         transfer.update(due_at=transfer.effects.now)
 
@@ -222,17 +231,24 @@ def _move(
 
 def _set_fees(transfer: Transfer, report: PayoutReport) -> None:
     payout = transfer.payout
-    fee_paise, gst_paise = report.fee_paise - payout.fee_paise, report.fee_gst_paise - payout.fee_gst_paise
-    if fee_paise or gst_paise:
+    fee_paise = 0 if report.fee_paise is None else report.fee_paise - payout.fee_paise
+    gst_paise = 0 if report.fee_gst_paise is None else report.fee_gst_paise - payout.fee_gst_paise
+    is_later = payout.is_fee_billed_later
+    if (fee_paise or gst_paise) and is_later is None:
+        transfer.update(due_at=transfer.effects.now)  # A worker asks how it is billed, and hears this again.
+    elif fee_paise or gst_paise:
         lines = [
             debit(accounts.PROVIDER_FEES, fee_paise),
             debit(accounts.GST_INPUT, gst_paise),
-            credit(_bank(payout), fee_paise + gst_paise),
+            credit(
+                accounts.provider_payable(payout.provider) if is_later else _bank(payout),
+                fee_paise + gst_paise,
+            ),
         ]
         transfer.effects.book("payout_fee", payout.id, lines, utr=payout.utr, turn=payout.fee_journals + 1)
         transfer.update(
-            fee_paise=report.fee_paise,
-            fee_gst_paise=report.fee_gst_paise,
+            fee_paise=payout.fee_paise + fee_paise,
+            fee_gst_paise=payout.fee_gst_paise + gst_paise,
             fee_journals=payout.fee_journals + 1,
         )
 

@@ -11,7 +11,7 @@ from ekbaar.core.work import Job
 from ekbaar.payouts import rules
 from ekbaar.payouts.bank_accounts import destination_of
 from ekbaar.payouts.desk import PayoutDesk
-from ekbaar.payouts.records import Payout
+from ekbaar.payouts.records import Payout, PayoutStatus
 from ekbaar.payouts.rules import Transfer
 from ekbaar.payouts.series import IS_WITHIN_REACH, series_of
 from ekbaar.providers.errors import ProviderError
@@ -60,6 +60,7 @@ class Sending:
         (payout, account), look, asked_at = found, None, self._sources.now()
         payee_id = account.payee_ids.get(connector.name, "")
         try:
+            is_fee_billed_later = await _is_fee_billed_later(connector, payout)
             if payout.sent_at:
                 look = await connector.check_payout(payout.id, payout.provider_payout_id)
             elif not payee_id:
@@ -79,6 +80,8 @@ class Sending:
             transfer.account = replace(
                 transfer.account, payee_ids={connector.name: payee_id} | transfer.account.payee_ids
             )
+            if transfer.payout.is_fee_billed_later is None:
+                transfer.update(is_fee_billed_later=is_fee_billed_later)
             if look is not None:
                 rules.hear(transfer, look, asked_at=asked_at)
             return rules.plan(transfer, claim.lease, body_for, connector.key_lifetime)
@@ -116,3 +119,15 @@ class Sending:
             series = await series_of(connection, self._sources, provider)
             if series.number_of(reference) > series.issued:
                 await raise_alarm(connection, Alarm.PAYOUT_UNKNOWN)
+
+
+async def _is_fee_billed_later(connector: PayoutConnector, payout: Payout) -> bool | None:
+    """The fee can wait for the answer, so a payout that is on its way does not."""
+    if payout.is_fee_billed_later is not None:
+        return payout.is_fee_billed_later
+    try:
+        return await connector.bills_fees_later()
+    except ProviderError:
+        if payout.status is PayoutStatus.PENDING:
+            return None
+        raise

@@ -14,6 +14,7 @@ from ekbaar.providers.budgets import limits_of
 from ekbaar.providers.conditions import Conditions
 from ekbaar.providers.jobs import ProviderJobs
 from ekbaar.providers.registry import build_payout_connector, default_payout_calls_per_minute
+from ekbaar.providers.verifiers import Verifiers
 
 
 class NoPayer(Conflict):
@@ -74,6 +75,7 @@ class Payers:
             for name, each in self.settings.items()
         }
         self.jobs = ProviderJobs(database, sources, agenda, self.connectors, allowances)
+        self.verifiers = Verifiers(settings, session, self.jobs)
 
     @property
     def first(self) -> Payer:

@@ -7,9 +7,11 @@ from msgspec import Struct
 
 from ekbaar.sandbox.store import Store
 
-AccountName = Literal["main", "cashfree"]
+AccountName = Literal["main", "cashfree", "lite"]
 
 SAMPLE_BANK_ACCOUNTS: dict[str, str] = {"main": "926020000000101", "cashfree": "926020000000202"}
+# A second RazorpayX account, which is of use only for penny drops beside a current account.
+ACCOUNT_NUMBERS = {**SAMPLE_BANK_ACCOUNTS, "lite": "926020000000303"}
 
 
 class BankLine(Struct, frozen=True, array_like=True, gc=False):
