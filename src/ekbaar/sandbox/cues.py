@@ -45,6 +45,8 @@ class Pay(Cue, frozen=True):
     method: Instrument | None = None
     again: bool = False
     raw_status: Word | None = None
+    save_card: bool = False
+    saved_card: Word | None = None  # the id of the one to pay with
 
     def effect(self) -> Outcome:
         """Behind a status that nobody has heard of, the payment is still open and no money has moved."""

@@ -25,6 +25,7 @@ def pay(state: State, cue: Pay) -> Played:
     payment = _payment_for(state, order, cue)
     payment.status = _STATUSES[outcome]
     payment.raw_status = cue.raw_status
+    payment.instrument_id = cue.saved_card or payment.instrument_id
     payment.amount_paise = cue.amount_paise or payment.amount_paise
     payment.completed_at = None if payment.is_open else state.now()
     payment.error_reason = _reason(cue) if outcome == "failure" else None

@@ -191,5 +191,6 @@ def _instrument(payment: Payment, order: Order) -> Json:
                 "card_country": "IN",
                 "card_bank_name": "HDFC Bank",
                 "card_network_reference_id": None,
+                "instrument_id": payment.instrument_id,
             }
             return {"card": channel | card}

@@ -8,6 +8,7 @@ from msgspec import Meta, Struct
 from ekbaar.sandbox.cues import CannotHappen, Instrument, Standing
 from ekbaar.sandbox.ids import Ids
 from ekbaar.sandbox.quirks import Quirks
+from ekbaar.sandbox.saved_cards import SavedCards
 from ekbaar.sandbox.schedule import Schedule
 from ekbaar.sandbox.settling.batches import Sale
 from ekbaar.sandbox.settling.remittances import Remitter
@@ -31,6 +32,10 @@ class Switches(Struct, frozen=True, forbid_unknown_fields=True):
     upi_disabled: bool = False
     # Its refusal is not documented. Merchants report a 400, and a 403 for other features.
     upi_refusal_status: Literal[400, 403] = 400
+    # Its models for 2025-01-01 have flat rows for `POST /pg/recon`, and its guide has nested ones.
+    recon_rows: Literal["flat", "nested"] = "flat"
+    # Whether an account has the token vault from the start is not documented.
+    saved_cards_disabled: bool = False
 
 
 class Customer(Struct, frozen=True):
@@ -73,6 +78,7 @@ class Payment(Struct):
     completed_at: datetime | None = None
     bank_reference: str | None = None
     error_reason: str | None = None
+    instrument_id: str | None = None  # of the saved card that made it
 
     @property
     def shown_status(self) -> str:
@@ -155,6 +161,7 @@ class State:
         self.disputes = stage.store.table(f"{NAME}.disputes", Dispute)
         self.kept_replies = stage.store.table(f"{NAME}.kept_replies", KeptReply)
         self.refunds_on_hold = Schedule(stage.store, f"{NAME}.refunds_on_hold")
+        self.cards = SavedCards(stage.store, stage.sources, NAME, stage.ids.alphanumeric)
         self.orders_by_session = self.orders.index(lambda order: order.session_id)
         self.payments_by_order = self.payments.index(lambda payment: payment.order_id)
         self.refunds_by_order = self.refunds.index(lambda refund: refund.order_id)

@@ -149,7 +149,7 @@ def _instrument(payment: Payment) -> Json:
                 "international": False,
                 "emi": False,
             }
-            return {"card_id": card_id, "card": card}
+            return {"card_id": card_id, "card": card, "token_id": payment.token_id}
 
 
 def _error(reason: str | None) -> Json:

@@ -7,6 +7,7 @@ from msgspec import Struct
 from ekbaar.sandbox.cues import CannotHappen, Instrument, Standing
 from ekbaar.sandbox.ids import Ids
 from ekbaar.sandbox.quirks import Quirks
+from ekbaar.sandbox.saved_cards import SavedCards
 from ekbaar.sandbox.settling.batches import Sale
 from ekbaar.sandbox.settling.remittances import Remitter
 from ekbaar.sandbox.tariffs import Fee
@@ -25,6 +26,8 @@ class Switches(Struct, frozen=True, forbid_unknown_fields=True):
     upi_disabled: bool = False
     # Its list of disputes is documented with no parameter at all.
     disputes_unpaged: bool = False
+    # One of its pages has saved cards on from the start, and another only on request.
+    saved_cards_disabled: bool = False
     # Its dashboard has a tick box for each event.
     events_off: frozenset[str] = frozenset()
     # RazorpayX pays from a current account, and not from Lite: it makes no penny drops, and takes its fees daily.
@@ -42,6 +45,7 @@ class Order(Struct):
     method: Instrument = "card"
     email: str = "buyer@example.com"
     contact: str = "+919000000000"
+    customer_id: str | None = None
 
     @property
     def reference(self) -> str:
@@ -65,6 +69,7 @@ class Payment(Struct):
     bank_reference: str | None = None
     error_reason: str | None = None
     fee: Fee | None = None  # once it is captured
+    token_id: str | None = None  # of the saved card that made it
 
     @property
     def shown_status(self) -> str:
@@ -106,6 +111,18 @@ class Dispute(Struct):
         return self.standing.paise_at_stake if self.standing.status == "lost" else 0
 
 
+class Customer(Struct, frozen=True):
+    id: str
+    name: str | None
+    contact: str | None
+    email: str | None
+    created_at: int
+
+    @property
+    def contacts(self) -> str:
+        return f"{self.contact} {self.email}"
+
+
 class Document(Struct, frozen=True):
     id: str
     name: str
@@ -140,6 +157,9 @@ class State:
         self.refund_keys = stage.store.table(f"{NAME}.refund_keys", RefundKey)
         self.disputes = stage.store.table(f"{NAME}.disputes", Dispute)
         self.documents = stage.store.table(f"{NAME}.documents", Document)
+        self.customers = stage.store.table(f"{NAME}.customers", Customer)
+        self.cards = SavedCards(stage.store, stage.sources, NAME, lambda: self.new_id("token"))
+        self.customers_by_contacts = self.customers.index(lambda customer: customer.contacts)
         self.orders_by_reference = self.orders.index(lambda order: order.reference)
         self.payments_by_order = self.payments.index(lambda payment: payment.order_id)
         self.refunds_by_payment = self.refunds.index(lambda refund: refund.payment_id)
