@@ -345,3 +345,28 @@ async def test_difference_that_could_have_no_effect_is_refused(rig, razorpay, fi
     await sell(rig, razorpay, "sale_1")
     await rig.advance(2 * DAY)
     assert (await rig.try_control("differences", provider="razorpay", **fields)).status == status
+
+
+async def test_fees_billed_separately_survive_a_restart_and_are_debited_as_the_next_month_begins(
+    rig, merchant
+):
+    await rig.control("billing", provider=merchant.name, fees="separate")
+    await sell(rig, merchant, "sale")
+    await rig.advance(7 * DAY)
+    await rig.crash()
+    assert (await rig.control("billing", provider=merchant.name))["due_paise"] == 11_80
+    await rig.advance(60 * DAY)
+    assert await credits_of(rig) == [("06-03", 500_00), ("01-04", -11_80)]
+    refusal = await rig.send("POST", "/control/billing/collect", json={"provider": merchant.name})
+    assert (refusal.status, refusal.json["code"]) == (409, "cannot_happen")
+
+
+async def test_cashfrees_events_are_flat_unless_it_is_told_to_nest_them(rig, cashfree):
+    await sell(rig, cashfree, "sale")
+    march = {"start_date": "2026-03-01T00:00:00+05:30", "end_date": "2026-03-31T23:59:59+05:30"}
+    search = {"pagination": {"limit": 10}, "filters": march}
+    (flat,) = (await cashfree.call("POST", "/recon", search)).json["data"]
+    await rig.control("quirks", provider="cashfree", recon_rows="nested")
+    (nested,) = (await cashfree.call("POST", "/recon", search)).json["data"]
+    assert (flat["event_type"], flat["order_id"], "event_details" in flat) == ("PAYMENT", "sale", False)
+    assert (nested["event_details"]["event_type"], "order_id" in nested) == ("PAYMENT", False)

@@ -13,6 +13,8 @@ from ekbaar.core.errors import NotFound
 from ekbaar.sandbox.bank import SAMPLE_BANK_ACCOUNTS, AccountName
 from ekbaar.sandbox.control_routes import control, route, twin_named
 from ekbaar.sandbox.cues import Paise
+from ekbaar.sandbox.settling.billing import CreditKind, FeeMode
+from ekbaar.sandbox.settling.cycle import Cycle
 from ekbaar.sandbox.settling.differences import Difference
 from ekbaar.sandbox.sheets import XLSX_TYPE, Row, csv_chunks, xlsx
 from ekbaar.sandbox.statement import statement
@@ -27,6 +29,22 @@ class _Download(Struct, forbid_unknown_fields=True):
 
 
 class _TopUp(Struct, forbid_unknown_fields=True):
+    amount_paise: Paise
+
+
+class _BillingMode(Struct, forbid_unknown_fields=True):
+    provider: str
+    fees: FeeMode | None = None
+
+
+class _Collect(Struct, forbid_unknown_fields=True):
+    provider: str
+    by: Literal["bank", "settlement"] = "bank"
+
+
+class _Credits(Struct, forbid_unknown_fields=True):
+    provider: str
+    kind: CreditKind
     amount_paise: Paise
 
 
@@ -47,6 +65,9 @@ class BankControls:
         return [
             route(self._stage, "GET", "files/{owner}", self._download),
             control(self._stage, "POST", "differences", self._plant),
+            control(self._stage, "POST", "billing", self._set_billing),
+            control(self._stage, "POST", "billing/collect", self._collect),
+            control(self._stage, "POST", "billing/credits", self._buy_credits),
             control(self._stage, "POST", "top-ups", self._top_up),
             control(self._stage, "POST", "bank/lines", self._add_line),
         ]
@@ -85,6 +106,31 @@ class BankControls:
         if difference.reference is not None and not twin.knows(difference.reference):
             raise NotFound(f"{difference.provider} order with the reference", difference.reference)
         return self._stage.clearing.cycles[difference.provider].plant(difference)
+
+    async def _set_billing(self, body: bytes) -> object:
+        asked = decode(body, _BillingMode)
+        billing = self._cycle(asked.provider).billing
+        billing.set_mode(asked.fees or billing.now.fees)
+        return billing.now
+
+    async def _collect(self, body: bytes) -> object:
+        asked = decode(body, _Collect)
+        cycle = self._cycle(asked.provider)
+        if asked.by == "bank":
+            cycle.billing.collect(self._stage.sources.now())
+        else:
+            cycle.deduct_fees_due()
+        return cycle.billing.now
+
+    async def _buy_credits(self, body: bytes) -> object:
+        asked = decode(body, _Credits)
+        billing = self._cycle(asked.provider).billing
+        billing.buy_credits(asked.kind, asked.amount_paise, self._stage.sources.now())
+        return billing.now
+
+    def _cycle(self, provider: str) -> Cycle:
+        twin_named(self._twins, provider)
+        return self._stage.clearing.cycles[provider]
 
     async def _top_up(self, body: bytes) -> object:
         paise = decode(body, _TopUp).amount_paise

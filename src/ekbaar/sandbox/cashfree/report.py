@@ -45,7 +45,7 @@ def report(state: State, batches: Sequence[Batch]) -> Iterator[Row]:
     columns = _EVENT_HEADER.split(",")
     yield columns
     for batch in batches:
-        of_batch = {"Settlement Date": _time(batch.at), "UTR": batch.utr}
+        of_batch = {"Settlement Date": _time(batch.at), "UTR": batch.utr} if batch.was_sent else {}
         for line in batch.lines:
             cells = {**of_batch, **_event_cells(state, line), **_sale_cells(state, line)}
             yield [cells.get(column) for column in columns]
@@ -60,8 +60,8 @@ def _batch_row(batch: Batch) -> Row:
         _time(totals.first_at),
         _time(totals.last_at),
         status_of(batch),
-        batch.utr,
-        _time(batch.at),
+        batch.utr if batch.was_sent else None,
+        _time(batch.at) if batch.was_sent else None,
         "STANDARD",
         nothing,
         nothing,
@@ -83,7 +83,7 @@ def _event_cells(state: State, line: Line) -> _Cells:
         "Event Settlement Amount": rupees_from_paise(line.net_paise),
         "Refund Type": "MERCHANT_INITIATED" if refund else None,
         "Refund ARN": refund.arn if refund else None,
-        "Adjustment Remarks": "Manual adjustment" if line.kind == "adjustment" else None,
+        "Adjustment Remarks": line.remarks or "Manual adjustment" if line.kind == "adjustment" else None,
     }
 
 

@@ -11,11 +11,14 @@ from ekbaar.core.clock import IST
 from ekbaar.core.money import rupees_from_paise
 from ekbaar.sandbox.cashfree import entities
 from ekbaar.sandbox.cashfree.conventions import body_of
-from ekbaar.sandbox.cashfree.state import State
+from ekbaar.sandbox.cashfree.events import publish
+from ekbaar.sandbox.cashfree.state import NAME, State
 from ekbaar.sandbox.settling.batches import Batch, Line, page_of
 from ekbaar.sandbox.wire import BadField, Json, Request
 
 PAYMENT_MODES = {"upi": "UPI", "card": "CREDIT_CARD", "netbanking": "NET_BANKING", "wallet": "WALLET"}
+
+_NEWER_VERSION = "2026-01-01"
 
 
 class _Pagination(Struct):
@@ -38,7 +41,7 @@ class _Pagination(Struct):
 class _Filters(Struct):
     cf_settlement_ids: list[int | str] | None = None
     settlement_utrs: list[str] | None = None
-    # A batch is initiated and processed in one instant here, so the three pairs mean the same.
+    # Cashfree does not say which time the plain pair is of. Here it is when the batch was initiated.
     start_date: datetime | None = None
     end_date: datetime | None = None
     start_date_processed_on: datetime | None = None
@@ -57,8 +60,12 @@ class _Filters(Struct):
             for batch in state.cycle.batches.values()
             if (not ids or batch.id in ids)
             and (not utrs or batch.utr in utrs)
-            and (start is None or end is None or _in_ist(start) <= batch.at <= _in_ist(end))
+            and (start is None or end is None or _in_ist(start) <= self._time_of(batch) <= _in_ist(end))
+            and (batch.was_sent or not self.start_date_processed_on)
         ]
+
+    def _time_of(self, batch: Batch) -> datetime:
+        return batch.at if self.start_date_processed_on else batch.made_at
 
 
 class _Search(Struct):
@@ -82,7 +89,15 @@ def events(state: State, request: Request) -> Json:
     start, end, page = _in_ist(asked.filters.start_date), _in_ist(asked.filters.end_date), asked.pagination
     found = [each for each in _happenings(state) if start <= each[0].replace(microsecond=0) <= end]
     found.sort(key=lambda each: each[0])
-    return page.reply([row for _, row in found[page.skip :][: page.limit]], len(found))
+    rows = [row for _, row in found[page.skip :][: page.limit]]
+    is_nested = state.quirks.now.recon_rows == "nested" or request.headers["x-api-version"] >= _NEWER_VERSION
+    return page.reply(rows if is_nested else list(map(_flat, rows)), len(found))
+
+
+def _flat(row: Json) -> Json:
+    """Such a row has no field for the order's tags."""
+    groups = (each for each in row.values() if isinstance(each, dict))
+    return {name: value for group in groups for name, value in group.items() if name != "order_tags"}
 
 
 def _happenings(state: State) -> Iterator[tuple[datetime, Json]]:
@@ -118,56 +133,106 @@ def _happenings(state: State) -> Iterator[tuple[datetime, Json]]:
 
 
 def search(state: State, request: Request) -> Json:
-    """Cashfree's documents disagree on this list. Each row here has the fields of its settlement webhook."""
+    """Before 2026-01-01 Cashfree's documents disagree on this list, and each row here is as in its webhook."""
     asked = body_of(request, _Search)
     batches, page = asked.filters.select(state), asked.pagination
-    return page.reply([_settlement(each) for each in batches[page.skip :][: page.limit]], len(batches))
+    row = _in_list if request.headers["x-api-version"] >= _NEWER_VERSION else _in_webhook
+    return page.reply([row(each) for each in batches[page.skip :][: page.limit]], len(batches))
 
 
 def recon(state: State, request: Request) -> Json:
     asked = body_of(request, _Search)
     batches, page = asked.filters.select(state), asked.pagination
-    details = {batch.id: _settlement_details(batch) for batch in batches}
-    lines = page_of(batches, page.skip, page.limit)
-    rows = [{**_event(state, line), "settlement_details": details[batch.id]} for batch, line in lines]
+    rows = [
+        {**_event(state, line), "settlement_details": _settlement_details(batch, line)}
+        for batch, line in page_of(batches, page.skip, page.limit)
+    ]
     return page.reply(rows, sum(len(batch.lines) for batch in batches))
 
 
+def announce_failure(state: State, batch: Batch) -> None:
+    event = {"data": {"settlement": _in_webhook(batch)}, "event_time": entities.time(state.now())}
+    publish(state.stage, NAME, batch.id, {**event, "type": f"SETTLEMENT_{status_of(batch)}"})
+
+
 def status_of(batch: Batch) -> str:
-    return "REVERSED" if batch.is_reversed else "SUCCESS"
+    if batch.is_reversed:
+        return "FAILED" if batch.is_failed else "REVERSED"
+    return "PENDING" if batch.is_pending else "SUCCESS"
 
 
-def _settlement(batch: Batch) -> Json:
-    return {
-        **_settlement_details(batch),
-        "entity": "settlement",
-        "status": status_of(batch),
-        "settlement_utr": batch.utr,
-        "payment_amount": rupees_from_paise(batch.totals.payments_paise),
-        "settlement_amount": rupees_from_paise(batch.totals.payments_net_paise),
-        "settled_on": entities.time(batch.at),
-    }
-
-
-def _settlement_details(batch: Batch) -> Json:
+def _in_list(batch: Batch) -> Json:
+    """This list has no word for a batch that came back."""
     totals = batch.totals
     return {
-        "cf_settlement_id": batch.id,
-        "utr": batch.utr,
-        "settlement_date": entities.time(batch.at),
-        "settlement_initiated_on": entities.time(batch.at),
+        **_sums(batch),
+        "status": "FAILED" if batch.is_reversed else "PENDING_WITH_BANK" if batch.is_pending else "SUCCESS",
+        "settlement_utr": _utr(batch),
+        "settlement_processed_on": _processed_at(batch),
+        "pg_service_charge": rupees_from_paise(totals.fee_paise),
+        "pg_service_tax": rupees_from_paise(totals.gst_paise),
+        "split_service_charge": 0,
+        "split_service_tax": 0,
+        "vendor_commission": rupees_from_paise(totals.split_paise),
+        "charge_type": "POSTPAID" if totals.is_postpaid else "PREPAID",
+        "settlement_type": "NORMAL_SETTLEMENT",
+    }
+
+
+def _in_webhook(batch: Batch) -> Json:
+    return {
+        **_sums(batch),
+        "settlement_id": int(batch.id),
+        "status": status_of(batch),
+        "utr": _utr(batch),
+        "settled_on": _processed_at(batch),
+        "settlement_amount": rupees_from_paise(batch.totals.payments_net_paise),
+        "service_charge": rupees_from_paise(batch.totals.fee_paise),
+        "service_tax": rupees_from_paise(batch.totals.gst_paise),
         "settlement_type": "STANDARD",
-        "payment_from": entities.time(totals.first_at),
-        "payment_till": entities.time(totals.last_at),
-        "service_charge": rupees_from_paise(totals.fee_paise),
-        "service_tax": rupees_from_paise(totals.gst_paise),
+        "reason": "Returned by the bank" if batch.is_reversed else None,
+    }
+
+
+def _sums(batch: Batch) -> Json:
+    return {
+        "cf_settlement_id": batch.id,
+        "settlement_initiated_on": entities.time(batch.made_at),
+        "payment_from": entities.time(batch.totals.first_at),
+        "payment_till": entities.time(batch.totals.last_at),
+        "payment_amount": rupees_from_paise(batch.totals.payments_paise),
+        "adjustment": rupees_from_paise(batch.totals.others_paise),
         "settlement_charge": 0,
         "settlement_tax": 0,
-        "adjustment": rupees_from_paise(totals.others_paise),
         "amount_settled": rupees_from_paise(batch.amount_paise),
-        "reason": "Returned by the bank" if batch.is_reversed else None,
-        **dict.fromkeys(("split_service_charge", "split_service_tax", "vendor_commission", "remarks")),
     }
+
+
+def _settlement_details(batch: Batch, line: Line) -> Json:
+    """An event says which batch it is in, and nothing of that batch's totals."""
+    return {
+        "cf_settlement_id": batch.id,
+        "utr": _utr(batch),
+        "settlement_date": _processed_at(batch),
+        "settlement_initiated_on": entities.time(batch.made_at),
+        "split_service_charge": 0,
+        "split_service_tax": 0,
+        "vendor_commission": rupees_from_paise(line.split_paise),
+        **dict.fromkeys(
+            ("settlement_type", "payment_from", "payment_till", "reason", "remarks", "adjustment")
+        ),
+        **dict.fromkeys(
+            ("service_charge", "service_tax", "settlement_charge", "settlement_tax", "amount_settled")
+        ),
+    }
+
+
+def _utr(batch: Batch) -> str | None:
+    return batch.utr if batch.was_sent else None
+
+
+def _processed_at(batch: Batch) -> str | None:
+    return entities.time(batch.at) if batch.was_sent else None
 
 
 def _event(state: State, line: Line) -> Json:
@@ -182,7 +247,7 @@ def _event(state: State, line: Line) -> Json:
         "event_service_tax": rupees_from_paise(line.gst_paise),
         "event_currency": "INR",
         "event_time": entities.time(line.at),
-        "event_remarks": None,  # Cashfree's SDK types this as a number, and fails on words
+        "event_remarks": line.remarks,  # seldom given: Cashfree's SDK for 2025-01-01 fails on words here
         "entity": "recon",
     }
     refund = state.refunds.get(line.subject_id or "")

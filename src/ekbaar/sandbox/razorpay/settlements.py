@@ -67,14 +67,14 @@ def fetch(state: State, request: Request) -> Json:
 
 def recon(state: State, request: Request) -> Json:
     asked = decode_text_fields(request.query, _Period)
-    batches = filter(asked.holds, state.cycle.batches.values())
+    batches = (each for each in state.cycle.batches.values() if each.was_sent and asked.holds(each))
     return collection([_recon_row(batch, line) for batch, line in page_of(batches, asked.skip, asked.count)])
 
 
 def report(state: State, batches: Sequence[Batch]) -> Iterator[Row]:
     columns = _COLUMNS.split(",")
     yield columns
-    for batch in batches:
+    for batch in (each for each in batches if each.was_sent):
         settled_at = _time(batch.at)
         for line in batch.lines:
             naming, sale, created_at = _naming(line), line.sale, _time(line.at)
@@ -90,7 +90,7 @@ def report(state: State, batches: Sequence[Batch]) -> Iterator[Row]:
                 "entity_created_at": created_at,
                 "payment_captured_at": created_at if line.kind == "payment" else None,
                 "arn": refund.arn if refund else None,
-                "entity_description": _DESCRIPTIONS.get(line.kind),
+                "entity_description": line.remarks or _DESCRIPTIONS.get(line.kind),
                 "order_id": sale.order_id if sale else None,
                 "order_receipt": _receipt(line),
                 "dispute_id": naming.dispute_id,
@@ -110,7 +110,7 @@ def report(state: State, batches: Sequence[Batch]) -> Iterator[Row]:
 
 
 def _dated(batch: Batch) -> _Settlement:
-    return _Settlement(batch, int(batch.at.timestamp()))
+    return _Settlement(batch, int(batch.made_at.timestamp()))
 
 
 def _entity(settlement: _Settlement) -> Json:
@@ -119,10 +119,10 @@ def _entity(settlement: _Settlement) -> Json:
         "id": batch.id,
         "entity": "settlement",
         "amount": batch.amount_paise,
-        "status": "failed" if batch.is_reversed else "processed",
+        "status": "failed" if batch.is_reversed else "created" if batch.is_pending else "processed",
         "fees": 0,  # these are on the rows
         "tax": 0,
-        "utr": batch.utr,
+        "utr": batch.utr if batch.was_sent else None,
         "created_at": settlement.created_at,
     }
 
@@ -146,7 +146,7 @@ def _recon_row(batch: Batch, line: Line) -> Json:
         "settlement_id": batch.id,
         "posted_at": None,
         "credit_type": "default",
-        "description": _DESCRIPTIONS.get(line.kind),
+        "description": line.remarks or _DESCRIPTIONS.get(line.kind),
         "notes": None,
         "payment_id": sale.payment_id if sale and line.kind != "payment" else None,
         "settlement_utr": None if naming.type == "adjustment" else batch.utr,  # as in Razorpay's sample

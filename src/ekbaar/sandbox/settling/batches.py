@@ -32,34 +32,42 @@ class Line(Struct, frozen=True, array_like=True, gc=False):
     fee_paise: int = 0
     gst_paise: int = 0
     is_planted: bool = False
+    billed_paise: int = 0  # a fee, or a whole refund, that is not taken from the batch
+    split_paise: int = 0  # sent to somebody else, and no part of the fee
+    remarks: str | None = None
 
     @property
     def net_paise(self) -> int:
-        return self.paise - self.fee_paise - self.gst_paise
+        return self.paise - self.fee_paise - self.gst_paise + self.billed_paise - self.split_paise
 
 
 class Totals(Struct, frozen=True):
     payments_paise: int
-    fee_paise: int
+    fee_paise: int  # as deducted
     gst_paise: int
     others_paise: int  # refunds, chargebacks and adjustments, net
     first_at: datetime
     last_at: datetime
+    split_paise: int = 0
+    is_postpaid: bool = False
 
     @classmethod
     def of(cls, lines: list[Line]) -> "Totals":
+        deducted = [line for line in lines if not line.billed_paise]
         return cls(
             payments_paise=sum(line.paise for line in lines if line.kind == "payment"),
-            fee_paise=sum(line.fee_paise for line in lines),
-            gst_paise=sum(line.gst_paise for line in lines),
-            others_paise=sum(line.paise for line in lines if line.kind != "payment"),
+            fee_paise=sum(line.fee_paise for line in deducted),
+            gst_paise=sum(line.gst_paise for line in deducted),
+            others_paise=sum(line.net_paise for line in lines if line.kind != "payment"),
             first_at=min(line.at for line in lines),
             last_at=max(line.at for line in lines),
+            split_paise=sum(line.split_paise for line in lines),
+            is_postpaid=any(line.billed_paise for line in lines if line.kind == "payment"),
         )
 
     @property
     def payments_net_paise(self) -> int:
-        return self.payments_paise - self.fee_paise - self.gst_paise
+        return self.payments_paise - self.fee_paise - self.gst_paise - self.split_paise
 
 
 class Batch(Struct, kw_only=True):
@@ -70,6 +78,17 @@ class Batch(Struct, kw_only=True):
     totals: Totals
     lines: list[Line]
     is_reversed: bool = False
+    is_failed: bool = False  # the bank refused it, so it was never credited
+    is_pending: bool = False
+    made_on: date | None = None  # if it was pending from then until its `day`
+
+    @property
+    def made_at(self) -> datetime:
+        return morning_of(self.made_on or self.day)
+
+    @property
+    def was_sent(self) -> bool:
+        return not (self.is_pending or self.is_failed)
 
     @property
     def at(self) -> datetime:

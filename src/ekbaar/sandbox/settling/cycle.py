@@ -1,5 +1,6 @@
 """One aggregator's T+2 cycle: the lines that wait, the batches that they become, and the bank's credits."""
 
+from collections.abc import Callable
 from datetime import date, datetime
 
 from msgspec import structs
@@ -12,6 +13,7 @@ from ekbaar.sandbox.books import Book, Books, Entry
 from ekbaar.sandbox.cues import CannotHappen
 from ekbaar.sandbox.ids import Ids
 from ekbaar.sandbox.settling.batches import Batch, Line, LineKind, Sale, Totals
+from ekbaar.sandbox.settling.billing import Billing
 from ekbaar.sandbox.settling.calendar import morning_of, next_batch_day
 from ekbaar.sandbox.settling.differences import Difference, Planted
 from ekbaar.sandbox.settling.remittances import Remittance, Remitter, remit
@@ -49,6 +51,9 @@ class Cycle:
         self._remittances = store.table(f"{provider}.remittances", Remittance)
         self._differences = store.table(f"{provider}.differences", Difference)
         self._batch_day = store.table(f"{provider}.batch_day", date)  # one record at most: "next"
+        self.billing = Billing(provider, store, ids, bank)
+        # Called with each batch that fails or is reversed, for an aggregator that sends a webhook.
+        self.announce_failure: Callable[[Batch], None] | None = None
 
     # What the twin tells it
 
@@ -89,15 +94,23 @@ class Cycle:
         if line.due_on < (self._batch_day.get("next") or date.max):
             self._batch_day.put("next", line.due_on)
 
+    def deduct_fees_due(self) -> None:
+        line = self._new_line("adjustment", None, None, -self.billing.take_due())
+        self._wait(structs.replace(line, due_on=self._next_day(), remarks="Recovery of fees as per invoice"))
+
+    def _next_day(self) -> date:
+        return self._batch_day.get("next") or next_batch_day(self._sources.now())
+
     # Settling
 
     def next_due(self) -> datetime | None:
         days = [self._batch_day.get("next"), *(each.day for each in self._remittances.values())]
-        day = min(filter(None, days), default=None)
+        day = min(filter(None, [*days, self.billing.now.due_on]), default=None)
         return morning_of(day) if day else None
 
     def settle(self, day: date) -> None:
         """Do that morning's work."""
+        self.billing.collect_if_due(day)
         if self._batch_day.get("next") == day:
             self._make_batch(day)
         for key, remittance in self._remittances.items():
@@ -105,12 +118,21 @@ class Cycle:
                 self._remittances.delete(key)
                 self._bank.post("main", morning_of(day), remittance.paise, remittance.narration)
                 if remittance.reverses is not None:
-                    batch = self.batches[remittance.reverses]
-                    batch.is_reversed = True
+                    self._fail(self.batches[remittance.reverses])
+                if remittance.releases is not None:
+                    batch = self.batches[remittance.releases]
+                    batch.is_pending, batch.made_on, batch.day = False, batch.day, day
                     self.batches.put(batch.id, batch)
 
+    def _fail(self, batch: Batch) -> None:
+        batch.is_reversed = True
+        self.batches.put(batch.id, batch)
+        if self.announce_failure:
+            self.announce_failure(batch)
+
     def _make_batch(self, day: date) -> None:
-        lines = [line for line in self._waiting.values() if line.due_on <= day]
+        due = [line for line in self._waiting.values() if line.due_on <= day]
+        lines, bill = self.billing.charged(due, day)
         later = min((line.due_on for line in self._waiting.values() if line.due_on > day), default=None)
         if later is None:
             self._batch_day.delete("next")
@@ -120,6 +142,7 @@ class Cycle:
         if not lines or net_paise < 0:
             return  # the merchant owes, and the lines wait until later ones cover them
 
+        self.billing.keep(bill)
         for line in lines:
             self._waiting.delete(line.id)
         difference = self._take_batch_difference(lines)
@@ -132,8 +155,14 @@ class Cycle:
             amount_paise=net_paise,
             totals=Totals.of(lines),
             lines=lines,
+            is_failed=difference is not None and difference.kind == "batch_failed",
+            is_pending=difference is not None and difference.kind == "batch_pending",
         )
         self.batches.put(batch.id, batch)
+        if batch.is_failed:
+            self._fail(batch)
+            for line in lines:
+                self._wait(structs.replace(line, due_on=working_days_after(day, 1)))
         for number, remittance in enumerate(remit(batch, difference, self._remitter, self._ids)):
             self._remittances.put(f"{batch.id}:{number}", remittance)
 
@@ -167,8 +196,7 @@ class Cycle:
         else:
             sale = self._remitter.strange_sale(self._ids)
             line = self._charged(self._new_line("payment", sale.payment_id, sale, paise))
-        due_on = self._batch_day.get("next") or next_batch_day(self._sources.now())
-        return self._wait_planted(structs.replace(line, due_on=due_on), difference)
+        return self._wait_planted(structs.replace(line, due_on=self._next_day()), difference)
 
     def _spoil(self, line: Line, difference: Difference) -> Planted:
         paise = difference.amount_paise or 0
@@ -186,6 +214,11 @@ class Cycle:
                 line = structs.replace(line, id=self._ids.numeric(), due_on=later)
             case "wrong_amount":
                 line = self._charged(structs.replace(line, paise=max(line.paise + paise, 1), due_on=due_on))
+            case "wrong_net":
+                most_paise = line.net_paise  # a payment is never a debit
+                line = structs.replace(
+                    line, split_paise=line.split_paise + min(-paise, most_paise), due_on=due_on
+                )
             case _:
                 line = self._charged(structs.replace(line, due_on=due_on), max(paise, -line.fee_paise))
         return self._wait_planted(line, difference)

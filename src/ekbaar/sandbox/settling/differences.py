@@ -9,11 +9,12 @@ from ekbaar.core.money import MAX_AMOUNT_PAISE
 from ekbaar.sandbox.cues import Word
 from ekbaar.sandbox.wire import BadField
 
-PaymentKind = Literal["line_late", "line_missing", "duplicate_line", "wrong_amount", "wrong_fee"]
+PaymentKind = Literal["line_late", "line_missing", "duplicate_line", "wrong_amount", "wrong_fee", "wrong_net"]
 NewLineKind = Literal["unknown_payment", "adjustment"]
 BatchKind = Literal[
-    "batch_sum", "batch_late", "batch_short", "batch_missing", "batch_split", "wrong_utr", "batch_reversed"
-]
+    "batch_sum", "batch_late", "batch_short", "batch_missing", "batch_split", "wrong_utr", "batch_reversed",
+    "batch_pending", "batch_failed",
+]  # fmt: skip
 
 # The kinds that have a size, or a delay, and what it is when none is given.
 _USUAL_PAISE = {
@@ -21,10 +22,11 @@ _USUAL_PAISE = {
     "adjustment": -25_00,
     "wrong_amount": 10_00,
     "wrong_fee": 5_00,
+    "wrong_net": -10_00,
     "batch_sum": -10_00,
     "batch_short": 10_00,
 }
-_USUAL_DAYS = {"line_late": 3, "duplicate_line": 1, "batch_late": 3, "batch_reversed": 1}
+_USUAL_DAYS = {"line_late": 3, "duplicate_line": 1, "batch_late": 3, "batch_reversed": 1, "batch_pending": 1}
 _ONLY_POSITIVE = ("unknown_payment", "batch_short")
 
 

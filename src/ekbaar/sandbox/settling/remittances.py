@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import date
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from ekbaar.core.money import split
 from ekbaar.core.working_days import working_days_after
@@ -33,6 +33,7 @@ class Remittance(Struct, frozen=True):
     paise: int
     narration: str
     reverses: str | None = None  # a batch
+    releases: str | None = None  # a batch that was pending
 
 
 def remit(batch: Batch, difference: Difference | None, remitter: Remitter, ids: Ids) -> list[Remittance]:
@@ -43,8 +44,10 @@ def remit(batch: Batch, difference: Difference | None, remitter: Remitter, ids: 
         return [credit()]
     later = working_days_after(batch.day, difference.working_days or 0)
     match difference.kind:
-        case "batch_missing":
+        case "batch_missing" | "batch_failed":
             return []
+        case "batch_pending":
+            return [structs.replace(credit(day=later), releases=batch.id)]
         case "batch_late":
             return [credit(day=later)]
         case "batch_short":
