@@ -242,7 +242,6 @@ def test_a_line_that_comes_twice_is_given_twice_with_its_rows(file, provider):
 @pytest.mark.parametrize(
     ("provider", "old", "new", "message"),
     [
-        ("razorpay", "50.00,9.00", "59.00,9.00", "Row 3: pay_1 does not add up"),
         ("razorpay", "159.20", "159.205", "Row 4: '159.205'"),
         ("razorpay", "2500.00,INR", "2500.00,USD", "Row 3: 'USD'"),
         ("razorpay", "Asha's cart", "Asha,cart", "Row 3: .* more cells"),
@@ -252,8 +251,6 @@ def test_a_line_that_comes_twice_is_given_twice_with_its_rows(file, provider):
         ("razorpay", "pay_1", "", "Row 3: .* id"),
         ("razorpay", "fee (exclusive tax)", "fee", r"Row 1: .* 'fee \(exclusive tax\)'"),
         ("razorpay", "02/12/2026", "12/2/2026", "Row 2: .* day or the month first"),
-        ("cashfree", "2500.00,2441.00", "2500.00,2450.00", "Row 6: 1 does not add up"),
-        ("cashfree", "REFUND,DEBIT", "REFUND,CREDIT", "Row 7: 2 does not add up"),
         ("cashfree", "REFUND,DEBIT", "REFUND,", "Row 7: .* neither"),
         ("cashfree", "5114910810523", "5.11491E+12", "Row 6: .* Excel"),
         ("cashfree", f"PAID,{UTR}", "PAID,OTHER0001", "Row 6: .* does not name one settlement"),
@@ -263,6 +260,28 @@ def test_a_line_that_comes_twice_is_given_twice_with_its_rows(file, provider):
 def test_a_report_that_cannot_be_trusted_is_refused_with_its_row(read, provider, old, new, message):
     with pytest.raises(BadFile, match=message):
         read(provider, REPORTS[provider].replace(old, new))
+
+
+@pytest.mark.parametrize(
+    ("provider", "old", "new", "billed_paise", "unexplained_paise"),
+    [
+        ("razorpay", "0.00,2441.00", "0.00,2500.00", 59_00, 0),
+        ("razorpay", "50.00,9.00", "59.00,9.00", 0, 9_00),
+        ("cashfree", "2500.00,2441.00", "2500.00,2500.00", 59_00, 0),
+        ("cashfree", "2500.00,2441.00", "2500.00,441.00", 0, -2000_00),
+    ],
+)
+def test_a_row_whose_fee_was_not_deducted_or_that_does_not_add_up_is_read_with_the_rest(
+    read, provider, old, new, billed_paise, unexplained_paise
+):
+    lines, _ = read(provider, REPORTS[provider].replace(old, new))
+    (payment,) = [each for each in lines if each.kind is LineKind.PAYMENT]
+    assert (payment.billed_paise, payment.unexplained_paise) == (billed_paise, unexplained_paise)
+    assert len(lines) == len(LINES[provider])
+
+
+def test_a_pending_batch_in_cashfrees_report_is_left_out_with_its_events(read):
+    assert read("cashfree", CASHFREE.replace("PAID", "PENDING")) == ([], [])
 
 
 def test_a_report_resaved_month_first_is_read_so_once_a_date_tells(read):
@@ -314,35 +333,24 @@ async def test_cashfrees_api_gives_what_its_report_does_across_pages(stub, fetch
     stub.on(CASHFREE_RECON, {"cursor": None, "data": CASHFREE_ROWS[2:]})
     stub.on("POST /pg/settlements", {"cursor": None, "data": [CASHFREE_SETTLEMENT]})
     assert await fetch("cashfree") == (LINES["cashfree"], [BATCHES["cashfree"]])
-    assert stub.calls[1].json == {
+    assert stub.calls[2].json == {
         "pagination": {"limit": 1000, "cursor": "next"},
         "filters": {"start_date": "2026-12-04T00:00:00+05:30", "end_date": "2026-12-04T23:59:59+05:30"},
     }
-
-
-@pytest.mark.parametrize(("body", "status"), [({"entity": "settlement"}, 200), ({"code": "not_found"}, 404)])
-async def test_cashfrees_batch_comes_with_no_amount_if_its_list_is_not_to_be_had(stub, fetch, body, status):
-    stub.on(CASHFREE_RECON, {"data": CASHFREE_ROWS})
-    stub.on("POST /pg/settlements", body, status)
-    batch = SettlementBatch(id="77", utr=UTR, settled_on=DAY, amount_paise=None)
-    assert await fetch("cashfree") == (LINES["cashfree"], [batch])
 
 
 @pytest.mark.parametrize(
     ("provider", "route", "replies"),
     [
         ("razorpay", RECON, [({"items": RAZORPAY_ITEMS[:1] * 1000}, 200), (b"", 502)]),
-        ("razorpay", RECON, [({"items": [RAZORPAY_ITEMS[1] | {"fee": 50_00}]}, 200)]),
-        ("razorpay", RECON, [({"items": [RAZORPAY_ITEMS[1] | {"currency": "USD"}]}, 200)]),
         ("cashfree", CASHFREE_RECON, [({"cursor": "next", "data": CASHFREE_ROWS}, 200), (b"", 502)]),
         ("cashfree", CASHFREE_RECON, [({"cursor": "stuck", "data": CASHFREE_ROWS}, 200)]),
-        ("cashfree", CASHFREE_RECON, [({"data": [cashfree_row("1", "PAYMENT", "CREDIT", 2500, 2441)]}, 200)]),
-        ("cashfree", CASHFREE_RECON, [({"data": [cashfree_row("1", "REFUND", "DEBIT", 1.005, 1.005)]}, 200)]),
     ],
 )
 async def test_a_day_that_cannot_be_had_whole_is_an_error_and_never_a_short_day(
     stub, fetch, provider, route, replies
 ):
+    stub.on("POST /pg/settlements", {"data": [CASHFREE_SETTLEMENT]})
     for body, status in replies:
         stub.on(route, body, status)
     with pytest.raises(OutcomeUnknown):

@@ -18,11 +18,27 @@ PROOFS = [
         "Each batch's totals equal its lines",
         """
         SELECT format('batch %s has totals that its lines do not', batches.id) FROM batches LEFT JOIN (
-            SELECT batch, count(*) AS count, sum(amount_paise) AS gross, sum(fee_paise + gst_paise) AS charges
+            SELECT batch, count(*) AS count, sum(amount_paise) AS gross, sum(fee_paise + gst_paise) AS charges,
+                   sum(billed_paise) AS billed, sum(unexplained_paise) AS unexplained
             FROM settlement_lines GROUP BY batch
         ) AS sums ON batch = number
-        WHERE (lines, gross_paise, fee_paise + gst_paise)
-           <> (coalesce(count, 0), coalesce(gross, 0), coalesce(charges, 0))
+        WHERE (lines, gross_paise, fee_paise + gst_paise, billed_paise, unexplained_paise) <> (
+            coalesce(count, 0), coalesce(gross, 0), coalesce(charges, 0), coalesce(billed, 0), coalesce(unexplained, 0)
+        )
+        """,
+    ),
+    Proof(
+        "What each batch has billed separately is payable once, less what it has collected",
+        """
+        SELECT format('batch %s has booked %s as payable, and its lines say %s', id, booked, billed) FROM (
+            SELECT batches.id,
+                   CASE WHEN is_reversed OR is_history THEN 0 ELSE billed_paise - collected_paise END AS billed,
+            (
+                SELECT coalesce(-sum(amount_paise), 0) FROM journals JOIN entries ON journal_id = journals.id
+                WHERE cause_id = batches.id AND checkout_id IS NULL AND account = 'provider_payable:' || provider
+            ) AS booked
+            FROM batches WHERE is_booked
+        ) AS each_batch WHERE booked <> billed
         """,
     ),
     Proof(

@@ -8,7 +8,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from ekbaar.core.money import format_paise
+from ekbaar.providers.errors import OutcomeUnknown
 
 # A crore of lines a day at 1,000 a page, and far more batches than a report of any period holds.
 MAX_PAGES = 10_000
@@ -22,10 +22,11 @@ class LineKind(StrEnum):
     CHARGEBACK = "chargeback"
     CHARGEBACK_REVERSAL = "chargeback_reversal"
     ADJUSTMENT = "adjustment"  # anything else that moved money, including a kind that we do not know
+    UNREADABLE = "unreadable"  # it has no amounts, and its note says what is wrong with it
 
 
 class SettlementLine(Struct, frozen=True, kw_only=True, gc=False):
-    """What one event added to a batch: `amount_paise - fee_paise - gst_paise`.
+    """One event in a batch. It added `net_paise` to what the bank gets.
 
     Every field but `row`, `method` and `note` is the same from the API as from the file, so an id that only
     one of the two gives is left out of both.
@@ -42,10 +43,20 @@ class SettlementLine(Struct, frozen=True, kw_only=True, gc=False):
     amount_paise: int  # gross: positive if it is paid to us, negative if it is taken from us
     fee_paise: int = 0  # without GST
     gst_paise: int = 0
+    # Charged, but not taken from the batch: a fee that is billed separately, or a refund paid from credits.
+    billed_paise: int = 0
+    # What the aggregator's net for the line has beyond all that, such as a share sent to a vendor.
+    unexplained_paise: int = 0
     occurred_on: date | None = None  # in IST
     method: str | None = None  # upi, card, netbanking or wallet; or the aggregator's own word for another
     note: str | None = None
     row: int = 0  # in the file, from 1
+
+    @property
+    def net_paise(self) -> int:
+        return (
+            self.amount_paise - self.fee_paise - self.gst_paise + self.billed_paise + self.unexplained_paise
+        )
 
 
 class SettlementBatch(Struct, frozen=True, kw_only=True):
@@ -65,10 +76,13 @@ Settled = SettlementBatch | SettlementLine
 
 class SettlementSource(Protocol):
     def fetch(self, day: date) -> AsyncIterator[Settled]:
-        """Everything settled on that day, page by page. Raises a `ProviderError` and never ends short."""
+        """Everything settled on that day, page by page. Raises a `ProviderError` and never ends short.
+
+        A row that is odd or unreadable is given as a line like any other, so that it cannot stop the day.
+        """
 
     async def list_batches(self, day: date) -> list[SettlementBatch]:
-        """That day's batches as they now stand, without their lines."""
+        """That day's batches as they now stand, without their lines. None that is still pending."""
 
 
 class ReportReader(Protocol):
@@ -76,13 +90,35 @@ class ReportReader(Protocol):
         """In bounded memory. Raises `BadFile` with the row and the cause."""
 
 
-class DoesNotAddUp(ValueError):
-    """A line whose own figures disagree, so that none of them can be booked."""
+class ReversalReader(Protocol):
+    def __call__(self, body: bytes) -> SettlementBatch | None:
+        """The batch that a webhook says has failed or come back, or None for any other. Raises `Unreadable`."""
 
-    def __init__(
-        self, event_id: str, gross_paise: int, fee_paise: int, gst_paise: int, net_paise: int
-    ) -> None:
-        gross, fee, gst, net = map(format_paise, (gross_paise, fee_paise, gst_paise, net_paise))
-        super().__init__(
-            f"{event_id} does not add up: {gross}, with a fee of {fee} and GST of {gst}, is not {net}."
-        )
+
+class BatchesUnlisted(OutcomeUnknown):
+    """The list of batches is refused or unreadable. `fetch` raises it last, and what it gave before is whole."""
+
+    REASON = "batches_unlisted"
+
+    def __init__(self, detail: str) -> None:
+        super().__init__(self.REASON, detail)
+
+
+def billed_and_unexplained(
+    kind: LineKind, amount_paise: int, charges_paise: int, net_paise: int
+) -> tuple[int, int]:
+    """Why a line's net is not its amount less its fee and GST, which are `charges_paise`."""
+    gap_paise = net_paise - (amount_paise - charges_paise)
+    is_fee_billed = net_paise == amount_paise
+    is_paid_from_credits = kind is LineKind.REFUND and net_paise in (0, -charges_paise)
+    return (gap_paise, 0) if is_fee_billed or is_paid_from_credits else (0, gap_paise)
+
+
+def unreadable_line(batch_id: str, event_id: str | None, problem: Exception) -> SettlementLine:
+    return SettlementLine(
+        batch_id=batch_id,
+        kind=LineKind.UNREADABLE,
+        event_id=event_id or "unnamed",
+        amount_paise=0,
+        note=str(problem),
+    )

@@ -1,23 +1,33 @@
-"""The third level: each line of a bank statement with a batch, a journal or a rule.
+"""The third level: each line of a bank statement with a batch, a journal, a provider's bill or a rule.
 
 Only a reference matches. An equal amount on a near day is a suggestion for a person, and never more. Whatever
 is left goes to suspense, so the ledger always has every line of the statement.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from datetime import date, datetime
 
 from msgspec import Struct
 
 from ekbaar.core.clock import start_of_day
+from ekbaar.core.settings import Settings
 from ekbaar.db.pool import Connection
 from ekbaar.ledger import accounts
 from ekbaar.ledger.journals import Journal, Line, credit, debit, netted, post
 from ekbaar.recon.bank_rules import BankRule, list_rules
+from ekbaar.recon.payables import Paid, Payables, providers_of
 
 _LINES_AT_ONCE = 5000
 # A batch's id that is shorter than this could be any number in a narration, such as a cheque's.
 _SHORTEST_ID = 10
+
+_JOURNAL_KINDS = {
+    "batch": "bank_credit",
+    "fees": "fees_paid",
+    "credits": "credits_bought",
+    "rule": "bank_rule",
+    "suspense": "bank_line_unknown",
+}
 
 IS_OPEN = "(outcome IS NULL OR outcome = 'suspense')"
 
@@ -168,7 +178,12 @@ def subject_of(line_id: int) -> str:
 
 
 async def match_bank_lines(
-    connection: Connection, now: datetime, *, only: int | None = None, to: str | None = None
+    connection: Connection,
+    settings: Settings,
+    now: datetime,
+    *,
+    only: int | None = None,
+    to: str | None = None,
 ) -> list[Journal]:
     """With `only`, that one line is matched with `to` on people's word, and its journals are returned."""
     await connection.execute(
@@ -187,16 +202,26 @@ async def match_bank_lines(
     rules, journals = await list_rules(connection), []
     rows = await connection.cursor(_TO_BOOK)
     while some := await rows.fetch(_LINES_AT_ONCE):
-        journals = await _book(
-            connection, [_Unbooked(**row) for row in some], rules if to is None else [], now
-        )
+        payables = Payables(connection, settings)
+        lines = [_Unbooked(**row) for row in some]
+        if to is None:
+            verdicts = [
+                _by_reference(line) or await _by_words(line, rules, payables, settings) for line in lines
+            ]
+        elif provider := {accounts.provider_payable(name): name for name in providers_of(settings)}.get(to):
+            verdicts = [
+                _paid(line, await payables.accept(provider, line.day, line.amount_paise)) for line in lines
+            ]
+        else:
+            verdicts = [_by_reference(line) for line in lines]
+        decided = [(line, verdict) for line, verdict in zip(lines, verdicts, strict=True) if verdict]
+        journals = await _book(connection, decided, now)
     return journals
 
 
 async def _book(
-    connection: Connection, lines: Iterable[_Unbooked], rules: Sequence[BankRule], now: datetime
+    connection: Connection, decided: Sequence[tuple[_Unbooked, _Verdict]], now: datetime
 ) -> list[Journal]:
-    decided = [(line, verdict) for line in lines if (verdict := _decide(line, rules))]
     journals = [_journal(line, verdict, now) for line, verdict in decided]
     await post(connection, journals)
     await connection.execute(
@@ -211,27 +236,43 @@ async def _book(
     return journals
 
 
-def _decide(line: _Unbooked, rules: Sequence[BankRule]) -> _Verdict | None:
+def _by_reference(line: _Unbooked) -> _Verdict | None:
     paise = line.amount_paise
     if line.cleared_on:  # The journal that it matches has moved the bank already.
         return _Verdict("journal", line.about, [credit(accounts.bank(line.account), paise)])
     if line.provider:
         owed = accounts.opening_receivable if line.is_history else accounts.settlement_in_transit
         return _Verdict("batch", line.batch_id, [credit(owed(line.provider), paise)])
-    for rule in () if line.is_payout or line.is_settled_by_hand else rules:
-        if rule.explains(line.narration, paise):
-            return _Verdict("rule", rule.id, rule.other_side(paise))
+    return None
+
+
+async def _by_words(
+    line: _Unbooked, rules: Sequence[BankRule], payables: Payables, settings: Settings
+) -> _Verdict | None:
+    """A provider's bill comes before any rule, which would count its cost a second time."""
+    paise = line.amount_paise
+    if not (line.is_payout or line.is_settled_by_hand):
+        if paid := await payables.explain(line.narration, line.day, paise):
+            return _paid(line, paid)
+        for rule in (each for each in rules if each.explains(line.narration, paise)):
+            if rule.provider:
+                return _paid(line, await payables.accept(rule.provider, line.day, paise))
+            if not rule.would_withdraw(settings, line.account):
+                return _Verdict("rule", rule.id, rule.other_side(paise))
     if line.is_in_suspense:
         return None
     return _Verdict("suspense", line.about if line.is_payout else None, [credit(accounts.SUSPENSE, paise)])
+
+
+def _paid(line: _Unbooked, paid: Paid) -> _Verdict:
+    return _Verdict(paid.outcome, paid.account, [credit(paid.account, line.amount_paise)])
 
 
 def _journal(line: _Unbooked, verdict: _Verdict, now: datetime) -> Journal:
     if line.is_in_suspense:
         kind, this_side = "bank_line_explained", accounts.SUSPENSE
     else:
-        kinds = {"batch": "bank_credit", "rule": "bank_rule", "suspense": "bank_line_unknown"}
-        kind, this_side = kinds[verdict.outcome], accounts.bank(line.account)
+        kind, this_side = _JOURNAL_KINDS[verdict.outcome], accounts.bank(line.account)
     return Journal(
         key=f"{kind}:{subject_of(line.id)}",
         kind=kind,

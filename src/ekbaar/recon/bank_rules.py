@@ -6,17 +6,19 @@ from typing import Literal
 from msgspec import Struct
 
 from ekbaar.access.trail import acting
-from ekbaar.core.errors import NotFound
+from ekbaar.core.errors import Invalid, NotFound
 from ekbaar.core.money import share
+from ekbaar.core.settings import Settings
 from ekbaar.db.pool import Connection, Database
 from ekbaar.db.rows import Table
 from ekbaar.ledger import accounts
 from ekbaar.ledger.journals import Line, debit
 from ekbaar.recon.narrations import discreet
+from ekbaar.recon.payables import providers_of
 from ekbaar.statements.model import Direction
 
-# Nothing that a seller, a buyer, an aggregator or the government has a claim on.
-RuleAccount = Literal["bank_charges", "provider_fees", "other_income", "main_books"]
+# Nothing that a seller, a buyer or the government has a claim on.
+RuleAccount = Literal["bank_charges", "provider_fees", "other_income", "main_books", "provider_payable"]
 
 
 class BankRule(Struct, frozen=True, kw_only=True):
@@ -26,6 +28,7 @@ class BankRule(Struct, frozen=True, kw_only=True):
     max_paise: int
     account: RuleAccount
     gst_bps: int  # inside the amount
+    provider: str | None = None  # with `provider_payable`, whose
 
     def explains(self, narration: str, amount_paise: int) -> bool:
         return (
@@ -33,6 +36,15 @@ class BankRule(Struct, frozen=True, kw_only=True):
             and abs(amount_paise) <= self.max_paise
             # A stored narration is masked, so a rule that names a loan's account number must be too.
             and any(_plain(text) in _plain(narration) for text in (self.contains, discreet(self.contains)))
+        )
+
+    def would_withdraw(self, settings: Settings, bank_account: str) -> bool:
+        """Where sellers' money is in an escrow, only an approved withdrawal takes the marketplace's own out."""
+        return (
+            settings.escrow_account is not None
+            and bank_account in (settings.escrow_account, settings.paying_account)
+            and self.direction == "debit"
+            and self.account in ("main_books", "other_income")
         )
 
     def other_side(self, amount_paise: int) -> list[Line]:
@@ -43,6 +55,17 @@ class BankRule(Struct, frozen=True, kw_only=True):
 
 
 BANK_RULES = Table("bank_rules", BankRule)
+
+
+async def add_rule(connection: Connection, settings: Settings, rule: BankRule) -> None:
+    if rule.account != "provider_payable":
+        if rule.provider is not None:
+            raise Invalid("provider", "is only for the account provider_payable")
+    elif rule.provider not in providers_of(settings):
+        raise Invalid("provider", f"must be one of {', '.join(providers_of(settings))}")
+    elif rule.gst_bps:
+        raise Invalid("gst_bps", "must be 0 for provider_payable, since the GST was booked with the fees")
+    await BANK_RULES.insert(connection, [rule])
 
 
 async def list_rules(connection: Connection) -> list[BankRule]:

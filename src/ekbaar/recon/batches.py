@@ -35,6 +35,9 @@ class Batch(Struct, frozen=True, kw_only=True):
     gross_paise: int
     fee_paise: int
     gst_paise: int
+    billed_paise: int
+    unexplained_paise: int
+    collected_paise: int
     net_paise: int
     opening_paise: int
     received_paise: int
@@ -60,6 +63,7 @@ class BatchView(Struct, frozen=True, kw_only=True):
     gross_paise: int
     fee_paise: int
     gst_paise: int
+    billed_paise: int  # fees, GST and refunds that were not taken from it, and are owed to the aggregator
     sent_paise: int
     received_paise: int
 
@@ -97,6 +101,7 @@ def batch_view(batch: Batch) -> BatchView:
         gross_paise=batch.gross_paise,
         fee_paise=batch.fee_paise + batch.own_fee_paise,
         gst_paise=batch.gst_paise + batch.own_gst_paise,
+        billed_paise=batch.billed_paise,
         sent_paise=batch.sent_paise,
         received_paise=batch.received_paise,
     )
@@ -125,10 +130,10 @@ async def book_batches(connection: Connection, now: datetime) -> None:
     rows = await connection.fetch(
         "SELECT batch, sum(amount_paise - ours_paise)::bigint FROM breaks GROUP BY batch"
     )
-    unexplained = {row[0]: row[1] for row in rows}
+    unmatched = {row[0]: row[1] for row in rows}
     journals, bookings = [], []
     for batch in batches:
-        wanted = settlement(batch, unexplained.get(batch.number, 0))
+        wanted = settlement(batch, unmatched.get(batch.number, 0))
         if difference := netted([*wanted, *opposite(batch.booked)]):
             journals.append(_journal(batch, difference, now))
         bookings.append(
@@ -144,7 +149,7 @@ async def book_batches(connection: Connection, now: datetime) -> None:
     )
 
 
-def settlement(batch: Batch, unexplained_paise: int) -> Sequence[Line]:
+def settlement(batch: Batch, unmatched_paise: int) -> Sequence[Line]:
     if batch.is_void:
         return ()
     return netted(
@@ -154,10 +159,14 @@ def settlement(batch: Batch, unexplained_paise: int) -> Sequence[Line]:
             debit(accounts.GST_INPUT, batch.gst_paise + batch.own_gst_paise),
             credit(
                 accounts.provider_receivable(batch.provider),
-                batch.gross_paise - batch.opening_paise - unexplained_paise,
+                batch.gross_paise + batch.collected_paise - batch.opening_paise - unmatched_paise,
             ),
+            credit(accounts.provider_payable(batch.provider), batch.billed_paise - batch.collected_paise),
             credit(accounts.opening_receivable(batch.provider), batch.opening_paise),
-            credit(accounts.SUSPENSE, unexplained_paise + batch.sent_paise - batch.net_paise),
+            credit(
+                accounts.SUSPENSE,
+                unmatched_paise + batch.unexplained_paise + batch.sent_paise - batch.net_paise,
+            ),
         ]
     )
 

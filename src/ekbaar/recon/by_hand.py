@@ -27,7 +27,7 @@ class ByHand:
     settings: Settings
 
     async def match(self, connection: Connection, subject: str, to: str) -> tuple[str, list[Journal]]:
-        """`to` is a batch's id, or the cause of a journal, such as a payout's id."""
+        """`to` is a batch's id, a provider's payable account, or the cause of a journal, such as a payout's id."""
         await take_our_turn(connection)
         line_id = int(found[1]) if (found := _LINE_ID.fullmatch(subject)) else 0
         line = await connection.fetchrow("SELECT * FROM bank_lines WHERE id = $1", line_id)
@@ -43,10 +43,13 @@ class ByHand:
             line["account"],
             to,
         )
-        journals = await match_bank_lines(connection, self.sources.now(), only=line_id, to=reference or to)
+        journals = await match_bank_lines(
+            connection, self.settings, self.sources.now(), only=line_id, to=reference or to
+        )
         if not journals:
             raise CannotMatch(
-                f"to: {to} is neither a batch nor an unmatched journal of this amount.", field="to"
+                f"to: {to} is not a batch, a provider's payable or an unmatched journal of this amount.",
+                field="to",
             )
         await keep_in_step(connection, self.sources, bank.KINDS, await bank.check(connection, self.settings))
         what = f"{format_paise(line['amount_paise'])} in {line['account']} on {line['day']}"

@@ -29,6 +29,8 @@ class Difference(StrEnum):
     LINE_UNCONFIRMED = "settlement_line_unconfirmed"
     LINE_DUPLICATE = "settlement_line_duplicate"
     LINE_AMOUNT = "settlement_amount_differs"
+    LINE_NET = "settlement_net_differs"
+    LINE_UNREADABLE = "settlement_line_unreadable"
     LINE_ADJUSTMENT = "settlement_adjustment"
     NOT_SETTLED = "not_settled"
     FEE = "fee_differs"

@@ -9,6 +9,7 @@ from datetime import datetime
 from ekbaar.core.settings import Settings
 from ekbaar.db.pool import Connection
 from ekbaar.db.rows import as_json
+from ekbaar.recon.payables import match_adjustments
 
 NEW_LINES = """(
     SELECT line.*, provider FROM settlement_lines AS line JOIN batches ON number = batch
@@ -87,12 +88,20 @@ _CLEAR_OPENING = """
     FROM (SELECT batch, sum(amount_paise) AS paise FROM cleared GROUP BY batch) AS sums WHERE number = batch
 """
 
+# Another source, such as the report, has given the same event.
+_IS_READ_SINCE = """(
+    SELECT count(*) FROM settlement_lines
+    WHERE batch = line.batch AND kind <> 'unreadable'
+      AND event_id = (SELECT event_id FROM settlement_lines WHERE id = line.line_id)
+) > 0"""
+
 # A refund can be taken from a batch while it is still pending, and given back in a later one if it then fails.
 _JUDGE = f"""
     UPDATE breaks SET verdict = judged.verdict FROM (
         SELECT line_id, CASE
             WHEN ours_paise <> 0 THEN 'amount_differs'
             WHEN kind = 'adjustment' THEN 'adjustment'
+            WHEN kind = 'unreadable' THEN CASE WHEN {_IS_READ_SINCE} THEN 'undone' ELSE 'unreadable' END
             WHEN checkout_id IS NULL THEN 'unknown'
             WHEN kind = 'payment' THEN CASE WHEN {IS_CAPTURED} THEN 'duplicate' ELSE 'unconfirmed' END
             WHEN sum(amount_paise) OVER alike = 0 THEN 'undone'
@@ -134,6 +143,7 @@ async def match_lines(connection: Connection, settings: Settings, now: datetime)
     await connection.execute(_pair_off("checkout_id, amount_paise", only="reference IS NULL"))
     await connection.execute(_pair_off("reference"))
     await connection.execute(_CLEAR_OPENING)
+    await match_adjustments(connection, settings)
     await connection.execute(_JUDGE)
 
 

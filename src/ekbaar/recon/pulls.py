@@ -16,10 +16,11 @@ from ekbaar.db.pool import Database
 from ekbaar.providers.allowance import Allowance
 from ekbaar.providers.errors import NotNow, ProviderError
 from ekbaar.providers.routing import Router
-from ekbaar.providers.settlement_interface import SettlementSource
+from ekbaar.providers.settlement_interface import BatchesUnlisted, SettlementBatch, SettlementSource
 from ekbaar.providers.settlements import build_settlement_source
 from ekbaar.providers.transport import Endpoint
 from ekbaar.recon import settlement_intake
+from ekbaar.recon.batches import BATCHES, Batch
 from ekbaar.recon.originals import Originals
 from ekbaar.recon.turns import in_turn
 
@@ -81,46 +82,54 @@ class Pulls:
         return all([await self._pull(provider, api, progress) for provider, api in self._apis.items()])
 
     async def _pull(self, provider: str, api: SettlementSource, progress: Progress) -> bool:
-        today, error = day_of(self._sources.now()), None
+        today = day_of(self._sources.now())
         through = await self._through(provider, today)
+        watched = _days(today - _DAYS_WATCHED * _DAY, through)
+        error: ProviderError | None = None
         try:
-            for day in _days(today - _DAYS_WATCHED * _DAY, through):
-                if await self._has_changed(provider, api, day):
-                    await self._fetch(provider, api, day, progress)
             for day in _days(through + _DAY, today):
-                await self._fetch(provider, api, day, progress)
+                error = await self._fetch(provider, api, day, progress) or error
                 through = min(day, today - _DAY)
-                await self._note(provider, through, None)
+                await self._note(provider, through, error)
+            for day in watched:
+                if await self._has_changed(provider, api, day):
+                    error = await self._fetch(provider, api, day, progress) or error
         except ProviderError as failure:
-            log.warning("settlements not fetched", provider=provider, reason=failure.reason)
-            error = str(failure)
+            error = failure
+        if error:
+            log.warning("settlements not fetched", provider=provider, reason=error.reason)
         await self._note(provider, through, error)
         return error is None
 
-    async def _fetch(self, provider: str, api: SettlementSource, day: date, progress: Progress) -> None:
-        stage = f"Fetching {day} from {provider}"
+    async def _fetch(
+        self, provider: str, api: SettlementSource, day: date, progress: Progress
+    ) -> ProviderError | None:
+        """Returns a failure that has left the day's lines whole."""
+        stage, failure = f"Fetching {day} from {provider}", None
         with settlement_intake.open_spool() as spool:
-            async for item in api.fetch(day):
-                spool.add([item])
-                progress(stage, spool.lines, None)
+            try:
+                async for item in api.fetch(day):
+                    spool.add([item])
+                    progress(stage, spool.lines, None)
+            except BatchesUnlisted as error:
+                failure = error
             if spool.batches:
                 draft = self._originals.draft(f"{provider}'s API, {day}", provider, ITSELF)
                 async with in_turn(self._database) as connection:
                     if await settlement_intake.take_in(connection, provider, spool, draft.id):
                         await self._originals.keep(connection, draft, None)
+        return failure
 
     async def _has_changed(self, provider: str, api: SettlementSource, day: date) -> bool:
         """The list of a day's batches is one call, where its lines may be thousands."""
         if not (listed := await api.list_batches(day)):
             return False
         async with self._database.connection() as connection:
-            rows = await connection.fetch(
-                "SELECT id, is_reversed, stated_paise = net_paise FROM batches WHERE provider = $1 AND id = ANY($2)",
-                provider,
-                [batch.id for batch in listed],
+            rows = await BATCHES.select(
+                connection, "WHERE provider = $1 AND id = ANY($2)", provider, [batch.id for batch in listed]
             )
-        whole = {batch_id: is_reversed for batch_id, is_reversed, is_whole in rows if is_whole}
-        return any(batch.id not in whole or batch.is_reversed > whole[batch.id] for batch in listed)
+        known = {batch.id: batch for batch in rows}
+        return any(batch.id not in known or _says_more(batch, known[batch.id]) for batch in listed)
 
     async def _through(self, provider: str, today: date) -> date:
         """The first time, we begin with our own books, or with the batches on their way when we moved in."""
@@ -141,7 +150,7 @@ class Pulls:
             )
         return through
 
-    async def _note(self, provider: str, through: date, error: str | None) -> None:
+    async def _note(self, provider: str, through: date, error: ProviderError | None) -> None:
         async with self._database.connection() as connection:
             await connection.execute(
                 """
@@ -150,8 +159,16 @@ class Pulls:
                 """,
                 provider,
                 through,
-                error,
+                str(error) if error else None,
             )
+
+
+def _says_more(listed: SettlementBatch, known: Batch) -> bool:
+    if known.is_reversed:  # It may have been sent again.
+        return not (listed.is_reversed or known.lines)
+    if listed.amount_paise is None:
+        return listed.is_reversed or not known.lines
+    return listed.is_reversed or not listed.amount_paise == known.stated_paise == known.net_paise
 
 
 def _days(first: date, last: date) -> list[date]:

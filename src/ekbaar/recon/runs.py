@@ -122,7 +122,7 @@ class ReconRuns:
         now = self._sources.now()
         await unwind_void_batches(connection)
         progress("Matching the bank", 0, 4)
-        await match_bank_lines(connection, now)
+        await match_bank_lines(connection, self._settings, now)
         await unwind_void_batches(connection)
         progress("Matching settlement lines", 1, 4)
         await match_lines(connection, self._settings, now)

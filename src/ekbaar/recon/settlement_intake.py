@@ -33,7 +33,7 @@ class Spool:
                 each.batch_id, each.kind, each.event_id,
                 each.charge_id if is_payment else each.refund_id or each.dispute_id,
                 each.order_id or each.charge_id,
-                each.amount_paise, each.fee_paise, each.gst_paise,
+                each.amount_paise, each.fee_paise, each.gst_paise, each.billed_paise, each.unexplained_paise,
                 each.occurred_on, each.method, each.note, each.row,
             ))  # fmt: skip
 
@@ -47,7 +47,8 @@ def open_spool() -> Iterator[Spool]:
 _INCOMING = """
     CREATE TEMPORARY TABLE incoming (
         batch_id text COLLATE "C", kind text COLLATE "C", event_id text COLLATE "C", reference text, handle text,
-        amount_paise bigint, fee_paise bigint, gst_paise bigint, occurred_on date, method text, note text, row int
+        amount_paise bigint, fee_paise bigint, gst_paise bigint, billed_paise bigint, unexplained_paise bigint,
+        occurred_on date, method text, note text, row int
     ) ON COMMIT DROP
 """
 
@@ -73,6 +74,14 @@ _SAVE_BATCHES = """
        OR excluded.is_reversed > known.is_reversed
 """
 
+# A batch that failed before any of its lines was known may be sent again under the same id, with a new UTR.
+_RESEND_BATCHES = """
+    UPDATE batches SET utr = upper(given.utr), settled_on = given.settled_on, is_reversed = false, is_booked = false
+    FROM json_to_recordset($2) AS given (id text, utr text, settled_on date, is_reversed bool)
+    WHERE (provider, batches.id) = ($1, given.id) AND batches.is_reversed AND NOT given.is_reversed
+      AND lines = 0 AND journals = 0 AND upper(given.utr) <> coalesce(batches.utr, '')
+"""
+
 _NUMBERED = """(
     SELECT incoming.*, batches.number AS batch, batches.lines > 0 AS may_be_known, row_number() OVER (
         PARTITION BY batches.number, event_id, kind ORDER BY amount_paise, incoming.fee_paise, row
@@ -84,16 +93,19 @@ _SAME_LINE = " AND ".join(
     f"known.{column} = given.{column}" for column in ("batch", "event_id", "kind", "repeat")
 )
 
+_NET = "{0}.amount_paise - {0}.fee_paise - {0}.gst_paise + {0}.billed_paise + {0}.unexplained_paise"
+
 _NOTE_RESTATEMENTS = f"""
     UPDATE batches SET restatement = changed.example FROM (
         SELECT DISTINCT ON (given.batch) given.batch, jsonb_build_object(
             'event_id', given.event_id, 'file', $2::text, 'row', given.row,
             'was_paise', ARRAY[known.amount_paise, known.fee_paise, known.gst_paise],
-            'now_paise', ARRAY[given.amount_paise, given.fee_paise, given.gst_paise]
+            'now_paise', ARRAY[given.amount_paise, given.fee_paise, given.gst_paise],
+            'was_net_paise', {_NET.format("known")}, 'net_paise', {_NET.format("given")}
         ) AS example
         FROM {_NUMBERED}, LATERAL (SELECT * FROM settlement_lines AS known WHERE {_SAME_LINE} LIMIT 1) AS known
-        WHERE may_be_known AND (known.amount_paise, known.fee_paise, known.gst_paise)
-                            <> (given.amount_paise, given.fee_paise, given.gst_paise)
+        WHERE may_be_known AND (known.amount_paise, known.fee_paise, known.gst_paise, {_NET.format("known")})
+                            <> (given.amount_paise, given.fee_paise, given.gst_paise, {_NET.format("given")})
     ) AS changed WHERE number = changed.batch AND restatement IS NULL
 """
 
@@ -101,28 +113,36 @@ _ADD_LINES = f"""
     WITH added AS (
         INSERT INTO settlement_lines (
             batch, event_id, kind, repeat, reference, handle, amount_paise, fee_paise, gst_paise,
-            occurred_on, method, note, row, original_id
+            billed_paise, unexplained_paise, occurred_on, method, note, row, original_id
         )
         SELECT batch, event_id, kind, repeat, reference, handle, amount_paise, fee_paise, gst_paise,
-               occurred_on, method, note, row, $2
+               billed_paise, unexplained_paise, occurred_on, method, note, row, $2
         FROM {_NUMBERED}
         WHERE NOT may_be_known OR (SELECT id FROM settlement_lines AS known WHERE {_SAME_LINE}) IS NULL
-        RETURNING batch, amount_paise, fee_paise, gst_paise
+        RETURNING batch, amount_paise, fee_paise, gst_paise, billed_paise, unexplained_paise
     ), sums AS (
-        SELECT batch, count(*) AS lines, sum(amount_paise) AS gross, sum(fee_paise) AS fee, sum(gst_paise) AS gst
+        SELECT batch, count(*) AS lines, sum(amount_paise) AS gross, sum(fee_paise) AS fee, sum(gst_paise) AS gst,
+               sum(billed_paise) AS billed, sum(unexplained_paise) AS unexplained
         FROM added GROUP BY batch
     ), totalled AS (
         UPDATE batches SET lines = batches.lines + sums.lines, gross_paise = gross_paise + gross,
-                           fee_paise = fee_paise + fee, gst_paise = gst_paise + gst, is_booked = false
+                           fee_paise = fee_paise + fee, gst_paise = gst_paise + gst,
+                           billed_paise = billed_paise + billed, unexplained_paise = unexplained_paise + unexplained,
+                           is_booked = false
         FROM sums WHERE number = batch
     )
     SELECT coalesce(sum(lines), 0)::bigint FROM sums
 """
 
 
+async def save_batches(connection: Connection, provider: str, batches: list[SettlementBatch]) -> None:
+    for statement in (_RESEND_BATCHES, _SAVE_BATCHES):
+        await connection.execute(statement, provider, as_json(batches))
+
+
 async def take_in(connection: Connection, provider: str, spool: Spool, original_id: str) -> int:
     """Returns how many lines were new. A known line keeps its first figures, and others become a case."""
-    await connection.execute(_SAVE_BATCHES, provider, as_json(list(spool.batches.values())))
+    await save_batches(connection, provider, list(spool.batches.values()))
     if not spool.lines:
         return 0
     await connection.execute(_INCOMING)

@@ -1,10 +1,13 @@
-"""Cashfree's settlements by API: in rupees, with GST outside the charge."""
+"""Cashfree's settlements by API: in rupees, with GST outside the charge.
 
-from collections.abc import AsyncIterator
-from contextlib import suppress
+Events come from one call. Only another, the list of batches, gives a batch's total and says that it is pending
+or has failed.
+"""
+
+from collections.abc import AsyncIterator, Mapping
 from datetime import date, timedelta
 from decimal import Decimal
-from typing import Generic, Literal, TypeVar
+from typing import Literal
 
 import aiohttp
 from msgspec import Struct
@@ -13,28 +16,37 @@ from msgspec.structs import replace
 from ekbaar.core.clock import start_of_day
 from ekbaar.core.settings import ProviderSettings
 from ekbaar.files.errors import BadValue
-from ekbaar.files.values import read_date, read_paise
-from ekbaar.providers.cashfree.api import Api
-from ekbaar.providers.cashfree.settlement_lines import is_reversed, line_of
+from ekbaar.providers.cashfree.api import GATEWAY, Api
+from ekbaar.providers.cashfree.settlement_batches import Settlement, beside_event, day_in, in_list, paise_in
+from ekbaar.providers.cashfree.settlement_lines import line_of
 from ekbaar.providers.errors import OutcomeUnknown, Rejected
 from ekbaar.providers.fields import Id, Malformed, convert, id_text, pick, text
 from ekbaar.providers.settlement_interface import (
     MAX_PAGES,
-    DoesNotAddUp,
+    BatchesUnlisted,
     Settled,
     SettlementBatch,
     SettlementLine,
+    unreadable_line,
 )
 from ekbaar.providers.transport import Budget, Endpoint
 
-T = TypeVar("T")
-
 _PAGE_SIZE = 1000  # the most that Cashfree allows
+# The first version whose list has a row for each batch, with its total and its status.
+_LISTS = GATEWAY._replace(version="2026-01-01")
+
+_Filters = Mapping[str, object]
 
 
-class _Page(Struct, Generic[T]):
-    data: list[T]
+class _Page(Struct):
+    data: list[object]
     cursor: str | None = None
+
+
+class _Place(Struct, frozen=True):
+    """The batch that a row is in. Without this nothing can be said of the row, so the reply is unreadable."""
+
+    settlement_details: dict[str, object] | None
 
 
 class _Event(Struct, frozen=True):
@@ -51,45 +63,10 @@ class _Event(Struct, frozen=True):
     event_remarks: object = None
 
 
-class _Settlement(Struct, frozen=True):
-    """An event's batch, or a row of the list of batches, where some fields go by a second name."""
-
-    cf_settlement_id: Id | None = None
-    settlement_id: Id | None = None
-    amount_settled: Decimal | None = None
-    settlement_charge: Decimal | None = None
-    settlement_tax: Decimal | None = None
-    settlement_date: object = None
-    settled_on: object = None
-    utr: object = None
-    settlement_utr: object = None
-    status: object = None  # only the list has this
-
-    @property
-    def id(self) -> str:
-        return id_text(self.cf_settlement_id or self.settlement_id or "")
-
-    @property
-    def day(self) -> date | None:
-        return _day(self.settlement_date or self.settled_on)
-
-    def to_batch(self, day_asked: date) -> SettlementBatch:
-        return SettlementBatch(
-            id=self.id,
-            utr=text(self.utr) or text(self.settlement_utr),
-            settled_on=self.day or day_asked,
-            amount_paise=None if self.amount_settled is None else _paise(self.amount_settled),
-            fee_paise=_paise(self.settlement_charge),
-            gst_paise=_paise(self.settlement_tax),
-            is_reversed=is_reversed(self.status),
-        )
-
-
 class _Row(Struct, frozen=True):
     """Its `customer_details` are never read."""
 
     event_details: _Event
-    settlement_details: _Settlement | None = None
     payment_details: object = None
     order_details: object = None
 
@@ -99,20 +76,21 @@ class _Row(Struct, frozen=True):
         if fee is None and tax is None:
             charges = convert(self.payment_details or {}, _PaymentCharges)
             fee, tax = charges.payment_service_charge, charges.payment_service_tax
+        mode = pick(self.payment_details, "payment_mode") or pick(self.payment_details, "payment_group")
         return line_of(
             batch_id,
             event.event_type,
             event.sale_type,
             text(event.event_status) or "",
             id_text(event.event_id),
-            _paise(event.event_amount),
-            _paise(fee),
-            _paise(tax),
-            _paise(event.event_settlement_amount),
+            paise_in(event.event_amount),
+            paise_in(fee),
+            paise_in(tax),
+            paise_in(event.event_settlement_amount),
             text(pick(self.payment_details, "cf_payment_id")),
             text(pick(self.order_details, "order_id")),
-            _day(event.event_time),
-            text(pick(self.payment_details, "payment_mode")) or "",
+            day_in(event.event_time),
+            text(mode) or "",
             event.event_remarks,
         )
 
@@ -122,81 +100,135 @@ class _PaymentCharges(Struct, frozen=True):
     payment_service_tax: Decimal | None = None
 
 
+class _Batches:
+    """What one fetch has learned of its batches. It goes on without the list if that is not to be had."""
+
+    def __init__(self, api: Api, day: date) -> None:
+        self._api = api
+        self._day = day
+        self.listed: dict[str, Settlement] = {}
+        self.of_events: dict[str, Settlement] = {}
+        self.failure: BatchesUnlisted | None = None
+
+    async def look_up(self, filters: _Filters) -> None:
+        if self.failure is None:
+            try:
+                self.listed = await _list(self._api, filters, self._day) | self.listed
+            except BatchesUnlisted as failure:
+                self.failure = failure
+
+    async def is_sent(self, beside: Settlement) -> bool:
+        """Cashfree does not say that the two calls date a batch alike, so the day's list may lack this one."""
+        if beside.id not in self.of_events:
+            self.of_events[beside.id] = beside
+            if beside.id not in self.listed:
+                await self.look_up({"cf_settlement_ids": [beside.id]})
+        return self.listed.get(beside.id, beside).is_sent
+
+    def lacking_events(self) -> list[str]:
+        listed = self.listed.values()
+        return [each.id for each in listed if each.is_sent and each.id not in self.of_events]
+
+    def all(self) -> list[SettlementBatch]:
+        known = {key: each for key, each in self.of_events.items() if each.is_sent} | self.listed
+        return [self._merged(each) for each in known.values() if not each.is_pending]
+
+    def _merged(self, settlement: Settlement) -> SettlementBatch:
+        batch = settlement.to_batch(self._day)
+        of_events = self.of_events.get(batch.id, settlement).to_batch(self._day)
+        return replace(
+            batch,
+            utr=batch.utr or of_events.utr,
+            fee_paise=batch.fee_paise or of_events.fee_paise,
+            gst_paise=batch.gst_paise or of_events.gst_paise,
+        )
+
+
 class CashfreeSettlements:
     def __init__(self, settings: ProviderSettings, session: aiohttp.ClientSession, budget: Budget) -> None:
         self._api = Api(settings, session, budget)
+        self._lists = Api(settings, session, budget, _LISTS)
 
     async def fetch(self, day: date) -> AsyncIterator[Settled]:
-        batches: dict[str, SettlementBatch] = {}
+        batches = _Batches(self._lists, day)
         try:
-            async for row in self._pages("/settlement/recon", day, _Row):
-                settlement = row.settlement_details
-                if settlement is None or not (batch_id := settlement.id):
-                    continue
-                if batch_id not in batches:
-                    batches[batch_id] = settlement.to_batch(day)
-                if line := row.to_line(batch_id):
-                    yield line
-            for batch in await self._listed(day):
-                batches[batch.id] = _merged(batch, batches.get(batch.id, batch))
-        except (BadValue, DoesNotAddUp, Malformed) as error:
+            await batches.look_up(_period(day))
+            async for line in self._lines(_period(day), batches):
+                yield line
+            if lacking := batches.lacking_events():
+                async for line in self._lines({"cf_settlement_ids": lacking}, batches):
+                    if line.batch_id in lacking:
+                        yield line
+            for batch in batches.all():
+                yield batch
+        except (BadValue, Malformed) as error:
             raise OutcomeUnknown("unreadable_reply", str(error)) from error
-        for batch in batches.values():
-            yield batch
+        if batches.failure:
+            raise batches.failure
 
     async def list_batches(self, day: date) -> list[SettlementBatch]:
-        try:
-            return await self._listed(day)
-        except BadValue as error:
-            raise OutcomeUnknown("unreadable_reply", str(error)) from error
+        listed = await _list(self._lists, _period(day), day)
+        return [each.to_batch(day) for each in listed.values() if not each.is_pending]
 
-    async def _listed(self, day: date) -> list[SettlementBatch]:
-        """Only this list says that a batch failed, and an event may leave out its batch's amount.
-
-        Cashfree's own documents disagree on its shape. If it is refused or has another, the events suffice.
-        """
-        try:
-            listed = [each async for each in self._pages("/settlements", day, _Settlement)]
-        except (Rejected, OutcomeUnknown) as error:
-            if isinstance(error, Rejected) or error.reason == "unreadable_reply":
-                return []
-            raise
-        return [each.to_batch(day) for each in listed if each.id and each.day]
-
-    async def _pages(self, path: str, day: date, shape: type[T]) -> AsyncIterator[T]:
-        start = start_of_day(day)
-        end = start + timedelta(days=1, seconds=-1)
-        filters = {"start_date": start.isoformat(), "end_date": end.isoformat()}
-        cursor = None
-        for _ in range(MAX_PAGES):
-            body = {"pagination": {"limit": _PAGE_SIZE, "cursor": cursor}, "filters": filters}
-            reply = await self._api.call(Endpoint.SETTLEMENT, "POST", path, body)
-            page = reply.read(_Page[shape])  # type: ignore[valid-type]
-            if page.data and page.cursor and page.cursor == cursor:
-                raise OutcomeUnknown("unreadable_reply", "the cursor does not move on")
-            for item in page.data:
-                yield item
-            if not (page.cursor and page.data):
-                return
-            cursor = page.cursor
-        raise OutcomeUnknown("list_too_long", f"over {MAX_PAGES} pages")
+    async def _lines(self, filters: _Filters, batches: _Batches) -> AsyncIterator[SettlementLine]:
+        async for row in _rows(self._api, "/settlement/recon", filters):
+            details = convert(row, _Place).settlement_details or {}
+            beside = beside_event(details)
+            if not beside.id and (beside.is_sent or (details and "cf_settlement_id" not in details)):
+                raise Malformed("an event's settlement has no id")
+            if beside.id and await batches.is_sent(beside) and (line := _line_of(row, beside.id)):
+                yield line
 
 
-def _merged(listed: SettlementBatch, of_events: SettlementBatch) -> SettlementBatch:
-    return replace(
-        listed,
-        utr=listed.utr or of_events.utr,
-        amount_paise=of_events.amount_paise if listed.amount_paise is None else listed.amount_paise,
-        fee_paise=listed.fee_paise or of_events.fee_paise,
-        gst_paise=listed.gst_paise or of_events.gst_paise,
-    )
+async def _list(api: Api, filters: _Filters, day: date) -> dict[str, Settlement]:
+    listed = {}
+    try:
+        async for row in _rows(api, "/settlements", filters):
+            settlement = in_list(row)
+            settlement.to_batch(day)  # so that an amount which cannot be read is a fault of the list
+            listed[settlement.id] = settlement
+    except (BadValue, Malformed) as error:
+        raise BatchesUnlisted(f"unreadable_reply: {error}") from error
+    except (Rejected, OutcomeUnknown) as error:
+        if isinstance(error, Rejected) or error.reason == "unreadable_reply":
+            raise BatchesUnlisted(str(error)) from error
+        raise
+    return listed
 
 
-def _paise(rupees: Decimal | None) -> int:
-    return 0 if rupees is None else read_paise(str(rupees), ".")
+async def _rows(api: Api, path: str, filters: _Filters) -> AsyncIterator[object]:
+    cursor = None
+    for _ in range(MAX_PAGES):
+        body = {"pagination": {"limit": _PAGE_SIZE, "cursor": cursor}, "filters": filters}
+        page = _as_page((await api.call(Endpoint.SETTLEMENT, "POST", path, body)).read(object))
+        if page.data and page.cursor and page.cursor == cursor:
+            raise OutcomeUnknown("unreadable_reply", "the cursor does not move on")
+        for row in page.data:
+            yield row
+        if not (page.cursor and page.data):
+            return
+        cursor = page.cursor
+    raise OutcomeUnknown("list_too_long", f"over {MAX_PAGES} pages")
 
 
-def _day(iso_8601: object) -> date | None:
-    with suppress(BadValue):
-        return read_date(text(iso_8601) or "")
-    return None
+def _as_page(reply: object) -> _Page:
+    """Cashfree's documents also give the list of batches as a bare array, and as one object."""
+    if isinstance(reply, list):
+        if len(reply) >= _PAGE_SIZE:
+            raise Malformed("a full page has no cursor")
+        return _Page(reply)
+    if pick(reply, "cf_settlement_id") or pick(reply, "settlement_id"):
+        return _Page([reply])
+    return convert(reply, _Page)
+
+
+def _line_of(row: object, batch_id: str) -> SettlementLine | None:
+    try:
+        return convert(row, _Row).to_line(batch_id)
+    except (BadValue, Malformed) as error:
+        return unreadable_line(batch_id, text(pick(row, "event_details", "event_id")), error)
+
+
+def _period(day: date) -> _Filters:
+    start = start_of_day(day)
+    return {"start_date": start.isoformat(), "end_date": (start + timedelta(days=1, seconds=-1)).isoformat()}

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from ekbaar.files.errors import BadValue
 from ekbaar.providers.fields import code, text
-from ekbaar.providers.settlement_interface import DoesNotAddUp, LineKind, SettlementLine
+from ekbaar.providers.settlement_interface import LineKind, SettlementLine, billed_and_unexplained
 
 # By the event's type and whether it is a credit. The API says REVERSAL where the report says REVERSE.
 _KINDS = {
@@ -43,17 +43,22 @@ def line_of(
     The report has no refund id and neither source has a dispute id, so both are known by their payment.
     """
     kind, sign = _meaning(event_type, sale_type, status)
-    if kind is None or (not net_paise and not 0 < amount_paise == fee_paise + gst_paise):
+    if kind is None:
         return None
     if sign < 0:
         amount_paise, net_paise = -abs(amount_paise), -abs(net_paise)
         fee_paise, gst_paise = abs(fee_paise), abs(gst_paise)
-    if kind is not LineKind.PAYMENT and net_paise == amount_paise:
-        fee_paise = gst_paise = 0  # Those are the charges on its payment, which were taken with the payment.
+    elif amount_paise < 0:
+        kind = LineKind.ADJUSTMENT  # A credit of less than nothing is no payment or reversal of ours.
+    if not net_paise and not _happened(kind, status, amount_paise, fee_paise + gst_paise):
+        return None
+    if kind is not LineKind.PAYMENT and (net_paise == amount_paise or (not net_paise and sign < 0)):
+        fee_paise = gst_paise = 0  # Those are the charges on its payment, which came with the payment.
     elif kind is not LineKind.PAYMENT and net_paise == amount_paise + fee_paise + gst_paise > 0:
         fee_paise, gst_paise = -fee_paise, -gst_paise  # given back with a reversal
-    if amount_paise - fee_paise - gst_paise != net_paise or amount_paise * sign < 0:
-        raise DoesNotAddUp(event_id, sign * abs(amount_paise), fee_paise, gst_paise, net_paise)
+    billed_paise, unexplained_paise = billed_and_unexplained(
+        kind, amount_paise, fee_paise + gst_paise, net_paise
+    )
     return SettlementLine(
         batch_id=batch_id,
         kind=kind,
@@ -63,6 +68,8 @@ def line_of(
         amount_paise=amount_paise,
         fee_paise=fee_paise,
         gst_paise=gst_paise,
+        billed_paise=billed_paise,
+        unexplained_paise=unexplained_paise,
         occurred_on=occurred_on,
         method=_method(payment_mode),
         note=text(remarks) or code(event_type) if kind is LineKind.ADJUSTMENT else None,
@@ -72,6 +79,10 @@ def line_of(
 
 def is_reversed(batch_status: object) -> bool:
     return code(batch_status) in ("failed", "reversed", "returned", "cancelled", "rejected")
+
+
+def is_pending(batch_status: object) -> bool:
+    return (code(batch_status) or "").startswith(("pending", "initiated", "processing"))
 
 
 @lru_cache(maxsize=256)
@@ -84,6 +95,13 @@ def _meaning(event_type: str, sale_type: str, status: str) -> tuple[LineKind | N
         raise BadValue(sale_type, "is neither CREDIT nor DEBIT.")
     is_credit = code(sale_type) == "credit"
     return _KINDS.get((name, is_credit), LineKind.ADJUSTMENT), 1 if is_credit else -1
+
+
+def _happened(kind: LineKind, status: str, amount_paise: int, charges_paise: int) -> bool:
+    """Of an event that adds nothing to its batch: whether money moved all the same."""
+    if kind is LineKind.REFUND:
+        return amount_paise != 0 and code(status) == "success"
+    return amount_paise > 0 and (kind is LineKind.PAYMENT or amount_paise == charges_paise)
 
 
 @lru_cache(maxsize=256)

@@ -16,8 +16,8 @@ from ekbaar.files.values import (
     require_id,
     require_rupees,
 )
-from ekbaar.providers.cashfree.settlement_lines import is_reversed, line_of
-from ekbaar.providers.settlement_interface import MAX_BATCHES, DoesNotAddUp, Settled, SettlementBatch
+from ekbaar.providers.cashfree.settlement_lines import is_pending, is_reversed, line_of
+from ekbaar.providers.settlement_interface import MAX_BATCHES, Settled, SettlementBatch
 
 TELLING_LABELS = ("Net Settlement Amount", "Settlement Date")
 
@@ -74,7 +74,7 @@ def read_report(file: Path) -> Iterator[Settled]:
                 remarks,
                 row,
             )
-        except (BadValue, DoesNotAddUp) as error:
+        except BadValue as error:
             raise BadFile(str(error), row) from error
         if line:
             yield line
@@ -86,6 +86,7 @@ class _Batches:
         self._count = 0
         # Each one's id and the cell with its time. A batch that sent nothing to the bank has no UTR.
         self._by_utr: dict[str, dict[str, str]] = defaultdict(dict)
+        self._pending: set[str] = set()
 
     def add(self, cells: Sequence[str]) -> SettlementBatch | None:
         """None for one that is not yet settled."""
@@ -105,10 +106,17 @@ class _Batches:
         if self._count > MAX_BATCHES:
             raise BadValue(batch.id, f"is past the limit of {MAX_BATCHES:,} settlements in a file.")
         self._by_utr[(batch.utr or "").upper()][batch.id] = settled_at.strip()
+        if is_pending(status):
+            self._pending.add(batch.id)
+            return None
         return batch
 
     def find(self, utr_cell: str, settled_at: str) -> str | None:
         """The id of an event's batch, or None if the event is not yet settled."""
+        batch_id = self._named_by(utr_cell, settled_at)
+        return None if batch_id in self._pending else batch_id
+
+    def _named_by(self, utr_cell: str, settled_at: str) -> str | None:
         utr, settled_at = read_id(utr_cell), settled_at.strip()
         if utr is None and is_nothing(settled_at):
             return None

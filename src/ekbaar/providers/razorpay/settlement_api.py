@@ -10,15 +10,15 @@ from msgspec import Meta, Struct
 from ekbaar.core.clock import IST, start_of_day
 from ekbaar.core.settings import ProviderSettings
 from ekbaar.providers.errors import OutcomeUnknown
-from ekbaar.providers.fields import Id, Paise, code, id_text, instant, text
+from ekbaar.providers.fields import Id, Malformed, Paise, code, convert, id_text, instant, pick, text
 from ekbaar.providers.razorpay.api import Api
 from ekbaar.providers.razorpay.settlement_lines import line_of
 from ekbaar.providers.settlement_interface import (
     MAX_PAGES,
-    DoesNotAddUp,
     Settled,
     SettlementBatch,
     SettlementLine,
+    unreadable_line,
 )
 from ekbaar.providers.transport import Budget, Endpoint, path_of
 
@@ -36,10 +36,6 @@ class _Item(Struct, frozen=True):
     currency: Literal["INR"]
     fee: _SignedPaise | None = None
     tax: _SignedPaise | None = None
-    settled: bool = True
-    settlement_id: str | None = None
-    settlement_utr: object = None
-    settled_at: object = None
     created_at: object = None
     order_id: object = None
     dispute_id: object = None
@@ -48,27 +44,33 @@ class _Item(Struct, frozen=True):
 
     def to_line(self, batch_id: str) -> SettlementLine | None:
         fee_paise, gst_paise = self.fee or 0, self.tax or 0
-        try:
-            return line_of(
-                batch_id,
-                code(self.type) or "",
-                id_text(self.entity_id),
-                self.amount,
-                fee_paise - gst_paise,
-                gst_paise,
-                self.credit - self.debit,
-                text(self.order_id),
-                text(self.dispute_id),
-                _day(self.created_at),
-                code(self.method),
-                self.description,
-            )
-        except DoesNotAddUp as error:
-            raise OutcomeUnknown("unreadable_reply", str(error)) from error
+        return line_of(
+            batch_id,
+            code(self.type) or "",
+            id_text(self.entity_id),
+            self.amount,
+            fee_paise - gst_paise,
+            gst_paise,
+            self.credit - self.debit,
+            text(self.order_id),
+            text(self.dispute_id),
+            _day(self.created_at),
+            code(self.method),
+            self.description,
+        )
 
 
 class _Page(Struct):
-    items: list[_Item]
+    items: list[object]
+
+
+class _Place(Struct, frozen=True):
+    """The batch that a row is in. Without this nothing can be said of the row, so the reply is unreadable."""
+
+    settlement_id: str | None
+    settled: bool = True
+    settlement_utr: object = None
+    settled_at: object = None
 
 
 class _Settlement(Struct, frozen=True):
@@ -97,13 +99,13 @@ class RazorpaySettlements:
 
     async def fetch(self, day: date) -> AsyncIterator[Settled]:
         seen: dict[str, tuple[date, str | None]] = {}  # the day and UTR of each batch, as its lines give them
-        async for item in self._items(day):
-            if not (item.settled and item.settlement_id):
+        async for row in self._rows(day):
+            place = _place_of(row)
+            if not (place.settled and (batch_id := text(place.settlement_id))):
                 continue
-            batch_id = id_text(item.settlement_id)
-            settled_on, utr = seen.get(batch_id) or (_day(item.settled_at) or day, None)
-            seen[batch_id] = settled_on, utr or text(item.settlement_utr)
-            if line := item.to_line(batch_id):
+            settled_on, utr = seen.get(batch_id) or (_day(place.settled_at) or day, None)
+            seen[batch_id] = settled_on, utr or text(place.settlement_utr)
+            if line := _line_of(row, batch_id):
                 yield line
 
         listed = await self._created_on(day)
@@ -118,7 +120,7 @@ class RazorpaySettlements:
         listed = await self._created_on(day)
         return [each.to_batch(day, None) for each in listed.values() if each.status != "created"]
 
-    async def _items(self, day: date) -> AsyncIterator[_Item]:
+    async def _rows(self, day: date) -> AsyncIterator[object]:
         query = {"year": f"{day:%Y}", "month": f"{day:%m}", "day": f"{day:%d}", "count": str(_PAGE_SIZE)}
         for page in range(MAX_PAGES):
             skip = {"skip": str(page * _PAGE_SIZE)}
@@ -141,6 +143,22 @@ class RazorpaySettlements:
     async def _settlement(self, batch_id: str) -> _Settlement:
         reply = await self._api.call(Endpoint.SETTLEMENT, "GET", path_of("settlements", batch_id))
         return reply.read(_Settlement)
+
+
+def _place_of(row: object) -> _Place:
+    if pick(row, "settled") is False:
+        return _Place(None, settled=False)
+    try:
+        return convert(row, _Place)
+    except Malformed as error:
+        raise OutcomeUnknown("unreadable_reply", str(error)) from error
+
+
+def _line_of(row: object, batch_id: str) -> SettlementLine | None:
+    try:
+        return convert(row, _Item).to_line(batch_id)
+    except Malformed as error:
+        return unreadable_line(batch_id, text(pick(row, "entity_id")), error)
 
 
 def _day(unix_seconds: object) -> date | None:

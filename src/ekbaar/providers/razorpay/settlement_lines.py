@@ -3,7 +3,7 @@
 from datetime import date
 
 from ekbaar.providers.fields import text
-from ekbaar.providers.settlement_interface import DoesNotAddUp, LineKind, SettlementLine
+from ekbaar.providers.settlement_interface import LineKind, SettlementLine, billed_and_unexplained
 
 
 def line_of(
@@ -25,14 +25,19 @@ def line_of(
 
     The report does not name the payment that a refund or a dispute is about, so only its order is kept.
     """
-    gross_paise = net_paise + fee_paise + gst_paise
-    if entity == "settlement" or (not net_paise and (not gross_paise or gross_paise != amount_paise)):
+    charges_paise = fee_paise + gst_paise
+    if entity == "settlement":
         return None
-    if abs(gross_paise) != amount_paise:
-        signed_paise = amount_paise if net_paise > 0 else -amount_paise
-        raise DoesNotAddUp(entity_id, signed_paise, fee_paise, gst_paise, net_paise)
+    if abs(net_paise + charges_paise) == amount_paise and (net_paise or entity != "refund"):
+        is_credit = net_paise + charges_paise > 0
+    elif net_paise or (amount_paise and entity in ("payment", "refund")):
+        is_credit = entity == "payment" or net_paise > 0
+    else:
+        return None
+    gross_paise = amount_paise if is_credit else -amount_paise
+    if not (gross_paise or net_paise):
+        return None
 
-    is_credit = gross_paise > 0
     charge_id = refund_id = note = None
     if entity == "payment" and is_credit:
         # A payment gains a dispute's id later on, and must not then look like another line.
@@ -44,6 +49,7 @@ def line_of(
         kind = LineKind.CHARGEBACK_REVERSAL if is_credit else LineKind.CHARGEBACK
     else:
         kind, note = LineKind.ADJUSTMENT, text(description) or text(entity)
+    billed_paise, unexplained_paise = billed_and_unexplained(kind, gross_paise, charges_paise, net_paise)
     return SettlementLine(
         batch_id=batch_id,
         kind=kind,
@@ -55,6 +61,8 @@ def line_of(
         amount_paise=gross_paise,
         fee_paise=fee_paise,
         gst_paise=gst_paise,
+        billed_paise=billed_paise,
+        unexplained_paise=unexplained_paise,
         occurred_on=occurred_on,
         method=method,
         note=note,

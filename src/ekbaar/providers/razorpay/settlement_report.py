@@ -11,7 +11,7 @@ from ekbaar.files.records import Form, read_records, settle_date_order
 from ekbaar.files.values import read_date, read_id, read_paise, read_paise_or_zero, require_id, require_rupees
 from ekbaar.providers.fields import code
 from ekbaar.providers.razorpay.settlement_lines import line_of
-from ekbaar.providers.settlement_interface import MAX_BATCHES, DoesNotAddUp, Settled, SettlementBatch
+from ekbaar.providers.settlement_interface import MAX_BATCHES, Settled, SettlementBatch
 
 TELLING_LABELS = ("entity_id", "settlement_id")
 
@@ -69,7 +69,7 @@ def read_report(file: Path) -> Iterator[Settled]:
                 description,
                 row,
             )
-        except (BadValue, DoesNotAddUp) as error:
+        except BadValue as error:
             raise BadFile(str(error), row) from error
         if line:
             yield line

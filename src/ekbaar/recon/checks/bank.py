@@ -2,13 +2,16 @@
 
 import json
 from datetime import date, timedelta
+from functools import partial
 
 from ekbaar.core.money import format_paise
 from ekbaar.core.settings import Settings
 from ekbaar.core.working_days import last_day_due_by
 from ekbaar.db.pool import Connection
+from ekbaar.ledger import accounts
 from ekbaar.recon.checks.statements import gaps
 from ekbaar.recon.findings import Difference, Finding, Wording, gather
+from ekbaar.recon.payables import provider_named
 
 KINDS = (
     Difference.BANK_LINE_UNKNOWN,
@@ -79,20 +82,33 @@ _BATCHES = f"""
     WHERE received_paise <> sent_paise AND provider = $1 AND (settled_on >= $2 OR received_paise <> 0)
 """
 
+# One that had failed when we first heard of it was never booked. It stands until another batch comes.
 _REVERSED = """
     SELECT provider, id, utr, coalesce(stated_paise, net_paise) AS sent_paise, received_paise, coalesce(lines_owed, 0)
     FROM batches LEFT JOIN (
         SELECT reopened_from, count(*) AS lines_owed FROM receivables WHERE reopened_from IS NOT NULL GROUP BY 1
     ) AS reopened ON reopened_from = number
-    WHERE is_reversed AND NOT is_history AND (lines_owed > 0 OR received_paise <> 0)
+    WHERE is_reversed AND NOT is_history AND (lines_owed > 0 OR received_paise <> 0 OR (journals = 0 AND settled_on >= (
+        SELECT coalesce(max(settled_on) + 1, '-infinity') FROM batches AS other
+        WHERE other.provider = batches.provider AND NOT other.is_reversed
+    )))
 """
 
 
-def _unknown_line(finding: Finding) -> str:
+def _unknown_line(settings: Settings, finding: Finding) -> str:
     line, suggestions = finding.theirs, finding.ours["suggestions"]
     what = f"A {_side(line['amount_paise'])} in {line['account']} on {line['day']}"
     if payout_id := finding.ours["payout_id"]:
         return f"{what} names payout {payout_id}, whose journals do not account for it. It is in suspense."
+    if (
+        not suggestions
+        and line["amount_paise"] < 0
+        and (provider := provider_named(settings, line["narration"]))
+    ):
+        return (
+            f"{what} names {provider}, but no batch, and is not plainly for fees that we owe it. It is in suspense. "
+            f"If it pays an invoice or buys credits, match it with {accounts.provider_payable(provider)}."
+        )
     if not suggestions:
         return f"{what} has no reference that we know. It is in suspense."
     names = " and ".join(each["to"] for each in suggestions)
@@ -114,25 +130,23 @@ def _side(amount_paise: int) -> str:
     return f"{'credit' if amount_paise > 0 else 'debit'} of {format_paise(abs(amount_paise))}"
 
 
-_WORDINGS: dict[Difference, Wording] = {
-    Difference.BANK_LINE_UNKNOWN: _unknown_line,
-    Difference.NOT_AT_BANK: _not_at_bank,
-}
-
-
 async def check(connection: Connection, settings: Settings) -> list[Finding]:
     """Nothing is missed at a bank on a day for which we have no statement."""
+    wordings: dict[Difference, Wording] = {
+        Difference.BANK_LINE_UNKNOWN: partial(_unknown_line, settings),
+        Difference.NOT_AT_BANK: _not_at_bank,
+    }
     findings = await _reversed_batches(connection)
     periods = await connection.fetch(
         "SELECT account, min(first_day), max(last_day) FROM statements GROUP BY account"
     )
     if periods:
-        findings += await gather(connection, _WORDINGS, _UNKNOWN_LINES)
+        findings += await gather(connection, wordings, _UNKNOWN_LINES)
     for account, first_day, last_day in periods:
         due_through = last_day_due_by(last_day, _WORKING_DAYS_TO_ARRIVE)
         unseen = await _days_that_a_gap_may_hide(connection, account)
         findings += await gather(
-            connection, _WORDINGS, _NOT_AT_BANK, account, first_day, due_through, last_day, unseen
+            connection, wordings, _NOT_AT_BANK, account, first_day, due_through, last_day, unseen
         )
         for name in (name for name, each in settings.providers.items() if each.bank_account == account):
             findings += await _batches(connection, name, first_day, due_through, unseen)

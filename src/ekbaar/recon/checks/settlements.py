@@ -11,13 +11,13 @@ from ekbaar.core.working_days import last_day_due_by, working_days_after
 from ekbaar.db.pool import Connection
 from ekbaar.ledger import accounts
 from ekbaar.ledger.balances import read_balances
+from ekbaar.providers.settlement_interface import BatchesUnlisted
 from ekbaar.recon.findings import Difference, Finding, Wording, gather
 from ekbaar.recon.line_matching import QUIET
+from ekbaar.recon.payables import MOST_FEE_PERCENT
 
 # By then an aggregator has settled all that it took before we moved in.
 _OPENING_WORKING_DAYS = 10
-# An aggregator makes no batch while refunds and its fees outweigh the payments. No fee is above this.
-_MOST_FEE_PERCENT = 5
 
 
 def _line(finding: Finding) -> str:
@@ -43,6 +43,15 @@ _WORDINGS: dict[Difference, Wording] = {
     ),
     Difference.LINE_AMOUNT: lambda each: (
         f"{_line(each)}, where we have {format_paise(abs(each.ours['amount_paise']))}. The difference is in suspense."
+    ),
+    Difference.LINE_NET: lambda each: (
+        f"{_line(each)}, which after its fee and GST is {format_paise(each.ours['net_paise'])}. The batch counts it "
+        f"as {format_paise(each.theirs['net_paise'])}, as it would after a split to a vendor. "
+        "The difference is in suspense."
+    ),
+    Difference.LINE_UNREADABLE: lambda each: (
+        f"{each.theirs['provider']}'s batch {each.theirs['batch_id']} has a row, {each.theirs['event_id']}, that "
+        f"cannot be read: {each.theirs['note'].rstrip('.')}. The rest is booked. Import the report for that day."
     ),
     Difference.LINE_ADJUSTMENT: lambda each: (
         f"{_line(each)}. It is in suspense until somebody says what it is for."
@@ -70,6 +79,20 @@ _BREAKS = f"""
     FROM breaks JOIN batches ON number = batch WHERE verdict NOT IN {QUIET}
 """
 
+_ODD_LINES = """
+    SELECT 'settlement_net_differs' AS kind, 'stl_' || line.id AS subject, batches.id AS crowd, NULL AS checkout_id,
+           line.unexplained_paise AS amount_paise, -line.unexplained_paise AS suspense_paise,
+           json_build_object('net_paise', amount_paise - line.fee_paise - line.gst_paise) AS ours,
+           json_build_object(
+               'provider', provider, 'batch_id', batches.id, 'kind', kind, 'event_id', event_id, 'order_id', handle,
+               'amount_paise', amount_paise, 'fee_paise', line.fee_paise, 'gst_paise', line.gst_paise,
+               'net_paise', amount_paise - line.fee_paise - line.gst_paise + line.unexplained_paise,
+               'day', occurred_on, 'file', original_id, 'row', nullif(row, 0)
+           ) AS theirs
+    FROM settlement_lines AS line JOIN batches ON number = batch
+    WHERE line.unexplained_paise <> 0 AND NOT (is_reversed OR is_history)
+"""
+
 _OVERDUE = """
     SELECT 'not_settled' AS kind, cause_id || ':' || journal_id AS subject, provider || ':' || day AS crowd,
            checkout_id, amount_paise, 0 AS suspense_paise, '{}' AS theirs,
@@ -91,7 +114,7 @@ _BATCHES = """
 
 
 async def check(connection: Connection, settings: Settings, today: date) -> list[Finding]:
-    findings = await gather(connection, _WORDINGS, _BREAKS)
+    findings = await gather(connection, _WORDINGS, _BREAKS) + await gather(connection, _WORDINGS, _ODD_LINES)
     for provider in settings.providers:
         cutoff = await last_overdue_day(connection, settings, provider, today)
         findings += await gather(connection, _WORDINGS, _OVERDUE, provider, cutoff)
@@ -116,9 +139,10 @@ async def last_overdue_day(connection: Connection, settings: Settings, provider:
     if known_through == date.min:
         return date.min
     cutoff = last_day_due_by(known_through, terms.settlement_days)
+    # An aggregator makes no batch while refunds and its fees outweigh the payments.
     is_owed = await connection.fetchval(
         f"""
-        SELECT sum(amount_paise - greatest(amount_paise, 0) * {_MOST_FEE_PERCENT} / 100) > 0
+        SELECT sum(amount_paise - greatest(amount_paise, 0) * {MOST_FEE_PERCENT} / 100) > 0
         FROM receivables WHERE provider = $1 AND day <= $2 AND reopened_from IS NULL
         """,
         provider,
@@ -170,13 +194,24 @@ async def _of_batches(connection: Connection) -> list[Finding]:
                 Finding(
                     kind=Difference.RESTATED,
                     subject=batch["id"],
-                    summary=f"A later copy of {name} gives another amount, fee or GST for {example['event_id']}. "
+                    summary=f"A later copy of {name} gives another amount, fee, GST or net for {example['event_id']}. "
                     "The first figures are the ones booked.",
-                    ours={"amount_fee_gst_paise": example.pop("was_paise")},
+                    ours={
+                        "amount_fee_gst_paise": example.pop("was_paise"),
+                        "net_paise": example.pop("was_net_paise", None),
+                    },
                     theirs={"amount_fee_gst_paise": example.pop("now_paise"), **example},
                 )
             )
     return findings
+
+
+def _what_is_missing(through: date, error: str) -> str:
+    if error.startswith(BatchesUnlisted.REASON):
+        return (
+            "gives no list of batches that we can read. Their lines are booked, but a failure could be missed"
+        )
+    return f"has not given its settlements since {through}"
 
 
 async def _of_aggregators(connection: Connection, settings: Settings, today: date) -> list[Finding]:
@@ -185,7 +220,7 @@ async def _of_aggregators(connection: Connection, settings: Settings, today: dat
         Finding(
             kind=Difference.NOT_FETCHED,
             subject=provider,
-            summary=f"{provider} has not given its settlements since {through}. We try again each hour, "
+            summary=f"{provider} {_what_is_missing(through, error)}. We try again each hour, "
             "or you can import its report.",
             theirs={"error": error},
         )

@@ -1,0 +1,167 @@
+"""Paying what a provider has billed separately, from the bank or out of a later batch.
+
+The cost was booked with the fee, so a payment only clears `provider_payable`. It bears no reference of ours, and is
+known by its words. So it is taken for one only up to what is owed, and anything more is a case.
+"""
+
+import re
+from datetime import date, timedelta
+from typing import Literal, NamedTuple
+
+from ekbaar.core.clock import end_of_day
+from ekbaar.core.settings import Settings
+from ekbaar.core.working_days import last_day_due_by
+from ekbaar.db.pool import Connection
+from ekbaar.ledger import accounts
+from ekbaar.ledger.balances import read_balances
+
+# No aggregator's fee is above this.
+MOST_FEE_PERCENT = 5
+# An invoice can cover payments that are yet to settle, and their fees are booked only when they do.
+_BOOKED_WITHIN = timedelta(days=5)
+
+_SHORT_NAMES = {"razorpay": "RZP"}
+
+
+def _any_word(words: str) -> re.Pattern[str]:
+    return re.compile(rf"(?<![A-Z])(?:{words})(?![A-Z])", re.I)
+
+
+_FEES = _any_word("(?:RZP|PG)?FEES?|CHARGES?|CHRGS?|INVOICE|MDR|POSTPAID")
+_CREDITS = _any_word("(?:FEES?|REFUND)[ _-]?CREDITS?")
+# These are costs of their own, which no settlement line or payout has billed.
+_OTHER_FEES = _any_word("CHARGE ?BACK|DISPUTE|PENALTY|INSTANT|ANNUAL|AMC|SET ?UP|MAINTENANCE|SUBSCRIPTION")
+
+# What the batches that this run has yet to book will add, in all and by that day; what the ledger has added since
+# that day; and what has been paid in advance.
+_STANDING = """
+    SELECT coalesce(sum(paise), 0)::bigint, coalesce(sum(paise) FILTER (WHERE settled_on <= $3), 0)::bigint,
+           (SELECT coalesce(-sum(amount_paise), 0)::bigint FROM entries WHERE account = $2 AND posted_at >= $4),
+           (SELECT coalesce(-sum(amount_paise), 0)::bigint FROM bank_lines WHERE about = $2 AND outcome = 'credits')
+    FROM (
+        SELECT settled_on, CASE WHEN is_reversed OR is_history THEN 0 ELSE billed_paise - collected_paise END + (
+            SELECT coalesce(sum(amount_paise), 0)
+            FROM jsonb_to_recordset(booked) AS line (account text, amount_paise bigint) WHERE account = $2
+        ) AS paise
+        FROM batches WHERE provider = $1 AND NOT is_booked
+    ) AS unbooked
+"""
+
+# If a person has closed its case, they have put the money where it belongs.
+_ADJUSTMENTS = """
+    SELECT line_id, batch, provider, amount_paise, (SELECT note FROM settlement_lines WHERE id = line_id),
+           (SELECT settled_on FROM batches WHERE number = batch)
+    FROM breaks WHERE kind = 'adjustment' AND (
+        SELECT closed_at FROM cases WHERE id = (
+            SELECT case_id FROM findings WHERE kind = 'settlement_adjustment'
+              AND subject IN ('stl_' || line_id, (SELECT id FROM batches WHERE number = batch))
+            ORDER BY subject <> 'stl_' || line_id LIMIT 1
+        )
+    ) IS NULL
+    ORDER BY line_id
+"""
+_COLLECT = """
+    WITH cleared AS (DELETE FROM breaks WHERE line_id = $1)
+    UPDATE batches SET collected_paise = collected_paise - $3, is_booked = false WHERE number = $2
+"""
+
+
+class Paid(NamedTuple):
+    outcome: Literal["fees", "credits"]
+    account: str
+
+
+def providers_of(settings: Settings) -> list[str]:
+    return list(dict.fromkeys([*settings.providers, *settings.payout_providers]))
+
+
+def provider_named(settings: Settings, narration: str) -> str | None:
+    """The one provider whose name begins a word of the narration."""
+    named = [
+        provider
+        for provider in providers_of(settings)
+        if any(
+            re.search(rf"(?<![A-Z]){re.escape(name)}", narration, re.I)
+            for name in (provider, _SHORT_NAMES.get(provider, provider))
+        )
+    ]
+    return named[0] if len(named) == 1 else None
+
+
+def _is_for_fees(words: str) -> bool:
+    return bool(_FEES.search(words)) and not _OTHER_FEES.search(words)
+
+
+class Payables:
+    """Good until the journals for the lines that it has explained are posted."""
+
+    def __init__(self, connection: Connection, settings: Settings) -> None:
+        self._connection = connection
+        self._settings = settings
+        self._paid_paise = dict.fromkeys(providers_of(settings), 0)
+
+    async def explain(self, narration: str, day: date, amount_paise: int) -> Paid | None:
+        """A statement's line, by its own words."""
+        if not (_is_for_fees(narration) or _CREDITS.search(narration)):
+            return None
+        if (provider := provider_named(self._settings, narration)) is None:
+            return None
+        if amount_paise < 0 and _CREDITS.search(narration):
+            return Paid("credits", accounts.provider_payable(provider))
+        if not await self.has_room(provider, day, amount_paise):
+            return None
+        return self._pay(provider, amount_paise)
+
+    async def accept(self, provider: str, day: date, amount_paise: int) -> Paid:
+        """A statement's line, on people's word. More than is owed is paid in advance."""
+        if amount_paise < 0 and not await self.has_room(provider, day, amount_paise):
+            return Paid("credits", accounts.provider_payable(provider))
+        return self._pay(provider, amount_paise)
+
+    def _pay(self, provider: str, amount_paise: int) -> Paid:
+        self._paid_paise[provider] = self._paid_paise.get(provider, 0) - amount_paise
+        return Paid("fees", accounts.provider_payable(provider))
+
+    async def has_room(self, provider: str, day: date, amount_paise: int) -> bool:
+        """Whether that much was owed to the provider by about that day or, for a credit, is owed by it."""
+        account, booked_by = accounts.provider_payable(provider), day + _BOOKED_WITHIN
+        (payable,) = await read_balances(self._connection, [account])
+        ((unbooked, unbooked_by_then, booked_since, in_advance),) = await self._connection.fetch(
+            _STANDING, provider, account, booked_by, end_of_day(booked_by)
+        )
+        owed_paise = payable.balance_paise - self._paid_paise.get(provider, 0)
+        if amount_paise > 0:
+            return amount_paise <= -(owed_paise + unbooked)
+        # Credits are for their own purpose, so a provider that holds some may still collect its other fees.
+        room_paise: int = owed_paise + min(unbooked, unbooked_by_then - booked_since) + in_advance
+        return -amount_paise <= room_paise or -amount_paise <= room_paise + await self._to_come(provider, day)
+
+    async def _to_come(self, provider: str, day: date) -> int:
+        """The most that an aggregator which bills separately can charge for the payments in no batch yet."""
+        last = await self._connection.fetchrow(
+            """
+            SELECT settled_on, billed_paise FROM batches
+            WHERE provider = $1 AND fee_paise > 0 ORDER BY settled_on DESC, number DESC LIMIT 1
+            """,
+            provider,
+        )
+        if last is None or last["billed_paise"] <= 0 or provider not in self._settings.providers:
+            return 0
+        unsettled_paise: int = await self._connection.fetchval(
+            """
+            SELECT coalesce(sum(amount_paise), 0)::bigint FROM receivables
+            WHERE provider = $1 AND kind = 'payment' AND day > $2 AND day <= $3
+            """,
+            provider,
+            last_day_due_by(last["settled_on"], self._settings.providers[provider].settlement_days),
+            day,
+        )
+        return unsettled_paise * MOST_FEE_PERCENT // 100
+
+
+async def match_adjustments(connection: Connection, settings: Settings) -> None:
+    """An aggregator may collect its invoice, or give a fee back, as an adjustment in a later batch."""
+    payables = Payables(connection, settings)
+    for line_id, batch, provider, amount_paise, note, settled_on in await connection.fetch(_ADJUSTMENTS):
+        if _is_for_fees(note or "") and await payables.has_room(provider, settled_on, amount_paise):
+            await connection.execute(_COLLECT, line_id, batch, amount_paise)
