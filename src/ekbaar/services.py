@@ -32,9 +32,11 @@ from ekbaar.ledger.balances import folding
 from ekbaar.moving_in.opening import MovingIn
 from ekbaar.payments.attempts import Attempts
 from ekbaar.payments.checkouts import Checkouts
+from ekbaar.payments.customers import Customers
 from ekbaar.payments.desk import Desk
 from ekbaar.payments.disputes import Disputes
 from ekbaar.payments.refunds import Refunds
+from ekbaar.payments.saved_cards import SavedCards
 from ekbaar.payments.screening import Screening
 from ekbaar.payments.seller_orders import SellerOrders
 from ekbaar.payments.status_checks import StatusChecks
@@ -118,13 +120,13 @@ class Services:
         gateways = ProviderJobs(database, sources, agenda, router.connectors, router.allowances)
         self.waiting_room = room = WaitingRoom(database, sources)
         self.checkouts = Checkouts(database, sources, agenda, settings, desk, self.sellers, room)
-        self.attempts = Attempts(
-            sources, settings, desk, router, Screening(database, sources, settings.risk), room
-        )
+        screening, customers = Screening(database, sources, settings.risk), Customers(database, sources)
+        self.attempts = Attempts(sources, settings, desk, router, screening, room, customers)
+        self.saved_cards = SavedCards(database, sources, gateways)
         self.refunds = Refunds(sources, desk, gateways)
         self.disputes = Disputes(database, sources, desk, gateways)
         self.seller_orders = SellerOrders(desk)
-        self.erasures = Erasures(database, sources, vault, desk)
+        self.erasures = Erasures(database, sources, vault, desk, self.saved_cards)
 
         payers = Payers(database, sources, agenda, settings, session)
         payout_desk = PayoutDesk(database, sources, self.refunds.end_transfer)
@@ -176,6 +178,7 @@ class Services:
             *map(recovering.gate.after_long_gap, status_checks.jobs()),
             *self.refunds.jobs(),
             *self.disputes.jobs(),
+            *self.saved_cards.jobs,
             recovering.gate.after_search(self.checkouts.timers()),
             *recovering.jobs(),
             *PennyDrops(database, sources, vault, payers).jobs(),

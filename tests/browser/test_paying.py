@@ -5,7 +5,7 @@ import re
 import pytest
 from playwright.async_api import expect
 
-from tests.market import order
+from tests.market import BUYER, order
 
 SHOP_PAGE = '<link rel="icon" href="data:,"><h1>The shop</h1>'
 
@@ -221,3 +221,17 @@ async def test_a_script_that_fails_by_its_result_leaves_the_buyer_a_notice(open_
     )
     page = await browser.open(payment["next_action"]["uri"])
     await expect(page.get_by_role("alert")).to_contain_text("did not open")
+
+
+async def test_a_signed_in_buyer_saves_a_card_and_pays_with_it_next_time(solo, browser):
+    buyer = BUYER | {"account_created_at": "2024-03-01T10:00:00+05:30"}
+    for choice in ("Save a new card", "Saved Visa ending 1111"):
+        checkout = await solo.checkout(buyer=buyer)
+        page = await browser.open(checkout["pay_url"], phone=True)
+        await press(page, "Card")
+        await page.get_by_label(choice).check()
+        await press(page, "Approve")
+        await sees(page, "Payment successful")
+
+    [card] = (await solo.get(f"/saved-cards?buyer_id={buyer['id']}"))["items"]
+    assert (await attempts(solo, checkout))[0]["card"]["token"] == card["id"]

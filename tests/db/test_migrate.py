@@ -35,11 +35,11 @@ async def test_a_later_migration_is_applied_whole_or_not_at_all(empty_database_u
     shutil.copytree(migrations._FOLDER, tmp_path, dirs_exist_ok=True)
     monkeypatch.setattr(migrations, "_FOLDER", tmp_path)
     async with open_database(empty_database_url) as database:
-        assert await migrate(database) == ["0001_first_schema"]
-        (later := tmp_path / "0002_notes").mkdir()
+        await migrate(database)
+        (later := tmp_path / "9000_notes").mkdir()
         (later / "1.sql").write_text("CREATE TABLE notes (note text);\n")
         (later / "2.sql").write_text("INSERT INTO misspelt VALUES ('hello');\n")
         with pytest.raises(asyncpg.UndefinedTableError):
             await migrate(database)
         (later / "2.sql").write_text("INSERT INTO notes VALUES ('hello');\n")
-        assert await migrate(database) == ["0002_notes"]
+        assert await migrate(database) == ["9000_notes"]

@@ -8,7 +8,7 @@ import pytest
 
 from ekbaar.core.methods import Method
 from ekbaar.providers.errors import BadCredentials, NotNow, OutcomeUnknown, Rejected
-from ekbaar.providers.interface import ChargeState, Handover, Listing, Movement, Order, Report
+from ekbaar.providers.interface import ChargeState, Handover, Listing, Movement, Order, Report, SavedCard
 from ekbaar.providers.transport import Endpoint
 from ekbaar.providers.upi_apps import app_links
 from tests.providers.samples import CashfreeSamples as Sample
@@ -68,13 +68,12 @@ async def test_the_expiry_is_one_that_cashfree_accepts_whatever_the_checkouts_is
     assert expiry.microsecond == 0
 
 
-async def test_any_buyer_id_gives_a_valid_customer_id_of_its_own(cashfree, stub):
+async def test_an_order_with_no_customer_gets_a_valid_one_of_its_own(cashfree, stub):
     stub.on("POST /pg/orders", Sample.order())
-    for buyer_id in "7", "a-b", "a_b", "ആശ", "x" * 500, "7":
-        await cashfree.create_order(an_attempt(buyer_id=buyer_id))
-    ids = [call.json["customer_details"]["customer_id"] for call in stub.calls]
-    assert all(re.fullmatch(r"[A-Za-z0-9]{3,50}", each) for each in ids)
-    assert (len(set(ids)), ids[0]) == (5, ids[-1])
+    for reference in "pmt_1", "pmt_2":
+        await cashfree.create_order(an_attempt(reference=reference))
+    ids = {call.json["customer_details"]["customer_id"] for call in stub.calls}
+    assert [bool(re.fullmatch(r"[A-Za-z0-9]{3,50}", each)) for each in ids] == [True, True]
 
 
 async def test_a_duplicate_order_is_fetched_and_used_only_for_the_same_amount(cashfree, stub):
@@ -267,3 +266,20 @@ async def test_a_link_for_one_app_is_kept_only_if_it_opens_that_app(cashfree, st
         "Paytm": "paytmmp://pay?tr=1",
         "BHIM": "bhim://upi/pay?tr=1",
     }
+
+
+async def test_saved_cards_are_read_in_any_letter_case_and_only_a_known_refusal_means_none(cashfree, stub):
+    listing = "GET /pg/customers/abc/instruments"
+    meta = {"card_network": "RuPay", "card_type": "debit"}
+    card = {"instrument_id": "i1", "instrument_display": "xxxx0042", "instrument_meta": meta}
+    stub.on(
+        listing, [card | {"instrument_status": each} for each in ("active", "EXPIRED", "INACTIVE", "FAILED")]
+    )
+    stub.on(listing, {"instruments": []})
+    stub.on(listing, Sample.error("request_failed"), 404)
+    assert await cashfree.cards.list_cards("abc") == [
+        SavedCard(id="i1", is_usable=True, network="rupay", last4="0042", type="debit")
+    ]
+    for error in (OutcomeUnknown, Rejected):
+        with pytest.raises(error):
+            await cashfree.cards.list_cards("abc")

@@ -288,3 +288,19 @@ async def test_a_list_of_disputes_that_takes_no_parameter_is_read_bare_and_any_g
     since = datetime.fromtimestamp(1000, UTC)
     page = await razorpay.list_movements(since, since + timedelta(hours=1), "2:")
     assert (len(page.items), page.cursor, page.gap is None) == (len(listed), None, is_whole)
+
+
+async def test_saved_cards_are_picked_out_of_a_customers_tokens(razorpay, stub):
+    def token(status, method="card"):
+        return {"id": f"token_{status}", "method": method, "status": status, "card": {"last4": 42}}
+
+    tokens = [
+        *map(token, ("active", "initiated", "suspended", "deactivated", "failed")),
+        token("active", "upi"),
+    ]
+    stub.on("GET /v1/customers/cust_A/tokens", Sample.page(*tokens))
+    assert [(each.id, each.is_usable, each.last4) for each in await razorpay.cards.list_cards("cust_A")] == [
+        ("token_active", True, "0042"),
+        ("token_initiated", False, "0042"),
+        ("token_suspended", False, "0042"),
+    ]

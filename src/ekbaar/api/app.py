@@ -17,6 +17,7 @@ from ekbaar.api import (
     providers,
     recon,
     reports,
+    saved_cards,
     sellers,
     waiting_room,
 )
@@ -32,6 +33,7 @@ def create_app() -> Litestar:
     modules = (
         payments,
         disputes,
+        saved_cards,
         sellers,
         payouts,
         controls,

@@ -7,10 +7,12 @@ from functools import partial
 from msgspec import Struct
 from msgspec.structs import replace
 
+from ekbaar.core.methods import Method
 from ekbaar.core.settings import Settings
 from ekbaar.core.sources import Sources
 from ekbaar.core.tracing import trace
 from ekbaar.payments.change import Change, IdempotencyKey
+from ekbaar.payments.customers import Customers
 from ekbaar.payments.desk import Decided, Desk, Rule
 from ekbaar.payments.records import Cause, Checkout, Payment, PaymentStatus
 from ekbaar.payments.refusals import KeyReused, NotAdmitted, RequestInProgress
@@ -44,6 +46,7 @@ class Attempts:
         router: Router,
         screening: Screening,
         room: WaitingRoom,
+        customers: Customers,
     ) -> None:
         self._sources = sources
         self._settings = settings
@@ -51,10 +54,12 @@ class Attempts:
         self._router = router
         self._screening = screening
         self._room = room
+        self._customers = customers
 
     async def pay(self, application: str, key: str, checkout_id: str, request: PayRequest) -> Paying:
         keyed = IdempotencyKey(key, application, fingerprint("pay", checkout_id, request))
         return await self._pay(
+            checkout_id,
             request,
             await self._screening.of_checkout(checkout_id, request.method),
             lambda rule: self._desk.change(Checkout, checkout_id, Cause.REQUEST, rule, keyed),
@@ -74,6 +79,7 @@ class Attempts:
             return rule(change)
 
         return await self._pay(
+            draft.checkout,
             PayRequest(method=request.method),
             await self._screening.of_draft(draft.checkout, request.method),
             lambda rule: self._desk.open(draft, partial(for_this_order, rule), keyed),
@@ -90,11 +96,13 @@ class Attempts:
 
     async def _pay(
         self,
+        checkout: Checkout | str,
         request: PayRequest,
         barred: Barred | None,
         run: Callable[[Rule[Start]], Awaitable[Decided[Start]]],
     ) -> Paying:
-        seat = Seat(self._router, request.method)
+        usual = await self._customers.usual_provider(checkout) if request.method is Method.CARD else None
+        seat = Seat(self._router, request.method, usual)
         try:
             # Like having no route, a verdict refuses only a request that turns out to need a new attempt.
             route = barred.refusal if barred else await seat.take_next()
@@ -121,6 +129,8 @@ class Attempts:
         while attempt is not None:
             trace(payment_id=attempt.id)
             connector, asked = self._router.connectors[attempt.provider], self._ask(sale, attempt)
+            if attempt.method is Method.CARD:
+                asked = replace(asked, customer_id=await self._customers.obtain(sale.checkout, connector))
             order = None
             try:
                 order = await connector.create_order(asked)

@@ -27,6 +27,7 @@ class Attempt(Struct, frozen=True, kw_only=True):
     method: Method
     hosts_upi: bool = False  # the account has no server-to-server UPI, so that too is paid on the hosted page
     amount_paise: int
+    customer_id: str | None = None  # from its `CardVault`, if the buyer may save a card or use a saved one
     buyer_id: str
     buyer_phone: str  # ten digits
     buyer_email: str
@@ -198,6 +199,32 @@ class Envelope(Struct, frozen=True, kw_only=True):
     event_id: str | None  # unsigned, so fit only for tracing
 
 
+class SavedCard(Struct, frozen=True, kw_only=True):
+    """A network token. All that a merchant may know of the card behind it."""
+
+    id: str
+    is_usable: bool  # not while it is still being made, or the bank has suspended it
+    network: str | None = None
+    last4: str | None = None
+    issuer: str | None = None
+    type: str | None = None  # credit, debit or prepaid
+
+
+class CardVault(Protocol):
+    """Cards that buyers save on the aggregator's own page. It keeps them by customer."""
+
+    async def create_customer(self, reference: str) -> str:
+        """The aggregator's id for the customer. `reference` is 32 hex digits, and each has a customer of its own."""
+
+    def customer_of_guest(self, reference: str) -> str | None:
+        """If the aggregator insists on a customer for each order: the one made up for this attempt alone."""
+
+    async def list_cards(self, customer_id: str) -> list[SavedCard]:
+        """Without those that are deleted or have ended."""
+
+    async def delete_card(self, customer_id: str, card_id: str) -> None: ...
+
+
 class Connector(Protocol):
     name: ClassVar[str]
     can_close_orders: ClassVar[bool]
@@ -208,6 +235,9 @@ class Connector(Protocol):
     # For a `script` handover: the body of an async JavaScript function that opens the aggregator's page, given
     # a variable `fields`. It throws if the page does not open.
     handover_script: ClassVar[str]
+
+    @property
+    def cards(self) -> CardVault | None: ...
 
     async def create_order(self, attempt: Attempt) -> Order: ...
 

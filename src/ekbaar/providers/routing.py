@@ -98,13 +98,19 @@ class Router:
             for name, provider in settings.providers.items()
         }
 
-    async def choose(self, method: Method, tried: Collection[str] = ()) -> str:
-        """An aggregator's name, with the attempt's calls already taken from its budget. Or `NoRoute`."""
+    async def choose(self, method: Method, tried: Collection[str] = (), usual: str | None = None) -> str:
+        """An aggregator's name, with the attempt's calls already taken from its budget. Or `NoRoute`.
+
+        The buyer's `usual` one comes first among those of its priority.
+        """
         if not self._routes[method]:
             raise Invalid("method", f"{method} is switched off: it has no route")
         # Sorting by an exponential draw picks each in proportion to its weight, and orders the rest alike.
         draw = self._sources.random.expovariate
-        routes = sorted(self._routes[method], key=lambda route: (route.priority, draw(route.weight)))
+        routes = sorted(
+            self._routes[method],
+            key=lambda route: (route.priority, route.provider != usual, draw(route.weight)),
+        )
         providers = [route.provider for route in routes if route.provider not in tried]
         if providers and self._is_believed_well(providers[0], method):
             return providers[0]

@@ -8,9 +8,10 @@ from ekbaar.providers.routing import NoRoute, Router
 class Seat:
     """Whoever takes one must `leave` it, whatever happens."""
 
-    def __init__(self, router: Router, method: Method) -> None:
+    def __init__(self, router: Router, method: Method, usual: str | None = None) -> None:
         self._router = router
         self._method = method
+        self._usual = usual
         self._tried: list[str] = []
         self._provider: str | None = None
 
@@ -19,7 +20,7 @@ class Seat:
         self.leave()
         while True:
             try:
-                provider = await self._router.choose(self._method, self._tried)
+                provider = await self._router.choose(self._method, self._tried, self._usual)
             except (NoRoute, Invalid) as refusal:
                 return refusal
             self._tried.append(provider)

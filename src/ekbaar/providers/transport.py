@@ -58,6 +58,7 @@ class Endpoint(StrEnum):
     REFUND = "refund"
     REFUND_STATUS = "refund_status"
     DISPUTE = "dispute"
+    CARD = "card"
     SETTLEMENT = "settlement"
     PAYEE = "payee"
     PENNY_DROP = "penny_drop"

@@ -20,7 +20,9 @@ from ekbaar.payments.desk import Desk
 from ekbaar.payments.records import Checkout
 from ekbaar.payments.requests import Email, Phone
 from ekbaar.payments.rules.erasing import ERASED, erase_buyer
+from ekbaar.payments.saved_cards import SavedCards
 from ekbaar.retention import finding
+from ekbaar.retention.cards import CardErasing
 from ekbaar.retention.finding import KnownBy, Wanted
 
 # Each stays locked until the last is done.
@@ -37,6 +39,12 @@ _ERASE_COPIES = rf"""
     UPDATE events SET body = regexp_replace(body::text, $2, '\1"{ERASED}"', 'g')::json
     WHERE checkout_id = ANY($1) AND body::text ~ $2
 """
+# One that waits only for its cards to be deleted is due as soon as they are.
+_IS_DUE = """
+    due_at IS NOT NULL AND (due_at <= $1 OR (status = 'ERASING' AND checkout_ids = '{}' AND NOT EXISTS (
+        SELECT FROM customers WHERE id = ANY(customer_ids) AND customers.due_at IS NOT NULL
+    )))
+"""
 
 
 class ErasureRequest(Request):
@@ -50,7 +58,7 @@ class ErasureRequest(Request):
 
 class ErasureStatus(StrEnum):
     SEARCHING = "SEARCHING"
-    ERASING = "ERASING"  # or waiting for a checkout to close, or a dispute to be decided
+    ERASING = "ERASING"  # or waiting for a checkout to close, a dispute to be decided, or an aggregator
     DONE = "DONE"
     REFUSED = "REFUSED"  # it names a crowd, and nothing was erased
 
@@ -63,6 +71,7 @@ class _Erasure(Struct, frozen=True, kw_only=True):
     done_through: str = ""
     checkout_ids: list[str] = []
     erased: int = 0
+    customer_ids: list[str] = []  # whose saved cards it has yet to see deleted
     created_at: datetime
     finished_at: datetime | None = None
     due_at: datetime | None
@@ -82,7 +91,10 @@ class ErasureView(Struct, frozen=True, kw_only=True):
 _ERASURES = Table("erasures", _Erasure)
 _DETAILS = {
     ErasureStatus.SEARCHING: "Every checkout is being read. Nothing is erased until that ends.",
-    ErasureStatus.ERASING: "A checkout is erased once it has closed, and any dispute on it is decided.",
+    ErasureStatus.ERASING: (
+        "A checkout is erased once it has closed, and any dispute on it is decided. Saved cards are deleted once "
+        "their aggregator answers."
+    ),
     ErasureStatus.DONE: "Every checkout that was found is erased.",
     ErasureStatus.REFUSED: (
         f"Nothing was erased: over {finding.MOST_CONTACTS} people or {finding.MOST_CHECKOUTS:,} checkouts share "
@@ -97,6 +109,7 @@ class Erasures:
     sources: Sources
     vault: Vault
     desk: Desk
+    cards: SavedCards
 
     async def ask(self, actor: str, request: ErasureRequest) -> ErasureView:
         given = [Wanted.of(KnownBy(name), value) for name, value in asdict(request).items() if value]
@@ -127,7 +140,9 @@ class Erasures:
 
     async def see_through(self, erasure_id: str) -> ErasureView:
         """Do the workers' part, until it is finished or must wait."""
-        while (await self.get(erasure_id)).finished_at is None and await self._take_step():
+        while (await self.get(erasure_id)).finished_at is None and (
+            await self._take_step() or await self.cards.erase_due()
+        ):
             pass
         return await self.get(erasure_id)
 
@@ -138,11 +153,11 @@ class Erasures:
         """One short transaction. How many erasures it moved on."""
         now = self.sources.now()
         async with self.database.connection() as connection:
-            if not await connection.fetchval("SELECT true FROM erasures WHERE due_at <= $1 LIMIT 1", now):
+            if not await connection.fetchval(f"SELECT true FROM erasures WHERE {_IS_DUE} LIMIT 1", now):
                 return 0
         async with acting(self.database, ITSELF, now) as connection:
             await take_turn(connection, "erase")
-            due = await _ERASURES.select(connection, "WHERE due_at <= $1 ORDER BY due_at", now)
+            due = await _ERASURES.select(connection, f"WHERE {_IS_DUE} ORDER BY due_at", now)
             moved = await self._move_on(connection, due, now) if due else []
             await _ERASURES.save(connection, moved)
         return len(moved)
@@ -154,28 +169,36 @@ class Erasures:
                 return [await self._erase_some(connection, erasure, now)]
             if erasure.known_by in finding.INDEXED:
                 found = await finding.look_up(connection, self._wanted(erasure))
-                return [await _having_found(connection, erasure, found, None, now)]
+                return [await self._having_found(connection, erasure, found, None, now)]
 
         # Those who came during one pass over the checkouts all share the next.
         furthest = max(each.done_through for each in due)
         party = [(each, self._wanted(each)) for each in due if each.done_through == furthest]
         stretch = await finding.read_stretch(connection, furthest, [wanted for _, wanted in party])
         return [
-            await _having_found(connection, erasure, stretch.found[wanted], stretch.through, now)
+            await self._having_found(connection, erasure, stretch.found[wanted], stretch.through, now)
             for erasure, wanted in party
         ]
 
     async def _erase_some(self, connection: Connection, erasure: _Erasure, now: datetime) -> _Erasure:
         ahead = sorted(each for each in erasure.checkout_ids if each > erasure.done_through)
+        these, cards = ahead[:_CHECKOUTS_AT_ONCE], CardErasing(self.sources, self.cards.vaults)
+        # Cards go at once, and again when a checkout that could have saved another has closed.
+        customer_ids = {*erasure.customer_ids, *await cards.mark_guests_of(connection, these)}
+        if erasure.known_by is not KnownBy.ORDER_ID:
+            customer_ids.update(await cards.mark_buyers_of(connection, these))
         erased = [
             checkout_id
-            for checkout_id in ahead[:_CHECKOUTS_AT_ONCE]
+            for checkout_id in these
             if (await self.desk.change_within(connection, Checkout, checkout_id, erase_buyer))[0]
         ]
         await connection.execute(_ERASE_COPIES, erased, _IN_EVENTS)
         left = [each for each in erasure.checkout_ids if each not in erased]
-        erasure = replace(erasure, checkout_ids=left, erased=erasure.erased + len(erased))
-        if not left:
+        waiting_ids = sorted(customer_ids) if left else await cards.forget(connection, sorted(customer_ids))
+        erasure = replace(
+            erasure, checkout_ids=left, customer_ids=waiting_ids, erased=erasure.erased + len(erased)
+        )
+        if not left and not waiting_ids:
             return replace(erasure, status=ErasureStatus.DONE, finished_at=now, due_at=None)
         if ahead[_CHECKOUTS_AT_ONCE:]:
             return replace(erasure, done_through=ahead[_CHECKOUTS_AT_ONCE - 1])
@@ -184,22 +207,26 @@ class Erasures:
     def _wanted(self, erasure: _Erasure) -> Wanted:
         return Wanted(erasure.known_by, self.vault.open(erasure.sealed_value or ""))
 
-
-async def _having_found(
-    connection: Connection, erasure: _Erasure, found: list[str], through: str | None, now: datetime
-) -> _Erasure:
-    """`through` is None once the search is over."""
-    erasure = replace(erasure, checkout_ids=erasure.checkout_ids + found, done_through=through or "")
-    if found and await finding.is_a_crowd(connection, erasure.checkout_ids):
-        return replace(
-            erasure,
-            status=ErasureStatus.REFUSED,
-            sealed_value=None,
-            checkout_ids=[],
-            finished_at=now,
-            due_at=None,
-        )
-    return erasure if through else replace(erasure, status=ErasureStatus.ERASING, sealed_value=None)
+    async def _having_found(
+        self, connection: Connection, erasure: _Erasure, found: list[str], through: str | None, now: datetime
+    ) -> _Erasure:
+        """`through` is None once the search is over."""
+        erasure = replace(erasure, checkout_ids=erasure.checkout_ids + found, done_through=through or "")
+        if found and await finding.is_a_crowd(connection, erasure.checkout_ids):
+            return replace(
+                erasure,
+                status=ErasureStatus.REFUSED,
+                sealed_value=None,
+                checkout_ids=[],
+                finished_at=now,
+                due_at=None,
+            )
+        if through:
+            return erasure
+        if erasure.known_by is KnownBy.BUYER_ID:  # Their orders may all have been erased already, one by one.
+            cards, buyer_id = CardErasing(self.sources, self.cards.vaults), self._wanted(erasure).value
+            erasure = replace(erasure, customer_ids=await cards.mark_buyer(connection, buyer_id))
+        return replace(erasure, status=ErasureStatus.ERASING, sealed_value=None)
 
 
 def _view(erasure: _Erasure) -> ErasureView:

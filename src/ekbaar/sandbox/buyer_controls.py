@@ -28,6 +28,8 @@ class _Visit(Struct, kw_only=True):
 class _Choice(_Visit, kw_only=True):
     choice: Literal["approve", "decline", "hang", "late"]
     minutes: Annotated[int, Meta(ge=1, le=_WEEK_MINUTES)] = LATE_MINUTES
+    save_card: bool = False
+    saved_card: Word | None = None
 
 
 class BuyerControls:
@@ -59,19 +61,24 @@ class BuyerControls:
 
     async def _act(self, choice: _Choice) -> Played:
         if choice.choice != "late":
-            return await self._play(choice.reference, _OUTCOMES[choice.choice])
+            return await self._play(choice, _OUTCOMES[choice.choice])
         if self._advance_clock is None:
             raise ClockIsNotOurs
-        await self._play(choice.reference, "pending")
+        await self._play(choice, "pending")
         await self._advance_clock(choice.minutes * 60)
-        return await self._play(choice.reference, "success")
+        return await self._play(choice, "success")
 
-    async def _play(self, reference: str, outcome: Outcome) -> Played:
-        cue, provider = Pay(reference=reference, outcome=outcome), provider_of(self._twins, reference)
+    async def _play(self, choice: _Choice, outcome: Outcome) -> Played:
+        cue = Pay(choice.reference, outcome=outcome, save_card=choice.save_card, saved_card=choice.saved_card)
+        provider = provider_of(self._twins, choice.reference)
         played = self._twins[provider].pay(cue)
         await tell(self._stage, cue, provider, played)
         return played
 
     def _page(self, visit: _Visit, notice: str | None = None, status: int = 200) -> web.Response:
-        amount_paise = self._twins[provider_of(self._twins, visit.reference)].asked_paise(visit.reference)
-        return response(buyer_page(visit.reference, amount_paise, visit.back, notice=notice, status=status))
+        reference = visit.reference
+        twin = self._twins[provider_of(self._twins, reference)]
+        amount_paise, cards = twin.asked_paise(reference), twin.saved_cards(reference)
+        return response(
+            buyer_page(reference, amount_paise, visit.back, cards=cards, notice=notice, status=status)
+        )

@@ -3,6 +3,7 @@
 import jinja2
 
 from ekbaar.core.money import format_paise
+from ekbaar.sandbox.saved_cards import LAST_FOUR, SavedCard
 from ekbaar.sandbox.wire import Reply
 
 _TEMPLATES = jinja2.Environment(
@@ -23,6 +24,7 @@ def buyer_page(
     back_url: str | None,
     *,
     payee: str | None = None,
+    cards: list[SavedCard] | None = None,
     notice: str | None = None,
     status: int = 200,
 ) -> Reply:
@@ -32,6 +34,8 @@ def buyer_page(
         amount=format_paise(amount_paise),
         back_url=back_url,
         payee=payee,
+        cards=cards,
+        last_four=LAST_FOUR,
         notice=notice,
         late_minutes=LATE_MINUTES,
     )

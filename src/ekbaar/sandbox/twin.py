@@ -12,6 +12,7 @@ from ekbaar.sandbox.cues import DashboardRefund, MoveDispute, Pay, Played, Settl
 from ekbaar.sandbox.faults import Faults
 from ekbaar.sandbox.ids import Ids
 from ekbaar.sandbox.rails import Rails, Transfer
+from ekbaar.sandbox.saved_cards import SavedCard
 from ekbaar.sandbox.settling.batches import Batch
 from ekbaar.sandbox.settling.clearing import Clearing
 from ekbaar.sandbox.sheets import Row
@@ -67,6 +68,9 @@ class Twin(Product, Protocol):
     def knows(self, reference: str) -> bool: ...
 
     def asked_paise(self, reference: str) -> int: ...
+
+    def saved_cards(self, reference: str) -> list[SavedCard] | None:
+        """Those that the order's page offers. None if it can save none."""
 
     def pay(self, cue: Pay) -> Played: ...
 

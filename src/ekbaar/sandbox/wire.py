@@ -19,6 +19,7 @@ NamedCall = Literal[
     "refund",
     "dispute",
     "close",
+    "card",
     "settlement",
     "payee",
     "penny_drop",

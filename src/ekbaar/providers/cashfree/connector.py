@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
-from hashlib import sha256
 from io import BytesIO
 from typing import ClassVar
 
@@ -15,6 +14,7 @@ from ekbaar.core.methods import Method
 from ekbaar.core.money import rupees_from_paise
 from ekbaar.core.settings import ProviderSettings
 from ekbaar.providers.cashfree.api import Api, Repeated, to_json
+from ekbaar.providers.cashfree.cards import CashfreeCards
 from ekbaar.providers.cashfree.entities import Dispute, OrderEntity, OrderStatus, Payment, Refund, report_of
 from ekbaar.providers.cashfree.events import open_event, read_event
 from ekbaar.providers.errors import NotNow, OutcomeUnknown, Rejected
@@ -140,6 +140,7 @@ class Cashfree:
 
     def __init__(self, settings: ProviderSettings, session: aiohttp.ClientSession, budget: Budget) -> None:
         self._api = Api(settings, session, budget)
+        self.cards = CashfreeCards(self._api)
         self._sdk_url = settings.checkout_script_url or _SDK_URL
         # Webhooks are signed with the client secret, which during a rotation may be an older one.
         secrets = [settings.key_secret, *settings.webhook_secrets]
@@ -148,8 +149,9 @@ class Cashfree:
     # Orders
 
     async def create_order(self, attempt: Attempt) -> Order:
+        body = _order_body(attempt, attempt.customer_id or self.cards.customer_of_guest(attempt.reference))
         try:
-            reply = await self._api.call(Endpoint.ORDER, "POST", "/orders", _order_body(attempt))
+            reply = await self._api.call(Endpoint.ORDER, "POST", "/orders", body)
         except Repeated:
             reply = await self._api.call(Endpoint.ORDER_STATUS, "GET", path_of("orders", attempt.reference))
         order = reply.read(OrderEntity)
@@ -334,7 +336,7 @@ class Cashfree:
         return read_event(body)
 
 
-def _order_body(attempt: Attempt) -> dict[str, object]:
+def _order_body(attempt: Attempt, customer_id: str) -> dict[str, object]:
     life = min(max(attempt.expires_at - attempt.started_at, _SHORTEST_ORDER_LIFE), _LONGEST_ORDER_LIFE)
     return {
         "order_id": attempt.reference,
@@ -344,11 +346,7 @@ def _order_body(attempt: Attempt) -> dict[str, object]:
         # Even a UPI order has somewhere to return to, since it may yet be paid on the hosted page.
         "order_meta": {"payment_methods": _PAYMENT_METHODS[attempt.method], "return_url": attempt.return_url},
         "order_tags": {"order_id": attempt.shop_order_id or "-", "method": attempt.method.value},
-        "customer_details": {
-            # Only letters and digits will do. Dropping the rest could give two buyers one set of saved cards.
-            "customer_id": sha256(attempt.buyer_id.encode(errors="surrogatepass")).hexdigest()[:32],
-            "customer_phone": attempt.buyer_phone,
-        },
+        "customer_details": {"customer_id": customer_id, "customer_phone": attempt.buyer_phone},
     }
 
 

@@ -14,6 +14,8 @@ new Razorpay({
   amount: Number(fields.amount),
   currency: fields.currency,
   name: fields.name,
+  customer_id: fields.customer_id,
+  remember_customer: Boolean(fields.customer_id),
   prefill: {method: fields.method, contact: fields.contact, email: fields.email},
   config: {display: {sequence: [fields.method], preferences: {show_default_blocks: false}}},
   callback_url: fields.callback_url,
@@ -32,7 +34,7 @@ class Checkout:
         self._script_url = settings.checkout_script_url or usual_script_url
 
     def handover(self, attempt: Attempt, order: Order) -> Handover:
-        """The form has no UPI intent."""
+        """The form has no UPI intent, and no saved cards."""
         fields = {
             "key_id": self._key_id,
             "order_id": order.id,
@@ -42,7 +44,9 @@ class Checkout:
             "method": "upi" if attempt.method.is_upi else attempt.method.value,
             "callback_url": attempt.return_url,
         }
-        if attempt.method.is_upi:
+        if attempt.customer_id:
+            fields["customer_id"] = attempt.customer_id
+        if attempt.method.is_upi or attempt.customer_id:
             fields |= {"contact": attempt.buyer_phone, "email": attempt.buyer_email}
             return Handover("script", self._script_url, fields)
         fields |= {

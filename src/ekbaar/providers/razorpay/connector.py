@@ -28,6 +28,7 @@ from ekbaar.providers.interface import (
     Report,
 )
 from ekbaar.providers.razorpay.api import Api, ListTooLong, Repeated
+from ekbaar.providers.razorpay.cards import RazorpayCards
 from ekbaar.providers.razorpay.checkout import OPEN_STANDARD_CHECKOUT, Checkout
 from ekbaar.providers.razorpay.entities import Dispute, OrderEntity, Payment, Refund, report_of
 from ekbaar.providers.razorpay.events import open_event, read_event
@@ -95,6 +96,7 @@ class Razorpay:
                 "webhook on Razorpay's dashboard. It is not the key secret."
             )
         self._api = Api(settings, session, budget)
+        self.cards = RazorpayCards(self._api)
         self._checkout = Checkout(settings)
         self._webhook_secrets = [secret.get_secret_value().encode() for secret in settings.webhook_secrets]
 

@@ -3,6 +3,7 @@
 from ekbaar.sandbox.buyer_page import buyer_page
 from ekbaar.sandbox.cashfree.conventions import find
 from ekbaar.sandbox.cashfree.errors import not_found
+from ekbaar.sandbox.cashfree.instruments import customer_of
 from ekbaar.sandbox.cashfree.state import Order, State
 from ekbaar.sandbox.wire import Reply, Request
 
@@ -29,12 +30,13 @@ def open_session(state: State, request: Request) -> Reply:
     orders = state.orders_by_session[request.params["session"]]
     if not orders:
         raise not_found("order")
-    return _page(orders[0])
+    return _page(state, orders[0])
 
 
 def open_payment(state: State, request: Request) -> Reply:
-    return _page(state.orders[find(state.payments, request, "payment").order_id])
+    return _page(state, state.orders[find(state.payments, request, "payment").order_id])
 
 
-def _page(order: Order) -> Reply:
-    return buyer_page(order.id, order.amount_paise, order.meta.return_url)
+def _page(state: State, order: Order) -> Reply:
+    cards = state.cards.usable(customer_of(state, order))
+    return buyer_page(order.id, order.amount_paise, order.meta.return_url, cards=cards)

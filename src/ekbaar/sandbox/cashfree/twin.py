@@ -12,6 +12,7 @@ from ekbaar.sandbox.cashfree import (
     errors,
     events,
     hosted,
+    instruments,
     orders,
     payments,
     refunds,
@@ -21,6 +22,7 @@ from ekbaar.sandbox.cashfree.payouts.twin import CashfreePayouts
 from ekbaar.sandbox.cashfree.report import report
 from ekbaar.sandbox.cashfree.state import KeptReply, State
 from ekbaar.sandbox.cues import DashboardRefund, MoveDispute, Pay, Played, SettleRefund
+from ekbaar.sandbox.saved_cards import SavedCard
 from ekbaar.sandbox.settling.batches import Batch
 from ekbaar.sandbox.sheets import Row
 from ekbaar.sandbox.twin import Account, Stage
@@ -55,6 +57,8 @@ _ROUTES: list[tuple[str, str, Call | None, _Handler]] = [
     ("GET", "/pg/disputes/{dispute}", "status", disputes.fetch),
     ("PUT", "/pg/disputes/{dispute}/accept", "dispute", disputes.accept),
     ("POST", "/pg/disputes/{dispute}/documents", "dispute", disputes.upload_document),
+    ("GET", "/pg/customers/{customer}/instruments", "card", instruments.search),
+    ("DELETE", "/pg/customers/{customer}/instruments/{instrument}", "card", instruments.delete),
     ("POST", "/pg/recon", "settlement", settlements.events),
     ("POST", "/pg/settlements", "settlement", settlements.search),
     ("POST", "/pg/settlement/recon", "settlement", settlements.recon),
@@ -128,8 +132,12 @@ class Cashfree:
     def asked_paise(self, reference: str) -> int:
         return self._state.orders[reference].amount_paise
 
+    def saved_cards(self, reference: str) -> list[SavedCard] | None:
+        return self._state.cards.usable(instruments.customer_of(self._state, self._state.orders[reference]))
+
     def pay(self, cue: Pay) -> Played:
-        return buyer.pay(self._state, cue)
+        customer_id = instruments.customer_of(self._state, self._state.orders[cue.reference])
+        return self._state.cards.pay(cue, customer_id, partial(buyer.pay, self._state))
 
     def refund(self, cue: DashboardRefund) -> Played:
         return refunds.from_dashboard(self._state, cue)

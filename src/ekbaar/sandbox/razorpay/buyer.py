@@ -24,6 +24,7 @@ def pay(state: State, cue: Pay) -> Played:
 
     payment = _payment_for(state, order, cue)
     payment.raw_status = cue.raw_status
+    payment.token_id = cue.saved_card or payment.token_id
     payment.amount_paise = cue.amount_paise or payment.amount_paise
     state.payments.put(payment.id, payment)
     match outcome:

@@ -6,7 +6,7 @@ from msgspec import Meta, Struct, field
 
 from ekbaar.sandbox.buyer_page import buyer_page
 from ekbaar.sandbox.cues import Instrument
-from ekbaar.sandbox.razorpay.conventions import Amount
+from ekbaar.sandbox.razorpay.conventions import Amount, find
 from ekbaar.sandbox.razorpay.errors import invalid, refused
 from ekbaar.sandbox.razorpay.payments import payable_order
 from ekbaar.sandbox.razorpay.state import State
@@ -44,6 +44,8 @@ class _Options(Struct):
     prefilled_method: Instrument | None = field(name="prefill[method]", default=None)
     email: str = field(name="prefill[email]", default="")
     contact: str = field(name="prefill[contact]", default="")
+    customer_id: str | None = None
+    remember_customer: bool = False
 
 
 def script(state: State, request: Request) -> Reply:
@@ -54,14 +56,17 @@ def open_form(state: State, request: Request) -> Reply:
     options = decode_text_fields(request.form, _Options)
     if "upi" in (options.method, options.prefilled_method):
         raise invalid("This page has no UPI intent, and UPI collect has ended.", "method")
-    return _open(state, options)
+    return _open(state, options, None)  # It is not documented to know of customers.
 
 
 def open_standard_checkout(state: State, request: Request) -> Reply:
-    return _open(state, decode_text_fields(request.form, _Options))
+    options = decode_text_fields(request.form, _Options)
+    customer_id = options.customer_id and find(state.customers, options.customer_id).id
+    saves_cards = options.remember_customer and not state.quirks.now.saved_cards_disabled
+    return _open(state, options, customer_id if saves_cards else None)
 
 
-def _open(state: State, options: _Options) -> Reply:
+def _open(state: State, options: _Options, customer_id: str | None) -> Reply:
     """Opening a page makes no payment: the buyer has yet to try."""
     if options.key_id != state.account.key_id:
         raise refused("The api key provided is invalid", 401)
@@ -69,5 +74,9 @@ def _open(state: State, options: _Options) -> Reply:
     order.method = options.method or options.prefilled_method or order.method
     order.email = options.email or order.email
     order.contact = options.contact or order.contact
+    order.customer_id = customer_id
     state.orders.put(order.id, order)
-    return buyer_page(order.reference, order.amount_paise, options.callback_url, payee=options.name)
+    cards = state.cards.usable(customer_id)
+    return buyer_page(
+        order.reference, order.amount_paise, options.callback_url, payee=options.name, cards=cards
+    )

@@ -6,6 +6,7 @@ from functools import partial
 from ekbaar.sandbox.cues import DashboardRefund, MoveDispute, Pay, Played, SettleRefund
 from ekbaar.sandbox.razorpay import (
     buyer,
+    customers,
     disputes,
     errors,
     events,
@@ -18,6 +19,7 @@ from ekbaar.sandbox.razorpay import (
 from ekbaar.sandbox.razorpay.conventions import answer, basic_auth
 from ekbaar.sandbox.razorpay.state import State
 from ekbaar.sandbox.razorpay.x.twin import RazorpayX
+from ekbaar.sandbox.saved_cards import SavedCard
 from ekbaar.sandbox.settling.batches import Batch
 from ekbaar.sandbox.sheets import Row
 from ekbaar.sandbox.twin import Account, Stage
@@ -53,6 +55,9 @@ _ROUTES: list[tuple[str, str, Call | None, _Handler]] = [
     ("PATCH", "/v1/disputes/{id}/contest", "dispute", disputes.contest),
     ("POST", "/v1/documents", "dispute", disputes.upload_document),
     ("GET", "/v1/documents/{id}", "status", disputes.fetch_document),
+    ("POST", "/v1/customers", "card", customers.create),
+    ("GET", "/v1/customers/{id}/tokens", "card", customers.tokens),
+    ("DELETE", "/v1/customers/{id}/tokens/{token_id}", "card", customers.delete_token),
     ("GET", "/v1/settlements", "settlement", settlements.search),
     ("GET", "/v1/settlements/recon/combined", "settlement", settlements.recon),
     ("GET", "/v1/settlements/{id}", "settlement", settlements.fetch),
@@ -84,8 +89,12 @@ class Razorpay:
     def asked_paise(self, reference: str) -> int:
         return self._state.order_for(reference).amount_paise
 
+    def saved_cards(self, reference: str) -> list[SavedCard] | None:
+        return self._state.cards.usable(self._state.order_for(reference).customer_id)
+
     def pay(self, cue: Pay) -> Played:
-        return buyer.pay(self._state, cue)
+        customer_id = self._state.order_for(cue.reference).customer_id
+        return self._state.cards.pay(cue, customer_id, partial(buyer.pay, self._state))
 
     def refund(self, cue: DashboardRefund) -> Played:
         return refunds.from_dashboard(self._state, cue)

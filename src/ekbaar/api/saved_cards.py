@@ -1,0 +1,29 @@
+"""The cards that a signed-in buyer has saved."""
+
+from typing import Annotated
+
+from litestar import Router, delete, get
+from litestar.params import FromPath, QueryParameter
+
+from ekbaar.access.keys import Scope
+from ekbaar.api.calls import Call, needs
+from ekbaar.payments.saved_cards import SavedCardList
+
+BuyerId = Annotated[
+    str, QueryParameter(min_length=1, max_length=200, description="The `buyer.id` of their checkouts.")
+]
+
+
+@get("/", opt=needs(Scope.READ))
+async def list_saved_cards(request: Call, buyer_id: BuyerId) -> SavedCardList:
+    """As the aggregators hold them now."""
+    return await request.services.saved_cards.of_buyer(buyer_id)
+
+
+@delete("/{card_id:str}", opt=needs(Scope.PAY))
+async def delete_saved_card(request: Call, card_id: FromPath[str], buyer_id: BuyerId) -> None:
+    """Delete it at its aggregator. One that is gone already, or is another buyer's, is not found."""
+    await request.services.saved_cards.delete(buyer_id, card_id)
+
+
+router = Router("/v1/saved-cards", tags=["Saved cards"], route_handlers=[list_saved_cards, delete_saved_card])

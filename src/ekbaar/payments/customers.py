@@ -1,0 +1,93 @@
+"""The customer that an aggregator keeps for a signed-in buyer, on which their saved cards hang.
+
+A buyer is their id together with the time at which their account was made. So an id that the shop has given out
+twice is two buyers, and a guest, who has no such time, is none.
+"""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+import structlog
+from msgspec import Struct
+
+from ekbaar.core.sources import Sources
+from ekbaar.db.pool import Database
+from ekbaar.db.rows import Table
+from ekbaar.payments.records import Checkout
+from ekbaar.payments.requests import fingerprint
+from ekbaar.providers.errors import ProviderError
+from ekbaar.providers.interface import Connector
+
+log = structlog.get_logger()
+
+
+class Customer(Struct, frozen=True, kw_only=True):
+    id: str
+    provider: str
+    provider_customer_id: str
+    buyer_id: str
+    account_created_at: datetime | None
+    is_erased: bool = False
+    errors: int = 0
+    due_at: datetime | None = None
+
+
+CUSTOMERS = Table("customers", Customer)
+
+# Not `ORDER BY id LIMIT 1`, for which the planner might walk that index through every buyer.
+_FIRST_PROVIDER = """
+    SELECT (array_agg(provider ORDER BY id))[1] FROM customers WHERE (buyer_id, account_created_at) = {}
+"""
+
+
+@dataclass(frozen=True, slots=True)
+class Customers:
+    database: Database
+    sources: Sources
+
+    async def usual_provider(self, checkout: Checkout | str) -> str | None:
+        """Where the buyer first had a customer, and so is likeliest to have cards. A draft, or a checkout's id."""
+        async with self.database.connection() as connection:
+            if isinstance(checkout, str):
+                buyer = "(SELECT buyer_id, account_created_at FROM checkouts WHERE id = $1)"
+                provider = await connection.fetchval(_FIRST_PROVIDER.format(buyer), checkout)
+            else:
+                provider = await connection.fetchval(
+                    _FIRST_PROVIDER.format("($1, $2)"), checkout.buyer_id, checkout.account_created_at
+                )
+        return str(provider) if provider else None
+
+    async def obtain(self, checkout: Checkout, connector: Connector) -> str | None:
+        """The aggregator's id for the buyer. Whenever there can be none, they pay as a guest would."""
+        if checkout.account_created_at is None or connector.cards is None:
+            return None
+        if (customer := await self._find(checkout, connector.name)) is None:
+            reference = fingerprint(checkout.buyer_id, checkout.account_created_at.timestamp())
+            try:
+                provider_customer_id = await connector.cards.create_customer(reference)
+            except ProviderError as error:
+                log.warning("no customer for saved cards", provider=connector.name, reason=error.reason)
+                return None
+            new = Customer(
+                id=self.sources.new_id("cus"),
+                provider=connector.name,
+                provider_customer_id=provider_customer_id,
+                buyer_id=checkout.buyer_id,
+                account_created_at=checkout.account_created_at,
+            )
+            async with self.database.connection() as connection:
+                # It gives way to the buyer's own from another tab, and to another buyer who has this customer.
+                await CUSTOMERS.insert(connection, [new], "ON CONFLICT DO NOTHING")
+            customer = await self._find(checkout, connector.name)
+        return customer.provider_customer_id if customer and not customer.is_erased else None
+
+    async def _find(self, checkout: Checkout, provider: str) -> Customer | None:
+        async with self.database.connection() as connection:
+            found = await CUSTOMERS.select(
+                connection,
+                "WHERE buyer_id = $1 AND account_created_at = $2 AND provider = $3",
+                checkout.buyer_id,
+                checkout.account_created_at,
+                provider,
+            )
+        return found[0] if found else None

@@ -1,0 +1,152 @@
+"""Listing and deleting saved cards. The aggregators are asked each time, as buyers can delete cards there too."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+from msgspec import Struct
+from msgspec.structs import asdict
+
+from ekbaar.cases import queue
+from ekbaar.cases.queue import Case, Closing
+from ekbaar.core.errors import NotFound, Unavailable
+from ekbaar.core.sources import Sources
+from ekbaar.db.pool import Database
+from ekbaar.payments.change import Trouble
+from ekbaar.payments.customers import CUSTOMERS, Customer
+from ekbaar.providers.errors import ProviderError, Rejected
+from ekbaar.providers.interface import Connector, SavedCard
+from ekbaar.providers.jobs import Claim, ProviderJobs, Queue
+from ekbaar.providers.retries import retry_after
+from ekbaar.providers.transport import Endpoint
+
+# If the shop has given one id to two accounts, it is the newer one's.
+_OF_BUYER = """
+    WHERE buyer_id = $1 AND NOT is_erased
+      AND account_created_at = (SELECT max(account_created_at) FROM customers WHERE buyer_id = $1)
+    ORDER BY provider
+"""
+# An erasure never gives up.
+_LAST_RESORT = timedelta(days=1)
+
+
+class SavedCardView(SavedCard, frozen=True, kw_only=True):
+    provider: str
+
+
+class SavedCardList(Struct, frozen=True):
+    items: list[SavedCardView]
+
+
+class CardsUnavailable(Unavailable):
+    code = "provider_unavailable"
+
+    def __init__(self, provider: str, error: ProviderError) -> None:
+        super().__init__(
+            f"{provider} did not answer for its saved cards ({error.reason}).", provider=provider
+        )
+
+
+class SavedCards:
+    def __init__(self, database: Database, sources: Sources, gateways: ProviderJobs[Connector]) -> None:
+        self._database = database
+        self._sources = sources
+        self.vaults = {name: each.cards for name, each in gateways.connectors.items() if each.cards}
+        self.jobs = gateways.for_each_provider("erase cards", Queue("customers"), Endpoint.CARD, self._erase)
+
+    async def of_buyer(self, buyer_id: str) -> SavedCardList:
+        """All of them or a refusal, since part of a list would be taken for the whole."""
+        lists = await asyncio.gather(*map(self._cards_of, await self._customers(buyer_id)))
+        return SavedCardList([card for cards in lists for card in cards])
+
+    async def delete(self, buyer_id: str, card_id: str) -> None:
+        """One aggregator that is down does not keep a card at another from being deleted."""
+        refusal: NotFound | CardsUnavailable = NotFound("saved card", card_id)
+        for customer in await self._customers(buyer_id):
+            try:
+                if any(card.id == card_id for card in await self._cards_of(customer)):
+                    with _asking(customer.provider):
+                        return await self._delete(customer, card_id)
+            except CardsUnavailable as unavailable:
+                refusal = unavailable
+        raise refusal
+
+    async def erase_due(self) -> int:
+        """Do one round of the workers' part. How many customers it tried."""
+        claims = [claim for job in self.jobs for claim in await job.claim(job.concurrency)]
+        await asyncio.gather(*map(self._erase, claims))
+        return len(claims)
+
+    async def _customers(self, buyer_id: str) -> list[Customer]:
+        async with self._database.connection() as connection:
+            customers = await CUSTOMERS.select(connection, _OF_BUYER, buyer_id)
+        return [each for each in customers if each.provider in self.vaults]
+
+    async def _cards_of(self, customer: Customer) -> list[SavedCardView]:
+        with _asking(customer.provider):
+            cards = await self._list(customer)
+        return [SavedCardView(**asdict(card), provider=customer.provider) for card in cards]
+
+    async def _list(self, customer: Customer) -> list[SavedCard]:
+        return await self.vaults[customer.provider].list_cards(customer.provider_customer_id)
+
+    async def _delete(self, customer: Customer, card_id: str) -> None:
+        """A refusal may be of a card that has just gone, by our own call or the buyer's. The list tells."""
+        try:
+            await self.vaults[customer.provider].delete_card(customer.provider_customer_id, card_id)
+        except Rejected:
+            if any(card.id == card_id for card in await self._list(customer)):
+                raise
+
+    async def _erase(self, claim: Claim[Connector]) -> None:
+        async with self._database.connection() as connection:
+            customers = await CUSTOMERS.select(connection, "WHERE id = $1", claim.id)
+        for customer in customers:
+            try:
+                for card in await self._list(customer):
+                    await self._delete(customer, card.id)
+            except ProviderError as error:
+                await self._finish(claim, customer, error)
+            else:
+                await self._finish(claim, customer, None)
+
+    async def _finish(self, claim: Claim[Connector], customer: Customer, error: ProviderError | None) -> None:
+        now, kind = self._sources.now(), Trouble.CALLS_FAILING
+        errors, due_at = 0, None
+        cases: list[Case | Closing] = []
+        if error is None:
+            cases.append(
+                Closing(kind=kind, subject=customer.id, closed_at=now, resolution="They are deleted.")
+            )
+        else:
+            retry = retry_after(error, customer.errors, now, self._sources)
+            errors, due_at = retry.errors, retry.due_at or now + _LAST_RESORT
+            if retry.needs_person:
+                cases.append(
+                    Case(
+                        id=self._sources.new_id("case"),
+                        kind=kind,
+                        subject=customer.id,
+                        summary=f"{customer.provider} will not delete an erased buyer's saved cards. Ask it to.",
+                        theirs={"customer_id": customer.provider_customer_id, "error": str(error)},
+                        opened_at=now,
+                    )
+                )
+        async with self._database.transaction() as connection:
+            await connection.execute(
+                "UPDATE customers SET errors = $3, due_at = $4 WHERE id = $1 AND due_at = $2",
+                customer.id,
+                claim.lease,
+                errors,
+                due_at,
+            )
+            await queue.record(connection, cases)
+
+
+@contextmanager
+def _asking(provider: str) -> Iterator[None]:
+    try:
+        yield
+    except ProviderError as error:
+        raise CardsUnavailable(provider, error) from error

@@ -1,0 +1,61 @@
+"""Razorpay's customers, and the tokens of the cards that they save."""
+
+from msgspec import Struct
+
+from ekbaar.providers.errors import NotEnabled
+from ekbaar.providers.fields import Id, code, id_text, last_four, pick, text
+from ekbaar.providers.interface import SavedCard
+from ekbaar.providers.razorpay.api import Api
+from ekbaar.providers.transport import Endpoint, path_of
+
+_ENDED = ("deactivated", "failed")
+
+
+class _Customer(Struct):
+    id: Id
+
+
+class _Token(Struct):
+    """Mandates and saved UPI ids are tokens too."""
+
+    id: Id
+    method: str
+    status: object = None  # absent from older samples
+    card: object = None
+
+    def to_card(self) -> SavedCard:
+        last4 = pick(self.card, "last4")
+        return SavedCard(
+            id=id_text(self.id),
+            is_usable=self.status in ("active", None),
+            network=code(pick(self.card, "network")),
+            last4=last_four(f"{last4:04}" if isinstance(last4, int) else last4),
+            issuer=text(pick(self.card, "issuer")),
+            type=code(pick(self.card, "type")),
+        )
+
+
+class RazorpayCards:
+    def __init__(self, api: Api) -> None:
+        self._api = api
+
+    async def create_customer(self, reference: str) -> str:
+        """It is given none of the buyer's contacts. Razorpay would give one customer to two buyers who have the
+        same, and it has no call that deletes a customer. No mail can reach the address that stands in for them."""
+        body = {"name": f"Buyer {reference}", "email": f"{reference}@buyers.invalid", "fail_existing": "0"}
+        reply = await self._api.call(Endpoint.ORDER, "POST", "/customers", body)
+        return id_text(reply.read(_Customer).id)
+
+    def customer_of_guest(self, reference: str) -> None:
+        return None
+
+    async def list_cards(self, customer_id: str) -> list[SavedCard]:
+        path = path_of("customers", customer_id, "tokens")
+        try:
+            tokens = await self._api.list_unpaged(Endpoint.CARD, path, _Token)
+        except NotEnabled:
+            return []
+        return [each.to_card() for each in tokens if each.method == "card" and each.status not in _ENDED]
+
+    async def delete_card(self, customer_id: str, card_id: str) -> None:
+        await self._api.call(Endpoint.CARD, "DELETE", path_of("customers", customer_id, "tokens", card_id))

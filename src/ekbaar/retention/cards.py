@@ -1,0 +1,73 @@
+"""Marking an erased buyer's customers, so that a worker deletes their saved cards, and then forgetting them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from ekbaar.core.sources import Sources
+from ekbaar.db.pool import Connection
+from ekbaar.payments.customers import CUSTOMERS, Customer
+from ekbaar.payments.rules.erasing import ERASED
+from ekbaar.providers.interface import CardVault
+
+# An aggregator that has left the settings cannot be asked, and is not waited for.
+_MARK = "UPDATE customers SET is_erased = true, due_at = CASE WHEN provider = ANY($2) THEN $3::timestamptz END WHERE {}"
+_OF_CHECKOUTS = """
+    id = ANY(ARRAY(
+        SELECT customers.id FROM checkouts JOIN customers USING (buyer_id)
+        WHERE checkouts.id = ANY($1) AND buyer_phone <> ''
+          AND (customers.account_created_at = checkouts.account_created_at OR customers.account_created_at IS NULL)
+    ))
+"""
+_CARD_ATTEMPTS = """
+    SELECT id, provider FROM payments
+    WHERE checkout_id = ANY($1) AND method = 'card' AND handover IS NOT NULL AND provider = ANY($2)
+"""
+
+
+@dataclass(frozen=True, slots=True)
+class CardErasing:
+    """Each method that marks customers returns their ids. Marking one again has its cards listed again."""
+
+    sources: Sources
+    vaults: Mapping[str, CardVault]
+
+    async def mark_buyer(self, connection: Connection, buyer_id: str) -> list[str]:
+        return await self._mark(connection, "buyer_id = $1", buyer_id)
+
+    async def mark_buyers_of(self, connection: Connection, checkout_ids: list[str]) -> list[str]:
+        """Before they are taken out of those checkouts."""
+        return await self._mark(connection, _OF_CHECKOUTS, checkout_ids)
+
+    async def mark_guests_of(self, connection: Connection, checkout_ids: list[str]) -> list[str]:
+        """An aggregator's page may have saved a card under the customer that was made up for one attempt."""
+        guests = [
+            Customer(
+                id=f"cus_{attempt_id}",  # so that a second erasure finds the same row
+                provider=provider,
+                provider_customer_id=made_up,
+                buyer_id=ERASED,
+                account_created_at=None,
+            )
+            for attempt_id, provider in await connection.fetch(
+                _CARD_ATTEMPTS, checkout_ids, list(self.vaults)
+            )
+            if (made_up := self.vaults[provider].customer_of_guest(attempt_id))
+        ]
+        await CUSTOMERS.insert(connection, guests, "ON CONFLICT DO NOTHING")
+        return await self._mark(connection, "id = ANY($1)", [each.id for each in guests])
+
+    async def forget(self, connection: Connection, customer_ids: list[str]) -> list[str]:
+        """Those whose cards are gone. Returns the rest."""
+        await connection.execute(
+            "DELETE FROM customers WHERE id = ANY($1) AND (due_at IS NULL OR provider <> ALL($2))",
+            customer_ids,
+            list(self.vaults),
+        )
+        left = await connection.fetch("SELECT id FROM customers WHERE id = ANY($1)", customer_ids)
+        return [row["id"] for row in left]
+
+    async def _mark(self, connection: Connection, condition: str, given: object) -> list[str]:
+        rows = await connection.fetch(
+            f"{_MARK.format(condition)} RETURNING id", given, list(self.vaults), self.sources.now()
+        )
+        return [row["id"] for row in rows]
