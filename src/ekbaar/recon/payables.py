@@ -131,7 +131,7 @@ class Payables:
         )
         owed_paise = payable.balance_paise - self._paid_paise.get(provider, 0)
         if amount_paise > 0:
-            return amount_paise <= -(owed_paise + unbooked)
+            return amount_paise <= -(owed_paise + int(unbooked))
         # Credits are for their own purpose, so a provider that holds some may still collect its other fees.
         room_paise: int = owed_paise + min(unbooked, unbooked_by_then - booked_since) + in_advance
         return -amount_paise <= room_paise or -amount_paise <= room_paise + await self._to_come(provider, day)
