@@ -71,6 +71,7 @@ class Cashfree:
 
     def __init__(self, stage: Stage, account: Account) -> None:
         self._state = State(stage)
+        self._state.cycle.announce_failure = partial(settlements.announce_failure, self._state)
         self.payouts = CashfreePayouts(stage, self._state.quirks)
         self._credentials = account.key_id, account.key_secret
         self.postage = events.postage(account.webhook_secret)
