@@ -130,7 +130,7 @@ class Rails:
         provider = transfer.payer.provider
         transfer.fee = self._payout_fee(provider)
         self.add_funds(provider, -transfer.cost_paise)
-        status = self._account(transfer.payee.account_number).status
+        status = self.account(transfer.payee.account_number).status
         if without_funds == "queue":
             self._move(transfer, "pending", LOW_BALANCE)
         elif without_funds == "fail":
@@ -172,7 +172,7 @@ class Rails:
 
     def drop_penny(self, payer: Payer, account_number: str, name: str) -> PennyDrop:
         """The account is in the name given, unless told otherwise. There is no fee if no rupee is sent."""
-        account = self._account(account_number)
+        account = self.account(account_number)
         if account.status == "invalid" or account.status == "no_verdict":
             return PennyDrop(account.status, account.slow)
         utr = self._ids.utr()
@@ -227,7 +227,7 @@ class Rails:
     def _post(self, payer: Payer, paise: int, narration: str) -> None:
         self._bank.post(payer.account, self._sources.now(), paise, narration)
 
-    def _account(self, number: str) -> PayeeAccount:
+    def account(self, number: str) -> PayeeAccount:
         return self._accounts.get(number) or PayeeAccount(number)
 
     def _payout_fee(self, provider: str) -> Fee:
