@@ -9,6 +9,7 @@ from ekbaar.approvals.hand_journals import HandJournals
 from ekbaar.approvals.requests import AnyAction
 from ekbaar.core.fields import masked, tidied
 from ekbaar.core.money import format_paise
+from ekbaar.core.settings import Settings
 from ekbaar.db.pool import Connection
 from ekbaar.ledger.journals import Journal
 from ekbaar.moving_in.opening import MovingIn
@@ -19,7 +20,7 @@ from ekbaar.payments.seller_orders import SellerOrders
 from ekbaar.payouts.bank_accounts import BankAccountRequest, BankAccounts
 from ekbaar.payouts.payouts import Payouts
 from ekbaar.payouts.records import BANK_ACCOUNTS
-from ekbaar.recon.bank_rules import BANK_RULES, BankRule
+from ekbaar.recon.bank_rules import BankRule, add_rule
 from ekbaar.recon.by_hand import ByHand
 from ekbaar.recovery.desk import Recovering
 from ekbaar.sellers.directory import Sellers, save_sellers
@@ -126,7 +127,7 @@ class Actions:
             case requests.MatchBankLine():
                 return Done(*await self.recon.match(connection, action.bank_line, action.to))
             case requests.NewBankRule():
-                return await _add_rule(connection, approval_id, action)
+                return await _add_rule(connection, self.recon.settings, approval_id, action)
             case requests.Opening():
                 return Done(*await self.moving_in.book(connection, action.file_id, action.day))
             case _:
@@ -172,13 +173,16 @@ class Actions:
         )
 
 
-async def _add_rule(connection: Connection, approval_id: str, action: requests.NewBankRule) -> Done:
+async def _add_rule(
+    connection: Connection, settings: Settings, approval_id: str, action: requests.NewBankRule
+) -> Done:
     """The rule takes its approval's id."""
     terms = {name: getattr(action, name) for name in BankRule.__struct_fields__ if name != "id"}
-    await BANK_RULES.insert(connection, [BankRule(id=approval_id, **terms)])
+    await add_rule(connection, settings, BankRule(id=approval_id, **terms))
+    account = f"{action.account}:{action.provider}" if action.provider else action.account
     gst = f", less GST at {action.gst_bps / 100:g}%" if action.gst_bps else ""
     return Done(
         f"From now on, book each unexplained {action.direction} of up to {format_paise(action.max_paise)} "
-        f'whose narration has "{action.contains}" to {action.account}{gst}.',
+        f'whose narration has "{action.contains}" to {account}{gst}.',
         result_id=approval_id,
     )

@@ -154,7 +154,10 @@ ASKS = {
     "match": Ask(
         "Match a bank line",
         "For a line in suspense that you know to be a certain batch, payout or journal.",
-        [Input("bank_line", "Bank line"), Input("to", "Batch, payout or cause of a journal")],
+        [
+            Input("bank_line", "Bank line"),
+            Input("to", "Batch, payout, provider's payable or cause of a journal"),
+        ],
     ),
     "bank_rule": Ask(
         "Add a rule for bank lines",
@@ -164,6 +167,7 @@ ASKS = {
             Input("direction", "Direction", "choice", choices=("debit", "credit")),
             Input("max_paise", "Up to", "rupees"),
             Input("account", "Book it to", "choice", choices=get_args(RuleAccount)),
+            Input("provider", "For provider payable, whose", is_optional=True),
             Input("gst_bps", "GST inside the amount", "percent", is_optional=True),
         ],
     ),

@@ -90,11 +90,11 @@ def _arrival(label: str, through: date | None, day: date) -> Item:
 
 
 async def _settlements(reading: Reading, day: date) -> AsyncIterator[Item]:
-    for provider, count, gross, fees, gst, sent, received in await reading.connection.fetch(
+    for provider, count, gross, fees, gst, billed, sent, received in await reading.connection.fetch(
         """
         SELECT provider, count(*), sum(gross_paise)::bigint, sum(fee_paise + own_fee_paise)::bigint,
-               sum(gst_paise + own_gst_paise)::bigint, sum(coalesce(stated_paise, net_paise))::bigint,
-               sum(received_paise)::bigint
+               sum(gst_paise + own_gst_paise)::bigint, sum(billed_paise)::bigint,
+               sum(coalesce(stated_paise, net_paise))::bigint, sum(received_paise)::bigint
         FROM batches WHERE settled_on = $1 AND NOT (is_reversed OR is_history) GROUP BY provider ORDER BY provider
         """,
         day,
@@ -103,7 +103,9 @@ async def _settlements(reading: Reading, day: date) -> AsyncIterator[Item]:
         yield Item(section, "Payments, less refunds and chargebacks", paise=gross)
         yield Item(section, "Fees", paise=-fees)
         yield Item(section, "GST on fees", paise=-gst)
-        if unexplained := sent - (gross - fees - gst):
+        if billed:
+            yield Item(section, "Billed separately", paise=billed)
+        if unexplained := sent - (gross - fees - gst + billed):
             yield Item(section, "Not explained by its lines", paise=unexplained, needs_attention=True)
         yield Item(section, "Sent", count, sent, f"The bank has {format_paise(received)}")
 
