@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from datetime import date, datetime
 
+from ekbaar.approvals.escrow_limit import require_own_money
 from ekbaar.approvals.requests import Adjustment, TaxDeposit, TopUp, Withdrawal, kind_of
 from ekbaar.cases import queue
 from ekbaar.core.clock import day_of, start_of_day
@@ -55,6 +56,7 @@ class HandJournals:
             recorded_at=now,
             lines=netted(lines),
         )
+        await require_own_money(connection, self.settings, journal)
         await post(connection, [journal])
         sentences = [summary, f"Dated {action.day}." if action.day else "", utr and f"UTR {utr}."]
         return " ".join(filter(None, sentences)), journal

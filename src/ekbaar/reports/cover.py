@@ -1,12 +1,15 @@
 """Whether the bank and what the aggregators owe us cover what we owe sellers, buyers and the government."""
 
+import msgspec
 from msgspec import Struct
 
 from ekbaar.core.settings import Settings
 from ekbaar.db.pool import Connection
 from ekbaar.ledger import accounts
-from ekbaar.ledger.accounts import Nature, family_of, nature_of
+from ekbaar.ledger.accounts import Nature, nature_of
+from ekbaar.reports.escrow import Escrow, read_escrow
 from ekbaar.reports.ledger_side import CACHE, tie_to_balance
+from ekbaar.reports.owed import OWED, Balances, Holding, balances_in
 from ekbaar.reports.shape import Column, Parts, Reading, Report, Tie, amounts
 
 _HAVE = {
@@ -15,38 +18,6 @@ _HAVE = {
     "provider_receivable": "Captured, and not yet settled",
     "opening_receivable": "Due from before moving in",
 }
-# Each counts only while it is a credit. Tax that was overpaid, say, will not pay a seller.
-_OWED = {
-    "payout_in_transit": "Payouts on their way",
-    accounts.BUYER_PAYABLE: "Buyers",
-    "gst_payable": "GST",
-    "tcs_payable": "TCS",
-    accounts.TDS_PAYABLE: "TDS",
-    "provider_payable": "Providers' fees",
-    accounts.SUSPENSE: "Not yet explained",
-    accounts.GST_INPUT: "GST credit",
-}
-
-# A seller's debt is set against that seller's held money, and never against another's.
-_SELLERS = f"""
-    SELECT coalesce(sum(owed - due), 0)::bigint, coalesce(sum(due), 0)::bigint, coalesce(sum(debt), 0)::bigint,
-           count(*) FILTER (WHERE debt > 0)
-    FROM (
-        SELECT greatest(-sum(amount_paise), 0) AS owed, greatest(sum(amount_paise), 0) AS debt,
-               greatest(least(-sum(amount_paise), -sum(amount_paise * (account ^@ 'seller_payable:')::int)), 0) AS due
-        FROM {CACHE} AS cache WHERE account ^@ 'seller_' GROUP BY split_part(account, ':', 2)
-    ) AS each_seller
-"""
-_OTHERS = f"""
-    SELECT regexp_replace(account, '^(payout_in_transit):.*', '\\1'), sum(amount_paise)::bigint
-    FROM {CACHE} AS cache WHERE NOT account ^@ 'seller_' GROUP BY 1 HAVING sum(amount_paise) <> 0 ORDER BY 1
-"""
-
-
-class Holding(Struct, frozen=True):
-    label: str
-    account: str
-    paise: int
 
 
 class Cover(Struct, frozen=True, kw_only=True):
@@ -59,6 +30,7 @@ class Cover(Struct, frozen=True, kw_only=True):
     paying_account_paise: int
     sellers_in_debt: int
     sellers_debt_paise: int
+    escrow: Escrow | None
 
     @property
     def have_paise(self) -> int:
@@ -80,39 +52,29 @@ class Cover(Struct, frozen=True, kw_only=True):
 
 
 async def read_cover(connection: Connection, settings: Settings) -> Cover:
-    """From balances alone. The connection must be a snapshot."""
-    ((held_paise, payable_paise, debt_paise, in_debt),) = await connection.fetch(_SELLERS)
-    debits = {row[0]: row[1] for row in await connection.fetch(_OTHERS)}
-
-    def holdings(labels: dict[str, str], sign: int) -> list[Holding]:
-        return [
-            Holding(label, account, sign * paise)
-            for family, label in labels.items()
-            for account, paise in debits.items()
-            if family_of(account) == family
-        ]
-
-    owe = [
-        Holding("Sellers, once released", "seller_held", held_paise),
-        Holding("Sellers, payable now", "seller_payable", payable_paise),
-        *holdings(_OWED, -1),
+    """The connection must be a snapshot."""
+    balances = msgspec.json.decode(await connection.fetchval(f"SELECT {balances_in(CACHE)}"), type=Balances)
+    debits = balances.debits
+    not_counted = [
+        Holding("Sellers who owe us", "seller_payable", balances.debt_paise),
+        *balances.holdings(OWED, 1),
     ]
-    not_counted = [Holding("Sellers who owe us", "seller_payable", debt_paise), *holdings(_OWED, 1)]
     paying = accounts.bank(settings.paying_account)
     return Cover(
-        have=holdings(_HAVE, 1),
-        owe=[each for each in owe if each.paise > 0],
+        have=balances.holdings(_HAVE, 1),
+        owe=balances.owed(),
         not_counted=[each for each in not_counted if each.paise > 0],
         own_paise=-sum(
             paise
             for account, paise in debits.items()
             if nature_of(account) not in (Nature.ASSET, Nature.LIABILITY)
         ),
-        payable_paise=payable_paise,
+        payable_paise=balances.payable_paise,
         paying_account=paying,
         paying_account_paise=debits.get(paying, 0),
-        sellers_in_debt=in_debt,
-        sellers_debt_paise=debt_paise,
+        sellers_in_debt=balances.sellers_in_debt,
+        sellers_debt_paise=balances.debt_paise,
+        escrow=await read_escrow(connection, settings, balances) if settings.escrow_account else None,
     )
 
 
@@ -136,6 +98,15 @@ async def _read(reading: Reading) -> Parts:
         "Left after paying all that is payable" if cover.after_payouts_paise >= 0 else "SHORT for payouts"
     )
     yield "Cover", funded, cover.paying_account, cover.after_payouts_paise
+    if escrow := cover.escrow:
+        yield "Escrow", "In it", escrow.account, escrow.balance_paise
+        yield "Escrow", "Less all that we owe", None, -escrow.owed_paise
+        yield "Escrow", "Add others' share of unsettled sales", None, escrow.coming_paise
+        if cover.paying_account != escrow.account:
+            yield "Escrow", "Add what is ready for payouts", cover.paying_account, escrow.passed_on_paise
+        if escrow.spare_paise < 0:
+            yield "Escrow", "SHORT in the escrow", escrow.account, escrow.spare_paise
+        yield "Escrow", "Our own, to withdraw", escrow.account, escrow.own_paise
     for each in cover.not_counted:
         yield "Not counted", each.label, each.account, each.paise
 

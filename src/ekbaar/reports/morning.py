@@ -207,6 +207,9 @@ async def _cover(reading: Reading) -> AsyncIterator[Item]:
         (f"Left in {cover.paying_account} after paying all that is payable", cover.after_payouts_paise),
     ):
         yield Item("Cover", label, paise=paise, needs_attention=paise < 0)
+    if escrow := cover.escrow:
+        label = "Our own in the escrow" if escrow.spare_paise >= 0 else "The escrow is short"
+        yield Item("Cover", label, paise=escrow.spare_paise, needs_attention=escrow.spare_paise < 0)
     if cover.sellers_in_debt:
         yield Item("Cover", "Sellers who owe us", cover.sellers_in_debt, cover.sellers_debt_paise)
 

@@ -1,0 +1,85 @@
+"""Refusing a journal that would take other people's money out of the escrow."""
+
+from ekbaar.core.errors import Conflict
+from ekbaar.core.money import format_paise
+from ekbaar.core.settings import Settings
+from ekbaar.db.pool import Connection, take_turn
+from ekbaar.ledger import accounts
+from ekbaar.ledger.journals import Journal, Line
+from ekbaar.reports.escrow import before_and_after, guarded_accounts
+
+
+class BeyondOwnMoney(Conflict):
+    code = "beyond_own_money"
+
+    def __init__(self, account: str, taken_paise: int, own_paise: int) -> None:
+        super().__init__(
+            f"This takes {format_paise(taken_paise)} of what the escrow holds, and only {format_paise(own_paise)} "
+            f"in {account} is the marketplace's own. See the cover report. If it has left the bank, put it back.",
+            own_paise=own_paise,
+        )
+
+
+async def require_own_money(connection: Connection, settings: Settings, journal: Journal) -> None:
+    """By what the journal does, whatever its kind. One that leaves the escrow no shorter is always allowed."""
+    guarded = guarded_accounts(settings)
+    leaving = [line for line in journal.lines if line.account in guarded and line.amount_paise < 0]
+    if not leaving:
+        if guarded and _explains_as_ours(journal, guarded):
+            await _require_not_short(connection, settings, journal)
+        return
+    await take_turn(connection, "escrow")
+    # Rounding a challan costs a few rupees, and must not keep tax from being paid.
+    rounding = [
+        line for line in journal.lines if journal.kind == "tax_deposit" and line.account == accounts.ROUNDING
+    ]
+    lines = [*journal.lines, *(Line(leaving[0].account, line.amount_paise) for line in rounding)]
+    before, after = await before_and_after(connection, settings, lines)
+
+    seen_paise = sum([await _seen_paise(connection, line, journal.reference) for line in leaving])
+    taken_paise, own_paise = before.spare_paise - after.spare_paise, max(before.spare_paise + seen_paise, 0)
+    if taken_paise > own_paise:
+        raise BeyondOwnMoney(before.account, taken_paise, own_paise)
+
+
+def _explains_as_ours(journal: Journal, guarded: set[str]) -> bool:
+    debited = {line.account for line in journal.lines if line.amount_paise > 0} - guarded
+    return any(accounts.family_of(each) in (accounts.MAIN_BOOKS, "bank") for each in debited) and any(
+        line.account == accounts.SUSPENSE and line.amount_paise < 0 for line in journal.lines
+    )
+
+
+async def _require_not_short(connection: Connection, settings: Settings, journal: Journal) -> None:
+    """The money has left already, and is in suspense. To call it a withdrawal would hide that it was not ours."""
+    is_from_escrow = await connection.fetchval(
+        """
+        SELECT EXISTS (
+            SELECT FROM bank_lines WHERE outcome = 'suspense' AND 'bank:' || account = ANY($1) AND amount_paise < 0
+        )
+        """,
+        list(guarded_accounts(settings)),
+    )
+    if is_from_escrow:
+        await take_turn(connection, "escrow")
+        _, after = await before_and_after(connection, settings, journal.lines)
+        if after.spare_paise < 0:
+            taken_paise = -sum(
+                line.amount_paise for line in journal.lines if line.account == accounts.SUSPENSE
+            )
+            raise BeyondOwnMoney(after.account, taken_paise, max(after.spare_paise + taken_paise, 0))
+
+
+async def _seen_paise(connection: Connection, line: Line, utr: str | None) -> int:
+    """A debit that the statement showed first is off the balance already, until it is matched with its journal."""
+    is_in_suspense = await connection.fetchval(
+        """
+        SELECT EXISTS (
+            SELECT FROM bank_lines
+            WHERE outcome = 'suspense' AND 'bank:' || account = $1 AND amount_paise = $2 AND $3 = ANY(tokens)
+        ) AND NOT EXISTS (SELECT FROM bank_items WHERE cleared_on IS NULL AND 'bank:' || account = $1 AND reference = $3)
+        """,
+        line.account,
+        line.amount_paise,
+        utr,
+    )
+    return -line.amount_paise if is_in_suspense else 0
