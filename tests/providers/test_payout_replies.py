@@ -256,3 +256,106 @@ async def test_no_kept_webhook_holds_an_account_number(razorpay, body):
     secret = SAMPLE_PAYOUT_ACCOUNTS["razorpay"]["webhook_secrets"][0].encode()
     headers = {"x-razorpay-signature": hmac.digest(secret, body, "sha256").hex()}
     assert NUMBER.encode() not in razorpay.open_webhook(headers, body).body
+
+
+@pytest.mark.parametrize(
+    "status_code",
+    [
+        "INVALID_BENE_ACCOUNT_OR_IFSC",
+        "BENE_BLACKLISTED",
+        "BANK_ACCOUNT_INVALID",
+        "BANK_IFSC_INVALID",
+        "BENE_NOT_EXIST",
+        "BENE_NAME_DIFFERS",
+    ],
+)
+async def test_cashfree_has_many_words_for_an_account_that_must_not_be_paid_again(connect, status_code):
+    report = connect("cashfree").read_webhook(cashfree_event(status="FAILED", status_code=status_code))
+    assert report.fault is PayoutFault.ACCOUNT
+
+
+async def test_a_transfer_that_awaits_validation_is_no_surprise(connect):
+    report = connect("cashfree").read_webhook(cashfree_event(status="VALIDATION_PENDING"))
+    assert (report.state, report.surprises) == (PayoutState.PENDING, ())
+
+
+@pytest.mark.parametrize(
+    ("name", "event", "fees"),
+    [
+        ("cashfree", cashfree_event(status="SUCCESS"), (None, None)),
+        ("cashfree", cashfree_event(status="SUCCESS", transfer_service_charge=3), (3_00, None)),
+        (
+            "cashfree",
+            cashfree_event(status="SUCCESS", transfer_service_charge=0, transfer_service_tax=0),
+            (0, 0),
+        ),
+        ("razorpay", razorpay_event(status="processed", fees=None, tax=None), (None, None)),
+        ("razorpay", razorpay_event(status="processed", fees=0, tax=0, fee_type=""), (None, None)),
+        ("razorpay", razorpay_event(status="processed", fees=0, tax=0, fee_type="free_payout"), (0, 0)),
+    ],
+)
+async def test_a_fee_that_an_event_leaves_out_is_unknown_and_not_nothing(connect, name, event, fees):
+    report = connect(name).read_webhook(event)
+    assert (report.fee_paise, report.fee_gst_paise) == fees
+
+
+async def test_the_payout_that_collects_fees_is_not_taken_for_a_stranger(connect):
+    event = razorpay_event("payout.processed", status="processed", purpose="rzp_fees", reference_id=None)
+    assert connect("razorpay").read_webhook(event) is None
+
+
+@pytest.mark.parametrize(
+    ("listed", "status", "setting", "is_later"),
+    [
+        ("current_account", 200, None, True),
+        ("razorpayx_lite", 200, None, False),
+        ("current_account", 403, None, False),
+        ("razorpayx_lite", 403, "current", True),
+    ],
+)
+async def test_the_type_of_our_own_account_says_how_fees_are_billed(
+    connect, stub, listed, status, setting, is_later
+):
+    other = {"account_number": "77", "account_type": "current_account", "bank_name": None}
+    stub.on(
+        "GET /v1/banking_balances",
+        {"items": [other, {"account_number": "88", "account_type": listed}]},
+        status,
+    )
+    assert await connect("razorpay", account_number="88", account_type=setting).bills_fees_later() is is_later
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        b"",
+        {},
+        {"items": None},
+        {"items": [{}]},
+        {"items": [{"id": "pout_1", "amount": 1, "currency": "INR", "status": "processed"}]},
+    ],
+)
+@pytest.mark.parametrize(
+    ("name", "route"), [("razorpay", "GET /v1/payouts"), ("cashfree", "GET /payout/transfers")]
+)
+@pytest.mark.parametrize("status", [200, 404])
+async def test_an_unreadable_look_up_never_means_that_there_is_no_payout(
+    connect, stub, name, route, reply, status
+):
+    stub.on(route, reply, status)
+    with pytest.raises(OutcomeUnknown):
+        await connect(name).check_payout(REFERENCE, None)
+
+
+@pytest.mark.parametrize(("field", "verdict"), [("results", "active"), ("validation_results", "valid")])
+async def test_razorpay_has_two_ways_to_say_that_an_account_is_good(connect, stub, field, verdict):
+    found = {"account_status": verdict, "registered_name": "SHREE AND SONS"}
+    stub.on("GET /v1/fund_accounts/validations/fav_1", {"id": "fav_1", "status": "completed", field: found})
+    report = await connect("razorpay").check_penny_drop("fav_1")
+    assert (report.finding, report.name_at_bank) == (Finding.VALID, "SHREE AND SONS")
+
+
+async def test_our_own_empty_wallet_is_a_refusal_and_says_nothing_of_the_account(connect, stub):
+    stub.on(PENNY_DROP, {"type": "validation_error", "code": "insufficient_balance"}, 422)
+    with pytest.raises(Rejected, match="insufficient_balance"):
+        await connect("cashfree").drop_penny(DESTINATION, "")

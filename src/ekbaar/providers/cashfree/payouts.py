@@ -30,6 +30,8 @@ from ekbaar.providers.transport import Budget, Endpoint
 from ekbaar.providers.webhooks import read_by_type, without_account_numbers
 
 _MAX_IMPS_PAISE = 5_00_000_00
+# Its reply waits for the payee's bank, and one that we do not wait for costs another drop.
+_PENNY_DROP_SECONDS = 20
 _UNUSED_EVENTS = {"CREDIT_CONFIRMATION", "LOW_BALANCE_ALERT", "WEBHOOK"}  # the last is a dashboard test
 _UNUSED_FAMILIES = ("BENEFICIARY_", "BULK_TRANSFER_", "CASHGRAM_")
 
@@ -49,12 +51,14 @@ class CashfreePayouts:
             )
         # Cashfree sells penny drops under keys of their own.
         self.drops_pennies = settings.verification_key_id is not None
-        keys = {"key_id": settings.verification_key_id, "key_secret": settings.verification_key_secret}
+        own: dict[str, object] = {}
+        if self.drops_pennies:
+            own = {"key_id": settings.verification_key_id, "key_secret": settings.verification_key_secret}
+        if "timeout_seconds" not in settings.model_fields_set:
+            own["timeout_seconds"] = _PENNY_DROP_SECONDS
         self.max_imps_paise = settings.max_imps_paise or _MAX_IMPS_PAISE
         self._api = Api(settings, session, budget, PAYOUTS)
-        self._verification = Api(
-            settings.model_copy(update=keys if self.drops_pennies else {}), session, budget, VERIFICATION
-        )
+        self._verification = Api(settings.model_copy(update=own), session, budget, VERIFICATION)
         self._balance = Balance(settings, session, budget)
         # Webhooks are signed with the oldest active client secret of Payouts, and never the gateway's.
         secrets = [settings.key_secret, *settings.webhook_secrets]
@@ -100,6 +104,8 @@ class CashfreePayouts:
         try:
             reply = await self._verification.call(Endpoint.PENNY_DROP, "POST", "/bank-account/sync", body)
         except (Unprocessable, Repeated) as refusal:
+            if refusal.reason == "insufficient_balance":
+                raise  # It is ours that is low, so this must not use up the account's drops.
             finding = Finding.INVALID if refusal.reason == "fraud_account" else Finding.NO_VERDICT
             return PennyDropReport(id=None, finding=finding, reason=refusal.reason)
         return reply.read(Verification).to_report()

@@ -33,7 +33,7 @@ _FAULTS = {
     "insufficient_funds": PayoutFault.BALANCE,
     "low_balance": PayoutFault.BALANCE,
 }
-_FINDINGS = {"active": Finding.VALID, "invalid": Finding.INVALID}
+_FINDINGS = {"active": Finding.VALID, "valid": Finding.VALID, "invalid": Finding.INVALID}
 _BY_CONSEQUENCE = (PayoutState.PAID, PayoutState.PENDING, PayoutState.FAILED)
 
 
@@ -61,6 +61,7 @@ class Payout(Struct, frozen=True):
     utr: object = None
     fees: Paise | None = None  # with the tax inside
     tax: Paise | None = None
+    fee_type: object = None
     status_details: object = None
 
     @property

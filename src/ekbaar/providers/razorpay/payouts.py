@@ -217,5 +217,8 @@ def _read_payload(kind: str, payload: object) -> PayoutReport | None:
         return None
     if kind.startswith("payout."):
         payout = convert(pick(payload, "payout", "entity"), Payout)
+        # An event can show no fees where a later one shows some, and they may arrive in either order.
+        if payout.fees == 0 and payout.fee_type != "free_payout":
+            payout = replace(payout, fees=None)
         return None if payout.collects_fees else payout.to_report()
     raise Unreadable(f"unknown event type {kind}")
