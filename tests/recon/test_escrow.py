@@ -110,7 +110,7 @@ async def test_a_withdrawal_that_nobody_asked_for_is_a_case_that_only_our_own_mo
 
 
 async def test_a_short_escrow_still_pays_what_it_owes(settled):
-    finance, market = settled
+    _, market = settled
     lines = [
         {"account": "promotions", "debit_paise": 500_40},
         {"account": "tds_payable", "credit_paise": 500_40},

@@ -76,7 +76,9 @@ async def _seen_paise(connection: Connection, line: Line, utr: str | None) -> in
         SELECT EXISTS (
             SELECT FROM bank_lines
             WHERE outcome = 'suspense' AND 'bank:' || account = $1 AND amount_paise = $2 AND $3 = ANY(tokens)
-        ) AND NOT EXISTS (SELECT FROM bank_items WHERE cleared_on IS NULL AND 'bank:' || account = $1 AND reference = $3)
+        ) AND NOT EXISTS (
+            SELECT FROM bank_items WHERE cleared_on IS NULL AND 'bank:' || account = $1 AND reference = $3
+        )
         """,
         line.account,
         line.amount_paise,
