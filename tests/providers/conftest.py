@@ -4,6 +4,7 @@ from aiohttp.test_utils import RawTestServer
 
 from ekbaar.core.settings import ProviderSettings
 from ekbaar.providers.registry import build_connector
+from tests.providers.outside import install_example
 from tests.providers.stub import KEY_ID, KEY_SECRET, WEBHOOK_SECRET, OpenBudget, Stub
 
 
@@ -48,3 +49,13 @@ def razorpay(connect):
 @pytest.fixture
 def cashfree(connect):
     return connect("cashfree")
+
+
+@pytest.fixture(scope="session")
+def example_site(tmp_path_factory):
+    return install_example(tmp_path_factory.mktemp("example"))
+
+
+@pytest.fixture
+def installed(example_site, monkeypatch):
+    monkeypatch.syspath_prepend(example_site)

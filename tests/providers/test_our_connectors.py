@@ -2,16 +2,18 @@
 
 from ekbaar.contract.disputes import DisputeContract
 from ekbaar.contract.gateway import GatewayContract
-from ekbaar.contract.payouts import PayoutContract
+from ekbaar.contract.payouts import PayoutContract, PennyDropContract
 from tests.providers.stand_ins import GatewayTwin, PayoutTwin
 
 
 class _Gateway(GatewayContract, DisputeContract):
+    upi_disabled = False
+
     def open_stand_in(self, clock, webhook_url):
-        return GatewayTwin.running(self.name, clock, webhook_url)
+        return GatewayTwin.running(self.name, clock, webhook_url, upi_disabled=self.upi_disabled)
 
 
-class _Payouts(PayoutContract):
+class _Payouts(PayoutContract, PennyDropContract):
     def open_stand_in(self, clock, webhook_url):
         return PayoutTwin.running(self.name, clock, webhook_url)
 
@@ -22,6 +24,14 @@ class TestRazorpay(_Gateway):
 
 class TestCashfree(_Gateway):
     name = "cashfree"
+
+
+class TestOrdinaryRazorpay(TestRazorpay):
+    upi_disabled = True
+
+
+class TestOrdinaryCashfree(TestCashfree):
+    upi_disabled = True
 
 
 class TestRazorpayX(_Payouts):

@@ -49,7 +49,7 @@ class GatewayContract(WithShop[GatewayStandIn]):
         self, shop: AnyShop, method: Method
     ) -> None:
         handover = await shop.offer(method)
-        assert handover.kind != "upi" or method in (Method.UPI_INTENT, Method.UPI_QR)
+        assert handover.kind != "upi" or method.is_upi
         assert handover.kind != "script" or shop.connector.handover_script
         assert ChargeState.CAPTURED not in _states(await shop.check())
 

@@ -53,7 +53,8 @@ class Payer:
         return await self.connector.register(self.account_id, _destination(name, number))
 
     async def verify(self, name: str = "Asha Rao") -> PennyDropReport:
-        report = await self.connector.drop_penny(_destination(name), await self.register(name))
+        payee_id = await self.register(name) if self.connector.drop_needs_payee else ""
+        report = await self.connector.drop_penny(_destination(name), payee_id)
         if report.finding is Finding.PENDING and report.id is not None:
             await self.stand_in.catch_up()
             return await self.connector.check_penny_drop(report.id)
@@ -76,7 +77,7 @@ class Payer:
         return self.wiring.read_webhooks(self.connector)
 
 
-class PayoutContract:
+class WithPayer:
     pytestmark = pytest.mark.asyncio
     name: ClassVar[str]  # of the entry point
 
@@ -92,6 +93,8 @@ class PayoutContract:
         ):
             yield Payer(wiring, stand_in)
 
+
+class PayoutContract(WithPayer):
     # Payees
 
     @pytest.mark.parametrize(
@@ -105,8 +108,9 @@ class PayoutContract:
             "Café " * 30 + "X",
         ],
     )
-    async def test_any_name_can_be_registered_and_verified(self, payer: Payer, name: str) -> None:
-        assert (await payer.verify(name)).finding is Finding.VALID
+    async def test_any_name_can_be_verified_and_registered(self, payer: Payer, name: str) -> None:
+        assert not payer.connector.drops_pennies or (await payer.verify(name)).finding is Finding.VALID
+        assert await payer.register(name)
         assert await payer.stand_in.transfers() == []
 
     async def test_registering_again_gives_the_same_payee(self, payer: Payer) -> None:
@@ -127,22 +131,6 @@ class PayoutContract:
         except Rejected:
             second = None
         assert second != first
-
-    @pytest.mark.parametrize(
-        ("status", "name_at_bank", "found"),
-        [
-            ("valid", "SOMEONE ELSE", (Finding.VALID, "SOMEONE ELSE")),
-            ("valid", "", (Finding.VALID, None)),
-            ("invalid", "", (Finding.INVALID, None)),
-            ("no_verdict", "", (Finding.NO_VERDICT, None)),
-        ],
-    )
-    async def test_a_penny_drop_says_what_the_bank_said(
-        self, payer: Payer, status: AccountStatus, name_at_bank: str, found: tuple[Finding, str | None]
-    ) -> None:
-        await payer.stand_in.set_account(_NUMBER, status, name_at_bank)
-        report = await payer.verify()
-        assert (report.finding, report.name_at_bank) == found
 
     # Payouts
 
@@ -287,3 +275,23 @@ class PayoutContract:
             payer.connect(key_secret="another", webhook_secrets=["another"]).open_webhook(headers, body)
         with pytest.raises(BadSignature):
             payer.connector.open_webhook(headers, body.replace(b"034", b"934"))
+
+
+class PennyDropContract(WithPayer):
+    """For a connector that `drops_pennies`."""
+
+    @pytest.mark.parametrize(
+        ("status", "name_at_bank", "found"),
+        [
+            ("valid", "SOMEONE ELSE", (Finding.VALID, "SOMEONE ELSE")),
+            ("valid", "", (Finding.VALID, None)),
+            ("invalid", "", (Finding.INVALID, None)),
+            ("no_verdict", "", (Finding.NO_VERDICT, None)),
+        ],
+    )
+    async def test_a_penny_drop_says_what_the_bank_said(
+        self, payer: Payer, status: AccountStatus, name_at_bank: str, found: tuple[Finding, str | None]
+    ) -> None:
+        await payer.stand_in.set_account(_NUMBER, status, name_at_bank)
+        report = await payer.verify()
+        assert (report.finding, report.name_at_bank) == found

@@ -7,6 +7,7 @@ from typing import ClassVar, Generic, TypeVar
 
 import pytest
 import pytest_asyncio
+from msgspec.structs import replace
 
 from ekbaar.contract.stand_ins import GatewayStandIn
 from ekbaar.contract.wiring import Wiring, wired
@@ -14,6 +15,7 @@ from ekbaar.core.clock import Clock
 from ekbaar.core.methods import Method
 from ekbaar.core.settings import GatewaySettings
 from ekbaar.core.sources import Sources
+from ekbaar.providers.errors import BadCredentials, NotEnabled
 from ekbaar.providers.interface import Attempt, Connector, Handover, RefundReport, Report
 from ekbaar.providers.registry import GATEWAYS, build_connector
 
@@ -60,7 +62,15 @@ class Shop(Generic[S]):
         attempt = self.attempt(method)
         order = await self.connector.create_order(attempt)
         self.order_id = order.id
-        return await self.connector.create_handover(attempt, order)
+        try:
+            return await self.connector.create_handover(attempt, order)
+        except (NotEnabled, BadCredentials):
+            if attempt.is_hosted:
+                raise
+        handover = await self.connector.create_handover(replace(attempt, hosts_upi=True), order)
+        if handover.kind == "upi":
+            raise AssertionError("An attempt with `hosts_upi` must be paid on the hosted page.")
+        return handover
 
     async def sell(self, method: Method | None = None) -> str:
         """The charge's id."""

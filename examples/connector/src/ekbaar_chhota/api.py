@@ -1,0 +1,53 @@
+"""Chhota's HTTP manners: every call is a POST of JSON, and a refusal is a 400 with a code."""
+
+import hmac
+import json
+from collections.abc import Mapping
+from typing import TypeVar
+
+import aiohttp
+from msgspec import Struct
+from pydantic import BaseModel
+
+from ekbaar.core.settings import ProviderSettings
+from ekbaar.providers.errors import Rejected
+from ekbaar.providers.interface import Envelope
+from ekbaar.providers.transport import Budget, Endpoint, Transport
+from ekbaar.providers.webhooks import require_signature
+
+T = TypeVar("T")
+
+_LIVE_URL = "https://api.chhota.example"
+
+
+class Options(BaseModel):
+    merchant_id: str
+
+
+class _Refusal(Struct):
+    error: str
+
+
+class Api:
+    def __init__(self, settings: ProviderSettings, session: aiohttp.ClientSession, budget: Budget) -> None:
+        self.base_url = settings.base_url or _LIVE_URL
+        self._transport = Transport(session, self.base_url, settings.timeout_seconds, budget)
+        self._headers = {
+            "Merchant": Options.model_validate(settings.options).merchant_id,
+            "Authorization": f"Key {settings.key_id}:{settings.key_secret.get_secret_value()}",
+        }
+        self._webhook_secrets = [each.get_secret_value().encode() for each in settings.webhook_secrets]
+
+    async def call(self, endpoint: Endpoint, action: str, shape: type[T], **body: object) -> T:
+        """`Transport` raises the right error for a lost call, a 401, a 429 and a 5xx."""
+        reply = await self._transport.call(
+            endpoint, "POST", f"/{action}", headers=self._headers, body=json.dumps(body)
+        )
+        if reply.status >= 400:
+            raise Rejected(reply.read(_Refusal).error, f"HTTP {reply.status}")
+        return reply.read(shape)
+
+    def open_webhook(self, headers: Mapping[str, str], body: bytes) -> Envelope:
+        signatures = [hmac.digest(secret, body, "sha256").hex() for secret in self._webhook_secrets]
+        require_signature(headers, "signature", signatures)
+        return Envelope(body=body, signed_at=None, event_id=None)

@@ -1,0 +1,239 @@
+"""Chhota's gateway. An order goes by our reference, and every reply and webhook about it is the whole order."""
+
+import json
+from collections.abc import Mapping, Sequence
+from datetime import datetime, timedelta
+from typing import ClassVar
+
+import aiohttp
+from msgspec import Struct
+
+from ekbaar.core.settings import ProviderSettings
+from ekbaar.providers.errors import Rejected, Unreadable
+from ekbaar.providers.fields import Paise, UpiLink, convert, surprise
+from ekbaar.providers.interface import (
+    Attempt,
+    ChargeReport,
+    ChargeState,
+    Envelope,
+    Evidence,
+    Handover,
+    Label,
+    Listing,
+    Movement,
+    Order,
+    RefundReport,
+    RefundState,
+    Report,
+)
+from ekbaar.providers.refused_refunds import find_despite
+from ekbaar.providers.transport import Budget, Endpoint
+from ekbaar.providers.webhooks import read_by_type
+
+from .api import Api
+
+_CHARGE_STATES = {
+    "paid": ChargeState.CAPTURED,
+    "declined": ChargeState.FAILED,
+    "bank_down": ChargeState.FAILED,
+}
+_REFUND_STATES = {
+    "waiting": RefundState.PENDING,
+    "sent": RefundState.SUCCEEDED,
+    "bounced": RefundState.FAILED,
+}
+
+
+class _Payment(Struct):
+    id: str
+    status: str
+    paise: Paise
+
+    def to_report(self) -> ChargeReport:
+        state = _CHARGE_STATES.get(self.status, ChargeState.PENDING)
+        return ChargeReport(
+            id=self.id,
+            state=state,
+            amount_paise=self.paise,
+            failure_reason=self.status if state is ChargeState.FAILED else None,
+            is_outage=self.status == "bank_down",
+        )
+
+
+class _Refund(Struct):
+    id: str
+    payment: str
+    reference: str | None
+    status: str
+    paise: Paise
+
+    def to_report(self) -> RefundReport:
+        state = _REFUND_STATES.get(self.status, RefundState.PENDING)
+        return RefundReport(
+            id=self.id,
+            charge_id=self.payment,
+            reference=self.reference,
+            state=state,
+            amount_paise=self.paise,
+            failure_reason=self.status if state is RefundState.FAILED else None,
+        )
+
+
+class _NewOrder(Struct):
+    id: str
+    upi_link: UpiLink
+
+
+class _Order(Struct):
+    id: str
+    notes: dict[str, str]
+    payments: list[_Payment]
+    refunds: list[_Refund]
+
+    def to_report(self) -> Report:
+        unknown = [
+            ("payment", each.id, each.status) for each in self.payments if each.status not in _CHARGE_STATES
+        ]
+        unknown += [
+            ("refund", each.id, each.status) for each in self.refunds if each.status not in _REFUND_STATES
+        ]
+        return Report(
+            order_id=self.id,
+            charges=tuple(each.to_report() for each in self.payments),
+            refunds=tuple(each.to_report() for each in self.refunds),
+            surprises=tuple(surprise(*each) for each in unknown),
+        )
+
+    def to_movements(self) -> list[Movement]:
+        paid = [
+            Movement(order_id=self.id, charge_id=each.id) for each in self.payments if each.status == "paid"
+        ]
+        return paid + [
+            Movement(
+                order_id=self.id, charge_id=each.payment, is_return=True, refund_reference=each.reference
+            )
+            for each in self.refunds
+        ]
+
+
+class Chhota:
+    name: ClassVar[str] = "chhota"
+    can_close_orders: ClassVar[bool] = False
+    returns_second_payments: ClassVar[bool] = False
+    key_lifetime: ClassVar[timedelta] = timedelta(days=30)
+    handover_script: ClassVar[str] = ""
+    calls_per_minute: ClassVar[Mapping[str, int]] = {"all": 6000}
+
+    def __init__(self, settings: ProviderSettings, session: aiohttp.ClientSession, budget: Budget) -> None:
+        self._api = Api(settings, session, budget)
+        self.cards = None  # Chhota saves none.
+
+    # Orders
+
+    async def create_order(self, attempt: Attempt) -> Order:
+        """A repeat gets the first order."""
+        notes = {"order_id": attempt.shop_order_id, "method": attempt.method.value}
+        order = await self._api.call(
+            Endpoint.ORDER,
+            "create_order",
+            _NewOrder,
+            id=attempt.reference,
+            paise=attempt.amount_paise,
+            notes=notes,
+        )
+        return Order(order.id, order.upi_link)
+
+    async def create_handover(self, attempt: Attempt, order: Order) -> Handover:
+        if attempt.is_hosted or order.token is None:
+            return Handover(
+                "form", f"{self._api.base_url}/page", {"order": order.id, "back": attempt.return_url}
+            )
+        return Handover("upi", order.token)
+
+    async def check_order(self, reference: str, order_id: str | None, *, in_full: bool) -> Report:
+        try:
+            return (await self._order(order_id or reference)).to_report()
+        except Rejected as refusal:
+            # If an order that we were given is gone, the keys are another account's: that settles nothing.
+            if refusal.reason == "no_such_order" and order_id is None:
+                return Report(order_id=None)
+            raise
+
+    async def close_order(self, reference: str, order_id: str | None) -> Report:
+        return await self.check_order(reference, order_id, in_full=False)
+
+    async def _order(self, order_id: str) -> _Order:
+        return await self._api.call(Endpoint.STATUS, "get_order", _Order, id=order_id)
+
+    # Refunds
+
+    def refund_body(self, reference: str, amount_paise: int) -> str:
+        return json.dumps({"reference": reference, "paise": amount_paise})
+
+    async def send_refund(self, order_id: str, charge_id: str, reference: str, body: str) -> Report:
+        try:
+            refund = await self._api.call(
+                Endpoint.REFUND,
+                "create_refund",
+                _Refund,
+                order=order_id,
+                payment=charge_id,
+                **json.loads(body),
+            )
+        except Rejected as refusal:
+            return await find_despite(
+                refusal,
+                is_repeat=refusal.reason == "reference_used",
+                reference=reference,
+                list_refunds=lambda: self.check_refunds(order_id, charge_id),
+            )
+        return Report(order_id=order_id, refunds=(refund.to_report(),))
+
+    async def check_refunds(self, order_id: str, charge_id: str) -> Report:
+        refunds = (await self._order(order_id)).to_report().refunds
+        return Report(
+            order_id=order_id, refunds=tuple(each for each in refunds if each.charge_id == charge_id)
+        )
+
+    # Disputes, which Chhota handles by email. It reports none, so Ekbaar never asks about one.
+
+    async def check_dispute(self, order_id: str, dispute_id: str) -> Report:
+        raise Rejected("no_disputes", "Chhota has no calls for disputes")
+
+    async def accept_dispute(self, dispute_id: str) -> None:
+        await self.check_dispute("", dispute_id)
+
+    async def contest_dispute(self, dispute_id: str, summary: str, evidence: Sequence[Evidence]) -> None:
+        await self.check_dispute("", dispute_id)
+
+    # Recovery
+
+    async def list_movements(self, since: datetime, until: datetime, cursor: str | None) -> Listing[Movement]:
+        span = {"since": since.timestamp(), "until": until.timestamp()}
+        orders = await self._api.call(Endpoint.STATUS, "list_changed_orders", list[_Order], **span)
+        return Listing([movement for order in orders for movement in order.to_movements()], None)
+
+    async def read_label(self, movement: Movement) -> Label | None:
+        if movement.order_id is None:
+            return None
+        order = await self._order(movement.order_id)
+        return Label(
+            order_id=order.id,
+            reference=order.id,
+            shop_order_id=order.notes.get("order_id"),
+            method=order.notes.get("method"),
+        )
+
+    # Webhooks
+
+    def open_webhook(self, headers: Mapping[str, str], body: bytes) -> Envelope:
+        return self._api.open_webhook(headers, body)
+
+    def read_webhook(self, body: bytes) -> Report | None:
+        return read_by_type(body, _read_event, type_key="type", content_key="data")
+
+
+def _read_event(kind: str, data: object) -> Report:
+    if kind != "order":
+        raise Unreadable(f"unknown event type {kind}")
+    return convert(data, _Order).to_report()

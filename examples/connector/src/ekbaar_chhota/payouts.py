@@ -1,0 +1,146 @@
+"""Chhota's payouts, which go by our reference."""
+
+import json
+from collections.abc import Mapping
+from datetime import datetime, timedelta
+from typing import ClassVar
+
+import aiohttp
+from msgspec import Struct
+from msgspec.structs import replace
+
+from ekbaar.core.settings import PayoutSettings
+from ekbaar.providers.errors import Rejected, Unreadable
+from ekbaar.providers.fields import Paise, convert, surprise
+from ekbaar.providers.interface import Envelope
+from ekbaar.providers.payout_interface import (
+    Destination,
+    Finding,
+    PayoutFault,
+    PayoutReport,
+    PayoutState,
+    PennyDropReport,
+    Rail,
+    find_despite,
+)
+from ekbaar.providers.transport import Budget, Endpoint
+from ekbaar.providers.webhooks import read_by_type, without_account_numbers
+
+from .api import Api
+
+_MAX_IMPS_PAISE = 5_00_000_00
+_FINDINGS = {"open": Finding.VALID, "closed": Finding.INVALID}
+_FAULTS = {"closed": PayoutFault.ACCOUNT, "no_imps": PayoutFault.RAIL, "no_funds": PayoutFault.BALANCE}
+_STATES = {
+    "waiting": PayoutState.PENDING,
+    "paid": PayoutState.PAID,
+    "failed": PayoutState.FAILED,
+    "returned": PayoutState.FAILED,
+}
+
+
+class _Account(Struct):
+    status: str
+    holder: str
+    utr: str
+
+
+class _Payout(Struct):
+    id: str
+    status: str
+    paise: Paise
+    utr: str | None
+    reason: str | None
+
+    def to_report(self) -> PayoutReport:
+        state = _STATES.get(self.status, PayoutState.PENDING)
+        return PayoutReport(
+            id=self.id,
+            reference=self.id,
+            state=state,
+            amount_paise=self.paise,
+            utr=self.utr,
+            is_return=self.status == "returned",
+            fault=_FAULTS.get(self.reason or "", PayoutFault.OTHER) if state is PayoutState.FAILED else None,
+            failure_reason=self.reason,
+            surprises=() if self.status in _STATES else (surprise("payout", self.id, self.status),),
+        )
+
+
+class ChhotaPayouts:
+    name: ClassVar[str] = "chhota"
+    key_lifetime: ClassVar[timedelta] = timedelta(days=30)
+    lists_payouts: ClassVar[bool] = False
+    drop_needs_payee: ClassVar[bool] = False
+    calls_per_minute: ClassVar[Mapping[str, int]] = {}
+
+    def __init__(self, settings: PayoutSettings, session: aiohttp.ClientSession, budget: Budget) -> None:
+        self.drops_pennies = True
+        self.max_imps_paise = settings.max_imps_paise or _MAX_IMPS_PAISE
+        self._api = Api(settings, session, budget)
+
+    async def register(self, reference: str, destination: Destination) -> str:
+        """Chhota holds each account once."""
+        account = {"number": destination.account_number, "ifsc": destination.ifsc}
+        return await self._api.call(
+            Endpoint.PAYEE, "add_payee", str, name=destination.name_for_bank, **account
+        )
+
+    async def drop_penny(self, destination: Destination, payee_id: str) -> PennyDropReport:
+        account = await self._api.call(
+            Endpoint.PENNY_DROP, "verify", _Account, number=destination.account_number, ifsc=destination.ifsc
+        )
+        finding = _FINDINGS.get(account.status, Finding.NO_VERDICT)
+        return PennyDropReport(id=None, finding=finding, name_at_bank=account.holder or None, utr=account.utr)
+
+    async def check_penny_drop(self, drop_id: str) -> PennyDropReport:
+        """Chhota answers at once, so none is ever left pending."""
+        return PennyDropReport(id=drop_id, finding=Finding.NO_VERDICT)
+
+    def payout_body(
+        self, reference: str, payee_id: str, amount_paise: int, rail: Rail, narration: str
+    ) -> str:
+        return json.dumps({"id": reference, "payee": payee_id, "paise": amount_paise, "rail": rail.value})
+
+    async def send_payout(self, reference: str, body: str) -> PayoutReport:
+        try:
+            payout = await self._api.call(Endpoint.PAYOUT, "create_payout", _Payout, **json.loads(body))
+        except Rejected as refusal:
+            is_repeat = refusal.reason == "reference_used"
+            if found := await find_despite(
+                refusal, is_repeat=is_repeat, look=lambda: self.check_payout(reference, None)
+            ):
+                return found
+            raise
+        return payout.to_report()
+
+    async def check_payout(self, reference: str, payout_id: str | None) -> PayoutReport | None:
+        try:
+            return (
+                await self._api.call(Endpoint.PAYOUT_STATUS, "get_payout", _Payout, id=reference)
+            ).to_report()
+        except Rejected as refusal:
+            if refusal.reason == "no_such_payout" and payout_id is None:
+                return None
+            raise
+
+    async def list_payouts(self, since: datetime, until: datetime, cursor: str | None) -> None:
+        """Chhota finds a payout only by its id."""
+
+    async def funds_paise(self) -> int | None:
+        return await self._api.call(Endpoint.PAYOUT_STATUS, "get_funds", int)
+
+    async def bills_fees_later(self) -> bool:
+        return False
+
+    def open_webhook(self, headers: Mapping[str, str], body: bytes) -> Envelope:
+        return replace(self._api.open_webhook(headers, body), body=without_account_numbers(body))
+
+    def read_webhook(self, body: bytes) -> PayoutReport | None:
+        return read_by_type(body, _read_event, type_key="type", content_key="data")
+
+
+def _read_event(kind: str, data: object) -> PayoutReport:
+    if kind != "payout":
+        raise Unreadable(f"unknown event type {kind}")
+    return convert(data, _Payout).to_report()
