@@ -11,7 +11,7 @@ from ekbaar.core.methods import Method
 from ekbaar.core.settings import PayoutSettings, ProviderSettings
 from ekbaar.providers.interface import Connector
 from ekbaar.providers.payout_interface import PayoutConnector
-from ekbaar.providers.settlement_interface import ReportReader, SettlementSource
+from ekbaar.providers.settlement_interface import ReportReader, ReversalReader, SettlementSource
 from ekbaar.providers.transport import Budget
 
 
@@ -51,6 +51,7 @@ class GatewayPlugin:
     connector: ConnectorClass
     settlements: Callable[[ProviderSettings, aiohttp.ClientSession, Budget], SettlementSource]
     report: ReportFormat | None = None
+    read_reversal: ReversalReader | None = None  # if it sends a webhook when a batch fails
     methods: frozenset[Method] = frozenset(Method)
     options: type[BaseModel] | None = None  # what it takes under `options` in its settings
     # True only if these settings cannot move real money. Without it, `ekbaar trial` refuses the provider.

@@ -10,6 +10,7 @@ from ekbaar.providers.cashfree.api import LIVE_URL
 from ekbaar.providers.cashfree.connector import Cashfree
 from ekbaar.providers.cashfree.payouts import CashfreePayouts
 from ekbaar.providers.cashfree.settlement_api import CashfreeSettlements
+from ekbaar.providers.cashfree.settlement_batches import read_reversal
 from ekbaar.providers.plugins import GatewayPlugin, PayoutPlugin, ReportFormat
 
 _TEST_URL = "https://sandbox.cashfree.com"
@@ -40,6 +41,7 @@ GATEWAY = GatewayPlugin(
     connector=Cashfree,
     settlements=CashfreeSettlements,
     report=ReportFormat(settlement_report.TELLING_LABELS, settlement_report.read_report),
+    read_reversal=read_reversal,
     has_test_keys=_gateway_has_test_keys,
 )
 PAYOUTS = PayoutPlugin(connector=CashfreePayouts, has_test_keys=_payouts_have_test_keys)
