@@ -65,7 +65,7 @@ def render(
         handover=handover,
         **facts,
     )
-    headers = {**PRIVATE, "Content-Security-Policy": _policy(nonce, handover)}
+    headers = {**PRIVATE, "Content-Security-Policy": content_security_policy(nonce, handover)}
     if handover:
         # An aggregator checks our origin against its allowlist. It is sent no more than that.
         headers["Referrer-Policy"] = "strict-origin"
@@ -81,7 +81,7 @@ def error_page(request: Call, status: int, retry_after: str | None) -> Response[
     return page
 
 
-def _policy(nonce: str, handover: Handover | None) -> str:
+def content_security_policy(nonce: str, handover: Handover | None) -> str:
     ours = f"'nonce-{nonce}'"
     policy = {
         "default-src": "'none'",
