@@ -1,4 +1,4 @@
-"""Text whose cells are parted by commas, tabs, semicolons or pipes."""
+"""Text whose cells are parted by commas, tabs, semicolons, pipes or carets."""
 
 import csv
 import re
@@ -14,7 +14,7 @@ from ekbaar.files.errors import BadFile
 
 MAX_LINE_LENGTH = 2**20
 
-_SEPARATORS = ",\t;|"
+_SEPARATORS = ",\t;|^"
 _BLOCK_LENGTH = 2**16
 _SAMPLE_ROWS = 80
 _COMMA_IN_A_VALUE = re.compile(r"(?<=\d),(?=\d)|, ")

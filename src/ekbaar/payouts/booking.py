@@ -1,5 +1,6 @@
 """Ledger first: a payout is born together with the journal that sets its money aside."""
 
+from ekbaar.core.settings import BANK_FILE
 from ekbaar.payouts import rules
 from ekbaar.payouts.effects import Effects
 from ekbaar.payouts.planning import Owed
@@ -21,7 +22,7 @@ def book_payout(
     payer = payers.first
     payout = Payout(
         id=payout_id,
-        number=number_in(payout_id),
+        number=0 if payer.name == BANK_FILE else number_in(payout_id),
         run_id=run_id,
         approval_id=approval_id,
         seller_id=owed.seller_id,

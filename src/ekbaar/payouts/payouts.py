@@ -68,12 +68,14 @@ class Payouts:
         *,
         seller_id: str | None,
         run_id: str | None,
+        bank_file_id: str | None = None,
         status: PayoutStatus | None,
     ) -> Page[PayoutView]:
         """Newest first. The cursor is the id of the last one seen."""
         wanted = {
             "seller_id = {}": seller_id,
             "run_id = {}": run_id,
+            "bank_file_id = {}": bank_file_id,
             "status = {}": status,
             _BEFORE: cursor or None,
         }

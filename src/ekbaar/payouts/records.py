@@ -77,7 +77,10 @@ class Payout(Struct, frozen=True, kw_only=True):
     status: PayoutStatus = PayoutStatus.PENDING
     reason: str | None = None  # why it is still pending, or why it failed
     body: str | None = None  # exactly what we send
-    provider_payout_id: str | None = None
+    bank_file_id: str | None = None
+    provider_payout_id: str | None = None  # in a bank file, the reference on its line
+    repeats: int = 0  # how often the bank has paid it again
+    repeats_returned: int = 0
     utr: str | None = None
     fee_paise: int = 0
     fee_gst_paise: int = 0
@@ -110,6 +113,7 @@ class PayoutView(Struct, frozen=True, kw_only=True):
     approval_id: str | None
     bank_account_id: str
     provider: str
+    bank_file_id: str | None
     provider_payout_id: str | None
     rail: Rail
     utr: str | None

@@ -12,6 +12,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from ekbaar.core.errors import Conflict
+from ekbaar.core.settings import BANK_FILE
 from ekbaar.events.outbox import EventType
 from ekbaar.ledger import accounts
 from ekbaar.ledger.journals import credit, debit
@@ -24,6 +25,7 @@ from ekbaar.providers.retries import KEY_MARGIN, retry_after
 PAUSED = "paused"
 _KEY_EXPIRED = "key_expired"
 _FIRST_SEND = "sending"
+AT_BANK = "at_bank"
 
 _RTGS_FROM_PAISE = 2_00_000_00
 # One that is pending is looked at after as long again as it has waited so far, within these bounds.
@@ -74,19 +76,47 @@ def plan(
         transfer.update(due_at=None, errors=0)
     elif payout.provider_payout_id or (payout.sent_at and now >= payout.sent_at + key_lifetime - KEY_MARGIN):
         _await_result(transfer, is_at_aggregator=payout.provider_payout_id is not None)
-    elif transfer.is_paused:
-        transfer.update(reason=PAUSED, due_at=None)
-    elif payout.sent_at is None and transfer.account.status is not AccountStatus.VERIFIED:
-        _fail(transfer, "account_rejected", None)
-    elif payout.sent_at is None and payout.seller_id and not transfer.account.is_current:
-        _fail(transfer, "account_changed", None)  # The old one may be the very reason for the change.
-    else:
+    elif not hold_back(transfer):
         reason = "resending" if payout.sent_at else _FIRST_SEND
         transfer.update(body=payout.body or body_for(payout), sent_at=payout.sent_at or now, reason=reason)
         if payout.body is None:
             _emit(transfer, EventType.PAYOUT_SENT)
         return transfer.payout
     return None
+
+
+def obstacle_to(transfer: Transfer) -> str | None:
+    """Why a pending payout may not leave now, by a call or in a file."""
+    payout = transfer.payout
+    if transfer.is_paused:
+        return PAUSED
+    if payout.sent_at is None and transfer.account.status is not AccountStatus.VERIFIED:
+        return "account_rejected"
+    if payout.sent_at is None and payout.seller_id and not transfer.account.is_current:
+        return "account_changed"  # The old one may be the very reason for the change.
+    return None
+
+
+def hold_back(transfer: Transfer) -> bool:
+    """True if it may not leave, and so has been set aside or has failed."""
+    obstacle = obstacle_to(transfer)
+    if obstacle == PAUSED:
+        transfer.update(reason=PAUSED, due_at=None)
+    elif obstacle:
+        _fail(transfer, obstacle, None)
+    return obstacle is not None
+
+
+def send_in_file(transfer: Transfer, reference: str) -> None:
+    """From its release, nothing tells us whether a file has reached the bank, so it counts as sent."""
+    transfer.update(provider_payout_id=reference, sent_at=transfer.effects.now, reason=AT_BANK, due_at=None)
+    _emit(transfer, EventType.PAYOUT_SENT)
+
+
+def abandon(transfer: Transfer, reason: str) -> None:
+    """For one in a file that was never released, or that two people say the bank never took."""
+    if transfer.payout.status is PayoutStatus.PENDING:
+        _fail(transfer, reason, None)
 
 
 def hand_back(transfer: Transfer, lease: datetime) -> None:
@@ -219,6 +249,21 @@ def _revive(transfer: Transfer, report: PayoutReport) -> None:
     _open_contradicted(transfer, report, "has paid it after all. It is booked, and the payee may now owe us")
 
 
+def book_repeat(transfer: Transfer, at: datetime) -> None:
+    """The bank has paid it once more. A seller then owes us that, and later sales recover it."""
+    payout = transfer.payout
+    lines = [debit(_overpaid(payout), payout.amount_paise), credit(_bank(payout), payout.amount_paise)]
+    transfer.effects.book("payout_repeated", payout.id, lines, turn=payout.repeats + 1, occurred_at=at)
+    transfer.update(repeats=payout.repeats + 1)
+
+
+def book_repeat_returned(transfer: Transfer, at: datetime) -> None:
+    payout, turn = transfer.payout, transfer.payout.repeats_returned + 1
+    lines = [debit(_bank(payout), payout.amount_paise), credit(_overpaid(payout), payout.amount_paise)]
+    transfer.effects.book("payout_repeat_returned", payout.id, lines, turn=turn, occurred_at=at)
+    transfer.update(repeats_returned=turn)
+
+
 def _move(
     transfer: Transfer, status: PayoutStatus, reason: str | None, event: EventType, *, ask_again: bool = False
 ) -> None:
@@ -296,9 +341,14 @@ def _await_result(transfer: Transfer, *, is_at_aggregator: bool) -> None:
 
 
 def give_up(transfer: Transfer) -> None:
-    """Two people's word, having seen the statement, that one which the aggregator does not hold never left."""
+    """Two people's word, having seen the statement, that one which the provider does not hold never left."""
     payout = transfer.payout
-    if payout.reason != _KEY_EXPIRED or payout.provider_payout_id:
+    if payout.provider == BANK_FILE:
+        if (payout.status, payout.reason) != (PayoutStatus.PENDING, AT_BANK):
+            raise CannotPay(
+                f"{payout.id} is {payout.status}. Only one that is released and has no result can be given up."
+            )
+    elif payout.reason != _KEY_EXPIRED or payout.provider_payout_id:
         raise CannotPay(
             f"{payout.id} is {payout.status}. Only one that {payout.provider} does not hold, "
             "and that is too old to resend, can be given up."
@@ -337,6 +387,11 @@ def _emit(transfer: Transfer, event: EventType) -> None:
 
 def _owed(payout: Payout) -> str:
     return accounts.seller_payable(payout.seller_id) if payout.seller_id else accounts.BUYER_PAYABLE
+
+
+def _overpaid(payout: Payout) -> str:
+    """A buyer has no balance to carry a debt, so that waits for a person."""
+    return accounts.seller_payable(payout.seller_id) if payout.seller_id else accounts.SUSPENSE
 
 
 def _in_transit(payout: Payout) -> str:

@@ -16,6 +16,7 @@ from math import ceil, sqrt
 
 from msgspec import Struct
 
+from ekbaar.core.settings import BANK_FILE
 from ekbaar.core.sources import Sources
 from ekbaar.db.pool import Connection
 
@@ -81,6 +82,10 @@ async def issue_ids(connection: Connection, sources: Sources, provider: str, cou
     """In the transaction that books them, so that the series has no holes."""
     if not count:
         return []
+    if (
+        provider == BANK_FILE
+    ):  # No bank refuses an id that it has seen, so a restored database must reuse none.
+        return [sources.new_id("pyt") for _ in range(count)]
     last = await connection.fetchval(
         f"{_UPSERT} series.issued + excluded.issued RETURNING issued", provider, count
     )

@@ -1,0 +1,395 @@
+"""A file's life. Payouts gather in a draft, two people release it, and finance takes it to the bank.
+
+Every change takes the payouts' turn, so none overlaps a run's step or another change, and each is one transaction.
+"""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager
+from datetime import datetime, timedelta
+from functools import partial
+from itertools import count
+
+from msgspec import Struct
+from msgspec.structs import asdict, replace
+
+from ekbaar.access.operators import Operator, Role
+from ekbaar.access.trail import ITSELF, acting, note_deed
+from ekbaar.core.clock import day_of, start_of_day
+from ekbaar.core.errors import Conflict
+from ekbaar.core.money import format_paise
+from ekbaar.core.paging import Page
+from ekbaar.core.settings import BANK_FILE, Settings
+from ekbaar.core.sources import Sources
+from ekbaar.core.vault import Vault
+from ekbaar.core.work import LEASE, Job
+from ekbaar.db.agenda import Agenda
+from ekbaar.db.pool import Connection, Database, take_turn
+from ekbaar.payouts import rules as payout_rules
+from ekbaar.payouts.bank_accounts import destination_of
+from ekbaar.payouts.bank_files import rules, writing
+from ekbaar.payouts.bank_files.layouts import Instruction, Layout, layout_of, values_of_file
+from ekbaar.payouts.bank_files.records import (
+    BANK_FILES,
+    BankFile,
+    FileStatus,
+    WrongFileState,
+    file_reference,
+    get_file,
+    payout_reference,
+)
+from ekbaar.payouts.desk import PayoutDesk, Task
+from ekbaar.payouts.effects import Effects, Trouble
+from ekbaar.payouts.records import PayoutStatus
+from ekbaar.payouts.rules import Transfer
+from ekbaar.providers.freeze import read_freeze, require_no_freeze
+
+# As many as a run books in one step.
+_PAYOUTS_AT_ONCE = 5000
+# Long enough for a weekend and a holiday. After it, the amounts are stale, and the next run works them out afresh.
+_DRAFT_LIFETIME = timedelta(days=4)
+# NEFT ends within hours, and the rest is time for finance to fetch the response or the statement.
+OVERDUE_AFTER = timedelta(days=4)
+# Most freezes end within seconds, and nothing here is urgent.
+_RETRY_FROZEN_AFTER = timedelta(minutes=15)
+# A name with only the day and month comes round again after a year.
+_NAMES_DIFFER_FOR = timedelta(days=300)
+
+
+class Tally(Struct, frozen=True):
+    payouts: int
+    amount_paise: int
+
+
+class BankFileView(BankFile, frozen=True, kw_only=True):
+    by_status: dict[PayoutStatus, Tally]
+
+
+class Download(Struct, frozen=True):
+    name: str
+    sha256: str
+    content: bytes
+
+
+class NothingToRelease(Conflict):
+    code = "nothing_to_release"
+
+
+class BankFiles:
+    def __init__(
+        self,
+        database: Database,
+        sources: Sources,
+        agenda: Agenda,
+        settings: Settings,
+        vault: Vault,
+        desk: PayoutDesk,
+    ) -> None:
+        """`database` must be a patient one."""
+        self._database = database
+        self._sources = sources
+        self._settings = settings
+        self._vault = vault
+        self._desk = desk
+        self._watches = agenda.watch("payouts", BANK_FILE), agenda.watch(BANK_FILES.name)
+        self._not_before: datetime | None = None
+        self.layout = layout_of(settings)
+
+    async def get(self, file_id: str) -> BankFileView:
+        async with self._database.snapshot() as connection:
+            file = await get_file(connection, file_id)
+            rows = await connection.fetch(
+                "SELECT status, count(*), sum(amount_paise)::bigint FROM payouts WHERE bank_file_id = $1 GROUP BY 1",
+                file_id,
+            )
+        return BankFileView(**asdict(file), by_status={PayoutStatus(row[0]): Tally(*row[1:]) for row in rows})
+
+    async def page(self, cursor: str | None, limit: int, *, run_id: str | None = None) -> Page[BankFile]:
+        async with self._database.connection() as connection:
+            return await BANK_FILES.page(connection, cursor, limit, run_id=run_id)
+
+    async def gather(self) -> None:
+        """Put every payout that is due into a draft."""
+        while await self._watches[0].is_due():
+            async with self._in_turn(ITSELF) as connection:
+                await self._gather_some(connection)
+
+    async def release(self, connection: Connection, approval_id: str, file_id: str) -> str:
+        """On two people's word, and the summary that they see.
+
+        They approve the draft, from which payouts can then only be left out. Were they to approve exactly what goes,
+        any one seller's change of account would send a large file back to its maker.
+        """
+        await take_turn(connection, "payouts")
+        await require_no_freeze(connection)
+        while await self._gather_some(connection):
+            pass
+        draft, now = await _get_draft(connection, file_id), self._sources.now()
+        if await connection.fetchval(
+            "SELECT status = 'RUNNING' FROM payout_runs WHERE id = $1", draft.run_id
+        ):
+            raise WrongFileState(draft, "its run is still adding to it")
+        layout, lines = layout_of(self._settings, draft.paid_from), list[Instruction]()
+
+        def release(transfer: Transfer) -> None:
+            if rules.release(transfer):
+                lines.append(self._instruction(transfer))
+
+        await self.change(connection, _each(await _payout_ids(connection, file_id), release))
+        if not lines:
+            raise NothingToRelease(
+                f"Every payout of {file_id} is paused, or is to an account that has changed. "
+                "Resume payouts, or cancel the file."
+            )
+        of_file = await self._values_of(connection, draft, layout, now)
+        content = await asyncio.to_thread(
+            writing.write, layout, (layout.cells(of_file, each) for each in lines)
+        )
+        released = replace(
+            draft,
+            payouts=len(lines),
+            amount_paise=sum(each.amount_paise for each in lines),
+            left_out=draft.payouts - len(lines),
+            name=layout.name(of_file),
+            approval_id=approval_id,
+            released_at=now,
+            due_at=now + OVERDUE_AFTER,
+        )
+        await writing.freeze(connection, self._sources, self._vault, released, content)
+        effects = Effects(self._sources, now)
+        effects.close_case(Trouble.FILE_LAPSED, BANK_FILE, f"{file_id} has been released.")
+        await effects.write(connection)
+        return (
+            f"Release bank file {file_id}, to pay {_describe(draft.payouts, draft.amount_paise)} from "
+            f"{draft.paid_from}. Any that is paused by then, or whose account has changed, is left out."
+        )
+
+    async def download(self, operator: Operator, file_id: str) -> Download:
+        """The trail has it before the operator does."""
+        operator.require(Role.FINANCE)
+        async with self._database.connection() as connection:
+            file = await get_file(connection, file_id)
+            if file.status is FileStatus.GIVEN_UP:
+                raise WrongFileState(file, "its payouts are owed again, so it must not reach the bank")
+            if file.name is None or file.sha256 is None:
+                raise WrongFileState(file, "it has not been released")
+            await require_no_freeze(connection)
+            content = await writing.content_of(connection, self._vault, file)
+        await note_deed(
+            self._database, operator.actor, self._sources.now(), file_id, f"Downloaded {file.name}."
+        )
+        return Download(file.name, file.sha256, content)
+
+    async def cancel(self, actor: str, file_id: str) -> BankFileView:
+        """A draft's payouts are owed again. Cancelling it again changes nothing."""
+        async with self._in_turn(actor) as connection:
+            if (await get_file(connection, file_id)).status is not FileStatus.CANCELLED:
+                await require_no_freeze(connection)
+                draft = await _get_draft(connection, file_id)
+                await self._end(connection, draft, FileStatus.CANCELLED, "cancelled")
+        return await self.get(file_id)
+
+    async def give_up(self, connection: Connection, file_id: str) -> str:
+        """On two people's word that the bank has not paid what still waits, and never will."""
+        await take_turn(connection, "payouts")
+        await require_no_freeze(connection)
+        file = await get_file(connection, file_id)
+        if file.status is not FileStatus.RELEASED:
+            raise WrongFileState(file, "only one that is released and awaits results can be given up")
+        waiting = await self._end(connection, file, FileStatus.GIVEN_UP, "never_left")
+        return (
+            f"Treat {_describe(waiting.payouts, waiting.amount_paise)} of bank file {file_id}, {file.name}, as never "
+            "paid, so that they are owed again. Nobody may upload that file after this."
+        )
+
+    async def change(self, connection: Connection, tasks: Sequence[Task]) -> None:
+        for start in range(0, len(tasks), _PAYOUTS_AT_ONCE):
+            await self._desk.change_within(connection, tasks[start : start + _PAYOUTS_AT_ONCE])
+
+    async def close_finished(self, connection: Connection) -> None:
+        """After anything that may have given a file's last payout its result."""
+        effects = Effects(self._sources, self._sources.now())
+        for (file_id,) in await connection.fetch(
+            """
+            UPDATE bank_files SET status = 'DONE', due_at = NULL
+            WHERE status = 'RELEASED'
+              AND NOT EXISTS (SELECT FROM payouts WHERE bank_file_id = bank_files.id AND status = 'PENDING')
+            RETURNING id
+            """
+        ):
+            effects.close_case(Trouble.PAYOUT_STUCK, file_id, "Each of its payouts has a result.")
+        await effects.write(connection)
+
+    def job(self) -> Job[str]:
+        """It runs whatever the settings say, so that no draft is stranded by a change of provider."""
+
+        async def next_due() -> datetime | None:
+            times = await asyncio.gather(*(watch.first_due() for watch in self._watches))
+            due_at = min(filter(None, times), default=None)
+            return due_at and max(due_at, self._not_before or due_at)
+
+        async def claim(_: int) -> list[str]:
+            due_at = await next_due()
+            return [BANK_FILE] if due_at and due_at <= self._sources.now() else []
+
+        async def work(_: str) -> None:
+            self._not_before = (
+                self._sources.now() + LEASE
+            )  # It leases no row, so this spaces out its failures.
+            await self.gather()
+            async with self._in_turn(ITSELF) as connection:
+                await self._see_to_overdue(connection)
+            self._not_before = None
+
+        return Job("bank files", claim, work, next_due, 1)
+
+    @asynccontextmanager
+    async def _in_turn(self, actor: str) -> AsyncIterator[Connection]:
+        async with acting(self._database, actor, self._sources.now()) as connection:
+            await take_turn(connection, "payouts")
+            yield connection
+
+    async def _gather_some(self, connection: Connection) -> int:
+        now = self._sources.now()
+        groups = defaultdict[tuple[str | None, str], list[str]](list)
+        for payout_id, run_id, paid_from in await connection.fetch(
+            "SELECT id, run_id, paid_from FROM payouts WHERE provider = $1 AND due_at <= $2 ORDER BY due_at LIMIT $3",
+            BANK_FILE,
+            now,
+            _PAYOUTS_AT_ONCE,
+        ):
+            groups[run_id, paid_from].append(payout_id)
+        for (run_id, paid_from), payout_ids in groups.items():
+            await self._add_to_draft(connection, run_id, paid_from, payout_ids)
+        return len(groups)
+
+    async def _add_to_draft(
+        self, connection: Connection, run_id: str | None, paid_from: str, payout_ids: list[str]
+    ) -> None:
+        joining: dict[str, int] = {}
+
+        def test(transfer: Transfer) -> None:
+            if rules.may_join_draft(transfer):
+                joining[transfer.payout.id] = transfer.payout.amount_paise
+
+        await self.change(connection, _each(payout_ids, test))
+        if not joining:
+            return
+        file_id, now = self._sources.new_id("bfl"), self._sources.now()
+        file_id = await connection.fetchval(
+            """
+            INSERT INTO bank_files AS draft (
+                id, reference, run_id, paid_from, status, payouts, amount_paise, left_out, is_recovered,
+                created_at, due_at
+            ) VALUES ($1, $2, $3, $4, 'DRAFT', $5, $6, 0, false, $7, $8)
+            ON CONFLICT (coalesce(run_id, ''), paid_from) WHERE status = 'DRAFT' AND NOT is_recovered DO UPDATE SET
+                payouts = draft.payouts + $5, amount_paise = draft.amount_paise + $6, due_at = $8
+            RETURNING id
+            """,
+            file_id,
+            file_reference(file_id),
+            run_id,
+            paid_from,
+            len(joining),
+            sum(joining.values()),
+            now,
+            now + _DRAFT_LIFETIME,
+        )
+        await self.change(connection, _each(list(joining), partial(rules.join_draft, file_id=file_id)))
+
+    async def _see_to_overdue(self, connection: Connection) -> None:
+        await self.close_finished(connection)
+        effects = Effects(self._sources, self._sources.now())
+        # A draft that was restored may have been released since, so its money is not freed during a freeze.
+        retry_at = effects.now + _RETRY_FROZEN_AFTER if await read_freeze(connection) else None
+        for file in await BANK_FILES.select(connection, "WHERE due_at <= $1", effects.now):
+            await connection.execute("UPDATE bank_files SET due_at = $2 WHERE id = $1", file.id, retry_at)
+            if retry_at:
+                continue
+            if file.status is FileStatus.DRAFT:
+                waiting = await self._end(connection, file, FileStatus.CANCELLED, "not_released")
+                kind, subject = Trouble.FILE_LAPSED, BANK_FILE
+                summary = (
+                    f"Nobody released bank file {file.id}, so its money is owed again. The next run makes a new "
+                    "file, which needs releasing. Ask again for any payout or refund that was made by hand."
+                )
+            else:
+                waiting, kind, subject = await _waiting(connection, file.id), Trouble.PAYOUT_STUCK, file.id
+                summary = (
+                    f"Bank file {file.id}, {file.name}, has had no result for {waiting.payouts:,} of its payouts. "
+                    "Import the bank's response or the statement. If the bank never took it, ask for "
+                    "`give_up_bank_file`."
+                )
+            ours = {"bank_file_id": file.id, "payouts": waiting.payouts}
+            effects.open_case(kind, subject, waiting.amount_paise, summary, ours=ours, theirs={})
+        await effects.write(connection)
+
+    async def _end(self, connection: Connection, file: BankFile, status: FileStatus, reason: str) -> Tally:
+        """Fail whatever in it still waits, and say how much that was."""
+        waiting, abandon = await _waiting(connection, file.id), partial(payout_rules.abandon, reason=reason)
+        await self.change(connection, _each(await _payout_ids(connection, file.id), abandon))
+        await connection.execute(
+            "UPDATE bank_files SET status = $2, due_at = NULL WHERE id = $1", file.id, status
+        )
+        effects = Effects(self._sources, self._sources.now())
+        effects.close_case(Trouble.PAYOUT_STUCK, file.id, "It was given up.")
+        await effects.write(connection)
+        return waiting
+
+    async def _values_of(
+        self, connection: Connection, draft: BankFile, layout: Layout, now: datetime
+    ) -> dict[str, object]:
+        """With the day's next serial, or a later one if that would give a name that the bank has had."""
+        earlier = await connection.fetch(
+            "SELECT name, released_at FROM bank_files WHERE released_at > $1", now - _NAMES_DIFFER_FOR
+        )
+        names, today = {name for name, _ in earlier}, day_of(now)
+        choices: Iterator[dict[str, object]] = (
+            values_of_file(self._settings, draft.paid_from, draft.reference, today, serial)
+            for serial in count(1 + sum(at >= start_of_day(today) for _, at in earlier))
+        )
+        return next(each for each in choices if layout.name(each) not in names)
+
+    def _instruction(self, transfer: Transfer) -> Instruction:
+        payout, destination = transfer.payout, destination_of(transfer.account, self._vault)
+        return Instruction(
+            reference=payout_reference(payout.id),
+            name=destination.name_for_bank,
+            account_number=destination.account_number,
+            ifsc=destination.ifsc,
+            amount_paise=payout.amount_paise,
+            rail=payout.rail,
+            payee_code="A" + transfer.account.id[-13:-1].upper(),
+        )
+
+
+async def _get_draft(connection: Connection, file_id: str) -> BankFile:
+    file = await get_file(connection, file_id)
+    if file.status is not FileStatus.DRAFT:
+        raise WrongFileState(file, "only a draft can be released or cancelled")
+    return file
+
+
+async def _payout_ids(connection: Connection, file_id: str) -> list[str]:
+    rows = await connection.fetch("SELECT id FROM payouts WHERE bank_file_id = $1 ORDER BY serial", file_id)
+    return [payout_id for (payout_id,) in rows]
+
+
+async def _waiting(connection: Connection, file_id: str) -> Tally:
+    ((payouts, amount_paise),) = await connection.fetch(
+        """
+        SELECT count(*), coalesce(sum(amount_paise), 0)::bigint FROM payouts
+        WHERE bank_file_id = $1 AND status = 'PENDING'
+        """,
+        file_id,
+    )
+    return Tally(payouts, amount_paise)
+
+
+def _each(payout_ids: list[str], rule: Callable[[Transfer], object]) -> list[Task]:
+    return [(payout_id, rule) for payout_id in payout_ids]
+
+
+def _describe(payouts: int, amount_paise: int) -> str:
+    return f"{payouts:,} {'payout' if payouts == 1 else 'payouts'} of {format_paise(amount_paise)} in all"

@@ -1,0 +1,220 @@
+"""Reading the bank's response, and reading one of our own files back, however either has been saved since."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from itertools import islice
+from pathlib import Path
+
+from msgspec import Struct
+
+from ekbaar.core.fields import masked, tidied
+from ekbaar.files.errors import BadFile, BadValue
+from ekbaar.files.headers import MAX_ROWS_ABOVE_HEADER, fold
+from ekbaar.files.rows import Row, read_rows
+from ekbaar.files.values import at_row, is_damaged, is_nothing, read_id, read_paise, require_id
+from ekbaar.payouts.bank_files.layouts import Layout, Verdict
+from ekbaar.payouts.bank_files.records import PAYOUT_REFERENCE
+from ekbaar.providers.payout_interface import PayoutFault
+
+# Three times the largest run. Each line is held in memory, in a few hundred bytes.
+MAX_LINES = 1_000_000
+
+# What banks call each column of a response, the likeliest first.
+_HEADINGS = {
+    "reference": (
+        "Customer Reference Number, Customer Reference No, Customer Ref No, Customer Reference, CUST_UNIQ_REF, "
+        "REF_NO, Reference, Reference No, Reference Number, Payment Reference, Transaction Reference No"
+    ),
+    "status": "Status, Transaction Status, Txn Status, Payment Status, Status Code",
+    "utr": "UTR, UTR No, UTR Number, Transaction UTR No, UTR/RRN",
+    "amount": "Amount, Amount (INR), Amount (Rs), Instrument Amount, Transaction Amount, Txn Amount",
+    "account": "Account, Beneficiary Account Number, Beneficiary Account No, BENE_ACC_NO, BENE_ACC_NUM",
+    "reason": "Reason, Reject Reason, Rejection Reason, Return Reason, Status Description, Remarks",
+}
+_STATUSES: dict[Verdict, str] = {
+    "paid": "success, successful, paid, executed, processed, completed, credited",
+    "rejected": "rejected, reject, failed, failure, cancelled",
+    "returned": "returned, return, reversed",
+    "pending": "pending, in process, in progress, processing, initiated, accepted, scheduled, on hold",
+}
+
+_UTR = re.compile(r"[A-Z0-9]{6,35}")
+_MAX_REASON_LENGTH = 200
+_DIGITS_KEPT = 15  # by Excel
+_NUMBER = re.compile(r"[0-9]{9,}")
+_REPEAT = re.compile(r"duplicat|already", re.I)
+_OUR_BALANCE = re.compile(r"insufficient|low balance", re.I)
+_OUR_ACCOUNT = re.compile(r"debit|remitt|sender|source|corporate", re.I)
+_ACCOUNT = r"(?:account|a/c|acct|ifsc)"
+_DEAD = r"(?:invalid|incorrect|wrong|closed|frozen|blocked|dormant|no such|not exist|not found)"
+_DEAD_ACCOUNT = re.compile(rf"{_ACCOUNT}.*{_DEAD}|{_DEAD}.*{_ACCOUNT}|\b(?:AC0[146]|R0[13])\b", re.I)
+
+
+class Result(Struct, frozen=True, kw_only=True, gc=False):
+    row: int
+    reference: str
+    verdict: Verdict
+    utr: str | None = None
+    amount_paise: int | None = None
+    account_end: str | None = None  # the last four characters of the payee's account
+    reason: str | None = None
+
+    @property
+    def refuses_a_repeat(self) -> bool:
+        """The bank has had this line before, which says nothing of what became of it then."""
+        return self.verdict == "rejected" and _REPEAT.search(self.reason or "") is not None
+
+    @property
+    def fault(self) -> PayoutFault:
+        reason = self.reason or ""
+        if _OUR_BALANCE.search(reason):
+            return PayoutFault.BALANCE
+        is_dead = _DEAD_ACCOUNT.search(reason) and not _OUR_ACCOUNT.search(reason)
+        return PayoutFault.ACCOUNT if is_dead else PayoutFault.OTHER
+
+
+class Response(Struct, frozen=True):
+    results: list[Result]
+    other_rows: int  # with no reference of ours: other payments from the account, titles and totals
+
+
+class SentLine(Struct, frozen=True, kw_only=True, gc=False):
+    row: int
+    reference: str
+    account_number: str
+    ifsc: str
+    amount_paise: int
+
+
+def read_response(path: Path, layout: Layout) -> Response:
+    """By its headings if it has them, and otherwise by the places that the layout gives."""
+    headings = {role: [fold(each) for each in labels.split(", ")] for role, labels in _HEADINGS.items()}
+    places: dict[str, int] | None = None
+    for role, column in layout.response_columns.items():
+        if str(column).isdecimal():
+            places = {**(places or {}), role: int(column) - 1}
+        else:
+            headings[role].insert(0, fold(str(column)))
+    verdicts = {fold(word): verdict for verdict, words in _STATUSES.items() for word in words.split(", ")}
+    verdicts |= {fold(word): verdict for word, verdict in layout.response_statuses.items()}
+
+    results, other_rows, width = [], 0, None
+    for count, row in enumerate(_rows(path)):
+        if places and (reference := _our_reference(row.cell(places["reference"]))):
+            if width and any(map(str.strip, row.cells[width:])):
+                raise BadFile(
+                    "The row has more cells than the header. A cell may lack its quotes.", row.number
+                )
+            with at_row(row.number):
+                results.append(_result(row, reference, places, verdicts))
+        elif found := _places_under(row, headings):
+            places, width = found, len(row.cells)
+        elif places and any(map(_our_reference, row.cells)):
+            raise BadFile(
+                f"A payout's reference is here, but not in column {places['reference'] + 1}. "
+                "If this is the bank's response, set response_columns.",
+                row.number,
+            )
+        elif places:
+            other_rows += 1
+        elif count >= MAX_ROWS_ABOVE_HEADER:
+            break
+    if places is None:
+        raise BadFile(
+            "No row has headings for both the reference and the status. If this is the bank's response, "
+            "and not the file that went to the bank, set response_columns."
+        )
+    if not results:
+        raise BadFile("No row has the reference of a payout of ours.")
+    return Response(results, other_rows)
+
+
+def read_sent_lines(path: Path, layout: Layout) -> list[SentLine]:
+    reference, account, ifsc, amount = map(layout.place_of, ("reference", "account", "ifsc", "amount"))
+    lines: dict[str, SentLine] = {}
+    for row in _rows(path):
+        if (ours := _our_reference(row.cell(reference))) is None:
+            if any(map(_our_reference, row.cells)):
+                raise BadFile("The columns are not those of the layout in the settings.", row.number)
+            continue
+        if ours in lines:
+            raise BadFile(f"{ours} is on row {lines[ours].row} too.", row.number)
+        with at_row(row.number):
+            lines[ours] = SentLine(
+                row=row.number,
+                reference=ours,
+                account_number=tidied(require_id(row.cell(account))),
+                ifsc=tidied(row.cell(ifsc)),
+                amount_paise=read_paise(row.cell(amount)),
+            )
+            if lines[ours].amount_paise <= 0:
+                raise BadValue(row.cell(amount), "is not an amount that can be paid.")
+    if not lines:
+        raise BadFile("No row has the reference of a payout of ours.")
+    return list(lines.values())
+
+
+def _rows(path: Path) -> Iterator[Row]:
+    with closing(read_rows(path)) as rows:
+        yield from islice(rows, MAX_LINES)
+        if next(rows, None):
+            raise BadFile(f"The limit is {MAX_LINES:,} rows.")
+
+
+def _our_reference(cell: str) -> str | None:
+    """Less whatever guards it from a spreadsheet."""
+    text = cell.strip().strip("=\"'").upper()
+    return text if PAYOUT_REFERENCE.fullmatch(text) else None
+
+
+def _places_under(row: Row, headings: Mapping[str, list[str]]) -> dict[str, int] | None:
+    labels = [fold(cell) for cell in row.cells]
+    found = {
+        role: label
+        for role, known in headings.items()
+        if (label := next((each for each in known if each in labels), None))
+    }
+    if not found.keys() >= {"reference", "status"}:
+        return None
+    for label in found.values():
+        if labels.count(label) > 1:
+            raise BadFile(
+                f"Two columns are labelled {row.cell(labels.index(label))!r}. Remove one.", row.number
+            )
+    return {role: labels.index(label) for role, label in found.items()}
+
+
+def _result(row: Row, reference: str, places: Mapping[str, int], verdicts: Mapping[str, Verdict]) -> Result:
+    def cell(role: str) -> str:
+        return row.cell(places.get(role))
+
+    if (verdict := verdicts.get(fold(cell("status")))) is None:
+        raise BadValue(
+            _discreet(cell("status")), "is not a status that we know. Say what it means in response_statuses."
+        )
+    utr = tidied(read_id(cell("utr")) or "") or None
+    if utr and not _UTR.fullmatch(utr):
+        raise BadValue(utr, "is not a UTR.")
+    return Result(
+        row=row.number,
+        reference=reference,
+        verdict=verdict,
+        utr=utr if utr and utr.strip("0") else None,
+        amount_paise=None if is_nothing(cell("amount")) else read_paise(cell("amount")),
+        account_end=_end_of_account(cell("account")),
+        reason=None if is_nothing(cell("reason")) else _discreet(cell("reason")),
+    )
+
+
+def _end_of_account(cell: str) -> str | None:
+    """None if it is absent or masked, or a spreadsheet may have rounded it."""
+    number = "" if is_damaged(cell) else tidied(read_id(cell) or "")
+    may_be_rounded = len(number) > _DIGITS_KEPT and number.endswith("0")
+    return number[-4:] if re.search(r"[0-9]{4}\Z", number) and not may_be_rounded else None
+
+
+def _discreet(text: str) -> str:
+    """A bank's reason goes into events and cases, and may quote the account."""
+    words = "".join(filter(str.isprintable, " ".join(text.split())))
+    return _NUMBER.sub(lambda found: masked(found[0]), words)[:_MAX_REASON_LENGTH]

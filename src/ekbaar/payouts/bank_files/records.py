@@ -1,0 +1,70 @@
+"""A bank file, and the references by which a bank names it and its lines."""
+
+import re
+from datetime import datetime
+from enum import StrEnum
+
+from msgspec import Struct
+
+from ekbaar.core.errors import Conflict, NotFound
+from ekbaar.db.pool import Connection
+from ekbaar.db.rows import Table
+
+# Fourteen characters fit every bank's field, and the letter in front stops a spreadsheet from seeing a number.
+PAYOUT_REFERENCE = re.compile(r"P[0-9A-V]{13}")
+FILE_REFERENCE = re.compile(r"F[0-9A-V]{13}")
+
+
+class FileStatus(StrEnum):
+    DRAFT = "DRAFT"  # its payouts are booked, and it has no contents yet
+    RELEASED = "RELEASED"  # frozen, and some of its payouts have no result
+    DONE = "DONE"
+    CANCELLED = "CANCELLED"  # never released
+    GIVEN_UP = "GIVEN_UP"  # released, and two people say that the bank will not pay the rest
+
+
+class BankFile(Struct, frozen=True, kw_only=True):
+    id: str
+    reference: str
+    run_id: str | None = None
+    paid_from: str
+    status: FileStatus = FileStatus.DRAFT
+    payouts: int = 0
+    amount_paise: int = 0
+    left_out: int = 0  # payouts of the draft that could not go when it was released
+    name: str | None = None
+    sha256: str | None = None
+    approval_id: str | None = None
+    is_recovered: bool = False
+    created_at: datetime
+    released_at: datetime | None = None
+    due_at: datetime | None = None  # when a draft lapses, or a released file is overdue
+
+
+class WrongFileState(Conflict):
+    code = "wrong_bank_file_state"
+
+    def __init__(self, file: BankFile, why: str) -> None:
+        super().__init__(f"Bank file {file.id} is {file.status}: {why}.", file_status=file.status)
+
+
+BANK_FILES = Table("bank_files", BankFile)
+
+
+def payout_reference(payout_id: str) -> str:
+    return "P" + _random_part(payout_id)
+
+
+def file_reference(file_id: str) -> str:
+    return "F" + _random_part(file_id)
+
+
+def _random_part(our_id: str) -> str:
+    """65 bits. An id's last character is mostly padding."""
+    return our_id[-14:-1].upper()
+
+
+async def get_file(connection: Connection, file_id: str) -> BankFile:
+    for file in await BANK_FILES.select(connection, "WHERE id = $1", file_id):
+        return file
+    raise NotFound("bank file", file_id)

@@ -1,0 +1,141 @@
+"""What a file, the bank's response and its statement each do to one payout, as pure functions."""
+
+from datetime import datetime
+from enum import StrEnum
+
+from msgspec import Struct
+
+from ekbaar.payouts import rules
+from ekbaar.payouts.bank_files.reading import Result
+from ekbaar.payouts.bank_files.records import payout_reference
+from ekbaar.payouts.records import PayoutStatus
+from ekbaar.payouts.rules import Transfer
+from ekbaar.providers.payout_interface import PayoutFault, PayoutReport, PayoutState
+
+_AWAITING_RELEASE = "awaiting_release"
+
+
+class Outcome(StrEnum):
+    """Of one line of a response."""
+
+    PAID = "paid"
+    REJECTED = "rejected"
+    RETURNED = "returned"
+    WAITING = "waiting"  # no result yet, or no UTR
+    KNOWN = "known"
+    ANOTHER_UTR = "another_utr"  # it is about a second transfer under the same reference
+    NOT_BELIEVED = "not_believed"  # a rejection that may be of a second upload
+
+
+class Sighting(Struct, frozen=True, kw_only=True):
+    """A payout's lines on the statement, beyond those that its journals account for."""
+
+    debits: int
+    returns: int
+    utr: str | None
+    debited_at: datetime
+    credited_at: datetime
+
+
+def is_unsent(transfer: Transfer) -> bool:
+    return transfer.payout.status is PayoutStatus.PENDING and transfer.payout.sent_at is None
+
+
+def may_join_draft(transfer: Transfer) -> bool:
+    """If not, it has been set aside or has failed, just as before a send."""
+    transfer.update(due_at=None)
+    return is_unsent(transfer) and transfer.payout.bank_file_id is None and not rules.hold_back(transfer)
+
+
+def join_draft(transfer: Transfer, file_id: str) -> None:
+    transfer.update(bank_file_id=file_id, reason=_AWAITING_RELEASE)
+
+
+def release(transfer: Transfer) -> bool:
+    """False if it is left out. A worker then sets it aside or fails it, so that a release books nothing."""
+    if not is_unsent(transfer) or rules.obstacle_to(transfer):
+        due_at = transfer.effects.now if is_unsent(transfer) else None
+        transfer.update(bank_file_id=None, due_at=due_at)
+        return False
+    rules.send_in_file(transfer, payout_reference(transfer.payout.id))
+    return True
+
+
+def hear_response(transfer: Transfer, result: Result) -> Outcome:
+    """Responses may come in any order, and a file that was uploaded twice has two that can disagree."""
+    payout = transfer.payout
+    has_left = payout.status in (PayoutStatus.PAID, PayoutStatus.RETURNED)
+    if result.verdict == "pending" or (result.verdict == "paid" and result.utr is None):
+        return Outcome.WAITING if payout.status is PayoutStatus.PENDING else Outcome.KNOWN
+    if result.refuses_a_repeat:
+        return Outcome.NOT_BELIEVED
+    if has_left and result.utr and payout.utr and result.utr != payout.utr:
+        return Outcome.ANOTHER_UTR
+
+    if result.verdict == "paid":
+        if payout.status is PayoutStatus.FAILED and payout.utr == result.utr:
+            return Outcome.KNOWN  # A later response has said what became of this very transfer.
+        transfer.update(utr=result.utr)
+        _hear(transfer, PayoutState.PAID)
+        return Outcome.KNOWN if has_left else Outcome.PAID
+
+    if payout.status in (PayoutStatus.FAILED, PayoutStatus.RETURNED):
+        return Outcome.KNOWN
+    if has_left and result.verdict == "rejected" and result.utr is None:
+        return Outcome.NOT_BELIEVED
+    transfer.update(utr=payout.utr or result.utr)
+    if result.verdict == "returned" and result.utr:
+        _hear(transfer, PayoutState.PAID)
+    _hear(transfer, PayoutState.FAILED, reason=result.reason or result.verdict, fault=result.fault)
+    return Outcome.RETURNED if transfer.payout.status is PayoutStatus.RETURNED else Outcome.REJECTED
+
+
+def hear_statement(transfer: Transfer, seen: Sighting) -> None:
+    """The first debit pays it, and each further one is a repeat. A credit undoes a repeat before the payout."""
+    status, debits, returns = transfer.payout.status, seen.debits, seen.returns
+    if status is PayoutStatus.FAILED:  # A bank may debit a line that it rejects, and credit it again.
+        debits, returns = max(debits - returns, 0), 0
+    if status in (PayoutStatus.PENDING, PayoutStatus.FAILED):
+        if not debits:
+            return
+        transfer.update(utr=seen.utr or transfer.payout.utr)
+        _hear(transfer, PayoutState.PAID, at=seen.debited_at)
+        debits -= 1
+    for _ in range(debits):
+        rules.book_repeat(transfer, seen.debited_at)
+    for _ in range(returns):
+        if transfer.payout.repeats > transfer.payout.repeats_returned:
+            rules.book_repeat_returned(transfer, seen.credited_at)
+        else:
+            # A statement seldom says why. Until somebody knows, the account is not tried again.
+            reason, fault = "returned_on_statement", PayoutFault.ACCOUNT
+            _hear(transfer, PayoutState.FAILED, at=seen.credited_at, reason=reason, fault=fault)
+
+
+def hear_whole_file(transfer: Transfer, seen: Sighting) -> None:
+    """Here `seen` counts every debit and credit of the whole file, old or new."""
+    while transfer.payout.repeats < seen.debits - 1:
+        rules.book_repeat(transfer, seen.debited_at)
+    while transfer.payout.repeats_returned < min(seen.returns, transfer.payout.repeats):
+        rules.book_repeat_returned(transfer, seen.credited_at)
+
+
+def _hear(
+    transfer: Transfer,
+    state: PayoutState,
+    *,
+    at: datetime | None = None,
+    reason: str | None = None,
+    fault: PayoutFault | None = None,
+) -> None:
+    payout = transfer.payout
+    report = PayoutReport(
+        id=None,
+        reference=payout.id,
+        state=state,
+        amount_paise=payout.amount_paise,
+        fault=fault,
+        failure_reason=reason,
+    )
+    rules.hear(transfer, report, asked_at=max(transfer.effects.now, payout.changed_at), at=at)
+    transfer.update(due_at=None)  # There is nobody to ask about it.

@@ -1,0 +1,143 @@
+"""Importing the bank's response to a bank file. All of it is applied, or none."""
+
+import asyncio
+from collections import Counter
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from msgspec import Struct
+
+from ekbaar.access.trail import acting
+from ekbaar.core.money import format_paise
+from ekbaar.core.settings import BANK_FILE
+from ekbaar.core.sources import Sources
+from ekbaar.db.pool import Connection, Database, take_turn
+from ekbaar.files.errors import BadFile
+from ekbaar.files.text import read_head, require_size
+from ekbaar.payouts.bank_files import rules
+from ekbaar.payouts.bank_files.desk import BankFiles
+from ekbaar.payouts.bank_files.reading import Result, read_response
+from ekbaar.payouts.bank_files.rules import Outcome
+from ekbaar.payouts.rules import Transfer
+from ekbaar.recon.originals import Originals, sha256_of
+
+# A response to the largest run, at 300 bytes a line.
+MAX_RESPONSE_BYTES = 100 * 2**20
+
+# A report may list a transfer and its return, or two uploads, in any order.
+_ORDER = ("paid", "returned", "rejected", "pending")
+_NOTES = {
+    Outcome.ANOTHER_UTR: "Payouts that had another UTR already: {:,}. The file may have been uploaded twice. "
+    "Import the statement, and reconciliation will book what was paid again.",
+    Outcome.NOT_BELIEVED: "Rejections that changed nothing, since they are of a duplicate or of a payout that is "
+    "paid: {:,}. The statement will show what moved.",
+}
+
+
+class ImportedResponse(Struct, frozen=True, kw_only=True):
+    file_id: str  # of the response itself, which is kept
+    bank_file_ids: list[str]
+    paid: int
+    rejected: int
+    returned: int
+    waiting: int  # pending at the bank, or with no UTR yet
+    unchanged: int
+    other_rows: int  # with no reference of ours
+    notes: list[str]
+
+    @property
+    def summary(self) -> str:
+        counts = (
+            f"{self.paid:,} paid, {self.rejected:,} rejected, {self.returned:,} returned, "
+            f"{self.waiting:,} still in transit, {self.unchanged:,} unchanged."
+        )
+        others = [f"Rows with no reference of ours: {self.other_rows:,}."] if self.other_rows else []
+        return " ".join([counts, *others, *self.notes])
+
+
+@dataclass(frozen=True, slots=True)
+class BankResponses:
+    database: Database
+    sources: Sources
+    originals: Originals
+    files: BankFiles
+
+    async def take(self, actor: str, path: Path, name: str) -> ImportedResponse:
+        read_head(path)  # It says why a file cannot be opened.
+        require_size(path, MAX_RESPONSE_BYTES, "a response")
+        draft = self.originals.draft(name, BANK_FILE, actor, await asyncio.to_thread(sha256_of, path))
+        response = await asyncio.to_thread(read_response, path, self.files.layout)
+        results = sorted(response.results, key=lambda each: _ORDER.index(each.verdict))
+        outcomes, other_utrs = Counter[Outcome](), list[tuple[str, str]]()
+
+        def hear(result: Result, transfer: Transfer) -> None:
+            _require_agreement(result, transfer)
+            outcomes[outcome := rules.hear_response(transfer, result)] += 1
+            if outcome is Outcome.ANOTHER_UTR and result.utr:
+                other_utrs.append((result.utr, transfer.payout.id))
+
+        async with acting(self.database, actor, self.sources.now()) as connection:
+            await take_turn(connection, "payouts")
+            payouts = await _payouts_of(connection, response.results)
+            original = await self.originals.keep(connection, draft, path)
+            if original.id == draft.id:
+                tasks = [(payouts[each.reference][0], partial(hear, each)) for each in results]
+                await self.files.change(connection, tasks)
+                await connection.executemany(
+                    "INSERT INTO other_utrs VALUES ($1, $2) ON CONFLICT DO NOTHING", other_utrs
+                )
+                await self.files.close_finished(connection)
+
+        notes = [note.format(outcomes[kind]) for kind, note in _NOTES.items() if outcomes[kind]]
+        paid, rejected, returned, waiting = (
+            outcomes[each] for each in (Outcome.PAID, Outcome.REJECTED, Outcome.RETURNED, Outcome.WAITING)
+        )
+        return ImportedResponse(
+            file_id=original.id,
+            bank_file_ids=sorted({file_id for _, file_id in payouts.values()}),
+            paid=paid,
+            rejected=rejected,
+            returned=returned,
+            waiting=waiting,
+            unchanged=len(results) - paid - rejected - returned - waiting,
+            other_rows=response.other_rows,
+            notes=notes if original.id == draft.id else ["This very file has been imported before."],
+        )
+
+
+async def _payouts_of(connection: Connection, results: list[Result]) -> dict[str, tuple[str, str]]:
+    """Each reference's payout and bank file."""
+    rows = await connection.fetch(
+        """
+        SELECT provider_payout_id, id, bank_file_id FROM payouts
+        WHERE provider_payout_id = ANY($1) AND provider = $2 ORDER BY serial
+        """,
+        [each.reference for each in results],
+        BANK_FILE,
+    )
+    found = {reference: (payout_id, file_id) for reference, payout_id, file_id in rows}
+    for result in results:
+        if result.reference not in found:
+            raise BadFile(
+                f"No released payout has the reference {result.reference}. If the database has been restored, "
+                "first recover the file that went to the bank.",
+                result.row,
+            )
+    return found
+
+
+def _require_agreement(result: Result, transfer: Transfer) -> None:
+    """A file that was edited on its way to the bank has paid something that the books cannot call this payout."""
+    payout, account = transfer.payout, transfer.account
+    if result.amount_paise not in (None, payout.amount_paise):
+        theirs, ours = format_paise(result.amount_paise or 0), format_paise(payout.amount_paise)
+    elif result.account_end not in (None, account.masked_number[-4:]):
+        theirs, ours = f"an account ending {result.account_end}", account.masked_number
+    else:
+        return
+    raise BadFile(
+        f"The bank has {theirs} for {result.reference}, and we released {ours}. Was the file edited? "
+        "Ask the bank. To import the rest, delete this row.",
+        result.row,
+    )

@@ -1,0 +1,274 @@
+"""Bank files that a restored database has forgotten releasing.
+
+No bank can be asked, so people are. After any doubt that was long enough to hide a release, the next one must name
+the last file that the bank has had. A file that we do not know is booked from finance's copy of it.
+"""
+
+import re
+from dataclasses import dataclass
+from functools import partial
+
+from msgspec.structs import replace
+
+from ekbaar.core.clock import IST
+from ekbaar.core.errors import Conflict
+from ekbaar.core.money import format_paise
+from ekbaar.core.settings import BANK_FILE, BankFileSettings, Settings
+from ekbaar.core.sources import Sources
+from ekbaar.core.vault import Vault
+from ekbaar.db.pool import Connection, take_turn
+from ekbaar.payouts import rules
+from ekbaar.payouts.bank_files import writing
+from ekbaar.payouts.bank_files.desk import OVERDUE_AFTER, BankFiles
+from ekbaar.payouts.bank_files.reading import SentLine
+from ekbaar.payouts.bank_files.records import (
+    BANK_FILES,
+    FILE_REFERENCE,
+    BankFile,
+    file_reference,
+    payout_reference,
+)
+from ekbaar.payouts.desk import Task
+from ekbaar.payouts.effects import Effects
+from ekbaar.payouts.payouts import BeginTransfer
+from ekbaar.payouts.records import PAYOUTS, Payout, PayoutStatus
+from ekbaar.payouts.rules import Transfer
+from ekbaar.providers.freeze import SHORT_GAP
+from ekbaar.recovery.records import RECOVERIES, Recovery
+from ekbaar.sellers.hashing import Hasher
+
+NO_FILE = "none"
+
+_ROWS_NAMED = 20
+
+# A restart or a failover leaves nobody the time to release a file, download it and have that lost.
+_SINCE_LAST_RELEASE = """
+    WHERE began_at > (SELECT coalesce(max(released_at), '-infinity') FROM bank_files WHERE NOT is_recovered)
+      AND (has_lost OR cause NOT IN ('server_changed', 'pulse_missed') OR began_at - vouched_at > $1)
+    ORDER BY id
+"""
+# The account of each number and IFSC, unless sellers share it.
+_ACCOUNTS = """
+    SELECT number_hash, ifsc, max(id), max(seller_id) FROM bank_accounts
+    WHERE number_hash = ANY($1) AND seller_id IS NOT NULL GROUP BY 1, 2 HAVING count(DISTINCT seller_id) = 1
+"""
+_RECOUNT_DRAFTS = """
+    UPDATE bank_files SET (payouts, amount_paise, status, due_at) = (
+        SELECT count(*), coalesce(sum(amount_paise), 0), CASE count(*) WHEN 0 THEN 'CANCELLED' ELSE 'DRAFT' END,
+               CASE WHEN count(*) > 0 THEN bank_files.due_at END
+        FROM payouts WHERE bank_file_id = bank_files.id AND status = 'PENDING'
+    ) WHERE status = 'DRAFT'
+"""
+
+
+class MayBeForgotten(Conflict):
+    code = "bank_file_may_be_forgotten"
+
+
+class CannotAdopt(Conflict):
+    code = "cannot_adopt"
+
+
+@dataclass(frozen=True, slots=True)
+class Copy:
+    """Finance's copy of a file that went to the bank."""
+
+    name: str
+    content: bytes
+    lines: list[SentLine]
+
+
+async def doubts_since_last_release(connection: Connection) -> list[Recovery]:
+    return await RECOVERIES.select(connection, _SINCE_LAST_RELEASE, SHORT_GAP)
+
+
+async def require_none_forgotten(connection: Connection, last_at_bank: str | None) -> str | None:
+    """Before a release, and what its checker must be told. That names the doubt, so no older request passes."""
+    if not (doubts := await doubts_since_last_release(connection)):
+        return None
+    since = f"{min(each.vouched_at for each in doubts).astimezone(IST):%Y-%m-%d %H:%M} IST"
+    if last_at_bank is None:
+        raise MayBeForgotten(
+            f"last_at_bank: is required, since the database may have forgotten a file released after {since}. "
+            f'Look on the bank\'s portal, and give the name of the last file uploaded there, or "{NO_FILE}".',
+            field="last_at_bank",
+        )
+    if last_at_bank.lower() == NO_FILE:
+        test = "NOT EXISTS (SELECT FROM bank_files WHERE status = 'DONE' AND $1::text IS NOT NULL)"
+        problem = "the bank has answered for earlier files, so it has had one"
+    else:
+        test = "EXISTS (SELECT FROM bank_files WHERE lower(name) = lower($1))"
+        problem = (
+            "no released file has that name. If the bank has it, recover it first, or it will be paid again"
+        )
+    if not await connection.fetchval(f"SELECT {test}", last_at_bank):
+        raise MayBeForgotten(f"last_at_bank: {problem}.", field="last_at_bank")
+    return (
+        f"The database may have forgotten what happened after {since} ({doubts[-1].id}). Check on the bank's portal "
+        f"that the last file uploaded there is: {last_at_bank}."
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class ForgottenFiles:
+    sources: Sources
+    settings: Settings
+    vault: Vault
+    hasher: Hasher
+    files: BankFiles
+    begin_transfer: BeginTransfer
+
+    async def adopt(
+        self, connection: Connection, approval_id: str, copy: Copy, *, leave_unknown: bool
+    ) -> tuple[str, str]:
+        """On two people's word. Returns the summary that they see, and the file's id."""
+        await take_turn(connection, "payouts")
+        file = await self._new_file(connection, copy)
+        known = await _known_payouts(connection, copy.lines)
+        hashes = {each.account_number: await self.hasher.hash(each.account_number) for each in copy.lines}
+        rows = await connection.fetch(_ACCOUNTS, list(hashes.values()))
+        accounts = {(number_hash, ifsc): (id_, seller_id) for number_hash, ifsc, id_, seller_id in rows}
+
+        effects, unknown = Effects(self.sources, self.sources.now()), list[SentLine]()
+        rebooked: list[Payout] = []
+        tasks: list[Task] = []
+        for line in copy.lines:
+            old = known.get(line.reference)
+            if old and old.status is PayoutStatus.PENDING:
+                tasks.append((old.id, partial(_mark_sent, file_id=file.id)))
+            elif payout := await self._rebook(
+                connection, file, line, old, accounts, hashes[line.account_number]
+            ):
+                rules.book_as_sent(effects, payout)
+                rebooked.append(payout)
+            else:
+                unknown.append(line)
+        _require_known(unknown, is_allowed=leave_unknown and len(unknown) < len(copy.lines))
+
+        # Whatever has been booked for these sellers since was worked out without this file.
+        stale = await connection.fetch(
+            """
+            SELECT id FROM payouts
+            WHERE sent_at IS NULL AND status = 'PENDING' AND provider = $1 AND seller_id = ANY($2) AND id <> ALL($3)
+            """,
+            BANK_FILE,
+            [each.seller_id for each in rebooked],
+            [payout_id for payout_id, _ in tasks],
+        )
+        await PAYOUTS.insert(connection, rebooked)
+        await effects.write(connection)
+        await self.files.change(connection, [*tasks, *((payout_id, _withdraw) for (payout_id,) in stale)])
+
+        unknown_paise = sum(each.amount_paise for each in unknown)
+        file = replace(
+            file,
+            payouts=len(copy.lines) - len(unknown),
+            amount_paise=sum(each.amount_paise for each in copy.lines) - unknown_paise,
+            left_out=len(unknown),
+            name=re.sub(r"[^A-Za-z0-9_.-]", "_", copy.name),
+            approval_id=approval_id,
+            released_at=file.created_at,
+            due_at=effects.now + OVERDUE_AFTER,
+        )
+        await writing.freeze(connection, self.sources, self.vault, file, copy.content)
+        await connection.execute(_RECOUNT_DRAFTS)
+        summary = (
+            f"Book {copy.name} as a file that was released and forgotten. Its payouts, {file.payouts:,} of "
+            f"{format_paise(file.amount_paise)} in all, are in transit again, and no draft will pay them."
+        )
+        if unknown:
+            summary += (
+                f" Lines put down to nobody: {len(unknown):,}, of {format_paise(unknown_paise)}. "
+                "If they paid a seller or a refund, that will be paid again."
+            )
+        return summary, file.id
+
+    async def _new_file(self, connection: Connection, copy: Copy) -> BankFile:
+        """It is dated from the start of the doubt, so that no line of a statement seems too early for it."""
+        if not (doubts := await doubts_since_last_release(connection)):
+            raise CannotAdopt(
+                "Nothing has been in doubt since the last release. If the database was restored, "
+                "run `ekbaar recovery begin --since TIME` first."
+            )
+        file_id, named = self.sources.new_id("bfl"), FILE_REFERENCE.search(copy.name)
+        file = BankFile(
+            id=file_id,
+            reference=named[0] if named else file_reference(file_id),
+            paid_from=(self.settings.bank_file or BankFileSettings()).bank_account,
+            is_recovered=True,
+            created_at=min(each.vouched_at for each in doubts),
+        )
+        await BANK_FILES.insert(connection, [file])
+        return file
+
+    async def _rebook(
+        self,
+        connection: Connection,
+        file: BankFile,
+        line: SentLine,
+        old: Payout | None,
+        accounts: dict[tuple[str, str], tuple[str, str]],
+        number_hash: str,
+    ) -> Payout | None:
+        """`old` is the payout itself, if its draft has been cancelled since. None if the payee cannot be told."""
+        payout_id, seller_id = self.sources.new_id("pyt"), None
+        if old:
+            account_id, seller_id = old.bank_account_id, old.seller_id
+        elif found := accounts.get((number_hash, line.ifsc)):
+            account_id, seller_id = found
+        else:
+            return None
+        if old and old.refund_id:
+            await self.begin_transfer(connection, old.refund_id, payout_id, True)
+        return Payout(
+            id=payout_id,
+            is_recovered=True,
+            seller_id=seller_id,
+            refund_id=old.refund_id if old else None,
+            bank_account_id=account_id,
+            provider=BANK_FILE,
+            paid_from=file.paid_from,
+            amount_paise=line.amount_paise,
+            rail=rules.rail_for(line.amount_paise, 0, takes_imps=False),
+            reason=rules.AT_BANK,
+            bank_file_id=file.id,
+            provider_payout_id=line.reference,
+            created_at=file.created_at,
+            sent_at=file.created_at,
+            changed_at=self.sources.now(),
+        )
+
+
+async def _known_payouts(connection: Connection, lines: list[SentLine]) -> dict[str, Payout]:
+    """Those that were booked before the restored point, and released after it."""
+    for file_id, reference in await connection.fetch(
+        "SELECT bank_file_id, provider_payout_id FROM payouts WHERE provider_payout_id = ANY($1) LIMIT 1",
+        [each.reference for each in lines],
+    ):
+        raise CannotAdopt(f"This file is not forgotten: {reference} is in bank file {file_id}.")
+    unsent = await PAYOUTS.select(
+        connection, "WHERE provider = $1 AND sent_at IS NULL AND status IN ('PENDING', 'FAILED')", BANK_FILE
+    )
+    known = {payout_reference(each.id): each for each in unsent}
+    for line in lines:
+        if line.reference in known and known[line.reference].amount_paise != line.amount_paise:
+            raise CannotAdopt(f"Row {line.row} has another amount than payout {known[line.reference].id}.")
+    return known
+
+
+def _require_known(unknown: list[SentLine], *, is_allowed: bool) -> None:
+    if unknown and not is_allowed:
+        rows = ", ".join(str(each.row) for each in unknown[:_ROWS_NAMED])
+        raise CannotAdopt(
+            f"These rows pay accounts that no one seller has: {rows}{' and more' if unknown[_ROWS_NAMED:] else ''}. "
+            "Have the shop send its changes to sellers again. To book the other rows alone, set leave_unknown."
+        )
+
+
+def _mark_sent(transfer: Transfer, file_id: str) -> None:
+    transfer.update(bank_file_id=file_id)
+    rules.send_in_file(transfer, payout_reference(transfer.payout.id))
+
+
+def _withdraw(transfer: Transfer) -> None:
+    rules.abandon(transfer, "cancelled")
