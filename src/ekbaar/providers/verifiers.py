@@ -27,7 +27,7 @@ class Verifiers:
         drops = settings.penny_drops
         self.chosen = drops.provider if drops else next(iter(connectors), NO_PENNY_DROPS)
         if drops and (name := drops.provider) != NO_PENNY_DROPS:
-            self.settings[name] = _settings_for(drops, settings)
+            self.settings[name] = verifier_settings(drops, settings)
             allowances[name] = payers.allowances.get(name) or _allowance(name, payers)
             connectors[name] = build_verifier(drops, settings, session, allowances[name])
         self.jobs = ProviderJobs(payers.database, payers.sources, payers.agenda, connectors, allowances)
@@ -38,7 +38,7 @@ def build_verifier(
 ) -> PayoutConnector:
     name = drops.provider
     try:
-        connector = build_payout_connector(name, _settings_for(drops, settings), session, budget)
+        connector = build_payout_connector(name, verifier_settings(drops, settings), session, budget)
     except SetupError as error:
         raise SetupError(str(error).replace(f"payout_providers.{name}", "penny_drops")) from None
     if not connector.drops_pennies:
@@ -49,7 +49,7 @@ def build_verifier(
     return connector
 
 
-def _settings_for(drops: PennyDropSettings, settings: Settings) -> PayoutSettings:
+def verifier_settings(drops: PennyDropSettings, settings: Settings) -> PayoutSettings:
     payer = settings.payout_apis.get(drops.provider)
     given: dict[str, Any] = drops.model_dump(exclude={"provider", "fee_paise"}, exclude_none=True)
     if drops.fee_paise is not None:
