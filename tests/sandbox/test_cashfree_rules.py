@@ -97,6 +97,7 @@ async def test_returned_payment_is_cancelled_and_cannot_be_refunded_again(rig, c
 
 
 async def test_order_paid_twice_refunds_the_later_payment_first(rig, cashfree, sale):
+    await rig.control("quirks", provider="cashfree", auto_refund_hours=None)
     second = await rig.control("pay", reference=sale, outcome="success", again=True)
     assert (await cashfree.refund(sale, 500)).json["cf_payment_id"] == second["id"]
     assert (await cashfree.refund(sale, 500, "refund_0002")).json["cf_payment_id"] != second["id"]

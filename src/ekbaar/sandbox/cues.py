@@ -1,6 +1,7 @@
 """What a user can tell buyers, banks and aggregators to do, in words that suit every aggregator."""
 
-from typing import Annotated, Literal
+from collections.abc import Sequence
+from typing import Annotated, Literal, Protocol, TypeVar
 
 from msgspec import Meta, Struct
 
@@ -16,6 +17,8 @@ Outcome = Literal["success", "failure", "authorized", "returned", "dropped", "pe
 RefundOutcome = Literal["success", "pending", "failure"]
 DisputeStatus = Literal["open", "under_review", "lost", "won"]
 DisputePhase = Literal["retrieval", "chargeback", "pre_arbitration", "arbitration"]
+# Whether a lost dispute is paid by a refund, and if so which of the two the settlement debits.
+DisputeRefund = Literal["none", "dispute_debited", "refund_debited", "both_debited"]
 
 BANK_DOWN = "bank_down"  # a failure reason that each twin puts in its own words
 
@@ -31,6 +34,21 @@ class CannotHappen(Conflict):
     """The real aggregator would never do this to a payment in this state."""
 
     code = "cannot_happen"
+
+
+class _Named(Protocol):
+    @property
+    def id(self) -> str: ...
+
+
+Named = TypeVar("Named", bound=_Named)
+
+
+def named(among: Sequence[Named], field: str, wanted_id: str) -> Named:
+    found = next((each for each in among if each.id == wanted_id), None)
+    if found is None:
+        raise BadField(field, f"must be one of: {', '.join(each.id for each in among) or 'there are none'}")
+    return found
 
 
 class Cue(Struct, frozen=True, forbid_unknown_fields=True):
@@ -57,7 +75,16 @@ class Pay(Cue, frozen=True):
         return self.outcome
 
 
-class DashboardRefund(Cue, frozen=True):
+class OfCapture(Cue, frozen=True):
+    payment_id: Word | None = None  # the aggregator's, for an order that was paid more than once
+
+    def payment_among(self, captures: Sequence[Named]) -> Named:
+        if not captures:
+            raise CannotHappen(f"{self.reference} has no captured payment.")
+        return named(captures, "payment_id", self.payment_id) if self.payment_id else captures[0]
+
+
+class DashboardRefund(OfCapture, frozen=True):
     amount_paise: Paise | None = None
 
     def amount_within(self, refundable_paise: int) -> int:
@@ -78,6 +105,7 @@ class Standing(Struct, frozen=True):
     amount_paise: int
     phase: DisputePhase
     status: DisputeStatus
+    debit_paise: int | None = None  # if the aggregator takes something other than the amount
 
     @property
     def is_decided(self) -> bool:
@@ -86,13 +114,32 @@ class Standing(Struct, frozen=True):
     @property
     def paise_at_stake(self) -> int:
         """A retrieval only asks for papers."""
-        return 0 if self.phase == "retrieval" else self.amount_paise
+        return 0 if self.phase == "retrieval" else self.debit_paise or self.amount_paise
+
+    def is_payable_from(self, refundable_paise: int) -> bool:
+        """Whether a refund could pay it now."""
+        return self.status == "lost" and self.amount_paise <= refundable_paise
+
+    def debit_of(self, deducted_paise: int, paid_by_refund: DisputeRefund) -> int:
+        """What the settlements take under the dispute's own name. A win gives back a refund's debit too."""
+        return deducted_paise - (self.amount_paise if paid_by_refund == "refund_debited" else 0)
 
 
-class MoveDispute(Cue, frozen=True, kw_only=True):
+class MoveDispute(OfCapture, frozen=True, kw_only=True):
     status: DisputeStatus
     amount_paise: Paise | None = None
+    debit_paise: Paise | None = None
     phase: DisputePhase | None = None
+    id: Word | None = None
+    again: bool = False
+
+    def dispute_among(self, disputes: Sequence[Named]) -> Named | None:
+        """Of one payment's disputes, oldest first. None if a new one is to be opened."""
+        if self.id and self.again:
+            raise BadField("id", "cannot go with `again`, which opens a new dispute")
+        if self.id:
+            return named(disputes, "id", self.id)
+        return disputes[-1] if disputes and not self.again else None
 
     def applied_to(self, standing: Standing | None, payment_paise: int) -> Standing:
         if (self.amount_paise or 0) > payment_paise:
@@ -101,7 +148,8 @@ class MoveDispute(Cue, frozen=True, kw_only=True):
         # A decided case comes back only by going up a level.
         reopens = standing.is_decided and self.status in ("open", "under_review")
         phase = self.phase or (_NEXT_PHASE[standing.phase] if reopens else standing.phase)
-        return Standing(self.amount_paise or standing.amount_paise, phase, self.status)
+        amount_paise = self.amount_paise or standing.amount_paise
+        return Standing(amount_paise, phase, self.status, self.debit_paise or standing.debit_paise)
 
 
 class Played(Struct, frozen=True):

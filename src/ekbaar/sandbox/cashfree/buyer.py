@@ -42,6 +42,8 @@ def pay(state: State, cue: Pay) -> Played:
         announce_payment(state, payment, _STATUSES[cue.outcome] if cue.outcome else cue.raw_status)
     elif not payment.is_open:
         announce_payment(state, payment, payment.status)
+    if outcome == "success" and successes:
+        refunds.return_second(state, payment)
     return _played(payment)
 
 

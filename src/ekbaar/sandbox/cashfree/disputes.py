@@ -5,7 +5,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct, structs
 
-from ekbaar.sandbox.cashfree import entities
+from ekbaar.sandbox.cashfree import entities, refunds
 from ekbaar.sandbox.cashfree.conventions import find
 from ekbaar.sandbox.cashfree.errors import refused
 from ekbaar.sandbox.cashfree.events import announce_dispute
@@ -63,9 +63,9 @@ def upload_document(state: State, request: Request) -> list[Json]:
 
 
 def play(state: State, cue: MoveDispute) -> Played:
-    payment = state.sale_for(cue.reference)
-    dispute = next(
-        (each for each in state.disputes_by_order[cue.reference] if each.payment_id == payment.id), None
+    payment = cue.payment_among(state.successes(cue.reference))
+    dispute = cue.dispute_among(
+        [each for each in state.disputes_by_order[cue.reference] if each.payment_id == payment.id]
     )
     standing = cue.applied_to(dispute.standing if dispute else None, payment.amount_paise)
     if dispute is None:
@@ -103,11 +103,19 @@ def _move(state: State, dispute: Dispute, standing: Standing, stage: str) -> Non
     dispute.updated_at = max(state.now(), dispute.updated_at + timedelta(seconds=1))
     if standing.status == "open":
         dispute.respond_by = state.now() + _TIME_TO_RESPOND
+    payment = state.payments[dispute.payment_id]
+    if dispute.paid_by_refund == "none" and standing.is_payable_from(
+        refunds.refundable_paise(state, payment)
+    ):
+        dispute.paid_by_refund = way = state.quirks.now.dispute_refund
+        if way != "none":
+            refunds.pay_dispute(state, payment, standing.amount_paise, is_debited=way != "dispute_debited")
     _publish(state, dispute)
 
 
 def _publish(state: State, dispute: Dispute) -> None:
     state.disputes.put(dispute.id, dispute)
-    state.cycle.deduct("chargebacks", dispute.id, state.as_sale(dispute.payment_id), dispute.deducted_paise)
+    debited_paise = dispute.standing.debit_of(dispute.deducted_paise, dispute.paid_by_refund)
+    state.cycle.deduct("chargebacks", dispute.id, state.as_sale(dispute.payment_id), debited_paise)
     event = {"open": "CREATED", "under_review": "UPDATED"}.get(dispute.standing.status, "CLOSED")
     announce_dispute(state, dispute, f"DISPUTE_{event}")

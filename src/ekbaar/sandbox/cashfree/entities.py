@@ -12,6 +12,7 @@ _GROUPS = {"upi": "upi", "card": "credit_card", "netbanking": "net_banking", "wa
 _BANK_SIDE_REASONS = ("bank_processing_failure", "issuer_bank_unavailable", "bank_technical_error")
 _REFUND_DESCRIPTIONS = {
     "PENDING": "In Progress",
+    "PENDING_APPROVAL": "Waiting for approval",
     "ONHOLD": "Waiting for enough balance",
     "SUCCESS": "Refund processed successfully",
     "CANCELLED": "The refund could not be made",
@@ -105,7 +106,7 @@ def refund_facts(refund: Refund) -> Json:
         "entity": "refund",
         "refund_amount": rupees_from_paise(refund.amount_paise),
         "refund_currency": "INR",
-        "refund_status": refund.status,
+        "refund_status": refund.shown_status,
         "refund_arn": refund.arn,
         "refund_charge": 0,
         "refund_note": refund.note,

@@ -7,17 +7,20 @@ from hashlib import sha256
 
 from ekbaar.core.money import rupees_from_paise
 from ekbaar.sandbox.cashfree import entities
-from ekbaar.sandbox.cashfree.state import NAME, Dispute, Payment, Refund, State
+from ekbaar.sandbox.cashfree.state import NAME, AutoRefundCause, Dispute, Payment, Refund, State
 from ekbaar.sandbox.twin import Stage
 from ekbaar.sandbox.webhooks import Postage, Webhook
 from ekbaar.sandbox.wire import Json, encode
 
 # So an outage of three quarters of an hour loses a webhook for good.
 _RETRY_GAPS_SECONDS = (2 * 60, 10 * 60, 30 * 60)
-# One of Cashfree's five fixed reasons for an automatic refund.
-_TOO_LATE = (
-    "Payment details (amount, bank, etc.) do not match with created order or the payment was made after TTL."
-)
+# Three of Cashfree's five fixed reasons for an automatic refund.
+_REASONS: dict[AutoRefundCause, str] = {
+    "too_late": "Payment details (amount, bank, etc.) do not match with created order or the payment was made "
+    "after TTL.",
+    "second_payment": "Multiple payments were performed against same order.",
+    "dispute": "Refunded to customer for Dispute.",
+}
 
 
 def signature(secret: str, timestamp: str, body: str) -> str:
@@ -67,7 +70,7 @@ def announce_refund(state: State, refund: Refund) -> None:
     }
     if refund.refund_id is None:
         del facts["refund_id"]
-        facts["refund_reason"] = _TOO_LATE
+        facts["refund_reason"] = _REASONS[refund.cause]
         _announce(state, refund.order_id, "AUTO_REFUND_STATUS_WEBHOOK", {"auto_refund": facts})
     else:
         _announce(state, refund.order_id, "REFUND_STATUS_WEBHOOK", {"refund": facts})

@@ -1,6 +1,6 @@
 """Refunds, which at Cashfree hang off the order and not the payment."""
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Annotated, Literal
 
 from msgspec import Meta, Raw, Struct
@@ -9,7 +9,7 @@ from ekbaar.sandbox.cashfree import entities
 from ekbaar.sandbox.cashfree.conventions import body_of, find, paise_of
 from ekbaar.sandbox.cashfree.errors import not_found, refused
 from ekbaar.sandbox.cashfree.events import announce_refund
-from ekbaar.sandbox.cashfree.state import NAME, Payment, Refund, RefundStatus, State
+from ekbaar.sandbox.cashfree.state import NAME, AutoRefundCause, Payment, Refund, RefundStatus, State
 from ekbaar.sandbox.cues import CannotHappen, DashboardRefund, Played, RefundOutcome, SettleRefund
 from ekbaar.sandbox.schedule import Job
 from ekbaar.sandbox.wire import BadField, Json, Request
@@ -49,6 +49,8 @@ def create(state: State, request: Request) -> Json:
     refund.note, refund.speed = asked.refund_note, asked.refund_speed or "STANDARD"
     if request.balance_is_low:
         _hold(state, refund, looks=0)
+    elif state.quirks.now.refunds_need_approval:
+        _move(state, refund, "PENDING_APPROVAL")
     else:
         _proceed(state, refund)
     return entities.refund(refund)
@@ -73,15 +75,15 @@ def cancel(state: State, request: Request) -> Json:
 
 
 def from_dashboard(state: State, cue: DashboardRefund) -> Played:
-    payment = state.sale_for(cue.reference)
-    amount_paise = cue.amount_within(_refundable_paise(state, payment))
+    payment = cue.payment_among(state.successes(cue.reference))
+    amount_paise = cue.amount_within(refundable_paise(state, payment))
     refund = _new_refund(state, payment, amount_paise, f"refund_{state.stage.ids.numeric()}")
     _proceed(state, refund)
     return Played(refund.id, refund.status, refund.arn)
 
 
 def settle(state: State, cue: SettleRefund) -> Played:
-    refunds = [refund for refund in state.refunds_by_order[cue.reference] if refund.refund_id is not None]
+    refunds = [refund for refund in state.refunds_by_order[cue.reference] if refund.is_of_a_success]
     if not refunds:
         raise CannotHappen(f"{cue.reference} has no refund.")
     refund = refunds[-1]
@@ -95,7 +97,47 @@ def return_cancelled(state: State, payment: Payment) -> None:
     _move(state, _new_refund(state, payment, payment.amount_paise, refund_id=None), "SUCCESS")
 
 
-def release_held(state: State) -> int:
+def return_second(state: State, payment: Payment) -> None:
+    hours = state.quirks.now.auto_refund_hours
+    if hours == 0:
+        _return_rest(state, payment)
+    elif hours is not None:
+        state.second_payments.add(Job(state.now() + timedelta(hours=hours), payment.id))
+
+
+def pay_dispute(state: State, payment: Payment, amount_paise: int, *, is_debited: bool) -> None:
+    _refund_by_itself(state, payment, amount_paise, "dispute", is_debited=is_debited)
+
+
+def next_due(state: State) -> datetime | None:
+    times = state.refunds_on_hold.next_due(), state.second_payments.next_due()
+    return min(filter(None, times), default=None)
+
+
+def run_due(state: State) -> int:
+    jobs = state.second_payments.take_due(state.now())
+    for job in jobs:
+        state.second_payments.finish(job)
+        _return_rest(state, state.payments[job.subject])
+    return len(jobs) + _release_held(state)
+
+
+def _return_rest(state: State, payment: Payment) -> None:
+    if rest_paise := refundable_paise(state, payment):
+        _refund_by_itself(state, payment, rest_paise, "second_payment", is_debited=True)
+
+
+def _refund_by_itself(
+    state: State, payment: Payment, amount_paise: int, cause: AutoRefundCause, *, is_debited: bool
+) -> None:
+    """Unlike a merchant's refund, it is announced as it begins too."""
+    refund = _new_refund(state, payment, amount_paise, refund_id=None)
+    refund.cause, refund.is_debited = cause, is_debited
+    announce_refund(state, refund)
+    _proceed(state, refund)
+
+
+def _release_held(state: State) -> int:
     """A refund on hold goes ahead by itself once the balance is back."""
     jobs = state.refunds_on_hold.take_due(state.now())
     for job in jobs:
@@ -120,19 +162,20 @@ def _from_path(state: State, request: Request) -> Refund:
 
 
 def _payment_to_refund(state: State, order_id: str, amount_paise: int) -> Payment:
-    """The call cannot name one, so of an order paid twice it is the later payment that goes back first."""
+    """The call cannot name one."""
     successes = state.successes(order_id)
     if not successes:
         raise refused(400, "order_id_not_paid", "the order has no successful payment")
-    enough = [payment for payment in successes if _refundable_paise(state, payment) >= amount_paise]
+    enough = [payment for payment in successes if refundable_paise(state, payment) >= amount_paise]
     if not enough:
         raise BadField("refund_amount", "total refunds cannot be greater than the amount paid")
-    if state.now() - enough[-1].created_at > _SIX_MONTHS:
+    payment = enough[-1 if state.quirks.now.refund_picks == "latest" else 0]
+    if state.now() - payment.created_at > _SIX_MONTHS:
         raise refused(400, "refund_request_invalid", "the payment is more than 6 months old")
-    return enough[-1]
+    return payment
 
 
-def _refundable_paise(state: State, payment: Payment) -> int:
+def refundable_paise(state: State, payment: Payment) -> int:
     refunds = [each for each in state.refunds_by_order[payment.order_id] if each.payment_id == payment.id]
     return payment.amount_paise - sum(each.amount_paise for each in refunds if each.status != "CANCELLED")
 
@@ -162,8 +205,11 @@ def _move(state: State, refund: Refund, status: RefundStatus) -> None:
     if status == "SUCCESS":
         refund.arn, refund.processed_at = state.stage.ids.utr(), state.now()
     state.refunds.put(refund.id, refund)
-    if refund.refund_id is not None:
+    if refund.is_of_a_success and refund.is_debited:
         refunded_paise = refund.amount_paise if status == "SUCCESS" else 0
         state.cycle.deduct("refunds", refund.id, state.as_sale(refund.payment_id), refunded_paise)
     if status in ("SUCCESS", "CANCELLED"):
         announce_refund(state, refund)
+
+
+release_held = run_due

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from ekbaar.sandbox.cues import CannotHappen, Instrument, Standing
+from ekbaar.sandbox.cues import DisputeRefund, Instrument, Standing
 from ekbaar.sandbox.ids import Ids
 from ekbaar.sandbox.quirks import Quirks
 from ekbaar.sandbox.saved_cards import SavedCards
@@ -18,7 +18,8 @@ NAME = "cashfree"
 
 OrderStatus = Literal["ACTIVE", "PAID", "EXPIRED", "TERMINATION_REQUESTED", "TERMINATED"]
 PaymentStatus = Literal["NOT_ATTEMPTED", "PENDING", "SUCCESS", "FAILED", "USER_DROPPED", "CANCELLED"]
-RefundStatus = Literal["PENDING", "ONHOLD", "SUCCESS", "CANCELLED"]
+RefundStatus = Literal["PENDING", "PENDING_APPROVAL", "ONHOLD", "SUCCESS", "CANCELLED"]
+AutoRefundCause = Literal["too_late", "second_payment", "dispute"]
 
 
 class Switches(Struct, frozen=True, forbid_unknown_fields=True):
@@ -28,6 +29,14 @@ class Switches(Struct, frozen=True, forbid_unknown_fields=True):
     duplicate_transfer: Literal["refuse", "rejected"] = "refuse"
     # Its samples disagree on whether TRANSFER_SUCCESS has the charges. If not, it follows TRANSFER_ACKNOWLEDGED.
     success_without_charges: bool = False
+    # Cashfree returns a second success on one order by itself, within five days or, with None, never.
+    auto_refund_hours: Annotated[int, Meta(ge=0, le=400 * 24)] | None = 0
+    # A refund names only the order, and nothing says which of its payments it is taken from.
+    refund_picks: Literal["latest", "earliest"] = "latest"
+    # An account can have each refund wait for approval on the dashboard.
+    refunds_need_approval: bool = False
+    # A dispute is among its reasons for an automatic refund, and nothing says how that is settled.
+    dispute_refund: DisputeRefund = "none"
     # Order Pay is off until Cashfree approves the account for server-to-server payments.
     upi_disabled: bool = False
     # Its refusal is not documented. Merchants report a 400, and a 403 for other features.
@@ -101,6 +110,16 @@ class Refund(Struct):
     status: RefundStatus = "PENDING"
     arn: str | None = None
     processed_at: datetime | None = None
+    cause: AutoRefundCause = "too_late"  # if it has no `refund_id`
+    is_debited: bool = True  # False if the dispute that it pays is debited in its place
+
+    @property
+    def is_of_a_success(self) -> bool:
+        return self.refund_id is not None or self.cause != "too_late"
+
+    @property
+    def shown_status(self) -> str:
+        return "INITIATED" if self.refund_id is None and self.status == "PENDING" else self.status
 
 
 class Evidence(Struct, frozen=True):
@@ -119,6 +138,7 @@ class Dispute(Struct):
     updated_at: datetime
     respond_by: datetime
     evidence: list[Evidence] = []
+    paid_by_refund: DisputeRefund = "none"
 
     @property
     def shown_status(self) -> str:
@@ -162,6 +182,7 @@ class State:
         self.kept_replies = stage.store.table(f"{NAME}.kept_replies", KeptReply)
         self.refunds_on_hold = Schedule(stage.store, f"{NAME}.refunds_on_hold")
         self.cards = SavedCards(stage.store, stage.sources, NAME, stage.ids.alphanumeric)
+        self.second_payments = Schedule(stage.store, f"{NAME}.second_payments")
         self.orders_by_session = self.orders.index(lambda order: order.session_id)
         self.payments_by_order = self.payments.index(lambda payment: payment.order_id)
         self.refunds_by_order = self.refunds.index(lambda refund: refund.order_id)
@@ -180,12 +201,6 @@ class State:
 
     def successes(self, order_id: str) -> list[Payment]:
         return [payment for payment in self.payments_by_order[order_id] if payment.status == "SUCCESS"]
-
-    def sale_for(self, reference: str) -> Payment:
-        successes = self.successes(reference)
-        if not successes:
-            raise CannotHappen(f"{reference} has no captured payment.")
-        return successes[0]
 
     def as_sale(self, payment_id: str) -> Sale:
         payment = self.payments[payment_id]

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, structs, to_builtins
 
 from ekbaar.sandbox.cues import MoveDispute, Played, Standing
-from ekbaar.sandbox.razorpay import entities
+from ekbaar.sandbox.razorpay import entities, refunds
 from ekbaar.sandbox.razorpay.conventions import Fields, Paging, body_of, find
 from ekbaar.sandbox.razorpay.errors import invalid, refused
 from ekbaar.sandbox.razorpay.events import announce
@@ -110,8 +110,8 @@ def fetch_document(state: State, request: Request) -> Json:
 
 
 def play(state: State, cue: MoveDispute) -> Played:
-    payment = state.sale_for(cue.reference)
-    dispute = next(iter(state.disputes_by_payment[payment.id]), None)
+    payment = cue.payment_among(state.captures(state.order_for(cue.reference)))
+    dispute = cue.dispute_among(state.disputes_by_payment[payment.id])
     standing = cue.applied_to(dispute.standing if dispute else None, payment.amount_paise)
     if dispute is None:
         opened = structs.replace(standing, status="open")
@@ -138,12 +138,18 @@ def _move(state: State, dispute: Dispute, standing: Standing) -> None:
     dispute.standing = standing
     if standing.status == "open":
         dispute.respond_by = state.now() + _RESPONSE_SECONDS
+    payment = state.payments[dispute.payment_id]
+    if dispute.paid_by_refund == "none" and standing.is_payable_from(payment.refundable_paise):
+        dispute.paid_by_refund = way = state.quirks.now.dispute_refund
+        if way != "none":
+            refunds.pay_dispute(state, payment, dispute, is_debited=way != "dispute_debited")
     _publish(state, dispute)
 
 
 def _publish(state: State, dispute: Dispute) -> None:
     payment = state.payments[dispute.payment_id]
     state.disputes.put(dispute.id, dispute)
-    state.cycle.deduct("chargebacks", dispute.id, state.as_sale(payment), dispute.deducted_paise)
+    debited_paise = dispute.standing.debit_of(dispute.deducted_paise, dispute.paid_by_refund)
+    state.cycle.deduct("chargebacks", dispute.id, state.as_sale(payment), debited_paise)
     event = "created" if dispute.standing.status == "open" else dispute.standing.status
     announce(state, f"payment.dispute.{event}", payment, dispute=entities.dispute(dispute))

@@ -19,7 +19,7 @@ from ekbaar.sandbox.razorpay.conventions import (
 )
 from ekbaar.sandbox.razorpay.errors import invalid, refused
 from ekbaar.sandbox.razorpay.events import announce
-from ekbaar.sandbox.razorpay.state import NAME, Payment, Refund, RefundKey, RefundStatus, State
+from ekbaar.sandbox.razorpay.state import NAME, Dispute, Payment, Refund, RefundKey, RefundStatus, State
 from ekbaar.sandbox.wire import Json, Request, decode_text_fields
 
 _SIX_MONTHS_SECONDS = 183 * 24 * 60 * 60
@@ -85,7 +85,7 @@ def of_payment(state: State, request: Request) -> Json:
 
 
 def from_dashboard(state: State, cue: DashboardRefund) -> Played:
-    payment = state.sale_for(cue.reference)
+    payment = cue.payment_among(state.captures(state.order_for(cue.reference)))
     refund = _new_refund(state, payment, cue.amount_within(payment.refundable_paise))
     _begin(state, refund, state.stage.faults.next_refund_outcome(NAME))
     return Played(refund.id, refund.status, refund.arn)
@@ -106,6 +106,14 @@ def settle(state: State, cue: SettleRefund) -> Played:
 def return_uncaptured(state: State, payment: Payment) -> None:
     """The merchant gets the usual refund webhooks, for money that was never theirs."""
     _begin(state, _new_refund(state, payment, payment.amount_paise), "success")
+
+
+def pay_dispute(state: State, payment: Payment, dispute: Dispute, *, is_debited: bool) -> None:
+    """Nothing in it says what it is for."""
+    refund = _new_refund(state, payment, dispute.standing.amount_paise)
+    # Real steps are days apart. A rehearsal may open a dispute and lose it in one second.
+    refund.created_at, refund.is_debited = max(state.now(), dispute.created_at + 1), is_debited
+    _begin(state, refund, state.stage.faults.next_refund_outcome(NAME))
 
 
 def _made_under_key(state: State, request: Request, digest: str) -> Refund | None:
@@ -150,7 +158,7 @@ def _move(state: State, refund: Refund, status: RefundStatus) -> None:
     else:
         _add_refunded(state, payment, -refund.amount_paise)
     state.refunds.put(refund.id, refund)
-    if payment.captured:
+    if payment.captured and refund.is_debited:
         refunded_paise = refund.amount_paise if status == "processed" else 0
         state.cycle.deduct("refunds", refund.id, state.as_sale(payment), refunded_paise)
     announce(state, f"refund.{status}", payment, refund=entities.refund(refund))

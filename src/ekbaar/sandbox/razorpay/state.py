@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from ekbaar.sandbox.cues import CannotHappen, Instrument, Standing
+from ekbaar.sandbox.cues import DisputeRefund, Instrument, Standing
 from ekbaar.sandbox.ids import Ids
 from ekbaar.sandbox.quirks import Quirks
 from ekbaar.sandbox.saved_cards import SavedCards
@@ -28,6 +28,8 @@ class Switches(Struct, frozen=True, forbid_unknown_fields=True):
     disputes_unpaged: bool = False
     # One of its pages has saved cards on from the start, and another only on request.
     saved_cards_disabled: bool = False
+    # One page says that an accepted dispute is refunded, and the others that it is deducted.
+    dispute_refund: DisputeRefund = "none"
     # Its dashboard has a tick box for each event.
     events_off: frozenset[str] = frozenset()
     # RazorpayX pays from a current account, and not from Lite: it makes no penny drops, and takes its fees daily.
@@ -90,6 +92,7 @@ class Refund(Struct):
     speed: str = "normal"
     status: RefundStatus = "pending"
     arn: str | None = None
+    is_debited: bool = True  # False if the dispute that it pays is debited in its place
 
 
 class RefundKey(Struct, frozen=True):
@@ -104,6 +107,7 @@ class Dispute(Struct):
     respond_by: int
     created_at: int
     evidence: dict[str, object] = {}
+    paid_by_refund: DisputeRefund = "none"
 
     @property
     def deducted_paise(self) -> int:
@@ -178,12 +182,6 @@ class State:
 
     def captures(self, order: Order) -> list[Payment]:
         return [payment for payment in self.payments_by_order[order.id] if payment.captured]
-
-    def sale_for(self, reference: str) -> Payment:
-        captures = self.captures(self.order_for(reference))
-        if not captures:
-            raise CannotHappen(f"{reference} has no captured payment.")
-        return captures[0]
 
     def as_sale(self, payment: Payment) -> Sale:
         return Sale(payment.id, payment.order_id, self.orders[payment.order_id].reference, payment.method)
