@@ -36,12 +36,13 @@ _EXPECTED = f"""
     SELECT checkout_id, account, paise FROM refunds, LATERAL (VALUES
         (CASE source WHEN 'unassigned' THEN 'suspense' ELSE 'refund_losses' END, amount_paise),
         ('buyer_payable', -amount_paise)
-    ) AS lines (account, paise) WHERE status <> 'CANCELLED' AND source <> 'surplus'
+    ) AS lines (account, paise) WHERE status <> 'CANCELLED' AND source NOT IN ('surplus', 'dispute')
     UNION ALL
     SELECT checkout_id, account, paise FROM refund_tries, LATERAL (VALUES
         ('buyer_payable', amount_paise),
         ('provider_receivable:' || provider, -amount_paise)
-    ) AS lines (account, paise) WHERE state = 'SUCCEEDED'
+    ) AS lines (account, paise)
+    WHERE state = 'SUCCEEDED' AND NOT EXISTS (SELECT FROM refunds WHERE id = refund_id AND source = 'dispute')
     UNION ALL
     SELECT checkout_id, account, paise FROM disputes, LATERAL (VALUES
         ('chargeback_losses', taken_paise - from_surplus_paise),
@@ -85,7 +86,7 @@ PROOFS = [
     Proof(
         "Each refund that is owed has its journal, and each such journal its refund",
         one_journal_each(
-            "SELECT id FROM refunds WHERE source <> 'surplus' AND status <> 'CANCELLED'",
+            "SELECT id FROM refunds WHERE source NOT IN ('surplus', 'dispute') AND status <> 'CANCELLED'",
             """
             SELECT cause_id, CASE kind WHEN 'refund_asked' THEN 1 ELSE -1 END
             FROM journals WHERE kind IN ('refund_asked', 'refund_cancelled')
@@ -97,7 +98,7 @@ PROOFS = [
         one_journal_each(
             """
             SELECT refunds.id FROM refunds LEFT JOIN refund_tries ON refund_id = id AND state = 'SUCCEEDED'
-            WHERE (status = 'SUCCEEDED' AND payout_id IS NULL) OR state IS NOT NULL
+            WHERE source <> 'dispute' AND ((status = 'SUCCEEDED' AND payout_id IS NULL) OR state IS NOT NULL)
             """,
             """
             SELECT cause_id, CASE kind WHEN 'refund_done' THEN 1 ELSE -1 END

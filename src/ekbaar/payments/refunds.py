@@ -13,7 +13,7 @@ from ekbaar.payments.desk import Desk, Rule
 from ekbaar.payments.records import Cause, Origin, Payment, Refund, RefundStatus, RefundTry
 from ekbaar.payments.refusals import WrongRefundState
 from ekbaar.payments.requests import AssignRequest, RefundRequest, fingerprint
-from ekbaar.payments.rules import refund_results, refund_sending, refunds
+from ekbaar.payments.rules import dispute_refunds, refund_results, refund_sending, refunds
 from ekbaar.payments.rules.news import News
 from ekbaar.payments.sale import Sale
 from ekbaar.payments.views import RefundView, refund_view
@@ -54,7 +54,9 @@ class Refunds:
         return await self._change(refund_id, partial(refund_sending.retry, refund_id=refund_id))
 
     async def assign(self, refund_id: str, request: AssignRequest) -> RefundView:
-        return await self._change(refund_id, partial(refunds.assign, refund_id=refund_id, request=request))
+        return await self._change(
+            refund_id, partial(dispute_refunds.assign, refund_id=refund_id, request=request)
+        )
 
     async def ask_as_operator(
         self, connection: Connection, payment_id: str, request: RefundRequest
@@ -78,7 +80,7 @@ class Refunds:
     async def assign_as_operator(
         self, connection: Connection, refund_id: str, request: AssignRequest
     ) -> list[Journal]:
-        rule = partial(refunds.assign, refund_id=refund_id, request=request)
+        rule = partial(dispute_refunds.assign, refund_id=refund_id, request=request)
         return (await self._desk.change_within(connection, Refund, refund_id, rule))[1]
 
     async def refunded_by_operators(self, connection: Connection, payment_id: str) -> int:
@@ -135,16 +137,19 @@ class Refunds:
             look=look,
             body_for=claim.connector.refund_body,
             key_lifetime=claim.connector.key_lifetime,
+            returns_second_payments=claim.connector.returns_second_payments,
         )
         if to_send := (await self._desk.change(Refund, claim.id, Cause.STATUS_CHECK, plan)).result:
             await self._send(claim, payment.order_at_provider, to_send)
 
     async def _look(self, claim: Claim[Connector], sale: Sale, payment: Payment) -> News:
-        tries = sale.tries_of(sale.get(Refund, claim.id))
+        refund, connector, asked_at = sale.get(Refund, claim.id), claim.connector, self._sources.now()
+        order_id, tries = payment.order_at_provider, sale.tries_of(refund)
+        if connector.returns_second_payments and refund_sending.is_of_order_paid_twice(sale, refund):
+            return News(await connector.check_order(payment.attempt_id, order_id, in_full=True), asked_at)
         # An aggregator that refunds an order may have picked another of its charges than the one we named.
         charge_id = tries[-1].charge_id if tries else payment.captured_charge_id
-        asked_at = self._sources.now()
-        return News(await claim.connector.check_refunds(payment.order_at_provider, charge_id), asked_at)
+        return News(await connector.check_refunds(order_id, charge_id), asked_at)
 
     async def _send(self, claim: Claim[Connector], order_id: str, to_send: RefundTry) -> None:
         assert to_send.body is not None  # Only a try of our own can lack the aggregator's id.

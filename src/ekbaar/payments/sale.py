@@ -173,7 +173,12 @@ class Sale:
     # What has gone back
 
     def refunds_of(self, payment: Payment) -> list[Refund]:
-        return [each for each in self.all(Refund) if each.payment_id == payment.id]
+        """Less any that pays a dispute, which counts as that dispute."""
+        return [each for each in self.all(Refund) if each.payment_id == payment.id and not each.dispute_id]
+
+    def refund_paying(self, dispute: Dispute) -> Refund | None:
+        paying = (each for each in self.all(Refund) if each.dispute_id == dispute.id)
+        return next((each for each in paying if each.status is not RefundStatus.CANCELLED), None)
 
     def tries_of(self, refund: Refund) -> list[RefundTry]:
         tries = [each for each in self.all(RefundTry) if each.refund_id == refund.id]

@@ -75,6 +75,7 @@ class DisputeView(Struct, frozen=True, kw_only=True):
     answer: Answer | None
     provider: str
     provider_dispute_id: str
+    refund_id: str | None  # if the aggregator paid it by a refund
     created_at: datetime
 
 
@@ -292,6 +293,7 @@ def refund_view(sale: Sale, refund: Refund) -> RefundView:
 
 
 def dispute_view(sale: Sale, dispute: Dispute) -> DisputeView:
+    refund = sale.refund_paying(dispute)
     return DisputeView(
         id=dispute.id,
         checkout_id=dispute.checkout_id,
@@ -307,6 +309,7 @@ def dispute_view(sale: Sale, dispute: Dispute) -> DisputeView:
         answer=dispute.answer,
         provider=dispute.provider,
         provider_dispute_id=dispute.provider_dispute_id,
+        refund_id=refund.id if refund else None,
         created_at=dispute.created_at,
     )
 

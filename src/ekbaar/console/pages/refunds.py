@@ -11,7 +11,9 @@ from ekbaar.core.errors import Invalid
 from ekbaar.core.money import format_paise
 from ekbaar.lookups import queues, sales
 from ekbaar.payments.records import Refund, RefundStatus, SellerOrder
+from ekbaar.payments.rules.dispute_refunds import disputes_it_could_pay
 from ekbaar.payments.rules.refunds import is_at_rest
+from ekbaar.payments.rules.second_payments import is_overdue
 from ekbaar.payments.views import refund_view
 
 
@@ -33,6 +35,10 @@ async def show(visit: Visit) -> Page:
         refund=refund_view(sale, refund),
         tries=sale.tries_of(refund),
         is_at_rest=is_at_rest(sale, refund),
+        is_left_to_aggregator=refund.is_left_to_aggregator,
+        is_overdue=is_overdue(sale, refund, visit.services.sources.now()),
+        dispute_id=refund.dispute_id,
+        disputes=disputes_it_could_pay(sale, refund),
         orders=[(sale.get(SellerOrder, key), paise) for key, paise in sale.refundable_by_order().items()],
         cases=cases,
     )
@@ -44,26 +50,24 @@ async def retry(visit: Visit) -> Done:
 
 
 async def assign(visit: Visit) -> Done:
-    refund, ours_paise = (
-        await visit.services.refunds.get(visit.id),
-        visit.form.hundredths("marketplace_paise") or 0,
-    )
+    refund, dispute_id = await visit.services.refunds.get(visit.id), visit.form.text("dispute_id")
+    parts = {"dispute_id": dispute_id} if dispute_id else _parts(visit, refund.amount_paise)
+    asked = checked(AssignRefund, refund_id=refund.id, parts=parts, reason=visit.form.required("reason"))
+    approval, _ = await visit.services.approvals.ask(visit.operator, visit.form_key, asked)
+    return awaits_checker(approval)
+
+
+def _parts(visit: Visit, amount_paise: int) -> dict[str, object]:
+    ours_paise = visit.form.hundredths("marketplace_paise") or 0
     shares = {
         name.removeprefix("share."): paise
         for name in visit.form
         if name.startswith("share.") and (paise := visit.form.hundredths(name))
     }
-    if sum(shares.values()) + ours_paise != refund.amount_paise:
-        raise Invalid("parts", f"must add up to {format_paise(refund.amount_paise)}")
+    if sum(shares.values()) + ours_paise != amount_paise:
+        raise Invalid("parts", f"must add up to {format_paise(amount_paise)}")
     parts = [{"seller_order_id": key, "amount_paise": paise} for key, paise in shares.items()]
-    asked = checked(
-        AssignRefund,
-        refund_id=refund.id,
-        parts={"seller_orders": parts, "marketplace_paise": ours_paise},
-        reason=visit.form.required("reason"),
-    )
-    approval, _ = await visit.services.approvals.ask(visit.operator, visit.form_key, asked)
-    return awaits_checker(approval)
+    return {"seller_orders": parts, "marketplace_paise": ours_paise}
 
 
 ROUTES = [

@@ -13,7 +13,7 @@ from ekbaar.events.outbox import EventType
 from ekbaar.payments.change import Change, Trouble
 from ekbaar.payments.records import Answer, Dispute, Payment
 from ekbaar.payments.refusals import DisputeNotOpen
-from ekbaar.payments.rules import chargebacks, trouble
+from ekbaar.payments.rules import chargebacks, dispute_refunds, trouble
 from ekbaar.payments.rules.news import News
 from ekbaar.providers.errors import ProviderError, Rejected
 from ekbaar.providers.interface import DisputeReport, DisputeState
@@ -25,7 +25,8 @@ _CHECKS_END_AFTER = timedelta(days=400)
 
 
 def hear(change: Change, payment: Payment, report: DisputeReport, news: News) -> None:
-    known = [each for each in change.sale.disputes_of(payment) if each.provider_dispute_id == report.id]
+    key = (payment.provider, report.id)
+    known = [each for each in change.sale.all(Dispute) if (each.provider, each.provider_dispute_id) == key]
     dispute = known[0] if known else _open(change, payment, report)
     if not news.is_check:
         change.update(dispute, due_at=change.now)
@@ -45,8 +46,10 @@ def hear(change: Change, payment: Payment, report: DisputeReport, news: News) ->
         reason=report.reason or dispute.reason,
         respond_by=report.respond_by,
         answer=None if is_reopened else dispute.answer,
+        lost_at=(dispute.lost_at or change.now) if report.state is DisputeState.LOST else None,
         as_of=news.asked_at,
     )
+    dispute_refunds.match(change)
     chargebacks.rebalance(change)
     if updated.is_undecided and not dispute.is_undecided:
         change.emit(EventType.DISPUTE_OPENED, change.update(updated, due_at=updated.due_at or change.now))
@@ -120,6 +123,7 @@ def _open(change: Change, payment: Payment, report: DisputeReport) -> Dispute:
             amount_paise=report.amount_paise,
             is_on_sellers=change.policy.settings.chargebacks_borne_by == "sellers",
             reason=report.reason,
+            raised_at=report.raised_at,
             respond_by=report.respond_by,
             created_at=change.now,
             due_at=change.now,

@@ -3,12 +3,17 @@
 from datetime import timedelta
 
 from ekbaar.events.outbox import EventType
-from ekbaar.ledger.journals import opposite
-from ekbaar.payments import postings
 from ekbaar.payments.change import Change, Trouble
 from ekbaar.payments.records import Origin, Payment, PaymentStatus, Refund, RefundStatus, RefundTry, Wait
 from ekbaar.payments.refusals import WrongRefundState
-from ekbaar.payments.rules import refund_repeats, refunds
+from ekbaar.payments.rules import (
+    checks,
+    dispute_refunds,
+    refund_journals,
+    refund_repeats,
+    refunds,
+    second_payments,
+)
 from ekbaar.payments.rules.news import News
 from ekbaar.payments.sale import Sale
 from ekbaar.providers.interface import RefundReport, RefundState
@@ -17,15 +22,21 @@ from ekbaar.providers.interface import RefundReport, RefundState
 _RANK = {RefundState.PENDING: 0, RefundState.SUCCEEDED: 1, RefundState.FAILED: 2}
 # Before the second try and the third. A bank that is down is back in hours; a closed account never is.
 _WAITS_BEFORE_RETRY = (timedelta(hours=1), timedelta(hours=12))
+# Longer than a status check waits for its turn, and than the webhook that asked for it waits to be read again.
+_JUST_CHECKED = timedelta(minutes=5)
 
 
 def hear(change: Change, provider: str, payment: Payment | None, report: RefundReport, news: News) -> bool:
-    """False if we know neither the refund nor `payment`, the one that it says it refunds."""
+    """False if we must ask the aggregator first: as when we know neither it nor `payment`, which it refunds."""
     known = _find(change.sale, provider, report)
     if known is None:
-        if payment is None:
+        if payment is None or (not news.is_check and _lacks_its_cause(change, payment, report)):
             return False
         known = _recover(change, payment, report) or _adopt(change, payment, report)
+        adopted = change.sale.get(Refund, known.refund_id)
+        if adopted.is_automatic is None and adopted.dispute_id is None and not news.is_check:
+            # It may pay a dispute whose webhooks are late.
+            checks.check_now(change, change.sale.get(Payment, payment.attempt_id), in_full=True)
     # A try that the aggregator has never named can have failed only in our own judgement.
     is_first_word = known.provider_refund_id is None
     known = change.update(
@@ -49,17 +60,14 @@ def turn(
     change: Change, known: RefundTry, state: RefundState, reason: str | None, *, may_retry: bool = True
 ) -> None:
     """Move one try to a new state, book the money, and bring its refund up to date."""
-    lines = postings.refund_done(known.provider, known.amount_paise)
-    if RefundState.SUCCEEDED in (state, known.state):
-        is_paid = state is RefundState.SUCCEEDED
-        key = known.reference + (f":{known.journals // 2 + 1}" if known.journals > 1 else "")
-        kind = "refund_done" if is_paid else "refund_bounced"
-        lines = lines if is_paid else opposite(lines)
-        change.book(kind, known.refund_id, lines, key=key, reference=known.provider_refund_id)
-        change.update(known, journals=known.journals + 1)
-    change.update(known, state=state, failure_reason=reason, changed_at=change.now)
-
     refund = change.sale.get(Refund, known.refund_id)
+    change.update(known, state=state, failure_reason=reason, changed_at=change.now)
+    if refund.dispute_id:
+        dispute_refunds.follow(change, refund, state)
+        return
+    if RefundState.SUCCEEDED in (state, known.state):
+        refund_journals.book_try(change, known, is_paid=state is RefundState.SUCCEEDED)
+
     tries = change.sale.tries_of(refund)
     paid_paise = sum(each.amount_paise for each in tries if each.state is RefundState.SUCCEEDED)
     is_settled_otherwise = refund.status is RefundStatus.CANCELLED or refund.payout_id is not None
@@ -82,7 +90,8 @@ def begin_transfer(change: Change, refund_id: str, payout_id: str, *, has_gone: 
     If the transfer `has_gone` and was forgotten, the refund's failure may have been forgotten with it.
     """
     refund = change.sale.get(Refund, refund_id)
-    if has_gone and refunds.is_at_rest(change.sale, refund):
+    is_overdue = second_payments.is_overdue(change.sale, refund, change.now)
+    if is_overdue or (has_gone and refunds.is_at_rest(change.sale, refund)):
         refunds.abandon_try(change, refund)
         refund = change.update(refund, status=RefundStatus.FAILED, due_at=None)
     if refund.status is not RefundStatus.FAILED or refund.due_at is not None:
@@ -90,7 +99,8 @@ def begin_transfer(change: Change, refund_id: str, payout_id: str, *, has_gone: 
     if change.sale.free_paise(change.sale.get(Payment, refund.payment_id)) < 0:
         raise WrongRefundState(refund, "with disputes and other refunds it exceeds the payment")
     change.update(refund, status=RefundStatus.PENDING, pending_reason=Wait.BANK_TRANSFER, payout_id=payout_id)
-    change.close_case(Trouble.REFUND_FAILED, refund.id, f"It is being paid by bank transfer {payout_id}.")
+    for kind in (Trouble.REFUND_FAILED, Trouble.REFUND_STUCK):
+        change.close_case(kind, refund.id, f"It is being paid by bank transfer {payout_id}.")
     return refund.amount_paise
 
 
@@ -143,8 +153,32 @@ def _recover(change: Change, payment: Payment, report: RefundReport) -> RefundTr
     )
 
 
+def _lacks_its_cause(change: Change, payment: Payment, report: RefundReport) -> bool:
+    """An aggregator's own refund can overtake the news of the verdict or the second payment that it is for."""
+    if report.is_automatic is False or dispute_refunds.pays_one(change, payment, report):
+        return False
+    if report.is_automatic is None:
+        return dispute_refunds.may_precede_verdict(change, payment, report)
+    checked_at = change.sale.get(Payment, payment.attempt_id).checked_at
+    refunded = second_payments.refunded_by(change.sale, payment, report, change.now)
+    return refunded.status is PaymentStatus.SUCCEEDED and not (
+        checked_at and change.now - checked_at < _JUST_CHECKED
+    )
+
+
 def _adopt(change: Change, payment: Payment, report: RefundReport) -> RefundTry:
-    """A refund made at the aggregator pays one of ours if there was no room for it to be anything else."""
+    """For a refund that was made at the aggregator."""
+    refund = dispute_refunds.adopt(change, payment, report) or _refund_paid_by(
+        change, second_payments.refunded_by(change.sale, payment, report, change.now), report
+    )
+    if refund.origin is Origin.PROVIDER:
+        change.update(refund, is_automatic=report.is_automatic, made_at=report.made_at)
+    _hand_to_aggregator(change, refund)
+    return _add_found_try(change, refund, report, *reference_for(change.sale, refund))
+
+
+def _refund_paid_by(change: Change, payment: Payment, report: RefundReport) -> Refund:
+    """It pays one of ours if there was no room for it to be anything else."""
     sale = change.sale
     has_no_room = report.amount_paise > payment.amount_paise - sale.promised_paise(payment)
     ours = [
@@ -159,8 +193,7 @@ def _adopt(change: Change, payment: Payment, report: RefundReport) -> RefundTry:
             _open_failed(
                 change, change.update(failed, due_at=None), f"{refund.id} may be the same one, paid by hand. "
             )
-    _hand_to_aggregator(change, refund)
-    return _add_found_try(change, refund, report, *reference_for(sale, refund))
+    return refund
 
 
 def _hand_to_aggregator(change: Change, refund: Refund) -> None:
@@ -197,7 +230,8 @@ def _succeed(change: Change, refund: Refund) -> None:
 
 
 def _fail(change: Change, refund: Refund, tries: list[RefundTry], *, may_retry: bool) -> None:
-    will_retry = may_retry and refund.origin is not Origin.PROVIDER and len(tries) <= len(_WAITS_BEFORE_RETRY)
+    is_ours_to_send = refund.origin is not Origin.PROVIDER and not refund.is_left_to_aggregator
+    will_retry = may_retry and is_ours_to_send and len(tries) <= len(_WAITS_BEFORE_RETRY)
     wait_seconds = _WAITS_BEFORE_RETRY[len(tries) - 1].total_seconds() if will_retry else 0
     due_at = change.now + change.sources.jittered(wait_seconds) if will_retry else None
     change.update(refund, status=RefundStatus.FAILED, pending_reason=None, due_at=due_at)
@@ -210,11 +244,16 @@ def _fail(change: Change, refund: Refund, tries: list[RefundTry], *, may_retry: 
 def _open_failed(change: Change, refund: Refund, warning: str) -> None:
     tries = change.sale.tries_of(refund)
     last = tries[-1] if tries else None  # A transfer that was recovered may be all that we know of.
+    ways_out = (
+        second_payments.ways_out(change.sale, refund)
+        if refund.is_left_to_aggregator
+        else "Retry it, cancel it, or pay it by transfer"
+    )
     change.open_case(
         Trouble.REFUND_FAILED,
         refund.id,
         refund.amount_paise,
-        f"Refund {refund.id} failed and is still owed. {warning}Retry it, cancel it, or pay it by transfer.",
+        f"Refund {refund.id} failed and is still owed. {warning}{ways_out}.",
         ours={"payment_id": refund.payment_id, "tries": len(tries)},
         theirs={"refund_id": last and last.provider_refund_id, "reason": last and last.failure_reason},
     )

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from ekbaar.payments.change import Change, Trouble
 from ekbaar.payments.records import Payment, Refund, RefundStatus, RefundTry, Wait
 from ekbaar.payments.refusals import WrongRefundState
-from ekbaar.payments.rules import refund_results, refunds, results, trouble
+from ekbaar.payments.rules import refund_results, refunds, results, second_payments, trouble
 from ekbaar.payments.rules.news import News
 from ekbaar.payments.sale import Sale
 from ekbaar.providers.errors import NotNow, ProviderError, Rejected
@@ -26,9 +26,12 @@ _UNSENT_TOO_LONG = timedelta(days=2)
 
 
 def must_look_first(sale: Sale, refund: Refund) -> bool:
-    """An aggregator may return a second capture on one order by itself, so that needs a look too."""
-    payment = sale.get(Payment, refund.payment_id)
-    return bool(sale.tries_of(refund)) or payment.attempt_id != payment.id
+    return bool(sale.tries_of(refund)) or is_of_order_paid_twice(sale, refund)
+
+
+def is_of_order_paid_twice(sale: Sale, refund: Refund) -> bool:
+    """The aggregator may then have returned either payment by itself."""
+    return bool(second_payments.on_order_of(sale, sale.get(Payment, refund.payment_id)))
 
 
 def plan(
@@ -38,6 +41,7 @@ def plan(
     look: News | None,
     body_for: Callable[[str, int], str],
     key_lifetime: timedelta,
+    returns_second_payments: bool,
 ) -> RefundTry | None:
     """The try to send now, if any. It is committed before it is sent."""
     sale, refund = change.sale, change.sale.get(Refund, refund_id)
@@ -46,6 +50,7 @@ def plan(
         results.apply(change, payment.attempt_id, look)
     refund, in_flight = sale.get(Refund, refund_id), sale.try_in_flight(refund)
     resend_by = in_flight.sent_at + key_lifetime - KEY_MARGIN if in_flight and in_flight.sent_at else None
+    awaited = second_payments.unreturned(sale, payment) if returns_second_payments and not resend_by else []
 
     if not trouble.still_holds(refund, lease):
         pass
@@ -59,6 +64,10 @@ def plan(
     elif sale.free_paise(payment) < 0:
         change.update(refund, pending_reason=Wait.OVER_CAPTURE, due_at=resend_by)
         _open_stuck(change, refund, "is held, because with disputes and other refunds it exceeds the payment")
+    elif any(each.id == payment.id for each in awaited):
+        _leave_to_aggregator(change, refund, second_payments.deadline(sale, payment))
+    elif awaited:
+        _wait_for_second_payment(change, refund, awaited[0])
     else:
         to_send = in_flight or _new_try(change, refund, payment, body_for)
         reason = Wait.RESENDING if to_send.sent_at else Wait.SENDING
@@ -109,6 +118,8 @@ def hand_back(change: Change, refund_id: str, lease: datetime) -> None:
 def retry(change: Change, refund_id: str) -> None:
     """A person's word that a refund should be sent again, under a new reference. We still look first."""
     refund = change.sale.get(Refund, refund_id)
+    if refund.is_left_to_aggregator or refund.pending_reason == Wait.SECOND_PAYMENT:
+        raise WrongRefundState(refund, f"{refund.provider} might then return both payments of the order")
     if not refunds.is_at_rest(change.sale, refund):
         if (
             refund.status is RefundStatus.PENDING and refund.errors
@@ -126,10 +137,40 @@ def retry(change: Change, refund_id: str) -> None:
 
 def resume_held(change: Change) -> None:
     for refund in change.sale.all(Refund):
-        is_held = refund.pending_reason == Wait.OVER_CAPTURE
-        if is_held and change.sale.free_paise(change.sale.get(Payment, refund.payment_id)) >= 0:
-            change.update(refund, pending_reason=None, due_at=change.now)
-            change.close_case(Trouble.REFUND_STUCK, refund.id, "There is room for the refund again.")
+        sale, payment = change.sale, change.sale.get(Payment, refund.payment_id)
+        if refund.pending_reason == Wait.OVER_CAPTURE and sale.free_paise(payment) >= 0:
+            _resume(change, refund, "There is room for the refund again.")
+        elif refund.pending_reason == Wait.SECOND_PAYMENT and not second_payments.unreturned(sale, payment):
+            _resume(change, refund, "The order's second payment has gone back.")
+
+
+def _resume(change: Change, refund: Refund, why: str) -> None:
+    change.update(refund, pending_reason=None, due_at=change.now)
+    change.close_case(Trouble.REFUND_STUCK, refund.id, why)
+
+
+def _leave_to_aggregator(change: Change, refund: Refund, deadline: datetime) -> None:
+    refunds.abandon_try(change, refund)
+    due_at = _next_check(change, refund.created_at)
+    refund = change.update(
+        refund,
+        status=RefundStatus.PENDING,
+        is_left_to_aggregator=True,
+        pending_reason=Wait.AUTO_REFUND,
+        due_at=min(due_at or deadline, deadline) if change.now < deadline else due_at,
+    )
+    if change.now >= deadline:
+        waited = f"{refund.provider} has not returned in {second_payments.RETURNED_WITHIN.days} days"
+        ways_out = second_payments.ways_out(change.sale, refund)
+        _open_stuck(change, refund, f"is of a second payment on one order, which {waited}. {ways_out}")
+
+
+def _wait_for_second_payment(change: Change, refund: Refund, second: Payment) -> None:
+    deadline = second_payments.deadline(change.sale, second)
+    due_at = deadline if change.now < deadline else None
+    change.update(refund, status=RefundStatus.PENDING, pending_reason=Wait.SECOND_PAYMENT, due_at=due_at)
+    if due_at is None:
+        _open_stuck(change, refund, f"will go once {second.id}, a second payment on its order, is returned")
 
 
 def _new_try(
@@ -152,12 +193,9 @@ def _new_try(
 
 
 def _await_result(change: Change, refund: Refund, in_flight: RefundTry) -> None:
-    waited = change.now - (in_flight.sent_at or in_flight.changed_at)
-    pause = change.sources.jittered(
-        min(max(waited, _LEAST_BETWEEN_CHECKS), _MOST_BETWEEN_CHECKS).total_seconds()
-    )
+    since = in_flight.sent_at or in_flight.changed_at
+    waited, due_at = change.now - since, _next_check(change, since)
     is_held = refund.pending_reason == Wait.LOW_BALANCE
-    due_at = change.now + pause if waited < _CHECKS_END_AFTER else None
     change.update(
         refund, pending_reason=refund.pending_reason if is_held else Wait.AT_AGGREGATOR, due_at=due_at
     )
@@ -165,6 +203,12 @@ def _await_result(change: Change, refund: Refund, in_flight: RefundTry) -> None:
         _open_low_balance(change, refund)
     elif waited >= _STUCK_AFTER:
         _open_stuck(change, refund, f"has been pending at {refund.provider} for {waited.days} days")
+
+
+def _next_check(change: Change, since: datetime) -> datetime | None:
+    waited = change.now - since
+    pause = min(max(waited, _LEAST_BETWEEN_CHECKS), _MOST_BETWEEN_CHECKS)
+    return change.now + change.sources.jittered(pause.total_seconds()) if waited < _CHECKS_END_AFTER else None
 
 
 def _retry_later(change: Change, refund: Refund, error: ProviderError) -> None:

@@ -18,7 +18,7 @@ from ekbaar.payments.refusals import (
     WrongRefundState,
 )
 from ekbaar.payments.requests import AssignRequest, RefundRequest
-from ekbaar.payments.rules import refund_repeats, withholding
+from ekbaar.payments.rules import refund_journals, refund_repeats, withholding
 from ekbaar.payments.sale import Sale
 from ekbaar.providers.interface import RefundState
 
@@ -54,11 +54,7 @@ def ask(
         raise Invalid("seller_order_id", "is needed for a part refund of a cart with several seller orders")
     refund_id = refund_repeats.marked_id(change)
     refund = owe(change, payment, request.amount_paise, origin, Source.SALE, request.reason, refund_id)
-    change.book(
-        "refund_asked",
-        refund.id,
-        [*withholding.take_back(change, refund, shares), credit(accounts.BUYER_PAYABLE, refund.amount_paise)],
-    )
+    _promise(change, refund, shares)
     change.bind_key(refund.id)
     return refund.id, False
 
@@ -98,18 +94,18 @@ def owe_for_outsider(
     shares = _clear_shares(change.sale, payment, amount_paise)
     source = Source.SALE if shares else Source.UNASSIGNED
     refund = owe(change, payment, amount_paise, Origin.PROVIDER, source, reason, forgotten_id)
-    debits = (
-        withholding.take_back(change, refund, shares) if shares else [debit(accounts.SUSPENSE, amount_paise)]
-    )
-    change.book("refund_asked", refund.id, [*debits, credit(accounts.BUYER_PAYABLE, amount_paise)])
-    if not shares:
+    if shares:
+        _promise(change, refund, shares)
+    else:
+        refund_journals.promise_from_suspense(change, refund)
         how = "before the database was restored" if forgotten_id else "not through Ekbaar"
+        or_else = ", or which dispute it pays" if change.sale.disputes_of(payment) else ""
         change.open_case(
             Trouble.REFUND_UNASSIGNED,
             refund.id,
             amount_paise,
             f"{format_paise(amount_paise)} was refunded at {payment.provider}, {how}. "
-            f"Say which seller bears it: POST /v1/refunds/{refund.id}/assign.",
+            f"Say which seller bears it{or_else}: POST /v1/refunds/{refund.id}/assign.",
             ours={
                 "left_paise": change.sale.refundable_by_order(),
                 "disputed_paise": change.sale.disputed_paise(payment),
@@ -120,9 +116,14 @@ def owe_for_outsider(
 
 
 def return_surplus(change: Change) -> None:
+    """A refund that has never been sent gives way to a dispute or another refund, and what is left is owed anew."""
     for payment in change.sale.all(Payment):
         if payment.status is not PaymentStatus.SURPLUS or payment.decide_by:
             continue
+        for refund in change.sale.refunds_of(payment):
+            is_unsent = refund.status is RefundStatus.PENDING and not change.sale.tries_of(refund)
+            if is_unsent and not refund.payout_id and change.sale.free_paise(payment) < 0:
+                cancel(change, refund.id)
         if (free_paise := change.sale.free_paise(payment)) > 0:
             refund_id = refund_repeats.surplus_id(change)
             owe(
@@ -145,6 +146,8 @@ def assign(change: Change, refund_id: str, request: AssignRequest) -> None:
         shares[part.seller_order_id] += part.amount_paise
     if shares.total() + request.marketplace_paise != refund.amount_paise:
         raise Invalid("seller_orders", f"with marketplace_paise, must add up to {refund.amount_paise}")
+    if shares and change.sale.get(Payment, refund.payment_id).status is not PaymentStatus.SUCCEEDED:
+        raise Invalid("seller_orders", "cannot bear a refund of surplus money")
     _assign(change, refund, _checked(change.sale, "seller_orders", shares), request.marketplace_paise)
 
 
@@ -162,19 +165,7 @@ def cancel(change: Change, refund_id: str) -> None:
     change.update(refund, status=RefundStatus.CANCELLED, pending_reason=None, due_at=None)
     for kind in (Trouble.REFUND_FAILED, Trouble.REFUND_STUCK, Trouble.REFUND_UNASSIGNED):
         change.close_case(kind, refund.id, "The refund was cancelled.")
-    if refund.source is Source.SURPLUS:
-        return
-    sellers_paise = sum(each.refunded_paise for each in sale.reversals_of(refund.id))
-    rest = accounts.SUSPENSE if refund.source is Source.UNASSIGNED else accounts.REFUND_LOSSES
-    change.book(
-        "refund_cancelled",
-        refund.id,
-        [
-            debit(accounts.BUYER_PAYABLE, refund.amount_paise),
-            *withholding.undo(change, refund),
-            credit(rest, refund.amount_paise - sellers_paise),
-        ],
-    )
+    refund_journals.take_back_promise(change, refund)
 
 
 def abandon_try(change: Change, refund: Refund) -> None:
@@ -192,6 +183,14 @@ def is_at_rest(sale: Sale, refund: Refund) -> bool:
         may_exist = in_flight is not None and bool(in_flight.sent_at or in_flight.provider_refund_id)
         return not may_exist or refund.pending_reason == Wait.KEY_EXPIRED
     return refund.status is RefundStatus.FAILED
+
+
+def _promise(change: Change, refund: Refund, shares: Mapping[str, int]) -> None:
+    lines = [
+        *withholding.take_back(change, refund, shares),
+        credit(accounts.BUYER_PAYABLE, refund.amount_paise),
+    ]
+    change.book("refund_asked", refund.id, lines)
 
 
 def _claim(change: Change, refund: Refund, request: RefundRequest, origin: Origin) -> None:
@@ -216,8 +215,9 @@ def _assign(change: Change, refund: Refund, shares: Mapping[str, int], marketpla
             debit(accounts.REFUND_LOSSES, marketplace_paise),
             credit(accounts.SUSPENSE, refund.amount_paise),
         ],
+        key=refund_journals.next_key(change.sale, refund),
     )
-    change.update(refund, source=Source.SALE)
+    change.update(refund, source=Source.SALE, is_automatic=False)
     change.close_case(Trouble.REFUND_UNASSIGNED, refund.id, "Assigned.")
 
 

@@ -4,14 +4,22 @@ from datetime import datetime
 
 from ekbaar.payments.change import Change, Trouble
 from ekbaar.payments.records import Charge, OrderState, Payment, PaymentStatus
-from ekbaar.payments.rules import attempts, charges, checks, disputes, refund_results, trouble
+from ekbaar.payments.rules import (
+    attempts,
+    charges,
+    checks,
+    disputes,
+    refund_results,
+    second_payments,
+    trouble,
+)
 from ekbaar.payments.rules.news import News
 from ekbaar.providers.errors import ProviderError, Rejected
 from ekbaar.providers.interface import ChargeState, DisputeReport, RefundReport
 
 
 def apply(change: Change, attempt_id: str, news: News) -> bool:
-    """False if some of it is about a capture that we have yet to hear of, and must be applied again."""
+    """False if some of it follows from something that we have yet to hear of, and must be applied again."""
     attempt, report = change.sale.get(Payment, attempt_id), news.report
     if report.order_id and not attempt.provider_order_id:
         change.update(attempt, provider_order_id=report.order_id)
@@ -75,7 +83,8 @@ def fail_check(change: Change, attempt_id: str, lease: datetime, error: Provider
 
 
 def _apply_return(change: Change, attempt: Payment, report: RefundReport | DisputeReport, news: News) -> bool:
-    payment = change.sale.captured_by(attempt.provider, report.charge_id)
+    named = change.sale.captured_by(attempt.provider, report.charge_id)
+    payment = second_payments.holder_of(change.sale, named) if named else None
     if isinstance(report, RefundReport) and refund_results.hear(
         change, attempt.provider, payment, report, news
     ):

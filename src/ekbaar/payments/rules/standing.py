@@ -7,6 +7,7 @@ from ekbaar.payments.rules import (
     captures,
     chargebacks,
     checkouts,
+    dispute_refunds,
     refund_sending,
     refunds,
     releases,
@@ -16,6 +17,7 @@ from ekbaar.payments.rules import (
 def settle(change: Change) -> None:
     attempts.close_unwanted(change)
     captures.end_late_waits(change)
+    dispute_refunds.match(change)
     refunds.return_surplus(change)
     if change.sale.has(Refund) or change.sale.has(Dispute):
         refund_sending.resume_held(change)

@@ -39,6 +39,7 @@ _CHARGE_STATES = {
 _REFUND_STATES = {
     "PENDING": RefundState.PENDING,
     "INITIATED": RefundState.PENDING,  # only an automatic refund has this
+    "PENDING_APPROVAL": RefundState.PENDING,  # somebody must approve it on the dashboard
     "ONHOLD": RefundState.PENDING,  # our balance is too low; it goes ahead by itself after a top-up
     "SUCCESS": RefundState.SUCCEEDED,
     "CANCELLED": RefundState.FAILED,
@@ -139,6 +140,7 @@ class Refund(Struct, frozen=True):
     refund_status: object = None
     refund_type: object = None
     refund_arn: object = None
+    created_at: object = None
 
     def __post_init__(self) -> None:
         paise_from_rupees(self.refund_amount)
@@ -164,6 +166,8 @@ class Refund(Struct, frozen=True):
             state=self.state or RefundState.PENDING,
             amount_paise=paise_from_rupees(self.refund_amount),
             waits_for_funds=self.refund_status == "ONHOLD",
+            is_automatic=self.is_automatic,
+            made_at=_instant(self.created_at),
             arn=text(self.refund_arn),
             failure_reason=f"refund_{code(self.refund_status)}" if has_failed else None,
         )
@@ -182,6 +186,7 @@ class Dispute(Struct, frozen=True):
     dispute_status: object = None
     reason_code: object = None
     reason_description: object = None
+    created_at: object = None
     respond_by: object = None
 
     def __post_init__(self) -> None:
@@ -217,6 +222,7 @@ class Dispute(Struct, frozen=True):
             amount_paise=amount_paise,
             taken_paise=amount_paise if is_taken else 0,
             reason=text(self.reason_description) or text(self.reason_code),
+            raised_at=_instant(self.created_at),
             respond_by=_instant(self.respond_by),
         )
 

@@ -115,6 +115,7 @@ class Refund(Struct, frozen=True):
     status: object = None
     receipt: object = None
     acquirer_data: object = None
+    created_at: object = None
 
     @property
     def state(self) -> RefundState | None:
@@ -127,6 +128,9 @@ class Refund(Struct, frozen=True):
             reference=text(self.receipt),
             state=self.state or RefundState.PENDING,
             amount_paise=self.amount,
+            # One that pays a dispute looks like one from the dashboard. Only a merchant's can have a receipt.
+            is_automatic=False if text(self.receipt) else None,
+            made_at=instant(self.created_at),
             arn=_first_text(self.acquirer_data, "arn", "rrn", "utr"),
             failure_reason="refund_failed" if self.state is RefundState.FAILED else None,
         )
@@ -142,6 +146,7 @@ class Dispute(Struct, frozen=True):
     phase: object = None
     reason_code: object = None
     reason_description: object = None
+    created_at: object = None
     respond_by: object = None
 
     @property
@@ -157,6 +162,7 @@ class Dispute(Struct, frozen=True):
             amount_paise=self.amount,
             taken_paise=0 if self.state is DisputeState.WON else self.amount_deducted or 0,
             reason=text(self.reason_description) or text(self.reason_code),
+            raised_at=instant(self.created_at),
             respond_by=instant(self.respond_by),
         )
 

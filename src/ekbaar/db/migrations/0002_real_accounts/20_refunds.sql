@@ -1,6 +1,6 @@
 -- Refunds that an aggregator makes by itself: of a second payment on one order, and to pay a dispute.
 
-ALTER TABLE disputes ADD raised_at timestamptz;
+ALTER TABLE disputes ADD raised_at timestamptz, ADD lost_at timestamptz;
 
 ALTER TABLE refunds
     ADD is_left_to_aggregator boolean NOT NULL DEFAULT false,

@@ -1,0 +1,84 @@
+"""An order that was paid more than once, at an aggregator that returns all but one payment by itself.
+
+Such an aggregator takes a refund from whichever payment of the order it likes. If ours were taken from the good
+one, and it then returned the second, the buyer would have both. So we never send that refund, and the order's
+other refunds wait for it. The aggregator may also call second the payment that we heard of first.
+"""
+
+from datetime import datetime, timedelta
+
+from ekbaar.payments.records import Payment, PaymentStatus, Refund, RefundStatus
+from ekbaar.payments.rules.refunds import is_at_rest
+from ekbaar.payments.sale import Sale
+from ekbaar.providers.interface import RefundReport, RefundState
+
+# The longest that Cashfree is reported to take.
+RETURNED_WITHIN = timedelta(days=5)
+
+
+def on_order_of(sale: Sale, payment: Payment) -> list[Payment]:
+    """Every capture on its order but the one that the aggregator should let us keep."""
+    captures = [
+        each for each in sale.all(Payment) if each.attempt_id == payment.attempt_id and each.is_captured
+    ]
+    kept_id = next(
+        (each.id for each in captures if each.status is PaymentStatus.SUCCEEDED), payment.attempt_id
+    )
+    return [each for each in captures if each.id != kept_id]
+
+
+def unreturned(sale: Sale, payment: Payment) -> list[Payment]:
+    return [each for each in on_order_of(sale, payment) if _unreturned_paise(sale, each) > 0]
+
+
+def deadline(sale: Sale, payment: Payment) -> datetime:
+    """From the order's latest capture, which is when its payment was recorded."""
+    on_order = [each for each in sale.all(Payment) if each.attempt_id == payment.attempt_id]
+    return max(each.created_at for each in on_order) + RETURNED_WITHIN
+
+
+def is_overdue(sale: Sale, refund: Refund, now: datetime) -> bool:
+    is_awaited = refund.is_left_to_aggregator and is_at_rest(sale, refund)
+    return is_awaited and now >= deadline(sale, sale.get(Payment, refund.payment_id))
+
+
+def ways_out(sale: Sale, refund: Refund) -> str:
+    charge_id = sale.get(Payment, refund.payment_id).charge_id
+    return (
+        f"Ask {refund.provider} to return its payment {charge_id}. If it says that it will not, refund that "
+        "payment on its dashboard, or pay this refund by transfer"
+    )
+
+
+def holder_of(sale: Sale, payment: Payment) -> Payment:
+    """Whose money lies in this payment's charge. Two change places once one is refunded from the other's."""
+    for refund in sale.refunds_of(payment):
+        for each in sale.tries_of(refund):
+            if each.amount_paise == payment.amount_paise and each.state is not RefundState.FAILED:
+                return sale.captured_by(each.provider, each.charge_id) or payment
+    return payment
+
+
+def refunded_by(sale: Sale, named: Payment, report: RefundReport, now: datetime) -> Payment:
+    """The payment that a refund which we did not ask for gives back.
+
+    It is a second one, whichever it names, if the aggregator made it or a person was asked to have it made.
+    """
+    seconds = [
+        each
+        for each in on_order_of(sale, named)
+        if report.amount_paise <= _unreturned_paise(sale, each)
+        and (report.is_automatic or _is_asked_of_person(sale, each, report.amount_paise, now))
+    ]
+    return seconds[0] if seconds and named not in seconds else named
+
+
+def _is_asked_of_person(sale: Sale, payment: Payment, amount_paise: int, now: datetime) -> bool:
+    return any(
+        each.amount_paise == amount_paise and is_overdue(sale, each, now) for each in sale.refunds_of(payment)
+    )
+
+
+def _unreturned_paise(sale: Sale, payment: Payment) -> int:
+    owed = [each for each in sale.refunds_of(payment) if each.status is not RefundStatus.CANCELLED]
+    return sale.free_paise(payment) + sum(each.amount_paise for each in owed if is_at_rest(sale, each))
