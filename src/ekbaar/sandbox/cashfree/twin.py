@@ -157,7 +157,7 @@ class Cashfree:
         return self._state.quirks.now
 
     def next_due(self) -> datetime | None:
-        return self._state.refunds_on_hold.next_due()
+        return refunds.next_due(self._state)
 
     def run_due(self) -> int:
-        return refunds.release_held(self._state)
+        return refunds.run_due(self._state)
