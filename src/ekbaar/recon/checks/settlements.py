@@ -46,8 +46,8 @@ _WORDINGS: dict[Difference, Wording] = {
     ),
     Difference.LINE_NET: lambda each: (
         f"{_line(each)}, which after its fee and GST is {format_paise(each.ours['net_paise'])}. The batch counts it "
-        f"as {format_paise(each.theirs['net_paise'])}, as it would after a split to a vendor. "
-        "The difference is in suspense."
+        f"as {format_paise(each.theirs['net_paise'])}. The difference is in suspense. "
+        "Was part of it split to a vendor?"
     ),
     Difference.LINE_UNREADABLE: lambda each: (
         f"{each.theirs['provider']}'s batch {each.theirs['batch_id']} has a row, {each.theirs['event_id']}, that "

@@ -1,0 +1,33 @@
+"""An aggregator's webhook that says a batch has failed or come back. The next run undoes the batch."""
+
+from dataclasses import replace
+
+from ekbaar.db.pool import Database
+from ekbaar.providers.inbox import Channel
+from ekbaar.providers.registry import GATEWAYS
+from ekbaar.recon.settlement_intake import save_batches
+from ekbaar.recon.turns import in_turn
+
+# It may have been sent again under the same id since, and then it has another UTR or has reached the bank.
+_IS_STALE = """
+    SELECT coalesce(utr <> upper($3), received_paise > 0) FROM batches WHERE provider = $1 AND id = $2
+"""
+
+
+def with_reversals(channel: Channel, database: Database, provider: str) -> Channel:
+    """The gateway's channel, taking these webhooks too. `database` must be a patient one."""
+    if (read_reversal := GATEWAYS.load(provider).read_reversal) is None:
+        return channel
+
+    async def apply(body: bytes, is_believed: bool) -> str | None:
+        if (batch := read_reversal(body)) is None:
+            return await channel.apply(body, is_believed)
+        if not is_believed:
+            return None
+        async with in_turn(database) as connection:
+            if await connection.fetchval(_IS_STALE, provider, batch.id, batch.utr):
+                return None
+            await save_batches(connection, provider, [batch])
+        return batch.id
+
+    return replace(channel, apply=apply)
