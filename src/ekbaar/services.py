@@ -59,6 +59,7 @@ from ekbaar.recon.imports import Imports
 from ekbaar.recon.originals import Originals
 from ekbaar.recon.previews import Previews
 from ekbaar.recon.pulls import Pulls
+from ekbaar.recon.reversals import with_reversals
 from ekbaar.recon.runs import ReconRuns
 from ekbaar.recovery.desk import Recovering
 from ekbaar.reports.desk import Reports
@@ -140,7 +141,10 @@ class Services:
         self.runs = Runs(bulk, sources, agenda, settings, payers, self.checkouts.timers().next_due)
 
         webhooks = Webhooks(database, desk)
-        channels = {name: webhooks.channel(connector) for name, connector in router.connectors.items()}
+        channels = {
+            name: with_reversals(webhooks.channel(connector), bulk, name)
+            for name, connector in router.connectors.items()
+        }
         self.inbox = Inbox(database, sources, agenda, channels | sending.channels())
 
         status_checks = StatusChecks(sources, desk, gateways)
