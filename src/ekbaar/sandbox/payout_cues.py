@@ -13,6 +13,7 @@ ACCOUNT_CLOSED = "account_closed"
 ACCOUNT_INVALID = "account_invalid"
 NO_IMPS = "no_imps"
 LOW_BALANCE = "low_balance"
+NAME_DIFFERS = "name_differs"
 
 
 class PayoutMode(Struct, frozen=True, forbid_unknown_fields=True):
@@ -39,6 +40,7 @@ class PayeeAccount(Struct, frozen=True, forbid_unknown_fields=True):
     name_at_bank: Annotated[str, Meta(max_length=200)] | None = None  # empty: the bank gives no name
     status: Literal["valid", "invalid", "no_verdict", "no_imps"] = "valid"
     slow: bool = False  # where a penny drop can answer later, it does
+    checks_name: bool = False  # it refuses money that is addressed to another name than `name_at_bank`
 
 
 class Funds(Struct, frozen=True, forbid_unknown_fields=True):

@@ -1,12 +1,12 @@
 """IMPS, NEFT and RTGS: what becomes of money sent to a payee, whichever aggregator sent it."""
 
 import re
-from datetime import datetime
+from datetime import date, datetime
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from ekbaar.core.clock import IST
+from ekbaar.core.clock import IST, day_of
 from ekbaar.core.sources import Sources
 from ekbaar.sandbox.bank import AccountName, Bank
 from ekbaar.sandbox.books import Books, Entry
@@ -17,6 +17,7 @@ from ekbaar.sandbox.payout_cues import (
     ACCOUNT_CLOSED,
     ACCOUNT_INVALID,
     LOW_BALANCE,
+    NAME_DIFFERS,
     NO_IMPS,
     PayeeAccount,
     ReturnPayout,
@@ -61,6 +62,7 @@ class Transfer(Struct, kw_only=True):
     created_at: datetime
     updated_at: datetime
     fee: Fee = Fee()
+    is_fee_collected_later: bool = False
     status: TransferStatus = "pending"
     reason: str | None = None
     utr: str | None = None
@@ -102,6 +104,7 @@ class Rails:
         self._faults = faults
         self._accounts = store.table("payee_accounts", PayeeAccount)
         self._funds = store.table("funds", int)  # by provider; ample where there is no record
+        self._uncollected = store.table("uncollected_fees", dict[date, int])  # by provider
         self.transfers = store.table("transfers", Transfer)
         self.by_reference = self.transfers.index(lambda transfer: transfer.reference)
 
@@ -124,13 +127,42 @@ class Rails:
     def can_afford(self, provider: str, amount_paise: int) -> bool:
         return amount_paise + self._payout_fee(provider).total_paise <= self.funds_paise(provider)
 
+    # Fees
+
+    def uncollected_fees(self, provider: str) -> list[tuple[date, int]]:
+        return sorted((self._uncollected.get(provider) or {}).items())
+
+    def collect_fees(self, transfer: Transfer, *, before: date) -> bool:
+        """The transfer takes what is owed for earlier days. If that is nothing, it is carried forward."""
+        provider = transfer.payer.provider
+        days = self.uncollected_fees(provider)
+        owed_paise = sum(paise for day, paise in days if day < before)
+        left = {day: paise for day, paise in days if day >= before}
+        if owed_paise < 0:
+            left[before] = left.get(before, 0) + owed_paise
+        self._uncollected.put(provider, left)
+        if owed_paise > 0:
+            transfer.amount_paise, transfer.status = owed_paise, "paid"
+            self._debit(transfer)
+            self.transfers.put(transfer.id, transfer)
+        return owed_paise > 0
+
+    def _charge(self, transfer: Transfer, paise: int, narration: str) -> None:
+        if transfer.is_fee_collected_later:
+            provider, today = transfer.payer.provider, day_of(self._sources.now())
+            days = self._uncollected.get(provider) or {}
+            self._uncollected.put(provider, days | {today: days.get(today, 0) + paise})
+        else:
+            self._post(transfer.payer, -paise, narration)
+
     # Transfers
 
     def send(self, transfer: Transfer, *, without_funds: Literal["fail", "queue"] | None = None) -> None:
         provider = transfer.payer.provider
         transfer.fee = self._payout_fee(provider)
         self.add_funds(provider, -transfer.cost_paise)
-        status = self.account(transfer.payee.account_number).status
+        account = self.account(transfer.payee.account_number)
+        status = account.status
         if without_funds == "queue":
             self._move(transfer, "pending", LOW_BALANCE)
         elif without_funds == "fail":
@@ -139,6 +171,8 @@ class Rails:
             self._fail(transfer, ACCOUNT_INVALID)
         elif status == "no_imps" and transfer.rail == "IMPS":
             self._fail(transfer, NO_IMPS)
+        elif account.checks_name and _letters(transfer.payee.name) != _letters(account.name_at_bank or ""):
+            self._fail(transfer, NAME_DIFFERS)
         else:
             self._follow_mode(transfer)
 
@@ -166,7 +200,7 @@ class Rails:
         code, name = _RETURN_CODES.get(reason, "R11"), _as_printed(transfer.payee.name)
         narration = f"{transfer.rail}/RETURN/{transfer.utr}/{code}/{name}/{transfer.narration}"
         self._post(transfer.payer, transfer.amount_paise, narration)
-        self._post(transfer.payer, transfer.fee.total_paise, f"PAYOUT CHRG REVERSAL/{transfer.utr}/INCL GST")
+        self._charge(transfer, -transfer.fee.total_paise, f"PAYOUT CHRG REVERSAL/{transfer.utr}/INCL GST")
         self.add_funds(transfer.payer.provider, transfer.cost_paise)
         self._move(transfer, "returned", reason)
 
@@ -213,7 +247,7 @@ class Rails:
         payee = transfer.payee
         narration = f"{channel}/{utr}/{_as_printed(payee.name)}/{payee.ifsc[:4]}/{transfer.narration}"
         self._post(transfer.payer, -transfer.amount_paise, narration)
-        self._post(transfer.payer, -transfer.fee.total_paise, f"PAYOUT CHRG/{utr}/INCL GST")
+        self._charge(transfer, transfer.fee.total_paise, f"PAYOUT CHRG/{utr}/INCL GST")
 
     def _move(self, transfer: Transfer, status: TransferStatus, reason: str | None = None) -> None:
         transfer.status, transfer.reason, transfer.updated_at = status, reason, self._sources.now()
@@ -232,6 +266,10 @@ class Rails:
 
     def _payout_fee(self, provider: str) -> Fee:
         return Fee.with_gst(self._tariffs[provider].payout_paise)
+
+
+def _letters(name: str) -> str:
+    return re.sub("[^A-Z]", "", name.upper())
 
 
 def _as_printed(name: str) -> str:

@@ -12,7 +12,7 @@ from ekbaar.sandbox.cashfree.events import publish
 from ekbaar.sandbox.cashfree.payouts.state import PAYER, State, utc_time
 from ekbaar.sandbox.cashfree.state import NAME
 from ekbaar.sandbox.cues import BANK_DOWN, Played
-from ekbaar.sandbox.payout_cues import ACCOUNT_CLOSED, ACCOUNT_INVALID, LOW_BALANCE, NO_IMPS
+from ekbaar.sandbox.payout_cues import ACCOUNT_CLOSED, ACCOUNT_INVALID, LOW_BALANCE, NAME_DIFFERS, NO_IMPS
 from ekbaar.sandbox.rails import Rail, Transfer, TransferStatus, carries
 from ekbaar.sandbox.webhooks import payout_channel
 from ekbaar.sandbox.wire import BadField, Json, MissingField, Request
@@ -29,6 +29,7 @@ _STATUS_CODES = {
     ACCOUNT_CLOSED: "ACCOUNT_BLOCKED",
     ACCOUNT_INVALID: "INVALID_ACCOUNT_FAIL",
     BANK_DOWN: "BENE_BANK_DECLINED",
+    NAME_DIFFERS: "BENE_NAME_DIFFERS",
     NO_IMPS: "IMPS_MODE_FAIL",
     LOW_BALANCE: "INSUFFICIENT_BALANCE",
 }
@@ -92,12 +93,14 @@ def fetch(state: State, request: Request) -> Json:
 
 def announce(state: State, transfer: Transfer) -> Played:
     status = _status(transfer)
-    event = {
-        "data": _entity(transfer),
-        "event_time": f"{state.now().astimezone(IST):%Y-%m-%dT%H:%M:%S}",
-        "type": f"TRANSFER_{status}",
-    }
-    publish(state.stage, payout_channel(NAME), transfer.reference, event)
+    entity = _entity(transfer)
+    events = [(f"TRANSFER_{status}", entity)]
+    if transfer.status == "paid" and state.quirks.now.success_without_charges:
+        bare = {name: value for name, value in entity.items() if not name.startswith("transfer_service_")}
+        events = [("TRANSFER_ACKNOWLEDGED", entity), ("TRANSFER_SUCCESS", bare)]
+    for kind, data in events:
+        event = {"data": data, "event_time": f"{state.now().astimezone(IST):%Y-%m-%dT%H:%M:%S}", "type": kind}
+        publish(state.stage, payout_channel(NAME), transfer.reference, event)
     return Played(transfer.id, status, transfer.utr)
 
 

@@ -96,6 +96,8 @@ class CashfreePayouts:
     def _balance(self, request: Request) -> Reply:
         if request.headers.get("Authorization") != f"Bearer {_V1_TOKEN}":
             return _v1_reply(403, "Token is not valid")
+        if request.headers.get("Content-Type") != "application/json":
+            return _v1_reply(412, "Content-Type is missing")
         rupees = str(rupees_from_paise(self._state.stage.rails.funds_paise(NAME)))
         return _v1_reply(200, "Ledger balance for the account", balance=rupees, availableBalance=rupees)
 

@@ -27,6 +27,7 @@ from ekbaar.sandbox.razorpay.events import publish
 from ekbaar.sandbox.razorpay.state import NAME
 from ekbaar.sandbox.razorpay.x.state import (
     ACCOUNT_NUMBER,
+    LITE_NUMBER,
     PAYER,
     Particulars,
     PayoutKey,
@@ -37,6 +38,9 @@ from ekbaar.sandbox.webhooks import payout_channel
 from ekbaar.sandbox.wire import Json, Request, decode_text_fields
 
 _KEY_LIFETIME_SECONDS = 7 * 24 * 60 * 60
+_CURRENT: Json = {"account_type": "current_account", "bank_name": "Axis Bank", "bank_code": "UTIB"}
+_LITE: Json = {"account_type": "razorpayx_lite", "bank_name": None, "bank_code": None}
+_IN_LITE_PAISE = 10_000_00
 _STATUSES: dict[TransferStatus, str] = {
     "pending": "processing",
     "paid": "processed",
@@ -97,6 +101,7 @@ def create(state: State, request: Request) -> Json:
         narration=asked.narration or "Sandbox Fund Transfer",
         created_at=now,
         updated_at=now,
+        is_fee_collected_later=state.quirks.now.current_account,
     )
     state.particulars.put(payout_id, Particulars(asked.purpose, asked.reference_id, notes_from(asked.notes)))
     state.payout_keys.put(key, PayoutKey(digest, payout_id, state.now() + _KEY_LIFETIME_SECONDS))
@@ -125,19 +130,16 @@ def search(state: State, request: Request) -> Json:
 
 
 def balances(state: State, request: Request) -> Json:
+    def balance(account_number: str, paise: int, kind: Json) -> Json:
+        shown: Json = {"entity": "banking_balance", "currency": "INR", "account_number": account_number}
+        return shown | kind | {"amount": paise, "available_amount": paise, "refreshed_at": state.now()}
+
     funds_paise = state.stage.rails.funds_paise(NAME)
-    balance: Json = {
-        "entity": "banking_balance",
-        "currency": "INR",
-        "account_number": ACCOUNT_NUMBER,
-        "account_type": "current_account",
-        "bank_name": "Axis Bank",
-        "bank_code": "UTIB",
-        "amount": funds_paise,
-        "available_amount": funds_paise,
-        "refreshed_at": state.now(),
-    }
-    return collection([balance][decode_text_fields(request.query, Paging).skip :])
+    if state.quirks.now.current_account:
+        found = [balance(LITE_NUMBER, _IN_LITE_PAISE, _LITE), balance(ACCOUNT_NUMBER, funds_paise, _CURRENT)]
+    else:
+        found = [balance(ACCOUNT_NUMBER, funds_paise, _LITE)]
+    return collection(found[decode_text_fields(request.query, Paging).skip :])
 
 
 def announce(state: State, transfer: Transfer) -> Played:

@@ -2,14 +2,17 @@
 
 from msgspec import Struct
 
-from ekbaar.sandbox.bank import SAMPLE_BANK_ACCOUNTS
+from ekbaar.sandbox.bank import ACCOUNT_NUMBERS
+from ekbaar.sandbox.quirks import Quirks
 from ekbaar.sandbox.rails import Payee, Payer, PennyDrop
 from ekbaar.sandbox.razorpay.errors import invalid
-from ekbaar.sandbox.razorpay.state import NAME, Notes
+from ekbaar.sandbox.razorpay.state import NAME, Notes, Switches
 from ekbaar.sandbox.twin import Stage
 
 PAYER = Payer(NAME, "main")
-ACCOUNT_NUMBER = SAMPLE_BANK_ACCOUNTS[PAYER.account]
+ACCOUNT_NUMBER = ACCOUNT_NUMBERS[PAYER.account]
+LITE_PAYER = Payer(NAME, "lite")
+LITE_NUMBER = ACCOUNT_NUMBERS[LITE_PAYER.account]
 
 
 class Contact(Struct, frozen=True):
@@ -60,8 +63,9 @@ class PayoutKey(Struct, frozen=True):
 
 
 class State:
-    def __init__(self, stage: Stage) -> None:
+    def __init__(self, stage: Stage, quirks: Quirks[Switches]) -> None:
         self.stage = stage
+        self.quirks = quirks
         self.contacts = stage.store.table(f"{NAME}.contacts", Contact)
         self.fund_accounts = stage.store.table(f"{NAME}.fund_accounts", FundAccount)
         self.validations = stage.store.table(f"{NAME}.validations", Validation)

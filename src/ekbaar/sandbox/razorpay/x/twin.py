@@ -1,13 +1,16 @@
 """RazorpayX's routes and keys."""
 
 from collections.abc import Callable
+from datetime import datetime
 from functools import partial
 
 from ekbaar.sandbox.cues import Played
+from ekbaar.sandbox.quirks import Quirks
 from ekbaar.sandbox.rails import Transfer
 from ekbaar.sandbox.razorpay import errors, events
 from ekbaar.sandbox.razorpay.conventions import answer, basic_auth
-from ekbaar.sandbox.razorpay.x import payees, payouts
+from ekbaar.sandbox.razorpay.state import NAME, Switches
+from ekbaar.sandbox.razorpay.x import fees, payees, payouts
 from ekbaar.sandbox.razorpay.x.state import ACCOUNT_NUMBER, PAYER, State
 from ekbaar.sandbox.tariffs import PENNY_DROP_FEE_PAISE
 from ekbaar.sandbox.twin import Account, Stage
@@ -39,8 +42,8 @@ _ROUTES: list[tuple[str, str, Call, Callable[[State, Request], Json]]] = [
 class RazorpayX:
     idempotency_header = "X-Payout-Idempotency"
 
-    def __init__(self, stage: Stage) -> None:
-        self._state = State(stage)
+    def __init__(self, stage: Stage, quirks: Quirks[Switches] | None = None) -> None:
+        self._state = State(stage, quirks or Quirks(stage.store, f"{NAME}.x", Switches()))
         self.postage = events.postage(_KEYS.webhook_secret)
         self.endpoints = [
             Endpoint(method, path, call, partial(answer, basic_auth(_KEYS), partial(handler, self._state)))
@@ -52,3 +55,9 @@ class RazorpayX:
 
     def announce(self, transfer: Transfer) -> Played:
         return payouts.announce(self._state, transfer)
+
+    def next_due(self) -> datetime | None:
+        return fees.next_due(self._state)
+
+    def run_due(self) -> int:
+        return fees.collect(self._state)
