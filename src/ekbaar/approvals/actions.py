@@ -23,6 +23,7 @@ from ekbaar.payouts.records import BANK_ACCOUNTS
 from ekbaar.recon.bank_rules import BankRule, add_rule
 from ekbaar.recon.by_hand import ByHand
 from ekbaar.recovery.desk import Recovering
+from ekbaar.sellers import names
 from ekbaar.sellers.directory import Sellers, save_sellers
 from ekbaar.sellers.records import Seller
 
@@ -32,6 +33,7 @@ _FOR_SUPPORT = (
     requests.RefundByTransfer,
     requests.SellerChange,
     requests.NameOverride,
+    requests.VerifyAccount,
     requests.EndAccountHold,
 )
 
@@ -113,6 +115,8 @@ class Actions:
                     f'Accept {account.masked_number} at {account.ifsc}, in the name "{account.name_at_bank or ""}", '
                     f'as the account of {account.seller_id}, "{account.holder_name}".'
                 )
+            case requests.VerifyAccount():
+                return await self._verify_account(connection, action)
             case requests.EndAccountHold():
                 account = await self.bank_accounts.end_hold(connection, action.bank_account_id)
                 return Done(
@@ -156,6 +160,18 @@ class Actions:
         where = f'"{action.holder_name}", {masked(tidied(action.account_number))} at {account.ifsc}'
         summary = f"Pay refund {action.refund_id}, {format_paise(payout.amount_paise)}, by bank transfer to {where}."
         return Done(summary, journals, payout.id)
+
+    async def _verify_account(self, connection: Connection, action: requests.VerifyAccount) -> Done:
+        evidence = BankAccountRequest(account_number=action.account_number, ifsc=action.ifsc)
+        account = await self.bank_accounts.verify_by_hand(
+            connection, action.bank_account_id, evidence, action.name_at_bank
+        )
+        is_same = names.compare(account.holder_name, action.name_at_bank) is names.Likeness.SAME
+        return Done(
+            f'Accept {account.masked_number} at {account.ifsc}, in the name "{action.name_at_bank}", as the '
+            f'account of {account.seller_id}, "{account.holder_name}", with no penny drop.'
+            + ("" if is_same else " The two names do not match.")
+        )
 
     async def _change_seller(self, connection: Connection, action: requests.SellerChange) -> Done:
         old = await self.sellers.require(action.seller_id)

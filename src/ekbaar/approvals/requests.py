@@ -93,6 +93,15 @@ class NameOverride(Action, tag="name_override"):
     bank_account_id: OurId
 
 
+class VerifyAccount(Action, tag="verify_account"):
+    """The last three are as a document from the bank shows them."""
+
+    bank_account_id: OurId
+    name_at_bank: Name
+    account_number: AccountNumber
+    ifsc: Ifsc
+
+
 class EndAccountHold(Action, tag="end_account_hold"):
     bank_account_id: OurId
 
@@ -177,6 +186,7 @@ AnyAction = (
     | AcceptDispute
     | SellerChange
     | NameOverride
+    | VerifyAccount
     | EndAccountHold
     | ReleaseOrder
     | Adjustment

@@ -134,6 +134,16 @@ ASKS = {
     "name_override": Ask(
         "Accept a bank account's name", "The bank's name for it is not the seller's.", [_ACCOUNT]
     ),
+    "verify_account": Ask(
+        "Verify a bank account by hand",
+        "Copy these from a cancelled cheque or a bank's letter, and say in the reason where the checker can see it.",
+        [
+            _ACCOUNT,
+            Input("name_at_bank", "Account holder"),
+            Input("account_number", "Account number"),
+            Input("ifsc", "IFSC"),
+        ],
+    ),
     "end_account_hold": Ask(
         "End the hold on a new account", "First make sure that the seller themselves changed it.", [_ACCOUNT]
     ),

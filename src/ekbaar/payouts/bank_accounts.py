@@ -5,9 +5,9 @@ from datetime import datetime, timedelta
 from msgspec.structs import replace
 
 from ekbaar.access.trail import acting
-from ekbaar.core.errors import Conflict, NotFound
+from ekbaar.core.errors import Conflict, Invalid, NotFound
 from ekbaar.core.fields import AccountNumber, Ifsc, Request, masked, tidied
-from ekbaar.core.settings import Settings
+from ekbaar.core.settings import NO_PENNY_DROPS, Settings
 from ekbaar.core.sources import Sources
 from ekbaar.core.vault import Vault
 from ekbaar.db.pool import Connection, Database
@@ -16,7 +16,7 @@ from ekbaar.payouts.effects import Effects, Trouble
 from ekbaar.payouts.records import BANK_ACCOUNTS, AccountStatus, BankAccount, BankAccountView, account_view
 from ekbaar.payouts.series import sow_seed
 from ekbaar.providers.payers import Payers
-from ekbaar.providers.payout_interface import Destination
+from ekbaar.providers.payout_interface import DROPS_NOT_OFFERED, Destination
 from ekbaar.sellers.directory import lock_sellers, mark_verified
 from ekbaar.sellers.hashing import Hasher
 
@@ -24,6 +24,8 @@ from ekbaar.sellers.hashing import Hasher
 NAME_DOUBTFUL = "name_doubtful"
 NAME_MISSING = "name_missing"
 NAME_DIFFERENT = "name_different"
+_ABOUT_NAME = (NAME_DOUBTFUL, NAME_MISSING, NAME_DIFFERENT)
+NO_PENNY_DROP = "no_penny_drop"  # nobody is set to make one
 
 
 class BankAccountRequest(Request):
@@ -69,7 +71,9 @@ class BankAccounts:
         account = replace(account, holder_name=seller.name, due_at=effects.now)
         if old := await current_account(connection, seller_id, "FOR NO KEY UPDATE"):
             is_same = (old.number_hash, old.ifsc) == (account.number_hash, account.ifsc)
-            awaits_person = old.reason in (NAME_DOUBTFUL, NAME_MISSING) and old.holder_name == seller.name
+            awaits_person = old.reason == NO_PENNY_DROP or (
+                old.reason in (NAME_DOUBTFUL, NAME_MISSING) and old.holder_name == seller.name
+            )
             if is_same and (old.reason is None or awaits_person):
                 return old
             # Correcting a first account that the bank refused takes nothing away from anybody.
@@ -82,6 +86,8 @@ class BankAccounts:
             effects.emit(EventType.BANK_ACCOUNT_CHANGED, seller_id, account_view(account))
             for kind in (Trouble.ACCOUNT_DOUBTFUL, Trouble.ACCOUNT_DEAD):
                 effects.close_case(kind, seller_id, "The seller gave an account anew.")
+        if account.provider == NO_PENNY_DROPS:
+            account = leave_to_people(account, NO_PENNY_DROP, effects)
         await BANK_ACCOUNTS.insert(connection, [account])
         await sow_seed(connection, self._sources)  # so that a backup which can pay anybody has it
         await effects.write(connection)
@@ -106,20 +112,41 @@ class BankAccounts:
             masked_number=masked(number),
             number_hash=await self._hasher.hash(number),
             ifsc=tidied(request.ifsc),
-            provider=self._payers.first.name,
+            provider=self._payers.verifiers.chosen,
             created_at=self._sources.now(),
         )
 
     async def override_name(self, connection: Connection, account_id: str) -> BankAccount:
         account = await _lock_current(connection, account_id)
-        if account.reason not in (NAME_DOUBTFUL, NAME_MISSING, NAME_DIFFERENT):
+        if account.reason not in _ABOUT_NAME:
             raise WrongAccountState(account, "only a doubt about the name can be overridden")
-        # An unverified seller may have been renamed since the drop, and the checker must see the name that counts.
+        return await self._accept(connection, account, "The name was accepted.")
+
+    async def verify_by_hand(
+        self, connection: Connection, account_id: str, evidence: BankAccountRequest, name_at_bank: str
+    ) -> BankAccount:
+        """Operators see only a masked number, so they type the one on the bank's paper, and it must be the same."""
+        account = await _lock_current(connection, account_id)
+        if account.reason in _ABOUT_NAME:
+            raise WrongAccountState(account, "the bank knows it, so ask for a name_override")
+        if account.status is not AccountStatus.VERIFYING:
+            raise WrongAccountState(account, "only one that waits for people can be verified by hand")
+        if account.reason is None:
+            raise WrongAccountState(account, "its penny drop is under way")
+        if tidied(evidence.account_number) != self._vault.open(account.sealed_number):
+            raise Invalid("account_number", "is not the number that the seller gave")
+        if tidied(evidence.ifsc) != account.ifsc:
+            raise Invalid("ifsc", "is not the one that the seller gave")
+        account = replace(account, name_at_bank=name_at_bank, drop_id=None, errors=0, due_at=None)
+        return await self._accept(connection, account, "Two people verified the account.")
+
+    async def _accept(self, connection: Connection, account: BankAccount, resolution: str) -> BankAccount:
+        # An unverified seller may have been renamed since, and the checker must see the name that counts.
         (seller,) = (await lock_sellers(connection, [account.seller_id or ""])).values()
         account = replace(account, holder_name=seller.name)
         effects = Effects(self._sources, self._sources.now())
         await verify(connection, account, effects.now)
-        effects.close_case(Trouble.ACCOUNT_DOUBTFUL, account.seller_id or "", "The name was accepted.")
+        effects.close_case(Trouble.ACCOUNT_DOUBTFUL, account.seller_id or "", resolution)
         await effects.write(connection)
         return account
 
@@ -155,7 +182,45 @@ async def verify(connection: Connection, account: BankAccount, now: datetime) ->
 
 def destination_of(account: BankAccount, vault: Vault) -> Destination:
     return Destination(
-        name=account.holder_name, account_number=vault.open(account.sealed_number), ifsc=account.ifsc
+        name=account.holder_name,
+        account_number=vault.open(account.sealed_number),
+        ifsc=account.ifsc,
+        name_at_bank=account.name_at_bank,
+    )
+
+
+def leave_to_people(account: BankAccount, reason: str, effects: Effects) -> BankAccount:
+    ask_people(account, reason, effects)
+    return replace(account, reason=reason, drop_id=None, due_at=None)
+
+
+def ask_people(account: BankAccount, reason: str, effects: Effects) -> None:
+    if not account.is_current:
+        return
+    whose, by_hand = f"{account.seller_id}'s account", "check a bank document, and ask for `verify_account`."
+    if reason in _ABOUT_NAME:
+        summary = f"Is {account.id} really {account.seller_id}'s? If so, ask for a `name_override`."
+    elif reason == NO_PENNY_DROP:
+        summary = f"{whose} waits for two people, since no provider makes penny drops: {by_hand}"
+    elif reason == DROPS_NOT_OFFERED:
+        summary = (
+            f"{whose} could not be verified, since {account.provider} makes no penny drops from your account. "
+            f"Name another in the `penny_drops` setting, and it is tried again within a day. Or {by_hand}"
+        )
+    else:
+        summary = f"{whose} could not be verified. To try again, send it again. Or {by_hand}"
+    effects.open_case(
+        Trouble.ACCOUNT_DOUBTFUL,
+        account.seller_id or "",
+        None,
+        summary,
+        ours={
+            "bank_account_id": account.id,
+            "name": account.holder_name,
+            "account_number": account.masked_number,
+            "ifsc": account.ifsc,
+        },
+        theirs={"name": account.name_at_bank, "reason": reason},
     )
 
 

@@ -1,5 +1,6 @@
 """Verifying an account: the aggregator sends it a rupee, and the bank says whose it is."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 
@@ -7,9 +8,10 @@ from msgspec.structs import replace
 
 from ekbaar.access.trail import ITSELF, acting
 from ekbaar.core.money import share
+from ekbaar.core.settings import NO_PENNY_DROPS
 from ekbaar.core.sources import Sources
 from ekbaar.core.vault import Vault
-from ekbaar.core.work import Job
+from ekbaar.core.work import Chore, Job
 from ekbaar.db.pool import Connection, Database
 from ekbaar.ledger import accounts
 from ekbaar.ledger.journals import credit, debit
@@ -17,17 +19,20 @@ from ekbaar.payouts.bank_accounts import (
     NAME_DIFFERENT,
     NAME_DOUBTFUL,
     NAME_MISSING,
+    NO_PENNY_DROP,
+    ask_people,
     destination_of,
+    leave_to_people,
     lock_account,
     verify,
 )
 from ekbaar.payouts.effects import Effects, Trouble
 from ekbaar.payouts.records import BANK_ACCOUNTS, AccountStatus, BankAccount
 from ekbaar.payouts.rules import note_bad_credentials
-from ekbaar.providers.errors import NotNow, ProviderError, Rejected
+from ekbaar.providers.errors import BadCredentials, NotNow, ProviderError, Rejected
 from ekbaar.providers.jobs import Claim, Queue
 from ekbaar.providers.payers import Payers
-from ekbaar.providers.payout_interface import Finding, PayoutConnector, PennyDropReport
+from ekbaar.providers.payout_interface import DROPS_NOT_OFFERED, Finding, PayoutConnector, PennyDropReport
 from ekbaar.providers.retries import retry_after
 from ekbaar.providers.transport import Endpoint
 from ekbaar.sellers import names
@@ -39,6 +44,9 @@ _MAX_DROPS = 4
 _WAIT_AFTER_NO_VERDICT = timedelta(minutes=30)
 _LEAST_BETWEEN_CHECKS = timedelta(seconds=5)
 _LONGEST_DROP = timedelta(days=3)
+# There is work only after a change of settings or a moving in, and looking for it reads every unverified account.
+_SECONDS_BETWEEN_HAND_OVERS = 60
+_HANDED_OVER_AT_ONCE = 1000
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,40 +57,69 @@ class PennyDrops:
     payers: Payers
 
     def jobs(self) -> list[Job[Claim[PayoutConnector]]]:
-        queue = Queue(BANK_ACCOUNTS.name)
-        return self.payers.jobs.for_each_provider("penny drops", queue, Endpoint.PENNY_DROP, self._work)
+        queue, verifiers = Queue(BANK_ACCOUNTS.name), self.payers.verifiers
+        return verifiers.jobs.for_each_provider("penny drops", queue, Endpoint.PENNY_DROP, self._work)
+
+    def chore(self) -> Chore:
+        return Chore("accounts without a verifier", self._hand_over, _SECONDS_BETWEEN_HAND_OVERS)
+
+    async def _hand_over(self) -> int:
+        """No job works on an account whose verifier is not in the settings, or that came with none."""
+        verifiers, effects = self.payers.verifiers, Effects(self.sources, self.sources.now())
+        async with acting(self.database, ITSELF, effects.now) as connection:
+            found = await BANK_ACCOUNTS.select(
+                connection,
+                f"""
+                WHERE status = 'VERIFYING' AND is_current AND provider <> ALL($1)
+                  AND (due_at IS NOT NULL OR ($2 AND reason = '{NO_PENNY_DROP}'))
+                LIMIT {_HANDED_OVER_AT_ONCE} FOR NO KEY UPDATE SKIP LOCKED
+                """,
+                list(verifiers.settings),
+                verifiers.chosen != NO_PENNY_DROPS,
+            )
+            await BANK_ACCOUNTS.save(
+                connection, [_handed_to(verifiers.chosen, each, effects) for each in found]
+            )
+            await effects.write(connection)
+        return len(found)
 
     async def _work(self, claim: Claim[PayoutConnector]) -> None:
-        account, connector = await self._begin(claim), claim.connector
-        if account is None:
+        began, connector = await self._begin(claim), claim.connector
+        if began is None:
             return
-        destination, payee_id = destination_of(account, self.vault), account.payee_ids.get(connector.name)
+        destination, payee_id, is_made = destination_of(began, self.vault), "", False
         outcome: PennyDropReport | ProviderError
         try:
-            if account.drop_id:
-                outcome = await connector.check_penny_drop(account.drop_id)
+            if began.drop_id:
+                outcome = await connector.check_penny_drop(began.drop_id)
             else:
-                payee_id = payee_id or await connector.register(account.id, destination)
+                if connector.drop_needs_payee:
+                    payee_id = await connector.register(began.id, destination)
+                is_made = True
                 outcome = await connector.drop_penny(destination, payee_id)
         except ProviderError as error:
-            outcome = error
+            outcome, is_made = error, is_made and not isinstance(error, NotNow | Rejected)
 
+        valid = outcome if isinstance(outcome, PennyDropReport) and outcome.finding is Finding.VALID else None
         effects = Effects(self.sources, self.sources.now())
         async with acting(self.database, ITSELF, effects.now) as connection:
             account = await lock_account(connection, claim.id)
-            if payee_id:
-                account = replace(account, payee_ids={**account.payee_ids, connector.name: payee_id})
-            if isinstance(outcome, PennyDropReport) and outcome.finding is Finding.VALID:
-                await self._hear_valid(connection, account, outcome, effects)
+            if valid:
+                await self._hear_valid(connection, account, valid, effects)
             elif account.due_at == claim.lease:
-                may_have_cost = bool(payee_id) and not isinstance(outcome, NotNow)
-                account = replace(account, drops=account.drops - (not may_have_cost and not account.drop_id))
+                drops = account.drops - (not is_made and not account.drop_id)
+                account = replace(account, reason=began.reason, drops=drops)
                 await BANK_ACCOUNTS.save(connection, [_without_verdict(account, outcome, effects)])
             await effects.write(connection)
+        if valid:
+            await self._register(claim.id)
 
     async def _begin(self, claim: Claim[PayoutConnector]) -> BankAccount | None:
-        """A drop is counted before it is made, so that no run of crashes can make them without end."""
-        effects = Effects(self.sources, self.sources.now())
+        """A drop is counted before it is made, so that no run of crashes can make them without end.
+
+        While the bank is being asked, the account is stored with no reason, so people cannot verify it.
+        """
+        effects, chosen = Effects(self.sources, self.sources.now()), self.payers.verifiers.chosen
         async with acting(self.database, ITSELF, effects.now) as connection:
             account = await lock_account(connection, claim.id)
             if account.due_at != claim.lease:
@@ -90,20 +127,37 @@ class PennyDrops:
             if account.drop_id is None:
                 if not account.is_current:
                     account = replace(account, due_at=None)
+                elif account.provider != chosen:
+                    account = _handed_to(chosen, account, effects)
                 elif account.drops >= _MAX_DROPS:
-                    account = _leave_to_person(account, "no_verdict", effects)
+                    account = leave_to_people(account, "no_verdict", effects)
                 else:
-                    account = replace(account, drops=account.drops + 1)
-            await BANK_ACCOUNTS.save(connection, [account])
+                    account = replace(account, drops=account.drops + 1, dropped_at=effects.now)
+            is_to_ask = account.due_at == claim.lease
+            await BANK_ACCOUNTS.save(connection, [replace(account, reason=None) if is_to_ask else account])
             await effects.write(connection)
-        return account if account.due_at else None
+        return account if is_to_ask else None
+
+    async def _register(self, account_id: str) -> None:
+        """Well before its first payout, so that a restored database can tell whose that payout was."""
+        payer = self.payers.connectors.get(next(iter(self.payers.names), ""))
+        async with self.database.connection() as connection:
+            (account,) = await BANK_ACCOUNTS.select(connection, "WHERE id = $1", account_id)
+        if payer is None or not account.is_current or account.status is AccountStatus.REJECTED:
+            return
+        with suppress(ProviderError):  # Its first payout tries again, and reports what goes wrong.
+            payee_id = await payer.register(account.id, destination_of(account, self.vault))
+            async with acting(self.database, ITSELF, self.sources.now()) as connection:
+                account = await lock_account(connection, account_id)
+                payee_ids = {payer.name: payee_id} | account.payee_ids
+                await BANK_ACCOUNTS.save(connection, [replace(account, payee_ids=payee_ids)])
 
     async def _hear_valid(
         self, connection: Connection, account: BankAccount, report: PennyDropReport, effects: Effects
     ) -> None:
-        if account.due_at is None:
-            return  # Another worker has heard the same.
-        settings = self.payers.settings[account.provider]
+        if account.due_at is None or account.reason:
+            return  # Our lease ran out, and another worker has had its own answer.
+        settings = self.payers.verifiers.settings[account.provider]
         gst_paise = share(settings.penny_drop_fee_paise, settings.fee_gst_bps, 10_000)
         cost_paise = _PENNY_PAISE + settings.penny_drop_fee_paise
         lines = [
@@ -113,6 +167,7 @@ class PennyDrops:
         ]
         effects.book("penny_drop", account.id, lines, utr=report.utr)
 
+        _close_case(account, "A penny drop has been made.", effects)
         account = replace(account, name_at_bank=report.name_at_bank, drop_id=None, errors=0, due_at=None)
         # By the seller's name as it is now, under lock, so that it cannot be changed to suit the bank's.
         (seller,) = (await lock_sellers(connection, [account.seller_id or ""])).values()
@@ -128,7 +183,7 @@ class PennyDrops:
         else:
             reason = NAME_DOUBTFUL if likeness else NAME_MISSING
             await BANK_ACCOUNTS.save(
-                connection, [_leave_to_person(replace(account, holder_name=seller.name), reason, effects)]
+                connection, [leave_to_people(replace(account, holder_name=seller.name), reason, effects)]
             )
 
 
@@ -136,38 +191,46 @@ def _without_verdict(
     account: BankAccount, outcome: PennyDropReport | ProviderError, effects: Effects
 ) -> BankAccount:
     """Or with the verdict that it is no account at all."""
-    now, waited = effects.now, effects.now - account.created_at
+    now, waited = effects.now, effects.now - (account.dropped_at or account.created_at)
     match outcome:
         case PennyDropReport(finding=Finding.INVALID):
+            _close_case(account, "The bank does not know the account.", effects)
             reason = outcome.reason or "invalid_account"
             return replace(account, status=AccountStatus.REJECTED, reason=reason, drop_id=None, due_at=None)
         case PennyDropReport(finding=Finding.PENDING) if waited < _LONGEST_DROP:
-            return replace(account, drop_id=outcome.id, due_at=now + max(waited / 4, _LEAST_BETWEEN_CHECKS))
+            due_at = now + max(waited / 4, _LEAST_BETWEEN_CHECKS)
+            return replace(account, reason=None, drop_id=outcome.id, due_at=due_at)
         case PennyDropReport():
             return replace(account, drop_id=None, due_at=now + _WAIT_AFTER_NO_VERDICT * account.drops)
-        case Rejected():
-            return _leave_to_person(account, str(outcome), effects)
         case _:
-            note_bad_credentials(effects, account.provider, outcome)
-            retry = retry_after(outcome, account.errors, now, effects.sources)
-            if retry.due_at is None:
-                return _leave_to_person(replace(account, errors=retry.errors), outcome.reason, effects)
-            # The first drop that is lost may be a blip. The rest must outlast an outage.
-            earliest = now if account.drop_id else now + _WAIT_AFTER_NO_VERDICT * (account.drops - 1)
-            return replace(account, errors=retry.errors, due_at=max(retry.due_at, earliest))
+            return _after_error(account, outcome, effects)
 
 
-def _leave_to_person(account: BankAccount, reason: str, effects: Effects) -> BankAccount:
-    is_about_name = reason in (NAME_DOUBTFUL, NAME_MISSING)
+def _after_error(account: BankAccount, error: ProviderError, effects: Effects) -> BankAccount:
+    """Once people are asked, drops go on being tried, so that mending the cause mends every account."""
+    now, is_refused = effects.now, isinstance(error, Rejected)
+    retry = retry_after(error, account.errors, now, effects.sources)
+    reason = str(error) if is_refused and error.reason != DROPS_NOT_OFFERED else error.reason
+    account = replace(account, errors=retry.errors)
+    note_bad_credentials(effects, account.provider, error)
+    if retry.due_at is None:
+        return leave_to_people(account, reason, effects)
+    if retry.needs_person:
+        ask_people(account, reason, effects)
+    if retry.needs_person or isinstance(error, BadCredentials):
+        account = replace(account, reason=reason, drop_id=None if is_refused else account.drop_id)
+    # The first drop that is lost may be a blip. The rest must outlast an outage.
+    earliest = now if account.drop_id else now + _WAIT_AFTER_NO_VERDICT * (account.drops - 1)
+    return replace(account, due_at=max(retry.due_at, earliest))
+
+
+def _handed_to(verifier: str, account: BankAccount, effects: Effects) -> BankAccount:
+    account = replace(account, provider=verifier, drop_id=None, drops=0, errors=0)
+    if verifier == NO_PENNY_DROPS:
+        return leave_to_people(account, NO_PENNY_DROP, effects)
+    return replace(account, reason=None, due_at=effects.now)
+
+
+def _close_case(account: BankAccount, resolution: str, effects: Effects) -> None:
     if account.is_current:
-        effects.open_case(
-            Trouble.ACCOUNT_DOUBTFUL,
-            account.seller_id or "",
-            None,
-            f"Is {account.id} really {account.seller_id}'s? If so, ask for a `name_override`."
-            if is_about_name
-            else f"{account.seller_id}'s account could not be verified. To try again, send it again.",
-            ours={"name": account.holder_name, "account_number": account.masked_number, "ifsc": account.ifsc},
-            theirs={"name": account.name_at_bank, "reason": reason},
-        )
-    return replace(account, reason=reason, drop_id=None, due_at=None)
+        effects.close_case(Trouble.ACCOUNT_DOUBTFUL, account.seller_id or "", resolution)

@@ -15,7 +15,7 @@ from ekbaar.providers.errors import OutcomeUnknown, ProviderError, Rejected
 from ekbaar.providers.interface import Envelope, Listing
 
 # The reason for refusing a penny drop when the account that would pay for it can make none.
-NEEDS_ANOTHER_ACCOUNT = "needs_another_account"
+DROPS_NOT_OFFERED = "drops_not_offered"
 
 
 class Rail(StrEnum):

@@ -18,7 +18,7 @@ from ekbaar.providers.errors import BadCredentials, OutcomeUnknown, ProviderErro
 from ekbaar.providers.fields import convert, id_text, payee_name, pick, plain, text
 from ekbaar.providers.interface import Envelope, Listing
 from ekbaar.providers.payout_interface import (
-    NEEDS_ANOTHER_ACCOUNT,
+    DROPS_NOT_OFFERED,
     Destination,
     PayoutFault,
     PayoutReport,
@@ -99,7 +99,7 @@ class RazorpayX:
             with suppress(ProviderError):
                 await self._balance()
             if self._is_current:
-                raise Rejected(NEEDS_ANOTHER_ACCOUNT, "RazorpayX drops pennies only from Lite") from refusal
+                raise Rejected(DROPS_NOT_OFFERED, "RazorpayX drops pennies only from Lite") from refusal
             raise
         return reply.read(Validation).to_report()
 
