@@ -132,6 +132,7 @@ class Services:
         payers = Payers(database, sources, agenda, settings, session)
         payout_desk = PayoutDesk(database, sources, self.refunds.end_transfer)
         sending = Sending(sources, settings, vault, payout_desk, payers)
+        penny_drops = PennyDrops(database, sources, vault, payers)
         self.bank_accounts = BankAccounts(database, sources, settings, vault, hasher, payers)
         self.payouts = Payouts(database, sources, payers, payout_desk, self.refunds.begin_transfer)
         self.recovering = recovering = Recovering(
@@ -185,7 +186,7 @@ class Services:
             *self.saved_cards.jobs,
             recovering.gate.after_search(self.checkouts.timers()),
             *recovering.jobs(),
-            *PennyDrops(database, sources, vault, payers).jobs(),
+            *penny_drops.jobs(),
             *self.runs.jobs(),
             *sending.jobs(),
             self.recon.job(),
@@ -201,6 +202,7 @@ class Services:
             pruning_risk(database, sources),
             pruning_events(database, sources, settings),
             room.chore(),
+            penny_drops.chore(),
             recovering.chore(),
             month_ends(bulk, sources),
             Sealer(database, sources).chore(),

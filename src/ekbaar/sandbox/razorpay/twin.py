@@ -1,6 +1,7 @@
 """Razorpay's routes, and the controls that reach it."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from datetime import datetime
 from functools import partial
 
 from ekbaar.sandbox.cues import DashboardRefund, MoveDispute, Pay, Played, SettleRefund
@@ -70,7 +71,7 @@ class Razorpay:
 
     def __init__(self, stage: Stage, account: Account) -> None:
         self._state = State(stage, account)
-        self.payouts = RazorpayX(stage)
+        self.payouts = RazorpayX(stage, self._state.quirks)
         self.postage = events.postage(account.webhook_secret)
         key = basic_auth(account)
         self.endpoints = [
@@ -112,8 +113,9 @@ class Razorpay:
         self._state.quirks.change(switches)
         return self._state.quirks.now
 
-    def next_due(self) -> None:
-        """Razorpay's own timers are left to the controls: `failure` for bank silence, and `returned`."""
+    def next_due(self) -> datetime | None:
+        """The gateway's own timers are left to the controls: `failure` for bank silence, and `returned`."""
+        return self.payouts.next_due()
 
     def run_due(self) -> int:
-        return 0
+        return self.payouts.run_due()
