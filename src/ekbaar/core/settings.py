@@ -335,7 +335,12 @@ def load_settings() -> Settings:
         return Settings()
     except ValidationError as error:
         # Built by hand, because pydantic's own message quotes the value, which may be a secret.
-        problems = [f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()]
+        problems = [
+            ": ".join(
+                filter(None, (".".join(map(str, each["loc"])), each["msg"].removeprefix("Value error, ")))
+            )
+            for each in error.errors()
+        ]
         raise SetupError("Bad settings:\n  " + "\n  ".join(problems)) from None
     except SettingsError as error:
         raise SetupError(f"Bad settings: {error}. Write a list or a table as JSON.") from None
