@@ -69,6 +69,12 @@ class GatewayTwin(_Twin):
             await self.control("pay", reference=reference, amount_paise=amount_paise, **_OUTCOMES[outcome])
         )["id"]
 
+    async def pay_and_save_card(self, reference, fields):
+        if self.name == "razorpay":  # It learns of the customer from the page, and Cashfree from the order.
+            page = f"{self.sandbox.url}/razorpay/v1/checkout/public"
+            await self.http.post(page, data=fields | {"remember_customer": "true"}, raise_for_status=True)
+        await self.control("pay", reference=reference, outcome="success", save_card=True)
+
     async def hold_refunds(self):
         await self.set("refunds/mode", outcome="pending")
 

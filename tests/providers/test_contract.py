@@ -96,7 +96,12 @@ async def test_a_second_capture_on_one_order_is_a_charge_of_its_own(shop):
     assert {each.id: each.state for each in report.charges} == dict.fromkeys(
         (first, second), ChargeState.CAPTURED
     )
-    assert (await shop.refund(second, 159_20)).charge_id == second
+    if shop.connector.returns_second_payments:
+        await shop.sandbox.run_due()
+        (refund,) = (await shop.check(in_full=True)).refunds
+        assert (refund.charge_id, refund.is_automatic, refund.reference) == (second, True, None)
+    else:
+        assert (await shop.refund(second, 159_20)).charge_id == second
 
 
 async def test_a_debit_that_is_not_captured_is_not_ours(shop):

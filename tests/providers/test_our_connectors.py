@@ -1,12 +1,13 @@
 """Our own connectors run through the contract tests that ship, as any other does."""
 
+from ekbaar.contract.cards import SavedCardContract
 from ekbaar.contract.disputes import DisputeContract
 from ekbaar.contract.gateway import GatewayContract
 from ekbaar.contract.payouts import PayoutContract, PennyDropContract
 from tests.providers.stand_ins import GatewayTwin, PayoutTwin
 
 
-class _Gateway(GatewayContract, DisputeContract):
+class _Gateway(GatewayContract, DisputeContract, SavedCardContract):
     upi_disabled = False
 
     def open_stand_in(self, clock, webhook_url):

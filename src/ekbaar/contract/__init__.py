@@ -5,4 +5,6 @@ It needs the `contract` extra.
 
 import pytest
 
-pytest.register_assert_rewrite(f"{__name__}.disputes", f"{__name__}.gateway", f"{__name__}.payouts")
+pytest.register_assert_rewrite(
+    *(f"{__name__}.{each}" for each in ("cards", "disputes", "gateway", "payouts"))
+)

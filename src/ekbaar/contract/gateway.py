@@ -301,9 +301,7 @@ class GatewayContract(WithShop[GatewayStandIn]):
         assert (refunded.kind, refunded.amount_paise) == (LineKind.REFUND, -REFUND_PAISE)
         assert refunded.refund_id in (refund.id, None)
         assert {line.batch_id for line in lines} == {batch.id}
-        assert batch.amount_paise == sum(
-            line.amount_paise - line.fee_paise - line.gst_paise for line in lines
-        )
+        assert batch.amount_paise == sum(line.net_paise for line in lines)
         assert batch.utr
         assert [each.id for each in await source.list_batches(batch.settled_on)] == [batch.id]
 
@@ -315,7 +313,16 @@ class GatewayContract(WithShop[GatewayStandIn]):
     async def test_settlements_that_cannot_be_fetched_never_look_like_none(self, shop: AnyShop) -> None:
         source = shop.plugin.settlements(shop.settings(key_secret="wrong"), shop.wiring.session, shop.wiring)
         today = day_of(shop.wiring.now())
-        with pytest.raises(BadCredentials):
+        with pytest.raises(ProviderError):
             await anext(source.fetch(today), None)
-        with pytest.raises(BadCredentials):
+        with pytest.raises(ProviderError):
+            await source.list_batches(today)
+
+    async def test_unreadable_settlements_never_look_like_none(self, shop: AnyShop) -> None:
+        source = shop.plugin.settlements(shop.settings(), shop.wiring.session, shop.wiring)
+        today = day_of(shop.wiring.now())
+        shop.wiring.break_all("garbled")
+        with pytest.raises(OutcomeUnknown):
+            await anext(source.fetch(today), None)
+        with pytest.raises(OutcomeUnknown):
             await source.list_batches(today)

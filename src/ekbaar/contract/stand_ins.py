@@ -48,6 +48,11 @@ class DisputeStandIn(GatewayStandIn, Protocol):
         """Open a chargeback on the payment, or move the one that it has. Returns its id."""
 
 
+class SavedCardStandIn(GatewayStandIn, Protocol):
+    async def pay_and_save_card(self, reference: str, fields: Mapping[str, str]) -> None:
+        """Play a buyer who opens the page with these fields of a handover, pays by card, and agrees to save it."""
+
+
 class Transfer(NamedTuple):
     reference: str
     amount_paise: int

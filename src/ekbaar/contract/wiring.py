@@ -45,6 +45,7 @@ class Wiring:
     _proxy_url: str = ""
     _target: str = ""
     _planned: dict[Endpoint, Fault] = field(default_factory=dict)
+    _lasting: Fault | None = None
     _striking: Fault | None = None
     _calls_allowed: int = 0
 
@@ -59,10 +60,10 @@ class Wiring:
         self._planned[endpoint] = fault
 
     def break_all(self, fault: Fault) -> None:
-        self._planned = dict.fromkeys(Endpoint, fault)
+        self._lasting = fault
 
     async def spend(self, endpoint: Endpoint) -> None:
-        self._striking = self._planned.pop(endpoint, None)
+        self._striking = self._planned.pop(endpoint, self._lasting)
         self._calls_allowed += 1
 
     async def pause(self, endpoint: Endpoint, seconds: float) -> None:
