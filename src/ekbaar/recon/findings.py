@@ -28,6 +28,7 @@ class Difference(StrEnum):
     LINE_UNKNOWN = "settlement_line_unknown"
     LINE_UNCONFIRMED = "settlement_line_unconfirmed"
     LINE_DUPLICATE = "settlement_line_duplicate"
+    LINE_BESIDE_DISPUTE = "settlement_line_beside_dispute"
     LINE_AMOUNT = "settlement_amount_differs"
     LINE_NET = "settlement_net_differs"
     LINE_UNREADABLE = "settlement_line_unreadable"

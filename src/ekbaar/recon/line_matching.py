@@ -95,10 +95,17 @@ _IS_READ_SINCE = """(
       AND event_id = (SELECT event_id FROM settlement_lines WHERE id = line.line_id)
 ) > 0"""
 
+# An aggregator that pays a dispute by a refund may settle it under either name, or move it from one to the other.
+_OF_DISPUTED_SALE = """(
+    left(kind, 6) IN ('refund', 'charge') AND (SELECT true FROM disputes WHERE checkout_id = line.checkout_id LIMIT 1)
+) IS TRUE"""
+
 # A refund can be taken from a batch while it is still pending, and given back in a later one if it then fails.
 _JUDGE = f"""
     UPDATE breaks SET verdict = judged.verdict FROM (
         SELECT line_id, CASE
+            WHEN {_OF_DISPUTED_SALE} AND sum(amount_paise) OVER of_sale = 0 AND sum(ours_paise) OVER of_sale = 0
+                THEN 'undone'
             WHEN ours_paise <> 0 THEN 'amount_differs'
             WHEN kind = 'adjustment' THEN 'adjustment'
             WHEN kind = 'unreadable' THEN CASE WHEN {_IS_READ_SINCE} THEN 'undone' ELSE 'unreadable' END
@@ -111,12 +118,18 @@ _JUDGE = f"""
                   AND amount_paise = -line.amount_paise
             ) THEN 'early'
             WHEN (
+                SELECT count(*) FROM refunds
+                WHERE checkout_id = line.checkout_id AND source = 'dispute' AND amount_paise = -line.amount_paise
+            ) > 0 THEN 'beside_dispute'
+            WHEN (
                 SELECT count(*) FROM journals
                 WHERE checkout_id = line.checkout_id AND line_kind_of(kind) = line.kind AND reference = line.reference
             ) > 0 THEN 'duplicate'
             ELSE 'unconfirmed'
         END AS verdict
-        FROM breaks AS line WINDOW alike AS (PARTITION BY checkout_id, left(kind, 6), reference, abs(amount_paise))
+        FROM breaks AS line WINDOW
+            alike AS (PARTITION BY checkout_id, left(kind, 6), reference, abs(amount_paise)),
+            of_sale AS (PARTITION BY checkout_id, left(kind, 6) IN ('refund', 'charge'), abs(amount_paise))
     ) AS judged WHERE breaks.line_id = judged.line_id AND breaks.verdict IS DISTINCT FROM judged.verdict
 """
 # Verdicts that are no cause for a case.
@@ -138,10 +151,15 @@ async def match_lines(connection: Connection, settings: Settings, now: datetime)
         )
     if not await connection.fetchval("SELECT EXISTS (SELECT FROM breaks)"):
         return
-    await connection.execute(_pair_off("reference, amount_paise"))
+    await connection.execute(_pair_off("kind, reference, amount_paise"))
     await connection.execute(_FIND_SALES)
-    await connection.execute(_pair_off("checkout_id, amount_paise", only="reference IS NULL"))
-    await connection.execute(_pair_off("reference"))
+    await connection.execute(_pair_off("kind, checkout_id, amount_paise", only="reference IS NULL"))
+    await connection.execute(_pair_off("checkout_id, amount_paise", only=_OF_DISPUTED_SALE))
+    await connection.execute(_pair_off("kind, reference"))
+    # Cashfree names no dispute, and may debit one for more than its amount.
+    await connection.execute(
+        _pair_off("kind, checkout_id", only="reference IS NULL AND kind ^@ 'chargeback'")
+    )
     await connection.execute(_CLEAR_OPENING)
     await match_adjustments(connection, settings)
     await connection.execute(_JUDGE)
@@ -149,18 +167,19 @@ async def match_lines(connection: Connection, settings: Settings, now: datetime)
 
 def _pair_off(shared: str, only: str = "true") -> str:
     """Breaks and receivables that have these columns in common, the oldest on each side first."""
-    key = f"provider, kind, {shared}"
+    key = f"provider, {shared}"
+    ours_only = "true" if "kind" in shared else "kind <> 'payment'"
     return f"""
         WITH pairs AS (
             SELECT line_id, batch, journal_id, ours_amount, ours_amount = their_amount AS is_exact, ours_checkout
             FROM (
                 SELECT line_id, batch, amount_paise AS their_amount, {key},
                        row_number() OVER (PARTITION BY {key} ORDER BY batch, line_id)
-                FROM breaks WHERE ours_paise = 0 AND {only}
+                FROM breaks AS line WHERE ours_paise = 0 AND {only}
             ) AS theirs JOIN (
                 SELECT journal_id, amount_paise AS ours_amount, checkout_id AS ours_checkout, {key},
                        row_number() OVER (PARTITION BY {key} ORDER BY journal_id)
-                FROM receivables WHERE ({key}) IN (SELECT {key} FROM breaks)
+                FROM receivables WHERE {ours_only} AND ({key}) IN (SELECT {key} FROM breaks)
             ) AS ours USING ({key}, row_number)
         ), cleared AS (
             DELETE FROM receivables WHERE journal_id IN (SELECT journal_id FROM pairs)

@@ -41,6 +41,10 @@ _WORDINGS: dict[Difference, Wording] = {
     Difference.LINE_DUPLICATE: lambda each: (
         f"{_line(each)}, which was settled before. It is in suspense: expect the aggregator to correct it."
     ),
+    Difference.LINE_BESIDE_DISPUTE: lambda each: (
+        f"{_line(each)}, so a dispute and the refund that we took for its payment are both debited. It is in "
+        "suspense. If the refund was one of its own, assign it from the dispute's page. If not, claim it back."
+    ),
     Difference.LINE_AMOUNT: lambda each: (
         f"{_line(each)}, where we have {format_paise(abs(each.ours['amount_paise']))}. The difference is in suspense."
     ),
@@ -93,6 +97,8 @@ _ODD_LINES = """
     WHERE line.unexplained_paise <> 0 AND NOT (is_reversed OR is_history)
 """
 
+
+# A refund that turns out to have paid a dispute is taken back, and the two journals leave nothing to settle.
 _OVERDUE = """
     SELECT 'not_settled' AS kind, cause_id || ':' || journal_id AS subject, provider || ':' || day AS crowd,
            checkout_id, amount_paise, 0 AS suspense_paise, '{}' AS theirs,
@@ -101,9 +107,10 @@ _OVERDUE = """
                'amount_paise', amount_paise, 'day', day
            ) AS ours
     FROM (
-        SELECT *, sum(amount_paise) OVER (PARTITION BY cause_id) AS standing_paise
+        SELECT *, sum(amount_paise) OVER (PARTITION BY cause_id) AS standing_paise,
+               sum(amount_paise) OVER (PARTITION BY checkout_id, kind = 'payment', abs(amount_paise)) AS sales_paise
         FROM receivables WHERE provider = $1 AND reopened_from IS NULL AND (day <= $2 OR kind <> 'payment')
-    ) AS ours WHERE day <= $2 AND standing_paise <> 0
+    ) AS ours WHERE day <= $2 AND standing_paise <> 0 AND sales_paise <> 0
 """
 
 _BATCHES = """

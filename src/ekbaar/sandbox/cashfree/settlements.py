@@ -123,7 +123,10 @@ def _happenings(state: State) -> Iterator[tuple[datetime, Json]]:
             at = paid.completed_at or paid.created_at
             yield at, row("PAYMENT", paid.id, "SUCCESS", paid.amount_paise, at, paid.id)
     for refund in state.refunds.values():
-        at, status = refund.created_at, "PENDING" if refund.status == "ONHOLD" else refund.status
+        at, status = (
+            refund.created_at,
+            "PENDING" if refund.status in ("ONHOLD", "PENDING_APPROVAL") else refund.status,
+        )
         event = row("REFUND", refund.id, status, refund.amount_paise, at, refund.payment_id)
         yield at, {**event, "refund_details": {"refund_id": refund.refund_id, "refund_arn": refund.arn}}
     for dispute in state.disputes.values():
