@@ -19,6 +19,8 @@ PROOFS = [
                     CASE WHEN is_fee_billed_later THEN 'provider_payable:' || provider ELSE 'bank:' || paid_from END,
                     -fee_paise - fee_gst_paise
                 ),
+                ('bank:' || paid_from, -amount_paise * (repeats - repeats_returned)),
+                (coalesce('seller_payable:' || seller_id, 'suspense'), amount_paise * (repeats - repeats_returned)),
                 ('provider_fees', fee_paise),
                 ('gst_input', fee_gst_paise)
             ) AS lines (account, due)
@@ -38,6 +40,19 @@ PROOFS = [
             account.seller_id = payouts.seller_id AND verified_at <= payouts.created_at
             AND coalesce(hold_until, verified_at) <= payouts.created_at
         ) IS NOT TRUE
+        """,
+    ),
+    Proof(
+        "Each bank file that left had a maker and a different checker, and holds exactly the payouts sent in it",
+        """
+        SELECT format('bank file %s does not agree with its approval or its payouts', coalesce(file.id, bank_file_id))
+        FROM (SELECT * FROM bank_files WHERE released_at IS NOT NULL) AS file
+        FULL JOIN (
+            SELECT bank_file_id, count(*), sum(amount_paise) FROM payouts
+            WHERE provider = 'bank_file' AND sent_at IS NOT NULL GROUP BY 1
+        ) AS sent ON bank_file_id = file.id
+        LEFT JOIN approvals ON approvals.id = approval_id AND approvals.status = 'APPROVED' AND checker_id <> maker_id
+        WHERE (file.payouts, file.amount_paise, file.id) IS DISTINCT FROM (sent.count, sent.sum, result_id)
         """,
     ),
     Proof(

@@ -190,6 +190,10 @@ async def _waiting(reading: Reading) -> AsyncIterator[Item]:
         """
         SELECT 'All payouts are paused', count(*), NULL::bigint FROM payout_pauses WHERE id = '*'
         UNION ALL SELECT 'Paused sellers', count(*), NULL FROM payout_pauses WHERE id <> '*'
+        UNION ALL SELECT 'Bank files to release', count(*), sum(amount_paise)::bigint FROM bank_files
+                  WHERE status = 'DRAFT'
+        UNION ALL SELECT 'Bank files with no result yet', count(DISTINCT bank_file_id), sum(amount_paise)::bigint
+                  FROM payouts WHERE status = 'PENDING' AND bank_file_id IS NOT NULL AND sent_at IS NOT NULL
         UNION ALL SELECT 'Approvals', count(*), NULL FROM approvals WHERE decided_at IS NULL
         UNION ALL SELECT 'Disputes near their deadline', count(*), sum(amount_paise)::bigint FROM disputes
                   WHERE status = 'OPEN' AND respond_by < $1

@@ -27,6 +27,8 @@ _WORDS = {
     "tax_true_up": "Tax for the month or year",
     "payout_done": "Payout",
     "payout_revived": "Payout",
+    "payout_repeated": "Payout, paid again by the bank",
+    "payout_repeat_returned": "Repeated payout returned",
     "opening": "Brought in",
 }
 

@@ -22,7 +22,7 @@ _MATCHES = """
     UNION SELECT 'order', checkout_id FROM refunds WHERE id = $1
     UNION SELECT 'order', checkout_id FROM charges WHERE id = $1 OR utr IN ($1, upper($1))
     UNION SELECT 'seller', id FROM sellers WHERE id = $1
-    UNION SELECT 'payout', id FROM payouts WHERE id = $1 OR utr IN ($1, upper($1))
+    UNION SELECT 'payout', id FROM payouts WHERE id = $1 OR utr IN ($1, upper($1)) OR provider_payout_id = $1
     UNION SELECT 'batch', id FROM batches WHERE id = $1 OR utr IN ($1, upper($1))
     UNION SELECT 'transfer', upper($1) FROM bank_lines WHERE utr = upper($1)
     UNION SELECT 'transfer', upper($1) FROM bank_items
@@ -180,7 +180,8 @@ async def _payout(reading: Reading, payout_id: str) -> Parts:
     (payout,) = await reading.connection.fetch("SELECT * FROM payouts WHERE id = $1", payout_id)
     yield _payout_row(payout)
     its_own = "cause_id = $1 AND checkout_id IS NULL AND kind <> 'payout_fee'"
-    paid_paise = payout["amount_paise"] if payout["status"] == "PAID" else 0
+    times_paid = (payout["status"] == "PAID") + payout["repeats"] - payout["repeats_returned"]
+    paid_paise = payout["amount_paise"] * times_paid
     yield Tie(
         f"What {payout_id} paid, to bank", paid_paise, -await _booked(reading, its_own, payout_id, "bank:")
     )
