@@ -11,6 +11,7 @@ CREATE TRIGGER override_approved BEFORE UPDATE ON bank_accounts FOR EACH ROW
 
 ALTER TABLE payouts ADD COLUMN is_fee_billed_later boolean DEFAULT false;
 ALTER TABLE payouts ALTER COLUMN is_fee_billed_later DROP DEFAULT;
+UPDATE payouts SET is_fee_billed_later = NULL WHERE status = 'PENDING' AND fee_journals = 0;
 -- Rule: a fee is given back to the account that it was booked against.
 CREATE TRIGGER same_billing BEFORE UPDATE ON payouts FOR EACH ROW
     WHEN (OLD.is_fee_billed_later IS DISTINCT FROM NEW.is_fee_billed_later AND OLD.fee_journals > 0)

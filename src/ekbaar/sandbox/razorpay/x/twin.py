@@ -9,7 +9,7 @@ from ekbaar.sandbox.quirks import Quirks
 from ekbaar.sandbox.rails import Transfer
 from ekbaar.sandbox.razorpay import errors, events
 from ekbaar.sandbox.razorpay.conventions import answer, basic_auth
-from ekbaar.sandbox.razorpay.state import NAME, Switches
+from ekbaar.sandbox.razorpay.state import Switches
 from ekbaar.sandbox.razorpay.x import fees, payees, payouts
 from ekbaar.sandbox.razorpay.x.state import ACCOUNT_NUMBER, PAYER, State
 from ekbaar.sandbox.tariffs import PENNY_DROP_FEE_PAISE
@@ -42,8 +42,8 @@ _ROUTES: list[tuple[str, str, Call, Callable[[State, Request], Json]]] = [
 class RazorpayX:
     idempotency_header = "X-Payout-Idempotency"
 
-    def __init__(self, stage: Stage, quirks: Quirks[Switches] | None = None) -> None:
-        self._state = State(stage, quirks or Quirks(stage.store, f"{NAME}.x", Switches()))
+    def __init__(self, stage: Stage, quirks: Quirks[Switches]) -> None:
+        self._state = State(stage, quirks)
         self.postage = events.postage(_KEYS.webhook_secret)
         self.endpoints = [
             Endpoint(method, path, call, partial(answer, basic_auth(_KEYS), partial(handler, self._state)))

@@ -1,0 +1,55 @@
+"""A payout's fee is booked once, against whatever will pay it."""
+
+import pytest
+
+from tests.market import HOUR
+
+
+async def paid_out(shop, seller_id="silks"):
+    await shop.earn(seller_id, 100_00)
+    (payout,) = await shop.run_payouts()
+    return payout
+
+
+@pytest.fixture
+async def current(shop):
+    await shop.control("quirks", provider="razorpay", current_account=True)
+    return shop
+
+
+async def fees_and_bank(shop, before):
+    after = await shop.balances()
+    return [after.get(each, 0) - before.get(each, 0) for each in ("provider_payable:razorpay", "bank:main")]
+
+
+async def test_on_lite_a_fee_leaves_with_its_payout(shop):
+    before = await shop.balances()
+    await paid_out(shop)
+    assert await fees_and_bank(shop, before) == [0, -102_36]
+
+
+async def test_on_a_current_account_a_fee_is_owed_and_one_given_back_is_owed_no_more(current):
+    before = await current.balances()
+    payout = await paid_out(current)
+    assert await fees_and_bank(current, before) == [2_36, -100_00]
+    await current.control("payouts/return", reference=payout["id"])
+    assert (await current.fresh(payout))["status"] == "RETURNED"
+    assert await fees_and_bank(current, before) == [0, 0]
+
+
+async def test_a_fee_waits_until_the_accounts_type_is_known_and_its_payout_does_not(current):
+    before = await current.balances()
+    await current.fault("balance", "http_500")
+    payout = await paid_out(current)
+    assert (payout["status"], await fees_and_bank(current, before)) == ("PAID", [0, -100_00])
+    await current.mend()
+    await current.skip(HOUR)
+    assert (await fees_and_bank(current, before), await current.cases()) == ([2_36, -100_00], [])
+
+
+async def test_a_webhook_that_leaves_the_charges_out_does_not_take_the_fee_back(open_shop):
+    shop = await open_shop(only="cashfree")
+    await shop.control("quirks", provider="cashfree", success_without_charges=True)
+    payout = await paid_out(shop)
+    assert (payout["fee_paise"], payout["fee_gst_paise"]) == (2_00, 36)
+    assert len(await shop.sql("SELECT FROM journals WHERE kind = 'payout_fee'")) == 1
