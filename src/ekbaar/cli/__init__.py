@@ -20,6 +20,7 @@ from ekbaar.cli import (
     reports,
     running,
     simulate,
+    trial,
     waiting_room,
 )
 from ekbaar.core.errors import Refusal, SetupError
@@ -36,6 +37,7 @@ app = typer.Typer(
 app.add_typer(running.app)
 app.add_typer(relay.app)
 app.add_typer(doctor.app)
+app.add_typer(trial.app)
 app.add_typer(books.app)
 app.add_typer(payouts.app)
 app.add_typer(recon.app)

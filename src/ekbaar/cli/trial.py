@@ -1,0 +1,101 @@
+"""The command that tries each provider with test keys."""
+
+import asyncio
+import io
+import logging
+import re
+import sys
+import threading
+from contextlib import suppress
+from textwrap import indent
+from typing import Annotated
+
+import typer
+
+from ekbaar.cli.output import AsJson, print_json
+from ekbaar.cli.site import asynchronous
+from ekbaar.core.settings import load_settings
+from ekbaar.core.sources import Sources
+from ekbaar.logs import configure_logging
+from ekbaar.trial.checks import Flow, Verdict
+from ekbaar.trial.person import Step
+
+app = typer.Typer()
+
+_ANSWERS = {"y": True, "yes": True, "n": False, "no": False, "": None, "s": None, "skip": None}
+_ORIGIN = re.compile(r"https?://[^\s/?#]+")
+
+
+class _Terminal:
+    """It speaks on standard error, so that standard output is the report alone."""
+
+    def tell(self, words: str) -> None:
+        typer.echo(words, err=True)
+
+    async def answer(self, step: Step) -> bool | None:
+        self.tell(indent(step.words, "> "))
+        while (typed := (await self._line("> y, n, or Enter to skip: ")).lower()) not in _ANSWERS:
+            pass
+        return _ANSWERS[typed]
+
+    async def enter(self, step: Step) -> str:
+        self.tell(indent(step.words, "> "))
+        return await self._line("> Or Enter to skip: ")
+
+    async def _line(self, prompt: str) -> str:
+        """Pages are served meanwhile. The thread is a daemon and its read unbuffered, or Ctrl-C would wait for it."""
+        typer.echo(prompt, err=True, nl=False)
+        loop, lines = asyncio.get_running_loop(), asyncio.Queue[bytes]()
+
+        def read() -> None:
+            line = b""
+            with suppress(OSError):  # There is no standard input, which is as good as its end.
+                line = io.FileIO(0, closefd=False).readline()
+            loop.call_soon_threadsafe(lines.put_nowait, line)
+
+        threading.Thread(target=read, daemon=True).start()
+        line = await lines.get()
+        if not (line and sys.stdin.isatty()):
+            self.tell("")
+        return line.decode(errors="replace").strip()
+
+
+@app.command()
+@asynchronous
+async def trial(
+    provider: Annotated[list[str] | None, typer.Option(help="Try only this one. Repeatable.")] = None,
+    only: Annotated[list[Flow] | None, typer.Option(help="Try only this flow. Repeatable.")] = None,
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, help="On 127.0.0.1, for its pages and webhooks.")
+    ] = 8000,
+    url: Annotated[str | None, typer.Option(help="A public address that leads to that port.")] = None,
+    wait: Annotated[float, typer.Option(min=0, max=3600, help="Seconds to wait for each result.")] = 30,
+    as_json: AsJson = False,
+) -> None:
+    """Try each provider with its test keys, and print a report without secrets. It refuses live keys."""
+    # The web framework comes with these, and would slow every other command.
+    from ekbaar.trial.report import as_markdown
+    from ekbaar.trial.run import Trial, make_plan
+    from ekbaar.trial.site import open_site
+
+    configure_logging(logging.ERROR)  # The report tells of failed calls.
+    if url is not None and not _ORIGIN.fullmatch(url := url.removesuffix("/")):
+        raise typer.BadParameter(
+            "Give a scheme and a host alone, as in https://abc.tunnel.example.", param_hint="--url"
+        )
+    plan, sources, person = make_plan(load_settings(), provider or (), only or ()), Sources(), _Terminal()
+    async with open_site(port, url) as site:
+        person.tell(
+            f"These are test keys. Webhooks are taken under {site.url}/v1/webhooks/. Ctrl-C ends early."
+        )
+        running = Trial(plan, person, site, sources, wait)
+        try:
+            await running.run()
+        finally:
+            if running.results:
+                person.tell("")
+                print_json(running.results) if as_json else typer.echo(
+                    as_markdown(running.results, sources.now())
+                )
+    if any(result.verdict is Verdict.DOES_NOT_HOLD for result in running.results):
+        raise typer.Exit(1)

@@ -1,0 +1,180 @@
+"""The provider accounts under trial, and what earlier checks have left in each for later ones to use."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from ekbaar.core.methods import Method
+from ekbaar.core.money import format_paise
+from ekbaar.core.settings import PayoutSettings
+from ekbaar.core.sources import Sources
+from ekbaar.providers.errors import BadCredentials, NotEnabled
+from ekbaar.providers.interface import Attempt, ChargeState, Connector, DisputeReport, Handover, Order, Report
+from ekbaar.providers.payout_interface import Destination, PayoutConnector, PayoutReport
+from ekbaar.providers.plugins import GatewayPlugin
+from ekbaar.providers.settlement_interface import Settled, SettlementSource
+from ekbaar.trial.calls import Calls
+from ekbaar.trial.checks import DoesNotHold, NotTried, require
+from ekbaar.trial.person import Person, Step, confirm
+from ekbaar.trial.site import Site
+
+T = TypeVar("T")
+
+AMOUNT_PAISE = 100_00
+BUYER_PHONE, BUYER_EMAIL = "9000090000", "trial@example.com"
+_ORDER_LIFE = timedelta(hours=1)
+# Cashfree's test host allows as few as 20 calls of a kind in a minute.
+_POLL_SECONDS = 3
+
+
+@dataclass(kw_only=True)
+class Account:
+    name: str
+    channel: str  # where its webhooks come
+    sources: Sources
+    person: Person
+    site: Site
+    calls: Calls
+    wait_seconds: float
+
+    async def poll(self, look: Callable[[], Awaitable[T]], is_ready: Callable[[T], object]) -> T:
+        """What was last seen, whether it is ready or the time is up."""
+        deadline = time.monotonic() + self.wait_seconds
+        while True:
+            seen = await look()
+            if is_ready(seen) or (left_seconds := deadline - time.monotonic()) <= 0:
+                return seen
+            await asyncio.sleep(min(_POLL_SECONDS, left_seconds))
+
+
+@dataclass(frozen=True, slots=True)
+class Offer:
+    attempt: Attempt
+    order: Order
+    handover: Handover
+    refusal: str | None  # of server-to-server UPI, if that is why it is hosted
+
+
+@dataclass(frozen=True, slots=True)
+class Payment:
+    offer: Offer
+    charge_id: str
+
+    @property
+    def reference(self) -> str:
+        return self.offer.attempt.reference
+
+    @property
+    def order_id(self) -> str:
+        return self.offer.order.id
+
+
+@dataclass(kw_only=True)
+class Gateway(Account):
+    plugin: GatewayPlugin
+    connector: Connector
+    settlements: SettlementSource
+    began_at: datetime
+    payments: list[Payment] = field(default_factory=list)
+    refunds: dict[str, Payment] = field(default_factory=dict)  # by our reference
+    disputes: dict[str, DisputeReport] = field(default_factory=dict)  # by their payment's purpose
+    has_refund_ended: bool = False
+    customer_id: str | None = None  # of a buyer who has saved a card
+    settled: list[Settled] | None = None
+    _purposes: dict[str, Payment] = field(default_factory=dict)
+
+    @property
+    def usual_method(self) -> Method:
+        return Method.CARD if Method.CARD in self.plugin.methods else min(self.plugin.methods)
+
+    def attempt(self, method: Method, customer_id: str | None = None) -> Attempt:
+        if method not in self.plugin.methods:
+            raise NotTried(f"Its connector does not take {method}.")
+        now = self.sources.now()
+        return Attempt(
+            reference=self.sources.new_id("pmt"),
+            shop_order_id="ekbaar-trial",
+            method=method,
+            amount_paise=AMOUNT_PAISE,
+            customer_id=customer_id,
+            buyer_id="trial",
+            buyer_phone=BUYER_PHONE,
+            buyer_email=BUYER_EMAIL,
+            shop_name="Ekbaar trial",
+            return_url=self.site.return_url,
+            started_at=now,
+            expires_at=now + _ORDER_LIFE,
+        )
+
+    async def offer(self, attempt: Attempt) -> Offer:
+        """As for a buyer: where server-to-server UPI is refused, the same order goes to the hosted page."""
+        order = await self.connector.create_order(attempt)
+        try:
+            return Offer(attempt, order, await self.connector.create_handover(attempt, order), None)
+        except (NotEnabled, BadCredentials) as refusal:
+            if attempt.is_hosted:
+                raise
+            attempt = replace(attempt, hosts_upi=True)
+            return Offer(attempt, order, await self.connector.create_handover(attempt, order), str(refusal))
+
+    def step_on_page(self, name: str, offer: Offer, words: str) -> Step:
+        url = self.site.show(offer.handover, self.connector.handover_script)
+        return Step(name, f"Open {url}\n{words}", offer.attempt.reference)
+
+    async def check(self, offer: Offer, *, in_full: bool = False) -> Report:
+        report = await self.connector.check_order(offer.attempt.reference, offer.order.id, in_full=in_full)
+        require_no_surprises(report.surprises)
+        return report
+
+    async def pay(self, offer: Offer, how: str = "", step_name: str = "pay") -> Payment:
+        how = how or f"by {'UPI' if offer.attempt.method.is_upi else offer.attempt.method}"
+        words = f"Pay {format_paise(AMOUNT_PAISE)} {how}, with {self.name}'s test details. Did it go through?"
+        await confirm(self.person, self.step_on_page(step_name, offer, words), "You could not pay.")
+        report = await self.poll(lambda: self.check(offer), captured_ids)
+        states = ", ".join(charge.state for charge in report.charges) or "no payment"
+        require(captured_ids(report), f"After {self.wait_seconds:g} s, the order shows {states}.")
+        charge = next(each for each in report.charges if each.state is ChargeState.CAPTURED)
+        require(charge.amount_paise == AMOUNT_PAISE, f"It took {format_paise(charge.amount_paise)}.")
+        self.payments.append(Payment(offer, charge.id))
+        return self.payments[-1]
+
+    async def payment_for(self, purpose: str) -> Payment:
+        """One that nothing else has touched, so that no check spoils another. The person pays if none is left."""
+        if purpose not in self._purposes:
+            spare = [each for each in self.payments if each not in self._purposes.values()]
+            spare.sort(key=lambda each: each.offer.attempt.method is not self.usual_method)
+            try:
+                payment = (
+                    spare[0] if spare else await self.pay(await self.offer(self.attempt(self.usual_method)))
+                )
+            except (NotTried, DoesNotHold) as why:
+                raise NotTried(f"It needs a payment. {why}") from None
+            self._purposes[purpose] = payment
+        return self._purposes[purpose]
+
+    def used_for(self, purpose: str) -> Payment | None:
+        return self._purposes.get(purpose)
+
+
+@dataclass(kw_only=True)
+class Payer(Account):
+    settings: PayoutSettings
+    connector: PayoutConnector
+    private: list[str]  # to which each account number that the person types is added
+    destination: Destination | None = None
+    has_asked_for_destination: bool = False
+    request: tuple[str, str] | None = None  # the first payout's reference and body
+    payout: PayoutReport | None = None
+
+
+def captured_ids(report: Report) -> list[str]:
+    return [charge.id for charge in report.charges if charge.state is ChargeState.CAPTURED]
+
+
+def require_no_surprises(surprises: tuple[str, ...]) -> None:
+    require(not surprises, f"Ekbaar would open a case: {'; '.join(surprises)}.")

@@ -1,0 +1,251 @@
+"""Checks of refunds, of disputes, and of the account's lists, by which recovery finds both."""
+
+from contextlib import suppress
+from datetime import datetime, timedelta
+from io import BytesIO
+from typing import get_args
+
+import segno
+
+from ekbaar.core.money import format_paise
+from ekbaar.providers.errors import NotNow
+from ekbaar.providers.interface import (
+    DisputeReport,
+    DisputeState,
+    Evidence,
+    EvidenceKind,
+    Movement,
+    RefundReport,
+    RefundState,
+)
+from ekbaar.trial.accounts import Gateway, Payment, require_no_surprises
+from ekbaar.trial.checks import Checks, DoesNotHold, Flow, NotTried, require
+from ekbaar.trial.person import Step, arrange
+
+CHECKS = Checks[Gateway]()
+
+_REFUND_PAISE = 10_00
+_MAX_LIST_PAGES = 50  # A test account has few payments, and each page is a call.
+_CLOCK_MARGIN = timedelta(minutes=5)
+
+
+async def _send(gateway: Gateway, payment: Payment, reference: str) -> RefundReport:
+    body = gateway.connector.refund_body(reference, _REFUND_PAISE)
+    report = await gateway.connector.send_refund(payment.order_id, payment.charge_id, reference, body)
+    require_no_surprises(report.surprises)
+    ours = [each for each in report.refunds if each.reference == reference]
+    require(len(ours) == 1, "The reply does not carry our reference.")
+    return ours[0]
+
+
+async def _listed(gateway: Gateway, payment: Payment, reference: str) -> list[RefundReport]:
+    report = await gateway.connector.check_refunds(payment.order_id, payment.charge_id)
+    require_no_surprises(report.surprises)
+    return [each for each in report.refunds if each.reference == reference]
+
+
+def _first_refund(gateway: Gateway) -> tuple[Payment, str]:
+    for reference, payment in gateway.refunds.items():
+        return payment, reference
+    raise NotTried("It needs a refund.")
+
+
+async def _await_end(gateway: Gateway, payment: Payment, reference: str) -> RefundReport:
+    listed = await gateway.poll(
+        lambda: _listed(gateway, payment, reference),
+        lambda seen: seen and seen[0].state is not RefundState.PENDING,
+    )
+    require(len(listed) == 1, f"It is listed {len(listed)} times.")
+    require(listed[0].state is not RefundState.FAILED, f"It failed, with {listed[0].failure_reason}.")
+    return listed[0]
+
+
+@CHECKS.add(Flow.REFUNDS, "Part of a payment is refunded under our reference, which has an underscore")
+async def refund(gateway: Gateway) -> str:
+    payment, reference = await gateway.payment_for("refunds"), gateway.sources.new_id("ref")
+    made = await _send(gateway, payment, reference)
+    require(
+        (made.charge_id, made.amount_paise) == (payment.charge_id, _REFUND_PAISE), "It refunded another sum."
+    )
+    gateway.refunds[reference] = payment
+    return f"It was taken, as {made.state}."
+
+
+@CHECKS.add(Flow.REFUNDS, "A refund that is sent again is made once")
+async def refund_resent(gateway: Gateway) -> str:
+    payment, reference = _first_refund(gateway)
+    await _send(gateway, payment, reference)
+    listed = await gateway.poll(lambda: _listed(gateway, payment, reference), bool)
+    require(len(listed) == 1, f"It is listed {len(listed)} times.")
+    return "It is listed once."
+
+
+@CHECKS.add(Flow.REFUNDS, "A refund ends in success, by statuses that Ekbaar knows")
+async def refund_ends(gateway: Gateway) -> str:
+    if (await _await_end(gateway, *_first_refund(gateway))).state is RefundState.PENDING:
+        raise NotTried("It is still pending. It may be waiting for approval on the dashboard.")
+    gateway.has_refund_ended = True
+    return "It succeeded."
+
+
+@CHECKS.add(Flow.REFUNDS, "A refund that meets too low a balance waits, and goes through after a top-up")
+async def low_balance(gateway: Gateway) -> str:
+    payment, reference = await gateway.payment_for("refunds"), gateway.sources.new_id("ref")
+    words = (
+        f"If you can, bring the test balance at {gateway.name} under {format_paise(_REFUND_PAISE)}. Is it?"
+    )
+    await arrange(gateway.person, Step("empty_balance", words), "You could not lower the balance.")
+    was_refused = False
+    try:
+        first = await _send(gateway, payment, reference)
+    except NotNow as refusal:
+        was_refused, how = True, f"It was refused for now ({refusal.reason})"
+    else:
+        how = "It was put on hold"
+        require(first.state is not RefundState.FAILED, f"It failed, with {first.failure_reason}.")
+        if not first.waits_for_funds:
+            raise NotTried("The refund was taken, so the balance covered it.")
+    await arrange(
+        gateway.person, Step("top_up", "Now top the balance up. Have you?"), f"{how}, and stays so."
+    )
+    if was_refused:
+        await _send(gateway, payment, reference)
+    require(not (await _await_end(gateway, payment, reference)).waits_for_funds, f"{how}, and still is.")
+    return f"{how}, and then went through."
+
+
+# Disputes
+
+
+async def _raise_dispute(gateway: Gateway, purpose: str) -> DisputeReport:
+    payment = await gateway.payment_for(purpose)
+    words = f"If the dashboard can, raise a chargeback on the payment {payment.charge_id}. Have you?"
+    await arrange(gateway.person, Step("dispute", words, payment.reference), "You could not raise one.")
+    report = await gateway.poll(
+        lambda: gateway.check(payment.offer, in_full=True), lambda seen: seen.disputes
+    )
+    require(report.disputes, "A full check of its order shows no dispute.")
+    gateway.disputes[purpose] = report.disputes[0]
+    return report.disputes[0]
+
+
+def _disputed(gateway: Gateway, purpose: str) -> tuple[Payment, DisputeReport]:
+    if (payment := gateway.used_for(purpose)) is None or purpose not in gateway.disputes:
+        raise NotTried("It needs a dispute.")
+    return payment, gateway.disputes[purpose]
+
+
+async def _await_state(gateway: Gateway, purpose: str, state: DisputeState) -> DisputeReport:
+    payment, dispute = _disputed(gateway, purpose)
+    report = await gateway.poll(
+        lambda: gateway.connector.check_dispute(payment.order_id, dispute.id),
+        lambda seen: seen.disputes[0].state is state,
+    )
+    require_no_surprises(report.surprises)
+    require(report.disputes[0].state is state, f"It is {report.disputes[0].state}.")
+    gateway.disputes[purpose] = report.disputes[0]
+    return report.disputes[0]
+
+
+def _a_picture(kind: EvidenceKind) -> Evidence:
+    picture = BytesIO()
+    segno.make_qr(f"Ekbaar trial: {kind}").save(picture, kind="png", scale=8)
+    return Evidence(kind=kind, filename=f"{kind}.png", content_type="image/png", content=picture.getvalue())
+
+
+@CHECKS.add(Flow.DISPUTES, "A chargeback is found, and while it is open takes nothing or its own amount")
+async def dispute_found(gateway: Gateway) -> str:
+    dispute = await _raise_dispute(gateway, "contest")
+    taken = f"It takes {format_paise(dispute.taken_paise)} of {format_paise(dispute.amount_paise)}."
+    require(dispute.state is DisputeState.OPEN, f"It is {dispute.state}.")
+    require(dispute.taken_paise in (0, dispute.amount_paise), taken)
+    return taken
+
+
+@CHECKS.add(Flow.DISPUTES, "It can be contested with every kind of evidence")
+async def dispute_contested(gateway: Gateway) -> str:
+    _, dispute = _disputed(gateway, "contest")
+    evidence = [_a_picture(kind) for kind in get_args(EvidenceKind)]
+    await gateway.connector.contest_dispute(dispute.id, "A trial of the connector.", evidence)
+    await _await_state(gateway, "contest", DisputeState.UNDER_REVIEW)
+    return "It is under review."
+
+
+@CHECKS.add(Flow.DISPUTES, "A chargeback that we accept is lost, and takes its own amount")
+async def dispute_accepted(gateway: Gateway) -> str:
+    _disputed(gateway, "contest")  # If one could not be raised, neither can another.
+    await gateway.connector.accept_dispute((await _raise_dispute(gateway, "accept")).id)
+    lost = await _await_state(gateway, "accept", DisputeState.LOST)
+    taken = f"It takes {format_paise(lost.taken_paise)} of {format_paise(lost.amount_paise)}."
+    require(lost.taken_paise == lost.amount_paise, taken)
+    return taken
+
+
+@CHECKS.add(Flow.DISPUTES, "Any refund that pays a lost chargeback has its amount, and no reference of ours")
+async def dispute_refund(gateway: Gateway) -> str:
+    payment, dispute = _disputed(gateway, "accept")
+    if dispute.state is not DisputeState.LOST:
+        raise NotTried("It needs a lost dispute.")
+    report = await gateway.poll(lambda: gateway.check(payment.offer, in_full=True), lambda seen: seen.refunds)
+    found = [(each.amount_paise, each.reference) for each in report.refunds]
+    require(found in ([], [(dispute.amount_paise, None)]), "The payment has refunds of another form.")
+    return "It made one such refund." if found else "It made no refund."
+
+
+# The account's lists
+
+
+async def list_movements(gateway: Gateway, since: datetime) -> list[Movement]:
+    until = gateway.sources.now() + _CLOCK_MARGIN
+    movements: list[Movement] = []
+    cursor = None
+    for _ in range(_MAX_LIST_PAGES):
+        page = await gateway.connector.list_movements(since, until, cursor)
+        require(page.gap is None, str(page.gap))
+        movements += page.items
+        if (cursor := page.cursor) is None:
+            return movements
+    raise NotTried(f"The account's lists have over {_MAX_LIST_PAGES} pages.")
+
+
+async def _await_movement(gateway: Gateway, payment: Payment, refund_reference: str | None) -> Movement:
+    async def look() -> list[Movement]:
+        return [
+            each
+            for each in await list_movements(gateway, gateway.began_at - _CLOCK_MARGIN)
+            if (each.is_return, each.refund_reference) == (refund_reference is not None, refund_reference)
+            and (each.charge_id == payment.charge_id or each.order_id == payment.order_id)
+        ]
+
+    found = await gateway.poll(look, bool)
+    require(found, f"It is not there after {gateway.wait_seconds:g} s. Recovery would miss one so new.")
+    return found[0]
+
+
+@CHECKS.add(Flow.LISTS, "The account's lists show a new payment, and lead back to the shop's order")
+async def payment_listed(gateway: Gateway) -> str:
+    payment = await gateway.payment_for("refunds")
+    label = await gateway.connector.read_label(await _await_movement(gateway, payment, None))
+    if label is None:
+        raise DoesNotHold("It belongs to no order.")
+    attempt = payment.offer.attempt
+    kept = label.reference, label.shop_order_id, label.method
+    require(
+        kept == (attempt.reference, attempt.shop_order_id, attempt.method), f"Its order is filed as {kept}."
+    )
+    return "It is there."
+
+
+@CHECKS.add(Flow.LISTS, "They show a new refund, under our reference")
+async def refund_listed(gateway: Gateway) -> str:
+    await _await_movement(gateway, *_first_refund(gateway))
+    return "It is there."
+
+
+@CHECKS.add(Flow.LISTS, "The list of disputes takes from, to, count and skip", only_at="razorpay")
+async def disputes_paged(gateway: Gateway) -> str:
+    with suppress(DoesNotHold):  # A gap in the list is a result of the refusal, which is told below.
+        await list_movements(gateway, gateway.began_at)
+    statuses = {call.status for call in gateway.calls.to("/disputes") if call.query_names}
+    require(statuses == {200}, "It refuses them, so Ekbaar can see only the account's newest disputes.")
+    return "It took them."

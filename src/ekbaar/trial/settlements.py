@@ -1,0 +1,182 @@
+"""Checks of what has settled lately. A trial's own payments settle days later, and a later trial finds them."""
+
+import asyncio
+from datetime import date, timedelta
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from ekbaar.core.clock import day_of
+from ekbaar.core.money import format_paise
+from ekbaar.files.errors import BadFile
+from ekbaar.providers.interface import DisputeReport, DisputeState, RefundReport, RefundState, Report
+from ekbaar.providers.settlement_interface import LineKind, Settled, SettlementBatch, SettlementLine
+from ekbaar.providers.settlements import read_report, recognise_report
+from ekbaar.trial.accounts import Gateway
+from ekbaar.trial.checks import Checks, DoesNotHold, Flow, NotTried, require
+from ekbaar.trial.person import Step
+from ekbaar.trial.refunds import list_movements
+
+CHECKS = Checks[Gateway]()
+
+# Two working days across any holiday, and time for the person to come back. Each day costs a few calls.
+_DAYS = 10
+_MAX_ORDERS = 10  # Each costs about five calls.
+_COME_BACK = "Run `ekbaar trial --only settlements` three working days after a trial."
+
+
+def _days(gateway: Gateway) -> list[date]:
+    today = day_of(gateway.sources.now())
+    return [today - timedelta(days=number) for number in range(_DAYS)]
+
+
+def _lines(settled: list[Settled]) -> list[SettlementLine]:
+    return [each for each in settled if isinstance(each, SettlementLine)]
+
+
+def _settled(gateway: Gateway) -> list[Settled]:
+    if gateway.settled is None:
+        raise NotTried("The settlements could not be fetched.")
+    if not _lines(gateway.settled):
+        raise NotTried(f"Nothing has settled in {_DAYS} days. {_COME_BACK}")
+    return gateway.settled
+
+
+@CHECKS.add(Flow.SETTLEMENTS, "Each day's settlements can be fetched")
+async def fetch(gateway: Gateway) -> str:
+    gateway.settled = [each for day in _days(gateway) async for each in gateway.settlements.fetch(day)]
+    return f"The last {_DAYS} days have {len(_lines(gateway.settled))} lines."
+
+
+@CHECKS.add(Flow.SETTLEMENTS, "Every line is readable, and adds up")
+async def lines(gateway: Gateway) -> str:
+    found = _lines(_settled(gateway))
+    for line in found:
+        require(line.kind is not LineKind.UNREADABLE, f"One is unreadable: {line.note}")
+        require(
+            not line.unexplained_paise, f"A {line.kind} is out by {format_paise(line.unexplained_paise)}."
+        )
+    return "Fees are billed separately." if any(line.billed_paise for line in found) else "Fees are deducted."
+
+
+@CHECKS.add(
+    Flow.SETTLEMENTS, "Each batch is listed with a UTR, and with a total that is the sum of its lines"
+)
+async def batches(gateway: Gateway) -> str:
+    settled = _settled(gateway)
+    days = {each.settled_on for each in settled if isinstance(each, SettlementBatch)}
+    listed = {batch.id: batch for day in days for batch in await gateway.settlements.list_batches(day)}
+    for batch_id in {line.batch_id for line in _lines(settled)}:
+        if (batch := listed.get(batch_id)) is None or batch.amount_paise is None:
+            raise DoesNotHold("One is not listed with a total.")
+        net_paise = sum(line.net_paise for line in _lines(settled) if line.batch_id == batch_id)
+        gap_paise = batch.amount_paise - (net_paise - batch.fee_paise - batch.gst_paise)
+        require(not gap_paise, f"A total is out by {format_paise(gap_paise)}.")
+        require(batch.utr, "One has no UTR.")
+    return f"Of {len(listed)}, all agree."
+
+
+async def _orders_with_returns(gateway: Gateway) -> list[Report]:
+    try:
+        movements = await list_movements(gateway, gateway.sources.now() - timedelta(days=_DAYS))
+    except DoesNotHold as gap:
+        raise NotTried(str(gap)) from None
+    returns = {each.charge_id or each.order_id: each for each in movements if each.is_return}
+    labels = [await gateway.connector.read_label(each) for each in list(returns.values())[:_MAX_ORDERS]]
+    return [
+        await gateway.connector.check_order(label.reference or "", label.order_id, in_full=True)
+        for label in labels
+        if label
+    ]
+
+
+def _require_no_adjustment(found: list[SettlementLine], amount_paise: int) -> None:
+    is_adjusted = any((line.kind, line.amount_paise) == (LineKind.ADJUSTMENT, amount_paise) for line in found)
+    require(not is_adjusted, "It seems to have come as a plain adjustment, which opens a case.")
+
+
+def _is_of_refund(line: SettlementLine, kind: LineKind, refund: RefundReport) -> bool:
+    """A line that has no id of its refund is known by its payment and its amount."""
+    by_payment = (line.charge_id, abs(line.amount_paise)) == (refund.charge_id, refund.amount_paise)
+    return line.kind is kind and (line.refund_id == refund.id if line.refund_id else by_payment)
+
+
+def _debits_for(dispute: DisputeReport, report: Report, found: list[SettlementLine]) -> list[int]:
+    """As a chargeback, or as the refund that paid it. What was given back is below zero."""
+    refunds = [
+        each for each in report.refunds if not each.reference and each.amount_paise == dispute.amount_paise
+    ]
+    return [
+        -line.amount_paise
+        for line in found
+        if (
+            line.kind in (LineKind.CHARGEBACK, LineKind.CHARGEBACK_REVERSAL)
+            and {line.dispute_id, line.charge_id} & {dispute.id, dispute.charge_id}
+        )
+        or any(_is_of_refund(line, LineKind.REFUND, refund) for refund in refunds)
+    ]
+
+
+@CHECKS.add(Flow.SETTLEMENTS, "A lost chargeback is debited once, for its own amount, and can be traced")
+async def chargeback_line(gateway: Gateway) -> str:
+    found, seen = _lines(_settled(gateway)), 0
+    for report in await _orders_with_returns(gateway):
+        if [each.state for each in report.disputes] != [DisputeState.LOST]:
+            continue  # With several on one payment, a line may not say which it is for.
+        (dispute,) = report.disputes
+        if debits := _debits_for(dispute, report, found):
+            seen += 1
+            debited = " and ".join(map(format_paise, debits))
+            require(
+                sum(debits) == dispute.amount_paise,
+                f"For {format_paise(dispute.amount_paise)}, it debited {debited}.",
+            )
+        else:
+            _require_no_adjustment(found, -dispute.amount_paise)
+    if not seen:
+        raise NotTried(f"None has settled in {_DAYS} days. {_COME_BACK}")
+    return f"It is so on {seen} of the account's orders."
+
+
+@CHECKS.add(Flow.SETTLEMENTS, "A refund that bounced is credited back, and can be traced")
+async def bounced_refund_line(gateway: Gateway) -> str:
+    found = _lines(_settled(gateway))
+    for report in await _orders_with_returns(gateway):
+        for refund in (each for each in report.refunds if each.state is RefundState.FAILED):
+            if any(_is_of_refund(line, LineKind.REFUND_REVERSAL, refund) for line in found):
+                return "One was."
+            _require_no_adjustment(found, refund.amount_paise)
+    raise NotTried(f"None has settled in {_DAYS} days.")
+
+
+@CHECKS.add(Flow.SETTLEMENTS, "The dashboard's report is recognised, and has the same lines as the API")
+async def report_file(gateway: Gateway) -> str:
+    if gateway.plugin.report is None:
+        raise NotTried("Its connector reads no report.")
+    from_api = _lines(_settled(gateway))
+    words = f"Download {gateway.name}'s settlement recon report for the last {_DAYS} days. Where is the file?"
+    if not (typed := await gateway.person.enter(Step("report", words))):
+        raise NotTried("You skipped it.")
+    from_file = await asyncio.to_thread(_read, gateway.name, typed)
+    shared = {line.batch_id for line in from_api} & {line.batch_id for line in from_file}
+    if not shared:
+        raise NotTried(f"It is readable, but has no batch of the last {_DAYS} days.")
+    ours, theirs = (
+        {replace(line, row=0, method=None, note=None) for line in each if line.batch_id in shared}
+        for each in (from_api, from_file)
+    )
+    require(
+        ours == theirs, f"Lines of these kinds differ: {', '.join({line.kind for line in ours ^ theirs})}."
+    )
+    return f"Of {len(ours)} lines, all agree."
+
+
+def _read(provider: str, typed: str) -> list[SettlementLine]:
+    path = Path(typed.strip("'\"")).expanduser()  # A terminal quotes a file that is dropped on it.
+    if not path.is_file():
+        raise NotTried("There is no such file.")
+    try:
+        require(recognise_report(path) == provider, "Its headings are not those that Ekbaar knows.")
+        return _lines(list(read_report(provider, path)))
+    except BadFile as error:
+        raise DoesNotHold(str(error)) from None
