@@ -10,7 +10,7 @@ from msgspec import Meta, Struct
 
 from ekbaar.core.clock import day_of
 from ekbaar.core.errors import NotFound
-from ekbaar.sandbox.bank import SAMPLE_BANK_ACCOUNTS, AccountName
+from ekbaar.sandbox.bank import ACCOUNT_NUMBERS, AccountName
 from ekbaar.sandbox.control_routes import control, route, twin_named
 from ekbaar.sandbox.cues import Paise
 from ekbaar.sandbox.settling.billing import CreditKind, FeeMode
@@ -90,7 +90,7 @@ class BankControls:
         account, today = asked.account or "main", day_of(self._stage.sources.now())
         lines = self._stage.bank.lines(account)
         first = day_of(lines[0].at) if lines else today
-        return statement(SAMPLE_BANK_ACCOUNTS[account], lines, asked.date or first, asked.date or today)
+        return statement(ACCOUNT_NUMBERS[account], lines, asked.date or first, asked.date or today)
 
     def _report(self, provider: str, asked: _Download) -> Iterator[Row]:
         if provider not in self._twins:

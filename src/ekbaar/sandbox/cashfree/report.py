@@ -81,7 +81,9 @@ def _event_cells(state: State, line: Line) -> _Cells:
         "Status": "SUCCESS",
         "Event Amount": rupees_from_paise(line.paise),
         "Event Settlement Amount": rupees_from_paise(line.net_paise),
-        "Refund Type": refund and ("MERCHANT_INITIATED" if refund.refund_id else "PAYMENT_AUTO_REFUND"),
+        "Refund Type": ("MERCHANT_INITIATED" if refund.refund_id else "PAYMENT_AUTO_REFUND")
+        if refund
+        else None,
         "Refund ARN": refund.arn if refund else None,
         "Adjustment Remarks": line.remarks or "Manual adjustment" if line.kind == "adjustment" else None,
     }
