@@ -37,13 +37,20 @@ _PAYOUT_WITH = """(
         AND ist_day(created_at) BETWEEN {row}.day - 120 AND {row}.day + 1
     ORDER BY (created_at, serial) DESC LIMIT 1  -- as one value, so that no index is walked for its order
 )"""
+_HAS_OTHER_UTR = "id = ANY(ARRAY(SELECT payout_id FROM other_utrs WHERE other_utrs.utr = ANY(line.tokens)))"
 PAYOUT_OF_LINE = f"""coalesce(
     {_PAYOUT_WITH.format("right(id, 16) = ANY(lower(line.tokens::text)::text[])", row="line")},
-    {_PAYOUT_WITH.format("utr = ANY(line.tokens)", row="line")}
+    {_PAYOUT_WITH.format("utr = ANY(line.tokens)", row="line")},
+    {_PAYOUT_WITH.format("provider_payout_id = ANY(line.tokens) AND provider = 'bank_file'", row="line")},
+    {_PAYOUT_WITH.format(_HAS_OTHER_UTR, row="line")}
+)"""
+FILE_OF_LINE = """(
+    SELECT max(id) FROM bank_files
+    WHERE reference = ANY(line.tokens) AND paid_from = line.account AND released_at IS NOT NULL
 )"""
 
-# Both sides of the match, each under the name of what it is about: a payout, or else a reference. A line also has
-# the batch that it names, if any. $2 and $3 are a line and what people say that it is about.
+# Both sides of the match, each under the name of what it is about: a payout, a bank file, or else a reference.
+# A line also has the batch that it names, if any. $2 and $3 are a line and what people say that it is about.
 _SIDES = f"""
     CREATE TEMPORARY TABLE sides ON COMMIT DROP AS
     WITH items AS (
@@ -53,7 +60,8 @@ _SIDES = f"""
         END AS about
         FROM bank_items AS item WHERE account = ANY($1) AND cleared_on IS NULL AND kind <> 'opening'
     ), lines AS (
-        SELECT id, account, day, amount_paise, utr, tokens, outcome, {PAYOUT_OF_LINE} AS payout_id
+        SELECT id, account, day, amount_paise, utr, tokens, outcome,
+               coalesce({PAYOUT_OF_LINE}, {FILE_OF_LINE}) AS payout_id
         FROM bank_lines AS line WHERE {IS_OPEN} AND ($2::bigint IS NULL OR id = $2)
     ), words AS MATERIALIZED (
         SELECT id, account, day, token, rank FROM lines, unnest(tokens) WITH ORDINALITY AS each (token, rank)
@@ -86,12 +94,29 @@ _PAIR_OFF = """
     ) AS pairs WHERE ctid = place
 """
 
+# One debit for a whole bank file matches its payouts' journals, less the lines of those that the bank rejected.
+_MATCH_FILES = """
+    UPDATE sides SET cleared_on = last_day FROM (
+        SELECT unnest(array_agg(place)) AS place, max(day) AS last_day FROM (
+            SELECT ctid AS place, *, CASE WHEN about ^@ 'bfl_' THEN about ELSE (
+                SELECT bank_file_id FROM payouts WHERE id = about AND CASE
+                    WHEN is_line THEN status = 'FAILED' ELSE sides.amount_paise < 0 OR status <> 'RETURNED'
+                END
+            ) END AS file_id
+            FROM sides WHERE cleared_on IS NULL AND batch IS NULL AND EXISTS (SELECT FROM sides WHERE about ^@ 'bfl_')
+        ) AS members WHERE file_id IS NOT NULL GROUP BY account, file_id
+        HAVING bool_or(about = file_id) AND sum(CASE WHEN is_line THEN amount_paise ELSE -amount_paise END) = 0
+    ) AS even WHERE ctid = place
+"""
+
 # A penny drop is one journal and two lines. A payout that fails is a debit and a credit, with no journal at all.
+# The journals of a payout in a bank file never cancel each other, since its lines would then look like a repeat.
 _MATCH_SUMS = """
     UPDATE sides SET cleared_on = last_day FROM (
         SELECT account, about, max(day) AS last_day FROM sides
         WHERE cleared_on IS NULL AND about IS NOT NULL AND batch IS NULL
         GROUP BY account, about HAVING sum(CASE WHEN is_line THEN amount_paise ELSE -amount_paise END) = 0
+            AND (bool_or(is_line) OR (SELECT bank_file_id FROM payouts WHERE id = about) IS NULL)
     ) AS even WHERE (sides.account, sides.about) = (even.account, even.about) AND cleared_on IS NULL AND batch IS NULL
 """
 
@@ -196,7 +221,7 @@ async def match_bank_lines(
     if not names:
         return []
     await connection.execute(_SIDES, names, only, to)
-    await connection.execute(f"{_PAIR_OFF}; {_MATCH_SUMS}")
+    await connection.execute(f"{_PAIR_OFF}; {_MATCH_FILES}; {_MATCH_SUMS}")
     await connection.execute(_CLEAR, names)
 
     rules, journals = await list_rules(connection), []

@@ -47,6 +47,7 @@ class Difference(StrEnum):
 
     BANK_LINE_UNKNOWN = "bank_line_unknown"
     NOT_AT_BANK = "journal_not_at_bank"
+    FILE_REPEATED = "bank_file_paid_twice"
     STATEMENT_GAP = "statement_gap"
     STATEMENT_OVERDUE = "statement_overdue"
     OPENING_BALANCE = "opening_balance_differs"

@@ -42,6 +42,8 @@ _UNKNOWN_LINES = f"""
         FROM lines JOIN (
             SELECT id, utr, settled_on AS day, sent_paise - received_paise AS amount_paise, NULL AS account
             FROM ({_REMITTANCES}) AS remittance
+            UNION ALL SELECT id, NULL, ist_day(released_at), -amount_paise, paid_from FROM bank_files
+                WHERE released_at >= (SELECT min(day) - {_NEAR_DAYS + 1} FROM lines)
             UNION ALL (
                 SELECT DISTINCT ON (account, day, amount_paise) cause_id, reference, day, amount_paise, account
                 FROM bank_items WHERE cleared_on IS NULL AND kind <> 'opening'
@@ -98,7 +100,12 @@ _REVERSED = """
 def _unknown_line(settings: Settings, finding: Finding) -> str:
     line, suggestions = finding.theirs, finding.ours["suggestions"]
     what = f"A {_side(line['amount_paise'])} in {line['account']} on {line['day']}"
-    if payout_id := finding.ours["payout_id"]:
+    if (payout_id := finding.ours["payout_id"]) and payout_id.startswith("bfl_"):
+        return (
+            f"{what} names bank file {payout_id}, whose payouts' results do not account for it. It is in suspense. "
+            "Import the bank's response."
+        )
+    if payout_id:
         return f"{what} names payout {payout_id}, whose journals do not account for it. It is in suspense."
     if (
         not suggestions
