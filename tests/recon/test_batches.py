@@ -112,3 +112,14 @@ async def test_with_no_list_of_batches_the_lines_are_booked_and_a_case_says_so(o
         (case,) = await finance.cases()
         assert (case["kind"], "no list of batches" in case["summary"]) == ("settlements_not_fetched", True)
     assert (await finance.run()).open_cases == 0
+
+
+async def test_cashfrees_webhook_tells_of_a_batch_that_comes_back_after_we_have_stopped_looking(open_finance):
+    finance, market = await open_finance(only="cashfree")
+    await finance.plant("cashfree", "batch_reversed", await market.paid(), working_days=10)
+    await finance.pass_working_days(2)
+    await finance.run()
+    await finance.pass_working_days(10)
+    await finance.run()
+    assert await finance.found() == [("batch_reversed", 97_64)]
+    assert (await market.balances())["provider_receivable:cashfree"] == 100_00
