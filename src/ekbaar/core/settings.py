@@ -101,6 +101,7 @@ class PennyDropSettings(_Section):
     fee_paise: int | None = Field(default=None, ge=0)
     base_url: Url | None = None
     timeout_seconds: float | None = Field(default=None, gt=0, le=20)
+    options: dict[str, object] | None = Field(default=None, repr=False)
 
     @model_validator(mode="after")
     def _fit_together(self) -> Self:
