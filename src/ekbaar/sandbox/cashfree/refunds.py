@@ -210,6 +210,3 @@ def _move(state: State, refund: Refund, status: RefundStatus) -> None:
         state.cycle.deduct("refunds", refund.id, state.as_sale(refund.payment_id), refunded_paise)
     if status in ("SUCCESS", "CANCELLED"):
         announce_refund(state, refund)
-
-
-release_held = run_due
