@@ -172,3 +172,20 @@ async def test_a_reversed_batch_takes_back_what_it_billed(open_finance, provider
         await finance.pass_working_days(days)
         await finance.morning()
     assert await market.balances() == {f"provider_receivable:{provider}": 1000_00, **SOLD}
+
+
+async def test_a_payouts_fee_that_is_given_back_after_it_was_collected_makes_no_case(open_finance):
+    finance, market = await open_finance(only="razorpay", return_window_days=0)
+    await market.give_account("silks")
+    await market.earn("silks", 500_00)
+    await market.control("quirks", provider="razorpay", current_account=True)
+    (payout,) = await market.run_payouts()
+    await finance.pass_working_days(1)
+    await market.control("payouts/return", reference=payout["id"])
+    await market.wait()
+    await finance.morning()
+    assert ((await market.balances())["provider_payable:razorpay"], await finance.cases("all")) == (-2_36, [])
+
+    await debit(market, 2_36, "RAZORPAYX FEES REVERSAL", "credit")
+    await finance.morning()
+    assert ("provider_payable:razorpay" in await market.balances(), await finance.cases("all")) == (False, [])

@@ -8,7 +8,7 @@ import re
 from datetime import date, timedelta
 from typing import Literal, NamedTuple
 
-from ekbaar.core.clock import end_of_day
+from ekbaar.core.clock import end_of_day, start_of_day
 from ekbaar.core.settings import Settings
 from ekbaar.core.working_days import last_day_due_by
 from ekbaar.db.pool import Connection
@@ -33,11 +33,16 @@ _CREDITS = _any_word("(?:FEES?|REFUND)[ _-]?CREDITS?")
 _OTHER_FEES = _any_word("CHARGE ?BACK|DISPUTE|PENALTY|INSTANT|ANNUAL|AMC|SET ?UP|MAINTENANCE|SUBSCRIPTION")
 
 # What the batches that this run has yet to book will add, in all and by that day; what the ledger has added since
-# that day; and what has been paid in advance.
+# that day; what has been paid in advance; and the payouts' fees that have been given back since the line's own day.
 _STANDING = """
     SELECT coalesce(sum(paise), 0)::bigint, coalesce(sum(paise) FILTER (WHERE settled_on <= $3), 0)::bigint,
            (SELECT coalesce(-sum(amount_paise), 0)::bigint FROM entries WHERE account = $2 AND posted_at >= $4),
-           (SELECT coalesce(-sum(amount_paise), 0)::bigint FROM bank_lines WHERE about = $2 AND outcome = 'credits')
+           (SELECT coalesce(-sum(amount_paise), 0)::bigint FROM bank_lines WHERE about = $2 AND outcome = 'credits'),
+           (
+               SELECT coalesce(sum(amount_paise), 0)::bigint FROM entries
+               WHERE account = $2 AND posted_at >= $5 AND amount_paise > 0
+                 AND (SELECT kind FROM journals WHERE id = journal_id) = 'payout_fee'
+           )
     FROM (
         SELECT settled_on, CASE WHEN is_reversed OR is_history THEN 0 ELSE billed_paise - collected_paise END + (
             SELECT coalesce(sum(amount_paise), 0)
@@ -126,14 +131,16 @@ class Payables:
         """Whether that much was owed to the provider by about that day or, for a credit, is owed by it."""
         account, booked_by = accounts.provider_payable(provider), day + _BOOKED_WITHIN
         (payable,) = await read_balances(self._connection, [account])
-        ((unbooked, unbooked_by_then, booked_since, in_advance),) = await self._connection.fetch(
-            _STANDING, provider, account, booked_by, end_of_day(booked_by)
+        ((unbooked, unbooked_by_then, booked_since, in_advance, given_back),) = await self._connection.fetch(
+            _STANDING, provider, account, booked_by, end_of_day(booked_by), start_of_day(day)
         )
         owed_paise = payable.balance_paise - self._paid_paise.get(provider, 0)
         if amount_paise > 0:
             return amount_paise <= -(owed_paise + int(unbooked))
         # Credits are for their own purpose, so a provider that holds some may still collect its other fees.
-        room_paise: int = owed_paise + min(unbooked, unbooked_by_then - booked_since) + in_advance
+        room_paise: int = (
+            owed_paise + min(unbooked, unbooked_by_then - booked_since) + in_advance + given_back
+        )
         return -amount_paise <= room_paise or -amount_paise <= room_paise + await self._to_come(provider, day)
 
     async def _to_come(self, provider: str, day: date) -> int:
