@@ -58,6 +58,7 @@ async def multiply_rows(connection):
         END, ', ')
         FROM pg_attribute JOIN pg_class ON pg_class.oid = attrelid
         WHERE relnamespace = current_schema()::regnamespace AND relkind = 'r' AND attnum > 0 AND attgenerated = ''
+            AND NOT attisdropped
         GROUP BY 1
         """
     )
