@@ -11,6 +11,7 @@ from ekbaar.access.logins import Logins
 from ekbaar.access.operators import Operators
 from ekbaar.access.sessions import Sessions
 from ekbaar.approvals.actions import Actions
+from ekbaar.approvals.bank_files import BankFileActions
 from ekbaar.approvals.desk import Approvals
 from ekbaar.approvals.hand_journals import HandJournals
 from ekbaar.audit.nightly import NightlyAudit
@@ -43,6 +44,7 @@ from ekbaar.payments.status_checks import StatusChecks
 from ekbaar.payments.waiting_room import WaitingRoom
 from ekbaar.payments.webhooks import Webhooks
 from ekbaar.payouts.bank_accounts import BankAccounts
+from ekbaar.payouts.bank_files.desk import BankFiles
 from ekbaar.payouts.desk import PayoutDesk
 from ekbaar.payouts.pauses import Pauses
 from ekbaar.payouts.payouts import Payouts
@@ -53,6 +55,8 @@ from ekbaar.providers.inbox import Inbox
 from ekbaar.providers.jobs import ProviderJobs
 from ekbaar.providers.payers import Payers
 from ekbaar.providers.routing import Router
+from ekbaar.recon.bank_files import FilesOnStatements
+from ekbaar.recon.bank_responses import BankResponses
 from ekbaar.recon.by_hand import ByHand
 from ekbaar.recon.confirming import Confirming
 from ekbaar.recon.imports import Imports
@@ -61,6 +65,7 @@ from ekbaar.recon.previews import Previews
 from ekbaar.recon.pulls import Pulls
 from ekbaar.recon.reversals import with_reversals
 from ekbaar.recon.runs import ReconRuns
+from ekbaar.recovery.bank_files import ForgottenFiles
 from ekbaar.recovery.desk import Recovering
 from ekbaar.reports.desk import Reports
 from ekbaar.reports.month_end import MonthEnd
@@ -138,6 +143,7 @@ class Services:
         self.recovering = recovering = Recovering(
             database, sources, agenda, settings, vault, router, desk, self.payouts
         )
+        self.bank_files = bank_files = BankFiles(bulk, sources, agenda, settings, vault, payout_desk)
         self.pauses = Pauses(bulk, sources, self.sellers)
         self.runs = Runs(bulk, sources, agenda, settings, payers, self.checkouts.timers().next_due)
 
@@ -151,6 +157,8 @@ class Services:
         status_checks = StatusChecks(sources, desk, gateways)
         self.originals = Originals(sources, vault)
         self.imports = Imports(bulk, sources, settings, self.originals)
+        self.bank_responses = BankResponses(bulk, sources, self.originals, bank_files)
+        on_statements = FilesOnStatements(bulk, sources, settings, bank_files)
         self.previews = Previews(bulk, sources, vault, self.imports)
         self.recon = ReconRuns(
             bulk,
@@ -158,12 +166,14 @@ class Services:
             agenda,
             settings,
             Pulls(bulk, sources, settings, self.originals, router, session),
-            Confirming(bulk, sources, status_checks, payers, payout_desk),
+            Confirming(bulk, sources, status_checks, payers, payout_desk, on_statements),
         )
 
         self.reports = Reports(bulk, sources, settings, vault, self.replica)
         self.month_end = MonthEnd(bulk, sources, settings)
         self.moving_in = MovingIn(bulk, sources, settings, self.originals, self.sellers, self.bank_accounts)
+        forgotten = ForgottenFiles(sources, settings, vault, hasher, bank_files, self.refunds.begin_transfer)
+        self.bank_file_actions = BankFileActions(bulk, sources, self.originals, bank_files, forgotten)
         actions = Actions(
             self.sellers,
             self.bank_accounts,
@@ -175,6 +185,7 @@ class Services:
             ByHand(sources, settings),
             self.moving_in,
             recovering,
+            self.bank_file_actions,
         )
         self.approvals = Approvals(bulk, sources, settings, vault, actions)
 
@@ -189,6 +200,7 @@ class Services:
             *penny_drops.jobs(),
             *self.runs.jobs(),
             *sending.jobs(),
+            bank_files.job(),
             self.recon.job(),
             NightlyAudit(bulk, sources, agenda, settings).job(),
             Courier(database, sources, agenda, vault, session).job(),

@@ -1,16 +1,20 @@
-"""Deliveries, payouts and runs."""
+"""Deliveries, payouts, runs and bank files."""
 
-from litestar import Router, delete, get, post
+from litestar import Response, Router, delete, get, post
 from litestar.params import FromPath, FromQuery, JSONBody
 
 from ekbaar.access.keys import Scope
 from ekbaar.access.operators import Role
 from ekbaar.api.calls import DEFAULT_LIMIT, Call, Cursor, Limit, needs
+from ekbaar.api.uploads import ANY_FILE, on_disk
 from ekbaar.core.paging import Page
 from ekbaar.payments.requests import DeliveredRequest, HoldRequest
 from ekbaar.payments.views import SellerOrderView
+from ekbaar.payouts.bank_files.desk import BankFileView
+from ekbaar.payouts.bank_files.records import BankFile
 from ekbaar.payouts.pauses import Pause, PauseRequest, ResumeRequest
 from ekbaar.payouts.records import PayoutStatus, PayoutView, Run
+from ekbaar.recon.bank_responses import MAX_RESPONSE_BYTES, ImportedResponse
 
 
 @post("/seller-orders/{seller_order_id:str}/delivered", opt=needs(Scope.PAY), status_code=200)
@@ -40,13 +44,14 @@ async def list_payouts(
     request: Call,
     seller_id: FromQuery[str | None] = None,
     run_id: FromQuery[str | None] = None,
+    bank_file_id: FromQuery[str | None] = None,
     status: FromQuery[PayoutStatus | None] = None,
     cursor: Cursor = None,
     limit: Limit = DEFAULT_LIMIT,
 ) -> Page[PayoutView]:
     """Newest first."""
     return await request.services.payouts.page(
-        cursor, limit, seller_id=seller_id, run_id=run_id, status=status
+        cursor, limit, seller_id=seller_id, run_id=run_id, bank_file_id=bank_file_id, status=status
     )
 
 
@@ -86,6 +91,46 @@ async def resume_payouts(request: Call, data: JSONBody[ResumeRequest]) -> None:
     await request.services.pauses.resume(request.auth.actor, data)
 
 
+@get("/bank-files", opt=needs(Scope.READ))
+async def list_bank_files(
+    request: Call, run_id: FromQuery[str | None] = None, cursor: Cursor = None, limit: Limit = DEFAULT_LIMIT
+) -> Page[BankFile]:
+    """Newest first. A draft is released by a `release_bank_file` approval."""
+    return await request.services.bank_files.page(cursor, limit, run_id=run_id)
+
+
+@get("/bank-files/{bank_file_id:str}", opt=needs(Scope.READ))
+async def get_bank_file(request: Call, bank_file_id: FromPath[str]) -> BankFileView:
+    """With the count and the sum of its payouts in each status."""
+    return await request.services.bank_files.get(bank_file_id)
+
+
+@get("/bank-files/{bank_file_id:str}/content", opt=needs(None, Role.FINANCE), media_type=ANY_FILE)
+async def download_bank_file(request: Call, bank_file_id: FromPath[str]) -> Response[bytes]:
+    """A released file, for the bank. It holds account numbers, so it takes an operator's key, and is on the trail."""
+    file = await request.services.bank_files.download(await request.operator(), bank_file_id)
+    headers = {"Content-Disposition": f'attachment; filename="{file.name}"', "Cache-Control": "no-store"}
+    return Response(file.content, media_type=ANY_FILE, headers=headers)
+
+
+@post("/bank-files/{bank_file_id:str}/cancel", opt=needs(Scope.ADMIN, Role.FINANCE), status_code=200)
+async def cancel_bank_file(request: Call, bank_file_id: FromPath[str]) -> BankFileView:
+    """End a draft. Its payouts fail, and are owed again."""
+    return await request.services.bank_files.cancel(request.auth.actor, bank_file_id)
+
+
+@post(
+    "/bank-responses",
+    opt=needs(Scope.ADMIN, Role.FINANCE),
+    takes=[ANY_FILE],
+    request_max_body_size=MAX_RESPONSE_BYTES,
+)
+async def import_bank_response(request: Call, filename: FromQuery[str] = "upload") -> ImportedResponse:
+    """Import the bank's response to one or more bank files, of up to 100 MB. The body is the file itself."""
+    async with on_disk(request.stream()) as path:
+        return await request.services.bank_responses.take(request.auth.actor, path, filename)
+
+
 router = Router(
     "/v1",
     tags=["Payouts"],
@@ -100,5 +145,10 @@ router = Router(
         list_pauses,
         pause_payouts,
         resume_payouts,
+        list_bank_files,
+        get_bank_file,
+        download_bank_file,
+        cancel_bank_file,
+        import_bank_response,
     ],
 )

@@ -5,6 +5,7 @@ from typing import assert_never
 
 from ekbaar.access.operators import Role
 from ekbaar.approvals import requests
+from ekbaar.approvals.bank_files import BankFileActions
 from ekbaar.approvals.hand_journals import HandJournals
 from ekbaar.approvals.requests import AnyAction
 from ekbaar.core.fields import masked, tidied
@@ -61,6 +62,7 @@ class Actions:
     recon: ByHand
     moving_in: MovingIn
     recovering: Recovering
+    bank_files: BankFileActions
 
     async def do(self, connection: Connection, approval_id: str, action: AnyAction) -> Done:
         match action:
@@ -76,6 +78,9 @@ class Actions:
                     connection, action.payout_id, action.seller_id, action.refund_id
                 )
                 return Done(*await adopting)
+            case requests.ReleaseBankFile() | requests.GiveUpBankFile() | requests.AdoptBankFile():
+                summary, file_id = await self.bank_files.do(connection, approval_id, action)
+                return Done(summary, result_id=file_id)
             case requests.LiftFreeze():
                 return Done(await self.recovering.freezes.lift_by_hand(connection))
             case requests.OperatorRefund():

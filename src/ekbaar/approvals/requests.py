@@ -54,6 +54,20 @@ class AdoptPayout(Action, tag="adopt_payout"):
     refund_id: OurId | None = None
 
 
+class ReleaseBankFile(Action, tag="release_bank_file"):
+    bank_file_id: OurId
+    last_at_bank: Name | None = None  # after a restore: the last file that the bank has had, or "none"
+
+
+class GiveUpBankFile(Action, tag="give_up_bank_file"):
+    bank_file_id: OurId
+
+
+class AdoptBankFile(Action, tag="adopt_bank_file"):
+    file_id: OurId  # finance's copy of a bank file that a restore has forgotten
+    leave_unknown: bool = False  # books it even if some lines pay accounts that no one seller has
+
+
 class LiftFreeze(Action, tag="lift_freeze"):
     pass
 
@@ -178,6 +192,9 @@ AnyAction = (
     ManualPayout
     | GiveUpPayout
     | AdoptPayout
+    | ReleaseBankFile
+    | GiveUpBankFile
+    | AdoptBankFile
     | LiftFreeze
     | OperatorRefund
     | RefundByTransfer

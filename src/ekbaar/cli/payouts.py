@@ -7,13 +7,16 @@ from typing import Annotated
 import typer
 
 from ekbaar.access.trail import acting
+from ekbaar.cli.bank_files import bank_files
 from ekbaar.cli.output import DAY, AsJson, console, print_json, print_table, progress_bar
 from ekbaar.cli.site import ACTOR, asynchronous, find_site
 from ekbaar.core.bodies import checked
 from ekbaar.core.clock import day_of
 from ekbaar.core.money import format_paise
+from ekbaar.core.settings import BANK_FILE
 from ekbaar.dev.folder import DevFolder
 from ekbaar.dev.restart import catch_up_if_stopped
+from ekbaar.payouts.bank_files.records import BankFile
 from ekbaar.payouts.pauses import PauseRequest, ResumeRequest
 from ekbaar.payouts.records import Run
 from ekbaar.payouts.runs import Runs
@@ -23,6 +26,7 @@ app = typer.Typer()
 payouts = typer.Typer(help="Pay sellers.", no_args_is_help=True)
 tax = typer.Typer(help="Tax rates.", no_args_is_help=True)
 app.add_typer(payouts, name="payouts")
+app.add_typer(bank_files, name="bank-files")
 app.add_typer(tax, name="tax")
 
 OneSeller = Annotated[str | None, typer.Option("--seller", help="Only this seller.")]
@@ -47,10 +51,12 @@ async def run(
         await services.recovering.catch_up()
         with progress_bar("Booking payouts") as show:
             done = await services.runs.run_now(lambda run: show(run.amount_paise, run.needed_paise))
+        await services.bank_files.gather()
+        files = await services.bank_files.page(None, 1, run_id=done.id)
     if as_json:
         print_json(done)
     else:
-        _describe(done)
+        _describe(done, files.items)
     if done.status != "DONE":
         raise typer.Exit(1)
 
@@ -132,16 +138,17 @@ async def _rehearse(runs: Runs, *, as_json: bool) -> None:
         console.print("Payouts are paused for every seller.")
 
 
-def _describe(run: Run) -> None:
+def _describe(run: Run, files: list[BankFile]) -> None:
     if run.status == "UNFUNDED":
         needed, funds = format_paise(run.needed_paise), format_paise(run.funds_paise or 0)
         console.print(
             f"Nobody was paid: the run needs {needed}, and the account at {run.provider} has {funds}."
         )
         return
-    console.print(
-        f"Run {run.id} booked {run.payouts} payouts, {format_paise(run.amount_paise)} in all, for workers to send."
-    )
+    booked = f"Run {run.id} booked {run.payouts} payouts, {format_paise(run.amount_paise)} in all"
+    console.print(f"{booked}." if run.provider == BANK_FILE else f"{booked}, for workers to send.")
+    for file in files:
+        console.print(f"They wait in bank file {file.id}. See `ekbaar bank-files release`.")
     for reason, count in run.left_out.items():
         console.print(f"Left out, {reason.replace('_', ' ')}: {count}.")
     if run.status == "FROZEN":

@@ -9,6 +9,7 @@ from litestar.exceptions import HTTPException
 
 from ekbaar.console.pages import (
     approvals,
+    bank_files,
     cases,
     controls,
     disputes,
@@ -38,6 +39,7 @@ _PARTS = (
     disputes,
     sellers,
     payouts,
+    bank_files,
     ledger,
     recon,
     cases,

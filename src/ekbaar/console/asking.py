@@ -87,7 +87,7 @@ ASKS = {
     ),
     "give_up_payout": Ask(
         "Give up a payout",
-        "For one that the provider does not hold, and that is too old to resend. Check the statement first.",
+        "For one that is too old to resend, or that the bank dropped from a file. Check the statement first.",
         [Input("payout_id", "Payout's id")],
     ),
     "adopt_payout": Ask(
@@ -98,6 +98,24 @@ ASKS = {
             Input("seller_id", "Seller's id", is_optional=True),
             Input("refund_id", "Refund's id", is_optional=True),
         ],
+    ),
+    "release_bank_file": Ask(
+        "Release a bank file",
+        "Once approved it is frozen, and finance can download it for the bank.",
+        [
+            Input("bank_file_id", "Bank file's id"),
+            Input(
+                "last_at_bank",
+                "Last file at the bank",
+                hint='Asked for only if the database may have been restored: its name on the portal, or "none".',
+                is_optional=True,
+            ),
+        ],
+    ),
+    "give_up_bank_file": Ask(
+        "Give up a bank file",
+        "Its payouts that have no result are owed again. First see on the bank's portal that it will never pay them.",
+        [Input("bank_file_id", "Bank file's id")],
     ),
     "lift_freeze": Ask(
         "Lift the freeze",

@@ -17,7 +17,9 @@ from ekbaar.core.money import format_paise, rupees_from_paise
 from ekbaar.lookups.reading import COUNT_CAP
 
 _LOCALE = "en_IN"
-_OUR_ID = re.compile(r"\b((?:chk|pmt|ref|dsp|sor|pyt|run|apr|case|evt|msg|src)_[0-9a-v]{28}|bln_[0-9]+)\b")
+_OUR_ID = re.compile(
+    r"\b((?:chk|pmt|ref|dsp|sor|pyt|run|bfl|apr|case|evt|msg|src)_[0-9a-v]{28}|bln_[0-9]+)\b"
+)
 _FIELD_FIRST = re.compile(r"([a-z_]+(?:\[\d+\])?(?:\.[a-z_]+)?): (.*)", re.S)
 
 _CAPITALS = re.compile("utr|arn|upi|qr|[csi]?gst|gstin|tds|tcs|pan|ifsc|api|imps|neft|rtgs|huf")
@@ -31,8 +33,8 @@ _NAMES = {
 _TONES = {
     "good": ("SUCCEEDED", "PAID", "VERIFIED", "DONE", "WON", "APPROVED", "UNCHECKED", "RECEIVED"),
     "bad": ("FAILED", "REJECTED", "RETURNED", "LOST", "UNFUNDED", "FROZEN", "DIFFERS", "REVERSED"),
-    "warn": ("SURPLUS", "OPEN", "PAUSED"),
-    "waiting": ("CREATED", "PENDING", "VERIFYING", "RUNNING", "UNDER_REVIEW", "ON_ITS_WAY"),
+    "warn": ("SURPLUS", "OPEN", "PAUSED", "DRAFT"),
+    "waiting": ("CREATED", "PENDING", "VERIFYING", "RUNNING", "UNDER_REVIEW", "ON_ITS_WAY", "RELEASED"),
 }
 
 

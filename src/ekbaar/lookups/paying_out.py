@@ -4,6 +4,7 @@ from datetime import date, datetime
 
 from msgspec import Struct
 
+from ekbaar.access.trail import TrailEntry, read_trail
 from ekbaar.core.clock import end_of_day
 from ekbaar.core.errors import NotFound
 from ekbaar.db.pool import Connection
@@ -122,6 +123,28 @@ async def payouts(
         arguments=[seller_id] if seller_id else [],
         equal={"status": status},
     )
+
+
+async def payouts_of_file(
+    connection: Connection, file_id: str, cursor: str | None, status: str | None
+) -> Listing[PayoutRow]:
+    return await sift(
+        connection,
+        PayoutRow,
+        "payouts",
+        below_number(cursor),
+        key="serial",
+        columns=_WITH_NAME,
+        among="bank_file_id = $2",
+        arguments=[file_id],
+        equal={"status": status},
+    )
+
+
+async def downloads_of(connection: Connection, file_id: str) -> list[TrailEntry]:
+    """Newest first."""
+    entries = (await read_trail(connection, file_id, None, PAGE_ROWS)).items
+    return [each for each in entries if each.subject == "deeds"]
 
 
 async def payouts_of_run(

@@ -76,6 +76,8 @@ _OTHERS = f"""
         )
     ))
     UNION ALL SELECT 'run', id, id, 'Run id', amount_paise, status, started_at FROM payout_runs WHERE id = $1
+    UNION ALL SELECT 'bank_file', id, coalesce(name, id), 'Bank file', amount_paise, status, created_at
+    FROM bank_files WHERE id = $1 OR reference = $2
     UNION ALL SELECT 'case', id, summary, 'Case id', amount_paise, NULL, opened_at FROM cases WHERE id = $1
     UNION ALL SELECT 'approval', id, summary, 'Approval id', NULL, status, created_at FROM approvals WHERE id = $1
     UNION ALL SELECT 'event', id, type, 'Event id', NULL, NULL, created_at FROM events WHERE id = $1

@@ -10,12 +10,13 @@ import asyncpg
 
 from ekbaar.core.clock import Clock
 from ekbaar.core.errors import SetupError, Unavailable
-from ekbaar.core.settings import KafkaSettings, Settings, load_settings
+from ekbaar.core.settings import BANK_FILE, KafkaSettings, Settings, load_settings
 from ekbaar.core.sources import Sources
 from ekbaar.db.pool import Database, StandbyMissing, open_database
 from ekbaar.monitoring.database_checks import Check, DatabaseChecks
 from ekbaar.monitoring.findings import Finding
 from ekbaar.monitoring.provider_checks import check_provider, look_ups
+from ekbaar.payouts.bank_files.layouts import layout_of
 from ekbaar.services import Services
 
 _MEND_SETTINGS = "Correct them in ekbaar.toml or the EKBAAR_ variables: see docs/settings.md."
@@ -30,6 +31,8 @@ async def examine(
     findings = [await _settings(settings, is_dev=is_dev), *await _database(settings, database_url, clock)]
     if settings.kafka:
         findings.append(await _kafka(settings.kafka))
+    if settings.bank_file:
+        findings.append(_bank_file(settings))
     of_providers = (check_provider(*each, clock) for each in look_ups(settings).items())
     return findings + [finding for found in await asyncio.gather(*of_providers) for finding in found]
 
@@ -71,6 +74,19 @@ async def _settings(settings: Settings, *, is_dev: bool) -> Finding:
             "Put a proxy that ends TLS in front, and give its address.",
         )
     return Finding("settings", "ok", "They are complete, and hold no sample secret.")
+
+
+def _bank_file(settings: Settings) -> Finding:
+    check = f"payout_providers.{BANK_FILE}"
+    try:
+        layout = layout_of(settings)
+    except SetupError as error:
+        return Finding(check, "failed", str(error), "See docs/bank-files.md#layouts.")
+    return Finding(
+        check,
+        "ok",
+        f"Its layout of {len(layout.columns)} columns can be written. Only your bank can say that it fits.",
+    )
 
 
 async def _database(

@@ -109,7 +109,8 @@ _ALWAYS = [
         """
         SELECT least(
             (SELECT min(sent_at) FROM payouts WHERE status = 'PENDING' AND sent_at IS NOT NULL),
-            (SELECT min(created_at) FROM payouts WHERE status = 'PENDING' AND sent_at IS NULL AND due_at IS NOT NULL)
+            (SELECT min(created_at) FROM payouts WHERE status = 'PENDING' AND sent_at IS NULL AND due_at IS NOT NULL),
+            (SELECT min(created_at) FROM bank_files WHERE status = 'DRAFT')
         )
         """,
     ),

@@ -73,7 +73,8 @@ class BankResponses:
 
         def hear(result: Result, transfer: Transfer) -> None:
             _require_agreement(result, transfer)
-            outcomes[outcome := rules.hear_response(transfer, result)] += 1
+            outcome = rules.hear_response(transfer, result, self.files.layout.ifsc_prefix)
+            outcomes[outcome] += 1
             if outcome is Outcome.ANOTHER_UTR and result.utr:
                 other_utrs.append((result.utr, transfer.payout.id))
 

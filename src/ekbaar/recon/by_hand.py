@@ -9,6 +9,7 @@ from ekbaar.core.settings import Settings
 from ekbaar.core.sources import Sources
 from ekbaar.db.pool import Connection
 from ekbaar.ledger.journals import Journal
+from ekbaar.recon.bank_files import name_by_hand
 from ekbaar.recon.bank_matching import match_bank_lines
 from ekbaar.recon.checks import bank
 from ekbaar.recon.findings import keep_in_step
@@ -27,7 +28,7 @@ class ByHand:
     settings: Settings
 
     async def match(self, connection: Connection, subject: str, to: str) -> tuple[str, list[Journal]]:
-        """`to` is a batch's id, a provider's payable account, or the cause of a journal, such as a payout's id."""
+        """`to` is a batch's id, a bank file's, a provider's payable account, or a journal's cause, such as a payout."""
         await take_our_turn(connection)
         line_id = int(found[1]) if (found := _LINE_ID.fullmatch(subject)) else 0
         line = await connection.fetchrow("SELECT * FROM bank_lines WHERE id = $1", line_id)
@@ -46,7 +47,7 @@ class ByHand:
         journals = await match_bank_lines(
             connection, self.settings, self.sources.now(), only=line_id, to=reference or to
         )
-        if not journals:
+        if not journals and not await name_by_hand(connection, line_id, to):
             raise CannotMatch(
                 f"to: {to} is not a batch, a provider's payable or an unmatched journal of this amount.",
                 field="to",

@@ -21,6 +21,7 @@ from ekbaar.payouts.rules import Transfer
 from ekbaar.providers.errors import ProviderError
 from ekbaar.providers.payers import Payers
 from ekbaar.providers.payout_interface import PayoutFault, PayoutReport, PayoutState
+from ekbaar.recon.bank_files import FilesOnStatements
 from ekbaar.recon.bank_matching import IS_OPEN, PAYOUT_OF_LINE
 from ekbaar.recon.line_matching import ATTEMPT_OF_LINE, IS_CAPTURED, NEW_LINES, last_matched_line
 from ekbaar.recon.turns import in_turn
@@ -64,14 +65,14 @@ _DOUBTFUL_PAYOUTS = f"""
         SELECT day, amount_paise, utr, {PAYOUT_OF_LINE} AS payout_id FROM bank_lines AS line
         WHERE {IS_OPEN} AND (outcome IS NULL OR day > $1)
     ), sized AS (
-        SELECT *, (SELECT amount_paise FROM payouts WHERE id = payout_id) AS payout_paise FROM lines
-        WHERE payout_id IS NOT NULL
+        SELECT *, (SELECT amount_paise FROM payouts WHERE id = payout_id AND provider <> 'bank_file') AS payout_paise
+        FROM lines WHERE payout_id IS NOT NULL
     ), theirs AS (
         SELECT payout_id, sum(amount_paise) AS paise,
                min(day) FILTER (WHERE amount_paise = -payout_paise) AS debited_on,
                min(utr) FILTER (WHERE amount_paise = -payout_paise) AS utr,
                max(day) FILTER (WHERE amount_paise = payout_paise) AS returned_on
-        FROM sized GROUP BY payout_id
+        FROM sized WHERE payout_paise IS NOT NULL GROUP BY payout_id
     )
     SELECT payout_id, debited_on, utr, returned_on FROM theirs LEFT JOIN (
         SELECT cause_id AS payout_id, sum(amount_paise) AS paise FROM bank_items
@@ -88,6 +89,7 @@ class Confirming:
     status_checks: StatusChecks
     payers: Payers
     payout_desk: PayoutDesk
+    bank_files: FilesOnStatements
 
     async def payments(self, progress: Progress) -> None:
         async with in_turn(self.database) as connection:
@@ -101,6 +103,7 @@ class Confirming:
 
     async def payouts(self, progress: Progress) -> None:
         """The statement has the last word: it is believed where the aggregator is silent or behind."""
+        await self.bank_files.confirm()
         async with in_turn(self.database) as connection:
             rows = await connection.fetch(_DOUBTFUL_PAYOUTS, (self.sources.now() - _ASKED_FOR).date())
         await _ask([row["payout_id"] for row in rows], self._ask_about_payout, "Confirming payouts", progress)

@@ -14,6 +14,7 @@ from ekbaar.db.agenda import Agenda
 from ekbaar.db.leases import end_lease, lease_first_due
 from ekbaar.db.pool import Connection, Database
 from ekbaar.db.rows import Table
+from ekbaar.recon import bank_files
 from ekbaar.recon.bank_matching import match_bank_lines
 from ekbaar.recon.batches import book_batches, unwind_void_batches
 from ekbaar.recon.checks import bank, inside, settlements, statements
@@ -135,6 +136,7 @@ class ReconRuns:
         findings = [
             *await settlements.check(connection, self._settings, day_of(now)),
             *await bank.check(connection, self._settings),
+            *await bank_files.check(connection),
             *await statements.check(connection, day_of(now)),
             *await inside.check(connection, now),
         ]

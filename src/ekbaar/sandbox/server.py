@@ -14,6 +14,7 @@ from ekbaar.sandbox.aggregators import AGGREGATORS, SAMPLE_ACCOUNTS
 from ekbaar.sandbox.bank import Bank
 from ekbaar.sandbox.bank_controls import BankControls
 from ekbaar.sandbox.books import Books
+from ekbaar.sandbox.bulk_files import BulkFiles
 from ekbaar.sandbox.buyer_controls import BuyerControls
 from ekbaar.sandbox.controls import AdvanceClock, Controls
 from ekbaar.sandbox.faults import Faults
@@ -69,6 +70,7 @@ class Sandbox:
         self._routes = Controls(stage, self.twins, network, advance_clock).routes()
         self._routes += BuyerControls(stage, self.twins, advance_clock).routes()
         self._routes += PayoutControls(stage, self.twins).routes() + BankControls(stage, self.twins).routes()
+        self._routes += BulkFiles(stage).routes()
         for name, twin in self.twins.items():
             # The gateway's come last, because they end with the one for any unknown path.
             self._routes += network.routes(name, twin.payouts) + network.routes(name, twin)

@@ -22,6 +22,7 @@ _PAGES = {
     "dispute": "/disputes/{}",
     "payout": "/payouts/{}",
     "run": "/runs/{}",
+    "bank_file": "/bank-files/{}",
     "seller": "/sellers/{}",
     "batch": "/recon/batches/{}",
     "bank_line": "/recon/bank/{}",

@@ -61,11 +61,13 @@ def release(transfer: Transfer) -> bool:
     return True
 
 
-def hear_response(transfer: Transfer, result: Result) -> Outcome:
+def hear_response(transfer: Transfer, result: Result, our_ifsc_prefix: str | None) -> Outcome:
     """Responses may come in any order, and a file that was uploaded twice has two that can disagree."""
     payout = transfer.payout
     has_left = payout.status in (PayoutStatus.PAID, PayoutStatus.RETURNED)
-    if result.verdict == "pending" or (result.verdict == "paid" and result.utr is None):
+    # A transfer within one bank has no UTR to wait for.
+    is_proved = result.utr is not None or transfer.account.ifsc[:4] == our_ifsc_prefix
+    if result.verdict == "pending" or (result.verdict == "paid" and not is_proved):
         return Outcome.WAITING if payout.status is PayoutStatus.PENDING else Outcome.KNOWN
     if result.refuses_a_repeat:
         return Outcome.NOT_BELIEVED
@@ -75,7 +77,7 @@ def hear_response(transfer: Transfer, result: Result) -> Outcome:
     if result.verdict == "paid":
         if payout.status is PayoutStatus.FAILED and payout.utr == result.utr:
             return Outcome.KNOWN  # A later response has said what became of this very transfer.
-        transfer.update(utr=result.utr)
+        transfer.update(utr=result.utr or payout.utr)
         _hear(transfer, PayoutState.PAID)
         return Outcome.KNOWN if has_left else Outcome.PAID
 

@@ -1,0 +1,68 @@
+"""What two people may decide about a bank file. Each is done inside the transaction that approves it."""
+
+import asyncio
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+
+from ekbaar.access.operators import Operator, Role
+from ekbaar.access.trail import acting
+from ekbaar.approvals.requests import AdoptBankFile, GiveUpBankFile, ReleaseBankFile
+from ekbaar.core.settings import BANK_FILE
+from ekbaar.core.sources import Sources
+from ekbaar.db.pool import Connection, Database, take_turn
+from ekbaar.payouts.bank_files.desk import BankFiles
+from ekbaar.payouts.bank_files.reading import read_sent_lines
+from ekbaar.recon.bank_files import require_no_debit
+from ekbaar.recon.originals import Original, Originals, get_original, sha256_of
+from ekbaar.recovery.bank_files import Copy, ForgottenFiles, require_none_forgotten
+
+
+@dataclass(frozen=True, slots=True)
+class BankFileActions:
+    database: Database
+    sources: Sources
+    originals: Originals
+    files: BankFiles
+    forgotten: ForgottenFiles
+
+    async def do(
+        self,
+        connection: Connection,
+        approval_id: str,
+        action: ReleaseBankFile | GiveUpBankFile | AdoptBankFile,
+    ) -> tuple[str, str]:
+        """The summary, and the bank file's id."""
+        await take_turn(connection, "payouts")
+        match action:
+            case ReleaseBankFile():
+                caution = await require_none_forgotten(connection, action.last_at_bank)
+                summary = await self.files.release(connection, approval_id, action.bank_file_id)
+                return f"{summary} {caution}" if caution else summary, action.bank_file_id
+            case GiveUpBankFile():
+                await require_no_debit(connection, action.bank_file_id)
+                return await self.files.give_up(connection, action.bank_file_id), action.bank_file_id
+            case AdoptBankFile():
+                copy = await self._read_copy(connection, action.file_id)
+                return await self.forgotten.adopt(
+                    connection, approval_id, copy, leave_unknown=action.leave_unknown
+                )
+
+    async def keep_copy(self, operator: Operator, path: Path, name: str) -> Original:
+        """Finance's copy of a forgotten file, for `adopt_bank_file` to name."""
+        operator.require(Role.FINANCE)
+        await asyncio.to_thread(read_sent_lines, path, self.files.layout)
+        draft = self.originals.draft(
+            name, BANK_FILE, operator.actor, await asyncio.to_thread(sha256_of, path)
+        )
+        async with acting(self.database, operator.actor, self.sources.now()) as connection:
+            return await self.originals.keep(connection, draft, path)
+
+    async def _read_copy(self, connection: Connection, original_id: str) -> Copy:
+        original = await get_original(connection, original_id)
+        content = b"".join([part async for part in self.originals.content(connection, original_id)])
+        with NamedTemporaryFile() as file:
+            file.write(content)
+            file.flush()
+            lines = await asyncio.to_thread(read_sent_lines, Path(file.name), self.files.layout)
+        return Copy(original.name, content, lines)

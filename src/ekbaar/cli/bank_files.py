@@ -1,0 +1,150 @@
+"""Commands for paying by bank file."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ekbaar.approvals.requests import AdoptBankFile, ReleaseBankFile
+from ekbaar.cli.controls import OperatorKey, operator_of, show_approval
+from ekbaar.cli.output import AsJson, print_json, print_table
+from ekbaar.cli.site import ACTOR, asynchronous, find_site
+from ekbaar.core.bodies import checked
+from ekbaar.core.clock import IST
+from ekbaar.core.errors import Invalid
+from ekbaar.core.money import format_paise
+
+bank_files = typer.Typer(help="Pay by a file that finance uploads to the bank.", no_args_is_help=True)
+
+Reason = Annotated[str, typer.Option(prompt=True)]
+_SHOWN = 50
+
+
+@bank_files.command("list")
+@asynchronous
+async def list_files(as_json: AsJson = False) -> None:
+    """The latest files, newest first. With --json, one object a line."""
+    async with find_site().services() as services:
+        found = (await services.bank_files.page(None, _SHOWN)).items
+    if as_json:
+        for each in found:
+            print_json(each)
+        return
+    rows = [
+        (
+            each.id,
+            f"{each.created_at.astimezone(IST):%Y-%m-%d %H:%M}",
+            each.status,
+            each.name or "",
+            f"{each.payouts:,}",
+            format_paise(each.amount_paise),
+        )
+        for each in found
+    ]
+    print_table(("Id", "Made (IST)", "Status", "Name", "Payouts", "Amount"), rows, amounts=2)
+
+
+@bank_files.command()
+@asynchronous
+async def show(bank_file_id: str, as_json: AsJson = False) -> None:
+    """One file, with its hash and what has become of its payouts."""
+    async with find_site().services() as services:
+        file = await services.bank_files.get(bank_file_id)
+    if as_json:
+        print_json(file)
+        return
+    typer.echo(
+        f"{file.id} is {file.status}. Payouts: {file.payouts:,}, {format_paise(file.amount_paise)} in all."
+    )
+    if file.name:
+        typer.echo(f"{file.name}, SHA-256 {file.sha256}. Left out at its release: {file.left_out:,}.")
+    for status, tally in sorted(file.by_status.items()):
+        typer.echo(f"{status}: {tally.payouts:,}, {format_paise(tally.amount_paise)}.")
+
+
+@bank_files.command()
+@asynchronous
+async def release(
+    bank_file_id: str,
+    reason: Reason,
+    key: OperatorKey,
+    last_at_bank: Annotated[
+        str | None, typer.Option(help='After a restore: the last file on the bank\'s portal, or "none".')
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Ask for a draft to be released. Somebody else then runs `ekbaar approvals approve`."""
+    action = checked(ReleaseBankFile, bank_file_id=bank_file_id, reason=reason, last_at_bank=last_at_bank)
+    async with find_site().services() as services:
+        maker = await operator_of(services, key)
+        approval, _ = await services.approvals.ask(maker, services.sources.new_token(), action)
+    show_approval(approval, as_json=as_json)
+
+
+@bank_files.command()
+@asynchronous
+async def download(
+    bank_file_id: str,
+    key: OperatorKey,
+    folder: Annotated[Path, typer.Option("--to", exists=True, file_okay=False, writable=True)] = Path(),
+) -> None:
+    """Save a released file under the name that the bank expects, and print its path. Upload it once."""
+    async with find_site().services() as services:
+        file = await services.bank_files.download(await operator_of(services, key), bank_file_id)
+    _save(path := folder / file.name, file.content)
+    typer.echo(f"SHA-256 {file.sha256}", err=True)
+    typer.echo(path)
+
+
+@bank_files.command()
+@asynchronous
+async def import_response(file: Path, as_json: AsJson = False) -> None:
+    """Book what the bank says of each payout. Importing a response again changes nothing."""
+    async with find_site().services() as services:
+        imported = await services.bank_responses.take(ACTOR, file, file.name)
+    if as_json:
+        print_json(imported)
+    else:
+        typer.echo(imported.summary)
+
+
+@bank_files.command()
+@asynchronous
+async def cancel(bank_file_id: str) -> None:
+    """End a draft. Its payouts fail, and the next run pays those sellers afresh."""
+    async with find_site().services() as services:
+        file = await services.bank_files.cancel(ACTOR, bank_file_id)
+    typer.echo(f"{file.id} is cancelled, and {format_paise(file.amount_paise)} is owed again.")
+
+
+@bank_files.command()
+@asynchronous
+async def recover(
+    file: Path,
+    reason: Reason,
+    key: OperatorKey,
+    leave_unknown: Annotated[
+        bool, typer.Option("--leave-unknown", help="Even if some lines pay accounts that no one seller has.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """After a restore, ask for a file that went to the bank, and was forgotten, to be booked from your copy."""
+    async with find_site().services() as services:
+        maker = await operator_of(services, key)
+        copy = await services.bank_file_actions.keep_copy(maker, file, file.name)
+        action = checked(AdoptBankFile, file_id=copy.id, reason=reason, leave_unknown=leave_unknown)
+        approval, _ = await services.approvals.ask(maker, services.sources.new_token(), action)
+    show_approval(approval, as_json=as_json)
+
+
+def _save(path: Path, content: bytes) -> None:
+    """For its owner's eyes only."""
+    try:
+        with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as saved:
+            saved.write(content)
+    except FileExistsError:
+        raise Invalid("--to", f"{path} is there already. Has it been uploaded?") from None
+    except OSError as error:
+        path.unlink(missing_ok=True)
+        raise Invalid("--to", f"{path} cannot be written: {error.strerror}.") from None

@@ -1,0 +1,91 @@
+"""Bank files: releasing one, taking it to the bank, and bringing back the response."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+from typing import Any
+
+from litestar import Response
+
+from ekbaar.access.operators import Role
+from ekbaar.approvals.requests import AdoptBankFile
+from ekbaar.console.pages.approvals import awaits_checker
+from ekbaar.console.rendering import HEADERS, Page
+from ekbaar.console.routing import Done, action, page
+from ekbaar.console.visit import File, Visit
+from ekbaar.core.bodies import checked
+from ekbaar.lookups import matching, paying_out, queues
+from ekbaar.lookups.reading import PAGE_ROWS, Listing
+from ekbaar.payouts.records import PayoutStatus
+from ekbaar.recon.bank_responses import MAX_RESPONSE_BYTES
+from ekbaar.recovery.bank_files import doubts_since_last_release
+
+
+async def show_all(visit: Visit) -> Page:
+    found = await visit.services.bank_files.page(visit.cursor, PAGE_ROWS)
+    async with visit.reading() as connection:
+        is_in_doubt = bool(await doubts_since_last_release(connection))
+    return Page("bank_files.html", found=Listing(found.items, found.next_cursor), is_in_doubt=is_in_doubt)
+
+
+async def show(visit: Visit) -> Page:
+    file = await visit.services.bank_files.get(visit.id)
+    status = visit.query.choice("status", list(PayoutStatus))
+    async with visit.reading() as connection:
+        return Page(
+            "bank_file.html",
+            file=file,
+            found=await paying_out.payouts_of_file(connection, file.id, visit.cursor, status),
+            statuses=list(PayoutStatus),
+            downloads=await paying_out.downloads_of(connection, file.id),
+            bank_lines=await matching.bank_lines_about(connection, file.id),
+            cases=await queues.open_cases_about(connection, file.id),
+        )
+
+
+async def download(visit: Visit) -> Response[Any]:
+    file = await visit.services.bank_files.download(visit.operator, visit.id)
+    headers = {**HEADERS, "Content-Disposition": f'attachment; filename="{file.name}"'}
+    return Response(file.content, media_type="application/octet-stream", headers=headers)
+
+
+async def cancel(visit: Visit) -> Done:
+    file = await visit.services.bank_files.cancel(visit.operator.actor, visit.id)
+    return Done(f"/bank-files/{file.id}", "It is cancelled, and its money is owed again.")
+
+
+async def import_response(visit: Visit) -> Done:
+    file = visit.file("file")
+    with _on_disk(file) as path:
+        imported = await visit.services.bank_responses.take(visit.operator.actor, path, file.name)
+    only = f"/{imported.bank_file_ids[0]}" if len(imported.bank_file_ids) == 1 else ""
+    return Done(f"/bank-files{only}", f"Imported: {imported.summary}", imported.file_id)
+
+
+async def recover(visit: Visit) -> Done:
+    file, reason = visit.file("copy"), visit.form.required("reason")
+    with _on_disk(file) as path:
+        copy = await visit.services.bank_file_actions.keep_copy(visit.operator, path, file.name)
+    leave_unknown = visit.form.text("leave_unknown") == "yes"
+    asked = checked(AdoptBankFile, file_id=copy.id, reason=reason, leave_unknown=leave_unknown)
+    approval, _ = await visit.services.approvals.ask(visit.operator, visit.form_key, asked)
+    return awaits_checker(approval)
+
+
+@contextmanager
+def _on_disk(file: File) -> Iterator[Path]:
+    with NamedTemporaryFile() as copy:
+        copy.write(file.content)
+        copy.flush()
+        yield Path(copy.name)
+
+
+ROUTES = [
+    page("/bank-files", Role.SUPPORT, show_all),
+    page("/bank-files/{id}", Role.SUPPORT, show),
+    page("/bank-files/{id}/content", Role.FINANCE, download),
+    action("/bank-files/{id}/cancel", Role.FINANCE, cancel, again=show),
+    action("/bank-responses", Role.FINANCE, import_response, again=show_all, max_bytes=MAX_RESPONSE_BYTES),
+    action("/forgotten-bank-files", Role.FINANCE, recover, again=show_all, max_bytes=MAX_RESPONSE_BYTES),
+]

@@ -1,0 +1,117 @@
+import pytest
+
+from tests.bank_files.bank import Bank
+from tests.market import DAY, HOUR, bearer
+from tests.production.timelines import Timelines
+
+
+@pytest.fixture
+async def site(database_url, session, tmp_path, monkeypatch):
+    monkeypatch.setenv("EKBAAR_PAYOUT_PROVIDERS", '{"bank_file": {}}')
+    async with Timelines(session, tmp_path, database_url).trading() as site:
+        for name in ("maker", "checker"):
+            await site.operator(name, "finance")
+        yield site
+        assert await site.audit_faults() == []
+
+
+async def paid_and_forgotten(site, backup, draft):
+    """Finance's copy of the file, and the bank's response."""
+    bank = Bank(site)
+    file = await bank.release(draft)
+    (copy := site.folder.path / file["name"]).write_bytes(await bank.content(file))
+    response = await bank.response(await bank.send(file))
+    await site.restore(backup, down_seconds=HOUR)
+    await site.recover()
+    return copy, response
+
+
+async def keep(site, copy):
+    maker = await site.stack.services.operators.get("maker")
+    return (await site.stack.services.bank_file_actions.keep_copy(maker, copy, copy.name)).id
+
+
+async def test_a_draft_whose_release_was_forgotten_is_not_released_again(site):
+    bank = Bank(site)
+    draft = await bank.draft(silks=100_00, wool=200_00)
+    maker, checker = [bearer(await site.operator(name, "finance")) for name in ("maker", "checker")]
+    request = {"kind": "release_bank_file", "bank_file_id": draft["id"], "reason": "Daily"}
+    asked = await site.post("/approvals", request, **maker)
+    copy, response = await paid_and_forgotten(site, await site.back_up(), draft)
+
+    refusal = await site.refused("POST", f"/approvals/{asked['id']}/approve", {}, **checker)
+    assert refusal["code"] == "bank_file_may_be_forgotten"
+    refusal = await site.not_askable("release_bank_file", bank_file_id=draft["id"], last_at_bank=copy.name)
+    assert "recover it first" in refusal["detail"]
+    assert "restored" in (await site.refused("POST", "/bank-responses", data=response))["detail"]
+
+    await site.approved("adopt_bank_file", file_id=await keep(site, copy))
+    assert (await bank.fresh(draft))["status"] == "CANCELLED"
+    assert (await site.not_askable("adopt_bank_file", file_id=await keep(site, copy)))[
+        "code"
+    ] == "cannot_adopt"
+    assert await bank.hear(response) == {"paid": 2}
+    assert await site.owed("wool") == (0, 0, 0, 200_00)
+    assert await site.reconciled() == []
+
+
+async def test_a_forgotten_run_is_booked_from_its_file_and_nobody_is_paid_twice(site):
+    bank = Bank(site)
+    await site.earn("silks", 100_00)
+    await site.earn("wool", 200_00)
+    copy, _ = await paid_and_forgotten(site, await site.back_up(), await bank.draft())
+    await site.earn("silks", 30_00)
+    await site.skip(DAY)
+    (stale,) = await bank.files()
+    assert (await site.not_askable("release_bank_file", bank_file_id=stale["id"]))["field"] == "last_at_bank"
+
+    await site.approved("adopt_bank_file", file_id=await keep(site, copy))
+    await bank.send(await bank.release(await bank.draft(), last_at_bank=copy.name))
+    assert await site.received() == [("silks", 30_00), ("silks", 100_00), ("wool", 200_00)]
+    assert await site.reconciled() == []
+    assert await site.owed("silks") == (0, 0, 0, 130_00)
+    assert (await bank.release(await bank.draft(wool=5_00)))["status"] == "RELEASED"
+
+
+async def test_a_draft_that_was_cancelled_after_the_restore_is_booked_all_the_same(site):
+    bank = Bank(site)
+    refund = await bank.failed_refund(300_00)
+    await bank.refund_by_transfer(refund)
+    (draft,) = await bank.files()
+    copy, response = await paid_and_forgotten(site, await site.back_up(), draft)
+    await site.post(f"/bank-files/{draft['id']}/cancel")
+
+    await site.approved("adopt_bank_file", file_id=await keep(site, copy))
+    assert await bank.hear(response) == {"paid": 1}
+    assert (await site.fresh(refund))["status"] == "SUCCEEDED"
+
+
+async def test_a_line_to_a_forgotten_account_is_left_out_only_if_people_say_so(site):
+    bank, backup = Bank(site), await site.back_up()
+    await site.add_seller("tea")
+    await site.give_account("tea")
+    copy, _ = await paid_and_forgotten(site, backup, await bank.draft(silks=100_00, tea=50_00))
+    file_id = await keep(site, copy)
+    assert "no one seller has: 3" in (await site.not_askable("adopt_bank_file", file_id=file_id))["detail"]
+    approval = await site.approved("adopt_bank_file", file_id=file_id, leave_unknown=True)
+    assert "put down to nobody: 1, of ₹50.00" in approval["summary"]
+    assert (await site.owed("silks"))[2] == 100_00
+
+
+async def test_a_freeze_stops_releasing_downloading_and_lapsing(site):
+    bank = Bank(site)
+    released, draft = await bank.release(await bank.draft(silks=100_00)), await bank.draft(wool=200_00)
+    await site.stack.services.recovering.freezes.begin("test", None, hold=True)
+    await site.skip(5 * DAY)
+    assert (await bank.fresh(draft))["status"] == "DRAFT"
+    request = {"bank_file_id": draft["id"], "last_at_bank": released["name"]}
+    maker = bearer(await site.operator("maker", "finance"))
+    for refusal in (
+        await site.not_askable("release_bank_file", **request),
+        await site.refused("GET", f"/bank-files/{released['id']}/content", **maker),
+        await site.refused("POST", f"/bank-files/{draft['id']}/cancel"),
+    ):
+        assert refusal["code"] == "money_frozen"
+    await site.approved("lift_freeze")
+    approval = await site.approved("release_bank_file", **request)
+    assert released["name"] in approval["summary"]
