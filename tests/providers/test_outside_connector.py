@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+from datetime import timedelta
 
 import pytest
 
@@ -16,7 +17,7 @@ from ekbaar.dev.stack import running_stack
 from ekbaar.monitoring.provider_checks import check_provider, look_ups
 from ekbaar.providers.routing import Router
 from ekbaar.sandbox import SAMPLE_BANK_ACCOUNTS
-from tests.market import DAY, Market, order, waive_taxes
+from tests.market import DAY, HOUR, Market, order, waive_taxes
 from tests.providers.outside import EXAMPLE, ChhotaStandIn
 
 
@@ -68,7 +69,7 @@ def sections_of(chhota):
     }
 
 
-async def test_it_takes_a_payment_refunds_settles_and_pays_out(
+async def test_it_takes_a_payment_refunds_settles_pays_out_and_is_searched_after_a_restore(
     chhota, database, database_url, session, tmp_path, logs
 ):
     await waive_taxes(database)
@@ -121,6 +122,12 @@ async def test_it_takes_a_payment_refunds_settles_and_pays_out(
         await market.post("/recon/files", data=statement.encode())
         await stack.services.recon.run_now()
         await market.wait()
+
+        freezes = stack.services.recovering.freezes
+        await freezes.begin("test", market.now() - timedelta(days=2), hold=False)
+        await market.wait(HOUR)
+        searched = await freezes.status()
+        assert (searched.freeze, searched.unheard, searched.strays) == (None, {}, [])
 
         balances = await market.balances()
         assert (balances["bank:main"], balances["provider_fees"]) == (55_40, 21_00)

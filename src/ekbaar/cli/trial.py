@@ -14,6 +14,7 @@ import typer
 
 from ekbaar.cli.output import AsJson, print_json
 from ekbaar.cli.site import asynchronous
+from ekbaar.core.errors import SetupError
 from ekbaar.core.settings import load_settings
 from ekbaar.core.sources import Sources
 from ekbaar.logs import configure_logging
@@ -97,5 +98,7 @@ async def trial(
                 print_json(running.results) if as_json else typer.echo(
                     as_markdown(running.results, sources.now())
                 )
+    if not running.results:
+        raise SetupError("No provider in the settings has any of those flows.")
     if any(result.verdict is Verdict.DOES_NOT_HOLD for result in running.results):
         raise typer.Exit(1)

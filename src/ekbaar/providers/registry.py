@@ -144,7 +144,10 @@ def _package_of(entry: EntryPoint) -> str:
 def _class_members(interface: type) -> list[str]:
     """Its methods and class variables. What an instance sets for itself cannot be seen on a class."""
     variables = [name for name, hint in interface.__annotations__.items() if "ClassVar" in str(hint)]
-    return [*variables, *(name for name, each in vars(interface).items() if callable(each) and name[0] != "_")]
+    return [
+        *variables,
+        *(name for name, each in vars(interface).items() if callable(each) and name[0] != "_"),
+    ]
 
 
 def _check_keys(section: str, settings: ProviderSettings) -> None:

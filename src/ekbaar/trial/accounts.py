@@ -1,6 +1,7 @@
 """The provider accounts under trial, and what earlier checks have left in each for later ones to use."""
 
 import asyncio
+import math
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
@@ -42,9 +43,14 @@ class Account:
     calls: Calls
     wait_seconds: float
 
-    async def poll(self, look: Callable[[], Awaitable[T]], is_ready: Callable[[T], object]) -> T:
+    async def poll(
+        self,
+        look: Callable[[], Awaitable[T]],
+        is_ready: Callable[[T], object],
+        most_seconds: float = math.inf,
+    ) -> T:
         """What was last seen, whether it is ready or the time is up."""
-        deadline = time.monotonic() + self.wait_seconds
+        deadline = time.monotonic() + min(self.wait_seconds, most_seconds)
         while True:
             seen = await look()
             if is_ready(seen) or (left_seconds := deadline - time.monotonic()) <= 0:

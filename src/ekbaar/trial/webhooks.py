@@ -16,6 +16,8 @@ T = TypeVar("T", Report, PayoutReport)
 GATEWAY_CHECKS = Checks[Gateway]()
 PAYOUT_CHECKS = Checks[Payer]()
 
+# With no public address, only a sandbox on this machine can send one, and it is quick.
+_LOOPBACK_SECONDS = 2
 _SIGNED = "Every webhook is signed with a secret in the settings, and is understood"
 
 
@@ -49,7 +51,11 @@ async def _await_one(
     read: Callable[[bytes], T | None],
     is_wanted: Callable[[T], object],
 ) -> list[T]:
+    async def count() -> int:
+        return len(account.site.webhooks[account.channel])
+
     if not account.site.is_public:
+        await account.poll(count, bool, _LOOPBACK_SECONDS)
         _require_some(account)
 
     async def look() -> list[T]:
