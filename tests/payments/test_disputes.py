@@ -166,3 +166,26 @@ async def test_an_acceptance_survives_an_outage(solo):
     accepted = await solo.fresh(opened)
     assert (accepted["status"], accepted["taken_paise"]) == ("LOST", 100_00)
     assert await solo.moved("chargebacks") == [100_00]
+
+
+async def test_a_retrieval_and_its_chargeback_claim_the_payment_once(solo):
+    payment = await solo.paid()
+    await dispute(solo, payment, "open", phase="retrieval")
+    await dispute(solo, payment, "lost", again=True)
+    assert (await solo.fresh(payment))["disputed_paise"] == 100_00
+    assert await solo.case_kinds() == ["dispute_needs_answer"]
+
+
+async def test_two_chargebacks_of_the_whole_payment_take_no_more_from_the_seller_than_the_sale_gave(solo):
+    payment = await solo.paid()
+    first = await dispute(solo, payment, "lost")
+    await dispute(solo, payment, "lost", again=True)
+    assert (await solo.balances())["chargeback_losses"] == 110_00
+    assert [(each["kind"], each["amount_paise"]) for each in await solo.cases()] == [
+        ("returned_too_much", 100_00)
+    ]
+    await dispute(solo, payment, "won", id=first["provider_dispute_id"])
+    assert (await solo.balances(), await solo.cases()) == (
+        {"commission": 10_00, "chargeback_losses": 10_00},
+        [],
+    )

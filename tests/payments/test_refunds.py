@@ -253,3 +253,14 @@ async def test_a_dashboard_refund_stops_the_automatic_retry_of_a_failed_one(mark
     await market.skip(DAY)
     assert await market.moved("refunds") == [40_00]
     assert await market.case_kinds() == ["refund_failed", "refund_unassigned"]
+
+
+async def test_a_refund_that_awaits_approval_at_cashfree_is_pending_with_no_case(open_market):
+    market = await open_market(only="cashfree")
+    await market.control("quirks", provider="cashfree", refunds_need_approval=True)
+    payment = await market.paid()
+    refund = await market.refund(payment, 40_00)
+    await market.wait(DAY)
+    assert (await market.fresh(refund))["pending_reason"] == "at_aggregator"
+    await market.control("refunds/settle", reference=payment["id"], outcome="success")
+    assert ((await market.fresh(refund))["status"], await market.cases()) == ("SUCCEEDED", [])

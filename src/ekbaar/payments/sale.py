@@ -198,7 +198,10 @@ class Sale:
         return sum(r.amount_paise for r in self.refunds_of(payment) if r.status is RefundStatus.SUCCEEDED)
 
     def disputed_paise(self, payment: Payment) -> int:
-        return sum(each.at_stake_paise for each in self.disputes_of(payment))
+        """Several may claim the same money, as a retrieval and its chargeback do. Only a debit exceeds the payment."""
+        disputes = self.disputes_of(payment)
+        at_stake_paise = min(sum(each.at_stake_paise for each in disputes), payment.amount_paise)
+        return max(at_stake_paise, sum(each.taken_paise for each in disputes))
 
     def free_paise(self, payment: Payment) -> int:
         """Captured, and claimed by no refund or dispute. Negative if together they claim too much."""

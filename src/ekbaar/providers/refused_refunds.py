@@ -12,6 +12,8 @@ from ekbaar.providers.interface import Report
 
 # Neither aggregator documents a code for this, so it is told by its wording.
 _LOW_BALANCE = re.compile(r"(enough|sufficient|low)[ _]([a-z]+[ _])?(balance|credits|funds)", re.I)
+# An aggregator that does not know the payment holds no refund of it. Any other refusal of the list says nothing.
+_UNKNOWN_PAYMENT = re.compile(r"^\w+_not_found:|does not exist|not a valid id", re.I)
 # Balance comes from new captures or from a top-up by a person, and neither is quick.
 _LOW_BALANCE_WAIT_SECONDS = 15 * 60
 
@@ -27,11 +29,10 @@ async def find_despite(
         raise NotNow("low_balance", refusal.detail, _LOW_BALANCE_WAIT_SECONDS) from refusal
     try:
         report = await list_refunds()
-    except Rejected:
-        # The aggregator does not know the payment, so it holds no refund of it.
-        report = Report(order_id=None)
     except ProviderError as error:
-        raise OutcomeUnknown("refusal_unconfirmed", f"{refusal}; then {error}") from error
+        if not (isinstance(error, Rejected) and _UNKNOWN_PAYMENT.search(str(error))):
+            raise OutcomeUnknown("refusal_unconfirmed", f"{refusal}; then {error}") from error
+        report = Report(order_id=None)
     if any(refund.reference == reference for refund in report.refunds):
         return report
     if is_repeat:

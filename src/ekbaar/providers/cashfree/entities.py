@@ -43,11 +43,12 @@ _REFUND_STATES = {
     "ONHOLD": RefundState.PENDING,  # our balance is too low; it goes ahead by itself after a top-up
     "SUCCESS": RefundState.SUCCEEDED,
     "CANCELLED": RefundState.FAILED,
+    "REJECTED": RefundState.FAILED,  # by whoever was to approve it
     "FAILED": RefundState.FAILED,
 }
 _DISPUTE_STATES = {
     "CREATED": DisputeState.OPEN,
-    # Cashfree's guides call this a loss, but do not list it among the statuses that close a dispute.
+    # Cashfree's guides disagree on whether this closes a dispute, so it is a loss only once it is resolved.
     "INSUFFICIENT_EVIDENCE": DisputeState.OPEN,
     "DOCS_RECEIVED": DisputeState.UNDER_REVIEW,
     "UNDER_REVIEW": DisputeState.UNDER_REVIEW,
@@ -56,6 +57,9 @@ _DISPUTE_STATES = {
     "MERCHANT_ACCEPTED": DisputeState.LOST,
 }
 _DISPUTE_STATUS = re.compile(r"(RETRIEVAL|DISPUTE|CHARGEBACK|PRE_ARBITRATION|ARBITRATION)_(.+)")
+
+# In place of a null, an unresolved dispute has a date in this year.
+_YEAR_OF_NEVER = 9999
 
 # A bank is also the source of "insufficient funds", so an outage needs both such a source and such a code.
 _OUTAGE_SOURCES = {"bank", "cashfree", "gateway"}
@@ -109,7 +113,7 @@ class Payment(Struct, frozen=True):
             id=id_text(self.cf_payment_id),
             state=self.state or ChargeState.PENDING,
             amount_paise=paise_from_rupees(self.payment_amount),
-            utr=text(self.bank_reference),
+            utr=_bank_reference(self.bank_reference),
             card=self._card(),
             failure_reason=next(iter(codes), self._plain_reason()) if has_failed else None,
             is_outage=self.payment_status == "FAILED"
@@ -166,9 +170,9 @@ class Refund(Struct, frozen=True):
             state=self.state or RefundState.PENDING,
             amount_paise=paise_from_rupees(self.refund_amount),
             waits_for_funds=self.refund_status == "ONHOLD",
-            is_automatic=self.is_automatic,
+            is_automatic=self.is_automatic if self.refund_type or self.refund_id else None,
             made_at=_instant(self.created_at),
-            arn=text(self.refund_arn),
+            arn=_bank_reference(self.refund_arn),
             failure_reason=f"refund_{code(self.refund_status)}" if has_failed else None,
         )
 
@@ -188,6 +192,7 @@ class Dispute(Struct, frozen=True):
     reason_description: object = None
     created_at: object = None
     respond_by: object = None
+    resolved_at: object = None
 
     def __post_init__(self) -> None:
         paise_from_rupees(self.dispute_amount)
@@ -199,7 +204,12 @@ class Dispute(Struct, frozen=True):
     @property
     def state(self) -> DisputeState | None:
         match = _DISPUTE_STATUS.fullmatch(text(self.dispute_status) or "")
-        return _DISPUTE_STATES.get(match[2]) if match else None
+        if match is None:
+            return None
+        resolved_at = _instant(self.resolved_at)
+        if match[2] == "INSUFFICIENT_EVIDENCE" and resolved_at and resolved_at.year < _YEAR_OF_NEVER:
+            return DisputeState.LOST
+        return _DISPUTE_STATES.get(match[2])
 
     @property
     def is_accepted(self) -> bool:
@@ -251,6 +261,10 @@ def report_of(
         is_closed=order is not None and order.order_status == "TERMINATED",
         surprises=tuple(surprises),
     )
+
+
+def _bank_reference(value: object) -> str | None:
+    return None if code(value) in (None, "n_a", "null") else text(value)
 
 
 def _instant(iso_8601: object) -> datetime | None:

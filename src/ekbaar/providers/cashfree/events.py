@@ -14,9 +14,22 @@ from ekbaar.providers.interface import ChargeReport, ChargeState, Envelope, Repo
 from ekbaar.providers.webhooks import JsonObject, read_by_type, require_signature, without_card_details
 
 _PAYMENT_EVENTS = {"PAYMENT_SUCCESS_WEBHOOK", "PAYMENT_FAILED_WEBHOOK", "PAYMENT_USER_DROPPED_WEBHOOK"}
+_REFUND_EVENTS = {
+    "REFUND_STATUS_WEBHOOK",
+    "REFUND_SUCCESS_WEBHOOK",
+}  # its guides have one, its schema the other
 _DISPUTE_EVENTS = {"DISPUTE_CREATED", "DISPUTE_UPDATED", "DISPUTE_CLOSED"}
 _UNUSED_EVENTS = {"PAYMENT_CHARGES_WEBHOOK", "PAYMENT_LINK_EVENT", "WEBHOOK"}  # the last is a dashboard test
-_UNUSED_FAMILIES = ("INSTRUMENT_", "SETTLEMENT_", "SUBSCRIPTION_", "TRANSFER_", "VENDOR_")
+_UNUSED_FAMILIES = (
+    "ICA_",
+    "PAYMENT_VERIFICATION_",
+    "INSTRUMENT_",
+    "SETTLEMENT_",
+    "SUBSCRIPTION_",
+    "TERMINAL_",
+    "TRANSFER_",
+    "VENDOR_",
+)
 
 # The automatic refunds of money that Cashfree never counted as a success: a payment that was incomplete, had
 # no order, did not match its order or came too late. Only the wording of `refund_reason` tells them from
@@ -51,7 +64,7 @@ def _read_data(kind: str, data: object) -> Report | None:
         # The status decides, not the type: a success webhook can carry a payment that is still pending.
         payment = convert(_with_neighbour(data, "payment", "error_details"), Payment)
         return report_of(text(pick(data, "order", "order_id")), [payment])
-    if kind == "REFUND_STATUS_WEBHOOK":
+    if kind in _REFUND_EVENTS:
         return _read_refund(pick(data, "refund"))
     if kind == "AUTO_REFUND_STATUS_WEBHOOK":
         return _read_refund(pick(data, "auto_refund"), default_type="PAYMENT_AUTO_REFUND")

@@ -19,6 +19,7 @@ from ekbaar.providers.interface import (
 
 _CHARGE_STATES = {
     "created": ChargeState.PENDING,
+    "pending": ChargeState.PENDING,  # in its samples, though not in its list of statuses
     "failed": ChargeState.FAILED,
     "authorized": ChargeState.AUTHORIZED,
     "captured": ChargeState.CAPTURED,

@@ -23,6 +23,7 @@ _DISPUTE_EVENTS = {
 # Razorpay's other products, which share an account's webhook with the gateway.
 _UNUSED_FAMILIES = (
     "account.",
+    "banking_accounts.",
     "fund_account.",
     "invoice.",
     "order.notification.",

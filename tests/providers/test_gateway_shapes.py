@@ -1,0 +1,99 @@
+"""Shapes that the aggregators' documents and SDKs give for payments, refunds and disputes, with invented values."""
+
+from datetime import UTC, datetime
+
+import pytest
+
+from ekbaar.providers.errors import OutcomeUnknown, Rejected
+from ekbaar.providers.interface import ChargeState, DisputeState, RefundState
+from tests.providers.samples import CashfreeSamples as Cashfree
+from tests.providers.samples import RazorpaySamples as Razorpay
+from tests.providers.stub import REFERENCE, REFUND_REFERENCE
+
+ORDER = f"/pg/orders/{REFERENCE}"
+PROXY_PAGE = b"<html>Welcome to the proxy</html>"
+
+
+@pytest.mark.parametrize("kind", ["REFUND_STATUS_WEBHOOK", "REFUND_SUCCESS_WEBHOOK"])
+@pytest.mark.parametrize(
+    ("status", "state"),
+    [
+        ("SUCCESS", RefundState.SUCCEEDED),
+        ("PENDING_APPROVAL", RefundState.PENDING),
+        ("REJECTED", RefundState.FAILED),
+    ],
+)
+def test_a_cashfree_refund_is_read_by_its_status(cashfree, kind, status, state):
+    report = cashfree.read_webhook(Cashfree.event(kind, refund=Cashfree.refund(status)))
+    assert ([each.state for each in report.refunds], report.surprises) == ([state], ())
+
+
+@pytest.mark.parametrize(
+    ("refund_type", "refund_id", "is_automatic"),
+    [
+        ("MERCHANT_INITIATED", "from_the_dashboard", False),
+        ("CUSTOMER_INITIATED", "asked_by_the_buyer", False),
+        ("PAYMENT_AUTO_REFUND", None, True),
+        ("AUTO_INITIATED", "named_by_cashfree", True),
+        (None, None, None),
+    ],
+)
+def test_cashfree_says_whether_it_made_a_refund_by_itself(cashfree, refund_type, refund_id, is_automatic):
+    entity = Cashfree.refund(refund_type=refund_type, refund_id=refund_id, created_at="2026-03-04T12:00:00")
+    (refund,) = cashfree.read_webhook(Cashfree.event("REFUND_STATUS_WEBHOOK", refund=entity)).refunds
+    assert (refund.is_automatic, refund.made_at) == (is_automatic, datetime(2026, 3, 4, 6, 30, tzinfo=UTC))
+
+
+@pytest.mark.parametrize(("receipt", "is_automatic"), [("R-7", False), (None, None)])
+def test_a_razorpay_refund_with_no_receipt_could_be_anybodys(razorpay, receipt, is_automatic):
+    event = Razorpay.event("refund.processed", refund=Razorpay.refund(receipt=receipt))
+    assert razorpay.read_webhook(event).refunds[0].is_automatic is is_automatic
+
+
+@pytest.mark.parametrize(
+    ("resolved_at", "state"),
+    [
+        ("2026-03-11T23:59:59+05:30", DisputeState.LOST),
+        ("9999-09-09T00:00:00", DisputeState.OPEN),
+        (None, DisputeState.OPEN),
+    ],
+)
+async def test_insufficient_evidence_is_a_loss_once_cashfree_calls_it_resolved(
+    cashfree, stub, resolved_at, state
+):
+    entity = Cashfree.dispute("CHARGEBACK_INSUFFICIENT_EVIDENCE", resolved_at=resolved_at)
+    stub.on("GET /pg/disputes/901", entity)
+    assert (await cashfree.check_dispute(REFERENCE, "901")).disputes[0].state is state
+
+
+@pytest.mark.parametrize("nothing", ["NA", "N/A", "null"])
+def test_a_word_for_nothing_is_not_a_banks_reference(cashfree, nothing):
+    assert cashfree.read_webhook(Cashfree.success_event(bank_reference=nothing)).charges[0].utr is None
+    refund = Cashfree.event("REFUND_STATUS_WEBHOOK", refund=Cashfree.refund(refund_arn=nothing))
+    assert cashfree.read_webhook(refund).refunds[0].arn is None
+
+
+def test_a_razorpay_payment_may_be_pending(razorpay):
+    report = razorpay.read_webhook(Razorpay.success_event(status="pending"))
+    assert (report.charges[0].state, report.surprises) == (ChargeState.PENDING, ())
+
+
+def test_the_events_of_other_products_are_ignored(razorpay, cashfree):
+    assert razorpay.read_webhook(Razorpay.event("banking_accounts.issued")) is None
+    for kind in "TERMINAL_STATUS_UPDATE", "ICA_SETTLEMENT_UPDATE", "PAYMENT_VERIFICATION_UPDATE":
+        assert cashfree.read_webhook(Cashfree.event(kind)) is None
+
+
+@pytest.mark.parametrize(
+    ("listing", "error"),
+    [("The id provided does not exist", Rejected), ("skip is/are not required", OutcomeUnknown)],
+)
+async def test_a_refused_list_of_refunds_is_empty_only_if_the_payment_is_unknown(
+    razorpay, stub, listing, error
+):
+    stub.on(
+        "POST /v1/payments/pay_A/refund", Razorpay.error("The payment has been fully refunded already"), 400
+    )
+    stub.on("GET /v1/payments/pay_A/refunds", Razorpay.error(listing), 400)
+    with pytest.raises(error):
+        await razorpay.send_refund("order_A", "pay_A", REFUND_REFERENCE, "{}")
