@@ -44,9 +44,26 @@ _MAX_DROPS = 4
 _WAIT_AFTER_NO_VERDICT = timedelta(minutes=30)
 _LEAST_BETWEEN_CHECKS = timedelta(seconds=5)
 _LONGEST_DROP = timedelta(days=3)
-# There is work only after a change of settings or a moving in, and looking for it reads every unverified account.
+# There is work only after a change of settings or a moving in.
 _SECONDS_BETWEEN_HAND_OVERS = 60
 _HANDED_OVER_AT_ONCE = 1000
+
+# With `IS TRUE`, a plan that is made for an empty table cannot walk the index of all current accounts.
+_IS_UNVERIFIED = "status = 'VERIFYING' AND is_current IS TRUE"
+# One step down the index for each, however many accounts it has.
+_PROVIDERS = f"""
+    WITH RECURSIVE named (name) AS (
+        SELECT ''::text COLLATE "C" UNION ALL
+        SELECT (SELECT min(provider) FROM bank_accounts WHERE {_IS_UNVERIFIED} AND provider > name)
+        FROM named WHERE name IS NOT NULL
+    )
+    SELECT name FROM named WHERE name <> ''
+"""
+_TO_HAND_OVER = f"""
+    WHERE {_IS_UNVERIFIED} AND provider = ANY($1)
+      AND (due_at IS NOT NULL OR (reason = '{NO_PENNY_DROP}' AND $2 <> '{NO_PENNY_DROPS}'))
+    LIMIT {_HANDED_OVER_AT_ONCE} FOR NO KEY UPDATE SKIP LOCKED
+"""
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,16 +84,8 @@ class PennyDrops:
         """No job works on an account whose verifier is not in the settings, or that came with none."""
         verifiers, effects = self.payers.verifiers, Effects(self.sources, self.sources.now())
         async with acting(self.database, ITSELF, effects.now) as connection:
-            found = await BANK_ACCOUNTS.select(
-                connection,
-                f"""
-                WHERE status = 'VERIFYING' AND is_current AND provider <> ALL($1)
-                  AND (due_at IS NOT NULL OR ($2 AND reason = '{NO_PENNY_DROP}'))
-                LIMIT {_HANDED_OVER_AT_ONCE} FOR NO KEY UPDATE SKIP LOCKED
-                """,
-                list(verifiers.settings),
-                verifiers.chosen != NO_PENNY_DROPS,
-            )
+            gone = [name for (name,) in await connection.fetch(_PROVIDERS) if name not in verifiers.settings]
+            found = await BANK_ACCOUNTS.select(connection, _TO_HAND_OVER, gone, verifiers.chosen)
             await BANK_ACCOUNTS.save(
                 connection, [_handed_to(verifiers.chosen, each, effects) for each in found]
             )

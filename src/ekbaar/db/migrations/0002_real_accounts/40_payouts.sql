@@ -1,7 +1,7 @@
 -- Verifying accounts by hand, and payout fees that are collected later.
 
 ALTER TABLE bank_accounts ADD COLUMN dropped_at timestamptz;
-CREATE INDEX bank_accounts_verifying ON bank_accounts (provider) WHERE status = 'VERIFYING' AND is_current;
+CREATE INDEX bank_accounts_verifying ON bank_accounts (provider) WHERE status = 'VERIFYING' AND is_current IS TRUE;
 
 -- Rule: an account that waits for people, or was rejected, is verified only by two of them.
 DROP TRIGGER override_approved ON bank_accounts;
