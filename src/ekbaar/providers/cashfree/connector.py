@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 from io import BytesIO
-from typing import ClassVar
+from typing import ClassVar, TypeVar
 
 import aiohttp
 from msgspec import Struct
@@ -34,6 +34,8 @@ from ekbaar.providers.interface import (
 from ekbaar.providers.refused_refunds import find_despite
 from ekbaar.providers.transport import Budget, Endpoint, path_of
 from ekbaar.providers.upi_apps import own_links
+
+T = TypeVar("T")
 
 _SDK_URL = "https://sdk.cashfree.com/js/v3/cashfree.js"
 # The SDK tells of a failure in its result, and not by throwing.
@@ -241,8 +243,18 @@ class Cashfree:
         return report_of(order_id, refunds=[each for each in refunds if not each.is_automatic])
 
     async def _refunds(self, order_id: str) -> list[Refund]:
-        reply = await self._api.call(Endpoint.REFUND_STATUS, "GET", path_of("orders", order_id, "refunds"))
-        return reply.read(list[Refund])
+        return await self._list(Endpoint.REFUND_STATUS, order_id, "refund", list[Refund])
+
+    async def _list(self, endpoint: Endpoint, order_id: str, noun: str, shape: type[list[T]]) -> list[T]:
+        """The answer for an order that has none is not documented. Both lists are said to have a 404."""
+        try:
+            return (await self._api.call(endpoint, "GET", path_of("orders", order_id, f"{noun}s"))).read(
+                shape
+            )
+        except Rejected as refusal:
+            if refusal.reason in (f"{noun}_not_found", f"{noun}s_not_found"):
+                return []
+            raise
 
     # Disputes
 
@@ -252,7 +264,8 @@ class Cashfree:
     async def accept_dispute(self, dispute_id: str) -> None:
         """aiohttp resends a PUT whose connection drops, so a refusal may be of our own second copy."""
         try:
-            await self._api.call(Endpoint.DISPUTE, "PUT", path_of("disputes", dispute_id, "accept"))
+            path = path_of("disputes", dispute_id, "accept")
+            (await self._api.call(Endpoint.DISPUTE, "PUT", path)).read(object)
         except Rejected as refusal:
             try:
                 dispute = await self._dispute(dispute_id)
@@ -271,9 +284,8 @@ class Cashfree:
                 "file", BytesIO(each.content), filename=each.filename, content_type=each.content_type
             )
             try:
-                await self._api.call(
-                    Endpoint.DISPUTE, "POST", path_of("disputes", dispute_id, "documents"), form
-                )
+                path = path_of("disputes", dispute_id, "documents")
+                (await self._api.call(Endpoint.DISPUTE, "POST", path, form)).read(object)
             except (Rejected, NotNow) as error:
                 if not sent:
                     raise
@@ -284,8 +296,7 @@ class Cashfree:
         return (await self._api.call(Endpoint.DISPUTE, "GET", path_of("disputes", dispute_id))).read(Dispute)
 
     async def _disputes(self, order_id: str) -> list[Dispute]:
-        reply = await self._api.call(Endpoint.DISPUTE, "GET", path_of("orders", order_id, "disputes"))
-        return reply.read(list[Dispute])
+        return await self._list(Endpoint.DISPUTE, order_id, "dispute", list[Dispute])
 
     # Recovery
 

@@ -26,7 +26,7 @@ _DEFAULT_PAGE_SIZE = 10
 _MAX_PAGES = 20
 
 # Razorpay gives these one code and one reason, so only the description tells them apart.
-_BAD_KEY = re.compile(r"^authentication failed|^access denied|\bapi (key|secret)", re.I)
+_BAD_KEY = re.compile(r"^authentication failed\.?$|^access denied|\bapi (key|secret)", re.I)
 # Not `payment_method_not_enabled`, which no other call or page gets round.
 _NOT_ENABLED = re.compile(r"URL was not found|^upi_intent_not_enabled|feature.* not enabled", re.I)
 _REPEAT = re.compile(r"unique|duplicate|same idempotency key|already (exists|been processed)", re.I)

@@ -52,7 +52,7 @@ class _Intent(Struct):
     link: UpiLink
 
 
-class _Document(Struct):
+class _Entity(Struct):
     id: Id
 
 
@@ -74,7 +74,9 @@ class _Listed(Struct):
     def to_movement(self) -> Movement | None:
         if charge_id := text(self.payment_id):
             return Movement(charge_id=charge_id, is_return=True, refund_reference=text(self.receipt))
-        return Movement(order_id=text(self.order_id), charge_id=id_text(self.id)) if self.captured else None
+        if self.captured is False:
+            return None
+        return Movement(order_id=text(self.order_id), charge_id=id_text(self.id))
 
 
 _DISPUTES = "/disputes"
@@ -211,7 +213,8 @@ class Razorpay:
         return report_of(order_id, disputes=[await self._dispute(dispute_id)])
 
     async def accept_dispute(self, dispute_id: str) -> None:
-        await self._api.call(Endpoint.DISPUTE, "POST", path_of("disputes", dispute_id, "accept"))
+        path = path_of("disputes", dispute_id, "accept")
+        (await self._api.call(Endpoint.DISPUTE, "POST", path)).read(_Entity)
 
     async def contest_dispute(self, dispute_id: str, summary: str, evidence: Sequence[Evidence]) -> None:
         """An upload does nothing until the last call cites it, so a failure midway is safe to repeat."""
@@ -222,7 +225,8 @@ class Razorpay:
         body: dict[str, object] = {**documents, "summary": summary, "action": "submit"}
         if others:
             body["others"] = [{"type": "other", "document_ids": others}]
-        await self._api.call(Endpoint.DISPUTE, "PATCH", path_of("disputes", dispute_id, "contest"), body)
+        path = path_of("disputes", dispute_id, "contest")
+        (await self._api.call(Endpoint.DISPUTE, "PATCH", path, body)).read(_Entity)
 
     async def _upload(self, evidence: Evidence) -> str:
         form = aiohttp.FormData({"purpose": "dispute_evidence"})
@@ -230,7 +234,7 @@ class Razorpay:
             "file", BytesIO(evidence.content), filename=evidence.filename, content_type=evidence.content_type
         )
         reply = await self._api.call(Endpoint.DISPUTE, "POST", "/documents", form)
-        return id_text(reply.read(_Document).id)
+        return id_text(reply.read(_Entity).id)
 
     async def _dispute(self, dispute_id: str) -> Dispute:
         return (await self._api.call(Endpoint.DISPUTE, "GET", path_of("disputes", dispute_id))).read(Dispute)
