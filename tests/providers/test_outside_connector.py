@@ -4,7 +4,6 @@ import os
 import shutil
 import subprocess
 import sys
-from datetime import timedelta
 
 import pytest
 
@@ -17,7 +16,7 @@ from ekbaar.dev.stack import running_stack
 from ekbaar.monitoring.provider_checks import check_provider, look_ups
 from ekbaar.providers.routing import Router
 from ekbaar.sandbox import SAMPLE_BANK_ACCOUNTS
-from tests.market import DAY, HOUR, Market, order, waive_taxes
+from tests.market import DAY, MINUTE, Market, order, waive_taxes
 from tests.providers.outside import EXAMPLE, ChhotaStandIn
 
 
@@ -106,6 +105,13 @@ async def test_it_takes_a_payment_refunds_settles_pays_out_and_is_searched_after
         assert (await market.fresh(payout))["status"] == "PAID"
         assert await chhota.transfers() == [(payout["id"], 720_00, "001234567890")]
 
+        freezes = stack.services.recovering.freezes
+        await freezes.begin("test", None, hold=False)
+        await market.wait(10 * MINUTE)
+        searched = await freezes.status()
+        assert searched.latest is not None
+        assert (searched.freeze, searched.unheard, searched.strays) == (None, {}, [])
+
         paid_on = f"{market.now():%d-%b-%Y}"
         await market.skip(DAY)
         await stack.services.recon.run_now()
@@ -122,12 +128,6 @@ async def test_it_takes_a_payment_refunds_settles_pays_out_and_is_searched_after
         await market.post("/recon/files", data=statement.encode())
         await stack.services.recon.run_now()
         await market.wait()
-
-        freezes = stack.services.recovering.freezes
-        await freezes.begin("test", market.now() - timedelta(days=2), hold=False)
-        await market.wait(HOUR)
-        searched = await freezes.status()
-        assert (searched.freeze, searched.unheard, searched.strays) == (None, {}, [])
 
         balances = await market.balances()
         assert (balances["bank:main"], balances["provider_fees"]) == (55_40, 21_00)

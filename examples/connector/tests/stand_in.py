@@ -127,7 +127,12 @@ class ChhotaStandIn:
         if self.payout_status == "refused" or payout["id"] in self.payouts:
             raise Refused("bad_request" if self.payout_status == "refused" else "reference_used")
         number = self.payees[int(payee)]
-        self.payouts[payout["id"]] = payout | {"paise": paise, "account_number": number, "utr": None}
+        self.payouts[payout["id"]] = payout | {
+            "payee": payee,
+            "paise": paise,
+            "account_number": number,
+            "utr": None,
+        }
         status, _ = self.accounts.get(number, ("valid", ""))
         reasons = {"no_funds": paise > self.funds_paise, "closed": status == "invalid"}
         reasons["no_imps"] = (status, rail) == ("no_imps", "IMPS")

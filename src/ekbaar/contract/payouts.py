@@ -235,6 +235,13 @@ class PayoutContract(WithPayer):
             assert (report.state, report.is_return) == (PayoutState.FAILED, True)
             assert (report.fault, report.utr) == (PayoutFault.ACCOUNT, paid.utr)
 
+    async def test_a_look_up_names_the_payee_so_that_a_forgotten_payout_can_be_booked(
+        self, payer: Payer
+    ) -> None:
+        await payer.send()
+        found = await payer.check()
+        assert (found and found.payee_id) == await payer.register()
+
     async def test_a_payout_that_we_were_told_of_is_never_reported_absent(self, payer: Payer) -> None:
         assert await payer.check() is None
         with pytest.raises(Rejected):

@@ -48,6 +48,7 @@ class _Account(Struct):
 class _Payout(Struct):
     id: str
     status: str
+    payee: str
     paise: Paise
     utr: str | None
     reason: str | None
@@ -59,6 +60,7 @@ class _Payout(Struct):
             reference=self.id,
             state=state,
             amount_paise=self.paise,
+            payee_id=self.payee,
             utr=self.utr,
             is_return=self.status == "returned",
             fault=_FAULTS.get(self.reason or "", PayoutFault.OTHER) if state is PayoutState.FAILED else None,
