@@ -1,6 +1,8 @@
 """The rules alone, with no database: whatever is heard, in whatever order and however often."""
 
 from contextlib import suppress
+from datetime import timedelta
+from functools import partial
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -123,3 +125,30 @@ def test_a_refund_after_a_dispute_opens_shifts_none_of_the_chargeback_onto_other
     table.run(lambda change: refunds.ask(change, table.id, request))
     table.check(disputes=(DisputeReport(state=DisputeState.LOST, taken_paise=500_00, **facts),))
     assert (table.balances["seller_held:a"], table.balances["chargeback_losses"]) == (-300_00, 200_00)
+
+
+@settings(max_examples=300)
+@given(st.sampled_from([True, None]), st.sampled_from([0, 40_00]), st.permutations([*range(4)] * 2))
+def test_a_dispute_and_the_refund_that_pays_it_are_booked_once_in_any_order(is_automatic, taken_paise, turns):
+    table = Table(order("a", 100_00))
+    table.pay()
+    facts = {"charge_id": "c", "amount_paise": 40_00}
+    raised_at = table.time - timedelta(days=1)
+    dispute = partial(DisputeReport, id="d", phase="chargeback", raised_at=raised_at, **facts)
+    refund = partial(
+        RefundReport, id="r", reference=None, is_automatic=is_automatic, made_at=table.time, **facts
+    )
+    story = [
+        partial(table.webhook, disputes=(dispute(state=DisputeState.OPEN, taken_paise=0),)),
+        partial(table.check, disputes=(dispute(state=DisputeState.LOST, taken_paise=taken_paise),)),
+        partial(table.webhook, refunds=(refund(state=RefundState.PENDING),)),
+        partial(table.check, refunds=(refund(state=RefundState.SUCCEEDED),)),
+    ]
+    for turn in turns:
+        story[turn]()
+    assert [(each.source, each.status) for each in table.sale.all(Refund)] == [("dispute", "SUCCEEDED")]
+    assert table.nonzero() == {
+        "provider_receivable:psp": 60_00,
+        "seller_held:a": -50_00,
+        "commission": -10_00,
+    }

@@ -142,3 +142,12 @@ async def test_of_two_late_payments_on_one_order_we_return_only_the_one_that_cas
     await market.wait(4 * HOUR)
     assert (await market.moved("refunds"), len(await market.calls("refund"))) == ([100_00] * 2, 1)
     assert (await market.balances(), await market.cases()) == ({}, [])
+
+
+async def test_if_cashfree_returns_it_after_a_person_has_that_is_a_case_and_no_sellers_loss(market):
+    good, _ = await paid_twice(market, auto_refund_hours=7 * 24)
+    await market.skip(6 * DAY)
+    await market.control("refunds", reference=good["id"])
+    await market.wait(2 * DAY)
+    assert await market.case_kinds() == ["returned_too_much"]
+    assert (await market.balances())["seller_held:silks"] == 90_00

@@ -67,9 +67,10 @@ def refunded_by(sale: Sale, named: Payment, report: RefundReport, now: datetime)
     seconds = [
         each
         for each in on_order_of(sale, named)
-        if report.amount_paise <= _unreturned_paise(sale, each)
-        and (report.is_automatic or _is_asked_of_person(sale, each, report.amount_paise, now))
+        if report.is_automatic or _is_asked_of_person(sale, each, report.amount_paise, now)
     ]
+    # With no room in any, it is one too many, which is a case and no seller's loss.
+    seconds = [each for each in seconds if report.amount_paise <= _unreturned_paise(sale, each)] or seconds
     return seconds[0] if seconds and named not in seconds else named
 
 
