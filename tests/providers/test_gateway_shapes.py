@@ -1,6 +1,6 @@
 """Shapes that the aggregators' documents and SDKs give for payments, refunds and disputes, with invented values."""
 
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -8,7 +8,7 @@ from ekbaar.providers.errors import OutcomeUnknown, Rejected
 from ekbaar.providers.interface import ChargeState, DisputeState, RefundState
 from tests.providers.samples import CashfreeSamples as Cashfree
 from tests.providers.samples import RazorpaySamples as Razorpay
-from tests.providers.stub import REFERENCE, REFUND_REFERENCE
+from tests.providers.stub import NOON, REFERENCE, REFUND_REFERENCE, a_document
 
 ORDER = f"/pg/orders/{REFERENCE}"
 PROXY_PAGE = b"<html>Welcome to the proxy</html>"
@@ -97,3 +97,39 @@ async def test_a_refused_list_of_refunds_is_empty_only_if_the_payment_is_unknown
     stub.on("GET /v1/payments/pay_A/refunds", Razorpay.error(listing), 400)
     with pytest.raises(error):
         await razorpay.send_refund("order_A", "pay_A", REFUND_REFERENCE, "{}")
+
+
+async def test_cashfree_may_say_by_a_404_that_an_order_has_no_refunds_or_disputes(cashfree, stub):
+    stub.on(f"GET {ORDER}/payments", [Cashfree.payment()])
+    stub.on(f"GET {ORDER}/refunds", Cashfree.error("refund_not_found"), 404)
+    stub.on(f"GET {ORDER}/disputes", Cashfree.error("dispute_not_found"), 404)
+    stub.on(f"GET {ORDER}/disputes", Cashfree.error("request_failed"), 404)
+    report = await cashfree.check_order(REFERENCE, REFERENCE, in_full=True)
+    assert (len(report.charges), report.refunds, report.disputes) == (1, (), ())
+    with pytest.raises(Rejected):
+        await cashfree.check_order(REFERENCE, REFERENCE, in_full=True)
+
+
+async def test_an_answer_to_a_dispute_is_not_taken_as_sent_on_an_unreadable_reply(razorpay, cashfree, stub):
+    stub.on("POST /v1/documents", {"id": "doc_A"})
+    for route in "POST /v1/disputes/disp_A/accept", "PATCH /v1/disputes/disp_A/contest":
+        stub.on(route, PROXY_PAGE)
+    for route in "PUT /pg/disputes/901/accept", "POST /pg/disputes/901/documents":
+        stub.on(route, PROXY_PAGE)
+    for connector, dispute_id in (razorpay, "disp_A"), (cashfree, "901"):
+        with pytest.raises(OutcomeUnknown, match="unreadable_reply"):
+            await connector.accept_dispute(dispute_id)
+        with pytest.raises(OutcomeUnknown, match="unreadable_reply"):
+            await connector.contest_dispute(dispute_id, "It was delivered.", [a_document()])
+
+
+async def test_a_listed_payment_that_does_not_say_whether_it_was_captured_is_looked_into(razorpay, stub):
+    stub.on("GET /v1/payments", Razorpay.page({"id": "pay_A"}, {"id": "pay_B", "captured": False}))
+    page = await razorpay.list_movements(NOON, NOON + timedelta(hours=1), None)
+    assert [each.charge_id for each in page.items] == ["pay_A"]
+
+
+async def test_a_buyers_failed_authentication_is_not_a_refusal_of_our_key(razorpay, stub):
+    stub.on("GET /v1/disputes/disp_A", Razorpay.error("Authentication failed due to a wrong OTP"), 400)
+    with pytest.raises(Rejected):
+        await razorpay.check_dispute("order_A", "disp_A")

@@ -90,7 +90,8 @@ def _returns(sale: Sale) -> Iterator[Moment]:
     for refund in sale.all(Refund):
         amount, page = format_paise(refund.amount_paise), f"/refunds/{refund.id}"
         detail = _joined(f"Origin: {refund.origin}", refund.reason)
-        yield Moment(refund.created_at, f"Refund of {amount} asked for", detail, "waiting", page)
+        what = "made to pay a dispute" if refund.dispute_id else "asked for"
+        yield Moment(refund.created_at, f"Refund of {amount} {what}", detail, "waiting", page)
         for each in sale.tries_of(refund):
             if each.state is not RefundState.PENDING:
                 detail = _joined(each.arn and f"Bank reference {each.arn}", each.failure_reason)
