@@ -22,7 +22,6 @@ def an_attempt(**changes):
         "reference": REFERENCE,
         "method": Method.UPI_INTENT,
         "amount_paise": 159_20,
-        "buyer_id": "buyer-1",
         "buyer_phone": "9000000001",
         "buyer_email": "asha@example.com",
         "shop_name": "Mandi",

@@ -37,8 +37,8 @@ def states(report):
 @pytest.mark.parametrize("method", Method)
 async def test_a_payment_reads_the_same_in_a_webhook_and_in_a_check(shop, method):
     handover = await shop.offer(method)
-    assert handover.kind in (("form", "script") if method.is_hosted else ("upi",))
-    assert method.is_hosted or handover.uri.startswith("upi://pay?")
+    assert handover.kind in (("upi",) if method.is_upi else ("form", "script"))
+    assert not method.is_upi or handover.uri.startswith("upi://pay?")
     assert ChargeState.CAPTURED not in states(await shop.check())
 
     paid = await shop.play("pay", outcome="success")

@@ -49,7 +49,6 @@ class Shop(Generic[S]):
             shop_order_id="OD-1001",
             method=method or self.method,
             amount_paise=AMOUNT_PAISE,
-            buyer_id="buyer-1",
             buyer_phone="9000000001",
             buyer_email="asha@example.com",
             shop_name="Mandi",

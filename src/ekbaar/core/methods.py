@@ -13,7 +13,3 @@ class Method(StrEnum):
     @property
     def is_upi(self) -> bool:
         return self in (Method.UPI_INTENT, Method.UPI_QR)
-
-    @property
-    def is_hosted(self) -> bool:
-        return not self.is_upi

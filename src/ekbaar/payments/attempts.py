@@ -178,7 +178,6 @@ class Attempts:
             method=attempt.method,
             hosts_upi=self._router.hosts_upi(attempt.provider),
             amount_paise=attempt.amount_paise,
-            buyer_id=checkout.buyer_id,
             buyer_phone=checkout.buyer_phone,
             buyer_email=checkout.buyer_email,
             shop_name=self._settings.shop_name,

@@ -28,7 +28,6 @@ class Attempt(Struct, frozen=True, kw_only=True):
     hosts_upi: bool = False  # the account has no server-to-server UPI, so that too is paid on the hosted page
     amount_paise: int
     customer_id: str | None = None  # from its `CardVault`, if the buyer may save a card or use a saved one
-    buyer_id: str
     buyer_phone: str  # ten digits
     buyer_email: str
     shop_name: str

@@ -108,7 +108,6 @@ class Gateway(Account):
             method=method,
             amount_paise=AMOUNT_PAISE,
             customer_id=customer_id,
-            buyer_id="trial",
             buyer_phone=BUYER_PHONE,
             buyer_email=BUYER_EMAIL,
             shop_name="Ekbaar trial",
