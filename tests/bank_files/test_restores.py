@@ -115,3 +115,12 @@ async def test_a_freeze_stops_releasing_downloading_and_lapsing(site):
     await site.approved("lift_freeze")
     approval = await site.approved("release_bank_file", **request)
     assert released["name"] in approval["summary"]
+
+
+async def test_a_quick_restart_asks_nothing_more_of_a_release(site):
+    bank = Bank(site)
+    draft = await bank.draft(silks=100_00)
+    await site.sql("UPDATE pulse SET server_started_at = '2001-01-01'")
+    await site.recover()
+    assert (await site.status()).latest.cause == "server_changed"
+    assert (await bank.release(draft))["status"] == "RELEASED"

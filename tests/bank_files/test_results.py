@@ -147,11 +147,13 @@ async def test_a_second_upload_that_the_bank_refuses_frees_no_money(released, de
     assert await market.owed("silks") == (0, 0, 0, 100_00)
 
 
-async def test_a_payout_that_was_called_rejected_and_then_debited_is_booked_with_a_case(released):
+async def test_a_payout_that_was_called_rejected_and_then_debited_is_booked_and_not_paid_again(released):
     bank, market, file = await released()
     await bank.hear(f"{HEADER}{await bank.reference(file, 'silks')},,,Rejected,,Bank offline")
     await bank.send(file)
+    again = await bank.draft()
     assert await bank.reconciled() == []
+    assert (await bank.fresh(again))["status"] == "CANCELLED"
     assert await market.owed("silks") == (0, 0, 0, 100_00)
     assert "payout_contradicted" in await market.case_kinds()
 

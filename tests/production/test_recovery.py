@@ -470,8 +470,9 @@ async def test_payouts_that_one_aggregator_never_took_hold_up_and_hide_none_at_a
     await site.approved("payout", seller_id="wool", amount_paise=100_00)
     await site.sql("UPDATE payout_series SET issued = issued + 300000")
     await site.approved("payout", seller_id="wool", amount_paise=200_00)
-    connectors = site.stack.services.payouts.payers.connectors
-    connectors["razorpay"] = connectors.pop("razorpay")
+    payers = site.stack.services.payouts.payers
+    payers.names.reverse()
+    payers.paying_account = payers.settings["cashfree"].bank_account
     await site.run_payouts()
     newest = await site.get("/payouts?limit=1")
     older = await site.get(f"/payouts?cursor={newest['next_cursor']}")

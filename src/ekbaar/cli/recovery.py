@@ -9,6 +9,7 @@ from ekbaar.cli.output import AsJson, print_json
 from ekbaar.cli.site import ACTOR, asynchronous, find_site
 from ekbaar.core.clock import IST
 from ekbaar.core.money import format_paise
+from ekbaar.recovery.bank_files import doubts_since_last_release
 from ekbaar.recovery.freezes import Freezes, Status
 
 app = typer.Typer()
@@ -28,10 +29,16 @@ async def status(as_json: AsJson = False) -> None:
     site = find_site()
     async with site.database() as database:
         found = await Freezes(database, site.sources, site.settings).status()
+        async with database.connection() as connection:
+            may_lack_a_file = site.settings.bank_file and await doubts_since_last_release(connection)
     if as_json:
         print_json(found)
     else:
         _describe(found)
+        if may_lack_a_file:
+            typer.echo(
+                "No bank can be asked about bank files. The next release must name the last that it has had."
+            )
     if found.freeze:
         raise typer.Exit(1)
 

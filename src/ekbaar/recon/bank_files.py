@@ -43,28 +43,24 @@ _OPEN_LINES = f"""
     ) AS line
 """
 
+# Each payout's open lines, less its open journals. Both sides are grouped together, so that no join can go wrong.
 _SIGHTINGS = f"""
-    WITH lines AS MATERIALIZED (
-        SELECT *, (SELECT amount_paise FROM payouts WHERE id = payout_id AND provider = 'bank_file') AS payout_paise
-        FROM ({_OPEN_LINES}) AS line
-    ), theirs AS (
-        SELECT payout_id, count(*) FILTER (WHERE amount_paise < 0) AS debits,
-               count(*) FILTER (WHERE amount_paise > 0) AS credits,
-               (array_agg(utr ORDER BY day, id) FILTER (WHERE amount_paise < 0 AND utr IS NOT NULL))[1] AS utr,
-               max(day) FILTER (WHERE amount_paise < 0) AS debited_on, max(day) AS credited_on
-        FROM lines WHERE abs(amount_paise) = payout_paise GROUP BY payout_id
-    ), ours AS (
-        SELECT cause_id AS payout_id, count(*) FILTER (WHERE amount_paise < 0) AS debits,
-               count(*) FILTER (WHERE amount_paise > 0) AS credits
-        FROM bank_items
-        WHERE account = ANY(ARRAY(SELECT DISTINCT account FROM statements)) AND cleared_on IS NULL GROUP BY 1
+    WITH sides AS (
+        SELECT payout_id, 1 AS weight, amount_paise < 0 AS is_debit, day, id, utr FROM ({_OPEN_LINES}) AS line
+        WHERE abs(amount_paise) = (
+            SELECT amount_paise FROM payouts WHERE id = payout_id AND provider || '' = 'bank_file'
+        )
+        UNION ALL
+        SELECT cause_id, -1, amount_paise < 0, NULL, NULL, NULL FROM bank_items
+        WHERE account = ANY(ARRAY(SELECT DISTINCT account FROM statements)) AND cleared_on IS NULL
     )
     SELECT * FROM (
-        SELECT payout_id, greatest(theirs.debits - coalesce(ours.debits, 0), 0) AS debits,
-               greatest(theirs.credits - coalesce(ours.credits, 0), 0) AS credits,
-               utr, coalesce(debited_on, credited_on), credited_on
-        FROM theirs LEFT JOIN ours USING (payout_id)
-    ) AS beyond WHERE debits + credits > 0 ORDER BY payout_id
+        SELECT payout_id, greatest(sum(weight) FILTER (WHERE is_debit), 0) AS debits,
+               greatest(sum(weight) FILTER (WHERE NOT is_debit), 0) AS returns,
+               (array_agg(utr ORDER BY day, id) FILTER (WHERE is_debit AND utr IS NOT NULL))[1],
+               coalesce(max(day) FILTER (WHERE is_debit), max(day)), max(day)
+        FROM sides GROUP BY payout_id
+    ) AS beyond WHERE debits + returns > 0 ORDER BY payout_id
 """
 
 # A bank debits either the file's total, and credits what it rejects, or only what it pays.
@@ -121,13 +117,12 @@ class FilesOnStatements:
                     "SELECT id FROM payouts WHERE bank_file_id = $1 AND status IN ('PAID', 'RETURNED') ORDER BY id",
                     file_id,
                 )
-                await self.files.change(connection, [(payout_id, hear) for (payout_id,) in rows])
+                await self.files.hear(connection, [(payout_id, hear) for (payout_id,) in rows])
             tasks: list[Task] = [
                 (payout_id, partial(rules.hear_statement, seen=self._sighting(*seen)))
                 for payout_id, *seen in await connection.fetch(_SIGHTINGS)
             ]
-            await self.files.change(connection, tasks)
-            await self.files.close_finished(connection)
+            await self.files.hear(connection, tasks)
 
     def _sighting(
         self, debits: int, returns: int, utr: str | None, debited: date, credited: date

@@ -84,11 +84,10 @@ class BankResponses:
             original = await self.originals.keep(connection, draft, path)
             if original.id == draft.id:
                 tasks = [(payouts[each.reference][0], partial(hear, each)) for each in results]
-                await self.files.change(connection, tasks)
+                await self.files.hear(connection, tasks)
                 await connection.executemany(
                     "INSERT INTO other_utrs VALUES ($1, $2) ON CONFLICT DO NOTHING", other_utrs
                 )
-                await self.files.close_finished(connection)
 
         notes = [note.format(outcomes[kind]) for kind, note in _NOTES.items() if outcomes[kind]]
         paid, rejected, returned, waiting = (
@@ -108,11 +107,11 @@ class BankResponses:
 
 
 async def _payouts_of(connection: Connection, results: list[Result]) -> dict[str, tuple[str, str]]:
-    """Each reference's payout and bank file."""
+    """Each reference's payout and bank file. `|| ''` keeps the planner off the index by provider."""
     rows = await connection.fetch(
         """
         SELECT provider_payout_id, id, bank_file_id FROM payouts
-        WHERE provider_payout_id = ANY($1) AND provider = $2 ORDER BY serial
+        WHERE provider_payout_id = ANY($1) AND provider || '' = $2 ORDER BY serial
         """,
         [each.reference for each in results],
         BANK_FILE,

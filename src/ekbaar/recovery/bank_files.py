@@ -52,13 +52,6 @@ _ACCOUNTS = """
     SELECT number_hash, ifsc, max(id), max(seller_id) FROM bank_accounts
     WHERE number_hash = ANY($1) AND seller_id IS NOT NULL GROUP BY 1, 2 HAVING count(DISTINCT seller_id) = 1
 """
-_RECOUNT_DRAFTS = """
-    UPDATE bank_files SET (payouts, amount_paise, status, due_at) = (
-        SELECT count(*), coalesce(sum(amount_paise), 0), CASE count(*) WHEN 0 THEN 'CANCELLED' ELSE 'DRAFT' END,
-               CASE WHEN count(*) > 0 THEN bank_files.due_at END
-        FROM payouts WHERE bank_file_id = bank_files.id AND status = 'PENDING'
-    ) WHERE status = 'DRAFT'
-"""
 
 
 class MayBeForgotten(Conflict):
@@ -94,14 +87,14 @@ async def require_none_forgotten(connection: Connection, last_at_bank: str | Non
             field="last_at_bank",
         )
     if last_at_bank.lower() == NO_FILE:
-        test = "NOT EXISTS (SELECT FROM bank_files WHERE status = 'DONE' AND $1::text IS NOT NULL)"
+        is_wrong = await connection.fetchval("SELECT EXISTS (SELECT FROM bank_files WHERE status = 'DONE')")
         problem = "the bank has answered for earlier files, so it has had one"
     else:
-        test = "EXISTS (SELECT FROM bank_files WHERE lower(name) = lower($1))"
+        is_wrong = not await BANK_FILES.select(connection, "WHERE lower(name) = lower($1)", last_at_bank)
         problem = (
             "no released file has that name. If the bank has it, recover it first, or it will be paid again"
         )
-    if not await connection.fetchval(f"SELECT {test}", last_at_bank):
+    if is_wrong:
         raise MayBeForgotten(f"last_at_bank: {problem}.", field="last_at_bank")
     return (
         f"The database may have forgotten what happened after {since} ({doubts[-1].id}). Check on the bank's portal "
@@ -145,19 +138,9 @@ class ForgottenFiles:
                 unknown.append(line)
         _require_known(unknown, is_allowed=leave_unknown and len(unknown) < len(copy.lines))
 
-        # Whatever has been booked for these sellers since was worked out without this file.
-        stale = await connection.fetch(
-            """
-            SELECT id FROM payouts
-            WHERE sent_at IS NULL AND status = 'PENDING' AND provider = $1 AND seller_id = ANY($2) AND id <> ALL($3)
-            """,
-            BANK_FILE,
-            [each.seller_id for each in rebooked],
-            [payout_id for payout_id, _ in tasks],
-        )
         await PAYOUTS.insert(connection, rebooked)
         await effects.write(connection)
-        await self.files.change(connection, [*tasks, *((payout_id, _withdraw) for (payout_id,) in stale)])
+        await self.files.change(connection, tasks)
 
         unknown_paise = sum(each.amount_paise for each in unknown)
         file = replace(
@@ -171,7 +154,7 @@ class ForgottenFiles:
             due_at=effects.now + OVERDUE_AFTER,
         )
         await writing.freeze(connection, self.sources, self.vault, file, copy.content)
-        await connection.execute(_RECOUNT_DRAFTS)
+        await self.files.withdraw(connection, [each.seller_id for each in rebooked])
         summary = (
             f"Book {copy.name} as a file that was released and forgotten. Its payouts, {file.payouts:,} of "
             f"{format_paise(file.amount_paise)} in all, are in transit again, and no draft will pay them."
@@ -268,7 +251,3 @@ def _require_known(unknown: list[SentLine], *, is_allowed: bool) -> None:
 def _mark_sent(transfer: Transfer, file_id: str) -> None:
     transfer.update(bank_file_id=file_id)
     rules.send_in_file(transfer, payout_reference(transfer.payout.id))
-
-
-def _withdraw(transfer: Transfer) -> None:
-    rules.abandon(transfer, "cancelled")

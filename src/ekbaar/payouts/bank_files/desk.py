@@ -56,6 +56,15 @@ _RETRY_FROZEN_AFTER = timedelta(minutes=15)
 # A name with only the day and month comes round again after a year.
 _NAMES_DIFFER_FOR = timedelta(days=300)
 
+_OVERPAYMENTS = ("payout_revived", "payout_repeated")
+_RECOUNT_DRAFTS = """
+    UPDATE bank_files SET (payouts, amount_paise, status, due_at) = (
+        SELECT count(*), coalesce(sum(amount_paise), 0), CASE count(*) WHEN 0 THEN 'CANCELLED' ELSE 'DRAFT' END,
+               CASE WHEN count(*) > 0 THEN bank_files.due_at END
+        FROM payouts WHERE bank_file_id = bank_files.id AND status = 'PENDING'
+    ) WHERE status = 'DRAFT'
+"""
+
 
 class Tally(Struct, frozen=True):
     payouts: int
@@ -203,12 +212,35 @@ class BankFiles:
             "paid, so that they are owed again. Nobody may upload that file after this."
         )
 
-    async def change(self, connection: Connection, tasks: Sequence[Task]) -> None:
+    async def change(self, connection: Connection, tasks: Sequence[Task]) -> list[str]:
+        """Returns the payouts that the bank has now paid once more than the books had it."""
+        overpaid = []
         for start in range(0, len(tasks), _PAYOUTS_AT_ONCE):
-            await self._desk.change_within(connection, tasks[start : start + _PAYOUTS_AT_ONCE])
+            effects = await self._desk.change_within(connection, tasks[start : start + _PAYOUTS_AT_ONCE])
+            overpaid += [each.cause_id for each in effects.journals if each.kind in _OVERPAYMENTS]
+        return overpaid
 
-    async def close_finished(self, connection: Connection) -> None:
-        """After anything that may have given a file's last payout its result."""
+    async def hear(self, connection: Connection, tasks: Sequence[Task]) -> None:
+        """For what a response or a statement says. The caller has the payouts' turn."""
+        if overpaid := await self.change(connection, tasks):
+            rows = await connection.fetch("SELECT seller_id FROM payouts WHERE id = ANY($1)", overpaid)
+            await self.withdraw(connection, [seller_id for (seller_id,) in rows])
+        await self._close_finished(connection)
+
+    async def withdraw(self, connection: Connection, seller_ids: Sequence[str | None]) -> None:
+        """These sellers have had money that their unreleased payouts did not allow for. The next run will."""
+        rows = await connection.fetch(
+            """
+            SELECT id FROM payouts
+            WHERE sent_at IS NULL AND status = 'PENDING' AND provider = $1 AND seller_id = ANY($2)
+            """,
+            BANK_FILE,
+            seller_ids,
+        )
+        await self.change(connection, _each([payout_id for (payout_id,) in rows], rules.withdraw))
+        await connection.execute(_RECOUNT_DRAFTS)
+
+    async def _close_finished(self, connection: Connection) -> None:
         effects = Effects(self._sources, self._sources.now())
         for (file_id,) in await connection.fetch(
             """
@@ -299,7 +331,7 @@ class BankFiles:
         await self.change(connection, _each(list(joining), partial(rules.join_draft, file_id=file_id)))
 
     async def _see_to_overdue(self, connection: Connection) -> None:
-        await self.close_finished(connection)
+        await self._close_finished(connection)
         effects = Effects(self._sources, self._sources.now())
         # A draft that was restored may have been released since, so its money is not freed during a freeze.
         retry_at = effects.now + _RETRY_FROZEN_AFTER if await read_freeze(connection) else None

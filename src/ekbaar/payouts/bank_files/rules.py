@@ -51,6 +51,11 @@ def join_draft(transfer: Transfer, file_id: str) -> None:
     transfer.update(bank_file_id=file_id, reason=_AWAITING_RELEASE)
 
 
+def withdraw(transfer: Transfer) -> None:
+    transfer.update(bank_file_id=None)
+    rules.abandon(transfer, "cancelled")
+
+
 def release(transfer: Transfer) -> bool:
     """False if it is left out. A worker then sets it aside or fails it, so that a release books nothing."""
     if not is_unsent(transfer) or rules.obstacle_to(transfer):
