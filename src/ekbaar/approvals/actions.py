@@ -105,6 +105,8 @@ class Actions:
                 )
             case requests.AssignRefund():
                 journals = await self.refunds.assign_as_operator(connection, action.refund_id, action.parts)
+                if dispute_id := action.parts.dispute_id:
+                    return Done(f"Book refund {action.refund_id} once, as dispute {dispute_id}.", journals)
                 return Done(f"Settle who bears refund {action.refund_id}, made outside Ekbaar.", journals)
             case requests.AcceptDispute():
                 paise = await self.disputes.accept_as_operator(connection, action.dispute_id)
