@@ -5,6 +5,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 import structlog
@@ -75,6 +76,8 @@ class Worker:
     def __init__(self, jobs: Sequence[Job[Any]], chores: Sequence[Chore]) -> None:
         self._runners = [_Runner(job) for job in jobs]
         self._chores = chores
+        self._chore_turns = {chore.name: asyncio.Lock() for chore in chores}
+        self._done_by_resting_chores = 0
 
     @asynccontextmanager
     async def running(self, patience_seconds: float = _SHUTDOWN_SECONDS) -> AsyncIterator[None]:
@@ -83,7 +86,8 @@ class Worker:
             each: asyncio.create_task(_repeat(each.job.name, each.keep_busy, 0)) for each in self._runners
         }
         chores = [
-            asyncio.create_task(_repeat(each.name, each.run, each.rest_seconds)) for each in self._chores
+            asyncio.create_task(_repeat(each.name, partial(self._run, each), each.rest_seconds))
+            for each in self._chores
         ]
         try:
             yield
@@ -94,11 +98,16 @@ class Worker:
 
     async def run_due(self) -> int:
         """Do what is due, and wait for what is in flight. Zero means that all was quiet already."""
+        done_before = self._done_by_resting_chores
         done = len(self._in_flight()) + await self._run_chores(resting=False)
         done += sum(await asyncio.gather(*(runner.start_due() for runner in self._runners)))
         if in_flight := self._in_flight():
             await asyncio.wait(in_flight)
-        return done + len(in_flight) or await self._run_chores(resting=True)
+        if done or in_flight:
+            return done + len(in_flight)
+        await self._run_chores(resting=True)
+        # Also what their own loops did meanwhile, which may have made a job due since we looked.
+        return self._done_by_resting_chores - done_before
 
     async def next_due(self) -> datetime | None:
         times = await asyncio.gather(*(runner.job.next_due() for runner in self._runners))
@@ -106,7 +115,15 @@ class Worker:
 
     async def _run_chores(self, *, resting: bool) -> int:
         """Nothing waits for one that rests between turns, so those can be left until all else is done."""
-        return sum([await chore.run() for chore in self._chores if bool(chore.rest_seconds) is resting])
+        return sum([await self._run(chore) for chore in self._chores if bool(chore.rest_seconds) is resting])
+
+    async def _run(self, chore: Chore) -> int:
+        if not chore.rest_seconds:
+            return await chore.run()
+        async with self._chore_turns[chore.name]:
+            done = await chore.run()
+            self._done_by_resting_chores += done
+        return done
 
     def _in_flight(self) -> list[asyncio.Task[None]]:
         return [task for runner in self._runners for task in runner.in_flight]
