@@ -37,11 +37,13 @@ _PAYOUT_WITH = """(
         AND ist_day(created_at) BETWEEN {row}.day - 120 AND {row}.day + 1
     ORDER BY (created_at, serial) DESC LIMIT 1  -- as one value, so that no index is walked for its order
 )"""
+# `|| ''` keeps the planner off the index by provider, which would read every payout for each line.
+_IS_IN_A_FILE = "provider_payout_id = ANY(line.tokens) AND provider || '' = 'bank_file'"
 _HAS_OTHER_UTR = "id = ANY(ARRAY(SELECT payout_id FROM other_utrs WHERE other_utrs.utr = ANY(line.tokens)))"
 PAYOUT_OF_LINE = f"""coalesce(
     {_PAYOUT_WITH.format("right(id, 16) = ANY(lower(line.tokens::text)::text[])", row="line")},
     {_PAYOUT_WITH.format("utr = ANY(line.tokens)", row="line")},
-    {_PAYOUT_WITH.format("provider_payout_id = ANY(line.tokens) AND provider = 'bank_file'", row="line")},
+    {_PAYOUT_WITH.format(_IS_IN_A_FILE, row="line")},
     {_PAYOUT_WITH.format(_HAS_OTHER_UTR, row="line")}
 )"""
 FILE_OF_LINE = """(
