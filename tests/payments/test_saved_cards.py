@@ -96,8 +96,13 @@ async def test_a_guest_has_no_customer_whatever_id_they_come_with(solo):
 
 async def test_a_customer_that_the_aggregator_has_given_to_another_buyer_is_not_used(solo):
     await save_card(solo)
-    await solo.sql("UPDATE customers SET buyer_id = 'somebody else'")
-    assert offered(solo, await open_page(solo, ASHA)) == []
+    ((taken,),) = await solo.sql("SELECT provider_customer_id FROM customers")
+
+    async def the_same_again(reference):
+        return taken
+
+    solo.stack.services.router.connectors[solo.provider].cards.create_customer = the_same_again
+    assert offered(solo, await open_page(solo, ASHA | {"id": "ravi"})) == []
 
 
 async def test_two_tabs_make_one_customer(solo):
@@ -146,7 +151,8 @@ async def test_erasing_a_buyer_deletes_their_cards_and_nobody_elses(solo):
         payment = await save_card(solo)
         assert (await erase(solo, **who))["status"] == "DONE"
         assert offered(solo, payment) == []
-        assert [row["buyer_id"] for row in await solo.sql("SELECT buyer_id FROM customers")] == ["ravi"]
+        known = await solo.sql("SELECT buyer_id FROM customers WHERE account_created_at IS NOT NULL")
+        assert [row["buyer_id"] for row in known] == ["ravi"]
     assert len(offered(solo, others)) == 1
 
 
@@ -186,3 +192,23 @@ async def test_an_erasure_is_not_done_until_the_aggregator_has_deleted_the_cards
     await solo.skip(2 * DAY)
     assert (await solo.get(f"/erasures/{erasure['id']}"))["status"] == "DONE"
     assert offered(solo, payment) == await solo.cases() == []
+
+
+async def test_cards_that_could_not_be_listed_at_an_erasure_are_deleted_once_they_can(solo):
+    payment = await save_card(solo)
+    await solo.control("quirks", provider=solo.provider, saved_cards_disabled=True)
+    await erase(solo, buyer_id=ASHA["id"])
+    await solo.control("quirks", provider=solo.provider, saved_cards_disabled=False)
+    assert offered(solo, await open_page(solo, ASHA)) == []
+    await solo.skip(31 * DAY)
+    assert offered(solo, payment) == []
+
+
+async def test_a_card_saved_on_a_page_that_outlived_the_erasure_is_deleted(open_market):
+    market = await open_market(only="razorpay")
+    payment = await open_page(market, ASHA)
+    await market.post(f"/checkouts/{payment['checkout_id']}/cancel")
+    assert (await erase(market, phone=ASHA["phone"]))["status"] == "DONE"
+    await market.finish(payment, save_card=True)
+    await market.skip(8 * DAY)
+    assert offered(market, payment) == await market.sql("SELECT id FROM customers") == []

@@ -87,8 +87,8 @@ async def test_on_an_ordinary_account_upi_is_tried_on_the_checkout_and_the_link_
     ("bench", "control", "cue", "flow", "failing"),
     [
         ("razorpay", "quirks", {"disputes_unpaged": True}, "lists", {"disputes_paged"}),
-        ("razorpay", "quirks", {"saved_cards_disabled": True}, "cards", {"save_card"}),
-        ("cashfree", "quirks", {"saved_cards_disabled": True}, "cards", {"save_card"}),
+        ("razorpay", "quirks", {"saved_cards_disabled": True}, "cards", {"customers", "save_card"}),
+        ("cashfree", "quirks", {"saved_cards_disabled": True}, "cards", {"customers", "save_card"}),
         ("razorpay", "quirks", {"current_account": True}, "penny-drops", {"penny_drop"}),
         ("cashfree", "faults", {"call": "payment", "fault": "http_400"}, "payments", {"upi_start", "upi_checkout"}),
         ("cashfree", "faults", {"call": "refund", "fault": "http_400"}, "refunds", {"refund", "low_balance"}),

@@ -7,7 +7,6 @@ from typing import ClassVar, Generic, TypeVar
 
 import pytest
 import pytest_asyncio
-from msgspec.structs import replace
 
 from ekbaar.contract.stand_ins import GatewayStandIn
 from ekbaar.contract.wiring import Wiring, wired
@@ -15,7 +14,7 @@ from ekbaar.core.clock import Clock
 from ekbaar.core.methods import Method
 from ekbaar.core.settings import GatewaySettings
 from ekbaar.core.sources import Sources
-from ekbaar.providers.errors import BadCredentials, NotEnabled
+from ekbaar.providers.handovers import obtain_handover
 from ekbaar.providers.interface import Attempt, Connector, Handover, RefundReport, Report
 from ekbaar.providers.registry import GATEWAYS, build_connector
 
@@ -61,13 +60,8 @@ class Shop(Generic[S]):
         attempt = self.attempt(method)
         order = await self.connector.create_order(attempt)
         self.order_id = order.id
-        try:
-            return await self.connector.create_handover(attempt, order)
-        except (NotEnabled, BadCredentials):
-            if attempt.is_hosted:
-                raise
-        handover = await self.connector.create_handover(replace(attempt, hosts_upi=True), order)
-        if handover.kind == "upi":
+        handover, upi_refusal = await obtain_handover(self.connector, attempt, order)
+        if upi_refusal and handover.kind == "upi":
             raise AssertionError("An attempt with `hosts_upi` must be paid on the hosted page.")
         return handover
 

@@ -23,8 +23,9 @@ from ekbaar.payments.sale import Sale
 from ekbaar.payments.screening import Barred, Screening
 from ekbaar.payments.views import PaymentView, pay_url, payment_view
 from ekbaar.payments.waiting_room import WaitingRoom
-from ekbaar.providers.errors import BadCredentials, NotEnabled, ProviderError
-from ekbaar.providers.interface import Attempt, Connector, Handover, Order
+from ekbaar.providers.errors import ProviderError
+from ekbaar.providers.handovers import obtain_handover
+from ekbaar.providers.interface import Attempt
 from ekbaar.providers.routing import Router
 from ekbaar.providers.seats import Seat
 
@@ -134,7 +135,7 @@ class Attempts:
             order = None
             try:
                 order = await connector.create_order(asked)
-                handover = await self._create_handover(connector, asked, order)
+                handover, upi_refusal = await obtain_handover(connector, asked, order)
             except ProviderError as error:
                 route = await seat.take_next()
                 give_up = partial(
@@ -144,19 +145,12 @@ class Attempts:
                 attempt, sale = given_up.result, given_up.sale
             else:
                 seat.leave()
+                if upi_refusal:
+                    await self._router.note_upi_disabled(attempt.provider)
                 offer = partial(attempts.offer, payment_id=attempt.id, order=order, handover=handover)
                 return (await self._desk.change(Payment, attempt.id, Cause.REPLY, offer)).sale
         await seat.give_back()
         return sale
-
-    async def _create_handover(self, connector: Connector, asked: Attempt, order: Order) -> Handover:
-        try:
-            return await connector.create_handover(asked, order)
-        except (NotEnabled, BadCredentials):  # The key has just made the order, so it is not at fault.
-            if asked.is_hosted:
-                raise
-            await self._router.note_upi_disabled(connector.name)
-            return await connector.create_handover(replace(asked, hosts_upi=True), order)
 
     async def _await_first_request(self, sale: Sale, payment_id: str) -> Sale:
         for pause_seconds in _PAUSES_WHILE_IN_PROGRESS:

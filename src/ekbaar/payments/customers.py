@@ -27,7 +27,7 @@ class Customer(Struct, frozen=True, kw_only=True):
     provider_customer_id: str
     buyer_id: str
     account_created_at: datetime | None
-    is_erased: bool = False
+    is_cleared: bool = False
     errors: int = 0
     due_at: datetime | None = None
 
@@ -62,14 +62,14 @@ class Customers:
         if checkout.account_created_at is None or connector.cards is None:
             return None
         if (customer := await self._find(checkout, connector.name)) is None:
-            reference = fingerprint(checkout.buyer_id, checkout.account_created_at.timestamp())
+            customer_id = self.sources.new_id("cus")
             try:
-                provider_customer_id = await connector.cards.create_customer(reference)
+                provider_customer_id = await connector.cards.create_customer(fingerprint(customer_id))
             except ProviderError as error:
                 log.warning("no customer for saved cards", provider=connector.name, reason=error.reason)
                 return None
             new = Customer(
-                id=self.sources.new_id("cus"),
+                id=customer_id,
                 provider=connector.name,
                 provider_customer_id=provider_customer_id,
                 buyer_id=checkout.buyer_id,
@@ -79,7 +79,7 @@ class Customers:
                 # It gives way to the buyer's own from another tab, and to another buyer who has this customer.
                 await CUSTOMERS.insert(connection, [new], "ON CONFLICT DO NOTHING")
             customer = await self._find(checkout, connector.name)
-        return customer.provider_customer_id if customer and not customer.is_erased else None
+        return customer.provider_customer_id if customer else None
 
     async def _find(self, checkout: Checkout, provider: str) -> Customer | None:
         async with self.database.connection() as connection:

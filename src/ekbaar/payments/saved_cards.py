@@ -15,7 +15,7 @@ from ekbaar.core.sources import Sources
 from ekbaar.db.pool import Database
 from ekbaar.payments.change import Trouble
 from ekbaar.payments.customers import CUSTOMERS, Customer
-from ekbaar.providers.errors import ProviderError, Rejected
+from ekbaar.providers.errors import NotEnabled, ProviderError, Rejected
 from ekbaar.providers.interface import Connector, SavedCard
 from ekbaar.providers.jobs import Claim, ProviderJobs, Queue
 from ekbaar.providers.retries import retry_after
@@ -23,12 +23,16 @@ from ekbaar.providers.transport import Endpoint
 
 # If the shop has given one id to two accounts, it is the newer one's.
 _OF_BUYER = """
-    WHERE buyer_id = $1 AND NOT is_erased
-      AND account_created_at = (SELECT max(account_created_at) FROM customers WHERE buyer_id = $1)
+    WHERE buyer_id = $1 AND account_created_at = (SELECT max(account_created_at) FROM customers WHERE buyer_id = $1)
     ORDER BY provider
 """
+_IS_CLAIMED = "id = $1 AND due_at = $2"
 # An erasure never gives up.
 _LAST_RESORT = timedelta(days=1)
+# A page that was open at the erasure can still save a card, since a Razorpay order never closes.
+_LAST_LOOK_AFTER = timedelta(days=7)
+# An account that has no saved cards now may once have had, so it is asked until it answers.
+_WHILE_NOT_ENABLED = timedelta(days=30)
 
 
 class SavedCardView(SavedCard, frozen=True, kw_only=True):
@@ -85,7 +89,10 @@ class SavedCards:
 
     async def _cards_of(self, customer: Customer) -> list[SavedCardView]:
         with _asking(customer.provider):
-            cards = await self._list(customer)
+            try:
+                cards = await self._list(customer)
+            except NotEnabled:
+                return []
         return [SavedCardView(**asdict(card), provider=customer.provider) for card in cards]
 
     async def _list(self, customer: Customer) -> list[SavedCard]:
@@ -106,42 +113,50 @@ class SavedCards:
             try:
                 for card in await self._list(customer):
                     await self._delete(customer, card.id)
+            except NotEnabled:
+                await self._clear(claim, _WHILE_NOT_ENABLED)
             except ProviderError as error:
-                await self._finish(claim, customer, error)
+                await self._retry(claim, customer, error)
             else:
-                await self._finish(claim, customer, None)
+                await self._clear(claim, None if customer.is_cleared else _LAST_LOOK_AFTER)
 
-    async def _finish(self, claim: Claim[Connector], customer: Customer, error: ProviderError | None) -> None:
-        now, kind = self._sources.now(), Trouble.CALLS_FAILING
-        errors, due_at = 0, None
-        cases: list[Case | Closing] = []
-        if error is None:
-            cases.append(
-                Closing(kind=kind, subject=customer.id, closed_at=now, resolution="They are deleted.")
-            )
-        else:
-            retry = retry_after(error, customer.errors, now, self._sources)
-            errors, due_at = retry.errors, retry.due_at or now + _LAST_RESORT
-            if retry.needs_person:
-                cases.append(
-                    Case(
-                        id=self._sources.new_id("case"),
-                        kind=kind,
-                        subject=customer.id,
-                        summary=f"{customer.provider} will not delete an erased buyer's saved cards. Ask it to.",
-                        theirs={"customer_id": customer.provider_customer_id, "error": str(error)},
-                        opened_at=now,
-                    )
-                )
+    async def _clear(self, claim: Claim[Connector], look_again_after: timedelta | None) -> None:
+        now = self._sources.now()
+        closing = Closing(
+            kind=Trouble.CALLS_FAILING, subject=claim.id, closed_at=now, resolution="It answered."
+        )
         async with self._database.transaction() as connection:
+            await queue.record(connection, [closing])
+            if look_again_after is None:
+                await connection.execute(f"DELETE FROM customers WHERE {_IS_CLAIMED}", claim.id, claim.lease)
+                return
             await connection.execute(
-                "UPDATE customers SET errors = $3, due_at = $4 WHERE id = $1 AND due_at = $2",
-                customer.id,
+                f"UPDATE customers SET is_cleared = true, errors = 0, due_at = $3 WHERE {_IS_CLAIMED}",
+                claim.id,
                 claim.lease,
-                errors,
-                due_at,
+                now + look_again_after,
             )
-            await queue.record(connection, cases)
+
+    async def _retry(self, claim: Claim[Connector], customer: Customer, error: ProviderError) -> None:
+        now = self._sources.now()
+        retry = retry_after(error, customer.errors, now, self._sources)
+        case = Case(
+            id=self._sources.new_id("case"),
+            kind=Trouble.CALLS_FAILING,
+            subject=customer.id,
+            summary=f"{customer.provider} will not delete an erased buyer's saved cards. Ask it to.",
+            theirs={"customer_id": customer.provider_customer_id, "error": str(error)},
+            opened_at=now,
+        )
+        async with self._database.transaction() as connection:
+            await queue.record(connection, [case] if retry.needs_person else [])
+            await connection.execute(
+                f"UPDATE customers SET errors = $3, due_at = $4 WHERE {_IS_CLAIMED}",
+                claim.id,
+                claim.lease,
+                retry.errors,
+                retry.due_at or now + _LAST_RESORT,
+            )
 
 
 @contextmanager

@@ -219,7 +219,7 @@ class CardVault(Protocol):
         """If the aggregator insists on a customer for each order: the one made up for this attempt alone."""
 
     async def list_cards(self, customer_id: str) -> list[SavedCard]:
-        """Without those that are deleted or have ended."""
+        """Without those that are deleted or have ended. Raises `NotEnabled` if the account has no saved cards."""
 
     async def delete_card(self, customer_id: str, card_id: str) -> None: ...
 

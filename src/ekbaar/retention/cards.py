@@ -1,4 +1,4 @@
-"""Marking an erased buyer's customers, so that a worker deletes their saved cards, and then forgetting them."""
+"""Taking an erased buyer out of their customers, which makes those due for a worker to delete their cards."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,8 +9,9 @@ from ekbaar.payments.customers import CUSTOMERS, Customer
 from ekbaar.payments.rules.erasing import ERASED
 from ekbaar.providers.interface import CardVault
 
-# An aggregator that has left the settings cannot be asked, and is not waited for.
-_MARK = "UPDATE customers SET is_erased = true, due_at = CASE WHEN provider = ANY($2) THEN $3::timestamptz END WHERE {}"
+_MARK = (
+    f"UPDATE customers SET buyer_id = '{ERASED}', account_created_at = NULL, is_cleared = false, due_at = $2"
+)
 _OF_CHECKOUTS = """
     id = ANY(ARRAY(
         SELECT customers.id FROM checkouts JOIN customers USING (buyer_id)
@@ -54,20 +55,20 @@ class CardErasing:
             if (made_up := self.vaults[provider].customer_of_guest(attempt_id))
         ]
         await CUSTOMERS.insert(connection, guests, "ON CONFLICT DO NOTHING")
-        return await self._mark(connection, "id = ANY($1)", [each.id for each in guests])
+        return await self.mark_again(connection, [each.id for each in guests])
 
-    async def forget(self, connection: Connection, customer_ids: list[str]) -> list[str]:
-        """Those whose cards are gone. Returns the rest."""
-        await connection.execute(
-            "DELETE FROM customers WHERE id = ANY($1) AND (due_at IS NULL OR provider <> ALL($2))",
+    async def mark_again(self, connection: Connection, customer_ids: list[str]) -> list[str]:
+        return await self._mark(connection, "id = ANY($1)", customer_ids)
+
+    async def awaited(self, connection: Connection, customer_ids: list[str]) -> list[str]:
+        """Those whose cards are yet to be deleted. An aggregator that has left the settings is not waited for."""
+        rows = await connection.fetch(
+            "SELECT id FROM customers WHERE id = ANY($1) AND NOT is_cleared AND provider = ANY($2)",
             customer_ids,
             list(self.vaults),
         )
-        left = await connection.fetch("SELECT id FROM customers WHERE id = ANY($1)", customer_ids)
-        return [row["id"] for row in left]
+        return [row["id"] for row in rows]
 
     async def _mark(self, connection: Connection, condition: str, given: object) -> list[str]:
-        rows = await connection.fetch(
-            f"{_MARK.format(condition)} RETURNING id", given, list(self.vaults), self.sources.now()
-        )
+        rows = await connection.fetch(f"{_MARK} WHERE {condition} RETURNING id", given, self.sources.now())
         return [row["id"] for row in rows]

@@ -42,7 +42,7 @@ _ERASE_COPIES = rf"""
 # One that waits only for its cards to be deleted is due as soon as they are.
 _IS_DUE = """
     due_at IS NOT NULL AND (due_at <= $1 OR (status = 'ERASING' AND checkout_ids = '{}' AND NOT EXISTS (
-        SELECT FROM customers WHERE id = ANY(customer_ids) AND customers.due_at IS NOT NULL
+        SELECT FROM customers WHERE id = ANY(customer_ids) AND NOT is_cleared
     )))
 """
 
@@ -183,8 +183,7 @@ class Erasures:
     async def _erase_some(self, connection: Connection, erasure: _Erasure, now: datetime) -> _Erasure:
         ahead = sorted(each for each in erasure.checkout_ids if each > erasure.done_through)
         these, cards = ahead[:_CHECKOUTS_AT_ONCE], CardErasing(self.sources, self.cards.vaults)
-        # Cards go at once, and again when a checkout that could have saved another has closed.
-        customer_ids = {*erasure.customer_ids, *await cards.mark_guests_of(connection, these)}
+        customer_ids = set(erasure.customer_ids)
         if erasure.known_by is not KnownBy.ORDER_ID:
             customer_ids.update(await cards.mark_buyers_of(connection, these))
         erased = [
@@ -193,8 +192,11 @@ class Erasures:
             if (await self.desk.change_within(connection, Checkout, checkout_id, erase_buyer))[0]
         ]
         await connection.execute(_ERASE_COPIES, erased, _IN_EVENTS)
+        if erased:  # Until it closed, a checkout could save another card.
+            await cards.mark_again(connection, list(customer_ids))
+            customer_ids.update(await cards.mark_guests_of(connection, erased))
         left = [each for each in erasure.checkout_ids if each not in erased]
-        waiting_ids = sorted(customer_ids) if left else await cards.forget(connection, sorted(customer_ids))
+        waiting_ids = sorted(customer_ids) if left else await cards.awaited(connection, sorted(customer_ids))
         erasure = replace(
             erasure, checkout_ids=left, customer_ids=waiting_ids, erased=erasure.erased + len(erased)
         )

@@ -5,7 +5,7 @@ from hashlib import sha256
 from msgspec import Struct
 
 from ekbaar.providers.cashfree.api import Api
-from ekbaar.providers.errors import NotEnabled, Rejected
+from ekbaar.providers.errors import Rejected
 from ekbaar.providers.fields import Id, code, id_text, last_four, pick, text
 from ekbaar.providers.interface import SavedCard
 from ekbaar.providers.transport import Endpoint, path_of
@@ -49,7 +49,7 @@ class CashfreeCards:
         try:
             reply = await self._api.call(Endpoint.CARD, "GET", path, query={"instrument_type": "card"})
         except Rejected as refusal:
-            if isinstance(refusal, NotEnabled) or refusal.reason in _NONE_SAVED:
+            if refusal.reason in _NONE_SAVED:
                 return []
             raise
         listed = reply.read(list[_Instrument])

@@ -2,7 +2,6 @@
 
 from msgspec import Struct
 
-from ekbaar.providers.errors import NotEnabled
 from ekbaar.providers.fields import Id, code, id_text, last_four, pick, text
 from ekbaar.providers.interface import SavedCard
 from ekbaar.providers.razorpay.api import Api
@@ -51,10 +50,7 @@ class RazorpayCards:
 
     async def list_cards(self, customer_id: str) -> list[SavedCard]:
         path = path_of("customers", customer_id, "tokens")
-        try:
-            tokens = await self._api.list_unpaged(Endpoint.CARD, path, _Token)
-        except NotEnabled:
-            return []
+        tokens = await self._api.list_unpaged(Endpoint.CARD, path, _Token)
         return [each.to_card() for each in tokens if each.method == "card" and each.status not in _ENDED]
 
     async def delete_card(self, customer_id: str, card_id: str) -> None:

@@ -5,10 +5,10 @@ CREATE TABLE customers (
     provider             text COLLATE "C" NOT NULL,
     provider_customer_id text COLLATE "C" NOT NULL,
     buyer_id             text COLLATE "C" NOT NULL,
-    account_created_at   timestamptz,  -- NULL for one that was made up for a guest, and is never paid under
-    is_erased            boolean NOT NULL DEFAULT false,
+    account_created_at   timestamptz,  -- NULL for a guest's or an erased buyer's, which is never paid under
+    is_cleared           boolean NOT NULL DEFAULT false,  -- its cards have been deleted, and it is looked at once more
     errors               integer NOT NULL DEFAULT 0,
-    due_at               timestamptz CHECK (due_at IS NULL OR is_erased),  -- until its cards are deleted
+    due_at               timestamptz CHECK (due_at IS NULL OR account_created_at IS NULL),  -- once it is erased
     -- Rule: two buyers never share a customer.
     UNIQUE (provider_customer_id, provider),
     -- Rule: a buyer has one customer at each aggregator.
