@@ -1,0 +1,51 @@
+-- What makes payouts wait: a failed audit, a capture that is overdue, a run that is unusually large.
+
+ALTER TABLE payout_pauses ADD audit_failed_at timestamptz CHECK (audit_failed_at IS NULL OR id = '*');
+-- Rule: only two people end the pause that a failed audit began.
+CREATE TRIGGER resume_approved AFTER DELETE ON payout_pauses FOR EACH ROW
+    WHEN (OLD.audit_failed_at IS NOT NULL)
+    EXECUTE FUNCTION require_approval('resume_payouts');
+CREATE TRIGGER same_audit_pause BEFORE UPDATE ON payout_pauses FOR EACH ROW
+    WHEN (OLD.audit_failed_at IS NOT NULL AND NEW.audit_failed_at IS NULL)
+    EXECUTE FUNCTION refuse_change();
+
+-- Rule: nothing of an order is released while its capture is overdue at the aggregator.
+ALTER TABLE seller_orders
+    ADD unsettled_case_id text COLLATE "C",
+    ADD CONSTRAINT withheld_while_unsettled CHECK (unsettled_case_id IS NULL OR released_paise = 0);
+CREATE INDEX seller_orders_unsettled ON seller_orders (unsettled_case_id) WHERE unsettled_case_id IS NOT NULL;
+
+ALTER TABLE payout_runs
+    ADD planned_paise  bigint NOT NULL DEFAULT 0,
+    ADD fees_paise     bigint NOT NULL DEFAULT 0,
+    ADD left_out_paise bigint NOT NULL DEFAULT 0,
+    ADD limit_paise    bigint,
+    ADD approval_id    text COLLATE "C" REFERENCES approvals,
+    ADD funds_errors   integer NOT NULL DEFAULT 0,
+    ADD note           text,
+    DROP CONSTRAINT payout_runs_status_check,
+    ADD CONSTRAINT payout_runs_status_check CHECK (status IN (
+        'RUNNING', 'DONE', 'PAUSED', 'UNFUNDED', 'FROZEN', 'FUNDS_UNKNOWN', 'NEEDS_APPROVAL', 'SUPERSEDED'
+    )),
+    -- Rule: a run pays no more than its limit, which for an approved one is what the checker was shown.
+    ADD CONSTRAINT within_limit CHECK (amount_paise <= limit_paise);
+CREATE INDEX payout_runs_by_start ON payout_runs (started_at);
+CREATE INDEX payout_runs_large ON payout_runs (id)
+    WHERE status = 'NEEDS_APPROVAL' OR (approval_id IS NOT NULL AND due_at IS NOT NULL);
+
+-- Rule: a run that waits for a checker goes on only by an approval.
+CREATE TRIGGER approved BEFORE UPDATE ON payout_runs FOR EACH ROW
+    WHEN (
+        (OLD.status = 'NEEDS_APPROVAL' AND NEW.status NOT IN ('NEEDS_APPROVAL', 'SUPERSEDED'))
+        OR OLD.approval_id IS DISTINCT FROM NEW.approval_id
+        OR (OLD.approval_id IS NOT NULL AND OLD.limit_paise IS DISTINCT FROM NEW.limit_paise)
+    )
+    EXECUTE FUNCTION require_approval('large_run');
+
+-- What a run that waits for a checker would pay to each seller. It is kept until the run is over.
+CREATE TABLE planned_payouts (
+    run_id       text COLLATE "C" NOT NULL REFERENCES payout_runs,
+    seller_id    text COLLATE "C" NOT NULL,
+    amount_paise bigint NOT NULL,
+    PRIMARY KEY (run_id, seller_id)
+);
