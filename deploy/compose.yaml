@@ -16,7 +16,8 @@ x-service: &service
   <<: *ekbaar
   env_file: ${SETTINGS_FOLDER:-/etc/ekbaar}/ekbaar.env
   environment:
-    EKBAAR_DATABASE_URL: postgresql://ekbaar_service@database/ekbaar
+    # No TLS, since the database's network is internal to this machine.
+    EKBAAR_DATABASE_URL: postgresql://ekbaar_service@database/ekbaar?sslmode=disable
     PGPASSWORD: ${SERVICE_PASSWORD:?}
   networks: [default, database]
   depends_on:
@@ -63,7 +64,7 @@ services:
     <<: *ekbaar
     command: migrate
     environment:
-      EKBAAR_DATABASE_URL: postgresql://ekbaar@database/ekbaar
+      EKBAAR_DATABASE_URL: postgresql://ekbaar@database/ekbaar?sslmode=disable
       PGPASSWORD: ${OWNER_PASSWORD:?}
     networks: [database]
     depends_on:

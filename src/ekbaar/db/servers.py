@@ -5,6 +5,7 @@ and its successor is on a later timeline. So each host must prove that it can co
 """
 
 import asyncio
+import ssl
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -22,7 +23,7 @@ from ekbaar.db.connections import (
     PooledConnection,
     Unconfirmed,
 )
-from ekbaar.db.urls import InvalidUrl, url_for_each_host
+from ekbaar.db.urls import TLS_ADVICE, InvalidUrl, url_for_each_host, verified
 
 log = structlog.get_logger()
 
@@ -56,7 +57,7 @@ class Servers:
             # We ask the server itself, since a pooler repeats what it heard when it first connected.
             "target_session_attrs": "any",
         }
-        self._urls = url_for_each_host(url)
+        self._urls = [verified(each) for each in url_for_each_host(url)]
         if for_writing and not urlsplit(self._urls[0]).hostname:  # asyncpg tries those of PGHOST in turn.
             self._options["target_session_attrs"] = "read-write"
         self._reasons: list[str] = []
@@ -105,7 +106,7 @@ class Servers:
 
     def _failure(self, errors: list[BaseException]) -> BaseException:
         """The most telling. Callers hear only that there is no database, so the log says why, when that changes."""
-        reasons = [str(error) or type(error).__name__ for error in errors]
+        reasons = [_reason(error) for error in errors]
         if reasons != self._reasons:
             self._reasons = reasons
             log.warning("no database host can be used", reasons=reasons)
@@ -160,6 +161,12 @@ async def _prove_it_commits(connection: DirectConnection) -> None:
         raise Unconfirmed from None
     if connection.cancelled_waits:
         raise Unconfirmed
+
+
+def _reason(error: BaseException) -> str:
+    reason = str(error) or type(error).__name__
+    is_unverified = isinstance(error, ssl.SSLCertVerificationError) or "rejected SSL upgrade" in reason
+    return f"{reason.rstrip('.')}. {TLS_ADVICE}" if is_unverified else reason
 
 
 def _passed(tries: list[asyncio.Task[_Found]]) -> list[_Found]:

@@ -1,7 +1,10 @@
 """A database's URL, read as libpq reads it, and split into one for each host. No error repeats any of it."""
 
+import os
 import re
-from urllib.parse import quote, unquote
+import ssl
+from ipaddress import ip_address
+from urllib.parse import quote, unquote, urlsplit
 
 from ekbaar.core.errors import SetupError
 
@@ -9,6 +12,12 @@ _URL = re.compile(r"(postgres(?:ql)?://(?:[^/?#@\[\]]*@)?)([^/?#@]*)(/[^?#@]*)?(
 _PLACE = re.compile(r"(\[[^\]]+\]|[^:\[\]]*)(?::(\d*))?")
 # We have our own, and asyncpg would pass it to the server as a setting.
 _IGNORED = "connect_timeout"
+_USERS_AUTHORITIES = "~/.postgresql/root.crt"
+
+TLS_ADVICE = (
+    "A database on another machine is verified by TLS: name its authority in the URL with sslrootcert=FILE, "
+    "or give sslmode=disable on a network that you trust."
+)
 
 
 class InvalidUrl(SetupError):
@@ -41,6 +50,39 @@ def url_for_each_host(url: str) -> list[str]:
             raise unreadable
         urls.append(f"{start}{place[1] or 'localhost'}{f':{port}' if port else ''}{end}")
     return urls or [start + end]
+
+
+def verified(url: str) -> str:
+    """One host's URL, made to check the certificate of a server on another machine, unless it has an `sslmode`."""
+    start, _, query = url.partition("?")
+    options = dict(each.split("=", 1) for each in query.split("&") if each)
+    if not options.get("sslmode") and not _stays_on_this_machine(start, options):
+        options["sslmode"] = "verify-full"
+    # libpq has a name for the system's authorities, and asyncpg takes only a file.
+    named = options.get("sslrootcert") or os.environ.get("PGSSLROOTCERT")
+    has_none = not named and not os.path.exists(os.path.expanduser(_USERS_AUTHORITIES))  # noqa: PTH110, PTH111
+    if options.get("sslmode") == "verify-full" and (has_none or named == "system"):
+        if not (file := ssl.get_default_verify_paths().cafile):
+            raise SetupError(f"This system has no file of certificate authorities. {TLS_ADVICE}")
+        options["sslrootcert"] = quote(file)
+    return start + ("?" if options else "") + "&".join(map("=".join, options.items()))
+
+
+def _stays_on_this_machine(url: str, options: dict[str, str]) -> bool:
+    if place := urlsplit(url).netloc.rpartition("@")[2]:
+        return _is_this_machine(unquote(place))
+    if options.get("service") or os.environ.get("PGSERVICE"):
+        return False  # A file that we do not read names the host.
+    return all(map(_is_this_machine, os.environ.get("PGHOST", "").split(",")))
+
+
+def _is_this_machine(place: str) -> bool:
+    """By how it is written. What a name resolves to is another's word, and can change."""
+    host = (parts[1].strip("[]") if (parts := _PLACE.fullmatch(place)) else place).lower()
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host in ("", "localhost") or host.startswith("/")
 
 
 def _as_in_a_url(host: str) -> str:
