@@ -28,7 +28,7 @@ class SubscriberRequest(Request):
         None
     )
     is_order_service: Annotated[
-        bool, Meta(description="A paid order that it does not acknowledge becomes a case.")
+        bool, Meta(description="It must acknowledge each paid order. With none such, any subscriber may.")
     ] = False
 
 

@@ -42,25 +42,42 @@ _JOURNAL_MISSING = """
     WHERE id = ANY(ARRAY(SELECT id FROM doubtful)) AND (SELECT id FROM journals WHERE key = journal_key) IS NULL
 """
 
+# Each order service must acknowledge a paid order. If it was sent to none, any one subscriber's answer will do.
+# An order that was sent to nobody has no delivery, so a shop that reads events by pull or Kafka gets no case.
 _UNACKNOWLEDGED = """
-    SELECT 'order_unacknowledged' AS kind, payment.id || ':' || subscribers.id AS subject, subscribers.id AS crowd,
+    WITH silent AS MATERIALIZED (
+        SELECT DISTINCT ON (event_id, CASE WHEN is_order_service THEN subscribers.id END)
+               subscriber_id, name, is_order_service, event_id, last_error, checkout_id
+        FROM subscribers,
+        LATERAL (
+            SELECT * FROM deliveries
+            WHERE subscriber_id = subscribers.id AND due_at IS NOT NULL AND delivered_at IS NULL OFFSET 0
+        ) AS waiting,
+        LATERAL (
+            SELECT checkout_id FROM events
+            WHERE id = event_id AND type = 'payment.succeeded' AND created_at < $1 LIMIT 1
+        ) AS event
+        ORDER BY event_id, CASE WHEN is_order_service THEN subscribers.id END, subscribers.id
+    ), unheard AS MATERIALIZED (
+        SELECT * FROM silent WHERE is_order_service OR NOT EXISTS (
+            SELECT FROM subscribers AS other, LATERAL (
+                SELECT delivered_at FROM deliveries
+                WHERE subscriber_id = other.id AND event_id = silent.event_id LIMIT 1
+            ) AS sent
+            WHERE other.is_order_service OR delivered_at IS NOT NULL OFFSET 0
+        )
+    )
+    SELECT 'order_unacknowledged' AS kind, payment.id || ':' || subscriber_id AS subject, subscriber_id AS crowd,
            payment.checkout_id, amount_paise - refunded_paise AS amount_paise, 0 AS suspense_paise,
            json_build_object('payment_id', payment.id, 'event_id', event_id) AS ours,
            json_build_object('subscriber', name, 'error', last_error) AS theirs
-    FROM subscribers,
-    LATERAL (
-        SELECT * FROM deliveries WHERE subscriber_id = subscribers.id AND due_at IS NOT NULL AND delivered_at IS NULL
-        OFFSET 0
-    ) AS waiting,
-    LATERAL (
-        SELECT checkout_id FROM events WHERE id = event_id AND type = 'payment.succeeded' AND created_at < $1 LIMIT 1
-    ) AS event,
+    FROM unheard AS event,
     LATERAL (SELECT * FROM payments WHERE checkout_id = event.checkout_id AND status = 'SUCCEEDED' LIMIT 1) AS payment,
     LATERAL (
         SELECT coalesce(sum(amount_paise), 0) AS refunded_paise FROM refunds
         WHERE checkout_id = event.checkout_id AND payment_id = payment.id AND status <> 'CANCELLED'
     ) AS refunded
-    WHERE is_order_service AND refunded_paise < amount_paise
+    WHERE refunded_paise < amount_paise
 """
 
 # Besides reconciliation, only a refund made outside Ekbaar puts money in suspense.
