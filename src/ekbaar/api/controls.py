@@ -11,7 +11,7 @@ from ekbaar.approvals.desk import ApprovalView
 from ekbaar.approvals.requests import AnyAction, Decision
 from ekbaar.core.clock import day_of
 from ekbaar.core.paging import Page
-from ekbaar.tax.rates import Rate, RateRequest, add_rate, read_rates
+from ekbaar.tax.rates import Rate, RateNeedsApproval, RateRequest, add_rate, read_rates
 
 
 @post("/approvals", opt=needs(None, Role.SUPPORT))
@@ -60,7 +60,9 @@ async def list_rates(request: Call) -> Page[Rate]:
 
 @post("/tax/rates", opt=needs(Scope.ADMIN, Role.FINANCE))
 async def set_rate(request: Call, data: JSONBody[RateRequest]) -> Rate:
-    """Change a rate from today or a later day."""
+    """Change a rate from today or a later day. An operator asks for a `tax_rate` approval instead."""
+    if request.auth.operator_id:
+        raise RateNeedsApproval
     now = request.services.sources.now()
     async with acting(request.services.database, request.auth.actor, now) as connection:
         return await add_rate(connection, data, day_of(now))

@@ -1,6 +1,7 @@
 """Doing what was asked for, inside the transaction that approves it."""
 
 from dataclasses import dataclass, field
+from datetime import date
 from typing import assert_never
 
 from ekbaar.access.operators import Role
@@ -8,6 +9,7 @@ from ekbaar.approvals import requests
 from ekbaar.approvals.bank_files import BankFileActions
 from ekbaar.approvals.hand_journals import HandJournals
 from ekbaar.approvals.requests import AnyAction
+from ekbaar.core.clock import day_of
 from ekbaar.core.fields import masked, tidied
 from ekbaar.core.money import format_paise
 from ekbaar.core.settings import Settings
@@ -27,6 +29,7 @@ from ekbaar.recovery.desk import Recovering
 from ekbaar.sellers import names
 from ekbaar.sellers.directory import Sellers, save_sellers
 from ekbaar.sellers.records import Seller
+from ekbaar.tax.rates import RateRequest, add_rate, read_rates
 
 # What the support desk may ask for. Finance may ask for anything, and only finance may check.
 _FOR_SUPPORT = (
@@ -139,6 +142,8 @@ class Actions:
                 return Done(*await self.recon.match(connection, action.bank_line, action.to))
             case requests.NewBankRule():
                 return await _add_rule(connection, self.recon.settings, approval_id, action)
+            case requests.NewTaxRate():
+                return await _add_rate(connection, action, day_of(self.recon.sources.now()))
             case requests.Opening():
                 return Done(*await self.moving_in.book(connection, action.file_id, action.day))
             case _:
@@ -194,6 +199,16 @@ class Actions:
         return Done(
             f"Change {action.seller_id}: {'; '.join(changes) or 'nothing'}.", result_id=action.seller_id
         )
+
+
+async def _add_rate(connection: Connection, action: requests.NewTaxRate, today: date) -> Done:
+    before = await read_rates(connection)
+    request = RateRequest(**{name: getattr(action, name) for name in RateRequest.__struct_fields__})
+    new = await add_rate(connection, request, today)
+    old = before.on(new.effective_from, new.name)
+    return Done(
+        f'From {new.effective_from}, {new.name} is {new.shown} in place of {old.shown}, under "{new.rule}".'
+    )
 
 
 async def _add_rule(

@@ -4,7 +4,7 @@ When a maker asks, the action is done and then undone, to see that it can be and
 checker approves, it is done for good, and only if it comes out the same.
 """
 
-from datetime import datetime
+from datetime import datetime, timedelta
 from hashlib import sha256
 from typing import Literal
 
@@ -71,6 +71,13 @@ class NoLongerTheSame(Conflict):
 _APPROVALS = Table("approvals", _Approval)
 _DECODER: msgspec.json.Decoder[tuple[str, AnyAction]] = msgspec.json.Decoder(tuple[str, AnyAction])
 
+# Not a calendar day, which would allow twice the cap around midnight.
+_CAP_PERIOD = timedelta(hours=24)
+_UNCHECKED_SINCE = """
+    SELECT coalesce(sum((SELECT amount_paise FROM refunds WHERE id = result_id)), 0)::bigint
+    FROM approvals WHERE status = 'UNCHECKED' AND maker_id = $1 AND decided_at > $2
+"""
+
 
 class Approvals:
     def __init__(
@@ -79,6 +86,7 @@ class Approvals:
         self._database = database
         self._sources = sources
         self._refund_limit_paise = settings.approve_refunds_above_paise
+        self._daily_cap_paise = settings.unchecked_refunds_a_day_paise
         self._vault = vault
         self._actions = actions
 
@@ -112,7 +120,7 @@ class Approvals:
             done = await self._rehearse(connection, approval, action)
             approval = replace(approval, summary=done.summary, lines=_lines_of(done))
             await _APPROVALS.insert(connection, [approval])
-            if await self._needs_no_checker(connection, action):
+            if await self._needs_no_checker(connection, approval, action):
                 approval = await self._carry_out(
                     connection, replace(approval, status="UNCHECKED", decided_at=now)
                 )
@@ -173,9 +181,16 @@ class Approvals:
         )
         return replace(approval, result_id=done.result_id)
 
-    async def _needs_no_checker(self, connection: Connection, action: AnyAction) -> bool:
-        """The limit is on all that operators have refunded of one payment, so it cannot be met in slices."""
+    async def _needs_no_checker(self, connection: Connection, approval: _Approval, action: AnyAction) -> bool:
+        """Both limits are on totals, of the maker's day and of the payment, so neither can be met in slices.
+
+        A maker's requests take turns, so two at once cannot share what is left of the day's cap.
+        """
         if not isinstance(action, OperatorRefund):
+            return False
+        since = approval.created_at - _CAP_PERIOD
+        unchecked_paise = await connection.fetchval(_UNCHECKED_SINCE, approval.maker_id, since)
+        if unchecked_paise + action.amount_paise > self._daily_cap_paise:
             return False
         so_far_paise = await self._actions.refunds.refunded_by_operators(connection, action.payment_id)
         return so_far_paise + action.amount_paise <= self._refund_limit_paise

@@ -21,6 +21,7 @@ from ekbaar.payments.requests import AssignRequest
 from ekbaar.recon.bank_rules import RuleAccount
 from ekbaar.sellers.records import SellerRequest
 from ekbaar.statements.model import Direction
+from ekbaar.tax.rates import RateName, RateValue
 
 # Ten thousand crore rupees: a month's tax or a day's payouts, for the largest marketplace.
 _MAX_BULK_PAISE = 10**13
@@ -183,6 +184,13 @@ class NewBankRule(Action, tag="bank_rule"):
     provider: Annotated[str, matching(r"[!-~]{1,100}", "Whose `provider_payable`.")] | None = None
 
 
+class NewTaxRate(Action, tag="tax_rate"):
+    name: RateName
+    effective_from: date  # in IST: the day on which it is approved, or later
+    value: RateValue
+    rule: Name  # the provision or notification, which each posting will cite
+
+
 class Opening(Action, tag="opening"):
     file_id: OurId  # a spreadsheet that was given for moving in
     day: date
@@ -212,6 +220,7 @@ AnyAction = (
     | Withdrawal
     | MatchBankLine
     | NewBankRule
+    | NewTaxRate
     | Opening
 )
 

@@ -20,6 +20,7 @@ from ekbaar.cli import (
     reports,
     running,
     simulate,
+    tax,
     trial,
     waiting_room,
 )
@@ -40,6 +41,7 @@ app.add_typer(doctor.app)
 app.add_typer(trial.app)
 app.add_typer(books.app)
 app.add_typer(payouts.app)
+app.add_typer(tax.app)
 app.add_typer(recon.app)
 app.add_typer(recovery.app)
 app.add_typer(reports.app)

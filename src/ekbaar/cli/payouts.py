@@ -1,17 +1,14 @@
-"""Commands that pay sellers, and set what is withheld from them."""
+"""Commands that pay sellers."""
 
 from collections import Counter
-from datetime import datetime
 from typing import Annotated
 
 import typer
 
-from ekbaar.access.trail import acting
 from ekbaar.cli.bank_files import bank_files
-from ekbaar.cli.output import DAY, AsJson, console, print_json, print_table, progress_bar
+from ekbaar.cli.output import AsJson, console, print_json, progress_bar
 from ekbaar.cli.site import ACTOR, asynchronous, find_site
 from ekbaar.core.bodies import checked
-from ekbaar.core.clock import day_of
 from ekbaar.core.money import format_paise
 from ekbaar.core.settings import BANK_FILE
 from ekbaar.dev.folder import DevFolder
@@ -20,14 +17,11 @@ from ekbaar.payouts.bank_files.records import BankFile
 from ekbaar.payouts.pauses import PauseRequest, ResumeRequest
 from ekbaar.payouts.records import Run
 from ekbaar.payouts.runs import Runs
-from ekbaar.tax.rates import RateName, RateRequest, add_rate, read_rates
 
 app = typer.Typer()
 payouts = typer.Typer(help="Pay sellers.", no_args_is_help=True)
-tax = typer.Typer(help="Tax rates.", no_args_is_help=True)
 app.add_typer(payouts, name="payouts")
 app.add_typer(bank_files, name="bank-files")
-app.add_typer(tax, name="tax")
 
 OneSeller = Annotated[str | None, typer.Option("--seller", help="Only this seller.")]
 
@@ -78,34 +72,6 @@ async def resume(seller_id: OneSeller = None) -> None:
         await services.pauses.resume(ACTOR, checked(ResumeRequest, seller_id=seller_id))
         left = (await services.pauses.page(None, 10)).items
     typer.echo(f"Resumed. Still paused: {', '.join(each.id for each in left) or 'nobody'}.")
-
-
-@tax.command()
-@asynchronous
-async def rates() -> None:
-    """Every rate, with the day from which it applies."""
-    async with find_site().database() as database, database.connection() as connection:
-        found = sorted((await read_rates(connection)).all, key=lambda rate: rate.name)
-    rows = [(rate.name, str(rate.effective_from), rate.rule, str(rate.value)) for rate in found]
-    print_table(("Name", "From", "Rule", "Value"), rows, amounts=1)
-
-
-@tax.command()
-@asynchronous
-async def set_rate(
-    name: RateName,
-    value: Annotated[int, typer.Argument(help="In hundredths of a percent, or in paise for the threshold.")],
-    rule: Annotated[str, typer.Option(help="The provision or notification, which each posting will cite.")],
-    first: Annotated[datetime | None, typer.Option("--from", formats=DAY, help="Today, if absent.")] = None,
-) -> None:
-    """Change a rate from today or a later day."""
-    site = find_site()
-    now = site.sources.now()
-    day = first.date() if first else day_of(now)
-    request = checked(RateRequest, name=name, value=value, rule=rule, effective_from=day)
-    async with site.database() as database, acting(database, ACTOR, now) as connection:
-        await add_rate(connection, request, day_of(now))
-    typer.echo(f"{name} is {value} from {day}.")
 
 
 async def _rehearse(runs: Runs, *, as_json: bool) -> None:

@@ -11,6 +11,7 @@ from ekbaar.core.errors import Invalid
 from ekbaar.recon.bank_rules import RuleAccount
 from ekbaar.sellers.identifiers import Taxpayer
 from ekbaar.sellers.records import Registration
+from ekbaar.tax.rates import RateName
 
 JOURNAL_LINES = 6
 
@@ -19,9 +20,17 @@ JOURNAL_LINES = 6
 class Input:
     name: str  # as in the request
     label: str
-    shape: Literal["text", "rupees", "percent", "day", "choice", "yes_or_no", "our_bank", "seller_order"] = (
-        "text"
-    )
+    shape: Literal[
+        "text",
+        "rupees",
+        "percent",
+        "percent_or_rupees",
+        "day",
+        "choice",
+        "yes_or_no",
+        "our_bank",
+        "seller_order",
+    ] = "text"
     hint: str = ""
     is_optional: bool = False
     choices: Sequence[str] = ()
@@ -199,6 +208,16 @@ ASKS = {
             Input("gst_bps", "GST inside the amount", "percent", is_optional=True),
         ],
     ),
+    "tax_rate": Ask(
+        "Change a tax rate",
+        "It applies to sales that are paid from that day on. It must be approved by the end of that day.",
+        [
+            Input("name", "Rate", "choice", choices=list(RateName)),
+            Input("value", "New value", "percent_or_rupees", "A percentage, or rupees for the threshold."),
+            Input("effective_from", "From", "day"),
+            Input("rule", "Provision or notification", hint="Each posting will cite it."),
+        ],
+    ),
     "top_up": Ask("Record a top-up", _RECORDS, [Input("to_bank_account", "To", "our_bank"), *_MOVEMENT]),
     "tax_deposit": Ask(
         "Record a tax deposit",
@@ -230,7 +249,7 @@ def read_action(kind: str, form: Fields) -> AnyAction:
 
 def _value(each: Input, form: Fields) -> object:
     match each.shape:
-        case "rupees" | "percent":
+        case "rupees" | "percent" | "percent_or_rupees":
             value = form.hundredths(each.name)
             if value == 0 and each.shape == "rupees":
                 raise Invalid(each.name, "must be above zero")

@@ -230,6 +230,7 @@ class Settings(BaseSettings):
     audit_time: time = time(3)  # in IST
     account_change_hold_hours: int = Field(default=24, ge=0, le=24 * 30)
     approve_refunds_above_paise: int = Field(default=5_000_00, ge=0)
+    unchecked_refunds_a_day_paise: int = Field(default=25_000_00, ge=0)  # for each operator, in any 24 hours
 
     risk: RiskSettings = RiskSettings()
     kafka: KafkaSettings | None = None

@@ -9,9 +9,9 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Struct
 
-from ekbaar.core.errors import Invalid
+from ekbaar.core.errors import Conflict, Invalid
 from ekbaar.core.fields import Name, Request
-from ekbaar.core.money import MAX_AMOUNT_PAISE
+from ekbaar.core.money import MAX_AMOUNT_PAISE, format_paise
 from ekbaar.db.pool import Connection
 from ekbaar.db.rows import Table
 
@@ -33,12 +33,28 @@ class Rate(Struct, frozen=True, kw_only=True):
     value: int
     rule: str
 
+    @property
+    def shown(self) -> str:
+        return format_paise(self.value) if self.name is RateName.TDS_THRESHOLD else f"{self.value / 100:g}%"
+
+
+RateValue = Annotated[int, Meta(ge=0, le=MAX_AMOUNT_PAISE)]
+
 
 class RateRequest(Request):
     name: RateName
     effective_from: date  # in IST: today or later
-    value: Annotated[int, Meta(ge=0, le=MAX_AMOUNT_PAISE)]
+    value: RateValue
     rule: Name  # the provision or notification, which each posting will cite
+
+
+class RateNeedsApproval(Conflict):
+    code = "needs_approval"
+
+    def __init__(self) -> None:
+        super().__init__(
+            "An operator changes a rate with a checker. Ask for a `tax_rate` approval, with these fields."
+        )
 
 
 _RATES = Table("tax_rates", Rate)

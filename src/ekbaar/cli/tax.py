@@ -1,0 +1,48 @@
+"""Commands that show and change tax rates."""
+
+from datetime import datetime
+from typing import Annotated
+
+import typer
+
+from ekbaar.approvals.requests import NewTaxRate
+from ekbaar.cli.controls import OperatorKey, operator_of, show_approval
+from ekbaar.cli.output import DAY, AsJson, print_table
+from ekbaar.cli.site import asynchronous, find_site
+from ekbaar.core.bodies import checked
+from ekbaar.core.clock import day_of
+from ekbaar.tax.rates import RateName, read_rates
+
+app = typer.Typer()
+tax = typer.Typer(help="Tax rates.", no_args_is_help=True)
+app.add_typer(tax, name="tax")
+
+
+@tax.command()
+@asynchronous
+async def rates() -> None:
+    """Every rate, with the day from which it applies."""
+    async with find_site().database() as database, database.connection() as connection:
+        found = sorted((await read_rates(connection)).all, key=lambda rate: rate.name)
+    rows = [(rate.name, str(rate.effective_from), rate.rule, str(rate.value)) for rate in found]
+    print_table(("Name", "From", "Rule", "Value"), rows, amounts=1)
+
+
+@tax.command()
+@asynchronous
+async def set_rate(
+    name: RateName,
+    value: Annotated[int, typer.Argument(help="In hundredths of a percent, or in paise for the threshold.")],
+    rule: Annotated[str, typer.Option(help="The provision or notification, which each posting will cite.")],
+    key: OperatorKey,
+    first: Annotated[datetime | None, typer.Option("--from", formats=DAY, help="Today, if absent.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Ask to change a rate from today or a later day. Somebody else in finance must approve it."""
+    async with find_site().services() as services:
+        day = first.date() if first else day_of(services.sources.now())
+        change = checked(NewTaxRate, name=name, value=value, rule=rule, effective_from=day, reason=rule)
+        maker = await operator_of(services, key)
+        approval, _ = await services.approvals.ask(maker, services.sources.new_token(), change)
+    show_approval(approval, as_json=as_json)
+    typer.echo(f"Nothing changes until a checker runs `ekbaar approvals approve {approval.id}`.", err=True)
