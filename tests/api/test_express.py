@@ -1,4 +1,4 @@
-"""A query string sends a request the long way round, and changes nothing else. So each is sent both ways."""
+"""A final slash sends a request the long way round, and changes nothing else. So each is sent both ways."""
 
 import json
 
@@ -15,7 +15,7 @@ async def test_a_call_gets_the_same_answer_whichever_way_it_goes(market, monkeyp
 
     async def both_ways(path, body=None, **options):
         quick.clear()
-        replies = [await market.call("POST", path + query, body, **options) for query in ("", "?long")]
+        replies = [await market.call("POST", path + end, body, **options) for end in ("", "/")]
         assert quick == [1]
         for reply in replies:
             reply.headers = {name.lower(): value for name, value in reply.headers.items()}

@@ -59,7 +59,8 @@ async def test_with_too_many_in_progress_news_of_money_is_the_last_to_be_refused
             statuses.setdefault(request, message.get("status"))
 
         statuses.pop(request, None)
-        await its_gate.serve(dict(zip(("method", "path"), request.split(), strict=True)), None, send)
+        method, path = request.split()
+        await its_gate.serve({"method": method, "path": path, "headers": []}, None, send)
         return statuses.get(request)
 
     its_gate, in_progress = gate.Gate(app, market.stack.services), []

@@ -1,13 +1,21 @@
 """What is common to every call: its key, its scope, and how its input is read."""
 
+from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import Annotated, Any, TypeVar, cast
 
 from litestar import Request, Response
-from litestar.params import HeaderParameter, QueryParameter
+from litestar.enums import ParamType
+from litestar.handlers import HTTPRouteHandler
+from litestar.params import HeaderParameter, ParameterKwarg, QueryParameter
 
 from ekbaar.access.keys import ApiKey, BadKey, Scope
 from ekbaar.access.operators import Operator, Role
+from ekbaar.api.slow_bodies import has_body
+from ekbaar.core import fields
 from ekbaar.core.bodies import read_body, refuse_unfit
+from ekbaar.core.errors import Invalid
+from ekbaar.core.paging import Page, numbered
 from ekbaar.services import Services
 
 T = TypeVar("T")
@@ -15,6 +23,7 @@ T = TypeVar("T")
 Cursor = Annotated[str | None, QueryParameter(description="The `next_cursor` of the page before.")]
 Limit = Annotated[int, QueryParameter(ge=1, le=1000)]
 DEFAULT_LIMIT = 100
+OptionalLimit = Annotated[int | None, QueryParameter(ge=1, le=1000, description="Without it, all of them.")]
 MAX_BODY_BYTES = 1_000_000
 REPLAYED = {"Idempotent-Replayed": "true"}
 IDEMPOTENCY_KEY = r"^[ -~]{1,255}$"
@@ -33,7 +42,10 @@ def needs(scope: Scope | None, role: Role | None = None) -> dict[str, object]:
     return {"scope": scope, "role": role}
 
 
+# For buyers' browsers and for aggregators, who add to an address or a body what they like. That is ignored.
 PUBLIC = needs(None)
+
+_MAX_ECHO = 200
 
 
 class Call(Request[None, ApiKey, Any]):
@@ -75,9 +87,53 @@ async def guard(request: Request[Any, Any, Any]) -> None:
             (await call.operator()).require(role)
         else:
             key.require(scope)
-    query = call.query_params.multi_items() if call.scope["query_string"] else ()
+    query = list(call.query_params.multi_items()) if call.scope["query_string"] else []
     for name, value in (*call.path_params.items(), *query):
         refuse_unfit(name, value)
+    if scope or role:
+        await _refuse_unknown(call, [name for name, _ in query])
+
+
+async def _refuse_unknown(call: Call, names: Sequence[str]) -> None:
+    """To ignore a part of a request would quietly change what was asked for.
+
+    What a call takes is read from its handler's signature. A handler with `checks_own_query` takes other
+    parameters too, and one that has `data` or `takes` a file reads its own body.
+    """
+    handler, seen = call.route_handler, set()
+    may_repeat = _query_parameters(handler)
+    for name in names:
+        if name not in may_repeat and not handler.opt.get("checks_own_query"):
+            known = ", ".join(may_repeat) or "none"
+            raise Invalid(_echo(name), f"is not a parameter of this call, which takes {known}")
+        if name in seen and not may_repeat.get(name):
+            raise Invalid(_echo(name), "is given twice")
+        seen.add(name)
+    takes_body = "data" in handler.parsed_fn_signature.parameters or handler.opt.get("takes")
+    if not takes_body and has_body(call.scope) and (body := (await call.body()).strip()):
+        read_body(body, fields.Request | None)
+
+
+@cache
+def _query_parameters(handler: HTTPRouteHandler) -> Mapping[str, bool]:
+    """By the names that callers use, with whether each may be repeated."""
+    return {
+        given.name or name: each.is_non_string_sequence
+        or any(inner.is_non_string_sequence for inner in each.inner_types)
+        for name, each in handler.parsed_fn_signature.parameters.items()
+        if isinstance(given := each.kwarg_definition, ParameterKwarg) and given.param_type is ParamType.QUERY
+    }
+
+
+def _echo(name: str) -> str:
+    return name[:_MAX_ECHO] or "query"
+
+
+def page_of(items: Sequence[T], cursor: str | None, limit: int | None) -> Page[T]:
+    """Of a list that is short enough to be read whole."""
+    start = numbered(cursor) or 0
+    end = start + (limit or len(items))
+    return Page(list(items[start:end]), str(end) if items[end:] else None)
 
 
 def created(content: T, *, is_replay: bool) -> Response[T]:

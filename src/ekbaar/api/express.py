@@ -1,6 +1,7 @@
 """The three calls that every payment makes, answered without Litestar, whose dispatch costs more than they do.
 
-Only a plainly well-formed request comes this way. Any other goes on to the handler that describes the same call.
+Only a plainly well-formed request comes this way. Any other, such as one with a query, goes on to the handler that
+describes the same call.
 """
 
 import re
@@ -39,7 +40,6 @@ class _Request:
         return key.application
 
     async def body(self) -> bytes:
-        """If the caller hangs up it is cut short, and is then refused."""
         parts = [await self.receive()]
         while parts[-1].get("more_body"):
             parts.append(await self.receive())

@@ -12,6 +12,7 @@ import structlog
 from ekbaar.api.calls import Call
 from ekbaar.api.pay.rendering import error_page
 from ekbaar.api.problems import as_bytes, retry_after
+from ekbaar.api.slow_bodies import SlowBodies, has_body
 from ekbaar.core.errors import Overloaded, Unavailable
 from ekbaar.services import Services
 
@@ -28,7 +29,10 @@ _WARN_EVERY_SECONDS = 5
 
 
 class Rank(IntEnum):
-    """A request is let in while fewer than this many, of any rank, are in progress. Each takes about 40 kB."""
+    """A request is let in while fewer than this many, of any rank, are in progress. Each takes about 40 kB.
+
+    One that is waiting for its caller to send more of its body does not count.
+    """
 
     NEW_ORDER = 1500
     OTHER = 2000  # a buyer who is paying, a refund, the console
@@ -48,6 +52,7 @@ class Gate:
         self._app = app
         self._services = services
         self._in_progress = 0
+        self._bodies = SlowBodies()
         self._looking: asyncio.Task[None] | None = None
         self._look_at = self._behind_until = self._warn_at = 0.0
         self._turned_away = 0
@@ -56,6 +61,8 @@ class Gate:
         if cause := self._why_not(rank_of(scope["method"], scope["path"])):
             await self._turn_away(cause, scope, send)
             return
+        if has_body(scope):
+            receive, send = self._bodies.with_deadline(receive, send)
         self._in_progress += 1
         try:
             await self._app(scope, receive, send)
@@ -63,7 +70,7 @@ class Gate:
             self._in_progress -= 1
 
     def _why_not(self, rank: Rank) -> str | None:
-        if self._in_progress >= rank:
+        if self._in_progress - self._bodies.awaited >= rank:
             return "too many requests are in progress"
         if rank is not Rank.NEW_ORDER:
             return None

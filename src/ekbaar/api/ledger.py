@@ -7,7 +7,7 @@ from litestar import Router, get
 from litestar.params import FromPath, FromQuery, QueryParameter
 
 from ekbaar.access.keys import Scope
-from ekbaar.api.calls import DEFAULT_LIMIT, Call, Cursor, Limit, needs
+from ekbaar.api.calls import DEFAULT_LIMIT, Call, Cursor, Limit, OptionalLimit, needs, page_of
 from ekbaar.core.errors import Invalid
 from ekbaar.core.paging import Page
 from ekbaar.ledger import balances, journals, statements
@@ -55,15 +55,18 @@ async def get_statement(
 
 @get("/journals")
 async def list_journals(
-    request: Call, checkout_id: FromQuery[str | None] = None, cause_id: FromQuery[str | None] = None
+    request: Call,
+    checkout_id: FromQuery[str | None] = None,
+    cause_id: FromQuery[str | None] = None,
+    cursor: Cursor = None,
+    limit: OptionalLimit = None,
 ) -> Page[Journal]:
     """The journals of one checkout, or of one payout or other cause. Oldest first, and a debit is positive."""
     if not (checkout_id or cause_id):
         raise Invalid("checkout_id", "is required, unless cause_id is given")
     async with request.services.database.connection() as connection:
-        return Page(
-            await journals.find_journals(connection, checkout_id=checkout_id, cause_id=cause_id), None
-        )
+        found = await journals.find_journals(connection, checkout_id=checkout_id, cause_id=cause_id)
+    return page_of(found, cursor, limit)
 
 
 router = Router(

@@ -14,6 +14,7 @@ from msgspec import Struct
 
 from ekbaar.access.keys import BadKey, MissingScope
 from ekbaar.access.operators import NotAllowed
+from ekbaar.api.slow_bodies import RequestTimeout
 from ekbaar.core.errors import Conflict, Invalid, NotFound, Refusal, TooSoon, Unavailable
 from ekbaar.providers.errors import BadSignature
 from ekbaar.risk.verdicts import PaymentRefused
@@ -33,6 +34,7 @@ _STATUSES: list[tuple[type[Refusal], int]] = [
     (NotAllowed, 403),
     (PaymentRefused, 403),
     (NotFound, 404),
+    (RequestTimeout, 408),
     (Conflict, 409),
     (TooSoon, 429),
     (Unavailable, 503),

@@ -4,7 +4,7 @@ from litestar import Router, get, post
 from litestar.params import FromPath
 
 from ekbaar.access.keys import Scope
-from ekbaar.api.calls import PUBLIC, Call, needs
+from ekbaar.api.calls import PUBLIC, Call, Cursor, OptionalLimit, needs, page_of
 from ekbaar.core.paging import Page
 from ekbaar.providers.inbox import MessageView
 from ekbaar.providers.payers import channel_of
@@ -38,9 +38,9 @@ async def retry_message(request: Call, message_id: FromPath[str]) -> MessageView
 
 
 @get("/routes", opt=needs(Scope.READ))
-async def list_routes(request: Call) -> Page[RouteView]:
+async def list_routes(request: Call, cursor: Cursor = None, limit: OptionalLimit = None) -> Page[RouteView]:
     """Each method at each aggregator, with the state of its breaker."""
-    return Page(await request.services.router.routes(), None)
+    return page_of(await request.services.router.routes(), cursor, limit)
 
 
 router = Router(

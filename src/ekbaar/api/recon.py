@@ -7,7 +7,7 @@ from litestar.params import FromPath, FromQuery, QueryParameter
 
 from ekbaar.access.keys import Scope
 from ekbaar.access.operators import Role
-from ekbaar.api.calls import DEFAULT_LIMIT, Call, Cursor, Limit, needs
+from ekbaar.api.calls import DEFAULT_LIMIT, Call, Cursor, Limit, OptionalLimit, needs, page_of
 from ekbaar.api.uploads import ANY_FILE, MAX_UPLOAD_BYTES, on_disk
 from ekbaar.core.paging import Page
 from ekbaar.files.values import DateOrder
@@ -69,10 +69,12 @@ async def list_batches(request: Call, cursor: Cursor = None, limit: Limit = DEFA
 
 
 @get("/rules", opt=needs(Scope.READ))
-async def list_bank_rules(request: Call) -> Page[BankRule]:
+async def list_bank_rules(
+    request: Call, cursor: Cursor = None, limit: OptionalLimit = None
+) -> Page[BankRule]:
     """In the order in which they are tried. A new one is a `bank_rule` approval."""
     async with request.services.database.connection() as connection:
-        return Page(await bank_rules.list_rules(connection), None)
+        return page_of(await bank_rules.list_rules(connection), cursor, limit)
 
 
 @delete("/rules/{rule_id:str}", opt=_FINANCE)

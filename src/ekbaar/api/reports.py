@@ -8,7 +8,7 @@ from litestar.response import Stream
 
 from ekbaar.access.keys import Scope
 from ekbaar.access.operators import Role
-from ekbaar.api.calls import Call, needs
+from ekbaar.api.calls import Call, Cursor, OptionalLimit, needs, page_of
 from ekbaar.core.paging import Page
 from ekbaar.ledger.months import MonthLock, list_locks
 from ekbaar.reports.catalogue import ReportView
@@ -21,12 +21,12 @@ _UNCACHED = {"Cache-Control": "no-store"}
 
 
 @get("/reports")
-async def list_reports(request: Call) -> Page[ReportView]:
+async def list_reports(request: Call, cursor: Cursor = None, limit: OptionalLimit = None) -> Page[ReportView]:
     """Those that this key may read, each with its parameters."""
-    return Page(request.services.reports.catalogue(await _role_of(request)), None)
+    return page_of(request.services.reports.catalogue(await _role_of(request)), cursor, limit)
 
 
-@get("/reports/{name:str}", also_gives=[each.media_type for each in Format])
+@get("/reports/{name:str}", also_gives=[each.media_type for each in Format], checks_own_query=True)
 async def get_report(
     request: Call,
     name: FromPath[str],
@@ -49,10 +49,12 @@ async def export_journal(
 
 
 @get("/month-locks")
-async def list_month_locks(request: Call) -> Page[MonthLock]:
+async def list_month_locks(
+    request: Call, cursor: Cursor = None, limit: OptionalLimit = None
+) -> Page[MonthLock]:
     """Newest first."""
     async with request.services.database.connection() as connection:
-        return Page(await list_locks(connection), None)
+        return page_of(await list_locks(connection), cursor, limit)
 
 
 @post("/month-locks", opt=needs(Scope.ADMIN, Role.FINANCE), status_code=200)
