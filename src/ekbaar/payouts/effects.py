@@ -24,6 +24,8 @@ class Trouble(StrEnum):
     PAYOUT_CONTRADICTED = "payout_contradicted"
     FILE_LAPSED = "bank_file_not_released"
     UNFUNDED = "payouts_unfunded"
+    LARGE_RUN = "payout_run_large"
+    STOPPED = "payouts_stopped"
     BAD_CREDENTIALS = "bad_credentials"
 
 
