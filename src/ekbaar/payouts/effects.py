@@ -22,6 +22,7 @@ class Trouble(StrEnum):
     PAYOUT_FAILED = "payout_failed"
     PAYOUT_STUCK = "payout_stuck"
     PAYOUT_CONTRADICTED = "payout_contradicted"
+    UNPROVED = "balance_unproved"
     FILE_LAPSED = "bank_file_not_released"
     UNFUNDED = "payouts_unfunded"
     LARGE_RUN = "payout_run_large"
