@@ -21,7 +21,9 @@ _GRANTS = """
         || CASE WHEN has_database_privilege($1, current_database(), 'TEMPORARY') THEN ''
             ELSE format('GRANT TEMPORARY ON DATABASE %I TO %I;', current_database(), $1) END
         || string_agg(format('GRANT %s ON %s TO %I', CASE
-            WHEN relkind = 'v' OR relname IN ('migrations', 'guards', 'trail') THEN 'SELECT'
+            WHEN relkind = 'v' OR relname IN (
+                'migrations', 'guards', 'trail', 'checkpoints', 'entries_after_checkpoint'
+            ) THEN 'SELECT'
             WHEN EXISTS (SELECT FROM pg_trigger WHERE tgrelid = pg_class.oid AND tgname = 'append_only')
                 THEN 'SELECT, INSERT'
             ELSE 'SELECT, INSERT, UPDATE, DELETE'
@@ -42,13 +44,14 @@ _POWER = """
         (4, 'can turn triggers off', has_parameter_privilege(role.oid, 'session_replication_role', 'SET')),
         (5, 'can change ' || relname, has_table_privilege(role.oid, ledger.oid, 'DELETE, TRUNCATE, TRIGGER')
             OR has_any_column_privilege(role.oid, ledger.oid, 'UPDATE')
-            OR relname IN ('trail', 'guards') AND has_any_column_privilege(role.oid, ledger.oid, 'INSERT')),
+            OR relname NOT IN ('journals', 'entries', 'seals')
+                AND has_any_column_privilege(role.oid, ledger.oid, 'INSERT')),
         (6, 'can write the files of the server', rolname IN ('pg_write_server_files', 'pg_execute_server_program')),
         -- A guard would call its function in place of a built-in one that fits the arguments less well.
         (7, 'can create functions beside the guards', has_schema_privilege(role.oid, relnamespace, 'CREATE'))
     ) AS powers (rank, power, is_held)
     WHERE is_held AND pg_has_role(session_user, role.oid, 'MEMBER')
-        AND ledger.oid = ANY('{journals,entries,trail,seals,guards}'::regclass[])
+        AND ledger.oid = ANY('{journals,entries,trail,seals,guards,checkpoints,entries_after_checkpoint}'::regclass[])
     ORDER BY rank, power LIMIT 1
 """
 

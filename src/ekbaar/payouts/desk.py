@@ -1,5 +1,6 @@
 """Lock, decide, write: the one way in which a payout changes once it is booked."""
 
+from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, TypeVar, cast
 
@@ -9,7 +10,8 @@ from ekbaar.core.sources import Sources
 from ekbaar.db.batching import Batcher, batched_read
 from ekbaar.db.pool import Connection, Database
 from ekbaar.payouts.effects import Effects
-from ekbaar.payouts.pauses import EVERYBODY, lock_pauses
+from ekbaar.payouts.facts import read_facts
+from ekbaar.payouts.pauses import lock_pauses
 from ekbaar.payouts.records import BANK_ACCOUNTS, PAYOUTS, BankAccount, Payout, PayoutStatus
 from ekbaar.payouts.rules import Transfer
 
@@ -56,15 +58,23 @@ class PayoutDesk:
             each.id: each for each in await BANK_ACCOUNTS.select(connection, _LOCKED, account_ids)
         }
 
+        facts = await read_facts(connection, stored.values(), paused)
+
         payouts, accounts, outcomes = dict(stored), dict(stored_accounts), []
+        freed_paise = Counter[
+            str | None
+        ]()  # by payee: what earlier tasks have given back, less what they took
         effects = Effects(self._sources, self._sources.now())
         for payout_id, rule in tasks:
             try:
                 if (payout := payouts.get(payout_id)) is None:
                     raise NotFound("payout", payout_id)
-                is_paused = EVERYBODY in paused or payout.seller_id in paused
+                payee = payout.seller_id or payout.refund_id
                 transfer = Transfer(
-                    payout, accounts[payout.bank_account_id], is_paused, Effects(self._sources, effects.now)
+                    payout,
+                    accounts[payout.bank_account_id],
+                    facts[payout_id].after(freed_paise[payee]) if payout_id in facts else None,
+                    Effects(self._sources, effects.now),
                 )
                 outcomes.append(rule(transfer))
             except Exception as error:
@@ -72,12 +82,14 @@ class PayoutDesk:
             else:
                 payouts[payout_id], accounts[payout.bank_account_id] = transfer.payout, transfer.account
                 effects.absorb(transfer.effects)
+                freed_paise[payee] += transfer.freed_paise
 
+        # Journals first, since the database proves each send against them.
+        await effects.write(connection)
         await PAYOUTS.save(connection, [each for each in payouts.values() if each != stored[each.id]])
         await BANK_ACCOUNTS.save(
             connection, [each for each in accounts.values() if each != stored_accounts[each.id]]
         )
-        await effects.write(connection)
         for payout in payouts.values():
             if payout.refund_id and payout.status is not stored[payout.id].status:
                 await self._end_transfer(

@@ -90,6 +90,7 @@ class Payout(Struct, frozen=True, kw_only=True):
     errors: int = 0
     created_at: datetime
     sent_at: datetime | None = None  # from when it may exist at the aggregator
+    last_sent_at: datetime | None = None  # of the last send that may have had an effect
     changed_at: datetime
     due_at: datetime | None = None
 

@@ -1,7 +1,7 @@
 """A payout's life, as pure functions. Whatever tells us of it, the result goes through `hear`.
 
-A payout is sent under its own id and no other. Only the aggregator's or the bank's word that it failed gives
-the money back to the seller; no timer does.
+A payout is sent under its own id and no other. Once it has been sent, only the aggregator's or the bank's word that
+it failed, or that it never arrived, gives the money back to the seller; no timer does.
 """
 
 from collections.abc import Callable
@@ -11,18 +11,26 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from ekbaar.core.clock import IST
 from ekbaar.core.errors import Conflict
+from ekbaar.core.money import format_paise
 from ekbaar.core.settings import BANK_FILE
 from ekbaar.events.outbox import EventType
 from ekbaar.ledger import accounts
+from ekbaar.ledger.checkpoints import Payable
 from ekbaar.ledger.journals import credit, debit
+from ekbaar.payouts import gate
 from ekbaar.payouts.effects import Effects, Trouble
+from ekbaar.payouts.gate import Facts, Stop
 from ekbaar.payouts.records import AccountStatus, BankAccount, Payout, PayoutStatus, payout_view
 from ekbaar.providers.errors import BadCredentials, NotNow, ProviderError, Rejected
+from ekbaar.providers.freeze import Frozen
 from ekbaar.providers.payout_interface import PayoutFault, PayoutReport, PayoutState, Rail
 from ekbaar.providers.retries import KEY_MARGIN, retry_after
 
-PAUSED = "paused"
+PAUSED = Stop.PAUSED.value
+CANCELLED = "cancelled"
+_MAY_ARRIVE = "may_yet_arrive"
 _KEY_EXPIRED = "key_expired"
 _FIRST_SEND = "sending"
 AT_BANK = "at_bank"
@@ -34,10 +42,20 @@ _MOST_BETWEEN_CHECKS = timedelta(hours=6)
 # A bank may take three working days over an IMPS.
 _STUCK_AFTER = timedelta(days=5)
 _CHECKS_END_AFTER = timedelta(days=100)
+# A request that got no answer may still be queued at the aggregator, or on the way there. For this long, the
+# aggregator's word that it holds none proves nothing. No gateway or queue is known to keep a request nearly so long.
+_ARRIVES_WITHIN = timedelta(hours=1)
 
 
 class CannotPay(Conflict):
     code = "cannot_pay"
+
+
+class CannotCancel(Conflict):
+    code = "cannot_cancel"
+
+    def __init__(self, payout: Payout, why: str) -> None:
+        super().__init__(f"{payout.id} cannot be cancelled: {why}.", status=payout.status)
 
 
 @dataclass(slots=True)
@@ -46,11 +64,17 @@ class Transfer:
 
     payout: Payout
     account: BankAccount
-    is_paused: bool
+    facts: Facts | None  # None once it has ended, or its provider is known to hold it
     effects: Effects
 
     def update(self, **fields: Any) -> None:
         self.payout = replace(self.payout, **fields)
+
+    @property
+    def freed_paise(self) -> int:
+        """How much more the payee is owed for this decision."""
+        lines = (line for journal in self.effects.journals for line in journal.lines)
+        return -sum(line.amount_paise for line in lines if line.account == _owed(self.payout))
 
 
 def rail_for(amount_paise: int, max_imps_paise: int, *, takes_imps: bool) -> Rail:
@@ -66,45 +90,103 @@ def book_as_sent(effects: Effects, payout: Payout) -> None:
 
 
 def plan(
-    transfer: Transfer, lease: datetime, body_for: Callable[[Payout], str], key_lifetime: timedelta
+    transfer: Transfer,
+    lease: datetime,
+    body_for: Callable[[Payout], str],
+    key_lifetime: timedelta,
+    asked_at: datetime,
 ) -> Payout | None:
-    """After any look has been heard. Returns the payout if it is to be sent now, once this is committed."""
+    """After any look, made at `asked_at`, has been heard. Returns the payout if it is to be sent, once committed."""
     payout, now = transfer.payout, transfer.effects.now
     if payout.due_at != lease:
         return None
     if payout.status is not PayoutStatus.PENDING:
         transfer.update(due_at=None, errors=0)
-    elif payout.provider_payout_id or (payout.sent_at and now >= payout.sent_at + key_lifetime - KEY_MARGIN):
-        _await_result(transfer, is_at_aggregator=payout.provider_payout_id is not None)
-    elif not hold_back(transfer):
+    elif payout.provider_payout_id:
+        _await_result(transfer, is_at_aggregator=True)
+    elif stop := obstacle_to(transfer):
+        _stop(transfer, stop, asked_at)
+    elif payout.sent_at and now >= payout.sent_at + key_lifetime - KEY_MARGIN:
+        _await_result(transfer, is_at_aggregator=False)
+    else:
         reason = "resending" if payout.sent_at else _FIRST_SEND
-        transfer.update(body=payout.body or body_for(payout), sent_at=payout.sent_at or now, reason=reason)
+        body = payout.body or body_for(payout)
+        transfer.update(body=body, sent_at=payout.sent_at or now, last_sent_at=now, reason=reason)
         if payout.body is None:
             _emit(transfer, EventType.PAYOUT_SENT)
         return transfer.payout
     return None
 
 
-def obstacle_to(transfer: Transfer) -> str | None:
-    """Why a pending payout may not leave now, by a call or in a file."""
-    payout = transfer.payout
-    if transfer.is_paused:
-        return PAUSED
-    if payout.sent_at is None and transfer.account.status is not AccountStatus.VERIFIED:
-        return "account_rejected"
-    if payout.sent_at is None and payout.seller_id and not transfer.account.is_current:
-        return "account_changed"  # The old one may be the very reason for the change.
-    return None
+def obstacle_to(transfer: Transfer) -> Stop | None:
+    """What the gate says of a pending payout that its provider is not known to hold."""
+    assert transfer.facts is not None  # The desk reads them for every such payout.
+    return gate.obstacle_to(transfer.payout, transfer.account, transfer.facts)
 
 
 def hold_back(transfer: Transfer) -> bool:
-    """True if it may not leave, and so has been set aside or has failed."""
-    obstacle = obstacle_to(transfer)
-    if obstacle == PAUSED:
-        transfer.update(reason=PAUSED, due_at=None)
-    elif obstacle:
-        _fail(transfer, obstacle, None)
-    return obstacle is not None
+    """For one that is to wait in a draft file. True if it may not, and so has been set aside or has failed."""
+    stop = obstacle_to(transfer)
+    if stop is None or stop is Stop.FROZEN:  # A draft goes nowhere, and its release asks the gate again.
+        return False
+    _stop(transfer, stop, transfer.effects.now)
+    return True
+
+
+def _stop(transfer: Transfer, stop: Stop, asked_at: datetime) -> None:
+    """It waits or it fails. If it was ever sent, a look at `asked_at` has not found it."""
+    payout, facts = transfer.payout, transfer.facts
+    if facts and stop in (Stop.NOT_BOOKED, Stop.NOT_PROVED):
+        _open_unproved(transfer, facts)
+    if stop is Stop.FROZEN:
+        transfer.update(due_at=transfer.effects.now)  # It is first in line when that ends.
+    elif stop in (Stop.PAUSED, Stop.NOT_BOOKED):  # Failing the second would give back what was never taken.
+        transfer.update(reason=stop.value, due_at=None)
+    elif until := _may_arrive_until(payout, asked_at):
+        transfer.update(reason=_MAY_ARRIVE, errors=0, due_at=until)
+    else:
+        _call_off(transfer, stop.value)
+
+
+def cancel(transfer: Transfer, asked_at: datetime | None) -> None:
+    """`asked_at` is when its provider said that it holds none, if it was asked. A repeat changes nothing."""
+    payout, facts = transfer.payout, transfer.facts
+    if (payout.status, payout.reason) == (PayoutStatus.FAILED, CANCELLED):
+        return
+    if payout.status is not PayoutStatus.PENDING:
+        raise CannotCancel(payout, f"it is {payout.status}")
+    if payout.provider_payout_id or facts is None:
+        holder = "the bank may have its file" if payout.provider == BANK_FILE else f"{payout.provider} has it"
+        raise CannotCancel(payout, holder)
+    if facts.is_frozen:
+        raise Frozen
+    if facts.booked_paise != payout.amount_paise:
+        raise CannotCancel(payout, "no journal set its money aside. Run `ekbaar audit`")
+    if payout.sent_at and asked_at is None:
+        raise CannotCancel(payout, "it is being sent")
+    if asked_at and (until := _may_arrive_until(payout, asked_at)):
+        raise CannotCancel(
+            payout,
+            f"a request for it got no answer, and may yet reach {payout.provider}. Pause payouts so that it "
+            f"is not sent again, and ask after {until.astimezone(IST):%H:%M} IST",
+        )
+    transfer.update(bank_file_id=None)
+    _call_off(transfer, CANCELLED)
+
+
+def _may_arrive_until(payout: Payout, asked_at: datetime) -> datetime | None:
+    """None if, having not been found at `asked_at`, it never will be."""
+    if payout.sent_at is None:
+        return None
+    until = (payout.last_sent_at or payout.sent_at) + _ARRIVES_WITHIN
+    return until if asked_at < until else None
+
+
+def _call_off(transfer: Transfer, reason: str) -> None:
+    """We are the ones to say that it failed, so one that was ever sent is looked for once more."""
+    _fail(transfer, reason, None)
+    if transfer.payout.sent_at:
+        transfer.update(due_at=transfer.effects.now + _ARRIVES_WITHIN)
 
 
 def send_in_file(transfer: Transfer, reference: str) -> None:
@@ -117,12 +199,6 @@ def abandon(transfer: Transfer, reason: str) -> None:
     """For one in a file that was never released, or that two people say the bank never took."""
     if transfer.payout.status is PayoutStatus.PENDING:
         _fail(transfer, reason, None)
-
-
-def hand_back(transfer: Transfer, lease: datetime) -> None:
-    """Money is frozen. The payout is first in line when that ends."""
-    if transfer.payout.due_at == lease:
-        transfer.update(due_at=transfer.effects.now)
 
 
 def finish_send(transfer: Transfer, lease: datetime, reply: PayoutReport) -> None:
@@ -139,16 +215,32 @@ def _ask_for_fee(transfer: Transfer, report: PayoutReport) -> None:
         transfer.update(due_at=transfer.effects.now)
 
 
+def fail_send(
+    transfer: Transfer, lease: datetime, error: ProviderError, sent_before_at: datetime | None
+) -> None:
+    """`sent_before_at` is of the last send before this one that may have had an effect."""
+    if transfer.payout.due_at == lease and isinstance(error, NotNow | Rejected):
+        if isinstance(error, NotNow) and transfer.payout.reason == _FIRST_SEND:
+            transfer.update(
+                sent_at=None
+            )  # No send has had any effect, so its key's lifetime has yet to start.
+        transfer.update(last_sent_at=sent_before_at)
+    fail_call(transfer, lease, error, was_look=False)
+
+
 def fail_call(transfer: Transfer, lease: datetime, error: ProviderError, *, was_look: bool) -> None:
     payout, effects = transfer.payout, transfer.effects
     if payout.due_at != lease:
         return
+    if transfer.facts and transfer.facts.is_frozen:
+        transfer.update(due_at=effects.now)
+        return
     if isinstance(error, Rejected) and not was_look and payout.provider_payout_id is None:
-        if payout.status is PayoutStatus.PENDING:
+        if payout.last_sent_at and (until := _may_arrive_until(payout, effects.now)):
+            transfer.update(reason=_MAY_ARRIVE, errors=0, due_at=until)
+        elif payout.status is PayoutStatus.PENDING:
             _fail(transfer, str(error), PayoutFault.OTHER)
         return
-    if isinstance(error, NotNow) and not was_look and payout.reason == _FIRST_SEND:
-        transfer.update(sent_at=None)  # No send has had any effect, so its key's lifetime has yet to start.
     retry = retry_after(error, payout.errors, effects.now, effects.sources)
     transfer.update(errors=retry.errors, due_at=retry.due_at)
     if payout.status is PayoutStatus.PENDING:
@@ -365,6 +457,34 @@ def _open_stuck(transfer: Transfer, why: str, error: str | None) -> None:
         f"Payout {payout.id} is {payout.status}: {why}. Look for {payout.tag} on the bank statement.",
         ours={"seller_id": payout.seller_id, "sent_at": payout.sent_at},
         theirs={"payout_id": payout.provider_payout_id, "error": error},
+    )
+
+
+def _open_unproved(transfer: Transfer, facts: Facts) -> None:
+    payout = transfer.payout
+    if payout.seller_id and facts.booked_paise == payout.amount_paise:
+        open_overstated(transfer.effects, payout.seller_id, Payable(facts.shown_paise, facts.proved_paise))
+        return
+    transfer.effects.open_case(
+        Trouble.UNPROVED,
+        payout.id,
+        payout.amount_paise,
+        f"The ledger's entries do not bear out payout {payout.id}, so it is not sent. Run `ekbaar audit`.",
+        ours={"booked_paise": facts.booked_paise, "left_paise": facts.proved_paise},
+        theirs={},
+    )
+
+
+def open_overstated(effects: Effects, seller_id: str, payable: Payable) -> None:
+    excess_paise = payable.cached_paise - payable.proved_paise
+    effects.open_case(
+        Trouble.UNPROVED,
+        seller_id,
+        excess_paise,
+        f"{seller_id}'s payable balance is {format_paise(excess_paise)} more than the ledger's entries add up to. "
+        "Nothing beyond the entries is paid. Find out what changed it, then run `ekbaar audit --rebuild-balances`.",
+        ours={"cached_paise": payable.cached_paise, "proved_paise": payable.proved_paise},
+        theirs={},
     )
 
 

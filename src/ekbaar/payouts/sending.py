@@ -1,5 +1,6 @@
 """Taking booked payouts to the aggregator, and hearing what became of them."""
 
+from datetime import datetime
 from functools import partial
 
 from msgspec.structs import replace
@@ -7,14 +8,14 @@ from msgspec.structs import replace
 from ekbaar.core.settings import Settings
 from ekbaar.core.sources import Sources
 from ekbaar.core.vault import Vault
-from ekbaar.core.work import Job
+from ekbaar.core.work import LEASE, Job
 from ekbaar.payouts import rules
 from ekbaar.payouts.bank_accounts import destination_of
 from ekbaar.payouts.desk import PayoutDesk
 from ekbaar.payouts.records import Payout, PayoutStatus
 from ekbaar.payouts.rules import Transfer
 from ekbaar.payouts.series import IS_WITHIN_REACH, series_of
-from ekbaar.providers.errors import ProviderError
+from ekbaar.providers.errors import NotNow, ProviderError
 from ekbaar.providers.freeze import Alarm, Gate, raise_alarm
 from ekbaar.providers.inbox import Channel, NotYet
 from ekbaar.providers.jobs import Claim, Queue
@@ -51,9 +52,7 @@ class Sending:
         }
 
     async def _work(self, claim: Claim[PayoutConnector]) -> None:
-        if (await self._gate.passage()).is_shut:
-            await self._desk.change(claim.id, partial(rules.hand_back, lease=claim.lease))
-            return
+        await self._gate.passage()  # So that the job rests if money is frozen.
         connector, found = claim.connector, await self._desk.find(claim.id)
         if found is None:
             return
@@ -76,7 +75,7 @@ class Sending:
             narration = f"{payout.tag} {self._settings.shop_name[:_SHOP_NAME_LENGTH]}"
             return connector.payout_body(payout.id, payee_id, payout.amount_paise, payout.rail, narration)
 
-        def plan(transfer: Transfer) -> Payout | None:
+        def plan(transfer: Transfer) -> tuple[Payout | None, datetime | None]:
             transfer.account = replace(
                 transfer.account, payee_ids={connector.name: payee_id} | transfer.account.payee_ids
             )
@@ -84,17 +83,25 @@ class Sending:
                 transfer.update(is_fee_billed_later=is_fee_billed_later)
             if look is not None:
                 rules.hear(transfer, look, asked_at=asked_at)
-            return rules.plan(transfer, claim.lease, body_for, connector.key_lifetime)
+            sent_before_at = transfer.payout.last_sent_at or transfer.payout.sent_at
+            return rules.plan(
+                transfer, claim.lease, body_for, connector.key_lifetime, asked_at
+            ), sent_before_at
 
-        if (to_send := await self._desk.change(claim.id, plan)) and to_send.body:
-            await self._send(claim, to_send.body)
+        to_send, sent_before_at = await self._desk.change(claim.id, plan)
+        if to_send and to_send.body and to_send.last_sent_at:
+            await self._send(claim, to_send.body, to_send.last_sent_at, sent_before_at)
 
-    async def _send(self, claim: Claim[PayoutConnector], body: str) -> None:
+    async def _send(
+        self, claim: Claim[PayoutConnector], body: str, passed_at: datetime, sent_before_at: datetime | None
+    ) -> None:
         try:
-            await self._gate.require_open()
+            # A worker that has stalled since then might send what has been cancelled meanwhile.
+            if self._sources.now() > passed_at + LEASE:
+                raise NotNow("stalled", "the gate was passed too long ago")
             reply = await claim.connector.send_payout(claim.id, body)
         except ProviderError as error:
-            rule = partial(rules.fail_call, lease=claim.lease, error=error, was_look=False)
+            rule = partial(rules.fail_send, lease=claim.lease, error=error, sent_before_at=sent_before_at)
         else:
             rule = partial(rules.finish_send, lease=claim.lease, reply=reply)
         await self._desk.change(claim.id, rule)

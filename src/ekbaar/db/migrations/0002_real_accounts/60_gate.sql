@@ -1,0 +1,120 @@
+-- What the entries say is owed, in a form that the service's role can read and cannot write.
+
+-- The sum of a `seller_payable` account's entries, except those in entries_after_checkpoint.
+CREATE TABLE checkpoints (
+    account       text COLLATE "C" PRIMARY KEY,
+    balance_paise bigint NOT NULL
+) WITH (fillfactor = 70);
+
+-- They are listed, since no id or time divides entries into before and after: journals commit out of order.
+CREATE TABLE entries_after_checkpoint (
+    journal_id bigint NOT NULL,
+    line       integer NOT NULL,
+    account    text COLLATE "C" NOT NULL,
+    PRIMARY KEY (account, journal_id, line)
+);
+CALL vacuum_as_queue('entries_after_checkpoint');
+
+CREATE FUNCTION list_after_checkpoint() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER AS $$
+BEGIN
+    INSERT INTO entries_after_checkpoint SELECT journal_id, line, account FROM added WHERE account ^@ 'seller_payable:';
+    RETURN NULL;
+END $$;
+-- Or anybody could hang it on a temporary table, and so have an entry counted twice.
+REVOKE EXECUTE ON FUNCTION list_after_checkpoint FROM PUBLIC;
+CREATE TRIGGER after_checkpoint AFTER INSERT ON entries REFERENCING NEW TABLE AS added
+    FOR EACH STATEMENT EXECUTE FUNCTION list_after_checkpoint();
+
+-- The trigger's lock keeps postings out until this has committed.
+INSERT INTO checkpoints
+SELECT account, sum(amount_paise) FROM entries
+WHERE account >= 'seller_payable:' AND account < 'seller_payable;' GROUP BY account;
+
+-- The only way in which a checkpoint moves. It adds up the entries themselves, so anybody may call it.
+CREATE FUNCTION advance_checkpoints(at_most integer) RETURNS bigint LANGUAGE plpgsql SECURITY DEFINER AS $$
+DECLARE
+    counted bigint;
+BEGIN
+    WITH taken AS (
+        DELETE FROM entries_after_checkpoint
+        WHERE ctid = ANY(ARRAY(SELECT ctid FROM entries_after_checkpoint ORDER BY account LIMIT at_most))
+        RETURNING *
+    ), added AS (
+        INSERT INTO checkpoints
+        SELECT account, coalesce(sum(
+            (SELECT amount_paise FROM entries WHERE journal_id = taken.journal_id AND line = taken.line)
+        ), 0) FROM taken GROUP BY account
+        ON CONFLICT (account) DO UPDATE SET balance_paise = checkpoints.balance_paise + excluded.balance_paise
+    )
+    SELECT count(*) INTO counted FROM taken;
+    RETURN counted;
+END $$;
+DO $$
+BEGIN
+    EXECUTE format('ALTER FUNCTION advance_checkpoints SET search_path = %I, pg_temp', current_schema());
+END $$;
+
+-- What the entries say is payable to a seller. Negative if the seller owes us.
+CREATE FUNCTION proved_payable(seller_id text) RETURNS bigint LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    payable text COLLATE "C" := 'seller_payable:' || seller_id;
+BEGIN
+    RETURN -coalesce((SELECT balance_paise FROM checkpoints WHERE account = payable), 0) - coalesce((
+        SELECT sum((SELECT amount_paise FROM entries WHERE journal_id = later.journal_id AND line = later.line))
+        FROM entries_after_checkpoint AS later WHERE later.account = payable
+    ), 0);
+END $$;
+
+CREATE FUNCTION moved_by(journal bigint, in_account text) RETURNS bigint LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (
+        SELECT coalesce(sum(amount_paise) FILTER (WHERE account = in_account COLLATE "C"), 0)
+        FROM entries WHERE journal_id = journal
+    );
+END $$;
+
+-- What a payout's journals have taken from what its payee is owed.
+CREATE FUNCTION booked_for(payout payouts) RETURNS bigint LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (
+        SELECT coalesce(sum(moved_by(id, coalesce('seller_payable:' || payout.seller_id, 'buyer_payable'))), 0)
+        FROM journals WHERE cause_id = payout.id AND checkout_id IS NULL
+    );
+END $$;
+
+CREATE INDEX payouts_by_refund ON payouts (refund_id) WHERE refund_id IS NOT NULL;
+
+-- What the entries say its payee is owed, beyond all that is booked. For a buyer, that is on the refund's checkout.
+CREATE FUNCTION proved_after(payout payouts) RETURNS bigint LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    checkout text COLLATE "C";
+BEGIN
+    IF payout.seller_id IS NOT NULL THEN
+        RETURN proved_payable(payout.seller_id);
+    END IF;
+    SELECT checkout_id INTO checkout FROM refunds WHERE id = payout.refund_id;
+    RETURN -(
+        SELECT coalesce(sum(moved_by(id, 'buyer_payable')), 0) FROM journals WHERE checkout_id = checkout
+    ) - (
+        SELECT coalesce(sum(booked_for(payouts)), 0) FROM payouts
+        WHERE refund_id = ANY(ARRAY(SELECT id FROM refunds WHERE checkout_id = checkout) || payout.refund_id)
+    );
+END $$;
+
+ALTER TABLE payouts ADD COLUMN last_sent_at timestamptz;
+-- Until now a resend left no time behind. None can have been later than its last lease or this upgrade.
+UPDATE payouts SET last_sent_at = greatest(sent_at, coalesce(due_at, now()))
+WHERE status = 'PENDING' AND sent_at IS NOT NULL AND provider_payout_id IS NULL;
+
+-- Rule: a payout is sent, and sent again, only if the entries have set its amount aside and its payee is owed it.
+CREATE FUNCTION check_payout_is_proved() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    IF booked_for(NEW) <> NEW.amount_paise OR proved_after(NEW) < 0 THEN
+        RAISE EXCEPTION 'the entries do not bear out payout %', NEW.id
+            USING ERRCODE = 'check_violation', CONSTRAINT = 'proved';
+    END IF;
+    RETURN NULL;
+END $$;
+CREATE TRIGGER proved AFTER UPDATE ON payouts FOR EACH ROW
+    WHEN (NEW.last_sent_at > coalesce(OLD.last_sent_at, '-infinity') OR (OLD.body IS NULL AND NEW.body IS NOT NULL))
+    EXECUTE FUNCTION check_payout_is_proved();
