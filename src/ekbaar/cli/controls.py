@@ -16,7 +16,6 @@ from ekbaar.core.bodies import checked, read_body
 from ekbaar.core.clock import IST
 from ekbaar.core.money import format_paise
 from ekbaar.core.sources import Sources
-from ekbaar.core.vault import Vault
 from ekbaar.db.pool import Database
 from ekbaar.db.rows import as_json as to_json
 from ekbaar.services import Services
@@ -43,7 +42,7 @@ async def add(name: str, role: Annotated[Role, typer.Option()]) -> None:
     """Add an operator, or change one's role, and print a new key. A newcomer also gets a link to the console."""
     site = find_site()
     async with site.database() as database:
-        logins = _logins(site, database)
+        logins = await _logins(site, database)
         await Operators(database, site.sources).put(ACTOR, name, role)
         key, secret = await ApiKeys(database, site.sources).create(
             ACTOR, f"operator {name}", [Scope.READ], name
@@ -60,7 +59,8 @@ async def invite(name: str) -> None:
     """For a lost password or authenticator: void both, sign the operator out, and print a new link."""
     site = find_site()
     async with site.database() as database:
-        typer.echo(_invitation(site, name, await _logins(site, database).invite(ACTOR, name)))
+        logins = await _logins(site, database)
+        typer.echo(_invitation(site, name, await logins.invite(ACTOR, name)))
 
 
 @operators.command("list")
@@ -163,8 +163,8 @@ def show_approval(approval: ApprovalView, *, as_json: bool) -> None:
         console.print(f"  {side} {line.account}  {format_paise(abs(line.amount_paise))}")
 
 
-def _logins(site: Site, database: Database) -> Logins:
-    return Logins(database, Sources(), Vault(site.settings.encryption_keys))
+async def _logins(site: Site, database: Database) -> Logins:
+    return Logins(database, Sources(), await site.vault(database))
 
 
 def _invitation(site: Site, name: str, token: str) -> str:

@@ -12,7 +12,7 @@ from ekbaar.cli.site import ACTOR, asynchronous, find_site
 from ekbaar.core.bodies import checked
 from ekbaar.core.clock import IST
 from ekbaar.core.fields import Name, Request
-from ekbaar.core.vault import Vault, new_encryption_key
+from ekbaar.core.vault import new_encryption_key
 from ekbaar.db.resealing import reseal
 
 app = typer.Typer()
@@ -35,10 +35,11 @@ def secret() -> None:
 async def reencrypt() -> None:
     """Encrypt every stored secret under the first of encryption_keys, so that the others can be removed."""
     site = find_site()
-    vault = Vault(site.settings.encryption_keys)
-    async with site.database() as database, acting(database, ACTOR, site.sources.now()) as connection:
-        with progress_bar("Encrypting"):
-            count = await reseal(connection, vault)
+    async with site.database() as database:
+        vault = await site.vault(database)
+        async with acting(database, ACTOR, site.sources.now()) as connection:
+            with progress_bar("Encrypting"):
+                count = await reseal(connection, vault)
     typer.echo(f"{count} secrets are now under the first key.")
 
 

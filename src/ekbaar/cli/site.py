@@ -15,7 +15,9 @@ import uvloop
 from ekbaar.core.errors import SetupError
 from ekbaar.core.settings import Settings, load_settings
 from ekbaar.core.sources import Sources
+from ekbaar.core.vault import Vault
 from ekbaar.db.embedded import EmbeddedCluster, cluster_folder
+from ekbaar.db.key_checks import require_keys
 from ekbaar.db.migrate import require_current_schema
 from ekbaar.db.pool import Database, open_database
 from ekbaar.db.roles import require_restricted_role, service_url
@@ -57,6 +59,11 @@ class Site:
             async with open_database(url, patient=True) as database:
                 await require_current_schema(database)
                 yield database
+
+    async def vault(self, database: Database) -> Vault:
+        """For a command that writes secrets without the services."""
+        await require_keys(database, self.settings.encryption_keys)
+        return Vault(self.settings.encryption_keys)
 
     @asynccontextmanager
     async def services(self) -> AsyncIterator[Services]:

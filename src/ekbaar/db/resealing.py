@@ -6,17 +6,23 @@ from ekbaar.db.pool import Connection
 _ROWS_AT_ONCE = 2000
 
 
-async def reseal(connection: Connection, vault: Vault) -> int:
-    """A secret's column is named `sealed_...`. Call it in a transaction. Returns how many there were."""
+async def sealed_columns(connection: Connection) -> list[tuple[str, str]]:
+    """Each table and column that holds secrets. Such a column is named `sealed_...`."""
     columns = await connection.fetch(
         r"""
         SELECT attrelid::regclass::text, quote_ident(attname)
         FROM pg_attribute JOIN pg_class ON pg_class.oid = attrelid
         WHERE relnamespace = current_schema()::regnamespace AND relkind = 'r' AND attname LIKE 'sealed\_%'
+        ORDER BY 1, 2
         """
     )
+    return [(table, column) for table, column in columns]
+
+
+async def reseal(connection: Connection, vault: Vault) -> int:
+    """Call it in a transaction. Returns how many secrets there were."""
     count = 0
-    for table, column in columns:
+    for table, column in await sealed_columns(connection):
         rows = await connection.cursor(
             f"SELECT ctid, {column} FROM {table} WHERE {column} IS NOT NULL FOR UPDATE"
         )
@@ -25,5 +31,5 @@ async def reseal(connection: Connection, vault: Vault) -> int:
                 f"UPDATE {table} SET {column} = $2 WHERE ctid = $1",
                 [(place, vault.reseal(sealed)) for place, sealed in batch],
             )
-            count += len(batch)
+            count += len(batch) if table != "key_checks" else 0
     return count

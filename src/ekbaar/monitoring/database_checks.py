@@ -8,9 +8,11 @@ from ekbaar.core.clock import Clock
 from ekbaar.core.errors import SetupError
 from ekbaar.core.settings import Settings
 from ekbaar.core.vault import Vault
+from ekbaar.db.key_checks import opens
 from ekbaar.db.migrate import require_current_schema
 from ekbaar.db.pool import Database, open_database
 from ekbaar.db.replica import fault_of
+from ekbaar.db.resealing import sealed_columns
 from ekbaar.db.roles import require_restricted_role
 from ekbaar.monitoring.findings import Finding, clock_finding
 from ekbaar.providers.freeze import read_freeze
@@ -25,12 +27,6 @@ _WITHOUT = {
     "fsync": "a power cut can corrupt the books",
     "full_page_writes": "a power cut can leave pages half written",
 }
-_SEALED_COLUMNS = r"""
-    SELECT attrelid::regclass::text, quote_ident(attname)
-    FROM pg_attribute JOIN pg_class ON pg_class.oid = attrelid
-    WHERE relnamespace = current_schema()::regnamespace AND relkind = 'r' AND attname LIKE 'sealed\_%'
-    ORDER BY 1, 2
-"""
 _ARCHIVING = """
     SELECT current_setting('archive_mode') <> 'off', last_failed_time > coalesce(last_archived_time, '-infinity')
     FROM pg_stat_archiver
@@ -92,14 +88,12 @@ class DatabaseChecks:
     async def _keys(self, database: Database, check: str) -> Finding:
         vault, tried, shut = Vault(self.settings.encryption_keys), 0, dict[str, int]()
         async with database.snapshot() as connection:
-            for table, column in await connection.fetch(_SEALED_COLUMNS):
+            for table, column in await sealed_columns(connection):
                 of_length = f"SELECT {column} FROM {table} WHERE octet_length({column})"
                 some = f"{of_length} <= {_SHORT_BYTES} UNION ALL ({of_length} > {_SHORT_BYTES} LIMIT {_LONG_ONES})"
                 async for (sealed,) in connection.cursor(some, prefetch=2000):
                     tried += 1
-                    try:
-                        vault.open(sealed)
-                    except SetupError:
+                    if not opens(vault, sealed):
                         shut[table] = shut.get(table, 0) + 1
         if not tried:
             return Finding(check, "skipped", "No secret is stored yet.")
