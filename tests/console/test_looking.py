@@ -130,7 +130,7 @@ async def test_paging_misses_nothing_when_a_filter_must_look_further_back(market
     ]
     assert [page.is_cut_short for page in cards] == [False, True, False]
     balances = [entry.balance_paise for page in entries for entry in page.items]
-    assert balances == [900_00, 800_00, 700_00, 600_00, *[None] * 5]
+    assert balances == list(range(900_00, 0, -100_00))
 
 
 async def test_a_debit_that_is_never_confirmed_or_is_followed_by_a_good_try_has_a_deadline_too(open_market):

@@ -1,6 +1,7 @@
 """What must be true of the ledger by itself."""
 
 from ekbaar.audit.proof import Proof
+from ekbaar.ledger import running_balances
 
 PROOFS = [
     Proof(
@@ -39,4 +40,5 @@ PROOFS = [
         GROUP BY family HAVING sum(debit_paise) <> 0 OR sum(credit_paise) <> 0
         """,
     ),
+    Proof("Every stored running balance equals its entries", running_balances.FAULTS),
 ]

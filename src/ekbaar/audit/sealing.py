@@ -33,13 +33,14 @@ def _last_id(subject: Subject) -> str:
     return f"(SELECT coalesce(max(id), 0) FROM {subject.table} WHERE id <= {drawn})"
 
 
-def _final_so_far(subject: Subject) -> str:
-    last = f"SELECT final_through FROM seals WHERE subject = '{subject.table}' ORDER BY number DESC LIMIT 1"
+def final_through(table: str) -> str:
+    """SQL for the id up to which no more of the table's rows can commit."""
+    last = f"SELECT final_through FROM seals WHERE subject = '{table}' ORDER BY number DESC LIMIT 1"
     return f"coalesce(({last}), 0)"
 
 
 _HAS_WORK = "SELECT " + ", ".join(
-    f"EXISTS (SELECT FROM unsealed WHERE subject = '{each.table}') OR {_last_id(each)} > {_final_so_far(each)}"
+    f"EXISTS (SELECT FROM unsealed WHERE subject = '{each.table}') OR {_last_id(each)} > {final_through(each.table)}"
     for each in SUBJECTS
 )
 
@@ -123,7 +124,7 @@ def _sealing(subject: Subject) -> str:
             RETURNING ids
         ), before AS (
             SELECT number_before, (SELECT hash FROM seals WHERE number = number_before) AS hash_before,
-                   {_final_so_far(subject)} AS final_before
+                   {final_through(subject.table)} AS final_before
             FROM (SELECT coalesce(max(number), 0) AS number_before FROM seals) AS head
         ), seal AS MATERIALIZED (
             SELECT hash_before, number_before + 1 AS number, '{subject.table}'::text AS subject, ids, (

@@ -15,7 +15,7 @@ from ekbaar.core.clock import IST
 from ekbaar.core.errors import SetupError
 from ekbaar.core.money import format_paise
 from ekbaar.db.pool import Database
-from ekbaar.ledger import balances, statements
+from ekbaar.ledger import balances, running_balances, statements
 
 app = typer.Typer()
 ledger = typer.Typer(help="Balances, statements, the chain's head and past audits.", no_args_is_help=True)
@@ -43,6 +43,7 @@ async def audit(
     async with find_site().database() as database:
         if rebuild_balances:
             typer.echo(f"Cached balances put right: {await balances.rebuild_cache(database)}.", err=True)
+            await running_balances.forget(database)
         await show_audit(database, kept_heads, as_json=as_json)
 
 
@@ -113,7 +114,7 @@ async def statement(
 ) -> None:
     """An account's entries, oldest first, each with the balance after it. With --json, one object a line."""
     period = statements.Period(first and first.date(), last and last.date())
-    async with find_site().database() as database, database.snapshot() as connection:
+    async with find_site().database() as database, database.snapshot(whole_tables=False) as connection:
         await balances.read_balances(connection, [account])
         if not as_json:
             typer.echo(_statement_line("Time (IST)", "Journal", "Debit", "Credit", "Balance"))

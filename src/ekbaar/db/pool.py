@@ -131,13 +131,14 @@ class Database:
             await connection.execute("SELECT 1")
 
     @asynccontextmanager
-    async def snapshot(self) -> AsyncIterator[Connection]:
-        """For reads that must see the same instant, and that may take in whole tables."""
+    async def snapshot(self, *, whole_tables: bool = True) -> AsyncIterator[Connection]:
+        """For reads that must see the same instant, and that may take in whole tables unless told otherwise."""
         async with (
             self.connection() as connection,
             connection.transaction(isolation="repeatable_read", readonly=True),
         ):
-            await connection.execute(_IN_BULK)
+            if whole_tables:
+                await connection.execute(_IN_BULK)
             yield connection
 
 

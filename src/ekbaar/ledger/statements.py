@@ -11,12 +11,21 @@ from ekbaar.core.paging import Page
 from ekbaar.db.pool import Connection
 from ekbaar.ledger.accounts import nature_of
 from ekbaar.ledger.balances import read_balances
+from ekbaar.ledger.running_balances import balance_at
 
 _FIRST_DAY = date(2000, 1, 1)
 _LAST_DAY = date(2999, 12, 31)
 _ROWS_AT_ONCE = 1000
 
-_AFTER = "account = $1 AND (entries.posted_at, journal_id, line) > ($2, $3, $4)"
+_OPENING = f"SELECT {balance_at('$1', '$2, $3, $4')}"
+_LINES = """
+    SELECT page.*, key, kind, cause_id, checkout_id FROM (
+        SELECT posted_at, journal_id, line, amount_paise FROM entries
+        WHERE account = $1 AND (posted_at, journal_id, line) > ($2, $3, $4) AND posted_at < $5
+        ORDER BY posted_at, journal_id, line LIMIT $6
+    ) AS page, LATERAL (SELECT * FROM journals WHERE id = journal_id LIMIT 1) AS journal
+    ORDER BY page.posted_at, journal_id, line
+"""
 
 
 class StatementLine(Struct, frozen=True, kw_only=True):
@@ -39,9 +48,13 @@ class Period(Struct, frozen=True):
 
 
 async def statement(
-    connection: Connection, account: str, period: Period, cursor: str | None = None
+    connection: Connection,
+    account: str,
+    period: Period,
+    cursor: str | None = None,
+    at_once: int = _ROWS_AT_ONCE,
 ) -> AsyncIterator[StatementLine]:
-    """Oldest first, in bounded memory. The connection must be a snapshot."""
+    """Oldest first, in bounded memory. The connection must be a snapshot that is not for whole tables."""
     first, last = period.first or _FIRST_DAY, period.last or _LAST_DAY
     for field, day in ("from", first), ("to", last):
         if not _FIRST_DAY <= day <= _LAST_DAY:
@@ -51,25 +64,11 @@ async def statement(
     place = await _place_of(connection, cursor) if cursor else (start_of_day(first), 0, 0)
     end = end_of_day(last)
 
-    # Worked back from today's balance, so that recent days are quick however old the account is.
-    (today,) = await read_balances(connection, [account])
+    await read_balances(connection, [account])  # It refuses an account that is not in the chart.
     nature = nature_of(account)
-    since = await connection.fetchval(
-        f"SELECT sum(amount_paise) FROM entries WHERE {_AFTER}", account, *place
-    )
-    balance_paise = today.balance_paise - nature.usual(int(since or 0))
+    balance_paise = nature.usual(await connection.fetchval(_OPENING, account, *place))
 
-    while rows := await connection.fetch(
-        f"""
-        SELECT entries.posted_at, journal_id, line, amount_paise, key, kind, cause_id, checkout_id
-        FROM entries JOIN journals ON journals.id = journal_id
-        WHERE {_AFTER} AND entries.posted_at < $5
-        ORDER BY entries.posted_at, journal_id, line LIMIT {_ROWS_AT_ONCE}
-        """,
-        account,
-        *place,
-        end,
-    ):
+    while rows := await connection.fetch(_LINES, account, *place, end, at_once):
         for posted_at, journal_id, line, amount_paise, key, kind, cause_id, checkout_id in rows:
             place = (posted_at, journal_id, line)
             balance_paise += nature.usual(amount_paise)
@@ -90,7 +89,7 @@ async def statement_page(
     connection: Connection, account: str, period: Period, cursor: str | None, limit: int
 ) -> Page[StatementLine]:
     lines: list[StatementLine] = []
-    async for line in statement(connection, account, period, cursor):
+    async for line in statement(connection, account, period, cursor, limit + 1):
         if len(lines) == limit:
             return Page(lines, lines[-1].id)
         lines.append(line)

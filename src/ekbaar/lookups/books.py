@@ -10,7 +10,7 @@ from ekbaar.db.pool import Connection
 from ekbaar.ledger.accounts import CHART, nature_of
 from ekbaar.ledger.balances import TrialBalance, TrialBalanceRow
 from ekbaar.ledger.journals import Line
-from ekbaar.lookups import reading
+from ekbaar.ledger.running_balances import balance_at
 from ekbaar.lookups.reading import PAGE_ROWS, Listing, below_number, fetch
 
 _END_OF_TIME = start_of_day(date(3000, 1, 1))
@@ -36,8 +36,7 @@ class Entry(Struct, frozen=True):
     kind: str
     cause_id: str
     amount_paise: int
-    # After it, on the account's usual side. None if it lies too far back to work out.
-    balance_paise: int | None
+    balance_paise: int  # after it, on the account's usual side
 
 
 _JOURNALS = """
@@ -63,21 +62,14 @@ _TRIAL_BALANCE = """
 """
 
 # One statement, so that the balance and the entries that are worked back from it are of one instant.
-_STATEMENT = """
-    SELECT *, (
-        SELECT $5 * (
-            coalesce((SELECT balance_paise FROM balances WHERE account = $1), 0)
-            + (SELECT coalesce(sum(amount_paise), 0) FROM balance_changes WHERE account = $1)
-            - coalesce(sum(amount_paise), 0)
-        ) FROM (
-            SELECT amount_paise FROM entries WHERE account = $1 AND (posted_at, journal_id, line) >= ($2, $3, $4)
-            LIMIT $6
-        ) AS later HAVING count(*) < $6
-    ) - $5 * (sum(amount_paise) OVER (ORDER BY posted_at DESC, journal_id DESC, line DESC) - amount_paise)
-        AS balance_paise
+_STATEMENT = f"""
+    SELECT *, $5 * (
+        {balance_at("$1", "$2, $3, $4 - 1")}
+        - sum(amount_paise) OVER (ORDER BY posted_at DESC, journal_id DESC, line DESC) + amount_paise
+    ) AS balance_paise
     FROM (
         SELECT * FROM entries WHERE account = $1 AND (posted_at, journal_id, line) < ($2, $3, $4)
-        ORDER BY posted_at DESC, journal_id DESC, line DESC LIMIT $7
+        ORDER BY posted_at DESC, journal_id DESC, line DESC LIMIT $6
     ) AS page, LATERAL (SELECT kind, cause_id FROM journals WHERE id = journal_id LIMIT 1) AS journal
     ORDER BY posted_at DESC, journal_id DESC, line DESC
 """
@@ -102,7 +94,7 @@ async def entries(
         last = await journal(connection, below_number(journal_id))
         place = (last.posted_at, last.id, min(below_number(line), len(last.lines)))
     sign = nature_of(account).usual(1)
-    found = await fetch(connection, Entry, _STATEMENT, account, *place, sign, reading.REACH, PAGE_ROWS + 1)
+    found = await fetch(connection, Entry, _STATEMENT, account, *place, sign, PAGE_ROWS + 1)
     page = found[:PAGE_ROWS]
     return Listing(page, f"{page[-1].journal_id}-{page[-1].line}" if found[PAGE_ROWS:] else None)
 
