@@ -114,7 +114,7 @@ async def statement(
 ) -> None:
     """An account's entries, oldest first, each with the balance after it. With --json, one object a line."""
     period = statements.Period(first and first.date(), last and last.date())
-    async with find_site().database() as database, database.snapshot(whole_tables=False) as connection:
+    async with find_site().database() as database, database.snapshot_by_key() as connection:
         await balances.read_balances(connection, [account])
         if not as_json:
             typer.echo(_statement_line("Time (IST)", "Journal", "Debit", "Credit", "Balance"))

@@ -131,14 +131,19 @@ class Database:
             await connection.execute("SELECT 1")
 
     @asynccontextmanager
-    async def snapshot(self, *, whole_tables: bool = True) -> AsyncIterator[Connection]:
-        """For reads that must see the same instant, and that may take in whole tables unless told otherwise."""
+    async def snapshot_by_key(self) -> AsyncIterator[Connection]:
+        """For reads that must see the same instant, and that find their rows by an index."""
         async with (
             self.connection() as connection,
             connection.transaction(isolation="repeatable_read", readonly=True),
         ):
-            if whole_tables:
-                await connection.execute(_IN_BULK)
+            yield connection
+
+    @asynccontextmanager
+    async def snapshot(self) -> AsyncIterator[Connection]:
+        """For reads that must see the same instant, and that may take in whole tables."""
+        async with self.snapshot_by_key() as connection:
+            await connection.execute(_IN_BULK)
             yield connection
 
 

@@ -54,7 +54,7 @@ async def statement(
     cursor: str | None = None,
     at_once: int = _ROWS_AT_ONCE,
 ) -> AsyncIterator[StatementLine]:
-    """Oldest first, in bounded memory. The connection must be a snapshot that is not for whole tables."""
+    """Oldest first, in bounded memory. The connection must be a `snapshot_by_key`."""
     first, last = period.first or _FIRST_DAY, period.last or _LAST_DAY
     for field, day in ("from", first), ("to", last):
         if not _FIRST_DAY <= day <= _LAST_DAY:
