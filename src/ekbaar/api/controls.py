@@ -6,7 +6,17 @@ from litestar.params import FromPath, FromQuery, JSONBody
 from ekbaar.access.keys import Scope
 from ekbaar.access.operators import Role
 from ekbaar.access.trail import TrailEntry, acting, read_trail
-from ekbaar.api.calls import DEFAULT_LIMIT, Call, Cursor, IdempotencyKey, Limit, created, needs
+from ekbaar.api.calls import (
+    DEFAULT_LIMIT,
+    Call,
+    Cursor,
+    IdempotencyKey,
+    Limit,
+    OptionalLimit,
+    created,
+    needs,
+    page_of,
+)
 from ekbaar.approvals.desk import ApprovalView
 from ekbaar.approvals.requests import AnyAction, Decision
 from ekbaar.core.clock import day_of
@@ -52,10 +62,10 @@ async def reject(request: Call, approval_id: FromPath[str], data: JSONBody[Decis
 
 
 @get("/tax/rates", opt=needs(Scope.READ))
-async def list_rates(request: Call) -> Page[Rate]:
+async def list_rates(request: Call, cursor: Cursor = None, limit: OptionalLimit = None) -> Page[Rate]:
     """Oldest first. Of two for one name and day, the later counts."""
     async with request.services.database.connection() as connection:
-        return Page(list((await read_rates(connection)).all), None)
+        return page_of((await read_rates(connection)).all, cursor, limit)
 
 
 @post("/tax/rates", opt=needs(Scope.ADMIN, Role.FINANCE))
