@@ -23,6 +23,7 @@ _SETTINGS = f"""
     listen_addresses = '{HOST}'
     unix_socket_directories = ''
     fsync = off
+    log_error_verbosity = terse
     shared_buffers = 32MB
     dynamic_shared_memory_type = mmap
     wal_keep_size = 256MB

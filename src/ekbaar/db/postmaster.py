@@ -83,6 +83,7 @@ class Postmaster:
             "port": port,
             "unix_socket_directories": "",
             "fsync": "on" if self._fsync else "off",
+            "log_error_verbosity": "terse",  # The detail of an error quotes the row, contacts and all.
         }
         flags = " ".join(f"-c {name}={value}" for name, value in settings.items())
         self._run(self._data, binaries / "pg_ctl", f"start --silent --timeout={STEP_SECONDS} -o", flags)
