@@ -61,6 +61,7 @@ from ekbaar.recon.by_hand import ByHand
 from ekbaar.recon.confirming import Confirming
 from ekbaar.recon.imports import Imports
 from ekbaar.recon.originals import Originals
+from ekbaar.recon.overdue_captures import OverdueCaptures
 from ekbaar.recon.previews import Previews
 from ekbaar.recon.pulls import Pulls
 from ekbaar.recon.reversals import with_reversals
@@ -160,6 +161,7 @@ class Services:
         self.bank_responses = BankResponses(bulk, sources, self.originals, bank_files)
         on_statements = FilesOnStatements(bulk, sources, settings, bank_files)
         self.previews = Previews(bulk, sources, vault, self.imports)
+        overdue = OverdueCaptures(bulk, sources, agenda, self.seller_orders)
         self.recon = ReconRuns(
             bulk,
             sources,
@@ -167,6 +169,7 @@ class Services:
             settings,
             Pulls(bulk, sources, settings, self.originals, router, session),
             Confirming(bulk, sources, status_checks, payers, payout_desk, on_statements),
+            overdue,
         )
 
         self.reports = Reports(bulk, sources, settings, vault, self.replica)
@@ -202,6 +205,7 @@ class Services:
             *sending.jobs(),
             bank_files.job(),
             self.recon.job(),
+            overdue.job(),
             NightlyAudit(bulk, sources, agenda, settings).job(),
             Courier(database, sources, agenda, vault, session).job(),
         ]

@@ -68,10 +68,13 @@ async def test_a_dry_run_shows_what_a_run_then_pays_and_changes_nothing(open_sho
     await shop.earn("wool", 6_00_000_00)
     await shop.wait()
     before = await shop.everything()
-    (owed,) = [each async for each in shop.stack.services.runs.rehearse()]
-    assert await shop.everything() == before
-    assert [each["amount_paise"] for each in await shop.run_payouts()] == [owed.amount_paise]
-    assert owed.amount_paise == 6_00_000_00 - 3000_00 - 600_00  # less TCS, and the TDS that is caught up
+    reply = await shop.call("POST", "/payout-runs", {"dry_run": True})
+    await shop.wait()
+    assert (reply.status, await shop.everything()) == (200, before)
+    paise = 6_00_000_00 - 3000_00 - 600_00  # less TCS, and the TDS that is caught up
+    assert reply.body["sellers"] == [{"seller_id": "wool", "amount_paise": paise, "left_out": None}]
+    assert (reply.body["status"], reply.body["payouts"], reply.body["amount_paise"]) == ("DONE", 1, paise)
+    assert [each["amount_paise"] for each in await shop.run_payouts()] == [paise]
 
 
 async def test_a_run_that_dies_halfway_is_finished_by_a_worker(shop, monkeypatch):
@@ -146,7 +149,7 @@ async def test_a_run_that_cannot_be_funded_pays_nobody_and_says_so_until_the_acc
     await shop.control("funds", provider=shop.provider, amount_paise=250_00)
     await shop.skip(DAY)
     (case,) = await shop.cases()
-    assert (case["kind"], case["amount_paise"], await shop.payouts()) == ("payouts_unfunded", 50_00, [])
+    assert (case["kind"], case["amount_paise"], await shop.payouts()) == ("payouts_unfunded", 73_60, [])
 
     await shop.control("funds", provider=shop.provider, amount_paise=400_00)
     await shop.skip(HOUR)
@@ -161,3 +164,34 @@ async def test_a_refund_after_payout_leaves_the_seller_owing_and_later_sales_rec
     assert (await shop.run_payouts(), await shop.owed("silks")) == ([], (0, -10_00, 0, 100_00))
     await shop.earn("silks", 50_00)
     assert [each["amount_paise"] for each in await shop.run_payouts()] == [40_00]
+
+
+async def test_funding_counts_fees_at_the_price_that_the_provider_last_charged(shop):
+    await shop.earn("silks", 100_00)
+    await shop.run_payouts()
+    await shop.earn("silks", 100_00)
+    await shop.earn("wool", 200_00)
+    await shop.control("funds", provider=shop.provider, amount_paise=304_71)
+    assert (await shop.post("/payout-runs", {"dry_run": True}))["status"] == "UNFUNDED"
+    assert (await shop.run_payouts(), [case["amount_paise"] for case in await shop.cases()]) == ([], [1])
+
+    await shop.control("funds", provider=shop.provider, amount_paise=304_72)
+    assert [each["status"] for each in await shop.run_payouts()] == ["PAID", "PAID"]
+
+
+@pytest.mark.parametrize(("answers_later", "status"), [(True, "UNFUNDED"), (False, "DONE")])
+async def test_a_balance_that_is_not_told_is_asked_for_again_before_the_run_goes_ahead(
+    each_shop, answers_later, status
+):
+    shop = each_shop
+    await shop.earn("silks", 100_00)
+    await shop.control("funds", provider=shop.provider, amount_paise=50_00)
+    await shop.fault("balance", "http_500")
+    assert await shop.run_payouts() == []
+    (run,) = (await shop.get("/payout-runs?limit=1"))["items"]
+    assert (run["status"], "asks again" in run["note"]) == ("FUNDS_UNKNOWN", True)
+
+    if answers_later:
+        await shop.mend()
+    await shop.wait(16 * MINUTE)
+    assert (await shop.get("/payout-runs?limit=1"))["items"][0]["status"] == status

@@ -16,6 +16,7 @@ from ekbaar.payments.requests import (
 from ekbaar.payments.waiting_room import RoomRequest
 from ekbaar.payouts.bank_accounts import BankAccountRequest
 from ekbaar.payouts.pauses import PauseRequest, ResumeRequest
+from ekbaar.payouts.runs import RunRequest
 from ekbaar.reports.month_end import LockRequest
 from ekbaar.retention.erasures import ErasureRequest
 from ekbaar.sellers.records import SellerRequest
@@ -60,6 +61,7 @@ EXAMPLES: dict[object, dict[str, object]] = {
     BankAccountRequest: {"account_number": "001234567890", "ifsc": "HDFC0000001"},
     DeliveredRequest: {"delivered_at": "2027-01-04T15:30:00+05:30"},
     HoldRequest: {"reason": "Return RMA-77 is on its way."},
+    RunRequest | None: {"dry_run": True},
     PauseRequest: {"seller_id": "mysuru-silks", "reason": "KYC is being renewed."},
     ResumeRequest: {"seller_id": "mysuru-silks"},
     AnyAction: {

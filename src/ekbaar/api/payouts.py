@@ -1,6 +1,9 @@
 """Deliveries, payouts, runs and bank files."""
 
+from typing import cast
+
 from litestar import Response, Router, delete, get, post
+from litestar.openapi import ResponseSpec
 from litestar.params import FromPath, FromQuery, JSONBody
 
 from ekbaar.access.keys import Scope
@@ -14,6 +17,7 @@ from ekbaar.payouts.bank_files.desk import BankFileView
 from ekbaar.payouts.bank_files.records import BankFile
 from ekbaar.payouts.pauses import Pause, PauseRequest, ResumeRequest
 from ekbaar.payouts.records import PayoutStatus, PayoutView, Run
+from ekbaar.payouts.runs import DryRun, RunRequest
 from ekbaar.recon.bank_responses import MAX_RESPONSE_BYTES, ImportedResponse
 
 
@@ -67,10 +71,17 @@ async def list_runs(request: Call, cursor: Cursor = None, limit: Limit = DEFAULT
     return await request.services.runs.page(cursor, limit)
 
 
-@post("/payout-runs", opt=needs(Scope.ADMIN, Role.FINANCE), status_code=202)
-async def start_run(request: Call) -> Run:
-    """Have a worker make a run now. It pays only what no other run has."""
-    return await request.services.runs.request()
+@post(
+    "/payout-runs",
+    opt=needs(Scope.ADMIN, Role.FINANCE),
+    status_code=202,
+    responses={200: ResponseSpec(DryRun, description="What a run would do.", generate_examples=False)},
+)
+async def start_run(request: Call, data: JSONBody[RunRequest | None] = None) -> Response[Run]:
+    """Have a worker make a run now. It pays only what no other run has. With `dry_run`, nothing changes."""
+    if data and data.dry_run:
+        return Response(cast(Run, await request.services.runs.dry_run()), status_code=200)
+    return Response(await request.services.runs.request(), status_code=202)
 
 
 @get("/payout-pauses", opt=needs(Scope.READ))

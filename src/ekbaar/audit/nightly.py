@@ -1,13 +1,13 @@
-"""The audit that a worker runs each night. Its result is kept, and a failure becomes a case."""
+"""The audit that a worker runs each night. Its result is kept, and a failure stops payouts."""
 
 from datetime import date, datetime, timedelta
 
 import structlog
-from msgspec import Struct, to_builtins
+from msgspec import Struct
 
 from ekbaar.audit.chain import Head, read_head
+from ekbaar.audit.results import act_on
 from ekbaar.audit.run import Verdict, audit
-from ekbaar.cases import queue as cases
 from ekbaar.core.clock import day_of, latest_slot
 from ekbaar.core.settings import Settings
 from ekbaar.core.sources import Sources
@@ -21,7 +21,6 @@ log = structlog.get_logger()
 
 # It reads the whole ledger. Two at once would do no harm, but would double that load.
 _LEASE = timedelta(hours=6)
-_CASE_KIND, _CASE_SUBJECT = "audit_failed", "books"
 
 
 class AuditRun(Struct, frozen=True, kw_only=True):
@@ -83,25 +82,11 @@ class NightlyAudit:
         run = AuditRun(night=night, finished_at=now, head=str(head) if head else None, failures=failures)
         async with self._database.transaction() as connection:
             await _RUNS.save(connection, [run])
-            await cases.record(connection, [self._case(night, failures, now)])
+            await act_on(connection, self._sources, verdicts)
         if failures:
             log.error("audit failed", head=run.head, claims=[each.claim for each in failures])
         else:
             log.info("audit passed", head=run.head)
-
-    def _case(self, night: date, failures: list[Verdict], now: datetime) -> cases.Case | cases.Closing:
-        if not failures:
-            resolution = f"The audit of {night} passed."
-            return cases.Closing(kind=_CASE_KIND, subject=_CASE_SUBJECT, closed_at=now, resolution=resolution)
-        return cases.Case(
-            id=self._sources.new_id("case"),
-            kind=_CASE_KIND,
-            subject=_CASE_SUBJECT,
-            summary=f"The audit of {night} failed: {failures[0].faults[0]}. Pause payouts until you know why. "
-            "`ekbaar audit` shows how things stand now.",
-            ours={"failures": to_builtins(failures)},
-            opened_at=now,
-        )
 
     async def _hand_back(self, night: date) -> None:
         await end_lease(self._database, self._sources, "audit_runs", "night", night)

@@ -1,9 +1,9 @@
 """Commands that pay sellers."""
 
-from collections import Counter
 from typing import Annotated
 
 import typer
+from msgspec.structs import asdict
 
 from ekbaar.cli.bank_files import bank_files
 from ekbaar.cli.output import AsJson, console, print_json, progress_bar
@@ -16,7 +16,7 @@ from ekbaar.dev.restart import catch_up_if_stopped
 from ekbaar.payouts.bank_files.records import BankFile
 from ekbaar.payouts.pauses import PauseRequest, ResumeRequest
 from ekbaar.payouts.records import Run
-from ekbaar.payouts.runs import Runs
+from ekbaar.payouts.runs import DryRunLine, Runs
 
 app = typer.Typer()
 payouts = typer.Typer(help="Pay sellers.", no_args_is_help=True)
@@ -34,11 +34,11 @@ async def run(
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Make today's run now. Exits with 1 if payouts are paused or frozen, or the account cannot fund it."""
+    """Make today's run now. Exits with 1, and says why, if it has to wait."""
     site = find_site()
     async with site.services() as services:
         if dry_run:
-            await _rehearse(services.runs, as_json=as_json)
+            await _dry_run(services.runs, as_json=as_json)
             return
         if site.is_dev:
             await catch_up_if_stopped(services, DevFolder(site.settings.data_dir))
@@ -74,50 +74,32 @@ async def resume(seller_id: OneSeller = None) -> None:
     typer.echo(f"Resumed. Still paused: {', '.join(each.id for each in left) or 'nobody'}.")
 
 
-async def _rehearse(runs: Runs, *, as_json: bool) -> None:
+async def _dry_run(runs: Runs, *, as_json: bool) -> None:
     """One line for each seller, as it comes, since there may be lakhs."""
-    count, total_paise, left_out = 0, 0, Counter[str]()
-    async for owed in runs.rehearse():
-        if owed.obstacle:
-            left_out[owed.obstacle] += 1
-        else:
-            count, total_paise = count + 1, total_paise + owed.amount_paise
-        if as_json:
-            print_json(
-                {"seller_id": owed.seller_id, "amount_paise": owed.amount_paise, "left_out": owed.obstacle}
-            )
-        else:
-            typer.echo(
-                f"{owed.seller_id:<40} {format_paise(owed.amount_paise):>18}  {owed.obstacle or ''}".rstrip()
-            )
-    funds_paise, is_paused = await runs.funds_paise(), await runs.is_paused()
+
+    def show(line: DryRunLine) -> None:
+        typer.echo(
+            f"{line.seller_id:<40} {format_paise(line.amount_paise):>18}  {line.left_out or ''}".rstrip()
+        )
+
+    result = await runs.dry_run(print_json if as_json else show)
     if as_json:
-        facts = {"payouts": count, "amount_paise": total_paise, "left_out": dict(left_out)}
-        print_json({**facts, "funds_paise": funds_paise, "is_paused": is_paused})
+        print_json({name: value for name, value in asdict(result).items() if name != "sellers"})
         return
     console.print(
-        f"A run would pay {format_paise(total_paise)} to {count} sellers. Nothing has been changed."
+        f"A run would pay {format_paise(result.amount_paise)} to {result.payouts} sellers. Nothing has been changed."
     )
-    if funds_paise is not None and funds_paise < total_paise:
-        console.print(f"The account cannot fund it: it has {format_paise(funds_paise)}.")
-    if is_paused:
-        console.print("Payouts are paused for every seller.")
+    if result.note:
+        console.print(f"But it would wait. {result.note}")
 
 
 def _describe(run: Run, files: list[BankFile]) -> None:
-    if run.status == "UNFUNDED":
-        needed, funds = format_paise(run.needed_paise), format_paise(run.funds_paise or 0)
-        console.print(
-            f"Nobody was paid: the run needs {needed}, and the account at {run.provider} has {funds}."
-        )
-        return
-    booked = f"Run {run.id} booked {run.payouts} payouts, {format_paise(run.amount_paise)} in all"
-    console.print(f"{booked}." if run.provider == BANK_FILE else f"{booked}, for workers to send.")
+    if run.payouts or run.status == "DONE":
+        booked = f"Run {run.id} booked {run.payouts} payouts, {format_paise(run.amount_paise)} in all"
+        console.print(f"{booked}." if run.provider == BANK_FILE else f"{booked}, for workers to send.")
     for file in files:
         console.print(f"They wait in bank file {file.id}. See `ekbaar bank-files release`.")
     for reason, count in run.left_out.items():
         console.print(f"Left out, {reason.replace('_', ' ')}: {count}.")
-    if run.status == "FROZEN":
-        console.print("A worker will finish it when the freeze ends. See `ekbaar recovery status`.")
-    if run.status == "PAUSED":
-        console.print("It stopped because payouts are paused. See `ekbaar payouts resume`.")
+    if run.note:
+        console.print(f"Run {run.id} is {run.status}. {run.note}")

@@ -71,6 +71,7 @@ class SellerOrder(Struct, frozen=True, kw_only=True):
     delivered_at: datetime | None = None
     release_at: datetime | None = None  # the end of its return window
     hold_reason: str | None = None
+    unsettled_case_id: str | None = None  # while its capture is overdue at the aggregator
     is_overdue: bool = False  # a case has been opened because it is not delivered
     released_paise: int = 0
     releases: int = 0  # how many journals have made that up

@@ -128,6 +128,7 @@ class SellerOrderView(Struct, frozen=True, kw_only=True):
     delivered_at: datetime | None
     release_at: datetime | None
     hold_reason: str | None
+    unsettled_case_id: str | None  # nothing is released while this `not_settled` case is open
     released_paise: int
 
 
@@ -227,6 +228,7 @@ def seller_order_views(sale: Sale) -> list[SellerOrderView]:
             delivered_at=order.delivered_at,
             release_at=order.release_at,
             hold_reason=order.hold_reason,
+            unsettled_case_id=order.unsettled_case_id,
             released_paise=order.released_paise,
         )
         for order in sale.all(SellerOrder)

@@ -7,15 +7,23 @@ from datetime import datetime
 from msgspec import Struct
 
 from ekbaar.access.trail import acting
+from ekbaar.cases import queue
+from ekbaar.core.clock import IST
+from ekbaar.core.errors import Conflict
 from ekbaar.core.fields import Note, Request, SellerId
 from ekbaar.core.paging import Page
 from ekbaar.core.sources import Sources
 from ekbaar.db.pool import Connection, Database
 from ekbaar.db.rows import Table
+from ekbaar.payouts.effects import Trouble
 from ekbaar.payouts.rules import PAUSED
 from ekbaar.sellers.directory import Sellers
 
 EVERYBODY = "*"
+
+_AUDIT_FAILED = "The audit failed."
+WHO_RESUMES = "Two people resume them, by a `resume_payouts` approval."
+HOW_TO_RESUME = f"Find the cause with `ekbaar audit`, and mend it. {WHO_RESUMES}"
 
 
 class ResumeRequest(Request):
@@ -31,6 +39,23 @@ class Pause(Struct, frozen=True):
     id: str  # a seller's, or "*"
     reason: str
     paused_at: datetime
+    audit_failed_at: datetime | None = (
+        None  # the last time. Only a `resume_payouts` approval ends such a pause
+    )
+
+
+class NeedsTwoPeople(Conflict):
+    code = "needs_approval"
+
+    def __init__(self) -> None:
+        super().__init__(f"Payouts are stopped because the audit failed. {HOW_TO_RESUME}")
+
+
+class NotStopped(Conflict):
+    code = "not_stopped"
+
+    def __init__(self) -> None:
+        super().__init__("No failed audit has stopped payouts. One person can end any other pause.")
 
 
 PAUSES = Table("payout_pauses", Pause)
@@ -43,23 +68,47 @@ class Pauses:
     sellers: Sellers
 
     async def pause(self, actor: str, request: PauseRequest) -> None:
-        pause = Pause(await self._subject(request.seller_id), request.reason, self.sources.now())
-        async with acting(self.database, actor, pause.paused_at) as connection:
-            await PAUSES.save(connection, [pause])
+        subject, now = await self._subject(request.seller_id), self.sources.now()
+        async with acting(self.database, actor, now) as connection:
+            await connection.execute(
+                """
+                INSERT INTO payout_pauses AS old (id, reason, paused_at) VALUES ($1, $2, $3)
+                ON CONFLICT (id) DO UPDATE SET
+                    reason = CASE WHEN old.audit_failed_at IS NULL THEN $2 ELSE $4 || ' Also: ' || $2 END,
+                    paused_at = CASE WHEN old.audit_failed_at IS NULL THEN $3 ELSE old.paused_at END
+                """,
+                subject,
+                request.reason,
+                now,
+                _AUDIT_FAILED,
+            )
 
     async def resume(self, actor: str, request: ResumeRequest) -> None:
         """Resuming everybody leaves the pauses of single sellers in force."""
         subject, now = await self._subject(request.seller_id), self.sources.now()
         async with acting(self.database, actor, now) as connection:
-            await connection.execute("DELETE FROM payout_pauses WHERE id = $1", subject)
-            await connection.execute(
-                f"""
-                UPDATE payouts SET due_at = $2, reason = NULL
-                WHERE reason = '{PAUSED}' AND ($1::text IS NULL OR seller_id = $1)
-                """,
-                request.seller_id,
-                now,
-            )
+            if (pause := await _lock(connection, subject)) and pause.audit_failed_at:
+                raise NeedsTwoPeople
+            await _end(connection, request.seller_id, now)
+
+    async def resume_after_audit(self, connection: Connection) -> str:
+        """Returns what the checker must know. Another failure changes that, and so needs a new request."""
+        pause, now = await _lock(connection, EVERYBODY), self.sources.now()
+        if pause is None or pause.audit_failed_at is None:
+            raise NotStopped
+        await _end(connection, None, now)
+        closing = queue.Closing(
+            kind=Trouble.STOPPED, subject=EVERYBODY, closed_at=now, resolution="Two people resumed payouts."
+        )
+        await queue.record(connection, [closing])
+        is_unexplained = await connection.fetchval(
+            "SELECT true FROM cases WHERE subject = 'books' AND kind = 'audit_failed' AND closed_at IS NULL"
+        )
+        return (
+            f"Resume payouts to every seller. They are paused because: {pause.reason.rstrip('.')}. The last failure "
+            f"was at {pause.audit_failed_at.astimezone(IST):%Y-%m-%d %H:%M:%S} IST, and "
+            + ("no audit has passed since." if is_unexplained else "its case has been closed.")
+        )
 
     async def page(self, cursor: str | None, limit: int) -> Page[Pause]:
         async with self.database.connection() as connection:
@@ -67,6 +116,37 @@ class Pauses:
 
     async def _subject(self, seller_id: str | None) -> str:
         return (await self.sellers.require(seller_id)).id if seller_id else EVERYBODY
+
+
+async def stop_for_audit(connection: Connection, now: datetime) -> None:
+    """A pause that a person began keeps its reason, so that whoever resumes payouts sees both."""
+    await connection.execute(
+        """
+        INSERT INTO payout_pauses AS old (id, reason, paused_at, audit_failed_at) VALUES ($1, $2, $3, $3)
+        ON CONFLICT (id) DO UPDATE SET
+            reason = CASE WHEN old.audit_failed_at IS NULL THEN $2 || ' Also: ' || old.reason ELSE old.reason END,
+            audit_failed_at = $3
+        """,
+        EVERYBODY,
+        _AUDIT_FAILED,
+        now,
+    )
+
+
+async def _lock(connection: Connection, subject: str) -> Pause | None:
+    return next(iter(await PAUSES.select(connection, "WHERE id = $1 FOR UPDATE", subject)), None)
+
+
+async def _end(connection: Connection, seller_id: str | None, now: datetime) -> None:
+    await connection.execute("DELETE FROM payout_pauses WHERE id = $1", seller_id or EVERYBODY)
+    await connection.execute(
+        f"""
+        UPDATE payouts SET due_at = $2, reason = NULL
+        WHERE reason = '{PAUSED}' AND ($1::text IS NULL OR seller_id = $1)
+        """,
+        seller_id,
+        now,
+    )
 
 
 async def lock_pauses(connection: Connection, payout_ids: Sequence[str]) -> set[str]:

@@ -1,6 +1,6 @@
 """Who is owed, and whether each can be paid."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from enum import StrEnum
 
@@ -8,16 +8,19 @@ from ekbaar.core.money import MIN_TRANSFER_PAISE
 from ekbaar.db.pool import Connection
 from ekbaar.ledger import accounts
 from ekbaar.ledger.balances import list_balances
+from ekbaar.ledger.checkpoints import Payable, read_payable
 
 _PAYABLE = accounts.seller_payable("")
 
 
 class Obstacle(StrEnum):
+    NOT_PROVED = "not_proved"
     UNDER_A_RUPEE = "under_a_rupee"
     NO_ACCOUNT = "no_bank_account"
     NOT_VERIFIED = "account_not_verified"
     ON_HOLD = "account_on_hold"
     PAUSED = "paused"
+    NOT_APPROVED = "not_in_approval"
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +30,7 @@ class Owed:
     obstacle: Obstacle | None
     bank_account_id: str
     takes_imps: bool
+    overstated: Payable | None = None  # if its cached balance is more than its entries add up to
 
 
 async def next_owed(
@@ -34,14 +38,16 @@ async def next_owed(
 ) -> tuple[list[Owed], str | None]:
     """Those who are owed among the next sellers, and the last seller looked at unless there are no more."""
     page = await list_balances(connection, _PAYABLE, _PAYABLE + after_seller_id, limit)
+    seller_ids = [each.account.removeprefix(_PAYABLE) for each in page.items if each.balance_paise > 0]
+    payable = await read_payable(connection, seller_ids)
     amounts = {
-        each.account.removeprefix(_PAYABLE): each.balance_paise
-        for each in page.items
-        if each.balance_paise > 0
+        seller_id: max(each.safe_paise, 0) for seller_id, each in payable.items() if each.cached_paise > 0
     }
-    return await obstacles(connection, amounts, now), page.next_cursor and page.next_cursor.removeprefix(
-        _PAYABLE
-    )
+    owed = [
+        replace(each, overstated=payable[seller_id]) if payable[seller_id].is_overstated else each
+        for seller_id, each in zip(amounts, await obstacles(connection, amounts, now), strict=True)
+    ]
+    return owed, page.next_cursor and page.next_cursor.removeprefix(_PAYABLE)
 
 
 async def obstacles(connection: Connection, amounts: dict[str, int], now: datetime) -> list[Owed]:
@@ -58,6 +64,7 @@ async def obstacles(connection: Connection, amounts: dict[str, int], now: dateti
     for seller_id, amount_paise in amounts.items():
         account_id, is_verified, is_on_hold, takes_imps, is_paused = found.get(seller_id, ("", *[False] * 4))
         tests = {
+            Obstacle.NOT_PROVED: amount_paise <= 0,
             Obstacle.UNDER_A_RUPEE: amount_paise < MIN_TRANSFER_PAISE,
             Obstacle.NO_ACCOUNT: not account_id,
             Obstacle.NOT_VERIFIED: not is_verified,

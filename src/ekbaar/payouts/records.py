@@ -124,20 +124,29 @@ class PayoutView(Struct, frozen=True, kw_only=True):
     sent_at: datetime | None
 
 
-RunStatus = Literal["RUNNING", "DONE", "PAUSED", "UNFUNDED", "FROZEN"]
+RunStatus = Literal[
+    "RUNNING", "DONE", "PAUSED", "UNFUNDED", "FROZEN", "FUNDS_UNKNOWN", "NEEDS_APPROVAL", "SUPERSEDED"
+]
 
 
 class Run(Struct, frozen=True, kw_only=True):
     id: str
     scheduled_for: date | None = None
     status: RunStatus = "RUNNING"
+    note: str | None = None  # why it waits, and what to do
     provider: str
     last_seller_id: str = ""  # how far it has got
     payouts: int = 0
     amount_paise: int = 0
-    needed_paise: int = 0  # by its plan, with earlier payouts that have yet to go
+    planned_paise: int = 0
+    limit_paise: int | None = None  # the most that it may pay. None for a marketplace's first runs
+    approval_id: str | None = None
+    fees_paise: int = 0  # an estimate
+    needed_paise: int = 0  # by its plan, with fees and with earlier payouts that have yet to go
     funds_paise: int | None = None  # None if the aggregator did not say
+    funds_errors: int = 0
     left_out: dict[str, int] = {}  # how many sellers who are owed were not paid, by reason
+    left_out_paise: int = 0
     started_at: datetime
     due_at: datetime | None = None
 

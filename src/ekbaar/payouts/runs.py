@@ -6,11 +6,16 @@ books what it finds, so a run may crash and go on, or overlap another, and no ru
 
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from heapq import nlargest
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from ekbaar.core.clock import day_of, latest_slot
+from ekbaar.core.fields import Request
 from ekbaar.core.money import format_paise
 from ekbaar.core.paging import Page
 from ekbaar.core.settings import Settings
@@ -19,9 +24,12 @@ from ekbaar.core.work import Job
 from ekbaar.db.agenda import Agenda
 from ekbaar.db.leases import end_lease, lease_first_due
 from ekbaar.db.pool import Connection, Database, take_turn
+from ekbaar.payouts import large_runs, rules, run_size
 from ekbaar.payouts.booking import book_payout
 from ekbaar.payouts.effects import Effects, Trouble
-from ekbaar.payouts.pauses import EVERYBODY, PAUSES
+from ekbaar.payouts.funding import ask_funds_paise, fees_and_unsent_paise
+from ekbaar.payouts.large_runs import PLANNED_PAYOUTS, PlannedPayout
+from ekbaar.payouts.pauses import EVERYBODY, HOW_TO_RESUME, PAUSES, Pause
 from ekbaar.payouts.planning import Owed, next_owed
 from ekbaar.payouts.records import PAYOUTS, RUNS, Run, RunStatus
 from ekbaar.payouts.series import issue_ids
@@ -40,8 +48,59 @@ _RETRY_AFTER = timedelta(minutes=15)
 _RETRY_FROZEN_AFTER = timedelta(seconds=10)
 # A backlog of timers looks gone once the last of it is claimed. This is time for workers to finish that.
 _AFTER_BACKLOG = timedelta(seconds=30)
+# The waits before a provider that fails to tell its balance is asked again. After the last, the run goes ahead.
+_ASK_FUNDS_AFTER = [timedelta(minutes=minutes) for minutes in (1, 2, 4, 8)]
+_SELLERS_IN_A_DRY_RUN = 1000
+
+_AT_REST = ("DONE", "NEEDS_APPROVAL", "SUPERSEDED")
+_FROZEN = "Money is frozen, and a worker finishes the run when that ends. See `ekbaar recovery status`."
 
 Progress = Callable[[Run], None]
+
+
+class RunRequest(Request):
+    dry_run: bool = False
+
+
+class DryRunLine(Struct, frozen=True):
+    seller_id: str | None
+    amount_paise: int
+    left_out: str | None
+
+
+class DryRun(Struct, frozen=True, kw_only=True):
+    """What a run would do now."""
+
+    dry_run: bool = True
+    status: RunStatus  # DONE, unless something would make it wait
+    note: str | None
+    payouts: int
+    amount_paise: int
+    limit_paise: int | None
+    fees_paise: int
+    needed_paise: int
+    funds_paise: int | None
+    is_paused: bool
+    left_out: dict[str, int]
+    sellers: list[DryRunLine]  # the 1,000 who are owed most
+
+
+@dataclass(slots=True)
+class _Totals:
+    payouts: int = 0
+    amount_paise: int = 0
+    left_out: Counter[str] = field(default_factory=Counter)
+    left_out_paise: int = 0
+
+    def add(self, owed: list[Owed]) -> "_Totals":
+        for each in owed:
+            if each.obstacle:
+                self.left_out[each.obstacle.value] += 1
+                self.left_out_paise += each.amount_paise
+            else:
+                self.payouts += 1
+                self.amount_paise += each.amount_paise
+        return self
 
 
 class Runs:
@@ -64,14 +123,46 @@ class Runs:
         self._scheduled_through: datetime | None = None
         self._was_behind = False
 
-    async def rehearse(self) -> AsyncIterator[Owed]:
-        """What a run would do now, its true-up included. Nothing is kept."""
+    async def dry_run(self, show: Callable[[DryRunLine], None] = lambda line: None) -> DryRun:
+        """`show` is given every seller who is owed. The tax true-up is worked out, and not kept."""
+        totals, largest = _Totals(), list[DryRunLine]()
+        run = Run(id="", provider=self._payers.first.name, started_at=self._sources.now())
         async with self._database.transaction() as connection:
-            await connection.execute("SAVEPOINT rehearsal")
+            await connection.execute("SAVEPOINT dry_run")
             await true_up(connection, self._sources)
-            async for owed in self._all_owed(connection):
-                yield owed
-            await connection.execute("ROLLBACK TO rehearsal")
+            async for owed in self._all_owed(connection, run):
+                totals.add(owed)
+                lines = [DryRunLine(each.seller_id, each.amount_paise, each.obstacle) for each in owed]
+                for line in lines:
+                    show(line)
+                largest = nlargest(_SELLERS_IN_A_DRY_RUN, largest + lines, lambda line: line.amount_paise)
+            await connection.execute("ROLLBACK TO dry_run")
+            run = await self._planned(connection, run, totals)
+            is_frozen, pause = await read_freeze(connection), await _pause_of_all(connection)
+        status: RunStatus = "FUNDS_UNKNOWN"
+        note: str | None = _funds_unknown(run)
+        with suppress(ProviderError):
+            run = replace(run, funds_paise=await ask_funds_paise(self._payers.first))
+            status, note = ("UNFUNDED", _unfunded(run)) if _is_short(run) else ("DONE", None)
+        if is_frozen:
+            status, note = "FROZEN", _FROZEN
+        elif pause:
+            status, note = "PAUSED", _paused(pause)
+        elif _is_over_limit(run, run.planned_paise):
+            status, note = "NEEDS_APPROVAL", large_runs.why_it_waits(run.planned_paise, run.limit_paise or 0)
+        return DryRun(
+            status=status,
+            note=note,
+            payouts=totals.payouts,
+            amount_paise=totals.amount_paise,
+            limit_paise=run.limit_paise,
+            fees_paise=run.fees_paise,
+            needed_paise=run.needed_paise,
+            funds_paise=run.funds_paise,
+            is_paused=pause is not None,
+            left_out=dict(totals.left_out),
+            sellers=largest,
+        )
 
     async def run_now(self, progress: Progress = lambda run: None) -> Run:
         return await self.carry_out(await self.request(due_in=_LEASE), progress)
@@ -102,16 +193,9 @@ class Runs:
         async with self._database.connection() as connection:
             return await RUNS.page(connection, cursor, limit)
 
-    async def funds_paise(self) -> int | None:
-        """Not knowing stops nothing: an account that is short then refuses payouts one by one."""
-        try:
-            return await self._payers.first.funds_paise()
-        except ProviderError:
-            return None
-
-    async def is_paused(self) -> bool:
-        async with self._database.connection() as connection:
-            return await _is_paused(connection)
+    async def approve(self, connection: Connection, approval_id: str, run_id: str) -> str:
+        effects = Effects(self._sources, self._sources.now())
+        return await large_runs.approve(connection, effects, run_id, approval_id)
 
     def jobs(self) -> list[Job[Run]]:
         return (
@@ -129,85 +213,118 @@ class Runs:
         async with self._database.transaction() as connection:
             await true_up(connection, self._sources)
         async with self._database.transaction() as connection:
-            planned_paise = sum(
-                [owed.amount_paise async for owed in self._all_owed(connection) if not owed.obstacle]
-            )
-            unsent_paise = await connection.fetchval(
-                """
-                SELECT coalesce(sum(amount_paise), 0)::bigint FROM payouts
-                WHERE sent_at IS NULL AND status = 'PENDING'
-                """
-            )
-        needed_paise = planned_paise and planned_paise + unsent_paise
-        funds_paise = await self.funds_paise() if needed_paise else None
+            totals = _Totals()
+            async for owed in self._all_owed(connection, run):
+                totals.add(owed)
+            plan = await self._planned(connection, replace(run, provider=self._payers.first.name), totals)
+        is_answered = True
+        try:
+            if plan.needed_paise:
+                plan = replace(plan, funds_paise=await ask_funds_paise(self._payers.first))
+        except ProviderError:
+            is_answered = False
 
-        effects, provider = Effects(self._sources, self._sources.now()), self._payers.first.name
         async with self._database.transaction() as connection:
-            run = await _lock(connection, run.id)
-            if run.last_seller_id or run.status == "DONE":
-                return run
-            run = replace(
-                run, status="RUNNING", provider=provider, needed_paise=needed_paise, funds_paise=funds_paise
-            )
-            if funds_paise is not None and funds_paise < needed_paise:
-                run = _put_off(run, "UNFUNDED", effects.now)
-                effects.open_case(
-                    Trouble.UNFUNDED,
-                    provider,
-                    needed_paise - funds_paise,
-                    f"The run needs {format_paise(needed_paise)}, and {provider} has {format_paise(funds_paise)}. "
-                    "Nobody has been paid. Top up the account.",
-                    ours={"needed_paise": needed_paise},
-                    theirs={"funds_paise": funds_paise},
-                )
-            elif funds_paise is not None:
-                effects.close_case(Trouble.UNFUNDED, provider, "The account has enough.")
+            await take_turn(connection, "payouts")
+            stored, effects = await _lock(connection, run.id), Effects(self._sources, self._sources.now())
+            if stored.last_seller_id or stored.status in _AT_REST or stored.approval_id != run.approval_id:
+                return stored
+            run = replace(plan, status="RUNNING", note=None, due_at=effects.now + _LEASE)
+            if pause := await _pause_of_all(connection):
+                run = _wait_for_pause(effects, run, pause)
+            elif _is_over_limit(run, run.planned_paise):
+                run = await self._hold(connection, effects, run)
+            else:
+                run = _check_funds(effects, run, is_answered=is_answered)
             await RUNS.save(connection, [run])
             await effects.write(connection)
         return run
+
+    async def _planned(self, connection: Connection, run: Run, totals: _Totals) -> Run:
+        fees_paise, unsent_paise = await fees_and_unsent_paise(connection, run.provider, totals.payouts)
+        if not run.approval_id:
+            now = self._sources.now()
+            run = replace(
+                run, limit_paise=await run_size.limit_paise(connection, run.id, totals.left_out_paise, now)
+            )
+        return replace(
+            run,
+            planned_paise=totals.amount_paise,
+            fees_paise=totals.amount_paise and fees_paise,
+            needed_paise=totals.amount_paise and totals.amount_paise + unsent_paise + fees_paise,
+        )
 
     async def _step(self, run_id: str, *, was_frozen: bool) -> Run:
         """One that `was_frozen` has not been prepared, so it waits even if the freeze has just ended."""
         async with self._database.transaction() as connection:
             await take_turn(connection, "payouts")
             run, effects = await _lock(connection, run_id), Effects(self._sources, self._sources.now())
-            if run.status == "DONE":
+            if run.status in _AT_REST:
                 return run
             if was_frozen or await read_freeze(connection):
-                run = replace(run, status="FROZEN", due_at=effects.now + _RETRY_FROZEN_AFTER)
-            elif await _is_paused(connection):
-                run = _put_off(run, "PAUSED", effects.now)
+                run = replace(run, status="FROZEN", note=_FROZEN, due_at=effects.now + _RETRY_FROZEN_AFTER)
+            elif pause := await _pause_of_all(connection):
+                run = _wait_for_pause(effects, run, pause)
             else:
-                owed, last_seller_id = await next_owed(
-                    connection, run.last_seller_id, _SELLERS_AT_ONCE, effects.now
-                )
-                payable = [each for each in owed if not each.obstacle]
-                ids = await issue_ids(connection, self._sources, self._payers.first.name, len(payable))
-                payouts = [
-                    book_payout(self._payers, effects, each, payout_id, run_id=run.id)
-                    for each, payout_id in zip(payable, ids, strict=True)
-                ]
-                await PAYOUTS.insert(connection, payouts)
-                await effects.write(connection)
-                run = replace(
-                    run,
-                    status="RUNNING" if last_seller_id else "DONE",
-                    last_seller_id=last_seller_id or run.last_seller_id,
-                    payouts=run.payouts + len(payouts),
-                    amount_paise=run.amount_paise + sum(payout.amount_paise for payout in payouts),
-                    left_out=Counter(run.left_out)
-                    + Counter(each.obstacle.value for each in owed if each.obstacle),
-                    due_at=effects.now + _LEASE if last_seller_id else None,
-                )
+                run = await self._book(connection, effects, run)
             await RUNS.save(connection, [run])
+            await effects.write(connection)
         return run
 
-    async def _all_owed(self, connection: Connection) -> AsyncIterator[Owed]:
-        after: str | None = ""
+    async def _book(self, connection: Connection, effects: Effects, run: Run) -> Run:
+        owed, last_seller_id = await self._next_owed(connection, run, run.last_seller_id)
+        totals = _Totals(run.payouts, run.amount_paise, Counter(run.left_out), run.left_out_paise).add(owed)
+        if _is_over_limit(run, totals.amount_paise):  # Balances have grown since it was planned.
+            return await self._hold(connection, effects, run)
+        for each in owed:
+            if each.seller_id and each.overstated:
+                rules.open_overstated(effects, each.seller_id, each.overstated)
+        payable = [each for each in owed if not each.obstacle]
+        ids = await issue_ids(connection, self._sources, self._payers.first.name, len(payable))
+        payouts = [
+            book_payout(self._payers, effects, each, payout_id, run_id=run.id)
+            for each, payout_id in zip(payable, ids, strict=True)
+        ]
+        await PAYOUTS.insert(connection, payouts)
+        run = replace(
+            run,
+            status="RUNNING" if last_seller_id else "DONE",
+            note=None,
+            last_seller_id=last_seller_id or run.last_seller_id,
+            payouts=totals.payouts,
+            amount_paise=totals.amount_paise,
+            left_out=totals.left_out,
+            left_out_paise=totals.left_out_paise,
+            due_at=effects.now + _LEASE if last_seller_id else None,
+        )
+        if run.status == "DONE":
+            await large_runs.supersede_others(connection, effects, run)
+        return run
+
+    async def _hold(self, connection: Connection, effects: Effects, run: Run) -> Run:
+        async for owed in self._all_owed(connection, run):
+            await PLANNED_PAYOUTS.insert(
+                connection,
+                [
+                    PlannedPayout(run.id, each.seller_id or "", each.amount_paise)
+                    for each in owed
+                    if not each.obstacle
+                ],
+            )
+        return await large_runs.hold(connection, effects, run)
+
+    async def _all_owed(self, connection: Connection, run: Run) -> AsyncIterator[list[Owed]]:
+        """Those whom the run has yet to reach, a step's worth at a time."""
+        after: str | None = run.last_seller_id
         while after is not None:
-            owed, after = await next_owed(connection, after, _SELLERS_AT_ONCE, self._sources.now())
-            for each in owed:
-                yield each
+            owed, after = await self._next_owed(connection, run, after)
+            yield owed
+
+    async def _next_owed(self, connection: Connection, run: Run, after: str) -> tuple[list[Owed], str | None]:
+        owed, last_seller_id = await next_owed(connection, after, _SELLERS_AT_ONCE, self._sources.now())
+        return await large_runs.as_approved(
+            connection, run.id, owed
+        ) if run.approval_id else owed, last_seller_id
 
     async def _claim(self, _: int) -> list[Run]:
         now = self._sources.now()
@@ -237,7 +354,10 @@ class Runs:
         )
         await RUNS.insert(connection, [run], "ON CONFLICT DO NOTHING")
         await connection.execute(
-            "UPDATE payout_runs SET due_at = NULL WHERE due_at IS NOT NULL AND scheduled_for < $1",
+            """
+            UPDATE payout_runs SET due_at = NULL
+            WHERE due_at IS NOT NULL AND scheduled_for < $1 AND approval_id IS NULL
+            """,
             day_of(slot),
         )
 
@@ -257,10 +377,68 @@ async def _lock(connection: Connection, run_id: str) -> Run:
     return (await RUNS.select(connection, "WHERE id = $1 FOR NO KEY UPDATE", run_id))[0]
 
 
-async def _is_paused(connection: Connection) -> bool:
-    return bool(await PAUSES.select(connection, "WHERE id = $1", EVERYBODY))
+async def _pause_of_all(connection: Connection) -> Pause | None:
+    return next(iter(await PAUSES.select(connection, "WHERE id = $1", EVERYBODY)), None)
 
 
-def _put_off(run: Run, status: RunStatus, now: datetime) -> Run:
-    """The schedule's run tries again until the next takes over. Whoever asked for any other has been told."""
-    return replace(run, status=status, due_at=now + _RETRY_AFTER if run.scheduled_for else None)
+def _is_over_limit(run: Run, paise: int) -> bool:
+    return run.limit_paise is not None and paise > run.limit_paise
+
+
+def _is_short(run: Run) -> bool:
+    return run.funds_paise is not None and run.funds_paise < run.needed_paise
+
+
+def _wait_for_pause(effects: Effects, run: Run, pause: Pause) -> Run:
+    """The audit's own case closes when an audit passes, and payouts are then still stopped."""
+    if pause.audit_failed_at and run.planned_paise:
+        effects.open_case(Trouble.STOPPED, EVERYBODY, run.planned_paise, _paused(pause), ours={}, theirs={})
+    return _put_off(run, "PAUSED", _paused(pause), effects.now)
+
+
+def _check_funds(effects: Effects, run: Run, *, is_answered: bool) -> Run:
+    """When the provider never answers, whatever it last told this run stands."""
+    if not is_answered and run.funds_errors < len(_ASK_FUNDS_AFTER):
+        return replace(
+            run,
+            status="FUNDS_UNKNOWN",
+            note=_funds_unknown(run),
+            funds_errors=run.funds_errors + 1,
+            due_at=effects.now + _ASK_FUNDS_AFTER[run.funds_errors],
+        )
+    if _is_short(run):
+        effects.open_case(
+            Trouble.UNFUNDED,
+            run.provider,
+            run.needed_paise - (run.funds_paise or 0),
+            _unfunded(run),
+            ours={"needed_paise": run.needed_paise, "fees_paise": run.fees_paise},
+            theirs={"funds_paise": run.funds_paise},
+        )
+        return _put_off(run, "UNFUNDED", _unfunded(run), effects.now)
+    if run.funds_paise is not None:
+        effects.close_case(Trouble.UNFUNDED, run.provider, "The account has enough.")
+    return run
+
+
+def _put_off(run: Run, status: RunStatus, note: str, now: datetime) -> Run:
+    """The schedule's run, or an approved one, tries again. Whoever asked for any other has been told."""
+    tries_again = run.scheduled_for or run.approval_id
+    return replace(run, status=status, note=note, due_at=now + _RETRY_AFTER if tries_again else None)
+
+
+def _paused(pause: Pause) -> str:
+    if pause.audit_failed_at:
+        return f"Payouts are stopped because the audit failed. {HOW_TO_RESUME}"
+    return "Payouts are paused for every seller. See `ekbaar payouts resume`."
+
+
+def _unfunded(run: Run) -> str:
+    return (
+        f"The run needs {format_paise(run.needed_paise)}, with about {format_paise(run.fees_paise)} of fees, and "
+        f"{run.provider} has {format_paise(run.funds_paise or 0)}. Nobody has been paid. Top up the account."
+    )
+
+
+def _funds_unknown(run: Run) -> str:
+    return f"{run.provider} has not told its balance. A worker asks again for 15 minutes, and the run then goes ahead."

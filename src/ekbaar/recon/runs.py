@@ -21,6 +21,7 @@ from ekbaar.recon.checks import bank, inside, settlements, statements
 from ekbaar.recon.confirming import Confirming
 from ekbaar.recon.findings import Difference, keep_in_step
 from ekbaar.recon.line_matching import match_lines
+from ekbaar.recon.overdue_captures import OverdueCaptures
 from ekbaar.recon.pulls import Pulls
 from ekbaar.recon.turns import in_turn
 
@@ -65,6 +66,7 @@ class ReconRuns:
         settings: Settings,
         pulls: Pulls,
         confirming: Confirming,
+        overdue: OverdueCaptures,
     ) -> None:
         """`database` must be a patient one."""
         self._database = database
@@ -73,6 +75,7 @@ class ReconRuns:
         self._settings = settings
         self._pulls = pulls
         self._confirming = confirming
+        self._overdue = overdue
         self._scheduled_through: datetime | None = None
 
     async def run_now(self, progress: Progress = unseen) -> ReconRun:
@@ -102,6 +105,8 @@ class ReconRuns:
         async with in_turn(self._database) as connection:
             await self._match(connection, progress)
             await self._find(connection)
+        await self._overdue.keep_in_step()
+        async with in_turn(self._database) as connection:
             ((matched, matched_before, waiting, open_cases),) = await connection.fetch(
                 _COUNTS, list(Difference)
             )

@@ -130,6 +130,8 @@ async def _order(reading: Reading, checkout_id: str) -> Parts:
 def _why_held(reading: Reading, share: Any) -> str:
     if share["hold_reason"]:
         return f"On hold: {share['hold_reason']}"
+    if share["unsettled_case_id"]:
+        return f"Withheld until the aggregator settles its payment, or case {share['unsettled_case_id']} is closed"
     if share["release_at"] is None:
         return "Held until it is delivered"
     if share["release_at"] > reading.now:

@@ -7,6 +7,7 @@ from ekbaar.console.visit import Visit
 from ekbaar.core.bodies import checked
 from ekbaar.lookups import books, matching, paying_out, queues
 from ekbaar.lookups.reading import PAGE_ROWS
+from ekbaar.payouts import large_runs
 from ekbaar.payouts.pauses import EVERYBODY, PauseRequest, ResumeRequest
 from ekbaar.payouts.records import PayoutStatus
 
@@ -22,8 +23,11 @@ async def show_run(visit: Visit) -> Page:
     async with visit.reading() as connection:
         run = await paying_out.run(connection, visit.id)
         found = await paying_out.payouts_of_run(connection, run.id, visit.cursor, status)
+        planned = await large_runs.largest(connection, run.id, PAGE_ROWS)
     files = await visit.services.bank_files.page(None, PAGE_ROWS, run_id=run.id)
-    return Page("run.html", run=run, found=found, files=files.items, statuses=list(PayoutStatus))
+    return Page(
+        "run.html", run=run, found=found, planned=planned, files=files.items, statuses=list(PayoutStatus)
+    )
 
 
 async def show_all(visit: Visit) -> Page:

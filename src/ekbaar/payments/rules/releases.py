@@ -1,14 +1,14 @@
 """When a seller order's money becomes payable.
 
 Each time anything changes we work out how much of each order should be released, and book the difference. So
-a refund, a hold or a dispute that comes after the release takes the money back, even if that leaves the seller
-owing.
+a refund, a hold, a dispute or an overdue capture that comes after the release takes the money back, even if that
+leaves the seller owing.
 """
 
 from collections import Counter
 from datetime import datetime, timedelta
 
-from ekbaar.core.errors import Invalid, NotFound
+from ekbaar.core.errors import Conflict, Invalid, NotFound
 from ekbaar.payments import postings
 from ekbaar.payments.change import Change, Trouble
 from ekbaar.payments.records import Refund, RefundStatus, SellerOrder, Source
@@ -17,6 +17,17 @@ from ekbaar.payments.rules import chargebacks
 
 # The shop's clock is not ours, and it may give whole seconds.
 _CLOCK_SKEW = timedelta(seconds=5)
+
+
+class NotSettled(Conflict):
+    code = "not_settled"
+
+    def __init__(self, order: SellerOrder) -> None:
+        super().__init__(
+            f"The aggregator has not settled the payment for {order.id}. It is withheld until case "
+            f"{order.unsettled_case_id} is closed.",
+            case_id=order.unsettled_case_id,
+        )
 
 
 def deliver(change: Change, order_id: str, delivered_at: datetime | None) -> None:
@@ -39,10 +50,19 @@ def hold(change: Change, order_id: str, reason: str | None) -> None:
     change.update(_paid_order(change, order_id)[0], hold_reason=reason)
 
 
+def set_unsettled_case(change: Change, order_id: str, old_id: str | None, new_id: str | None) -> None:
+    """Whoever has changed it since `old_id` was read knew better."""
+    order = change.sale.get(SellerOrder, order_id)
+    if order.unsettled_case_id == old_id:
+        change.update(order, unsettled_case_id=new_id)
+
+
 def release_early(change: Change, order_id: str) -> None:
     order, _ = _paid_order(change, order_id)
     if order.release_at is None:
         raise NotDelivered(order)
+    if order.unsettled_case_id:
+        raise NotSettled(order)
     change.update(order, hold_reason=None, release_at=min(order.release_at, change.now))
 
 
@@ -64,7 +84,8 @@ def rebalance(change: Change) -> None:
     for order in orders:
         left = remainders[order.id]
         owed_paise = left.sellers_paise - left.charged_back_paise
-        is_free = order.release_at is not None and order.release_at <= change.now and not order.hold_reason
+        is_due = order.release_at is not None and order.release_at <= change.now
+        is_free = is_due and not (order.hold_reason or order.unsettled_case_id)
         kept_paise = min(at_stake[order.id] + unassigned_paise, max(owed_paise, 0))
         wanted_paise = owed_paise - kept_paise if is_free else 0
         if order.seller_id and (more_paise := wanted_paise - order.released_paise):

@@ -1,0 +1,47 @@
+"""What follows from an audit, whoever ran it. A failure stops payouts, and is a case until an audit passes."""
+
+from collections.abc import Sequence
+
+from msgspec import to_builtins
+
+from ekbaar.access.trail import ITSELF, act_as
+from ekbaar.audit.run import Verdict
+from ekbaar.cases import queue
+from ekbaar.core.clock import day_of
+from ekbaar.core.sources import Sources
+from ekbaar.db.pool import Connection
+from ekbaar.payouts.pauses import EVERYBODY, HOW_TO_RESUME, PAUSES, stop_for_audit
+
+_KIND, _SUBJECT = "audit_failed", "books"
+
+
+async def act_on(connection: Connection, sources: Sources, verdicts: Sequence[Verdict]) -> bool:
+    """In a transaction. Returns whether payouts are stopped, as they are after a pass until two people resume them."""
+    now = sources.now()
+    await act_as(connection, ITSELF, now)
+    if failures := [verdict for verdict in verdicts if verdict.faults]:
+        await stop_for_audit(connection, now)
+        case = queue.Case(
+            id=sources.new_id("case"),
+            kind=_KIND,
+            subject=_SUBJECT,
+            summary=f"The audit of {day_of(now)} failed: {failures[0].faults[0]}. Payouts are stopped. {HOW_TO_RESUME}",
+            ours={"failures": to_builtins(failures)},
+            opened_at=now,
+        )
+        await queue.record(connection, [case])
+    elif await _covers_the_case(connection, verdicts):
+        resolution = f"The audit of {day_of(now)} passed."
+        await queue.record(
+            connection, [queue.Closing(kind=_KIND, subject=_SUBJECT, closed_at=now, resolution=resolution)]
+        )
+    return bool(await PAUSES.select(connection, "WHERE id = $1 AND audit_failed_at IS NOT NULL", EVERYBODY))
+
+
+async def _covers_the_case(connection: Connection, verdicts: Sequence[Verdict]) -> bool:
+    """An audit that was not given the head on which another failed has not shown that fault to be gone."""
+    page = await queue.list_cases(
+        connection, status="open", kind=_KIND, checkout_id=None, cursor=None, limit=1
+    )
+    failed = {failure["claim"] for case in page.items for failure in case.ours["failures"]}
+    return failed <= {verdict.claim for verdict in verdicts}

@@ -1,0 +1,84 @@
+"""A seller is not paid out of a capture that the aggregator has failed to settle.
+
+Its orders are withheld for as long as its `not_settled` case is open.
+"""
+
+from collections.abc import Sequence
+
+from ekbaar.core.sources import Sources
+from ekbaar.core.work import LEASE, Job
+from ekbaar.db.agenda import Agenda
+from ekbaar.db.leases import lease_first_due
+from ekbaar.db.pool import Database
+from ekbaar.payments.seller_orders import SellerOrders
+from ekbaar.recon.turns import in_turn
+
+_QUEUE = "closed_unsettled_cases"
+# A whole day's report can be missing. This many take a few seconds, and a few megabytes.
+_ORDERS_AT_ONCE = 20_000
+
+# Each order whose case is not the one that it should have. A capture has a case of its own, or else its day's.
+_OUT_OF_STEP = """
+    WITH overdue AS (
+        SELECT checkout_id, cause_id, coalesce(own.case_id, crowd.case_id) AS case_id
+        FROM receivables
+        LEFT JOIN findings AS own ON own.kind = 'not_settled' AND own.subject = cause_id || ':' || journal_id
+        LEFT JOIN findings AS crowd ON crowd.kind = 'not_settled' AND crowd.subject = provider || ':' || day
+        WHERE receivables.kind = 'payment' AND reopened_from IS NULL
+          AND coalesce(own.case_id, crowd.case_id) IS NOT NULL
+    ), wanted AS (
+        SELECT case_id, unnest(ARRAY(
+            SELECT id FROM seller_orders WHERE checkout_id = overdue.checkout_id AND seller_id IS NOT NULL
+        )) AS id
+        FROM overdue
+        WHERE (SELECT closed_at IS NULL FROM cases WHERE id = case_id)
+          AND (SELECT status = 'SUCCEEDED' FROM payments WHERE id = cause_id)
+    )
+    SELECT id, unsettled_case_id, case_id
+    FROM (SELECT id, min(case_id) AS case_id FROM wanted GROUP BY id) AS wanted
+    FULL JOIN (SELECT id, unsettled_case_id FROM seller_orders WHERE unsettled_case_id IS NOT NULL) AS withheld
+        USING (id)
+    WHERE unsettled_case_id IS DISTINCT FROM case_id LIMIT $1
+"""
+
+
+class OverdueCaptures:
+    def __init__(self, database: Database, sources: Sources, agenda: Agenda, orders: SellerOrders) -> None:
+        """`database` must be a patient one."""
+        self._database = database
+        self._sources = sources
+        self._watch = agenda.watch(_QUEUE)
+        self._orders = orders
+
+    async def keep_in_step(self) -> None:
+        """It looks again after each change, since a person may have closed a case meanwhile."""
+        while changes := await self._out_of_step():
+            await self._orders.set_unsettled_cases(changes)
+
+    def job(self) -> Job[str]:
+        return Job("withheld orders", self._claim, self._free, self._watch.first_due, 1)
+
+    async def _out_of_step(self) -> Sequence[tuple[str, str | None, str | None]]:
+        async with in_turn(self._database) as connection:
+            return [(row[0], row[1], row[2]) for row in await connection.fetch(_OUT_OF_STEP, _ORDERS_AT_ONCE)]
+
+    async def _claim(self, _: int) -> list[str]:
+        if not await self._watch.is_due():
+            return []
+        now = self._sources.now()
+        async with self._database.connection() as connection:
+            claimed = await lease_first_due(connection, _QUEUE, "id", now, now + LEASE)
+        return [claimed] if claimed else []
+
+    async def _free(self, case_id: str) -> None:
+        while order_ids := await self._withheld_by(case_id):
+            await self._orders.set_unsettled_cases([(each, case_id, None) for each in order_ids])
+        async with self._database.connection() as connection:
+            await connection.execute(f"DELETE FROM {_QUEUE} WHERE id = $1", case_id)
+
+    async def _withheld_by(self, case_id: str) -> list[str]:
+        async with self._database.connection() as connection:
+            rows = await connection.fetch(
+                "SELECT id FROM seller_orders WHERE unsettled_case_id = $1 LIMIT $2", case_id, _ORDERS_AT_ONCE
+            )
+        return [row["id"] for row in rows]
