@@ -15,13 +15,14 @@ from ekbaar.approvals.bank_files import BankFileActions
 from ekbaar.approvals.desk import Approvals
 from ekbaar.approvals.hand_journals import HandJournals
 from ekbaar.audit.nightly import NightlyAudit
-from ekbaar.audit.sealing import Sealer
+from ekbaar.audit.sealing import Sealer, final_through
 from ekbaar.cases.casework import Casework
 from ekbaar.core.settings import Settings
 from ekbaar.core.sources import Sources
 from ekbaar.core.vault import Vault
 from ekbaar.core.work import Chore, Job
 from ekbaar.db.agenda import Agenda
+from ekbaar.db.key_checks import require_keys
 from ekbaar.db.migrate import require_current_schema
 from ekbaar.db.pool import Database, open_database
 from ekbaar.db.replica import Replica
@@ -30,6 +31,7 @@ from ekbaar.events.outbox import Outbox
 from ekbaar.events.pruning import pruning_events
 from ekbaar.events.subscribers import Subscribers
 from ekbaar.ledger.balances import folding
+from ekbaar.ledger.running_balances import following
 from ekbaar.moving_in.opening import MovingIn
 from ekbaar.payments.attempts import Attempts
 from ekbaar.payments.checkouts import Checkouts
@@ -83,11 +85,13 @@ from ekbaar.tax.true_up import month_ends
 _KEEPALIVE_SECONDS = 4
 _BULK_CONNECTIONS = 5
 _STAFF_CONNECTIONS = 4
+_READS_CONNECTIONS = 4
 
 
 class Services:
-    """`bulk` is for runs, reports and approvals, and `staff` for the console's pages, so that neither ever holds a
-    connection that a buyer needs. A host that serves no console needs no `staff`."""
+    """`bulk` is for runs, reports and approvals, `staff` for the console's pages, and `reads` for the API's lists and
+    its reads of the ledger, so that none ever holds a connection that a buyer needs. A host that serves neither the
+    console nor the API needs no `staff` or `reads`."""
 
     def __init__(
         self,
@@ -98,10 +102,12 @@ class Services:
         session: aiohttp.ClientSession,
         staff: Database | None = None,
         replica: Database | None = None,
+        reads: Database | None = None,
     ) -> None:
         self.database = database
         self.bulk = bulk
         self.staff = staff = staff or bulk
+        self.reads = reads or bulk
         self.replica = Replica(replica)
         self.sources = sources
         self.settings = settings
@@ -212,6 +218,7 @@ class Services:
         self.chores: list[Chore] = [
             self.outbox.publishing(),
             folding(database),
+            following(database, final_through("journals")),
             folding_tallies(database),
             pruning(database, sources),
             self.erasures.chore(),
@@ -235,10 +242,12 @@ async def open_services(database_url: str, sources: Sources, settings: Settings)
         open_database(database_url, connections=settings.database_connections) as database,
         open_database(database_url, connections=_BULK_CONNECTIONS, patient=True) as bulk,
         open_database(database_url, connections=_STAFF_CONNECTIONS) as staff,
+        open_database(database_url, connections=_READS_CONNECTIONS) as reads,
         open_database(replica_url, connections=_BULK_CONNECTIONS, patient=True, for_writing=False)
         if replica_url
         else nullcontext() as replica,
     ):
-        services = Services(database, bulk, sources, settings, session, staff, replica)
+        services = Services(database, bulk, sources, settings, session, staff, replica, reads)
         await require_current_schema(database)
+        await require_keys(database, settings.encryption_keys)
         yield services
