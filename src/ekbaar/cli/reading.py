@@ -10,7 +10,9 @@ import typer
 
 from ekbaar.cli.output import AsJson
 from ekbaar.core.money import format_paise
+from ekbaar.files.errors import BadFile
 from ekbaar.files.values import DateOrder
+from ekbaar.providers.settlements import recognise_report
 from ekbaar.statements.mapping import build_mapping
 from ekbaar.statements.read import Role, Statement, read_statement
 
@@ -39,6 +41,10 @@ def read(
     date_order: DateOrderOption = None,
 ) -> None:
     """Read a bank statement and prove it by its balances. Nothing is stored."""
+    if provider := recognise_report(file):
+        raise BadFile(
+            f"This is a settlement report from {provider}, and not a bank statement. `ekbaar recon import` takes it."
+        )
     statement = read_statement(file, build_mapping(columns, date_order))
     if as_json:
         _print_json(statement)

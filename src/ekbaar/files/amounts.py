@@ -29,6 +29,7 @@ _NUMBERS: dict[DecimalMark, re.Pattern[str]] = {
     ",": re.compile(rf"({_GROUPS.format('.')})(?:,([0-9]+))?"),
 }
 _E_NOTATION = re.compile(r"-?[0-9]\.([0-9]{1,20})e([-+][0-9]{1,2})")
+_PADDING = re.compile(r"(?<![0-9.,])0{4,}(?=[0-9]+[.,][0-9][0-9]?(?![0-9.,]))")
 _LONGEST_RUPEES = 15
 # What a program prints when it holds 159.2 in a float: 159.19999999999999 or 159.20000000000002.
 _FLOAT_NOISE = re.compile(r"[0-9]{2}(?:0{5}|(9{5}))[0-9]+")
@@ -97,6 +98,7 @@ def find_decimal_mark(cells: Iterable[str]) -> DecimalMark | None:
 
 def _tidy(cell: str) -> str:
     text = cell.strip(" \t\n'=\"").lower().translate(_LOOK_ALIKES).strip()
+    text = _PADDING.sub("", text) if "0000" in text else text
     # E notation is an amount only if its digits reach the paisa, which those of 1.23457E+11 do not.
     if (match := _E_NOTATION.fullmatch(text)) and len(match[1]) >= int(match[2]) + 2:
         return f"{Decimal(text):f}"

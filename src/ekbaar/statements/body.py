@@ -10,10 +10,11 @@ from ekbaar.files.dates import DATE_PATTERN
 from ekbaar.files.errors import BadFile, BadValue
 from ekbaar.files.rows import Row
 from ekbaar.files.values import DateOrder, is_amount, is_date, is_nothing, read_date, read_id, read_paise
+from ekbaar.statements.currencies import require_rupees_in
 from ekbaar.statements.days import MixedDates
 from ekbaar.statements.finding import is_labels
 from ekbaar.statements.labels import hint, is_statement_header
-from ekbaar.statements.layout import Layout
+from ekbaar.statements.layout import ENDS_IN_PAISE, Layout, rejoined
 from ekbaar.statements.mapping import DATE_ROLES, MONEY_ROLES
 from ekbaar.statements.model import Direction, Statement, StatementLine
 from ekbaar.statements.printed import Claim, Fact, Printed, fact_named
@@ -34,7 +35,6 @@ _BURIED_LINE = re.compile(
     rf"^(?:\w*\W{{1,3}}){{0,2}}(?:{DATE_PATTERN}|20\d{{6}}\b)(?:[^,;|\t\n]*[,;|\t]){{3}}.*\d", re.I | re.M
 )
 _TOTAL = re.compile(r"\W*(grand )?totals?\b", re.I)
-_PAISE = re.compile(r"\d[.,]\d\d?\s*$")
 _MISPLACED = "The row looks like a line, or part of one, but its cells are not under their headings."
 
 
@@ -50,7 +50,10 @@ class _Open:
 
 
 class Body:
-    def __init__(self, layout: Layout, order: DateOrder, printed: Printed) -> None:
+    def __init__(
+        self, layout: Layout, order: DateOrder, printed: Printed, currency_columns: list[int]
+    ) -> None:
+        self._currency_columns = currency_columns
         self._layout = layout
         self._order = order
         self._printed = printed
@@ -176,6 +179,7 @@ class Body:
     def _open_line(self, row: Row, day: date, paise: int, balance_paise: int | None) -> None:
         if self._stray_row is not None:
             raise BadFile(_MISPLACED, self._stray_row)
+        require_rupees_in(row, self._currency_columns)
         self._open = _Open(row, day, paise, balance_paise, [row.cell(self._layout.narration)])
         self._last_day, self._last_row, self._other_header = day, row.number, None
         if balance_paise is None and len(self._rows_with_no_balance) < 2:
@@ -211,18 +215,13 @@ class Body:
         if (
             extra > 2
             and layout.money.is_on(row)
-            and sum(bool(_PAISE.search(c)) for c in row.cells[-extra:]) > 1
+            and sum(bool(ENDS_IN_PAISE.search(c)) for c in row.cells[-extra:]) > 1
         ):
             raise BadFile("Two lines seem to have run together.", row.number)
         if extra <= 0 or column is None or column < layout.date or self._continues(row):
             return row
-        cells = row.cells
-        shifted = [
-            Row(row.number, [*cells[:column], ", ".join(cells[column:end]), *cells[end:]], row.sheet)
-            for end in range(column + 2, column + 2 + min(extra, _MAX_WRAPPED_ROWS))
-            if not any(map(_PAISE.search, cells[column + 1 : end]))
-        ]
-        return next((each for each in (row, *shifted) if layout.money.is_on(each)), row)
+        whole = [each for each in (row, *rejoined(row, column, extra)) if layout.money.is_on(each)]
+        return next(filter(self._continues, whole), whole[0] if whole else row)
 
     def _continues(self, row: Row) -> bool:
         """Whether the row's figures follow from the lines so far, as a line's would."""

@@ -3,12 +3,18 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import date
+from itertools import pairwise
+
+from msgspec.structs import replace
 
 from ekbaar.core.money import format_paise
 from ekbaar.files.errors import BadFile
 from ekbaar.statements.model import Direction, Statement, StatementLine
 from ekbaar.statements.spool import Spool
 from ekbaar.statements.utrs import find_utr
+
+MAX_SECTIONS = 100_000
+_MAX_ACCOUNT_LENGTH = 100
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,38 +28,35 @@ class Entry:
 
 @dataclass(frozen=True, slots=True)
 class Section:
+    """It comes after its entries."""
+
     row: int | None
     account_number: str | None
     first_day: date
     last_day: date
     opening_paise: int
     closing_paise: int
-    entries: list[Entry]
 
 
-def join_sections(sections: Iterable[Section]) -> Statement:
+def join_sections(parts: Iterable[Entry | Section]) -> Statement:
     """Each must add up, and open where the one before it closed."""
-    ordered = list(sections)
+    as_given = Spool()
+    ordered = _spool_entries(parts, as_given)
     if not ordered:
         raise BadFile("The file holds no statement.")
-    if ordered[0].last_day > ordered[-1].last_day:
+    if ordered[0][0].last_day > ordered[-1][0].last_day:
         ordered.reverse()
-    first = ordered[0]
+    first = ordered[0][0]
     spool, balance_paise = Spool(), first.opening_paise
-    days = {day for section in ordered for day in (section.first_day, section.last_day)}
-    line_count = 0
-    for section in ordered:
-        if section.account_number != first.account_number:
-            raise BadFile("The file is for more than one account. Download each by itself.", section.row)
+    days = {day for section, _ in ordered for day in (section.first_day, section.last_day)}
+    for section, places in ordered:
         _require(section, "opens", section.opening_paise, balance_paise)
-        entries = [entry for entry in section.entries if entry.paise]
-        if entries and entries[0].day > entries[-1].day:
-            entries.reverse()
-        for entry in entries:
-            balance_paise += entry.paise
-            spool.add(_line(entry, balance_paise))
-            days.add(entry.day)
-        line_count += len(entries)
+        is_newest_first = _is_newest_first(as_given[place].date for place in places)
+        for place in reversed(places) if is_newest_first else places:
+            line = as_given[place]
+            balance_paise += line.signed_paise
+            spool.add(replace(line, balance_paise=balance_paise))
+            days.add(line.date)
         _require(section, "closes", section.closing_paise, balance_paise)
     return Statement(
         account_number=first.account_number,
@@ -63,8 +66,38 @@ def join_sections(sections: Iterable[Section]) -> Statement:
         closing_paise=balance_paise,
         is_proved=True,
         lines=spool,
-        line_count=line_count,
+        line_count=len(spool),
     )
+
+
+def _spool_entries(parts: Iterable[Entry | Section], spool: Spool) -> list[tuple[Section, range]]:
+    """Each section, with the places of its lines."""
+    sections: list[tuple[Section, range]] = []
+    start = 0
+    for part in parts:
+        if isinstance(part, Entry):
+            if part.paise:
+                spool.add(_line(part))
+            continue
+        if sections and part.account_number != sections[0][0].account_number:
+            raise BadFile("The file is for more than one account. Download each by itself.", part.row)
+        if len(sections) == MAX_SECTIONS:
+            raise BadFile(f"The file holds over {MAX_SECTIONS:,} statements. Download a shorter period.")
+        if len(part.account_number or "") > _MAX_ACCOUNT_LENGTH:
+            raise BadFile(f"The account's number is over {_MAX_ACCOUNT_LENGTH} characters long.", part.row)
+        sections.append((part, range(start, len(spool))))
+        start = len(spool)
+    return sections
+
+
+def _is_newest_first(days: Iterable[date]) -> bool:
+    """Entries come in the order of booking. One step back in the dates is only an entry that was dated back."""
+    steps_back = 0
+    for before, after in pairwise(days):
+        if after > before:
+            return False
+        steps_back += after < before
+    return steps_back > 1
 
 
 def _require(section: Section, verb: str, stated_paise: int, paise: int) -> None:
@@ -76,11 +109,11 @@ def _require(section: Section, verb: str, stated_paise: int, paise: int) -> None
         )
 
 
-def _line(entry: Entry, balance_paise: int) -> StatementLine:
+def _line(entry: Entry) -> StatementLine:
     references = [each for each in entry.references if each and each.upper() not in ("NONREF", "NOTPROVIDED")]
     utr = next(filter(None, (find_utr(entry.narration, each) for each in references or [""])), None)
     direction: Direction = "credit" if entry.paise > 0 else "debit"
     reference = references[0] if references else None
     return StatementLine(
-        entry.row, entry.day, direction, abs(entry.paise), utr, balance_paise, entry.narration, reference
+        entry.row, entry.day, direction, abs(entry.paise), utr, None, entry.narration, reference
     )

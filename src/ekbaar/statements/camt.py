@@ -6,18 +6,16 @@ from datetime import date
 from pathlib import Path
 from xml.etree.ElementTree import Element, ParseError
 
-from defusedxml.ElementTree import iterparse
-
 from ekbaar.files.errors import BadFile, BadValue
 from ekbaar.files.text import open_text, require_size
 from ekbaar.files.values import at_row, read_date, read_paise, require_rupees
 from ekbaar.statements.bookings import Entry, Section, join_sections
+from ekbaar.statements.elements import read_elements
 from ekbaar.statements.model import Statement
 from ekbaar.statements.utrs import unwrap
 
 MAX_BYTES = 128 * 2**20
 
-_MAX_OPEN_ELEMENTS = 1_000_000  # One entry can list every payout of a bulk debit.
 _START = re.compile(r"\s*<.*?<(\w+:)?BkToCstmrStmt\b", re.S)
 _TEXTS = ("AddtlNtryInf", ".//Ustrd", ".//AddtlTxInf")
 _REFERENCES = ("ClrSysRef", "TxId", "EndToEndId", "AcctSvcrRef", "InstrId")
@@ -39,28 +37,24 @@ def read_camt(path: Path) -> Statement:
         raise BadFile("The XML declares entities, which no statement does.") from error
 
 
-def _sections(path: Path) -> Iterator[Section]:
-    entries: list[Entry] = []
-    place = held = 0
+def _sections(path: Path) -> Iterator[Entry | Section]:
+    place, is_open = 0, False
     with open_text(path) as file:
-        for _, element in iterparse(file):
-            element.tag = element.tag.rpartition("}")[2]
-            held += 1
-            if held > _MAX_OPEN_ELEMENTS:
-                raise BadFile(f"An entry has more than {_MAX_OPEN_ELEMENTS:,} elements.", place + 1)
-            if element.tag == "Ntry":
-                place, held = place + 1, held - sum(1 for _ in element.iter()) + 1
-                if _text(element, "Sts", "Sts/Cd").upper() not in ("PDNG", "INFO", "FUTR"):
-                    with at_row(place):
-                        entries.append(_entry(element, place))
-                element.clear()
-            elif element.tag == "Stmt":
-                yield _section(element, entries)
-                entries, held = [], 0
-                element.clear()
+        # One entry can list every payout of a bulk debit.
+        for element in read_elements(file, wanted=("Ntry", "Stmt"), repeated=("TxDtls", "NtryDtls")):
+            if not (is_open := element.tag == "Ntry"):
+                yield _section(element)
+                continue
+            place += 1
+            if _text(element, "Sts", "Sts/Cd").upper() not in ("PDNG", "INFO", "FUTR"):
+                with at_row(place):
+                    entry = _entry(element, place)
+                yield entry
+    if is_open:
+        raise BadFile("This entry is in no statement (Stmt).", place)
 
 
-def _section(statement: Element, entries: list[Entry]) -> Section:
+def _section(statement: Element) -> Section:
     require_rupees(_text(statement, "Acct/Ccy"))
     balances = {_text(balance, "Tp/CdOrPrtry/Cd").upper(): balance for balance in statement.findall("Bal")}
     opening, closing = balances.get("OPBD", balances.get("PRCD")), balances.get("CLBD")
@@ -73,7 +67,6 @@ def _section(statement: Element, entries: list[Entry]) -> Section:
         last_day=read_date(_text(statement, "FrToDt/ToDtTm") or _text(closing, "Dt/*")),
         opening_paise=_paise(opening),
         closing_paise=_paise(closing),
-        entries=entries,
     )
 
 

@@ -42,6 +42,7 @@ class Columns:
             :_MAX_SIDE_COLUMNS
         ]
         self._decimal_mark = find_decimal_mark(row.cell(column) for row in rows for column in self._figures)
+        self._figures = [column for column in self._figures if not self._is_spare_amount(column)]
 
     def filled(self, column: int) -> list[str]:
         return [cell for row in self._rows if not is_nothing(cell := row.cell(column))]
@@ -75,6 +76,17 @@ class Columns:
         if self._hints[column] in MONEY_ROLES:
             return len(cells) < 2 or any(map(is_amount, cells))
         return 2 * sum(map(is_amount, cells)) > len(cells)
+
+    def _is_spare_amount(self, column: int) -> bool:
+        """One with nothing in it, such as for foreign money, beside another that tells both directions."""
+        if self._hints[column] is not Role.AMOUNT or any(self._read(Figure(column))):
+            return False
+        return any(
+            self._hints[other] is Role.AMOUNT
+            and any(self._read(Figure(other)))
+            and (self._sides or self._shows_signs(other))
+            for other in self._figures
+        )
 
     def _holds_sides(self, column: int) -> bool:
         if column in (self._given.get(Role.SIDE), self._given.get(Role.BALANCE_SIDE)):
@@ -155,6 +167,8 @@ class Columns:
         agreement = sum(map(self._agreement, money.amounts))
         if len(money.amounts) == 1 and self._hints[money.amounts[0].column] in (Role.DEBIT, Role.CREDIT):
             agreement -= 1  # Its fellow may be empty only as far as the sample goes.
+        elif len(money.amounts) == 2:  # Beside a debit and a credit, an amount is of something else.
+            agreement -= any(self._hints[figure.column] is Role.AMOUNT for figure in money.amounts)
         if balance := money.balance:
             entries = list(zip(amounts, self._read(balance), strict=True))
             links = max(_links(entries[::-1] if is_reversed else entries) for is_reversed in orders)

@@ -1,5 +1,6 @@
 """Finding the table among a statement's first rows, and the role of each of its columns."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -12,7 +13,7 @@ from ekbaar.files.rows import Row
 from ekbaar.files.values import DateOrder, find_date_order, is_amount, is_date, is_nothing, read_date
 from ekbaar.statements.columns import Columns, Fit
 from ekbaar.statements.labels import hint, is_dated_header, is_statement_header
-from ekbaar.statements.layout import Layout
+from ekbaar.statements.layout import Layout, rejoined
 from ekbaar.statements.mapping import DATE_ROLES, MONEY_ROLES, ColumnMapping, Role
 from ekbaar.statements.utrs import find_utr
 
@@ -20,6 +21,7 @@ _SAMPLE_ROWS = 200
 _MAX_COLUMNS = 100
 _MAX_HEADERS_TRIED = 6
 _MAX_LABEL_LENGTH = 60
+_NOTES = re.compile(r"^(?!.*(?:tran|txn)).*(?:remark|memo)", re.I)
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,10 +111,14 @@ def _table(header: Row | None, head: Sequence[Row], start: int, mapping: ColumnM
     if date is None:
         raise BadFile("No table of dated lines is here. If one is, name --column date=LABEL.", where)
     rows = list(islice((row for row in body if _is_dated(row, date, hints[date])), _SAMPLE_ROWS))
-    columns = Columns(rows, hints, given)
-    fits = columns.fits(_is_newest_first(rows, date, mapping.date_order))
-    if fits and not fits[0].links:  # The dates may be out of order. That is for the proof to say.
-        fits = columns.fits(None)
+    is_newest_first = _is_newest_first(rows, date, mapping.date_order)
+    columns, fits = max(
+        (
+            _fitted(Columns(each, hints, given), is_newest_first)
+            for each in _samples(rows, labels, hints, date)
+        ),
+        key=lambda fitted: [fit.merit for fit in fitted[1][:1]],
+    )
     if not fits:
         raise BadFile(
             "No columns here add up as amounts and a running balance. Name them, as with"
@@ -123,7 +129,7 @@ def _table(header: Row | None, head: Sequence[Row], start: int, mapping: ColumnM
     money = fits[0].money
     taken = {date, *given.values(), *money.columns}
     free = {column: columns.filled(column) for column in range(width) if column not in taken}
-    narration = given.get(Role.NARRATION, _narration_column(free, hints))
+    narration = given.get(Role.NARRATION, _narration_column(free, hints, labels))
     reference = given.get(Role.REFERENCE, _fullest(free, hints, Role.REFERENCE, but_not=narration))
     if reference is None:
         unlabelled = (column for column in free if hints[column] is None and column != narration)
@@ -140,6 +146,26 @@ def _table(header: Row | None, head: Sequence[Row], start: int, mapping: ColumnM
     return _Table(
         Layout(header, start, date, money, narration, reference, utr), columns, fits, is_under_header
     )
+
+
+def _samples(rows: list[Row], labels: list[str], hints: list[Role | None], date: int) -> Iterator[list[Row]]:
+    """The rows as they are, and then as they would be if some have a bare comma in their narration."""
+    yield rows
+    if not (labels and rows and Role.NARRATION in hints[date:]):
+        return
+    column = hints.index(Role.NARRATION, date)
+    # A branch's name may have a comma too, on every row.
+    for width in sorted({len(labels), max(len(labels), min(len(row.cells) for row in rows))}):
+        mended = [[row, *rejoined(row, column, len(row.cells) - width)][-1] for row in rows]
+        if mended != rows:
+            yield mended
+
+
+def _fitted(columns: Columns, is_newest_first: bool | None) -> tuple[Columns, list[Fit]]:
+    fits = columns.fits(is_newest_first)
+    if fits and not fits[0].links:  # The dates may be out of order. That is for the proof to say.
+        fits = columns.fits(None)
+    return columns, fits
 
 
 def _ends_table(row: Row, labels: list[str]) -> bool:
@@ -235,12 +261,17 @@ def _is_newest_first(rows: Sequence[Row], column: int, order: DateOrder | None) 
     return None if bool(forward) == bool(back) else bool(back)
 
 
-def _narration_column(free: Mapping[int, list[str]], hints: Sequence[Role | None]) -> int | None:
-    """The one with the most different text, since a branch's name is long too."""
+def _narration_column(
+    free: Mapping[int, list[str]], hints: Sequence[Role | None], labels: Sequence[str]
+) -> int | None:
+    """A user's own notes may be longer, but lack the UTRs. A branch's name is long too, but always the same."""
 
-    def weight(column: int) -> tuple[bool, int]:
+    def weight(column: int) -> tuple[bool, int, bool, int]:
         texts = {cell for cell in free[column] if not is_date(cell) and any(map(str.isalpha, cell))}
-        return hints[column] is Role.NARRATION and bool(texts), sum(map(len, texts))
+        if not (texts and hints[column] is Role.NARRATION):
+            return False, 0, False, sum(map(len, texts))
+        is_notes = any(map(_NOTES.match, labels[column : column + 1]))
+        return True, sum(find_utr(text) is not None for text in texts), not is_notes, sum(map(len, texts))
 
     column = max(free, key=weight, default=None)
     if column is not None and any(weight(column)):

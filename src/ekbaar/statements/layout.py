@@ -1,5 +1,6 @@
 """Which column of a statement holds what, and so what one row says."""
 
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -7,10 +8,23 @@ from ekbaar.files.amounts import DecimalMark, is_nothing, read_sided_paise
 from ekbaar.files.errors import BadValue
 from ekbaar.files.rows import Row
 
+ENDS_IN_PAISE = re.compile(r"\d[.,]\d\d?\s*$")
+
+_MAX_BARE_COMMAS = 20
 _SIGNS = {
     **dict.fromkeys(("cr", "c", "credit", "deposit", "dep", "in", "receipt", "crdt", "+"), 1),
     **dict.fromkeys(("dr", "d", "db", "debit", "withdrawal", "wdl", "out", "payment", "dbit", "od", "-"), -1),
 }
+
+
+def rejoined(row: Row, column: int, extra: int) -> list[Row]:
+    """Each way in which up to `extra` bare commas may have cut the narration, the fewest first."""
+    cells = row.cells
+    return [
+        Row(row.number, [*cells[:column], ", ".join(cells[column:end]), *cells[end:]], row.sheet)
+        for end in range(column + 2, column + 2 + min(extra, _MAX_BARE_COMMAS))
+        if cells[column + 1 : end] and not any(map(ENDS_IN_PAISE.search, cells[column + 1 : end]))
+    ]
 
 
 def sign_of(side: str) -> int | None:

@@ -10,6 +10,7 @@ from ekbaar.files.dates import DATE_PATTERN
 from ekbaar.files.errors import BadFile, BadValue
 from ekbaar.files.rows import Row
 from ekbaar.files.values import DecimalMark, is_amount, is_damaged, is_date, read_paise
+from ekbaar.statements.currencies import refuse_if_said
 from ekbaar.statements.labels import hint
 from ekbaar.statements.mapping import Role
 
@@ -28,9 +29,12 @@ _BALANCE = r"bal(?:[ance]{2,5})?\b"
 _TOTAL = r"(?:(?:grand|page|sub|transactions?)\W?)?totals?"
 _DEBITS, _CREDITS = r"(?:debit|withdrawa?l)s?", r"(?:credit|deposit)s?"
 _CARRIED = r"(?:[bc]/[fd]\b|(?:brought|carried) (?:forward|fwd|down))"
+_OF_PERIOD = r"\b(?: of (?:the )?(?:statement )?(?:period|statement|month))?"
 _LABELS = {
-    Fact.OPENING: rf"(?:opening|op\.?|beginning|starting) ?{_BALANCE}",
-    Fact.CLOSING: rf"(?:closing|cl\.?|ending) ?{_BALANCE}",
+    Fact.OPENING: rf"(?:opening|op\.?|beginning|start(?:ing)?|initial) ?{_BALANCE}"
+    rf"|{_BALANCE} (?:at|on) (?:the )?(?:start|beginning|opening){_OF_PERIOD}",
+    Fact.CLOSING: rf"(?:closing|cl\.?|end(?:ing)?|final) ?{_BALANCE}"
+    rf"|{_BALANCE} (?:at|on) (?:the )?(?:end|close|closing){_OF_PERIOD}",
     Fact.CARRIED: rf"(?:{_BALANCE}\W*)?{_CARRIED}|balance forward",
     Fact.DEBITS: rf"(?:total (?:of )?)?{_DEBITS}(?: (?:total|amount|amt))?",
     Fact.CREDITS: rf"(?:total (?:of )?)?{_CREDITS}(?: (?:total|amount|amt))?",
@@ -48,7 +52,8 @@ _LABELLED = re.compile(
 _FIGURE = re.compile(rf"{_FILLER}{_AS_ON}(?P<rest>.*)", re.I)
 
 _ACCOUNT = re.compile(
-    r"(?<!linked )(?<!loan )\b(?:account|a/c|acct?)(?:[\s_.]*(?:no|num|number|#))?[\s:.=_'\"-]+"
+    r"(?<!linked )(?<!loan )\b(?:account|a/c|acct?|खाता)"
+    r"(?:[\s_.]*(?:no|nr|nbr|num|number|#|संख्या|क्रमांक|(?P<id>id)))?[\s:.=_'\"-]+"
     r"(?P<number>\d[.,]\d+E\+\d+|[\dX*•]{2,}(?:[ -][\dX*•]{2,}(?![\w/])){0,5})(?![\w/])",
     re.I,
 )
@@ -56,11 +61,11 @@ _DAY = rf"({DATE_PATTERN})(?:[T ]\d\d?:\d\d(?::\d\d)?(?: ?[ap]m)?)?"
 _PERIOD = re.compile(rf"(?<![\d/.-]){_DAY}[\s:(]*(?:to|till|through|and|-)(?: date)?[\s:-]*{_DAY}", re.I)
 _FIRST_DAY = re.compile(rf"\b(?:start date|from date|date from|from)[\s:-]*{_DAY}", re.I)
 _LAST_DAY = re.compile(rf"\b(?:end date|to date|date to|to)[\s:-]*{_DAY}", re.I)
-_CURRENCY = re.compile(r"\b(?:currency|ccy)(?: code)?[\s:-]+(USD|EUR|GBP|AED|SGD|JPY|AUD|CAD|CHF)\b", re.I)
 
 _DASHES = str.maketrans("\u2013\u2014", "--")
 _MAX_CELL_LENGTH = 300
 _MAX_CELLS = 100
+_MAX_FOOTER_LENGTH = 80  # Small print is longer, and may speak of any currency.
 _MAX_CLAIMS = 200_000
 _MIN_ACCOUNT_LENGTH = 6
 
@@ -82,6 +87,7 @@ def fact_named(cell: str) -> Fact | None:
 class Printed:
     decimal_mark: DecimalMark | None = None
     account_number: str | None = None
+    account_id: str | None = None  # the number, unless one is printed as well
     first_day: str | None = None  # as written, since the order of day and month is not yet known
     last_day: str | None = None
     claims: dict[Fact, list[Claim]] = field(default_factory=lambda: {fact: [] for fact in Fact})
@@ -103,9 +109,9 @@ class Printed:
             f"{label} {value}" for label, value in zip(above, cells, strict=False) if label and value
         )
         for text in beside, under:
-            if currency := _CURRENCY.search(text):
-                raise BadFile(f"The account is in {currency[1]}. Only rupees are handled.", row.number)
-            self.account_number = self.account_number or _account_in(text)
+            refuse_if_said(text, row.number)
+            self.account_number = self.account_number or _account_in(text, as_id=False)
+            self.account_id = self.account_id or _account_in(text, as_id=True)
             if not (self.first_day and self.last_day):
                 self._read_period(text)
         self.read_figures(row)
@@ -118,6 +124,8 @@ class Printed:
         cells = [
             (column, text) for column, cell in enumerate(row.cells[:_MAX_CELLS]) if (text := _tidy(cell))
         ]
+        if len(whole := " ".join(text for _, text in cells)) <= _MAX_FOOTER_LENGTH:
+            refuse_if_said(whole, row.number)
         for place, (column, text) in enumerate(cells):
             match = _LABELLED.fullmatch(text)
             if match is None or (fact := _fact(match)) in (Fact.CARRIED, Fact.TOTALS):
@@ -147,8 +155,8 @@ class Printed:
         return False
 
 
-def _account_in(text: str) -> str | None:
-    numbers = (match["number"] for match in _ACCOUNT.finditer(text))
+def _account_in(text: str, *, as_id: bool) -> str | None:
+    numbers = (match["number"] for match in _ACCOUNT.finditer(text) if bool(match["id"]) == as_id)
     return next((each for each in numbers if len(each) >= _MIN_ACCOUNT_LENGTH and not is_damaged(each)), None)
 
 

@@ -1,6 +1,7 @@
 """Lines kept in a temporary file, so that a statement of any length can be read again, and backwards."""
 
 import weakref
+from bisect import bisect_right
 from collections.abc import Iterator
 from tempfile import SpooledTemporaryFile
 
@@ -22,13 +23,28 @@ class Spool:
         self._blocks: list[tuple[int, int]] = []  # where each starts, and its size
         self._latest: list[StatementLine] = []
         self._latest_length = 0
+        self._firsts = [0]  # the place of each block's first line, and then of the latest lines'
+        self._loaded: tuple[int, list[StatementLine]] = -1, []
+
+    def __len__(self) -> int:
+        return self._firsts[-1] + len(self._latest)
+
+    def __getitem__(self, place: int) -> StatementLine:
+        """In the order of adding. It is quick for a line near the one before."""
+        block = bisect_right(self._firsts, place) - 1
+        if block == len(self._blocks):
+            return self._latest[place - self._firsts[block]]
+        if self._loaded[0] != block:
+            self._loaded = block, self._load(*self._blocks[block])
+        return self._loaded[1][place - self._firsts[block]]
 
     def add(self, line: StatementLine) -> None:
         self._latest.append(line)
-        self._latest_length += len(line.narration)
+        self._latest_length += len(line.narration) + len(line.reference or "")
         if len(self._latest) == _LINES_PER_BLOCK or self._latest_length > _MAX_BLOCK_LENGTH:
             start = self._file.seek(0, 2)
             self._blocks.append((start, self._file.write(msgpack.encode(self._latest))))
+            self._firsts.append(len(self))
             self._latest, self._latest_length = [], 0
 
     def __iter__(self) -> Iterator[StatementLine]:

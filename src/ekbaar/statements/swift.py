@@ -1,9 +1,11 @@
 """MT940. The file is cut into its fields here, so that each keeps its row, and `mt940` reads the fields."""
 
 import re
+from calendar import monthrange
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import date
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +19,13 @@ from ekbaar.statements.model import Statement
 from ekbaar.statements.utrs import unwrap
 
 MAX_BYTES = 64 * 2**20
+MAX_FIELD_LENGTH = 2**16
 
 _START = re.compile(r"(?:^|\{4:)\s*:20:.*?^\s*:25P?:", re.M | re.S)
-_FIELD = re.compile(r"(?:.*\{4:)?\s*:(2[0158]|6[01245]|86|13|34|90)[A-Z]?:(.*)")
+_FIELD = re.compile(r"(?:.*\{4:)?\s*:(2[0158]|6[01245]|86|13|34|90|NS)[A-Z]?:(.*)")
+_OTHER_FIELD = re.compile(r"\s*:([0-9A-Z]{2})[A-Z]?:(.*)")  # of a bank's own
+_TAGS_READ = ("25", "60", "61", "62", "86")
+_PADDING = re.compile(r"^([\d\s]*[A-Z]{1,3}(?:\d{6}[A-Z]{3})?)0+(?=\d+,)", re.I)
 _END_OF_MESSAGE = re.compile(r"-?\s*$|-\}|\{[1-5S]:")
 _FULL_LINE = 65
 _BALANCE = mt940.tags.OpeningBalance()
@@ -43,58 +49,67 @@ def read_mt940(path: Path) -> Statement:
 
 
 def _fields(path: Path) -> Iterator[_Field]:
-    field = None
+    field, length = None, 0
     with open_text(path) as file:
-        for row, line in enumerate(file, 1):
-            line = line.strip("\n\x00\x01\x03\x1a")
-            if match := _FIELD.match(line):
+        for row, whole in enumerate(iter(partial(file.readline, MAX_FIELD_LENGTH + 1), ""), 1):
+            line = whole.strip("\n\x00\x01\x03\x1a")
+            # A narration's line can begin with anything, so only the known tags end one.
+            match = _FIELD.match(line) or (None if field and field.tag == "86" else _OTHER_FIELD.match(line))
+            if match:
                 if field:
                     yield field
-                field = _Field(row, match[1], [match[2]])
+                field, length = _Field(row, match[1], [match[2]]), len(whole)
             elif field and not _END_OF_MESSAGE.match(line):
                 field.lines.append(line)
+                length += len(whole)
+            if max(length, len(whole)) > MAX_FIELD_LENGTH:
+                raise BadFile("A field is over 64 kB long.", field.row if field else row)
     if field:
         yield field
 
 
-def _sections(fields: Iterator[_Field]) -> Iterator[Section]:
-    account_number, opening, entries, last_tag = None, None, list[Entry](), ""
-    for field in fields:
+def _sections(fields: Iterator[_Field]) -> Iterator[Entry | Section]:
+    account_number, opening, entry = None, None, None
+    for field in (each for each in fields if each.tag in _TAGS_READ):
+        if field.tag == "86" and entry:
+            entry = replace(entry, narration=unwrap([entry.narration, *_unfolded(field.lines)]))
+            if len(entry.narration) > MAX_FIELD_LENGTH:
+                raise BadFile("This entry's narration is over 64 kB long.", entry.row)
+            continue
+        if entry:
+            yield entry
+            entry = None
         if field.tag == "25":
             account_number = field.lines[0].strip()
         elif field.tag == "60" and opening is None:
-            opening, entries = (field.row, *_balance(field)), []
+            opening = field.row, *_balance(field)
         elif field.tag == "61" and opening:
-            entries.append(_entry(field))
-        elif field.tag == "86" and opening and entries and last_tag in ("61", "86"):
-            entries[-1] = replace(
-                entries[-1], narration=unwrap([entries[-1].narration, *_unfolded(field.lines)])
-            )
+            entry = _entry(field)
         elif field.tag == "62" and opening:
             _, opening_day, opening_paise = opening
             last_day, closing_paise = _balance(field)
-            yield Section(
-                field.row, account_number, opening_day, last_day, opening_paise, closing_paise, entries
-            )
+            yield Section(field.row, account_number, opening_day, last_day, opening_paise, closing_paise)
             opening = None
         elif field.tag in ("60", "61", "62"):
             raise BadFile(
                 "This field is not between one opening balance (:60) and its closing (:62).", field.row
             )
-        last_tag = field.tag
     if opening:
         raise BadFile("This statement has no closing balance (:62). The file may be cut short.", opening[0])
 
 
 def _parse(tag: mt940.tags.Tag, field: _Field) -> tuple[dict[str, str], dict[str, Any]]:
     """The field's parts as they are written, and what the library makes of them."""
-    text = "\n".join(line.strip() for line in field.lines)
+    text = _PADDING.sub(r"\1", "\n".join(line.strip() for line in field.lines))
     match = tag.re.match(text)
     # A decimal point, where MT940 has a comma, would pass for the end of the amount.
     if match is None or text[match.end("amount") :].startswith("."):
         raise BadFile(f"{text[:60]!r} is not a :{field.tag}: field.", field.row)
+    parts = match.groupdict()
+    if parts["month"] == "02" and parts["day"] in ("29", "30"):  # Interest counts every month as 30 days.
+        parts["day"] = str(monthrange(2000 + int(parts["year"]), 2)[1])
     try:
-        return match.groupdict(""), tag(mt940.models.Transactions(), match.groupdict())
+        return match.groupdict(""), tag(mt940.models.Transactions(), parts)
     except (ValueError, ArithmeticError) as error:
         raise BadFile(f"{text[:60]!r} has a date or an amount that cannot be read.", field.row) from error
 

@@ -10,6 +10,7 @@ from ekbaar.files.errors import BadFile, BadValue
 from ekbaar.files.rows import Row, read_rows
 from ekbaar.files.values import is_date
 from ekbaar.statements.body import Body
+from ekbaar.statements.currencies import currency_columns, refuse_if_in_figures
 from ekbaar.statements.days import refuse_if_year_may_lead, settle_order
 from ekbaar.statements.finding import find_layout
 from ekbaar.statements.layout import Layout
@@ -26,7 +27,11 @@ def read_table(path: Path, mapping: ColumnMapping) -> Statement:
         head = _take_head(rows)
         if not head:
             raise BadFile("The file is empty.")
-        layout = find_layout(head, mapping)
+        try:
+            layout = find_layout(head, mapping)
+        except BadFile:
+            refuse_if_in_figures(head)
+            raise
         printed = Printed(layout.money.decimal_mark)
         for row in head[: layout.start]:
             if layout.header is None or (row.sheet, row.number) < (layout.header.sheet, layout.header.number):
@@ -40,11 +45,12 @@ def read_table(path: Path, mapping: ColumnMapping) -> Statement:
             ]
             refuse_if_year_may_lead(dated, order)
 
-        body = Body(layout, order, printed)
+        body = Body(layout, order, printed, currency_columns(layout, head[layout.start :]))
         for row in chain(head[layout.start :], rows):
             try:
                 body.take(row)
             except BadValue as error:
+                refuse_if_in_figures([row])
                 raise BadFile(str(error), row.number) from error
         return body.close([note] if note else [])
 

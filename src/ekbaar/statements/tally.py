@@ -66,7 +66,7 @@ class Tally:
             period = covering(period, self._earliest, self._latest)
         self._spool.is_newest_first = chain.is_newest_first
         return Statement(
-            account_number=self._printed.account_number,
+            account_number=self._printed.account_number or self._printed.account_id,
             first_day=period[0] if period else None,
             last_day=period[1] if period else None,
             opening_paise=opening,

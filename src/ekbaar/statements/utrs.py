@@ -15,6 +15,13 @@ _AFTER_RAIL = re.compile(
 # Twelve digits are as likely an account or a phone number, except on a line that names a rail with RRNs.
 _RRN_RAIL = re.compile(r"IMPS|(?<![A-Z])UPI|\bMMT\b|\bP2[AMP]\b")
 _RRN = re.compile(r"(?:(?<![A-Z0-9])|(?<=IMPS)|(?<=UPI))(?:0000)?(\d{12})(?![\d@])", re.A)
+_CHARGES = r"(?<![A-Z])(?:CHARGES?|CHR?GS?|FEES?|COMMISSION|^[CSI]?GST)(?![A-Z])"
+_RAIL = r"(?:NEFT|RTGS|IMPS|(?<![A-Z])UPI)"
+# The bank's own charge names no rail, or names one as what it is for. A transfer's remarks can speak of fees too.
+_IS_A_CHARGE = re.compile(
+    rf"^(?!.*{_RAIL}).*{_CHARGES}|{_RAIL}\W*(?:(?:TXN|TRANSACTION|OUTWARD|SERVICE)\W+)?{_CHARGES}"
+    rf"|{_CHARGES}\W*(?:(?:FOR|ON)\W+)?{_RAIL}"
+)
 _TOKEN = re.compile(r"[A-Z0-9]+")
 _TWELVE_DIGITS = re.compile(r"(?<!\d)(?:0000)?(\d{12})(?!\d)", re.A)
 
@@ -24,6 +31,11 @@ def find_utr(narration: str, reference: str | None = None) -> str | None:
     text, reference = narration.upper(), (reference or "").upper()
     if named := _NAMED.search(text):
         return named[1]
+    utr = _unnamed_utr(text, reference)
+    return None if utr and _IS_A_CHARGE.search(text) else utr
+
+
+def _unnamed_utr(text: str, reference: str) -> str | None:
     if rail := _RRN_RAIL.search(text):
         rrns = _RRN.findall(text, rail.start())
         padded = _RRN.fullmatch(reference)

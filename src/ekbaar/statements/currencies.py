@@ -1,0 +1,92 @@
+"""The places where a table can say that its money is not rupees: a heading, a label, a column or a figure."""
+
+import re
+from collections.abc import Sequence
+from functools import cache, lru_cache
+
+from babel import Locale
+
+from ekbaar.files.errors import BadFile
+from ekbaar.files.rows import Row
+from ekbaar.statements.layout import Layout
+
+_SIGNS = "$€£¥"
+_WORDS = re.compile(rf"[a-z]+|[{_SIGNS}]")
+_MAX_NAME_WORDS = 4
+_MAX_CELLS = 100
+_LABEL = r"\b(?:currency|ccy|curr?)\b"
+# What comes just before a currency that is the account's own.
+_LEADS = re.compile(
+    rf"{_LABEL}(?: (?:code|name|type|of (?:the )?account))?|\bbalance\b(?: as (?:on|at|of))?[\d\s/.-]*"
+    r"|\b(?:amounts?|figures|values|balances?|statement)(?: are| is)?(?: shown)? in\b"
+    r"|\b(?:account|a/c)(?: no| number)?\W{1,4}[\dX*]{6,}",
+    re.I,
+)
+_FIGURE = re.compile(
+    rf"-?([A-Z]{{3}}|[{_SIGNS}]) ?-?[\d,]+\.\d\d|-?[\d,]+\.\d\d ?([A-Z]{{3}}|[{_SIGNS}])", re.A
+)
+_SAYS_RUPEES = re.compile(r"(?<![a-z])(?:inr|rs|rupees)(?![a-z])|₹", re.I)
+# A rupee account may show what a line was before it was converted.
+_BEFORE_CONVERSION = re.compile(r"orig|foreign|\bfcy?\b|\bfx\b|instructed|source", re.I)
+
+
+def refuse_if_said(text: str, row: int) -> None:
+    """`text` is of a row that is not a line."""
+    for lead in _LEADS.finditer(text):
+        _refuse(_leading(text[lead.end() : lead.end() + 60]), row)
+
+
+def refuse_if_in_figures(rows: Sequence[Row]) -> None:
+    for row in rows:
+        for figure in filter(None, (_FIGURE.fullmatch(cell.strip()) for cell in row.cells[:_MAX_CELLS])):
+            _refuse(_leading(figure[1] or figure[2]), row.number)
+
+
+def currency_columns(layout: Layout, rows: Sequence[Row]) -> list[int]:
+    """Those that say what each line's figures are in. The labels of the figures are checked on the way."""
+    header = layout.header or Row(0, [])
+    labels = [header.cell(column) for column in layout.money.columns]
+    for word in re.findall(rf"[A-Z]{{3,}}|[{_SIGNS}]|(?<=\()[^()]+", " ".join(labels).upper()):
+        _refuse(_leading(word), header.number)
+    if any(map(_SAYS_RUPEES.search, labels)):
+        return []
+    lines = [row for row in rows if layout.money.is_on(row)]
+
+    def is_one(column: int) -> bool:
+        if label := header.cell(column).replace("_", " "):
+            return bool(re.search(_LABEL, label, re.I)) and not _BEFORE_CONVERSION.search(label)
+        codes = {row.cell(column) for row in lines}
+        return len(codes) == 1 and len(codes.pop()) == 3 and column != layout.narration
+
+    width = max(len(row.cells) for row in (header, *lines))
+    return list(filter(is_one, range(min(width, _MAX_CELLS))))
+
+
+def require_rupees_in(row: Row, columns: Sequence[int]) -> None:
+    for column in columns:
+        _refuse(_leading(row.cell(column)[:60]), row.number)
+
+
+def _refuse(currency: str | None, row: int) -> None:
+    if currency:
+        raise BadFile(f"The money is in {currency}. Only rupees are handled.", row)
+
+
+@lru_cache(maxsize=256)
+def _leading(text: str) -> str | None:
+    """The other currency whose code, name or sign the text begins with."""
+    words = _WORDS.findall(text.lower().replace("u.s.", "us"))[:_MAX_NAME_WORDS]
+    names = (" ".join(words[:count]) for count in range(len(words), 0, -1))
+    return next(
+        filter(None, (_others().get(name) or _others().get(name.removesuffix("s")) for name in names)), None
+    )
+
+
+@cache
+def _others() -> dict[str, str]:
+    names = {sign: sign for sign in _SIGNS} | {"us $": "USD", "dollar": "dollars", "pound": "pounds"}
+    for code, name in Locale("en").currencies.items():
+        # ALL is a filter's word far more often than it is the Albanian lek, and XXX is part of a mask.
+        if code not in ("INR", "ALL", "XXX"):
+            names |= {code.lower(): code, " ".join(_WORDS.findall(name.lower())): code}
+    return names
