@@ -8,14 +8,17 @@ import typer
 
 from ekbaar.audit.chain import Head, read_head
 from ekbaar.audit.nightly import AuditRun, latest_runs
+from ekbaar.audit.results import act_on
 from ekbaar.audit.run import audit as run_audit
 from ekbaar.cli.output import DAY, AsJson, console, print_json, print_table
 from ekbaar.cli.site import asynchronous, find_site
 from ekbaar.core.clock import IST
 from ekbaar.core.errors import SetupError
 from ekbaar.core.money import format_paise
+from ekbaar.core.sources import Sources
 from ekbaar.db.pool import Database
 from ekbaar.ledger import balances, running_balances, statements
+from ekbaar.payouts.pauses import HOW_TO_RESUME, WHO_RESUMES
 
 app = typer.Typer()
 ledger = typer.Typer(help="Balances, statements, the chain's head and past audits.", no_args_is_help=True)
@@ -38,13 +41,14 @@ async def audit(
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Prove the books. Exits with 1, and names what is wrong, if they do not hold."""
+    """Prove the books. If they do not hold, it names what is wrong, stops payouts and exits with 1."""
     kept_heads = [Head.parse(each) for each in heads or []]
-    async with find_site().database() as database:
+    site = find_site()
+    async with site.database() as database:
         if rebuild_balances:
             typer.echo(f"Cached balances put right: {await balances.rebuild_cache(database)}.", err=True)
             await running_balances.forget(database)
-        await show_audit(database, kept_heads, as_json=as_json)
+        await show_audit(database, kept_heads, sources=site.sources, as_json=as_json)
 
 
 @ledger.command()
@@ -140,9 +144,17 @@ async def show_trial_balance(database: Database, *, as_json: bool = False) -> No
     print_table(("Account", "Debit", "Credit"), [*rows, total], amounts=2)
 
 
-async def show_audit(database: Database, kept_heads: Sequence[Head] = (), *, as_json: bool = False) -> None:
+async def show_audit(
+    database: Database,
+    kept_heads: Sequence[Head] = (),
+    *,
+    sources: Sources | None = None,
+    as_json: bool = False,
+) -> None:
     latest = await read_head(database)  # First, so that the audit covers it.
     verdicts = await run_audit(database, kept_heads)
+    async with database.transaction() as connection:
+        is_stopped = await act_on(connection, sources or Sources(), verdicts)
     has_faults = any(verdict.faults for verdict in verdicts)
     if as_json:
         print_json({"passed": not has_faults, "head": str(latest) if latest else None, "proofs": verdicts})
@@ -155,6 +167,8 @@ async def show_audit(database: Database, kept_heads: Sequence[Head] = (), *, as_
             for fault in [*verdict.faults, *([f"and {unshown} more"] if unshown else [])]:
                 console.print(f"        {fault}", soft_wrap=True)
         console.print(f"The chain's head is {latest}" if latest else "Nothing is sealed yet.", soft_wrap=True)
+    if is_stopped:
+        typer.echo(f"Payouts are stopped. {HOW_TO_RESUME if has_faults else WHO_RESUMES}", err=True)
     if has_faults:
         raise typer.Exit(1)
 
