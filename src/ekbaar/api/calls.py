@@ -1,6 +1,7 @@
 """What is common to every call: its key, its scope, and how its input is read."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from functools import cache
 from typing import Annotated, Any, TypeVar, cast
 
@@ -16,6 +17,7 @@ from ekbaar.core import fields
 from ekbaar.core.bodies import read_body, refuse_unfit
 from ekbaar.core.errors import Invalid
 from ekbaar.core.paging import Page, numbered
+from ekbaar.db.pool import Connection
 from ekbaar.services import Services
 
 T = TypeVar("T")
@@ -56,6 +58,10 @@ class Call(Request[None, ApiKey, Any]):
     @property
     def rehearsal_url(self) -> str | None:
         return cast(str | None, self.scope["state"].get("rehearsal_url"))
+
+    def reading(self) -> AbstractAsyncContextManager[Connection]:
+        """For a list or the ledger. It is never a connection that a buyer needs."""
+        return self.services.reads.connection()
 
     async def operator(self) -> Operator:
         return await self.services.operators.get(self.auth.operator_id)

@@ -23,7 +23,7 @@ async def list_cases(
     limit: Limit = DEFAULT_LIMIT,
 ) -> Page[CaseView]:
     """Newest first."""
-    async with request.services.database.connection() as connection:
+    async with request.reading() as connection:
         page = await queue.list_cases(
             connection, status=status, kind=kind, checkout_id=checkout_id, cursor=cursor, limit=limit
         )

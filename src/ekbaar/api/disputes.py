@@ -22,7 +22,8 @@ async def list_disputes(
     limit: Limit = DEFAULT_LIMIT,
 ) -> Page[DisputeView]:
     """Newest first."""
-    return await request.services.disputes.page(status, cursor, limit)
+    async with request.reading() as connection:
+        return await request.services.disputes.page(connection, status, cursor, limit)
 
 
 @get("/{dispute_id:str}", opt=needs(Scope.READ))

@@ -21,7 +21,8 @@ async def list_erasures(
     request: Call, cursor: Cursor = None, limit: Limit = DEFAULT_LIMIT
 ) -> Page[ErasureView]:
     """Newest first. None says whom it was for."""
-    return await request.services.erasures.page(cursor, limit)
+    async with request.reading() as connection:
+        return await request.services.erasures.page(connection, cursor, limit)
 
 
 @get("/{erasure_id:str}", opt=needs(Scope.READ))

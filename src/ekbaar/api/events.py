@@ -22,9 +22,15 @@ async def list_events(
     limit: Limit = DEFAULT_LIMIT,
 ) -> Page[Event]:
     """Oldest first. To follow the feed, pass the id of the last event that you saw as `cursor`."""
-    return await request.services.outbox.page(
-        checkout_id=checkout_id, seller_id=seller_id, event_type=event_type, cursor=cursor, limit=limit
-    )
+    async with request.reading() as connection:
+        return await request.services.outbox.page(
+            connection,
+            checkout_id=checkout_id,
+            seller_id=seller_id,
+            event_type=event_type,
+            cursor=cursor,
+            limit=limit,
+        )
 
 
 @post("/subscribers", opt=needs(Scope.ADMIN))

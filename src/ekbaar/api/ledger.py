@@ -14,13 +14,14 @@ from ekbaar.ledger import balances, journals, statements
 from ekbaar.ledger.balances import Balance, TrialBalance
 from ekbaar.ledger.journals import Journal
 from ekbaar.ledger.statements import Period, StatementLine
+from ekbaar.lookups import books
 
 
 @get("/trial-balance")
 async def get_trial_balance(request: Call) -> TrialBalance:
     """One row for each family of accounts."""
-    async with request.services.database.snapshot() as connection:
-        return await balances.trial_balance(connection)
+    async with request.reading() as connection:
+        return await books.trial_balance(connection)
 
 
 @get("/accounts")
@@ -28,14 +29,14 @@ async def list_accounts(
     request: Call, prefix: FromQuery[str] = "", cursor: Cursor = None, limit: Limit = DEFAULT_LIMIT
 ) -> Page[Balance]:
     """Balances in order of account name. `prefix=seller_held:` gives the sellers'."""
-    async with request.services.database.connection() as connection:
+    async with request.reading() as connection:
         return await balances.list_balances(connection, prefix, cursor, limit)
 
 
 @get("/accounts/{account:str}")
 async def get_account(request: Call, account: FromPath[str]) -> Balance:
     """Exact at the instant of reading."""
-    async with request.services.database.connection() as connection:
+    async with request.reading() as connection:
         return (await balances.read_balances(connection, [account]))[0]
 
 
@@ -49,7 +50,7 @@ async def get_statement(
     limit: Limit = DEFAULT_LIMIT,
 ) -> Page[StatementLine]:
     """Oldest first, each line with the balance after it."""
-    async with request.services.database.snapshot() as connection:
+    async with request.services.reads.snapshot_by_key() as connection:
         return await statements.statement_page(connection, account, Period(first, last), cursor, limit)
 
 
@@ -64,7 +65,7 @@ async def list_journals(
     """The journals of one checkout, or of one payout or other cause. Oldest first, and a debit is positive."""
     if not (checkout_id or cause_id):
         raise Invalid("checkout_id", "is required, unless cause_id is given")
-    async with request.services.database.connection() as connection:
+    async with request.reading() as connection:
         found = await journals.find_journals(connection, checkout_id=checkout_id, cause_id=cause_id)
     return page_of(found, cursor, limit)
 

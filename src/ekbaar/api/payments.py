@@ -27,7 +27,8 @@ async def list_checkouts(
     request: Call, order_id: FromQuery[str | None] = None, cursor: Cursor = None, limit: Limit = DEFAULT_LIMIT
 ) -> Page[CheckoutView]:
     """Newest first."""
-    return await request.services.checkouts.page(order_id, cursor, limit)
+    async with request.reading() as connection:
+        return await request.services.checkouts.page(connection, order_id, cursor, limit)
 
 
 @get("/checkouts/{checkout_id:str}", opt=needs(Scope.READ))

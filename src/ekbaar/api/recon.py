@@ -43,7 +43,7 @@ async def import_file(
 @get("/files", opt=needs(Scope.READ))
 async def list_files(request: Call, cursor: Cursor = None, limit: Limit = DEFAULT_LIMIT) -> Page[Original]:
     """What has been imported or fetched, newest first."""
-    async with request.services.database.connection() as connection:
+    async with request.reading() as connection:
         return await list_originals(connection, cursor, limit)
 
 
@@ -64,7 +64,7 @@ async def list_recon_runs(
 @get("/batches", opt=needs(Scope.READ))
 async def list_batches(request: Call, cursor: Cursor = None, limit: Limit = DEFAULT_LIMIT) -> Page[BatchView]:
     """The aggregators' settlements, newest first, each with how much of it the bank has."""
-    async with request.services.database.connection() as connection:
+    async with request.reading() as connection:
         return await batches.list_batches(connection, cursor, limit)
 
 
@@ -73,7 +73,7 @@ async def list_bank_rules(
     request: Call, cursor: Cursor = None, limit: OptionalLimit = None
 ) -> Page[BankRule]:
     """In the order in which they are tried. A new one is a `bank_rule` approval."""
-    async with request.services.database.connection() as connection:
+    async with request.reading() as connection:
         return page_of(await bank_rules.list_rules(connection), cursor, limit)
 
 

@@ -53,7 +53,7 @@ async def list_month_locks(
     request: Call, cursor: Cursor = None, limit: OptionalLimit = None
 ) -> Page[MonthLock]:
     """Newest first."""
-    async with request.services.database.connection() as connection:
+    async with request.reading() as connection:
         return page_of(await list_locks(connection), cursor, limit)
 
 

@@ -28,7 +28,8 @@ async def list_sellers(
     request: Call, cursor: Cursor = None, limit: Limit = DEFAULT_LIMIT
 ) -> Page[SellerView]:
     """In falling order of id."""
-    return await request.services.sellers.page(cursor, limit)
+    async with request.reading() as connection:
+        return await request.services.sellers.page(connection, cursor, limit)
 
 
 @get("/{seller_id:str}", opt=needs(Scope.READ))

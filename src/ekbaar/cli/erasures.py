@@ -41,8 +41,8 @@ async def erasures(
     limit: Annotated[int, typer.Option(min=1, max=1000)] = 20, as_json: AsJson = False
 ) -> None:
     """The latest erasures, and how far each has got."""
-    async with find_site().services() as services:
-        found = (await services.erasures.page(None, limit)).items
+    async with find_site().services() as services, services.reads.connection() as connection:
+        found = (await services.erasures.page(connection, None, limit)).items
     if as_json:
         print_json(found)
         return

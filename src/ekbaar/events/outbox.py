@@ -150,6 +150,7 @@ class Outbox:
 
     async def page(
         self,
+        connection: Connection,
         *,
         checkout_id: str | None,
         seller_id: str | None,
@@ -160,27 +161,26 @@ class Outbox:
         """Oldest first. The cursor is the id of the last event seen, and is good until a later one is pruned."""
         # Published here too, so that whoever has seen a change can read its event without a worker's help.
         await self._publisher.submit(None)
-        async with self._database.connection() as connection:
-            # The cursor is looked up in the same statement, so that nothing is pruned in between.
-            events = await select_events(
-                connection,
-                f"""
-                WHERE {f"position > ({_CURSOR})" if cursor else "$1::text IS NULL AND position > 0"}
-                  AND ($2::text IS NULL OR type = $2)
-                  AND {"checkout_id = $3" if checkout_id else "$3::text IS NULL"}
-                  AND {"seller_id = $4" if seller_id else "$4::text IS NULL"}
-                ORDER BY position LIMIT $5
-                """,
-                cursor or None,
-                event_type,
-                checkout_id or None,
-                seller_id or None,
-                limit + 1,
-            )
-            if cursor and not events and await connection.fetchval(_CURSOR, cursor, event_type) is None:
-                raise await _missing(connection, cursor, "cursor")
-            if events:
-                await await_standby(connection)
+        # The cursor is looked up in the same statement, so that nothing is pruned in between.
+        events = await select_events(
+            connection,
+            f"""
+            WHERE {f"position > ({_CURSOR})" if cursor else "$1::text IS NULL AND position > 0"}
+              AND ($2::text IS NULL OR type = $2)
+              AND {"checkout_id = $3" if checkout_id else "$3::text IS NULL"}
+              AND {"seller_id = $4" if seller_id else "$4::text IS NULL"}
+            ORDER BY position LIMIT $5
+            """,
+            cursor or None,
+            event_type,
+            checkout_id or None,
+            seller_id or None,
+            limit + 1,
+        )
+        if cursor and not events and await connection.fetchval(_CURSOR, cursor, event_type) is None:
+            raise await _missing(connection, cursor, "cursor")
+        if events:
+            await await_standby(connection)
         return Page(events[:limit], events[limit - 1].id if events[limit:] else None)
 
     async def _publish(self, callers: list[None]) -> list[int]:

@@ -8,7 +8,7 @@ from ekbaar.core.settings import Settings
 from ekbaar.core.sources import Sources
 from ekbaar.core.work import LEASE, Job
 from ekbaar.db.agenda import Agenda
-from ekbaar.db.pool import Database
+from ekbaar.db.pool import Connection, Database
 from ekbaar.payments import store
 from ekbaar.payments.desk import Desk
 from ekbaar.payments.records import Cause, Checkout
@@ -69,9 +69,10 @@ class Checkouts:
             raise NotFound("checkout", checkout_id)
         return sale
 
-    async def page(self, order_id: str | None, cursor: str | None, limit: int) -> Page[CheckoutView]:
-        async with self._database.connection() as connection:
-            sales = await store.page(connection, Checkout, cursor, limit, order_id=order_id)
+    async def page(
+        self, connection: Connection, order_id: str | None, cursor: str | None, limit: int
+    ) -> Page[CheckoutView]:
+        sales = await store.page(connection, Checkout, cursor, limit, order_id=order_id)
         return Page([checkout_view(sale, self._settings) for sale, _ in sales.items], sales.next_cursor)
 
     async def cancel(self, checkout_id: str) -> CheckoutView:

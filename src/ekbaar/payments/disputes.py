@@ -52,9 +52,10 @@ class Disputes:
         sale = await self._desk.read(Dispute, dispute_id)
         return dispute_view(sale, sale.get(Dispute, dispute_id))
 
-    async def page(self, status: DisputeState | None, cursor: str | None, limit: int) -> Page[DisputeView]:
-        async with self._database.connection() as connection:
-            found = await store.page(connection, Dispute, cursor, limit, status=status)
+    async def page(
+        self, connection: Connection, status: DisputeState | None, cursor: str | None, limit: int
+    ) -> Page[DisputeView]:
+        found = await store.page(connection, Dispute, cursor, limit, status=status)
         return Page([dispute_view(sale, dispute) for sale, dispute in found.items], found.next_cursor)
 
     async def add_evidence(self, dispute_id: str, evidence: Evidence) -> EvidenceView:

@@ -133,9 +133,8 @@ class Erasures:
                 return _view(erasure)
         raise NotFound("erasure", erasure_id)
 
-    async def page(self, cursor: str | None, limit: int) -> Page[ErasureView]:
-        async with self.database.connection() as connection:
-            found = await _ERASURES.page(connection, cursor, limit)
+    async def page(self, connection: Connection, cursor: str | None, limit: int) -> Page[ErasureView]:
+        found = await _ERASURES.page(connection, cursor, limit)
         return Page([_view(each) for each in found.items], found.next_cursor)
 
     async def see_through(self, erasure_id: str) -> ErasureView:

@@ -86,9 +86,8 @@ class Sellers:
     async def get(self, seller_id: str) -> SellerView:
         return _view(await self.require(seller_id))
 
-    async def page(self, cursor: str | None, limit: int) -> Page[SellerView]:
-        async with self._database.connection() as connection:
-            page = await _SELLERS.page(connection, cursor, limit)
+    async def page(self, connection: Connection, cursor: str | None, limit: int) -> Page[SellerView]:
+        page = await _SELLERS.page(connection, cursor, limit)
         return Page([_view(seller) for seller in page.items], page.next_cursor)
 
     async def _read(self, wanted: list[Collection[str]]) -> list[dict[str, Seller]]:

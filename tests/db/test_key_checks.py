@@ -1,0 +1,77 @@
+import asyncio
+import json
+
+from pydantic import SecretStr
+
+from ekbaar.core.errors import SetupError
+from ekbaar.core.settings import Settings
+from ekbaar.core.sources import Sources
+from ekbaar.core.vault import Vault, new_encryption_key
+from ekbaar.db.migrate import migrate
+from ekbaar.db.pool import open_database
+from ekbaar.db.resealing import reseal
+from ekbaar.db.roles import service_url
+from ekbaar.services import open_services
+from tests.db.test_format_1 import DATA, every_row, old_url  # noqa: F401
+from tests.processes.site import Site
+
+OLD, NEW = new_encryption_key(), new_encryption_key()
+WHY = "encrypted with a key that is not in encryption_keys"
+
+
+async def starts(url, *keys):
+    try:
+        async with open_services(url, Sources(), Settings(encryption_keys=keys)):
+            return True
+    except SetupError as error:
+        if WHY not in str(error):
+            raise
+        return False
+
+
+async def test_of_two_first_processes_with_different_keys_only_one_starts(database_url):
+    assert sorted(await asyncio.gather(starts(database_url, OLD), starts(database_url, NEW))) == [False, True]
+
+
+async def test_each_step_of_a_rotation_starts_and_a_skipped_one_does_not(database, database_url):
+    assert await starts(database_url, OLD)
+    assert await starts(database_url, OLD, NEW)
+    assert await starts(database_url, OLD)  # Nothing is under the new key yet.
+    assert await starts(database_url, NEW, OLD)
+    assert await starts(database_url, OLD, NEW)  # One that has yet to be given the new order.
+    assert not await starts(database_url, OLD)
+    assert not await starts(database_url, NEW)
+    async with database.transaction() as connection:
+        await reseal(connection, Vault([SecretStr(NEW), SecretStr(OLD)]))
+    assert await starts(database_url, NEW)
+    assert not await starts(database_url, OLD)
+
+
+async def test_with_another_key_no_command_starts_on_the_released_data_or_changes_it(old_url, tmp_path):  # noqa: F811
+    async with open_database(old_url, patient=True) as database:
+        await migrate(database)
+    _, before = await every_row(old_url)
+    with Site(tmp_path) as site:
+        site.environment |= {
+            "EKBAAR_DATABASE_URL": service_url(old_url),
+            "EKBAAR_ENCRYPTION_KEYS": json.dumps([NEW]),
+            "EKBAAR_HOME_STATE": "29",
+            "EKBAAR_PUBLIC_URL": "https://pay.shop.test",
+            "EKBAAR_PROVIDERS": json.dumps(
+                {
+                    "razorpay": {
+                        "key_id": "a",
+                        "key_secret": OLD,
+                        "webhook_secrets": [OLD],
+                        "base_url": "http://127.0.0.1:1",
+                    }
+                }
+            ),
+        }
+        for command in ("serve --port 0", "worker", "operators add asha --role admin", "reencrypt"):
+            result = await asyncio.wait_for(asyncio.to_thread(site.run, *command.split()), 30)
+            assert result.returncode == 1, command
+            assert WHY in " ".join(result.stderr.split()), result.stderr
+    assert (await every_row(old_url))[1] == before
+    assert await starts(old_url, json.loads((DATA / "dev-state.json").read_text())["encryption_key"])
+    assert not await starts(old_url, NEW)

@@ -1,0 +1,115 @@
+"""Statements of an account with a long history, into which entries arrive late."""
+
+import asyncio
+from datetime import date, timedelta
+
+from ekbaar.core.clock import start_of_day
+from ekbaar.ledger import running_balances
+from ekbaar.ledger.statements import Period, statement_page
+from ekbaar.lookups import books
+from tests.market import eventually
+
+ACCOUNT, FIRST_DAY = "commission", date(2025, 1, 1)
+
+
+async def post_many(database, name, count, seconds_apart):
+    async with database.connection() as connection:
+        await connection.execute(
+            f"""
+            WITH new AS (
+                INSERT INTO journals (key, kind, cause_id, occurred_at, posted_at, recorded_at, line_count)
+                SELECT $1::text || n, 'x', 'x', at, at, at, 2
+                FROM generate_series(1, $2) AS n, LATERAL (SELECT $3::timestamptz + n * $4::interval) AS t (at)
+                RETURNING id, posted_at
+            )
+            INSERT INTO entries SELECT id, posted_at, side * (1 + id % 97), line, account
+            FROM new, (VALUES (1, 1, 'provider_fees'), (2, -1, '{ACCOUNT}')) AS lines (line, side, account)
+            """,
+            name,
+            count,
+            start_of_day(FIRST_DAY),
+            timedelta(seconds=seconds_apart),
+        )
+
+
+async def catch_up(database, final_through="SELECT max(id) FROM journals"):
+    """Two workers at once."""
+    chore = running_balances.following(database, final_through)
+    while any(await asyncio.gather(chore.run(), chore.run())):
+        pass
+
+
+async def rows_read(connection):
+    return await connection.fetchval(
+        """
+        SELECT sum(pg_stat_get_xact_tuples_returned(oid)) FROM pg_class
+        WHERE oid = 'entries'::regclass OR oid IN (SELECT indexrelid FROM pg_index WHERE indrelid = 'entries'::regclass)
+        """
+    )
+
+
+async def most_rows_for_a_page(database):
+    """Having seen that the pages, from anywhere in the history, give the balances that the entries add up to."""
+    async with database.snapshot_by_key() as connection:
+        true = dict(
+            await connection.fetch(
+                """
+                SELECT journal_id || '-' || line, -sum(amount_paise) OVER (ORDER BY posted_at, journal_id, line)
+                FROM entries WHERE account = $1
+                """,
+                ACCOUNT,
+            )
+        )
+        days = [FIRST_DAY + timedelta(days) for days in (1, 9, 20)]
+        asked = [(Period(day), None) for day in (None, *days)] + [
+            (Period(), each) for each in list(true)[::4001]
+        ]
+        most = 0
+        for period, cursor in asked:
+            before = await rows_read(connection)
+            lines = (await statement_page(connection, ACCOUNT, period, cursor, 10)).items
+            most = max(most, await rows_read(connection) - before)
+            assert [line.balance_paise for line in lines] == [true[line.id] for line in lines] != []
+        for day in (None, *days):
+            shown = (await books.entries(connection, ACCOUNT, None, day)).items
+            assert [each.balance_paise for each in shown] == [
+                true[f"{each.journal_id}-{each.line}"] for each in shown
+            ]
+    return most
+
+
+async def test_a_page_reads_no_more_for_a_long_history_and_late_entries_count_at_once(database, monkeypatch):
+    monkeypatch.setattr(running_balances, "_ENTRIES_APART", 100)
+    monkeypatch.setattr(running_balances, "_JOURNALS_AT_ONCE", 7000)
+    await post_many(database, "first", 20_000, 100)
+    await most_rows_for_a_page(database)
+    await catch_up(database)
+    assert await most_rows_for_a_page(database) < 2000
+
+    await post_many(database, "late", 1500, 1000)
+    await most_rows_for_a_page(database)
+    await catch_up(database, "SELECT max(id) - 300 FROM journals")
+    assert await most_rows_for_a_page(database) < 3000
+
+
+async def test_a_worker_keeps_running_balances_and_the_audit_proves_them(market, database, monkeypatch):
+    async def faults():
+        return [fault for fault in await market.audit_faults() if "running balance" in fault]
+
+    monkeypatch.setattr(running_balances, "_ENTRIES_APART", 100)
+    await post_many(database, "first", 3000, 100)
+    await market.wait()
+    await eventually(
+        lambda: market.sql(
+            "SELECT 1 FROM running_balances_progress WHERE counted_through = (SELECT max(id) FROM journals)"
+        )
+    )
+    assert await faults() == []
+    await market.sql(
+        "UPDATE running_balances SET balance_paise = balance_paise + 1 WHERE account = $1", ACCOUNT
+    )
+    assert len(await faults()) == 1
+    await running_balances.forget(database)
+    await market.wait()
+    assert await faults() == []
+    market.expected_faults = await market.audit_faults()  # Its journals were not posted by Ekbaar.
