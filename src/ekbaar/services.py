@@ -187,6 +187,8 @@ class Services:
             self.sellers,
             self.bank_accounts,
             self.payouts,
+            self.runs,
+            self.pauses,
             self.refunds,
             self.disputes,
             self.seller_orders,

@@ -21,8 +21,10 @@ from ekbaar.payments.refunds import Refunds
 from ekbaar.payments.requests import RefundRequest
 from ekbaar.payments.seller_orders import SellerOrders
 from ekbaar.payouts.bank_accounts import BankAccountRequest, BankAccounts
+from ekbaar.payouts.pauses import Pauses
 from ekbaar.payouts.payouts import Payouts
 from ekbaar.payouts.records import BANK_ACCOUNTS
+from ekbaar.payouts.runs import Runs
 from ekbaar.recon.bank_rules import BankRule, add_rule
 from ekbaar.recon.by_hand import ByHand
 from ekbaar.recovery.desk import Recovering
@@ -58,6 +60,8 @@ class Actions:
     sellers: Sellers
     bank_accounts: BankAccounts
     payouts: Payouts
+    runs: Runs
+    pauses: Pauses
     refunds: Refunds
     disputes: Disputes
     seller_orders: SellerOrders
@@ -76,6 +80,10 @@ class Actions:
                 return Done(
                     f"Treat payout {action.payout_id} as never sent, so that it is owed again.", journals
                 )
+            case requests.LargeRun():
+                return Done(await self.runs.approve(connection, approval_id, action.run_id))
+            case requests.ResumePayouts():
+                return Done(await self.pauses.resume_after_audit(connection))
             case requests.AdoptPayout():
                 adopting = self.recovering.adopt_payout(
                     connection, action.payout_id, action.seller_id, action.refund_id

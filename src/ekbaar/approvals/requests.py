@@ -47,6 +47,14 @@ class GiveUpPayout(Action, tag="give_up_payout"):
     payout_id: OurId
 
 
+class LargeRun(Action, tag="large_run"):
+    run_id: OurId
+
+
+class ResumePayouts(Action, tag="resume_payouts"):
+    pass
+
+
 class AdoptPayout(Action, tag="adopt_payout"):
     """With neither a seller nor a refund, it is left for reconciliation to put in suspense."""
 
@@ -199,6 +207,8 @@ class Opening(Action, tag="opening"):
 AnyAction = (
     ManualPayout
     | GiveUpPayout
+    | LargeRun
+    | ResumePayouts
     | AdoptPayout
     | ReleaseBankFile
     | GiveUpBankFile

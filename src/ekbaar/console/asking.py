@@ -99,6 +99,14 @@ ASKS = {
         "For one that is too old to resend, or that the bank dropped from a file. Check the statement first.",
         [Input("payout_id", "Payout's id")],
     ),
+    "large_run": Ask(
+        "Let a large run pay",
+        "For a run that is far larger than recent ones. It pays no seller more than its page shows.",
+        [Input("run_id", "Run's id")],
+    ),
+    "resume_payouts": Ask(
+        "Resume payouts after a failed audit", "First find the cause, and see `ekbaar audit` pass.", []
+    ),
     "adopt_payout": Ask(
         "Book a forgotten payout",
         "For one that was found after a restore. Name its seller or its refund, or neither to leave it to suspense.",
