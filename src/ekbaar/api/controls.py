@@ -64,7 +64,7 @@ async def reject(request: Call, approval_id: FromPath[str], data: JSONBody[Decis
 @get("/tax/rates", opt=needs(Scope.READ))
 async def list_rates(request: Call, cursor: Cursor = None, limit: OptionalLimit = None) -> Page[Rate]:
     """Oldest first. Of two for one name and day, the later counts."""
-    async with request.services.database.connection() as connection:
+    async with request.reading() as connection:
         return page_of((await read_rates(connection)).all, cursor, limit)
 
 
@@ -86,7 +86,7 @@ async def list_trail(
     limit: Limit = DEFAULT_LIMIT,
 ) -> Page[TrailEntry]:
     """Who changed what, newest first."""
-    async with request.services.database.connection() as connection:
+    async with request.reading() as connection:
         return await read_trail(connection, subject_id, cursor, limit)
 
 

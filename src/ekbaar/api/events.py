@@ -44,7 +44,8 @@ async def list_subscribers(
     request: Call, cursor: Cursor = None, limit: Limit = DEFAULT_LIMIT
 ) -> Page[SubscriberView]:
     """Newest first."""
-    return await request.services.subscribers.page(cursor, limit)
+    async with request.reading() as connection:
+        return await request.services.subscribers.page(connection, cursor, limit)
 
 
 @delete("/subscribers/{subscriber_id:str}", opt=needs(Scope.ADMIN))
@@ -62,9 +63,10 @@ async def list_deliveries(
     limit: Limit = DEFAULT_LIMIT,
 ) -> Page[Delivery]:
     """Newest first. `waiting=true` gives those that it has yet to acknowledge."""
-    return await request.services.subscribers.deliveries(
-        subscriber_id, waiting=waiting, cursor=cursor, limit=limit
-    )
+    async with request.reading() as connection:
+        return await request.services.subscribers.deliveries(
+            connection, subscriber_id, waiting=waiting, cursor=cursor, limit=limit
+        )
 
 
 @post("/subscribers/{subscriber_id:str}/replay", opt=needs(Scope.ADMIN), status_code=200)

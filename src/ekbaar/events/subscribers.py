@@ -130,18 +130,16 @@ class Subscribers:
             await _require(connection, subscriber_id)
             await connection.execute("DELETE FROM subscribers WHERE id = $1", subscriber_id)
 
-    async def page(self, cursor: str | None, limit: int) -> Page[SubscriberView]:
-        async with self._database.connection() as connection:
-            page = await SUBSCRIBERS.page(connection, cursor, limit)
+    async def page(self, connection: Connection, cursor: str | None, limit: int) -> Page[SubscriberView]:
+        page = await SUBSCRIBERS.page(connection, cursor, limit)
         return Page([_view(subscriber) for subscriber in page.items], page.next_cursor)
 
     async def deliveries(
-        self, subscriber_id: str, *, waiting: bool, cursor: str | None, limit: int
+        self, connection: Connection, subscriber_id: str, *, waiting: bool, cursor: str | None, limit: int
     ) -> Page[Delivery]:
         where = "due_at IS NOT NULL" if waiting else "true"
-        async with self._database.connection() as connection:
-            await _require(connection, subscriber_id)
-            return await _DELIVERIES.page(connection, cursor, limit, where=where, subscriber_id=subscriber_id)
+        await _require(connection, subscriber_id)
+        return await _DELIVERIES.page(connection, cursor, limit, where=where, subscriber_id=subscriber_id)
 
     async def replay(self, subscriber_id: str, request: ReplayRequest) -> Replay:
         async with self._database.transaction() as connection:
