@@ -24,6 +24,8 @@ class PayoutControls:
             control(self._stage, "POST", "payouts/mode", self._set_mode),
             control(self._stage, "POST", "payouts/settle", self._settle),
             control(self._stage, "POST", "payouts/return", self._return),
+            control(self._stage, "POST", "payouts/revive", self._revive),
+            control(self._stage, "GET", "payouts", self._list),
             control(self._stage, "POST", "bank-accounts", self._describe_account),
             control(self._stage, "POST", "funds", self._set_funds),
             control(self._stage, "POST", "fees", self._change_tariff),
@@ -46,6 +48,22 @@ class PayoutControls:
         transfer = self._transfer(cue)
         self._stage.rails.send_back(transfer, cue)
         return await self._tell(cue, transfer)
+
+    async def _revive(self, body: bytes) -> object:
+        cue = decode(body, Cue)
+        transfer = self._transfer(cue)
+        self._stage.rails.revive(transfer)
+        return await self._tell(cue, transfer)
+
+    async def _list(self, body: bytes) -> object:
+        shown = ("reference", "amount_paise", "status", "was_revived", "created_at")
+        return {
+            "items": [
+                {"provider": each.payer.provider, "account_number": each.payee.account_number}
+                | {name: getattr(each, name) for name in shown}
+                for each in self._stage.rails.transfers.values()
+            ]
+        }
 
     async def _describe_account(self, body: bytes) -> object:
         account = decode(body, PayeeAccount)

@@ -66,6 +66,7 @@ class Transfer(Struct, kw_only=True):
     status: TransferStatus = "pending"
     reason: str | None = None
     utr: str | None = None
+    was_revived: bool = False
 
     @property
     def cost_paise(self) -> int:
@@ -188,6 +189,17 @@ class Rails:
         else:
             self._debit(transfer)
             self._move(transfer, ends_as, cue.reason if ends_as == "stranded" else None)
+
+    def revive(self, transfer: Transfer) -> None:
+        """The bank pays one that had been reported as failed."""
+        if transfer.was_revived:
+            return
+        if transfer.status != "failed":
+            raise CannotHappen(f"{transfer.reference} is {transfer.status}. Only a failed one can be revived.")
+        transfer.was_revived = True
+        self.add_funds(transfer.payer.provider, -transfer.cost_paise)
+        self._debit(transfer)
+        self._move(transfer, "paid")
 
     def send_back(self, transfer: Transfer, cue: ReturnPayout) -> None:
         if transfer.status == "returned":
