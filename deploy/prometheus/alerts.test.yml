@@ -30,6 +30,7 @@ tests:
       - {series: 'up{job="ekbaar", instance="c"}', values: 0x20}
       - {series: 'ekbaar_database_up{instance="a"}', values: 1x20}
       - {series: 'ekbaar_database_up{instance="c"}', values: 0x20}
+      - {series: 'ekbaar_database_disk_full{instance="c"}', values: 0x5 1 stale}
       - {series: 'ekbaar_requests_total{status="201", instance="a"}', values: 0+100x20}
       - {series: 'ekbaar_requests_total{status="500", instance="b"}', values: 0+3x20}
       - {series: 'ekbaar_work_failures_total{work="inbox", instance="a"}', values: 0x10 1x10}
@@ -59,6 +60,7 @@ tests:
           - {labels: '{alertname="EkbaarNoServer"}', value: 1}
           - {labels: '{alertname="EkbaarNoWorker"}', value: 1}
           - {labels: '{alertname="EkbaarDatabaseDown"}', value: 1}
+          - {labels: '{alertname="EkbaarDatabaseDiskFull"}', value: 1}
           - {labels: '{alertname="EkbaarRequestsFailing"}', value: 1}
           - {labels: '{alertname="EkbaarWorkFailing"}', value: 1}
           - {labels: '{alertname="EkbaarWorkOverdue"}', value: 1}

@@ -36,6 +36,14 @@ groups:
           summary: "At least one process cannot use the database."
           runbook: docs/runbook.md#ekbaardatabasedown
 
+      # It outlasts the gauge, since PostgreSQL stops altogether once its log finds no room.
+      - alert: EkbaarDatabaseDiskFull
+        expr: max(last_over_time(ekbaar_database_disk_full[15m])) == 1
+        labels: {severity: page}
+        annotations:
+          summary: "The database's disk is full, so no order or payment can be stored."
+          runbook: docs/runbook.md#ekbaardatabasediskfull
+
       - alert: EkbaarRequestsFailing
         expr: sum(rate(ekbaar_requests_total{status=~"5.."}[5m])) / sum(rate(ekbaar_requests_total[5m])) > 0.02
         for: 2m

@@ -62,7 +62,7 @@ async def test_each_check_passes_and_fails_and_no_failure_hides_another(market, 
         found = await examine(
             settings.model_copy(update=changes), lambda: nullcontext(url), clock, is_dev=is_dev
         )
-        assert len(found) == 20 + len({"replica_url", "kafka"} & changes.keys())
+        assert len(found) == 22 + len({"replica_url", "kafka"} & changes.keys())
         assert all(each.mend for each in found if each.result in ("failed", "advice"))
         for secret in (WRONG.get_secret_value(), "sample-", "owner-password", "926020000000101"):
             assert secret not in str(found)
@@ -130,6 +130,10 @@ async def test_each_check_passes_and_fails_and_no_failure_hides_another(market, 
     for no_replica in (url, WRONG.get_secret_value()):
         assert await unwell(replica_url=SecretStr(no_replica)) == failed("replica")
 
+    await asyncio.to_thread(change, primary, log_error_verbosity="default")
+    assert await unwell() == ALONE | {"log_error_verbosity": "advice"}
+    await asyncio.to_thread(change, primary, log_error_verbosity="terse")
+
     durability = {"fsync": "failed", "synchronous_commit": "advice", "full_page_writes": "failed"}
     for name, result in durability.items():
         await asyncio.to_thread(
@@ -146,7 +150,7 @@ async def test_each_check_passes_and_fails_and_no_failure_hides_another(market, 
         assert "ALTER SYSTEM SET full_page_writes = on" in result.stdout
         await asyncio.to_thread(change, primary, full_page_writes="on")
         told = json.loads(await asyncio.to_thread(site.output, "doctor", "--json"))
-        assert (told["is_fit"], len(told["checks"])) == (True, 20)
+        assert (told["is_fit"], len(told["checks"])) == (True, 22)
         result = await asyncio.to_thread(site.run, "doctor", "--json", EKBAAR_HOME_STATE="Goa")
         assert (result.returncode, "home_state" in json.loads(result.stdout)["checks"][0]["detail"]) == (
             1,

@@ -1,11 +1,13 @@
 """Connections and transactions. However the database fails to answer, callers see one error."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, nullcontext
 from typing import Any, cast
 
 import asyncpg
+import structlog
 
 from ekbaar.core.errors import Unavailable
 from ekbaar.db.connections import (
@@ -17,6 +19,10 @@ from ekbaar.db.connections import (
 from ekbaar.db.connections import Connection as Connection
 from ekbaar.db.servers import CONNECT_SECONDS, Servers
 
+log = structlog.get_logger()
+
+# Every write fails while a disk is full, and the log should stay readable.
+_LOG_FULL_DISK_EVERY_SECONDS = 10
 # A healthy database answers in milliseconds. Past this, a quick 503 serves the caller best.
 _STATEMENT_SECONDS = 10
 # Connecting gives up by itself just before this, and says why.
@@ -65,6 +71,11 @@ class StandbyMissing(DatabaseUnavailable):
         )
 
 
+class DiskFull(DatabaseUnavailable):
+    def __init__(self) -> None:
+        Unavailable.__init__(self, "The database's disk is full. Send the same request again later.")
+
+
 class DatabaseBusy(Unavailable):
     code = "database_busy"
 
@@ -77,6 +88,7 @@ class Database:
         self._pool = pool
         self._begin = _BEGIN_PATIENTLY if patient else _BEGIN
         self._watching = (lambda: _watching(servers)) if patient else nullcontext
+        self._log_full_disk_at = 0.0
 
     @asynccontextmanager
     async def connection(self) -> AsyncIterator[Connection]:
@@ -87,7 +99,7 @@ class Database:
         except Unconfirmed as error:
             raise StandbyMissing from error
         except (*_OUT_OF_SERVICE, asyncpg.InterfaceError) as error:
-            raise DatabaseUnavailable from error
+            raise self._unavailable(error) from error
         cancelled_waits = connection.cancelled_waits
         cancelled_waits.clear()
         try:
@@ -102,7 +114,7 @@ class Database:
         except Exception as error:
             if isinstance(error, _OUT_OF_SERVICE) or _is_lost(connection):
                 _drop(connection)
-                raise DatabaseUnavailable from error
+                raise self._unavailable(error) from error
             raise
         else:
             if cancelled_waits:  # Before the release, after which they are the next user's.
@@ -110,6 +122,14 @@ class Database:
         finally:
             # Releasing rolls back a transaction that was left open.
             await self._pool.release(cast(Any, connection), timeout=CONNECT_SECONDS)
+
+    def _unavailable(self, error: Exception) -> DatabaseUnavailable:
+        if not isinstance(error, asyncpg.DiskFullError):
+            return DatabaseUnavailable()
+        if (now := time.monotonic()) >= self._log_full_disk_at:
+            self._log_full_disk_at = now + _LOG_FULL_DISK_EVERY_SECONDS
+            log.error("the database's disk is full", reason=str(error).partition("\n")[0])
+        return DiskFull()
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[Connection]:

@@ -14,6 +14,7 @@ from ekbaar.db.pool import Database, open_database
 from ekbaar.db.replica import fault_of
 from ekbaar.db.resealing import sealed_columns
 from ekbaar.db.roles import require_restricted_role
+from ekbaar.monitoring.disk import is_disk_full
 from ekbaar.monitoring.findings import Finding, clock_finding
 from ekbaar.providers.freeze import read_freeze
 
@@ -32,6 +33,13 @@ _ARCHIVING = """
     FROM pg_stat_archiver
 """
 
+FULL_DISK = Finding(
+    "disk",
+    "failed",
+    "The database's disk is full, so no order or payment can be stored.",
+    "Enlarge it, or free some of it: see docs/runbook.md#ekbaardatabasediskfull.",
+)
+
 Check = Callable[[Database, str], Awaitable[Finding]]
 
 
@@ -42,10 +50,12 @@ class DatabaseChecks:
 
     def by_name(self) -> dict[str, Check]:
         return {
+            "disk": _disk,
             "schema": _schema,
             "role": self._role,
             **{name: partial(_is_on, harm=harm) for name, harm in _WITHOUT.items()},
             "synchronous_commit": _synchronous_commit,
+            "log_error_verbosity": _log_error_verbosity,
             "standby": _standby,
             "archiving": _archiving,
             "clock of the database": self._clock,
@@ -107,6 +117,10 @@ class DatabaseChecks:
         )
 
 
+async def _disk(database: Database, check: str) -> Finding:
+    return FULL_DISK if await is_disk_full(database) else Finding(check, "ok", "It has room to write.")
+
+
 async def _schema(database: Database, check: str) -> Finding:
     await require_current_schema(database)
     return Finding(check, "ok", "It is this version's.")
@@ -149,6 +163,17 @@ async def _synchronous_commit(database: Database, check: str) -> Finding:
         "advice",
         f"It is {default}. Ekbaar turns it on for its own commits, but what is done in psql could be lost.",
         "As a superuser: ALTER SYSTEM SET synchronous_commit = on; SELECT pg_reload_conf();",
+    )
+
+
+async def _log_error_verbosity(database: Database, check: str) -> Finding:
+    if (value := await _setting(database, check)) == "terse":
+        return Finding(check, "ok", "It is terse, so PostgreSQL's log quotes no row.")
+    return Finding(
+        check,
+        "advice",
+        f"It is {value}, so PostgreSQL's log can quote a whole row, with a buyer's contacts.",
+        "As a superuser, or in your host's parameters, set log_error_verbosity = terse.",
     )
 
 

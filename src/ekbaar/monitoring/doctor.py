@@ -1,6 +1,7 @@
 """Is this installation fit to take money? Every check is made, whatever the others find."""
 
 import asyncio
+import shutil
 from collections.abc import Callable
 from contextlib import AbstractContextManager, AsyncExitStack
 from importlib.util import find_spec
@@ -12,8 +13,9 @@ from ekbaar.core.clock import Clock
 from ekbaar.core.errors import SetupError, Unavailable
 from ekbaar.core.settings import BANK_FILE, KafkaSettings, Settings, load_settings
 from ekbaar.core.sources import Sources
-from ekbaar.db.pool import Database, StandbyMissing, open_database
-from ekbaar.monitoring.database_checks import Check, DatabaseChecks
+from ekbaar.db.embedded import cluster_folder
+from ekbaar.db.pool import Database, DiskFull, StandbyMissing, open_database
+from ekbaar.monitoring.database_checks import FULL_DISK, Check, DatabaseChecks
 from ekbaar.monitoring.findings import Finding
 from ekbaar.monitoring.provider_checks import check_provider, look_ups
 from ekbaar.payouts.bank_files.layouts import layout_of
@@ -22,6 +24,8 @@ from ekbaar.services import Services
 _MEND_SETTINGS = "Correct them in ekbaar.toml or the EKBAAR_ variables: see docs/settings.md."
 # A healthy broker answers in milliseconds, and the client tries again every second.
 _KAFKA_SECONDS = 5
+# With less room than this, PostgreSQL cannot begin another file of its log.
+_WAL_FILE_BYTES = 16 * 2**20
 
 
 async def examine(
@@ -98,17 +102,24 @@ async def _database(
             database = await parts.enter_async_context(open_database(parts.enter_context(database_url())))
             await database.ping()
         except (SetupError, Unavailable) as error:
-            return [
-                Finding(
-                    "database",
-                    "failed",
-                    _why(error),
-                    "Check database_url, and that the primary and any synchronous standby are up.",
-                ),
-                *(Finding(name, "skipped", "It needs the database.") for name in checks),
-            ]
-        found = [await _run(database, name, check) for name, check in checks.items()]
-    return [Finding("database", "ok", "It answers."), *found]
+            found = {name: Finding(name, "skipped", "It needs the database.") for name in checks}
+            if isinstance(error, DiskFull) or _is_own_disk_full(settings):
+                found["disk"] = FULL_DISK
+            mend = (
+                "Check database_url, and that the primary and any synchronous standby are up. "
+                "A server stops if its disk has no room for its log."
+            )
+            return [Finding("database", "failed", _why(error), mend), *found.values()]
+        found = {name: await _run(database, name, check) for name, check in checks.items()}
+    return [Finding("database", "ok", "It answers."), *found.values()]
+
+
+def _is_own_disk_full(settings: Settings) -> bool:
+    """Of the embedded server, which cannot be asked once it has stopped."""
+    folder = cluster_folder(settings.data_dir)
+    return (
+        settings.database_url is None and folder.exists() and shutil.disk_usage(folder).free < _WAL_FILE_BYTES
+    )
 
 
 async def _kafka(settings: KafkaSettings) -> Finding:

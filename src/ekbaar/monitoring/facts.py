@@ -18,6 +18,7 @@ from ekbaar.core.sources import Sources
 from ekbaar.db.batching import Batcher
 from ekbaar.db.pool import Connection, Database
 from ekbaar.events.relay import relay_lag
+from ekbaar.monitoring.disk import is_disk_full
 from ekbaar.providers.conditions import Condition, Conditions
 from ekbaar.providers.freeze import read_freeze
 from ekbaar.providers.inbox import OLDEST_UNREAD
@@ -193,6 +194,8 @@ class Facts:
             GaugeMetricFamily("ekbaar_money_frozen", "1 while payouts and refunds are frozen.", is_frozen)
         )
         gauges.append(await self._conditions.read(_breakers))
+        is_full = await is_disk_full(self._database)
+        gauges.append(GaugeMetricFamily("ekbaar_database_disk_full", "1 while it has no room.", is_full))
         return [gauges] * len(callers)
 
     async def _gauge(self, connection: Connection, fact: _Fact) -> GaugeMetricFamily:

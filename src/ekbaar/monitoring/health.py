@@ -2,22 +2,27 @@
 
 import asyncio
 import json
+import time
 from collections.abc import Callable
 
 from ekbaar.core.errors import Unavailable
 from ekbaar.db.batching import Batcher
-from ekbaar.db.pool import Database
+from ekbaar.db.pool import Database, DiskFull
+from ekbaar.monitoring.disk import require_disk_space
 
 LIVE, READY = "/health/live", "/health/ready"
 
 # A database that has frozen would otherwise keep a probe waiting for longer than any prober does.
 _PATIENCE_SECONDS = 2
+# Asking about the disk writes a megabyte, so a good answer is kept this long.
+_TRY_DISK_EVERY_SECONDS = 5
 
 
 class Health:
     def __init__(self, database: Database, is_stopping: Callable[[], bool] = lambda: False) -> None:
         self._database = database
         self._is_stopping = is_stopping
+        self._try_disk_at = 0.0
         self._pinger = Batcher(self._ping)  # Anybody may ask, so any number share one connection.
 
     async def answer(self, path: str) -> tuple[int, bytes]:
@@ -30,10 +35,16 @@ class Health:
             return "stopping"
         try:
             await asyncio.wait_for(self._pinger.submit(None), _PATIENCE_SECONDS)
+        except DiskFull:
+            return "database_disk_full"
         except (Unavailable, TimeoutError):
             return "database_unavailable"
         return "ok"
 
     async def _ping(self, callers: list[None]) -> list[None]:
-        await self._database.ping()
+        if time.monotonic() < self._try_disk_at:
+            await self._database.ping()
+        else:
+            await require_disk_space(self._database)
+            self._try_disk_at = time.monotonic() + _TRY_DISK_EVERY_SECONDS
         return callers
