@@ -35,6 +35,7 @@ SMALL = {
     "payout_runs",
     "payout_seed",
     "payout_series",
+    "marks",
     "pulse",
     "alarms",
     "recoveries",

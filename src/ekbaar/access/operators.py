@@ -70,18 +70,8 @@ class Operators:
         """Their keys, password and sessions are void, and what they asked for can no longer be approved."""
         now = self._sources.now()
         async with acting(self._database, actor, now) as connection:
-            if not await connection.fetchval(
-                "UPDATE operators SET disabled_at = coalesce(disabled_at, $2) WHERE id = $1 RETURNING true",
-                operator_id,
-                now,
-            ):
+            if not await disable_operators(connection, [operator_id], now):
                 raise NotFound("operator", operator_id)
-            await connection.execute("DELETE FROM logins WHERE id = $1", operator_id)
-            await connection.execute(
-                "UPDATE api_keys SET revoked_at = $2 WHERE operator_id = $1 AND revoked_at IS NULL",
-                operator_id,
-                now,
-            )
 
     async def get(self, operator_id: str | None) -> Operator:
         if operator_id is None:
@@ -98,3 +88,19 @@ async def active_operator(connection: Connection, operator_id: str) -> Operator:
     for operator in await _OPERATORS.select(connection, "WHERE id = $1 AND disabled_at IS NULL", operator_id):
         return operator
     raise NotAllowed(f"There is no operator {operator_id}, or they are disabled.")
+
+
+async def disable_operators(connection: Connection, operator_ids: list[str], now: datetime) -> int:
+    """How many of them there are."""
+    found = await connection.fetch(
+        "UPDATE operators SET disabled_at = coalesce(disabled_at, $2) WHERE id = ANY($1) RETURNING id",
+        operator_ids,
+        now,
+    )
+    await connection.execute("DELETE FROM logins WHERE id = ANY($1)", operator_ids)
+    await connection.execute(
+        "UPDATE api_keys SET revoked_at = $2 WHERE operator_id = ANY($1) AND revoked_at IS NULL",
+        operator_ids,
+        now,
+    )
+    return len(found)

@@ -1,15 +1,16 @@
 """Who changed what, and when. Triggers write it, so no code path can leave it out."""
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from datetime import datetime
 from typing import Any
 
 from msgspec import Struct
 
-from ekbaar.core.errors import Invalid
+from ekbaar.core.errors import Invalid, Unavailable
 from ekbaar.core.paging import Page
 from ekbaar.db.pool import Connection, Database
+from ekbaar.db.remembering import remember
 from ekbaar.db.rows import Table
 
 ITSELF = "Ekbaar"
@@ -43,6 +44,9 @@ async def acting(database: Database, actor: str, now: datetime) -> AsyncIterator
     async with database.transaction() as connection:
         await act_as(connection, actor, now)
         yield connection
+    if actor != ITSELF:
+        with suppress(Unavailable):  # The change stands, and the next mark will cover it.
+            await remember(database)
 
 
 async def note_deed(database: Database, actor: str, now: datetime, subject_id: str, deed: str) -> None:

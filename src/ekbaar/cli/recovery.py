@@ -11,6 +11,7 @@ from ekbaar.core.clock import IST
 from ekbaar.core.money import format_paise
 from ekbaar.recovery.bank_files import doubts_since_last_release
 from ekbaar.recovery.freezes import Freezes, Status
+from ekbaar.recovery.witness import Witness
 
 app = typer.Typer()
 recovery = typer.Typer(
@@ -28,7 +29,9 @@ async def status(as_json: AsJson = False) -> None:
     """Whether money is frozen, and what it waits for. Exits with 1 if it is."""
     site = find_site()
     async with site.database() as database:
-        found = await Freezes(database, site.sources, site.settings).status()
+        witness = Witness(database, site.sources, site.settings.data_dir)
+        async with witness.watching(is_dev=site.is_dev):
+            found = await Freezes(database, site.sources, site.settings, witness).status()
         async with database.connection() as connection:
             may_lack_a_file = site.settings.bank_file and await doubts_since_last_release(connection)
     if as_json:
@@ -53,14 +56,14 @@ async def begin(
         ),
     ] = None,
     hold: Annotated[
-        bool, typer.Option("--hold", help="Stay frozen until two people approve `lift_freeze`.")
+        bool, typer.Option("--hold", help="Changes nothing: the freeze always waits for `lift_freeze`.")
     ] = False,
 ) -> None:
-    """Freeze payouts and refunds now, and have the workers ask each aggregator what the database forgot."""
+    """Freeze payouts and refunds until two people lift it, and ask each aggregator what the database forgot."""
     site = find_site()
     since = since and since.replace(tzinfo=since.tzinfo or IST)
     async with site.services() as services:
-        await services.recovering.freezes.begin(ACTOR, since, hold=hold)
+        await services.recovering.freezes.begin(ACTOR, since)
         _describe(await services.recovering.freezes.status())
 
 

@@ -1,4 +1,4 @@
-"""A dev stack that was stopped is doubted like any database. Its search is done at once, so that nobody waits."""
+"""If a dev stack's database is in doubt when it starts, the search is done at once, so that nobody waits."""
 
 from ekbaar.core.errors import SetupError
 from ekbaar.db.file_locks import opened, try_lock

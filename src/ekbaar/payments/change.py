@@ -48,6 +48,7 @@ class Trouble(StrEnum):
     REFUND_STUCK = "refund_stuck"
     REFUND_UNASSIGNED = "refund_unassigned"
     REFUND_MISPAID = "refund_mispaid"
+    REFUND_REPEATED = "refund_repeated"
     RETURNED_TOO_MUCH = "returned_too_much"
     DISPUTE_NEEDS_ANSWER = "dispute_needs_answer"
 

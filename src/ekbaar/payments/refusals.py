@@ -113,6 +113,18 @@ class NotRefundable(Conflict):
         super().__init__(f"Payment {payment.id} is {payment.status}.{hint}", payment_status=payment.status)
 
 
+class RefundMayBeRepeat(Conflict):
+    code = "refund_may_be_repeat"
+
+    def __init__(self, refund_id: str, amount_paise: int) -> None:
+        super().__init__(
+            f"{format_paise(amount_paise)} of this payment was refunded as {refund_id}, under another key, before "
+            "the database was restored. If you mean a second refund, send this again with that id as "
+            "`in_addition_to`.",
+            refund_id=refund_id,
+        )
+
+
 class RefundTooLarge(Conflict):
     code = "refund_too_large"
 

@@ -4,7 +4,7 @@ from hashlib import sha256
 from typing import Annotated, Literal
 
 import msgspec
-from msgspec import Meta
+from msgspec import UNSET, Meta, UnsetType
 from msgspec.structs import replace
 
 from ekbaar.core.fields import (
@@ -108,6 +108,7 @@ class RefundRequest(Request):
     amount_paise: Paise
     seller_order_id: OurId | None = None
     reason: Note | None = None
+    in_addition_to: OurId | UnsetType = UNSET  # a refund of the same amount that was found after a restore
 
 
 class ShareRequest(Request):

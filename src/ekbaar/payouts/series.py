@@ -3,16 +3,14 @@
 So after a restore the payouts that were forgotten can be asked for by name, at an aggregator that lists none.
 And a copy of the database that goes on paying uses the ids that the other has used, which the aggregator refuses.
 
-A payout that is booked and never arrives leaves a hole, so a miss cannot end that search. Sending bounds the holes:
-a payout goes only if its aggregator is known to hold one that is within `reach` of it. The reach grows as the payout
-waits, so no hole holds it for ever, and one that was forgotten cannot have waited for longer than the time lost.
+A payout that is booked and never arrives leaves a hole, so a miss cannot end that search. A witness remembers how many
+were issued before any of them is sent, and the search goes at least that far.
 """
 
 import hmac
 import re
 from base64 import b32hexdecode, b32hexencode
-from datetime import timedelta
-from math import ceil, sqrt
+from collections.abc import Mapping
 
 from msgspec import Struct
 
@@ -41,6 +39,7 @@ class Series(Struct, frozen=True):
     seed: str
     provider: str
     issued: int
+    remembered: int = 0  # by a witness, from time that the database lost
 
     def id_of(self, number: int) -> str:
         head = number.to_bytes(_NUMBER_BYTES)
@@ -59,10 +58,6 @@ def number_in(payout_id: str) -> int:
     return int.from_bytes(b32hexdecode(payout_id[4:].upper() + "====")[:_NUMBER_BYTES])
 
 
-def reach(waited: timedelta) -> int:
-    return ceil(_FIRST_REACH * sqrt(1 + waited / timedelta(minutes=1)))
-
-
 async def sow_seed(connection: Connection, sources: Sources) -> str:
     """Unless there is one. All series follow from it, even that of an aggregator which is added after a backup."""
     if seed := await connection.fetchval("SELECT seed FROM payout_seed"):
@@ -74,8 +69,10 @@ async def sow_seed(connection: Connection, sources: Sources) -> str:
 
 
 async def series_of(connection: Connection, sources: Sources, provider: str) -> Series:
-    issued = await connection.fetchval("SELECT issued FROM payout_series WHERE provider = $1", provider)
-    return Series(await sow_seed(connection, sources), provider, issued or 0)
+    counts = await connection.fetchrow(
+        "SELECT issued, remembered FROM payout_series WHERE provider = $1", provider
+    )
+    return Series(await sow_seed(connection, sources), provider, *(counts or (0, 0)))
 
 
 async def issue_ids(connection: Connection, sources: Sources, provider: str, count: int) -> list[str]:
@@ -95,3 +92,19 @@ async def issue_ids(connection: Connection, sources: Sources, provider: str, cou
 
 async def skip_past(connection: Connection, provider: str, number: int) -> None:
     await connection.execute(f"{_UPSERT} greatest(series.issued, excluded.issued)", provider, number)
+
+
+async def note_remembered(connection: Connection, issued: Mapping[str, int]) -> bool:
+    """True if some series had gone further than the database knew."""
+    further = await connection.fetch(
+        """
+        INSERT INTO payout_series AS series (provider, issued, remembered)
+        SELECT provider, 0, count FROM unnest($1::text[], $2::bigint[]) AS given (provider, count)
+        ON CONFLICT (provider) DO UPDATE SET remembered = excluded.remembered
+            WHERE excluded.remembered > greatest(series.issued, series.remembered)
+        RETURNING provider
+        """,
+        list(issued),
+        list(issued.values()),
+    )
+    return bool(further)

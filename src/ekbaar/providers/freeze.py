@@ -1,7 +1,7 @@
 """Whether money may leave. It may not while the database might have forgotten some that has left already.
 
 The doubt is worked out by the database each time it is asked, so it holds from the first instant after a
-restore, before any worker has noticed. `ekbaar.recovery` is what ends it.
+restore, before any worker has noticed. `ekbaar.recovery` is what ends it: at once, if nothing was lost.
 """
 
 from collections.abc import Sequence
@@ -17,6 +17,7 @@ from ekbaar.core.sources import Sources
 from ekbaar.core.work import Job
 from ekbaar.db.batching import Batcher
 from ekbaar.db.pool import Connection, Database
+from ekbaar.db.remembering import remember
 from ekbaar.providers.errors import NotNow
 
 T = TypeVar("T")
@@ -48,8 +49,11 @@ class Frozen(Conflict):
 
 
 class Alarm(StrEnum):
-    """Proof, from an aggregator, that another copy of the database has sent money."""
+    """Word from outside the database that it does not have all that was done."""
 
+    COMMITS_LOST = "commits_lost"
+    BANK_FILE_UNCHECKED = "bank_file_unchecked"
+    # From an aggregator: another copy of the database has sent money.
     PAYOUT_UNKNOWN = "payout_unknown"
     PAYOUT_ID_TAKEN = "payout_id_taken"
 
@@ -115,6 +119,15 @@ class Gate:
 
     async def require_open(self) -> None:
         """Between committing a send and making it: the commit may have gone to another server than the first look."""
+        await remember(self._database)
+        await self._refuse_if_shut()
+
+    async def remember_send(self) -> None:
+        """For a send whose own transaction found no freeze. The witness may find only now that it should have."""
+        if await remember(self._database):
+            await self._refuse_if_shut()
+
+    async def _refuse_if_shut(self) -> None:
         if (await self.passage()).is_shut:
             raise NotNow("frozen", "the database may have been restored", _RETRY_SECONDS)
 
@@ -167,6 +180,10 @@ class Gate:
     async def _read(self, callers: list[None]) -> list[Passage]:
         async with self._database.connection() as connection:
             ((stage, wary_until),) = await connection.fetch(_PASSAGE)
+        if stage == "unnoticed":  # Our witness may know that nothing was lost.
+            await remember(self._database)
+            async with self._database.connection() as connection:
+                ((stage, wary_until),) = await connection.fetch(_PASSAGE)
         if stage:
             self._last = Passage.WAITING if stage == "waiting" else Passage.SEARCHING
         else:

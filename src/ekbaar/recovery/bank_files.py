@@ -1,7 +1,8 @@
 """Bank files that a restored database has forgotten releasing.
 
-No bank can be asked, so people are. After any doubt that was long enough to hide a release, the next one must name
-the last file that the bank has had. A file that we do not know is booked from finance's copy of it.
+No bank can be asked, so people are. After any doubt that could hide a release, they name the last file that the bank
+has had, before another is released or another provider pays. A file that we do not know is booked from
+finance's copy of it.
 """
 
 import re
@@ -33,7 +34,7 @@ from ekbaar.payouts.effects import Effects
 from ekbaar.payouts.payouts import BeginTransfer
 from ekbaar.payouts.records import PAYOUTS, Payout, PayoutStatus
 from ekbaar.payouts.rules import Transfer
-from ekbaar.providers.freeze import SHORT_GAP
+from ekbaar.providers.freeze import SHORT_GAP, Alarm
 from ekbaar.recovery.records import RECOVERIES, Recovery
 from ekbaar.sellers.hashing import Hasher
 
@@ -41,10 +42,11 @@ NO_FILE = "none"
 
 _ROWS_NAMED = 20
 
-# A restart or a failover leaves nobody the time to release a file, download it and have that lost.
+# A restart that lost nothing leaves no row here, and a loss of any length leaves one that is held.
 _SINCE_LAST_RELEASE = """
     WHERE began_at > (SELECT coalesce(max(released_at), '-infinity') FROM bank_files WHERE NOT is_recovered)
-      AND (has_lost OR cause NOT IN ('server_changed', 'pulse_missed') OR began_at - vouched_at > $1)
+      AND began_at > (SELECT coalesce(max(lifted_at), '-infinity') FROM recoveries WHERE last_at_bank IS NOT NULL)
+      AND (is_held OR began_at - vouched_at > $1)
     ORDER BY id
 """
 # The account of each number and IFSC, unless sellers share it.
@@ -100,6 +102,33 @@ async def require_none_forgotten(connection: Connection, last_at_bank: str | Non
         f"The database may have forgotten what happened after {since} ({doubts[-1].id}). Check on the bank's portal "
         f"that the last file uploaded there is: {last_at_bank}."
     )
+
+
+async def check_before_lifting(
+    connection: Connection, settings: Settings, last_at_bank: str | None
+) -> str | None:
+    """Where the next payouts go by file, the question can wait for their release."""
+    if last_at_bank is None and not await _has_left_bank_files(connection, settings):
+        return None
+    return await require_none_forgotten(connection, last_at_bank)
+
+
+async def stop_other_providers(connection: Connection, settings: Settings) -> None:
+    """For when another provider is put first after a freeze was lifted, with the question still open."""
+    doubts = [each for each in await doubts_since_last_release(connection) if each.is_held]
+    if doubts and doubts[-1].lifted_at and await _has_left_bank_files(connection, settings):
+        await connection.execute(
+            "INSERT INTO alarms VALUES ($1, $2) ON CONFLICT DO NOTHING",
+            Alarm.BANK_FILE_UNCHECKED,
+            min(each.vouched_at for each in doubts),
+        )
+
+
+async def _has_left_bank_files(connection: Connection, settings: Settings) -> bool:
+    """Another provider pays now, and would pay again whatever a forgotten file has paid."""
+    if next(iter(settings.payout_providers), BANK_FILE) == BANK_FILE:
+        return False
+    return bool(settings.bank_file or await connection.fetchval("SELECT EXISTS (SELECT FROM bank_files)"))
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,7 +4,8 @@ Every step can be repeated, and each is stored before the next, so any worker ma
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager
 from datetime import datetime
 from functools import partial
 from typing import Any, TypeVar
@@ -30,10 +31,12 @@ from ekbaar.providers.payers import channel_of
 from ekbaar.providers.routing import Router
 from ekbaar.recovery import payouts as forgotten_payouts
 from ekbaar.recovery import sales as forgotten_sales
+from ekbaar.recovery.bank_files import stop_other_providers
 from ekbaar.recovery.freezes import Freezes
 from ekbaar.recovery.payouts import ForgottenPayouts
 from ekbaar.recovery.records import LEADS, SEARCHES, Lead, Search, lead_id, pause_after
 from ekbaar.recovery.sales import ForgottenSales, put_off_late_refunds
+from ekbaar.recovery.witness import Witness
 
 log = structlog.get_logger()
 
@@ -62,7 +65,7 @@ class Recovering:
         desk: Desk,
         payouts: Payouts,
     ) -> None:
-        self.freezes = Freezes(database, sources, settings)
+        self.freezes = Freezes(database, sources, settings, Witness(database, sources, settings.data_dir))
         self.gate = Gate(database, sources)
         self._database = database
         self._sources = sources
@@ -79,6 +82,14 @@ class Recovering:
             },
             **self._payers,
         }
+
+    @asynccontextmanager
+    async def watching(self, *others: Database, is_dev: bool) -> AsyncIterator[None]:
+        """For as long as the process runs, and from before it does any work. `others` are its other pools."""
+        async with self.freezes.witness.watching(*others, is_dev=is_dev):
+            async with self._database.connection() as connection:
+                await stop_other_providers(connection, self.freezes.settings)
+            yield
 
     def jobs(self) -> list[Job[Any]]:
         return [

@@ -1,4 +1,7 @@
-"""A freeze from beginning to end: any doubt begins one, and it lifts once nothing is left unexplained."""
+"""A freeze from beginning to end: any doubt begins one, unless a witness ends it.
+
+After a loss, or a real doubt, only two people lift it.
+"""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -19,13 +22,16 @@ from ekbaar.db.pool import Connection, Database, take_turn
 from ekbaar.payouts.series import series_of, sow_seed
 from ekbaar.providers.freeze import Alarm, Freeze, read_freeze
 from ekbaar.providers.payers import channel_of
-from ekbaar.recovery.records import LEADS, RECOVERIES, SEARCHES, Lead, Recovery, Search, Trouble
+from ekbaar.recovery.bank_files import check_before_lifting
+from ekbaar.recovery.records import LEADS, RECOVERIES, SEARCHES, Lead, Recovery, Search, Trouble, note_loss
+from ekbaar.recovery.witness import Witness
 
 # Our clocks and the aggregators' may differ by this much.
 _CLOCK_MARGIN = timedelta(minutes=5)
 # An alarm does not say when the other copy began. This is as long as an aggregator repeats a webhook.
 _BEFORE_ALARM = timedelta(days=1)
-# A restart ends in seconds, and should leave no case behind.
+_SIGNS_OF_A_COPY = (Alarm.PAYOUT_UNKNOWN, Alarm.PAYOUT_ID_TAKEN)
+# A search that finds nothing ends in seconds, and should leave no case behind.
 _CASE_AFTER = timedelta(minutes=10)
 # How long a list may lag. For this long a refund is looked for before it is sent.
 _LIST_LAG = timedelta(hours=1)
@@ -34,8 +40,10 @@ _WARY_AFTER_LOSS = timedelta(days=7)
 _STRAYS_SHOWN = 100_000  # some tens of megabytes
 
 _BEAT = """
-    INSERT INTO pulse (vouched_at, database_oid) SELECT $1, oid FROM pg_database WHERE datname = current_database()
+    INSERT INTO pulse (vouched_at, database_oid, is_witnessed)
+    SELECT $1, oid, EXISTS (SELECT FROM marks) FROM pg_database WHERE datname = current_database()
     ON CONFLICT (is_only) DO UPDATE SET
+        is_witnessed = excluded.is_witnessed,
         vouched_at = excluded.vouched_at, server_started_at = excluded.server_started_at,
         database_oid = excluded.database_oid, written_by = excluded.written_by, written_at = excluded.written_at
 """
@@ -70,6 +78,7 @@ class Freezes:
     database: Database
     sources: Sources
     settings: Settings
+    witness: Witness
 
     @property
     def channels(self) -> list[str]:
@@ -81,7 +90,7 @@ class Freezes:
         async with acting(self.database, ITSELF, now) as connection:
             return await self._take_up_doubts(connection, now)
 
-    async def begin(self, actor: str, since: datetime | None, *, hold: bool) -> None:
+    async def begin(self, actor: str, since: datetime | None, *, hold: bool = True) -> None:
         now = self.sources.now()
         if since and since > now:
             raise Invalid("since", "is in the future")
@@ -125,12 +134,15 @@ class Freezes:
             if not (recovery.is_searching or unheard or recovery.is_held or has_strays):
                 await self._lift(connection, recovery, "Nothing is left unexplained.", now)
                 return True
-            if not (recovery.is_searching or unheard) or now - recovery.began_at >= _CASE_AFTER:
+            if recovery.has_lost and before.is_searching and not recovery.is_searching:
+                await self._open_case(connection, Trouble.RESTORED, recovery, _what_was_lost(recovery))
+            is_heard = not (recovery.is_searching or unheard)
+            if recovery.is_held or is_heard or now - recovery.began_at >= _CASE_AFTER:
                 summary = "Payouts and refunds are frozen. `ekbaar recovery status` says what they wait for."
                 await self._open_case(connection, Trouble.FROZEN, recovery, summary)
         return recovery != before
 
-    async def lift_by_hand(self, connection: Connection) -> str:
+    async def lift_by_hand(self, connection: Connection, last_at_bank: str | None = None) -> str:
         """On two people's word, and the summary that they see. No word covers a payout that may be paid again."""
         await take_turn(connection, "recovery")
         freeze, recovery = await read_freeze(connection), await _current(connection)
@@ -145,6 +157,8 @@ class Freezes:
             raise CannotLift(
                 "A forgotten payout is not yet put down to anybody. Ask for `adopt_payout` first."
             )
+        caution = await check_before_lifting(connection, self.settings, last_at_bank)
+        recovery = replace(recovery, last_at_bank=last_at_bank if caution else None)
         ((count, paise),) = await connection.fetch(
             "SELECT count(*), coalesce(sum(amount_paise), 0)::bigint FROM leads WHERE is_stray"
         )
@@ -153,6 +167,9 @@ class Freezes:
         return " ".join(
             [
                 f"Let payouts and refunds go again, ending freeze {recovery.id} of {_shown(recovery.began_at)}.",
+                f"Check that every pause, hold and change of bank account since {_shown(recovery.vouched_at)} "
+                "has been made again.",
+                *filter(None, [caution]),
                 *(
                     [f"Forgotten payments that have no checkout: {count}, of {format_paise(paise)}."]
                     if count
@@ -185,10 +202,14 @@ class Freezes:
     async def _take_up_doubts(self, connection: Connection, now: datetime) -> bool:
         """The doubt ends in the transaction in which the freeze begins, so there is no instant with neither."""
         await take_turn(connection, "recovery")
+        await self.witness.testify(connection)
         doubts = await connection.fetch("SELECT cause, vouched_at FROM doubts")
         for cause, vouched_at in doubts:
-            is_alarm = cause in list(Alarm)
-            await self._begin(connection, cause, vouched_at - _BEFORE_ALARM * is_alarm, is_alarm, now)
+            hold = cause in list(Alarm) or await self.witness.is_doubt_real(connection)
+            since = vouched_at - _BEFORE_ALARM * (cause in _SIGNS_OF_A_COPY)
+            await self._begin(connection, cause, since, hold, now)
+            if cause == Alarm.COMMITS_LOST:
+                await note_loss(connection)
             await connection.execute("DELETE FROM alarms WHERE cause = $1", cause)
         await connection.execute(_BEAT, now)
         await sow_seed(connection, self.sources)
@@ -257,11 +278,8 @@ class Freezes:
         )
         if not recovery.has_lost:
             return
-        summary = (
-            f"The database lost what happened after {_shown(recovery.vouched_at)}. The money has been recovered. "
-            "Deliveries, holds, pauses, changes to sellers and revoked keys have not: make them again."
-        )
-        await self._open_case(connection, Trouble.RESTORED, recovery, summary)
+        if recovery.is_searching:
+            await self._open_case(connection, Trouble.RESTORED, recovery, _what_was_lost(recovery))
         # Once more, for what the lists did not show yet, and for buyers who still held a forgotten way to pay.
         await connection.execute(
             "UPDATE searches SET cursor = NULL, until = $2, due_at = $2 WHERE id = ANY($1) AND due_at IS NULL",
@@ -286,6 +304,14 @@ class Freezes:
 async def _current(connection: Connection) -> Recovery | None:
     found = await RECOVERIES.select(connection, "WHERE lifted_at IS NULL")
     return found[0] if found else None
+
+
+def _what_was_lost(recovery: Recovery) -> str:
+    return (
+        f"The database lost what happened after {_shown(recovery.vouched_at)}. Payments, refunds and payouts are "
+        "found again. Deliveries, holds, pauses and changes to sellers and bank accounts are not: make them again "
+        "before the freeze is lifted."
+    )
 
 
 def _stray(lead: Lead) -> Stray:

@@ -2,7 +2,9 @@
 
 import asyncio
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import partial
+from math import ceil, sqrt
 
 from msgspec.structs import replace
 
@@ -20,7 +22,7 @@ from ekbaar.payouts.effects import Effects
 from ekbaar.payouts.payouts import Payouts
 from ekbaar.payouts.records import BANK_ACCOUNTS, PAYOUTS, AccountStatus, BankAccount, Payout
 from ekbaar.payouts.rules import Transfer
-from ekbaar.payouts.series import PAYOUT_ID, Series, reach, series_of, skip_past
+from ekbaar.payouts.series import PAYOUT_ID, Series, series_of, skip_past
 from ekbaar.providers.interface import Listing
 from ekbaar.providers.payers import channel_of
 from ekbaar.providers.payout_interface import PayoutConnector, PayoutReport, PayoutState
@@ -28,6 +30,14 @@ from ekbaar.recovery.records import LEADS, Clue, Lead, Search, Trouble, add_lead
 from ekbaar.sellers.directory import lock_sellers
 
 _GUESSES_AT_ONCE = 25
+# As many as a worker sends at once. Times the root of the minutes lost, it is 1,215 ids for a day and 3,213 for a week.
+_LEAST_MARGIN = 32
+# If no witness has said how far the series went, a whole run may have been refused before one payout arrived.
+_WHOLE_RUN = """
+    SELECT count(*) FROM sellers WHERE EXISTS (
+        SELECT FROM recoveries WHERE lifted_at IS NULL AND is_held AND cause <> 'commits_lost'
+    )
+"""
 
 # Cashfree's id for a payee is our own for the account, even if we have forgotten registering it.
 _IS_PAYEE = "(payee_ids @> jsonb_build_object({provider}::text, {payee}::text) OR bank_accounts.id = {payee})"
@@ -138,7 +148,7 @@ class ForgottenPayouts:
     async def _guess(self, search: Search, series: Series) -> Listing[PayoutReport]:
         """Ask for the next ids of the series. The cursor is the last number asked for.
 
-        It ends a whole `reach` past the last that the aggregator holds, since no later one can have been sent.
+        It ends a margin past the last that anybody knows of, in case the last witness is gone.
         """
         first = int(search.cursor or search.payouts) + 1
         numbers = range(first, first + _GUESSES_AT_ONCE)
@@ -155,7 +165,12 @@ class ForgottenPayouts:
                 break
             if answer:
                 found[number] = answer
-        is_done = numbers[-1] >= max([series.issued, *found]) + reach(search.until - search.since)
+        margin = ceil(_LEAST_MARGIN * sqrt(1 + (search.until - search.since) / timedelta(minutes=1)))
+        end = max([series.issued, series.remembered, *found]) + margin
+        if numbers[-1] >= end:
+            async with self.database.connection() as connection:
+                end += await connection.fetchval(_WHOLE_RUN)
+        is_done = numbers[-1] >= end
         return Listing(list(found.values()), None if is_done else str(numbers[-1]))
 
     async def _series(self, connection: Connection) -> Series:

@@ -25,6 +25,7 @@ class Trouble(StrEnum):
     PAYMENT_STRAY = "payment_forgotten"
     PAYOUT_STRAY = "payout_forgotten"
     LATE_IN_DOUBT = "late_payment_in_doubt"
+    ERASURE_FORGOTTEN = "erasure_forgotten"
     SEARCH_INCOMPLETE = "search_incomplete"
 
 
@@ -38,6 +39,7 @@ class Recovery(Struct, frozen=True, kw_only=True):
     has_lost: bool = False
     lifted_at: datetime | None = None
     wary_until: datetime | None = None
+    last_at_bank: str | None = None
 
 
 class Search(Struct, frozen=True, kw_only=True):
@@ -103,4 +105,6 @@ async def add_leads(connection: Connection, leads: list[Lead]) -> None:
 
 
 async def note_loss(connection: Connection) -> None:
-    await connection.execute("UPDATE recoveries SET has_lost = true WHERE lifted_at IS NULL AND NOT has_lost")
+    await connection.execute(
+        "UPDATE recoveries SET has_lost = true, is_held = true WHERE lifted_at IS NULL AND NOT has_lost"
+    )

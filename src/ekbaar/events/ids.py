@@ -1,0 +1,22 @@
+"""An event's id follows from what happened, so it is the same when a restored database says it again."""
+
+from base64 import b32hexencode
+from hashlib import sha256
+
+# Of any id of ours: the prefix, and then the part that is its time.
+_PREFIX_LENGTH = 4
+_TIME_LENGTH = 11
+_DIGEST_LENGTH = 17
+_NO_TIME = "evt_" + "0" * _TIME_LENGTH
+
+
+def event_id(event_type: str, dated_by: str | None, *facts: object) -> str:
+    """`dated_by` is an id that a restore cannot change. Its time keeps new events together in an index."""
+    digest = b32hexencode(sha256(repr((str(event_type), dated_by, *map(str, facts))).encode()).digest())
+    time = (dated_by or _NO_TIME)[_PREFIX_LENGTH:][:_TIME_LENGTH]
+    return f"evt_{time}{digest.decode().lower()[:_DIGEST_LENGTH]}"
+
+
+def next_occurrence(earlier_id: str) -> str:
+    """For when the very same thing happens again."""
+    return event_id("again", earlier_id)

@@ -1,0 +1,57 @@
+"""What was taken away in time that the database lost, and must not come back with it."""
+
+from msgspec import Struct
+
+from ekbaar.access.operators import disable_operators
+from ekbaar.cases import queue
+from ekbaar.cases.queue import Case
+from ekbaar.core.sources import Sources
+from ekbaar.db.pool import Connection
+from ekbaar.recovery.records import Trouble
+
+# They are read every second. This is weeks of requests at a large marketplace.
+_LATEST_ERASURES = 1000
+
+
+class Revocations(Struct, frozen=True):
+    """Only ids, so that no secret and nothing of a buyer is kept outside the database."""
+
+    keys: list[str] = []
+    operators: list[str] = []
+    erasures: list[str] = []
+
+
+async def read_revocations(connection: Connection) -> Revocations:
+    (row,) = await connection.fetch(
+        """
+        SELECT ARRAY(SELECT id FROM api_keys WHERE revoked_at IS NOT NULL ORDER BY id),
+               ARRAY(SELECT id FROM operators WHERE disabled_at IS NOT NULL ORDER BY id),
+               ARRAY(SELECT id FROM erasures ORDER BY id DESC LIMIT $1)
+        """,
+        _LATEST_ERASURES,
+    )
+    return Revocations(*row)
+
+
+async def revoke_again(connection: Connection, sources: Sources, remembered: Revocations) -> None:
+    now = sources.now()
+    await connection.execute(
+        "UPDATE api_keys SET revoked_at = $2 WHERE id = ANY($1) AND revoked_at IS NULL", remembered.keys, now
+    )
+    await disable_operators(connection, remembered.operators, now)
+    forgotten = await connection.fetch(
+        'SELECT unnest($1::text[]) COLLATE "C" EXCEPT SELECT id FROM erasures WHERE id = ANY($1)',
+        remembered.erasures,
+    )
+    cases = [
+        Case(
+            id=sources.new_id("case"),
+            kind=Trouble.ERASURE_FORGOTTEN,
+            subject=erasure_id,
+            summary=f"The database has forgotten erasure {erasure_id}, so that buyer's details are back. "
+            "Ask for it again.",
+            opened_at=now,
+        )
+        for (erasure_id,) in forgotten
+    ]
+    await queue.record(connection, cases)
