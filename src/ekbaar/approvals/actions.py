@@ -93,12 +93,13 @@ class Actions:
                 summary, file_id = await self.bank_files.do(connection, approval_id, action)
                 return Done(summary, result_id=file_id)
             case requests.LiftFreeze():
-                return Done(await self.recovering.freezes.lift_by_hand(connection))
+                return Done(await self.recovering.freezes.lift_by_hand(connection, action.last_at_bank))
             case requests.OperatorRefund():
                 request = RefundRequest(
                     amount_paise=action.amount_paise,
                     seller_order_id=action.seller_order_id,
                     reason=action.reason,
+                    in_addition_to=action.in_addition_to,
                 )
                 refund_id, journals = await self.refunds.ask_as_operator(
                     connection, action.payment_id, request

@@ -3,7 +3,7 @@
 from datetime import date
 from typing import Annotated, Literal
 
-from msgspec import Meta
+from msgspec import UNSET, Meta, UnsetType
 
 from ekbaar.core.fields import (
     AccountNumber,
@@ -77,14 +77,15 @@ class AdoptBankFile(Action, tag="adopt_bank_file"):
     leave_unknown: bool = False  # books it even if some lines pay accounts that no one seller has
 
 
-class LiftFreeze(Action, tag="lift_freeze"):
-    pass
+class LiftFreeze(Action, tag="lift_freeze", omit_defaults=True):
+    last_at_bank: Name | None = None  # as for a release, if another provider pays now
 
 
 class OperatorRefund(Action, tag="refund"):
     payment_id: OurId
     amount_paise: Paise
     seller_order_id: OurId | None = None
+    in_addition_to: OurId | UnsetType = UNSET
 
 
 class RefundByTransfer(Action, tag="refund_by_transfer"):

@@ -69,6 +69,12 @@ ASKS = {
                 "Needed for part of a cart with several.",
                 True,
             ),
+            Input(
+                "in_addition_to",
+                "In addition to",
+                hint="Asked for only after a restore: the id of an earlier refund of the same amount.",
+                is_optional=True,
+            ),
         ],
     ),
     "refund_by_transfer": Ask(
@@ -137,7 +143,14 @@ ASKS = {
     "lift_freeze": Ask(
         "Lift the freeze",
         "Payouts and refunds go again. Be sure that no other copy of Ekbaar is running.",
-        [],
+        [
+            Input(
+                "last_at_bank",
+                "Last file at the bank",
+                hint='Asked for only if you have paid by bank file: its name on the portal, or "none".',
+                is_optional=True,
+            )
+        ],
     ),
     "seller_change": Ask(
         "Change a seller's details",
