@@ -228,6 +228,7 @@ class Wait(StrEnum):
     LOW_BALANCE = "low_balance"
     OVER_CAPTURE = "over_capture"  # with disputes and other refunds, it exceeds the payment
     KEY_EXPIRED = "key_expired"  # not at the aggregator, and too old to resend
+    MAY_BE_REPEAT = "may_be_repeat"  # of one that a restore forgot
     BANK_TRANSFER = "bank_transfer"
     AUTO_REFUND = "awaiting_auto_refund"  # it is left to the aggregator, which has yet to make it
     SECOND_PAYMENT = "awaiting_second_payment_refund"  # the aggregator might take it from the wrong payment
