@@ -19,7 +19,8 @@ async def approve(market, asked):
 
 def test_every_field_of_every_kind_of_approval_has_an_input():
     for kind in get_args(AnyAction):
-        if (tag := kind.__struct_config__.tag) not in ("opening", "assign_refund"):  # They have their own.
+        tag = kind.__struct_config__.tag
+        if tag not in ("opening", "assign_refund", "adopt_bank_file"):  # They have forms of their own.
             inputs = {each.name.partition(".")[0] for each in ASKS[tag].inputs}
             assert inputs == set(kind.__struct_fields__) - {"reason", "lines"}
 
