@@ -6,12 +6,16 @@ from tests.market import DAY, bearer, order
 from tests.recon.conftest import Finance
 
 ACCOUNTS = {"silks": "001111111111", "wool": "002222222222"}
-
+HEADER = "Reference,Account,Amount,Status,UTR,Reason\n"
 
 _REFUND_TRIES = 4
 
 
 class Bank(Finance):
+    def __init__(self, market):
+        super().__init__(market)
+        self._copies = {}
+
     async def draft(self, **earnings):
         """Each seller earns this, and a run makes its file."""
         for seller_id, paise in earnings.items():
@@ -52,7 +56,9 @@ class Bank(Finance):
         """Upload it to the bank, and return the upload's id."""
         query = urlencode({"name": file["name"], **terms})
         url = f"{self.market.addresses.sandbox_url}/control/bank/files?{query}"
-        async with self.market.session.post(url, data=await self.content(file)) as reply:
+        if file["id"] not in self._copies:
+            self._copies[file["id"]] = await self.content(file)
+        async with self.market.session.post(url, data=self._copies[file["id"]]) as reply:
             assert reply.status == 200, await reply.text()
             return (await reply.json())["id"]
 

@@ -16,3 +16,12 @@ def open_bank(open_market):
         return bank, market
 
     return open_one
+
+
+@pytest.fixture
+def released(open_bank):
+    async def release(**section):
+        bank, market = await open_bank(**section)
+        return bank, market, await bank.release(await bank.draft(silks=100_00, wool=200_00))
+
+    return release

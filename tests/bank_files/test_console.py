@@ -33,4 +33,5 @@ async def test_finance_releases_downloads_and_answers_for_a_file_in_the_console(
     assert "not the file that went to the bank" in refused.text
     done = await asha.post("/bank-responses", file=("response.csv", response, "text/csv"))
     assert (done.url, "2 paid" in done.text) == (path, True)
+    assert "must not go to the bank again" in done.text
     assert file["id"] in (await support.search(await bank.reference(file, "wool"))).text

@@ -1,17 +1,8 @@
 import pytest
+from msgspec.structs import replace
 
-from tests.bank_files.bank import ACCOUNTS
-
-HEADER = "Reference,Account,Amount,Status,UTR,Reason\n"
-
-
-@pytest.fixture
-def released(open_bank):
-    async def release(**section):
-        bank, market = await open_bank(**section)
-        return bank, market, await bank.release(await bank.draft(silks=100_00, wool=200_00))
-
-    return release
+from tests.bank_files.bank import ACCOUNTS, HEADER
+from tests.market import bearer
 
 
 @pytest.mark.parametrize("debit", ["each", "paid", "whole"])
@@ -149,8 +140,8 @@ async def test_a_second_upload_that_the_bank_refuses_frees_no_money(released, de
 
 async def test_a_payout_that_was_called_rejected_and_then_debited_is_booked_and_not_paid_again(released):
     bank, market, file = await released()
-    await bank.hear(f"{HEADER}{await bank.reference(file, 'silks')},,,Rejected,,Bank offline")
     await bank.send(file)
+    await bank.hear(f"{HEADER}{await bank.reference(file, 'silks')},,,Rejected,,Bank offline")
     again = await bank.draft()
     assert await bank.reconciled() == []
     assert (await bank.fresh(again))["status"] == "CANCELLED"
@@ -202,3 +193,81 @@ async def test_a_transfer_within_our_own_bank_needs_no_utr(released):
     bank, market, file = await released(layout="hdfc", client_code="ABCD")
     assert await bank.hear(f"{HEADER}{await bank.reference(file, 'silks')},,100,E,,") == {"paid": 1}
     assert await market.owed("silks") == (0, 0, 0, 100_00)
+
+
+async def test_a_transfer_within_our_own_bank_that_is_paid_after_all_is_booked(released):
+    bank, market, file = await released(layout="hdfc", client_code="ABCD")
+    silks = await bank.reference(file, "silks")
+    await bank.hear(f"{HEADER}{silks},,100,R,,Bank offline")
+    assert await bank.hear(f"{HEADER}{silks},,100,E,,") == {"paid": 1}
+    assert await market.owed("silks") == (0, 0, 0, 100_00)
+
+
+async def test_an_old_return_with_no_utr_does_not_undo_a_later_payment(released):
+    bank, _, file = await released()
+    silks = await bank.reference(file, "silks")
+    await bank.hear(old := f"{HEADER}{silks},,100,Returned,,Bank offline")
+    assert await bank.hear(f"{HEADER}{silks},,100,Paid,N1234567,") == {"paid": 1}
+    assert await bank.hear(old) == {"unchanged": 1}
+
+
+async def test_a_duplicate_is_known_under_other_headings_and_a_missing_reason_is_told(released):
+    bank, market, file = await released()
+    silks = await bank.reference(file, "silks")
+    for heading in ("Failure Reason", "Error Description", "Bank's Reason For Decline"):
+        assert await bank.hear(f"Reference,Status,{heading}\n{silks},Failed,Duplicate") == {"unchanged": 1}
+    imported = await market.post("/bank-responses", data=f"Reference,Status\n{silks},Failed".encode())
+    assert any("No column of reasons" in note for note in imported["notes"])
+
+
+async def test_a_response_is_imported_again_once_its_column_is_named(released):
+    bank, market, file = await released()
+    response = f"Reference,Status,Trace\n{await bank.reference(file, 'silks')},Success,N123456789".encode()
+    assert "No column of UTRs" in "".join((await market.post("/bank-responses", data=response))["notes"])
+    files = market.stack.services.bank_files
+    files.layout = replace(files.layout, response_columns={"utr": "Trace"})
+    assert await bank.hear(response) == {"paid": 1}
+
+
+@pytest.mark.parametrize(("words", "status"), [("REV", "VERIFIED"), ("RETURN/ACCOUNT CLOSED", "REJECTED")])
+async def test_a_credit_on_the_statement_rejects_an_account_only_if_it_says_why(released, words, status):
+    bank, market, file = await released()
+    silks = await bank.reference(file, "silks")
+    for direction, narration in (("debit", f"NEFT/{silks}"), ("credit", f"{words}/{silks}")):
+        await market.control("bank/lines", direction=direction, amount_paise=100_00, narration=narration)
+    await bank.morning()
+    assert (await bank.statuses(file))["silks"] == "RETURNED"
+    assert (await market.get("/sellers/silks/bank-account"))["status"] == status
+
+
+async def test_a_closed_account_is_rejected_however_the_bank_words_it(released):
+    bank, market, file = await released()
+    reasons = ("Account already closed", "Beneficiary account closed - returned to remitter")
+    for seller_id, reason in zip(ACCOUNTS, reasons, strict=True):
+        await bank.hear(f"{HEADER}{await bank.reference(file, seller_id)},,0.00,Rejected,,{reason}")
+        assert (await market.get(f"/sellers/{seller_id}/bank-account"))["status"] == "REJECTED"
+
+
+async def test_no_refusal_of_a_response_shows_an_account_number(released):
+    bank, market, file = await released()
+    wool, number = await bank.reference(file, "wool"), ACCOUNTS["wool"]
+    for cells in (f"200,Paid,A/C {number}", f"A/C {number},Paid,", f"{number},Paid,", f"200,{number},"):
+        refusal = await market.refused("POST", "/bank-responses", data=f"{HEADER}{wool},,{cells},".encode())
+        assert "22222" not in refusal["detail"].replace(",", "")
+
+
+async def test_a_file_is_not_downloaded_once_any_of_it_is_owed_again(released):
+    bank, market, file = await released()
+    await bank.hear(f"{HEADER}{await bank.reference(file, 'silks')},,,Rejected,,Bank offline")
+    key = bearer(await market.operator("maker", "finance"))
+    assert "owed again" in (await market.refused("GET", f"/bank-files/{file['id']}/content", **key))["detail"]
+
+
+async def test_the_case_for_want_of_funds_closes_when_a_later_file_is_paid(released):
+    bank, market, file = await released()
+    silks, wool = [await bank.reference(file, each) for each in ACCOUNTS]
+    await bank.hear(f"{HEADER}{silks},,,Paid,N1234567,\n{wool},,,Rejected,,Insufficient funds")
+    later = await bank.release(await bank.draft())
+    assert "payouts_unfunded" in await market.case_kinds()
+    await bank.hear_of(await bank.send(later))
+    assert "payouts_unfunded" not in await market.case_kinds()

@@ -137,3 +137,45 @@ async def test_a_payout_account_takes_what_is_due_to_sellers_and_is_no_way_round
         "withdrawal", amount_paise=1, utr=f"{UTR[:-1]}9", bank_account="cashfree"
     )
     assert problem["code"] == "beyond_own_money"
+
+
+async def test_a_batch_on_its_way_is_not_ours_to_withdraw_and_leaves_nothing_short(open_finance):
+    finance, market = await open_finance(escrow_account="main", return_window_days=7)
+    await market.paid(order("silks", 1000_00))
+    await finance.pass_working_days(3)
+    await finance.run()
+    assert await escrow_rows(market) == {
+        "In it": 0,
+        "Less all that we owe": -900_00,
+        "Add others' share of unsettled sales": 0,
+        "Settled, and not ours to withdraw until it arrives": 976_40,
+        "Our own, to withdraw": 0,
+    }
+
+
+async def test_a_sale_that_repays_a_debt_is_ours_only_once_it_arrives(open_finance):
+    finance, market = await open_finance(escrow_account="main", return_window_days=7)
+    await market.paid(order("silks", 1000_00))
+    await finance.pass_working_days(3)
+    await finance.morning()
+    lines = [
+        {"account": "seller_payable:wool", "debit_paise": 500_00},
+        {"account": "other_income", "credit_paise": 500_00},
+    ]
+    await market.approved("adjustment", lines=lines)
+    await market.paid(order("wool", 1000_00))
+    assert await own(market) == 76_40
+    await finance.pass_working_days(3)
+    await finance.morning()
+    assert await own(market) == 76_40 + (50_00 - 23_60) + 500_00
+
+
+async def test_credits_are_bought_from_the_escrow_only_with_our_own_money(settled):
+    finance, market = settled
+    for paise in (50_00, 50_01):
+        await market.control("bank/lines", direction="debit", amount_paise=paise, narration="RZP FEE CREDITS")
+    await finance.morning()
+    assert await finance.found() == [("bank_line_unknown", 50_01)]
+    (case,) = await finance.cases()
+    problem = await market.not_askable("match", bank_line=case["subject"], to="provider_payable:razorpay")
+    assert (problem["code"], problem["own_paise"]) == ("beyond_own_money", 26_40)

@@ -8,12 +8,13 @@ from tempfile import NamedTemporaryFile
 from ekbaar.access.operators import Operator, Role
 from ekbaar.access.trail import acting
 from ekbaar.approvals.requests import AdoptBankFile, GiveUpBankFile, ReleaseBankFile
+from ekbaar.core.money import format_paise
 from ekbaar.core.settings import BANK_FILE
 from ekbaar.core.sources import Sources
 from ekbaar.db.pool import Connection, Database, take_turn
 from ekbaar.payouts.bank_files.desk import BankFiles
 from ekbaar.payouts.bank_files.reading import read_sent_lines
-from ekbaar.recon.bank_files import require_no_debit
+from ekbaar.recon.bank_debits import AlreadyDebited, Debited, find_debited
 from ekbaar.recon.originals import Original, Originals, get_original, sha256_of
 from ekbaar.recovery.bank_files import Copy, ForgottenFiles, require_none_forgotten
 
@@ -33,20 +34,52 @@ class BankFileActions:
         action: ReleaseBankFile | GiveUpBankFile | AdoptBankFile,
     ) -> tuple[str, str]:
         """The summary, and the bank file's id."""
-        await take_turn(connection, "payouts")
+        await _take_turns(connection)
         match action:
             case ReleaseBankFile():
                 caution = await require_none_forgotten(connection, action.last_at_bank)
                 summary = await self.files.release(connection, approval_id, action.bank_file_id)
-                return f"{summary} {caution}" if caution else summary, action.bank_file_id
+                warning = await self._warn_of_debits(connection, action.bank_file_id)
+                return " ".join(filter(None, [summary, caution, warning])), action.bank_file_id
             case GiveUpBankFile():
-                await require_no_debit(connection, action.bank_file_id)
+                for each in await self._debited(connection):
+                    if each.file_id == action.bank_file_id and each.is_pending:
+                        raise AlreadyDebited(each)
                 return await self.files.give_up(connection, action.bank_file_id), action.bank_file_id
             case AdoptBankFile():
                 copy = await self._read_copy(connection, action.file_id)
                 return await self.forgotten.adopt(
                     connection, approval_id, copy, leave_unknown=action.leave_unknown
                 )
+
+    async def require_no_debit(self, connection: Connection, payout_id: str) -> None:
+        """Before one payout is given up."""
+        if await connection.fetchval("SELECT bank_file_id FROM payouts WHERE id = $1", payout_id):
+            await _take_turns(connection)
+            for each in await self._debited(connection):
+                if each.payout_id == payout_id:
+                    raise AlreadyDebited(each)
+
+    async def _debited(self, connection: Connection) -> list[Debited]:
+        return await find_debited(connection, self.files.bulk_narration)
+
+    async def _warn_of_debits(self, connection: Connection, file_id: str) -> str | None:
+        """It is not refused, since a bank may credit its rejections a day late, and every seller would wait."""
+        freed = [each for each in await self._debited(connection) if not each.is_pending]
+        rows = (
+            await connection.fetch("SELECT seller_id FROM payouts WHERE bank_file_id = $1", file_id)
+            if freed
+            else []
+        )
+        sellers = {seller_id for (seller_id,) in rows}
+        if not (again := [each for each in freed if each.seller_id in sellers]):
+            return None
+        debits = ", ".join(sorted({each.file_id for each in again}))
+        return (
+            f"This may pay twice: {format_paise(sum(each.amount_paise for each in again))} to its payees failed in "
+            f"{debits}, but the statement has a debit for that, such as bln_{again[0].line_id}, and no credit. "
+            "Ask the bank before you approve."
+        )
 
     async def keep_copy(self, operator: Operator, path: Path, name: str) -> Original:
         """Finance's copy of a forgotten file, for `adopt_bank_file` to name."""
@@ -66,3 +99,9 @@ class BankFileActions:
             file.flush()
             lines = await asyncio.to_thread(read_sent_lines, Path(file.name), self.files.layout)
         return Copy(original.name, content, lines)
+
+
+async def _take_turns(connection: Connection) -> None:
+    """In the order in which reconciliation takes them."""
+    await take_turn(connection, "recon")
+    await take_turn(connection, "payouts")

@@ -1,23 +1,10 @@
 """Refusing a journal that would take other people's money out of the escrow."""
 
-from ekbaar.core.errors import Conflict
-from ekbaar.core.money import format_paise
 from ekbaar.core.settings import Settings
 from ekbaar.db.pool import Connection, take_turn
 from ekbaar.ledger import accounts
 from ekbaar.ledger.journals import Journal, Line
-from ekbaar.reports.escrow import before_and_after, guarded_accounts
-
-
-class BeyondOwnMoney(Conflict):
-    code = "beyond_own_money"
-
-    def __init__(self, account: str, taken_paise: int, own_paise: int) -> None:
-        super().__init__(
-            f"This takes {format_paise(taken_paise)} of what the escrow holds, and only {format_paise(own_paise)} "
-            f"in {account} is the marketplace's own. See the cover report. If it has left the bank, put it back.",
-            own_paise=own_paise,
-        )
+from ekbaar.recon.escrow import BeyondOwnMoney, before_and_after, guarded_accounts
 
 
 async def require_own_money(connection: Connection, settings: Settings, journal: Journal) -> None:

@@ -11,10 +11,11 @@ from msgspec import Struct
 
 from ekbaar.core.clock import start_of_day
 from ekbaar.core.settings import Settings
-from ekbaar.db.pool import Connection
+from ekbaar.db.pool import Connection, take_turn
 from ekbaar.ledger import accounts
 from ekbaar.ledger.journals import Journal, Line, credit, debit, netted, post
 from ekbaar.recon.bank_rules import BankRule, list_rules
+from ekbaar.recon.escrow import BeyondOwnMoney, before_and_after, guarded_accounts
 from ekbaar.recon.payables import Paid, Payables, providers_of
 
 _LINES_AT_ONCE = 5000
@@ -82,9 +83,11 @@ _SIDES = f"""
     )
     SELECT true AS is_line, id, account, day, amount_paise, coalesce($3, payout_id, about, utr) AS about,
            payout_id IS NOT NULL AS is_payout, outcome, NULL::date AS cleared_on,
+           true AS fits, NULL::text COLLATE "C" AS file_id, NULL::text AS payout_status,
            coalesce(batch, (SELECT min(number) FROM batches WHERE id = $3)) AS batch
     FROM lines LEFT JOIN references_met USING (id) LEFT JOIN batches_met USING (id)
-    UNION ALL SELECT false, journal_id, account, day, amount_paise, about, false, NULL, NULL, NULL FROM items
+    UNION ALL SELECT false, journal_id, account, day, amount_paise, about, false, NULL, NULL, true, NULL, NULL, NULL
+    FROM items
 """
 
 _PAIR_OFF = """
@@ -96,18 +99,58 @@ _PAIR_OFF = """
     ) AS pairs WHERE ctid = place
 """
 
+_IS_SETTLED_BY_HAND = """(
+    side.outcome IS NOT NULL AND (
+        SELECT closed_at FROM cases WHERE id = (
+            SELECT case_id FROM findings
+            WHERE subject IN ('bln_' || side.id, side.account || ':' || side.day) AND kind = 'bank_line_unknown'
+            ORDER BY subject <> 'bln_' || side.id LIMIT 1
+        )
+    ) IS NOT NULL
+)"""
+
+# What belongs to a bank file, of all that did not pair off: the lines that name it, the lines of its payouts that
+# are not paid, and its payouts' journals. A return is left out, since it has a line of its own.
+#
+# A line `fits` if it has the amount of the payout that it names, or one that its file accounts for. Any other may
+# be the bank's charge, so rules are tried on it. It belongs to the file only until a rule or a person explains it,
+# and only if it could have paid somebody.
+_PUT_IN_FILES = f"""
+    WITH files AS MATERIALIZED (
+        SELECT bank_file_id AS id, min(amount_paise) AS least_paise, array_agg(DISTINCT amount_paise) AS amounts, ARRAY[
+            sum(amount_paise), sum(amount_paise) FILTER (WHERE status IN ('PAID', 'RETURNED')),
+            sum(amount_paise) FILTER (WHERE status = 'FAILED')
+        ]::bigint[] AS totals
+        FROM payouts WHERE bank_file_id = ANY(ARRAY(SELECT DISTINCT about FROM sides WHERE about ^@ 'bfl_'))
+        GROUP BY bank_file_id
+    ), named AS (
+        SELECT side.ctid AS place, coalesce(file.id, payout.bank_file_id) AS file_id, payout.status, CASE
+            WHEN NOT is_line THEN true
+            WHEN file.id IS NULL THEN abs(side.amount_paise) = payout.amount_paise
+            ELSE (abs(side.amount_paise) = ANY(totals) OR side.amount_paise = ANY(amounts)) IS TRUE
+        END AS fits, CASE
+            WHEN file.id IS NOT NULL THEN abs(side.amount_paise) >= least_paise
+            WHEN is_line THEN payout.status IN ('PENDING', 'FAILED')
+            ELSE side.amount_paise < 0 OR payout.status <> 'RETURNED'
+        END AS belongs
+        FROM sides AS side LEFT JOIN files AS file ON file.id = about
+        LEFT JOIN LATERAL (
+            SELECT bank_file_id, status, amount_paise FROM payouts WHERE id = about LIMIT 1
+        ) AS payout ON true
+        WHERE cleared_on IS NULL AND batch IS NULL AND coalesce(file.id, payout.bank_file_id) IS NOT NULL
+    )
+    UPDATE sides AS side SET fits = named.fits, payout_status = status,
+        file_id = CASE WHEN belongs AND (named.fits OR NOT {_IS_SETTLED_BY_HAND}) THEN named.file_id END
+    FROM named WHERE side.ctid = place
+"""
+
 # One debit for a whole bank file matches its payouts' journals, less the lines of those that the bank rejected.
 _MATCH_FILES = """
     UPDATE sides SET cleared_on = last_day FROM (
-        SELECT unnest(array_agg(place)) AS place, max(day) AS last_day FROM (
-            SELECT ctid AS place, *, CASE WHEN about ^@ 'bfl_' THEN about ELSE (
-                SELECT bank_file_id FROM payouts WHERE id = about AND CASE
-                    WHEN is_line THEN status = 'FAILED' ELSE sides.amount_paise < 0 OR status <> 'RETURNED'
-                END
-            ) END AS file_id
-            FROM sides WHERE cleared_on IS NULL AND batch IS NULL AND EXISTS (SELECT FROM sides WHERE about ^@ 'bfl_')
-        ) AS members WHERE file_id IS NOT NULL GROUP BY account, file_id
-        HAVING bool_or(about = file_id) AND sum(CASE WHEN is_line THEN amount_paise ELSE -amount_paise END) = 0
+        SELECT unnest(array_agg(ctid)) AS place, max(day) AS last_day FROM sides
+        WHERE file_id IS NOT NULL AND cleared_on IS NULL AND {} GROUP BY account, file_id
+        HAVING bool_or(about = file_id) AND every(payout_status IS DISTINCT FROM 'PENDING')
+           AND sum(CASE WHEN is_line THEN amount_paise ELSE -amount_paise END) = 0
     ) AS even WHERE ctid = place
 """
 
@@ -134,17 +177,11 @@ _CLEAR = """
 """
 
 # What is left needs a journal of its own, or has had one that must now be undone.
-_TO_BOOK = """
+_TO_BOOK = f"""
     SELECT side.id, side.account, side.day, side.amount_paise, line.utr, line.narration,
            side.outcome IS NOT NULL AS is_in_suspense, side.about, side.is_payout, side.cleared_on,
            batch.id AS batch_id, batch.provider, batch.is_history,
-           side.outcome IS NOT NULL AND (
-               SELECT closed_at FROM cases WHERE id = (
-                   SELECT case_id FROM findings
-                   WHERE subject IN ('bln_' || side.id, side.account || ':' || side.day) AND kind = 'bank_line_unknown'
-                   ORDER BY subject <> 'bln_' || side.id LIMIT 1
-               )
-           ) IS NOT NULL AS is_settled_by_hand
+           side.fits, {_IS_SETTLED_BY_HAND} AS is_settled_by_hand
     FROM sides AS side
     CROSS JOIN LATERAL (SELECT utr, narration FROM bank_lines WHERE id = side.id LIMIT 1) AS line
     LEFT JOIN batches AS batch ON batch.number = side.batch
@@ -186,7 +223,8 @@ class _Unbooked(Struct, frozen=True, kw_only=True):
     narration: str
     is_in_suspense: bool
     about: str | None
-    is_payout: bool
+    is_payout: bool  # it names a payout or a bank file
+    fits: bool
     cleared_on: date | None  # if it has just been matched with journals
     batch_id: str | None
     provider: str | None
@@ -204,6 +242,16 @@ def subject_of(line_id: int) -> str:
     return f"bln_{line_id}"
 
 
+async def pair_off(connection: Connection, only: int | None = None, to: str | None = None) -> list[str]:
+    """Make the table `sides`, with what belongs to each bank file. Returns the accounts that have statements."""
+    names = [name for (name,) in await connection.fetch("SELECT DISTINCT account FROM statements")]
+    await connection.execute(_SIDES, names, only, to)
+    await connection.execute(_PAIR_OFF)
+    if await connection.fetchval("SELECT EXISTS (SELECT FROM bank_files)"):
+        await connection.execute(_PUT_IN_FILES)
+    return names
+
+
 async def match_bank_lines(
     connection: Connection,
     settings: Settings,
@@ -219,21 +267,22 @@ async def match_bank_lines(
         WHERE outcome IS NULL AND day < (SELECT day FROM moving_in)
         """
     )
-    names = [name for (name,) in await connection.fetch("SELECT DISTINCT account FROM statements")]
-    if not names:
+    if not (names := await pair_off(connection, only, to)):
         return []
-    await connection.execute(_SIDES, names, only, to)
-    await connection.execute(f"{_PAIR_OFF}; {_MATCH_FILES}; {_MATCH_SUMS}")
+    # A bank may debit a file in parts. If they do not add up, a charge may be among them.
+    for step in (_MATCH_FILES.format("true"), _MATCH_FILES.format("fits"), _MATCH_SUMS):
+        await connection.execute(step)
     await connection.execute(_CLEAR, names)
 
-    rules, journals = await list_rules(connection), []
+    rules, journals, guarded = await list_rules(connection), [], guarded_accounts(settings)
+    purchases: list[tuple[_Unbooked, _Verdict]] = []
     rows = await connection.cursor(_TO_BOOK)
     while some := await rows.fetch(_LINES_AT_ONCE):
         payables = Payables(connection, settings)
         lines = [_Unbooked(**row) for row in some]
         if to is None:
             verdicts = [
-                _by_reference(line) or await _by_words(line, rules, payables, settings) for line in lines
+                _by_reference(line) or await _by_words(line, rules, payables, guarded) for line in lines
             ]
         elif provider := {accounts.provider_payable(name): name for name in providers_of(settings)}.get(to):
             verdicts = [
@@ -241,8 +290,24 @@ async def match_bank_lines(
             ]
         else:
             verdicts = [_by_reference(line) for line in lines]
-        decided = [(line, verdict) for line, verdict in zip(lines, verdicts, strict=True) if verdict]
+        decided = []
+        for line, verdict in zip(lines, verdicts, strict=True):
+            if verdict and verdict.outcome == "credits" and accounts.bank(line.account) in guarded:
+                purchases.append((line, verdict))
+            elif verdict:
+                decided.append((line, verdict))
         journals = await _book(connection, decided, now)
+    # Credits are the marketplace's own asset. They go last, so that all that came in counts towards them.
+    for line, verdict in purchases:
+        await take_turn(connection, "escrow")
+        _, after = await before_and_after(connection, settings, _journal(line, verdict, now).lines)
+        if after.spare_paise >= 0:
+            journals += await _book(connection, [(line, verdict)], now)
+        elif to:
+            own_paise = max(after.spare_paise - line.amount_paise, 0)
+            raise BeyondOwnMoney(after.account, -line.amount_paise, own_paise)
+        elif unknown := _unknown(line):
+            journals += await _book(connection, [(line, unknown)], now)
     return journals
 
 
@@ -274,21 +339,26 @@ def _by_reference(line: _Unbooked) -> _Verdict | None:
 
 
 async def _by_words(
-    line: _Unbooked, rules: Sequence[BankRule], payables: Payables, settings: Settings
+    line: _Unbooked, rules: Sequence[BankRule], payables: Payables, guarded: set[str]
 ) -> _Verdict | None:
     """A provider's bill comes before any rule, which would count its cost a second time."""
     paise = line.amount_paise
-    if not (line.is_payout or line.is_settled_by_hand):
+    if not ((line.is_payout and line.fits) or line.is_settled_by_hand):
         if paid := await payables.explain(line.narration, line.day, paise):
             return _paid(line, paid)
         for rule in (each for each in rules if each.explains(line.narration, paise)):
             if rule.provider:
                 return _paid(line, await payables.accept(rule.provider, line.day, paise))
-            if not rule.would_withdraw(settings, line.account):
+            if not (rule.is_withdrawal and accounts.bank(line.account) in guarded):
                 return _Verdict("rule", rule.id, rule.other_side(paise))
+    return _unknown(line)
+
+
+def _unknown(line: _Unbooked) -> _Verdict | None:
     if line.is_in_suspense:
         return None
-    return _Verdict("suspense", line.about if line.is_payout else None, [credit(accounts.SUSPENSE, paise)])
+    about = line.about if line.is_payout else None
+    return _Verdict("suspense", about, [credit(accounts.SUSPENSE, line.amount_paise)])
 
 
 def _paid(line: _Unbooked, paid: Paid) -> _Verdict:

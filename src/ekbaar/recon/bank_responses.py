@@ -4,9 +4,11 @@ import asyncio
 from collections import Counter
 from dataclasses import dataclass
 from functools import partial
+from itertools import groupby
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from ekbaar.access.trail import acting
 from ekbaar.core.money import format_paise
@@ -20,6 +22,7 @@ from ekbaar.payouts.bank_files.desk import BankFiles
 from ekbaar.payouts.bank_files.reading import Result, read_response
 from ekbaar.payouts.bank_files.rules import Outcome
 from ekbaar.payouts.rules import Transfer
+from ekbaar.recon.bank_debits import find_debited
 from ekbaar.recon.originals import Originals, sha256_of
 
 # A response to the largest run, at 300 bytes a line.
@@ -32,7 +35,16 @@ _NOTES = {
     "Import the statement, and reconciliation will book what was paid again.",
     Outcome.NOT_BELIEVED: "Rejections that changed nothing, since they are of a duplicate or of a payout that is "
     "paid: {:,}. The statement will show what moved.",
+    Outcome.HELD_BACK: "Rejections that are held back, since the statement has a debit that may have paid them: {:,}. "
+    "Import this again once a statement shows the money back, or another response accounts for the debit.",
 }
+_UNREAD = {
+    "utr": "No column of UTRs was found. Name it in response_columns, and import this again.",
+    "reason": "No column of reasons was found, so the refusal of a second upload would pass for a rejection. "
+    "Make sure that this is not one before the next release, and name the column in response_columns.",
+}
+# Ten lakh rupees. A larger number in the column of amounts may be an account's, less its zeros.
+_MOST_SHOWN_PAISE = 10**6 * 100
 
 
 class ImportedResponse(Struct, frozen=True, kw_only=True):
@@ -41,7 +53,7 @@ class ImportedResponse(Struct, frozen=True, kw_only=True):
     paid: int
     rejected: int
     returned: int
-    waiting: int  # pending at the bank, or with no UTR yet
+    waiting: int  # pending at the bank, with no UTR yet, or held back
     unchanged: int
     other_rows: int  # with no reference of ours
     notes: list[str]
@@ -68,31 +80,47 @@ class BankResponses:
         require_size(path, MAX_RESPONSE_BYTES, "a response")
         draft = self.originals.draft(name, BANK_FILE, actor, await asyncio.to_thread(sha256_of, path))
         response = await asyncio.to_thread(read_response, path, self.files.layout)
-        results = sorted(response.results, key=lambda each: _ORDER.index(each.verdict))
+        results = sorted(response.results, key=lambda each: (not _has_left(each), _ORDER.index(each.verdict)))
         outcomes, other_utrs = Counter[Outcome](), list[tuple[str, str]]()
+        debited = set[str]()
 
         def hear(result: Result, transfer: Transfer) -> None:
             _require_agreement(result, transfer)
-            outcome = rules.hear_response(transfer, result, self.files.layout.ifsc_prefix)
+            if original.id != draft.id and result.verdict == "returned" and result.utr is None:
+                # It has been booked once, so it is not about whatever has been paid since.
+                result = replace(result, verdict="rejected")
+            outcome = rules.hear_response(
+                transfer, result, self.files.layout.ifsc_prefix, is_debited=transfer.payout.id in debited
+            )
             outcomes[outcome] += 1
             if outcome is Outcome.ANOTHER_UTR and result.utr:
                 other_utrs.append((result.utr, transfer.payout.id))
 
         async with acting(self.database, actor, self.sources.now()) as connection:
+            await take_turn(connection, "recon")
             await take_turn(connection, "payouts")
             payouts = await _payouts_of(connection, response.results)
             original = await self.originals.keep(connection, draft, path)
-            if original.id == draft.id:
-                tasks = [(payouts[each.reference][0], partial(hear, each)) for each in results]
-                await self.files.hear(connection, tasks)
-                await connection.executemany(
-                    "INSERT INTO other_utrs VALUES ($1, $2) ON CONFLICT DO NOTHING", other_utrs
+            # What is paid goes first, since it explains debits that would otherwise hold a rejection back.
+            for has_left, some in groupby(results, _has_left):
+                if not has_left:
+                    found = await find_debited(connection, self.files.bulk_narration)
+                    debited.update(each.payout_id for each in found)
+                await self.files.hear(
+                    connection, [(payouts[each.reference][0], partial(hear, each)) for each in some]
                 )
+            await connection.executemany(
+                "INSERT INTO other_utrs VALUES ($1, $2) ON CONFLICT DO NOTHING", other_utrs
+            )
 
         notes = [note.format(outcomes[kind]) for kind, note in _NOTES.items() if outcomes[kind]]
-        paid, rejected, returned, waiting = (
-            outcomes[each] for each in (Outcome.PAID, Outcome.REJECTED, Outcome.RETURNED, Outcome.WAITING)
+        notes += [_UNREAD[column] for column in sorted(response.unread)]
+        if original.id != draft.id:
+            notes.append("This very file has been imported before.")
+        paid, rejected, returned = (
+            outcomes[each] for each in (Outcome.PAID, Outcome.REJECTED, Outcome.RETURNED)
         )
+        waiting = outcomes[Outcome.WAITING] + outcomes[Outcome.HELD_BACK]
         return ImportedResponse(
             file_id=original.id,
             bank_file_ids=sorted({file_id for _, file_id in payouts.values()}),
@@ -102,8 +130,12 @@ class BankResponses:
             waiting=waiting,
             unchanged=len(results) - paid - rejected - returned - waiting,
             other_rows=response.other_rows,
-            notes=notes if original.id == draft.id else ["This very file has been imported before."],
+            notes=notes,
         )
+
+
+def _has_left(result: Result) -> bool:
+    return result.verdict == "paid" or (result.verdict == "returned" and result.utr is not None)
 
 
 async def _payouts_of(connection: Connection, results: list[Result]) -> dict[str, tuple[str, str]]:
@@ -131,7 +163,8 @@ def _require_agreement(result: Result, transfer: Transfer) -> None:
     """A file that was edited on its way to the bank has paid something that the books cannot call this payout."""
     payout, account = transfer.payout, transfer.account
     if result.amount_paise not in (None, payout.amount_paise):
-        theirs, ours = format_paise(result.amount_paise or 0), format_paise(payout.amount_paise)
+        paise, ours = result.amount_paise or 0, format_paise(payout.amount_paise)
+        theirs = format_paise(paise) if paise < _MOST_SHOWN_PAISE else "another amount"
     elif result.account_end not in (None, account.masked_number[-4:]):
         theirs, ours = f"an account ending {result.account_end}", account.masked_number
     else:

@@ -38,14 +38,10 @@ class BankRule(Struct, frozen=True, kw_only=True):
             and any(_plain(text) in _plain(narration) for text in (self.contains, discreet(self.contains)))
         )
 
-    def would_withdraw(self, settings: Settings, bank_account: str) -> bool:
-        """Where sellers' money is in an escrow, only an approved withdrawal takes the marketplace's own out."""
-        return (
-            settings.escrow_account is not None
-            and bank_account in (settings.escrow_account, settings.paying_account)
-            and self.direction == "debit"
-            and self.account in ("main_books", "other_income")
-        )
+    @property
+    def is_withdrawal(self) -> bool:
+        """Where sellers' money is in an escrow, only an approval takes the marketplace's own out."""
+        return self.direction == "debit" and self.account in ("main_books", "other_income")
 
     def other_side(self, amount_paise: int) -> list[Line]:
         gst_paise = share(abs(amount_paise), self.gst_bps, 10_000 + self.gst_bps) * (

@@ -9,7 +9,7 @@ from ekbaar.core.settings import Settings
 from ekbaar.core.sources import Sources
 from ekbaar.db.pool import Connection
 from ekbaar.ledger.journals import Journal
-from ekbaar.recon.bank_files import name_by_hand
+from ekbaar.recon.bank_debits import name_by_hand
 from ekbaar.recon.bank_matching import match_bank_lines
 from ekbaar.recon.checks import bank
 from ekbaar.recon.findings import keep_in_step

@@ -7,9 +7,9 @@ from ekbaar.core.settings import Settings
 from ekbaar.db.pool import Connection
 from ekbaar.ledger import accounts
 from ekbaar.ledger.accounts import Nature, nature_of
-from ekbaar.reports.escrow import Escrow, read_escrow
-from ekbaar.reports.ledger_side import CACHE, tie_to_balance
-from ekbaar.reports.owed import OWED, Balances, Holding, balances_in
+from ekbaar.ledger.owed import CACHE, OWED, Balances, Holding, balances_in
+from ekbaar.recon.escrow import Escrow, read_escrow
+from ekbaar.reports.ledger_side import tie_to_balance
 from ekbaar.reports.shape import Column, Parts, Reading, Report, Tie, amounts
 
 _HAVE = {
@@ -104,8 +104,10 @@ async def _read(reading: Reading) -> Parts:
         yield "Escrow", "Add others' share of unsettled sales", None, escrow.coming_paise
         if cover.paying_account != escrow.account:
             yield "Escrow", "Add what is ready for payouts", cover.paying_account, escrow.passed_on_paise
-        if escrow.spare_paise < 0:
-            yield "Escrow", "SHORT in the escrow", escrow.account, escrow.spare_paise
+        if escrow.arriving_paise:
+            yield "Escrow", "Settled, and not ours to withdraw until it arrives", None, escrow.arriving_paise
+        if escrow.short_paise:
+            yield "Escrow", "SHORT in the escrow", escrow.account, -escrow.short_paise
         yield "Escrow", "Our own, to withdraw", escrow.account, escrow.own_paise
     for each in cover.not_counted:
         yield "Not counted", each.label, each.account, each.paise

@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 from ekbaar.core.money import rupees_from_paise
 from ekbaar.ledger.accounts import Nature, nature_of
-from ekbaar.reports.ledger_side import CACHE
+from ekbaar.ledger.owed import CACHE
 from ekbaar.reports.shape import Reading
 
 _TYPES = {

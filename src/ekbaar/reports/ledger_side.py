@@ -11,13 +11,10 @@ from ekbaar.core.clock import end_of_day, start_of_day
 from ekbaar.core.errors import Invalid
 from ekbaar.db.pool import Connection
 from ekbaar.ledger.accounts import nature_of
+from ekbaar.ledger.owed import CACHE
 from ekbaar.reports.parameters import FROM, TO
 from ekbaar.reports.shape import Reading, Tie, Working
 
-CACHE = """(
-    SELECT account, balance_paise AS amount_paise FROM balances
-    UNION ALL SELECT account, amount_paise FROM balance_changes
-)"""
 SELLER_FAMILIES = ("seller_held", "seller_payable", "payout_in_transit")
 
 _UNDER = "(account = $1 OR account ^@ (rtrim($1, ':') || ':'))"

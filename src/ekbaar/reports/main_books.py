@@ -7,7 +7,8 @@ from ekbaar.core.clock import next_month, start_of_day
 from ekbaar.db.pool import Connection
 from ekbaar.ledger.accounts import nature_of
 from ekbaar.ledger.months import MonthLock
-from ekbaar.reports.ledger_side import CACHE, SELLER_FAMILIES
+from ekbaar.ledger.owed import CACHE
+from ekbaar.reports.ledger_side import SELLER_FAMILIES
 from ekbaar.reports.parameters import MONTH
 from ekbaar.reports.shape import Column, Kind, Parts, Reading, Remark, Report, Tie, Working, amounts
 

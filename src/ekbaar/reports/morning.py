@@ -212,8 +212,10 @@ async def _cover(reading: Reading) -> AsyncIterator[Item]:
     ):
         yield Item("Cover", label, paise=paise, needs_attention=paise < 0)
     if escrow := cover.escrow:
-        label = "Our own in the escrow" if escrow.spare_paise >= 0 else "The escrow is short"
-        yield Item("Cover", label, paise=escrow.spare_paise, needs_attention=escrow.spare_paise < 0)
+        if escrow.short_paise:
+            yield Item("Cover", "The escrow is short", paise=-escrow.short_paise, needs_attention=True)
+        else:
+            yield Item("Cover", "Our own in the escrow", paise=escrow.own_paise)
     if cover.sellers_in_debt:
         yield Item("Cover", "Sellers who owe us", cover.sellers_in_debt, cover.sellers_debt_paise)
 

@@ -6,7 +6,8 @@ Sales and what was withheld are read from orders and tax postings, so the tie ho
 from datetime import datetime
 
 from ekbaar.core.errors import NotFound
-from ekbaar.reports.ledger_side import CACHE, SELLER_FAMILIES, balance, period_of
+from ekbaar.ledger.owed import CACHE
+from ekbaar.reports.ledger_side import SELLER_FAMILIES, balance, period_of
 from ekbaar.reports.parameters import FROM, SELLER, TO
 from ekbaar.reports.shape import Column, Kind, Parts, Reading, Report, Tie, Working, amounts
 

@@ -30,6 +30,7 @@ from ekbaar.payouts import rules as payout_rules
 from ekbaar.payouts.bank_accounts import destination_of
 from ekbaar.payouts.bank_files import rules, writing
 from ekbaar.payouts.bank_files.layouts import Instruction, Layout, layout_of, values_of_file
+from ekbaar.payouts.bank_files.reading import fault_in
 from ekbaar.payouts.bank_files.records import (
     BANK_FILES,
     BankFile,
@@ -44,6 +45,7 @@ from ekbaar.payouts.effects import Effects, Trouble
 from ekbaar.payouts.records import PayoutStatus
 from ekbaar.payouts.rules import Transfer
 from ekbaar.providers.freeze import read_freeze, require_no_freeze
+from ekbaar.providers.payout_interface import PayoutFault
 
 # As many as a run books in one step.
 _PAYOUTS_AT_ONCE = 5000
@@ -104,6 +106,7 @@ class BankFiles:
         self._watches = agenda.watch("payouts", BANK_FILE), agenda.watch(BANK_FILES.name)
         self._not_before: datetime | None = None
         self.layout = layout_of(settings)
+        self.bulk_narration = settings.bank_file.bulk_narration if settings.bank_file else None
 
     async def get(self, file_id: str) -> BankFileView:
         async with self._database.snapshot() as connection:
@@ -179,10 +182,13 @@ class BankFiles:
         operator.require(Role.FINANCE)
         async with self._database.connection() as connection:
             file = await get_file(connection, file_id)
-            if file.status is FileStatus.GIVEN_UP:
-                raise WrongFileState(file, "its payouts are owed again, so it must not reach the bank")
             if file.name is None or file.sha256 is None:
                 raise WrongFileState(file, "it has not been released")
+            if await connection.fetchval(
+                "SELECT EXISTS (SELECT FROM payouts WHERE bank_file_id = $1 AND status IN ('FAILED', 'RETURNED'))",
+                file_id,
+            ):
+                raise WrongFileState(file, "payouts in it are owed again, so it must not reach the bank")
             await require_no_freeze(connection)
             content = await writing.content_of(connection, self._vault, file)
         await note_deed(
@@ -242,15 +248,17 @@ class BankFiles:
 
     async def _close_finished(self, connection: Connection) -> None:
         effects = Effects(self._sources, self._sources.now())
-        for (file_id,) in await connection.fetch(
+        for file_id, released_at in await connection.fetch(
             """
             UPDATE bank_files SET status = 'DONE', due_at = NULL
             WHERE status = 'RELEASED'
               AND NOT EXISTS (SELECT FROM payouts WHERE bank_file_id = bank_files.id AND status = 'PENDING')
-            RETURNING id
+            RETURNING id, released_at
             """
         ):
             effects.close_case(Trouble.PAYOUT_STUCK, file_id, "Each of its payouts has a result.")
+            if await _shows_funds(connection, file_id, released_at):
+                effects.close_case(Trouble.UNFUNDED, BANK_FILE, f"The bank has paid {file_id}.")
         await effects.write(connection)
 
     def job(self) -> Job[str]:
@@ -299,36 +307,41 @@ class BankFiles:
     async def _add_to_draft(
         self, connection: Connection, run_id: str | None, paid_from: str, payout_ids: list[str]
     ) -> None:
-        joining: dict[str, int] = {}
-
-        def test(transfer: Transfer) -> None:
-            if rules.may_join_draft(transfer):
-                joining[transfer.payout.id] = transfer.payout.amount_paise
-
-        await self.change(connection, _each(payout_ids, test))
-        if not joining:
-            return
-        file_id, now = self._sources.new_id("bfl"), self._sources.now()
         file_id = await connection.fetchval(
+            """
+            SELECT id FROM bank_files
+            WHERE (coalesce(run_id, ''), paid_from) = ($1, $2) AND status = 'DRAFT' AND NOT is_recovered
+            """,
+            run_id or "",
+            paid_from,
+        ) or self._sources.new_id("bfl")
+        amounts, now = list[int](), self._sources.now()
+
+        def join(transfer: Transfer) -> None:
+            if rules.join_draft(transfer, file_id):
+                amounts.append(transfer.payout.amount_paise)
+
+        await self.change(connection, _each(payout_ids, join))
+        if not amounts:
+            return
+        await connection.execute(
             """
             INSERT INTO bank_files AS draft (
                 id, reference, run_id, paid_from, status, payouts, amount_paise, left_out, is_recovered,
                 created_at, due_at
             ) VALUES ($1, $2, $3, $4, 'DRAFT', $5, $6, 0, false, $7, $8)
-            ON CONFLICT (coalesce(run_id, ''), paid_from) WHERE status = 'DRAFT' AND NOT is_recovered DO UPDATE SET
+            ON CONFLICT (id) DO UPDATE SET
                 payouts = draft.payouts + $5, amount_paise = draft.amount_paise + $6, due_at = $8
-            RETURNING id
             """,
             file_id,
             file_reference(file_id),
             run_id,
             paid_from,
-            len(joining),
-            sum(joining.values()),
+            len(amounts),
+            sum(amounts),
             now,
             now + _DRAFT_LIFETIME,
         )
-        await self.change(connection, _each(list(joining), partial(rules.join_draft, file_id=file_id)))
 
     async def _see_to_overdue(self, connection: Connection) -> None:
         await self._close_finished(connection)
@@ -417,6 +430,24 @@ async def _waiting(connection: Connection, file_id: str) -> Tally:
         file_id,
     )
     return Tally(payouts, amount_paise)
+
+
+async def _shows_funds(connection: Connection, file_id: str, released_at: datetime) -> bool:
+    """Whether the bank has paid this file, without want of funds, since it refused one for that."""
+    rows = await connection.fetch(
+        """
+        SELECT DISTINCT status, reason FROM payouts WHERE bank_file_id = $1 AND EXISTS (
+            SELECT FROM cases WHERE (subject, kind) = ($2, $3) AND closed_at IS NULL AND opened_at <= $4
+        )
+        """,
+        file_id,
+        BANK_FILE,
+        Trouble.UNFUNDED,
+        released_at,
+    )
+    return any(status == PayoutStatus.PAID for status, _ in rows) and all(
+        fault_in(reason) is not PayoutFault.BALANCE for _, reason in rows
+    )
 
 
 def _each(payout_ids: list[str], rule: Callable[[Transfer], object]) -> list[Task]:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import closing
+from contextlib import closing, contextmanager
 from itertools import islice
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from ekbaar.core.fields import masked, tidied
 from ekbaar.files.errors import BadFile, BadValue
 from ekbaar.files.headers import MAX_ROWS_ABOVE_HEADER, fold
 from ekbaar.files.rows import Row, read_rows
-from ekbaar.files.values import at_row, is_damaged, is_nothing, read_id, read_paise, require_id
+from ekbaar.files.values import is_damaged, is_nothing, read_id, read_paise, require_id
 from ekbaar.payouts.bank_files.layouts import Layout, Verdict
 from ekbaar.payouts.bank_files.records import PAYOUT_REFERENCE
 from ekbaar.providers.payout_interface import PayoutFault
@@ -27,17 +27,23 @@ _HEADINGS = {
         "REF_NO, Reference, Reference No, Reference Number, Payment Reference, Transaction Reference No"
     ),
     "status": "Status, Transaction Status, Txn Status, Payment Status, Status Code",
-    "utr": "UTR, UTR No, UTR Number, Transaction UTR No, UTR/RRN",
+    "utr": "UTR, UTR No, UTR Number, Transaction UTR No, UTR/RRN, Bank UTR, Bank UTR No",
     "amount": "Amount, Amount (INR), Amount (Rs), Instrument Amount, Transaction Amount, Txn Amount",
     "account": "Account, Beneficiary Account Number, Beneficiary Account No, BENE_ACC_NO, BENE_ACC_NUM",
-    "reason": "Reason, Reject Reason, Rejection Reason, Return Reason, Status Description, Remarks",
+    "reason": (
+        "Reason, Reject Reason, Rejection Reason, Failure Reason, Return Reason, Status Description, "
+        "Error Description, Error Message, Status Remarks, Bank Remarks, Remarks"
+    ),
 }
+# Failing those, the reason is in the first column whose heading has one of these, in this order.
+_ABOUT_REASON = ("reason", "error", "remark", "message")
 _STATUSES: dict[Verdict, str] = {
     "paid": "success, successful, paid, executed, processed, completed, credited",
     "rejected": "rejected, reject, failed, failure, cancelled",
     "returned": "returned, return, reversed",
     "pending": "pending, in process, in progress, processing, initiated, accepted, scheduled, on hold",
 }
+_NEEDS = {"paid": "utr", "rejected": "reason", "returned": "reason"}
 
 _UTR = re.compile(r"[A-Z0-9]{6,35}")
 _MAX_REASON_LENGTH = 200
@@ -45,8 +51,12 @@ _DIGITS_KEPT = 15  # by Excel
 _NUMBER = re.compile(r"[0-9]{9,}")
 _REPEAT = re.compile(r"duplicat|already (?:been )?(?:exist|paid|processed|received|uploaded|used)", re.I)
 _OUR_BALANCE = re.compile(r"insufficient|low balance", re.I)
-_OUR_ACCOUNT = re.compile(r"debit|remitt|sender|source|corporate", re.I)
 _ACCOUNT = r"(?:account|a/c|acct|ifsc)"
+_OURS = r"(?:debit|remitt|sender|source|corporate)"
+_OUR_ACCOUNT = re.compile(
+    rf"(?<!to )(?<!to the ){_OURS}\S*\s+(?:bank\s+)?{_ACCOUNT}|(?:of|for)\s+(?:the\s+)?{_OURS}|debits?\s+(?:fr|block)",
+    re.I,
+)
 _DEAD = r"(?:invalid|incorrect|wrong|closed|frozen|blocked|dormant|no such|not exist|not found)"
 _DEAD_ACCOUNT = re.compile(rf"{_ACCOUNT}.*{_DEAD}|{_DEAD}.*{_ACCOUNT}|\b(?:AC0[146]|R0[13])\b", re.I)
 
@@ -67,16 +77,13 @@ class Result(Struct, frozen=True, kw_only=True, gc=False):
 
     @property
     def fault(self) -> PayoutFault:
-        reason = self.reason or ""
-        if _OUR_BALANCE.search(reason):
-            return PayoutFault.BALANCE
-        is_dead = _DEAD_ACCOUNT.search(reason) and not _OUR_ACCOUNT.search(reason)
-        return PayoutFault.ACCOUNT if is_dead else PayoutFault.OTHER
+        return fault_in(self.reason)
 
 
 class Response(Struct, frozen=True):
     results: list[Result]
     other_rows: int  # with no reference of ours: other payments from the account, titles and totals
+    unread: set[str]  # "utr" or "reason", if a row needed that column and none was found
 
 
 class SentLine(Struct, frozen=True, kw_only=True, gc=False):
@@ -85,6 +92,14 @@ class SentLine(Struct, frozen=True, kw_only=True, gc=False):
     account_number: str
     ifsc: str
     amount_paise: int
+
+
+def fault_in(reason: str | None) -> PayoutFault:
+    reason = reason or ""
+    if _OUR_BALANCE.search(reason):
+        return PayoutFault.BALANCE
+    is_dead = _DEAD_ACCOUNT.search(reason) and not _OUR_ACCOUNT.search(reason)
+    return PayoutFault.ACCOUNT if is_dead else PayoutFault.OTHER
 
 
 def read_response(path: Path, layout: Layout) -> Response:
@@ -99,15 +114,17 @@ def read_response(path: Path, layout: Layout) -> Response:
     verdicts = {fold(word): verdict for verdict, words in _STATUSES.items() for word in words.split(", ")}
     verdicts |= {fold(word): verdict for word, verdict in layout.response_statuses.items()}
 
-    results, other_rows, width = [], 0, None
+    results, other_rows, width, unread = [], 0, None, set()
     for count, row in enumerate(_rows(path)):
         if places and (reference := _our_reference(row.cell(places["reference"]))):
             if width and any(map(str.strip, row.cells[width:])):
                 raise BadFile(
                     "The row has more cells than the header. A cell may lack its quotes.", row.number
                 )
-            with at_row(row.number):
-                results.append(_result(row, reference, places, verdicts))
+            with _at_row(row.number):
+                results.append(result := _result(row, reference, places, verdicts))
+            if (needed := _NEEDS.get(result.verdict)) and needed not in places:
+                unread.add(needed)
         elif found := _places_under(row, headings):
             places, width = found, len(row.cells)
         elif places and any(map(_our_reference, row.cells)):
@@ -127,7 +144,7 @@ def read_response(path: Path, layout: Layout) -> Response:
         )
     if not results:
         raise BadFile("No row has the reference of a payout of ours.")
-    return Response(results, other_rows)
+    return Response(results, other_rows, unread)
 
 
 def read_sent_lines(path: Path, layout: Layout) -> list[SentLine]:
@@ -140,7 +157,7 @@ def read_sent_lines(path: Path, layout: Layout) -> list[SentLine]:
             continue
         if ours in lines:
             raise BadFile(f"{ours} is on row {lines[ours].row} too.", row.number)
-        with at_row(row.number):
+        with _at_row(row.number):
             lines[ours] = SentLine(
                 row=row.number,
                 reference=ours,
@@ -153,6 +170,15 @@ def read_sent_lines(path: Path, layout: Layout) -> list[SentLine]:
     if not lines:
         raise BadFile("No row has the reference of a payout of ours.")
     return list(lines.values())
+
+
+@contextmanager
+def _at_row(number: int) -> Iterator[None]:
+    """Any cell may hold an account number, if a column is not what its heading says."""
+    try:
+        yield
+    except BadValue as error:
+        raise BadFile(_masked(str(error)), number) from None
 
 
 def _rows(path: Path) -> Iterator[Row]:
@@ -177,6 +203,11 @@ def _places_under(row: Row, headings: Mapping[str, list[str]]) -> dict[str, int]
     }
     if not found.keys() >= {"reference", "status"}:
         return None
+    # A bank may echo our own remarks beside its reason.
+    if found.get("reason", "remarks") == "remarks":
+        free = [each for each in labels if each == "remarks" or each not in found.values()]
+        for reason in islice((each for word in _ABOUT_REASON for each in free if word in each), 1):
+            found["reason"] = reason
     for label in found.values():
         if labels.count(label) > 1:
             raise BadFile(
@@ -196,12 +227,14 @@ def _result(row: Row, reference: str, places: Mapping[str, int], verdicts: Mappi
     utr = tidied(read_id(cell("utr")) or "") or None
     if utr and not _UTR.fullmatch(utr):
         raise BadValue(utr, "is not a UTR.")
+    amount_paise = None if is_nothing(cell("amount")) else read_paise(cell("amount"))
     return Result(
         row=row.number,
         reference=reference,
         verdict=verdict,
         utr=utr if utr and utr.strip("0") else None,
-        amount_paise=None if is_nothing(cell("amount")) else read_paise(cell("amount")),
+        # A bank may give what it paid, which for any other verdict is nothing.
+        amount_paise=amount_paise if verdict == "paid" else amount_paise or None,
         account_end=_end_of_account(cell("account")),
         reason=None if is_nothing(cell("reason")) else _discreet(cell("reason")),
     )
@@ -217,4 +250,8 @@ def _end_of_account(cell: str) -> str | None:
 def _discreet(text: str) -> str:
     """A bank's reason goes into events and cases, and may quote the account."""
     words = "".join(filter(str.isprintable, " ".join(text.split())))
-    return _NUMBER.sub(lambda found: masked(found[0]), words)[:_MAX_REASON_LENGTH]
+    return _masked(words)[:_MAX_REASON_LENGTH]
+
+
+def _masked(text: str) -> str:
+    return _NUMBER.sub(lambda found: masked(found[0]), text)

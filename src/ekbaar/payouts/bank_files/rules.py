@@ -6,7 +6,7 @@ from enum import StrEnum
 from msgspec import Struct
 
 from ekbaar.payouts import rules
-from ekbaar.payouts.bank_files.reading import Result
+from ekbaar.payouts.bank_files.reading import Result, fault_in
 from ekbaar.payouts.bank_files.records import payout_reference
 from ekbaar.payouts.records import PayoutStatus
 from ekbaar.payouts.rules import Transfer
@@ -25,6 +25,7 @@ class Outcome(StrEnum):
     KNOWN = "known"
     ANOTHER_UTR = "another_utr"  # it is about a second transfer under the same reference
     NOT_BELIEVED = "not_believed"  # a rejection that may be of a second upload
+    HELD_BACK = "held_back"  # a rejection that a debit on the statement contradicts
 
 
 class Sighting(Struct, frozen=True, kw_only=True):
@@ -33,6 +34,7 @@ class Sighting(Struct, frozen=True, kw_only=True):
     debits: int
     returns: int
     utr: str | None
+    narration: str | None  # of the credits
     debited_at: datetime
     credited_at: datetime
 
@@ -41,14 +43,13 @@ def is_unsent(transfer: Transfer) -> bool:
     return transfer.payout.status is PayoutStatus.PENDING and transfer.payout.sent_at is None
 
 
-def may_join_draft(transfer: Transfer) -> bool:
-    """If not, it has been set aside or has failed, just as before a send."""
+def join_draft(transfer: Transfer, file_id: str) -> bool:
+    """If it does not, it has been set aside or has failed, just as before a send."""
     transfer.update(due_at=None)
-    return is_unsent(transfer) and transfer.payout.bank_file_id is None and not rules.hold_back(transfer)
-
-
-def join_draft(transfer: Transfer, file_id: str) -> None:
+    if not is_unsent(transfer) or transfer.payout.bank_file_id or rules.hold_back(transfer):
+        return False
     transfer.update(bank_file_id=file_id, reason=_AWAITING_RELEASE)
+    return True
 
 
 def withdraw(transfer: Transfer) -> None:
@@ -66,7 +67,9 @@ def release(transfer: Transfer) -> bool:
     return True
 
 
-def hear_response(transfer: Transfer, result: Result, our_ifsc_prefix: str | None) -> Outcome:
+def hear_response(
+    transfer: Transfer, result: Result, our_ifsc_prefix: str | None, *, is_debited: bool
+) -> Outcome:
     """Responses may come in any order, and a file that was uploaded twice has two that can disagree."""
     payout = transfer.payout
     has_left = payout.status in (PayoutStatus.PAID, PayoutStatus.RETURNED)
@@ -80,7 +83,7 @@ def hear_response(transfer: Transfer, result: Result, our_ifsc_prefix: str | Non
         return Outcome.ANOTHER_UTR
 
     if result.verdict == "paid":
-        if payout.status is PayoutStatus.FAILED and payout.utr == result.utr:
+        if payout.status is PayoutStatus.FAILED and result.utr and payout.utr == result.utr:
             return Outcome.KNOWN  # A later response has said what became of this very transfer.
         transfer.update(utr=result.utr or payout.utr)
         _hear(transfer, PayoutState.PAID)
@@ -90,6 +93,8 @@ def hear_response(transfer: Transfer, result: Result, our_ifsc_prefix: str | Non
         return Outcome.KNOWN
     if has_left and result.verdict == "rejected" and result.utr is None:
         return Outcome.NOT_BELIEVED
+    if is_debited:
+        return Outcome.HELD_BACK
     transfer.update(utr=payout.utr or result.utr)
     if result.verdict == "returned" and result.utr:
         _hear(transfer, PayoutState.PAID)
@@ -114,17 +119,14 @@ def hear_statement(transfer: Transfer, seen: Sighting) -> None:
         if transfer.payout.repeats > transfer.payout.repeats_returned:
             rules.book_repeat_returned(transfer, seen.credited_at)
         else:
-            # A statement seldom says why. Until somebody knows, the account is not tried again.
-            reason, fault = "returned_on_statement", PayoutFault.ACCOUNT
+            reason, fault = "returned_on_statement", fault_in(seen.narration)
             _hear(transfer, PayoutState.FAILED, at=seen.credited_at, reason=reason, fault=fault)
 
 
-def hear_whole_file(transfer: Transfer, seen: Sighting) -> None:
-    """Here `seen` counts every debit and credit of the whole file, old or new."""
-    while transfer.payout.repeats < seen.debits - 1:
-        rules.book_repeat(transfer, seen.debited_at)
-    while transfer.payout.repeats_returned < min(seen.returns, transfer.payout.repeats):
-        rules.book_repeat_returned(transfer, seen.credited_at)
+def hear_repeats(transfer: Transfer, times: int, at: datetime) -> None:
+    """Lines for its whole file have paid it so many more times or, if that is negative, recalled it."""
+    for _ in range(abs(times)):
+        (rules.book_repeat if times > 0 else rules.book_repeat_returned)(transfer, at)
 
 
 def _hear(

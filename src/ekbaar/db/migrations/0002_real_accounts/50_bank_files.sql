@@ -58,7 +58,8 @@ CREATE TRIGGER append_only BEFORE UPDATE OR DELETE OR TRUNCATE ON bank_file_cont
     FOR EACH STATEMENT EXECUTE FUNCTION refuse_change();
 
 ALTER TABLE payouts
-    ADD COLUMN bank_file_id     text COLLATE "C" REFERENCES bank_files,
+    -- A draft is written after its first payouts, and only if any could join it.
+    ADD COLUMN bank_file_id     text COLLATE "C" REFERENCES bank_files DEFERRABLE INITIALLY DEFERRED,
     -- How often the bank has paid it again, and how many of those have come back.
     ADD COLUMN repeats          integer NOT NULL DEFAULT 0,
     ADD COLUMN repeats_returned integer NOT NULL DEFAULT 0,

@@ -1,26 +1,33 @@
 """What in the escrow is the marketplace's own: its balance, less what it must keep for others."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import msgspec
 from msgspec import Struct
 
+from ekbaar.core.errors import Conflict
+from ekbaar.core.money import format_paise
 from ekbaar.core.settings import Settings
 from ekbaar.db.pool import Connection
 from ekbaar.ledger import accounts
 from ekbaar.ledger.accounts import CHART, Nature
 from ekbaar.ledger.journals import Line
-from ekbaar.reports.ledger_side import CACHE
-from ekbaar.reports.owed import Balances, balances_in
+from ekbaar.ledger.owed import CACHE, Balances, balances_in
 
 _EARNINGS = [family for family, nature in CHART.items() if nature in (Nature.INCOME, Nature.EXPENSE)]
-_UNSETTLED_EARNINGS = """(
-    SELECT coalesce(-sum(amount_paise), 0)::bigint FROM journals JOIN entries ON journal_id = id
-    WHERE checkout_id IN (SELECT checkout_id FROM receivables WHERE amount_paise > 0 AND provider = ANY($1))
-      AND account = ANY($2)
-)"""
 _WITH_LINES = f"(SELECT * FROM {CACHE} AS booked UNION ALL SELECT * FROM unnest($3::text[], $4::bigint[]))"
 _WITH_AGGREGATORS = ("provider_receivable", "settlement_in_transit")
+
+
+class BeyondOwnMoney(Conflict):
+    code = "beyond_own_money"
+
+    def __init__(self, account: str, taken_paise: int, own_paise: int) -> None:
+        super().__init__(
+            f"This takes {format_paise(taken_paise)} of what the escrow holds, and only {format_paise(own_paise)} "
+            f"in {account} is the marketplace's own. See the cover report. If it has left the bank, put it back.",
+            own_paise=own_paise,
+        )
 
 
 class Escrow(Struct, frozen=True, kw_only=True):
@@ -29,15 +36,20 @@ class Escrow(Struct, frozen=True, kw_only=True):
     owed_paise: int
     coming_paise: int  # others' share of the sales that are yet to be settled into it
     passed_on_paise: int  # in another account that pays sellers, up to what is due to them now
+    arriving_paise: int  # batches on their way to it, of which the marketplace's share is not known
 
     @property
     def spare_paise(self) -> int:
-        """Negative if it is short."""
+        """Without what is arriving, so it may be negative though nothing is short."""
         return self.balance_paise - self.owed_paise + self.coming_paise + self.passed_on_paise
 
     @property
     def own_paise(self) -> int:
         return max(self.spare_paise, 0)
+
+    @property
+    def short_paise(self) -> int:
+        return max(-self.spare_paise - self.arriving_paise, 0)
 
 
 def guarded_accounts(settings: Settings) -> set[str]:
@@ -48,41 +60,63 @@ def guarded_accounts(settings: Settings) -> set[str]:
 
 async def read_escrow(connection: Connection, settings: Settings, balances: Balances) -> Escrow:
     """The connection must be the snapshot that gave the balances."""
-    earned_paise = await connection.fetchval(f"SELECT {_UNSETTLED_EARNINGS}", _settling(settings), _EARNINGS)
-    return _escrow(settings, balances, earned_paise)
+    ours_paise = await connection.fetchval(f"SELECT {_ours_unsettled(CACHE)}", _settling(settings), _EARNINGS)
+    return _escrow(settings, balances, ours_paise)
 
 
 async def before_and_after(
     connection: Connection, settings: Settings, lines: Sequence[Line]
 ) -> tuple[Escrow, Escrow]:
     """As it is, and as it would be with these lines booked. One statement, so that it needs no snapshot."""
-    ((earned_paise, *both),) = await connection.fetch(
-        f"SELECT {_UNSETTLED_EARNINGS}, {balances_in(CACHE)}, {balances_in(_WITH_LINES)}",
+    ((before, ours_before, after, ours_after),) = await connection.fetch(
+        "SELECT "
+        + ", ".join(f"{balances_in(each)}, {_ours_unsettled(each)}" for each in (CACHE, _WITH_LINES)),
         _settling(settings),
         _EARNINGS,
         [line.account for line in lines],
         [line.amount_paise for line in lines],
     )
-    before, after = (
-        _escrow(settings, msgspec.json.decode(each, type=Balances), earned_paise) for each in both
+    return (
+        _escrow(settings, msgspec.json.decode(before, type=Balances), ours_before),
+        _escrow(settings, msgspec.json.decode(after, type=Balances), ours_after),
     )
-    return before, after
+
+
+def _ours_unsettled(cache: str) -> str:
+    """SQL for our earnings on unsettled sales, and the part of each seller's that repays a debt or an advance."""
+    return f"""(
+        WITH unsettled AS MATERIALIZED (
+            SELECT account, sum(amount_paise) AS amount_paise FROM journals JOIN entries ON journal_id = id
+            WHERE checkout_id IN (SELECT checkout_id FROM receivables WHERE amount_paise > 0 AND provider = ANY($1))
+            GROUP BY account
+        ), sellers AS (
+            SELECT greatest(sum(earned) - greatest(sum(owed), 0), 0) AS repaid FROM (
+                SELECT account, -amount_paise AS earned, 0 AS owed FROM unsettled
+                UNION ALL SELECT account, 0, -amount_paise FROM {cache} AS cache
+            ) AS sides WHERE account ^@ 'seller_' OR account ^@ 'payout_in_transit:'
+            GROUP BY split_part(account, ':', 2)
+        )
+        SELECT (
+            (SELECT greatest(-sum(amount_paise), 0) FROM unsettled WHERE account = ANY($2))
+            + (SELECT coalesce(sum(repaid), 0) FROM sellers)
+        )::bigint
+    )"""
 
 
 def _settling(settings: Settings) -> list[str]:
     return [name for name, each in settings.providers.items() if each.bank_account == settings.escrow_account]
 
 
-def _escrow(settings: Settings, balances: Balances, unsettled_earnings_paise: int) -> Escrow:
+def _escrow(settings: Settings, balances: Balances, ours_unsettled_paise: int) -> Escrow:
     debits, account = balances.debits, accounts.bank(settings.escrow_account or "")
     owed_paise = sum(each.paise for each in balances.owed())
     due_paise = balances.payable_paise + max(-debits.get("payout_in_transit", 0), 0)
 
-    # A batch on its way to the bank counts once it arrives, since the marketplace's share of it is not known.
-    unsettled_paise = sum(
-        max(debits.get(accounts.provider_receivable(name), 0), 0) for name in _settling(settings)
-    )
-    others_share_paise = max(unsettled_paise - max(unsettled_earnings_paise, 0), 0)
+    def total(account_of: Callable[[str], str]) -> int:
+        return sum(max(debits.get(account_of(name), 0), 0) for name in _settling(settings))
+
+    unsettled_paise = total(accounts.provider_receivable)
+    others_share_paise = max(unsettled_paise - ours_unsettled_paise, 0)
     # An aggregator that we owe will keep that back.
     kept_back_paise = sum(
         -paise
@@ -96,4 +130,5 @@ def _escrow(settings: Settings, balances: Balances, unsettled_earnings_paise: in
         owed_paise=owed_paise + kept_back_paise,
         coming_paise=min(others_share_paise, owed_paise - due_paise),  # what is due cannot wait for it
         passed_on_paise=0 if paying == account else min(debits.get(paying, 0), due_paise),
+        arriving_paise=total(accounts.settlement_in_transit),
     )

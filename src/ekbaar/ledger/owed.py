@@ -7,6 +7,11 @@ from msgspec import Struct
 from ekbaar.ledger import accounts
 from ekbaar.ledger.accounts import family_of
 
+CACHE = """(
+    SELECT account, balance_paise AS amount_paise FROM balances
+    UNION ALL SELECT account, amount_paise FROM balance_changes
+)"""
+
 # Each counts only while it is a credit. Tax that was overpaid, say, will not pay a seller.
 OWED = {
     "payout_in_transit": "Payouts on their way",
