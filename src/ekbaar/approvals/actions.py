@@ -69,6 +69,7 @@ class Actions:
             case requests.ManualPayout():
                 return await self._pay(connection, approval_id, action)
             case requests.GiveUpPayout():
+                await self.bank_files.require_no_debit(connection, action.payout_id)
                 journals = await self.payouts.give_up(connection, action.payout_id)
                 return Done(
                     f"Treat payout {action.payout_id} as never sent, so that it is owed again.", journals
