@@ -5,8 +5,6 @@ leaves only the amount and the time to go by, so the settlement has the last wor
 reconciliation opens a case, and assigning the refund books it as one of its own.
 """
 
-from datetime import timedelta
-
 from ekbaar.core.errors import Invalid
 from ekbaar.payments.change import Change, Trouble
 from ekbaar.payments.records import (
@@ -21,12 +19,10 @@ from ekbaar.payments.records import (
 )
 from ekbaar.payments.refusals import WrongRefundState
 from ekbaar.payments.requests import AssignRequest
-from ekbaar.payments.rules import refund_journals, refunds
+from ekbaar.payments.rules import outside_refunds, refund_journals, refunds
 from ekbaar.payments.sale import Sale
-from ekbaar.providers.interface import DisputeState, RefundReport, RefundState
+from ekbaar.providers.interface import DisputeState, RefundState
 
-# A refund that pays a dispute is made as the dispute is lost. This allows for a weekend between the two.
-_OF_THE_VERDICT = timedelta(days=3)
 _STATUSES = {
     RefundState.PENDING: RefundStatus.PENDING,
     RefundState.SUCCEEDED: RefundStatus.SUCCEEDED,
@@ -34,35 +30,23 @@ _STATUSES = {
 }
 
 
-def adopt(change: Change, payment: Payment, report: RefundReport) -> Refund | None:
-    """The record of a refund that we did not ask for, if it pays a dispute."""
-    draft = _draft(change, payment, report)
-    dispute = _dispute_paid_by(change.sale, draft)
-    if dispute is None:
-        return None
-    refund = refunds.owe(change, payment, report.amount_paise, Origin.PROVIDER, Source.DISPUTE, None)
+def owe(change: Change, dispute: Dispute, amount_paise: int) -> Refund:
+    payment = change.sale.get(Payment, dispute.payment_id)
+    refund = refunds.owe(change, payment, amount_paise, Origin.PROVIDER, Source.DISPUTE, None)
     return change.update(refund, dispute_id=dispute.id)
-
-
-def pays_one(change: Change, payment: Payment, report: RefundReport) -> bool:
-    return _dispute_paid_by(change.sale, _draft(change, payment, report)) is not None
-
-
-def may_precede_verdict(change: Change, payment: Payment, report: RefundReport) -> bool:
-    """Whether it would pay a dispute that we hold to be undecided, were that lost."""
-    return any(each.is_undecided for each in _candidates(change.sale, _draft(change, payment, report)))
 
 
 def match(change: Change) -> None:
     """Whichever we heard of first, the books end the same."""
     sale = change.sale
     for refund in sale.all(Refund) if sale.has(Dispute) else ():
-        if refund.is_automatic is False or not _could_pay_one(sale, refund):
-            continue
-        if dispute := _dispute_paid_by(sale, refund):
-            _link(change, refund, dispute)
-        elif any(_has_outlived(each, refund) for each in _candidates(sale, refund)):
-            change.update(refund, is_automatic=False)
+        if refund.dispute_id:
+            _review_link(change, refund, sale.get(Dispute, refund.dispute_id))
+        elif refund.is_automatic is not False and _could_pay_one(sale, refund):
+            if isinstance(purpose := outside_refunds.purpose_of(sale, refund, change.now), Dispute):
+                _link(change, refund, purpose)
+            elif any(_has_outlived(each, refund) for each in outside_refunds.disputes_it_fits(sale, refund)):
+                change.update(refund, is_automatic=False)
     for dispute in sale.all(Dispute):
         # The aggregator may show the debit on the refund alone.
         if (paying := sale.refund_paying(dispute)) and dispute.status is not DisputeState.WON:
@@ -87,7 +71,12 @@ def assign(change: Change, refund_id: str, request: AssignRequest) -> None:
         if refund.dispute_id and not is_paid:
             raise WrongRefundState(refund, "it is booked as a dispute, and has not been paid")
         if refund.dispute_id:
-            _unlink(change, refund)
+            refund = _unlink(
+                change, change.update(refund, is_automatic=False), sale.get(Payment, refund.payment_id)
+            )
+            if refund.source is Source.SURPLUS:
+                refunds.shares_in(sale, refund, request)  # It was the buyer's own money, so nobody bears it.
+                return
         refunds.assign(change, refund_id, request)
         return
     if request.seller_orders or request.marketplace_paise:
@@ -99,7 +88,7 @@ def assign(change: Change, refund_id: str, request: AssignRequest) -> None:
         raise WrongRefundState(refund, "it must be made outside Ekbaar, be paid, and pay no dispute yet")
     if dispute not in disputes_it_could_pay(sale, refund):
         raise Invalid("dispute_id", "was won, is for less than this refund, or is paid by another")
-    _link(change, refund, dispute)
+    _link(change, change.update(refund, is_automatic=False), dispute)
 
 
 def disputes_it_could_pay(sale: Sale, refund: Refund) -> list[Dispute]:
@@ -108,29 +97,9 @@ def disputes_it_could_pay(sale: Sale, refund: Refund) -> list[Dispute]:
         return []
     return [
         dispute
-        for dispute in _unpaid(sale, refund)
+        for dispute in outside_refunds.unpaid_disputes(sale, refund)
         if refund.amount_paise <= max(dispute.amount_paise, dispute.taken_paise)
     ]
-
-
-def _unpaid(sale: Sale, refund: Refund) -> list[Dispute]:
-    disputes = sale.disputes_of(sale.get(Payment, refund.payment_id))
-    return [each for each in disputes if each.status is not DisputeState.WON and not sale.refund_paying(each)]
-
-
-def _draft(change: Change, payment: Payment, report: RefundReport) -> Refund:
-    return Refund(
-        id="",
-        checkout_id=payment.checkout_id,
-        payment_id=payment.id,
-        provider=payment.provider,
-        amount_paise=report.amount_paise,
-        origin=Origin.PROVIDER,
-        source=Source.DISPUTE,
-        is_automatic=report.is_automatic,
-        made_at=report.made_at,
-        created_at=change.now,
-    )
 
 
 def _could_pay_one(sale: Sale, refund: Refund) -> bool:
@@ -140,34 +109,21 @@ def _could_pay_one(sale: Sale, refund: Refund) -> bool:
     return is_theirs and is_live and refund.dispute_id is None
 
 
-def _dispute_paid_by(sale: Sale, refund: Refund) -> Dispute | None:
-    candidates = _candidates(sale, refund)
-    lost = [each for each in candidates if each.status is DisputeState.LOST]
-    return next(iter(lost or (candidates if refund.is_automatic else ())), None)
-
-
-def _candidates(sale: Sale, refund: Refund) -> list[Dispute]:
-    payment = sale.get(Payment, refund.payment_id)
-    # An aggregator has no other reason to refund a good payment by itself.
-    is_certain = refund.is_automatic and payment.status is PaymentStatus.SUCCEEDED
-    return [
-        dispute
-        for dispute in _unpaid(sale, refund)
-        if refund.is_automatic is not False
-        and refund.amount_paise in (dispute.amount_paise, dispute.taken_paise)
-        and (is_certain or _is_timely(dispute, refund))
-    ]
-
-
-def _is_timely(dispute: Dispute, refund: Refund) -> bool:
-    """The aggregator's clock gives whole seconds. Within one, the order in which we heard of them decides."""
-    made_at, raised_at = refund.made_at or refund.created_at, dispute.raised_at or dispute.created_at
-    is_after = (made_at, refund.created_at) >= (raised_at, dispute.created_at)
-    return is_after and (dispute.lost_at is None or made_at <= dispute.lost_at + _OF_THE_VERDICT)
+def _review_link(change: Change, refund: Refund, dispute: Dispute) -> None:
+    """A win, or a second payment that has come to light, can show that it is for something else."""
+    is_doubtful = dispute.status is DisputeState.WON or (refund.is_automatic and not dispute.lost_at)
+    if refund.status is RefundStatus.CANCELLED or not is_doubtful:
+        return
+    purpose = outside_refunds.purpose_of(change.sale, refund, change.now)
+    if isinstance(purpose, Payment):
+        if (refund := _unlink(change, refund, purpose)).source is Source.UNASSIGNED:
+            refunds.ask_who_bears(change, refund, f"and not for dispute {dispute.id}")
+    elif purpose.id != dispute.id and dispute.status is DisputeState.WON:
+        change.update(refund, dispute_id=purpose.id)
 
 
 def _has_outlived(dispute: Dispute, refund: Refund) -> bool:
-    return dispute.as_of is not None and dispute.as_of > refund.created_at + _OF_THE_VERDICT
+    return dispute.as_of is not None and dispute.as_of > refund.created_at + outside_refunds.OF_THE_VERDICT
 
 
 def _link(change: Change, refund: Refund, dispute: Dispute) -> None:
@@ -179,13 +135,18 @@ def _link(change: Change, refund: Refund, dispute: Dispute) -> None:
     change.close_case(Trouble.REFUND_UNASSIGNED, refund.id, f"It pays dispute {dispute.id}.")
 
 
-def _unlink(change: Change, refund: Refund) -> None:
-    """Books it as a refund that is yet to be assigned."""
+def _unlink(change: Change, refund: Refund, payment: Payment) -> Refund:
+    """Books it as the return of surplus money, or else as a refund that is yet to be assigned."""
     _ask_what_is_taken(change, refund)
-    change.update(refund, source=Source.UNASSIGNED, dispute_id=None)
-    refund_journals.promise_from_suspense(change, refund, key=refund_journals.next_key(change.sale, refund))
+    source = Source.SURPLUS if payment.status is PaymentStatus.SURPLUS else Source.UNASSIGNED
+    refund = change.update(refund, payment_id=payment.id, source=source, dispute_id=None)
+    if source is Source.UNASSIGNED:
+        refund_journals.promise_from_suspense(
+            change, refund, key=refund_journals.next_key(change.sale, refund)
+        )
     for paid in _paid_tries(change.sale, refund):
         refund_journals.book_try(change, paid, is_paid=True)
+    return refund
 
 
 def _paid_tries(sale: Sale, refund: Refund) -> list[RefundTry]:

@@ -37,6 +37,9 @@ def hear(change: Change, payment: Payment, report: DisputeReport, news: News) ->
         report.state,
         report.phase,
     )
+    is_newly_lost = report.state is DisputeState.LOST and not (
+        dispute.status is report.state and dispute.lost_at
+    )
     updated = change.update(
         dispute,
         status=report.state,
@@ -46,7 +49,7 @@ def hear(change: Change, payment: Payment, report: DisputeReport, news: News) ->
         reason=report.reason or dispute.reason,
         respond_by=report.respond_by,
         answer=None if is_reopened else dispute.answer,
-        lost_at=(dispute.lost_at or change.now) if report.state is DisputeState.LOST else None,
+        lost_at=change.now if is_newly_lost else dispute.lost_at,
         as_of=news.asked_at,
     )
     dispute_refunds.match(change)

@@ -4,11 +4,21 @@ from datetime import timedelta
 
 from ekbaar.events.outbox import EventType
 from ekbaar.payments.change import Change, Trouble
-from ekbaar.payments.records import Origin, Payment, PaymentStatus, Refund, RefundStatus, RefundTry, Wait
+from ekbaar.payments.records import (
+    Dispute,
+    Origin,
+    Payment,
+    PaymentStatus,
+    Refund,
+    RefundStatus,
+    RefundTry,
+    Wait,
+)
 from ekbaar.payments.refusals import WrongRefundState
 from ekbaar.payments.rules import (
     checks,
     dispute_refunds,
+    outside_refunds,
     refund_journals,
     refund_repeats,
     refunds,
@@ -22,17 +32,18 @@ from ekbaar.providers.interface import RefundReport, RefundState
 _RANK = {RefundState.PENDING: 0, RefundState.SUCCEEDED: 1, RefundState.FAILED: 2}
 # Before the second try and the third. A bank that is down is back in hours; a closed account never is.
 _WAITS_BEFORE_RETRY = (timedelta(hours=1), timedelta(hours=12))
-# Longer than a status check waits for its turn, and than the webhook that asked for it waits to be read again.
-_JUST_CHECKED = timedelta(minutes=5)
 
 
 def hear(change: Change, provider: str, payment: Payment | None, report: RefundReport, news: News) -> bool:
     """False if we must ask the aggregator first: as when we know neither it nor `payment`, which it refunds."""
     known = _find(change.sale, provider, report)
     if known is None:
-        if payment is None or (not news.is_check and _lacks_its_cause(change, payment, report)):
+        if payment is None:
             return False
-        known = _recover(change, payment, report) or _adopt(change, payment, report)
+        draft = outside_refunds.draft(change, payment, report)
+        if not news.is_check and outside_refunds.may_precede_its_cause(change, draft):
+            return False
+        known = _recover(change, payment, report) or _adopt(change, draft, report)
         adopted = change.sale.get(Refund, known.refund_id)
         if adopted.is_automatic is None and adopted.dispute_id is None and not news.is_check:
             # It may pay a dispute whose webhooks are late.
@@ -153,24 +164,12 @@ def _recover(change: Change, payment: Payment, report: RefundReport) -> RefundTr
     )
 
 
-def _lacks_its_cause(change: Change, payment: Payment, report: RefundReport) -> bool:
-    """An aggregator's own refund can overtake the news of the verdict or the second payment that it is for."""
-    if report.is_automatic is False or dispute_refunds.pays_one(change, payment, report):
-        return False
-    if report.is_automatic is None:
-        return dispute_refunds.may_precede_verdict(change, payment, report)
-    checked_at = change.sale.get(Payment, payment.attempt_id).checked_at
-    refunded = second_payments.refunded_by(change.sale, payment, report, change.now)
-    return refunded.status is PaymentStatus.SUCCEEDED and not (
-        checked_at and change.now - checked_at < _JUST_CHECKED
-    )
-
-
-def _adopt(change: Change, payment: Payment, report: RefundReport) -> RefundTry:
+def _adopt(change: Change, draft: Refund, report: RefundReport) -> RefundTry:
     """For a refund that was made at the aggregator."""
-    refund = dispute_refunds.adopt(change, payment, report) or _refund_paid_by(
-        change, second_payments.refunded_by(change.sale, payment, report, change.now), report
-    )
+    if isinstance(purpose := outside_refunds.purpose_of(change.sale, draft, change.now), Dispute):
+        refund = dispute_refunds.owe(change, purpose, report.amount_paise)
+    else:
+        refund = _refund_paid_by(change, purpose, report)
     if refund.origin is Origin.PROVIDER:
         change.update(refund, is_automatic=report.is_automatic, made_at=report.made_at)
     _hand_to_aggregator(change, refund)

@@ -98,21 +98,27 @@ def owe_for_outsider(
         _promise(change, refund, shares)
     else:
         refund_journals.promise_from_suspense(change, refund)
-        how = "before the database was restored" if forgotten_id else "not through Ekbaar"
-        or_else = ", or which dispute it pays" if change.sale.disputes_of(payment) else ""
-        change.open_case(
-            Trouble.REFUND_UNASSIGNED,
-            refund.id,
-            amount_paise,
-            f"{format_paise(amount_paise)} was refunded at {payment.provider}, {how}. "
-            f"Say which seller bears it{or_else}: POST /v1/refunds/{refund.id}/assign.",
-            ours={
-                "left_paise": change.sale.refundable_by_order(),
-                "disputed_paise": change.sale.disputed_paise(payment),
-            },
-            theirs={"payment_id": payment.charge_id, "refunded_paise": amount_paise},
+        ask_who_bears(
+            change, refund, "before the database was restored" if forgotten_id else "not through Ekbaar"
         )
     return refund
+
+
+def ask_who_bears(change: Change, refund: Refund, how: str) -> None:
+    payment = change.sale.get(Payment, refund.payment_id)
+    or_else = ", or which dispute it pays" if change.sale.disputes_of(payment) else ""
+    change.open_case(
+        Trouble.REFUND_UNASSIGNED,
+        refund.id,
+        refund.amount_paise,
+        f"{format_paise(refund.amount_paise)} was refunded at {payment.provider}, {how}. "
+        f"Say which seller bears it{or_else}: POST /v1/refunds/{refund.id}/assign.",
+        ours={
+            "left_paise": change.sale.refundable_by_order(),
+            "disputed_paise": change.sale.disputed_paise(payment),
+        },
+        theirs={"payment_id": payment.charge_id, "refunded_paise": refund.amount_paise},
+    )
 
 
 def return_surplus(change: Change) -> None:
@@ -141,14 +147,19 @@ def assign(change: Change, refund_id: str, request: AssignRequest) -> None:
     refund = change.sale.get(Refund, refund_id)
     if refund.source is not Source.UNASSIGNED or refund.status is RefundStatus.CANCELLED:
         raise WrongRefundState(refund, "it is already settled who bears it")
+    _assign(change, refund, shares_in(change.sale, refund, request), request.marketplace_paise)
+
+
+def shares_in(sale: Sale, refund: Refund, request: AssignRequest) -> Mapping[str, int]:
+    """Refuses a request that does not fit the refund."""
     shares = Counter[str]()
     for part in request.seller_orders:
         shares[part.seller_order_id] += part.amount_paise
     if shares.total() + request.marketplace_paise != refund.amount_paise:
         raise Invalid("seller_orders", f"with marketplace_paise, must add up to {refund.amount_paise}")
-    if shares and change.sale.get(Payment, refund.payment_id).status is not PaymentStatus.SUCCEEDED:
+    if shares and sale.get(Payment, refund.payment_id).status is not PaymentStatus.SUCCEEDED:
         raise Invalid("seller_orders", "cannot bear a refund of surplus money")
-    _assign(change, refund, _checked(change.sale, "seller_orders", shares), request.marketplace_paise)
+    return _checked(sale, "seller_orders", shares)
 
 
 def cancel(change: Change, refund_id: str) -> None:

@@ -10,7 +10,7 @@ from datetime import datetime, timedelta
 from ekbaar.payments.records import Payment, PaymentStatus, Refund, RefundStatus
 from ekbaar.payments.rules.refunds import is_at_rest
 from ekbaar.payments.sale import Sale
-from ekbaar.providers.interface import RefundReport, RefundState
+from ekbaar.providers.interface import DisputeState, RefundState
 
 # The longest that Cashfree is reported to take.
 RETURNED_WITHIN = timedelta(days=5)
@@ -59,19 +59,31 @@ def holder_of(sale: Sale, payment: Payment) -> Payment:
     return payment
 
 
-def refunded_by(sale: Sale, named: Payment, report: RefundReport, now: datetime) -> Payment:
-    """The payment that a refund which we did not ask for gives back.
+def meant_by(sale: Sale, refund: Refund, now: datetime) -> list[Payment]:
+    """The second payments that a refund which we did not ask for may return, its own payment first.
 
-    It is a second one, whichever it names, if the aggregator made it or a person was asked to have it made.
+    It is of one of them, whichever it names, if the aggregator made it or a person was asked to have it made.
     """
     seconds = [
         each
-        for each in on_order_of(sale, named)
-        if report.is_automatic or _is_asked_of_person(sale, each, report.amount_paise, now)
+        for each in on_order_of(sale, sale.get(Payment, refund.payment_id))
+        if refund.is_automatic or _is_asked_of_person(sale, each, refund.amount_paise, now)
     ]
-    # With no room in any, it is one too many, which is a case and no seller's loss.
-    seconds = [each for each in seconds if report.amount_paise <= _unreturned_paise(sale, each)] or seconds
-    return seconds[0] if seconds and named not in seconds else named
+    return sorted(seconds, key=lambda each: each.id != refund.payment_id)
+
+
+def has_room_for(sale: Sale, payment: Payment, refund: Refund) -> bool:
+    """A dispute returns nothing to the buyer until it is lost."""
+    others = [each for each in sale.refunds_of(payment) if each.id != refund.id]
+    gone_paise = sum(
+        each.amount_paise
+        for each in others
+        if each.status is not RefundStatus.CANCELLED and not is_at_rest(sale, each)
+    )
+    lost_paise = sum(
+        each.at_stake_paise for each in sale.disputes_of(payment) if each.status is DisputeState.LOST
+    )
+    return refund.amount_paise <= payment.amount_paise - gone_paise - lost_paise
 
 
 def _is_asked_of_person(sale: Sale, payment: Payment, amount_paise: int, now: datetime) -> bool:
