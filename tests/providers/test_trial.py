@@ -24,7 +24,7 @@ from tests.providers.outside import ChhotaStandIn
 from tests.providers.tester import DEAD_ACCOUNT, GOOD_ACCOUNT, open_bench
 
 BEYOND_TEST_KEYS = {"domain", "payee_name"}
-DAYS_LATER = {"lines", "batches", "chargeback_line", "bounced_refund_line", "report_file"}
+DAYS_LATER = {"fetch", "lines", "batches", "chargeback_line", "bounced_refund_line", "report_file"}
 
 
 def at(name):
@@ -164,6 +164,24 @@ async def test_a_chargeback_that_is_debited_for_more_than_its_amount_shows_in_th
     await bench.pass_days(8)
     await bench.run("settlements")
     assert failures(bench)["chargeback_line"].startswith("For ₹100.00, it debited")
+
+
+@at("cashfree")
+@pytest.mark.parametrize(
+    ("answer", "verdict", "reason"),
+    [(True, "holds", "two pairs"), (False, "holds", "only one pair"), (None, "not tried", "skipped")],
+)
+async def test_one_pair_of_keys_at_a_time_is_as_expected_as_two(bench, monkeypatch, answer, verdict, reason):
+    async def reply(step):
+        return answer
+
+    monkeypatch.setattr(bench.person, "answer", reply)
+    result = (await bench.run("keys"))["key_rotation"]
+    assert (result.verdict, reason in result.reason) == (verdict, True)
+
+
+async def test_fetching_is_not_tried_until_it_has_read_a_row(bench):
+    assert (await bench.run("settlements"))["fetch"].verdict == "not tried"
 
 
 async def test_a_slow_penny_drop_is_timed_against_the_setting(bench):
@@ -343,7 +361,7 @@ async def test_with_nobody_to_answer_it_makes_the_checks_that_need_nobody(bench,
     results = json.loads((await process.communicate(b""))[0])
     assert process.returncode == 0
     assert {each["check"] for each in results if each["verdict"] == "holds"} == {
-        *("keys", "repeated_order", "upi_start", "closing", "customers", "fetch", "balance")
+        *("keys", "repeated_order", "upi_start", "closing", "customers", "balance")
     }
 
 

@@ -20,15 +20,16 @@ async def keys(gateway: Gateway) -> str:
     return "It found none."
 
 
-@CHECKS.add(
-    Flow.KEYS, "Two pairs of keys can be active at once, so rotating them stops nothing", only_at="cashfree"
-)
+@CHECKS.add(Flow.KEYS, "Its keys can be rotated, with or without a pause", only_at="cashfree")
 async def key_rotation(gateway: Gateway) -> str:
     words = (
         "Change nothing. Does the dashboard offer a second pair of gateway keys, while this one stays active?"
     )
-    await confirm(gateway.person, Step("see_second_key", words), "You saw that it does not.")
-    return "You saw that it does."
+    if (has_two := await gateway.person.answer(Step("see_second_key", words))) is None:
+        raise NotTried("You skipped it.")
+    if has_two:
+        return "You saw that two pairs can be active at once, so rotating them stops nothing."
+    return "You saw that only one pair can be active, so rotate them at a quiet hour."
 
 
 # Payments

@@ -45,7 +45,7 @@ def _settled(gateway: Gateway) -> list[Settled]:
 @CHECKS.add(Flow.SETTLEMENTS, "Each day's settlements can be fetched")
 async def fetch(gateway: Gateway) -> str:
     gateway.settled = [each for day in _days(gateway) async for each in gateway.settlements.fetch(day)]
-    return f"The last {_DAYS} days have {len(_lines(gateway.settled))} lines."
+    return f"The last {_DAYS} days have {len(_lines(_settled(gateway)))} lines."
 
 
 @CHECKS.add(Flow.SETTLEMENTS, "Every line is readable, and adds up")
