@@ -189,3 +189,30 @@ async def test_a_payouts_fee_that_is_given_back_after_it_was_collected_makes_no_
     await debit(market, 2_36, "RAZORPAYX FEES REVERSAL", "credit")
     await finance.morning()
     assert ("provider_payable:razorpay" in await market.balances(), await finance.cases("all")) == (False, [])
+
+
+@pytest.mark.parametrize("is_one_statement", [False, True])
+async def test_fees_that_credits_have_paid_are_not_paid_again(open_finance, is_one_statement):
+    finance, market = await open_finance(only="razorpay")
+    await market.control("billing/credits", provider="razorpay", kind="fee", amount_paise=236_00)
+    await market.paid(order("silks", 10000_00))
+    await finance.pass_working_days(2)
+    await (finance.run() if is_one_statement else finance.morning())
+    await finance.pass_working_days(3)
+    await debit(market, 236_00, "RAZORPAY PG FEES INVOICE")
+    await finance.morning()
+    assert await finance.found() == [("bank_line_unknown", 236_00)]
+    assert "provider_payable:razorpay" not in await market.balances()
+
+
+async def test_refund_credits_are_spent_by_refunds_and_not_by_fees(open_finance):
+    finance, market = await open_finance(only="razorpay")
+    await market.control("billing", provider="razorpay", fees="separate")
+    await market.control("billing/credits", provider="razorpay", kind="refund", amount_paise=500_00)
+    await market.fresh(await market.refund(await market.paid(order("silks", 1000_00)), 200_00))
+    await finance.pass_working_days(2)
+    await finance.morning()
+    await debit(market, 200_00, "RAZORPAY FEES")
+    await debit(market, 23_60, "RAZORPAY FEES")
+    await finance.morning()
+    assert await finance.found() == [("bank_line_unknown", 200_00)]

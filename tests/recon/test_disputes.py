@@ -192,3 +192,24 @@ async def test_one_that_only_cashfrees_settlement_shows_is_one_case_until_it_is_
     assert await story.borne() == (100_00, 0, 2_24)
     await story.play("disputes", status="won")
     assert (await story.settle(), await story.borne()) == ([], (0, 0, 0))
+
+
+@pytest.mark.parametrize("has_settled", [True, False])
+async def test_a_dashboard_refund_that_is_taken_for_a_disputes_payment_is_a_case_when_both_are_debited(
+    open_story, has_settled
+):
+    story = await open_story("razorpay")
+    await story.play("disputes", status="open", amount_paise=40_00)
+    await story.play("refunds", amount_paise=40_00)
+    await story.market.wait(60)
+    if has_settled:
+        await story.market.paid(order("wool", 1000_00))
+        await story.finance.pass_working_days(2)
+        await story.finance.morning()
+    await story.play("disputes", status="lost")
+    assert await story.settle() == [("settlement_line_beside_dispute", 40_00)]
+
+    (dispute,) = (await story.market.fresh(story.payment))["disputes"]
+    await story.market.post(f"/refunds/{dispute['refund_id']}/assign", {"marketplace_paise": 40_00})
+    assert (await story.settle(), await story.borne()) == ([], (40_00, 0, 0))
+    assert "provider_receivable:razorpay" not in await story.market.balances()

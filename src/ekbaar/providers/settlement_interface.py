@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Protocol
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from ekbaar.providers.errors import OutcomeUnknown
 
@@ -114,7 +115,7 @@ def billed_and_unexplained(
     return (gap_paise, 0) if is_fee_billed or is_paid_from_credits else (0, gap_paise)
 
 
-def unreadable_line(batch_id: str, event_id: str | None, problem: Exception) -> SettlementLine:
+def unreadable_line(batch_id: str, event_id: str | None, problem: Exception | str) -> SettlementLine:
     return SettlementLine(
         batch_id=batch_id,
         kind=LineKind.UNREADABLE,
@@ -122,3 +123,16 @@ def unreadable_line(batch_id: str, event_id: str | None, problem: Exception) -> 
         amount_paise=0,
         note=str(problem),
     )
+
+
+def place_strays(
+    strays: list[SettlementLine], batches: list[SettlementBatch], *, has_placed: bool
+) -> list[SettlementLine]:
+    """Unreadable rows that name no batch are kept with the day's first. They have no amounts, so its sum stands.
+
+    If no row at all named its batch, the reply is of a shape that we do not know.
+    """
+    if strays and not (has_placed and batches):
+        raise OutcomeUnknown("unreadable_reply", f"no row can be placed in a settlement: {strays[0].note}")
+    first = min(batches, key=lambda each: (each.is_reversed, each.id), default=None)
+    return [replace(each, batch_id=first.id) for each in strays] if first else []

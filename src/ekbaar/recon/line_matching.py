@@ -88,10 +88,13 @@ _CLEAR_OPENING = """
     FROM (SELECT batch, sum(amount_paise) AS paise FROM cleared GROUP BY batch) AS sums WHERE number = batch
 """
 
-# Another source, such as the report, has given the same event.
+# Another source, such as the report, has given the same event. A row that named no batch may be in any of its day.
 _IS_READ_SINCE = """(
     SELECT count(*) FROM settlement_lines
-    WHERE batch = line.batch AND kind <> 'unreadable'
+    WHERE kind <> 'unreadable' AND batch = ANY(ARRAY(
+        SELECT number FROM batches
+        WHERE provider = line.provider AND settled_on = (SELECT settled_on FROM batches WHERE number = line.batch)
+    ))
       AND event_id = (SELECT event_id FROM settlement_lines WHERE id = line.line_id)
 ) > 0"""
 

@@ -5,6 +5,7 @@ known by its words. So it is taken for one only up to what is owed, and anything
 """
 
 import re
+from collections import Counter, defaultdict
 from datetime import date, timedelta
 from typing import Literal, NamedTuple
 
@@ -19,6 +20,7 @@ from ekbaar.ledger.balances import read_balances
 MOST_FEE_PERCENT = 5
 # An invoice can cover payments that are yet to settle, and their fees are booked only when they do.
 _BOOKED_WITHIN = timedelta(days=5)
+_NO_END = date(9000, 1, 1)
 
 _SHORT_NAMES = {"razorpay": "RZP"}
 
@@ -28,28 +30,33 @@ def _any_word(words: str) -> re.Pattern[str]:
 
 
 _FEES = _any_word("(?:RZP|PG)?FEES?|CHARGES?|CHRGS?|INVOICE|MDR|POSTPAID")
-_CREDITS = _any_word("(?:FEES?|REFUND)[ _-]?CREDITS?")
+_CREDITS = _any_word("(?:FEES?|(?P<refund>REFUND))[ _-]?CREDITS?")
 # These are costs of their own, which no settlement line or payout has billed.
 _OTHER_FEES = _any_word("CHARGE ?BACK|DISPUTE|PENALTY|INSTANT|ANNUAL|AMC|SET ?UP|MAINTENANCE|SUBSCRIPTION")
 
-# What the batches that this run has yet to book will add, in all and by that day; what the ledger has added since
-# that day; what has been paid in advance; and the payouts' fees that have been given back since the line's own day.
-_STANDING = """
-    SELECT coalesce(sum(paise), 0)::bigint, coalesce(sum(paise) FILTER (WHERE settled_on <= $3), 0)::bigint,
-           (SELECT coalesce(-sum(amount_paise), 0)::bigint FROM entries WHERE account = $2 AND posted_at >= $4),
-           (SELECT coalesce(-sum(amount_paise), 0)::bigint FROM bank_lines WHERE about = $2 AND outcome = 'credits'),
-           (
-               SELECT coalesce(sum(amount_paise), 0)::bigint FROM entries
-               WHERE account = $2 AND posted_at >= $5 AND amount_paise > 0
-                 AND (SELECT kind FROM journals WHERE id = journal_id) = 'payout_fee'
-           )
-    FROM (
-        SELECT settled_on, CASE WHEN is_reversed OR is_history THEN 0 ELSE billed_paise - collected_paise END + (
+# What the batches that this run has yet to book will add by that day, less what the ledger has added since.
+_NOT_IN_BALANCE = """
+    SELECT (
+        coalesce(sum(CASE WHEN is_reversed OR is_history THEN 0 ELSE billed_paise - collected_paise END + (
             SELECT coalesce(sum(amount_paise), 0)
             FROM jsonb_to_recordset(booked) AS line (account text, amount_paise bigint) WHERE account = $2
-        ) AS paise
-        FROM batches WHERE provider = $1 AND NOT is_booked
-    ) AS unbooked
+        )), 0)
+        + (SELECT coalesce(sum(amount_paise), 0) FROM entries WHERE account = $2 AND posted_at >= $4)
+    )::bigint
+    FROM batches WHERE provider = $1 AND NOT is_booked AND settled_on <= $3
+"""
+# The payouts' fees that have been given back since that instant.
+_GIVEN_BACK = """
+    SELECT coalesce(sum(amount_paise), 0)::bigint FROM entries
+    WHERE account = $1 AND posted_at >= $2 AND amount_paise > 0
+      AND (SELECT kind FROM journals WHERE id = journal_id) = 'payout_fee'
+"""
+_BILLED_BY_BATCH = """
+    SELECT settled_on, billed_paise, (
+        SELECT coalesce(sum(billed_paise), 0)::bigint FROM settlement_lines
+        WHERE batch = number AND kind = 'refund' AND billed_paise <> 0
+    )
+    FROM batches WHERE provider = $1 AND settled_on BETWEEN $2 AND $3 AND NOT (is_reversed OR is_history)
 """
 
 # If a person has closed its case, they have put the money where it belongs.
@@ -74,6 +81,17 @@ _COLLECT = """
 class Paid(NamedTuple):
     outcome: Literal["fees", "credits"]
     account: str
+
+
+class _CreditsMove(NamedTuple):
+    day: date
+    is_for_refunds: bool
+    paise: int  # bought, or spent if it is below zero
+
+
+def _purchase(narration: str, day: date, amount_paise: int) -> _CreditsMove | None:
+    words = _CREDITS.search(narration)
+    return _CreditsMove(day, bool(words["refund"]), -amount_paise) if words and amount_paise < 0 else None
 
 
 def providers_of(settings: Settings) -> list[str]:
@@ -103,7 +121,8 @@ class Payables:
     def __init__(self, connection: Connection, settings: Settings) -> None:
         self._connection = connection
         self._settings = settings
-        self._paid_paise = dict.fromkeys(providers_of(settings), 0)
+        self._paid_paise = Counter[str]()
+        self._bought: dict[str, list[_CreditsMove]] = defaultdict(list)
 
     async def explain(self, narration: str, day: date, amount_paise: int) -> Paid | None:
         """A statement's line, by its own words."""
@@ -111,37 +130,68 @@ class Payables:
             return None
         if (provider := provider_named(self._settings, narration)) is None:
             return None
-        if amount_paise < 0 and _CREDITS.search(narration):
-            return Paid("credits", accounts.provider_payable(provider))
+        if purchase := _purchase(narration, day, amount_paise):
+            self._bought[provider].append(purchase)
+            return self._pay("credits", provider, amount_paise)
         if not await self.has_room(provider, day, amount_paise):
             return None
-        return self._pay(provider, amount_paise)
+        return self._pay("fees", provider, amount_paise)
 
     async def accept(self, provider: str, day: date, amount_paise: int) -> Paid:
         """A statement's line, on people's word. More than is owed is paid in advance."""
-        if amount_paise < 0 and not await self.has_room(provider, day, amount_paise):
-            return Paid("credits", accounts.provider_payable(provider))
-        return self._pay(provider, amount_paise)
+        is_ahead = amount_paise < 0 and not await self.has_room(provider, day, amount_paise)
+        return self._pay("credits" if is_ahead else "fees", provider, amount_paise)
 
-    def _pay(self, provider: str, amount_paise: int) -> Paid:
-        self._paid_paise[provider] = self._paid_paise.get(provider, 0) - amount_paise
-        return Paid("fees", accounts.provider_payable(provider))
+    def _pay(self, outcome: Literal["fees", "credits"], provider: str, amount_paise: int) -> Paid:
+        self._paid_paise[provider] -= amount_paise
+        return Paid(outcome, accounts.provider_payable(provider))
 
     async def has_room(self, provider: str, day: date, amount_paise: int) -> bool:
         """Whether that much was owed to the provider by about that day or, for a credit, is owed by it."""
-        account, booked_by = accounts.provider_payable(provider), day + _BOOKED_WITHIN
-        (payable,) = await read_balances(self._connection, [account])
-        ((unbooked, unbooked_by_then, booked_since, in_advance, given_back),) = await self._connection.fetch(
-            _STANDING, provider, account, booked_by, end_of_day(booked_by), start_of_day(day)
-        )
-        owed_paise = payable.balance_paise - self._paid_paise.get(provider, 0)
         if amount_paise > 0:
-            return amount_paise <= -(owed_paise + int(unbooked))
+            return amount_paise <= -await self._balance(provider, _NO_END)
         # Credits are for their own purpose, so a provider that holds some may still collect its other fees.
-        room_paise: int = (
-            owed_paise + min(unbooked, unbooked_by_then - booked_since) + in_advance + given_back
+        owed_paise = min(
+            [
+                await self._balance(provider, by) + await self._unspent(provider, by)
+                for by in (day + _BOOKED_WITHIN, _NO_END)
+            ]
         )
-        return -amount_paise <= room_paise or -amount_paise <= room_paise + await self._to_come(provider, day)
+        given_back_paise: int = await self._connection.fetchval(
+            _GIVEN_BACK, accounts.provider_payable(provider), start_of_day(day)
+        )
+        short_paise = -amount_paise - owed_paise - given_back_paise
+        return short_paise <= 0 or short_paise <= await self._to_come(provider, day)
+
+    async def _balance(self, provider: str, by: date) -> int:
+        """Of its payable account at the end of that day, with what this run has yet to book."""
+        account = accounts.provider_payable(provider)
+        (payable,) = await read_balances(self._connection, [account])
+        more_paise: int = await self._connection.fetchval(
+            _NOT_IN_BALANCE, provider, account, by, end_of_day(by)
+        )
+        return payable.balance_paise + more_paise - self._paid_paise[provider]
+
+    async def _unspent(self, provider: str, by: date) -> int:
+        """Credits are spent by what is billed from the day that they are bought, each kind by its own."""
+        lines = await self._connection.fetch(
+            "SELECT narration, day, amount_paise FROM bank_lines WHERE about = $1 AND outcome = 'credits'",
+            accounts.provider_payable(provider),
+        )
+        purchases = [*(_purchase(*line) for line in lines), *self._bought[provider]]
+        if not (moves := [each for each in purchases if each and each.day <= by]):
+            return 0
+        for day, billed_paise, refunds_paise in await self._connection.fetch(
+            _BILLED_BY_BATCH, provider, min(moves).day, by
+        ):
+            moves += [
+                _CreditsMove(day, True, -refunds_paise),
+                _CreditsMove(day, False, refunds_paise - billed_paise),
+            ]
+        left = Counter[bool]()
+        for move in sorted(moves, key=lambda each: (each.day, -each.paise)):
+            left[move.is_for_refunds] = max(left[move.is_for_refunds] + move.paise, 0)
+        return left.total()
 
     async def _to_come(self, provider: str, day: date) -> int:
         """The most that an aggregator which bills separately can charge for the payments in no batch yet."""

@@ -58,6 +58,23 @@ class _Patient:
         await self.allowance.pause(endpoint, seconds)
 
 
+@dataclass(slots=True)
+class _Fetched:
+    """The days that have been fetched after they ended: all of them `through` one, and some later."""
+
+    through: date
+    later: set[date]
+
+    def __contains__(self, day: date) -> bool:
+        return day <= self.through or day in self.later
+
+    def add(self, day: date) -> None:
+        self.later.add(day)
+        while self.through + _DAY in self.later:
+            self.through += _DAY
+            self.later.remove(self.through)
+
+
 class Pulls:
     def __init__(
         self,
@@ -82,29 +99,36 @@ class Pulls:
         return all([await self._pull(provider, api, progress) for provider, api in self._apis.items()])
 
     async def _pull(self, provider: str, api: SettlementSource, progress: Progress) -> bool:
+        """A day that fails is left for the next run. Only being told to wait stops the days after it."""
         today = day_of(self._sources.now())
-        through = await self._through(provider, today)
-        watched = _days(today - _DAYS_WATCHED * _DAY, through)
-        error: ProviderError | None = None
-        try:
-            for day in _days(through + _DAY, today):
-                error = await self._fetch(provider, api, day, progress) or error
-                through = min(day, today - _DAY)
-                await self._note(provider, through, error)
-            for day in watched:
-                if await self._has_changed(provider, api, day):
-                    error = await self._fetch(provider, api, day, progress) or error
-        except ProviderError as failure:
-            error = failure
-        if error:
-            log.warning("settlements not fetched", provider=provider, reason=error.reason)
-        await self._note(provider, through, error)
-        return error is None
+        fetched = await self._fetched(provider, today)
+        due = [day for day in _days(fetched.through + _DAY, today) if day not in fetched]
+        watched = [day for day in _days(today - _DAYS_WATCHED * _DAY, today) if day in fetched]
+        errors: list[ProviderError] = []
+        for day in (*due, *watched):
+            is_due = day not in fetched
+            try:
+                if is_due or await self._has_changed(provider, api, day):
+                    await self._fetch(provider, api, day, progress)
+            except BatchesUnlisted as error:
+                errors.append(error)
+            except NotNow as error:
+                errors.append(error)
+                break
+            except ProviderError as error:
+                if not await self._is_imported(provider, api, day):
+                    errors.append(error)
+                    continue
+            if is_due and day < today:
+                fetched.add(day)
+                await self._note(provider, fetched, _gravest(errors))
+        if gravest := _gravest(errors):
+            log.warning("settlements not fetched", provider=provider, reason=gravest.reason)
+        await self._note(provider, fetched, gravest)
+        return not errors
 
-    async def _fetch(
-        self, provider: str, api: SettlementSource, day: date, progress: Progress
-    ) -> ProviderError | None:
-        """Returns a failure that has left the day's lines whole."""
+    async def _fetch(self, provider: str, api: SettlementSource, day: date, progress: Progress) -> None:
+        """Raises `BatchesUnlisted` only once the day's lines are stored."""
         stage, failure = f"Fetching {day} from {provider}", None
         with settlement_intake.open_spool() as spool:
             try:
@@ -118,23 +142,42 @@ class Pulls:
                 async with in_turn(self._database) as connection:
                     if await settlement_intake.take_in(connection, provider, spool, draft.id):
                         await self._originals.keep(connection, draft, None)
-        return failure
+        if failure:
+            raise failure
 
     async def _has_changed(self, provider: str, api: SettlementSource, day: date) -> bool:
         """The list of a day's batches is one call, where its lines may be thousands."""
-        if not (listed := await api.list_batches(day)):
+        pairs = await self._listed(provider, api, day)
+        return any(known is None or _says_more(listed, known) for listed, known in pairs)
+
+    async def _is_imported(self, provider: str, api: SettlementSource, day: date) -> bool:
+        """Whether a report has given every batch that is listed for the day, to its full amount."""
+        try:
+            pairs = await self._listed(provider, api, day)
+        except ProviderError:
             return False
+        return bool(pairs) and all(
+            known and (known.net_paise, known.is_reversed) == (listed.amount_paise, listed.is_reversed)
+            for listed, known in pairs
+        )
+
+    async def _listed(
+        self, provider: str, api: SettlementSource, day: date
+    ) -> list[tuple[SettlementBatch, Batch | None]]:
+        """Each of the day's batches as the aggregator lists it, and as we hold it."""
+        if not (listed := await api.list_batches(day)):
+            return []
         async with self._database.connection() as connection:
             rows = await BATCHES.select(
                 connection, "WHERE provider = $1 AND id = ANY($2)", provider, [batch.id for batch in listed]
             )
         known = {batch.id: batch for batch in rows}
-        return any(batch.id not in known or _says_more(batch, known[batch.id]) for batch in listed)
+        return [(batch, known.get(batch.id)) for batch in listed]
 
-    async def _through(self, provider: str, today: date) -> date:
+    async def _fetched(self, provider: str, today: date) -> _Fetched:
         """The first time, we begin with our own books, or with the batches on their way when we moved in."""
         async with self._database.transaction() as connection:
-            through: date = await connection.fetchval(
+            ((through, later),) = await connection.fetch(
                 """
                 SELECT coalesce(
                     (SELECT through FROM settlement_pulls WHERE provider = $1),
@@ -142,25 +185,31 @@ class Pulls:
                         (SELECT min(day) FROM receivables WHERE provider = $1),
                         (SELECT day - $3::int FROM moving_in), $2
                     ) - 1
-                )
+                ), (SELECT fetched FROM settlement_pulls WHERE provider = $1)
                 """,
                 provider,
                 today,
                 _DAYS_WATCHED,
             )
-        return through
+        return _Fetched(through, set(later or ()))
 
-    async def _note(self, provider: str, through: date, error: ProviderError | None) -> None:
+    async def _note(self, provider: str, fetched: _Fetched, error: ProviderError | None) -> None:
         async with self._database.connection() as connection:
             await connection.execute(
                 """
-                INSERT INTO settlement_pulls AS known VALUES ($1, $2, $3)
-                ON CONFLICT (provider) DO UPDATE SET through = greatest(known.through, $2), error = $3
+                INSERT INTO settlement_pulls AS known VALUES ($1, $2, $3, $4)
+                ON CONFLICT (provider) DO UPDATE SET through = greatest(known.through, $2), error = $3, fetched = $4
                 """,
                 provider,
-                through,
+                fetched.through,
                 str(error) if error else None,
+                sorted(fetched.later),
             )
+
+
+def _gravest(errors: list[ProviderError]) -> ProviderError | None:
+    """The first that has cost us lines, if any has."""
+    return min(errors, key=lambda each: isinstance(each, BatchesUnlisted), default=None)
 
 
 def _says_more(listed: SettlementBatch, known: Batch) -> bool:

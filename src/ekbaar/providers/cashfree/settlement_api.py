@@ -27,6 +27,7 @@ from ekbaar.providers.settlement_interface import (
     Settled,
     SettlementBatch,
     SettlementLine,
+    place_strays,
     unreadable_line,
 )
 from ekbaar.providers.transport import Budget, Endpoint
@@ -44,7 +45,7 @@ class _Page(Struct):
 
 
 class _Place(Struct, frozen=True):
-    """The batch that a row is in. Without this nothing can be said of the row, so the reply is unreadable."""
+    """The batch that a row is in, which is null until it has one."""
 
     settlement_details: dict[str, object] | None
 
@@ -76,6 +77,7 @@ class _Row(Struct, frozen=True):
         if fee is None and tax is None:
             charges = convert(self.payment_details or {}, _PaymentCharges)
             fee, tax = charges.payment_service_charge, charges.payment_service_tax
+        net = event.event_settlement_amount
         mode = pick(self.payment_details, "payment_mode") or pick(self.payment_details, "payment_group")
         return line_of(
             batch_id,
@@ -86,7 +88,7 @@ class _Row(Struct, frozen=True):
             paise_in(event.event_amount),
             paise_in(fee),
             paise_in(tax),
-            paise_in(event.event_settlement_amount),
+            None if net is None else paise_in(net),
             text(pick(self.payment_details, "cf_payment_id")),
             text(pick(self.order_details, "order_id")),
             day_in(event.event_time),
@@ -108,6 +110,7 @@ class _Batches:
         self._day = day
         self.listed: dict[str, Settlement] = {}
         self.of_events: dict[str, Settlement] = {}
+        self.strays: dict[SettlementLine, None] = {}  # in order, and once though both calls give one
         self.failure: BatchesUnlisted | None = None
 
     async def look_up(self, filters: _Filters) -> None:
@@ -159,7 +162,10 @@ class CashfreeSettlements:
                 async for line in self._lines({"cf_settlement_ids": lacking}, batches):
                     if line.batch_id in lacking:
                         yield line
-            for batch in batches.all():
+            found = batches.all()
+            for stray in place_strays(list(batches.strays), found, has_placed=bool(batches.of_events)):
+                yield stray
+            for batch in found:
                 yield batch
         except (BadValue, Malformed) as error:
             raise OutcomeUnknown("unreadable_reply", str(error)) from error
@@ -172,10 +178,11 @@ class CashfreeSettlements:
 
     async def _lines(self, filters: _Filters, batches: _Batches) -> AsyncIterator[SettlementLine]:
         async for row in _rows(self._api, "/settlement/recon", filters):
-            details = convert(row, _Place).settlement_details or {}
-            beside = beside_event(details)
-            if not beside.id and (beside.is_sent or (details and "cf_settlement_id" not in details)):
-                raise Malformed("an event's settlement has no id")
+            try:
+                beside = _batch_of(row)
+            except (BadValue, Malformed) as error:
+                batches.strays[_unreadable(row, "", error)] = None
+                continue
             if beside.id and await batches.is_sent(beside) and (line := _line_of(row, beside.id)):
                 yield line
 
@@ -222,11 +229,25 @@ def _as_page(reply: object) -> _Page:
     return convert(reply, _Page)
 
 
+def _batch_of(row: object) -> Settlement:
+    """It has no id if the event is yet to be settled."""
+    details = convert(row, _Place).settlement_details or {}
+    beside = beside_event(details)
+    if not beside.id and (beside.is_sent or (details and "cf_settlement_id" not in details)):
+        raise Malformed("its settlement has no id")
+    beside.to_batch(date.min)  # so that a charge which cannot be read is a fault of the row
+    return beside
+
+
 def _line_of(row: object, batch_id: str) -> SettlementLine | None:
     try:
         return convert(row, _Row).to_line(batch_id)
     except (BadValue, Malformed) as error:
-        return unreadable_line(batch_id, text(pick(row, "event_details", "event_id")), error)
+        return _unreadable(row, batch_id, error)
+
+
+def _unreadable(row: object, batch_id: str, error: Exception) -> SettlementLine:
+    return unreadable_line(batch_id, text(pick(row, "event_details", "event_id")), error)
 
 
 def _period(day: date) -> _Filters:

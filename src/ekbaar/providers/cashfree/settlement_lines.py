@@ -5,7 +5,12 @@ from functools import lru_cache
 
 from ekbaar.files.errors import BadValue
 from ekbaar.providers.fields import code, text
-from ekbaar.providers.settlement_interface import LineKind, SettlementLine, billed_and_unexplained
+from ekbaar.providers.settlement_interface import (
+    LineKind,
+    SettlementLine,
+    billed_and_unexplained,
+    unreadable_line,
+)
 
 # By the event's type and whether it is a credit. The API says REVERSAL where the report says REVERSE.
 _KINDS = {
@@ -30,7 +35,7 @@ def line_of(
     amount_paise: int,
     fee_paise: int,
     gst_paise: int,
-    net_paise: int,
+    net_paise: int | None,
     charge_id: str | None,
     order_id: str | None,
     occurred_on: date | None,
@@ -45,6 +50,9 @@ def line_of(
     kind, sign = _meaning(event_type, sale_type, status)
     if kind is None:
         return None
+    if net_paise is None:
+        is_void = code(status) in ("failed", "cancelled")
+        return None if is_void else unreadable_line(batch_id, event_id, "it has no settlement amount")
     if sign < 0:
         amount_paise, net_paise = -abs(amount_paise), -abs(net_paise)
         fee_paise, gst_paise = abs(fee_paise), abs(gst_paise)

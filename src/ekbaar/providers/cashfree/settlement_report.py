@@ -66,7 +66,7 @@ def read_report(file: Path) -> Iterator[Settled]:
                 read_paise(amount),
                 read_paise_or_zero(fee),
                 read_paise_or_zero(tax),
-                read_paise_or_zero(net),
+                read_paise_or_zero(net) if net.strip() else None,
                 read_id(charge_id),
                 read_id(order_id),
                 read_date(event_time, order) if event_time.strip() else None,

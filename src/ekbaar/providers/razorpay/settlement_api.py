@@ -18,6 +18,7 @@ from ekbaar.providers.settlement_interface import (
     Settled,
     SettlementBatch,
     SettlementLine,
+    place_strays,
     unreadable_line,
 )
 from ekbaar.providers.transport import Budget, Endpoint, path_of
@@ -65,10 +66,9 @@ class _Page(Struct):
 
 
 class _Place(Struct, frozen=True):
-    """The batch that a row is in. Without this nothing can be said of the row, so the reply is unreadable."""
+    """The batch that a row is in, which is null until it has one."""
 
     settlement_id: str | None
-    settled: bool = True
     settlement_utr: object = None
     settled_at: object = None
 
@@ -99,22 +99,30 @@ class RazorpaySettlements:
 
     async def fetch(self, day: date) -> AsyncIterator[Settled]:
         seen: dict[str, tuple[date, str | None]] = {}  # the day and UTR of each batch, as its lines give them
+        strays = []
         async for row in self._rows(day):
-            place = _place_of(row)
-            if not (place.settled and (batch_id := text(place.settlement_id))):
+            try:
+                place = _place_of(row)
+            except Malformed as error:
+                strays.append(unreadable_line("", text(pick(row, "entity_id")), error))
+                continue
+            if not (batch_id := text(place.settlement_id)):
                 continue
             settled_on, utr = seen.get(batch_id) or (_day(place.settled_at) or day, None)
             seen[batch_id] = settled_on, utr or text(place.settlement_utr)
             if line := _line_of(row, batch_id):
                 yield line
 
-        listed = await self._created_on(day)
+        listed, batches = await self._created_on(day), []
         for batch_id, (settled_on, utr) in seen.items():
             settlement = listed.pop(batch_id, None) or await self._settlement(batch_id)
-            yield settlement.to_batch(settled_on, utr)
-        for settlement in listed.values():
-            if settlement.status != "created":  # That one is yet to be paid.
-                yield settlement.to_batch(day, None)
+            batches.append(settlement.to_batch(settled_on, utr))
+        # One that is only created is yet to be paid.
+        batches += [each.to_batch(day, None) for each in listed.values() if each.status != "created"]
+        for stray in place_strays(strays, batches, has_placed=bool(seen)):
+            yield stray
+        for batch in batches:
+            yield batch
 
     async def list_batches(self, day: date) -> list[SettlementBatch]:
         listed = await self._created_on(day)
@@ -147,11 +155,11 @@ class RazorpaySettlements:
 
 def _place_of(row: object) -> _Place:
     if pick(row, "settled") is False:
-        return _Place(None, settled=False)
-    try:
-        return convert(row, _Place)
-    except Malformed as error:
-        raise OutcomeUnknown("unreadable_reply", str(error)) from error
+        return _Place(None)
+    place = convert(row, _Place)
+    if not text(place.settlement_id) and (pick(row, "settled") or text(place.settlement_utr)):
+        raise Malformed("it is settled, and has no settlement_id")
+    return place
 
 
 def _line_of(row: object, batch_id: str) -> SettlementLine | None:

@@ -3,7 +3,12 @@
 from datetime import date
 
 from ekbaar.providers.fields import text
-from ekbaar.providers.settlement_interface import LineKind, SettlementLine, billed_and_unexplained
+from ekbaar.providers.settlement_interface import (
+    LineKind,
+    SettlementLine,
+    billed_and_unexplained,
+    unreadable_line,
+)
 
 
 def line_of(
@@ -13,7 +18,7 @@ def line_of(
     amount_paise: int,
     fee_paise: int,
     gst_paise: int,
-    net_paise: int,
+    net_paise: int | None,
     order_id: str | None,
     dispute_id: str | None,
     occurred_on: date | None,
@@ -28,6 +33,12 @@ def line_of(
     charges_paise = fee_paise + gst_paise
     if entity == "settlement":
         return None
+    if net_paise is None:
+        return (
+            unreadable_line(batch_id, entity_id, "it has neither a debit nor a credit")
+            if amount_paise
+            else None
+        )
     if abs(net_paise + charges_paise) == amount_paise and (net_paise or entity != "refund"):
         is_credit = net_paise + charges_paise > 0
     elif net_paise or (amount_paise and entity in ("payment", "refund")):

@@ -61,7 +61,9 @@ def read_report(file: Path) -> Iterator[Settled]:
                 abs(read_paise(amount)),
                 read_paise_or_zero(fee),
                 read_paise_or_zero(tax),
-                read_paise_or_zero(credit) - abs(read_paise_or_zero(debit)),
+                read_paise_or_zero(credit) - abs(read_paise_or_zero(debit))
+                if (credit + debit).strip()
+                else None,
                 read_id(order_id),
                 read_id(dispute_id),
                 read_date(created_at, order) if created_at.strip() else None,

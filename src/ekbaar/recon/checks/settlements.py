@@ -31,6 +31,23 @@ def _item(ours: Mapping[str, Any]) -> str:
     return f"the {what} ({ours['id']}, {ours['day']})"
 
 
+def _beside_dispute(finding: Finding) -> str:
+    ours = finding.ours
+    if finding.theirs:
+        what = (
+            f"{_line(finding)}, so a dispute and the refund that we took for its payment are both debited. "
+            "It is in suspense."
+        )
+    else:
+        what = (
+            f"{ours['provider']} has debited both a dispute and {ours['id']}, the refund of "
+            f"{format_paise(ours['amount_paise'])} that we took for its payment."
+        )
+    return (
+        f"{what} If the refund was one of its own, assign it from the dispute's page. If not, claim it back."
+    )
+
+
 _WORDINGS: dict[Difference, Wording] = {
     Difference.LINE_UNKNOWN: lambda each: (
         f"{_line(each)}, which belongs to no order of ours. It is in suspense."
@@ -41,10 +58,7 @@ _WORDINGS: dict[Difference, Wording] = {
     Difference.LINE_DUPLICATE: lambda each: (
         f"{_line(each)}, which was settled before. It is in suspense: expect the aggregator to correct it."
     ),
-    Difference.LINE_BESIDE_DISPUTE: lambda each: (
-        f"{_line(each)}, so a dispute and the refund that we took for its payment are both debited. It is in "
-        "suspense. If the refund was one of its own, assign it from the dispute's page. If not, claim it back."
-    ),
+    Difference.LINE_BESIDE_DISPUTE: _beside_dispute,
     Difference.LINE_AMOUNT: lambda each: (
         f"{_line(each)}, where we have {format_paise(abs(each.ours['amount_paise']))}. The difference is in suspense."
     ),
@@ -54,7 +68,7 @@ _WORDINGS: dict[Difference, Wording] = {
         "Was part of it split to a vendor?"
     ),
     Difference.LINE_UNREADABLE: lambda each: (
-        f"{each.theirs['provider']}'s batch {each.theirs['batch_id']} has a row, {each.theirs['event_id']}, that "
+        f"{each.theirs['provider']} gave a row, {each.theirs['event_id']}, with batch {each.theirs['batch_id']} that "
         f"cannot be read: {each.theirs['note'].rstrip('.')}. The rest is booked. Import the report for that day."
     ),
     Difference.LINE_ADJUSTMENT: lambda each: (
@@ -98,9 +112,13 @@ _ODD_LINES = """
 """
 
 
-# A refund that turns out to have paid a dispute is taken back, and the two journals leave nothing to settle.
+# A refund that turns out to have paid a dispute is taken back, and the two journals leave nothing to settle,
+# unless the aggregator has debited both the refund and the dispute.
 _OVERDUE = """
-    SELECT 'not_settled' AS kind, cause_id || ':' || journal_id AS subject, provider || ':' || day AS crowd,
+    SELECT CASE WHEN kind = 'refund_reversal' AND (
+               SELECT source = 'dispute' AND status <> 'CANCELLED' FROM refunds WHERE id = cause_id
+           ) THEN 'settlement_line_beside_dispute' ELSE 'not_settled' END AS kind,
+           cause_id || ':' || journal_id AS subject, provider || ':' || day AS crowd,
            checkout_id, amount_paise, 0 AS suspense_paise, '{}' AS theirs,
            json_build_object(
                'provider', provider, 'kind', kind, 'id', cause_id, 'provider_id', reference,
@@ -110,7 +128,7 @@ _OVERDUE = """
         SELECT *, sum(amount_paise) OVER (PARTITION BY cause_id) AS standing_paise,
                sum(amount_paise) OVER (PARTITION BY checkout_id, kind = 'payment', abs(amount_paise)) AS sales_paise
         FROM receivables WHERE provider = $1 AND reopened_from IS NULL AND (day <= $2 OR kind <> 'payment')
-    ) AS ours WHERE day <= $2 AND standing_paise <> 0 AND sales_paise <> 0
+    ) AS ours WHERE day <= $2 AND day <> ALL($3::date[]) AND standing_paise <> 0 AND sales_paise <> 0
 """
 
 _BATCHES = """
@@ -124,7 +142,8 @@ async def check(connection: Connection, settings: Settings, today: date) -> list
     findings = await gather(connection, _WORDINGS, _BREAKS) + await gather(connection, _WORDINGS, _ODD_LINES)
     for provider in settings.providers:
         cutoff = await last_overdue_day(connection, settings, provider, today)
-        findings += await gather(connection, _WORDINGS, _OVERDUE, provider, cutoff)
+        excused = await _due_on_missed_days(connection, settings, provider)
+        findings += await gather(connection, _WORDINGS, _OVERDUE, provider, cutoff, excused)
     return findings + await _of_batches(connection) + await _of_aggregators(connection, settings, today)
 
 
@@ -158,6 +177,27 @@ async def last_overdue_day(connection: Connection, settings: Settings, provider:
     if is_owed:
         return cutoff
     return min(cutoff, last_day_due_by(last_batch_day, terms.settlement_days)) if heard[1] else date.min
+
+
+def _missed_days(through: date, fetched: list[date]) -> list[date]:
+    """Those that could not be fetched, though a later one could."""
+    span = (max(fetched, default=through) - through).days
+    return sorted({through + timedelta(days=number) for number in range(1, span)} - set(fetched))
+
+
+async def _due_on_missed_days(connection: Connection, settings: Settings, provider: str) -> list[date]:
+    """The days whose payments and refunds should be in batches that we have failed to fetch."""
+    terms = settings.providers[provider]
+    pulled = await connection.fetchrow(
+        "SELECT through, fetched FROM settlement_pulls WHERE provider = $1", provider
+    )
+    days = []
+    for missed in _missed_days(*pulled) if pulled and terms.pull_settlements else ():
+        before, last = (
+            last_day_due_by(day, terms.settlement_days) for day in (missed - timedelta(days=1), missed)
+        )
+        days += [last - timedelta(days=number) for number in range((last - before).days)]
+    return days
 
 
 async def _of_batches(connection: Connection) -> list[Finding]:
@@ -213,11 +253,14 @@ async def _of_batches(connection: Connection) -> list[Finding]:
     return findings
 
 
-def _what_is_missing(through: date, error: str) -> str:
+def _what_is_missing(through: date, fetched: list[date], error: str) -> str:
     if error.startswith(BatchesUnlisted.REASON):
         return (
             "gives no list of batches that we can read. Their lines are booked, but a failure could be missed"
         )
+    if missed := _missed_days(through, fetched):
+        others = f", nor of {len(missed) - 1} more up to {missed[-1]}" if missed[1:] else ""
+        return f"has not given its settlements of {missed[0]}{others}. Later days are booked"
     return f"has not given its settlements since {through}"
 
 
@@ -227,11 +270,11 @@ async def _of_aggregators(connection: Connection, settings: Settings, today: dat
         Finding(
             kind=Difference.NOT_FETCHED,
             subject=provider,
-            summary=f"{provider} {_what_is_missing(through, error)}. We try again each hour, "
+            summary=f"{provider} {_what_is_missing(through, fetched, error)}. We try again each hour, "
             "or you can import its report.",
             theirs={"error": error},
         )
-        for provider, through, error in await connection.fetch(
+        for provider, through, error, fetched in await connection.fetch(
             "SELECT * FROM settlement_pulls WHERE error IS NOT NULL AND provider = ANY($1)", pulled
         )
     ]
