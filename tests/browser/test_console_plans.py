@@ -69,6 +69,17 @@ async def multiply_rows(connection):
                 f"SELECT {values} FROM {table}, generate_series(1, {COPIES}) AS n ON CONFLICT DO NOTHING; "
                 f"ANALYZE {table}"
             )
+    # As a worker would, though closer together, since these accounts are short.
+    await connection.execute(
+        f"""
+        INSERT INTO running_balances SELECT account, posted_at, journal_id, line, paise FROM (
+            SELECT *, sum(amount_paise) OVER so_far AS paise, count(*) OVER so_far AS place FROM entries
+            WINDOW so_far AS (PARTITION BY account ORDER BY posted_at, journal_id, line)
+        ) AS summed WHERE place % {BOUND} = 0;
+        UPDATE running_balances_progress SET counted_through = (SELECT max(journal_id) FROM entries);
+        ANALYZE running_balances
+        """
+    )
 
 
 def large_reads(plan):
