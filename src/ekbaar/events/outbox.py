@@ -12,6 +12,7 @@ from typing import Any
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from ekbaar.core.errors import Conflict, Invalid, Refusal
 from ekbaar.core.paging import Page
@@ -20,6 +21,8 @@ from ekbaar.core.work import Chore
 from ekbaar.db.batching import Batcher
 from ekbaar.db.pool import Connection, Database, await_standby, take_turn
 from ekbaar.db.rows import Table
+from ekbaar.events.ids import next_occurrence
+from ekbaar.events.readers import note_served, served_through
 
 _PUBLISH_AT_ONCE = 2000
 
@@ -83,6 +86,8 @@ _CURSOR = """
     SELECT last_position FROM pruned_events WHERE last_id = $1
         AND last_position = (SELECT max(last_position) FROM pruned_events WHERE $2::text IS NULL OR type = $2)
 """
+_AFTER_CURSOR = f"SELECT least(position, $6::bigint) FROM ({_CURSOR}) AS cursor"
+_FROM_THE_START = "SELECT 0 WHERE $1::text IS NULL OR $6::bigint IS NULL"  # Each argument must be used.
 
 _PUBLISH = """
     WITH next AS (
@@ -105,9 +110,29 @@ async def emit(connection: Connection, events: Sequence[Event]) -> None:
     """Call it inside the transaction that makes the change which the events announce."""
     rows = [
         _Row(each.id, each.type, each.checkout_id, each.seller_id, each.created_at, _key_of(each), each)
-        for each in events
+        for each in await _told_apart(connection, events)
     ]
     await _EVENTS.insert(connection, rows)
+
+
+async def _told_apart(connection: Connection, events: Sequence[Event]) -> list[Event]:
+    """An event whose id is taken is a later occurrence. Callers lock what it is about, so none can race."""
+    told, taken = list(events), set[str]()
+    # A payment succeeds once, so it need not ask.
+    unsure = [place for place, each in enumerate(told) if each.type is not EventType.PAYMENT_SUCCEEDED]
+    while unsure:
+        ids = [told[place].id for place in unsure]
+        taken.update(
+            row[0] for row in await connection.fetch("SELECT id FROM events WHERE id = ANY($1)", ids)
+        )
+        repeats = []
+        for place in unsure:
+            if (event := told[place]).id in taken:
+                told[place] = replace(event, id=next_occurrence(event.id))
+                repeats.append(place)
+            taken.add(event.id)
+        unsure = repeats
+    return told
 
 
 def _key_of(event: Event) -> str:
@@ -157,15 +182,18 @@ class Outbox:
         event_type: EventType | None,
         cursor: str | None,
         limit: int,
+        application: str = "",
     ) -> Page[Event]:
         """Oldest first. The cursor is the id of the last event seen, and is good until a later one is pruned."""
         # Published here too, so that whoever has seen a change can read its event without a worker's help.
         await self._publisher.submit(None)
+        reader = repr((application, checkout_id, seller_id, event_type and event_type.value))
+        served = await served_through(connection, reader, self._sources.now())
         # The cursor is looked up in the same statement, so that nothing is pruned in between.
         events = await select_events(
             connection,
             f"""
-            WHERE {f"position > ({_CURSOR})" if cursor else "$1::text IS NULL AND position > 0"}
+            WHERE position > ({_AFTER_CURSOR if cursor else _FROM_THE_START})
               AND ($2::text IS NULL OR type = $2)
               AND {"checkout_id = $3" if checkout_id else "$3::text IS NULL"}
               AND {"seller_id = $4" if seller_id else "$4::text IS NULL"}
@@ -176,9 +204,12 @@ class Outbox:
             checkout_id or None,
             seller_id or None,
             limit + 1,
+            served,
         )
         if cursor and not events and await connection.fetchval(_CURSOR, cursor, event_type) is None:
             raise await _missing(connection, cursor, "cursor")
+        if events and served is not None:
+            await note_served(connection, reader, events[:limit][-1].id)
         if events:
             await await_standby(connection)
         return Page(events[:limit], events[limit - 1].id if events[limit:] else None)
