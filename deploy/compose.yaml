@@ -19,6 +19,7 @@ x-service: &service
     # No TLS, since the database's network is internal to this machine.
     EKBAAR_DATABASE_URL: postgresql://ekbaar_service@database/ekbaar?sslmode=disable
     PGPASSWORD: ${SERVICE_PASSWORD:?}
+  volumes: ["witness:/var/lib/ekbaar"]  # the last commit, which must outlive a restore of the database
   networks: [default, database]
   depends_on:
     migrate: {condition: service_completed_successfully}
@@ -110,4 +111,5 @@ networks:
   database: {internal: true}
 
 volumes:
+  witness:
   database:
