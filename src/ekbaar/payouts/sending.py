@@ -14,7 +14,7 @@ from ekbaar.payouts.bank_accounts import destination_of
 from ekbaar.payouts.desk import PayoutDesk
 from ekbaar.payouts.records import Payout, PayoutStatus
 from ekbaar.payouts.rules import Transfer
-from ekbaar.payouts.series import IS_WITHIN_REACH, series_of
+from ekbaar.payouts.series import series_of
 from ekbaar.providers.errors import NotNow, ProviderError
 from ekbaar.providers.freeze import Alarm, Gate, raise_alarm
 from ekbaar.providers.inbox import Channel, NotYet
@@ -40,9 +40,7 @@ class Sending:
         self._gate = Gate(self._database, sources)
 
     def jobs(self) -> list[Job[Claim[PayoutConnector]]]:
-        listing = ",".join(name for name, each in self._payers.connectors.items() if each.lists_payouts)
-        queue = Queue("payouts", f"(due.provider = ANY('{{{listing}}}') OR {IS_WITHIN_REACH})")
-        jobs = self._payers.jobs.for_each_provider("payouts", queue, Endpoint.PAYOUT, self._work)
+        jobs = self._payers.jobs.for_each_provider("payouts", Queue("payouts"), Endpoint.PAYOUT, self._work)
         return [self._gate.resting(job) for job in jobs]
 
     def channels(self) -> dict[str, Channel]:
@@ -96,6 +94,7 @@ class Sending:
         self, claim: Claim[PayoutConnector], body: str, passed_at: datetime, sent_before_at: datetime | None
     ) -> None:
         try:
+            await self._gate.remember_send()
             # A worker that has stalled since then might send what has been cancelled meanwhile.
             if self._sources.now() > passed_at + LEASE:
                 raise NotNow("stalled", "the gate was passed too long ago")
