@@ -42,6 +42,7 @@ SELLERS = {
 # What workers change by themselves, whatever is being refused at the time, and what only counts or queues requests.
 _RESTLESS_TABLES = {
     "provider_conditions",
+    "marks",
     "pulse",
     "key_buckets",
     "recent_tries",
@@ -51,6 +52,8 @@ _RESTLESS_TABLES = {
     "balances",
     "balance_changes",
     "family_balances",
+    "checkpoints",
+    "entries_after_checkpoint",
     "attempt_tallies",
     "attempt_changes",
     "money_tallies",

@@ -31,6 +31,7 @@ from ekbaar.events.outbox import Outbox
 from ekbaar.events.pruning import pruning_events
 from ekbaar.events.subscribers import Subscribers
 from ekbaar.ledger.balances import folding
+from ekbaar.ledger.checkpoints import advancing_checkpoints
 from ekbaar.ledger.running_balances import following
 from ekbaar.moving_in.opening import MovingIn
 from ekbaar.payments.attempts import Attempts
@@ -47,6 +48,7 @@ from ekbaar.payments.waiting_room import WaitingRoom
 from ekbaar.payments.webhooks import Webhooks
 from ekbaar.payouts.bank_accounts import BankAccounts
 from ekbaar.payouts.bank_files.desk import BankFiles
+from ekbaar.payouts.cancelling import Cancelling
 from ekbaar.payouts.desk import PayoutDesk
 from ekbaar.payouts.pauses import Pauses
 from ekbaar.payouts.payouts import Payouts
@@ -142,7 +144,7 @@ class Services:
         self.erasures = Erasures(database, sources, vault, desk, self.saved_cards)
 
         payers = Payers(database, sources, agenda, settings, session)
-        payout_desk = PayoutDesk(database, sources, self.refunds.end_transfer)
+        payout_desk = PayoutDesk(database, sources, self.refunds)
         sending = Sending(sources, settings, vault, payout_desk, payers)
         penny_drops = PennyDrops(database, sources, vault, payers)
         self.bank_accounts = BankAccounts(database, sources, settings, vault, hasher, payers)
@@ -151,6 +153,7 @@ class Services:
             database, sources, agenda, settings, vault, router, desk, self.payouts
         )
         self.bank_files = bank_files = BankFiles(bulk, sources, agenda, settings, vault, payout_desk)
+        self.cancelling = Cancelling(bulk, sources, payers, payout_desk)
         self.pauses = Pauses(bulk, sources, self.sellers)
         self.runs = Runs(bulk, sources, agenda, settings, payers, self.checkouts.timers().next_due)
 
@@ -220,6 +223,7 @@ class Services:
         self.chores: list[Chore] = [
             self.outbox.publishing(),
             folding(database),
+            advancing_checkpoints(database),
             following(database, final_through("journals")),
             folding_tallies(database),
             pruning(database, sources),
@@ -235,7 +239,9 @@ class Services:
 
 
 @asynccontextmanager
-async def open_services(database_url: str, sources: Sources, settings: Settings) -> AsyncIterator[Services]:
+async def open_services(
+    database_url: str, sources: Sources, settings: Settings, *, is_dev: bool = False
+) -> AsyncIterator[Services]:
     # No limit on connections here: a shared one would let a host that hangs use up the others' share.
     connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEPALIVE_SECONDS)
     replica_url = settings.replica_url and settings.replica_url.get_secret_value()
@@ -252,4 +258,5 @@ async def open_services(database_url: str, sources: Sources, settings: Settings)
         services = Services(database, bulk, sources, settings, session, staff, replica, reads)
         await require_current_schema(database)
         await require_keys(database, settings.encryption_keys)
-        yield services
+        async with services.recovering.watching(bulk, staff, is_dev=is_dev):
+            yield services

@@ -54,15 +54,28 @@ async def list_payouts(
     limit: Limit = DEFAULT_LIMIT,
 ) -> Page[PayoutView]:
     """Newest first."""
-    return await request.services.payouts.page(
-        cursor, limit, seller_id=seller_id, run_id=run_id, bank_file_id=bank_file_id, status=status
-    )
+    async with request.reading() as connection:
+        return await request.services.payouts.page(
+            connection,
+            cursor,
+            limit,
+            seller_id=seller_id,
+            run_id=run_id,
+            bank_file_id=bank_file_id,
+            status=status,
+        )
 
 
 @get("/payouts/{payout_id:str}", opt=needs(Scope.READ))
 async def get_payout(request: Call, payout_id: FromPath[str]) -> PayoutView:
     """The payout as it now stands."""
     return await request.services.payouts.get(payout_id)
+
+
+@post("/payouts/{payout_id:str}/cancel", opt=needs(Scope.ADMIN, Role.FINANCE), status_code=200)
+async def cancel_payout(request: Call, payout_id: FromPath[str]) -> PayoutView:
+    """End a payout that its provider does not hold. It fails as `cancelled`, and its money is owed again."""
+    return await request.services.cancelling.cancel(request.auth.actor, payout_id)
 
 
 @get("/payout-runs", opt=needs(Scope.READ))
@@ -151,6 +164,7 @@ router = Router(
         end_seller_order_hold,
         list_payouts,
         get_payout,
+        cancel_payout,
         list_runs,
         start_run,
         list_pauses,

@@ -32,6 +32,22 @@ PROOFS = [
         """,
     ),
     Proof(
+        "Each seller's checkpoint, with the entries after it, equals all of its entries",
+        """
+        SELECT format('the checkpoint of %s gives %s, and its entries sum to %s', account, sum(proved), sum(booked))
+        FROM (
+            SELECT account, balance_paise AS proved, 0 AS booked FROM checkpoints
+            UNION ALL
+            SELECT later.account, amount_paise, 0
+            FROM entries_after_checkpoint AS later JOIN entries USING (journal_id, line)
+            UNION ALL
+            SELECT account, 0, amount_paise FROM entries
+            WHERE account >= 'seller_payable:' AND account < 'seller_payable;'
+        ) AS each_side
+        GROUP BY account HAVING sum(proved) <> sum(booked)
+        """,
+    ),
+    Proof(
         "Each seller was paid into an account of its own that was verified, and not on hold",
         """
         SELECT format('payout %s went to %s', payouts.id, bank_account_id)
@@ -71,6 +87,11 @@ PROOFS = [
             ON payouts.id = payout_id
         WHERE (refunds.amount_paise, refunds.status = 'SUCCEEDED')
             IS DISTINCT FROM (payouts.amount_paise, payouts.status = 'PAID')
+            -- A transfer that had failed and was paid after all can leave a refund with one too many.
+            AND NOT (refunds.id IS NULL AND CASE payouts.status
+                WHEN 'PAID' THEN refund_id IN (SELECT subject FROM cases WHERE kind = 'refund_mispaid')
+                ELSE refund_id IN (SELECT refund_id FROM payouts WHERE status IN ('PAID', 'RETURNED'))
+            END IS TRUE)
         """,
     ),
     Proof(

@@ -13,7 +13,7 @@ from ekbaar.payments.desk import Desk, Rule
 from ekbaar.payments.records import Cause, Origin, Payment, Refund, RefundStatus, RefundTry
 from ekbaar.payments.refusals import WrongRefundState
 from ekbaar.payments.requests import AssignRequest, RefundRequest, fingerprint
-from ekbaar.payments.rules import dispute_refunds, refund_results, refund_sending, refunds
+from ekbaar.payments.rules import dispute_refunds, refund_results, refund_sending, refund_transfers, refunds
 from ekbaar.payments.rules.news import News
 from ekbaar.payments.sale import Sale
 from ekbaar.payments.views import RefundView, refund_view
@@ -98,10 +98,16 @@ class Refunds:
         )
         return (await self._desk.change_within(connection, Refund, refund_id, rule))[0]
 
+    async def is_owed_by_transfer(self, connection: Connection, refund_id: str, payout_id: str) -> bool:
+        rule = partial(refund_transfers.is_owed_by_transfer, refund_id=refund_id, payout_id=payout_id)
+        return (await self._desk.change_within(connection, Refund, refund_id, rule))[0]
+
     async def end_transfer(
-        self, connection: Connection, refund_id: str, payout_id: str, is_paid: bool
+        self, connection: Connection, refund_id: str, payout_id: str, paid_ids: list[str]
     ) -> None:
-        rule = partial(refund_results.end_transfer, refund_id=refund_id, payout_id=payout_id, is_paid=is_paid)
+        rule = partial(
+            refund_transfers.end_transfer, refund_id=refund_id, payout_id=payout_id, paid_ids=paid_ids
+        )
         await self._desk.change_within(connection, Refund, refund_id, rule)
 
     def jobs(self) -> list[Job[Claim[Connector]]]:

@@ -1,31 +1,29 @@
 """Lock, decide, write: the one way in which a payout changes once it is booked."""
 
 from collections import Counter
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
 from ekbaar.access.trail import ITSELF, act_as
 from ekbaar.core.errors import NotFound
 from ekbaar.core.sources import Sources
 from ekbaar.db.batching import Batcher, batched_read
-from ekbaar.db.pool import Connection, Database
+from ekbaar.db.pool import Connection, Database, take_turn
 from ekbaar.payouts.effects import Effects
-from ekbaar.payouts.facts import read_facts
+from ekbaar.payouts.facts import Refunds, read_facts
 from ekbaar.payouts.pauses import lock_pauses
-from ekbaar.payouts.records import BANK_ACCOUNTS, PAYOUTS, BankAccount, Payout, PayoutStatus
+from ekbaar.payouts.records import BANK_ACCOUNTS, PAYOUTS, BankAccount, Payout
 from ekbaar.payouts.rules import Transfer
 
 T = TypeVar("T")
 Task = tuple[str, Callable[[Transfer], Any]]
-# Tells a refund that goes by transfer whether it is paid: given the refund's id, and then the payout's.
-EndTransfer = Callable[[Connection, str, str, bool], Awaitable[None]]
 
 
 class PayoutDesk:
-    def __init__(self, database: Database, sources: Sources, end_transfer: EndTransfer) -> None:
+    def __init__(self, database: Database, sources: Sources, refunds: Refunds) -> None:
         self._database = database
         self._sources = sources
-        self._end_transfer = end_transfer
+        self._refunds = refunds
         self._changer = Batcher(self._run)
         self._reader = batched_read(database, _read, durable=True)
 
@@ -58,18 +56,17 @@ class PayoutDesk:
             each.id: each for each in await BANK_ACCOUNTS.select(connection, _LOCKED, account_ids)
         }
 
-        facts = await read_facts(connection, stored.values(), paused)
+        facts = await read_facts(connection, stored.values(), paused, self._refunds)
 
         payouts, accounts, outcomes = dict(stored), dict(stored_accounts), []
-        freed_paise = Counter[
-            str | None
-        ]()  # by payee: what earlier tasks have given back, less what they took
+        # By payee: what earlier tasks have given back, less what they have taken.
+        freed_paise = Counter[str]()
         effects = Effects(self._sources, self._sources.now())
         for payout_id, rule in tasks:
             try:
                 if (payout := payouts.get(payout_id)) is None:
                     raise NotFound("payout", payout_id)
-                payee = payout.seller_id or payout.refund_id
+                payee = payout.seller_id or payout.refund_id or ""
                 transfer = Transfer(
                     payout,
                     accounts[payout.bank_account_id],
@@ -92,10 +89,14 @@ class PayoutDesk:
         )
         for payout in payouts.values():
             if payout.refund_id and payout.status is not stored[payout.id].status:
-                await self._end_transfer(
-                    connection, payout.refund_id, payout.id, payout.status is PayoutStatus.PAID
-                )
+                await self._tell_refund(connection, payout.refund_id, payout.id)
         return outcomes, effects
+
+    async def _tell_refund(self, connection: Connection, refund_id: str, payout_id: str) -> None:
+        # Two of its transfers may end at once, and the later must see the earlier.
+        await take_turn(connection, f"transfers of {refund_id}")
+        paid = await PAYOUTS.select(connection, "WHERE refund_id = $1 AND status = 'PAID'", refund_id)
+        await self._refunds.end_transfer(connection, refund_id, payout_id, sorted(each.id for each in paid))
 
 
 _LOCKED = "WHERE id = ANY($1) ORDER BY id FOR NO KEY UPDATE"

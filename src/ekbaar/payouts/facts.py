@@ -1,6 +1,7 @@
 """Reading what the gate decides on, for a batch of locked payouts."""
 
 from collections.abc import Iterable
+from typing import Protocol
 
 from ekbaar.db.pool import Connection
 from ekbaar.db.rows import GIVEN
@@ -11,7 +12,19 @@ from ekbaar.payouts.records import Payout, PayoutStatus
 from ekbaar.providers.freeze import read_freeze
 
 
-async def read_facts(connection: Connection, payouts: Iterable[Payout], paused: set[str]) -> dict[str, Facts]:
+class Refunds(Protocol):
+    """What paying out needs of a refund that goes by transfer. Each call locks the refund's checkout."""
+
+    async def is_owed_by_transfer(self, connection: Connection, refund_id: str, payout_id: str) -> bool: ...
+
+    async def end_transfer(
+        self, connection: Connection, refund_id: str, payout_id: str, paid_ids: list[str]
+    ) -> None: ...
+
+
+async def read_facts(
+    connection: Connection, payouts: Iterable[Payout], paused: set[str], refunds: Refunds
+) -> dict[str, Facts]:
     """Of those that could still be sent."""
     waiting = {
         each.id: each
@@ -22,6 +35,11 @@ async def read_facts(connection: Connection, payouts: Iterable[Payout], paused: 
         return {}
     is_frozen = await read_freeze(connection) is not None
     payable = await read_payable(connection, {each.seller_id for each in waiting.values() if each.seller_id})
+    unowed = {
+        each.id
+        for each in waiting.values()
+        if each.refund_id and not await refunds.is_owed_by_transfer(connection, each.refund_id, each.id)
+    }
     facts = {}
     for payout_id, booked_paise, buyers_paise in await connection.fetch(
         f"""
@@ -31,7 +49,12 @@ async def read_facts(connection: Connection, payouts: Iterable[Payout], paused: 
         list(waiting),
     ):
         payout = waiting[payout_id]
-        owed = payable[payout.seller_id] if payout.seller_id else Payable(buyers_paise, buyers_paise)
+        if payout.seller_id:
+            owed = payable[payout.seller_id]
+        else:
+            owed = Payable(
+                min(-payout.amount_paise, buyers_paise) if payout_id in unowed else 0, buyers_paise
+            )
         facts[payout_id] = Facts(
             is_frozen=is_frozen,
             is_paused=EVERYBODY in paused or payout.seller_id in paused,

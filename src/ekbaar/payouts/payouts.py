@@ -13,6 +13,7 @@ from ekbaar.core.sources import Sources
 from ekbaar.db.pool import Connection, Database, take_turn
 from ekbaar.ledger import accounts
 from ekbaar.ledger.balances import read_balances
+from ekbaar.ledger.checkpoints import read_payable
 from ekbaar.ledger.journals import Journal
 from ekbaar.payouts import rules
 from ekbaar.payouts.booking import book_payout
@@ -33,6 +34,7 @@ from ekbaar.payouts.rules import CannotPay
 from ekbaar.payouts.series import issue_ids
 from ekbaar.providers.freeze import require_no_freeze
 from ekbaar.providers.payers import Payers
+from ekbaar.tax.true_up import true_up
 
 # Sets a refund aside for a transfer, given its id, the payout's and whether that has gone, and returns its amount.
 BeginTransfer = Callable[[Connection, str, str, bool], Awaitable[int]]
@@ -63,6 +65,7 @@ class Payouts:
 
     async def page(
         self,
+        connection: Connection,
         cursor: str | None,
         limit: int,
         *,
@@ -83,9 +86,8 @@ class Payouts:
         tests = [test.format(f"${number}") for number, test in enumerate(given, start=2)]
         if cursor and await self.desk.find(cursor) is None:
             raise Invalid("cursor", f"there is no payout {cursor}")
-        async with self.database.connection() as connection:
-            clauses = f"WHERE {' AND '.join(tests) or 'true'} ORDER BY serial DESC LIMIT $1"
-            found = await PAYOUTS.select(connection, clauses, limit + 1, *given.values())
+        clauses = f"WHERE {' AND '.join(tests) or 'true'} ORDER BY serial DESC LIMIT $1"
+        found = await PAYOUTS.select(connection, clauses, limit + 1, *given.values())
         return Page(list(map(payout_view, found[:limit])), found[limit - 1].id if found[limit:] else None)
 
     async def balance(self, seller_id: str) -> SellerBalance:
@@ -109,14 +111,20 @@ class Payouts:
     async def pay_by_hand(
         self, connection: Connection, approval_id: str, seller_id: str, amount_paise: int
     ) -> tuple[Payout, list[Journal]]:
-        """Out of what is payable, and past none of the guards that a run has."""
+        """Out of what is payable once tax is trued up, and with every check that a run makes."""
         await take_turn(connection, "payouts")
         await require_no_freeze(connection)
+        await true_up(connection, self.sources)
         effects = Effects(self.sources, self.sources.now())
-        (payable,) = await read_balances(connection, [accounts.seller_payable(seller_id)])
-        if amount_paise > payable.balance_paise:
-            message = f"amount_paise: only {format_paise(payable.balance_paise)} is payable to {seller_id}."
-            raise CannotPay(message, field="amount_paise", payable_paise=payable.balance_paise)
+        payable = (await read_payable(connection, [seller_id]))[seller_id]
+        if amount_paise > payable.safe_paise:
+            basis = "by the ledger's entries" if payable.is_overstated else "once tax is trued up"
+            message = (
+                f"amount_paise: only {format_paise(payable.safe_paise)} is payable to {seller_id}, {basis}."
+            )
+            raise CannotPay(message, field="amount_paise", payable_paise=payable.safe_paise)
+        if payable.is_overstated:
+            rules.open_overstated(effects, seller_id, payable)
         (owed,) = await obstacles(connection, {seller_id: amount_paise}, effects.now)
         if owed.obstacle:
             raise CannotPay(f"{seller_id} cannot be paid now: {owed.obstacle}.", reason=owed.obstacle)

@@ -55,7 +55,7 @@ class CannotCancel(Conflict):
     code = "cannot_cancel"
 
     def __init__(self, payout: Payout, why: str) -> None:
-        super().__init__(f"{payout.id} cannot be cancelled: {why}.", status=payout.status)
+        super().__init__(f"{payout.id} cannot be cancelled: {why}.", payout_status=payout.status)
 
 
 @dataclass(slots=True)
@@ -100,14 +100,15 @@ def plan(
     payout, now = transfer.payout, transfer.effects.now
     if payout.due_at != lease:
         return None
+    is_too_old = payout.sent_at is not None and now >= payout.sent_at + key_lifetime - KEY_MARGIN
     if payout.status is not PayoutStatus.PENDING:
         transfer.update(due_at=None, errors=0)
     elif payout.provider_payout_id:
         _await_result(transfer, is_at_aggregator=True)
-    elif stop := obstacle_to(transfer):
-        _stop(transfer, stop, asked_at)
-    elif payout.sent_at and now >= payout.sent_at + key_lifetime - KEY_MARGIN:
+    elif (stop := obstacle_to(transfer)) in (None, Stop.PAUSED) and is_too_old:
         _await_result(transfer, is_at_aggregator=False)
+    elif stop:
+        _stop(transfer, stop, asked_at)
     else:
         reason = "resending" if payout.sent_at else _FIRST_SEND
         body = payout.body or body_for(payout)
@@ -338,6 +339,7 @@ def _revive(transfer: Transfer, report: PayoutReport) -> None:
     lines = [debit(_owed(payout), payout.amount_paise), credit(_bank(payout), payout.amount_paise)]
     transfer.effects.book("payout_revived", payout.id, lines, utr=payout.utr)
     _move(transfer, PayoutStatus.PAID, None, EventType.PAYOUT_PAID)
+    transfer.effects.close_case(Trouble.PAYOUT_FAILED, payout.seller_id or payout.id, f"Paid by {payout.id}.")
     _open_contradicted(transfer, report, "has paid it after all. It is booked, and the payee may now owe us")
 
 

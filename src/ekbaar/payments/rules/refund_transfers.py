@@ -1,0 +1,57 @@
+"""A refund that is paid by bank transfer, in place of the aggregator."""
+
+from ekbaar.payments.change import Change, Trouble
+from ekbaar.payments.records import Payment, Refund, RefundStatus, Wait
+from ekbaar.payments.rules import refunds
+from ekbaar.payments.rules.refund_results import _fail, _succeed
+from ekbaar.providers.interface import RefundState
+
+
+def is_owed_by_transfer(change: Change, refund_id: str, payout_id: str) -> bool:
+    """Whether this is still the one way in which the refund is to be paid."""
+    sale, refund = change.sale, change.sale.get(Refund, refund_id)
+    return (
+        (refund.payout_id, refund.status) == (payout_id, RefundStatus.PENDING)
+        and all(each.state is RefundState.FAILED for each in sale.tries_of(refund))
+        and sale.free_paise(sale.get(Payment, refund.payment_id)) >= 0
+    )
+
+
+def end_transfer(change: Change, refund_id: str, payout_id: str, paid_ids: list[str]) -> None:
+    """A transfer has been paid, has failed or has turned round. `paid_ids` are all of the refund's that stand paid.
+
+    Any one of them settles the refund, and the gate then stops whichever other has yet to leave.
+    """
+    sale, refund = change.sale, change.sale.get(Refund, refund_id)
+    is_cancelled = refund.status is RefundStatus.CANCELLED
+    if paid_ids and not is_cancelled:
+        if refunds.is_at_rest(sale, refund):
+            refunds.abandon_try(change, refund)
+        by = refund.payout_id if refund.payout_id in paid_ids else paid_ids[0]
+        _succeed(change, change.update(refund, payout_id=by))
+    elif refund.payout_id == payout_id:
+        refund = change.update(refund, payout_id=None)
+        if any(each.state is RefundState.SUCCEEDED for each in sale.tries_of(refund)):
+            _succeed(change, refund)
+        elif sale.try_in_flight(refund):
+            change.update(
+                refund, status=RefundStatus.PENDING, pending_reason=Wait.AT_AGGREGATOR, due_at=change.now
+            )
+        else:
+            _fail(change, refund, sale.tries_of(refund), may_retry=False)
+
+    live = [each for each in sale.tries_of(refund) if each.state is not RefundState.FAILED]
+    owed_paise = 0 if is_cancelled else refund.amount_paise
+    sent_paise = len(paid_ids) * refund.amount_paise + sum(each.amount_paise for each in live)
+    if paid_ids and sent_paise > owed_paise:
+        change.open_case(
+            Trouble.REFUND_MISPAID,
+            refund.id,
+            sent_paise - owed_paise,
+            f"More has been sent for {refund.id} than was owed, since a transfer that had failed was paid after "
+            "all. What is paid is booked. Ask the buyer for the rest.",
+            ours={"status": refund.status, "owed_paise": owed_paise},
+            theirs={"payout_ids": paid_ids, "refund_ids": [each.provider_refund_id for each in live]},
+        )
+    elif sent_paise == owed_paise:
+        change.close_case(Trouble.REFUND_MISPAID, refund.id, "No more is paid than was owed.")
