@@ -28,6 +28,7 @@ SMALL = {
     "guards",
     "unsealed",
     "hashing_key",
+    "running_balances_progress",
     "tax_rates",
     "month_locks",
     "tax_months",
