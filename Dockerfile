@@ -9,10 +9,12 @@ COPY README.md LICENSE ./
 COPY src src
 RUN uv sync --locked --no-dev --extra kafka --no-editable
 
-# It has no PostgreSQL server, so it needs EKBAAR_DATABASE_URL. It writes only to /tmp.
+# It has no PostgreSQL server, so it needs EKBAAR_DATABASE_URL. It writes only to /tmp and its data folder.
 FROM python:3.11-slim-bookworm
 COPY --from=build /opt/ekbaar /opt/ekbaar
-ENV PATH=/opt/ekbaar/bin:$PATH
+RUN install -d -m 700 -o 10001 -g 10001 /var/lib/ekbaar
+VOLUME /var/lib/ekbaar
+ENV PATH=/opt/ekbaar/bin:$PATH EKBAAR_DATA_DIR=/var/lib/ekbaar
 USER 10001:10001
 EXPOSE 8000
 ENTRYPOINT ["ekbaar"]
