@@ -17,6 +17,7 @@ from ekbaar.core.settings import Settings
 from ekbaar.core.sources import Sources
 from ekbaar.events.outbox import Event, EventType
 from ekbaar.ledger.journals import Journal, Line, netted
+from ekbaar.payments.event_ids import id_of_event
 from ekbaar.payments.records import (
     MOVES,
     Cause,
@@ -143,14 +144,15 @@ class Change:
             )
 
     def emit(self, event_type: EventType, record: Viewable) -> None:
+        record = self.sale.get(type(record), record.id)
         self.events.append(
             Event(
-                id=self.sources.new_id("evt"),
+                id=id_of_event(event_type, self.sale, record),
                 type=event_type,
                 checkout_id=self.sale.checkout.id,
                 request_id=began_by(self.sale, record),
                 created_at=self.now,
-                data=view(self.sale, self.sale.get(type(record), record.id), self.policy.settings),
+                data=view(self.sale, record, self.policy.settings),
             )
         )
 
