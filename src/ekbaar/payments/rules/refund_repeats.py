@@ -1,8 +1,8 @@
 """Telling a refund that the database forgot from a request that asks for it again.
 
 A restore takes the idempotency keys with it. So a refund's id ends in a digest of its key, and the aggregator,
-which files the refund under that id, remembers the key for us. Under another key, only the amount can say that
-it is the same refund. Then we pay nothing more, and a case asks a person whether a second was meant.
+which files the refund under that id, remembers the key for us. Under another key, the same amount may be that
+refund or a second one. We never guess: the request is refused, or waits for a person if it was accepted already.
 """
 
 import re
@@ -12,16 +12,16 @@ from datetime import timedelta
 from hashlib import sha256
 from typing import NamedTuple
 
-from ekbaar.cases.queue import Case
 from ekbaar.core.money import format_paise
-from ekbaar.payments.change import Change
-from ekbaar.payments.records import Origin, Payment, Refund, RefundStatus, RefundTry
+from ekbaar.payments.change import Change, Trouble
+from ekbaar.payments.records import Origin, Payment, Refund, RefundStatus, RefundTry, Wait
+from ekbaar.payments.refusals import RefundMayBeRepeat
+from ekbaar.payments.requests import RefundRequest
 from ekbaar.payments.sale import Sale
 
 # A recovered refund's reason, until somebody asks for it again.
 FORGOTTEN = "Found at the aggregator after the database was restored."
 
-_CASE_KIND = "refund_repeated"
 _REFERENCE = re.compile(r"(ref_[0-9a-v]{28})(?:r([0-9]{1,2}))?")
 _MARK_LENGTH = 16  # all of an id that is not its time
 # How the id of an automatic refund ends. Nothing else at the aggregator says that a payment was not wanted.
@@ -73,11 +73,16 @@ def asked_again(
     ]
     for refund in alike:
         if refund.id[-_MARK_LENGTH:] == refund_id[-_MARK_LENGTH:] or refund.origin is Origin.AUTOMATIC:
+            change.close_case(Trouble.REFUND_REPEATED, refund.id, "It had been paid before the restore.")
             return refund
-    return _presume_same(change, alike[0]) if alike else None
+    if alike and 2 * amount_paise > change.sale.get(Payment, alike[0].payment_id).amount_paise:
+        return alike[0]  # There could not be two.
+    for refund in alike:
+        _hold(change, refund, refund_id)
+    return None
 
 
-def answer_to(change: Change, payment: Payment, amount_paise: int) -> Refund | None:
+def answer_to(change: Change, payment: Payment, request: RefundRequest) -> Refund | None:
     """For a request whose key we do not have: the recovered refund that it repeats, if any."""
     sale, mark = change.sale, _mark(change)
     recent = [each for each in sale.refunds_of(payment) if change.now - each.created_at < _REPEATED_WITHIN]
@@ -85,35 +90,33 @@ def answer_to(change: Change, payment: Payment, amount_paise: int) -> Refund | N
         found = [read_reference(each.reference) for each in sale.tries_of(refund) if each.body is None]
         if mark and any(each and each.refund_id.endswith(mark) for each in found):
             return refund
-    for refund in recent:
-        is_unclaimed = refund.origin is Origin.PROVIDER and refund.reason == FORGOTTEN
-        if (
-            is_unclaimed
-            and refund.amount_paise == amount_paise
-            and refund.status is not RefundStatus.CANCELLED
-        ):
-            return _presume_same(change, refund)
+    unclaimed = [
+        each.id
+        for each in recent
+        if each.origin is Origin.PROVIDER
+        and each.reason == FORGOTTEN
+        and each.amount_paise == request.amount_paise
+        and each.status is not RefundStatus.CANCELLED
+    ]
+    if unclaimed and request.in_addition_to not in unclaimed:
+        raise RefundMayBeRepeat(unclaimed[-1], request.amount_paise)
     return None
 
 
-def _presume_same(change: Change, refund: Refund) -> Refund:
-    payment = change.sale.get(Payment, refund.payment_id)
-    if 2 * refund.amount_paise <= payment.amount_paise:  # Otherwise there could not be two.
-        change.cases.append(
-            Case(
-                id=change.sources.new_id("case"),
-                kind=_CASE_KIND,
-                subject=refund.id,
-                checkout_id=refund.checkout_id,
-                amount_paise=refund.amount_paise,
-                summary=f"{format_paise(refund.amount_paise)} of {payment.id} was refunded before the database "
-                "was restored, and asked for again under another key. It has been paid once. If a second "
-                "refund was meant, ask for it again.",
-                ours={"order_id": change.sale.checkout.order_id, "refund_id": refund.id},
-                opened_at=change.now,
-            )
-        )
-    return refund
+def _hold(change: Change, refund: Refund, forgotten_id: str) -> None:
+    if refund.status is RefundStatus.PENDING:
+        change.update(refund, pending_reason=Wait.MAY_BE_REPEAT)
+    change.update(refund, due_at=None)
+    change.open_case(
+        Trouble.REFUND_REPEATED,
+        refund.id,
+        refund.amount_paise,
+        f"{format_paise(refund.amount_paise)} was refunded as {forgotten_id} before the database was restored. "
+        f"Refund {refund.id} is for the same amount under another key, and waits. Retry it if a second refund was "
+        "meant, and otherwise cancel it.",
+        ours={"refund_id": refund.id, "forgotten_refund_id": forgotten_id},
+        theirs={},
+    )
 
 
 def _mark(change: Change) -> str | None:

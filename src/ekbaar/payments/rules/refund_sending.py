@@ -131,7 +131,7 @@ def retry(change: Change, refund_id: str) -> None:
         raise WrongRefundState(refund, f"it has been tried {_MAX_TRIES} times")
     refunds.abandon_try(change, refund)
     change.update(refund, status=RefundStatus.PENDING, pending_reason=None, due_at=change.now)
-    for kind in (Trouble.REFUND_FAILED, Trouble.REFUND_STUCK):
+    for kind in (Trouble.REFUND_FAILED, Trouble.REFUND_STUCK, Trouble.REFUND_REPEATED):
         change.close_case(kind, refund.id, "The refund was sent again.")
 
 

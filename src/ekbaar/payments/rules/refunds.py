@@ -35,7 +35,7 @@ def ask(
         return earlier, True
     if payment.status is not PaymentStatus.SUCCEEDED:
         raise NotRefundable(payment)
-    if forgotten := refund_repeats.answer_to(change, payment, request.amount_paise):
+    if forgotten := refund_repeats.answer_to(change, payment, request):
         _claim(change, forgotten, request, origin)
         return forgotten.id, True
     if request.amount_paise < MIN_TRANSFER_PAISE:
@@ -174,7 +174,12 @@ def cancel(change: Change, refund_id: str) -> None:
 
     abandon_try(change, refund)
     change.update(refund, status=RefundStatus.CANCELLED, pending_reason=None, due_at=None)
-    for kind in (Trouble.REFUND_FAILED, Trouble.REFUND_STUCK, Trouble.REFUND_UNASSIGNED):
+    for kind in (
+        Trouble.REFUND_FAILED,
+        Trouble.REFUND_STUCK,
+        Trouble.REFUND_UNASSIGNED,
+        Trouble.REFUND_REPEATED,
+    ):
         change.close_case(kind, refund.id, "The refund was cancelled.")
     refund_journals.take_back_promise(change, refund)
 
