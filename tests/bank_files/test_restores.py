@@ -1,5 +1,6 @@
 import pytest
 
+from ekbaar.dev.folder import dev_settings
 from tests.bank_files.bank import Bank
 from tests.market import DAY, HOUR, bearer
 from tests.production.timelines import Timelines
@@ -22,7 +23,7 @@ async def paid_and_forgotten(site, backup, draft):
     (copy := site.folder.path / file["name"]).write_bytes(await bank.content(file))
     response = await bank.response(await bank.send(file))
     await site.restore(backup, down_seconds=HOUR)
-    await site.recover()
+    await site.recover_and_lift()
     return copy, response
 
 
@@ -120,7 +121,47 @@ async def test_a_freeze_stops_releasing_downloading_and_lapsing(site):
 async def test_a_quick_restart_asks_nothing_more_of_a_release(site):
     bank = Bank(site)
     draft = await bank.draft(silks=100_00)
-    await site.sql("UPDATE pulse SET server_started_at = '2001-01-01'")
+    await site.sql("UPDATE pulse SET server_started_at = '2001-01-01', written_by = DEFAULT")
     await site.recover()
-    assert (await site.status()).latest.cause == "server_changed"
+    assert (await site.status()).latest is None
     assert (await bank.release(draft))["status"] == "RELEASED"
+
+
+async def test_a_loss_of_seconds_asks_for_the_last_file_at_the_bank(site):
+    bank = Bank(site)
+    draft = await bank.draft(silks=100_00)
+    backup = await site.back_up()
+    await bank.release(draft)
+    await site.restore(f"{backup}; UPDATE pulse SET written_by = DEFAULT, server_started_at = '2001-01-01'")
+    await site.recover_and_lift()
+    assert (await site.not_askable("release_bank_file", bank_file_id=draft["id"]))["field"] == "last_at_bank"
+
+
+async def test_another_provider_that_is_put_first_does_not_pay_a_forgotten_file_again(site, monkeypatch):
+    bank = Bank(site)
+    await site.earn("silks", 100_00)
+    copy, _ = await paid_and_forgotten(site, await site.back_up(), await bank.draft())
+    await site.stop()
+    monkeypatch.delenv("EKBAAR_PAYOUT_PROVIDERS")
+    monkeypatch.setattr(
+        "ekbaar.dev.stack.dev_settings", lambda *given: with_file_last(dev_settings(*given), by_file)
+    )
+    by_file = site.stack.services.settings.bank_file
+    await site.start()
+    await site.post("/payout-runs")
+    await site.recover()
+
+    assert (await site.not_askable("lift_freeze"))["field"] == "last_at_bank"
+    assert "recover it first" in (await site.not_askable("lift_freeze", last_at_bank=copy.name))["detail"]
+    await site.approved("adopt_bank_file", file_id=await keep(site, copy))
+    await site.recover_and_lift(last_at_bank=copy.name)
+    await site.stop()
+    await site.start()
+    await site.run_payouts()
+    assert (await site.stage(), await site.received()) == (None, [("silks", 100_00)])
+
+
+def with_file_last(settings, by_file):
+    return settings.model_copy(
+        update={"payout_providers": settings.payout_providers | {"bank_file": by_file}}
+    )

@@ -116,6 +116,21 @@ async def test_a_server_and_a_worker_started_on_an_earlier_point_in_time_pay_nob
             assert (status.returncode, "frozen: server_changed" in status.stdout) == (1, True)
             site.start("worker", until='"working"')
 
+            async def is_searched():
+                async with market.database.connection() as connection:
+                    return (await read_freeze(connection)).stage == "waiting"
+
+            await eventually(is_searched, 90)
+            held = await asyncio.to_thread(site.output, *example("", "recovery begin").split()[1:])
+            assert "held until two people" in held
+            await eventually(is_searched, 90)
+            maker, checker = [bearer(await market.operator(name, "finance")) for name in ("maker", "checker")]
+            asked = await market.post(
+                "/approvals", json.loads(shlex.split(example("", "lift_freeze"))[-1]), **maker
+            )
+            await market.post(f"/approvals/{asked['id']}/approve", {}, **checker)
+            assert "not frozen" in await asyncio.to_thread(site.output, "recovery", "status")
+
             async def is_over():
                 runs = (await market.get("/payout-runs"))["items"]
                 return [each["status"] for each in runs if each["id"] == run["id"]] == ["DONE"]
@@ -129,21 +144,6 @@ async def test_a_server_and_a_worker_started_on_an_earlier_point_in_time_pay_nob
             assert (await market.call("GET", f"/events?cursor={last_event['id']}")).status == 400
             for head, is_sound in [(earlier_head, True), (later_head, False)]:
                 assert all(not each.faults for each in await audit(market.database, [head])) is is_sound
-
-            held = await asyncio.to_thread(site.output, *example("", "recovery begin").split()[1:])
-            assert "held until two people" in held
-
-            async def is_searched():
-                async with market.database.connection() as connection:
-                    return (await read_freeze(connection)).stage == "waiting"
-
-            await eventually(is_searched, 90)
-            maker, checker = [bearer(await market.operator(name, "finance")) for name in ("maker", "checker")]
-            asked = await market.post(
-                "/approvals", json.loads(shlex.split(example("", "lift_freeze"))[-1]), **maker
-            )
-            await market.post(f"/approvals/{asked['id']}/approve", {}, **checker)
-            assert "not frozen" in await asyncio.to_thread(site.output, "recovery", "status")
 
 
 async def test_a_dump_restores_to_another_server_with_its_grants_and_guards(
@@ -170,7 +170,7 @@ async def test_a_dump_restores_to_another_server_with_its_grants_and_guards(
         market.url = await migrated(new.url)
         await market.start()
         assert await market.audit_faults() == []
-        await market.recover()
+        await market.recover_and_lift()
         await market.post("/payouts/resume", {"seller_id": "wool"})
         await market.run_payouts()
 
@@ -202,7 +202,7 @@ async def test_a_copy_of_the_embedded_cluster_is_a_data_folder_and_is_doubted_on
         try:
             await market.start()
             await market.post("/payout-runs")
-            await market.recover()
+            await market.recover_and_lift()
             assert (await market.stage(), await market.received()) == (None, [("silks", 500_00)])
             assert await market.audit_faults() == []
         finally:
@@ -239,7 +239,7 @@ async def test_a_standby_that_was_behind_is_promoted_and_nobody_is_paid_twice(
         await eventually(lambda: is_taken("/payout-runs"), 60)
         await eventually(lambda: is_taken(f"/payments/{payment['id']}/refunds", {"amount_paise": 30_00}), 60)
         await market.recover()
-        await market.recover()
+        await market.recover_and_lift()
 
         assert (await market.stage(), await market.balances()) == (None, balances)
         assert (await market.received(), await market.moved("refunds")) == ([("silks", 500_00)], [30_00])

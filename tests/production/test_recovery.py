@@ -57,7 +57,7 @@ async def test_a_forgotten_day_is_found_booked_and_reconciled(site, monkeypatch)
     await site.restore(backup, down_seconds=HOUR)
     await ask_for_run(site)
     assert await site.stage() == "searching"
-    await site.recover()
+    await site.recover_and_lift()
 
     assert await site.stage() is None
     assert await site.control("books", "GET") == books
@@ -77,7 +77,7 @@ async def test_a_forgotten_day_is_found_booked_and_reconciled(site, monkeypatch)
 
 
 @BOTH
-async def test_a_forgotten_refund_that_is_asked_for_again_is_paid_once(site):
+async def test_a_forgotten_refund_that_is_asked_for_again_is_paid_once_and_a_second_is_paid_too(site):
     """Before it is found and afterwards, under its own key and under another."""
     carts = {
         (when, key): await site.paid(order("silks", 100_00), order("wool", 50_00))
@@ -96,25 +96,33 @@ async def test_a_forgotten_refund_that_is_asked_for_again_is_paid_once(site):
 
     first = {name: await ask(name, "same") for name in carts}
     await site.wait()
-    balances = await site.balances()
     await site.restore(backup)
     await site.fault("any", "http_500")
     again = {name: await ask(name, name[1]) for name in carts if name[0] == "during"}
     await site.wait()
     await site.mend()
-    await site.recover()
-    again |= {name: await ask(name, name[1]) for name in carts if name[0] == "after"}
+    await site.recover_and_lift()
+    again["after", "same"] = await ask(("after", "same"), "same")
 
-    assert {(await site.fresh(each))["status"] for each in again.values()} == {"SUCCEEDED"}
-    assert await site.moved("refunds") == [30_00] * 4
-    assert await site.balances() == balances
     assert again["after", "same"]["id"] == first["after", "same"]["id"]
-    assert await site.case_kinds() == ["database_restored", "refund_repeated", "refund_repeated"]
+    assert {(await site.fresh(again[when, "same"]))["status"] for when in ("during", "after")} == {
+        "SUCCEEDED"
+    }
+    assert (await site.fresh(again["during", "new"]))["pending_reason"] == "may_be_repeat"
+    path = f"/payments/{carts['after', 'new']['id']}/refunds"
+    second = {"amount_paise": 30_00, "seller_order_id": parts["after", "new"]}
+    refusal = await site.refused("POST", path, second, key="second")
+    assert (refusal["code"], refusal["refund_id"]) == ("refund_may_be_repeat", first["after", "new"]["id"])
+    await site.skip(DAY)
+    assert await site.moved("refunds") == [30_00] * 4
+    assert "refund_repeated" in await site.case_kinds()
 
-    await ask(("after", "new"), "same")  # Its first key still names it, and a third is a refund of its own.
-    await ask(("after", "new"), "third")
+    await site.post(path, second | {"in_addition_to": refusal["refund_id"]}, key="second")
+    await site.post(f"/refunds/{again['during', 'new']['id']}/retry")
+    for when in ("during", "after"):  # Their first keys still name them.
+        assert (await ask((when, "new"), "same"))["id"] == first[when, "new"]["id"]
     await site.wait()
-    assert await site.moved("refunds") == [30_00] * 5
+    assert (await site.moved("refunds"), await site.case_kinds()) == ([30_00] * 6, ["database_restored"])
 
 
 @BOTH
@@ -133,7 +141,7 @@ async def test_what_was_booked_before_the_backup_and_sent_after_it_is_not_sent_a
 
     await site.restore(backup, down_seconds=8 * DAY)
     await site.give_account("silks")
-    await site.recover()
+    await site.recover_and_lift()
     await site.skip(2 * DAY)
 
     assert ((await site.fresh(payout))["status"], (await site.fresh(refund))["status"]) == (
@@ -152,7 +160,7 @@ async def test_forgotten_payouts_in_flight_may_still_be_paid_fail_or_return(site
     silks, wool = await site.run_payouts()
 
     await site.restore(backup)
-    await site.recover()
+    await site.recover_and_lift()
     assert await site.run_payouts() == []
     assert await site.owed("silks") == (0, 0, 500_00, 0)
 
@@ -163,7 +171,7 @@ async def test_forgotten_payouts_in_flight_may_still_be_paid_fail_or_return(site
     await site.run_payouts()
 
     await site.restore(backup)  # A second time, which forgets the first recovery too.
-    await site.recover()
+    await site.recover_and_lift()
     assert await site.run_payouts() == []
     assert await site.reconciled() == []
     assert await site.received() == [("silks", 500_00), ("wool", 300_00)]
@@ -201,7 +209,7 @@ async def test_a_payout_to_a_forgotten_account_keeps_money_frozen_until_people_s
 
     await site.approved("adopt_payout", payout_id=payout["id"], seller_id="pots")
     await site.approved("adopt_payout", payout_id=transfer_id, refund_id=refund["id"])
-    await site.recover()
+    await site.recover_and_lift()
 
     assert await site.stage() is None
     assert (await site.fresh(refund))["status"] == "SUCCEEDED"
@@ -253,7 +261,7 @@ async def test_payments_that_were_returned_as_surplus_pay_for_nothing_when_they_
     assert await site.moved("refunds") == [100_00] * 2
 
     await site.restore(backup)
-    await site.recover()
+    await site.recover_and_lift()
 
     assert [(await site.fresh(each))["status"] for each in (first, second, late)] == [
         "SUCCEEDED",
@@ -272,10 +280,13 @@ async def test_a_late_payment_that_may_have_been_accepted_is_not_refunded_in_has
     await site.post(f"/payments/{payment['id']}/accept")
 
     await site.restore(backup, down_seconds=HOUR)
-    await site.recover()
+    await site.recover_and_lift()
     await site.skip(DAY)
 
-    assert (await site.moved("refunds"), await site.case_kinds()) == ([], ["late_payment_in_doubt"])
+    assert (await site.moved("refunds"), await site.case_kinds()) == (
+        [],
+        ["database_restored", "late_payment_in_doubt"],
+    )
     assert (await site.post(f"/payments/{payment['id']}/accept"))["status"] == "SUCCEEDED"
 
 
@@ -312,7 +323,7 @@ async def test_money_stays_frozen_while_an_aggregator_is_down_and_a_worker_dies_
     await site.start()
     await site.mend()
     await site.recover()
-    await site.recover()
+    await site.recover_and_lift()
 
     assert await site.stage() is None
     assert (await site.received(), await site.moved("refunds")) == ([("silks", 500_00)], [30_00])
@@ -328,7 +339,7 @@ async def test_both_tries_of_a_forgotten_refund_are_one_refund(site):
     balances = await site.balances()
 
     await site.restore(backup)
-    await site.recover()
+    await site.recover_and_lift()
     await site.skip(DAY)
 
     assert ((await site.fresh(refund))["status"], await site.moved("refunds")) == ("SUCCEEDED", [30_00])
@@ -337,8 +348,8 @@ async def test_both_tries_of_a_forgotten_refund_are_one_refund(site):
 
 async def test_a_freeze_that_begins_while_a_refund_is_being_planned_stops_it(site):
     payment, freezes = await site.paid(), site.stack.services.recovering.freezes
-    await freezes.begin("test", None, hold=False)
-    await site.recover()  # So the next refund is looked for first, and that look can be held.
+    await freezes.begin("test", None)
+    await site.recover_and_lift()  # So the next refund is looked for first, and that look can be held.
     await site.fault("status", "hold_reply", times=1)
     asked = len(await site.calls("status"))
     refund = await site.refund(payment, 30_00)
@@ -372,7 +383,7 @@ async def test_a_refund_that_the_lists_did_not_show_is_found_before_it_is_sent_a
     await site.restore(backup)
     await site.wait()
     await site.sql("UPDATE searches SET since = until")  # as if the lists lagged
-    await site.recover()
+    await site.recover_and_lift()
     refund = await site.refund(payment, 30_00, key="once")
 
     assert ((await site.fresh(refund))["status"], await site.moved("refunds")) == ("SUCCEEDED", [30_00])
@@ -397,6 +408,8 @@ async def test_a_doubt_stops_money_before_any_worker_has_noticed_it(site, cause,
         await connection.execute(
             "SELECT pg_advisory_xact_lock(hashtext('ekbaar.recovery'))"
         )  # No worker can beat.
+        # A process elsewhere went on for longer than ours, so ours can prove nothing.
+        await site.sql("INSERT INTO marks VALUES ('other', 1, true, now(), now() + interval '1 hour')")
         await site.sql(f"UPDATE pulse SET {change}, written_by = DEFAULT")
         await site.refund(payment, 30_00)
         site.folder.clock().move_to(site.now() + timedelta(minutes=1))
@@ -407,7 +420,8 @@ async def test_a_doubt_stops_money_before_any_worker_has_noticed_it(site, cause,
         assert (freeze.stage, freeze.cause) == ("unnoticed", cause)
         assert (await site.received(), await site.moved("refunds")) == ([], [])
 
-    await site.recover()
+    # A server that has run all along was only left alone, so a search that finds nothing is enough.
+    await (site.recover() if cause == "pulse_missed" else site.recover_and_lift())
     assert (await site.received(), await site.moved("refunds")) == ([("silks", 500_00)], [30_00])
     assert await site.case_kinds() == []
 
@@ -420,7 +434,7 @@ async def test_a_copy_that_shows_no_sign_pays_no_id_twice_and_freezes_when_it_me
     unsigned = f"{backup}; UPDATE pulse SET written_by = DEFAULT, written_at = DEFAULT"
     (payout,) = await site.run_payouts()
 
-    await site.restore(unsigned)
+    await site.restore(unsigned, with_witness=False)
     await site.wait()
     assert await site.stage() is None
     await site.control("webhooks/replay", reference=payout["id"])
@@ -432,7 +446,7 @@ async def test_a_copy_that_shows_no_sign_pays_no_id_twice_and_freezes_when_it_me
     with pytest.raises(asyncpg.CheckViolationError, match="maker and a checker"):
         await site.sql("UPDATE recoveries SET lifted_at = now()")
 
-    await site.restore(unsigned)
+    await site.restore(unsigned, with_witness=False)
     await site.post("/payouts/pause", {"seller_id": "wool", "reason": "A test"})
     await site.earn("silks", 300_00)
     (clash,) = await site.run_payouts()
@@ -443,19 +457,19 @@ async def test_a_copy_that_shows_no_sign_pays_no_id_twice_and_freezes_when_it_me
 
 
 @pytest.mark.parametrize("site", ["cashfree"], indirect=True)
-async def test_no_run_of_unsent_payouts_hides_a_later_one_from_the_search(site):
-    """Cashfree has no list. The hole is longer than a search after a short loss, and has nothing to do with sellers."""
+@pytest.mark.parametrize("with_witness", [True, False])
+async def test_no_run_of_unsent_payouts_delays_a_later_one_or_hides_it_from_the_search(site, with_witness):
+    """Cashfree has no list. With no witness, the hole may be as long as a run that pays every seller."""
     await site.earn("silks", 500_00)
+    if not with_witness:
+        await asyncio.gather(*(site.add_seller(f"seller-{number}") for number in range(150)))
     backup = await site.back_up()
-    await site.sql("INSERT INTO payout_series VALUES ('cashfree', 300)")  # as if so many had been refused
+    await site.sql("INSERT INTO payout_series VALUES ('cashfree', 250)")  # as if so many had been refused
     (payout,) = await site.run_payouts()
-    await site.skip(HOUR)
-    assert await site.received() == []
-    await site.skip(HOUR)
     assert await site.received() == [("silks", 500_00)]
 
-    await site.restore(backup)
-    await site.recover()
+    await site.restore(backup, with_witness=with_witness)
+    await site.recover_and_lift()
 
     assert await site.run_payouts() == []
     assert ((await site.fresh(payout))["status"], await site.received()) == ("PAID", [("silks", 500_00)])
@@ -486,7 +500,7 @@ async def test_payouts_that_one_aggregator_never_took_hold_up_and_hide_none_at_a
     assert (await site.call("GET", "/payouts?cursor=pyt_0")).body["field"] == "cursor"
 
     await site.restore(backup)
-    await site.recover()
+    await site.recover_and_lift()
 
     assert (await site.stage(), await site.run_payouts()) == (None, [])
     assert sorted(await site.received()) == [("silks", 500_00), ("wool", 100_00), ("wool", 200_00)]
@@ -507,7 +521,7 @@ async def test_equal_part_refunds_and_a_merged_payout_survive_a_restore_during_a
     await site.restore(await site.back_up(), down_seconds=HOUR)
     for key in ("before", "first", "second"):
         await site.refund(payment, 20_00, key=key)
-    await site.recover()
+    await site.recover_and_lift()
     for key in ("first", "third"):
         await site.refund(payment, 20_00, key=key)
     await site.skip(HOUR)
@@ -539,10 +553,10 @@ async def test_a_forgotten_seller_who_was_paid_is_not_paid_again(site):
     checkout = await trade()
     await site.recover()
     await deliver(checkout)
-    assert (await site.stage(), await site.case_kinds()) == ("waiting", ["money_frozen", "payout_forgotten"])
+    assert await site.case_kinds() == ["database_restored", "money_frozen", "payout_forgotten"]
     (stray,) = (await site.status()).strays
     await site.approved("adopt_payout", payout_id=stray.id, seller_id="pots")
-    await site.recover()
+    await site.recover_and_lift()
 
     assert (await site.stage(), await site.owed("pots")) == (None, (0, 0, 0, 400_00))
     assert await site.received() == [("003333333333", 400_00)]

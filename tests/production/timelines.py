@@ -1,5 +1,6 @@
 """A market whose database can go back in time while the sandbox remembers everything."""
 
+import shutil
 from contextlib import AsyncExitStack, asynccontextmanager
 from datetime import timedelta
 
@@ -64,14 +65,19 @@ class Timelines(Market):
         async with connected(self.url) as connection, connection.transaction(isolation="repeatable_read"):
             return await _how_to_restore(connection)
 
-    async def restore(self, backup, *, down_seconds=0):
+    async def restore(self, backup, *, down_seconds=0, with_witness=True):
         """The rows go back as a dump would put them, and nobody runs any command."""
         await self.wait()
         await self.stop()
-        async with connected(self.url) as connection:
-            await connection.execute(backup)
+        if not with_witness:
+            shutil.rmtree(self.folder.path / "witness")
         clock = self.folder.clock()
         clock.move_to(clock.now() + timedelta(seconds=down_seconds))
+        await self.restore_while_stopped(backup)
+
+    async def restore_while_stopped(self, backup):
+        async with connected(self.url) as connection:
+            await connection.execute(backup)
         await self.start()
 
     async def recover(self):
@@ -79,6 +85,12 @@ class Timelines(Market):
         await self.wait()
         await self.skip(6)
         await self.skip(MINUTE + 1)
+
+    async def recover_and_lift(self, **answers):
+        await self.recover()
+        assert await self.stage() == "waiting"
+        await self.approved("lift_freeze", **answers)
+        await self.recover()
 
     async def status(self):
         return await self.stack.services.recovering.freezes.status()

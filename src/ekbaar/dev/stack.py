@@ -102,9 +102,9 @@ async def running_stack(
         await sandbox.start(state.sandbox_port)
         parts.push_async_callback(sandbox.stop)
 
-        settings = adjust(dev_settings(settings, state))
+        settings = adjust(dev_settings(settings, state).model_copy(update={"data_dir": folder.path}))
         services = await parts.enter_async_context(
-            open_services(service_url(database_url), sources, settings)
+            open_services(service_url(database_url), sources, settings, is_dev=True)
         )
         state = replace(state, api_key=await _api_key(services, state.api_key))
         if with_logins and not state.logins:

@@ -23,15 +23,6 @@ PAYOUT_ID = re.compile(r"pyt_[0-9a-v]{28}")
 # As in any id, with the number in place of the time.
 _NUMBER_BYTES = 7
 _DIGEST_BYTES = 10
-# As many as a worker sends at once. A square root keeps the search short: 1,215 ids for a day, 3,213 for a week.
-_FIRST_REACH = 32
-
-# `reach` as a condition on the payout `due` of the aggregator $1, at the time $2.
-IS_WITHIN_REACH = f"""
-    due.number <= (
-        SELECT coalesce(max(number), 0) FROM payouts WHERE provider = $1 AND provider_payout_id IS NOT NULL
-    ) + {_FIRST_REACH} * sqrt(1 + greatest(date_part('epoch', $2::timestamptz - due.created_at), 0) / 60)
-"""
 _UPSERT = "INSERT INTO payout_series AS series VALUES ($1, $2) ON CONFLICT (provider) DO UPDATE SET issued ="
 
 

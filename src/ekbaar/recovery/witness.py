@@ -82,6 +82,7 @@ class Witness:
         self._marking = asyncio.Lock()
         self._files: WitnessFiles | None = None
         self._last: Mark | None = None
+        self._checked: Mark | None = None  # If the folder cannot be written, its mark is reported only once.
         self._revocations = Revocations()
         self._is_dev = self._is_saving_stuck = False
 
@@ -116,7 +117,7 @@ class Witness:
         if self._files is None:
             return None
         last, saved = self._last, await asyncio.to_thread(self._files.read_mark)
-        for mark in (last, saved.mark if saved and saved.mark != last else None):
+        for mark in (last, saved.mark if saved and saved.mark not in (last, self._checked) else None):
             if mark and await connection.fetchval(
                 _IS_LOST, mark.witness, mark.number, mark.written_at, _KEPT_FOR
             ):
@@ -185,7 +186,7 @@ class Witness:
                 )
                 revocations = await read_revocations(connection)
             self._last = Mark(**row, issued={each[0]: each[1] for each in issued})
-            self._revocations = revocations
+            self._checked, self._revocations = saved.mark if saved else None, revocations
             await asyncio.to_thread(self._save, self._last, saved, revocations)
         return callers
 
