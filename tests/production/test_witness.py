@@ -1,0 +1,241 @@
+"""A restart that lost nothing stops nothing, and any loss or real doubt waits for two people."""
+
+import asyncio
+import shutil
+from contextlib import asynccontextmanager
+
+import pytest
+
+from ekbaar.access.keys import Scope
+from ekbaar.core.sources import Sources
+from ekbaar.db.migrate import migrate
+from ekbaar.db.pool import open_database
+from ekbaar.providers.freeze import read_freeze
+from ekbaar.recovery import witness_files
+from ekbaar.recovery.witness import Witness
+from tests.market import DAY, HOUR, bearer, cart, eventually
+from tests.production.clusters import Clusters, url_of
+from tests.production.timelines import Timelines
+from tests.schemas import connected
+
+AS_IF_RESTARTED = "UPDATE pulse SET server_started_at = '2001-01-01', written_by = DEFAULT"
+
+
+@pytest.fixture
+async def site(session, tmp_path, database_url):
+    async with Timelines(session, tmp_path, database_url).trading() as site:
+        yield site
+        assert await site.audit_faults() == []
+
+
+@asynccontextmanager
+async def trading_on(url, session, folder):
+    async with open_database(url, patient=True) as database:
+        await migrate(database)
+    async with Timelines(session, folder, url).trading(in_june=False) as site:
+        await site.earn("silks", 500_00)
+        yield site
+
+
+async def is_back(site):
+    return (await site.call("GET", "/payouts")).status == 200
+
+
+async def feed(site, query=""):
+    return (await site.get(f"/events?{query}"))["items"]
+
+
+@pytest.mark.parametrize("how", ["stop", "kill", "promote"])
+async def test_a_restart_or_failover_that_lost_nothing_stops_nothing_while_cashfree_is_down(
+    how, session, tmp_path
+):
+    with Clusters() as clusters:
+        primary = clusters.primary()
+        others = [clusters.standby(primary, is_synchronous=True)] if how == "promote" else []
+        async with trading_on(url_of(primary, *others), session, tmp_path) as site:
+            payment = await site.paid()
+            await site.fault("any", "http_500", provider="cashfree")
+            await site.wait()
+            await asyncio.to_thread(primary.stop if how == "stop" else primary.kill)
+            await asyncio.to_thread(others[0].promote if others else primary.start)
+            await eventually(lambda: is_back(site))
+
+            await site.refund(payment, 30_00)
+            await site.wait()
+            await site.run_payouts()
+
+            assert (await site.received(), await site.moved("refunds")) == ([("silks", 500_00)], [30_00])
+            assert ((await site.status()).latest, await site.sql("SELECT FROM searches")) == (None, [])
+
+
+async def test_a_failover_to_a_standby_that_commits_did_not_wait_for_is_a_real_doubt(session, tmp_path):
+    with Clusters() as clusters:
+        primary = clusters.primary()
+        standby = clusters.standby(primary)
+        async with trading_on(url_of(primary, standby), session, tmp_path) as site:
+            await site.stop()
+            await asyncio.to_thread(primary.stop)
+            await asyncio.to_thread(standby.promote)
+            await site.start()
+            await site.recover()
+            assert (await site.stage(), await site.case_kinds()) == ("waiting", ["money_frozen"])
+
+
+@pytest.mark.parametrize("sign", [AS_IF_RESTARTED, "UPDATE pulse SET written_by = DEFAULT"])
+async def test_a_lost_pause_and_change_of_account_hold_money_out_until_two_people_lift_it(site, sign):
+    """The second shows no sign in the database, like a machine that is rolled back with its memory."""
+    await site.earn("silks", 500_00)
+    backup = await site.back_up()
+    await site.post("/payouts/pause", {"seller_id": "silks", "reason": "Its account was taken over"})
+    await site.give_account("silks", "009999999999")
+
+    await site.restore(f"{backup}; {sign}")
+    await site.post("/payout-runs")
+    await site.recover()
+    await site.skip(2 * DAY)
+    assert await site.received() == []
+    assert await site.case_kinds() == ["database_restored", "money_frozen"]
+
+    await site.give_account("silks", "009999999999")
+    await site.recover_and_lift()
+    await site.skip(2 * DAY)
+    assert await site.received() == [("009999999999", 500_00)]
+
+
+async def test_a_process_that_runs_on_is_a_witness_with_no_disk(site):
+    shutil.rmtree(folder := site.folder.path / "witness")
+    folder.touch()  # Nothing can be saved under it.
+    backup = await site.back_up()
+    await site.sql(AS_IF_RESTARTED)
+    await site.recover()
+    assert (await site.status()).latest is None
+
+    await site.post("/payouts/pause", {"seller_id": "silks", "reason": "A test"})
+    async with connected(site.url) as connection:
+        tables = await connection.fetchval(
+            "SELECT string_agg(tablename, ',') FROM pg_tables WHERE schemaname = current_schema()"
+        )
+        await connection.execute(f"LOCK {tables}; {backup}; {AS_IF_RESTARTED}")
+    await site.recover()
+    assert ((await site.status()).freeze.cause, await site.stage()) == ("commits_lost", "waiting")
+
+
+async def test_a_restart_with_every_witness_gone_is_a_real_doubt(site):
+    await site.restore(AS_IF_RESTARTED, down_seconds=HOUR)
+    await site.recover()
+    assert (await site.status()).latest is None
+
+    await site.restore(AS_IF_RESTARTED, with_witness=False)
+    await site.recover()
+    assert (await site.stage(), await site.case_kinds()) == ("waiting", ["money_frozen"])
+
+
+async def test_a_host_that_comes_back_late_reports_what_only_it_saw(site, tmp_path):
+    await site.wait()
+    await site.stop()
+    async with open_database(site.url) as database:
+        other = Witness(database, site.folder.sources(), tmp_path / "other")
+        async with other.watching(is_dev=False):
+            pass
+    await site.restore_while_stopped(
+        f"DELETE FROM marks WHERE written_at = (SELECT max(written_at) FROM marks); {AS_IF_RESTARTED}"
+    )
+    await site.recover()
+    assert await site.stage() is None
+
+    async with Witness(site.database, site.folder.sources(), tmp_path / "other").watching(is_dev=False):
+        await site.recover()
+    assert ((await site.status()).freeze.cause, await site.stage()) == ("commits_lost", "waiting")
+
+
+@pytest.mark.parametrize("how", ["kept", "copied", "switched_off", "damaged"])
+async def test_a_data_folder_that_may_have_been_restored_itself_proves_nothing(
+    site, tmp_path, how, monkeypatch
+):
+    await site.wait()
+    await site.stop()
+    folder = tmp_path
+    if how == "copied":
+        shutil.copytree(tmp_path / "witness", (folder := tmp_path / "copy") / "witness")
+    elif how == "switched_off":
+        monkeypatch.setattr(witness_files, "_boot_id", lambda: "another")
+        monkeypatch.setattr(witness_files, "SHORT_GAP", witness_files.SHORT_GAP * 0)
+    elif how == "damaged":
+        next(tmp_path.glob("witness/*/mark.json")).write_text('{"mark":')
+    async with open_database(site.url) as database, database.connection() as connection:
+        await connection.execute(AS_IF_RESTARTED)
+        async with Witness(database, Sources(), folder).watching(is_dev=False):
+            assert (await read_freeze(connection) is None) is (how == "kept")
+    await site.start()
+
+
+async def test_a_dev_stack_whose_folder_was_copied_asks_its_sandbox_and_nobody_else(site):
+    await site.wait()
+    await site.stop()
+    next(site.folder.path.glob("witness/*/mark.json")).chmod(0o400)  # which changes it as a copy would
+    next(site.folder.path.glob("witness/*/mark.json")).chmod(0o600)
+    await site.restore_while_stopped(AS_IF_RESTARTED)
+    await site.recover()
+    assert ((await site.status()).latest.is_held, await site.stage()) == (False, None)
+
+
+async def test_keys_and_operators_stay_revoked_and_a_lost_erasure_is_named(site):
+    services = site.stack.services
+    key, secret = await services.keys.create("test", "old shop", [Scope.READ])
+    personal = await site.operator("asha", "finance")
+    checkout = await site.checkout()
+    backup = await site.back_up()
+    await services.keys.revoke("test", key.id)
+    await services.operators.disable("test", "asha")
+    erasure = await site.post("/erasures", {"order_id": checkout["order_id"]})
+
+    await site.restore(backup)
+
+    for each in (secret, personal):
+        assert (await site.call("GET", "/payouts", **bearer(each))).status == 401
+    assert await site.sql("SELECT FROM operators WHERE id = 'asha' AND disabled_at IS NULL") == []
+    assert [each["subject"] for each in await site.cases() if each["kind"] == "erasure_forgotten"] == [
+        erasure["id"]
+    ]
+
+
+async def test_an_event_that_is_emitted_again_keeps_its_id(site):
+    await site.earn("silks", 500_00)
+    refunded, disputed, begun, forgotten = await site.paid(), await site.paid(), await site.pay(), cart()
+    backup = await site.back_up()
+    await site.finish(begun)
+    await site.finish(await site.pay(await site.post("/checkouts", forgotten)))
+    await site.refund(refunded, 30_00, key="once")
+    await site.control("disputes", reference=disputed["id"], status="lost")
+    await site.run_payouts()
+    before = {each["id"]: each["type"] for each in await feed(site)}
+
+    await site.restore(backup)
+    await site.refund(refunded, 30_00, key="once")
+    await site.post("/checkouts", forgotten)
+    await site.recover_and_lift()
+
+    after = {each["id"]: each["type"] for each in await feed(site)}
+    assert after.items() <= before.items()
+    assert {before[each] for each in before.keys() - after.keys()} <= {"payout.sent"}
+
+
+async def test_a_cursor_that_names_an_event_from_before_a_restore_skips_nothing(site):
+    begun = await site.pay()
+    backup = await site.back_up()
+    await site.finish(begun)
+    cursor = (await feed(site))[-1]["id"]
+
+    await site.restore(backup)
+    await site.fault("status", "http_500")
+    meanwhile = await site.paid()
+    await site.wait()
+    await site.mend()
+    await site.recover()
+    await site.recover()
+
+    seen = []
+    while page := await feed(site, f"cursor={cursor}&limit=1"):
+        cursor = page[0]["id"]
+        seen.append(page[0]["data"]["id"])
+    assert seen == [meanwhile["id"], begun["id"]]
