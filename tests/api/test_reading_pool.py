@@ -1,0 +1,47 @@
+import asyncio
+import re
+from contextlib import AsyncExitStack
+
+from ekbaar.core.paging import Page
+from tests.api.test_unknown_input import HANDLERS
+
+
+async def test_a_buyer_pays_while_twenty_readers_wait_for_the_ledger(market):
+    async with market.database.transaction() as connection:
+        await connection.execute("LOCK running_balances, balances")
+        paths = ["trial-balance", "accounts", "accounts/commission", "accounts/commission/statement"] * 5
+        reading = [asyncio.create_task(market.call("GET", f"/ledger/{path}")) for path in paths]
+        assert (await market.pay())["next_action"]
+        assert not any(each.done() for each in reading)
+    assert {each.status for each in await asyncio.gather(*reading)} == {200}
+
+
+async def test_no_list_and_no_read_of_the_ledger_needs_a_connection_of_the_buyers(market, monkeypatch):
+    services = market.stack.services
+    key = await services.keys.identify(market.addresses.api_key)
+    subscriber = await market.post("/subscribers", {"name": "shop", "url": market.addresses.api_url})
+
+    async def known(*_):
+        return key
+
+    # Each of these is one small statement, which all callers share.
+    for owner, name in (
+        (services.keys, "identify"),
+        (services.key_limits, "spend"),
+        (services.outbox._publisher, "submit"),
+    ):
+        monkeypatch.setattr(type(owner) if name != "submit" else owner, name, known)
+    paths = [
+        re.sub(r"{[^}]*}", "commission" if "ledger" in path else subscriber["id"], path.removeprefix("/v1"))
+        + "?cause_id=x" * path.endswith("/journals")
+        for _, path, handler in HANDLERS
+        if (handler.parsed_fn_signature.return_type.origin is Page or "/ledger/" in path)
+        and path != "/v1/routes"
+    ]
+    async with AsyncExitStack() as held:
+        for _ in range(services.settings.database_connections):
+            await held.enter_async_context(services.database.connection())
+        replies = await asyncio.gather(*(market.call("GET", path) for path in paths))
+    assert len(paths) > 25
+    assert [path for path, reply in zip(paths, replies, strict=True) if reply.status != 200] == []
+    await market.do("DELETE", f"/subscribers/{subscriber['id']}")
