@@ -41,7 +41,7 @@ _SHOWN = 200
 async def add(name: str, role: Annotated[Role, typer.Option()]) -> None:
     """Add an operator, or change one's role, and print a new key. A newcomer also gets a link to the console."""
     site = find_site()
-    async with site.database() as database:
+    async with site.witnessed_database() as database:
         logins = await _logins(site, database)
         await Operators(database, site.sources).put(ACTOR, name, role)
         key, secret = await ApiKeys(database, site.sources).create(
@@ -80,7 +80,7 @@ async def list_operators() -> None:
 async def disable(name: str) -> None:
     """Stop an operator at once. What they have asked for can no longer be approved."""
     site = find_site()
-    async with site.database() as database:
+    async with site.witnessed_database() as database:
         await Operators(database, site.sources).disable(ACTOR, name)
     typer.echo(f"{name} is disabled.")
 

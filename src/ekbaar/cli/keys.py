@@ -84,7 +84,7 @@ async def list_keys() -> None:
 async def revoke(key_id: str) -> None:
     """Stop a key from working, at once."""
     site = find_site()
-    async with site.database() as database:
+    async with site.witnessed_database() as database:
         await ApiKeys(database, site.sources).revoke(ACTOR, key_id)
     typer.echo(f"Revoked {key_id}.")
 

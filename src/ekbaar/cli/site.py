@@ -23,6 +23,7 @@ from ekbaar.db.pool import Database, open_database
 from ekbaar.db.roles import require_restricted_role, service_url
 from ekbaar.dev.folder import DevFolder, dev_settings
 from ekbaar.process import settle_in
+from ekbaar.recovery.witness import Witness
 from ekbaar.services import Services, open_services
 
 P = ParamSpec("P")
@@ -66,6 +67,15 @@ class Site:
         return Vault(self.settings.encryption_keys)
 
     @asynccontextmanager
+    async def witnessed_database(self) -> AsyncIterator[Database]:
+        """For a change that no restore may undo unnoticed, even if nothing else is running."""
+        async with (
+            self.database() as database,
+            Witness(database, self.sources, self.settings.data_dir).watching(is_dev=self.is_dev),
+        ):
+            yield database
+
+    @asynccontextmanager
     async def services(self) -> AsyncIterator[Services]:
         if not self.is_dev:
             self.settings.require_real_secrets()
@@ -75,7 +85,7 @@ class Site:
                 "Set EKBAAR_DATABASE_URL, or point EKBAAR_DATA_DIR elsewhere."
             )
         with self.database_url() as url:
-            async with open_services(url, self.sources, self.settings) as services:
+            async with open_services(url, self.sources, self.settings, is_dev=self.is_dev) as services:
                 yield services
 
     @asynccontextmanager
