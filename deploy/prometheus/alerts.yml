@@ -177,7 +177,7 @@ groups:
           runbook: docs/runbook.md#ekbaarpayoutstuck
 
       - alert: EkbaarMoneyOwed
-        expr: max by (kind) (ekbaar_open_cases{kind=~"payouts_unfunded|refund_failed|refund_stuck"}) > 0
+        expr: max by (kind) (ekbaar_open_cases{kind=~"payouts_(unfunded|stopped)|payout_run_large|refund_(failed|stuck)"}) > 0
         for: 10m
         labels: {severity: ticket}
         annotations:
