@@ -160,7 +160,7 @@ async def test_each_check_passes_and_fails_and_no_failure_hides_another(market, 
     primary.set(archive_mode="on", archive_command="true")
     await asyncio.to_thread(lambda: (primary.stop(), primary.start()))
     standby = await asyncio.to_thread(clusters.standby, primary, is_synchronous=True)
-    assert await unwell() == {"freeze": "advice"}  # No worker has looked since the restart.
+    assert await unwell() == {}  # The restart lost nothing.
     await market.stack.services.recovering.freezes.begin("test", None, hold=True)
     await market.skip(MINUTE)
     assert await unwell(replica_url=SecretStr(service_url(standby.url))) == {"freeze": "failed"}
