@@ -9,8 +9,10 @@ from ekbaar.cases import queue
 from ekbaar.cases.queue import Case, Closing
 from ekbaar.core.sources import Sources
 from ekbaar.db.pool import Connection
+from ekbaar.events.ids import event_id
 from ekbaar.events.outbox import Event, EventType, emit
 from ekbaar.ledger.journals import Journal, Line, netted, post
+from ekbaar.payouts.records import BankAccountView, PayoutView
 from ekbaar.providers.freeze import Alarm, raise_alarm
 
 
@@ -63,10 +65,12 @@ class Effects:
                 )
             )
 
-    def emit(self, event_type: EventType, seller_id: str | None, data: object) -> None:
-        event_id = self.sources.new_id("evt")
+    def emit(self, event_type: EventType, seller_id: str | None, data: PayoutView | BankAccountView) -> None:
+        # An id that never reached its provider may be given to another payout after a restore.
+        amount_paise = data.amount_paise if isinstance(data, PayoutView) else None
+        its_id = event_id(event_type, data.id, seller_id, amount_paise)
         self.events.append(
-            Event(id=event_id, type=event_type, seller_id=seller_id, created_at=self.now, data=data)
+            Event(id=its_id, type=event_type, seller_id=seller_id, created_at=self.now, data=data)
         )
 
     def open_case(
