@@ -46,6 +46,8 @@ async def test_commands_work_on_the_dev_stack_in_the_data_folder(site, session):
         assert json.loads(trial) == await market.get("/ledger/trial-balance")
         assert balances.split() == ["provider_receivable:razorpay", "asset", "₹100.00"]
         assert statement.split()[-3:] == [f"capture:{payment['id']}", "₹100.00", "₹100.00"]
+        dry_run = json.loads(site.output("payouts", "run", "--dry-run", "--json"))
+        assert dry_run | {"sellers": []} == await market.post("/payout-runs", {"dry_run": True})
         assert "already running" in site.run("dev", "--port", "0").stderr
         assert "dev stack's folder" in site.run("serve", **REAL).stderr
     async with open_database(market.addresses.database_url) as database, database.connection() as connection:
@@ -62,6 +64,8 @@ async def test_commands_work_on_the_dev_stack_in_the_data_folder(site, session):
     head = audit.stdout.split()[-1]
     mended = json.loads(site.output("audit", "--rebuild-balances", "--head", head, "--json"))
     assert (mended["passed"], mended["head"], head in mended["proofs"][-1]["claim"]) == (True, head, True)
+    resumed = site.run("payouts", "resume")
+    assert (resumed.returncode, "resume_payouts" in resumed.stderr) == (1, True)
 
 
 def test_a_real_server_needs_real_secrets_and_a_schema_that_it_knows(site, empty_database_url):

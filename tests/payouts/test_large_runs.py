@@ -88,7 +88,15 @@ async def test_waiting_never_lets_it_through_and_pausing_the_odd_seller_pays_the
     assert (await shop.moved("payouts"), await shop.cases()) == ([300_00], [])
     assert await shop.sql("SELECT FROM planned_payouts") == []
     await shop.post("/payouts/resume", {"seller_id": "silks"})
-    assert [each["amount_paise"] for each in await shop.run_payouts()] == [6 * USUAL_PAISE]
+    assert (await shop.run_payouts(), await shop.case_kinds()) == ([], ["payout_run_large"])
+
+
+async def test_what_built_up_while_one_seller_was_paused_needs_no_checker(shop):
+    await shop.post("/payouts/pause", {"reason": "KYC", "seller_id": "silks"})
+    await shop.earn("silks", 14 * USUAL_PAISE)
+    await shop.run_payouts()
+    await shop.post("/payouts/resume", {"seller_id": "silks"})
+    assert [each["status"] for each in await shop.run_payouts()] == ["PAID"]
 
 
 async def test_the_run_after_a_long_pause_carries_its_days_without_a_checker(shop):

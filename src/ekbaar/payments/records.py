@@ -302,7 +302,7 @@ class Dispute(Struct, frozen=True, kw_only=True):
     answer: Answer | None = None
     errors: int = 0
     raised_at: datetime | None = None  # by the aggregator's clock
-    lost_at: datetime | None = None  # when we heard so
+    lost_at: datetime | None = None  # when we last heard that it was lost
     as_of: datetime | None = None  # when we last asked the aggregator
     created_at: datetime
     due_at: datetime | None = None
