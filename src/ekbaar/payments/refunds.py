@@ -13,7 +13,7 @@ from ekbaar.payments.desk import Desk, Rule
 from ekbaar.payments.records import Cause, Origin, Payment, Refund, RefundStatus, RefundTry
 from ekbaar.payments.refusals import WrongRefundState
 from ekbaar.payments.requests import AssignRequest, RefundRequest, fingerprint
-from ekbaar.payments.rules import dispute_refunds, refund_results, refund_sending, refund_transfers, refunds
+from ekbaar.payments.rules import dispute_refunds, refund_sending, refund_transfers, refunds
 from ekbaar.payments.rules.news import News
 from ekbaar.payments.sale import Sale
 from ekbaar.payments.views import RefundView, refund_view
@@ -94,7 +94,7 @@ class Refunds:
         self, connection: Connection, refund_id: str, payout_id: str, has_gone: bool
     ) -> int:
         rule = partial(
-            refund_results.begin_transfer, refund_id=refund_id, payout_id=payout_id, has_gone=has_gone
+            refund_transfers.begin_transfer, refund_id=refund_id, payout_id=payout_id, has_gone=has_gone
         )
         return (await self._desk.change_within(connection, Refund, refund_id, rule))[0]
 

@@ -10,7 +10,7 @@ from ekbaar.core.settings import BANK_FILE
 from ekbaar.core.sources import Sources
 from ekbaar.db.pool import Database, take_turn
 from ekbaar.payouts import rules
-from ekbaar.payouts.bank_files.desk import _RECOUNT_DRAFTS
+from ekbaar.payouts.bank_files.desk import recount_drafts
 from ekbaar.payouts.desk import PayoutDesk
 from ekbaar.payouts.records import Payout, PayoutStatus, PayoutView, payout_view
 from ekbaar.payouts.rules import CannotCancel, Transfer
@@ -41,7 +41,7 @@ class Cancelling:
             if effects.journals:
                 await connection.execute("INSERT INTO deeds VALUES ($1, 'Cancelled it.')", payout_id)
             if payout.provider == BANK_FILE:
-                await connection.execute(_RECOUNT_DRAFTS)
+                await recount_drafts(connection)
         return payout_view(await self._get(payout_id))
 
     async def _look_for(self, payout: Payout) -> datetime:

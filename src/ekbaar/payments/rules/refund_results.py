@@ -14,7 +14,6 @@ from ekbaar.payments.records import (
     RefundTry,
     Wait,
 )
-from ekbaar.payments.refusals import WrongRefundState
 from ekbaar.payments.rules import (
     checks,
     dispute_refunds,
@@ -88,41 +87,11 @@ def turn(
     if is_settled_otherwise:
         return
     if paid_paise:
-        _succeed(change, refund)
+        succeed(change, refund)
     elif change.sale.try_in_flight(refund):
         change.update(refund, status=RefundStatus.PENDING, due_at=refund.due_at or change.now)
     elif refund.status is not RefundStatus.FAILED:
-        _fail(change, refund, tries, may_retry=may_retry)
-
-
-def begin_transfer(change: Change, refund_id: str, payout_id: str, *, has_gone: bool) -> int:
-    """For a refund that the aggregator cannot make. Returns the amount to send.
-
-    If the transfer `has_gone` and was forgotten, the refund's failure may have been forgotten with it.
-    """
-    refund = change.sale.get(Refund, refund_id)
-    is_overdue = second_payments.is_overdue(change.sale, refund, change.now)
-    if is_overdue or (has_gone and refunds.is_at_rest(change.sale, refund)):
-        refunds.abandon_try(change, refund)
-        refund = change.update(refund, status=RefundStatus.FAILED, due_at=None)
-    if refund.status is not RefundStatus.FAILED or refund.due_at is not None:
-        raise WrongRefundState(refund, "only one that has failed for good can go by bank transfer")
-    if change.sale.free_paise(change.sale.get(Payment, refund.payment_id)) < 0:
-        raise WrongRefundState(refund, "with disputes and other refunds it exceeds the payment")
-    change.update(refund, status=RefundStatus.PENDING, pending_reason=Wait.BANK_TRANSFER, payout_id=payout_id)
-    for kind in (Trouble.REFUND_FAILED, Trouble.REFUND_STUCK):
-        change.close_case(kind, refund.id, f"It is being paid by bank transfer {payout_id}.")
-    return refund.amount_paise
-
-
-def end_transfer(change: Change, refund_id: str, payout_id: str, *, is_paid: bool) -> None:
-    refund = change.sale.get(Refund, refund_id)
-    if refund.payout_id != payout_id:
-        return
-    if is_paid:
-        _succeed(change, refund)
-    else:
-        _fail(change, change.update(refund, payout_id=None), change.sale.tries_of(refund), may_retry=False)
+        fail(change, refund, tries, may_retry=may_retry)
 
 
 def reference_for(sale: Sale, refund: Refund) -> tuple[str, int]:
@@ -219,7 +188,7 @@ def _add_found_try(
     )
 
 
-def _succeed(change: Change, refund: Refund) -> None:
+def succeed(change: Change, refund: Refund) -> None:
     if refund.status is RefundStatus.SUCCEEDED:
         return
     change.update(refund, status=RefundStatus.SUCCEEDED, pending_reason=None, due_at=None)
@@ -228,7 +197,7 @@ def _succeed(change: Change, refund: Refund) -> None:
         change.close_case(kind, refund.id, "The refund went through.")
 
 
-def _fail(change: Change, refund: Refund, tries: list[RefundTry], *, may_retry: bool) -> None:
+def fail(change: Change, refund: Refund, tries: list[RefundTry], *, may_retry: bool) -> None:
     is_ours_to_send = refund.origin is not Origin.PROVIDER and not refund.is_left_to_aggregator
     will_retry = may_retry and is_ours_to_send and len(tries) <= len(_WAITS_BEFORE_RETRY)
     wait_seconds = _WAITS_BEFORE_RETRY[len(tries) - 1].total_seconds() if will_retry else 0

@@ -2,9 +2,29 @@
 
 from ekbaar.payments.change import Change, Trouble
 from ekbaar.payments.records import Payment, Refund, RefundStatus, Wait
-from ekbaar.payments.rules import refunds
-from ekbaar.payments.rules.refund_results import _fail, _succeed
+from ekbaar.payments.refusals import WrongRefundState
+from ekbaar.payments.rules import refund_results, refunds, second_payments
 from ekbaar.providers.interface import RefundState
+
+
+def begin_transfer(change: Change, refund_id: str, payout_id: str, *, has_gone: bool) -> int:
+    """For a refund that the aggregator cannot make. Returns the amount to send.
+
+    If the transfer `has_gone` and was forgotten, the refund's failure may have been forgotten with it.
+    """
+    refund = change.sale.get(Refund, refund_id)
+    is_overdue = second_payments.is_overdue(change.sale, refund, change.now)
+    if is_overdue or (has_gone and refunds.is_at_rest(change.sale, refund)):
+        refunds.abandon_try(change, refund)
+        refund = change.update(refund, status=RefundStatus.FAILED, due_at=None)
+    if refund.status is not RefundStatus.FAILED or refund.due_at is not None:
+        raise WrongRefundState(refund, "only one that has failed for good can go by bank transfer")
+    if change.sale.free_paise(change.sale.get(Payment, refund.payment_id)) < 0:
+        raise WrongRefundState(refund, "with disputes and other refunds it exceeds the payment")
+    change.update(refund, status=RefundStatus.PENDING, pending_reason=Wait.BANK_TRANSFER, payout_id=payout_id)
+    for kind in (Trouble.REFUND_FAILED, Trouble.REFUND_STUCK):
+        change.close_case(kind, refund.id, f"It is being paid by bank transfer {payout_id}.")
+    return refund.amount_paise
 
 
 def is_owed_by_transfer(change: Change, refund_id: str, payout_id: str) -> bool:
@@ -28,17 +48,17 @@ def end_transfer(change: Change, refund_id: str, payout_id: str, paid_ids: list[
         if refunds.is_at_rest(sale, refund):
             refunds.abandon_try(change, refund)
         by = refund.payout_id if refund.payout_id in paid_ids else paid_ids[0]
-        _succeed(change, change.update(refund, payout_id=by))
+        refund_results.succeed(change, change.update(refund, payout_id=by))
     elif refund.payout_id == payout_id:
         refund = change.update(refund, payout_id=None)
         if any(each.state is RefundState.SUCCEEDED for each in sale.tries_of(refund)):
-            _succeed(change, refund)
+            refund_results.succeed(change, refund)
         elif sale.try_in_flight(refund):
             change.update(
                 refund, status=RefundStatus.PENDING, pending_reason=Wait.AT_AGGREGATOR, due_at=change.now
             )
         else:
-            _fail(change, refund, sale.tries_of(refund), may_retry=False)
+            refund_results.fail(change, refund, sale.tries_of(refund), may_retry=False)
 
     live = [each for each in sale.tries_of(refund) if each.state is not RefundState.FAILED]
     owed_paise = 0 if is_cancelled else refund.amount_paise

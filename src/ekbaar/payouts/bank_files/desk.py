@@ -11,6 +11,7 @@ from datetime import datetime, timedelta
 from functools import partial
 from itertools import count
 
+import asyncpg
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
@@ -49,6 +50,8 @@ from ekbaar.providers.payout_interface import PayoutFault
 
 # As many as a run books in one step.
 _PAYOUTS_AT_ONCE = 5000
+# A refund can commit between the gate's proof and the database's. The next try's gate sees it.
+_RELEASE_RETRIES = 5
 # Long enough for a weekend and a holiday. After it, the amounts are stale, and the next run works them out afresh.
 _DRAFT_LIFETIME = timedelta(days=4)
 # NEFT ends within hours, and the rest is time for finance to fetch the response or the statement.
@@ -143,15 +146,12 @@ class BankFiles:
         ):
             raise WrongFileState(draft, "its run is still adding to it")
         layout, lines = layout_of(self._settings, draft.paid_from), list[Instruction]()
-
-        def release(transfer: Transfer) -> None:
-            if rules.release(transfer):
-                lines.append(self._instruction(transfer))
-
-        await self.change(connection, _each(await _payout_ids(connection, file_id), release))
+        payout_ids = await _payout_ids(connection, file_id)
+        for start in range(0, len(payout_ids), _PAYOUTS_AT_ONCE):
+            lines += await self._release_some(connection, payout_ids[start : start + _PAYOUTS_AT_ONCE])
         if not lines:
             raise NothingToRelease(
-                f"Every payout of {file_id} is paused, or is to an account that has changed. "
+                f"Every payout of {file_id} is paused, is no longer owed, or is to an account that has changed. "
                 "Resume payouts, or cancel the file."
             )
         of_file = await self._values_of(connection, draft, layout, now)
@@ -174,7 +174,8 @@ class BankFiles:
         await effects.write(connection)
         return (
             f"Release bank file {file_id}, to pay {_describe(draft.payouts, draft.amount_paise)} from "
-            f"{draft.paid_from}. Any that is paused by then, or whose account has changed, is left out."
+            f"{draft.paid_from}. Any that is paused or no longer owed by then, or whose account has changed, "
+            "is left out."
         )
 
     async def download(self, operator: Operator, file_id: str) -> Download:
@@ -244,7 +245,7 @@ class BankFiles:
             seller_ids,
         )
         await self.change(connection, _each([payout_id for (payout_id,) in rows], rules.withdraw))
-        await connection.execute(_RECOUNT_DRAFTS)
+        await recount_drafts(connection)
 
     async def _close_finished(self, connection: Connection) -> None:
         effects = Effects(self._sources, self._sources.now())
@@ -289,6 +290,27 @@ class BankFiles:
         async with acting(self._database, actor, self._sources.now()) as connection:
             await take_turn(connection, "payouts")
             yield connection
+
+    async def _release_some(
+        self, connection: Connection, payout_ids: list[str], retries: int = _RELEASE_RETRIES
+    ) -> list[Instruction]:
+        """The lines of those that pass the gate."""
+        lines = list[Instruction]()
+
+        def release(transfer: Transfer) -> None:
+            if rules.release(transfer):
+                lines.append(self._instruction(transfer))
+
+        await connection.execute("SAVEPOINT releasing")
+        try:
+            await self._desk.change_within(connection, _each(payout_ids, release))
+        except asyncpg.CheckViolationError as error:
+            if error.as_dict().get("constraint_name") != "proved" or not retries:
+                raise
+            await connection.execute("ROLLBACK TO releasing; RELEASE releasing")
+            return await self._release_some(connection, payout_ids, retries - 1)
+        await connection.execute("RELEASE releasing")
+        return lines
 
     async def _gather_some(self, connection: Connection) -> int:
         now = self._sources.now()
@@ -407,6 +429,11 @@ class BankFiles:
             rail=payout.rail,
             payee_code="A" + transfer.account.id[-13:-1].upper(),
         )
+
+
+async def recount_drafts(connection: Connection) -> None:
+    """After payouts have left them. The caller has the payouts' turn."""
+    await connection.execute(_RECOUNT_DRAFTS)
 
 
 async def _get_draft(connection: Connection, file_id: str) -> BankFile:

@@ -63,6 +63,7 @@ def release(transfer: Transfer) -> bool:
         due_at = transfer.effects.now if is_unsent(transfer) else None
         transfer.update(bank_file_id=None, due_at=due_at)
         return False
+    transfer.update(last_sent_at=transfer.effects.now)
     rules.send_in_file(transfer, payout_reference(transfer.payout.id))
     return True
 

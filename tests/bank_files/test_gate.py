@@ -1,0 +1,67 @@
+import asyncpg
+import pytest
+
+from ekbaar.ledger.balances import rebuild_cache
+from ekbaar.payouts import desk, gate
+from tests.market import bearer
+from tests.payouts.held_up import overstate, state
+
+
+async def draft_of_two(open_bank):
+    bank, market = await open_bank()
+    payment = await market.earn("silks", 100_00)
+    file = await bank.draft(wool=200_00)
+    return bank, market, payment, file, (await bank.payouts(file))["silks"]
+
+
+@pytest.mark.parametrize(("hidden_paise", "reason"), [(0, "no_longer_owed"), (30_00, "not_proved")])
+async def test_a_release_leaves_out_what_has_been_refunded_since_the_draft(open_bank, hidden_paise, reason):
+    bank, market, payment, file, payout = await draft_of_two(open_bank)
+    await market.refund(payment, 30_00)
+    await overstate(market, "silks", hidden_paise)
+    file = await bank.release(file)
+    assert (file["amount_paise"], file["left_out"]) == (200_00, 1)
+    assert await state(market, payout) == ("FAILED", reason)
+    await rebuild_cache(market.database)
+
+
+async def test_the_database_refuses_a_release_that_the_gate_should_have_stopped(open_bank, monkeypatch):
+    _, market, payment, file, _ = await draft_of_two(open_bank)
+    await market.refund(payment, 30_00)
+    monkeypatch.delitem(gate.CHECKS, "still_owed")
+    services = market.stack.services
+    async with services.database.connection() as connection:
+        await connection.execute("BEGIN; INSERT INTO rehearsals VALUES ('a test')")
+        with pytest.raises(asyncpg.CheckViolationError, match="do not bear out"):
+            await services.bank_files.release(connection, "a test", file["id"])
+        await connection.execute("ROLLBACK")
+
+
+async def test_a_refund_in_the_middle_of_a_release_costs_only_its_own_payout(open_bank, monkeypatch):
+    bank, market, payment, file, payout = await draft_of_two(open_bank)
+    maker, checker = [bearer(await market.operator(name, "finance")) for name in ("maker", "checker")]
+    request = {"kind": "release_bank_file", "reason": "A test", "bank_file_id": file["id"]}
+    asked = await market.post("/approvals", request, **maker)
+    read_facts = desk.read_facts
+
+    async def read_then_refund(*arguments):
+        monkeypatch.undo()
+        facts = await read_facts(*arguments)
+        await market.refund(payment, 30_00)
+        return facts
+
+    monkeypatch.setattr(desk, "read_facts", read_then_refund)
+    await market.post(f"/approvals/{asked['id']}/approve", {}, **checker)
+    assert await state(market, payout) == ("FAILED", "no_longer_owed")
+    assert (await bank.fresh(file))["amount_paise"] == 200_00
+
+
+async def test_a_payout_is_cancelled_out_of_a_draft_and_not_out_of_a_released_file(open_bank):
+    bank, market, _, file, payout = await draft_of_two(open_bank)
+    assert (await market.post(f"/payouts/{payout['id']}/cancel"))["reason"] == "cancelled"
+    file = await bank.fresh(file)
+    assert (file["payouts"], file["amount_paise"]) == (1, 200_00)
+
+    (released,) = (await bank.payouts(await bank.release(file))).values()
+    assert (await market.refused("POST", f"/payouts/{released['id']}/cancel"))["code"] == "cannot_cancel"
+    assert await market.owed("silks") == (0, 100_00, 0, 0)
