@@ -1,7 +1,8 @@
 """Importing a file: a settlement report or a bank statement, whichever it is. All of it is kept, or none."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 from itertools import islice
@@ -16,15 +17,16 @@ from ekbaar.core.fields import masked
 from ekbaar.core.settings import Settings
 from ekbaar.core.sources import Sources
 from ekbaar.core.work import Progress, unseen
-from ekbaar.db.pool import Database
+from ekbaar.db.pool import Connection, Database
 from ekbaar.files.errors import BadFile
 from ekbaar.ledger import accounts
 from ekbaar.providers.settlement_interface import Settled
 from ekbaar.providers.settlements import read_report, recognise_report
 from ekbaar.recon import settlement_intake, statement_intake
 from ekbaar.recon.checks.statements import gaps
-from ekbaar.recon.originals import Originals, sha256_of
-from ekbaar.recon.turns import in_turn
+from ekbaar.recon.originals import Originals, find_original, sha256_of
+from ekbaar.recon.ownership import NotOurAccount, require_continuity, require_something_of_ours
+from ekbaar.recon.turns import in_turn, plan_in_bulk
 from ekbaar.statements.read import ColumnMapping, Statement, is_same_account, read_statement
 
 _LINES_AT_ONCE = 20_000
@@ -40,10 +42,6 @@ class Imported(Struct, frozen=True, kw_only=True):
     already_known: int
     closing_paise: int | None = None  # of a statement
     notes: list[str] = []  # what was assumed, and what is missing
-
-
-class NotOurAccount(BadFile):
-    code = "not_our_account"
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,21 +86,34 @@ class Imports:
             raise Invalid("account", f"the file could be of {' or '.join(candidates)}. Say which.")
         return candidates[0]
 
+    async def check_report(self, path: Path, provider: str) -> None:
+        """Raises what importing it would."""
+        async with self._spooled(path, provider, unseen) as spool, self.database.transaction() as connection:
+            await _load_report(connection, provider, spool)
+
+    async def check_statement(
+        self, path: Path, statement: Statement, named: str | None
+    ) -> tuple[str, list[str]]:
+        """Raises what importing it would. Returns the account, and what would be assumed."""
+        account = await self.account_of(statement, named)
+        sha256 = await asyncio.to_thread(sha256_of, path)
+        async with self.database.transaction() as connection:
+            await plan_in_bulk(connection)
+            return account, await self._compare(connection, account, statement, sha256)
+
     async def _take_report(self, upload: Upload, provider: str, progress: Progress) -> Imported:
-        if provider not in self.settings.providers:
-            raise BadFile(f"This is a report from {provider}, which is not under providers in the settings.")
         draft = self.originals.draft(
             upload.name, provider, upload.actor, await asyncio.to_thread(sha256_of, upload.path)
         )
-        with settlement_intake.open_spool() as spool:
-            items = read_report(provider, upload.path)
-            while await asyncio.to_thread(_spool_some, spool, items):
-                progress("Reading lines", spool.lines, None)
-            async with in_turn(self.database) as connection:
-                progress("Keeping the file", 0, None)
-                original = await self.originals.keep(connection, draft, upload.path)
-                progress("Storing lines", spool.lines, None)
-                added = await settlement_intake.take_in(connection, provider, spool, original.id)
+        async with (
+            self._spooled(upload.path, provider, progress) as spool,
+            in_turn(self.database) as connection,
+        ):
+            await _load_report(connection, provider, spool)
+            progress("Keeping the file", 0, None)
+            original = await self.originals.keep(connection, draft, upload.path)
+            progress("Storing lines", spool.lines, None)
+            added = await settlement_intake.store(connection, provider, spool, original.id)
         return Imported(
             file_id=original.id,
             kind="settlements",
@@ -111,34 +122,56 @@ class Imports:
             already_known=spool.lines - added,
         )
 
-    async def _take_statement(self, upload: Upload, progress: Progress) -> Imported:
-        statement = await asyncio.to_thread(read_statement, upload.path, upload.mapping)
-        account, today = await self.account_of(statement, upload.account), day_of(self.sources.now())
-        if statement.last_day and statement.last_day > today + _POSTED_AHEAD:
-            for line in (line for line in statement.lines if line.date > today + _POSTED_AHEAD):
+    @asynccontextmanager
+    async def _spooled(
+        self, path: Path, provider: str, progress: Progress
+    ) -> AsyncIterator[settlement_intake.Spool]:
+        if provider not in self.settings.providers:
+            raise BadFile(f"This is a report from {provider}, which is not under providers in the settings.")
+        with settlement_intake.open_spool() as spool:
+            items = read_report(provider, path)
+            while await asyncio.to_thread(_spool_some, spool, items):
+                progress("Reading lines", spool.lines, None)
+            yield spool
+
+    async def _compare(
+        self, connection: Connection, account: str, statement: Statement, sha256: str
+    ) -> list[str]:
+        last_day = day_of(self.sources.now()) + _POSTED_AHEAD
+        if statement.last_day and statement.last_day > last_day:
+            for line in (line for line in statement.lines if line.date > last_day):
                 raise BadFile(
                     f"{line.date:%d %B %Y} is in the future. Are the day and month swapped?", line.row
                 )
+        earlier = await find_original(connection, sha256)
+        if earlier and earlier.owner != accounts.bank(account):
+            raise NotOurAccount(
+                f"This file has been imported before, as a statement of {earlier.owner}. "
+                f"If that was wrong, withdraw the import {earlier.id} first."
+            )
+        found = await statement_intake.compare(connection, account, statement, earlier.id if earlier else "")
+        if statement.account_number is None and not earlier:
+            await require_continuity(connection, account, statement, found.known)
+        if found.refusal:
+            raise found.refusal
+        if statement.account_number is None:
+            found.notes.append(f"The file shows no account number. It was taken as a statement of {account}.")
+        return [*statement.notes, *found.notes]
+
+    async def _take_statement(self, upload: Upload, progress: Progress) -> Imported:
+        mapping, today = upload.mapping or ColumnMapping(), day_of(self.sources.now())
+        statement = await asyncio.to_thread(read_statement, upload.path, mapping)
+        account = await self.account_of(statement, upload.account)
         sha256 = await asyncio.to_thread(sha256_of, upload.path)
         draft = self.originals.draft(upload.name, accounts.bank(account), upload.actor, sha256)
         progress("Storing lines", statement.line_count, None)
         async with in_turn(self.database) as connection:
+            notes = await self._compare(connection, account, statement, sha256)
             original = await self.originals.keep(connection, draft, upload.path)
-            if original.owner != draft.owner:
-                raise NotOurAccount(
-                    f"This file has been imported before, as a statement of {original.owner}."
-                )
-            added = await statement_intake.take_in(connection, account, statement, original.id, today)
-            if added and original.id != draft.id:
-                raise BadFile(
-                    f"This file has been imported before, as {original.id}, with other columns or another date "
-                    "order. Reading it both ways would book its money twice."
-                )
-            notes = [*statement.notes, *(gap.summary for gap in await gaps(connection, account))]
+            added = await statement_intake.store(connection, account, statement, original.id, mapping, today)
+            notes += [gap.summary for gap in await gaps(connection, account)]
         if not statement.is_proved and statement.line_count:
             notes.append("The file has too few balances to prove its lines by.")
-        if statement.account_number is None:
-            notes.append(f"The file shows no account number. It was taken as a statement of {account}.")
         return Imported(
             file_id=original.id,
             kind="statement",
@@ -161,6 +194,11 @@ class Imports:
                     "SELECT EXISTS (SELECT FROM bank_items WHERE account = $1)", name
                 )
             ]
+
+
+async def _load_report(connection: Connection, provider: str, spool: settlement_intake.Spool) -> None:
+    await settlement_intake.load(connection, spool)
+    await require_something_of_ours(connection, provider, list(spool.batches.values()))
 
 
 def _spool_some(spool: settlement_intake.Spool, items: Iterator[Settled]) -> bool:

@@ -59,7 +59,7 @@ class Originals:
 
     async def keep(self, connection: Connection, draft: Original, path: Path | None) -> Original:
         """A file that is kept already is not kept again. `draft.sha256` is its hash from before it was read."""
-        for known in await _ORIGINALS.select(connection, "WHERE sha256 = $1", draft.sha256):
+        if known := await find_original(connection, draft.sha256):
             return known
         await _ORIGINALS.insert(connection, [draft])
         if path is not None:
@@ -101,6 +101,10 @@ class Originals:
             size_bytes,
             self._vault.seal(key.hex()),
         )
+
+
+async def find_original(connection: Connection, sha256: str | None) -> Original | None:
+    return next(iter(await _ORIGINALS.select(connection, "WHERE sha256 = $1", sha256)), None)
 
 
 async def get_original(connection: Connection, original_id: str) -> Original:

@@ -65,10 +65,12 @@ class Previews:
     ) -> StatementPreview | ReportPreview:
         async with self._on_disk(preview_id) as (_, path):
             if provider := await asyncio.to_thread(recognise_report, path):
+                await self.imports.check_report(path, provider)
                 return await asyncio.to_thread(_report, provider, path)
             statement = await asyncio.to_thread(read_statement, path, mapping)
-            shown = replace(statement, lines=list(islice(statement.lines, _LINES_SHOWN)))
-        return StatementPreview(await self.imports.account_of(statement, account), shown)
+            account, notes = await self.imports.check_statement(path, statement, account)
+        lines = list(islice(statement.lines, _LINES_SHOWN))
+        return StatementPreview(account, replace(statement, lines=lines, notes=tuple(notes)))
 
     async def take(
         self, preview_id: str, actor: str, account: str | None, mapping: ColumnMapping

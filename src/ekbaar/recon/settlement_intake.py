@@ -141,14 +141,23 @@ async def save_batches(connection: Connection, provider: str, batches: list[Sett
 
 
 async def take_in(connection: Connection, provider: str, spool: Spool, original_id: str) -> int:
+    await load(connection, spool)
+    return await store(connection, provider, spool, original_id)
+
+
+async def load(connection: Connection, spool: Spool) -> None:
+    """Changes nothing. The lines wait in the transaction, as `incoming`."""
+    await connection.execute(f"DROP TABLE IF EXISTS pg_temp.incoming; {_INCOMING}")
+    spool.file.seek(0)
+    await connection.copy_to_table("incoming", source=cast(BinaryIO, spool.file.buffer), format="csv")
+    await connection.execute("ANALYZE incoming (batch_id)")
+
+
+async def store(connection: Connection, provider: str, spool: Spool, original_id: str) -> int:
     """Returns how many lines were new. A known line keeps its first figures, and others become a case."""
     await save_batches(connection, provider, list(spool.batches.values()))
     if not spool.lines:
         return 0
-    await connection.execute(_INCOMING)
-    spool.file.seek(0)
-    await connection.copy_to_table("incoming", source=cast(BinaryIO, spool.file.buffer), format="csv")
-    await connection.execute("ANALYZE incoming (batch_id)")
     if await connection.fetchval(
         "SELECT EXISTS (SELECT FROM batches WHERE provider = $1 AND id = ANY($2) AND lines > 0)",
         provider,

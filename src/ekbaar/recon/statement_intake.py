@@ -1,82 +1,149 @@
-"""Storing a bank statement's lines, each once, however the files that bring them overlap.
+"""Storing a bank statement's lines, each once, however the files that bring them overlap."""
 
-A bank gives its lines no id, and two downloads may differ in format, wording and the order within a day. So
-a line is known if it pairs off with a stored one of the same day and amount, by the best evidence there is.
-"""
-
+import asyncio
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from datetime import date
 
 from ekbaar.core.money import format_paise
 from ekbaar.db.pool import Connection
+from ekbaar.db.rows import as_json
 from ekbaar.files.errors import BadFile
 from ekbaar.recon.narrations import discreet, tokens_of
-from ekbaar.statements.read import Statement
+from ekbaar.recon.overlaps import Overlap, Seen, Undecidable, pair_part_of_day, pair_whole_day
+from ekbaar.statements.read import ColumnMapping, Statement
 
 _GIVEN = """
+    DROP TABLE IF EXISTS pg_temp.given;
     CREATE TEMPORARY TABLE given (
         place int, day date, amount_paise bigint, balance_paise bigint, utr text COLLATE "C", narration text,
-        tokens text[], row int
+        reference text, tokens text[], row int, is_known bool DEFAULT false
     ) ON COMMIT DROP
 """
+_COLUMNS = "place, amount_paise, balance_paise, utr, narration, reference"
 
-_OPENING = "first_value(balance_paise - amount_paise) OVER (PARTITION BY day ORDER BY {}) AS day_opening"
-_UNPAIRED = f"""
-    CREATE TEMPORARY TABLE unpaired ON COMMIT DROP AS
-    SELECT true AS is_given, place::bigint, day, amount_paise, balance_paise, utr, {_OPENING.format("place")}
-    FROM given
-    UNION ALL
-    SELECT false, id, day, amount_paise, balance_paise, utr, {_OPENING.format("id")}
-    FROM bank_lines WHERE account = $1 AND day BETWEEN $2 AND $3
+_STORED = f"""
+    SELECT line.id, {_COLUMNS}, original_id, first_day < day
+    FROM bank_lines AS line JOIN statements USING (original_id, account)
+    WHERE account = $1 AND day = $2 AND last_day >= $3 ORDER BY original_id, place, line.id
 """
 
-_UTRS_AGREE = "count(DISTINCT utr) < 2"
-# In order: what a pair must share besides the day and amount, and what else must be true of it.
-_EVIDENCE = (
-    ("utr", "count(utr) = 2"),
-    ("balance_paise", f"count(balance_paise) = 2 AND {_UTRS_AGREE}"),
-    # A day that opens at another balance is another part of that day, so a like amount is a new line.
-    ("day", f"count(DISTINCT day_opening) < 2 AND {_UTRS_AGREE}"),
-)
+# A file that is imported again has its own lines in the same rows, unless it is being read another way.
+_IS_READ_ALIKE = """
+    SELECT (first_day, closing_paise) IS NOT DISTINCT FROM ($3, $4) AND NOT EXISTS (
+        SELECT row, day, amount_paise FROM bank_lines
+        WHERE account = $1 AND original_id = $2 AND day BETWEEN first_day AND last_day
+        EXCEPT SELECT row, day, amount_paise FROM given
+    )
+    FROM statements WHERE original_id = $2
+"""
+_MARK_KNOWN = """
+    UPDATE given SET is_known = true WHERE day = $1 AND (
+        place IN (SELECT unnest($2::int[])) OR row IN (SELECT row FROM bank_lines WHERE id = ANY($3))
+    )
+"""
+
+_ADD = """
+    WITH added AS (
+        INSERT INTO bank_lines (
+            account, day, amount_paise, balance_paise, utr, narration, tokens, row, original_id, place, reference
+        )
+        SELECT $1, day, amount_paise, balance_paise, utr, narration, tokens, row, $2, place, reference FROM given
+        WHERE NOT is_known ORDER BY place
+        RETURNING day, amount_paise
+    ), by_day AS (
+        INSERT INTO bank_days SELECT $1, day, count(*), sum(amount_paise) FROM added GROUP BY day
+        ON CONFLICT (account, day) DO UPDATE SET
+            lines = bank_days.lines + excluded.lines, amount_paise = bank_days.amount_paise + excluded.amount_paise
+    )
+    SELECT count(*) FROM added
+"""
 
 
-async def take_in(
-    connection: Connection, account: str, statement: Statement, original_id: str, today: date
+@dataclass(slots=True)
+class Comparison:
+    """Of a file with what is stored."""
+
+    known: int = 0
+    notes: list[str] = field(default_factory=list)
+    refusal: BadFile | None = None  # It waits, since another account's file deserves a plainer one.
+
+
+async def compare(connection: Connection, account: str, statement: Statement, original_id: str) -> Comparison:
+    """Changes nothing. The lines wait in the transaction, for `store`."""
+    await connection.execute(_GIVEN)
+    await connection.copy_records_to_table("given", records=_records(statement))
+    await connection.execute("CREATE INDEX ON given (day)")
+    found = Comparison()
+    if statement.first_day is None or statement.last_day is None:
+        return found
+    first_day, last_day = statement.first_day, statement.last_day
+    is_read_alike = await connection.fetchval(
+        _IS_READ_ALIKE, account, original_id, first_day, statement.closing_paise
+    )
+    ((top_day, earliest, latest),) = await connection.fetch(
+        "SELECT (SELECT day FROM given WHERE place = 0), min(day), max(day) FROM given"
+    )
+    # A line that is dated back does not make this a file of the days in between.
+    begins = top_day if earliest == first_day else first_day
+    for (day,) in await connection.fetch(
+        "SELECT day FROM bank_days WHERE account = $1 AND day BETWEEN $2 AND $3 ORDER BY day",
+        account,
+        first_day,
+        last_day,
+    ):
+        stored = [Seen(*row) for row in await connection.fetch(_STORED, account, day, begins)]
+        rows = await connection.fetch(
+            f"SELECT place, {_COLUMNS} FROM given WHERE day = $1 ORDER BY place", day
+        )
+        given = [Seen(*row, original_id, begins < day) for row in rows]  # type: ignore[call-arg]
+        del rows
+        is_whole, has_end = begins < day < last_day, bool(latest) and day < latest
+        try:
+            overlap = await asyncio.to_thread(_pair, stored, given, is_whole or day < begins, has_end)
+        except Undecidable as doubt:
+            found.refusal = found.refusal or await _undecidable(connection, doubt.stored, day)
+            continue
+        paired = {line.id for line, _ in overlap.pairs}
+        left = [line for line in stored if line.id not in paired]
+        if is_whole and (lost := next((line for line in left if line.file_id != original_id), None)):
+            found.refusal = found.refusal or await _contradiction(connection, lost, day)
+        if overlap.is_assumed and is_read_alike is None:
+            found.notes.append(
+                f"Lines of {day} that look just like stored ones were taken for those. If the account had them "
+                "twice, import a file that holds the whole day."
+            )
+        # An earlier version may have worked out other balances for this very file's lines.
+        own = [line.id for line in left if is_read_alike and line.file_id == original_id]
+        await connection.execute(_MARK_KNOWN, day, [line.id for _, line in overlap.pairs], own)
+    found.known = await connection.fetchval("SELECT count(*) FROM given WHERE is_known")
+    if is_read_alike is False and found.known < statement.line_count:
+        found.refusal = BadFile(
+            f"This file has been imported before, as {original_id}, with other columns or another date order. "
+            "Reading it both ways would book its money twice. If that reading was wrong, withdraw the import first."
+        )
+    return found
+
+
+async def store(
+    connection: Connection,
+    account: str,
+    statement: Statement,
+    original_id: str,
+    mapping: ColumnMapping,
+    today: date,
 ) -> int:
-    """Returns how many lines were new."""
+    """After `compare`. Returns how many lines were new."""
     first_day, last_day = statement.first_day, statement.last_day
     if first_day is None or last_day is None:
         return 0
     if first_day > today and not statement.line_count:  # It cannot show that those days will be quiet.
         return 0
-    await connection.execute(_GIVEN)
-    await connection.copy_records_to_table("given", records=_records(statement))
-    await connection.execute(_UNPAIRED, account, first_day, last_day)
-    for shared, condition in _EVIDENCE:
-        await connection.execute(_pair_off(shared, condition))
-    await _refuse_contradiction(connection, first_day, last_day)
-
-    added: int = await connection.fetchval(
-        """
-        WITH added AS (
-            INSERT INTO bank_lines (account, day, amount_paise, balance_paise, utr, narration, tokens, row, original_id)
-            SELECT $1, day, amount_paise, balance_paise, utr, narration, tokens, row, $2 FROM given
-            WHERE place IN (SELECT place FROM unpaired WHERE is_given) ORDER BY place
-            RETURNING day, amount_paise
-        ), by_day AS (
-            INSERT INTO bank_days SELECT $1, day, count(*), sum(amount_paise) FROM added GROUP BY day
-            ON CONFLICT (account, day) DO UPDATE SET
-                lines = bank_days.lines + excluded.lines, amount_paise = bank_days.amount_paise + excluded.amount_paise
-        )
-        SELECT count(*) FROM added
-        """,
-        account,
-        original_id,
-    )
+    added: int = await connection.fetchval(_ADD, account, original_id)
     await connection.execute(
         """
         INSERT INTO statements
-        VALUES ($1, $2, $3, greatest(least($4::date, $7), (SELECT max(day) FROM given), $3), $5, $6)
+        VALUES ($1, $2, $3, greatest(least($4::date, $7), (SELECT max(day) FROM given), $3), $5, $6, $8)
         ON CONFLICT DO NOTHING
         """,
         original_id,
@@ -86,8 +153,15 @@ async def take_in(
         statement.opening_paise,
         statement.closing_paise,
         today,
+        as_json(mapping),
     )
     return added
+
+
+def _pair(stored: list[Seen], given: list[Seen], is_whole: bool, has_end: bool) -> Overlap:
+    if is_whole or not (stored and given):
+        return Overlap(pair_whole_day(stored, given))
+    return pair_part_of_day(stored, given, has_days_end=has_end)
 
 
 def _records(statement: Statement) -> Iterator[tuple[object, ...]]:
@@ -99,36 +173,34 @@ def _records(statement: Statement) -> Iterator[tuple[object, ...]]:
             line.balance_paise,
             line.utr,
             discreet(line.narration, line.utr),
+            line.reference and discreet(line.reference),
             tokens_of(line),
             line.row,
+            False,
         )
 
 
-def _pair_off(shared: str, condition: str) -> str:
-    """The first on one side goes with the first on the other, and so on."""
-    return f"""
-        DELETE FROM unpaired WHERE ctid IN (
-            SELECT unnest(array_agg(ctid)) FROM (
-                SELECT ctid, *, row_number() OVER (PARTITION BY is_given, day, amount_paise, {shared} ORDER BY place)
-                FROM unpaired
-            ) AS numbered
-            GROUP BY day, amount_paise, {shared}, row_number HAVING count(*) = 2 AND {condition}
-        )
-    """
-
-
-async def _refuse_contradiction(connection: Connection, first_day: date, last_day: date) -> None:
+async def _contradiction(connection: Connection, line: Seen, day: date) -> BadFile:
     """A file may hold only part of its first day and of its last, but it holds all of those between."""
-    for day, amount_paise, row, name in await connection.fetch(
-        """
-        SELECT line.day, line.amount_paise, line.row, originals.name
-        FROM (SELECT place FROM unpaired WHERE NOT is_given AND day > $1 AND day < $2 ORDER BY day LIMIT 1) AS lost
-        JOIN bank_lines AS line ON line.id = lost.place JOIN originals ON originals.id = line.original_id
-        """,
-        first_day,
-        last_day,
-    ):
-        what = f"{'credit' if amount_paise > 0 else 'debit'} of {format_paise(abs(amount_paise))} on {day}"
-        raise BadFile(
-            f"This file lacks a {what}, which row {row} of {name} has. One of the two has been edited."
-        )
+    what = (
+        f"{'credit' if line.amount_paise > 0 else 'debit'} of {format_paise(abs(line.amount_paise))} on {day}"
+    )
+    return BadFile(
+        f"This file lacks a {what}, which {await _where(connection, line)} has. One of the two has been edited, or "
+        f"is of another account. If it is that one, withdraw the import {line.file_id} first."
+    )
+
+
+async def _undecidable(connection: Connection, line: Seen, day: date) -> BadFile:
+    return BadFile(
+        f"Some lines of {day} look like stored ones, such as {await _where(connection, line)}, and nothing shows "
+        "whether they are those or new ones. Import a file that runs from the day before to the day after. "
+        f"If the stored lines are wrong, withdraw the import {line.file_id} first."
+    )
+
+
+async def _where(connection: Connection, line: Seen) -> str:
+    row = await connection.fetchval("SELECT row FROM bank_lines WHERE id = $1", line.id)
+    return (
+        f"row {row} of {await connection.fetchval('SELECT name FROM originals WHERE id = $1', line.file_id)}"
+    )

@@ -22,4 +22,8 @@ async def in_turn(database: Database) -> AsyncIterator[Connection]:
 
 async def take_our_turn(connection: Connection) -> None:
     await take_turn(connection, "recon")
+    await plan_in_bulk(connection)
+
+
+async def plan_in_bulk(connection: Connection) -> None:
     await connection.execute(_IN_BULK)

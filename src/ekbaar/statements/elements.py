@@ -20,7 +20,7 @@ _MAX_QUIET_CHUNKS = 16
 def read_elements(file: TextIO, wanted: Collection[str], repeated: Collection[str]) -> Iterator[Element]:
     """Tags lose their namespaces. Of `repeated` siblings only two are kept, which shows that there are many."""
     builder = _Builder(wanted, repeated)
-    parser, quiet_chunks = DefusedXMLParser(target=builder), 0  # type: ignore[arg-type]
+    parser, quiet_chunks = DefusedXMLParser(target=builder), 0
     while chunk := file.read(_CHUNK_LENGTH):
         tags_before = builder.tags
         parser.feed(chunk)

@@ -1,0 +1,234 @@
+"""Which of a file's lines of one day are stored already. A pure decision.
+
+A bank gives its lines no id, and an amount with its balance is not one: an account that is swept to zero repeats
+both. But each file holds an unbroken run of the day's lines, so two runs either share an end, or one lies in the
+other, or they share nothing. Where the balances allow more than one of these, UTRs decide, and then the words.
+"""
+
+import re
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+
+from msgspec import Struct
+
+from ekbaar.recon.narrations import discreet
+
+
+class Seen(Struct, frozen=True, gc=False):
+    """A line, as one file shows it."""
+
+    id: int  # a stored line's; of a given line, its place
+    place: int | None
+    amount_paise: int
+    balance_paise: int | None
+    utr: str | None
+    narration: str
+    reference: str | None
+    file_id: str
+    has_days_start: bool  # its file's period begins on an earlier day
+
+    @property
+    def before_paise(self) -> int | None:
+        return None if self.balance_paise is None else self.balance_paise - self.amount_paise
+
+
+Run = Sequence[Seen]
+Pair = tuple[Seen, Seen]  # stored, given
+
+
+class Undecidable(Exception):  # noqa: N818
+    def __init__(self, stored: Seen) -> None:
+        self.stored = stored
+
+
+@dataclass(slots=True)
+class Overlap:
+    pairs: list[Pair] = field(default_factory=list)
+    is_assumed: bool = False  # Nothing tells some of the lines from ones that merely look the same.
+
+
+def pair_whole_day(stored: Run, given: Run) -> list[Pair]:
+    """In any order and wording, by the best evidence first."""
+    evidence: tuple[Callable[[Seen], Hashable], ...] = (
+        lambda line: line.utr and (line.utr, line.balance_paise),
+        lambda line: line.utr,
+        lambda line: (line.balance_paise, _words(line.narration)),
+        lambda line: (_words(line.narration),),
+        lambda line: None if line.balance_paise is None else (line.balance_paise,),
+        lambda line: True,
+    )
+    pairs: list[Pair] = []
+    for key_of in evidence:
+        waiting: dict[Hashable, deque[Seen]] = defaultdict(deque)
+        for line in given:
+            if key := key_of(line):
+                waiting[line.amount_paise, key, line.utr is None].append(line)
+        for line in stored:
+            key = key_of(line)
+            with_utr, without = (waiting.get((line.amount_paise, key, each)) for each in (False, True))
+            if queue := with_utr if with_utr and line.utr in (None, with_utr[0].utr) else without:
+                pairs.append((line, queue.popleft()))
+        stored, given = _unpaired(stored, pairs, 0), _unpaired(given, pairs, 1)
+    return pairs
+
+
+def pair_part_of_day(stored: Run, given: Run, *, has_days_end: bool) -> Overlap:
+    """`stored` is in the order of each file. Raises `Undecidable`."""
+    runs = list(_runs(stored))
+    day = _Day(given, runs, has_days_end)
+    overlap, unplaced = Overlap(), []
+    taken: set[int] = set()
+    for run in runs:
+        pairs = next(
+            (
+                pairs
+                for pairs in day.alignments(run)
+                if taken.isdisjoint(line.id for _, line in pairs)
+                and day.is_same(pairs, overlap, can_be_apart=day.adjoins(run))
+            ),
+            [],
+        )
+        overlap.pairs += pairs
+        taken.update(line.id for _, line in pairs)
+        if not pairs:
+            unplaced.append(run)
+    is_complete = len(overlap.pairs) == len(given) or len(overlap.pairs) == len(stored)
+    return overlap if is_complete else day.reordered(overlap, unplaced)
+
+
+class _Day:
+    def __init__(self, given: Run, runs: Sequence[Run], has_days_end: bool) -> None:
+        self._given = given
+        self._runs = runs
+        self._stored = [line for run in runs for line in run]
+        self._may_follow, self._may_precede = not given[0].has_days_start, not has_days_end
+        self._opening, self._closing = given[0].before_paise, given[-1].balance_paise
+        # The balances at which a file could join on. A run that comes back to where it began is open at both ends.
+        openings = Counter(run[0].before_paise for run in runs)
+        closings = Counter(run[-1].balance_paise for run in runs)
+        loops = {run[0].before_paise for run in runs if run[0].before_paise == run[-1].balance_paise}
+        self._starts = set(openings - closings or openings) | loops
+        self._ends = set(closings - openings or closings) | loops
+        self._places: dict[int, list[int]] = defaultdict(list)
+        for place, line in enumerate(given):
+            self._places[line.amount_paise].append(place)
+
+    def alignments(self, run: Run) -> Iterator[list[Pair]]:
+        """Each way to lay the run along the given lines so that all which meet agree, the longest first."""
+        given, first_paise = self._given, self._given[0].amount_paise
+        starts = [(0, place) for place in self._places.get(run[0].amount_paise, ())]
+        starts += [(place, 0) for place in range(1, len(run)) if run[place].amount_paise == first_paise]
+        for start, place in sorted(starts, key=lambda at: -min(len(run) - at[0], len(given) - at[1])):
+            steps = range(min(len(run) - start, len(given) - place))
+            if all(self._agree(run[start + step], given[place + step]) for step in steps):
+                yield [(run[start + step], given[place + step]) for step in steps]
+
+    def adjoins(self, run: Run) -> bool:
+        """Whether the balances allow the given lines to come wholly after this run, or wholly before it."""
+        follows = self._opening in self._ends or None in (self._opening, run[-1].balance_paise)
+        precedes = self._closing in self._starts or None in (self._closing, run[0].balance_paise)
+        return (self._may_follow and follows) or (
+            self._may_precede and not run[0].has_days_start and precedes
+        )
+
+    def is_same(self, pairs: Sequence[Pair], overlap: Overlap, *, can_be_apart: bool) -> bool:
+        if not can_be_apart or _shares_a_utr(pairs):
+            return True
+        if all(_is_alike(*pair) for pair in pairs):
+            overlap.is_assumed = True
+            return True
+        has_one_wording = any(_words(ours.narration) == _words(theirs.narration) for ours, theirs in pairs)
+        has_one_amount = len({abs(ours.amount_paise) for ours, _ in pairs}) == 1
+        if has_one_wording != has_one_amount:
+            raise Undecidable(pairs[0][0])
+        # Either one format tells of other money, or another format has several amounts that no chance would repeat.
+        return not has_one_wording
+
+    def reordered(self, overlap: Overlap, unplaced: Sequence[Run]) -> Overlap:
+        """A later download may list the day in another order, and so with other balances."""
+        pairs = [pair for pair in pair_whole_day(self._stored, self._given) if not self._are_two(*pair)]
+        is_contained = len(pairs) == min(len(self._stored), len(self._given))
+        has_same_start = self._opening is not None and self._opening in self._starts
+        has_same_end = self._closing is not None and self._closing in self._ends
+        dropped: set[int] = set()
+        for run in unplaced:
+            ids = {line.id for line in run}
+            if not (own := [pair for pair in pairs if pair[0].id in ids]):
+                continue
+            is_from_start = run[0].has_days_start and not self._may_follow
+            is_level = has_same_start or has_same_end or None in (self._opening, run[0].balance_paise)
+            can_be_apart = self.adjoins(run)
+            if can_be_apart and not is_level:
+                is_same = False  # It plainly takes up where the stored lines leave off.
+            elif _shares_a_utr(own):
+                is_same = True
+            elif is_contained and (is_level or is_from_start) and not can_be_apart:
+                is_same = True
+            elif is_contained and len(self._stored) == len(self._given):
+                is_same = is_level and self.is_same(own, overlap, can_be_apart=can_be_apart)
+            elif any(_is_alike(*pair) for pair in own) and (
+                is_contained if can_be_apart else has_same_start or is_from_start
+            ):
+                raise Undecidable(own[0][0])
+            else:
+                is_same = False
+            dropped |= set() if is_same else ids
+        kept = [pair for pair in pairs if pair[0].id not in dropped]
+        return Overlap(kept, overlap.is_assumed) if len(kept) > len(overlap.pairs) else overlap
+
+    def _agree(self, stored: Seen, given: Seen) -> bool:
+        return (
+            stored.amount_paise == given.amount_paise
+            and _may_equal(stored.balance_paise, given.balance_paise)
+            and _may_equal(stored.utr, given.utr)
+            and not self._are_two(stored, given)
+        )
+
+    def _are_two(self, stored: Seen, given: Seen) -> bool:
+        """The same words with other numbers in them, in files that need not meet."""
+        if (stored.utr and stored.utr == given.utr) or (stored.has_days_start and not self._may_follow):
+            return False
+        narrations = _words(stored.narration), _words(given.narration)
+        references = stored.reference or "", given.reference or ""
+        ours, theirs = references if narrations[0] == narrations[1] else narrations
+        return ours != theirs and re.sub(r"\d", "0", ours) == re.sub(r"\d", "0", theirs)
+
+
+def _runs(stored: Run) -> Iterator[Run]:
+    """A file's stored lines break where it had others that were known."""
+    for _, lines in groupby(stored, key=lambda line: line.file_id):
+        run: list[Seen] = []
+        for line in lines:
+            if run and not (
+                _may_equal(run[-1].balance_paise, line.before_paise)
+                and (line.place is None or line.place - 1 == run[-1].place)
+            ):
+                yield run
+                run = []
+            run.append(line)
+        yield run
+
+
+def _unpaired(lines: Run, pairs: Iterable[Pair], side: int) -> Run:
+    paired = {pair[side].id for pair in pairs}
+    return [line for line in lines if line.id not in paired]
+
+
+def _shares_a_utr(pairs: Iterable[Pair]) -> bool:
+    return any(stored.utr and stored.utr == given.utr for stored, given in pairs)
+
+
+def _is_alike(stored: Seen, given: Seen) -> bool:
+    """One format may cut a narration short, or add to it."""
+    shorter, longer = sorted((_words(stored.narration), _words(given.narration)), key=len)
+    return shorter in longer
+
+
+def _may_equal(one: object, other: object) -> bool:
+    return one is None or other is None or one == other
+
+
+def _words(narration: str) -> str:
+    return "".join(filter(str.isalnum, discreet(narration).casefold()))

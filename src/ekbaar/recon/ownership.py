@@ -1,0 +1,118 @@
+"""Whether a file that does not say whose it is can be ours. Nothing is stored before this is known."""
+
+from collections.abc import Sequence
+
+from ekbaar.core.money import format_paise
+from ekbaar.db.pool import Connection
+from ekbaar.files.errors import BadFile
+from ekbaar.ledger import accounts
+from ekbaar.ledger.balances import read_balances
+from ekbaar.providers.settlement_interface import SettlementBatch
+from ekbaar.recon.line_matching import ATTEMPT_OF_LINE
+from ekbaar.statements.read import Statement
+
+_MOVED = "(SELECT coalesce(sum(amount_paise), 0) FROM bank_days WHERE account = $1 AND day {})"
+
+# A balance less all that has moved before it is the same for every file that follows on from another.
+_CONTINUES = f"""
+    SELECT bool_or(
+        $4::bigint - {_MOVED.format("< $2")} = ANY(starts) OR $5::bigint - {_MOVED.format("<= $3")} = ANY(starts)
+        OR (closing_paise = $4 AND last_day >= $2) OR (opening_paise = $5 AND first_day <= $3)
+    ) OR EXISTS (
+        SELECT FROM bank_lines WHERE account = $1 AND day IN ($2, $3)
+          AND ((day, balance_paise) = ($2, $4) OR (day, balance_paise - amount_paise) = ($3, $5))
+    ) OR EXISTS (SELECT FROM given WHERE is_known AND utr IS NOT NULL), count(*)
+    FROM (
+        SELECT *, ARRAY[
+            opening_paise - {_MOVED.format("< first_day")}, closing_paise - {_MOVED.format("<= last_day")}
+        ] AS starts
+        FROM (
+            SELECT * FROM statements WHERE account = $1 AND opening_paise IS NOT NULL
+            ORDER BY greatest(first_day - $3::date, $2::date - last_day) LIMIT 50
+        ) AS nearest
+    ) AS files
+"""
+
+_HAS_ANYTHING_OF_OURS = f"""
+    SELECT EXISTS (SELECT FROM batches WHERE provider = $1 AND id = ANY($2))
+        OR EXISTS (SELECT FROM bank_lines WHERE utr = ANY($3))
+        OR EXISTS (SELECT FROM (SELECT *, $1::text AS provider FROM incoming) AS line WHERE {ATTEMPT_OF_LINE} IS NOT NULL)
+"""
+
+# Of the batches that were settled since moving in: those before it book nothing.
+_SINCE_MOVING_IN = """
+    SELECT count(*), bool_and(coalesce(occurred_on < moving_in.day, kind = 'adjustment')),
+           coalesce(sum(amount_paise - fee_paise - gst_paise), 0)::bigint,
+           min(settled_on) < (SELECT through FROM settlement_pulls WHERE provider = $1 AND error IS NULL)
+    FROM incoming JOIN unnest($2::text[], $3::date[]) AS batch (id, settled_on) ON batch.id = batch_id, moving_in
+    WHERE settled_on >= moving_in.day
+"""
+
+
+class NotOurAccount(BadFile):
+    code = "not_our_account"
+
+
+async def require_continuity(connection: Connection, account: str, statement: Statement, known: int) -> None:
+    """For a statement that shows no number, after it has been compared. An account's first has nothing to continue."""
+    if statement.line_count == known and (known or statement.opening_paise is None):
+        return
+    ((continues, files),) = await connection.fetch(
+        _CONTINUES,
+        account,
+        statement.first_day,
+        statement.last_day,
+        statement.opening_paise,
+        statement.closing_paise,
+    )
+    if continues or not files:
+        return
+    last_day, closing_paise = (
+        await connection.fetch(
+            """
+            SELECT last_day, closing_paise FROM statements WHERE account = $1 AND closing_paise IS NOT NULL
+            ORDER BY last_day DESC, original_id DESC LIMIT 1
+            """,
+            account,
+        )
+    )[0]
+    opens = (
+        "no balance"
+        if statement.opening_paise is None
+        else f"opens at {format_paise(statement.opening_paise)} on {statement.first_day}"
+    )
+    raise NotOurAccount(
+        f"This file shows no account number, and {opens}, so it does not continue the statements of {account}, which "
+        f"close at {format_paise(closing_paise)} on {last_day}. It may be of another account. If it is not, import "
+        'the days in between first, or add a first line such as "Account No: 50200012345678" with its own number.'
+    )
+
+
+async def require_something_of_ours(
+    connection: Connection, provider: str, batches: Sequence[SettlementBatch]
+) -> None:
+    """For a report whose lines are in `incoming`. What was earned before moving in is known only by its total."""
+    ids, utrs = [each.id for each in batches], [each.utr.upper() for each in batches if each.utr]
+    if not batches or await connection.fetchval(_HAS_ANYTHING_OF_OURS, provider, ids, utrs):
+        return
+    why = "If it is from before you began with Ekbaar, move in first."
+    if await connection.fetchval("SELECT EXISTS (SELECT FROM moving_in)"):
+        ((count, is_earned_before, net_paise, is_fetched),) = await connection.fetch(
+            _SINCE_MOVING_IN, provider, ids, [each.settled_on for each in batches]
+        )
+        (owed,) = await read_balances(connection, [accounts.opening_receivable(provider)])
+        if not count or (is_earned_before and not is_fetched and net_paise <= owed.balance_paise):
+            return
+        if is_fetched:
+            why = f"{provider}'s API lists none of its batches for those days."
+        elif is_earned_before:
+            why = (
+                f"It settles {format_paise(net_paise)} from before moving in, and only "
+                f"{format_paise(owed.balance_paise)} of that time is still owed."
+            )
+        else:
+            why = "It has lines from after moving in."
+    raise NotOurAccount(
+        f"Nothing in this report is ours: no payment, refund or batch. It may be of another {provider} account. {why} "
+        "If it is yours, first import the bank statement that has its credit, or download a longer period."
+    )

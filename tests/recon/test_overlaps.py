@@ -1,0 +1,73 @@
+"""However downloads cut up a day, each real line is stored, and once."""
+
+import random
+from collections import Counter
+
+import pytest
+
+from ekbaar.recon.overlaps import Seen, Undecidable, pair_part_of_day
+from tests.recon.test_bank import statement
+
+MORNING = (0, 500, "NEFT/KOTAN27152000001/TEA"), (0, -500, "SWEEP OUT")
+
+
+@pytest.mark.parametrize(
+    "afternoon",
+    [
+        [(0, 500, "NEFT/KOTAN27152000002/TEA"), (0, -500, "SWEEP OUT")],
+        [(0, 200, "CASH"), (0, 300, "CASH"), (0, -500, "SWEEP OUT")],
+    ],
+)
+@pytest.mark.parametrize("is_stored_by_the_first_release", [False, True])
+async def test_a_second_sweep_to_zero_is_stored_and_a_true_overlap_adds_nothing(
+    open_finance, afternoon, is_stored_by_the_first_release
+):
+    finance, market = await open_finance()
+    await finance.upload(statement(finance, 0, *MORNING))
+    if is_stored_by_the_first_release:
+        await market.sql("UPDATE bank_lines SET place = NULL, reference = NULL")
+    assert (await finance.upload(statement(finance, 0, *afternoon)))["added"] == len(afternoon)
+    for opening, lines in (0, afternoon), (0, [*MORNING, *afternoon]), (500, [MORNING[1], afternoon[0]]):
+        assert (await finance.upload(statement(finance, opening, *lines) + "\n"))["added"] == 0
+
+
+async def test_lines_that_nothing_tells_apart_are_never_settled_silently(open_finance):
+    finance, _ = await open_finance()
+    twice = (1, 70, "CASH"), (1, -70, "SWEEP OUT")
+    await finance.upload(statement(finance, 0, *twice))
+    again = await finance.upload(statement(finance, 0, *twice) + "\n")
+    assert (again["added"], "whole day" in again["notes"][-1]) == (0, True)
+    reworded = statement(finance, 0, (1, 70, "BY COUNTER"), (1, -70, "TO DEPOSIT"))
+    assert "nothing shows whether" in (await finance.refused(reworded))["detail"]
+    assert (await finance.upload(statement(finance, 0, *twice, *twice)))["added"] == 2
+
+
+def a_day(chance, with_balances):
+    """Few amounts, frequent sweeps, and something in each line that is its own."""
+    lines, balance = [], 0
+    for number in range(chance.randint(2, 12)):
+        paise = -balance if balance and chance.random() < 0.4 else chance.choice([100, 100, 200])
+        balance += paise
+        utr = f"KOTAN{number:011}" if chance.random() < 0.5 else None
+        lines.append((number, paise, balance if with_balances else None, utr, f"TRANSFER {number:03}"))
+    return lines
+
+
+@pytest.mark.parametrize("with_balances", [True, False])
+def test_any_downloads_of_a_day_in_any_order_store_each_line_once(with_balances):
+    chance, refusals = random.Random(1), 0
+    for _ in range(1500):
+        day, stored, wanted = a_day(chance, with_balances), [], set()
+        for file_id in "abcd":
+            start = chance.randrange(len(day))
+            part = day[start : chance.randint(start + 1, len(day))]
+            given = [Seen(line[0], place, *line[1:], None, file_id, False) for place, line in enumerate(part)]
+            try:
+                pairs = pair_part_of_day(stored, given, has_days_end=False).pairs if stored else []
+            except Undecidable:
+                refusals += 1
+                continue
+            stored += [line for line in given if line not in [theirs for _, theirs in pairs]]
+            wanted |= {line.id for line in given}
+            assert Counter(line.id for line in stored) == Counter(wanted), (day, stored, given)
+    assert refusals < 60
