@@ -194,8 +194,7 @@ async def test_a_gap_another_accounts_file_and_an_opening_balance_that_we_lack_a
 
     await finance.upload(statement(finance, 40, (9, 10, "A")))
     assert await trouble() == [("opening_balance_differs", 40_00), ("statement_overdue", None)]
-    (note,) = (await finance.upload(statement(finance, 75, (0, 5, "C"))))["notes"]
-    assert "gap" in note
+    assert "gap" in str((await finance.upload(statement(finance, 75, (0, 5, "C"))))["notes"])
     assert await trouble() == [("opening_balance_differs", 40_00), ("statement_gap", 25_00)]
     await finance.upload(statement(finance, 0, (12, 40, "OPENING"), (9, 10, "A"), (5, 25, "B")))
     assert await trouble() == []

@@ -36,7 +36,7 @@ async def test_lines_that_nothing_tells_apart_are_never_settled_silently(open_fi
     twice = (1, 70, "CASH"), (1, -70, "SWEEP OUT")
     await finance.upload(statement(finance, 0, *twice))
     again = await finance.upload(statement(finance, 0, *twice) + "\n")
-    assert (again["added"], "whole day" in again["notes"][-1]) == (0, True)
+    assert (again["added"], "whole day" in str(again["notes"])) == (0, True)
     reworded = statement(finance, 0, (1, 70, "BY COUNTER"), (1, -70, "TO DEPOSIT"))
     assert "nothing shows whether" in (await finance.refused(reworded))["detail"]
     assert (await finance.upload(statement(finance, 0, *twice, *twice)))["added"] == 2

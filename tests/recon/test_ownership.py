@@ -4,6 +4,7 @@ import pytest
 
 from ekbaar.recon.ownership import NotOurAccount
 from ekbaar.statements.read import ColumnMapping
+from tests.moving_in.test_first_days import move_in, trade_the_old_way
 from tests.recon.test_bank import statement
 
 
@@ -32,7 +33,8 @@ async def test_a_statement_with_no_number_must_continue_the_balance(open_finance
     async def added(opening, *lines):
         return (await finance.upload(statement(finance, opening, *lines, account=None)))["added"]
 
-    assert await added(40, (9, 10, "A"), (8, 5, "B")) == 2
+    first = await finance.upload(statement(finance, 40, (9, 10, "A"), (8, 5, "B"), account=None))
+    assert (first["added"], "no account number" in str(first["notes"])) == (2, True)
     for days_ago in 12, 8, 3:
         stranger = statement(finance, 7000, (days_ago, 10, "A"), (days_ago - 1, 5, "Y"), account=None)
         detail = await refused_alike(finance, stranger, account="main")
@@ -55,3 +57,16 @@ async def test_a_report_with_nothing_of_ours_is_refused_until_the_bank_shows_its
     assert await market.sql("SELECT FROM batches UNION ALL SELECT FROM originals") == []
     await finance.upload(statement(finance, 0, (0, 298, "NEFT/KOTAN27152000777/RAZORPAY")))
     assert (await finance.upload(theirs))["added"] == 1
+
+
+@pytest.mark.parametrize("provider", ["razorpay", "cashfree"])
+@pytest.mark.parametrize("receivable", ["4960", "100"])
+async def test_a_report_from_before_moving_in_must_fit_what_was_owed_then(open_market, provider, receivable):
+    books, market = await trade_the_old_way(open_market, provider)
+    await move_in(market, books.today, bank="980", receivable=receivable)
+    await books.pass_working_days(3)
+    content = await books.download(provider)
+    if receivable == "100":
+        assert "only ₹100.00" in (await books.refused(content))["detail"]
+    else:
+        assert (await books.upload(content))["added"] == 3

@@ -48,6 +48,7 @@ async def import_file(
     typer.echo(
         f"{what} {imported.owner}: {imported.added:,} lines added, {imported.already_known:,} already known."
     )
+    typer.echo(f"Its id is {imported.file_id}.")
     for note in imported.notes:
         typer.echo(note)
 
@@ -80,10 +81,11 @@ async def files() -> None:
             each.owner,
             each.name,
             (each.sha256 or "")[:16],
+            each.withdrawn_by or "",
         )
         for each in found
     ]
-    print_table(("Id", "When (IST)", "Of", "Name", "SHA-256"), rows)
+    print_table(("Id", "When (IST)", "Of", "Name", "SHA-256", "Withdrawn by"), rows)
 
 
 @recon.command()

@@ -5,10 +5,17 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from ekbaar.db.pool import Connection
 from ekbaar.ledger.accounts import CHART, family_of
 from ekbaar.ledger.months import keep_months_open
+
+REVERSAL = (
+    "import_withdrawn:"  # begins a reversal's key. The rest is the key of the journal that it reverses.
+)
+# What a statement or a settlement report can cause, besides the journals of a statement's own lines.
+_IMPORTED_KINDS = ("settlement", "payout_returned", "payout_repeat")
 
 
 class Line(Struct, frozen=True):
@@ -89,6 +96,8 @@ async def post(connection: Connection, journals: Sequence[Journal]) -> None:
         return
     if any(journal.occurred_at < journal.recorded_at for journal in journals):
         await keep_months_open(connection)
+    if any(j.kind.startswith(_IMPORTED_KINDS) or j.cause_id.startswith("bln_") for j in journals):
+        journals = await _with_free_keys(connection, journals)
     heads = [
         (j.key, j.kind, j.cause_id, j.checkout_id, j.reference, j.occurred_at, j.recorded_at, len(j.lines))
         for j in journals
@@ -99,6 +108,16 @@ async def post(connection: Connection, journals: Sequence[Journal]) -> None:
         for number, line in enumerate(journal.lines, start=1)
     ]
     await connection.execute(_POST, *zip(*heads, strict=True), *zip(*lines, strict=True))
+
+
+async def _with_free_keys(connection: Connection, journals: Sequence[Journal]) -> Sequence[Journal]:
+    """A fact is booked once, unless its import has been withdrawn. Then another file may prove it true."""
+    while rows := await connection.fetch(
+        "SELECT key FROM journals WHERE key = ANY($1)", [REVERSAL + journal.key for journal in journals]
+    ):
+        taken = {key.removeprefix(REVERSAL) for (key,) in rows}
+        journals = [replace(j, key=f"{j.key}:again") if j.key in taken else j for j in journals]
+    return journals
 
 
 async def find_journals(

@@ -120,7 +120,11 @@ async def unwind_void_batches(connection: Connection) -> None:
         """
     )
     for batch in await BATCHES.select(connection, "WHERE NOT is_booked AND (is_reversed OR is_history)"):
-        await connection.execute(_UNWIND, batch.number)
+        await unwind(connection, batch.number)
+
+
+async def unwind(connection: Connection, number: int) -> None:
+    await connection.execute(_UNWIND, number)
 
 
 async def book_batches(connection: Connection, now: datetime) -> None:

@@ -3,7 +3,7 @@
 import asyncio
 import hashlib
 import zlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection
 from datetime import datetime
 from pathlib import Path
 
@@ -32,6 +32,18 @@ class Original(Struct, frozen=True, kw_only=True):
     size_bytes: int | None = None
     given_by: str
     given_at: datetime
+    withdrawn_at: datetime | None = None
+    withdrawn_by: str | None = None  # the approval
+
+    @property
+    def statement_of(self) -> str | None:
+        """Our name for the account, if this is a bank statement."""
+        family, _, account = self.owner.partition(":")
+        return account if family == "bank" else None
+
+    def is_import(self, aggregators: Collection[str]) -> bool:
+        """As against an API's answer, a bank's response to a file, or the spreadsheet for moving in."""
+        return self.sha256 is not None and (self.statement_of is not None or self.owner in aggregators)
 
 
 _ORIGINALS = Table("originals", Original)
@@ -104,7 +116,9 @@ class Originals:
 
 
 async def find_original(connection: Connection, sha256: str | None) -> Original | None:
-    return next(iter(await _ORIGINALS.select(connection, "WHERE sha256 = $1", sha256)), None)
+    return next(
+        iter(await _ORIGINALS.select(connection, "WHERE sha256 = $1 AND withdrawn_at IS NULL", sha256)), None
+    )
 
 
 async def get_original(connection: Connection, original_id: str) -> Original:

@@ -38,7 +38,9 @@ Run = Sequence[Seen]
 Pair = tuple[Seen, Seen]  # stored, given
 
 
-class Undecidable(Exception):  # noqa: N818
+class Undecidable(Exception):
+    """The given lines may be stored ones, such as this, or new."""
+
     def __init__(self, stored: Seen) -> None:
         self.stored = stored
 
@@ -162,9 +164,7 @@ class _Day:
             can_be_apart = self.adjoins(run)
             if can_be_apart and not is_level:
                 is_same = False  # It plainly takes up where the stored lines leave off.
-            elif _shares_a_utr(own):
-                is_same = True
-            elif is_contained and (is_level or is_from_start) and not can_be_apart:
+            elif _shares_a_utr(own) or (is_contained and (is_level or is_from_start) and not can_be_apart):
                 is_same = True
             elif is_contained and len(self._stored) == len(self._given):
                 is_same = is_level and self.is_same(own, overlap, can_be_apart=can_be_apart)

@@ -36,7 +36,8 @@ _CONTINUES = f"""
 _HAS_ANYTHING_OF_OURS = f"""
     SELECT EXISTS (SELECT FROM batches WHERE provider = $1 AND id = ANY($2))
         OR EXISTS (SELECT FROM bank_lines WHERE utr = ANY($3))
-        OR EXISTS (SELECT FROM (SELECT *, $1::text AS provider FROM incoming) AS line WHERE {ATTEMPT_OF_LINE} IS NOT NULL)
+        OR EXISTS (SELECT FROM (SELECT *, $1::text AS provider FROM incoming) AS line
+                   WHERE {ATTEMPT_OF_LINE} IS NOT NULL)
 """
 
 # Of the batches that were settled since moving in: those before it book nothing.

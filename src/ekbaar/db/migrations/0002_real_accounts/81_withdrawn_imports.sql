@@ -1,0 +1,35 @@
+-- Withdrawing an import. Its lines are deleted and its journals reversed. The file itself is kept, as the evidence.
+
+ALTER TABLE originals
+    ADD withdrawn_at timestamptz,
+    ADD withdrawn_by text COLLATE "C" REFERENCES approvals,
+    ADD CHECK ((withdrawn_at IS NULL) = (withdrawn_by IS NULL)),
+    DROP CONSTRAINT originals_sha256_key;
+-- Rule: a file counts once. One that was withdrawn may be imported again.
+CREATE UNIQUE INDEX originals_by_hash ON originals (sha256) WHERE withdrawn_at IS NULL;
+
+-- Rule: only two people withdraw an import, or delete what it brought, or reverse what it booked.
+CREATE TRIGGER withdrawal_approved BEFORE UPDATE OF withdrawn_at, withdrawn_by ON originals
+    FOR EACH ROW EXECUTE FUNCTION require_approval('withdraw_import');
+
+DROP TRIGGER as_the_bank_gave_it ON bank_lines;
+CREATE TRIGGER as_the_bank_gave_it BEFORE UPDATE OF account, day, amount_paise, utr, narration OR TRUNCATE ON bank_lines
+    FOR EACH STATEMENT EXECUTE FUNCTION refuse_change();
+CREATE TRIGGER withdrawal_approved BEFORE DELETE ON bank_lines
+    FOR EACH STATEMENT EXECUTE FUNCTION require_approval('withdraw_import');
+
+DROP TRIGGER append_only ON settlement_lines;
+CREATE TRIGGER as_the_aggregator_gave_it BEFORE UPDATE OR TRUNCATE ON settlement_lines
+    FOR EACH STATEMENT EXECUTE FUNCTION refuse_change();
+CREATE TRIGGER withdrawal_approved BEFORE DELETE ON settlement_lines
+    FOR EACH STATEMENT EXECUTE FUNCTION require_approval('withdraw_import');
+
+-- A reversal has the kind of the journal that it reverses, and its own key says that it is one.
+DROP TRIGGER approved ON journals;
+CREATE TRIGGER approved BEFORE INSERT ON journals FOR EACH ROW
+    WHEN (
+        NEW.kind IN ('adjustment', 'top_up', 'tax_deposit', 'withdrawal', 'opening') AND NOT NEW.key ^@ 'import_withdrawn:'
+    )
+    EXECUTE FUNCTION require_approval('adjustment', 'top_up', 'tax_deposit', 'withdrawal', 'opening');
+CREATE TRIGGER reversal_approved BEFORE INSERT ON journals FOR EACH ROW WHEN (NEW.key ^@ 'import_withdrawn:')
+    EXECUTE FUNCTION require_approval('withdraw_import');

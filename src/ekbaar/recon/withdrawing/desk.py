@@ -1,0 +1,250 @@
+"""Withdrawing an import, inside the transaction that approves it.
+
+Its lines are deleted and all that they booked is reversed. Whatever was matched together with them is opened again,
+and files that came later get back the lines that they had left to this one. A run then matches what remains.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator, Collection, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+
+import msgspec
+
+from ekbaar.core.clock import day_of
+from ekbaar.core.settings import Settings
+from ekbaar.core.sources import Sources
+from ekbaar.db.pool import Connection, take_turn
+from ekbaar.files.errors import BadFile
+from ekbaar.ledger.journals import REVERSAL, Journal
+from ekbaar.ledger.months import keep_months_open
+from ekbaar.payouts.bank_files.desk import BankFiles
+from ekbaar.payouts.desk import PayoutDesk
+from ekbaar.payouts.pauses import EVERYBODY
+from ekbaar.providers.settlement_interface import SettlementBatch
+from ekbaar.providers.settlements import read_report
+from ekbaar.recon import settlement_intake, statement_intake
+from ekbaar.recon.bank_debits import find_debited
+from ekbaar.recon.batches import BATCHES, Batch
+from ekbaar.recon.originals import Original, Originals, get_original
+from ekbaar.recon.runs import ReconRuns
+from ekbaar.recon.turns import take_our_turn
+from ekbaar.recon.withdrawing import adjustments, batches, lines, payouts
+from ekbaar.recon.withdrawing.lines import CannotWithdraw
+from ekbaar.recon.withdrawing.reversing import Reversing
+from ekbaar.statements.read import ColumnMapping, read_statement
+
+_LINES = """
+    SELECT id, outcome, about, amount_paise FROM bank_lines WHERE account = $2 AND original_id = $1
+      AND day BETWEEN (SELECT first_day FROM statements WHERE original_id = $1)
+                  AND (SELECT last_day FROM statements WHERE original_id = $1)
+    ORDER BY id
+"""
+_LATER_STATEMENTS = """
+    SELECT other.original_id, other.mapping FROM statements AS file JOIN statements AS other USING (account)
+    WHERE file.original_id = $1 AND other.original_id <> $1
+      AND other.first_day <= file.last_day AND other.last_day >= file.first_day
+      AND (SELECT given_at FROM originals WHERE id = other.original_id) >= $2
+    ORDER BY other.original_id
+"""
+_LATER_REPORTS = """
+    SELECT id FROM originals WHERE owner = $1 AND given_at >= $2 AND sha256 IS NOT NULL AND withdrawn_at IS NULL
+    ORDER BY given_at, id
+"""
+_RECEIVED = """
+    UPDATE batches SET received_paise = (
+        SELECT coalesce(sum(amount_paise), 0) FROM bank_lines WHERE about = batches.id AND outcome = 'batch'
+    ) WHERE id = ANY($1)
+"""
+
+
+@dataclass(frozen=True, slots=True)
+class Withdrawals:
+    sources: Sources
+    settings: Settings
+    originals: Originals
+    payout_desk: PayoutDesk
+    bank_files: BankFiles
+    runs: ReconRuns
+
+    async def withdraw(
+        self, connection: Connection, approval_id: str, file_id: str
+    ) -> tuple[str, list[Journal]]:
+        """The summary, and the reversals as one journal: there may be lakhs of them."""
+        await take_our_turn(connection)
+        await take_turn(connection, "payouts")
+        await keep_months_open(connection)
+        original, now = await get_original(connection, file_id), self.sources.now()
+        if original.withdrawn_at:
+            raise CannotWithdraw(f"{file_id} has been withdrawn already, by {original.withdrawn_by}.")
+        if not original.is_import(self.settings.providers):
+            raise CannotWithdraw(
+                f"{file_id} is not a bank statement or a settlement report that somebody imported."
+            )
+        await connection.execute(
+            "UPDATE originals SET withdrawn_at = $2, withdrawn_by = $3 WHERE id = $1",
+            file_id,
+            now,
+            approval_id,
+        )
+        reversing = Reversing(connection, now)
+        debited = set(await find_debited(connection, self.bank_files.bulk_narration))
+        if account := original.statement_of:
+            sentences = await self._statement(reversing, original, account)
+        else:
+            sentences = await self._report(reversing, original)
+        sentences.insert(1, f"Journals to reverse: {reversing.count:,}.")
+        debited -= set(await find_debited(connection, self.bank_files.bulk_narration))
+        reason = f"The withdrawn {file_id} was holding money back. Import the true file and reconcile before resuming."
+        if paused := await payouts.pause(reversing, debited, reason):
+            whom = "every seller" if paused == [EVERYBODY] else ", ".join(paused)
+            sentences.append(f"It was holding sellers' money back, so payouts are paused for {whom}.")
+        await self.runs.request_within(connection)
+        if not reversing.lines:
+            return " ".join(sentences), []
+        total = Journal(
+            key=REVERSAL, kind="", cause_id=file_id, occurred_at=now, recorded_at=now, lines=reversing.lines
+        )
+        return " ".join(sentences), [total]
+
+    async def _statement(self, reversing: Reversing, original: Original, account: str) -> list[str]:
+        connection = reversing.connection
+        its = await connection.fetch(_LINES, original.id, account)
+        line_ids = [line["id"] for line in its]
+        batch_ids = sorted({line["about"] for line in its if line["outcome"] == "batch"})
+        taken_back = {
+            line["about"] for line in its if line["outcome"] == "batch" and line["amount_paise"] < 0
+        }
+        # A debit here made the batch a reversed one, or its credit has been moved to the time before moving in.
+        to_reset = [
+            batch
+            for batch in await BATCHES.select(connection, "WHERE id = ANY($1) ORDER BY number", batch_ids)
+            if batch.is_history or (batch.is_reversed and batch.id in taken_back and not batch.received_paise)
+        ]
+        later = await connection.fetch(_LATER_STATEMENTS, original.id, original.given_at)
+        await (named := payouts.Named()).read(connection, line_ids)
+        providers = [name for name, each in self.settings.providers.items() if each.bank_account == account]
+        cases = await adjustments.of_statement(connection, original, batch_ids, providers)
+        cases += await adjustments.of_batches(connection, [batch.id for batch in to_reset])
+
+        names = {line["about"] for line in its if line["outcome"] == "journal"} | named.to_undo.keys()
+        settled = await self._undo_adjustments(reversing, cases, {account: names})
+        await payouts.undo(reversing, self.payout_desk, self.bank_files, named)
+        await lines.reopen(reversing, line_ids)
+        await lines.delete(connection, account, original.id, line_ids)
+        await connection.execute(_RECEIVED, batch_ids)
+        for batch in to_reset:
+            await batches.reset(reversing, batch, original.id, is_reversal_undone=batch.id in taken_back)
+        await batches.fetch_again(reversing, [batch for batch in to_reset if not batch.is_history])
+        kept = sum([await self._read_statement_again(connection, account, *each) for each in later])
+
+        returns = sum(is_returned for *_, is_returned in named.to_undo.values())
+        return [
+            f"Withdraw {original.name} ({original.id}), a statement of {account}, and its {len(its):,} lines.",
+            *settled,
+            *([f"Lines that later files also have, and that stay: {kept:,}."] if kept else []),
+            *(
+                [f"Payouts whose return is undone: {returns:,}. Their bank accounts stay rejected."]
+                if returns
+                else []
+            ),
+            *([f"Payouts that it shows as paid, and that stay paid: {named.paid:,}."] if named.paid else []),
+        ]
+
+    async def _report(self, reversing: Reversing, original: Original) -> list[str]:
+        connection, provider = reversing.connection, original.owner
+        async with self._on_disk(connection, original.id) as path:
+            said = await asyncio.to_thread(_batches_in, provider, path)
+        named = await BATCHES.select(
+            connection, "WHERE provider = $1 AND id = ANY($2) ORDER BY number", provider, list(said)
+        )
+        count, to_reset = 0, list[Batch]()
+        for batch in named:
+            own = await connection.fetchval(
+                "SELECT count(*) FROM settlement_lines WHERE batch = $1 AND original_id = $2",
+                batch.number,
+                original.id,
+            )
+            count += own
+            to_reset += [batch] if own or not batch.lines or said[batch.id].is_reversed else []
+        await connection.execute(
+            "UPDATE batches SET restatement = NULL WHERE restatement ->> 'file' = $1", original.id
+        )
+        batch_ids = {batch.id for batch in to_reset}
+        settled = await self._undo_adjustments(
+            reversing, await adjustments.of_batches(connection, list(batch_ids)), {}
+        )
+        for batch in to_reset:
+            await batches.reset(reversing, batch, original.id, is_reversal_undone=said[batch.id].is_reversed)
+        await batches.delete_empty(reversing, to_reset)
+        await batches.fetch_again(reversing, named)
+        kept = 0
+        for (later_id,) in (
+            await connection.fetch(_LATER_REPORTS, provider, original.given_at) if to_reset else ()
+        ):
+            kept += await self._read_report_again(connection, provider, later_id, batch_ids)
+        return [
+            f"Withdraw {original.name} ({original.id}), a settlement report from {provider}, and its {count:,} lines.",
+            *settled,
+            *([f"Lines that later files also have, and that stay: {kept:,}."] if kept else []),
+        ]
+
+    async def _undo_adjustments(
+        self, reversing: Reversing, cases: Sequence[adjustments.Subject], names: dict[str, set[str]]
+    ) -> list[str]:
+        """Their matches are undone first, with those of `names`, which are by account."""
+        journals = await adjustments.forget(reversing.connection, cases)
+        for journal in journals:
+            for family, _, account in (line.account.partition(":") for line in journal.lines):
+                if family == "bank":
+                    names.setdefault(account, set()).add(journal.cause_id)
+        for account, its in names.items():
+            await lines.reopen(reversing, await lines.unmatch_journals(reversing.connection, account, its))
+        await reversing.reverse(journals)
+        approvals = ", ".join(journal.cause_id for journal in journals)
+        return [f"Adjustments that settled its cases are among them: {approvals}."] if journals else []
+
+    async def _read_statement_again(
+        self, connection: Connection, account: str, file_id: str, given: str
+    ) -> int:
+        mapping = msgspec.json.decode(given, type=ColumnMapping)
+        try:
+            async with self._on_disk(connection, file_id) as path:
+                statement = await asyncio.to_thread(read_statement, path, mapping)
+            if refusal := (await statement_intake.compare(connection, account, statement, file_id)).refusal:
+                raise refusal
+        except BadFile as error:
+            raise CannotWithdraw(
+                f"{file_id} came later, has some of the same days, and cannot be read again to see which lines it "
+                f"shares. Withdraw it first, and import it again afterwards. The cause: {error}"
+            ) from error
+        return await statement_intake.store(
+            connection, account, statement, file_id, mapping, day_of(self.sources.now())
+        )
+
+    async def _read_report_again(
+        self, connection: Connection, provider: str, file_id: str, batch_ids: Collection[str]
+    ) -> int:
+        with settlement_intake.open_spool() as spool:
+            async with self._on_disk(connection, file_id) as path:
+                items = (
+                    each
+                    for each in read_report(provider, path)
+                    if (each.id if isinstance(each, SettlementBatch) else each.batch_id) in batch_ids
+                )
+                await asyncio.to_thread(spool.add, items)
+            return await settlement_intake.take_in(connection, provider, spool, file_id)
+
+    @asynccontextmanager
+    async def _on_disk(self, connection: Connection, file_id: str) -> AsyncIterator[Path]:
+        with NamedTemporaryFile() as file:
+            async for part in self.originals.content(connection, file_id):
+                file.write(part)
+            file.flush()
+            yield Path(file.name)
+
+
+def _batches_in(provider: str, path: Path) -> dict[str, SettlementBatch]:
+    return {each.id: each for each in read_report(provider, path) if isinstance(each, SettlementBatch)}

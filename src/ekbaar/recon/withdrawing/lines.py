@@ -1,0 +1,106 @@
+"""Unmatching statement lines. Those that stay are matched afresh by the next run."""
+
+from collections.abc import Collection, Sequence
+
+from ekbaar.core.errors import Conflict
+from ekbaar.db.pool import Connection
+from ekbaar.db.rows import as_json
+from ekbaar.ledger.reversals import STANDS
+from ekbaar.recon.bank_matching import subject_of
+from ekbaar.recon.narrations import tokens_of
+from ekbaar.recon.withdrawing.reversing import AT_ONCE, Reversing
+from ekbaar.statements.model import StatementLine
+
+# Every name under which matching may have grouped a line or a journal with these: a payout, its file or a reference.
+_KIN = """
+    WITH files AS (
+        SELECT id FROM bank_files WHERE id = ANY($1 || ARRAY(SELECT bank_file_id FROM payouts WHERE id = ANY($1)))
+          AND EXISTS (SELECT FROM bank_lines WHERE about = bank_files.id AND outcome = 'journal')
+    )
+    SELECT id FROM files
+    UNION SELECT id FROM payouts WHERE bank_file_id = ANY(ARRAY(SELECT id FROM files))
+    UNION SELECT unnest(ARRAY[id, utr]) FROM payouts WHERE id = ANY($1) OR utr = ANY($1)
+"""
+
+_UNCLEAR = f"""
+    UPDATE bank_items SET cleared_on = NULL
+    WHERE account = $2 AND cleared_on IS NOT NULL AND NOT cause_id ^@ 'bln_' AND (
+        cause_id IN (SELECT unnest($1::text[])) OR reference IN (SELECT unnest($1::text[]))
+    ) AND (SELECT {STANDS} FROM journals AS journal WHERE id = journal_id)
+    RETURNING cause_id, reference, amount_paise
+"""
+
+# An explained line has lost its tokens, so it is given the one by which what explained it is known.
+_TO_REOPEN = """
+    SELECT id, row, day, utr, narration, reference, tokens, ARRAY[
+        (SELECT upper(right(id, 16)) FROM payouts WHERE id = about),
+        (SELECT reference FROM bank_files WHERE id = about),
+        (SELECT min(coalesce(utr, upper(regexp_replace(id, '^.*_', '')))) FROM batches WHERE id = about),
+        CASE WHEN outcome = 'journal' THEN about END
+    ] AS names
+    FROM bank_lines AS line WHERE id = ANY($1)
+"""
+
+
+class CannotWithdraw(Conflict):
+    code = "cannot_withdraw"
+
+
+async def unmatch_journals(connection: Connection, account: str, names: Collection[str]) -> list[int]:
+    """Undo each match with journals that involves one of these names. Returns the lines of all those matches."""
+    met, new, journals_paise = set[str](), set(names), 0
+    while new:
+        met |= new
+        items = await connection.fetch(_UNCLEAR, list(new), account)
+        journals_paise += sum(item["amount_paise"] for item in items)
+        kin = [name for (name,) in await connection.fetch(_KIN, list(new))]
+        new = set(filter(None, (*kin, *(name for item in items for name in item[:2])))) - met
+    lines = await connection.fetch(
+        "SELECT id, amount_paise FROM bank_lines WHERE about = ANY($1) AND account = $2 AND outcome = 'journal'",
+        list(met),
+        account,
+    )
+    if sum(line["amount_paise"] for line in lines) != journals_paise:
+        raise CannotWithdraw(
+            f"The lines and journals that were matched in {account} do not agree. Run `ekbaar audit`."
+        )
+    return [line["id"] for line in lines]
+
+
+async def reopen(reversing: Reversing, line_ids: Sequence[int]) -> None:
+    """Reverse all that the lines have booked, and leave them as if they had just been imported."""
+    connection = reversing.connection
+    for start in range(0, len(line_ids), AT_ONCE):
+        some = line_ids[start : start + AT_ONCE]
+        await reversing.reverse_all(list(map(subject_of, some)))
+        reopened = []
+        for line_id, row, day, utr, narration, reference, tokens, names in await connection.fetch(
+            _TO_REOPEN, some
+        ):
+            line = StatementLine(row, day, "credit", 1, utr, None, narration, reference)
+            reopened.append({"id": line_id, "tokens": tokens or [*filter(None, names), *tokens_of(line)]})
+        await connection.execute(
+            """
+            UPDATE bank_lines SET outcome = NULL, about = NULL, cleared_on = NULL, tokens = given.tokens
+            FROM json_to_recordset($2) AS given (id bigint, tokens text[])
+            WHERE bank_lines.id = ANY($1) AND bank_lines.id = given.id
+            """,
+            some,
+            as_json(reopened),
+        )
+
+
+async def delete(connection: Connection, account: str, original_id: str, line_ids: Sequence[int]) -> None:
+    """The lines must have been reopened."""
+    await connection.execute(
+        """
+        WITH gone AS (DELETE FROM bank_lines WHERE id = ANY($2) RETURNING day, amount_paise)
+        UPDATE bank_days SET lines = bank_days.lines - sums.lines, amount_paise = amount_paise - paise
+        FROM (SELECT day, count(*) AS lines, sum(amount_paise) AS paise FROM gone GROUP BY day) AS sums
+        WHERE account = $1 AND bank_days.day = sums.day
+        """,
+        account,
+        line_ids,
+    )
+    await connection.execute("DELETE FROM bank_days WHERE account = $1 AND lines = 0", account)
+    await connection.execute("DELETE FROM statements WHERE original_id = $1", original_id)

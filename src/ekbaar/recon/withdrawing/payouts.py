@@ -1,0 +1,117 @@
+"""What a withdrawn statement had said about payouts. Nothing here lets money leave.
+
+A payout that it showed as paid stays paid: if the true statement lacks the debit, that is a case for people. A return
+or a repeat is reversed. A seller is paused if the reversals raise its balance, or if a debit that may have paid it was
+holding its money back.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from functools import partial
+
+from ekbaar.core.settings import BANK_FILE
+from ekbaar.db.pool import Connection
+from ekbaar.events.outbox import EventType
+from ekbaar.ledger.journals import Journal
+from ekbaar.ledger.reversals import reversal_of, standing_journals
+from ekbaar.payouts.bank_files.desk import BankFiles
+from ekbaar.payouts.desk import PayoutDesk, Task
+from ekbaar.payouts.pauses import EVERYBODY
+from ekbaar.payouts.records import PayoutStatus, payout_view
+from ekbaar.payouts.rules import Transfer
+from ekbaar.recon.bank_debits import Debited
+from ekbaar.recon.bank_matching import FILE_OF_LINE, PAYOUT_OF_LINE
+from ekbaar.recon.withdrawing.reversing import AT_ONCE, Reversing
+
+_BY_STATEMENT = "returned_on_statement"
+# Nobody could resume more sellers than this one at a time.
+_MOST_PAUSED_SINGLY = 20
+
+# Each payout that the lines name, by itself or as one of a file, with how many debits and credits they have for it.
+_NAMED = f"""
+    WITH named AS MATERIALIZED (
+        SELECT amount_paise, coalesce(about, {PAYOUT_OF_LINE}, {FILE_OF_LINE}) AS name
+        FROM bank_lines AS line WHERE id = ANY($1) AND coalesce(outcome, 'journal') IN ('journal', 'suspense')
+    )
+    SELECT id, min(seller_id), min(status), count(*) FILTER (WHERE paise < 0), count(*) FILTER (WHERE paise > 0),
+           bool_or(paise > 0 AND is_own) AND min(reason) = '{_BY_STATEMENT}', max(repeats)
+    FROM (
+        SELECT payouts.*, named.amount_paise AS paise, true AS is_own FROM payouts JOIN named ON name = id
+        WHERE id = ANY(ARRAY(SELECT name FROM named)) AND abs(named.amount_paise) = payouts.amount_paise
+        UNION ALL SELECT payouts.*, named.amount_paise, false FROM payouts JOIN named ON name = bank_file_id
+        WHERE bank_file_id = ANY(ARRAY(SELECT name FROM named))
+    ) AS each_line GROUP BY id ORDER BY id
+"""
+
+
+class Named:
+    """The payouts of a statement's lines. It must be read while those are still matched."""
+
+    def __init__(self) -> None:
+        self.paid = 0
+        self.returned_to: list[str] = []  # sellers
+        self.to_undo: dict[str, tuple[int, int, bool]] = {}  # debits, credits, and whether it was returned
+
+    async def read(self, connection: Connection, line_ids: Sequence[int]) -> None:
+        for payout_id, seller_id, status, debits, credits_, is_returned, repeats in await connection.fetch(
+            _NAMED, line_ids
+        ):
+            is_returned = bool(is_returned) and status == PayoutStatus.RETURNED
+            self.paid += is_returned or (debits > 0 and status == PayoutStatus.PAID)
+            self.returned_to += [seller_id] if is_returned and seller_id else []
+            if is_returned or repeats:
+                self.to_undo[payout_id] = debits, credits_, is_returned
+
+
+async def undo(reversing: Reversing, desk: PayoutDesk, files: BankFiles, named: Named) -> None:
+    connection, ids = reversing.connection, list(named.to_undo)
+    for start in range(0, len(ids), AT_ONCE):
+        journals = defaultdict(list)
+        for journal in await standing_journals(connection, ids[start : start + AT_ONCE]):
+            journals[journal.cause_id].append(journal)
+        tasks: list[Task] = [
+            (payout_id, partial(_undo, its, *named.to_undo[payout_id])) for payout_id, its in journals.items()
+        ]
+        await reversing.note((await desk.change_within(connection, tasks)).journals)
+    await files.withdraw(connection, named.returned_to)  # A draft may be about to pay them again.
+
+
+async def pause(reversing: Reversing, debited: Iterable[Debited], reason: str) -> list[str]:
+    """`debited` is what the statements showed, and no longer do. Returns whom it has paused: sellers, or everybody."""
+    credited = [
+        line.account.partition(":")[2]
+        for line in reversing.lines
+        if line.account.startswith("seller_payable:") and line.amount_paise < 0
+    ]
+    sellers = sorted({*credited, *(each.seller_id for each in debited if each.seller_id)})
+    paused = sellers if len(sellers) <= _MOST_PAUSED_SINGLY else [EVERYBODY]
+    await reversing.connection.execute(
+        "INSERT INTO payout_pauses (id, reason, paused_at) SELECT unnest($1::text[]), $2, $3 ON CONFLICT DO NOTHING",
+        paused,
+        reason,
+        reversing.now,
+    )
+    return paused
+
+
+def _undo(
+    journals: Sequence[Journal], debits: int, credits_: int, is_returned: bool, transfer: Transfer
+) -> None:
+    payout, effects = transfer.payout, transfer.effects
+
+    def reverse(kind: str, keep: int) -> None:
+        its = [journal for journal in journals if journal.kind == kind]
+        effects.journals += [reversal_of(journal, effects.now) for journal in its[keep:]]
+
+    repeats = max(payout.repeats - debits, 0)
+    repeats_returned = min(max(payout.repeats_returned - (credits_ - is_returned), 0), repeats)
+    reverse("payout_repeated", repeats)
+    reverse("payout_repeat_returned", repeats_returned)
+    transfer.update(repeats=repeats, repeats_returned=repeats_returned)
+    if is_returned and payout.status is PayoutStatus.RETURNED:
+        reverse("payout_returned", 0)
+        due_at = (
+            None if payout.provider == BANK_FILE else effects.now
+        )  # Its provider may know of a true return.
+        transfer.update(status=PayoutStatus.PAID, reason=None, changed_at=effects.now, due_at=due_at)
+        effects.emit(EventType.PAYOUT_PAID, payout.seller_id, payout_view(transfer.payout))

@@ -1,0 +1,51 @@
+"""The journals that one withdrawal reverses, and what they come to."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from ekbaar.db.pool import Connection
+from ekbaar.ledger.journals import REVERSAL, Journal, Line, netted, post
+from ekbaar.ledger.reversals import reversal_of, standing_journals
+
+AT_ONCE = 5000
+
+# The bank never saw either, so they explain each other from the day on which the ledger has both.
+_CLEAR_PAIRS = f"""
+    UPDATE bank_items SET cleared_on = pair.day FROM (
+        SELECT unnest(ARRAY[id, (SELECT id FROM journals WHERE key = substr(reversal.key, {len(REVERSAL) + 1}))]) AS id,
+               ist_day(posted_at) AS day
+        FROM journals AS reversal WHERE key = ANY($1)
+    ) AS pair WHERE journal_id = pair.id AND journal_id = ANY(ARRAY(
+        SELECT id FROM journals WHERE key = ANY($1 || $2::text[])
+    ))
+"""
+
+
+@dataclass(slots=True)
+class Reversing:
+    connection: Connection
+    now: datetime
+    count: int = 0
+    moved: dict[str, int] = field(default_factory=dict)  # paise, by account
+
+    @property
+    def lines(self) -> tuple[Line, ...]:
+        return netted(Line(*each) for each in sorted(self.moved.items()))
+
+    async def reverse_all(self, cause_ids: Sequence[str]) -> None:
+        for start in range(0, len(cause_ids), AT_ONCE):
+            await self.reverse(await standing_journals(self.connection, cause_ids[start : start + AT_ONCE]))
+
+    async def reverse(self, journals: Sequence[Journal]) -> None:
+        reversals = [reversal_of(journal, self.now) for journal in journals]
+        await post(self.connection, reversals)
+        await self.note(reversals)
+
+    async def note(self, reversals: Sequence[Journal]) -> None:
+        """Once they are posted."""
+        keys = [journal.key for journal in reversals]
+        await self.connection.execute(_CLEAR_PAIRS, keys, [key.removeprefix(REVERSAL) for key in keys])
+        self.count += len(reversals)
+        for line in (line for journal in reversals for line in journal.lines):
+            self.moved[line.account] = self.moved.get(line.account, 0) + line.amount_paise
