@@ -70,6 +70,7 @@ from ekbaar.recon.previews import Previews
 from ekbaar.recon.pulls import Pulls
 from ekbaar.recon.reversals import with_reversals
 from ekbaar.recon.runs import ReconRuns
+from ekbaar.recon.withdrawing.desk import Withdrawals
 from ekbaar.recovery.bank_files import ForgottenFiles
 from ekbaar.recovery.desk import Recovering
 from ekbaar.reports.desk import Reports
@@ -197,6 +198,7 @@ class Services:
             self.seller_orders,
             HandJournals(sources, settings),
             ByHand(sources, settings),
+            Withdrawals(sources, settings, self.originals, payout_desk, bank_files, self.recon),
             self.moving_in,
             recovering,
             self.bank_file_actions,

@@ -27,6 +27,7 @@ from ekbaar.payouts.records import BANK_ACCOUNTS
 from ekbaar.payouts.runs import Runs
 from ekbaar.recon.bank_rules import BankRule, add_rule
 from ekbaar.recon.by_hand import ByHand
+from ekbaar.recon.withdrawing.desk import Withdrawals
 from ekbaar.recovery.desk import Recovering
 from ekbaar.sellers import names
 from ekbaar.sellers.directory import Sellers, save_sellers
@@ -67,6 +68,7 @@ class Actions:
     seller_orders: SellerOrders
     hand_journals: HandJournals
     recon: ByHand
+    withdrawals: Withdrawals
     moving_in: MovingIn
     recovering: Recovering
     bank_files: BankFileActions
@@ -150,6 +152,9 @@ class Actions:
                 return Done(summary, [journal])
             case requests.MatchBankLine():
                 return Done(*await self.recon.match(connection, action.bank_line, action.to))
+            case requests.WithdrawImport():
+                summary, journals = await self.withdrawals.withdraw(connection, approval_id, action.file_id)
+                return Done(summary, journals, action.file_id)
             case requests.NewBankRule():
                 return await _add_rule(connection, self.recon.settings, approval_id, action)
             case requests.NewTaxRate():

@@ -182,6 +182,10 @@ class MatchBankLine(Action, tag="match"):
     to: Annotated[str, matching(r"[!-~]{1,100}", "A batch's id, a provider's payable, or a journal's cause.")]
 
 
+class WithdrawImport(Action, tag="withdraw_import"):
+    file_id: OurId  # a bank statement or a settlement report
+
+
 class NewBankRule(Action, tag="bank_rule"):
     contains: Annotated[
         str, matching(r"(?=(?:\s*\S){4})[^\x00-\x1f]{4,100}", "4 to 100 characters of a narration.")
@@ -230,6 +234,7 @@ AnyAction = (
     | TaxDeposit
     | Withdrawal
     | MatchBankLine
+    | WithdrawImport
     | NewBankRule
     | NewTaxRate
     | Opening

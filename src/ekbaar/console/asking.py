@@ -217,6 +217,11 @@ ASKS = {
             Input("to", "Batch, payout, provider's payable or cause of a journal"),
         ],
     ),
+    "withdraw_import": Ask(
+        "Withdraw an import",
+        "For a statement or report that was wrong. All that it booked is reversed, and the true file can be imported.",
+        [Input("file_id", "File's id")],
+    ),
     "bank_rule": Ask(
         "Add a rule for bank lines",
         "It explains such lines that are in suspense, and all that follow.",
