@@ -30,6 +30,7 @@ async def list_events(
             event_type=event_type,
             cursor=cursor,
             limit=limit,
+            application=request.auth.application,
         )
 
 
