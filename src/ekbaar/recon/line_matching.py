@@ -8,7 +8,7 @@ from datetime import datetime
 
 from ekbaar.core.settings import Settings
 from ekbaar.db.pool import Connection
-from ekbaar.db.rows import as_json
+from ekbaar.recon.fees import check_fees
 from ekbaar.recon.payables import match_adjustments
 
 NEW_LINES = """(
@@ -42,32 +42,6 @@ _MATCH_PAYMENTS = f"""
     INSERT INTO breaks (line_id, batch, provider, kind, reference, handle, occurred_on, amount_paise, found_at)
     SELECT id, batch, provider, kind, reference, handle, occurred_on, amount_paise, $2
     FROM {NEW_LINES} AS line WHERE NOT EXISTS (SELECT FROM cleared WHERE line_id = line.id)
-"""
-
-# The fee is as the rate card says to within a paisa, which is a matter of rounding, and its GST is no more than due.
-_CHECK_FEES = f"""
-    WITH priced AS (
-        SELECT line.*, coalesce($2::jsonb -> provider -> method, $2::jsonb -> provider -> 'default') AS price
-        FROM {NEW_LINES} AS line WHERE kind = 'payment' AND $2::jsonb ? provider
-    ), compared AS (
-        SELECT *, (amount_paise * (price ->> 0)::int + 5000) / 10000 + (price ->> 1)::int AS agreed_paise,
-               (fee_paise * (price ->> 2)::int + 5000) / 10000 AS most_gst_paise
-        FROM priced WHERE price IS NOT NULL
-    ), wrong AS (
-        SELECT batch, count(*) AS lines, min(id) AS first_id, (array_agg(agreed_paise ORDER BY id))[1] AS agreed_paise,
-               sum(fee_paise - agreed_paise + greatest(gst_paise - most_gst_paise - 1, 0)) AS overpaid_paise
-        FROM compared WHERE abs(fee_paise - agreed_paise) > 1 OR gst_paise > most_gst_paise + 1 GROUP BY batch
-    )
-    UPDATE batches SET
-        misfeed_lines = misfeed_lines + wrong.lines,
-        overpaid_paise = batches.overpaid_paise + wrong.overpaid_paise,
-        misfeed_example = coalesce(misfeed_example, (
-            SELECT jsonb_build_object(
-                'payment_id', event_id, 'method', method, 'amount_paise', amount_paise,
-                'fee_paise', line.fee_paise, 'gst_paise', line.gst_paise, 'agreed_fee_paise', agreed_paise
-            ) FROM settlement_lines AS line WHERE id = first_id
-        ))
-    FROM wrong WHERE number = batch
 """
 
 _FIND_SALES = f"""
@@ -148,7 +122,7 @@ async def match_lines(connection: Connection, settings: Settings, now: datetime)
     last_id = await last_matched_line(connection)
     if await connection.fetchval("SELECT max(id) > $1 FROM settlement_lines", last_id):
         await connection.execute(_MATCH_PAYMENTS, last_id, now)
-        await connection.execute(_CHECK_FEES, last_id, _rate_cards(settings))
+        await check_fees(connection, settings, last_id)
         await connection.execute(
             "UPDATE batches SET matched_through = (SELECT max(id) FROM settlement_lines) WHERE NOT is_booked"
         )
@@ -196,16 +170,3 @@ def _pair_off(shared: str, only: str = "true") -> str:
         )
         UPDATE batches SET is_booked = false WHERE number IN (SELECT batch FROM pairs)
     """
-
-
-def _rate_cards(settings: Settings) -> str:
-    return as_json(
-        {
-            name: {
-                method: (price.bps, price.fixed_paise, provider.fee_gst_bps)
-                for method, price in provider.fees.items()
-            }
-            for name, provider in settings.providers.items()
-            if provider.fees
-        }
-    )

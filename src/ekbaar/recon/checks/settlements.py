@@ -223,11 +223,12 @@ async def _of_batches(connection: Connection) -> list[Finding]:
             )
         if lines := batch["misfeed_lines"]:
             overpaid_paise, example = batch["overpaid_paise"], json.loads(batch["misfeed_example"])
+            fault = "not as the rate card says" if example.pop("is_priced", True) else "far above the usual"
             findings.append(
                 Finding(
                     kind=Difference.FEE,
                     subject=batch["id"],
-                    summary=f"In {name}, the fee on {lines:,} of the payments is not as the rate card says: "
+                    summary=f"In {name}, the fee on {lines:,} of the payments is {fault}: "
                     f"{format_paise(abs(overpaid_paise))} too {'much' if overpaid_paise >= 0 else 'little'} in all. "
                     "It is booked as charged.",
                     amount_paise=abs(overpaid_paise),
