@@ -141,7 +141,7 @@ async def test_a_server_and_a_worker_started_on_an_earlier_point_in_time_pay_nob
                 (payout["id"], "PAID")
             ]
             assert (await market.received(), await market.moved("refunds")) == ([("silks", 500_00)], [30_00])
-            assert (await market.call("GET", f"/events?cursor={last_event['id']}")).status == 400
+            assert last_event["id"] in [each["id"] for each in (await market.get("/events"))["items"]]
             for head, is_sound in [(earlier_head, True), (later_head, False)]:
                 assert all(not each.faults for each in await audit(market.database, [head])) is is_sound
 

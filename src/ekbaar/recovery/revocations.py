@@ -1,11 +1,13 @@
 """What was taken away in time that the database lost, and must not come back with it."""
 
+from datetime import datetime
+
 from msgspec import Struct
 
 from ekbaar.access.operators import disable_operators
 from ekbaar.cases import queue
 from ekbaar.cases.queue import Case
-from ekbaar.core.sources import Sources
+from ekbaar.core.sources import Sources, first_id_at
 from ekbaar.db.pool import Connection
 from ekbaar.recovery.records import Trouble
 
@@ -21,14 +23,15 @@ class Revocations(Struct, frozen=True):
     erasures: list[str] = []
 
 
-async def read_revocations(connection: Connection) -> Revocations:
+async def read_revocations(connection: Connection, since: datetime) -> Revocations:
     (row,) = await connection.fetch(
         """
         SELECT ARRAY(SELECT id FROM api_keys WHERE revoked_at IS NOT NULL ORDER BY id),
                ARRAY(SELECT id FROM operators WHERE disabled_at IS NOT NULL ORDER BY id),
-               ARRAY(SELECT id FROM erasures ORDER BY id DESC LIMIT $1)
+               ARRAY(SELECT id FROM erasures WHERE id >= $2 ORDER BY id DESC LIMIT $1)
         """,
         _LATEST_ERASURES,
+        first_id_at("ers", since),
     )
     return Revocations(*row)
 

@@ -184,7 +184,7 @@ class Witness:
                 issued = await connection.fetch(
                     "SELECT provider, greatest(issued, remembered) FROM payout_series"
                 )
-                revocations = await read_revocations(connection)
+                revocations = await read_revocations(connection, self._sources.now() - _KEPT_FOR)
             self._last = Mark(**row, issued={each[0]: each[1] for each in issued})
             self._checked, self._revocations = saved.mark if saved else None, revocations
             await asyncio.to_thread(self._save, self._last, saved, revocations)
