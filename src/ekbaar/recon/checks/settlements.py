@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from datetime import date, timedelta
+from functools import partial
 from typing import Any
 
 from ekbaar.core.money import format_paise
@@ -48,6 +49,18 @@ def _beside_dispute(finding: Finding) -> str:
     )
 
 
+def _not_settled(finding: Finding, *, is_pulled: bool) -> str:
+    ours = finding.ours
+    advice = (
+        "Ask them for it."
+        if is_pulled
+        else "Its settlements are not fetched: import its report, or ask them."
+    )
+    if ours["kind"] == "payment":
+        advice += " Sellers' money from such a payment is withheld until it settles or this case is closed."
+    return f"No batch from {ours['provider']} has {_item(ours)}, and it is past due. {advice}"
+
+
 _WORDINGS: dict[Difference, Wording] = {
     Difference.LINE_UNKNOWN: lambda each: (
         f"{_line(each)}, which belongs to no order of ours. It is in suspense."
@@ -73,9 +86,6 @@ _WORDINGS: dict[Difference, Wording] = {
     ),
     Difference.LINE_ADJUSTMENT: lambda each: (
         f"{_line(each)}. It is in suspense until somebody says what it is for."
-    ),
-    Difference.NOT_SETTLED: lambda each: (
-        f"No batch from {each.ours['provider']} has {_item(each.ours)}, and it is past due. Ask them for it."
     ),
 }
 
@@ -143,7 +153,9 @@ async def check(connection: Connection, settings: Settings, today: date) -> list
     for provider in settings.providers:
         cutoff = await last_overdue_day(connection, settings, provider, today)
         excused = await _due_on_missed_days(connection, settings, provider)
-        findings += await gather(connection, _WORDINGS, _OVERDUE, provider, cutoff, excused)
+        not_settled = partial(_not_settled, is_pulled=settings.providers[provider].pull_settlements)
+        wordings = _WORDINGS | {Difference.NOT_SETTLED: not_settled}
+        findings += await gather(connection, wordings, _OVERDUE, provider, cutoff, excused)
     return findings + await _of_batches(connection) + await _of_aggregators(connection, settings, today)
 
 
