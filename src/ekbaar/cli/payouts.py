@@ -74,6 +74,22 @@ async def resume(seller_id: OneSeller = None) -> None:
     typer.echo(f"Resumed. Still paused: {', '.join(each.id for each in left) or 'nobody'}.")
 
 
+@payouts.command()
+@asynchronous
+async def cancel(payout_id: str, as_json: AsJson = False) -> None:
+    """End a payout that its provider does not hold. Its money is owed again."""
+    async with find_site().services() as services:
+        payout = await services.cancelling.cancel(ACTOR, payout_id)
+    if as_json:
+        print_json(payout)
+        return
+    owed = f"{payout.id} is cancelled, and {format_paise(payout.amount_paise)} is owed again"
+    if payout.seller_id:
+        typer.echo(f"{owed} to {payout.seller_id}. The next run pays it, unless you pause the seller.")
+    else:
+        typer.echo(f"{owed} on refund {payout.refund_id}.")
+
+
 async def _dry_run(runs: Runs, *, as_json: bool) -> None:
     """One line for each seller, as it comes, since there may be lakhs."""
 

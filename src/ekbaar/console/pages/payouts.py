@@ -53,6 +53,11 @@ async def show(visit: Visit) -> Page:
         )
 
 
+async def cancel(visit: Visit) -> Done:
+    payout = await visit.services.cancelling.cancel(visit.operator.actor, visit.id)
+    return Done(f"/payouts/{payout.id}", "It is cancelled, and its money is owed again.")
+
+
 async def start_run(visit: Visit) -> Done:
     run = await visit.services.runs.request()
     return Done(f"/runs/{run.id}", "A worker is making the run.", run.id)
@@ -76,6 +81,7 @@ ROUTES = [
     page("/runs/{id}", Role.SUPPORT, show_run),
     page("/payouts", Role.SUPPORT, show_all),
     page("/payouts/{id}", Role.SUPPORT, show),
+    action("/payouts/{id}/cancel", Role.FINANCE, cancel, again=show),
     action("/pause", Role.SUPPORT, pause, again=show_runs),
     action("/resume", Role.FINANCE, resume, again=show_runs),
 ]
