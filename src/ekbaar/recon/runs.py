@@ -84,10 +84,13 @@ class ReconRuns:
     async def request(self) -> ReconRun:
         """For a worker to carry out. One that is already waiting for a worker will do as well."""
         async with self._database.transaction() as connection:
-            for waiting in await _RUNS.select(connection, "WHERE due_at <= $1 LIMIT 1", self._sources.now()):
-                return waiting
-            run = self._new_run()
-            await _RUNS.insert(connection, [run := replace(run, due_at=run.started_at)])
+            return await self.request_within(connection)
+
+    async def request_within(self, connection: Connection) -> ReconRun:
+        for waiting in await _RUNS.select(connection, "WHERE due_at <= $1 LIMIT 1", self._sources.now()):
+            return waiting
+        run = self._new_run()
+        await _RUNS.insert(connection, [run := replace(run, due_at=run.started_at)])
         return run
 
     async def page(self, cursor: str | None, limit: int) -> Page[ReconRun]:
