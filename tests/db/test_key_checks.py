@@ -72,6 +72,9 @@ async def test_with_another_key_no_command_starts_on_the_released_data_or_change
             result = await asyncio.wait_for(asyncio.to_thread(site.run, *command.split()), 30)
             assert result.returncode == 1, command
             assert WHY in " ".join(result.stderr.split()), result.stderr
-    assert (await every_row(old_url))[1] == before
+    _, after = await every_row(old_url)
+    assert {table for table in before if after[table] != before[table]} <= {
+        "marks"
+    }  # of how far commits have got
     assert await starts(old_url, json.loads((DATA / "dev-state.json").read_text())["encryption_key"])
     assert not await starts(old_url, NEW)

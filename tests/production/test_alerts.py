@@ -217,6 +217,7 @@ async def _books(watch):
     watch.standing.add("FileMissing")  # The statement is now old.
     await watch.fires("AuditFailed")
     await audit_after("+ interval '1 day'")
+    await market.approved("resume_payouts")
     await watch.fires()
 
 
