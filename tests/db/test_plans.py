@@ -36,6 +36,7 @@ SMALL = {
     "payout_runs",
     "payout_seed",
     "payout_series",
+    "operators",
     "marks",
     "pulse",
     "alarms",

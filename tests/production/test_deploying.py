@@ -129,7 +129,7 @@ async def test_the_units_take_a_payment_on_the_shipped_roles_and_documented_sett
         finally:
             await sandbox.stop()
     assert (server.returncode, worker.returncode) == (0, 0)
-    assert not site.data.path.exists()  # Neither deployment gives it anywhere to write.
+    assert [each.name for each in site.data.path.iterdir()] == ["witness"]  # and no database of its own
 
 
 def bare_server(clusters):

@@ -48,7 +48,3 @@ CREATE TABLE feed_readers (
     lost_at     timestamptz NOT NULL,          -- the `began_at` of that recovery
     position    bigint NOT NULL
 );
-
--- A witness reads these with each mark.
-CREATE INDEX api_keys_revoked ON api_keys (id) WHERE revoked_at IS NOT NULL;
-CREATE INDEX operators_disabled ON operators (id) WHERE disabled_at IS NOT NULL;
