@@ -23,7 +23,8 @@ from ekbaar.services import Services
 from ekbaar.worker import Worker
 from tests.damage import SCALE, SEED
 from tests.long import busy_day
-from tests.market import Market
+from tests.market import DAY, Market
+from tests.payments.test_saved_cards import ASHA, cards, save_card
 
 CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
 # For each name of a parameter or field, where its real values are.
@@ -32,7 +33,7 @@ REAL = {
         f"{noun}_id": f"SELECT id FROM {noun}s"
         for noun in (
             *("checkout", "payment", "refund", "dispute", "seller", "seller_order", "payout", "approval", "case"),
-            *("subscriber", "bank_account"),
+            *("subscriber", "bank_account", "bank_file"),
         )
     },
     "message_id": "SELECT id FROM inbox",
@@ -99,6 +100,7 @@ async def real_values(market):
         for name, query in REAL.items()
     }
     real["name"] = [each["name"] for each in (await market.get("/reports"))["items"]]
+    real["card_id"] = [each["id"] for each in await cards(market)]
     assert [name for name, values in real.items() if not values] == []
     return real
 
@@ -144,9 +146,24 @@ async def test_no_request_gets_a_500_or_a_reply_outside_the_schema(
         market = Market(session, stack.addresses, database, stack)
         await market.add_sellers()
         await busy_day.play(market, await open_receiver())
+        await save_card(market)
+
+    by_file = Settings(reconcile_daily=False, return_window_days=0, payout_providers={"bank_file": {}})
+    async with running_stack(folder, database_url, by_file) as stack:
+        market = Market(session, stack.addresses, database, stack)
+        await market.earn("wool", 5000_00)
+        await market.give_account("wool")
+        await market.skip(2 * DAY)
+        await market.run_payouts()
+
+    async with running_stack(folder, database_url, Settings(reconcile_daily=False)) as stack:
+        market = Market(session, stack.addresses, database, stack)
         async with session.get(f"{stack.addresses.api_url}/schema/openapi.json") as response:
             document = await response.json(content_type=None)
         offer(document, await real_values(market))
+        for parameter in document["paths"]["/v1/saved-cards/{card_id}"]["delete"]["parameters"]:
+            if parameter["name"] == "buyer_id":  # Not among the real values, or they might be erased first.
+                parameter["schema"] = {"enum": [ASHA["id"]]}
         (tmp_path / "openapi.json").write_text(json.dumps(document))
         (tmp_path / "schemathesis.toml").write_text(await credentials(market, document))
 
