@@ -43,6 +43,7 @@ _LOAD = f"""
          (VALUES (1, 'seller_held:', 1), (2, 'seller_payable:', -1)) AS lines (line, family, sign);
     WITH taken AS (DELETE FROM balance_changes RETURNING *)
     INSERT INTO balances SELECT account, sum(amount_paise) FROM taken GROUP BY account;
+    SELECT advance_checkpoints((SELECT count(*)::int FROM cast_list));
 
     -- As a worker would have left it. Books that none has vouched for are frozen.
     INSERT INTO pulse (vouched_at, database_oid) SELECT now(), oid FROM pg_database WHERE datname = current_database();

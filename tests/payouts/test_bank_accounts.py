@@ -74,7 +74,7 @@ async def test_an_outage_of_minutes_does_not_use_up_the_penny_drops(market):
 async def test_a_change_of_account_holds_payouts_for_a_day_and_one_already_sent_keeps_its_destination(shop):
     old = await shop.get("/sellers/silks/bank-account")
     await shop.earn("silks", 100_00)
-    await shop.fault("payout", "drop_request", times=1)
+    await shop.fault("payout", "drop_reply", times=1)
     await shop.run_payouts()
     await shop.give_account("silks", "0099887766")
     await shop.earn("silks", 200_00)
