@@ -35,6 +35,7 @@ from ekbaar.services import open_services
 from ekbaar.simulation.luck import Luck
 from ekbaar.simulation.post import EVENTS_PATH, WEBHOOKS_PATH, Post, open_letterbox
 from ekbaar.simulation.season import ROUTES, Season, first_day
+from ekbaar.simulation.staff import Staff, hire
 from ekbaar.simulation.world import Caller, Reply
 from ekbaar.worker import Worker
 from tests.processes.site import EKBAAR
@@ -97,7 +98,7 @@ class Mayhem:
         """The evidence for the judge, and the audit's faults."""
         async with self.installation() as api_key, asyncio.TaskGroup() as tasks:
             caller = Caller(self, api_key)
-            season = Season(caller, self.luck, tasks, buyers)
+            season = Season(caller, self.luck, tasks, buyers, Staff(self, self.staff_keys))
             post = Post(caller, self.luck, tasks, season.shop.hear)
             background = [tasks.create_task(each) for each in (self.keep_time(post), self.keep_killing())]
             evidence = await season.play(self.letterbox.url + EVENTS_PATH, lambda: None)
@@ -138,6 +139,7 @@ class Mayhem:
             parts.callback(self.stop_all)
             for name in self.programs:
                 await self.start(name)
+            self.staff_keys = await hire(self.services.database, self.services.sources)
             yield (await self.services.keys.create("test", "shop", [Scope.ADMIN]))[1]
 
     async def open_database(self, parts):

@@ -4,6 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from ekbaar.events.outbox import emit
+from ekbaar.judge.transfers import ACCOUNTS, OWED, STOPS
 from ekbaar.judge.verdict import BANK, BUYERS, KEPT, SELLERS, SHOP, STUCK
 from ekbaar.ledger import accounts
 from ekbaar.ledger.journals import credit, debit
@@ -13,18 +14,33 @@ from ekbaar.payments.desk import Desk
 from ekbaar.payments.records import Origin, Payment, PaymentStatus, SellerOrder, Source
 from ekbaar.payments.refusals import RefundTooLarge
 from ekbaar.payments.rules import charges, refunds, releases, results
+from ekbaar.payouts import gate
 from ekbaar.payouts import rules as payout_rules
 from ekbaar.providers.cashfree import events as cashfree_events
 from ekbaar.providers.errors import OutcomeUnknown
 from ekbaar.providers.razorpay import events as razorpay_events
 from ekbaar.providers.razorpay.payouts import RazorpayX
-from ekbaar.simulation import luck, run
+from ekbaar.recon.overdue_captures import OverdueCaptures
+from ekbaar.simulation import luck, run, season
+from ekbaar.simulation.incidents import Incident
 from ekbaar.simulation.luck import Fault
 from ekbaar.tax import levies
 
 
 def nothing(*_, **__):
     return None
+
+
+def drop_trigger(patch, name, table):
+    """The database holds the rule too, and would stop the bug before the judge could see it."""
+    real = run._prepare
+
+    async def prepare(database):
+        await real(database)
+        async with database.connection() as connection:
+            await connection.execute(f"DROP TRIGGER {name} ON {table}")
+
+    patch.setattr(run, "_prepare", prepare)
 
 
 def a_timeout_is_treated_as_failure(patch):
@@ -41,7 +57,7 @@ def a_timeout_is_treated_as_failure(patch):
 
 
 def refunds_have_no_cap(patch):
-    real_ask, real_prepare = refunds.ask, run._prepare
+    real_ask = refunds.ask
 
     def ask(change, payment_id, request):
         try:
@@ -56,13 +72,8 @@ def refunds_have_no_cap(patch):
             change.bind_key(refund.id)
             return refund.id, False
 
-    async def prepare(database):
-        await real_prepare(database)
-        async with database.connection() as connection:
-            await connection.execute("DROP TRIGGER within_capture ON refunds")
-
     patch.setattr(refunds, "ask", ask)
-    patch.setattr(run, "_prepare", prepare)
+    drop_trigger(patch, "within_capture", "refunds")
 
 
 def a_payout_is_retried_under_a_new_reference(patch):
@@ -161,3 +172,51 @@ def test_the_judge_catches_it(monkeypatch, plant, promise, fault):
     if promise in (BUYERS, SHOP):
         (story, *_) = [each.story for each in report.failures if each.promise == promise]
         assert any("is opened for" in line for line in story)
+
+
+def cast(incident):
+    """The seller whom it befalls, after the six who trade."""
+    return f"s{6 + list(Incident).index(incident)}"
+
+
+# Each of the gate's checks, the promise that its removal breaks, and how the judge words that.
+GATE_CHECKS = {
+    "not_frozen": (STOPS, "money was frozen"),
+    "not_paused": (STOPS, "it was paused"),
+    "proved_by_entries": (OWED, f"when {cast(Incident.CORRUPTION)} was owed"),
+    "same_verified_account": (ACCOUNTS, "had replaced that account"),
+    "still_owed": (OWED, f"when {cast(Incident.REFUND)} was owed"),
+}
+
+
+def breaches_of(promise, patch):
+    """In a season that has the incidents and little else, and so is quick."""
+    patch.setattr(season, "_STORMY_DAYS_AFTER", 0)
+    patch.setattr(season, "_CALM_DAYS", 1)
+    for seed in range(1, 4):
+        yield from (each.detail for each in run.simulate(seed, 1).failures if each.promise == promise)
+
+
+def test_each_check_of_the_gate_is_planted():
+    assert set(GATE_CHECKS) == set(gate.CHECKS)
+
+
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize("check", GATE_CHECKS)
+def test_the_judge_catches_a_gate_that_lacks_one_check(monkeypatch, check):
+    promise, words = GATE_CHECKS[check]
+    monkeypatch.delitem(gate.CHECKS, check)
+    if promise == OWED:
+        drop_trigger(monkeypatch, "proved", "payouts")
+    assert any(words in detail for detail in breaches_of(promise, monkeypatch))
+
+
+@pytest.mark.timeout(600)
+def test_the_judge_catches_an_overdue_capture_that_is_paid_out(monkeypatch):
+    async def keep_in_step(_):
+        return None
+
+    monkeypatch.setattr(OverdueCaptures, "keep_in_step", keep_in_step)
+    assert any(
+        f"when {cast(Incident.UNSETTLED)} was owed" in detail for detail in breaches_of(OWED, monkeypatch)
+    )

@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 
+from ekbaar.simulation.incidents import Incident
 from ekbaar.simulation.run import simulate
 from tests.processes.site import EKBAAR
 
@@ -29,3 +30,4 @@ def test_other_seeds_keep_every_promise(seed, buyers):
     assert report.failures == []
     assert report.payments > buyers
     assert sum(map(bool, report.faults.values())) >= len(report.faults) - 3
+    assert [kind for kind in (*Incident, "a payout is cancelled") if not report.deeds.get(kind)] == []

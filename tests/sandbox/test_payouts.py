@@ -178,3 +178,11 @@ async def test_any_line_can_be_added(rig):
         ("04-03", -29_50, "Charges, incl GST"),
         ("04-03", 1, "NEFT/SBIN326337000001/X"),
     ]
+
+
+async def test_a_failed_payout_can_be_paid_after_all_and_only_once(rig, sdk):
+    await rig.control("payouts/mode", provider="razorpay", outcome="failure")
+    await pay(sdk)
+    for _ in range(2):
+        await rig.control("payouts/revive", reference="pyt_1")
+    assert [paise for _, paise, _ in await rig.statement()] == [-1000_00, -2_36]

@@ -2,9 +2,26 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime, timedelta
 from typing import Any
 
 Json = Mapping[str, Any]
+
+
+@dataclass(slots=True)
+class Account:
+    number: str
+    replaced_at: datetime | None = None  # when Ekbaar acknowledged the next
+
+
+@dataclass(slots=True)
+class Stoppage:
+    """A time in which no money should leave: from when Ekbaar knew of it until just before it was asked to end."""
+
+    why: str
+    seller_id: str | None  # None for every seller
+    began_at: datetime
+    ended_at: datetime | None = None
 
 
 @dataclass(slots=True)
@@ -13,7 +30,7 @@ class Seller:
     commission_bps: int
     state: str | None  # None if it has neither a GSTIN nor a PAN
     is_individual: bool
-    account_numbers: list[str] = field(default_factory=list)  # every one that it has given
+    accounts: list[Account] = field(default_factory=list)  # every one that it has given
 
 
 @dataclass(slots=True)
@@ -24,6 +41,8 @@ class Item:
     discount_paise: int  # funded by the marketplace
     id: str = ""
     refunds_paise: list[int] = field(default_factory=list)  # that Ekbaar agreed to, in order
+    refunded_at: list[datetime] = field(default_factory=list)  # when it agreed to each
+    delivered_at: datetime | None = None  # just before Ekbaar was first told
     is_delivered: bool = False
 
 
@@ -37,6 +56,7 @@ class Order:
     declined: set[str] = field(default_factory=set)  # those that the bank refused
     refund_ids: set[str] = field(default_factory=set)
     is_charged_back: bool = False  # for all that had not been refunded
+    withheld: Stoppage | None = None  # while its `not_settled` case was open
     events: dict[str, Json] = field(default_factory=dict)  # by id
     diary: list[str] = field(default_factory=list)
 
@@ -57,7 +77,10 @@ class Evidence:
     home_state: str
     sellers: Sequence[Seller]
     orders: Sequence[Order]
+    stoppages: Sequence[Stoppage]
+    cancelled: Mapping[str, datetime]  # the payouts that Ekbaar agreed to cancel
     # From the sandbox.
+    transfers: Sequence[Json]
     books: Mapping[str, Sequence[Json]]
     statement_csv: str
     # From Ekbaar.
@@ -66,6 +89,10 @@ class Evidence:
     open_cases: Sequence[Json]
     seller_balances: Mapping[str, Json]
     ledger_paise: Mapping[str, int]  # bank:main and suspense
+    # From the world, if it knows them. The defaults are for real processes under a clock that leaps.
+    return_window: timedelta = timedelta()
+    delays: Sequence[tuple[datetime, datetime]] = ()  # stalls and late requests, in the order of their ends
+    leeway: timedelta = timedelta(hours=3)  # from a decision to the arrival of its request, apart from those
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,6 +7,7 @@ from decimal import Decimal
 
 from ekbaar.judge.arithmetic import earned_paise, late_tds_paise
 from ekbaar.judge.evidence import Breach, Evidence, Item, Order, Seller
+from ekbaar.judge.transfers import ACCOUNTS, OWED, STOPS, Transfer, judge_transfers, transfers_of
 
 BUYERS = "Each buyer paid, net, the price of what they kept, or nothing"
 SELLERS = "Each seller received what its own arithmetic says"
@@ -14,7 +15,7 @@ SHOP = "The shop heard of each paid order, and heard nothing untrue"
 BANK = "The bank balance matches to the paisa"
 STUCK = "Nothing is stuck without a case"
 KEPT = "Everything that was acknowledged is still there"
-PROMISES = (BUYERS, SELLERS, SHOP, BANK, STUCK, KEPT)
+PROMISES = (BUYERS, SELLERS, ACCOUNTS, OWED, STOPS, SHOP, BANK, STUCK, KEPT)
 
 # The only troubles that a run's buyers, banks and aggregators can leave behind. Any other case is a false alarm.
 _EARNED_CASES = ("refund_failed", "refund_stuck", "payout_failed", "payout_stuck", "undelivered")
@@ -22,12 +23,19 @@ _LEAST_PAYOUT_PAISE = 1_00
 
 
 def judge(evidence: Evidence) -> list[Breach]:
+    sales = defaultdict[str, list[tuple[Order, Item]]](list)
+    for order in evidence.orders:
+        for item in order.items if order.heard("payment.succeeded") else []:
+            sales[item.seller.id].append((order, item))
+    transfers = transfers_of(evidence)
+    turned = [each for each in transfers if each.has_turned_round]
     return [
         *_buyers(evidence),
         *(breach for order in evidence.orders for breach in _order(evidence, order)),
-        *_sellers(evidence),
+        *_sellers(evidence, sales, turned),
+        *judge_transfers(evidence, transfers, sales),
         *_payouts(evidence),
-        *_bank(evidence),
+        *_bank(evidence, turned),
     ]
 
 
@@ -85,24 +93,28 @@ def _order(evidence: Evidence, order: Order) -> Iterator[Breach]:
         yield Breach(STUCK, f"{order.id} is still being paid for.", order)
 
 
-def _sellers(evidence: Evidence) -> Iterator[Breach]:
-    sales = defaultdict[str, list[tuple[Order, Item]]](list)
-    for order in evidence.orders:
-        for item in order.items if order.heard("payment.succeeded") else []:
-            sales[item.seller.id].append((order, item))
+def _sellers(
+    evidence: Evidence, sales: dict[str, list[tuple[Order, Item]]], turned: list[Transfer]
+) -> Iterator[Breach]:
     received_paise = Counter[str]()
     for payout in evidence.books["payouts"]:
         received_paise[payout["account_number"]] += payout["amount_paise"]
 
     for seller in evidence.sellers:
-        its_paise = sum(received_paise.pop(number, 0) for number in seller.account_numbers)
-        yield from _seller(evidence, seller, sales[seller.id], its_paise)
+        numbers = [account.number for account in seller.accounts]
+        its_paise = sum(received_paise.pop(number, 0) for number in numbers)
+        turned_paise = sum(each.amount_paise for each in turned if each.account_number in numbers)
+        yield from _seller(evidence, seller, sales[seller.id], its_paise, turned_paise)
     for number, paise in received_paise.items():
         yield Breach(SELLERS, f"{paise} went to an account ending {number[-4:]}, which is no seller's.")
 
 
 def _seller(
-    evidence: Evidence, seller: Seller, sales: list[tuple[Order, Item]], received_paise: int
+    evidence: Evidence,
+    seller: Seller,
+    sales: list[tuple[Order, Item]],
+    received_paise: int,
+    turned_paise: int,
 ) -> Iterator[Breach]:
     earnings = [(item, earned_paise(order, item, evidence.home_state)) for order, item in sales]
     tds_paise = late_tds_paise(seller, [item for _, item in sales])
@@ -116,11 +128,11 @@ def _seller(
             f"{seller.id} has earned {due_paise}, and {held_paise} on undelivered orders. It has received "
             f"{received_paise}, and Ekbaar says that it is owed {owed_paise}, with {balance['held_paise']} held.",
         )
-    # A seller can be overpaid only by what was taken back after it was paid.
+    # A seller can be overpaid only by what was taken back after it was paid, or by a transfer that turned round.
     taken_back_paise = tds_paise + sum(
         item.price_paise for order, item in sales if item.refunds_paise or order.is_charged_back
     )
-    if -owed_paise > taken_back_paise:
+    if -owed_paise > taken_back_paise + turned_paise:
         yield Breach(SELLERS, f"{seller.id} has been paid {-owed_paise} too much.")
     has_case = any(
         seller.id in (case["subject"], case["ours"].get("seller_id")) for case in evidence.open_cases
@@ -142,7 +154,7 @@ def _payouts(evidence: Evidence) -> Iterator[Breach]:
         )
 
 
-def _bank(evidence: Evidence) -> Iterator[Breach]:
+def _bank(evidence: Evidence, turned: list[Transfer]) -> Iterator[Breach]:
     rows = csv.reader(evidence.statement_csv.splitlines())
     column = next(row for row in rows if "Balance(INR)" in row).index("Balance(INR)")
     balances = [row[column] for row in rows if len(row) > column and row[column].strip()]
@@ -158,7 +170,9 @@ def _bank(evidence: Evidence) -> Iterator[Breach]:
     ):
         yield Breach(BANK, f"The ledger matches only with {suspense_paise} in suspense.")
     orders = {order.checkout_id: order for order in evidence.orders}
+    contradicted = {("payout_contradicted", each.reference) for each in turned}
     for case in evidence.open_cases:
-        if case["kind"] not in _EARNED_CASES and case not in unheard_drops:
+        is_earned = case["kind"] in _EARNED_CASES or (case["kind"], case["subject"]) in contradicted
+        if not is_earned and case not in unheard_drops:
             detail = f"Case {case['kind']} is open, and nothing calls for it: {case['summary']}"
             yield Breach(STUCK, detail, orders.get(case["checkout_id"]))

@@ -14,8 +14,8 @@ from ekbaar.payments.seller_orders import SellerOrders
 from ekbaar.recon.turns import in_turn
 
 _QUEUE = "closed_unsettled_cases"
-# A whole day's report can be missing. This many take a few seconds, and a few megabytes.
-_ORDERS_AT_ONCE = 20_000
+# A whole day's report can be missing. That takes ten or twenty of these, of some tens of megabytes each.
+_ORDERS_AT_ONCE = 200_000
 
 # Each order whose case is not the one that it should have. A capture has a case of its own, or else its day's.
 _OUT_OF_STEP = """

@@ -9,6 +9,7 @@ from msgspec import Struct
 from ekbaar.core.clock import IST
 from ekbaar.judge.evidence import Breach, Evidence, Json, Order
 from ekbaar.judge.verdict import PROMISES
+from ekbaar.simulation.incidents import CLOSING_NOTE
 from ekbaar.simulation.luck import Fault, Luck
 from ekbaar.simulation.shop import Shop
 
@@ -115,7 +116,8 @@ def _paths(evidence: Evidence, closed_cases: Sequence[Json]) -> Iterator[str]:
             yield from ("refund sent again after failing" for each in payment["refunds"] if each["tries"] > 1)
             yield from (f"dispute {each['status']}" for each in payment["disputes"])
     yield from (f"payout {each['status']}: {each['reason']}" for each in evidence.payouts if each["reason"])
-    yield from (f"case {case['kind']}, closed by itself" for case in closed_cases)
+    for case in closed_cases:
+        yield f"case {case['kind']}, closed by {'a person' if case['resolution'] == CLOSING_NOTE else 'itself'}"
     yield from (f"case {case['kind']}, left for a person" for case in evidence.open_cases)
 
 

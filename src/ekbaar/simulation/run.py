@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Iterator
 from contextlib import AsyncExitStack, contextmanager
 from dataclasses import dataclass
+from dataclasses import replace as with_fields
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -32,16 +33,20 @@ from ekbaar.logs import describe_exception
 from ekbaar.sandbox import Sandbox
 from ekbaar.simulation.cluster import Cluster
 from ekbaar.simulation.hosts import own_task
+from ekbaar.simulation.incidents import Backstage
 from ekbaar.simulation.loop import SteppedLoop
 from ekbaar.simulation.luck import Luck
 from ekbaar.simulation.post import EVENTS_PATH, WEBHOOKS_PATH, Post, open_letterbox
 from ekbaar.simulation.report import AUDIT, ORDERLY, Report, make_report
 from ekbaar.simulation.season import HOME_STATE, ROUTES, Season, first_day
+from ekbaar.simulation.staff import Staff, hire
 from ekbaar.simulation.world import DAY, Caller, Json, Unexpected
 
 _YEAR = 2027
 # Nothing may move rows about at a time that the seed did not choose. No crash here is the server's own.
 _SERVER_SETTINGS = ("autovacuum = off", "full_page_writes = off")
+# Simulated time passes only in a delay that the judge is told of, or in a short wait for a rate limit.
+_LEEWAY = timedelta(seconds=5)
 
 
 class _Over(Exception):
@@ -97,6 +102,7 @@ class _Simulation:
             bulk = await parts.enter_async_context(open_database(service_url(url), patient=True))
             keys = ApiKeys(database, Sources(clock, self.luck.of("key")))
             _, api_key = await keys.create(ITSELF, "shop", [Scope.ADMIN])
+            staff_keys = await hire(database, Sources(clock, self.luck.of("staff")))
             letterbox = await parts.enter_async_context(open_letterbox())
             sandbox = Sandbox(
                 sources=Sources(clock, self.luck.of("sandbox")), webhook_url=letterbox.url + WEBHOOKS_PATH
@@ -115,11 +121,17 @@ class _Simulation:
                     self.loop, self.luck, self.start, tasks, (database, bulk), session, sandbox, letterbox
                 )
                 caller = Caller(cluster, api_key)
-                season = Season(caller, self.luck, tasks, buyers=self.buyers)
+                backstage = Backstage(self.loop, bulk, Sources(clock, self.luck.of("backstage")))
+                season = Season(caller, self.luck, tasks, self.buyers, Staff(cluster, staff_keys), backstage)
                 cluster.carry = Post(caller, self.luck, tasks, season.shop.hear).carry
                 cluster.start(settings)
                 tasks.create_task(self._nightly(owner))
-                evidence = await season.play(letterbox.url + EVENTS_PATH, cluster.upset)
+                evidence = with_fields(
+                    await season.play(letterbox.url + EVENTS_PATH, cluster.upset),
+                    return_window=timedelta(days=settings.return_window_days),
+                    delays=cluster.wiring.delays,
+                    leeway=_LEEWAY,
+                )
                 cases = await caller.every("/cases?status=closed")
                 raise _Over
         except* _Over:

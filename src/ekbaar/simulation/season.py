@@ -8,10 +8,14 @@ from datetime import date, datetime, timedelta
 from ekbaar.core.clock import day_of, start_of_day
 from ekbaar.core.methods import Method
 from ekbaar.core.settings import Route
-from ekbaar.judge.evidence import Evidence, Seller
+from ekbaar.judge.evidence import Evidence, Seller, Stoppage
 from ekbaar.sellers.identifiers import check_character
+from ekbaar.simulation.incidents import Backstage, Incident, Incidents
 from ekbaar.simulation.luck import Fault, Luck
+from ekbaar.simulation.outages import Outages
+from ekbaar.simulation.payees import Payees
 from ekbaar.simulation.shop import Shop
+from ekbaar.simulation.staff import Staff
 from ekbaar.simulation.world import DAY, HOUR, MINUTE, Caller
 
 HOME_STATE = "29"
@@ -39,7 +43,16 @@ def first_day(year: int, month: int) -> date:
 
 
 class Season:
-    def __init__(self, caller: Caller, luck: Luck, tasks: TaskGroup, buyers: int) -> None:
+    def __init__(
+        self,
+        caller: Caller,
+        luck: Luck,
+        tasks: TaskGroup,
+        buyers: int,
+        staff: Staff,
+        backstage: Backstage | None = None,
+    ) -> None:
+        """Incidents are played only in a world that has a `backstage`."""
         self._caller = caller
         self._luck = luck
         self._tasks = tasks
@@ -49,13 +62,25 @@ class Season:
         self._start = start_of_day(day_of(caller.world.now()))
         self._sellers = [_seller(number) for number in range(max(6, buyers // _BUYERS_FOR_A_SELLER))]
         self.shop = Shop(caller, luck, tasks)
+        self._staff = staff
+        self._paused = set[str]()
+        self._outages = Outages(caller)
+        self._payees = Payees(caller, self._dice, self.shop.deeds)
+        self._incidents = backstage and Incidents(
+            caller, luck.of("incidents"), self.shop, self._payees, staff, self._outages, backstage
+        )
+        # Companies, since the judge does not know what a month's end does to an individual's TDS.
+        numbers = range(len(self._sellers), len(self._sellers) + len(Incident)) if backstage else ()
+        self._cast = [Seller(f"s{number}", 1000, HOME_STATE, is_individual=False) for number in numbers]
 
     async def play(self, events_url: str, upset: Callable[[], None]) -> Evidence:
         """`upset` is called when much is about to happen, for the world to add faults of its own."""
         subscriber = {"name": "shop", "url": events_url, "is_order_service": True}
         await self._caller.must("POST", "/subscribers", subscriber)
-        await asyncio.gather(*map(self._enrol, self._sellers))
-        crowds = self._tasks.create_task(self._send_crowds(upset))
+        await asyncio.gather(*map(self._enrol, self._sellers + self._cast))
+        stories = [self._tasks.create_task(self._send_crowds(upset))]
+        if self._incidents:
+            stories.append(self._tasks.create_task(self._incidents.play(self._cast)))
         stormy_days = self._trading_days + _STORMY_DAYS_AFTER
         for day in range(1, stormy_days + _CALM_DAYS):
             self._luck.is_calm = day >= stormy_days
@@ -67,7 +92,7 @@ class Season:
             await self._see_to_sellers()
             if day >= self._trading_days:
                 self._sell_plainly()
-        await crowds
+        await asyncio.gather(*stories)
         await self._caller.wait(3 * HOUR)
         await self._import_statement("")
         run = await self._caller.must("POST", "/recon/runs")
@@ -115,13 +140,14 @@ class Season:
 
     async def _spell(self, fault: str, rate: float, call: str = "any") -> None:
         provider, seconds = self._dice.choice(_PROVIDERS), self._dice.choice(_SPELLS_SECONDS)
-        await self._caller.control("faults", provider=provider, fault=fault, call=call, rate=rate)
-        await self._caller.wait(seconds)
-        await self._caller.control("faults", "DELETE")
+        await self._outages.spell(provider, call, fault, rate, seconds)
 
     async def _see_to_sellers(self) -> None:
         caller, dice, deeds = self._caller, self._dice, self.shop.deeds
+        staged = {seller.id for seller in self._cast}
         for payout in await caller.every("/payouts?status=PENDING"):
+            if payout["seller_id"] not in staged and not self._luck.is_calm and dice.random() < 0.3:
+                await self._payees.cancel(payout)
             outcome = "success" if self._luck.is_calm else dice.choice(("success", "failure"))
             await caller.control("payouts/settle", reference=payout["id"], outcome=outcome)
         if not self._luck.is_calm:
@@ -132,10 +158,28 @@ class Season:
                     )
             if dice.random() < 0.3:
                 deeds["a seller changes its account"] += 1
-                await self._give_account(dice.choice(self._sellers))
+                await self._payees.give_account(dice.choice(self._sellers))
+            if dice.random() < 0.3:
+                await self._pause_for_a_day(dice.choice(self._sellers))
         cases = await caller.every("/cases?status=open")
         unpayable = {case["subject"] for case in cases if case["kind"].startswith("bank_account_")}
-        await asyncio.gather(*(self._give_account(each) for each in self._sellers if each.id in unpayable))
+        await asyncio.gather(
+            *(self._payees.give_account(each) for each in self._sellers + self._cast if each.id in unpayable)
+        )
+        for case in cases:
+            if case["kind"] == "payout_run_large":
+                await self._staff.approve("large_run", run_id=case["subject"])
+
+    async def _pause_for_a_day(self, seller: Seller) -> None:
+        async def resume(pause: Stoppage) -> None:
+            await self._caller.wait(DAY - 3 * HOUR)
+            await self._payees.resume(pause)
+            self._paused.remove(seller.id)
+
+        if seller.id not in self._paused:
+            self._paused.add(seller.id)
+            self.shop.deeds["a seller is paused for a day"] += 1
+            self._tasks.create_task(resume(await self._payees.pause(seller)))
 
     async def _enrol(self, seller: Seller) -> None:
         details: dict[str, object] = {"name": f"Seller {seller.id}", "commission_bps": seller.commission_bps}
@@ -143,12 +187,7 @@ class Season:
             gstin = f"{seller.state}ZZZ{'P' if seller.is_individual else 'C'}Z{int(seller.id[1:]) + 1:04}Z1Z"
             details["gstin"] = gstin + check_character(gstin)
         await self._caller.must("PUT", f"/sellers/{seller.id}", details)
-        await self._give_account(seller)
-
-    async def _give_account(self, seller: Seller) -> None:
-        seller.account_numbers.append(number := f"{self._dice.randrange(10**13, 10**14)}")
-        account = {"account_number": number, "ifsc": "HDFC0000001"}
-        await self._caller.must("PUT", f"/sellers/{seller.id}/bank-account", account)
+        await self._payees.give_account(seller)
 
     async def _import_statement(self, query: str) -> None:
         await self._caller.must("POST", "/recon/files", await self._caller.download(f"files/bank{query}"))
@@ -160,9 +199,13 @@ class Season:
     async def _gather_evidence(self) -> Evidence:
         caller = self._caller
         books = await caller.world.to_sandbox("GET", "/control/books", b"")
+        transfers = await caller.world.to_sandbox("GET", "/control/payouts", b"")
         return Evidence(
             home_state=HOME_STATE,
-            sellers=self._sellers,
+            sellers=self._sellers + self._cast,
+            stoppages=self._payees.stoppages,
+            cancelled=self._payees.cancelled,
+            transfers=transfers.json["items"],
             orders=self.shop.orders,
             books=books.json,
             statement_csv=(await caller.download("files/bank")).decode(),
@@ -171,7 +214,7 @@ class Season:
             open_cases=await caller.every("/cases?status=open"),
             seller_balances={
                 seller.id: await caller.must("GET", f"/sellers/{seller.id}/balance")
-                for seller in self._sellers
+                for seller in self._sellers + self._cast
             },
             ledger_paise={
                 account: (await caller.must("GET", f"/ledger/accounts/{account}"))["balance_paise"]

@@ -49,12 +49,19 @@ class Shop:
         items = [_item(seller, dice) for seller in dice.sample(sellers, dice.choice((1, 1, 2, 3)))]
         self._tasks.create_task(self._visit(Order(name, dice.choice(_STATES), items), dice).buy())
 
-    def sell_plainly(self, seller: Seller, paise: int, method: str) -> None:
-        """A sale to which nothing happens, not even delivery."""
+    def sell_plainly(self, seller: Seller, paise: int, method: str) -> Order:
+        """A sale to which nothing happens by itself, not even delivery."""
         order = Order(f"order-{len(self._visits) + 1}", _STATES[0], [Item(seller, paise, paise, 0)])
         visit = self._visit(order, self._luck.of(order.id))
         visit.is_plain = True
         self._tasks.create_task(visit.buy_plainly(method))
+        return order
+
+    async def deliver(self, order: Order) -> None:
+        await self._visits[order.id].deliver()
+
+    async def refund(self, order: Order, paise: int) -> None:
+        await self._visits[order.id].refund(order.heard("payment.succeeded")[0]["id"], order.items[0], paise)
 
     def hear(self, event: Json) -> None:
         visit = self._visits.get(event["data"].get("order_id", ""))
@@ -122,18 +129,22 @@ class _Visit:
     async def fulfil(self, payment_id: str) -> None:
         dice, items = self._dice, self.order.items
         if self._chance("the buyer cancels at once", 0.02):
-            await self._refund(payment_id, items[0], self._left_paise(items[0]))
+            await self.refund(payment_id, items[0], self._left_paise(items[0]))
         await self._caller.wait(dice.uniform(1, 2) * DAY)
-        for item in items:
-            await self._caller.must("POST", f"/seller-orders/{item.id}/delivered", {})
-            item.is_delivered = True
-        self.note("It is delivered.")
+        await self.deliver()
         if self._chance("the buyer returns something", 0.1):
             await self._caller.wait(dice.uniform(0.5, 9) * DAY)
             await self._return(payment_id, dice.choice(items))
         elif self._chance("the buyer disputes", 0.03) and not self._has_paid_twice:
             await self._caller.wait(dice.uniform(0.5, 8) * DAY)
             await self._dispute(payment_id)
+
+    async def deliver(self) -> None:
+        for item in self.order.items:
+            item.delivered_at = self._caller.world.now()
+            await self._caller.must("POST", f"/seller-orders/{item.id}/delivered", {})
+            item.is_delivered = True
+        self.note("It is delivered.")
 
     async def _open_checkout(self) -> None:
         order = self.order
@@ -221,18 +232,18 @@ class _Visit:
         if is_held:
             await self._caller.must("POST", f"/seller-orders/{item.id}/hold", {})
         if self._chance("the shop refunds in parts", 0.5) and self._left_paise(item):
-            await self._refund(payment_id, item, self._dice.randrange(1_00, self._left_paise(item) // 2))
+            await self.refund(payment_id, item, self._dice.randrange(1_00, self._left_paise(item) // 2))
             await self._caller.wait(self._dice.choice((0, HOUR)))
         if (left_paise := self._left_paise(item)) and self._dice.random() < 0.7:
             agents = 2 if self._chance("two agents refund at once", 0.5) else 1
-            await asyncio.gather(*(self._refund(payment_id, item, left_paise) for _ in range(agents)))
+            await asyncio.gather(*(self.refund(payment_id, item, left_paise) for _ in range(agents)))
         if is_held:
             await self._caller.must("DELETE", f"/seller-orders/{item.id}/hold")
         if self._chance("a refund bounces", 0.1):
             await self._caller.wait(DAY)
             await self._caller.control("refunds/settle", reference=payment_id, outcome="failure")
 
-    async def _refund(self, payment_id: str, item: Item, paise: int) -> None:
+    async def refund(self, payment_id: str, item: Item, paise: int) -> None:
         path, body = f"/payments/{payment_id}/refunds", {"amount_paise": paise, "seller_order_id": item.id}
         keys = [self._new_key()] * (2 if self._chance("the shop sends a refund twice", 0.3) else 1)
         replies = await asyncio.gather(
@@ -240,6 +251,7 @@ class _Visit:
         )
         if ids := {reply["id"] for reply in replies if reply}:
             item.refunds_paise.append(paise)
+            item.refunded_at.append(self._caller.world.now())
             self.order.refund_ids |= ids
         self.note(f"The shop refunds {paise} of {item.id}: {' and '.join(sorted(ids)) or 'refused'}.")
 

@@ -44,10 +44,16 @@ class Wiring:
     hand_out_post: Callable[[], None]
     on_stall: Callable[[], None]
     apart: Callable[[Awaitable[None]], None]  # runs it outside any host
+    delays: list[tuple[datetime, datetime]] = field(default_factory=list)  # for the judge, as each ends
     trace: Any = field(default_factory=sha256)
 
     def now(self) -> datetime:
         return self.start + timedelta(seconds=self.loop.time())
+
+    async def delay(self, seconds: float) -> None:
+        began_at = self.now()
+        await asyncio.sleep(seconds)
+        self.delays.append((began_at, self.now()))
 
     @asynccontextmanager
     async def call(self, method: str, url: str, **options: Any) -> AsyncIterator[aiohttp.ClientResponse]:
@@ -67,7 +73,7 @@ class Wiring:
         self.trace.update(f"{self.loop.time():.3f} {place}\n".encode())
         if self.luck.strikes(Fault.STALL, place):
             self.on_stall()
-            await asyncio.sleep(self.luck.random.choice(_STALLS_SECONDS))
+            await self.delay(self.luck.random.choice(_STALLS_SECONDS))
 
 
 class _NeverCommitted(Exception):
@@ -133,7 +139,7 @@ class FaultySession:
         timeout_seconds = options["timeout"].total
 
         async def send_unheard(after_seconds: float = 0) -> None:
-            await asyncio.sleep(after_seconds)
+            await wiring.delay(after_seconds)
             with suppress(aiohttp.ClientError):
                 async with wiring.call(method, url, **options) as response:
                     await response.read()

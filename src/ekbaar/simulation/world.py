@@ -29,7 +29,7 @@ class Reply:
 
     @property
     def json(self) -> Json:
-        content: Json = json.loads(self.body)
+        content: Json = json.loads(self.body or "{}")
         return content
 
 
