@@ -2,6 +2,8 @@
 
 import random
 from collections import Counter
+from contextlib import suppress
+from itertools import accumulate
 
 import pytest
 
@@ -15,6 +17,7 @@ MORNING = (0, 500, "NEFT/KOTAN27152000001/TEA"), (0, -500, "SWEEP OUT")
     "afternoon",
     [
         [(0, 500, "NEFT/KOTAN27152000002/TEA"), (0, -500, "SWEEP OUT")],
+        [(0, 500, "CASH")],
         [(0, 200, "CASH"), (0, 300, "CASH"), (0, -500, "SWEEP OUT")],
     ],
 )
@@ -31,6 +34,13 @@ async def test_a_second_sweep_to_zero_is_stored_and_a_true_overlap_adds_nothing(
         assert (await finance.upload(statement(finance, opening, *lines) + "\n"))["added"] == 0
 
 
+async def test_a_sweep_that_comes_by_itself_is_stored_once(open_finance):
+    finance, _ = await open_finance()
+    await finance.upload(statement(finance, 0, *MORNING, (0, 500, "CASH")))
+    evening = statement(finance, 500, MORNING[1])
+    assert [(await finance.upload(each))["added"] for each in (evening, evening, evening + "\n")] == [1, 0, 0]
+
+
 async def test_lines_that_nothing_tells_apart_are_never_settled_silently(open_finance):
     finance, _ = await open_finance()
     twice = (1, 70, "CASH"), (1, -70, "SWEEP OUT")
@@ -42,22 +52,25 @@ async def test_lines_that_nothing_tells_apart_are_never_settled_silently(open_fi
     assert (await finance.upload(statement(finance, 0, *twice, *twice)))["added"] == 2
 
 
-def a_day(chance, with_balances):
-    """Few amounts, frequent sweeps, and something in each line that is its own."""
+def a_day(chance, with_balances, with_sweeps):
+    """Few amounts. With sweeps, each line has a number of its own. Without, only its balance need be its own."""
     lines, balance = [], 0
     for number in range(chance.randint(2, 12)):
-        paise = -balance if balance and chance.random() < 0.4 else chance.choice([100, 100, 200])
+        paise = (
+            -balance if with_sweeps and balance and chance.random() < 0.4 else chance.choice([100, 100, 200])
+        )
         balance += paise
         utr = f"KOTAN{number:011}" if chance.random() < 0.5 else None
-        lines.append((number, paise, balance if with_balances else None, utr, f"TRANSFER {number:03}"))
+        words = f"TRANSFER {number:03}" if with_sweeps else "CASH"
+        lines.append((number, paise, balance if with_balances else None, utr, words))
     return lines
 
 
-@pytest.mark.parametrize("with_balances", [True, False])
-def test_any_downloads_of_a_day_in_any_order_store_each_line_once(with_balances):
+@pytest.mark.parametrize(("with_balances", "with_sweeps"), [(True, True), (False, True), (True, False)])
+def test_any_downloads_of_a_day_in_any_order_store_each_line_once(with_balances, with_sweeps):
     chance, refusals = random.Random(1), 0
     for _ in range(1500):
-        day, stored, wanted = a_day(chance, with_balances), [], set()
+        day, stored, wanted = a_day(chance, with_balances, with_sweeps), [], set()
         for file_id in "abcd":
             start = chance.randrange(len(day))
             part = day[start : chance.randint(start + 1, len(day))]
@@ -71,3 +84,23 @@ def test_any_downloads_of_a_day_in_any_order_store_each_line_once(with_balances)
             wanted |= {line.id for line in given}
             assert Counter(line.id for line in stored) == Counter(wanted), (day, stored, given)
     assert refusals < 60
+
+
+@pytest.mark.parametrize("with_balances", [True, False])
+def test_a_later_download_may_list_the_day_in_any_order(with_balances):
+    chance = random.Random(2)
+
+    def seen(lines, file_id):
+        balances = accumulate(line[1] for line in lines)
+        return [
+            Seen(line[0], place, line[1], balance if with_balances else None, *line[3:], None, file_id, False)
+            for place, (line, balance) in enumerate(zip(lines, balances, strict=True))
+        ]
+
+    for _ in range(1000):
+        day = a_day(chance, True, True)
+        stored = seen(day[: chance.randint(1, len(day))], "a")
+        given = seen(chance.sample(day, len(day)), "b")
+        with suppress(Undecidable):
+            pairs = pair_part_of_day(stored, given, has_days_end=False).pairs
+            assert len(pairs) == len(stored), (stored, given)

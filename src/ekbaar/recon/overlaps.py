@@ -9,7 +9,7 @@ import re
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby
+from itertools import groupby, pairwise
 
 from msgspec import Struct
 
@@ -76,35 +76,51 @@ def pair_whole_day(stored: Run, given: Run) -> list[Pair]:
     return pairs
 
 
-def pair_part_of_day(stored: Run, given: Run, *, has_days_end: bool) -> Overlap:
-    """`stored` is in the order of each file. Raises `Undecidable`."""
+def pair_part_of_day(stored: Run, given: Run, *, has_days_end: bool, is_imported: bool = False) -> Overlap:
+    """`stored` is in the order of each file. `is_imported` if the given file has come before. Raises `Undecidable`."""
     runs = list(_runs(stored))
-    day = _Day(given, runs, has_days_end)
+    # Files mostly come in order. Their runs are then one, unless that would leave a line apart from its double.
+    if len(runs) > 1 and all(_follows(*each) for each in pairwise(stored)):
+        pairs = _Day(given, [stored], has_days_end, is_imported).place(stored, set()).pairs
+        if not any(map(_is_marked_alike, _pair_rest(pairs, stored, given))):
+            runs = [stored]
+    day = _Day(given, runs, has_days_end, is_imported)
     overlap, unplaced = Overlap(), []
     taken: set[int] = set()
     for run in runs:
-        pairs = next(
-            (
-                pairs
-                for pairs in day.alignments(run)
-                if taken.isdisjoint(line.id for _, line in pairs)
-                and day.is_same(pairs, overlap, can_be_apart=day.adjoins(run))
-            ),
-            [],
-        )
-        overlap.pairs += pairs
-        taken.update(line.id for _, line in pairs)
-        if not pairs:
+        found = day.place(run, taken)
+        if not found.pairs or _is_chance(found.pairs, run, given):
             unplaced.append(run)
-    is_complete = len(overlap.pairs) == len(given) or len(overlap.pairs) == len(stored)
-    return overlap if is_complete else day.reordered(overlap, unplaced)
+        else:
+            overlap = Overlap(overlap.pairs + found.pairs, overlap.is_assumed or found.is_assumed)
+            taken.update(line.id for _, line in found.pairs)
+    if unplaced and len(taken) < len(given):
+        day.pair_reordered(overlap, unplaced)
+    return overlap
+
+
+def _pair_rest(pairs: Sequence[Pair], run: Run, given: Run) -> list[Pair]:
+    return pair_whole_day(_unpaired(run, pairs, 0), _unpaired(given, pairs, 1))
+
+
+def _follows(before: Seen, after: Seen) -> bool:
+    return _may_equal(before.balance_paise, after.before_paise)
+
+
+def _is_chance(pairs: Sequence[Pair], run: Run, given: Run) -> bool:
+    """Whether only the ends meet, while the rest of the run is in the file too, and so in another order."""
+    if not (rest := _unpaired(run, pairs, 0)):
+        return False
+    others = [pair for pair in _pair_rest(pairs, run, given) if _is_alike(*pair)]
+    has_same_start = _may_equal(run[0].before_paise, given[0].before_paise)
+    return _shares_a_utr(others) or (has_same_start and len(others) == len(rest))
 
 
 class _Day:
-    def __init__(self, given: Run, runs: Sequence[Run], has_days_end: bool) -> None:
+    def __init__(self, given: Run, runs: Sequence[Run], has_days_end: bool, is_imported: bool) -> None:
+        self._is_imported = is_imported
         self._given = given
         self._runs = runs
-        self._stored = [line for run in runs for line in run]
         self._may_follow, self._may_precede = not given[0].has_days_start, not has_days_end
         self._opening, self._closing = given[0].before_paise, given[-1].balance_paise
         # The balances at which a file could join on. A run that comes back to where it began is open at both ends.
@@ -116,6 +132,20 @@ class _Day:
         self._places: dict[int, list[int]] = defaultdict(list)
         for place, line in enumerate(given):
             self._places[line.amount_paise].append(place)
+
+    def place(self, run: Run, taken: set[int]) -> Overlap:
+        """Where the run meets the given lines that are not taken, if it does. Like words go before unlike."""
+        overlap, can_be_apart = Overlap(), self.adjoins(run)
+        for must_be_alike in True, False:
+            for pairs in self.alignments(run):
+                if must_be_alike and not (_shares_a_utr(pairs) or all(_is_alike(*pair) for pair in pairs)):
+                    continue
+                if taken.isdisjoint(line.id for _, line in pairs) and self.is_same(
+                    pairs, overlap, can_be_apart=can_be_apart
+                ):
+                    overlap.pairs = pairs
+                    return overlap
+        return overlap
 
     def alignments(self, run: Run) -> Iterator[list[Pair]]:
         """Each way to lay the run along the given lines so that all which meet agree, the longest first."""
@@ -139,34 +169,62 @@ class _Day:
         if not can_be_apart or _shares_a_utr(pairs):
             return True
         if all(_is_alike(*pair) for pair in pairs):
+            if self._is_a_splinter(pairs):
+                return False
             overlap.is_assumed = True
             return True
         has_one_wording = any(_words(ours.narration) == _words(theirs.narration) for ours, theirs in pairs)
         has_one_amount = len({abs(ours.amount_paise) for ours, _ in pairs}) == 1
-        if has_one_wording != has_one_amount:
+        # Another format of the day would come with all that we hold of it, and not with a part that merely fits.
+        is_a_part = len(pairs) < sum(map(len, self._runs)) or pairs[0][1] is not self._given[0]
+        has_balances = None not in (self._opening, pairs[0][0].balance_paise)
+        if is_a_part and has_balances and (has_one_wording or has_one_amount):
+            return False
+        if has_one_wording != has_one_amount or (is_a_part and has_balances):
             raise Undecidable(pairs[0][0])
         # Either one format tells of other money, or another format has several amounts that no chance would repeat.
         return not has_one_wording
 
-    def reordered(self, overlap: Overlap, unplaced: Sequence[Run]) -> Overlap:
+    def _is_a_splinter(self, pairs: Sequence[Pair]) -> bool:
+        """A new download that could follow on is no piece from the middle of an old one, as a second sweep looks."""
+        first, last = pairs[0][0], pairs[-1][0]
+        return (
+            not self._is_imported
+            and self._opening is not None
+            and self._opening in self._ends
+            and not any(map(_is_marked_alike, pairs))
+            and any(
+                first is line and before.file_id == line.file_id
+                for run in self._runs
+                for before, line in pairwise(run)
+            )
+            and not any(last is run[-1] for run in self._runs)
+        )
+
+    def pair_reordered(self, overlap: Overlap, unplaced: Sequence[Run]) -> None:
         """A later download may list the day in another order, and so with other balances."""
-        pairs = [pair for pair in pair_whole_day(self._stored, self._given) if not self._are_two(*pair)]
-        is_contained = len(pairs) == min(len(self._stored), len(self._given))
-        has_same_start = self._opening is not None and self._opening in self._starts
-        has_same_end = self._closing is not None and self._closing in self._ends
-        dropped: set[int] = set()
+        stored, given = [line for run in unplaced for line in run], _unpaired(self._given, overlap.pairs, 1)
+        pairs = [pair for pair in pair_whole_day(stored, given) if not self._are_two(*pair)]
+        is_contained = len(pairs) == len(stored) or len(pairs) == len(self._given)
+        steps = [(run[0].before_paise, run[-1].balance_paise) for run in self._runs]
+        from_opening = _reached(self._opening, steps)
+        to_closing = _reached(self._closing, [(end, start) for start, end in steps])
         for run in unplaced:
             ids = {line.id for line in run}
             if not (own := [pair for pair in pairs if pair[0].id in ids]):
                 continue
             is_from_start = run[0].has_days_start and not self._may_follow
+            has_same_start, has_same_end = (
+                run[0].before_paise in from_opening,
+                run[-1].balance_paise in to_closing,
+            )
             is_level = has_same_start or has_same_end or None in (self._opening, run[0].balance_paise)
             can_be_apart = self.adjoins(run)
             if can_be_apart and not is_level:
                 is_same = False  # It plainly takes up where the stored lines leave off.
             elif _shares_a_utr(own) or (is_contained and (is_level or is_from_start) and not can_be_apart):
                 is_same = True
-            elif is_contained and len(self._stored) == len(self._given):
+            elif is_contained and len(stored) == len(given):
                 is_same = is_level and self.is_same(own, overlap, can_be_apart=can_be_apart)
             elif any(_is_alike(*pair) for pair in own) and (
                 is_contained if can_be_apart else has_same_start or is_from_start
@@ -174,9 +232,7 @@ class _Day:
                 raise Undecidable(own[0][0])
             else:
                 is_same = False
-            dropped |= set() if is_same else ids
-        kept = [pair for pair in pairs if pair[0].id not in dropped]
-        return Overlap(kept, overlap.is_assumed) if len(kept) > len(overlap.pairs) else overlap
+            overlap.pairs += own if is_same else []
 
     def _agree(self, stored: Seen, given: Seen) -> bool:
         return (
@@ -202,13 +258,25 @@ def _runs(stored: Run) -> Iterator[Run]:
         run: list[Seen] = []
         for line in lines:
             if run and not (
-                _may_equal(run[-1].balance_paise, line.before_paise)
-                and (line.place is None or line.place - 1 == run[-1].place)
+                _follows(run[-1], line) and (line.place is None or line.place - 1 == run[-1].place)
             ):
                 yield run
                 run = []
             run.append(line)
         yield run
+
+
+def _reached(start: int | None, steps: Iterable[tuple[int | None, int | None]]) -> set[int]:
+    """The balances that runs lead to from this one, which is among them."""
+    onward = defaultdict(list)
+    for before, after in steps:
+        onward[before].append(after)
+    reached, waiting = set[int](), [start]
+    while waiting:
+        if (balance := waiting.pop()) is not None:
+            reached.add(balance)
+            waiting += onward.pop(balance, [])
+    return reached
 
 
 def _unpaired(lines: Run, pairs: Iterable[Pair], side: int) -> Run:
@@ -224,6 +292,11 @@ def _is_alike(stored: Seen, given: Seen) -> bool:
     """One format may cut a narration short, or add to it."""
     shorter, longer = sorted((_words(stored.narration), _words(given.narration)), key=len)
     return shorter in longer
+
+
+def _is_marked_alike(pair: Pair) -> bool:
+    """By a UTR, or by words with a number in them."""
+    return _shares_a_utr([pair]) or (_is_alike(*pair) and any(map(str.isdigit, pair[0].narration)))
 
 
 def _may_equal(one: object, other: object) -> bool:

@@ -70,7 +70,7 @@ class Comparison:
 
 
 async def compare(connection: Connection, account: str, statement: Statement, original_id: str) -> Comparison:
-    """Changes nothing. The lines wait in the transaction, for `store`."""
+    """Changes nothing. The lines wait in the transaction, for `store`. `original_id` is empty for a new file."""
     await connection.execute(_GIVEN)
     await connection.copy_records_to_table("given", records=_records(statement))
     await connection.execute("CREATE INDEX ON given (day)")
@@ -161,7 +161,7 @@ async def store(
 def _pair(stored: list[Seen], given: list[Seen], is_whole: bool, has_end: bool) -> Overlap:
     if is_whole or not (stored and given):
         return Overlap(pair_whole_day(stored, given))
-    return pair_part_of_day(stored, given, has_days_end=has_end)
+    return pair_part_of_day(stored, given, has_days_end=has_end, is_imported=bool(given[0].file_id))
 
 
 def _records(statement: Statement) -> Iterator[tuple[object, ...]]:
