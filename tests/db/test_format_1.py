@@ -95,5 +95,13 @@ async def test_the_dev_stack_carries_on_where_it_stopped(old_url, session, tmp_p
                 (name, sha256(name.encode()).hexdigest()[:32], name == "guest")
                 for name in ("guest", "signed-in")
             ]
+
+            books, files = await market.balances(), (await market.get("/recon/files?limit=1000"))["items"]
+            for file in (each for each in files[::-1] if each["owner"] == "bank:main"):
+                await market.approved("withdraw_import", file_id=file["id"])
+            assert await market.sql("SELECT FROM bank_lines WHERE account = 'main'") == []
+            assert await market.audit_faults() == []
+            await Finance(market).morning()
+            assert await market.balances() == books
         assert await market.audit_faults() == []
     assert [entry for entry in logs if entry["log_level"] == "error"] == []
