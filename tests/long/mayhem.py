@@ -132,7 +132,7 @@ class Mayhem:
             }
 
             # Ours does no work. It only says when some is due.
-            settings = dev_settings(Settings.model_construct(), state)
+            settings = dev_settings(Settings.model_construct(data_dir=folder.path), state)
             self.services = await parts.enter_async_context(
                 open_services(our_url, folder.sources(), settings)
             )
