@@ -21,7 +21,7 @@ from ekbaar.providers.errors import OutcomeUnknown
 from ekbaar.providers.razorpay import events as razorpay_events
 from ekbaar.providers.razorpay.payouts import RazorpayX
 from ekbaar.recon.overdue_captures import OverdueCaptures
-from ekbaar.simulation import luck, run, season
+from ekbaar.simulation import luck, run, season, shop
 from ekbaar.simulation.incidents import Incident
 from ekbaar.simulation.luck import Fault
 from ekbaar.tax import levies
@@ -112,6 +112,7 @@ def events_are_sent_outside_the_transaction(patch):
 def webhook_signatures_are_not_checked(patch):
     patch.setattr(razorpay_events, "require_signature", nothing)
     patch.setattr(cashfree_events, "require_signature", nothing)
+    patch.setitem(shop._FATES, "is declined", 60)  # Only word of a failure is forged.
 
 
 def idempotency_keys_are_ignored(patch):

@@ -195,7 +195,9 @@ class Rails:
         if transfer.was_revived:
             return
         if transfer.status != "failed":
-            raise CannotHappen(f"{transfer.reference} is {transfer.status}. Only a failed one can be revived.")
+            raise CannotHappen(
+                f"{transfer.reference} is {transfer.status}. Only a failed one can be revived."
+            )
         transfer.was_revived = True
         self.add_funds(transfer.payer.provider, -transfer.cost_paise)
         self._debit(transfer)
