@@ -9,7 +9,10 @@ from playwright.async_api import expect
 from ekbaar.access.operators import Role
 from ekbaar.console.app import ROUTES
 from ekbaar.dev.logins import make_login
+from tests.bank_files.conftest import open_bank
 from tests.browser.trading import MARKUP, shape_of, trade
+
+__all__ = ["open_bank"]
 
 
 @pytest.fixture
@@ -190,4 +193,17 @@ async def test_every_page_fits_a_phone_and_keeps_markup_as_text(trading, browser
     }
     reached = {path or "/" for path in seen.values()}
     reached |= {path.rpartition("/")[0] + "/{id:str}" for path in reached}
-    assert pages - reached == {"/search", "/recon/previews/{id:str}", "/moving-in/template"}
+    unreached = {each for each in pages - reached if not each.startswith("/bank-files")}  # Those are next.
+    assert unreached == {"/search", "/recon/previews/{id:str}", "/moving-in/template"}
+
+
+async def test_the_pages_of_bank_files_fit_a_phone(open_bank, browser):
+    bank, market = await open_bank()
+    file = await bank.release(await bank.draft(silks=100_00, wool=200_00))
+    page = await sign_in(market, browser, "clerk", "finance", phone=True)
+    for path in ("", f"/{file['id']}"):
+        reply = await page.goto(f"{market.addresses.api_url}/console/bank-files{path}")
+        assert (reply.status, await page.evaluate("document.documentElement.scrollWidth")) == (200, 360)
+    async with page.expect_download() as download:
+        await follow(page, "Download")
+    assert (await download.value).suggested_filename == file["name"]
