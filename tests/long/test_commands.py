@@ -85,7 +85,7 @@ def test_a_real_server_needs_real_secrets_and_a_schema_that_it_knows(site, empty
     assert (as_owner.returncode, "role ekbaar is a superuser" in as_owner.stderr) == (1, True)
     process, _ = site.serve(EKBAAR_DATABASE_URL=service_url(empty_database_url), **REAL)
     process.terminate()
-    assert (process.wait(), site.data.path.exists()) == (0, False)
+    assert (process.wait(), [each.name for each in site.data.path.iterdir()]) == (0, ["witness"])
 
 
 def test_the_demo_tells_its_story_from_a_built_wheel(site):
