@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.market import HOUR
+from tests.market import HOUR, MINUTE
 
 
 async def paid_out(shop, seller_id="silks"):
@@ -40,7 +40,11 @@ async def test_on_a_current_account_a_fee_is_owed_and_one_given_back_is_owed_no_
 async def test_a_fee_waits_until_the_accounts_type_is_known_and_its_payout_does_not(current):
     before = await current.balances()
     await current.fault("balance", "http_500")
-    payout = await paid_out(current)
+    await current.earn("silks", 100_00)
+    assert await current.run_payouts() == []
+    for _ in range(4):  # The run asks four more times, and then goes ahead without the balance.
+        await current.skip(10 * MINUTE)
+    (payout,) = await current.payouts()
     assert (payout["status"], await fees_and_bank(current, before)) == ("PAID", [0, -100_00])
     await current.mend()
     await current.skip(HOUR)
