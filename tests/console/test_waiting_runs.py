@@ -3,6 +3,7 @@ import pytest
 from ekbaar.payouts import run_size
 from ekbaar.payouts.pauses import stop_for_audit
 from tests.console.test_acting import approve
+from tests.market import DAY
 from tests.operators import Tab
 
 
@@ -22,8 +23,9 @@ async def ask(tab, page, kind, **fields):
 
 
 async def test_a_large_run_shows_whom_it_would_pay_and_is_approved_from_its_page(shop, monkeypatch):
-    monkeypatch.setattr(run_size, "_FIRST_RUNS", 1)
+    monkeypatch.setattr(run_size, "_FIRST_DAYS", 1)
     await shop.run_payouts()
+    await shop.skip(DAY)
     await shop.earn("silks", 40_000_00)
     run = await shop.post("/payout-runs")
     await shop.wait()

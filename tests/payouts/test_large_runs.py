@@ -5,6 +5,7 @@ import pytest
 
 from ekbaar.payouts import runs
 from tests.market import DAY, bearer
+from tests.payouts.held_up import pause, resume
 
 USUAL_PAISE = 10_000_00
 
@@ -93,10 +94,14 @@ async def test_waiting_never_lets_it_through_and_pausing_the_odd_seller_pays_the
 
 async def test_what_built_up_while_one_seller_was_paused_needs_no_checker(shop):
     await shop.post("/payouts/pause", {"reason": "KYC", "seller_id": "silks"})
-    await shop.earn("silks", 14 * USUAL_PAISE)
-    await shop.run_payouts()
+    for _ in range(7):
+        await shop.earn("silks", USUAL_PAISE)
+        await shop.earn("wool", 100_00)
+        await shop.skip(DAY)
     await shop.post("/payouts/resume", {"seller_id": "silks"})
-    assert [each["status"] for each in await shop.run_payouts()] == ["PAID"]
+    assert [(each["status"], each["amount_paise"]) for each in await shop.run_payouts()] == [
+        ("PAID", 7 * USUAL_PAISE)
+    ]
 
 
 async def test_the_run_after_a_long_pause_carries_its_days_without_a_checker(shop):
@@ -123,3 +128,74 @@ async def test_a_balance_that_leaps_in_the_middle_of_a_run_stops_the_rest_of_it(
     assert await shop.moved("payouts") == [100_00]
     await shop.approved("large_run", run_id=(await latest_run(shop))["id"])
     assert await shop.moved("payouts") == [100_00, 60_100_00]
+
+
+async def run_and_status(shop):
+    await shop.run_payouts()
+    return (await latest_run(shop))["status"]
+
+
+async def test_money_that_an_account_change_held_is_no_backlog(shop):
+    await shop.earn("silks", 9 * USUAL_PAISE)
+    await shop.give_account("silks", "007700770077")
+    await shop.run_payouts()
+    assert (await latest_run(shop))["left_out"] == {"account_on_hold": 1}
+    await shop.skip(2 * DAY)
+    assert (await shop.moved("payouts"), await shop.case_kinds()) == ([], ["payout_run_large"])
+
+
+@pytest.mark.parametrize("days", [0, 2])
+async def test_a_short_pause_lets_no_large_balance_through(shop, days):
+    await shop.earn("silks", 9 * USUAL_PAISE)
+    await pause(shop)
+    await shop.run_payouts()
+    await shop.skip(days * DAY)
+    await resume(shop)
+    assert (await run_and_status(shop), await shop.moved("payouts")) == ("NEEDS_APPROVAL", [])
+
+
+async def test_the_days_runs_share_one_limit(shop):
+    await shop.earn("wool", 49_000_00)
+    assert await run_and_status(shop) == "DONE"
+    await shop.earn("silks", 2_000_00)
+    assert await run_and_status(shop) == "NEEDS_APPROVAL"
+    assert ((await latest_run(shop))["limit_paise"], await shop.moved("payouts")) == (1_000_00, [49_000_00])
+
+
+async def test_runs_that_overlap_share_it_too(shop):
+    await shop.earn("wool", 100_00)
+
+    def die(run):
+        raise ConnectionAbortedError
+
+    with pytest.raises(ConnectionAbortedError):
+        await shop.stack.services.runs.run_now(die)
+    await shop.sql("UPDATE payout_runs SET last_seller_id = 'a' WHERE status = 'RUNNING'")
+    await shop.earn("wool", 48_900_00)
+    await shop.run_payouts()
+    await shop.earn("silks", 49_000_00)
+    await shop.wait(360)
+    assert (await shop.moved("payouts"), await shop.case_kinds()) == ([49_000_00], ["payout_run_large"])
+
+
+async def test_what_was_booked_and_cancelled_neither_raises_the_limit_nor_uses_it(shop):
+    await shop.earn("silks", 49_000_00)
+    await shop.fault("payout", "http_429")
+    for _ in range(2):
+        (payout,) = await shop.run_payouts()
+        await shop.post(f"/payouts/{payout['id']}/cancel")
+    await pause(shop, None)
+    await shop.skip(DAY)
+    assert (await shop.post("/payout-runs", {"dry_run": True}))["limit_paise"] == 6 * USUAL_PAISE
+
+
+async def test_runs_that_failed_do_not_use_up_the_first_days(open_shop):
+    shop = await open_shop(only="razorpay")
+    await shop.earn("silks", 10_00)
+    await shop.control("payouts/mode", provider="razorpay", outcome="failure", times=5)
+    for _ in range(5):
+        await shop.skip(DAY)
+    assert [each["status"] for each in await shop.payouts()] == ["FAILED"] * 5
+    await shop.earn("silks", 30_000_00)
+    await shop.skip(DAY)
+    assert await shop.moved("payouts") == [30_010_00]

@@ -139,14 +139,14 @@ class Run(Struct, frozen=True, kw_only=True):
     payouts: int = 0
     amount_paise: int = 0
     planned_paise: int = 0
-    limit_paise: int | None = None  # the most that it may pay. None for a marketplace's first runs
+    limit_paise: int | None = None  # the most that it may pay. None for a marketplace's first days
     approval_id: str | None = None
     fees_paise: int = 0  # an estimate
     needed_paise: int = 0  # by its plan, with fees and with earlier payouts that have yet to go
     funds_paise: int | None = None  # None if the aggregator did not say
     funds_errors: int = 0
     left_out: dict[str, int] = {}  # how many sellers who are owed were not paid, by reason
-    left_out_paise: int = 0
+    left_out_paise: int = 0  # what they are owed, except those whose new account is on hold
     started_at: datetime
     due_at: datetime | None = None
 

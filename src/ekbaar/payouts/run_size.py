@@ -1,55 +1,79 @@
-"""How large a run may be before it waits for a checker."""
+"""How large a run may be before it waits for a checker.
 
-from datetime import datetime
+The limit is on a day's total, and comes from earlier days alone. So nothing that is done today raises it.
+"""
 
-from ekbaar.core.clock import day_of
+from datetime import date
+from itertools import accumulate
+
+from ekbaar.core.clock import day_of, start_of_day
 from ekbaar.db.pool import Connection
+from ekbaar.payouts.records import Run
 
-# Until it has made this many runs that paid, a marketplace has no usual size.
-_FIRST_RUNS = 5
+# Until runs have paid on this many days, a marketplace has no usual size.
+_FIRST_DAYS = 5
 _PAYING_DAYS = 30
-# Enough for that many days of hourly runs.
-_RUNS_READ = 1000
 # A day after holidays carries several days' deliveries.
 _TIMES_THE_LARGEST_DAY = 5
 # A very small marketplace swings more than that with one good sale.
 _LEAST_LIMIT_PAISE = 25_000_00
 
-_RECENT = f"""
-    WITH recent AS (SELECT * FROM payout_runs WHERE id <> $1 ORDER BY started_at DESC LIMIT {_RUNS_READ}),
-    paying AS (
-        SELECT * FROM payout_runs WHERE id <> $1 AND amount_paise > 0 ORDER BY started_at DESC LIMIT {_RUNS_READ}
-    ),
-    days AS (
-        SELECT sum(amount_paise) AS paise FROM paying
-        GROUP BY ist_day(started_at) ORDER BY ist_day(started_at) DESC LIMIT {_PAYING_DAYS}
-    )
-    SELECT (SELECT count(*) FROM paying), (SELECT max(paise)::bigint FROM days), last.paid_at,
-           (
-               SELECT min(started_at) FROM recent
-               WHERE status IN ('NEEDS_APPROVAL', 'SUPERSEDED') AND started_at > last.paid_at
-           ),
-           (SELECT left_out_paise FROM recent WHERE status = 'DONE' ORDER BY started_at DESC, id DESC LIMIT 1),
-           EXISTS (
-               SELECT FROM recent WHERE status IN ('NEEDS_APPROVAL', 'SUPERSEDED')
-                 AND started_at > last.paid_at - interval '{_PAYING_DAYS} days'
-           )
-    FROM (SELECT max(started_at) AS paid_at FROM paying) AS last
+# What runs booked, less what has failed, been cancelled or come back.
+_STANDING_PAISE = """(booked_paise - (
+    SELECT coalesce(sum(amount_paise), 0) FROM payouts WHERE run_id = ANY(ids) AND status IN ('FAILED', 'RETURNED')
+))::bigint"""
+
+_EARLIER_DAYS = f"""
+    SELECT paid_at, paise FROM (
+        SELECT paid_at, {_STANDING_PAISE} AS paise FROM (
+            SELECT max(started_at) AS paid_at, sum(amount_paise) AS booked_paise, array_agg(id) AS ids
+            FROM payout_runs WHERE started_at < $1 AND amount_paise > 0
+            GROUP BY ist_day(started_at) ORDER BY paid_at DESC
+        ) AS booked OFFSET 0
+    ) AS days WHERE paise > 0 ORDER BY paid_at DESC LIMIT {_PAYING_DAYS}
+"""
+
+# What a checker has approved uses none of the limit.
+_USED = f"""
+    SELECT {_STANDING_PAISE} FROM (
+        SELECT coalesce(sum(amount_paise), 0) AS booked_paise, array_agg(id) AS ids
+        FROM payout_runs WHERE started_at >= $1 AND id <> $2 AND approval_id IS NULL
+    ) AS booked
+"""
+
+_DOUBTED = f"""
+    SELECT min(started_at) FILTER (WHERE started_at > $1), count(*) > 0 FROM payout_runs
+    WHERE status IN ('NEEDS_APPROVAL', 'SUPERSEDED') AND id <> $2
+      AND started_at > $1::timestamptz - interval '{_PAYING_DAYS} days'
+"""
+
+_LEFT_OUT = f"""
+    SELECT min(left_out_paise) FROM payout_runs
+    WHERE status = 'DONE' AND started_at < $1 AND started_at >= $1::timestamptz - interval '{_PAYING_DAYS} days'
+    GROUP BY ist_day(started_at) ORDER BY ist_day(started_at) DESC
 """
 
 
-async def limit_paise(connection: Connection, run_id: str, left_out_paise: int, now: datetime) -> int | None:
-    """Given what the run would leave out. None if there is no limit yet."""
-    (
-        (runs, largest_day_paise, paid_at, waiting_since, left_out_before_paise, was_doubted),
-    ) = await connection.fetch(_RECENT, run_id)
-    if runs < _FIRST_RUNS:
+async def limit_paise(connection: Connection, run: Run, unpaid_paise: int) -> int | None:
+    """What is left of its day's limit, given what the run would leave unpaid. None if there is no limit yet."""
+    today = day_of(run.started_at)
+    days = await connection.fetch(_EARLIER_DAYS, start_of_day(today))
+    if len(days) < _FIRST_DAYS:
         return None
+    paid_at, largest_paise = days[0]["paid_at"], max(day["paise"] for day in days)
+    ((waiting_since, was_doubted),) = await connection.fetch(_DOUBTED, paid_at, run.id)
     # Days spent waiting for a checker do not count, or any run would pass in the end.
-    idle_days = max((day_of(waiting_since or now) - day_of(paid_at)).days - 1, 0)
-    # What built up for sellers who were left out, and who can now be paid. They may have been paused so that the rest
-    # of a large run could go, and then their money still needs its checker.
-    backlog_paise = 0 if was_doubted else max((left_out_before_paise or 0) - left_out_paise, 0)
-    limit: int = (_TIMES_THE_LARGEST_DAY + idle_days) * largest_day_paise
-    limit += min(backlog_paise, _PAYING_DAYS * largest_day_paise)
-    return max(limit, _LEAST_LIMIT_PAISE)
+    idle_days = max((day_of(waiting_since or run.started_at) - day_of(paid_at)).days - 1, 0)
+    # Sellers may have been paused so that the rest of a large run could go. Their money still needs its checker.
+    backlog_paise = 0 if was_doubted else await _backlog_paise(connection, today, unpaid_paise, largest_paise)
+    day_paise: int = _TIMES_THE_LARGEST_DAY * largest_paise + max(idle_days * largest_paise, backlog_paise)
+    used_paise: int = await connection.fetchval(_USED, start_of_day(today), run.id)
+    return max(max(day_paise, _LEAST_LIMIT_PAISE) - used_paise, 0)
+
+
+async def _backlog_paise(connection: Connection, today: date, unpaid_paise: int, largest_paise: int) -> int:
+    """What was left out and can now be paid, at no more than a largest day for each day that it has waited."""
+    left_out = [paise for (paise,) in await connection.fetch(_LEFT_OUT, start_of_day(today))]
+    # For each day, going back: how much of what can now be paid has been left out ever since.
+    waiting: list[int] = [max(paise - unpaid_paise, 0) for paise in accumulate(left_out, min)]
+    return min(max(waiting, default=0), sum(min(paise, largest_paise) for paise in waiting))

@@ -30,7 +30,7 @@ from ekbaar.payouts.effects import Effects, Trouble
 from ekbaar.payouts.funding import ask_funds_paise, fees_and_unsent_paise
 from ekbaar.payouts.large_runs import PLANNED_PAYOUTS, PlannedPayout
 from ekbaar.payouts.pauses import EVERYBODY, HOW_TO_RESUME, PAUSES, Pause
-from ekbaar.payouts.planning import Owed, next_owed
+from ekbaar.payouts.planning import Obstacle, Owed, next_owed
 from ekbaar.payouts.records import PAYOUTS, RUNS, Run, RunStatus
 from ekbaar.payouts.series import issue_ids
 from ekbaar.providers.errors import ProviderError
@@ -91,12 +91,16 @@ class _Totals:
     amount_paise: int = 0
     left_out: Counter[str] = field(default_factory=Counter)
     left_out_paise: int = 0
+    on_hold_paise: int = 0  # apart from the rest, since a change of account must earn a run no allowance
 
     def add(self, owed: list[Owed]) -> "_Totals":
         for each in owed:
             if each.obstacle:
                 self.left_out[each.obstacle.value] += 1
-                self.left_out_paise += each.amount_paise
+                if each.obstacle is Obstacle.ON_HOLD:
+                    self.on_hold_paise += each.amount_paise
+                else:
+                    self.left_out_paise += each.amount_paise
             else:
                 self.payouts += 1
                 self.amount_paise += each.amount_paise
@@ -243,10 +247,8 @@ class Runs:
     async def _planned(self, connection: Connection, run: Run, totals: _Totals) -> Run:
         fees_paise, unsent_paise = await fees_and_unsent_paise(connection, run.provider, totals.payouts)
         if not run.approval_id:
-            now = self._sources.now()
-            run = replace(
-                run, limit_paise=await run_size.limit_paise(connection, run.id, totals.left_out_paise, now)
-            )
+            unpaid_paise = totals.left_out_paise + totals.on_hold_paise
+            run = replace(run, limit_paise=await run_size.limit_paise(connection, run, unpaid_paise))
         return replace(
             run,
             planned_paise=totals.amount_paise,
@@ -274,6 +276,8 @@ class Runs:
     async def _book(self, connection: Connection, effects: Effects, run: Run) -> Run:
         owed, last_seller_id = await self._next_owed(connection, run, run.last_seller_id)
         totals = _Totals(run.payouts, run.amount_paise, Counter(run.left_out), run.left_out_paise).add(owed)
+        if totals.payouts > run.payouts:
+            run = await _after_other_runs(connection, run)
         if _is_over_limit(run, totals.amount_paise):  # Balances have grown since it was planned.
             return await self._hold(connection, effects, run)
         for each in owed:
@@ -379,6 +383,16 @@ async def _lock(connection: Connection, run_id: str) -> Run:
 
 async def _pause_of_all(connection: Connection) -> Pause | None:
     return next(iter(await PAUSES.select(connection, "WHERE id = $1", EVERYBODY)), None)
+
+
+async def _after_other_runs(connection: Connection, run: Run) -> Run:
+    """One that overlaps it may have used some of the day's limit since it was planned."""
+    if run.approval_id or run.limit_paise is None:
+        return run
+    left_paise = await run_size.limit_paise(connection, run, 0)
+    if left_paise is None or left_paise >= run.limit_paise:
+        return run
+    return replace(run, limit_paise=max(left_paise, run.amount_paise))
 
 
 def _is_over_limit(run: Run, paise: int) -> bool:

@@ -30,6 +30,7 @@ ALTER TABLE payout_runs
     -- Rule: a run pays no more than its limit, which for an approved one is what the checker was shown.
     ADD CONSTRAINT within_limit CHECK (amount_paise <= limit_paise);
 CREATE INDEX payout_runs_by_start ON payout_runs (started_at);
+CREATE INDEX payouts_undone_by_run ON payouts (run_id) INCLUDE (amount_paise) WHERE status IN ('FAILED', 'RETURNED');
 CREATE INDEX payout_runs_large ON payout_runs (id)
     WHERE status = 'NEEDS_APPROVAL' OR (approval_id IS NOT NULL AND due_at IS NOT NULL);
 
