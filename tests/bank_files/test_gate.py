@@ -3,8 +3,9 @@ import pytest
 
 from ekbaar.ledger.balances import rebuild_cache
 from ekbaar.payouts import desk, gate
+from ekbaar.payouts.pauses import stop_for_audit
 from tests.market import bearer
-from tests.payouts.held_up import overstate, state
+from tests.payouts.held_up import overstate, pause, resume, state
 
 
 async def draft_of_two(open_bank):
@@ -65,3 +66,26 @@ async def test_a_payout_is_cancelled_out_of_a_draft_and_not_out_of_a_released_fi
     (released,) = (await bank.payouts(await bank.release(file))).values()
     assert (await market.refused("POST", f"/payouts/{released['id']}/cancel"))["code"] == "cannot_cancel"
     assert await market.owed("silks") == (0, 100_00, 0, 0)
+
+
+async def test_a_released_file_is_not_downloaded_while_a_line_of_it_should_not_be_paid(open_bank):
+    bank, market = await open_bank()
+    file = await bank.release(await bank.draft(silks=100_00, wool=200_00))
+    content, key = await bank.content(file), bearer(await market.operator("maker", "finance"))
+
+    async def refusal():
+        return (await market.refused("GET", f"/bank-files/{file['id']}/content", **key))["detail"]
+
+    await pause(market, "wool")
+    assert f"{await bank.reference(file, 'wool')} to wool (paused)" in await refusal()
+    assert "silks" not in await refusal()
+    await resume(market, "wool")
+    async with market.database.connection() as connection:
+        await stop_for_audit(connection, market.now())
+    assert "`resume_payouts`" in await refusal()
+    await market.approved("resume_payouts")
+    assert await bank.content(file) == content
+
+    await market.give_account("silks", "007700770077")
+    assert "to silks (account_changed)" in await refusal()
+    assert "`give_up_bank_file`" in await refusal()

@@ -43,6 +43,7 @@ from ekbaar.payouts.bank_files.records import (
 )
 from ekbaar.payouts.desk import PayoutDesk, Task
 from ekbaar.payouts.effects import Effects, Trouble
+from ekbaar.payouts.pauses import EVERYBODY, PAUSES, WHO_RESUMES
 from ekbaar.payouts.records import PayoutStatus
 from ekbaar.payouts.rules import Transfer
 from ekbaar.providers.freeze import read_freeze, require_no_freeze
@@ -68,6 +69,18 @@ _RECOUNT_DRAFTS = """
                CASE WHEN count(*) > 0 THEN bank_files.due_at END
         FROM payouts WHERE bank_file_id = bank_files.id AND status = 'PENDING'
     ) WHERE status = 'DRAFT'
+"""
+
+_LINES_NAMED = 10
+# A buyer's account serves one transfer, and is never current.
+_STOPPED_LINES = f"""
+    SELECT provider_payout_id, payouts.seller_id, count(*) OVER () AS lines,
+           CASE WHEN NOT is_current THEN 'account_changed' WHEN account.status <> 'VERIFIED' THEN 'account_rejected'
+                ELSE 'paused' END AS reason
+    FROM payouts JOIN bank_accounts AS account ON account.id = bank_account_id
+    WHERE bank_file_id = $1 AND payouts.status = 'PENDING' AND payouts.seller_id IS NOT NULL
+      AND (NOT is_current OR account.status <> 'VERIFIED' OR payouts.seller_id IN (SELECT id FROM payout_pauses))
+    ORDER BY serial LIMIT {_LINES_NAMED}
 """
 
 
@@ -191,6 +204,7 @@ class BankFiles:
             ):
                 raise WrongFileState(file, "payouts in it are owed again, so it must not reach the bank")
             await require_no_freeze(connection)
+            await _require_none_stopped(connection, file)
             content = await writing.content_of(connection, self._vault, file)
         await note_deed(
             self._database, operator.actor, self._sources.now(), file_id, f"Downloaded {file.name}."
@@ -434,6 +448,30 @@ class BankFiles:
 async def recount_drafts(connection: Connection) -> None:
     """After payouts have left them. The caller has the payouts' turn."""
     await connection.execute(_RECOUNT_DRAFTS)
+
+
+async def _require_none_stopped(connection: Connection, file: BankFile) -> None:
+    """A download is the last point at which a released file can be kept from the bank."""
+    if not (await _waiting(connection, file.id)).payouts:
+        return
+    for pause in await PAUSES.select(connection, "WHERE id = $1", EVERYBODY):
+        if pause.audit_failed_at:
+            raise WrongFileState(
+                file, f"payouts are stopped because the audit failed. {WHO_RESUMES.rstrip('.')}"
+            )
+        raise WrongFileState(file, "all payouts are paused. Resume them, and download it then")
+    if stopped := await connection.fetch(_STOPPED_LINES, file.id):
+        named = ", ".join(
+            f"{reference} to {seller_id} ({reason})" for reference, seller_id, _, reason in stopped
+        )
+        if more := stopped[0]["lines"] - len(stopped):
+            named += f" and {more:,} more"
+        raise WrongFileState(
+            file,
+            f"these lines must not be paid now: {named}. A pause ends when you resume its seller. Otherwise, if the "
+            "bank has never had the file, ask for `give_up_bank_file`, and the next run makes a new one. If it has, "
+            "import its response",
+        )
 
 
 async def _get_draft(connection: Connection, file_id: str) -> BankFile:
