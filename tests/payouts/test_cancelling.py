@@ -1,7 +1,7 @@
 import asyncio
 
 from tests.market import DAY, bearer
-from tests.payouts.held_up import NEXT_TRY, PAST_ARRIVAL, held_up, land_late, resume, state
+from tests.payouts.held_up import NEXT_TRY, PAST_ARRIVAL, held_up, land_late, pause, resume, state
 
 
 def path(payout):
@@ -69,3 +69,19 @@ async def test_nothing_is_sent_or_cancelled_while_money_is_frozen(shop):
     await shop.approved("lift_freeze")
     await shop.skip(NEXT_TRY)
     assert await shop.moved("payouts") == [100_00]
+
+
+async def test_one_too_old_to_resend_is_not_cancelled_by_one_person_even_during_a_pause(open_shop):
+    shop = await open_shop(only="cashfree")
+    await shop.earn("silks", 100_00)
+    await shop.fault("payout", "http_500")
+    (payout,) = await shop.run_payouts()
+    await shop.skip(2 * DAY)
+    await shop.mend()
+    assert await state(shop, payout) == ("PENDING", "key_expired")
+    assert "`give_up_payout`" in (await shop.refused("POST", path(payout)))["detail"]
+    await pause(shop)
+    await shop.skip(DAY)
+    assert "`give_up_payout`" in (await shop.refused("POST", path(payout)))["detail"]
+    await shop.approved("give_up_payout", payout_id=payout["id"])
+    assert await state(shop, payout) == ("FAILED", "never_left")

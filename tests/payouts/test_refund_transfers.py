@@ -118,3 +118,15 @@ async def test_a_cancelled_transfer_leaves_its_refund_owed(shop, refund):
     payout = await held_up_transfer(shop, refund)
     await shop.post(f"/payouts/{payout['id']}/cancel")
     assert (await status(shop, refund), await cases_about(shop, refund)) == ("FAILED", ["refund_failed"])
+
+
+async def test_a_refund_whose_money_went_in_paying_another_twice_is_refused_when_asked_for(
+    shop, refund, failed
+):
+    await transfer(shop, refund)
+    await prove_paid(shop, failed)
+    ((other_id,),) = await shop.sql("SELECT id FROM refunds WHERE id <> $1", refund["id"])
+    refusal = await shop.not_askable("refund_by_transfer", refund_id=other_id, **BUYERS_ACCOUNT)
+    assert refusal["code"] == "cannot_pay"
+    assert all(each in refusal["detail"] for each in ("₹10.00", "`refund_mispaid`", "`adjustment`"))
+    assert (await status(shop, {**refund, "id": other_id}), len(await shop.payouts())) == ("FAILED", 2)

@@ -148,7 +148,9 @@ class Payouts:
         payout = book_payout(
             self.payers, effects, owed, payout_id, approval_id=approval_id, refund_id=refund_id
         )
-        return await _write(connection, payout, effects)
+        written = await _write(connection, payout, effects)
+        await _require_proved(connection, payout)
+        return written
 
     async def give_up(self, connection: Connection, payout_id: str) -> list[Journal]:
         await require_no_freeze(connection)
@@ -159,3 +161,19 @@ async def _write(connection: Connection, payout: Payout, effects: Effects) -> tu
     await PAYOUTS.insert(connection, [payout])
     await effects.write(connection)
     return payout, effects.journals
+
+
+async def _require_proved(connection: Connection, payout: Payout) -> None:
+    """The gate would fail it, so it is refused before anybody approves it."""
+    spare_paise = await connection.fetchval(
+        "SELECT proved_after(payouts) FROM payouts WHERE id = $1", payout.id
+    )
+    if spare_paise < 0:
+        owed_paise = max(payout.amount_paise + spare_paise, 0)
+        raise CannotPay(
+            f"{payout.refund_id} is for {format_paise(payout.amount_paise)}, and its buyer is owed only "
+            f"{format_paise(owed_paise)}, since more was paid on this checkout than was due. See its `refund_mispaid` "
+            "case. Ask again if the bank returns the extra transfer. Otherwise pay what is still owed from your bank, "
+            "and book that as an `adjustment` that debits buyer_payable.",
+            owed_paise=owed_paise,
+        )

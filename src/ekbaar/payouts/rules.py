@@ -159,6 +159,12 @@ def cancel(transfer: Transfer, asked_at: datetime | None) -> None:
     if payout.provider_payout_id or facts is None:
         holder = "the bank may have its file" if payout.provider == BANK_FILE else f"{payout.provider} has it"
         raise CannotCancel(payout, holder)
+    if payout.reason == _KEY_EXPIRED:
+        raise CannotCancel(
+            payout,
+            f"it is too old for {payout.provider}'s word to prove that it never left. Look for {payout.tag} on the "
+            "bank statement, and ask for a `give_up_payout` approval",
+        )
     if facts.is_frozen:
         raise Frozen
     if facts.booked_paise != payout.amount_paise:
