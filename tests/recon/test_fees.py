@@ -59,3 +59,22 @@ async def test_a_rate_card_outranks_what_is_usual(open_finance):
     await finance.plant("razorpay", "wrong_fee", await market.paid(order("silks", 1000_00)))
     (case,) = await fee_cases(finance)
     assert (case["amount_paise"], "not as the rate card says" in case["summary"]) == (5_00, True)
+
+
+@pytest.mark.parametrize(("is_closed", "open_cases"), [(False, 2), (True, 0)])
+async def test_an_overcharge_is_not_learnt_as_usual_while_its_case_is_open(
+    open_finance, is_closed, open_cases
+):
+    finance, market = await open_finance(only="razorpay", each_provider={"fees": {}})
+
+    async def sell(payments, bps):
+        await market.control("fees", provider="razorpay", method_bps={"upi": bps})
+        for _ in range(payments):
+            await market.paid(order("silks", 1000_00))
+        return await fee_cases(finance)
+
+    assert await sell(10, 0) == []
+    (case,) = await sell(1, 400)
+    if is_closed:
+        await market.post(f"/cases/{case['id']}/close", {"note": "It is the new price."})
+    assert len(await sell(1, 400)) == open_cases

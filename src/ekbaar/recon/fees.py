@@ -19,13 +19,17 @@ _MOST_BPS = f"least(usual_bps * 3 / 2 + 50, {_CEILING_BPS})"
 # A flat fee can be any share of a small payment. Banks' fees for netbanking often are flat.
 _MOST_FLAT_PAISE = "CASE method WHEN 'netbanking' THEN 2500 ELSE 100 END"
 
-# By aggregator and method, from the lines that earlier runs have matched.
+# By aggregator and method, from the lines that earlier runs have matched. A batch whose fees are in doubt
+# counts only once its case is closed, or an overcharge would excuse the next.
 _USUAL_RATES = f"""
     SELECT provider, method,
            percentile_disc({_USUAL_PERCENTILE}) WITHIN GROUP (ORDER BY fee_paise * 10000 / amount_paise) AS usual_bps
     FROM (
         SELECT provider, number, row_number() OVER (PARTITION BY provider ORDER BY number DESC) AS age
-        FROM batches WHERE matched_through > 0
+        FROM batches WHERE matched_through > 0 AND (misfeed_lines = 0 OR EXISTS (
+            SELECT FROM findings JOIN cases ON cases.id = case_id
+            WHERE (findings.subject, findings.kind) = (batches.id, 'fee_differs') AND closed_at IS NOT NULL
+        ))
     ) AS latest, LATERAL (
         SELECT method, amount_paise, fee_paise FROM settlement_lines
         WHERE batch = number AND id <= $1 AND kind = 'payment' AND amount_paise > 0
