@@ -79,7 +79,10 @@ async def test_a_day_whose_only_row_is_odd_is_a_case_until_the_report_gives_it(o
         await finance.pass_working_days(1)
     spoil(monkeypatch, "razorpay", 100_00, "settlement_id", ABSENT)
     await finance.pass_working_days(4)
-    assert ((await finance.run()).waiting, await kinds(finance)) == (1, ["settlements_not_fetched"])
+    assert ((await finance.run()).waiting, await kinds(finance)) == (
+        1,
+        ["not_settled", "settlements_not_fetched"],
+    )
     await finance.fetch("razorpay")
     assert ((await finance.run()).waiting, await finance.found()) == (0, [])
 
@@ -103,7 +106,8 @@ async def test_a_day_that_cannot_be_fetched_is_tried_again_and_later_days_go_on(
     with monkeypatch.context() as patch:
         patch.setattr(CashfreeSettlements, "fetch", failing)
         await finance.run()
-        assert await finance.found() == [("not_settled", 300_00), ("settlements_not_fetched", None)]
+        overdue = [("not_settled", 100_00), ("not_settled", 300_00)]  # The bad day's grace is long over.
+        assert await finance.found() == [*overdue, ("settlements_not_fetched", None)]
         assert any(f"settlements of {bad_day}" in case["summary"] for case in await finance.cases())
         asked.clear()
         await finance.run()

@@ -145,8 +145,7 @@ class Actions:
                     f"End the hold on {account.seller_id}'s new account, {account.masked_number} at {account.ifsc}."
                 )
             case requests.ReleaseOrder():
-                journals = await self.seller_orders.release_early(connection, action.seller_order_id)
-                return Done(f"End the return window and any hold of {action.seller_order_id}.", journals)
+                return await self._release_order(connection, action.seller_order_id)
             case requests.Adjustment() | requests.TopUp() | requests.TaxDeposit() | requests.Withdrawal():
                 summary, journal = await self.hand_journals.book(connection, approval_id, action)
                 return Done(summary, [journal])
@@ -163,6 +162,13 @@ class Actions:
                 return Done(*await self.moving_in.book(connection, action.file_id, action.day))
             case _:
                 assert_never(action)
+
+    async def _release_order(self, connection: Connection, order_id: str) -> Done:
+        case_id, journals = await self.seller_orders.release_early(connection, order_id)
+        summary = f"End the return window and any hold of {order_id}."
+        if case_id:
+            summary += f" The aggregator has not settled its payment ({case_id}), and the seller is paid all the same."
+        return Done(summary, journals)
 
     async def _pay(self, connection: Connection, approval_id: str, action: requests.ManualPayout) -> Done:
         payout, journals = await self.payouts.pay_by_hand(

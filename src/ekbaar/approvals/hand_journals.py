@@ -40,6 +40,10 @@ class HandJournals:
             if action.case_id:
                 await queue.close_by_hand(connection, action.case_id, f"Settled by {approval_id}.", now)
                 summary = f"Book this journal, and close {action.case_id}."
+                if await connection.fetchval(
+                    "SELECT kind = 'not_settled' FROM cases WHERE id = $1", action.case_id
+                ):
+                    summary += " Orders that it withholds are then released to their sellers."
         else:
             # Its cause is the transfer itself, so that two requests cannot book it twice.
             cause_id = f"{utr}:{action.account}" if isinstance(action, TaxDeposit) else f"{utr}"

@@ -197,7 +197,7 @@ ASKS = {
     ),
     "release_order": Ask(
         "Release an order early",
-        "Ends a delivered order's return window and any hold.",
+        "Ends a delivered order's return window and any hold, even if its payment is not settled.",
         [Input("seller_order_id", "Seller order's id")],
     ),
     "adjustment": Ask(

@@ -56,7 +56,7 @@ class Order:
     declined: set[str] = field(default_factory=set)  # those that the bank refused
     refund_ids: set[str] = field(default_factory=set)
     is_charged_back: bool = False  # for all that had not been refunded
-    withheld: Stoppage | None = None  # while its `not_settled` case was open
+    withheld: Stoppage | None = None  # from its `not_settled` case until two people released it
     events: dict[str, Json] = field(default_factory=dict)  # by id
     diary: list[str] = field(default_factory=list)
 

@@ -72,6 +72,7 @@ class SellerOrder(Struct, frozen=True, kw_only=True):
     release_at: datetime | None = None  # the end of its return window
     hold_reason: str | None = None
     unsettled_case_id: str | None = None  # while its capture is overdue at the aggregator
+    is_settlement_waived: bool = False  # two people have freed it from that
     is_overdue: bool = False  # a case has been opened because it is not delivered
     released_paise: int = 0
     releases: int = 0  # how many journals have made that up

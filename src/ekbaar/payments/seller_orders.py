@@ -38,9 +38,10 @@ class SellerOrders:
         for start in range(0, len(changes), _ORDERS_AT_ONCE):
             await asyncio.gather(*(change(*each) for each in changes[start : start + _ORDERS_AT_ONCE]))
 
-    async def release_early(self, connection: Connection, order_id: str) -> list[Journal]:
+    async def release_early(self, connection: Connection, order_id: str) -> tuple[str | None, list[Journal]]:
+        """With the `not_settled` case that withheld it, if one did."""
         rule = partial(releases.release_early, order_id=order_id)
-        return (await self._desk.change_within(connection, SellerOrder, order_id, rule))[1]
+        return await self._desk.change_within(connection, SellerOrder, order_id, rule)
 
     async def _change(self, order_id: str, rule: Rule[None]) -> SellerOrderView:
         sale = (await self._desk.change(SellerOrder, order_id, Cause.REQUEST, rule)).sale

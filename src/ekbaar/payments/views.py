@@ -128,7 +128,7 @@ class SellerOrderView(Struct, frozen=True, kw_only=True):
     delivered_at: datetime | None
     release_at: datetime | None
     hold_reason: str | None
-    unsettled_case_id: str | None  # nothing is released while this `not_settled` case is open
+    unsettled_case_id: str | None  # the `not_settled` case for which it is withheld, open or closed
     released_paise: int
 
 

@@ -1,6 +1,7 @@
 """A seller is not paid out of a capture that the aggregator has failed to settle.
 
-Its orders are withheld for as long as its `not_settled` case is open.
+Its orders are withheld until it settles, or two people free them: by `release_order`, or by an adjustment that closes
+its `not_settled` case. Closing the case in any other way frees nothing.
 """
 
 from collections.abc import Sequence
@@ -13,12 +14,12 @@ from ekbaar.db.pool import Database
 from ekbaar.payments.seller_orders import SellerOrders
 from ekbaar.recon.turns import in_turn
 
-_QUEUE = "closed_unsettled_cases"
+_QUEUE = "adjusted_unsettled_cases"
 # A whole day's report can be missing. That takes ten or twenty of these, of some tens of megabytes each.
 _ORDERS_AT_ONCE = 200_000
 
 # Each order whose case is not the one that it should have. A capture has a case of its own, or else its day's.
-_OUT_OF_STEP = """
+_OUT_OF_STEP = f"""
     WITH overdue AS (
         SELECT checkout_id, cause_id, coalesce(own.case_id, crowd.case_id) AS case_id
         FROM receivables
@@ -28,10 +29,11 @@ _OUT_OF_STEP = """
           AND coalesce(own.case_id, crowd.case_id) IS NOT NULL
     ), wanted AS (
         SELECT case_id, unnest(ARRAY(
-            SELECT id FROM seller_orders WHERE checkout_id = overdue.checkout_id AND seller_id IS NOT NULL
+            SELECT id FROM seller_orders
+            WHERE checkout_id = overdue.checkout_id AND seller_id IS NOT NULL AND NOT is_settlement_waived
         )) AS id
         FROM overdue
-        WHERE (SELECT closed_at IS NULL FROM cases WHERE id = case_id)
+        WHERE case_id NOT IN (SELECT id FROM {_QUEUE})
           AND (SELECT status = 'SUCCEEDED' FROM payments WHERE id = cause_id)
     )
     SELECT id, unsettled_case_id, case_id
@@ -51,7 +53,7 @@ class OverdueCaptures:
         self._orders = orders
 
     async def keep_in_step(self) -> None:
-        """It looks again after each change, since a person may have closed a case meanwhile."""
+        """It looks again after each change, since people may have freed an order meanwhile."""
         while changes := await self._out_of_step():
             await self._orders.set_unsettled_cases(changes)
 
@@ -74,7 +76,7 @@ class OverdueCaptures:
         while order_ids := await self._withheld_by(case_id):
             await self._orders.set_unsettled_cases([(each, case_id, None) for each in order_ids])
         async with self._database.connection() as connection:
-            await connection.execute(f"DELETE FROM {_QUEUE} WHERE id = $1", case_id)
+            await connection.execute(f"UPDATE {_QUEUE} SET due_at = NULL WHERE id = $1", case_id)
 
     async def _withheld_by(self, case_id: str) -> list[str]:
         async with self._database.connection() as connection:

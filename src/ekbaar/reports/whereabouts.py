@@ -131,7 +131,9 @@ def _why_held(reading: Reading, share: Any) -> str:
     if share["hold_reason"]:
         return f"On hold: {share['hold_reason']}"
     if share["unsettled_case_id"]:
-        return f"Withheld until the aggregator settles its payment, or case {share['unsettled_case_id']} is closed"
+        return (
+            f"Withheld until its payment settles or two people release it. See {share['unsettled_case_id']}"
+        )
     if share["release_at"] is None:
         return "Held until it is delivered"
     if share["release_at"] > reading.now:

@@ -107,8 +107,11 @@ class Incidents:
         await asyncio.gather(*map(self.payees.resume, new_pauses))
         if unsettled:
             case, withheld = unsettled
-            withheld.ended_at = self.caller.world.now()
             await self._close(case)
+            await self.caller.wait(_SETTLING_SECONDS)
+            withheld.ended_at = self.caller.world.now()
+            for item in orders[Incident.UNSETTLED].items:
+                await self.staff.approve("release_order", seller_order_id=item.id)
         await self._turn_a_transfer_round(cast[Incident.TURNING], last_pause)
 
     async def _sell(self, cast: dict[Incident, Seller]) -> dict[Incident, Order]:

@@ -8,7 +8,7 @@ leaves the seller owing.
 from collections import Counter
 from datetime import datetime, timedelta
 
-from ekbaar.core.errors import Conflict, Invalid, NotFound
+from ekbaar.core.errors import Invalid, NotFound
 from ekbaar.payments import postings
 from ekbaar.payments.change import Change, Trouble
 from ekbaar.payments.records import Refund, RefundStatus, SellerOrder, Source
@@ -17,17 +17,6 @@ from ekbaar.payments.rules import chargebacks
 
 # The shop's clock is not ours, and it may give whole seconds.
 _CLOCK_SKEW = timedelta(seconds=5)
-
-
-class NotSettled(Conflict):
-    code = "not_settled"
-
-    def __init__(self, order: SellerOrder) -> None:
-        super().__init__(
-            f"The aggregator has not settled the payment for {order.id}. It is withheld until case "
-            f"{order.unsettled_case_id} is closed.",
-            case_id=order.unsettled_case_id,
-        )
 
 
 def deliver(change: Change, order_id: str, delivered_at: datetime | None) -> None:
@@ -53,17 +42,23 @@ def hold(change: Change, order_id: str, reason: str | None) -> None:
 def set_unsettled_case(change: Change, order_id: str, old_id: str | None, new_id: str | None) -> None:
     """Whoever has changed it since `old_id` was read knew better."""
     order = change.sale.get(SellerOrder, order_id)
-    if order.unsettled_case_id == old_id:
+    if order.unsettled_case_id == old_id and not order.is_settlement_waived:
         change.update(order, unsettled_case_id=new_id)
 
 
-def release_early(change: Change, order_id: str) -> None:
+def release_early(change: Change, order_id: str) -> str | None:
+    """Returns the `not_settled` case that withheld it, if one did."""
     order, _ = _paid_order(change, order_id)
     if order.release_at is None:
         raise NotDelivered(order)
-    if order.unsettled_case_id:
-        raise NotSettled(order)
-    change.update(order, hold_reason=None, release_at=min(order.release_at, change.now))
+    change.update(
+        order,
+        hold_reason=None,
+        release_at=min(order.release_at, change.now),
+        unsettled_case_id=None,
+        is_settlement_waived=order.is_settlement_waived or order.unsettled_case_id is not None,
+    )
+    return order.unsettled_case_id
 
 
 def rebalance(change: Change) -> None:

@@ -49,15 +49,15 @@ def _beside_dispute(finding: Finding) -> str:
     )
 
 
-def _not_settled(finding: Finding, *, is_pulled: bool) -> str:
+def _not_settled(finding: Finding, *, is_fetched: bool) -> str:
     ours = finding.ours
     advice = (
         "Ask them for it."
-        if is_pulled
+        if is_fetched
         else "Its settlements are not fetched: import its report, or ask them."
     )
     if ours["kind"] == "payment":
-        advice += " Sellers' money from such a payment is withheld until it settles or this case is closed."
+        advice += " Sellers' money from such a payment is withheld until it settles or two people free it."
     return f"No batch from {ours['provider']} has {_item(ours)}, and it is past due. {advice}"
 
 
@@ -141,6 +141,9 @@ _OVERDUE = """
     ) AS ours WHERE day <= $2 AND day <> ALL($3::date[]) AND standing_paise <> 0 AND sales_paise <> 0
 """
 
+# A day that cannot be fetched is excused for this long. Much longer, and a return window could end first.
+_FETCH_GRACE = timedelta(days=2)
+
 _BATCHES = """
     SELECT provider, id, stated_paise, net_paise, lines, misfeed_lines, overpaid_paise, misfeed_example, restatement
     FROM batches WHERE NOT (is_reversed OR is_history)
@@ -152,8 +155,11 @@ async def check(connection: Connection, settings: Settings, today: date) -> list
     findings = await gather(connection, _WORDINGS, _BREAKS) + await gather(connection, _WORDINGS, _ODD_LINES)
     for provider in settings.providers:
         cutoff = await last_overdue_day(connection, settings, provider, today)
-        excused = await _due_on_missed_days(connection, settings, provider)
-        not_settled = partial(_not_settled, is_pulled=settings.providers[provider].pull_settlements)
+        excused = await _due_on_missed_days(connection, settings, provider, today)
+        is_fetched = settings.providers[provider].pull_settlements and await connection.fetchval(
+            "SELECT through >= $2::date - 1 FROM settlement_pulls WHERE provider = $1", provider, today
+        )
+        not_settled = partial(_not_settled, is_fetched=bool(is_fetched))
         wordings = _WORDINGS | {Difference.NOT_SETTLED: not_settled}
         findings += await gather(connection, wordings, _OVERDUE, provider, cutoff, excused)
     return findings + await _of_batches(connection) + await _of_aggregators(connection, settings, today)
@@ -170,12 +176,9 @@ async def last_overdue_day(connection: Connection, settings: Settings, provider:
         provider,
     )
     pulled_through, last_batch_day = (day or date.min for day in heard)
-    # We cannot blame an aggregator for days that we have failed to fetch.
-    known_through = (
-        min(max(pulled_through, last_batch_day), yesterday) if terms.pull_settlements else yesterday
-    )
-    if known_through == date.min:
-        return date.min
+    # Days that we have failed to fetch count only after a grace, since the fault may be ours.
+    heard_through = max(pulled_through, last_batch_day, yesterday - _FETCH_GRACE)
+    known_through = min(heard_through, yesterday) if terms.pull_settlements else yesterday
     cutoff = last_day_due_by(known_through, terms.settlement_days)
     # An aggregator makes no batch while refunds and its fees outweigh the payments.
     is_owed = await connection.fetchval(
@@ -197,14 +200,18 @@ def _missed_days(through: date, fetched: list[date]) -> list[date]:
     return sorted({through + timedelta(days=number) for number in range(1, span)} - set(fetched))
 
 
-async def _due_on_missed_days(connection: Connection, settings: Settings, provider: str) -> list[date]:
-    """The days whose payments and refunds should be in batches that we have failed to fetch."""
+async def _due_on_missed_days(
+    connection: Connection, settings: Settings, provider: str, today: date
+) -> list[date]:
+    """The days whose payments and refunds should be in batches that we have only lately failed to fetch."""
     terms = settings.providers[provider]
     pulled = await connection.fetchrow(
         "SELECT through, fetched FROM settlement_pulls WHERE provider = $1", provider
     )
     days = []
     for missed in _missed_days(*pulled) if pulled and terms.pull_settlements else ():
+        if missed < today - _FETCH_GRACE:
+            continue
         before, last = (
             last_day_due_by(day, terms.settlement_days) for day in (missed - timedelta(days=1), missed)
         )

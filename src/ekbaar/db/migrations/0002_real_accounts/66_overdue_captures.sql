@@ -1,17 +1,27 @@
--- Each not_settled case that has been closed, until a worker has freed the orders that it withheld.
+-- The two ways in which people free the orders of a capture that is overdue. Each takes two of them.
 
-CREATE TABLE closed_unsettled_cases (
+-- Each not_settled case that an approved adjustment has closed. It is due until a worker has freed its orders.
+CREATE TABLE adjusted_unsettled_cases (
     id     text COLLATE "C" PRIMARY KEY,
     due_at timestamptz
 );
-CREATE INDEX closed_unsettled_cases_due ON closed_unsettled_cases (due_at) WHERE due_at IS NOT NULL;
+CREATE INDEX adjusted_unsettled_cases_due ON adjusted_unsettled_cases (due_at) WHERE due_at IS NOT NULL;
+CREATE TRIGGER approved BEFORE INSERT ON adjusted_unsettled_cases FOR EACH ROW
+    EXECUTE FUNCTION require_approval('adjustment');
 
-CREATE FUNCTION queue_unsettled_case() RETURNS trigger LANGUAGE plpgsql AS $$
+CREATE FUNCTION queue_adjusted_case() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
-    INSERT INTO closed_unsettled_cases VALUES (NEW.id, NEW.closed_at) ON CONFLICT DO NOTHING;
+    INSERT INTO adjusted_unsettled_cases SELECT NEW.id, NEW.closed_at
+    WHERE EXISTS (SELECT FROM approvals WHERE decided_in = pg_current_xact_id() AND kind = 'adjustment')
+    ON CONFLICT DO NOTHING;
     RETURN NULL;
 END $$;
--- Rule: an order is withheld only while its case is open, whoever closes that.
-CREATE TRIGGER frees_orders AFTER UPDATE OF closed_at ON cases FOR EACH ROW
+CREATE TRIGGER frees_orders_if_adjusted AFTER UPDATE OF closed_at ON cases FOR EACH ROW
     WHEN (NEW.kind = 'not_settled' AND OLD.closed_at IS NULL AND NEW.closed_at IS NOT NULL)
-    EXECUTE FUNCTION queue_unsettled_case();
+    EXECUTE FUNCTION queue_adjusted_case();
+
+-- Rule: only two people let a seller be paid for an order that the aggregator has not paid for.
+ALTER TABLE seller_orders ADD is_settlement_waived boolean NOT NULL DEFAULT false;
+CREATE TRIGGER waiver_approved BEFORE UPDATE ON seller_orders FOR EACH ROW
+    WHEN (NEW.is_settlement_waived AND NOT OLD.is_settlement_waived)
+    EXECUTE FUNCTION require_approval('release_order');
