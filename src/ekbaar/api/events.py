@@ -30,7 +30,6 @@ async def list_events(
             event_type=event_type,
             cursor=cursor,
             limit=limit,
-            application=request.auth.application,
         )
 
 

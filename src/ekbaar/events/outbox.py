@@ -22,7 +22,7 @@ from ekbaar.db.batching import Batcher
 from ekbaar.db.pool import Connection, Database, await_standby, take_turn
 from ekbaar.db.rows import Table
 from ekbaar.events.ids import next_occurrence
-from ekbaar.events.readers import note_served, served_through
+from ekbaar.events.readers import recent_loss, without_suffix
 
 _PUBLISH_AT_ONCE = 2000
 
@@ -86,8 +86,7 @@ _CURSOR = """
     SELECT last_position FROM pruned_events WHERE last_id = $1
         AND last_position = (SELECT max(last_position) FROM pruned_events WHERE $2::text IS NULL OR type = $2)
 """
-_AFTER_CURSOR = f"SELECT least(position, $6::bigint) FROM ({_CURSOR}) AS cursor"
-_FROM_THE_START = "SELECT 0 WHERE $1::text IS NULL OR $6::bigint IS NULL"  # Each argument must be used.
+_FROM_THE_START = "SELECT 0 WHERE $1::text IS NULL"  # Each argument must be used.
 
 _PUBLISH = """
     WITH next AS (
@@ -182,37 +181,36 @@ class Outbox:
         event_type: EventType | None,
         cursor: str | None,
         limit: int,
-        application: str = "",
     ) -> Page[Event]:
         """Oldest first. The cursor is the id of the last event seen, and is good until a later one is pruned."""
         # Published here too, so that whoever has seen a change can read its event without a worker's help.
         await self._publisher.submit(None)
-        reader = repr((application, checkout_id, seller_id, event_type and event_type.value))
-        served = await served_through(connection, reader, self._sources.now())
-        # The cursor is looked up in the same statement, so that nothing is pruned in between.
-        events = await select_events(
-            connection,
-            f"""
-            WHERE position > ({_AFTER_CURSOR if cursor else _FROM_THE_START})
-              AND ($2::text IS NULL OR type = $2)
-              AND {"checkout_id = $3" if checkout_id else "$3::text IS NULL"}
-              AND {"seller_id = $4" if seller_id else "$4::text IS NULL"}
+        loss = await recent_loss(connection, self._sources.now())
+        event_id = without_suffix(cursor)
+        filters = (event_type, checkout_id or None, seller_id or None)
+        matching = f"""
+            AND ($2::text IS NULL OR type = $2)
+            AND {"checkout_id = $3" if checkout_id else "$3::text IS NULL"}
+            AND {"seller_id = $4" if seller_id else "$4::text IS NULL"}
             ORDER BY position LIMIT $5
-            """,
-            cursor or None,
-            event_type,
-            checkout_id or None,
-            seller_id or None,
-            limit + 1,
-            served,
-        )
-        if cursor and not events and await connection.fetchval(_CURSOR, cursor, event_type) is None:
-            raise await _missing(connection, cursor, "cursor")
-        if events and served is not None:
-            await note_served(connection, reader, events[:limit][-1].id)
-        if events:
+        """
+
+        async def between(after: int, through: int, at_most: int) -> list[Event]:
+            clauses = f"WHERE position > $1 AND position <= $6 {matching}"
+            return await select_events(connection, clauses, after, *filters, at_most, through)
+
+        repeats: list[Event] = []
+        if loss and event_id and cursor != event_id + loss.suffix:
+            repeats = await loss.repeats(connection, event_id, between)
+        # The cursor is looked up in the same statement, so that nothing is pruned in between.
+        clauses = f"WHERE position > ({_CURSOR if event_id else _FROM_THE_START}) {matching}"
+        events = await select_events(connection, clauses, event_id, *filters, limit + 1)
+        if event_id and not events and await connection.fetchval(_CURSOR, event_id, event_type) is None:
+            raise await _missing(connection, event_id, "cursor")
+        if repeats or events:
             await await_standby(connection)
-        return Page(events[:limit], events[limit - 1].id if events[limit:] else None)
+        next_cursor = events[limit - 1].id + (loss.suffix if loss else "") if events[limit:] else None
+        return Page(repeats + events[:limit], next_cursor)
 
     async def _publish(self, callers: list[None]) -> list[int]:
         async with self._database.connection() as connection:

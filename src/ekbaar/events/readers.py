@@ -1,44 +1,86 @@
 """Keeping a reader of the feed from skipping events after a restore.
 
 An event that is emitted again keeps its id, and takes a later place. A reader whose cursor names it from before the
-restore has not seen what lies between. So for a while no cursor counts for more than its reader has been served.
+restore has not seen what lies between, and looks just like one who has. So such a cursor is given all of that again,
+unless it ends in a suffix that could only be learned after the restore. Nothing is recorded of any reader.
 """
 
+import re
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from datetime import datetime
+from typing import TypeVar
 
+from ekbaar.core.errors import Conflict
+from ekbaar.core.sources import first_id_at
 from ekbaar.db.pool import Connection
 
+T = TypeVar("T")
+Select = Callable[[int, int, int], Awaitable[list[T]]]
+
+MOST_REPEATED = 10_000  # in one page, which is then about ten megabytes
+
 _LOSS = """
-    SELECT vouched_at, began_at FROM recoveries
-    WHERE is_held AND (lifted_at IS NULL OR wary_until > $1) ORDER BY began_at DESC LIMIT 1
+    SELECT min(vouched_at), max(began_at), CASE WHEN every(lifted_at IS NOT NULL) THEN max(lifted_at) END FROM (
+        SELECT vouched_at, began_at, lifted_at FROM recoveries WHERE is_held AND lifted_at IS NULL
+        UNION ALL SELECT vouched_at, began_at, lifted_at FROM recoveries WHERE is_held AND wary_until > $1
+        UNION ALL SELECT vouched_at, vouched_at, NULL FROM doubts WHERE cause <> 'pulse_missed'
+    ) AS losses
 """
-_START_AGAIN = """
-    INSERT INTO feed_readers AS before VALUES ($1, $2, coalesce((
-        SELECT position FROM events WHERE position IS NOT NULL AND created_at <= $3 ORDER BY position DESC LIMIT 1
-    ), 0))
-    ON CONFLICT (reader) DO UPDATE SET lost_at = excluded.lost_at, position = excluded.position
-    RETURNING position
+# A forgotten payment can still be booked after the freeze, when the shop opens its checkout again.
+_MAY_HAVE_COME_BACK = """
+    SELECT position FROM events WHERE id = $1 AND created_at > $2 AND (
+        $3::timestamptz IS NULL OR created_at <= $3
+        OR (type = 'payment.succeeded' AND body -> 'data' ->> 'id' < $4 COLLATE "C")
+    )
+"""
+_LAST_BEFORE = """
+    SELECT id, position FROM events WHERE position < $1 AND created_at <= $2 ORDER BY position DESC LIMIT 1
 """
 
 
-async def served_through(connection: Connection, reader: str, now: datetime) -> int | None:
-    """None unless the database may lately have lost something."""
-    if (loss := await connection.fetchrow(_LOSS, now)) is None:
-        return None
-    position: int | None = await connection.fetchval(
-        "SELECT position FROM feed_readers WHERE reader = $1 AND lost_at = $2", reader, loss["began_at"]
-    )
-    if position is None:
-        position = await connection.fetchval(_START_AGAIN, reader, loss["began_at"], loss["vouched_at"])
-    return position
+class FeedRestored(Conflict):
+    code = "feed_restored"
+
+    def __init__(self, event_id: str, suffix: str) -> None:
+        super().__init__(
+            "The database was restored, and this cursor may be from before that. "
+            f"Go on with cursor={event_id}{suffix}, and put {suffix} after each id that you then pass as a cursor.",
+            field="cursor",
+        )
 
 
-async def note_served(connection: Connection, reader: str, event_id: str) -> None:
-    await connection.execute(
-        """
-        UPDATE feed_readers SET position = greatest(position, (SELECT position FROM events WHERE id = $2))
-        WHERE reader = $1
-        """,
-        reader,
-        event_id,
-    )
+@dataclass(frozen=True, slots=True)
+class Loss:
+    """All that the database may lately have lost."""
+
+    vouched_at: datetime
+    began_at: datetime
+    lifted_at: datetime | None
+
+    @property
+    def suffix(self) -> str:
+        return f".{int(self.began_at.timestamp())}"
+
+    async def repeats(self, connection: Connection, event_id: str, select: Select[T]) -> list[T]:
+        """What a reader with this cursor may have missed before it. `select` takes two positions and a limit."""
+        position = await connection.fetchval(
+            _MAY_HAVE_COME_BACK, event_id, self.vouched_at, self.lifted_at, first_id_at("pmt", self.began_at)
+        )
+        if position is None:
+            return []
+        last_id, after = await connection.fetchrow(_LAST_BEFORE, position, self.vouched_at) or ("", 0)
+        # Its own event comes last, so that the page never leaves a reader further back than it was.
+        repeats = await select(after, position, MOST_REPEATED + 1)
+        if len(repeats) > MOST_REPEATED:
+            raise FeedRestored(last_id, self.suffix)
+        return repeats
+
+
+def without_suffix(cursor: str | None) -> str | None:
+    return re.sub(r"\.[0-9]+\Z", "", cursor or "") or None
+
+
+async def recent_loss(connection: Connection, now: datetime) -> Loss | None:
+    (row,) = await connection.fetch(_LOSS, now)
+    return Loss(*row) if row[0] else None

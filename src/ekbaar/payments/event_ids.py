@@ -11,6 +11,7 @@ def id_of_event(event_type: EventType, sale: Sale, record: Record) -> str:
     match record:
         case Payment() if event_type is EventType.PAYMENT_SUCCEEDED:
             # An order is fulfilled once, though it be opened again after a restore and another payment pay it.
+            # Only the shop's own id outlives that, and it has no time in it.
             return event_id(event_type, None, sale.checkout.order_id)
         case Payment():
             return event_id(event_type, record.attempt_id, record.charge_id)

@@ -41,10 +41,3 @@ SELECT * FROM (
 -- Rule: a freeze that has found a loss waits for people.
 UPDATE recoveries SET is_held = true WHERE has_lost AND lifted_at IS NULL;
 ALTER TABLE recoveries ADD CONSTRAINT loss_is_held CHECK (is_held OR NOT has_lost) NOT VALID;
-
--- How far each reader of the event feed has been served since a loss, with no gap.
-CREATE TABLE feed_readers (
-    reader      text COLLATE "C" PRIMARY KEY,  -- the application, and its filters
-    lost_at     timestamptz NOT NULL,          -- the `began_at` of that recovery
-    position    bigint NOT NULL
-);
