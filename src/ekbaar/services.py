@@ -242,7 +242,7 @@ class Services:
 
 @asynccontextmanager
 async def open_services(
-    database_url: str, sources: Sources, settings: Settings, *, is_dev: bool = False
+    database_url: str, sources: Sources, settings: Settings, *, is_dev: bool = False, is_command: bool = False
 ) -> AsyncIterator[Services]:
     # No limit on connections here: a shared one would let a host that hangs use up the others' share.
     connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEPALIVE_SECONDS)
@@ -260,5 +260,5 @@ async def open_services(
         services = Services(database, bulk, sources, settings, session, staff, replica, reads)
         await require_current_schema(database)
         await require_keys(database, settings.encryption_keys)
-        async with services.recovering.watching(bulk, staff, is_dev=is_dev):
+        async with services.recovering.watching(bulk, staff, is_dev=is_dev, is_command=is_command):
             yield services

@@ -1,15 +1,25 @@
 """A restart that lost nothing stops nothing, and any loss or real doubt waits for two people."""
 
 import asyncio
+import os
+import re
 import shutil
+import subprocess
+import sys
+import time
 from contextlib import asynccontextmanager
+from datetime import timedelta
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+from msgspec.structs import replace
 
 from ekbaar.access.keys import Scope
 from ekbaar.core.sources import Sources
 from ekbaar.db.migrate import migrate
 from ekbaar.db.pool import open_database
+from ekbaar.events import readers
 from ekbaar.providers.freeze import read_freeze
 from ekbaar.recovery import witness_files
 from ekbaar.recovery.witness import Witness
@@ -43,6 +53,19 @@ async def is_back(site):
 
 async def feed(site, query=""):
     return (await site.get(f"/events?{query}"))["items"]
+
+
+def age_files(monkeypatch):
+    later = SimpleNamespace(time=lambda: time.time() + 3 * HOUR, monotonic=time.monotonic, sleep=time.sleep)
+    monkeypatch.setattr(witness_files, "time", later)
+
+
+async def command(url, folder, *arguments):
+    variables = {**os.environ, "EKBAAR_DATABASE_URL": url, "EKBAAR_DATA_DIR": str(folder)}
+    program = Path(sys.executable).with_name("ekbaar")
+    return await asyncio.to_thread(
+        subprocess.run, [program, *arguments], env=variables, capture_output=True, text=True
+    )
 
 
 @pytest.mark.parametrize("how", ["stop", "kill", "promote"])
@@ -148,7 +171,7 @@ async def test_a_host_that_comes_back_late_reports_what_only_it_saw(site, tmp_pa
     assert ((await site.status()).freeze.cause, await site.stage()) == ("commits_lost", "waiting")
 
 
-@pytest.mark.parametrize("how", ["kept", "copied", "switched_off", "damaged"])
+@pytest.mark.parametrize("how", ["kept", "copied", "rolled_back", "damaged"])
 async def test_a_data_folder_that_may_have_been_restored_itself_proves_nothing(
     site, tmp_path, how, monkeypatch
 ):
@@ -157,9 +180,8 @@ async def test_a_data_folder_that_may_have_been_restored_itself_proves_nothing(
     folder = tmp_path
     if how == "copied":
         shutil.copytree(tmp_path / "witness", (folder := tmp_path / "copy") / "witness")
-    elif how == "switched_off":
-        monkeypatch.setattr(witness_files, "_boot_id", lambda: "another")
-        monkeypatch.setattr(witness_files, "SHORT_GAP", witness_files.SHORT_GAP * 0)
+    elif how == "rolled_back":  # with its volume, which leaves no sign but the file's age
+        age_files(monkeypatch)
     elif how == "damaged":
         next(tmp_path.glob("witness/*/mark.json")).write_text('{"mark":')
     async with open_database(site.url) as database, database.connection() as connection:
@@ -220,7 +242,8 @@ async def test_an_event_that_is_emitted_again_keeps_its_id(site):
     assert {before[each] for each in before.keys() - after.keys()} <= {"payout.sent"}
 
 
-async def test_a_cursor_that_names_an_event_from_before_a_restore_skips_nothing(site):
+async def cursor_that_came_back(site):
+    """Its payment, the cursor, and a payment that is now before it in the feed."""
     begun = await site.pay()
     backup = await site.back_up()
     await site.finish(begun)
@@ -233,9 +256,107 @@ async def test_a_cursor_that_names_an_event_from_before_a_restore_skips_nothing(
     await site.mend()
     await site.recover()
     await site.recover()
+    return begun["id"], cursor, meanwhile["id"]
 
-    seen = []
+
+async def test_a_cursor_from_before_a_restore_skips_nothing_whoever_has_read_before(site):
+    begun, cursor, meanwhile = await cursor_that_came_back(site)
+
+    async def after(cursor):
+        return [each["data"]["id"] for each in await feed(site, f"cursor={cursor}&limit=1")]
+
+    await feed(site)  # Another reader.
+    assert await after(cursor) == await after(cursor) == [meanwhile, begun]
+    assert await after((await site.get("/events?limit=1"))["next_cursor"]) == [begun]
+
+    await site.approved("lift_freeze")
+    await site.recover()
+    later = await site.paid()
+    assert await after(cursor) == [meanwhile, begun, later["id"]]
+    assert await after((await feed(site))[-1]["id"]) == []
+
+
+async def test_too_many_repeats_are_refused_with_a_way_to_read_them_by_the_page(site, monkeypatch):
+    begun, cursor, meanwhile = await cursor_that_came_back(site)
+    monkeypatch.setattr(readers, "MOST_REPEATED", 1, raising=False)
+
+    refused = await site.call("GET", f"/events?cursor={cursor}")
+    assert refused.status == 409
+    cursor, seen = re.search(r"cursor=(\S+),", str(refused.body))[1], []
+    suffix = cursor[cursor.index(".") :]
     while page := await feed(site, f"cursor={cursor}&limit=1"):
-        cursor = page[0]["id"]
+        cursor = page[0]["id"] + suffix
         seen.append(page[0]["data"]["id"])
-    assert seen == [meanwhile["id"], begun["id"]]
+    assert seen == [meanwhile, begun]
+
+
+async def test_commands_on_a_promoted_copy_leave_the_witness_of_the_original_alone(session, tmp_path):
+    with Clusters() as clusters:
+        primary = clusters.primary()
+        copy = clusters.standby(primary)
+        async with trading_on(url_of(primary), session, tmp_path) as site:
+            key, _ = await site.stack.services.keys.create("test", "drill", [Scope.READ])
+            await eventually(
+                lambda: asyncio.to_thread(copy.sql, f"SELECT 1 FROM api_keys WHERE id = '{key.id}'")
+            )
+            await asyncio.to_thread(copy.promote)
+            await site.stop()
+            saved = {each: each.read_bytes() for each in tmp_path.glob("witness/*/*")}
+
+            assert (await command(url_of(copy), tmp_path, "recovery", "status")).returncode == 1
+            assert (await command(url_of(copy), tmp_path, "keys", "revoke", key.id)).returncode == 0
+
+            assert {each: each.read_bytes() for each in tmp_path.glob("witness/*/*")} == saved
+            await site.start()
+            await site.recover()
+            assert (await site.status()).latest is None
+
+
+async def test_a_command_leaves_a_mark_only_if_it_changes_something(session, tmp_path):
+    with Clusters() as clusters:
+        url, home = url_of(clusters.primary()), tmp_path / "home"
+        async with trading_on(url, session, tmp_path) as site:
+            key, _ = await site.stack.services.keys.create("test", "old shop", [Scope.READ])
+        async with connected(url) as connection:
+            marks = await connection.fetch("SELECT * FROM marks")
+            assert (await command(url, home, "recovery", "status")).returncode == 0
+            assert (await connection.fetch("SELECT * FROM marks"), home.exists()) == (marks, False)
+
+        assert (await command(url, home, "keys", "revoke", key.id)).returncode == 0
+        assert list(home.glob("witness/*/mark.json"))
+
+
+@pytest.mark.parametrize("sign", [AS_IF_RESTARTED, "SELECT"])
+async def test_a_dev_stack_that_was_stopped_for_hours_freezes_nothing(site, monkeypatch, sign):
+    await site.wait()
+    await site.stop()
+    age_files(monkeypatch)
+    await site.restore_while_stopped(
+        f"{sign}; UPDATE pulse SET written_at = now() - interval '3 hours', written_by = DEFAULT"
+    )
+    await site.recover()
+    assert (await site.status()).latest is None
+
+
+@pytest.mark.parametrize("has_restarted", [False, True])
+async def test_a_process_that_was_rolled_back_with_its_memory_ends_no_doubt(site, tmp_path, has_restarted):
+    """One that waited for hours while the server was restarted does."""
+    await site.wait()
+    await site.stop()
+    (no_disk := tmp_path / "file").touch()
+    async with open_database(site.url) as database, database.connection() as connection:
+        witness = Witness(database, Sources(), no_disk)
+        async with witness.watching(is_dev=False):
+            pass
+        witness._last = replace(witness._last, written_at=witness._last.written_at - timedelta(hours=3))
+        await connection.execute(
+            f"""
+            UPDATE marks SET written_at = written_at - interval '3 hours';
+            UPDATE pulse SET written_at = written_at - interval '3 hours', written_by = DEFAULT;
+            {AS_IF_RESTARTED if has_restarted else ""}
+            """
+        )
+        await witness.remember()
+        freeze = await read_freeze(connection)
+        assert (freeze and freeze.cause) == (None if has_restarted else "pulse_missed")
+    await site.start()

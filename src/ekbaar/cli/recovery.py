@@ -30,7 +30,7 @@ async def status(as_json: AsJson = False) -> None:
     site = find_site()
     async with site.database() as database:
         witness = Witness(database, site.sources, site.settings.data_dir)
-        async with witness.watching(is_dev=site.is_dev):
+        async with witness.watching(is_dev=site.is_dev, is_command=True):
             found = await Freezes(database, site.sources, site.settings, witness).status()
         async with database.connection() as connection:
             may_lack_a_file = site.settings.bank_file and await doubts_since_last_release(connection)

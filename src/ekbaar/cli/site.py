@@ -71,12 +71,14 @@ class Site:
         """For a change that no restore may undo unnoticed, even if nothing else is running."""
         async with (
             self.database() as database,
-            Witness(database, self.sources, self.settings.data_dir).watching(is_dev=self.is_dev),
+            Witness(database, self.sources, self.settings.data_dir).watching(
+                is_dev=self.is_dev, is_command=True
+            ),
         ):
             yield database
 
     @asynccontextmanager
-    async def services(self) -> AsyncIterator[Services]:
+    async def services(self, *, is_command: bool = True) -> AsyncIterator[Services]:
         if not self.is_dev:
             self.settings.require_real_secrets()
         elif load_settings().providers:
@@ -85,13 +87,15 @@ class Site:
                 "Set EKBAAR_DATABASE_URL, or point EKBAAR_DATA_DIR elsewhere."
             )
         with self.database_url() as url:
-            async with open_services(url, self.sources, self.settings, is_dev=self.is_dev) as services:
+            async with open_services(
+                url, self.sources, self.settings, is_dev=self.is_dev, is_command=is_command
+            ) as services:
                 yield services
 
     @asynccontextmanager
     async def restricted_services(self) -> AsyncIterator[Services]:
         """For a process that stays up, and takes input from outside."""
-        async with self.services() as services:
+        async with self.services(is_command=False) as services:
             await require_restricted_role(services.database, allow_owner=self.settings.allow_owner_role)
             yield services
 

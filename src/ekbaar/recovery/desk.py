@@ -84,9 +84,9 @@ class Recovering:
         }
 
     @asynccontextmanager
-    async def watching(self, *others: Database, is_dev: bool) -> AsyncIterator[None]:
+    async def watching(self, *others: Database, is_dev: bool, is_command: bool) -> AsyncIterator[None]:
         """For as long as the process runs, and from before it does any work. `others` are its other pools."""
-        async with self.freezes.witness.watching(*others, is_dev=is_dev):
+        async with self.freezes.witness.watching(*others, is_dev=is_dev, is_command=is_command):
             async with self._database.connection() as connection:
                 await stop_other_providers(connection, self.freezes.settings)
             yield

@@ -1,8 +1,11 @@
 """Remembering the last commit outside the database, so as to tell a restart from a restore.
 
-Every process commits a mark each second, and at once after a person's change and before a send. It keeps the mark in
-its memory and in its data folder. A database that lacks a mark has lost commits. One that has the last mark lost
-nothing before it, and nothing in the second after it if it runs on the same files or on a synchronous standby's.
+A server or a worker commits a mark each second, and at once after a person's change and before a send. It keeps the
+mark in its memory and in its data folder. A database that lacks a mark has lost commits. One that has the last mark
+lost nothing before it, and nothing in the second after it if it runs on the same files or on a synchronous standby's.
+
+A command becomes a witness only once it changes something. It may have been pointed at a copy of the database, so
+it leaves alone a saved mark that its database lacks.
 """
 
 import asyncio
@@ -22,7 +25,7 @@ from ekbaar.db.batching import Batcher
 from ekbaar.db.pool import Connection, Database, take_turn
 from ekbaar.db.remembering import remembered_by
 from ekbaar.payouts.series import note_remembered, sow_seed
-from ekbaar.providers.freeze import Alarm
+from ekbaar.providers.freeze import SHORT_GAP, Alarm, read_freeze
 from ekbaar.recovery.records import note_loss
 from ekbaar.recovery.revocations import Revocations, read_revocations, revoke_again
 from ekbaar.recovery.witness_files import Mark, Saved, WitnessFiles
@@ -52,13 +55,21 @@ _IS_LOST = """
     SELECT NOT EXISTS (SELECT FROM marks WHERE witness = $1 AND number >= $2)
        AND NOT EXISTS (SELECT FROM marks WHERE written_at > $3::timestamptz + $4::interval)
 """
-# Never for a copy, whose original may be running still.
+# A lost mark is reported once, however long a folder keeps it. It is noted under another name, for it is still lost.
+_NOTE_LOST = """
+    INSERT INTO marks VALUES ('lost ' || $1, $2, false, $3, clock_timestamp())
+    ON CONFLICT (witness) DO UPDATE SET number = excluded.number WHERE marks.number < excluded.number
+    RETURNING true
+"""
+# Never for a copy, whose original may be running still. Nor from an old mark if the server has run all along: that
+# is how a machine looks that was rolled back with its memory.
 _VOUCH = f"""
     UPDATE pulse SET vouched_at = $1, server_started_at = DEFAULT, written_by = DEFAULT, written_at = DEFAULT
     WHERE written_by = xmin AND database_oid = (SELECT oid FROM pg_database WHERE datname = current_database())
       AND NOT EXISTS (SELECT FROM alarms)
       AND NOT EXISTS (SELECT FROM marks WHERE is_sure AND written_at > $2)
       AND ({_TIMELINE} = $3 OR ({_TIMELINE} > $3 AND $4))
+      AND ($5 OR $6 > clock_timestamp() OR server_started_at <> pg_postmaster_start_time())
 """
 # A pulse that is in doubt stopped where the lost time began, and so did the witness's own row.
 _RAISE_ALARM = """
@@ -82,20 +93,27 @@ class Witness:
         self._marking = asyncio.Lock()
         self._files: WitnessFiles | None = None
         self._last: Mark | None = None
-        self._checked: Mark | None = None  # If the folder cannot be written, its mark is reported only once.
         self._revocations = Revocations()
-        self._is_dev = self._is_saving_stuck = False
+        self._is_dev = self._is_command = self._is_saving_stuck = False
 
     @asynccontextmanager
-    async def watching(self, *others: Database, is_dev: bool) -> AsyncIterator[None]:
+    async def watching(
+        self, *others: Database, is_dev: bool, is_command: bool = False
+    ) -> AsyncIterator[None]:
         """`others` are this process's other pools."""
-        self._is_dev = is_dev
+        self._is_dev, self._is_command = is_dev, is_command
         async with self._database.transaction() as connection:
             name = sha256((await sow_seed(connection, self._sources)).encode()).hexdigest()[:16]
             self._files = WitnessFiles(self._data_dir / "witness" / name)  # Installations may share a folder.
-        await self.remember()
-        async with self._database.connection() as connection:
-            await connection.execute("DELETE FROM marks WHERE written_at < now() - $1::interval", _KEPT_FOR)
+        if is_command:
+            async with self._database.transaction() as connection:
+                await self.testify(connection)
+        else:
+            await self.remember()
+            async with self._database.connection() as connection:
+                await connection.execute(
+                    "DELETE FROM marks WHERE written_at < now() - $1::interval", _KEPT_FOR
+                )
         marking = asyncio.create_task(self._keep_marking())
         try:
             with remembered_by(self.remember, self._database, *others):
@@ -103,7 +121,7 @@ class Witness:
         finally:
             marking.cancel()
             await asyncio.wait([marking])
-            last = asyncio.create_task(self._mark([]))
+            last = asyncio.create_task(self._mark_again())
             await asyncio.wait([last], timeout=_LAST_MARK_SECONDS)
             last.cancel()
             await asyncio.gather(last, return_exceptions=True)
@@ -117,19 +135,19 @@ class Witness:
         if self._files is None:
             return None
         last, saved = self._last, await asyncio.to_thread(self._files.read_mark)
-        for mark in (last, saved.mark if saved and saved.mark not in (last, self._checked) else None):
-            if mark and await connection.fetchval(
-                _IS_LOST, mark.witness, mark.number, mark.written_at, _KEPT_FOR
-            ):
+        for mark in (last, saved.mark if saved and saved.mark != last else None):
+            if mark and await _is_lost(connection, mark):
                 await self._report_loss(connection, self._files, mark)
         if not await connection.fetchval("SELECT EXISTS (SELECT FROM doubts)"):
             return saved
-        if saved and saved.may_be_restored and self._is_dev:
+        if saved and saved.is_copy and self._is_dev:
             # The sandbox is in the same folder and went with it, so it is enough to ask the sandbox.
             await connection.execute(
                 "UPDATE pulse SET is_witnessed = false, written_by = DEFAULT WHERE written_by = xmin"
             )
-        for mark in (last, saved.mark if saved and not saved.may_be_restored else None):
+        # A dev stack may be left for any time: what could roll its folder back would take the sandbox too.
+        is_proof = saved and not saved.is_copy and (self._is_dev or not saved.is_old)
+        for mark in (last, saved.mark if saved and is_proof else None):
             if mark and mark.is_sure:
                 await connection.execute(
                     _VOUCH,
@@ -137,6 +155,8 @@ class Witness:
                     mark.written_at + _STALE_AFTER,
                     mark.timeline,
                     mark.is_synchronous,
+                    self._is_dev,
+                    mark.written_at + SHORT_GAP,
                 )
         return saved
 
@@ -156,6 +176,8 @@ class Witness:
 
     async def _report_loss(self, connection: Connection, files: WitnessFiles, mark: Mark) -> None:
         await take_turn(connection, "recovery")
+        if not await connection.fetchval(_NOTE_LOST, mark.witness, mark.number, mark.made_at):
+            return
         await act_as(connection, ITSELF, self._sources.now())
         log.warning("the database has lost commits", remembered_at=mark.made_at.isoformat())
         for remembered in (self._revocations, await asyncio.to_thread(files.read_revocations)):
@@ -180,22 +202,35 @@ class Witness:
             self._number += 1
             async with self._database.transaction() as connection:
                 saved = await self.testify(connection)
+                may_save = await self._may_replace(connection, saved)
                 (row,) = await connection.fetch(_MARK, self._id, self._number, self._sources.now())
                 issued = await connection.fetch(
                     "SELECT provider, greatest(issued, remembered) FROM payout_series"
                 )
                 revocations = await read_revocations(connection, self._sources.now() - _KEPT_FOR)
             self._last = Mark(**row, issued={each[0]: each[1] for each in issued})
-            self._checked, self._revocations = saved.mark if saved else None, revocations
-            await asyncio.to_thread(self._save, self._last, saved, revocations)
+            self._revocations = revocations
+            if may_save:
+                await asyncio.to_thread(self._save, self._last, saved, revocations)
         return callers
+
+    async def _mark_again(self) -> None:
+        if self._number:
+            await self._mark([])
+
+    async def _may_replace(self, connection: Connection, saved: Saved | None) -> bool:
+        if not self._is_command or saved is None or not await _is_lost(connection, saved.mark):
+            return True
+        # The loss has been reported. If nothing is frozen, two people have since taken this database for the real one.
+        return await read_freeze(connection) is None
 
     def _save(self, mark: Mark, checked: Saved | None, revocations: Revocations) -> None:
         """Without a disk this process is still a witness for as long as it runs."""
         assert self._files is not None  # as `watching` set it
         try:
-            self._files.save_mark(mark, checked)
-            self._files.save_revocations(revocations)
+            is_saved = self._files.save_mark(mark, checked, or_earlier=not self._is_command)
+            if is_saved or not self._is_command:
+                self._files.save_revocations(revocations)
         except OSError as error:
             if not self._is_saving_stuck:
                 log.warning("the last commit cannot be saved in data_dir", reason=str(error))
@@ -208,6 +243,10 @@ class Witness:
             await asyncio.sleep(_MARK_SECONDS)
             try:
                 with suppress(Unavailable):
-                    await self._mark([])
+                    await self._mark_again()
             except Exception:
                 log.exception("work failed", work="witness")
+
+
+async def _is_lost(connection: Connection, mark: Mark) -> bool:
+    return bool(await connection.fetchval(_IS_LOST, mark.witness, mark.number, mark.written_at, _KEPT_FOR))

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
-from functools import cache
 from pathlib import Path
 
 import msgspec
@@ -35,15 +34,14 @@ class Mark(Struct, frozen=True, kw_only=True):
 
 class _Note(Struct, frozen=True):
     mark: Mark
-    boot_id: str
     saved_at: float
 
 
 @dataclass(frozen=True, slots=True)
 class Saved:
     mark: Mark
-    # The file itself may have been restored, with a copy of its folder or a snapshot of its machine.
-    may_be_restored: bool
+    is_copy: bool
+    is_old: bool  # as one would be that was rolled back with its disk, which leaves no other sign
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,22 +62,23 @@ class WitnessFiles:
         is_copy = (
             status.st_ctime_ns != status.st_mtime_ns or abs(status.st_ctime - note.saved_at) > _WRITE_SECONDS
         )
-        was_off = note.boot_id != _boot_id() and time.time() - note.saved_at > SHORT_GAP.total_seconds()
-        return Saved(note.mark, may_be_restored=is_copy or was_off)
+        return Saved(note.mark, is_copy, is_old=time.time() - note.saved_at > SHORT_GAP.total_seconds())
 
-    def save_mark(self, mark: Mark, checked: Saved | None) -> None:
-        """In place of the one that was `checked` against the database, and of no later one."""
+    def save_mark(self, mark: Mark, checked: Saved | None, *, or_earlier: bool) -> bool:
+        """In place of the one that was `checked` against the database, and of no later one. True if it was saved."""
         for folder in (self.folder.parent.parent, self.folder.parent, self.folder):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         with _locked(self.folder / "mark.json", os.O_RDWR | os.O_CREAT, fcntl.LOCK_EX) as file:
             there = _read_note(file)
             is_checked = there is None or (checked is not None and there.mark == checked.mark)
-            if is_checked or (there is not None and there.mark.written_at < mark.written_at):
+            is_earlier = there is not None and there.mark.written_at < mark.written_at
+            if may_replace := is_checked or (or_earlier and is_earlier):
                 # Padded, so that one write replaces it whole.
-                content = msgspec.json.encode(_Note(mark, _boot_id(), time.time()))
+                content = msgspec.json.encode(_Note(mark, time.time()))
                 os.pwrite(file, content.ljust(os.fstat(file).st_size), 0)
             fcntl.flock(file, fcntl.LOCK_UN)
             os.fsync(file)
+        return may_replace
 
     def read_revocations(self) -> Revocations:
         try:
@@ -121,11 +120,3 @@ def _read_note(file: int) -> _Note | None:
         return msgspec.json.decode(os.pread(file, os.fstat(file).st_size, 0), type=_Note)
     except msgspec.DecodeError:
         return None
-
-
-@cache
-def _boot_id() -> str:
-    try:
-        return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-    except OSError:
-        return ""
