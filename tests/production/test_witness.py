@@ -326,6 +326,32 @@ async def test_a_command_leaves_a_mark_only_if_it_changes_something(session, tmp
         assert list(home.glob("witness/*/mark.json"))
 
 
+async def test_a_lost_mark_that_only_commands_read_is_reported_once_and_replaced_after_the_freeze(
+    site, tmp_path
+):
+    async def run_command(*, is_change):
+        async with open_database(site.url) as database:
+            witness = Witness(database, site.folder.sources(), tmp_path / "home")
+            async with witness.watching(is_dev=False, is_command=True):
+                if is_change:
+                    await witness.remember()
+        return next(tmp_path.glob("home/witness/*/mark.json")).read_bytes()
+
+    backup = await site.back_up()
+    lost = await run_command(is_change=True)
+    await site.restore(backup)
+    assert await run_command(is_change=True) == lost
+    await site.recover_and_lift()
+
+    await site.stop()
+    async with connected(site.url) as connection:
+        await connection.execute(AS_IF_RESTARTED)
+        assert await run_command(is_change=False) == lost
+        assert await connection.fetch("SELECT FROM alarms") == []
+    await site.start()
+    assert (await site.stage(), await run_command(is_change=True) == lost) == (None, False)
+
+
 @pytest.mark.parametrize("sign", [AS_IF_RESTARTED, "SELECT"])
 async def test_a_dev_stack_that_was_stopped_for_hours_freezes_nothing(site, monkeypatch, sign):
     await site.wait()

@@ -13,6 +13,7 @@ from ekbaar.cli.reading import ColumnOptions, DateOrderOption
 from ekbaar.cli.site import ACTOR, asynchronous, find_site
 from ekbaar.core.clock import IST
 from ekbaar.core.money import format_paise
+from ekbaar.db.remembering import remember
 from ekbaar.recon.imports import Upload
 from ekbaar.recon.originals import list_originals
 from ekbaar.statements.mapping import build_mapping
@@ -41,6 +42,8 @@ async def import_file(
     async with find_site().services() as services:
         with stages() as progress:
             imported = await services.imports.take(upload, progress)
+        if imported.added:
+            await remember(services.database)
     if as_json:
         print_json(imported)
         return
