@@ -98,6 +98,13 @@ def test_worded_opening_and_closing_rows_prove_the_file(read, words):
         (table("Currency,$"), r"\$"),
         (table("All amounts are in NPR"), "NPR"),
         (table("Account No: 50200000000001 (USD)"), "USD"),
+        (table("Account No: 50200000000001 (CAD)"), "CAD"),
+        (table("Account No: 50200000000001 USD Current,Branch: Fort"), "USD"),
+        (table("EEFC Account (USD)"), "USD"),
+        (table("Account Type: EEFC USD"), "USD"),
+        (table("Account Type,EEFC - CAD"), "CAD"),
+        (table("Statement of USD account 50200000000001"), "USD"),
+        (table("Currency Code : 840"), "USD"),
         (table(below="Closing balance: THB 825.00"), "THB"),
         (table(header=f"{HEADER},CCY", ends=(",INR", ",EUR")), "Row 4: .*EUR"),
         (table(header=f"{HEADER},", ends=(",USD", ",USD")), "USD"),
@@ -120,8 +127,15 @@ def test_another_currency_is_refused_by_name(read, text, name):
         table(header=f"{HEADER},Original Currency,Original Amount", ends=(",USD,9.60", ",,")),
         table(header=f"{HEADER} (INR),Currency", ends=(",USD", ",INR")),
         table(below="Card transactions in USD bear a mark-up."),
+        table(below="Open a USD account today."),
+        table("Account No: 50200000000001 BOB Advantage Current Account"),
+        table("Account No: 50200000000001,TOP TEXTILES PVT LTD"),
+        table("Account No: 50200000000001 - SRD TRADERS"),
+        table("Account No: 50200000000001 (CAD - CURRENT)"),
+        table("Account No: 50200000000001,EURO TILES"),
+        table("Statement of BOB account 50200000000001\nAccount Type: CAD\nCurrency Code: 356"),
     ],
-    ids=range(5),
+    ids=range(12),
 )
 def test_a_rupee_account_may_mention_other_currencies(read, text):
     assert moves(read(text)) == LINES
@@ -140,6 +154,30 @@ def test_a_rupee_account_may_mention_other_currencies(read, text):
 )
 def test_a_reference_on_a_line_of_charges_is_no_utr(narration, reference, utr):
     assert find_utr(narration, reference) == utr
+
+
+@pytest.mark.parametrize(
+    ("narration", "is_a_transfer"),
+    [
+        ("SMS ALERT", False),
+        ("MIN BAL PENALTY", False),
+        ("DEBIT CARD AMC", False),
+        ("CHRG: NEFT", False),
+        ("RTGS FEE INCL GST", False),
+        ("TO TRANSFER-COMMISSION", False),
+        ("NEFT/FEES ACADEMY PVT LTD", True),
+        ("TO TRANSFER BLUE VANS", True),
+    ],
+)
+def test_a_reference_is_a_utr_on_any_credit_and_on_a_debit_that_is_a_transfer(read, narration, is_a_transfer):
+    rows = [
+        "Date,Narration,Ref No,Debit,Credit,Balance",
+        f"21/06/2027,BY TRANSFER RAZORPAY COMMISSION,{UTR},,800.00,900.00",
+        f"22/06/2027,{narration},{UTR},75.00,,825.00",
+    ]
+    fields = f":61:270621C800,NMSC{UTR}", ":86:COMMISSION", f":61:270622D75,NMSC{UTR}", f":86:{narration}"
+    for text in "\n".join(rows), swift(*fields, closing="825,00"):
+        assert moves(read(text)) == [(800_00, UTR), (-75_00, UTR if is_a_transfer else None)]
 
 
 @pytest.mark.parametrize(

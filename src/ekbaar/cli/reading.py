@@ -54,7 +54,11 @@ def read(
 
 def _print_json(statement: Statement) -> None:
     """One object, written in pieces, since the lines may not fit in memory."""
-    about = {name: value for name, value in msgspec.structs.asdict(statement).items() if name != "lines"}
+    about = {
+        name: value
+        for name, value in msgspec.structs.asdict(statement).items()
+        if name not in ("lines", "opens_on")
+    }
     typer.echo(msgspec.json.encode(about)[:-1] + b',"lines":[', nl=False)
     lines, comma = iter(statement.lines), b""
     while some := list(islice(lines, _LINES_AT_ONCE)):

@@ -192,7 +192,8 @@ class Body:
         narration = unwrap("\n".join(line.narration).split("\n"))
         reference = _reference(line.row.cell(self._layout.reference))
         own_utr = _reference(line.row.cell(self._layout.utr))
-        utr = find_utr(narration, reference) or (find_utr(f"UTR {own_utr}") if own_utr else None)
+        utr = find_utr(narration, reference, is_credit=line.paise > 0)
+        utr = utr or (find_utr(f"UTR {own_utr}") if own_utr else None)
         self._mixed.see(line.row.number, line.row.cell(self._layout.date), line.day)
         direction: Direction = "credit" if line.paise > 0 else "debit"
         self._tally.add_line(

@@ -62,6 +62,7 @@ def join_sections(parts: Iterable[Entry | Section]) -> Statement:
         account_number=first.account_number,
         first_day=min(days),
         last_day=max(days),
+        opens_on=first.first_day if min(days) < first.first_day <= ordered[-1][0].last_day else None,
         opening_paise=first.opening_paise,
         closing_paise=balance_paise,
         is_proved=True,
@@ -111,7 +112,8 @@ def _require(section: Section, verb: str, stated_paise: int, paise: int) -> None
 
 def _line(entry: Entry) -> StatementLine:
     references = [each for each in entry.references if each and each.upper() not in ("NONREF", "NOTPROVIDED")]
-    utr = next(filter(None, (find_utr(entry.narration, each) for each in references or [""])), None)
+    utrs = (find_utr(entry.narration, each, is_credit=entry.paise > 0) for each in references or [""])
+    utr = next(filter(None, utrs), None)
     direction: Direction = "credit" if entry.paise > 0 else "debit"
     reference = references[0] if references else None
     return StatementLine(

@@ -18,10 +18,26 @@ _LABEL = r"\b(?:currency|ccy|curr?)\b"
 # What comes just before a currency that is the account's own.
 _LEADS = re.compile(
     rf"{_LABEL}(?: (?:code|name|type|of (?:the )?account))?|\bbalance\b(?: as (?:on|at|of))?[\d\s/.-]*"
-    r"|\b(?:amounts?|figures|values|balances?|statement)(?: are| is)?(?: shown)? in\b"
-    r"|\b(?:account|a/c)(?: no| number)?\W{1,4}[\dX*]{6,}",
+    r"|\b(?:amounts?|figures|values|balances?|statement)(?: are| is)?(?: shown)? in\b",
     re.I,
 )
+# The ISO numbers of the currencies that accounts in India are commonly held in.
+_NUMBERS = {
+    "840": "USD", "978": "EUR", "826": "GBP", "392": "JPY", "784": "AED", "702": "SGD", "036": "AUD",
+    "756": "CHF", "344": "HKD", "156": "CNY", "124": "CAD", "682": "SAR", "554": "NZD",
+}  # fmt: skip
+_NUMBERED = re.compile(rf"{_LABEL}(?: code)?\W{{1,4}}(\d{{3}})(?![\d.,/-])", re.I)
+# Beside the word "account" stand names and schemes too, such as BOB, TOP and CAD. These codes are never one.
+_CODE = "|".join(code for code in _NUMBERS.values() if code not in ("CAD", "SAR"))
+_ACCOUNT = r"\b(?:account|a/c)"
+_NUMBER = r"(?: no| number)?\W{1,4}[\dX*]{6,}"
+_OF_THE_ACCOUNT = re.compile(
+    rf"{_ACCOUNT}(?:{_NUMBER}| type(?:\W+\w+){{0,3}}?)?\W{{1,4}}({_CODE})\b"
+    rf"|\b({_CODE}) (?:\w+ )?{_ACCOUNT}\b(?! (?:no|number|name)\b)"
+    rf"|\b(?:EEFC|FCNR|RFC)(?: account| a/c)?\W{{1,4}}({'|'.join(_NUMBERS.values())})\b",
+    re.I,
+)
+_ALONE_AFTER_NUMBER = re.compile(rf"{_ACCOUNT}{_NUMBER} ?(?:\(([^()]{{1,40}})\)|([^()]{{1,40}})$)", re.I)
 _FIGURE = re.compile(
     rf"-?([A-Z]{{3}}|[{_SIGNS}]) ?-?[\d,]+\.\d\d|-?[\d,]+\.\d\d ?([A-Z]{{3}}|[{_SIGNS}])", re.A
 )
@@ -34,6 +50,19 @@ def refuse_if_said(text: str, row: int) -> None:
     """`text` is of a row that is not a line."""
     for lead in _LEADS.finditer(text):
         _refuse(_leading(text[lead.end() : lead.end() + 60]), row)
+
+
+def refuse_if_headed(text: str, row: int) -> None:
+    """`text` is of a row above the table, where an account that is spoken of is this one."""
+    refuse_if_said(text, row)
+    if found := _OF_THE_ACCOUNT.search(text):
+        _refuse(next(filter(None, found.groups())).upper(), row)
+    if found := _NUMBERED.search(text):
+        _refuse(_NUMBERS.get(found[1]), row)
+    if found := _ALONE_AFTER_NUMBER.search(text):
+        name = " ".join(_WORDS.findall((found[1] or found[2]).lower()))
+        if name != "bob":  # Bank of Baroda
+            _refuse(_others().get(name) or _others().get(name.removesuffix("s")), row)
 
 
 def refuse_if_in_figures(rows: Sequence[Row]) -> None:

@@ -133,7 +133,9 @@ def _table(header: Row | None, head: Sequence[Row], start: int, mapping: ColumnM
     reference = given.get(Role.REFERENCE, _fullest(free, hints, Role.REFERENCE, but_not=narration))
     if reference is None:
         unlabelled = (column for column in free if hints[column] is None and column != narration)
-        reference = next((c for c in unlabelled if any(find_utr("", cell) for cell in free[c])), None)
+        reference = next(
+            (c for c in unlabelled if any(find_utr("", cell, is_credit=True) for cell in free[c])), None
+        )
     utr = given.get(Role.UTR, _fullest(free, hints, Role.UTR, but_not=narration))
     if header is None and rows:
         start = next(place for place, row in enumerate(head) if row is rows[0] or money.is_on(row))

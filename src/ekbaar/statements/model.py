@@ -29,6 +29,7 @@ class Statement(Struct, frozen=True, kw_only=True):
     # The period that the file says it covers, or else that of its lines.
     first_day: date | None
     last_day: date | None
+    opens_on: date | None = None  # The day of the opening balance, if a line is dated back before it.
     opening_paise: int | None
     closing_paise: int | None
     # False if the file has too few balances to check its lines by. One that fails a check is refused.

@@ -10,7 +10,7 @@ from ekbaar.files.dates import DATE_PATTERN
 from ekbaar.files.errors import BadFile, BadValue
 from ekbaar.files.rows import Row
 from ekbaar.files.values import DecimalMark, is_amount, is_damaged, is_date, read_paise
-from ekbaar.statements.currencies import refuse_if_said
+from ekbaar.statements.currencies import refuse_if_headed, refuse_if_said
 from ekbaar.statements.labels import hint
 from ekbaar.statements.mapping import Role
 
@@ -109,7 +109,7 @@ class Printed:
             f"{label} {value}" for label, value in zip(above, cells, strict=False) if label and value
         )
         for text in beside, under:
-            refuse_if_said(text, row.number)
+            refuse_if_headed(text, row.number)
             self.account_number = self.account_number or _account_in(text, as_id=False)
             self.account_id = self.account_id or _account_in(text, as_id=True)
             if not (self.first_day and self.last_day):

@@ -15,23 +15,33 @@ _AFTER_RAIL = re.compile(
 # Twelve digits are as likely an account or a phone number, except on a line that names a rail with RRNs.
 _RRN_RAIL = re.compile(r"IMPS|(?<![A-Z])UPI|\bMMT\b|\bP2[AMP]\b")
 _RRN = re.compile(r"(?:(?<![A-Z0-9])|(?<=IMPS)|(?<=UPI))(?:0000)?(\d{12})(?![\d@])", re.A)
-_CHARGES = r"(?<![A-Z])(?:CHARGES?|CHR?GS?|FEES?|COMMISSION|^[CSI]?GST)(?![A-Z])"
+# A fee or a commission that a name follows is part of that name.
+_CHARGES = (
+    r"(?<![A-Z])(?:CHARGES?|CHR?GS?|^[CSI]?GST"
+    r"|(?:FEES?|COMMISSION)(?! +(?!(?:INCL\w*|PLUS|[CSI]?GST|FOR|ON|DT|REF|NEFT|RTGS|IMPS|UPI)\b)[A-Z]+\b))(?![A-Z])"
+)
 _RAIL = r"(?:NEFT|RTGS|IMPS|(?<![A-Z])UPI)"
+_TRANSFER = re.compile(
+    rf"{_RAIL}|(?<![A-Z])(?:TRANSFER|TRF|TFR|XFER|I?FT|INFT|TPT|MMT|P2[AMP]|CMS|BULK|PAYOUT)(?![A-Z])"
+)
 # The bank's own charge names no rail, or names one as what it is for. A transfer's remarks can speak of fees too.
 _IS_A_CHARGE = re.compile(
-    rf"^(?!.*{_RAIL}).*{_CHARGES}|{_RAIL}\W*(?:(?:TXN|TRANSACTION|OUTWARD|SERVICE)\W+)?{_CHARGES}"
+    rf"^(?!.*{_RAIL}).*{_CHARGES}|{_RAIL}\W*(?:(?:TXN|TRANSACTION|TRANSFER|OUTWARD|SERVICE)\W+)?{_CHARGES}"
     rf"|{_CHARGES}\W*(?:(?:FOR|ON)\W+)?{_RAIL}"
 )
 _TOKEN = re.compile(r"[A-Z0-9]+")
 _TWELVE_DIGITS = re.compile(r"(?<!\d)(?:0000)?(\d{12})(?!\d)", re.A)
 
 
-def find_utr(narration: str, reference: str | None = None) -> str | None:
+def find_utr(narration: str, reference: str | None = None, *, is_credit: bool = False) -> str | None:
     """The narration goes first: a return quotes the original there, and has a new UTR as its reference."""
     text, reference = narration.upper(), (reference or "").upper()
     if named := _NAMED.search(text):
         return named[1]
-    utr = _unnamed_utr(text, reference)
+    if is_credit:
+        return _unnamed_utr(text, reference)
+    # A bank numbers its own debits, which go by countless names, just as it does transfers.
+    utr = _unnamed_utr(text, reference if reference and _TRANSFER.search(text) else "")
     return None if utr and _IS_A_CHARGE.search(text) else utr
 
 
