@@ -52,6 +52,53 @@ async def test_lines_that_nothing_tells_apart_are_never_settled_silently(open_fi
     assert (await finance.upload(statement(finance, 0, *twice, *twice)))["added"] == 2
 
 
+SWEEP = (0, -500, "SWEEP OUT")
+CASH = (0, 500, "CASH")
+LAST_NIGHT = (1, 500, "CHEQUE")
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        [(0, [LAST_NIGHT, SWEEP]), (0, MORNING)],
+        [(0, [LAST_NIGHT, SWEEP]), (0, [CASH, SWEEP])],
+        [(0, [CASH, SWEEP]), (0, [LAST_NIGHT, SWEEP])],
+        [(0, [LAST_NIGHT]), (500, [(0, -500, "SWEEP TO 4411")]), (0, [CASH, (0, -500, "SWEEP TO 4411")])],
+        [(500, [SWEEP]), (0, [CASH, SWEEP])],
+        [(0, [(1, 500, "CASH"), (1, -500, "SWEEP OUT")]), (0, [(1, 500, "CASH"), (0, 7, "INTEREST")])],
+        [(0, [(1, 500, "CASH"), (0, 7, "INTEREST")]), (0, [(1, 500, "CASH"), (1, -500, "SWEEP OUT")])],
+    ],
+)
+async def test_no_overlap_is_assumed_that_makes_a_gap_where_following_on_makes_none(open_finance, files):
+    finance, _ = await open_finance()
+    for opening, lines in files:
+        assert (await finance.upload(statement(finance, opening, *lines)))["added"] == len(lines)
+    for opening, lines in files:
+        assert (await finance.upload(statement(finance, opening, *lines)))["added"] == 0
+
+
+async def test_an_overlap_that_closes_a_gap_is_taken_and_one_that_nothing_shows_is_refused(open_finance):
+    finance, _ = await open_finance()
+    await finance.upload(statement(finance, 40, (1, -40, "RENT")))
+    await finance.upload(statement(finance, 500, SWEEP))
+    assert (await finance.upload(statement(finance, 0, CASH, SWEEP)))["added"] == 1
+
+    finance, _ = await open_finance()
+    await finance.upload(statement(finance, 0, CASH, SWEEP))
+    either = statement(finance, 0, (0, 20, "CHEQUE"), (0, -20, "SWEEP OUT"), CASH, SWEEP)
+    assert "nothing shows whether" in (await finance.refused(either))["detail"]
+
+
+async def test_other_digits_make_no_new_line_where_the_files_cannot_follow_on(open_finance):
+    finance, market = await open_finance()
+    rent = (0, -20, "LOCKER RENT")
+    await finance.upload(statement(finance, 1000, (0, 500, "CASH DEP 05/06/28")))
+    renumbered = statement(finance, 1000, (0, 500, "CASH DEP 11/22/33"), rent)
+    assert "nothing shows whether" in (await finance.refused(renumbered))["detail"]
+    assert (await finance.upload(statement(finance, 1000, (0, 500, "CASH DEP 28/06/05"), rent)))["added"] == 1
+    assert len(await market.sql("SELECT FROM bank_lines")) == 2
+
+
 def a_day(chance, with_balances, with_sweeps):
     """Few amounts. With sweeps, each line has a number of its own. Without, only its balance need be its own."""
     lines, balance = [], 0
@@ -83,7 +130,7 @@ def test_any_downloads_of_a_day_in_any_order_store_each_line_once(with_balances,
             stored += [line for line in given if line not in [theirs for _, theirs in pairs]]
             wanted |= {line.id for line in given}
             assert Counter(line.id for line in stored) == Counter(wanted), (day, stored, given)
-    assert refusals < 60
+    assert refusals < (120 if with_balances and with_sweeps else 60)
 
 
 @pytest.mark.parametrize("with_balances", [True, False])

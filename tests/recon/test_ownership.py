@@ -49,6 +49,25 @@ async def test_a_statement_with_no_number_must_continue_the_balance(open_finance
     assert await added(905, (0, 1, "E")) == 1
 
 
+@pytest.mark.parametrize("days_ago", [7, 5, 2, 1])
+@pytest.mark.parametrize("last_rupees", [50, -250])
+async def test_a_stranger_is_not_ours_for_closing_at_a_balance_that_we_once_had(
+    open_finance, days_ago, last_rupees
+):
+    finance, _ = await open_finance()
+    await finance.upload(statement(finance, 0, (9, 100, "A"), (8, 50, "B")))
+    await finance.upload(statement(finance, 150, (7, 100, "A"), (6, last_rupees, "B")))
+    lines = (days_ago, 300, "STRANGER"), (days_ago - 1, -7300, "SWEEP")
+    await refused_alike(finance, statement(finance, 7000, *lines, account=None), account="main")
+
+
+async def test_a_statement_with_no_number_may_hold_a_stored_one(open_finance):
+    finance, _ = await open_finance()
+    await finance.upload(statement(finance, 40, (5, 10, "B")))
+    longer = statement(finance, 0, (6, 40, "A"), (5, 10, "B"), (4, 1, "C"), account=None)
+    assert (await finance.upload(longer))["added"] == 2
+
+
 async def test_a_report_with_nothing_of_ours_is_refused_until_the_bank_shows_its_credit(open_finance):
     finance, market = await open_finance()
     await market.paid()

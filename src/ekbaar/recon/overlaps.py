@@ -2,7 +2,8 @@
 
 A bank gives its lines no id, and an amount with its balance is not one: an account that is swept to zero repeats
 both. But each file holds an unbroken run of the day's lines, so two runs either share an end, or one lies in the
-other, or they share nothing. Where the balances allow more than one of these, UTRs decide, and then the words.
+other, or they share nothing. Where the balances allow more than one of these, UTRs decide, then the balances at
+which the day opens and closes, and then the words.
 """
 
 import re
@@ -33,6 +34,15 @@ class Seen(Struct, frozen=True, gc=False):
     def before_paise(self) -> int | None:
         return None if self.balance_paise is None else self.balance_paise - self.amount_paise
 
+
+class Edges(Struct, frozen=True):
+    """The balances at which the day opens and closes, where the statements of other days show them."""
+
+    opening_paise: int | None = None
+    closing_paise: int | None = None
+
+
+_UNKNOWN = Edges()
 
 Run = Sequence[Seen]
 Pair = tuple[Seen, Seen]  # stored, given
@@ -76,15 +86,17 @@ def pair_whole_day(stored: Run, given: Run) -> list[Pair]:
     return pairs
 
 
-def pair_part_of_day(stored: Run, given: Run, *, has_days_end: bool, is_imported: bool = False) -> Overlap:
+def pair_part_of_day(
+    stored: Run, given: Run, *, has_days_end: bool, is_imported: bool = False, edges: Edges = _UNKNOWN
+) -> Overlap:
     """`stored` is in the order of each file. `is_imported` if the given file has come before. Raises `Undecidable`."""
     runs = list(_runs(stored))
     # Files mostly come in order. Their runs are then one, unless that would leave a line apart from its double.
     if len(runs) > 1 and all(_follows(*each) for each in pairwise(stored)):
-        pairs = _Day(given, [stored], has_days_end, is_imported).place(stored, set()).pairs
+        pairs = _Day(given, [stored], has_days_end, is_imported, edges).place(stored, set()).pairs
         if not any(map(_is_marked_alike, _pair_rest(pairs, stored, given))):
             runs = [stored]
-    day = _Day(given, runs, has_days_end, is_imported)
+    day = _Day(given, runs, has_days_end, is_imported, edges)
     overlap, unplaced = Overlap(), []
     taken: set[int] = set()
     for run in runs:
@@ -96,6 +108,7 @@ def pair_part_of_day(stored: Run, given: Run, *, has_days_end: bool, is_imported
             taken.update(line.id for _, line in found.pairs)
     if unplaced and len(taken) < len(given):
         day.pair_reordered(overlap, unplaced)
+        day.require_no_doubt(overlap)
     return overlap
 
 
@@ -117,12 +130,18 @@ def _is_chance(pairs: Sequence[Pair], run: Run, given: Run) -> bool:
 
 
 class _Day:
-    def __init__(self, given: Run, runs: Sequence[Run], has_days_end: bool, is_imported: bool) -> None:
+    def __init__(
+        self, given: Run, runs: Sequence[Run], has_days_end: bool, is_imported: bool, edges: Edges
+    ) -> None:
         self._is_imported = is_imported
         self._given = given
         self._runs = runs
         self._may_follow, self._may_precede = not given[0].has_days_start, not has_days_end
         self._opening, self._closing = given[0].before_paise, given[-1].balance_paise
+        self._days_opening = edges.opening_paise if self._may_follow else self._opening
+        self._days_closing = edges.closing_paise if self._may_precede else self._closing
+        self._apart: set[int] = set()  # the first lines of runs that could meet the file only by making a gap
+        self._doubts: list[Sequence[Pair]] = []
         # The balances at which a file could join on. A run that comes back to where it began is open at both ends.
         openings = Counter(run[0].before_paise for run in runs)
         closings = Counter(run[-1].balance_paise for run in runs)
@@ -138,14 +157,73 @@ class _Day:
         overlap, can_be_apart = Overlap(), self.adjoins(run)
         for must_be_alike in True, False:
             for pairs in self.alignments(run):
-                if must_be_alike and not (_shares_a_utr(pairs) or all(_is_alike(*pair) for pair in pairs)):
+                if not taken.isdisjoint(line.id for _, line in pairs):
                     continue
-                if taken.isdisjoint(line.id for _, line in pairs) and self.is_same(
-                    pairs, overlap, can_be_apart=can_be_apart
-                ):
+                if self._has_other_numbers(pairs, can_be_apart=can_be_apart):
+                    self._doubts += [] if can_be_apart else [pairs]
+                    continue
+                if not _shares_a_utr(pairs):
+                    if can_be_apart and self._makes_a_gap(run, pairs):
+                        self._apart.add(run[0].id)
+                        continue
+                    if must_be_alike and not all(_is_alike(*pair) for pair in pairs):
+                        continue
+                if self.is_same(pairs, overlap, can_be_apart=can_be_apart):
                     overlap.pairs = pairs
                     return overlap
         return overlap
+
+    def require_no_doubt(self, overlap: Overlap) -> None:
+        """Lines that differ only in their numbers are the same ones, unless a download between them is missing."""
+        stored, given = ({pair[side].id for pair in overlap.pairs} for side in (0, 1))
+        for pairs in self._doubts:
+            if not any(ours.id in stored or theirs.id in given for ours, theirs in pairs):
+                raise Undecidable(pairs[0][0])
+
+    def _has_other_numbers(self, pairs: Sequence[Pair], *, can_be_apart: bool) -> bool:
+        """The same numbers in another order, as in a date, count only if the files could follow on."""
+        return any(
+            self._are_two(ours, theirs) and (can_be_apart or _numbers(ours) != _numbers(theirs))
+            for ours, theirs in pairs
+        )
+
+    def _makes_a_gap(self, run: Run, pairs: Sequence[Pair]) -> bool:
+        """Whether this overlap puts lines beyond an edge of the day, where following on would not."""
+        start, end = run[0].before_paise, run[-1].balance_paise
+        if None in (start, self._opening):
+            return False
+        opening, closing = self._days_opening, self._days_closing
+        if opening is None and not any(map(_is_marked_alike, pairs)):
+            opening = self._runs[0][0].before_paise  # An account's first statement gives its opening balance.
+        steps = [
+            (line.before_paise, line.balance_paise) for each in self._runs if each is not run for line in each
+        ]
+        steps_back = [(after, before) for before, after in steps]
+        from_opening, to_closing = _reached(opening, steps), _reached(closing, steps_back)
+        follows = self._may_follow and self._opening in self._ends & _reached(end, steps)
+        precedes = self._may_precede and self._closing in self._starts & _reached(start, steps_back)
+        if pairs[0][0] is run[0]:
+            is_early = follows and start == opening and self._opening not in from_opening
+        else:
+            is_early = precedes and self._opening == opening and start not in from_opening
+        if pairs[-1][0] is run[-1]:
+            return is_early or (precedes and end == closing and self._closing not in to_closing)
+        return is_early or (follows and self._closing == closing and end not in to_closing)
+
+    def _may_lead_or_follow(self, pairs: Sequence[Pair]) -> bool:
+        """The file would bring lines from before all that are stored, and fits after them just as well."""
+        first = self._runs[0][0]
+        return (
+            not self._is_imported
+            and len(self._runs) == 1
+            and pairs[0][0] is first
+            and pairs[0][1] is not self._given[0]
+            and self._may_follow
+            and self._opening is not None
+            and self._opening in self._ends
+            and not self._opening == self._days_opening != first.before_paise
+            and (first.has_days_start or not any(map(_is_marked_alike, pairs)))
+        )
 
     def alignments(self, run: Run) -> Iterator[list[Pair]]:
         """Each way to lay the run along the given lines so that all which meet agree, the longest first."""
@@ -171,6 +249,8 @@ class _Day:
         if all(_is_alike(*pair) for pair in pairs):
             if self._is_a_splinter(pairs):
                 return False
+            if self._may_lead_or_follow(pairs):
+                raise Undecidable(pairs[0][0])
             overlap.is_assumed = True
             return True
         has_one_wording = any(_words(ours.narration) == _words(theirs.narration) for ours, theirs in pairs)
@@ -220,7 +300,7 @@ class _Day:
             )
             is_level = has_same_start or has_same_end or None in (self._opening, run[0].balance_paise)
             can_be_apart = self.adjoins(run)
-            if can_be_apart and not is_level:
+            if (can_be_apart and not is_level) or (run[0].id in self._apart and not _shares_a_utr(own)):
                 is_same = False  # It plainly takes up where the stored lines leave off.
             elif _shares_a_utr(own) or (is_contained and (is_level or is_from_start) and not can_be_apart):
                 is_same = True
@@ -239,7 +319,6 @@ class _Day:
             stored.amount_paise == given.amount_paise
             and _may_equal(stored.balance_paise, given.balance_paise)
             and _may_equal(stored.utr, given.utr)
-            and not self._are_two(stored, given)
         )
 
     def _are_two(self, stored: Seen, given: Seen) -> bool:
@@ -297,6 +376,10 @@ def _is_alike(stored: Seen, given: Seen) -> bool:
 def _is_marked_alike(pair: Pair) -> bool:
     """By a UTR, or by words with a number in them."""
     return _shares_a_utr([pair]) or (_is_alike(*pair) and any(map(str.isdigit, pair[0].narration)))
+
+
+def _numbers(line: Seen) -> list[str]:
+    return sorted(re.findall(r"\d+", f"{line.narration} {line.reference or ''}"))
 
 
 def _may_equal(one: object, other: object) -> bool:

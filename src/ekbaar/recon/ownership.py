@@ -8,29 +8,34 @@ from ekbaar.files.errors import BadFile
 from ekbaar.ledger import accounts
 from ekbaar.ledger.balances import read_balances
 from ekbaar.providers.settlement_interface import SettlementBatch
+from ekbaar.recon.booked_days import WITH_BOOKED_DAYS, moved
 from ekbaar.recon.line_matching import ATTEMPT_OF_LINE
 from ekbaar.statements.read import Statement
 
-_MOVED = "(SELECT coalesce(sum(amount_paise), 0) FROM bank_days WHERE account = $1 AND day {})"
-
-# A balance less all that has moved before it is the same for every file that follows on from another.
+# The file opens where the statement before it leaves off, closes where the next one opens, or shares a line with one.
+# Only its neighbours count: any two accounts have had some balance in common, such as zero.
 _CONTINUES = f"""
-    SELECT bool_or(
-        $4::bigint - {_MOVED.format("< $2")} = ANY(starts) OR $5::bigint - {_MOVED.format("<= $3")} = ANY(starts)
-        OR (closing_paise = $4 AND last_day >= $2) OR (opening_paise = $5 AND first_day <= $3)
-    ) OR EXISTS (
-        SELECT FROM bank_lines WHERE account = $1 AND day IN ($2, $3)
-          AND ((day, balance_paise) = ($2, $4) OR (day, balance_paise - amount_paise) = ($3, $5))
-    ) OR EXISTS (SELECT FROM given WHERE is_known AND utr IS NOT NULL), count(*)
-    FROM (
-        SELECT *, ARRAY[
-            opening_paise - {_MOVED.format("< first_day")}, closing_paise - {_MOVED.format("<= last_day")}
-        ] AS starts
-        FROM (
-            SELECT * FROM statements WHERE account = $1 AND opening_paise IS NOT NULL
-            ORDER BY greatest(first_day - $3::date, $2::date - last_day) LIMIT 50
-        ) AS nearest
-    ) AS files
+    {WITH_BOOKED_DAYS}, before AS (
+        SELECT * FROM files WHERE opening_paise IS NOT NULL AND first_day <= $2 AND last_day >= (
+            SELECT coalesce(max(last_day), $2) FROM files WHERE last_day <= $2 AND closing_paise IS NOT NULL
+        )
+    ), after AS (
+        SELECT * FROM files WHERE first_day = (
+            SELECT min(first_day) FROM files WHERE first_day >= $3 AND opening_paise IS NOT NULL
+        )
+    )
+    SELECT EXISTS (
+        SELECT FROM before
+        WHERE $4::bigint - {moved("day < $2")}
+              IN (opening_paise - {moved("day < first_day")}, closing_paise - {moved("day <= last_day")})
+           OR (closing_paise = $4 AND last_day BETWEEN $2 AND $3)
+    ) OR (
+        EXISTS (SELECT FROM after WHERE opening_paise = $5::bigint + {moved("day > $3 AND day < first_day")})
+        AND NOT EXISTS (SELECT FROM before WHERE closing_paise = $5 AND last_day < $3)
+    ) OR EXISTS (SELECT FROM given WHERE is_known AND utr IS NOT NULL) OR EXISTS (
+        SELECT FROM given JOIN bank_lines USING (day, amount_paise, balance_paise)
+        WHERE is_known AND account = $1 AND day BETWEEN $2 AND $3
+    ), (SELECT count(*) FROM files WHERE opening_paise IS NOT NULL)
 """
 
 _HAS_ANYTHING_OF_OURS = f"""
@@ -61,7 +66,7 @@ async def require_continuity(connection: Connection, account: str, statement: St
     ((continues, files),) = await connection.fetch(
         _CONTINUES,
         account,
-        statement.first_day,
+        statement.opens_on or statement.first_day,
         statement.last_day,
         statement.opening_paise,
         statement.closing_paise,

@@ -9,8 +9,9 @@ from ekbaar.core.money import format_paise
 from ekbaar.db.pool import Connection
 from ekbaar.db.rows import as_json
 from ekbaar.files.errors import BadFile
+from ekbaar.recon.booked_days import WITH_BOOKED_DAYS, moved
 from ekbaar.recon.narrations import discreet, tokens_of
-from ekbaar.recon.overlaps import Overlap, Seen, Undecidable, pair_part_of_day, pair_whole_day
+from ekbaar.recon.overlaps import Edges, Overlap, Seen, Undecidable, pair_part_of_day, pair_whole_day
 from ekbaar.statements.read import ColumnMapping, Statement
 
 _GIVEN = """
@@ -23,9 +24,20 @@ _GIVEN = """
 _COLUMNS = "place, amount_paise, balance_paise, utr, narration, reference"
 
 _STORED = f"""
-    SELECT line.id, {_COLUMNS}, original_id, first_day < day
+    SELECT line.id, {_COLUMNS}, original_id, coalesce(opens_on, first_day) < day
     FROM bank_lines AS line JOIN statements USING (original_id, account)
     WHERE account = $1 AND day = $2 AND last_day >= $3 ORDER BY original_id, place, line.id
+"""
+
+_EDGES = f"""
+    {WITH_BOOKED_DAYS}
+    SELECT (
+        SELECT opening_paise + {moved("day >= first_day AND day < $2")} FROM files
+        WHERE first_day < $2 AND opening_paise IS NOT NULL ORDER BY first_day DESC, original_id LIMIT 1
+    ), (
+        SELECT closing_paise - {moved("day > $2 AND day <= last_day")} FROM files
+        WHERE last_day > $2 AND closing_paise IS NOT NULL ORDER BY last_day, original_id DESC LIMIT 1
+    )
 """
 
 # A file that is imported again has its own lines in the same rows, unless it is being read another way.
@@ -85,7 +97,7 @@ async def compare(connection: Connection, account: str, statement: Statement, or
         "SELECT (SELECT day FROM given WHERE place = 0), min(day), max(day) FROM given"
     )
     # A line that is dated back does not make this a file of the days in between.
-    begins = top_day if earliest == first_day else first_day
+    begins = max(top_day if earliest == first_day else first_day, statement.opens_on or first_day)
     for (day,) in await connection.fetch(
         "SELECT day FROM bank_days WHERE account = $1 AND day BETWEEN $2 AND $3 ORDER BY day",
         account,
@@ -99,8 +111,9 @@ async def compare(connection: Connection, account: str, statement: Statement, or
         given = [Seen(*row, original_id, begins < day) for row in rows]  # type: ignore[call-arg]
         del rows
         is_whole, has_end = begins < day < last_day, bool(latest) and day < latest
+        edges = Edges() if is_whole else Edges(*(await connection.fetch(_EDGES, account, day))[0])
         try:
-            overlap = await asyncio.to_thread(_pair, stored, given, is_whole or day < begins, has_end)
+            overlap = await asyncio.to_thread(_pair, stored, given, is_whole or day < begins, has_end, edges)
         except Undecidable as doubt:
             found.refusal = found.refusal or await _undecidable(connection, doubt.stored, day)
             continue
@@ -143,7 +156,7 @@ async def store(
     await connection.execute(
         """
         INSERT INTO statements
-        VALUES ($1, $2, $3, greatest(least($4::date, $7), (SELECT max(day) FROM given), $3), $5, $6, $8)
+        VALUES ($1, $2, $3, greatest(least($4::date, $7), (SELECT max(day) FROM given), $3), $5, $6, $8, $9)
         ON CONFLICT DO NOTHING
         """,
         original_id,
@@ -154,14 +167,17 @@ async def store(
         statement.closing_paise,
         today,
         as_json(mapping),
+        statement.opens_on,
     )
     return added
 
 
-def _pair(stored: list[Seen], given: list[Seen], is_whole: bool, has_end: bool) -> Overlap:
+def _pair(stored: list[Seen], given: list[Seen], is_whole: bool, has_end: bool, edges: Edges) -> Overlap:
     if is_whole or not (stored and given):
         return Overlap(pair_whole_day(stored, given))
-    return pair_part_of_day(stored, given, has_days_end=has_end, is_imported=bool(given[0].file_id))
+    return pair_part_of_day(
+        stored, given, has_days_end=has_end, is_imported=bool(given[0].file_id), edges=edges
+    )
 
 
 def _records(statement: Statement) -> Iterator[tuple[object, ...]]:

@@ -5,19 +5,18 @@ from datetime import date, timedelta
 from ekbaar.core.money import format_paise
 from ekbaar.core.working_days import last_day_due_by
 from ekbaar.db.pool import Connection
+from ekbaar.recon.booked_days import WITH_BOOKED_DAYS, moved
 from ekbaar.recon.findings import Difference, Finding
 
 # Statements come by hand, so a long weekend and a day's leave raise no case.
 _OVERDUE_WORKING_DAYS = 3
 
 # `start_paise` is the balance before the first line that we hold, if this file is right and no line is missing.
-_FILES = """
-    SELECT first_day, last_day, opening_paise, closing_paise,
-           opening_paise - (SELECT coalesce(sum(amount_paise), 0)::bigint FROM bank_days
-                            WHERE account = $1 AND day < first_day) AS start_paise,
-           closing_paise - (SELECT coalesce(sum(amount_paise), 0)::bigint FROM bank_days
-                            WHERE account = $1 AND day <= last_day) AS start_by_closing_paise
-    FROM statements WHERE account = $1 ORDER BY first_day, last_day
+_FILES = f"""
+    {WITH_BOOKED_DAYS}
+    SELECT *, opening_paise - {moved("day < first_day")} AS start_paise,
+           closing_paise - {moved("day <= last_day")} AS start_by_closing_paise
+    FROM files ORDER BY first_day, last_day
 """
 
 
@@ -39,6 +38,7 @@ async def gaps(connection: Connection, account: str) -> list[Finding]:
     found: dict[date, Finding] = {}
     start_paise, covered = None, None
     unproved: list[date] = []  # gaps before files with no balance, which the next balance may carry across
+    ends: set[tuple[date, int | None]] = set()
     for file in files:
         first_day, its_start_paise = file["first_day"], file["start_paise"]
         if start_paise is None or its_start_paise is None:
@@ -47,13 +47,16 @@ async def gaps(connection: Connection, account: str) -> list[Finding]:
                 unproved += [] if start_paise is None else [first_day]
         elif its_start_paise == start_paise:
             found = {day: gap for day, gap in found.items() if day not in unproved}
-        elif await _is_mid_day(connection, account, first_day, file["opening_paise"]):
+        elif (first_day, file["opening_paise"]) in ends or await _is_mid_day(
+            connection, account, first_day, file["opening_paise"]
+        ):
             its_start_paise = None
         else:
             found[first_day] = _gap(account, covered, first_day, its_start_paise - start_paise)
         if its_start_paise is not None:
             start_paise, unproved = its_start_paise, []
         covered = max(covered or date.min, file["last_day"])
+        ends.add((file["last_day"], file["closing_paise"]))
 
     closings = {file["start_by_closing_paise"] for file in files if file["last_day"] == covered} - {None}
     if start_paise is not None and closings and start_paise not in closings and covered:
@@ -92,18 +95,19 @@ def _gap(account: str, since: date | None, until: date, missing_paise: int | Non
 async def _opening(connection: Connection, account: str) -> list[Finding]:
     """At the first balance that the statements show, or where we moved in if that is later, the ledger must agree."""
     row = await connection.fetchrow(
-        """
+        f"""
+        {WITH_BOOKED_DAYS}
         SELECT start.day, opening_paise + (
             SELECT coalesce(sum(amount_paise) FILTER (WHERE day < (SELECT day FROM moving_in)), 0)
                  - coalesce(sum(amount_paise) FILTER (WHERE day < first_day), 0)
-            FROM bank_days WHERE account = $1
+            FROM booked_days
         )::bigint, (
             SELECT coalesce(sum(amount_paise), 0)::bigint FROM bank_items
             WHERE account = $1 AND cleared_on IS NULL AND (day < start.day OR kind = 'opening')
         )
         FROM (
-            SELECT *, greatest(first_day, (SELECT day FROM moving_in)) AS day FROM statements
-            WHERE account = $1 AND opening_paise IS NOT NULL ORDER BY first_day, original_id LIMIT 1
+            SELECT *, greatest(first_day, (SELECT day FROM moving_in)) AS day FROM files
+            WHERE opening_paise IS NOT NULL ORDER BY first_day, original_id LIMIT 1
         ) AS start
         """,
         account,

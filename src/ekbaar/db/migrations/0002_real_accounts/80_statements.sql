@@ -5,3 +5,6 @@ ALTER TABLE bank_lines
 
 -- The columns and date order that its importer gave, so that the file can be read again.
 ALTER TABLE statements ADD mapping jsonb NOT NULL DEFAULT '{}';
+
+-- The day of the opening balance, if a line is dated back before it.
+ALTER TABLE statements ADD opens_on date;
