@@ -8,6 +8,8 @@ from collections import Counter
 from contextlib import asynccontextmanager
 from pathlib import Path
 
+import pytest
+
 from ekbaar.core.clock import SystemClock, day_of
 from tests.docs.pages import ROOT, blocks, text_of
 from tests.long.mayhem import free_port
@@ -29,6 +31,7 @@ BLANKS = {
     "ekbaar approvals reject apr_...": "adjust; ekbaar approvals reject $(newest)",
     "leh-wool": "assam-tea",
     '"pmt_..."': "\"'$PAYMENT'\"",
+    '"src_…"': """\"'$(api /recon/files | field '["items"][0]["id"]')'\"""",
     "$SANDBOX_URL": "$SANDBOX",
 }
 # What each page's reader is taken to have at hand, besides all that the quick start made.
@@ -100,6 +103,7 @@ async def test_the_quick_start_makes_the_journals_that_the_ledgers_page_shows(si
     assert shown == {(kind, account): paise for kind, account, paise in booked}
 
 
+@pytest.mark.timeout(300)  # It starts dozens of commands, one after another.
 def test_the_examples_of_the_other_pages_work_after_the_quick_start(site):
     site.dev()
     pages = [f"{scene}\n{examples_of(page)}" for page, scene in SCENES.items()]
