@@ -141,7 +141,14 @@ def a_refund_is_never_put_on_the_queue(patch):
 
 
 def a_delivery_is_acknowledged_and_not_stored(patch):
-    patch.setattr(releases, "deliver", nothing)
+    """But for the order that staff go on to release: its refusal would end the run before the judge's turn."""
+    real = releases.deliver
+
+    def deliver(change, order_id, delivered_at):
+        if change.sale.get(SellerOrder, order_id).seller_id == cast(Incident.UNSETTLED):
+            real(change, order_id, delivered_at)
+
+    patch.setattr(releases, "deliver", deliver)
 
 
 # With the promise that each breaks, and a fault that is made common so that a short run meets it.

@@ -26,5 +26,7 @@ async def test_what_was_acknowledged_survives_kill_9_and_cut_commits(tmp_path, s
     ]
     assert not stories, "\n".join(stories)
     assert audit_faults == []
-    assert [line for line in site.logs().splitlines() if '"level": "error"' in line] == []
+    errors = [line for line in site.logs().splitlines() if '"level": "error"' in line]
+    # A process whose first commit is cut gives up, and is started again.
+    assert [line for line in errors if not ("cannot run" in line and "cannot be reached" in line)] == []
     assert (set(mayhem.kills), len(mayhem.cuts)) == (set(VICTIMS), 2)
