@@ -20,7 +20,6 @@ from bench.rig import Rig, WrongResult, load_sellers
 from bench.wire import HOST, Client
 from ekbaar.access.keys import ApiKeys, Scope
 from ekbaar.core.sources import Sources
-from ekbaar.core.vault import new_encryption_key
 from ekbaar.db.roles import service_url
 from ekbaar.payments.waiting_room import RoomRequest, WaitingRoom
 from ekbaar.sandbox.twin import Account
@@ -77,7 +76,7 @@ async def install(rig: Rig, processes: int, *, is_metered: bool) -> AsyncIterato
         "EKBAAR_DATABASE_URL": service_url(rig.url),
         "EKBAAR_PUBLIC_URL": f"http://{HOST}:{ports[0]}",
         "EKBAAR_HOME_STATE": "29",
-        "EKBAAR_ENCRYPTION_KEYS": f'["{new_encryption_key()}"]',
+        "EKBAAR_ENCRYPTION_KEYS": f'["{rig.settings.encryption_keys[0].get_secret_value()}"]',
         "EKBAAR_PROVIDERS": msgspec.json.encode({PROVIDER: provider}).decode(),
         # Each would begin at once in a new database, and neither falls in a sale's peak.
         "EKBAAR_RECONCILE_DAILY": "false",

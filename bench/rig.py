@@ -26,6 +26,7 @@ from ekbaar.core.sources import Sources
 from ekbaar.core.work import Progress
 from ekbaar.db.binaries import Account, find_binaries
 from ekbaar.db.embedded import EmbeddedCluster
+from ekbaar.db.key_checks import require_keys
 from ekbaar.db.migrate import migrate
 from ekbaar.db.pool import Database, open_database
 from ekbaar.dev.folder import dev_settings
@@ -149,7 +150,12 @@ async def open_rig() -> AsyncIterator[Rig]:
         sandbox = Sandbox(sources=Sources(), webhook_url="http://127.0.0.1/never-called")
         port = int((await sandbox.start(0)).rpartition(":")[2])
         parts.push_async_callback(sandbox.stop)
-        settings = dev_settings(Settings.model_construct(), replace(new_state(), sandbox_port=port))
+        settings = dev_settings(
+            Settings.model_construct(data_dir=folder), replace(new_state(), sandbox_port=port)
+        )
+        await require_keys(
+            database, settings.encryption_keys
+        )  # Before rows are loaded whose secrets are blank.
         yield Rig(folder, url, settings, database)
 
 
