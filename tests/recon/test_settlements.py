@@ -90,6 +90,7 @@ async def test_a_success_that_no_webhook_or_check_told_of_is_found_booked_and_re
     await market.fault("status", "http_400")
     await market.control("pay", reference=payment["id"], outcome="success", webhooks=False)
     await finance.pass_working_days(2)
+    await market.wait(HOUR)  # past its daily status check, which would otherwise race the run
 
     await finance.morning()
     assert await finance.found() == [("settlement_line_unconfirmed", 100_00)]
