@@ -9,10 +9,10 @@ import typer
 
 from bench import growth, ledger, payments, payouts, recon
 from bench.rig import say
-from ekbaar.cli.output import AsJson, print_json
-from ekbaar.cli.site import asynchronous
-from ekbaar.logs import configure_logging
-from ekbaar.process import settle_in
+from ekbaar.app.cli.output import AsJson, print_json
+from ekbaar.app.cli.site import asynchronous
+from ekbaar.app.logs import configure_logging
+from ekbaar.app.process import settle_in
 
 app = typer.Typer(help="Run nothing else meanwhile.", no_args_is_help=True, add_completion=False)
 

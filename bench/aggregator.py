@@ -10,8 +10,8 @@ import msgspec
 import uvloop
 
 from bench.wire import HOST, Client, listen
+from ekbaar.app.process import settle_in
 from ekbaar.core.sources import Sources
-from ekbaar.process import settle_in
 from ekbaar.sandbox import Sandbox
 from ekbaar.sandbox.cues import Pay
 from ekbaar.sandbox.razorpay.conventions import basic_auth

@@ -15,7 +15,7 @@ import msgspec
 from bench.installation import SELLERS, Installation
 from bench.rig import WrongResult, expect, seller_id
 from bench.wire import HOST, Client, listen
-from ekbaar.db.batching import Batcher
+from ekbaar.infra.db.batching import Batcher
 
 _STATES = ("29", "27", "07", "33")
 _SHED = (429, 503)

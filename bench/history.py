@@ -7,7 +7,7 @@ from datetime import timedelta
 
 from bench.rig import say
 from ekbaar.core.sources import Sources, first_id_at
-from ekbaar.db.pool import Database
+from ekbaar.infra.db.pool import Database
 
 _TABLES = (
     *(

@@ -18,9 +18,9 @@ from bench import aggregator
 from bench.aggregator import PROVIDER
 from bench.rig import Rig, WrongResult, load_sellers
 from bench.wire import HOST, Client
-from ekbaar.access.keys import ApiKeys, Scope
 from ekbaar.core.sources import Sources
-from ekbaar.db.roles import service_url
+from ekbaar.infra.access.keys import ApiKeys, Scope
+from ekbaar.infra.db.roles import service_url
 from ekbaar.payments.waiting_room import RoomRequest, WaitingRoom
 from ekbaar.sandbox.twin import Account
 

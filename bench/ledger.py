@@ -7,15 +7,15 @@ from time import perf_counter
 from msgspec import Struct
 
 from bench.rig import expect, open_rig, say
-from ekbaar.audit.run import audit
+from ekbaar.app.services import open_services
+from ekbaar.app.worker import Worker
+from ekbaar.backoffice.audit.run import audit
 from ekbaar.core.sources import Sources
-from ekbaar.db.batching import Batcher
-from ekbaar.db.pool import Database
-from ekbaar.db.roles import service_url
+from ekbaar.infra.db.batching import Batcher
+from ekbaar.infra.db.pool import Database
+from ekbaar.infra.db.roles import service_url
 from ekbaar.ledger.balances import read_balances
 from ekbaar.ledger.journals import Journal, credit, debit, post
-from ekbaar.services import open_services
-from ekbaar.worker import Worker
 
 _WRITERS = 2
 _CALLERS_OF_A_WRITER = 512

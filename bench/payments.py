@@ -13,7 +13,7 @@ from bench import history
 from bench.buyers import Buyers, Tally, open_shop
 from bench.installation import Installation, install
 from bench.rig import Rig, expect, open_rig, say
-from ekbaar.audit.run import audit
+from ekbaar.backoffice.audit.run import audit
 
 PROVIDER_SECONDS = 0.1
 _CALLS_TO_PAY = 2  # an order, and then its UPI link

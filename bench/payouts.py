@@ -1,10 +1,10 @@
 """A payout run: every seller is owed money, and one in ten has just crossed the TDS threshold."""
 
 from bench.rig import Rig, Timed, expect, load_sellers, say
+from ekbaar.app.services import Services
 from ekbaar.core.work import Progress
 from ekbaar.ledger.balances import trial_balance
 from ekbaar.payouts.records import Run
-from ekbaar.services import Services
 
 _CATCH_UP_PAISE = 500_00
 

@@ -8,14 +8,14 @@ from functools import partial
 from pathlib import Path
 
 from bench.rig import Rig, Timed, expect, say
+from ekbaar.app.services import Services
+from ekbaar.backoffice.recon.imports import Upload
+from ekbaar.backoffice.recon.runs import ReconRun
 from ekbaar.core.clock import day_of
 from ekbaar.core.money import rupees_from_paise
 from ekbaar.core.sources import Sources, first_id_at
 from ekbaar.core.work import Progress
 from ekbaar.ledger.balances import read_balances
-from ekbaar.recon.imports import Upload
-from ekbaar.recon.runs import ReconRun
-from ekbaar.services import Services
 
 _UNKNOWN_LINES = 10
 _UTR = "AXISCN0000000001"

@@ -20,20 +20,20 @@ from urllib.parse import urlsplit
 import uvloop
 from msgspec.structs import replace
 
-from ekbaar.cli.output import stages
+from ekbaar.app.cli.output import stages
+from ekbaar.app.logs import configure_logging
+from ekbaar.app.services import Services, open_services
 from ekbaar.core.settings import Settings
 from ekbaar.core.sources import Sources
 from ekbaar.core.work import Progress
-from ekbaar.db.binaries import Account, find_binaries
-from ekbaar.db.embedded import EmbeddedCluster
-from ekbaar.db.key_checks import require_keys
-from ekbaar.db.migrate import migrate
-from ekbaar.db.pool import Database, open_database
-from ekbaar.dev.folder import dev_settings
-from ekbaar.dev.stack import new_state
-from ekbaar.logs import configure_logging
+from ekbaar.devkit.stack.folder import dev_settings
+from ekbaar.devkit.stack.running import new_state
+from ekbaar.infra.db.binaries import Account, find_binaries
+from ekbaar.infra.db.embedded import EmbeddedCluster
+from ekbaar.infra.db.key_checks import require_keys
+from ekbaar.infra.db.migrate import migrate
+from ekbaar.infra.db.pool import Database, open_database
 from ekbaar.sandbox import Sandbox
-from ekbaar.services import Services, open_services
 
 T = TypeVar("T", covariant=True)
 Work = Callable[[Services, Progress], Awaitable[T]]

@@ -8,12 +8,12 @@ import structlog
 import uvloop
 from hypothesis import HealthCheck, settings
 
+from ekbaar.app.process import settle_in
 from ekbaar.core.settings import Settings
-from ekbaar.db.embedded import EmbeddedCluster
-from ekbaar.db.pool import open_database
-from ekbaar.dev.folder import DevFolder
-from ekbaar.dev.stack import running_stack
-from ekbaar.process import settle_in
+from ekbaar.devkit.stack.folder import DevFolder
+from ekbaar.devkit.stack.running import running_stack
+from ekbaar.infra.db.embedded import EmbeddedCluster
+from ekbaar.infra.db.pool import open_database
 from tests.market import Market, waive_taxes
 from tests.receiver import Receiver
 from tests.schemas import Schemas

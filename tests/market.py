@@ -13,14 +13,14 @@ from urllib.parse import urlencode
 
 import aiohttp
 
-from ekbaar.access.keys import ApiKeys, Scope
-from ekbaar.access.operators import Operators, Role
-from ekbaar.audit.run import audit
+from ekbaar.backoffice.audit.run import audit
 from ekbaar.core.clock import IST
 from ekbaar.core.sources import Sources
-from ekbaar.db.pool import Database
-from ekbaar.dev.folder import Addresses
-from ekbaar.dev.stack import Stack
+from ekbaar.devkit.stack.folder import Addresses
+from ekbaar.devkit.stack.running import Stack
+from ekbaar.infra.access.keys import ApiKeys, Scope
+from ekbaar.infra.access.operators import Operators, Role
+from ekbaar.infra.db.pool import Database
 from ekbaar.sandbox import SAMPLE_ACCOUNTS
 
 MINUTE, HOUR, DAY = 60, 3600, 86400

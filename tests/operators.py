@@ -7,9 +7,9 @@ from html import unescape
 import aiohttp
 from argon2 import PasswordHasher, profiles
 
-from ekbaar.access import logins
-from ekbaar.access.operators import Role
-from ekbaar.dev.logins import make_login
+from ekbaar.devkit.stack.logins import make_login
+from ekbaar.infra.access import logins
+from ekbaar.infra.access.operators import Role
 
 
 def hash_cheaply(monkeypatch):

@@ -5,8 +5,8 @@ from contextlib import asynccontextmanager
 
 import asyncpg
 
-from ekbaar.db.migrate import migrate
-from ekbaar.db.pool import open_database
+from ekbaar.infra.db.migrate import migrate
+from ekbaar.infra.db.pool import open_database
 
 # It changes if a test alters the schema, or fills it.
 _SHAPE = """

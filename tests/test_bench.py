@@ -1,7 +1,7 @@
 """The parts of the benchmarks that write to the tables by themselves must keep up with the schema."""
 
 from bench import history, ledger
-from ekbaar.audit.run import audit
+from ekbaar.backoffice.audit.run import audit
 
 
 async def test_copied_history_clashes_with_nothing_and_gives_the_workers_no_work(market):

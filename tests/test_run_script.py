@@ -96,7 +96,7 @@ def test_kafka_is_left_out_only_without_java_17_and_maven_and_never_in_silence(m
 def test_chromium_is_installed_for_the_browser_tests_if_it_is_missing(machine: Machine) -> None:
     machine.add("bin/apt-get", ': >"$HOME/postgresql"')
     first = machine.run("test-browser", "-x")
-    assert first.stdout == "[-n][4][-o][testpaths=tests/browser tests/console][-x]"
+    assert first.stdout == "[-n][4][-o][testpaths=tests/browser tests/app/console][-x]"
     assert "Installing chromium" in first.stderr
     assert machine.calls("apt-get")[-1] == "install -y -qq chromium"
 

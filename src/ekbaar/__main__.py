@@ -1,3 +1,3 @@
-from ekbaar.cli import main
+from ekbaar.app.cli import main
 
 main()

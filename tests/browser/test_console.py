@@ -6,11 +6,11 @@ import pyotp
 import pytest
 from playwright.async_api import expect
 
-from ekbaar.access.operators import Role
-from ekbaar.console.app import ROUTES
-from ekbaar.dev.logins import make_login
-from tests.bank_files.conftest import open_bank
+from ekbaar.app.console.app import ROUTES
+from ekbaar.devkit.stack.logins import make_login
+from ekbaar.infra.access.operators import Role
 from tests.browser.trading import MARKUP, shape_of, trade
+from tests.payouts.bank_files.conftest import open_bank
 
 __all__ = ["open_bank"]
 

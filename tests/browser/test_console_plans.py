@@ -5,8 +5,8 @@ from contextvars import ContextVar
 
 import asyncpg
 
-from ekbaar.console.visit import Visit
-from ekbaar.lookups import reading
+from ekbaar.app.console.visit import Visit
+from ekbaar.backoffice.queries import reading
 from tests.browser.trading import shape_of, trade
 from tests.market import BUYER
 from tests.operators import Tab, hash_cheaply

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.providers.tester import open_bench
+from tests.app.trial.tester import open_bench
 
 
 @pytest.fixture(params=["razorpay", "cashfree"])

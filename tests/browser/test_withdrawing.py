@@ -2,9 +2,9 @@
 
 from playwright.async_api import expect
 
+from tests.backoffice.recon.conftest import Finance
+from tests.backoffice.recon.test_bank import statement
 from tests.browser.test_console import follow, press, sign_in
-from tests.recon.conftest import Finance
-from tests.recon.test_bank import statement
 
 
 async def test_a_strangers_file_stops_at_its_preview_and_an_import_is_withdrawn(market, browser):

@@ -3,8 +3,8 @@
 import re
 from dataclasses import dataclass
 
+from tests.backoffice.recon.conftest import Finance
 from tests.market import order
-from tests.recon.conftest import Finance
 
 MARKUP = '<img src=x onerror="alert(1)"><b>&amp;'
 

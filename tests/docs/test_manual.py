@@ -13,7 +13,7 @@ import typer
 from pydantic import BaseModel
 from typer.testing import CliRunner
 
-from ekbaar.cli import app
+from ekbaar.app.cli import app
 from ekbaar.core import settings
 from ekbaar.core.errors import SetupError
 from ekbaar.core.methods import Method

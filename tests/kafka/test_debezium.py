@@ -9,14 +9,14 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from ekbaar.app.worker import Worker
 from ekbaar.core.settings import KafkaSettings
-from ekbaar.db.embedded import EmbeddedCluster
-from ekbaar.db.migrate import migrate
-from ekbaar.db.pool import open_database
-from ekbaar.events.kafka import Kafka
-from ekbaar.events.relay import Relay, enrol_relay
-from ekbaar.worker import Worker
-from tests.events.test_relay import emit_for
+from ekbaar.infra.db.embedded import EmbeddedCluster
+from ekbaar.infra.db.migrate import migrate
+from ekbaar.infra.db.pool import open_database
+from ekbaar.infra.events.kafka import Kafka
+from ekbaar.infra.events.relay import Relay, enrol_relay
+from tests.infra.events.test_relay import emit_for
 from tests.kafka.servers import Connect
 from tests.kafka.streams import first_copies, published
 from tests.market import DAY, eventually

@@ -13,13 +13,13 @@ from urllib.parse import urlsplit
 import psutil
 import pytest
 
+from ekbaar.app.worker import Worker
 from ekbaar.core.errors import SetupError
 from ekbaar.core.settings import KafkaSettings
-from ekbaar.db.roles import service_url
-from ekbaar.events.kafka import Kafka
-from ekbaar.events.relay import Relay, enrol_relay
-from ekbaar.worker import Worker
-from tests.events.test_relay import emit_for, lag
+from ekbaar.infra.db.roles import service_url
+from ekbaar.infra.events.kafka import Kafka
+from ekbaar.infra.events.relay import Relay, enrol_relay
+from tests.infra.events.test_relay import emit_for, lag
 from tests.kafka.streams import first_copies, published
 from tests.market import eventually
 
@@ -183,6 +183,6 @@ async def test_a_wrong_password_certificate_or_topic_is_refused_in_words(market,
 
 
 def test_without_the_extra_the_command_says_how_to_install_it(site):
-    hide = "import sys; sys.modules['confluent_kafka'] = None; from ekbaar.cli import main; main()"
+    hide = "import sys; sys.modules['confluent_kafka'] = None; from ekbaar.app.cli import main; main()"
     result = site.run("relay", command=[sys.executable, "-c", hide])
     assert (result.returncode, "pip install '.[kafka]'" in result.stderr) == (1, True)

@@ -3,10 +3,10 @@
 import asyncio
 from datetime import date, timedelta
 
+from ekbaar.backoffice.queries import books
 from ekbaar.core.clock import start_of_day
 from ekbaar.ledger import running_balances
 from ekbaar.ledger.statements import Period, statement_page
-from ekbaar.lookups import books
 from tests.market import eventually
 
 ACCOUNT, FIRST_DAY = "commission", date(2025, 1, 1)

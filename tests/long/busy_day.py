@@ -1,6 +1,6 @@
 """A little of everything that a marketplace does, so that there is one of each thing to look at."""
 
-from ekbaar.dev.client import Client
+from ekbaar.devkit.stack.client import Client
 from tests.market import DAY, bearer, order
 
 ACCOUNT_NUMBERS = {"silks": "50100234567891", "wool": "50100987654321"}

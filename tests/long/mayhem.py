@@ -20,24 +20,24 @@ import aiohttp
 import msgspec
 from msgspec.structs import replace
 
-from ekbaar.access.keys import Scope
-from ekbaar.audit.run import audit
+from ekbaar.app.services import open_services
+from ekbaar.app.worker import Worker
+from ekbaar.backoffice.audit.run import audit
 from ekbaar.core.clock import next_month, start_of_day
 from ekbaar.core.errors import Unavailable
 from ekbaar.core.settings import Settings
-from ekbaar.db.embedded import EmbeddedCluster, cluster_folder, make_private_folder
-from ekbaar.db.migrate import migrate
-from ekbaar.db.pool import open_database
-from ekbaar.dev.folder import HOST, Addresses, dev_settings
-from ekbaar.dev.stack import new_state
+from ekbaar.devkit.simulation.luck import Luck
+from ekbaar.devkit.simulation.post import EVENTS_PATH, WEBHOOKS_PATH, Post, open_letterbox
+from ekbaar.devkit.simulation.season import ROUTES, Season, first_day
+from ekbaar.devkit.simulation.staff import Staff, hire
+from ekbaar.devkit.simulation.world import Caller, Reply
+from ekbaar.devkit.stack.folder import HOST, Addresses, dev_settings
+from ekbaar.devkit.stack.running import new_state
+from ekbaar.infra.access.keys import Scope
+from ekbaar.infra.db.embedded import EmbeddedCluster, cluster_folder, make_private_folder
+from ekbaar.infra.db.migrate import migrate
+from ekbaar.infra.db.pool import open_database
 from ekbaar.sandbox import Sandbox
-from ekbaar.services import open_services
-from ekbaar.simulation.luck import Luck
-from ekbaar.simulation.post import EVENTS_PATH, WEBHOOKS_PATH, Post, open_letterbox
-from ekbaar.simulation.season import ROUTES, Season, first_day
-from ekbaar.simulation.staff import Staff, hire
-from ekbaar.simulation.world import Caller, Reply
-from ekbaar.worker import Worker
 from tests.processes.site import EKBAAR
 
 VICTIMS = ("serve 0", "worker 0", "postgres", "serve 1", "worker 1")

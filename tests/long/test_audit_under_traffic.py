@@ -1,9 +1,9 @@
 import asyncio
 from random import Random
 
-from ekbaar.audit.chain import read_head
-from ekbaar.audit.run import audit
-from ekbaar.audit.sealing import Sealer
+from ekbaar.backoffice.audit.chain import read_head
+from ekbaar.backoffice.audit.run import audit
+from ekbaar.backoffice.audit.sealing import Sealer
 from ekbaar.ledger.balances import rebuild_cache
 from ekbaar.ledger.journals import Journal, credit, debit, post
 from tests.market import order

@@ -8,8 +8,8 @@ from pathlib import Path
 import hatchling.build
 
 from ekbaar.core.vault import new_encryption_key
-from ekbaar.db.pool import open_database
-from ekbaar.db.roles import service_url
+from ekbaar.infra.db.pool import open_database
+from ekbaar.infra.db.roles import service_url
 
 ROOT = Path(__file__).parents[2]
 REAL = {

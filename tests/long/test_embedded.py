@@ -17,10 +17,10 @@ import asyncpg
 import pytest
 
 from ekbaar.core.errors import SetupError
-from ekbaar.db import binaries
-from ekbaar.db.binaries import Account, find_binaries
-from ekbaar.db.embedded import EmbeddedCluster
-from ekbaar.db.file_locks import opened, wait_until
+from ekbaar.infra.db import binaries
+from ekbaar.infra.db.binaries import Account, find_binaries
+from ekbaar.infra.db.embedded import EmbeddedCluster
+from ekbaar.infra.db.file_locks import opened, wait_until
 
 PATIENCE_SECONDS = 60  # reached only by a test that is failing
 

@@ -37,7 +37,7 @@ BLANKS = {
 # What each page's reader is taken to have at hand, besides all that the quick start made.
 SCENES = {
     "files": f"""
-        cp '{ROOT}/tests/statements/samples/hdfc.xls' statement.xls
+        cp '{ROOT}/tests/backoffice/recon/statements/samples/hdfc.xls' statement.xls
         printf 'Date,Narration,Ref,Paid Out,In,Balance\\n12/02/2026,NEFT,1,,50.00,50.00\\n' > statement.csv
     """,
     "reports": "",

@@ -7,8 +7,8 @@ from urllib.parse import urlsplit
 import pytest
 import structlog
 
-from ekbaar.dev import stack
-from ekbaar.logs import configure_logging
+from ekbaar.app.logs import configure_logging
+from ekbaar.devkit.stack import running
 from tests.long import busy_day
 from tests.market import BUYER, DAY, SELLERS, cart
 
@@ -16,7 +16,7 @@ from tests.market import BUYER, DAY, SELLERS, cart
 @pytest.fixture
 def logs(tmp_path, monkeypatch):
     """In place of the usual capture: the real writer at its most talkative, with each request, as `serve` has it."""
-    monkeypatch.setattr(stack, "serving", partial(stack.serving, log_requests=True))
+    monkeypatch.setattr(running, "serving", partial(running.serving, log_requests=True))
     root = logging.getLogger()
     handlers, level = root.handlers[:], root.level
     with (tmp_path / "log").open("w", buffering=1) as file:

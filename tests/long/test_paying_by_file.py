@@ -1,7 +1,7 @@
 import json
 import stat
 
-from tests.bank_files.bank import Bank
+from tests.payouts.bank_files.bank import Bank
 
 BY_FILE = {"EKBAAR_PAYOUT_PROVIDERS": '{"bank_file": {"layout": "icici"}}', "EKBAAR_RETURN_WINDOW_DAYS": "0"}
 

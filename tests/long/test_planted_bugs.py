@@ -3,9 +3,13 @@
 import pytest
 from msgspec.structs import replace
 
-from ekbaar.events.outbox import emit
-from ekbaar.judge.transfers import ACCOUNTS, OWED, STOPS
-from ekbaar.judge.verdict import BANK, BUYERS, KEPT, SELLERS, SHOP, STUCK
+from ekbaar.backoffice.recon.overdue_captures import OverdueCaptures
+from ekbaar.devkit.oracle.transfers import ACCOUNTS, OWED, STOPS
+from ekbaar.devkit.oracle.verdict import BANK, BUYERS, KEPT, SELLERS, SHOP, STUCK
+from ekbaar.devkit.simulation import luck, run, season, shop
+from ekbaar.devkit.simulation.incidents import Incident
+from ekbaar.devkit.simulation.luck import Fault
+from ekbaar.infra.events.outbox import emit
 from ekbaar.ledger import accounts
 from ekbaar.ledger.journals import credit, debit
 from ekbaar.payments import store
@@ -20,10 +24,6 @@ from ekbaar.providers.cashfree import events as cashfree_events
 from ekbaar.providers.errors import OutcomeUnknown
 from ekbaar.providers.razorpay import events as razorpay_events
 from ekbaar.providers.razorpay.payouts import RazorpayX
-from ekbaar.recon.overdue_captures import OverdueCaptures
-from ekbaar.simulation import luck, run, season, shop
-from ekbaar.simulation.incidents import Incident
-from ekbaar.simulation.luck import Fault
 from ekbaar.tax import levies
 
 

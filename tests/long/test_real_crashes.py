@@ -2,8 +2,8 @@ import os
 
 import pytest
 
-from ekbaar.judge.verdict import judge
-from ekbaar.simulation.report import story_of
+from ekbaar.devkit.oracle.verdict import judge
+from ekbaar.devkit.simulation.report import story_of
 from tests.long.mayhem import VICTIMS, Mayhem
 from tests.processes.site import Site
 

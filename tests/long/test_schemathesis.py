@@ -12,15 +12,15 @@ from urllib.parse import urlsplit
 import aiohttp
 import pytest
 
-from ekbaar.api.server import listen, serving
+from ekbaar.app.api.server import listen, serving
+from ekbaar.app.services import Services
+from ekbaar.app.worker import Worker
 from ekbaar.core.settings import Settings
-from ekbaar.db.pool import open_database
-from ekbaar.db.roles import service_url
-from ekbaar.dev.folder import HOST, DevFolder
-from ekbaar.dev.stack import running_stack
+from ekbaar.devkit.stack.folder import HOST, DevFolder
+from ekbaar.devkit.stack.running import running_stack
+from ekbaar.infra.db.pool import open_database
+from ekbaar.infra.db.roles import service_url
 from ekbaar.sandbox import Sandbox
-from ekbaar.services import Services
-from ekbaar.worker import Worker
 from tests.damage import SCALE, SEED
 from tests.long import busy_day
 from tests.market import DAY, Market

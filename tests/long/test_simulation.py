@@ -4,8 +4,8 @@ import subprocess
 
 import pytest
 
-from ekbaar.simulation.incidents import Incident
-from ekbaar.simulation.run import simulate
+from ekbaar.devkit.simulation.incidents import Incident
+from ekbaar.devkit.simulation.run import simulate
 from tests.processes.site import EKBAAR
 
 

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from ekbaar.db.pool import DatabaseBusy
+from ekbaar.infra.db.pool import DatabaseBusy
 from tests.market import HOUR, order
 
 

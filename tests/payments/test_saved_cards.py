@@ -4,8 +4,8 @@ import asyncio
 import json
 from urllib.parse import urlencode
 
+from ekbaar.backoffice.retention.erasures import ErasureRequest
 from ekbaar.core.settings import Route
-from ekbaar.retention.erasures import ErasureRequest
 from tests.market import BUYER, DAY, HOUR
 
 ASHA = BUYER | {"id": "asha/1", "account_created_at": "2024-03-01T10:00:00+05:30"}

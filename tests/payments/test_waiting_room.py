@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 from ekbaar.core.sources import Sources
 from ekbaar.payments.waiting_room import WaitingRoom
-from tests.api.test_pay_page import visit
+from tests.app.pay_page.test_pay_page import visit
 from tests.market import BUYER, HOUR, MINUTE, cart
 
 

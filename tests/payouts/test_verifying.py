@@ -7,8 +7,8 @@ import pytest
 
 from ekbaar.core.errors import SetupError
 from ekbaar.core.settings import BankFileSettings, Settings
-from ekbaar.dev.folder import DevFolder
-from ekbaar.dev.stack import running_stack
+from ekbaar.devkit.stack.folder import DevFolder
+from ekbaar.devkit.stack.running import running_stack
 from ekbaar.sandbox.bank import ACCOUNT_NUMBERS
 from ekbaar.sandbox.cashfree.payouts.twin import SAMPLE_SETTINGS as CASHFREE
 from tests.market import DAY, HOUR, Market

@@ -7,9 +7,9 @@ import sys
 import time
 from contextlib import asynccontextmanager
 
-from ekbaar.db.embedded import EmbeddedCluster, cluster_folder
-from ekbaar.db.pool import open_database
-from ekbaar.dev.folder import DevFolder
+from ekbaar.devkit.stack.folder import DevFolder
+from ekbaar.infra.db.embedded import EmbeddedCluster, cluster_folder
+from ekbaar.infra.db.pool import open_database
 from tests.market import Market
 
 EKBAAR = [sys.executable, "-m", "ekbaar"]

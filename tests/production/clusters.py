@@ -9,8 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from ekbaar.core.settings import SERVICE_ROLE
-from ekbaar.db.binaries import Account, find_binaries
-from ekbaar.db.roles import service_password
+from ekbaar.infra.db.binaries import Account, find_binaries
+from ekbaar.infra.db.roles import service_password
 from tests.ports import free_port
 from tests.processes.site import wait_for
 

@@ -6,8 +6,8 @@ from contextlib import suppress
 from unittest.mock import patch
 
 from ekbaar.core.errors import Unavailable
-from ekbaar.judge.verdict import judge
-from ekbaar.simulation.report import story_of
+from ekbaar.devkit.oracle.verdict import judge
+from ekbaar.devkit.simulation.report import story_of
 from tests.long.mayhem import STEP_SECONDS, Mayhem
 from tests.processes.site import Site
 
@@ -56,7 +56,7 @@ class Failovers(Mayhem):
 
 async def play_through(folder, url, moments, fail_over):
     """Fails unless every promise is kept, by processes that were never restarted."""
-    with Site(folder) as site, patch.multiple("ekbaar.simulation.season", **SHORT_SEASON):
+    with Site(folder) as site, patch.multiple("ekbaar.devkit.simulation.season", **SHORT_SEASON):
         site.environment["EKBAAR_RETURN_WINDOW_DAYS"] = "0"
         season = Failovers(site, url, moments, fail_over)
         evidence, audit_faults = await season.play(BUYERS)

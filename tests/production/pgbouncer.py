@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ekbaar.core.settings import SERVICE_ROLE
-from ekbaar.db.roles import service_password
+from ekbaar.infra.db.roles import service_password
 from tests.processes.site import wait_for
 from tests.production.clusters import HOST, PASSWORD, free_port, url_of
 

@@ -11,11 +11,11 @@ import pytest
 import typer
 from msgspec import structs
 
-from ekbaar.cli import app
-from ekbaar.db.embedded import EmbeddedCluster
-from ekbaar.db.migrate import migrate
-from ekbaar.db.pool import open_database
-from ekbaar.events.relay import enrol_relay, forget_relay
+from ekbaar.app.cli import app
+from ekbaar.infra.db.embedded import EmbeddedCluster
+from ekbaar.infra.db.migrate import migrate
+from ekbaar.infra.db.pool import open_database
+from ekbaar.infra.events.relay import enrol_relay, forget_relay
 from tests.market import DAY, HOUR, MINUTE, cart, eventually
 from tests.processes.site import Site
 from tests.production.scrapes import (

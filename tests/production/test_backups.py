@@ -12,11 +12,11 @@ from datetime import timedelta
 import pytest
 from msgspec.structs import replace
 
-from ekbaar.audit.chain import read_head
-from ekbaar.audit.run import audit
-from ekbaar.db.embedded import EmbeddedCluster, cluster_folder
-from ekbaar.db.migrate import migrate
-from ekbaar.db.pool import open_database
+from ekbaar.backoffice.audit.chain import read_head
+from ekbaar.backoffice.audit.run import audit
+from ekbaar.infra.db.embedded import EmbeddedCluster, cluster_folder
+from ekbaar.infra.db.migrate import migrate
+from ekbaar.infra.db.pool import open_database
 from ekbaar.providers.freeze import read_freeze
 from ekbaar.sandbox import Sandbox
 from tests.docs.pages import blocks, text_of

@@ -14,12 +14,12 @@ import pytest
 import yaml
 from typer.main import get_command
 
-from ekbaar.access.keys import ApiKeys, Scope
-from ekbaar.cli import app
+from ekbaar.app.cli import app
 from ekbaar.core.sources import Sources
 from ekbaar.core.vault import new_encryption_key
-from ekbaar.db.pool import open_database
-from ekbaar.dev.folder import Addresses
+from ekbaar.devkit.stack.folder import Addresses
+from ekbaar.infra.access.keys import ApiKeys, Scope
+from ekbaar.infra.db.pool import open_database
 from ekbaar.sandbox import SAMPLE_ACCOUNTS, Sandbox
 from tests.market import BUYER, Market, eventually
 from tests.processes.site import Site, wait_for

@@ -10,13 +10,13 @@ import pytest
 from confluent_kafka import Producer
 from pydantic import SecretStr
 
+from ekbaar.app.monitoring import doctor
+from ekbaar.app.monitoring.doctor import examine
 from ekbaar.core.settings import KafkaSettings, Route
 from ekbaar.core.vault import new_encryption_key
-from ekbaar.db.migrate import migrate
-from ekbaar.db.pool import open_database
-from ekbaar.db.roles import service_url
-from ekbaar.monitoring import doctor
-from ekbaar.monitoring.doctor import examine
+from ekbaar.infra.db.migrate import migrate
+from ekbaar.infra.db.pool import open_database
+from ekbaar.infra.db.roles import service_url
 from tests.market import MINUTE
 from tests.processes.site import Site, wait_for
 from tests.production.clusters import Clusters

@@ -1,7 +1,7 @@
 import pytest
 
-from ekbaar.db.migrate import migrate
-from ekbaar.db.pool import open_database
+from ekbaar.infra.db.migrate import migrate
+from ekbaar.infra.db.pool import open_database
 from tests.production.clusters import Clusters, url_of
 from tests.production.failovers import PAYING, PAYING_OUT, play_through
 

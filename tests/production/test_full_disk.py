@@ -8,8 +8,8 @@ from contextlib import contextmanager
 
 import pytest
 
-from ekbaar.db.embedded import EmbeddedCluster
-from ekbaar.db.pool import DatabaseUnavailable
+from ekbaar.infra.db.embedded import EmbeddedCluster
+from ekbaar.infra.db.pool import DatabaseUnavailable
 from tests.market import cart, eventually
 from tests.processes.site import Site
 from tests.production.test_alerts import Watch, database_url  # noqa: F401

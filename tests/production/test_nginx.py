@@ -11,10 +11,10 @@ import pyotp
 import pytest
 from msgspec import structs
 
-from ekbaar.access.operators import Role
-from ekbaar.api.app import create_app
-from ekbaar.console.app import create_console
-from ekbaar.dev.logins import make_login
+from ekbaar.app.api.app import create_app
+from ekbaar.app.console.app import create_console
+from ekbaar.devkit.stack.logins import make_login
+from ekbaar.infra.access.operators import Role
 from tests.market import BUYER, cart, eventually
 from tests.operators import Tab, hash_cheaply
 from tests.production.front import free_port, running_front

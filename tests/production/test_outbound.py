@@ -11,8 +11,8 @@ from urllib.parse import urlsplit
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
-from ekbaar.dev.client import Client
-from ekbaar.dev.logins import console_link
+from ekbaar.devkit.stack.client import Client
+from ekbaar.devkit.stack.logins import console_link
 from tests.market import BUYER, DAY, bearer
 from tests.operators import Tab
 from tests.processes.site import EKBAAR, Site, wait_for

@@ -3,8 +3,8 @@ from secrets import token_hex
 
 import pytest
 
-from ekbaar.db.migrate import migrate
-from ekbaar.db.pool import open_database
+from ekbaar.infra.db.migrate import migrate
+from ekbaar.infra.db.pool import open_database
 from tests.market import cart, eventually
 from tests.production.clusters import Clusters, url_of
 from tests.production.patroni import Patroni

@@ -5,9 +5,9 @@ from contextlib import AsyncExitStack
 import asyncpg
 import pytest
 
-from ekbaar.access.operators import Role
-from ekbaar.db.pool import DatabaseUnavailable, open_database
-from ekbaar.db.roles import require_restricted_role, service_url
+from ekbaar.infra.access.operators import Role
+from ekbaar.infra.db.pool import DatabaseUnavailable, open_database
+from ekbaar.infra.db.roles import require_restricted_role, service_url
 from tests.market import eventually
 from tests.processes.site import Site
 from tests.production.clusters import Clusters

@@ -6,9 +6,9 @@ from datetime import timedelta
 import asyncpg
 import pytest
 
+from ekbaar.backoffice.recovery import desk
 from ekbaar.providers.cashfree import connector as cashfree
 from ekbaar.providers.razorpay import api as razorpay
-from ekbaar.recovery import desk
 from tests.market import DAY, HOUR, MINUTE, cart, eventually, order
 from tests.operators import Tab, hash_cheaply
 from tests.production.timelines import Timelines
@@ -318,7 +318,7 @@ async def test_money_stays_frozen_while_an_aggregator_is_down_and_a_worker_dies_
 
     await eventually(is_asking)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("ekbaar.worker._SHUTDOWN_SECONDS", 0)
+        patch.setattr("ekbaar.app.worker._SHUTDOWN_SECONDS", 0)
         await site.stop()
     await site.start()
     await site.mend()

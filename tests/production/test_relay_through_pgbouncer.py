@@ -1,16 +1,16 @@
 import asyncio
 from datetime import timedelta
 
+from ekbaar.app.worker import Worker
 from ekbaar.core.settings import Settings
 from ekbaar.core.sources import Sources
-from ekbaar.db.migrate import migrate
-from ekbaar.db.pool import open_database
-from ekbaar.db.roles import service_url
-from ekbaar.events import relay as relaying
-from ekbaar.events.outbox import Event, EventType, Outbox, emit
-from ekbaar.events.pruning import pruning_events
-from ekbaar.events.relay import Relay, enrol_relay
-from ekbaar.worker import Worker
+from ekbaar.infra.db.migrate import migrate
+from ekbaar.infra.db.pool import open_database
+from ekbaar.infra.db.roles import service_url
+from ekbaar.infra.events import relay as relaying
+from ekbaar.infra.events.outbox import Event, EventType, Outbox, emit
+from ekbaar.infra.events.pruning import pruning_events
+from ekbaar.infra.events.relay import Relay, enrol_relay
 from tests.market import eventually
 from tests.production.clusters import Clusters, url_of
 from tests.production.pgbouncer import PgBouncer

@@ -3,14 +3,14 @@ import asyncio
 import pytest
 from pydantic import SecretStr
 
-from ekbaar.access.operators import Role
+from ekbaar.backoffice.reports.catalogue import CATALOGUE
 from ekbaar.core.clock import day_of
-from ekbaar.db.migrate import migrate
-from ekbaar.db.pool import DatabaseUnavailable, open_database
-from ekbaar.db.replica import Replica
-from ekbaar.db.roles import service_url
-from ekbaar.dev.folder import dev_settings
-from ekbaar.reports.catalogue import CATALOGUE
+from ekbaar.devkit.stack.folder import dev_settings
+from ekbaar.infra.access.operators import Role
+from ekbaar.infra.db.migrate import migrate
+from ekbaar.infra.db.pool import DatabaseUnavailable, open_database
+from ekbaar.infra.db.replica import Replica
+from ekbaar.infra.db.roles import service_url
 from tests.operators import Tab, hash_cheaply
 from tests.production.clusters import Clusters, free_port
 
@@ -34,11 +34,12 @@ async def database_url(pair):
 @pytest.fixture
 async def market(open_market, pair, monkeypatch):
     hash_cheaply(monkeypatch)
-    monkeypatch.setattr("ekbaar.db.replica._CATCH_UP_SECONDS", 60)
+    monkeypatch.setattr("ekbaar.infra.db.replica._CATCH_UP_SECONDS", 60)
     replica = {"replica_url": SecretStr(service_url(pair[1].url))}
     # A dev stack uses nobody's real replica, so it has to be slipped in.
     monkeypatch.setattr(
-        "ekbaar.dev.stack.dev_settings", lambda *given: dev_settings(*given).model_copy(update=replica)
+        "ekbaar.devkit.stack.running.dev_settings",
+        lambda *given: dev_settings(*given).model_copy(update=replica),
     )
     return await open_market()
 
@@ -80,7 +81,7 @@ async def test_the_replica_serves_only_reports_and_never_a_stale_one(market, pai
         assert asked().count("force_custom_plan") == before + 1
     assert reasons(logs) == []
 
-    monkeypatch.setattr("ekbaar.db.replica._CATCH_UP_SECONDS", 1)
+    monkeypatch.setattr("ekbaar.infra.db.replica._CATCH_UP_SECONDS", 1)
     replica.sql("SELECT pg_wal_replay_pause()")
     try:
         later = await market.paid()
@@ -104,8 +105,8 @@ async def test_the_primary_stands_in_for_a_replica_that_is_down_or_is_none_of_it
 async def test_a_report_whose_replica_hangs_fails_and_is_then_made_on_the_primary(
     database, pair, monkeypatch
 ):
-    monkeypatch.setattr("ekbaar.db.pool._STATEMENT_SECONDS", 0.2)
-    monkeypatch.setattr("ekbaar.db.replica._CATCH_UP_SECONDS", 60)
+    monkeypatch.setattr("ekbaar.infra.db.pool._STATEMENT_SECONDS", 0.2)
+    monkeypatch.setattr("ekbaar.infra.db.replica._CATCH_UP_SECONDS", 60)
 
     async def report():
         async with asyncio.timeout(30), replica.snapshot(database) as connection:

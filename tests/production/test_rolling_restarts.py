@@ -13,10 +13,10 @@ import aiohttp
 import pytest
 from msgspec import structs
 
-from ekbaar.access.keys import ApiKeys, Scope
 from ekbaar.core.sources import Sources
-from ekbaar.dev.folder import Addresses
-from ekbaar.dev.stack import new_state
+from ekbaar.devkit.stack.folder import Addresses
+from ekbaar.devkit.stack.running import new_state
+from ekbaar.infra.access.keys import ApiKeys, Scope
 from ekbaar.sandbox import Sandbox
 from tests.market import Market, eventually
 from tests.processes.site import Site, wait_for

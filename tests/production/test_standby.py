@@ -6,8 +6,8 @@ from contextlib import asynccontextmanager, suppress
 
 import pytest
 
-from ekbaar.db.migrate import migrate
-from ekbaar.db.pool import DatabaseUnavailable, StandbyMissing, open_database
+from ekbaar.infra.db.migrate import migrate
+from ekbaar.infra.db.pool import DatabaseUnavailable, StandbyMissing, open_database
 from tests.market import eventually
 from tests.production.clusters import Clusters, url_of
 from tests.schemas import Schemas, connected
@@ -158,7 +158,7 @@ async def test_a_primary_that_hangs_is_left_for_its_successor_and_never_returned
             async with database.connection() as connection:
                 return await connection.fetchval("SELECT inet_server_port()")
 
-    monkeypatch.setattr("ekbaar.db.pool._STATEMENT_SECONDS", 1)
+    monkeypatch.setattr("ekbaar.infra.db.pool._STATEMENT_SECONDS", 1)
     with Clusters() as clusters:
         old = clusters.primary()
         new = clusters.standby(old)

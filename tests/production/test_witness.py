@@ -15,14 +15,14 @@ from types import SimpleNamespace
 import pytest
 from msgspec.structs import replace
 
-from ekbaar.access.keys import Scope
+from ekbaar.backoffice.recovery import witness_files
+from ekbaar.backoffice.recovery.witness import Witness
 from ekbaar.core.sources import Sources
-from ekbaar.db.migrate import migrate
-from ekbaar.db.pool import open_database
-from ekbaar.events import readers
+from ekbaar.infra.access.keys import Scope
+from ekbaar.infra.db.migrate import migrate
+from ekbaar.infra.db.pool import open_database
+from ekbaar.infra.events import readers
 from ekbaar.providers.freeze import read_freeze
-from ekbaar.recovery import witness_files
-from ekbaar.recovery.witness import Witness
 from tests.market import DAY, HOUR, bearer, cart, eventually
 from tests.production.clusters import Clusters, url_of
 from tests.production.timelines import Timelines

@@ -5,11 +5,11 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from datetime import timedelta
 
 from ekbaar.core.settings import Settings
-from ekbaar.db.pool import open_database
-from ekbaar.dev.folder import DevFolder
-from ekbaar.dev.stack import running_stack
+from ekbaar.devkit.stack.folder import DevFolder
+from ekbaar.devkit.stack.running import running_stack
+from ekbaar.infra.db.pool import open_database
+from tests.backoffice.recon.conftest import Finance
 from tests.market import MINUTE, Market, waive_taxes
-from tests.recon.conftest import Finance
 from tests.schemas import _how_to_restore, connected
 
 ACCOUNTS = {"silks": "001111111111", "wool": "002222222222"}

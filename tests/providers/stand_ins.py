@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import aiohttp
 
-from ekbaar.contract.stand_ins import Transfer
 from ekbaar.core.sources import Sources
+from ekbaar.devkit.contract.stand_ins import Transfer
 from ekbaar.sandbox import SAMPLE_ACCOUNTS, SAMPLE_PAYOUT_ACCOUNTS, Sandbox
 
 _OUTCOMES = {

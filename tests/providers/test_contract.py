@@ -1,4 +1,4 @@
-"""What our gateways promise beyond `ekbaar.contract`, tried against each one's sandbox twin."""
+"""What our gateways promise beyond `ekbaar.devkit.contract`, tried against each one's sandbox twin."""
 
 from collections import Counter
 from contextlib import suppress

@@ -6,7 +6,7 @@ import msgspec
 import pytest
 
 from ekbaar.core.settings import PayoutSettings
-from ekbaar.files.errors import BadFile
+from ekbaar.infra.files.errors import BadFile
 from ekbaar.providers.errors import BadSignature, Unreadable
 from ekbaar.providers.registry import build_payout_connector
 from ekbaar.providers.settlement_interface import SettlementBatch

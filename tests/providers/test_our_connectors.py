@@ -1,9 +1,9 @@
 """Our own connectors run through the contract tests that ship, as any other does."""
 
-from ekbaar.contract.cards import SavedCardContract
-from ekbaar.contract.disputes import DisputeContract
-from ekbaar.contract.gateway import GatewayContract
-from ekbaar.contract.payouts import PayoutContract, PennyDropContract
+from ekbaar.devkit.contract.cards import SavedCardContract
+from ekbaar.devkit.contract.disputes import DisputeContract
+from ekbaar.devkit.contract.gateway import GatewayContract
+from ekbaar.devkit.contract.payouts import PayoutContract, PennyDropContract
 from tests.providers.stand_ins import GatewayTwin, PayoutTwin
 
 

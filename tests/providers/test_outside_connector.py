@@ -7,13 +7,13 @@ import sys
 
 import pytest
 
+from ekbaar.app.monitoring.provider_checks import check_provider, look_ups
 from ekbaar.core.clock import SystemClock
 from ekbaar.core.errors import SetupError
 from ekbaar.core.settings import GatewaySettings, PayoutSettings, Route, Settings
 from ekbaar.core.sources import Sources
-from ekbaar.dev.folder import DevFolder
-from ekbaar.dev.stack import running_stack
-from ekbaar.monitoring.provider_checks import check_provider, look_ups
+from ekbaar.devkit.stack.folder import DevFolder
+from ekbaar.devkit.stack.running import running_stack
 from ekbaar.providers.routing import Router
 from ekbaar.sandbox import SAMPLE_BANK_ACCOUNTS
 from tests.market import DAY, MINUTE, Market, order, waive_taxes

@@ -1,4 +1,4 @@
-"""What our payout connectors promise beyond `ekbaar.contract`, tried against each one's sandbox twin."""
+"""What our payout connectors promise beyond `ekbaar.devkit.contract`, tried against each one's sandbox twin."""
 
 from datetime import UTC, datetime, timedelta
 

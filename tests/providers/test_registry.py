@@ -3,7 +3,7 @@ import sys
 import pytest
 
 from ekbaar.core.errors import SetupError
-from ekbaar.files.errors import BadFile
+from ekbaar.infra.files.errors import BadFile
 from ekbaar.providers.registry import GATEWAYS, default_calls_per_minute
 from ekbaar.providers.settlements import recognise_report
 from ekbaar.providers.transport import Endpoint

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from ekbaar.core.errors import SetupError
 from ekbaar.core.settings import ProviderSettings
-from ekbaar.files.errors import BadFile
+from ekbaar.infra.files.errors import BadFile
 from ekbaar.providers.errors import OutcomeUnknown
 from ekbaar.providers.settlement_interface import LineKind, SettlementBatch, SettlementLine
 from ekbaar.providers.settlements import build_settlement_source, read_report, recognise_report

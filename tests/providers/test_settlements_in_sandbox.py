@@ -6,11 +6,11 @@ import pytest
 from aiohttp.test_utils import RawTestServer
 from msgspec.structs import replace
 
+from ekbaar.backoffice.recon.statements.read import read_statement
 from ekbaar.core.settings import ProviderSettings
 from ekbaar.providers.settlement_interface import LineKind, SettlementBatch, SettlementLine
 from ekbaar.providers.settlements import build_settlement_source, read_report, recognise_report
 from ekbaar.sandbox import SAMPLE_ACCOUNTS
-from ekbaar.statements.read import read_statement
 from tests.providers.shop import Shop
 from tests.providers.stub import OpenBudget
 

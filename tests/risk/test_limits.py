@@ -4,13 +4,13 @@ import asyncio
 from collections import Counter
 from datetime import UTC, datetime, timedelta
 
-from ekbaar.access.keys import ApiKey
+from ekbaar.app.services import open_services
 from ekbaar.core.methods import Method
 from ekbaar.core.settings import RiskSettings
 from ekbaar.core.sources import Sources
+from ekbaar.infra.access.keys import ApiKey
 from ekbaar.payments.requests import PayRequest
 from ekbaar.risk.key_limits import KeyLimits
-from ekbaar.services import open_services
 from tests.market import BUYER, bearer
 
 MEMBER = {**BUYER, "account_created_at": "2020-01-01T00:00:00+05:30"}

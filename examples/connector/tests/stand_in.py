@@ -11,8 +11,8 @@ import aiohttp
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
-from ekbaar.contract.stand_ins import Transfer
 from ekbaar.core.clock import day_of
+from ekbaar.devkit.contract.stand_ins import Transfer
 
 KEY_ID, KEY_SECRET, WEBHOOK_SECRET, MERCHANT_ID = "test_key", "sample-secret", "sample-webhook-secret", "M42"
 _PAYMENT_STATUSES = {"success": "paid", "unknown_status": "mulled"}
@@ -155,7 +155,7 @@ class ChhotaStandIn:
         self.announce("payout", payout)
         return payout
 
-    # The cues of `ekbaar.contract.stand_ins`
+    # The cues of `ekbaar.devkit.contract.stand_ins`
 
     @property
     def settings(self):

@@ -1,7 +1,7 @@
 from stand_in import ChhotaStandIn
 
-from ekbaar.contract.gateway import GatewayContract
-from ekbaar.contract.payouts import PayoutContract, PennyDropContract
+from ekbaar.devkit.contract.gateway import GatewayContract
+from ekbaar.devkit.contract.payouts import PayoutContract, PennyDropContract
 
 
 class TestGateway(GatewayContract):

@@ -6,34 +6,53 @@ from typing import Any
 
 import aiohttp
 
-from ekbaar.access.keys import ApiKeys
-from ekbaar.access.logins import Logins
-from ekbaar.access.operators import Operators
-from ekbaar.access.sessions import Sessions
-from ekbaar.approvals.actions import Actions
-from ekbaar.approvals.bank_files import BankFileActions
-from ekbaar.approvals.desk import Approvals
-from ekbaar.approvals.hand_journals import HandJournals
-from ekbaar.audit.nightly import NightlyAudit
-from ekbaar.audit.sealing import Sealer, final_through
-from ekbaar.cases.casework import Casework
+from ekbaar.backoffice.approvals.actions import Actions
+from ekbaar.backoffice.approvals.bank_files import BankFileActions
+from ekbaar.backoffice.approvals.desk import Approvals
+from ekbaar.backoffice.approvals.hand_journals import HandJournals
+from ekbaar.backoffice.audit.nightly import NightlyAudit
+from ekbaar.backoffice.audit.sealing import Sealer, final_through
+from ekbaar.backoffice.opening_balances.opening import MovingIn
+from ekbaar.backoffice.recon.bank_files import FilesOnStatements
+from ekbaar.backoffice.recon.bank_responses import BankResponses
+from ekbaar.backoffice.recon.by_hand import ByHand
+from ekbaar.backoffice.recon.confirming import Confirming
+from ekbaar.backoffice.recon.imports import Imports
+from ekbaar.backoffice.recon.originals import Originals
+from ekbaar.backoffice.recon.overdue_captures import OverdueCaptures
+from ekbaar.backoffice.recon.previews import Previews
+from ekbaar.backoffice.recon.pulls import Pulls
+from ekbaar.backoffice.recon.reversals import with_reversals
+from ekbaar.backoffice.recon.runs import ReconRuns
+from ekbaar.backoffice.recon.withdrawing.desk import Withdrawals
+from ekbaar.backoffice.recovery.bank_files import ForgottenFiles
+from ekbaar.backoffice.recovery.desk import Recovering
+from ekbaar.backoffice.reports.desk import Reports
+from ekbaar.backoffice.reports.month_end import MonthEnd
+from ekbaar.backoffice.retention.erasures import Erasures
+from ekbaar.backoffice.retention.pruning import pruning
+from ekbaar.backoffice.rollups.folding import folding_tallies
 from ekbaar.core.settings import Settings
 from ekbaar.core.sources import Sources
 from ekbaar.core.vault import Vault
 from ekbaar.core.work import Chore, Job
-from ekbaar.db.agenda import Agenda
-from ekbaar.db.key_checks import require_keys
-from ekbaar.db.migrate import require_current_schema
-from ekbaar.db.pool import Database, open_database
-from ekbaar.db.replica import Replica
-from ekbaar.events.delivery import Courier
-from ekbaar.events.outbox import Outbox
-from ekbaar.events.pruning import pruning_events
-from ekbaar.events.subscribers import Subscribers
+from ekbaar.infra.access.keys import ApiKeys
+from ekbaar.infra.access.logins import Logins
+from ekbaar.infra.access.operators import Operators
+from ekbaar.infra.access.sessions import Sessions
+from ekbaar.infra.cases.casework import Casework
+from ekbaar.infra.db.agenda import Agenda
+from ekbaar.infra.db.key_checks import require_keys
+from ekbaar.infra.db.migrate import require_current_schema
+from ekbaar.infra.db.pool import Database, open_database
+from ekbaar.infra.db.replica import Replica
+from ekbaar.infra.events.delivery import Courier
+from ekbaar.infra.events.outbox import Outbox
+from ekbaar.infra.events.pruning import pruning_events
+from ekbaar.infra.events.subscribers import Subscribers
 from ekbaar.ledger.balances import folding
 from ekbaar.ledger.checkpoints import advancing_checkpoints
 from ekbaar.ledger.running_balances import following
-from ekbaar.moving_in.opening import MovingIn
 from ekbaar.payments.attempts import Attempts
 from ekbaar.payments.checkouts import Checkouts
 from ekbaar.payments.customers import Customers
@@ -59,29 +78,10 @@ from ekbaar.providers.inbox import Inbox
 from ekbaar.providers.jobs import ProviderJobs
 from ekbaar.providers.payers import Payers
 from ekbaar.providers.routing import Router
-from ekbaar.recon.bank_files import FilesOnStatements
-from ekbaar.recon.bank_responses import BankResponses
-from ekbaar.recon.by_hand import ByHand
-from ekbaar.recon.confirming import Confirming
-from ekbaar.recon.imports import Imports
-from ekbaar.recon.originals import Originals
-from ekbaar.recon.overdue_captures import OverdueCaptures
-from ekbaar.recon.previews import Previews
-from ekbaar.recon.pulls import Pulls
-from ekbaar.recon.reversals import with_reversals
-from ekbaar.recon.runs import ReconRuns
-from ekbaar.recon.withdrawing.desk import Withdrawals
-from ekbaar.recovery.bank_files import ForgottenFiles
-from ekbaar.recovery.desk import Recovering
-from ekbaar.reports.desk import Reports
-from ekbaar.reports.month_end import MonthEnd
-from ekbaar.retention.erasures import Erasures
-from ekbaar.retention.pruning import pruning
 from ekbaar.risk.key_limits import KeyLimits
 from ekbaar.risk.refused import pruning_risk
 from ekbaar.sellers.directory import Sellers
 from ekbaar.sellers.hashing import Hasher
-from ekbaar.tallies.folding import folding_tallies
 from ekbaar.tax.true_up import month_ends
 
 # Shorter than a server's usual five seconds, so that a connection is not reused just as it is closed.

@@ -11,7 +11,7 @@ from msgspec import Struct
 from ekbaar.core.errors import NotFound
 from ekbaar.core.paging import Page
 from ekbaar.core.work import Chore
-from ekbaar.db.pool import Connection, Database, take_turn
+from ekbaar.infra.db.pool import Connection, Database, take_turn
 from ekbaar.ledger.accounts import CHART, Nature, family_of, nature_of
 
 # Enough to keep up with the sale peak in one pass a second, and few enough to take milliseconds.

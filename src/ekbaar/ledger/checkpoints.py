@@ -9,7 +9,7 @@ from collections.abc import Collection
 from msgspec import Struct
 
 from ekbaar.core.work import Chore
-from ekbaar.db.pool import Connection, Database
+from ekbaar.infra.db.pool import Connection, Database
 from ekbaar.ledger import accounts
 
 # Few enough to take a fraction of a second.

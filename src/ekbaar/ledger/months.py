@@ -6,8 +6,8 @@ from datetime import date, datetime
 from msgspec import Struct
 
 from ekbaar.core.clock import next_month, start_of_day
-from ekbaar.db.pool import Connection, take_turn
-from ekbaar.db.rows import Table
+from ekbaar.infra.db.pool import Connection, take_turn
+from ekbaar.infra.db.rows import Table
 
 
 class MonthLock(Struct, frozen=True, kw_only=True):

@@ -8,7 +8,7 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
-from ekbaar.db.pool import Connection
+from ekbaar.infra.db.pool import Connection
 from ekbaar.ledger.journals import REVERSAL, Journal, Line, opposite
 
 # Of a row of `journals AS journal`.

@@ -5,7 +5,7 @@ journals up to some id. A worker moves that id on, and a read adds the few journ
 """
 
 from ekbaar.core.work import Chore
-from ekbaar.db.pool import Database, take_turn
+from ekbaar.infra.db.pool import Database, take_turn
 
 # On average. So many entries are added up in under a millisecond.
 _ENTRIES_APART = 2000

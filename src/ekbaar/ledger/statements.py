@@ -8,7 +8,7 @@ from msgspec import Struct
 from ekbaar.core.clock import end_of_day, start_of_day
 from ekbaar.core.errors import Invalid
 from ekbaar.core.paging import Page
-from ekbaar.db.pool import Connection
+from ekbaar.infra.db.pool import Connection
 from ekbaar.ledger.accounts import nature_of
 from ekbaar.ledger.balances import read_balances
 from ekbaar.ledger.running_balances import balance_at

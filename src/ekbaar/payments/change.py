@@ -12,10 +12,10 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ekbaar.cases.queue import Case, Closing
 from ekbaar.core.settings import Settings
 from ekbaar.core.sources import Sources
-from ekbaar.events.outbox import Event, EventType
+from ekbaar.infra.cases.queue import Case, Closing
+from ekbaar.infra.events.outbox import Event, EventType
 from ekbaar.ledger.journals import Journal, Line, netted
 from ekbaar.payments.event_ids import id_of_event
 from ekbaar.payments.records import (

@@ -7,8 +7,8 @@ from ekbaar.core.paging import Page
 from ekbaar.core.settings import Settings
 from ekbaar.core.sources import Sources
 from ekbaar.core.work import LEASE, Job
-from ekbaar.db.agenda import Agenda
-from ekbaar.db.pool import Connection, Database
+from ekbaar.infra.db.agenda import Agenda
+from ekbaar.infra.db.pool import Connection, Database
 from ekbaar.payments import store
 from ekbaar.payments.desk import Desk
 from ekbaar.payments.records import Cause, Checkout

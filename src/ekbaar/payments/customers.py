@@ -11,8 +11,8 @@ import structlog
 from msgspec import Struct
 
 from ekbaar.core.sources import Sources
-from ekbaar.db.pool import Database
-from ekbaar.db.rows import Table
+from ekbaar.infra.db.pool import Database
+from ekbaar.infra.db.rows import Table
 from ekbaar.payments.records import Checkout
 from ekbaar.payments.requests import fingerprint
 from ekbaar.providers.errors import ProviderError

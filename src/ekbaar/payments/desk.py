@@ -14,8 +14,8 @@ from ekbaar.core.errors import NotFound
 from ekbaar.core.settings import Settings
 from ekbaar.core.sources import Sources
 from ekbaar.core.tracing import own_request_id, trace_sale
-from ekbaar.db.batching import Batcher, batched_read
-from ekbaar.db.pool import Connection, Database
+from ekbaar.infra.db.batching import Batcher, batched_read
+from ekbaar.infra.db.pool import Connection, Database
 from ekbaar.ledger.journals import Journal
 from ekbaar.payments import store
 from ekbaar.payments.change import Change, IdempotencyKey, Policy, began_by

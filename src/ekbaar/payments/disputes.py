@@ -9,7 +9,7 @@ from ekbaar.core.errors import Invalid
 from ekbaar.core.paging import Page
 from ekbaar.core.sources import Sources
 from ekbaar.core.work import Job
-from ekbaar.db.pool import Connection, Database
+from ekbaar.infra.db.pool import Connection, Database
 from ekbaar.payments import store
 from ekbaar.payments.change import Change
 from ekbaar.payments.desk import Desk

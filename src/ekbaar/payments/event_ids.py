@@ -1,7 +1,7 @@
 """What tells one pay-in event from another, in terms that outlive a restore."""
 
-from ekbaar.events.ids import event_id
-from ekbaar.events.outbox import EventType
+from ekbaar.infra.events.ids import event_id
+from ekbaar.infra.events.outbox import EventType
 from ekbaar.payments.records import Checkout, Dispute, Payment, Refund
 from ekbaar.payments.sale import Record, Sale
 from ekbaar.providers.interface import RefundState

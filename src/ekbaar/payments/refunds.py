@@ -5,7 +5,7 @@ from functools import partial
 
 from ekbaar.core.sources import Sources
 from ekbaar.core.work import Job
-from ekbaar.db.pool import Connection
+from ekbaar.infra.db.pool import Connection
 from ekbaar.ledger.journals import Journal
 from ekbaar.payments import store
 from ekbaar.payments.change import Change, IdempotencyKey

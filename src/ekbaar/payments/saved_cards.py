@@ -8,11 +8,11 @@ from datetime import timedelta
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from ekbaar.cases import queue
-from ekbaar.cases.queue import Case, Closing
 from ekbaar.core.errors import NotFound, Unavailable
 from ekbaar.core.sources import Sources
-from ekbaar.db.pool import Database
+from ekbaar.infra.cases import queue
+from ekbaar.infra.cases.queue import Case, Closing
+from ekbaar.infra.db.pool import Database
 from ekbaar.payments.change import Trouble
 from ekbaar.payments.customers import CUSTOMERS, Customer
 from ekbaar.providers.errors import NotEnabled, ProviderError, Rejected

@@ -9,9 +9,9 @@ from ekbaar.core.errors import Refusal
 from ekbaar.core.methods import Method
 from ekbaar.core.settings import RiskSettings
 from ekbaar.core.sources import Sources
-from ekbaar.db.batching import Batcher, batched_write
-from ekbaar.db.pool import Database
-from ekbaar.db.rows import as_json
+from ekbaar.infra.db.batching import Batcher, batched_write
+from ekbaar.infra.db.pool import Database
+from ekbaar.infra.db.rows import as_json
 from ekbaar.payments.records import Checkout
 from ekbaar.risk import refused, rules
 from ekbaar.risk.engine import Engine

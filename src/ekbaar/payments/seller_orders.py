@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Sequence
 from functools import partial
 
-from ekbaar.db.pool import Connection
+from ekbaar.infra.db.pool import Connection
 from ekbaar.ledger.journals import Journal
 from ekbaar.payments.desk import Desk, Rule
 from ekbaar.payments.records import Cause, SellerOrder

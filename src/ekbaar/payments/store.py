@@ -6,11 +6,11 @@ from typing import Any
 
 import msgspec
 
-from ekbaar.cases import queue
 from ekbaar.core.paging import Page
-from ekbaar.db.pool import Connection
-from ekbaar.db.rows import GIVEN, Table, write_together
-from ekbaar.events.outbox import emit
+from ekbaar.infra.cases import queue
+from ekbaar.infra.db.pool import Connection
+from ekbaar.infra.db.rows import GIVEN, Table, write_together
+from ekbaar.infra.events.outbox import emit
 from ekbaar.ledger.journals import post
 from ekbaar.payments.change import Change, IdempotencyKey
 from ekbaar.payments.records import (

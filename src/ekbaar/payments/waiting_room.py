@@ -9,12 +9,12 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from ekbaar.access.trail import acting
 from ekbaar.core.fields import Request
 from ekbaar.core.sources import Sources
 from ekbaar.core.work import Chore
-from ekbaar.db.batching import Batcher
-from ekbaar.db.pool import Connection, Database, take_turn
+from ekbaar.infra.access.trail import acting
+from ekbaar.infra.db.batching import Batcher
+from ekbaar.infra.db.pool import Connection, Database, take_turn
 from ekbaar.payments.refusals import WaitingRoomFull
 
 DEFAULT_MAX_WAIT_SECONDS = 600

@@ -4,8 +4,8 @@ from functools import partial
 
 import asyncpg
 
-from ekbaar.db.batching import Batcher
-from ekbaar.db.pool import Database
+from ekbaar.infra.db.batching import Batcher
+from ekbaar.infra.db.pool import Database
 from ekbaar.payments.change import Change
 from ekbaar.payments.desk import Desk
 from ekbaar.payments.records import Cause, Payment

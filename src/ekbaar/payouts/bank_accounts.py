@@ -4,14 +4,14 @@ from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
-from ekbaar.access.trail import acting
 from ekbaar.core.errors import Conflict, Invalid, NotFound
 from ekbaar.core.fields import AccountNumber, Ifsc, Request, masked, tidied
 from ekbaar.core.settings import NO_PENNY_DROPS, Settings
 from ekbaar.core.sources import Sources
 from ekbaar.core.vault import Vault
-from ekbaar.db.pool import Connection, Database
-from ekbaar.events.outbox import EventType
+from ekbaar.infra.access.trail import acting
+from ekbaar.infra.db.pool import Connection, Database
+from ekbaar.infra.events.outbox import EventType
 from ekbaar.payouts.effects import Effects, Trouble
 from ekbaar.payouts.records import BANK_ACCOUNTS, AccountStatus, BankAccount, BankAccountView, account_view
 from ekbaar.payouts.series import sow_seed

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
 
-from ekbaar.access.trail import acting
 from ekbaar.core.errors import NotFound
 from ekbaar.core.settings import BANK_FILE
 from ekbaar.core.sources import Sources
-from ekbaar.db.pool import Database, take_turn
+from ekbaar.infra.access.trail import acting
+from ekbaar.infra.db.pool import Database, take_turn
 from ekbaar.payouts import rules
 from ekbaar.payouts.bank_files.desk import recount_drafts
 from ekbaar.payouts.desk import PayoutDesk

@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
-from ekbaar.access.trail import ITSELF, act_as
 from ekbaar.core.errors import NotFound
 from ekbaar.core.sources import Sources
-from ekbaar.db.batching import Batcher, batched_read
-from ekbaar.db.pool import Connection, Database, take_turn
+from ekbaar.infra.access.trail import ITSELF, act_as
+from ekbaar.infra.db.batching import Batcher, batched_read
+from ekbaar.infra.db.pool import Connection, Database, take_turn
 from ekbaar.payouts.effects import Effects
 from ekbaar.payouts.facts import Refunds, read_facts
 from ekbaar.payouts.pauses import lock_pauses

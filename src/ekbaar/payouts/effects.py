@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
 
-from ekbaar.cases import queue
-from ekbaar.cases.queue import Case, Closing
 from ekbaar.core.sources import Sources
-from ekbaar.db.pool import Connection
-from ekbaar.events.ids import event_id
-from ekbaar.events.outbox import Event, EventType, emit
+from ekbaar.infra.cases import queue
+from ekbaar.infra.cases.queue import Case, Closing
+from ekbaar.infra.db.pool import Connection
+from ekbaar.infra.events.ids import event_id
+from ekbaar.infra.events.outbox import Event, EventType, emit
 from ekbaar.ledger.journals import Journal, Line, netted, post
 from ekbaar.payouts.records import BankAccountView, PayoutView
 from ekbaar.providers.freeze import Alarm, raise_alarm

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from typing import Protocol
 
-from ekbaar.db.pool import Connection
-from ekbaar.db.rows import GIVEN
+from ekbaar.infra.db.pool import Connection
+from ekbaar.infra.db.rows import GIVEN
 from ekbaar.ledger.checkpoints import Payable, read_payable
 from ekbaar.payouts.gate import Facts
 from ekbaar.payouts.pauses import EVERYBODY

@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from ekbaar.core.settings import BANK_FILE
-from ekbaar.db.pool import Connection
+from ekbaar.infra.db.pool import Connection
 from ekbaar.providers.errors import BadCredentials, Rejected
 from ekbaar.providers.payers import Payer
 

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from ekbaar.core.errors import Conflict, NotFound
 from ekbaar.core.money import MIN_TRANSFER_PAISE, format_paise
-from ekbaar.db.pool import Connection, take_turn
-from ekbaar.db.rows import Table
+from ekbaar.infra.db.pool import Connection, take_turn
+from ekbaar.infra.db.rows import Table
 from ekbaar.payouts.effects import Effects, Trouble
 from ekbaar.payouts.planning import Obstacle, Owed
 from ekbaar.payouts.records import RUNS, Run

@@ -6,15 +6,15 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from ekbaar.access.trail import acting
-from ekbaar.cases import queue
 from ekbaar.core.clock import IST
 from ekbaar.core.errors import Conflict
 from ekbaar.core.fields import Note, Request, SellerId
 from ekbaar.core.paging import Page
 from ekbaar.core.sources import Sources
-from ekbaar.db.pool import Connection, Database
-from ekbaar.db.rows import Table
+from ekbaar.infra.access.trail import acting
+from ekbaar.infra.cases import queue
+from ekbaar.infra.db.pool import Connection, Database
+from ekbaar.infra.db.rows import Table
 from ekbaar.payouts.effects import Trouble
 from ekbaar.payouts.rules import PAUSED
 from ekbaar.sellers.directory import Sellers

@@ -10,7 +10,7 @@ from ekbaar.core.errors import Invalid, NotFound
 from ekbaar.core.money import format_paise
 from ekbaar.core.paging import Page
 from ekbaar.core.sources import Sources
-from ekbaar.db.pool import Connection, Database, take_turn
+from ekbaar.infra.db.pool import Connection, Database, take_turn
 from ekbaar.ledger import accounts
 from ekbaar.ledger.balances import read_balances
 from ekbaar.ledger.checkpoints import read_payable

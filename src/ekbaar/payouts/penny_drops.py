@@ -6,13 +6,13 @@ from datetime import timedelta
 
 from msgspec.structs import replace
 
-from ekbaar.access.trail import ITSELF, acting
 from ekbaar.core.money import share
 from ekbaar.core.settings import NO_PENNY_DROPS
 from ekbaar.core.sources import Sources
 from ekbaar.core.vault import Vault
 from ekbaar.core.work import Chore, Job
-from ekbaar.db.pool import Connection, Database
+from ekbaar.infra.access.trail import ITSELF, acting
+from ekbaar.infra.db.pool import Connection, Database
 from ekbaar.ledger import accounts
 from ekbaar.ledger.journals import credit, debit
 from ekbaar.payouts.bank_accounts import (

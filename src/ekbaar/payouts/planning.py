@@ -5,7 +5,7 @@ from datetime import datetime
 from enum import StrEnum
 
 from ekbaar.core.money import MIN_TRANSFER_PAISE
-from ekbaar.db.pool import Connection
+from ekbaar.infra.db.pool import Connection
 from ekbaar.ledger import accounts
 from ekbaar.ledger.balances import list_balances
 from ekbaar.ledger.checkpoints import Payable, read_payable

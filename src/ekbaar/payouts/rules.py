@@ -15,7 +15,7 @@ from ekbaar.core.clock import IST
 from ekbaar.core.errors import Conflict
 from ekbaar.core.money import format_paise
 from ekbaar.core.settings import BANK_FILE
-from ekbaar.events.outbox import EventType
+from ekbaar.infra.events.outbox import EventType
 from ekbaar.ledger import accounts
 from ekbaar.ledger.checkpoints import Payable
 from ekbaar.ledger.journals import credit, debit

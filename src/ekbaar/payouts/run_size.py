@@ -7,7 +7,7 @@ from datetime import date
 from itertools import accumulate
 
 from ekbaar.core.clock import day_of, start_of_day
-from ekbaar.db.pool import Connection
+from ekbaar.infra.db.pool import Connection
 from ekbaar.payouts.records import Run
 
 # Until runs have paid on this many days, a marketplace has no usual size.

@@ -21,9 +21,9 @@ from ekbaar.core.paging import Page
 from ekbaar.core.settings import Settings
 from ekbaar.core.sources import Sources
 from ekbaar.core.work import Job
-from ekbaar.db.agenda import Agenda
-from ekbaar.db.leases import end_lease, lease_first_due
-from ekbaar.db.pool import Connection, Database, take_turn
+from ekbaar.infra.db.agenda import Agenda
+from ekbaar.infra.db.leases import end_lease, lease_first_due
+from ekbaar.infra.db.pool import Connection, Database, take_turn
 from ekbaar.payouts import large_runs, rules, run_size
 from ekbaar.payouts.booking import book_payout
 from ekbaar.payouts.effects import Effects, Trouble

@@ -16,7 +16,7 @@ from msgspec import Struct
 
 from ekbaar.core.settings import BANK_FILE
 from ekbaar.core.sources import Sources
-from ekbaar.db.pool import Connection
+from ekbaar.infra.db.pool import Connection
 
 PAYOUT_ID = re.compile(r"pyt_[0-9a-v]{28}")
 

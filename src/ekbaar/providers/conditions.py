@@ -9,9 +9,9 @@ from msgspec import Struct, field
 from ekbaar.core.errors import Refusal
 from ekbaar.core.methods import Method
 from ekbaar.core.sources import Sources
-from ekbaar.db.batching import Batcher
-from ekbaar.db.pool import Connection, Database
-from ekbaar.db.rows import GIVEN, as_json
+from ekbaar.infra.db.batching import Batcher
+from ekbaar.infra.db.pool import Connection, Database
+from ekbaar.infra.db.rows import GIVEN, as_json
 from ekbaar.providers.breakers import Breaker
 from ekbaar.providers.budgets import Meter
 

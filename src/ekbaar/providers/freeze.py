@@ -1,7 +1,7 @@
 """Whether money may leave. It may not while the database might have forgotten some that has left already.
 
 The doubt is worked out by the database each time it is asked, so it holds from the first instant after a
-restore, before any worker has noticed. `ekbaar.recovery` is what ends it: at once, if nothing was lost.
+restore, before any worker has noticed. `ekbaar.backoffice.recovery` is what ends it: at once, if nothing was lost.
 """
 
 from collections.abc import Sequence
@@ -15,9 +15,9 @@ from msgspec import Struct
 from ekbaar.core.errors import Conflict
 from ekbaar.core.sources import Sources
 from ekbaar.core.work import Job
-from ekbaar.db.batching import Batcher
-from ekbaar.db.pool import Connection, Database
-from ekbaar.db.remembering import remember
+from ekbaar.infra.db.batching import Batcher
+from ekbaar.infra.db.pool import Connection, Database
+from ekbaar.infra.db.remembering import remember
 from ekbaar.providers.errors import NotNow
 
 T = TypeVar("T")

@@ -8,17 +8,17 @@ from hashlib import sha256
 import structlog
 from msgspec import Struct
 
-from ekbaar.cases import queue
-from ekbaar.cases.queue import Case, Closing
 from ekbaar.core.errors import NotFound, Unavailable
 from ekbaar.core.sources import Sources
 from ekbaar.core.tracing import trace
 from ekbaar.core.work import LEASE, Job
-from ekbaar.db.agenda import Agenda
-from ekbaar.db.batching import batched_write
-from ekbaar.db.connections import AWAIT_STANDBY
-from ekbaar.db.pool import Connection, Database
-from ekbaar.db.rows import as_json
+from ekbaar.infra.cases import queue
+from ekbaar.infra.cases.queue import Case, Closing
+from ekbaar.infra.db.agenda import Agenda
+from ekbaar.infra.db.batching import batched_write
+from ekbaar.infra.db.connections import AWAIT_STANDBY
+from ekbaar.infra.db.pool import Connection, Database
+from ekbaar.infra.db.rows import as_json
 from ekbaar.providers.contacts import without_contacts
 from ekbaar.providers.errors import Unreadable
 from ekbaar.providers.interface import Envelope

@@ -7,8 +7,8 @@ from typing import Generic, TypeVar
 
 from ekbaar.core.sources import Sources
 from ekbaar.core.work import LEASE, Job
-from ekbaar.db.agenda import Agenda
-from ekbaar.db.pool import Database
+from ekbaar.infra.db.agenda import Agenda
+from ekbaar.infra.db.pool import Database
 from ekbaar.providers.allowance import Allowance
 from ekbaar.providers.transport import Endpoint
 

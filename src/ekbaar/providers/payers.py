@@ -7,8 +7,8 @@ import aiohttp
 from ekbaar.core.errors import Conflict
 from ekbaar.core.settings import BANK_FILE, Settings
 from ekbaar.core.sources import Sources
-from ekbaar.db.agenda import Agenda
-from ekbaar.db.pool import Database
+from ekbaar.infra.db.agenda import Agenda
+from ekbaar.infra.db.pool import Database
 from ekbaar.providers.allowance import Allowance
 from ekbaar.providers.budgets import limits_of
 from ekbaar.providers.conditions import Conditions

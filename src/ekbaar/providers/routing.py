@@ -14,7 +14,7 @@ from ekbaar.core.errors import Invalid, SetupError, Unavailable
 from ekbaar.core.methods import Method
 from ekbaar.core.settings import Route, Settings
 from ekbaar.core.sources import Sources
-from ekbaar.db.pool import Database
+from ekbaar.infra.db.pool import Database
 from ekbaar.providers.allowance import Allowance
 from ekbaar.providers.breakers import Call, Fate, Fault
 from ekbaar.providers.budgets import limits_of

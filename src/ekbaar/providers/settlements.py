@@ -8,8 +8,8 @@ import aiohttp
 
 from ekbaar.core.errors import SetupError
 from ekbaar.core.settings import ProviderSettings
-from ekbaar.files.errors import BadFile
-from ekbaar.files.records import recognise
+from ekbaar.infra.files.errors import BadFile
+from ekbaar.infra.files.records import recognise
 from ekbaar.providers.registry import GATEWAYS
 from ekbaar.providers.settlement_interface import Settled, SettlementSource
 from ekbaar.providers.transport import Budget

@@ -7,12 +7,12 @@ the handful, so most calls cost no statement, and each process can be at most on
 from collections import defaultdict
 from dataclasses import dataclass
 
-from ekbaar.access.keys import ApiKey
 from ekbaar.core.errors import TooSoon
 from ekbaar.core.settings import RiskSettings
 from ekbaar.core.sources import Sources
-from ekbaar.db.batching import Batcher
-from ekbaar.db.pool import Database
+from ekbaar.infra.access.keys import ApiKey
+from ekbaar.infra.db.batching import Batcher
+from ekbaar.infra.db.pool import Database
 
 _HANDFULS_IN_BUCKET = 20
 _LARGEST_HANDFUL = 500

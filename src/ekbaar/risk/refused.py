@@ -7,8 +7,8 @@ from msgspec import Struct
 from ekbaar.core.methods import Method
 from ekbaar.core.sources import Sources, first_id_at
 from ekbaar.core.work import Chore
-from ekbaar.db.pool import Connection, Database
-from ekbaar.db.rows import Table
+from ekbaar.infra.db.pool import Connection, Database
+from ekbaar.infra.db.rows import Table
 from ekbaar.risk.verdicts import Objection, Payer, Rule
 
 _KEPT = timedelta(days=90)

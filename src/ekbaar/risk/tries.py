@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from ekbaar.core.methods import Method
-from ekbaar.db.pool import Connection
+from ekbaar.infra.db.pool import Connection
 from ekbaar.risk.verdicts import Payer
 
 RATE_WINDOW = timedelta(minutes=1)

@@ -7,15 +7,15 @@ from itertools import groupby
 
 from msgspec.structs import replace
 
-from ekbaar.access.trail import act_as
 from ekbaar.core.errors import Conflict, NotFound
 from ekbaar.core.fields import masked
 from ekbaar.core.paging import Page
 from ekbaar.core.sources import Sources
 from ekbaar.core.vault import Vault
-from ekbaar.db.batching import Batcher
-from ekbaar.db.pool import Connection, Database
-from ekbaar.db.rows import GIVEN, Table
+from ekbaar.infra.access.trail import act_as
+from ekbaar.infra.db.batching import Batcher
+from ekbaar.infra.db.pool import Connection, Database
+from ekbaar.infra.db.rows import GIVEN, Table
 from ekbaar.sellers.hashing import Hasher
 from ekbaar.sellers.records import Seller, SellerRequest, SellerView, identity_of
 

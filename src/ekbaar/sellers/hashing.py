@@ -4,7 +4,7 @@ import hmac
 
 from ekbaar.core.sources import Sources
 from ekbaar.core.vault import Vault
-from ekbaar.db.pool import Database
+from ekbaar.infra.db.pool import Database
 
 
 class Hasher:

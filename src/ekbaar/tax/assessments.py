@@ -6,7 +6,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from ekbaar.db.rows import Table
+from ekbaar.infra.db.rows import Table
 from ekbaar.ledger import accounts
 
 

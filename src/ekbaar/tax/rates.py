@@ -12,8 +12,8 @@ from msgspec import Meta, Struct
 from ekbaar.core.errors import Conflict, Invalid
 from ekbaar.core.fields import Name, Request
 from ekbaar.core.money import MAX_AMOUNT_PAISE, format_paise
-from ekbaar.db.pool import Connection
-from ekbaar.db.rows import Table
+from ekbaar.infra.db.pool import Connection
+from ekbaar.infra.db.rows import Table
 
 # No tax here is near half the price, so a larger figure is a percentage or paise typed in the wrong place.
 _MAX_BPS = 5000

@@ -12,7 +12,7 @@ from datetime import date, datetime, timedelta
 from ekbaar.core.clock import day_of, next_month, start_of_day, start_of_financial_year
 from ekbaar.core.sources import Sources
 from ekbaar.core.work import Chore
-from ekbaar.db.pool import Connection, Database, take_turn
+from ekbaar.infra.db.pool import Connection, Database, take_turn
 from ekbaar.ledger import accounts
 from ekbaar.ledger.journals import Journal, credit, debit, post
 from ekbaar.tax.assessments import ASSESSMENTS, Assessment, Head, Levy

@@ -3,11 +3,11 @@ import re
 import msgspec
 from litestar.routes import HTTPRoute
 
-from ekbaar.access.keys import ApiKeys, Scope
-from ekbaar.access.operators import Operators, Role
-from ekbaar.api.app import create_app
-from ekbaar.api.examples import EXAMPLES
+from ekbaar.app.api.app import create_app
+from ekbaar.app.api.examples import EXAMPLES
 from ekbaar.core.sources import Sources
+from ekbaar.infra.access.keys import ApiKeys, Scope
+from ekbaar.infra.access.operators import Operators, Role
 from tests.market import bearer
 
 

@@ -3,9 +3,9 @@ import json
 
 import pytest
 
-from ekbaar.db.embedded import EmbeddedCluster
-from ekbaar.db.migrate import migrate
-from ekbaar.db.pool import open_database
+from ekbaar.infra.db.embedded import EmbeddedCluster
+from ekbaar.infra.db.migrate import migrate
+from ekbaar.infra.db.pool import open_database
 from tests.market import cart, eventually
 
 

@@ -2,8 +2,8 @@
 
 import json
 
-from ekbaar.access.keys import Scope
-from ekbaar.api import express
+from ekbaar.app.api import express
+from ekbaar.infra.access.keys import Scope
 from tests.market import bearer, cart, order
 
 

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from ekbaar.api import gate
+from ekbaar.app.api import gate
 from ekbaar.payments import door
 from ekbaar.providers import inbox, routing
 from tests.market import cart, eventually

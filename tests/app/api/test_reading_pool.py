@@ -3,7 +3,7 @@ import re
 from contextlib import AsyncExitStack
 
 from ekbaar.core.paging import Page
-from tests.api.test_unknown_input import HANDLERS
+from tests.app.api.test_unknown_input import HANDLERS
 
 
 async def test_a_buyer_pays_while_twenty_readers_wait_for_the_ledger(market):

@@ -7,8 +7,8 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from ekbaar.api import request_log, slow_bodies
-from ekbaar.recon.imports import Imports
+from ekbaar.app.api import request_log, slow_bodies
+from ekbaar.backoffice.recon.imports import Imports
 from tests.market import cart, eventually
 
 

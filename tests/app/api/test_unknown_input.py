@@ -5,10 +5,10 @@ import re
 import msgspec.inspect
 import pytest
 
-from ekbaar.api.app import create_app
-from ekbaar.api.examples import EXAMPLES
+from ekbaar.app.api.app import create_app
+from ekbaar.app.api.examples import EXAMPLES
 from ekbaar.core.paging import Page
-from tests.api.test_access import openapi
+from tests.app.api.test_access import openapi
 from tests.market import bearer, order
 
 HANDLERS = [

@@ -3,9 +3,9 @@ from typing import get_args
 
 import pytest
 
-from ekbaar.approvals.requests import AnyAction
-from ekbaar.console.asking import ASKS
-from ekbaar.console.visit import Fields
+from ekbaar.app.console.asking import ASKS
+from ekbaar.app.console.visit import Fields
+from ekbaar.backoffice.approvals.requests import AnyAction
 from ekbaar.core.errors import Invalid
 from tests.market import DAY, order
 from tests.operators import Tab

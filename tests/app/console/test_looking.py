@@ -1,12 +1,12 @@
 import re
 from datetime import timedelta
 
+from ekbaar.backoffice.queries import books, reading, sales
+from ekbaar.backoffice.queries.cover import cover
+from ekbaar.backoffice.reports.cover import read_cover
+from ekbaar.backoffice.rollups import totals
 from ekbaar.core.clock import day_of
 from ekbaar.ledger.balances import trial_balance
-from ekbaar.lookups import books, reading, sales
-from ekbaar.lookups.cover import cover
-from ekbaar.reports.cover import read_cover
-from ekbaar.tallies import totals
 from tests.market import BUYER, DAY, order
 from tests.operators import Tab
 

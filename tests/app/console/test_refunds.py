@@ -1,6 +1,6 @@
 """What the console offers for a refund that an aggregator makes, or should make, by itself."""
 
-from tests.console.test_acting import approve
+from tests.app.console.test_acting import approve
 from tests.market import DAY
 from tests.operators import Tab
 

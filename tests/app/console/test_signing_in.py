@@ -5,10 +5,10 @@ from datetime import timedelta
 import pyotp
 import pytest
 
-from ekbaar.access.operators import Role
-from ekbaar.console.app import ROUTES
-from ekbaar.dev.clock import DevClock
-from ekbaar.dev.logins import make_login
+from ekbaar.app.console.app import ROUTES
+from ekbaar.devkit.stack.clock import DevClock
+from ekbaar.devkit.stack.logins import make_login
+from ekbaar.infra.access.operators import Role
 from tests.operators import Tab
 
 PASSWORD = "plum kettle orbit"

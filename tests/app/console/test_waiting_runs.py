@@ -2,7 +2,7 @@ import pytest
 
 from ekbaar.payouts import run_size
 from ekbaar.payouts.pauses import stop_for_audit
-from tests.console.test_acting import approve
+from tests.app.console.test_acting import approve
 from tests.market import DAY
 from tests.operators import Tab
 

@@ -3,14 +3,14 @@ import re
 
 import uvicorn
 
-from ekbaar.api.draining import DrainingServer
-from ekbaar.api.gate import Gate
-from ekbaar.api.server import listen
+from ekbaar.app.api.draining import DrainingServer
+from ekbaar.app.api.gate import Gate
+from ekbaar.app.api.server import listen
+from ekbaar.app.monitoring import facts
+from ekbaar.app.worker import Worker
 from ekbaar.core.tracing import begin_trace, traced_ids
 from ekbaar.core.work import Job
-from ekbaar.db.batching import Batcher
-from ekbaar.monitoring import facts
-from ekbaar.worker import Worker
+from ekbaar.infra.db.batching import Batcher
 from tests.market import cart
 
 

@@ -8,11 +8,11 @@ from string import Formatter
 from typing import Any
 from urllib.parse import urljoin
 
-from ekbaar.api.gate import Gate
-from ekbaar.api.pay.screens import Stage
-from ekbaar.api.pay.words import WORDS
-from ekbaar.api.server import listen, serving
-from ekbaar.db.pool import DatabaseBusy, DatabaseUnavailable
+from ekbaar.app.api.gate import Gate
+from ekbaar.app.api.server import listen, serving
+from ekbaar.app.pay_page.screens import Stage
+from ekbaar.app.pay_page.words import WORDS
+from ekbaar.infra.db.pool import DatabaseBusy, DatabaseUnavailable
 from tests.market import BUYER, MINUTE, eventually, order
 
 

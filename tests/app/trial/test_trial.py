@@ -9,6 +9,10 @@ from dataclasses import replace
 
 import pytest
 
+from ekbaar.app.trial.accounts import BUYER_EMAIL, BUYER_PHONE
+from ekbaar.app.trial.calls import Call
+from ekbaar.app.trial.report import as_markdown, private_values
+from ekbaar.app.trial.run import make_plan
 from ekbaar.core.clock import SystemClock
 from ekbaar.core.errors import SetupError
 from ekbaar.core.settings import Settings
@@ -16,12 +20,8 @@ from ekbaar.providers.errors import Rejected
 from ekbaar.providers.razorpay.connector import Razorpay
 from ekbaar.providers.registry import GATEWAYS, Registry
 from ekbaar.sandbox import SAMPLE_BANK_ACCOUNTS
-from ekbaar.trial.accounts import BUYER_EMAIL, BUYER_PHONE
-from ekbaar.trial.calls import Call
-from ekbaar.trial.report import as_markdown, private_values
-from ekbaar.trial.run import make_plan
+from tests.app.trial.tester import DEAD_ACCOUNT, GOOD_ACCOUNT, open_bench
 from tests.providers.outside import ChhotaStandIn
-from tests.providers.tester import DEAD_ACCOUNT, GOOD_ACCOUNT, open_bench
 
 BEYOND_TEST_KEYS = {"domain", "payee_name"}
 DAYS_LATER = {"fetch", "lines", "batches", "chargeback_line", "bounced_refund_line", "report_file"}

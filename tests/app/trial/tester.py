@@ -6,10 +6,10 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
+from ekbaar.app.trial.run import Trial, make_plan
+from ekbaar.app.trial.site import open_site
 from ekbaar.core.settings import Settings
 from ekbaar.core.sources import Sources
-from ekbaar.trial.run import Trial, make_plan
-from ekbaar.trial.site import open_site
 from tests.providers.stand_ins import GatewayTwin, PayoutTwin
 
 GOOD_ACCOUNT, DEAD_ACCOUNT = "50100234567891", "50100234567892"

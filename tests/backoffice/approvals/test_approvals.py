@@ -4,12 +4,12 @@ import asyncpg
 import pytest
 from pydantic import SecretStr
 
-from ekbaar.access.operators import Role
+from ekbaar.app.services import open_services
 from ekbaar.core.errors import SetupError
 from ekbaar.core.vault import Vault, new_encryption_key
-from ekbaar.db.resealing import reseal
+from ekbaar.infra.access.operators import Role
+from ekbaar.infra.db.resealing import reseal
 from ekbaar.payouts.bank_accounts import BankAccountRequest
-from ekbaar.services import open_services
 from tests.market import SELLERS, bearer, order
 
 WRITE_OFF = [

@@ -6,7 +6,7 @@ from datetime import timedelta
 import asyncpg
 import pytest
 
-from ekbaar.access.trail import acting
+from ekbaar.infra.access.trail import acting
 from tests.market import DAY, HOUR, bearer, order
 
 

@@ -1,9 +1,9 @@
 import asyncpg
 import pytest
 
-from ekbaar.audit import payouts, recon, tax
-from ekbaar.audit.run import PROOFS
-from ekbaar.dev.client import Client
+from ekbaar.backoffice.audit import payouts, recon, tax
+from ekbaar.backoffice.audit.run import PROOFS
+from ekbaar.devkit.stack.client import Client
 from tests.levies import set_levies
 from tests.market import DAY, order
 

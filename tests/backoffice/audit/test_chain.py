@@ -4,13 +4,13 @@ from datetime import UTC, datetime
 
 import pytest
 
-from ekbaar.audit import ledger, sealing, tampering
-from ekbaar.audit.chain import LINK, SUBJECTS, Head, each_id, read_head
-from ekbaar.audit.sealing import Sealer
+from ekbaar.backoffice.audit import ledger, sealing, tampering
+from ekbaar.backoffice.audit.chain import LINK, SUBJECTS, Head, each_id, read_head
+from ekbaar.backoffice.audit.sealing import Sealer
 from ekbaar.core.errors import Invalid
 from ekbaar.core.sources import Sources
-from ekbaar.db.pool import open_database
-from ekbaar.db.roles import service_url
+from ekbaar.infra.db.pool import open_database
+from ekbaar.infra.db.roles import service_url
 from ekbaar.ledger.balances import folding, read_balances, rebuild_cache
 from ekbaar.ledger.journals import Journal, credit, debit, post
 

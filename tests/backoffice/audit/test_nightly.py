@@ -1,4 +1,4 @@
-from ekbaar.audit.nightly import latest_runs
+from ekbaar.backoffice.audit.nightly import latest_runs
 from tests.market import DAY
 
 

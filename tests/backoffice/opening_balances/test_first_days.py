@@ -6,8 +6,8 @@ from datetime import timedelta
 import pytest
 
 from ekbaar.sandbox import SAMPLE_ACCOUNTS
+from tests.backoffice.reports.conftest import Books
 from tests.market import bearer, order
-from tests.reports.conftest import Books
 
 SHEET = """Ledger account,Balance
 bank:main,{bank}

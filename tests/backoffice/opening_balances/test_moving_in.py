@@ -1,8 +1,8 @@
 from datetime import timedelta
 
+from ekbaar.backoffice.opening_balances.opening import opening_accounts
+from ekbaar.backoffice.opening_balances.template import csv_template
 from ekbaar.core.clock import day_of, start_of_day, start_of_financial_year
-from ekbaar.moving_in.opening import opening_accounts
-from ekbaar.moving_in.template import csv_template
 from ekbaar.tax.true_up import true_up
 from tests.market import order
 

@@ -3,9 +3,9 @@ from collections import Counter
 import pytest
 import xlsxwriter
 
-from ekbaar.files.errors import BadFile
-from ekbaar.moving_in.sheet import BalanceRow, read_sheet
-from ekbaar.moving_in.template import csv_template
+from ekbaar.backoffice.opening_balances.sheet import BalanceRow, read_sheet
+from ekbaar.backoffice.opening_balances.template import csv_template
+from ekbaar.infra.files.errors import BadFile
 from tests.damage import damaged, in_table
 
 ACCOUNTS = ["bank:main", "tds_payable", "main_books"]

@@ -3,9 +3,9 @@ from urllib.parse import urlencode
 
 import pytest
 
+from ekbaar.backoffice.recon.findings import Difference
 from ekbaar.core.clock import IST, day_of
 from ekbaar.core.working_days import is_working_day, working_days_after
-from ekbaar.recon.findings import Difference
 
 BY_METHOD = {"upi_intent": [{"provider": "razorpay"}], "upi_qr": [{"provider": "cashfree"}]}
 

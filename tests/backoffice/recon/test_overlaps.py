@@ -7,8 +7,8 @@ from itertools import accumulate
 
 import pytest
 
-from ekbaar.recon.overlaps import Seen, Undecidable, pair_part_of_day
-from tests.recon.test_bank import statement
+from ekbaar.backoffice.recon.overlaps import Seen, Undecidable, pair_part_of_day
+from tests.backoffice.recon.test_bank import statement
 
 MORNING = (0, 500, "NEFT/KOTAN27152000001/TEA"), (0, -500, "SWEEP OUT")
 

@@ -2,10 +2,10 @@
 
 import pytest
 
-from ekbaar.recon.ownership import NotOurAccount
-from ekbaar.statements.read import ColumnMapping
-from tests.moving_in.test_first_days import move_in, trade_the_old_way
-from tests.recon.test_bank import statement
+from ekbaar.backoffice.recon.ownership import NotOurAccount
+from ekbaar.backoffice.recon.statements.read import ColumnMapping
+from tests.backoffice.opening_balances.test_first_days import move_in, trade_the_old_way
+from tests.backoffice.recon.test_bank import statement
 
 
 def report(finance, *payments, batch="setl_Stranger000001", utr="KOTAN27152000777"):

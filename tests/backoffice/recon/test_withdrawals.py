@@ -6,10 +6,10 @@ from datetime import date, timedelta
 import asyncpg
 import pytest
 
-from tests.bank_files.conftest import open_bank
+from tests.backoffice.recon.test_bank import pay_out, statement
+from tests.backoffice.recon.test_ownership import report
 from tests.market import bearer
-from tests.recon.test_bank import pay_out, statement
-from tests.recon.test_ownership import report
+from tests.payouts.bank_files.conftest import open_bank
 
 __all__ = ["open_bank"]
 

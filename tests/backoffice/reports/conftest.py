@@ -11,11 +11,11 @@ import pytest_asyncio
 from python_calamine import CalamineWorkbook
 
 from ekbaar.core.settings import Settings
-from ekbaar.db.pool import open_database
-from ekbaar.dev.folder import DevFolder
-from ekbaar.dev.stack import running_stack
+from ekbaar.devkit.stack.folder import DevFolder
+from ekbaar.devkit.stack.running import running_stack
+from ekbaar.infra.db.pool import open_database
+from tests.backoffice.recon.conftest import BY_METHOD, Finance
 from tests.market import SELLERS, Market, bearer, order
-from tests.recon.conftest import BY_METHOD, Finance
 
 
 def sheets_of(workbook):

@@ -6,8 +6,8 @@ import pytest
 
 from ekbaar.core.clock import IST, day_of
 from ekbaar.ledger.journals import Journal, credit, debit, post
+from tests.backoffice.reports.conftest import Books, goods
 from tests.market import bearer, eventually
-from tests.reports.conftest import Books, goods
 
 
 async def test_a_month_is_locked_only_when_over_and_late_items_keep_their_own_date(open_market):

@@ -10,13 +10,13 @@ from urllib.parse import urlencode
 
 import pytest
 
-from ekbaar.access.keys import Scope
+from ekbaar.backoffice.reports.catalogue import CATALOGUE
+from ekbaar.infra.access.keys import Scope
 from ekbaar.ledger.accounts import nature_of
-from ekbaar.reports.catalogue import CATALOGUE
+from tests.backoffice.reports.conftest import sheets_of
 from tests.levies import set_levies
 from tests.market import bearer
 from tests.processes.site import EKBAAR
-from tests.reports.conftest import sheets_of
 
 pytestmark = [pytest.mark.asyncio(loop_scope="module"), pytest.mark.xdist_group("reports")]
 

@@ -3,10 +3,10 @@ import io
 from datetime import UTC, datetime
 from zipfile import ZipFile
 
-from ekbaar.reports import writers
-from ekbaar.reports.shape import Column, Kind, Outcome
-from ekbaar.reports.writers import Format, writing
-from tests.reports.conftest import sheets_of
+from ekbaar.backoffice.reports import writers
+from ekbaar.backoffice.reports.shape import Column, Kind, Outcome
+from ekbaar.backoffice.reports.writers import Format, writing
+from tests.backoffice.reports.conftest import sheets_of
 
 COLUMNS = [Column("Name"), Column("Amount", Kind.PAISE)]
 FORMULAS = ["=1+1", "+1+1", "-1+1", "@SUM(A1)", "\t=1+1", " =1+1", '=HYPERLINK("x","a,b")', "\uff1d1+1"]

@@ -3,11 +3,11 @@ from hashlib import sha256
 
 import pytest
 
+from ekbaar.backoffice.retention import erasures, finding
 from ekbaar.providers.contacts import without_contacts
-from ekbaar.retention import erasures, finding
+from tests.backoffice.recon.conftest import Finance
 from tests.market import BUYER, DAY, HOUR, bearer, cart
 from tests.operators import Tab, hash_cheaply
-from tests.recon.conftest import Finance
 
 LEAVER = {
     "id": "member-70413",

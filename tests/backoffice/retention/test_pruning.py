@@ -1,8 +1,8 @@
 import json
 
-from ekbaar.retention import pruning
+from ekbaar.backoffice.retention import pruning
+from tests.backoffice.recon.conftest import Finance
 from tests.market import BUYER, DAY
-from tests.recon.conftest import Finance
 
 BOOKS = """
     journals entries seals trail checkouts seller_orders payments charges refunds refund_tries reversals assessments

@@ -2,8 +2,8 @@ import asyncio
 
 import pytest
 
-from ekbaar.db.batching import Batcher, batched_write
-from ekbaar.db.pool import DatabaseBusy
+from ekbaar.infra.db.batching import Batcher, batched_write
+from ekbaar.infra.db.pool import DatabaseBusy
 
 
 async def test_calls_that_arrive_during_a_batch_share_the_next_one():

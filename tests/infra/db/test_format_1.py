@@ -10,15 +10,15 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from ekbaar.audit.chain import Head
-from ekbaar.audit.run import audit
+from ekbaar.backoffice.audit.chain import Head
+from ekbaar.backoffice.audit.run import audit
 from ekbaar.core.settings import Settings
-from ekbaar.db.migrate import migrate
-from ekbaar.db.pool import open_database
-from ekbaar.dev.folder import DevFolder
-from ekbaar.dev.stack import running_stack
+from ekbaar.devkit.stack.folder import DevFolder
+from ekbaar.devkit.stack.running import running_stack
+from ekbaar.infra.db.migrate import migrate
+from ekbaar.infra.db.pool import open_database
+from tests.backoffice.recon.conftest import Finance
 from tests.market import DAY, Market
-from tests.recon.conftest import Finance
 from tests.schemas import connected
 
 DATA = Path(__file__).parent / "format_1"

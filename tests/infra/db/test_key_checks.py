@@ -3,16 +3,16 @@ import json
 
 from pydantic import SecretStr
 
+from ekbaar.app.services import open_services
 from ekbaar.core.errors import SetupError
 from ekbaar.core.settings import Settings
 from ekbaar.core.sources import Sources
 from ekbaar.core.vault import Vault, new_encryption_key
-from ekbaar.db.migrate import migrate
-from ekbaar.db.pool import open_database
-from ekbaar.db.resealing import reseal
-from ekbaar.db.roles import service_url
-from ekbaar.services import open_services
-from tests.db.test_format_1 import DATA, every_row, old_url  # noqa: F401
+from ekbaar.infra.db.migrate import migrate
+from ekbaar.infra.db.pool import open_database
+from ekbaar.infra.db.resealing import reseal
+from ekbaar.infra.db.roles import service_url
+from tests.infra.db.test_format_1 import DATA, every_row, old_url  # noqa: F401
 from tests.processes.site import Site
 
 OLD, NEW = new_encryption_key(), new_encryption_key()

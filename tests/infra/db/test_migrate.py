@@ -5,9 +5,9 @@ import asyncpg
 import pytest
 
 from ekbaar.core.errors import SetupError
-from ekbaar.db import migrate as migrations
-from ekbaar.db.migrate import migrate, require_current_schema
-from ekbaar.db.pool import open_database
+from ekbaar.infra.db import migrate as migrations
+from ekbaar.infra.db.migrate import migrate, require_current_schema
+from ekbaar.infra.db.pool import open_database
 
 
 async def test_migrating_many_times_at_once_applies_each_migration_once(empty_database_url):

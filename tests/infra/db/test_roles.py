@@ -5,9 +5,9 @@ import asyncpg
 import pytest
 
 from ekbaar.core.errors import SetupError
-from ekbaar.db.migrate import migrate, require_current_schema
-from ekbaar.db.pool import open_database
-from ekbaar.db.roles import require_restricted_role, service_url
+from ekbaar.infra.db.migrate import migrate, require_current_schema
+from ekbaar.infra.db.pool import open_database
+from ekbaar.infra.db.roles import require_restricted_role, service_url
 from tests.schemas import connected
 
 LEDGER = {"journals": "key", "entries": "account", "trail": "actor", "seals": "subject", "guards": "state"}

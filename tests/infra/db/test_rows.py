@@ -1,6 +1,6 @@
 from msgspec import Struct
 
-from ekbaar.db.rows import Table, write_together
+from ekbaar.infra.db.rows import Table, write_together
 
 
 class Number(Struct):

@@ -1,8 +1,8 @@
 import asyncpg
 import pytest
 
-from ekbaar.db.embedded import EmbeddedCluster
-from ekbaar.db.pool import open_database
+from ekbaar.infra.db.embedded import EmbeddedCluster
+from ekbaar.infra.db.pool import open_database
 
 
 async def test_the_embedded_servers_log_does_not_quote_a_row_that_it_refused(tmp_path):

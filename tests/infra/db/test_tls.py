@@ -6,9 +6,9 @@ from urllib.parse import parse_qs, urlsplit
 import asyncpg
 import pytest
 
-from ekbaar.db import urls
-from ekbaar.db.embedded import EmbeddedCluster
-from ekbaar.db.pool import DatabaseUnavailable, open_database
+from ekbaar.infra.db import urls
+from ekbaar.infra.db.embedded import EmbeddedCluster
+from ekbaar.infra.db.pool import DatabaseUnavailable, open_database
 from tests.kafka.certificates import write_self_signed
 from tests.market import eventually
 

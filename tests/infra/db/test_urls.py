@@ -2,8 +2,8 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from ekbaar.db.pool import DatabaseUnavailable, open_database
-from ekbaar.db.urls import InvalidUrl, url_for_each_host
+from ekbaar.infra.db.pool import DatabaseUnavailable, open_database
+from ekbaar.infra.db.urls import InvalidUrl, url_for_each_host
 
 
 @pytest.mark.parametrize(

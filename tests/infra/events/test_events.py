@@ -3,7 +3,7 @@ import json
 import pytest
 from standardwebhooks import Webhook, WebhookVerificationError
 
-from ekbaar.events.outbox import Event, EventType, emit
+from ekbaar.infra.events.outbox import Event, EventType, emit
 from tests.market import DAY, HOUR, eventually
 
 

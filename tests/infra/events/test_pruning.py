@@ -1,10 +1,10 @@
 import asyncio
 
+from ekbaar.app.worker import Worker
 from ekbaar.core.settings import KafkaSettings
-from ekbaar.events import pruning
-from ekbaar.events.relay import Relay, enrol_relay, forget_relay
-from ekbaar.worker import Worker
-from tests.events.test_events import emit_some, heard, subscribe
+from ekbaar.infra.events import pruning
+from ekbaar.infra.events.relay import Relay, enrol_relay, forget_relay
+from tests.infra.events.test_events import emit_some, heard, subscribe
 from tests.market import DAY, HOUR, eventually
 
 

@@ -7,11 +7,11 @@ import msgspec
 import pytest
 from pydantic import ValidationError
 
+from ekbaar.app.worker import Worker
 from ekbaar.core.settings import KafkaSettings
-from ekbaar.events import relay as relaying
-from ekbaar.events.outbox import Event, EventType, emit
-from ekbaar.events.relay import Relay, RelayLag, enrol_relay, relay_lag
-from ekbaar.worker import Worker
+from ekbaar.infra.events import relay as relaying
+from ekbaar.infra.events.outbox import Event, EventType, emit
+from ekbaar.infra.events.relay import Relay, RelayLag, enrol_relay, relay_lag
 from tests.market import MINUTE
 
 

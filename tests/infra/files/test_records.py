@@ -1,7 +1,7 @@
 import pytest
 
-from ekbaar.files.errors import BadFile
-from ekbaar.files.records import Form, read_records
+from ekbaar.infra.files.errors import BadFile
+from ekbaar.infra.files.records import Form, read_records
 
 
 def read_ids(tmp_path, ids):

@@ -5,11 +5,11 @@ import pytest
 import xlsxwriter
 import xlwt
 
-from ekbaar.files.errors import BadFile
-from ekbaar.files.headers import find_header
-from ekbaar.files.rows import read_rows
-from ekbaar.files.text import HEAD_BYTES, MAX_TEXT_BYTES
-from ekbaar.files.workbooks import MAX_UNPACKED_BYTES
+from ekbaar.infra.files.errors import BadFile
+from ekbaar.infra.files.headers import find_header
+from ekbaar.infra.files.rows import read_rows
+from ekbaar.infra.files.text import HEAD_BYTES, MAX_TEXT_BYTES
+from ekbaar.infra.files.workbooks import MAX_UNPACKED_BYTES
 
 TABLE = [["Date", "Name", "Amount"], ["02/12/2026", "Café Rao", "1,23,456.50"]]
 

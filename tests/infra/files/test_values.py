@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ekbaar.core.money import format_paise, rupees_from_paise
-from ekbaar.files.errors import BadFile
-from ekbaar.files.values import (
+from ekbaar.infra.files.errors import BadFile
+from ekbaar.infra.files.values import (
     BadValue,
     DateOrder,
     assume_day_first,

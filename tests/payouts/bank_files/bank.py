@@ -2,8 +2,8 @@
 
 from urllib.parse import urlencode
 
+from tests.backoffice.recon.conftest import Finance
 from tests.market import DAY, bearer, order
-from tests.recon.conftest import Finance
 
 ACCOUNTS = {"silks": "001111111111", "wool": "002222222222"}
 HEADER = "Reference,Account,Amount,Status,UTR,Reason\n"

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.bank_files.bank import ACCOUNTS, Bank
+from tests.payouts.bank_files.bank import ACCOUNTS, Bank
 
 
 @pytest.fixture

@@ -1,5 +1,5 @@
-from tests.bank_files.bank import ACCOUNTS
 from tests.operators import Tab, hash_cheaply
+from tests.payouts.bank_files.bank import ACCOUNTS
 
 
 async def test_finance_releases_downloads_and_answers_for_a_file_in_the_console(open_bank, monkeypatch):

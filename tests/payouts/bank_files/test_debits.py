@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.bank_files.bank import ACCOUNTS, HEADER
+from tests.payouts.bank_files.bank import ACCOUNTS, HEADER
 
 IN_TRANSIT = [(0, 0, 100_00, 0), (0, 0, 200_00, 0)]
 

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from ekbaar.core.errors import SetupError
 from ekbaar.core.settings import Settings
-from ekbaar.files.errors import BadFile
-from ekbaar.files.rows import read_rows
+from ekbaar.infra.files.errors import BadFile
+from ekbaar.infra.files.rows import read_rows
 from ekbaar.payouts.bank_files.layouts import Instruction, layout_of, values_of_file
 from ekbaar.payouts.bank_files.reading import Result, read_response, read_sent_lines
 from ekbaar.payouts.bank_files.writing import write

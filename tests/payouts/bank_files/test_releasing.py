@@ -4,8 +4,8 @@ from hashlib import sha256
 import asyncpg
 import pytest
 
-from tests.bank_files.bank import ACCOUNTS
 from tests.market import DAY, bearer
+from tests.payouts.bank_files.bank import ACCOUNTS
 
 
 @pytest.mark.parametrize("layout", ["plain", "hdfc", "icici", "axis"])

@@ -1,8 +1,8 @@
 import pytest
 
-from ekbaar.dev.folder import dev_settings
-from tests.bank_files.bank import Bank
+from ekbaar.devkit.stack.folder import dev_settings
 from tests.market import DAY, HOUR, bearer
+from tests.payouts.bank_files.bank import Bank
 from tests.production.timelines import Timelines
 
 
@@ -144,7 +144,8 @@ async def test_another_provider_that_is_put_first_does_not_pay_a_forgotten_file_
     await site.stop()
     monkeypatch.delenv("EKBAAR_PAYOUT_PROVIDERS")
     monkeypatch.setattr(
-        "ekbaar.dev.stack.dev_settings", lambda *given: with_file_last(dev_settings(*given), by_file)
+        "ekbaar.devkit.stack.running.dev_settings",
+        lambda *given: with_file_last(dev_settings(*given), by_file),
     )
     by_file = site.stack.services.settings.bank_file
     await site.start()

@@ -1,8 +1,8 @@
 import pytest
 from msgspec.structs import replace
 
-from tests.bank_files.bank import ACCOUNTS, HEADER
 from tests.market import bearer
+from tests.payouts.bank_files.bank import ACCOUNTS, HEADER
 
 
 @pytest.mark.parametrize("debit", ["each", "paid", "whole"])

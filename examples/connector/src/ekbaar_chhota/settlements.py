@@ -8,9 +8,9 @@ import aiohttp
 from msgspec import Struct
 
 from ekbaar.core.settings import ProviderSettings
-from ekbaar.files.errors import BadFile, BadValue
-from ekbaar.files.records import Form, read_records, settle_date_order
-from ekbaar.files.values import read_date, read_id, read_paise, require_id
+from ekbaar.infra.files.errors import BadFile, BadValue
+from ekbaar.infra.files.records import Form, read_records, settle_date_order
+from ekbaar.infra.files.values import read_date, read_id, read_paise, require_id
 from ekbaar.providers.fields import Paise
 from ekbaar.providers.settlement_interface import LineKind, Settled, SettlementBatch, SettlementLine
 from ekbaar.providers.transport import Budget, Endpoint
@@ -70,7 +70,7 @@ class ChhotaSettlements:
 
 
 def read_report(file: Path) -> Iterator[Settled]:
-    """`ekbaar.files` reads CSV and workbooks alike, however a spreadsheet has saved them."""
+    """`ekbaar.infra.files` reads CSV and workbooks alike, however a spreadsheet has saved them."""
     date_order = settle_date_order(file, [_FORM], ["Day"])
     for _, row, (event, amount, batch, kind, order, payment, fee, gst, day, utr) in read_records(file, _FORM):
         try:

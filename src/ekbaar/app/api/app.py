@@ -4,7 +4,7 @@ from functools import cache
 
 from litestar import Litestar
 
-from ekbaar.api import (
+from ekbaar.app.api import (
     cases,
     controls,
     disputes,
@@ -21,10 +21,10 @@ from ekbaar.api import (
     sellers,
     waiting_room,
 )
-from ekbaar.api.calls import MAX_BODY_BYTES, Call, guard
-from ekbaar.api.openapi import openapi_config
-from ekbaar.api.pay import routes as pay_page
-from ekbaar.api.problems import as_problem
+from ekbaar.app.api.calls import MAX_BODY_BYTES, Call, guard
+from ekbaar.app.api.openapi import openapi_config
+from ekbaar.app.api.problems import as_problem
+from ekbaar.app.pay_page import routes as pay_page
 
 
 @cache

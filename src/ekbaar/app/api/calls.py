@@ -10,15 +10,15 @@ from litestar.enums import ParamType
 from litestar.handlers import HTTPRouteHandler
 from litestar.params import HeaderParameter, ParameterKwarg, QueryParameter
 
-from ekbaar.access.keys import ApiKey, BadKey, Scope
-from ekbaar.access.operators import Operator, Role
-from ekbaar.api.slow_bodies import has_body
+from ekbaar.app.api.slow_bodies import has_body
+from ekbaar.app.services import Services
 from ekbaar.core import fields
 from ekbaar.core.bodies import read_body, refuse_unfit
 from ekbaar.core.errors import Invalid
 from ekbaar.core.paging import Page, numbered
-from ekbaar.db.pool import Connection
-from ekbaar.services import Services
+from ekbaar.infra.access.keys import ApiKey, BadKey, Scope
+from ekbaar.infra.access.operators import Operator, Role
+from ekbaar.infra.db.pool import Connection
 
 T = TypeVar("T")
 

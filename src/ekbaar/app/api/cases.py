@@ -5,12 +5,12 @@ from typing import Literal
 from litestar import Router, get, post
 from litestar.params import FromPath, FromQuery, JSONBody
 
-from ekbaar.access.keys import Scope
-from ekbaar.access.operators import Role
-from ekbaar.api.calls import DEFAULT_LIMIT, Call, Cursor, Limit, needs
-from ekbaar.cases import queue
-from ekbaar.cases.queue import CaseView, CloseRequest
+from ekbaar.app.api.calls import DEFAULT_LIMIT, Call, Cursor, Limit, needs
 from ekbaar.core.paging import Page
+from ekbaar.infra.access.keys import Scope
+from ekbaar.infra.access.operators import Role
+from ekbaar.infra.cases import queue
+from ekbaar.infra.cases.queue import CaseView, CloseRequest
 
 
 @get("/", opt=needs(Scope.READ))

@@ -3,10 +3,7 @@
 from litestar import Response, Router, get, post
 from litestar.params import FromPath, FromQuery, JSONBody
 
-from ekbaar.access.keys import Scope
-from ekbaar.access.operators import Role
-from ekbaar.access.trail import TrailEntry, acting, read_trail
-from ekbaar.api.calls import (
+from ekbaar.app.api.calls import (
     DEFAULT_LIMIT,
     Call,
     Cursor,
@@ -17,10 +14,13 @@ from ekbaar.api.calls import (
     needs,
     page_of,
 )
-from ekbaar.approvals.desk import ApprovalView
-from ekbaar.approvals.requests import AnyAction, Decision
+from ekbaar.backoffice.approvals.desk import ApprovalView
+from ekbaar.backoffice.approvals.requests import AnyAction, Decision
 from ekbaar.core.clock import day_of
 from ekbaar.core.paging import Page
+from ekbaar.infra.access.keys import Scope
+from ekbaar.infra.access.operators import Role
+from ekbaar.infra.access.trail import TrailEntry, acting, read_trail
 from ekbaar.tax.rates import Rate, RateNeedsApproval, RateRequest, add_rate, read_rates
 
 

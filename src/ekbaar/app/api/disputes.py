@@ -5,9 +5,9 @@ from typing import Annotated, get_args
 from litestar import Router, get, post
 from litestar.params import FromPath, FromQuery, HeaderParameter, JSONBody, QueryParameter
 
-from ekbaar.access.keys import Scope
-from ekbaar.api.calls import DEFAULT_LIMIT, Call, Cursor, Limit, needs
+from ekbaar.app.api.calls import DEFAULT_LIMIT, Call, Cursor, Limit, needs
 from ekbaar.core.paging import Page
+from ekbaar.infra.access.keys import Scope
 from ekbaar.payments.disputes import MAX_EVIDENCE_BYTES, EvidenceView
 from ekbaar.payments.requests import ContestRequest
 from ekbaar.payments.views import DisputeView

@@ -3,11 +3,11 @@
 from litestar import Router, get, post
 from litestar.params import FromPath, JSONBody
 
-from ekbaar.access.keys import Scope
-from ekbaar.access.operators import Role
-from ekbaar.api.calls import DEFAULT_LIMIT, Call, Cursor, Limit, needs
+from ekbaar.app.api.calls import DEFAULT_LIMIT, Call, Cursor, Limit, needs
+from ekbaar.backoffice.retention.erasures import ErasureRequest, ErasureView
 from ekbaar.core.paging import Page
-from ekbaar.retention.erasures import ErasureRequest, ErasureView
+from ekbaar.infra.access.keys import Scope
+from ekbaar.infra.access.operators import Role
 
 
 @post("/", opt=needs(Scope.ADMIN, Role.ADMIN), status_code=202)

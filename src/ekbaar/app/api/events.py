@@ -5,11 +5,11 @@ from typing import Annotated
 from litestar import Router, delete, get, post
 from litestar.params import FromPath, FromQuery, JSONBody, QueryParameter
 
-from ekbaar.access.keys import Scope
-from ekbaar.api.calls import DEFAULT_LIMIT, Call, Cursor, Limit, needs
+from ekbaar.app.api.calls import DEFAULT_LIMIT, Call, Cursor, Limit, needs
 from ekbaar.core.paging import Page
-from ekbaar.events.outbox import Event, EventType
-from ekbaar.events.subscribers import Delivery, Replay, ReplayRequest, SubscriberRequest, SubscriberView
+from ekbaar.infra.access.keys import Scope
+from ekbaar.infra.events.outbox import Event, EventType
+from ekbaar.infra.events.subscribers import Delivery, Replay, ReplayRequest, SubscriberRequest, SubscriberView
 
 
 @get("/events", opt=needs(Scope.READ))

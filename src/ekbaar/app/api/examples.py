@@ -1,8 +1,10 @@
 """An example of each request body, for the OpenAPI document."""
 
-from ekbaar.approvals.requests import AnyAction, Decision
-from ekbaar.cases.queue import CloseRequest
-from ekbaar.events.subscribers import ReplayRequest, SubscriberRequest
+from ekbaar.backoffice.approvals.requests import AnyAction, Decision
+from ekbaar.backoffice.reports.month_end import LockRequest
+from ekbaar.backoffice.retention.erasures import ErasureRequest
+from ekbaar.infra.cases.queue import CloseRequest
+from ekbaar.infra.events.subscribers import ReplayRequest, SubscriberRequest
 from ekbaar.payments.requests import (
     AssignRequest,
     CheckoutRequest,
@@ -17,8 +19,6 @@ from ekbaar.payments.waiting_room import RoomRequest
 from ekbaar.payouts.bank_accounts import BankAccountRequest
 from ekbaar.payouts.pauses import PauseRequest, ResumeRequest
 from ekbaar.payouts.runs import RunRequest
-from ekbaar.reports.month_end import LockRequest
-from ekbaar.retention.erasures import ErasureRequest
 from ekbaar.sellers.records import SellerRequest
 from ekbaar.tax.rates import RateRequest
 

@@ -11,14 +11,14 @@ from typing import Any
 
 import msgspec
 
-from ekbaar.access.keys import Scope
-from ekbaar.api.calls import IDEMPOTENCY_KEY, MAX_BODY_BYTES, REPLAYED, identify
-from ekbaar.api.gate import App
-from ekbaar.api.problems import as_bytes, failure_as_bytes
+from ekbaar.app.api.calls import IDEMPOTENCY_KEY, MAX_BODY_BYTES, REPLAYED, identify
+from ekbaar.app.api.gate import App
+from ekbaar.app.api.problems import as_bytes, failure_as_bytes
+from ekbaar.app.services import Services
 from ekbaar.core.bodies import read_body
 from ekbaar.core.errors import Refusal
+from ekbaar.infra.access.keys import Scope
 from ekbaar.payments.requests import CheckoutRequest, PayRequest
-from ekbaar.services import Services
 
 _KEY = re.compile(IDEMPOTENCY_KEY)
 _NAME = re.compile(r"[a-z0-9_]+")

@@ -9,12 +9,12 @@ from typing import Any
 
 import structlog
 
-from ekbaar.api.calls import Call
-from ekbaar.api.pay.rendering import error_page
-from ekbaar.api.problems import as_bytes, retry_after
-from ekbaar.api.slow_bodies import SlowBodies, has_body
+from ekbaar.app.api.calls import Call
+from ekbaar.app.api.problems import as_bytes, retry_after
+from ekbaar.app.api.slow_bodies import SlowBodies, has_body
+from ekbaar.app.pay_page.rendering import error_page
+from ekbaar.app.services import Services
 from ekbaar.core.errors import Overloaded, Unavailable
-from ekbaar.services import Services
 
 log = structlog.get_logger()
 

@@ -6,15 +6,15 @@ from typing import Annotated
 from litestar import Router, get
 from litestar.params import FromPath, FromQuery, QueryParameter
 
-from ekbaar.access.keys import Scope
-from ekbaar.api.calls import DEFAULT_LIMIT, Call, Cursor, Limit, OptionalLimit, needs, page_of
+from ekbaar.app.api.calls import DEFAULT_LIMIT, Call, Cursor, Limit, OptionalLimit, needs, page_of
+from ekbaar.backoffice.queries import books
 from ekbaar.core.errors import Invalid
 from ekbaar.core.paging import Page
+from ekbaar.infra.access.keys import Scope
 from ekbaar.ledger import balances, journals, statements
 from ekbaar.ledger.balances import Balance, TrialBalance
 from ekbaar.ledger.journals import Journal
 from ekbaar.ledger.statements import Period, StatementLine
-from ekbaar.lookups import books
 
 
 @get("/trial-balance")

@@ -8,14 +8,14 @@ from typing import Annotated, Literal
 from litestar import Response, Router, get, post
 from litestar.params import FromQuery, QueryParameter
 
-from ekbaar.access.keys import Scope
-from ekbaar.access.operators import Role
-from ekbaar.api.calls import Call, IdempotencyKey, created, needs
-from ekbaar.api.uploads import ANY_FILE
-from ekbaar.approvals.desk import ApprovalView
-from ekbaar.approvals.requests import Opening
-from ekbaar.moving_in.opening import MAX_FILE_BYTES, opening_accounts
-from ekbaar.moving_in.template import csv_template, xlsx_template
+from ekbaar.app.api.calls import Call, IdempotencyKey, created, needs
+from ekbaar.app.api.uploads import ANY_FILE
+from ekbaar.backoffice.approvals.desk import ApprovalView
+from ekbaar.backoffice.approvals.requests import Opening
+from ekbaar.backoffice.opening_balances.opening import MAX_FILE_BYTES, opening_accounts
+from ekbaar.backoffice.opening_balances.template import csv_template, xlsx_template
+from ekbaar.infra.access.keys import Scope
+from ekbaar.infra.access.operators import Role
 
 
 @post("/", opt=needs(None, Role.FINANCE), takes=[ANY_FILE], request_max_body_size=MAX_FILE_BYTES)

@@ -3,9 +3,9 @@
 from litestar import Response, Router, get, post
 from litestar.params import FromPath, FromQuery, JSONBody
 
-from ekbaar.access.keys import Scope
-from ekbaar.api.calls import DEFAULT_LIMIT, Call, Cursor, IdempotencyKey, Limit, created, needs
+from ekbaar.app.api.calls import DEFAULT_LIMIT, Call, Cursor, IdempotencyKey, Limit, created, needs
 from ekbaar.core.paging import Page
+from ekbaar.infra.access.keys import Scope
 from ekbaar.payments.requests import (
     AssignRequest,
     CheckoutRequest,

@@ -6,11 +6,12 @@ from litestar import Response, Router, delete, get, post
 from litestar.openapi import ResponseSpec
 from litestar.params import FromPath, FromQuery, JSONBody
 
-from ekbaar.access.keys import Scope
-from ekbaar.access.operators import Role
-from ekbaar.api.calls import DEFAULT_LIMIT, Call, Cursor, Limit, needs
-from ekbaar.api.uploads import ANY_FILE, on_disk
+from ekbaar.app.api.calls import DEFAULT_LIMIT, Call, Cursor, Limit, needs
+from ekbaar.app.api.uploads import ANY_FILE, on_disk
+from ekbaar.backoffice.recon.bank_responses import MAX_RESPONSE_BYTES, ImportedResponse
 from ekbaar.core.paging import Page
+from ekbaar.infra.access.keys import Scope
+from ekbaar.infra.access.operators import Role
 from ekbaar.payments.requests import DeliveredRequest, HoldRequest
 from ekbaar.payments.views import SellerOrderView
 from ekbaar.payouts.bank_files.desk import BankFileView
@@ -18,7 +19,6 @@ from ekbaar.payouts.bank_files.records import BankFile
 from ekbaar.payouts.pauses import Pause, PauseRequest, ResumeRequest
 from ekbaar.payouts.records import PayoutStatus, PayoutView, Run
 from ekbaar.payouts.runs import DryRun, RunRequest
-from ekbaar.recon.bank_responses import MAX_RESPONSE_BYTES, ImportedResponse
 
 
 @post("/seller-orders/{seller_order_id:str}/delivered", opt=needs(Scope.PAY), status_code=200)

@@ -12,10 +12,10 @@ from litestar import Request, Response
 from litestar.exceptions import HTTPException, ValidationException
 from msgspec import Struct
 
-from ekbaar.access.keys import BadKey, MissingScope
-from ekbaar.access.operators import NotAllowed
-from ekbaar.api.slow_bodies import RequestTimeout
+from ekbaar.app.api.slow_bodies import RequestTimeout
 from ekbaar.core.errors import Conflict, Invalid, NotFound, Refusal, TooSoon, Unavailable
+from ekbaar.infra.access.keys import BadKey, MissingScope
+from ekbaar.infra.access.operators import NotAllowed
 from ekbaar.providers.errors import BadSignature
 from ekbaar.risk.verdicts import PaymentRefused
 

@@ -3,9 +3,9 @@
 from litestar import Router, get, post
 from litestar.params import FromPath
 
-from ekbaar.access.keys import Scope
-from ekbaar.api.calls import PUBLIC, Call, Cursor, OptionalLimit, needs, page_of
+from ekbaar.app.api.calls import PUBLIC, Call, Cursor, OptionalLimit, needs, page_of
 from ekbaar.core.paging import Page
+from ekbaar.infra.access.keys import Scope
 from ekbaar.providers.inbox import MessageView
 from ekbaar.providers.payers import channel_of
 from ekbaar.providers.routing import RouteView

@@ -5,19 +5,19 @@ from typing import Annotated
 from litestar import Router, delete, get, post
 from litestar.params import FromPath, FromQuery, QueryParameter
 
-from ekbaar.access.keys import Scope
-from ekbaar.access.operators import Role
-from ekbaar.api.calls import DEFAULT_LIMIT, Call, Cursor, Limit, OptionalLimit, needs, page_of
-from ekbaar.api.uploads import ANY_FILE, MAX_UPLOAD_BYTES, on_disk
+from ekbaar.app.api.calls import DEFAULT_LIMIT, Call, Cursor, Limit, OptionalLimit, needs, page_of
+from ekbaar.app.api.uploads import ANY_FILE, MAX_UPLOAD_BYTES, on_disk
+from ekbaar.backoffice.recon import bank_rules, batches
+from ekbaar.backoffice.recon.bank_rules import BankRule
+from ekbaar.backoffice.recon.batches import BatchView
+from ekbaar.backoffice.recon.imports import Imported, Upload
+from ekbaar.backoffice.recon.originals import Original, list_originals
+from ekbaar.backoffice.recon.runs import ReconRun
+from ekbaar.backoffice.recon.statements.mapping import build_mapping
 from ekbaar.core.paging import Page
-from ekbaar.files.values import DateOrder
-from ekbaar.recon import bank_rules, batches
-from ekbaar.recon.bank_rules import BankRule
-from ekbaar.recon.batches import BatchView
-from ekbaar.recon.imports import Imported, Upload
-from ekbaar.recon.originals import Original, list_originals
-from ekbaar.recon.runs import ReconRun
-from ekbaar.statements.mapping import build_mapping
+from ekbaar.infra.access.keys import Scope
+from ekbaar.infra.access.operators import Role
+from ekbaar.infra.files.values import DateOrder
 
 _FINANCE = needs(Scope.ADMIN, Role.FINANCE)
 

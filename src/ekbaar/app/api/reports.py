@@ -6,16 +6,16 @@ from litestar import Response, Router, get, post
 from litestar.params import FromPath, JSONBody, QueryParameter
 from litestar.response import Stream
 
-from ekbaar.access.keys import Scope
-from ekbaar.access.operators import Role
-from ekbaar.api.calls import Call, Cursor, OptionalLimit, needs, page_of
+from ekbaar.app.api.calls import Call, Cursor, OptionalLimit, needs, page_of
+from ekbaar.backoffice.reports.catalogue import ReportView
+from ekbaar.backoffice.reports.desk import Download, ReportFile
+from ekbaar.backoffice.reports.month_end import LockRequest
+from ekbaar.backoffice.reports.shape import Preview
+from ekbaar.backoffice.reports.writers import Format
 from ekbaar.core.paging import Page
+from ekbaar.infra.access.keys import Scope
+from ekbaar.infra.access.operators import Role
 from ekbaar.ledger.months import MonthLock, list_locks
-from ekbaar.reports.catalogue import ReportView
-from ekbaar.reports.desk import Download, ReportFile
-from ekbaar.reports.month_end import LockRequest
-from ekbaar.reports.shape import Preview
-from ekbaar.reports.writers import Format
 
 _UNCACHED = {"Cache-Control": "no-store"}
 

@@ -5,8 +5,8 @@ from typing import Annotated
 from litestar import Router, delete, get
 from litestar.params import FromPath, QueryParameter
 
-from ekbaar.access.keys import Scope
-from ekbaar.api.calls import Call, needs
+from ekbaar.app.api.calls import Call, needs
+from ekbaar.infra.access.keys import Scope
 from ekbaar.payments.saved_cards import SavedCardList
 
 BuyerId = Annotated[

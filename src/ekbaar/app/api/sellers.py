@@ -5,10 +5,10 @@ from typing import Annotated
 from litestar import Router, get, put
 from litestar.params import FromPath, JSONBody, PathParameter
 
-from ekbaar.access.keys import Scope
-from ekbaar.api.calls import DEFAULT_LIMIT, Call, Cursor, Limit, needs
+from ekbaar.app.api.calls import DEFAULT_LIMIT, Call, Cursor, Limit, needs
 from ekbaar.core.fields import SELLER_ID
 from ekbaar.core.paging import Page
+from ekbaar.infra.access.keys import Scope
 from ekbaar.payouts.bank_accounts import BankAccountRequest
 from ekbaar.payouts.payouts import SellerBalance
 from ekbaar.payouts.records import BankAccountView

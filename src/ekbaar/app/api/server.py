@@ -10,16 +10,16 @@ from typing import Any
 
 import uvicorn
 
-from ekbaar.api.app import create_app
-from ekbaar.api.coalescing import CoalescingProtocol
-from ekbaar.api.draining import DrainingServer
-from ekbaar.api.express import with_express
-from ekbaar.api.gate import Gate
-from ekbaar.api.request_log import observed
-from ekbaar.console.app import create_console, is_for_console
+from ekbaar.app.api.app import create_app
+from ekbaar.app.api.coalescing import CoalescingProtocol
+from ekbaar.app.api.draining import DrainingServer
+from ekbaar.app.api.express import with_express
+from ekbaar.app.api.gate import Gate
+from ekbaar.app.api.request_log import observed
+from ekbaar.app.console.app import create_console, is_for_console
+from ekbaar.app.monitoring.health import LIVE, READY, Health
+from ekbaar.app.services import Services
 from ekbaar.core.errors import SetupError
-from ekbaar.monitoring.health import LIVE, READY, Health
-from ekbaar.services import Services
 
 _BACKLOG = 2048
 # uvloop accepts one connection from each listener in each turn of the loop, and in a rush there are few turns a second.

@@ -3,9 +3,9 @@
 from litestar import Router, delete, get, put
 from litestar.params import JSONBody
 
-from ekbaar.access.keys import Scope
-from ekbaar.access.operators import Role
-from ekbaar.api.calls import Call, needs
+from ekbaar.app.api.calls import Call, needs
+from ekbaar.infra.access.keys import Scope
+from ekbaar.infra.access.operators import Role
 from ekbaar.payments.waiting_room import RoomRequest, RoomView
 
 

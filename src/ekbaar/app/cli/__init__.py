@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from ekbaar.cli import (
+from ekbaar.app.cli import (
     books,
     controls,
     doctor,
@@ -24,8 +24,8 @@ from ekbaar.cli import (
     trial,
     waiting_room,
 )
+from ekbaar.app.logs import configure_logging
 from ekbaar.core.errors import Refusal, SetupError
-from ekbaar.logs import configure_logging
 
 app = typer.Typer(
     help="The payment backend of an Indian marketplace. To try it, run `ekbaar demo`.\n\n"

@@ -6,10 +6,10 @@ from typing import Annotated
 
 import typer
 
-from ekbaar.approvals.requests import AdoptBankFile, ReleaseBankFile
-from ekbaar.cli.controls import OperatorKey, operator_of, show_approval
-from ekbaar.cli.output import AsJson, print_json, print_table
-from ekbaar.cli.site import ACTOR, asynchronous, find_site
+from ekbaar.app.cli.controls import OperatorKey, operator_of, show_approval
+from ekbaar.app.cli.output import AsJson, print_json, print_table
+from ekbaar.app.cli.site import ACTOR, asynchronous, find_site
+from ekbaar.backoffice.approvals.requests import AdoptBankFile, ReleaseBankFile
 from ekbaar.core.bodies import checked
 from ekbaar.core.clock import IST
 from ekbaar.core.errors import Invalid

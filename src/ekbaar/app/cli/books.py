@@ -6,17 +6,17 @@ from typing import Annotated
 
 import typer
 
-from ekbaar.audit.chain import Head, read_head
-from ekbaar.audit.nightly import AuditRun, latest_runs
-from ekbaar.audit.results import act_on
-from ekbaar.audit.run import audit as run_audit
-from ekbaar.cli.output import DAY, AsJson, console, print_json, print_table
-from ekbaar.cli.site import asynchronous, find_site
+from ekbaar.app.cli.output import DAY, AsJson, console, print_json, print_table
+from ekbaar.app.cli.site import asynchronous, find_site
+from ekbaar.backoffice.audit.chain import Head, read_head
+from ekbaar.backoffice.audit.nightly import AuditRun, latest_runs
+from ekbaar.backoffice.audit.results import act_on
+from ekbaar.backoffice.audit.run import audit as run_audit
 from ekbaar.core.clock import IST
 from ekbaar.core.errors import SetupError
 from ekbaar.core.money import format_paise
 from ekbaar.core.sources import Sources
-from ekbaar.db.pool import Database
+from ekbaar.infra.db.pool import Database
 from ekbaar.ledger import balances, running_balances, statements
 from ekbaar.payouts.pauses import HOW_TO_RESUME, WHO_RESUMES
 

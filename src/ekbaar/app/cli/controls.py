@@ -4,21 +4,21 @@ from typing import Annotated
 
 import typer
 
-from ekbaar.access.keys import ApiKeys, Scope
-from ekbaar.access.logins import INVITATION_HOURS, Logins
-from ekbaar.access.operators import Operator, Operators, Role
-from ekbaar.access.trail import read_trail
-from ekbaar.approvals.desk import ApprovalView
-from ekbaar.approvals.requests import AnyAction, Decision
-from ekbaar.cli.output import AsJson, console, print_json, print_table
-from ekbaar.cli.site import ACTOR, Site, asynchronous, find_site
+from ekbaar.app.cli.output import AsJson, console, print_json, print_table
+from ekbaar.app.cli.site import ACTOR, Site, asynchronous, find_site
+from ekbaar.app.services import Services
+from ekbaar.backoffice.approvals.desk import ApprovalView
+from ekbaar.backoffice.approvals.requests import AnyAction, Decision
 from ekbaar.core.bodies import checked, read_body
 from ekbaar.core.clock import IST
 from ekbaar.core.money import format_paise
 from ekbaar.core.sources import Sources
-from ekbaar.db.pool import Database
-from ekbaar.db.rows import as_json as to_json
-from ekbaar.services import Services
+from ekbaar.infra.access.keys import ApiKeys, Scope
+from ekbaar.infra.access.logins import INVITATION_HOURS, Logins
+from ekbaar.infra.access.operators import Operator, Operators, Role
+from ekbaar.infra.access.trail import read_trail
+from ekbaar.infra.db.pool import Database
+from ekbaar.infra.db.rows import as_json as to_json
 
 app = typer.Typer()
 operators = typer.Typer(help="Add, list and disable the people who run the money.", no_args_is_help=True)

@@ -5,13 +5,13 @@ from textwrap import indent
 
 import typer
 
-from ekbaar.cli.output import AsJson, console, print_json
-from ekbaar.cli.site import asynchronous, find_site
+from ekbaar.app.cli.output import AsJson, console, print_json
+from ekbaar.app.cli.site import asynchronous, find_site
+from ekbaar.app.logs import configure_logging
+from ekbaar.app.monitoring.doctor import examine, unreadable_settings
+from ekbaar.app.monitoring.findings import Finding
 from ekbaar.core.clock import SystemClock
 from ekbaar.core.errors import SetupError
-from ekbaar.logs import configure_logging
-from ekbaar.monitoring.doctor import examine, unreadable_settings
-from ekbaar.monitoring.findings import Finding
 
 app = typer.Typer()
 

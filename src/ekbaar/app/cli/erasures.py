@@ -4,11 +4,11 @@ from typing import Annotated
 
 import typer
 
-from ekbaar.cli.output import AsJson, print_json, print_table
-from ekbaar.cli.site import ACTOR, asynchronous, find_site
+from ekbaar.app.cli.output import AsJson, print_json, print_table
+from ekbaar.app.cli.site import ACTOR, asynchronous, find_site
+from ekbaar.backoffice.retention.erasures import ErasureRequest, ErasureStatus
 from ekbaar.core.bodies import checked
 from ekbaar.core.clock import day_of
-from ekbaar.retention.erasures import ErasureRequest, ErasureStatus
 
 app = typer.Typer()
 

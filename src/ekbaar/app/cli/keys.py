@@ -5,15 +5,15 @@ from typing import Annotated
 
 import typer
 
-from ekbaar.access.keys import ApiKeys, Scope
-from ekbaar.access.trail import acting
-from ekbaar.cli.output import AsJson, print_json, print_table, progress_bar
-from ekbaar.cli.site import ACTOR, asynchronous, find_site
+from ekbaar.app.cli.output import AsJson, print_json, print_table, progress_bar
+from ekbaar.app.cli.site import ACTOR, asynchronous, find_site
 from ekbaar.core.bodies import checked
 from ekbaar.core.clock import IST
 from ekbaar.core.fields import Name, Request
 from ekbaar.core.vault import new_encryption_key
-from ekbaar.db.resealing import reseal
+from ekbaar.infra.access.keys import ApiKeys, Scope
+from ekbaar.infra.access.trail import acting
+from ekbaar.infra.db.resealing import reseal
 
 app = typer.Typer()
 keys = typer.Typer(help="Make, list and revoke API keys.", no_args_is_help=True)

@@ -9,12 +9,12 @@ from typing import Annotated, Any, ParamSpec
 import structlog
 import typer
 
-from ekbaar.cli.site import Site, asynchronous
+from ekbaar.app.cli.site import Site, asynchronous
+from ekbaar.app.logs import log_the_unexpected
+from ekbaar.app.monitoring.facts import Facts
+from ekbaar.app.monitoring.health import Health
 from ekbaar.core.errors import Refusal, SetupError
-from ekbaar.db.pool import open_database
-from ekbaar.logs import log_the_unexpected
-from ekbaar.monitoring.facts import Facts
-from ekbaar.monitoring.health import Health
+from ekbaar.infra.db.pool import open_database
 
 log = structlog.get_logger()
 
@@ -53,7 +53,7 @@ def long_running(command: Callable[P, Coroutine[Any, Any, None]]) -> Callable[P,
 @asynccontextmanager
 async def monitored(site: Site, role: str, host: str, port: int | None) -> AsyncIterator[Health]:
     """Enter it in the command's own task, before the work, so that it still answers while the work drains."""
-    from ekbaar.monitoring.listener import listening
+    from ekbaar.app.monitoring.listener import listening
 
     command = asyncio.current_task()
     async with AsyncExitStack() as parts:

@@ -6,14 +6,14 @@ from typing import Annotated
 
 import typer
 
-from ekbaar.approvals.requests import Opening
-from ekbaar.cli.controls import operator_of, show_approval
-from ekbaar.cli.output import DAY, AsJson, progress_bar
-from ekbaar.cli.site import asynchronous, find_site
+from ekbaar.app.cli.controls import operator_of, show_approval
+from ekbaar.app.cli.output import DAY, AsJson, progress_bar
+from ekbaar.app.cli.site import asynchronous, find_site
+from ekbaar.backoffice.approvals.requests import Opening
+from ekbaar.backoffice.opening_balances.opening import opening_accounts
+from ekbaar.backoffice.opening_balances.template import csv_template, xlsx_template
 from ekbaar.core.bodies import checked
 from ekbaar.core.errors import Invalid
-from ekbaar.moving_in.opening import opening_accounts
-from ekbaar.moving_in.template import csv_template, xlsx_template
 
 app = typer.Typer()
 

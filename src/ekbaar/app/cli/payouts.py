@@ -5,14 +5,14 @@ from typing import Annotated
 import typer
 from msgspec.structs import asdict
 
-from ekbaar.cli.bank_files import bank_files
-from ekbaar.cli.output import AsJson, console, print_json, progress_bar
-from ekbaar.cli.site import ACTOR, asynchronous, find_site
+from ekbaar.app.cli.bank_files import bank_files
+from ekbaar.app.cli.output import AsJson, console, print_json, progress_bar
+from ekbaar.app.cli.site import ACTOR, asynchronous, find_site
 from ekbaar.core.bodies import checked
 from ekbaar.core.money import format_paise
 from ekbaar.core.settings import BANK_FILE
-from ekbaar.dev.folder import DevFolder
-from ekbaar.dev.restart import catch_up_if_stopped
+from ekbaar.devkit.stack.folder import DevFolder
+from ekbaar.devkit.stack.restart import catch_up_if_stopped
 from ekbaar.payouts.bank_files.records import BankFile
 from ekbaar.payouts.pauses import PauseRequest, ResumeRequest
 from ekbaar.payouts.records import Run

@@ -8,13 +8,13 @@ from typing import Annotated
 import msgspec
 import typer
 
-from ekbaar.cli.output import AsJson
+from ekbaar.app.cli.output import AsJson
+from ekbaar.backoffice.recon.statements.mapping import build_mapping
+from ekbaar.backoffice.recon.statements.read import Role, Statement, read_statement
 from ekbaar.core.money import format_paise
-from ekbaar.files.errors import BadFile
-from ekbaar.files.values import DateOrder
+from ekbaar.infra.files.errors import BadFile
+from ekbaar.infra.files.values import DateOrder
 from ekbaar.providers.settlements import recognise_report
-from ekbaar.statements.mapping import build_mapping
-from ekbaar.statements.read import Role, Statement, read_statement
 
 app = typer.Typer()
 

@@ -6,17 +6,17 @@ from typing import Annotated
 
 import typer
 
-from ekbaar.cases.queue import list_cases
-from ekbaar.cli import reading
-from ekbaar.cli.output import AsJson, console, print_json, print_table, stages
-from ekbaar.cli.reading import ColumnOptions, DateOrderOption
-from ekbaar.cli.site import ACTOR, asynchronous, find_site
+from ekbaar.app.cli import reading
+from ekbaar.app.cli.output import AsJson, console, print_json, print_table, stages
+from ekbaar.app.cli.reading import ColumnOptions, DateOrderOption
+from ekbaar.app.cli.site import ACTOR, asynchronous, find_site
+from ekbaar.backoffice.recon.imports import Upload
+from ekbaar.backoffice.recon.originals import list_originals
+from ekbaar.backoffice.recon.statements.mapping import build_mapping
 from ekbaar.core.clock import IST
 from ekbaar.core.money import format_paise
-from ekbaar.db.remembering import remember
-from ekbaar.recon.imports import Upload
-from ekbaar.recon.originals import list_originals
-from ekbaar.statements.mapping import build_mapping
+from ekbaar.infra.cases.queue import list_cases
+from ekbaar.infra.db.remembering import remember
 
 app = typer.Typer()
 recon = typer.Typer(help="Match the books with the aggregators and the bank.", no_args_is_help=True)

@@ -5,13 +5,13 @@ from typing import Annotated
 
 import typer
 
-from ekbaar.cli.output import AsJson, print_json
-from ekbaar.cli.site import ACTOR, asynchronous, find_site
+from ekbaar.app.cli.output import AsJson, print_json
+from ekbaar.app.cli.site import ACTOR, asynchronous, find_site
+from ekbaar.backoffice.recovery.bank_files import doubts_since_last_release
+from ekbaar.backoffice.recovery.freezes import Freezes, Status
+from ekbaar.backoffice.recovery.witness import Witness
 from ekbaar.core.clock import IST
 from ekbaar.core.money import format_paise
-from ekbaar.recovery.bank_files import doubts_since_last_release
-from ekbaar.recovery.freezes import Freezes, Status
-from ekbaar.recovery.witness import Witness
 
 app = typer.Typer()
 recovery = typer.Typer(

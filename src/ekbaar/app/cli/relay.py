@@ -6,15 +6,15 @@ from typing import Annotated
 import structlog
 import typer
 
-from ekbaar.cli.long_running import MetricsHost, MetricsPort, long_running, monitored
-from ekbaar.cli.site import find_site, until_stopped
+from ekbaar.app.cli.long_running import MetricsHost, MetricsPort, long_running, monitored
+from ekbaar.app.cli.site import find_site, until_stopped
+from ekbaar.app.worker import Worker
 from ekbaar.core.errors import SetupError
-from ekbaar.db.migrate import require_current_schema
-from ekbaar.db.pool import open_database
-from ekbaar.db.roles import require_restricted_role
-from ekbaar.dev.folder import HOST
-from ekbaar.events.relay import Relay, enrol_relay, forget_relay
-from ekbaar.worker import Worker
+from ekbaar.devkit.stack.folder import HOST
+from ekbaar.infra.db.migrate import require_current_schema
+from ekbaar.infra.db.pool import open_database
+from ekbaar.infra.db.roles import require_restricted_role
+from ekbaar.infra.events.relay import Relay, enrol_relay, forget_relay
 
 app = typer.Typer()
 log = structlog.get_logger()
@@ -40,7 +40,7 @@ async def relay(
         raise SetupError("The relay needs the kafka extra. In a checkout, run `pip install '.[kafka]'`.")
     if (settings := site.settings.kafka) is None:
         raise SetupError("Set kafka.brokers, as in EKBAAR_KAFKA__BROKERS='[\"kafka.internal:9093\"]'.")
-    from ekbaar.events.kafka import Kafka
+    from ekbaar.infra.events.kafka import Kafka
 
     kafka = Kafka(settings)
     with site.database_url() as url:

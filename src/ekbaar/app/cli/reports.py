@@ -12,18 +12,18 @@ import typer
 from rich import box
 from rich.table import Table
 
-from ekbaar.access.operators import Role
-from ekbaar.cli.output import AsJson, console, print_json, print_table, progress_bar
-from ekbaar.cli.site import ACTOR, asynchronous, find_site
+from ekbaar.app.cli.output import AsJson, console, print_json, print_table, progress_bar
+from ekbaar.app.cli.site import ACTOR, asynchronous, find_site
+from ekbaar.backoffice.reports.catalogue import CATALOGUE
+from ekbaar.backoffice.reports.month_end import LockRequest
+from ekbaar.backoffice.reports.shape import Column, Kind, Outcome, Preview, Row
+from ekbaar.backoffice.reports.writers import TIE_COLUMNS, Format, tie_rows
 from ekbaar.core.bodies import checked, refuse_unfit
 from ekbaar.core.clock import IST
 from ekbaar.core.errors import Invalid
 from ekbaar.core.money import format_paise
+from ekbaar.infra.access.operators import Role
 from ekbaar.ledger.months import list_locks
-from ekbaar.reports.catalogue import CATALOGUE
-from ekbaar.reports.month_end import LockRequest
-from ekbaar.reports.shape import Column, Kind, Outcome, Preview, Row
-from ekbaar.reports.writers import TIE_COLUMNS, Format, tie_rows
 
 app = typer.Typer()
 export = typer.Typer(help="Write the ledger for another program.", no_args_is_help=True)

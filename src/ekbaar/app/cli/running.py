@@ -11,21 +11,21 @@ import aiohttp
 import structlog
 import typer
 
-from ekbaar.cli import books
-from ekbaar.cli.long_running import MetricsHost, MetricsPort, long_running, monitored
-from ekbaar.cli.output import console
-from ekbaar.cli.site import asynchronous, find_site, until_stopped
+from ekbaar.app.cli import books
+from ekbaar.app.cli.long_running import MetricsHost, MetricsPort, long_running, monitored
+from ekbaar.app.cli.output import console
+from ekbaar.app.cli.site import asynchronous, find_site, until_stopped
+from ekbaar.app.logs import configure_logging
+from ekbaar.app.worker import Worker
 from ekbaar.core.errors import SetupError
 from ekbaar.core.settings import Settings, load_settings
 from ekbaar.core.sources import Sources
-from ekbaar.db import migrate as migrations
-from ekbaar.db.pool import open_database
-from ekbaar.db.roles import role_exists
-from ekbaar.dev.client import Client
-from ekbaar.dev.folder import HOST, Addresses, DevFolder
-from ekbaar.dev.logins import show_logins
-from ekbaar.logs import configure_logging
-from ekbaar.worker import Worker
+from ekbaar.devkit.stack.client import Client
+from ekbaar.devkit.stack.folder import HOST, Addresses, DevFolder
+from ekbaar.devkit.stack.logins import show_logins
+from ekbaar.infra.db import migrate as migrations
+from ekbaar.infra.db.pool import open_database
+from ekbaar.infra.db.roles import role_exists
 
 app = typer.Typer()
 log = structlog.get_logger()
@@ -49,9 +49,9 @@ async def demo(
     port: Port = 0,
 ) -> None:
     """Play a marketplace's story on a dev stack, and leave it running."""
-    from ekbaar.dev.demo import story
-    from ekbaar.dev.demo.listener import order_service
-    from ekbaar.dev.stack import AlreadyRunning, dev_stack
+    from ekbaar.devkit.demo import story
+    from ekbaar.devkit.demo.listener import order_service
+    from ekbaar.devkit.stack.running import AlreadyRunning, dev_stack
 
     settings = load_settings()
     settings = settings.model_copy(update={"routes": settings.routes or story.ROUTES})
@@ -81,7 +81,7 @@ async def demo(
 @asynchronous
 async def dev(port: Port = 8000) -> None:
     """Run the database, API, worker and sandbox on loopback, with play money."""
-    from ekbaar.dev.stack import dev_stack
+    from ekbaar.devkit.stack.running import dev_stack
 
     settings = load_settings()
     configure_logging(logging.WARNING)  # Routine lines would scroll the links out of sight.
@@ -103,7 +103,7 @@ async def serve(
     ] = 0,
 ) -> None:
     """Serve the API, the pay page and the console. Run as many as you like, and at least one `worker`."""
-    from ekbaar.api.server import Leaving, listen, serving
+    from ekbaar.app.api.server import Leaving, listen, serving
 
     site = find_site()
     leaving = Leaving(notice_seconds, _LAST_CALL_SECONDS, _patience_seconds(site.settings))

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ekbaar.cli.output import AsJson, console, print_json, print_table, stages
+from ekbaar.app.cli.output import AsJson, console, print_json, print_table, stages
 
 if TYPE_CHECKING:
-    from ekbaar.simulation.report import Report
+    from ekbaar.devkit.simulation.report import Report
 
 app = typer.Typer()
 
@@ -24,7 +24,7 @@ def simulate(
     as_json: AsJson = False,
 ) -> None:
     """Play a month of trade and faults on a throwaway database, and judge it. Exits with 1 on a broken promise."""
-    from ekbaar.simulation import run
+    from ekbaar.devkit.simulation import run
 
     seed = randbelow(10**6) if seed is None else seed
     typer.echo(f"Seed {seed}.", err=True)
@@ -40,7 +40,7 @@ def simulate(
 
 
 def _show(report: "Report") -> None:
-    from ekbaar.simulation.report import CHECKED
+    from ekbaar.devkit.simulation.report import CHECKED
 
     _show_counts("Fault", report.faults)
     _show_counts("What people did", report.deeds)

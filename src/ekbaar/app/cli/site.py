@@ -12,19 +12,19 @@ from typing import Any, ParamSpec
 import structlog
 import uvloop
 
+from ekbaar.app.process import settle_in
+from ekbaar.app.services import Services, open_services
+from ekbaar.backoffice.recovery.witness import Witness
 from ekbaar.core.errors import SetupError
 from ekbaar.core.settings import Settings, load_settings
 from ekbaar.core.sources import Sources
 from ekbaar.core.vault import Vault
-from ekbaar.db.embedded import EmbeddedCluster, cluster_folder
-from ekbaar.db.key_checks import require_keys
-from ekbaar.db.migrate import require_current_schema
-from ekbaar.db.pool import Database, open_database
-from ekbaar.db.roles import require_restricted_role, service_url
-from ekbaar.dev.folder import DevFolder, dev_settings
-from ekbaar.process import settle_in
-from ekbaar.recovery.witness import Witness
-from ekbaar.services import Services, open_services
+from ekbaar.devkit.stack.folder import DevFolder, dev_settings
+from ekbaar.infra.db.embedded import EmbeddedCluster, cluster_folder
+from ekbaar.infra.db.key_checks import require_keys
+from ekbaar.infra.db.migrate import require_current_schema
+from ekbaar.infra.db.pool import Database, open_database
+from ekbaar.infra.db.roles import require_restricted_role, service_url
 
 P = ParamSpec("P")
 

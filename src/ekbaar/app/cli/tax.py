@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
-from ekbaar.approvals.requests import NewTaxRate
-from ekbaar.cli.controls import OperatorKey, operator_of, show_approval
-from ekbaar.cli.output import DAY, AsJson, print_table
-from ekbaar.cli.site import asynchronous, find_site
+from ekbaar.app.cli.controls import OperatorKey, operator_of, show_approval
+from ekbaar.app.cli.output import DAY, AsJson, print_table
+from ekbaar.app.cli.site import asynchronous, find_site
+from ekbaar.backoffice.approvals.requests import NewTaxRate
 from ekbaar.core.bodies import checked
 from ekbaar.core.clock import day_of
 from ekbaar.tax.rates import RateName, read_rates

@@ -12,14 +12,14 @@ from typing import Annotated
 
 import typer
 
-from ekbaar.cli.output import AsJson, print_json
-from ekbaar.cli.site import asynchronous
+from ekbaar.app.cli.output import AsJson, print_json
+from ekbaar.app.cli.site import asynchronous
+from ekbaar.app.logs import configure_logging
+from ekbaar.app.trial.checks import Flow, Verdict
+from ekbaar.app.trial.person import Step
 from ekbaar.core.errors import SetupError
 from ekbaar.core.settings import load_settings
 from ekbaar.core.sources import Sources
-from ekbaar.logs import configure_logging
-from ekbaar.trial.checks import Flow, Verdict
-from ekbaar.trial.person import Step
 
 app = typer.Typer()
 
@@ -75,9 +75,9 @@ async def trial(
 ) -> None:
     """Try each provider with its test keys, and print a report without secrets. It refuses live keys."""
     # The web framework comes with these, and would slow every other command.
-    from ekbaar.trial.report import as_markdown
-    from ekbaar.trial.run import Trial, make_plan
-    from ekbaar.trial.site import open_site
+    from ekbaar.app.trial.report import as_markdown
+    from ekbaar.app.trial.run import Trial, make_plan
+    from ekbaar.app.trial.site import open_site
 
     configure_logging(logging.ERROR)  # The report tells of failed calls.
     if url is not None and not _ORIGIN.fullmatch(url := url.removesuffix("/")):

@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from ekbaar.cli.output import AsJson, print_json
-from ekbaar.cli.site import ACTOR, asynchronous, find_site
+from ekbaar.app.cli.output import AsJson, print_json
+from ekbaar.app.cli.site import ACTOR, asynchronous, find_site
 from ekbaar.core.bodies import checked
 from ekbaar.payments.waiting_room import DEFAULT_MAX_WAIT_SECONDS, RoomRequest, RoomView, WaitingRoom
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
-from ekbaar.console.formats import day, words
+from ekbaar.app.console.formats import day, words
+from ekbaar.backoffice.queries.journey import Journey
+from ekbaar.backoffice.queries.reversal import PAISE_A_DAY, Reversal
 from ekbaar.core.money import format_paise
-from ekbaar.lookups.journey import Journey
-from ekbaar.lookups.reversal import PAISE_A_DAY, Reversal
 from ekbaar.payments.buyer_messages import buyer_message
 from ekbaar.payments.records import Payment, PaymentStatus, RefundStatus
 from ekbaar.payments.sale import Sale

@@ -7,7 +7,7 @@ import structlog
 from litestar import Litestar, Request, Response, get
 from litestar.exceptions import HTTPException
 
-from ekbaar.console.pages import (
+from ekbaar.app.console.pages import (
     approvals,
     bank_files,
     cases,
@@ -25,8 +25,8 @@ from ekbaar.console.pages import (
     sign_in,
     today,
 )
-from ekbaar.console.rendering import STYLESHEET, STYLESHEET_PATH, render_error
-from ekbaar.console.visit import ROOT, Visit
+from ekbaar.app.console.rendering import STYLESHEET, STYLESHEET_PATH, render_error
+from ekbaar.app.console.visit import ROOT, Visit
 
 log = structlog.get_logger()
 

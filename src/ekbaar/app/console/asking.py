@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, cast, get_args
 
-from ekbaar.approvals.requests import AnyAction, TaxDeposit
-from ekbaar.console.visit import Fields
+from ekbaar.app.console.visit import Fields
+from ekbaar.backoffice.approvals.requests import AnyAction, TaxDeposit
+from ekbaar.backoffice.recon.bank_rules import RuleAccount
 from ekbaar.core.bodies import checked
 from ekbaar.core.errors import Invalid
-from ekbaar.recon.bank_rules import RuleAccount
 from ekbaar.sellers.identifiers import Taxpayer
 from ekbaar.sellers.records import Registration
 from ekbaar.tax.rates import RateName

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
 
-from ekbaar.console.formats import day, number
+from ekbaar.app.console.formats import day, number
+from ekbaar.backoffice.rollups.totals import Attempts, Flow
 from ekbaar.core.money import format_paise
-from ekbaar.tallies.totals import Attempts, Flow
 
 _UNITS = ((1_00_00_000_00, "Cr"), (1_00_000_00, "L"), (1_000_00, "K"), (100, ""))
 _LABELS_ACROSS = 4

@@ -11,10 +11,10 @@ from babel.dates import format_date, format_datetime, format_timedelta
 from babel.numbers import format_decimal
 from markupsafe import Markup, escape
 
+from ekbaar.backoffice.queries.reading import COUNT_CAP
 from ekbaar.core.clock import IST
 from ekbaar.core.errors import Refusal
 from ekbaar.core.money import format_paise, rupees_from_paise
-from ekbaar.lookups.reading import COUNT_CAP
 
 _LOCALE = "en_IN"
 _OUR_ID = re.compile(

@@ -8,15 +8,15 @@ from typing import Any
 import jinja2
 from litestar import MediaType, Response
 
-from ekbaar.access.logins import SpentInvitation, TooManyTries, WrongLogin
-from ekbaar.access.operators import NotAllowed
-from ekbaar.console import formats
-from ekbaar.console.visit import ROOT, Visit
+from ekbaar.app.console import formats
+from ekbaar.app.console.visit import ROOT, Visit
+from ekbaar.backoffice.queries import queues
 from ekbaar.core.errors import Conflict, NotFound, Refusal, Unavailable
-from ekbaar.lookups import queues
+from ekbaar.infra.access.logins import SpentInvitation, TooManyTries, WrongLogin
+from ekbaar.infra.access.operators import NotAllowed
 from ekbaar.providers.freeze import Freeze, read_freeze
 
-STYLESHEET = (files("ekbaar.console") / "static" / "console.css").read_bytes()
+STYLESHEET = (files("ekbaar.app.console") / "static" / "console.css").read_bytes()
 # Named by its content, so that a browser may keep it for good.
 STYLESHEET_PATH = f"/static/{sha256(STYLESHEET).hexdigest()[:12]}.css"
 
@@ -105,7 +105,7 @@ def _reply(
 
 
 _TEMPLATES = jinja2.Environment(
-    loader=jinja2.PackageLoader("ekbaar.console"),
+    loader=jinja2.PackageLoader("ekbaar.app.console"),
     autoescape=True,
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,

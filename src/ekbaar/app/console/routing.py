@@ -9,13 +9,13 @@ from urllib.parse import urlencode
 from litestar import Request, Response, route
 from litestar.handlers import HTTPRouteHandler
 
-from ekbaar.access.operators import NotAllowed, Role
-from ekbaar.access.sessions import Session
-from ekbaar.access.trail import note_deed
-from ekbaar.console.rendering import Page, redirect, render, render_refusal
-from ekbaar.console.visit import ROOT, Visit
+from ekbaar.app.console.rendering import Page, redirect, render, render_refusal
+from ekbaar.app.console.visit import ROOT, Visit
 from ekbaar.core.bodies import refuse_unfit
 from ekbaar.core.errors import Refusal
+from ekbaar.infra.access.operators import NotAllowed, Role
+from ekbaar.infra.access.sessions import Session
+from ekbaar.infra.access.trail import note_deed
 
 _MAX_FORM_BYTES = 100_000
 

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 
-from ekbaar.console.formats import tone, words
+from ekbaar.app.console.formats import tone, words
+from ekbaar.backoffice.queries.books import Booked
+from ekbaar.backoffice.queries.journey import Journey
 from ekbaar.core.clock import start_of_day
 from ekbaar.core.money import format_paise
-from ekbaar.lookups.books import Booked
-from ekbaar.lookups.journey import Journey
 from ekbaar.payments.records import Cause, Dispute, Payment, PaymentStatus, Refund, SellerOrder, Step
 from ekbaar.payments.sale import Sale
 from ekbaar.providers.interface import RefundState

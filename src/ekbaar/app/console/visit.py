@@ -13,13 +13,13 @@ from urllib.parse import parse_qsl, urlencode, urlsplit
 from litestar import Request
 from litestar.datastructures import UploadFile
 
-from ekbaar.access.operators import NotAllowed, Operator, Role
-from ekbaar.access.sessions import Session
+from ekbaar.app.services import Services
 from ekbaar.core.bodies import refuse_unfit
 from ekbaar.core.errors import Invalid, NotFound, Refusal
 from ekbaar.core.money import paise_from_rupees
-from ekbaar.db.pool import Connection
-from ekbaar.services import Services
+from ekbaar.infra.access.operators import NotAllowed, Operator, Role
+from ekbaar.infra.access.sessions import Session
+from ekbaar.infra.db.pool import Connection
 
 S = TypeVar("S", bound=str)
 

@@ -4,18 +4,18 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
 
+from ekbaar.app.monitoring.disk import is_disk_full
+from ekbaar.app.monitoring.findings import Finding, clock_finding
 from ekbaar.core.clock import Clock
 from ekbaar.core.errors import SetupError
 from ekbaar.core.settings import Settings
 from ekbaar.core.vault import Vault
-from ekbaar.db.key_checks import opens
-from ekbaar.db.migrate import require_current_schema
-from ekbaar.db.pool import Database, open_database
-from ekbaar.db.replica import fault_of
-from ekbaar.db.resealing import sealed_columns
-from ekbaar.db.roles import require_restricted_role
-from ekbaar.monitoring.disk import is_disk_full
-from ekbaar.monitoring.findings import Finding, clock_finding
+from ekbaar.infra.db.key_checks import opens
+from ekbaar.infra.db.migrate import require_current_schema
+from ekbaar.infra.db.pool import Database, open_database
+from ekbaar.infra.db.replica import fault_of
+from ekbaar.infra.db.resealing import sealed_columns
+from ekbaar.infra.db.roles import require_restricted_role
 from ekbaar.providers.freeze import read_freeze
 
 # NTP keeps machines within milliseconds, so this much means that one has none.

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 import asyncpg
 
-from ekbaar.db.pool import Database, DiskFull
+from ekbaar.infra.db.pool import Database, DiskFull
 
 # No role may ask how much is free. So this overflows a megabyte into a temporary file, which lies beside the tables,
 # is not logged or replicated, and is gone when the statement ends.

@@ -9,17 +9,17 @@ from importlib.util import find_spec
 import aiohttp
 import asyncpg
 
+from ekbaar.app.monitoring.database_checks import FULL_DISK, Check, DatabaseChecks
+from ekbaar.app.monitoring.findings import Finding
+from ekbaar.app.monitoring.provider_checks import check_provider, look_ups
+from ekbaar.app.services import Services
 from ekbaar.core.clock import Clock
 from ekbaar.core.errors import SetupError, Unavailable
 from ekbaar.core.settings import BANK_FILE, KafkaSettings, Settings, load_settings
 from ekbaar.core.sources import Sources
-from ekbaar.db.embedded import cluster_folder
-from ekbaar.db.pool import Database, DiskFull, StandbyMissing, open_database
-from ekbaar.monitoring.database_checks import FULL_DISK, Check, DatabaseChecks
-from ekbaar.monitoring.findings import Finding
-from ekbaar.monitoring.provider_checks import check_provider, look_ups
+from ekbaar.infra.db.embedded import cluster_folder
+from ekbaar.infra.db.pool import Database, DiskFull, StandbyMissing, open_database
 from ekbaar.payouts.bank_files.layouts import layout_of
-from ekbaar.services import Services
 
 _MEND_SETTINGS = "Correct them in ekbaar.toml or the EKBAAR_ variables: see docs/settings.md."
 # A healthy broker answers in milliseconds, and the client tries again every second.
@@ -126,7 +126,7 @@ async def _kafka(settings: KafkaSettings) -> Finding:
     """It looks the topic up as the relay does, and sends nothing."""
     if find_spec("confluent_kafka") is None:
         return Finding("kafka", "skipped", "It needs the kafka extra. Run this where the relay runs.")
-    from ekbaar.events.kafka import Kafka
+    from ekbaar.infra.events.kafka import Kafka
 
     try:
         async with asyncio.timeout(_KAFKA_SECONDS):

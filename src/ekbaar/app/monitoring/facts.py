@@ -11,14 +11,14 @@ from datetime import datetime
 
 from prometheus_client.core import GaugeMetricFamily
 
+from ekbaar.app.monitoring.disk import is_disk_full
 from ekbaar.core.errors import Unavailable
 from ekbaar.core.methods import Method
 from ekbaar.core.settings import Settings
 from ekbaar.core.sources import Sources
-from ekbaar.db.batching import Batcher
-from ekbaar.db.pool import Connection, Database
-from ekbaar.events.relay import relay_lag
-from ekbaar.monitoring.disk import is_disk_full
+from ekbaar.infra.db.batching import Batcher
+from ekbaar.infra.db.pool import Connection, Database
+from ekbaar.infra.events.relay import relay_lag
 from ekbaar.providers.conditions import Condition, Conditions
 from ekbaar.providers.freeze import read_freeze
 from ekbaar.providers.inbox import OLDEST_UNREAD

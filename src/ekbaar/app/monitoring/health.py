@@ -5,10 +5,10 @@ import json
 import time
 from collections.abc import Callable
 
+from ekbaar.app.monitoring.disk import require_disk_space
 from ekbaar.core.errors import Unavailable
-from ekbaar.db.batching import Batcher
-from ekbaar.db.pool import Database, DiskFull
-from ekbaar.monitoring.disk import require_disk_space
+from ekbaar.infra.db.batching import Batcher
+from ekbaar.infra.db.pool import Database, DiskFull
 
 LIVE, READY = "/health/live", "/health/ready"
 

@@ -7,9 +7,9 @@ import prometheus_client
 from aiohttp import web
 from prometheus_client import Gauge, generate_latest
 
+from ekbaar.app.monitoring.facts import Facts
+from ekbaar.app.monitoring.health import LIVE, READY, Health
 from ekbaar.core.errors import SetupError
-from ekbaar.monitoring.facts import Facts
-from ekbaar.monitoring.health import LIVE, READY, Health
 
 # It stops last of all, and a scrape that is cut off then is of no account.
 _SHUTDOWN_SECONDS = 0.1

@@ -7,10 +7,10 @@ from email.utils import parsedate_to_datetime
 
 import aiohttp
 
+from ekbaar.app.monitoring.findings import Finding, clock_finding
 from ekbaar.core.clock import Clock
 from ekbaar.core.errors import SetupError
 from ekbaar.core.settings import Settings
-from ekbaar.monitoring.findings import Finding, clock_finding
 from ekbaar.providers.errors import BadCredentials, ProviderError, Rejected
 from ekbaar.providers.registry import build_connector, build_payout_connector
 from ekbaar.providers.transport import Endpoint

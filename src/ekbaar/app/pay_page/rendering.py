@@ -12,8 +12,8 @@ from babel.dates import format_datetime
 from litestar import MediaType, Response
 from markupsafe import Markup
 
-from ekbaar.api.calls import Call
-from ekbaar.api.pay.words import WORDS
+from ekbaar.app.api.calls import Call
+from ekbaar.app.pay_page.words import WORDS
 from ekbaar.core.clock import IST
 from ekbaar.core.languages import Language
 from ekbaar.core.money import format_paise
@@ -124,12 +124,12 @@ def _qr_code(uri: str) -> Markup:
 
 def _static_files() -> dict[str, Markup]:
     """They go inside the page, so that a phone on a poor network needs one reply and no more."""
-    folder = files("ekbaar.api.pay") / "static"
+    folder = files("ekbaar.app.pay_page") / "static"
     return {file.name: Markup(file.read_text("utf-8")) for file in folder.iterdir() if file.name[0] != "."}
 
 
 _TEMPLATES = jinja2.Environment(
-    loader=jinja2.PackageLoader("ekbaar.api.pay"),
+    loader=jinja2.PackageLoader("ekbaar.app.pay_page"),
     autoescape=True,
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,

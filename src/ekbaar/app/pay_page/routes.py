@@ -9,9 +9,10 @@ from urllib.parse import urlencode, urlsplit
 from litestar import HttpMethod, Request, Response, Router, get, post, route
 from litestar.response import Redirect
 
-from ekbaar.api.calls import PUBLIC, Call
-from ekbaar.api.pay.rendering import LANGUAGE_COOKIE, PRIVATE, error_page, language_of, render
-from ekbaar.api.pay.screens import (
+from ekbaar.app.api.calls import PUBLIC, Call
+from ekbaar.app.api.problems import as_problem
+from ekbaar.app.pay_page.rendering import LANGUAGE_COOKIE, PRIVATE, error_page, language_of, render
+from ekbaar.app.pay_page.screens import (
     Screen,
     Stage,
     in_doubt,
@@ -21,7 +22,6 @@ from ekbaar.api.pay.screens import (
     screen_of,
     version_of,
 )
-from ekbaar.api.problems import as_problem
 from ekbaar.core.errors import Invalid, Refusal, TooSoon, Unavailable
 from ekbaar.core.methods import Method
 from ekbaar.payments.buyer_messages import buyer_message

@@ -10,6 +10,10 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
+from ekbaar.app.trial.calls import Calls
+from ekbaar.app.trial.checks import DoesNotHold, NotTried, require
+from ekbaar.app.trial.person import Person, Step, confirm
+from ekbaar.app.trial.site import Site
 from ekbaar.core.methods import Method
 from ekbaar.core.money import format_paise
 from ekbaar.core.settings import PayoutSettings
@@ -19,10 +23,6 @@ from ekbaar.providers.interface import Attempt, ChargeState, Connector, DisputeR
 from ekbaar.providers.payout_interface import Destination, PayoutConnector, PayoutReport
 from ekbaar.providers.plugins import GatewayPlugin
 from ekbaar.providers.settlement_interface import Settled, SettlementSource
-from ekbaar.trial.calls import Calls
-from ekbaar.trial.checks import DoesNotHold, NotTried, require
-from ekbaar.trial.person import Person, Step, confirm
-from ekbaar.trial.site import Site
 
 T = TypeVar("T")
 

@@ -2,13 +2,13 @@
 
 from msgspec.structs import replace
 
+from ekbaar.app.trial.accounts import Gateway, Offer, captured_ids
+from ekbaar.app.trial.checks import Checks, Flow, NotTried, require
+from ekbaar.app.trial.person import Step, arrange, confirm
 from ekbaar.core.methods import Method
 from ekbaar.providers.errors import ProviderError
 from ekbaar.providers.interface import CardVault, ChargeState, Report
 from ekbaar.providers.upi_apps import app_links
-from ekbaar.trial.accounts import Gateway, Offer, captured_ids
-from ekbaar.trial.checks import Checks, Flow, NotTried, require
-from ekbaar.trial.person import Step, arrange, confirm
 
 CHECKS = Checks[Gateway]()
 

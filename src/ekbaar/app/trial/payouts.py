@@ -4,6 +4,9 @@ import re
 import time
 from datetime import timedelta
 
+from ekbaar.app.trial.accounts import Payer, require_no_surprises
+from ekbaar.app.trial.checks import Checks, DoesNotHold, Flow, NotTried, require
+from ekbaar.app.trial.person import Step, arrange
 from ekbaar.core.money import format_paise
 from ekbaar.providers.errors import BadCredentials, Rejected
 from ekbaar.providers.fields import pick
@@ -16,9 +19,6 @@ from ekbaar.providers.payout_interface import (
     PayoutState,
     Rail,
 )
-from ekbaar.trial.accounts import Payer, require_no_surprises
-from ekbaar.trial.checks import Checks, DoesNotHold, Flow, NotTried, require
-from ekbaar.trial.person import Step, arrange
 
 CHECKS = Checks[Payer]()
 PENNY_DROP_CHECKS = Checks[Payer]()

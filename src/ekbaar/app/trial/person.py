@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Protocol
 
-from ekbaar.trial.checks import DoesNotHold, NotTried
+from ekbaar.app.trial.checks import DoesNotHold, NotTried
 
 
 @dataclass(frozen=True, slots=True)

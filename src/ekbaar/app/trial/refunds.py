@@ -7,6 +7,9 @@ from typing import get_args
 
 import segno
 
+from ekbaar.app.trial.accounts import Gateway, Payment, require_no_surprises
+from ekbaar.app.trial.checks import Checks, DoesNotHold, Flow, NotTried, require
+from ekbaar.app.trial.person import Step, arrange
 from ekbaar.core.money import format_paise
 from ekbaar.providers.errors import NotNow
 from ekbaar.providers.interface import (
@@ -18,9 +21,6 @@ from ekbaar.providers.interface import (
     RefundReport,
     RefundState,
 )
-from ekbaar.trial.accounts import Gateway, Payment, require_no_surprises
-from ekbaar.trial.checks import Checks, DoesNotHold, Flow, NotTried, require
-from ekbaar.trial.person import Step, arrange
 
 CHECKS = Checks[Gateway]()
 

@@ -11,8 +11,8 @@ from itertools import groupby
 from msgspec import Struct
 from pydantic import BaseModel, SecretStr
 
+from ekbaar.app.trial.checks import Verdict
 from ekbaar.core.clock import IST
-from ekbaar.trial.checks import Verdict
 
 _HIDDEN = "(hidden)"
 # An email address or a UPI id, a URL, or a word with a run of digits as long as a short account number's.

@@ -8,6 +8,13 @@ from typing import Any, TypeVar
 
 import aiohttp
 
+from ekbaar.app.trial import payments, payouts, refunds, settlements, webhooks
+from ekbaar.app.trial.accounts import Account, Gateway, Payer
+from ekbaar.app.trial.calls import Calls
+from ekbaar.app.trial.checks import Check, Checks, DoesNotHold, Flow, NotTried, Verdict
+from ekbaar.app.trial.person import Person
+from ekbaar.app.trial.report import Result, private_values, scrubbed
+from ekbaar.app.trial.site import Site
 from ekbaar.core.errors import SetupError
 from ekbaar.core.settings import NO_PENNY_DROPS, PayoutSettings, Settings
 from ekbaar.core.sources import Sources
@@ -15,13 +22,6 @@ from ekbaar.providers.errors import BadCredentials, NotNow, ProviderError
 from ekbaar.providers.payers import channel_of
 from ekbaar.providers.registry import GATEWAYS, PAYOUT_PROVIDERS, build_connector, build_payout_connector
 from ekbaar.providers.verifiers import verifier_settings
-from ekbaar.trial import payments, payouts, refunds, settlements, webhooks
-from ekbaar.trial.accounts import Account, Gateway, Payer
-from ekbaar.trial.calls import Calls
-from ekbaar.trial.checks import Check, Checks, DoesNotHold, Flow, NotTried, Verdict
-from ekbaar.trial.person import Person
-from ekbaar.trial.report import Result, private_values, scrubbed
-from ekbaar.trial.site import Site
 
 A = TypeVar("A", bound=Account)
 

@@ -6,16 +6,16 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from ekbaar.app.trial.accounts import Gateway
+from ekbaar.app.trial.checks import Checks, DoesNotHold, Flow, NotTried, require
+from ekbaar.app.trial.person import Step
+from ekbaar.app.trial.refunds import list_movements
 from ekbaar.core.clock import day_of
 from ekbaar.core.money import format_paise
-from ekbaar.files.errors import BadFile
+from ekbaar.infra.files.errors import BadFile
 from ekbaar.providers.interface import DisputeReport, DisputeState, RefundReport, RefundState, Report
 from ekbaar.providers.settlement_interface import LineKind, Settled, SettlementBatch, SettlementLine
 from ekbaar.providers.settlements import read_report, recognise_report
-from ekbaar.trial.accounts import Gateway
-from ekbaar.trial.checks import Checks, DoesNotHold, Flow, NotTried, require
-from ekbaar.trial.person import Step
-from ekbaar.trial.refunds import list_movements
 
 CHECKS = Checks[Gateway]()
 

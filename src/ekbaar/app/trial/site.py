@@ -11,8 +11,8 @@ import segno
 from aiohttp import web
 from markupsafe import Markup
 
-from ekbaar.api.pay.rendering import PRIVATE, content_security_policy
-from ekbaar.api.server import listen
+from ekbaar.app.api.server import listen
+from ekbaar.app.pay_page.rendering import PRIVATE, content_security_policy
 from ekbaar.providers.interface import Handover
 from ekbaar.providers.upi_apps import app_links
 
@@ -20,7 +20,7 @@ _HOST = "127.0.0.1"
 _MAX_WEBHOOKS = 2000  # A trial causes about fifty, and anybody can post to a tunnel.
 
 _PAGE = jinja2.Environment(
-    loader=jinja2.PackageLoader("ekbaar.trial"), autoescape=True, undefined=jinja2.StrictUndefined
+    loader=jinja2.PackageLoader("ekbaar.app.trial"), autoescape=True, undefined=jinja2.StrictUndefined
 ).get_template("page.html")
 
 Webhook = tuple[dict[str, str], bytes]

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from typing import TypeVar
 
+from ekbaar.app.trial.accounts import Account, Gateway, Payer, captured_ids, require_no_surprises
+from ekbaar.app.trial.calls import json_of, outline
+from ekbaar.app.trial.checks import Checks, DoesNotHold, Flow, NotTried, require
 from ekbaar.providers.contacts import without_contacts
 from ekbaar.providers.errors import BadSignature, Unreadable
 from ekbaar.providers.interface import Connector, Report
 from ekbaar.providers.payout_interface import PayoutConnector, PayoutReport, PayoutState
-from ekbaar.trial.accounts import Account, Gateway, Payer, captured_ids, require_no_surprises
-from ekbaar.trial.calls import json_of, outline
-from ekbaar.trial.checks import Checks, DoesNotHold, Flow, NotTried, require
 
 T = TypeVar("T", Report, PayoutReport)
 

@@ -4,18 +4,22 @@ from dataclasses import dataclass, field
 from datetime import date
 from typing import assert_never
 
-from ekbaar.access.operators import Role
-from ekbaar.approvals import requests
-from ekbaar.approvals.bank_files import BankFileActions
-from ekbaar.approvals.hand_journals import HandJournals
-from ekbaar.approvals.requests import AnyAction
+from ekbaar.backoffice.approvals import requests
+from ekbaar.backoffice.approvals.bank_files import BankFileActions
+from ekbaar.backoffice.approvals.hand_journals import HandJournals
+from ekbaar.backoffice.approvals.requests import AnyAction
+from ekbaar.backoffice.opening_balances.opening import MovingIn
+from ekbaar.backoffice.recon.bank_rules import BankRule, add_rule
+from ekbaar.backoffice.recon.by_hand import ByHand
+from ekbaar.backoffice.recon.withdrawing.desk import Withdrawals
+from ekbaar.backoffice.recovery.desk import Recovering
 from ekbaar.core.clock import day_of
 from ekbaar.core.fields import masked, tidied
 from ekbaar.core.money import format_paise
 from ekbaar.core.settings import Settings
-from ekbaar.db.pool import Connection
+from ekbaar.infra.access.operators import Role
+from ekbaar.infra.db.pool import Connection
 from ekbaar.ledger.journals import Journal
-from ekbaar.moving_in.opening import MovingIn
 from ekbaar.payments.disputes import Disputes
 from ekbaar.payments.refunds import Refunds
 from ekbaar.payments.requests import RefundRequest
@@ -25,10 +29,6 @@ from ekbaar.payouts.pauses import Pauses
 from ekbaar.payouts.payouts import Payouts
 from ekbaar.payouts.records import BANK_ACCOUNTS
 from ekbaar.payouts.runs import Runs
-from ekbaar.recon.bank_rules import BankRule, add_rule
-from ekbaar.recon.by_hand import ByHand
-from ekbaar.recon.withdrawing.desk import Withdrawals
-from ekbaar.recovery.desk import Recovering
 from ekbaar.sellers import names
 from ekbaar.sellers.directory import Sellers, save_sellers
 from ekbaar.sellers.records import Seller

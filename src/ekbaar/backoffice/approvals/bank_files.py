@@ -5,18 +5,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
-from ekbaar.access.operators import Operator, Role
-from ekbaar.access.trail import acting
-from ekbaar.approvals.requests import AdoptBankFile, GiveUpBankFile, ReleaseBankFile
+from ekbaar.backoffice.approvals.requests import AdoptBankFile, GiveUpBankFile, ReleaseBankFile
+from ekbaar.backoffice.recon.bank_debits import AlreadyDebited, Debited, find_debited
+from ekbaar.backoffice.recon.originals import Original, Originals, get_original, sha256_of
+from ekbaar.backoffice.recovery.bank_files import Copy, ForgottenFiles, require_none_forgotten
 from ekbaar.core.money import format_paise
 from ekbaar.core.settings import BANK_FILE
 from ekbaar.core.sources import Sources
-from ekbaar.db.pool import Connection, Database, take_turn
+from ekbaar.infra.access.operators import Operator, Role
+from ekbaar.infra.access.trail import acting
+from ekbaar.infra.db.pool import Connection, Database, take_turn
 from ekbaar.payouts.bank_files.desk import BankFiles
 from ekbaar.payouts.bank_files.reading import read_sent_lines
-from ekbaar.recon.bank_debits import AlreadyDebited, Debited, find_debited
-from ekbaar.recon.originals import Original, Originals, get_original, sha256_of
-from ekbaar.recovery.bank_files import Copy, ForgottenFiles, require_none_forgotten
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,17 +12,17 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ekbaar.access.operators import NotAllowed, Operator, Role, active_operator
-from ekbaar.access.trail import acting
-from ekbaar.approvals.actions import Actions, Done, role_to_ask
-from ekbaar.approvals.requests import AnyAction, OperatorRefund, kind_of
+from ekbaar.backoffice.approvals.actions import Actions, Done, role_to_ask
+from ekbaar.backoffice.approvals.requests import AnyAction, OperatorRefund, kind_of
 from ekbaar.core.errors import Conflict, NotFound
 from ekbaar.core.paging import Page
 from ekbaar.core.settings import Settings
 from ekbaar.core.sources import Sources
 from ekbaar.core.vault import Vault
-from ekbaar.db.pool import Connection, Database, take_turn
-from ekbaar.db.rows import Table, as_json
+from ekbaar.infra.access.operators import NotAllowed, Operator, Role, active_operator
+from ekbaar.infra.access.trail import acting
+from ekbaar.infra.db.pool import Connection, Database, take_turn
+from ekbaar.infra.db.rows import Table, as_json
 from ekbaar.ledger.journals import Line
 from ekbaar.payments.refusals import KeyReused
 

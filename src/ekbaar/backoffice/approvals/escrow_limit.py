@@ -1,10 +1,10 @@
 """Refusing a journal that would take other people's money out of the escrow."""
 
+from ekbaar.backoffice.recon.escrow import BeyondOwnMoney, before_and_after, guarded_accounts
 from ekbaar.core.settings import Settings
-from ekbaar.db.pool import Connection, take_turn
+from ekbaar.infra.db.pool import Connection, take_turn
 from ekbaar.ledger import accounts
 from ekbaar.ledger.journals import Journal, Line
-from ekbaar.recon.escrow import BeyondOwnMoney, before_and_after, guarded_accounts
 
 
 async def require_own_money(connection: Connection, settings: Settings, journal: Journal) -> None:

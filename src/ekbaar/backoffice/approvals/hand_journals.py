@@ -3,15 +3,15 @@
 from dataclasses import dataclass
 from datetime import date, datetime
 
-from ekbaar.approvals.escrow_limit import require_own_money
-from ekbaar.approvals.requests import Adjustment, TaxDeposit, TopUp, Withdrawal, kind_of
-from ekbaar.cases import queue
+from ekbaar.backoffice.approvals.escrow_limit import require_own_money
+from ekbaar.backoffice.approvals.requests import Adjustment, TaxDeposit, TopUp, Withdrawal, kind_of
 from ekbaar.core.clock import day_of, start_of_day
 from ekbaar.core.errors import Conflict, Invalid
 from ekbaar.core.money import format_paise
 from ekbaar.core.settings import Settings
 from ekbaar.core.sources import Sources
-from ekbaar.db.pool import Connection, take_turn
+from ekbaar.infra.cases import queue
+from ekbaar.infra.db.pool import Connection, take_turn
 from ekbaar.ledger import accounts
 from ekbaar.ledger.journals import Journal, Line, credit, debit, find_journals, netted, post
 from ekbaar.sellers.directory import lock_sellers

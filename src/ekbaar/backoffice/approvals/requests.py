@@ -5,6 +5,8 @@ from typing import Annotated, Literal
 
 from msgspec import UNSET, Meta, UnsetType
 
+from ekbaar.backoffice.recon.bank_rules import RuleAccount
+from ekbaar.backoffice.recon.statements.model import Direction
 from ekbaar.core.fields import (
     AccountNumber,
     Ifsc,
@@ -18,9 +20,7 @@ from ekbaar.core.fields import (
     matching,
 )
 from ekbaar.payments.requests import AssignRequest
-from ekbaar.recon.bank_rules import RuleAccount
 from ekbaar.sellers.records import SellerRequest
-from ekbaar.statements.model import Direction
 from ekbaar.tax.rates import RateName, RateValue
 
 # Ten thousand crore rupees: a month's tax or a day's payouts, for the largest marketplace.

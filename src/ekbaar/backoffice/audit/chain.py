@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from ekbaar.core.errors import Invalid
-from ekbaar.db.pool import Database
+from ekbaar.infra.db.pool import Database
 
 # Half of a SHA-256, kept for each row so that a changed one can be named. It adds about 1% to the ledger.
 DIGEST_BYTES = 16

@@ -1,6 +1,6 @@
 """What must be true of the ledger by itself."""
 
-from ekbaar.audit.proof import Proof
+from ekbaar.backoffice.audit.proof import Proof
 from ekbaar.ledger import running_balances
 
 PROOFS = [

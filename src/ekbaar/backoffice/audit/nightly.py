@@ -5,17 +5,17 @@ from datetime import date, datetime, timedelta
 import structlog
 from msgspec import Struct
 
-from ekbaar.audit.chain import Head, read_head
-from ekbaar.audit.results import act_on
-from ekbaar.audit.run import Verdict, audit
+from ekbaar.backoffice.audit.chain import Head, read_head
+from ekbaar.backoffice.audit.results import act_on
+from ekbaar.backoffice.audit.run import Verdict, audit
 from ekbaar.core.clock import day_of, latest_slot
 from ekbaar.core.settings import Settings
 from ekbaar.core.sources import Sources
 from ekbaar.core.work import Job
-from ekbaar.db.agenda import Agenda
-from ekbaar.db.leases import end_lease, lease_first_due
-from ekbaar.db.pool import Connection, Database
-from ekbaar.db.rows import Table
+from ekbaar.infra.db.agenda import Agenda
+from ekbaar.infra.db.leases import end_lease, lease_first_due
+from ekbaar.infra.db.pool import Connection, Database
+from ekbaar.infra.db.rows import Table
 
 log = structlog.get_logger()
 

@@ -1,7 +1,7 @@
 """What must be true between pay-in's records and the ledger. A debit is positive."""
 
-from ekbaar.audit.proof import Proof, one_journal_each
-from ekbaar.audit.tax import LEVIES, TAX_ACCOUNT
+from ekbaar.backoffice.audit.proof import Proof, one_journal_each
+from ekbaar.backoffice.audit.tax import LEVIES, TAX_ACCOUNT
 
 # What each checkout's records say that it has put into each account.
 _EXPECTED = f"""

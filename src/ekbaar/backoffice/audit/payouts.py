@@ -1,6 +1,6 @@
 """What must be true of payouts and approvals. A debit is positive."""
 
-from ekbaar.audit.proof import Proof
+from ekbaar.backoffice.audit.proof import Proof
 
 PROOFS = [
     Proof(

@@ -1,6 +1,6 @@
 """What must be true of reconciliation's own books."""
 
-from ekbaar.audit.proof import Proof
+from ekbaar.backoffice.audit.proof import Proof
 
 PROOFS = [
     Proof(

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 from msgspec import to_builtins
 
-from ekbaar.access.trail import ITSELF, act_as
-from ekbaar.audit.run import Verdict
-from ekbaar.cases import queue
+from ekbaar.backoffice.audit.run import Verdict
 from ekbaar.core.clock import day_of
 from ekbaar.core.sources import Sources
-from ekbaar.db.pool import Connection
+from ekbaar.infra.access.trail import ITSELF, act_as
+from ekbaar.infra.cases import queue
+from ekbaar.infra.db.pool import Connection
 from ekbaar.payouts.pauses import EVERYBODY, HOW_TO_RESUME, PAUSES, stop_for_audit
 
 _KIND, _SUBJECT = "audit_failed", "books"

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
-from ekbaar.audit import ledger, payments, payouts, recon, tampering, tax
-from ekbaar.audit.chain import Head
-from ekbaar.db.pool import Database
+from ekbaar.backoffice.audit import ledger, payments, payouts, recon, tampering, tax
+from ekbaar.backoffice.audit.chain import Head
+from ekbaar.infra.db.pool import Database
 
 PROOFS = [*ledger.PROOFS, *payments.PROOFS, *tax.PROOFS, *payouts.PROOFS, *recon.PROOFS, *tampering.PROOFS]
 

@@ -14,10 +14,10 @@ from itertools import compress
 
 import structlog
 
-from ekbaar.audit.chain import DIGEST_BYTES, LINK, SUBJECTS, Head, Subject, each_id
+from ekbaar.backoffice.audit.chain import DIGEST_BYTES, LINK, SUBJECTS, Head, Subject, each_id
 from ekbaar.core.sources import Sources
 from ekbaar.core.work import Chore
-from ekbaar.db.pool import Connection, Database, take_turn
+from ekbaar.infra.db.pool import Connection, Database, take_turn
 
 log = structlog.get_logger()
 

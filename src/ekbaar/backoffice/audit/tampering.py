@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from ekbaar.audit.chain import DIGEST_BYTES, LINK, SUBJECTS, Head, Subject, each_id
-from ekbaar.audit.proof import Proof
-from ekbaar.db.guards import PRESENT_GUARDS
+from ekbaar.backoffice.audit.chain import DIGEST_BYTES, LINK, SUBJECTS, Head, Subject, each_id
+from ekbaar.backoffice.audit.proof import Proof
+from ekbaar.infra.db.guards import PRESENT_GUARDS
 
 _LOWEST_ID, _HIGHEST_ID = -(2**63), 2**63 - 1
 

@@ -1,6 +1,6 @@
 """What must be true of tax postings. That each sale's agree with its journals is proved with pay-in."""
 
-from ekbaar.audit.proof import Proof
+from ekbaar.backoffice.audit.proof import Proof
 
 # Not the view `tax_postings`, since no guard would notice that being replaced.
 LEVIES = "assessments CROSS JOIN unnest(levies) AS levy"

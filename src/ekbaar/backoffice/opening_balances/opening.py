@@ -12,24 +12,24 @@ from tempfile import NamedTemporaryFile
 
 from msgspec.structs import replace
 
-from ekbaar.access.operators import Operator, Role
+from ekbaar.backoffice.opening_balances.sheet import BalanceRow, SellerRow, read_sheet
+from ekbaar.backoffice.opening_balances.year_so_far import opening_assessments
+from ekbaar.backoffice.recon.first_day import begin_on
+from ekbaar.backoffice.recon.originals import Original, Originals, get_original, sha256_of
 from ekbaar.core.clock import day_of, start_of_day
 from ekbaar.core.errors import Conflict, Invalid, NotFound
 from ekbaar.core.money import format_paise
 from ekbaar.core.settings import Settings
 from ekbaar.core.sources import Sources
-from ekbaar.db.pool import Connection, Database, take_turn
-from ekbaar.files.errors import BadFile
+from ekbaar.infra.access.operators import Operator, Role
+from ekbaar.infra.db.pool import Connection, Database, take_turn
+from ekbaar.infra.files.errors import BadFile
 from ekbaar.ledger import accounts
 from ekbaar.ledger.journals import Journal, Line, credit, netted, post
 from ekbaar.ledger.months import covering_lock, keep_months_open
-from ekbaar.moving_in.sheet import BalanceRow, SellerRow, read_sheet
-from ekbaar.moving_in.year_so_far import opening_assessments
 from ekbaar.payouts.bank_accounts import BankAccounts
 from ekbaar.payouts.pauses import PAUSES, Pause
 from ekbaar.payouts.records import BANK_ACCOUNTS
-from ekbaar.recon.first_day import begin_on
-from ekbaar.recon.originals import Original, Originals, get_original, sha256_of
 from ekbaar.sellers.directory import NeedsApproval, Sellers, save_sellers
 from ekbaar.tax.assessments import ASSESSMENTS, Head
 from ekbaar.tax.levies import Levier

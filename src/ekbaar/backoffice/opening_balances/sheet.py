@@ -9,11 +9,11 @@ from typing import TypeVar
 from ekbaar.core.bodies import checked
 from ekbaar.core.errors import Invalid
 from ekbaar.core.fields import Note, Request, SellerId
-from ekbaar.files.amounts import is_amount, is_nothing, read_paise, read_sided_paise
-from ekbaar.files.errors import BadFile, BadValue
-from ekbaar.files.headers import Header, fold, match_header
-from ekbaar.files.ids import read_id
-from ekbaar.files.rows import Row, read_rows
+from ekbaar.infra.files.amounts import is_amount, is_nothing, read_paise, read_sided_paise
+from ekbaar.infra.files.errors import BadFile, BadValue
+from ekbaar.infra.files.headers import Header, fold, match_header
+from ekbaar.infra.files.ids import read_id
+from ekbaar.infra.files.rows import Row, read_rows
 from ekbaar.ledger.accounts import Nature, nature_of
 from ekbaar.payouts.bank_accounts import BankAccountRequest
 from ekbaar.sellers.records import SellerRequest, identity_of

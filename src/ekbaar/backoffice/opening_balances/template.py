@@ -4,7 +4,7 @@ import csv
 from collections.abc import Sequence
 from io import BytesIO, StringIO
 
-from ekbaar.moving_in.sheet import BALANCE_COLUMNS, SELLER_COLUMNS
+from ekbaar.backoffice.opening_balances.sheet import BALANCE_COLUMNS, SELLER_COLUMNS
 
 
 def csv_template(accounts: Sequence[str]) -> bytes:

@@ -1,8 +1,8 @@
 """A seller's TDS before moving in, as an assessment from which a true-up can carry on."""
 
+from ekbaar.backoffice.opening_balances.sheet import SellerRow
 from ekbaar.core.clock import start_of_financial_year
-from ekbaar.files.errors import BadFile
-from ekbaar.moving_in.sheet import SellerRow
+from ekbaar.infra.files.errors import BadFile
 from ekbaar.sellers.records import Seller
 from ekbaar.tax.assessments import Assessment, Head, Levy
 from ekbaar.tax.levies import Levier, TaxProfile

@@ -4,14 +4,14 @@ from datetime import date, datetime
 
 from msgspec import Struct
 
+from ekbaar.backoffice.queries.reading import PAGE_ROWS, Listing, below_number, fetch
 from ekbaar.core.clock import end_of_day, start_of_day
 from ekbaar.core.errors import NotFound
-from ekbaar.db.pool import Connection
+from ekbaar.infra.db.pool import Connection
 from ekbaar.ledger.accounts import CHART, nature_of
 from ekbaar.ledger.balances import TrialBalance, TrialBalanceRow
 from ekbaar.ledger.journals import Line
 from ekbaar.ledger.running_balances import balance_at
-from ekbaar.lookups.reading import PAGE_ROWS, Listing, below_number, fetch
 
 _END_OF_TIME = start_of_day(date(3000, 1, 1))
 

@@ -6,12 +6,12 @@ out, so it is the same while no seller owes us, and otherwise errs on the safe s
 
 from msgspec import Struct
 
+from ekbaar.backoffice.queries.books import trial_balance
 from ekbaar.core.settings import Settings
-from ekbaar.db.pool import Connection
+from ekbaar.infra.db.pool import Connection
 from ekbaar.ledger import accounts
 from ekbaar.ledger.accounts import Nature
 from ekbaar.ledger.balances import read_balances
-from ekbaar.lookups.books import trial_balance
 
 _ON_ITS_WAY = ("settlement_in_transit", "provider_receivable", "opening_receivable")
 _SELLERS = ("seller_held", "seller_payable")

@@ -5,15 +5,15 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from ekbaar.cases.queue import Case
-from ekbaar.db.pool import Connection
-from ekbaar.lookups.books import Booked, journals_of_checkout
-from ekbaar.lookups.matching import BankLine, bank_lines_about
-from ekbaar.lookups.reading import fetch
+from ekbaar.backoffice.queries.books import Booked, journals_of_checkout
+from ekbaar.backoffice.queries.matching import BankLine, bank_lines_about
+from ekbaar.backoffice.queries.reading import fetch
+from ekbaar.backoffice.recon.batches import Batch
+from ekbaar.infra.cases.queue import Case
+from ekbaar.infra.db.pool import Connection
 from ekbaar.payments.records import Refund, SellerOrder
 from ekbaar.payments.sale import Sale
 from ekbaar.payouts.records import PAYOUTS, Payout, PayoutStatus
-from ekbaar.recon.batches import Batch
 from ekbaar.risk.refused import REFUSALS, Refused
 
 # A seller whose payouts keep failing has one a day. This many show what is going on.

@@ -4,11 +4,11 @@ from datetime import date
 
 from msgspec import Struct
 
+from ekbaar.backoffice.queries.reading import PAGE_ROWS, Listing, below_number, fetch, sift
+from ekbaar.backoffice.recon.bank_matching import IS_OPEN
+from ekbaar.backoffice.recon.batches import Batch
 from ekbaar.core.errors import NotFound
-from ekbaar.db.pool import Connection
-from ekbaar.lookups.reading import PAGE_ROWS, Listing, below_number, fetch, sift
-from ekbaar.recon.bank_matching import IS_OPEN
-from ekbaar.recon.batches import Batch
+from ekbaar.infra.db.pool import Connection
 
 
 class BankLine(Struct, frozen=True):

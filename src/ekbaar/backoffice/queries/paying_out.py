@@ -4,13 +4,13 @@ from datetime import date, datetime
 
 from msgspec import Struct
 
-from ekbaar.access.trail import TrailEntry, read_trail
+from ekbaar.backoffice.queries import reading
+from ekbaar.backoffice.queries.reading import AFTER_ALL_IDS, PAGE_ROWS, Listing, below_number, fetch, sift
+from ekbaar.backoffice.queries.search import name_query
 from ekbaar.core.clock import end_of_day
 from ekbaar.core.errors import NotFound
-from ekbaar.db.pool import Connection
-from ekbaar.lookups import reading
-from ekbaar.lookups.reading import AFTER_ALL_IDS, PAGE_ROWS, Listing, below_number, fetch, sift
-from ekbaar.lookups.search import name_query
+from ekbaar.infra.access.trail import TrailEntry, read_trail
+from ekbaar.infra.db.pool import Connection
 from ekbaar.payments.records import SellerOrder
 from ekbaar.payouts.pauses import PAUSES, Pause
 from ekbaar.payouts.records import BANK_ACCOUNTS, RUNS, BankAccountView, Payout, Run, account_view

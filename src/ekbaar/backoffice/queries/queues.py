@@ -5,12 +5,12 @@ from typing import Any
 
 from msgspec import Struct
 
-from ekbaar.cases.queue import Case
+from ekbaar.backoffice.queries import reading
+from ekbaar.backoffice.queries.reading import AFTER_ALL_IDS, PAGE_ROWS, Listing, fetch, sift
 from ekbaar.core.errors import NotFound
-from ekbaar.db.pool import Connection
-from ekbaar.events.subscribers import Delivery
-from ekbaar.lookups import reading
-from ekbaar.lookups.reading import AFTER_ALL_IDS, PAGE_ROWS, Listing, fetch, sift
+from ekbaar.infra.cases.queue import Case
+from ekbaar.infra.db.pool import Connection
+from ekbaar.infra.events.subscribers import Delivery
 from ekbaar.providers.inbox import OLDEST_UNREAD
 
 

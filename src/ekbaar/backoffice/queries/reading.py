@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from ekbaar.core.errors import Invalid
-from ekbaar.db.pool import Connection
+from ekbaar.infra.db.pool import Connection
 
 T = TypeVar("T")
 

@@ -4,12 +4,12 @@ from datetime import date, datetime
 
 from msgspec import Struct
 
+from ekbaar.backoffice.queries.reading import AFTER_ALL_IDS, PAGE_ROWS, Listing, fetch, sift
 from ekbaar.core.clock import end_of_day
 from ekbaar.core.errors import NotFound
 from ekbaar.core.methods import Method
 from ekbaar.core.sources import first_id_at
-from ekbaar.db.pool import Connection
-from ekbaar.lookups.reading import AFTER_ALL_IDS, PAGE_ROWS, Listing, fetch, sift
+from ekbaar.infra.db.pool import Connection
 from ekbaar.payments import store
 from ekbaar.payments.records import Dispute, Payment, Refund
 from ekbaar.payments.sale import Sale

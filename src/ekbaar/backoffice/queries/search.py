@@ -5,8 +5,8 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from ekbaar.db.pool import Connection
-from ekbaar.lookups.reading import fetch
+from ekbaar.backoffice.queries.reading import fetch
+from ekbaar.infra.db.pool import Connection
 
 MOST_OF_A_KIND = 50
 

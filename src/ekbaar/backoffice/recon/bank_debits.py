@@ -10,10 +10,10 @@ from collections.abc import Sequence
 from asyncpg import Record
 from msgspec import Struct
 
+from ekbaar.backoffice.recon.bank_matching import FILE_OF_LINE, IS_OPEN, PAYOUT_OF_LINE, pair_off
+from ekbaar.backoffice.recon.turns import take_our_turn
 from ekbaar.core.errors import Conflict
-from ekbaar.db.pool import Connection
-from ekbaar.recon.bank_matching import FILE_OF_LINE, IS_OPEN, PAYOUT_OF_LINE, pair_off
-from ekbaar.recon.turns import take_our_turn
+from ekbaar.infra.db.pool import Connection
 
 # A file that has waited longer than this to be uploaded is matched by its reference, or by a person.
 _NAMED_FOR_DAYS = 30

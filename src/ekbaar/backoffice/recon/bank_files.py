@@ -10,18 +10,18 @@ from functools import partial
 
 from asyncpg import Record
 
-from ekbaar.access.trail import ITSELF, acting
+from ekbaar.backoffice.recon.bank_debits import OPEN_LINES, read_sides, recognise_files
+from ekbaar.backoffice.recon.findings import Difference, Finding
 from ekbaar.core.clock import start_of_day
 from ekbaar.core.money import format_paise
 from ekbaar.core.settings import Settings
 from ekbaar.core.sources import Sources
-from ekbaar.db.pool import Connection, Database, take_turn
+from ekbaar.infra.access.trail import ITSELF, acting
+from ekbaar.infra.db.pool import Connection, Database, take_turn
 from ekbaar.payouts.bank_files import rules
 from ekbaar.payouts.bank_files.desk import BankFiles
 from ekbaar.payouts.bank_files.rules import Sighting
 from ekbaar.payouts.desk import Task
-from ekbaar.recon.bank_debits import OPEN_LINES, read_sides, recognise_files
-from ekbaar.recon.findings import Difference, Finding
 
 # Each payout's open lines, less its open journals. Both sides are grouped together, so that no join can go wrong.
 _SIGHTINGS = f"""

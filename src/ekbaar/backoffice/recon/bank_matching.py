@@ -9,14 +9,14 @@ from datetime import date, datetime
 
 from msgspec import Struct
 
+from ekbaar.backoffice.recon.bank_rules import BankRule, list_rules
+from ekbaar.backoffice.recon.escrow import BeyondOwnMoney, before_and_after, guarded_accounts
+from ekbaar.backoffice.recon.payables import Paid, Payables, providers_of
 from ekbaar.core.clock import start_of_day
 from ekbaar.core.settings import Settings
-from ekbaar.db.pool import Connection, take_turn
+from ekbaar.infra.db.pool import Connection, take_turn
 from ekbaar.ledger import accounts
 from ekbaar.ledger.journals import Journal, Line, credit, debit, netted, post
-from ekbaar.recon.bank_rules import BankRule, list_rules
-from ekbaar.recon.escrow import BeyondOwnMoney, before_and_after, guarded_accounts
-from ekbaar.recon.payables import Paid, Payables, providers_of
 
 _LINES_AT_ONCE = 5000
 # A batch's id that is shorter than this could be any number in a narration, such as a cheque's.

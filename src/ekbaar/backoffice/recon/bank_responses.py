@@ -10,20 +10,20 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ekbaar.access.trail import acting
+from ekbaar.backoffice.recon.bank_debits import find_debited
+from ekbaar.backoffice.recon.originals import Originals, sha256_of
 from ekbaar.core.money import format_paise
 from ekbaar.core.settings import BANK_FILE
 from ekbaar.core.sources import Sources
-from ekbaar.db.pool import Connection, Database, take_turn
-from ekbaar.files.errors import BadFile
-from ekbaar.files.text import read_head, require_size
+from ekbaar.infra.access.trail import acting
+from ekbaar.infra.db.pool import Connection, Database, take_turn
+from ekbaar.infra.files.errors import BadFile
+from ekbaar.infra.files.text import read_head, require_size
 from ekbaar.payouts.bank_files import rules
 from ekbaar.payouts.bank_files.desk import BankFiles
 from ekbaar.payouts.bank_files.reading import Result, read_response
 from ekbaar.payouts.bank_files.rules import Outcome
 from ekbaar.payouts.rules import Transfer
-from ekbaar.recon.bank_debits import find_debited
-from ekbaar.recon.originals import Originals, sha256_of
 
 # A response to the largest run, at 300 bytes a line.
 MAX_RESPONSE_BYTES = 100 * 2**20

@@ -5,17 +5,17 @@ from typing import Literal
 
 from msgspec import Struct
 
-from ekbaar.access.trail import acting
+from ekbaar.backoffice.recon.narrations import discreet
+from ekbaar.backoffice.recon.payables import providers_of
+from ekbaar.backoffice.recon.statements.model import Direction
 from ekbaar.core.errors import Invalid, NotFound
 from ekbaar.core.money import share
 from ekbaar.core.settings import Settings
-from ekbaar.db.pool import Connection, Database
-from ekbaar.db.rows import Table
+from ekbaar.infra.access.trail import acting
+from ekbaar.infra.db.pool import Connection, Database
+from ekbaar.infra.db.rows import Table
 from ekbaar.ledger import accounts
 from ekbaar.ledger.journals import Line, debit
-from ekbaar.recon.narrations import discreet
-from ekbaar.recon.payables import providers_of
-from ekbaar.statements.model import Direction
 
 # Nothing that a seller, a buyer or the government has a claim on.
 RuleAccount = Literal["bank_charges", "provider_fees", "other_income", "main_books", "provider_payable"]

@@ -12,8 +12,8 @@ from msgspec import Struct
 
 from ekbaar.core.clock import start_of_day
 from ekbaar.core.paging import Page, numbered
-from ekbaar.db.pool import Connection
-from ekbaar.db.rows import Table, as_json
+from ekbaar.infra.db.pool import Connection
+from ekbaar.infra.db.rows import Table, as_json
 from ekbaar.ledger import accounts
 from ekbaar.ledger.journals import Journal, Line, credit, debit, netted, opposite, post
 

@@ -3,17 +3,17 @@
 import re
 from dataclasses import dataclass
 
+from ekbaar.backoffice.recon.bank_debits import name_by_hand
+from ekbaar.backoffice.recon.bank_matching import match_bank_lines
+from ekbaar.backoffice.recon.checks import bank
+from ekbaar.backoffice.recon.findings import keep_in_step
+from ekbaar.backoffice.recon.turns import take_our_turn
 from ekbaar.core.errors import Conflict, NotFound
 from ekbaar.core.money import format_paise
 from ekbaar.core.settings import Settings
 from ekbaar.core.sources import Sources
-from ekbaar.db.pool import Connection
+from ekbaar.infra.db.pool import Connection
 from ekbaar.ledger.journals import Journal
-from ekbaar.recon.bank_debits import name_by_hand
-from ekbaar.recon.bank_matching import match_bank_lines
-from ekbaar.recon.checks import bank
-from ekbaar.recon.findings import keep_in_step
-from ekbaar.recon.turns import take_our_turn
 
 _LINE_ID = re.compile(r"bln_([0-9]{1,18})")
 

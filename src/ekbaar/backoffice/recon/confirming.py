@@ -9,10 +9,14 @@ from dataclasses import dataclass
 from datetime import date, timedelta
 from functools import partial
 
+from ekbaar.backoffice.recon.bank_files import FilesOnStatements
+from ekbaar.backoffice.recon.bank_matching import IS_OPEN, PAYOUT_OF_LINE
+from ekbaar.backoffice.recon.line_matching import ATTEMPT_OF_LINE, IS_CAPTURED, NEW_LINES, last_matched_line
+from ekbaar.backoffice.recon.turns import in_turn
 from ekbaar.core.clock import start_of_day
 from ekbaar.core.sources import Sources
 from ekbaar.core.work import Progress
-from ekbaar.db.pool import Database
+from ekbaar.infra.db.pool import Database
 from ekbaar.payments.status_checks import StatusChecks
 from ekbaar.payouts import rules
 from ekbaar.payouts.desk import PayoutDesk
@@ -21,10 +25,6 @@ from ekbaar.payouts.rules import Transfer
 from ekbaar.providers.errors import ProviderError
 from ekbaar.providers.payers import Payers
 from ekbaar.providers.payout_interface import PayoutFault, PayoutReport, PayoutState
-from ekbaar.recon.bank_files import FilesOnStatements
-from ekbaar.recon.bank_matching import IS_OPEN, PAYOUT_OF_LINE
-from ekbaar.recon.line_matching import ATTEMPT_OF_LINE, IS_CAPTURED, NEW_LINES, last_matched_line
-from ekbaar.recon.turns import in_turn
 
 _CALLS_AT_ONCE = 16
 _CHANGES_AT_ONCE = 1000

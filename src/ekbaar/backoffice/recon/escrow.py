@@ -8,7 +8,7 @@ from msgspec import Struct
 from ekbaar.core.errors import Conflict
 from ekbaar.core.money import format_paise
 from ekbaar.core.settings import Settings
-from ekbaar.db.pool import Connection
+from ekbaar.infra.db.pool import Connection
 from ekbaar.ledger import accounts
 from ekbaar.ledger.accounts import CHART, Nature
 from ekbaar.ledger.journals import Line

@@ -1,9 +1,9 @@
 """Each payment's fee against the rate card, or against what is usual where no rate card gives its price."""
 
+from ekbaar.backoffice.recon.payables import MOST_FEE_PERCENT
 from ekbaar.core.settings import Settings
-from ekbaar.db.pool import Connection
-from ekbaar.db.rows import as_json
-from ekbaar.recon.payables import MOST_FEE_PERCENT
+from ekbaar.infra.db.pool import Connection
+from ekbaar.infra.db.rows import as_json
 
 # The usual rate is learnt from so many of an aggregator's latest batches, and so many lines of each.
 _BATCHES = 10

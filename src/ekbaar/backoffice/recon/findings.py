@@ -11,12 +11,12 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from ekbaar.cases import queue
-from ekbaar.cases.queue import Case, Closing
 from ekbaar.core.money import format_paise
 from ekbaar.core.sources import Sources
-from ekbaar.db.pool import Connection
-from ekbaar.db.rows import Table, as_json
+from ekbaar.infra.cases import queue
+from ekbaar.infra.cases.queue import Case, Closing
+from ekbaar.infra.db.pool import Connection
+from ekbaar.infra.db.rows import Table, as_json
 
 # More alike than this have one cause, such as a file that never came, and so they get one case.
 CROWD = 50

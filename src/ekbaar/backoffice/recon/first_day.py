@@ -2,7 +2,7 @@
 
 from datetime import date, datetime
 
-from ekbaar.db.pool import Connection
+from ekbaar.infra.db.pool import Connection
 from ekbaar.ledger import accounts
 from ekbaar.ledger.journals import Journal, credit, debit, post
 

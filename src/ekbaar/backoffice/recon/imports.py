@@ -11,23 +11,23 @@ from typing import Literal
 
 from msgspec import Struct
 
+from ekbaar.backoffice.recon import settlement_intake, statement_intake
+from ekbaar.backoffice.recon.checks.statements import gaps
+from ekbaar.backoffice.recon.originals import Originals, find_original, sha256_of
+from ekbaar.backoffice.recon.ownership import NotOurAccount, require_continuity, require_something_of_ours
+from ekbaar.backoffice.recon.statements.read import ColumnMapping, Statement, is_same_account, read_statement
+from ekbaar.backoffice.recon.turns import in_turn, plan_in_bulk
 from ekbaar.core.clock import day_of
 from ekbaar.core.errors import Invalid
 from ekbaar.core.fields import masked
 from ekbaar.core.settings import Settings
 from ekbaar.core.sources import Sources
 from ekbaar.core.work import Progress, unseen
-from ekbaar.db.pool import Connection, Database
-from ekbaar.files.errors import BadFile
+from ekbaar.infra.db.pool import Connection, Database
+from ekbaar.infra.files.errors import BadFile
 from ekbaar.ledger import accounts
 from ekbaar.providers.settlement_interface import Settled
 from ekbaar.providers.settlements import read_report, recognise_report
-from ekbaar.recon import settlement_intake, statement_intake
-from ekbaar.recon.checks.statements import gaps
-from ekbaar.recon.originals import Originals, find_original, sha256_of
-from ekbaar.recon.ownership import NotOurAccount, require_continuity, require_something_of_ours
-from ekbaar.recon.turns import in_turn, plan_in_bulk
-from ekbaar.statements.read import ColumnMapping, Statement, is_same_account, read_statement
 
 _LINES_AT_ONCE = 20_000
 # A bank may date what happens over a long weekend with the next working day.

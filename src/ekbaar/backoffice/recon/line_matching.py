@@ -6,10 +6,10 @@ breaks, which each run tries again, since a later journal or line may explain on
 
 from datetime import datetime
 
+from ekbaar.backoffice.recon.fees import check_fees
+from ekbaar.backoffice.recon.payables import match_adjustments
 from ekbaar.core.settings import Settings
-from ekbaar.db.pool import Connection
-from ekbaar.recon.fees import check_fees
-from ekbaar.recon.payables import match_adjustments
+from ekbaar.infra.db.pool import Connection
 
 NEW_LINES = """(
     SELECT line.*, provider FROM settlement_lines AS line JOIN batches ON number = batch

@@ -2,9 +2,9 @@
 
 import re
 
+from ekbaar.backoffice.recon.statements.read import StatementLine
+from ekbaar.backoffice.recon.statements.utrs import references_in
 from ekbaar.core.fields import masked
-from ekbaar.statements.read import StatementLine
-from ekbaar.statements.utrs import references_in
 
 _MAX_TOKENS = 20
 

@@ -14,9 +14,9 @@ from ekbaar.core.errors import NotFound
 from ekbaar.core.paging import Page
 from ekbaar.core.sources import Sources
 from ekbaar.core.vault import Vault
-from ekbaar.db.pool import Connection
-from ekbaar.db.rows import Table
-from ekbaar.files.errors import BadFile
+from ekbaar.infra.db.pool import Connection
+from ekbaar.infra.db.rows import Table
+from ekbaar.infra.files.errors import BadFile
 
 _PART_BYTES = 4 * 2**20
 _KEY_BYTES = 32

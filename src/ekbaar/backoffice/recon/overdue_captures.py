@@ -6,13 +6,13 @@ its `not_settled` case. Closing the case in any other way frees nothing.
 
 from collections.abc import Sequence
 
+from ekbaar.backoffice.recon.turns import in_turn
 from ekbaar.core.sources import Sources
 from ekbaar.core.work import LEASE, Job
-from ekbaar.db.agenda import Agenda
-from ekbaar.db.leases import lease_first_due
-from ekbaar.db.pool import Database
+from ekbaar.infra.db.agenda import Agenda
+from ekbaar.infra.db.leases import lease_first_due
+from ekbaar.infra.db.pool import Database
 from ekbaar.payments.seller_orders import SellerOrders
-from ekbaar.recon.turns import in_turn
 
 _QUEUE = "adjusted_unsettled_cases"
 # A whole day's report can be missing. That takes ten or twenty of these, of some tens of megabytes each.

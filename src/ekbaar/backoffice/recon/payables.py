@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 from ekbaar.core.clock import end_of_day, start_of_day
 from ekbaar.core.settings import Settings
 from ekbaar.core.working_days import last_day_due_by
-from ekbaar.db.pool import Connection
+from ekbaar.infra.db.pool import Connection
 from ekbaar.ledger import accounts
 from ekbaar.ledger.balances import read_balances
 

@@ -13,14 +13,14 @@ from tempfile import NamedTemporaryFile
 from msgspec import Struct
 from msgspec.structs import replace
 
+from ekbaar.backoffice.recon.imports import Imported, Imports, Upload
+from ekbaar.backoffice.recon.statements.read import ColumnMapping, Statement, read_statement
 from ekbaar.core.errors import Invalid, NotFound
 from ekbaar.core.sources import Sources, first_id_at
 from ekbaar.core.vault import Vault
-from ekbaar.db.pool import Database
+from ekbaar.infra.db.pool import Database
 from ekbaar.providers.settlement_interface import SettlementLine
 from ekbaar.providers.settlements import read_report, recognise_report
-from ekbaar.recon.imports import Imported, Imports, Upload
-from ekbaar.statements.read import ColumnMapping, Statement, read_statement
 
 # The file waits in one row, for whichever server is asked next. The command line takes larger ones.
 MAX_PREVIEW_BYTES = 25 * 2**20

@@ -7,22 +7,22 @@ from datetime import date, timedelta
 import aiohttp
 import structlog
 
-from ekbaar.access.trail import ITSELF
+from ekbaar.backoffice.recon import settlement_intake
+from ekbaar.backoffice.recon.batches import BATCHES, Batch
+from ekbaar.backoffice.recon.originals import Originals
+from ekbaar.backoffice.recon.turns import in_turn
 from ekbaar.core.clock import day_of
 from ekbaar.core.settings import Settings
 from ekbaar.core.sources import Sources
 from ekbaar.core.work import Progress
-from ekbaar.db.pool import Database
+from ekbaar.infra.access.trail import ITSELF
+from ekbaar.infra.db.pool import Database
 from ekbaar.providers.allowance import Allowance
 from ekbaar.providers.errors import NotNow, ProviderError
 from ekbaar.providers.routing import Router
 from ekbaar.providers.settlement_interface import BatchesUnlisted, SettlementBatch, SettlementSource
 from ekbaar.providers.settlements import build_settlement_source
 from ekbaar.providers.transport import Endpoint
-from ekbaar.recon import settlement_intake
-from ekbaar.recon.batches import BATCHES, Batch
-from ekbaar.recon.originals import Originals
-from ekbaar.recon.turns import in_turn
 
 log = structlog.get_logger()
 

@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from ekbaar.db.pool import Database
+from ekbaar.backoffice.recon.settlement_intake import save_batches
+from ekbaar.backoffice.recon.turns import in_turn
+from ekbaar.infra.db.pool import Database
 from ekbaar.providers.inbox import Channel
 from ekbaar.providers.registry import GATEWAYS
-from ekbaar.recon.settlement_intake import save_batches
-from ekbaar.recon.turns import in_turn
 
 # It may have been sent again under the same id since, and then it has another UTR or has reached the bank.
 _IS_STALE = """

@@ -5,25 +5,25 @@ from datetime import date, datetime, timedelta
 from msgspec import Struct
 from msgspec.structs import replace
 
+from ekbaar.backoffice.recon import bank_files
+from ekbaar.backoffice.recon.bank_matching import match_bank_lines
+from ekbaar.backoffice.recon.batches import book_batches, unwind_void_batches
+from ekbaar.backoffice.recon.checks import bank, inside, settlements, statements
+from ekbaar.backoffice.recon.confirming import Confirming
+from ekbaar.backoffice.recon.findings import Difference, keep_in_step
+from ekbaar.backoffice.recon.line_matching import match_lines
+from ekbaar.backoffice.recon.overdue_captures import OverdueCaptures
+from ekbaar.backoffice.recon.pulls import Pulls
+from ekbaar.backoffice.recon.turns import in_turn
 from ekbaar.core.clock import day_of, latest_slot
 from ekbaar.core.paging import Page
 from ekbaar.core.settings import Settings
 from ekbaar.core.sources import Sources
 from ekbaar.core.work import Job, Progress, unseen
-from ekbaar.db.agenda import Agenda
-from ekbaar.db.leases import end_lease, lease_first_due
-from ekbaar.db.pool import Connection, Database
-from ekbaar.db.rows import Table
-from ekbaar.recon import bank_files
-from ekbaar.recon.bank_matching import match_bank_lines
-from ekbaar.recon.batches import book_batches, unwind_void_batches
-from ekbaar.recon.checks import bank, inside, settlements, statements
-from ekbaar.recon.confirming import Confirming
-from ekbaar.recon.findings import Difference, keep_in_step
-from ekbaar.recon.line_matching import match_lines
-from ekbaar.recon.overdue_captures import OverdueCaptures
-from ekbaar.recon.pulls import Pulls
-from ekbaar.recon.turns import in_turn
+from ekbaar.infra.db.agenda import Agenda
+from ekbaar.infra.db.leases import end_lease, lease_first_due
+from ekbaar.infra.db.pool import Connection, Database
+from ekbaar.infra.db.rows import Table
 
 # A large day's pages take over an hour at an aggregator's limits. Two runs at once would only take turns.
 _LEASE = timedelta(hours=3)

@@ -8,8 +8,8 @@ from io import TextIOWrapper
 from tempfile import TemporaryFile
 from typing import BinaryIO, cast
 
-from ekbaar.db.pool import Connection
-from ekbaar.db.rows import as_json
+from ekbaar.infra.db.pool import Connection
+from ekbaar.infra.db.rows import as_json
 from ekbaar.providers.settlement_interface import LineKind, Settled, SettlementBatch
 
 

@@ -5,14 +5,21 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import date
 
+from ekbaar.backoffice.recon.booked_days import WITH_BOOKED_DAYS, moved
+from ekbaar.backoffice.recon.narrations import discreet, tokens_of
+from ekbaar.backoffice.recon.overlaps import (
+    Edges,
+    Overlap,
+    Seen,
+    Undecidable,
+    pair_part_of_day,
+    pair_whole_day,
+)
+from ekbaar.backoffice.recon.statements.read import ColumnMapping, Statement
 from ekbaar.core.money import format_paise
-from ekbaar.db.pool import Connection
-from ekbaar.db.rows import as_json
-from ekbaar.files.errors import BadFile
-from ekbaar.recon.booked_days import WITH_BOOKED_DAYS, moved
-from ekbaar.recon.narrations import discreet, tokens_of
-from ekbaar.recon.overlaps import Edges, Overlap, Seen, Undecidable, pair_part_of_day, pair_whole_day
-from ekbaar.statements.read import ColumnMapping, Statement
+from ekbaar.infra.db.pool import Connection
+from ekbaar.infra.db.rows import as_json
+from ekbaar.infra.files.errors import BadFile
 
 _GIVEN = """
     DROP TABLE IF EXISTS pg_temp.given;

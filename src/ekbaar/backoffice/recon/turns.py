@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from ekbaar.db.pool import Connection, Database, take_turn
+from ekbaar.infra.db.pool import Connection, Database, take_turn
 
 # Statistics lag behind a day's lines, and a nested loop chosen on stale ones would never end. So whole sets are
 # joined by hash, and a few rows of history are looked up by subquery, which this leaves alone.

@@ -11,13 +11,14 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from ekbaar.backoffice.recovery.records import RECOVERIES, Recovery
 from ekbaar.core.clock import IST
 from ekbaar.core.errors import Conflict
 from ekbaar.core.money import format_paise
 from ekbaar.core.settings import BANK_FILE, BankFileSettings, Settings
 from ekbaar.core.sources import Sources
 from ekbaar.core.vault import Vault
-from ekbaar.db.pool import Connection, take_turn
+from ekbaar.infra.db.pool import Connection, take_turn
 from ekbaar.payouts import rules
 from ekbaar.payouts.bank_files import writing
 from ekbaar.payouts.bank_files.desk import OVERDUE_AFTER, BankFiles
@@ -35,7 +36,6 @@ from ekbaar.payouts.payouts import BeginTransfer
 from ekbaar.payouts.records import PAYOUTS, Payout, PayoutStatus
 from ekbaar.payouts.rules import Transfer
 from ekbaar.providers.freeze import SHORT_GAP, Alarm
-from ekbaar.recovery.records import RECOVERIES, Recovery
 from ekbaar.sellers.hashing import Hasher
 
 NO_FILE = "none"

@@ -13,14 +13,22 @@ from typing import Any, TypeVar
 import structlog
 from msgspec.structs import replace
 
+from ekbaar.backoffice.recovery import payouts as forgotten_payouts
+from ekbaar.backoffice.recovery import sales as forgotten_sales
+from ekbaar.backoffice.recovery.bank_files import stop_other_providers
+from ekbaar.backoffice.recovery.freezes import Freezes
+from ekbaar.backoffice.recovery.payouts import ForgottenPayouts
+from ekbaar.backoffice.recovery.records import LEADS, SEARCHES, Lead, Search, lead_id, pause_after
+from ekbaar.backoffice.recovery.sales import ForgottenSales, put_off_late_refunds
+from ekbaar.backoffice.recovery.witness import Witness
 from ekbaar.core.errors import NotFound
 from ekbaar.core.settings import Settings
 from ekbaar.core.sources import Sources
 from ekbaar.core.vault import Vault
 from ekbaar.core.work import LEASE, Chore, Job
-from ekbaar.db.agenda import Agenda
-from ekbaar.db.pool import Connection, Database, take_turn
-from ekbaar.db.rows import Table
+from ekbaar.infra.db.agenda import Agenda
+from ekbaar.infra.db.pool import Connection, Database, take_turn
+from ekbaar.infra.db.rows import Table
 from ekbaar.ledger.journals import Journal
 from ekbaar.payments.desk import Desk
 from ekbaar.payments.records import Cause, Payment
@@ -29,14 +37,6 @@ from ekbaar.providers.errors import ProviderError
 from ekbaar.providers.freeze import SHORT_GAP, Gate, Passage
 from ekbaar.providers.payers import channel_of
 from ekbaar.providers.routing import Router
-from ekbaar.recovery import payouts as forgotten_payouts
-from ekbaar.recovery import sales as forgotten_sales
-from ekbaar.recovery.bank_files import stop_other_providers
-from ekbaar.recovery.freezes import Freezes
-from ekbaar.recovery.payouts import ForgottenPayouts
-from ekbaar.recovery.records import LEADS, SEARCHES, Lead, Search, lead_id, pause_after
-from ekbaar.recovery.sales import ForgottenSales, put_off_late_refunds
-from ekbaar.recovery.witness import Witness
 
 log = structlog.get_logger()
 

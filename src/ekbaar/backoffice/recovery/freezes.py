@@ -10,21 +10,30 @@ from datetime import datetime, timedelta
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ekbaar.access.trail import ITSELF, acting
-from ekbaar.cases import queue
-from ekbaar.cases.queue import Case, Closing
+from ekbaar.backoffice.recovery.bank_files import check_before_lifting
+from ekbaar.backoffice.recovery.records import (
+    LEADS,
+    RECOVERIES,
+    SEARCHES,
+    Lead,
+    Recovery,
+    Search,
+    Trouble,
+    note_loss,
+)
+from ekbaar.backoffice.recovery.witness import Witness
 from ekbaar.core.clock import IST
 from ekbaar.core.errors import Conflict, Invalid
 from ekbaar.core.money import format_paise
 from ekbaar.core.settings import Settings
 from ekbaar.core.sources import Sources
-from ekbaar.db.pool import Connection, Database, take_turn
+from ekbaar.infra.access.trail import ITSELF, acting
+from ekbaar.infra.cases import queue
+from ekbaar.infra.cases.queue import Case, Closing
+from ekbaar.infra.db.pool import Connection, Database, take_turn
 from ekbaar.payouts.series import series_of, sow_seed
 from ekbaar.providers.freeze import Alarm, Freeze, read_freeze
 from ekbaar.providers.payers import channel_of
-from ekbaar.recovery.bank_files import check_before_lifting
-from ekbaar.recovery.records import LEADS, RECOVERIES, SEARCHES, Lead, Recovery, Search, Trouble, note_loss
-from ekbaar.recovery.witness import Witness
 
 # Our clocks and the aggregators' may differ by this much.
 _CLOCK_MARGIN = timedelta(minutes=5)

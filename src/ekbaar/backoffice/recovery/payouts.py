@@ -8,14 +8,24 @@ from math import ceil, sqrt
 
 from msgspec.structs import replace
 
-from ekbaar.access.trail import ITSELF, acting
-from ekbaar.cases import queue
-from ekbaar.cases.queue import Case, Closing
+from ekbaar.backoffice.recovery.records import (
+    LEADS,
+    Clue,
+    Lead,
+    Search,
+    Trouble,
+    add_leads,
+    lead_id,
+    note_loss,
+)
 from ekbaar.core.errors import Invalid, NotFound
 from ekbaar.core.money import format_paise
 from ekbaar.core.sources import Sources
 from ekbaar.core.vault import Vault
-from ekbaar.db.pool import Connection, Database, take_turn
+from ekbaar.infra.access.trail import ITSELF, acting
+from ekbaar.infra.cases import queue
+from ekbaar.infra.cases.queue import Case, Closing
+from ekbaar.infra.db.pool import Connection, Database, take_turn
 from ekbaar.ledger.journals import Journal
 from ekbaar.payouts import rules
 from ekbaar.payouts.effects import Effects
@@ -26,7 +36,6 @@ from ekbaar.payouts.series import PAYOUT_ID, Series, series_of, skip_past
 from ekbaar.providers.interface import Listing
 from ekbaar.providers.payers import channel_of
 from ekbaar.providers.payout_interface import PayoutConnector, PayoutReport, PayoutState
-from ekbaar.recovery.records import LEADS, Clue, Lead, Search, Trouble, add_leads, lead_id, note_loss
 from ekbaar.sellers.directory import lock_sellers
 
 _GUESSES_AT_ONCE = 25

@@ -6,8 +6,8 @@ from enum import StrEnum
 from msgspec import Struct
 
 from ekbaar.core.sources import Sources
-from ekbaar.db.pool import Connection
-from ekbaar.db.rows import Table
+from ekbaar.infra.db.pool import Connection
+from ekbaar.infra.db.rows import Table
 from ekbaar.providers.errors import NotNow, ProviderError
 from ekbaar.providers.interface import Movement
 from ekbaar.providers.payout_interface import PayoutReport

@@ -4,12 +4,12 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from ekbaar.access.operators import disable_operators
-from ekbaar.cases import queue
-from ekbaar.cases.queue import Case
+from ekbaar.backoffice.recovery.records import Trouble
 from ekbaar.core.sources import Sources, first_id_at
-from ekbaar.db.pool import Connection
-from ekbaar.recovery.records import Trouble
+from ekbaar.infra.access.operators import disable_operators
+from ekbaar.infra.cases import queue
+from ekbaar.infra.cases.queue import Case
+from ekbaar.infra.db.pool import Connection
 
 # They are read every second. This is weeks of requests at a large marketplace.
 _LATEST_ERASURES = 1000

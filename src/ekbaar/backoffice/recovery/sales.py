@@ -7,14 +7,24 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from ekbaar.access.trail import ITSELF, acting
-from ekbaar.cases import queue
-from ekbaar.cases.queue import Case, Closing
+from ekbaar.backoffice.recovery.records import (
+    LEADS,
+    Clue,
+    Lead,
+    Search,
+    Trouble,
+    add_leads,
+    lead_id,
+    note_loss,
+)
 from ekbaar.core.methods import Method
 from ekbaar.core.money import format_paise
 from ekbaar.core.sources import Sources
-from ekbaar.db.pool import Connection, Database
-from ekbaar.events.outbox import EventType
+from ekbaar.infra.access.trail import ITSELF, acting
+from ekbaar.infra.cases import queue
+from ekbaar.infra.cases.queue import Case, Closing
+from ekbaar.infra.db.pool import Connection, Database
+from ekbaar.infra.events.outbox import EventType
 from ekbaar.payments.change import Change
 from ekbaar.payments.desk import Desk
 from ekbaar.payments.records import Cause, Checkout, CheckoutStatus, Payment, PaymentStatus, Step
@@ -23,7 +33,6 @@ from ekbaar.payments.rules.news import News
 from ekbaar.payments.rules.refund_repeats import read_reference, returns_surplus
 from ekbaar.providers.errors import NotNow
 from ekbaar.providers.interface import ChargeState, Connector, Label, Movement, Report
-from ekbaar.recovery.records import LEADS, Clue, Lead, Search, Trouble, add_leads, lead_id, note_loss
 
 _PAYMENT_ID = re.compile(r"pmt_[0-9a-v]{28}")
 # Time for people to find out, over a weekend, whether an order was shipped.

@@ -18,17 +18,17 @@ from pathlib import Path
 
 import structlog
 
-from ekbaar.access.trail import ITSELF, act_as
+from ekbaar.backoffice.recovery.records import note_loss
+from ekbaar.backoffice.recovery.revocations import Revocations, read_revocations, revoke_again
+from ekbaar.backoffice.recovery.witness_files import Mark, Saved, WitnessFiles
 from ekbaar.core.errors import Unavailable
 from ekbaar.core.sources import Sources
-from ekbaar.db.batching import Batcher
-from ekbaar.db.pool import Connection, Database, take_turn
-from ekbaar.db.remembering import remembered_by
+from ekbaar.infra.access.trail import ITSELF, act_as
+from ekbaar.infra.db.batching import Batcher
+from ekbaar.infra.db.pool import Connection, Database, take_turn
+from ekbaar.infra.db.remembering import remembered_by
 from ekbaar.payouts.series import note_remembered, sow_seed
 from ekbaar.providers.freeze import SHORT_GAP, Alarm, read_freeze
-from ekbaar.recovery.records import note_loss
-from ekbaar.recovery.revocations import Revocations, read_revocations, revoke_again
-from ekbaar.recovery.witness_files import Mark, Saved, WitnessFiles
 
 log = structlog.get_logger()
 

@@ -12,8 +12,8 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
+from ekbaar.backoffice.recovery.revocations import Revocations
 from ekbaar.providers.freeze import SHORT_GAP
-from ekbaar.recovery.revocations import Revocations
 
 # Between reading the clock and the write that follows it.
 _WRITE_SECONDS = 2

@@ -2,14 +2,24 @@
 
 from datetime import date
 
-from ekbaar.access.operators import Role
+from ekbaar.backoffice.reports.ledger_side import balance
+from ekbaar.backoffice.reports.parameters import ACCOUNT, DAY
+from ekbaar.backoffice.reports.shape import (
+    Column,
+    Kind,
+    Parts,
+    Reading,
+    Remark,
+    Report,
+    Tie,
+    Working,
+    amounts,
+)
 from ekbaar.core.clock import end_of_day
 from ekbaar.core.errors import Conflict, Invalid
 from ekbaar.core.money import format_paise
+from ekbaar.infra.access.operators import Role
 from ekbaar.ledger import accounts
-from ekbaar.reports.ledger_side import balance
-from ekbaar.reports.parameters import ACCOUNT, DAY
-from ekbaar.reports.shape import Column, Kind, Parts, Reading, Remark, Report, Tie, Working, amounts
 
 # $3 is the day from which the two are compared. What the ledger had before it is the opening balance.
 _ONLY_IN_LEDGER = """

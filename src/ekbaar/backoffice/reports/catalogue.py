@@ -4,16 +4,16 @@ from datetime import date
 
 from msgspec import Struct
 
-from ekbaar.access.operators import Role
+from ekbaar.backoffice.reports.bank_reconciliation import BANK_RECONCILIATION
+from ekbaar.backoffice.reports.cover import COVER
+from ekbaar.backoffice.reports.main_books import SUMMARY_JOURNAL
+from ekbaar.backoffice.reports.morning import MORNING
+from ekbaar.backoffice.reports.sellers import SELLER_BALANCES, SELLER_STATEMENT
+from ekbaar.backoffice.reports.shape import Report
+from ekbaar.backoffice.reports.taxes import COMMISSION_INVOICES, GSTR8, TDS
+from ekbaar.backoffice.reports.whereabouts import WHERE_IS
 from ekbaar.core.errors import NotFound
-from ekbaar.reports.bank_reconciliation import BANK_RECONCILIATION
-from ekbaar.reports.cover import COVER
-from ekbaar.reports.main_books import SUMMARY_JOURNAL
-from ekbaar.reports.morning import MORNING
-from ekbaar.reports.sellers import SELLER_BALANCES, SELLER_STATEMENT
-from ekbaar.reports.shape import Report
-from ekbaar.reports.taxes import COMMISSION_INVOICES, GSTR8, TDS
-from ekbaar.reports.whereabouts import WHERE_IS
+from ekbaar.infra.access.operators import Role
 
 CATALOGUE = (
     MORNING,

@@ -3,14 +3,14 @@
 import msgspec
 from msgspec import Struct
 
+from ekbaar.backoffice.recon.escrow import Escrow, read_escrow
+from ekbaar.backoffice.reports.ledger_side import tie_to_balance
+from ekbaar.backoffice.reports.shape import Column, Parts, Reading, Report, Tie, amounts
 from ekbaar.core.settings import Settings
-from ekbaar.db.pool import Connection
+from ekbaar.infra.db.pool import Connection
 from ekbaar.ledger import accounts
 from ekbaar.ledger.accounts import Nature, nature_of
 from ekbaar.ledger.owed import CACHE, OWED, Balances, Holding, balances_in
-from ekbaar.recon.escrow import Escrow, read_escrow
-from ekbaar.reports.ledger_side import tie_to_balance
-from ekbaar.reports.shape import Column, Parts, Reading, Report, Tie, amounts
 
 _HAVE = {
     "bank": "In the bank",

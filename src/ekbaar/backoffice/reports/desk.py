@@ -10,18 +10,18 @@ from typing import IO
 
 from msgspec.structs import asdict
 
-from ekbaar.access.operators import NotAllowed, Role
+from ekbaar.backoffice.reports.catalogue import CATALOGUE, ReportView, report_named, report_view
+from ekbaar.backoffice.reports.hledger import hledger_journal
+from ekbaar.backoffice.reports.shape import ROWS_AT_ONCE, Outcome, Preview, Reading, Remark, Report, Row, Tie
+from ekbaar.backoffice.reports.writers import Format, writing
 from ekbaar.core.clock import day_of
 from ekbaar.core.errors import Invalid
 from ekbaar.core.settings import Settings
 from ekbaar.core.sources import Sources
 from ekbaar.core.vault import Vault
-from ekbaar.db.pool import Database
-from ekbaar.db.replica import Replica
-from ekbaar.reports.catalogue import CATALOGUE, ReportView, report_named, report_view
-from ekbaar.reports.hledger import hledger_journal
-from ekbaar.reports.shape import ROWS_AT_ONCE, Outcome, Preview, Reading, Remark, Report, Row, Tie
-from ekbaar.reports.writers import Format, writing
+from ekbaar.infra.access.operators import NotAllowed, Role
+from ekbaar.infra.db.pool import Database
+from ekbaar.infra.db.replica import Replica
 
 PREVIEW_ROWS = 1000
 

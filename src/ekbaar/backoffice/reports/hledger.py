@@ -4,10 +4,10 @@ from collections.abc import AsyncGenerator
 from datetime import date
 from urllib.parse import quote
 
+from ekbaar.backoffice.reports.shape import Reading
 from ekbaar.core.money import rupees_from_paise
 from ekbaar.ledger.accounts import Nature, nature_of
 from ekbaar.ledger.owed import CACHE
-from ekbaar.reports.shape import Reading
 
 _TYPES = {
     Nature.ASSET: "A",

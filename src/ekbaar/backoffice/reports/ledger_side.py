@@ -7,13 +7,13 @@ stands only for those under it.
 from collections.abc import Sequence
 from datetime import datetime
 
+from ekbaar.backoffice.reports.parameters import FROM, TO
+from ekbaar.backoffice.reports.shape import Reading, Tie, Working
 from ekbaar.core.clock import end_of_day, start_of_day
 from ekbaar.core.errors import Invalid
-from ekbaar.db.pool import Connection
+from ekbaar.infra.db.pool import Connection
 from ekbaar.ledger.accounts import nature_of
 from ekbaar.ledger.owed import CACHE
-from ekbaar.reports.parameters import FROM, TO
-from ekbaar.reports.shape import Reading, Tie, Working
 
 SELLER_FAMILIES = ("seller_held", "seller_payable", "payout_in_transit")
 

@@ -3,14 +3,24 @@
 from collections import Counter
 from datetime import timedelta
 
+from ekbaar.backoffice.reports.ledger_side import SELLER_FAMILIES
+from ekbaar.backoffice.reports.parameters import MONTH
+from ekbaar.backoffice.reports.shape import (
+    Column,
+    Kind,
+    Parts,
+    Reading,
+    Remark,
+    Report,
+    Tie,
+    Working,
+    amounts,
+)
 from ekbaar.core.clock import next_month, start_of_day
-from ekbaar.db.pool import Connection
+from ekbaar.infra.db.pool import Connection
 from ekbaar.ledger.accounts import nature_of
 from ekbaar.ledger.months import MonthLock
 from ekbaar.ledger.owed import CACHE
-from ekbaar.reports.ledger_side import SELLER_FAMILIES
-from ekbaar.reports.parameters import MONTH
-from ekbaar.reports.shape import Column, Kind, Parts, Reading, Remark, Report, Tie, Working, amounts
 
 _ROLLED_UP = f"regexp_replace(account, '^({'|'.join(SELLER_FAMILIES)}):.*', '\\1')"
 

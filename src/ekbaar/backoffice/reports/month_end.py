@@ -3,16 +3,16 @@
 from dataclasses import dataclass
 from datetime import date, timedelta
 
-from ekbaar.access.trail import acting
+from ekbaar.backoffice.reports.main_books import keep_closing_balances
+from ekbaar.backoffice.reports.parameters import MONTH
 from ekbaar.core.clock import next_month, start_of_day
 from ekbaar.core.errors import Conflict
 from ekbaar.core.fields import Note, Request
 from ekbaar.core.settings import Settings
 from ekbaar.core.sources import Sources
-from ekbaar.db.pool import Connection, Database, take_turn
+from ekbaar.infra.access.trail import acting
+from ekbaar.infra.db.pool import Connection, Database, take_turn
 from ekbaar.ledger.months import MonthLock, covering_lock, lock_month
-from ekbaar.reports.main_books import keep_closing_balances
-from ekbaar.reports.parameters import MONTH
 from ekbaar.tax.true_up import true_up
 
 # Longer than any transaction that began in the month, and than the wait for its tax true-up.

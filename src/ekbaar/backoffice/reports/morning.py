@@ -5,14 +5,14 @@ from datetime import date, timedelta
 
 from msgspec import Struct
 
+from ekbaar.backoffice.reports.cover import read_cover
+from ekbaar.backoffice.reports.ledger_side import tie_to_balance
+from ekbaar.backoffice.reports.parameters import DAY
+from ekbaar.backoffice.reports.shape import Column, Kind, Parts, Reading, Report, amounts
 from ekbaar.core.clock import IST, day_of, end_of_day, start_of_day
 from ekbaar.core.money import format_paise
 from ekbaar.core.working_days import working_days_after
 from ekbaar.ledger import accounts
-from ekbaar.reports.cover import read_cover
-from ekbaar.reports.ledger_side import tie_to_balance
-from ekbaar.reports.parameters import DAY
-from ekbaar.reports.shape import Column, Kind, Parts, Reading, Report, amounts
 
 # Long enough to gather evidence over a weekend.
 _DISPUTE_WARNING = timedelta(days=3)

@@ -5,11 +5,11 @@ Sales and what was withheld are read from orders and tax postings, so the tie ho
 
 from datetime import datetime
 
+from ekbaar.backoffice.reports.ledger_side import SELLER_FAMILIES, balance, period_of
+from ekbaar.backoffice.reports.parameters import FROM, SELLER, TO
+from ekbaar.backoffice.reports.shape import Column, Kind, Parts, Reading, Report, Tie, Working, amounts
 from ekbaar.core.errors import NotFound
 from ekbaar.ledger.owed import CACHE
-from ekbaar.reports.ledger_side import SELLER_FAMILIES, balance, period_of
-from ekbaar.reports.parameters import FROM, SELLER, TO
-from ekbaar.reports.shape import Column, Kind, Parts, Reading, Report, Tie, Working, amounts
 
 _WITHHELD_LABELS = ("Commission", "GST on commission", "TCS", "TDS")
 _WITHHELD = """

@@ -8,13 +8,13 @@ from typing import Any, TypeVar, cast
 
 from msgspec import Struct
 
-from ekbaar.access.operators import Role
+from ekbaar.backoffice.reports.parameters import Parameter
 from ekbaar.core.clock import day_of
 from ekbaar.core.money import format_paise
 from ekbaar.core.settings import Settings
 from ekbaar.core.vault import Vault
-from ekbaar.db.pool import Connection
-from ekbaar.reports.parameters import Parameter
+from ekbaar.infra.access.operators import Role
+from ekbaar.infra.db.pool import Connection
 
 T = TypeVar("T")
 

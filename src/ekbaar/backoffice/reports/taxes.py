@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import AsyncIterator, Mapping
 from datetime import date
 
-from ekbaar.access.operators import Role
+from ekbaar.backoffice.reports.ledger_side import tie_to_movement
+from ekbaar.backoffice.reports.parameters import MONTH, QUARTER, STATE
+from ekbaar.backoffice.reports.shape import Column, Parts, Reading, Remark, Report, Tie, amounts
 from ekbaar.core.clock import next_month, start_of_day
-from ekbaar.reports.ledger_side import tie_to_movement
-from ekbaar.reports.parameters import MONTH, QUARTER, STATE
-from ekbaar.reports.shape import Column, Parts, Reading, Remark, Report, Tie, amounts
+from ekbaar.infra.access.operators import Role
 from ekbaar.tax.assessments import Head
 
 # What the income-tax return takes in place of a PAN.

@@ -4,13 +4,13 @@ from collections.abc import Callable
 from contextlib import aclosing
 from typing import Any
 
+from ekbaar.backoffice.recon.bank_matching import subject_of
+from ekbaar.backoffice.reports.ledger_side import SELLER_FAMILIES, balance
+from ekbaar.backoffice.reports.parameters import FIND
+from ekbaar.backoffice.reports.shape import Column, Kind, Parts, Reading, Report, Row, Tie, amounts
 from ekbaar.core.clock import IST, day_of
 from ekbaar.core.errors import NotFound
 from ekbaar.ledger import accounts
-from ekbaar.recon.bank_matching import subject_of
-from ekbaar.reports.ledger_side import SELLER_FAMILIES, balance
-from ekbaar.reports.parameters import FIND
-from ekbaar.reports.shape import Column, Kind, Parts, Reading, Report, Row, Tie, amounts
 
 _RECENT_PAYOUTS = 10
 

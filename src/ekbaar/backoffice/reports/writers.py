@@ -10,9 +10,9 @@ from io import StringIO
 from tempfile import TemporaryDirectory
 from typing import IO, Any, Protocol
 
+from ekbaar.backoffice.reports.shape import Cell, Column, Kind, Outcome, Row, amounts
 from ekbaar.core.clock import IST
 from ekbaar.core.money import rupees_from_paise
-from ekbaar.reports.shape import Cell, Column, Kind, Outcome, Row, amounts
 
 SHEET_ROWS = 1_048_576  # Excel's limit
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from ekbaar.core.sources import Sources
-from ekbaar.db.pool import Connection
+from ekbaar.infra.db.pool import Connection
 from ekbaar.payments.customers import CUSTOMERS, Customer
 from ekbaar.payments.rules.erasing import ERASED
 from ekbaar.providers.interface import CardVault

@@ -7,23 +7,23 @@ from enum import StrEnum
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
-from ekbaar.access.trail import ITSELF, acting
+from ekbaar.backoffice.retention import finding
+from ekbaar.backoffice.retention.cards import CardErasing
+from ekbaar.backoffice.retention.finding import KnownBy, Wanted
 from ekbaar.core.errors import Invalid, NotFound
 from ekbaar.core.fields import Name, Request
 from ekbaar.core.paging import Page
 from ekbaar.core.sources import Sources
 from ekbaar.core.vault import Vault
 from ekbaar.core.work import Chore
-from ekbaar.db.pool import Connection, Database, take_turn
-from ekbaar.db.rows import Table
+from ekbaar.infra.access.trail import ITSELF, acting
+from ekbaar.infra.db.pool import Connection, Database, take_turn
+from ekbaar.infra.db.rows import Table
 from ekbaar.payments.desk import Desk
 from ekbaar.payments.records import Checkout
 from ekbaar.payments.requests import Email, Phone
 from ekbaar.payments.rules.erasing import ERASED, erase_buyer
 from ekbaar.payments.saved_cards import SavedCards
-from ekbaar.retention import finding
-from ekbaar.retention.cards import CardErasing
-from ekbaar.retention.finding import KnownBy, Wanted
 
 # Each stays locked until the last is done.
 _CHECKOUTS_AT_ONCE = 20

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from enum import StrEnum
 
-from ekbaar.db.pool import Connection
+from ekbaar.infra.db.pool import Connection
 from ekbaar.payments.requests import ten_digits
 
 # Past either of these it is no buyer, but a placeholder that a shop gives all its guests.

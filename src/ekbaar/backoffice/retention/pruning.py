@@ -4,7 +4,7 @@ from datetime import timedelta
 
 from ekbaar.core.sources import Sources, first_id_at
 from ekbaar.core.work import Chore
-from ekbaar.db.pool import Database
+from ekbaar.infra.db.pool import Database
 
 # What the API promises. A shop's retries are over in hours.
 _KEYS_KEPT = timedelta(days=30)

@@ -1,7 +1,7 @@
 """Folding the changes that triggers have added into their totals."""
 
 from ekbaar.core.work import Chore
-from ekbaar.db.pool import Database
+from ekbaar.infra.db.pool import Database
 
 # Several seconds of the sale peak, and few enough to take milliseconds.
 _AT_ONCE = 20_000

@@ -7,7 +7,7 @@ from datetime import date, datetime, timedelta
 from msgspec import Struct
 
 from ekbaar.core.methods import Method
-from ekbaar.db.pool import Connection
+from ekbaar.infra.db.pool import Connection
 
 _ATTEMPTS = "(TABLE attempt_tallies UNION ALL TABLE attempt_changes) AS tally"
 

@@ -5,10 +5,10 @@ from secrets import token_hex
 import pytest
 from msgspec.structs import replace
 
-from ekbaar.contract.shop import Shop, WithShop
-from ekbaar.contract.stand_ins import SavedCardStandIn
-from ekbaar.contract.wiring import Fault
 from ekbaar.core.methods import Method
+from ekbaar.devkit.contract.shop import Shop, WithShop
+from ekbaar.devkit.contract.stand_ins import SavedCardStandIn
+from ekbaar.devkit.contract.wiring import Fault
 from ekbaar.providers.errors import OutcomeUnknown
 from ekbaar.providers.interface import CardVault
 

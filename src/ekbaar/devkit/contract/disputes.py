@@ -5,9 +5,9 @@ from typing import get_args
 
 import pytest
 
-from ekbaar.contract.shop import AMOUNT_PAISE, Shop, WithShop
-from ekbaar.contract.stand_ins import DisputeStandIn, DisputeStatus
 from ekbaar.core.methods import Method
+from ekbaar.devkit.contract.shop import AMOUNT_PAISE, Shop, WithShop
+from ekbaar.devkit.contract.stand_ins import DisputeStandIn, DisputeStatus
 from ekbaar.providers.errors import OutcomeUnknown, Rejected
 from ekbaar.providers.interface import DisputeReport, DisputeState, Evidence, EvidenceKind
 from ekbaar.providers.transport import Endpoint

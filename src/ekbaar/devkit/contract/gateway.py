@@ -6,11 +6,11 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from ekbaar.contract.shop import AMOUNT_PAISE, REFUND_PAISE, Shop, WithShop
-from ekbaar.contract.stand_ins import GatewayStandIn, Outcome
-from ekbaar.contract.wiring import Fault
 from ekbaar.core.clock import day_of
 from ekbaar.core.methods import Method
+from ekbaar.devkit.contract.shop import AMOUNT_PAISE, REFUND_PAISE, Shop, WithShop
+from ekbaar.devkit.contract.stand_ins import GatewayStandIn, Outcome
+from ekbaar.devkit.contract.wiring import Fault
 from ekbaar.providers.errors import (
     BadCredentials,
     BadSignature,

@@ -8,11 +8,11 @@ from typing import ClassVar, Literal
 import pytest
 import pytest_asyncio
 
-from ekbaar.contract.stand_ins import AccountStatus, PayoutStandIn, Transfer
-from ekbaar.contract.wiring import Fault, Wiring, wired
 from ekbaar.core.clock import Clock
 from ekbaar.core.settings import PayoutSettings
 from ekbaar.core.sources import Sources
+from ekbaar.devkit.contract.stand_ins import AccountStatus, PayoutStandIn, Transfer
+from ekbaar.devkit.contract.wiring import Fault, Wiring, wired
 from ekbaar.providers.errors import BadCredentials, BadSignature, NotNow, OutcomeUnknown, Rejected
 from ekbaar.providers.payout_interface import (
     Destination,

@@ -8,12 +8,12 @@ from typing import ClassVar, Generic, TypeVar
 import pytest
 import pytest_asyncio
 
-from ekbaar.contract.stand_ins import GatewayStandIn
-from ekbaar.contract.wiring import Wiring, wired
 from ekbaar.core.clock import Clock
 from ekbaar.core.methods import Method
 from ekbaar.core.settings import GatewaySettings
 from ekbaar.core.sources import Sources
+from ekbaar.devkit.contract.stand_ins import GatewayStandIn
+from ekbaar.devkit.contract.wiring import Wiring, wired
 from ekbaar.providers.handovers import obtain_handover
 from ekbaar.providers.interface import Attempt, Connector, Handover, RefundReport, Report
 from ekbaar.providers.registry import GATEWAYS, build_connector

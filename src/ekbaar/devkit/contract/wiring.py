@@ -12,7 +12,7 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 from yarl import URL
 
-from ekbaar.contract.stand_ins import StandIn
+from ekbaar.devkit.contract.stand_ins import StandIn
 from ekbaar.providers.contacts import without_contacts
 from ekbaar.providers.interface import Envelope
 from ekbaar.providers.transport import Endpoint

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ekbaar.dev.client import Json
+from ekbaar.devkit.stack.client import Json
 from ekbaar.sellers.identifiers import check_character
 
 

@@ -5,8 +5,8 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 from aiohttp import web
 
-from ekbaar.dev.client import Client
-from ekbaar.dev.folder import HOST
+from ekbaar.devkit.stack.client import Client
+from ekbaar.devkit.stack.folder import HOST
 
 
 @asynccontextmanager

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import aiohttp
 
-from ekbaar.dev.folder import Addresses
-from ekbaar.dev.logins import console_link
+from ekbaar.devkit.stack.folder import Addresses
+from ekbaar.devkit.stack.logins import console_link
 
 _HIDDEN_FIELD = re.compile(r'type="hidden" name="(csrf|drawing)" value="(\w+)"')
 

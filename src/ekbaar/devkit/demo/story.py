@@ -7,13 +7,13 @@ from secrets import randbelow, token_hex
 
 from rich.console import Console
 
+from ekbaar.backoffice.recon.findings import Difference
 from ekbaar.core.money import format_paise
 from ekbaar.core.settings import Route
-from ekbaar.dev.client import Client, Json
-from ekbaar.dev.demo.cast import BAZAAR, SILKS, WOOL
-from ekbaar.dev.demo.staff import signed_in
-from ekbaar.dev.demo.trade import Trade
-from ekbaar.recon.findings import Difference
+from ekbaar.devkit.demo.cast import BAZAAR, SILKS, WOOL
+from ekbaar.devkit.demo.staff import signed_in
+from ekbaar.devkit.demo.trade import Trade
+from ekbaar.devkit.stack.client import Client, Json
 
 # The chapters take a little less, so a stack that starts this far behind ends the story at the real time.
 LENGTH = timedelta(days=15)

@@ -7,8 +7,8 @@ from random import Random
 from secrets import token_hex
 
 from ekbaar.core.clock import IST, day_of
-from ekbaar.dev.client import Client, Json
-from ekbaar.dev.demo.cast import BAZAAR
+from ekbaar.devkit.demo.cast import BAZAAR
+from ekbaar.devkit.stack.client import Client, Json
 
 # By the hour in IST, how many in a hundred of the day's buyers come then. At the first, finance fetches the statement.
 _STATEMENT_HOUR = 6

@@ -5,9 +5,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from decimal import Decimal
 
-from ekbaar.judge.arithmetic import earned_paise, late_tds_paise
-from ekbaar.judge.evidence import Breach, Evidence, Item, Order, Seller
-from ekbaar.judge.transfers import ACCOUNTS, OWED, STOPS, Transfer, judge_transfers, transfers_of
+from ekbaar.devkit.oracle.arithmetic import earned_paise, late_tds_paise
+from ekbaar.devkit.oracle.evidence import Breach, Evidence, Item, Order, Seller
+from ekbaar.devkit.oracle.transfers import ACCOUNTS, OWED, STOPS, Transfer, judge_transfers, transfers_of
 
 BUYERS = "Each buyer paid, net, the price of what they kept, or nothing"
 SELLERS = "Each seller received what its own arithmetic says"

@@ -10,14 +10,14 @@ from itertools import count
 import aiohttp
 
 from ekbaar.core.settings import Settings
-from ekbaar.db.pool import Database
+from ekbaar.devkit.simulation.hosts import Host
+from ekbaar.devkit.simulation.loop import SteppedLoop
+from ekbaar.devkit.simulation.luck import Fault, Luck
+from ekbaar.devkit.simulation.post import Letter, Letterbox
+from ekbaar.devkit.simulation.wires import Wiring
+from ekbaar.devkit.simulation.world import HOUR, MINUTE, Reply
+from ekbaar.infra.db.pool import Database
 from ekbaar.sandbox import Sandbox
-from ekbaar.simulation.hosts import Host
-from ekbaar.simulation.loop import SteppedLoop
-from ekbaar.simulation.luck import Fault, Luck
-from ekbaar.simulation.post import Letter, Letterbox
-from ekbaar.simulation.wires import Wiring
-from ekbaar.simulation.world import HOUR, MINUTE, Reply
 
 _HOSTS = 2
 _RESTARTS_SECONDS = (1, 10, 2 * MINUTE)

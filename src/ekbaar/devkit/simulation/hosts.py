@@ -14,14 +14,14 @@ from typing import Any, NoReturn, TypeVar, cast
 
 import aiohttp
 
-from ekbaar.api.app import create_app
+from ekbaar.app.api.app import create_app
+from ekbaar.app.services import Services
+from ekbaar.app.worker import Worker
 from ekbaar.core.errors import Unavailable
 from ekbaar.core.settings import Settings
 from ekbaar.core.sources import Sources
-from ekbaar.services import Services
-from ekbaar.simulation.wires import FaultyDatabase, FaultySession, Wiring
-from ekbaar.simulation.world import HOUR, MINUTE, Reply
-from ekbaar.worker import Worker
+from ekbaar.devkit.simulation.wires import FaultyDatabase, FaultySession, Wiring
+from ekbaar.devkit.simulation.world import HOUR, MINUTE, Reply
 
 T = TypeVar("T")
 

@@ -12,20 +12,20 @@ from functools import partial
 from random import Random
 from typing import TypeVar
 
-from ekbaar.audit.results import act_on
-from ekbaar.audit.run import audit
+from ekbaar.backoffice.audit.results import act_on
+from ekbaar.backoffice.audit.run import audit
 from ekbaar.core.sources import Sources
-from ekbaar.db.pool import Database
-from ekbaar.judge.evidence import Order, Seller, Stoppage
+from ekbaar.devkit.oracle.evidence import Order, Seller, Stoppage
+from ekbaar.devkit.simulation.loop import SteppedLoop
+from ekbaar.devkit.simulation.outages import Outages
+from ekbaar.devkit.simulation.payees import Payees
+from ekbaar.devkit.simulation.shop import Shop
+from ekbaar.devkit.simulation.staff import Staff
+from ekbaar.devkit.simulation.world import DAY, HOUR, MINUTE, Caller, Json
+from ekbaar.infra.db.pool import Database
 from ekbaar.ledger import accounts
 from ekbaar.ledger.balances import rebuild_cache
 from ekbaar.providers.freeze import Alarm, raise_alarm
-from ekbaar.simulation.loop import SteppedLoop
-from ekbaar.simulation.outages import Outages
-from ekbaar.simulation.payees import Payees
-from ekbaar.simulation.shop import Shop
-from ekbaar.simulation.staff import Staff
-from ekbaar.simulation.world import DAY, HOUR, MINUTE, Caller, Json
 
 T = TypeVar("T")
 

@@ -4,8 +4,8 @@ from collections import Counter
 from datetime import datetime
 from random import Random
 
-from ekbaar.judge.evidence import Account, Seller, Stoppage
-from ekbaar.simulation.world import Caller, Json
+from ekbaar.devkit.oracle.evidence import Account, Seller, Stoppage
+from ekbaar.devkit.simulation.world import Caller, Json
 
 _NOT_TO_CANCEL = ("cannot_cancel", "money_frozen")
 

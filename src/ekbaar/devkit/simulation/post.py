@@ -8,8 +8,8 @@ from dataclasses import dataclass, field, replace
 
 from aiohttp import web
 
-from ekbaar.simulation.luck import Fault, Luck
-from ekbaar.simulation.world import DAY, HOUR, MINUTE, Caller, Json, Unexpected
+from ekbaar.devkit.simulation.luck import Fault, Luck
+from ekbaar.devkit.simulation.world import DAY, HOUR, MINUTE, Caller, Json, Unexpected
 
 EVENTS_PATH = "/events"
 WEBHOOKS_PATH = "/v1/webhooks"

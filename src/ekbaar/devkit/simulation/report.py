@@ -7,11 +7,11 @@ from datetime import datetime
 from msgspec import Struct
 
 from ekbaar.core.clock import IST
-from ekbaar.judge.evidence import Breach, Evidence, Json, Order
-from ekbaar.judge.verdict import PROMISES
-from ekbaar.simulation.incidents import CLOSING_NOTE
-from ekbaar.simulation.luck import Fault, Luck
-from ekbaar.simulation.shop import Shop
+from ekbaar.devkit.oracle.evidence import Breach, Evidence, Json, Order
+from ekbaar.devkit.oracle.verdict import PROMISES
+from ekbaar.devkit.simulation.incidents import CLOSING_NOTE
+from ekbaar.devkit.simulation.luck import Fault, Luck
+from ekbaar.devkit.simulation.shop import Shop
 
 AUDIT = "The audit passes"
 ORDERLY = "Every answer is one that the docs allow, and no error is logged"

@@ -14,33 +14,33 @@ import structlog
 from msgspec.structs import replace
 from structlog.typing import EventDict
 
-from ekbaar.access.keys import ApiKeys, Scope
-from ekbaar.access.trail import ITSELF
-from ekbaar.audit.run import audit
+from ekbaar.app.logs import describe_exception
+from ekbaar.backoffice.audit.run import audit
 from ekbaar.core.clock import start_of_day
 from ekbaar.core.settings import Settings
 from ekbaar.core.sources import Sources
 from ekbaar.core.work import Progress, unseen
-from ekbaar.db.embedded import EmbeddedCluster
-from ekbaar.db.migrate import migrate
-from ekbaar.db.pool import Database, open_database
-from ekbaar.db.roles import service_url
-from ekbaar.dev.folder import dev_settings
-from ekbaar.dev.stack import new_state
-from ekbaar.judge.evidence import Breach, Evidence
-from ekbaar.judge.verdict import judge
-from ekbaar.logs import describe_exception
+from ekbaar.devkit.oracle.evidence import Breach, Evidence
+from ekbaar.devkit.oracle.verdict import judge
+from ekbaar.devkit.simulation.cluster import Cluster
+from ekbaar.devkit.simulation.hosts import own_task
+from ekbaar.devkit.simulation.incidents import Backstage
+from ekbaar.devkit.simulation.loop import SteppedLoop
+from ekbaar.devkit.simulation.luck import Luck
+from ekbaar.devkit.simulation.post import EVENTS_PATH, WEBHOOKS_PATH, Post, open_letterbox
+from ekbaar.devkit.simulation.report import AUDIT, ORDERLY, Report, make_report
+from ekbaar.devkit.simulation.season import HOME_STATE, ROUTES, Season, first_day
+from ekbaar.devkit.simulation.staff import Staff, hire
+from ekbaar.devkit.simulation.world import DAY, Caller, Json, Unexpected
+from ekbaar.devkit.stack.folder import dev_settings
+from ekbaar.devkit.stack.running import new_state
+from ekbaar.infra.access.keys import ApiKeys, Scope
+from ekbaar.infra.access.trail import ITSELF
+from ekbaar.infra.db.embedded import EmbeddedCluster
+from ekbaar.infra.db.migrate import migrate
+from ekbaar.infra.db.pool import Database, open_database
+from ekbaar.infra.db.roles import service_url
 from ekbaar.sandbox import Sandbox
-from ekbaar.simulation.cluster import Cluster
-from ekbaar.simulation.hosts import own_task
-from ekbaar.simulation.incidents import Backstage
-from ekbaar.simulation.loop import SteppedLoop
-from ekbaar.simulation.luck import Luck
-from ekbaar.simulation.post import EVENTS_PATH, WEBHOOKS_PATH, Post, open_letterbox
-from ekbaar.simulation.report import AUDIT, ORDERLY, Report, make_report
-from ekbaar.simulation.season import HOME_STATE, ROUTES, Season, first_day
-from ekbaar.simulation.staff import Staff, hire
-from ekbaar.simulation.world import DAY, Caller, Json, Unexpected
 
 _YEAR = 2027
 # Nothing may move rows about at a time that the seed did not choose. No crash here is the server's own.

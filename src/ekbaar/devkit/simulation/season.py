@@ -8,15 +8,15 @@ from datetime import date, datetime, timedelta
 from ekbaar.core.clock import day_of, start_of_day
 from ekbaar.core.methods import Method
 from ekbaar.core.settings import Route
-from ekbaar.judge.evidence import Evidence, Seller, Stoppage
+from ekbaar.devkit.oracle.evidence import Evidence, Seller, Stoppage
+from ekbaar.devkit.simulation.incidents import Backstage, Incident, Incidents
+from ekbaar.devkit.simulation.luck import Fault, Luck
+from ekbaar.devkit.simulation.outages import Outages
+from ekbaar.devkit.simulation.payees import Payees
+from ekbaar.devkit.simulation.shop import Shop
+from ekbaar.devkit.simulation.staff import Staff
+from ekbaar.devkit.simulation.world import DAY, HOUR, MINUTE, Caller
 from ekbaar.sellers.identifiers import check_character
-from ekbaar.simulation.incidents import Backstage, Incident, Incidents
-from ekbaar.simulation.luck import Fault, Luck
-from ekbaar.simulation.outages import Outages
-from ekbaar.simulation.payees import Payees
-from ekbaar.simulation.shop import Shop
-from ekbaar.simulation.staff import Staff
-from ekbaar.simulation.world import DAY, HOUR, MINUTE, Caller
 
 HOME_STATE = "29"
 ROUTES = {

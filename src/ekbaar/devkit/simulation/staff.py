@@ -3,12 +3,12 @@
 from dataclasses import dataclass, field
 from itertools import count
 
-from ekbaar.access.keys import ApiKeys, Scope
-from ekbaar.access.operators import Operators, Role
-from ekbaar.access.trail import ITSELF
 from ekbaar.core.sources import Sources
-from ekbaar.db.pool import Database
-from ekbaar.simulation.world import Caller, World
+from ekbaar.devkit.simulation.world import Caller, World
+from ekbaar.infra.access.keys import ApiKeys, Scope
+from ekbaar.infra.access.operators import Operators, Role
+from ekbaar.infra.access.trail import ITSELF
+from ekbaar.infra.db.pool import Database
 
 # What was asked for has been done already, or no longer needs doing.
 _MOOT = ("already_decided", "no_longer_the_same", "not_waiting", "not_stopped")

@@ -13,10 +13,10 @@ from urllib.parse import urlsplit
 
 import aiohttp
 
-from ekbaar.db.pool import Connection, Database, DatabaseUnavailable
-from ekbaar.simulation.loop import SteppedLoop
-from ekbaar.simulation.luck import Fault, Luck
-from ekbaar.simulation.world import HOUR, MINUTE
+from ekbaar.devkit.simulation.loop import SteppedLoop
+from ekbaar.devkit.simulation.luck import Fault, Luck
+from ekbaar.devkit.simulation.world import HOUR, MINUTE
+from ekbaar.infra.db.pool import Connection, Database, DatabaseUnavailable
 
 _STALLS_SECONDS = (90, 6 * MINUTE, 4 * HOUR)  # one for each length of lease
 _LATE_BY_SECONDS = (2, 30, 3 * MINUTE)

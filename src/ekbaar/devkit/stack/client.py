@@ -7,7 +7,7 @@ from typing import Any
 
 import aiohttp
 
-from ekbaar.dev.folder import Addresses
+from ekbaar.devkit.stack.folder import Addresses
 
 Json = dict[str, Any]
 

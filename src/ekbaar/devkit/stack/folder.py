@@ -10,7 +10,7 @@ from pydantic import SecretStr
 
 from ekbaar.core.settings import BANK_FILE, GatewaySettings, PayoutSettings, Price, Settings
 from ekbaar.core.sources import Sources
-from ekbaar.dev.clock import DevClock
+from ekbaar.devkit.stack.clock import DevClock
 from ekbaar.providers.budgets import LIMIT_NAMES
 
 T = TypeVar("T")

@@ -6,10 +6,10 @@ from urllib.parse import urlencode
 import pyotp
 from rich.console import Console
 
-from ekbaar.access.operators import Role
-from ekbaar.access.trail import ITSELF
-from ekbaar.dev.folder import Addresses, DevLogin
-from ekbaar.services import Services
+from ekbaar.app.services import Services
+from ekbaar.devkit.stack.folder import Addresses, DevLogin
+from ekbaar.infra.access.operators import Role
+from ekbaar.infra.access.trail import ITSELF
 
 _OPERATORS = {"maker": Role.FINANCE, "checker": Role.ADMIN, "support": Role.SUPPORT}
 _PASSWORD_LENGTH = 20

@@ -1,11 +1,11 @@
 """If a dev stack's database is in doubt when it starts, the search is done at once, so that nobody waits."""
 
+from ekbaar.app.services import Services
 from ekbaar.core.errors import SetupError
-from ekbaar.db.file_locks import opened, try_lock
-from ekbaar.dev.folder import DevFolder
+from ekbaar.devkit.stack.folder import DevFolder
+from ekbaar.infra.db.file_locks import opened, try_lock
 from ekbaar.providers.freeze import Passage
 from ekbaar.sandbox import Sandbox
-from ekbaar.services import Services
 
 
 async def catch_up(services: Services, sandbox: Sandbox) -> None:

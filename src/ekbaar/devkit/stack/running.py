@@ -8,25 +8,25 @@ from datetime import timedelta
 
 from msgspec.structs import replace
 
-from ekbaar.access.keys import BadKey, Scope
-from ekbaar.access.trail import ITSELF
-from ekbaar.api.server import listen, serving
+from ekbaar.app.api.server import listen, serving
+from ekbaar.app.services import Services, open_services
+from ekbaar.app.worker import Worker
 from ekbaar.core.errors import SetupError
 from ekbaar.core.settings import Settings
 from ekbaar.core.sources import Sources
 from ekbaar.core.vault import new_encryption_key
-from ekbaar.db.embedded import EmbeddedCluster, cluster_folder, make_private_folder
-from ekbaar.db.file_locks import opened, try_lock
-from ekbaar.db.migrate import migrate
-from ekbaar.db.pool import open_database
-from ekbaar.db.roles import service_url
-from ekbaar.dev.folder import HOST, Addresses, DevFolder, DevState, SandboxAccount, dev_settings
-from ekbaar.dev.logins import make_logins
-from ekbaar.dev.restart import catch_up
-from ekbaar.dev.time_travel import TimeMachine
+from ekbaar.devkit.stack.folder import HOST, Addresses, DevFolder, DevState, SandboxAccount, dev_settings
+from ekbaar.devkit.stack.logins import make_logins
+from ekbaar.devkit.stack.restart import catch_up
+from ekbaar.devkit.stack.time_travel import TimeMachine
+from ekbaar.infra.access.keys import BadKey, Scope
+from ekbaar.infra.access.trail import ITSELF
+from ekbaar.infra.db.embedded import EmbeddedCluster, cluster_folder, make_private_folder
+from ekbaar.infra.db.file_locks import opened, try_lock
+from ekbaar.infra.db.migrate import migrate
+from ekbaar.infra.db.pool import open_database
+from ekbaar.infra.db.roles import service_url
 from ekbaar.sandbox import SAMPLE_ACCOUNTS, SAMPLE_BANK_ACCOUNTS, SAMPLE_PAYOUT_ACCOUNTS, Sandbox
-from ekbaar.services import Services, open_services
-from ekbaar.worker import Worker
 
 
 class AlreadyRunning(SetupError):

@@ -3,9 +3,9 @@
 import asyncio
 from datetime import timedelta
 
-from ekbaar.dev.clock import DevClock
+from ekbaar.app.worker import Worker
+from ekbaar.devkit.stack.clock import DevClock
 from ekbaar.sandbox import Sandbox
-from ekbaar.worker import Worker
 
 # Time stops at each thing that is due. So that skipping a year is quick too, things that are close together
 # are done at one stop: those within a tenth of the time gone by, or a hundredth of the whole if that is less.

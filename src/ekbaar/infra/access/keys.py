@@ -7,13 +7,13 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from ekbaar.access.digests import digest
-from ekbaar.access.trail import acting
 from ekbaar.core.errors import NotFound, Refusal
 from ekbaar.core.sources import Sources
-from ekbaar.db.batching import batched_read
-from ekbaar.db.pool import Connection, Database
-from ekbaar.db.rows import GIVEN, Table
+from ekbaar.infra.access.digests import digest
+from ekbaar.infra.access.trail import acting
+from ekbaar.infra.db.batching import batched_read
+from ekbaar.infra.db.pool import Connection, Database
+from ekbaar.infra.db.rows import GIVEN, Table
 
 # How long a process goes on believing in an application's key, so that a rush of calls need not each ask.
 _BELIEVED_SECONDS = 0.25

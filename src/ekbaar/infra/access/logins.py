@@ -12,13 +12,13 @@ import pyotp
 from argon2 import PasswordHasher
 from argon2.exceptions import VerifyMismatchError
 
-from ekbaar.access.digests import digest
-from ekbaar.access.operators import active_operator
-from ekbaar.access.trail import acting
 from ekbaar.core.errors import Invalid, Refusal
 from ekbaar.core.sources import Sources
 from ekbaar.core.vault import Vault
-from ekbaar.db.pool import Database
+from ekbaar.infra.access.digests import digest
+from ekbaar.infra.access.operators import active_operator
+from ekbaar.infra.access.trail import acting
+from ekbaar.infra.db.pool import Database
 
 INVITATION_HOURS = 48
 MIN_PASSWORD_LENGTH = 12

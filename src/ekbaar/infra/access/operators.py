@@ -6,11 +6,11 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from ekbaar.access.trail import acting
 from ekbaar.core.errors import Invalid, NotFound, Refusal
 from ekbaar.core.sources import Sources
-from ekbaar.db.pool import Connection, Database
-from ekbaar.db.rows import Table
+from ekbaar.infra.access.trail import acting
+from ekbaar.infra.db.pool import Connection, Database
+from ekbaar.infra.db.rows import Table
 
 _USERNAME = re.compile(r"[a-z0-9][a-z0-9._@-]{0,63}")
 

@@ -4,11 +4,11 @@ import asyncio
 from dataclasses import dataclass
 from datetime import timedelta
 
-from ekbaar.access.digests import digest
-from ekbaar.access.operators import NotAllowed, Operator, active_operator
 from ekbaar.core.errors import Conflict
 from ekbaar.core.sources import Sources
-from ekbaar.db.pool import Database
+from ekbaar.infra.access.digests import digest
+from ekbaar.infra.access.operators import NotAllowed, Operator, active_operator
+from ekbaar.infra.db.pool import Database
 
 # Long enough for a call with a bank, and short enough that a desk left for lunch is locked.
 IDLE_LIMIT = timedelta(minutes=30)

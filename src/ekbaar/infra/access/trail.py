@@ -9,9 +9,9 @@ from msgspec import Struct
 
 from ekbaar.core.errors import Invalid, Unavailable
 from ekbaar.core.paging import Page
-from ekbaar.db.pool import Connection, Database
-from ekbaar.db.remembering import remember
-from ekbaar.db.rows import Table
+from ekbaar.infra.db.pool import Connection, Database
+from ekbaar.infra.db.remembering import remember
+from ekbaar.infra.db.rows import Table
 
 ITSELF = "Ekbaar"
 

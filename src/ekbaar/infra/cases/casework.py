@@ -5,11 +5,11 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from ekbaar.cases.queue import CaseClosed, close_by_hand, get_case
 from ekbaar.core.fields import Note, Request
 from ekbaar.core.sources import Sources
-from ekbaar.db.pool import Database
-from ekbaar.db.rows import Table
+from ekbaar.infra.cases.queue import CaseClosed, close_by_hand, get_case
+from ekbaar.infra.db.pool import Database
+from ekbaar.infra.db.rows import Table
 
 
 class NoteRequest(Request):

@@ -11,8 +11,8 @@ from msgspec.structs import asdict
 from ekbaar.core.errors import Conflict, NotFound
 from ekbaar.core.fields import Note, Request
 from ekbaar.core.paging import Page
-from ekbaar.db.pool import Connection
-from ekbaar.db.rows import Table, as_json
+from ekbaar.infra.db.pool import Connection
+from ekbaar.infra.db.rows import Table, as_json
 
 
 class Case(Struct, frozen=True, kw_only=True):

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from ekbaar.core.sources import Sources
-from ekbaar.db.batching import Batcher
-from ekbaar.db.pool import Database
+from ekbaar.infra.db.batching import Batcher
+from ekbaar.infra.db.pool import Database
 
 
 @dataclass(frozen=True, slots=True)

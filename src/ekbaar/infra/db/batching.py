@@ -11,7 +11,7 @@ from typing import Generic, TypeVar
 
 import asyncpg
 
-from ekbaar.db.pool import Connection, Database, DatabaseBusy, DatabaseUnavailable, await_standby
+from ekbaar.infra.db.pool import Connection, Database, DatabaseBusy, DatabaseUnavailable, await_standby
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

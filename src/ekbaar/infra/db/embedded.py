@@ -19,8 +19,8 @@ from pathlib import Path
 from typing import Self
 
 from ekbaar.core.errors import SetupError
-from ekbaar.db.file_locks import opened, try_lock, wait_until
-from ekbaar.db.postmaster import HOST, NAME, STEP_SECONDS, Postmaster
+from ekbaar.infra.db.file_locks import opened, try_lock, wait_until
+from ekbaar.infra.db.postmaster import HOST, NAME, STEP_SECONDS, Postmaster
 
 # Below those that kernels lend to outgoing connections, one of which could take ours while we are down.
 _PORTS = range(20_000, 32_768)

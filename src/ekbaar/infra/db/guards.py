@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from ekbaar.db.pool import Connection
+from ekbaar.infra.db.pool import Connection
 
 # Each guard's name and state. Of a constraint or an index we keep no text, since PostgreSQL's versions word it
 # differently. For the same reason a function's body is written as a string. We make no rule and no row security.

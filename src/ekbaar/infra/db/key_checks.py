@@ -6,8 +6,8 @@ from pydantic import SecretStr
 
 from ekbaar.core.errors import SetupError
 from ekbaar.core.vault import Vault
-from ekbaar.db.pool import Connection, Database, take_turn
-from ekbaar.db.resealing import sealed_columns
+from ekbaar.infra.db.pool import Connection, Database, take_turn
+from ekbaar.infra.db.resealing import sealed_columns
 
 
 async def require_keys(database: Database, keys: Sequence[SecretStr]) -> None:

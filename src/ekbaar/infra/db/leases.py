@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import Any
 
 from ekbaar.core.sources import Sources
-from ekbaar.db.pool import Connection, Database
+from ekbaar.infra.db.pool import Connection, Database
 
 
 async def lease_first_due(

@@ -10,11 +10,11 @@ import asyncpg
 
 from ekbaar.core.errors import SetupError
 from ekbaar.core.settings import SERVICE_ROLE
-from ekbaar.db.guards import recording_guards
-from ekbaar.db.pool import Connection, Database, take_turn
-from ekbaar.db.roles import grant_service
+from ekbaar.infra.db.guards import recording_guards
+from ekbaar.infra.db.pool import Connection, Database, take_turn
+from ekbaar.infra.db.roles import grant_service
 
-_FOLDER = files("ekbaar.db") / "migrations"
+_FOLDER = files("ekbaar.infra.db") / "migrations"
 _OLDEST_POSTGRESQL = 15
 _AS_OWNER = "Run `ekbaar migrate` with the owner's database_url."
 

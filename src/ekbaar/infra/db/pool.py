@@ -10,14 +10,14 @@ import asyncpg
 import structlog
 
 from ekbaar.core.errors import Unavailable
-from ekbaar.db.connections import (
+from ekbaar.infra.db.connections import (
     AWAIT_STANDBY,
     WHOLE_TABLE_PLANS,
     DirectConnection,
     Unconfirmed,
 )
-from ekbaar.db.connections import Connection as Connection
-from ekbaar.db.servers import CONNECT_SECONDS, Servers
+from ekbaar.infra.db.connections import Connection as Connection
+from ekbaar.infra.db.servers import CONNECT_SECONDS, Servers
 
 log = structlog.get_logger()
 

@@ -17,9 +17,9 @@ from pathlib import Path
 
 from ekbaar.core.errors import SetupError
 from ekbaar.core.settings import SERVICE_ROLE
-from ekbaar.db.binaries import Account, find_binaries
-from ekbaar.db.file_locks import opened, try_lock, wait_until
-from ekbaar.db.roles import service_password
+from ekbaar.infra.db.binaries import Account, find_binaries
+from ekbaar.infra.db.file_locks import opened, try_lock, wait_until
+from ekbaar.infra.db.roles import service_password
 
 NAME = "ekbaar"  # of the superuser, and of the database
 HOST = "127.0.0.1"

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 
-from ekbaar.db.pool import Database
+from ekbaar.infra.db.pool import Database
 
 _WITNESSES: dict[Database, Callable[[], Awaitable[None]]] = {}
 

@@ -11,7 +11,7 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 import asyncpg
 import structlog
 
-from ekbaar.db.pool import Connection, Database, DatabaseUnavailable
+from ekbaar.infra.db.pool import Connection, Database, DatabaseUnavailable
 
 log = structlog.get_logger()
 

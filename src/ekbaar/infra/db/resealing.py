@@ -1,7 +1,7 @@
 """Encrypts every stored secret again under the first key, so that the others can be retired."""
 
 from ekbaar.core.vault import Vault
-from ekbaar.db.pool import Connection
+from ekbaar.infra.db.pool import Connection
 
 _ROWS_AT_ONCE = 2000
 

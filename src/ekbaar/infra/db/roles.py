@@ -7,7 +7,7 @@ import structlog
 
 from ekbaar.core.errors import SetupError
 from ekbaar.core.settings import SERVICE_ROLE
-from ekbaar.db.pool import Connection, Database
+from ekbaar.infra.db.pool import Connection, Database
 
 log = structlog.get_logger()
 

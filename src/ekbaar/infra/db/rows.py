@@ -9,7 +9,7 @@ from typing import Generic, NamedTuple, TypeVar
 import msgspec
 
 from ekbaar.core.paging import Page
-from ekbaar.db.pool import Connection
+from ekbaar.infra.db.pool import Connection
 
 Record = TypeVar("Record", bound=msgspec.Struct)
 

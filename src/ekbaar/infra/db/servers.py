@@ -17,13 +17,8 @@ from weakref import WeakKeyDictionary
 import asyncpg
 import structlog
 
-from ekbaar.db.connections import (
-    AWAIT_STANDBY,
-    DirectConnection,
-    PooledConnection,
-    Unconfirmed,
-)
-from ekbaar.db.urls import TLS_ADVICE, InvalidUrl, url_for_each_host, verified
+from ekbaar.infra.db.connections import AWAIT_STANDBY, DirectConnection, PooledConnection, Unconfirmed
+from ekbaar.infra.db.urls import TLS_ADVICE, InvalidUrl, url_for_each_host, verified
 
 log = structlog.get_logger()
 

@@ -17,13 +17,13 @@ from ekbaar.core.errors import SetupError
 from ekbaar.core.sources import Sources
 from ekbaar.core.vault import Vault
 from ekbaar.core.work import LEASE, Job
-from ekbaar.db.agenda import Agenda
-from ekbaar.db.batching import batched_write
-from ekbaar.db.pool import Connection, Database
-from ekbaar.db.rows import as_json
-from ekbaar.events.outbox import Event
-from ekbaar.events.pruning import forget_deliveries
-from ekbaar.events.subscribers import MAX_SUBSCRIBERS, SUBSCRIBERS, Delivery, Subscriber
+from ekbaar.infra.db.agenda import Agenda
+from ekbaar.infra.db.batching import batched_write
+from ekbaar.infra.db.pool import Connection, Database
+from ekbaar.infra.db.rows import as_json
+from ekbaar.infra.events.outbox import Event
+from ekbaar.infra.events.pruning import forget_deliveries
+from ekbaar.infra.events.subscribers import MAX_SUBSCRIBERS, SUBSCRIBERS, Delivery, Subscriber
 
 log = structlog.get_logger()
 

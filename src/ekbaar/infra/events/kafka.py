@@ -13,7 +13,7 @@ from confluent_kafka import KafkaError, KafkaException, Producer
 from ekbaar.core.errors import SetupError
 from ekbaar.core.settings import KafkaSettings
 from ekbaar.core.work import Chore
-from ekbaar.events.relay import Message
+from ekbaar.infra.events.relay import Message
 
 log = structlog.get_logger()
 

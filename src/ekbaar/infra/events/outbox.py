@@ -18,11 +18,11 @@ from ekbaar.core.errors import Conflict, Invalid, Refusal
 from ekbaar.core.paging import Page
 from ekbaar.core.sources import Sources
 from ekbaar.core.work import Chore
-from ekbaar.db.batching import Batcher
-from ekbaar.db.pool import Connection, Database, await_standby, take_turn
-from ekbaar.db.rows import Table
-from ekbaar.events.ids import next_occurrence
-from ekbaar.events.readers import recent_loss, without_suffix
+from ekbaar.infra.db.batching import Batcher
+from ekbaar.infra.db.pool import Connection, Database, await_standby, take_turn
+from ekbaar.infra.db.rows import Table
+from ekbaar.infra.events.ids import next_occurrence
+from ekbaar.infra.events.readers import recent_loss, without_suffix
 
 _PUBLISH_AT_ONCE = 2000
 

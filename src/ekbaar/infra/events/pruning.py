@@ -10,8 +10,8 @@ from itertools import takewhile
 from ekbaar.core.settings import Settings
 from ekbaar.core.sources import Sources
 from ekbaar.core.work import Chore
-from ekbaar.db.pool import Connection, Database, take_turn
-from ekbaar.events.relay import relayed_position
+from ekbaar.infra.db.pool import Connection, Database, take_turn
+from ekbaar.infra.events.relay import relayed_position
 
 # Of events and their deliveries together, which takes some tens of milliseconds.
 _ROWS_AT_ONCE = 5000

@@ -13,7 +13,7 @@ from typing import TypeVar
 
 from ekbaar.core.errors import Conflict
 from ekbaar.core.sources import first_id_at
-from ekbaar.db.pool import Connection
+from ekbaar.infra.db.pool import Connection
 
 T = TypeVar("T")
 Select = Callable[[int, int, int], Awaitable[list[T]]]

@@ -16,7 +16,7 @@ import structlog
 
 from ekbaar.core.sources import Sources
 from ekbaar.core.work import Job
-from ekbaar.db.pool import Connection, Database, await_standby
+from ekbaar.infra.db.pool import Connection, Database, await_standby
 
 log = structlog.get_logger()
 

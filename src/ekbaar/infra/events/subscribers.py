@@ -11,10 +11,10 @@ from ekbaar.core.fields import Name, OurId, Request, WebUrl
 from ekbaar.core.paging import Page
 from ekbaar.core.sources import Sources
 from ekbaar.core.vault import Vault
-from ekbaar.db.pool import Connection, Database
-from ekbaar.db.rows import Table
-from ekbaar.events.outbox import EventType, hold_publishing, position_of
-from ekbaar.events.pruning import hold_pruning
+from ekbaar.infra.db.pool import Connection, Database
+from ekbaar.infra.db.rows import Table
+from ekbaar.infra.events.outbox import EventType, hold_publishing, position_of
+from ekbaar.infra.events.pruning import hold_pruning
 
 MAX_SUBSCRIBERS = 1000
 # One request replays this many, which takes well under a second. The reply says where to go on from.

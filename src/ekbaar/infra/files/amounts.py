@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from decimal import Decimal
 from typing import Literal
 
-from ekbaar.files.errors import BadValue
+from ekbaar.infra.files.errors import BadValue
 
 DecimalMark = Literal[".", ","]
 

@@ -8,7 +8,7 @@ from enum import StrEnum
 from functools import lru_cache
 
 from ekbaar.core.clock import IST
-from ekbaar.files.errors import BadFile, BadValue
+from ekbaar.infra.files.errors import BadFile, BadValue
 
 
 class DateOrder(StrEnum):

@@ -9,8 +9,8 @@ from io import StringIO
 from itertools import chain, islice
 from typing import TextIO
 
-from ekbaar.files.dates import is_date
-from ekbaar.files.errors import BadFile
+from ekbaar.infra.files.dates import is_date
+from ekbaar.infra.files.errors import BadFile
 
 MAX_LINE_LENGTH = 2**20
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice
 
-from ekbaar.files.errors import BadFile
-from ekbaar.files.rows import Row
+from ekbaar.infra.files.errors import BadFile
+from ekbaar.infra.files.rows import Row
 
 MAX_ROWS_ABOVE_HEADER = 200
 

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable
 
-from ekbaar.files.amounts import is_nothing
-from ekbaar.files.errors import BadValue
+from ekbaar.infra.files.amounts import is_nothing
+from ekbaar.infra.files.errors import BadValue
 
 _E_NOTATION = re.compile(r"[0-9](?:[.,][0-9]+)?[eE]\+[0-9]{1,3}|[0-9][.,][0-9]+[eE][0-9]{1,3}")
 # How a bank or a person stops Excel from doing that: ="0012", '0012 or _0012.

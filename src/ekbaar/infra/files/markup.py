@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from html.parser import HTMLParser
 from typing import TextIO
 
-from ekbaar.files.errors import BadFile
+from ekbaar.infra.files.errors import BadFile
 
 _CHUNK_LENGTH = 2**16
 _MAX_ROW_CHUNKS = 64

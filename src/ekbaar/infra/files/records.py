@@ -8,11 +8,11 @@ from itertools import islice
 from operator import itemgetter
 from pathlib import Path
 
-from ekbaar.files.dates import DateOrder, assume_day_first, find_date_order
-from ekbaar.files.errors import BadFile
-from ekbaar.files.headers import MAX_ROWS_ABOVE_HEADER, Header, find_header, fold, match_header
-from ekbaar.files.ids import are_rounded
-from ekbaar.files.rows import Row, read_rows
+from ekbaar.infra.files.dates import DateOrder, assume_day_first, find_date_order
+from ekbaar.infra.files.errors import BadFile
+from ekbaar.infra.files.headers import MAX_ROWS_ABOVE_HEADER, Header, find_header, fold, match_header
+from ekbaar.infra.files.ids import are_rounded
+from ekbaar.infra.files.rows import Row, read_rows
 
 _SAMPLE_ROWS = 300
 _SAMPLE_IDS = 20

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from ekbaar.files.delimited import read_delimited
-from ekbaar.files.markup import read_markup
-from ekbaar.files.text import HEAD_BYTES, open_text
-from ekbaar.files.workbooks import is_workbook, read_workbook
+from ekbaar.infra.files.delimited import read_delimited
+from ekbaar.infra.files.markup import read_markup
+from ekbaar.infra.files.text import HEAD_BYTES, open_text
+from ekbaar.infra.files.workbooks import is_workbook, read_workbook
 
 _MARKUP = re.compile(r"\s*<.*?<(\w+:)?(table|tr|workbook)\b", re.I | re.S)
 

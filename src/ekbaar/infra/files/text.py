@@ -6,7 +6,7 @@ from typing import TextIO
 
 from charset_normalizer import from_bytes
 
-from ekbaar.files.errors import BadFile
+from ekbaar.infra.files.errors import BadFile
 
 MAX_TEXT_BYTES = 4 * 2**30
 HEAD_BYTES = 2**16

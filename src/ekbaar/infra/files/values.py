@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ekbaar.files.amounts import (
+from ekbaar.infra.files.amounts import (
     DecimalMark,
     find_decimal_mark,
     is_amount,
@@ -12,9 +12,9 @@ from ekbaar.files.amounts import (
     read_paise_or_zero,
     require_rupees,
 )
-from ekbaar.files.dates import DateOrder, assume_day_first, find_date_order, is_date, read_date
-from ekbaar.files.errors import BadFile, BadValue
-from ekbaar.files.ids import is_damaged, read_id, require_id
+from ekbaar.infra.files.dates import DateOrder, assume_day_first, find_date_order, is_date, read_date
+from ekbaar.infra.files.errors import BadFile, BadValue
+from ekbaar.infra.files.ids import is_damaged, read_id, require_id
 
 __all__ = [
     "BadValue",

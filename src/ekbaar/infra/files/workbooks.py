@@ -13,9 +13,9 @@ import zlib
 from collections.abc import Generator
 from pathlib import Path
 
-from ekbaar.files import unpacker
-from ekbaar.files.errors import BadFile
-from ekbaar.files.text import read_head, require_size
+from ekbaar.infra.files import unpacker
+from ekbaar.infra.files.errors import BadFile
+from ekbaar.infra.files.text import read_head, require_size
 
 _XLS_MARK = b"\xd0\xcf\x11\xe0"  # also an XLSX with a password
 _ZIP_MARK = b"PK\x03\x04"

@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-from ekbaar.events.outbox import EventType
+from ekbaar.infra.events.outbox import EventType
 from ekbaar.ledger import accounts
 from ekbaar.payments import postings
 from ekbaar.payments.change import Change, Trouble

@@ -1,6 +1,6 @@
 """What the aggregator's own payments mean for an attempt."""
 
-from ekbaar.events.outbox import EventType
+from ekbaar.infra.events.outbox import EventType
 from ekbaar.payments.change import Change, Trouble
 from ekbaar.payments.records import Charge, OrderState, Payment, PaymentStatus
 from ekbaar.payments.rules import captures, checks, trouble

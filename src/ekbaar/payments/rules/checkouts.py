@@ -9,7 +9,7 @@ from ekbaar.core.errors import Invalid
 from ekbaar.core.money import MAX_AMOUNT_PAISE, MIN_TRANSFER_PAISE, format_paise, share, split
 from ekbaar.core.settings import Settings
 from ekbaar.core.sources import Sources
-from ekbaar.events.outbox import EventType
+from ekbaar.infra.events.outbox import EventType
 from ekbaar.payments.change import Change
 from ekbaar.payments.records import Charge, Checkout, CheckoutStatus, SellerOrder
 from ekbaar.payments.refusals import CheckoutCancelled, CheckoutExpired, CheckoutPaid, OrderIdReused

@@ -9,7 +9,7 @@ from datetime import datetime, timedelta
 from msgspec.structs import replace
 
 from ekbaar.core.clock import IST
-from ekbaar.events.outbox import EventType
+from ekbaar.infra.events.outbox import EventType
 from ekbaar.payments.change import Change, Trouble
 from ekbaar.payments.records import Answer, Dispute, Payment
 from ekbaar.payments.refusals import DisputeNotOpen

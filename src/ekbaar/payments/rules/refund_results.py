@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-from ekbaar.events.outbox import EventType
+from ekbaar.infra.events.outbox import EventType
 from ekbaar.payments.change import Change, Trouble
 from ekbaar.payments.records import (
     Dispute,

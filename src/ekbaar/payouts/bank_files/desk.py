@@ -15,8 +15,6 @@ import asyncpg
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
-from ekbaar.access.operators import Operator, Role
-from ekbaar.access.trail import ITSELF, acting, note_deed
 from ekbaar.core.clock import day_of, start_of_day
 from ekbaar.core.errors import Conflict
 from ekbaar.core.money import format_paise
@@ -25,8 +23,10 @@ from ekbaar.core.settings import BANK_FILE, Settings
 from ekbaar.core.sources import Sources
 from ekbaar.core.vault import Vault
 from ekbaar.core.work import LEASE, Job
-from ekbaar.db.agenda import Agenda
-from ekbaar.db.pool import Connection, Database, take_turn
+from ekbaar.infra.access.operators import Operator, Role
+from ekbaar.infra.access.trail import ITSELF, acting, note_deed
+from ekbaar.infra.db.agenda import Agenda
+from ekbaar.infra.db.pool import Connection, Database, take_turn
 from ekbaar.payouts import rules as payout_rules
 from ekbaar.payouts.bank_accounts import destination_of
 from ekbaar.payouts.bank_files import rules, writing

@@ -9,10 +9,10 @@ from pathlib import Path
 from msgspec import Struct
 
 from ekbaar.core.fields import masked, tidied
-from ekbaar.files.errors import BadFile, BadValue
-from ekbaar.files.headers import MAX_ROWS_ABOVE_HEADER, fold
-from ekbaar.files.rows import Row, read_rows
-from ekbaar.files.values import is_damaged, is_nothing, read_id, read_paise, require_id
+from ekbaar.infra.files.errors import BadFile, BadValue
+from ekbaar.infra.files.headers import MAX_ROWS_ABOVE_HEADER, fold
+from ekbaar.infra.files.rows import Row, read_rows
+from ekbaar.infra.files.values import is_damaged, is_nothing, read_id, read_paise, require_id
 from ekbaar.payouts.bank_files.layouts import Layout, Verdict
 from ekbaar.payouts.bank_files.records import PAYOUT_REFERENCE
 from ekbaar.providers.payout_interface import PayoutFault

@@ -7,8 +7,8 @@ from enum import StrEnum
 from msgspec import Struct
 
 from ekbaar.core.errors import Conflict, NotFound
-from ekbaar.db.pool import Connection
-from ekbaar.db.rows import Table
+from ekbaar.infra.db.pool import Connection
+from ekbaar.infra.db.rows import Table
 
 # Fourteen characters fit every bank's field, and the letter in front stops a spreadsheet from seeing a number.
 PAYOUT_REFERENCE = re.compile(r"P[0-9A-V]{13}")

@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from ekbaar.core.errors import SetupError
 from ekbaar.core.sources import Sources
 from ekbaar.core.vault import Vault
-from ekbaar.db.pool import Connection
+from ekbaar.infra.db.pool import Connection
 from ekbaar.payouts.bank_files.layouts import Layout
 from ekbaar.payouts.bank_files.records import BankFile
 

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from ekbaar.core.clock import start_of_day
 from ekbaar.core.settings import ProviderSettings
-from ekbaar.files.errors import BadValue
+from ekbaar.infra.files.errors import BadValue
 from ekbaar.providers.cashfree.api import GATEWAY, Api
 from ekbaar.providers.cashfree.settlement_batches import Settlement, beside_event, day_in, in_list, paise_in
 from ekbaar.providers.cashfree.settlement_lines import line_of

@@ -7,8 +7,8 @@ from decimal import Decimal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ekbaar.files.errors import BadValue
-from ekbaar.files.values import read_date, read_paise
+from ekbaar.infra.files.errors import BadValue
+from ekbaar.infra.files.values import read_date, read_paise
 from ekbaar.providers.cashfree.settlement_lines import is_pending, is_reversed
 from ekbaar.providers.errors import Unreadable
 from ekbaar.providers.fields import Id, Malformed, convert, id_text, pick, text

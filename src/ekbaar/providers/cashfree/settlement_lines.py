@@ -3,7 +3,7 @@
 from datetime import date
 from functools import lru_cache
 
-from ekbaar.files.errors import BadValue
+from ekbaar.infra.files.errors import BadValue
 from ekbaar.providers.fields import code, text
 from ekbaar.providers.settlement_interface import (
     LineKind,

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from ekbaar.files.errors import BadFile, BadValue
-from ekbaar.files.records import Form, read_records, settle_date_order
-from ekbaar.files.values import (
+from ekbaar.infra.files.errors import BadFile, BadValue
+from ekbaar.infra.files.records import Form, read_records, settle_date_order
+from ekbaar.infra.files.values import (
     DateOrder,
     is_nothing,
     read_date,

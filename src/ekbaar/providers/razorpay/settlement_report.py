@@ -6,9 +6,16 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from ekbaar.files.errors import BadFile, BadValue
-from ekbaar.files.records import Form, read_records, settle_date_order
-from ekbaar.files.values import read_date, read_id, read_paise, read_paise_or_zero, require_id, require_rupees
+from ekbaar.infra.files.errors import BadFile, BadValue
+from ekbaar.infra.files.records import Form, read_records, settle_date_order
+from ekbaar.infra.files.values import (
+    read_date,
+    read_id,
+    read_paise,
+    read_paise_or_zero,
+    require_id,
+    require_rupees,
+)
 from ekbaar.providers.fields import code
 from ekbaar.providers.razorpay.settlement_lines import line_of
 from ekbaar.providers.settlement_interface import MAX_BATCHES, Settled, SettlementBatch

@@ -1,6 +1,6 @@
 import pytest
 
-from ekbaar.statements.read import ColumnMapping, read_statement
+from ekbaar.backoffice.recon.statements.read import ColumnMapping, read_statement
 
 
 @pytest.fixture

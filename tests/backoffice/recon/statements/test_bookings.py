@@ -2,7 +2,7 @@ from datetime import date
 
 import pytest
 
-from ekbaar.files.errors import BadFile
+from ekbaar.infra.files.errors import BadFile
 
 MT940 = """\
 {1:F01DEMOINBBAXXX0000000000}{2:O940DEMOINBBXXXXN}{4:

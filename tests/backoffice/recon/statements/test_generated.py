@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from ekbaar.backoffice.recon.statements.read import read_statement
 from ekbaar.core.money import format_paise, rupees_from_paise
-from ekbaar.files.errors import BadFile
-from ekbaar.statements.read import read_statement
-from tests.statements.test_bookings import CAMT, MT940
-from tests.statements.test_layouts import BANKS
+from ekbaar.infra.files.errors import BadFile
+from tests.backoffice.recon.statements.test_bookings import CAMT, MT940
+from tests.backoffice.recon.statements.test_layouts import BANKS
 
 QUICK = settings(max_examples=150, derandomize=True, database=None, deadline=None)
 

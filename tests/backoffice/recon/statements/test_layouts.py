@@ -4,7 +4,7 @@ from datetime import date
 
 import pytest
 
-from ekbaar.files.errors import BadFile
+from ekbaar.infra.files.errors import BadFile
 
 LINES = [
     (date(2026, 12, 2), 1_20_000_50, "AXISCN0000012345"),

@@ -6,10 +6,10 @@ from datetime import date
 import pytest
 from typer.testing import CliRunner
 
-from ekbaar.cli import reading
-from ekbaar.files.errors import BadFile
-from ekbaar.statements.utrs import find_utr
-from tests.statements.test_bookings import CAMT, entry
+from ekbaar.app.cli import reading
+from ekbaar.backoffice.recon.statements.utrs import find_utr
+from ekbaar.infra.files.errors import BadFile
+from tests.backoffice.recon.statements.test_bookings import CAMT, entry
 
 UTR = "KOTAN27152000321"
 HEADER = "Date,Narration,Debit,Credit,Balance"
@@ -241,14 +241,14 @@ def test_a_file_past_a_limit_is_refused_before_it_fills_memory(read, cause):
 
 
 def test_a_bulk_debit_may_list_more_parts_than_are_ever_held(read, monkeypatch):
-    monkeypatch.setattr("ekbaar.statements.elements.MAX_ELEMENTS", 200)
+    monkeypatch.setattr("ekbaar.backoffice.recon.statements.elements.MAX_ELEMENTS", 200)
     parts = f"</TxDtls><TxDtls><Refs><TxId>{UTR}</TxId></Refs>" * 500
     text = OPEN + entry("1200.5", "CRDT", "02", parts) + "</Stmt></BkToCstmrStmt></Document>"
     assert moves(read(text)) == [(1200_50, None)]
 
 
 def test_many_sections_newest_first_come_out_in_order(read, monkeypatch):
-    monkeypatch.setattr("ekbaar.statements.spool._LINES_PER_BLOCK", 3)
+    monkeypatch.setattr("ekbaar.backoffice.recon.statements.spool._LINES_PER_BLOCK", 3)
     sections = [
         f":20:A\n:25:502\n:60F:C2706{n:02}INR{3 * n},\n:61:2706{n:02}C1,NMSCA\n:61:2706{n:02}C2,NMSCB\n"
         f":62F:C2706{n:02}INR{3 * n + 3},\n"

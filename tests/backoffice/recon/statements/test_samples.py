@@ -4,9 +4,9 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
-from ekbaar.cli.reading import app
+from ekbaar.app.cli.reading import app
+from ekbaar.backoffice.recon.statements.mapping import build_mapping
 from ekbaar.core.errors import Invalid
-from ekbaar.statements.mapping import build_mapping
 
 SAMPLES = Path(__file__).parent / "samples"
 EXPECTED = json.loads((SAMPLES / "expected.json").read_text())

@@ -1,7 +1,7 @@
 import pytest
 
-from ekbaar.statements.read import is_same_account
-from ekbaar.statements.utrs import find_utr, references_in
+from ekbaar.backoffice.recon.statements.read import is_same_account
+from ekbaar.backoffice.recon.statements.utrs import find_utr, references_in
 
 
 @pytest.mark.parametrize(

@@ -7,23 +7,23 @@ from typing import Any, get_args
 
 from litestar import Response
 
-from ekbaar.access.operators import Role
-from ekbaar.approvals.actions import role_to_ask
-from ekbaar.approvals.desk import ApprovalView
-from ekbaar.approvals.requests import AnyAction, Decision, Opening, OperatorRefund
-from ekbaar.cases.casework import NoteRequest
-from ekbaar.console.asking import ASKS, JOURNAL_LINES, read_action
-from ekbaar.console.rendering import HEADERS, Page
-from ekbaar.console.routing import Done, action, page
-from ekbaar.console.visit import Visit
+from ekbaar.app.console.asking import ASKS, JOURNAL_LINES, read_action
+from ekbaar.app.console.rendering import HEADERS, Page
+from ekbaar.app.console.routing import Done, action, page
+from ekbaar.app.console.visit import Visit
+from ekbaar.backoffice.approvals.actions import role_to_ask
+from ekbaar.backoffice.approvals.desk import ApprovalView
+from ekbaar.backoffice.approvals.requests import AnyAction, Decision, Opening, OperatorRefund
+from ekbaar.backoffice.opening_balances.opening import MAX_FILE_BYTES, opening_accounts
+from ekbaar.backoffice.opening_balances.template import xlsx_template
+from ekbaar.backoffice.queries import sales
+from ekbaar.backoffice.queries.reading import PAGE_ROWS, Listing
 from ekbaar.core.bodies import checked
 from ekbaar.core.errors import Invalid, NotFound
 from ekbaar.core.money import format_paise
+from ekbaar.infra.access.operators import Role
+from ekbaar.infra.cases.casework import NoteRequest
 from ekbaar.ledger import accounts
-from ekbaar.lookups import sales
-from ekbaar.lookups.reading import PAGE_ROWS, Listing
-from ekbaar.moving_in.opening import MAX_FILE_BYTES, opening_accounts
-from ekbaar.moving_in.template import xlsx_template
 from ekbaar.payments.records import SellerOrder
 
 _ROLES = {kind.__struct_config__.tag: role_to_ask(kind) for kind in get_args(AnyAction)}

@@ -8,18 +8,18 @@ from typing import Any
 
 from litestar import Response
 
-from ekbaar.access.operators import Role
-from ekbaar.approvals.requests import AdoptBankFile
-from ekbaar.console.pages.approvals import awaits_checker
-from ekbaar.console.rendering import HEADERS, Page
-from ekbaar.console.routing import Done, action, page
-from ekbaar.console.visit import File, Visit
+from ekbaar.app.console.pages.approvals import awaits_checker
+from ekbaar.app.console.rendering import HEADERS, Page
+from ekbaar.app.console.routing import Done, action, page
+from ekbaar.app.console.visit import File, Visit
+from ekbaar.backoffice.approvals.requests import AdoptBankFile
+from ekbaar.backoffice.queries import matching, paying_out, queues
+from ekbaar.backoffice.queries.reading import PAGE_ROWS, Listing
+from ekbaar.backoffice.recon.bank_responses import MAX_RESPONSE_BYTES
+from ekbaar.backoffice.recovery.bank_files import doubts_since_last_release
 from ekbaar.core.bodies import checked
-from ekbaar.lookups import matching, paying_out, queues
-from ekbaar.lookups.reading import PAGE_ROWS, Listing
+from ekbaar.infra.access.operators import Role
 from ekbaar.payouts.records import PayoutStatus
-from ekbaar.recon.bank_responses import MAX_RESPONSE_BYTES
-from ekbaar.recovery.bank_files import doubts_since_last_release
 
 
 async def show_all(visit: Visit) -> Page:

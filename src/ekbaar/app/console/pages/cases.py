@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass
 
-from ekbaar.access.operators import Role
-from ekbaar.cases.casework import NoteRequest
-from ekbaar.cases.queue import Case, CloseRequest, get_case
-from ekbaar.console.rendering import Page
-from ekbaar.console.routing import Done, action, page
-from ekbaar.console.visit import Visit
+from ekbaar.app.console.rendering import Page
+from ekbaar.app.console.routing import Done, action, page
+from ekbaar.app.console.visit import Visit
+from ekbaar.backoffice.queries import queues
 from ekbaar.core.bodies import checked
-from ekbaar.lookups import queues
+from ekbaar.infra.access.operators import Role
+from ekbaar.infra.cases.casework import NoteRequest
+from ekbaar.infra.cases.queue import Case, CloseRequest, get_case
 
 
 @dataclass(frozen=True, slots=True)

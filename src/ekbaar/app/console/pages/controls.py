@@ -1,11 +1,11 @@
 """The audit trail, and the operators."""
 
-from ekbaar.access.operators import NotAllowed, Role
-from ekbaar.access.trail import read_trail
-from ekbaar.console.rendering import Page
-from ekbaar.console.routing import Done, action, page
-from ekbaar.console.visit import Visit
-from ekbaar.lookups.reading import PAGE_ROWS, Listing
+from ekbaar.app.console.rendering import Page
+from ekbaar.app.console.routing import Done, action, page
+from ekbaar.app.console.visit import Visit
+from ekbaar.backoffice.queries.reading import PAGE_ROWS, Listing
+from ekbaar.infra.access.operators import NotAllowed, Role
+from ekbaar.infra.access.trail import read_trail
 
 
 async def show_trail(visit: Visit) -> Page:

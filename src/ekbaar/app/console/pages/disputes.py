@@ -2,13 +2,13 @@
 
 from typing import cast, get_args
 
-from ekbaar.access.operators import Role
-from ekbaar.console.rendering import Page
-from ekbaar.console.routing import Done, action, page
-from ekbaar.console.visit import Visit
+from ekbaar.app.console.rendering import Page
+from ekbaar.app.console.routing import Done, action, page
+from ekbaar.app.console.visit import Visit
+from ekbaar.backoffice.queries import sales
 from ekbaar.core.bodies import checked
 from ekbaar.core.errors import Invalid
-from ekbaar.lookups import sales
+from ekbaar.infra.access.operators import Role
 from ekbaar.payments.disputes import MAX_EVIDENCE_BYTES
 from ekbaar.payments.requests import ContestRequest
 from ekbaar.providers.interface import DisputeState, Evidence, EvidenceKind, EvidenceType

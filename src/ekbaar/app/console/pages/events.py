@@ -1,15 +1,15 @@
 """Events, their delivery to subscribers, and sending them again."""
 
-from ekbaar.access.operators import Role
-from ekbaar.console.formats import number
-from ekbaar.console.rendering import Page
-from ekbaar.console.routing import Done, action, page
-from ekbaar.console.visit import Visit
+from ekbaar.app.console.formats import number
+from ekbaar.app.console.rendering import Page
+from ekbaar.app.console.routing import Done, action, page
+from ekbaar.app.console.visit import Visit
+from ekbaar.backoffice.queries import queues
 from ekbaar.core.bodies import checked
 from ekbaar.core.errors import NotFound
-from ekbaar.events.outbox import EventType
-from ekbaar.events.subscribers import ReplayRequest
-from ekbaar.lookups import queues
+from ekbaar.infra.access.operators import Role
+from ekbaar.infra.events.outbox import EventType
+from ekbaar.infra.events.subscribers import ReplayRequest
 
 
 async def show_all(visit: Visit) -> Page:

@@ -1,13 +1,13 @@
 """The ledger: the trial balance, a family's accounts, an account's entries, and one journal."""
 
-from ekbaar.access.operators import Role
-from ekbaar.console.rendering import Page
-from ekbaar.console.routing import page
-from ekbaar.console.visit import Visit
+from ekbaar.app.console.rendering import Page
+from ekbaar.app.console.routing import page
+from ekbaar.app.console.visit import Visit
+from ekbaar.backoffice.queries import books
+from ekbaar.backoffice.queries.reading import PAGE_ROWS, Listing
+from ekbaar.infra.access.operators import Role
 from ekbaar.ledger.accounts import CHART
 from ekbaar.ledger.balances import list_balances, read_balances
-from ekbaar.lookups import books
-from ekbaar.lookups.reading import PAGE_ROWS, Listing
 
 
 async def show_trial_balance(visit: Visit) -> Page:

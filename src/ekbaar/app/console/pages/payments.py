@@ -2,18 +2,18 @@
 
 from datetime import timedelta
 
-from ekbaar.access.operators import Role
-from ekbaar.console.answers import for_the_buyer, whereabouts
-from ekbaar.console.rendering import Page
-from ekbaar.console.routing import Done, action, page
-from ekbaar.console.timeline import timeline
-from ekbaar.console.visit import Visit
+from ekbaar.app.console.answers import for_the_buyer, whereabouts
+from ekbaar.app.console.rendering import Page
+from ekbaar.app.console.routing import Done, action, page
+from ekbaar.app.console.timeline import timeline
+from ekbaar.app.console.visit import Visit
+from ekbaar.backoffice.queries import sales
+from ekbaar.backoffice.queries.journey import journey_of
+from ekbaar.backoffice.queries.reversal import other_reversals, reversal_for
 from ekbaar.core.bodies import checked
 from ekbaar.core.clock import day_of
 from ekbaar.core.methods import Method
-from ekbaar.lookups import sales
-from ekbaar.lookups.journey import journey_of
-from ekbaar.lookups.reversal import other_reversals, reversal_for
+from ekbaar.infra.access.operators import Role
 from ekbaar.payments.records import Payment
 from ekbaar.payments.requests import HoldRequest
 from ekbaar.payments.views import checkout_view

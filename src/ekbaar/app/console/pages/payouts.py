@@ -1,12 +1,12 @@
 """Payout runs and payouts."""
 
-from ekbaar.access.operators import Role
-from ekbaar.console.rendering import Page
-from ekbaar.console.routing import Done, action, page
-from ekbaar.console.visit import Visit
+from ekbaar.app.console.rendering import Page
+from ekbaar.app.console.routing import Done, action, page
+from ekbaar.app.console.visit import Visit
+from ekbaar.backoffice.queries import books, matching, paying_out, queues
+from ekbaar.backoffice.queries.reading import PAGE_ROWS
 from ekbaar.core.bodies import checked
-from ekbaar.lookups import books, matching, paying_out, queues
-from ekbaar.lookups.reading import PAGE_ROWS
+from ekbaar.infra.access.operators import Role
 from ekbaar.payouts import large_runs
 from ekbaar.payouts.pauses import EVERYBODY, PauseRequest, ResumeRequest
 from ekbaar.payouts.records import PayoutStatus

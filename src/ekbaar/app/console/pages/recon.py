@@ -1,21 +1,21 @@
 """Reconciliation: its three levels, and the files that feed it."""
 
-from ekbaar.access.operators import Role
-from ekbaar.console.formats import number
-from ekbaar.console.rendering import Page
-from ekbaar.console.routing import Done, action, page
-from ekbaar.console.visit import Fields, Visit
+from ekbaar.app.console.formats import number
+from ekbaar.app.console.rendering import Page
+from ekbaar.app.console.routing import Done, action, page
+from ekbaar.app.console.visit import Fields, Visit
+from ekbaar.backoffice.queries import books, matching, queues
+from ekbaar.backoffice.queries.reading import PAGE_ROWS, Listing
+from ekbaar.backoffice.recon import bank_rules
+from ekbaar.backoffice.recon.bank_matching import subject_of
+from ekbaar.backoffice.recon.batches import batch_view
+from ekbaar.backoffice.recon.findings import Difference
+from ekbaar.backoffice.recon.originals import get_original, list_originals
+from ekbaar.backoffice.recon.previews import MAX_PREVIEW_BYTES, StatementPreview
+from ekbaar.backoffice.recon.statements import mapping
 from ekbaar.core.errors import Invalid
-from ekbaar.files.values import DateOrder
-from ekbaar.lookups import books, matching, queues
-from ekbaar.lookups.reading import PAGE_ROWS, Listing
-from ekbaar.recon import bank_rules
-from ekbaar.recon.bank_matching import subject_of
-from ekbaar.recon.batches import batch_view
-from ekbaar.recon.findings import Difference
-from ekbaar.recon.originals import get_original, list_originals
-from ekbaar.recon.previews import MAX_PREVIEW_BYTES, StatementPreview
-from ekbaar.statements import mapping
+from ekbaar.infra.access.operators import Role
+from ekbaar.infra.files.values import DateOrder
 
 _RUNS_SHOWN = 7
 _D = Difference

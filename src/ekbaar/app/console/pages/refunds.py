@@ -1,15 +1,15 @@
 """Refunds, and what can be done about one that is stuck."""
 
-from ekbaar.access.operators import Role
-from ekbaar.approvals.requests import AssignRefund
-from ekbaar.console.pages.approvals import awaits_checker
-from ekbaar.console.rendering import Page
-from ekbaar.console.routing import Done, action, page
-from ekbaar.console.visit import Visit
+from ekbaar.app.console.pages.approvals import awaits_checker
+from ekbaar.app.console.rendering import Page
+from ekbaar.app.console.routing import Done, action, page
+from ekbaar.app.console.visit import Visit
+from ekbaar.backoffice.approvals.requests import AssignRefund
+from ekbaar.backoffice.queries import queues, sales
 from ekbaar.core.bodies import checked
 from ekbaar.core.errors import Invalid
 from ekbaar.core.money import format_paise
-from ekbaar.lookups import queues, sales
+from ekbaar.infra.access.operators import Role
 from ekbaar.payments.records import Refund, RefundStatus, SellerOrder
 from ekbaar.payments.rules.dispute_refunds import disputes_it_could_pay
 from ekbaar.payments.rules.refunds import is_at_rest

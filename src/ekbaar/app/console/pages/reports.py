@@ -5,17 +5,17 @@ from typing import Any
 from litestar import Response
 from litestar.response import Stream
 
-from ekbaar.access.operators import Role
-from ekbaar.access.trail import note_deed
-from ekbaar.console.rendering import HEADERS, Page
-from ekbaar.console.routing import Done, action, page
-from ekbaar.console.visit import Visit
+from ekbaar.app.console.rendering import HEADERS, Page
+from ekbaar.app.console.routing import Done, action, page
+from ekbaar.app.console.visit import Visit
+from ekbaar.backoffice.reports.catalogue import report_named, report_view
+from ekbaar.backoffice.reports.month_end import LockRequest
+from ekbaar.backoffice.reports.writers import Format
 from ekbaar.core.bodies import checked
 from ekbaar.core.clock import day_of
 from ekbaar.core.errors import Invalid
-from ekbaar.reports.catalogue import report_named, report_view
-from ekbaar.reports.month_end import LockRequest
-from ekbaar.reports.writers import Format
+from ekbaar.infra.access.operators import Role
+from ekbaar.infra.access.trail import note_deed
 
 _ROWS_SHOWN = 100
 

@@ -5,12 +5,12 @@ from urllib.parse import quote, urlencode
 
 from litestar import Response
 
-from ekbaar.access.operators import Role
-from ekbaar.console.rendering import Page, redirect
-from ekbaar.console.routing import form, page
-from ekbaar.console.visit import ROOT, Visit
+from ekbaar.app.console.rendering import Page, redirect
+from ekbaar.app.console.routing import form, page
+from ekbaar.app.console.visit import ROOT, Visit
+from ekbaar.backoffice.queries.search import Hit, search
 from ekbaar.core.errors import Invalid, SetupError
-from ekbaar.lookups.search import Hit, search
+from ekbaar.infra.access.operators import Role
 
 _MAX_LENGTH = 200
 # So that the page cannot be made to show any other of our encrypted values.

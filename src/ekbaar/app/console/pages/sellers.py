@@ -1,13 +1,13 @@
 """Sellers: what each is owed, where it is paid, and what holds it up."""
 
-from ekbaar.access.operators import Role
-from ekbaar.console.rendering import Page
-from ekbaar.console.routing import Done, action, page
-from ekbaar.console.visit import Visit
+from ekbaar.app.console.rendering import Page
+from ekbaar.app.console.routing import Done, action, page
+from ekbaar.app.console.visit import Visit
+from ekbaar.backoffice.queries import books, paying_out, queues
+from ekbaar.backoffice.queries.reading import below_number
 from ekbaar.core.bodies import checked
+from ekbaar.infra.access.operators import Role
 from ekbaar.ledger import accounts
-from ekbaar.lookups import books, paying_out, queues
-from ekbaar.lookups.reading import below_number
 from ekbaar.payouts.bank_accounts import current_account
 from ekbaar.payouts.pauses import EVERYBODY, PauseRequest, ResumeRequest
 from ekbaar.payouts.records import account_view

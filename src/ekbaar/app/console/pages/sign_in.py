@@ -5,13 +5,13 @@ from typing import Any
 
 from litestar import Response
 
-from ekbaar.access.logins import MIN_PASSWORD_LENGTH
-from ekbaar.access.operators import Role
-from ekbaar.access.trail import note_deed
-from ekbaar.console.rendering import Page, redirect, with_cookie
-from ekbaar.console.routing import form, page
-from ekbaar.console.visit import ROOT, Visit, our_page
+from ekbaar.app.console.rendering import Page, redirect, with_cookie
+from ekbaar.app.console.routing import form, page
+from ekbaar.app.console.visit import ROOT, Visit, our_page
 from ekbaar.core.errors import Invalid, NotFound
+from ekbaar.infra.access.logins import MIN_PASSWORD_LENGTH
+from ekbaar.infra.access.operators import Role
+from ekbaar.infra.access.trail import note_deed
 
 
 async def show(visit: Visit) -> Page:

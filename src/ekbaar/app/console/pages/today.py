@@ -2,17 +2,17 @@
 
 from datetime import datetime, timedelta
 
-from ekbaar.access.operators import Role
-from ekbaar.console.charts import money_chart, rate, success_chart
-from ekbaar.console.formats import when, words
-from ekbaar.console.rendering import Page
-from ekbaar.console.routing import page
-from ekbaar.console.visit import Visit
+from ekbaar.app.console.charts import money_chart, rate, success_chart
+from ekbaar.app.console.formats import when, words
+from ekbaar.app.console.rendering import Page
+from ekbaar.app.console.routing import page
+from ekbaar.app.console.visit import Visit
+from ekbaar.backoffice.queries import paying_out, queues
+from ekbaar.backoffice.queries.cover import cover
+from ekbaar.backoffice.rollups import totals
 from ekbaar.core.clock import IST, day_of, start_of_day
-from ekbaar.lookups import paying_out, queues
-from ekbaar.lookups.cover import cover
+from ekbaar.infra.access.operators import Role
 from ekbaar.payouts.pauses import EVERYBODY
-from ekbaar.tallies import totals
 
 _DAYS, _HOURS = 14, 24
 _DAY, _HOUR = timedelta(days=1), timedelta(hours=1)

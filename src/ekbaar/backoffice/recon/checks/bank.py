@@ -4,14 +4,14 @@ import json
 from datetime import date, timedelta
 from functools import partial
 
+from ekbaar.backoffice.recon.checks.statements import gaps
+from ekbaar.backoffice.recon.findings import Difference, Finding, Wording, gather
+from ekbaar.backoffice.recon.payables import provider_named
 from ekbaar.core.money import format_paise
 from ekbaar.core.settings import Settings
 from ekbaar.core.working_days import last_day_due_by
-from ekbaar.db.pool import Connection
+from ekbaar.infra.db.pool import Connection
 from ekbaar.ledger import accounts
-from ekbaar.recon.checks.statements import gaps
-from ekbaar.recon.findings import Difference, Finding, Wording, gather
-from ekbaar.recon.payables import provider_named
 
 KINDS = (
     Difference.BANK_LINE_UNKNOWN,

@@ -2,13 +2,13 @@
 
 from datetime import datetime, timedelta
 
+from ekbaar.backoffice.recon.findings import Difference, Finding, Wording, gather
+from ekbaar.backoffice.recon.line_matching import QUIET
 from ekbaar.core.money import format_paise
 from ekbaar.core.sources import first_id_at
-from ekbaar.db.pool import Connection
+from ekbaar.infra.db.pool import Connection
 from ekbaar.ledger import accounts
 from ekbaar.ledger.balances import read_balances
-from ekbaar.recon.findings import Difference, Finding, Wording, gather
-from ekbaar.recon.line_matching import QUIET
 
 # Deliveries are retried within seconds, so an order service that is silent for this long is in trouble.
 _SILENCE = timedelta(minutes=15)

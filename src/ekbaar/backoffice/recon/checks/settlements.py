@@ -6,16 +6,16 @@ from datetime import date, timedelta
 from functools import partial
 from typing import Any
 
+from ekbaar.backoffice.recon.findings import Difference, Finding, Wording, gather
+from ekbaar.backoffice.recon.line_matching import QUIET
+from ekbaar.backoffice.recon.payables import MOST_FEE_PERCENT
 from ekbaar.core.money import format_paise
 from ekbaar.core.settings import Settings
 from ekbaar.core.working_days import last_day_due_by, working_days_after
-from ekbaar.db.pool import Connection
+from ekbaar.infra.db.pool import Connection
 from ekbaar.ledger import accounts
 from ekbaar.ledger.balances import read_balances
 from ekbaar.providers.settlement_interface import BatchesUnlisted
-from ekbaar.recon.findings import Difference, Finding, Wording, gather
-from ekbaar.recon.line_matching import QUIET
-from ekbaar.recon.payables import MOST_FEE_PERCENT
 
 # By then an aggregator has settled all that it took before we moved in.
 _OPENING_WORKING_DAYS = 10

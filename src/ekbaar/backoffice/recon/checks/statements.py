@@ -2,11 +2,11 @@
 
 from datetime import date, timedelta
 
+from ekbaar.backoffice.recon.booked_days import WITH_BOOKED_DAYS, moved
+from ekbaar.backoffice.recon.findings import Difference, Finding
 from ekbaar.core.money import format_paise
 from ekbaar.core.working_days import last_day_due_by
-from ekbaar.db.pool import Connection
-from ekbaar.recon.booked_days import WITH_BOOKED_DAYS, moved
-from ekbaar.recon.findings import Difference, Finding
+from ekbaar.infra.db.pool import Connection
 
 # Statements come by hand, so a long weekend and a day's leave raise no case.
 _OVERDUE_WORKING_DAYS = 3

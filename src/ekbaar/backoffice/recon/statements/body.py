@@ -6,20 +6,28 @@ from dataclasses import dataclass
 from datetime import date
 from itertools import permutations
 
-from ekbaar.files.dates import DATE_PATTERN
-from ekbaar.files.errors import BadFile, BadValue
-from ekbaar.files.rows import Row
-from ekbaar.files.values import DateOrder, is_amount, is_date, is_nothing, read_date, read_id, read_paise
-from ekbaar.statements.currencies import require_rupees_in
-from ekbaar.statements.days import MixedDates
-from ekbaar.statements.finding import is_labels
-from ekbaar.statements.labels import hint, is_statement_header
-from ekbaar.statements.layout import ENDS_IN_PAISE, Layout, rejoined
-from ekbaar.statements.mapping import DATE_ROLES, MONEY_ROLES
-from ekbaar.statements.model import Direction, Statement, StatementLine
-from ekbaar.statements.printed import Claim, Fact, Printed, fact_named
-from ekbaar.statements.tally import Tally
-from ekbaar.statements.utrs import find_utr, unwrap
+from ekbaar.backoffice.recon.statements.currencies import require_rupees_in
+from ekbaar.backoffice.recon.statements.days import MixedDates
+from ekbaar.backoffice.recon.statements.finding import is_labels
+from ekbaar.backoffice.recon.statements.labels import hint, is_statement_header
+from ekbaar.backoffice.recon.statements.layout import ENDS_IN_PAISE, Layout, rejoined
+from ekbaar.backoffice.recon.statements.mapping import DATE_ROLES, MONEY_ROLES
+from ekbaar.backoffice.recon.statements.model import Direction, Statement, StatementLine
+from ekbaar.backoffice.recon.statements.printed import Claim, Fact, Printed, fact_named
+from ekbaar.backoffice.recon.statements.tally import Tally
+from ekbaar.backoffice.recon.statements.utrs import find_utr, unwrap
+from ekbaar.infra.files.dates import DATE_PATTERN
+from ekbaar.infra.files.errors import BadFile, BadValue
+from ekbaar.infra.files.rows import Row
+from ekbaar.infra.files.values import (
+    DateOrder,
+    is_amount,
+    is_date,
+    is_nothing,
+    read_date,
+    read_id,
+    read_paise,
+)
 
 _MAX_WRAPPED_ROWS = 20
 _MAX_STRAY_CELLS = 30

@@ -7,11 +7,11 @@ from itertools import pairwise
 
 from msgspec.structs import replace
 
+from ekbaar.backoffice.recon.statements.model import Direction, Statement, StatementLine
+from ekbaar.backoffice.recon.statements.spool import Spool
+from ekbaar.backoffice.recon.statements.utrs import find_utr
 from ekbaar.core.money import format_paise
-from ekbaar.files.errors import BadFile
-from ekbaar.statements.model import Direction, Statement, StatementLine
-from ekbaar.statements.spool import Spool
-from ekbaar.statements.utrs import find_utr
+from ekbaar.infra.files.errors import BadFile
 
 MAX_SECTIONS = 100_000
 _MAX_ACCOUNT_LENGTH = 100

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from ekbaar.files.errors import BadFile, BadValue
-from ekbaar.files.rows import Row
-from ekbaar.files.values import find_decimal_mark, is_amount, is_nothing
-from ekbaar.statements.layout import Figure, Money, sign_of
-from ekbaar.statements.mapping import MONEY_ROLES, Role
+from ekbaar.backoffice.recon.statements.layout import Figure, Money, sign_of
+from ekbaar.backoffice.recon.statements.mapping import MONEY_ROLES, Role
+from ekbaar.infra.files.errors import BadFile, BadValue
+from ekbaar.infra.files.rows import Row
+from ekbaar.infra.files.values import find_decimal_mark, is_amount, is_nothing
 
 _MAX_FIGURE_COLUMNS = 10
 _MAX_SIDE_COLUMNS = 3

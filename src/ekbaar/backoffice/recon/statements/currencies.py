@@ -6,9 +6,9 @@ from functools import cache, lru_cache
 
 from babel import Locale
 
-from ekbaar.files.errors import BadFile
-from ekbaar.files.rows import Row
-from ekbaar.statements.layout import Layout
+from ekbaar.backoffice.recon.statements.layout import Layout
+from ekbaar.infra.files.errors import BadFile
+from ekbaar.infra.files.rows import Row
 
 _SIGNS = "$€£¥"
 _WORDS = re.compile(rf"[a-z]+|[{_SIGNS}]")

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import date, timedelta
 
-from ekbaar.files.dates import USUAL_ORDERS
-from ekbaar.files.errors import BadFile, BadValue
-from ekbaar.files.values import DateOrder, assume_day_first, find_date_order, is_date, read_date
-from ekbaar.statements.printed import Printed
+from ekbaar.backoffice.recon.statements.printed import Printed
+from ekbaar.infra.files.dates import USUAL_ORDERS
+from ekbaar.infra.files.errors import BadFile, BadValue
+from ekbaar.infra.files.values import DateOrder, assume_day_first, find_date_order, is_date, read_date
 
 Period = tuple[date, date]
 

@@ -6,7 +6,7 @@ from xml.etree.ElementTree import Element
 
 from defusedxml.ElementTree import DefusedXMLParser
 
-from ekbaar.files.errors import BadFile
+from ekbaar.infra.files.errors import BadFile
 
 # The deepest element of camt.053 is about 15 down, and its schema has about 600 names.
 MAX_DEPTH = 40

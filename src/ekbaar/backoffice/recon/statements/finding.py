@@ -7,15 +7,15 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice, pairwise, takewhile, zip_longest
 
-from ekbaar.files.errors import BadFile, BadValue
-from ekbaar.files.headers import MAX_ROWS_ABOVE_HEADER, fold
-from ekbaar.files.rows import Row
-from ekbaar.files.values import DateOrder, find_date_order, is_amount, is_date, is_nothing, read_date
-from ekbaar.statements.columns import Columns, Fit
-from ekbaar.statements.labels import hint, is_dated_header, is_statement_header
-from ekbaar.statements.layout import Layout, rejoined
-from ekbaar.statements.mapping import DATE_ROLES, MONEY_ROLES, ColumnMapping, Role
-from ekbaar.statements.utrs import find_utr
+from ekbaar.backoffice.recon.statements.columns import Columns, Fit
+from ekbaar.backoffice.recon.statements.labels import hint, is_dated_header, is_statement_header
+from ekbaar.backoffice.recon.statements.layout import Layout, rejoined
+from ekbaar.backoffice.recon.statements.mapping import DATE_ROLES, MONEY_ROLES, ColumnMapping, Role
+from ekbaar.backoffice.recon.statements.utrs import find_utr
+from ekbaar.infra.files.errors import BadFile, BadValue
+from ekbaar.infra.files.headers import MAX_ROWS_ABOVE_HEADER, fold
+from ekbaar.infra.files.rows import Row
+from ekbaar.infra.files.values import DateOrder, find_date_order, is_amount, is_date, is_nothing, read_date
 
 _SAMPLE_ROWS = 200
 _MAX_COLUMNS = 100

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from rapidfuzz.distance import OSA
 
-from ekbaar.statements.mapping import DATE_ROLES, MONEY_ROLES, Role
+from ekbaar.backoffice.recon.statements.mapping import DATE_ROLES, MONEY_ROLES, Role
 
 _WORDS = {
     "date": "date dt dat dated day posted tarikh dinank दिनांक तारीख तिथि",

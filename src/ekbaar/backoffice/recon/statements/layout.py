@@ -4,9 +4,9 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass
 
-from ekbaar.files.amounts import DecimalMark, is_nothing, read_sided_paise
-from ekbaar.files.errors import BadValue
-from ekbaar.files.rows import Row
+from ekbaar.infra.files.amounts import DecimalMark, is_nothing, read_sided_paise
+from ekbaar.infra.files.errors import BadValue
+from ekbaar.infra.files.rows import Row
 
 ENDS_IN_PAISE = re.compile(r"\d[.,]\d\d?\s*$")
 

@@ -6,13 +6,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from ekbaar.files.dates import DATE_PATTERN
-from ekbaar.files.errors import BadFile, BadValue
-from ekbaar.files.rows import Row
-from ekbaar.files.values import DecimalMark, is_amount, is_damaged, is_date, read_paise
-from ekbaar.statements.currencies import refuse_if_headed, refuse_if_said
-from ekbaar.statements.labels import hint
-from ekbaar.statements.mapping import Role
+from ekbaar.backoffice.recon.statements.currencies import refuse_if_headed, refuse_if_said
+from ekbaar.backoffice.recon.statements.labels import hint
+from ekbaar.backoffice.recon.statements.mapping import Role
+from ekbaar.infra.files.dates import DATE_PATTERN
+from ekbaar.infra.files.errors import BadFile, BadValue
+from ekbaar.infra.files.rows import Row
+from ekbaar.infra.files.values import DecimalMark, is_amount, is_damaged, is_date, read_paise
 
 
 class Fact(StrEnum):

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ekbaar.backoffice.recon.statements.printed import Claim, Fact
 from ekbaar.core.money import format_paise
-from ekbaar.files.errors import BadFile
-from ekbaar.statements.printed import Claim, Fact
+from ekbaar.infra.files.errors import BadFile
 
 
 @dataclass(slots=True)

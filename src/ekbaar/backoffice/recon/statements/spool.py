@@ -7,7 +7,7 @@ from tempfile import SpooledTemporaryFile
 
 from msgspec import msgpack
 
-from ekbaar.statements.model import StatementLine
+from ekbaar.backoffice.recon.statements.model import StatementLine
 
 _LINES_PER_BLOCK = 2000
 _MAX_BLOCK_LENGTH = 2**20  # of its narrations

@@ -11,12 +11,12 @@ from typing import Any
 
 import mt940
 
-from ekbaar.files.errors import BadFile
-from ekbaar.files.text import open_text, require_size
-from ekbaar.files.values import at_row, read_paise, require_rupees
-from ekbaar.statements.bookings import Entry, Section, join_sections
-from ekbaar.statements.model import Statement
-from ekbaar.statements.utrs import unwrap
+from ekbaar.backoffice.recon.statements.bookings import Entry, Section, join_sections
+from ekbaar.backoffice.recon.statements.model import Statement
+from ekbaar.backoffice.recon.statements.utrs import unwrap
+from ekbaar.infra.files.errors import BadFile
+from ekbaar.infra.files.text import open_text, require_size
+from ekbaar.infra.files.values import at_row, read_paise, require_rupees
 
 MAX_BYTES = 64 * 2**20
 MAX_FIELD_LENGTH = 2**16

@@ -6,17 +6,17 @@ from contextlib import closing
 from itertools import chain, islice
 from pathlib import Path
 
-from ekbaar.files.errors import BadFile, BadValue
-from ekbaar.files.rows import Row, read_rows
-from ekbaar.files.values import is_date
-from ekbaar.statements.body import Body
-from ekbaar.statements.currencies import currency_columns, refuse_if_in_figures
-from ekbaar.statements.days import refuse_if_year_may_lead, settle_order
-from ekbaar.statements.finding import find_layout
-from ekbaar.statements.layout import Layout
-from ekbaar.statements.mapping import ColumnMapping
-from ekbaar.statements.model import Statement
-from ekbaar.statements.printed import Printed
+from ekbaar.backoffice.recon.statements.body import Body
+from ekbaar.backoffice.recon.statements.currencies import currency_columns, refuse_if_in_figures
+from ekbaar.backoffice.recon.statements.days import refuse_if_year_may_lead, settle_order
+from ekbaar.backoffice.recon.statements.finding import find_layout
+from ekbaar.backoffice.recon.statements.layout import Layout
+from ekbaar.backoffice.recon.statements.mapping import ColumnMapping
+from ekbaar.backoffice.recon.statements.model import Statement
+from ekbaar.backoffice.recon.statements.printed import Printed
+from ekbaar.infra.files.errors import BadFile, BadValue
+from ekbaar.infra.files.rows import Row, read_rows
+from ekbaar.infra.files.values import is_date
 
 _HEAD_ROWS = 600
 _MAX_HEAD_LENGTH = 2**22

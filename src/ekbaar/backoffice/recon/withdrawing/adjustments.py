@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from ekbaar.db.pool import Connection
+from ekbaar.backoffice.recon.findings import Difference
+from ekbaar.backoffice.recon.originals import Original
+from ekbaar.infra.db.pool import Connection
 from ekbaar.ledger.journals import Journal
 from ekbaar.ledger.reversals import standing_journals
-from ekbaar.recon.findings import Difference
-from ekbaar.recon.originals import Original
 
 _BY_HAND = "resolution ~ '^Settled by apr_'"
 _APPROVAL = "substring(resolution FROM 'apr_[0-9A-Za-z]+')"

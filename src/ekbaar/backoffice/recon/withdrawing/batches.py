@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
+from ekbaar.backoffice.recon.batches import Batch, unwind
+from ekbaar.backoffice.recon.line_matching import last_matched_line
+from ekbaar.backoffice.recon.withdrawing import lines
+from ekbaar.backoffice.recon.withdrawing.reversing import Reversing
 from ekbaar.ledger.reversals import standing_journals
-from ekbaar.recon.batches import Batch, unwind
-from ekbaar.recon.line_matching import last_matched_line
-from ekbaar.recon.withdrawing import lines
-from ekbaar.recon.withdrawing.reversing import Reversing
 
 _COLUMNS = """
     batch, event_id, kind, reference, handle, amount_paise, fee_paise, gst_paise, billed_paise, unexplained_paise,

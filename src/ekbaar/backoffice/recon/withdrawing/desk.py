@@ -13,11 +13,21 @@ from tempfile import NamedTemporaryFile
 
 import msgspec
 
+from ekbaar.backoffice.recon import settlement_intake, statement_intake
+from ekbaar.backoffice.recon.bank_debits import find_debited
+from ekbaar.backoffice.recon.batches import BATCHES, Batch
+from ekbaar.backoffice.recon.originals import Original, Originals, get_original
+from ekbaar.backoffice.recon.runs import ReconRuns
+from ekbaar.backoffice.recon.statements.read import ColumnMapping, read_statement
+from ekbaar.backoffice.recon.turns import take_our_turn
+from ekbaar.backoffice.recon.withdrawing import adjustments, batches, lines, payouts
+from ekbaar.backoffice.recon.withdrawing.lines import CannotWithdraw
+from ekbaar.backoffice.recon.withdrawing.reversing import Reversing
 from ekbaar.core.clock import day_of
 from ekbaar.core.settings import Settings
 from ekbaar.core.sources import Sources
-from ekbaar.db.pool import Connection, take_turn
-from ekbaar.files.errors import BadFile
+from ekbaar.infra.db.pool import Connection, take_turn
+from ekbaar.infra.files.errors import BadFile
 from ekbaar.ledger.journals import REVERSAL, Journal
 from ekbaar.ledger.months import keep_months_open
 from ekbaar.payouts.bank_files.desk import BankFiles
@@ -25,16 +35,6 @@ from ekbaar.payouts.desk import PayoutDesk
 from ekbaar.payouts.pauses import EVERYBODY
 from ekbaar.providers.settlement_interface import SettlementBatch
 from ekbaar.providers.settlements import read_report
-from ekbaar.recon import settlement_intake, statement_intake
-from ekbaar.recon.bank_debits import find_debited
-from ekbaar.recon.batches import BATCHES, Batch
-from ekbaar.recon.originals import Original, Originals, get_original
-from ekbaar.recon.runs import ReconRuns
-from ekbaar.recon.turns import take_our_turn
-from ekbaar.recon.withdrawing import adjustments, batches, lines, payouts
-from ekbaar.recon.withdrawing.lines import CannotWithdraw
-from ekbaar.recon.withdrawing.reversing import Reversing
-from ekbaar.statements.read import ColumnMapping, read_statement
 
 _LINES = """
     SELECT id, outcome, about, amount_paise FROM bank_lines WHERE account = $2 AND original_id = $1

@@ -2,14 +2,14 @@
 
 from collections.abc import Collection, Sequence
 
+from ekbaar.backoffice.recon.bank_matching import subject_of
+from ekbaar.backoffice.recon.narrations import tokens_of
+from ekbaar.backoffice.recon.statements.model import StatementLine
+from ekbaar.backoffice.recon.withdrawing.reversing import AT_ONCE, Reversing
 from ekbaar.core.errors import Conflict
-from ekbaar.db.pool import Connection
-from ekbaar.db.rows import as_json
+from ekbaar.infra.db.pool import Connection
+from ekbaar.infra.db.rows import as_json
 from ekbaar.ledger.reversals import STANDS
-from ekbaar.recon.bank_matching import subject_of
-from ekbaar.recon.narrations import tokens_of
-from ekbaar.recon.withdrawing.reversing import AT_ONCE, Reversing
-from ekbaar.statements.model import StatementLine
 
 # Every name under which matching may have grouped a line or a journal with these: a payout, its file or a reference.
 _KIN = """

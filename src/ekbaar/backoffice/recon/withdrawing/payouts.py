@@ -9,9 +9,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import partial
 
+from ekbaar.backoffice.recon.bank_debits import Debited
+from ekbaar.backoffice.recon.bank_matching import FILE_OF_LINE, PAYOUT_OF_LINE
+from ekbaar.backoffice.recon.withdrawing.reversing import AT_ONCE, Reversing
 from ekbaar.core.settings import BANK_FILE
-from ekbaar.db.pool import Connection
-from ekbaar.events.outbox import EventType
+from ekbaar.infra.db.pool import Connection
+from ekbaar.infra.events.outbox import EventType
 from ekbaar.ledger.journals import Journal
 from ekbaar.ledger.reversals import reversal_of, standing_journals
 from ekbaar.payouts.bank_files.desk import BankFiles
@@ -19,9 +22,6 @@ from ekbaar.payouts.desk import PayoutDesk, Task
 from ekbaar.payouts.pauses import EVERYBODY
 from ekbaar.payouts.records import PayoutStatus, payout_view
 from ekbaar.payouts.rules import Transfer
-from ekbaar.recon.bank_debits import Debited
-from ekbaar.recon.bank_matching import FILE_OF_LINE, PAYOUT_OF_LINE
-from ekbaar.recon.withdrawing.reversing import AT_ONCE, Reversing
 
 _BY_STATEMENT = "returned_on_statement"
 # Nobody could resume more sellers than this one at a time.

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from ekbaar.db.pool import Connection
+from ekbaar.infra.db.pool import Connection
 from ekbaar.ledger.journals import REVERSAL, Journal, Line, netted, post
 from ekbaar.ledger.reversals import reversal_of, standing_journals
 

@@ -1,0 +1,1 @@
+"""Work that reads across the domains, and writes only through them."""

@@ -1,0 +1,1 @@
+"""Tools for development and testing. Nothing that production runs imports them."""

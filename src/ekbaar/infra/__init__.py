@@ -1,0 +1,1 @@
+"""What every domain uses: the database, background jobs, events, cases, access control and file readers."""

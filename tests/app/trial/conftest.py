@@ -1,0 +1,3 @@
+from tests.providers.conftest import example_site, installed
+
+__all__ = ["example_site", "installed"]
