@@ -9,10 +9,10 @@ import typer
 
 from bench import growth, ledger, payments, payouts, recon
 from bench.rig import say
+from ekbaar.app.cli.installation import asynchronous
 from ekbaar.app.cli.output import AsJson, print_json
-from ekbaar.app.cli.site import asynchronous
 from ekbaar.app.logs import configure_logging
-from ekbaar.app.process import settle_in
+from ekbaar.app.process import tune_process
 
 app = typer.Typer(help="Run nothing else meanwhile.", no_args_is_help=True, add_completion=False)
 
@@ -95,5 +95,5 @@ def _show(figures: msgspec.Struct, as_json: bool) -> None:
 
 if __name__ == "__main__":
     configure_logging(logging.WARNING)
-    settle_in()
+    tune_process()
     app(prog_name="./run bench")

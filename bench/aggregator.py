@@ -10,12 +10,12 @@ import msgspec
 import uvloop
 
 from bench.wire import HOST, Client, listen
-from ekbaar.app.process import settle_in
-from ekbaar.core.sources import Sources
+from ekbaar.app.process import tune_process
+from ekbaar.core.runtime import Runtime
 from ekbaar.sandbox import Sandbox
-from ekbaar.sandbox.cues import Pay
+from ekbaar.sandbox.interfaces import Account
 from ekbaar.sandbox.razorpay.conventions import basic_auth
-from ekbaar.sandbox.twin import Account
+from ekbaar.sandbox.scripted_payments import Pay
 from ekbaar.sandbox.webhooks import Webhook
 from ekbaar.sandbox.wire import Request
 
@@ -26,11 +26,11 @@ _RETRY_SECONDS = 1
 class _Aggregator:
     def __init__(self, account: Account, api_ports: list[int], tasks: asyncio.TaskGroup) -> None:
         self._sandbox = Sandbox(
-            sources=Sources(random=Random()), webhook_url="", accounts={PROVIDER: account}
+            runtime=Runtime(random=Random()), webhook_url="", accounts={PROVIDER: account}
         )
-        self._twin = self._sandbox.twins[PROVIDER]
+        self._fake = self._sandbox.fakes[PROVIDER]
         self._endpoints = {
-            f"/{PROVIDER}{each.path}": each for each in self._twin.endpoints if each.method == "POST"
+            f"/{PROVIDER}{each.path}": each for each in self._fake.endpoints if each.method == "POST"
         }
         self._headers = {"Authorization": basic_auth(account), "Content-Type": "application/json"}
         self._servers = cycle([Client(port) for port in api_ports])
@@ -51,22 +51,22 @@ class _Aggregator:
             case "/delay":
                 self._delay_seconds = msgspec.json.decode(body)
             case "/events-off":
-                self._twin.change_quirks({"events_off": msgspec.json.decode(body)})
+                self._fake.change_quirks({"events_off": msgspec.json.decode(body)})
             case _:
                 answer(404, b"{}")
                 return
         answer(200, b"{}")
 
     def _approve(self, reference: str) -> None:
-        self._twin.pay(Pay(reference=reference, outcome="success"))
+        self._fake.pay(Pay(reference=reference, outcome="success"))
         self._sandbox.webhooks.commit(withhold=True)
-        for webhook in self._sandbox.webhooks.about(reference):
+        for webhook in self._sandbox.webhooks.by_reference(reference):
             self._tasks.create_task(self._deliver(webhook))
 
     async def _deliver(self, webhook: Webhook) -> None:
         server, path, body = next(self._servers), f"/v1/webhooks/{PROVIDER}", webhook.body.encode()
         headers = "".join(
-            f"{name}: {value}\r\n" for name, value in self._twin.postage.headers(webhook, 1).items()
+            f"{name}: {value}\r\n" for name, value in self._fake.delivery_policy.headers(webhook, 1).items()
         )
         while (await server.call("POST", path, body, headers))[0] != 200:  # noqa: ASYNC110
             await asyncio.sleep(_RETRY_SECONDS)
@@ -78,6 +78,6 @@ def play(account: Account, port: int, api_ports: list[int]) -> None:
             server = await listen(_Aggregator(account, api_ports, tasks).handle, port)
             await server.serve_forever()
 
-    settle_in()
+    tune_process()
     gc.disable()  # It keeps every payment, and a pause to look through them would count against the service.
     uvloop.run(serve())

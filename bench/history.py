@@ -6,7 +6,7 @@ The copies are written with triggers off, and are never sealed or summed. They g
 from datetime import timedelta
 
 from bench.rig import say
-from ekbaar.core.sources import Sources, first_id_at
+from ekbaar.core.runtime import Runtime, first_id_at
 from ekbaar.infra.db.pool import Database
 
 _TABLES = (
@@ -53,7 +53,7 @@ async def grow(database: Database, payments: int, wanted: int) -> int:
             )
         for copy in range(copies, 0, -1):
             say(f"Copying old payments: {copy} more times {payments:,}.")
-            stem = first_id_at("", Sources().now() - copy * _MONTH)[: 1 + _STEM]
+            stem = first_id_at("", Runtime().now() - copy * _MONTH)[: 1 + _STEM]
             for statement in statements:
                 await connection.execute(statement, copy, stem)
         await connection.execute("DISCARD TEMP; RESET session_replication_role")

@@ -18,11 +18,11 @@ from bench import aggregator
 from bench.aggregator import PROVIDER
 from bench.rig import Rig, WrongResult, load_sellers
 from bench.wire import HOST, Client
-from ekbaar.core.sources import Sources
+from ekbaar.core.runtime import Runtime
 from ekbaar.infra.access.keys import ApiKeys, Scope
 from ekbaar.infra.db.roles import service_url
 from ekbaar.payments.waiting_room import RoomRequest, WaitingRoom
-from ekbaar.sandbox.twin import Account
+from ekbaar.sandbox.interfaces import Account
 
 SELLERS = 30_000
 _START_SECONDS = 60
@@ -58,7 +58,7 @@ class Installation:
 @asynccontextmanager
 async def install(rig: Rig, processes: int, *, is_metered: bool) -> AsyncIterator[Installation]:
     await load_sellers(rig, SELLERS)
-    _, key = await ApiKeys(rig.database, Sources()).create("bench", "shop", [Scope.ADMIN])
+    _, key = await ApiKeys(rig.database, Runtime()).create("bench", "shop", [Scope.ADMIN])
     sandbox_port, *ports = [_free_port() for _ in range(1 + processes)]
     account = Account("rzp_test_bench", token_hex(16), token_hex(16))
     provider = {
@@ -69,7 +69,7 @@ async def install(rig: Rig, processes: int, *, is_metered: bool) -> AsyncIterato
         "calls_per_minute": {"all": _AMPLE_PER_MINUTE} if is_metered else {},
     }
     if is_metered:
-        await WaitingRoom(rig.database, Sources()).set(
+        await WaitingRoom(rig.database, Runtime()).set(
             "bench", RoomRequest(checkouts_per_minute=_AMPLE_PER_MINUTE)
         )
     environment = {name: value for name, value in os.environ.items() if not name.startswith("EKBAAR_")} | {

@@ -8,12 +8,12 @@ from msgspec import Struct
 
 from bench.rig import expect, open_rig, say
 from ekbaar.app.services import open_services
-from ekbaar.app.worker import Worker
 from ekbaar.backoffice.audit.run import audit
-from ekbaar.core.sources import Sources
+from ekbaar.core.runtime import Runtime
 from ekbaar.infra.db.batching import Batcher
 from ekbaar.infra.db.pool import Database
 from ekbaar.infra.db.roles import service_url
+from ekbaar.infra.jobs.worker import Worker
 from ekbaar.ledger.balances import read_balances
 from ekbaar.ledger.journals import Journal, credit, debit, post
 
@@ -49,8 +49,8 @@ async def measure(seconds: int, yardstick_seconds: int) -> Figures:
         await rig.come_to_rest()
         say("Posting.")
         async with (
-            open_services(service_url(rig.url), Sources(), rig.settings) as services,
-            Worker([], services.chores).running(),
+            open_services(service_url(rig.url), Runtime(), rig.settings) as services,
+            Worker([], services.periodic_tasks).running(),
         ):
             began = perf_counter()
             journals = await post_until(began + seconds, services.database)
@@ -74,7 +74,7 @@ async def measure(seconds: int, yardstick_seconds: int) -> Figures:
 
 async def post_until(deadline: float, database: Database) -> int:
     """Each caller posts one journal and waits for its commit. They share transactions, as captures do."""
-    numbers, sources = count(), Sources()
+    numbers, runtime = count(), Runtime()
 
     async def write(journals: list[Journal]) -> list[None]:
         async with database.transaction() as connection:
@@ -83,7 +83,7 @@ async def post_until(deadline: float, database: Database) -> int:
 
     async def keep_posting(writer: Batcher[Journal, None]) -> None:
         while perf_counter() < deadline:
-            cause_id, now = f"bench_{next(numbers):026}", sources.now()
+            cause_id, now = f"bench_{next(numbers):026}", runtime.now()
             await writer.submit(
                 Journal(
                     key=f"bench:{cause_id}",

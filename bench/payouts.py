@@ -2,7 +2,7 @@
 
 from bench.rig import Rig, Timed, expect, load_sellers, say
 from ekbaar.app.services import Services
-from ekbaar.core.work import Progress
+from ekbaar.infra.jobs.definitions import Progress
 from ekbaar.ledger.balances import trial_balance
 from ekbaar.payouts.records import Run
 

@@ -9,12 +9,12 @@ from pathlib import Path
 
 from bench.rig import Rig, Timed, expect, say
 from ekbaar.app.services import Services
-from ekbaar.backoffice.recon.imports import Upload
+from ekbaar.backoffice.recon.importing.service import Upload
 from ekbaar.backoffice.recon.runs import ReconRun
 from ekbaar.core.clock import day_of
 from ekbaar.core.money import rupees_from_paise
-from ekbaar.core.sources import Sources, first_id_at
-from ekbaar.core.work import Progress
+from ekbaar.core.runtime import Runtime, first_id_at
+from ekbaar.infra.jobs.definitions import Progress
 from ekbaar.ledger.balances import read_balances
 
 _UNKNOWN_LINES = 10
@@ -93,7 +93,7 @@ _REPORT = f"""
 
 async def job(rig: Rig, lines: int) -> Timed[ReconRun]:
     say(f"Loading a day of {lines:,} lines.")
-    report, statement, now = rig.folder / "report.csv", rig.folder / "statement.csv", Sources().now()
+    report, statement, now = rig.folder / "report.csv", rig.folder / "statement.csv", Runtime().now()
     stem = first_id_at("", now - timedelta(days=2))[:-8]
     async with rig.database.transaction() as connection:
         await connection.execute(
@@ -123,5 +123,5 @@ async def job(rig: Rig, lines: int) -> Timed[ReconRun]:
 
 async def _morning(files: list[Path], services: Services, progress: Progress) -> ReconRun:
     for file in files:
-        await services.imports.take(Upload(file, file.name, "bench"), progress)
+        await services.imports.import_file(Upload(file, file.name, "bench"), progress)
     return await services.recon.run_now(progress)

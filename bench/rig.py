@@ -23,9 +23,8 @@ from msgspec.structs import replace
 from ekbaar.app.cli.output import stages
 from ekbaar.app.logs import configure_logging
 from ekbaar.app.services import Services, open_services
+from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import Settings
-from ekbaar.core.sources import Sources
-from ekbaar.core.work import Progress
 from ekbaar.devkit.stack.folder import dev_settings
 from ekbaar.devkit.stack.running import new_state
 from ekbaar.infra.db.binaries import Account, find_binaries
@@ -33,6 +32,7 @@ from ekbaar.infra.db.embedded import EmbeddedCluster
 from ekbaar.infra.db.key_checks import require_keys
 from ekbaar.infra.db.migrate import migrate
 from ekbaar.infra.db.pool import Database, open_database
+from ekbaar.infra.jobs.definitions import Progress
 from ekbaar.sandbox import Sandbox
 
 T = TypeVar("T", covariant=True)
@@ -108,7 +108,7 @@ class Rig:
         async with self.database.connection() as connection:
             await connection.execute("CREATE DATABASE another")
         url = urlsplit(self.url)._replace(path="/another").geturl()
-        async with open_database(url, patient=True) as database:
+        async with open_database(url, bulk=True) as database:
             await migrate(database)
             yield Rig(self.folder, url, self.settings, database)
 
@@ -145,9 +145,9 @@ async def open_rig() -> AsyncIterator[Rig]:
                 for setting in _SERVER_SETTINGS:
                     await connection.execute(f"ALTER SYSTEM SET {setting}")
         url = parts.enter_context(EmbeddedCluster(folder / "postgres")).url
-        database = await parts.enter_async_context(open_database(url, patient=True))
+        database = await parts.enter_async_context(open_database(url, bulk=True))
         await migrate(database)
-        sandbox = Sandbox(sources=Sources(), webhook_url="http://127.0.0.1/never-called")
+        sandbox = Sandbox(runtime=Runtime(), webhook_url="http://127.0.0.1/never-called")
         port = int((await sandbox.start(0)).rpartition(":")[2])
         parts.push_async_callback(sandbox.stop)
         settings = dev_settings(
@@ -171,7 +171,7 @@ def seller_id(number: int) -> str:
 
 def _time(url: str, settings: Settings, work: Work[T]) -> Timed[T]:
     async def run() -> Timed[T]:
-        async with open_services(url, Sources(), settings) as services:
+        async with open_services(url, Runtime(), settings) as services:
             with stages() as progress:
                 started = time.perf_counter()
                 result = await work(services, progress)

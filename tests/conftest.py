@@ -8,15 +8,15 @@ import structlog
 import uvloop
 from hypothesis import HealthCheck, settings
 
-from ekbaar.app.process import settle_in
+from ekbaar.app.process import tune_process
 from ekbaar.core.settings import Settings
 from ekbaar.devkit.stack.folder import DevFolder
 from ekbaar.devkit.stack.running import running_stack
 from ekbaar.infra.db.embedded import EmbeddedCluster
 from ekbaar.infra.db.pool import open_database
+from tests.event_receiver import Receiver
 from tests.market import Market, waive_taxes
-from tests.receiver import Receiver
-from tests.schemas import Schemas
+from tests.schema_pool import SchemaPool
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
@@ -25,7 +25,7 @@ settings.load_profile("seeded")
 
 
 def pytest_collection_finish():
-    settle_in()
+    tune_process()
 
 
 def pytest_asyncio_loop_factories():
@@ -66,7 +66,7 @@ async def _stop_waiting_for_the_disk(url):
 
 @pytest.fixture(scope="session")
 def schemas(cluster):
-    return Schemas(cluster.url)
+    return SchemaPool(cluster.url)
 
 
 @pytest.fixture

@@ -1,13 +1,13 @@
 """Tampering with one field of a levy, which shares a row with its fellows."""
 
-from ekbaar.tax.assessments import Levy
+from ekbaar.tax.deductions import DeductionLine
 
 
-def set_levies(head, field, value, where="true"):
+def set_deduction_lines(head, field, value, where="true"):
     """An UPDATE. `value` is SQL, and may name the levy's fields."""
     fields = [
         f"CASE head WHEN '{head}' THEN {value} ELSE {name} END" if name == field else name
-        for name in Levy.__struct_fields__
+        for name in DeductionLine.__struct_fields__
     ]
     changed = f"SELECT ROW({', '.join(fields)})::levy FROM unnest(levies)"
     has_one = f"'{head}' IN (SELECT head FROM unnest(levies))"

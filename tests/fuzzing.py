@@ -26,13 +26,13 @@ _ODD_CELLS = [
 _MARK = "<<odd>>"
 
 
-def damaged(originals, damage, count):
+def mutations(originals, damage, count):
     random = Random(SEED)
     for _ in range(count * SCALE):
         yield (_splice if random.random() < 0.15 else damage)(random, random.choice(originals))
 
 
-def in_json(random, content):
+def mutate_json(random, content):
     """A value is dropped, replaced by an odd one, or replaced by another from the same body."""
     body = json.loads(content)
     for _ in range(random.choice([1, 1, 2, 3])):
@@ -45,7 +45,7 @@ def in_json(random, content):
     return re.sub(f'"{_MARK}"', lambda _: random.choice(_ODD_JSON), json.dumps(body)).encode()
 
 
-def in_table(random, content):
+def mutate_csv(random, content):
     """A cell is replaced by an odd one or by another, or a row is dropped, doubled or moved."""
     rows = [line.split(",") for line in content.decode().splitlines()]
     for _ in range(random.choice([1, 1, 2, 3])):

@@ -15,7 +15,7 @@ import aiohttp
 
 from ekbaar.backoffice.audit.run import audit
 from ekbaar.core.clock import IST
-from ekbaar.core.sources import Sources
+from ekbaar.core.runtime import Runtime
 from ekbaar.devkit.stack.folder import Addresses
 from ekbaar.devkit.stack.running import Stack
 from ekbaar.infra.access.keys import ApiKeys, Scope
@@ -131,34 +131,34 @@ class Market:
         async with self.session.request(method, url, json=body, data=data, headers=headers) as response:
             return Reply(response.status, response.headers, json.loads(await response.read() or "null"))
 
-    async def do(self, method, path, body=None, **options):
+    async def call_ok(self, method, path, body=None, **options):
         reply = await self.call(method, path, body, **options)
         assert reply.status < 300, reply.body
         return reply.body
 
     async def get(self, path):
-        return await self.do("GET", path)
+        return await self.call_ok("GET", path)
 
     async def post(self, path, body=None, **options):
-        return await self.do("POST", path, body, **options)
+        return await self.call_ok("POST", path, body, **options)
 
     async def refused(self, method, path, body=None, **options):
         """The problem, having seen that it is a 4xx and that it changed nothing."""
         await self.wait()
-        before = await self.everything()
+        before = await self.table_hashes()
         reply = await self.call(method, path, body, **options)
         assert 400 <= reply.status < 500, reply.body
         assert reply.headers["Content-Type"] == "application/problem+json"
-        assert await self.everything() == before
+        assert await self.table_hashes() == before
         return reply.body
 
     async def add_sellers(self):
         for seller_id, seller in SELLERS.items():
-            await self.do("PUT", f"/sellers/{seller_id}", seller)
+            await self.call_ok("PUT", f"/sellers/{seller_id}", seller)
 
     async def operator(self, name, role):
         """Their key."""
-        keys, operators = ApiKeys(self.database, Sources()), Operators(self.database, Sources())
+        keys, operators = ApiKeys(self.database, Runtime()), Operators(self.database, Runtime())
         await operators.put("test", name, Role(role))
         return (await keys.create("test", f"operator {name}", [Scope.READ], name))[1]
 
@@ -170,7 +170,7 @@ class Market:
         await self.wait()
         return approval
 
-    async def not_askable(self, kind, **request):
+    async def approval_refused(self, kind, **request):
         maker = bearer(await self.operator("maker", "finance"))
         return await self.refused(
             "POST", "/approvals", {"kind": kind, "reason": "A test", **request}, **maker
@@ -178,15 +178,15 @@ class Market:
 
     async def add_seller(self, seller_id, **details):
         body = {"name": f"{seller_id.title()} Traders", "commission_bps": 0, **details}
-        return await self.do("PUT", f"/sellers/{seller_id}", body)
+        return await self.call_ok("PUT", f"/sellers/{seller_id}", body)
 
-    async def give_account(self, seller_id, number=None, **at_bank):
+    async def add_bank_account(self, seller_id, number=None, **at_bank):
         """The account, once its penny drop has been made. `at_bank` is what the bank says of it."""
         number = number or f"00{randbelow(10**12):012}"
         if at_bank:
             await self.control("bank-accounts", account_number=number, **at_bank)
         path = f"/sellers/{seller_id}/bank-account"
-        await self.do("PUT", path, {"account_number": number, "ifsc": "HDFC0000001"})
+        await self.call_ok("PUT", path, {"account_number": number, "ifsc": "HDFC0000001"})
         await self.wait()
         return await self.get(path)
 
@@ -227,7 +227,7 @@ class Market:
         """Oldest first."""
         return (await self.get(f"/payouts?{urlencode(filters)}"))["items"][::-1]
 
-    async def owed(self, seller_id):
+    async def seller_balance(self, seller_id):
         """Held, payable, in transit and paid."""
         balance = await self.get(f"/sellers/{seller_id}/balance")
         return tuple(balance[f"{stage}_paise"] for stage in ("held", "payable", "in_transit", "paid"))
@@ -237,7 +237,7 @@ class Market:
             f"/payments/{payment['id']}/refunds", {"amount_paise": amount_paise, **more}, key=key
         )
 
-    async def fresh(self, thing):
+    async def reload(self, thing):
         """The thing as it stands once the workers have caught up."""
         await self.wait()
         kind = {"chk": "checkouts", "pmt": "payments", "ref": "refunds", "dsp": "disputes", "pyt": "payouts"}
@@ -279,12 +279,12 @@ class Market:
         await self.control("clock", advance_seconds=seconds)
 
     def now(self):
-        return self.stack.services.sources.now()
+        return self.stack.services.runtime.now()
 
     async def skip_to(self, instant):
         """As after downtime: nothing is done on the way, so it is quick."""
         await self.wait()
-        self.stack.services.sources.clock.move_to(instant)
+        self.stack.services.runtime.clock.move_to(instant)
         await self.wait()
 
     async def skip(self, seconds):
@@ -298,12 +298,12 @@ class Market:
 
     async def finish(self, payment, outcome="success", **more):
         await self.control("pay", reference=payment["id"], outcome=outcome, **more)
-        return await self.fresh(payment)
+        return await self.reload(payment)
 
     async def fault(self, call, fault, provider=None, **more):
         await self.control("faults", provider=provider or self.provider, call=call, fault=fault, **more)
 
-    async def mend(self):
+    async def clear_faults(self):
         await self.control("faults", "DELETE")
 
     async def calls(self, call=None):
@@ -311,7 +311,7 @@ class Market:
             each for each in (await self.control("calls", "GET"))["items"] if call in (None, each["call"])
         ]
 
-    async def moved(self, book, *payments):
+    async def provider_amounts(self, book, *payments):
         """What really moved, by the aggregators' own books."""
         entries = (await self.control("books", "GET"))[book]
         references = {payment["id"] for payment in payments}
@@ -354,7 +354,7 @@ class Market:
         async with self.database.connection() as connection:
             return await connection.fetch(statement, *arguments)
 
-    async def everything(self):
+    async def table_hashes(self):
         tables = await self.sql("SELECT tablename FROM pg_tables WHERE schemaname = current_schema()")
         names = sorted({name for (name,) in tables} - _RESTLESS_TABLES)
         parts = [

@@ -17,7 +17,7 @@ def hash_cheaply(monkeypatch):
 
 
 @dataclass
-class Shown:
+class ConsolePage:
     status: int
     url: str
     headers: dict
@@ -52,9 +52,9 @@ class Tab:
     async def get(self, path, **options):
         return await self._send("GET", path, **options)
 
-    async def post(self, path, fields=(), *, drawn=None, file=None, **options):
+    async def post(self, path, fields=(), *, form_page=None, file=None, **options):
         """`drawn` is the page whose form it is. Without it, a page is opened first."""
-        fields = {**(drawn or await self.get("/search")).hidden, **dict(fields)}
+        fields = {**(form_page or await self.get("/search")).hidden, **dict(fields)}
         data = aiohttp.FormData(fields)
         if file:
             data.add_field("file", file[1], filename=file[0], content_type=file[2])
@@ -76,4 +76,4 @@ class Tab:
             self.cookies |= {name: morsel.value for name, morsel in reply.cookies.items()}
             if reply.status == 303:
                 return await self.get(reply.headers["Location"])
-            return Shown(reply.status, path, reply.headers, await reply.text(errors="replace"))
+            return ConsolePage(reply.status, path, reply.headers, await reply.text(errors="replace"))

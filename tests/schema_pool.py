@@ -26,7 +26,7 @@ async def connected(url):
         await connection.close()
 
 
-class Schemas:
+class SchemaPool:
     def __init__(self, cluster_url):
         self._cluster_url = cluster_url
         self._spare = None
@@ -50,10 +50,10 @@ class Schemas:
         url = await self.empty()
         async with open_database(url) as database, database.connection() as connection:
             await migrate(database)
-            return url, await connection.fetchval(_SHAPE), await _how_to_restore(connection)
+            return url, await connection.fetchval(_SHAPE), await restore_sql(connection)
 
 
-async def _how_to_restore(connection):
+async def restore_sql(connection):
     """SQL that puts back the rows that are there now, and no others."""
     guards = await connection.fetch(
         """

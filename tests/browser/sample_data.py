@@ -22,7 +22,7 @@ async def trade(open_market, open_receiver):
     await finance.begin()
     subscriber = await market.post("/subscribers", {"name": MARKUP, "url": (await open_receiver()).url})
     await market.add_seller("odd", name=MARKUP)
-    await market.give_account("silks")
+    await market.add_bank_account("silks")
     payment = await market.delivered(order("silks", 1_23_456_00), order("odd", 544_00))
     disputed = await market.paid(order("wool", 900_00), order_id=MARKUP)
     await market.refund(disputed, 100_00, reason=MARKUP)
@@ -33,7 +33,7 @@ async def trade(open_market, open_receiver):
     await finance.pass_working_days(3)
     await market.control("bank/lines", amount_paise=4321_00, direction="credit", narration=MARKUP)
     await market.skip(86400)
-    return market, Trade(finance, await market.fresh(payment), subscriber)
+    return market, Trade(finance, await market.reload(payment), subscriber)
 
 
 def shape_of(link):

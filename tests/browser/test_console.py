@@ -9,7 +9,7 @@ from playwright.async_api import expect
 from ekbaar.app.console.app import ROUTES
 from ekbaar.devkit.stack.logins import make_login
 from ekbaar.infra.access.operators import Role
-from tests.browser.trading import MARKUP, shape_of, trade
+from tests.browser.sample_data import MARKUP, shape_of, trade
 from tests.payouts.bank_files.conftest import open_bank
 
 __all__ = ["open_bank"]
@@ -156,7 +156,7 @@ async def test_each_role_is_refused_what_is_above_it_whatever_its_page_offers(ma
     await expect(boss.get_by_role("status")).to_contain_text("helper is disabled")
     await press(pages["helper"], "Refund")
     await expect(pages["helper"].locator("main")).to_contain_text("that form was not carried out")
-    assert (await market.fresh(payment))["refunds"] == []
+    assert (await market.reload(payment))["refunds"] == []
     assert [each["status"] for each in (await market.get("/approvals"))["items"]] == ["PENDING"]
 
 

@@ -5,9 +5,9 @@ from contextvars import ContextVar
 
 import asyncpg
 
-from ekbaar.app.console.visit import Visit
-from ekbaar.backoffice.queries import reading
-from tests.browser.trading import shape_of, trade
+from ekbaar.app.console.context import RequestContext
+from ekbaar.backoffice.queries import listing
+from tests.browser.sample_data import shape_of, trade
 from tests.market import BUYER
 from tests.operators import Tab, hash_cheaply
 
@@ -101,17 +101,17 @@ async def test_no_page_reads_a_whole_table(open_market, open_receiver, monkeypat
     await market.approved("withdrawal", amount_paise=1, utr="HDFC12345678")
     tab = await Tab(market).sign_in_as("boss", "admin")
     statements, in_console = {}, ContextVar("in_console", default=False)
-    execute, visit_of = asyncpg.Connection._execute, Visit.of
+    execute, visit_of = asyncpg.Connection._execute, RequestContext.of
 
     def noting(connection, query, arguments, *more, **options):
         if in_console.get() and query.split()[0] == "SELECT" and "pg_catalog" not in query:
             statements.setdefault(query, {})[repr(arguments)] = arguments
         return execute(connection, query, arguments, *more, **options)
 
-    monkeypatch.setattr(Visit, "of", lambda request: in_console.set(True) and visit_of(request))
+    monkeypatch.setattr(RequestContext, "of", lambda request: in_console.set(True) and visit_of(request))
     monkeypatch.setattr(asyncpg.Connection, "_execute", noting)
-    monkeypatch.setattr(reading, "REACH", BOUND)
-    monkeypatch.setattr(reading, "COUNT_CAP", BOUND)
+    monkeypatch.setattr(listing, "REACH", BOUND)
+    monkeypatch.setattr(listing, "COUNT_CAP", BOUND)
     waiting, seen = ["/console", *FILTERED], set()
     while waiting:
         link = waiting.pop(0)

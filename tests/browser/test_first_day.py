@@ -39,7 +39,7 @@ async def test_a_cart_is_paid_settled_paid_out_by_bank_file_and_reconciled(site,
     async with site.market(session) as market:
         await market.add_sellers()
         for seller_id in ("silks", "wool"):
-            assert (await market.give_account(seller_id))["status"] == "VERIFIED"
+            assert (await market.add_bank_account(seller_id))["status"] == "VERIFIED"
         for provider in ("razorpay", "cashfree"):
             await market.control("quirks", provider=provider, upi_disabled=True)
             await market.control("billing", provider=provider, fees="separate")
@@ -54,7 +54,7 @@ async def test_a_cart_is_paid_settled_paid_out_by_bank_file_and_reconciled(site,
             for each in checkout["seller_orders"]:
                 await market.post(f"/seller-orders/{each['id']}/delivered", {})
         await market.wait(9 * DAY)
-        owed = {name: await market.owed(name) for name in ("silks", "wool")}
+        owed = {name: await market.seller_balance(name) for name in ("silks", "wool")}
 
         maker, checker = [await market.operator(name, "finance") for name in ("asha", "ravi")]
         [draft] = (await market.get("/bank-files"))["items"]
@@ -74,8 +74,8 @@ async def test_a_cart_is_paid_settled_paid_out_by_bank_file_and_reconciled(site,
         assert await market.cases() == []
         for name, (_, _, in_transit_paise, _) in owed.items():
             assert in_transit_paise > 0
-            assert await market.owed(name) == (0, 0, 0, in_transit_paise)
-        assert sorted(await market.moved("payouts")) == sorted(each[2] for each in owed.values())
+            assert await market.seller_balance(name) == (0, 0, 0, in_transit_paise)
+        assert sorted(await market.provider_amounts("payouts")) == sorted(each[2] for each in owed.values())
         balances = await market.balances()
         assert [
             name for name in balances if name.startswith(("suspense", "provider_rec", "provider_pay"))

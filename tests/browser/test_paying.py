@@ -20,7 +20,7 @@ async def sees(page, heading):
 
 
 async def attempts(market, checkout):
-    return (await market.fresh(checkout))["payments"]
+    return (await market.reload(checkout))["payments"]
 
 
 async def test_every_method_can_be_paid_by_hand_and_the_pay_url_is_never_a_referrer(solo, browser):
@@ -39,7 +39,7 @@ async def test_every_method_can_be_paid_by_hand_and_the_pay_url_is_never_a_refer
 
     await press(page, "Back to Ekbaar")
     await sees(page, "The shop")
-    assert await solo.moved("charges") == [100_00] * 5
+    assert await solo.provider_amounts("charges") == [100_00] * 5
     assert [each.url for each in requests if "/pay/" in each.headers.get("referer", "")] == []
 
 
@@ -182,7 +182,7 @@ async def test_markup_and_long_names_stay_text_that_fits_a_phone(open_market, br
 
 
 async def test_the_queue_counts_down_quietly_and_opens_by_itself_at_the_turn(market, browser):
-    await market.do("PUT", "/waiting-room", {"checkouts_per_minute": 1})
+    await market.call_ok("PUT", "/waiting-room", {"checkouts_per_minute": 1})
     checkout = [await market.checkout() for _ in range(4)][-1]
     page, asked = await browser.open(phone=True), []
     page.on("request", lambda request: "/news" in request.url and asked.append(request))
@@ -196,7 +196,7 @@ async def test_the_queue_counts_down_quietly_and_opens_by_itself_at_the_turn(mar
     await expect(page.get_by_role("timer", name="Time until your turn")).to_have_text(re.compile(r"2:[34]\d"))
     assert (await live_region.inner_text(), asked) == (said, [])
 
-    await market.do("DELETE", "/waiting-room")
+    await market.call_ok("DELETE", "/waiting-room")
     await page.clock.run_for(20_000)
     await expect(page.get_by_role("heading", name="Choose how to pay")).to_be_focused()
     await press(page, "UPI QR code")
@@ -210,7 +210,7 @@ async def test_upi_on_an_ordinary_account_is_paid_on_the_aggregators_page(solo, 
         await press(page, method)
         await press(page, "Approve")
         await sees(page, "Payment successful")
-    assert await solo.moved("charges") == [100_00] * 2
+    assert await solo.provider_amounts("charges") == [100_00] * 2
 
 
 async def test_a_script_that_fails_by_its_result_leaves_the_buyer_a_notice(open_market, browser):

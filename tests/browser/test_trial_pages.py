@@ -19,7 +19,7 @@ async def test_each_method_is_paid_from_the_trials_pages(bench, browser):
     async def pay_in_browser(step):
         if step.name != "pay":
             return None
-        await page.goto(re.match(r"Open (\S+)", step.words)[1])
+        await page.goto(re.match(r"Open (\S+)", step.prompt)[1])
         await page.get_by_role("button", name="Go to the aggregator's page").click()
         await page.get_by_role("button", name="Approve").click()
         await page.get_by_text("You are back from the aggregator").wait_for()

@@ -18,9 +18,9 @@ from confluent_kafka.admin import (
     UserScramCredentialUpsertion,
 )
 
+from tests.free_ports import free_port
 from tests.kafka.certificates import write_self_signed
 from tests.kafka.jars import classpath
-from tests.ports import free_port
 from tests.processes.site import wait_for
 
 HOST = "127.0.0.1"

@@ -9,13 +9,13 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from ekbaar.app.worker import Worker
 from ekbaar.core.settings import KafkaSettings
 from ekbaar.infra.db.embedded import EmbeddedCluster
 from ekbaar.infra.db.migrate import migrate
 from ekbaar.infra.db.pool import open_database
-from ekbaar.infra.events.kafka import Kafka
-from ekbaar.infra.events.relay import Relay, enrol_relay
+from ekbaar.infra.events.kafka import KafkaProducer
+from ekbaar.infra.events.relay import Relay, register_relay
+from ekbaar.infra.jobs.worker import Worker
 from tests.infra.events.test_relay import emit_for
 from tests.kafka.servers import Connect
 from tests.kafka.streams import first_copies, published
@@ -72,7 +72,7 @@ async def test_debezium_sends_what_the_relay_sends_and_loses_nothing_with_its_sl
         return first_copies(messages) == await published(market) and messages
 
     topic = broker.add_topic(KafkaSettings.model_fields["topic"].default)
-    await market.give_account("silks")
+    await market.add_bank_account("silks")
     await market.earn("silks", 100_00)
     ids = await emit_for(market, ["wool"] * 5)
     await market.sql("UPDATE events SET type = type WHERE id = $1", ids[0])  # now last in the table's file
@@ -87,16 +87,16 @@ async def test_debezium_sends_what_the_relay_sends_and_loses_nothing_with_its_sl
 
     await market.skip(8 * DAY)
     await market.run_payouts()
-    await market.fresh(await market.refund(await market.paid(), 1_00))
+    await market.reload(await market.refund(await market.paid(), 1_00))
     await emit_for(market, ["wool"], padding='₹ \\ " \n' + token_hex(10_000))
     await to_thread(broker.await_more, topic, 10)
     messages = await eventually(has_all, 120)
     assert len(messages) == 11
 
     services, relayed = market.stack.services, broker.add_topic()
-    kafka = Kafka(KafkaSettings(brokers=[broker.plain], tls=False, topic=relayed))
-    await enrol_relay(services.database)
-    await Worker([Relay(services.database, services.sources, kafka.send).job()], []).run_due()
+    kafka = KafkaProducer(KafkaSettings(brokers=[broker.plain], tls=False, topic=relayed))
+    await register_relay(services.database)
+    await Worker([Relay(services.database, services.runtime, kafka.send).job()], []).run_due()
     assert essence(await to_thread(broker.read, relayed)) == essence(messages)
 
     before = await published(market)

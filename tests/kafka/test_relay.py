@@ -13,12 +13,12 @@ from urllib.parse import urlsplit
 import psutil
 import pytest
 
-from ekbaar.app.worker import Worker
 from ekbaar.core.errors import SetupError
 from ekbaar.core.settings import KafkaSettings
 from ekbaar.infra.db.roles import service_url
-from ekbaar.infra.events.kafka import Kafka
-from ekbaar.infra.events.relay import Relay, enrol_relay
+from ekbaar.infra.events.kafka import KafkaProducer
+from ekbaar.infra.events.relay import Relay, register_relay
+from ekbaar.infra.jobs.worker import Worker
 from tests.infra.events.test_relay import emit_for, lag
 from tests.kafka.streams import first_copies, published
 from tests.market import eventually
@@ -68,10 +68,10 @@ async def caught_up(market):
 
 async def relaying_here(market, **settings):
     """The same relay, without the seconds that a process takes to start."""
-    kafka, services = Kafka(KafkaSettings(**settings)), market.stack.services
+    kafka, services = KafkaProducer(KafkaSettings(**settings)), market.stack.services
     await kafka.await_topic()
-    await enrol_relay(services.database)
-    return Worker([Relay(services.database, services.sources, kafka.send).job()], [])
+    await register_relay(services.database)
+    return Worker([Relay(services.database, services.runtime, kafka.send).job()], [])
 
 
 async def test_two_groups_see_every_event_in_order_though_relays_and_the_broker_are_killed(
@@ -97,7 +97,7 @@ async def test_two_groups_see_every_event_in_order_though_relays_and_the_broker_
         broker.kill()
         try:
             for _ in range(3):
-                await market.fresh(await market.refund(await market.paid(), 1_00))
+                await market.reload(await market.refund(await market.paid(), 1_00))
             assert (await lag(market)).unsent == 307
         finally:
             await to_thread(broker.serve)

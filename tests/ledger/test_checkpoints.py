@@ -2,7 +2,7 @@ import json
 from datetime import UTC, datetime
 
 from ekbaar.ledger import accounts
-from ekbaar.ledger.checkpoints import Payable, advancing_checkpoints, read_payable
+from ekbaar.ledger.checkpoints import Payable, checkpoint_task, read_payable
 from ekbaar.ledger.journals import Journal, credit, debit, post
 
 NOW = datetime(2027, 5, 2, tzinfo=UTC)
@@ -22,19 +22,19 @@ async def test_an_entry_that_commits_after_later_ones_were_counted_is_not_missed
         await earn(slow, [1])
         async with database.transaction() as quick:
             await earn(quick, [2, 3])
-        await advancing_checkpoints(database).run()
+        await checkpoint_task(database).run()
     for _ in ("before it is counted", "after"):
         async with database.connection() as connection:
             found = await read_payable(connection, ["silks", "nobody"])
         assert found == {"silks": Payable(3, 3), "nobody": Payable(0, 0)}
-        await advancing_checkpoints(database).run()
+        await checkpoint_task(database).run()
 
 
 async def test_a_proof_reads_no_more_for_a_long_history(database):
     async def pages_read(numbers):
         async with database.connection() as connection:
             await earn(connection, numbers[1:])
-            while await advancing_checkpoints(database).run():
+            while await checkpoint_task(database).run():
                 pass
             await connection.execute("VACUUM (INDEX_CLEANUP ON) entries_after_checkpoint")
             await earn(connection, numbers[:1])

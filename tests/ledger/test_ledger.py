@@ -4,7 +4,7 @@ from datetime import UTC, date, datetime, timedelta
 import asyncpg
 import pytest
 
-from ekbaar.ledger.balances import folding, list_balances, read_balances, trial_balance
+from ekbaar.ledger.balances import balance_compaction_task, list_balances, read_balances, trial_balance
 from ekbaar.ledger.journals import Journal, credit, debit, post
 from ekbaar.ledger.statements import Period, statement_page
 
@@ -70,7 +70,7 @@ async def test_no_posting_waits_for_another_on_the_same_account(database):
         await post(slow, [journal("slow", 1)])
         async with database.transaction() as quick:
             await post(quick, [journal("quick", 2)])
-        await folding(database).run()
+        await balance_compaction_task(database).run()
         async with database.connection() as reader:
             assert (await read_balances(reader, [OWED]))[0].balance_paise == 2
 
@@ -80,7 +80,7 @@ async def test_a_balance_is_exact_while_it_is_being_posted_to_and_folded(databas
         for number in range(30):
             async with database.transaction() as connection:
                 await post(connection, [journal(f"{writer}-{number}", 3)])
-            await folding(database).run()
+            await balance_compaction_task(database).run()
 
     writers = asyncio.gather(*map(post_some, "abc"))
     seen = []

@@ -34,7 +34,7 @@ async def post_many(database, name, count, seconds_apart):
 
 async def catch_up(database, final_through="SELECT max(id) FROM journals"):
     """Two workers at once."""
-    chore = running_balances.following(database, final_through)
+    chore = running_balances.running_balance_task(database, final_through)
     while any(await asyncio.gather(chore.run(), chore.run())):
         pass
 
@@ -109,7 +109,7 @@ async def test_a_worker_keeps_running_balances_and_the_audit_proves_them(market,
         "UPDATE running_balances SET balance_paise = balance_paise + 1 WHERE account = $1", ACCOUNT
     )
     assert len(await faults()) == 1
-    await running_balances.forget(database)
+    await running_balances.reset(database)
     await market.wait()
     assert await faults() == []
     market.expected_faults = await market.audit_faults()  # Its journals were not posted by Ekbaar.

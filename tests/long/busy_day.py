@@ -11,7 +11,7 @@ async def play(market, receiver):
     await market.start_in_may()
     subscriber = await market.post("/subscribers", {"name": "shop", "url": receiver.url})
     for seller_id, number in ACCOUNT_NUMBERS.items():
-        await market.give_account(seller_id, number)
+        await market.add_bank_account(seller_id, number)
     checkouts = []
     for provider in market.stack.services.settings.providers:
         for method in ("upi_intent", "card"):
@@ -25,7 +25,7 @@ async def play(market, receiver):
         await market.finish(await market.pay(), "failure")
         await market.fault("any", "http_502", provider)  # so that the next buyers go to the next aggregator
     await market.try_to_pay(await market.checkout())
-    await market.mend()
+    await market.clear_faults()
 
     await market.skip(8 * DAY)
     await market.run_payouts()

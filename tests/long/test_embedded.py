@@ -20,7 +20,7 @@ from ekbaar.core.errors import SetupError
 from ekbaar.infra.db import binaries
 from ekbaar.infra.db.binaries import Account, find_binaries
 from ekbaar.infra.db.embedded import EmbeddedCluster
-from ekbaar.infra.db.file_locks import opened, wait_until
+from ekbaar.infra.db.file_locks import open_descriptor, wait_until
 
 PATIENCE_SECONDS = 60  # reached only by a test that is failing
 
@@ -259,7 +259,7 @@ def test_a_server_started_by_hand_is_left_running_with_its_pid_file(folder: Path
     postgres = find_binaries(account, int((folder / "data/PG_VERSION").read_text())) / "postgres"
     port = (folder / "port").read_text()
     with ExitStack() as cleanup:
-        data = cleanup.enter_context(opened(folder / "data"))
+        data = cleanup.enter_context(open_descriptor(folder / "data"))
         path = folder / "data" if account.is_ours else f"/proc/self/fd/{data}"
         server = subprocess.Popen(
             [postgres, "-D", path, "-p", port, "-h", "127.0.0.1", "-k", ""],

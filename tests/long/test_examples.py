@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 from ekbaar.core.clock import SystemClock, day_of
+from tests.devkit.simulation.chaos import free_port
 from tests.docs.pages import ROOT, blocks, text_of
-from tests.long.mayhem import free_port
 
 OPERATORS = """
 export EKBAAR_OPERATOR_KEY=$(ekbaar operators add maker --role finance)

@@ -12,7 +12,7 @@ from datetime import timedelta
 import pytest
 
 from ekbaar.core.clock import day_of
-from tests.damage import damaged, in_json, in_table
+from tests.fuzzing import mutate_csv, mutate_json, mutations
 from tests.long import busy_day
 from tests.market import bearer
 
@@ -37,7 +37,7 @@ async def send_signed(market, path, account, body):
 
 async def test_a_signed_webhook_is_kept_however_malformed_and_leaves_the_books_sound(traded):
     market, name, settings = traded, traded.provider, traded.stack.services.settings
-    await market.fresh(await market.refund(await market.paid(), 10_00))
+    await market.reload(await market.refund(await market.paid(), 10_00))
     for path, account, is_gateway in [
         (f"/webhooks/{name}", settings.providers[name], True),
         (f"/webhooks/{name}/payouts", settings.payout_providers[name], False),
@@ -46,7 +46,7 @@ async def test_a_signed_webhook_is_kept_however_malformed_and_leaves_the_books_s
             "SELECT body FROM inbox WHERE (channel = $1) = $2 ORDER BY id", name, is_gateway
         )
         originals = [signed_now(body, market) for (body,) in stored]
-        for body in damaged(originals, in_json, 250):
+        for body in mutations(originals, mutate_json, 250):
             assert (await send_signed(market, path, account, body)).status == 200, body
     await market.wait()
     outcomes = dict(await market.sql("SELECT split_part(outcome, ':', 1), count(*) FROM inbox GROUP BY 1"))
@@ -64,7 +64,7 @@ async def test_a_damaged_report_or_statement_is_refused_or_reconciled(traded):
     for owner in (market.provider, "bank"):
         async with market.session.get(f"{market.addresses.sandbox_url}/control/files/{owner}") as response:
             original = await response.read()
-        for content in damaged([original], in_table, 40):
+        for content in mutations([original], mutate_csv, 40):
             reply = await market.call("POST", "/recon/files", data=content)
             assert reply.status in (201, 400), (reply.body, content)
             statuses[reply.status] += 1
@@ -80,7 +80,7 @@ async def test_a_damaged_sheet_is_refused_or_put_up_for_approval(market):
     )
     maker, statuses = bearer(await market.operator("maker", "finance")), Counter()
     path = f"/moving-in?day={day_of(market.now()) - timedelta(days=1)}"
-    for content in damaged([sheet], in_table, 120):
+    for content in mutations([sheet], mutate_csv, 120):
         reply = await market.call("POST", path, data=content, **maker)
         assert reply.status in (201, 400), (reply.body, content)
         statuses[reply.status] += 1

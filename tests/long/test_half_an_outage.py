@@ -25,7 +25,7 @@ async def test_with_half_the_first_aggregators_calls_timing_out_buyers_hardly_no
     assert len(served) >= 990
     assert sum(call["fault"] is not None for call in await market.calls()) >= 50
 
-    await market.mend()
+    await market.clear_faults()
     await market.wait(MINUTE)
     checkout_of = dict(await market.sql("SELECT id, checkout_id FROM payments"))
     charges = Counter(

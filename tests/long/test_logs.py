@@ -63,9 +63,9 @@ async def test_a_full_run_logs_no_secret_account_number_or_contact(open_market, 
             await market.fault("any", fault, provider)
         await market.try_to_pay(await market.checkout())
         await market.refund(payment, 1_00)
-        await market.give_account("silks", busy_day.ACCOUNT_NUMBERS["wool"])
+        await market.add_bank_account("silks", busy_day.ACCOUNT_NUMBERS["wool"])
         await market.skip(DAY)
-        await market.mend()
+        await market.clear_faults()
     await market.webhook(
         "razorpay", json.dumps({"event": BUYER["email"], "contact": BUYER["phone"]}).encode()
     )

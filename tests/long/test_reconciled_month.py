@@ -45,7 +45,7 @@ async def trade(market, number):
 
 async def test_a_month_finds_each_difference_raises_no_false_case_and_ends_at_the_banks_balance(open_finance):
     finance, market = await open_finance(taxed=True)
-    await market.give_account("wool")
+    await market.add_bank_account("wool")
     to_plant, first_day = list(PLANTED), finance.today
     for number in range(31):
         if is_working_day(finance.today):
@@ -93,8 +93,8 @@ async def test_a_month_finds_each_difference_raises_no_false_case_and_ends_at_th
     assert sized <= set(await finance.found())
     assert (await market.balances())["bank:main"] == await finance.bank_balance()
 
-    before = await market.everything()
+    before = await market.table_hashes()
     again = await finance.morning()
-    after = await market.everything()
+    after = await market.table_hashes()
     assert {table for table in before if before[table] != after[table]} == {"recon_runs"}
     assert (again.matched, again.newly_matched, again.open_cases) == (last.matched, 0, 25)

@@ -14,14 +14,14 @@ import pytest
 
 from ekbaar.app.api.server import listen, serving
 from ekbaar.app.services import Services
-from ekbaar.app.worker import Worker
 from ekbaar.core.settings import Settings
 from ekbaar.devkit.stack.folder import HOST, DevFolder
 from ekbaar.devkit.stack.running import running_stack
 from ekbaar.infra.db.pool import open_database
 from ekbaar.infra.db.roles import service_url
+from ekbaar.infra.jobs.worker import Worker
 from ekbaar.sandbox import Sandbox
-from tests.damage import SCALE, SEED
+from tests.fuzzing import SCALE, SEED
 from tests.long import busy_day
 from tests.market import DAY, Market
 from tests.payments.test_saved_cards import ASHA, cards, save_card
@@ -75,21 +75,21 @@ async def without_deliveries(folder, market):
         return await send(request)
 
     webhook_url = f"{market.addresses.api_url}/v1/webhooks"
-    sandbox = Sandbox(sources=old.sources, webhook_url=webhook_url, state_file=folder.sandbox_file)
+    sandbox = Sandbox(runtime=old.runtime, webhook_url=webhook_url, state_file=folder.sandbox_file)
     url = service_url(market.addresses.database_url)
     async with (
         AsyncExitStack() as parts,
         aiohttp.ClientSession(middlewares=[only_the_sandbox]) as session,
         open_database(url) as database,
-        open_database(url, patient=True) as bulk,
+        open_database(url, bulk=True) as bulk,
     ):
         await sandbox.start(state.sandbox_port)
         parts.push_async_callback(sandbox.stop)
-        services = Services(database, bulk, old.sources, old.settings, session)
+        services = Services(database, bulk, old.runtime, old.settings, session)
         jobs = [job for job in services.jobs if job.name != "deliver events"]
         assert len(jobs) == len(services.jobs) - 1
         with listen(HOST, state.api_port) as listener:
-            async with serving(services, listener), Worker(jobs, services.chores).running():
+            async with serving(services, listener), Worker(jobs, services.periodic_tasks).running():
                 yield
     assert strangers == []
 
@@ -152,7 +152,7 @@ async def test_no_request_gets_a_500_or_a_reply_outside_the_schema(
     async with running_stack(folder, database_url, by_file) as stack:
         market = Market(session, stack.addresses, database, stack)
         await market.earn("wool", 5000_00)
-        await market.give_account("wool")
+        await market.add_bank_account("wool")
         await market.skip(2 * DAY)
         await market.run_payouts()
 

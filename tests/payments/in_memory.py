@@ -7,20 +7,20 @@ from random import Random
 import msgspec
 
 from ekbaar.core.methods import Method
+from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import Settings
-from ekbaar.core.sources import Sources
-from ekbaar.payments.change import Change, Policy
+from ekbaar.payments.aggregate import CheckoutAggregate
+from ekbaar.payments.change import CheckoutChange, Policy
 from ekbaar.payments.records import Cause
 from ekbaar.payments.requests import CheckoutRequest, PayRequest
-from ekbaar.payments.rules import attempts, checkouts, results, standing
-from ekbaar.payments.rules.news import News
-from ekbaar.payments.sale import Sale
-from ekbaar.providers.interface import (
-    ChargeReport,
+from ekbaar.payments.rules import attempts, checkouts, results, timers
+from ekbaar.payments.rules.received_update import ReceivedUpdate
+from ekbaar.providers.interface.gateway import (
     ChargeState,
-    Handover,
+    ChargeUpdate,
+    GatewayNextAction,
     Order,
-    Report,
+    OrderUpdate,
 )
 from ekbaar.sellers.records import Seller
 from ekbaar.tax.rates import Rate, RateName, Rates
@@ -39,13 +39,13 @@ def rates_of(**values):
 NO_TAX = rates_of()
 
 
-class Table:
+class InMemoryCheckout:
     """One sale, a clock that ticks with each change, and what the changes have booked and said."""
 
     def __init__(self, *orders, rates=NO_TAX, seller=None, **more):
         self.rates = rates
         self.time = datetime(2027, 1, 1, tzinfo=UTC)
-        self.sources = Sources(self, Random(0))
+        self.runtime = Runtime(self, Random(0))
         self.balances, self.journal_keys, self.events = Counter(), [], []
         sellers = {
             each["seller_id"]: Seller(
@@ -58,32 +58,34 @@ class Table:
             )
             for each in orders
         }
-        self.sale = Sale()
+        self.aggregate = CheckoutAggregate()
         request = msgspec.convert(cart(*orders, **more), CheckoutRequest)
-        draft = checkouts.draft(request, sellers, self.sources, SETTINGS)
+        draft = checkouts.draft(request, sellers, self.runtime, SETTINGS)
         start = self.run(
             lambda change: attempts.start(change, PayRequest(method=Method.UPI_QR), "psp"), draft
         )
         self.id = start.payment_id
-        self.run(lambda change: attempts.offer(change, self.id, Order("o"), Handover("upi", "upi://pay")))
+        self.run(
+            lambda change: attempts.offer(change, self.id, Order("o"), GatewayNextAction("upi", "upi://pay"))
+        )
 
     def now(self):
         return self.time
 
     def run(self, rule, draft=None):
         self.time += timedelta(seconds=1)
-        change = Change(
-            before=self.sale,
-            sale=(draft or self.sale).copy(),
+        change = CheckoutChange(
+            before=self.aggregate,
+            aggregate=(draft or self.aggregate).copy(),
             cause=Cause.WEBHOOK,
             now=self.time,
-            sources=self.sources,
+            runtime=self.runtime,
             policy=Policy(SETTINGS, frozenset()),
             rates=self.rates,
         )
         result = rule(change)
-        standing.settle(change)
-        self.sale = change.sale
+        timers.settle(change)
+        self.aggregate = change.aggregate
         self.events += [event.type for event in change.events]
         for journal in change.journals:
             assert journal.key not in self.journal_keys
@@ -94,20 +96,24 @@ class Table:
 
     def webhook(self, **parts):
         return self.run(
-            lambda change: results.apply_webhook(change, self.id, News(Report(order_id="o", **parts)))
+            lambda change: results.apply_webhook(
+                change, self.id, ReceivedUpdate(OrderUpdate(order_id="o", **parts))
+            )
         )
 
     def check(self, **parts):
         self.run(
-            lambda change: results.apply(change, self.id, News(Report(order_id="o", **parts), self.time))
+            lambda change: results.apply(
+                change, self.id, ReceivedUpdate(OrderUpdate(order_id="o", **parts), self.time)
+            )
         )
 
     def pay(self):
-        self.webhook(charges=(charge(ChargeState.CAPTURED, self.sale.checkout.amount_paise),))
+        self.webhook(charges=(charge(ChargeState.CAPTURED, self.aggregate.checkout.amount_paise),))
 
     def nonzero(self):
         return {account: paise for account, paise in self.balances.items() if paise}
 
 
 def charge(state, amount_paise=100_00, charge_id="c"):
-    return ChargeReport(id=charge_id, state=state, amount_paise=amount_paise)
+    return ChargeUpdate(id=charge_id, state=state, amount_paise=amount_paise)

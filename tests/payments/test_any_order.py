@@ -7,23 +7,23 @@ from functools import partial
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ekbaar.core.errors import Refusal
+from ekbaar.core.errors import ApiError
 from ekbaar.payments.records import Payment, Refund, SellerOrder
 from ekbaar.payments.requests import RefundRequest
-from ekbaar.payments.rules import refunds
-from ekbaar.providers.interface import (
+from ekbaar.payments.rules.refunds import requesting
+from ekbaar.providers.interface.gateway import (
     ChargeState,
-    DisputeReport,
     DisputeState,
-    RefundReport,
+    DisputeUpdate,
     RefundState,
+    RefundUpdate,
 )
 from tests.market import order
-from tests.payments.table import Table, charge
+from tests.payments.in_memory import InMemoryCheckout, charge
 
 
 def dashboard_refund(state):
-    return RefundReport(id="r", charge_id="c", reference=None, state=state, amount_paise=30_00)
+    return RefundUpdate(id="r", charge_id="c", reference=None, state=state, amount_paise=30_00)
 
 
 STORY = [
@@ -36,13 +36,13 @@ STORY = [
 @settings(max_examples=300)
 @given(st.lists(st.sampled_from(STORY), max_size=8).flatmap(lambda repeats: st.permutations(STORY + repeats)))
 def test_repeats_and_any_order_of_arrival_give_the_same_end(webhooks):
-    table = Table(order("a", 100_00))
+    table = InMemoryCheckout(order("a", 100_00))
     too_early = [webhook for webhook in webhooks if not table.webhook(**webhook)]
     table.check(charges=(charge(ChargeState.CAPTURED),))
     assert all(table.webhook(**webhook) for webhook in too_early)
 
-    assert [each.status for each in table.sale.all(Payment)] == ["SUCCEEDED"]
-    assert [each.status for each in table.sale.all(Refund)] == ["FAILED"]
+    assert [each.status for each in table.aggregate.all(Payment)] == ["SUCCEEDED"]
+    assert [each.status for each in table.aggregate.all(Refund)] == ["FAILED"]
     assert table.events.count("payment.succeeded") == 1
     assert table.nonzero() == {
         "provider_receivable:psp": 100_00,
@@ -53,11 +53,11 @@ def test_repeats_and_any_order_of_arrival_give_the_same_end(webhooks):
 
 
 def test_a_late_authorized_webhook_does_not_put_off_the_check_of_a_large_capture():
-    table = Table(order("a", 60_000_00))
+    table = InMemoryCheckout(order("a", 60_000_00))
     table.webhook(charges=(charge(ChargeState.CAPTURED, 60_000_00),))
-    planned = table.sale.get(Payment, table.id)
+    planned = table.aggregate.get(Payment, table.id)
     table.webhook(charges=(charge(ChargeState.AUTHORIZED, 60_000_00),))
-    assert (planned.status, table.sale.get(Payment, table.id).due_at) == ("PENDING", planned.due_at)
+    assert (planned.status, table.aggregate.get(Payment, table.id).due_at) == ("PENDING", planned.due_at)
 
 
 @st.composite
@@ -77,29 +77,29 @@ STEPS = st.tuples(
 @settings(max_examples=300)
 @given(carts(), st.lists(STEPS, max_size=12))
 def test_refunds_and_chargebacks_never_take_more_than_the_sale_gave_and_undo_exactly(orders, steps):
-    table = Table(*orders)
+    table = InMemoryCheckout(*orders)
     table.pay()
-    after_sale, total_paise = table.nonzero(), table.sale.checkout.amount_paise
+    after_sale, total_paise = table.nonzero(), table.aggregate.checkout.amount_paise
 
     def dispute(number, taken_paise):
         state = DisputeState.LOST if taken_paise else DisputeState.WON
         facts = {"phase": "chargeback", "amount_paise": taken_paise, "taken_paise": taken_paise}
-        table.check(disputes=(DisputeReport(id=str(number), charge_id="c", state=state, **facts),))
+        table.check(disputes=(DisputeUpdate(id=str(number), charge_id="c", state=state, **facts),))
 
     def refund(number, paise):
-        order_id = table.sale.all(SellerOrder)[number % len(orders)].id
+        order_id = table.aggregate.all(SellerOrder)[number % len(orders)].id
         request = RefundRequest(amount_paise=paise, seller_order_id=order_id)
-        table.run(lambda change: refunds.ask(change, table.id, request))
+        table.run(lambda change: requesting.request_refund(change, table.id, request))
 
     def cancel(refund):
-        table.run(lambda change: refunds.cancel(change, refund.id))
+        table.run(lambda change: requesting.cancel(change, refund.id))
 
     for step, number, paise in steps:
-        with suppress(Refusal):
+        with suppress(ApiError):
             if step == "refund":
                 refund(number, paise)
-            elif step == "cancel" and table.sale.all(Refund)[number:]:
-                cancel(table.sale.all(Refund)[number])
+            elif step == "cancel" and table.aggregate.all(Refund)[number:]:
+                cancel(table.aggregate.all(Refund)[number])
             elif step != "cancel":
                 dispute(number, min(paise, total_paise) if step == "lose" else 0)
         for account, paise in table.balances.items():
@@ -111,32 +111,32 @@ def test_refunds_and_chargebacks_never_take_more_than_the_sale_gave_and_undo_exa
 
     for number in range(4):
         dispute(number, 0)
-    for each in table.sale.all(Refund):
+    for each in table.aggregate.all(Refund):
         cancel(each)
     assert table.nonzero() == after_sale
 
 
 def test_a_refund_after_a_dispute_opens_shifts_none_of_the_chargeback_onto_other_sellers():
-    table = Table(order("a", 600_00, commission_paise=0), order("b", 400_00, commission_paise=0))
+    table = InMemoryCheckout(order("a", 600_00, commission_paise=0), order("b", 400_00, commission_paise=0))
     table.pay()
     facts = {"id": "d", "charge_id": "c", "phase": "chargeback", "amount_paise": 500_00}
-    table.check(disputes=(DisputeReport(state=DisputeState.OPEN, taken_paise=0, **facts),))
-    request = RefundRequest(amount_paise=400_00, seller_order_id=table.sale.all(SellerOrder)[1].id)
-    table.run(lambda change: refunds.ask(change, table.id, request))
-    table.check(disputes=(DisputeReport(state=DisputeState.LOST, taken_paise=500_00, **facts),))
+    table.check(disputes=(DisputeUpdate(state=DisputeState.OPEN, taken_paise=0, **facts),))
+    request = RefundRequest(amount_paise=400_00, seller_order_id=table.aggregate.all(SellerOrder)[1].id)
+    table.run(lambda change: requesting.request_refund(change, table.id, request))
+    table.check(disputes=(DisputeUpdate(state=DisputeState.LOST, taken_paise=500_00, **facts),))
     assert (table.balances["seller_held:a"], table.balances["chargeback_losses"]) == (-300_00, 200_00)
 
 
 @settings(max_examples=300)
 @given(st.sampled_from([True, None]), st.sampled_from([0, 40_00]), st.permutations([*range(4)] * 2))
 def test_a_dispute_and_the_refund_that_pays_it_are_booked_once_in_any_order(is_automatic, taken_paise, turns):
-    table = Table(order("a", 100_00))
+    table = InMemoryCheckout(order("a", 100_00))
     table.pay()
     facts = {"charge_id": "c", "amount_paise": 40_00}
     raised_at = table.time - timedelta(days=1)
-    dispute = partial(DisputeReport, id="d", phase="chargeback", raised_at=raised_at, **facts)
+    dispute = partial(DisputeUpdate, id="d", phase="chargeback", raised_at=raised_at, **facts)
     refund = partial(
-        RefundReport, id="r", reference=None, is_automatic=is_automatic, made_at=table.time, **facts
+        RefundUpdate, id="r", reference=None, is_automatic=is_automatic, made_at=table.time, **facts
     )
     story = [
         partial(table.webhook, disputes=(dispute(state=DisputeState.OPEN, taken_paise=0),)),
@@ -146,7 +146,7 @@ def test_a_dispute_and_the_refund_that_pays_it_are_booked_once_in_any_order(is_a
     ]
     for turn in turns:
         story[turn]()
-    assert [(each.source, each.status) for each in table.sale.all(Refund)] == [("dispute", "SUCCEEDED")]
+    assert [(each.source, each.status) for each in table.aggregate.all(Refund)] == [("dispute", "SUCCEEDED")]
     assert table.nonzero() == {
         "provider_receivable:psp": 60_00,
         "seller_held:a": -50_00,

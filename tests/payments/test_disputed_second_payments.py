@@ -25,7 +25,7 @@ async def heard_of_in_the_other_order(market):
     await market.finish(good, webhooks=False)
     await market.finish(good, again=True)
     await market.control("webhooks/replay", reference=good["id"])
-    return await market.fresh(good)
+    return await market.reload(good)
 
 
 @pytest.mark.parametrize("is_swapped", [False, True])
@@ -40,7 +40,7 @@ async def test_a_duplicate_that_is_disputed_and_returned_is_not_owed_after_a_win
     for step in verdicts.split():
         await (market.wait(31 * HOUR) if step == "refund" else dispute(market, good, disputed, step))
     await market.skip(6 * DAY)
-    assert (await market.balances(), await market.cases(), await market.moved("refunds")) == (
+    assert (await market.balances(), await market.cases(), await market.provider_amounts("refunds")) == (
         SALE,
         [],
         [100_00],
@@ -53,7 +53,7 @@ async def test_a_refund_of_a_second_payment_that_pays_no_dispute_was_the_buyers_
     good, second = await paid_twice(market, auto_refund_hours=30)
     await dispute(market, good, second, "lost")
     await market.wait(31 * HOUR)
-    (lost,) = (await market.fresh(second))["disputes"]
+    (lost,) = (await market.reload(second))["disputes"]
     path = f"/refunds/{lost['refund_id']}/assign"
     assert (await market.refused("POST", path, {"marketplace_paise": 1_00}))["field"] == "seller_orders"
     assert (await market.post(path, {"marketplace_paise": 100_00}))["source"] == "surplus"
@@ -67,10 +67,10 @@ async def test_a_dispute_that_is_won_and_was_never_lost_is_paid_by_no_refund(mar
     good = await market.paid()
     await dispute(market, good, good, "open")
     await market.control("refunds", reference=good["id"])
-    (refund,) = (payment := await market.fresh(good))["refunds"]
+    (refund,) = (payment := await market.reload(good))["refunds"]
     await market.post(f"/refunds/{refund['id']}/assign", {"dispute_id": payment["disputes"][0]["id"]})
     await dispute(market, good, good, "won")
-    assert ((await market.fresh(good))["refunded_paise"], await market.case_kinds()) == (
+    assert ((await market.reload(good))["refunded_paise"], await market.case_kinds()) == (
         100_00,
         ["refund_unassigned"],
     )

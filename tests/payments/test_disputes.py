@@ -9,7 +9,7 @@ PDF = {"Content-Type": "application/pdf"}
 
 async def dispute(market, payment, status, **more):
     await market.control("disputes", reference=payment["id"], status=status, **more)
-    return (await market.fresh(payment))["disputes"][-1]
+    return (await market.reload(payment))["disputes"][-1]
 
 
 async def two_seller_sale(market):
@@ -63,13 +63,13 @@ async def test_disputed_money_cannot_be_refunded(solo, status):
     problem = await solo.refused("POST", f"/payments/{payment['id']}/refunds", {"amount_paise": 1_00})
     assert (problem["code"], problem["refundable_paise"]) == ("payment_disputed", 0)
     await dispute(solo, payment, "won")
-    assert (await solo.fresh(await solo.refund(payment, 100_00)))["status"] == "SUCCEEDED"
+    assert (await solo.reload(await solo.refund(payment, 100_00)))["status"] == "SUCCEEDED"
 
 
 async def test_a_refund_in_flight_and_a_full_chargeback_are_both_booked_with_a_case(solo):
     payment = await solo.paid()
     await solo.control("refunds/mode", provider=solo.provider, outcome="pending")
-    await solo.fresh(await solo.refund(payment, 100_00))
+    await solo.reload(await solo.refund(payment, 100_00))
     await dispute(solo, payment, "lost")
     await solo.control("refunds/settle", reference=payment["id"], outcome="success")
     await solo.wait()
@@ -87,19 +87,19 @@ async def test_a_refund_in_flight_and_a_full_chargeback_are_both_booked_with_a_c
 async def test_a_refund_that_has_yet_to_go_is_held_while_the_money_is_disputed(solo):
     payment = await solo.paid()
     await solo.control("refunds/mode", provider=solo.provider, outcome="failure", times=1)
-    refund = await solo.fresh(await solo.refund(payment, 100_00))
+    refund = await solo.reload(await solo.refund(payment, 100_00))
     await dispute(solo, payment, "open")
     await solo.wait(DAY)
     assert (len(await solo.calls("refund")), "refund_stuck" in await solo.case_kinds()) == (1, True)
     await dispute(solo, payment, "won")
-    assert ((await solo.fresh(refund))["status"], await solo.cases()) == ("SUCCEEDED", [])
+    assert ((await solo.reload(refund))["status"], await solo.cases()) == ("SUCCEEDED", [])
 
 
 async def test_a_refund_after_a_part_chargeback_never_takes_more_than_the_sale_gave(solo):
     payment = await solo.paid()
     await dispute(solo, payment, "lost", amount_paise=50_00)
     assert (await solo.balances())["seller_held:silks"] == 40_00
-    await solo.fresh(await solo.refund(payment, 50_00))
+    await solo.reload(await solo.refund(payment, 50_00))
     assert await solo.balances() == {"commission": 5_00, "chargeback_losses": 5_00}
     await dispute(solo, payment, "won")
     assert (await solo.balances())["seller_held:silks"] == 45_00
@@ -112,9 +112,9 @@ async def test_a_chargeback_on_a_late_payment_comes_out_of_the_buyers_own_money(
     await dispute(solo, payment, "lost")
     assert (await solo.refused("POST", f"/payments/{payment['id']}/accept"))["code"] == "payment_disputed"
     await solo.wait(HOUR)
-    assert (await solo.balances(), await solo.moved("refunds")) == ({}, [])
+    assert (await solo.balances(), await solo.provider_amounts("refunds")) == ({}, [])
     await dispute(solo, payment, "won")
-    assert (await solo.balances(), await solo.moved("refunds")) == ({}, [100_00])
+    assert (await solo.balances(), await solo.provider_amounts("refunds")) == ({}, [100_00])
 
 
 async def test_a_verdict_whose_webhook_is_lost_is_found_within_a_day(solo):
@@ -122,7 +122,7 @@ async def test_a_verdict_whose_webhook_is_lost_is_found_within_a_day(solo):
     await dispute(solo, payment, "open")
     assert (await dispute(solo, payment, "lost", webhooks=False))["status"] == "OPEN"
     await solo.wait(DAY + HOUR)
-    assert (await solo.get("/disputes?status=LOST"))["items"] == (await solo.fresh(payment))["disputes"]
+    assert (await solo.get("/disputes?status=LOST"))["items"] == (await solo.reload(payment))["disputes"]
 
 
 async def test_a_contest_takes_its_evidence_to_the_aggregator_once(solo):
@@ -137,7 +137,7 @@ async def test_a_contest_takes_its_evidence_to_the_aggregator_once(solo):
 
     for _ in range(2):
         await solo.post(f"{path}/contest", body)
-        assert (await solo.fresh(opened))["status"] == "UNDER_REVIEW"
+        assert (await solo.reload(opened))["status"] == "UNDER_REVIEW"
     assert sum(call["path"].endswith("/documents") for call in await solo.calls()) == 1
     assert await solo.cases() == []
     assert (await solo.refused("POST", f"{path}/accept"))["code"] == "dispute_not_open"
@@ -161,18 +161,18 @@ async def test_an_acceptance_survives_an_outage(solo):
     await solo.fault("dispute", "http_500")
     await solo.post(f"/disputes/{opened['id']}/accept")
     await solo.wait(60)
-    await solo.mend()
+    await solo.clear_faults()
     await solo.wait(HOUR)
-    accepted = await solo.fresh(opened)
+    accepted = await solo.reload(opened)
     assert (accepted["status"], accepted["taken_paise"]) == ("LOST", 100_00)
-    assert await solo.moved("chargebacks") == [100_00]
+    assert await solo.provider_amounts("chargebacks") == [100_00]
 
 
 async def test_a_retrieval_and_its_chargeback_claim_the_payment_once(solo):
     payment = await solo.paid()
     await dispute(solo, payment, "open", phase="retrieval")
     await dispute(solo, payment, "lost", again=True)
-    assert (await solo.fresh(payment))["disputed_paise"] == 100_00
+    assert (await solo.reload(payment))["disputed_paise"] == 100_00
     assert await solo.case_kinds() == ["dispute_needs_answer"]
 
 

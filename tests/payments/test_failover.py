@@ -5,9 +5,9 @@ from datetime import timedelta
 import pytest
 
 from ekbaar.core.methods import Method
-from ekbaar.providers.breakers import Call
-from ekbaar.providers.conditions import Conditions
-from ekbaar.providers.routing import Router, Sighting
+from ekbaar.providers.circuit_breaker import CallOutcome
+from ekbaar.providers.health import HealthStore
+from ekbaar.providers.routing import BreakerSample, Router
 from tests.market import BUYER, HOUR, MINUTE
 
 
@@ -19,12 +19,12 @@ async def breaker(market, provider="razorpay", method="upi_intent"):
 
 
 def failed_call(market):
-    return Sighting(
+    return BreakerSample(
         provider="razorpay",
         method=Method.UPI_INTENT,
         buyer_id="b",
         started_at=market.now(),
-        outcome=Call.FAILED,
+        outcome=CallOutcome.FAILED,
     )
 
 
@@ -37,7 +37,7 @@ async def test_a_request_moves_on_under_a_fresh_reference_and_its_key_follows(ma
     checkout = await market.checkout()
     await market.fault(call, "drop_reply", times=1)
     replies = await asyncio.gather(*(market.pay(checkout, key="k") for _ in range(20)))
-    first, second = (await market.fresh(checkout))["payments"]
+    first, second = (await market.reload(checkout))["payments"]
     assert (first["provider"], first["status"], first["next_action"]) == ("razorpay", "PENDING", None)
     assert (second["provider"], first["replaced_by"]) == ("cashfree", second["id"])
     assert {(each["id"], each["next_action"]["uri"]) for each in replies} == {
@@ -50,11 +50,14 @@ async def test_a_first_attempt_that_succeeds_after_the_other_aggregator_is_refun
     checkout = await market.checkout()
     await market.fault(call, "drop_reply", times=1)
     await market.finish(await market.pay(checkout))
-    first = (await market.fresh(checkout))["payments"][0]
+    first = (await market.reload(checkout))["payments"][0]
     await market.finish(first)
     await market.wait(HOUR)
-    assert (await market.fresh(first))["surplus_reason"] == "duplicate"
-    assert (await market.moved("refunds", first), await market.moved("charges")) == ([100_00], [100_00] * 2)
+    assert (await market.reload(first))["surplus_reason"] == "duplicate"
+    assert (await market.provider_amounts("refunds", first), await market.provider_amounts("charges")) == (
+        [100_00],
+        [100_00] * 2,
+    )
     balances = await market.balances()
     assert (balances["provider_receivable:cashfree"], "provider_receivable:razorpay" in balances) == (
         100_00,
@@ -86,7 +89,7 @@ async def test_a_breaker_opens_for_one_method_then_probes_and_recovers(market):
     await market.wait(MINUTE)
     assert [(await market.pay())["provider"] for _ in range(3)] == ["cashfree"] * 3
     assert len([call for call in await market.calls("payment") if call["provider"] == "razorpay"]) == 9
-    await market.mend()
+    await market.clear_faults()
     await market.wait(MINUTE)
     assert [(await market.pay())["provider"] for _ in range(5)] == ["razorpay"] * 5
     assert await breaker(market) == "closed"
@@ -123,7 +126,7 @@ async def test_with_no_route_left_the_answer_is_503_and_the_methods_that_work(ma
     assert len(await market.calls("order")) == calls
     assert (await market.pay(checkout, key="k"))["id"] == unsure["id"]
 
-    await market.mend()
+    await market.clear_faults()
     await market.wait(MINUTE)
     assert (await market.pay(checkout, key="new"))["next_action"] is not None
 
@@ -167,9 +170,9 @@ async def test_a_backlog_of_checks_drains_within_the_budget(open_market):
     payments = await asyncio.gather(*(market.pay() for _ in range(40)))
     for payment in payments:
         await market.control("pay", reference=payment["id"], outcome="success", webhooks=False)
-    started = market.stack.services.sources.now()
+    started = market.stack.services.runtime.now()
     await market.wait(90 + MINUTE)
-    seconds_of_checking = (market.stack.services.sources.now() - started).total_seconds() - 80
+    seconds_of_checking = (market.stack.services.runtime.now() - started).total_seconds() - 80
     assert 10 < len(await market.calls("status")) <= 20 * seconds_of_checking / 60
     await market.wait(2 * MINUTE)
     assert (await market.balances())["provider_receivable:razorpay"] == 40 * 100_00
@@ -177,28 +180,28 @@ async def test_a_backlog_of_checks_drains_within_the_budget(open_market):
 
 async def test_a_breaker_that_another_process_opens_is_obeyed_within_a_tenth_of_a_second(market):
     services = market.stack.services
-    elsewhere = Router(market.database, services.sources, services.settings, market.session)
+    elsewhere = Router(market.database, services.runtime, services.settings, market.session)
     assert await services.router.choose(Method.UPI_INTENT) == "razorpay"
-    await elsewhere.hear([failed_call(market)] * 8)
+    await elsewhere.record_samples([failed_call(market)] * 8)
     assert await elsewhere.choose(Method.UPI_INTENT) == "cashfree"
-    services.sources.clock.move_to(market.now() + timedelta(seconds=0.101))
+    services.runtime.clock.move_to(market.now() + timedelta(seconds=0.101))
     assert await services.router.choose(Method.UPI_INTENT) == "cashfree"
 
 
 async def test_a_breaker_that_this_process_opens_is_obeyed_at_once(market):
     router = market.stack.services.router
     assert await router.choose(Method.UPI_INTENT) == "razorpay"
-    await router.hear([failed_call(market)] * 8)
+    await router.record_samples([failed_call(market)] * 8)
     assert await router.choose(Method.UPI_INTENT) == "cashfree"
 
 
 async def test_a_breaker_is_said_to_open_once_though_its_update_loses_a_race(market, monkeypatch, logs):
     await market.pay()
 
-    async def stored(self, connection, locking, truly=Conditions._stored):
+    async def stored(self, connection, locking, truly=HealthStore._stored):
         found = await truly(self, connection, locking)
         return found if locking else {name: f"{condition} " for name, condition in found.items()}
 
-    monkeypatch.setattr(Conditions, "_stored", stored)
-    await market.stack.services.router.hear([failed_call(market)] * 8)
+    monkeypatch.setattr(HealthStore, "_stored", stored)
+    await market.stack.services.router.record_samples([failed_call(market)] * 8)
     assert [each["event"] for each in logs].count("breaker opened") == 1

@@ -21,8 +21,8 @@ async def test_the_same_request_goes_on_through_the_aggregators_checkout(solo):
             "uri": f"{checkout['pay_url']}/go/{payment['id']}",
         }
         assert (await solo.finish(payment))["status"] == "SUCCEEDED"
-        assert len((await solo.fresh(checkout))["payments"]) == 1
-    assert await solo.moved("charges") == [100_00] * 2
+        assert len((await solo.reload(checkout))["payments"]) == 1
+    assert await solo.provider_amounts("charges") == [100_00] * 2
     assert await solo.cases() == []
 
 
@@ -74,4 +74,4 @@ async def test_a_failure_is_not_final_while_the_buyer_is_trying_again_on_that_pa
     await solo.control("pay", reference=payment["id"], outcome="failure", webhooks=False)
     await solo.control("pay", reference=payment["id"], outcome="pending", again=True)
     await solo.control("pay", reference=payment["id"], outcome="failure", again=True)
-    assert (await solo.fresh(payment))["status"] == "PENDING"
+    assert (await solo.reload(payment))["status"] == "PENDING"

@@ -16,12 +16,12 @@ async def test_a_signature_covers_the_exact_bytes_whatever_they_hold(market):
     payment, event = await captured_unannounced(market, description="₹100 നന്ദി 🙏 a/b")
     body = json.dumps(event, ensure_ascii=False, separators=(" ,\n", "  :\t")).replace("/", r"\/").encode()
 
-    before = await market.everything()
+    before = await market.table_hashes()
     changed = await market.webhook("razorpay", body.replace(b"\t", b" ", 1), signed=body)
     assert (changed.status, changed.body["field"]) == (400, "x-razorpay-signature")
-    assert await market.everything() == before
+    assert await market.table_hashes() == before
     assert (await market.webhook("razorpay", body)).status == 200
-    assert (await market.fresh(payment))["status"] == "SUCCEEDED"
+    assert (await market.reload(payment))["status"] == "SUCCEEDED"
 
 
 async def test_a_webhook_without_a_good_signature_is_refused(market):
@@ -46,14 +46,14 @@ async def test_an_old_event_is_not_believed_and_only_prompts_a_check(market):
     paid, truth = await captured_unannounced(market, age_seconds=49 * HOUR)
     for event in (lie, truth):
         assert (await market.webhook("razorpay", json.dumps(event).encode())).status == 200
-    assert (await market.fresh(unpaid))["status"] == "PENDING"
-    assert (await market.fresh(paid))["history"][-1]["cause"] == "status_check"
+    assert (await market.reload(unpaid))["status"] == "PENDING"
+    assert (await market.reload(paid))["history"][-1]["cause"] == "status_check"
 
 
 async def test_an_honest_retry_from_a_day_ago_is_believed(market):
     payment, event = await captured_unannounced(market, age_seconds=24 * HOUR, something_new={"a": [1]})
     await market.webhook("razorpay", json.dumps(event).encode())
-    assert (await market.fresh(payment))["history"][-1]["cause"] == "webhook"
+    assert (await market.reload(payment))["history"][-1]["cause"] == "webhook"
 
 
 @pytest.mark.parametrize(
@@ -105,12 +105,12 @@ async def test_a_fraction_of_a_paisa_in_a_webhook_is_not_rounded_into_a_payment(
         return json.dumps({"type": "PAYMENT_SUCCESS_WEBHOOK", "data": data}).replace('"?"', amount).encode()
 
     await market.webhook("cashfree", success("159.205"))
-    assert ((await market.fresh(payment))["status"], await market.case_kinds()) == (
+    assert ((await market.reload(payment))["status"], await market.case_kinds()) == (
         "PENDING",
         ["message_not_handled"],
     )
     await market.webhook("cashfree", success("159.20"))
-    assert (await market.fresh(payment))["status"] == "SUCCEEDED"
+    assert (await market.reload(payment))["status"] == "SUCCEEDED"
     assert (await market.balances())["provider_receivable:cashfree"] == 15920
 
 
@@ -141,7 +141,7 @@ async def test_a_webhook_that_puts_a_payment_on_another_order_is_a_case_and_chan
     )
     before = await market.sql("TABLE charges")
     assert (await market.webhook("razorpay", json.dumps(event).encode())).status == 200
-    assert ((await market.fresh(other))["status"], await market.sql("TABLE charges")) == ("PENDING", before)
+    assert ((await market.reload(other))["status"], await market.sql("TABLE charges")) == ("PENDING", before)
     (case,) = await market.cases()
     assert "belongs to another order" in case["ours"]["problem"]
 

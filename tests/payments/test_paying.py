@@ -17,14 +17,14 @@ async def test_a_cart_from_two_sellers_is_charged_once_and_booked_to_each(solo):
     assert await solo.balances() == {}
 
     utr = (await solo.control("pay", reference=payment["id"], outcome="success"))["utr"]
-    payment = await solo.fresh(payment)
+    payment = await solo.reload(payment)
     assert (payment["status"], payment["utr"], payment["next_action"]) == ("SUCCEEDED", utr, None)
     assert [(step["status"], step["cause"]) for step in payment["history"]] == [
         ("CREATED", "request"),
         ("PENDING", "reply"),
         ("SUCCEEDED", "webhook"),
     ]
-    assert (await solo.fresh(checkout))["status"] == "PAID"
+    assert (await solo.reload(checkout))["status"] == "PAID"
     assert await solo.events(checkout) == ["payment.succeeded"]
     assert await solo.balances() == {
         f"provider_receivable:{solo.provider}": 1798_00,
@@ -33,7 +33,7 @@ async def test_a_cart_from_two_sellers_is_charged_once_and_booked_to_each(solo):
         "commission": 112_24,
     }
     assert (await solo.get("/sellers/silks/balance"))["held_paise"] == 899_10
-    assert await solo.moved("charges") == [1798_00]
+    assert await solo.provider_amounts("charges") == [1798_00]
 
 
 async def test_every_method_can_be_paid(solo):
@@ -72,7 +72,7 @@ async def test_a_card_declined_and_then_retried_on_the_aggregators_page_never_fa
     await market.control("pay", reference=payment["id"], outcome="pending", again=True)
 
     assert (await market.webhook("razorpay", json.dumps(declined).encode())).status == 200
-    assert (await market.fresh(payment))["status"] == "PENDING"
+    assert (await market.reload(payment))["status"] == "PENDING"
     await market.finish(payment)
     assert await market.events(payment) == ["payment.succeeded"]
 
@@ -102,7 +102,7 @@ async def test_a_shop_selling_its_own_goods_pays_in_one_call(market):
 async def test_the_same_order_gives_the_same_checkout_and_another_body_is_refused(market):
     body = cart()
     checkout = await market.post("/checkouts", body)
-    await market.do("PUT", "/sellers/silks", {**SELLERS["silks"], "commission_bps": 2000})
+    await market.call_ok("PUT", "/sellers/silks", {**SELLERS["silks"], "commission_bps": 2000})
     assert await market.post("/checkouts", dict(reversed(body.items()))) == checkout
     problem = await market.refused("POST", "/checkouts", {**body, "seller_orders": [order("silks", 101_00)]})
     assert (problem["status"], problem["checkout_id"]) == (409, checkout["id"])
@@ -168,10 +168,10 @@ async def test_another_method_closes_the_older_attempt_where_that_is_possible(so
     checkout = await solo.checkout()
     card = await solo.pay(checkout, "card")
     upi = await solo.pay(checkout)
-    card = await solo.fresh(card)
+    card = await solo.reload(card)
     expected = {"razorpay": ("PENDING", None), "cashfree": ("FAILED", "order_closed")}
     assert (card["status"], card["failure_reason"]) == expected[solo.provider]
-    assert (await solo.fresh(upi))["next_action"] is not None
+    assert (await solo.reload(upi))["next_action"] is not None
     assert await solo.events(checkout) == []
 
 
@@ -180,7 +180,7 @@ async def test_an_order_with_an_open_upi_link_is_not_taken_for_closed(open_marke
     checkout = await market.checkout()
     upi = await market.pay(checkout)
     await market.pay(checkout, "card")
-    upi = await market.fresh(upi)
+    upi = await market.reload(upi)
     assert (upi["status"], upi["next_action"], len(await market.calls("close"))) == ("PENDING", None, 1)
     assert (await market.finish(upi))["status"] == "SUCCEEDED"
 
@@ -189,13 +189,13 @@ async def test_a_checkout_expires_once_and_its_payment_is_not_failed_by_any_time
     checkout = await solo.checkout()
     payment = await solo.pay(checkout)
     await solo.wait(14 * MINUTE)
-    assert (await solo.fresh(checkout))["status"] == "OPEN"
+    assert (await solo.reload(checkout))["status"] == "OPEN"
     await solo.wait(2 * MINUTE)
-    assert (await solo.fresh(checkout))["status"] == "EXPIRED"
+    assert (await solo.reload(checkout))["status"] == "EXPIRED"
     assert (await solo.try_to_pay(checkout, "card")).body["code"] == "checkout_expired"
 
     await solo.wait(10 * DAY)
-    payment = await solo.fresh(payment)
+    payment = await solo.reload(payment)
     assert (payment["status"], payment["next_action"]) == ("PENDING", None)
     assert await solo.events(checkout) == ["checkout.expired"]
 
@@ -217,7 +217,7 @@ async def test_a_link_that_arrives_after_its_checkout_was_cancelled_is_not_hande
     paying = asyncio.create_task(market.pay(checkout))
     await eventually(lambda: market.calls("payment"))
     await market.post(f"/checkouts/{checkout['id']}/cancel")
-    await market.mend()
+    await market.clear_faults()
     assert (await paying)["next_action"] is None
 
 
@@ -226,16 +226,16 @@ async def test_a_success_that_beats_our_own_create_call_is_booked_once(solo):
     await solo.fault("payment", "hold_reply", times=1)
     paying = asyncio.create_task(solo.pay(checkout))
     await eventually(lambda: solo.calls("payment"))
-    (attempt,) = (await solo.fresh(checkout))["payments"]
+    (attempt,) = (await solo.reload(checkout))["payments"]
     assert attempt["status"] == "CREATED"
 
     await solo.control("pay", reference=attempt["id"], outcome="success")
     await solo.control("webhooks/replay", reference=attempt["id"], times=3, new_event_ids=True)
     await solo.wait()
-    await solo.mend()
+    await solo.clear_faults()
     assert (await paying)["id"] == attempt["id"]
     await solo.wait(5)
-    assert (await solo.fresh(attempt))["status"] == "SUCCEEDED"
+    assert (await solo.reload(attempt))["status"] == "SUCCEEDED"
     assert await solo.journals(checkout) == ["capture", "fees"]
     assert await solo.events(checkout) == ["payment.succeeded"]
 
@@ -244,7 +244,7 @@ async def test_a_success_that_beats_our_own_create_call_is_booked_once(solo):
 async def test_money_that_was_never_captured_is_neither_booked_nor_refunded(solo, outcome):
     payment = await solo.finish(await solo.pay(), outcome)
     await solo.wait(2 * HOUR)
-    assert (await solo.fresh(payment))["status"] == {"authorized": "PENDING", "returned": "FAILED"}[outcome]
+    assert (await solo.reload(payment))["status"] == {"authorized": "PENDING", "returned": "FAILED"}[outcome]
     assert (await solo.balances(), await solo.calls("refund"), await solo.cases()) == ({}, [], [])
 
 

@@ -13,11 +13,11 @@ async def test_a_full_refund_undoes_the_sale(solo):
     payment, _, _ = await two_seller_sale(solo)
     refund = await solo.refund(payment, 1000_00)
     assert refund["status"] == "PENDING"
-    refund = await solo.fresh(refund)
+    refund = await solo.reload(refund)
     assert refund["status"] == "SUCCEEDED"
     assert refund["provider_refund_id"] is not None
-    assert (await solo.fresh(payment))["refunded_paise"] == 1000_00
-    assert (await solo.moved("refunds"), await solo.balances()) == ([1000_00], {})
+    assert (await solo.reload(payment))["refunded_paise"] == 1000_00
+    assert (await solo.provider_amounts("refunds"), await solo.balances()) == ([1000_00], {})
     assert await solo.events(payment) == ["payment.succeeded", "refund.succeeded"]
 
 
@@ -25,10 +25,10 @@ async def test_part_refunds_give_commission_back_in_proportion_and_add_up_to_the
     payment = await solo.paid(order("silks", 100_00, commission_paise=10_01))
     left = []
     for paise in (33_33, 33_33, 33_34):
-        await solo.fresh(await solo.refund(payment, paise))
+        await solo.reload(await solo.refund(payment, paise))
         left.append((await solo.balances()).get("commission", 0))
     assert left == [6_67, 3_34, 0]
-    assert (await solo.moved("refunds"), await solo.balances()) == ([33_33, 33_33, 33_34], {})
+    assert (await solo.provider_amounts("refunds"), await solo.balances()) == ([33_33, 33_33, 33_34], {})
 
 
 async def test_a_part_refund_of_several_sellers_must_say_whose_and_stay_within_it(market):
@@ -59,7 +59,7 @@ async def test_only_captured_money_and_at_least_a_rupee_can_be_refunded(market):
 
 async def test_a_refunds_key_gives_the_same_refund(market):
     payment = await market.paid()
-    refund = await market.fresh(await market.refund(payment, 100_00, key="k"))
+    refund = await market.reload(await market.refund(payment, 100_00, key="k"))
     path = f"/payments/{payment['id']}/refunds"
     again = await market.call("POST", path, {"amount_paise": 100_00}, key="k")
     assert (again.body, again.headers["Idempotent-Replayed"]) == (refund, "true")
@@ -71,7 +71,7 @@ async def test_a_refunds_key_gives_the_same_refund(market):
 async def test_a_pending_refund_counts_against_the_cap_and_a_check_finds_its_end(solo):
     payment = await solo.paid()
     await solo.control("refunds/mode", provider=solo.provider, outcome="pending")
-    refund = await solo.fresh(await solo.refund(payment, 60_00))
+    refund = await solo.reload(await solo.refund(payment, 60_00))
     assert (refund["status"], (await solo.balances())["buyer_payable"]) == ("PENDING", 60_00)
     problem = await solo.refused("POST", f"/payments/{payment['id']}/refunds", {"amount_paise": 60_00})
     assert problem["refundable_paise"] == 40_00
@@ -81,7 +81,7 @@ async def test_a_pending_refund_counts_against_the_cap_and_a_check_finds_its_end
     assert await solo.case_kinds() == ["refund_stuck"]
     await solo.control("refunds/settle", reference=payment["id"], outcome="success", webhooks=False)
     await solo.wait(2 * DAY)
-    assert ((await solo.fresh(refund))["status"], await solo.cases()) == ("SUCCEEDED", [])
+    assert ((await solo.reload(refund))["status"], await solo.cases()) == ("SUCCEEDED", [])
     assert len(await solo.calls("refund")) == 1
 
 
@@ -95,7 +95,7 @@ async def test_a_refunds_webhook_that_beats_our_reply_makes_one_refund(solo):
 
     await eventually(has_succeeded)
     assert (await solo.control("faults/release"))["released"] == 1
-    (refund,) = (await solo.fresh(payment))["refunds"]
+    (refund,) = (await solo.reload(payment))["refunds"]
     assert refund["provider_refund_id"] == (await solo.control("books", "GET"))["refunds"][0]["id"]
     assert await solo.journals(payment) == ["capture", "fees", "refund_asked", "refund_done"]
 
@@ -105,11 +105,11 @@ async def test_a_refund_whose_reply_is_lost_is_found_and_not_sent_again(solo, fa
     payment = await solo.paid()
     solo.stack.sandbox.webhook_url += "/nowhere/at/all"
     await solo.fault("refund", fault, times=1)
-    refund = await solo.fresh(await solo.refund(payment, 40_00))
+    refund = await solo.reload(await solo.refund(payment, 40_00))
     assert refund["status"] == "PENDING"
     await solo.wait(MINUTE)
-    assert (await solo.fresh(refund))["status"] == "SUCCEEDED"
-    assert (len(await solo.calls("refund")), await solo.moved("refunds")) == (1, [40_00])
+    assert (await solo.reload(refund))["status"] == "SUCCEEDED"
+    assert (len(await solo.calls("refund")), await solo.provider_amounts("refunds")) == (1, [40_00])
 
 
 async def test_a_refund_that_never_arrived_is_looked_up_and_resent_unchanged(solo):
@@ -120,7 +120,10 @@ async def test_a_refund_that_never_arrived_is_looked_up_and_resent_unchanged(sol
     calls = [call for call in await solo.calls() if "refund" in call["path"]]
     assert [call["method"] for call in calls] == ["POST", "GET", "POST", "GET", "POST"]
     assert len({(call["idempotency_key"], call["body"]) for call in calls[::2]}) == 1
-    assert ((await solo.fresh(refund))["status"], await solo.moved("refunds")) == ("SUCCEEDED", [40_00])
+    assert ((await solo.reload(refund))["status"], await solo.provider_amounts("refunds")) == (
+        "SUCCEEDED",
+        [40_00],
+    )
 
 
 async def test_past_its_keys_lifetime_a_refund_is_not_resent_until_a_person_says_so(solo):
@@ -128,14 +131,14 @@ async def test_past_its_keys_lifetime_a_refund_is_not_resent_until_a_person_says
     await solo.fault("any", "drop_request")
     refund = await solo.refund(payment, 40_00)
     await solo.wait(25 * HOUR)
-    await solo.mend()
+    await solo.clear_faults()
     await solo.wait(DAY)
-    assert (await solo.fresh(refund))["pending_reason"] == "key_expired"
+    assert (await solo.reload(refund))["pending_reason"] == "key_expired"
     assert (len(await solo.calls("refund")), await solo.case_kinds()) == (1, ["refund_stuck"])
 
     await solo.post(f"/refunds/{refund['id']}/retry")
-    assert ((await solo.fresh(refund))["status"], await solo.cases()) == ("SUCCEEDED", [])
-    assert await solo.moved("refunds") == [40_00]
+    assert ((await solo.reload(refund))["status"], await solo.cases()) == ("SUCCEEDED", [])
+    assert await solo.provider_amounts("refunds") == [40_00]
 
 
 async def test_a_refund_waits_out_a_low_balance_however_long(market):
@@ -144,21 +147,25 @@ async def test_a_refund_waits_out_a_low_balance_however_long(market):
     refund = await market.refund(payment, 40_00)
     await market.wait(2 * DAY)
     assert await market.case_kinds() == ["refund_stuck"]
-    await market.mend()
+    await market.clear_faults()
     await market.wait(HOUR)
-    assert ((await market.fresh(refund))["status"], await market.cases()) == ("SUCCEEDED", [])
+    assert ((await market.reload(refund))["status"], await market.cases()) == ("SUCCEEDED", [])
 
 
 async def test_a_failed_refund_stays_owed_and_is_retried_under_a_new_reference(solo):
     payment = await solo.paid()
     await solo.control("refunds/mode", provider=solo.provider, outcome="failure", times=1)
-    refund = await solo.fresh(await solo.refund(payment, 100_00))
-    assert (refund["status"], (await solo.fresh(payment))["refundable_paise"]) == ("FAILED", 0)
+    refund = await solo.reload(await solo.refund(payment, 100_00))
+    assert (refund["status"], (await solo.reload(payment))["refundable_paise"]) == ("FAILED", 0)
     assert await solo.balances() == {f"provider_receivable:{solo.provider}": 100_00, "buyer_payable": 100_00}
 
     await solo.wait(2 * HOUR)
-    refund = await solo.fresh(refund)
-    assert (refund["status"], refund["tries"], await solo.moved("refunds")) == ("SUCCEEDED", 2, [100_00])
+    refund = await solo.reload(refund)
+    assert (refund["status"], refund["tries"], await solo.provider_amounts("refunds")) == (
+        "SUCCEEDED",
+        2,
+        [100_00],
+    )
     assert await solo.events(payment) == ["payment.succeeded", "refund.failed", "refund.succeeded"]
 
 
@@ -176,7 +183,7 @@ async def test_a_refund_that_keeps_failing_becomes_a_case_and_only_cancelling_gi
     for _ in range(2):
         assert (await solo.post(f"/refunds/{refund['id']}/cancel"))["status"] == "CANCELLED"
     assert (await solo.balances(), await solo.cases()) == (before, [])
-    assert (await solo.fresh(payment))["refundable_paise"] == 100_00
+    assert (await solo.reload(payment))["refundable_paise"] == 100_00
 
 
 async def test_a_refund_that_is_refused_outright_is_not_retried(solo):
@@ -184,29 +191,29 @@ async def test_a_refund_that_is_refused_outright_is_not_retried(solo):
     await solo.fault("refund", "http_400")
     refund = await solo.refund(payment, 100_00)
     await solo.wait(DAY)
-    assert ((await solo.fresh(refund))["status"], len(await solo.calls("refund"))) == ("FAILED", 1)
+    assert ((await solo.reload(refund))["status"], len(await solo.calls("refund"))) == ("FAILED", 1)
     assert await solo.case_kinds() == ["refund_failed"]
 
 
 async def test_a_finished_refund_that_bounces_is_owed_again(solo):
     payment = await solo.paid()
-    refund = await solo.fresh(await solo.refund(payment, 100_00))
+    refund = await solo.reload(await solo.refund(payment, 100_00))
     await solo.control("refunds/settle", reference=payment["id"], outcome="failure")
     await solo.control("webhooks/replay", reference=payment["id"], times=2, new_event_ids=True)
-    assert ((await solo.fresh(refund))["status"], (await solo.balances())["buyer_payable"]) == (
+    assert ((await solo.reload(refund))["status"], (await solo.balances())["buyer_payable"]) == (
         "FAILED",
         100_00,
     )
     await solo.wait(2 * HOUR)
     assert (await solo.journals(payment))[3:] == ["refund_done", "refund_bounced", "refund_done"]
-    assert (await solo.moved("refunds"), await solo.balances()) == ([100_00], {})
+    assert (await solo.provider_amounts("refunds"), await solo.balances()) == ([100_00], {})
 
 
 async def test_a_dashboard_refund_is_booked_once_and_counts_against_the_cap(solo):
     payment = await solo.paid()
     await solo.control("refunds", reference=payment["id"], amount_paise=70_00)
     await solo.control("webhooks/replay", reference=payment["id"], times=3, new_event_ids=True)
-    (refund,) = (await solo.fresh(payment))["refunds"]
+    (refund,) = (await solo.reload(payment))["refunds"]
     assert (refund["origin"], refund["status"], await solo.cases()) == ("provider", "SUCCEEDED", [])
     assert (await solo.balances())["seller_held:silks"] == 27_00
     problem = await solo.refused("POST", f"/payments/{payment['id']}/refunds", {"amount_paise": 30_01})
@@ -236,22 +243,26 @@ async def test_a_dashboard_refund_that_could_be_either_sellers_waits_in_suspense
 async def test_a_failed_refund_that_somebody_pays_on_the_dashboard_is_not_paid_again(solo):
     payment = await solo.paid()
     await solo.control("refunds/mode", provider=solo.provider, outcome="failure", times=1)
-    refund = await solo.fresh(await solo.refund(payment, 100_00))
+    refund = await solo.reload(await solo.refund(payment, 100_00))
     await solo.control("refunds", reference=payment["id"], webhooks=False)
     await solo.wait(DAY)
-    assert [(each["id"], each["status"]) for each in (await solo.fresh(payment))["refunds"]] == [
+    assert [(each["id"], each["status"]) for each in (await solo.reload(payment))["refunds"]] == [
         (refund["id"], "SUCCEEDED")
     ]
-    assert (await solo.moved("refunds"), await solo.balances(), await solo.cases()) == ([100_00], {}, [])
+    assert (await solo.provider_amounts("refunds"), await solo.balances(), await solo.cases()) == (
+        [100_00],
+        {},
+        [],
+    )
 
 
 async def test_a_dashboard_refund_stops_the_automatic_retry_of_a_failed_one(market):
     payment = await market.paid()
     await market.control("refunds/mode", provider="razorpay", outcome="failure", times=1)
-    assert (await market.fresh(await market.refund(payment, 40_00)))["next_try_at"] is not None
+    assert (await market.reload(await market.refund(payment, 40_00)))["next_try_at"] is not None
     await market.control("refunds", reference=payment["id"], amount_paise=40_00)
     await market.skip(DAY)
-    assert await market.moved("refunds") == [40_00]
+    assert await market.provider_amounts("refunds") == [40_00]
     assert await market.case_kinds() == ["refund_failed", "refund_unassigned"]
 
 
@@ -261,6 +272,6 @@ async def test_a_refund_that_awaits_approval_at_cashfree_is_pending_with_no_case
     payment = await market.paid()
     refund = await market.refund(payment, 40_00)
     await market.wait(DAY)
-    assert (await market.fresh(refund))["pending_reason"] == "at_aggregator"
+    assert (await market.reload(refund))["pending_reason"] == "at_aggregator"
     await market.control("refunds/settle", reference=payment["id"], outcome="success")
-    assert ((await market.fresh(refund))["status"], await market.cases()) == ("SUCCEEDED", [])
+    assert ((await market.reload(refund))["status"], await market.cases()) == ("SUCCEEDED", [])

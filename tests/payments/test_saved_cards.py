@@ -40,7 +40,7 @@ async def delete(market, card, buyer=ASHA):
 def offered(market, payment):
     """The cards that the aggregator's page for this attempt shows, as things stand."""
     return [
-        card.id for card in market.stack.sandbox.twins[payment["provider"]].saved_cards(payment["id"]) or ()
+        card.id for card in market.stack.sandbox.fakes[payment["provider"]].saved_cards(payment["id"]) or ()
     ]
 
 
@@ -139,7 +139,7 @@ async def test_an_aggregator_that_is_down_is_not_taken_for_one_with_no_cards(mar
     reply = await market.call("GET", f"/saved-cards?{urlencode({'buyer_id': ASHA['id']})}")
     assert (reply.status, reply.body["provider"]) == (503, "razorpay")
     assert (await delete(market, at_cashfree)).status == 204
-    await market.mend()
+    await market.clear_faults()
     await market.fault("card", "http_500", "cashfree")
     assert (await delete(market, at_razorpay)).status == 204
 
@@ -161,7 +161,9 @@ async def test_erasing_one_order_leaves_the_cards_until_the_buyer_is_erased(solo
     assert (await erase(solo, order_id=payment["order_id"]))["status"] == "DONE"
     assert len(await cards(solo)) == 1
     erasures = solo.stack.services.erasures
-    erasure = await erasures.see_through((await erasures.ask("test", ErasureRequest(buyer_id=ASHA["id"]))).id)
+    erasure = await erasures.run_until_blocked(
+        (await erasures.create("test", ErasureRequest(buyer_id=ASHA["id"]))).id
+    )
     await solo.wait()
     assert ((await erasures.get(erasure.id)).status, offered(solo, payment)) == ("DONE", [])
 
@@ -188,7 +190,7 @@ async def test_an_erasure_is_not_done_until_the_aggregator_has_deleted_the_cards
     erasure = await erase(solo, phone=ASHA["phone"])
     assert (erasure["status"], set(await solo.case_kinds())) == ("ERASING", {"calls_failing"})
 
-    await solo.mend()
+    await solo.clear_faults()
     await solo.skip(2 * DAY)
     assert (await solo.get(f"/erasures/{erasure['id']}"))["status"] == "DONE"
     assert offered(solo, payment) == await solo.cases() == []

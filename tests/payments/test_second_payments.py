@@ -26,8 +26,8 @@ async def paid_twice(market, **quirks):
 async def test_a_second_payment_is_returned_once_and_not_by_us(market, hours, refund_picks):
     good, second = await paid_twice(market, auto_refund_hours=hours, refund_picks=refund_picks)
     await market.wait(6 * DAY)
-    assert (await market.moved("refunds"), await market.calls("refund")) == ([100_00], [])
-    assert [(await market.fresh(each))["refunded_paise"] for each in (good, second)] == [0, 100_00]
+    assert (await market.provider_amounts("refunds"), await market.calls("refund")) == ([100_00], [])
+    assert [(await market.reload(each))["refunded_paise"] for each in (good, second)] == [0, 100_00]
     assert await market.events(good) == ["payment.succeeded", "refund.succeeded"]
     assert await market.cases() + await market.cases("closed") == []
 
@@ -36,7 +36,7 @@ async def test_its_return_is_found_though_every_webhook_of_it_is_lost(market):
     _, second = await paid_twice(market, auto_refund_hours=2)
     market.stack.sandbox.webhook_url += "/nowhere"
     await market.wait(DAY)
-    assert (await market.fresh(second))["refunded_paise"] == 100_00
+    assert (await market.reload(second))["refunded_paise"] == 100_00
 
 
 @pytest.mark.parametrize("hours", [0, 30])
@@ -47,10 +47,10 @@ async def test_the_sale_stands_when_cashfree_returns_the_payment_that_we_heard_o
     await market.finish(payment, again=True)
     await market.control("webhooks/replay", reference=payment["id"])
     await market.wait(31 * HOUR)
-    assert (await market.balances(), await market.moved("refunds")) == (SALE, [100_00])
+    assert (await market.balances(), await market.provider_amounts("refunds")) == (SALE, [100_00])
 
     await market.control("disputes", reference=payment["id"], status="lost")
-    assert (await market.fresh(payment))["disputed_paise"] == 100_00
+    assert (await market.reload(payment))["disputed_paise"] == 100_00
     assert await market.cases() == []
 
 
@@ -58,11 +58,11 @@ async def test_the_sale_stands_when_cashfree_returns_the_payment_that_we_heard_o
 @pytest.mark.parametrize("paise", [30_00, 100_00])
 async def test_a_refund_of_the_good_payment_waits_until_the_second_has_gone_back(market, paise, refund_picks):
     good, _ = await paid_twice(market, auto_refund_hours=30, refund_picks=refund_picks)
-    refund = await market.fresh(await market.refund(good, paise))
+    refund = await market.reload(await market.refund(good, paise))
     assert (refund["pending_reason"], await market.calls("refund")) == ("awaiting_second_payment_refund", [])
     await market.wait(31 * HOUR)
-    assert (await market.fresh(refund))["status"] == "SUCCEEDED"
-    assert (await market.moved("refunds"), await market.cases()) == ([100_00, paise], [])
+    assert (await market.reload(refund))["status"] == "SUCCEEDED"
+    assert (await market.provider_amounts("refunds"), await market.cases()) == ([100_00, paise], [])
 
 
 async def overdue(market):
@@ -80,7 +80,7 @@ async def overdue(market):
 async def test_after_five_days_a_dashboard_refund_of_either_payment_ends_the_case(market, which):
     good, second = payments = await overdue(market)
     await market.control("refunds", reference=good["id"], payment_id=payments[which]["provider_payment_id"])
-    assert (await market.fresh(second))["refunded_paise"] == 100_00
+    assert (await market.reload(second))["refunded_paise"] == 100_00
     balances = await market.balances()
     assert (balances["seller_held:silks"], "buyer_payable" in balances) == (90_00, False)
     assert (await market.cases(), await market.calls("refund")) == ([], [])
@@ -89,11 +89,11 @@ async def test_after_five_days_a_dashboard_refund_of_either_payment_ends_the_cas
 async def test_after_five_days_and_no_sooner_it_can_be_paid_by_transfer(market):
     _, second = await paid_twice(market, auto_refund_hours=None)
     transfer = {"refund_id": second["refunds"][0]["id"], **ACCOUNT}
-    assert (await market.not_askable("refund_by_transfer", **transfer))["status"] == 409
+    assert (await market.approval_refused("refund_by_transfer", **transfer))["status"] == 409
     await market.skip(5 * DAY + HOUR)
     await market.approved("refund_by_transfer", **transfer)
-    assert (await market.fresh(second))["refunded_paise"] == 100_00
-    assert (await market.moved("payouts"), await market.cases()) == ([100_00], [])
+    assert (await market.reload(second))["refunded_paise"] == 100_00
+    assert (await market.provider_amounts("payouts"), await market.cases()) == ([100_00], [])
 
 
 async def test_nobody_can_have_it_sent_and_the_database_refuses_too(market):
@@ -118,7 +118,7 @@ async def test_what_is_left_after_a_part_refund_of_it_is_still_awaited(market):
     part = {"payment_id": second["provider_payment_id"], "amount_paise": 30_00}
     await market.control("refunds", reference=good["id"], **part)
     await market.wait(3 * HOUR)
-    assert (await market.moved("refunds"), await market.calls("refund")) == ([30_00, 70_00], [])
+    assert (await market.provider_amounts("refunds"), await market.calls("refund")) == ([30_00, 70_00], [])
     assert (await market.balances(), await market.cases()) == (SALE, [])
 
 
@@ -140,7 +140,7 @@ async def test_of_two_late_payments_on_one_order_we_return_only_the_one_that_cas
     await market.finish(payment)
     await market.finish(payment, again=True)
     await market.wait(4 * HOUR)
-    assert (await market.moved("refunds"), len(await market.calls("refund"))) == ([100_00] * 2, 1)
+    assert (await market.provider_amounts("refunds"), len(await market.calls("refund"))) == ([100_00] * 2, 1)
     assert (await market.balances(), await market.cases()) == ({}, [])
 
 

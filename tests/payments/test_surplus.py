@@ -18,7 +18,10 @@ async def test_late_upi_success_after_card_payment_is_refunded_once(solo):
     await solo.wait(2 * DAY)
 
     assert (upi["status"], upi["surplus_reason"], upi["refunded_paise"]) == ("SURPLUS", "duplicate", 100_00)
-    assert (await solo.moved("refunds", upi), await solo.moved("refunds", card)) == ([100_00], [])
+    assert (await solo.provider_amounts("refunds", upi), await solo.provider_amounts("refunds", card)) == (
+        [100_00],
+        [],
+    )
     assert await solo.journals(checkout) == ["capture", "fees", "surplus", "refund_done"]
     assert await solo.events(checkout) == ["payment.succeeded", "refund.succeeded"]
     assert await solo.cases() == []
@@ -31,7 +34,10 @@ async def test_an_attempt_that_timed_out_and_succeeds_after_its_successor_is_ref
     await solo.finish(second)
     first = await solo.finish(first)
     assert (first["status"], first["refunded_paise"]) == ("SURPLUS", 100_00)
-    assert (await solo.moved("charges"), await solo.moved("refunds")) == ([100_00] * 2, [100_00])
+    assert (await solo.provider_amounts("charges"), await solo.provider_amounts("refunds")) == (
+        [100_00] * 2,
+        [100_00],
+    )
 
 
 async def test_a_second_capture_on_one_order_is_a_surplus_payment_of_its_own(solo):
@@ -41,17 +47,17 @@ async def test_a_second_capture_on_one_order_is_a_surplus_payment_of_its_own(sol
     assert (first["status"], first["refunded_paise"]) == ("SUCCEEDED", 0)
     assert (second["status"], second["refunded_paise"]) == ("SURPLUS", 100_00)
     assert first["provider_payment_id"] != second["provider_payment_id"]
-    assert await solo.moved("refunds") == [100_00]
+    assert await solo.provider_amounts("refunds") == [100_00]
 
 
 async def test_a_payment_of_the_wrong_amount_is_refunded_and_the_checkout_stays_open(solo):
     checkout = await solo.checkout(order("silks", 159_20))
     payment = await solo.finish(await solo.pay(checkout), amount_paise=159_19)
     assert (payment["surplus_reason"], payment["amount_paise"]) == ("amount_mismatch", 159_19)
-    assert (await solo.moved("refunds"), await solo.balances()) == ([159_19], {})
+    assert (await solo.provider_amounts("refunds"), await solo.balances()) == ([159_19], {})
     assert (await solo.refused("POST", f"/payments/{payment['id']}/accept"))["code"] == "payment_not_late"
     assert (await solo.finish(await solo.pay(checkout)))["amount_paise"] == 159_20
-    assert (await solo.fresh(checkout))["status"] == "PAID"
+    assert (await solo.reload(checkout))["status"] == "PAID"
 
 
 async def test_a_late_payment_waits_for_the_shop_and_silence_refunds_it(solo):
@@ -59,9 +65,9 @@ async def test_a_late_payment_waits_for_the_shop_and_silence_refunds_it(solo):
     assert (payment["status"], payment["surplus_reason"]) == ("SURPLUS", "late")
     assert await solo.balances() == {f"provider_receivable:{solo.provider}": 100_00, "buyer_payable": 100_00}
     await solo.wait(29 * MINUTE)
-    assert await solo.moved("refunds") == []
+    assert await solo.provider_amounts("refunds") == []
     await solo.wait(2 * MINUTE)
-    assert (await solo.moved("refunds"), await solo.balances()) == ([100_00], {})
+    assert (await solo.provider_amounts("refunds"), await solo.balances()) == ([100_00], {})
     assert await solo.events(payment) == ["checkout.expired", "payment.late", "refund.succeeded"]
     assert (await solo.refused("POST", f"/payments/{payment['id']}/accept"))["code"] == "refund_begun"
 
@@ -74,7 +80,7 @@ async def test_an_accepted_late_payment_pays_the_checkout_from_the_buyers_money(
     assert await market.events(payment) == ["checkout.expired", "payment.late", "payment.succeeded"]
     journals = (await market.get(f"/ledger/journals?checkout_id={payment['checkout_id']}"))["items"]
     assert journals[1]["lines"][0] == {"account": "buyer_payable", "amount_paise": 100_00}
-    assert await market.moved("refunds") == []
+    assert await market.provider_amounts("refunds") == []
     assert (await market.refused("POST", f"/payments/{payment['id']}/accept"))["code"] == "checkout_paid"
     assert (await market.refused("POST", f"/payments/{payment['id']}/decline"))["code"] == "payment_not_late"
 
@@ -83,7 +89,7 @@ async def test_a_declined_late_payment_is_refunded_at_once(market):
     payment = await late_payment(market)
     for _ in range(2):
         await market.post(f"/payments/{payment['id']}/decline")
-    assert (await market.fresh(payment))["refunded_paise"] == 100_00
+    assert (await market.reload(payment))["refunded_paise"] == 100_00
 
 
 async def test_of_two_late_payments_accepted_at_once_one_pays_and_the_other_is_refunded(market):
@@ -97,7 +103,7 @@ async def test_of_two_late_payments_accepted_at_once_one_pays_and_the_other_is_r
     )
     await market.wait()
     assert sorted(reply.status for reply in replies) == [200, 409]
-    assert await market.moved("refunds") == [100_00]
+    assert await market.provider_amounts("refunds") == [100_00]
 
 
 async def test_money_for_a_cancelled_checkout_is_refunded_and_cannot_be_accepted(market):

@@ -26,11 +26,11 @@ async def test_a_create_call_that_never_arrived_is_closed_only_on_the_aggregator
         asked = len(await solo.calls("status"))
         await solo.wait(HOUR)
         assert len(await solo.calls("status")) > asked
-        assert (await solo.fresh(payment))["status"] == "PENDING"
-        await solo.mend()
+        assert (await solo.reload(payment))["status"] == "PENDING"
+        await solo.clear_faults()
 
     await solo.wait(2 * DAY)
-    payment = await solo.fresh(payment)
+    payment = await solo.reload(payment)
     assert (payment["status"], payment["failure_reason"]) == ("FAILED", "never_started")
     assert await solo.events(payment) == ["checkout.expired"]
     assert await solo.cases() == []
@@ -52,13 +52,13 @@ async def test_an_html_502_after_the_aggregator_acted_is_pending_until_a_check_s
     assert (payment["status"], payment["pending_reason"]) == ("PENDING", "provider_error")
     assert payment["next_action"] is None
     await solo.wait(MINUTE)
-    assert (await solo.fresh(payment))["status"] == "PENDING"
+    assert (await solo.reload(payment))["status"] == "PENDING"
 
     await solo.control("pay", reference=payment["id"], outcome="success", webhooks=False)
     await solo.wait(MINUTE)
-    payment = await solo.fresh(payment)
+    payment = await solo.reload(payment)
     assert (payment["status"], payment["history"][-1]["cause"]) == ("SUCCEEDED", "status_check")
-    assert (len(await solo.calls("payment")), await solo.moved("charges")) == (1, [100_00])
+    assert (len(await solo.calls("payment")), await solo.provider_amounts("charges")) == (1, [100_00])
 
 
 async def test_a_terminal_refusal_fails_the_attempt_and_is_never_retried(solo):
@@ -107,17 +107,17 @@ async def test_failed_then_captured_two_days_later_with_no_webhook_is_refunded_o
     payment = await market.pay()
     await market.control("pay", reference=payment["id"], outcome="failure", webhooks=False)
     await market.wait(2 * DAY)
-    assert (await market.fresh(payment))["status"] == "FAILED"
+    assert (await market.reload(payment))["status"] == "FAILED"
 
     await market.control("pay", reference=payment["id"], outcome="success", webhooks=False)
     await market.wait(DAY + HOUR)
-    payment = await market.fresh(payment)
+    payment = await market.reload(payment)
     assert (payment["status"], payment["surplus_reason"], payment["refunded_paise"]) == (
         "SURPLUS",
         "late",
         100_00,
     )
-    assert await market.moved("refunds") == [100_00]
+    assert await market.provider_amounts("refunds") == [100_00]
     assert await market.balances() == {}
     (case,) = await market.cases("all")
     assert (case["kind"], case["status"], case["amount_paise"]) == ("success_after_failure", "closed", 100_00)
@@ -130,9 +130,9 @@ async def test_a_success_after_a_failure_is_believed_only_once_a_check_confirms_
     assert payment["status"] == "FAILED"
     assert "do not pay again" in payment["buyer_message"]
 
-    await solo.mend()
+    await solo.clear_faults()
     await solo.wait(10)
-    assert (await solo.fresh(payment))["history"][-1] | {"at": None} == {
+    assert (await solo.reload(payment))["history"][-1] | {"at": None} == {
         "status": "SUCCEEDED",
         "cause": "status_check",
         "detail": None,
@@ -152,7 +152,7 @@ async def test_a_large_success_that_checks_do_not_confirm_is_not_booked_and_beco
     event = await market.razorpay_event(payment, status="captured", captured=True)
     await market.webhook("razorpay", json.dumps(event).encode())
     await market.wait(MINUTE)
-    assert ((await market.fresh(payment))["status"], await market.balances()) == ("PENDING", {})
+    assert ((await market.reload(payment))["status"], await market.balances()) == ("PENDING", {})
     assert await market.case_kinds() == ["unconfirmed_success"]
 
     assert (await market.finish(payment))["status"] == "SUCCEEDED"
@@ -165,7 +165,7 @@ async def test_a_buyer_who_paid_in_time_keeps_the_order_while_we_confirm(market)
     await market.fault("status", "http_500")
     await market.finish(payment)
     await market.wait(15)
-    await market.mend()
+    await market.clear_faults()
     await market.wait(40)
     assert await market.events(payment) == ["payment.succeeded"]
 
@@ -177,7 +177,7 @@ async def test_an_attempt_whose_request_outlives_its_time_is_never_offered(marke
     await eventually(lambda: market.calls("payment"))
     await market.wait(20)
     replayed = await market.pay(checkout, key="k")
-    await market.mend()
+    await market.clear_faults()
     assert (replayed["status"], replayed["pending_reason"]) == ("PENDING", "interrupted")
     assert ((await paying)["id"], (await paying)["next_action"]) == (replayed["id"], None)
 
@@ -186,6 +186,6 @@ async def test_an_unknown_status_is_neither_success_nor_failure(solo):
     payment = await solo.pay()
     await solo.control("pay", reference=payment["id"], raw_status="on_hold")
     await solo.wait(2 * MINUTE)
-    assert (await solo.fresh(payment))["status"] == "PENDING"
+    assert (await solo.reload(payment))["status"] == "PENDING"
     assert "unknown_status" in await solo.case_kinds()
     assert (await solo.finish(payment))["status"] == "SUCCEEDED"

@@ -3,7 +3,7 @@ from datetime import datetime, timedelta
 from itertools import pairwise
 from types import SimpleNamespace
 
-from ekbaar.core.sources import Sources
+from ekbaar.core.runtime import Runtime
 from ekbaar.payments.waiting_room import WaitingRoom
 from tests.app.pay_page.test_pay_page import visit
 from tests.market import BUYER, HOUR, MINUTE, cart
@@ -14,7 +14,7 @@ def turn(checkout):
 
 
 async def set_room(market, per_minute, **more):
-    await market.do("PUT", "/waiting-room", {"checkouts_per_minute": per_minute, **more})
+    await market.call_ok("PUT", "/waiting-room", {"checkouts_per_minute": per_minute, **more})
 
 
 async def test_checkouts_are_admitted_in_order_and_cannot_be_paid_sooner(market):
@@ -67,24 +67,26 @@ async def test_one_call_payment_keeps_its_place_without_opening_a_checkout(marke
 
 async def test_turns_are_shared_by_processes_move_up_with_the_rate_and_end_when_lifted(market, monkeypatch):
     monkeypatch.setattr("ekbaar.payments.waiting_room._ROWS_AT_ONCE", 2)
-    rooms = [WaitingRoom(market.database, market.stack.services.sources) for _ in range(2)]
-    assert await rooms[0].turn_of("early") is None
+    rooms = [WaitingRoom(market.database, market.stack.services.runtime) for _ in range(2)]
+    assert await rooms[0].reserve_slot("early") is None
     await set_room(market, 1, max_wait_seconds=HOUR)
     await market.skip(1)
     await market.checkout()
-    asked = await asyncio.gather(*(room.turn_of(f"OD-{number}") for number in range(10) for room in rooms))
+    asked = await asyncio.gather(
+        *(room.reserve_slot(f"OD-{number}") for number in range(10) for room in rooms)
+    )
     assert [later - earlier for earlier, later in pairwise(sorted(set(asked)))] == [timedelta(minutes=1)] * 9
 
     waiting = [await market.checkout() for _ in range(3)]
     await set_room(market, 2, max_wait_seconds=HOUR)
-    turns = [await rooms[0].turn_of(f"OD-{number}") for number in range(10)]
-    turns += [turn(await market.fresh(each)) for each in waiting] + [turn(await market.checkout())]
+    turns = [await rooms[0].reserve_slot(f"OD-{number}") for number in range(10)]
+    turns += [turn(await market.reload(each)) for each in waiting] + [turn(await market.checkout())]
     assert {round((later - earlier).total_seconds()) for earlier, later in pairwise(sorted(turns))} == {30}
     await set_room(market, 1, max_wait_seconds=HOUR)
-    assert turn(await market.fresh(waiting[0])) == turns[10]
+    assert turn(await market.reload(waiting[0])) == turns[10]
     assert (await market.get("/waiting-room"))["wait_seconds"] > 6 * MINUTE
 
-    await market.do("DELETE", "/waiting-room")
+    await market.call_ok("DELETE", "/waiting-room")
     await market.pay(waiting[2])
     # As if it had been given its turn just before the lifting, and committed just after.
     await market.sql("UPDATE checkouts SET admit_at = expires_at WHERE id = $1", waiting[0]["id"])
@@ -99,8 +101,8 @@ async def test_a_process_whose_clock_is_behind_makes_nobody_wait_for_it(market):
     await set_room(market, 120, max_wait_seconds=60)
     now = market.now()
     ahead, behind = (
-        WaitingRoom(market.database, Sources(SimpleNamespace(now=lambda at=at: at)))
+        WaitingRoom(market.database, Runtime(SimpleNamespace(now=lambda at=at: at)))
         for at in (now + timedelta(minutes=2), now)
     )
-    assert [await ahead.turn_of("first"), await behind.turn_of("second")] == [None, None]
-    assert await behind.turn_of("third") is not None
+    assert [await ahead.reserve_slot("first"), await behind.reserve_slot("second")] == [None, None]
+    assert await behind.reserve_slot("third") is not None

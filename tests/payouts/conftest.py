@@ -9,7 +9,7 @@ async def open_shop(open_market):
         market = await open_market(return_window_days=0, **options)
         await market.start_in_may()
         for seller_id in ("silks", "wool"):
-            await market.give_account(seller_id)
+            await market.add_bank_account(seller_id)
         return market
 
     return open_shop

@@ -21,7 +21,7 @@ async def held_up(shop, fault, amount_paise=100_00):
 async def set_aside(shop, seller_id):
     await pause(shop, seller_id)
     await shop.skip(NEXT_TRY)
-    await shop.mend()
+    await shop.clear_faults()
 
 
 async def pause(shop, seller_id="silks"):
@@ -34,14 +34,16 @@ async def resume(shop, seller_id="silks"):
 
 
 async def state(shop, payout):
-    payout = await shop.fresh(payout)
+    payout = await shop.reload(payout)
     return payout["status"], payout["reason"]
 
 
 async def land_late(shop, payout):
     """The request that got no answer reaches the provider after all."""
     ((body,),) = await shop.sql("SELECT body FROM payouts WHERE id = $1", payout["id"])
-    await shop.stack.services.payouts.payers.connectors[shop.provider].send_payout(payout["id"], body)
+    await shop.stack.services.payouts.payout_providers.connectors[shop.provider].send_payout(
+        payout["id"], body
+    )
     await shop.wait()
 
 

@@ -10,20 +10,20 @@ def verdict(account):
 @pytest.mark.parametrize("provider", ["razorpay", "cashfree"])
 async def test_a_penny_drop_verifies_rejects_or_asks_a_person_and_is_booked_once(open_market, provider):
     market = await open_market(only=provider, taxed=True)
-    account = await market.give_account(
+    account = await market.add_bank_account(
         "silks", "0011223344", name_at_bank="M/S MYSURU SILKS PRIVATE LIMITED"
     )
     assert (verdict(account), account["hold_until"]) == (("VERIFIED", None), None)
-    assert await market.give_account("silks", "0011 2233 44") == account
+    assert await market.add_bank_account("silks", "0011 2233 44") == account
     bank = "bank:main" if provider == "razorpay" else "bank:cashfree"
     assert await market.balances() == {bank: -3_36, "provider_fees": 3_00, "gst_input": 36}
 
-    assert (await market.give_account("wool", status="invalid"))["status"] == "REJECTED"
-    assert verdict(await market.give_account("wool", name_at_bank="ACME TOOLS")) == (
+    assert (await market.add_bank_account("wool", status="invalid"))["status"] == "REJECTED"
+    assert verdict(await market.add_bank_account("wool", name_at_bank="ACME TOOLS")) == (
         "REJECTED",
         "name_different",
     )
-    doubtful = await market.give_account("wool", name_at_bank="LEH WOOL HOUSE")
+    doubtful = await market.add_bank_account("wool", name_at_bank="LEH WOOL HOUSE")
     assert (verdict(doubtful), await market.case_kinds()) == (
         ("VERIFYING", "name_doubtful"),
         ["bank_account_doubtful"],
@@ -41,8 +41,8 @@ async def test_a_penny_drop_verifies_rejects_or_asks_a_person_and_is_booked_once
 
 
 async def test_a_slow_penny_drop_is_waited_for_and_one_with_no_verdict_is_not_made_for_ever(market):
-    assert verdict(await market.give_account("silks", slow=True)) == ("VERIFYING", None)
-    await market.give_account("wool", status="no_verdict")
+    assert verdict(await market.add_bank_account("silks", slow=True)) == ("VERIFYING", None)
+    await market.add_bank_account("wool", status="no_verdict")
     for _ in range(5):
         await market.skip(3 * HOUR)
     assert verdict(await market.get("/sellers/silks/bank-account")) == ("VERIFIED", None)
@@ -52,7 +52,7 @@ async def test_a_slow_penny_drop_is_waited_for_and_one_with_no_verdict_is_not_ma
         ["bank_account_doubtful"],
     )
     assert len([call for call in await market.calls("penny_drop") if call["method"] == "POST"]) == 1 + 4
-    problem = await market.not_askable("name_override", bank_account_id=account["id"])
+    problem = await market.approval_refused("name_override", bank_account_id=account["id"])
     assert problem["code"] == "wrong_bank_account_state"
 
     body = {"account_number": "0011223344", "ifsc": "HDFC1000001"}
@@ -63,10 +63,10 @@ async def test_a_slow_penny_drop_is_waited_for_and_one_with_no_verdict_is_not_ma
 
 async def test_an_outage_of_minutes_does_not_use_up_the_penny_drops(market):
     await market.fault("penny_drop", "http_502")
-    await market.give_account("wool")
+    await market.add_bank_account("wool")
     for _ in range(5):
         await market.skip(4 * MINUTE)
-    await market.mend()
+    await market.clear_faults()
     await market.skip(HOUR)
     assert verdict(await market.get("/sellers/wool/bank-account")) == ("VERIFIED", None)
 
@@ -76,10 +76,10 @@ async def test_a_change_of_account_holds_payouts_for_a_day_and_one_already_sent_
     await shop.earn("silks", 100_00)
     await shop.fault("payout", "drop_reply", times=1)
     await shop.run_payouts()
-    await shop.give_account("silks", "0099887766")
+    await shop.add_bank_account("silks", "0099887766")
     await shop.earn("silks", 200_00)
     await shop.skip(DAY - MINUTE)
-    assert (await shop.run_payouts(), await shop.owed("silks")) == ([], (0, 200_00, 0, 100_00))
+    assert (await shop.run_payouts(), await shop.seller_balance("silks")) == ([], (0, 200_00, 0, 100_00))
     assert (await shop.get("/payout-runs"))["items"][0]["left_out"] == {"account_on_hold": 1}
 
     await shop.skip(MINUTE)
@@ -97,14 +97,17 @@ async def test_a_payout_that_has_yet_to_go_is_not_sent_to_an_account_that_was_si
     await shop.fault("payout", "http_429")
     (payout,) = await shop.run_payouts()
     await shop.post("/payouts/pause", {"seller_id": "silks", "reason": "The account may be a thief's."})
-    await shop.mend()
+    await shop.clear_faults()
     await shop.skip(HOUR)
-    assert (await shop.fresh(payout))["reason"] == "paused"
+    assert (await shop.reload(payout))["reason"] == "paused"
 
-    account = await shop.give_account("silks")
+    account = await shop.add_bank_account("silks")
     await shop.post("/payouts/resume", {"seller_id": "silks"})
-    assert verdict(await shop.fresh(payout)) == ("FAILED", "account_changed")
-    assert (await shop.moved("payouts"), await shop.owed("silks")) == ([], (0, 100_00, 0, 0))
+    assert verdict(await shop.reload(payout)) == ("FAILED", "account_changed")
+    assert (await shop.provider_amounts("payouts"), await shop.seller_balance("silks")) == (
+        [],
+        (0, 100_00, 0, 0),
+    )
 
     await shop.approved("end_account_hold", bank_account_id=account["id"])
     assert [each["bank_account_id"] for each in await shop.run_payouts()] == [account["id"]]

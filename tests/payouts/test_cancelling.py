@@ -17,7 +17,10 @@ async def test_a_payout_that_never_left_is_cancelled_once_and_owed_again(each_sh
     replies = await asyncio.gather(*(shop.post(path(payout), **finance) for _ in range(3)))
     assert {(each["status"], each["reason"]) for each in replies} == {("FAILED", "cancelled")}
     await resume(shop)
-    assert (await shop.owed("silks"), await shop.moved("payouts")) == ((0, 100_00, 0, 0), [])
+    assert (await shop.seller_balance("silks"), await shop.provider_amounts("payouts")) == (
+        (0, 100_00, 0, 0),
+        [],
+    )
     assert (await shop.events_of_seller("silks")).count("payout.failed") == 1
     (deed,) = await shop.sql("SELECT actor FROM trail WHERE subject_id = $1", payout["id"])
     assert "finance" in deed["actor"]
@@ -42,11 +45,11 @@ async def test_one_with_no_answer_is_cancelled_only_once_the_provider_says_that_
     await shop.skip(PAST_ARRIVAL)
     await shop.fault("any", "http_500")
     assert (await shop.call("POST", path(payout))).status == 409
-    await shop.mend()
+    await shop.clear_faults()
     assert (await shop.post(path(payout)))["reason"] == "cancelled"
     await resume(shop)
     await shop.skip(DAY)
-    assert await shop.moved("payouts") == [100_00]
+    assert await shop.provider_amounts("payouts") == [100_00]
 
 
 async def test_cancelling_finds_a_payout_that_arrived_unheard(shop):
@@ -55,12 +58,15 @@ async def test_cancelling_finds_a_payout_that_arrived_unheard(shop):
     shop.stack.sandbox.webhook_url += "/nowhere/at/all"
     await land_late(shop, payout)
     assert (await shop.call("POST", path(payout))).status == 409
-    assert (await state(shop, payout), await shop.owed("silks")) == (("PAID", None), (0, 0, 0, 100_00))
+    assert (await state(shop, payout), await shop.seller_balance("silks")) == (
+        ("PAID", None),
+        (0, 0, 0, 100_00),
+    )
 
 
 async def test_nothing_is_sent_or_cancelled_while_money_is_frozen(shop):
     _, payout = await held_up(shop, "http_429")
-    await shop.stack.services.recovering.freezes.begin("test", None)
+    await shop.stack.services.recovery.freezes.begin("test", None)
     await resume(shop)
     await shop.skip(NEXT_TRY)
     assert (await shop.call("POST", path(payout))).body["code"] == "money_frozen"
@@ -68,7 +74,7 @@ async def test_nothing_is_sent_or_cancelled_while_money_is_frozen(shop):
 
     await shop.approved("lift_freeze")
     await shop.skip(NEXT_TRY)
-    assert await shop.moved("payouts") == [100_00]
+    assert await shop.provider_amounts("payouts") == [100_00]
 
 
 async def test_one_too_old_to_resend_is_not_cancelled_by_one_person_even_during_a_pause(open_shop):
@@ -77,7 +83,7 @@ async def test_one_too_old_to_resend_is_not_cancelled_by_one_person_even_during_
     await shop.fault("payout", "http_500")
     (payout,) = await shop.run_payouts()
     await shop.skip(2 * DAY)
-    await shop.mend()
+    await shop.clear_faults()
     assert await state(shop, payout) == ("PENDING", "key_expired")
     assert "`give_up_payout`" in (await shop.refused("POST", path(payout)))["detail"]
     await pause(shop)

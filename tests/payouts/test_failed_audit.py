@@ -15,7 +15,7 @@ async def test_a_failed_audit_stops_payouts_until_two_people_resume_them(open_sh
     shop = await open_shop(audit_nightly=True)
     await shop.earn("silks", 1_034_76)
     await shop.earn("wool", 200_00)
-    assert (await shop.not_askable("resume_payouts"))["code"] == "not_stopped"
+    assert (await shop.approval_refused("resume_payouts"))["code"] == "not_stopped"
     await corrupt(shop)
     await shop.skip(16 * HOUR)
     await shop.skip(8 * HOUR)
@@ -32,12 +32,12 @@ async def test_a_failed_audit_stops_payouts_until_two_people_resume_them(open_sh
 
     await rebuild_cache(shop.database)
     await shop.skip(DAY)
-    assert (await shop.case_kinds(), await shop.moved("payouts")) == (["payouts_stopped"], [])
+    assert (await shop.case_kinds(), await shop.provider_amounts("payouts")) == (["payouts_stopped"], [])
     summary = (await shop.approved("resume_payouts"))["summary"]
     assert "Looking into it" in summary
     assert "its case has been closed" in summary
     await shop.skip(HOUR)
-    assert (sorted(await shop.moved("payouts")), await shop.cases()) == ([200_00, 1_034_76], [])
+    assert (sorted(await shop.provider_amounts("payouts")), await shop.cases()) == ([200_00, 1_034_76], [])
     logs.clear()
 
 
@@ -60,6 +60,9 @@ async def test_with_no_audit_a_run_still_pays_only_what_the_entries_say(shop):
     await corrupt(shop)
     assert (await shop.post("/payout-runs", {"dry_run": True}))["amount_paise"] == 1_034_76
     await shop.run_payouts()
-    assert (await shop.moved("payouts"), await shop.case_kinds()) == ([1_034_76], ["balance_unproved"])
+    assert (await shop.provider_amounts("payouts"), await shop.case_kinds()) == (
+        [1_034_76],
+        ["balance_unproved"],
+    )
     assert (await shop.post("/payout-runs", {"dry_run": True}))["left_out"] == {"not_proved": 1}
     await rebuild_cache(shop.database)

@@ -33,7 +33,7 @@ async def test_on_a_current_account_a_fee_is_owed_and_one_given_back_is_owed_no_
     payout = await paid_out(current)
     assert await fees_and_bank(current, before) == [2_36, -100_00]
     await current.control("payouts/return", reference=payout["id"])
-    assert (await current.fresh(payout))["status"] == "RETURNED"
+    assert (await current.reload(payout))["status"] == "RETURNED"
     assert await fees_and_bank(current, before) == [0, 0]
 
 
@@ -46,7 +46,7 @@ async def test_a_fee_waits_until_the_accounts_type_is_known_and_its_payout_does_
         await current.skip(10 * MINUTE)
     (payout,) = await current.payouts()
     assert (payout["status"], await fees_and_bank(current, before)) == ("PAID", [0, -100_00])
-    await current.mend()
+    await current.clear_faults()
     await current.skip(HOUR)
     assert (await fees_and_bank(current, before), await current.cases()) == ([2_36, -100_00], [])
 

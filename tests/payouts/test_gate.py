@@ -22,8 +22,11 @@ async def test_a_payout_whose_sale_was_refunded_while_it_was_paused_is_not_sent(
     payment, payout = await held_up(shop, "http_429")
     await shop.refund(payment, 100_00)
     await resume(shop)
-    assert (await state(shop, payout), await shop.moved("payouts")) == (("FAILED", "no_longer_owed"), [])
-    assert (await shop.owed("silks"), await shop.cases()) == ((0, 0, 0, 0), [])
+    assert (await state(shop, payout), await shop.provider_amounts("payouts")) == (
+        ("FAILED", "no_longer_owed"),
+        [],
+    )
+    assert (await shop.seller_balance("silks"), await shop.cases()) == ((0, 0, 0, 0), [])
 
 
 async def test_of_two_payouts_only_as_many_fail_as_are_no_longer_owed(shop):
@@ -36,16 +39,19 @@ async def test_of_two_payouts_only_as_many_fail_as_are_no_longer_owed(shop):
     await resume(shop)
     assert sorted(each["status"] for each in await shop.payouts()) == ["FAILED", "PAID"]
     await shop.run_payouts()
-    assert await shop.moved("payouts") == [100_00, 60_00]
+    assert await shop.provider_amounts("payouts") == [100_00, 60_00]
 
 
 async def test_a_payout_with_no_answer_is_not_resent_to_an_account_that_has_been_replaced(each_shop):
     shop = each_shop
     _, payout = await held_up(shop, "drop_request")
-    await shop.give_account("silks", "007700770077")
+    await shop.add_bank_account("silks", "007700770077")
     await shop.skip(2 * DAY)
     await resume(shop)
-    assert (await state(shop, payout), await shop.moved("payouts")) == (("FAILED", "account_changed"), [])
+    assert (await state(shop, payout), await shop.provider_amounts("payouts")) == (
+        ("FAILED", "account_changed"),
+        [],
+    )
 
     await shop.run_payouts()
     (paid,) = (await shop.control("books", "GET"))["payouts"]
@@ -55,13 +61,16 @@ async def test_a_payout_with_no_answer_is_not_resent_to_an_account_that_has_been
 async def test_a_request_that_may_yet_arrive_keeps_its_money_in_transit_and_is_paid_once(each_shop):
     shop = each_shop
     _, payout = await held_up(shop, "drop_request")
-    await shop.give_account("silks")
+    await shop.add_bank_account("silks")
     await resume(shop)
-    assert (await state(shop, payout), await shop.moved("payouts")) == (("PENDING", "may_yet_arrive"), [])
+    assert (await state(shop, payout), await shop.provider_amounts("payouts")) == (
+        ("PENDING", "may_yet_arrive"),
+        [],
+    )
 
     await land_late(shop, payout)
     await shop.skip(2 * DAY)
-    assert (await state(shop, payout), await shop.moved("payouts")) == (("PAID", None), [100_00])
+    assert (await state(shop, payout), await shop.provider_amounts("payouts")) == (("PAID", None), [100_00])
 
 
 async def test_a_refused_resend_frees_nothing_while_the_first_request_may_yet_arrive(shop):
@@ -87,7 +96,7 @@ async def test_one_that_lands_after_it_was_failed_is_found_with_no_webhook_and_s
     await land_late(shop, payout)
     await shop.skip(PAST_ARRIVAL)
     await resume(shop)
-    assert (await state(shop, second), await shop.moved("payouts")) == (
+    assert (await state(shop, second), await shop.provider_amounts("payouts")) == (
         ("FAILED", "no_longer_owed"),
         [100_00],
     )
@@ -97,7 +106,7 @@ async def test_one_that_lands_after_it_was_failed_is_found_with_no_webhook_and_s
 async def test_a_worker_that_stalls_after_the_gate_does_not_send_what_was_cancelled_meanwhile(
     shop, monkeypatch
 ):
-    desk, clock = shop.stack.services.payouts.desk, shop.stack.services.sources.clock
+    desk, clock = shop.stack.services.payouts.unit_of_work, shop.stack.services.runtime.clock
     await shop.earn("silks", 100_00)
     change = desk.change
 
@@ -119,7 +128,7 @@ async def test_a_run_pays_nothing_beyond_the_entries_whatever_the_cache_says(sho
     for seller_id in ("silks", "wool"):
         await overstate(shop, seller_id, 5_00_000_00)
     await shop.run_payouts()
-    assert await shop.moved("payouts") == [1034_76]
+    assert await shop.provider_amounts("payouts") == [1034_76]
     assert sorted((each["kind"], each["subject"], each["amount_paise"]) for each in await shop.cases()) == [
         ("balance_unproved", seller_id, 5_00_000_00) for seller_id in ("silks", "wool")
     ]
@@ -131,7 +140,10 @@ async def test_a_cache_that_hides_a_refund_does_not_get_a_booked_payout_sent(sho
     await shop.refund(payment, 100_00)
     await overstate(shop, "silks", 100_00)
     await resume(shop)
-    assert (await state(shop, payout), await shop.moved("payouts")) == (("FAILED", "not_proved"), [])
+    assert (await state(shop, payout), await shop.provider_amounts("payouts")) == (
+        ("FAILED", "not_proved"),
+        [],
+    )
     assert await shop.case_kinds() == ["balance_unproved"]
     await rebuild_cache(shop.database)
 
@@ -156,7 +168,10 @@ async def test_a_payout_that_no_journal_booked_is_neither_sent_nor_given_back(sh
         run["id"],
     )
     await shop.skip(MINUTE)
-    assert (await state(shop, forged), await shop.moved("payouts")) == (("PENDING", "not_booked"), [100_00])
+    assert (await state(shop, forged), await shop.provider_amounts("payouts")) == (
+        ("PENDING", "not_booked"),
+        [100_00],
+    )
     assert await shop.case_kinds() == ["balance_unproved"]
     assert (await shop.refused("POST", f"/payouts/{forged['id']}/cancel"))["code"] == "cannot_cancel"
     await shop.sql("DELETE FROM payouts WHERE id = $1", forged["id"])
@@ -203,10 +218,13 @@ async def test_a_checkpoint_takes_only_real_entries_and_the_audit_proves_it(shop
 async def test_a_payout_by_hand_takes_nothing_beyond_the_entries(shop):
     await shop.earn("silks", 100_00)
     await overstate(shop, "silks", 500_00)
-    refusal = await shop.not_askable("payout", seller_id="silks", amount_paise=100_01)
+    refusal = await shop.approval_refused("payout", seller_id="silks", amount_paise=100_01)
     assert (refusal["code"], refusal["payable_paise"]) == ("cannot_pay", 100_00)
     await shop.approved("payout", seller_id="silks", amount_paise=100_00)
-    assert (await shop.moved("payouts"), await shop.case_kinds()) == ([100_00], ["balance_unproved"])
+    assert (await shop.provider_amounts("payouts"), await shop.case_kinds()) == (
+        [100_00],
+        ["balance_unproved"],
+    )
     await rebuild_cache(shop.database)
 
 
@@ -214,9 +232,9 @@ async def test_a_payout_by_hand_leaves_behind_the_tax_that_has_fallen_due(open_s
     shop = await open_shop(taxed=True)
     for _ in range(6):  # The sixth takes an individual's sales past the threshold for TDS.
         await shop.delivered(order("wool", 1_00_000_00))
-    shown_paise = (await shop.owed("wool"))[1]
-    refusal = await shop.not_askable("payout", seller_id="wool", amount_paise=shown_paise)
+    shown_paise = (await shop.seller_balance("wool"))[1]
+    refusal = await shop.approval_refused("payout", seller_id="wool", amount_paise=shown_paise)
     assert refusal["payable_paise"] == shown_paise - 600_00
 
     await shop.approved("payout", seller_id="wool", amount_paise=refusal["payable_paise"])
-    assert await shop.owed("wool") == (0, 0, 0, shown_paise - 600_00)
+    assert await shop.seller_balance("wool") == (0, 0, 0, shown_paise - 600_00)

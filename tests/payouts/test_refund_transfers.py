@@ -22,7 +22,7 @@ async def prove_paid(shop, payout):
 
 
 async def status(shop, refund):
-    return (await shop.fresh(refund))["status"]
+    return (await shop.reload(refund))["status"]
 
 
 @pytest.fixture
@@ -31,7 +31,7 @@ async def refund(shop):
     payment = await shop.paid()
     await shop.skip(190 * DAY)
     await shop.refund(payment, 50_00)
-    return await shop.fresh(await shop.refund(payment, 40_00))
+    return await shop.reload(await shop.refund(payment, 40_00))
 
 
 @pytest.fixture
@@ -50,7 +50,7 @@ async def test_a_failed_transfer_that_proves_paid_settles_its_refund(shop, refun
     await prove_paid(shop, failed)
     assert (await status(shop, refund), await cases_about(shop, refund)) == ("SUCCEEDED", [])
     assert (await shop.events(refund)).count("refund.succeeded") == 1
-    again = await shop.not_askable("refund_by_transfer", refund_id=refund["id"], **BUYERS_ACCOUNT)
+    again = await shop.approval_refused("refund_by_transfer", refund_id=refund["id"], **BUYERS_ACCOUNT)
     assert again["code"] == "wrong_refund_state"
     assert (await shop.refused("POST", f"/refunds/{refund['id']}/retry"))["code"] == "wrong_refund_state"
 
@@ -64,7 +64,7 @@ async def test_it_stops_a_second_transfer_that_is_booked(shop, refund, failed):
         ("FAILED", "no_longer_owed"),
         "SUCCEEDED",
     )
-    assert (await shop.moved("payouts"), await cases_about(shop, refund)) == ([40_00], [])
+    assert (await shop.provider_amounts("payouts"), await cases_about(shop, refund)) == ([40_00], [])
 
 
 async def test_it_stops_a_retry_that_has_yet_to_reach_the_aggregator(shop, refund, failed):
@@ -126,7 +126,7 @@ async def test_a_refund_whose_money_went_in_paying_another_twice_is_refused_when
     await transfer(shop, refund)
     await prove_paid(shop, failed)
     ((other_id,),) = await shop.sql("SELECT id FROM refunds WHERE id <> $1", refund["id"])
-    refusal = await shop.not_askable("refund_by_transfer", refund_id=other_id, **BUYERS_ACCOUNT)
+    refusal = await shop.approval_refused("refund_by_transfer", refund_id=other_id, **BUYERS_ACCOUNT)
     assert refusal["code"] == "cannot_pay"
     assert all(each in refusal["detail"] for each in ("₹10.00", "`refund_mispaid`", "`adjustment`"))
     assert (await status(shop, {**refund, "id": other_id}), len(await shop.payouts())) == ("FAILED", 2)

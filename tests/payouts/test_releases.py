@@ -14,16 +14,16 @@ async def test_money_is_released_seven_days_after_delivery_less_refunds_disputes
     await market.refund(payment, 100_00)
     await market.control("disputes", reference=payment["id"], status="open", amount_paise=200_00)
     await market.skip(7 * DAY - HOUR)
-    assert await market.owed("silks") == (810_00, 0, 0, 0)
+    assert await market.seller_balance("silks") == (810_00, 0, 0, 0)
     await market.skip(HOUR)
-    assert await market.owed("silks") == (200_00, 610_00, 0, 0)
+    assert await market.seller_balance("silks") == (200_00, 610_00, 0, 0)
 
     await market.post(f"{path}/hold", {})
     await market.control("disputes", reference=payment["id"], status="won")
     await market.wait()
-    assert await market.owed("silks") == (810_00, 0, 0, 0)
-    await market.do("DELETE", f"{path}/hold")
-    assert await market.owed("silks") == (0, 810_00, 0, 0)
+    assert await market.seller_balance("silks") == (810_00, 0, 0, 0)
+    await market.call_ok("DELETE", f"{path}/hold")
+    assert await market.seller_balance("silks") == (0, 810_00, 0, 0)
 
 
 async def test_delivery_is_set_once_between_capture_and_now_and_its_absence_becomes_a_case(market):
@@ -52,10 +52,10 @@ async def test_a_dashboard_refund_is_kept_back_from_every_seller_until_it_is_ass
     payment = await market.delivered(order("silks", 1000_00), order("wool", 1000_00))
     await market.control("refunds", reference=payment["id"], amount_paise=100_00)
     await market.skip(7 * DAY)
-    assert [await market.owed(each) for each in ("silks", "wool")] == [
+    assert [await market.seller_balance(each) for each in ("silks", "wool")] == [
         (100_00, 800_00, 0, 0),
         (100_00, 850_00, 0, 0),
     ]
-    (refund,) = (await market.fresh(payment))["refunds"]
+    (refund,) = (await market.reload(payment))["refunds"]
     await market.post(f"/refunds/{refund['id']}/assign", {"marketplace_paise": 100_00})
-    assert await market.owed("silks") == (0, 900_00, 0, 0)
+    assert await market.seller_balance("silks") == (0, 900_00, 0, 0)

@@ -1,5 +1,5 @@
 from ekbaar.payouts import rules
-from ekbaar.providers.payout_interface import PayoutReport, PayoutState
+from ekbaar.providers.interface.payouts import PayoutState, PayoutUpdate
 from tests.market import DAY, HOUR, MINUTE
 
 
@@ -11,11 +11,11 @@ async def kinds_of_journal(shop, payout):
 
 
 async def hear(shop, payout, state, **when):
-    report = PayoutReport(
+    report = PayoutUpdate(
         id="theirs", reference=payout["id"], state=state, amount_paise=payout["amount_paise"]
     )
-    await shop.stack.services.payouts.desk.change(
-        payout["id"], lambda transfer: rules.hear(transfer, report, **when)
+    await shop.stack.services.payouts.unit_of_work.change(
+        payout["id"], lambda transfer: rules.apply_update(transfer, report, **when)
     )
 
 
@@ -32,14 +32,14 @@ async def test_a_return_two_days_later_reported_twice_is_reversed_once_and_its_a
         await shop.wait()
     await shop.control("webhooks/replay", reference=payout["id"], times=3, new_event_ids=True)
 
-    assert ((await shop.fresh(payout))["status"], await shop.balances()) == ("RETURNED", before)
+    assert ((await shop.reload(payout))["status"], await shop.balances()) == ("RETURNED", before)
     assert (await kinds_of_journal(shop, payout)).count("payout_returned") == 1
     assert await shop.events_of_seller("silks") == ["payout.sent", "payout.paid", "payout.returned"]
     assert (await shop.run_payouts(), await shop.case_kinds()) == ([], ["bank_account_dead"])
 
-    await shop.give_account("silks")
+    await shop.add_bank_account("silks")
     await shop.skip(2 * DAY)
-    assert (await shop.moved("payouts"), await shop.cases()) == ([100_00], [])
+    assert (await shop.provider_amounts("payouts"), await shop.cases()) == ([100_00], [])
 
 
 async def test_a_failed_payout_is_owed_again_and_the_next_run_does_not_repeat_its_mistake(each_shop):
@@ -56,7 +56,7 @@ async def test_a_failed_payout_is_owed_again_and_the_next_run_does_not_repeat_it
     await shop.control("payouts/mode", provider=shop.provider, outcome="failure", reason="no_imps", times=1)
     tries = [*await shop.run_payouts(), *await shop.run_payouts()]
     assert [(each["rail"], each["status"]) for each in tries] == [("IMPS", "FAILED"), ("NEFT", "PAID")]
-    assert (await shop.moved("payouts"), await shop.cases()) == ([100_00], [])
+    assert (await shop.provider_amounts("payouts"), await shop.cases()) == ([100_00], [])
 
 
 async def test_an_unknown_result_stays_in_transit_and_is_resent_only_unchanged(each_shop):
@@ -70,9 +70,9 @@ async def test_an_unknown_result_stays_in_transit_and_is_resent_only_unchanged(e
         (payout,) = await shop.run_payouts()
         assert (payout["status"], await shop.run_payouts()) == ("PENDING", [])
         await shop.skip(MINUTE)
-        assert (await shop.fresh(payout))["status"] == "PAID"
+        assert (await shop.reload(payout))["status"] == "PAID"
     sent = [(call["idempotency_key"], call["body"]) for call in await shop.calls("payout")]
-    assert (len(sent), sent[2], await shop.moved("payouts")) == (4, sent[3], [100_00] * 3)
+    assert (len(sent), sent[2], await shop.provider_amounts("payouts")) == (4, sent[3], [100_00] * 3)
     assert payout["id"] in sent[3][1]
 
 
@@ -81,11 +81,14 @@ async def test_a_payout_pending_for_days_becomes_a_case_and_the_statement_can_se
     await shop.control("payouts/mode", provider="razorpay", outcome="pending")
     (payout,) = await shop.run_payouts()
     await shop.skip(8 * DAY)
-    assert (await shop.owed("silks"), await shop.case_kinds()) == ((0, 0, 100_00, 0), ["payout_stuck"])
-    assert (await shop.not_askable("give_up_payout", payout_id=payout["id"]))["code"] == "cannot_pay"
+    assert (await shop.seller_balance("silks"), await shop.case_kinds()) == (
+        (0, 0, 100_00, 0),
+        ["payout_stuck"],
+    )
+    assert (await shop.approval_refused("give_up_payout", payout_id=payout["id"]))["code"] == "cannot_pay"
 
     await hear(shop, payout, PayoutState.PAID, at=shop.now())
-    assert ((await shop.fresh(payout))["status"], await shop.cases()) == ("PAID", [])
+    assert ((await shop.reload(payout))["status"], await shop.cases()) == ("PAID", [])
     assert len(await shop.calls("payout")) == 1
 
 
@@ -95,23 +98,23 @@ async def test_one_too_old_to_resend_goes_nowhere_else_until_two_people_give_it_
     await shop.fault("payout", "drop_request", times=2)
     lost, found = await shop.run_payouts()
     await shop.skip(8 * DAY)
-    assert (await shop.case_kinds(), await shop.moved("payouts")) == (["payout_stuck"] * 2, [])
+    assert (await shop.case_kinds(), await shop.provider_amounts("payouts")) == (["payout_stuck"] * 2, [])
     assert {call["provider"] for call in await shop.calls("payout")} == {"razorpay"}
 
     await hear(shop, found, PayoutState.PENDING)
-    assert (await shop.not_askable("give_up_payout", payout_id=found["id"]))["code"] == "cannot_pay"
+    assert (await shop.approval_refused("give_up_payout", payout_id=found["id"]))["code"] == "cannot_pay"
     await shop.approved("give_up_payout", payout_id=lost["id"])
     assert [each["status"] for each in await shop.run_payouts()] == ["PAID"]
 
     await hear(shop, lost, PayoutState.PAID, asked_at=shop.now())
-    assert await shop.owed("silks") == (0, -100_00, 0, 200_00)
+    assert await shop.seller_balance("silks") == (0, -100_00, 0, 200_00)
     assert await shop.case_kinds() == ["payout_contradicted", "payout_stuck"]
 
 
 async def test_a_refund_too_old_for_the_aggregator_is_paid_once_by_an_approved_transfer(shop):
     payment = await shop.earn("silks", 100_00)
     await shop.skip(190 * DAY)
-    refund = await shop.fresh(await shop.refund(payment, 40_00))
+    refund = await shop.reload(await shop.refund(payment, 40_00))
     assert await shop.case_kinds() == ["refund_failed"]
     request = {
         "refund_id": refund["id"],
@@ -122,11 +125,11 @@ async def test_a_refund_too_old_for_the_aggregator_is_paid_once_by_an_approved_t
 
     first = await shop.approved("refund_by_transfer", **request)
     assert "XXXXXX2211" in first["summary"]
-    assert (await shop.fresh(refund))["status"] == "SUCCEEDED"
-    assert (await shop.not_askable("refund_by_transfer", **request))["code"] == "wrong_refund_state"
+    assert (await shop.reload(refund))["status"] == "SUCCEEDED"
+    assert (await shop.approval_refused("refund_by_transfer", **request))["code"] == "wrong_refund_state"
 
     await shop.control("payouts/return", reference=first["result_id"])
-    assert ((await shop.fresh(refund))["status"], (await shop.balances())["buyer_payable"]) == (
+    assert ((await shop.reload(refund))["status"], (await shop.balances())["buyer_payable"]) == (
         "FAILED",
         40_00,
     )
@@ -136,5 +139,8 @@ async def test_a_refund_too_old_for_the_aggregator_is_paid_once_by_an_approved_t
         assert (await shop.refused("POST", f"/refunds/{refund['id']}/{step}"))["code"] == "wrong_refund_state"
     await shop.control("payouts/settle", reference=second["result_id"], outcome="success")
     await shop.skip(HOUR)
-    assert ((await shop.fresh(refund))["status"], await shop.cases()) == ("SUCCEEDED", [])
-    assert (await shop.moved("payouts"), await shop.moved("refunds")) == ([100_00, 40_00], [])
+    assert ((await shop.reload(refund))["status"], await shop.cases()) == ("SUCCEEDED", [])
+    assert (await shop.provider_amounts("payouts"), await shop.provider_amounts("refunds")) == (
+        [100_00, 40_00],
+        [],
+    )

@@ -4,8 +4,8 @@ from datetime import datetime
 import pytest
 
 from ekbaar.core.clock import IST
-from ekbaar.payouts import runs
 from ekbaar.payouts.rules import rail_for
+from ekbaar.payouts.runs import service
 from tests.market import DAY, HOUR, MINUTE, bearer, eventually
 
 
@@ -44,13 +44,16 @@ async def test_the_run_at_ten_pays_each_seller_their_whole_balance_in_one_transf
         4_00,
         72,
     ]
-    assert (await shop.run_payouts(), sorted(await shop.moved("payouts"))) == ([], [150_00, 6_00_000_00])
+    assert (await shop.run_payouts(), sorted(await shop.provider_amounts("payouts"))) == (
+        [],
+        [150_00, 6_00_000_00],
+    )
 
 
 async def test_after_downtime_one_run_catches_up_with_all_that_fell_due_meanwhile(open_market):
     market = await open_market()
     await market.start_in_may()
-    await market.give_account("silks")
+    await market.add_bank_account("silks")
     await market.earn("silks", 100_00)
     earlier = len((await market.get("/payout-runs"))["items"])
 
@@ -60,17 +63,17 @@ async def test_after_downtime_one_run_catches_up_with_all_that_fell_due_meanwhil
         await market.skip(10 * DAY)
     await market.skip(MINUTE)
     assert len((await market.get("/payout-runs"))["items"]) == earlier + 1
-    assert await market.owed("silks") == (0, 0, 0, 100_00)
+    assert await market.seller_balance("silks") == (0, 0, 0, 100_00)
 
 
 async def test_a_dry_run_shows_what_a_run_then_pays_and_changes_nothing(open_shop):
     shop = await open_shop(taxed=True)
     await shop.earn("wool", 6_00_000_00)
     await shop.wait()
-    before = await shop.everything()
+    before = await shop.table_hashes()
     reply = await shop.call("POST", "/payout-runs", {"dry_run": True})
     await shop.wait()
-    assert (reply.status, await shop.everything()) == (200, before)
+    assert (reply.status, await shop.table_hashes()) == (200, before)
     paise = 6_00_000_00 - 3000_00 - 600_00  # less TCS, and the TDS that is caught up
     assert reply.body["sellers"] == [{"seller_id": "wool", "amount_paise": paise, "left_out": None}]
     assert (reply.body["status"], reply.body["payouts"], reply.body["amount_paise"]) == ("DONE", 1, paise)
@@ -78,7 +81,7 @@ async def test_a_dry_run_shows_what_a_run_then_pays_and_changes_nothing(open_sho
 
 
 async def test_a_run_that_dies_halfway_is_finished_by_a_worker(shop, monkeypatch):
-    monkeypatch.setattr(runs, "_SELLERS_AT_ONCE", 1)
+    monkeypatch.setattr(service, "_SELLERS_AT_ONCE", 1)
     await shop.earn("silks", 100_00)
     await shop.earn("wool", 200_00)
 
@@ -89,10 +92,14 @@ async def test_a_run_that_dies_halfway_is_finished_by_a_worker(shop, monkeypatch
     with pytest.raises(ConnectionAbortedError):
         await shop.stack.services.runs.run_now(die_after_the_first)
     await shop.wait()
-    assert await shop.moved("payouts") == [100_00]
+    assert await shop.provider_amounts("payouts") == [100_00]
     await shop.skip(6 * MINUTE)
     run = (await shop.get("/payout-runs"))["items"][0]
-    assert (run["status"], run["payouts"], await shop.moved("payouts")) == ("DONE", 2, [100_00, 200_00])
+    assert (run["status"], run["payouts"], await shop.provider_amounts("payouts")) == (
+        "DONE",
+        2,
+        [100_00, 200_00],
+    )
 
 
 async def test_two_runs_and_two_checkers_at_once_and_a_death_after_the_bank_accepts_make_one_transfer(
@@ -112,14 +119,17 @@ async def test_two_runs_and_two_checkers_at_once_and_a_death_after_the_bank_acce
         *(shop.call("POST", approve, {}, **checker) for checker in checkers),
     )
     assert sorted([one.status, other.status]) in ([200, 409], [409, 409])
-    await eventually(lambda: shop.moved("payouts"))
+    await eventually(lambda: shop.provider_amounts("payouts"))
     for task in asyncio.all_tasks():
         if task.get_coro().__qualname__ == "_Runner._handle":
             task.cancel()
-    assert await shop.owed("silks") == (0, 0, 100_00, 0)
+    assert await shop.seller_balance("silks") == (0, 0, 100_00, 0)
 
     await shop.skip(2 * MINUTE)
-    assert (await shop.owed("silks"), await shop.moved("payouts")) == ((0, 0, 0, 100_00), [100_00])
+    assert (await shop.seller_balance("silks"), await shop.provider_amounts("payouts")) == (
+        (0, 0, 0, 100_00),
+        [100_00],
+    )
     assert len(await shop.calls("payout")) == 1
 
 
@@ -133,8 +143,8 @@ async def test_payouts_can_be_paused_for_one_seller_or_all(shop):
 
     await shop.post("/payouts/resume", {})
     await shop.skip(HOUR)
-    assert await shop.moved("payouts") == [100_00]
-    assert (await shop.not_askable("payout", seller_id="wool", amount_paise=1_00))["reason"] == "paused"
+    assert await shop.provider_amounts("payouts") == [100_00]
+    assert (await shop.approval_refused("payout", seller_id="wool", amount_paise=1_00))["reason"] == "paused"
     await shop.post("/payouts/resume", {"seller_id": "wool"})
     assert [each["status"] for each in await shop.run_payouts()] == ["PAID"]
     assert (await shop.refused("POST", "/payouts/pause", {"reason": "?", "seller_id": "nobody"}))[
@@ -153,7 +163,7 @@ async def test_a_run_that_cannot_be_funded_pays_nobody_and_says_so_until_the_acc
 
     await shop.control("funds", provider=shop.provider, amount_paise=400_00)
     await shop.skip(HOUR)
-    assert (sorted(await shop.moved("payouts")), await shop.cases()) == ([100_00, 200_00], [])
+    assert (sorted(await shop.provider_amounts("payouts")), await shop.cases()) == ([100_00, 200_00], [])
 
 
 async def test_a_refund_after_payout_leaves_the_seller_owing_and_later_sales_recover_it(shop):
@@ -161,7 +171,7 @@ async def test_a_refund_after_payout_leaves_the_seller_owing_and_later_sales_rec
     await shop.run_payouts()
     await shop.refund(payment, 60_00)
     await shop.earn("silks", 50_00)
-    assert (await shop.run_payouts(), await shop.owed("silks")) == ([], (0, -10_00, 0, 100_00))
+    assert (await shop.run_payouts(), await shop.seller_balance("silks")) == ([], (0, -10_00, 0, 100_00))
     await shop.earn("silks", 50_00)
     assert [each["amount_paise"] for each in await shop.run_payouts()] == [40_00]
 
@@ -192,6 +202,6 @@ async def test_a_balance_that_is_not_told_is_asked_for_again_before_the_run_goes
     assert (run["status"], "asks again" in run["note"]) == ("FUNDS_UNKNOWN", True)
 
     if answers_later:
-        await shop.mend()
+        await shop.clear_faults()
     await shop.wait(16 * MINUTE)
     assert (await shop.get("/payout-runs?limit=1"))["items"][0]["status"] == status

@@ -10,7 +10,7 @@ from ekbaar.core.settings import BankFileSettings, Settings
 from ekbaar.devkit.stack.folder import DevFolder
 from ekbaar.devkit.stack.running import running_stack
 from ekbaar.sandbox.bank import ACCOUNT_NUMBERS
-from ekbaar.sandbox.cashfree.payouts.twin import SAMPLE_SETTINGS as CASHFREE
+from ekbaar.sandbox.cashfree.payouts.fake import SAMPLE_SETTINGS as CASHFREE
 from tests.market import DAY, HOUR, Market
 from tests.operators import Tab
 
@@ -35,7 +35,7 @@ async def verdict(market, seller_id="silks"):
 async def is_paid(market):
     await market.earn("silks", 100_00)
     await market.run_payouts()
-    return await market.owed("silks") == (0, 0, 0, 100_00)
+    return await market.seller_balance("silks") == (0, 0, 0, 100_00)
 
 
 @pytest.fixture
@@ -65,7 +65,7 @@ def paying_by(*names, **changes):
 async def test_a_current_account_is_seen_to_refuse_drops_and_naming_lite_mends_every_account(restart):
     async with restart() as market:
         await market.control("quirks", provider="razorpay", current_account=True)
-        await market.give_account("silks")
+        await market.add_bank_account("silks")
         for _ in range(5):  # more than the drops that an account may have
             await market.skip(2 * DAY)
         (case,) = await market.cases()
@@ -73,7 +73,7 @@ async def test_a_current_account_is_seen_to_refuse_drops_and_naming_lite_mends_e
         assert "`penny_drops`" in case["summary"]
         assert await market.balances() == {}
         await market.control("bank-accounts", account_number=NUMBER, slow=True)
-        await market.give_account("wool", NUMBER)
+        await market.add_bank_account("wool", NUMBER)
 
     async with restart(**FROM_LITE) as market:
         await market.skip(2 * DAY)
@@ -98,7 +98,7 @@ async def test_a_provider_that_only_verifies_needs_only_its_verification_keys(re
         "fee_paise": 200,
     }
     async with restart(adjust, penny_drops=drops) as market:
-        assert (await market.give_account("silks"))["status"] == "VERIFIED"
+        assert (await market.add_bank_account("silks"))["status"] == "VERIFIED"
         assert (await market.balances())["bank:cashfree"] == -3_36
         calls = [(each["provider"], each["call"]) for each in await market.calls()]
         assert calls == [("cashfree", "penny_drop"), ("razorpay", "payee"), ("razorpay", "payee")]
@@ -114,14 +114,14 @@ async def test_a_bank_file_leaves_verifying_to_another_provider_or_to_people(res
         return settings.model_copy(update={"payout_providers": payers})
 
     async with restart(adjust) as market:
-        await market.give_account("silks")
+        await market.add_bank_account("silks")
         assert (await verdict(market), [each["call"] for each in await market.calls()]) == (outcome, calls)
 
 
 async def test_the_first_provider_that_can_drop_pennies_does(restart):
     adjust = paying_by("cashfree", "razorpay", verification_key_id=None, verification_key_secret=None)
     async with restart(adjust) as market:
-        assert (await market.give_account("silks"))["status"] == "VERIFIED"
+        assert (await market.add_bank_account("silks"))["status"] == "VERIFIED"
         assert [each["provider"] for each in await market.calls("penny_drop")] == ["razorpay"]
 
 
@@ -142,15 +142,15 @@ async def test_a_verifier_that_cannot_work_stops_the_start(restart, drops, messa
 async def test_with_no_verifier_an_account_waits_for_two_people_who_have_seen_its_number(open_market):
     market = await open_market(return_window_days=0, **BY_HAND)
     given = {"account_number": NUMBER, "ifsc": "HDFC0000001"}
-    account = await market.do("PUT", "/sellers/silks/bank-account", given)
+    account = await market.call_ok("PUT", "/sellers/silks/bank-account", given)
     assert (account["status"], account["reason"]) == ("VERIFYING", "no_penny_drop")
-    assert await market.give_account("silks", NUMBER) == account
+    assert await market.add_bank_account("silks", NUMBER) == account
     (case,) = await market.cases()
     assert case["ours"]["bank_account_id"] == account["id"]
 
     asked = {"bank_account_id": account["id"], **CHEQUE}
     for field, other in (("account_number", "991122334455"), ("ifsc", "HDFC0000002")):
-        assert (await market.not_askable("verify_account", **asked | {field: other}))["field"] == field
+        assert (await market.approval_refused("verify_account", **asked | {field: other}))["field"] == field
     with pytest.raises(asyncpg.CheckViolationError, match="a maker and a checker"):
         await market.sql("UPDATE bank_accounts SET status = 'VERIFIED', reason = NULL")
 
@@ -158,11 +158,11 @@ async def test_with_no_verifier_an_account_waits_for_two_people_who_have_seen_it
     assert approval["summary"].endswith("with no penny drop.")
     assert NUMBER not in str(approval)
     assert (await verdict(market), await market.cases()) == (("VERIFIED", None), [])
-    assert (await market.not_askable("verify_account", **asked))["code"] == "wrong_bank_account_state"
+    assert (await market.approval_refused("verify_account", **asked))["code"] == "wrong_bank_account_state"
     assert await is_paid(market)
     assert await market.calls("penny_drop") == []
 
-    changed = await market.give_account("silks", "5544332211")
+    changed = await market.add_bank_account("silks", "5544332211")
     evidence = {"account_number": "5544 3322 11", "name_at_bank": "A THIEF", "bank_account_id": changed["id"]}
     assert "do not match" in (await market.approved("verify_account", **asked | evidence))["summary"]
     assert (
@@ -172,7 +172,7 @@ async def test_with_no_verifier_an_account_waits_for_two_people_who_have_seen_it
 
 async def test_support_verifies_an_account_in_the_console_and_finance_checks_it(open_market):
     market = await open_market(**BY_HAND)
-    account = await market.give_account("silks", NUMBER)
+    account = await market.add_bank_account("silks", NUMBER)
     maker = await Tab(market).sign_in_as("helper", "support")
     checker = await Tab(market).sign_in_as("second", "finance")
     form = f"/ask/verify_account?bank_account_id={account['id']}"
@@ -180,7 +180,7 @@ async def test_support_verifies_an_account_in_the_console_and_finance_checks_it(
     assert form in (await checker.get(f"/cases/{(await market.cases())[0]['id']}")).html
 
     fields = {"bank_account_id": account["id"], "reason": "Cheque", **CHEQUE}
-    asked = await maker.post("/ask/verify_account", fields, drawn=await maker.get(form))
+    asked = await maker.post("/ask/verify_account", fields, form_page=await maker.get(form))
     assert (NUMBER in asked.html, await verdict(market)) == (False, ("VERIFYING", "no_penny_drop"))
     await checker.post(f"{asked.url}/approve")
     assert await verdict(market) == ("VERIFIED", None)
@@ -188,18 +188,18 @@ async def test_support_verifies_an_account_in_the_console_and_finance_checks_it(
 
 @pytest.mark.parametrize("at_bank", [{"status": "invalid"}, {"name_at_bank": "ACME TOOLS"}, {"slow": True}])
 async def test_people_cannot_verify_an_account_over_the_banks_head(market, at_bank):
-    account = await market.give_account("silks", NUMBER, **at_bank)
-    problem = await market.not_askable("verify_account", bank_account_id=account["id"], **CHEQUE)
+    account = await market.add_bank_account("silks", NUMBER, **at_bank)
+    problem = await market.approval_refused("verify_account", bank_account_id=account["id"], **CHEQUE)
     assert problem["code"] == "wrong_bank_account_state"
 
 
 @pytest.mark.parametrize("fault", ["http_400", "http_401"])
 async def test_people_can_verify_an_account_whose_drop_is_refused_and_no_more_are_tried(market, fault):
     await market.fault("penny_drop", fault)
-    account = await market.give_account("silks", NUMBER)
+    account = await market.add_bank_account("silks", NUMBER)
     assert (bool(account["reason"]), len(await market.cases())) == (True, 1)
     await market.approved("verify_account", bank_account_id=account["id"], **CHEQUE)
-    await market.mend()
+    await market.clear_faults()
     await market.skip(3 * DAY)
     assert (await verdict(market), len(await market.calls("penny_drop"))) == (("VERIFIED", None), 1)
 
@@ -207,7 +207,7 @@ async def test_people_can_verify_an_account_whose_drop_is_refused_and_no_more_ar
 async def test_an_account_follows_a_change_of_verifier(restart):
     async with restart() as market:
         await market.fault("penny_drop", "http_429")
-        await market.give_account("silks")
+        await market.add_bank_account("silks")
         assert await verdict(market) == ("VERIFYING", None)
     async with restart(paying_by("cashfree"), **BY_HAND) as market:
         await market.wait()
@@ -221,5 +221,5 @@ async def test_an_account_follows_a_change_of_verifier(restart):
 @pytest.mark.parametrize("provider", ["razorpay", "cashfree"])
 async def test_a_payee_is_registered_in_the_name_that_the_bank_holds(open_market, provider):
     market = await open_market(only=provider, return_window_days=0)
-    await market.give_account("silks", name_at_bank="M/S MYSURU SILKS PRIVATE LIMITED", checks_name=True)
+    await market.add_bank_account("silks", name_at_bank="M/S MYSURU SILKS PRIVATE LIMITED", checks_name=True)
     assert await is_paid(market)

@@ -40,14 +40,14 @@ async def test_after_kill_9_in_mid_call_work_is_looked_up_and_finished_once(site
             attempt["id"],
             [],
         )
-        assert (await market.fresh(attempt))["status"] == "SUCCEEDED"
+        assert (await market.reload(attempt))["status"] == "SUCCEEDED"
         look, resend = [call for call in await market.calls() if "refund" in call["path"]]
         assert look["method"] == "GET"
         assert (resend["idempotency_key"], resend["body"]) == (
             first_send["idempotency_key"],
             first_send["body"],
         )
-        assert ((await market.fresh(refund))["status"], await market.moved("refunds")) == (
+        assert ((await market.reload(refund))["status"], await market.provider_amounts("refunds")) == (
             "SUCCEEDED",
             [40_00],
         )

@@ -35,7 +35,7 @@ async def servers(two_servers, session):
     site, second_url = two_servers
     async with site.market(session) as first:
         yield first, replace(first, addresses=structs.replace(first.addresses, api_url=second_url))
-        await first.mend()
+        await first.clear_faults()
 
 
 async def race(servers, times, call):
@@ -46,7 +46,7 @@ async def settled(market, thing, **facts):
     """The other worker may still be busy when the first has nothing left to do."""
 
     async def has_them():
-        now = await market.fresh(thing)
+        now = await market.reload(thing)
         return now if facts.items() <= now.items() else None
 
     return await eventually(has_them)
@@ -96,11 +96,11 @@ async def test_two_attempts_that_succeed_at_once_pay_the_checkout_once(servers):
             return "refund.succeeded" in await market.events(checkout)
 
         await eventually(one_is_refunded)
-        assert sorted(each["status"] for each in (await market.fresh(checkout))["payments"]) == [
+        assert sorted(each["status"] for each in (await market.reload(checkout))["payments"]) == [
             "SUCCEEDED",
             "SURPLUS",
         ]
-        assert await market.moved("refunds", *payments) == [100_00]
+        assert await market.provider_amounts("refunds", *payments) == [100_00]
 
 
 async def test_a_key_repeated_twenty_times_over_a_lost_reply_gives_one_way_to_pay(servers):
@@ -110,7 +110,10 @@ async def test_a_key_repeated_twenty_times_over_a_lost_reply_gives_one_way_to_pa
     replies = await race(servers, 20, lambda server: server.try_to_pay(checkout, key=checkout["id"]))
     assert len({(reply.status, reply.body["id"], reply.body["next_action"]["uri"]) for reply in replies}) == 1
     assert sum("Idempotent-Replayed" not in reply.headers for reply in replies) == 1
-    assert [bool(each["next_action"]) for each in (await market.fresh(checkout))["payments"]] == [False, True]
+    assert [bool(each["next_action"]) for each in (await market.reload(checkout))["payments"]] == [
+        False,
+        True,
+    ]
 
 
 async def test_one_key_sent_to_many_checkouts_at_once_pays_one(servers):
@@ -155,7 +158,7 @@ async def test_of_twenty_refunds_of_sixty_on_a_hundred_exactly_one_is_accepted(s
     replies = await race(servers, 20, lambda server: server.call("POST", path, {"amount_paise": 60_00}))
     assert sorted(reply.status for reply in replies) == [201, *[409] * 19]
     await settled(market, payment, refunded_paise=60_00)
-    assert await market.moved("refunds", payment) == [60_00]
+    assert await market.provider_amounts("refunds", payment) == [60_00]
 
 
 async def test_a_refunds_webhook_beats_the_reply_whichever_worker_has_each(servers):
@@ -168,8 +171,8 @@ async def test_a_refunds_webhook_beats_the_reply_whichever_worker_has_each(serve
         return (await market.get(f"/refunds/{refund['id']}"))["status"] == "SUCCEEDED"
 
     await eventually(has_succeeded)
-    await market.mend()
-    assert len((await market.fresh(payment))["refunds"]) == 1
+    await market.clear_faults()
+    assert len((await market.reload(payment))["refunds"]) == 1
     assert (await market.journals(payment))[2:] == ["refund_asked", "refund_done"]
 
 

@@ -6,9 +6,9 @@ from contextlib import suppress
 from unittest.mock import patch
 
 from ekbaar.core.errors import Unavailable
-from ekbaar.devkit.oracle.verdict import judge
-from ekbaar.devkit.simulation.report import story_of
-from tests.long.mayhem import STEP_SECONDS, Mayhem
+from ekbaar.devkit.oracle.invariants import check_invariants
+from ekbaar.devkit.simulation.report import order_history
+from tests.devkit.simulation.chaos import STEP_SECONDS, ChaosRun
 from tests.processes.site import Site
 
 BUYERS = int(os.environ.get("FAILOVER_BUYERS", "24"))
@@ -24,7 +24,7 @@ PAYING_OUT = """
 """
 
 
-class Failovers(Mayhem):
+class Failovers(ChaosRun):
     """`url` is the owner's, of a migrated database. `fail_over` is called at each of the `moments` in turn."""
 
     programs = ("serve 0", "worker 0")
@@ -56,14 +56,14 @@ class Failovers(Mayhem):
 
 async def play_through(folder, url, moments, fail_over):
     """Fails unless every promise is kept, by processes that were never restarted."""
-    with Site(folder) as site, patch.multiple("ekbaar.devkit.simulation.season", **SHORT_SEASON):
+    with Site(folder) as site, patch.multiple("ekbaar.devkit.simulation.workload", **SHORT_SEASON):
         site.environment["EKBAAR_RETURN_WINDOW_DAYS"] = "0"
         season = Failovers(site, url, moments, fail_over)
         evidence, audit_faults = await season.play(BUYERS)
 
     stories = [
-        "\n  ".join([each.detail, *(story_of(each.order, evidence) if each.order else [])])
-        for each in judge(evidence)
+        "\n  ".join([each.detail, *(order_history(each.order, evidence) if each.order else [])])
+        for each in check_invariants(evidence)
     ]
     assert not stories, "\n".join(stories)
     assert audit_faults == []

@@ -10,12 +10,12 @@ from ekbaar.devkit.stack.running import running_stack
 from ekbaar.infra.db.pool import open_database
 from tests.backoffice.recon.conftest import Finance
 from tests.market import MINUTE, Market, waive_taxes
-from tests.schemas import _how_to_restore, connected
+from tests.schema_pool import connected, restore_sql
 
 ACCOUNTS = {"silks": "001111111111", "wool": "002222222222"}
 
 
-class Timelines(Market):
+class RestorableMarket(Market):
     """`stop` and `start` are those of every server and worker. Delivery releases money at once."""
 
     def __init__(self, session, folder, url, only=None):
@@ -55,7 +55,7 @@ class Timelines(Market):
                 await Finance(self).begin()
             await self.add_sellers()
             for seller_id, number in ACCOUNTS.items():
-                await self.give_account(seller_id, number)
+                await self.add_bank_account(seller_id, number)
             yield self
         finally:
             await self.stop()
@@ -63,7 +63,7 @@ class Timelines(Market):
     async def back_up(self):
         await self.wait()
         async with connected(self.url) as connection, connection.transaction(isolation="repeatable_read"):
-            return await _how_to_restore(connection)
+            return await restore_sql(connection)
 
     async def restore(self, backup, *, down_seconds=0, with_witness=True):
         """The rows go back as a dump would put them, and nobody runs any command."""
@@ -93,7 +93,7 @@ class Timelines(Market):
         await self.recover()
 
     async def status(self):
-        return await self.stack.services.recovering.freezes.status()
+        return await self.stack.services.recovery.freezes.status()
 
     async def stage(self):
         freeze = (await self.status()).freeze

@@ -15,7 +15,7 @@ from ekbaar.app.cli import app
 from ekbaar.infra.db.embedded import EmbeddedCluster
 from ekbaar.infra.db.migrate import migrate
 from ekbaar.infra.db.pool import open_database
-from ekbaar.infra.events.relay import enrol_relay, forget_relay
+from ekbaar.infra.events.relay import register_relay, unregister_relay
 from tests.market import DAY, HOUR, MINUTE, cart, eventually
 from tests.processes.site import Site
 from tests.production.scrapes import (
@@ -149,7 +149,7 @@ async def _payments(watch):
     await market.wait(20 * MINUTE)
     await watch.fires("OldPendingPayments")
     assert await watch.now("ekbaar_payments_in_doubt") == [1, 1]
-    await market.mend()
+    await market.clear_faults()
     await market.skip(HOUR)
     await watch.fires()
 
@@ -164,7 +164,7 @@ async def _payments(watch):
     await market.fault("order", "http_502")
     for _ in range(8):
         await market.pay()
-    await market.mend()
+    await market.clear_faults()
     await watch.fires("BreakerOpen")
     assert await watch.now("ekbaar_breaker_open", provider="razorpay", method="upi_intent") == [1, 1]
     await market.skip(MINUTE)
@@ -186,9 +186,9 @@ async def _events(watch, receiver):
     await watch.fires("SubscriberBehind")
     receiver.status = 200
     await market.skip(HOUR)
-    await enrol_relay(market.database)
+    await register_relay(market.database)
     await watch.fires("RelayBehind")
-    await forget_relay(market.database)
+    await unregister_relay(market.database)
 
 
 async def _books(watch):
@@ -223,7 +223,7 @@ async def _books(watch):
 
 async def _payouts(watch):
     market = watch.market
-    await market.give_account("silks")
+    await market.add_bank_account("silks")
     await market.control("funds", provider=market.provider, amount_paise=1_00)
     await market.earn("silks", 100_00)
     await market.run_payouts()
@@ -234,7 +234,7 @@ async def _payouts(watch):
     await watch.fires()
     await market.skip(DAY + HOUR)
     await watch.fires("PayoutStuck")
-    await market.stack.services.recovering.freezes.begin("test", None, hold=True)
+    await market.stack.services.recovery.freezes.begin("test", None, hold=True)
     await market.wait()
     await watch.fires("PayoutStuck", "MoneyFrozen")
 
@@ -282,4 +282,4 @@ async def _outage(watch, cluster):
 
 def _move_on(market, seconds):
     """Without waiting for work that cannot be done."""
-    market.stack.services.sources.clock.move_to(market.now() + timedelta(seconds=seconds))
+    market.stack.services.runtime.clock.move_to(market.now() + timedelta(seconds=seconds))

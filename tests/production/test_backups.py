@@ -23,7 +23,7 @@ from tests.docs.pages import blocks, text_of
 from tests.market import bearer, eventually
 from tests.processes.site import Site, wait_for
 from tests.production.clusters import Clusters, Server, url_of
-from tests.production.timelines import Timelines
+from tests.production.restorable_market import RestorableMarket
 
 PAGE = re.sub(
     r"(?m)^   (?! )", "", text_of("disaster-recovery")
@@ -47,7 +47,7 @@ def run_example(clusters, word, **variables):
 
 
 async def migrated(url):
-    async with open_database(url, patient=True) as database:
+    async with open_database(url, bulk=True) as database:
         await migrate(database)
     return url
 
@@ -57,7 +57,7 @@ async def sandbox_alone(folder):
     """The aggregators of a stack that has stopped."""
     state = folder.read_state()
     sandbox = Sandbox(
-        sources=folder.sources(),
+        runtime=folder.runtime(),
         webhook_url=f"http://127.0.0.1:{state.api_port}/v1/webhooks",
         state_file=folder.sandbox_file,
     )
@@ -80,7 +80,7 @@ async def test_a_server_and_a_worker_started_on_an_earlier_point_in_time_pay_nob
 
     with Site(tmp_path) as site:
         site.data.path.mkdir()
-        market = Timelines(session, site.data.path, await migrated(primary.url))
+        market = RestorableMarket(session, site.data.path, await migrated(primary.url))
         async with market.trading():
             run_example(clusters, "pg_verifybackup", OWNER_URL=primary.url)
             await market.earn("silks", 500_00)
@@ -140,7 +140,10 @@ async def test_a_server_and_a_worker_started_on_an_earlier_point_in_time_pay_nob
             assert [(each["id"], each["status"]) for each in await market.payouts()] == [
                 (payout["id"], "PAID")
             ]
-            assert (await market.received(), await market.moved("refunds")) == ([("silks", 500_00)], [30_00])
+            assert (await market.received(), await market.provider_amounts("refunds")) == (
+                [("silks", 500_00)],
+                [30_00],
+            )
             assert last_event["id"] in [each["id"] for each in (await market.get("/events"))["items"]]
             for head, is_sound in [(earlier_head, True), (later_head, False)]:
                 assert all(not each.faults for each in await audit(market.database, [head])) is is_sound
@@ -150,7 +153,7 @@ async def test_a_dump_restores_to_another_server_with_its_grants_and_guards(
     clusters, session, tmp_path, logs
 ):
     old, new = clusters.primary("old"), clusters.primary("new")
-    market = Timelines(session, tmp_path, await migrated(old.url), "razorpay")
+    market = RestorableMarket(session, tmp_path, await migrated(old.url), "razorpay")
     async with market.trading():
         await market.earn("silks", 500_00)
         await market.earn("wool", 300_00)
@@ -183,7 +186,7 @@ async def test_a_copy_of_the_embedded_cluster_is_a_data_folder_and_is_doubted_on
     clusters, session, tmp_path, logs
 ):
     with EmbeddedCluster(cluster_folder(tmp_path), fsync=False) as cluster:
-        market = Timelines(session, tmp_path, await migrated(cluster.url), "cashfree")
+        market = RestorableMarket(session, tmp_path, await migrated(cluster.url), "cashfree")
         async with market.trading():
             await market.earn("silks", 500_00)
             variables = {
@@ -215,7 +218,7 @@ async def test_a_standby_that_was_behind_is_promoted_and_nobody_is_paid_twice(
     primary = clusters.primary()
     await migrated(primary.url)
     standby = clusters.standby(primary)
-    market = Timelines(session, tmp_path, url_of(primary, standby), "cashfree")
+    market = RestorableMarket(session, tmp_path, url_of(primary, standby), "cashfree")
     async with market.trading():
         await market.earn("silks", 500_00)
         payment, begun = await market.paid(), await market.pay()
@@ -242,7 +245,10 @@ async def test_a_standby_that_was_behind_is_promoted_and_nobody_is_paid_twice(
         await market.recover_and_lift()
 
         assert (await market.stage(), await market.balances()) == (None, balances)
-        assert (await market.received(), await market.moved("refunds")) == ([("silks", 500_00)], [30_00])
+        assert (await market.received(), await market.provider_amounts("refunds")) == (
+            [("silks", 500_00)],
+            [30_00],
+        )
         assert await market.audit_faults() == []
 
 
@@ -260,5 +266,5 @@ async def test_a_restart_of_dev_keeps_no_refund_and_no_run_waiting(session, tmp_
         clock.move_to(clock.now() + timedelta(hours=5))
         site.dev()
         async with site.market(session) as market:
-            assert (await market.fresh(await market.refund(payment, 30_00)))["status"] == "SUCCEEDED"
+            assert (await market.reload(await market.refund(payment, 30_00)))["status"] == "SUCCEEDED"
             assert await market.case_kinds() == []

@@ -15,7 +15,7 @@ import yaml
 from typer.main import get_command
 
 from ekbaar.app.cli import app
-from ekbaar.core.sources import Sources
+from ekbaar.core.runtime import Runtime
 from ekbaar.core.vault import new_encryption_key
 from ekbaar.devkit.stack.folder import Addresses
 from ekbaar.infra.access.keys import ApiKeys, Scope
@@ -79,7 +79,7 @@ async def test_the_units_take_a_payment_on_the_shipped_roles_and_documented_sett
     account = replace(SAMPLE_ACCOUNTS["razorpay"], key_secret=key_secret, webhook_secret=webhook_secret)
     ports = {shipped: str(free_port()) for shipped in ("8001", "9101", "9201")}
     api_url = f"http://127.0.0.1:{ports['8001']}"
-    sandbox = Sandbox(sources=Sources(), webhook_url=f"{api_url}/v1/webhooks", accounts={"razorpay": account})
+    sandbox = Sandbox(runtime=Runtime(), webhook_url=f"{api_url}/v1/webhooks", accounts={"razorpay": account})
 
     def command(unit, name="ExecStart"):
         return (
@@ -107,7 +107,7 @@ async def test_the_units_take_a_payment_on_the_shipped_roles_and_documented_sett
             worker, _ = site.start(*command("ekbaar-worker@.service")[1:], until='"working"')
             site.output(command=command("ekbaar-serve@.service", "ExecStartPost"))
             async with open_database(url.replace("@", f":{quote(owner, safe='')}@")) as database:
-                _, key = await ApiKeys(database, Sources()).create("test", "shop", [Scope.ADMIN])
+                _, key = await ApiKeys(database, Runtime()).create("test", "shop", [Scope.ADMIN])
                 addresses = Addresses(api_url=api_url, api_key=key, sandbox_url=sandbox_url, database_url=url)
                 market = Market(session, addresses, database)
                 await market.add_sellers()

@@ -11,7 +11,7 @@ from confluent_kafka import Producer
 from pydantic import SecretStr
 
 from ekbaar.app.monitoring import doctor
-from ekbaar.app.monitoring.doctor import examine
+from ekbaar.app.monitoring.doctor import run_checks
 from ekbaar.core.settings import KafkaSettings, Route
 from ekbaar.core.vault import new_encryption_key
 from ekbaar.infra.db.migrate import migrate
@@ -59,11 +59,11 @@ async def test_each_check_passes_and_fails_and_no_failure_hides_another(market, 
 
     async def unwell(url=url, ahead_seconds=0, is_dev=True, **changes):
         clock = SimpleNamespace(now=lambda: datetime.now(UTC) + timedelta(seconds=ahead_seconds))
-        found = await examine(
+        found = await run_checks(
             settings.model_copy(update=changes), lambda: nullcontext(url), clock, is_dev=is_dev
         )
         assert len(found) == 22 + len({"replica_url", "kafka"} & changes.keys())
-        assert all(each.mend for each in found if each.result in ("failed", "advice"))
+        assert all(each.clear_faults for each in found if each.result in ("failed", "advice"))
         for secret in (WRONG.get_secret_value(), "sample-", "owner-password", "926020000000101"):
             assert secret not in str(found)
         return {each.check: each.result for each in found if each.result != "ok"}
@@ -80,10 +80,10 @@ async def test_each_check_passes_and_fails_and_no_failure_hides_another(market, 
         }
 
     await market.wait()
-    before = await market.everything()
+    before = await market.table_hashes()
     assert await unwell() == ALONE
     assert [call["method"] for call in await market.calls()] == ["GET"] * 4
-    assert await market.everything() == before
+    assert await market.table_hashes() == before
 
     assert await unwell(is_dev=False) == ALONE | {"settings": "advice"}  # a rehearsal
     assert await unwell(is_dev=False, public_url="https://pay.shop.test") == failed(
@@ -161,7 +161,7 @@ async def test_each_check_passes_and_fails_and_no_failure_hides_another(market, 
     await asyncio.to_thread(lambda: (primary.stop(), primary.start()))
     standby = await asyncio.to_thread(clusters.standby, primary, is_synchronous=True)
     assert await unwell() == {}  # The restart lost nothing.
-    await market.stack.services.recovering.freezes.begin("test", None, hold=True)
+    await market.stack.services.recovery.freezes.begin("test", None, hold=True)
     await market.skip(MINUTE)
     assert await unwell(replica_url=SecretStr(service_url(standby.url))) == {"freeze": "failed"}
     await asyncio.to_thread(change, primary, archive_command="false")

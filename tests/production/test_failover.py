@@ -11,7 +11,7 @@ async def test_nothing_acknowledged_is_lost_when_the_primary_is_killed_and_its_s
     with Clusters() as clusters:
         primary = clusters.primary()
         servers = [primary, clusters.standby(primary, is_synchronous=True)]
-        async with open_database(primary.url, patient=True) as owner:
+        async with open_database(primary.url, bulk=True) as owner:
             await migrate(owner)
 
         def fail_over():

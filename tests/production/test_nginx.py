@@ -125,7 +125,10 @@ async def test_only_a_post_that_acts_once_is_sent_again_when_a_server_dies_with_
         await market.finish(payment)
         assert (await until_taken(f"/payments/{payment['id']}/refunds", {"amount_paise": 1_00})).status == 201
         await market.wait()
-        assert (await market.moved("charges"), await market.moved("refunds")) == ([100_00], [1_00])
+        assert (await market.provider_amounts("charges"), await market.provider_amounts("refunds")) == (
+            [100_00],
+            [1_00],
+        )
 
         reply = await until_taken("/payouts/pause", {"reason": "A test"})
         assert (reply.status, reply.body["code"]) == (503, "unreachable")

@@ -91,11 +91,11 @@ def redirecting_to(receiver):
 
 
 async def trade(market, subscriber_id):
-    await market.give_account("silks")
+    await market.add_bank_account("silks")
     payment = await market.delivered()
     await market.refund(payment, 10_00)
     await market.wait()
-    await market.do("DELETE", f"/subscribers/{subscriber_id}")  # or it would be tried all day
+    await market.call_ok("DELETE", f"/subscribers/{subscriber_id}")  # or it would be tried all day
     await market.fault("order", "http_502", "razorpay", times=1)
     other = await market.paid(method="card")
     assert other["provider"] == "cashfree"

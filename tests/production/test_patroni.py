@@ -8,7 +8,7 @@ from ekbaar.infra.db.pool import open_database
 from tests.market import cart, eventually
 from tests.production.clusters import Clusters, url_of
 from tests.production.patroni import Patroni
-from tests.schemas import connected
+from tests.schema_pool import connected
 
 BUYERS_AT_ONCE = 4
 RETRY_SECONDS = 0.3
@@ -24,7 +24,7 @@ def patroni():
 @pytest.fixture
 async def database_url(patroni):
     url = url_of(*(node.pooler for node in patroni.nodes.values()))
-    async with open_database(url, patient=True) as owner:
+    async with open_database(url, bulk=True) as owner:
         await migrate(owner)
     return url
 
@@ -85,5 +85,5 @@ async def test_nothing_acknowledged_is_lost_when_patroni_replaces_a_leader_whose
     await market.wait(15 * 60)
     assert {(await market.get(f"/payments/{each['id']}"))["status"] for each in payments} == {"SUCCEEDED"}
     assert {(await market.get(f"/refunds/{each['id']}"))["status"] for each in refunds} == {"SUCCEEDED"}
-    assert await market.moved("charges") == [100_00] * len(payments)
-    assert await market.moved("refunds") == [1_00] * len(refunds)
+    assert await market.provider_amounts("charges") == [100_00] * len(payments)
+    assert await market.provider_amounts("refunds") == [1_00] * len(refunds)

@@ -12,7 +12,7 @@ from tests.market import eventually
 from tests.processes.site import Site
 from tests.production.clusters import Clusters
 from tests.production.pgbouncer import PgBouncer
-from tests.schemas import connected
+from tests.schema_pool import connected
 
 OURS = "SELECT current_setting('enable_seqscan'), current_setting('synchronous_commit'), current_setting('TimeZone')"
 SESSION = """
@@ -81,13 +81,13 @@ async def test_the_whole_service_works_through_pgbouncer_and_leaves_nothing_in_i
     services = market.stack.services
     await require_restricted_role(services.database, allow_owner=False)
     await market.start_in_may()
-    await market.give_account("silks")
+    await market.add_bank_account("silks")
     payments = await asyncio.gather(*(market.earn("silks", 100_00) for _ in range(4)))
-    assert (await market.fresh(await market.refund(payments[0], 10_00)))["status"] == "SUCCEEDED"
+    assert (await market.reload(await market.refund(payments[0], 10_00)))["status"] == "SUCCEEDED"
     await market.skip(7 * 86400 + 60)
     await run("payouts", "run")
     await market.wait()
-    assert await market.moved("payouts") == [390_00]
+    assert await market.provider_amounts("payouts") == [390_00]
 
     assert all(await asyncio.gather(lines_imported("razorpay"), lines_imported("bank")))
     reconciled, audited = await asyncio.gather(run("recon", "run", "--json"), run("audit", "--json"))

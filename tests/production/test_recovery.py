@@ -6,19 +6,19 @@ from datetime import timedelta
 import asyncpg
 import pytest
 
-from ekbaar.backoffice.recovery import desk
-from ekbaar.providers.cashfree import connector as cashfree
-from ekbaar.providers.razorpay import api as razorpay
+from ekbaar.backoffice.recovery import service
+from ekbaar.providers.connectors.cashfree import gateway as cashfree
+from ekbaar.providers.connectors.razorpay import api as razorpay
 from tests.market import DAY, HOUR, MINUTE, cart, eventually, order
 from tests.operators import Tab, hash_cheaply
-from tests.production.timelines import Timelines
+from tests.production.restorable_market import RestorableMarket
 
 BOTH = pytest.mark.parametrize("site", ["razorpay", "cashfree"], indirect=True)
 
 
 @pytest.fixture
 async def site(request, session, tmp_path, database_url, logs):
-    async with Timelines(
+    async with RestorableMarket(
         session, tmp_path, database_url, getattr(request, "param", "razorpay")
     ).trading() as site:
         yield site
@@ -35,7 +35,7 @@ async def ask_for_run(site):
 async def test_a_forgotten_day_is_found_booked_and_reconciled(site, monkeypatch):
     monkeypatch.setattr(razorpay, "_PAGE_SIZE", 2)
     monkeypatch.setattr(cashfree, "_EVENTS_PER_PAGE", 2)
-    monkeypatch.setattr(desk, "_PAGES_PER_CLAIM", 2)
+    monkeypatch.setattr(service, "_PAGES_PER_CLAIM", 2)
     await site.earn("silks", 500_00)
     await site.earn("wool", 300_00)
     refunded, disputed = await site.paid(), await site.paid()
@@ -66,7 +66,7 @@ async def test_a_forgotten_day_is_found_booked_and_reconciled(site, monkeypatch)
     assert sorted((each["id"], each["status"]) for each in await site.payouts()) == sorted(
         (each["id"], "PAID") for each in payouts
     )
-    assert {(await site.fresh(each))["status"] for each in (refund, begun, payment)} == {"SUCCEEDED"}
+    assert {(await site.reload(each))["status"] for each in (refund, begun, payment)} == {"SUCCEEDED"}
     assert "checkout.expired" not in await site.events(begun)
     assert await site.case_kinds() == ["database_restored"]
 
@@ -100,21 +100,21 @@ async def test_a_forgotten_refund_that_is_asked_for_again_is_paid_once_and_a_sec
     await site.fault("any", "http_500")
     again = {name: await ask(name, name[1]) for name in carts if name[0] == "during"}
     await site.wait()
-    await site.mend()
+    await site.clear_faults()
     await site.recover_and_lift()
     again["after", "same"] = await ask(("after", "same"), "same")
 
     assert again["after", "same"]["id"] == first["after", "same"]["id"]
-    assert {(await site.fresh(again[when, "same"]))["status"] for when in ("during", "after")} == {
+    assert {(await site.reload(again[when, "same"]))["status"] for when in ("during", "after")} == {
         "SUCCEEDED"
     }
-    assert (await site.fresh(again["during", "new"]))["pending_reason"] == "may_be_repeat"
+    assert (await site.reload(again["during", "new"]))["pending_reason"] == "may_be_repeat"
     path = f"/payments/{carts['after', 'new']['id']}/refunds"
     second = {"amount_paise": 30_00, "seller_order_id": parts["after", "new"]}
     refusal = await site.refused("POST", path, second, key="second")
     assert (refusal["code"], refusal["refund_id"]) == ("refund_may_be_repeat", first["after", "new"]["id"])
     await site.skip(DAY)
-    assert await site.moved("refunds") == [30_00] * 4
+    assert await site.provider_amounts("refunds") == [30_00] * 4
     assert "refund_repeated" in await site.case_kinds()
 
     await site.post(path, second | {"in_addition_to": refusal["refund_id"]}, key="second")
@@ -122,7 +122,10 @@ async def test_a_forgotten_refund_that_is_asked_for_again_is_paid_once_and_a_sec
     for when in ("during", "after"):  # Their first keys still name them.
         assert (await ask((when, "new"), "same"))["id"] == first[when, "new"]["id"]
     await site.wait()
-    assert (await site.moved("refunds"), await site.case_kinds()) == ([30_00] * 6, ["database_restored"])
+    assert (await site.provider_amounts("refunds"), await site.case_kinds()) == (
+        [30_00] * 6,
+        ["database_restored"],
+    )
 
 
 @BOTH
@@ -135,20 +138,20 @@ async def test_what_was_booked_before_the_backup_and_sent_after_it_is_not_sent_a
     (payout,) = await site.run_payouts()
     refund = await site.refund(payment, 30_00)
     backup = await site.back_up()
-    await site.mend()
+    await site.clear_faults()
     await site.skip(MINUTE)
-    assert await site.moved("refunds") == [30_00]
+    assert await site.provider_amounts("refunds") == [30_00]
 
     await site.restore(backup, down_seconds=8 * DAY)
-    await site.give_account("silks")
+    await site.add_bank_account("silks")
     await site.recover_and_lift()
     await site.skip(2 * DAY)
 
-    assert ((await site.fresh(payout))["status"], (await site.fresh(refund))["status"]) == (
+    assert ((await site.reload(payout))["status"], (await site.reload(refund))["status"]) == (
         "PAID",
         "SUCCEEDED",
     )
-    assert (await site.received(), await site.moved("refunds")) == ([("silks", 500_00)], [30_00])
+    assert (await site.received(), await site.provider_amounts("refunds")) == ([("silks", 500_00)], [30_00])
 
 
 @BOTH
@@ -162,12 +165,12 @@ async def test_forgotten_payouts_in_flight_may_still_be_paid_fail_or_return(site
     await site.restore(backup)
     await site.recover_and_lift()
     assert await site.run_payouts() == []
-    assert await site.owed("silks") == (0, 0, 500_00, 0)
+    assert await site.seller_balance("silks") == (0, 0, 500_00, 0)
 
     await site.control("payouts/settle", reference=silks["id"], outcome="success")
     await site.control("payouts/return", reference=silks["id"], reason="bank_down")
     await site.control("payouts/settle", reference=wool["id"], outcome="failure")
-    assert [(await site.fresh(each))["status"] for each in (silks, wool)] == ["RETURNED", "FAILED"]
+    assert [(await site.reload(each))["status"] for each in (silks, wool)] == ["RETURNED", "FAILED"]
     await site.run_payouts()
 
     await site.restore(backup)  # A second time, which forgets the first recovery too.
@@ -185,25 +188,27 @@ async def test_a_payout_to_a_forgotten_account_keeps_money_frozen_until_people_s
     await site.fault("refund", "http_400")
     refund = await site.refund(payment, 100_00)
     backup = await site.back_up()
-    await site.mend()
-    await site.give_account("pots", "003333333333")
+    await site.clear_faults()
+    await site.add_bank_account("pots", "003333333333")
     (payout,) = await site.run_payouts()
     buyer = {"holder_name": "A Buyer", "account_number": "004444444444", "ifsc": "HDFC0000001"}
     transfer_id = (await site.approved("refund_by_transfer", refund_id=refund["id"], **buyer))["result_id"]
 
     await site.restore(backup)
-    await site.give_account("pots", "005555555555")
+    await site.add_bank_account("pots", "005555555555")
     await site.recover()
     await ask_for_run(site)
 
     assert await site.stage() == "waiting"
     assert [each.id for each in (await site.status()).strays] == [payout["id"], transfer_id]
-    assert (await site.not_askable("lift_freeze"))["code"] == "cannot_lift"
-    assert (await site.not_askable("refund_by_transfer", refund_id=refund["id"], **buyer))[
+    assert (await site.approval_refused("lift_freeze"))["code"] == "cannot_lift"
+    assert (await site.approval_refused("refund_by_transfer", refund_id=refund["id"], **buyer))[
         "code"
     ] == "money_frozen"
-    assert (await site.not_askable("payout", seller_id="pots", amount_paise=1_00))["code"] == "money_frozen"
-    assert (await site.not_askable("adopt_payout", payout_id=payout["id"], refund_id=refund["id"]))[
+    assert (await site.approval_refused("payout", seller_id="pots", amount_paise=1_00))[
+        "code"
+    ] == "money_frozen"
+    assert (await site.approval_refused("adopt_payout", payout_id=payout["id"], refund_id=refund["id"]))[
         "field"
     ] == "refund_id"
 
@@ -212,7 +217,7 @@ async def test_a_payout_to_a_forgotten_account_keeps_money_frozen_until_people_s
     await site.recover_and_lift()
 
     assert await site.stage() is None
-    assert (await site.fresh(refund))["status"] == "SUCCEEDED"
+    assert (await site.reload(refund))["status"] == "SUCCEEDED"
     assert await site.run_payouts() == []
     assert await site.received() == [("003333333333", 400_00), ("004444444444", 100_00)]
     assert await site.case_kinds() == ["database_restored"]
@@ -240,12 +245,12 @@ async def test_a_payment_on_a_forgotten_checkout_waits_for_the_shop_to_open_it_a
     lifted = await site.approved("lift_freeze")
     assert "no checkout: 2, of ₹200.00" in lifted["summary"]
     await site.skip(DAY)
-    assert [await site.moved("refunds", each) for each in payments] == [[30_00], [100_00], []]
+    assert [await site.provider_amounts("refunds", each) for each in payments] == [[30_00], [100_00], []]
 
     checkout = await site.post("/checkouts", shipped)
-    assert (await site.fresh(checkout))["status"] == "PAID"
+    assert (await site.reload(checkout))["status"] == "PAID"
     assert (await site.refund(payments[0], 30_00, key="return"))["status"] == "SUCCEEDED"
-    assert await site.moved("refunds", payments[0]) == [30_00]
+    assert await site.provider_amounts("refunds", payments[0]) == [30_00]
     assert await site.case_kinds() == ["database_restored", "payment_forgotten"]
 
 
@@ -258,18 +263,18 @@ async def test_payments_that_were_returned_as_surplus_pay_for_nothing_when_they_
     await site.skip(HOUR)
     await site.finish(late)
     await site.skip(HOUR)
-    assert await site.moved("refunds") == [100_00] * 2
+    assert await site.provider_amounts("refunds") == [100_00] * 2
 
     await site.restore(backup)
     await site.recover_and_lift()
 
-    assert [(await site.fresh(each))["status"] for each in (first, second, late)] == [
+    assert [(await site.reload(each))["status"] for each in (first, second, late)] == [
         "SUCCEEDED",
         "SURPLUS",
         "SURPLUS",
     ]
     assert "payment.succeeded" not in await site.events(late)
-    assert (await site.moved("refunds"), await site.stage()) == ([100_00] * 2, None)
+    assert (await site.provider_amounts("refunds"), await site.stage()) == ([100_00] * 2, None)
 
 
 async def test_a_late_payment_that_may_have_been_accepted_is_not_refunded_in_haste(site):
@@ -283,7 +288,7 @@ async def test_a_late_payment_that_may_have_been_accepted_is_not_refunded_in_has
     await site.recover_and_lift()
     await site.skip(DAY)
 
-    assert (await site.moved("refunds"), await site.case_kinds()) == (
+    assert (await site.provider_amounts("refunds"), await site.case_kinds()) == (
         [],
         ["database_restored", "late_payment_in_doubt"],
     )
@@ -305,10 +310,10 @@ async def test_money_stays_frozen_while_an_aggregator_is_down_and_a_worker_dies_
     await site.skip(10 * MINUTE)
     assert await site.case_kinds() == ["money_frozen"]
     assert "500" in (await site.status()).unheard[f"{site.provider}/payouts"]
-    assert (await site.not_askable("lift_freeze"))["code"] == "cannot_lift"
-    assert await site.moved("refunds") == []
+    assert (await site.approval_refused("lift_freeze"))["code"] == "cannot_lift"
+    assert await site.provider_amounts("refunds") == []
 
-    await site.mend()
+    await site.clear_faults()
     await site.fault("status", "hold_reply")
     asked = len(await site.calls("status"))
     site.folder.clock().move_to(site.now() + timedelta(minutes=2))
@@ -318,15 +323,15 @@ async def test_money_stays_frozen_while_an_aggregator_is_down_and_a_worker_dies_
 
     await eventually(is_asking)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("ekbaar.app.worker._SHUTDOWN_SECONDS", 0)
+        patch.setattr("ekbaar.infra.jobs.worker._SHUTDOWN_SECONDS", 0)
         await site.stop()
     await site.start()
-    await site.mend()
+    await site.clear_faults()
     await site.recover()
     await site.recover_and_lift()
 
     assert await site.stage() is None
-    assert (await site.received(), await site.moved("refunds")) == ([("silks", 500_00)], [30_00])
+    assert (await site.received(), await site.provider_amounts("refunds")) == ([("silks", 500_00)], [30_00])
 
 
 @BOTH
@@ -342,12 +347,15 @@ async def test_both_tries_of_a_forgotten_refund_are_one_refund(site):
     await site.recover_and_lift()
     await site.skip(DAY)
 
-    assert ((await site.fresh(refund))["status"], await site.moved("refunds")) == ("SUCCEEDED", [30_00])
+    assert ((await site.reload(refund))["status"], await site.provider_amounts("refunds")) == (
+        "SUCCEEDED",
+        [30_00],
+    )
     assert (await site.balances(), await site.case_kinds()) == (balances, ["database_restored"])
 
 
 async def test_a_freeze_that_begins_while_a_refund_is_being_planned_stops_it(site):
-    payment, freezes = await site.paid(), site.stack.services.recovering.freezes
+    payment, freezes = await site.paid(), site.stack.services.recovery.freezes
     await freezes.begin("test", None)
     await site.recover_and_lift()  # So the next refund is looked for first, and that look can be held.
     await site.fault("status", "hold_reply", times=1)
@@ -359,16 +367,19 @@ async def test_a_freeze_that_begins_while_a_refund_is_being_planned_stops_it(sit
 
     await eventually(is_looking)
     await freezes.begin("test", None, hold=True)
-    await site.mend()
+    await site.clear_faults()
 
-    assert ((await site.fresh(refund))["pending_reason"], await site.moved("refunds")) == ("frozen", [])
+    assert ((await site.reload(refund))["pending_reason"], await site.provider_amounts("refunds")) == (
+        "frozen",
+        [],
+    )
 
 
 async def test_the_console_shows_a_freeze_for_as_long_as_it_lasts(site, monkeypatch):
     hash_cheaply(monkeypatch)
     tab = Tab(site)
     await tab.sign_in_as("asha", "support")
-    await site.stack.services.recovering.freezes.begin("test", None, hold=True)
+    await site.stack.services.recovery.freezes.begin("test", None, hold=True)
     await site.recover()
     assert "Payouts and refunds are frozen" in (await tab.get("/runs")).text
     await site.approved("lift_freeze")
@@ -386,7 +397,10 @@ async def test_a_refund_that_the_lists_did_not_show_is_found_before_it_is_sent_a
     await site.recover_and_lift()
     refund = await site.refund(payment, 30_00, key="once")
 
-    assert ((await site.fresh(refund))["status"], await site.moved("refunds")) == ("SUCCEEDED", [30_00])
+    assert ((await site.reload(refund))["status"], await site.provider_amounts("refunds")) == (
+        "SUCCEEDED",
+        [30_00],
+    )
 
 
 @pytest.mark.parametrize(
@@ -402,7 +416,7 @@ async def test_a_doubt_stops_money_before_any_worker_has_noticed_it(site, cause,
     payment = await site.paid()
     await site.fault("payout", "http_429")
     await site.run_payouts()
-    await site.mend()
+    await site.clear_faults()
 
     async with site.database.transaction() as connection:
         await connection.execute(
@@ -418,11 +432,11 @@ async def test_a_doubt_stops_money_before_any_worker_has_noticed_it(site, cause,
             await asyncio.gather(*map(job.handle, await job.claim(10)))
         freeze = (await site.status()).freeze
         assert (freeze.stage, freeze.cause) == ("unnoticed", cause)
-        assert (await site.received(), await site.moved("refunds")) == ([], [])
+        assert (await site.received(), await site.provider_amounts("refunds")) == ([], [])
 
     # A server that has run all along was only left alone, so a search that finds nothing is enough.
     await (site.recover() if cause == "pulse_missed" else site.recover_and_lift())
-    assert (await site.received(), await site.moved("refunds")) == ([("silks", 500_00)], [30_00])
+    assert (await site.received(), await site.provider_amounts("refunds")) == ([("silks", 500_00)], [30_00])
     assert await site.case_kinds() == []
 
 
@@ -439,7 +453,7 @@ async def test_a_copy_that_shows_no_sign_pays_no_id_twice_and_freezes_when_it_me
     assert await site.stage() is None
     await site.control("webhooks/replay", reference=payout["id"])
     await site.recover()
-    assert ((await site.status()).freeze.cause, await site.owed("wool")) == (
+    assert ((await site.status()).freeze.cause, await site.seller_balance("wool")) == (
         "payout_unknown",
         (0, 0, 0, 300_00),
     )
@@ -472,7 +486,7 @@ async def test_no_run_of_unsent_payouts_delays_a_later_one_or_hides_it_from_the_
     await site.recover_and_lift()
 
     assert await site.run_payouts() == []
-    assert ((await site.fresh(payout))["status"], await site.received()) == ("PAID", [("silks", 500_00)])
+    assert ((await site.reload(payout))["status"], await site.received()) == ("PAID", [("silks", 500_00)])
 
 
 @pytest.mark.parametrize("site", [None], indirect=True)
@@ -484,9 +498,9 @@ async def test_payouts_that_one_aggregator_never_took_hold_up_and_hide_none_at_a
     await site.approved("payout", seller_id="wool", amount_paise=100_00)
     await site.sql("UPDATE payout_series SET issued = issued + 300000")
     await site.approved("payout", seller_id="wool", amount_paise=200_00)
-    payers = site.stack.services.payouts.payers
-    payers.names.reverse()
-    payers.paying_account = payers.settings["cashfree"].bank_account
+    payout_providers = site.stack.services.payouts.payout_providers
+    payout_providers.names.reverse()
+    payout_providers.paying_account = payout_providers.settings["cashfree"].bank_account
     await site.run_payouts()
     newest = await site.get("/payouts?limit=1")
     older = await site.get(f"/payouts?cursor={newest['next_cursor']}")
@@ -527,7 +541,10 @@ async def test_equal_part_refunds_and_a_merged_payout_survive_a_restore_during_a
     await site.skip(HOUR)
 
     assert await site.received() == [("silks", 7_00), ("silks", 500_00)]
-    assert (await site.moved("refunds"), await site.case_kinds()) == ([20_00] * 4, ["database_restored"])
+    assert (await site.provider_amounts("refunds"), await site.case_kinds()) == (
+        [20_00] * 4,
+        ["database_restored"],
+    )
 
 
 async def test_a_forgotten_seller_who_was_paid_is_not_paid_again(site):
@@ -536,7 +553,7 @@ async def test_a_forgotten_seller_who_was_paid_is_not_paid_again(site):
 
     async def trade():
         await site.add_seller("pots")
-        await site.give_account("pots", "003333333333")
+        await site.add_bank_account("pots", "003333333333")
         return await site.post("/checkouts", sale)
 
     async def deliver(checkout):
@@ -558,5 +575,5 @@ async def test_a_forgotten_seller_who_was_paid_is_not_paid_again(site):
     await site.approved("adopt_payout", payout_id=stray.id, seller_id="pots")
     await site.recover_and_lift()
 
-    assert (await site.stage(), await site.owed("pots")) == (None, (0, 0, 0, 400_00))
+    assert (await site.stage(), await site.seller_balance("pots")) == (None, (0, 0, 0, 400_00))
     assert await site.received() == [("003333333333", 400_00)]

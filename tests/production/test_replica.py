@@ -26,7 +26,7 @@ def pair():
 
 @pytest.fixture
 async def database_url(pair):
-    async with open_database(pair[0].url, patient=True) as owner:
+    async with open_database(pair[0].url, bulk=True) as owner:
         await migrate(owner)
     return pair[0].url
 
@@ -61,14 +61,14 @@ async def test_the_replica_serves_only_reports_and_never_a_stale_one(market, pai
         return replica.clusters.log("replica")
 
     await market.start_in_may()
-    await market.give_account("silks")
+    await market.add_bank_account("silks")
     payment = await market.paid()
     await market.refund(payment, 1_00)
     await market.run_payouts()
     async with market.session.get(f"{market.addresses.sandbox_url}/control/files/bank") as statement:
         await market.post("/recon/files", data=await statement.read())
     await market.post("/recon/runs")
-    assert (await market.fresh(payment))["refunded_paise"] == 1_00
+    assert (await market.reload(payment))["refunded_paise"] == 1_00
     assert (await market.audit_faults(), "pg_backend_pid" in asked()) == ([], False)
 
     assert "₹100" in (await tab.get("/")).text
@@ -97,7 +97,7 @@ async def test_the_primary_stands_in_for_a_replica_that_is_down_or_is_none_of_it
     replica = pair[1]
     down = replica.url.replace(str(replica.port), str(free_port()))
     for url in (down, replica.url.removesuffix("ekbaar") + "postgres"):
-        async with open_database(url, patient=True, for_writing=False) as copy:
+        async with open_database(url, bulk=True, for_writing=False) as copy:
             assert not await is_on_replica(Replica(copy), database)
     assert reasons(logs) == ["cannot be reached", "is not a standby of this database"]
 
@@ -113,7 +113,7 @@ async def test_a_report_whose_replica_hangs_fails_and_is_then_made_on_the_primar
             pair[1].freeze()
             await connection.execute("SELECT")
 
-    async with open_database(pair[1].url, patient=True, for_writing=False) as copy:
+    async with open_database(pair[1].url, bulk=True, for_writing=False) as copy:
         replica = Replica(copy)
         assert await is_on_replica(replica, database)
         try:

@@ -13,7 +13,7 @@ import aiohttp
 import pytest
 from msgspec import structs
 
-from ekbaar.core.sources import Sources
+from ekbaar.core.runtime import Runtime
 from ekbaar.devkit.stack.folder import Addresses
 from ekbaar.devkit.stack.running import new_state
 from ekbaar.infra.access.keys import ApiKeys, Scope
@@ -55,13 +55,13 @@ def site(tmp_path, database_url):
 async def market_at(port, site, session, database):
     """A dev stack's folder and its sandbox, with no server or worker of its own to cover for the real ones."""
     url = f"http://127.0.0.1:{port}"
-    sandbox = Sandbox(sources=site.data.sources(), webhook_url=f"{url}/v1/webhooks")
+    sandbox = Sandbox(runtime=site.data.runtime(), webhook_url=f"{url}/v1/webhooks")
     await sandbox.start()
     try:
         site.data.write_state(
             structs.replace(new_state(), api_port=port, sandbox_port=int(sandbox.url.rpartition(":")[2]))
         )
-        _, key = await ApiKeys(database, Sources()).create("test", "shop", [Scope.ADMIN])
+        _, key = await ApiKeys(database, Runtime()).create("test", "shop", [Scope.ADMIN])
         addresses = Addresses(
             api_url=url,
             api_key=key,
@@ -160,7 +160,7 @@ async def test_a_rolling_restart_fails_no_request_and_no_payment(site, session, 
         assert sorted(each["data"]["id"] for each in receiver.acknowledged) == sorted(
             each["id"] for each in paid
         )
-        assert len(await market.moved("charges")) == len(paid)
+        assert len(await market.provider_amounts("charges")) == len(paid)
     answers = (site.folder / "access.txt").read_text().splitlines()
     assert {each[:3] for each in answers} == {"200", "201"}
     assert any(each[4:].startswith("502,") for each in answers)  # Some did find a server gone.
@@ -218,7 +218,7 @@ async def test_a_stopping_process_is_not_ready_and_finishes_all_it_began_and_the
             worker.process.terminate()
             await eventually(lambda: is_stopping(worker))
             await until(market, "SELECT FROM audit_runs WHERE due_at <= now()")
-        await market.mend()
+        await market.clear_faults()
         assert await asyncio.to_thread(worker.process.wait) == 0
         assert await market.sql("SELECT status FROM refunds") == [("SUCCEEDED",)]
 
@@ -241,7 +241,7 @@ async def test_a_stopping_process_is_not_ready_and_finishes_all_it_began_and_the
             writer.close()
             assert (b" 503 " in answer, b"connection: close" in answer, b"stopping" in answer) == (True,) * 3
         assert await is_stopping(server)
-        await market.mend()
+        await market.clear_faults()
         assert (await paying)["next_action"]
         assert await asyncio.to_thread(server.process.wait) == 0
 

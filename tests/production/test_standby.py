@@ -10,7 +10,7 @@ from ekbaar.infra.db.migrate import migrate
 from ekbaar.infra.db.pool import DatabaseUnavailable, StandbyMissing, open_database
 from tests.market import eventually
 from tests.production.clusters import Clusters, url_of
-from tests.schemas import Schemas, connected
+from tests.schema_pool import SchemaPool, connected
 
 WAITING = "FROM pg_stat_activity WHERE wait_event = 'SyncRep'"
 
@@ -26,8 +26,8 @@ def pair():
 
 @pytest.fixture
 async def database_url(pair):
-    url = await Schemas(pair[0].url).empty()
-    async with open_database(url, patient=True) as owner:
+    url = await SchemaPool(pair[0].url).empty()
+    async with open_database(url, bulk=True) as owner:
         await migrate(owner)
     return url
 
@@ -68,7 +68,7 @@ async def test_nothing_is_sent_or_acknowledged_on_a_commit_that_the_standby_lack
     shop.status = 500
     await market.post("/subscribers", {"name": "shop", "url": shop.url})
     await market.start_in_may()
-    await market.give_account("silks")
+    await market.add_bank_account("silks")
     await market.earn("silks", 100_00)
     await market.skip(7 * 86400 + 60)
     checkout, paid, unannounced = await market.checkout(), await market.paid(), await market.pay()
@@ -102,8 +102,11 @@ async def test_nothing_is_sent_or_acknowledged_on_a_commit_that_the_standby_lack
     shop.status = 200
     await market.refund(paid, 1_00, key="refund")
     await market.skip(10 * 60)
-    assert (await market.moved("refunds"), await market.moved("payouts")) == ([1_00], [100_00])
-    assert (await market.fresh(unannounced))["status"] == "SUCCEEDED"
+    assert (await market.provider_amounts("refunds"), await market.provider_amounts("payouts")) == (
+        [1_00],
+        [100_00],
+    )
+    assert (await market.reload(unannounced))["status"] == "SUCCEEDED"
 
 
 @pytest.mark.parametrize("function", ["pg_cancel_backend", "pg_terminate_backend"])
@@ -163,14 +166,14 @@ async def test_a_primary_that_hangs_is_left_for_its_successor_and_never_returned
         old = clusters.primary()
         new = clusters.standby(old)
         url = url_of(old, new)
-        async with open_database(url) as database, open_database(url, patient=True) as patient:
-            assert set(await asyncio.gather(*map(port_of, [database] * 5), port_of(patient))) == {old.port}
+        async with open_database(url) as database, open_database(url, bulk=True) as bulk:
+            assert set(await asyncio.gather(*map(port_of, [database] * 5), port_of(bulk))) == {old.port}
             old.freeze()
             new.promote()
             async with asyncio.timeout(30):
-                assert await asyncio.gather(port_of(database), port_of(patient)) == [None, None]
+                assert await asyncio.gather(port_of(database), port_of(bulk)) == [None, None]
             assert await eventually(lambda: port_of(database)) == new.port
 
             # It wakes, and can commit, having no synchronous standby to wait for.
             old.thaw()
-            assert set(await asyncio.gather(*map(port_of, [database, patient] * 5))) == {new.port}
+            assert set(await asyncio.gather(*map(port_of, [database, bulk] * 5))) == {new.port}

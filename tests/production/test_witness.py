@@ -17,32 +17,32 @@ from msgspec.structs import replace
 
 from ekbaar.backoffice.recovery import witness_files
 from ekbaar.backoffice.recovery.witness import Witness
-from ekbaar.core.sources import Sources
+from ekbaar.core.runtime import Runtime
 from ekbaar.infra.access.keys import Scope
 from ekbaar.infra.db.migrate import migrate
 from ekbaar.infra.db.pool import open_database
-from ekbaar.infra.events import readers
+from ekbaar.infra.events import restored_feed
 from ekbaar.providers.freeze import read_freeze
 from tests.market import DAY, HOUR, bearer, cart, eventually
 from tests.production.clusters import Clusters, url_of
-from tests.production.timelines import Timelines
-from tests.schemas import connected
+from tests.production.restorable_market import RestorableMarket
+from tests.schema_pool import connected
 
 AS_IF_RESTARTED = "UPDATE pulse SET server_started_at = '2001-01-01', written_by = DEFAULT"
 
 
 @pytest.fixture
 async def site(session, tmp_path, database_url):
-    async with Timelines(session, tmp_path, database_url).trading() as site:
+    async with RestorableMarket(session, tmp_path, database_url).trading() as site:
         yield site
         assert await site.audit_faults() == []
 
 
 @asynccontextmanager
 async def trading_on(url, session, folder):
-    async with open_database(url, patient=True) as database:
+    async with open_database(url, bulk=True) as database:
         await migrate(database)
-    async with Timelines(session, folder, url).trading(in_june=False) as site:
+    async with RestorableMarket(session, folder, url).trading(in_june=False) as site:
         await site.earn("silks", 500_00)
         yield site
 
@@ -87,7 +87,10 @@ async def test_a_restart_or_failover_that_lost_nothing_stops_nothing_while_cashf
             await site.wait()
             await site.run_payouts()
 
-            assert (await site.received(), await site.moved("refunds")) == ([("silks", 500_00)], [30_00])
+            assert (await site.received(), await site.provider_amounts("refunds")) == (
+                [("silks", 500_00)],
+                [30_00],
+            )
             assert ((await site.status()).latest, await site.sql("SELECT FROM searches")) == (None, [])
 
 
@@ -110,7 +113,7 @@ async def test_a_lost_pause_and_change_of_account_hold_money_out_until_two_peopl
     await site.earn("silks", 500_00)
     backup = await site.back_up()
     await site.post("/payouts/pause", {"seller_id": "silks", "reason": "Its account was taken over"})
-    await site.give_account("silks", "009999999999")
+    await site.add_bank_account("silks", "009999999999")
 
     await site.restore(f"{backup}; {sign}")
     await site.post("/payout-runs")
@@ -119,7 +122,7 @@ async def test_a_lost_pause_and_change_of_account_hold_money_out_until_two_peopl
     assert await site.received() == []
     assert await site.case_kinds() == ["database_restored", "money_frozen"]
 
-    await site.give_account("silks", "009999999999")
+    await site.add_bank_account("silks", "009999999999")
     await site.recover_and_lift()
     await site.skip(2 * DAY)
     assert await site.received() == [("009999999999", 500_00)]
@@ -157,8 +160,8 @@ async def test_a_host_that_comes_back_late_reports_what_only_it_saw(site, tmp_pa
     await site.wait()
     await site.stop()
     async with open_database(site.url) as database:
-        other = Witness(database, site.folder.sources(), tmp_path / "other")
-        async with other.watching(is_dev=False):
+        other = Witness(database, site.folder.runtime(), tmp_path / "other")
+        async with other.running(is_dev=False):
             pass
     await site.restore_while_stopped(
         f"DELETE FROM marks WHERE written_at = (SELECT max(written_at) FROM marks); {AS_IF_RESTARTED}"
@@ -166,7 +169,7 @@ async def test_a_host_that_comes_back_late_reports_what_only_it_saw(site, tmp_pa
     await site.recover()
     assert await site.stage() is None
 
-    async with Witness(site.database, site.folder.sources(), tmp_path / "other").watching(is_dev=False):
+    async with Witness(site.database, site.folder.runtime(), tmp_path / "other").running(is_dev=False):
         await site.recover()
     assert ((await site.status()).freeze.cause, await site.stage()) == ("commits_lost", "waiting")
 
@@ -186,7 +189,7 @@ async def test_a_data_folder_that_may_have_been_restored_itself_proves_nothing(
         next(tmp_path.glob("witness/*/mark.json")).write_text('{"mark":')
     async with open_database(site.url) as database, database.connection() as connection:
         await connection.execute(AS_IF_RESTARTED)
-        async with Witness(database, Sources(), folder).watching(is_dev=False):
+        async with Witness(database, Runtime(), folder).running(is_dev=False):
             assert (await read_freeze(connection) is None) is (how == "kept")
     await site.start()
 
@@ -253,7 +256,7 @@ async def cursor_that_came_back(site):
     await site.fault("status", "http_500")
     meanwhile = await site.paid()
     await site.wait()
-    await site.mend()
+    await site.clear_faults()
     await site.recover()
     await site.recover()
     return begun["id"], cursor, meanwhile["id"]
@@ -278,7 +281,7 @@ async def test_a_cursor_from_before_a_restore_skips_nothing_whoever_has_read_bef
 
 async def test_too_many_repeats_are_refused_with_a_way_to_read_them_by_the_page(site, monkeypatch):
     begun, cursor, meanwhile = await cursor_that_came_back(site)
-    monkeypatch.setattr(readers, "MOST_REPEATED", 1, raising=False)
+    monkeypatch.setattr(restored_feed, "MOST_REPEATED", 1, raising=False)
 
     refused = await site.call("GET", f"/events?cursor={cursor}")
     assert refused.status == 409
@@ -331,8 +334,8 @@ async def test_a_lost_mark_that_only_commands_read_is_reported_once_and_replaced
 ):
     async def run_command(*, is_change):
         async with open_database(site.url) as database:
-            witness = Witness(database, site.folder.sources(), tmp_path / "home")
-            async with witness.watching(is_dev=False, is_command=True):
+            witness = Witness(database, site.folder.runtime(), tmp_path / "home")
+            async with witness.running(is_dev=False, is_command=True):
                 if is_change:
                     await witness.remember()
         return next(tmp_path.glob("home/witness/*/mark.json")).read_bytes()
@@ -371,8 +374,8 @@ async def test_a_process_that_was_rolled_back_with_its_memory_ends_no_doubt(site
     await site.stop()
     (no_disk := tmp_path / "file").touch()
     async with open_database(site.url) as database, database.connection() as connection:
-        witness = Witness(database, Sources(), no_disk)
-        async with witness.watching(is_dev=False):
+        witness = Witness(database, Runtime(), no_disk)
+        async with witness.running(is_dev=False):
             pass
         witness._last = replace(witness._last, written_at=witness._last.written_at - timedelta(hours=3))
         await connection.execute(

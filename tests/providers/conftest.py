@@ -3,7 +3,7 @@ import pytest
 from aiohttp.test_utils import RawTestServer
 
 from ekbaar.core.settings import ProviderSettings
-from ekbaar.providers.registry import build_connector
+from ekbaar.providers.registry import build_gateway_connector
 from tests.providers.outside import install_example
 from tests.providers.stub import KEY_ID, KEY_SECRET, WEBHOOK_SECRET, OpenBudget, Stub
 
@@ -36,7 +36,7 @@ def connect(stub, http, open_budget):
     def connect(name, **changes):
         settings = {"key_id": KEY_ID, "key_secret": KEY_SECRET, "webhook_secrets": [WEBHOOK_SECRET]}
         settings = ProviderSettings(**{**settings, "base_url": stub.url, **changes})
-        return build_connector(name, settings, http, open_budget)
+        return build_gateway_connector(name, settings, http, open_budget)
 
     return connect
 

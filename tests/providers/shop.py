@@ -7,10 +7,10 @@ import aiohttp
 from aiohttp import web
 
 from ekbaar.core.methods import Method
+from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import ProviderSettings
-from ekbaar.core.sources import Sources
-from ekbaar.providers.interface import Connector
-from ekbaar.providers.registry import build_connector
+from ekbaar.providers.interface.gateway import GatewayConnector
+from ekbaar.providers.registry import build_gateway_connector
 from ekbaar.sandbox import SAMPLE_ACCOUNTS, Sandbox
 from tests.providers.stub import REFERENCE, REFUND_REFERENCE, OpenBudget, an_attempt
 
@@ -22,13 +22,13 @@ class Shop:
     name: str
     http: aiohttp.ClientSession
     sandbox: Sandbox = field(init=False)
-    connector: Connector = field(init=False)
+    connector: GatewayConnector = field(init=False)
     webhooks: list = field(default_factory=list)
     order_id: str | None = None
     skipped: timedelta = timedelta()
 
     def __post_init__(self):
-        self.sandbox = Sandbox(sources=Sources(clock=self), webhook_url="")
+        self.sandbox = Sandbox(runtime=Runtime(clock=self), webhook_url="")
 
     def now(self):
         return datetime.now(UTC) + self.skipped
@@ -46,7 +46,9 @@ class Shop:
             "webhook_secrets": [account.webhook_secret],
             "base_url": f"{self.sandbox.url}/{self.name}",
         }
-        return build_connector(self.name, ProviderSettings(**settings | changes), self.http, OpenBudget())
+        return build_gateway_connector(
+            self.name, ProviderSettings(**settings | changes), self.http, OpenBudget()
+        )
 
     async def receive(self, request):
         self.webhooks.append(({k.lower(): v for k, v in request.headers.items()}, await request.read()))
@@ -55,9 +57,9 @@ class Shop:
     async def heard(self):
         """What the webhooks since the last call have said."""
         await self.sandbox.run_due()
-        envelopes = [self.connector.open_webhook(*webhook) for webhook in self.webhooks]
+        envelopes = [self.connector.verify_webhook(*webhook) for webhook in self.webhooks]
         self.webhooks.clear()
-        return [self.connector.read_webhook(envelope.body) for envelope in envelopes]
+        return [self.connector.parse_webhook(envelope.body) for envelope in envelopes]
 
     async def control(self, path, **body):
         async with self.http.post(f"{self.sandbox.url}/control/{path}", json=body) as response:
@@ -70,7 +72,7 @@ class Shop:
     async def break_next(self, call, fault):
         await self.control("faults", provider=self.name, call=call, fault=fault, times=1)
 
-    async def moved(self, book):
+    async def provider_amounts(self, book):
         async with self.http.get(f"{self.sandbox.url}/control/books") as response:
             return [entry["amount_paise"] for entry in (await response.json())[book]]
 
@@ -78,7 +80,7 @@ class Shop:
         attempt = an_attempt(method=method, started_at=self.now())
         order = await self.connector.create_order(attempt)
         self.order_id = order.id
-        return await self.connector.create_handover(attempt, order)
+        return await self.connector.create_next_action(attempt, order)
 
     async def sell(self, method=Method.UPI_INTENT):
         await self.offer(method)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import aiohttp
 
-from ekbaar.core.sources import Sources
+from ekbaar.core.runtime import Runtime
 from ekbaar.devkit.contract.stand_ins import Transfer
 from ekbaar.sandbox import SAMPLE_ACCOUNTS, SAMPLE_PAYOUT_ACCOUNTS, Sandbox
 
@@ -26,7 +26,7 @@ class _Twin:
     @classmethod
     @asynccontextmanager
     async def running(cls, name, clock, webhook_url, **quirks):
-        sandbox = Sandbox(sources=Sources(clock=clock), webhook_url=webhook_url.partition(f"/{name}")[0])
+        sandbox = Sandbox(runtime=Runtime(clock=clock), webhook_url=webhook_url.partition(f"/{name}")[0])
         await sandbox.start()
         try:
             async with aiohttp.ClientSession() as http:

@@ -8,7 +8,7 @@ from decimal import Decimal
 from aiohttp import web
 
 from ekbaar.core.methods import Method
-from ekbaar.providers.interface import Attempt, Evidence
+from ekbaar.providers.interface.gateway import Attempt, Evidence
 
 KEY_ID, KEY_SECRET, WEBHOOK_SECRET = "the_key_id", "the_key_secret", "the_webhook_secret"
 REFERENCE = "pay_0123456789abcdefghijklmnopqr"
@@ -85,7 +85,7 @@ class OpenBudget:
     pauses: list = field(default_factory=list)
     provider: str = "stub"
 
-    async def spend(self, endpoint):
+    async def acquire(self, endpoint):
         self.spent.append(endpoint)
 
     async def pause(self, endpoint, seconds):

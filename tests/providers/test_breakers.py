@@ -1,10 +1,10 @@
 import pytest
 
-from ekbaar.providers.breakers import Breaker, Fate
+from ekbaar.providers.circuit_breaker import AttemptOutcome, CircuitBreaker
 
 
 def after_calls(calls, breaker=None, now=0):
-    breaker = breaker or Breaker()
+    breaker = breaker or CircuitBreaker()
     for call in calls:
         breaker.hear_call(worked=call == "+", started_at=now, now=now)
     return breaker
@@ -47,14 +47,14 @@ def test_only_three_good_probes_in_a_row_close_it():
 @pytest.mark.parametrize(
     ("fates", "fault"),
     [
-        ([Fate.DECLINED] * 19, None),
-        ([Fate.DECLINED] * 20, "collapse"),
-        ([Fate.PAID, Fate.DECLINED, Fate.DECLINED] * 50, None),
-        ([Fate.PAID, Fate.OUTAGE] * 10, "collapse"),
+        ([AttemptOutcome.DECLINED] * 19, None),
+        ([AttemptOutcome.DECLINED] * 20, "collapse"),
+        ([AttemptOutcome.PAID, AttemptOutcome.DECLINED, AttemptOutcome.DECLINED] * 50, None),
+        ([AttemptOutcome.PAID, AttemptOutcome.OUTAGE] * 10, "collapse"),
     ],
 )
 def test_a_collapse_takes_many_buyers(fates, fault):
-    breaker = Breaker()
+    breaker = CircuitBreaker()
     for number, fate in enumerate(fates):
         breaker.hear_fate(f"buyer-{number}", fate, started_at=0, now=0)
     assert breaker.fault == fault

@@ -7,10 +7,18 @@ from uuid import UUID
 import pytest
 
 from ekbaar.core.methods import Method
-from ekbaar.providers.errors import BadCredentials, NotNow, OutcomeUnknown, Rejected
-from ekbaar.providers.interface import ChargeState, Handover, Listing, Movement, Order, Report, SavedCard
-from ekbaar.providers.transport import Endpoint
-from ekbaar.providers.upi_apps import app_links
+from ekbaar.providers.interface.errors import BadCredentials, OutcomeUnknown, Rejected, RetryableError
+from ekbaar.providers.interface.gateway import (
+    ChargeState,
+    GatewayNextAction,
+    ListedTransaction,
+    Order,
+    OrderUpdate,
+    ProviderPage,
+    SavedCard,
+)
+from ekbaar.providers.toolkit.transport import Endpoint
+from ekbaar.providers.toolkit.upi_apps import app_links
 from tests.providers.samples import CashfreeSamples as Sample
 from tests.providers.stub import NOON, REFERENCE, REFUND_REFERENCE, a_document, an_attempt
 
@@ -89,7 +97,7 @@ async def test_starting_a_payment_twice_uses_one_key_and_never_sends_our_secret(
         "POST /pg/orders/sessions", {"data": {"payload": {"gpay": "tez://x", "default": "upi://pay?tr=1"}}}
     )
     for _ in range(2):
-        assert await cashfree.create_handover(an_attempt(), OUR_ORDER) == Handover(
+        assert await cashfree.create_next_action(an_attempt(), OUR_ORDER) == GatewayNextAction(
             "upi", "upi://pay?tr=1", {"gpay": "tez://x"}
         )
     first, second = (call.headers for call in stub.calls)
@@ -101,12 +109,12 @@ async def test_the_hosted_page_opens_in_the_mode_of_the_host(connect, open_budge
     async def refuse(endpoint):
         raise AssertionError("a hosted handover makes no call")
 
-    open_budget.spend = refuse
+    open_budget.acquire = refuse
     for changes, mode in ({"base_url": None}, "production"), ({}, "sandbox"):
         cashfree = connect("cashfree", **changes)
-        handover = await cashfree.create_handover(an_attempt(method=Method.CARD), OUR_ORDER)
+        handover = await cashfree.create_next_action(an_attempt(method=Method.CARD), OUR_ORDER)
         assert (handover.kind, handover.fields["mode"]) == ("script", mode)
-        assert set(re.findall(r"fields\.(\w+)", cashfree.handover_script)) == set(handover.fields)
+        assert set(re.findall(r"fields\.(\w+)", cashfree.launch_script)) == set(handover.fields)
 
 
 async def test_one_failed_or_dropped_payment_is_not_the_orders_result(cashfree, stub):
@@ -123,7 +131,9 @@ async def test_only_a_terminated_order_is_closed(cashfree, stub, status):
     stub.on(CLOSE, Sample.order(status))
     for report in await check(cashfree), await cashfree.close_order(REFERENCE, REFERENCE):
         assert report.is_closed is (status == "TERMINATED")
-        assert report.surprises == ((f"order {REFERENCE} has status FROZEN",) if status == "FROZEN" else ())
+        assert report.unknown_statuses == (
+            (f"order {REFERENCE} has status FROZEN",) if status == "FROZEN" else ()
+        )
 
 
 @pytest.mark.parametrize("status", ["NOT_ATTEMPTED", "SUCCESS"])
@@ -137,7 +147,7 @@ async def test_an_expired_order_that_cannot_be_terminated_is_reported_as_it_stan
     stub.on(CLOSE, Sample.error("order_expired"), 400)
     stub.on(PAYMENTS, [])
     stub.on(ORDER, Sample.order("EXPIRED"))
-    assert await cashfree.close_order(REFERENCE, REFERENCE) == Report(order_id=REFERENCE)
+    assert await cashfree.close_order(REFERENCE, REFERENCE) == OrderUpdate(order_id=REFERENCE)
 
 
 @pytest.mark.parametrize(
@@ -159,7 +169,7 @@ async def test_a_check_that_goes_wrong_never_looks_like_no_order(cashfree, stub,
 
 async def test_a_rate_limit_pauses_that_endpoint_for_as_long_as_cashfree_asks(cashfree, stub, open_budget):
     stub.on(PAYMENTS, Sample.error("request_failed"), 429, {"x-ratelimit-retry": "41"})
-    with pytest.raises(NotNow):
+    with pytest.raises(RetryableError):
         await check(cashfree)
     assert open_budget.pauses == [(Endpoint.STATUS, 41)]
 
@@ -203,7 +213,7 @@ async def test_a_refused_resend_finds_our_refund_on_any_payment_of_the_order(cas
 
 async def test_a_refund_waits_when_our_balance_is_low(cashfree, stub):
     stub.on(REFUND, Sample.error("request_failed", "Insufficient balance to process the refund"), 400)
-    with pytest.raises(NotNow, match="low_balance"):
+    with pytest.raises(RetryableError, match="low_balance"):
         await send_refund(cashfree)
 
 
@@ -230,7 +240,7 @@ async def test_a_contest_with_no_evidence_does_not_pass_for_one_submitted(cashfr
 
 async def movements(cashfree, stub, *rows):
     stub.on("POST /pg/recon", {"cursor": None, "limit": 1000, "data": list(rows)})
-    return await cashfree.list_movements(NOON, NOON + timedelta(hours=1), None)
+    return await cashfree.list_transactions(NOON, NOON + timedelta(hours=1), None)
 
 
 async def test_the_accounts_events_are_read_flat_or_in_groups(cashfree, stub):
@@ -243,8 +253,8 @@ async def test_the_accounts_events_are_read_flat_or_in_groups(cashfree, stub):
     }
     failed = {"event_type": "PAYMENT", "event_status": "FAILED", "order_id": "B"}
     page = await movements(cashfree, stub, flat, grouped, failed, {"event_type": "SETTLEMENT"})
-    refund = Movement(order_id="A", charge_id="501", is_return=True, refund_reference="ref_1")
-    assert page == Listing([refund, refund], None)
+    refund = ListedTransaction(order_id="A", charge_id="501", is_return=True, refund_reference="ref_1")
+    assert page == ProviderPage([refund, refund], None)
 
 
 async def test_an_event_of_no_known_shape_is_not_taken_for_none(cashfree, stub):
@@ -260,7 +270,7 @@ async def test_a_listed_payment_with_no_order_is_told_as_a_gap(cashfree, stub):
 async def test_a_link_for_one_app_is_kept_only_if_it_opens_that_app(cashfree, stub):
     links = {"default": "upi://pay?tr=1", "gpay": "javascript://%0aalert(1)", "paytm": "paytmmp://pay?tr=1"}
     stub.on("POST /pg/orders/sessions", {"data": {"payload": links}})
-    assert app_links(await cashfree.create_handover(an_attempt(), OUR_ORDER)) == {
+    assert app_links(await cashfree.create_next_action(an_attempt(), OUR_ORDER)) == {
         "Google Pay": "tez://upi/pay?tr=1",
         "PhonePe": "phonepe://pay?tr=1",
         "Paytm": "paytmmp://pay?tr=1",

@@ -4,21 +4,21 @@ from datetime import UTC, datetime
 
 import pytest
 
-from ekbaar.providers.errors import BadSignature, Unreadable
-from ekbaar.providers.interface import Card, ChargeState, DisputeState, RefundState
+from ekbaar.providers.interface.errors import BadSignature, WebhookParseError
+from ekbaar.providers.interface.gateway import Card, ChargeState, DisputeState, RefundState
 from tests.providers.samples import CashfreeSamples as Sample
 from tests.providers.stub import REFERENCE
 
 
 def charge_in(cashfree, **changes):
-    (charge,) = cashfree.read_webhook(Sample.success_event(**changes)).charges
+    (charge,) = cashfree.parse_webhook(Sample.success_event(**changes)).charges
     return charge
 
 
 def dispute_report(cashfree, status, **changes):
     dispute = Sample.dispute(status, **changes)
     order_details = dispute.pop("order_details")
-    return cashfree.read_webhook(
+    return cashfree.parse_webhook(
         Sample.event("DISPUTE_UPDATED", dispute=dispute, order_details=order_details)
     )
 
@@ -29,24 +29,24 @@ def test_the_signature_matches_a_known_vector(connect):
         "x-webhook-signature": "QkrHpmeqsOUWBkJCshBZRoLrjPdJKY0JuOLaAbq3dvo=",
     }
     cashfree = connect("cashfree", key_secret="demo_secret", webhook_secrets=[])
-    assert cashfree.open_webhook(headers, b'{"type":"PING"}').body == b'{"type":"PING"}'
+    assert cashfree.verify_webhook(headers, b'{"type":"PING"}').body == b'{"type":"PING"}'
 
 
 @pytest.mark.parametrize("timestamp", ["1500000000", "1500000000123"])
 def test_an_old_event_is_accepted_in_seconds_or_milliseconds(cashfree, timestamp):
-    envelope = cashfree.open_webhook(Sample.sign(b"{}", timestamp=timestamp), b"{}")
+    envelope = cashfree.verify_webhook(Sample.sign(b"{}", timestamp=timestamp), b"{}")
     assert envelope.signed_at == datetime(2017, 7, 14, 2, 40, tzinfo=UTC)
 
 
 @pytest.mark.parametrize("timestamp", ["1772605800124", "", "१७७२६०५८००", "\udc80"])
 def test_the_timestamp_cannot_be_changed(cashfree, timestamp):
     with pytest.raises(BadSignature):
-        cashfree.open_webhook(Sample.sign(b"{}") | {"x-webhook-timestamp": timestamp}, b"{}")
+        cashfree.verify_webhook(Sample.sign(b"{}") | {"x-webhook-timestamp": timestamp}, b"{}")
 
 
 def test_the_start_of_a_signed_body_cannot_be_moved_into_the_timestamp(cashfree):
     with pytest.raises(BadSignature):
-        cashfree.open_webhook(Sample.sign(b"{}") | {"x-webhook-timestamp": "1772605800123{"}, b"}")
+        cashfree.verify_webhook(Sample.sign(b"{}") | {"x-webhook-timestamp": "1772605800123{"}, b"}")
 
 
 @pytest.mark.parametrize(
@@ -63,8 +63,8 @@ def test_the_start_of_a_signed_body_cannot_be_moved_into_the_timestamp(cashfree)
     ],
 )
 def test_a_success_webhook_means_only_what_its_status_says(cashfree, status, state):
-    report = cashfree.read_webhook(Sample.success_event(status=status))
-    assert (report.order_id, report.charges[0].state, report.surprises) == (REFERENCE, state, ())
+    report = cashfree.parse_webhook(Sample.success_event(status=status))
+    assert (report.order_id, report.charges[0].state, report.unknown_statuses) == (REFERENCE, state, ())
 
 
 def test_a_preauthorisation_is_not_a_capture(cashfree):
@@ -84,8 +84,8 @@ def test_odd_incidental_fields_never_hide_a_capture(cashfree, odd):
 
 @pytest.mark.parametrize("fault", [{"payment_currency": "USD"}, {"payment_amount": 159.205}])
 def test_a_payment_whose_money_is_in_doubt_is_unreadable(cashfree, fault):
-    with pytest.raises(Unreadable, match="PAYMENT_SUCCESS_WEBHOOK"):
-        cashfree.read_webhook(Sample.success_event(**fault))
+    with pytest.raises(WebhookParseError, match="PAYMENT_SUCCESS_WEBHOOK"):
+        cashfree.parse_webhook(Sample.success_event(**fault))
 
 
 @pytest.mark.parametrize(
@@ -102,7 +102,7 @@ def test_a_payment_whose_money_is_in_doubt_is_unreadable(cashfree, fault):
 def test_a_buyers_decline_is_not_an_outage(cashfree, status, reason, source, expected):
     details = {"error_reason": reason, "error_source": source}
     body = Sample.event("PAYMENT_FAILED_WEBHOOK", payment=Sample.payment(status), error_details=details)
-    (charge,) = cashfree.read_webhook(body).charges
+    (charge,) = cashfree.parse_webhook(body).charges
     assert (charge.failure_reason, charge.is_outage) == expected
 
 
@@ -116,7 +116,7 @@ def test_a_buyers_decline_is_not_an_outage(cashfree, status, reason, source, exp
     ],
 )
 def test_a_refund_on_hold_is_pending_and_a_cancelled_one_has_failed(cashfree, status, state, reason):
-    (refund,) = cashfree.read_webhook(
+    (refund,) = cashfree.parse_webhook(
         Sample.event("REFUND_STATUS_WEBHOOK", refund=Sample.refund(status))
     ).refunds
     assert (refund.state, refund.failure_reason, refund.amount_paise) == (state, reason, 6000)
@@ -130,7 +130,7 @@ def test_an_automatic_refund_of_a_payment_is_money_leaving_under_no_reference(ca
         "refund_amount": 1,
         "refund_status": "SUCCESS",
     }
-    report = cashfree.read_webhook(Sample.event("AUTO_REFUND_STATUS_WEBHOOK", auto_refund=refund))
+    report = cashfree.parse_webhook(Sample.event("AUTO_REFUND_STATUS_WEBHOOK", auto_refund=refund))
     assert (report.order_id, report.refunds[0].reference, report.refunds[0].charge_id) == (None, None, "5")
 
 
@@ -146,21 +146,21 @@ def test_an_automatic_refund_of_a_payment_is_money_leaving_under_no_reference(ca
 )
 def test_an_automatic_refunds_reason_says_whether_the_money_was_ever_ours(cashfree, reason, was_ours):
     refund = Sample.refund("INITIATED", refund_type="PAYMENT_AUTO_REFUND", refund_reason=reason)
-    report = cashfree.read_webhook(Sample.event("AUTO_REFUND_STATUS_WEBHOOK", auto_refund=refund))
+    report = cashfree.parse_webhook(Sample.event("AUTO_REFUND_STATUS_WEBHOOK", auto_refund=refund))
     assert [each.state for each in report.refunds] == ([RefundState.PENDING] if was_ours else [])
     assert [each.state for each in report.charges] == ([] if was_ours else [ChargeState.RETURNED])
-    assert report.surprises == ()
+    assert report.unknown_statuses == ()
 
 
 def test_our_own_refund_is_a_refund_whatever_its_reason_says(cashfree):
     refund = Sample.refund(refund_reason="The colour did not match.")
-    report = cashfree.read_webhook(Sample.event("REFUND_STATUS_WEBHOOK", refund=refund))
+    report = cashfree.parse_webhook(Sample.event("REFUND_STATUS_WEBHOOK", refund=refund))
     assert (report.charges, len(report.refunds)) == ((), 1)
 
 
 def test_the_return_of_an_unreconciled_debit_is_never_a_refund(cashfree):
     refund = Sample.refund(refund_type="UNRECONCILED_AUTO_REFUND")
-    report = cashfree.read_webhook(Sample.event("AUTO_REFUND_STATUS_WEBHOOK", auto_refund=refund))
+    report = cashfree.parse_webhook(Sample.event("AUTO_REFUND_STATUS_WEBHOOK", auto_refund=refund))
     assert ([charge.state for charge in report.charges], report.refunds) == ([ChargeState.RETURNED], ())
 
 
@@ -193,12 +193,12 @@ def test_a_deadline_with_no_offset_is_in_ist_and_an_odd_one_is_none(cashfree):
 
 
 def test_unknown_statuses_count_as_nothing_and_are_named(cashfree):
-    paid = cashfree.read_webhook(Sample.success_event(status="MULLED"))
-    refunded = cashfree.read_webhook(Sample.event("REFUND_STATUS_WEBHOOK", refund=Sample.refund("MULLED")))
+    paid = cashfree.parse_webhook(Sample.success_event(status="MULLED"))
+    refunded = cashfree.parse_webhook(Sample.event("REFUND_STATUS_WEBHOOK", refund=Sample.refund("MULLED")))
     disputed = dispute_report(cashfree, "APPEAL_MERCHANT_WON")
     states = paid.charges[0].state, refunded.refunds[0].state, disputed.disputes[0].state
     assert states == (ChargeState.PENDING, RefundState.PENDING, None)
-    assert paid.surprises + refunded.surprises + disputed.surprises == (
+    assert paid.unknown_statuses + refunded.unknown_statuses + disputed.unknown_statuses == (
         "payment 501 has status MULLED",
         "refund 701 has status MULLED",
         "dispute 901 has status APPEAL_MERCHANT_WON",
@@ -215,15 +215,17 @@ def test_of_a_card_only_the_network_last_four_and_token_are_kept(cashfree, metho
         "instrument_id": "a-token",
     }
     body = Sample.success_event(payment_method={method: card}, note="\ud83d").replace(b"159.2", b"159.20")
-    kept = cashfree.open_webhook(Sample.sign(body), body).body
+    kept = cashfree.verify_webhook(Sample.sign(body), body).body
     assert [detail for detail in (b"Asha", b"411122", b"2031") if detail in kept] == []
     assert b'"payment_amount":159.20,' in kept
-    assert kept == cashfree.open_webhook(Sample.sign(body, timestamp="1772605999"), body).body
-    assert cashfree.read_webhook(kept).charges[0].card == Card(network="rupay", last4="0042", token="a-token")
+    assert kept == cashfree.verify_webhook(Sample.sign(body, timestamp="1772605999"), body).body
+    assert cashfree.parse_webhook(kept).charges[0].card == Card(
+        network="rupay", last4="0042", token="a-token"
+    )
 
 
 def test_a_saved_card_event_is_cut_down_though_we_do_not_use_it(cashfree):
     body = Sample.event("INSTRUMENT_ACTIVE_WEBHOOK", instrument={"instrument_uid": "411122XXXXXX0042"})
-    kept = cashfree.open_webhook(Sample.sign(body), body).body
+    kept = cashfree.verify_webhook(Sample.sign(body), body).body
     assert b"411122" not in kept
-    assert cashfree.read_webhook(kept) is None
+    assert cashfree.parse_webhook(kept) is None

@@ -8,8 +8,14 @@ import pytest
 from aiohttp.test_utils import RawTestServer
 
 from ekbaar.core.methods import Method
-from ekbaar.providers.errors import BadCredentials, BadSignature, NotNow, OutcomeUnknown, Rejected
-from ekbaar.providers.interface import ChargeState, RefundState, Report
+from ekbaar.providers.interface.errors import (
+    BadCredentials,
+    BadSignature,
+    OutcomeUnknown,
+    Rejected,
+    RetryableError,
+)
+from ekbaar.providers.interface.gateway import ChargeState, OrderUpdate, RefundState
 from ekbaar.sandbox import SAMPLE_ACCOUNTS
 from tests.providers.shop import Shop
 from tests.providers.stub import REFERENCE, REFUND_REFERENCE
@@ -44,18 +50,18 @@ async def test_a_payment_reads_the_same_in_a_webhook_and_in_a_check(shop, method
     paid = await shop.play("pay", outcome="success")
     report = await shop.check(in_full=True)
     (charge,) = report.charges
-    assert report == Report(order_id=shop.order_id, charges=(charge,))
+    assert report == OrderUpdate(order_id=shop.order_id, charges=(charge,))
     assert (charge.id, charge.state, charge.amount_paise) == (paid["id"], ChargeState.CAPTURED, 15920)
     assert charge.utr == paid["utr"]
     assert report in await shop.heard()
-    assert await shop.moved("charges") == [15920]
+    assert await shop.provider_amounts("charges") == [15920]
 
 
 async def test_a_card_payment_still_names_its_card_once_the_webhook_is_cut_down(shop):
     await shop.offer(Method.CARD)
     await shop.play("pay", outcome="success", method="card")
     headers, body = shop.webhooks[-1]
-    assert len(shop.connector.open_webhook(headers, body).body) < len(body)
+    assert len(shop.connector.verify_webhook(headers, body).body) < len(body)
     card = (await shop.heard())[-1].charges[0].card
     assert card.network
     assert len(card.last4) == 4
@@ -65,9 +71,9 @@ async def test_a_webhook_with_one_byte_changed_is_refused(shop):
     await shop.offer()
     await shop.play("pay", outcome="success")
     headers, body = shop.webhooks[-1]
-    assert shop.connector.open_webhook(headers, body).signed_at is not None
+    assert shop.connector.verify_webhook(headers, body).signed_at is not None
     with pytest.raises(BadSignature):
-        shop.connector.open_webhook(headers, body.replace(b"159", b"959", 1))
+        shop.connector.verify_webhook(headers, body.replace(b"159", b"959", 1))
 
 
 async def test_money_that_the_aggregator_returns_by_itself_is_neither_captured_nor_a_refund(shop):
@@ -149,7 +155,7 @@ async def test_a_payment_whose_reply_was_lost_is_not_started_again(shop):
     [
         ("http_400", Rejected),
         ("http_401", BadCredentials),
-        ("http_429", NotNow),
+        ("http_429", RetryableError),
         ("http_500", OutcomeUnknown),
     ],
 )
@@ -170,16 +176,16 @@ async def test_an_order_with_an_untouched_upi_link_is_not_closed_and_can_still_b
 async def test_a_refund_that_meets_a_low_balance_neither_fails_nor_is_made_twice(shop):
     charge_id = await shop.sell()
     await shop.break_next("refund", "low_balance")
-    with suppress(NotNow):
+    with suppress(RetryableError):
         await shop.refund(charge_id)
-    assert await shop.moved("refunds") == []
+    assert await shop.provider_amounts("refunds") == []
 
     await shop.refund(charge_id)
     await shop.wait(timedelta(hours=1))
 
     (refund,) = (await shop.connector.check_refunds(shop.order_id, charge_id)).refunds
     assert (refund.reference, refund.state) == (REFUND_REFERENCE, RefundState.SUCCEEDED)
-    assert await shop.moved("refunds") == [60_10]
+    assert await shop.provider_amounts("refunds") == [60_10]
 
 
 @only_at("cashfree")
@@ -189,17 +195,17 @@ async def test_a_refund_held_for_low_balance_is_pending_and_goes_through_by_itse
     assert (await shop.refund(charge_id)).state is RefundState.PENDING
     await shop.wait(timedelta(hours=1))
     assert [report.refunds[0].state for report in await shop.heard()] == [RefundState.SUCCEEDED]
-    assert await shop.moved("refunds") == [60_10]
+    assert await shop.provider_amounts("refunds") == [60_10]
 
 
 @only_at("razorpay")
 async def test_a_refund_refused_for_low_balance_goes_through_later(shop):
     charge_id = await shop.sell()
     await shop.break_next("refund", "low_balance")
-    with pytest.raises(NotNow):
+    with pytest.raises(RetryableError):
         await shop.refund(charge_id)
     await shop.refund(charge_id)
-    assert await shop.moved("refunds") == [60_10]
+    assert await shop.provider_amounts("refunds") == [60_10]
 
 
 async def test_a_refund_of_a_payment_over_six_months_old_is_rejected(shop):
@@ -217,7 +223,7 @@ async def test_a_refund_resent_after_its_key_has_lapsed_is_still_made_once(shop,
     first = await shop.refund(charge_id)
     await shop.wait(2 * shop.connector.key_lifetime)
     assert await shop.refund(charge_id) == first
-    assert await shop.moved("refunds") == [60_10]
+    assert await shop.provider_amounts("refunds") == [60_10]
 
 
 async def test_a_retrieval_takes_no_money(shop):

@@ -4,8 +4,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from ekbaar.providers.errors import OutcomeUnknown, Rejected
-from ekbaar.providers.interface import ChargeState, DisputeState, RefundState
+from ekbaar.providers.interface.errors import OutcomeUnknown, Rejected
+from ekbaar.providers.interface.gateway import ChargeState, DisputeState, RefundState
 from tests.providers.samples import CashfreeSamples as Cashfree
 from tests.providers.samples import RazorpaySamples as Razorpay
 from tests.providers.stub import NOON, REFERENCE, REFUND_REFERENCE, a_document
@@ -24,8 +24,8 @@ PROXY_PAGE = b"<html>Welcome to the proxy</html>"
     ],
 )
 def test_a_cashfree_refund_is_read_by_its_status(cashfree, kind, status, state):
-    report = cashfree.read_webhook(Cashfree.event(kind, refund=Cashfree.refund(status)))
-    assert ([each.state for each in report.refunds], report.surprises) == ([state], ())
+    report = cashfree.parse_webhook(Cashfree.event(kind, refund=Cashfree.refund(status)))
+    assert ([each.state for each in report.refunds], report.unknown_statuses) == ([state], ())
 
 
 @pytest.mark.parametrize(
@@ -40,14 +40,14 @@ def test_a_cashfree_refund_is_read_by_its_status(cashfree, kind, status, state):
 )
 def test_cashfree_says_whether_it_made_a_refund_by_itself(cashfree, refund_type, refund_id, is_automatic):
     entity = Cashfree.refund(refund_type=refund_type, refund_id=refund_id, created_at="2026-03-04T12:00:00")
-    (refund,) = cashfree.read_webhook(Cashfree.event("REFUND_STATUS_WEBHOOK", refund=entity)).refunds
+    (refund,) = cashfree.parse_webhook(Cashfree.event("REFUND_STATUS_WEBHOOK", refund=entity)).refunds
     assert (refund.is_automatic, refund.made_at) == (is_automatic, datetime(2026, 3, 4, 6, 30, tzinfo=UTC))
 
 
 @pytest.mark.parametrize(("receipt", "is_automatic"), [("R-7", False), (None, None)])
 def test_a_razorpay_refund_with_no_receipt_could_be_anybodys(razorpay, receipt, is_automatic):
     event = Razorpay.event("refund.processed", refund=Razorpay.refund(receipt=receipt))
-    assert razorpay.read_webhook(event).refunds[0].is_automatic is is_automatic
+    assert razorpay.parse_webhook(event).refunds[0].is_automatic is is_automatic
 
 
 @pytest.mark.parametrize(
@@ -68,20 +68,20 @@ async def test_insufficient_evidence_is_a_loss_once_cashfree_calls_it_resolved(
 
 @pytest.mark.parametrize("nothing", ["NA", "N/A", "null"])
 def test_a_word_for_nothing_is_not_a_banks_reference(cashfree, nothing):
-    assert cashfree.read_webhook(Cashfree.success_event(bank_reference=nothing)).charges[0].utr is None
+    assert cashfree.parse_webhook(Cashfree.success_event(bank_reference=nothing)).charges[0].utr is None
     refund = Cashfree.event("REFUND_STATUS_WEBHOOK", refund=Cashfree.refund(refund_arn=nothing))
-    assert cashfree.read_webhook(refund).refunds[0].arn is None
+    assert cashfree.parse_webhook(refund).refunds[0].arn is None
 
 
 def test_a_razorpay_payment_may_be_pending(razorpay):
-    report = razorpay.read_webhook(Razorpay.success_event(status="pending"))
-    assert (report.charges[0].state, report.surprises) == (ChargeState.PENDING, ())
+    report = razorpay.parse_webhook(Razorpay.success_event(status="pending"))
+    assert (report.charges[0].state, report.unknown_statuses) == (ChargeState.PENDING, ())
 
 
 def test_the_events_of_other_products_are_ignored(razorpay, cashfree):
-    assert razorpay.read_webhook(Razorpay.event("banking_accounts.issued")) is None
+    assert razorpay.parse_webhook(Razorpay.event("banking_accounts.issued")) is None
     for kind in "TERMINAL_STATUS_UPDATE", "ICA_SETTLEMENT_UPDATE", "PAYMENT_VERIFICATION_UPDATE":
-        assert cashfree.read_webhook(Cashfree.event(kind)) is None
+        assert cashfree.parse_webhook(Cashfree.event(kind)) is None
 
 
 @pytest.mark.parametrize(
@@ -125,7 +125,7 @@ async def test_an_answer_to_a_dispute_is_not_taken_as_sent_on_an_unreadable_repl
 
 async def test_a_listed_payment_that_does_not_say_whether_it_was_captured_is_looked_into(razorpay, stub):
     stub.on("GET /v1/payments", Razorpay.page({"id": "pay_A"}, {"id": "pay_B", "captured": False}))
-    page = await razorpay.list_movements(NOON, NOON + timedelta(hours=1), None)
+    page = await razorpay.list_transactions(NOON, NOON + timedelta(hours=1), None)
     assert [each.charge_id for each in page.items] == ["pay_A"]
 
 

@@ -7,12 +7,12 @@ import pytest
 
 from ekbaar.core.settings import PayoutSettings
 from ekbaar.infra.files.errors import BadFile
-from ekbaar.providers.errors import BadSignature, Unreadable
+from ekbaar.providers.interface.errors import BadSignature, WebhookParseError
+from ekbaar.providers.interface.settlements import SettlementBatch
 from ekbaar.providers.registry import build_payout_connector
-from ekbaar.providers.settlement_interface import SettlementBatch
-from ekbaar.providers.settlements import read_report, recognise_report
+from ekbaar.providers.settlement_reports import detect_report_provider, read_report
 from ekbaar.sandbox import SAMPLE_PAYOUT_ACCOUNTS
-from tests.damage import damaged, in_json, in_table
+from tests.fuzzing import mutate_csv, mutate_json, mutations
 from tests.providers.samples import CashfreeSamples as C
 from tests.providers.samples import RazorpaySamples as R
 from tests.providers.stub import KEY_SECRET, REFERENCE, WEBHOOK_SECRET
@@ -75,14 +75,14 @@ async def test_any_signed_webhook_is_taken_in_and_then_read_or_called_unreadable
         settings = PayoutSettings(**SAMPLE_PAYOUT_ACCOUNTS[name] | secrets)
         connector = build_payout_connector(name, settings, http, open_budget)
     outcomes = Counter()
-    for body in damaged(EVENTS[name, product], in_json, 600):
+    for body in mutations(EVENTS[name, product], mutate_json, 600):
         with pytest.raises(BadSignature):
-            connector.open_webhook(sign(body + b" "), body)
-        envelope = connector.open_webhook(sign(body), body)
+            connector.verify_webhook(sign(body + b" "), body)
+        envelope = connector.verify_webhook(sign(body), body)
         try:
-            assert_fit_to_keep(connector.read_webhook(envelope.body))
+            assert_fit_to_keep(connector.parse_webhook(envelope.body))
             outcomes["read"] += 1
-        except Unreadable as error:
+        except WebhookParseError as error:
             assert_fit_to_keep(str(error))
             outcomes["unreadable"] += 1
     assert min(outcomes["read"], outcomes["unreadable"]) > 100
@@ -91,9 +91,9 @@ async def test_any_signed_webhook_is_taken_in_and_then_read_or_called_unreadable
 @pytest.mark.parametrize("name", REPORTS)
 def test_any_settlement_report_is_refused_or_has_a_batch_for_each_line(name, tmp_path):
     file, outcomes = tmp_path / "report", Counter()
-    for content in damaged([REPORTS[name].encode()], in_table, 200):
+    for content in mutations([REPORTS[name].encode()], mutate_csv, 200):
         file.write_bytes(content)
-        assert recognise_report(file) in (name, None)
+        assert detect_report_provider(file) in (name, None)
         try:
             items = list(read_report(name, file))
         except BadFile as error:

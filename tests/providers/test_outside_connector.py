@@ -7,11 +7,11 @@ import sys
 
 import pytest
 
-from ekbaar.app.monitoring.provider_checks import check_provider, look_ups
+from ekbaar.app.monitoring.provider_checks import check_provider, provider_probes
 from ekbaar.core.clock import SystemClock
 from ekbaar.core.errors import SetupError
+from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import GatewaySettings, PayoutSettings, Route, Settings
-from ekbaar.core.sources import Sources
 from ekbaar.devkit.stack.folder import DevFolder
 from ekbaar.devkit.stack.running import running_stack
 from ekbaar.providers.routing import Router
@@ -80,13 +80,13 @@ async def test_it_takes_a_payment_refunds_settles_pays_out_and_is_searched_after
         adjust=lambda each: each.model_copy(update=sections_of(chhota)),
     ) as stack:
         webhook_url = f"{stack.addresses.api_url}/v1/webhooks/chhota"
-        chhota.clock = stack.services.sources
+        chhota.clock = stack.services.runtime
         chhota.webhook_urls = {"order": webhook_url, "payout": f"{webhook_url}/payouts"}
         market = Market(session, stack.addresses, database, stack)
         await market.start_in_may()
         await market.add_sellers()
         await chhota.set_account("001234567890", "valid", "MYSURU SILKS PVT LTD")
-        assert (await market.give_account("silks", "001234567890"))["status"] == "VERIFIED"
+        assert (await market.add_bank_account("silks", "001234567890"))["status"] == "VERIFIED"
 
         checkout = await market.checkout(order("silks", 1000_00))
         assert (await market.try_to_pay(checkout, "wallet")).body["field"] == "method"
@@ -94,18 +94,18 @@ async def test_it_takes_a_payment_refunds_settles_pays_out_and_is_searched_after
         assert (payment["provider"], payment["next_action"]["type"]) == ("chhota", "upi_intent")
         await chhota.pay(payment["id"], "success")
         await chhota.catch_up()
-        assert (await market.fresh(payment))["status"] == "SUCCEEDED"
-        assert (await market.fresh(await market.refund(payment, 200_00)))["status"] == "SUCCEEDED"
+        assert (await market.reload(payment))["status"] == "SUCCEEDED"
+        assert (await market.reload(await market.refund(payment, 200_00)))["status"] == "SUCCEEDED"
         await market.post(f"/seller-orders/{checkout['seller_orders'][0]['id']}/delivered", {})
 
         await chhota.hold_payouts()
         (payout,) = await market.run_payouts()
         await chhota.end_payout(payout["id"], "success")
         await chhota.catch_up()
-        assert (await market.fresh(payout))["status"] == "PAID"
+        assert (await market.reload(payout))["status"] == "PAID"
         assert await chhota.transfers() == [(payout["id"], 720_00, "001234567890")]
 
-        freezes = stack.services.recovering.freezes
+        freezes = stack.services.recovery.freezes
         await freezes.begin("test", None, hold=False)
         await market.wait(10 * MINUTE)
         searched = await freezes.status()
@@ -138,7 +138,7 @@ async def test_it_takes_a_payment_refunds_settles_pays_out_and_is_searched_after
 
 
 async def test_the_doctor_tries_its_keys(chhota):
-    checks = look_ups(Settings(**sections_of(chhota)))
+    checks = provider_probes(Settings(**sections_of(chhota)))
     findings = [(await check_provider(*each, SystemClock()))[0] for each in checks.items()]
     assert [(each.check, each.result) for each in findings] == [
         ("providers.chhota", "ok"),
@@ -149,4 +149,4 @@ async def test_the_doctor_tries_its_keys(chhota):
 async def test_a_route_for_a_method_that_it_does_not_take_is_refused(chhota, database, session):
     settings = Settings(**sections_of(chhota), routes={"wallet": [Route(provider="chhota")]})
     with pytest.raises(SetupError, match="chhota, whose connector does not take wallet"):
-        Router(database, Sources(), settings, session)
+        Router(database, Runtime(), settings, session)

@@ -6,10 +6,10 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
+from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import PayoutSettings
-from ekbaar.core.sources import Sources
-from ekbaar.providers.errors import BadCredentials, BadSignature, NotNow
-from ekbaar.providers.payout_interface import Destination, Finding, PayoutFault, PayoutState, Rail
+from ekbaar.providers.interface.errors import BadCredentials, BadSignature, RetryableError
+from ekbaar.providers.interface.payouts import Destination, PayoutFault, PayoutState, PennyDropState, Rail
 from ekbaar.providers.registry import build_payout_connector
 from ekbaar.sandbox import SAMPLE_ACCOUNTS, SAMPLE_BANK_ACCOUNTS, SAMPLE_PAYOUT_ACCOUNTS, Sandbox
 from tests.providers.stub import OpenBudget
@@ -31,7 +31,7 @@ class Payer:
         self.name, self.http = name, http
         self.skipped = timedelta()
         self.webhooks = []
-        self.sandbox = Sandbox(sources=Sources(clock=self), webhook_url="")
+        self.sandbox = Sandbox(runtime=Runtime(clock=self), webhook_url="")
 
     def now(self):
         return datetime.now(UTC) + self.skipped
@@ -49,9 +49,9 @@ class Payer:
 
     async def heard(self):
         await self.sandbox.run_due()
-        envelopes = [self.connector.open_webhook(*webhook) for webhook in self.webhooks]
+        envelopes = [self.connector.verify_webhook(*webhook) for webhook in self.webhooks]
         self.webhooks.clear()
-        return [self.connector.read_webhook(envelope.body) for envelope in envelopes]
+        return [self.connector.parse_webhook(envelope.body) for envelope in envelopes]
 
     async def control(self, path, **body):
         async with self.http.post(f"{self.sandbox.url}/control/{path}", json=body) as response:
@@ -67,7 +67,7 @@ class Payer:
 
     async def verify(self, name="Asha Rao", account_id=ACCOUNT_ID):
         payee_id = await self.connector.register(account_id, destination(name))
-        return await self.connector.drop_penny(destination(name), payee_id)
+        return await self.connector.send_penny_drop(destination(name), payee_id)
 
     async def send(self, amount_paise=AMOUNT, rail=Rail.IMPS, reference=REFERENCE):
         payee_id = await self.connector.register(ACCOUNT_ID, destination())
@@ -97,27 +97,27 @@ async def payer(request, http):
 )
 async def test_any_name_can_be_registered_and_is_verified_as_given(payer, name):
     report = await payer.verify(name)
-    assert (report.finding, report.name_at_bank, len(report.utr)) == (Finding.VALID, name, 12)
+    assert (report.state, report.name_at_bank, len(report.utr)) == (PennyDropState.VALID, name, 12)
     assert await payer.held() == []
 
 
 @pytest.mark.parametrize(
     ("facts", "finding", "name"),
     [
-        ({"name_at_bank": "SOMEONE ELSE"}, Finding.VALID, "SOMEONE ELSE"),
-        ({"name_at_bank": ""}, Finding.VALID, None),
-        ({"status": "invalid"}, Finding.INVALID, None),
-        ({"status": "no_verdict"}, Finding.NO_VERDICT, None),
+        ({"name_at_bank": "SOMEONE ELSE"}, PennyDropState.VALID, "SOMEONE ELSE"),
+        ({"name_at_bank": ""}, PennyDropState.VALID, None),
+        ({"status": "invalid"}, PennyDropState.INVALID, None),
+        ({"status": "no_verdict"}, PennyDropState.NO_VERDICT, None),
     ],
 )
 @pytest.mark.parametrize("slow", [False, True])
 async def test_penny_drop_says_what_the_bank_said(payer, facts, finding, name, slow):
     await payer.control("bank-accounts", account_number=NUMBER, slow=slow, **facts)
     report = await payer.verify()
-    assert (report.finding is Finding.PENDING) == (slow and payer.name == "razorpay")
-    if report.finding is Finding.PENDING:
+    assert (report.state is PennyDropState.PENDING) == (slow and payer.name == "razorpay")
+    if report.state is PennyDropState.PENDING:
         report = await payer.connector.check_penny_drop(report.id)
-    assert (report.finding, report.name_at_bank) == (finding, name)
+    assert (report.state, report.name_at_bank) == (finding, name)
 
 
 @pytest.mark.parametrize(
@@ -146,7 +146,7 @@ async def test_duplicate_is_not_a_failure_however_it_is_worded(payer):
 
 async def test_throttling_and_bad_keys_have_no_effect(payer):
     await payer.set("faults", call="payout", fault="http_429", times=1)
-    with pytest.raises(NotNow):
+    with pytest.raises(RetryableError):
         await payer.send()
     gateway = SAMPLE_ACCOUNTS[payer.name]
     payer.connector = payer.connect(key_id=gateway.key_id, key_secret=gateway.key_secret)
@@ -221,13 +221,13 @@ async def test_webhook_needs_the_payout_secret_and_loses_its_account_numbers(pay
     await payer.sandbox.run_due()
     ((headers, body),) = payer.webhooks
     numbers = (NUMBER.encode(), SAMPLE_BANK_ACCOUNTS["main"].encode())
-    kept = payer.connector.open_webhook(headers, body)
+    kept = payer.connector.verify_webhook(headers, body)
     assert any(number in body for number in numbers)
     assert not any(number in kept.body for number in numbers)
     assert abs(kept.signed_at - payer.now()) < timedelta(minutes=1)
 
     secret = SAMPLE_ACCOUNTS[payer.name].webhook_secret
     with pytest.raises(BadSignature):
-        payer.connect(key_secret=secret, webhook_secrets=[secret]).open_webhook(headers, body)
+        payer.connect(key_secret=secret, webhook_secrets=[secret]).verify_webhook(headers, body)
     with pytest.raises(BadSignature):
-        payer.connector.open_webhook(headers, body + b" ")
+        payer.connector.verify_webhook(headers, body + b" ")

@@ -9,10 +9,10 @@ import pytest
 
 from ekbaar.core.errors import SetupError
 from ekbaar.core.settings import PayoutSettings
-from ekbaar.providers.errors import OutcomeUnknown, Rejected, Unreadable
-from ekbaar.providers.fields import payee_name
-from ekbaar.providers.payout_interface import Destination, Finding, PayoutFault, PayoutState, Rail
+from ekbaar.providers.interface.errors import OutcomeUnknown, Rejected, WebhookParseError
+from ekbaar.providers.interface.payouts import Destination, PayoutFault, PayoutState, PennyDropState, Rail
 from ekbaar.providers.registry import build_payout_connector
+from ekbaar.providers.toolkit.fields import payee_name
 from ekbaar.sandbox import SAMPLE_PAYOUT_ACCOUNTS
 
 REFERENCE, NUMBER = "pyt_0123456789abcdefghijklmnopqr", "50100234567891"
@@ -94,8 +94,8 @@ def test_name_is_fitted_to_letters_and_spaces(name, fitted):
     [("pending", "PENDING"), ("queued", "PENDING"), ("cancelled", "FAILED"), ("rejected", "FAILED")],
 )
 async def test_razorpay_statuses(razorpay, status, state):
-    report = razorpay.read_webhook(razorpay_event(status=status))
-    assert (report.state, report.surprises, report.is_return) == (state, (), False)
+    report = razorpay.parse_webhook(razorpay_event(status=status))
+    assert (report.state, report.unknown_statuses, report.is_return) == (state, (), False)
     assert (report.fee_paise, report.fee_gst_paise) == ((500, 90) if state == "PENDING" else (0, 0))
 
 
@@ -104,22 +104,22 @@ async def test_razorpay_statuses(razorpay, status, state):
     [("APPROVAL_PENDING", "PENDING"), ("QUEUED", "PENDING"), ("MANUALLY_REJECTED", "FAILED")],
 )
 async def test_cashfree_status_decides_and_not_the_event_type(cashfree, status, state):
-    report = cashfree.read_webhook(cashfree_event("TRANSFER_SUCCESS", status=status))
-    assert (report.state, report.surprises, report.id) == (state, (), "12")
+    report = cashfree.parse_webhook(cashfree_event("TRANSFER_SUCCESS", status=status))
+    assert (report.state, report.unknown_statuses, report.id) == (state, (), "12")
 
 
 @pytest.mark.parametrize("status", ["teleported", None, ["processed"]])
 async def test_unknown_status_is_pending_with_a_surprise(razorpay, cashfree, status):
     reports = (
-        razorpay.read_webhook(razorpay_event(status=status)),
-        cashfree.read_webhook(cashfree_event(status=status)),
+        razorpay.parse_webhook(razorpay_event(status=status)),
+        cashfree.parse_webhook(cashfree_event(status=status)),
     )
-    assert [(each.state, len(each.surprises)) for each in reports] == [(PayoutState.PENDING, 1)] * 2
+    assert [(each.state, len(each.unknown_statuses)) for each in reports] == [(PayoutState.PENDING, 1)] * 2
 
 
 async def test_unknown_reason_is_no_verdict_on_the_account(razorpay, cashfree):
-    first = razorpay.read_webhook(razorpay_event(status="reversed", status_details=None))
-    second = cashfree.read_webhook(cashfree_event(status="FAILED", status_code="NEW_CODE"))
+    first = razorpay.parse_webhook(razorpay_event(status="reversed", status_details=None))
+    second = cashfree.parse_webhook(cashfree_event(status="FAILED", status_code="NEW_CODE"))
     assert [(each.fault, each.failure_reason) for each in (first, second)] == [
         (PayoutFault.OTHER, "reversed"),
         (PayoutFault.OTHER, "new_code"),
@@ -127,9 +127,9 @@ async def test_unknown_reason_is_no_verdict_on_the_account(razorpay, cashfree):
 
 
 async def test_events_of_no_use_are_told_from_events_that_we_cannot_read(razorpay, cashfree):
-    assert razorpay.read_webhook(razorpay_event("payout.downtime.started")) is None
-    assert razorpay.read_webhook(razorpay_event("fund_account.validation.completed")) is None
-    assert cashfree.read_webhook(cashfree_event("LOW_BALANCE_ALERT")) is None
+    assert razorpay.parse_webhook(razorpay_event("payout.downtime.started")) is None
+    assert razorpay.parse_webhook(razorpay_event("fund_account.validation.completed")) is None
+    assert cashfree.parse_webhook(cashfree_event("LOW_BALANCE_ALERT")) is None
     for connector, body in [
         (razorpay, razorpay_event("novel.event")),
         (razorpay, razorpay_event(status="processed", amount="10")),
@@ -137,13 +137,13 @@ async def test_events_of_no_use_are_told_from_events_that_we_cannot_read(razorpa
         (cashfree, cashfree_event(status="SUCCESS", transfer_amount=10.005)),
         (cashfree, b"<html>"),
     ]:
-        with pytest.raises(Unreadable):
-            connector.read_webhook(body)
+        with pytest.raises(WebhookParseError):
+            connector.parse_webhook(body)
 
 
 async def test_duplicate_transfer_never_reads_as_a_failure(cashfree, stub):
     duplicate = {"status": "REJECTED", "status_code": "DUPLICATE_TRANSFER"}
-    assert cashfree.read_webhook(cashfree_event("TRANSFER_REJECTED", **duplicate)) is None
+    assert cashfree.parse_webhook(cashfree_event("TRANSFER_REJECTED", **duplicate)) is None
     stub.on("POST /payout/transfers", duplicate)
     stub.on("GET /payout/transfers", {"code": "transfer_id_not_found"}, 404)
     stub.on("GET /payout/transfers", TRANSFER | duplicate)
@@ -169,21 +169,21 @@ async def test_failed_payout_does_not_hide_a_paid_one_under_the_same_reference(r
     payouts = [PAYOUT | {"status": "failed"}, PAYOUT | {"id": "pout_2", "status": "processed"}]
     stub.on("GET /v1/payouts", {"items": payouts})
     report = await razorpay.check_payout(REFERENCE, None)
-    assert (report.id, report.state, len(report.surprises)) == ("pout_2", PayoutState.PAID, 1)
+    assert (report.id, report.state, len(report.unknown_statuses)) == ("pout_2", PayoutState.PAID, 1)
 
 
 @pytest.mark.parametrize(
     ("fields", "finding"),
     [
-        ({"status": "completed", "validation_results": {"account_status": "active"}}, Finding.VALID),
-        ({"status": "completed", "results": {"account_status": None}}, Finding.NO_VERDICT),
-        ({"status": "failed", "results": {"account_status": "invalid"}}, Finding.NO_VERDICT),
-        ({"status": "novel", "results": {"account_status": "active"}}, Finding.PENDING),
+        ({"status": "completed", "validation_results": {"account_status": "active"}}, PennyDropState.VALID),
+        ({"status": "completed", "results": {"account_status": None}}, PennyDropState.NO_VERDICT),
+        ({"status": "failed", "results": {"account_status": "invalid"}}, PennyDropState.NO_VERDICT),
+        ({"status": "novel", "results": {"account_status": "active"}}, PennyDropState.PENDING),
     ],
 )
 async def test_completed_validation_is_not_a_valid_account(razorpay, stub, fields, finding):
     stub.on("GET /v1/fund_accounts/validations/fav_1", {"id": "fav_1", **fields})
-    assert (await razorpay.check_penny_drop("fav_1")).finding is finding
+    assert (await razorpay.check_penny_drop("fav_1")).state is finding
 
 
 @pytest.mark.parametrize(
@@ -196,14 +196,14 @@ async def test_completed_validation_is_not_a_valid_account(razorpay, stub, field
 )
 async def test_cashfree_422_is_no_verdict_unless_it_is_fraud(cashfree, stub, code, finding):
     stub.on(PENNY_DROP, {"code": code, "type": "validation_error", "message": "Already in progress"}, 422)
-    report = await cashfree.drop_penny(DESTINATION, "payee")
-    assert (report.finding, report.reason, len(stub.calls)) == (finding, code, 1)
+    report = await cashfree.send_penny_drop(DESTINATION, "payee")
+    assert (report.state, report.reason, len(stub.calls)) == (finding, code, 1)
 
 
 async def test_name_that_cashfree_refuses_is_left_out_of_the_penny_drop(cashfree, stub):
     stub.on(PENNY_DROP, {"code": "name_value_invalid", "type": "validation_error"}, 400)
     stub.on(PENNY_DROP, {"account_status": "VALID", "name_at_bank": "SHRI AND SONS"})
-    assert (await cashfree.drop_penny(DESTINATION, "payee")).name_at_bank == "SHRI AND SONS"
+    assert (await cashfree.send_penny_drop(DESTINATION, "payee")).name_at_bank == "SHRI AND SONS"
     assert [call.json.get("name") for call in stub.calls] == [DESTINATION.name, None]
 
 
@@ -255,7 +255,7 @@ async def test_traceback_does_not_quote_a_url_with_our_account_in_it(connect):
 async def test_no_kept_webhook_holds_an_account_number(razorpay, body):
     secret = SAMPLE_PAYOUT_ACCOUNTS["razorpay"]["webhook_secrets"][0].encode()
     headers = {"x-razorpay-signature": hmac.digest(secret, body, "sha256").hex()}
-    assert NUMBER.encode() not in razorpay.open_webhook(headers, body).body
+    assert NUMBER.encode() not in razorpay.verify_webhook(headers, body).body
 
 
 @pytest.mark.parametrize(
@@ -270,13 +270,13 @@ async def test_no_kept_webhook_holds_an_account_number(razorpay, body):
     ],
 )
 async def test_cashfree_has_many_words_for_an_account_that_must_not_be_paid_again(connect, status_code):
-    report = connect("cashfree").read_webhook(cashfree_event(status="FAILED", status_code=status_code))
+    report = connect("cashfree").parse_webhook(cashfree_event(status="FAILED", status_code=status_code))
     assert report.fault is PayoutFault.ACCOUNT
 
 
 async def test_a_transfer_that_awaits_validation_is_no_surprise(connect):
-    report = connect("cashfree").read_webhook(cashfree_event(status="VALIDATION_PENDING"))
-    assert (report.state, report.surprises) == (PayoutState.PENDING, ())
+    report = connect("cashfree").parse_webhook(cashfree_event(status="VALIDATION_PENDING"))
+    assert (report.state, report.unknown_statuses) == (PayoutState.PENDING, ())
 
 
 @pytest.mark.parametrize(
@@ -295,13 +295,13 @@ async def test_a_transfer_that_awaits_validation_is_no_surprise(connect):
     ],
 )
 async def test_a_fee_that_an_event_leaves_out_is_unknown_and_not_nothing(connect, name, event, fees):
-    report = connect(name).read_webhook(event)
+    report = connect(name).parse_webhook(event)
     assert (report.fee_paise, report.fee_gst_paise) == fees
 
 
 async def test_the_payout_that_collects_fees_is_not_taken_for_a_stranger(connect):
     event = razorpay_event("payout.processed", status="processed", purpose="rzp_fees", reference_id=None)
-    assert connect("razorpay").read_webhook(event) is None
+    assert connect("razorpay").parse_webhook(event) is None
 
 
 @pytest.mark.parametrize(
@@ -352,10 +352,10 @@ async def test_razorpay_has_two_ways_to_say_that_an_account_is_good(connect, stu
     found = {"account_status": verdict, "registered_name": "SHREE AND SONS"}
     stub.on("GET /v1/fund_accounts/validations/fav_1", {"id": "fav_1", "status": "completed", field: found})
     report = await connect("razorpay").check_penny_drop("fav_1")
-    assert (report.finding, report.name_at_bank) == (Finding.VALID, "SHREE AND SONS")
+    assert (report.state, report.name_at_bank) == (PennyDropState.VALID, "SHREE AND SONS")
 
 
 async def test_our_own_empty_wallet_is_a_refusal_and_says_nothing_of_the_account(connect, stub):
     stub.on(PENNY_DROP, {"type": "validation_error", "code": "insufficient_balance"}, 422)
     with pytest.raises(Rejected, match="insufficient_balance"):
-        await connect("cashfree").drop_penny(DESTINATION, "")
+        await connect("cashfree").send_penny_drop(DESTINATION, "")

@@ -1,8 +1,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ekbaar.providers.budgets import Limits, Meter
-from ekbaar.providers.transport import Endpoint
+from ekbaar.providers.rate_limits import BucketState, RateLimits
+from ekbaar.providers.toolkit.transport import Endpoint
 
 START = 1_800_000_000.0
 BUYER = [Endpoint.ORDER, Endpoint.PAYMENT]
@@ -19,7 +19,7 @@ def take_all(limits, meter, calls, now):
 
 @given(st.integers(1, 300), st.lists(st.floats(0, 20), min_size=1, max_size=60))
 def test_no_minute_holds_more_calls_than_the_limit_however_it_is_cut(limit, pauses):
-    limits, meter, now, times = Limits({"status": limit}), Meter(), START, []
+    limits, meter, now, times = RateLimits({"status": limit}), BucketState(), START, []
     for pause in pauses:
         now += pause
         times += [now] * take_all(limits, meter, CHECK, now)
@@ -27,7 +27,7 @@ def test_no_minute_holds_more_calls_than_the_limit_however_it_is_cut(limit, paus
 
 
 def test_waiting_as_long_as_told_is_enough():
-    limits, meter, now = Limits({"status": 100}), Meter(), START
+    limits, meter, now = RateLimits({"status": 100}), BucketState(), START
     assert take_all(limits, meter, CHECK, now) == 10
     for _ in range(91):
         now += limits.wait_seconds(meter, CHECK, now)
@@ -36,13 +36,13 @@ def test_waiting_as_long_as_told_is_enough():
 
 
 def test_background_calls_cannot_use_up_what_buyers_need():
-    limits, meter = Limits({"all": 200}), Meter()
+    limits, meter = RateLimits({"all": 200}), BucketState()
     assert limits.room(meter, Endpoint.STATUS, START, at_most=99) == 10
     assert (take_all(limits, meter, CHECK, START), take_all(limits, meter, BUYER, START)) == (10, 5)
 
 
 def test_buyers_can_use_it_all_and_background_calls_then_wait():
-    limits, meter = Limits({"all": 200}), Meter()
+    limits, meter = RateLimits({"all": 200}), BucketState()
     assert (take_all(limits, meter, BUYER, START), limits.room(meter, Endpoint.STATUS, START, at_most=9)) == (
         10,
         0,
@@ -50,14 +50,14 @@ def test_buyers_can_use_it_all_and_background_calls_then_wait():
 
 
 def test_a_429_on_a_check_stops_all_background_calls_and_no_buyer():
-    limits, meter = Limits({}), Meter()
+    limits, meter = RateLimits({}), BucketState()
     meter.pause(Endpoint.STATUS, START + 7)
     waits = [limits.wait_seconds(meter, calls, START) for calls in (CHECK, [Endpoint.REFUND], BUYER)]
     assert waits == [7, 7, 0]
 
 
 def test_a_process_whose_clock_is_behind_gets_what_is_left_and_no_more():
-    limits, meter, calls = Limits({"order": 100}), Meter(), [Endpoint.ORDER]
+    limits, meter, calls = RateLimits({"order": 100}), BucketState(), [Endpoint.ORDER]
     limits.take(meter, calls, 1120)
     assert limits.wait_seconds(meter, calls, 1000) == 0
     limits.take(meter, calls, 1000, times=9)

@@ -6,8 +6,14 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from ekbaar.core.methods import Method
-from ekbaar.providers.errors import BadCredentials, NotEnabled, NotNow, OutcomeUnknown, Rejected
-from ekbaar.providers.interface import ChargeState, Handover, Order, RefundState, Report
+from ekbaar.providers.interface.errors import (
+    BadCredentials,
+    NotEnabled,
+    OutcomeUnknown,
+    Rejected,
+    RetryableError,
+)
+from ekbaar.providers.interface.gateway import ChargeState, GatewayNextAction, Order, OrderUpdate, RefundState
 from tests.providers.samples import RazorpaySamples as Sample
 from tests.providers.stub import KEY_ID, KEY_SECRET, REFERENCE, REFUND_REFERENCE, a_document, an_attempt
 
@@ -71,25 +77,25 @@ async def test_of_orders_that_share_a_receipt_the_one_with_the_capture_is_report
 
 async def test_a_receipt_that_merely_contains_ours_is_not_our_order(razorpay, stub):
     stub.on("GET /v1/orders", Sample.page(Sample.order(receipt=f"x{REFERENCE}")))
-    assert await razorpay.check_order(REFERENCE, None, in_full=True) == Report(order_id=None)
+    assert await razorpay.check_order(REFERENCE, None, in_full=True) == OrderUpdate(order_id=None)
 
 
 async def test_the_upi_link_is_handed_on_unchanged(razorpay, stub):
     link = "upi://pay?pa=shop@bank&pn=A%20%26 B&tr=R8k2&am=159.20"
     stub.on("POST /v1/payments/create/upi", {"razorpay_payment_id": "pay_A", "link": link})
-    assert await razorpay.create_handover(an_attempt(), Order("order_A")) == Handover("upi", link)
+    assert await razorpay.create_next_action(an_attempt(), Order("order_A")) == GatewayNextAction("upi", link)
 
 
 @pytest.mark.parametrize("link", [None, "", "javascript:alert(1)", "upi://pay?\0"])
 async def test_a_link_unfit_for_a_buyer_is_not_handed_on(razorpay, stub, link):
     stub.on("POST /v1/payments/create/upi", {"link": link})
     with pytest.raises(OutcomeUnknown):
-        await razorpay.create_handover(an_attempt(), Order("order_A"))
+        await razorpay.create_next_action(an_attempt(), Order("order_A"))
 
 
 async def test_the_hosted_form_returns_the_buyer_to_us_and_holds_no_secret(razorpay, stub):
     attempt = an_attempt(method=Method.CARD)
-    handover = await razorpay.create_handover(attempt, Order("order_A"))
+    handover = await razorpay.create_next_action(attempt, Order("order_A"))
     assert (handover.kind, handover.uri) == ("form", f"{stub.url}/v1/checkout/embedded")
     assert handover.fields["callback_url"] == handover.fields["cancel_url"] == attempt.return_url
     assert KEY_SECRET not in str(handover)
@@ -97,7 +103,9 @@ async def test_the_hosted_form_returns_the_buyer_to_us_and_holds_no_secret(razor
 
 async def test_closing_an_order_never_claims_that_it_cannot_be_paid(razorpay, stub):
     stub.on(PAYMENTS, Sample.page())
-    assert await razorpay.close_order(REFERENCE, "order_A") == Report(order_id="order_A", is_closed=False)
+    assert await razorpay.close_order(REFERENCE, "order_A") == OrderUpdate(
+        order_id="order_A", is_closed=False
+    )
 
 
 async def test_a_capture_beyond_the_first_page_is_seen_and_an_item_listed_twice_counts_once(razorpay, stub):
@@ -178,7 +186,7 @@ async def test_too_many_disputes_to_search_do_not_hide_the_capture(razorpay, stu
     stub.on(REFUNDS, Sample.page())
     stub.on("GET /v1/disputes", Sample.page(*[Sample.dispute(payment_id="pay_B")] * 100))
     report = await check(razorpay, in_full=True)
-    assert (report.charges[0].state, len(report.surprises)) == (ChargeState.CAPTURED, 1)
+    assert (report.charges[0].state, len(report.unknown_statuses)) == (ChargeState.CAPTURED, 1)
 
 
 async def test_a_refund_is_sent_as_stored_under_its_reference_and_always_names_its_amount(razorpay, stub):
@@ -224,7 +232,7 @@ async def test_a_refusal_that_cannot_be_confirmed_is_an_unknown_outcome(razorpay
 
 async def test_a_refund_waits_when_our_balance_is_low(razorpay, stub):
     stub.on(REFUND, Sample.error("Your account does not have enough balance for this refund."), 400)
-    with pytest.raises(NotNow, match="low_balance"):
+    with pytest.raises(RetryableError, match="low_balance"):
         await send_refund(razorpay)
 
 
@@ -257,7 +265,7 @@ async def test_only_a_missing_feature_sends_upi_to_the_hosted_page(
     error = {"code": "BAD_REQUEST_ERROR", "description": description, "reason": reason}
     stub.on("POST /v1/payments/create/upi", {"error": error}, 400)
     with pytest.raises(Rejected) as refusal:
-        await razorpay.create_handover(an_attempt(), Order("order_A"))
+        await razorpay.create_next_action(an_attempt(), Order("order_A"))
     assert isinstance(refusal.value, NotEnabled) == has_another_way
 
 
@@ -284,9 +292,9 @@ async def test_a_list_of_disputes_that_takes_no_parameter_is_read_bare_and_any_g
         stub.on("GET /v1/disputes", Sample.page(*listed))
 
     report = await check(razorpay, in_full=True)
-    assert ([each.id for each in report.disputes], not report.surprises) == (["disp_A"], is_whole)
+    assert ([each.id for each in report.disputes], not report.unknown_statuses) == (["disp_A"], is_whole)
     since = datetime.fromtimestamp(1000, UTC)
-    page = await razorpay.list_movements(since, since + timedelta(hours=1), "2:")
+    page = await razorpay.list_transactions(since, since + timedelta(hours=1), "2:")
     assert (len(page.items), page.cursor, page.gap is None) == (len(listed), None, is_whole)
 
 

@@ -5,38 +5,40 @@ from datetime import UTC, datetime
 
 import pytest
 
-from ekbaar.providers.errors import BadSignature, Unreadable
-from ekbaar.providers.interface import Card, ChargeState, DisputeState, RefundState
+from ekbaar.providers.interface.errors import BadSignature, WebhookParseError
+from ekbaar.providers.interface.gateway import Card, ChargeState, DisputeState, RefundState
 from tests.providers.samples import RazorpaySamples as Sample
 from tests.providers.stub import KEY_SECRET
 
 
 def charge_in(razorpay, **changes):
-    (charge,) = razorpay.read_webhook(Sample.success_event(**changes)).charges
+    (charge,) = razorpay.parse_webhook(Sample.success_event(**changes)).charges
     return charge
 
 
 def test_the_signature_matches_a_known_vector(connect):
     headers = {"x-razorpay-signature": "dbc8f47f19a8689d739a1aacda38f7aa0085aaf581adb3e5067ff27d95471f17"}
-    envelope = connect("razorpay", webhook_secrets=["demo_secret"]).open_webhook(headers, b'{"event":"ping"}')
+    envelope = connect("razorpay", webhook_secrets=["demo_secret"]).verify_webhook(
+        headers, b'{"event":"ping"}'
+    )
     assert (envelope.body, envelope.signed_at) == (b'{"event":"ping"}', None)
 
 
 def test_the_key_secret_does_not_sign_webhooks(razorpay):
     with pytest.raises(BadSignature):
-        razorpay.open_webhook(Sample.sign(b"{}", KEY_SECRET), b"{}")
+        razorpay.verify_webhook(Sample.sign(b"{}", KEY_SECRET), b"{}")
 
 
 def test_an_old_event_is_accepted_and_says_when_it_was_signed(razorpay):
     body = b'{"created_at":1500000000}'
-    envelope = razorpay.open_webhook(Sample.sign(body) | {"x-razorpay-event-id": "Ev\x001"}, body)
+    envelope = razorpay.verify_webhook(Sample.sign(body) | {"x-razorpay-event-id": "Ev\x001"}, body)
     assert (envelope.signed_at, envelope.event_id) == (datetime(2017, 7, 14, 2, 40, tzinfo=UTC), "Ev 1")
 
 
 @pytest.mark.parametrize("created_at", [None, "soon", -1, 10**30, True, 1.5])
 def test_an_odd_time_is_no_time(razorpay, created_at):
     body = json.dumps({"created_at": created_at}).encode()
-    assert razorpay.open_webhook(Sample.sign(body), body).signed_at is None
+    assert razorpay.verify_webhook(Sample.sign(body), body).signed_at is None
 
 
 @pytest.mark.parametrize(
@@ -85,15 +87,15 @@ def test_odd_incidental_fields_never_hide_a_capture(razorpay, odd):
 
 @pytest.mark.parametrize("order_id", [None, ""])
 def test_a_payment_with_no_order_names_none(razorpay, order_id):
-    assert razorpay.read_webhook(Sample.success_event(order_id=order_id)).order_id is None
+    assert razorpay.parse_webhook(Sample.success_event(order_id=order_id)).order_id is None
 
 
 @pytest.mark.parametrize(
     "fault", [{"currency": "USD"}, {"amount": 159.2}, {"amount": -1}, {"id": "pay\0A"}, {"id": ".."}]
 )
 def test_a_payment_whose_money_or_id_is_in_doubt_is_unreadable(razorpay, fault):
-    with pytest.raises(Unreadable, match=r"payment\.captured"):
-        razorpay.read_webhook(Sample.success_event(**fault))
+    with pytest.raises(WebhookParseError, match=r"payment\.captured"):
+        razorpay.parse_webhook(Sample.success_event(**fault))
 
 
 def test_text_is_fit_to_store(razorpay):
@@ -103,24 +105,24 @@ def test_text_is_fit_to_store(razorpay):
 
 def test_unknown_statuses_count_as_nothing_and_are_named(razorpay):
     payment = Sample.payment("on_hold")
-    report = razorpay.read_webhook(
+    report = razorpay.parse_webhook(
         Sample.event("refund.created", payment=payment | {"captured": True}, refund=Sample.refund("queued"))
     )
     assert (report.charges[0].state, report.refunds[0].state) == (ChargeState.PENDING, RefundState.PENDING)
-    assert report.surprises == ("payment pay_A has status on_hold", "refund rfnd_A has status queued")
-    report = razorpay.read_webhook(Sample.event("payment.dispute.won", dispute=Sample.dispute("split")))
-    assert (report.disputes[0].state, report.surprises) == (None, ("dispute disp_A has status split",))
+    assert report.unknown_statuses == ("payment pay_A has status on_hold", "refund rfnd_A has status queued")
+    report = razorpay.parse_webhook(Sample.event("payment.dispute.won", dispute=Sample.dispute("split")))
+    assert (report.disputes[0].state, report.unknown_statuses) == (None, ("dispute disp_A has status split",))
 
 
 def test_an_automatic_refund_is_a_returned_charge(razorpay):
     body = Sample.event("refund.created", payment=Sample.payment("authorized"), refund=Sample.refund())
-    report = razorpay.read_webhook(body)
+    report = razorpay.parse_webhook(body)
     assert ([charge.state for charge in report.charges], report.refunds) == ([ChargeState.RETURNED], ())
 
 
 @pytest.mark.parametrize(("payment", "charges"), [(Sample.payment(), 1), ({"order_id": "order_A"}, 0)])
 def test_a_refund_event_brings_its_charge_only_if_that_is_whole(razorpay, payment, charges):
-    report = razorpay.read_webhook(Sample.event("refund.processed", payment=payment, refund=Sample.refund()))
+    report = razorpay.parse_webhook(Sample.event("refund.processed", payment=payment, refund=Sample.refund()))
     assert (report.order_id, len(report.charges), len(report.refunds)) == ("order_A", charges, 1)
 
 
@@ -137,24 +139,26 @@ def test_a_refund_event_brings_its_charge_only_if_that_is_whole(razorpay, paymen
 )
 def test_a_dispute_takes_what_razorpay_says_it_deducted(razorpay, status, deducted, state):
     body = Sample.event("payment.dispute.created", dispute=Sample.dispute(status, amount_deducted=deducted))
-    (dispute,) = razorpay.read_webhook(body).disputes
+    (dispute,) = razorpay.parse_webhook(body).disputes
     assert (dispute.state, dispute.taken_paise, dispute.amount_paise) == (state, deducted, 15920)
 
 
 def test_a_won_dispute_takes_nothing_even_if_it_still_shows_its_deduction(razorpay):
     body = Sample.event("payment.dispute.won", dispute=Sample.dispute("won", amount_deducted=15920))
-    assert razorpay.read_webhook(body).disputes[0].taken_paise == 0
+    assert razorpay.parse_webhook(body).disputes[0].taken_paise == 0
 
 
 def test_of_a_card_only_the_network_last_four_and_token_are_kept(razorpay):
     card = {"name": "Asha Rao", "iin": "411122", "expiry_year": 2031, "network": "RuPay", "last4": "0042"}
     token = {"id": "token_A", "provider_data": {"token_iin": "411122"}}
     body = Sample.success_event(card=card, token=token, token_id="token_A")
-    kept = razorpay.open_webhook(Sample.sign(body), body).body
+    kept = razorpay.verify_webhook(Sample.sign(body), body).body
     assert [detail for detail in (b"Asha", b"411122", b"2031") if detail in kept] == []
-    assert razorpay.read_webhook(kept).charges[0].card == Card(network="rupay", last4="0042", token="token_A")
+    assert razorpay.parse_webhook(kept).charges[0].card == Card(
+        network="rupay", last4="0042", token="token_A"
+    )
 
 
 @pytest.mark.parametrize("kind", ["settlement.processed", "payout.reversed", "payment.downtime.started"])
 def test_a_documented_event_that_we_do_not_use_is_passed_over(razorpay, kind):
-    assert razorpay.read_webhook(Sample.event(kind)) is None
+    assert razorpay.parse_webhook(Sample.event(kind)) is None

@@ -5,8 +5,8 @@ import pytest
 from ekbaar.core.errors import SetupError
 from ekbaar.infra.files.errors import BadFile
 from ekbaar.providers.registry import GATEWAYS, default_calls_per_minute
-from ekbaar.providers.settlements import recognise_report
-from ekbaar.providers.transport import Endpoint
+from ekbaar.providers.settlement_reports import detect_report_provider
+from ekbaar.providers.toolkit.transport import Endpoint
 
 
 @pytest.mark.parametrize(
@@ -50,7 +50,7 @@ def test_a_connectors_own_settings_are_checked_and_never_quoted(connect, options
 
 LIKE_RAZORPAY = """
 from dataclasses import replace
-from ekbaar.providers.razorpay.plugin import GATEWAY as ours
+from ekbaar.providers.connectors.razorpay.plugin import GATEWAY as ours
 class Other(ours.connector):
     name = "other"
 """
@@ -89,7 +89,7 @@ def test_a_broken_package_is_named_and_stops_nobody_who_does_not_use_it(
     install(name, source)
     with pytest.raises(SetupError, match=f"providers.{name} comes from the package acme-pay 1.2, .*{fault}"):
         connect(name)
-    assert connect("razorpay").name == recognise_report(tmp_path / "report.csv") == "razorpay"
+    assert connect("razorpay").name == detect_report_provider(tmp_path / "report.csv") == "razorpay"
 
 
 def test_two_packages_cannot_claim_one_name(install):
@@ -101,4 +101,4 @@ def test_two_packages_cannot_claim_one_name(install):
 def test_a_report_that_two_connectors_claim_is_given_to_neither(install, tmp_path):
     install("other", LIKE_RAZORPAY + "GATEWAY = replace(ours, connector=Other)")
     with pytest.raises(BadFile, match="other and razorpay both take this"):
-        recognise_report(tmp_path / "report.csv")
+        detect_report_provider(tmp_path / "report.csv")

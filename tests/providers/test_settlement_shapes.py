@@ -6,10 +6,10 @@ import pytest
 from msgspec.structs import replace
 
 from ekbaar.core.settings import ProviderSettings
-from ekbaar.providers.cashfree.settlement_batches import read_reversal
-from ekbaar.providers.errors import OutcomeUnknown, Unreadable
-from ekbaar.providers.settlement_interface import BatchesUnlisted, LineKind, SettlementBatch
-from ekbaar.providers.settlements import build_settlement_source
+from ekbaar.providers.connectors.cashfree.settlement_batches import read_reversal
+from ekbaar.providers.interface.errors import OutcomeUnknown, WebhookParseError
+from ekbaar.providers.interface.settlements import BatchesUnlisted, LineKind, SettlementBatch
+from ekbaar.providers.settlement_reports import build_settlement_source
 from tests.providers.stub import KEY_ID, KEY_SECRET
 from tests.providers.test_settlements import (
     CASHFREE_RECON,
@@ -238,5 +238,5 @@ def test_only_a_webhook_of_a_failure_or_a_reversal_changes_a_batch():
     )
     for kind in ("SETTLEMENT_INITIATED", "SETTLEMENT_SUCCESS", "VENDOR_SETTLEMENT_FAILED"):
         assert read_reversal(webhook(kind, remarks="after SETTLEMENT_FAILED")) is None
-    with pytest.raises(Unreadable, match="no id"):
+    with pytest.raises(WebhookParseError, match="no id"):
         read_reversal(webhook("SETTLEMENT_FAILED", settlement_id=None))

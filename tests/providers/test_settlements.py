@@ -10,10 +10,10 @@ from msgspec.structs import replace
 from ekbaar.core.errors import SetupError
 from ekbaar.core.settings import ProviderSettings
 from ekbaar.infra.files.errors import BadFile
-from ekbaar.providers.errors import OutcomeUnknown
-from ekbaar.providers.settlement_interface import LineKind, SettlementBatch, SettlementLine
-from ekbaar.providers.settlements import build_settlement_source, read_report, recognise_report
-from ekbaar.providers.transport import Endpoint
+from ekbaar.providers.interface.errors import OutcomeUnknown
+from ekbaar.providers.interface.settlements import LineKind, SettlementBatch, SettlementLine
+from ekbaar.providers.settlement_reports import build_settlement_source, detect_report_provider, read_report
+from ekbaar.providers.toolkit.transport import Endpoint
 from tests.providers.stub import KEY_ID, KEY_SECRET
 
 DAY, EVE = date(2026, 12, 4), date(2026, 12, 2)
@@ -210,7 +210,7 @@ def as_a_workbook(file, text):
 @pytest.mark.parametrize("provider", REPORTS)
 def test_a_report_is_recognised_and_read_however_it_was_saved(file, provider, save):
     save(file, REPORTS[provider])
-    assert recognise_report(file) == provider
+    assert detect_report_provider(file) == provider
     assert sorted_out(read_report(provider, file)) == (LINES[provider], [BATCHES[provider]])
 
 
@@ -219,7 +219,7 @@ def test_a_report_is_recognised_and_read_however_it_was_saved(file, provider, sa
 )
 def test_any_other_file_is_nobodys_report(file, content):
     file.write_bytes(content)
-    assert recognise_report(file) is None
+    assert detect_report_provider(file) is None
 
 
 @pytest.mark.parametrize("provider", REPORTS)

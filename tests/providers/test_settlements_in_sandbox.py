@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from ekbaar.backoffice.recon.statements.read import read_statement
 from ekbaar.core.settings import ProviderSettings
-from ekbaar.providers.settlement_interface import LineKind, SettlementBatch, SettlementLine
-from ekbaar.providers.settlements import build_settlement_source, read_report, recognise_report
+from ekbaar.providers.interface.settlements import LineKind, SettlementBatch, SettlementLine
+from ekbaar.providers.settlement_reports import build_settlement_source, detect_report_provider, read_report
 from ekbaar.sandbox import SAMPLE_ACCOUNTS
 from tests.providers.shop import Shop
 from tests.providers.stub import OpenBudget
@@ -60,7 +60,7 @@ async def test_the_report_the_api_and_the_bank_agree(shop, file_format, tmp_path
     await shop.wait(timedelta(days=10))
 
     report = await download(shop, shop.name, file_format, tmp_path)
-    assert recognise_report(report) == shop.name
+    assert detect_report_provider(report) == shop.name
     from_file = list(read_report(shop.name, report))
     [batch_in_file] = batches_of(from_file)
     from_api = await fetch(shop, batch_in_file.settled_on)

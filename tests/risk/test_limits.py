@@ -6,11 +6,11 @@ from datetime import UTC, datetime, timedelta
 
 from ekbaar.app.services import open_services
 from ekbaar.core.methods import Method
+from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import RiskSettings
-from ekbaar.core.sources import Sources
 from ekbaar.infra.access.keys import ApiKey
 from ekbaar.payments.requests import PayRequest
-from ekbaar.risk.key_limits import KeyLimits
+from ekbaar.risk.key_limits import KeyRateLimiter
 from tests.market import BUYER, bearer
 
 MEMBER = {**BUYER, "account_created_at": "2020-01-01T00:00:00+05:30"}
@@ -28,7 +28,7 @@ def key_of(application):
 
 
 async def allowed(processes, key, calls):
-    spent = [processes[number % len(processes)].spend(key) for number in range(calls)]
+    spent = [processes[number % len(processes)].acquire(key) for number in range(calls)]
     outcomes = await asyncio.gather(*spent, return_exceptions=True)
     assert {each.code for each in outcomes if each} <= {"rate_limited"}
     return outcomes.count(None)
@@ -36,7 +36,7 @@ async def allowed(processes, key, calls):
 
 async def test_processes_share_one_bucket_for_each_key(database):
     clock, settings = StillClock(), RiskSettings(key_calls_per_minute=1200, applications={"trusted": 0})
-    processes = [KeyLimits(database, Sources(clock), settings) for _ in range(2)]
+    processes = [KeyRateLimiter(database, Runtime(clock), settings) for _ in range(2)]
     assert await allowed(processes, key_of("shop"), 400) == 120
     assert await allowed(processes, key_of("other"), 10) == 10
     assert await allowed(processes, key_of("trusted"), 400) == 400
@@ -46,16 +46,16 @@ async def test_processes_share_one_bucket_for_each_key(database):
 
 async def test_default_key_limit_passes_the_sale_peak_with_one_statement_in_500_calls(database):
     clock, key = StillClock(), key_of("shop")
-    limits = KeyLimits(database, Sources(clock), RiskSettings())
+    limits = KeyRateLimiter(database, Runtime(clock), RiskSettings())
     for _ in range(15_000):
-        await limits.spend(key)
+        await limits.acquire(key)
     async with database.connection() as connection:
         # The second's calls have refilled before it is over, so this rate can go on for ever.
         assert await connection.fetchval("SELECT full_at FROM key_buckets") < clock.time.timestamp() + 1
-        await limits.spend(key)
+        await limits.acquire(key)
         await connection.execute("DELETE FROM key_buckets")
         for _ in range(499):
-            await limits.spend(key)
+            await limits.acquire(key)
         assert await connection.fetchval("SELECT count(*) FROM key_buckets") == 0
 
 
@@ -64,7 +64,7 @@ async def test_buyer_device_and_key_limits_answer_429_and_then_recover(open_mark
     market = await open_market(risk=risk)
     first = market.stack.services
     checkouts = [await market.checkout(buyer=MEMBER) for _ in range(8)]
-    async with open_services(database_url, first.sources, first.settings) as second:
+    async with open_services(database_url, first.runtime, first.settings) as second:
         paying = [
             (first, second)[number % 2].attempts.pay(
                 "a", each["id"], each["id"], PayRequest(method=Method.UPI_QR)
@@ -90,18 +90,18 @@ async def test_buyer_device_and_key_limits_answer_429_and_then_recover(open_mark
     }
 
     script = bearer((await first.keys.create("test", "script", ["read"]))[1])
-    await market.do("GET", "/routes", **script)
+    await market.call_ok("GET", "/routes", **script)
     reply = await market.call("GET", "/routes", **script)
     assert (reply.status, reply.body["code"]) == (429, "rate_limited")
     await market.skip(int(reply.headers["Retry-After"]))
-    await market.do("GET", "/routes", **script)
+    await market.call_ok("GET", "/routes", **script)
 
 
 async def test_a_process_whose_clock_is_behind_is_not_refused_for_it(database):
     ahead, behind = StillClock(), StillClock()
     ahead.time += timedelta(minutes=2)
     processes = [
-        KeyLimits(database, Sources(each), RiskSettings(key_calls_per_minute=1200))
+        KeyRateLimiter(database, Runtime(each), RiskSettings(key_calls_per_minute=1200))
         for each in (ahead, behind)
     ]
     assert await allowed(processes[:1], key_of("shop"), 6) == 6

@@ -5,7 +5,7 @@ import pytest
 from ekbaar.core.errors import SetupError
 from ekbaar.core.methods import Method
 from ekbaar.core.settings import RiskSettings
-from ekbaar.risk.engine import Engine
+from ekbaar.risk.engine import RiskEngine
 from ekbaar.risk.verdicts import Payer
 from tests.market import BUYER, DAY, HOUR, cart, order
 
@@ -131,9 +131,9 @@ async def test_own_engine_refuses_with_its_reason_and_is_passed_over_when_silent
 
 @pytest.mark.parametrize("order_id", ["slow", "broken", "odd"])
 async def test_silent_engine_refuses_if_that_is_the_stated_default(order_id, logs):
-    engine = Engine(ENGINE, RiskSettings(engine_default="refuse", engine_deadline_seconds=0.01))
+    engine = RiskEngine(ENGINE, RiskSettings(engine_default="refuse", engine_deadline_seconds=0.01))
     payer = Payer(**dict.fromkeys(Payer.__struct_fields__) | {"order_id": order_id, "method": Method.CARD})
-    assert (await engine.objection_to(payer)).rule == "engine_silent"
+    assert (await engine.evaluate(payer)).rule == "engine_silent"
 
 
 @pytest.mark.parametrize(
@@ -141,4 +141,4 @@ async def test_silent_engine_refuses_if_that_is_the_stated_default(order_id, log
 )
 def test_unusable_engine_stops_the_start(name):
     with pytest.raises(SetupError, match=name):
-        Engine(name, RiskSettings())
+        RiskEngine(name, RiskSettings())

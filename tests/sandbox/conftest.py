@@ -15,7 +15,7 @@ import aiohttp
 import pytest
 from aiohttp import web
 
-from ekbaar.core.sources import Sources
+from ekbaar.core.runtime import Runtime
 from ekbaar.sandbox import SAMPLE_ACCOUNTS, Sandbox
 
 
@@ -88,7 +88,7 @@ class Rig:
     async def start(self) -> None:
         """Always from the same seed, so that ids which relied on luck would collide after a restart."""
         self.sandbox = Sandbox(
-            sources=Sources(self.clock, Random(1)),
+            runtime=Runtime(self.clock, Random(1)),
             webhook_url=self.inbox_url,
             state_file=self.state_file,
             advance_clock=self.advance,
@@ -122,7 +122,7 @@ class Rig:
         assert reply.status == 200, reply.text
         return reply.json
 
-    async def moved(self, book: str) -> list[tuple[str, int]]:
+    async def provider_amounts(self, book: str) -> list[tuple[str, int]]:
         books = (await self.send("GET", "/control/books")).json
         return [(entry["reference"], entry["amount_paise"]) for entry in books[book]]
 

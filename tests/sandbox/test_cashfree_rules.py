@@ -108,7 +108,7 @@ async def test_repeated_refund_id_never_refunds_twice(rig, cashfree, sale, quirk
     await rig.control("quirks", provider="cashfree", duplicate_refund=quirk)
     await cashfree.refund(sale, 100)
     assert (await cashfree.refund(sale, 100)).status == status
-    assert await rig.moved("refunds") == [(sale, 10000)]
+    assert await rig.provider_amounts("refunds") == [(sale, 10000)]
 
 
 async def test_low_balance_holds_a_refund_until_the_balance_is_back(rig, cashfree, sale):
@@ -116,12 +116,12 @@ async def test_low_balance_holds_a_refund_until_the_balance_is_back(rig, cashfre
     assert (await cashfree.refund(sale, 100)).json["refund_status"] == "ONHOLD"
     await rig.advance(3600)
     await rig.crash()
-    assert await rig.moved("refunds") == []
+    assert await rig.provider_amounts("refunds") == []
 
     await rig.send("DELETE", "/control/faults")
     await rig.advance(3600)
 
-    assert await rig.moved("refunds") == [(sale, 10000)]
+    assert await rig.provider_amounts("refunds") == [(sale, 10000)]
     assert rig.inbox.types() == ["REFUND_STATUS_WEBHOOK"]
 
 

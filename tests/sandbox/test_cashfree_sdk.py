@@ -78,7 +78,7 @@ async def test_upi_payment_stays_open_until_the_buyer_pays(rig, sdk, order):
     assert (payment.cf_payment_id, payment.payment_status) == (started.cf_payment_id, "SUCCESS")
     assert payment.bank_reference == played["utr"]
     assert (await data_of(sdk.PGFetchOrder, "ref_1")).order_status == "PAID"
-    assert await rig.moved("charges") == [("ref_1", 15920)]
+    assert await rig.provider_amounts("charges") == [("ref_1", 15920)]
 
 
 async def test_qr_code_comes_as_an_image(sdk, order):
@@ -136,7 +136,7 @@ async def test_refund_is_found_again_by_the_merchants_id(rig, sdk, order):
     assert made.refund_status == "SUCCESS"
     assert await data_of(sdk.PGOrderFetchRefund, "ref_1", "refund_1") == made
     assert await data_of(sdk.PGOrderFetchRefunds, "ref_1") == [made]
-    assert await rig.moved("refunds") == [("ref_1", 5920)]
+    assert await rig.provider_amounts("refunds") == [("ref_1", 5920)]
 
 
 async def test_dispute_takes_documents_and_can_be_accepted(rig, sdk, order, tmp_path):

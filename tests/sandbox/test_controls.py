@@ -2,7 +2,7 @@
 
 import pytest
 
-from ekbaar.core.sources import Sources
+from ekbaar.core.runtime import Runtime
 from ekbaar.sandbox import Sandbox
 
 
@@ -10,21 +10,21 @@ from ekbaar.sandbox import Sandbox
 async def test_only_a_success_is_charged_and_it_may_follow_anything(rig, merchant, outcome):
     await merchant.order("ref_1")
     await rig.control("pay", reference="ref_1", outcome=outcome)
-    assert (await rig.moved("charges"), await rig.moved("refunds")) == ([], [])
+    assert (await rig.provider_amounts("charges"), await rig.provider_amounts("refunds")) == ([], [])
 
     await rig.control("pay", reference="ref_1", outcome="success", amount_paise=49900)
 
-    assert await rig.moved("charges") == [("ref_1", 49900)]
+    assert await rig.provider_amounts("charges") == [("ref_1", 49900)]
 
 
 async def test_repeated_success_charges_again_only_when_told_to(rig, sale):
     repeat = await rig.control("pay", reference=sale, outcome="success")
-    assert (repeat["statuses"], await rig.moved("charges")) == ([], [(sale, 50000)])
+    assert (repeat["statuses"], await rig.provider_amounts("charges")) == ([], [(sale, 50000)])
 
     second = await rig.control("pay", reference=sale, outcome="success", again=True)
 
     assert second["id"] != repeat["id"]
-    assert await rig.moved("charges") == [(sale, 50000), (sale, 50000)]
+    assert await rig.provider_amounts("charges") == [(sale, 50000), (sale, 50000)]
 
 
 async def test_captured_payment_cannot_fail(rig, sale):
@@ -37,7 +37,7 @@ async def test_unheard_of_status_is_shown_and_moves_nothing(rig, merchant):
     [payment] = await merchant.payments("ref_1")
     assert "in_limbo" in payment.values()
     assert '"in_limbo"' in rig.inbox.webhooks[0].text
-    assert await rig.moved("charges") == []
+    assert await rig.provider_amounts("charges") == []
 
 
 @pytest.mark.parametrize(("reason", "source"), [(None, "customer"), ("bank_down", "bank")])
@@ -51,23 +51,23 @@ async def test_pending_refund_counts_against_the_cap_but_is_not_in_the_books(rig
     await rig.control("refunds/mode", provider=merchant.name, outcome="pending", times=1)
     await merchant.refund(sale, 300)
     assert (await merchant.refund(sale, 300, "refund_0002")).status == 400
-    assert await rig.moved("refunds") == []
+    assert await rig.provider_amounts("refunds") == []
 
     await rig.control("refunds/settle", reference=sale, outcome="success")
     await merchant.refund(sale, 200, "refund_0003")
 
-    assert await rig.moved("refunds") == [(sale, 30000), (sale, 20000)]
+    assert await rig.provider_amounts("refunds") == [(sale, 30000), (sale, 20000)]
 
 
 async def test_bounced_refund_leaves_the_books_and_can_be_made_again(rig, merchant, sale):
     await merchant.refund(sale, 500)
     await rig.control("refunds/settle", reference=sale, outcome="failure")
-    assert await rig.moved("refunds") == []
+    assert await rig.provider_amounts("refunds") == []
     assert (await rig.try_control("refunds/settle", reference=sale, outcome="success")).status == 409
 
     await merchant.refund(sale, 500, "refund_0002")
 
-    assert await rig.moved("refunds") == [(sale, 50000)]
+    assert await rig.provider_amounts("refunds") == [(sale, 50000)]
 
 
 async def test_dashboard_refund_is_announced_and_counts_against_the_cap(rig, merchant, sale):
@@ -77,13 +77,13 @@ async def test_dashboard_refund_is_announced_and_counts_against_the_cap(rig, mer
     assert (await rig.try_control("refunds", reference=sale, amount_paise=10001)).json[
         "field"
     ] == "amount_paise"
-    assert await rig.moved("refunds") == [(sale, 40000)]
+    assert await rig.provider_amounts("refunds") == [(sale, 40000)]
 
 
 async def test_payment_over_six_months_old_cannot_be_refunded(rig, merchant, sale):
     await rig.control("clock", advance_seconds=184 * 86400)
     assert "6 months" in (await merchant.refund(sale, 1)).text
-    assert await rig.moved("refunds") == []
+    assert await rig.provider_amounts("refunds") == []
 
 
 async def test_chargeback_moves_money_when_that_aggregator_does(rig, merchant, sale):
@@ -92,14 +92,14 @@ async def test_chargeback_moves_money_when_that_aggregator_does(rig, merchant, s
     ids = set()
     for status, taken in steps:
         ids.add((await rig.control("disputes", reference=sale, status=status, amount_paise=20000))["id"])
-        assert await rig.moved("chargebacks") == taken
+        assert await rig.provider_amounts("chargebacks") == taken
     assert len(ids) == 1
     assert "pre_arbitration" in rig.inbox.webhooks[-1].text.lower()
 
 
 async def test_lost_retrieval_moves_no_money(rig, sale):
     await rig.control("disputes", reference=sale, status="lost", phase="retrieval")
-    assert await rig.moved("chargebacks") == []
+    assert await rig.provider_amounts("chargebacks") == []
 
 
 @pytest.mark.parametrize(
@@ -134,7 +134,7 @@ async def test_unknown_reference_is_not_found(rig):
 async def test_clock_moves_only_where_someone_supplied_one(rig):
     assert await rig.control("clock", advance_seconds=90) == {"now": "2026-03-04T05:01:30Z"}
     await rig.sandbox.stop()
-    rig.sandbox = Sandbox(sources=Sources(), webhook_url=rig.inbox_url)
+    rig.sandbox = Sandbox(runtime=Runtime(), webhook_url=rig.inbox_url)
     rig.url = await rig.sandbox.start()
     assert (await rig.try_control("clock", advance_seconds=90)).status == 409
 
@@ -151,10 +151,10 @@ async def test_dispute_can_begin_at_any_status(rig, merchant, sale, status):
     played = await rig.control("disputes", reference=sale, amount_paise=20000, status=status)
     is_taken = status == "lost" or (status, merchant.name) == ("open", "cashfree")
     assert played["statuses"] == [200] * (1 if status == "open" else 2)
-    assert await rig.moved("chargebacks") == ([(sale, 20000)] if is_taken else [])
+    assert await rig.provider_amounts("chargebacks") == ([(sale, 20000)] if is_taken else [])
 
 
 async def test_books_list_a_refund_under_its_payments_reference(rig, merchant, sale):
     await merchant.refund(sale, 100)
-    moved = [await rig.moved(book) for book in ("charges", "refunds", "payouts")]
+    moved = [await rig.provider_amounts(book) for book in ("charges", "refunds", "payouts")]
     assert moved == [[(sale, 50000)], [(sale, 10000)], []]

@@ -86,7 +86,7 @@ async def test_held_reply_is_beaten_by_its_webhook(rig, merchant, sale):
     await rig.control("faults", provider=merchant.name, call="refund", fault="hold_reply", times=1)
     refunding = asyncio.create_task(merchant.refund(sale, 100))
     await rig.inbox.has(1)
-    assert await rig.moved("refunds") == [(sale, 10000)]
+    assert await rig.provider_amounts("refunds") == [(sale, 10000)]
     assert not refunding.done()
 
     assert await rig.control("faults/release") == {"released": 1}
@@ -106,4 +106,4 @@ async def test_calls_show_what_was_sent_even_when_it_was_dropped(rig, merchant, 
     assert first == second | {"fault": "drop_reply"}
     assert "refund_0001" in (first["idempotency_key"] or first["body"])
     assert calls["total"] == len(calls["items"])
-    assert await rig.moved("refunds") == [(sale, 10000)]
+    assert await rig.provider_amounts("refunds") == [(sale, 10000)]

@@ -66,7 +66,7 @@ async def test_key_guards_for_seven_days_and_the_reference_not_at_all(rig, sdk):
     await pay(sdk, key="key-0002")
     await rig.advance(7 * 24 * 3600 + 1)
     await pay(sdk)
-    assert await rig.moved("payouts") == [("pyt_1", 1000_00)] * 3
+    assert await rig.provider_amounts("payouts") == [("pyt_1", 1000_00)] * 3
 
 
 @pytest.mark.parametrize(

@@ -78,7 +78,7 @@ def test_signature_matches_the_known_vector():
 
 async def test_authorized_payment_is_captured_once_and_only_in_full(rig, sdk, started):
     payment_id = (await rig.control("pay", reference="ref_1", outcome="authorized"))["id"]
-    assert await rig.moved("charges") == []
+    assert await rig.provider_amounts("charges") == []
     with pytest.raises(BadRequestError, match="equal to the amount authorized"):
         await to_thread(sdk.payment.capture, payment_id, 100, {"currency": "INR"})
 
@@ -86,7 +86,7 @@ async def test_authorized_payment_is_captured_once_and_only_in_full(rig, sdk, st
 
     with pytest.raises(BadRequestError, match="already paid"):
         await to_thread(sdk.payment.capture, payment_id, 250000, {"currency": "INR"})
-    assert await rig.moved("charges") == [("ref_1", 250000)]
+    assert await rig.provider_amounts("charges") == [("ref_1", 250000)]
 
 
 async def test_refund_key_gives_one_refund_and_no_amount_refunds_the_rest(rig, sdk, payment_id):
@@ -101,7 +101,7 @@ async def test_refund_key_gives_one_refund_and_no_amount_refunds_the_rest(rig, s
 
     await refund({}, "refund_0002")
 
-    assert await rig.moved("refunds") == [("ref_1", 50000), ("ref_1", 200000)]
+    assert await rig.provider_amounts("refunds") == [("ref_1", 50000), ("ref_1", 200000)]
     assert (await to_thread(sdk.payment.fetch_multiple_refund, payment_id))["count"] == 2
     payment = await to_thread(sdk.payment.fetch, payment_id)
     assert (payment["status"], payment["refund_status"]) == ("refunded", "full")
@@ -128,7 +128,7 @@ async def test_accepting_a_dispute_loses_it(rig, sdk, payment_id):
     dispute_id = (await rig.control("disputes", reference="ref_1", status="open", amount_paise=1000))["id"]
     accepted = await to_thread(sdk.dispute.accept, dispute_id)
     assert (accepted["status"], accepted["amount_deducted"]) == ("lost", 1000)
-    assert await rig.moved("chargebacks") == [("ref_1", 1000)]
+    assert await rig.provider_amounts("chargebacks") == [("ref_1", 1000)]
 
 
 async def test_sdk_understands_the_errors(rig, sdk):

@@ -4,12 +4,12 @@ import pytest
 
 from ekbaar.core.errors import Invalid
 from ekbaar.sellers.names import compare
-from ekbaar.sellers.records import SellerRequest, identity_of
+from ekbaar.sellers.records import SellerRequest, parse_identity
 from tests.market import SELLERS
 
 
 def identity(**details):
-    return identity_of(SellerRequest(name="A seller", commission_bps=0, **details))
+    return parse_identity(SellerRequest(name="A seller", commission_bps=0, **details))
 
 
 @pytest.mark.parametrize(
@@ -76,8 +76,8 @@ def test_only_differences_of_form_are_forgiven_in_a_name(ours, at_bank, likeness
 
 async def test_a_pan_or_account_number_is_never_stored_shown_or_logged_in_full(market, logs):
     number = "00123456789012"
-    account = await market.give_account("silks", number)
-    await market.give_account("silks")
+    account = await market.add_bank_account("silks", number)
+    await market.add_bank_account("silks")
     seller = await market.get("/sellers/silks")
     assert (seller["pan"], seller["gstin"]) == ("XXXXXX999Z", "29XXXXXX999Z1ZF")
     assert account["account_number"] == "XXXXXX9012"

@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from ekbaar.core.errors import Invalid
 from ekbaar.payments.records import Refund, SellerOrder
 from ekbaar.payments.requests import RefundRequest
-from ekbaar.payments.rules import refunds
-from ekbaar.tax.assessments import Assessment
+from ekbaar.payments.rules.refunds import requesting
+from ekbaar.tax.deductions import Deduction
 from tests.market import order
-from tests.payments.table import Table, rates_of
+from tests.payments.in_memory import InMemoryCheckout, rates_of
 
 RATES = rates_of(gst_bps=1800, tcs_bps=50, tds_bps=10, tds_no_pan_bps=500)
 COMPANY = {
@@ -28,13 +28,13 @@ SAREE = order("silks", 1180_00, taxable_paise=1000_00)
 
 
 def sold(*orders, seller=COMPANY, **more):
-    table = Table(*orders, rates=RATES, seller=seller, **more)
+    table = InMemoryCheckout(*orders, rates=RATES, seller=seller, **more)
     table.pay()
     return table
 
 
 def levies(table):
-    return [levy for each in table.sale.all(Assessment) for levy in each.levies]
+    return [levy for each in table.aggregate.all(Deduction) for levy in each.levies]
 
 
 def withheld(table):
@@ -42,8 +42,8 @@ def withheld(table):
 
 
 def refund(table, place, paise):
-    request = RefundRequest(amount_paise=paise, seller_order_id=table.sale.all(SellerOrder)[place].id)
-    table.run(lambda change: refunds.ask(change, table.id, request))
+    request = RefundRequest(amount_paise=paise, seller_order_id=table.aggregate.all(SellerOrder)[place].id)
+    table.run(lambda change: requesting.request_refund(change, table.id, request))
 
 
 HOME_GST, AWAY_GST = {"cgst": 10_62, "sgst": 10_62}, {"igst": 21_24}
@@ -133,10 +133,10 @@ def test_midnight_in_india_divides_days_in_any_server_time_zone(zone, server_zon
     server_zone(zone)
     days = []
     for instant in (datetime(2027, 3, 31, 18, 29, 58, tzinfo=UTC), datetime(2027, 3, 31, 18, 30, tzinfo=UTC)):
-        table = Table(SAREE, rates=RATES, seller=COMPANY)
+        table = InMemoryCheckout(SAREE, rates=RATES, seller=COMPANY)
         table.time = instant  # A change takes a second.
         table.pay()
-        days.append({each.day for each in table.sale.all(Assessment)})
+        days.append({each.day for each in table.aggregate.all(Deduction)})
     assert days == [{date(2027, 3, 31)}, {date(2027, 4, 1)}]
 
 
@@ -164,23 +164,23 @@ def carts(draw):
 @given(carts(), st.lists(st.tuples(st.integers(0, 4), st.integers(1, 99), st.booleans()), max_size=10))
 def test_any_series_of_part_refunds_reverses_exactly_what_was_charged(cart, steps):
     table = sold(*cart[0], **cart[1])
-    charged, total_paise = table.nonzero(), table.sale.checkout.amount_paise
+    charged, total_paise = table.nonzero(), table.aggregate.checkout.amount_paise
 
     for place, percent, is_cancelled in steps:
-        rooms = [left.refundable_paise for left in table.sale.remainders().values()]
+        rooms = [left.refundable_paise for left in table.aggregate.remainders().values()]
         paise = rooms[place % len(rooms)] * percent // 100
         if min(paise, sum(rooms) - paise) < 1_00:
             continue
         refund(table, place % len(rooms), paise)
         if is_cancelled:
-            table.run(lambda change: refunds.cancel(change, change.sale.all(Refund)[-1].id))
+            table.run(lambda change: requesting.cancel(change, change.aggregate.all(Refund)[-1].id))
         for account, balance_paise in table.balances.items():
             if account.startswith(("commission", "gst", "tcs", "tds")):
                 assert charged[account] <= balance_paise <= 0
         assert table.balances["gst_payable:cgst"] == table.balances["gst_payable:sgst"]
 
-    rest = RefundRequest(amount_paise=sum(table.sale.refundable_by_order().values()))
-    table.run(lambda change: refunds.ask(change, table.id, rest))
+    rest = RefundRequest(amount_paise=sum(table.aggregate.refundable_by_order().values()))
+    table.run(lambda change: requesting.request_refund(change, table.id, rest))
     assert table.nonzero() == {"provider_receivable:psp": total_paise, "buyer_payable": -total_paise}
     for column in ("base_paise", "paise", "due_paise"):
         assert sum(getattr(each, column) for each in levies(table)) == 0

@@ -35,7 +35,7 @@ async def set_rate(market, name, value, day=None):
 
 async def test_a_sale_of_1180_leaves_the_seller_1034_76_and_three_refunds_undo_it(market):
     payment = await market.paid(SAREE)
-    assert await market.owed("silks") == (1034_76, 0, 0, 0)
+    assert await market.seller_balance("silks") == (1034_76, 0, 0, 0)
     postings = await market.sql("SELECT head, base_paise, rate_bps, rule, paise FROM tax_postings")
     assert [tuple(each) for each in postings] == [
         ("commission", 1180_00, None, "agreed with the seller", 118_00),
@@ -46,13 +46,13 @@ async def test_a_sale_of_1180_leaves_the_seller_1034_76_and_three_refunds_undo_i
         ("tds", 1000_00, 10, "ITA 2025 s.393(1) 8(v)", 1_00),
     ]
     for paise in (400_00, 379_99, 400_01):
-        await market.fresh(await market.refund(payment, paise))
+        await market.reload(await market.refund(payment, paise))
     assert await market.balances() == {}
 
     # Commission and tax may come to more than the price.
     payment = await market.paid(order("silks", 100_00, commission_paise=100_00))
     for paise in (33_33, 66_67):
-        await market.fresh(await market.refund(payment, paise))
+        await market.reload(await market.refund(payment, paise))
     assert await market.balances() == {}
 
     untaxed = cart({"seller_id": "silks", "amount_paise": 1180_00})
@@ -67,13 +67,16 @@ async def test_a_cart_of_999_and_799_once_paid_out_leaves_the_marketplace_181_60
     await market.control("fees", provider="razorpay", payout_paise=0)
     await market.add_seller("shoes", commission_bps=1000, pan="ZZZFZ9999Z")
     for seller_id in ("silks", "shoes"):
-        await market.give_account(seller_id)
+        await market.add_bank_account(seller_id)
     before = await market.balances()
     await market.delivered(order("silks", 999_00), order("shoes", 799_00))
     await market.skip(8 * DAY)
     await market.run_payouts()
 
-    assert [await market.owed("silks"), await market.owed("shoes")] == [(0, 0, 0, 898_10), (0, 0, 0, 718_30)]
+    assert [await market.seller_balance("silks"), await market.seller_balance("shoes")] == [
+        (0, 0, 0, 898_10),
+        (0, 0, 0, 718_30),
+    ]
     after = await market.balances()
     assert after["provider_receivable:razorpay"] + after["bank:main"] - before["bank:main"] == 181_60
     assert (after["commission"], after["tds_payable"]) == (179_80, 1_80)
@@ -88,7 +91,7 @@ async def test_past_five_lakh_by_pan_the_years_tds_is_caught_up_once_and_april_s
 
     await market.paid(order("stall", 1000_00))
     assert [await tds_paise(market), await tds_paise(market)] == [501_00, 501_00]
-    assert [(await market.owed(each))[1] for each in ("wool", "stall")] == [-400_00, -101_00]
+    assert [(await market.seller_balance(each))[1] for each in ("wool", "stall")] == [-400_00, -101_00]
 
     year = market.now().year + 1
     await market.skip_to(datetime(year, 3, 31, 23, 50, tzinfo=IST))
@@ -108,7 +111,7 @@ async def test_deposited_tds_is_set_off_within_its_year_and_a_negative_month_of_
 
     returned, late = await market.paid(order("silks", 10_000_00)), await market.paid(order("silks", 1000_00))
     await market.skip(31 * DAY)
-    await market.fresh(await market.refund(returned, 10_000_00))
+    await market.reload(await market.refund(returned, 10_000_00))
     await market.skip(31 * DAY)
     assert await taxes() == (11_00, 27_50)  # May's, which have been deposited
 
@@ -126,7 +129,7 @@ async def test_our_fee_counts_towards_the_sellers_tds_until_it_is_refunded(marke
         SAREE, fees=[{"kind": "delivery", "amount_paise": 118_00}], discount_paise=50_00
     )
     assert await tds_paise(market) == 1_10
-    await market.fresh(await market.refund(payment, 1248_00))
+    await market.reload(await market.refund(payment, 1248_00))
     assert (await tds_paise(market), await market.balances()) == (0, {})
 
 

@@ -27,7 +27,7 @@ def configure_logging(level: int = logging.INFO) -> None:
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
 
 
-def log_the_unexpected() -> None:
+def log_uncaught_exceptions() -> None:
     """Python would print these as plain text."""
 
     def tell(hook: Any) -> None:

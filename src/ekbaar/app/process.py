@@ -9,7 +9,7 @@ _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 _OPEN_FILES = 10_240
 
 
-def settle_in() -> None:
+def tune_process() -> None:
     """Call it once all is set up. The collector of cycles never again looks at what exists by then."""
     gc.freeze()
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)

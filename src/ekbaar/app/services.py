@@ -8,81 +8,81 @@ import aiohttp
 
 from ekbaar.backoffice.approvals.actions import Actions
 from ekbaar.backoffice.approvals.bank_files import BankFileActions
-from ekbaar.backoffice.approvals.desk import Approvals
-from ekbaar.backoffice.approvals.hand_journals import HandJournals
+from ekbaar.backoffice.approvals.manual_journals import ManualJournals
+from ekbaar.backoffice.approvals.service import Approvals
 from ekbaar.backoffice.audit.nightly import NightlyAudit
 from ekbaar.backoffice.audit.sealing import Sealer, final_through
-from ekbaar.backoffice.opening_balances.opening import MovingIn
-from ekbaar.backoffice.recon.bank_files import FilesOnStatements
-from ekbaar.backoffice.recon.bank_responses import BankResponses
-from ekbaar.backoffice.recon.by_hand import ByHand
-from ekbaar.backoffice.recon.confirming import Confirming
-from ekbaar.backoffice.recon.imports import Imports
-from ekbaar.backoffice.recon.originals import Originals
+from ekbaar.backoffice.opening_balances.service import OpeningBalanceService
+from ekbaar.backoffice.recon.confirming import Confirmer
+from ekbaar.backoffice.recon.importing.bank_responses import BankResponses
+from ekbaar.backoffice.recon.importing.previews import Previews
+from ekbaar.backoffice.recon.importing.pulls import SettlementPuller
+from ekbaar.backoffice.recon.importing.reversal_webhooks import with_reversals
+from ekbaar.backoffice.recon.importing.service import Imports
+from ekbaar.backoffice.recon.importing.source_files import SourceFiles
+from ekbaar.backoffice.recon.matching_bank.bank_files import BankFileConfirmer
+from ekbaar.backoffice.recon.matching_bank.manual import ManualMatches
 from ekbaar.backoffice.recon.overdue_captures import OverdueCaptures
-from ekbaar.backoffice.recon.previews import Previews
-from ekbaar.backoffice.recon.pulls import Pulls
-from ekbaar.backoffice.recon.reversals import with_reversals
 from ekbaar.backoffice.recon.runs import ReconRuns
-from ekbaar.backoffice.recon.withdrawing.desk import Withdrawals
-from ekbaar.backoffice.recovery.bank_files import ForgottenFiles
-from ekbaar.backoffice.recovery.desk import Recovering
-from ekbaar.backoffice.reports.desk import Reports
-from ekbaar.backoffice.reports.month_end import MonthEnd
-from ekbaar.backoffice.retention.erasures import Erasures
-from ekbaar.backoffice.retention.pruning import pruning
-from ekbaar.backoffice.rollups.folding import folding_tallies
+from ekbaar.backoffice.recon.withdrawing.service import ImportWithdrawals
+from ekbaar.backoffice.recovery.lost_bank_files import BankFileRecovery
+from ekbaar.backoffice.recovery.service import RecoveryService
+from ekbaar.backoffice.reports.month_end import MonthEndService
+from ekbaar.backoffice.reports.service import ReportService
+from ekbaar.backoffice.retention.erasures import ErasureService
+from ekbaar.backoffice.retention.pruning import pruning_task
+from ekbaar.backoffice.rollups.compaction import compact_rollups_task
+from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import Settings
-from ekbaar.core.sources import Sources
 from ekbaar.core.vault import Vault
-from ekbaar.core.work import Chore, Job
 from ekbaar.infra.access.keys import ApiKeys
 from ekbaar.infra.access.logins import Logins
 from ekbaar.infra.access.operators import Operators
 from ekbaar.infra.access.sessions import Sessions
 from ekbaar.infra.cases.casework import Casework
-from ekbaar.infra.db.agenda import Agenda
 from ekbaar.infra.db.key_checks import require_keys
 from ekbaar.infra.db.migrate import require_current_schema
 from ekbaar.infra.db.pool import Database, open_database
 from ekbaar.infra.db.replica import Replica
-from ekbaar.infra.events.delivery import Courier
+from ekbaar.infra.events.delivery import WebhookDispatcher
 from ekbaar.infra.events.outbox import Outbox
-from ekbaar.infra.events.pruning import pruning_events
+from ekbaar.infra.events.pruning import prune_events_task
 from ekbaar.infra.events.subscribers import Subscribers
-from ekbaar.ledger.balances import folding
-from ekbaar.ledger.checkpoints import advancing_checkpoints
-from ekbaar.ledger.running_balances import following
+from ekbaar.infra.jobs.definitions import Job, PeriodicTask
+from ekbaar.infra.jobs.queues import Scheduler
+from ekbaar.ledger.balances import balance_compaction_task
+from ekbaar.ledger.checkpoints import checkpoint_task
+from ekbaar.ledger.running_balances import running_balance_task
 from ekbaar.payments.attempts import Attempts
 from ekbaar.payments.checkouts import Checkouts
 from ekbaar.payments.customers import Customers
-from ekbaar.payments.desk import Desk
 from ekbaar.payments.disputes import Disputes
 from ekbaar.payments.refunds import Refunds
 from ekbaar.payments.saved_cards import SavedCards
 from ekbaar.payments.screening import Screening
 from ekbaar.payments.seller_orders import SellerOrders
 from ekbaar.payments.status_checks import StatusChecks
+from ekbaar.payments.unit_of_work import CheckoutUnitOfWork
 from ekbaar.payments.waiting_room import WaitingRoom
 from ekbaar.payments.webhooks import Webhooks
 from ekbaar.payouts.bank_accounts import BankAccounts
-from ekbaar.payouts.bank_files.desk import BankFiles
-from ekbaar.payouts.cancelling import Cancelling
-from ekbaar.payouts.desk import PayoutDesk
+from ekbaar.payouts.bank_files.service import BankFiles
+from ekbaar.payouts.cancelling import PayoutCanceller
 from ekbaar.payouts.pauses import Pauses
-from ekbaar.payouts.payouts import Payouts
 from ekbaar.payouts.penny_drops import PennyDrops
-from ekbaar.payouts.runs import Runs
-from ekbaar.payouts.sending import Sending
+from ekbaar.payouts.runs.service import Runs
+from ekbaar.payouts.sending import PayoutSender
+from ekbaar.payouts.service import Payouts
+from ekbaar.payouts.unit_of_work import PayoutUnitOfWork
 from ekbaar.providers.inbox import Inbox
 from ekbaar.providers.jobs import ProviderJobs
-from ekbaar.providers.payers import Payers
+from ekbaar.providers.payout_providers import PayoutProviders
 from ekbaar.providers.routing import Router
-from ekbaar.risk.key_limits import KeyLimits
-from ekbaar.risk.refused import pruning_risk
+from ekbaar.risk.key_limits import KeyRateLimiter
+from ekbaar.risk.refusal_log import prune_risk_task
 from ekbaar.sellers.directory import Sellers
 from ekbaar.sellers.hashing import Hasher
-from ekbaar.tax.true_up import month_ends
+from ekbaar.tax.true_up import month_end_task
 
 # Shorter than a server's usual five seconds, so that a connection is not reused just as it is closed.
 _KEEPALIVE_SECONDS = 4
@@ -100,7 +100,7 @@ class Services:
         self,
         database: Database,
         bulk: Database,
-        sources: Sources,
+        runtime: Runtime,
         settings: Settings,
         session: aiohttp.ClientSession,
         staff: Database | None = None,
@@ -112,81 +112,91 @@ class Services:
         self.staff = staff = staff or bulk
         self.reads = reads or bulk
         self.replica = Replica(replica)
-        self.sources = sources
+        self.runtime = runtime
         self.settings = settings
         self.vault = vault = Vault(settings.encryption_keys)
-        agenda = Agenda(database, sources)
-        hasher = Hasher(database, sources, vault)
+        scheduler = Scheduler(database, runtime)
+        hasher = Hasher(database, runtime, vault)
 
-        self.keys = ApiKeys(database, sources)
-        self.key_limits = KeyLimits(database, sources, settings.risk)
-        self.operators = Operators(database, sources)
+        self.keys = ApiKeys(database, runtime)
+        self.key_rate_limiter = KeyRateLimiter(database, runtime, settings.risk)
+        self.operators = Operators(database, runtime)
         # People and their authenticators live in real time, however far a dev stack's clock is put forward.
-        self.real_time = Sources(random=sources.random)
+        self.real_time = Runtime(random=runtime.random)
         self.logins = Logins(staff, self.real_time, vault)
         self.sessions = Sessions(staff, self.real_time)
-        self.casework = Casework(staff, sources)
-        self.outbox = Outbox(database, sources)
-        self.subscribers = Subscribers(database, sources, vault)
-        self.sellers = Sellers(database, sources, vault, hasher)
-        self.router = router = Router(database, sources, settings, session)
+        self.casework = Casework(staff, runtime)
+        self.outbox = Outbox(database, runtime)
+        self.subscribers = Subscribers(database, runtime, vault)
+        self.sellers = Sellers(database, runtime, vault, hasher)
+        self.router = router = Router(database, runtime, settings, session)
 
-        desk = Desk(database, sources, settings, router)
-        self.door = desk.door
-        gateways = ProviderJobs(database, sources, agenda, router.connectors, router.allowances)
-        self.waiting_room = room = WaitingRoom(database, sources)
-        self.checkouts = Checkouts(database, sources, agenda, settings, desk, self.sellers, room)
-        screening, customers = Screening(database, sources, settings.risk), Customers(database, sources)
-        self.attempts = Attempts(sources, settings, desk, router, screening, room, customers)
-        self.saved_cards = SavedCards(database, sources, gateways)
-        self.refunds = Refunds(sources, desk, gateways)
-        self.disputes = Disputes(database, sources, desk, gateways)
-        self.seller_orders = SellerOrders(desk)
-        self.erasures = Erasures(database, sources, vault, desk, self.saved_cards)
+        unit_of_work = CheckoutUnitOfWork(database, runtime, settings, router)
+        self.order_limiter = unit_of_work.order_limiter
+        gateways = ProviderJobs(database, runtime, scheduler, router.connectors, router.rate_limiters)
+        self.waiting_room = room = WaitingRoom(database, runtime)
+        self.checkouts = Checkouts(database, runtime, scheduler, settings, unit_of_work, self.sellers, room)
+        screening, customers = Screening(database, runtime, settings.risk), Customers(database, runtime)
+        self.attempts = Attempts(runtime, settings, unit_of_work, router, screening, room, customers)
+        self.saved_cards = SavedCards(database, runtime, gateways)
+        self.refunds = Refunds(runtime, unit_of_work, gateways)
+        self.disputes = Disputes(database, runtime, unit_of_work, gateways)
+        self.seller_orders = SellerOrders(unit_of_work)
+        self.erasures = ErasureService(database, runtime, vault, unit_of_work, self.saved_cards)
 
-        payers = Payers(database, sources, agenda, settings, session)
-        payout_desk = PayoutDesk(database, sources, self.refunds)
-        sending = Sending(sources, settings, vault, payout_desk, payers)
-        penny_drops = PennyDrops(database, sources, vault, payers)
-        self.bank_accounts = BankAccounts(database, sources, settings, vault, hasher, payers)
-        self.payouts = Payouts(database, sources, payers, payout_desk, self.refunds.begin_transfer)
-        self.recovering = recovering = Recovering(
-            database, sources, agenda, settings, vault, router, desk, self.payouts
+        payout_providers = PayoutProviders(database, runtime, scheduler, settings, session)
+        payout_unit_of_work = PayoutUnitOfWork(database, runtime, self.refunds)
+        sending = PayoutSender(runtime, settings, vault, payout_unit_of_work, payout_providers)
+        penny_drops = PennyDrops(database, runtime, vault, payout_providers)
+        self.bank_accounts = BankAccounts(database, runtime, settings, vault, hasher, payout_providers)
+        self.payouts = Payouts(
+            database, runtime, payout_providers, payout_unit_of_work, self.refunds.begin_transfer
         )
-        self.bank_files = bank_files = BankFiles(bulk, sources, agenda, settings, vault, payout_desk)
-        self.cancelling = Cancelling(bulk, sources, payers, payout_desk)
-        self.pauses = Pauses(bulk, sources, self.sellers)
-        self.runs = Runs(bulk, sources, agenda, settings, payers, self.checkouts.timers().next_due)
+        self.recovery = recovery = RecoveryService(
+            database, runtime, scheduler, settings, vault, router, unit_of_work, self.payouts
+        )
+        self.bank_files = bank_files = BankFiles(
+            bulk, runtime, scheduler, settings, vault, payout_unit_of_work
+        )
+        self.payout_canceller = PayoutCanceller(bulk, runtime, payout_providers, payout_unit_of_work)
+        self.pauses = Pauses(bulk, runtime, self.sellers)
+        self.runs = Runs(
+            bulk, runtime, scheduler, settings, payout_providers, self.checkouts.timers().next_due
+        )
 
-        webhooks = Webhooks(database, desk)
+        webhooks = Webhooks(database, unit_of_work)
         channels = {
             name: with_reversals(webhooks.channel(connector), bulk, name)
             for name, connector in router.connectors.items()
         }
-        self.inbox = Inbox(database, sources, agenda, channels | sending.channels())
+        self.inbox = Inbox(database, runtime, scheduler, channels | sending.channels())
 
-        status_checks = StatusChecks(sources, desk, gateways)
-        self.originals = Originals(sources, vault)
-        self.imports = Imports(bulk, sources, settings, self.originals)
-        self.bank_responses = BankResponses(bulk, sources, self.originals, bank_files)
-        on_statements = FilesOnStatements(bulk, sources, settings, bank_files)
-        self.previews = Previews(bulk, sources, vault, self.imports)
-        overdue = OverdueCaptures(bulk, sources, agenda, self.seller_orders)
+        status_checks = StatusChecks(runtime, unit_of_work, gateways)
+        self.source_files = SourceFiles(runtime, vault)
+        self.imports = Imports(bulk, runtime, settings, self.source_files)
+        self.bank_responses = BankResponses(bulk, runtime, self.source_files, bank_files)
+        on_statements = BankFileConfirmer(bulk, runtime, settings, bank_files)
+        self.previews = Previews(bulk, runtime, vault, self.imports)
+        overdue = OverdueCaptures(bulk, runtime, scheduler, self.seller_orders)
         self.recon = ReconRuns(
             bulk,
-            sources,
-            agenda,
+            runtime,
+            scheduler,
             settings,
-            Pulls(bulk, sources, settings, self.originals, router, session),
-            Confirming(bulk, sources, status_checks, payers, payout_desk, on_statements),
+            SettlementPuller(bulk, runtime, settings, self.source_files, router, session),
+            Confirmer(bulk, runtime, status_checks, payout_providers, payout_unit_of_work, on_statements),
             overdue,
         )
 
-        self.reports = Reports(bulk, sources, settings, vault, self.replica)
-        self.month_end = MonthEnd(bulk, sources, settings)
-        self.moving_in = MovingIn(bulk, sources, settings, self.originals, self.sellers, self.bank_accounts)
-        forgotten = ForgottenFiles(sources, settings, vault, hasher, bank_files, self.refunds.begin_transfer)
-        self.bank_file_actions = BankFileActions(bulk, sources, self.originals, bank_files, forgotten)
+        self.reports = ReportService(bulk, runtime, settings, vault, self.replica)
+        self.month_end = MonthEndService(bulk, runtime, settings)
+        self.opening_balances = OpeningBalanceService(
+            bulk, runtime, settings, self.source_files, self.sellers, self.bank_accounts
+        )
+        forgotten = BankFileRecovery(
+            runtime, settings, vault, hasher, bank_files, self.refunds.begin_transfer
+        )
+        self.bank_file_actions = BankFileActions(bulk, runtime, self.source_files, bank_files, forgotten)
         actions = Actions(
             self.sellers,
             self.bank_accounts,
@@ -196,53 +206,55 @@ class Services:
             self.refunds,
             self.disputes,
             self.seller_orders,
-            HandJournals(sources, settings),
-            ByHand(sources, settings),
-            Withdrawals(sources, settings, self.originals, payout_desk, bank_files, self.recon),
-            self.moving_in,
-            recovering,
+            ManualJournals(runtime, settings),
+            ManualMatches(runtime, settings),
+            ImportWithdrawals(
+                runtime, settings, self.source_files, payout_unit_of_work, bank_files, self.recon
+            ),
+            self.opening_balances,
+            recovery,
             self.bank_file_actions,
         )
-        self.approvals = Approvals(bulk, sources, settings, vault, actions)
+        self.approvals = Approvals(bulk, runtime, settings, vault, actions)
 
         self.jobs: list[Job[Any]] = [
             self.inbox.job(),
-            *map(recovering.gate.after_long_gap, status_checks.jobs()),
+            *map(recovery.gate.deferred_after_long_gap, status_checks.jobs()),
             *self.refunds.jobs(),
             *self.disputes.jobs(),
             *self.saved_cards.jobs,
-            recovering.gate.after_search(self.checkouts.timers()),
-            *recovering.jobs(),
+            recovery.gate.deferred_during_search(self.checkouts.timers()),
+            *recovery.jobs(),
             *penny_drops.jobs(),
             *self.runs.jobs(),
             *sending.jobs(),
             bank_files.job(),
             self.recon.job(),
             overdue.job(),
-            NightlyAudit(bulk, sources, agenda, settings).job(),
-            Courier(database, sources, agenda, vault, session).job(),
+            NightlyAudit(bulk, runtime, scheduler, settings).job(),
+            WebhookDispatcher(database, runtime, scheduler, vault, session).job(),
         ]
-        self.chores: list[Chore] = [
-            self.outbox.publishing(),
-            folding(database),
-            advancing_checkpoints(database),
-            following(database, final_through("journals")),
-            folding_tallies(database),
-            pruning(database, sources),
-            self.erasures.chore(),
-            pruning_risk(database, sources),
-            pruning_events(database, sources, settings),
-            room.chore(),
-            penny_drops.chore(),
-            recovering.chore(),
-            month_ends(bulk, sources),
-            Sealer(database, sources).chore(),
+        self.periodic_tasks: list[PeriodicTask] = [
+            self.outbox.periodic_task(),
+            balance_compaction_task(database),
+            checkpoint_task(database),
+            running_balance_task(database, final_through("journals")),
+            compact_rollups_task(database),
+            pruning_task(database, runtime),
+            self.erasures.periodic_task(),
+            prune_risk_task(database, runtime),
+            prune_events_task(database, runtime, settings),
+            room.periodic_task(),
+            penny_drops.periodic_task(),
+            recovery.periodic_task(),
+            month_end_task(bulk, runtime),
+            Sealer(database, runtime).periodic_task(),
         ]
 
 
 @asynccontextmanager
 async def open_services(
-    database_url: str, sources: Sources, settings: Settings, *, is_dev: bool = False, is_command: bool = False
+    database_url: str, runtime: Runtime, settings: Settings, *, is_dev: bool = False, is_command: bool = False
 ) -> AsyncIterator[Services]:
     # No limit on connections here: a shared one would let a host that hangs use up the others' share.
     connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEPALIVE_SECONDS)
@@ -250,15 +262,15 @@ async def open_services(
     async with (
         aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar()) as session,
         open_database(database_url, connections=settings.database_connections) as database,
-        open_database(database_url, connections=_BULK_CONNECTIONS, patient=True) as bulk,
+        open_database(database_url, connections=_BULK_CONNECTIONS, bulk=True) as bulk,
         open_database(database_url, connections=_STAFF_CONNECTIONS) as staff,
         open_database(database_url, connections=_READS_CONNECTIONS) as reads,
-        open_database(replica_url, connections=_BULK_CONNECTIONS, patient=True, for_writing=False)
+        open_database(replica_url, connections=_BULK_CONNECTIONS, bulk=True, for_writing=False)
         if replica_url
         else nullcontext() as replica,
     ):
-        services = Services(database, bulk, sources, settings, session, staff, replica, reads)
+        services = Services(database, bulk, runtime, settings, session, staff, replica, reads)
         await require_current_schema(database)
         await require_keys(database, settings.encryption_keys)
-        async with services.recovering.watching(bulk, staff, is_dev=is_dev, is_command=is_command):
+        async with services.recovery.running(bulk, staff, is_dev=is_dev, is_command=is_command):
             yield services

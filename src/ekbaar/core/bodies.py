@@ -10,7 +10,7 @@ from typing import Any, TypeVar, cast
 import msgspec
 
 from ekbaar.core.errors import Invalid
-from ekbaar.core.fields import MEANINGS
+from ekbaar.core.fields import PATTERN_DESCRIPTIONS
 
 T = TypeVar("T")
 
@@ -21,24 +21,24 @@ _NAMED_FIELD = re.compile(r"Object (?P<fault>missing required|contains unknown) 
 _MAX_ECHO = 200
 
 
-def read_body(body: bytes, shape: Any) -> Any:
+def parse_body(body: bytes, shape: Any) -> Any:
     try:
         document = _DECODER.decode(body.removeprefix(BOM_UTF8).decode())
         if b"\\u" in body:  # Valid JSON can hold the unfit characters only as escapes.
-            refuse_unfit("", document)
+            require_storable("", document)
     except (ValueError, RecursionError) as error:
         raise Invalid("body", f"is not valid JSON in UTF-8 ({_echo(str(error))})") from None
     return _converted(document, shape)
 
 
-def checked(shape: type[T], **fields: object) -> T:
+def build_request(shape: type[T], **fields: object) -> T:
     """A request made of a command's arguments, held to the same limits as one sent to the API."""
     for name, value in fields.items():
-        refuse_unfit(name, value)
+        require_storable(name, value)
     return cast(T, _converted(fields, shape))
 
 
-def refuse_unfit(name: str, value: object) -> None:
+def require_storable(name: str, value: object) -> None:
     for field in _unfit_fields(value, name):
         raise Invalid(_echo(field), "holds a NUL or half of a surrogate pair")
 
@@ -79,7 +79,7 @@ def _invalid(message: str) -> Invalid:
     if named := _NAMED_FIELD.fullmatch(problem):
         path = f"{path}.{named['name']}".removeprefix(".")
         problem = "is required" if named["fault"] == "missing required" else "is not a field of this request"
-    elif meaning := MEANINGS.get(problem.partition("matching regex ")[2]):
+    elif meaning := PATTERN_DESCRIPTIONS.get(problem.partition("matching regex ")[2]):
         problem = f"is not valid. {meaning}"
     return Invalid(_echo(path) or "body", _echo(problem))
 

@@ -7,7 +7,7 @@ HTTP status, and the command line prints the message.
 from typing import ClassVar
 
 
-class Refusal(Exception):
+class ApiError(Exception):
     """The request was not carried out. The message says why, and `facts` say it to a program."""
 
     code: ClassVar[str]
@@ -17,7 +17,7 @@ class Refusal(Exception):
         self.facts = facts
 
 
-class Invalid(Refusal):
+class Invalid(ApiError):
     """The request is wrong in itself, and would be at any other time too."""
 
     code = "invalid_field"
@@ -26,18 +26,18 @@ class Invalid(Refusal):
         super().__init__(f"{field}: {problem}", field=field)
 
 
-class NotFound(Refusal):
+class NotFound(ApiError):
     code = "not_found"
 
     def __init__(self, kind: str, object_id: str) -> None:
         super().__init__(f"There is no {kind} {object_id}.")
 
 
-class Conflict(Refusal):
+class Conflict(ApiError):
     """The request does not fit the state that its object is in."""
 
 
-class Unavailable(Refusal):
+class Unavailable(ApiError):
     """The same request may work shortly."""
 
     retry_after_seconds: float = 2
@@ -52,7 +52,7 @@ class Overloaded(Unavailable):
         )
 
 
-class TooSoon(Refusal):
+class TooManyRequests(ApiError):
     """The caller must wait their turn, and may then send the same request."""
 
     def __init__(self, message: str, wait_seconds: float, **facts: object) -> None:

@@ -9,7 +9,7 @@ from msgspec import Meta, Struct
 from ekbaar.core.money import MAX_AMOUNT_PAISE
 
 # What each pattern asks for in words, by the pattern as msgspec quotes it in an error.
-MEANINGS: dict[str, str] = {}
+PATTERN_DESCRIPTIONS: dict[str, str] = {}
 
 
 class Request(Struct, kw_only=True, forbid_unknown_fields=True):
@@ -18,7 +18,7 @@ class Request(Struct, kw_only=True, forbid_unknown_fields=True):
 
 def matching(pattern: str, meaning: str) -> Meta:
     whole = f"^(?:{pattern})(?!\\n)$"
-    MEANINGS[repr(whole)] = meaning
+    PATTERN_DESCRIPTIONS[repr(whole)] = meaning
     return Meta(pattern=whole, description=meaning)
 
 
@@ -48,10 +48,10 @@ Utr = Annotated[str, matching(r"[A-Za-z0-9]{6,35}", "The bank's reference for th
 Instant = Annotated[datetime, Meta(tz=True)]
 
 
-def tidied(identifier: str) -> str:
+def normalize_identifier(identifier: str) -> str:
     """An account number, IFSC, PAN or GSTIN, as people type it."""
     return identifier.replace(" ", "").upper()
 
 
-def masked(identifier: str) -> str:
+def mask_identifier(identifier: str) -> str:
     return "XXXXXX" + identifier[-4:]

@@ -14,7 +14,7 @@ class Page(Struct, Generic[T], frozen=True):
     next_cursor: str | None  # None on the last page
 
 
-def numbered(cursor: str | None) -> int | None:
+def parse_cursor(cursor: str | None) -> int | None:
     """The cursor of a list whose rows are known by a number."""
     if cursor and not (cursor.isascii() and cursor.isdecimal() and int(cursor[:11]) < 2**31):
         raise Invalid("cursor", "is not one that this list gave out")

@@ -17,7 +17,7 @@ _PAIRS = ["".join(pair) for pair in product("0123456789abcdefghijklmnopqrstuv", 
 
 
 @dataclass(slots=True)
-class Sources:
+class Runtime:
     clock: Clock = field(default_factory=SystemClock)
     random: Random = field(default_factory=SystemRandom)
     _last_id_microseconds: int = 0
@@ -43,9 +43,9 @@ class Sources:
         """That long and up to a tenth more. Never less, since some waits are a provider's rule."""
         return timedelta(seconds=seconds + self.random.uniform(0, min(seconds / 10, _MAX_JITTER_SECONDS)))
 
-    def backoff(self, failures: int, *, first_seconds: float, most_seconds: float) -> timedelta:
+    def backoff(self, failures: int, *, first_seconds: float, max_seconds: float) -> timedelta:
         """A wait that doubles with each failure in a row, drawn from the upper half of its range."""
-        ceiling = min(first_seconds * 2 ** min(failures - 1, 30), most_seconds)
+        ceiling = min(first_seconds * 2 ** min(failures - 1, 30), max_seconds)
         return timedelta(seconds=self.random.uniform(ceiling / 2, ceiling))
 
 

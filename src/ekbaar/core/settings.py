@@ -301,14 +301,14 @@ class Settings(BaseSettings):
             f"providers.{name}": each for name, each in self.providers.items()
         }
         sections |= {f"payout_providers.{name}": each for name, each in self.payout_apis.items()}
-        if not self.is_rehearsal:
+        if not self.is_sandbox_only:
             for section, provider in sections.items():
                 secrets[f"{section}.key_secret"] = [provider.key_secret]
                 if provider.webhook_secrets:
                     secrets[f"{section}.webhook_secrets"] = provider.webhook_secrets
         problems = [f"{name} {fault}" for name, values in secrets.items() if (fault := _fault(values))]
         drops = self.penny_drops
-        if drops and drops.key_secret and not self.is_rehearsal and (fault := _fault([drops.key_secret])):
+        if drops and drops.key_secret and not self.is_sandbox_only and (fault := _fault([drops.key_secret])):
             problems.append(f"penny_drops.key_secret {fault}")
         if not self.providers:
             problems.append("providers is missing: give an aggregator's key_id and secrets")
@@ -323,7 +323,7 @@ class Settings(BaseSettings):
             raise SetupError("These settings are not fit for use outside dev:\n  " + "\n  ".join(problems))
 
     @property
-    def is_rehearsal(self) -> bool:
+    def is_sandbox_only(self) -> bool:
         """No buyer can be sent here, and every aggregator is a sandbox: a real one takes no sample key."""
         providers = [*self.providers.values(), *self.payout_apis.values()]
         urls = [self.public_url, *(each.base_url for each in providers)]

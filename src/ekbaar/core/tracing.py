@@ -22,12 +22,12 @@ def trace(**ids: str) -> None:
     _IDS.set({**_IDS.get(), **ids})
 
 
-def own_request_id() -> str | None:
+def current_request_id() -> str | None:
     """Of the request that this task is serving, if it is serving one."""
     return _OWN_REQUEST.get()
 
 
-def trace_sale(checkout_id: str, request_id: str | None) -> None:
+def trace_checkout(checkout_id: str, request_id: str | None) -> None:
     """Background work goes on under the id of the request that began the payment. A request keeps its own."""
     ids = {**_IDS.get(), "request_id": _OWN_REQUEST.get() or request_id, "checkout_id": checkout_id}
     _IDS.set({name: value for name, value in ids.items() if value})
@@ -38,7 +38,7 @@ def traced_ids() -> Mapping[str, str]:
 
 
 @contextmanager
-def aside() -> Iterator[None]:
+def trace_scope() -> Iterator[None]:
     """What is traced inside is forgotten after, for a task that goes on to other things."""
     token = _IDS.set(_IDS.get())
     try:

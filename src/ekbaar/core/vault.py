@@ -19,14 +19,14 @@ class Vault:
         except ValueError:
             raise SetupError("encryption_keys needs at least one key made by `ekbaar secret`.") from None
 
-    def seal(self, text: str) -> str:
+    def encrypt(self, text: str) -> str:
         return self._fernet.encrypt(text.encode()).decode()
 
-    def reseal(self, sealed: str) -> str:
+    def reencrypt(self, sealed: str) -> str:
         """Under the first key."""
-        return self.seal(self.open(sealed))
+        return self.encrypt(self.decrypt(sealed))
 
-    def open(self, sealed: str) -> str:
+    def decrypt(self, sealed: str) -> str:
         try:
             return self._fernet.decrypt(sealed).decode()
         except InvalidToken:

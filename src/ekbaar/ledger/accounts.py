@@ -10,7 +10,7 @@ class Nature(StrEnum):
     INCOME = "income"
     EQUITY = "equity"
 
-    def usual(self, debit_paise: int) -> int:
+    def normal_balance(self, debit_paise: int) -> int:
         """A balance as people state it: positive when an asset is held, and when a liability is owed."""
         return debit_paise if self in (Nature.ASSET, Nature.EXPENSE) else -debit_paise
 

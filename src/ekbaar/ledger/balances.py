@@ -10,8 +10,8 @@ from msgspec import Struct
 
 from ekbaar.core.errors import NotFound
 from ekbaar.core.paging import Page
-from ekbaar.core.work import Chore
-from ekbaar.infra.db.pool import Connection, Database, take_turn
+from ekbaar.infra.db.pool import Connection, Database, advisory_lock
+from ekbaar.infra.jobs.definitions import PeriodicTask
 from ekbaar.ledger.accounts import CHART, Nature, family_of, nature_of
 
 # Enough to keep up with the sale peak in one pass a second, and few enough to take milliseconds.
@@ -91,7 +91,7 @@ async def trial_balance(connection: Connection) -> TrialBalance:
     return TrialBalance(rows, sum(row.debit_paise for row in rows), sum(row.credit_paise for row in rows))
 
 
-def folding(database: Database) -> Chore:
+def balance_compaction_task(database: Database) -> PeriodicTask:
     async def fold() -> int:
         async with database.transaction() as connection:
             # One folder at a time: two would only wait for each other on the busiest accounts.
@@ -114,7 +114,7 @@ def folding(database: Database) -> Chore:
             )
         return folded if folded == _FOLD_AT_ONCE else 0
 
-    return Chore("fold balances", fold, rest_seconds=1)
+    return PeriodicTask("fold balances", fold, interval_seconds=1)
 
 
 async def rebuild_cache(database: Database) -> int:
@@ -124,7 +124,7 @@ async def rebuild_cache(database: Database) -> int:
     families' totals are counted afresh.
     """
     async with database.transaction() as connection:
-        await take_turn(connection, "rebuild")
+        await advisory_lock(connection, "rebuild")
         mended: int = await connection.fetchval(
             f"""
             WITH mended AS (
@@ -138,11 +138,11 @@ async def rebuild_cache(database: Database) -> int:
             SELECT count(*) FROM mended
             """
         )
-        await take_turn(connection, "fold")
+        await advisory_lock(connection, "fold")
         await connection.execute(_RECOUNT_FAMILIES)
     return mended
 
 
 def _balance(account: str, debit_paise: int) -> Balance:
     nature = nature_of(account)
-    return Balance(account, nature, nature.usual(debit_paise))
+    return Balance(account, nature, nature.normal_balance(debit_paise))

@@ -8,8 +8,8 @@ from collections.abc import Collection
 
 from msgspec import Struct
 
-from ekbaar.core.work import Chore
 from ekbaar.infra.db.pool import Connection, Database
+from ekbaar.infra.jobs.definitions import PeriodicTask
 from ekbaar.ledger import accounts
 
 # Few enough to take a fraction of a second.
@@ -51,7 +51,7 @@ async def read_payable(connection: Connection, seller_ids: Collection[str]) -> d
     return {seller_id: Payable(cached_paise, proved_paise) for seller_id, cached_paise, proved_paise in rows}
 
 
-def advancing_checkpoints(database: Database) -> Chore:
+def checkpoint_task(database: Database) -> PeriodicTask:
     async def advance() -> int:
         async with database.connection() as connection:
             # One at a time: two would only wait for each other.
@@ -61,4 +61,4 @@ def advancing_checkpoints(database: Database) -> Chore:
             )
         return _ENTRIES_AT_ONCE if counted == _ENTRIES_AT_ONCE else 0
 
-    return Chore("advance checkpoints", advance, rest_seconds=_REST_SECONDS)
+    return PeriodicTask("advance checkpoints", advance, interval_seconds=_REST_SECONDS)

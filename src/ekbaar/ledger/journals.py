@@ -9,9 +9,9 @@ from msgspec.structs import replace
 
 from ekbaar.infra.db.pool import Connection
 from ekbaar.ledger.accounts import CHART, family_of
-from ekbaar.ledger.months import keep_months_open
+from ekbaar.ledger.months import block_month_locks
 
-REVERSAL = (
+REVERSAL_PREFIX = (
     "import_withdrawn:"  # begins a reversal's key. The rest is the key of the journal that it reverses.
 )
 # What a statement or a settlement report can cause, besides the journals of a statement's own lines.
@@ -31,7 +31,7 @@ def credit(account: str, amount_paise: int) -> Line:
     return Line(account, -amount_paise)
 
 
-def netted(lines: Iterable[Line]) -> tuple[Line, ...]:
+def net_lines(lines: Iterable[Line]) -> tuple[Line, ...]:
     """One line for each account, and none for an account that does not move."""
     totals: dict[str, int] = defaultdict(int)
     for line in lines:
@@ -39,7 +39,7 @@ def netted(lines: Iterable[Line]) -> tuple[Line, ...]:
     return tuple(Line(account, paise) for account, paise in totals.items() if paise)
 
 
-def opposite(lines: Iterable[Line]) -> list[Line]:
+def reverse_lines(lines: Iterable[Line]) -> list[Line]:
     return [Line(line.account, -line.amount_paise) for line in lines]
 
 
@@ -95,7 +95,7 @@ async def post(connection: Connection, journals: Sequence[Journal]) -> None:
     if not journals:
         return
     if any(journal.occurred_at < journal.recorded_at for journal in journals):
-        await keep_months_open(connection)
+        await block_month_locks(connection)
     if any(j.kind.startswith(_IMPORTED_KINDS) or j.cause_id.startswith("bln_") for j in journals):
         journals = await _with_free_keys(connection, journals)
     heads = [
@@ -113,9 +113,10 @@ async def post(connection: Connection, journals: Sequence[Journal]) -> None:
 async def _with_free_keys(connection: Connection, journals: Sequence[Journal]) -> Sequence[Journal]:
     """A fact is booked once, unless its import has been withdrawn. Then another file may prove it true."""
     while rows := await connection.fetch(
-        "SELECT key FROM journals WHERE key = ANY($1)", [REVERSAL + journal.key for journal in journals]
+        "SELECT key FROM journals WHERE key = ANY($1)",
+        [REVERSAL_PREFIX + journal.key for journal in journals],
     ):
-        taken = {key.removeprefix(REVERSAL) for (key,) in rows}
+        taken = {key.removeprefix(REVERSAL_PREFIX) for (key,) in rows}
         journals = [replace(j, key=f"{j.key}:again") if j.key in taken else j for j in journals]
     return journals
 

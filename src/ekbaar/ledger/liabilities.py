@@ -7,7 +7,7 @@ from msgspec import Struct
 from ekbaar.ledger import accounts
 from ekbaar.ledger.accounts import family_of
 
-CACHE = """(
+BALANCE_CACHE = """(
     SELECT account, balance_paise AS amount_paise FROM balances
     UNION ALL SELECT account, amount_paise FROM balance_changes
 )"""
@@ -31,7 +31,7 @@ class Holding(Struct, frozen=True):
     paise: int
 
 
-class Balances(Struct, frozen=True):
+class BalanceSummary(Struct, frozen=True):
     """Sellers in total, and every other account by itself."""
 
     held_paise: int
@@ -57,8 +57,8 @@ class Balances(Struct, frozen=True):
         return [each for each in owed if each.paise > 0]
 
 
-def balances_in(cache: str) -> str:
-    """SQL for `Balances` as JSON. A seller's debt is set against that seller's held money, and no other's."""
+def balance_summary_sql(cache: str) -> str:
+    """SQL for `BalanceSummary` as JSON. A seller's debt is set against that seller's held money, and no other's."""
     return f"""(
         SELECT json_build_object(
             'held_paise', coalesce(sum(owed - due), 0), 'payable_paise', coalesce(sum(due), 0),

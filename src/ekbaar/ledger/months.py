@@ -6,7 +6,7 @@ from datetime import date, datetime
 from msgspec import Struct
 
 from ekbaar.core.clock import next_month, start_of_day
-from ekbaar.infra.db.pool import Connection, take_turn
+from ekbaar.infra.db.pool import Connection, advisory_lock
 from ekbaar.infra.db.rows import Table
 
 
@@ -32,18 +32,18 @@ async def lock_month(
         loose_ends=list(loose_ends),
         despite=despite,
     )
-    await take_turn(connection, "months")
+    await advisory_lock(connection, "months")
     await _LOCKS.insert(connection, [lock])
     (stored,) = await _LOCKS.select(connection, "WHERE id = $1", lock.id)
     return stored
 
 
-async def keep_months_open(connection: Connection) -> None:
+async def block_month_locks(connection: Connection) -> None:
     """For a transaction that posts into the past: no month is locked until it ends."""
     await connection.execute("SELECT pg_advisory_xact_lock_shared(hashtext('ekbaar.months'))")
 
 
-async def covering_lock(connection: Connection, day: date) -> MonthLock | None:
+async def find_covering_lock(connection: Connection, day: date) -> MonthLock | None:
     locks = await _LOCKS.select(connection, "WHERE ends_at > $1 ORDER BY id LIMIT 1", start_of_day(day))
     return locks[0] if locks else None
 

@@ -4,8 +4,8 @@ An entry can be posted to an earlier time than others that are there already. So
 journals up to some id. A worker moves that id on, and a read adds the few journals beyond it.
 """
 
-from ekbaar.core.work import Chore
-from ekbaar.infra.db.pool import Database, take_turn
+from ekbaar.infra.db.pool import Database, advisory_lock
+from ekbaar.infra.jobs.definitions import PeriodicTask
 
 # On average. So many entries are added up in under a millisecond.
 _ENTRIES_APART = 2000
@@ -97,7 +97,7 @@ _STORE_NEW_BALANCES = f"""
 """
 
 
-def following(database: Database, final_through: str) -> Chore:
+def running_balance_task(database: Database, final_through: str) -> PeriodicTask:
     """`final_through` is SQL for the id up to which no more journals can commit."""
     next_journals = f"""
         SELECT {_COUNTED_THROUGH}, max(id), count(*) FROM (
@@ -119,13 +119,13 @@ def following(database: Database, final_through: str) -> Chore:
                 await connection.execute("UPDATE running_balances_progress SET counted_through = $1", through)
         return _JOURNALS_AT_ONCE if journals == _JOURNALS_AT_ONCE else 0
 
-    return Chore("running balances", count, rest_seconds=1)
+    return PeriodicTask("running balances", count, interval_seconds=1)
 
 
-async def forget(database: Database) -> None:
+async def reset(database: Database) -> None:
     """A worker then makes them afresh. Meanwhile statements are right, and slower."""
     async with database.transaction() as connection:
-        await take_turn(connection, "running")
+        await advisory_lock(connection, "running")
         await connection.execute(
             "DELETE FROM running_balances; UPDATE running_balances_progress SET counted_through = 0"
         )

@@ -47,7 +47,7 @@ class Period(Struct, frozen=True):
     last: date | None = None
 
 
-async def statement(
+async def stream_statement(
     connection: Connection,
     account: str,
     period: Period,
@@ -66,12 +66,12 @@ async def statement(
 
     await read_balances(connection, [account])  # It refuses an account that is not in the chart.
     nature = nature_of(account)
-    balance_paise = nature.usual(await connection.fetchval(_OPENING, account, *place))
+    balance_paise = nature.normal_balance(await connection.fetchval(_OPENING, account, *place))
 
     while rows := await connection.fetch(_LINES, account, *place, end, at_once):
         for posted_at, journal_id, line, amount_paise, key, kind, cause_id, checkout_id in rows:
             place = (posted_at, journal_id, line)
-            balance_paise += nature.usual(amount_paise)
+            balance_paise += nature.normal_balance(amount_paise)
             yield StatementLine(
                 id=f"{journal_id}-{line}",
                 posted_at=posted_at.astimezone(UTC),
@@ -89,7 +89,7 @@ async def statement_page(
     connection: Connection, account: str, period: Period, cursor: str | None, limit: int
 ) -> Page[StatementLine]:
     lines: list[StatementLine] = []
-    async for line in statement(connection, account, period, cursor, limit + 1):
+    async for line in stream_statement(connection, account, period, cursor, limit + 1):
         if len(lines) == limit:
             return Page(lines, lines[-1].id)
         lines.append(line)

@@ -17,13 +17,13 @@ from ekbaar.payments.records import (
     Payment,
     PaymentStatus,
     Refund,
+    RefundAttempt,
     RefundStatus,
-    RefundTry,
     Reversal,
     SellerOrder,
 )
-from ekbaar.providers.interface import ChargeState, RefundState
-from ekbaar.tax.assessments import Assessment
+from ekbaar.providers.interface.gateway import ChargeState, RefundState
+from ekbaar.tax.deductions import Deduction
 
 Record = Struct
 R = TypeVar("R", bound=Record)
@@ -35,10 +35,10 @@ KEYS: dict[type[Record], tuple[str, ...]] = {
     Payment: ("id",),
     Charge: ("id", "provider"),
     Refund: ("id",),
-    RefundTry: ("reference",),
+    RefundAttempt: ("reference",),
     Dispute: ("id",),
     Reversal: ("checkout_id", "number"),
-    Assessment: ("id",),
+    Deduction: ("id",),
 }
 NAMES: dict[type[Record], str] = {
     Checkout: "checkout",
@@ -74,7 +74,7 @@ class Remainder(Struct, frozen=True):
 _NONE: dict[type[Record], dict[object, Record]] = {kind: {} for kind in KEYS}
 
 
-class Sale:
+class CheckoutAggregate:
     """Records are never removed, and never changed in place. So a copy shares each kind of them until it puts one."""
 
     __slots__ = ("_records", "_unshared", "checkout")
@@ -86,14 +86,14 @@ class Sale:
         self._unshared: set[type[Record]] = set()
 
     @staticmethod
-    def of(records: Iterable[Record]) -> "Sale":
-        sale = Sale()
+    def of(records: Iterable[Record]) -> "CheckoutAggregate":
+        aggregate = CheckoutAggregate()
         for record in records:
-            sale.put(record)
-        return sale
+            aggregate.put(record)
+        return aggregate
 
-    def copy(self) -> "Sale":
-        twin = Sale()
+    def copy(self) -> "CheckoutAggregate":
+        twin = CheckoutAggregate()
         twin._records.update(self._records)
         twin.checkout = self.checkout
         self._unshared.clear()
@@ -108,7 +108,7 @@ class Sale:
         if type(record) is Checkout:
             self.checkout = record
 
-    def changes_since(self, earlier: "Sale") -> list[Record]:
+    def changes_since(self, earlier: "CheckoutAggregate") -> list[Record]:
         return [
             each
             for kind, records in self._records.items()
@@ -136,7 +136,7 @@ class Sale:
     # Payments
 
     @property
-    def success(self) -> Payment | None:
+    def successful_payment(self) -> Payment | None:
         return next((each for each in self.all(Payment) if each.status is PaymentStatus.SUCCEEDED), None)
 
     def last_of_request(self, payment_id: str) -> Payment:
@@ -166,7 +166,7 @@ class Sale:
         return (
             self.checkout.status is CheckoutStatus.OPEN
             and attempt.status is PaymentStatus.PENDING
-            and attempt.was_offered
+            and attempt.next_action_issued
             and attempt.order_state is OrderState.OPEN
         )
 
@@ -180,12 +180,12 @@ class Sale:
         paying = (each for each in self.all(Refund) if each.dispute_id == dispute.id)
         return next((each for each in paying if each.status is not RefundStatus.CANCELLED), None)
 
-    def tries_of(self, refund: Refund) -> list[RefundTry]:
-        tries = [each for each in self.all(RefundTry) if each.refund_id == refund.id]
+    def attempts_of(self, refund: Refund) -> list[RefundAttempt]:
+        tries = [each for each in self.all(RefundAttempt) if each.refund_id == refund.id]
         return sorted(tries, key=lambda each: each.number)
 
-    def try_in_flight(self, refund: Refund) -> RefundTry | None:
-        return next((each for each in self.tries_of(refund) if each.state is RefundState.PENDING), None)
+    def attempt_in_flight(self, refund: Refund) -> RefundAttempt | None:
+        return next((each for each in self.attempts_of(refund) if each.state is RefundState.PENDING), None)
 
     def disputes_of(self, payment: Payment) -> list[Dispute]:
         return [each for each in self.all(Dispute) if each.payment_id == payment.id]
@@ -215,7 +215,7 @@ class Sale:
     def remainders(self) -> dict[str, Remainder]:
         """By seller order."""
         fees: dict[str | None, int] = defaultdict(int)
-        for borne in self.all(Assessment):
+        for borne in self.all(Deduction):
             if borne.kind == "sale":
                 fees[borne.seller_order_id] += borne.paise
         left = {

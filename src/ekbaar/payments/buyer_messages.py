@@ -2,8 +2,8 @@
 
 from ekbaar.core.languages import Language, Phrase
 from ekbaar.core.money import format_paise
+from ekbaar.payments.aggregate import CheckoutAggregate
 from ekbaar.payments.records import CheckoutStatus, Payment, PaymentStatus, SurplusReason
-from ekbaar.payments.sale import Sale
 
 _RECEIVED = Phrase("Your payment has been received.", "आपका भुगतान मिल गया है।")
 _REFUNDED = Phrase("{refunded} has been refunded.", "{refunded} का रिफ़ंड हो चुका है।")
@@ -47,13 +47,17 @@ _AWAITS_BANK = Phrase(
 )
 
 
-def buyer_message(sale: Sale, payment: Payment, language: Language = Language.ENGLISH) -> str:
-    refunded_paise = sale.refunded_paise(payment)
+def buyer_message(
+    aggregate: CheckoutAggregate, payment: Payment, language: Language = Language.ENGLISH
+) -> str:
+    refunded_paise = aggregate.refunded_paise(payment)
     refunded = format_paise(refunded_paise) if refunded_paise else ""
-    return " ".join(each.say(language, refunded=refunded) for each in _phrases(sale, payment, refunded_paise))
+    return " ".join(
+        each.say(language, refunded=refunded) for each in _phrases(aggregate, payment, refunded_paise)
+    )
 
 
-def _phrases(sale: Sale, payment: Payment, refunded_paise: int) -> list[Phrase]:
+def _phrases(aggregate: CheckoutAggregate, payment: Payment, refunded_paise: int) -> list[Phrase]:
     if payment.status is PaymentStatus.SUCCEEDED:
         return [_RECEIVED, _REFUNDED] if refunded_paise else [_RECEIVED]
     if payment.decide_by:
@@ -62,11 +66,14 @@ def _phrases(sale: Sale, payment: Payment, refunded_paise: int) -> list[Phrase]:
         is_returned = refunded_paise >= payment.amount_paise
         return [_WHY_SURPLUS[payment.surplus_reason], _RETURNED if is_returned else _BEING_RETURNED]
 
-    is_open, seems_debited = sale.checkout.status is CheckoutStatus.OPEN, sale.seems_debited(payment)
+    is_open, seems_debited = (
+        aggregate.checkout.status is CheckoutStatus.OPEN,
+        aggregate.seems_debited(payment),
+    )
     if payment.status is PaymentStatus.FAILED and not seems_debited:
         return [_FAILED, _TRY_AGAIN] if is_open else [_FAILED]
-    if sale.success:
+    if aggregate.successful_payment:
         return [_PAID_OTHERWISE]
-    if payment.status is PaymentStatus.PENDING and not payment.was_offered and not seems_debited:
+    if payment.status is PaymentStatus.PENDING and not payment.next_action_issued and not seems_debited:
         return [_NOT_STARTED, _ELSE_TRY_AGAIN] if is_open else [_NOT_STARTED]
     return [_AWAITS_BANK]

@@ -12,11 +12,13 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
+from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import Settings
-from ekbaar.core.sources import Sources
-from ekbaar.infra.cases.queue import Case, Closing
+from ekbaar.infra.cases.queue import Case, CaseClosure
 from ekbaar.infra.events.outbox import Event, EventType
-from ekbaar.ledger.journals import Journal, Line, netted
+from ekbaar.ledger.journals import Journal, Line, net_lines
+from ekbaar.payments.aggregate import CheckoutAggregate, R, Record, key_of
+from ekbaar.payments.errors import KeyReused
 from ekbaar.payments.event_ids import id_of_event
 from ekbaar.payments.records import (
     MOVES,
@@ -29,14 +31,12 @@ from ekbaar.payments.records import (
     Reversal,
     Step,
 )
-from ekbaar.payments.refusals import KeyReused
-from ekbaar.payments.sale import R, Record, Sale, key_of
 from ekbaar.payments.views import Viewable, view
-from ekbaar.providers.routing import Sighting
+from ekbaar.providers.routing import BreakerSample
 from ekbaar.tax.rates import Rates
 
 
-class Trouble(StrEnum):
+class CaseType(StrEnum):
     """The kinds of case that pay-in opens."""
 
     SUCCESS_AFTER_FAILURE = "success_after_failure"
@@ -66,20 +66,20 @@ class IdempotencyKey(Struct, frozen=True):
     fingerprint: str  # of the request that it came with
 
 
-def began_by(sale: Sale, record: Record) -> str | None:
+def began_by(aggregate: CheckoutAggregate, record: Record) -> str | None:
     """The id of the request that began the payment which this is, or which it takes money back from."""
     if isinstance(record, Refund | Dispute):
-        record = sale.get(Payment, record.payment_id)
-    return sale.get(Payment, record.attempt_id).request_id if isinstance(record, Payment) else None
+        record = aggregate.get(Payment, record.payment_id)
+    return aggregate.get(Payment, record.attempt_id).request_id if isinstance(record, Payment) else None
 
 
 @dataclass(slots=True, kw_only=True)
-class Change:
-    before: Sale
-    sale: Sale
+class CheckoutChange:
+    before: CheckoutAggregate
+    aggregate: CheckoutAggregate
     cause: Cause
     now: datetime
-    sources: Sources
+    runtime: Runtime
     policy: Policy
     rates: Rates
     request_id: str | None = None
@@ -88,21 +88,21 @@ class Change:
 
     journals: list[Journal] = field(default_factory=list)
     events: list[Event] = field(default_factory=list)
-    cases: list[Case | Closing] = field(default_factory=list)
-    sightings: list[Sighting] = field(default_factory=list)
+    cases: list[Case | CaseClosure] = field(default_factory=list)
+    sightings: list[BreakerSample] = field(default_factory=list)
 
     def add(self, record: R) -> R:
-        self.sale.put(record)
+        self.aggregate.put(record)
         return record
 
     def update(self, record: R, **fields: Any) -> R:
         """Changes the record as it now stands, so a caller's older copy of it undoes nothing."""
-        current = self.sale.find(type(record), key_of(record)) or record
+        current = self.aggregate.find(type(record), key_of(record)) or record
         updated = replace(current, **fields)
         return current if updated == current else self.add(updated)
 
     def move(self, payment: Payment, status: PaymentStatus, detail: str | None, **fields: Any) -> Payment:
-        payment = self.sale.get(Payment, payment.id)
+        payment = self.aggregate.get(Payment, payment.id)
         if status not in MOVES[payment.status]:
             raise ValueError(f"payment {payment.id} cannot go from {payment.status} to {status}")
         step = Step(status=status, cause=self.cause, detail=detail, at=self.now)
@@ -111,8 +111,8 @@ class Change:
     def reverse(self, seller_order_id: str, cause_id: str, **paise: int) -> Reversal:
         return self.add(
             Reversal(
-                checkout_id=self.sale.checkout.id,
-                number=len(self.sale.all(Reversal)) + 1,
+                checkout_id=self.aggregate.checkout.id,
+                number=len(self.aggregate.all(Reversal)) + 1,
                 seller_order_id=seller_order_id,
                 cause_id=cause_id,
                 **paise,
@@ -129,13 +129,13 @@ class Change:
         reference: str | None = None,
     ) -> None:
         """Nothing is booked if nothing moves. `reference` is the id by which the aggregator will settle it."""
-        if moves := netted(lines):
+        if moves := net_lines(lines):
             self.journals.append(
                 Journal(
                     key=f"{kind}:{key or cause_id}",
                     kind=kind,
                     cause_id=cause_id,
-                    checkout_id=self.sale.checkout.id,
+                    checkout_id=self.aggregate.checkout.id,
                     reference=reference,
                     occurred_at=self.now,
                     recorded_at=self.now,
@@ -144,21 +144,21 @@ class Change:
             )
 
     def emit(self, event_type: EventType, record: Viewable) -> None:
-        record = self.sale.get(type(record), record.id)
+        record = self.aggregate.get(type(record), record.id)
         self.events.append(
             Event(
-                id=id_of_event(event_type, self.sale, record),
+                id=id_of_event(event_type, self.aggregate, record),
                 type=event_type,
-                checkout_id=self.sale.checkout.id,
-                request_id=began_by(self.sale, record),
+                checkout_id=self.aggregate.checkout.id,
+                request_id=began_by(self.aggregate, record),
                 created_at=self.now,
-                data=view(self.sale, record, self.policy.settings),
+                data=view(self.aggregate, record, self.policy.settings),
             )
         )
 
     def open_case(
         self,
-        kind: Trouble,
+        kind: CaseType,
         subject: str,
         amount_paise: int | None,
         summary: str,
@@ -168,20 +168,20 @@ class Change:
     ) -> None:
         self.cases.append(
             Case(
-                id=self.sources.new_id("case"),
+                id=self.runtime.new_id("case"),
                 kind=kind,
                 subject=subject,
-                checkout_id=self.sale.checkout.id,
+                checkout_id=self.aggregate.checkout.id,
                 amount_paise=amount_paise,
                 summary=summary,
-                ours={"order_id": self.sale.checkout.order_id, **ours},
+                ours={"order_id": self.aggregate.checkout.order_id, **ours},
                 theirs=theirs,
                 opened_at=self.now,
             )
         )
 
-    def close_case(self, kind: Trouble, subject: str, resolution: str) -> None:
-        self.cases.append(Closing(kind=kind, subject=subject, closed_at=self.now, resolution=resolution))
+    def close_case(self, kind: CaseType, subject: str, resolution: str) -> None:
+        self.cases.append(CaseClosure(kind=kind, subject=subject, closed_at=self.now, resolution=resolution))
 
     def earlier_result(self) -> str | None:
         """The id of what this request's idempotency key made, if it has been here before."""
@@ -197,7 +197,7 @@ class Change:
                 key=self.key.key,
                 application=self.key.application,
                 fingerprint=self.key.fingerprint,
-                checkout_id=self.sale.checkout.id,
+                checkout_id=self.aggregate.checkout.id,
                 object_id=object_id,
                 created_at=self.now,
             )

@@ -10,13 +10,13 @@ from datetime import datetime
 import structlog
 from msgspec import Struct
 
-from ekbaar.core.sources import Sources
+from ekbaar.core.runtime import Runtime
 from ekbaar.infra.db.pool import Database
 from ekbaar.infra.db.rows import Table
 from ekbaar.payments.records import Checkout
 from ekbaar.payments.requests import fingerprint
-from ekbaar.providers.errors import ProviderError
-from ekbaar.providers.interface import Connector
+from ekbaar.providers.interface.errors import ProviderError
+from ekbaar.providers.interface.gateway import GatewayConnector
 
 log = structlog.get_logger()
 
@@ -43,7 +43,7 @@ _FIRST_PROVIDER = """
 @dataclass(frozen=True, slots=True)
 class Customers:
     database: Database
-    sources: Sources
+    runtime: Runtime
 
     async def usual_provider(self, checkout: Checkout | str) -> str | None:
         """Where the buyer first had a customer, and so is likeliest to have cards. A draft, or a checkout's id."""
@@ -57,12 +57,12 @@ class Customers:
                 )
         return str(provider) if provider else None
 
-    async def obtain(self, checkout: Checkout, connector: Connector) -> str | None:
+    async def obtain(self, checkout: Checkout, connector: GatewayConnector) -> str | None:
         """The aggregator's id for the buyer. Whenever there can be none, they pay as a guest would."""
         if checkout.account_created_at is None or connector.cards is None:
             return None
         if (customer := await self._find(checkout, connector.name)) is None:
-            customer_id = self.sources.new_id("cus")
+            customer_id = self.runtime.new_id("cus")
             try:
                 provider_customer_id = await connector.cards.create_customer(fingerprint(customer_id))
             except ProviderError as error:

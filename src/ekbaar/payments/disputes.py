@@ -7,22 +7,28 @@ from msgspec import Struct
 
 from ekbaar.core.errors import Invalid
 from ekbaar.core.paging import Page
-from ekbaar.core.sources import Sources
-from ekbaar.core.work import Job
+from ekbaar.core.runtime import Runtime
 from ekbaar.infra.db.pool import Connection, Database
+from ekbaar.infra.jobs.definitions import Job
 from ekbaar.payments import store
-from ekbaar.payments.change import Change
-from ekbaar.payments.desk import Desk
+from ekbaar.payments.change import CheckoutChange
+from ekbaar.payments.errors import DisputeNotOpen, TooMany
 from ekbaar.payments.records import Answer, Cause, Dispute, Payment
-from ekbaar.payments.refusals import DisputeNotOpen, TooMany
 from ekbaar.payments.requests import ContestRequest
 from ekbaar.payments.rules import disputes, results
-from ekbaar.payments.rules.news import News
+from ekbaar.payments.rules.received_update import ReceivedUpdate
+from ekbaar.payments.unit_of_work import CheckoutUnitOfWork
 from ekbaar.payments.views import DisputeView, dispute_view
-from ekbaar.providers.errors import ProviderError
-from ekbaar.providers.interface import Connector, DisputeState, Evidence, EvidenceKind, EvidenceType
+from ekbaar.providers.interface.errors import ProviderError
+from ekbaar.providers.interface.gateway import (
+    DisputeState,
+    Evidence,
+    EvidenceKind,
+    EvidenceType,
+    GatewayConnector,
+)
 from ekbaar.providers.jobs import Claim, ProviderJobs
-from ekbaar.providers.transport import Endpoint
+from ekbaar.providers.toolkit.transport import Endpoint
 
 # A scan of several pages fits, and both aggregators take it.
 MAX_EVIDENCE_BYTES = 10 * 1024 * 1024
@@ -41,31 +47,37 @@ class EvidenceView(Struct, frozen=True, kw_only=True):
 
 class Disputes:
     def __init__(
-        self, database: Database, sources: Sources, desk: Desk, jobs: ProviderJobs[Connector]
+        self,
+        database: Database,
+        runtime: Runtime,
+        unit_of_work: CheckoutUnitOfWork,
+        jobs: ProviderJobs[GatewayConnector],
     ) -> None:
         self._database = database
-        self._sources = sources
-        self._desk = desk
+        self._runtime = runtime
+        self._unit_of_work = unit_of_work
         self._jobs = jobs
 
     async def get(self, dispute_id: str) -> DisputeView:
-        sale = await self._desk.read(Dispute, dispute_id)
-        return dispute_view(sale, sale.get(Dispute, dispute_id))
+        aggregate = await self._unit_of_work.read(Dispute, dispute_id)
+        return dispute_view(aggregate, aggregate.get(Dispute, dispute_id))
 
     async def page(
         self, connection: Connection, status: DisputeState | None, cursor: str | None, limit: int
     ) -> Page[DisputeView]:
         found = await store.page(connection, Dispute, cursor, limit, status=status)
-        return Page([dispute_view(sale, dispute) for sale, dispute in found.items], found.next_cursor)
+        return Page(
+            [dispute_view(aggregate, dispute) for aggregate, dispute in found.items], found.next_cursor
+        )
 
     async def add_evidence(self, dispute_id: str, evidence: Evidence) -> EvidenceView:
         """Only stores it. Nothing goes to the aggregator until a contest cites it."""
-        dispute = (await self._desk.read(Dispute, dispute_id)).get(Dispute, dispute_id)
+        dispute = (await self._unit_of_work.read(Dispute, dispute_id)).get(Dispute, dispute_id)
         if not dispute.is_undecided:
             raise DisputeNotOpen(dispute)
         if not evidence.content:
             raise Invalid("body", "the file is empty")
-        evidence_id = self._sources.new_id("evd")
+        evidence_id = self._runtime.new_id("evd")
         async with self._database.connection() as connection:
             is_stored = await connection.fetchval(
                 """
@@ -98,14 +110,14 @@ class Disputes:
     async def accept_as_operator(self, connection: Connection, dispute_id: str) -> int:
         """The paise that are given up."""
 
-        def rule(change: Change) -> int:
+        def rule(change: CheckoutChange) -> int:
             disputes.answer(change, dispute_id, Answer(action="accept"))
-            return change.sale.get(Dispute, dispute_id).amount_paise
+            return change.aggregate.get(Dispute, dispute_id).amount_paise
 
-        return (await self._desk.change_within(connection, Dispute, dispute_id, rule))[0]
+        return (await self._unit_of_work.change_within(connection, Dispute, dispute_id, rule))[0]
 
     async def contest(self, dispute_id: str, request: ContestRequest) -> DisputeView:
-        await self._desk.read(Dispute, dispute_id)
+        await self._unit_of_work.read(Dispute, dispute_id)
         async with self._database.connection() as connection:
             rows = await connection.fetch("SELECT id FROM dispute_evidence WHERE dispute_id = $1", dispute_id)
         if unknown := sorted(set(request.evidence_ids) - {row["id"] for row in rows}):
@@ -115,15 +127,15 @@ class Disputes:
             dispute_id, Answer(action="contest", summary=request.summary, evidence_ids=evidence_ids)
         )
 
-    def jobs(self) -> list[Job[Claim[Connector]]]:
+    def jobs(self) -> list[Job[Claim[GatewayConnector]]]:
         return self._jobs.for_each_provider("disputes", store.queue_of(Dispute), Endpoint.DISPUTE, self._work)
 
     async def _answer(self, dispute_id: str, answer: Answer) -> DisputeView:
         rule = partial(disputes.answer, dispute_id=dispute_id, wanted=answer)
-        sale = (await self._desk.change(Dispute, dispute_id, Cause.REQUEST, rule)).sale
-        return dispute_view(sale, sale.get(Dispute, dispute_id))
+        aggregate = (await self._unit_of_work.change(Dispute, dispute_id, Cause.REQUEST, rule)).aggregate
+        return dispute_view(aggregate, aggregate.get(Dispute, dispute_id))
 
-    async def _work(self, claim: Claim[Connector]) -> None:
+    async def _work(self, claim: Claim[GatewayConnector]) -> None:
         """Look first, so that an answer whose reply was lost is not sent twice."""
         answer = None
         try:
@@ -141,20 +153,20 @@ class Disputes:
             )
         else:
             rule = partial(disputes.finish_answer, dispute_id=claim.id, sent=answer)
-        await self._desk.change(Dispute, claim.id, Cause.REPLY, rule)
+        await self._unit_of_work.change(Dispute, claim.id, Cause.REPLY, rule)
 
-    async def _look(self, claim: Claim[Connector]) -> tuple[Dispute, Answer | None]:
-        sale = await self._desk.read(Dispute, claim.id)
-        dispute = sale.get(Dispute, claim.id)
-        payment = sale.get(Payment, dispute.payment_id)
-        asked_at = self._sources.now()
+    async def _look(self, claim: Claim[GatewayConnector]) -> tuple[Dispute, Answer | None]:
+        aggregate = await self._unit_of_work.read(Dispute, claim.id)
+        dispute = aggregate.get(Dispute, claim.id)
+        payment = aggregate.get(Payment, dispute.payment_id)
+        asked_at = self._runtime.now()
         report = await claim.connector.check_dispute(payment.order_at_provider, dispute.provider_dispute_id)
 
-        def rule(change: Change) -> Answer | None:
-            results.apply(change, payment.attempt_id, News(report, asked_at))
+        def rule(change: CheckoutChange) -> Answer | None:
+            results.apply(change, payment.attempt_id, ReceivedUpdate(report, asked_at))
             return disputes.finish_check(change, claim.id, claim.lease)
 
-        return dispute, (await self._desk.change(Dispute, claim.id, Cause.STATUS_CHECK, rule)).result
+        return dispute, (await self._unit_of_work.change(Dispute, claim.id, Cause.STATUS_CHECK, rule)).result
 
     async def _evidence(self, evidence_ids: Sequence[str]) -> list[Evidence]:
         async with self._database.connection() as connection:

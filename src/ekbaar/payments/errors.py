@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from ekbaar.core.errors import Conflict, TooSoon, Unavailable
+from ekbaar.core.errors import Conflict, TooManyRequests, Unavailable
 from ekbaar.core.money import format_paise
 from ekbaar.payments.records import Checkout, Dispute, Payment, Refund, SellerOrder
 
@@ -53,7 +53,7 @@ class CheckoutCancelled(Conflict):
         super().__init__(f"Checkout {checkout.id} was cancelled.")
 
 
-class NotAdmitted(TooSoon):
+class NotAdmitted(TooManyRequests):
     code = "waiting_room"
 
     def __init__(self, admit_at: datetime, now: datetime) -> None:

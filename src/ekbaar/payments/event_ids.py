@@ -2,28 +2,28 @@
 
 from ekbaar.infra.events.ids import event_id
 from ekbaar.infra.events.outbox import EventType
+from ekbaar.payments.aggregate import CheckoutAggregate, Record
 from ekbaar.payments.records import Checkout, Dispute, Payment, Refund
-from ekbaar.payments.sale import Record, Sale
-from ekbaar.providers.interface import RefundState
+from ekbaar.providers.interface.gateway import RefundState
 
 
-def id_of_event(event_type: EventType, sale: Sale, record: Record) -> str:
+def id_of_event(event_type: EventType, aggregate: CheckoutAggregate, record: Record) -> str:
     match record:
         case Payment() if event_type is EventType.PAYMENT_SUCCEEDED:
             # An order is fulfilled once, though it be opened again after a restore and another payment pay it.
             # Only the shop's own id outlives that, and it has no time in it.
-            return event_id(event_type, None, sale.checkout.order_id)
+            return event_id(event_type, None, aggregate.checkout.order_id)
         case Payment():
             return event_id(event_type, record.attempt_id, record.charge_id)
         case Refund():
             # The aggregator remembers each try's reference, even if the refund has been given another id.
-            tries = sale.tries_of(record)
+            tries = aggregate.attempts_of(record)
             paid = [each for each in tries if each.state is RefundState.SUCCEEDED]
             return event_id(
                 event_type, (paid or tries)[-1].reference if tries else record.id, record.payout_id
             )
         case Dispute():
-            attempt_id = sale.get(Payment, record.payment_id).attempt_id
+            attempt_id = aggregate.get(Payment, record.payment_id).attempt_id
             return event_id(event_type, attempt_id, record.provider_dispute_id, record.phase)
         case Checkout():
             return event_id(event_type, record.id)

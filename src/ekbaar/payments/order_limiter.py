@@ -19,13 +19,13 @@ _PATIENCE_SECONDS = 2
 _STRICT_SECONDS = 1
 
 
-class Door:
+class NewOrderLimiter:
     def __init__(self) -> None:
         self._places = asyncio.Semaphore(_PLACES)
         self._waiting_since: deque[float] = deque()
         self._strict_until = 0.0
 
-    def turns_away(self) -> bool:
+    def is_overloaded(self) -> bool:
         """For asking before a request is read, when refusing it costs least."""
         if len(self._waiting_since) < _PLACES:
             return False
@@ -36,7 +36,7 @@ class Door:
         return True
 
     @asynccontextmanager
-    async def turn(self) -> AsyncIterator[None]:
+    async def slot(self) -> AsyncIterator[None]:
         if self._places.locked():
             await self._wait_in_line()
         else:

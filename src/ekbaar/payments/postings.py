@@ -4,25 +4,25 @@ from collections.abc import Iterable
 
 from ekbaar.ledger import accounts
 from ekbaar.ledger.journals import Line, credit, debit
+from ekbaar.payments.aggregate import CheckoutAggregate
 from ekbaar.payments.records import Payment, Reversal, SellerOrder
-from ekbaar.payments.sale import Sale
-from ekbaar.tax.assessments import Assessment
+from ekbaar.tax.deductions import Deduction
 
 
-def capture(sale: Sale, paid_from: str) -> list[Line]:
-    orders = sale.all(SellerOrder)
+def capture(aggregate: CheckoutAggregate, paid_from: str) -> list[Line]:
+    orders = aggregate.all(SellerOrder)
     return [
-        debit(paid_from, sale.checkout.amount_paise),
+        debit(paid_from, aggregate.checkout.amount_paise),
         debit(accounts.PROMOTIONS, sum(order.discount_paise for order in orders)),
         *(credit(_earner(order), order.amount_paise) for order in orders),
     ]
 
 
-def withheld(sale: Sale, assessments: Iterable[Assessment]) -> list[Line]:
+def withheld(aggregate: CheckoutAggregate, assessments: Iterable[Deduction]) -> list[Line]:
     """Commission and tax. A refund's levies are negative, and so give them back."""
     lines = []
     for each in assessments:
-        lines.append(debit(_earner(sale.get(SellerOrder, each.seller_order_id or "")), each.paise))
+        lines.append(debit(_earner(aggregate.get(SellerOrder, each.seller_order_id or "")), each.paise))
         lines += [credit(levy.head.account, levy.paise) for levy in each.levies]
     return lines
 
@@ -41,12 +41,12 @@ def surplus(payment: Payment) -> list[Line]:
     ]
 
 
-def taken_back(sale: Sale, reversals: Iterable[Reversal]) -> list[Line]:
+def taken_back(aggregate: CheckoutAggregate, reversals: Iterable[Reversal]) -> list[Line]:
     """The debits for what a refund or a chargeback takes from seller orders."""
     lines = []
     for each in reversals:
         price_paise = each.refunded_paise + each.discount_paise + each.charged_back_paise
-        lines.append(debit(_earner(sale.get(SellerOrder, each.seller_order_id)), price_paise))
+        lines.append(debit(_earner(aggregate.get(SellerOrder, each.seller_order_id)), price_paise))
         lines.append(credit(accounts.PROMOTIONS, each.discount_paise))
     return lines
 

@@ -7,8 +7,8 @@ from typing import Literal
 from msgspec import Struct
 
 from ekbaar.core.methods import Method
-from ekbaar.providers.interface import Card, ChargeState, DisputeState, Handover, RefundState
-from ekbaar.tax.levies import TaxProfile
+from ekbaar.providers.interface.gateway import Card, ChargeState, DisputeState, GatewayNextAction, RefundState
+from ekbaar.tax.calculator import TaxProfile
 
 
 class CheckoutStatus(StrEnum):
@@ -50,7 +50,7 @@ class Checkout(Struct, frozen=True, kw_only=True):
             and (on_any_device or self.device_id == draft.device_id)
         )
 
-    def turn_after(self, now: datetime) -> datetime | None:
+    def waiting_until(self, now: datetime) -> datetime | None:
         """Its turn, while that is still to come."""
         return self.admit_at if self.admit_at and self.admit_at > now else None
 
@@ -137,7 +137,7 @@ class Payment(Struct, frozen=True, kw_only=True):
     status: PaymentStatus = PaymentStatus.CREATED
     amount_paise: int  # what was asked for, until a capture says what was paid
     provider_order_id: str | None = None
-    handover: Handover | None = None  # None if the buyer was never given a way to pay
+    handover: GatewayNextAction | None = None  # None if the buyer was never given a way to pay
     order_state: OrderState = OrderState.OPEN
     replaced_by: str | None = None  # the attempt that its request went on to, at another aggregator
     charge_id: str | None = None  # the captured one
@@ -171,7 +171,7 @@ class Payment(Struct, frozen=True, kw_only=True):
         return self.provider_order_id
 
     @property
-    def was_offered(self) -> bool:
+    def next_action_issued(self) -> bool:
         return self.handover is not None
 
     @property
@@ -259,7 +259,7 @@ class Refund(Struct, frozen=True, kw_only=True):
     due_at: datetime | None = None
 
 
-class RefundTry(Struct, frozen=True, kw_only=True):
+class RefundAttempt(Struct, frozen=True, kw_only=True):
     reference: str
     checkout_id: str
     refund_id: str

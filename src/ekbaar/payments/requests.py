@@ -36,7 +36,7 @@ def fingerprint(*parts: object) -> str:
     return sha256(msgspec.json.encode(parts)).hexdigest()[:32]
 
 
-def ten_digits(phone: Phone) -> str:
+def normalize_phone(phone: Phone) -> str:
     return "".join(filter(str.isdigit, phone))[-10:]
 
 

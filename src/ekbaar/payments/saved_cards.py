@@ -9,17 +9,17 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from ekbaar.core.errors import NotFound, Unavailable
-from ekbaar.core.sources import Sources
+from ekbaar.core.runtime import Runtime
 from ekbaar.infra.cases import queue
-from ekbaar.infra.cases.queue import Case, Closing
+from ekbaar.infra.cases.queue import Case, CaseClosure
 from ekbaar.infra.db.pool import Database
-from ekbaar.payments.change import Trouble
+from ekbaar.payments.change import CaseType
 from ekbaar.payments.customers import CUSTOMERS, Customer
-from ekbaar.providers.errors import NotEnabled, ProviderError, Rejected
-from ekbaar.providers.interface import Connector, SavedCard
+from ekbaar.providers.interface.errors import NotEnabled, ProviderError, Rejected
+from ekbaar.providers.interface.gateway import GatewayConnector, SavedCard
 from ekbaar.providers.jobs import Claim, ProviderJobs, Queue
-from ekbaar.providers.retries import retry_after
-from ekbaar.providers.transport import Endpoint
+from ekbaar.providers.retries import schedule_retry
+from ekbaar.providers.toolkit.transport import Endpoint
 
 # If the shop has given one id to two accounts, it is the newer one's.
 _OF_BUYER = """
@@ -53,13 +53,15 @@ class CardsUnavailable(Unavailable):
 
 
 class SavedCards:
-    def __init__(self, database: Database, sources: Sources, gateways: ProviderJobs[Connector]) -> None:
+    def __init__(
+        self, database: Database, runtime: Runtime, gateways: ProviderJobs[GatewayConnector]
+    ) -> None:
         self._database = database
-        self._sources = sources
+        self._runtime = runtime
         self.vaults = {name: each.cards for name, each in gateways.connectors.items() if each.cards}
         self.jobs = gateways.for_each_provider("erase cards", Queue("customers"), Endpoint.CARD, self._erase)
 
-    async def of_buyer(self, buyer_id: str) -> SavedCardList:
+    async def list_for_buyer(self, buyer_id: str) -> SavedCardList:
         """All of them or a refusal, since part of a list would be taken for the whole."""
         lists = await asyncio.gather(*map(self._cards_of, await self._customers(buyer_id)))
         return SavedCardList([card for cards in lists for card in cards])
@@ -106,7 +108,7 @@ class SavedCards:
             if any(card.id == card_id for card in await self._list(customer)):
                 raise
 
-    async def _erase(self, claim: Claim[Connector]) -> None:
+    async def _erase(self, claim: Claim[GatewayConnector]) -> None:
         async with self._database.connection() as connection:
             customers = await CUSTOMERS.select(connection, "WHERE id = $1", claim.id)
         for customer in customers:
@@ -120,10 +122,10 @@ class SavedCards:
             else:
                 await self._clear(claim, None if customer.is_cleared else _LAST_LOOK_AFTER)
 
-    async def _clear(self, claim: Claim[Connector], look_again_after: timedelta | None) -> None:
-        now = self._sources.now()
-        closing = Closing(
-            kind=Trouble.CALLS_FAILING, subject=claim.id, closed_at=now, resolution="It answered."
+    async def _clear(self, claim: Claim[GatewayConnector], look_again_after: timedelta | None) -> None:
+        now = self._runtime.now()
+        closing = CaseClosure(
+            kind=CaseType.CALLS_FAILING, subject=claim.id, closed_at=now, resolution="It answered."
         )
         async with self._database.transaction() as connection:
             await queue.record(connection, [closing])
@@ -137,12 +139,12 @@ class SavedCards:
                 now + look_again_after,
             )
 
-    async def _retry(self, claim: Claim[Connector], customer: Customer, error: ProviderError) -> None:
-        now = self._sources.now()
-        retry = retry_after(error, customer.errors, now, self._sources)
+    async def _retry(self, claim: Claim[GatewayConnector], customer: Customer, error: ProviderError) -> None:
+        now = self._runtime.now()
+        retry = schedule_retry(error, customer.errors, now, self._runtime)
         case = Case(
-            id=self._sources.new_id("case"),
-            kind=Trouble.CALLS_FAILING,
+            id=self._runtime.new_id("case"),
+            kind=CaseType.CALLS_FAILING,
             subject=customer.id,
             summary=f"{customer.provider} will not delete an erased buyer's saved cards. Ask it to.",
             theirs={"customer_id": customer.provider_customer_id, "error": str(error)},

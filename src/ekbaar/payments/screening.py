@@ -5,18 +5,18 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from ekbaar.core.errors import Refusal
+from ekbaar.core.errors import ApiError
 from ekbaar.core.methods import Method
+from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import RiskSettings
-from ekbaar.core.sources import Sources
 from ekbaar.infra.db.batching import Batcher, batched_write
 from ekbaar.infra.db.pool import Database
 from ekbaar.infra.db.rows import as_json
 from ekbaar.payments.records import Checkout
-from ekbaar.risk import refused, rules
-from ekbaar.risk.engine import Engine
-from ekbaar.risk.tries import MEMORY, History, Tries
-from ekbaar.risk.verdicts import Objection, Payer
+from ekbaar.risk import refusal_log, rules
+from ekbaar.risk.engine import RiskEngine
+from ekbaar.risk.tries import HISTORY_WINDOW, History, Tries
+from ekbaar.risk.verdicts import Payer, RuleHit
 
 _IS_DECLINE = "charges.state = 'FAILED' AND NOT charges.is_outage"
 
@@ -65,20 +65,20 @@ class _OfCheckout(Struct, frozen=True):
 @dataclass(frozen=True, slots=True)
 class Barred:
     payer: Payer
-    objection: Objection
-    refusal: Refusal
+    objection: RuleHit
+    refusal: ApiError
 
 
 class Screening:
-    def __init__(self, database: Database, sources: Sources, settings: RiskSettings) -> None:
+    def __init__(self, database: Database, runtime: Runtime, settings: RiskSettings) -> None:
         self._database = database
-        self._sources = sources
+        self._runtime = runtime
         self._settings = settings
         self._tries = Tries(_PAYERS, follow_guests=settings.limit_guests)
-        self._engine = Engine(settings.engine, settings) if settings.engine else None
+        self._engine = RiskEngine(settings.engine, settings) if settings.engine else None
         self._noter = Batcher(self._note)
         self._card_reader = Batcher(self._read_card_results)
-        self._record = batched_write(database, refused.record)
+        self._record = batched_write(database, refusal_log.record)
 
     async def of_checkout(self, checkout_id: str, method: Method) -> Barred | None:
         return await self._screen(_OfCheckout(checkout_id, method))
@@ -100,37 +100,38 @@ class Screening:
 
     async def record(self, barred: Barred) -> None:
         """Once the request has really been refused. A replay, or a second tap, is not."""
-        await self._record(refused.Refused.of(barred.payer, barred.objection, self._sources))
+        await self._record(refusal_log.RiskRefusal.of(barred.payer, barred.objection, self._runtime))
 
     async def _screen(self, asked: _OfCheckout | Payer) -> Barred | None:
         history, now = await self._noter.submit(asked)
         if history is None:
             return None
-        objection = rules.objection_to(history, now, self._settings) or await self._card_testing(history)
-        if objection is None and self._engine:
-            objection = await self._engine.objection_to(history.payer)
-        return Barred(history.payer, objection, objection.as_refusal()) if objection else None
+        hit = rules.evaluate(history, now, self._settings) or await self._card_testing(history)
+        if hit is None and self._engine:
+            hit = await self._engine.evaluate(history.payer)
+        return Barred(history.payer, hit, hit.as_error()) if hit else None
 
     async def _note(self, asked: list[_OfCheckout | Payer]) -> list[tuple[History | None, datetime]]:
         async with self._database.connection() as connection:
-            now = self._sources.now()
+            now = self._runtime.now()
             histories = await self._tries.note(connection, as_json(asked), now)
         return [(histories.get(place), now) for place in range(1, len(asked) + 1)]
 
-    async def _card_testing(self, history: History) -> Objection | None:
+    async def _card_testing(self, history: History) -> RuleHit | None:
         if limit := self._settings.card_declines_per_hour:
             for who, order_ids in rules.card_orders(history).items():
-                if objection := rules.card_testing(who, await self._card_reader.submit(order_ids), limit):
-                    return objection
+                if hit := rules.card_testing(who, await self._card_reader.submit(order_ids), limit):
+                    return hit
         return None
 
-    async def _read_card_results(self, groups: list[set[str]]) -> list[rules.Results]:
+    async def _read_card_results(self, groups: list[set[str]]) -> list[rules.CardResults]:
         async with self._database.connection() as connection:
             rows = await connection.fetch(
-                _CARD_RESULTS, sorted(set[str]().union(*groups)), self._sources.now() - MEMORY
+                _CARD_RESULTS, sorted(set[str]().union(*groups)), self._runtime.now() - HISTORY_WINDOW
             )
         declined = {row["order_id"]: row["declined"] for row in rows}
         paid = {row["order_id"] for row in rows if row["is_paid"]}
         return [
-            rules.Results(sum(declined.get(each, 0) for each in group), len(group & paid)) for group in groups
+            rules.CardResults(sum(declined.get(each, 0) for each in group), len(group & paid))
+            for group in groups
         ]

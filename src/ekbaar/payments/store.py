@@ -9,10 +9,11 @@ import msgspec
 from ekbaar.core.paging import Page
 from ekbaar.infra.cases import queue
 from ekbaar.infra.db.pool import Connection
-from ekbaar.infra.db.rows import GIVEN, Table, write_together
+from ekbaar.infra.db.rows import KEYS_PARAM, Table, write_together
 from ekbaar.infra.events.outbox import emit
 from ekbaar.ledger.journals import post
-from ekbaar.payments.change import Change, IdempotencyKey
+from ekbaar.payments.aggregate import KEYS, CheckoutAggregate, R, Record, key_of
+from ekbaar.payments.change import CheckoutChange, IdempotencyKey
 from ekbaar.payments.records import (
     Charge,
     Checkout,
@@ -20,13 +21,12 @@ from ekbaar.payments.records import (
     KeyUse,
     Payment,
     Refund,
-    RefundTry,
+    RefundAttempt,
     Reversal,
     SellerOrder,
 )
-from ekbaar.payments.sale import KEYS, R, Record, Sale, key_of
 from ekbaar.providers.jobs import Queue
-from ekbaar.tax.assessments import ASSESSMENTS, Assessment
+from ekbaar.tax.deductions import DEDUCTIONS, Deduction
 from ekbaar.tax.rates import ALL_RATES, Rates, rates_from
 
 _NAMES: dict[type[Record], str] = {
@@ -35,10 +35,10 @@ _NAMES: dict[type[Record], str] = {
     Payment: "payments",
     Charge: "charges",
     Refund: "refunds",
-    RefundTry: "refund_tries",
+    RefundAttempt: "refund_tries",
     Dispute: "disputes",
     Reversal: "reversals",
-    Assessment: ASSESSMENTS.name,
+    Deduction: DEDUCTIONS.name,
 }
 TABLES: dict[type[Record], Table[Any]] = {
     kind: Table(_NAMES[kind], kind, key=key) for kind, key in KEYS.items()
@@ -71,13 +71,13 @@ _PARTS = ", ".join(
 _LOAD = f"SELECT {_PARTS} FROM (SELECT {_OWNERS} AS ids OFFSET 0) AS wanted"
 _LOAD_LOCKED = f"""
     SELECT ({ALL_RATES}), to_json(ARRAY(SELECT used FROM idempotency_keys AS used WHERE key = ANY($2))), {_PARTS}
-    FROM (SELECT {GIVEN} AS ids OFFSET 0) AS wanted
+    FROM (SELECT {KEYS_PARAM} AS ids OFFSET 0) AS wanted
 """
 _KEY_USES_DECODER = msgspec.json.Decoder(list[KeyUse])
 _DECODERS: list[msgspec.json.Decoder[Any]] = [msgspec.json.Decoder(list[kind]) for kind in TABLES]  # type: ignore[valid-type]
 
 
-async def read(connection: Connection, ids: Collection[str]) -> list[Sale]:
+async def read(connection: Connection, ids: Collection[str]) -> list[CheckoutAggregate]:
     """Given the ids of records of any kind. One statement, so each sale is as it stood at one instant."""
     (parts,) = await connection.fetch(_LOAD, *[list(ids)] * len(WITH_IDS), [])
     return _sales_of(parts)
@@ -85,17 +85,17 @@ async def read(connection: Connection, ids: Collection[str]) -> list[Sale]:
 
 async def page(
     connection: Connection, kind: type[R], cursor: str | None, limit: int, **equal: object
-) -> Page[tuple[Sale, R]]:
+) -> Page[tuple[CheckoutAggregate, R]]:
     """Records of one kind, newest first, each with its sale."""
     found = await TABLES[kind].page(connection, cursor, limit, where="true", **equal)
     sales = await read(connection, [record.id for record in found.items])
-    by_id = {key_of(record): (sale, record) for sale in sales for record in sale.all(kind)}
+    by_id = {key_of(record): (aggregate, record) for aggregate in sales for record in aggregate.all(kind)}
     return Page([by_id[record.id] for record in found.items], found.next_cursor)
 
 
 @dataclass(frozen=True, slots=True)
 class Locked:
-    sales: list[Sale]
+    sales: list[CheckoutAggregate]
     held_elsewhere: set[str]  # the orders of those that another transaction holds, if we were not to wait
     key_uses: list[KeyUse]
     rates: Rates
@@ -122,20 +122,22 @@ async def lock(
     )
 
 
-async def write(connection: Connection, changes: Sequence[Change], new_key_uses: Sequence[KeyUse]) -> None:
+async def write(
+    connection: Connection, changes: Sequence[CheckoutChange], new_key_uses: Sequence[KeyUse]
+) -> None:
     latest: dict[type[Record], dict[object, Record]] = {kind: {} for kind in TABLES}
     overwritten = set[type[Record]]()
     for change in changes:
-        for record in change.sale.changes_since(change.before):
+        for record in change.aggregate.changes_since(change.before):
             kind, key = type(record), key_of(record)
             if key not in latest[kind] and change.before.find(kind, key):
                 overwritten.add(kind)
             latest[kind][key] = record
     # A plain insert is cheaper, and an append-only table refuses even the possibility of an update.
     writes = [
-        table.writing(latest[kind].values(), overwrite=kind in overwritten) for kind, table in TABLES.items()
+        table.as_write(latest[kind].values(), overwrite=kind in overwritten) for kind, table in TABLES.items()
     ]
-    await write_together(connection, [*writes, _KEY_USES.writing(new_key_uses, overwrite=False)])
+    await write_together(connection, [*writes, _KEY_USES.as_write(new_key_uses, overwrite=False)])
     await post(connection, [journal for change in changes for journal in change.journals])
     await emit(connection, [event for change in changes for event in change.events])
     await queue.record(connection, [case for change in changes for case in change.cases])
@@ -148,12 +150,12 @@ def queue_of(kind: type[Record]) -> Queue:
     )
 
 
-def _sales_of(parts: Iterable[str | None]) -> list[Sale]:
+def _sales_of(parts: Iterable[str | None]) -> list[CheckoutAggregate]:
     """Given a JSON array of each kind's rows, in the order of `TABLES`."""
     checkouts, *others = (
         decoder.decode(rows or "[]") for decoder, rows in zip(_DECODERS, parts, strict=True)
     )
-    sales = {checkout.id: Sale.of([checkout]) for checkout in checkouts}
+    sales = {checkout.id: CheckoutAggregate.of([checkout]) for checkout in checkouts}
     for records in others:
         for record in sorted(records, key=key_of):
             sales[record.checkout_id].put(record)

@@ -5,7 +5,7 @@ from functools import cache
 import structlog
 from prometheus_client import Counter
 
-from ekbaar.payments.change import Change
+from ekbaar.payments.change import CheckoutChange
 from ekbaar.payments.records import Checkout, CheckoutStatus, Dispute, Payment, Refund
 
 log = structlog.get_logger()
@@ -19,8 +19,8 @@ _payments = cache(_PAYMENTS.labels)
 _WORTH_A_LINE = (CheckoutStatus.EXPIRED, CheckoutStatus.CANCELLED)
 
 
-def tell_moves(change: Change) -> None:
-    for payment in change.sale.all(Payment):
+def tell_moves(change: CheckoutChange) -> None:
+    for payment in change.aggregate.all(Payment):
         before = change.before.find(Payment, payment.id)
         for step in payment.history[len(before.history) if before else 0 :]:
             _payments(payment.provider, payment.method, step.status).inc()
@@ -32,23 +32,23 @@ def tell_moves(change: Change) -> None:
                 reason=_reason(payment),
                 provider=payment.provider,
             )
-    for refund in change.sale.all(Refund):
+    for refund in change.aggregate.all(Refund):
         if _has_moved(change, refund):
             _REFUNDS.labels(refund.provider, refund.status).inc()
             _tell(change, "refund", refund, refund_id=refund.id, payment_id=refund.payment_id)
-    for dispute in change.sale.all(Dispute):
+    for dispute in change.aggregate.all(Dispute):
         if _has_moved(change, dispute):
             _tell(change, "dispute", dispute, dispute_id=dispute.id, payment_id=dispute.payment_id)
-    if (checkout := change.sale.checkout).status in _WORTH_A_LINE and _has_moved(change, checkout):
+    if (checkout := change.aggregate.checkout).status in _WORTH_A_LINE and _has_moved(change, checkout):
         _tell(change, "checkout", checkout)
 
 
-def _has_moved(change: Change, record: Checkout | Refund | Dispute) -> bool:
+def _has_moved(change: CheckoutChange, record: Checkout | Refund | Dispute) -> bool:
     before = change.before.find(type(record), record.id)
     return before is None or before.status is not record.status
 
 
-def _tell(change: Change, event: str, record: Checkout | Refund | Dispute, **ids: str) -> None:
+def _tell(change: CheckoutChange, event: str, record: Checkout | Refund | Dispute, **ids: str) -> None:
     log.info(event, **ids, status=record.status, cause=change.cause)
 
 

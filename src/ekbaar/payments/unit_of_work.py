@@ -11,60 +11,60 @@ from typing import Any, Generic, TypeVar, cast
 from msgspec import Struct, field
 
 from ekbaar.core.errors import NotFound
+from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import Settings
-from ekbaar.core.sources import Sources
-from ekbaar.core.tracing import own_request_id, trace_sale
+from ekbaar.core.tracing import current_request_id, trace_checkout
 from ekbaar.infra.db.batching import Batcher, batched_read
 from ekbaar.infra.db.pool import Connection, Database
 from ekbaar.ledger.journals import Journal
 from ekbaar.payments import store
-from ekbaar.payments.change import Change, IdempotencyKey, Policy, began_by
-from ekbaar.payments.door import Door
-from ekbaar.payments.moves import tell_moves
+from ekbaar.payments.aggregate import NAMES, CheckoutAggregate, Record
+from ekbaar.payments.change import CheckoutChange, IdempotencyKey, Policy, began_by
+from ekbaar.payments.order_limiter import NewOrderLimiter
 from ekbaar.payments.records import Cause, KeyUse
-from ekbaar.payments.rules.standing import settle
-from ekbaar.payments.sale import NAMES, Record, Sale
+from ekbaar.payments.rules.timers import settle
+from ekbaar.payments.transition_log import tell_moves
 from ekbaar.providers.routing import Router
 
 T = TypeVar("T")
-Rule = Callable[[Change], T]
+Rule = Callable[[CheckoutChange], T]
 
 
 class Decided(Struct, Generic[T], frozen=True):
     result: T
-    sale: Sale  # as committed
+    aggregate: CheckoutAggregate  # as committed
 
 
 class _Task(Struct, frozen=True):
     rule: Rule[Any]
     cause: Cause
     key: IdempotencyKey | None
-    target: tuple[type[Record], str] | Sale  # a record of the sale, or a draft of it
-    request_id: str | None = field(default_factory=own_request_id)
+    target: tuple[type[Record], str] | CheckoutAggregate  # a record of the sale, or a draft of it
+    request_id: str | None = field(default_factory=current_request_id)
 
 
 class _HeldElsewhere(Exception):
     """Another transaction has the sale. The task then waits in a lane of its own, and holds up no other."""
 
 
-class Desk:
-    def __init__(self, database: Database, sources: Sources, settings: Settings, router: Router) -> None:
+class CheckoutUnitOfWork:
+    def __init__(self, database: Database, runtime: Runtime, settings: Settings, router: Router) -> None:
         self._database = database
-        self._sources = sources
+        self._runtime = runtime
         self._router = router
         closers = frozenset(name for name, each in router.connectors.items() if each.can_close_orders)
         self._policy = Policy(settings, closers)
-        self.door = Door()
+        self.order_limiter = NewOrderLimiter()
         self._changer = Batcher(partial(self._run, wait=False))
         self._waiter = Batcher(partial(self._run, wait=True))
         self._reader = batched_read(database, _read_by_id, durable=True)
 
-    async def read(self, kind: type[Record], record_id: str) -> Sale:
-        sale = await self._reader(record_id)
-        if sale is None or (record := sale.find(kind, record_id)) is None:
+    async def read(self, kind: type[Record], record_id: str) -> CheckoutAggregate:
+        aggregate = await self._reader(record_id)
+        if aggregate is None or (record := aggregate.find(kind, record_id)) is None:
             raise NotFound(NAMES[kind], record_id)
-        trace_sale(sale.checkout.id, began_by(sale, record))
-        return sale
+        trace_checkout(aggregate.checkout.id, began_by(aggregate, record))
+        return aggregate
 
     def change(
         self,
@@ -87,9 +87,11 @@ class Desk:
         result, change = outcome
         return result, change.journals
 
-    async def open(self, draft: Sale, rule: Rule[T], key: IdempotencyKey | None = None) -> Decided[T]:
+    async def open(
+        self, draft: CheckoutAggregate, rule: Rule[T], key: IdempotencyKey | None = None
+    ) -> Decided[T]:
         """Run the rule on the sale that the draft's order has already, or else on the draft."""
-        async with self.door.turn():
+        async with self.order_limiter.slot():
             return await self._submit(_Task(rule, Cause.REQUEST, key, draft))
 
     async def _submit(self, task: _Task) -> Decided[T]:
@@ -98,38 +100,42 @@ class Desk:
         except _HeldElsewhere:
             result, change = await self._waiter.submit(task)
         # Only here is it committed, and are we back in the task that asked for it.
-        sale = change.sale
-        record = sale.checkout if isinstance(task.target, Sale) else sale.get(*task.target)
-        trace_sale(sale.checkout.id, began_by(sale, record))
+        aggregate = change.aggregate
+        record = (
+            aggregate.checkout if isinstance(task.target, CheckoutAggregate) else aggregate.get(*task.target)
+        )
+        trace_checkout(aggregate.checkout.id, began_by(aggregate, record))
         tell_moves(change)
         if change.sightings:
-            await self._router.hear(change.sightings)
-        return Decided(cast(T, result), sale)
+            await self._router.record_samples(change.sightings)
+        return Decided(cast(T, result), aggregate)
 
-    async def _run(self, tasks: list[_Task], *, wait: bool) -> list[tuple[Any, Change] | Exception]:
+    async def _run(self, tasks: list[_Task], *, wait: bool) -> list[tuple[Any, CheckoutChange] | Exception]:
         async with self._database.transaction() as connection:
             return await self._run_within(connection, tasks, wait=wait)
 
     async def _run_within(
         self, connection: Connection, tasks: list[_Task], *, wait: bool = True
-    ) -> list[tuple[Any, Change] | Exception]:
-        records = {task.target for task in tasks if not isinstance(task.target, Sale)}
-        order_ids = {task.target.checkout.order_id for task in tasks if isinstance(task.target, Sale)}
+    ) -> list[tuple[Any, CheckoutChange] | Exception]:
+        records = {task.target for task in tasks if not isinstance(task.target, CheckoutAggregate)}
+        order_ids = {
+            task.target.checkout.order_id for task in tasks if isinstance(task.target, CheckoutAggregate)
+        }
         keys = {task.key for task in tasks if task.key}
         batch = _Batch(await store.lock(connection, records, order_ids, keys, wait=wait))
         outcomes = [self._decide(task, batch) for task in tasks]
         await store.write(connection, batch.changes, batch.new_key_uses)
         return outcomes
 
-    def _decide(self, task: _Task, batch: "_Batch") -> tuple[Any, Change] | Exception:
+    def _decide(self, task: _Task, batch: "_Batch") -> tuple[Any, CheckoutChange] | Exception:
         try:
-            stored, sale = batch.sale_for(task.target)
-            change = Change(
+            stored, aggregate = batch.sale_for(task.target)
+            change = CheckoutChange(
                 before=stored,
-                sale=sale.copy(),
+                aggregate=aggregate.copy(),
                 cause=task.cause,
-                now=self._sources.now(),
-                sources=self._sources,
+                now=self._runtime.now(),
+                runtime=self._runtime,
                 policy=self._policy,
                 rates=batch.rates,
                 request_id=task.request_id,
@@ -151,19 +157,23 @@ class _Batch:
         sales = locked.sales
         self._held_elsewhere = locked.held_elsewhere
         self.rates = locked.rates
-        self.changes: list[Change] = []
+        self.changes: list[CheckoutChange] = []
         self.new_key_uses: list[KeyUse] = []
-        self._by_order = {sale.checkout.order_id: sale for sale in sales}
-        self._order_of = {each: sale.checkout.order_id for sale in sales for each in _ids_in(sale)}
+        self._by_order = {aggregate.checkout.order_id: aggregate for aggregate in sales}
+        self._order_of = {
+            each: aggregate.checkout.order_id for aggregate in sales for each in _ids_in(aggregate)
+        }
         self._key_uses = {(use.application, use.key): use for use in locked.key_uses}
 
-    def sale_for(self, target: tuple[type[Record], str] | Sale) -> tuple[Sale, Sale]:
+    def sale_for(
+        self, target: tuple[type[Record], str] | CheckoutAggregate
+    ) -> tuple[CheckoutAggregate, CheckoutAggregate]:
         """As it is stored, which for a draft is empty, and as it is to be worked on."""
-        if isinstance(target, Sale):
+        if isinstance(target, CheckoutAggregate):
             if target.checkout.order_id in self._held_elsewhere:
                 raise _HeldElsewhere
             stored = self._by_order.get(target.checkout.order_id)
-            return (stored, stored) if stored else (Sale(), target)
+            return (stored, stored) if stored else (CheckoutAggregate(), target)
         kind, record_id = target
         stored = self._by_order[self._order_of[record_id]] if record_id in self._order_of else None
         if stored is None or stored.find(kind, record_id) is None:
@@ -173,17 +183,17 @@ class _Batch:
     def use_of(self, key: IdempotencyKey | None) -> KeyUse | None:
         return self._key_uses.get((key.application, key.key)) if key else None
 
-    def keep(self, change: Change) -> None:
+    def keep(self, change: CheckoutChange) -> None:
         self.changes.append(change)
-        self._by_order[change.sale.checkout.order_id] = change.sale
+        self._by_order[change.aggregate.checkout.order_id] = change.aggregate
         if (use := change.key_use) and not self.use_of(change.key):
             self.new_key_uses.append(use)
             self._key_uses[use.application, use.key] = use
 
 
-async def _read_by_id(connection: Connection, ids: list[str]) -> dict[str, Sale]:
-    return {each: sale for sale in await store.read(connection, ids) for each in _ids_in(sale)}
+async def _read_by_id(connection: Connection, ids: list[str]) -> dict[str, CheckoutAggregate]:
+    return {each: aggregate for aggregate in await store.read(connection, ids) for each in _ids_in(aggregate)}
 
 
-def _ids_in(sale: Sale) -> list[str]:
-    return [each.id for kind in store.WITH_IDS for each in sale.all(kind)]
+def _ids_in(aggregate: CheckoutAggregate) -> list[str]:
+    return [each.id for kind in store.WITH_IDS for each in aggregate.all(kind)]

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from ekbaar.core.methods import Method
 from ekbaar.core.settings import Settings
+from ekbaar.payments.aggregate import CheckoutAggregate
 from ekbaar.payments.buyer_messages import buyer_message
 from ekbaar.payments.records import (
     Answer,
@@ -25,9 +26,8 @@ from ekbaar.payments.records import (
     Step,
     SurplusReason,
 )
-from ekbaar.payments.sale import Sale
-from ekbaar.providers.interface import Card, DisputeState
-from ekbaar.tax.assessments import Assessment, Head
+from ekbaar.providers.interface.gateway import Card, DisputeState
+from ekbaar.tax.deductions import Deduction, Head
 
 Viewable = Checkout | Payment | Refund | Dispute
 
@@ -161,24 +161,24 @@ class CheckoutView(Struct, frozen=True, kw_only=True):
     paid_at: datetime | None
 
 
-def view(sale: Sale, record: Viewable, settings: Settings) -> Struct:
+def view(aggregate: CheckoutAggregate, record: Viewable, settings: Settings) -> Struct:
     match record:
         case Checkout():
-            return checkout_view(sale, settings)
+            return checkout_view(aggregate, settings)
         case Payment():
-            return payment_view(sale, record, settings)
+            return payment_view(aggregate, record, settings)
         case Refund():
-            return refund_view(sale, record)
+            return refund_view(aggregate, record)
         case Dispute():
-            return dispute_view(sale, record)
+            return dispute_view(aggregate, record)
 
 
 def pay_url(checkout: Checkout, settings: Settings) -> str:
     return f"{settings.public_url}/pay/{checkout.id}/{checkout.pay_token}"
 
 
-def checkout_view(sale: Sale, settings: Settings) -> CheckoutView:
-    checkout, remainders = sale.checkout, sale.remainders()
+def checkout_view(aggregate: CheckoutAggregate, settings: Settings) -> CheckoutView:
+    checkout, remainders = aggregate.checkout, aggregate.remainders()
     return CheckoutView(
         id=checkout.id,
         order_id=checkout.order_id,
@@ -186,7 +186,7 @@ def checkout_view(sale: Sale, settings: Settings) -> CheckoutView:
         amount_paise=checkout.amount_paise,
         buyer=BuyerView(checkout.buyer_id),
         ship_to_state=checkout.ship_to_state,
-        seller_orders=seller_order_views(sale),
+        seller_orders=seller_order_views(aggregate),
         fees=[
             FeeView(
                 id=fee.id,
@@ -194,10 +194,10 @@ def checkout_view(sale: Sale, settings: Settings) -> CheckoutView:
                 amount_paise=fee.amount_paise,
                 refunded_paise=fee.amount_paise - remainders[fee.id].refundable_paise,
             )
-            for fee in sale.all(SellerOrder)
+            for fee in aggregate.all(SellerOrder)
             if fee.kind != "goods"
         ],
-        payments=[payment_view(sale, payment, settings) for payment in sale.all(Payment)],
+        payments=[payment_view(aggregate, payment, settings) for payment in aggregate.all(Payment)],
         pay_url=pay_url(checkout, settings),
         created_at=checkout.created_at,
         admit_at=checkout.admit_at,
@@ -206,10 +206,10 @@ def checkout_view(sale: Sale, settings: Settings) -> CheckoutView:
     )
 
 
-def seller_order_views(sale: Sale) -> list[SellerOrderView]:
-    remainders = sale.remainders()
+def seller_order_views(aggregate: CheckoutAggregate) -> list[SellerOrderView]:
+    remainders = aggregate.remainders()
     withheld: dict[str | None, Counter[Head]] = defaultdict(Counter)
-    for each in sale.all(Assessment):
+    for each in aggregate.all(Deduction):
         for levy in each.levies:
             withheld[each.seller_order_id][levy.head] += levy.paise
     return [
@@ -231,24 +231,24 @@ def seller_order_views(sale: Sale) -> list[SellerOrderView]:
             unsettled_case_id=order.unsettled_case_id,
             released_paise=order.released_paise,
         )
-        for order in sale.all(SellerOrder)
+        for order in aggregate.all(SellerOrder)
         if order.kind == "goods"
     ]
 
 
-def payment_view(sale: Sale, payment: Payment, settings: Settings) -> PaymentView:
-    charge = _telling_charge(sale, payment)
+def payment_view(aggregate: CheckoutAggregate, payment: Payment, settings: Settings) -> PaymentView:
+    charge = _telling_charge(aggregate, payment)
     is_success = payment.status is PaymentStatus.SUCCEEDED
     return PaymentView(
         id=payment.id,
         checkout_id=payment.checkout_id,
-        order_id=sale.checkout.order_id,
+        order_id=aggregate.checkout.order_id,
         status=payment.status,
         method=payment.method,
         amount_paise=payment.amount_paise,
-        refunded_paise=sale.refunded_paise(payment),
-        disputed_paise=sale.disputed_paise(payment),
-        refundable_paise=max(sale.free_paise(payment), 0) if is_success else 0,
+        refunded_paise=aggregate.refunded_paise(payment),
+        disputed_paise=aggregate.disputed_paise(payment),
+        refundable_paise=max(aggregate.free_paise(payment), 0) if is_success else 0,
         provider=payment.provider,
         provider_order_id=payment.provider_order_id,
         provider_payment_id=charge.id if charge else None,
@@ -259,28 +259,28 @@ def payment_view(sale: Sale, payment: Payment, settings: Settings) -> PaymentVie
         surplus_reason=payment.surplus_reason,
         decide_by=payment.decide_by,
         replaced_by=payment.replaced_by,
-        next_action=_next_action(sale, payment, settings),
-        buyer_message=buyer_message(sale, payment),
+        next_action=_next_action(aggregate, payment, settings),
+        buyer_message=buyer_message(aggregate, payment),
         history=payment.history,
-        refunds=[refund_view(sale, refund) for refund in sale.refunds_of(payment)],
-        disputes=[dispute_view(sale, dispute) for dispute in sale.disputes_of(payment)],
+        refunds=[refund_view(aggregate, refund) for refund in aggregate.refunds_of(payment)],
+        disputes=[dispute_view(aggregate, dispute) for dispute in aggregate.disputes_of(payment)],
         created_at=payment.created_at,
     )
 
 
-def refund_view(sale: Sale, refund: Refund) -> RefundView:
-    tries = sale.tries_of(refund)
+def refund_view(aggregate: CheckoutAggregate, refund: Refund) -> RefundView:
+    tries = aggregate.attempts_of(refund)
     has_failed = refund.status is RefundStatus.FAILED
     return RefundView(
         id=refund.id,
         checkout_id=refund.checkout_id,
-        order_id=sale.checkout.order_id,
+        order_id=aggregate.checkout.order_id,
         payment_id=refund.payment_id,
         status=refund.status,
         amount_paise=refund.amount_paise,
         origin=refund.origin,
         source=refund.source,
-        seller_orders=_shares(sale, refund.id),
+        seller_orders=_shares(aggregate, refund.id),
         reason=refund.reason,
         provider=refund.provider,
         provider_refund_id=tries[-1].provider_refund_id if tries else None,
@@ -294,18 +294,18 @@ def refund_view(sale: Sale, refund: Refund) -> RefundView:
     )
 
 
-def dispute_view(sale: Sale, dispute: Dispute) -> DisputeView:
-    refund = sale.refund_paying(dispute)
+def dispute_view(aggregate: CheckoutAggregate, dispute: Dispute) -> DisputeView:
+    refund = aggregate.refund_paying(dispute)
     return DisputeView(
         id=dispute.id,
         checkout_id=dispute.checkout_id,
-        order_id=sale.checkout.order_id,
+        order_id=aggregate.checkout.order_id,
         payment_id=dispute.payment_id,
         status=dispute.status,
         phase=dispute.phase,
         amount_paise=dispute.amount_paise,
         taken_paise=dispute.taken_paise,
-        seller_orders=_shares(sale, dispute.id),
+        seller_orders=_shares(aggregate, dispute.id),
         reason=dispute.reason,
         respond_by=dispute.respond_by,
         answer=dispute.answer,
@@ -316,28 +316,28 @@ def dispute_view(sale: Sale, dispute: Dispute) -> DisputeView:
     )
 
 
-def _telling_charge(sale: Sale, payment: Payment) -> Charge | None:
+def _telling_charge(aggregate: CheckoutAggregate, payment: Payment) -> Charge | None:
     """The captured one, or else the buyer's latest try."""
     if payment.is_captured:
-        return sale.find(Charge, (payment.charge_id, payment.provider))
-    return next(reversed(sale.charges_of(payment)), None)
+        return aggregate.find(Charge, (payment.charge_id, payment.provider))
+    return next(reversed(aggregate.charges_of(payment)), None)
 
 
-def _next_action(sale: Sale, payment: Payment, settings: Settings) -> NextAction | None:
-    if payment.handover is None or not sale.is_payable(payment) or sale.seems_debited(payment):
+def _next_action(aggregate: CheckoutAggregate, payment: Payment, settings: Settings) -> NextAction | None:
+    if payment.handover is None or not aggregate.is_payable(payment) or aggregate.seems_debited(payment):
         return None
     if payment.is_hosted:
-        return NextAction("redirect", f"{pay_url(sale.checkout, settings)}/go/{payment.id}")
+        return NextAction("redirect", f"{pay_url(aggregate.checkout, settings)}/go/{payment.id}")
     return NextAction("upi_qr" if payment.method is Method.UPI_QR else "upi_intent", payment.handover.uri)
 
 
-def _shares(sale: Sale, cause_id: str) -> list[Share]:
+def _shares(aggregate: CheckoutAggregate, cause_id: str) -> list[Share]:
     totals: dict[str, int] = {}
-    for each in sale.reversals_of(cause_id):
+    for each in aggregate.reversals_of(cause_id):
         paise = each.refunded_paise + each.charged_back_paise
         totals[each.seller_order_id] = totals.get(each.seller_order_id, 0) + paise
     return [
-        Share(order_id, sale.get(SellerOrder, order_id).seller_id, paise)
+        Share(order_id, aggregate.get(SellerOrder, order_id).seller_id, paise)
         for order_id, paise in totals.items()
         if paise
     ]

@@ -10,12 +10,12 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from ekbaar.core.fields import Request
-from ekbaar.core.sources import Sources
-from ekbaar.core.work import Chore
-from ekbaar.infra.access.trail import acting
+from ekbaar.core.runtime import Runtime
+from ekbaar.infra.access.audit_log import transaction_as
 from ekbaar.infra.db.batching import Batcher
-from ekbaar.infra.db.pool import Connection, Database, take_turn
-from ekbaar.payments.refusals import WaitingRoomFull
+from ekbaar.infra.db.pool import Connection, Database, advisory_lock
+from ekbaar.infra.jobs.definitions import PeriodicTask
+from ekbaar.payments.errors import WaitingRoomFull
 
 DEFAULT_MAX_WAIT_SECONDS = 600
 
@@ -85,15 +85,15 @@ class RoomView(Struct, frozen=True, kw_only=True):
 
 
 class WaitingRoom:
-    def __init__(self, database: Database, sources: Sources) -> None:
+    def __init__(self, database: Database, runtime: Runtime) -> None:
         self._database = database
-        self._sources = sources
+        self._runtime = runtime
         self._off_until: datetime | None = None
         self._usher = Batcher(self._give_turns)
 
-    async def turn_of(self, order_id: str) -> datetime | None:
+    async def reserve_slot(self, order_id: str) -> datetime | None:
         """When a new order may be paid, if not at once. An order that has a checkout has its turn there."""
-        if self._off_until and self._sources.now() < self._off_until:
+        if self._off_until and self._runtime.now() < self._off_until:
             return None
         return await self._usher.submit(order_id)
 
@@ -102,16 +102,16 @@ class WaitingRoom:
             room = await connection.fetchrow(_ROOM)
         if room is None:
             return RoomView()
-        now = max(self._sources.now(), room["as_of"])
+        now = max(self._runtime.now(), room["as_of"])
         wait_seconds = max(round((room["next_turn_at"] - now).total_seconds()), 0)
         return RoomView(checkouts_per_minute=room[0], max_wait_seconds=room[1], wait_seconds=wait_seconds)
 
     async def set(self, actor: str, request: RoomRequest) -> RoomView:
         """A higher rate shortens every wait in proportion. A lower one applies behind those who are waiting."""
         rate = request.checkouts_per_minute
-        async with acting(self._database, actor, self._sources.now()) as connection:
-            await take_turn(connection, "waiting room")
-            room, now = await connection.fetchrow(f"{_ROOM} FOR UPDATE"), self._sources.now()
+        async with transaction_as(self._database, actor, self._runtime.now()) as connection:
+            await advisory_lock(connection, "waiting room")
+            room, now = await connection.fetchrow(f"{_ROOM} FOR UPDATE"), self._runtime.now()
             now = max(now, room["as_of"]) if room else now
             share = min(room["checkouts_per_minute"] / rate, 1) if room else 1
             next_turn_at = now + (room["next_turn_at"] - now) * share if room else now - _BURST
@@ -132,18 +132,18 @@ class WaitingRoom:
 
     async def lift(self, actor: str) -> None:
         """Everybody who is waiting may pay at once."""
-        async with acting(self._database, actor, self._sources.now()) as connection:
+        async with transaction_as(self._database, actor, self._runtime.now()) as connection:
             await connection.execute("DELETE FROM waiting_room WHERE id = 'checkouts'")
-        await self._hasten(self._sources.now(), 0)
+        await self._hasten(self._runtime.now(), 0)
 
-    def chore(self) -> Chore:
-        return Chore("tidy the waiting room", self._tidy, rest_seconds=5)
+    def periodic_task(self) -> PeriodicTask:
+        return PeriodicTask("tidy the waiting room", self._tidy, interval_seconds=5)
 
     async def _give_turns(self, order_ids: list[str]) -> list[datetime | WaitingRoomFull | None]:
         async with self._database.transaction() as connection:
             if room := await connection.fetchrow(f"{_ROOM} FOR UPDATE"):
                 return await self._queue(connection, order_ids, *room)
-        self._off_until = self._sources.now() + _BELIEVED_OFF
+        self._off_until = self._runtime.now() + _BELIEVED_OFF
         return [None] * len(order_ids)
 
     async def _queue(
@@ -156,7 +156,7 @@ class WaitingRoom:
         as_of: datetime,
     ) -> list[datetime | WaitingRoomFull | None]:
         # Time here never goes back, or a process whose clock is behind another's would see a queue that is not there.
-        now, gap = max(self._sources.now(), as_of), timedelta(minutes=1) / rate
+        now, gap = max(self._runtime.now(), as_of), timedelta(minutes=1) / rate
         turn = max(turn, now - max(_BURST - gap, timedelta()))
         known: dict[str, datetime | None] = {}
         for order_id, admit_at in await connection.fetch(_KNOWN, order_ids, now - _PLACE_KEPT):
@@ -186,6 +186,6 @@ class WaitingRoom:
                 cursor = tuple(last or ())
 
     async def _tidy(self) -> int:
-        now = self._sources.now()
+        now = self._runtime.now()
         async with self._database.connection() as connection:
             return int(await connection.fetchval(_TIDY, now, now - _PLACE_KEPT, _ROWS_AT_ONCE))

@@ -6,14 +6,14 @@ import asyncpg
 
 from ekbaar.infra.db.batching import Batcher
 from ekbaar.infra.db.pool import Database
-from ekbaar.payments.change import Change
-from ekbaar.payments.desk import Desk
+from ekbaar.payments.change import CheckoutChange
 from ekbaar.payments.records import Cause, Payment
-from ekbaar.payments.rules import checks, results
-from ekbaar.payments.rules.news import News
-from ekbaar.providers.errors import Unreadable
-from ekbaar.providers.inbox import Channel, NotYet
-from ekbaar.providers.interface import ChargeState, Connector, Report
+from ekbaar.payments.rules import check_schedule, results
+from ekbaar.payments.rules.received_update import ReceivedUpdate
+from ekbaar.payments.unit_of_work import CheckoutUnitOfWork
+from ekbaar.providers.inbox import Channel, Deferred
+from ekbaar.providers.interface.errors import WebhookParseError
+from ekbaar.providers.interface.gateway import ChargeState, GatewayConnector, OrderUpdate
 
 # An aggregator may use our own reference as its order's id.
 _ATTEMPTS = """
@@ -24,36 +24,36 @@ _ATTEMPTS = """
 
 
 class Webhooks:
-    def __init__(self, database: Database, desk: Desk) -> None:
-        self._desk = desk
+    def __init__(self, database: Database, unit_of_work: CheckoutUnitOfWork) -> None:
+        self._unit_of_work = unit_of_work
         self._database = database
         self._finder = Batcher(self._find_attempts)
 
-    def channel(self, connector: Connector) -> Channel:
-        return Channel(connector.open_webhook, partial(self._apply, connector))
+    def channel(self, connector: GatewayConnector) -> Channel:
+        return Channel(connector.verify_webhook, partial(self._apply, connector))
 
-    async def _apply(self, connector: Connector, body: bytes, is_believed: bool) -> str | None:
-        report = connector.read_webhook(body)
+    async def _apply(self, connector: GatewayConnector, body: bytes, is_believed: bool) -> str | None:
+        report = connector.parse_webhook(body)
         if report is None:
             return None
         attempt_id, *of_charges = await self._finder.submit((connector.name, _handles_of(report)))
         if attempt_id is None:
             # It may be somebody else's order on the same account.
-            raise NotYet("it names no order or payment of ours", matters=_moves_money(report))
+            raise Deferred("it names no order or payment of ours", matters=_moves_money(report))
         if set(of_charges) - {attempt_id, None}:
-            raise Unreadable("the payment that it names belongs to another order")
-        rule = partial(results.apply_webhook, news=News(report)) if is_believed else _only_ask
+            raise WebhookParseError("the payment that it names belongs to another order")
+        rule = partial(results.apply_webhook, received=ReceivedUpdate(report)) if is_believed else _only_ask
         try:
-            applied = await self._desk.change(
+            applied = await self._unit_of_work.change(
                 Payment, attempt_id, Cause.WEBHOOK, lambda c: rule(c, attempt_id)
             )
         except asyncpg.UniqueViolationError as error:
             if getattr(error, "table_name", None) not in ("refund_tries", "disputes"):
                 raise
-            raise Unreadable("the refund or dispute that it names belongs to another order") from error
+            raise WebhookParseError("the refund or dispute that it names belongs to another order") from error
         if not applied.result:
-            raise NotYet("it is about a capture that the aggregator has not shown us")
-        return applied.sale.checkout.id
+            raise Deferred("it is about a capture that the aggregator has not shown us")
+        return applied.aggregate.checkout.id
 
     async def _find_attempts(self, wanted: list[tuple[str, list[str]]]) -> list[list[str | None]]:
         """The attempt that each of an aggregator's handles belongs to."""
@@ -63,18 +63,18 @@ class Webhooks:
         return [[found.get((provider, each)) for each in handles] for provider, handles in wanted]
 
 
-def _only_ask(change: Change, attempt_id: str) -> bool:
-    checks.check_now(change, change.sale.get(Payment, attempt_id), in_full=True)
+def _only_ask(change: CheckoutChange, attempt_id: str) -> bool:
+    check_schedule.check_now(change, change.aggregate.get(Payment, attempt_id), in_full=True)
     return True
 
 
-def _handles_of(report: Report) -> list[str]:
+def _handles_of(report: OrderUpdate) -> list[str]:
     """The aggregator's id for the order, if it gave one, and then those for its charges."""
     charge_ids = [each.id for each in report.charges] + [each.charge_id for each in report.refunds]
     charge_ids += [each.charge_id for each in report.disputes]
     return list(dict.fromkeys(filter(None, [report.order_id, *charge_ids]))) or [""]
 
 
-def _moves_money(report: Report) -> bool:
+def _moves_money(report: OrderUpdate) -> bool:
     is_captured = any(charge.state is ChargeState.CAPTURED for charge in report.charges)
-    return is_captured or bool(report.refunds or report.disputes or report.surprises)
+    return is_captured or bool(report.refunds or report.disputes or report.unknown_statuses)

@@ -5,18 +5,18 @@ from datetime import datetime, timedelta
 from msgspec.structs import replace
 
 from ekbaar.core.errors import Conflict, Invalid, NotFound
-from ekbaar.core.fields import AccountNumber, Ifsc, Request, masked, tidied
+from ekbaar.core.fields import AccountNumber, Ifsc, Request, mask_identifier, normalize_identifier
+from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import NO_PENNY_DROPS, Settings
-from ekbaar.core.sources import Sources
 from ekbaar.core.vault import Vault
-from ekbaar.infra.access.trail import acting
+from ekbaar.infra.access.audit_log import transaction_as
 from ekbaar.infra.db.pool import Connection, Database
 from ekbaar.infra.events.outbox import EventType
-from ekbaar.payouts.effects import Effects, Trouble
+from ekbaar.payouts.effects import Effects, PayoutCaseType
+from ekbaar.payouts.id_series import ensure_seed
 from ekbaar.payouts.records import BANK_ACCOUNTS, AccountStatus, BankAccount, BankAccountView, account_view
-from ekbaar.payouts.series import sow_seed
-from ekbaar.providers.payers import Payers
-from ekbaar.providers.payout_interface import DROPS_NOT_OFFERED, Destination
+from ekbaar.providers.interface.payouts import PENNY_DROPS_UNSUPPORTED, Destination
+from ekbaar.providers.payout_providers import PayoutProviders
 from ekbaar.sellers.directory import lock_sellers, mark_verified
 from ekbaar.sellers.hashing import Hasher
 
@@ -44,27 +44,27 @@ class BankAccounts:
     def __init__(
         self,
         database: Database,
-        sources: Sources,
+        runtime: Runtime,
         settings: Settings,
         vault: Vault,
         hasher: Hasher,
-        payers: Payers,
+        payout_providers: PayoutProviders,
     ) -> None:
         self._database = database
-        self._sources = sources
+        self._runtime = runtime
         self._hold = timedelta(hours=settings.account_change_hold_hours)
         self._vault = vault
         self._hasher = hasher
-        self._payers = payers
+        self._payout_providers = payout_providers
 
     async def put(self, actor: str, seller_id: str, request: BankAccountRequest) -> BankAccountView:
         """The same account again changes nothing, unless it has been rejected or left without a verdict."""
         account = await self.draft(seller_id, "", request)
-        async with acting(self._database, actor, account.created_at) as connection:
+        async with transaction_as(self._database, actor, account.created_at) as connection:
             return account_view(await self.put_within(connection, account))
 
     async def put_within(self, connection: Connection, account: BankAccount) -> BankAccount:
-        seller_id, effects = account.seller_id or "", Effects(self._sources, account.created_at)
+        seller_id, effects = account.seller_id or "", Effects(self._runtime, account.created_at)
         seller = (await lock_sellers(connection, [seller_id])).get(seller_id)
         if seller is None:
             raise NotFound("seller", seller_id)
@@ -84,12 +84,12 @@ class BankAccounts:
             # A penny drop that is under way still has to be booked, so the old account keeps its turn.
             await BANK_ACCOUNTS.save(connection, [replace(old, is_current=False)])
             effects.emit(EventType.BANK_ACCOUNT_CHANGED, seller_id, account_view(account))
-            for kind in (Trouble.ACCOUNT_DOUBTFUL, Trouble.ACCOUNT_DEAD):
+            for kind in (PayoutCaseType.ACCOUNT_DOUBTFUL, PayoutCaseType.ACCOUNT_DEAD):
                 effects.close_case(kind, seller_id, "The seller gave an account anew.")
         if account.provider == NO_PENNY_DROPS:
             account = leave_to_people(account, NO_PENNY_DROP, effects)
         await BANK_ACCOUNTS.insert(connection, [account])
-        await sow_seed(connection, self._sources)  # so that a backup which can pay anybody has it
+        await ensure_seed(connection, self._runtime)  # so that a backup which can pay anybody has it
         await effects.write(connection)
         return account
 
@@ -103,17 +103,17 @@ class BankAccounts:
     async def draft(
         self, seller_id: str | None, holder_name: str, request: BankAccountRequest
     ) -> BankAccount:
-        number = tidied(request.account_number)
+        number = normalize_identifier(request.account_number)
         return BankAccount(
-            id=self._sources.new_id("ban"),
+            id=self._runtime.new_id("ban"),
             seller_id=seller_id,
             holder_name=holder_name,
-            sealed_number=self._vault.seal(number),
-            masked_number=masked(number),
+            sealed_number=self._vault.encrypt(number),
+            masked_number=mask_identifier(number),
             number_hash=await self._hasher.hash(number),
-            ifsc=tidied(request.ifsc),
-            provider=self._payers.verifiers.chosen,
-            created_at=self._sources.now(),
+            ifsc=normalize_identifier(request.ifsc),
+            provider=self._payout_providers.verifiers.chosen,
+            created_at=self._runtime.now(),
         )
 
     async def override_name(self, connection: Connection, account_id: str) -> BankAccount:
@@ -133,9 +133,9 @@ class BankAccounts:
             raise WrongAccountState(account, "only one that waits for people can be verified by hand")
         if account.reason is None:
             raise WrongAccountState(account, "its penny drop is under way")
-        if tidied(evidence.account_number) != self._vault.open(account.sealed_number):
+        if normalize_identifier(evidence.account_number) != self._vault.decrypt(account.sealed_number):
             raise Invalid("account_number", "is not the number that the seller gave")
-        if tidied(evidence.ifsc) != account.ifsc:
+        if normalize_identifier(evidence.ifsc) != account.ifsc:
             raise Invalid("ifsc", "is not the one that the seller gave")
         account = replace(account, name_at_bank=name_at_bank, drop_id=None, errors=0, due_at=None)
         return await self._accept(connection, account, "Two people verified the account.")
@@ -144,14 +144,14 @@ class BankAccounts:
         # An unverified seller may have been renamed since, and the checker must see the name that counts.
         (seller,) = (await lock_sellers(connection, [account.seller_id or ""])).values()
         account = replace(account, holder_name=seller.name)
-        effects = Effects(self._sources, self._sources.now())
+        effects = Effects(self._runtime, self._runtime.now())
         await verify(connection, account, effects.now)
-        effects.close_case(Trouble.ACCOUNT_DOUBTFUL, account.seller_id or "", resolution)
+        effects.close_case(PayoutCaseType.ACCOUNT_DOUBTFUL, account.seller_id or "", resolution)
         await effects.write(connection)
         return account
 
     async def end_hold(self, connection: Connection, account_id: str) -> BankAccount:
-        account, now = await _lock_current(connection, account_id), self._sources.now()
+        account, now = await _lock_current(connection, account_id), self._runtime.now()
         if account.hold_until is None or account.hold_until <= now:
             raise WrongAccountState(account, "it is not on hold")
         await BANK_ACCOUNTS.save(connection, [replace(account, hold_until=now)])
@@ -183,7 +183,7 @@ async def verify(connection: Connection, account: BankAccount, now: datetime) ->
 def destination_of(account: BankAccount, vault: Vault) -> Destination:
     return Destination(
         name=account.holder_name,
-        account_number=vault.open(account.sealed_number),
+        account_number=vault.decrypt(account.sealed_number),
         ifsc=account.ifsc,
         name_at_bank=account.name_at_bank,
     )
@@ -202,7 +202,7 @@ def ask_people(account: BankAccount, reason: str, effects: Effects) -> None:
         summary = f"Is {account.id} really {account.seller_id}'s? If so, ask for a `name_override`."
     elif reason == NO_PENNY_DROP:
         summary = f"{whose} waits for two people, since no provider makes penny drops: {by_hand}"
-    elif reason == DROPS_NOT_OFFERED:
+    elif reason == PENNY_DROPS_UNSUPPORTED:
         summary = (
             f"{whose} could not be verified, since {account.provider} makes no penny drops from your account. "
             f"Name another in the `penny_drops` setting, and it is tried again within a day. Or {by_hand}"
@@ -210,7 +210,7 @@ def ask_people(account: BankAccount, reason: str, effects: Effects) -> None:
     else:
         summary = f"{whose} could not be verified. To try again, send it again. Or {by_hand}"
     effects.open_case(
-        Trouble.ACCOUNT_DOUBTFUL,
+        PayoutCaseType.ACCOUNT_DOUBTFUL,
         account.seller_id or "",
         None,
         summary,

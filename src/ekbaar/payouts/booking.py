@@ -3,14 +3,14 @@
 from ekbaar.core.settings import BANK_FILE
 from ekbaar.payouts import rules
 from ekbaar.payouts.effects import Effects
-from ekbaar.payouts.planning import Owed
+from ekbaar.payouts.id_series import number_in
 from ekbaar.payouts.records import Payout
-from ekbaar.payouts.series import number_in
-from ekbaar.providers.payers import Payers
+from ekbaar.payouts.runs.planning import Owed
+from ekbaar.providers.payout_providers import PayoutProviders
 
 
 def book_payout(
-    payers: Payers,
+    payout_providers: PayoutProviders,
     effects: Effects,
     owed: Owed,
     payout_id: str,
@@ -19,7 +19,7 @@ def book_payout(
     approval_id: str | None = None,
     refund_id: str | None = None,
 ) -> Payout:
-    payer = payers.first
+    payer = payout_providers.first
     payout = Payout(
         id=payout_id,
         number=0 if payer.name == BANK_FILE else number_in(payout_id),
@@ -29,12 +29,12 @@ def book_payout(
         refund_id=refund_id,
         bank_account_id=owed.bank_account_id,
         provider=payer.name,
-        paid_from=payers.paying_account,
+        paid_from=payout_providers.paying_account,
         amount_paise=owed.amount_paise,
         rail=rules.rail_for(owed.amount_paise, payer.max_imps_paise, takes_imps=owed.takes_imps),
         created_at=effects.now,
         changed_at=effects.now,
         due_at=effects.now,
     )
-    rules.book_as_sent(effects, payout)
+    rules.book_in_transit(effects, payout)
     return payout

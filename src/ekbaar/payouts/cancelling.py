@@ -5,25 +5,25 @@ from datetime import datetime
 from functools import partial
 
 from ekbaar.core.errors import NotFound
+from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import BANK_FILE
-from ekbaar.core.sources import Sources
-from ekbaar.infra.access.trail import acting
-from ekbaar.infra.db.pool import Database, take_turn
+from ekbaar.infra.access.audit_log import transaction_as
+from ekbaar.infra.db.pool import Database, advisory_lock
 from ekbaar.payouts import rules
-from ekbaar.payouts.bank_files.desk import recount_drafts
-from ekbaar.payouts.desk import PayoutDesk
+from ekbaar.payouts.bank_files.service import recount_drafts
 from ekbaar.payouts.records import Payout, PayoutStatus, PayoutView, payout_view
 from ekbaar.payouts.rules import CannotCancel, Transfer
-from ekbaar.providers.errors import ProviderError
-from ekbaar.providers.payers import Payers
+from ekbaar.payouts.unit_of_work import PayoutUnitOfWork
+from ekbaar.providers.interface.errors import ProviderError
+from ekbaar.providers.payout_providers import PayoutProviders
 
 
 @dataclass(frozen=True, slots=True)
-class Cancelling:
+class PayoutCanceller:
     database: Database  # a patient one, since a large file's release may have the payouts' turn
-    sources: Sources
-    payers: Payers
-    desk: PayoutDesk
+    runtime: Runtime
+    payout_providers: PayoutProviders
+    unit_of_work: PayoutUnitOfWork
 
     async def cancel(self, actor: str, payout_id: str) -> PayoutView:
         """Its money is owed again. Cancelling it again changes nothing."""
@@ -32,10 +32,10 @@ class Cancelling:
             payout.status is PayoutStatus.PENDING and payout.sent_at and not payout.provider_payout_id
         )
         asked_at = await self._look_for(payout) if is_unknown else None
-        async with acting(self.database, actor, self.sources.now()) as connection:
+        async with transaction_as(self.database, actor, self.runtime.now()) as connection:
             if payout.provider == BANK_FILE:
-                await take_turn(connection, "payouts")
-            effects = await self.desk.change_within(
+                await advisory_lock(connection, "payouts")
+            effects = await self.unit_of_work.change_within(
                 connection, [(payout_id, partial(rules.cancel, asked_at=asked_at))]
             )
             if effects.journals:
@@ -46,7 +46,7 @@ class Cancelling:
 
     async def _look_for(self, payout: Payout) -> datetime:
         """When the provider said that it holds none. If it holds one, that is recorded, and the caller refused."""
-        asked_at, connector = self.sources.now(), self.payers.connectors.get(payout.provider)
+        asked_at, connector = self.runtime.now(), self.payout_providers.connectors.get(payout.provider)
         if connector is None:
             raise CannotCancel(payout, f"{payout.provider} may have it, and is not in payout_providers")
         try:
@@ -58,15 +58,15 @@ class Cancelling:
             return asked_at
 
         def hear(transfer: Transfer) -> Payout:
-            rules.hear(transfer, report, asked_at=asked_at)
+            rules.apply_update(transfer, report, asked_at=asked_at)
             transfer.update(
                 due_at=transfer.effects.now
             )  # A worker follows it from here, even during a pause.
             return transfer.payout
 
-        raise CannotCancel(await self.desk.change(payout.id, hear), f"{payout.provider} has it")
+        raise CannotCancel(await self.unit_of_work.change(payout.id, hear), f"{payout.provider} has it")
 
     async def _get(self, payout_id: str) -> Payout:
-        if (found := await self.desk.find(payout_id)) is None:
+        if (found := await self.unit_of_work.find(payout_id)) is None:
             raise NotFound("payout", payout_id)
         return found[0]

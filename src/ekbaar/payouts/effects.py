@@ -5,18 +5,18 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
 
-from ekbaar.core.sources import Sources
+from ekbaar.core.runtime import Runtime
 from ekbaar.infra.cases import queue
-from ekbaar.infra.cases.queue import Case, Closing
+from ekbaar.infra.cases.queue import Case, CaseClosure
 from ekbaar.infra.db.pool import Connection
 from ekbaar.infra.events.ids import event_id
 from ekbaar.infra.events.outbox import Event, EventType, emit
-from ekbaar.ledger.journals import Journal, Line, netted, post
+from ekbaar.ledger.journals import Journal, Line, net_lines, post
 from ekbaar.payouts.records import BankAccountView, PayoutView
 from ekbaar.providers.freeze import Alarm, raise_alarm
 
 
-class Trouble(StrEnum):
+class PayoutCaseType(StrEnum):
     """The kinds of case that paying out opens."""
 
     ACCOUNT_DOUBTFUL = "bank_account_doubtful"
@@ -34,11 +34,11 @@ class Trouble(StrEnum):
 
 @dataclass(slots=True)
 class Effects:
-    sources: Sources
+    runtime: Runtime
     now: datetime
     journals: list[Journal] = field(default_factory=list)
     events: list[Event] = field(default_factory=list)
-    cases: list[Case | Closing] = field(default_factory=list)
+    cases: list[Case | CaseClosure] = field(default_factory=list)
     # An aggregator holds another payout under an id of ours: some other copy of the database has been paying.
     shows_fork: bool = False
 
@@ -52,7 +52,7 @@ class Effects:
         turn: int = 1,
         occurred_at: datetime | None = None,
     ) -> None:
-        if moves := netted(lines):
+        if moves := net_lines(lines):
             self.journals.append(
                 Journal(
                     key=f"{kind}:{cause_id}" + (f":{turn}" if turn > 1 else ""),
@@ -75,7 +75,7 @@ class Effects:
 
     def open_case(
         self,
-        kind: Trouble,
+        kind: PayoutCaseType,
         subject: str,
         amount_paise: int | None,
         summary: str,
@@ -85,7 +85,7 @@ class Effects:
     ) -> None:
         self.cases.append(
             Case(
-                id=self.sources.new_id("case"),
+                id=self.runtime.new_id("case"),
                 kind=kind,
                 subject=subject,
                 amount_paise=amount_paise,
@@ -96,8 +96,8 @@ class Effects:
             )
         )
 
-    def close_case(self, kind: Trouble, subject: str, resolution: str) -> None:
-        self.cases.append(Closing(kind=kind, subject=subject, closed_at=self.now, resolution=resolution))
+    def close_case(self, kind: PayoutCaseType, subject: str, resolution: str) -> None:
+        self.cases.append(CaseClosure(kind=kind, subject=subject, closed_at=self.now, resolution=resolution))
 
     def absorb(self, other: "Effects") -> None:
         self.journals += other.journals

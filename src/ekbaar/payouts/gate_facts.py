@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from typing import Protocol
 
 from ekbaar.infra.db.pool import Connection
-from ekbaar.infra.db.rows import GIVEN
+from ekbaar.infra.db.rows import KEYS_PARAM
 from ekbaar.ledger.checkpoints import Payable, read_payable
 from ekbaar.payouts.gate import Facts
-from ekbaar.payouts.pauses import EVERYBODY
+from ekbaar.payouts.pauses import ALL_SELLERS
 from ekbaar.payouts.records import Payout, PayoutStatus
 from ekbaar.providers.freeze import read_freeze
 
@@ -44,7 +44,7 @@ async def read_facts(
     for payout_id, booked_paise, buyers_paise in await connection.fetch(
         f"""
         SELECT id, booked_for(payouts), CASE WHEN seller_id IS NULL THEN proved_after(payouts) END
-        FROM payouts WHERE id = ANY({GIVEN})
+        FROM payouts WHERE id = ANY({KEYS_PARAM})
         """,
         list(waiting),
     ):
@@ -57,7 +57,7 @@ async def read_facts(
             )
         facts[payout_id] = Facts(
             is_frozen=is_frozen,
-            is_paused=EVERYBODY in paused or payout.seller_id in paused,
+            is_paused=ALL_SELLERS in paused or payout.seller_id in paused,
             booked_paise=booked_paise,
             shown_paise=owed.cached_paise,
             proved_paise=owed.proved_paise,

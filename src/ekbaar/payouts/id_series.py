@@ -14,8 +14,8 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
+from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import BANK_FILE
-from ekbaar.core.sources import Sources
 from ekbaar.infra.db.pool import Connection
 
 PAYOUT_ID = re.compile(r"pyt_[0-9a-v]{28}")
@@ -49,35 +49,35 @@ def number_in(payout_id: str) -> int:
     return int.from_bytes(b32hexdecode(payout_id[4:].upper() + "====")[:_NUMBER_BYTES])
 
 
-async def sow_seed(connection: Connection, sources: Sources) -> str:
+async def ensure_seed(connection: Connection, runtime: Runtime) -> str:
     """Unless there is one. All series follow from it, even that of an aggregator which is added after a backup."""
     if seed := await connection.fetchval("SELECT seed FROM payout_seed"):
         return str(seed)
     await connection.execute(
-        "INSERT INTO payout_seed (seed) VALUES ($1) ON CONFLICT DO NOTHING", sources.new_token()
+        "INSERT INTO payout_seed (seed) VALUES ($1) ON CONFLICT DO NOTHING", runtime.new_token()
     )
-    return await sow_seed(connection, sources)
+    return await ensure_seed(connection, runtime)
 
 
-async def series_of(connection: Connection, sources: Sources, provider: str) -> Series:
+async def load_series(connection: Connection, runtime: Runtime, provider: str) -> Series:
     counts = await connection.fetchrow(
         "SELECT issued, remembered FROM payout_series WHERE provider = $1", provider
     )
-    return Series(await sow_seed(connection, sources), provider, *(counts or (0, 0)))
+    return Series(await ensure_seed(connection, runtime), provider, *(counts or (0, 0)))
 
 
-async def issue_ids(connection: Connection, sources: Sources, provider: str, count: int) -> list[str]:
+async def issue_ids(connection: Connection, runtime: Runtime, provider: str, count: int) -> list[str]:
     """In the transaction that books them, so that the series has no holes."""
     if not count:
         return []
     if (
         provider == BANK_FILE
     ):  # No bank refuses an id that it has seen, so a restored database must reuse none.
-        return [sources.new_id("pyt") for _ in range(count)]
+        return [runtime.new_id("pyt") for _ in range(count)]
     last = await connection.fetchval(
         f"{_UPSERT} series.issued + excluded.issued RETURNING issued", provider, count
     )
-    series = Series(await sow_seed(connection, sources), provider, last)
+    series = Series(await ensure_seed(connection, runtime), provider, last)
     return [series.id_of(number) for number in range(last - count + 1, last + 1)]
 
 
@@ -85,7 +85,7 @@ async def skip_past(connection: Connection, provider: str, number: int) -> None:
     await connection.execute(f"{_UPSERT} greatest(series.issued, excluded.issued)", provider, number)
 
 
-async def note_remembered(connection: Connection, issued: Mapping[str, int]) -> bool:
+async def record_witnessed_counts(connection: Connection, issued: Mapping[str, int]) -> bool:
     """True if some series had gone further than the database knew."""
     further = await connection.fetch(
         """

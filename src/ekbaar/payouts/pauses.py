@@ -10,16 +10,16 @@ from ekbaar.core.clock import IST
 from ekbaar.core.errors import Conflict
 from ekbaar.core.fields import Note, Request, SellerId
 from ekbaar.core.paging import Page
-from ekbaar.core.sources import Sources
-from ekbaar.infra.access.trail import acting
+from ekbaar.core.runtime import Runtime
+from ekbaar.infra.access.audit_log import transaction_as
 from ekbaar.infra.cases import queue
 from ekbaar.infra.db.pool import Connection, Database
 from ekbaar.infra.db.rows import Table
-from ekbaar.payouts.effects import Trouble
+from ekbaar.payouts.effects import PayoutCaseType
 from ekbaar.payouts.rules import PAUSED
 from ekbaar.sellers.directory import Sellers
 
-EVERYBODY = "*"
+ALL_SELLERS = "*"
 
 _AUDIT_FAILED = "The audit failed."
 WHO_RESUMES = "Two people resume them, by a `resume_payouts` approval."
@@ -64,12 +64,12 @@ PAUSES = Table("payout_pauses", Pause)
 @dataclass(frozen=True, slots=True)
 class Pauses:
     database: Database
-    sources: Sources
+    runtime: Runtime
     sellers: Sellers
 
     async def pause(self, actor: str, request: PauseRequest) -> None:
-        subject, now = await self._subject(request.seller_id), self.sources.now()
-        async with acting(self.database, actor, now) as connection:
+        subject, now = await self._subject(request.seller_id), self.runtime.now()
+        async with transaction_as(self.database, actor, now) as connection:
             await connection.execute(
                 """
                 INSERT INTO payout_pauses AS old (id, reason, paused_at) VALUES ($1, $2, $3)
@@ -85,20 +85,23 @@ class Pauses:
 
     async def resume(self, actor: str, request: ResumeRequest) -> None:
         """Resuming everybody leaves the pauses of single sellers in force."""
-        subject, now = await self._subject(request.seller_id), self.sources.now()
-        async with acting(self.database, actor, now) as connection:
+        subject, now = await self._subject(request.seller_id), self.runtime.now()
+        async with transaction_as(self.database, actor, now) as connection:
             if (pause := await _lock(connection, subject)) and pause.audit_failed_at:
                 raise NeedsTwoPeople
             await _end(connection, request.seller_id, now)
 
     async def resume_after_audit(self, connection: Connection) -> str:
         """Returns what the checker must know. Another failure changes that, and so needs a new request."""
-        pause, now = await _lock(connection, EVERYBODY), self.sources.now()
+        pause, now = await _lock(connection, ALL_SELLERS), self.runtime.now()
         if pause is None or pause.audit_failed_at is None:
             raise NotStopped
         await _end(connection, None, now)
-        closing = queue.Closing(
-            kind=Trouble.STOPPED, subject=EVERYBODY, closed_at=now, resolution="Two people resumed payouts."
+        closing = queue.CaseClosure(
+            kind=PayoutCaseType.STOPPED,
+            subject=ALL_SELLERS,
+            closed_at=now,
+            resolution="Two people resumed payouts.",
         )
         await queue.record(connection, [closing])
         is_unexplained = await connection.fetchval(
@@ -115,7 +118,7 @@ class Pauses:
             return await PAUSES.page(connection, cursor, limit)
 
     async def _subject(self, seller_id: str | None) -> str:
-        return (await self.sellers.require(seller_id)).id if seller_id else EVERYBODY
+        return (await self.sellers.require(seller_id)).id if seller_id else ALL_SELLERS
 
 
 async def stop_for_audit(connection: Connection, now: datetime) -> None:
@@ -127,7 +130,7 @@ async def stop_for_audit(connection: Connection, now: datetime) -> None:
             reason = CASE WHEN old.audit_failed_at IS NULL THEN $2 || ' Also: ' || old.reason ELSE old.reason END,
             audit_failed_at = $3
         """,
-        EVERYBODY,
+        ALL_SELLERS,
         _AUDIT_FAILED,
         now,
     )
@@ -138,7 +141,7 @@ async def _lock(connection: Connection, subject: str) -> Pause | None:
 
 
 async def _end(connection: Connection, seller_id: str | None, now: datetime) -> None:
-    await connection.execute("DELETE FROM payout_pauses WHERE id = $1", seller_id or EVERYBODY)
+    await connection.execute("DELETE FROM payout_pauses WHERE id = $1", seller_id or ALL_SELLERS)
     await connection.execute(
         f"""
         UPDATE payouts SET due_at = $2, reason = NULL
@@ -157,6 +160,6 @@ async def lock_pauses(connection: Connection, payout_ids: Sequence[str]) -> set[
         WHERE id = ANY(ARRAY(SELECT seller_id FROM payouts WHERE id = ANY($1)) || $2::text) FOR SHARE
         """,
         payout_ids,
-        EVERYBODY,
+        ALL_SELLERS,
     )
     return {row["id"] for row in rows}

@@ -7,12 +7,12 @@ from datetime import timedelta
 from msgspec.structs import replace
 
 from ekbaar.core.money import share
+from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import NO_PENNY_DROPS
-from ekbaar.core.sources import Sources
 from ekbaar.core.vault import Vault
-from ekbaar.core.work import Chore, Job
-from ekbaar.infra.access.trail import ITSELF, acting
+from ekbaar.infra.access.audit_log import SYSTEM_ACTOR, transaction_as
 from ekbaar.infra.db.pool import Connection, Database
+from ekbaar.infra.jobs.definitions import Job, PeriodicTask
 from ekbaar.ledger import accounts
 from ekbaar.ledger.journals import credit, debit
 from ekbaar.payouts.bank_accounts import (
@@ -26,15 +26,20 @@ from ekbaar.payouts.bank_accounts import (
     lock_account,
     verify,
 )
-from ekbaar.payouts.effects import Effects, Trouble
+from ekbaar.payouts.effects import Effects, PayoutCaseType
 from ekbaar.payouts.records import BANK_ACCOUNTS, AccountStatus, BankAccount
 from ekbaar.payouts.rules import note_bad_credentials
-from ekbaar.providers.errors import BadCredentials, NotNow, ProviderError, Rejected
+from ekbaar.providers.interface.errors import BadCredentials, ProviderError, Rejected, RetryableError
+from ekbaar.providers.interface.payouts import (
+    PENNY_DROPS_UNSUPPORTED,
+    PayoutConnector,
+    PennyDropState,
+    PennyDropUpdate,
+)
 from ekbaar.providers.jobs import Claim, Queue
-from ekbaar.providers.payers import Payers
-from ekbaar.providers.payout_interface import DROPS_NOT_OFFERED, Finding, PayoutConnector, PennyDropReport
-from ekbaar.providers.retries import retry_after
-from ekbaar.providers.transport import Endpoint
+from ekbaar.providers.payout_providers import PayoutProviders
+from ekbaar.providers.retries import schedule_retry
+from ekbaar.providers.toolkit.transport import Endpoint
 from ekbaar.sellers import names
 from ekbaar.sellers.directory import lock_sellers
 
@@ -69,21 +74,21 @@ _TO_HAND_OVER = f"""
 @dataclass(frozen=True, slots=True)
 class PennyDrops:
     database: Database
-    sources: Sources
+    runtime: Runtime
     vault: Vault
-    payers: Payers
+    payout_providers: PayoutProviders
 
     def jobs(self) -> list[Job[Claim[PayoutConnector]]]:
-        queue, verifiers = Queue(BANK_ACCOUNTS.name), self.payers.verifiers
+        queue, verifiers = Queue(BANK_ACCOUNTS.name), self.payout_providers.verifiers
         return verifiers.jobs.for_each_provider("penny drops", queue, Endpoint.PENNY_DROP, self._work)
 
-    def chore(self) -> Chore:
-        return Chore("accounts without a verifier", self._hand_over, _SECONDS_BETWEEN_HAND_OVERS)
+    def periodic_task(self) -> PeriodicTask:
+        return PeriodicTask("accounts without a verifier", self._hand_over, _SECONDS_BETWEEN_HAND_OVERS)
 
     async def _hand_over(self) -> int:
         """No job works on an account whose verifier is not in the settings, or that came with none."""
-        verifiers, effects = self.payers.verifiers, Effects(self.sources, self.sources.now())
-        async with acting(self.database, ITSELF, effects.now) as connection:
+        verifiers, effects = self.payout_providers.verifiers, Effects(self.runtime, self.runtime.now())
+        async with transaction_as(self.database, SYSTEM_ACTOR, effects.now) as connection:
             gone = [name for (name,) in await connection.fetch(_PROVIDERS) if name not in verifiers.settings]
             found = await BANK_ACCOUNTS.select(connection, _TO_HAND_OVER, gone, verifiers.chosen)
             await BANK_ACCOUNTS.save(
@@ -97,21 +102,25 @@ class PennyDrops:
         if began is None:
             return
         destination, payee_id, is_made = destination_of(began, self.vault), "", False
-        outcome: PennyDropReport | ProviderError
+        outcome: PennyDropUpdate | ProviderError
         try:
             if began.drop_id:
                 outcome = await connector.check_penny_drop(began.drop_id)
             else:
-                if connector.drop_needs_payee:
+                if connector.penny_drop_needs_payee:
                     payee_id = await connector.register(began.id, destination)
                 is_made = True
-                outcome = await connector.drop_penny(destination, payee_id)
+                outcome = await connector.send_penny_drop(destination, payee_id)
         except ProviderError as error:
-            outcome, is_made = error, is_made and not isinstance(error, NotNow | Rejected)
+            outcome, is_made = error, is_made and not isinstance(error, RetryableError | Rejected)
 
-        valid = outcome if isinstance(outcome, PennyDropReport) and outcome.finding is Finding.VALID else None
-        effects = Effects(self.sources, self.sources.now())
-        async with acting(self.database, ITSELF, effects.now) as connection:
+        valid = (
+            outcome
+            if isinstance(outcome, PennyDropUpdate) and outcome.state is PennyDropState.VALID
+            else None
+        )
+        effects = Effects(self.runtime, self.runtime.now())
+        async with transaction_as(self.database, SYSTEM_ACTOR, effects.now) as connection:
             account = await lock_account(connection, claim.id)
             if valid:
                 await self._hear_valid(connection, account, valid, effects)
@@ -128,8 +137,8 @@ class PennyDrops:
 
         While the bank is being asked, the account is stored with no reason, so people cannot verify it.
         """
-        effects, chosen = Effects(self.sources, self.sources.now()), self.payers.verifiers.chosen
-        async with acting(self.database, ITSELF, effects.now) as connection:
+        effects, chosen = Effects(self.runtime, self.runtime.now()), self.payout_providers.verifiers.chosen
+        async with transaction_as(self.database, SYSTEM_ACTOR, effects.now) as connection:
             account = await lock_account(connection, claim.id)
             if account.due_at != claim.lease:
                 return None
@@ -149,24 +158,24 @@ class PennyDrops:
 
     async def _register(self, account_id: str) -> None:
         """Well before its first payout, so that a restored database can tell whose that payout was."""
-        payer = self.payers.connectors.get(next(iter(self.payers.names), ""))
+        payer = self.payout_providers.connectors.get(next(iter(self.payout_providers.names), ""))
         async with self.database.connection() as connection:
             (account,) = await BANK_ACCOUNTS.select(connection, "WHERE id = $1", account_id)
         if payer is None or not account.is_current or account.status is AccountStatus.REJECTED:
             return
         with suppress(ProviderError):  # Its first payout tries again, and reports what goes wrong.
             payee_id = await payer.register(account.id, destination_of(account, self.vault))
-            async with acting(self.database, ITSELF, self.sources.now()) as connection:
+            async with transaction_as(self.database, SYSTEM_ACTOR, self.runtime.now()) as connection:
                 account = await lock_account(connection, account_id)
                 payee_ids = {payer.name: payee_id} | account.payee_ids
                 await BANK_ACCOUNTS.save(connection, [replace(account, payee_ids=payee_ids)])
 
     async def _hear_valid(
-        self, connection: Connection, account: BankAccount, report: PennyDropReport, effects: Effects
+        self, connection: Connection, account: BankAccount, report: PennyDropUpdate, effects: Effects
     ) -> None:
         if account.due_at is None or account.reason:
             return  # Our lease ran out, and another worker has had its own answer.
-        settings = self.payers.verifiers.settings[account.provider]
+        settings = self.payout_providers.verifiers.settings[account.provider]
         gst_paise = share(settings.penny_drop_fee_paise, settings.fee_gst_bps, 10_000)
         cost_paise = _PENNY_PAISE + settings.penny_drop_fee_paise
         lines = [
@@ -183,9 +192,9 @@ class PennyDrops:
         likeness = names.compare(seller.name, report.name_at_bank) if report.name_at_bank else None
         if not account.is_current:
             await BANK_ACCOUNTS.save(connection, [account])
-        elif likeness is names.Likeness.SAME:
+        elif likeness is names.NameMatch.SAME:
             await verify(connection, account, effects.now)
-        elif likeness is names.Likeness.DIFFERENT:
+        elif likeness is names.NameMatch.DIFFERENT:
             await BANK_ACCOUNTS.save(
                 connection, [replace(account, status=AccountStatus.REJECTED, reason=NAME_DIFFERENT)]
             )
@@ -197,19 +206,19 @@ class PennyDrops:
 
 
 def _without_verdict(
-    account: BankAccount, outcome: PennyDropReport | ProviderError, effects: Effects
+    account: BankAccount, outcome: PennyDropUpdate | ProviderError, effects: Effects
 ) -> BankAccount:
     """Or with the verdict that it is no account at all."""
     now, waited = effects.now, effects.now - (account.dropped_at or account.created_at)
     match outcome:
-        case PennyDropReport(finding=Finding.INVALID):
+        case PennyDropUpdate(state=PennyDropState.INVALID):
             _close_case(account, "The bank does not know the account.", effects)
             reason = outcome.reason or "invalid_account"
             return replace(account, status=AccountStatus.REJECTED, reason=reason, drop_id=None, due_at=None)
-        case PennyDropReport(finding=Finding.PENDING) if waited < _LONGEST_DROP:
+        case PennyDropUpdate(state=PennyDropState.PENDING) if waited < _LONGEST_DROP:
             due_at = now + max(waited / 4, _LEAST_BETWEEN_CHECKS)
             return replace(account, reason=None, drop_id=outcome.id, due_at=due_at)
-        case PennyDropReport():
+        case PennyDropUpdate():
             return replace(account, drop_id=None, due_at=now + _WAIT_AFTER_NO_VERDICT * account.drops)
         case _:
             return _after_error(account, outcome, effects)
@@ -218,8 +227,8 @@ def _without_verdict(
 def _after_error(account: BankAccount, error: ProviderError, effects: Effects) -> BankAccount:
     """Once people are asked, drops go on being tried, so that mending the cause mends every account."""
     now, is_refused = effects.now, isinstance(error, Rejected)
-    retry = retry_after(error, account.errors, now, effects.sources)
-    reason = str(error) if is_refused and error.reason != DROPS_NOT_OFFERED else error.reason
+    retry = schedule_retry(error, account.errors, now, effects.runtime)
+    reason = str(error) if is_refused and error.reason != PENNY_DROPS_UNSUPPORTED else error.reason
     account = replace(account, errors=retry.errors)
     note_bad_credentials(effects, account.provider, error)
     if retry.due_at is None:
@@ -242,4 +251,4 @@ def _handed_to(verifier: str, account: BankAccount, effects: Effects) -> BankAcc
 
 def _close_case(account: BankAccount, resolution: str, effects: Effects) -> None:
     if account.is_current:
-        effects.close_case(Trouble.ACCOUNT_DOUBTFUL, account.seller_id or "", resolution)
+        effects.close_case(PayoutCaseType.ACCOUNT_DOUBTFUL, account.seller_id or "", resolution)

@@ -7,7 +7,7 @@ from typing import Literal
 from msgspec import Struct
 
 from ekbaar.infra.db.rows import Table
-from ekbaar.providers.payout_interface import Rail
+from ekbaar.providers.interface.payouts import Rail
 
 
 class AccountStatus(StrEnum):

@@ -1,4 +1,4 @@
-"""A payout's life, as pure functions. Whatever tells us of it, the result goes through `hear`.
+"""A payout's life, as pure functions. Whatever tells us of it, the result goes through `apply_update`.
 
 A payout is sent under its own id and no other. Once it has been sent, only the aggregator's or the bank's word that
 it failed, or that it never arrived, gives the money back to the seller; no timer does.
@@ -20,13 +20,13 @@ from ekbaar.ledger import accounts
 from ekbaar.ledger.checkpoints import Payable
 from ekbaar.ledger.journals import credit, debit
 from ekbaar.payouts import gate
-from ekbaar.payouts.effects import Effects, Trouble
+from ekbaar.payouts.effects import Effects, PayoutCaseType
 from ekbaar.payouts.gate import Facts, Stop
 from ekbaar.payouts.records import AccountStatus, BankAccount, Payout, PayoutStatus, payout_view
-from ekbaar.providers.errors import BadCredentials, NotNow, ProviderError, Rejected
 from ekbaar.providers.freeze import Frozen
-from ekbaar.providers.payout_interface import PayoutFault, PayoutReport, PayoutState, Rail
-from ekbaar.providers.retries import KEY_MARGIN, retry_after
+from ekbaar.providers.interface.errors import BadCredentials, ProviderError, Rejected, RetryableError
+from ekbaar.providers.interface.payouts import PayoutFault, PayoutState, PayoutUpdate, Rail
+from ekbaar.providers.retries import KEY_MARGIN, schedule_retry
 
 PAUSED = Stop.PAUSED.value
 CANCELLED = "cancelled"
@@ -83,7 +83,7 @@ def rail_for(amount_paise: int, max_imps_paise: int, *, takes_imps: bool) -> Rai
     return Rail.RTGS if amount_paise >= _RTGS_FROM_PAISE else Rail.NEFT
 
 
-def book_as_sent(effects: Effects, payout: Payout) -> None:
+def book_in_transit(effects: Effects, payout: Payout) -> None:
     """Before any call, so that no other run or request can spend the same money."""
     lines = [debit(_owed(payout), payout.amount_paise), credit(_in_transit(payout), payout.amount_paise)]
     effects.book("payout_sent", payout.id, lines)
@@ -208,14 +208,14 @@ def abandon(transfer: Transfer, reason: str) -> None:
         _fail(transfer, reason, None)
 
 
-def finish_send(transfer: Transfer, lease: datetime, reply: PayoutReport) -> None:
-    hear(transfer, reply)
+def finish_send(transfer: Transfer, lease: datetime, reply: PayoutUpdate) -> None:
+    apply_update(transfer, reply)
     if transfer.payout.due_at == lease:
         _await_result(transfer, is_at_aggregator=True)
     _ask_for_fee(transfer, reply)
 
 
-def _ask_for_fee(transfer: Transfer, report: PayoutReport) -> None:
+def _ask_for_fee(transfer: Transfer, report: PayoutUpdate) -> None:
     """A status check tells what a message left out."""
     payout = transfer.payout
     if report.fee_paise is None and payout.status is PayoutStatus.PAID and not payout.fee_journals:
@@ -226,8 +226,8 @@ def fail_send(
     transfer: Transfer, lease: datetime, error: ProviderError, sent_before_at: datetime | None
 ) -> None:
     """`sent_before_at` is of the last send before this one that may have had an effect."""
-    if transfer.payout.due_at == lease and isinstance(error, NotNow | Rejected):
-        if isinstance(error, NotNow) and transfer.payout.reason == _FIRST_SEND:
+    if transfer.payout.due_at == lease and isinstance(error, RetryableError | Rejected):
+        if isinstance(error, RetryableError) and transfer.payout.reason == _FIRST_SEND:
             transfer.update(
                 sent_at=None
             )  # No send has had any effect, so its key's lifetime has yet to start.
@@ -248,7 +248,7 @@ def fail_call(transfer: Transfer, lease: datetime, error: ProviderError, *, was_
         elif payout.status is PayoutStatus.PENDING:
             _fail(transfer, str(error), PayoutFault.OTHER)
         return
-    retry = retry_after(error, payout.errors, effects.now, effects.sources)
+    retry = schedule_retry(error, payout.errors, effects.now, effects.runtime)
     transfer.update(errors=retry.errors, due_at=retry.due_at)
     if payout.status is PayoutStatus.PENDING:
         transfer.update(reason=error.reason)
@@ -261,7 +261,7 @@ def note_bad_credentials(effects: Effects, provider: str, error: ProviderError) 
     if isinstance(error, BadCredentials):
         summary = f"{provider} refuses our key or our IP address. Check payout_providers.{provider}."
         effects.open_case(
-            Trouble.BAD_CREDENTIALS,
+            PayoutCaseType.BAD_CREDENTIALS,
             f"{provider}/payouts",
             None,
             summary,
@@ -270,18 +270,18 @@ def note_bad_credentials(effects: Effects, provider: str, error: ProviderError) 
         )
 
 
-def hear_webhook(transfer: Transfer, report: PayoutReport, *, is_believed: bool) -> None:
+def hear_webhook(transfer: Transfer, report: PayoutUpdate, *, is_believed: bool) -> None:
     """A failure frees the money to be paid again, so we take it only from an answer to our own question."""
     status = transfer.payout.status
     if is_believed and report.state is not PayoutState.FAILED and status is not PayoutStatus.FAILED:
-        hear(transfer, report)
+        apply_update(transfer, report)
         _ask_for_fee(transfer, report)
     elif (status, report.state) != (PayoutStatus.RETURNED, PayoutState.FAILED) or transfer.payout.fee_paise:
         transfer.update(due_at=transfer.effects.now)
 
 
-def hear(
-    transfer: Transfer, report: PayoutReport, *, asked_at: datetime | None = None, at: datetime | None = None
+def apply_update(
+    transfer: Transfer, report: PayoutUpdate, *, asked_at: datetime | None = None, at: datetime | None = None
 ) -> None:
     """`asked_at` is given for a status check, and `at` for a line of a bank statement."""
     payout = transfer.payout
@@ -291,7 +291,7 @@ def hear(
         transfer.effects.shows_fork |= payout.provider_payout_id is None
         _open_contradicted(transfer, report, "reports another amount or payee")
         return
-    if report.surprises:
+    if report.unknown_statuses:
         _open_contradicted(transfer, report, "reports an unknown status")
         return
     transfer.update(provider_payout_id=payout.provider_payout_id or report.id, utr=payout.utr or report.utr)
@@ -321,7 +321,7 @@ def _pay(transfer: Transfer, at: datetime | None) -> None:
     effects.book("payout_done", payout.id, lines, utr=payout.utr, occurred_at=at)
     # A statement does not tell what the aggregator charged, so then we still ask.
     _move(transfer, PayoutStatus.PAID, None, EventType.PAYOUT_PAID, ask_again=at is not None)
-    effects.close_case(Trouble.PAYOUT_FAILED, payout.seller_id or payout.id, f"Paid by {payout.id}.")
+    effects.close_case(PayoutCaseType.PAYOUT_FAILED, payout.seller_id or payout.id, f"Paid by {payout.id}.")
 
 
 def _fail(transfer: Transfer, reason: str, fault: PayoutFault | None) -> None:
@@ -340,12 +340,14 @@ def _return(transfer: Transfer, reason: str, fault: PayoutFault | None, at: date
     _learn(transfer, fault)
 
 
-def _revive(transfer: Transfer, report: PayoutReport) -> None:
+def _revive(transfer: Transfer, report: PayoutUpdate) -> None:
     payout = transfer.payout
     lines = [debit(_owed(payout), payout.amount_paise), credit(_bank(payout), payout.amount_paise)]
     transfer.effects.book("payout_revived", payout.id, lines, utr=payout.utr)
     _move(transfer, PayoutStatus.PAID, None, EventType.PAYOUT_PAID)
-    transfer.effects.close_case(Trouble.PAYOUT_FAILED, payout.seller_id or payout.id, f"Paid by {payout.id}.")
+    transfer.effects.close_case(
+        PayoutCaseType.PAYOUT_FAILED, payout.seller_id or payout.id, f"Paid by {payout.id}."
+    )
     _open_contradicted(transfer, report, "has paid it after all. It is booked, and the payee may now owe us")
 
 
@@ -371,10 +373,10 @@ def _move(
     transfer.update(status=status, reason=reason, changed_at=now, errors=0, due_at=now if ask_again else None)
     _emit(transfer, event)
     if had_waited:
-        transfer.effects.close_case(Trouble.PAYOUT_STUCK, transfer.payout.id, f"It is {status}.")
+        transfer.effects.close_case(PayoutCaseType.PAYOUT_STUCK, transfer.payout.id, f"It is {status}.")
 
 
-def _set_fees(transfer: Transfer, report: PayoutReport) -> None:
+def _set_fees(transfer: Transfer, report: PayoutUpdate) -> None:
     payout = transfer.payout
     fee_paise = 0 if report.fee_paise is None else report.fee_paise - payout.fee_paise
     gst_paise = 0 if report.fee_gst_paise is None else report.fee_gst_paise - payout.fee_gst_paise
@@ -412,22 +414,34 @@ def _learn(transfer: Transfer, fault: PayoutFault | None) -> None:
         if account.is_current:
             summary = f"{payout.seller_id}'s bank account does not take money. Ask the seller for another."
             transfer.effects.open_case(
-                Trouble.ACCOUNT_DEAD, payout.seller_id, payout.amount_paise, summary, ours=facts, theirs=said
+                PayoutCaseType.ACCOUNT_DEAD,
+                payout.seller_id,
+                payout.amount_paise,
+                summary,
+                ours=facts,
+                theirs=said,
             )
     elif fault is PayoutFault.BALANCE:
         summary = f"{payout.provider} refused a payout for want of funds. Top up the account."
-        transfer.effects.open_case(Trouble.UNFUNDED, payout.provider, None, summary, ours=facts, theirs=said)
+        transfer.effects.open_case(
+            PayoutCaseType.UNFUNDED, payout.provider, None, summary, ours=facts, theirs=said
+        )
     else:
         summary = f"A payout to {payout.seller_id} failed. The next run will try again."
         transfer.effects.open_case(
-            Trouble.PAYOUT_FAILED, payout.seller_id, payout.amount_paise, summary, ours=facts, theirs=said
+            PayoutCaseType.PAYOUT_FAILED,
+            payout.seller_id,
+            payout.amount_paise,
+            summary,
+            ours=facts,
+            theirs=said,
         )
 
 
 def _await_result(transfer: Transfer, *, is_at_aggregator: bool) -> None:
     payout, effects = transfer.payout, transfer.effects
     waited = effects.now - (payout.sent_at or payout.created_at)
-    pause = effects.sources.jittered(
+    pause = effects.runtime.jittered(
         min(max(waited, _LEAST_BETWEEN_CHECKS), _MOST_BETWEEN_CHECKS).total_seconds()
     )
     reason = "at_aggregator" if is_at_aggregator else _KEY_EXPIRED
@@ -459,7 +473,7 @@ def give_up(transfer: Transfer) -> None:
 def _open_stuck(transfer: Transfer, why: str, error: str | None) -> None:
     payout = transfer.payout
     transfer.effects.open_case(
-        Trouble.PAYOUT_STUCK,
+        PayoutCaseType.PAYOUT_STUCK,
         payout.id,
         payout.amount_paise,
         f"Payout {payout.id} is {payout.status}: {why}. Look for {payout.tag} on the bank statement.",
@@ -474,7 +488,7 @@ def _open_unproved(transfer: Transfer, facts: Facts) -> None:
         open_overstated(transfer.effects, payout.seller_id, Payable(facts.shown_paise, facts.proved_paise))
         return
     transfer.effects.open_case(
-        Trouble.UNPROVED,
+        PayoutCaseType.UNPROVED,
         payout.id,
         payout.amount_paise,
         f"The ledger's entries do not bear out payout {payout.id}, so it is not sent. Run `ekbaar audit`.",
@@ -486,7 +500,7 @@ def _open_unproved(transfer: Transfer, facts: Facts) -> None:
 def open_overstated(effects: Effects, seller_id: str, payable: Payable) -> None:
     excess_paise = payable.cached_paise - payable.proved_paise
     effects.open_case(
-        Trouble.UNPROVED,
+        PayoutCaseType.UNPROVED,
         seller_id,
         excess_paise,
         f"{seller_id}'s payable balance is {format_paise(excess_paise)} more than the ledger's entries add up to. "
@@ -496,16 +510,16 @@ def open_overstated(effects: Effects, seller_id: str, payable: Payable) -> None:
     )
 
 
-def _open_contradicted(transfer: Transfer, report: PayoutReport, what: str) -> None:
+def _open_contradicted(transfer: Transfer, report: PayoutUpdate, what: str) -> None:
     payout = transfer.payout
     transfer.update(provider_payout_id=payout.provider_payout_id or report.id)
     transfer.effects.open_case(
-        Trouble.PAYOUT_CONTRADICTED,
+        PayoutCaseType.PAYOUT_CONTRADICTED,
         payout.id,
         payout.amount_paise,
         f"Of payout {payout.id}, {payout.provider} {what}.",
         ours={"seller_id": payout.seller_id, "status": payout.status},
-        theirs={"state": report.state, "amount_paise": report.amount_paise, "said": report.surprises},
+        theirs={"state": report.state, "amount_paise": report.amount_paise, "said": report.unknown_statuses},
     )
 
 

@@ -9,17 +9,16 @@ from msgspec.structs import replace
 from ekbaar.core.errors import Invalid, NotFound
 from ekbaar.core.money import format_paise
 from ekbaar.core.paging import Page
-from ekbaar.core.sources import Sources
-from ekbaar.infra.db.pool import Connection, Database, take_turn
+from ekbaar.core.runtime import Runtime
+from ekbaar.infra.db.pool import Connection, Database, advisory_lock
 from ekbaar.ledger import accounts
 from ekbaar.ledger.balances import read_balances
 from ekbaar.ledger.checkpoints import read_payable
 from ekbaar.ledger.journals import Journal
 from ekbaar.payouts import rules
 from ekbaar.payouts.booking import book_payout
-from ekbaar.payouts.desk import PayoutDesk
 from ekbaar.payouts.effects import Effects
-from ekbaar.payouts.planning import Owed, obstacles
+from ekbaar.payouts.id_series import issue_ids
 from ekbaar.payouts.records import (
     BANK_ACCOUNTS,
     PAYOUTS,
@@ -31,9 +30,10 @@ from ekbaar.payouts.records import (
     payout_view,
 )
 from ekbaar.payouts.rules import CannotPay
-from ekbaar.payouts.series import issue_ids
+from ekbaar.payouts.runs.planning import Owed, obstacles
+from ekbaar.payouts.unit_of_work import PayoutUnitOfWork
 from ekbaar.providers.freeze import require_no_freeze
-from ekbaar.providers.payers import Payers
+from ekbaar.providers.payout_providers import PayoutProviders
 from ekbaar.tax.true_up import true_up
 
 # Sets a refund aside for a transfer, given its id, the payout's and whether that has gone, and returns its amount.
@@ -53,13 +53,13 @@ class SellerBalance(Struct, frozen=True, kw_only=True):
 @dataclass(frozen=True, slots=True)
 class Payouts:
     database: Database
-    sources: Sources
-    payers: Payers
-    desk: PayoutDesk
+    runtime: Runtime
+    payout_providers: PayoutProviders
+    unit_of_work: PayoutUnitOfWork
     begin_transfer: BeginTransfer
 
     async def get(self, payout_id: str) -> PayoutView:
-        if (found := await self.desk.find(payout_id)) is None:
+        if (found := await self.unit_of_work.find(payout_id)) is None:
             raise NotFound("payout", payout_id)
         return payout_view(found[0])
 
@@ -84,7 +84,7 @@ class Payouts:
         }
         given = {test: value for test, value in wanted.items() if value is not None}
         tests = [test.format(f"${number}") for number, test in enumerate(given, start=2)]
-        if cursor and await self.desk.find(cursor) is None:
+        if cursor and await self.unit_of_work.find(cursor) is None:
             raise Invalid("cursor", f"there is no payout {cursor}")
         clauses = f"WHERE {' AND '.join(tests) or 'true'} ORDER BY serial DESC LIMIT $1"
         found = await PAYOUTS.select(connection, clauses, limit + 1, *given.values())
@@ -112,10 +112,10 @@ class Payouts:
         self, connection: Connection, approval_id: str, seller_id: str, amount_paise: int
     ) -> tuple[Payout, list[Journal]]:
         """Out of what is payable once tax is trued up, and with every check that a run makes."""
-        await take_turn(connection, "payouts")
+        await advisory_lock(connection, "payouts")
         await require_no_freeze(connection)
-        await true_up(connection, self.sources)
-        effects = Effects(self.sources, self.sources.now())
+        await true_up(connection, self.runtime)
+        effects = Effects(self.runtime, self.runtime.now())
         payable = (await read_payable(connection, [seller_id]))[seller_id]
         if amount_paise > payable.safe_paise:
             basis = "by the ledger's entries" if payable.is_overstated else "once tax is trued up"
@@ -128,25 +128,25 @@ class Payouts:
         (owed,) = await obstacles(connection, {seller_id: amount_paise}, effects.now)
         if owed.obstacle:
             raise CannotPay(f"{seller_id} cannot be paid now: {owed.obstacle}.", reason=owed.obstacle)
-        (payout_id,) = await issue_ids(connection, self.sources, self.payers.first.name, 1)
-        payout = book_payout(self.payers, effects, owed, payout_id, approval_id=approval_id)
+        (payout_id,) = await issue_ids(connection, self.runtime, self.payout_providers.first.name, 1)
+        payout = book_payout(self.payout_providers, effects, owed, payout_id, approval_id=approval_id)
         return await _write(connection, payout, effects)
 
     async def refund_by_transfer(
         self, connection: Connection, approval_id: str, refund_id: str, account: BankAccount
     ) -> tuple[Payout, list[Journal]]:
         """The buyer's account is vouched for by the maker and the checker, in place of a penny drop."""
-        await take_turn(connection, "payouts")
+        await advisory_lock(connection, "payouts")
         await require_no_freeze(connection)
-        effects = Effects(self.sources, self.sources.now())
-        (payout_id,) = await issue_ids(connection, self.sources, self.payers.first.name, 1)
+        effects = Effects(self.runtime, self.runtime.now())
+        (payout_id,) = await issue_ids(connection, self.runtime, self.payout_providers.first.name, 1)
         amount_paise = await self.begin_transfer(connection, refund_id, payout_id, False)
         owed = Owed(None, amount_paise, None, account.id, True)
         await BANK_ACCOUNTS.insert(
             connection, [replace(account, is_current=False, status=AccountStatus.VERIFIED)]
         )
         payout = book_payout(
-            self.payers, effects, owed, payout_id, approval_id=approval_id, refund_id=refund_id
+            self.payout_providers, effects, owed, payout_id, approval_id=approval_id, refund_id=refund_id
         )
         written = await _write(connection, payout, effects)
         await _require_proved(connection, payout)
@@ -154,7 +154,7 @@ class Payouts:
 
     async def give_up(self, connection: Connection, payout_id: str) -> list[Journal]:
         await require_no_freeze(connection)
-        return (await self.desk.change_within(connection, [(payout_id, rules.give_up)])).journals
+        return (await self.unit_of_work.change_within(connection, [(payout_id, rules.give_up)])).journals
 
 
 async def _write(connection: Connection, payout: Payout, effects: Effects) -> tuple[Payout, list[Journal]]:

@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
 from ekbaar.core.errors import NotFound
-from ekbaar.core.sources import Sources
-from ekbaar.infra.access.trail import ITSELF, act_as
+from ekbaar.core.runtime import Runtime
+from ekbaar.infra.access.audit_log import SYSTEM_ACTOR, set_actor
 from ekbaar.infra.db.batching import Batcher, batched_read
-from ekbaar.infra.db.pool import Connection, Database, take_turn
+from ekbaar.infra.db.pool import Connection, Database, advisory_lock
 from ekbaar.payouts.effects import Effects
-from ekbaar.payouts.facts import Refunds, read_facts
+from ekbaar.payouts.gate_facts import Refunds, read_facts
 from ekbaar.payouts.pauses import lock_pauses
 from ekbaar.payouts.records import BANK_ACCOUNTS, PAYOUTS, BankAccount, Payout
 from ekbaar.payouts.rules import Transfer
@@ -19,10 +19,10 @@ T = TypeVar("T")
 Task = tuple[str, Callable[[Transfer], Any]]
 
 
-class PayoutDesk:
-    def __init__(self, database: Database, sources: Sources, refunds: Refunds) -> None:
+class PayoutUnitOfWork:
+    def __init__(self, database: Database, runtime: Runtime, refunds: Refunds) -> None:
         self._database = database
-        self._sources = sources
+        self._runtime = runtime
         self._refunds = refunds
         self._changer = Batcher(self._run)
         self._reader = batched_read(database, _read, durable=True)
@@ -43,7 +43,7 @@ class PayoutDesk:
 
     async def _run(self, tasks: list[Task]) -> list[Any]:
         async with self._database.transaction() as connection:
-            await act_as(connection, ITSELF, self._sources.now())
+            await set_actor(connection, SYSTEM_ACTOR, self._runtime.now())
             return (await self._decide(connection, tasks))[0]
 
     async def _decide(self, connection: Connection, tasks: Sequence[Task]) -> tuple[list[Any], Effects]:
@@ -61,7 +61,7 @@ class PayoutDesk:
         payouts, accounts, outcomes = dict(stored), dict(stored_accounts), []
         # By payee: what earlier tasks have given back, less what they have taken.
         freed_paise = Counter[str]()
-        effects = Effects(self._sources, self._sources.now())
+        effects = Effects(self._runtime, self._runtime.now())
         for payout_id, rule in tasks:
             try:
                 if (payout := payouts.get(payout_id)) is None:
@@ -71,7 +71,7 @@ class PayoutDesk:
                     payout,
                     accounts[payout.bank_account_id],
                     facts[payout_id].after(freed_paise[payee]) if payout_id in facts else None,
-                    Effects(self._sources, effects.now),
+                    Effects(self._runtime, effects.now),
                 )
                 outcomes.append(rule(transfer))
             except Exception as error:
@@ -94,7 +94,7 @@ class PayoutDesk:
 
     async def _tell_refund(self, connection: Connection, refund_id: str, payout_id: str) -> None:
         # Two of its transfers may end at once, and the later must see the earlier.
-        await take_turn(connection, f"transfers of {refund_id}")
+        await advisory_lock(connection, f"transfers of {refund_id}")
         paid = await PAYOUTS.select(connection, "WHERE refund_id = $1 AND status = 'PAID'", refund_id)
         await self._refunds.end_transfer(connection, refund_id, payout_id, sorted(each.id for each in paid))
 

@@ -26,14 +26,14 @@ _PROBES = 3
 _SECONDS_BETWEEN_PROBES = 30
 
 
-class Call(StrEnum):
+class CallOutcome(StrEnum):
     """How the calls that start an attempt went."""
 
     WORKED = "worked"
     FAILED = "failed"
 
 
-class Fate(StrEnum):
+class AttemptOutcome(StrEnum):
     """How a buyer's attempt ended."""
 
     PAID = "paid"
@@ -46,9 +46,9 @@ class Fault(StrEnum):
     COLLAPSE = "collapse"
 
 
-class Breaker(Struct, omit_defaults=True):
+class CircuitBreaker(Struct, omit_defaults=True):
     calls: str = ""  # "+" for each that worked and "-" for each that did not, oldest first
-    buyers: dict[str, Fate] = {}  # the latest of each, so that one buyer's many declines count once
+    buyers: dict[str, AttemptOutcome] = {}  # the latest of each, so that one buyer's many declines count once
     fault: Fault | None = None  # None while it is closed
     changed_at: float = 0
     next_probes_at: float = 0
@@ -81,9 +81,9 @@ class Breaker(Struct, omit_defaults=True):
         elif errors >= _MIN_ERRORS and errors >= _ERROR_SHARE * len(self.calls):
             self._open(Fault.ERRORS, now)
 
-    def hear_fate(self, buyer_id: str, fate: Fate, *, started_at: float, now: float) -> None:
+    def hear_fate(self, buyer_id: str, fate: AttemptOutcome, *, started_at: float, now: float) -> None:
         if self.fault is Fault.COLLAPSE:
-            self._hear_probe(passed=fate is Fate.PAID, started_at=started_at, now=now)
+            self._hear_probe(passed=fate is AttemptOutcome.PAID, started_at=started_at, now=now)
         # An outage's failures go on arriving after it has ended, and must not open the breaker again.
         elif self.fault is None and started_at >= self.changed_at:
             buyer = sha256(buyer_id.encode()).hexdigest()[:8]
@@ -114,8 +114,8 @@ def _is_all_errors(calls: str) -> bool:
     return len(calls) >= _MIN_ERRORS and "+" not in calls
 
 
-def _has_collapsed(fates: list[Fate]) -> bool:
+def _has_collapsed(fates: list[AttemptOutcome]) -> bool:
     return len(fates) >= _MIN_BUYERS and (
-        fates.count(Fate.PAID) < _COLLAPSED_PAID_SHARE * len(fates)
-        or fates.count(Fate.OUTAGE) >= _COLLAPSED_OUTAGE_SHARE * len(fates)
+        fates.count(AttemptOutcome.PAID) < _COLLAPSED_PAID_SHARE * len(fates)
+        or fates.count(AttemptOutcome.OUTAGE) >= _COLLAPSED_OUTAGE_SHARE * len(fates)
     )

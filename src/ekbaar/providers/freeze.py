@@ -13,12 +13,12 @@ from typing import Literal, TypeVar
 from msgspec import Struct
 
 from ekbaar.core.errors import Conflict
-from ekbaar.core.sources import Sources
-from ekbaar.core.work import Job
+from ekbaar.core.runtime import Runtime
 from ekbaar.infra.db.batching import Batcher
 from ekbaar.infra.db.pool import Connection, Database
-from ekbaar.infra.db.remembering import remember
-from ekbaar.providers.errors import NotNow
+from ekbaar.infra.db.witness_registry import await_witness
+from ekbaar.infra.jobs.definitions import Job
+from ekbaar.providers.interface.errors import RetryableError
 
 T = TypeVar("T")
 
@@ -58,15 +58,15 @@ class Alarm(StrEnum):
     PAYOUT_ID_TAKEN = "payout_id_taken"
 
 
-class Passage(Enum):
+class FreezeState(Enum):
     OPEN = auto()
-    WARY = auto()  # open, but lately frozen: an aggregator's lists can lag, so look before sending
+    RECENTLY_LIFTED = auto()  # open, but lately frozen: an aggregator's lists can lag, so look before sending
     WAITING = auto()  # shut, though the aggregators have been heard
     SEARCHING = auto()
 
     @property
-    def is_shut(self) -> bool:
-        return self in (Passage.WAITING, Passage.SEARCHING)
+    def is_frozen(self) -> bool:
+        return self in (FreezeState.WAITING, FreezeState.SEARCHING)
 
 
 _FREEZE = """
@@ -105,37 +105,37 @@ async def require_no_freeze(connection: Connection) -> None:
         raise Frozen
 
 
-class Gate:
+class FreezeGate:
     """For a worker that is about to send. Those who ask at once share a statement."""
 
-    def __init__(self, database: Database, sources: Sources) -> None:
+    def __init__(self, database: Database, runtime: Runtime) -> None:
         self._database = database
-        self._sources = sources
-        self._reader: Batcher[None, Passage] = Batcher(self._read)
-        self._last = Passage.OPEN
+        self._runtime = runtime
+        self._reader: Batcher[None, FreezeState] = Batcher(self._read)
+        self._last = FreezeState.OPEN
 
-    async def passage(self) -> Passage:
+    async def read_state(self) -> FreezeState:
         return await self._reader.submit(None)
 
     async def require_open(self) -> None:
         """Between committing a send and making it: the commit may have gone to another server than the first look."""
-        await remember(self._database)
+        await await_witness(self._database)
         await self._refuse_if_shut()
 
-    async def remember_send(self) -> None:
+    async def record_send(self) -> None:
         """For a send whose own transaction found no freeze. The witness may find only now that it should have."""
-        if await remember(self._database):
+        if await await_witness(self._database):
             await self._refuse_if_shut()
 
     async def _refuse_if_shut(self) -> None:
-        if (await self.passage()).is_shut:
-            raise NotNow("frozen", "the database may have been restored", _RETRY_SECONDS)
+        if (await self.read_state()).is_frozen:
+            raise RetryableError("frozen", "the database may have been restored", _RETRY_SECONDS)
 
-    def resting(self, job: Job[T]) -> Job[T]:
+    def paused_while_frozen(self, job: Job[T]) -> Job[T]:
         """Once its work has found the gate shut, the job claims no more until it opens. This only saves effort."""
 
         async def is_still_shut() -> bool:
-            return self._last.is_shut and (await self.passage()).is_shut
+            return self._last.is_frozen and (await self.read_state()).is_frozen
 
         async def claim(at_most: int) -> Sequence[T]:
             return [] if await is_still_shut() else await job.claim(at_most)
@@ -145,25 +145,25 @@ class Gate:
 
         return replace(job, claim=claim, next_due=next_due)
 
-    def after_search(self, job: Job[T]) -> Job[T]:
+    def deferred_during_search(self, job: Job[T]) -> Job[T]:
         """For work that must not be done before the aggregators have been heard, such as expiring a checkout."""
 
         async def next_due() -> datetime | None:
             due_at = await job.next_due()
-            is_due = due_at is not None and due_at <= self._sources.now()
-            return None if is_due and await self.passage() is Passage.SEARCHING else due_at
+            is_due = due_at is not None and due_at <= self._runtime.now()
+            return None if is_due and await self.read_state() is FreezeState.SEARCHING else due_at
 
         async def claim(at_most: int) -> Sequence[T]:
             due_at = await next_due()
-            return await job.claim(at_most) if due_at and due_at <= self._sources.now() else []
+            return await job.claim(at_most) if due_at and due_at <= self._runtime.now() else []
 
         return replace(job, claim=claim, next_due=next_due)
 
-    def after_long_gap(self, job: Job[T]) -> Job[T]:
+    def deferred_after_long_gap(self, job: Job[T]) -> Job[T]:
         """For status checks, which could take for a sale what we had turned down and refunded. The search can tell."""
 
         async def handle(item: T) -> None:
-            if await self.passage() is Passage.SEARCHING and await self._is_catching_up():
+            if await self.read_state() is FreezeState.SEARCHING and await self._is_catching_up():
                 return  # It comes round again when its lease ends.
             await job.handle(item)
 
@@ -171,21 +171,25 @@ class Gate:
 
     async def _is_catching_up(self) -> bool:
         async with self._database.connection() as connection:
-            freeze, now = await read_freeze(connection), self._sources.now()
+            freeze, now = await read_freeze(connection), self._runtime.now()
         if freeze is None:
             return False
         began_at = now if freeze.stage == "unnoticed" else freeze.began_at
         return began_at - freeze.vouched_at > SHORT_GAP and now - began_at < _CHECKS_HELD_FOR
 
-    async def _read(self, callers: list[None]) -> list[Passage]:
+    async def _read(self, callers: list[None]) -> list[FreezeState]:
         async with self._database.connection() as connection:
             ((stage, wary_until),) = await connection.fetch(_PASSAGE)
         if stage == "unnoticed":  # Our witness may know that nothing was lost.
-            await remember(self._database)
+            await await_witness(self._database)
             async with self._database.connection() as connection:
                 ((stage, wary_until),) = await connection.fetch(_PASSAGE)
         if stage:
-            self._last = Passage.WAITING if stage == "waiting" else Passage.SEARCHING
+            self._last = FreezeState.WAITING if stage == "waiting" else FreezeState.SEARCHING
         else:
-            self._last = Passage.WARY if wary_until and self._sources.now() < wary_until else Passage.OPEN
+            self._last = (
+                FreezeState.RECENTLY_LIFTED
+                if wary_until and self._runtime.now() < wary_until
+                else FreezeState.OPEN
+            )
         return [self._last] * len(callers)

@@ -6,53 +6,53 @@ from typing import Any, TypeVar, cast
 import msgspec
 from msgspec import Struct, field
 
-from ekbaar.core.errors import Refusal
+from ekbaar.core.errors import ApiError
 from ekbaar.core.methods import Method
-from ekbaar.core.sources import Sources
+from ekbaar.core.runtime import Runtime
 from ekbaar.infra.db.batching import Batcher
 from ekbaar.infra.db.pool import Connection, Database
-from ekbaar.infra.db.rows import GIVEN, as_json
-from ekbaar.providers.breakers import Breaker
-from ekbaar.providers.budgets import Meter
+from ekbaar.infra.db.rows import KEYS_PARAM, as_json
+from ekbaar.providers.circuit_breaker import CircuitBreaker
+from ekbaar.providers.rate_limits import BucketState
 
 T = TypeVar("T")
 
 
-class Condition(Struct):
-    meter: Meter = field(default_factory=Meter)
-    breakers: dict[Method, Breaker] = {}
+class ProviderHealth(Struct):
+    meter: BucketState = field(default_factory=BucketState)
+    breakers: dict[Method, CircuitBreaker] = {}
     hosts_upi_until: float = 0  # it has refused server-to-server UPI, and is not asked again before this
 
-    def breaker(self, method: Method) -> Breaker:
-        return self.breakers.setdefault(method, Breaker())
+    def breaker(self, method: Method) -> CircuitBreaker:
+        return self.breakers.setdefault(method, CircuitBreaker())
 
 
 # Given every aggregator's condition by name, and the time in Unix seconds.
-Update = Callable[[Mapping[str, Condition], float], T]
+Update = Callable[[Mapping[str, ProviderHealth], float], T]
 
-_DECODER = msgspec.json.Decoder(Condition)
+_DECODER = msgspec.json.Decoder(ProviderHealth)
 
 
-class Conditions:
-    def __init__(self, database: Database, sources: Sources, providers: Collection[str]) -> None:
+class HealthStore:
+    def __init__(self, database: Database, runtime: Runtime, providers: Collection[str]) -> None:
         self._database = database
-        self._sources = sources
+        self._runtime = runtime
         self._providers = sorted(providers)
         self._updater: Batcher[Update[Any], Any] = Batcher(self._update)
         self._reader = Batcher(self._read)
 
     async def read(self, look: Update[T]) -> T:
         """`look` must change nothing."""
-        return look(await self._reader.submit(None), self._sources.now().timestamp())
+        return look(await self._reader.submit(None), self._runtime.now().timestamp())
 
-    async def update(self, update: Update[T | Refusal]) -> T:
+    async def update(self, update: Update[T | ApiError]) -> T:
         """`update` may be run twice, so it must change nothing but the conditions.
 
         A refusal that it returns is raised here, and spoils nothing for the rest of its batch.
         """
         return cast(T, await self._updater.submit(update))
 
-    async def _read(self, callers: list[None]) -> list[dict[str, Condition]]:
+    async def _read(self, callers: list[None]) -> list[dict[str, ProviderHealth]]:
         async with self._database.connection() as connection:
             return [self._decoded(await self._stored(connection, ""))] * len(callers)
 
@@ -71,7 +71,7 @@ class Conditions:
         self, connection: Connection, updates: list[Update[Any]], stored: Mapping[str, str]
     ) -> list[Any] | None:
         """None, with nothing changed, if `stored` is no longer what is there."""
-        conditions, now = self._decoded(stored), self._sources.now().timestamp()
+        conditions, now = self._decoded(stored), self._runtime.now().timestamp()
         results = [update(conditions, now) for update in updates]
         encoded = [as_json(conditions[name]) for name in self._providers]
         before = [stored.get(name) for name in self._providers]
@@ -81,12 +81,12 @@ class Conditions:
 
     async def _stored(self, connection: Connection, locking: str) -> dict[str, str]:
         rows = await connection.fetch(
-            f"SELECT * FROM provider_conditions WHERE provider = ANY({GIVEN}) ORDER BY provider {locking}",
+            f"SELECT * FROM provider_conditions WHERE provider = ANY({KEYS_PARAM}) ORDER BY provider {locking}",
             self._providers,
         )
         return {row["provider"]: row["condition"] for row in rows}
 
-    def _decoded(self, stored: Mapping[str, str]) -> dict[str, Condition]:
+    def _decoded(self, stored: Mapping[str, str]) -> dict[str, ProviderHealth]:
         return {name: _DECODER.decode(stored.get(name, "{}")) for name in self._providers}
 
 

@@ -9,19 +9,19 @@ import structlog
 from msgspec import Struct
 
 from ekbaar.core.errors import NotFound, Unavailable
-from ekbaar.core.sources import Sources
+from ekbaar.core.runtime import Runtime
 from ekbaar.core.tracing import trace
-from ekbaar.core.work import LEASE, Job
 from ekbaar.infra.cases import queue
-from ekbaar.infra.cases.queue import Case, Closing
-from ekbaar.infra.db.agenda import Agenda
+from ekbaar.infra.cases.queue import Case, CaseClosure
 from ekbaar.infra.db.batching import batched_write
 from ekbaar.infra.db.connections import AWAIT_STANDBY
 from ekbaar.infra.db.pool import Connection, Database
 from ekbaar.infra.db.rows import as_json
-from ekbaar.providers.contacts import without_contacts
-from ekbaar.providers.errors import Unreadable
-from ekbaar.providers.interface import Envelope
+from ekbaar.infra.jobs.definitions import LEASE, Job
+from ekbaar.infra.jobs.queues import Scheduler
+from ekbaar.providers.interface.errors import WebhookParseError
+from ekbaar.providers.interface.gateway import VerifiedWebhook
+from ekbaar.providers.redaction import redact_contacts
 
 log = structlog.get_logger()
 
@@ -58,7 +58,7 @@ class _Outcome(Struct, frozen=True, kw_only=True):
     outcome: str
     subject_id: str | None = None
     due_at: datetime | None = None
-    case: Case | Closing | None = None
+    case: Case | CaseClosure | None = None
 
 
 class MessageView(Struct, frozen=True, kw_only=True):
@@ -73,7 +73,7 @@ class MessageView(Struct, frozen=True, kw_only=True):
     due_at: datetime | None
 
 
-class NotYet(Exception):
+class Deferred(Exception):
     """The message may make sense later. If it never does, it is dropped unless it `matters`."""
 
     def __init__(self, problem: str, *, matters: bool = True) -> None:
@@ -85,18 +85,18 @@ class NotYet(Exception):
 class Channel:
     """One product of one aggregator, which signs with its own secrets."""
 
-    open: Callable[[Mapping[str, str], bytes], Envelope]
+    open: Callable[[Mapping[str, str], bytes], VerifiedWebhook]
     # Given the body, and whether it may be believed. Returns the id of what it was about, if anything.
     apply: Callable[[bytes, bool], Awaitable[str | None]]
 
 
 class Inbox:
     def __init__(
-        self, database: Database, sources: Sources, agenda: Agenda, channels: Mapping[str, Channel]
+        self, database: Database, runtime: Runtime, scheduler: Scheduler, channels: Mapping[str, Channel]
     ) -> None:
         self._database = database
-        self._sources = sources
-        self._watch = agenda.watch("inbox")
+        self._runtime = runtime
+        self._watch = scheduler.watch("inbox")
         self._channels = channels
         self._store = batched_write(database, _store)
         self._record = batched_write(database, _record)
@@ -105,15 +105,15 @@ class Inbox:
         if channel not in self._channels:
             raise NotFound("aggregator", channel)
         envelope = self._channels[channel].open(headers, body)
-        trace(subject_id=(message_id := self._sources.new_id("msg")))
+        trace(subject_id=(message_id := self._runtime.new_id("msg")))
         await self._store(
             _Message(
                 id=message_id,
                 channel=channel,
                 event_id=envelope.event_id,
-                body=without_contacts(envelope.body),
+                body=redact_contacts(envelope.body),
                 signed_at=envelope.signed_at,
-                received_at=self._sources.now(),
+                received_at=self._runtime.now(),
             )
         )
 
@@ -130,14 +130,14 @@ class Inbox:
         """For when the cause has been mended. Handling a message again does no harm."""
         async with self._database.connection() as connection:
             await connection.execute(
-                "UPDATE inbox SET due_at = $2 WHERE id = $1", message_id, self._sources.now()
+                "UPDATE inbox SET due_at = $2 WHERE id = $1", message_id, self._runtime.now()
             )
         return await self.get(message_id)
 
     async def is_behind(self) -> bool:
         async with self._database.connection() as connection:
             return bool(
-                await connection.fetchval(_BACKLOG, self._sources.now() - _BEHIND_BY, _BEHIND_WITH - 1)
+                await connection.fetchval(_BACKLOG, self._runtime.now() - _BEHIND_BY, _BEHIND_WITH - 1)
             )
 
     def job(self) -> Job[_Message]:
@@ -146,7 +146,7 @@ class Inbox:
     async def _claim(self, at_most: int) -> list[_Message]:
         if not await self._watch.is_due():
             return []
-        now = self._sources.now()
+        now = self._runtime.now()
         async with self._database.connection() as connection:
             rows = await connection.fetch(_CLAIM, now, now + LEASE, at_most)
         return sorted((_Message(**row) for row in rows), key=lambda message: message.id)
@@ -154,9 +154,9 @@ class Inbox:
     async def _handle(self, message: _Message) -> None:
         try:
             outcome = await self._apply(message)
-        except Unreadable as error:
+        except WebhookParseError as error:
             outcome = self._give_up(message, str(error))
-        except NotYet as error:
+        except Deferred as error:
             is_dropped = message.tries >= _MAX_TRIES and not error.matters
             outcome = (
                 self._done(message, "ignored", None) if is_dropped else self._try_again(message, str(error))
@@ -170,7 +170,7 @@ class Inbox:
 
     async def _apply(self, message: _Message) -> _Outcome:
         if message.channel not in self._channels:
-            raise Unreadable(f"{message.channel} is no longer in the settings")
+            raise WebhookParseError(f"{message.channel} is no longer in the settings")
         is_recent = message.signed_at is not None and message.received_at - message.signed_at <= _BELIEVED_FOR
         subject_id = await self._channels[message.channel].apply(message.body, is_recent)
         outcome = "ignored" if subject_id is None else "applied" if is_recent else "too old: checked"
@@ -179,28 +179,28 @@ class Inbox:
     def _done(self, message: _Message, outcome: str, subject_id: str | None) -> _Outcome:
         closing = None
         if message.tries > 1:
-            closing = Closing(
-                kind=_CASE_KIND, subject=message.id, closed_at=self._sources.now(), resolution="Handled."
+            closing = CaseClosure(
+                kind=_CASE_KIND, subject=message.id, closed_at=self._runtime.now(), resolution="Handled."
             )
         return _Outcome(id=message.id, outcome=outcome, subject_id=subject_id, case=closing)
 
     def _try_again(self, message: _Message, problem: str) -> _Outcome:
         if message.tries >= _MAX_TRIES:
             return self._give_up(message, problem)
-        pause = self._sources.backoff(
-            message.tries, first_seconds=_FIRST_RETRY_SECONDS, most_seconds=_MOST_RETRY_SECONDS
+        pause = self._runtime.backoff(
+            message.tries, first_seconds=_FIRST_RETRY_SECONDS, max_seconds=_MOST_RETRY_SECONDS
         )
-        return _Outcome(id=message.id, outcome=f"waiting: {problem}", due_at=self._sources.now() + pause)
+        return _Outcome(id=message.id, outcome=f"waiting: {problem}", due_at=self._runtime.now() + pause)
 
     def _give_up(self, message: _Message, problem: str) -> _Outcome:
         case = Case(
-            id=self._sources.new_id("case"),
+            id=self._runtime.new_id("case"),
             kind=_CASE_KIND,
             subject=message.id,
             summary=f"A webhook from {message.channel} was not handled. Read it at /v1/inbox/{message.id}.",
             ours={"problem": problem, "tries": message.tries},
             theirs={"event_id": message.event_id},
-            opened_at=self._sources.now(),
+            opened_at=self._runtime.now(),
         )
         return _Outcome(id=message.id, outcome=f"not handled: {problem}", case=case)
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Generic, TypeVar
 
-from ekbaar.core.sources import Sources
-from ekbaar.core.work import LEASE, Job
-from ekbaar.infra.db.agenda import Agenda
+from ekbaar.core.runtime import Runtime
 from ekbaar.infra.db.pool import Database
-from ekbaar.providers.allowance import Allowance
-from ekbaar.providers.transport import Endpoint
+from ekbaar.infra.jobs.definitions import LEASE, Job
+from ekbaar.infra.jobs.queues import Scheduler
+from ekbaar.providers.rate_limiter import RateLimiter
+from ekbaar.providers.toolkit.transport import Endpoint
 
 C = TypeVar("C")  # a kind of connector
 
@@ -36,10 +36,10 @@ class Claim(Generic[C]):
 @dataclass(frozen=True, slots=True)
 class ProviderJobs(Generic[C]):
     database: Database
-    sources: Sources
-    agenda: Agenda
+    runtime: Runtime
+    scheduler: Scheduler
     connectors: Mapping[str, C]
-    allowances: Mapping[str, Allowance]
+    rate_limiters: Mapping[str, RateLimiter]
 
     def for_each_provider(
         self, name: str, queue: Queue, endpoint: Endpoint, handle: Callable[[Claim[C]], Awaitable[None]]
@@ -55,8 +55,8 @@ class ProviderJobs(Generic[C]):
         handle: Callable[[Claim[C]], Awaitable[None]],
         provider: str,
     ) -> Job[Claim[C]]:
-        allowance = self.allowances[provider]
-        watch = self.agenda.watch(queue.table, provider)
+        rate_limiter = self.rate_limiters[provider]
+        watch = self.scheduler.watch(queue.table, provider)
         lease_some = f"""
             UPDATE {queue.table} SET due_at = $3 WHERE id = ANY(ARRAY(
                 SELECT due.id FROM {queue.table} AS due
@@ -67,15 +67,15 @@ class ProviderJobs(Generic[C]):
         """
 
         async def claim(at_most: int) -> list[Claim[C]]:
-            if not await watch.is_due() or not (room := await allowance.room(endpoint, at_most)):
+            if not await watch.is_due() or not (room := await rate_limiter.room(endpoint, at_most)):
                 return []
-            now = self.sources.now()
+            now = self.runtime.now()
             async with self.database.connection() as connection:
                 rows = await connection.fetch(lease_some, provider, now, now + LEASE, room)
             return [Claim(row["id"], now + LEASE, self.connectors[provider]) for row in rows]
 
         async def next_due() -> datetime | None:
             due_at = await watch.first_due()
-            return due_at and max(due_at, await allowance.ready_at(endpoint))
+            return due_at and max(due_at, await rate_limiter.ready_at(endpoint))
 
         return Job(f"{name} at {provider}", claim, handle, next_due, _CALLS_AT_ONCE)

@@ -2,17 +2,17 @@
 
 from msgspec.structs import replace
 
-from ekbaar.providers.errors import BadCredentials, NotEnabled, ProviderError
-from ekbaar.providers.interface import Attempt, Connector, Handover, Order
+from ekbaar.providers.interface.errors import BadCredentials, NotEnabled, ProviderError
+from ekbaar.providers.interface.gateway import Attempt, GatewayConnector, GatewayNextAction, Order
 
 
-async def obtain_handover(
-    connector: Connector, attempt: Attempt, order: Order
-) -> tuple[Handover, ProviderError | None]:
+async def get_next_action(
+    connector: GatewayConnector, attempt: Attempt, order: Order
+) -> tuple[GatewayNextAction, ProviderError | None]:
     """With the refusal, if UPI had to go through the hosted page."""
     try:
-        return await connector.create_handover(attempt, order), None
+        return await connector.create_next_action(attempt, order), None
     except (NotEnabled, BadCredentials) as refusal:  # The key has just made the order, so it is not at fault.
         if attempt.is_hosted:
             raise
-        return await connector.create_handover(replace(attempt, hosts_upi=True), order), refusal
+        return await connector.create_next_action(replace(attempt, hosts_upi=True), order), refusal

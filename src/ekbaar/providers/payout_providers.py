@@ -5,14 +5,14 @@ from typing import ClassVar, Protocol
 import aiohttp
 
 from ekbaar.core.errors import Conflict
+from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import BANK_FILE, Settings
-from ekbaar.core.sources import Sources
-from ekbaar.infra.db.agenda import Agenda
 from ekbaar.infra.db.pool import Database
-from ekbaar.providers.allowance import Allowance
-from ekbaar.providers.budgets import limits_of
-from ekbaar.providers.conditions import Conditions
+from ekbaar.infra.jobs.queues import Scheduler
+from ekbaar.providers.health import HealthStore
 from ekbaar.providers.jobs import ProviderJobs
+from ekbaar.providers.rate_limiter import RateLimiter
+from ekbaar.providers.rate_limits import build_rate_limits
 from ekbaar.providers.registry import build_payout_connector, default_payout_calls_per_minute
 from ekbaar.providers.verifiers import Verifiers
 
@@ -24,7 +24,7 @@ class NoPayer(Conflict):
         super().__init__("There is no provider under payout_providers in the settings.")
 
 
-class Payer(Protocol):
+class PayoutProvider(Protocol):
     """As much of a payout provider as booking a payout needs."""
 
     name: ClassVar[str]
@@ -41,29 +41,29 @@ class _BankFilePayer:
         return None
 
 
-def channel_of(provider: str) -> str:
+def payout_channel(provider: str) -> str:
     return f"{provider}/payouts"
 
 
-class Payers:
+class PayoutProviders:
     """`settings`, `connectors` and `jobs` are of the providers that have an API."""
 
     def __init__(
         self,
         database: Database,
-        sources: Sources,
-        agenda: Agenda,
+        runtime: Runtime,
+        scheduler: Scheduler,
         settings: Settings,
         session: aiohttp.ClientSession,
     ) -> None:
         self.settings = settings.payout_apis
         self.names = list(settings.payout_providers)
         self.paying_account = settings.paying_account
-        conditions = Conditions(database, sources, [channel_of(name) for name in self.settings])
-        allowances = {
-            name: Allowance(
-                channel_of(name),
-                limits_of(
+        conditions = HealthStore(database, runtime, [payout_channel(name) for name in self.settings])
+        rate_limiters = {
+            name: RateLimiter(
+                payout_channel(name),
+                build_rate_limits(
                     f"payout_providers.{name}", default_payout_calls_per_minute(name), each.calls_per_minute
                 ),
                 conditions,
@@ -71,14 +71,14 @@ class Payers:
             for name, each in self.settings.items()
         }
         self.connectors = {
-            name: build_payout_connector(name, each, session, allowances[name])
+            name: build_payout_connector(name, each, session, rate_limiters[name])
             for name, each in self.settings.items()
         }
-        self.jobs = ProviderJobs(database, sources, agenda, self.connectors, allowances)
+        self.jobs = ProviderJobs(database, runtime, scheduler, self.connectors, rate_limiters)
         self.verifiers = Verifiers(settings, session, self.jobs)
 
     @property
-    def first(self) -> Payer:
+    def first(self) -> PayoutProvider:
         """The one that gets new work. There is no failover: a payout stays with the provider that it began at."""
         for name in self.names:
             return _BankFilePayer() if name == BANK_FILE else self.connectors[name]

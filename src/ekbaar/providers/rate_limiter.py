@@ -6,10 +6,10 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 from ekbaar.core.errors import Unavailable
-from ekbaar.providers.budgets import BUYERS_ENDPOINTS, Limits
-from ekbaar.providers.conditions import Condition, Conditions
-from ekbaar.providers.errors import NotNow
-from ekbaar.providers.transport import Endpoint
+from ekbaar.providers.health import HealthStore, ProviderHealth
+from ekbaar.providers.interface.errors import RetryableError
+from ekbaar.providers.rate_limits import BUYERS_ENDPOINTS, RateLimits
+from ekbaar.providers.toolkit.transport import Endpoint
 
 # A check can take several calls. If the later ones could not wait a little, a tight budget would be spent on
 # first calls alone.
@@ -17,17 +17,17 @@ _PATIENCE_SECONDS = 3
 _MAX_WAITS = 20
 
 
-class Allowance:
-    def __init__(self, provider: str, limits: Limits, conditions: Conditions) -> None:
+class RateLimiter:
+    def __init__(self, provider: str, limits: RateLimits, conditions: HealthStore) -> None:
         self.provider = provider
         self._conditions = conditions
         self.limits = limits
 
-    async def spend(self, endpoint: Endpoint) -> None:
+    async def acquire(self, endpoint: Endpoint) -> None:
         if endpoint in BUYERS_ENDPOINTS:
             return  # The router took these when it chose the route.
 
-        def take(conditions: Mapping[str, Condition], now: float) -> float:
+        def take(conditions: Mapping[str, ProviderHealth], now: float) -> float:
             meter = conditions[self.provider].meter
             wait_seconds = self.limits.wait_seconds(meter, [endpoint], now)
             if not wait_seconds:
@@ -42,7 +42,7 @@ class Allowance:
             if waited_seconds > _PATIENCE_SECONDS:
                 break
             await asyncio.sleep(wait_seconds)
-        raise NotNow("budget_spent", f"no {endpoint} calls are left for now", wait_seconds)
+        raise RetryableError("budget_spent", f"no {endpoint} calls are left for now", wait_seconds)
 
     async def pause(self, endpoint: Endpoint, seconds: float) -> None:
         with suppress(Unavailable):  # The caller has the 429 to report, which matters more.
@@ -59,7 +59,7 @@ class Allowance:
         )
 
     async def ready_at(self, endpoint: Endpoint) -> datetime:
-        def ready(conditions: Mapping[str, Condition], now: float) -> float:
+        def ready(conditions: Mapping[str, ProviderHealth], now: float) -> float:
             return now + self.limits.wait_seconds(conditions[self.provider].meter, [endpoint], now)
 
         return datetime.fromtimestamp(await self._conditions.read(ready), UTC)

@@ -13,7 +13,7 @@ from math import floor
 from msgspec import Struct
 
 from ekbaar.core.errors import SetupError
-from ekbaar.providers.transport import Endpoint
+from ekbaar.providers.toolkit.transport import Endpoint
 
 ALL = "all"
 BACKGROUND = "background"  # every call that no buyer is waiting for
@@ -27,7 +27,7 @@ BUYERS_ENDPOINTS = (Endpoint.ORDER, Endpoint.PAYMENT)
 _TOLERANCE_SECONDS = 1e-4
 
 
-class Meter(Struct):
+class BucketState(Struct):
     full_at: dict[str, float] = {}  # when each bucket will have refilled
     paused_until: dict[str, float] = {}
     as_of: float = 0  # the latest time seen, or a process whose clock is behind would find every bucket empty
@@ -39,13 +39,13 @@ class Meter(Struct):
 
 
 @dataclass(frozen=True, slots=True)
-class Limits:
+class RateLimits:
     per_minute: Mapping[str, int]
 
     def counts(self, calls: Sequence[Endpoint]) -> bool:
         return any(name in self.per_minute for name in _buckets(*calls))
 
-    def wait_seconds(self, meter: Meter, calls: Sequence[Endpoint], now: float) -> float:
+    def wait_seconds(self, meter: BucketState, calls: Sequence[Endpoint], now: float) -> float:
         """How long until all of these calls may be made. Zero means now."""
         waits = [0.0]
         for name, count in _buckets(*calls).items():
@@ -55,7 +55,7 @@ class Limits:
                 waits.append((self._used(meter, name, now) + count - usable) * self._gap_seconds(name))
         return max(waits) if max(waits) > _TOLERANCE_SECONDS else 0
 
-    def room(self, meter: Meter, endpoint: Endpoint, now: float, *, at_most: int) -> int:
+    def room(self, meter: BucketState, endpoint: Endpoint, now: float, *, at_most: int) -> int:
         """How many such calls may be made at once."""
         if self.wait_seconds(meter, [endpoint], now):
             return 0
@@ -63,7 +63,7 @@ class Limits:
         rooms = [floor(self._usable(name, [endpoint]) - self._used(meter, name, now)) for name in limited]
         return max(min([at_most, *rooms]), 1)
 
-    def take(self, meter: Meter, calls: Sequence[Endpoint], now: float, *, times: int = 1) -> None:
+    def take(self, meter: BucketState, calls: Sequence[Endpoint], now: float, *, times: int = 1) -> None:
         """A negative `times` gives back calls that were not made after all."""
         for name, count in _buckets(*calls).items():
             if name in self.per_minute:
@@ -83,14 +83,16 @@ class Limits:
         is_shared_with_buyers = name == ALL and calls[0] not in BUYERS_ENDPOINTS
         return max(self._size(name) / 2, 1) if is_shared_with_buyers else self._size(name)
 
-    def _used(self, meter: Meter, name: str, now: float) -> float:
+    def _used(self, meter: BucketState, name: str, now: float) -> float:
         return max(meter.full_at.get(name, 0) - max(now, meter.as_of), 0) / self._gap_seconds(name)
 
 
-def limits_of(section: str, published: Mapping[str, int], configured: Mapping[str, int]) -> Limits:
+def build_rate_limits(
+    section: str, published: Mapping[str, int], configured: Mapping[str, int]
+) -> RateLimits:
     if unknown := sorted(configured.keys() - set(LIMIT_NAMES)):
         raise SetupError(f"{section}.calls_per_minute has {unknown[0]}. Use: {', '.join(LIMIT_NAMES)}.")
-    return Limits({**DEFAULT_LIMITS, **published, **configured})
+    return RateLimits({**DEFAULT_LIMITS, **published, **configured})
 
 
 @cache

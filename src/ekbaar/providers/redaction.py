@@ -15,7 +15,7 @@ _PRIVATE_FIELD = re.compile(rb'("(?=\s*+:)(?:%b)\s*+:\s*+)(?:%b|[0-9][0-9.eE+-]*
 _ANY_STRING = re.compile(_STRING)
 
 
-def without_contacts(body: bytes) -> bytes:
+def redact_contacts(body: bytes) -> bytes:
     """The fields that hold them, and any email address or UPI id that is quoted elsewhere. No other byte changes."""
     body = _PRIVATE_FIELD.sub(lambda field: b'%b"%b"' % (field[1], _HIDDEN), body)
     return _ANY_STRING.sub(_without_addresses, body) if b"@" in body else body

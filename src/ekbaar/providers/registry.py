@@ -16,10 +16,10 @@ from pydantic import BaseModel, SecretStr, ValidationError
 
 from ekbaar.core.errors import SetupError
 from ekbaar.core.settings import PayoutSettings, ProviderSettings
-from ekbaar.providers.interface import Connector
-from ekbaar.providers.payout_interface import PayoutConnector
-from ekbaar.providers.plugins import GatewayPlugin, PayoutPlugin
-from ekbaar.providers.transport import Budget
+from ekbaar.providers.interface.gateway import GatewayConnector
+from ekbaar.providers.interface.payouts import PayoutConnector
+from ekbaar.providers.interface.plugins import GatewayPlugin, PayoutPlugin
+from ekbaar.providers.toolkit.transport import RateLimiter
 
 Plugin = TypeVar("Plugin", GatewayPlugin, PayoutPlugin)
 
@@ -79,13 +79,13 @@ class Registry(Generic[Plugin]):
         return None
 
 
-GATEWAYS = Registry("ekbaar.gateways", "providers", GatewayPlugin, Connector)
+GATEWAYS = Registry("ekbaar.gateways", "providers", GatewayPlugin, GatewayConnector)
 PAYOUT_PROVIDERS = Registry("ekbaar.payout_providers", "payout_providers", PayoutPlugin, PayoutConnector)
 
 
-def build_connector(
-    name: str, settings: ProviderSettings, session: aiohttp.ClientSession, budget: Budget
-) -> Connector:
+def build_gateway_connector(
+    name: str, settings: ProviderSettings, session: aiohttp.ClientSession, budget: RateLimiter
+) -> GatewayConnector:
     plugin = GATEWAYS.load(name)
     _check_keys(f"providers.{name}", settings)
     read_options(f"providers.{name}", plugin.options, settings)
@@ -93,7 +93,7 @@ def build_connector(
 
 
 def build_payout_connector(
-    name: str, settings: PayoutSettings, session: aiohttp.ClientSession, budget: Budget
+    name: str, settings: PayoutSettings, session: aiohttp.ClientSession, budget: RateLimiter
 ) -> PayoutConnector:
     plugin = PAYOUT_PROVIDERS.load(name)
     section = f"payout_providers.{name}"

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from ekbaar.core.sources import Sources
-from ekbaar.providers.errors import BadCredentials, NotNow, ProviderError, Rejected
+from ekbaar.core.runtime import Runtime
+from ekbaar.providers.interface.errors import BadCredentials, ProviderError, Rejected, RetryableError
 
 # A resend must arrive while its key is still remembered, by the aggregator's clock and after a slow call.
 KEY_MARGIN = timedelta(minutes=10)
@@ -26,15 +26,15 @@ class Retry:
     needs_person: bool = False
 
 
-def retry_after(error: ProviderError, errors: int, now: datetime, sources: Sources) -> Retry:
+def schedule_retry(error: ProviderError, errors: int, now: datetime, runtime: Runtime) -> Retry:
     """Being told to wait is not an error. A look-up that is refused outright gets only a daily look."""
-    if isinstance(error, NotNow) and error.retry_after_seconds:
-        return Retry(errors, now + sources.jittered(error.retry_after_seconds))
+    if isinstance(error, RetryableError) and error.retry_after_seconds:
+        return Retry(errors, now + runtime.jittered(error.retry_after_seconds))
     errors += 1
     if errors >= (_REFUSALS_BEFORE_STOPPING if isinstance(error, Rejected) else _ERRORS_BEFORE_STOPPING):
         return Retry(errors, None, needs_person=True)
     if isinstance(error, Rejected):
-        return Retry(errors, now + sources.jittered(_DAY_SECONDS), needs_person=True)
-    pause = sources.backoff(errors, first_seconds=_FIRST_RETRY_SECONDS, most_seconds=_MOST_RETRY_SECONDS)
+        return Retry(errors, now + runtime.jittered(_DAY_SECONDS), needs_person=True)
+    pause = runtime.backoff(errors, first_seconds=_FIRST_RETRY_SECONDS, max_seconds=_MOST_RETRY_SECONDS)
     # A refused key is one case for the aggregator, and not one for each row.
     return Retry(errors, now + pause, errors == _ERRORS_BEFORE_CASE and not isinstance(error, BadCredentials))

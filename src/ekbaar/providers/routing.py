@@ -12,15 +12,15 @@ from msgspec import Struct
 
 from ekbaar.core.errors import Invalid, SetupError, Unavailable
 from ekbaar.core.methods import Method
+from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import Route, Settings
-from ekbaar.core.sources import Sources
 from ekbaar.infra.db.pool import Database
-from ekbaar.providers.allowance import Allowance
-from ekbaar.providers.breakers import Call, Fate, Fault
-from ekbaar.providers.budgets import limits_of
-from ekbaar.providers.conditions import Condition, Conditions
-from ekbaar.providers.registry import GATEWAYS, build_connector, default_calls_per_minute
-from ekbaar.providers.transport import Endpoint
+from ekbaar.providers.circuit_breaker import AttemptOutcome, CallOutcome, Fault
+from ekbaar.providers.health import HealthStore, ProviderHealth
+from ekbaar.providers.rate_limiter import RateLimiter
+from ekbaar.providers.rate_limits import build_rate_limits
+from ekbaar.providers.registry import GATEWAYS, build_gateway_connector, default_calls_per_minute
+from ekbaar.providers.toolkit.transport import Endpoint
 
 log = structlog.get_logger()
 
@@ -43,14 +43,14 @@ class NoRoute(Unavailable):
         self.retry_after_seconds = retry_after_seconds
 
 
-class Sighting(Struct, frozen=True, kw_only=True):
+class BreakerSample(Struct, frozen=True, kw_only=True):
     """What became of one attempt: whether its calls worked, or later, its fate."""
 
     provider: str
     method: Method
     buyer_id: str
     started_at: datetime
-    outcome: Call | Fate
+    outcome: CallOutcome | AttemptOutcome
 
 
 class RouteView(Struct, frozen=True, kw_only=True):
@@ -75,26 +75,28 @@ class _Flip(Struct, frozen=True):
 
 class Router:
     def __init__(
-        self, database: Database, sources: Sources, settings: Settings, session: aiohttp.ClientSession
+        self, database: Database, runtime: Runtime, settings: Settings, session: aiohttp.ClientSession
     ) -> None:
-        self._sources = sources
-        self._conditions = Conditions(database, sources, settings.providers)
+        self._runtime = runtime
+        self._conditions = HealthStore(database, runtime, settings.providers)
         self.buyers_waiting = Counter[str]()  # those who hold a `Seat`
         self._last_seen_closed: dict[tuple[str, Method], bool] = {}
         self._found_well_at: dict[tuple[str, Method], float] = {}
         self._hosts_upi_until: dict[str, float] = {}  # as each was when it was last chosen
-        self._untold: list[Sighting] = []
+        self._untold: list[BreakerSample] = []
         self._routes = {method: _routes_of(method, settings) for method in Method}
-        self.allowances = {
-            name: Allowance(
+        self.rate_limiters = {
+            name: RateLimiter(
                 name,
-                limits_of(f"providers.{name}", default_calls_per_minute(name), provider.calls_per_minute),
+                build_rate_limits(
+                    f"providers.{name}", default_calls_per_minute(name), provider.calls_per_minute
+                ),
                 self._conditions,
             )
             for name, provider in settings.providers.items()
         }
         self.connectors = {
-            name: build_connector(name, provider, session, self.allowances[name])
+            name: build_gateway_connector(name, provider, session, self.rate_limiters[name])
             for name, provider in settings.providers.items()
         }
 
@@ -106,7 +108,7 @@ class Router:
         if not self._routes[method]:
             raise Invalid("method", f"{method} is switched off: it has no route")
         # Sorting by an exponential draw picks each in proportion to its weight, and orders the rest alike.
-        draw = self._sources.random.expovariate
+        draw = self._runtime.random.expovariate
         routes = sorted(
             self._routes[method],
             key=lambda route: (route.priority, route.provider != usual, draw(route.weight)),
@@ -116,7 +118,7 @@ class Router:
             return providers[0]
         untold, self._untold = self._untold, []
 
-        def choose(conditions: Mapping[str, Condition], now: float) -> str | NoRoute:
+        def choose(conditions: Mapping[str, ProviderHealth], now: float) -> str | NoRoute:
             usable = [name for name in providers if not self._wait_seconds(name, method, conditions, now)]
             # One whose breaker is open, but that still works at times, is the last resort.
             usable.sort(key=lambda name: not conditions[name].breaker(method).admits(now))
@@ -124,7 +126,7 @@ class Router:
                 return self._no_route(method, conditions, now)
             name, calls = usable[0], _calls_for(method, conditions[usable[0]], now)
             self._hosts_upi_until[name] = conditions[name].hosts_upi_until
-            breaker, limits = conditions[name].breaker(method), self.allowances[name].limits
+            breaker, limits = conditions[name].breaker(method), self.rate_limiters[name].limits
             breaker.note_admission(now)
             limits.take(conditions[name].meter, calls, now)
             self._last_seen_closed[name, method] = breaker.fault is None
@@ -145,13 +147,13 @@ class Router:
 
     def hosts_upi(self, provider: str) -> bool:
         """For one that has just been chosen."""
-        return self._sources.now().timestamp() < self._hosts_upi_until.get(provider, 0)
+        return self._runtime.now().timestamp() < self._hosts_upi_until.get(provider, 0)
 
     async def note_upi_disabled(self, provider: str) -> None:
         """Forgetting it costs only another refusal, so this never fails the payment that met it."""
-        until = self._sources.now().timestamp() + _UPI_REFUSAL_STANDS_SECONDS
+        until = self._runtime.now().timestamp() + _UPI_REFUSAL_STANDS_SECONDS
 
-        def note(conditions: Mapping[str, Condition], now: float) -> None:
+        def note(conditions: Mapping[str, ProviderHealth], now: float) -> None:
             conditions[provider].hosts_upi_until = until
 
         log.info("upi goes through the hosted page", provider=provider)
@@ -162,18 +164,18 @@ class Router:
     async def give_back(self, provider: str, method: Method) -> None:
         """The chosen route was not needed after all."""
 
-        def give_back(conditions: Mapping[str, Condition], now: float) -> None:
-            condition, limits = conditions[provider], self.allowances[provider].limits
+        def give_back(conditions: Mapping[str, ProviderHealth], now: float) -> None:
+            condition, limits = conditions[provider], self.rate_limiters[provider].limits
             condition.breaker(method).undo_admission()
             limits.take(condition.meter, _calls_for(method, condition, now), now, times=-1)
 
         with suppress(Unavailable):
             await self._conditions.update(give_back)
 
-    async def hear(self, sightings: Sequence[Sighting]) -> None:
+    async def record_samples(self, sightings: Sequence[BreakerSample]) -> None:
         """Losing a sighting only delays a breaker, so this never fails the work that saw it."""
         if all(
-            each.outcome is Call.WORKED and self._last_seen_closed.get((each.provider, each.method))
+            each.outcome is CallOutcome.WORKED and self._last_seen_closed.get((each.provider, each.method))
             for each in sightings
         ):
             # All is as usual, so the buyer need not wait. It goes with the next change.
@@ -185,7 +187,7 @@ class Router:
         self._found_well_at.clear()
 
     async def routes(self) -> list[RouteView]:
-        def look(conditions: Mapping[str, Condition], now: float) -> list[RouteView]:
+        def look(conditions: Mapping[str, ProviderHealth], now: float) -> list[RouteView]:
             return [
                 RouteView(
                     method=method,
@@ -205,21 +207,21 @@ class Router:
         return await self._conditions.read(look)
 
     def _is_believed_well(self, provider: str, method: Method) -> bool:
-        age_seconds = self._sources.now().timestamp() - self._found_well_at.get((provider, method), 0)
+        age_seconds = self._runtime.now().timestamp() - self._found_well_at.get((provider, method), 0)
         return 0 <= age_seconds < _BELIEVED_WELL_SECONDS and not self.is_full(provider)
 
     def _wait_seconds(
-        self, provider: str, method: Method, conditions: Mapping[str, Condition], now: float
+        self, provider: str, method: Method, conditions: Mapping[str, ProviderHealth], now: float
     ) -> float:
         """Until this route can be tried at all."""
-        condition, limits = conditions[provider], self.allowances[provider].limits
+        condition, limits = conditions[provider], self.rate_limiters[provider].limits
         breaker = condition.breaker(method)
         for_probe = breaker.next_probes_at - now if breaker.is_dead and not breaker.admits(now) else 0
         for_room = _FULL_FOR_SECONDS if self.is_full(provider) else 0
         for_budget = limits.wait_seconds(condition.meter, _calls_for(method, condition, now), now)
         return max(for_probe, for_room, for_budget)
 
-    def _no_route(self, method: Method, conditions: Mapping[str, Condition], now: float) -> NoRoute:
+    def _no_route(self, method: Method, conditions: Mapping[str, ProviderHealth], now: float) -> NoRoute:
         waits = {
             each: min(self._wait_seconds(route.provider, each, conditions, now) for route in routes)
             for each, routes in self._routes.items()
@@ -228,13 +230,15 @@ class Router:
         return NoRoute(method, [each for each, seconds in waits.items() if not seconds], waits[method])
 
 
-def _hear(conditions: Mapping[str, Condition], sightings: Sequence[Sighting], now: float) -> list[_Flip]:
+def _hear(
+    conditions: Mapping[str, ProviderHealth], sightings: Sequence[BreakerSample], now: float
+) -> list[_Flip]:
     flips = []
     for sighting in sightings:
         breaker = conditions[sighting.provider].breaker(sighting.method)
         was, started_at = breaker.fault, sighting.started_at.timestamp()
-        if isinstance(sighting.outcome, Call):
-            breaker.hear_call(worked=sighting.outcome is Call.WORKED, started_at=started_at, now=now)
+        if isinstance(sighting.outcome, CallOutcome):
+            breaker.hear_call(worked=sighting.outcome is CallOutcome.WORKED, started_at=started_at, now=now)
         else:
             breaker.hear_fate(sighting.buyer_id, sighting.outcome, started_at=started_at, now=now)
         if breaker.fault != was:
@@ -249,11 +253,11 @@ def _log(flips: list[_Flip]) -> None:
         log.warning(flip.news, provider=flip.provider, method=flip.method, fault=flip.fault)
 
 
-def _is_hosted(method: Method, condition: Condition, now: float) -> bool:
+def _is_hosted(method: Method, condition: ProviderHealth, now: float) -> bool:
     return not method.is_upi or now < condition.hosts_upi_until
 
 
-def _calls_for(method: Method, condition: Condition, now: float) -> list[Endpoint]:
+def _calls_for(method: Method, condition: ProviderHealth, now: float) -> list[Endpoint]:
     return [Endpoint.ORDER] if _is_hosted(method, condition, now) else [Endpoint.ORDER, Endpoint.PAYMENT]
 
 

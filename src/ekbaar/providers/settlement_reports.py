@@ -9,18 +9,18 @@ import aiohttp
 from ekbaar.core.errors import SetupError
 from ekbaar.core.settings import ProviderSettings
 from ekbaar.infra.files.errors import BadFile
-from ekbaar.infra.files.records import recognise
+from ekbaar.infra.files.records import detect_format
+from ekbaar.providers.interface.settlements import SettlementItem, SettlementSource
 from ekbaar.providers.registry import GATEWAYS
-from ekbaar.providers.settlement_interface import Settled, SettlementSource
-from ekbaar.providers.transport import Budget
+from ekbaar.providers.toolkit.transport import RateLimiter
 
 
-def recognise_report(path: Path) -> str | None:
+def detect_report_provider(path: Path) -> str | None:
     """The aggregator whose settlement report this is, by its first rows, or None for any other file."""
     labels = _report_labels()
     try:
-        provider = recognise(path, labels)
-        rival = provider and recognise(path, {name: labels[name] for name in labels if name != provider})
+        provider = detect_format(path, labels)
+        rival = provider and detect_format(path, {name: labels[name] for name in labels if name != provider})
     except BadFile:
         return None
     if rival:
@@ -31,7 +31,7 @@ def recognise_report(path: Path) -> str | None:
     return provider
 
 
-def read_report(provider: str, path: Path) -> Iterator[Settled]:
+def read_report(provider: str, path: Path) -> Iterator[SettlementItem]:
     """`BadFile` can come after any number of lines, so nothing is to be kept until the end is reached."""
     if (report := GATEWAYS.load(provider).report) is None:
         raise SetupError(f"The connector {provider} reads no settlement report.")
@@ -39,7 +39,7 @@ def read_report(provider: str, path: Path) -> Iterator[Settled]:
 
 
 def build_settlement_source(
-    provider: str, settings: ProviderSettings, session: aiohttp.ClientSession, budget: Budget
+    provider: str, settings: ProviderSettings, session: aiohttp.ClientSession, budget: RateLimiter
 ) -> SettlementSource:
     return GATEWAYS.load(provider).settlements(settings, session, budget)
 

@@ -6,13 +6,13 @@ import aiohttp
 
 from ekbaar.core.errors import SetupError
 from ekbaar.core.settings import NO_PENNY_DROPS, PayoutSettings, PennyDropSettings, Settings
-from ekbaar.providers.allowance import Allowance
-from ekbaar.providers.budgets import limits_of
-from ekbaar.providers.conditions import Conditions
+from ekbaar.providers.health import HealthStore
+from ekbaar.providers.interface.payouts import PayoutConnector
 from ekbaar.providers.jobs import ProviderJobs
-from ekbaar.providers.payout_interface import PayoutConnector
+from ekbaar.providers.rate_limiter import RateLimiter
+from ekbaar.providers.rate_limits import build_rate_limits
 from ekbaar.providers.registry import build_payout_connector, default_payout_calls_per_minute
-from ekbaar.providers.transport import Budget
+from ekbaar.providers.toolkit.transport import RateLimiter as Budget
 
 
 class Verifiers:
@@ -21,16 +21,16 @@ class Verifiers:
     def __init__(
         self, settings: Settings, session: aiohttp.ClientSession, payers: ProviderJobs[PayoutConnector]
     ) -> None:
-        connectors = {name: each for name, each in payers.connectors.items() if each.drops_pennies}
-        allowances = {name: payers.allowances[name] for name in connectors}
+        connectors = {name: each for name, each in payers.connectors.items() if each.supports_penny_drops}
+        rate_limiters = {name: payers.rate_limiters[name] for name in connectors}
         self.settings = {name: settings.payout_apis[name] for name in connectors}
         drops = settings.penny_drops
         self.chosen = drops.provider if drops else next(iter(connectors), NO_PENNY_DROPS)
         if drops and (name := drops.provider) != NO_PENNY_DROPS:
             self.settings[name] = verifier_settings(drops, settings)
-            allowances[name] = payers.allowances.get(name) or _allowance(name, payers)
-            connectors[name] = build_verifier(drops, settings, session, allowances[name])
-        self.jobs = ProviderJobs(payers.database, payers.sources, payers.agenda, connectors, allowances)
+            rate_limiters[name] = payers.rate_limiters.get(name) or _allowance(name, payers)
+            connectors[name] = build_verifier(drops, settings, session, rate_limiters[name])
+        self.jobs = ProviderJobs(payers.database, payers.runtime, payers.scheduler, connectors, rate_limiters)
 
 
 def build_verifier(
@@ -41,7 +41,7 @@ def build_verifier(
         connector = build_payout_connector(name, verifier_settings(drops, settings), session, budget)
     except SetupError as error:
         raise SetupError(str(error).replace(f"payout_providers.{name}", "penny_drops")) from None
-    if not connector.drops_pennies:
+    if not connector.supports_penny_drops:
         raise SetupError(
             f"penny_drops: {name} cannot make them with these keys from this account. Give a key_id and "
             f'key_secret or an account_number that can, or set provider = "{NO_PENNY_DROPS}".'
@@ -72,7 +72,7 @@ def verifier_settings(drops: PennyDropSettings, settings: Settings) -> PayoutSet
     return merged
 
 
-def _allowance(name: str, payers: ProviderJobs[PayoutConnector]) -> Allowance:
+def _allowance(name: str, payers: ProviderJobs[PayoutConnector]) -> RateLimiter:
     channel = f"{name}/penny_drops"
-    limits = limits_of("penny_drops", default_payout_calls_per_minute(name), {})
-    return Allowance(channel, limits, Conditions(payers.database, payers.sources, [channel]))
+    limits = build_rate_limits("penny_drops", default_payout_calls_per_minute(name), {})
+    return RateLimiter(channel, limits, HealthStore(payers.database, payers.runtime, [channel]))

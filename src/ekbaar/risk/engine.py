@@ -10,7 +10,7 @@ import structlog
 
 from ekbaar.core.errors import SetupError
 from ekbaar.core.settings import RiskSettings
-from ekbaar.risk.verdicts import Objection, Payer, Rule
+from ekbaar.risk.verdicts import Payer, Rule, RuleHit
 
 log = structlog.get_logger()
 
@@ -21,13 +21,13 @@ _CALLS_AT_ONCE = 1000
 _REASON_LENGTH = 200
 
 
-class Engine:
+class RiskEngine:
     def __init__(self, name: str, settings: RiskSettings) -> None:
         self._judge = _load(name)
         self._settings = settings
-        self._calls: set[asyncio.Task[Objection | None]] = set()
+        self._calls: set[asyncio.Task[RuleHit | None]] = set()
 
-    async def objection_to(self, payer: Payer) -> Objection | None:
+    async def evaluate(self, payer: Payer) -> RuleHit | None:
         if len(self._calls) >= _CALLS_AT_ONCE:
             return self._without_answer(payer, "had too many calls unanswered")
         # A task of its own, so that the deadline holds even if the engine is slow to be cancelled.
@@ -42,7 +42,7 @@ class Engine:
             return self._without_answer(payer, "missed its deadline")
         return call.result()
 
-    async def _ask(self, payer: Payer) -> Objection | None:
+    async def _ask(self, payer: Payer) -> RuleHit | None:
         try:
             answer = await self._judge(payer)
         except Exception as error:
@@ -53,14 +53,14 @@ class Engine:
         if not isinstance(answer, str) or not answer:
             return self._without_answer(payer, "returned neither a reason nor None")
         reason = "".join(each if each.isprintable() else " " for each in answer[:_REASON_LENGTH])
-        return Objection(Rule.ENGINE, reason)
+        return RuleHit(Rule.ENGINE, reason)
 
-    def _without_answer(self, payer: Payer, trouble: str) -> Objection | None:
+    def _without_answer(self, payer: Payer, trouble: str) -> RuleHit | None:
         default = self._settings.engine_default
         log.warning(
             "risk engine gave no verdict", trouble=trouble, verdict=default, checkout=payer.checkout_id
         )
-        return Objection(Rule.ENGINE_SILENT, f"The engine {trouble}.") if default == "refuse" else None
+        return RuleHit(Rule.ENGINE_SILENT, f"The engine {trouble}.") if default == "refuse" else None
 
 
 def _load(name: str) -> Judge:

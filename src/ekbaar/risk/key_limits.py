@@ -7,9 +7,9 @@ the handful, so most calls cost no statement, and each process can be at most on
 from collections import defaultdict
 from dataclasses import dataclass
 
-from ekbaar.core.errors import TooSoon
+from ekbaar.core.errors import TooManyRequests
+from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import RiskSettings
-from ekbaar.core.sources import Sources
 from ekbaar.infra.access.keys import ApiKey
 from ekbaar.infra.db.batching import Batcher
 from ekbaar.infra.db.pool import Database
@@ -27,7 +27,7 @@ _TAKE = """
 """
 
 
-class RateLimited(TooSoon):
+class RateLimited(TooManyRequests):
     code = "rate_limited"
 
     def __init__(self, calls_per_minute: int, wait_seconds: float) -> None:
@@ -40,15 +40,15 @@ class _Hand:
     empty_until: float = 0  # till when the bucket is not worth asking
 
 
-class KeyLimits:
-    def __init__(self, database: Database, sources: Sources, settings: RiskSettings) -> None:
+class KeyRateLimiter:
+    def __init__(self, database: Database, runtime: Runtime, settings: RiskSettings) -> None:
         self._database = database
-        self._sources = sources
+        self._runtime = runtime
         self._settings = settings
         self._hands = defaultdict[str, _Hand](_Hand)  # by key, so no more than were ever made
         self._refiller = Batcher(self._spend_refilling)
 
-    async def spend(self, key: ApiKey) -> None:
+    async def acquire(self, key: ApiKey) -> None:
         hand = self._hands[key.id]
         if hand.calls:
             hand.calls -= 1
@@ -68,7 +68,7 @@ class KeyLimits:
         return outcomes
 
     async def _refill(self, key: ApiKey, hand: _Hand) -> RateLimited | None:
-        limit, now = self._limit_of(key), self._sources.now().timestamp()
+        limit, now = self._limit_of(key), self._runtime.now().timestamp()
         size, gap_seconds = max(limit // 10, 1), 60 / limit
         handful = min(max(size // _HANDFULS_IN_BUCKET, 1), _LARGEST_HANDFUL)
         async with self._database.connection() as connection:
@@ -82,7 +82,7 @@ class KeyLimits:
         return RateLimited(limit, handful * gap_seconds)
 
     def _refusal(self, key: ApiKey, hand: _Hand) -> RateLimited | None:
-        wait_seconds = hand.empty_until - self._sources.now().timestamp()
+        wait_seconds = hand.empty_until - self._runtime.now().timestamp()
         return RateLimited(self._limit_of(key), wait_seconds) if wait_seconds > 0 else None
 
     def _limit_of(self, key: ApiKey) -> int:

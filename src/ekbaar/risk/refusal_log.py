@@ -5,11 +5,11 @@ from datetime import datetime, timedelta
 from msgspec import Struct
 
 from ekbaar.core.methods import Method
-from ekbaar.core.sources import Sources, first_id_at
-from ekbaar.core.work import Chore
+from ekbaar.core.runtime import Runtime, first_id_at
 from ekbaar.infra.db.pool import Connection, Database
 from ekbaar.infra.db.rows import Table
-from ekbaar.risk.verdicts import Objection, Payer, Rule
+from ekbaar.infra.jobs.definitions import PeriodicTask
+from ekbaar.risk.verdicts import Payer, Rule, RuleHit
 
 _KEPT = timedelta(days=90)
 _PRUNE_AT_ONCE = 5000
@@ -28,7 +28,7 @@ _PRUNE = """
 """
 
 
-class Refused(Struct, frozen=True, kw_only=True):
+class RiskRefusal(Struct, frozen=True, kw_only=True):
     id: str
     order_id: str
     checkout_id: str | None
@@ -40,34 +40,34 @@ class Refused(Struct, frozen=True, kw_only=True):
     created_at: datetime
 
     @staticmethod
-    def of(payer: Payer, objection: Objection, sources: Sources) -> "Refused":
-        return Refused(
-            id=sources.new_id("rsk"),
+    def of(payer: Payer, hit: RuleHit, runtime: Runtime) -> "RiskRefusal":
+        return RiskRefusal(
+            id=runtime.new_id("rsk"),
             order_id=payer.order_id,
             checkout_id=payer.checkout_id,
             buyer_id=payer.buyer_id,
             method=payer.method,
             amount_paise=payer.amount_paise,
-            rule=objection.rule,
-            reason=objection.reason,
-            created_at=sources.now(),
+            rule=hit.rule,
+            reason=hit.reason,
+            created_at=runtime.now(),
         )
 
 
-REFUSALS = Table("risk_refusals", Refused)
+REFUSALS = Table("risk_refusals", RiskRefusal)
 
 
-async def record(connection: Connection, refusals: list[Refused]) -> None:
+async def record(connection: Connection, refusals: list[RiskRefusal]) -> None:
     in_order = sorted(refusals, key=lambda each: (each.order_id, each.method, each.rule))  # against deadlocks
     await REFUSALS.insert(connection, in_order, "ON CONFLICT DO NOTHING")
 
 
-def pruning_risk(database: Database, sources: Sources) -> Chore:
+def prune_risk_task(database: Database, runtime: Runtime) -> PeriodicTask:
     async def prune() -> int:
-        now = sources.now()
+        now = runtime.now()
         async with database.connection() as connection:
             return int(
                 await connection.fetchval(_PRUNE, now, first_id_at("rsk", now - _KEPT), _PRUNE_AT_ONCE)
             )
 
-    return Chore("prune risk records", prune, rest_seconds=60)
+    return PeriodicTask("prune risk records", prune, interval_seconds=60)

@@ -8,21 +8,21 @@ from ekbaar.core.methods import Method
 from ekbaar.core.money import format_paise
 from ekbaar.core.settings import RiskSettings
 from ekbaar.risk.tries import RATE_WINDOW, History, Try
-from ekbaar.risk.verdicts import Objection, Payer, Rule
+from ekbaar.risk.verdicts import Payer, Rule, RuleHit
 
 # On a bad day a third of cards are declined. A crowd that shares one placeholder never fares this badly.
 _DECLINES_FOR_EACH_PAID = 4
 
 
 @dataclass(frozen=True, slots=True)
-class Results:
+class CardResults:
     """How some orders have fared in the last hour."""
 
     declined_cards: int  # leaving out what a bank or an aggregator failed
     paid_orders: int
 
 
-def objection_to(history: History, now: datetime, limits: RiskSettings) -> Objection | None:
+def evaluate(history: History, now: datetime, limits: RiskSettings) -> RuleHit | None:
     """A refusal comes before a wait, so that nobody is told to come back only to be refused."""
     payer = history.payer
     # Guests may all have been given one placeholder, and would then look like one very busy buyer.
@@ -49,10 +49,10 @@ def card_orders(history: History) -> dict[str, set[str]]:
     }
 
 
-def card_testing(who: str, results: Results, limit: int) -> Objection | None:
+def card_testing(who: str, results: CardResults, limit: int) -> RuleHit | None:
     if results.declined_cards < max(limit, _DECLINES_FOR_EACH_PAID * results.paid_orders):
         return None
-    return Objection(
+    return RuleHit(
         Rule.CARD_TESTING,
         f"This {who} had {results.declined_cards} cards declined in an hour, and {results.paid_orders} accepted.",
     )
@@ -60,26 +60,26 @@ def card_testing(who: str, results: Results, limit: int) -> Objection | None:
 
 def _new_account(
     payer: Payer, tries: Sequence[Try], now: datetime, limits: RiskSettings
-) -> Iterator[Objection]:
+) -> Iterator[RuleHit]:
     hours, most_paise = limits.new_account_hours, limits.new_account_max_paise
     if not (hours and payer.account_created_at) or now - payer.account_created_at >= timedelta(hours=hours):
         return
     who = f"account, under {hours} h old,"
     if most_paise and payer.amount_paise > most_paise:
-        yield Objection(Rule.NEW_ACCOUNT, f"This {who} may pay up to {format_paise(most_paise)}.")
+        yield RuleHit(Rule.NEW_ACCOUNT, f"This {who} may pay up to {format_paise(most_paise)}.")
     yield from _velocity(Rule.NEW_ACCOUNT, who, payer, tries, limits.new_account_orders_per_hour)
 
 
-def _velocity(rule: Rule, who: str, payer: Payer, tries: Sequence[Try], limit: int) -> Iterator[Objection]:
+def _velocity(rule: Rule, who: str, payer: Payer, tries: Sequence[Try], limit: int) -> Iterator[RuleHit]:
     earlier = _ahead_of(payer.order_id, [each.order_id for each in tries])
     if limit and earlier >= limit:
-        yield Objection(rule, f"This {who} had tried to pay {earlier} other orders in an hour.")
+        yield RuleHit(rule, f"This {who} had tried to pay {earlier} other orders in an hour.")
 
 
-def _shared_device(payer: Payer, tries: Sequence[Try], limit: int) -> Iterator[Objection]:
+def _shared_device(payer: Payer, tries: Sequence[Try], limit: int) -> Iterator[RuleHit]:
     earlier = _ahead_of(payer.buyer_id, [each.buyer_id for each in tries])
     if limit and earlier >= limit:
-        yield Objection(Rule.SHARED_DEVICE, f"{earlier} other buyers had used this device in an hour.")
+        yield RuleHit(Rule.SHARED_DEVICE, f"{earlier} other buyers had used this device in an hour.")
 
 
 def _ahead_of(ours: str, newest_first: list[str]) -> int:
@@ -90,11 +90,11 @@ def _ahead_of(ours: str, newest_first: list[str]) -> int:
 
 def _rate(
     rule: Rule, who: str, history: History, tries: Sequence[Try], now: datetime, limit: int
-) -> Iterator[Objection]:
+) -> Iterator[RuleHit]:
     if not limit or len(tries) <= limit:
         return
     place = next((place for place, each in enumerate(tries) if history.is_own(each)), -1)
     earlier = [each for each in tries[place + 1 :] if each.at > now - RATE_WINDOW]
     if len(earlier) >= limit:
         wait = earlier[limit - 1].at + RATE_WINDOW - now
-        yield Objection(rule, f"This {who} had made {len(earlier)} tries in a minute.", wait.total_seconds())
+        yield RuleHit(rule, f"This {who} had made {len(earlier)} tries in a minute.", wait.total_seconds())

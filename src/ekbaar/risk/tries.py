@@ -14,7 +14,7 @@ from ekbaar.infra.db.pool import Connection
 from ekbaar.risk.verdicts import Payer
 
 RATE_WINDOW = timedelta(minutes=1)
-MEMORY = timedelta(hours=1)
+HISTORY_WINDOW = timedelta(hours=1)
 # More than any limit can be set to, and more than a batch.
 _TRIES_KEPT = 300
 
@@ -97,10 +97,16 @@ class Tries:
     async def note(self, connection: Connection, asked: str, now: datetime) -> dict[int, History]:
         """By place."""
         # It moves once an hour, so that most updates leave its index alone.
-        forget_at = now.replace(minute=0, second=0, microsecond=0) + 2 * MEMORY
+        forget_at = now.replace(minute=0, second=0, microsecond=0) + 2 * HISTORY_WINDOW
         rows, noted = _DECODER.decode(
             await connection.fetchval(
-                self._statement, asked, now, now - RATE_WINDOW, now - MEMORY, forget_at, self._follow_guests
+                self._statement,
+                asked,
+                now,
+                now - RATE_WINDOW,
+                now - HISTORY_WINDOW,
+                forget_at,
+                self._follow_guests,
             )
         )
         tries = noted or {}

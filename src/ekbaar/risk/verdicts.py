@@ -6,7 +6,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from ekbaar.core.errors import Refusal, TooSoon
+from ekbaar.core.errors import ApiError, TooManyRequests
 from ekbaar.core.methods import Method
 
 
@@ -41,24 +41,24 @@ class Rule(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
-class Objection:
+class RuleHit:
     rule: Rule
     reason: str  # for operators alone
     wait_seconds: float | None = None  # if it is only a rate limit
 
-    def as_refusal(self) -> Refusal:
+    def as_error(self) -> ApiError:
         """It names no rule, since shops pass errors on, and a bot would learn what to change."""
         return PaymentRefused() if self.wait_seconds is None else TooManyTries(self.wait_seconds)
 
 
-class PaymentRefused(Refusal):
+class PaymentRefused(ApiError):
     code = "payment_refused"
 
     def __init__(self) -> None:
         super().__init__("This payment cannot be taken. Nothing was started.")
 
 
-class TooManyTries(TooSoon):
+class TooManyTries(TooManyRequests):
     code = "too_many_tries"
 
     def __init__(self, wait_seconds: float) -> None:

@@ -1,7 +1,7 @@
 """The aggregators that the sandbox can play. Another is a folder beside these and a line here."""
 
 from ekbaar.sandbox import cashfree, razorpay
-from ekbaar.sandbox.twin import Aggregator
+from ekbaar.sandbox.interfaces import Aggregator
 
 _ALL = [
     razorpay.AGGREGATOR,

@@ -12,13 +12,13 @@ from ekbaar.core.clock import day_of
 from ekbaar.core.errors import NotFound
 from ekbaar.sandbox.bank import ACCOUNT_NUMBERS, AccountName
 from ekbaar.sandbox.control_routes import control, route, twin_named
-from ekbaar.sandbox.cues import Paise
-from ekbaar.sandbox.settling.billing import CreditKind, FeeMode
-from ekbaar.sandbox.settling.cycle import Cycle
-from ekbaar.sandbox.settling.differences import Difference
+from ekbaar.sandbox.interfaces import Stage, Twin
+from ekbaar.sandbox.scripted_payments import Paise
+from ekbaar.sandbox.settlement.billing import CreditKind, FeeMode
+from ekbaar.sandbox.settlement.cycle import Cycle
+from ekbaar.sandbox.settlement.differences import Difference
 from ekbaar.sandbox.sheets import XLSX_TYPE, Row, csv_chunks, xlsx
 from ekbaar.sandbox.statement import statement
-from ekbaar.sandbox.twin import Stage, Twin
 from ekbaar.sandbox.wire import BadField, decode, decode_text_fields
 
 
@@ -87,7 +87,7 @@ class BankControls:
         return response
 
     def _statement(self, asked: _Download) -> Iterator[Row]:
-        account, today = asked.account or "main", day_of(self._stage.sources.now())
+        account, today = asked.account or "main", day_of(self._stage.runtime.now())
         lines = self._stage.bank.lines(account)
         first = day_of(lines[0].at) if lines else today
         return statement(ACCOUNT_NUMBERS[account], lines, asked.date or first, asked.date or today)
@@ -117,7 +117,7 @@ class BankControls:
         asked = decode(body, _Collect)
         cycle = self._cycle(asked.provider)
         if asked.by == "bank":
-            cycle.billing.collect(self._stage.sources.now())
+            cycle.billing.collect(self._stage.runtime.now())
         else:
             cycle.deduct_fees_due()
         return cycle.billing.now
@@ -125,7 +125,7 @@ class BankControls:
     async def _buy_credits(self, body: bytes) -> object:
         asked = decode(body, _Credits)
         billing = self._cycle(asked.provider).billing
-        billing.buy_credits(asked.kind, asked.amount_paise, self._stage.sources.now())
+        billing.buy_credits(asked.kind, asked.amount_paise, self._stage.runtime.now())
         return billing.now
 
     def _cycle(self, provider: str) -> Cycle:
@@ -134,7 +134,7 @@ class BankControls:
 
     async def _top_up(self, body: bytes) -> object:
         paise = decode(body, _TopUp).amount_paise
-        bank, rails, now = self._stage.bank, self._stage.rails, self._stage.sources.now()
+        bank, rails, now = self._stage.bank, self._stage.rails, self._stage.runtime.now()
         utr = rails.new_utr("NEFT")
         bank.post("main", now, -paise, f"INB/NEFT/{utr}/CASHFREE PAYOUTS/YES BANK/Wallet top up")
         bank.post("cashfree", now, paise, f"NEFT/{utr}/SANDBOX BAZAAR PRIVATE LIMITED/AXIS BANK/")
@@ -147,5 +147,5 @@ class BankControls:
         # This bank has no column for the UTR.
         if line.utr is not None and line.utr not in line.narration:
             line.narration = f"{'IMPS/P2A' if line.utr.isdecimal() else 'NEFT'}/{line.utr}/{line.narration}"
-        self._stage.bank.post(line.account, self._stage.sources.now(), paise, line.narration)
+        self._stage.bank.post(line.account, self._stage.runtime.now(), paise, line.narration)
         return line

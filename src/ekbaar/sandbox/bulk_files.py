@@ -14,11 +14,11 @@ from ekbaar.core.errors import NotFound
 from ekbaar.core.money import paise_from_rupees, rupees_from_paise
 from ekbaar.sandbox.books import Entry
 from ekbaar.sandbox.control_routes import control, route
-from ekbaar.sandbox.cues import CannotHappen, Word
+from ekbaar.sandbox.interfaces import Stage
 from ekbaar.sandbox.network import response
 from ekbaar.sandbox.rails import IFSC_PATTERN, Rail, carries
+from ekbaar.sandbox.scripted_payments import CannotHappen, Word
 from ekbaar.sandbox.sheets import XLSX_TYPE, csv_chunks, xlsx
-from ekbaar.sandbox.twin import Stage
 from ekbaar.sandbox.wire import BadField, decode, decode_text_fields, json_reply
 
 LayoutName = Literal["plain", "hdfc", "icici", "axis"]
@@ -143,7 +143,7 @@ class BulkFiles:
             raise NotFound("upload", http.match_info["id"])
         words = _WORDS[upload.layout]
         if upload.layout == "axis":
-            today = f"{day_of(self._stage.sources.now()):%Y-%m-%d}"
+            today = f"{day_of(self._stage.runtime.now()):%Y-%m-%d}"
             text = "".join(_axis_row(line, words[line.status], today) for line in upload.lines)
             return web.Response(text=text)
         rows: list[Sequence[str | Decimal]] = [_HEADINGS[upload.layout].split(",")]
@@ -175,7 +175,7 @@ class BulkFiles:
         return ((upload, line) for upload in self._uploads.newest_first() for line in upload.lines)
 
     def _post(self, paise: int, narration: str) -> None:
-        self._stage.bank.post("main", self._stage.sources.now(), paise, narration)
+        self._stage.bank.post("main", self._stage.runtime.now(), paise, narration)
 
     def _note(self, line: _Line, held_paise: int) -> None:
         entry = Entry("bank_file", line.utr, line.reference, held_paise, line.account_number)

@@ -11,9 +11,9 @@ from ekbaar.core.errors import Conflict
 from ekbaar.sandbox.buyer_page import LATE_MINUTES, buyer_page
 from ekbaar.sandbox.control_routes import provider_of, route, tell
 from ekbaar.sandbox.controls import AdvanceClock, ClockIsNotOurs
-from ekbaar.sandbox.cues import Outcome, Pay, Played, Word
+from ekbaar.sandbox.interfaces import Stage, Twin
 from ekbaar.sandbox.network import response
-from ekbaar.sandbox.twin import Stage, Twin
+from ekbaar.sandbox.scripted_payments import Outcome, Pay, Played, Word
 from ekbaar.sandbox.wire import decode_text_fields
 
 _OUTCOMES: dict[str, Outcome] = {"approve": "success", "decline": "failure", "hang": "pending"}

@@ -6,10 +6,10 @@ from collections.abc import Awaitable, Callable, Mapping
 from aiohttp import web
 from msgspec import structs
 
-from ekbaar.core.errors import Invalid, NotFound, Refusal
-from ekbaar.sandbox.cues import Cue, Played
+from ekbaar.core.errors import ApiError, Invalid, NotFound
+from ekbaar.sandbox.interfaces import Stage, Twin
 from ekbaar.sandbox.network import response
-from ekbaar.sandbox.twin import Stage, Twin
+from ekbaar.sandbox.scripted_payments import Cue, Played
 from ekbaar.sandbox.wire import BadField, json_reply
 
 
@@ -33,7 +33,7 @@ def route(
         stage.store.commit()
         try:
             return await answer(http)
-        except Refusal as refusal:
+        except ApiError as refusal:
             status = 400 if isinstance(refusal, Invalid) else 404 if isinstance(refusal, NotFound) else 409
             return response(
                 json_reply({"code": refusal.code, "detail": str(refusal), **refusal.facts}, status)

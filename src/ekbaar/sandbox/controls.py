@@ -8,10 +8,18 @@ from msgspec import Meta, Struct
 
 from ekbaar.core.errors import Conflict
 from ekbaar.sandbox.control_routes import control, provider_of, tell, twin_named
-from ekbaar.sandbox.cues import Cue, DashboardRefund, MoveDispute, Pay, Played, SettleRefund, Word
 from ekbaar.sandbox.faults import Fault, RefundMode
+from ekbaar.sandbox.interfaces import Stage, Twin
 from ekbaar.sandbox.network import Network
-from ekbaar.sandbox.twin import Stage, Twin
+from ekbaar.sandbox.scripted_payments import (
+    Cue,
+    DashboardRefund,
+    MoveDispute,
+    Pay,
+    Played,
+    SettleRefund,
+    Word,
+)
 from ekbaar.sandbox.wire import decode
 
 AdvanceClock = Callable[[float], Awaitable[None]]
@@ -126,7 +134,7 @@ class Controls:
         if self._advance_clock is None:
             raise ClockIsNotOurs
         await self._advance_clock(seconds)
-        return {"now": self._stage.sources.now()}
+        return {"now": self._stage.runtime.now()}
 
     async def _books(self, body: bytes) -> object:
         return self._stage.books.read()

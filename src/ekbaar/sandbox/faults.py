@@ -5,8 +5,8 @@ from typing import Annotated, Literal, TypeVar
 
 from msgspec import Meta, Struct, structs
 
-from ekbaar.sandbox.cues import RefundOutcome
-from ekbaar.sandbox.payout_cues import PayoutMode
+from ekbaar.sandbox.scripted_payments import RefundOutcome
+from ekbaar.sandbox.scripted_payouts import PayoutMode
 from ekbaar.sandbox.store import Store, Table
 from ekbaar.sandbox.wire import BadField, Call, NamedCall
 

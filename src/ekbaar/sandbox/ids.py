@@ -6,7 +6,7 @@ Each holds a stored serial number. Randomness alone would not do: a seeded sourc
 from itertools import product
 from string import ascii_letters, digits
 
-from ekbaar.core.sources import Sources
+from ekbaar.core.runtime import Runtime
 from ekbaar.sandbox.store import Store
 
 _PAIRS = [low + high for high, low in product(digits + ascii_letters, repeat=2)]
@@ -15,9 +15,9 @@ _SERIALS = 10**11
 
 
 class Ids:
-    def __init__(self, store: Store, sources: Sources) -> None:
+    def __init__(self, store: Store, runtime: Runtime) -> None:
         self._serials = store.table("serials", int)
-        self._random = sources.random
+        self._random = runtime.random
 
     def alphanumeric(self) -> str:
         """Fourteen letters and digits, in both cases."""

@@ -5,16 +5,16 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Protocol
 
-from ekbaar.core.sources import Sources
+from ekbaar.core.runtime import Runtime
 from ekbaar.sandbox.bank import Bank
 from ekbaar.sandbox.books import Books
-from ekbaar.sandbox.cues import DashboardRefund, MoveDispute, Pay, Played, SettleRefund
 from ekbaar.sandbox.faults import Faults
 from ekbaar.sandbox.ids import Ids
 from ekbaar.sandbox.rails import Rails, Transfer
 from ekbaar.sandbox.saved_cards import SavedCard
-from ekbaar.sandbox.settling.batches import Batch
-from ekbaar.sandbox.settling.clearing import Clearing
+from ekbaar.sandbox.scripted_payments import DashboardRefund, MoveDispute, Pay, Played, SettleRefund
+from ekbaar.sandbox.settlement.batches import Batch
+from ekbaar.sandbox.settlement.clearing import Clearing
 from ekbaar.sandbox.sheets import Row
 from ekbaar.sandbox.store import Store
 from ekbaar.sandbox.tariffs import Tariffs
@@ -31,7 +31,7 @@ class Account:
 
 @dataclass(frozen=True, slots=True)
 class Stage:
-    sources: Sources
+    runtime: Runtime
     store: Store
     ids: Ids
     books: Books
@@ -48,7 +48,7 @@ class Product(Protocol):
 
     endpoints: list[Endpoint]
     idempotency_header: str
-    postage: Postage
+    delivery_policy: Postage
 
     def refusal(self, status: int) -> Reply:
         """This aggregator's own 400, 401, 429 or 500."""

@@ -9,7 +9,7 @@ from aiohttp import web
 from msgspec import Struct
 
 from ekbaar.sandbox.faults import FaultKind
-from ekbaar.sandbox.twin import Product, Stage
+from ekbaar.sandbox.interfaces import Product, Stage
 from ekbaar.sandbox.wire import Call, Endpoint, Reply, Request, Upload
 
 _CALLS_KEPT = 10_000

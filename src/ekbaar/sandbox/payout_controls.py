@@ -6,11 +6,11 @@ from aiohttp import web
 
 from ekbaar.core.errors import NotFound
 from ekbaar.sandbox.control_routes import control, tell, twin_named
-from ekbaar.sandbox.cues import Cue
-from ekbaar.sandbox.payout_cues import Funds, PayeeAccount, PayoutMode, ReturnPayout, SettlePayout
+from ekbaar.sandbox.interfaces import Stage, Twin
 from ekbaar.sandbox.rails import Transfer
+from ekbaar.sandbox.scripted_payments import Cue
+from ekbaar.sandbox.scripted_payouts import Funds, PayeeAccount, PayoutMode, ReturnPayout, SettlePayout
 from ekbaar.sandbox.tariffs import ChangeTariff
-from ekbaar.sandbox.twin import Stage, Twin
 from ekbaar.sandbox.wire import decode
 
 

@@ -7,13 +7,13 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 
 from ekbaar.core.clock import IST, day_of
-from ekbaar.core.sources import Sources
+from ekbaar.core.runtime import Runtime
 from ekbaar.sandbox.bank import AccountName, Bank
 from ekbaar.sandbox.books import Books, Entry
-from ekbaar.sandbox.cues import CannotHappen
 from ekbaar.sandbox.faults import Faults
 from ekbaar.sandbox.ids import Ids
-from ekbaar.sandbox.payout_cues import (
+from ekbaar.sandbox.scripted_payments import CannotHappen
+from ekbaar.sandbox.scripted_payouts import (
     ACCOUNT_CLOSED,
     ACCOUNT_INVALID,
     LOW_BALANCE,
@@ -90,14 +90,14 @@ class Rails:
     def __init__(
         self,
         store: Store,
-        sources: Sources,
+        runtime: Runtime,
         ids: Ids,
         books: Books,
         bank: Bank,
         tariffs: Tariffs,
         faults: Faults,
     ) -> None:
-        self._sources = sources
+        self._runtime = runtime
         self._ids = ids
         self._books = books
         self._bank = bank
@@ -150,7 +150,7 @@ class Rails:
 
     def _charge(self, transfer: Transfer, paise: int, narration: str) -> None:
         if transfer.is_fee_collected_later:
-            provider, today = transfer.payer.provider, day_of(self._sources.now())
+            provider, today = transfer.payer.provider, day_of(self._runtime.now())
             days = self._uncollected.get(provider) or {}
             self._uncollected.put(provider, days | {today: days.get(today, 0) + paise})
         else:
@@ -238,7 +238,7 @@ class Rails:
             case "NEFT":
                 return f"AXISP{number[-11:]}"
             case "RTGS":
-                return f"UTIBR5{self._sources.now().astimezone(IST):%Y%m%d}{number[-8:]}"
+                return f"UTIBR5{self._runtime.now().astimezone(IST):%Y%m%d}{number[-8:]}"
 
     def _follow_mode(self, transfer: Transfer) -> None:
         mode = self._faults.next_payout_mode(transfer.payer.provider)
@@ -264,7 +264,7 @@ class Rails:
         self._charge(transfer, transfer.fee.total_paise, f"PAYOUT CHRG/{utr}/INCL GST")
 
     def _move(self, transfer: Transfer, status: TransferStatus, reason: str | None = None) -> None:
-        transfer.status, transfer.reason, transfer.updated_at = status, reason, self._sources.now()
+        transfer.status, transfer.reason, transfer.updated_at = status, reason, self._runtime.now()
         self.transfers.put(transfer.id, transfer)
         held_paise = transfer.amount_paise if status == "paid" else 0
         provider, account_number = transfer.payer.provider, transfer.payee.account_number
@@ -273,7 +273,7 @@ class Rails:
         )
 
     def _post(self, payer: Payer, paise: int, narration: str) -> None:
-        self._bank.post(payer.account, self._sources.now(), paise, narration)
+        self._bank.post(payer.account, self._runtime.now(), paise, narration)
 
     def account(self, number: str) -> PayeeAccount:
         return self._accounts.get(number) or PayeeAccount(number)

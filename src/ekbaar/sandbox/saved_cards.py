@@ -5,8 +5,8 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from ekbaar.core.sources import Sources
-from ekbaar.sandbox.cues import CannotHappen, Pay, Played
+from ekbaar.core.runtime import Runtime
+from ekbaar.sandbox.scripted_payments import CannotHappen, Pay, Played
 from ekbaar.sandbox.store import Store
 
 LAST_FOUR = "1111"  # of the one card that every buyer has
@@ -21,8 +21,8 @@ class SavedCard(Struct):
 
 
 class SavedCards:
-    def __init__(self, store: Store, sources: Sources, provider: str, new_id: Callable[[], str]) -> None:
-        self._sources = sources
+    def __init__(self, store: Store, runtime: Runtime, provider: str, new_id: Callable[[], str]) -> None:
+        self._runtime = runtime
         self._new_id = new_id
         self._cards = store.table(f"{provider}.saved_cards", SavedCard)
         self.by_customer = self._cards.index(lambda card: card.customer_id)
@@ -53,6 +53,6 @@ class SavedCards:
             card.charge_id == played.id for card in self.by_customer[customer_id]
         )
         if cue.effect() == "success" and not is_saved:
-            card = SavedCard(self._new_id(), customer_id, played.id, self._sources.now())
+            card = SavedCard(self._new_id(), customer_id, played.id, self._runtime.now())
             self._cards.put(card.id, card)
         return played

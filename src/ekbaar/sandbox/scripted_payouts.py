@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from ekbaar.sandbox.cues import BANK_DOWN, Cue, Word
+from ekbaar.sandbox.scripted_payments import BANK_DOWN, Cue, Word
 
 PayoutOutcome = Literal["success", "pending", "failure"]
 

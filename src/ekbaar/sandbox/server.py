@@ -9,7 +9,7 @@ from pathlib import Path
 from aiohttp import web
 
 from ekbaar.core.errors import SetupError
-from ekbaar.core.sources import Sources
+from ekbaar.core.runtime import Runtime
 from ekbaar.sandbox.aggregators import AGGREGATORS, SAMPLE_ACCOUNTS
 from ekbaar.sandbox.bank import Bank
 from ekbaar.sandbox.bank_controls import BankControls
@@ -19,13 +19,13 @@ from ekbaar.sandbox.buyer_controls import BuyerControls
 from ekbaar.sandbox.controls import AdvanceClock, Controls
 from ekbaar.sandbox.faults import Faults
 from ekbaar.sandbox.ids import Ids
+from ekbaar.sandbox.interfaces import Account, Stage
 from ekbaar.sandbox.network import Network
 from ekbaar.sandbox.payout_controls import PayoutControls
 from ekbaar.sandbox.rails import Rails
-from ekbaar.sandbox.settling.clearing import Clearing
+from ekbaar.sandbox.settlement.clearing import Clearing
 from ekbaar.sandbox.store import Store
 from ekbaar.sandbox.tariffs import Tariffs
-from ekbaar.sandbox.twin import Account, Stage
 from ekbaar.sandbox.webhooks import Webhooks, payout_channel
 
 # The controls ask for no key, so they are offered to this machine alone.
@@ -43,7 +43,7 @@ class Sandbox:
     def __init__(
         self,
         *,
-        sources: Sources,
+        runtime: Runtime,
         webhook_url: str,
         state_file: Path | None = None,
         accounts: Mapping[str, Account] = SAMPLE_ACCOUNTS,
@@ -52,30 +52,30 @@ class Sandbox:
         if unknown := accounts.keys() - AGGREGATORS.keys():
             raise SetupError(f"The sandbox cannot play {', '.join(sorted(unknown))}.")
         self._store = store = Store(state_file)
-        ids = Ids(store, sources)
-        self.webhooks = Webhooks(store, sources, ids, webhook_url)
+        ids = Ids(store, runtime)
+        self.webhooks = Webhooks(store, runtime, ids, webhook_url)
         books, faults, bank, tariffs = (
             Books(store),
-            Faults(store, sources.random),
+            Faults(store, runtime.random),
             Bank(store),
             Tariffs(store),
         )
         self._faults = faults
-        rails = Rails(store, sources, ids, books, bank, tariffs, faults)
-        self._clearing = Clearing(store, sources, ids, books, bank, tariffs)
-        stage = Stage(sources, store, ids, books, faults, self.webhooks, bank, tariffs, rails, self._clearing)
-        self.twins = {name: AGGREGATORS[name].twin(stage, account) for name, account in accounts.items()}
+        rails = Rails(store, runtime, ids, books, bank, tariffs, faults)
+        self._clearing = Clearing(store, runtime, ids, books, bank, tariffs)
+        stage = Stage(runtime, store, ids, books, faults, self.webhooks, bank, tariffs, rails, self._clearing)
+        self.fakes = {name: AGGREGATORS[name].twin(stage, account) for name, account in accounts.items()}
 
         network = Network(stage)
-        self._routes = Controls(stage, self.twins, network, advance_clock).routes()
-        self._routes += BuyerControls(stage, self.twins, advance_clock).routes()
-        self._routes += PayoutControls(stage, self.twins).routes() + BankControls(stage, self.twins).routes()
+        self._routes = Controls(stage, self.fakes, network, advance_clock).routes()
+        self._routes += BuyerControls(stage, self.fakes, advance_clock).routes()
+        self._routes += PayoutControls(stage, self.fakes).routes() + BankControls(stage, self.fakes).routes()
         self._routes += BulkFiles(stage).routes()
-        for name, twin in self.twins.items():
+        for name, twin in self.fakes.items():
             # The gateway's come last, because they end with the one for any unknown path.
             self._routes += network.routes(name, twin.payouts) + network.routes(name, twin)
-            self.webhooks.postage[name] = twin.postage
-            self.webhooks.postage[payout_channel(name)] = twin.payouts.postage
+            self.webhooks.delivery_policy[name] = twin.delivery_policy
+            self.webhooks.delivery_policy[payout_channel(name)] = twin.payouts.delivery_policy
 
         self._running: tuple[web.AppRunner, asyncio.Task[None]] | None = None
         self.url = ""
@@ -128,7 +128,7 @@ class Sandbox:
 
     def next_due(self) -> datetime | None:
         times = [self.webhooks.next_due(), self._clearing.next_due()]
-        times += [twin.next_due() for twin in self.twins.values()]
+        times += [twin.next_due() for twin in self.fakes.values()]
         return min(filter(None, times), default=None)
 
     async def run_due(self) -> int:
@@ -140,7 +140,7 @@ class Sandbox:
         return done + len(deliveries)
 
     def _begin_due(self) -> int:
-        done = self._clearing.catch_up() + sum(twin.run_due() for twin in self.twins.values())
+        done = self._clearing.catch_up() + sum(twin.run_due() for twin in self.fakes.values())
         self.webhooks.commit()
         self.webhooks.retry_due()
         return done

@@ -5,7 +5,7 @@ from typing import Annotated, NamedTuple
 from msgspec import Meta, Struct, structs
 
 from ekbaar.core.money import MAX_AMOUNT_PAISE, share
-from ekbaar.sandbox.cues import Instrument
+from ekbaar.sandbox.scripted_payments import Instrument
 from ekbaar.sandbox.store import Store
 
 PENNY_DROP_FEE_PAISE = 200

@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 import aiohttp
 from msgspec import Struct, structs
 
-from ekbaar.core.sources import Sources
+from ekbaar.core.runtime import Runtime
 from ekbaar.sandbox.ids import Ids
 from ekbaar.sandbox.schedule import Job, Schedule
 from ekbaar.sandbox.store import Store
@@ -46,11 +46,11 @@ def payout_channel(provider: str) -> str:
 
 
 class Webhooks:
-    def __init__(self, store: Store, sources: Sources, ids: Ids, url: str) -> None:
+    def __init__(self, store: Store, runtime: Runtime, ids: Ids, url: str) -> None:
         self.url = url
-        self.postage: dict[str, Postage] = {}
+        self.delivery_policy: dict[str, Postage] = {}
         self._store = store
-        self._sources = sources
+        self._runtime = runtime
         self._ids = ids
         self._webhooks = store.table("webhooks", Webhook)
         self._by_reference = self._webhooks.index(lambda webhook: webhook.reference)
@@ -81,13 +81,13 @@ class Webhooks:
     def commit(self, *, withhold: bool = False) -> list[Delivery]:
         """Save every change so far, and only then begin to deliver what was announced."""
         announced, self._announced = self._announced, []
-        jobs = [] if withhold else [Job(self._sources.now(), key) for key in announced]
+        jobs = [] if withhold else [Job(self._runtime.now(), key) for key in announced]
         for job in jobs:
             self._schedule.begin(job)
         self._store.commit()
         return self._launch(jobs)
 
-    def about(self, reference: str) -> list[Webhook]:
+    def by_reference(self, reference: str) -> list[Webhook]:
         return self._by_reference[reference]
 
     def next_due(self) -> datetime | None:
@@ -95,15 +95,15 @@ class Webhooks:
 
     def retry_due(self) -> None:
         if self._session is not None:
-            self._launch(self._schedule.take_due(self._sources.now()))
+            self._launch(self._schedule.take_due(self._runtime.now()))
 
     async def replay(self, reference: str, times: int, *, new_event_ids: bool) -> list[int | None]:
         """Send copies all at once, each on its own connection. A copy is never retried."""
         copies = [
             structs.replace(webhook, event_id=self._ids.alphanumeric()) if new_event_ids else webhook
-            for webhook in self.about(reference)
+            for webhook in self.by_reference(reference)
             for _ in range(times)
-            if webhook.provider in self.postage
+            if webhook.provider in self.delivery_policy
         ]
         self._store.commit()
         async with _session(aiohttp.TCPConnector(limit=_MAX_CONNECTIONS, force_close=True)) as session:
@@ -120,7 +120,7 @@ class Webhooks:
 
     async def _deliver(self, session: aiohttp.ClientSession, job: Job) -> int | None:
         webhook = self._webhooks[job.subject]
-        postage = self.postage.get(webhook.provider)
+        postage = self.delivery_policy.get(webhook.provider)
         if postage is None:  # left in the file by an aggregator that is not being played today
             return None
         status = await self._post(session, webhook, attempt=job.attempts + 1)
@@ -128,13 +128,13 @@ class Webhooks:
             self._schedule.finish(job)
         else:
             gap = timedelta(seconds=postage.retry_gaps_seconds[job.attempts])
-            self._schedule.add(Job(self._sources.now() + gap, job.subject, job.attempts + 1))
+            self._schedule.add(Job(self._runtime.now() + gap, job.subject, job.attempts + 1))
         self._store.commit()
         return status
 
     async def _post(self, session: aiohttp.ClientSession, webhook: Webhook, attempt: int) -> int | None:
         url = f"{self.url}/{webhook.provider}"
-        headers = self.postage[webhook.provider].headers(webhook, attempt)
+        headers = self.delivery_policy[webhook.provider].headers(webhook, attempt)
         try:
             async with session.post(
                 url, data=webhook.body.encode(), headers=headers, allow_redirects=False

@@ -8,16 +8,16 @@ from itertools import groupby
 from msgspec.structs import replace
 
 from ekbaar.core.errors import Conflict, NotFound
-from ekbaar.core.fields import masked
+from ekbaar.core.fields import mask_identifier
 from ekbaar.core.paging import Page
-from ekbaar.core.sources import Sources
+from ekbaar.core.runtime import Runtime
 from ekbaar.core.vault import Vault
-from ekbaar.infra.access.trail import act_as
+from ekbaar.infra.access.audit_log import set_actor
 from ekbaar.infra.db.batching import Batcher
 from ekbaar.infra.db.pool import Connection, Database
-from ekbaar.infra.db.rows import GIVEN, Table
+from ekbaar.infra.db.rows import KEYS_PARAM, Table
 from ekbaar.sellers.hashing import Hasher
-from ekbaar.sellers.records import Seller, SellerRequest, SellerView, identity_of
+from ekbaar.sellers.records import Seller, SellerRequest, SellerView, parse_identity
 
 
 class NeedsApproval(Conflict):
@@ -42,9 +42,9 @@ _SELLERS = Table("sellers", Seller)
 
 
 class Sellers:
-    def __init__(self, database: Database, sources: Sources, vault: Vault, hasher: Hasher) -> None:
+    def __init__(self, database: Database, runtime: Runtime, vault: Vault, hasher: Hasher) -> None:
         self._database = database
-        self._sources = sources
+        self._runtime = runtime
         self._vault = vault
         self._hasher = hasher
         self._reader = Batcher(self._read)
@@ -56,13 +56,13 @@ class Sellers:
         return _view(seller)
 
     async def draft(self, seller_id: str, request: SellerRequest) -> Draft:
-        identity, now = identity_of(request), self._sources.now()
+        identity, now = parse_identity(request), self._runtime.now()
         seller = Seller(
             id=seller_id,
             name=request.name,
             commission_bps=request.commission_bps,
             pan_key=identity.pan and await self._hasher.hash(identity.pan),
-            masked_pan=identity.pan and masked(identity.pan),
+            masked_pan=identity.pan and mask_identifier(identity.pan),
             is_pan_operative=request.is_pan_operative,
             taxpayer=identity.taxpayer,
             state=identity.state,
@@ -72,7 +72,7 @@ class Sellers:
             created_at=now,
             updated_at=now,
         )
-        return Draft(seller, identity.pan and self._vault.seal(identity.pan))
+        return Draft(seller, identity.pan and self._vault.encrypt(identity.pan))
 
     async def find(self, seller_ids: Collection[str]) -> dict[str, Seller]:
         """Those that exist."""
@@ -93,7 +93,7 @@ class Sellers:
     async def _read(self, wanted: list[Collection[str]]) -> list[dict[str, Seller]]:
         async with self._database.connection() as connection:
             rows = await _SELLERS.select(
-                connection, f"WHERE id = ANY({GIVEN})", list(set[str]().union(*wanted))
+                connection, f"WHERE id = ANY({KEYS_PARAM})", list(set[str]().union(*wanted))
             )
         found = {seller.id: seller for seller in rows}
         return [{each: found[each] for each in seller_ids if each in found} for seller_ids in wanted]
@@ -102,7 +102,7 @@ class Sellers:
         outcomes: list[Seller | Exception] = []
         async with self._database.transaction() as connection:
             for actor, theirs in groupby(puts, key=lambda put: put[0]):
-                await act_as(connection, actor, self._sources.now())
+                await set_actor(connection, actor, self._runtime.now())
                 outcomes += await save_sellers(connection, [draft for _, draft in theirs])
         return outcomes
 

@@ -2,7 +2,7 @@
 
 import hmac
 
-from ekbaar.core.sources import Sources
+from ekbaar.core.runtime import Runtime
 from ekbaar.core.vault import Vault
 from ekbaar.infra.db.pool import Database
 
@@ -10,9 +10,9 @@ from ekbaar.infra.db.pool import Database
 class Hasher:
     """Its key is stored sealed, so hashes stay the same when the encryption keys are rotated."""
 
-    def __init__(self, database: Database, sources: Sources, vault: Vault) -> None:
+    def __init__(self, database: Database, runtime: Runtime, vault: Vault) -> None:
         self._database = database
-        self._sources = sources
+        self._runtime = runtime
         self._vault = vault
         self._key: bytes | None = None
 
@@ -21,8 +21,8 @@ class Hasher:
             async with self._database.transaction() as connection:
                 await connection.execute(
                     "INSERT INTO hashing_key (sealed_key) VALUES ($1) ON CONFLICT DO NOTHING",
-                    self._vault.seal(self._sources.new_token()),
+                    self._vault.encrypt(self._runtime.new_token()),
                 )
                 sealed_key = await connection.fetchval("SELECT sealed_key FROM hashing_key")
-            self._key = self._vault.open(sealed_key).encode()
+            self._key = self._vault.decrypt(sealed_key).encode()
         return hmac.digest(self._key, text.encode(), "sha256")[:12].hex()

@@ -5,7 +5,7 @@ from enum import StrEnum
 from string import ascii_uppercase, digits
 
 from ekbaar.core.errors import Invalid
-from ekbaar.core.fields import STATE_CODES, tidied
+from ekbaar.core.fields import STATE_CODES, normalize_identifier
 
 
 class Taxpayer(StrEnum):
@@ -24,7 +24,7 @@ _ALPHABET = digits + ascii_uppercase
 
 
 def read_pan(typed: str) -> str:
-    pan = tidied(typed)
+    pan = normalize_identifier(typed)
     if not _PAN.fullmatch(pan):
         raise Invalid(
             "pan", "is not a PAN: five letters, the fourth naming a kind of holder, four digits and a letter"
@@ -33,7 +33,7 @@ def read_pan(typed: str) -> str:
 
 
 def read_gstin(typed: str) -> str:
-    gstin = tidied(typed)
+    gstin = normalize_identifier(typed)
     if not _GSTIN.fullmatch(gstin):
         raise Invalid(
             "gstin", "is not a seller's GSTIN: a state's code, a PAN, one character, Z and one more"

@@ -12,7 +12,7 @@ from enum import StrEnum
 from rapidfuzz import fuzz
 
 
-class Likeness(StrEnum):
+class NameMatch(StrEnum):
     SAME = "same"
     DOUBTFUL = "doubtful"
     DIFFERENT = "different"
@@ -27,26 +27,26 @@ _SHORTEST_CUT = 20
 _UNRELATED_BELOW = 60
 
 
-def compare(ours: str, at_bank: str) -> Likeness:
+def compare(ours: str, at_bank: str) -> NameMatch:
     our_text, their_text = _normal(ours), _normal(at_bank)
     (our_words, our_form), (their_words, their_form) = _split(our_text), _split(their_text)
     if not our_words or not their_words:
-        return Likeness.DOUBTFUL
+        return NameMatch.DOUBTFUL
     if _is_cut(ours, at_bank) or (our_form == their_form and _pair_up(our_words, their_words)):
-        return Likeness.SAME
+        return NameMatch.SAME
     # A legal form may be left off, but then nothing else is forgiven: "R Kumar" is not "Raj Kumar Pvt Ltd".
     if "".join(our_words) == "".join(their_words) and (
         our_form == their_form or "" in (our_form, their_form)
     ):
-        return Likeness.SAME
+        return NameMatch.SAME
     # A bank writes in Latin letters, so it says nothing against a name in another script.
     is_comparable = our_text.isascii() == their_text.isascii()
     score = fuzz.token_set_ratio(" ".join(our_words), " ".join(their_words))
     shares_a_word = any(len(word) > 2 and word in their_words for word in our_words)
     return (
-        Likeness.DIFFERENT
+        NameMatch.DIFFERENT
         if is_comparable and score < _UNRELATED_BELOW and not shares_a_word
-        else Likeness.DOUBTFUL
+        else NameMatch.DOUBTFUL
     )
 
 

@@ -76,7 +76,7 @@ class SellerView(Struct, frozen=True, kw_only=True):
     updated_at: datetime
 
 
-def identity_of(request: SellerRequest) -> Identity:
+def parse_identity(request: SellerRequest) -> Identity:
     pan = read_pan(request.pan) if request.pan else None
     state, suffix = request.state, None
     if request.gstin:

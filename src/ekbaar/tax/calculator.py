@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ekbaar.core.money import share
-from ekbaar.tax.assessments import Head, Levy
+from ekbaar.tax.deductions import DeductionLine, Head
 from ekbaar.tax.rates import Rate, RateName, Rates
 
 _WHOLE_BPS = 10_000
@@ -27,7 +27,7 @@ class TaxProfile(Struct, frozen=True, kw_only=True, omit_defaults=True):
     gstin_suffix: str | None = None  # None if it is not registered
 
 
-class Levier(Struct, frozen=True):
+class DeductionCalculator(Struct, frozen=True):
     rates: Rates
     day: date
     home_state: str
@@ -41,11 +41,11 @@ class Levier(Struct, frozen=True):
         taxable_paise: int,
         exempt_paise: int,
         commission_paise: int,
-    ) -> list[Levy]:
+    ) -> list[DeductionLine]:
         # A service to an unregistered person whose address we lack is supplied where the supplier is.
         is_at_home = seller.state in (self.home_state, None)
         return [
-            Levy(
+            DeductionLine(
                 Head.COMMISSION,
                 price_paise,
                 None,
@@ -58,7 +58,7 @@ class Levier(Struct, frozen=True):
             self.tds(seller, taxable_paise + exempt_paise),
         ]
 
-    def on_fee(self, amount_paise: int) -> list[Levy]:
+    def on_fee(self, amount_paise: int) -> list[DeductionLine]:
         """The GST inside what a buyer pays us for delivery or convenience."""
         rate = self._rate(RateName.GST)
         is_within_state = self.place_of_supply == self.home_state
@@ -68,17 +68,17 @@ class Levier(Struct, frozen=True):
         base_paise = amount_paise - sum(levy.paise for levy in inside)
         return [replace(levy, base_paise=base_paise) for levy in inside]
 
-    def tds(self, seller: TaxProfile, base_paise: int, *, can_wait: bool = False) -> Levy:
+    def tds(self, seller: TaxProfile, base_paise: int, *, can_wait: bool = False) -> DeductionLine:
         has_pan = seller.pan_key is not None and seller.is_pan_operative
         rate = self._rate(RateName.TDS if has_pan else RateName.TDS_NO_PAN)
         due_paise = share(base_paise, rate.value, _WHOLE_BPS)
         is_waivable = has_pan and seller.has_threshold
         paise = 0 if is_waivable or can_wait else due_paise
-        return Levy(Head.TDS, base_paise, rate.value, rate.rule, paise, due_paise, is_waivable)
+        return DeductionLine(Head.TDS, base_paise, rate.value, rate.rule, paise, due_paise, is_waivable)
 
-    def _tcs(self, seller: TaxProfile, taxable_paise: int) -> list[Levy]:
+    def _tcs(self, seller: TaxProfile, taxable_paise: int) -> list[DeductionLine]:
         if seller.gstin_suffix is None:  # Nothing is collected, but the sale is still reported.
-            return [Levy(Head.TCS_CGST, taxable_paise, 0, "34/2023-CT: not registered", 0, 0)]
+            return [DeductionLine(Head.TCS_CGST, taxable_paise, 0, "34/2023-CT: not registered", 0, 0)]
         is_within_state = seller.state == self.place_of_supply
         return _by_place(_TCS_HEADS, taxable_paise, self._rate(RateName.TCS), is_within_state=is_within_state)
 
@@ -93,8 +93,8 @@ def _by_place(
     *,
     is_within_state: bool,
     whole_bps: int = _WHOLE_BPS,
-) -> list[Levy]:
+) -> list[DeductionLine]:
     """The central and state halves are worked out separately, so that they are equal."""
     due = heads[:2] if is_within_state else heads[2:]
     paise = share(base_paise, rate.value, whole_bps * len(due))
-    return [Levy(head, base_paise, rate.value, rate.rule, paise, paise) for head in due]
+    return [DeductionLine(head, base_paise, rate.value, rate.rule, paise, paise) for head in due]

@@ -37,7 +37,7 @@ _ACCOUNTS = {
 }
 
 
-class Levy(Struct, frozen=True):
+class DeductionLine(Struct, frozen=True):
     """Amounts are negative where they are given back."""
 
     head: Head
@@ -49,7 +49,7 @@ class Levy(Struct, frozen=True):
     is_waivable: bool = False  # due only once the year's sales pass the threshold
 
 
-class Assessment(Struct, frozen=True, kw_only=True):
+class Deduction(Struct, frozen=True, kw_only=True):
     """What one seller bore on one occasion."""
 
     id: str
@@ -65,11 +65,11 @@ class Assessment(Struct, frozen=True, kw_only=True):
     gstin_suffix: str | None = None
     place_of_supply: str | None = None
 
-    levies: tuple[Levy, ...]
+    levies: tuple[DeductionLine, ...]
 
     @property
     def paise(self) -> int:
         return sum([levy.paise for levy in self.levies])
 
 
-ASSESSMENTS = Table("assessments", Assessment)
+DEDUCTIONS = Table("assessments", Deduction)

@@ -10,12 +10,12 @@ TCS: a month whose returns exceed its sales counts as nothing, and does not carr
 from datetime import date, datetime, timedelta
 
 from ekbaar.core.clock import day_of, next_month, start_of_day, start_of_financial_year
-from ekbaar.core.sources import Sources
-from ekbaar.core.work import Chore
-from ekbaar.infra.db.pool import Connection, Database, take_turn
+from ekbaar.core.runtime import Runtime
+from ekbaar.infra.db.pool import Connection, Database, advisory_lock
+from ekbaar.infra.jobs.definitions import PeriodicTask
 from ekbaar.ledger import accounts
 from ekbaar.ledger.journals import Journal, credit, debit, post
-from ekbaar.tax.assessments import ASSESSMENTS, Assessment, Head, Levy
+from ekbaar.tax.deductions import DEDUCTIONS, Deduction, DeductionLine, Head
 from ekbaar.tax.rates import RateName, read_rates
 
 _ROWS_AT_ONCE = 5000
@@ -60,36 +60,36 @@ _DIFFERENCES = """
 """
 
 
-async def true_up(connection: Connection, sources: Sources) -> int:
+async def true_up(connection: Connection, runtime: Runtime) -> int:
     """Close each month that has ended, then see to the present one. Returns the number of adjustments."""
-    await take_turn(connection, "tax")
-    now = sources.now()
-    count = await _close_months(connection, sources, now)
-    return count + await _adjust(connection, sources, day_of(now).replace(day=1), now, has_ended=False)
+    await advisory_lock(connection, "tax")
+    now = runtime.now()
+    count = await _close_months(connection, runtime, now)
+    return count + await _adjust(connection, runtime, day_of(now).replace(day=1), now, has_ended=False)
 
 
-def month_ends(database: Database, sources: Sources) -> Chore:
+def month_end_task(database: Database, runtime: Runtime) -> PeriodicTask:
     closed_before: date | None = None
 
     async def close() -> int:
         nonlocal closed_before
-        month = _open_month(sources.now())
+        month = _open_month(runtime.now())
         if month == closed_before:
             return 0
         async with database.transaction() as connection:
-            await take_turn(connection, "tax")
-            count = await _close_months(connection, sources, sources.now())
+            await advisory_lock(connection, "tax")
+            count = await _close_months(connection, runtime, runtime.now())
         closed_before = month
         return count
 
-    return Chore("month-end tax", close, rest_seconds=10)
+    return PeriodicTask("month-end tax", close, interval_seconds=10)
 
 
 def _open_month(now: datetime) -> date:
     return day_of(now - _MONTH_END_WAIT).replace(day=1)
 
 
-async def _close_months(connection: Connection, sources: Sources, now: datetime) -> int:
+async def _close_months(connection: Connection, runtime: Runtime, now: datetime) -> int:
     await connection.execute(_FOLD)
     months = await connection.fetch(
         """
@@ -101,23 +101,23 @@ async def _close_months(connection: Connection, sources: Sources, now: datetime)
     count = 0
     for (month,) in months:
         last_instant = start_of_day(next_month(month)) - timedelta(seconds=1)
-        count += await _adjust(connection, sources, month, last_instant, has_ended=True)
+        count += await _adjust(connection, runtime, month, last_instant, has_ended=True)
         await connection.execute("INSERT INTO tax_months VALUES ($1, $2)", month, now)
     return count
 
 
 async def _adjust(
-    connection: Connection, sources: Sources, month: date, at: datetime, *, has_ended: bool
+    connection: Connection, runtime: Runtime, month: date, at: datetime, *, has_ended: bool
 ) -> int:
     await connection.execute(_FOLD)
     threshold = (await read_rates(connection)).on(day_of(at), RateName.TDS_THRESHOLD)
     rows = await connection.cursor(
         _DIFFERENCES, month, has_ended, start_of_financial_year(month), threshold.value
     )
-    cause_id, count = sources.new_id("tru"), 0
+    cause_id, count = runtime.new_id("tru"), 0
     while batch := await rows.fetch(_ROWS_AT_ONCE):
         assessments = [
-            Assessment(
+            Deduction(
                 id=f"{cause_id}:{count + number}",
                 kind="true_up",
                 cause_id=cause_id,
@@ -126,17 +126,21 @@ async def _adjust(
                 pan_key=pan_key or None,
                 seller_state=state or None,
                 gstin_suffix=suffix or None,
-                levies=(Levy(Head(head), base_paise=0, rate_bps=None, rule=rule, paise=paise, due_paise=0),),
+                levies=(
+                    DeductionLine(
+                        Head(head), base_paise=0, rate_bps=None, rule=rule, paise=paise, due_paise=0
+                    ),
+                ),
             )
             for number, (seller_id, pan_key, state, suffix, head, paise, rule) in enumerate(batch, start=1)
         ]
-        await ASSESSMENTS.insert(connection, assessments)
-        await post(connection, [_journal(each, at, sources.now()) for each in assessments])
+        await DEDUCTIONS.insert(connection, assessments)
+        await post(connection, [_journal(each, at, runtime.now()) for each in assessments])
         count += len(batch)
     return count
 
 
-def _journal(assessment: Assessment, at: datetime, now: datetime) -> Journal:
+def _journal(assessment: Deduction, at: datetime, now: datetime) -> Journal:
     """If the seller's balance cannot cover it, the balance goes negative and later sales do."""
     (levy,) = assessment.levies
     return Journal(

@@ -5,7 +5,7 @@ from litestar.routes import HTTPRoute
 
 from ekbaar.app.api.app import create_app
 from ekbaar.app.api.examples import EXAMPLES
-from ekbaar.core.sources import Sources
+from ekbaar.core.runtime import Runtime
 from ekbaar.infra.access.keys import ApiKeys, Scope
 from ekbaar.infra.access.operators import Operators, Role
 from tests.market import bearer
@@ -64,7 +64,7 @@ async def status_with(market, secret):
 
 
 async def test_a_key_in_use_is_refused_as_soon_as_another_process_has_revoked_it(market):
-    elsewhere = ApiKeys(market.database, Sources())
+    elsewhere = ApiKeys(market.database, Runtime())
     key, secret = await elsewhere.create("test", "test", [Scope.READ])
     assert await status_with(market, secret) == 200
     await elsewhere.revoke("test", key.id)
@@ -74,7 +74,7 @@ async def test_a_key_in_use_is_refused_as_soon_as_another_process_has_revoked_it
 async def test_an_operators_key_in_use_is_refused_as_soon_as_they_are_disabled(market):
     secret = await market.operator("asha", "support")
     assert await status_with(market, secret) == 200
-    await Operators(market.database, Sources()).disable("test", "asha")
+    await Operators(market.database, Runtime()).disable("test", "asha")
     assert await status_with(market, secret) == 401
 
 

@@ -16,7 +16,7 @@ async def assert_named(market, method, path, body, field):
 async def test_a_bad_field_is_named_and_changes_nothing(market):
     payment = await market.paid()
     direct = {"order_id": "A", "amount_paise": 100_00, "method": "card", "buyer": BUYER}
-    before = await market.everything()
+    before = await market.table_hashes()
 
     for amount in BAD_AMOUNTS:
         bad_cart = cart(order("silks", 100_00), {**order("wool", 0), "amount_paise": amount})
@@ -56,7 +56,7 @@ async def test_a_bad_field_is_named_and_changes_nothing(market):
         market, "PUT", "/sellers/new", {"name": "N", "commission_bps": 10_001}, "commission_bps"
     )
     await assert_named(market, "PUT", "/sellers/a:b", SELLERS["silks"], "seller_id")
-    assert await market.everything() == before
+    assert await market.table_hashes() == before
 
 
 async def test_a_body_that_is_not_json_or_too_large_is_refused(market):
@@ -115,7 +115,7 @@ async def test_a_bad_header_path_or_query_is_named(market):
 async def test_text_in_any_script_is_kept_as_it_is_and_stays_text_on_the_page(market):
     order_id = "<script>alert('₹ നന്ദി 🙏')</script>'; DROP TABLE checkouts; --"
     checkout = await market.checkout(order_id=order_id, buyer={**BUYER, "phone": "+91 90000-00001"})
-    assert (await market.fresh(checkout))["order_id"] == order_id
+    assert (await market.reload(checkout))["order_id"] == order_id
     assert (await market.pay(checkout))["next_action"] is not None
     async with market.session.get(checkout["pay_url"]) as page:
         html = await page.text()

@@ -6,8 +6,8 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from ekbaar.app.api import gate
-from ekbaar.payments import door
+from ekbaar.app.api import admission
+from ekbaar.payments import order_limiter
 from ekbaar.providers import inbox, routing
 from tests.market import cart, eventually
 
@@ -17,23 +17,23 @@ async def open_orders(market, count):
 
 
 async def test_a_burst_waits_its_turn_and_is_not_refused(open_market, monkeypatch):
-    monkeypatch.setattr(door, "_PLACES", 4)
+    monkeypatch.setattr(order_limiter, "_PLACES", 4)
     assert {reply.status for reply in await open_orders(await open_market(), 40)} == {201}
 
 
 async def test_a_line_that_does_not_clear_turns_away_new_orders_alone_and_then_recovers(
     open_market, monkeypatch
 ):
-    monkeypatch.setattr(door, "_PLACES", 2)
-    monkeypatch.setattr(door, "_PATIENCE_SECONDS", 1)
+    monkeypatch.setattr(order_limiter, "_PLACES", 2)
+    monkeypatch.setattr(order_limiter, "_PATIENCE_SECONDS", 1)
     market = await open_market()
     checkout, payment = await market.checkout(), await market.pay()
-    its_door = market.stack.services.door
+    its_door = market.stack.services.order_limiter
 
     async def is_shut():
-        return its_door.turns_away()
+        return its_door.is_overloaded()
 
-    async with its_door.turn(), its_door.turn():
+    async with its_door.slot(), its_door.slot():
         in_line = asyncio.create_task(open_orders(market, 2))
         await eventually(is_shut)
         refused = await open_orders(market, 30)
@@ -63,7 +63,7 @@ async def test_with_too_many_in_progress_news_of_money_is_the_last_to_be_refused
         await its_gate.serve({"method": method, "path": path, "headers": []}, None, send)
         return statuses.get(request)
 
-    its_gate, in_progress = gate.Gate(app, market.stack.services), []
+    its_gate, in_progress = admission.LoadShedder(app, market.stack.services), []
     requests = [
         "POST /v1/checkouts",
         "POST /v1/checkouts/x/payments",
@@ -96,7 +96,7 @@ async def test_no_new_order_is_taken_while_webhooks_pile_up_unread(market, monke
     await market.sql("UPDATE inbox SET outcome = NULL, due_at = $1", market.now() + timedelta(seconds=50))
     async with market.database.transaction() as connection:
         await connection.execute("SELECT FROM inbox FOR UPDATE")  # so that no worker can claim them
-        market.stack.services.sources.clock.move_to(market.now() + timedelta(seconds=55))
+        market.stack.services.runtime.clock.move_to(market.now() + timedelta(seconds=55))
         await eventually(lambda: answers(503))
         assert (await market.get(f"/payments/{payment['id']}"))["status"] == "SUCCEEDED"
     await eventually(lambda: answers(201))
@@ -117,7 +117,7 @@ async def test_an_aggregator_that_hangs_holds_no_connection_and_starves_no_other
         2,
         False,
     )
-    await market.mend()
+    await market.clear_faults()
     assert {each["provider"] for each in await asyncio.gather(*waiting)} == {"razorpay"}
     assert (await market.pay())["provider"] == "razorpay"
 
@@ -138,7 +138,7 @@ async def test_a_burst_leaves_no_more_buyers_waiting_on_an_aggregator_than_a_tri
 
     await eventually(the_rest_are_served)
     assert [each.result()["provider"] for each in paying if each.done()] == ["cashfree"] * 8
-    await market.mend()
+    await market.clear_faults()
     await asyncio.gather(*paying)
     assert market.stack.services.router.buyers_waiting.total() == 0
 
@@ -159,15 +159,15 @@ async def test_status_checks_that_hang_at_one_aggregator_delay_none_at_the_other
     for payment in (stuck, other):
         await market.control("pay", reference=payment["id"], outcome="success", webhooks=False)
     await market.fault("status", "hold_reply", "razorpay")
-    market.stack.services.sources.clock.move_to(market.now() + timedelta(minutes=2))
+    market.stack.services.runtime.clock.move_to(market.now() + timedelta(minutes=2))
 
     async def one_hangs_and_the_other_is_found():
         is_hanging = any(call["provider"] == "razorpay" for call in await market.calls("status"))
-        return is_hanging and (await market.fresh(other))["status"] == "SUCCEEDED"
+        return is_hanging and (await market.reload(other))["status"] == "SUCCEEDED"
 
     await eventually(one_hangs_and_the_other_is_found)
-    assert (await market.fresh(stuck))["status"] == "PENDING"
-    await market.mend()
+    assert (await market.reload(stuck))["status"] == "PENDING"
+    await market.clear_faults()
 
 
 async def test_connections_that_arrive_together_are_accepted_together(market):

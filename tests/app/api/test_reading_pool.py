@@ -18,7 +18,7 @@ async def test_a_buyer_pays_while_twenty_readers_wait_for_the_ledger(market):
 
 async def test_no_list_and_no_read_of_the_ledger_needs_a_connection_of_the_buyers(market, monkeypatch):
     services = market.stack.services
-    key = await services.keys.identify(market.addresses.api_key)
+    key = await services.keys.authenticate(market.addresses.api_key)
     subscriber = await market.post("/subscribers", {"name": "shop", "url": market.addresses.api_url})
 
     async def known(*_):
@@ -26,8 +26,8 @@ async def test_no_list_and_no_read_of_the_ledger_needs_a_connection_of_the_buyer
 
     # Each of these is one small statement, which all callers share.
     for owner, name in (
-        (services.keys, "identify"),
-        (services.key_limits, "spend"),
+        (services.keys, "authenticate"),
+        (services.key_rate_limiter, "acquire"),
         (services.outbox._publisher, "submit"),
     ):
         monkeypatch.setattr(type(owner) if name != "submit" else owner, name, known)
@@ -44,4 +44,4 @@ async def test_no_list_and_no_read_of_the_ledger_needs_a_connection_of_the_buyer
         replies = await asyncio.gather(*(market.call("GET", path) for path in paths))
     assert len(paths) > 25
     assert [path for path, reply in zip(paths, replies, strict=True) if reply.status != 200] == []
-    await market.do("DELETE", f"/subscribers/{subscriber['id']}")
+    await market.call_ok("DELETE", f"/subscribers/{subscriber['id']}")

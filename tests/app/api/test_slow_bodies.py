@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from ekbaar.app.api import request_log, slow_bodies
-from ekbaar.backoffice.recon.imports import Imports
+from ekbaar.backoffice.recon.importing.service import Imports
 from tests.market import cart, eventually
 
 
@@ -77,7 +77,7 @@ async def test_a_trickle_is_cut_off_and_a_steady_upload_is_not(market, begin, mo
         sizes.append(upload.path.stat().st_size)
         return {}
 
-    monkeypatch.setattr(Imports, "take", take)
+    monkeypatch.setattr(Imports, "import_file", take)
     reader, writer = await begin("/v1/recon/files", 100 * 2**20, b"")
     reply = asyncio.create_task(status_of(reader))
     await send_paced(writer, reply, [b"x" * 2**20] * 100, 0.02)

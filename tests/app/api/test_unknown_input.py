@@ -45,7 +45,7 @@ def fault_of(reply):
 
 async def test_every_call_refuses_an_unknown_parameter_and_an_unknown_field(market, calls):
     await market.wait()
-    before, faults = await market.everything(), {}
+    before, faults = await market.table_hashes(), {}
     for method, path, handler, key in calls:
         example = example_for(handler)
         for query in ("colour=red", "colour"):
@@ -57,7 +57,7 @@ async def test_every_call_refuses_an_unknown_parameter_and_an_unknown_field(mark
             faults[method, path, "body"] = fault_of(reply)
     assert len(faults) > 200
     assert {call: fault for call, fault in faults.items() if fault != (400, "colour")} == {}
-    assert await market.everything() == before
+    assert await market.table_hashes() == before
 
 
 def test_no_object_at_any_depth_of_a_body_takes_unknown_fields():
@@ -121,11 +121,11 @@ async def test_every_list_takes_a_limit_and_a_cursor(market, calls):
     for _, path, handler, key in calls:
         if "/x" not in path and handler.parsed_fn_signature.return_type.origin is Page:
             address = f"{path}?{queries.get(path, '')}"
-            whole = (await market.do("GET", address, **key))["items"]
-            page = await market.do("GET", f"{address}limit=1", **key)
+            whole = (await market.call_ok("GET", address, **key))["items"]
+            page = await market.call_ok("GET", f"{address}limit=1", **key)
             assert page["items"] == whole[:1], path
             if whole[1:]:
-                page = await market.do("GET", f"{address}limit=1&cursor={page['next_cursor']}", **key)
+                page = await market.call_ok("GET", f"{address}limit=1&cursor={page['next_cursor']}", **key)
                 assert page["items"] == whole[1:2], path
                 paged.add(path)
     assert paged >= {"/routes", "/tax/rates", "/reports", "/ledger/journals"}

@@ -10,7 +10,7 @@ async def test_finance_pays_by_bank_file_from_the_command_line(site, session):
     site.environment |= BY_FILE
     site.dev()
     async with site.market(session) as market:
-        await market.give_account("silks")
+        await market.add_bank_account("silks")
         await market.earn("silks", 500_00)
         maker, checker = [await market.operator(name, "finance") for name in ("maker", "checker")]
         await market.wait()
@@ -26,7 +26,7 @@ async def test_finance_pays_by_bank_file_from_the_command_line(site, session):
         )
         site.output("approvals", "approve", json.loads(asked)["id"], "--key", checker)
         bank = Bank(market)
-        file = await bank.fresh(draft)
+        file = await bank.reload(draft)
         saved = site.folder / file["name"]
         assert site.output(*download) == f"{saved}\n"
         assert stat.S_IMODE(saved.stat().st_mode) == 0o600

@@ -3,8 +3,8 @@ from typing import get_args
 
 import pytest
 
-from ekbaar.app.console.asking import ASKS
-from ekbaar.app.console.visit import Fields
+from ekbaar.app.console.approval_forms import ASKS
+from ekbaar.app.console.context import Fields
 from ekbaar.backoffice.approvals.requests import AnyAction
 from ekbaar.core.errors import Invalid
 from tests.market import DAY, order
@@ -41,23 +41,23 @@ async def test_a_form_sent_twice_acts_once_and_a_refused_one_keeps_what_was_type
     page = await tab.get(f"/ask/refund?payment_id={payment['id']}")
     fields = {"payment_id": payment["id"], "amount_paise": "40", "reason": "Torn <hem>"}
 
-    refused = await tab.post("/ask/refund", fields | {"amount_paise": "9,001"}, drawn=page)
+    refused = await tab.post("/ask/refund", fields | {"amount_paise": "9,001"}, form_page=page)
     assert refused.status == 409
     assert 'value="9,001"' in refused.html
     assert "Torn &lt;hem&gt;" in refused.html
 
-    twice = await asyncio.gather(*(tab.post("/ask/refund", fields, drawn=page) for _ in range(3)))
+    twice = await asyncio.gather(*(tab.post("/ask/refund", fields, form_page=page) for _ in range(3)))
     assert {each.url for each in twice} == {f"/console/payments/{payment['id']}"}
-    await tab.post("/ask/refund", fields, drawn=refused)  # It is the same form, shown again.
-    assert (await market.fresh(payment))["refunded_paise"] == 40_00
+    await tab.post("/ask/refund", fields, form_page=refused)  # It is the same form, shown again.
+    assert (await market.reload(payment))["refunded_paise"] == 40_00
     await tab.post("/ask/refund", fields)  # from a page drawn afresh, so it is meant
     large = await tab.post("/ask/refund", fields | {"amount_paise": "5000"})
     assert "somebody else must approve" in large.text
-    assert (await market.fresh(payment))["refunded_paise"] == 80_00
+    assert (await market.reload(payment))["refunded_paise"] == 80_00
 
     boss = await Tab(market).sign_in_as("boss", "finance")
     page = await boss.get("/runs")
-    await asyncio.gather(*(boss.post("/runs", drawn=page) for _ in range(3)))
+    await asyncio.gather(*(boss.post("/runs", form_page=page) for _ in range(3)))
     assert len(await market.sql("SELECT FROM payout_runs WHERE scheduled_for IS NULL")) == 1
 
 
@@ -66,7 +66,7 @@ async def test_disputes_are_listed_by_deadline_and_answered_under_a_name(market)
     for payment in payments:
         await market.control("disputes", reference=payment["id"], status="open", amount_paise=10_00)
         await market.skip(60)
-    first, second = [(await market.fresh(payment))["disputes"][0] for payment in payments]
+    first, second = [(await market.reload(payment))["disputes"][0] for payment in payments]
     paths = [link for link in (await tab.get("/disputes")).links if "/disputes/" in link]
     assert paths == [f"/console/disputes/{each['id']}" for each in (first, second)]
 
@@ -78,10 +78,10 @@ async def test_disputes_are_listed_by_deadline_and_answered_under_a_name(market)
     await tab.post(f"{paths[0]}/contest", {"summary": "It was delivered.", f"cite.{evidence_id}": "on"})
     asked = await tab.post("/ask/accept_dispute", {"dispute_id": second["id"], "reason": "Never sent"})
     assert "the buyer keeps ₹10.00" in asked.text
-    assert (await market.fresh(second))["answer"] is None
+    assert (await market.reload(second))["answer"] is None
     await approve(market, asked)
     await market.skip(DAY + 600)
-    assert [(await market.fresh(each))["status"] for each in (first, second)] == ["UNDER_REVIEW", "LOST"]
+    assert [(await market.reload(each))["status"] for each in (first, second)] == ["UNDER_REVIEW", "LOST"]
     assert "The dispute is contested" in (await tab.get(f"/trail?subject_id={first['id']}")).text
     assert (await market.get(f"/trail?subject_id={first['id']}"))["items"][0]["actor"] == "operator boss"
 
@@ -113,7 +113,7 @@ async def test_a_dashboard_refund_is_assigned_in_parts_that_add_up_once_a_checke
     tab = await Tab(market).sign_in_as("boss", "finance")
     payment = await market.paid(order("silks", 100_00), order("wool", 100_00))
     await market.control("refunds", reference=payment["id"], amount_paise=30_00)
-    (refund,) = (await market.fresh(payment))["refunds"]
+    (refund,) = (await market.reload(payment))["refunds"]
     share = f"share.{(await market.checkout_of(payment))['seller_orders'][0]['id']}"
     assert "must add up to ₹30.00" in (await tab.post(f"/refunds/{refund['id']}/assign", {share: "20"})).text
     before, parts = await market.balances(), {share: "20", "marketplace_paise": "10", "reason": "Goodwill"}

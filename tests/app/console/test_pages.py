@@ -1,7 +1,8 @@
 import re
 from datetime import timedelta
 
-from ekbaar.backoffice.queries import books, reading, sales
+from ekbaar.backoffice.queries import books, listing
+from ekbaar.backoffice.queries import payments as sales
 from ekbaar.backoffice.queries.cover import cover
 from ekbaar.backoffice.reports.cover import read_cover
 from ekbaar.backoffice.rollups import totals
@@ -15,7 +16,7 @@ async def test_one_box_finds_every_kind_of_reference_and_keeps_a_phone_out_of_ad
     tab = await Tab(market).sign_in_as("helper", "support")
     payment = await market.paid(buyer=BUYER | {"phone": "+91 98765-43210"})
     refund, checkout = (
-        await market.fresh(await market.refund(payment, 10_00)),
+        await market.reload(await market.refund(payment, 10_00)),
         await market.checkout_of(payment),
     )
     await market.paid(), await market.paid()
@@ -100,7 +101,7 @@ async def test_the_figures_agree_with_the_rows_whether_or_not_they_are_folded(op
         assert (sum(each.paid for each in attempts), sum(each.failed for each in attempts)) == (paid, failed)
         assert (paid, failed) == (2, 1)
         assert await totals.pending_by_age(connection, market.now(), ages) == [1, 1]
-        (flow,) = await totals.flows(connection, [day_of(market.now())])
+        (flow,) = await totals.daily_cash_flows(connection, [day_of(market.now())])
         assert (flow.in_paise, flow.out_paise) == (800_00, 700_00)
         at_a_glance = await cover(connection, services.settings)
     async with market.database.snapshot() as connection:
@@ -108,9 +109,9 @@ async def test_the_figures_agree_with_the_rows_whether_or_not_they_are_folded(op
 
 
 async def test_paging_misses_nothing_when_a_filter_must_look_further_back(market, monkeypatch):
-    for module in (reading, books):
+    for module in (listing, books):
         monkeypatch.setattr(module, "PAGE_ROWS", 2)
-    monkeypatch.setattr(reading, "REACH", 4)
+    monkeypatch.setattr(listing, "REACH", 4)
     methods = ["card", *["upi_qr"] * 5, "card", "card", "card"]
     payments = [await market.finish(await market.pay(method=method)) for method in methods]
 
@@ -149,7 +150,7 @@ async def test_a_debit_that_is_never_confirmed_or_is_followed_by_a_good_try_has_
     page = await tab.get(f"/payments/{silent['id']}")
     assert f"and the payment is never confirmed, your bank must return it by 7 May {year}." in page.text
     await market.skip(7 * DAY)
-    assert (await market.fresh(silent))["status"] == "PENDING"
+    assert (await market.reload(silent))["status"] == "PENDING"
     page = await tab.get(page.url)
     assert "which is ₹200.00 so far" in page.text
     assert "waiting for your bank" not in page.text

@@ -1,6 +1,6 @@
 """What the console offers for a refund that an aggregator makes, or should make, by itself."""
 
-from tests.app.console.test_acting import approve
+from tests.app.console.test_actions import approve
 from tests.market import DAY
 from tests.operators import Tab
 
@@ -21,12 +21,14 @@ async def test_two_people_say_that_a_refund_pays_a_dispute(market):
     tab, payment = await Tab(market).sign_in_as("boss", "finance"), await market.paid()
     await market.control("disputes", reference=payment["id"], status="lost", amount_paise=40_00)
     await market.control("refunds", reference=payment["id"], amount_paise=39_00)
-    payment = await market.fresh(payment)
+    payment = await market.reload(payment)
     path, dispute_id = f"/refunds/{payment['refunds'][0]['id']}", payment["disputes"][0]["id"]
     page = await tab.get(path)
     assert "Does it pay a dispute?" in page.text
 
-    asked = await tab.post(f"{path}/assign", {"dispute_id": dispute_id, "reason": "One debit"}, drawn=page)
+    asked = await tab.post(
+        f"{path}/assign", {"dispute_id": dispute_id, "reason": "One debit"}, form_page=page
+    )
     await approve(market, asked)
     assert ("suspense" in await market.balances(), await market.cases()) == (False, [])
     assert payment["refunds"][0]["id"] in (await tab.get(f"/disputes/{dispute_id}")).text

@@ -49,9 +49,9 @@ async def test_an_invitation_sets_a_password_and_an_authenticator_once(market, w
         ({"password_again": "another"}, "is not the same"),
         ({"code": "12345"}, "Code is not the one"),
     ]:
-        assert reason in (await tab.post(page.url, good | wrong, drawn=page)).text
+        assert reason in (await tab.post(page.url, good | wrong, form_page=page)).text
 
-    assert (await tab.post(page.url, good, drawn=page)).url == "/console"
+    assert (await tab.post(page.url, good, form_page=page)).url == "/console"
     assert (await Tab(market).get(page.url)).status == 410
     ((stored,),) = await market.sql("SELECT password_hash FROM logins")
     assert stored.startswith("$argon2id$")
@@ -111,7 +111,7 @@ async def test_every_address_checks_the_session_the_role_and_the_forms_origin(ma
     drawn = {role: await tab.get("/search") for role, tab in tabs.items()}
     stranger, public = Tab(market), set()
     await market.wait()
-    before = await market.everything()
+    before = await market.table_hashes()
     for route in ROUTES:
         (path,), (method,), needed = route.paths, route.http_methods, route.opt["role"]
         path = path.replace("{id:str}", "1")
@@ -120,22 +120,22 @@ async def test_every_address_checks_the_session_the_role_and_the_forms_origin(ma
             continue
         for role in (role for role in Role if not role.includes(needed)):
             page = await (
-                tabs[role].get(path) if method == "GET" else tabs[role].post(path, drawn=drawn[role])
+                tabs[role].get(path) if method == "GET" else tabs[role].post(path, form_page=drawn[role])
             )
             assert (page.status, f"needs the {needed} role" in page.text) == (403, True), path
         if method == "GET":
             assert (await stranger.get(path)).url.startswith("/console/sign-in")
             continue
         admin, own = tabs[Role.ADMIN], drawn[Role.ADMIN]
-        assert "was not carried out" in (await stranger.post(path, drawn=own)).text
-        assert (await admin.post(path, drawn=replace(own, html=""))).status == 403
-        assert (await admin.post(path, drawn=drawn[Role.FINANCE])).status == 403
-        assert (await admin.post(path, drawn=own, headers={"Sec-Fetch-Site": "same-site"})).status == 403
+        assert "was not carried out" in (await stranger.post(path, form_page=own)).text
+        assert (await admin.post(path, form_page=replace(own, html=""))).status == 403
+        assert (await admin.post(path, form_page=drawn[Role.FINANCE])).status == 403
+        assert (await admin.post(path, form_page=own, headers={"Sec-Fetch-Site": "same-site"})).status == 403
 
     assert public == {"/sign-in", "/join/1", "/dev/1"}
     assert (await stranger.get("/dev/1")).status == 404
     assert (await tabs[Role.ADMIN].get("/", headers={"Sec-Fetch-Dest": "empty"})).status == 403
-    after = await market.everything()
+    after = await market.table_hashes()
     assert {table for table in after if after[table] != before[table]} == {"sessions"}
 
 

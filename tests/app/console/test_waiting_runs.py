@@ -1,8 +1,8 @@
 import pytest
 
-from ekbaar.payouts import run_size
 from ekbaar.payouts.pauses import stop_for_audit
-from tests.app.console.test_acting import approve
+from ekbaar.payouts.runs import size_limit
+from tests.app.console.test_actions import approve
 from tests.market import DAY
 from tests.operators import Tab
 
@@ -11,7 +11,7 @@ from tests.operators import Tab
 async def shop(open_market):
     shop = await open_market(return_window_days=0)
     await shop.start_in_may()
-    await shop.give_account("silks")
+    await shop.add_bank_account("silks")
     await shop.earn("silks", 100_00)
     return shop
 
@@ -19,11 +19,11 @@ async def shop(open_market):
 async def ask(tab, page, kind, **fields):
     (link,) = [each for each in page.links if f"/ask/{kind}" in each]
     form = await tab.get(link.removeprefix("/console"))
-    return await tab.post(f"/ask/{kind}", {"reason": "We have checked it.", **fields}, drawn=form)
+    return await tab.post(f"/ask/{kind}", {"reason": "We have checked it.", **fields}, form_page=form)
 
 
 async def test_a_large_run_shows_whom_it_would_pay_and_is_approved_from_its_page(shop, monkeypatch):
-    monkeypatch.setattr(run_size, "_FIRST_DAYS", 1)
+    monkeypatch.setattr(size_limit, "_FIRST_DAYS", 1)
     await shop.run_payouts()
     await shop.skip(DAY)
     await shop.earn("silks", 40_000_00)
@@ -34,7 +34,7 @@ async def test_a_large_run_shows_whom_it_would_pay_and_is_approved_from_its_page
     assert "It comes to ₹40,000.00, and recent runs allow ₹25,000.00" in page.text
     await approve(shop, await ask(tab, page, "large_run", run_id=run["id"]))
     await shop.wait()
-    assert await shop.moved("payouts") == [100_00, 40_000_00]
+    assert await shop.provider_amounts("payouts") == [100_00, 40_000_00]
 
 
 async def test_payouts_that_an_audit_stopped_are_resumed_only_by_asking(shop):

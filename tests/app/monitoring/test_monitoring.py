@@ -3,14 +3,14 @@ import re
 
 import uvicorn
 
+from ekbaar.app.api.admission import LoadShedder
 from ekbaar.app.api.draining import DrainingServer
-from ekbaar.app.api.gate import Gate
 from ekbaar.app.api.server import listen
-from ekbaar.app.monitoring import facts
-from ekbaar.app.worker import Worker
+from ekbaar.app.monitoring import database_metrics
 from ekbaar.core.tracing import begin_trace, traced_ids
-from ekbaar.core.work import Job
 from ekbaar.infra.db.batching import Batcher
+from ekbaar.infra.jobs.definitions import Job
+from ekbaar.infra.jobs.worker import Worker
 from tests.market import cart
 
 
@@ -24,7 +24,7 @@ async def test_a_well_formed_request_id_comes_back_and_any_other_is_replaced(mar
 
 
 async def test_an_overloaded_server_is_live_and_ready(market, monkeypatch):
-    monkeypatch.setattr(Gate, "_why_not", lambda *_: "too many requests are in progress")
+    monkeypatch.setattr(LoadShedder, "_why_not", lambda *_: "too many requests are in progress")
     refused = await market.call("POST", "/checkouts", cart(), headers={"X-Request-Id": "mine"})
     assert (refused.status, refused.headers["X-Request-Id"]) == (503, "mine")
     for probe in ("live", "ready"):
@@ -94,7 +94,7 @@ async def test_a_server_that_stops_answers_a_connection_that_it_had_yet_to_accep
 async def test_no_scrape_reads_a_whole_table_that_grows_with_trade(database):
     plans = ""
     async with database.connection() as connection:
-        for fact in facts._ALWAYS:
+        for fact in database_metrics._ALWAYS:
             plans += "\n".join(line for (line,) in await connection.fetch(f"EXPLAIN {fact.query}"))
     assert set(re.findall(r"Seq Scan on (\w+)", plans)) <= {"subscribers", "statements"}
     assert set(re.findall(r"(?:using|Index Scan on) (pay\w+)", plans)) == {

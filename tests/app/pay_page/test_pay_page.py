@@ -8,7 +8,7 @@ from string import Formatter
 from typing import Any
 from urllib.parse import urljoin
 
-from ekbaar.app.api.gate import Gate
+from ekbaar.app.api.admission import LoadShedder
 from ekbaar.app.api.server import listen, serving
 from ekbaar.app.pay_page.screens import Stage
 from ekbaar.app.pay_page.words import WORDS
@@ -47,7 +47,7 @@ async def tap(market, checkout, method, *, seen):
 
 
 async def attempts(market, checkout):
-    return (await market.fresh(checkout))["payments"]
+    return (await market.reload(checkout))["payments"]
 
 
 async def test_a_pay_url_shows_its_own_checkout_as_text_and_is_kept_private(market):
@@ -151,7 +151,7 @@ async def test_a_forged_return_changes_nothing(market):
     checkout = await market.checkout(return_url="https://shop.example/orders/1")
     await market.pay(checkout, "card")
     await market.wait()
-    before = await market.everything()
+    before = await market.table_hashes()
     forged = {
         "razorpay_payment_id": "pay_forged",
         "status": "success",
@@ -161,7 +161,7 @@ async def test_a_forged_return_changes_nothing(market):
     back = await visit(market, posted.headers["Location"], params=forged)
     assert back.headers["Location"] == "https://shop.example/orders/1"
     assert (await visit(market, checkout["pay_url"], params=forged)).heading == "Waiting for your payment"
-    assert await market.everything() == before
+    assert await market.table_hashes() == before
 
 
 async def test_a_closed_checkout_says_what_became_of_the_money(market):
@@ -197,7 +197,7 @@ async def test_in_an_outage_the_buyer_is_told_not_to_pay_again(market, monkeypat
         raise DatabaseUnavailable
 
     checkout = await market.checkout()
-    monkeypatch.setattr(market.stack.services.checkouts, "for_buyer", unavailable)
+    monkeypatch.setattr(market.stack.services.checkouts, "get_for_buyer", unavailable)
     page = await visit(market, checkout["pay_url"])
     assert (page.status, "do not pay again" in page.text) == (503, True)
 
@@ -218,9 +218,9 @@ async def test_a_buyer_who_meets_a_rush_is_told_in_words_to_wait(market, monkeyp
     monkeypatch.setattr(services.attempts, "pay", busy)
     assert WORDS["too_soon"].english in (await tap(market, checkout, "card", seen=0)).text
 
-    monkeypatch.setattr(services.checkouts, "for_buyer", busy)
+    monkeypatch.setattr(services.checkouts, "get_for_buyer", busy)
     pages = [await visit(market, f"{checkout['pay_url']}?lang=hi")]
-    monkeypatch.setattr(Gate, "_why_not", lambda *_: "too many requests are in progress")
+    monkeypatch.setattr(LoadShedder, "_why_not", lambda *_: "too many requests are in progress")
     pages += [await visit(market, f"{checkout['pay_url']}?lang=hi", method) for method in ("GET", "POST")]
     for page in pages:
         assert (page.status, page.heading) == (503, WORDS["outage"].hindi)

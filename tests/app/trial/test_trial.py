@@ -16,8 +16,8 @@ from ekbaar.app.trial.run import make_plan
 from ekbaar.core.clock import SystemClock
 from ekbaar.core.errors import SetupError
 from ekbaar.core.settings import Settings
-from ekbaar.providers.errors import Rejected
-from ekbaar.providers.razorpay.connector import Razorpay
+from ekbaar.providers.connectors.razorpay.gateway import Razorpay
+from ekbaar.providers.interface.errors import Rejected
 from ekbaar.providers.registry import GATEWAYS, Registry
 from ekbaar.sandbox import SAMPLE_BANK_ACCOUNTS
 from tests.app.trial.tester import DEAD_ACCOUNT, GOOD_ACCOUNT, open_bench

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
 from ekbaar.app.trial.run import Trial, make_plan
-from ekbaar.app.trial.site import open_site
+from ekbaar.app.trial.server import run_server
+from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import Settings
-from ekbaar.core.sources import Sources
 from tests.providers.stand_ins import GatewayTwin, PayoutTwin
 
 GOOD_ACCOUNT, DEAD_ACCOUNT = "50100234567891", "50100234567892"
@@ -25,11 +25,11 @@ class Person:
     answers: dict = field(default_factory=dict)
     told: list = field(default_factory=list)
 
-    def tell(self, words):
+    def show(self, words):
         self.told.append(words)
 
     async def answer(self, step):
-        if page := re.match(r"Open (\S+)", step.words):
+        if page := re.match(r"Open (\S+)", step.prompt):
             async with self.twin.http.get(page[1], raise_for_status=True) as response:
                 html = await response.text()
         await self.twin.catch_up()
@@ -95,7 +95,7 @@ class Bench:
     async def run(self, *flows, settings=None, **changes):
         """The results by check. Where a gateway and its payouts have a check of one name, the latter's."""
         plan = make_plan(settings or Settings(**self.sections(**changes)), flows=flows)
-        trial = Trial(plan, self.person, self.site, Sources(self.clock), wait_seconds=0)
+        trial = Trial(plan, self.person, self.site, Runtime(self.clock), wait_seconds=0)
         await trial.run()
         self.results = trial.results
         return {result.check: result for result in trial.results}
@@ -109,7 +109,7 @@ class Bench:
 async def open_bench(name, folder):
     clock = Clock()
     async with (
-        open_site(0, None) as site,
+        run_server(0, None) as site,
         GatewayTwin.running(name, clock, f"{site.url}/v1/webhooks/{name}") as twin,
     ):
         yield Bench(twin, Person(twin, folder, clock), site, clock)

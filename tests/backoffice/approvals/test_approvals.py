@@ -8,7 +8,7 @@ from ekbaar.app.services import open_services
 from ekbaar.core.errors import SetupError
 from ekbaar.core.vault import Vault, new_encryption_key
 from ekbaar.infra.access.operators import Role
-from ekbaar.infra.db.resealing import reseal
+from ekbaar.infra.db.reencryption import reencrypt_secrets
 from ekbaar.payouts.bank_accounts import BankAccountRequest
 from tests.market import SELLERS, bearer, order
 
@@ -60,17 +60,22 @@ async def test_a_payout_by_hand_goes_only_where_the_checker_was_shown(open_marke
     market = await open_market(account_change_hold_hours=0)
     await market.start_in_may()
     maker, checker = await people(market, "finance", "finance")
-    await market.give_account("silks")
+    await market.add_bank_account("silks")
     (sold,) = (await market.checkout_of(await market.earn("silks", 100_00)))["seller_orders"]
-    assert (await market.not_askable("payout", seller_id="silks", amount_paise=1_00))["payable_paise"] == 0
+    assert (await market.approval_refused("payout", seller_id="silks", amount_paise=1_00))[
+        "payable_paise"
+    ] == 0
     await market.approved("release_order", seller_order_id=sold["id"])
 
     asked = await market.post("/approvals", request("payout", seller_id="silks", amount_paise=60_00), **maker)
-    await market.give_account("silks")
+    await market.add_bank_account("silks")
     problem = await market.refused("POST", f"/approvals/{asked['id']}/approve", {}, **checker)
     assert problem["code"] == "no_longer_the_same"
     await market.approved("payout", seller_id="silks", amount_paise=60_00)
-    assert (await market.owed("silks"), await market.moved("payouts")) == ((0, 40_00, 0, 60_00), [60_00])
+    assert (await market.seller_balance("silks"), await market.provider_amounts("payouts")) == (
+        (0, 40_00, 0, 60_00),
+        [60_00],
+    )
 
 
 async def test_an_operators_refunds_need_a_checker_once_together_they_pass_the_limit(market):
@@ -83,9 +88,9 @@ async def test_an_operators_refunds_need_a_checker_once_together_they_pass_the_l
         for paise in (5000_00, 1_00)
     ]
     assert [each["status"] for each in asked] == ["UNCHECKED", "PENDING"]
-    assert (await market.fresh(payment))["refunded_paise"] == 5000_00
+    assert (await market.reload(payment))["refunded_paise"] == 5000_00
     await market.post(f"/approvals/{asked[1]['id']}/approve", {}, **finance)
-    assert (await market.fresh(payment))["refunded_paise"] == 5001_00
+    assert (await market.reload(payment))["refunded_paise"] == 5001_00
     direct = await market.refused(
         "POST", f"/payments/{payment['id']}/refunds", {"amount_paise": 1_00}, **finance
     )
@@ -93,8 +98,8 @@ async def test_an_operators_refunds_need_a_checker_once_together_they_pass_the_l
 
 
 async def test_a_verified_sellers_name_or_pan_changes_only_by_approval_and_the_trail_says_who(market):
-    await market.give_account("silks")
-    await market.do("PUT", "/sellers/silks", SELLERS["silks"] | {"commission_bps": 900})
+    await market.add_bank_account("silks")
+    await market.call_ok("PUT", "/sellers/silks", SELLERS["silks"] | {"commission_bps": 900})
     for change in (
         {"name": "Other Silks"},
         {"pan": "ZZZFZ9999Z", "gstin": None},
@@ -140,14 +145,14 @@ async def test_money_moved_at_the_bank_is_booked_once_and_a_bad_journal_never(ma
         ("adjustment", {"lines": WRITE_OFF, "day": "9999-01-01"}, "day"),
         ("gift", {}, "kind"),
     ]:
-        assert (await market.not_askable(kind, **fields))["field"] == field
+        assert (await market.approval_refused(kind, **fields))["field"] == field
 
 
 async def test_the_database_itself_demands_two_people_and_keeps_the_trail(market):
     maker, _ = await people(market, "finance", "support")
-    await market.give_account("silks")
-    await market.give_account("silks")
-    await market.give_account("wool", name_at_bank="LEH WOOL HOUSE")
+    await market.add_bank_account("silks")
+    await market.add_bank_account("silks")
+    await market.add_bank_account("wool", name_at_bank="LEH WOOL HOUSE")
     await market.earn("silks", 100_00)
     await market.post("/approvals", request("adjustment", lines=WRITE_OFF), **maker)
     await market.approved("adjustment", lines=WRITE_OFF)
@@ -200,19 +205,22 @@ async def test_the_database_itself_demands_two_people_and_keeps_the_trail(market
 
 async def test_after_resealing_the_old_encryption_key_can_be_retired(market):
     (maker,) = await people(market, "finance")
-    account = await market.give_account("silks", "0011223344")
+    account = await market.add_bank_account("silks", "0011223344")
     asked = await market.post("/approvals", request("adjustment", lines=WRITE_OFF), **maker)
     old, new = market.stack.services, SecretStr(new_encryption_key())
     async with market.database.transaction() as connection:
         with pytest.raises(SetupError, match="not in encryption_keys"):
-            await reseal(connection, Vault([new]))
-        assert await reseal(connection, Vault([new, *old.settings.encryption_keys])) == 5
+            await reencrypt_secrets(connection, Vault([new]))
+        assert await reencrypt_secrets(connection, Vault([new, *old.settings.encryption_keys])) == 5
 
     (number,) = await market.sql("SELECT sealed_number FROM bank_accounts")
-    pans = {Vault([new]).open(sealed) for (sealed,) in await market.sql("SELECT sealed_pan FROM pans")}
-    assert (Vault([new]).open(number[0]), pans) == ("0011223344", {each["pan"] for each in SELLERS.values()})
+    pans = {Vault([new]).decrypt(sealed) for (sealed,) in await market.sql("SELECT sealed_pan FROM pans")}
+    assert (Vault([new]).decrypt(number[0]), pans) == (
+        "0011223344",
+        {each["pan"] for each in SELLERS.values()},
+    )
     settings = old.settings.model_copy(update={"encryption_keys": [new]})
-    async with open_services(market.addresses.database_url, old.sources, settings) as services:
+    async with open_services(market.addresses.database_url, old.runtime, settings) as services:
         same = BankAccountRequest(account_number="0011223344", ifsc=account["ifsc"])
         assert (await services.bank_accounts.put("test", "silks", same)).id == account["id"]
         checker = await services.operators.put("test", "checker", Role.FINANCE)

@@ -6,7 +6,7 @@ from datetime import timedelta
 import asyncpg
 import pytest
 
-from ekbaar.infra.access.trail import acting
+from ekbaar.infra.access.audit_log import transaction_as
 from tests.market import DAY, HOUR, bearer, order
 
 
@@ -24,7 +24,7 @@ async def test_one_operators_refunds_of_many_payments_need_a_checker_past_a_days
     asked = await asyncio.gather(*(refund(market, each, 5000_00, one, key=each["id"]) for each in payments))
     assert sorted(each["status"] for each in asked) == ["PENDING", *["UNCHECKED"] * 5]
     await market.wait()
-    assert await market.moved("refunds") == [5000_00] * 5
+    assert await market.provider_amounts("refunds") == [5000_00] * 5
     assert [await refund(market, each, 5000_00, one, key=each["id"]) for each in payments] == asked
     assert (await refund(market, spare, 1_00, other))["status"] == "UNCHECKED"
 
@@ -68,14 +68,14 @@ async def test_a_person_changes_a_tax_rate_only_with_a_checker(open_market):
     too_late = await market.refused("POST", f"/approvals/{asked['id']}/approve", {}, **checker)
     assert too_late["field"] == "effective_from"
     too_high = rate | {"value": 5001, "effective_from": str(today + timedelta(days=9))}
-    assert (await market.not_askable("tax_rate", **too_high))["field"] == "value"
+    assert (await market.approval_refused("tax_rate", **too_high))["field"] == "value"
 
 
 async def test_the_database_refuses_an_operators_tax_rate_that_nobody_approved(market):
     await market.operator("alone", "finance")
     operator = await market.stack.services.operators.get("alone")
     with pytest.raises(asyncpg.CheckViolationError, match="needs a maker and a checker"):
-        async with acting(market.database, operator.actor, market.now()) as connection:
+        async with transaction_as(market.database, operator.actor, market.now()) as connection:
             await connection.execute(
                 "INSERT INTO tax_rates (name, effective_from, value, rule) VALUES ('tcs_bps', '2099-01-01', 1, '')"
             )

@@ -2,15 +2,15 @@ import asyncpg
 import pytest
 
 from ekbaar.backoffice.audit import payouts, recon, tax
-from ekbaar.backoffice.audit.run import PROOFS
+from ekbaar.backoffice.audit.run import INVARIANTS
 from ekbaar.devkit.stack.client import Client
-from tests.levies import set_levies
+from tests.deduction_lines import set_deduction_lines
 from tests.market import DAY, order
 
 
 async def trade(market):
     payment = await market.paid(order("silks", 100_00))
-    await market.fresh(await market.refund(payment, 10_00))
+    await market.reload(await market.refund(payment, 10_00))
     await market.finish(payment, again=True)
 
 
@@ -44,25 +44,25 @@ async def test_the_audit_names_each_kind_of_damage(market):
         UPDATE payments SET status = 'SUCCEEDED', surplus_reason = NULL
         """: "with 2 successful payments",
     }
-    await find_each(market, damages, PROOFS)
+    await find_each(market, damages, INVARIANTS)
 
 
 async def test_each_proof_of_tax_and_payouts_can_fail(open_market):
     market = await open_market(taxed=True, return_window_days=0)
     await market.start_in_may()
-    await market.give_account("silks")
+    await market.add_bank_account("silks")
     await market.refund(await market.earn("silks", 1000_00), 100_00)
     await market.earn("wool", 6_00_000_00)
     await market.approved("payout", seller_id="silks", amount_paise=1_00)
     await market.run_payouts()
     sale, refund = (f"seller_id = 'silks' AND kind = '{kind}'" for kind in ("sale", "refund"))
     damages = {
-        set_levies("tds", "base_paise", 118000, sale): "has 100 for 118000 at 10 bps",
-        set_levies("tds", "rule", "'ITA 1961 s.194-O'", sale): "has 100 for 100000 at 10 bps",
-        set_levies("tds", "paise", -101, refund): "is left with -1 of tds",
+        set_deduction_lines("tds", "base_paise", 118000, sale): "has 100 for 118000 at 10 bps",
+        set_deduction_lines("tds", "rule", "'ITA 1961 s.194-O'", sale): "has 100 for 100000 at 10 bps",
+        set_deduction_lines("tds", "paise", -101, refund): "is left with -1 of tds",
         # No proof rests on the view, which could be replaced unseen.
         f"""
-        {set_levies("tds", "base_paise", 119000, sale)};
+        {set_deduction_lines("tds", "base_paise", 119000, sale)};
         DROP VIEW tax_postings
         """: "has 100 for 119000 at 10 bps",
         "UPDATE reversals SET refunded_paise = 100000": "is left with 90 of tds",
@@ -76,7 +76,7 @@ async def test_each_proof_of_tax_and_payouts_can_fail(open_market):
         "UPDATE refunds SET payout_id = 'x'": "does not agree with payout",
         "DELETE FROM approvals": "has no such approval",
     }
-    await find_each(market, damages, [*tax.PROOFS, *payouts.PROOFS])
+    await find_each(market, damages, [*tax.INVARIANTS, *payouts.INVARIANTS])
 
 
 @pytest.mark.parametrize("levy", ["ROW('tds', 100, 10, 'rule', 1, NULL, false)", "NULL"])
@@ -100,7 +100,7 @@ async def test_each_proof_of_reconciliation_can_fail(market):
         "DELETE FROM settlement_lines": "has totals that its lines do not",
         "DELETE FROM bank_lines": "on its statements, and they have 0",
     }
-    await find_each(market, damages, recon.PROOFS)
+    await find_each(market, damages, recon.INVARIANTS)
 
 
 async def test_the_database_holds_pay_ins_rules_a_second_time(market):

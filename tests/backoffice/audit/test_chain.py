@@ -5,13 +5,13 @@ from datetime import UTC, datetime
 import pytest
 
 from ekbaar.backoffice.audit import ledger, sealing, tampering
-from ekbaar.backoffice.audit.chain import LINK, SUBJECTS, Head, each_id, read_head
+from ekbaar.backoffice.audit.chain import SEAL_HASH, SEALED_TABLES, ChainHead, each_id, read_head
 from ekbaar.backoffice.audit.sealing import Sealer
 from ekbaar.core.errors import Invalid
-from ekbaar.core.sources import Sources
+from ekbaar.core.runtime import Runtime
 from ekbaar.infra.db.pool import open_database
 from ekbaar.infra.db.roles import service_url
-from ekbaar.ledger.balances import folding, read_balances, rebuild_cache
+from ekbaar.ledger.balances import balance_compaction_task, read_balances, rebuild_cache
 from ekbaar.ledger.journals import Journal, credit, debit, post
 
 NOON = datetime(2027, 3, 31, 6, 30, tzinfo=UTC)
@@ -23,7 +23,7 @@ UNGUARDED = """
 
 class Books:
     def __init__(self, owner, service):
-        self.owner, self.service, self.sealer = owner, service, Sealer(service, Sources())
+        self.owner, self.service, self.sealer = owner, service, Sealer(service, Runtime())
 
     async def post(self, *keys, connection=None):
         """Returns the id of the first."""
@@ -50,7 +50,7 @@ class Books:
         async with self.owner.connection() as connection:
             return await connection.fetchval(query)
 
-    async def faults(self, damage="", heads=(), proofs=tampering.PROOFS):
+    async def faults(self, damage="", heads=(), proofs=tampering.INVARIANTS):
         """What the audit would say after the damage, which is then undone."""
         async with self.owner.connection() as connection:
             await connection.execute(f"BEGIN; {damage}")
@@ -102,7 +102,7 @@ async def test_a_change_to_any_column_of_a_sealed_row_is_named(books):
         )
         for column, kind in columns:
             damage = f"UPDATE {table} SET {column} = {others.get(kind, f'{column} + 1000')} WHERE {row}"
-            (fault,) = await books.faults(UNGUARDED.format(damage), proofs=tampering.PROOFS[:1])
+            (fault,) = await books.faults(UNGUARDED.format(damage), proofs=tampering.INVARIANTS[:1])
             assert (fault.startswith(named), "was changed after seal" in fault) == (True, True), damage
 
 
@@ -189,7 +189,7 @@ async def test_a_backlog_is_sealed_in_parts_and_none_of_it_looks_late(books, mon
     rounds = 0
     while await books.sealer.seal():
         rounds += 1
-        assert await books.faults(proofs=tampering.PROOFS[1:3]) == []
+        assert await books.faults(proofs=tampering.INVARIANTS[1:3]) == []
     assert rounds >= 2
     assert await books.value("SELECT sum(length(digests)) FROM seals WHERE subject = 'journals'") == 2100 * 16
     assert await books.value("SELECT count(*) FROM unsealed") == 0
@@ -200,15 +200,16 @@ async def test_a_chain_that_is_rewritten_or_shortened_is_found_by_a_head_kept_el
         last = await books.post(key)
         await books.sealer.seal()
     head = await read_head(books.service)
-    assert (head.number, Head.parse(str(head))) == (4, head)
-    assert await books.faults(heads=[head, Head.parse(logs[0]["head"])]) == []
+    assert (head.number, ChainHead.parse(str(head))) == (4, head)
+    assert await books.faults(heads=[head, ChainHead.parse(logs[0]["head"])]) == []
 
     redigest = f"""
         UPDATE journals SET kind = 'y' WHERE key = 'b';
-        UPDATE seals SET digests = (SELECT {SUBJECTS[0].digest_of("row_id")} FROM {each_id("ids")}) WHERE number = 3
+        UPDATE seals SET digests = (SELECT {SEALED_TABLES[0].digest_of("row_id")} FROM {each_id("ids")})
+        WHERE number = 3
     """
     relink = f"""
-        UPDATE seals SET hash = {LINK} FROM (SELECT hash FROM seals WHERE number = {{0}} - 1) AS s (hash_before)
+        UPDATE seals SET hash = {SEAL_HASH} FROM (SELECT hash FROM seals WHERE number = {{0}} - 1) AS s (hash_before)
         WHERE number = {{0}}
     """
     rewritten = UNGUARDED.format(f"{redigest}; {relink.format(3)}; {relink.format(4)}")
@@ -224,7 +225,7 @@ async def test_a_chain_that_is_rewritten_or_shortened_is_found_by_a_head_kept_el
     assert await books.faults(rewritten, [head]) == ["the chain has been rewritten, at or before seal 4"]
     assert await books.faults(shortened, [head]) == ["the chain has been shortened: it has no seal 4"]
     with pytest.raises(Invalid, match="64 hex digits"):
-        Head.parse("4:abc")
+        ChainHead.parse("4:abc")
 
 
 async def test_a_guard_that_is_missing_disabled_or_hollowed_out_is_named(books):
@@ -257,28 +258,30 @@ async def test_a_guard_that_is_missing_disabled_or_hollowed_out_is_named(books):
             "constraint entries_line_check on entries is missing"
         ),
     }.items():
-        assert await books.faults(damage, proofs=tampering.PROOFS[-1:]) == [fault]
+        assert await books.faults(damage, proofs=tampering.INVARIANTS[-1:]) == [fault]
 
 
 async def test_the_balance_cache_is_rebuilt_without_stopping_postings(books):
     await books.post("a")
-    await folding(books.service).run()
+    await balance_compaction_task(books.service).run()
     await books.post("b")
     await books.sql("DELETE FROM balances WHERE account = 'commission'; INSERT INTO balances VALUES ('x', 7)")
-    assert len(await books.faults(proofs=ledger.PROOFS)) == 2
+    assert len(await books.faults(proofs=ledger.INVARIANTS)) == 2
 
     async with books.service.transaction() as in_flight:
         await books.post("c", connection=in_flight)
         assert await rebuild_cache(books.service) == 2
-    assert await books.faults(proofs=ledger.PROOFS) == []
+    assert await books.faults(proofs=ledger.INVARIANTS) == []
     async with books.service.connection() as connection:
         assert (await read_balances(connection, ["commission"]))[0].balance_paise == 1500
 
 
 async def test_a_wrong_total_in_the_cached_trial_balance_is_named_and_put_right(books):
     await books.post("a")
-    await folding(books.service).run()
+    await balance_compaction_task(books.service).run()
     await books.sql("UPDATE family_balances SET credit_paise = 700 WHERE family = 'commission'")
-    assert await books.faults(proofs=ledger.PROOFS) == ["commission is out by 0 in debits and 200 in credits"]
+    assert await books.faults(proofs=ledger.INVARIANTS) == [
+        "commission is out by 0 in debits and 200 in credits"
+    ]
     await rebuild_cache(books.service)
-    assert await books.faults(proofs=ledger.PROOFS) == []
+    assert await books.faults(proofs=ledger.INVARIANTS) == []

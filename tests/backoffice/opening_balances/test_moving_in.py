@@ -1,6 +1,6 @@
 from datetime import timedelta
 
-from ekbaar.backoffice.opening_balances.opening import opening_accounts
+from ekbaar.backoffice.opening_balances.service import opening_accounts
 from ekbaar.backoffice.opening_balances.template import csv_template
 from ekbaar.core.clock import day_of, start_of_day, start_of_financial_year
 from ekbaar.tax.true_up import true_up
@@ -22,8 +22,8 @@ async def test_a_marketplace_moves_in_once_whole_and_with_a_checker(open_market)
     market = await open_market(taxed=True, only="razorpay")
     services = market.stack.services
     # Noon, in the middle of a financial year.
-    day = start_of_financial_year(day_of(services.sources.now()) + timedelta(days=366)) + timedelta(days=45)
-    await market.wait((start_of_day(day) + timedelta(hours=12) - services.sources.now()).total_seconds())
+    day = start_of_financial_year(day_of(services.runtime.now()) + timedelta(days=366)) + timedelta(days=45)
+    await market.wait((start_of_day(day) + timedelta(hours=12) - services.runtime.now()).total_seconds())
     maker, checker = [
         {"Authorization": f"Bearer {await market.operator(name, 'finance')}"} for name in ("asha", "ravi")
     ]
@@ -66,7 +66,7 @@ async def test_a_marketplace_moves_in_once_whole_and_with_a_checker(open_market)
     # The year so far counts towards the threshold, and what the old books deducted is left as it is.
     await market.paid(order("tea", 2000_00))
     async with services.bulk.transaction() as connection:
-        await true_up(connection, services.sources)
+        await true_up(connection, services.runtime)
     assert (await market.balances())["tds_payable"] == 120_50 + 501_00
 
 
@@ -74,6 +74,6 @@ async def test_the_books_cannot_be_opened_as_of_a_day_after_their_first_journal(
     await market.paid()
     await market.wait(2 * 86400)
     maker = {"Authorization": f"Bearer {await market.operator('asha', 'finance')}"}
-    path = f"/moving-in?day={day_of(market.stack.services.sources.now())}"
+    path = f"/moving-in?day={day_of(market.stack.services.runtime.now())}"
     problem = await market.refused("POST", path, data=SHEET.format(own="").encode(), headers=maker)
     assert "the day of the first journal" in problem["detail"]

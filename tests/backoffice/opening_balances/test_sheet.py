@@ -6,7 +6,7 @@ import xlsxwriter
 from ekbaar.backoffice.opening_balances.sheet import BalanceRow, read_sheet
 from ekbaar.backoffice.opening_balances.template import csv_template
 from ekbaar.infra.files.errors import BadFile
-from tests.damage import damaged, in_table
+from tests.fuzzing import mutate_csv, mutations
 
 ACCOUNTS = ["bank:main", "tds_payable", "main_books"]
 HEADER = (
@@ -86,7 +86,7 @@ def test_any_sheet_is_refused_or_gives_each_seller_once_in_whole_paise(tmp_path)
         f"Ledger account,Balance\nbank:main,900\ntds_payable,5 Cr\n{HEADER}{GOOD}jute,Jute Co,5,,,,,-20,,,\n"
     )
     outcomes = Counter()
-    for content in damaged([sheet.encode()], in_table, 200):
+    for content in mutations([sheet.encode()], mutate_csv, 200):
         try:
             rows = read(tmp_path, content)
         except BadFile:

@@ -3,7 +3,7 @@ from urllib.parse import urlencode
 
 import pytest
 
-from ekbaar.backoffice.recon.findings import Difference
+from ekbaar.backoffice.recon.checks.findings import ReconCaseType
 from ekbaar.core.clock import IST, day_of
 from ekbaar.core.working_days import is_working_day, working_days_after
 
@@ -62,7 +62,7 @@ class Finance:
         return await self.market.control("differences", provider=provider, kind=kind, **more)
 
     async def cases(self, status="open"):
-        return [case for case in await self.market.cases(status) if case["kind"] in list(Difference)][::-1]
+        return [case for case in await self.market.cases(status) if case["kind"] in list(ReconCaseType)][::-1]
 
     async def found(self, status="open"):
         return sorted((case["kind"], case["amount_paise"]) for case in await self.cases(status))

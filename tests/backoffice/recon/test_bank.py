@@ -21,7 +21,7 @@ def statement(finance, opening, *lines, account=SAMPLE_BANK_ACCOUNTS["main"]):
 
 
 async def pay_out(finance, market):
-    await market.give_account("silks")
+    await market.add_bank_account("silks")
     await market.earn("silks", 500_00)
     (payout,) = await market.run_payouts()
     return payout
@@ -38,10 +38,10 @@ async def test_a_payout_that_returns_and_is_reported_twice_is_reversed_once_and_
     await market.control("payouts/return", reference=payout["id"], webhooks=False)
 
     await finance.morning(account=account)
-    assert (await market.fresh(payout))["status"] == "RETURNED"
+    assert (await market.reload(payout))["status"] == "RETURNED"
     await market.control("webhooks/replay", reference=payout["id"], times=2, new_event_ids=True)
     await finance.morning(account=account)
-    assert await market.owed("silks") == (0, 500_00, 0, 0)
+    assert await market.seller_balance("silks") == (0, 500_00, 0, 0)
     assert (await market.events_of_seller("silks")).count("payout.returned") == 1
     assert await finance.cases("all") == []
     assert (await market.balances())[f"bank:{account}"] == await finance.bank_balance(account)
@@ -57,9 +57,9 @@ async def test_with_the_aggregator_silent_the_statement_confirms_a_payout_and_th
     for cue, facts, status in ("settle", {"outcome": "success"}, "PAID"), ("return", {}, "RETURNED"):
         await market.control(f"payouts/{cue}", reference=payout["id"], webhooks=False, **facts)
         await finance.morning()
-        assert (await market.fresh(payout))["status"] == status
-    assert (await market.fresh(payout))["reason"] == "returned_on_statement"
-    assert (await market.owed("silks"), await finance.cases("all")) == ((0, 500_00, 0, 0), [])
+        assert (await market.reload(payout))["status"] == status
+    assert (await market.reload(payout))["reason"] == "returned_on_statement"
+    assert (await market.seller_balance("silks"), await finance.cases("all")) == ((0, 500_00, 0, 0), [])
 
 
 async def test_a_failed_payout_whose_money_has_left_is_a_case_until_it_comes_back(open_finance):
@@ -92,7 +92,7 @@ async def test_two_batches_of_one_amount_and_date_match_no_credit_with_a_third_u
     assert {each["to"] for each in line["ours"]["suggestions"]} == {each["id"] for each in batches.values()}
     assert all("UTR" in case["summary"] for case in await finance.cases())
 
-    assert (await market.not_askable("match", bank_line=line["subject"], to="nothing"))[
+    assert (await market.approval_refused("match", bank_line=line["subject"], to="nothing"))[
         "code"
     ] == "cannot_match"
     approval = await market.approved("match", bank_line=line["subject"], to=batches["razorpay"]["id"])
@@ -130,7 +130,7 @@ async def test_a_rule_explains_recurring_lines_and_a_later_journal_explains_its_
     ]
     await market.approved("adjustment", lines=capital, case_id=cases[5000_00]["id"])
     await market.post(f"/cases/{cases[900_00]['id']}/close", {"note": "Not ours"})
-    await market.do("DELETE", f"/recon/rules/{rule_id}")
+    await market.call_ok("DELETE", f"/recon/rules/{rule_id}")
 
     await finance.run()
     assert await finance.found() == [("suspense_unexplained", 900_00)]
@@ -239,7 +239,7 @@ async def test_nothing_is_missed_at_the_bank_on_days_that_fall_in_a_gap(open_fin
 
 
 async def test_a_line_keeps_its_case_as_a_crowd_forms_around_it_and_thins_out(open_finance, monkeypatch):
-    monkeypatch.setattr("ekbaar.backoffice.recon.findings.CROWD", 2)
+    monkeypatch.setattr("ekbaar.backoffice.recon.checks.findings.CROWD", 2)
     finance, market = await open_finance()
     lines = [(0, -rupees, f"CHQ 00000{rupees}") for rupees in (1, 2, 4)]
     for count in 1, 3:

@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from ekbaar.providers.settlement_interface import SettlementBatch
+from ekbaar.providers.interface.settlements import SettlementBatch
 from ekbaar.sandbox.cashfree import settlements as cashfree_twin
 from tests.market import order
 

@@ -65,7 +65,7 @@ async def test_credits_bought_in_advance_pay_a_fee_and_a_refund(open_finance, pr
     await finance.morning()
     assert await market.balances() == {"bank:main": -600_00, f"provider_payable:{provider}": -600_00}
 
-    await market.fresh(await market.refund(await market.paid(order("silks", 1000_00)), 200_00))
+    await market.reload(await market.refund(await market.paid(order("silks", 1000_00)), 200_00))
     await finance.pass_working_days(2)
     assert (await finance.morning()).waiting == 0
     assert await market.balances() == {
@@ -147,7 +147,7 @@ async def test_people_can_say_that_a_line_pays_a_provider_once_or_by_a_rule(open
         ({"provider": "razorpay", "account": "bank_charges"}, "provider"),
         ({"provider": "razorpay", "gst_bps": 1800}, "gst_bps"),
     ):
-        assert (await market.not_askable("bank_rule", **rule | wrong))["field"] == field
+        assert (await market.approval_refused("bank_rule", **rule | wrong))["field"] == field
     await market.approved("bank_rule", **rule, provider="razorpay")
     await finance.run()
     assert (await market.balances(), await finance.found()) == ({"bank:main": 976_40, **COST, **SOLD}, [])
@@ -176,7 +176,7 @@ async def test_a_reversed_batch_takes_back_what_it_billed(open_finance, provider
 
 async def test_a_payouts_fee_that_is_given_back_after_it_was_collected_makes_no_case(open_finance):
     finance, market = await open_finance(only="razorpay", return_window_days=0)
-    await market.give_account("silks")
+    await market.add_bank_account("silks")
     await market.earn("silks", 500_00)
     await market.control("quirks", provider="razorpay", current_account=True)
     (payout,) = await market.run_payouts()
@@ -209,7 +209,7 @@ async def test_refund_credits_are_spent_by_refunds_and_not_by_fees(open_finance)
     finance, market = await open_finance(only="razorpay")
     await market.control("billing", provider="razorpay", fees="separate")
     await market.control("billing/credits", provider="razorpay", kind="refund", amount_paise=500_00)
-    await market.fresh(await market.refund(await market.paid(order("silks", 1000_00)), 200_00))
+    await market.reload(await market.refund(await market.paid(order("silks", 1000_00)), 200_00))
     await finance.pass_working_days(2)
     await finance.morning()
     await debit(market, 200_00, "RAZORPAY FEES")

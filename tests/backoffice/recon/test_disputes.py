@@ -18,7 +18,7 @@ class Story:
         return played
 
     async def send_refund_webhooks(self):
-        for webhook in self.market.stack.sandbox.webhooks.about(self.payment["id"]):
+        for webhook in self.market.stack.sandbox.webhooks.by_reference(self.payment["id"]):
             if '"refund.' in webhook.body or "AUTO_REFUND_STATUS" in webhook.body:
                 await self.market.webhook(webhook.provider, webhook.body.encode())
 
@@ -66,7 +66,7 @@ async def test_a_dispute_that_is_paid_by_a_refund_is_booked_once(open_story, pro
     assert await story.settle() == []
     await story.play("webhooks/replay", new_event_ids=True)
     assert await story.borne() == (40_00, 0, 0)
-    payment = await market.fresh(story.payment)
+    payment = await market.reload(story.payment)
     assert (payment["refunds"], payment["refundable_paise"]) == ([], 60_00)
     refund = await market.get(f"/refunds/{payment['disputes'][0]['refund_id']}")
     assert (refund["source"], refund["status"]) == ("dispute", "SUCCEEDED")
@@ -93,7 +93,7 @@ async def test_when_both_are_debited_the_second_is_a_case_that_assigning_the_ref
     assert await story.settle() == [("settlement_line_beside_dispute", 40_00)]
     assert await story.borne() == (40_00, 0, 40_00)
 
-    (dispute,) = (await story.market.fresh(story.payment))["disputes"]
+    (dispute,) = (await story.market.reload(story.payment))["disputes"]
     await story.market.post(f"/refunds/{dispute['refund_id']}/assign", {"marketplace_paise": 40_00})
     assert (await story.settle(), await story.borne()) == ([], (40_00, 0, 0))
     assert (await story.market.balances())["refund_losses"] == 40_00
@@ -127,9 +127,9 @@ async def booked_as_a_refund(story):
     await story.market.fault("status", "http_500")
     await story.play("disputes", status="lost", amount_paise=40_00, webhooks=False)
     await story.send_refund_webhooks()
-    (refund,) = (await story.market.fresh(story.payment))["refunds"]
+    (refund,) = (await story.market.reload(story.payment))["refunds"]
     assert (refund["source"], await story.borne()) == ("sale", (40_00, 0, 0))
-    await story.market.mend()
+    await story.market.clear_faults()
     return refund
 
 
@@ -138,7 +138,7 @@ async def test_a_refund_that_was_booked_before_its_dispute_was_known_is_taken_ba
     story = await open_story("razorpay", debit)
     refund = await booked_as_a_refund(story)
     await story.market.wait(HOUR)
-    assert (await story.market.fresh(refund))["source"] == "dispute"
+    assert (await story.market.reload(refund))["source"] == "dispute"
     assert (await story.settle(), await story.borne()) == ([], (40_00, 0, 0))
 
 
@@ -149,7 +149,7 @@ async def test_a_person_can_say_that_a_refund_pays_a_dispute(open_story, debit):
     refund = await booked_as_a_refund(story)
     await market.sql("UPDATE refunds SET is_automatic = DEFAULT, made_at = DEFAULT")  # as after an upgrade
     await market.wait(HOUR)
-    (dispute,) = (await market.fresh(story.payment))["disputes"]
+    (dispute,) = (await market.reload(story.payment))["disputes"]
     assert await story.borne() == (80_00, 0, 0)
 
     path, named = f"/refunds/{refund['id']}/assign", {"dispute_id": dispute["id"]}
@@ -168,11 +168,11 @@ async def test_several_disputes_on_one_payment_are_each_booked_and_settled(open_
     first = await story.play("disputes", status="open", amount_paise=30_00)
     await story.play("disputes", status="lost", amount_paise=30_00, again=True)
     third = await story.play("disputes", status="open", amount_paise=25_00, again=True)
-    assert (await story.market.fresh(story.payment))["refundable_paise"] == 15_00
+    assert (await story.market.reload(story.payment))["refundable_paise"] == 15_00
     await story.play("disputes", status="lost", id=first["id"])
     assert (await story.play("disputes", status="won"))["id"] == third["id"]
 
-    disputes = (await story.market.fresh(story.payment))["disputes"]
+    disputes = (await story.market.reload(story.payment))["disputes"]
     assert [(each["status"], each["taken_paise"]) for each in disputes] == [("LOST", 30_00)] * 2 + [
         ("WON", 0)
     ]
@@ -209,7 +209,7 @@ async def test_a_dashboard_refund_that_is_taken_for_a_disputes_payment_is_a_case
     await story.play("disputes", status="lost")
     assert await story.settle() == [("settlement_line_beside_dispute", 40_00)]
 
-    (dispute,) = (await story.market.fresh(story.payment))["disputes"]
+    (dispute,) = (await story.market.reload(story.payment))["disputes"]
     await story.market.post(f"/refunds/{dispute['refund_id']}/assign", {"marketplace_paise": 40_00})
     assert (await story.settle(), await story.borne()) == ([], (40_00, 0, 0))
     assert "provider_receivable:razorpay" not in await story.market.balances()

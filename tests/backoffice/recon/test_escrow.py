@@ -69,7 +69,7 @@ async def test_no_kind_of_journal_takes_more_than_our_own(settled):
             for each in ("main_books", "suspense", "bank:office", "seller_payable:wool")
         ),
     ):
-        problem = await market.not_askable(kind, **request)
+        problem = await market.approval_refused(kind, **request)
         assert (problem["code"], problem["own_paise"]) == ("beyond_own_money", 76_40), request
     await market.approved("withdrawal", amount_paise=5000_00, utr=UTR, bank_account="office")
 
@@ -100,13 +100,15 @@ async def test_a_withdrawal_that_nobody_asked_for_is_a_case_that_only_our_own_mo
         await finance.run()
         assert (await own(market), await market.cases()) == (0, [])
     else:
-        assert (await market.not_askable("withdrawal", amount_paise=paise, utr=UTR))["own_paise"] == 76_40
+        assert (await market.approval_refused("withdrawal", amount_paise=paise, utr=UTR))[
+            "own_paise"
+        ] == 76_40
         assert (await escrow_rows(market))["SHORT in the escrow"] == -1
         lines = [
             {"account": "main_books", "debit_paise": paise},
             {"account": "suspense", "credit_paise": paise},
         ]
-        assert (await market.not_askable("adjustment", lines=lines))["own_paise"] == 76_40
+        assert (await market.approval_refused("adjustment", lines=lines))["own_paise"] == 76_40
 
 
 async def test_a_short_escrow_still_pays_what_it_owes(settled):
@@ -131,9 +133,11 @@ async def test_a_payout_account_takes_what_is_due_to_sellers_and_is_no_way_round
     lines = [{"account": "bank:main", "debit_paise": 23_60}, {"account": "main_books", "credit_paise": 23_60}]
     await market.approved("adjustment", lines=lines)  # the aggregator's fees, made good
 
-    assert (await market.not_askable("top_up", amount_paise=1000_01, **top_up))["code"] == "beyond_own_money"
+    assert (await market.approval_refused("top_up", amount_paise=1000_01, **top_up))[
+        "code"
+    ] == "beyond_own_money"
     await market.approved("top_up", amount_paise=1000_00, **top_up)
-    problem = await market.not_askable(
+    problem = await market.approval_refused(
         "withdrawal", amount_paise=1, utr=f"{UTR[:-1]}9", bank_account="cashfree"
     )
     assert problem["code"] == "beyond_own_money"
@@ -177,5 +181,7 @@ async def test_credits_are_bought_from_the_escrow_only_with_our_own_money(settle
     await finance.morning()
     assert await finance.found() == [("bank_line_unknown", 50_01)]
     (case,) = await finance.cases()
-    problem = await market.not_askable("match", bank_line=case["subject"], to="provider_payable:razorpay")
+    problem = await market.approval_refused(
+        "match", bank_line=case["subject"], to="provider_payable:razorpay"
+    )
     assert (problem["code"], problem["own_paise"]) == ("beyond_own_money", 26_40)

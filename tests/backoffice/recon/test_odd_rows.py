@@ -2,10 +2,10 @@
 
 import pytest
 
-from ekbaar.providers.cashfree import settlement_api as cashfree
-from ekbaar.providers.cashfree.settlement_api import CashfreeSettlements
-from ekbaar.providers.errors import OutcomeUnknown
-from ekbaar.providers.razorpay.settlement_api import RazorpaySettlements
+from ekbaar.providers.connectors.cashfree import settlement_api as cashfree
+from ekbaar.providers.connectors.cashfree.settlement_api import CashfreeSettlements
+from ekbaar.providers.connectors.razorpay.settlement_api import RazorpaySettlements
+from ekbaar.providers.interface.errors import OutcomeUnknown
 from tests.market import order
 
 ABSENT = object()
@@ -122,7 +122,7 @@ async def test_a_refund_with_no_net_is_not_taken_as_paid_from_credits(
     open_finance, monkeypatch, provider, path
 ):
     finance, market = await open_finance(only=provider)
-    await market.fresh(await market.refund(await market.paid(order("silks", 500_00)), 100_00))
+    await market.reload(await market.refund(await market.paid(order("silks", 500_00)), 100_00))
     spoil(monkeypatch, provider, 100_00, path, None)
     await finance.pass_working_days(3)
     await finance.morning()
@@ -137,7 +137,7 @@ async def test_a_refund_with_no_net_is_not_taken_as_paid_from_credits(
 )
 async def test_nor_is_one_whose_net_is_blank_in_the_report(open_finance, provider, columns):
     finance, market = await open_finance(only=provider, each_provider={"pull_settlements": False})
-    await market.fresh(await market.refund(await market.paid(order("silks", 500_00)), 100_00))
+    await market.reload(await market.refund(await market.paid(order("silks", 500_00)), 100_00))
     await finance.pass_working_days(3)
     rows = [row.split(",") for row in (await finance.download(provider)).decode().splitlines()]
     (header,) = [row for row in rows if columns[0] in row]

@@ -14,15 +14,15 @@ async def order_of(market, payment):
 async def test_an_order_is_withheld_while_its_capture_is_overdue_and_released_when_it_settles(
     open_finance, monkeypatch, crowd
 ):
-    monkeypatch.setattr("ekbaar.backoffice.recon.findings.CROWD", crowd)
+    monkeypatch.setattr("ekbaar.backoffice.recon.checks.findings.CROWD", crowd)
     finance, market = await open_finance(only="razorpay", each_provider=BY_FILE)
-    await market.give_account("silks")
+    await market.add_bank_account("silks")
     first = await market.earn("silks", 100_00)
     await market.earn("silks", 200_00)
     await finance.pass_working_days(3)
     await finance.run()
     await market.skip(7 * DAY)
-    assert await market.owed("silks") == (300_00, 0, 0, 0)
+    assert await market.seller_balance("silks") == (300_00, 0, 0, 0)
 
     order = await order_of(market, first)
     case = await market.get(f"/cases/{order['unsettled_case_id']}")
@@ -33,7 +33,7 @@ async def test_an_order_is_withheld_while_its_capture_is_overdue_and_released_wh
 
     await finance.fetch("razorpay")
     await finance.run()
-    assert await market.owed("silks") == (0, 300_00, 0, 0)
+    assert await market.seller_balance("silks") == (0, 300_00, 0, 0)
     assert (await order_of(market, first))["unsettled_case_id"] is None
 
 
@@ -46,15 +46,15 @@ async def left_out(open_finance):
     await market.earn("silks", 2_000_00)
     await finance.pass_working_days(3)
     await finance.run()
-    assert await market.owed("silks") == (100_00, 2_000_00, 0, 0)
+    assert await market.seller_balance("silks") == (100_00, 2_000_00, 0, 0)
     return finance, market, await order_of(market, payment)
 
 
 async def owed_after_a_run(finance, market):
     await market.wait()
-    owed = await market.owed("silks")
+    owed = await market.seller_balance("silks")
     await finance.run()
-    assert await market.owed("silks") == owed
+    assert await market.seller_balance("silks") == owed
     return owed
 
 
@@ -82,15 +82,15 @@ async def test_an_adjustment_that_settles_its_case_frees_the_order(left_out):
 
 async def test_an_order_is_withheld_when_its_settlement_has_not_been_fetched_for_days(open_finance):
     finance, market = await open_finance(only="razorpay", reconcile_daily=True)
-    await market.give_account("silks")
+    await market.add_bank_account("silks")
     await market.fault("settlement", "http_500")
     payment = await market.earn("silks", 900_00)
     for _ in range(9):
         await market.skip(DAY)
-    assert await market.owed("silks") == (900_00, 0, 0, 0)
+    assert await market.seller_balance("silks") == (900_00, 0, 0, 0)
     case = await market.get(f"/cases/{(await order_of(market, payment))['unsettled_case_id']}")
     assert "not fetched" in case["summary"]
 
-    await market.mend()
+    await market.clear_faults()
     await finance.run()
-    assert await market.owed("silks") == (0, 900_00, 0, 0)
+    assert await market.seller_balance("silks") == (0, 900_00, 0, 0)

@@ -7,7 +7,7 @@ from itertools import accumulate
 
 import pytest
 
-from ekbaar.backoffice.recon.overlaps import Seen, Undecidable, pair_part_of_day
+from ekbaar.backoffice.recon.importing.overlaps import Seen, Undecidable, pair_part_of_day
 from tests.backoffice.recon.test_bank import statement
 
 MORNING = (0, 500, "NEFT/KOTAN27152000001/TEA"), (0, -500, "SWEEP OUT")

@@ -4,7 +4,7 @@
 async def test_the_daily_debit_for_fees_clears_what_was_accrued_with_no_case(open_finance):
     finance, market = await open_finance(only="razorpay", return_window_days=0)
     for seller_id in ("silks", "wool"):
-        await market.give_account(seller_id)
+        await market.add_bank_account(seller_id)
         await market.earn(seller_id, 500_00)
     await market.control("quirks", provider="razorpay", current_account=True)
     returned, _ = await market.run_payouts()

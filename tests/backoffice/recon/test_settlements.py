@@ -15,7 +15,7 @@ async def test_the_api_and_the_report_give_the_same_books_and_both_together_book
     pulls = market.stack.services.recon._pulls._apis
     api = pulls.pop(provider)
     payment = await market.paid(order("silks", 159_20))
-    await market.fresh(await market.refund(payment, 59_20))
+    await market.reload(await market.refund(payment, 59_20))
     await finance.pass_working_days(2)
     await finance.fetch("bank")
 
@@ -52,7 +52,7 @@ async def test_a_fraction_of_a_paisa_refuses_the_whole_report_and_the_original_i
     imported = await finance.upload(report, filename="june.csv")
     assert (await finance.upload(report))["file_id"] == imported["file_id"]
     async with market.database.connection() as connection:
-        parts = market.stack.services.originals.content(connection, imported["file_id"])
+        parts = market.stack.services.source_files.content(connection, imported["file_id"])
         assert b"".join([part async for part in parts]) == report
     assert [
         tuple(row) for row in await market.sql("SELECT row, amount_paise FROM settlement_lines ORDER BY 1")
@@ -94,12 +94,12 @@ async def test_a_success_that_no_webhook_or_check_told_of_is_found_booked_and_re
 
     await finance.morning()
     assert await finance.found() == [("settlement_line_unconfirmed", 100_00)]
-    await market.mend()
+    await market.clear_faults()
     await finance.run()
-    payment = await market.fresh(payment)
+    payment = await market.reload(payment)
     assert (payment["status"], payment["history"][-1]["cause"]) == ("SURPLUS", "reconciliation")
     await market.wait(HOUR)
-    assert await market.moved("refunds", payment) == [100_00]
+    assert await market.provider_amounts("refunds", payment) == [100_00]
     assert (await finance.found(), "suspense" in await market.balances()) == ([], False)
 
 
@@ -121,13 +121,13 @@ async def test_refunds_that_outweigh_sales_wait_for_a_later_batch_with_no_case(o
     finance, market = await open_finance(only="razorpay")
     payment = await market.paid()
     await finance.pass_working_days(2)
-    await market.fresh(await market.refund(payment, 100_00))
+    await market.reload(await market.refund(payment, 100_00))
     await finance.pass_working_days(5)
     assert ((await finance.morning()).waiting, await finance.cases("all")) == (1, [])
 
 
 async def test_a_missing_report_is_one_case_however_many_payments_it_holds(open_finance, monkeypatch):
-    monkeypatch.setattr("ekbaar.backoffice.recon.findings.CROWD", 2)
+    monkeypatch.setattr("ekbaar.backoffice.recon.checks.findings.CROWD", 2)
     finance, market = await open_finance(only="razorpay", each_provider=BY_FILE)
     for _ in range(3):
         await market.paid()
@@ -170,7 +170,7 @@ async def test_each_morning_runs_by_itself_and_an_aggregator_that_is_down_is_not
     await market.fault("any", "http_500")
     await finance.pass_working_days(4)
     assert await finance.found() == [("settlements_not_fetched", None)]
-    await market.mend()
+    await market.clear_faults()
     await market.skip(HOUR + MINUTE)
     run = (await market.get("/recon/runs"))["items"][0]
     assert (run["scheduled_for"], run["matched"], run["open_cases"]) == (str(finance.today), 1, 0)

@@ -83,7 +83,7 @@ async def test_a_wrong_statement_is_undone_with_its_matches_rules_and_adjustment
     assert "6 lines" in approval["summary"]
     assert {"account": "other_income", "amount_paise": 7_00} in approval["lines"]
     assert await market.balances() == before
-    assert (await market.not_askable("withdraw_import", file_id=wrong["file_id"]))[
+    assert (await market.approval_refused("withdraw_import", file_id=wrong["file_id"]))[
         "code"
     ] == "cannot_withdraw"
     assert (await take(finance, true))["added"] == 2
@@ -124,17 +124,20 @@ async def test_a_later_file_keeps_the_lines_that_it_shared_and_the_same_file_can
 async def test_a_false_return_is_undone_and_a_true_one_is_booked_afterwards(open_finance):
     finance, market = await open_finance(only="razorpay", return_window_days=0)
     await market.control("fees", provider="razorpay", payout_paise=0)
-    payout = await market.fresh(await pay_out(finance, market))
+    payout = await market.reload(await pay_out(finance, market))
     lines = (0, -500, f"NEFT/{payout['utr']}"), (0, 500, f"NEFT RETURN/{payout['utr']}")
     wrong = await take(finance, statement(finance, 0, *lines))
-    assert await market.owed("silks") == (0, 500_00, 0, 0)
+    assert await market.seller_balance("silks") == (0, 500_00, 0, 0)
 
     await withdraw(finance, wrong)
-    assert ((await market.fresh(payout))["status"], await market.owed("silks")) == ("PAID", (0, 0, 0, 500_00))
+    assert ((await market.reload(payout))["status"], await market.seller_balance("silks")) == (
+        "PAID",
+        (0, 0, 0, 500_00),
+    )
     await finance.morning()
     await market.control("payouts/return", reference=payout["id"], webhooks=False)
     await finance.morning()
-    assert (await market.owed("silks"), await finance.found()) == ((0, 500_00, 0, 0), [])
+    assert (await market.seller_balance("silks"), await finance.found()) == ((0, 500_00, 0, 0), [])
     await assert_ties(finance, finance.today)
 
 
@@ -148,16 +151,16 @@ async def test_a_payout_that_a_statement_paid_is_never_freed_and_a_reversed_repe
         bank, 0, (0, -500, f"NEFT/{silks}"), (0, -300, f"NEFT/{wool}"), (0, -300, f"NEFT/{wool}")
     )
     wrong = await take(bank, content)
-    assert (await market.owed("wool"))[1] == -300_00
+    assert (await market.seller_balance("wool"))[1] == -300_00
 
     summary = (await withdraw(bank, wrong))["summary"]
     assert all(words in summary for words in ("stay paid: 2", "paused for wool"))
     assert await bank.statuses(file) == {"silks": "PAID", "wool": "PAID"}
-    assert [(await market.owed(seller_id))[1] for seller_id in ("silks", "wool")] == [0, 0]
+    assert [(await market.seller_balance(seller_id))[1] for seller_id in ("silks", "wool")] == [0, 0]
     assert [each["id"] for each in (await market.get("/payout-pauses"))["items"]] == ["wool"]
 
     again = await take(bank, content)
-    assert (await market.owed("wool"))[1] == -300_00
+    assert (await market.seller_balance("wool"))[1] == -300_00
     await withdraw(bank, again)
     await bank.send(file)
     assert await bank.reconciled() == []
@@ -249,5 +252,7 @@ async def test_only_an_approval_removes_lines_and_only_an_import_can_be_withdraw
         with pytest.raises(asyncpg.CheckViolationError, match="a maker and a checker"):
             await market.sql(change)
     (fetched,) = [each for each in (await market.get("/recon/files"))["items"] if not each["sha256"]]
-    assert (await market.not_askable("withdraw_import", file_id=fetched["id"]))["code"] == "cannot_withdraw"
-    assert (await market.not_askable("withdraw_import", file_id="src_0"))["status"] in (400, 404)
+    assert (await market.approval_refused("withdraw_import", file_id=fetched["id"]))[
+        "code"
+    ] == "cannot_withdraw"
+    assert (await market.approval_refused("withdraw_import", file_id="src_0"))["status"] in (400, 404)

@@ -87,9 +87,9 @@ async def trade_in_june(books, market):
     books.first_day, books.year = books.today, books.today.year
     books.june, books.july = f"{books.year}-06", f"{books.year}-07"
     await market.add_sellers()
-    await market.do("PUT", "/sellers/silks-outlet", {**SELLERS["silks"], "name": "Silks Outlet"})
+    await market.call_ok("PUT", "/sellers/silks-outlet", {**SELLERS["silks"], "name": "Silks Outlet"})
     await market.add_seller("crafts", name="=1+1 हस्तकला", state="29", enrolment_number="291234567890123")
-    await market.give_account("silks")
+    await market.add_bank_account("silks")
     fees = [{"kind": "delivery", "amount_paise": 118_00}]
     sales = SimpleNamespace(
         plain=await market.delivered(goods("silks", 1000), order_id="OD-1"),
@@ -101,7 +101,7 @@ async def trade_in_june(books, market):
     await books.pass_working_days(1)
     await market.refund(sales.far, 590_00)
     await market.control("refunds/mode", provider="razorpay", outcome="failure")
-    failed = await market.fresh(await market.refund(sales.plain, 118_00))
+    failed = await market.reload(await market.refund(sales.plain, 118_00))
     await market.post(f"/refunds/{failed['id']}/cancel")
     await market.control("refunds/mode", provider="razorpay", outcome="success")
     await market.control("disputes", reference=sales.crafts["id"], amount_paise=100_00, status="lost")

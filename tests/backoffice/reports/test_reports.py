@@ -14,7 +14,7 @@ from ekbaar.backoffice.reports.catalogue import CATALOGUE
 from ekbaar.infra.access.keys import Scope
 from ekbaar.ledger.accounts import nature_of
 from tests.backoffice.reports.conftest import sheets_of
-from tests.levies import set_levies
+from tests.deduction_lines import set_deduction_lines
 from tests.market import bearer
 from tests.processes.site import EKBAAR
 
@@ -165,7 +165,7 @@ async def test_summary_vouchers_balance_and_add_up_to_the_ledger(books):
     for month in books.june, books.july:
         for _, voucher, account, _, debit, credit in await books.rows("summary-journal", month=month):
             vouchers[voucher] += (debit or 0) - (credit or 0)
-            totals[account] += nature_of(account).usual((debit or 0) - (credit or 0))
+            totals[account] += nature_of(account).normal_balance((debit or 0) - (credit or 0))
     for account, paise in (await books.market.balances()).items():
         balances[account.partition(":")[0] if account.startswith("seller_") else account] += paise
     assert set(vouchers.values()) == {0}
@@ -204,9 +204,9 @@ async def test_money_is_found_by_order_utr_or_seller(books):
         ("UPDATE receivables SET amount_paise = amount_paise + $1", "cover morning"),
         ("UPDATE batches SET received_paise = received_paise + $1", "morning"),
         ("UPDATE statements SET opening_paise = opening_paise + $1", "bank-reconciliation"),
-        (set_levies("tds", "paise", "paise + $1"), "tds seller-statement seller-balances where-is"),
-        (set_levies("tcs_cgst", "paise", "paise + $1"), "gstr8 seller-statement seller-balances"),
-        (set_levies("igst", "base_paise", "base_paise + $1"), "commission-invoices"),
+        (set_deduction_lines("tds", "paise", "paise + $1"), "tds seller-statement seller-balances where-is"),
+        (set_deduction_lines("tcs_cgst", "paise", "paise + $1"), "gstr8 seller-statement seller-balances"),
+        (set_deduction_lines("igst", "base_paise", "base_paise + $1"), "commission-invoices"),
         (
             "UPDATE entries SET amount_paise = amount_paise + $1 WHERE account = 'commission'",
             "commission-invoices summary-journal",
@@ -220,7 +220,7 @@ async def test_a_paisa_out_of_place_fails_the_reports_that_rest_on_it(books, cha
 
 
 async def test_a_file_that_does_not_tie_says_so_wherever_it_goes(books, tmp_path):
-    async with books.tampered(set_levies("tds", "paise", "paise + $1")):
+    async with books.tampered(set_deduction_lines("tds", "paise", "paise + $1")):
         headers, _ = await books.file("/reports/tds?format=csv")
         result = command(books, "report", "tds", "-o", str(file := tmp_path / "tds.xlsx"))
     assert headers["Ekbaar-Ties-Out"] == "false"
@@ -258,7 +258,7 @@ async def test_whole_pans_are_only_in_the_tax_reports_and_only_for_finance(books
             with_pans.add(name)
     assert with_pans == {"tds", "gstr8", "commission-invoices"}
     for key in support, reader:
-        listed = {each["name"] for each in (await market.do("GET", "/reports", **bearer(key)))["items"]}
+        listed = {each["name"] for each in (await market.call_ok("GET", "/reports", **bearer(key)))["items"]}
         assert questions(books).keys() - listed == with_pans | {"bank-reconciliation"}
         for path in (f"/reports/{name}?format={form}" for name in with_pans for form in ("json", "csv")):
             assert (await market.call("GET", path, **bearer(key))).status == 403
@@ -293,7 +293,7 @@ async def test_hledger_checks_the_export_and_reaches_our_balances(books):
         io.StringIO(hledger(journal, "balance", "--flat", "--no-total", "-O", "csv").stdout)
     )
     assert {
-        account: nature_of(account).usual(Decimal(amount.removeprefix("INR ")) * 100)
+        account: nature_of(account).normal_balance(Decimal(amount.removeprefix("INR ")) * 100)
         for account, amount in rows
     } == await books.market.balances()
     assert f"{books.july}-01={books.june}-25 * (adjustment:" in journal

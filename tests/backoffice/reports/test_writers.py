@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 from zipfile import ZipFile
 
 from ekbaar.backoffice.reports import writers
-from ekbaar.backoffice.reports.shape import Column, Kind, Outcome
+from ekbaar.backoffice.reports.model import Column, Kind, ReportSummary
 from ekbaar.backoffice.reports.writers import Format, writing
 from tests.backoffice.reports.conftest import sheets_of
 
@@ -18,7 +18,7 @@ def written(form, rows):
     with writing(form, file, COLUMNS) as writer:
         writer.add(rows)
         writer.finish(
-            Outcome(
+            ReportSummary(
                 name="test",
                 title="Test",
                 arguments={},

@@ -3,8 +3,8 @@ from hashlib import sha256
 
 import pytest
 
-from ekbaar.backoffice.retention import erasures, finding
-from ekbaar.providers.contacts import without_contacts
+from ekbaar.backoffice.retention import buyer_search, erasures
+from ekbaar.providers.redaction import redact_contacts
 from tests.backoffice.recon.conftest import Finance
 from tests.market import BUYER, DAY, HOUR, bearer, cart
 from tests.operators import Tab, hash_cheaply
@@ -32,10 +32,10 @@ async def places_holding(market, traces):
         for row in await market.sql(f"SELECT * FROM {table}"):
             for column, value in row.items():
                 if value and column.startswith("sealed_"):
-                    value = services.vault.open(value)
+                    value = services.vault.decrypt(value)
                 if table == "original_parts" and column == "content":
                     async with market.database.connection() as connection:
-                        value = [part async for part in services.originals.content(connection, row[0])]
+                        value = [part async for part in services.source_files.content(connection, row[0])]
                 if any(trace in str(value).lower() for trace in traces):
                     places.add(f"{table}.{column}")
     return places
@@ -62,7 +62,7 @@ async def test_nothing_of_an_erased_buyer_is_left_and_their_money_still_moves(so
     by_upi = await solo.finish(await solo.post("/payments", directly(), key="direct"))
     late = await solo.pay(await solo.checkout(buyer=LEAVER))
     await solo.control("disputes", reference=by_card["id"], status="open")
-    path = f"/disputes/{(await solo.fresh(by_card))['disputes'][0]['id']}"
+    path = f"/disputes/{(await solo.reload(by_card))['disputes'][0]['id']}"
     pdf = {"data": f"%PDF {ADDRESS}".encode(), "headers": {"Content-Type": "application/pdf"}}
     proof = await solo.post(f"{path}/evidence?kind=shipping_proof&filename=proof.pdf", **pdf)
     await solo.post(f"{path}/contest", {"summary": f"Left at {ADDRESS}.", "evidence_ids": [proof["id"]]})
@@ -81,9 +81,9 @@ async def test_nothing_of_an_erased_buyer_is_left_and_their_money_still_moves(so
     assert (erasure["status"], erasure["checkouts_erased"]) == ("DONE", 3)
 
     # The aggregator goes on sending their contacts with each of these.
-    assert (await solo.fresh(await solo.refund(by_card, 10_00)))["status"] == "SUCCEEDED"
+    assert (await solo.reload(await solo.refund(by_card, 10_00)))["status"] == "SUCCEEDED"
     await solo.control("disputes", reference=by_upi["id"], status="lost")
-    assert (await solo.fresh(by_upi))["disputes"][0]["status"] == "LOST"
+    assert (await solo.reload(by_upi))["disputes"][0]["status"] == "LOST"
     await solo.control("webhooks/replay", reference=by_upi["id"], times=1, new_event_ids=True)
     if solo.provider == "razorpay":  # whose orders stay payable
         assert (await solo.finish(late))["status"] == "SURPLUS"
@@ -146,8 +146,8 @@ async def test_a_sale_that_is_being_paid_or_disputed_is_erased_once_that_is_over
 
 
 async def test_a_guest_is_erased_alone_and_a_placeholder_erases_nobody(market, monkeypatch):
-    monkeypatch.setattr(finding, "_STRETCH", 2)
-    monkeypatch.setattr(finding, "MOST_CONTACTS", 3)
+    monkeypatch.setattr(buyer_search, "_STRETCH", 2)
+    monkeypatch.setattr(buyer_search, "MOST_CONTACTS", 3)
     for number in (0, 1, 2, 3, 0, 4, 1):
         guest = {"id": "guest", "phone": f"900000000{number}", "email": f"Guest{number}@example.org"}
         checkout = await market.checkout(buyer=guest)
@@ -180,7 +180,7 @@ async def test_a_guest_is_erased_alone_and_a_placeholder_erases_nobody(market, m
     ],
 )
 def test_a_webhook_loses_its_contacts_and_nothing_else(sent, kept):
-    assert without_contacts(sent) == kept
+    assert redact_contacts(sent) == kept
 
 
 async def test_what_the_books_must_keep_of_a_buyer_is_only_where_the_docs_say(open_market):

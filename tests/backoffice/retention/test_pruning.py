@@ -28,11 +28,11 @@ async def test_what_is_old_goes_unless_somebody_is_still_waiting_on_it(open_mark
     ]
     event = json.dumps(await market.razorpay_event(plain)).encode()
     await market.webhook("razorpay", event)
-    await market.fresh(await market.refund(plain, 1_00, key="refunded"))
+    await market.reload(await market.refund(plain, 1_00, key="refunded"))
     await market.control("disputes", reference=disputed["id"], status="open")
     await market.webhook("razorpay", b"not JSON")
     await market.control("refunds/mode", provider="razorpay", outcome="pending")
-    await market.fresh(await market.refund(owed, 1_00, key="pending"))
+    await market.reload(await market.refund(owed, 1_00, key="pending"))
     await market.stack.services.previews.add("report.csv", b"never imported")
     await market.sql(
         "INSERT INTO inbox (id, channel, digest, body, received_at, outcome, due_at)"
@@ -67,8 +67,8 @@ async def test_the_books_are_whole_after_eight_years_of_pruning(open_market):
     finance = Finance(market)
     await finance.begin()
     first_day = finance.today
-    await market.give_account("silks")
-    await market.fresh(await market.refund(await market.delivered(), 10_00))
+    await market.add_bank_account("silks")
+    await market.reload(await market.refund(await market.delivered(), 10_00))
     await market.post("/erasures", {"phone": BUYER["phone"]})
     await market.skip(9 * DAY)
     await market.run_payouts()

@@ -21,22 +21,22 @@ import msgspec
 from msgspec.structs import replace
 
 from ekbaar.app.services import open_services
-from ekbaar.app.worker import Worker
 from ekbaar.backoffice.audit.run import audit
 from ekbaar.core.clock import next_month, start_of_day
 from ekbaar.core.errors import Unavailable
 from ekbaar.core.settings import Settings
-from ekbaar.devkit.simulation.luck import Luck
-from ekbaar.devkit.simulation.post import EVENTS_PATH, WEBHOOKS_PATH, Post, open_letterbox
-from ekbaar.devkit.simulation.season import ROUTES, Season, first_day
-from ekbaar.devkit.simulation.staff import Staff, hire
-from ekbaar.devkit.simulation.world import Caller, Reply
+from ekbaar.devkit.simulation.approvers import Staff, hire
+from ekbaar.devkit.simulation.environment import Caller, Reply
+from ekbaar.devkit.simulation.fault_rates import Luck
+from ekbaar.devkit.simulation.webhooks import EVENTS_PATH, WEBHOOKS_PATH, Post, open_letterbox
+from ekbaar.devkit.simulation.workload import ROUTES, Season, first_day
 from ekbaar.devkit.stack.folder import HOST, Addresses, dev_settings
 from ekbaar.devkit.stack.running import new_state
 from ekbaar.infra.access.keys import Scope
 from ekbaar.infra.db.embedded import EmbeddedCluster, cluster_folder, make_private_folder
 from ekbaar.infra.db.migrate import migrate
 from ekbaar.infra.db.pool import open_database
+from ekbaar.infra.jobs.worker import Worker
 from ekbaar.sandbox import Sandbox
 from tests.processes.site import EKBAAR
 
@@ -47,7 +47,7 @@ RETRY_SECONDS = 0.3
 LONGEST_STRIDE = timedelta(hours=3)
 
 
-class Mayhem:
+class ChaosRun:
     programs = ("serve 0", "worker 0", "serve 1", "worker 1")
 
     def __init__(self, site, seed, commits_between_kills):
@@ -120,7 +120,7 @@ class Mayhem:
 
             self.letterbox = await parts.enter_async_context(open_letterbox())
             self.session = await parts.enter_async_context(aiohttp.ClientSession())
-            self.sandbox = Sandbox(sources=folder.sources(), webhook_url=self.letterbox.url + WEBHOOKS_PATH)
+            self.sandbox = Sandbox(runtime=folder.runtime(), webhook_url=self.letterbox.url + WEBHOOKS_PATH)
             state = replace(new_state(), sandbox_port=urlsplit(await self.sandbox.start()).port)
             parts.push_async_callback(self.sandbox.stop)
             folder.write_state(state)
@@ -134,19 +134,19 @@ class Mayhem:
             # Ours does no work. It only says when some is due.
             settings = dev_settings(Settings.model_construct(data_dir=folder.path), state)
             self.services = await parts.enter_async_context(
-                open_services(our_url, folder.sources(), settings)
+                open_services(our_url, folder.runtime(), settings)
             )
             parts.callback(self.stop_all)
             for name in self.programs:
                 await self.start(name)
-            self.staff_keys = await hire(self.services.database, self.services.sources)
+            self.staff_keys = await hire(self.services.database, self.services.runtime)
             yield (await self.services.keys.create("test", "shop", [Scope.ADMIN]))[1]
 
     async def open_database(self, parts):
         """Migrated. The owner's URL for ourselves, and the one for the processes."""
         self.cluster = parts.enter_context(EmbeddedCluster(cluster_folder(self.site.data.path)))
         self.server = urlsplit(self.cluster.url)
-        async with open_database(self.cluster.url, patient=True) as owner:
+        async with open_database(self.cluster.url, bulk=True) as owner:
             await migrate(owner)
         proxy = await asyncio.start_server(self.carry, HOST, 0)
         parts.callback(proxy.close)
@@ -155,7 +155,7 @@ class Mayhem:
 
     async def keep_time(self, post):
         """The clock leaps to the next thing that anybody waits for, once nobody is busy."""
-        idle_since, agenda = self.now(), Worker(self.services.jobs, [])
+        idle_since, scheduler = self.now(), Worker(self.services.jobs, [])
         while True:
             await asyncio.sleep(STEP_SECONDS)
             for letter in self.letterbox.collect():
@@ -164,7 +164,7 @@ class Mayhem:
                 heapq.heappop(self.sleepers)[-1].set_result(None)
                 idle_since = self.now()
             with suppress(Unavailable):
-                due_at, is_publishing = await agenda.next_due(), await self.has_unpublished_events()
+                due_at, is_publishing = await scheduler.next_due(), await self.has_unpublished_events()
                 now = self.now()
                 if self.sleepers and due_at > now and not (self.calls_in_flight or is_publishing):
                     stride = min((now - idle_since) * 2, LONGEST_STRIDE)

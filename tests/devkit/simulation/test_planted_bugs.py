@@ -4,27 +4,28 @@ import pytest
 from msgspec.structs import replace
 
 from ekbaar.backoffice.recon.overdue_captures import OverdueCaptures
+from ekbaar.devkit.oracle.invariants import BANK, BUYERS, KEPT, SELLERS, SHOP, STUCK
 from ekbaar.devkit.oracle.transfers import ACCOUNTS, OWED, STOPS
-from ekbaar.devkit.oracle.verdict import BANK, BUYERS, KEPT, SELLERS, SHOP, STUCK
-from ekbaar.devkit.simulation import luck, run, season, shop
+from ekbaar.devkit.simulation import fault_rates, run, shop, workload
+from ekbaar.devkit.simulation.fault_rates import Fault
 from ekbaar.devkit.simulation.incidents import Incident
-from ekbaar.devkit.simulation.luck import Fault
 from ekbaar.infra.events.outbox import emit
 from ekbaar.ledger import accounts
 from ekbaar.ledger.journals import credit, debit
 from ekbaar.payments import store
-from ekbaar.payments.change import Change
-from ekbaar.payments.desk import Desk
+from ekbaar.payments.change import CheckoutChange
+from ekbaar.payments.errors import RefundTooLarge
 from ekbaar.payments.records import Origin, Payment, PaymentStatus, SellerOrder, Source
-from ekbaar.payments.refusals import RefundTooLarge
-from ekbaar.payments.rules import charges, refunds, releases, results
+from ekbaar.payments.rules import charges, releases, results
+from ekbaar.payments.rules.refunds import requesting
+from ekbaar.payments.unit_of_work import CheckoutUnitOfWork
 from ekbaar.payouts import gate
 from ekbaar.payouts import rules as payout_rules
-from ekbaar.providers.cashfree import events as cashfree_events
-from ekbaar.providers.errors import OutcomeUnknown
-from ekbaar.providers.razorpay import events as razorpay_events
-from ekbaar.providers.razorpay.payouts import RazorpayX
-from ekbaar.tax import levies
+from ekbaar.providers.connectors.cashfree import webhooks as cashfree_events
+from ekbaar.providers.connectors.razorpay import webhooks as razorpay_events
+from ekbaar.providers.connectors.razorpay.payouts import RazorpayX
+from ekbaar.providers.interface.errors import OutcomeUnknown
+from ekbaar.tax import calculator
 
 
 def nothing(*_, **__):
@@ -48,8 +49,8 @@ def a_timeout_is_treated_as_failure(patch):
 
     def fail_check(change, attempt_id, lease, error):
         real(change, attempt_id, lease, error)
-        attempt = change.sale.get(Payment, attempt_id)
-        if attempt.status is PaymentStatus.PENDING and attempt.was_offered:
+        attempt = change.aggregate.get(Payment, attempt_id)
+        if attempt.status is PaymentStatus.PENDING and attempt.next_action_issued:
             charges._fail(change, attempt, "timed_out")
             change.emit("payment.failed", attempt)
 
@@ -57,22 +58,24 @@ def a_timeout_is_treated_as_failure(patch):
 
 
 def refunds_have_no_cap(patch):
-    real_ask = refunds.ask
+    real_ask = requesting.request_refund
 
     def ask(change, payment_id, request):
         try:
             return real_ask(change, payment_id, request)
         except RefundTooLarge:
-            payment, paise = change.sale.get(Payment, payment_id), request.amount_paise
-            refund = refunds.owe(change, payment, paise, Origin.SHOP, Source.SALE, None)
-            seller = accounts.seller_held(change.sale.get(SellerOrder, request.seller_order_id).seller_id)
+            payment, paise = change.aggregate.get(Payment, payment_id), request.amount_paise
+            refund = requesting.create(change, payment, paise, Origin.SHOP, Source.SALE, None)
+            seller = accounts.seller_held(
+                change.aggregate.get(SellerOrder, request.seller_order_id).seller_id
+            )
             change.book(
                 "refund_asked", refund.id, [debit(seller, paise), credit(accounts.BUYER_PAYABLE, paise)]
             )
             change.bind_key(refund.id)
             return refund.id, False
 
-    patch.setattr(refunds, "ask", ask)
+    patch.setattr(requesting, "request_refund", ask)
     drop_trigger(patch, "within_capture", "refunds")
 
 
@@ -92,21 +95,21 @@ def a_payout_is_retried_under_a_new_reference(patch):
 
 
 def events_are_sent_outside_the_transaction(patch):
-    real, unsent = Desk._run, {}
+    real, unsent = CheckoutUnitOfWork._run, {}
 
     async def put_aside(connection, events):
         unsent.update({event.id: event for event in events})
 
-    async def run_then_emit(desk, tasks, *, wait):
-        outcomes = await real(desk, tasks, wait=wait)
+    async def run_then_emit(unit_of_work, tasks, *, wait):
+        outcomes = await real(unit_of_work, tasks, wait=wait)
         changes = [outcome[1] for outcome in outcomes if not isinstance(outcome, Exception)]
         if events := [unsent.pop(event.id) for change in changes for event in change.events]:
-            async with desk._database.transaction() as connection:
+            async with unit_of_work._database.transaction() as connection:
                 await emit(connection, events)
         return outcomes
 
     patch.setattr(store, "emit", put_aside)
-    patch.setattr(Desk, "_run", run_then_emit)
+    patch.setattr(CheckoutUnitOfWork, "_run", run_then_emit)
 
 
 def webhook_signatures_are_not_checked(patch):
@@ -116,15 +119,15 @@ def webhook_signatures_are_not_checked(patch):
 
 
 def idempotency_keys_are_ignored(patch):
-    patch.setattr(Change, "bind_key", nothing)
+    patch.setattr(CheckoutChange, "bind_key", nothing)
 
 
 def surplus_money_is_kept(patch):
-    patch.setattr(refunds, "return_surplus", nothing)
+    patch.setattr(requesting, "refund_surplus", nothing)
 
 
 def tax_is_rounded_down(patch):
-    patch.setattr(levies, "share", lambda paise, part, whole: paise * part // whole)
+    patch.setattr(calculator, "share", lambda paise, part, whole: paise * part // whole)
 
 
 def a_returned_payout_stays_paid(patch):
@@ -136,8 +139,8 @@ def payout_fees_are_not_booked(patch):
 
 
 def a_refund_is_never_put_on_the_queue(patch):
-    real = refunds.owe
-    patch.setattr(refunds, "owe", lambda change, *more: change.update(real(change, *more), due_at=None))
+    real = requesting.create
+    patch.setattr(requesting, "create", lambda change, *more: change.update(real(change, *more), due_at=None))
 
 
 def a_delivery_is_acknowledged_and_not_stored(patch):
@@ -145,7 +148,7 @@ def a_delivery_is_acknowledged_and_not_stored(patch):
     real = releases.deliver
 
     def deliver(change, order_id, delivered_at):
-        if change.sale.get(SellerOrder, order_id).seller_id == cast(Incident.UNSETTLED):
+        if change.aggregate.get(SellerOrder, order_id).seller_id == cast(Incident.UNSETTLED):
             real(change, order_id, delivered_at)
 
     patch.setattr(releases, "deliver", deliver)
@@ -174,7 +177,7 @@ COMMON = {Fault.WEBHOOK_FORGED: 0.5, Fault.COMMIT_UNANSWERED: 0.03}
 def test_the_judge_catches_it(monkeypatch, plant, promise, fault):
     plant(monkeypatch)
     if fault:
-        monkeypatch.setitem(luck._ODDS, fault, COMMON.get(fault, 0.15))
+        monkeypatch.setitem(fault_rates._ODDS, fault, COMMON.get(fault, 0.15))
     reports = (run.simulate(seed, 58) for seed in range(1, 6))
     report = next(report for report in reports if promise in [each.promise for each in report.failures])
     if promise in (BUYERS, SHOP):
@@ -199,8 +202,8 @@ GATE_CHECKS = {
 
 def breaches_of(promise, patch):
     """In a season that has the incidents and little else, and so is quick."""
-    patch.setattr(season, "_STORMY_DAYS_AFTER", 0)
-    patch.setattr(season, "_CALM_DAYS", 1)
+    patch.setattr(workload, "_STORMY_DAYS_AFTER", 0)
+    patch.setattr(workload, "_CALM_DAYS", 1)
     for seed in range(1, 4):
         yield from (each.detail for each in run.simulate(seed, 1).failures if each.promise == promise)
 
@@ -224,7 +227,7 @@ def test_the_judge_catches_an_overdue_capture_that_is_paid_out(monkeypatch):
     async def keep_in_step(_):
         return None
 
-    monkeypatch.setattr(OverdueCaptures, "keep_in_step", keep_in_step)
+    monkeypatch.setattr(OverdueCaptures, "sync_holds", keep_in_step)
     assert any(
         f"when {cast(Incident.UNSETTLED)} was owed" in detail for detail in breaches_of(OWED, monkeypatch)
     )

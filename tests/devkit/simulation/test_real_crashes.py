@@ -2,9 +2,9 @@ import os
 
 import pytest
 
-from ekbaar.devkit.oracle.verdict import judge
-from ekbaar.devkit.simulation.report import story_of
-from tests.long.mayhem import VICTIMS, Mayhem
+from ekbaar.devkit.oracle.invariants import check_invariants
+from ekbaar.devkit.simulation.report import order_history
+from tests.devkit.simulation.chaos import VICTIMS, ChaosRun
 from tests.processes.site import Site
 
 SEEDS = os.environ.get("CRASH_SEEDS", "1").split(",")
@@ -16,13 +16,13 @@ COMMITS_BETWEEN_KILLS = int(os.environ.get("CRASH_EVERY", "100"))
 @pytest.mark.parametrize("seed", SEEDS)
 async def test_what_was_acknowledged_survives_kill_9_and_cut_commits(tmp_path, seed):
     with Site(tmp_path) as site:
-        mayhem = Mayhem(site, int(seed), COMMITS_BETWEEN_KILLS)
+        mayhem = ChaosRun(site, int(seed), COMMITS_BETWEEN_KILLS)
         evidence, audit_faults = await mayhem.play(BUYERS)
     print(f"Killed {dict(mayhem.kills)}. Cut {dict(mayhem.cuts)}.")  # noqa: T201
 
     stories = [
-        "\n  ".join([each.detail, *(story_of(each.order, evidence) if each.order else [])])
-        for each in judge(evidence)
+        "\n  ".join([each.detail, *(order_history(each.order, evidence) if each.order else [])])
+        for each in check_invariants(evidence)
     ]
     assert not stories, "\n".join(stories)
     assert audit_faults == []

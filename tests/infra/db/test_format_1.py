@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from ekbaar.backoffice.audit.chain import Head
+from ekbaar.backoffice.audit.chain import ChainHead
 from ekbaar.backoffice.audit.run import audit
 from ekbaar.core.settings import Settings
 from ekbaar.devkit.stack.folder import DevFolder
@@ -19,10 +19,10 @@ from ekbaar.infra.db.migrate import migrate
 from ekbaar.infra.db.pool import open_database
 from tests.backoffice.recon.conftest import Finance
 from tests.market import DAY, Market
-from tests.schemas import connected
+from tests.schema_pool import connected
 
 DATA = Path(__file__).parent / "format_1"
-KEPT_HEAD = Head.parse("38:476f6215323ed78bc30f6bf42a83219d5573d711ad3235ef2319660640f87180")
+KEPT_HEAD = ChainHead.parse("38:476f6215323ed78bc30f6bf42a83219d5573d711ad3235ef2319660640f87180")
 # What a migration records of itself.
 BOOKKEEPING = ("migrations", "guards")
 
@@ -56,7 +56,7 @@ async def every_row(url, columns=None):
 
 async def test_migrating_keeps_every_value_and_the_kept_head(old_url):
     columns, before = await every_row(old_url)
-    async with open_database(old_url, patient=True) as database:
+    async with open_database(old_url, bulk=True) as database:
         assert await migrate(database)
         assert [fault for each in await audit(database, [KEPT_HEAD]) for fault in each.faults] == []
     assert len(before["journals"]) > 100
@@ -67,7 +67,7 @@ async def test_the_dev_stack_carries_on_where_it_stopped(old_url, session, tmp_p
     folder = DevFolder(tmp_path)
     shutil.copy(DATA / "dev-state.json", tmp_path)
     folder.sandbox_file.write_bytes(gzip.decompress((DATA / "sandbox.jsonl.gz").read_bytes()))
-    async with open_database(old_url, patient=True) as database:
+    async with open_database(old_url, bulk=True) as database:
         await migrate(database)
         async with database.connection() as connection:
             stopped_at = await connection.fetchval("SELECT max(created_at) + '1 minute' FROM payments")
@@ -83,7 +83,7 @@ async def test_the_dev_stack_carries_on_where_it_stopped(old_url, session, tmp_p
             await market.wait(5 * DAY)
             await Finance(market).morning()
 
-            assert (await market.fresh(refund))["status"] == "SUCCEEDED"
+            assert (await market.reload(refund))["status"] == "SUCCEEDED"
             assert [each["summary"] for each in await market.cases() if each["id"] not in known_cases] == []
             customers = await market.sql(
                 """

@@ -5,12 +5,12 @@ from pydantic import SecretStr
 
 from ekbaar.app.services import open_services
 from ekbaar.core.errors import SetupError
+from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import Settings
-from ekbaar.core.sources import Sources
 from ekbaar.core.vault import Vault, new_encryption_key
 from ekbaar.infra.db.migrate import migrate
 from ekbaar.infra.db.pool import open_database
-from ekbaar.infra.db.resealing import reseal
+from ekbaar.infra.db.reencryption import reencrypt_secrets
 from ekbaar.infra.db.roles import service_url
 from tests.infra.db.test_format_1 import DATA, every_row, old_url  # noqa: F401
 from tests.processes.site import Site
@@ -21,7 +21,7 @@ WHY = "encrypted with a key that is not in encryption_keys"
 
 async def starts(url, *keys):
     try:
-        async with open_services(url, Sources(), Settings(encryption_keys=keys)):
+        async with open_services(url, Runtime(), Settings(encryption_keys=keys)):
             return True
     except SetupError as error:
         if WHY not in str(error):
@@ -42,13 +42,13 @@ async def test_each_step_of_a_rotation_starts_and_a_skipped_one_does_not(databas
     assert not await starts(database_url, OLD)
     assert not await starts(database_url, NEW)
     async with database.transaction() as connection:
-        await reseal(connection, Vault([SecretStr(NEW), SecretStr(OLD)]))
+        await reencrypt_secrets(connection, Vault([SecretStr(NEW), SecretStr(OLD)]))
     assert await starts(database_url, NEW)
     assert not await starts(database_url, OLD)
 
 
 async def test_with_another_key_no_command_starts_on_the_released_data_or_changes_it(old_url, tmp_path):  # noqa: F811
-    async with open_database(old_url, patient=True) as database:
+    async with open_database(old_url, bulk=True) as database:
         await migrate(database)
     _, before = await every_row(old_url)
     with Site(tmp_path) as site:

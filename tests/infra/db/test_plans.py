@@ -118,7 +118,7 @@ async def test_no_hot_statement_reads_a_whole_table(market, open_receiver, monke
         await market.refund(payment, 10_00)
         await market.control("disputes", reference=payment["id"], status="lost", amount_paise=10_00)
         await market.finish(await market.pay(), "failure")
-        await market.do("PUT", "/waiting-room", {"checkouts_per_minute": 600})
+        await market.call_ok("PUT", "/waiting-room", {"checkouts_per_minute": 600})
         buyer = {**BUYER, "device_id": "phone-1", "account_created_at": "2024-01-01T00:00:00Z"}
         for order_id in ("OWN-1", "OWN-2"):  # The second looks at what became of the first's card.
             await market.post(

@@ -8,7 +8,7 @@ from ekbaar.core.errors import SetupError
 from ekbaar.infra.db.migrate import migrate, require_current_schema
 from ekbaar.infra.db.pool import open_database
 from ekbaar.infra.db.roles import require_restricted_role, service_url
-from tests.schemas import connected
+from tests.schema_pool import connected
 
 LEDGER = {"journals": "key", "entries": "account", "trail": "actor", "seals": "subject", "guards": "state"}
 
@@ -63,7 +63,7 @@ async def test_an_outside_database_needs_two_plain_roles_and_no_superuser(cluste
         await superuser.execute(f"CREATE DATABASE {name} OWNER {name}")
     place = f"{password}@127.0.0.1:{urlsplit(cluster.url).port}/{name}"
     async with (
-        open_database(f"postgresql://{name}:{place}", patient=True) as owner,
+        open_database(f"postgresql://{name}:{place}", bulk=True) as owner,
         open_database(f"postgresql://{name}_app:{place}") as service,
     ):
         with pytest.raises(SetupError, match=r"cannot migrate.*the owner's database_url"):

@@ -19,8 +19,8 @@ async def test_tables_are_written_together_with_no_reply_that_would_make_asyncpg
         await write_together(
             Overheard(),
             [
-                Table("odd", Number).writing([Number(1), Number(3)], overwrite=False),
-                Table("even", Number).writing([Number(2)], overwrite=False),
+                Table("odd", Number).as_write([Number(1), Number(3)], overwrite=False),
+                Table("even", Number).as_write([Number(2)], overwrite=False),
             ],
         )
         stored = await connection.fetchrow("SELECT ARRAY(TABLE odd), ARRAY(TABLE even)")

@@ -12,12 +12,12 @@ async def subscribe(market, receiver, **more):
 
 
 def event(market):
-    sources = market.stack.services.sources
+    runtime = market.stack.services.runtime
     return Event(
-        id=sources.new_id("evt"),
+        id=runtime.new_id("evt"),
         type=EventType.CHECKOUT_EXPIRED,
-        checkout_id=sources.new_id("chk"),
-        created_at=sources.now(),
+        checkout_id=runtime.new_id("chk"),
+        created_at=runtime.now(),
         data={},
     )
 
@@ -52,7 +52,7 @@ async def test_an_event_is_a_standard_webhook_that_the_official_library_verifies
 async def test_a_subscriber_hears_only_the_types_that_it_asked_for(market, open_receiver):
     receiver = await open_receiver()
     await subscribe(market, receiver, types=["refund.succeeded"])
-    await market.fresh(await market.refund(await market.paid(), 1_00))
+    await market.reload(await market.refund(await market.paid(), 1_00))
     assert [each["type"] for each in receiver.acknowledged] == ["refund.succeeded"]
 
 
@@ -121,7 +121,7 @@ async def test_events_can_be_paged_through_and_replayed_to_a_new_subscriber(mark
         await market.wait()
     assert heard(receiver) == sorted(ids[2:5] * 2)
 
-    await market.do("DELETE", path)
+    await market.call_ok("DELETE", path)
     await emit_some(market, 1)
     await market.wait()
     assert len(receiver.requests) == 6

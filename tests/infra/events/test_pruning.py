@@ -1,9 +1,9 @@
 import asyncio
 
-from ekbaar.app.worker import Worker
 from ekbaar.core.settings import KafkaSettings
 from ekbaar.infra.events import pruning
-from ekbaar.infra.events.relay import Relay, enrol_relay, forget_relay
+from ekbaar.infra.events.relay import Relay, register_relay, unregister_relay
+from ekbaar.infra.jobs.worker import Worker
 from tests.infra.events.test_events import emit_some, heard, subscribe
 from tests.market import DAY, HOUR, eventually
 
@@ -27,7 +27,7 @@ async def test_old_events_go_with_their_deliveries_a_batch_at_a_time(market, ope
 
     services = market.stack.services
     sooner = services.settings.model_copy(update={"keep_events_days": 88})
-    chore = pruning.pruning_events(services.database, services.sources, sooner)
+    chore = pruning.prune_events_task(services.database, services.runtime, sooner)
     assert [await chore.run() for _ in range(4)] == [2, 2, 1, 0]
     assert await kept(market) == young == await with_deliveries(market)
 
@@ -53,15 +53,15 @@ async def test_events_are_kept_for_a_relay_that_has_run_until_it_sends_them_or_i
     async def send(_):
         return {}
 
-    await enrol_relay(market.database)
+    await register_relay(market.database)
     await emit_some(market, 2)
     await market.wait()
-    await Worker([Relay(market.database, market.stack.services.sources, send).job()], []).run_due()
+    await Worker([Relay(market.database, market.stack.services.runtime, send).job()], []).run_due()
     unsent = await emit_some(market, 2)
     await market.skip(91 * DAY)
     assert await kept(market) == unsent
 
-    await forget_relay(market.database)
+    await unregister_relay(market.database)
     await market.wait()
     assert await kept(market) == []
 

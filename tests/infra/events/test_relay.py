@@ -7,19 +7,19 @@ import msgspec
 import pytest
 from pydantic import ValidationError
 
-from ekbaar.app.worker import Worker
 from ekbaar.core.settings import KafkaSettings
 from ekbaar.infra.events import relay as relaying
 from ekbaar.infra.events.outbox import Event, EventType, emit
-from ekbaar.infra.events.relay import Relay, RelayLag, enrol_relay, relay_lag
+from ekbaar.infra.events.relay import Relay, RelayLag, register_relay, relay_lag
+from ekbaar.infra.jobs.worker import Worker
 from tests.market import MINUTE
 
 
 async def emit_for(market, seller_ids, **data):
     """An event for each, published."""
-    sources, kind = market.stack.services.sources, EventType.PAYOUT_SENT
+    runtime, kind = market.stack.services.runtime, EventType.PAYOUT_SENT
     events = [
-        Event(id=sources.new_id("evt"), type=kind, seller_id=each, created_at=sources.now(), data=data)
+        Event(id=runtime.new_id("evt"), type=kind, seller_id=each, created_at=runtime.now(), data=data)
         for each in seller_ids
     ]
     async with market.database.transaction() as connection:
@@ -39,7 +39,7 @@ class Sender:
         self.is_sending, self.is_awake = asyncio.Event(), asyncio.Event()
         self.is_awake.set()
         services = market.stack.services
-        self.turn = Worker([Relay(services.database, services.sources, self._send).job()], []).run_due
+        self.turn = Worker([Relay(services.database, services.runtime, self._send).job()], []).run_due
 
     async def _send(self, messages):
         self.is_sending.set()
@@ -57,7 +57,7 @@ class Sender:
 
 async def test_the_lag_is_what_is_published_and_not_yet_acknowledged(market):
     assert await lag(market) is None
-    await enrol_relay(market.database)
+    await register_relay(market.database)
     assert await lag(market) == RelayLag(0, None)
     start = market.now()
     await emit_for(market, "a")
@@ -70,7 +70,7 @@ async def test_the_lag_is_what_is_published_and_not_yet_acknowledged(market):
 
 
 async def test_an_event_that_fails_is_not_overtaken_and_the_others_are_not_sent_again(market):
-    await enrol_relay(market.database)
+    await register_relay(market.database)
     a1, a2, b1, a3 = await emit_for(market, "aaba")
     sender = Sender(market, [])
     sender.refused = {a2}
@@ -86,7 +86,7 @@ async def test_an_event_that_fails_is_not_overtaken_and_the_others_are_not_sent_
 async def test_a_stalled_relay_is_relieved_after_its_lease_and_on_waking_only_repeats(market, monkeypatch):
     monkeypatch.setattr(relaying, "_EVENTS_AT_ONCE", 2)
     monkeypatch.setattr(relaying, "_LEASE", timedelta(minutes=1))  # which a slow machine does not outlast
-    await enrol_relay(market.database)
+    await register_relay(market.database)
     ids, log = await emit_for(market, "aaa"), []
     stalled, other = Sender(market, log), Sender(market, log)
     turn = await stalled.stall()
@@ -108,17 +108,17 @@ async def test_a_lease_is_seconds_long_and_is_renewed_for_as_long_as_a_batch_goe
         await market.skip(4)
         return {}
 
-    await enrol_relay(market.database)
+    await register_relay(market.database)
     await emit_for(market, "aaa")
     services, began, leases = market.stack.services, market.now(), []
-    await Worker([Relay(services.database, services.sources, send).job()], []).run_due()
+    await Worker([Relay(services.database, services.runtime, send).job()], []).run_due()
     assert leases[0] < leases[1] < leases[2]
     assert await market.sql("SELECT 1 FROM relay WHERE due_at IS NOT NULL") == []
     assert (await lag(market)).unsent == 0
 
 
 async def test_a_batch_that_a_restored_database_has_forgotten_does_not_move_the_cursor(market):
-    await enrol_relay(market.database)
+    await register_relay(market.database)
     await emit_for(market, "a")
     sender = Sender(market, [])
     turn = await sender.stall()

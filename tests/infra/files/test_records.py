@@ -1,13 +1,13 @@
 import pytest
 
 from ekbaar.infra.files.errors import BadFile
-from ekbaar.infra.files.records import Form, read_records
+from ekbaar.infra.files.records import TableFormat, read_records
 
 
 def read_ids(tmp_path, ids):
     path = tmp_path / "report.csv"
     path.write_text("Event Id,Amount\n" + "".join(f'"{each}",10.00\n' for each in ids))
-    return [cells[0] for _, _, cells in read_records(path, Form(("Event Id", "Amount")))]
+    return [cells[0] for _, _, cells in read_records(path, TableFormat(("Event Id", "Amount")))]
 
 
 @pytest.mark.parametrize(

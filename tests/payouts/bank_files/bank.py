@@ -27,9 +27,9 @@ class Bank(Finance):
 
     async def release(self, file, **more):
         await self.market.approved("release_bank_file", bank_file_id=file["id"], **more)
-        return await self.fresh(file)
+        return await self.reload(file)
 
-    async def fresh(self, file):
+    async def reload(self, file):
         return await self.market.get(f"/bank-files/{file['id']}")
 
     async def files(self):
@@ -84,7 +84,7 @@ class Bank(Finance):
         refund = await self.market.refund(await self.market.paid(order("wool", paise)), paise)
         for _ in range(_REFUND_TRIES):
             await self.market.skip(DAY)
-        assert (await self.market.fresh(refund))["status"] == "FAILED"
+        assert (await self.market.reload(refund))["status"] == "FAILED"
         return refund
 
     async def refund_by_transfer(self, refund):

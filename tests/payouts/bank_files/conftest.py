@@ -12,7 +12,7 @@ def open_bank(open_market):
         bank = Bank(market)
         await bank.begin()
         for seller_id, number in ACCOUNTS.items():
-            await market.give_account(seller_id, number)
+            await market.add_bank_account(seller_id, number)
         return bank, market
 
     return open_one

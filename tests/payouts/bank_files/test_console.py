@@ -15,13 +15,13 @@ async def test_finance_releases_downloads_and_answers_for_a_file_in_the_console(
     (release,) = [link for link in (await asha.get(path)).links if "release_bank_file" in link]
     form = await asha.get(release)
     asked = await asha.post(
-        "/ask/release_bank_file", {"bank_file_id": file["id"], "reason": "Daily"}, drawn=form
+        "/ask/release_bank_file", {"bank_file_id": file["id"], "reason": "Daily"}, form_page=form
     )
     assert "2 payouts of ₹300.00" in asked.text
     await ravi.post(f"{asked.url}/approve")
 
     assert (await support.get(f"{path}/content")).status == 403
-    download, file = await asha.get(f"{path}/content"), await bank.fresh(file)
+    download, file = await asha.get(f"{path}/content"), await bank.reload(file)
     assert file["name"] in download.headers["Content-Disposition"]
     assert ACCOUNTS["silks"] in download.html
     shown = await ravi.get(path)

@@ -8,7 +8,7 @@ IN_TRANSIT = [(0, 0, 100_00, 0), (0, 0, 200_00, 0)]
 
 
 async def owed(market):
-    return [await market.owed(each) for each in ACCOUNTS]
+    return [await market.seller_balance(each) for each in ACCOUNTS]
 
 
 async def rejections(bank, file):
@@ -21,7 +21,9 @@ async def test_a_line_is_given_up_only_if_the_debit_is_explained_without_it(rele
     silks, wool = [(await bank.payouts(file))[each] for each in ACCOUNTS]
     await bank.send(file, debit=debit, reject=wool["provider_payout_id"])
     await bank.fetch("bank")
-    assert (await market.not_askable("give_up_payout", payout_id=silks["id"]))["code"] == "already_debited"
+    assert (await market.approval_refused("give_up_payout", payout_id=silks["id"]))[
+        "code"
+    ] == "already_debited"
     await market.approved("give_up_payout", payout_id=wool["id"])
 
 

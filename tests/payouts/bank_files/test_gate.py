@@ -2,7 +2,7 @@ import asyncpg
 import pytest
 
 from ekbaar.ledger.balances import rebuild_cache
-from ekbaar.payouts import desk, gate
+from ekbaar.payouts import gate, unit_of_work
 from ekbaar.payouts.pauses import stop_for_audit
 from tests.market import bearer
 from tests.payouts.held_up import overstate, pause, resume, state
@@ -43,7 +43,7 @@ async def test_a_refund_in_the_middle_of_a_release_costs_only_its_own_payout(ope
     maker, checker = [bearer(await market.operator(name, "finance")) for name in ("maker", "checker")]
     request = {"kind": "release_bank_file", "reason": "A test", "bank_file_id": file["id"]}
     asked = await market.post("/approvals", request, **maker)
-    read_facts = desk.read_facts
+    read_facts = unit_of_work.read_facts
 
     async def read_then_refund(*arguments):
         monkeypatch.undo()
@@ -51,21 +51,21 @@ async def test_a_refund_in_the_middle_of_a_release_costs_only_its_own_payout(ope
         await market.refund(payment, 30_00)
         return facts
 
-    monkeypatch.setattr(desk, "read_facts", read_then_refund)
+    monkeypatch.setattr(unit_of_work, "read_facts", read_then_refund)
     await market.post(f"/approvals/{asked['id']}/approve", {}, **checker)
     assert await state(market, payout) == ("FAILED", "no_longer_owed")
-    assert (await bank.fresh(file))["amount_paise"] == 200_00
+    assert (await bank.reload(file))["amount_paise"] == 200_00
 
 
 async def test_a_payout_is_cancelled_out_of_a_draft_and_not_out_of_a_released_file(open_bank):
     bank, market, _, file, payout = await draft_of_two(open_bank)
     assert (await market.post(f"/payouts/{payout['id']}/cancel"))["reason"] == "cancelled"
-    file = await bank.fresh(file)
+    file = await bank.reload(file)
     assert (file["payouts"], file["amount_paise"]) == (1, 200_00)
 
     (released,) = (await bank.payouts(await bank.release(file))).values()
     assert (await market.refused("POST", f"/payouts/{released['id']}/cancel"))["code"] == "cannot_cancel"
-    assert await market.owed("silks") == (0, 100_00, 0, 0)
+    assert await market.seller_balance("silks") == (0, 100_00, 0, 0)
 
 
 async def test_a_released_file_is_not_downloaded_while_a_line_of_it_should_not_be_paid(open_bank):
@@ -86,6 +86,6 @@ async def test_a_released_file_is_not_downloaded_while_a_line_of_it_should_not_b
     await market.approved("resume_payouts")
     assert await bank.content(file) == content
 
-    await market.give_account("silks", "007700770077")
+    await market.add_bank_account("silks", "007700770077")
     assert "to silks (account_changed)" in await refusal()
     assert "`give_up_bank_file`" in await refusal()

@@ -8,10 +8,10 @@ from ekbaar.core.errors import SetupError
 from ekbaar.core.settings import Settings
 from ekbaar.infra.files.errors import BadFile
 from ekbaar.infra.files.rows import read_rows
-from ekbaar.payouts.bank_files.layouts import Instruction, layout_of, values_of_file
+from ekbaar.payouts.bank_files.layouts import Instruction, load_layout, values_of_file
 from ekbaar.payouts.bank_files.reading import Result, read_response, read_sent_lines
 from ekbaar.payouts.bank_files.writing import write
-from ekbaar.providers.payout_interface import PayoutFault, Rail
+from ekbaar.providers.interface.payouts import PayoutFault, Rail
 
 REFERENCE = "P1A2B3C4D5E6F7"
 ESSENTIALS = ["{reference}", "{account}", "{ifsc}", "{amount}"]
@@ -24,7 +24,7 @@ def settings_of(**section):
 def written(name="Leh Wool & Co.", ifsc="SBIN0000001", rail=Rail.NEFT, **section):
     """The file's name and its bytes."""
     settings = settings_of(client_code="ABCD", **section)
-    layout, of_file = layout_of(settings), values_of_file(settings, "main", "F9", date(2027, 3, 4), 2)
+    layout, of_file = load_layout(settings), values_of_file(settings, "main", "F9", date(2027, 3, 4), 2)
     line = Instruction(
         reference=REFERENCE,
         name=name,
@@ -45,7 +45,7 @@ def filled(content, separator):
 
 def response(tmp_path, text, **section):
     (path := tmp_path / "response").write_bytes(text.encode() if isinstance(text, str) else text)
-    return read_response(path, layout_of(settings_of(client_code="ABCD", **section))).results
+    return read_response(path, load_layout(settings_of(client_code="ABCD", **section))).results
 
 
 def test_hdfc_has_28_fields_and_a_name_with_the_day_and_a_serial():
@@ -111,7 +111,7 @@ def test_a_layout_of_ones_own_is_written_and_its_response_read(tmp_path):
 @pytest.mark.parametrize("layout", ["plain", "hdfc", "icici", "axis"])
 def test_a_file_can_be_read_back(tmp_path, layout):
     (path := tmp_path / "copy").write_bytes(written(layout=layout)[1])
-    (line,) = read_sent_lines(path, layout_of(settings_of(layout=layout, client_code="ABCD")))
+    (line,) = read_sent_lines(path, load_layout(settings_of(layout=layout, client_code="ABCD")))
     assert (line.reference, line.account_number, line.amount_paise) == (
         REFERENCE,
         "000123456789012345",
@@ -149,7 +149,7 @@ def test_no_name_breaks_a_line_or_becomes_a_formula(name):
 )
 def test_a_layout_that_cannot_be_written_is_refused_at_the_start(section, cause):
     with pytest.raises(SetupError) as refusal:
-        layout_of(settings_of(**section))
+        load_layout(settings_of(**section))
     assert cause in str(refusal.value)
 
 

@@ -3,13 +3,13 @@ import pytest
 from ekbaar.devkit.stack.folder import dev_settings
 from tests.market import DAY, HOUR, bearer
 from tests.payouts.bank_files.bank import Bank
-from tests.production.timelines import Timelines
+from tests.production.restorable_market import RestorableMarket
 
 
 @pytest.fixture
 async def site(database_url, session, tmp_path, monkeypatch):
     monkeypatch.setenv("EKBAAR_PAYOUT_PROVIDERS", '{"bank_file": {}}')
-    async with Timelines(session, tmp_path, database_url).trading() as site:
+    async with RestorableMarket(session, tmp_path, database_url).trading() as site:
         for name in ("maker", "checker"):
             await site.operator(name, "finance")
         yield site
@@ -29,7 +29,7 @@ async def paid_and_forgotten(site, backup, draft):
 
 async def keep(site, copy):
     maker = await site.stack.services.operators.get("maker")
-    return (await site.stack.services.bank_file_actions.keep_copy(maker, copy, copy.name)).id
+    return (await site.stack.services.bank_file_actions.store_copy(maker, copy, copy.name)).id
 
 
 async def test_a_draft_whose_release_was_forgotten_is_not_released_again(site):
@@ -42,17 +42,19 @@ async def test_a_draft_whose_release_was_forgotten_is_not_released_again(site):
 
     refusal = await site.refused("POST", f"/approvals/{asked['id']}/approve", {}, **checker)
     assert refusal["code"] == "bank_file_may_be_forgotten"
-    refusal = await site.not_askable("release_bank_file", bank_file_id=draft["id"], last_at_bank=copy.name)
+    refusal = await site.approval_refused(
+        "release_bank_file", bank_file_id=draft["id"], last_at_bank=copy.name
+    )
     assert "recover it first" in refusal["detail"]
     assert "restored" in (await site.refused("POST", "/bank-responses", data=response))["detail"]
 
     await site.approved("adopt_bank_file", file_id=await keep(site, copy))
-    assert (await bank.fresh(draft))["status"] == "CANCELLED"
-    assert (await site.not_askable("adopt_bank_file", file_id=await keep(site, copy)))[
+    assert (await bank.reload(draft))["status"] == "CANCELLED"
+    assert (await site.approval_refused("adopt_bank_file", file_id=await keep(site, copy)))[
         "code"
     ] == "cannot_adopt"
     assert await bank.hear(response) == {"paid": 2}
-    assert await site.owed("wool") == (0, 0, 0, 200_00)
+    assert await site.seller_balance("wool") == (0, 0, 0, 200_00)
     assert await site.reconciled() == []
 
 
@@ -64,13 +66,15 @@ async def test_a_forgotten_run_is_booked_from_its_file_and_nobody_is_paid_twice(
     await site.earn("silks", 30_00)
     await site.skip(DAY)
     (stale,) = await bank.files()
-    assert (await site.not_askable("release_bank_file", bank_file_id=stale["id"]))["field"] == "last_at_bank"
+    assert (await site.approval_refused("release_bank_file", bank_file_id=stale["id"]))[
+        "field"
+    ] == "last_at_bank"
 
     await site.approved("adopt_bank_file", file_id=await keep(site, copy))
     await bank.send(await bank.release(await bank.draft(), last_at_bank=copy.name))
     assert await site.received() == [("silks", 30_00), ("silks", 100_00), ("wool", 200_00)]
     assert await site.reconciled() == []
-    assert await site.owed("silks") == (0, 0, 0, 130_00)
+    assert await site.seller_balance("silks") == (0, 0, 0, 130_00)
     assert (await bank.release(await bank.draft(wool=5_00)))["status"] == "RELEASED"
 
 
@@ -84,31 +88,33 @@ async def test_a_draft_that_was_cancelled_after_the_restore_is_booked_all_the_sa
 
     await site.approved("adopt_bank_file", file_id=await keep(site, copy))
     assert await bank.hear(response) == {"paid": 1}
-    assert (await site.fresh(refund))["status"] == "SUCCEEDED"
+    assert (await site.reload(refund))["status"] == "SUCCEEDED"
 
 
 async def test_a_line_to_a_forgotten_account_is_left_out_only_if_people_say_so(site):
     bank, backup = Bank(site), await site.back_up()
     await site.add_seller("tea")
-    await site.give_account("tea")
+    await site.add_bank_account("tea")
     copy, _ = await paid_and_forgotten(site, backup, await bank.draft(silks=100_00, tea=50_00))
     file_id = await keep(site, copy)
-    assert "no one seller has: 3" in (await site.not_askable("adopt_bank_file", file_id=file_id))["detail"]
+    assert (
+        "no one seller has: 3" in (await site.approval_refused("adopt_bank_file", file_id=file_id))["detail"]
+    )
     approval = await site.approved("adopt_bank_file", file_id=file_id, leave_unknown=True)
     assert "put down to nobody: 1, of ₹50.00" in approval["summary"]
-    assert (await site.owed("silks"))[2] == 100_00
+    assert (await site.seller_balance("silks"))[2] == 100_00
 
 
 async def test_a_freeze_stops_releasing_downloading_and_lapsing(site):
     bank = Bank(site)
     released, draft = await bank.release(await bank.draft(silks=100_00)), await bank.draft(wool=200_00)
-    await site.stack.services.recovering.freezes.begin("test", None, hold=True)
+    await site.stack.services.recovery.freezes.begin("test", None, hold=True)
     await site.skip(5 * DAY)
-    assert (await bank.fresh(draft))["status"] == "DRAFT"
+    assert (await bank.reload(draft))["status"] == "DRAFT"
     request = {"bank_file_id": draft["id"], "last_at_bank": released["name"]}
     maker = bearer(await site.operator("maker", "finance"))
     for refusal in (
-        await site.not_askable("release_bank_file", **request),
+        await site.approval_refused("release_bank_file", **request),
         await site.refused("GET", f"/bank-files/{released['id']}/content", **maker),
         await site.refused("POST", f"/bank-files/{draft['id']}/cancel"),
     ):
@@ -134,7 +140,9 @@ async def test_a_loss_of_seconds_asks_for_the_last_file_at_the_bank(site):
     await bank.release(draft)
     await site.restore(f"{backup}; UPDATE pulse SET written_by = DEFAULT, server_started_at = '2001-01-01'")
     await site.recover_and_lift()
-    assert (await site.not_askable("release_bank_file", bank_file_id=draft["id"]))["field"] == "last_at_bank"
+    assert (await site.approval_refused("release_bank_file", bank_file_id=draft["id"]))[
+        "field"
+    ] == "last_at_bank"
 
 
 async def test_another_provider_that_is_put_first_does_not_pay_a_forgotten_file_again(site, monkeypatch):
@@ -152,8 +160,10 @@ async def test_another_provider_that_is_put_first_does_not_pay_a_forgotten_file_
     await site.post("/payout-runs")
     await site.recover()
 
-    assert (await site.not_askable("lift_freeze"))["field"] == "last_at_bank"
-    assert "recover it first" in (await site.not_askable("lift_freeze", last_at_bank=copy.name))["detail"]
+    assert (await site.approval_refused("lift_freeze"))["field"] == "last_at_bank"
+    assert (
+        "recover it first" in (await site.approval_refused("lift_freeze", last_at_bank=copy.name))["detail"]
+    )
     await site.approved("adopt_bank_file", file_id=await keep(site, copy))
     await site.recover_and_lift(last_at_bank=copy.name)
     await site.stop()

@@ -18,7 +18,7 @@ async def test_a_rejection_and_a_return_are_owed_again_however_the_bank_debits(r
     await bank.run()  # before any statement
     assert await bank.reconciled() == []
     assert await bank.statuses(file) == {"silks": "RETURNED", "wool": "FAILED"}
-    assert [await market.owed(each) for each in ACCOUNTS] == [(0, 100_00, 0, 0), (0, 200_00, 0, 0)]
+    assert [await market.seller_balance(each) for each in ACCOUNTS] == [(0, 100_00, 0, 0), (0, 200_00, 0, 0)]
 
 
 async def test_the_statement_alone_pays_a_payout_and_returns_it(released):
@@ -28,7 +28,7 @@ async def test_the_statement_alone_pays_a_payout_and_returns_it(released):
     assert await bank.reconciled() == []
     assert await bank.statuses(file) == {"silks": "PAID", "wool": "RETURNED"}
     assert (await bank.payouts(file))["silks"]["utr"].encode() in await bank.response(upload)
-    assert (await bank.fresh(file))["status"] == "DONE"
+    assert (await bank.reload(file))["status"] == "DONE"
     assert await bank.hear_of(upload) == {"unchanged": 2}
 
 
@@ -40,7 +40,7 @@ async def test_one_debit_for_the_file_waits_for_the_response_and_blocks_giving_u
     assert file["id"] in case["summary"]
     assert "Import the bank's response" in case["summary"]
     assert await bank.statuses(file) == {"silks": "PENDING", "wool": "PENDING"}
-    assert (await market.not_askable("give_up_bank_file", bank_file_id=file["id"]))[
+    assert (await market.approval_refused("give_up_bank_file", bank_file_id=file["id"]))[
         "code"
     ] == "already_debited"
 
@@ -89,7 +89,7 @@ async def test_a_file_uploaded_twice_is_one_case_and_its_sellers_owe_the_second_
     (case,) = await market.cases()
     assert case["subject"] == file["id"]
     assert "twice" in case["summary"]
-    assert [await market.owed(each) for each in ACCOUNTS] == [
+    assert [await market.seller_balance(each) for each in ACCOUNTS] == [
         (0, -100_00, 0, 100_00),
         (0, -200_00, 0, 200_00),
     ]
@@ -112,7 +112,7 @@ async def test_a_second_upload_days_later_is_found_and_its_recall_closes_the_cas
         await market.control("bank/returns", reference=await bank.reference(file, seller_id))
     assert await bank.reconciled() == []
     assert await bank.statuses(file) == {"silks": "PAID", "wool": "PAID"}
-    assert await market.owed("wool") == (0, 0, 0, 200_00)
+    assert await market.seller_balance("wool") == (0, 0, 0, 200_00)
     assert (await market.get("/sellers/wool/bank-account"))["status"] == "VERIFIED"
 
 
@@ -135,7 +135,7 @@ async def test_a_second_upload_that_the_bank_refuses_frees_no_money(released, de
     reference = await bank.reference(file, "silks")
     assert await bank.hear(f"{HEADER}{reference},,,Rejected,,Cut-off passed") == {"unchanged": 1}
     assert await bank.reconciled() == []
-    assert await market.owed("silks") == (0, 0, 0, 100_00)
+    assert await market.seller_balance("silks") == (0, 0, 0, 100_00)
 
 
 async def test_a_payout_that_was_called_rejected_and_then_debited_is_booked_and_not_paid_again(released):
@@ -144,8 +144,8 @@ async def test_a_payout_that_was_called_rejected_and_then_debited_is_booked_and_
     await bank.hear(f"{HEADER}{await bank.reference(file, 'silks')},,,Rejected,,Bank offline")
     again = await bank.draft()
     assert await bank.reconciled() == []
-    assert (await bank.fresh(again))["status"] == "CANCELLED"
-    assert await market.owed("silks") == (0, 0, 0, 100_00)
+    assert (await bank.reload(again))["status"] == "CANCELLED"
+    assert await market.seller_balance("silks") == (0, 0, 0, 100_00)
     assert "payout_contradicted" in await market.case_kinds()
 
 
@@ -154,7 +154,7 @@ async def test_a_payout_stays_in_transit_until_a_response_has_its_utr(released):
     silks, wool = [await bank.reference(file, each) for each in ACCOUNTS]
     response = f"{HEADER}{silks},,100,Success,,\n{wool},,200,In Process,,\nRENT0001,,9000,Success,N1234567,"
     assert await bank.hear(response) == {"waiting": 2, "other_rows": 1}
-    assert await market.owed("silks") == (0, 0, 100_00, 0)
+    assert await market.seller_balance("silks") == (0, 0, 100_00, 0)
 
 
 async def test_responses_change_nothing_when_they_come_again_or_out_of_order(released):
@@ -192,7 +192,7 @@ async def test_one_bad_row_refuses_the_whole_response(released):
 async def test_a_transfer_within_our_own_bank_needs_no_utr(released):
     bank, market, file = await released(layout="hdfc", client_code="ABCD")
     assert await bank.hear(f"{HEADER}{await bank.reference(file, 'silks')},,100,E,,") == {"paid": 1}
-    assert await market.owed("silks") == (0, 0, 0, 100_00)
+    assert await market.seller_balance("silks") == (0, 0, 0, 100_00)
 
 
 async def test_a_transfer_within_our_own_bank_that_is_paid_after_all_is_booked(released):
@@ -200,7 +200,7 @@ async def test_a_transfer_within_our_own_bank_that_is_paid_after_all_is_booked(r
     silks = await bank.reference(file, "silks")
     await bank.hear(f"{HEADER}{silks},,100,R,,Bank offline")
     assert await bank.hear(f"{HEADER}{silks},,100,E,,") == {"paid": 1}
-    assert await market.owed("silks") == (0, 0, 0, 100_00)
+    assert await market.seller_balance("silks") == (0, 0, 0, 100_00)
 
 
 async def test_an_old_return_with_no_utr_does_not_undo_a_later_payment(released):

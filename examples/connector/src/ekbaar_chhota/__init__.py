@@ -2,7 +2,7 @@
 
 from ekbaar.core.methods import Method
 from ekbaar.core.settings import ProviderSettings
-from ekbaar.providers.plugins import GatewayPlugin, PayoutPlugin, ReportFormat
+from ekbaar.providers.interface.plugins import GatewayPlugin, PayoutPlugin, ReportFormat
 
 from .api import Options
 from .gateway import Chhota

@@ -10,10 +10,10 @@ from msgspec import Struct
 from pydantic import BaseModel
 
 from ekbaar.core.settings import ProviderSettings
-from ekbaar.providers.errors import Rejected
-from ekbaar.providers.interface import Envelope
-from ekbaar.providers.transport import Budget, Endpoint, Transport
-from ekbaar.providers.webhooks import require_signature
+from ekbaar.providers.interface.errors import Rejected
+from ekbaar.providers.interface.gateway import VerifiedWebhook
+from ekbaar.providers.toolkit.transport import Endpoint, RateLimiter, Transport
+from ekbaar.providers.toolkit.webhooks import require_signature
 
 T = TypeVar("T")
 
@@ -29,7 +29,9 @@ class _Refusal(Struct):
 
 
 class Api:
-    def __init__(self, settings: ProviderSettings, session: aiohttp.ClientSession, budget: Budget) -> None:
+    def __init__(
+        self, settings: ProviderSettings, session: aiohttp.ClientSession, budget: RateLimiter
+    ) -> None:
         self.base_url = settings.base_url or _LIVE_URL
         self._transport = Transport(session, self.base_url, settings.timeout_seconds, budget)
         self._headers = {
@@ -47,7 +49,7 @@ class Api:
             raise Rejected(reply.read(_Refusal).error, f"HTTP {reply.status}")
         return reply.read(shape)
 
-    def open_webhook(self, headers: Mapping[str, str], body: bytes) -> Envelope:
+    def verify_webhook(self, headers: Mapping[str, str], body: bytes) -> VerifiedWebhook:
         signatures = [hmac.digest(secret, body, "sha256").hex() for secret in self._webhook_secrets]
         require_signature(headers, "signature", signatures)
-        return Envelope(body=body, signed_at=None, event_id=None)
+        return VerifiedWebhook(body=body, signed_at=None, event_id=None)

@@ -9,26 +9,26 @@ import aiohttp
 from msgspec import Struct
 
 from ekbaar.core.settings import ProviderSettings
-from ekbaar.providers.errors import Rejected, Unreadable
-from ekbaar.providers.fields import Paise, UpiLink, convert, surprise
-from ekbaar.providers.interface import (
+from ekbaar.providers.interface.errors import Rejected, WebhookParseError
+from ekbaar.providers.interface.gateway import (
     Attempt,
-    ChargeReport,
     ChargeState,
-    Envelope,
+    ChargeUpdate,
     Evidence,
-    Handover,
-    Label,
-    Listing,
-    Movement,
+    GatewayNextAction,
+    ListedTransaction,
     Order,
-    RefundReport,
+    OrderMetadata,
+    OrderUpdate,
+    ProviderPage,
     RefundState,
-    Report,
+    RefundUpdate,
+    VerifiedWebhook,
 )
-from ekbaar.providers.refused_refunds import find_despite
-from ekbaar.providers.transport import Budget, Endpoint
-from ekbaar.providers.webhooks import read_by_type
+from ekbaar.providers.toolkit.fields import Paise, UpiLink, convert, surprise
+from ekbaar.providers.toolkit.rejections import find_despite
+from ekbaar.providers.toolkit.transport import Endpoint, RateLimiter
+from ekbaar.providers.toolkit.webhooks import read_by_type
 
 from .api import Api
 
@@ -49,9 +49,9 @@ class _Payment(Struct):
     status: str
     paise: Paise
 
-    def to_report(self) -> ChargeReport:
+    def to_update(self) -> ChargeUpdate:
         state = _CHARGE_STATES.get(self.status, ChargeState.PENDING)
-        return ChargeReport(
+        return ChargeUpdate(
             id=self.id,
             state=state,
             amount_paise=self.paise,
@@ -67,9 +67,9 @@ class _Refund(Struct):
     status: str
     paise: Paise
 
-    def to_report(self) -> RefundReport:
+    def to_update(self) -> RefundUpdate:
         state = _REFUND_STATES.get(self.status, RefundState.PENDING)
-        return RefundReport(
+        return RefundUpdate(
             id=self.id,
             charge_id=self.payment,
             reference=self.reference,
@@ -90,26 +90,28 @@ class _Order(Struct):
     payments: list[_Payment]
     refunds: list[_Refund]
 
-    def to_report(self) -> Report:
+    def to_update(self) -> OrderUpdate:
         unknown = [
             ("payment", each.id, each.status) for each in self.payments if each.status not in _CHARGE_STATES
         ]
         unknown += [
             ("refund", each.id, each.status) for each in self.refunds if each.status not in _REFUND_STATES
         ]
-        return Report(
+        return OrderUpdate(
             order_id=self.id,
-            charges=tuple(each.to_report() for each in self.payments),
-            refunds=tuple(each.to_report() for each in self.refunds),
-            surprises=tuple(surprise(*each) for each in unknown),
+            charges=tuple(each.to_update() for each in self.payments),
+            refunds=tuple(each.to_update() for each in self.refunds),
+            unknown_statuses=tuple(surprise(*each) for each in unknown),
         )
 
-    def to_movements(self) -> list[Movement]:
+    def to_movements(self) -> list[ListedTransaction]:
         paid = [
-            Movement(order_id=self.id, charge_id=each.id) for each in self.payments if each.status == "paid"
+            ListedTransaction(order_id=self.id, charge_id=each.id)
+            for each in self.payments
+            if each.status == "paid"
         ]
         return paid + [
-            Movement(
+            ListedTransaction(
                 order_id=self.id, charge_id=each.payment, is_return=True, refund_reference=each.reference
             )
             for each in self.refunds
@@ -121,10 +123,12 @@ class Chhota:
     can_close_orders: ClassVar[bool] = False
     returns_second_payments: ClassVar[bool] = False
     key_lifetime: ClassVar[timedelta] = timedelta(days=30)
-    handover_script: ClassVar[str] = ""
+    launch_script: ClassVar[str] = ""
     calls_per_minute: ClassVar[Mapping[str, int]] = {"all": 6000}
 
-    def __init__(self, settings: ProviderSettings, session: aiohttp.ClientSession, budget: Budget) -> None:
+    def __init__(
+        self, settings: ProviderSettings, session: aiohttp.ClientSession, budget: RateLimiter
+    ) -> None:
         self._api = Api(settings, session, budget)
         self.cards = None  # Chhota saves none.
 
@@ -143,23 +147,23 @@ class Chhota:
         )
         return Order(order.id, order.upi_link)
 
-    async def create_handover(self, attempt: Attempt, order: Order) -> Handover:
+    async def create_next_action(self, attempt: Attempt, order: Order) -> GatewayNextAction:
         if attempt.is_hosted or order.token is None:
-            return Handover(
+            return GatewayNextAction(
                 "form", f"{self._api.base_url}/page", {"order": order.id, "back": attempt.return_url}
             )
-        return Handover("upi", order.token)
+        return GatewayNextAction("upi", order.token)
 
-    async def check_order(self, reference: str, order_id: str | None, *, in_full: bool) -> Report:
+    async def check_order(self, reference: str, order_id: str | None, *, in_full: bool) -> OrderUpdate:
         try:
-            return (await self._order(order_id or reference)).to_report()
+            return (await self._order(order_id or reference)).to_update()
         except Rejected as refusal:
             # If an order that we were given is gone, the keys are another account's: that settles nothing.
             if refusal.reason == "no_such_order" and order_id is None:
-                return Report(order_id=None)
+                return OrderUpdate(order_id=None)
             raise
 
-    async def close_order(self, reference: str, order_id: str | None) -> Report:
+    async def close_order(self, reference: str, order_id: str | None) -> OrderUpdate:
         return await self.check_order(reference, order_id, in_full=False)
 
     async def _order(self, order_id: str) -> _Order:
@@ -170,7 +174,7 @@ class Chhota:
     def refund_body(self, reference: str, amount_paise: int) -> str:
         return json.dumps({"reference": reference, "paise": amount_paise})
 
-    async def send_refund(self, order_id: str, charge_id: str, reference: str, body: str) -> Report:
+    async def send_refund(self, order_id: str, charge_id: str, reference: str, body: str) -> OrderUpdate:
         try:
             refund = await self._api.call(
                 Endpoint.REFUND,
@@ -187,17 +191,17 @@ class Chhota:
                 reference=reference,
                 list_refunds=lambda: self.check_refunds(order_id, charge_id),
             )
-        return Report(order_id=order_id, refunds=(refund.to_report(),))
+        return OrderUpdate(order_id=order_id, refunds=(refund.to_update(),))
 
-    async def check_refunds(self, order_id: str, charge_id: str) -> Report:
-        refunds = (await self._order(order_id)).to_report().refunds
-        return Report(
+    async def check_refunds(self, order_id: str, charge_id: str) -> OrderUpdate:
+        refunds = (await self._order(order_id)).to_update().refunds
+        return OrderUpdate(
             order_id=order_id, refunds=tuple(each for each in refunds if each.charge_id == charge_id)
         )
 
     # Disputes, which Chhota handles by email. It reports none, so Ekbaar never asks about one.
 
-    async def check_dispute(self, order_id: str, dispute_id: str) -> Report:
+    async def check_dispute(self, order_id: str, dispute_id: str) -> OrderUpdate:
         raise Rejected("no_disputes", "Chhota has no calls for disputes")
 
     async def accept_dispute(self, dispute_id: str) -> None:
@@ -208,16 +212,18 @@ class Chhota:
 
     # Recovery
 
-    async def list_movements(self, since: datetime, until: datetime, cursor: str | None) -> Listing[Movement]:
+    async def list_transactions(
+        self, since: datetime, until: datetime, cursor: str | None
+    ) -> ProviderPage[ListedTransaction]:
         span = {"since": since.timestamp(), "until": until.timestamp()}
         orders = await self._api.call(Endpoint.STATUS, "list_changed_orders", list[_Order], **span)
-        return Listing([movement for order in orders for movement in order.to_movements()], None)
+        return ProviderPage([movement for order in orders for movement in order.to_movements()], None)
 
-    async def read_label(self, movement: Movement) -> Label | None:
+    async def get_order_metadata(self, movement: ListedTransaction) -> OrderMetadata | None:
         if movement.order_id is None:
             return None
         order = await self._order(movement.order_id)
-        return Label(
+        return OrderMetadata(
             order_id=order.id,
             reference=order.id,
             shop_order_id=order.notes.get("order_id"),
@@ -226,14 +232,14 @@ class Chhota:
 
     # Webhooks
 
-    def open_webhook(self, headers: Mapping[str, str], body: bytes) -> Envelope:
-        return self._api.open_webhook(headers, body)
+    def verify_webhook(self, headers: Mapping[str, str], body: bytes) -> VerifiedWebhook:
+        return self._api.verify_webhook(headers, body)
 
-    def read_webhook(self, body: bytes) -> Report | None:
+    def parse_webhook(self, body: bytes) -> OrderUpdate | None:
         return read_by_type(body, _read_event, type_key="type", content_key="data")
 
 
-def _read_event(kind: str, data: object) -> Report:
+def _read_event(kind: str, data: object) -> OrderUpdate:
     if kind != "order":
-        raise Unreadable(f"unknown event type {kind}")
-    return convert(data, _Order).to_report()
+        raise WebhookParseError(f"unknown event type {kind}")
+    return convert(data, _Order).to_update()

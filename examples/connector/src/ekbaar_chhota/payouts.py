@@ -10,26 +10,26 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ekbaar.core.settings import PayoutSettings
-from ekbaar.providers.errors import Rejected, Unreadable
-from ekbaar.providers.fields import Paise, convert, surprise
-from ekbaar.providers.interface import Envelope
-from ekbaar.providers.payout_interface import (
+from ekbaar.providers.interface.errors import Rejected, WebhookParseError
+from ekbaar.providers.interface.gateway import VerifiedWebhook
+from ekbaar.providers.interface.payouts import (
     Destination,
-    Finding,
     PayoutFault,
-    PayoutReport,
     PayoutState,
-    PennyDropReport,
+    PayoutUpdate,
+    PennyDropState,
+    PennyDropUpdate,
     Rail,
     find_despite,
 )
-from ekbaar.providers.transport import Budget, Endpoint
-from ekbaar.providers.webhooks import read_by_type, without_account_numbers
+from ekbaar.providers.toolkit.fields import Paise, convert, surprise
+from ekbaar.providers.toolkit.transport import Endpoint, RateLimiter
+from ekbaar.providers.toolkit.webhooks import read_by_type, without_account_numbers
 
 from .api import Api
 
 _MAX_IMPS_PAISE = 5_00_000_00
-_FINDINGS = {"open": Finding.VALID, "closed": Finding.INVALID}
+_FINDINGS = {"open": PennyDropState.VALID, "closed": PennyDropState.INVALID}
 _FAULTS = {"closed": PayoutFault.ACCOUNT, "no_imps": PayoutFault.RAIL, "no_funds": PayoutFault.BALANCE}
 _STATES = {
     "waiting": PayoutState.PENDING,
@@ -53,9 +53,9 @@ class _Payout(Struct):
     utr: str | None
     reason: str | None
 
-    def to_report(self) -> PayoutReport:
+    def to_update(self) -> PayoutUpdate:
         state = _STATES.get(self.status, PayoutState.PENDING)
-        return PayoutReport(
+        return PayoutUpdate(
             id=self.id,
             reference=self.id,
             state=state,
@@ -65,7 +65,7 @@ class _Payout(Struct):
             is_return=self.status == "returned",
             fault=_FAULTS.get(self.reason or "", PayoutFault.OTHER) if state is PayoutState.FAILED else None,
             failure_reason=self.reason,
-            surprises=() if self.status in _STATES else (surprise("payout", self.id, self.status),),
+            unknown_statuses=() if self.status in _STATES else (surprise("payout", self.id, self.status),),
         )
 
 
@@ -73,11 +73,11 @@ class ChhotaPayouts:
     name: ClassVar[str] = "chhota"
     key_lifetime: ClassVar[timedelta] = timedelta(days=30)
     lists_payouts: ClassVar[bool] = False
-    drop_needs_payee: ClassVar[bool] = False
+    penny_drop_needs_payee: ClassVar[bool] = False
     calls_per_minute: ClassVar[Mapping[str, int]] = {}
 
-    def __init__(self, settings: PayoutSettings, session: aiohttp.ClientSession, budget: Budget) -> None:
-        self.drops_pennies = True
+    def __init__(self, settings: PayoutSettings, session: aiohttp.ClientSession, budget: RateLimiter) -> None:
+        self.supports_penny_drops = True
         self.max_imps_paise = settings.max_imps_paise or _MAX_IMPS_PAISE
         self._api = Api(settings, session, budget)
 
@@ -88,23 +88,23 @@ class ChhotaPayouts:
             Endpoint.PAYEE, "add_payee", str, name=destination.name_for_bank, **account
         )
 
-    async def drop_penny(self, destination: Destination, payee_id: str) -> PennyDropReport:
+    async def send_penny_drop(self, destination: Destination, payee_id: str) -> PennyDropUpdate:
         account = await self._api.call(
             Endpoint.PENNY_DROP, "verify", _Account, number=destination.account_number, ifsc=destination.ifsc
         )
-        finding = _FINDINGS.get(account.status, Finding.NO_VERDICT)
-        return PennyDropReport(id=None, finding=finding, name_at_bank=account.holder or None, utr=account.utr)
+        finding = _FINDINGS.get(account.status, PennyDropState.NO_VERDICT)
+        return PennyDropUpdate(id=None, state=finding, name_at_bank=account.holder or None, utr=account.utr)
 
-    async def check_penny_drop(self, drop_id: str) -> PennyDropReport:
+    async def check_penny_drop(self, drop_id: str) -> PennyDropUpdate:
         """Chhota answers at once, so none is ever left pending."""
-        return PennyDropReport(id=drop_id, finding=Finding.NO_VERDICT)
+        return PennyDropUpdate(id=drop_id, state=PennyDropState.NO_VERDICT)
 
     def payout_body(
         self, reference: str, payee_id: str, amount_paise: int, rail: Rail, narration: str
     ) -> str:
         return json.dumps({"id": reference, "payee": payee_id, "paise": amount_paise, "rail": rail.value})
 
-    async def send_payout(self, reference: str, body: str) -> PayoutReport:
+    async def send_payout(self, reference: str, body: str) -> PayoutUpdate:
         try:
             payout = await self._api.call(Endpoint.PAYOUT, "create_payout", _Payout, **json.loads(body))
         except Rejected as refusal:
@@ -114,13 +114,13 @@ class ChhotaPayouts:
             ):
                 return found
             raise
-        return payout.to_report()
+        return payout.to_update()
 
-    async def check_payout(self, reference: str, payout_id: str | None) -> PayoutReport | None:
+    async def check_payout(self, reference: str, payout_id: str | None) -> PayoutUpdate | None:
         try:
             return (
                 await self._api.call(Endpoint.PAYOUT_STATUS, "get_payout", _Payout, id=reference)
-            ).to_report()
+            ).to_update()
         except Rejected as refusal:
             if refusal.reason == "no_such_payout" and payout_id is None:
                 return None
@@ -135,14 +135,14 @@ class ChhotaPayouts:
     async def bills_fees_later(self) -> bool:
         return False
 
-    def open_webhook(self, headers: Mapping[str, str], body: bytes) -> Envelope:
-        return replace(self._api.open_webhook(headers, body), body=without_account_numbers(body))
+    def verify_webhook(self, headers: Mapping[str, str], body: bytes) -> VerifiedWebhook:
+        return replace(self._api.verify_webhook(headers, body), body=without_account_numbers(body))
 
-    def read_webhook(self, body: bytes) -> PayoutReport | None:
+    def parse_webhook(self, body: bytes) -> PayoutUpdate | None:
         return read_by_type(body, _read_event, type_key="type", content_key="data")
 
 
-def _read_event(kind: str, data: object) -> PayoutReport:
+def _read_event(kind: str, data: object) -> PayoutUpdate:
     if kind != "payout":
-        raise Unreadable(f"unknown event type {kind}")
-    return convert(data, _Payout).to_report()
+        raise WebhookParseError(f"unknown event type {kind}")
+    return convert(data, _Payout).to_update()

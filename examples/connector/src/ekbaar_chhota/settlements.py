@@ -9,15 +9,15 @@ from msgspec import Struct
 
 from ekbaar.core.settings import ProviderSettings
 from ekbaar.infra.files.errors import BadFile, BadValue
-from ekbaar.infra.files.records import Form, read_records, settle_date_order
+from ekbaar.infra.files.records import TableFormat, detect_date_order, read_records
 from ekbaar.infra.files.values import read_date, read_id, read_paise, require_id
-from ekbaar.providers.fields import Paise
-from ekbaar.providers.settlement_interface import LineKind, Settled, SettlementBatch, SettlementLine
-from ekbaar.providers.transport import Budget, Endpoint
+from ekbaar.providers.interface.settlements import LineKind, SettlementBatch, SettlementItem, SettlementLine
+from ekbaar.providers.toolkit.fields import Paise
+from ekbaar.providers.toolkit.transport import Endpoint, RateLimiter
 
 from .api import Api
 
-_FORM = Form(
+_FORM = TableFormat(
     ("Chhota event", "Amount", "Chhota batch", "Kind", "Order", "Payment", "Fee", "GST", "Day", "UTR")
 )
 _KINDS = {"payment": LineKind.PAYMENT, "refund": LineKind.REFUND}
@@ -56,10 +56,12 @@ class _Batch(Struct):
 
 
 class ChhotaSettlements:
-    def __init__(self, settings: ProviderSettings, session: aiohttp.ClientSession, budget: Budget) -> None:
+    def __init__(
+        self, settings: ProviderSettings, session: aiohttp.ClientSession, budget: RateLimiter
+    ) -> None:
         self._api = Api(settings, session, budget)
 
-    async def fetch(self, day: date) -> AsyncIterator[Settled]:
+    async def fetch(self, day: date) -> AsyncIterator[SettlementItem]:
         for batch in await self._api.call(Endpoint.SETTLEMENT, "list_batches", list[_Batch], day=str(day)):
             yield SettlementBatch(id=batch.id, utr=batch.utr, settled_on=day, amount_paise=batch.paise)
             for line in batch.lines:
@@ -69,9 +71,9 @@ class ChhotaSettlements:
         return [each async for each in self.fetch(day) if isinstance(each, SettlementBatch)]
 
 
-def read_report(file: Path) -> Iterator[Settled]:
+def read_report(file: Path) -> Iterator[SettlementItem]:
     """`ekbaar.infra.files` reads CSV and workbooks alike, however a spreadsheet has saved them."""
-    date_order = settle_date_order(file, [_FORM], ["Day"])
+    date_order = detect_date_order(file, [_FORM], ["Day"])
     for _, row, (event, amount, batch, kind, order, payment, fee, gst, day, utr) in read_records(file, _FORM):
         try:
             batch_id, settled_on = require_id(batch), read_date(day, date_order)

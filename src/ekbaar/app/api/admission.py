@@ -9,8 +9,8 @@ from typing import Any
 
 import structlog
 
-from ekbaar.app.api.calls import Call
 from ekbaar.app.api.problems import as_bytes, retry_after
+from ekbaar.app.api.request import ApiRequest
 from ekbaar.app.api.slow_bodies import SlowBodies, has_body
 from ekbaar.app.pay_page.rendering import error_page
 from ekbaar.app.services import Services
@@ -47,7 +47,7 @@ def rank_of(method: str, path: str) -> Rank:
     return Rank.NEWS if path.startswith("/v1/webhooks/") else Rank.OTHER
 
 
-class Gate:
+class LoadShedder:
     def __init__(self, app: App, services: Services) -> None:
         self._app = app
         self._services = services
@@ -74,7 +74,7 @@ class Gate:
             return "too many requests are in progress"
         if rank is not Rank.NEW_ORDER:
             return None
-        if self._services.door.turns_away():
+        if self._services.order_limiter.is_overloaded():
             return "the line of new orders is not clearing"
         return "workers are behind with webhooks" if self._are_workers_behind() else None
 
@@ -105,7 +105,7 @@ class Gate:
 
     def _apology(self, scope: Any) -> tuple[int, list[tuple[bytes, bytes]], bytes]:
         scope["state"] = {"services": self._services}
-        page = error_page(Call(scope), 503, retry_after(Overloaded()))
+        page = error_page(ApiRequest(scope), 503, retry_after(Overloaded()))
         body = page.content.encode()
         headers = {
             **page.headers,

@@ -11,7 +11,7 @@ from ekbaar.app.api import (
     erasures,
     events,
     ledger,
-    moving_in,
+    opening_balances,
     payments,
     payouts,
     providers,
@@ -21,9 +21,9 @@ from ekbaar.app.api import (
     sellers,
     waiting_room,
 )
-from ekbaar.app.api.calls import MAX_BODY_BYTES, Call, guard
 from ekbaar.app.api.openapi import openapi_config
-from ekbaar.app.api.problems import as_problem
+from ekbaar.app.api.problems import problem_response
+from ekbaar.app.api.request import MAX_BODY_BYTES, ApiRequest, guard
 from ekbaar.app.pay_page import routes as pay_page
 
 
@@ -40,7 +40,7 @@ def create_app() -> Litestar:
         recon,
         ledger,
         reports,
-        moving_in,
+        opening_balances,
         events,
         cases,
         providers,
@@ -50,9 +50,9 @@ def create_app() -> Litestar:
     )
     return Litestar(
         [module.router for module in modules],
-        request_class=Call,
+        request_class=ApiRequest,
         before_request=guard,  # As one of `guards`, it would be given a new copy of the handler for each call.
-        exception_handlers={Exception: as_problem},
+        exception_handlers={Exception: problem_response},
         request_max_body_size=MAX_BODY_BYTES,
         openapi_config=openapi_config(),
         logging_config=None,

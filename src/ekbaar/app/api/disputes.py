@@ -5,18 +5,18 @@ from typing import Annotated, get_args
 from litestar import Router, get, post
 from litestar.params import FromPath, FromQuery, HeaderParameter, JSONBody, QueryParameter
 
-from ekbaar.app.api.calls import DEFAULT_LIMIT, Call, Cursor, Limit, needs
+from ekbaar.app.api.request import DEFAULT_LIMIT, ApiRequest, Cursor, Limit, needs
 from ekbaar.core.paging import Page
 from ekbaar.infra.access.keys import Scope
 from ekbaar.payments.disputes import MAX_EVIDENCE_BYTES, EvidenceView
 from ekbaar.payments.requests import ContestRequest
 from ekbaar.payments.views import DisputeView
-from ekbaar.providers.interface import DisputeState, Evidence, EvidenceKind, EvidenceType
+from ekbaar.providers.interface.gateway import DisputeState, Evidence, EvidenceKind, EvidenceType
 
 
 @get("/", opt=needs(Scope.READ))
 async def list_disputes(
-    request: Call,
+    request: ApiRequest,
     status: FromQuery[DisputeState | None] = None,
     cursor: Cursor = None,
     limit: Limit = DEFAULT_LIMIT,
@@ -27,7 +27,7 @@ async def list_disputes(
 
 
 @get("/{dispute_id:str}", opt=needs(Scope.READ))
-async def get_dispute(request: Call, dispute_id: FromPath[str]) -> DisputeView:
+async def get_dispute(request: ApiRequest, dispute_id: FromPath[str]) -> DisputeView:
     """The dispute as the aggregator last reported it."""
     return await request.services.disputes.get(dispute_id)
 
@@ -39,7 +39,7 @@ async def get_dispute(request: Call, dispute_id: FromPath[str]) -> DisputeView:
     request_max_body_size=MAX_EVIDENCE_BYTES,
 )
 async def add_evidence(
-    request: Call,
+    request: ApiRequest,
     dispute_id: FromPath[str],
     kind: FromQuery[EvidenceKind],
     filename: Annotated[str, QueryParameter(pattern=r"^[^\x00-\x1f\x7f/\\]{1,200}(?!\n)$")],
@@ -52,14 +52,14 @@ async def add_evidence(
 
 @post("/{dispute_id:str}/contest", opt=needs(Scope.REFUND), status_code=200)
 async def contest_dispute(
-    request: Call, dispute_id: FromPath[str], data: JSONBody[ContestRequest]
+    request: ApiRequest, dispute_id: FromPath[str], data: JSONBody[ContestRequest]
 ) -> DisputeView:
     """Send the aggregator our side, with stored evidence."""
     return await request.services.disputes.contest(dispute_id, data)
 
 
 @post("/{dispute_id:str}/accept", opt=needs(Scope.REFUND), status_code=200)
-async def accept_dispute(request: Call, dispute_id: FromPath[str]) -> DisputeView:
+async def accept_dispute(request: ApiRequest, dispute_id: FromPath[str]) -> DisputeView:
     """Concede the dispute. The buyer keeps the money."""
     return await request.services.disputes.accept(dispute_id)
 

@@ -3,7 +3,7 @@
 from litestar import Router, get, post
 from litestar.params import FromPath, JSONBody
 
-from ekbaar.app.api.calls import DEFAULT_LIMIT, Call, Cursor, Limit, needs
+from ekbaar.app.api.request import DEFAULT_LIMIT, ApiRequest, Cursor, Limit, needs
 from ekbaar.backoffice.retention.erasures import ErasureRequest, ErasureView
 from ekbaar.core.paging import Page
 from ekbaar.infra.access.keys import Scope
@@ -11,14 +11,14 @@ from ekbaar.infra.access.operators import Role
 
 
 @post("/", opt=needs(Scope.ADMIN, Role.ADMIN), status_code=202)
-async def erase_buyer(request: Call, data: JSONBody[ErasureRequest]) -> ErasureView:
+async def erase_buyer(request: ApiRequest, data: JSONBody[ErasureRequest]) -> ErasureView:
     """A worker does it, and it cannot be undone. Asking twice does no harm."""
-    return await request.services.erasures.ask(request.auth.actor, data)
+    return await request.services.erasures.create(request.auth.actor, data)
 
 
 @get("/", opt=needs(Scope.READ))
 async def list_erasures(
-    request: Call, cursor: Cursor = None, limit: Limit = DEFAULT_LIMIT
+    request: ApiRequest, cursor: Cursor = None, limit: Limit = DEFAULT_LIMIT
 ) -> Page[ErasureView]:
     """Newest first. None says whom it was for."""
     async with request.reading() as connection:
@@ -26,7 +26,7 @@ async def list_erasures(
 
 
 @get("/{erasure_id:str}", opt=needs(Scope.READ))
-async def get_erasure(request: Call, erasure_id: FromPath[str]) -> ErasureView:
+async def get_erasure(request: ApiRequest, erasure_id: FromPath[str]) -> ErasureView:
     """How far it has got."""
     return await request.services.erasures.get(erasure_id)
 

@@ -5,7 +5,7 @@ from typing import Annotated
 from litestar import Router, delete, get, post
 from litestar.params import FromPath, FromQuery, JSONBody, QueryParameter
 
-from ekbaar.app.api.calls import DEFAULT_LIMIT, Call, Cursor, Limit, needs
+from ekbaar.app.api.request import DEFAULT_LIMIT, ApiRequest, Cursor, Limit, needs
 from ekbaar.core.paging import Page
 from ekbaar.infra.access.keys import Scope
 from ekbaar.infra.events.outbox import Event, EventType
@@ -14,7 +14,7 @@ from ekbaar.infra.events.subscribers import Delivery, Replay, ReplayRequest, Sub
 
 @get("/events", opt=needs(Scope.READ))
 async def list_events(
-    request: Call,
+    request: ApiRequest,
     checkout_id: FromQuery[str | None] = None,
     seller_id: FromQuery[str | None] = None,
     event_type: Annotated[EventType | None, QueryParameter(name="type")] = None,
@@ -34,14 +34,14 @@ async def list_events(
 
 
 @post("/subscribers", opt=needs(Scope.ADMIN))
-async def add_subscriber(request: Call, data: JSONBody[SubscriberRequest]) -> SubscriberView:
+async def add_subscriber(request: ApiRequest, data: JSONBody[SubscriberRequest]) -> SubscriberView:
     """Send events to a URL as Standard Webhooks. The reply shows the signing secret, once."""
     return await request.services.subscribers.add(data)
 
 
 @get("/subscribers", opt=needs(Scope.ADMIN))
 async def list_subscribers(
-    request: Call, cursor: Cursor = None, limit: Limit = DEFAULT_LIMIT
+    request: ApiRequest, cursor: Cursor = None, limit: Limit = DEFAULT_LIMIT
 ) -> Page[SubscriberView]:
     """Newest first."""
     async with request.reading() as connection:
@@ -49,14 +49,14 @@ async def list_subscribers(
 
 
 @delete("/subscribers/{subscriber_id:str}", opt=needs(Scope.ADMIN))
-async def remove_subscriber(request: Call, subscriber_id: FromPath[str]) -> None:
+async def remove_subscriber(request: ApiRequest, subscriber_id: FromPath[str]) -> None:
     """Stop delivering to it. The events themselves stay."""
     await request.services.subscribers.remove(subscriber_id)
 
 
 @get("/subscribers/{subscriber_id:str}/deliveries", opt=needs(Scope.ADMIN))
 async def list_deliveries(
-    request: Call,
+    request: ApiRequest,
     subscriber_id: FromPath[str],
     waiting: FromQuery[bool] = False,
     cursor: Cursor = None,
@@ -70,7 +70,9 @@ async def list_deliveries(
 
 
 @post("/subscribers/{subscriber_id:str}/replay", opt=needs(Scope.ADMIN), status_code=200)
-async def replay_events(request: Call, subscriber_id: FromPath[str], data: JSONBody[ReplayRequest]) -> Replay:
+async def replay_events(
+    request: ApiRequest, subscriber_id: FromPath[str], data: JSONBody[ReplayRequest]
+) -> Replay:
     """Send a range of events again, 10,000 at a time."""
     return await request.services.subscribers.replay(subscriber_id, data)
 

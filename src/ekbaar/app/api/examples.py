@@ -18,7 +18,7 @@ from ekbaar.payments.requests import (
 from ekbaar.payments.waiting_room import RoomRequest
 from ekbaar.payouts.bank_accounts import BankAccountRequest
 from ekbaar.payouts.pauses import PauseRequest, ResumeRequest
-from ekbaar.payouts.runs import RunRequest
+from ekbaar.payouts.runs.service import RunRequest
 from ekbaar.sellers.records import SellerRequest
 from ekbaar.tax.rates import RateRequest
 

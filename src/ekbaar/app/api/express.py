@@ -11,12 +11,12 @@ from typing import Any
 
 import msgspec
 
-from ekbaar.app.api.calls import IDEMPOTENCY_KEY, MAX_BODY_BYTES, REPLAYED, identify
-from ekbaar.app.api.gate import App
+from ekbaar.app.api.admission import App
 from ekbaar.app.api.problems import as_bytes, failure_as_bytes
+from ekbaar.app.api.request import IDEMPOTENCY_KEY, MAX_BODY_BYTES, REPLAYED, identify
 from ekbaar.app.services import Services
-from ekbaar.core.bodies import read_body
-from ekbaar.core.errors import Refusal
+from ekbaar.core.bodies import parse_body
+from ekbaar.core.errors import ApiError
 from ekbaar.infra.access.keys import Scope
 from ekbaar.payments.requests import CheckoutRequest, PayRequest
 
@@ -48,12 +48,12 @@ class _Request:
 
 async def _open_checkout(request: _Request) -> _Answer:
     await request.application()
-    return 201, {}, await request.services.checkouts.open(read_body(await request.body(), CheckoutRequest))
+    return 201, {}, await request.services.checkouts.open(parse_body(await request.body(), CheckoutRequest))
 
 
 async def _pay_checkout(request: _Request) -> _Answer:
     application, key = await request.application(), request.headers["idempotency-key"]
-    data = read_body(await request.body(), PayRequest)
+    data = parse_body(await request.body(), PayRequest)
     paying = await request.services.attempts.pay(application, key, request.name, data)
     return 201, REPLAYED if paying.is_replay else {}, paying.payment
 
@@ -83,7 +83,7 @@ def with_express(app: App, services: Services) -> App:
             body = msgspec.json.encode(content)
             fields = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
             fields += [(name.lower().encode(), value.encode()) for name, value in given.items()]
-        except Refusal as refusal:
+        except ApiError as refusal:
             status, fields, body = as_bytes(refusal)
         except Exception as error:
             status, fields, body = failure_as_bytes(scope, error)

@@ -6,7 +6,7 @@ from typing import Annotated
 from litestar import Router, get
 from litestar.params import FromPath, FromQuery, QueryParameter
 
-from ekbaar.app.api.calls import DEFAULT_LIMIT, Call, Cursor, Limit, OptionalLimit, needs, page_of
+from ekbaar.app.api.request import DEFAULT_LIMIT, ApiRequest, Cursor, Limit, OptionalLimit, needs, page_of
 from ekbaar.backoffice.queries import books
 from ekbaar.core.errors import Invalid
 from ekbaar.core.paging import Page
@@ -18,7 +18,7 @@ from ekbaar.ledger.statements import Period, StatementLine
 
 
 @get("/trial-balance")
-async def get_trial_balance(request: Call) -> TrialBalance:
+async def get_trial_balance(request: ApiRequest) -> TrialBalance:
     """One row for each family of accounts."""
     async with request.reading() as connection:
         return await books.trial_balance(connection)
@@ -26,7 +26,7 @@ async def get_trial_balance(request: Call) -> TrialBalance:
 
 @get("/accounts")
 async def list_accounts(
-    request: Call, prefix: FromQuery[str] = "", cursor: Cursor = None, limit: Limit = DEFAULT_LIMIT
+    request: ApiRequest, prefix: FromQuery[str] = "", cursor: Cursor = None, limit: Limit = DEFAULT_LIMIT
 ) -> Page[Balance]:
     """Balances in order of account name. `prefix=seller_held:` gives the sellers'."""
     async with request.reading() as connection:
@@ -34,7 +34,7 @@ async def list_accounts(
 
 
 @get("/accounts/{account:str}")
-async def get_account(request: Call, account: FromPath[str]) -> Balance:
+async def get_account(request: ApiRequest, account: FromPath[str]) -> Balance:
     """Exact at the instant of reading."""
     async with request.reading() as connection:
         return (await balances.read_balances(connection, [account]))[0]
@@ -42,7 +42,7 @@ async def get_account(request: Call, account: FromPath[str]) -> Balance:
 
 @get("/accounts/{account:str}/statement")
 async def get_statement(
-    request: Call,
+    request: ApiRequest,
     account: FromPath[str],
     first: Annotated[date | None, QueryParameter(name="from", description="A day in IST.")] = None,
     last: Annotated[date | None, QueryParameter(name="to", description="A day in IST, included.")] = None,
@@ -56,7 +56,7 @@ async def get_statement(
 
 @get("/journals")
 async def list_journals(
-    request: Call,
+    request: ApiRequest,
     checkout_id: FromQuery[str | None] = None,
     cause_id: FromQuery[str | None] = None,
     cursor: Cursor = None,

@@ -12,9 +12,9 @@ from litestar.openapi.plugins import JsonRenderPlugin
 from litestar.openapi.spec import Components, SecurityScheme
 from litestar.routes import HTTPRoute
 
-from ekbaar.app.api.calls import PUBLIC
 from ekbaar.app.api.examples import EXAMPLES
 from ekbaar.app.api.problems import MEDIA_TYPE, Problem
+from ekbaar.app.api.request import PUBLIC
 
 _PROBLEM = {
     "description": "The request was refused, and `code` says why.",

@@ -8,11 +8,11 @@ from typing import Annotated, Literal
 from litestar import Response, Router, get, post
 from litestar.params import FromQuery, QueryParameter
 
-from ekbaar.app.api.calls import Call, IdempotencyKey, created, needs
+from ekbaar.app.api.request import ApiRequest, IdempotencyKey, created, needs
 from ekbaar.app.api.uploads import ANY_FILE
-from ekbaar.backoffice.approvals.desk import ApprovalView
 from ekbaar.backoffice.approvals.requests import Opening
-from ekbaar.backoffice.opening_balances.opening import MAX_FILE_BYTES, opening_accounts
+from ekbaar.backoffice.approvals.service import ApprovalView
+from ekbaar.backoffice.opening_balances.service import MAX_FILE_BYTES, opening_accounts
 from ekbaar.backoffice.opening_balances.template import csv_template, xlsx_template
 from ekbaar.infra.access.keys import Scope
 from ekbaar.infra.access.operators import Role
@@ -20,7 +20,7 @@ from ekbaar.infra.access.operators import Role
 
 @post("/", opt=needs(None, Role.FINANCE), takes=[ANY_FILE], request_max_body_size=MAX_FILE_BYTES)
 async def move_in(
-    request: Call,
+    request: ApiRequest,
     idempotency_key: IdempotencyKey,
     day: Annotated[date, QueryParameter(description="The balances are as of the start of this day, in IST.")],
     filename: FromQuery[str] = "upload",
@@ -32,7 +32,7 @@ async def move_in(
         async for chunk in request.stream():
             file.write(chunk)
         file.flush()
-        original = await request.services.moving_in.keep(maker, Path(file.name), filename, day)
+        original = await request.services.opening_balances.store(maker, Path(file.name), filename, day)
     action = Opening(file_id=original.id, day=day, reason=reason)
     approval, is_replay = await request.services.approvals.ask(maker, idempotency_key, action)
     return created(approval, is_replay=is_replay)
@@ -40,7 +40,7 @@ async def move_in(
 
 @get("/template", opt=needs(Scope.READ), media_type=ANY_FILE)
 async def get_moving_in_template(
-    request: Call, form: Annotated[Literal["csv", "xlsx"], QueryParameter(name="format")] = "xlsx"
+    request: ApiRequest, form: Annotated[Literal["csv", "xlsx"], QueryParameter(name="format")] = "xlsx"
 ) -> Response[bytes]:
     """An empty spreadsheet, with a row for each of this installation's accounts."""
     content = (csv_template if form == "csv" else xlsx_template)(opening_accounts(request.services.settings))

@@ -3,7 +3,7 @@
 from litestar import Response, Router, get, post
 from litestar.params import FromPath, FromQuery, JSONBody
 
-from ekbaar.app.api.calls import DEFAULT_LIMIT, Call, Cursor, IdempotencyKey, Limit, created, needs
+from ekbaar.app.api.request import DEFAULT_LIMIT, ApiRequest, Cursor, IdempotencyKey, Limit, created, needs
 from ekbaar.core.paging import Page
 from ekbaar.infra.access.keys import Scope
 from ekbaar.payments.requests import (
@@ -17,14 +17,17 @@ from ekbaar.payments.views import CheckoutView, PaymentView, RefundView
 
 
 @post("/checkouts", opt=needs(Scope.PAY))
-async def open_checkout(request: Call, data: JSONBody[CheckoutRequest]) -> CheckoutView:
+async def open_checkout(request: ApiRequest, data: JSONBody[CheckoutRequest]) -> CheckoutView:
     """Open a checkout for one order. The same `order_id` and body give the same checkout."""
     return await request.services.checkouts.open(data)
 
 
 @get("/checkouts", opt=needs(Scope.READ))
 async def list_checkouts(
-    request: Call, order_id: FromQuery[str | None] = None, cursor: Cursor = None, limit: Limit = DEFAULT_LIMIT
+    request: ApiRequest,
+    order_id: FromQuery[str | None] = None,
+    cursor: Cursor = None,
+    limit: Limit = DEFAULT_LIMIT,
 ) -> Page[CheckoutView]:
     """Newest first."""
     async with request.reading() as connection:
@@ -32,20 +35,23 @@ async def list_checkouts(
 
 
 @get("/checkouts/{checkout_id:str}", opt=needs(Scope.READ))
-async def get_checkout(request: Call, checkout_id: FromPath[str]) -> CheckoutView:
+async def get_checkout(request: ApiRequest, checkout_id: FromPath[str]) -> CheckoutView:
     """The checkout with its payments."""
     return await request.services.checkouts.get(checkout_id)
 
 
 @post("/checkouts/{checkout_id:str}/cancel", opt=needs(Scope.PAY), status_code=200)
-async def cancel_checkout(request: Call, checkout_id: FromPath[str]) -> CheckoutView:
+async def cancel_checkout(request: ApiRequest, checkout_id: FromPath[str]) -> CheckoutView:
     """Cancel an open checkout. Money that arrives afterwards is refunded."""
     return await request.services.checkouts.cancel(checkout_id)
 
 
 @post("/checkouts/{checkout_id:str}/payments", opt=needs(Scope.PAY))
 async def pay_checkout(
-    request: Call, checkout_id: FromPath[str], idempotency_key: IdempotencyKey, data: JSONBody[PayRequest]
+    request: ApiRequest,
+    checkout_id: FromPath[str],
+    idempotency_key: IdempotencyKey,
+    data: JSONBody[PayRequest],
 ) -> Response[PaymentView]:
     """Start a payment. Give the buyer its `next_action`, if it has one."""
     paying = await request.services.attempts.pay(request.auth.application, idempotency_key, checkout_id, data)
@@ -54,7 +60,7 @@ async def pay_checkout(
 
 @post("/payments", opt=needs(Scope.PAY))
 async def pay_directly(
-    request: Call, idempotency_key: IdempotencyKey, data: JSONBody[DirectPayRequest]
+    request: ApiRequest, idempotency_key: IdempotencyKey, data: JSONBody[DirectPayRequest]
 ) -> Response[PaymentView]:
     """Open a checkout and start its payment in one call, for a shop that sells its own goods."""
     paying = await request.services.attempts.pay_directly(request.auth.application, idempotency_key, data)
@@ -62,54 +68,59 @@ async def pay_directly(
 
 
 @get("/payments/{payment_id:str}", opt=needs(Scope.READ))
-async def get_payment(request: Call, payment_id: FromPath[str]) -> PaymentView:
+async def get_payment(request: ApiRequest, payment_id: FromPath[str]) -> PaymentView:
     """The payment with its history, refunds and disputes."""
     return await request.services.attempts.get(payment_id)
 
 
 @post("/payments/{payment_id:str}/accept", opt=needs(Scope.PAY), status_code=200)
-async def accept_late_payment(request: Call, payment_id: FromPath[str]) -> PaymentView:
+async def accept_late_payment(request: ApiRequest, payment_id: FromPath[str]) -> PaymentView:
     """Keep a late payment, and so pay its expired checkout."""
     return await request.services.attempts.accept_late(payment_id)
 
 
 @post("/payments/{payment_id:str}/decline", opt=needs(Scope.PAY), status_code=200)
-async def decline_late_payment(request: Call, payment_id: FromPath[str]) -> PaymentView:
+async def decline_late_payment(request: ApiRequest, payment_id: FromPath[str]) -> PaymentView:
     """Refund a late payment now."""
     return await request.services.attempts.decline_late(payment_id)
 
 
 @post("/payments/{payment_id:str}/refunds", opt=needs(Scope.REFUND))
 async def refund_payment(
-    request: Call, payment_id: FromPath[str], idempotency_key: IdempotencyKey, data: JSONBody[RefundRequest]
+    request: ApiRequest,
+    payment_id: FromPath[str],
+    idempotency_key: IdempotencyKey,
+    data: JSONBody[RefundRequest],
 ) -> Response[RefundView]:
     """Refund all or part of a payment, to the method that made it."""
-    refunding = await request.services.refunds.ask(
+    refunding = await request.services.refunds.create(
         request.auth.application, idempotency_key, payment_id, data
     )
     return created(refunding.refund, is_replay=refunding.is_replay)
 
 
 @get("/refunds/{refund_id:str}", opt=needs(Scope.READ))
-async def get_refund(request: Call, refund_id: FromPath[str]) -> RefundView:
+async def get_refund(request: ApiRequest, refund_id: FromPath[str]) -> RefundView:
     """The refund as it now stands."""
     return await request.services.refunds.get(refund_id)
 
 
 @post("/refunds/{refund_id:str}/retry", opt=needs(Scope.REFUND), status_code=200)
-async def retry_refund(request: Call, refund_id: FromPath[str]) -> RefundView:
+async def retry_refund(request: ApiRequest, refund_id: FromPath[str]) -> RefundView:
     """Send a failed or stopped refund again."""
     return await request.services.refunds.retry(refund_id)
 
 
 @post("/refunds/{refund_id:str}/cancel", opt=needs(Scope.REFUND), status_code=200)
-async def cancel_refund(request: Call, refund_id: FromPath[str]) -> RefundView:
+async def cancel_refund(request: ApiRequest, refund_id: FromPath[str]) -> RefundView:
     """Give up a refund that the aggregator does not hold. Its money goes back to the seller."""
     return await request.services.refunds.cancel(refund_id)
 
 
 @post("/refunds/{refund_id:str}/assign", opt=needs(Scope.REFUND), status_code=200)
-async def assign_refund(request: Call, refund_id: FromPath[str], data: JSONBody[AssignRequest]) -> RefundView:
+async def assign_refund(
+    request: ApiRequest, refund_id: FromPath[str], data: JSONBody[AssignRequest]
+) -> RefundView:
     """Say who bears a refund that was made on the aggregator's dashboard."""
     return await request.services.refunds.assign(refund_id, data)
 

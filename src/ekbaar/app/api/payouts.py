@@ -6,24 +6,24 @@ from litestar import Response, Router, delete, get, post
 from litestar.openapi import ResponseSpec
 from litestar.params import FromPath, FromQuery, JSONBody
 
-from ekbaar.app.api.calls import DEFAULT_LIMIT, Call, Cursor, Limit, needs
+from ekbaar.app.api.request import DEFAULT_LIMIT, ApiRequest, Cursor, Limit, needs
 from ekbaar.app.api.uploads import ANY_FILE, on_disk
-from ekbaar.backoffice.recon.bank_responses import MAX_RESPONSE_BYTES, ImportedResponse
+from ekbaar.backoffice.recon.importing.bank_responses import MAX_RESPONSE_BYTES, ImportedResponse
 from ekbaar.core.paging import Page
 from ekbaar.infra.access.keys import Scope
 from ekbaar.infra.access.operators import Role
 from ekbaar.payments.requests import DeliveredRequest, HoldRequest
 from ekbaar.payments.views import SellerOrderView
-from ekbaar.payouts.bank_files.desk import BankFileView
 from ekbaar.payouts.bank_files.records import BankFile
+from ekbaar.payouts.bank_files.service import BankFileView
 from ekbaar.payouts.pauses import Pause, PauseRequest, ResumeRequest
 from ekbaar.payouts.records import PayoutStatus, PayoutView, Run
-from ekbaar.payouts.runs import DryRun, RunRequest
+from ekbaar.payouts.runs.service import DryRun, RunRequest
 
 
 @post("/seller-orders/{seller_order_id:str}/delivered", opt=needs(Scope.PAY), status_code=200)
 async def mark_delivered(
-    request: Call, seller_order_id: FromPath[str], data: JSONBody[DeliveredRequest]
+    request: ApiRequest, seller_order_id: FromPath[str], data: JSONBody[DeliveredRequest]
 ) -> SellerOrderView:
     """Start the return window, at whose end the seller's money is released."""
     return await request.services.seller_orders.deliver(seller_order_id, data)
@@ -31,21 +31,21 @@ async def mark_delivered(
 
 @post("/seller-orders/{seller_order_id:str}/hold", opt=needs(Scope.PAY), status_code=200)
 async def hold_seller_order(
-    request: Call, seller_order_id: FromPath[str], data: JSONBody[HoldRequest]
+    request: ApiRequest, seller_order_id: FromPath[str], data: JSONBody[HoldRequest]
 ) -> SellerOrderView:
     """Keep its money from the seller while a return is under way."""
     return await request.services.seller_orders.hold(seller_order_id, data.reason)
 
 
 @delete("/seller-orders/{seller_order_id:str}/hold", opt=needs(Scope.PAY), status_code=200)
-async def end_seller_order_hold(request: Call, seller_order_id: FromPath[str]) -> SellerOrderView:
+async def end_seller_order_hold(request: ApiRequest, seller_order_id: FromPath[str]) -> SellerOrderView:
     """The return is over. What is left is released once the window has ended."""
     return await request.services.seller_orders.hold(seller_order_id, None)
 
 
 @get("/payouts", opt=needs(Scope.READ))
 async def list_payouts(
-    request: Call,
+    request: ApiRequest,
     seller_id: FromQuery[str | None] = None,
     run_id: FromQuery[str | None] = None,
     bank_file_id: FromQuery[str | None] = None,
@@ -67,19 +67,19 @@ async def list_payouts(
 
 
 @get("/payouts/{payout_id:str}", opt=needs(Scope.READ))
-async def get_payout(request: Call, payout_id: FromPath[str]) -> PayoutView:
+async def get_payout(request: ApiRequest, payout_id: FromPath[str]) -> PayoutView:
     """The payout as it now stands."""
     return await request.services.payouts.get(payout_id)
 
 
 @post("/payouts/{payout_id:str}/cancel", opt=needs(Scope.ADMIN, Role.FINANCE), status_code=200)
-async def cancel_payout(request: Call, payout_id: FromPath[str]) -> PayoutView:
+async def cancel_payout(request: ApiRequest, payout_id: FromPath[str]) -> PayoutView:
     """End a payout that its provider does not hold. It fails as `cancelled`, and its money is owed again."""
-    return await request.services.cancelling.cancel(request.auth.actor, payout_id)
+    return await request.services.payout_canceller.cancel(request.auth.actor, payout_id)
 
 
 @get("/payout-runs", opt=needs(Scope.READ))
-async def list_runs(request: Call, cursor: Cursor = None, limit: Limit = DEFAULT_LIMIT) -> Page[Run]:
+async def list_runs(request: ApiRequest, cursor: Cursor = None, limit: Limit = DEFAULT_LIMIT) -> Page[Run]:
     """Newest first."""
     return await request.services.runs.page(cursor, limit)
 
@@ -90,7 +90,7 @@ async def list_runs(request: Call, cursor: Cursor = None, limit: Limit = DEFAULT
     status_code=202,
     responses={200: ResponseSpec(DryRun, description="What a run would do.", generate_examples=False)},
 )
-async def start_run(request: Call, data: JSONBody[RunRequest | None] = None) -> Response[Run]:
+async def start_run(request: ApiRequest, data: JSONBody[RunRequest | None] = None) -> Response[Run]:
     """Have a worker make a run now. It pays only what no other run has. With `dry_run`, nothing changes."""
     if data and data.dry_run:
         return Response(cast(Run, await request.services.runs.dry_run()), status_code=200)
@@ -98,39 +98,44 @@ async def start_run(request: Call, data: JSONBody[RunRequest | None] = None) -> 
 
 
 @get("/payout-pauses", opt=needs(Scope.READ))
-async def list_pauses(request: Call, cursor: Cursor = None, limit: Limit = DEFAULT_LIMIT) -> Page[Pause]:
+async def list_pauses(
+    request: ApiRequest, cursor: Cursor = None, limit: Limit = DEFAULT_LIMIT
+) -> Page[Pause]:
     """An `id` of `*` is the pause of every seller."""
     return await request.services.pauses.page(cursor, limit)
 
 
 @post("/payouts/pause", opt=needs(Scope.ADMIN, Role.SUPPORT), status_code=204)
-async def pause_payouts(request: Call, data: JSONBody[PauseRequest]) -> None:
+async def pause_payouts(request: ApiRequest, data: JSONBody[PauseRequest]) -> None:
     """Stop paying one seller or all, including what is booked and not yet sent."""
     await request.services.pauses.pause(request.auth.actor, data)
 
 
 @post("/payouts/resume", opt=needs(Scope.ADMIN, Role.FINANCE), status_code=204)
-async def resume_payouts(request: Call, data: JSONBody[ResumeRequest]) -> None:
+async def resume_payouts(request: ApiRequest, data: JSONBody[ResumeRequest]) -> None:
     """End one seller's pause, or the pause of all."""
     await request.services.pauses.resume(request.auth.actor, data)
 
 
 @get("/bank-files", opt=needs(Scope.READ))
 async def list_bank_files(
-    request: Call, run_id: FromQuery[str | None] = None, cursor: Cursor = None, limit: Limit = DEFAULT_LIMIT
+    request: ApiRequest,
+    run_id: FromQuery[str | None] = None,
+    cursor: Cursor = None,
+    limit: Limit = DEFAULT_LIMIT,
 ) -> Page[BankFile]:
     """Newest first. A draft is released by a `release_bank_file` approval."""
     return await request.services.bank_files.page(cursor, limit, run_id=run_id)
 
 
 @get("/bank-files/{bank_file_id:str}", opt=needs(Scope.READ))
-async def get_bank_file(request: Call, bank_file_id: FromPath[str]) -> BankFileView:
+async def get_bank_file(request: ApiRequest, bank_file_id: FromPath[str]) -> BankFileView:
     """With the count and the sum of its payouts in each status."""
     return await request.services.bank_files.get(bank_file_id)
 
 
 @get("/bank-files/{bank_file_id:str}/content", opt=needs(None, Role.FINANCE), media_type=ANY_FILE)
-async def download_bank_file(request: Call, bank_file_id: FromPath[str]) -> Response[bytes]:
+async def download_bank_file(request: ApiRequest, bank_file_id: FromPath[str]) -> Response[bytes]:
     """A released file, for the bank. It holds account numbers, so it takes an operator's key, and is on the trail."""
     file = await request.services.bank_files.download(await request.operator(), bank_file_id)
     headers = {"Content-Disposition": f'attachment; filename="{file.name}"', "Cache-Control": "no-store"}
@@ -138,7 +143,7 @@ async def download_bank_file(request: Call, bank_file_id: FromPath[str]) -> Resp
 
 
 @post("/bank-files/{bank_file_id:str}/cancel", opt=needs(Scope.ADMIN, Role.FINANCE), status_code=200)
-async def cancel_bank_file(request: Call, bank_file_id: FromPath[str]) -> BankFileView:
+async def cancel_bank_file(request: ApiRequest, bank_file_id: FromPath[str]) -> BankFileView:
     """End a draft. Its payouts fail, and are owed again."""
     return await request.services.bank_files.cancel(request.auth.actor, bank_file_id)
 
@@ -149,10 +154,10 @@ async def cancel_bank_file(request: Call, bank_file_id: FromPath[str]) -> BankFi
     takes=[ANY_FILE],
     request_max_body_size=MAX_RESPONSE_BYTES,
 )
-async def import_bank_response(request: Call, filename: FromQuery[str] = "upload") -> ImportedResponse:
+async def import_bank_response(request: ApiRequest, filename: FromQuery[str] = "upload") -> ImportedResponse:
     """Import the bank's response to one or more bank files, of up to 100 MB. The body is the file itself."""
     async with on_disk(request.stream()) as path:
-        return await request.services.bank_responses.take(request.auth.actor, path, filename)
+        return await request.services.bank_responses.import_file(request.auth.actor, path, filename)
 
 
 router = Router(

@@ -13,10 +13,10 @@ from litestar.exceptions import HTTPException, ValidationException
 from msgspec import Struct
 
 from ekbaar.app.api.slow_bodies import RequestTimeout
-from ekbaar.core.errors import Conflict, Invalid, NotFound, Refusal, TooSoon, Unavailable
-from ekbaar.infra.access.keys import BadKey, MissingScope
+from ekbaar.core.errors import ApiError, Conflict, Invalid, NotFound, TooManyRequests, Unavailable
+from ekbaar.infra.access.keys import InvalidApiKey, MissingScope
 from ekbaar.infra.access.operators import NotAllowed
-from ekbaar.providers.errors import BadSignature
+from ekbaar.providers.interface.errors import BadSignature
 from ekbaar.risk.verdicts import PaymentRefused
 
 log = structlog.get_logger()
@@ -26,17 +26,17 @@ MEDIA_TYPE = "application/problem+json"
 # So that those who were refused together do not all come back together.
 _JITTER_SECONDS = 3
 
-_STATUSES: list[tuple[type[Refusal], int]] = [
+_STATUSES: list[tuple[type[ApiError], int]] = [
     (Invalid, 400),
     (BadSignature, 400),
-    (BadKey, 401),
+    (InvalidApiKey, 401),
     (MissingScope, 403),
     (NotAllowed, 403),
     (PaymentRefused, 403),
     (NotFound, 404),
     (RequestTimeout, 408),
     (Conflict, 409),
-    (TooSoon, 429),
+    (TooManyRequests, 429),
     (Unavailable, 503),
 ]
 
@@ -54,9 +54,9 @@ class Problem(Struct, kw_only=True):
     field: str | None = None
 
 
-def as_problem(request: Request[Any, Any, Any], error: Exception) -> Response[Any]:
+def problem_response(request: Request[Any, Any, Any], error: Exception) -> Response[Any]:
     match error:
-        case Refusal():
+        case ApiError():
             return _refused(error)
         case ValidationException(extra=[{"key": str(name), "message": str(message)}, *_]):
             return _refused(Invalid(_as_sent(request, name), message if name != "data" else "is required"))
@@ -78,7 +78,7 @@ def _as_sent(request: Request[Any, Any, Any], argument: str) -> str:
     return "body" if argument == "data" else given or argument
 
 
-def as_bytes(refusal: Refusal) -> _Raw:
+def as_bytes(refusal: ApiError) -> _Raw:
     """For answering before the application is reached."""
     return _raw(_status_of(refusal), refusal.code, str(refusal), refusal.facts, _headers_of(refusal))
 
@@ -87,7 +87,7 @@ def failure_as_bytes(scope: Mapping[str, Any], error: Exception) -> _Raw:
     return _raw(*_failure(scope, error), {}, {})
 
 
-def retry_after(refusal: TooSoon | Unavailable) -> str:
+def retry_after(refusal: TooManyRequests | Unavailable) -> str:
     return str(max(ceil(refusal.retry_after_seconds), 1) + randint(0, _JITTER_SECONDS))
 
 
@@ -104,18 +104,18 @@ def _raw(
     return status, [(name.encode(), value.encode()) for name, value in headers.items()], body
 
 
-def _refused(refusal: Refusal) -> Response[Any]:
+def _refused(refusal: ApiError) -> Response[Any]:
     return _problem(_status_of(refusal), refusal.code, str(refusal), refusal.facts, _headers_of(refusal))
 
 
-def _status_of(refusal: Refusal) -> int:
+def _status_of(refusal: ApiError) -> int:
     return next(status for kind, status in _STATUSES if isinstance(refusal, kind))
 
 
-def _headers_of(refusal: Refusal) -> dict[str, str]:
-    if isinstance(refusal, TooSoon | Unavailable):
+def _headers_of(refusal: ApiError) -> dict[str, str]:
+    if isinstance(refusal, TooManyRequests | Unavailable):
         return {"Retry-After": retry_after(refusal)}
-    return {"WWW-Authenticate": "Bearer"} if isinstance(refusal, BadKey) else {}
+    return {"WWW-Authenticate": "Bearer"} if isinstance(refusal, InvalidApiKey) else {}
 
 
 def _problem(

@@ -3,42 +3,44 @@
 from litestar import Router, get, post
 from litestar.params import FromPath
 
-from ekbaar.app.api.calls import PUBLIC, Call, Cursor, OptionalLimit, needs, page_of
+from ekbaar.app.api.request import PUBLIC, ApiRequest, Cursor, OptionalLimit, needs, page_of
 from ekbaar.core.paging import Page
 from ekbaar.infra.access.keys import Scope
 from ekbaar.providers.inbox import MessageView
-from ekbaar.providers.payers import channel_of
+from ekbaar.providers.payout_providers import payout_channel
 from ekbaar.providers.routing import RouteView
 
 
 @post("/webhooks/{provider:str}", opt=PUBLIC, status_code=200)
-async def receive_webhook(request: Call, provider: FromPath[str]) -> dict[str, bool]:
+async def receive_webhook(request: ApiRequest, provider: FromPath[str]) -> dict[str, bool]:
     """For the aggregator to call, with its own body and signature."""
     await request.services.inbox.receive(provider, request.headers, await request.body())
     return {"received": True}
 
 
 @post("/webhooks/{provider:str}/payouts", opt=PUBLIC, status_code=200)
-async def receive_payout_webhook(request: Call, provider: FromPath[str]) -> dict[str, bool]:
+async def receive_payout_webhook(request: ApiRequest, provider: FromPath[str]) -> dict[str, bool]:
     """For the aggregator's payout product to call. It signs with other secrets than the gateway."""
-    await request.services.inbox.receive(channel_of(provider), request.headers, await request.body())
+    await request.services.inbox.receive(payout_channel(provider), request.headers, await request.body())
     return {"received": True}
 
 
 @get("/inbox/{message_id:str}", opt=needs(Scope.ADMIN))
-async def get_message(request: Call, message_id: FromPath[str]) -> MessageView:
+async def get_message(request: ApiRequest, message_id: FromPath[str]) -> MessageView:
     """A webhook as it came, less contacts and card details."""
     return await request.services.inbox.get(message_id)
 
 
 @post("/inbox/{message_id:str}/retry", opt=needs(Scope.ADMIN), status_code=200)
-async def retry_message(request: Call, message_id: FromPath[str]) -> MessageView:
+async def retry_message(request: ApiRequest, message_id: FromPath[str]) -> MessageView:
     """Handle a webhook again."""
     return await request.services.inbox.retry(message_id)
 
 
 @get("/routes", opt=needs(Scope.READ))
-async def list_routes(request: Call, cursor: Cursor = None, limit: OptionalLimit = None) -> Page[RouteView]:
+async def list_routes(
+    request: ApiRequest, cursor: Cursor = None, limit: OptionalLimit = None
+) -> Page[RouteView]:
     """Each method at each aggregator, with the state of its breaker."""
     return page_of(await request.services.router.routes(), cursor, limit)
 

@@ -5,13 +5,14 @@ from typing import Annotated
 from litestar import Router, delete, get, post
 from litestar.params import FromPath, FromQuery, QueryParameter
 
-from ekbaar.app.api.calls import DEFAULT_LIMIT, Call, Cursor, Limit, OptionalLimit, needs, page_of
+from ekbaar.app.api.request import DEFAULT_LIMIT, ApiRequest, Cursor, Limit, OptionalLimit, needs, page_of
 from ekbaar.app.api.uploads import ANY_FILE, MAX_UPLOAD_BYTES, on_disk
-from ekbaar.backoffice.recon import bank_rules, batches
-from ekbaar.backoffice.recon.bank_rules import BankRule
-from ekbaar.backoffice.recon.batches import BatchView
-from ekbaar.backoffice.recon.imports import Imported, Upload
-from ekbaar.backoffice.recon.originals import Original, list_originals
+from ekbaar.backoffice.recon.importing.service import Imported, Upload
+from ekbaar.backoffice.recon.importing.source_files import Original, list_source_files
+from ekbaar.backoffice.recon.matching_bank import bank_rules
+from ekbaar.backoffice.recon.matching_bank.bank_rules import BankRule
+from ekbaar.backoffice.recon.matching_settlements import batches
+from ekbaar.backoffice.recon.matching_settlements.batches import BatchView
 from ekbaar.backoffice.recon.runs import ReconRun
 from ekbaar.backoffice.recon.statements.mapping import build_mapping
 from ekbaar.core.paging import Page
@@ -24,7 +25,7 @@ _FINANCE = needs(Scope.ADMIN, Role.FINANCE)
 
 @post("/files", opt=_FINANCE, takes=[ANY_FILE], request_max_body_size=MAX_UPLOAD_BYTES)
 async def import_file(
-    request: Call,
+    request: ApiRequest,
     filename: FromQuery[str] = "upload",
     account: FromQuery[str | None] = None,
     column: Annotated[
@@ -35,34 +36,38 @@ async def import_file(
     """Import a settlement report or a bank statement of up to 100 MB. The body is the file itself."""
     mapping = build_mapping(column, date_order)
     async with on_disk(request.stream()) as path:
-        return await request.services.imports.take(
+        return await request.services.imports.import_file(
             Upload(path, filename, request.auth.actor, account, mapping)
         )
 
 
 @get("/files", opt=needs(Scope.READ))
-async def list_files(request: Call, cursor: Cursor = None, limit: Limit = DEFAULT_LIMIT) -> Page[Original]:
+async def list_files(
+    request: ApiRequest, cursor: Cursor = None, limit: Limit = DEFAULT_LIMIT
+) -> Page[Original]:
     """What has been imported or fetched, newest first."""
     async with request.reading() as connection:
-        return await list_originals(connection, cursor, limit)
+        return await list_source_files(connection, cursor, limit)
 
 
 @post("/runs", opt=_FINANCE, status_code=202)
-async def start_recon_run(request: Call) -> ReconRun:
+async def start_recon_run(request: ApiRequest) -> ReconRun:
     """Have a worker reconcile now."""
     return await request.services.recon.request()
 
 
 @get("/runs", opt=needs(Scope.READ))
 async def list_recon_runs(
-    request: Call, cursor: Cursor = None, limit: Limit = DEFAULT_LIMIT
+    request: ApiRequest, cursor: Cursor = None, limit: Limit = DEFAULT_LIMIT
 ) -> Page[ReconRun]:
     """Newest first."""
     return await request.services.recon.page(cursor, limit)
 
 
 @get("/batches", opt=needs(Scope.READ))
-async def list_batches(request: Call, cursor: Cursor = None, limit: Limit = DEFAULT_LIMIT) -> Page[BatchView]:
+async def list_batches(
+    request: ApiRequest, cursor: Cursor = None, limit: Limit = DEFAULT_LIMIT
+) -> Page[BatchView]:
     """The aggregators' settlements, newest first, each with how much of it the bank has."""
     async with request.reading() as connection:
         return await batches.list_batches(connection, cursor, limit)
@@ -70,7 +75,7 @@ async def list_batches(request: Call, cursor: Cursor = None, limit: Limit = DEFA
 
 @get("/rules", opt=needs(Scope.READ))
 async def list_bank_rules(
-    request: Call, cursor: Cursor = None, limit: OptionalLimit = None
+    request: ApiRequest, cursor: Cursor = None, limit: OptionalLimit = None
 ) -> Page[BankRule]:
     """In the order in which they are tried. A new one is a `bank_rule` approval."""
     async with request.reading() as connection:
@@ -78,10 +83,10 @@ async def list_bank_rules(
 
 
 @delete("/rules/{rule_id:str}", opt=_FINANCE)
-async def remove_bank_rule(request: Call, rule_id: FromPath[str]) -> None:
+async def remove_bank_rule(request: ApiRequest, rule_id: FromPath[str]) -> None:
     """What it has booked stays booked."""
     services = request.services
-    await bank_rules.remove_rule(services.database, request.auth.actor, rule_id, services.sources.now())
+    await bank_rules.remove_rule(services.database, request.auth.actor, rule_id, services.runtime.now())
 
 
 router = Router(

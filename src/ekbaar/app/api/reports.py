@@ -6,11 +6,11 @@ from litestar import Response, Router, get, post
 from litestar.params import FromPath, JSONBody, QueryParameter
 from litestar.response import Stream
 
-from ekbaar.app.api.calls import Call, Cursor, OptionalLimit, needs, page_of
+from ekbaar.app.api.request import ApiRequest, Cursor, OptionalLimit, needs, page_of
 from ekbaar.backoffice.reports.catalogue import ReportView
-from ekbaar.backoffice.reports.desk import Download, ReportFile
+from ekbaar.backoffice.reports.model import Preview
 from ekbaar.backoffice.reports.month_end import LockRequest
-from ekbaar.backoffice.reports.shape import Preview
+from ekbaar.backoffice.reports.service import Download, ReportFile
 from ekbaar.backoffice.reports.writers import Format
 from ekbaar.core.paging import Page
 from ekbaar.infra.access.keys import Scope
@@ -21,14 +21,16 @@ _UNCACHED = {"Cache-Control": "no-store"}
 
 
 @get("/reports")
-async def list_reports(request: Call, cursor: Cursor = None, limit: OptionalLimit = None) -> Page[ReportView]:
+async def list_reports(
+    request: ApiRequest, cursor: Cursor = None, limit: OptionalLimit = None
+) -> Page[ReportView]:
     """Those that this key may read, each with its parameters."""
     return page_of(request.services.reports.catalogue(await _role_of(request)), cursor, limit)
 
 
 @get("/reports/{name:str}", also_gives=[each.media_type for each in Format], checks_own_query=True)
 async def get_report(
-    request: Call,
+    request: ApiRequest,
     name: FromPath[str],
     form: Annotated[Literal["json", "csv", "xlsx"], QueryParameter(name="format")] = "json",
 ) -> Response[Preview]:
@@ -42,7 +44,7 @@ async def get_report(
 
 @get("/exports/journal", media_type="text/plain")
 async def export_journal(
-    request: Call, form: Annotated[Literal["hledger"], QueryParameter(name="format")] = "hledger"
+    request: ApiRequest, form: Annotated[Literal["hledger"], QueryParameter(name="format")] = "hledger"
 ) -> Stream:
     """The whole ledger."""
     return as_attachment(await request.services.reports.download_journal())
@@ -50,7 +52,7 @@ async def export_journal(
 
 @get("/month-locks")
 async def list_month_locks(
-    request: Call, cursor: Cursor = None, limit: OptionalLimit = None
+    request: ApiRequest, cursor: Cursor = None, limit: OptionalLimit = None
 ) -> Page[MonthLock]:
     """Newest first."""
     async with request.reading() as connection:
@@ -58,7 +60,7 @@ async def list_month_locks(
 
 
 @post("/month-locks", opt=needs(Scope.ADMIN, Role.FINANCE), status_code=200)
-async def lock_month(request: Call, data: JSONBody[LockRequest]) -> MonthLock:
+async def lock_month(request: ApiRequest, data: JSONBody[LockRequest]) -> MonthLock:
     """Lock a month and all before it, for good. Late items then post to the first open month."""
     return await request.services.month_end.lock(request.auth.actor, data)
 
@@ -70,7 +72,7 @@ def as_attachment(download: Download) -> Stream:
     return Stream(download.chunks(), media_type=download.media_type, headers=headers)
 
 
-async def _role_of(request: Call) -> Role:
+async def _role_of(request: ApiRequest) -> Role:
     if request.auth.operator_id:
         return (await request.operator()).role
     return Role.ADMIN if Scope.ADMIN in request.auth.scopes else Role.SUPPORT

@@ -13,10 +13,10 @@ from litestar.params import HeaderParameter, ParameterKwarg, QueryParameter
 from ekbaar.app.api.slow_bodies import has_body
 from ekbaar.app.services import Services
 from ekbaar.core import fields
-from ekbaar.core.bodies import read_body, refuse_unfit
+from ekbaar.core.bodies import parse_body, require_storable
 from ekbaar.core.errors import Invalid
-from ekbaar.core.paging import Page, numbered
-from ekbaar.infra.access.keys import ApiKey, BadKey, Scope
+from ekbaar.core.paging import Page, parse_cursor
+from ekbaar.infra.access.keys import ApiKey, InvalidApiKey, Scope
 from ekbaar.infra.access.operators import Operator, Role
 from ekbaar.infra.db.pool import Connection
 
@@ -50,13 +50,13 @@ PUBLIC = needs(None)
 _MAX_ECHO = 200
 
 
-class Call(Request[None, ApiKey, Any]):
+class ApiRequest(Request[None, ApiKey, Any]):
     @property
     def services(self) -> Services:
         return cast(Services, self.scope["state"]["services"])
 
     @property
-    def rehearsal_url(self) -> str | None:
+    def sandbox_bank_url(self) -> str | None:
         return cast(str | None, self.scope["state"].get("rehearsal_url"))
 
     def reading(self) -> AbstractAsyncContextManager[Connection]:
@@ -69,21 +69,21 @@ class Call(Request[None, ApiKey, Any]):
     async def json(self) -> Any:
         """The body as the handler's `data`. Litestar's own reading would take "100" and 100.0 for 100."""
         shape = self.route_handler.parsed_fn_signature.parameters["data"].annotation
-        return read_body(await self.body(), shape)
+        return parse_body(await self.body(), shape)
 
 
 async def identify(services: Services, authorization: str) -> ApiKey:
     """The call is counted against the key's limit."""
     scheme, _, secret = authorization.partition(" ")
     if scheme.lower() != "bearer":
-        raise BadKey
-    key = await services.keys.identify(secret.strip())
-    await services.key_limits.spend(key)
+        raise InvalidApiKey
+    key = await services.keys.authenticate(secret.strip())
+    await services.key_rate_limiter.acquire(key)
     return key
 
 
 async def guard(request: Request[Any, Any, Any]) -> None:
-    call, handler = cast(Call, request), request.route_handler
+    call, handler = cast(ApiRequest, request), request.route_handler
     if call.method == "OPTIONS":  # Litestar answers it by itself, with the path's methods and nothing else.
         return
     scope, role = handler.opt["scope"], handler.opt["role"]
@@ -95,12 +95,12 @@ async def guard(request: Request[Any, Any, Any]) -> None:
             key.require(scope)
     query = list(call.query_params.multi_items()) if call.scope["query_string"] else []
     for name, value in (*call.path_params.items(), *query):
-        refuse_unfit(name, value)
+        require_storable(name, value)
     if scope or role:
         await _refuse_unknown(call, [name for name, _ in query])
 
 
-async def _refuse_unknown(call: Call, names: Sequence[str]) -> None:
+async def _refuse_unknown(call: ApiRequest, names: Sequence[str]) -> None:
     """To ignore a part of a request would quietly change what was asked for.
 
     What a call takes is read from its handler's signature. A handler with `checks_own_query` takes other
@@ -117,7 +117,7 @@ async def _refuse_unknown(call: Call, names: Sequence[str]) -> None:
         seen.add(name)
     takes_body = "data" in handler.parsed_fn_signature.parameters or handler.opt.get("takes")
     if not takes_body and has_body(call.scope) and (body := (await call.body()).strip()):
-        read_body(body, fields.Request | None)
+        parse_body(body, fields.Request | None)
 
 
 @cache
@@ -137,7 +137,7 @@ def _echo(name: str) -> str:
 
 def page_of(items: Sequence[T], cursor: str | None, limit: int | None) -> Page[T]:
     """Of a list that is short enough to be read whole."""
-    start = numbered(cursor) or 0
+    start = parse_cursor(cursor) or 0
     end = start + (limit or len(items))
     return Page(list(items[start:end]), str(end) if items[end:] else None)
 

@@ -9,7 +9,7 @@ from typing import Any
 import structlog
 from prometheus_client import Counter, Histogram
 
-from ekbaar.app.api.gate import TURNED_AWAY, App
+from ekbaar.app.api.admission import TURNED_AWAY, App
 from ekbaar.core.tracing import begin_trace
 
 _HEADER = b"x-request-id"

@@ -5,7 +5,7 @@ from typing import Annotated
 from litestar import Router, delete, get
 from litestar.params import FromPath, QueryParameter
 
-from ekbaar.app.api.calls import Call, needs
+from ekbaar.app.api.request import ApiRequest, needs
 from ekbaar.infra.access.keys import Scope
 from ekbaar.payments.saved_cards import SavedCardList
 
@@ -15,13 +15,13 @@ BuyerId = Annotated[
 
 
 @get("/", opt=needs(Scope.READ))
-async def list_saved_cards(request: Call, buyer_id: BuyerId) -> SavedCardList:
+async def list_saved_cards(request: ApiRequest, buyer_id: BuyerId) -> SavedCardList:
     """As the aggregators hold them now."""
-    return await request.services.saved_cards.of_buyer(buyer_id)
+    return await request.services.saved_cards.list_for_buyer(buyer_id)
 
 
 @delete("/{card_id:str}", opt=needs(Scope.PAY))
-async def delete_saved_card(request: Call, card_id: FromPath[str], buyer_id: BuyerId) -> None:
+async def delete_saved_card(request: ApiRequest, card_id: FromPath[str], buyer_id: BuyerId) -> None:
     """Delete it at its aggregator. One that is gone already, or is another buyer's, is not found."""
     await request.services.saved_cards.delete(buyer_id, card_id)
 

@@ -5,27 +5,29 @@ from typing import Annotated
 from litestar import Router, get, put
 from litestar.params import FromPath, JSONBody, PathParameter
 
-from ekbaar.app.api.calls import DEFAULT_LIMIT, Call, Cursor, Limit, needs
+from ekbaar.app.api.request import DEFAULT_LIMIT, ApiRequest, Cursor, Limit, needs
 from ekbaar.core.fields import SELLER_ID
 from ekbaar.core.paging import Page
 from ekbaar.infra.access.keys import Scope
 from ekbaar.payouts.bank_accounts import BankAccountRequest
-from ekbaar.payouts.payouts import SellerBalance
 from ekbaar.payouts.records import BankAccountView
+from ekbaar.payouts.service import SellerBalance
 from ekbaar.sellers.records import SellerRequest, SellerView
 
 NewSellerId = Annotated[str, PathParameter(pattern=SELLER_ID.pattern, description=SELLER_ID.description)]
 
 
 @put("/{seller_id:str}", opt=needs(Scope.SELLERS))
-async def put_seller(request: Call, seller_id: NewSellerId, data: JSONBody[SellerRequest]) -> SellerView:
+async def put_seller(
+    request: ApiRequest, seller_id: NewSellerId, data: JSONBody[SellerRequest]
+) -> SellerView:
     """Add a seller or replace its details. They apply to checkouts opened from now on."""
     return await request.services.sellers.put(request.auth.actor, seller_id, data)
 
 
 @get("/", opt=needs(Scope.READ))
 async def list_sellers(
-    request: Call, cursor: Cursor = None, limit: Limit = DEFAULT_LIMIT
+    request: ApiRequest, cursor: Cursor = None, limit: Limit = DEFAULT_LIMIT
 ) -> Page[SellerView]:
     """In falling order of id."""
     async with request.reading() as connection:
@@ -33,13 +35,13 @@ async def list_sellers(
 
 
 @get("/{seller_id:str}", opt=needs(Scope.READ))
-async def get_seller(request: Call, seller_id: FromPath[str]) -> SellerView:
+async def get_seller(request: ApiRequest, seller_id: FromPath[str]) -> SellerView:
     """The seller, with its PAN masked."""
     return await request.services.sellers.get(seller_id)
 
 
 @get("/{seller_id:str}/balance", opt=needs(Scope.READ))
-async def get_seller_balance(request: Call, seller_id: FromPath[str]) -> SellerBalance:
+async def get_seller_balance(request: ApiRequest, seller_id: FromPath[str]) -> SellerBalance:
     """What we owe the seller, at each stage."""
     await request.services.sellers.require(seller_id)
     return await request.services.payouts.balance(seller_id)
@@ -47,14 +49,14 @@ async def get_seller_balance(request: Call, seller_id: FromPath[str]) -> SellerB
 
 @put("/{seller_id:str}/bank-account", opt=needs(Scope.SELLERS))
 async def put_bank_account(
-    request: Call, seller_id: FromPath[str], data: JSONBody[BankAccountRequest]
+    request: ApiRequest, seller_id: FromPath[str], data: JSONBody[BankAccountRequest]
 ) -> BankAccountView:
     """Give the account to pay. It is verified by penny drop, and a change holds payouts for 24 hours."""
     return await request.services.bank_accounts.put(request.auth.actor, seller_id, data)
 
 
 @get("/{seller_id:str}/bank-account", opt=needs(Scope.READ))
-async def get_bank_account(request: Call, seller_id: FromPath[str]) -> BankAccountView:
+async def get_bank_account(request: ApiRequest, seller_id: FromPath[str]) -> BankAccountView:
     """The seller's present account, masked."""
     return await request.services.bank_accounts.get(seller_id)
 

@@ -10,11 +10,11 @@ from typing import Any
 
 import uvicorn
 
+from ekbaar.app.api.admission import LoadShedder
 from ekbaar.app.api.app import create_app
 from ekbaar.app.api.coalescing import CoalescingProtocol
 from ekbaar.app.api.draining import DrainingServer
 from ekbaar.app.api.express import with_express
-from ekbaar.app.api.gate import Gate
 from ekbaar.app.api.request_log import observed
 from ekbaar.app.console.app import create_console, is_for_console
 from ekbaar.app.monitoring.health import LIVE, READY, Health
@@ -29,7 +29,7 @@ _KEEPALIVE_SECONDS = 75
 
 
 @dataclass(frozen=True, slots=True)
-class Leaving:
+class ShutdownPlan:
     """The stages of stopping, in order. The defaults suit a server that has no other to take its place."""
 
     notice_seconds: float = 0  # It works as usual, while load balancers notice that it is not ready.
@@ -37,7 +37,7 @@ class Leaving:
     patience_seconds: int = 15  # It waits for requests in progress: enough for one timeout and a failover.
 
 
-_ALONE = Leaving()
+_ALONE = ShutdownPlan()
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -56,11 +56,11 @@ async def serving(
     services: Services,
     listener: socket.socket,
     *,
-    rehearsal_url: str | None = None,
+    sandbox_bank_url: str | None = None,
     dev_links: Mapping[str, str] | None = None,
     log_requests: bool = False,
     health: Health | None = None,
-    leaving: Leaving = _ALONE,
+    shutdown: ShutdownPlan = _ALONE,
 ) -> AsyncIterator[None]:
     """The socket is listening already, so a caller who comes early waits and is not refused.
 
@@ -70,10 +70,14 @@ async def serving(
     api, console = create_app(), create_console()
 
     def with_services(scope: Any, receive: Any, send: Any) -> Awaitable[None]:
-        scope["state"] = {"services": services, "rehearsal_url": rehearsal_url, "dev_links": dev_links or {}}
+        scope["state"] = {
+            "services": services,
+            "rehearsal_url": sandbox_bank_url,
+            "dev_links": dev_links or {},
+        }
         return (console if is_for_console(scope["path"]) else api)(scope, receive, send)
 
-    work = observed(Gate(with_express(with_services, services), services).serve, with_log=log_requests)
+    work = observed(LoadShedder(with_express(with_services, services), services).serve, with_log=log_requests)
     probe = partial(_answer_probe, health or Health(services.database))
 
     def app(scope: Any, receive: Any, send: Any) -> Awaitable[None]:
@@ -92,15 +96,15 @@ async def serving(
         proxy_headers=False,
         backlog=_BACKLOG,
         timeout_keep_alive=_KEEPALIVE_SECONDS,
-        timeout_lame_duck=leaving.last_call_seconds,
-        timeout_graceful_shutdown=leaving.patience_seconds,
+        timeout_lame_duck=shutdown.last_call_seconds,
+        timeout_graceful_shutdown=shutdown.patience_seconds,
     )
     server = DrainingServer(config, listener)
     listeners = [listener.dup() for _ in range(_ACCEPTS_A_TURN)]
     task = asyncio.create_task(server.serve(listeners))
     try:
         yield
-        await asyncio.sleep(leaving.notice_seconds)
+        await asyncio.sleep(shutdown.notice_seconds)
     finally:
         server.should_exit = True
         await task

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from ekbaar.core.errors import Refusal
+from ekbaar.core.errors import ApiError
 
 # The longest pause, as in the nginx front. A phone that changes masts is back sooner.
 _SILENCE_SECONDS = 10
@@ -16,7 +16,7 @@ _MOST_AWAITED = 2000
 Receive = Callable[[], Awaitable[Any]]
 
 
-class RequestTimeout(Refusal):
+class RequestTimeout(ApiError):
     code = "request_timeout"
 
     def __init__(self) -> None:

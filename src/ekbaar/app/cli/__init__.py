@@ -12,20 +12,20 @@ from ekbaar.app.cli import (
     doctor,
     erasures,
     keys,
-    moving_in,
+    opening_balances,
     payouts,
     recon,
     recovery,
     relay,
     reports,
-    running,
+    service,
     simulate,
     tax,
     trial,
     waiting_room,
 )
 from ekbaar.app.logs import configure_logging
-from ekbaar.core.errors import Refusal, SetupError
+from ekbaar.core.errors import ApiError, SetupError
 
 app = typer.Typer(
     help="The payment backend of an Indian marketplace. To try it, run `ekbaar demo`.\n\n"
@@ -35,7 +35,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,  # They would print local variables, secrets among them.
 )
-app.add_typer(running.app)
+app.add_typer(service.app)
 app.add_typer(relay.app)
 app.add_typer(doctor.app)
 app.add_typer(trial.app)
@@ -45,7 +45,7 @@ app.add_typer(tax.app)
 app.add_typer(recon.app)
 app.add_typer(recovery.app)
 app.add_typer(reports.app)
-app.add_typer(moving_in.app)
+app.add_typer(opening_balances.app)
 app.add_typer(controls.app)
 app.add_typer(keys.app)
 app.add_typer(erasures.app)
@@ -73,5 +73,5 @@ def main() -> None:
     configure_logging()
     try:
         app()
-    except (SetupError, Refusal) as error:
+    except (SetupError, ApiError) as error:
         sys.exit(f"ekbaar: {error}")

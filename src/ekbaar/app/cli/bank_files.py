@@ -7,10 +7,10 @@ from typing import Annotated
 import typer
 
 from ekbaar.app.cli.controls import OperatorKey, operator_of, show_approval
+from ekbaar.app.cli.installation import ACTOR, asynchronous, find_installation
 from ekbaar.app.cli.output import AsJson, print_json, print_table
-from ekbaar.app.cli.site import ACTOR, asynchronous, find_site
 from ekbaar.backoffice.approvals.requests import AdoptBankFile, ReleaseBankFile
-from ekbaar.core.bodies import checked
+from ekbaar.core.bodies import build_request
 from ekbaar.core.clock import IST
 from ekbaar.core.errors import Invalid
 from ekbaar.core.money import format_paise
@@ -25,7 +25,7 @@ _SHOWN = 50
 @asynchronous
 async def list_files(as_json: AsJson = False) -> None:
     """The latest files, newest first. With --json, one object a line."""
-    async with find_site().services() as services:
+    async with find_installation().services() as services:
         found = (await services.bank_files.page(None, _SHOWN)).items
     if as_json:
         for each in found:
@@ -49,7 +49,7 @@ async def list_files(as_json: AsJson = False) -> None:
 @asynchronous
 async def show(bank_file_id: str, as_json: AsJson = False) -> None:
     """One file, with its hash and what has become of its payouts."""
-    async with find_site().services() as services:
+    async with find_installation().services() as services:
         file = await services.bank_files.get(bank_file_id)
     if as_json:
         print_json(file)
@@ -75,10 +75,12 @@ async def release(
     as_json: AsJson = False,
 ) -> None:
     """Ask for a draft to be released. Somebody else then runs `ekbaar approvals approve`."""
-    action = checked(ReleaseBankFile, bank_file_id=bank_file_id, reason=reason, last_at_bank=last_at_bank)
-    async with find_site().services() as services:
+    action = build_request(
+        ReleaseBankFile, bank_file_id=bank_file_id, reason=reason, last_at_bank=last_at_bank
+    )
+    async with find_installation().services() as services:
         maker = await operator_of(services, key)
-        approval, _ = await services.approvals.ask(maker, services.sources.new_token(), action)
+        approval, _ = await services.approvals.ask(maker, services.runtime.new_token(), action)
     show_approval(approval, as_json=as_json)
 
 
@@ -90,7 +92,7 @@ async def download(
     folder: Annotated[Path, typer.Option("--to", exists=True, file_okay=False, writable=True)] = Path(),
 ) -> None:
     """Save a released file under the name that the bank expects, and print its path. Upload it once."""
-    async with find_site().services() as services:
+    async with find_installation().services() as services:
         file = await services.bank_files.download(await operator_of(services, key), bank_file_id)
     _save(path := folder / file.name, file.content)
     typer.echo(f"SHA-256 {file.sha256}", err=True)
@@ -101,8 +103,8 @@ async def download(
 @asynchronous
 async def import_response(file: Path, as_json: AsJson = False) -> None:
     """Book what the bank says of each payout. Importing a response again changes nothing."""
-    async with find_site().services() as services:
-        imported = await services.bank_responses.take(ACTOR, file, file.name)
+    async with find_installation().services() as services:
+        imported = await services.bank_responses.import_file(ACTOR, file, file.name)
     if as_json:
         print_json(imported)
     else:
@@ -113,7 +115,7 @@ async def import_response(file: Path, as_json: AsJson = False) -> None:
 @asynchronous
 async def cancel(bank_file_id: str) -> None:
     """End a draft. Its payouts fail, and the next run pays those sellers afresh."""
-    async with find_site().services() as services:
+    async with find_installation().services() as services:
         file = await services.bank_files.cancel(ACTOR, bank_file_id)
     typer.echo(f"{file.id} is cancelled, and {format_paise(file.amount_paise)} is owed again.")
 
@@ -130,11 +132,11 @@ async def recover(
     as_json: AsJson = False,
 ) -> None:
     """After a restore, ask for a file that went to the bank, and was forgotten, to be booked from your copy."""
-    async with find_site().services() as services:
+    async with find_installation().services() as services:
         maker = await operator_of(services, key)
-        copy = await services.bank_file_actions.keep_copy(maker, file, file.name)
-        action = checked(AdoptBankFile, file_id=copy.id, reason=reason, leave_unknown=leave_unknown)
-        approval, _ = await services.approvals.ask(maker, services.sources.new_token(), action)
+        copy = await services.bank_file_actions.store_copy(maker, file, file.name)
+        action = build_request(AdoptBankFile, file_id=copy.id, reason=reason, leave_unknown=leave_unknown)
+        approval, _ = await services.approvals.ask(maker, services.runtime.new_token(), action)
     show_approval(approval, as_json=as_json)
 
 

@@ -10,11 +10,11 @@ import typer
 
 from ekbaar.app.cli.output import AsJson
 from ekbaar.backoffice.recon.statements.mapping import build_mapping
-from ekbaar.backoffice.recon.statements.read import Role, Statement, read_statement
+from ekbaar.backoffice.recon.statements.read import ColumnRole, Statement, read_statement
 from ekbaar.core.money import format_paise
 from ekbaar.infra.files.errors import BadFile
 from ekbaar.infra.files.values import DateOrder
-from ekbaar.providers.settlements import recognise_report
+from ekbaar.providers.settlement_reports import detect_report_provider
 
 app = typer.Typer()
 
@@ -23,7 +23,7 @@ ColumnOptions = Annotated[
     typer.Option(
         "--column",
         metavar="ROLE=LABEL",
-        help=f"A column's label, or its number from 1. May be repeated. Roles: {', '.join(Role)}.",
+        help=f"A column's label, or its number from 1. May be repeated. Roles: {', '.join(ColumnRole)}.",
     ),
 ]
 DateOrderOption = Annotated[
@@ -41,7 +41,7 @@ def read(
     date_order: DateOrderOption = None,
 ) -> None:
     """Read a bank statement and prove it by its balances. Nothing is stored."""
-    if provider := recognise_report(file):
+    if provider := detect_report_provider(file):
         raise BadFile(
             f"This is a settlement report from {provider}, and not a bank statement. `ekbaar recon import` takes it."
         )

@@ -6,16 +6,16 @@ from typing import Annotated
 
 import typer
 
+from ekbaar.app.cli.installation import asynchronous, find_installation
 from ekbaar.app.cli.output import DAY, AsJson, console, print_json, print_table
-from ekbaar.app.cli.site import asynchronous, find_site
-from ekbaar.backoffice.audit.chain import Head, read_head
+from ekbaar.backoffice.audit.chain import ChainHead, read_head
 from ekbaar.backoffice.audit.nightly import AuditRun, latest_runs
-from ekbaar.backoffice.audit.results import act_on
+from ekbaar.backoffice.audit.results import apply_results
 from ekbaar.backoffice.audit.run import audit as run_audit
 from ekbaar.core.clock import IST
 from ekbaar.core.errors import SetupError
 from ekbaar.core.money import format_paise
-from ekbaar.core.sources import Sources
+from ekbaar.core.runtime import Runtime
 from ekbaar.infra.db.pool import Database
 from ekbaar.ledger import balances, running_balances, statements
 from ekbaar.payouts.pauses import HOW_TO_RESUME, WHO_RESUMES
@@ -42,20 +42,20 @@ async def audit(
     as_json: AsJson = False,
 ) -> None:
     """Prove the books. If they do not hold, it names what is wrong, stops payouts and exits with 1."""
-    kept_heads = [Head.parse(each) for each in heads or []]
-    site = find_site()
+    kept_heads = [ChainHead.parse(each) for each in heads or []]
+    site = find_installation()
     async with site.database() as database:
         if rebuild_balances:
             typer.echo(f"Cached balances put right: {await balances.rebuild_cache(database)}.", err=True)
-            await running_balances.forget(database)
-        await show_audit(database, kept_heads, sources=site.sources, as_json=as_json)
+            await running_balances.reset(database)
+        await show_audit(database, kept_heads, runtime=site.runtime, as_json=as_json)
 
 
 @ledger.command()
 @asynchronous
 async def head() -> None:
     """The head of the hash chain. Keep it where the database's administrators cannot change it."""
-    async with find_site().database() as database:
+    async with find_installation().database() as database:
         if (latest := await read_head(database)) is None:
             raise SetupError("Nothing is sealed yet. Run `ekbaar worker`.")
     typer.echo(latest)
@@ -67,7 +67,7 @@ async def audits(
     limit: Annotated[int, typer.Option(min=1, max=10_000)] = 30, as_json: AsJson = False
 ) -> None:
     """The nightly audits' results, newest first."""
-    async with find_site().database() as database, database.connection() as connection:
+    async with find_installation().database() as database, database.connection() as connection:
         runs = await latest_runs(connection, limit)
     if as_json:
         print_json(runs)
@@ -81,7 +81,7 @@ async def audits(
 @asynchronous
 async def trial_balance(as_json: AsJson = False) -> None:
     """One row for each family of accounts."""
-    async with find_site().database() as database:
+    async with find_installation().database() as database:
         await show_trial_balance(database, as_json=as_json)
 
 
@@ -94,7 +94,7 @@ async def list_balances(
     as_json: AsJson = False,
 ) -> None:
     """Each account's balance. With --json, one object a line."""
-    async with find_site().database() as database, database.snapshot() as connection:
+    async with find_installation().database() as database, database.snapshot() as connection:
         cursor: str | None = ""
         while cursor is not None:
             page = await balances.list_balances(connection, prefix, cursor, _ACCOUNTS_AT_ONCE)
@@ -118,11 +118,11 @@ async def statement(
 ) -> None:
     """An account's entries, oldest first, each with the balance after it. With --json, one object a line."""
     period = statements.Period(first and first.date(), last and last.date())
-    async with find_site().database() as database, database.snapshot_by_key() as connection:
+    async with find_installation().database() as database, database.snapshot_by_key() as connection:
         await balances.read_balances(connection, [account])
         if not as_json:
             typer.echo(_statement_line("Time (IST)", "Journal", "Debit", "Credit", "Balance"))
-        async for line in statements.statement(connection, account, period):
+        async for line in statements.stream_statement(connection, account, period):
             if as_json:
                 print_json(line)
                 continue
@@ -146,15 +146,15 @@ async def show_trial_balance(database: Database, *, as_json: bool = False) -> No
 
 async def show_audit(
     database: Database,
-    kept_heads: Sequence[Head] = (),
+    kept_heads: Sequence[ChainHead] = (),
     *,
-    sources: Sources | None = None,
+    runtime: Runtime | None = None,
     as_json: bool = False,
 ) -> None:
     latest = await read_head(database)  # First, so that the audit covers it.
     verdicts = await run_audit(database, kept_heads)
     async with database.transaction() as connection:
-        is_stopped = await act_on(connection, sources or Sources(), verdicts)
+        is_stopped = await apply_results(connection, runtime or Runtime(), verdicts)
     has_faults = any(verdict.faults for verdict in verdicts)
     if as_json:
         print_json({"passed": not has_faults, "head": str(latest) if latest else None, "proofs": verdicts})

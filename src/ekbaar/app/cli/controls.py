@@ -4,19 +4,19 @@ from typing import Annotated
 
 import typer
 
+from ekbaar.app.cli.installation import ACTOR, Installation, asynchronous, find_installation
 from ekbaar.app.cli.output import AsJson, console, print_json, print_table
-from ekbaar.app.cli.site import ACTOR, Site, asynchronous, find_site
 from ekbaar.app.services import Services
-from ekbaar.backoffice.approvals.desk import ApprovalView
 from ekbaar.backoffice.approvals.requests import AnyAction, Decision
-from ekbaar.core.bodies import checked, read_body
+from ekbaar.backoffice.approvals.service import ApprovalView
+from ekbaar.core.bodies import build_request, parse_body
 from ekbaar.core.clock import IST
 from ekbaar.core.money import format_paise
-from ekbaar.core.sources import Sources
+from ekbaar.core.runtime import Runtime
+from ekbaar.infra.access.audit_log import list_audit_log
 from ekbaar.infra.access.keys import ApiKeys, Scope
 from ekbaar.infra.access.logins import INVITATION_HOURS, Logins
 from ekbaar.infra.access.operators import Operator, Operators, Role
-from ekbaar.infra.access.trail import read_trail
 from ekbaar.infra.db.pool import Database
 from ekbaar.infra.db.rows import as_json as to_json
 
@@ -40,11 +40,11 @@ _SHOWN = 200
 @asynchronous
 async def add(name: str, role: Annotated[Role, typer.Option()]) -> None:
     """Add an operator, or change one's role, and print a new key. A newcomer also gets a link to the console."""
-    site = find_site()
+    site = find_installation()
     async with site.witnessed_database() as database:
         logins = await _logins(site, database)
-        await Operators(database, site.sources).put(ACTOR, name, role)
-        key, secret = await ApiKeys(database, site.sources).create(
+        await Operators(database, site.runtime).put(ACTOR, name, role)
+        key, secret = await ApiKeys(database, site.runtime).create(
             ACTOR, f"operator {name}", [Scope.READ], name
         )
         if not await logins.has_password(name):
@@ -57,7 +57,7 @@ async def add(name: str, role: Annotated[Role, typer.Option()]) -> None:
 @asynchronous
 async def invite(name: str) -> None:
     """For a lost password or authenticator: void both, sign the operator out, and print a new link."""
-    site = find_site()
+    site = find_installation()
     async with site.database() as database:
         logins = await _logins(site, database)
         typer.echo(_invitation(site, name, await logins.invite(ACTOR, name)))
@@ -67,9 +67,9 @@ async def invite(name: str) -> None:
 @asynchronous
 async def list_operators() -> None:
     """Every operator, disabled or not."""
-    site = find_site()
+    site = find_installation()
     async with site.database() as database:
-        found = await Operators(database, site.sources).all()
+        found = await Operators(database, site.runtime).all()
     print_table(
         ("Name", "Role", ""), [(each.id, each.role, "disabled" if each.disabled_at else "") for each in found]
     )
@@ -79,9 +79,9 @@ async def list_operators() -> None:
 @asynchronous
 async def disable(name: str) -> None:
     """Stop an operator at once. What they have asked for can no longer be approved."""
-    site = find_site()
+    site = find_installation()
     async with site.witnessed_database() as database:
-        await Operators(database, site.sources).disable(ACTOR, name)
+        await Operators(database, site.runtime).disable(ACTOR, name)
     typer.echo(f"{name} is disabled.")
 
 
@@ -93,10 +93,10 @@ async def ask(
     as_json: AsJson = False,
 ) -> None:
     """Ask for something, and see exactly what it would do."""
-    action = read_body(request.encode(errors="replace"), AnyAction)
-    async with find_site().services() as services:
+    action = parse_body(request.encode(errors="replace"), AnyAction)
+    async with find_installation().services() as services:
         approval, _ = await services.approvals.ask(
-            await operator_of(services, key), services.sources.new_token(), action
+            await operator_of(services, key), services.runtime.new_token(), action
         )
     show_approval(approval, as_json=as_json)
 
@@ -105,7 +105,7 @@ async def ask(
 @asynchronous
 async def list_approvals(as_json: AsJson = False) -> None:
     """Those that await a checker, newest first."""
-    async with find_site().services() as services:
+    async with find_installation().services() as services:
         for approval in (await services.approvals.page(only_pending=True, cursor=None, limit=_SHOWN)).items:
             show_approval(approval, as_json=as_json)
 
@@ -114,8 +114,8 @@ async def list_approvals(as_json: AsJson = False) -> None:
 @asynchronous
 async def approve(approval_id: str, key: OperatorKey, note: WithNote = None, as_json: AsJson = False) -> None:
     """Agree to somebody else's request, and so do it."""
-    async with find_site().services() as services:
-        checker, decision = await operator_of(services, key), checked(Decision, note=note)
+    async with find_installation().services() as services:
+        checker, decision = await operator_of(services, key), build_request(Decision, note=note)
         show_approval(await services.approvals.approve(checker, approval_id, decision.note), as_json=as_json)
 
 
@@ -123,8 +123,8 @@ async def approve(approval_id: str, key: OperatorKey, note: WithNote = None, as_
 @asynchronous
 async def reject(approval_id: str, key: OperatorKey, note: WithNote = None, as_json: AsJson = False) -> None:
     """Turn a request down, or withdraw your own."""
-    async with find_site().services() as services:
-        operator, decision = await operator_of(services, key), checked(Decision, note=note)
+    async with find_installation().services() as services:
+        operator, decision = await operator_of(services, key), build_request(Decision, note=note)
         show_approval(await services.approvals.reject(operator, approval_id, decision.note), as_json=as_json)
 
 
@@ -138,8 +138,8 @@ async def trail(
     as_json: AsJson = False,
 ) -> None:
     """Who changed what, newest first."""
-    async with find_site().database() as database, database.connection() as connection:
-        entries = (await read_trail(connection, subject_id, None, limit)).items
+    async with find_installation().database() as database, database.connection() as connection:
+        entries = (await list_audit_log(connection, subject_id, None, limit)).items
     for entry in entries:
         if as_json:
             print_json(entry)
@@ -149,7 +149,7 @@ async def trail(
 
 
 async def operator_of(services: Services, key: str) -> Operator:
-    return await services.operators.get((await services.keys.identify(key)).operator_id)
+    return await services.operators.get((await services.keys.authenticate(key)).operator_id)
 
 
 def show_approval(approval: ApprovalView, *, as_json: bool) -> None:
@@ -163,11 +163,11 @@ def show_approval(approval: ApprovalView, *, as_json: bool) -> None:
         console.print(f"  {side} {line.account}  {format_paise(abs(line.amount_paise))}")
 
 
-async def _logins(site: Site, database: Database) -> Logins:
-    return Logins(database, Sources(), await site.vault(database))
+async def _logins(site: Installation, database: Database) -> Logins:
+    return Logins(database, Runtime(), await site.vault(database))
 
 
-def _invitation(site: Site, name: str, token: str) -> str:
+def _invitation(site: Installation, name: str, token: str) -> str:
     return (
         f"This link sets {name}'s password and authenticator. It works once, within {INVITATION_HOURS} hours:\n"
         f"{site.settings.public_url or ''}/console/join/{token}"

@@ -4,10 +4,10 @@ from typing import Annotated
 
 import typer
 
+from ekbaar.app.cli.installation import ACTOR, asynchronous, find_installation
 from ekbaar.app.cli.output import AsJson, print_json, print_table
-from ekbaar.app.cli.site import ACTOR, asynchronous, find_site
 from ekbaar.backoffice.retention.erasures import ErasureRequest, ErasureStatus
-from ekbaar.core.bodies import checked
+from ekbaar.core.bodies import build_request
 from ekbaar.core.clock import day_of
 
 app = typer.Typer()
@@ -23,9 +23,11 @@ async def erase(
     as_json: AsJson = False,
 ) -> None:
     """Erase a buyer's contacts for good. Give one way to know them. If you stop it, a worker carries on."""
-    request = checked(ErasureRequest, buyer_id=buyer_id, phone=phone, email=email, order_id=order_id)
-    async with find_site().services() as services:
-        erasure = await services.erasures.see_through((await services.erasures.ask(ACTOR, request)).id)
+    request = build_request(ErasureRequest, buyer_id=buyer_id, phone=phone, email=email, order_id=order_id)
+    async with find_installation().services() as services:
+        erasure = await services.erasures.run_until_blocked(
+            (await services.erasures.create(ACTOR, request)).id
+        )
     if as_json:
         print_json(erasure)
     else:
@@ -41,7 +43,7 @@ async def erasures(
     limit: Annotated[int, typer.Option(min=1, max=1000)] = 20, as_json: AsJson = False
 ) -> None:
     """The latest erasures, and how far each has got."""
-    async with find_site().services() as services, services.reads.connection() as connection:
+    async with find_installation().services() as services, services.reads.connection() as connection:
         found = (await services.erasures.page(connection, None, limit)).items
     if as_json:
         print_json(found)

@@ -12,12 +12,12 @@ from typing import Any, ParamSpec
 import structlog
 import uvloop
 
-from ekbaar.app.process import settle_in
+from ekbaar.app.process import tune_process
 from ekbaar.app.services import Services, open_services
 from ekbaar.backoffice.recovery.witness import Witness
 from ekbaar.core.errors import SetupError
+from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import Settings, load_settings
-from ekbaar.core.sources import Sources
 from ekbaar.core.vault import Vault
 from ekbaar.devkit.stack.folder import DevFolder, dev_settings
 from ekbaar.infra.db.embedded import EmbeddedCluster, cluster_folder
@@ -33,9 +33,9 @@ ACTOR = f"command line ({os.environ.get('SUDO_USER') or os.environ.get('USER') o
 
 
 @dataclass(frozen=True, slots=True)
-class Site:
+class Installation:
     settings: Settings
-    sources: Sources
+    runtime: Runtime
     is_dev: bool
 
     @contextmanager
@@ -51,13 +51,13 @@ class Site:
                 f"There is no database in {self.settings.data_dir}. Run `ekbaar dev` or `ekbaar migrate`, "
                 "or set EKBAAR_DATA_DIR or EKBAAR_DATABASE_URL."
             )
-        with EmbeddedCluster(folder) as cluster, cluster.kept_alive():
+        with EmbeddedCluster(folder) as cluster, cluster.auto_restart():
             yield cluster.url if to_migrate else service_url(cluster.url)
 
     @asynccontextmanager
     async def database(self) -> AsyncIterator[Database]:
         with self.database_url() as url:
-            async with open_database(url, patient=True) as database:
+            async with open_database(url, bulk=True) as database:
                 await require_current_schema(database)
                 yield database
 
@@ -71,7 +71,7 @@ class Site:
         """For a change that no restore may undo unnoticed, even if nothing else is running."""
         async with (
             self.database() as database,
-            Witness(database, self.sources, self.settings.data_dir).watching(
+            Witness(database, self.runtime, self.settings.data_dir).running(
                 is_dev=self.is_dev, is_command=True
             ),
         ):
@@ -88,7 +88,7 @@ class Site:
             )
         with self.database_url() as url:
             async with open_services(
-                url, self.sources, self.settings, is_dev=self.is_dev, is_command=is_command
+                url, self.runtime, self.settings, is_dev=self.is_dev, is_command=is_command
             ) as services:
                 yield services
 
@@ -100,15 +100,15 @@ class Site:
             yield services
 
 
-def find_site() -> Site:
+def find_installation() -> Installation:
     """A `database_url` that is not the dev stack's own means that the command is for another installation."""
     settings = load_settings()
     folder = DevFolder(settings.data_dir)
     state, addresses = folder.read_state(), folder.read_addresses()
     given_url = settings.database_url and settings.database_url.get_secret_value()
     if state is None or given_url not in (None, addresses and addresses.database_url):
-        return Site(settings, Sources(), is_dev=False)
-    return Site(dev_settings(settings, state), folder.sources(), is_dev=True)
+        return Installation(settings, Runtime(), is_dev=False)
+    return Installation(dev_settings(settings, state), folder.runtime(), is_dev=True)
 
 
 def asynchronous(command: Callable[P, Coroutine[Any, Any, None]]) -> Callable[P, None]:
@@ -136,7 +136,7 @@ async def until_stopped() -> None:
 
     The task stays marked as cancelling, so before Python 3.11.3 an `asyncio.timeout` that it then meets cancels it.
     """
-    settle_in()
+    tune_process()
     structlog.configure(cache_logger_on_first_use=True)  # Or each line would make its logger afresh.
     with suppress(asyncio.CancelledError):
         await asyncio.Event().wait()

@@ -5,15 +5,15 @@ from typing import Annotated
 
 import typer
 
+from ekbaar.app.cli.installation import ACTOR, asynchronous, find_installation
 from ekbaar.app.cli.output import AsJson, print_json, print_table, progress_bar
-from ekbaar.app.cli.site import ACTOR, asynchronous, find_site
-from ekbaar.core.bodies import checked
+from ekbaar.core.bodies import build_request
 from ekbaar.core.clock import IST
 from ekbaar.core.fields import Name, Request
 from ekbaar.core.vault import new_encryption_key
+from ekbaar.infra.access.audit_log import transaction_as
 from ekbaar.infra.access.keys import ApiKeys, Scope
-from ekbaar.infra.access.trail import acting
-from ekbaar.infra.db.resealing import reseal
+from ekbaar.infra.db.reencryption import reencrypt_secrets
 
 app = typer.Typer()
 keys = typer.Typer(help="Make, list and revoke API keys.", no_args_is_help=True)
@@ -34,12 +34,12 @@ def secret() -> None:
 @asynchronous
 async def reencrypt() -> None:
     """Encrypt every stored secret under the first of encryption_keys, so that the others can be removed."""
-    site = find_site()
+    site = find_installation()
     async with site.database() as database:
         vault = await site.vault(database)
-        async with acting(database, ACTOR, site.sources.now()) as connection:
+        async with transaction_as(database, ACTOR, site.runtime.now()) as connection:
             with progress_bar("Encrypting"):
-                count = await reseal(connection, vault)
+                count = await reencrypt_secrets(connection, vault)
     typer.echo(f"{count} secrets are now under the first key.")
 
 
@@ -53,10 +53,10 @@ async def create(
     as_json: AsJson = False,
 ) -> None:
     """Make a key and print it. It cannot be seen again."""
-    site = find_site()
+    site = find_installation()
     async with site.database() as database:
-        key, secret = await ApiKeys(database, site.sources).create(
-            ACTOR, checked(_NewKey, application=application).application, scopes
+        key, secret = await ApiKeys(database, site.runtime).create(
+            ACTOR, build_request(_NewKey, application=application).application, scopes
         )
     if as_json:
         print_json({"id": key.id, "application": key.application, "scopes": key.scopes, "key": secret})
@@ -69,9 +69,9 @@ async def create(
 @asynchronous
 async def list_keys() -> None:
     """Every key, revoked or not."""
-    site = find_site()
+    site = find_installation()
     async with site.database() as database:
-        found = await ApiKeys(database, site.sources).all()
+        found = await ApiKeys(database, site.runtime).all()
     rows = [
         (key.id, key.application, " ".join(key.scopes), *map(_day, (key.created_at, key.revoked_at)))
         for key in found
@@ -83,9 +83,9 @@ async def list_keys() -> None:
 @asynchronous
 async def revoke(key_id: str) -> None:
     """Stop a key from working, at once."""
-    site = find_site()
+    site = find_installation()
     async with site.witnessed_database() as database:
-        await ApiKeys(database, site.sources).revoke(ACTOR, key_id)
+        await ApiKeys(database, site.runtime).revoke(ACTOR, key_id)
     typer.echo(f"Revoked {key_id}.")
 
 

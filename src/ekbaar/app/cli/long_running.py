@@ -9,11 +9,11 @@ from typing import Annotated, Any, ParamSpec
 import structlog
 import typer
 
-from ekbaar.app.cli.site import Site, asynchronous
-from ekbaar.app.logs import log_the_unexpected
-from ekbaar.app.monitoring.facts import Facts
+from ekbaar.app.cli.installation import Installation, asynchronous
+from ekbaar.app.logs import log_uncaught_exceptions
+from ekbaar.app.monitoring.database_metrics import DatabaseMetrics
 from ekbaar.app.monitoring.health import Health
-from ekbaar.core.errors import Refusal, SetupError
+from ekbaar.core.errors import ApiError, SetupError
 from ekbaar.infra.db.pool import open_database
 
 log = structlog.get_logger()
@@ -35,11 +35,11 @@ def long_running(command: Callable[P, Coroutine[Any, Any, None]]) -> Callable[P,
 
     @wraps(command)
     def run(*arguments: P.args, **options: P.kwargs) -> None:
-        log_the_unexpected()
+        log_uncaught_exceptions()
         structlog.configure(cache_logger_on_first_use=True)  # Or each line would build a logger of its own.
         try:
             asynchronous(command)(*arguments, **options)
-        except (SetupError, Refusal) as error:
+        except (SetupError, ApiError) as error:
             log.error("cannot run", error=str(error))
             raise SystemExit(1) from None
         except Exception:
@@ -51,9 +51,9 @@ def long_running(command: Callable[P, Coroutine[Any, Any, None]]) -> Callable[P,
 
 
 @asynccontextmanager
-async def monitored(site: Site, role: str, host: str, port: int | None) -> AsyncIterator[Health]:
+async def monitored(site: Installation, role: str, host: str, port: int | None) -> AsyncIterator[Health]:
     """Enter it in the command's own task, before the work, so that it still answers while the work drains."""
-    from ekbaar.app.monitoring.listener import listening
+    from ekbaar.app.monitoring.metrics_server import serving_metrics
 
     command = asyncio.current_task()
     async with AsyncExitStack() as parts:
@@ -62,7 +62,7 @@ async def monitored(site: Site, role: str, host: str, port: int | None) -> Async
         # A signal cancels that task.
         health = Health(database, is_stopping=lambda: bool(command and command.cancelling()))
         if port is not None:
-            facts = Facts(database, site.sources, site.settings)
-            port = await parts.enter_async_context(listening(role, health, facts, host, port))
+            facts = DatabaseMetrics(database, site.runtime, site.settings)
+            port = await parts.enter_async_context(serving_metrics(role, health, facts, host, port))
             log.info("monitored", role=role, metrics_host=host, metrics_port=port)
         yield health

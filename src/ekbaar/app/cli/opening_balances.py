@@ -7,12 +7,12 @@ from typing import Annotated
 import typer
 
 from ekbaar.app.cli.controls import operator_of, show_approval
+from ekbaar.app.cli.installation import asynchronous, find_installation
 from ekbaar.app.cli.output import DAY, AsJson, progress_bar
-from ekbaar.app.cli.site import asynchronous, find_site
 from ekbaar.backoffice.approvals.requests import Opening
-from ekbaar.backoffice.opening_balances.opening import opening_accounts
+from ekbaar.backoffice.opening_balances.service import opening_accounts
 from ekbaar.backoffice.opening_balances.template import csv_template, xlsx_template
-from ekbaar.core.bodies import checked
+from ekbaar.core.bodies import build_request
 from ekbaar.core.errors import Invalid
 
 app = typer.Typer()
@@ -42,7 +42,7 @@ def move_in(
 
 def _write_template(file: Path) -> None:
     template = csv_template if file.suffix.lower() == ".csv" else xlsx_template
-    content = template(opening_accounts(find_site().settings))
+    content = template(opening_accounts(find_installation().settings))
     try:
         with file.open("xb") as opened:
             opened.write(content)
@@ -53,12 +53,12 @@ def _write_template(file: Path) -> None:
 
 @asynchronous
 async def _ask(file: Path, day: datetime, reason: str, key: str, as_json: bool) -> None:
-    async with find_site().services() as services:
+    async with find_installation().services() as services:
         maker = await operator_of(services, key)
         with progress_bar("Trying it out"):
-            original = await services.moving_in.keep(maker, file, file.name, day.date())
-            action = checked(Opening, file_id=original.id, day=day.date(), reason=reason)
-            approval, _ = await services.approvals.ask(maker, services.sources.new_token(), action)
+            original = await services.opening_balances.store(maker, file, file.name, day.date())
+            action = build_request(Opening, file_id=original.id, day=day.date(), reason=reason)
+            approval, _ = await services.approvals.ask(maker, services.runtime.new_token(), action)
     show_approval(approval, as_json=as_json)
     typer.echo(
         f"Nothing is booked until somebody else runs: ekbaar approvals approve {approval.id}", err=True

@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Column, Table
 
-from ekbaar.core import work
+from ekbaar.infra.jobs import definitions
 
 # Wide when piped, so that no id or amount is folded or cut short.
 console = Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 240)
@@ -48,7 +48,7 @@ def progress_bar(title: str) -> Iterator[Callable[[float, float | None], None]]:
 
 
 @contextmanager
-def stages() -> Iterator[work.Progress]:
+def stages() -> Iterator[definitions.Progress]:
     """A bar for work that passes through named stages. It shows only on a terminal."""
     errors = Console(stderr=True)
     columns = TextColumn("{task.description}"), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()

@@ -6,9 +6,9 @@ import typer
 from msgspec.structs import asdict
 
 from ekbaar.app.cli.bank_files import bank_files
+from ekbaar.app.cli.installation import ACTOR, asynchronous, find_installation
 from ekbaar.app.cli.output import AsJson, console, print_json, progress_bar
-from ekbaar.app.cli.site import ACTOR, asynchronous, find_site
-from ekbaar.core.bodies import checked
+from ekbaar.core.bodies import build_request
 from ekbaar.core.money import format_paise
 from ekbaar.core.settings import BANK_FILE
 from ekbaar.devkit.stack.folder import DevFolder
@@ -16,7 +16,7 @@ from ekbaar.devkit.stack.restart import catch_up_if_stopped
 from ekbaar.payouts.bank_files.records import BankFile
 from ekbaar.payouts.pauses import PauseRequest, ResumeRequest
 from ekbaar.payouts.records import Run
-from ekbaar.payouts.runs import DryRunLine, Runs
+from ekbaar.payouts.runs.service import DryRunLine, Runs
 
 app = typer.Typer()
 payouts = typer.Typer(help="Pay sellers.", no_args_is_help=True)
@@ -35,14 +35,14 @@ async def run(
     as_json: AsJson = False,
 ) -> None:
     """Make today's run now. Exits with 1, and says why, if it has to wait."""
-    site = find_site()
+    site = find_installation()
     async with site.services() as services:
         if dry_run:
             await _dry_run(services.runs, as_json=as_json)
             return
         if site.is_dev:
             await catch_up_if_stopped(services, DevFolder(site.settings.data_dir))
-        await services.recovering.catch_up()
+        await services.recovery.catch_up()
         with progress_bar("Booking payouts") as show:
             done = await services.runs.run_now(lambda run: show(run.amount_paise, run.needed_paise))
         await services.bank_files.gather()
@@ -59,8 +59,8 @@ async def run(
 @asynchronous
 async def pause(reason: Annotated[str, typer.Option(prompt=True)], seller_id: OneSeller = None) -> None:
     """Stop paying one seller or all, including what is booked and not yet sent."""
-    async with find_site().services() as services:
-        await services.pauses.pause(ACTOR, checked(PauseRequest, reason=reason, seller_id=seller_id))
+    async with find_installation().services() as services:
+        await services.pauses.pause(ACTOR, build_request(PauseRequest, reason=reason, seller_id=seller_id))
     typer.echo(f"Payouts to {seller_id or 'every seller'} are paused.")
 
 
@@ -68,8 +68,8 @@ async def pause(reason: Annotated[str, typer.Option(prompt=True)], seller_id: On
 @asynchronous
 async def resume(seller_id: OneSeller = None) -> None:
     """End one seller's pause, or the pause of all."""
-    async with find_site().services() as services:
-        await services.pauses.resume(ACTOR, checked(ResumeRequest, seller_id=seller_id))
+    async with find_installation().services() as services:
+        await services.pauses.resume(ACTOR, build_request(ResumeRequest, seller_id=seller_id))
         left = (await services.pauses.page(None, 10)).items
     typer.echo(f"Resumed. Still paused: {', '.join(each.id for each in left) or 'nobody'}.")
 
@@ -78,8 +78,8 @@ async def resume(seller_id: OneSeller = None) -> None:
 @asynchronous
 async def cancel(payout_id: str, as_json: AsJson = False) -> None:
     """End a payout that its provider does not hold. Its money is owed again."""
-    async with find_site().services() as services:
-        payout = await services.cancelling.cancel(ACTOR, payout_id)
+    async with find_installation().services() as services:
+        payout = await services.payout_canceller.cancel(ACTOR, payout_id)
     if as_json:
         print_json(payout)
         return

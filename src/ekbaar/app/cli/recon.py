@@ -6,21 +6,21 @@ from typing import Annotated
 
 import typer
 
-from ekbaar.app.cli import reading
+from ekbaar.app.cli import bank_statements
+from ekbaar.app.cli.bank_statements import ColumnOptions, DateOrderOption
+from ekbaar.app.cli.installation import ACTOR, asynchronous, find_installation
 from ekbaar.app.cli.output import AsJson, console, print_json, print_table, stages
-from ekbaar.app.cli.reading import ColumnOptions, DateOrderOption
-from ekbaar.app.cli.site import ACTOR, asynchronous, find_site
-from ekbaar.backoffice.recon.imports import Upload
-from ekbaar.backoffice.recon.originals import list_originals
+from ekbaar.backoffice.recon.importing.service import Upload
+from ekbaar.backoffice.recon.importing.source_files import list_source_files
 from ekbaar.backoffice.recon.statements.mapping import build_mapping
 from ekbaar.core.clock import IST
 from ekbaar.core.money import format_paise
 from ekbaar.infra.cases.queue import list_cases
-from ekbaar.infra.db.remembering import remember
+from ekbaar.infra.db.witness_registry import await_witness
 
 app = typer.Typer()
 recon = typer.Typer(help="Match the books with the aggregators and the bank.", no_args_is_help=True)
-recon.add_typer(reading.app)
+recon.add_typer(bank_statements.app)
 app.add_typer(recon, name="recon")
 
 _SHOWN = 200
@@ -39,11 +39,11 @@ async def import_file(
 ) -> None:
     """Store a file's lines, for the next run to match. Safe to repeat, and for files that overlap."""
     upload = Upload(file, file.name, ACTOR, account, build_mapping(columns, date_order))
-    async with find_site().services() as services:
+    async with find_installation().services() as services:
         with stages() as progress:
-            imported = await services.imports.take(upload, progress)
+            imported = await services.imports.import_file(upload, progress)
         if imported.added:
-            await remember(services.database)
+            await await_witness(services.database)
     if as_json:
         print_json(imported)
         return
@@ -60,7 +60,7 @@ async def import_file(
 @asynchronous
 async def run(as_json: AsJson = False) -> None:
     """Fetch settlements, match and book all that can be, and make cases of the rest."""
-    async with find_site().services() as services:
+    async with find_installation().services() as services:
         with stages() as progress:
             done = await services.recon.run_now(progress)
     if as_json:
@@ -75,8 +75,8 @@ async def run(as_json: AsJson = False) -> None:
 @asynchronous
 async def files() -> None:
     """What has been imported or fetched, newest first."""
-    async with find_site().database() as database, database.connection() as connection:
-        found = (await list_originals(connection, None, _SHOWN)).items
+    async with find_installation().database() as database, database.connection() as connection:
+        found = (await list_source_files(connection, None, _SHOWN)).items
     rows = [
         (
             each.id,
@@ -95,8 +95,8 @@ async def files() -> None:
 @asynchronous
 async def original(file_id: str) -> None:
     """Write an imported file, exactly as it came, to standard output."""
-    async with find_site().services() as services, services.bulk.connection() as connection:
-        async for part in services.originals.content(connection, file_id):
+    async with find_installation().services() as services, services.bulk.connection() as connection:
+        async for part in services.source_files.content(connection, file_id):
             sys.stdout.buffer.write(part)
 
 
@@ -104,7 +104,7 @@ async def original(file_id: str) -> None:
 @asynchronous
 async def cases(as_json: AsJson = False) -> None:
     """What needs a person, newest first. With --json, one object a line."""
-    async with find_site().database() as database, database.snapshot() as connection:
+    async with find_installation().database() as database, database.snapshot() as connection:
         cursor: str | None = ""
         while cursor is not None:
             page = await list_cases(

@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
+from ekbaar.app.cli.installation import ACTOR, asynchronous, find_installation
 from ekbaar.app.cli.output import AsJson, print_json
-from ekbaar.app.cli.site import ACTOR, asynchronous, find_site
-from ekbaar.backoffice.recovery.bank_files import doubts_since_last_release
-from ekbaar.backoffice.recovery.freezes import Freezes, Status
+from ekbaar.backoffice.recovery.freezes import Freezes, RecoveryStatus
+from ekbaar.backoffice.recovery.lost_bank_files import recoveries_since_last_release
 from ekbaar.backoffice.recovery.witness import Witness
 from ekbaar.core.clock import IST
 from ekbaar.core.money import format_paise
@@ -27,13 +27,13 @@ _STRAYS_PRINTED = 50
 @asynchronous
 async def status(as_json: AsJson = False) -> None:
     """Whether money is frozen, and what it waits for. Exits with 1 if it is."""
-    site = find_site()
+    site = find_installation()
     async with site.database() as database:
-        witness = Witness(database, site.sources, site.settings.data_dir)
-        async with witness.watching(is_dev=site.is_dev, is_command=True):
-            found = await Freezes(database, site.sources, site.settings, witness).status()
+        witness = Witness(database, site.runtime, site.settings.data_dir)
+        async with witness.running(is_dev=site.is_dev, is_command=True):
+            found = await Freezes(database, site.runtime, site.settings, witness).status()
         async with database.connection() as connection:
-            may_lack_a_file = site.settings.bank_file and await doubts_since_last_release(connection)
+            may_lack_a_file = site.settings.bank_file and await recoveries_since_last_release(connection)
     if as_json:
         print_json(found)
     else:
@@ -60,14 +60,14 @@ async def begin(
     ] = False,
 ) -> None:
     """Freeze payouts and refunds until two people lift it, and ask each aggregator what the database forgot."""
-    site = find_site()
+    site = find_installation()
     since = since and since.replace(tzinfo=since.tzinfo or IST)
     async with site.services() as services:
-        await services.recovering.freezes.begin(ACTOR, since)
-        _describe(await services.recovering.freezes.status())
+        await services.recovery.freezes.begin(ACTOR, since)
+        _describe(await services.recovery.freezes.status())
 
 
-def _describe(found: Status) -> None:
+def _describe(found: RecoveryStatus) -> None:
     freeze, latest = found.freeze, found.latest
     if freeze is None:
         typer.echo("Payouts and refunds are not frozen.")

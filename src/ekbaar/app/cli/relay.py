@@ -6,15 +6,15 @@ from typing import Annotated
 import structlog
 import typer
 
+from ekbaar.app.cli.installation import find_installation, until_stopped
 from ekbaar.app.cli.long_running import MetricsHost, MetricsPort, long_running, monitored
-from ekbaar.app.cli.site import find_site, until_stopped
-from ekbaar.app.worker import Worker
 from ekbaar.core.errors import SetupError
 from ekbaar.devkit.stack.folder import HOST
 from ekbaar.infra.db.migrate import require_current_schema
 from ekbaar.infra.db.pool import open_database
 from ekbaar.infra.db.roles import require_restricted_role
-from ekbaar.infra.events.relay import Relay, enrol_relay, forget_relay
+from ekbaar.infra.events.relay import Relay, register_relay, unregister_relay
+from ekbaar.infra.jobs.worker import Worker
 
 app = typer.Typer()
 log = structlog.get_logger()
@@ -30,19 +30,19 @@ async def relay(
     ] = False,
 ) -> None:
     """Send events to Kafka. Run as many as you like, and at least one `worker` beside them."""
-    site = find_site()
+    site = find_installation()
     if forget:
         async with site.database() as database:
-            await forget_relay(database)
+            await unregister_relay(database)
         typer.echo("A relay will start from the oldest event that is kept.")
         return
     if find_spec("confluent_kafka") is None:
         raise SetupError("The relay needs the kafka extra. In a checkout, run `pip install '.[kafka]'`.")
     if (settings := site.settings.kafka) is None:
         raise SetupError("Set kafka.brokers, as in EKBAAR_KAFKA__BROKERS='[\"kafka.internal:9093\"]'.")
-    from ekbaar.infra.events.kafka import Kafka
+    from ekbaar.infra.events.kafka import KafkaProducer
 
-    kafka = Kafka(settings)
+    kafka = KafkaProducer(settings)
     with site.database_url() as url:
         async with (
             open_database(url, connections=1) as database,
@@ -51,8 +51,10 @@ async def relay(
             await require_current_schema(database)
             await require_restricted_role(database, allow_owner=site.settings.allow_owner_role)
             await kafka.await_topic()
-            await enrol_relay(database)
-            async with Worker([Relay(database, site.sources, kafka.send).job()], [kafka.chore()]).running():
+            await register_relay(database)
+            async with Worker(
+                [Relay(database, site.runtime, kafka.send).job()], [kafka.periodic_task()]
+            ).running():
                 log.info("relaying", topic=settings.topic)
                 await until_stopped()
                 log.info("stopping")

@@ -12,13 +12,13 @@ import typer
 from rich import box
 from rich.table import Table
 
+from ekbaar.app.cli.installation import ACTOR, asynchronous, find_installation
 from ekbaar.app.cli.output import AsJson, console, print_json, print_table, progress_bar
-from ekbaar.app.cli.site import ACTOR, asynchronous, find_site
 from ekbaar.backoffice.reports.catalogue import CATALOGUE
+from ekbaar.backoffice.reports.model import Column, Kind, Preview, ReportSummary, Row
 from ekbaar.backoffice.reports.month_end import LockRequest
-from ekbaar.backoffice.reports.shape import Column, Kind, Outcome, Preview, Row
 from ekbaar.backoffice.reports.writers import TIE_COLUMNS, Format, tie_rows
-from ekbaar.core.bodies import checked, refuse_unfit
+from ekbaar.core.bodies import build_request, require_storable
 from ekbaar.core.clock import IST
 from ekbaar.core.errors import Invalid
 from ekbaar.core.money import format_paise
@@ -66,14 +66,14 @@ async def report(
     options = {"find": find, "day": day, "month": month, "quarter": quarter, "from": first, "to": last}
     options |= {"seller": seller, "account": account, "state": state}
     given = {option: text for option, text in options.items() if text is not None}
-    refuse_unfit("", given)
+    require_storable("", given)
     form = _format_of(output, form, as_json=as_json)
 
     # Whoever can run a command holds the database and its encryption key.
-    async with find_site().services() as services:
+    async with find_installation().services() as services:
         with progress_bar("Reading the books"):
             if form is None:
-                outcome: Outcome = await services.reports.preview(Role.ADMIN, name, given)
+                outcome: ReportSummary = await services.reports.preview(Role.ADMIN, name, given)
             else:
                 download = await services.reports.download(Role.ADMIN, name, given, form)
                 outcome = download.outcome
@@ -92,7 +92,7 @@ async def report(
 @asynchronous
 async def journal(form: Annotated[JournalFormat, typer.Option("--format")] = JournalFormat.HLEDGER) -> None:
     """Every journal, on standard output."""
-    async with find_site().services() as services, aclosing(services.reports.journal()) as pieces:
+    async with find_installation().services() as services, aclosing(services.reports.journal()) as pieces:
         async for piece in pieces:
             sys.stdout.write(piece)
 
@@ -104,8 +104,8 @@ async def lock(
     despite: Annotated[str | None, typer.Option(help="Why, if something is still to come for it.")] = None,
 ) -> None:
     """Lock a month and all before it, for good. Late items then post to the first open month."""
-    request = checked(LockRequest, month=month, despite=despite)
-    async with find_site().services() as services:
+    request = build_request(LockRequest, month=month, despite=despite)
+    async with find_installation().services() as services:
         locked = await services.month_end.lock(ACTOR, request)
     typer.echo(f"The books are locked up to the end of {locked.id}.")
 
@@ -114,7 +114,7 @@ async def lock(
 @asynchronous
 async def list_months() -> None:
     """Newest first. `ekbaar trail` says who locked each."""
-    async with find_site().database() as database, database.connection() as connection:
+    async with find_installation().database() as database, database.connection() as connection:
         locks = await list_locks(connection)
     print_table(
         ("Month", "Locked at (IST)", "Still to come", "Despite"),
@@ -162,7 +162,7 @@ def _save(chunks: Iterator[bytes], output: Path | None) -> None:
         raise Invalid("--output", f"{output} cannot be written: {error.strerror}") from None
 
 
-def _sum_up(outcome: Outcome) -> None:
+def _sum_up(outcome: ReportSummary) -> None:
     verdict = "It ties to the ledger." if outcome.ties_out else "IT DOES NOT TIE."
     faults = [
         f"{tie.claim}: {format_paise(tie.report_paise)} against {format_paise(tie.ledger_paise)}."
@@ -197,7 +197,7 @@ def _show(preview: Preview) -> None:
         console.print(remark)
 
 
-def _heading(outcome: Outcome) -> str:
+def _heading(outcome: ReportSummary) -> str:
     return ", ".join([outcome.title, *(f"{name} {text}" for name, text in outcome.arguments.items())])
 
 

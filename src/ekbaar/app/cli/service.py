@@ -12,20 +12,20 @@ import structlog
 import typer
 
 from ekbaar.app.cli import books
+from ekbaar.app.cli.installation import asynchronous, find_installation, until_stopped
 from ekbaar.app.cli.long_running import MetricsHost, MetricsPort, long_running, monitored
 from ekbaar.app.cli.output import console
-from ekbaar.app.cli.site import asynchronous, find_site, until_stopped
 from ekbaar.app.logs import configure_logging
-from ekbaar.app.worker import Worker
 from ekbaar.core.errors import SetupError
+from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import Settings, load_settings
-from ekbaar.core.sources import Sources
 from ekbaar.devkit.stack.client import Client
 from ekbaar.devkit.stack.folder import HOST, Addresses, DevFolder
 from ekbaar.devkit.stack.logins import show_logins
 from ekbaar.infra.db import migrate as migrations
 from ekbaar.infra.db.pool import open_database
 from ekbaar.infra.db.roles import role_exists
+from ekbaar.infra.jobs.worker import Worker
 
 app = typer.Typer()
 log = structlog.get_logger()
@@ -49,24 +49,26 @@ async def demo(
     port: Port = 0,
 ) -> None:
     """Play a marketplace's story on a dev stack, and leave it running."""
-    from ekbaar.devkit.demo import story
-    from ekbaar.devkit.demo.listener import order_service
+    from ekbaar.devkit.demo import scenario
+    from ekbaar.devkit.demo.order_service import order_service
     from ekbaar.devkit.stack.running import AlreadyRunning, dev_stack
 
     settings = load_settings()
-    settings = settings.model_copy(update={"routes": settings.routes or story.ROUTES})
+    settings = settings.model_copy(update={"routes": settings.routes or scenario.ROUTES})
     configure_logging(logging.ERROR)  # The story tells of its own outages.
     async with AsyncExitStack() as parts:
         try:
-            addresses = (await parts.enter_async_context(dev_stack(settings, port, story.LENGTH))).addresses
+            addresses = (
+                await parts.enter_async_context(dev_stack(settings, port, scenario.LENGTH))
+            ).addresses
         except AlreadyRunning:
             if (running := DevFolder(settings.data_dir).read_addresses()) is None:
                 raise
             addresses, leave = running, True
         client = Client(await parts.enter_async_context(aiohttp.ClientSession()), addresses)
         await parts.enter_async_context(order_service(client))
-        pay_url = await story.Story(client, console, orders_a_day).play()
-        async with open_database(addresses.database_url, patient=True) as database:
+        pay_url = await scenario.Story(client, console, orders_a_day).play()
+        async with open_database(addresses.database_url, bulk=True) as database:
             console.print("\nThe trial balance", style="bold")
             await books.show_trial_balance(database)
             console.print("\nThe audit", style="bold")
@@ -103,10 +105,10 @@ async def serve(
     ] = 0,
 ) -> None:
     """Serve the API, the pay page and the console. Run as many as you like, and at least one `worker`."""
-    from ekbaar.app.api.server import Leaving, listen, serving
+    from ekbaar.app.api.server import ShutdownPlan, listen, serving
 
-    site = find_site()
-    leaving = Leaving(notice_seconds, _LAST_CALL_SECONDS, _patience_seconds(site.settings))
+    site = find_installation()
+    shutdown = ShutdownPlan(notice_seconds, _LAST_CALL_SECONDS, _patience_seconds(site.settings))
     async with (
         site.restricted_services() as services,
         monitored(site, "serve", metrics_host, metrics_port) as health,
@@ -115,7 +117,7 @@ async def serve(
             address, port = listener.getsockname()[:2]
             if site.is_dev and not ip_address(address).is_loopback:
                 raise SetupError("A dev stack's secrets are public, so it is served only on loopback.")
-            async with serving(services, listener, log_requests=True, health=health, leaving=leaving):
+            async with serving(services, listener, log_requests=True, health=health, shutdown=shutdown):
                 log.info("serving", host=host, port=port, is_dev=site.is_dev)
                 await until_stopped()
                 log.info("stopping")
@@ -125,11 +127,11 @@ async def serve(
 @long_running
 async def worker(metrics_host: MetricsHost = HOST, metrics_port: MetricsPort = None) -> None:
     """Handle webhooks, refunds, payouts, events and all else that falls due. Run as many as you like."""
-    site = find_site()
+    site = find_installation()
     async with (
         site.restricted_services() as services,
         monitored(site, "worker", metrics_host, metrics_port),
-        Worker(services.jobs, services.chores).running(_patience_seconds(site.settings)),
+        Worker(services.jobs, services.periodic_tasks).running(_patience_seconds(site.settings)),
     ):
         log.info("working", is_dev=site.is_dev)
         await until_stopped()
@@ -149,7 +151,7 @@ async def sandbox(
     from ekbaar.sandbox import SAMPLE_ACCOUNTS, Sandbox
 
     try:
-        server = Sandbox(sources=Sources(), webhook_url=webhook_url.rstrip("/"), state_file=state_file)
+        server = Sandbox(runtime=Runtime(), webhook_url=webhook_url.rstrip("/"), state_file=state_file)
         url = await server.start(port)
     except OSError as error:
         raise SetupError(f"The sandbox cannot start: {error}") from None
@@ -165,10 +167,10 @@ async def sandbox(
 @asynchronous
 async def migrate() -> None:
     """Bring the database's schema up to date, as its owner. Safe to run again, or twice at once."""
-    site = find_site()
+    site = find_installation()
     role = site.settings.service_role
     with site.database_url(to_migrate=True) as url:
-        async with open_database(url, patient=True) as database:
+        async with open_database(url, bulk=True) as database:
             applied = await migrations.migrate(database, role)
             is_granted = await role_exists(database, role)
     console.print(f"Applied {', '.join(applied)}." if applied else "The schema is up to date.")

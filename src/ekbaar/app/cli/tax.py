@@ -6,10 +6,10 @@ from typing import Annotated
 import typer
 
 from ekbaar.app.cli.controls import OperatorKey, operator_of, show_approval
+from ekbaar.app.cli.installation import asynchronous, find_installation
 from ekbaar.app.cli.output import DAY, AsJson, print_table
-from ekbaar.app.cli.site import asynchronous, find_site
 from ekbaar.backoffice.approvals.requests import NewTaxRate
-from ekbaar.core.bodies import checked
+from ekbaar.core.bodies import build_request
 from ekbaar.core.clock import day_of
 from ekbaar.tax.rates import RateName, read_rates
 
@@ -22,7 +22,7 @@ app.add_typer(tax, name="tax")
 @asynchronous
 async def rates() -> None:
     """Every rate, with the day from which it applies."""
-    async with find_site().database() as database, database.connection() as connection:
+    async with find_installation().database() as database, database.connection() as connection:
         found = sorted((await read_rates(connection)).all, key=lambda rate: rate.name)
     rows = [(rate.name, str(rate.effective_from), rate.rule, str(rate.value)) for rate in found]
     print_table(("Name", "From", "Rule", "Value"), rows, amounts=1)
@@ -39,10 +39,10 @@ async def set_rate(
     as_json: AsJson = False,
 ) -> None:
     """Ask to change a rate from today or a later day. Somebody else in finance must approve it."""
-    async with find_site().services() as services:
-        day = first.date() if first else day_of(services.sources.now())
-        change = checked(NewTaxRate, name=name, value=value, rule=rule, effective_from=day, reason=rule)
+    async with find_installation().services() as services:
+        day = first.date() if first else day_of(services.runtime.now())
+        change = build_request(NewTaxRate, name=name, value=value, rule=rule, effective_from=day, reason=rule)
         maker = await operator_of(services, key)
-        approval, _ = await services.approvals.ask(maker, services.sources.new_token(), change)
+        approval, _ = await services.approvals.ask(maker, services.runtime.new_token(), change)
     show_approval(approval, as_json=as_json)
     typer.echo(f"Nothing changes until a checker runs `ekbaar approvals approve {approval.id}`.", err=True)

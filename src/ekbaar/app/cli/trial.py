@@ -12,14 +12,14 @@ from typing import Annotated
 
 import typer
 
+from ekbaar.app.cli.installation import asynchronous
 from ekbaar.app.cli.output import AsJson, print_json
-from ekbaar.app.cli.site import asynchronous
 from ekbaar.app.logs import configure_logging
 from ekbaar.app.trial.checks import Flow, Verdict
-from ekbaar.app.trial.person import Step
+from ekbaar.app.trial.prompts import Step
 from ekbaar.core.errors import SetupError
+from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import load_settings
-from ekbaar.core.sources import Sources
 
 app = typer.Typer()
 
@@ -30,17 +30,17 @@ _ORIGIN = re.compile(r"https?://[^\s/?#]+")
 class _Terminal:
     """It speaks on standard error, so that standard output is the report alone."""
 
-    def tell(self, words: str) -> None:
+    def show(self, words: str) -> None:
         typer.echo(words, err=True)
 
     async def answer(self, step: Step) -> bool | None:
-        self.tell(indent(step.words, "> "))
+        self.show(indent(step.prompt, "> "))
         while (typed := (await self._line("> y, n, or Enter to skip: ")).lower()) not in _ANSWERS:
             pass
         return _ANSWERS[typed]
 
     async def enter(self, step: Step) -> str:
-        self.tell(indent(step.words, "> "))
+        self.show(indent(step.prompt, "> "))
         return await self._line("> Or Enter to skip: ")
 
     async def _line(self, prompt: str) -> str:
@@ -57,7 +57,7 @@ class _Terminal:
         threading.Thread(target=read, daemon=True).start()
         line = await lines.get()
         if not (line and sys.stdin.isatty()):
-            self.tell("")
+            self.show("")
         return line.decode(errors="replace").strip()
 
 
@@ -77,26 +77,26 @@ async def trial(
     # The web framework comes with these, and would slow every other command.
     from ekbaar.app.trial.report import as_markdown
     from ekbaar.app.trial.run import Trial, make_plan
-    from ekbaar.app.trial.site import open_site
+    from ekbaar.app.trial.server import run_server
 
     configure_logging(logging.ERROR)  # The report tells of failed calls.
     if url is not None and not _ORIGIN.fullmatch(url := url.removesuffix("/")):
         raise typer.BadParameter(
             "Give a scheme and a host alone, as in https://abc.tunnel.example.", param_hint="--url"
         )
-    plan, sources, person = make_plan(load_settings(), provider or (), only or ()), Sources(), _Terminal()
-    async with open_site(port, url) as site:
-        person.tell(
+    plan, runtime, person = make_plan(load_settings(), provider or (), only or ()), Runtime(), _Terminal()
+    async with run_server(port, url) as site:
+        person.show(
             f"These are test keys. Webhooks are taken under {site.url}/v1/webhooks/. Ctrl-C ends early."
         )
-        running = Trial(plan, person, site, sources, wait)
+        running = Trial(plan, person, site, runtime, wait)
         try:
             await running.run()
         finally:
             if running.results:
-                person.tell("")
+                person.show("")
                 print_json(running.results) if as_json else typer.echo(
-                    as_markdown(running.results, sources.now())
+                    as_markdown(running.results, runtime.now())
                 )
     if not running.results:
         raise SetupError("No provider in the settings has any of those flows.")

@@ -4,9 +4,9 @@ from typing import Annotated
 
 import typer
 
+from ekbaar.app.cli.installation import ACTOR, asynchronous, find_installation
 from ekbaar.app.cli.output import AsJson, print_json
-from ekbaar.app.cli.site import ACTOR, asynchronous, find_site
-from ekbaar.core.bodies import checked
+from ekbaar.core.bodies import build_request
 from ekbaar.payments.waiting_room import DEFAULT_MAX_WAIT_SECONDS, RoomRequest, RoomView, WaitingRoom
 
 app = typer.Typer()
@@ -18,9 +18,9 @@ app.add_typer(room, name="waiting-room")
 @asynchronous
 async def show(as_json: AsJson = False) -> None:
     """Its rate, and how long a new checkout would wait."""
-    site = find_site()
+    site = find_installation()
     async with site.database() as database:
-        view = await WaitingRoom(database, site.sources).get()
+        view = await WaitingRoom(database, site.runtime).get()
     if as_json:
         print_json(view)
     else:
@@ -36,19 +36,19 @@ async def set_rate(
     ] = DEFAULT_MAX_WAIT_SECONDS,
 ) -> None:
     """Turn it on, or change its rate. Every server follows within a second."""
-    site = find_site()
-    request = checked(RoomRequest, checkouts_per_minute=per_minute, max_wait_seconds=max_wait_seconds)
+    site = find_installation()
+    request = build_request(RoomRequest, checkouts_per_minute=per_minute, max_wait_seconds=max_wait_seconds)
     async with site.database() as database:
-        _describe(await WaitingRoom(database, site.sources).set(ACTOR, request))
+        _describe(await WaitingRoom(database, site.runtime).set(ACTOR, request))
 
 
 @room.command()
 @asynchronous
 async def lift() -> None:
     """Turn it off. Everybody who is waiting may pay at once."""
-    site = find_site()
+    site = find_installation()
     async with site.database() as database:
-        await WaitingRoom(database, site.sources).lift(ACTOR)
+        await WaitingRoom(database, site.runtime).lift(ACTOR)
     _describe(RoomView())
 
 

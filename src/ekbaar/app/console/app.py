@@ -7,6 +7,7 @@ import structlog
 from litestar import Litestar, Request, Response, get
 from litestar.exceptions import HTTPException
 
+from ekbaar.app.console.context import ROOT, RequestContext
 from ekbaar.app.console.pages import (
     approvals,
     bank_files,
@@ -26,7 +27,6 @@ from ekbaar.app.console.pages import (
     today,
 )
 from ekbaar.app.console.rendering import STYLESHEET, STYLESHEET_PATH, render_error
-from ekbaar.app.console.visit import ROOT, Visit
 
 log = structlog.get_logger()
 
@@ -66,14 +66,16 @@ def _as_page(request: Request[Any, Any, Any], error: Exception) -> Response[Any]
     match error:
         case HTTPException(status_code=413):
             return render_error(
-                Visit.of(request), 413, "That is more than this form takes, so nothing was done."
+                RequestContext.of(request), 413, "That is more than this form takes, so nothing was done."
             )
         case HTTPException(status_code=404 | 405):
-            return render_error(Visit.of(request), 404, "There is no such page.")
+            return render_error(RequestContext.of(request), 404, "There is no such page.")
         case HTTPException(status_code=status) if status < 500:
-            return render_error(Visit.of(request), status, "The form could not be read, so nothing was done.")
+            return render_error(
+                RequestContext.of(request), status, "The form could not be read, so nothing was done."
+            )
     log.error("page failed", method=request.method, route=request.scope.get("path_template"), exc_info=error)
-    return render_error(Visit.of(request), 500, "Ekbaar failed, and has logged why.")
+    return render_error(RequestContext.of(request), 500, "Ekbaar failed, and has logged why.")
 
 
 @cache

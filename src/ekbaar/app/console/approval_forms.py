@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, cast, get_args
 
-from ekbaar.app.console.visit import Fields
+from ekbaar.app.console.context import Fields
 from ekbaar.backoffice.approvals.requests import AnyAction, TaxDeposit
-from ekbaar.backoffice.recon.bank_rules import RuleAccount
-from ekbaar.core.bodies import checked
+from ekbaar.backoffice.recon.matching_bank.bank_rules import RuleAccount
+from ekbaar.core.bodies import build_request
 from ekbaar.core.errors import Invalid
 from ekbaar.sellers.identifiers import Taxpayer
 from ekbaar.sellers.records import Registration
@@ -269,7 +269,7 @@ def read_action(kind: str, form: Fields) -> AnyAction:
     if kind == "adjustment":
         request["lines"] = _lines(form)
     return cast(
-        AnyAction, checked(cast(Any, AnyAction), kind=kind, reason=form.required("reason"), **request)
+        AnyAction, build_request(cast(Any, AnyAction), kind=kind, reason=form.required("reason"), **request)
     )
 
 

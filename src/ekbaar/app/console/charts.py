@@ -7,7 +7,7 @@ from datetime import datetime
 from decimal import Decimal
 
 from ekbaar.app.console.formats import day, number
-from ekbaar.backoffice.rollups.totals import Attempts, Flow
+from ekbaar.backoffice.rollups.totals import AttemptCounts, DailyCashFlow
 from ekbaar.core.money import format_paise
 
 _UNITS = ((1_00_00_000_00, "Cr"), (1_00_000_00, "L"), (1_000_00, "K"), (100, ""))
@@ -37,10 +37,10 @@ class Chart:
     slot: float  # the width that each point has
 
 
-def money_chart(flows: Sequence[Flow]) -> Chart:
+def money_chart(flows: Sequence[DailyCashFlow]) -> Chart:
     band_paise = _round_up(max(max(each.in_paise, each.out_paise) for each in flows) // _BANDS + 1)
 
-    def series(name: str, paise_of: Callable[[Flow], int]) -> Series:
+    def series(name: str, paise_of: Callable[[DailyCashFlow], int]) -> Series:
         marks = [
             Mark(
                 _middle(place, len(flows)),
@@ -60,7 +60,7 @@ def money_chart(flows: Sequence[Flow]) -> Chart:
 
 
 def success_chart(
-    tallies: Iterable[Attempts], labels: dict[datetime, str], name_of: Callable[[Attempts], str]
+    tallies: Iterable[AttemptCounts], labels: dict[datetime, str], name_of: Callable[[AttemptCounts], str]
 ) -> Chart:
     """A rate is of the attempts that have ended. A stretch in which none has gets no mark."""
     paid, ended = defaultdict[str, Counter[datetime]](Counter), defaultdict[str, Counter[datetime]](Counter)

@@ -14,8 +14,8 @@ from litestar import Request
 from litestar.datastructures import UploadFile
 
 from ekbaar.app.services import Services
-from ekbaar.core.bodies import refuse_unfit
-from ekbaar.core.errors import Invalid, NotFound, Refusal
+from ekbaar.core.bodies import require_storable
+from ekbaar.core.errors import ApiError, Invalid, NotFound
 from ekbaar.core.money import paise_from_rupees
 from ekbaar.infra.access.operators import NotAllowed, Operator, Role
 from ekbaar.infra.access.sessions import Session
@@ -79,19 +79,19 @@ class Fields(dict[str, str]):
 
 
 @dataclass(slots=True)
-class Visit:
+class RequestContext:
     request: Request[Any, Any, Any]
     cookie: str  # the session's token; before signing in, a random one that only binds the forms
     session: Session | None = None
     query: Fields = field(default_factory=Fields)
     form: Fields = field(default_factory=Fields)
     files: dict[str, File] = field(default_factory=dict)
-    refusal: Refusal | None = None  # of the form, which the page then shows again as it was typed
+    refusal: ApiError | None = None  # of the form, which the page then shows again as it was typed
 
     @staticmethod
-    def of(request: Request[Any, Any, Any]) -> "Visit":
-        visit = Visit(request, "")
-        visit.cookie = request.cookies.get(visit.cookie_name) or visit.services.sources.new_token()
+    def of(request: Request[Any, Any, Any]) -> "RequestContext":
+        visit = RequestContext(request, "")
+        visit.cookie = request.cookies.get(visit.cookie_name) or visit.services.runtime.new_token()
         return visit
 
     @property
@@ -163,7 +163,7 @@ class Visit:
 
     def read_query(self) -> None:
         self.query = Fields(self.request.query_params.multi_items())
-        refuse_unfit("", {**self.query, **self.request.path_params})
+        require_storable("", {**self.query, **self.request.path_params})
 
     async def read_form(self) -> None:
         if self.request.content_type[0] != "multipart/form-data":

@@ -11,9 +11,9 @@ from babel.dates import format_date, format_datetime, format_timedelta
 from babel.numbers import format_decimal
 from markupsafe import Markup, escape
 
-from ekbaar.backoffice.queries.reading import COUNT_CAP
+from ekbaar.backoffice.queries.listing import COUNT_CAP
 from ekbaar.core.clock import IST
-from ekbaar.core.errors import Refusal
+from ekbaar.core.errors import ApiError
 from ekbaar.core.money import format_paise, rupees_from_paise
 
 _LOCALE = "en_IN"
@@ -72,7 +72,7 @@ def capped(count: int) -> str:
     return number(count) + ("+" if count >= COUNT_CAP else "")
 
 
-def reason(refusal: Refusal) -> str:
+def reason(refusal: ApiError) -> str:
     """A refusal names a field as the API does. This names it as the form does."""
     text = str(refusal)
     if named := _FIELD_FIRST.fullmatch(text):

@@ -3,32 +3,32 @@
 from collections.abc import Iterator, Sequence
 
 from ekbaar.app.console.formats import day, words
-from ekbaar.backoffice.queries.journey import Journey
-from ekbaar.backoffice.queries.reversal import PAISE_A_DAY, Reversal
+from ekbaar.backoffice.queries.failed_debits import PAISE_A_DAY, Reversal
+from ekbaar.backoffice.queries.money_trace import Journey
 from ekbaar.core.money import format_paise
+from ekbaar.payments.aggregate import CheckoutAggregate
 from ekbaar.payments.buyer_messages import buyer_message
 from ekbaar.payments.records import Payment, PaymentStatus, RefundStatus
-from ekbaar.payments.sale import Sale
-from ekbaar.providers.interface import DisputeState
+from ekbaar.providers.interface.gateway import DisputeState
 
 
 def whereabouts(journey: Journey, payment: Payment, reversal: Reversal | None) -> str:
-    sale, provider = journey.sale, words(payment.provider)
+    aggregate, provider = journey.aggregate, words(payment.provider)
     if reversal and not reversal.is_awaited:
         return "It never reached us. If the buyer was debited, their bank must reverse it."
     if not payment.is_captured:
-        if sale.seems_debited(payment):
+        if aggregate.seems_debited(payment):
             return f"The buyer seems to be debited, and {provider} has yet to confirm that the money is ours."
-        if not payment.was_offered:
+        if not payment.next_action_issued:
             return "The buyer was given no way to pay this attempt, so no debit is expected."
         return f"{provider} has reported no payment so far."
-    if sale.refunded_paise(payment) >= payment.amount_paise:
+    if aggregate.refunded_paise(payment) >= payment.amount_paise:
         return "We received it, and all of it has gone back to the buyer."
-    taken_paise = sum(each.taken_paise for each in sale.disputes_of(payment))
+    taken_paise = sum(each.taken_paise for each in aggregate.disputes_of(payment))
     if taken_paise >= payment.amount_paise:
         return f"We received it, and {provider} has taken all of it back over a dispute."
     parts = [_kept_where(journey, payment)]
-    if refunded_paise := sale.refunded_paise(payment):
+    if refunded_paise := aggregate.refunded_paise(payment):
         parts.append(f"{format_paise(refunded_paise)} has gone back to the buyer.")
     if taken_paise:
         parts.append(f"{provider} has taken {format_paise(taken_paise)} back over a dispute.")
@@ -54,14 +54,20 @@ def _kept_where(journey: Journey, payment: Payment) -> str:
     return f"It paid for the order, and reached our bank on {day(lines[0].day)}."
 
 
-def for_the_buyer(sale: Sale, payment: Payment, reversal: Reversal | None, others: Sequence[Reversal]) -> str:
+def for_the_buyer(
+    aggregate: CheckoutAggregate, payment: Payment, reversal: Reversal | None, others: Sequence[Reversal]
+) -> str:
     if reversal and not reversal.is_awaited:
         amount = format_paise(payment.amount_paise)
         said = [f"Your payment of {amount} on {day(reversal.debited_on)} did not reach us."]
-        if sale.success:
+        if aggregate.successful_payment:
             said.append("Your order was paid for by another payment, so do not pay again.")
     else:
-        said = [buyer_message(sale, payment), *_refunds(sale, payment), *_disputes(sale, payment)]
+        said = [
+            buyer_message(aggregate, payment),
+            *_refunds(aggregate, payment),
+            *_disputes(aggregate, payment),
+        ]
     if reversal:
         said += _bank_owes(reversal)
     for other in others:
@@ -69,9 +75,9 @@ def for_the_buyer(sale: Sale, payment: Payment, reversal: Reversal | None, other
     return " ".join(said)
 
 
-def _refunds(sale: Sale, payment: Payment) -> Iterator[str]:
-    for refund in sale.refunds_of(payment):
-        amount, last = format_paise(refund.amount_paise), next(reversed(sale.tries_of(refund)), None)
+def _refunds(aggregate: CheckoutAggregate, payment: Payment) -> Iterator[str]:
+    for refund in aggregate.refunds_of(payment):
+        amount, last = format_paise(refund.amount_paise), next(reversed(aggregate.attempts_of(refund)), None)
         if refund.status is RefundStatus.PENDING:
             yield f"A refund of {amount} was started on {day(refund.created_at)}."
         elif refund.status is RefundStatus.FAILED:
@@ -83,8 +89,8 @@ def _refunds(sale: Sale, payment: Payment) -> Iterator[str]:
             yield f"The refund of {amount} was made on {day(last.changed_at)}{trace}."
 
 
-def _disputes(sale: Sale, payment: Payment) -> Iterator[str]:
-    for dispute in sale.disputes_of(payment):
+def _disputes(aggregate: CheckoutAggregate, payment: Payment) -> Iterator[str]:
+    for dispute in aggregate.disputes_of(payment):
         amount = format_paise(dispute.amount_paise)
         if dispute.is_undecided:
             yield f"Your bank has raised a dispute over {amount}, which is not decided yet."

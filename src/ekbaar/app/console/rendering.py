@@ -9,10 +9,10 @@ import jinja2
 from litestar import MediaType, Response
 
 from ekbaar.app.console import formats
-from ekbaar.app.console.visit import ROOT, Visit
+from ekbaar.app.console.context import ROOT, RequestContext
 from ekbaar.backoffice.queries import queues
-from ekbaar.core.errors import Conflict, NotFound, Refusal, Unavailable
-from ekbaar.infra.access.logins import SpentInvitation, TooManyTries, WrongLogin
+from ekbaar.core.errors import ApiError, Conflict, NotFound, Unavailable
+from ekbaar.infra.access.logins import InvalidInvitation, TooManySignIns, WrongLogin
 from ekbaar.infra.access.operators import NotAllowed
 from ekbaar.providers.freeze import Freeze, read_freeze
 
@@ -32,15 +32,15 @@ HEADERS = {
     "X-Robots-Tag": "noindex",
 }
 
-_STATUSES: list[tuple[type[Refusal], int]] = [
+_STATUSES: list[tuple[type[ApiError], int]] = [
     (WrongLogin, 401),
     (NotAllowed, 403),
     (NotFound, 404),
     (Conflict, 409),
-    (SpentInvitation, 410),
-    (TooManyTries, 429),
+    (InvalidInvitation, 410),
+    (TooManySignIns, 429),
     (Unavailable, 503),
-    (Refusal, 400),
+    (ApiError, 400),
 ]
 
 
@@ -50,7 +50,7 @@ class Page:
         self.facts = facts
 
 
-async def render(visit: Visit, page: Page) -> Response[str]:
+async def render(visit: RequestContext, page: Page) -> Response[str]:
     awaiting = freeze = None
     if session := visit.session:
         if session.notice:
@@ -63,11 +63,11 @@ async def render(visit: Visit, page: Page) -> Response[str]:
     return reply if visit.cookie_name in visit.request.cookies else with_cookie(visit, reply, visit.cookie)
 
 
-def render_refusal(visit: Visit, refusal: Refusal) -> Response[str]:
+def render_refusal(visit: RequestContext, refusal: ApiError) -> Response[str]:
     return render_error(visit, _status_of(refusal), formats.reason(refusal))
 
 
-def render_error(visit: Visit, status: int, message: str) -> Response[str]:
+def render_error(visit: RequestContext, status: int, message: str) -> Response[str]:
     """It asks nothing of the database, which may be what is wrong."""
     visit.refusal = None
     return _reply(visit, Page("error.html", code=status, message=message), status, None, None)
@@ -77,19 +77,19 @@ def redirect(address: str) -> Response[Any]:
     return Response(b"", status_code=303, media_type=MediaType.HTML, headers={**HEADERS, "Location": address})
 
 
-def with_cookie(visit: Visit, reply: Response[Any], token: str) -> Response[Any]:
+def with_cookie(visit: RequestContext, reply: Response[Any], token: str) -> Response[Any]:
     reply.set_cookie(visit.cookie_name, token, secure=visit.is_secure, httponly=True, samesite="lax")
     return reply
 
 
-def _status_of(refusal: Refusal) -> int:
+def _status_of(refusal: ApiError) -> int:
     return next(status for kind, status in _STATUSES if isinstance(refusal, kind))
 
 
 def _reply(
-    visit: Visit, page: Page, status: int, awaiting: queues.Awaiting | None, freeze: Freeze | None
+    visit: RequestContext, page: Page, status: int, awaiting: queues.Awaiting | None, freeze: Freeze | None
 ) -> Response[str]:
-    now = visit.services.sources.now()
+    now = visit.services.runtime.now()
     html = _TEMPLATES.get_template(page.template).render(
         visit=visit,
         settings=visit.services.settings,
@@ -98,7 +98,7 @@ def _reply(
         awaiting=awaiting,
         freeze=freeze,
         # A refusal can come after the deed, as when a commit's reply is lost. Sending it again is then a repeat.
-        drawing=visit.form.get("drawing") or visit.services.sources.new_token(),
+        drawing=visit.form.get("drawing") or visit.services.runtime.new_token(),
         **page.facts,
     )
     return Response(html, status_code=status, media_type=MediaType.HTML, headers=HEADERS)

@@ -9,17 +9,17 @@ from urllib.parse import urlencode
 from litestar import Request, Response, route
 from litestar.handlers import HTTPRouteHandler
 
+from ekbaar.app.console.context import ROOT, RequestContext
 from ekbaar.app.console.rendering import Page, redirect, render, render_refusal
-from ekbaar.app.console.visit import ROOT, Visit
-from ekbaar.core.bodies import refuse_unfit
-from ekbaar.core.errors import Refusal
+from ekbaar.core.bodies import require_storable
+from ekbaar.core.errors import ApiError
+from ekbaar.infra.access.audit_log import record_operator_action
 from ekbaar.infra.access.operators import NotAllowed, Role
 from ekbaar.infra.access.sessions import Session
-from ekbaar.infra.access.trail import note_deed
 
 _MAX_FORM_BYTES = 100_000
 
-View = Callable[[Visit], Awaitable[Page | Response[Any]]]
+View = Callable[[RequestContext], Awaitable[Page | Response[Any]]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,15 +40,15 @@ def form(
 ) -> HTTPRouteHandler:
     """If it is refused, `again` draws its page with the reason and with all that was typed."""
 
-    async def submit(visit: Visit) -> Page | Response[Any]:
+    async def submit(visit: RequestContext) -> Page | Response[Any]:
         await visit.read_form()
         is_ours = visit.request.headers.get("sec-fetch-site", "same-origin") in ("same-origin", "none")
         if not (is_ours and compare_digest(visit.form.get("csrf", "").encode(), visit.csrf_token.encode())):
             raise NotAllowed("This form is from another site or an earlier sign-in. Open its page again.")
         try:
-            refuse_unfit("", dict(visit.form))
+            require_storable("", dict(visit.form))
             return await view(visit)
-        except Refusal as refusal:
+        except ApiError as refusal:
             visit.refusal = refusal
             return await again(visit)
 
@@ -58,22 +58,22 @@ def form(
 def action(
     path: str,
     role: Role,
-    act: Callable[[Visit], Awaitable[Done]],
+    act: Callable[[RequestContext], Awaitable[Done]],
     *,
     again: View,
     max_bytes: int = _MAX_FORM_BYTES,
 ) -> HTTPRouteHandler:
     """A form that changes something. Sent twice, it acts once, and both times leads to the same page."""
 
-    async def once(visit: Visit) -> Response[Any]:
+    async def once(visit: RequestContext) -> Response[Any]:
         assert visit.session is not None  # It has a role.
         sessions, session, key = visit.services.sessions, visit.session, visit.form_key
         if led_to := await sessions.begin_form(session, key):
             return redirect(led_to)
         try:
             done = await act(visit)
-        except Refusal:
-            await sessions.forget_form(session, key)
+        except ApiError:
+            await sessions.cancel_form(session, key)
             raise
         await _record(visit, session, done)
         await sessions.finish_form(session, key, ROOT + done.page)
@@ -82,12 +82,12 @@ def action(
     return form(path, role, once, again=again, max_bytes=max_bytes)
 
 
-async def _record(visit: Visit, session: Session, done: Done) -> None:
+async def _record(visit: RequestContext, session: Session, done: Done) -> None:
     if done.subject_id:
-        await note_deed(
+        await record_operator_action(
             visit.services.staff,
             visit.operator.actor,
-            visit.services.sources.now(),
+            visit.services.runtime.now(),
             done.subject_id,
             done.notice,
         )
@@ -96,7 +96,7 @@ async def _record(visit: Visit, session: Session, done: Done) -> None:
 
 def _handler(method: Any, path: str, role: Role | None, view: View, max_bytes: int) -> HTTPRouteHandler:
     async def handle(request: Request[Any, Any, Any]) -> Response[Any]:
-        visit = Visit.of(request)
+        visit = RequestContext.of(request)
         try:
             # The pay page shares our origin and runs aggregators' scripts, so only a person's own browsing is served.
             if request.headers.get("sec-fetch-dest", "document") != "document":
@@ -109,7 +109,7 @@ def _handler(method: Any, path: str, role: Role | None, view: View, max_bytes: i
             visit.read_query()
             reply = await view(visit)
             return await render(visit, reply) if isinstance(reply, Page) else reply
-        except Refusal as refusal:
+        except ApiError as refusal:
             return render_refusal(visit, refusal)
 
     return route(

@@ -6,12 +6,12 @@ from datetime import datetime
 
 from ekbaar.app.console.formats import tone, words
 from ekbaar.backoffice.queries.books import Booked
-from ekbaar.backoffice.queries.journey import Journey
+from ekbaar.backoffice.queries.money_trace import Journey
 from ekbaar.core.clock import start_of_day
 from ekbaar.core.money import format_paise
+from ekbaar.payments.aggregate import CheckoutAggregate
 from ekbaar.payments.records import Cause, Dispute, Payment, PaymentStatus, Refund, SellerOrder, Step
-from ekbaar.payments.sale import Sale
-from ekbaar.providers.interface import RefundState
+from ekbaar.providers.interface.gateway import RefundState
 
 _HEARD_BY = {
     Cause.REQUEST: "",
@@ -37,8 +37,8 @@ class Moment:
 def timeline(journey: Journey) -> list[Moment]:
     """What happened in one transaction has one time, and keeps the order in which it is listed here."""
     moments = [
-        *_attempts(journey.sale),
-        *_returns(journey.sale),
+        *_attempts(journey.aggregate),
+        *_returns(journey.aggregate),
         *_records(journey),
         *_settling(journey),
         *_paying_out(journey),
@@ -50,15 +50,15 @@ def _joined(*parts: object) -> str:
     return " · ".join(str(part) for part in parts if part)
 
 
-def _attempts(sale: Sale) -> Iterator[Moment]:
-    checkout = sale.checkout
+def _attempts(aggregate: CheckoutAggregate) -> Iterator[Moment]:
+    checkout = aggregate.checkout
     yield Moment(checkout.created_at, "Checkout opened", f"For {format_paise(checkout.amount_paise)}", "over")
     if checkout.admit_at:
         yield Moment(checkout.admit_at, "Its turn in the waiting room")
-    for number, payment in enumerate(sale.all(Payment), start=1):
+    for number, payment in enumerate(aggregate.all(Payment), start=1):
         for step in payment.history:
             yield _step(number, payment, step)
-        for charge in sale.charges_of(payment):
+        for charge in aggregate.charges_of(payment):
             utr = charge.utr and f"UTR {charge.utr}"
             detail = _joined(charge.id, utr, f"now {charge.state.lower()}", charge.failure_reason)
             yield Moment(charge.first_heard_at, f"{words(charge.provider)} reported the buyer's try", detail)
@@ -86,13 +86,13 @@ def _step(number: int, payment: Payment, step: Step) -> Moment:
     )
 
 
-def _returns(sale: Sale) -> Iterator[Moment]:
-    for refund in sale.all(Refund):
+def _returns(aggregate: CheckoutAggregate) -> Iterator[Moment]:
+    for refund in aggregate.all(Refund):
         amount, page = format_paise(refund.amount_paise), f"/refunds/{refund.id}"
         detail = _joined(f"Origin: {refund.origin}", refund.reason)
         what = "made to pay a dispute" if refund.dispute_id else "asked for"
         yield Moment(refund.created_at, f"Refund of {amount} {what}", detail, "waiting", page)
-        for each in sale.tries_of(refund):
+        for each in aggregate.attempts_of(refund):
             if each.state is not RefundState.PENDING:
                 detail = _joined(each.arn and f"Bank reference {each.arn}", each.failure_reason)
                 yield Moment(
@@ -102,7 +102,7 @@ def _returns(sale: Sale) -> Iterator[Moment]:
                     tone(each.state),
                     page,
                 )
-    for dispute in sale.all(Dispute):
+    for dispute in aggregate.all(Dispute):
         title = f"Dispute over {format_paise(dispute.amount_paise)} opened"
         detail = _joined(dispute.reason, f"Now {words(dispute.status).lower()}")
         yield Moment(dispute.created_at, title, detail, "warn", f"/disputes/{dispute.id}")
@@ -158,7 +158,7 @@ def _settling(journey: Journey) -> Iterator[Moment]:
 
 
 def _paying_out(journey: Journey) -> Iterator[Moment]:
-    for order in journey.sale.all(SellerOrder):
+    for order in journey.aggregate.all(SellerOrder):
         seller = journey.seller_names.get(order.seller_id or "", "our own goods")
         if order.delivered_at:
             yield Moment(order.delivered_at, "Delivered", seller, "over")

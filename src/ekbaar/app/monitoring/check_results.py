@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 
-class Finding(Struct, frozen=True):
+class CheckResult(Struct, frozen=True):
     check: str
     # advice: it works, and could be safer. skipped: there is nothing to check, or no way to.
     result: Literal["ok", "advice", "failed", "skipped"]
@@ -13,10 +13,10 @@ class Finding(Struct, frozen=True):
     mend: str | None = None
 
 
-def clock_finding(check: str, ahead_seconds: float, tolerance_seconds: float) -> Finding:
+def clock_result(check: str, ahead_seconds: float, tolerance_seconds: float) -> CheckResult:
     if abs(ahead_seconds) <= tolerance_seconds:
-        return Finding(check, "ok", f"It is within {tolerance_seconds:.0f} s of this machine's.")
-    return Finding(
+        return CheckResult(check, "ok", f"It is within {tolerance_seconds:.0f} s of this machine's.")
+    return CheckResult(
         check,
         "failed",
         f"This machine is {abs(ahead_seconds):.0f} s {'ahead of' if ahead_seconds > 0 else 'behind'} it.",

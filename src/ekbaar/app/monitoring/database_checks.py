@@ -4,17 +4,17 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
 
+from ekbaar.app.monitoring.check_results import CheckResult, clock_result
 from ekbaar.app.monitoring.disk import is_disk_full
-from ekbaar.app.monitoring.findings import Finding, clock_finding
 from ekbaar.core.clock import Clock
 from ekbaar.core.errors import SetupError
 from ekbaar.core.settings import Settings
 from ekbaar.core.vault import Vault
-from ekbaar.infra.db.key_checks import opens
+from ekbaar.infra.db.key_checks import can_decrypt
 from ekbaar.infra.db.migrate import require_current_schema
 from ekbaar.infra.db.pool import Database, open_database
-from ekbaar.infra.db.replica import fault_of
-from ekbaar.infra.db.resealing import sealed_columns
+from ekbaar.infra.db.reencryption import encrypted_columns
+from ekbaar.infra.db.replica import find_replica_problem
 from ekbaar.infra.db.roles import require_restricted_role
 from ekbaar.providers.freeze import read_freeze
 
@@ -33,14 +33,14 @@ _ARCHIVING = """
     FROM pg_stat_archiver
 """
 
-FULL_DISK = Finding(
+FULL_DISK = CheckResult(
     "disk",
     "failed",
     "The database's disk is full, so no order or payment can be stored.",
     "Enlarge it, or free some of it: see docs/runbook.md#ekbaardatabasediskfull.",
 )
 
-Check = Callable[[Database, str], Awaitable[Finding]]
+Check = Callable[[Database, str], Awaitable[CheckResult]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,52 +64,54 @@ class DatabaseChecks:
             **({"replica": self._replica} if self.settings.replica_url else {}),
         }
 
-    async def _role(self, database: Database, check: str) -> Finding:
+    async def _role(self, database: Database, check: str) -> CheckResult:
         try:
             await require_restricted_role(database, allow_owner=False)
         except SetupError as error:
             mend = "Put the service's role in database_url: see docs/controls.md#database-roles."
             if self.settings.allow_owner_role:
-                return Finding(check, "advice", "It can alter the ledger, as allow_owner_role permits.", mend)
-            return Finding(check, "failed", str(error), mend)
-        return Finding(check, "ok", "It cannot alter the ledger or a guard.")
+                return CheckResult(
+                    check, "advice", "It can alter the ledger, as allow_owner_role permits.", mend
+                )
+            return CheckResult(check, "failed", str(error), mend)
+        return CheckResult(check, "ok", "It cannot alter the ledger or a guard.")
 
-    async def _clock(self, database: Database, check: str) -> Finding:
+    async def _clock(self, database: Database, check: str) -> CheckResult:
         async with database.connection() as connection:
             asked_at = self.clock.now()
             theirs = await connection.fetchval("SELECT clock_timestamp()")
             answered_at = self.clock.now()
         ours = min(max(theirs, asked_at), answered_at)  # A slow answer is not a wrong clock.
-        return clock_finding(check, (ours - theirs).total_seconds(), _CLOCK_TOLERANCE_SECONDS)
+        return clock_result(check, (ours - theirs).total_seconds(), _CLOCK_TOLERANCE_SECONDS)
 
-    async def _replica(self, database: Database, check: str) -> Finding:
+    async def _replica(self, database: Database, check: str) -> CheckResult:
         assert self.settings.replica_url is not None
         async with open_database(self.settings.replica_url.get_secret_value(), for_writing=False) as replica:
-            fault = await fault_of(replica, database)
+            fault = await find_replica_problem(replica, database)
         if fault is None:
-            return Finding(check, "ok", "It is a standby of this database, and has caught up.")
-        return Finding(
+            return CheckResult(check, "ok", "It is a standby of this database, and has caught up.")
+        return CheckResult(
             check,
             "failed",
             f"It {fault}, so reports and the console's front page fall on the primary.",
             "Check replica_url, and that the replica is up and streaming.",
         )
 
-    async def _keys(self, database: Database, check: str) -> Finding:
+    async def _keys(self, database: Database, check: str) -> CheckResult:
         vault, tried, shut = Vault(self.settings.encryption_keys), 0, dict[str, int]()
         async with database.snapshot() as connection:
-            for table, column in await sealed_columns(connection):
+            for table, column in await encrypted_columns(connection):
                 of_length = f"SELECT {column} FROM {table} WHERE octet_length({column})"
                 some = f"{of_length} <= {_SHORT_BYTES} UNION ALL ({of_length} > {_SHORT_BYTES} LIMIT {_LONG_ONES})"
                 async for (sealed,) in connection.cursor(some, prefetch=2000):
                     tried += 1
-                    if not opens(vault, sealed):
+                    if not can_decrypt(vault, sealed):
                         shut[table] = shut.get(table, 0) + 1
         if not tried:
-            return Finding(check, "skipped", "No secret is stored yet.")
+            return CheckResult(check, "skipped", "No secret is stored yet.")
         if not shut:
-            return Finding(check, "ok", f"They open all {tried} stored secrets that were tried.")
-        return Finding(
+            return CheckResult(check, "ok", f"They open all {tried} stored secrets that were tried.")
+        return CheckResult(
             check,
             "failed",
             f"No key opens some secrets: {', '.join(f'{count} in {table}' for table, count in shut.items())}.",
@@ -117,24 +119,24 @@ class DatabaseChecks:
         )
 
 
-async def _disk(database: Database, check: str) -> Finding:
-    return FULL_DISK if await is_disk_full(database) else Finding(check, "ok", "It has room to write.")
+async def _disk(database: Database, check: str) -> CheckResult:
+    return FULL_DISK if await is_disk_full(database) else CheckResult(check, "ok", "It has room to write.")
 
 
-async def _schema(database: Database, check: str) -> Finding:
+async def _schema(database: Database, check: str) -> CheckResult:
     await require_current_schema(database)
-    return Finding(check, "ok", "It is this version's.")
+    return CheckResult(check, "ok", "It is this version's.")
 
 
-async def _freeze(database: Database, check: str) -> Finding:
+async def _freeze(database: Database, check: str) -> CheckResult:
     async with database.connection() as connection:
         freeze = await read_freeze(connection)
     if freeze is None:
-        return Finding(check, "ok", "Payouts and refunds are not frozen.")
+        return CheckResult(check, "ok", "Payouts and refunds are not frozen.")
     detail = f"Payouts and refunds are frozen, since the database may have been restored ({freeze.cause})."
     if freeze.stage == "waiting":
-        return Finding(check, "failed", detail, "It waits for people: see `ekbaar recovery status`.")
-    return Finding(
+        return CheckResult(check, "failed", detail, "It waits for people: see `ekbaar recovery status`.")
+    return CheckResult(
         check,
         "advice",
         detail,
@@ -142,10 +144,10 @@ async def _freeze(database: Database, check: str) -> Finding:
     )
 
 
-async def _is_on(database: Database, setting: str, *, harm: str) -> Finding:
+async def _is_on(database: Database, setting: str, *, harm: str) -> CheckResult:
     if (value := await _setting(database, setting)) != "off":
-        return Finding(setting, "ok", f"It is {value}.")
-    return Finding(
+        return CheckResult(setting, "ok", f"It is {value}.")
+    return CheckResult(
         setting,
         "failed",
         f"It is off, so {harm}.",
@@ -153,12 +155,12 @@ async def _is_on(database: Database, setting: str, *, harm: str) -> Finding:
     )
 
 
-async def _synchronous_commit(database: Database, check: str) -> Finding:
+async def _synchronous_commit(database: Database, check: str) -> CheckResult:
     async with database.connection() as connection:
         default = await connection.fetchval("SELECT reset_val FROM pg_settings WHERE name = $1", check)
     if default in ("on", "remote_apply"):
-        return Finding(check, "ok", f"It is {default}.")
-    return Finding(
+        return CheckResult(check, "ok", f"It is {default}.")
+    return CheckResult(
         check,
         "advice",
         f"It is {default}. Ekbaar turns it on for its own commits, but what is done in psql could be lost.",
@@ -166,10 +168,10 @@ async def _synchronous_commit(database: Database, check: str) -> Finding:
     )
 
 
-async def _log_error_verbosity(database: Database, check: str) -> Finding:
+async def _log_error_verbosity(database: Database, check: str) -> CheckResult:
     if (value := await _setting(database, check)) == "terse":
-        return Finding(check, "ok", "It is terse, so PostgreSQL's log quotes no row.")
-    return Finding(
+        return CheckResult(check, "ok", "It is terse, so PostgreSQL's log quotes no row.")
+    return CheckResult(
         check,
         "advice",
         f"It is {value}, so PostgreSQL's log can quote a whole row, with a buyer's contacts.",
@@ -177,36 +179,36 @@ async def _log_error_verbosity(database: Database, check: str) -> Finding:
     )
 
 
-async def _standby(database: Database, check: str) -> Finding:
+async def _standby(database: Database, check: str) -> CheckResult:
     """One that is named and missing fails the connection itself."""
     if not await _setting(database, "synchronous_standby_names"):
-        return Finding(
+        return CheckResult(
             check,
             "advice",
             "There is no synchronous standby, so losing this machine loses the latest payments.",
             "Add one, and name it in synchronous_standby_names.",
         )
-    return Finding(check, "ok", "Each commit waits for a synchronous standby.")
+    return CheckResult(check, "ok", "Each commit waits for a synchronous standby.")
 
 
-async def _archiving(database: Database, check: str) -> Finding:
+async def _archiving(database: Database, check: str) -> CheckResult:
     async with database.connection() as connection:
         ((is_on, is_failing),) = await connection.fetch(_ARCHIVING)
     if not is_on:
-        return Finding(
+        return CheckResult(
             check,
             "advice",
             "WAL is not archived by this server, so a restore may reach only the last backup.",
             "Set archive_mode and archive_command, unless your host or pg_receivewal keeps the WAL.",
         )
     if is_failing:
-        return Finding(
+        return CheckResult(
             check,
             "failed",
             "The latest try at archiving WAL failed. It piles up until the disk is full.",
             "Mend archive_command: PostgreSQL's log says why it fails.",
         )
-    return Finding(check, "ok", "It is on, and the latest try did not fail.")
+    return CheckResult(check, "ok", "It is on, and the latest try did not fail.")
 
 
 async def _setting(database: Database, name: str) -> str:

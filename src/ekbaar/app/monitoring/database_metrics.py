@@ -14,13 +14,13 @@ from prometheus_client.core import GaugeMetricFamily
 from ekbaar.app.monitoring.disk import is_disk_full
 from ekbaar.core.errors import Unavailable
 from ekbaar.core.methods import Method
+from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import Settings
-from ekbaar.core.sources import Sources
 from ekbaar.infra.db.batching import Batcher
 from ekbaar.infra.db.pool import Connection, Database
 from ekbaar.infra.events.relay import relay_lag
-from ekbaar.providers.conditions import Condition, Conditions
 from ekbaar.providers.freeze import read_freeze
+from ekbaar.providers.health import HealthStore, ProviderHealth
 from ekbaar.providers.inbox import OLDEST_UNREAD
 
 # Half of Prometheus's usual timeout, so that a frozen database costs a scrape these facts and nothing else.
@@ -162,11 +162,11 @@ class Reading:
         return self.gauges
 
 
-class Facts:
-    def __init__(self, database: Database, sources: Sources, settings: Settings) -> None:
+class DatabaseMetrics:
+    def __init__(self, database: Database, runtime: Runtime, settings: Settings) -> None:
         self._database = database
-        self._sources = sources
-        self._conditions = Conditions(database, sources, settings.providers)
+        self._runtime = runtime
+        self._conditions = HealthStore(database, runtime, settings.providers)
         self._facts = [*_ALWAYS]
         if settings.audit_nightly:
             self._facts.append(_AUDIT_AGE)
@@ -220,10 +220,10 @@ class Facts:
         ]
 
     def _age_seconds(self, time: datetime) -> float:
-        return max((self._sources.now() - time).total_seconds(), 0)
+        return max((self._runtime.now() - time).total_seconds(), 0)
 
 
-def _breakers(conditions: Mapping[str, Condition], now: float) -> GaugeMetricFamily:
+def _breakers(conditions: Mapping[str, ProviderHealth], now: float) -> GaugeMetricFamily:
     gauge = GaugeMetricFamily("ekbaar_breaker_open", "1 while it is open.", labels=("provider", "method"))
     for provider, condition in conditions.items():
         for method in Method:

@@ -9,17 +9,17 @@ from importlib.util import find_spec
 import aiohttp
 import asyncpg
 
+from ekbaar.app.monitoring.check_results import CheckResult
 from ekbaar.app.monitoring.database_checks import FULL_DISK, Check, DatabaseChecks
-from ekbaar.app.monitoring.findings import Finding
-from ekbaar.app.monitoring.provider_checks import check_provider, look_ups
+from ekbaar.app.monitoring.provider_checks import check_provider, provider_probes
 from ekbaar.app.services import Services
 from ekbaar.core.clock import Clock
 from ekbaar.core.errors import SetupError, Unavailable
+from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import BANK_FILE, KafkaSettings, Settings, load_settings
-from ekbaar.core.sources import Sources
 from ekbaar.infra.db.embedded import cluster_folder
 from ekbaar.infra.db.pool import Database, DiskFull, StandbyMissing, open_database
-from ekbaar.payouts.bank_files.layouts import layout_of
+from ekbaar.payouts.bank_files.layouts import load_layout
 
 _MEND_SETTINGS = "Correct them in ekbaar.toml or the EKBAAR_ variables: see docs/settings.md."
 # A healthy broker answers in milliseconds, and the client tries again every second.
@@ -28,27 +28,27 @@ _KAFKA_SECONDS = 5
 _WAL_FILE_BYTES = 16 * 2**20
 
 
-async def examine(
+async def run_checks(
     settings: Settings, database_url: Callable[[], AbstractContextManager[str]], clock: Clock, *, is_dev: bool
-) -> list[Finding]:
+) -> list[CheckResult]:
     """`clock` is the machine's own, even on a dev stack."""
     findings = [await _settings(settings, is_dev=is_dev), *await _database(settings, database_url, clock)]
     if settings.kafka:
         findings.append(await _kafka(settings.kafka))
     if settings.bank_file:
         findings.append(_bank_file(settings))
-    of_providers = (check_provider(*each, clock) for each in look_ups(settings).items())
+    of_providers = (check_provider(*each, clock) for each in provider_probes(settings).items())
     return findings + [finding for found in await asyncio.gather(*of_providers) for finding in found]
 
 
-def unreadable_settings(error: SetupError) -> list[Finding]:
+def invalid_settings_results(error: SetupError) -> list[CheckResult]:
     return [
-        Finding("settings", "failed", str(error), _MEND_SETTINGS),
-        Finding("everything else", "skipped", "It needs settings that can be read."),
+        CheckResult("settings", "failed", str(error), _MEND_SETTINGS),
+        CheckResult("everything else", "skipped", "It needs settings that can be read."),
     ]
 
 
-async def _settings(settings: Settings, *, is_dev: bool) -> Finding:
+async def _settings(settings: Settings, *, is_dev: bool) -> CheckResult:
     try:
         if not is_dev:
             settings.require_real_secrets()
@@ -58,35 +58,35 @@ async def _settings(settings: Settings, *, is_dev: bool) -> Finding:
             )
         # Putting the domains together checks routes, budgets and keys, and connects to nothing.
         async with open_database("postgresql://") as unused, aiohttp.ClientSession() as session:
-            Services(unused, unused, Sources(), settings, session)
+            Services(unused, unused, Runtime(), settings, session)
     except SetupError as error:
-        return Finding("settings", "failed", str(error), _MEND_SETTINGS)
+        return CheckResult("settings", "failed", str(error), _MEND_SETTINGS)
     if is_dev:
-        return Finding("settings", "ok", "They are a dev stack's, with the sandbox and play money.")
-    if settings.is_rehearsal:
-        return Finding(
+        return CheckResult("settings", "ok", "They are a dev stack's, with the sandbox and play money.")
+    if settings.is_sandbox_only:
+        return CheckResult(
             "settings",
             "advice",
             "They are a rehearsal's, with the sandbox's public keys and play money.",
             "To go live, give real keys, an https public_url and a new database.",
         )
     if not (settings.public_url or "").startswith("https://"):
-        return Finding(
+        return CheckResult(
             "settings",
             "advice",
             "public_url is not https, so pay links travel in the clear.",
             "Put a proxy that ends TLS in front, and give its address.",
         )
-    return Finding("settings", "ok", "They are complete, and hold no sample secret.")
+    return CheckResult("settings", "ok", "They are complete, and hold no sample secret.")
 
 
-def _bank_file(settings: Settings) -> Finding:
+def _bank_file(settings: Settings) -> CheckResult:
     check = f"payout_providers.{BANK_FILE}"
     try:
-        layout = layout_of(settings)
+        layout = load_layout(settings)
     except SetupError as error:
-        return Finding(check, "failed", str(error), "See docs/bank-files.md#layouts.")
-    return Finding(
+        return CheckResult(check, "failed", str(error), "See docs/bank-files.md#layouts.")
+    return CheckResult(
         check,
         "ok",
         f"Its layout of {len(layout.columns)} columns can be written. Only your bank can say that it fits.",
@@ -95,23 +95,23 @@ def _bank_file(settings: Settings) -> Finding:
 
 async def _database(
     settings: Settings, database_url: Callable[[], AbstractContextManager[str]], clock: Clock
-) -> list[Finding]:
+) -> list[CheckResult]:
     checks = DatabaseChecks(settings, clock).by_name()
     async with AsyncExitStack() as parts:
         try:
             database = await parts.enter_async_context(open_database(parts.enter_context(database_url())))
             await database.ping()
         except (SetupError, Unavailable) as error:
-            found = {name: Finding(name, "skipped", "It needs the database.") for name in checks}
+            found = {name: CheckResult(name, "skipped", "It needs the database.") for name in checks}
             if isinstance(error, DiskFull) or _is_own_disk_full(settings):
                 found["disk"] = FULL_DISK
             mend = (
                 "Check database_url, and that the primary and any synchronous standby are up. "
                 "A server stops if its disk has no room for its log."
             )
-            return [Finding("database", "failed", _why(error), mend), *found.values()]
+            return [CheckResult("database", "failed", _why(error), mend), *found.values()]
         found = {name: await _run(database, name, check) for name, check in checks.items()}
-    return [Finding("database", "ok", "It answers."), *found.values()]
+    return [CheckResult("database", "ok", "It answers."), *found.values()]
 
 
 def _is_own_disk_full(settings: Settings) -> bool:
@@ -122,37 +122,37 @@ def _is_own_disk_full(settings: Settings) -> bool:
     )
 
 
-async def _kafka(settings: KafkaSettings) -> Finding:
+async def _kafka(settings: KafkaSettings) -> CheckResult:
     """It looks the topic up as the relay does, and sends nothing."""
     if find_spec("confluent_kafka") is None:
-        return Finding("kafka", "skipped", "It needs the kafka extra. Run this where the relay runs.")
-    from ekbaar.infra.events.kafka import Kafka
+        return CheckResult("kafka", "skipped", "It needs the kafka extra. Run this where the relay runs.")
+    from ekbaar.infra.events.kafka import KafkaProducer
 
     try:
         async with asyncio.timeout(_KAFKA_SECONDS):
-            await Kafka(settings).await_topic()
+            await KafkaProducer(settings).await_topic()
     except SetupError as error:
-        return Finding("kafka", "failed", str(error), "See docs/kafka.md#when-something-fails.")
+        return CheckResult("kafka", "failed", str(error), "See docs/kafka.md#when-something-fails.")
     except TimeoutError:
-        return Finding(
+        return CheckResult(
             "kafka",
             "failed",
             "No broker answers.",
             "Check kafka.brokers. A broker also hangs up if kafka.tls does not fit, or if it wants a username.",
         )
-    return Finding("kafka", "ok", f"A broker lets us in, and has the topic {settings.topic}.")
+    return CheckResult("kafka", "ok", f"A broker lets us in, and has the topic {settings.topic}.")
 
 
-async def _run(database: Database, name: str, check: Check) -> Finding:
+async def _run(database: Database, name: str, check: Check) -> CheckResult:
     try:
         return await check(database, name)
     except SetupError as error:
         problem, _, mend = str(error).partition(". ")
-        return Finding(name, "failed", f"{problem.rstrip('.')}.", mend or _MEND_SETTINGS)
+        return CheckResult(name, "failed", f"{problem.rstrip('.')}.", mend or _MEND_SETTINGS)
     except (asyncpg.UndefinedTableError, asyncpg.InsufficientPrivilegeError):
-        return Finding(name, "skipped", "It needs the schema, and the role's grants.")
+        return CheckResult(name, "skipped", "It needs the schema, and the role's grants.")
     except (Unavailable, asyncpg.PostgresError) as error:
-        return Finding(name, "failed", _why(error), "See PostgreSQL's log, and run this again.")
+        return CheckResult(name, "failed", _why(error), "See PostgreSQL's log, and run this again.")
 
 
 def _why(error: Exception) -> str:

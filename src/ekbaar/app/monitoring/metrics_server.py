@@ -7,7 +7,7 @@ import prometheus_client
 from aiohttp import web
 from prometheus_client import Gauge, generate_latest
 
-from ekbaar.app.monitoring.facts import Facts
+from ekbaar.app.monitoring.database_metrics import DatabaseMetrics
 from ekbaar.app.monitoring.health import LIVE, READY, Health
 from ekbaar.core.errors import SetupError
 
@@ -20,7 +20,9 @@ _PROCESS = Gauge("ekbaar_process", "1 for each process that is running.", ["role
 
 
 @asynccontextmanager
-async def listening(role: str, health: Health, facts: Facts, host: str, port: int) -> AsyncIterator[int]:
+async def serving_metrics(
+    role: str, health: Health, facts: DatabaseMetrics, host: str, port: int
+) -> AsyncIterator[int]:
     """Gives the port."""
 
     async def probe(request: web.Request) -> web.Response:

@@ -7,13 +7,13 @@ from email.utils import parsedate_to_datetime
 
 import aiohttp
 
-from ekbaar.app.monitoring.findings import Finding, clock_finding
+from ekbaar.app.monitoring.check_results import CheckResult, clock_result
 from ekbaar.core.clock import Clock
 from ekbaar.core.errors import SetupError
 from ekbaar.core.settings import Settings
-from ekbaar.providers.errors import BadCredentials, ProviderError, Rejected
-from ekbaar.providers.registry import build_connector, build_payout_connector
-from ekbaar.providers.transport import Endpoint
+from ekbaar.providers.interface.errors import BadCredentials, ProviderError, Rejected
+from ekbaar.providers.registry import build_gateway_connector, build_payout_connector
+from ekbaar.providers.toolkit.transport import Endpoint
 
 _UNUSED_REFERENCE = "ekbaar_doctor"
 # A Date header is in whole seconds, may be a second old, and takes a while to arrive.
@@ -28,16 +28,16 @@ class _Unmetered:
 
     provider: str
 
-    async def spend(self, endpoint: Endpoint) -> None: ...
+    async def acquire(self, endpoint: Endpoint) -> None: ...
 
     async def pause(self, endpoint: Endpoint, seconds: float) -> None: ...
 
 
-def look_ups(settings: Settings) -> dict[str, LookUp]:
+def provider_probes(settings: Settings) -> dict[str, LookUp]:
     """By the section of the settings that each tries."""
 
     def of_gateway(name: str) -> LookUp:
-        return lambda session: build_connector(
+        return lambda session: build_gateway_connector(
             name, settings.providers[name], session, _Unmetered(name)
         ).check_order(_UNUSED_REFERENCE, None, in_full=False)
 
@@ -52,7 +52,7 @@ def look_ups(settings: Settings) -> dict[str, LookUp]:
     }
 
 
-async def check_provider(section: str, look_up: LookUp, clock: Clock) -> list[Finding]:
+async def check_provider(section: str, look_up: LookUp, clock: Clock) -> list[CheckResult]:
     ahead_seconds: list[float] = []
 
     async def read_date(_: object, __: object, ended: aiohttp.TraceRequestEndParams) -> None:
@@ -66,17 +66,17 @@ async def check_provider(section: str, look_up: LookUp, clock: Clock) -> list[Fi
         credentials = await _credentials(section, look_up, session)
     check = f"clock of {section}"
     if not ahead_seconds:
-        return [credentials, Finding(check, "skipped", "No reply told the time.")]
-    return [credentials, clock_finding(check, min(ahead_seconds, key=abs), _CLOCK_TOLERANCE_SECONDS)]
+        return [credentials, CheckResult(check, "skipped", "No reply told the time.")]
+    return [credentials, clock_result(check, min(ahead_seconds, key=abs), _CLOCK_TOLERANCE_SECONDS)]
 
 
-async def _credentials(section: str, look_up: LookUp, session: aiohttp.ClientSession) -> Finding:
+async def _credentials(section: str, look_up: LookUp, session: aiohttp.ClientSession) -> CheckResult:
     try:
         await look_up(session)
     except SetupError as error:
-        return Finding(section, "failed", str(error), f"Correct {section} in the settings.")
+        return CheckResult(section, "failed", str(error), f"Correct {section} in the settings.")
     except BadCredentials as error:
-        return Finding(
+        return CheckResult(
             section,
             "failed",
             f"It refuses our key ({error.detail}).",
@@ -84,17 +84,17 @@ async def _credentials(section: str, look_up: LookUp, session: aiohttp.ClientSes
             "If it keeps a list of allowed addresses, add this machine's.",
         )
     except Rejected as error:
-        return Finding(
+        return CheckResult(
             section,
             "failed",
             f"It refuses a plain look-up ({error.reason}).",
             f"Check {section}.base_url, and any account_number.",
         )
     except ProviderError as error:
-        return Finding(
+        return CheckResult(
             section,
             "failed",
             f"It gave no answer that we can use ({error}).",
             f"Check {section}.base_url, this machine's way out to it, and its status page.",
         )
-    return Finding(section, "ok", "It accepts our key.")
+    return CheckResult(section, "ok", "It accepts our key.")

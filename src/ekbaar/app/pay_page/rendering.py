@@ -12,18 +12,18 @@ from babel.dates import format_datetime
 from litestar import MediaType, Response
 from markupsafe import Markup
 
-from ekbaar.app.api.calls import Call
+from ekbaar.app.api.request import ApiRequest
 from ekbaar.app.pay_page.words import WORDS
 from ekbaar.core.clock import IST
 from ekbaar.core.languages import Language
 from ekbaar.core.money import format_paise
-from ekbaar.providers.interface import Handover
-from ekbaar.providers.upi_apps import UPI_APPS
+from ekbaar.providers.interface.gateway import GatewayNextAction
+from ekbaar.providers.toolkit.upi_apps import UPI_APPS
 
 LANGUAGE_COOKIE = "pay_language"
 
 # The page's address is the secret that opens it, so it is not to be stored, passed on or indexed.
-PRIVATE = {
+PRIVATE_HEADERS = {
     "Cache-Control": "no-store",
     "Referrer-Policy": "no-referrer",
     "X-Content-Type-Options": "nosniff",
@@ -36,7 +36,7 @@ _UPI_SCHEMES = " ".join(
 )
 
 
-def language_of(request: Call) -> Language:
+def language_of(request: ApiRequest) -> Language:
     """The link's, or else the buyer's last choice, or else the first of the browser's that we speak."""
     accepted = request.headers.get("accept-language", "").split(",")
     wishes = [
@@ -48,14 +48,14 @@ def language_of(request: Call) -> Language:
 
 
 def render(
-    request: Call,
+    request: ApiRequest,
     template: str,
     facts: Mapping[str, object],
     *,
     status: int = 200,
-    handover: Handover | None = None,
+    handover: GatewayNextAction | None = None,
 ) -> Response[str]:
-    language, nonce = language_of(request), request.services.sources.new_token()
+    language, nonce = language_of(request), request.services.runtime.new_token()
     html = _TEMPLATES.get_template(template).render(
         shop=request.services.settings.shop_name,
         language=language,
@@ -65,14 +65,14 @@ def render(
         handover=handover,
         **facts,
     )
-    headers = {**PRIVATE, "Content-Security-Policy": content_security_policy(nonce, handover)}
+    headers = {**PRIVATE_HEADERS, "Content-Security-Policy": content_security_policy(nonce, handover)}
     if handover:
         # An aggregator checks our origin against its allowlist. It is sent no more than that.
         headers["Referrer-Policy"] = "strict-origin"
     return Response(html, status_code=status, media_type=MediaType.HTML, headers=headers)
 
 
-def error_page(request: Call, status: int, retry_after: str | None) -> Response[str]:
+def error_page(request: ApiRequest, status: int, retry_after: str | None) -> Response[str]:
     page = render(
         request, "error.html", {"trouble": "outage" if status >= 500 else "bad_link"}, status=status
     )
@@ -81,7 +81,7 @@ def error_page(request: Call, status: int, retry_after: str | None) -> Response[
     return page
 
 
-def content_security_policy(nonce: str, handover: Handover | None) -> str:
+def content_security_policy(nonce: str, handover: GatewayNextAction | None) -> str:
     ours = f"'nonce-{nonce}'"
     policy = {
         "default-src": "'none'",

@@ -7,9 +7,9 @@ from hashlib import sha256
 
 from ekbaar.core.languages import Language
 from ekbaar.core.methods import Method
+from ekbaar.payments.aggregate import CheckoutAggregate
 from ekbaar.payments.buyer_messages import buyer_message
 from ekbaar.payments.records import CheckoutStatus, Payment, PaymentStatus
-from ekbaar.payments.sale import Sale
 
 
 class Stage(StrEnum):
@@ -36,73 +36,81 @@ class Screen:
         return self.stage in (Stage.CHOOSING, Stage.FAILED, Stage.UPI_APP, Stage.UPI_QR, Stage.HANDED_OVER)
 
 
-def screen_of(sale: Sale, now: datetime, chosen_id: str | None = None) -> Screen:
+def screen_of(aggregate: CheckoutAggregate, now: datetime, chosen_id: str | None = None) -> Screen:
     """`chosen_id` is the attempt that this tab asked for, which need not be the newest."""
-    checkout, payments = sale.checkout, sale.all(Payment)
-    if sale.success:
-        return Screen(Stage.PAID, sale.success)
+    checkout, payments = aggregate.checkout, aggregate.all(Payment)
+    if aggregate.successful_payment:
+        return Screen(Stage.PAID, aggregate.successful_payment)
     if late := next((each for each in payments if each.decide_by), None):
         return Screen(Stage.LATE, late)
     if checkout.status is CheckoutStatus.CANCELLED:
         return Screen(Stage.CANCELLED)
     if debited := next(
-        (each for each in payments if not each.is_captured and sale.seems_debited(each)), None
+        (each for each in payments if not each.is_captured and aggregate.seems_debited(each)), None
     ):
         return Screen(Stage.PROCESSING, debited)
     if checkout.status is CheckoutStatus.EXPIRED:
         return Screen(Stage.EXPIRED)
-    if checkout.turn_after(now):
+    if checkout.waiting_until(now):
         return Screen(Stage.QUEUING)
 
-    chosen = [each for each in payments if each.id == chosen_id and sale.is_payable(each)]
+    chosen = [each for each in payments if each.id == chosen_id and aggregate.is_payable(each)]
     attempt = next(reversed(chosen or payments), None)
     if now >= checkout.expires_at:
         # Too late to pay, though a payment that was made in time can still count.
-        is_awaited = attempt is not None and sale.is_payable(attempt)
+        is_awaited = attempt is not None and aggregate.is_payable(attempt)
         return Screen(Stage.PROCESSING, attempt) if is_awaited else Screen(Stage.EXPIRED)
     if attempt is None or attempt.is_captured:
         return Screen(Stage.CHOOSING)
-    if sale.is_payable(attempt) and attempt.is_hosted:
+    if aggregate.is_payable(attempt) and attempt.is_hosted:
         return Screen(Stage.HANDED_OVER, attempt)
-    if sale.is_payable(attempt):
+    if aggregate.is_payable(attempt):
         return Screen(Stage.UPI_QR if attempt.method is Method.UPI_QR else Stage.UPI_APP, attempt)
     if attempt.status is PaymentStatus.CREATED:
         return Screen(Stage.PROCESSING, attempt)
     return Screen(Stage.FAILED, attempt)
 
 
-def may_start(sale: Sale, screen: Screen, method: Method, seen: int) -> bool:
+def may_start(aggregate: CheckoutAggregate, screen: Screen, method: Method, seen: int) -> bool:
     """For a tap on a form that was drawn when the checkout had `seen` attempts."""
     if screen.payment and screen.payment.status is PaymentStatus.CREATED:
         # A browser follows only the second of two taps, so that one must wait for the first one's attempt.
         return screen.payment.method is method
-    unseen = sale.all(Payment)[seen:]
+    unseen = aggregate.all(Payment)[seen:]
     return screen.takes_payment and (not unseen or unseen[-1].method is method)
 
 
-def refunded_extras(sale: Sale) -> list[Payment]:
+def refunded_extras(aggregate: CheckoutAggregate) -> list[Payment]:
     """Money that the checkout could not use, of which the buyer is told on every screen."""
-    return [each for each in sale.all(Payment) if each.status is PaymentStatus.SURPLUS and not each.decide_by]
+    return [
+        each for each in aggregate.all(Payment) if each.status is PaymentStatus.SURPLUS and not each.decide_by
+    ]
 
 
-def in_doubt(sale: Sale) -> list[Payment]:
+def in_doubt(aggregate: CheckoutAggregate) -> list[Payment]:
     """The attempts that the buyer could have paid, and whose result we do not know."""
-    return [each for each in sale.all(Payment) if each.was_offered and each.status is PaymentStatus.PENDING]
+    return [
+        each
+        for each in aggregate.all(Payment)
+        if each.next_action_issued and each.status is PaymentStatus.PENDING
+    ]
 
 
-def may_change(sale: Sale, screen: Screen) -> bool:
+def may_change(aggregate: CheckoutAggregate, screen: Screen) -> bool:
     """Soon enough for an open page to keep asking."""
-    is_refunding = any(sale.refunded_paise(each) < each.amount_paise for each in refunded_extras(sale))
+    is_refunding = any(
+        aggregate.refunded_paise(each) < each.amount_paise for each in refunded_extras(aggregate)
+    )
     is_over = screen.stage in (Stage.PAID, Stage.EXPIRED, Stage.CANCELLED)
-    return not is_over or is_refunding or bool(in_doubt(sale))
+    return not is_over or is_refunding or bool(in_doubt(aggregate))
 
 
-def version_of(sale: Sale, screen: Screen) -> str:
+def version_of(aggregate: CheckoutAggregate, screen: Screen) -> str:
     """Differs whenever an open page is out of date."""
     facts = (
         screen.stage,
-        sale.checkout.admit_at,
+        aggregate.checkout.admit_at,
         screen.payment and screen.payment.id,
-        [buyer_message(sale, each, Language.ENGLISH) for each in sale.all(Payment)],
+        [buyer_message(aggregate, each, Language.ENGLISH) for each in aggregate.all(Payment)],
     )
     return sha256(repr(facts).encode()).hexdigest()[:16]

@@ -12,17 +12,25 @@ from msgspec.structs import replace
 
 from ekbaar.app.trial.calls import Calls
 from ekbaar.app.trial.checks import DoesNotHold, NotTried, require
-from ekbaar.app.trial.person import Person, Step, confirm
-from ekbaar.app.trial.site import Site
+from ekbaar.app.trial.prompts import Person, Step, confirm
+from ekbaar.app.trial.server import Site
 from ekbaar.core.methods import Method
 from ekbaar.core.money import format_paise
+from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import PayoutSettings
-from ekbaar.core.sources import Sources
-from ekbaar.providers.errors import BadCredentials, NotEnabled
-from ekbaar.providers.interface import Attempt, ChargeState, Connector, DisputeReport, Handover, Order, Report
-from ekbaar.providers.payout_interface import Destination, PayoutConnector, PayoutReport
-from ekbaar.providers.plugins import GatewayPlugin
-from ekbaar.providers.settlement_interface import Settled, SettlementSource
+from ekbaar.providers.interface.errors import BadCredentials, NotEnabled
+from ekbaar.providers.interface.gateway import (
+    Attempt,
+    ChargeState,
+    DisputeUpdate,
+    GatewayConnector,
+    GatewayNextAction,
+    Order,
+    OrderUpdate,
+)
+from ekbaar.providers.interface.payouts import Destination, PayoutConnector, PayoutUpdate
+from ekbaar.providers.interface.plugins import GatewayPlugin
+from ekbaar.providers.interface.settlements import SettlementItem, SettlementSource
 
 T = TypeVar("T")
 
@@ -37,7 +45,7 @@ _POLL_SECONDS = 3
 class Account:
     name: str
     channel: str  # where its webhooks come
-    sources: Sources
+    runtime: Runtime
     person: Person
     site: Site
     calls: Calls
@@ -62,7 +70,7 @@ class Account:
 class Offer:
     attempt: Attempt
     order: Order
-    handover: Handover
+    handover: GatewayNextAction
     refusal: str | None  # of server-to-server UPI, if that is why it is hosted
 
 
@@ -83,15 +91,15 @@ class Payment:
 @dataclass(kw_only=True)
 class Gateway(Account):
     plugin: GatewayPlugin
-    connector: Connector
+    connector: GatewayConnector
     settlements: SettlementSource
     began_at: datetime
     payments: list[Payment] = field(default_factory=list)
     refunds: dict[str, Payment] = field(default_factory=dict)  # by our reference
-    disputes: dict[str, DisputeReport] = field(default_factory=dict)  # by their payment's purpose
+    disputes: dict[str, DisputeUpdate] = field(default_factory=dict)  # by their payment's purpose
     has_refund_ended: bool = False
     customer_id: str | None = None  # of a buyer who has saved a card
-    settled: list[Settled] | None = None
+    settled: list[SettlementItem] | None = None
     _purposes: dict[str, Payment] = field(default_factory=dict)
 
     @property
@@ -101,9 +109,9 @@ class Gateway(Account):
     def attempt(self, method: Method, customer_id: str | None = None) -> Attempt:
         if method not in self.plugin.methods:
             raise NotTried(f"Its connector does not take {method}.")
-        now = self.sources.now()
+        now = self.runtime.now()
         return Attempt(
-            reference=self.sources.new_id("pmt"),
+            reference=self.runtime.new_id("pmt"),
             shop_order_id="ekbaar-trial",
             method=method,
             amount_paise=AMOUNT_PAISE,
@@ -120,20 +128,22 @@ class Gateway(Account):
         """As for a buyer: where server-to-server UPI is refused, the same order goes to the hosted page."""
         order = await self.connector.create_order(attempt)
         try:
-            return Offer(attempt, order, await self.connector.create_handover(attempt, order), None)
+            return Offer(attempt, order, await self.connector.create_next_action(attempt, order), None)
         except (NotEnabled, BadCredentials) as refusal:
             if attempt.is_hosted:
                 raise
             attempt = replace(attempt, hosts_upi=True)
-            return Offer(attempt, order, await self.connector.create_handover(attempt, order), str(refusal))
+            return Offer(
+                attempt, order, await self.connector.create_next_action(attempt, order), str(refusal)
+            )
 
     def step_on_page(self, name: str, offer: Offer, words: str) -> Step:
-        url = self.site.show(offer.handover, self.connector.handover_script)
+        url = self.site.show(offer.handover, self.connector.launch_script)
         return Step(name, f"Open {url}\n{words}", offer.attempt.reference)
 
-    async def check(self, offer: Offer, *, in_full: bool = False) -> Report:
+    async def check(self, offer: Offer, *, in_full: bool = False) -> OrderUpdate:
         report = await self.connector.check_order(offer.attempt.reference, offer.order.id, in_full=in_full)
-        require_no_surprises(report.surprises)
+        require_no_surprises(report.unknown_statuses)
         return report
 
     async def pay(self, offer: Offer, how: str = "", step_name: str = "pay") -> Payment:
@@ -174,10 +184,10 @@ class Payer(Account):
     destination: Destination | None = None
     has_asked_for_destination: bool = False
     request: tuple[str, str] | None = None  # the first payout's reference and body
-    payout: PayoutReport | None = None
+    payout: PayoutUpdate | None = None
 
 
-def captured_ids(report: Report) -> list[str]:
+def captured_ids(report: OrderUpdate) -> list[str]:
     return [charge.id for charge in report.charges if charge.state is ChargeState.CAPTURED]
 
 

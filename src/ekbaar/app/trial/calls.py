@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 import aiohttp
 from aiohttp.base_protocol import BaseProtocol
 
-from ekbaar.providers.fields import Malformed
-from ekbaar.providers.transport import Endpoint, parse_json
+from ekbaar.providers.toolkit.fields import Malformed
+from ekbaar.providers.toolkit.transport import Endpoint, parse_json
 
 _MAX_OUTLINE_LENGTH = 1200
 _MAX_DEPTH = 6
@@ -94,7 +94,7 @@ class Calls:
         response.content.feed_eof()
         return response
 
-    async def spend(self, endpoint: Endpoint) -> None:
+    async def acquire(self, endpoint: Endpoint) -> None:
         await asyncio.sleep(max(self._paused_until - time.monotonic(), 0))
 
     async def pause(self, endpoint: Endpoint, seconds: float) -> None:

@@ -4,18 +4,18 @@ from msgspec.structs import replace
 
 from ekbaar.app.trial.accounts import Gateway, Offer, captured_ids
 from ekbaar.app.trial.checks import Checks, Flow, NotTried, require
-from ekbaar.app.trial.person import Step, arrange, confirm
+from ekbaar.app.trial.prompts import Step, arrange, confirm
 from ekbaar.core.methods import Method
-from ekbaar.providers.errors import ProviderError
-from ekbaar.providers.interface import CardVault, ChargeState, Report
-from ekbaar.providers.upi_apps import app_links
+from ekbaar.providers.interface.errors import ProviderError
+from ekbaar.providers.interface.gateway import CardVault, ChargeState, OrderUpdate
+from ekbaar.providers.toolkit.upi_apps import app_links
 
 CHECKS = Checks[Gateway]()
 
 
 @CHECKS.add(Flow.KEYS, "It takes the keys, and finds no order under a reference that was never used")
 async def keys(gateway: Gateway) -> str:
-    report = await gateway.connector.check_order(gateway.sources.new_id("pmt"), None, in_full=False)
+    report = await gateway.connector.check_order(gateway.runtime.new_id("pmt"), None, in_full=False)
     require(report.order_id is None, "It names an order.")
     return "It found none."
 
@@ -158,7 +158,7 @@ async def second_payment(gateway: Gateway) -> str:
         gateway.person, gateway.step_on_page("pay_twice", offer, words), "It could not be paid twice."
     )
 
-    def is_returned(report: Report) -> bool:
+    def is_returned(report: OrderUpdate) -> bool:
         return bool(report.refunds) or any(each.state is ChargeState.RETURNED for each in report.charges)
 
     report = await gateway.poll(lambda: gateway.check(offer, in_full=True), is_returned)
@@ -213,7 +213,7 @@ def _vault(gateway: Gateway) -> CardVault:
 
 
 async def _new_customer(gateway: Gateway) -> str:
-    return await _vault(gateway).create_customer(gateway.sources.random.randbytes(16).hex())
+    return await _vault(gateway).create_customer(gateway.runtime.random.randbytes(16).hex())
 
 
 def _customer_with_card(gateway: Gateway) -> str:

@@ -6,19 +6,19 @@ from datetime import timedelta
 
 from ekbaar.app.trial.accounts import Payer, require_no_surprises
 from ekbaar.app.trial.checks import Checks, DoesNotHold, Flow, NotTried, require
-from ekbaar.app.trial.person import Step, arrange
+from ekbaar.app.trial.prompts import Step, arrange
 from ekbaar.core.money import format_paise
-from ekbaar.providers.errors import BadCredentials, Rejected
-from ekbaar.providers.fields import pick
-from ekbaar.providers.payout_interface import (
-    DROPS_NOT_OFFERED,
+from ekbaar.providers.interface.errors import BadCredentials, Rejected
+from ekbaar.providers.interface.payouts import (
+    PENNY_DROPS_UNSUPPORTED,
     Destination,
-    Finding,
     PayoutFault,
-    PayoutReport,
     PayoutState,
+    PayoutUpdate,
+    PennyDropState,
     Rail,
 )
+from ekbaar.providers.toolkit.fields import pick
 
 CHECKS = Checks[Payer]()
 PENNY_DROP_CHECKS = Checks[Payer]()
@@ -35,7 +35,7 @@ async def _ask_for_account(payer: Payer, step_name: str, which: str) -> Destinat
         if match := _ACCOUNT.fullmatch(typed.upper()):
             payer.private.append(match[1])
             return Destination(name="Trial Seller", account_number=match[1], ifsc=match[2])
-        payer.person.tell("That is not an account number followed by an IFSC.")
+        payer.person.show("That is not an account number followed by an IFSC.")
     return None
 
 
@@ -49,23 +49,23 @@ async def _destination(payer: Payer) -> Destination:
 
 
 async def _request(payer: Payer, destination: Destination, amount_paise: int) -> tuple[str, str]:
-    payee_id = await payer.connector.register(payer.sources.new_id("ban"), destination)
-    reference = payer.sources.new_id("pyt")
+    payee_id = await payer.connector.register(payer.runtime.new_id("ban"), destination)
+    reference = payer.runtime.new_id("pyt")
     rail = Rail.IMPS if amount_paise <= payer.connector.max_imps_paise else Rail.NEFT
     return reference, payer.connector.payout_body(reference, payee_id, amount_paise, rail, "Ekbaar trial")
 
 
-async def _await_change(payer: Payer, reference: str, was: PayoutState) -> PayoutReport:
+async def _await_change(payer: Payer, reference: str, was: PayoutState) -> PayoutUpdate:
     report = await payer.poll(
         lambda: payer.connector.check_payout(reference, None), lambda seen: seen and seen.state is not was
     )
     if report is None:
         raise DoesNotHold("It is not found by our reference.")
-    require_no_surprises(report.surprises)
+    require_no_surprises(report.unknown_statuses)
     return report
 
 
-async def _send_to_its_end(payer: Payer, destination: Destination, amount_paise: int) -> PayoutReport:
+async def _send_to_its_end(payer: Payer, destination: Destination, amount_paise: int) -> PayoutUpdate:
     reference, body = await _request(payer, destination, amount_paise)
     report = await payer.connector.send_payout(reference, body)
     return (
@@ -73,13 +73,13 @@ async def _send_to_its_end(payer: Payer, destination: Destination, amount_paise:
     )
 
 
-def _first(payer: Payer) -> tuple[str, str, PayoutReport]:
+def _first(payer: Payer) -> tuple[str, str, PayoutUpdate]:
     if payer.request is None or payer.payout is None:
         raise NotTried("It needs a payout.")
     return *payer.request, payer.payout
 
 
-def _paid(payer: Payer) -> tuple[str, PayoutReport]:
+def _paid(payer: Payer) -> tuple[str, PayoutUpdate]:
     reference, _, payout = _first(payer)
     if payout.state is not PayoutState.PAID:
         raise NotTried("It needs a payout that was paid.")
@@ -88,16 +88,16 @@ def _paid(payer: Payer) -> tuple[str, PayoutReport]:
 
 @PENNY_DROP_CHECKS.add(Flow.PENNY_DROPS, "A penny drop finds a good account valid, within timeout_seconds")
 async def penny_drop(payer: Payer) -> str:
-    if not payer.connector.drops_pennies:
+    if not payer.connector.supports_penny_drops:
         raise NotTried("With these settings it makes none.")
     connector, destination = payer.connector, await _destination(payer)
-    reference = payer.sources.new_id("ban")
-    payee_id = await connector.register(reference, destination) if connector.drop_needs_payee else ""
+    reference = payer.runtime.new_id("ban")
+    payee_id = await connector.register(reference, destination) if connector.penny_drop_needs_payee else ""
     began = time.monotonic()
     try:
-        report = await connector.drop_penny(destination, payee_id)
+        report = await connector.send_penny_drop(destination, payee_id)
     except (Rejected, BadCredentials) as refusal:
-        if refusal.reason == DROPS_NOT_OFFERED:
+        if refusal.reason == PENNY_DROPS_UNSUPPORTED:
             raise DoesNotHold(
                 f"{refusal.detail}. Name another account or provider under penny_drops."
             ) from None
@@ -106,11 +106,13 @@ async def penny_drop(payer: Payer) -> str:
         raise
     seconds, allowed = time.monotonic() - began, payer.settings.timeout_seconds
     require(seconds < allowed, f"It took {seconds:.1f} s, and timeout_seconds is {allowed:g}. Raise that.")
-    if report.finding is Finding.PENDING and (drop_id := report.id):
+    if report.state is PennyDropState.PENDING and (drop_id := report.id):
         report = await payer.poll(
-            lambda: connector.check_penny_drop(drop_id), lambda seen: seen.finding is not Finding.PENDING
+            lambda: connector.check_penny_drop(drop_id), lambda seen: seen.state is not PennyDropState.PENDING
         )
-    require(report.finding is Finding.VALID, f"It found {report.finding} ({report.reason or 'no reason'}).")
+    require(
+        report.state is PennyDropState.VALID, f"It found {report.state} ({report.reason or 'no reason'})."
+    )
     return (
         f"It answered in {seconds:.1f} s, {'with' if report.name_at_bank else 'without'} the holder's name."
     )
@@ -119,7 +121,7 @@ async def penny_drop(payer: Payer) -> str:
 @CHECKS.add(Flow.KEYS, "It takes the keys, and finds no payout under a reference that was never used")
 async def keys(payer: Payer) -> str:
     require(
-        await payer.connector.check_payout(payer.sources.new_id("pyt"), None) is None, "It names a payout."
+        await payer.connector.check_payout(payer.runtime.new_id("pyt"), None) is None, "It names a payout."
     )
     return "It found none."
 
@@ -147,7 +149,7 @@ async def account_type(payer: Payer) -> str:
 
 @CHECKS.add(Flow.PAYOUTS, "A payee that is registered twice is one payee")
 async def payee(payer: Payer) -> str:
-    destination, reference = await _destination(payer), payer.sources.new_id("ban")
+    destination, reference = await _destination(payer), payer.runtime.new_id("ban")
     ids = {await payer.connector.register(reference, destination) for _ in range(2)}
     require(len(ids) == 1, "It made two.")
     return "It gave the same one."
@@ -157,7 +159,7 @@ async def payee(payer: Payer) -> str:
 async def payout(payer: Payer) -> str:
     reference, body = await _request(payer, await _destination(payer), _AMOUNT_PAISE)
     sent = await payer.connector.send_payout(reference, body)
-    require_no_surprises(sent.surprises)
+    require_no_surprises(sent.unknown_statuses)
     if sent.fault is PayoutFault.BALANCE:
         raise NotTried("The test balance is too low. Add to it on the dashboard.")
     require(sent.state is not PayoutState.FAILED, f"It failed, with {sent.failure_reason}.")
@@ -203,7 +205,7 @@ async def payout_fee(payer: Payer) -> str:
 async def payout_listed(payer: Payer) -> str:
     if not payer.connector.lists_payouts:
         raise NotTried("It has no such list. Recovery asks for each payout by its id.")
-    reference, now, margin = _first(payer)[0], payer.sources.now(), timedelta(hours=1)
+    reference, now, margin = _first(payer)[0], payer.runtime.now(), timedelta(hours=1)
 
     async def is_listed() -> bool:
         listing = await payer.connector.list_payouts(now - margin, now + margin, None)

@@ -9,12 +9,12 @@ from ekbaar.app.trial.checks import DoesNotHold, NotTried
 @dataclass(frozen=True, slots=True)
 class Step:
     name: str
-    words: str
+    prompt: str
     reference: str = ""  # of the payment or payout that it is about
 
 
 class Person(Protocol):
-    def tell(self, words: str) -> None: ...
+    def show(self, words: str) -> None: ...
 
     async def answer(self, step: Step) -> bool | None:
         """Yes, no, or None to skip."""

@@ -9,17 +9,17 @@ import segno
 
 from ekbaar.app.trial.accounts import Gateway, Payment, require_no_surprises
 from ekbaar.app.trial.checks import Checks, DoesNotHold, Flow, NotTried, require
-from ekbaar.app.trial.person import Step, arrange
+from ekbaar.app.trial.prompts import Step, arrange
 from ekbaar.core.money import format_paise
-from ekbaar.providers.errors import NotNow
-from ekbaar.providers.interface import (
-    DisputeReport,
+from ekbaar.providers.interface.errors import RetryableError
+from ekbaar.providers.interface.gateway import (
     DisputeState,
+    DisputeUpdate,
     Evidence,
     EvidenceKind,
-    Movement,
-    RefundReport,
+    ListedTransaction,
     RefundState,
+    RefundUpdate,
 )
 
 CHECKS = Checks[Gateway]()
@@ -29,18 +29,18 @@ _MAX_LIST_PAGES = 50  # A test account has few payments, and each page is a call
 _CLOCK_MARGIN = timedelta(minutes=5)
 
 
-async def _send(gateway: Gateway, payment: Payment, reference: str) -> RefundReport:
+async def _send(gateway: Gateway, payment: Payment, reference: str) -> RefundUpdate:
     body = gateway.connector.refund_body(reference, _REFUND_PAISE)
     report = await gateway.connector.send_refund(payment.order_id, payment.charge_id, reference, body)
-    require_no_surprises(report.surprises)
+    require_no_surprises(report.unknown_statuses)
     ours = [each for each in report.refunds if each.reference == reference]
     require(len(ours) == 1, "The reply does not carry our reference.")
     return ours[0]
 
 
-async def _listed(gateway: Gateway, payment: Payment, reference: str) -> list[RefundReport]:
+async def _listed(gateway: Gateway, payment: Payment, reference: str) -> list[RefundUpdate]:
     report = await gateway.connector.check_refunds(payment.order_id, payment.charge_id)
-    require_no_surprises(report.surprises)
+    require_no_surprises(report.unknown_statuses)
     return [each for each in report.refunds if each.reference == reference]
 
 
@@ -50,7 +50,7 @@ def _first_refund(gateway: Gateway) -> tuple[Payment, str]:
     raise NotTried("It needs a refund.")
 
 
-async def _await_end(gateway: Gateway, payment: Payment, reference: str) -> RefundReport:
+async def _await_end(gateway: Gateway, payment: Payment, reference: str) -> RefundUpdate:
     listed = await gateway.poll(
         lambda: _listed(gateway, payment, reference),
         lambda seen: seen and seen[0].state is not RefundState.PENDING,
@@ -62,7 +62,7 @@ async def _await_end(gateway: Gateway, payment: Payment, reference: str) -> Refu
 
 @CHECKS.add(Flow.REFUNDS, "Part of a payment is refunded under our reference, which has an underscore")
 async def refund(gateway: Gateway) -> str:
-    payment, reference = await gateway.payment_for("refunds"), gateway.sources.new_id("ref")
+    payment, reference = await gateway.payment_for("refunds"), gateway.runtime.new_id("ref")
     made = await _send(gateway, payment, reference)
     require(
         (made.charge_id, made.amount_paise) == (payment.charge_id, _REFUND_PAISE), "It refunded another sum."
@@ -90,7 +90,7 @@ async def refund_ends(gateway: Gateway) -> str:
 
 @CHECKS.add(Flow.REFUNDS, "A refund that meets too low a balance waits, and goes through after a top-up")
 async def low_balance(gateway: Gateway) -> str:
-    payment, reference = await gateway.payment_for("refunds"), gateway.sources.new_id("ref")
+    payment, reference = await gateway.payment_for("refunds"), gateway.runtime.new_id("ref")
     words = (
         f"If you can, bring the test balance at {gateway.name} under {format_paise(_REFUND_PAISE)}. Is it?"
     )
@@ -98,7 +98,7 @@ async def low_balance(gateway: Gateway) -> str:
     was_refused = False
     try:
         first = await _send(gateway, payment, reference)
-    except NotNow as refusal:
+    except RetryableError as refusal:
         was_refused, how = True, f"It was refused for now ({refusal.reason})"
     else:
         how = "It was put on hold"
@@ -117,7 +117,7 @@ async def low_balance(gateway: Gateway) -> str:
 # Disputes
 
 
-async def _raise_dispute(gateway: Gateway, purpose: str) -> DisputeReport:
+async def _raise_dispute(gateway: Gateway, purpose: str) -> DisputeUpdate:
     payment = await gateway.payment_for(purpose)
     words = f"If the dashboard can, raise a chargeback on the payment {payment.charge_id}. Have you?"
     await arrange(gateway.person, Step("dispute", words, payment.reference), "You could not raise one.")
@@ -129,19 +129,19 @@ async def _raise_dispute(gateway: Gateway, purpose: str) -> DisputeReport:
     return report.disputes[0]
 
 
-def _disputed(gateway: Gateway, purpose: str) -> tuple[Payment, DisputeReport]:
+def _disputed(gateway: Gateway, purpose: str) -> tuple[Payment, DisputeUpdate]:
     if (payment := gateway.used_for(purpose)) is None or purpose not in gateway.disputes:
         raise NotTried("It needs a dispute.")
     return payment, gateway.disputes[purpose]
 
 
-async def _await_state(gateway: Gateway, purpose: str, state: DisputeState) -> DisputeReport:
+async def _await_state(gateway: Gateway, purpose: str, state: DisputeState) -> DisputeUpdate:
     payment, dispute = _disputed(gateway, purpose)
     report = await gateway.poll(
         lambda: gateway.connector.check_dispute(payment.order_id, dispute.id),
         lambda seen: seen.disputes[0].state is state,
     )
-    require_no_surprises(report.surprises)
+    require_no_surprises(report.unknown_statuses)
     require(report.disputes[0].state is state, f"It is {report.disputes[0].state}.")
     gateway.disputes[purpose] = report.disputes[0]
     return report.disputes[0]
@@ -195,12 +195,12 @@ async def dispute_refund(gateway: Gateway) -> str:
 # The account's lists
 
 
-async def list_movements(gateway: Gateway, since: datetime) -> list[Movement]:
-    until = gateway.sources.now() + _CLOCK_MARGIN
-    movements: list[Movement] = []
+async def list_movements(gateway: Gateway, since: datetime) -> list[ListedTransaction]:
+    until = gateway.runtime.now() + _CLOCK_MARGIN
+    movements: list[ListedTransaction] = []
     cursor = None
     for _ in range(_MAX_LIST_PAGES):
-        page = await gateway.connector.list_movements(since, until, cursor)
+        page = await gateway.connector.list_transactions(since, until, cursor)
         require(page.gap is None, str(page.gap))
         movements += page.items
         if (cursor := page.cursor) is None:
@@ -208,8 +208,10 @@ async def list_movements(gateway: Gateway, since: datetime) -> list[Movement]:
     raise NotTried(f"The account's lists have over {_MAX_LIST_PAGES} pages.")
 
 
-async def _await_movement(gateway: Gateway, payment: Payment, refund_reference: str | None) -> Movement:
-    async def look() -> list[Movement]:
+async def _await_movement(
+    gateway: Gateway, payment: Payment, refund_reference: str | None
+) -> ListedTransaction:
+    async def look() -> list[ListedTransaction]:
         return [
             each
             for each in await list_movements(gateway, gateway.began_at - _CLOCK_MARGIN)
@@ -225,7 +227,7 @@ async def _await_movement(gateway: Gateway, payment: Payment, refund_reference: 
 @CHECKS.add(Flow.LISTS, "The account's lists show a new payment, and lead back to the shop's order")
 async def payment_listed(gateway: Gateway) -> str:
     payment = await gateway.payment_for("refunds")
-    label = await gateway.connector.read_label(await _await_movement(gateway, payment, None))
+    label = await gateway.connector.get_order_metadata(await _await_movement(gateway, payment, None))
     if label is None:
         raise DoesNotHold("It belongs to no order.")
     attempt = payment.offer.attempt

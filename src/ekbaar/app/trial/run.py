@@ -12,15 +12,20 @@ from ekbaar.app.trial import payments, payouts, refunds, settlements, webhooks
 from ekbaar.app.trial.accounts import Account, Gateway, Payer
 from ekbaar.app.trial.calls import Calls
 from ekbaar.app.trial.checks import Check, Checks, DoesNotHold, Flow, NotTried, Verdict
-from ekbaar.app.trial.person import Person
+from ekbaar.app.trial.prompts import Person
 from ekbaar.app.trial.report import Result, private_values, scrubbed
-from ekbaar.app.trial.site import Site
+from ekbaar.app.trial.server import Site
 from ekbaar.core.errors import SetupError
+from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import NO_PENNY_DROPS, PayoutSettings, Settings
-from ekbaar.core.sources import Sources
-from ekbaar.providers.errors import BadCredentials, NotNow, ProviderError
-from ekbaar.providers.payers import channel_of
-from ekbaar.providers.registry import GATEWAYS, PAYOUT_PROVIDERS, build_connector, build_payout_connector
+from ekbaar.providers.interface.errors import BadCredentials, ProviderError, RetryableError
+from ekbaar.providers.payout_providers import payout_channel
+from ekbaar.providers.registry import (
+    GATEWAYS,
+    PAYOUT_PROVIDERS,
+    build_gateway_connector,
+    build_payout_connector,
+)
 from ekbaar.providers.verifiers import verifier_settings
 
 A = TypeVar("A", bound=Account)
@@ -90,7 +95,7 @@ class Trial:
     plan: Plan
     person: Person
     site: Site
-    sources: Sources
+    runtime: Runtime
     wait_seconds: float
     results: list[Result] = field(default_factory=list)
     _private: list[str] = field(default_factory=list)
@@ -122,16 +127,16 @@ class Trial:
             **self._shared(calls),
             channel=name,
             plugin=plugin,
-            connector=build_connector(name, settings, session, calls),
+            connector=build_gateway_connector(name, settings, session, calls),
             settlements=plugin.settlements(settings, session, calls),
-            began_at=self.sources.now(),
+            began_at=self.runtime.now(),
         )
 
     def _payer(self, name: str, settings: PayoutSettings, sessions: AsyncExitStack) -> Payer:
         calls, patient = Calls(name), settings.model_copy(update={"timeout_seconds": _PATIENT_SECONDS})
         return Payer(
             **self._shared(calls),
-            channel=channel_of(name),
+            channel=payout_channel(name),
             settings=settings,
             connector=build_payout_connector(name, patient, _session(calls, sessions), calls),
             private=self._private,
@@ -140,7 +145,7 @@ class Trial:
     def _shared(self, calls: Calls) -> dict[str, Any]:
         return {
             "name": calls.provider,
-            "sources": self.sources,
+            "runtime": self.runtime,
             "person": self.person,
             "site": self.site,
             "calls": calls,
@@ -151,7 +156,7 @@ class Trial:
         checks = [check for each in lists for check in each.at(account.name)]
         if not any(check.flow in self.plan.flows for check in checks):
             return
-        self.person.tell(f"\n{section}")
+        self.person.show(f"\n{section}")
         are_keys_good = True
         for check in sorted(checks, key=lambda check: list(Flow).index(check.flow)):
             if not are_keys_good and check.flow in self.plan.flows:
@@ -166,7 +171,7 @@ class Trial:
     ) -> None:
         reason, *shown = (scrubbed(each, self._private) for each in (reason, *calls))
         self.results.append(Result(section, check.name, check.claim, verdict, reason, shown))
-        self.person.tell(f"  {verdict}: {check.claim}. {reason}")
+        self.person.show(f"  {verdict}: {check.claim}. {reason}")
 
 
 def _session(calls: Calls, sessions: AsyncExitStack) -> aiohttp.ClientSession:
@@ -184,7 +189,7 @@ async def _verdict(check: Check[A], account: A) -> tuple[Verdict, str, list[str]
     except DoesNotHold as why:
         reason = str(why)
     except ProviderError as error:
-        if isinstance(error, NotNow) and not isinstance(error, BadCredentials):
+        if isinstance(error, RetryableError) and not isinstance(error, BadCredentials):
             return Verdict.NOT_TRIED, f"It could not be done just now ({error}).", []
         reason = f"{type(error).__name__}: {error}"
     except (

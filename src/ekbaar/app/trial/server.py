@@ -12,9 +12,9 @@ from aiohttp import web
 from markupsafe import Markup
 
 from ekbaar.app.api.server import listen
-from ekbaar.app.pay_page.rendering import PRIVATE, content_security_policy
-from ekbaar.providers.interface import Handover
-from ekbaar.providers.upi_apps import app_links
+from ekbaar.app.pay_page.rendering import PRIVATE_HEADERS, content_security_policy
+from ekbaar.providers.interface.gateway import GatewayNextAction
+from ekbaar.providers.toolkit.upi_apps import app_links
 
 _HOST = "127.0.0.1"
 _MAX_WEBHOOKS = 2000  # A trial causes about fifty, and anybody can post to a tunnel.
@@ -31,13 +31,13 @@ class Site:
     url: str
     is_public: bool  # so that webhooks must come
     webhooks: dict[str, list[Webhook]] = field(default_factory=lambda: defaultdict(list))  # by channel
-    _pages: dict[str, tuple[Handover, str]] = field(default_factory=dict)
+    _pages: dict[str, tuple[GatewayNextAction, str]] = field(default_factory=dict)
 
     @property
     def return_url(self) -> str:
         return f"{self.url}/trial/return"
 
-    def show(self, handover: Handover, script: str) -> str:
+    def show(self, handover: GatewayNextAction, script: str) -> str:
         """The address of a page that does with it what the pay page would, under the same policy."""
         token = token_urlsafe(9)
         self._pages[token] = handover, script
@@ -63,18 +63,18 @@ class Site:
         return web.json_response({"received": True})
 
 
-def _page(handover: Handover | None, **facts: object) -> web.Response:
+def _page(handover: GatewayNextAction | None, **facts: object) -> web.Response:
     nonce = token_urlsafe(16)
     policy = content_security_policy(nonce, handover if handover and handover.kind != "upi" else None)
     return web.Response(
         text=_PAGE.render(handover=handover, nonce=nonce, **facts),
         content_type="text/html",
-        headers={**PRIVATE, "Content-Security-Policy": policy, "Referrer-Policy": "strict-origin"},
+        headers={**PRIVATE_HEADERS, "Content-Security-Policy": policy, "Referrer-Policy": "strict-origin"},
     )
 
 
 @asynccontextmanager
-async def open_site(port: int, public_url: str | None) -> AsyncIterator[Site]:
+async def run_server(port: int, public_url: str | None) -> AsyncIterator[Site]:
     """`public_url` is of a tunnel or a proxy that leads to the port."""
     with listen(_HOST, port) as listener:
         site = Site(public_url or f"http://{_HOST}:{listener.getsockname()[1]}", public_url is not None)

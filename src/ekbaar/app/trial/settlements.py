@@ -8,14 +8,20 @@ from msgspec.structs import replace
 
 from ekbaar.app.trial.accounts import Gateway
 from ekbaar.app.trial.checks import Checks, DoesNotHold, Flow, NotTried, require
-from ekbaar.app.trial.person import Step
+from ekbaar.app.trial.prompts import Step
 from ekbaar.app.trial.refunds import list_movements
 from ekbaar.core.clock import day_of
 from ekbaar.core.money import format_paise
 from ekbaar.infra.files.errors import BadFile
-from ekbaar.providers.interface import DisputeReport, DisputeState, RefundReport, RefundState, Report
-from ekbaar.providers.settlement_interface import LineKind, Settled, SettlementBatch, SettlementLine
-from ekbaar.providers.settlements import read_report, recognise_report
+from ekbaar.providers.interface.gateway import (
+    DisputeState,
+    DisputeUpdate,
+    OrderUpdate,
+    RefundState,
+    RefundUpdate,
+)
+from ekbaar.providers.interface.settlements import LineKind, SettlementBatch, SettlementItem, SettlementLine
+from ekbaar.providers.settlement_reports import detect_report_provider, read_report
 
 CHECKS = Checks[Gateway]()
 
@@ -26,15 +32,15 @@ _COME_BACK = "Run `ekbaar trial --only settlements` three working days after a t
 
 
 def _days(gateway: Gateway) -> list[date]:
-    today = day_of(gateway.sources.now())
+    today = day_of(gateway.runtime.now())
     return [today - timedelta(days=number) for number in range(_DAYS)]
 
 
-def _lines(settled: list[Settled]) -> list[SettlementLine]:
+def _lines(settled: list[SettlementItem]) -> list[SettlementLine]:
     return [each for each in settled if isinstance(each, SettlementLine)]
 
 
-def _settled(gateway: Gateway) -> list[Settled]:
+def _settled(gateway: Gateway) -> list[SettlementItem]:
     if gateway.settled is None:
         raise NotTried("The settlements could not be fetched.")
     if not _lines(gateway.settled):
@@ -76,13 +82,15 @@ async def batches(gateway: Gateway) -> str:
     return f"Of {len(listed)}, all agree."
 
 
-async def _orders_with_returns(gateway: Gateway) -> list[Report]:
+async def _orders_with_returns(gateway: Gateway) -> list[OrderUpdate]:
     try:
-        movements = await list_movements(gateway, gateway.sources.now() - timedelta(days=_DAYS))
+        movements = await list_movements(gateway, gateway.runtime.now() - timedelta(days=_DAYS))
     except DoesNotHold as gap:
         raise NotTried(str(gap)) from None
     returns = {each.charge_id or each.order_id: each for each in movements if each.is_return}
-    labels = [await gateway.connector.read_label(each) for each in list(returns.values())[:_MAX_ORDERS]]
+    labels = [
+        await gateway.connector.get_order_metadata(each) for each in list(returns.values())[:_MAX_ORDERS]
+    ]
     return [
         await gateway.connector.check_order(label.reference or "", label.order_id, in_full=True)
         for label in labels
@@ -95,13 +103,13 @@ def _require_no_adjustment(found: list[SettlementLine], amount_paise: int) -> No
     require(not is_adjusted, "It seems to have come as a plain adjustment, which opens a case.")
 
 
-def _is_of_refund(line: SettlementLine, kind: LineKind, refund: RefundReport) -> bool:
+def _is_of_refund(line: SettlementLine, kind: LineKind, refund: RefundUpdate) -> bool:
     """A line that has no id of its refund is known by its payment and its amount."""
     by_payment = (line.charge_id, abs(line.amount_paise)) == (refund.charge_id, refund.amount_paise)
     return line.kind is kind and (line.refund_id == refund.id if line.refund_id else by_payment)
 
 
-def _debits_for(dispute: DisputeReport, report: Report, found: list[SettlementLine]) -> list[int]:
+def _debits_for(dispute: DisputeUpdate, report: OrderUpdate, found: list[SettlementLine]) -> list[int]:
     """As a chargeback, or as the refund that paid it. What was given back is below zero."""
     refunds = [
         each for each in report.refunds if not each.reference and each.amount_paise == dispute.amount_paise
@@ -176,7 +184,7 @@ def _read(provider: str, typed: str) -> list[SettlementLine]:
     if not path.is_file():
         raise NotTried("There is no such file.")
     try:
-        require(recognise_report(path) == provider, "Its headings are not those that Ekbaar knows.")
+        require(detect_report_provider(path) == provider, "Its headings are not those that Ekbaar knows.")
         return _lines(list(read_report(provider, path)))
     except BadFile as error:
         raise DoesNotHold(str(error)) from None

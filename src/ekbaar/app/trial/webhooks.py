@@ -6,12 +6,12 @@ from typing import TypeVar
 from ekbaar.app.trial.accounts import Account, Gateway, Payer, captured_ids, require_no_surprises
 from ekbaar.app.trial.calls import json_of, outline
 from ekbaar.app.trial.checks import Checks, DoesNotHold, Flow, NotTried, require
-from ekbaar.providers.contacts import without_contacts
-from ekbaar.providers.errors import BadSignature, Unreadable
-from ekbaar.providers.interface import Connector, Report
-from ekbaar.providers.payout_interface import PayoutConnector, PayoutReport, PayoutState
+from ekbaar.providers.interface.errors import BadSignature, WebhookParseError
+from ekbaar.providers.interface.gateway import GatewayConnector, OrderUpdate
+from ekbaar.providers.interface.payouts import PayoutConnector, PayoutState, PayoutUpdate
+from ekbaar.providers.redaction import redact_contacts
 
-T = TypeVar("T", Report, PayoutReport)
+T = TypeVar("T", OrderUpdate, PayoutUpdate)
 
 GATEWAY_CHECKS = Checks[Gateway]()
 PAYOUT_CHECKS = Checks[Payer]()
@@ -22,19 +22,19 @@ _SIGNED = "Every webhook is signed with a secret in the settings, and is underst
 
 
 def _read_all(
-    account: Account, connector: Connector | PayoutConnector, read: Callable[[bytes], T | None]
+    account: Account, connector: GatewayConnector | PayoutConnector, read: Callable[[bytes], T | None]
 ) -> list[T]:
     """Each is read as it would be stored."""
     reports = []
     for headers, body in account.site.webhooks[account.channel]:
         try:
-            report = read(without_contacts(connector.open_webhook(headers, body).body))
+            report = read(redact_contacts(connector.verify_webhook(headers, body).body))
         except BadSignature:
             raise DoesNotHold("One has another signature. Check webhook_secrets.") from None
-        except Unreadable as error:
+        except WebhookParseError as error:
             raise DoesNotHold(f"One is unreadable ({error}): {outline(json_of(body))}") from None
         if report is not None:
-            require_no_surprises(report.surprises)
+            require_no_surprises(report.unknown_statuses)
             reports.append(report)
     return reports
 
@@ -47,7 +47,7 @@ def _require_some(account: Account) -> int:
 
 async def _await_one(
     account: Account,
-    connector: Connector | PayoutConnector,
+    connector: GatewayConnector | PayoutConnector,
     read: Callable[[bytes], T | None],
     is_wanted: Callable[[T], object],
 ) -> list[T]:
@@ -71,8 +71,8 @@ async def _await_one(
     return found
 
 
-async def _await_at_gateway(gateway: Gateway, is_wanted: Callable[[Report], object]) -> str:
-    await _await_one(gateway, gateway.connector, gateway.connector.read_webhook, is_wanted)
+async def _await_at_gateway(gateway: Gateway, is_wanted: Callable[[OrderUpdate], object]) -> str:
+    await _await_one(gateway, gateway.connector, gateway.connector.parse_webhook, is_wanted)
     return "One came."
 
 
@@ -101,7 +101,7 @@ async def dispute_webhook(gateway: Gateway) -> str:
 
 @GATEWAY_CHECKS.add(Flow.WEBHOOKS, _SIGNED)
 async def webhooks(gateway: Gateway) -> str:
-    _read_all(gateway, gateway.connector, gateway.connector.read_webhook)
+    _read_all(gateway, gateway.connector, gateway.connector.parse_webhook)
     return f"Of {_require_some(gateway)}, all are."
 
 
@@ -115,7 +115,7 @@ async def paid_webhook(payer: Payer) -> str:
     reports = await _await_one(
         payer,
         payer.connector,
-        payer.connector.read_webhook,
+        payer.connector.parse_webhook,
         lambda report: (report.reference, report.state) == (paid.reference, PayoutState.PAID),
     )
     fees = {report.fee_paise for report in reports}
@@ -125,5 +125,5 @@ async def paid_webhook(payer: Payer) -> str:
 
 @PAYOUT_CHECKS.add(Flow.WEBHOOKS, _SIGNED)
 async def payout_webhooks(payer: Payer) -> str:
-    _read_all(payer, payer.connector, payer.connector.read_webhook)
+    _read_all(payer, payer.connector, payer.connector.parse_webhook)
     return f"Of {_require_some(payer)}, all are."

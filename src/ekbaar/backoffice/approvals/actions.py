@@ -6,15 +6,15 @@ from typing import assert_never
 
 from ekbaar.backoffice.approvals import requests
 from ekbaar.backoffice.approvals.bank_files import BankFileActions
-from ekbaar.backoffice.approvals.hand_journals import HandJournals
+from ekbaar.backoffice.approvals.manual_journals import ManualJournals
 from ekbaar.backoffice.approvals.requests import AnyAction
-from ekbaar.backoffice.opening_balances.opening import MovingIn
-from ekbaar.backoffice.recon.bank_rules import BankRule, add_rule
-from ekbaar.backoffice.recon.by_hand import ByHand
-from ekbaar.backoffice.recon.withdrawing.desk import Withdrawals
-from ekbaar.backoffice.recovery.desk import Recovering
+from ekbaar.backoffice.opening_balances.service import OpeningBalanceService
+from ekbaar.backoffice.recon.matching_bank.bank_rules import BankRule, add_rule
+from ekbaar.backoffice.recon.matching_bank.manual import ManualMatches
+from ekbaar.backoffice.recon.withdrawing.service import ImportWithdrawals
+from ekbaar.backoffice.recovery.service import RecoveryService
 from ekbaar.core.clock import day_of
-from ekbaar.core.fields import masked, tidied
+from ekbaar.core.fields import mask_identifier, normalize_identifier
 from ekbaar.core.money import format_paise
 from ekbaar.core.settings import Settings
 from ekbaar.infra.access.operators import Role
@@ -26,9 +26,9 @@ from ekbaar.payments.requests import RefundRequest
 from ekbaar.payments.seller_orders import SellerOrders
 from ekbaar.payouts.bank_accounts import BankAccountRequest, BankAccounts
 from ekbaar.payouts.pauses import Pauses
-from ekbaar.payouts.payouts import Payouts
 from ekbaar.payouts.records import BANK_ACCOUNTS
-from ekbaar.payouts.runs import Runs
+from ekbaar.payouts.runs.service import Runs
+from ekbaar.payouts.service import Payouts
 from ekbaar.sellers import names
 from ekbaar.sellers.directory import Sellers, save_sellers
 from ekbaar.sellers.records import Seller
@@ -66,11 +66,11 @@ class Actions:
     refunds: Refunds
     disputes: Disputes
     seller_orders: SellerOrders
-    hand_journals: HandJournals
-    recon: ByHand
-    withdrawals: Withdrawals
-    moving_in: MovingIn
-    recovering: Recovering
+    hand_journals: ManualJournals
+    recon: ManualMatches
+    withdrawals: ImportWithdrawals
+    opening_balances: OpeningBalanceService
+    recovery: RecoveryService
     bank_files: BankFileActions
 
     async def do(self, connection: Connection, approval_id: str, action: AnyAction) -> Done:
@@ -88,7 +88,7 @@ class Actions:
             case requests.ResumePayouts():
                 return Done(await self.pauses.resume_after_audit(connection))
             case requests.AdoptPayout():
-                adopting = self.recovering.adopt_payout(
+                adopting = self.recovery.adopt_payout(
                     connection, action.payout_id, action.seller_id, action.refund_id
                 )
                 return Done(*await adopting)
@@ -96,7 +96,7 @@ class Actions:
                 summary, file_id = await self.bank_files.do(connection, approval_id, action)
                 return Done(summary, result_id=file_id)
             case requests.LiftFreeze():
-                return Done(await self.recovering.freezes.lift_by_hand(connection, action.last_at_bank))
+                return Done(await self.recovery.freezes.lift_by_hand(connection, action.last_at_bank))
             case requests.OperatorRefund():
                 request = RefundRequest(
                     amount_paise=action.amount_paise,
@@ -104,7 +104,7 @@ class Actions:
                     reason=action.reason,
                     in_addition_to=action.in_addition_to,
                 )
-                refund_id, journals = await self.refunds.ask_as_operator(
+                refund_id, journals = await self.refunds.create_as_operator(
                     connection, action.payment_id, request
                 )
                 return Done(
@@ -157,9 +157,9 @@ class Actions:
             case requests.NewBankRule():
                 return await _add_rule(connection, self.recon.settings, approval_id, action)
             case requests.NewTaxRate():
-                return await _add_rate(connection, action, day_of(self.recon.sources.now()))
+                return await _add_rate(connection, action, day_of(self.recon.runtime.now()))
             case requests.Opening():
-                return Done(*await self.moving_in.book(connection, action.file_id, action.day))
+                return Done(*await self.opening_balances.book(connection, action.file_id, action.day))
             case _:
                 assert_never(action)
 
@@ -190,7 +190,8 @@ class Actions:
         payout, journals = await self.payouts.refund_by_transfer(
             connection, approval_id, action.refund_id, account
         )
-        where = f'"{action.holder_name}", {masked(tidied(action.account_number))} at {account.ifsc}'
+        masked = mask_identifier(normalize_identifier(action.account_number))
+        where = f'"{action.holder_name}", {masked} at {account.ifsc}'
         summary = f"Pay refund {action.refund_id}, {format_paise(payout.amount_paise)}, by bank transfer to {where}."
         return Done(summary, journals, payout.id)
 
@@ -199,7 +200,7 @@ class Actions:
         account = await self.bank_accounts.verify_by_hand(
             connection, action.bank_account_id, evidence, action.name_at_bank
         )
-        is_same = names.compare(account.holder_name, action.name_at_bank) is names.Likeness.SAME
+        is_same = names.compare(account.holder_name, action.name_at_bank) is names.NameMatch.SAME
         return Done(
             f'Accept {account.masked_number} at {account.ifsc}, in the name "{action.name_at_bank}", as the '
             f'account of {account.seller_id}, "{account.holder_name}", with no penny drop.'

@@ -6,26 +6,26 @@ from pathlib import Path
 from tempfile import NamedTemporaryFile
 
 from ekbaar.backoffice.approvals.requests import AdoptBankFile, GiveUpBankFile, ReleaseBankFile
-from ekbaar.backoffice.recon.bank_debits import AlreadyDebited, Debited, find_debited
-from ekbaar.backoffice.recon.originals import Original, Originals, get_original, sha256_of
-from ekbaar.backoffice.recovery.bank_files import Copy, ForgottenFiles, require_none_forgotten
+from ekbaar.backoffice.recon.importing.source_files import Original, SourceFiles, get_source_file, sha256_of
+from ekbaar.backoffice.recon.matching_bank.file_debits import AlreadyDebited, Debited, find_debited
+from ekbaar.backoffice.recovery.lost_bank_files import BankFileCopy, BankFileRecovery, require_no_lost_file
 from ekbaar.core.money import format_paise
+from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import BANK_FILE
-from ekbaar.core.sources import Sources
+from ekbaar.infra.access.audit_log import transaction_as
 from ekbaar.infra.access.operators import Operator, Role
-from ekbaar.infra.access.trail import acting
-from ekbaar.infra.db.pool import Connection, Database, take_turn
-from ekbaar.payouts.bank_files.desk import BankFiles
+from ekbaar.infra.db.pool import Connection, Database, advisory_lock
 from ekbaar.payouts.bank_files.reading import read_sent_lines
+from ekbaar.payouts.bank_files.service import BankFiles
 
 
 @dataclass(frozen=True, slots=True)
 class BankFileActions:
     database: Database
-    sources: Sources
-    originals: Originals
+    runtime: Runtime
+    source_files: SourceFiles
     files: BankFiles
-    forgotten: ForgottenFiles
+    forgotten: BankFileRecovery
 
     async def do(
         self,
@@ -37,7 +37,7 @@ class BankFileActions:
         await _take_turns(connection)
         match action:
             case ReleaseBankFile():
-                caution = await require_none_forgotten(connection, action.last_at_bank)
+                caution = await require_no_lost_file(connection, action.last_at_bank)
                 summary = await self.files.release(connection, approval_id, action.bank_file_id)
                 warning = await self._warn_of_debits(connection, action.bank_file_id)
                 return " ".join(filter(None, [summary, caution, warning])), action.bank_file_id
@@ -81,27 +81,27 @@ class BankFileActions:
             "Ask the bank before you approve."
         )
 
-    async def keep_copy(self, operator: Operator, path: Path, name: str) -> Original:
+    async def store_copy(self, operator: Operator, path: Path, name: str) -> Original:
         """Finance's copy of a forgotten file, for `adopt_bank_file` to name."""
         operator.require(Role.FINANCE)
         await asyncio.to_thread(read_sent_lines, path, self.files.layout)
-        draft = self.originals.draft(
+        draft = self.source_files.draft(
             name, BANK_FILE, operator.actor, await asyncio.to_thread(sha256_of, path)
         )
-        async with acting(self.database, operator.actor, self.sources.now()) as connection:
-            return await self.originals.keep(connection, draft, path)
+        async with transaction_as(self.database, operator.actor, self.runtime.now()) as connection:
+            return await self.source_files.store(connection, draft, path)
 
-    async def _read_copy(self, connection: Connection, original_id: str) -> Copy:
-        original = await get_original(connection, original_id)
-        content = b"".join([part async for part in self.originals.content(connection, original_id)])
+    async def _read_copy(self, connection: Connection, original_id: str) -> BankFileCopy:
+        original = await get_source_file(connection, original_id)
+        content = b"".join([part async for part in self.source_files.content(connection, original_id)])
         with NamedTemporaryFile() as file:
             file.write(content)
             file.flush()
             lines = await asyncio.to_thread(read_sent_lines, Path(file.name), self.files.layout)
-        return Copy(original.name, content, lines)
+        return BankFileCopy(original.name, content, lines)
 
 
 async def _take_turns(connection: Connection) -> None:
     """In the order in which reconciliation takes them."""
-    await take_turn(connection, "recon")
-    await take_turn(connection, "payouts")
+    await advisory_lock(connection, "recon")
+    await advisory_lock(connection, "payouts")

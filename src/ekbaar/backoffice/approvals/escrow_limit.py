@@ -2,7 +2,7 @@
 
 from ekbaar.backoffice.recon.escrow import BeyondOwnMoney, before_and_after, guarded_accounts
 from ekbaar.core.settings import Settings
-from ekbaar.infra.db.pool import Connection, take_turn
+from ekbaar.infra.db.pool import Connection, advisory_lock
 from ekbaar.ledger import accounts
 from ekbaar.ledger.journals import Journal, Line
 
@@ -15,7 +15,7 @@ async def require_own_money(connection: Connection, settings: Settings, journal:
         if guarded and _explains_as_ours(journal, guarded):
             await _require_not_short(connection, settings, journal)
         return
-    await take_turn(connection, "escrow")
+    await advisory_lock(connection, "escrow")
     # Rounding a challan costs a few rupees, and must not keep tax from being paid.
     rounding = [
         line for line in journal.lines if journal.kind == "tax_deposit" and line.account == accounts.ROUNDING
@@ -47,7 +47,7 @@ async def _require_not_short(connection: Connection, settings: Settings, journal
         list(guarded_accounts(settings)),
     )
     if is_from_escrow:
-        await take_turn(connection, "escrow")
+        await advisory_lock(connection, "escrow")
         _, after = await before_and_after(connection, settings, journal.lines)
         if after.spare_paise < 0:
             taken_paise = -sum(

@@ -8,14 +8,14 @@ from ekbaar.backoffice.approvals.requests import Adjustment, TaxDeposit, TopUp, 
 from ekbaar.core.clock import day_of, start_of_day
 from ekbaar.core.errors import Conflict, Invalid
 from ekbaar.core.money import format_paise
+from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import Settings
-from ekbaar.core.sources import Sources
 from ekbaar.infra.cases import queue
-from ekbaar.infra.db.pool import Connection, take_turn
+from ekbaar.infra.db.pool import Connection, advisory_lock
 from ekbaar.ledger import accounts
-from ekbaar.ledger.journals import Journal, Line, credit, debit, find_journals, netted, post
+from ekbaar.ledger.journals import Journal, Line, credit, debit, find_journals, net_lines, post
 from ekbaar.sellers.directory import lock_sellers
-from ekbaar.tax.assessments import Head
+from ekbaar.tax.deductions import Head
 
 _MAX_ROUNDING_PAISE = 10_00  # income tax rounds to ten rupees
 _FIRST_DAY = date(2000, 1, 1)
@@ -26,14 +26,14 @@ class AlreadyBooked(Conflict):
 
 
 @dataclass(frozen=True, slots=True)
-class HandJournals:
-    sources: Sources
+class ManualJournals:
+    runtime: Runtime
     settings: Settings
 
     async def book(
         self, connection: Connection, approval_id: str, action: Adjustment | TopUp | TaxDeposit | Withdrawal
     ) -> tuple[str, Journal]:
-        now, kind, utr = self.sources.now(), kind_of(action), action.utr and action.utr.upper()
+        now, kind, utr = self.runtime.now(), kind_of(action), action.utr and action.utr.upper()
         if isinstance(action, Adjustment):
             cause_id, summary = approval_id, "Book this journal."
             lines = await self._adjustment(connection, action)
@@ -47,7 +47,7 @@ class HandJournals:
         else:
             # Its cause is the transfer itself, so that two requests cannot book it twice.
             cause_id = f"{utr}:{action.account}" if isinstance(action, TaxDeposit) else f"{utr}"
-            await take_turn(connection, f"transfer {utr}")
+            await advisory_lock(connection, f"transfer {utr}")
             if await find_journals(connection, cause_id=cause_id):
                 raise AlreadyBooked(f"utr: {utr} is already booked.", field="utr")
             summary, lines = self._movement(action)
@@ -58,7 +58,7 @@ class HandJournals:
             reference=utr,
             occurred_at=_when(action.day, now),
             recorded_at=now,
-            lines=netted(lines),
+            lines=net_lines(lines),
         )
         await require_own_money(connection, self.settings, journal)
         await post(connection, [journal])
@@ -76,7 +76,7 @@ class HandJournals:
         lines = [Line(line.account, line.debit_paise - line.credit_paise) for line in action.lines]
         if difference := sum(line.amount_paise for line in lines):
             raise Invalid("lines", f"debits and credits differ by {format_paise(abs(difference))}")
-        if not netted(lines):
+        if not net_lines(lines):
             raise Invalid("lines", "move nothing")
         return lines
 

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from msgspec import UNSET, Meta, UnsetType
 
-from ekbaar.backoffice.recon.bank_rules import RuleAccount
+from ekbaar.backoffice.recon.matching_bank.bank_rules import RuleAccount
 from ekbaar.backoffice.recon.statements.model import Direction
 from ekbaar.core.fields import (
     AccountNumber,

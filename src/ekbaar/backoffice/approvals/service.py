@@ -16,15 +16,15 @@ from ekbaar.backoffice.approvals.actions import Actions, Done, role_to_ask
 from ekbaar.backoffice.approvals.requests import AnyAction, OperatorRefund, kind_of
 from ekbaar.core.errors import Conflict, NotFound
 from ekbaar.core.paging import Page
+from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import Settings
-from ekbaar.core.sources import Sources
 from ekbaar.core.vault import Vault
+from ekbaar.infra.access.audit_log import transaction_as
 from ekbaar.infra.access.operators import NotAllowed, Operator, Role, active_operator
-from ekbaar.infra.access.trail import acting
-from ekbaar.infra.db.pool import Connection, Database, take_turn
+from ekbaar.infra.db.pool import Connection, Database, advisory_lock
 from ekbaar.infra.db.rows import Table, as_json
 from ekbaar.ledger.journals import Line
-from ekbaar.payments.refusals import KeyReused
+from ekbaar.payments.errors import KeyReused
 
 Status = Literal["PENDING", "APPROVED", "REJECTED", "UNCHECKED"]
 
@@ -81,10 +81,10 @@ _UNCHECKED_SINCE = """
 
 class Approvals:
     def __init__(
-        self, database: Database, sources: Sources, settings: Settings, vault: Vault, actions: Actions
+        self, database: Database, runtime: Runtime, settings: Settings, vault: Vault, actions: Actions
     ) -> None:
         self._database = database
-        self._sources = sources
+        self._runtime = runtime
         self._refund_limit_paise = settings.approve_refunds_above_paise
         self._daily_cap_paise = settings.unchecked_refunds_a_day_paise
         self._vault = vault
@@ -93,9 +93,9 @@ class Approvals:
     async def ask(self, maker: Operator, key: str, action: AnyAction) -> tuple[ApprovalView, bool]:
         """The approval, and whether this key has been here before."""
         maker.require(role_to_ask(type(action)))
-        now = self._sources.now()
-        async with acting(self._database, maker.actor, now) as connection:
-            await take_turn(connection, f"approvals of {maker.id}")
+        now = self._runtime.now()
+        async with transaction_as(self._database, maker.actor, now) as connection:
+            await advisory_lock(connection, f"approvals of {maker.id}")
             for earlier in await _APPROVALS.select(
                 connection, "WHERE key = $1 AND maker_id = $2", key, maker.id
             ):
@@ -104,12 +104,12 @@ class Approvals:
                 return _view(earlier), True
 
             # Salted, so that the hash gives away no account number.
-            written = as_json((self._sources.new_token(), action))
+            written = as_json((self._runtime.new_token(), action))
             approval = _Approval(
-                id=self._sources.new_id("apr"),
+                id=self._runtime.new_id("apr"),
                 kind=kind_of(action),
                 key=key,
-                sealed_request=self._vault.seal(written),
+                sealed_request=self._vault.encrypt(written),
                 request_hash=sha256(written.encode()).hexdigest(),
                 reason=action.reason,
                 summary="",
@@ -128,8 +128,8 @@ class Approvals:
 
     async def approve(self, checker: Operator, approval_id: str, note: str | None) -> ApprovalView:
         checker.require(Role.FINANCE)
-        now = self._sources.now()
-        async with acting(self._database, checker.actor, now) as connection:
+        now = self._runtime.now()
+        async with transaction_as(self._database, checker.actor, now) as connection:
             approval = await _lock_pending(connection, approval_id)
             if approval.maker_id == checker.id:
                 raise NotAllowed("The maker cannot be the checker. Somebody else must approve this.")
@@ -141,8 +141,8 @@ class Approvals:
 
     async def reject(self, operator: Operator, approval_id: str, note: str | None) -> ApprovalView:
         """A maker may withdraw their own."""
-        now = self._sources.now()
-        async with acting(self._database, operator.actor, now) as connection:
+        now = self._runtime.now()
+        async with transaction_as(self._database, operator.actor, now) as connection:
             approval = await _lock_pending(connection, approval_id)
             if approval.maker_id != operator.id:
                 operator.require(Role.FINANCE)
@@ -196,7 +196,7 @@ class Approvals:
         return so_far_paise + action.amount_paise <= self._refund_limit_paise
 
     def _action_of(self, approval: _Approval) -> AnyAction:
-        written = self._vault.open(approval.sealed_request)
+        written = self._vault.decrypt(approval.sealed_request)
         if sha256(written.encode()).hexdigest() != approval.request_hash:
             raise NotAllowed(f"Approval {approval.id} no longer holds what its maker wrote.")
         return _DECODER.decode(written)[1]

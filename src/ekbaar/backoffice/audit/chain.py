@@ -16,7 +16,7 @@ DIGEST_BYTES = 16
 
 
 @dataclass(frozen=True, slots=True)
-class Subject:
+class SealedTable:
     """A table that is sealed. The last two fields are SQL about one of its rows."""
 
     table: str
@@ -34,8 +34,8 @@ class Subject:
         return f"concat('{self.noun} #', {row_id}, {label})"
 
 
-SUBJECTS = (
-    Subject(
+SEALED_TABLES = (
+    SealedTable(
         "journals",
         "journal",
         "key",
@@ -48,7 +48,7 @@ SUBJECTS = (
         ))
         """,
     ),
-    Subject(
+    SealedTable(
         "trail",
         "trail entry",
         "subject || ' ' || subject_id",
@@ -57,7 +57,9 @@ SUBJECTS = (
 )
 
 # The hash of a seal, from its other columns and `hash_before`.
-LINK = "sha256(record_send(ROW(hash_before, number, subject, ids::text, digests, final_through, made_at)))"
+SEAL_HASH = (
+    "sha256(record_send(ROW(hash_before, number, subject, ids::text, digests, final_through, made_at)))"
+)
 
 
 def each_id(ids: str) -> str:
@@ -66,7 +68,7 @@ def each_id(ids: str) -> str:
 
 
 @dataclass(frozen=True, slots=True)
-class Head:
+class ChainHead:
     """The end of the chain at some moment. It vouches for every seal up to there."""
 
     number: int
@@ -82,7 +84,7 @@ class Head:
         return cls(int(parts[1]), bytes.fromhex(parts[2]))
 
 
-async def read_head(database: Database) -> Head | None:
+async def read_head(database: Database) -> ChainHead | None:
     async with database.connection() as connection:
         last = await connection.fetchrow("SELECT number, hash FROM seals ORDER BY number DESC LIMIT 1")
-    return Head(*last) if last else None
+    return ChainHead(*last) if last else None

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True, slots=True)
-class Proof:
+class Invariant:
     claim: str
     faults: str  # SQL that gives one sentence for each exception to the claim
 

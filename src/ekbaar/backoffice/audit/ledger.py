@@ -1,10 +1,10 @@
 """What must be true of the ledger by itself."""
 
-from ekbaar.backoffice.audit.proof import Proof
+from ekbaar.backoffice.audit.invariant import Invariant
 from ekbaar.ledger import running_balances
 
-PROOFS = [
-    Proof(
+INVARIANTS = [
+    Invariant(
         "Every journal is whole, and balances",
         """
         SELECT format(
@@ -17,7 +17,7 @@ PROOFS = [
         WHERE lines IS DISTINCT FROM line_count OR total <> 0
         """,
     ),
-    Proof(
+    Invariant(
         "Every cached balance equals its entries",
         """
         SELECT format('%s is cached as %s, and its entries sum to %s', account, sum(cached), sum(booked))
@@ -29,7 +29,7 @@ PROOFS = [
         GROUP BY account HAVING sum(cached) <> sum(booked)
         """,
     ),
-    Proof(
+    Invariant(
         "The cached trial balance equals its accounts",
         """
         SELECT format('%s is out by %s in debits and %s in credits', family, sum(debit_paise), sum(credit_paise))
@@ -40,5 +40,5 @@ PROOFS = [
         GROUP BY family HAVING sum(debit_paise) <> 0 OR sum(credit_paise) <> 0
         """,
     ),
-    Proof("Every stored running balance equals its entries", running_balances.FAULTS),
+    Invariant("Every stored running balance equals its entries", running_balances.FAULTS),
 ]

@@ -1,6 +1,6 @@
 """What must be true between pay-in's records and the ledger. A debit is positive."""
 
-from ekbaar.backoffice.audit.proof import Proof, one_journal_each
+from ekbaar.backoffice.audit.invariant import Invariant, one_journal_each
 from ekbaar.backoffice.audit.tax import LEVIES, TAX_ACCOUNT
 
 # What each checkout's records say that it has put into each account.
@@ -51,8 +51,8 @@ _EXPECTED = f"""
     ) AS lines (account, paise)
 """
 
-PROOFS = [
-    Proof(
+INVARIANTS = [
+    Invariant(
         "No checkout is paid twice, and a paid one is paid in full",
         """
         SELECT format(
@@ -69,21 +69,21 @@ PROOFS = [
         END
         """,
     ),
-    Proof(
+    Invariant(
         "Each successful payment has one capture journal, and each capture journal its payment",
         one_journal_each(
             "SELECT id FROM payments WHERE status = 'SUCCEEDED'",
             "SELECT cause_id, 1 FROM journals WHERE kind = 'capture'",
         ),
     ),
-    Proof(
+    Invariant(
         "Each surplus payment has one surplus journal, and each surplus journal its payment",
         one_journal_each(
             """SELECT id FROM payments WHERE history @> '[{"status": "SURPLUS"}]'""",
             "SELECT cause_id, 1 FROM journals WHERE kind = 'surplus'",
         ),
     ),
-    Proof(
+    Invariant(
         "Each refund that is owed has its journal, and each such journal its refund",
         one_journal_each(
             "SELECT id FROM refunds WHERE source NOT IN ('surplus', 'dispute') AND status <> 'CANCELLED'",
@@ -93,7 +93,7 @@ PROOFS = [
             """,
         ),
     ),
-    Proof(
+    Invariant(
         "Each refund that was paid has its journal, and each such journal its refund",
         one_journal_each(
             """
@@ -106,7 +106,7 @@ PROOFS = [
             """,
         ),
     ),
-    Proof(
+    Invariant(
         "Each checkout's journals hold exactly what its payments, refunds and disputes say",
         f"""
         SELECT format('checkout %s has %s in %s, not %s', checkout_id, sum(booked), account, sum(due))
@@ -119,7 +119,7 @@ PROOFS = [
         GROUP BY checkout_id, account HAVING sum(due) <> sum(booked)
         """,
     ),
-    Proof(
+    Invariant(
         "Each paid checkout has told the shop so, once",
         """
         WITH pruned AS (

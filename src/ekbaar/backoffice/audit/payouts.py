@@ -1,9 +1,9 @@
 """What must be true of payouts and approvals. A debit is positive."""
 
-from ekbaar.backoffice.audit.proof import Proof
+from ekbaar.backoffice.audit.invariant import Invariant
 
-PROOFS = [
-    Proof(
+INVARIANTS = [
+    Invariant(
         "Each payout's journals hold exactly what it says, and each payout journal has its payout",
         """
         SELECT format('payout %s has %s in %s, not %s', id, sum(booked), account, sum(due))
@@ -31,7 +31,7 @@ PROOFS = [
         GROUP BY id, account HAVING sum(due) <> sum(booked)
         """,
     ),
-    Proof(
+    Invariant(
         "Each seller's checkpoint, with the entries after it, equals all of its entries",
         """
         SELECT format('the checkpoint of %s gives %s, and its entries sum to %s', account, sum(proved), sum(booked))
@@ -47,7 +47,7 @@ PROOFS = [
         GROUP BY account HAVING sum(proved) <> sum(booked)
         """,
     ),
-    Proof(
+    Invariant(
         "Each seller was paid into an account of its own that was verified, and not on hold",
         """
         SELECT format('payout %s went to %s', payouts.id, bank_account_id)
@@ -58,7 +58,7 @@ PROOFS = [
         ) IS NOT TRUE
         """,
     ),
-    Proof(
+    Invariant(
         "Each bank file that left had a maker and a different checker, and holds exactly the payouts sent in it",
         """
         SELECT format('bank file %s does not agree with its approval or its payouts', coalesce(file.id, bank_file_id))
@@ -71,14 +71,14 @@ PROOFS = [
         WHERE (file.payouts, file.amount_paise, file.id) IS DISTINCT FROM (sent.count, sent.sum, result_id)
         """,
     ),
-    Proof(
+    Invariant(
         "No order's money was released before it was delivered, or while it is held",
         """
         SELECT format('seller order %s has %s released', id, released_paise) FROM seller_orders
         WHERE released_paise <> 0 AND (delivered_at IS NULL OR hold_reason IS NOT NULL)
         """,
     ),
-    Proof(
+    Invariant(
         "Each refund that goes by bank transfer agrees with its payout",
         """
         SELECT format('refund %s does not agree with payout %s', coalesce(refunds.id, refund_id), payouts.id)
@@ -94,7 +94,7 @@ PROOFS = [
             END IS TRUE)
         """,
     ),
-    Proof(
+    Invariant(
         "Each payout and adjustment made by hand had a maker and a different checker",
         """
         SELECT format('%s has no such approval', made) FROM (

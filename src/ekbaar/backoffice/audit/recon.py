@@ -1,9 +1,9 @@
 """What must be true of reconciliation's own books."""
 
-from ekbaar.backoffice.audit.proof import Proof
+from ekbaar.backoffice.audit.invariant import Invariant
 
-PROOFS = [
-    Proof(
+INVARIANTS = [
+    Invariant(
         "Each aggregator's receivable is exactly what no batch has settled",
         """
         SELECT format('%s stands at %s, and what is unsettled comes to %s', account, sum(booked), sum(unsettled))
@@ -14,7 +14,7 @@ PROOFS = [
         ) AS each_side GROUP BY account HAVING sum(booked) <> sum(unsettled)
         """,
     ),
-    Proof(
+    Invariant(
         "Each batch's totals equal its lines",
         """
         SELECT format('batch %s has totals that its lines do not', batches.id) FROM batches LEFT JOIN (
@@ -27,7 +27,7 @@ PROOFS = [
         )
         """,
     ),
-    Proof(
+    Invariant(
         "What each batch has billed separately is payable once, less what it has collected",
         """
         SELECT format('batch %s has booked %s as payable, and its lines say %s', id, booked, billed) FROM (
@@ -41,7 +41,7 @@ PROOFS = [
         ) AS each_batch WHERE booked <> billed
         """,
     ),
-    Proof(
+    Invariant(
         "Each bank account's ledger equals its statements, but for what the bank has yet to show",
         """
         SELECT format('%s has %s that should be on its statements, and they have %s', account, sum(ours), sum(theirs))

@@ -4,25 +4,25 @@ from collections.abc import Sequence
 
 from msgspec import to_builtins
 
-from ekbaar.backoffice.audit.run import Verdict
+from ekbaar.backoffice.audit.run import AuditResult
 from ekbaar.core.clock import day_of
-from ekbaar.core.sources import Sources
-from ekbaar.infra.access.trail import ITSELF, act_as
+from ekbaar.core.runtime import Runtime
+from ekbaar.infra.access.audit_log import SYSTEM_ACTOR, set_actor
 from ekbaar.infra.cases import queue
 from ekbaar.infra.db.pool import Connection
-from ekbaar.payouts.pauses import EVERYBODY, HOW_TO_RESUME, PAUSES, stop_for_audit
+from ekbaar.payouts.pauses import ALL_SELLERS, HOW_TO_RESUME, PAUSES, stop_for_audit
 
 _KIND, _SUBJECT = "audit_failed", "books"
 
 
-async def act_on(connection: Connection, sources: Sources, verdicts: Sequence[Verdict]) -> bool:
+async def apply_results(connection: Connection, runtime: Runtime, verdicts: Sequence[AuditResult]) -> bool:
     """In a transaction. Returns whether payouts are stopped, as they are after a pass until two people resume them."""
-    now = sources.now()
-    await act_as(connection, ITSELF, now)
+    now = runtime.now()
+    await set_actor(connection, SYSTEM_ACTOR, now)
     if failures := [verdict for verdict in verdicts if verdict.faults]:
         await stop_for_audit(connection, now)
         case = queue.Case(
-            id=sources.new_id("case"),
+            id=runtime.new_id("case"),
             kind=_KIND,
             subject=_SUBJECT,
             summary=f"The audit of {day_of(now)} failed: {failures[0].faults[0]}. Payouts are stopped. {HOW_TO_RESUME}",
@@ -33,12 +33,13 @@ async def act_on(connection: Connection, sources: Sources, verdicts: Sequence[Ve
     elif await _covers_the_case(connection, verdicts):
         resolution = f"The audit of {day_of(now)} passed."
         await queue.record(
-            connection, [queue.Closing(kind=_KIND, subject=_SUBJECT, closed_at=now, resolution=resolution)]
+            connection,
+            [queue.CaseClosure(kind=_KIND, subject=_SUBJECT, closed_at=now, resolution=resolution)],
         )
-    return bool(await PAUSES.select(connection, "WHERE id = $1 AND audit_failed_at IS NOT NULL", EVERYBODY))
+    return bool(await PAUSES.select(connection, "WHERE id = $1 AND audit_failed_at IS NOT NULL", ALL_SELLERS))
 
 
-async def _covers_the_case(connection: Connection, verdicts: Sequence[Verdict]) -> bool:
+async def _covers_the_case(connection: Connection, verdicts: Sequence[AuditResult]) -> bool:
     """An audit that was not given the head on which another failed has not shown that fault to be gone."""
     page = await queue.list_cases(
         connection, status="open", kind=_KIND, checkout_id=None, cursor=None, limit=1

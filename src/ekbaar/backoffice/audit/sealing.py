@@ -14,10 +14,17 @@ from itertools import compress
 
 import structlog
 
-from ekbaar.backoffice.audit.chain import DIGEST_BYTES, LINK, SUBJECTS, Head, Subject, each_id
-from ekbaar.core.sources import Sources
-from ekbaar.core.work import Chore
-from ekbaar.infra.db.pool import Connection, Database, take_turn
+from ekbaar.backoffice.audit.chain import (
+    DIGEST_BYTES,
+    SEAL_HASH,
+    SEALED_TABLES,
+    ChainHead,
+    SealedTable,
+    each_id,
+)
+from ekbaar.core.runtime import Runtime
+from ekbaar.infra.db.pool import Connection, Database, advisory_lock
+from ekbaar.infra.jobs.definitions import PeriodicTask
 
 log = structlog.get_logger()
 
@@ -27,7 +34,7 @@ _ROWS_AT_ONCE = 10_000
 _LOG_HEAD_EVERY = timedelta(minutes=1)
 
 
-def _last_id(subject: Subject) -> str:
+def _last_id(subject: SealedTable) -> str:
     """Of those that have been drawn: a forged id from the future must not make every true one look late."""
     drawn = f"(SELECT pg_sequence_last_value('{subject.table}_id_seq'))"
     return f"(SELECT coalesce(max(id), 0) FROM {subject.table} WHERE id <= {drawn})"
@@ -41,7 +48,7 @@ def final_through(table: str) -> str:
 
 _HAS_WORK = "SELECT " + ", ".join(
     f"EXISTS (SELECT FROM unsealed WHERE subject = '{each.table}') OR {_last_id(each)} > {final_through(each.table)}"
-    for each in SUBJECTS
+    for each in SEALED_TABLES
 )
 
 
@@ -52,15 +59,15 @@ class _Moment:
 
 
 class Sealer:
-    def __init__(self, database: Database, sources: Sources) -> None:
+    def __init__(self, database: Database, runtime: Runtime) -> None:
         self._database = database
-        self._sources = sources
-        self._awaited: dict[Subject, _Moment] = {}
-        self._unlogged: Head | None = None
+        self._runtime = runtime
+        self._awaited: dict[SealedTable, _Moment] = {}
+        self._unlogged: ChainHead | None = None
         self._logged_at: datetime | None = None
 
-    def chore(self) -> Chore:
-        return Chore("seal", self.seal, rest_seconds=1)
+    def periodic_task(self) -> PeriodicTask:
+        return PeriodicTask("seal", self.seal, interval_seconds=1)
 
     async def seal(self) -> int:
         """At most one seal for each subject. Returns how many rows it sealed, if more are waiting."""
@@ -69,21 +76,21 @@ class Sealer:
         async with self._database.connection() as connection:
             (has_work,) = await connection.fetch(_HAS_WORK)
         backlog = 0
-        for subject in compress(SUBJECTS, has_work):
+        for subject in compress(SEALED_TABLES, has_work):
             async with self._database.transaction() as connection:
-                await take_turn(connection, "seal")
+                await advisory_lock(connection, "seal")
                 present = await _look(connection, subject)
                 final_id, awaited[subject] = _final_id(awaited.get(subject, present), present)
-                made = await connection.fetch(_sealing(subject), final_id, self._sources.now(), _ROWS_AT_ONCE)
+                made = await connection.fetch(_sealing(subject), final_id, self._runtime.now(), _ROWS_AT_ONCE)
             for number, link, rows in made:
-                self._unlogged = Head(number, link)
+                self._unlogged = ChainHead(number, link)
                 backlog += rows if rows >= _ROWS_AT_ONCE else 0
         self._awaited = awaited
         self._log_head()
         return backlog
 
     def _log_head(self) -> None:
-        now = self._sources.now()
+        now = self._runtime.now()
         if self._unlogged and (self._logged_at is None or now - self._logged_at >= _LOG_HEAD_EVERY):
             log.info("sealed", head=str(self._unlogged))
             self._unlogged, self._logged_at = None, now
@@ -98,7 +105,7 @@ def _final_id(earlier: _Moment, present: _Moment) -> tuple[int, _Moment]:
     return earlier.last_id, present
 
 
-async def _look(connection: Connection, subject: Subject) -> _Moment:
+async def _look(connection: Connection, subject: SealedTable) -> _Moment:
     """The rows are as of the statement's start, and so from before the locks are read."""
     ((last_id, writers),) = await connection.fetch(
         f"""
@@ -112,7 +119,7 @@ async def _look(connection: Connection, subject: Subject) -> _Moment:
     return _Moment(last_id, frozenset(writers))
 
 
-def _sealing(subject: Subject) -> str:
+def _sealing(subject: SealedTable) -> str:
     return f"""
         WITH waiting AS (
             SELECT first_id, sum(row_count) OVER (ORDER BY first_id) - row_count < $3 AS fits FROM (
@@ -140,6 +147,6 @@ def _sealing(subject: Subject) -> str:
                 ) AS final_through
             WHERE NOT isempty(ids) OR final_through > final_before
         )
-        INSERT INTO seals SELECT number, subject, ids, digests, final_through, made_at, {LINK} FROM seal
+        INSERT INTO seals SELECT number, subject, ids, digests, final_through, made_at, {SEAL_HASH} FROM seal
         RETURNING number, hash, length(digests) / {DIGEST_BYTES}
     """

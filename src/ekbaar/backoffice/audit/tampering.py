@@ -2,14 +2,21 @@
 
 from collections.abc import Callable
 
-from ekbaar.backoffice.audit.chain import DIGEST_BYTES, LINK, SUBJECTS, Head, Subject, each_id
-from ekbaar.backoffice.audit.proof import Proof
-from ekbaar.infra.db.guards import PRESENT_GUARDS
+from ekbaar.backoffice.audit.chain import (
+    DIGEST_BYTES,
+    SEAL_HASH,
+    SEALED_TABLES,
+    ChainHead,
+    SealedTable,
+    each_id,
+)
+from ekbaar.backoffice.audit.invariant import Invariant
+from ekbaar.infra.db.schema_fingerprints import CURRENT_FINGERPRINTS
 
 _LOWEST_ID, _HIGHEST_ID = -(2**63), 2**63 - 1
 
 
-def _changed(subject: Subject) -> str:
+def _changed(subject: SealedTable) -> str:
     """A seal is compared whole, and row by row only if it differs."""
     return f"""
         WITH broken AS MATERIALIZED (
@@ -34,7 +41,7 @@ def _changed(subject: Subject) -> str:
     """
 
 
-def _inserted(subject: Subject) -> str:
+def _inserted(subject: SealedTable) -> str:
     """A row that its writer never listed, or that was listed after its id had been declared lost."""
     return f"""
         WITH listed AS NOT MATERIALIZED (
@@ -60,14 +67,14 @@ def _inserted(subject: Subject) -> str:
     """
 
 
-def _in_each_subject(faults: Callable[[Subject], str]) -> str:
-    return " UNION ALL ".join(f"({faults(subject)})" for subject in SUBJECTS)
+def _in_each_subject(faults: Callable[[SealedTable], str]) -> str:
+    return " UNION ALL ".join(f"({faults(subject)})" for subject in SEALED_TABLES)
 
 
-PROOFS = [
-    Proof("No sealed journal or trail entry has been changed or removed", _in_each_subject(_changed)),
-    Proof("No journal or trail entry has been slipped in", _in_each_subject(_inserted)),
-    Proof(
+INVARIANTS = [
+    Invariant("No sealed journal or trail entry has been changed or removed", _in_each_subject(_changed)),
+    Invariant("No journal or trail entry has been slipped in", _in_each_subject(_inserted)),
+    Invariant(
         "Each seal follows from the one before",
         f"""
         SELECT CASE
@@ -78,10 +85,10 @@ PROOFS = [
             SELECT *, lag(hash) OVER chain AS hash_before, lag(number, 1, 0) OVER chain AS number_before
             FROM seals WINDOW chain AS (ORDER BY number)
         ) AS links
-        WHERE number <> number_before + 1 OR hash IS DISTINCT FROM {LINK}
+        WHERE number <> number_before + 1 OR hash IS DISTINCT FROM {SEAL_HASH}
         """,
     ),
-    Proof(
+    Invariant(
         "Every guard is in place, as the migrations made it",
         f"""
         SELECT format('%s %s', name, CASE
@@ -90,7 +97,7 @@ PROOFS = [
             WHEN present.state = 'disabled' THEN 'is disabled'
             ELSE 'has been altered'
         END)
-        FROM guards FULL JOIN ({PRESENT_GUARDS}) AS present USING (name)
+        FROM guards FULL JOIN ({CURRENT_FINGERPRINTS}) AS present USING (name)
         -- A stranger's constraint can only refuse a write. A trigger or a rule can change it, and row security hide it.
         WHERE guards.state IS DISTINCT FROM present.state
             AND (guards.state IS NOT NULL OR name ~ '^(trigger|rule|row security) ')
@@ -99,9 +106,9 @@ PROOFS = [
 ]
 
 
-def still_holds(head: Head) -> Proof:
+def still_holds(head: ChainHead) -> Invariant:
     """With the proofs above, this shows that nothing sealed before the head was taken has been touched."""
-    return Proof(
+    return Invariant(
         f"The chain still holds the head {head}",
         f"""
         SELECT CASE

@@ -1,6 +1,6 @@
 """What must be true of tax postings. That each sale's agree with its journals is proved with pay-in."""
 
-from ekbaar.backoffice.audit.proof import Proof
+from ekbaar.backoffice.audit.invariant import Invariant
 
 # Not the view `tax_postings`, since no guard would notice that being replaced.
 LEVIES = "assessments CROSS JOIN unnest(levies) AS levy"
@@ -12,8 +12,8 @@ TAX_ACCOUNT = """CASE
     ELSE 'gst_payable:' || head
 END"""
 
-PROOFS = [
-    Proof(
+INVARIANTS = [
+    Invariant(
         "Each tax on a seller's sale is its base at its rate, and that rate was in force",
         f"""
         SELECT format(
@@ -35,7 +35,7 @@ PROOFS = [
         )
         """,
     ),
-    Proof(
+    Invariant(
         "No refund has given back more tax than was taken, and a whole refund has given back all of it",
         f"""
         SELECT format('seller order %s is left with %s of %s', seller_order_id, left_paise, head)
@@ -49,7 +49,7 @@ PROOFS = [
         WHERE left_paise < 0 OR (left_paise > 0 AND refunded = amount_paise - discount_paise)
         """,
     ),
-    Proof(
+    Invariant(
         "Each tax true-up has its journal, and each such journal its true-up",
         f"""
         SELECT format('true-up %s has %s in %s, not %s', cause_id, sum(booked), account, sum(due))
@@ -64,7 +64,7 @@ PROOFS = [
         GROUP BY cause_id, account HAVING sum(due) <> sum(booked)
         """,
     ),
-    Proof(
+    Invariant(
         "Each seller's tax totals equal its postings",
         """
         SELECT format('%s of %s for %s does not equal its postings', head, seller_id, to_char(month, 'YYYY-MM'))

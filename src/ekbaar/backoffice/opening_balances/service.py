@@ -13,26 +13,26 @@ from tempfile import NamedTemporaryFile
 from msgspec.structs import replace
 
 from ekbaar.backoffice.opening_balances.sheet import BalanceRow, SellerRow, read_sheet
-from ekbaar.backoffice.opening_balances.year_so_far import opening_assessments
-from ekbaar.backoffice.recon.first_day import begin_on
-from ekbaar.backoffice.recon.originals import Original, Originals, get_original, sha256_of
+from ekbaar.backoffice.opening_balances.year_to_date import opening_assessments
+from ekbaar.backoffice.recon.importing.source_files import Original, SourceFiles, get_source_file, sha256_of
+from ekbaar.backoffice.recon.opening_day import set_opening_day
 from ekbaar.core.clock import day_of, start_of_day
 from ekbaar.core.errors import Conflict, Invalid, NotFound
 from ekbaar.core.money import format_paise
+from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import Settings
-from ekbaar.core.sources import Sources
 from ekbaar.infra.access.operators import Operator, Role
-from ekbaar.infra.db.pool import Connection, Database, take_turn
+from ekbaar.infra.db.pool import Connection, Database, advisory_lock
 from ekbaar.infra.files.errors import BadFile
 from ekbaar.ledger import accounts
-from ekbaar.ledger.journals import Journal, Line, credit, netted, post
-from ekbaar.ledger.months import covering_lock, keep_months_open
+from ekbaar.ledger.journals import Journal, Line, credit, net_lines, post
+from ekbaar.ledger.months import block_month_locks, find_covering_lock
 from ekbaar.payouts.bank_accounts import BankAccounts
 from ekbaar.payouts.pauses import PAUSES, Pause
 from ekbaar.payouts.records import BANK_ACCOUNTS
 from ekbaar.sellers.directory import NeedsApproval, Sellers, save_sellers
-from ekbaar.tax.assessments import ASSESSMENTS, Head
-from ekbaar.tax.levies import Levier
+from ekbaar.tax.calculator import DeductionCalculator
+from ekbaar.tax.deductions import DEDUCTIONS, Head
 from ekbaar.tax.rates import read_rates
 
 # Three lakh sellers come to about 50 MB as CSV.
@@ -54,38 +54,38 @@ class AlreadyMovedIn(Conflict):
 
 
 @dataclass(frozen=True, slots=True)
-class MovingIn:
+class OpeningBalanceService:
     database: Database
-    sources: Sources
+    runtime: Runtime
     settings: Settings
-    originals: Originals
+    source_files: SourceFiles
     sellers: Sellers
     bank_accounts: BankAccounts
 
-    async def keep(self, maker: Operator, path: Path, name: str, day: date) -> Original:
+    async def store(self, maker: Operator, path: Path, name: str, day: date) -> Original:
         """The file for an `opening` approval to name. One with a bad row is refused, and not kept."""
         maker.require(Role.FINANCE)
-        draft = self.originals.draft(name, _OWNER, maker.actor, await asyncio.to_thread(self._check, path))
+        draft = self.source_files.draft(name, _OWNER, maker.actor, await asyncio.to_thread(self._check, path))
         async with self.database.transaction() as connection:
-            await take_turn(connection, "moving in")
-            original = await self.originals.keep(connection, draft, path)
+            await advisory_lock(connection, "moving in")
+            original = await self.source_files.store(connection, draft, path)
             if original.id == draft.id:  # A repeated request is left for its approval to answer.
                 await self._require_open(connection, day)
         return original
 
     async def book(self, connection: Connection, file_id: str, day: date) -> tuple[str, list[Journal]]:
         """What a checker must know, and one journal that sums by family all those that were posted."""
-        original = await get_original(connection, file_id)
+        original = await get_source_file(connection, file_id)
         if original.owner != _OWNER:
             raise NotFound("spreadsheet for moving in", file_id)
-        await take_turn(connection, "moving in")
-        await take_turn(connection, "recon")
+        await advisory_lock(connection, "moving in")
+        await advisory_lock(connection, "recon")
         await self._require_open(connection, day)
         await connection.execute("INSERT INTO moving_in (day) VALUES ($1)", day)
-        await begin_on(connection, day, self.sources.now())
+        await set_opening_day(connection, day, self.runtime.now())
 
         home_state = self.settings.home_state or ""
-        levier = Levier(await read_rates(connection), day, home_state, home_state)
+        levier = DeductionCalculator(await read_rates(connection), day, home_state, home_state)
         tally: Counter[str] = Counter()
         totals: Counter[str] = Counter()
         control, parts = None, 0
@@ -122,7 +122,7 @@ class MovingIn:
     async def _require_open(self, connection: Connection, day: date) -> None:
         if opened := await connection.fetchval("SELECT day FROM moving_in"):
             raise AlreadyMovedIn(opened)
-        if not _EARLIEST_DAY <= day <= day_of(self.sources.now()):
+        if not _EARLIEST_DAY <= day <= day_of(self.runtime.now()):
             raise Invalid("day", f"must be between {_EARLIEST_DAY} and today")
         # A worker fetches the last week's batches as soon as it starts. Those from before the day will be unwound.
         first = await connection.fetchval(
@@ -130,15 +130,15 @@ class MovingIn:
         )
         if first and day > day_of(first):
             raise Invalid("day", f"must not be after {day_of(first)}, the day of the first journal")
-        await keep_months_open(connection)
-        if await covering_lock(connection, day - timedelta(days=1)):
+        await block_month_locks(connection)
+        if await find_covering_lock(connection, day - timedelta(days=1)):
             raise Invalid("day", "would put the opening balances in a month that is locked")
 
     async def _parts(
         self, connection: Connection, file_id: str
     ) -> AsyncGenerator[list[SellerRow | BalanceRow], None]:
         with NamedTemporaryFile(prefix="ekbaar-") as file:
-            async for content in self.originals.content(connection, file_id):
+            async for content in self.source_files.content(connection, file_id):
                 file.write(content)
             file.flush()
             with closing(read_sheet(Path(file.name), opening_accounts(self.settings))) as rows:
@@ -146,15 +146,15 @@ class MovingIn:
                     yield part
 
     async def _add_sellers(
-        self, connection: Connection, rows: Sequence[SellerRow], levier: Levier, file_id: str
+        self, connection: Connection, rows: Sequence[SellerRow], levier: DeductionCalculator, file_id: str
     ) -> None:
-        now, assessments = self.sources.now(), []
+        now, assessments = self.runtime.now(), []
         drafts = [await self.sellers.draft(row.seller_id, row.request) for row in rows]
         for row, saved in zip(rows, await save_sellers(connection, drafts), strict=True):
             if isinstance(saved, NeedsApproval):
                 raise BadFile(str(saved), row.row)
             assessments += opening_assessments(row, saved, levier, file_id)
-        await ASSESSMENTS.insert(connection, assessments)
+        await DEDUCTIONS.insert(connection, assessments)
         await PAUSES.save(
             connection, [Pause(row.seller_id, row.pause_reason, now) for row in rows if row.pause_reason]
         )
@@ -182,7 +182,7 @@ class MovingIn:
 
     def _journals(self, part: str, file_id: str, day: date, lines: Sequence[Line]) -> list[Journal]:
         """None if nothing moves. What the lines leave over is the company's own."""
-        balanced = netted([*lines, credit(accounts.MAIN_BOOKS, sum(line.amount_paise for line in lines))])
+        balanced = net_lines([*lines, credit(accounts.MAIN_BOOKS, sum(line.amount_paise for line in lines))])
         if not balanced:
             return []
         journal = Journal(
@@ -190,7 +190,7 @@ class MovingIn:
             kind="opening",
             cause_id=file_id,
             occurred_at=start_of_day(day) - timedelta(microseconds=1),
-            recorded_at=self.sources.now(),
+            recorded_at=self.runtime.now(),
             lines=balanced,
         )
         return [journal]

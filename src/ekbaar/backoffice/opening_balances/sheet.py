@@ -6,17 +6,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from ekbaar.core.bodies import checked
+from ekbaar.core.bodies import build_request
 from ekbaar.core.errors import Invalid
 from ekbaar.core.fields import Note, Request, SellerId
-from ekbaar.infra.files.amounts import is_amount, is_nothing, read_paise, read_sided_paise
+from ekbaar.infra.files.amounts import is_amount, is_blank_cell, read_paise, read_paise_and_side
 from ekbaar.infra.files.errors import BadFile, BadValue
-from ekbaar.infra.files.headers import Header, fold, match_header
+from ekbaar.infra.files.headers import Header, match_header, normalize_label
 from ekbaar.infra.files.ids import read_id
 from ekbaar.infra.files.rows import Row, read_rows
 from ekbaar.ledger.accounts import Nature, nature_of
 from ekbaar.payouts.bank_accounts import BankAccountRequest
-from ekbaar.sellers.records import SellerRequest, identity_of
+from ekbaar.sellers.records import SellerRequest, parse_identity
 
 T = TypeVar("T")
 
@@ -137,7 +137,9 @@ def _records(rows: Iterator[Row]) -> Iterator[_Cells]:
                 raise BadFile("No header with 'Seller id' or 'Ledger account' is above this row.", row.number)
             continue
         cells = _Cells(header, row)
-        is_total = fold(filled[0]) in _TOTALS and not (cells.text("seller_id") and cells.text("name"))
+        is_total = normalize_label(filled[0]) in _TOTALS and not (
+            cells.text("seller_id") and cells.text("name")
+        )
         is_remark = len(filled) == 1 and " " in filled[0] and not any(mark in filled[0] for mark in ";\t|")
         if is_total or (is_remark and filled[0].count(",") < 2):
             continue
@@ -153,31 +155,31 @@ def _records(rows: Iterator[Row]) -> Iterator[_Cells]:
 
 def _header_in(row: Row) -> Header | None:
     """A misspelt label is refused, because passing over its column would lose every amount in it."""
-    found = set(map(fold, row.cells))
+    found = set(map(normalize_label, row.cells))
     for columns, required in _TABLES:
         labels = list(columns.values())
-        if fold(labels[0]) not in found:
+        if normalize_label(labels[0]) not in found:
             continue
         for cell in row.cells:
-            if fold(cell) not in ("", *map(fold, labels)):
+            if normalize_label(cell) not in ("", *map(normalize_label, labels)):
                 raise BadFile(f"{cell[:60]!r} is not a column. They are: {', '.join(labels)}.", row.number)
         for label in labels[:required]:
-            if fold(label) not in found:
+            if normalize_label(label) not in found:
                 raise BadFile(f"No column is labelled {label!r}.", row.number)
         return match_header(row, labels[:required], labels[required:])
     return None
 
 
 def _seller(cells: _Cells) -> SellerRow:
-    standing = checked(
+    standing = build_request(
         _Standing,
         seller_id=cells.read("seller_id", read_id) or "",
         pause_reason=_words(cells, "pause_reason"),
     )
-    state, operative = cells.read("state", read_id), fold(cells.text("is_pan_operative"))
+    state, operative = cells.read("state", read_id), normalize_label(cells.text("is_pan_operative"))
     if operative not in _ANSWERS:
         raise Invalid("is_pan_operative", "must be yes or no")
-    request = checked(
+    request = build_request(
         SellerRequest,
         name=_words(cells, "name") or "",
         commission_bps=cells.read("commission_bps", _read_bps),
@@ -186,7 +188,7 @@ def _seller(cells: _Cells) -> SellerRow:
         **{field: cells.read(field, read_id) for field in ("pan", "gstin", "enrolment_number")},
         **{field: (_words(cells, field) or "").lower() or None for field in ("taxpayer", "registration")},
     )
-    identity_of(request)
+    parse_identity(request)
     number, ifsc = cells.read("account_number", read_id), cells.read("ifsc", read_id)
     sales, returns, tds = (cells.read(field, _read_total) for field in ("sales", "returns", "tds"))
     if tds > sales:
@@ -195,7 +197,7 @@ def _seller(cells: _Cells) -> SellerRow:
         row=cells.row.number,
         seller_id=standing.seller_id,
         request=request,
-        bank_account=checked(BankAccountRequest, account_number=number or "", ifsc=ifsc or "")
+        bank_account=build_request(BankAccountRequest, account_number=number or "", ifsc=ifsc or "")
         if number or ifsc
         else None,
         owed_paise=cells.read("balance", _read_amount)[0],
@@ -207,7 +209,9 @@ def _seller(cells: _Cells) -> SellerRow:
 
 
 def _balance(cells: _Cells, accounts: Collection[str]) -> BalanceRow:
-    account = next((each for each in accounts if fold(each) == fold(cells.text("account"))), None)
+    account = next(
+        (each for each in accounts if normalize_label(each) == normalize_label(cells.text("account"))), None
+    )
     if account is None:
         raise Invalid("account", f"must be one of {', '.join(accounts)}")
     paise, is_sided = cells.read("balance", _read_amount)
@@ -216,15 +220,15 @@ def _balance(cells: _Cells, accounts: Collection[str]) -> BalanceRow:
         raise Invalid(
             "balance", "Cr means opposite things to a bank and to an accountant. Write a plain amount"
         )
-    return BalanceRow(cells.row.number, account, nature.usual(paise))
+    return BalanceRow(cells.row.number, account, nature.normal_balance(paise))
 
 
 def _words(cells: _Cells, field: str) -> str | None:
-    return None if is_nothing(cells.text(field)) else " ".join(cells.text(field).split())
+    return None if is_blank_cell(cells.text(field)) else " ".join(cells.text(field).split())
 
 
 def _read_amount(cell: str) -> tuple[int, bool]:
-    paise, is_sided = (0, False) if is_nothing(cell) else read_sided_paise(cell)
+    paise, is_sided = (0, False) if is_blank_cell(cell) else read_paise_and_side(cell)
     if abs(paise) > _MAX_PAISE:
         raise BadValue(cell, "is too large. Are the columns in the right places?")
     return paise, is_sided

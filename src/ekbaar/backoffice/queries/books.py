@@ -4,7 +4,7 @@ from datetime import date, datetime
 
 from msgspec import Struct
 
-from ekbaar.backoffice.queries.reading import PAGE_ROWS, Listing, below_number, fetch
+from ekbaar.backoffice.queries.listing import PAGE_ROWS, Listing, below_number, fetch
 from ekbaar.core.clock import end_of_day, start_of_day
 from ekbaar.core.errors import NotFound
 from ekbaar.infra.db.pool import Connection
@@ -93,7 +93,7 @@ async def entries(
         journal_id, _, line = cursor.partition("-")
         last = await journal(connection, below_number(journal_id))
         place = (last.posted_at, last.id, min(below_number(line), len(last.lines)))
-    sign = nature_of(account).usual(1)
+    sign = nature_of(account).normal_balance(1)
     found = await fetch(connection, Entry, _STATEMENT, account, *place, sign, PAGE_ROWS + 1)
     page = found[:PAGE_ROWS]
     return Listing(page, f"{page[-1].journal_id}-{page[-1].line}" if found[PAGE_ROWS:] else None)

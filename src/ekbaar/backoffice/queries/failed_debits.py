@@ -6,9 +6,9 @@ from msgspec import Struct
 
 from ekbaar.core.clock import day_of
 from ekbaar.core.methods import Method
+from ekbaar.payments.aggregate import CheckoutAggregate
 from ekbaar.payments.records import Charge, Payment, PaymentStatus
-from ekbaar.payments.sale import Sale
-from ekbaar.providers.interface import ChargeState
+from ekbaar.providers.interface.gateway import ChargeState
 
 # For a payment to a merchant by UPI or by card. The circular has no such line for netbanking or wallets.
 _CALENDAR_DAYS = 5
@@ -31,33 +31,33 @@ class Reversal(Struct, frozen=True):
         return self.days_late * PAISE_A_DAY
 
 
-def reversal_for(sale: Sale, payment: Payment, today: date) -> Reversal | None:
+def reversal_for(aggregate: CheckoutAggregate, payment: Payment, today: date) -> Reversal | None:
     """For the buyer's last try. None if it has reached us or the aggregator, or if they had no way to make one.
 
     The circular is about a payment that is not confirmed to the merchant, so silence starts its clock too.
     """
-    last = next(reversed(sale.charges_of(payment)), None)
-    if payment.is_captured or sale.seems_debited(payment) or not (last or payment.was_offered):
+    last = next(reversed(aggregate.charges_of(payment)), None)
+    if payment.is_captured or aggregate.seems_debited(payment) or not (last or payment.next_action_issued):
         return None
-    return _reversal(sale, payment, last, today)
+    return _reversal(aggregate, payment, last, today)
 
 
-def other_reversals(sale: Sale, payment: Payment, today: date) -> list[Reversal]:
+def other_reversals(aggregate: CheckoutAggregate, payment: Payment, today: date) -> list[Reversal]:
     """A buyer can try several times on an aggregator's page. These are the other tries that may have debited them."""
-    charges = sale.charges_of(payment)
+    charges = aggregate.charges_of(payment)
     return [
-        _reversal(sale, payment, charge, today)
-        for charge in (charges[:-1] if reversal_for(sale, payment, today) else charges)
+        _reversal(aggregate, payment, charge, today)
+        for charge in (charges[:-1] if reversal_for(aggregate, payment, today) else charges)
         if charge.state in _OVER
         and not charge.claimed_at
         and (charge.utr or charge.state is ChargeState.RETURNED)
     ]
 
 
-def _reversal(sale: Sale, payment: Payment, charge: Charge | None, today: date) -> Reversal:
+def _reversal(aggregate: CheckoutAggregate, payment: Payment, charge: Charge | None, today: date) -> Reversal:
     # We may hear of a charge days late, but the buyer can have made it only while the checkout was open.
     debited_on = day_of(
-        min(charge.first_heard_at, sale.checkout.expires_at) if charge else payment.created_at
+        min(charge.first_heard_at, aggregate.checkout.expires_at) if charge else payment.created_at
     )
     last_day = debited_on + timedelta(days=_CALENDAR_DAYS)
     is_covered = payment.method in _COVERED

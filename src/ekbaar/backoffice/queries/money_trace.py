@@ -6,15 +6,15 @@ from datetime import datetime
 from msgspec import Struct
 
 from ekbaar.backoffice.queries.books import Booked, journals_of_checkout
-from ekbaar.backoffice.queries.matching import BankLine, bank_lines_about
-from ekbaar.backoffice.queries.reading import fetch
-from ekbaar.backoffice.recon.batches import Batch
+from ekbaar.backoffice.queries.listing import fetch
+from ekbaar.backoffice.queries.reconciliation import BankLine, bank_lines_about
+from ekbaar.backoffice.recon.matching_settlements.batches import Batch
 from ekbaar.infra.cases.queue import Case
 from ekbaar.infra.db.pool import Connection
+from ekbaar.payments.aggregate import CheckoutAggregate
 from ekbaar.payments.records import Refund, SellerOrder
-from ekbaar.payments.sale import Sale
 from ekbaar.payouts.records import PAYOUTS, Payout, PayoutStatus
-from ekbaar.risk.refused import REFUSALS, Refused
+from ekbaar.risk.refusal_log import REFUSALS, RiskRefusal
 
 # A seller whose payouts keep failing has one a day. This many show what is going on.
 _PAYOUTS_FOLLOWED = 5
@@ -48,7 +48,7 @@ class Settlement(Batch, frozen=True, kw_only=True):
 
 @dataclass(frozen=True, slots=True)
 class Journey:
-    sale: Sale
+    aggregate: CheckoutAggregate
     journals: list[Booked]
     webhooks: list[Webhook]
     events: list[Told]
@@ -57,11 +57,11 @@ class Journey:
     bank_lines: dict[int, list[BankLine]]  # by the batch's number
     payouts: list[Payout]
     seller_names: dict[str, str]
-    refusals: list[Refused]
+    refusals: list[RiskRefusal]
 
 
-async def journey_of(connection: Connection, sale: Sale) -> Journey:
-    checkout_id = sale.checkout.id
+async def journey_of(connection: Connection, aggregate: CheckoutAggregate) -> Journey:
+    checkout_id = aggregate.checkout.id
     journals = await journals_of_checkout(connection, checkout_id)
     settlements = await fetch(
         connection,
@@ -75,10 +75,10 @@ async def journey_of(connection: Connection, sale: Sale) -> Journey:
     )
     names = await connection.fetch(
         "SELECT id, name FROM sellers WHERE id = ANY($1)",
-        [order.seller_id for order in sale.all(SellerOrder)],
+        [order.seller_id for order in aggregate.all(SellerOrder)],
     )
     return Journey(
-        sale,
+        aggregate,
         journals,
         await fetch(
             connection,
@@ -96,22 +96,24 @@ async def journey_of(connection: Connection, sale: Sale) -> Journey:
         await fetch(connection, Case, "SELECT * FROM cases WHERE checkout_id = $1", checkout_id),
         settlements,
         {each.number: await bank_lines_about(connection, each.id, each.utr) for each in settlements},
-        await _payouts(connection, sale, journals),
+        await _payouts(connection, aggregate, journals),
         {row[0]: row[1] for row in names},
-        await REFUSALS.select(connection, "WHERE order_id = $1", sale.checkout.order_id),
+        await REFUSALS.select(connection, "WHERE order_id = $1", aggregate.checkout.order_id),
     )
 
 
-async def _payouts(connection: Connection, sale: Sale, journals: list[Booked]) -> list[Payout]:
+async def _payouts(
+    connection: Connection, aggregate: CheckoutAggregate, journals: list[Booked]
+) -> list[Payout]:
     """A run pays a seller's whole balance, so an order's money leaves with the first after its release."""
-    transfer_ids = [refund.payout_id for refund in sale.all(Refund) if refund.payout_id]
+    transfer_ids = [refund.payout_id for refund in aggregate.all(Refund) if refund.payout_id]
     found = {each.id: each for each in await PAYOUTS.select(connection, "WHERE id = ANY($1)", transfer_ids)}
     for release in (journal for journal in journals if journal.kind == "release"):
         for payout in await PAYOUTS.select(
             connection,
             "WHERE seller_id = $1 AND created_at >= $2 AND approval_id IS NULL "
             f"ORDER BY (created_at, serial) LIMIT {_PAYOUTS_FOLLOWED}",
-            sale.get(SellerOrder, release.cause_id).seller_id,
+            aggregate.get(SellerOrder, release.cause_id).seller_id,
             release.recorded_at,
         ):
             found[payout.id] = payout

@@ -4,16 +4,16 @@ from datetime import date, datetime
 
 from msgspec import Struct
 
-from ekbaar.backoffice.queries.reading import AFTER_ALL_IDS, PAGE_ROWS, Listing, fetch, sift
+from ekbaar.backoffice.queries.listing import AFTER_ALL_IDS, PAGE_ROWS, Listing, fetch, sift
 from ekbaar.core.clock import end_of_day
 from ekbaar.core.errors import NotFound
 from ekbaar.core.methods import Method
-from ekbaar.core.sources import first_id_at
+from ekbaar.core.runtime import first_id_at
 from ekbaar.infra.db.pool import Connection
 from ekbaar.payments import store
+from ekbaar.payments.aggregate import CheckoutAggregate
 from ekbaar.payments.records import Dispute, Payment, Refund
-from ekbaar.payments.sale import Sale
-from ekbaar.risk.refused import Refused
+from ekbaar.risk.refusal_log import RiskRefusal
 from ekbaar.risk.verdicts import Rule
 
 _WITH_ORDER = "*, (SELECT order_id FROM checkouts WHERE id = checkout_id) AS order_id"
@@ -45,10 +45,10 @@ def below(prefix: str, cursor: str | None, until: date | datetime | None) -> str
     return first_id_at(prefix, until if isinstance(until, datetime) else end_of_day(until))
 
 
-async def sale_of(connection: Connection, record_id: str) -> Sale:
+async def sale_of(connection: Connection, record_id: str) -> CheckoutAggregate:
     """By the id of its checkout, or of any of its seller orders, payments, refunds and disputes."""
-    for sale in await store.read(connection, [record_id]):
-        return sale
+    for aggregate in await store.read(connection, [record_id]):
+        return aggregate
     raise NotFound("payment, refund or dispute", record_id)
 
 
@@ -68,10 +68,16 @@ async def payments(
 
 async def refusals(
     connection: Connection, start: str, rule: Rule | None, order_id: str | None
-) -> Listing[Refused]:
+) -> Listing[RiskRefusal]:
     among, arguments = ("order_id = $2", [order_id]) if order_id else ("true", [])
     return await sift(
-        connection, Refused, "risk_refusals", start, among=among, arguments=arguments, equal={"rule": rule}
+        connection,
+        RiskRefusal,
+        "risk_refusals",
+        start,
+        among=among,
+        arguments=arguments,
+        equal={"rule": rule},
     )
 
 

@@ -4,12 +4,12 @@ from datetime import date, datetime
 
 from msgspec import Struct
 
-from ekbaar.backoffice.queries import reading
-from ekbaar.backoffice.queries.reading import AFTER_ALL_IDS, PAGE_ROWS, Listing, below_number, fetch, sift
+from ekbaar.backoffice.queries import listing
+from ekbaar.backoffice.queries.listing import AFTER_ALL_IDS, PAGE_ROWS, Listing, below_number, fetch, sift
 from ekbaar.backoffice.queries.search import name_query
 from ekbaar.core.clock import end_of_day
 from ekbaar.core.errors import NotFound
-from ekbaar.infra.access.trail import TrailEntry, read_trail
+from ekbaar.infra.access.audit_log import TrailEntry, list_audit_log
 from ekbaar.infra.db.pool import Connection
 from ekbaar.payments.records import SellerOrder
 from ekbaar.payouts.pauses import PAUSES, Pause
@@ -47,10 +47,10 @@ async def sellers(
     """In order of id."""
     query = name_query(name or "")
     by_name = "to_tsvector('simple', name) @@ to_tsquery('simple', $2)" if query else "$2::text IS NULL"
-    pauses = f"SELECT id FROM payout_pauses WHERE id > $1 ORDER BY id LIMIT {reading.REACH}"
+    pauses = f"SELECT id FROM payout_pauses WHERE id > $1 ORDER BY id LIMIT {listing.REACH}"
     paused = f"id = ANY(ARRAY({pauses}))" if only_paused else "true"
     # The fence keeps a rare name from being looked for by walking through every seller in order.
-    fence = f"LIMIT {reading.REACH}" if query else ""
+    fence = f"LIMIT {listing.REACH}" if query else ""
     found = await fetch(
         connection,
         SellerRow,
@@ -143,7 +143,7 @@ async def payouts_of_file(
 
 async def downloads_of(connection: Connection, file_id: str) -> list[TrailEntry]:
     """Newest first."""
-    entries = (await read_trail(connection, file_id, None, PAGE_ROWS)).items
+    entries = (await list_audit_log(connection, file_id, None, PAGE_ROWS)).items
     return [each for each in entries if each.subject == "deeds"]
 
 

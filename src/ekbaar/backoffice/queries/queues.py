@@ -5,8 +5,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from ekbaar.backoffice.queries import reading
-from ekbaar.backoffice.queries.reading import AFTER_ALL_IDS, PAGE_ROWS, Listing, fetch, sift
+from ekbaar.backoffice.queries import listing
+from ekbaar.backoffice.queries.listing import AFTER_ALL_IDS, PAGE_ROWS, Listing, fetch, sift
 from ekbaar.core.errors import NotFound
 from ekbaar.infra.cases.queue import Case
 from ekbaar.infra.db.pool import Connection
@@ -60,7 +60,7 @@ class StoredEvent(Struct, frozen=True):
 
 
 async def awaiting(connection: Connection, operator_id: str) -> Awaiting:
-    cap = reading.COUNT_CAP
+    cap = listing.COUNT_CAP
     (found,) = await fetch(
         connection,
         Awaiting,
@@ -107,7 +107,7 @@ async def open_case_kinds(connection: Connection) -> dict[str, int]:
     rows = await connection.fetch(
         f"""
         SELECT kind, count(*)
-        FROM (SELECT kind FROM cases WHERE resolution IS NULL ORDER BY id LIMIT {reading.REACH}) AS open
+        FROM (SELECT kind FROM cases WHERE resolution IS NULL ORDER BY id LIMIT {listing.REACH}) AS open
         GROUP BY kind ORDER BY kind
         """
     )
@@ -144,7 +144,7 @@ async def backlogs(connection: Connection) -> list[Backlog]:
                    min(event_id) FILTER (WHERE delivered_at IS NULL) AS oldest_id
             FROM (
                 SELECT * FROM deliveries WHERE subscriber_id = subscribers.id AND due_at IS NOT NULL
-                ORDER BY due_at LIMIT {reading.COUNT_CAP}
+                ORDER BY due_at LIMIT {listing.COUNT_CAP}
             ) AS due
         ) AS backlog ORDER BY id
         """,
@@ -154,7 +154,7 @@ async def backlogs(connection: Connection) -> list[Backlog]:
 async def deliveries(
     connection: Connection, subscriber_id: str, cursor: str | None, *, only_waiting: bool
 ) -> Listing[DeliveryRow]:
-    among = f"AND due_at IS NOT NULL ORDER BY due_at LIMIT {reading.REACH}" if only_waiting else ""
+    among = f"AND due_at IS NOT NULL ORDER BY due_at LIMIT {listing.REACH}" if only_waiting else ""
     found = await fetch(
         connection,
         DeliveryRow,

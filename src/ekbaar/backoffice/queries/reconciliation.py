@@ -4,9 +4,9 @@ from datetime import date
 
 from msgspec import Struct
 
-from ekbaar.backoffice.queries.reading import PAGE_ROWS, Listing, below_number, fetch, sift
-from ekbaar.backoffice.recon.bank_matching import IS_OPEN
-from ekbaar.backoffice.recon.batches import Batch
+from ekbaar.backoffice.queries.listing import PAGE_ROWS, Listing, below_number, fetch, sift
+from ekbaar.backoffice.recon.matching_bank.lines import IS_OPEN
+from ekbaar.backoffice.recon.matching_settlements.batches import Batch
 from ekbaar.core.errors import NotFound
 from ekbaar.infra.db.pool import Connection
 

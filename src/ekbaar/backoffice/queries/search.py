@@ -5,7 +5,7 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from ekbaar.backoffice.queries.reading import fetch
+from ekbaar.backoffice.queries.listing import fetch
 from ekbaar.infra.db.pool import Connection
 
 MOST_OF_A_KIND = 50

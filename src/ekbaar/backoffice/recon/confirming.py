@@ -9,22 +9,27 @@ from dataclasses import dataclass
 from datetime import date, timedelta
 from functools import partial
 
-from ekbaar.backoffice.recon.bank_files import FilesOnStatements
-from ekbaar.backoffice.recon.bank_matching import IS_OPEN, PAYOUT_OF_LINE
-from ekbaar.backoffice.recon.line_matching import ATTEMPT_OF_LINE, IS_CAPTURED, NEW_LINES, last_matched_line
-from ekbaar.backoffice.recon.turns import in_turn
+from ekbaar.backoffice.recon.locks import in_turn
+from ekbaar.backoffice.recon.matching_bank.bank_files import BankFileConfirmer
+from ekbaar.backoffice.recon.matching_bank.lines import IS_OPEN, PAYOUT_OF_LINE
+from ekbaar.backoffice.recon.matching_settlements.lines import (
+    ATTEMPT_OF_LINE,
+    IS_CAPTURED,
+    NEW_LINES,
+    last_matched_line,
+)
 from ekbaar.core.clock import start_of_day
-from ekbaar.core.sources import Sources
-from ekbaar.core.work import Progress
+from ekbaar.core.runtime import Runtime
 from ekbaar.infra.db.pool import Database
+from ekbaar.infra.jobs.definitions import Progress
 from ekbaar.payments.status_checks import StatusChecks
 from ekbaar.payouts import rules
-from ekbaar.payouts.desk import PayoutDesk
 from ekbaar.payouts.records import PayoutStatus
 from ekbaar.payouts.rules import Transfer
-from ekbaar.providers.errors import ProviderError
-from ekbaar.providers.payers import Payers
-from ekbaar.providers.payout_interface import PayoutFault, PayoutReport, PayoutState
+from ekbaar.payouts.unit_of_work import PayoutUnitOfWork
+from ekbaar.providers.interface.errors import ProviderError
+from ekbaar.providers.interface.payouts import PayoutFault, PayoutState, PayoutUpdate
+from ekbaar.providers.payout_providers import PayoutProviders
 
 _CALLS_AT_ONCE = 16
 _CHANGES_AT_ONCE = 1000
@@ -83,48 +88,52 @@ _DOUBTFUL_PAYOUTS = f"""
 
 
 @dataclass(frozen=True, slots=True)
-class Confirming:
+class Confirmer:
     database: Database
-    sources: Sources
+    runtime: Runtime
     status_checks: StatusChecks
-    payers: Payers
-    payout_desk: PayoutDesk
-    bank_files: FilesOnStatements
+    payout_providers: PayoutProviders
+    payout_unit_of_work: PayoutUnitOfWork
+    bank_files: BankFileConfirmer
 
     async def payments(self, progress: Progress) -> None:
         async with in_turn(self.database) as connection:
-            since = self.sources.now() - _ASKED_FOR
+            since = self.runtime.now() - _ASKED_FOR
             rows = await connection.fetch(_DOUBTFUL_ATTEMPTS, await last_matched_line(connection), since)
         unasked = await _ask(
-            [row[0] for row in rows], self.status_checks.ask_now, "Confirming payments", progress
+            [row[0] for row in rows], self.status_checks.check_now, "Confirming payments", progress
         )
         for start in range(0, len(unasked), _CHANGES_AT_ONCE):
-            await asyncio.gather(*map(self.status_checks.ask_soon, unasked[start : start + _CHANGES_AT_ONCE]))
+            await asyncio.gather(
+                *map(self.status_checks.check_soon, unasked[start : start + _CHANGES_AT_ONCE])
+            )
 
     async def payouts(self, progress: Progress) -> None:
         """The statement has the last word: it is believed where the aggregator is silent or behind."""
         await self.bank_files.confirm()
         async with in_turn(self.database) as connection:
-            rows = await connection.fetch(_DOUBTFUL_PAYOUTS, (self.sources.now() - _ASKED_FOR).date())
+            rows = await connection.fetch(_DOUBTFUL_PAYOUTS, (self.runtime.now() - _ASKED_FOR).date())
         await _ask([row["payout_id"] for row in rows], self._ask_about_payout, "Confirming payouts", progress)
         for start in range(0, len(rows), _CHANGES_AT_ONCE):
             await asyncio.gather(
                 *(
-                    self.payout_desk.change(payout_id, partial(_hear_statement, *seen))
+                    self.payout_unit_of_work.change(payout_id, partial(_hear_statement, *seen))
                     for payout_id, *seen in rows[start : start + _CHANGES_AT_ONCE]
                 )
             )
 
     async def _ask_about_payout(self, payout_id: str) -> bool:
-        found, asked_at = await self.payout_desk.find(payout_id), self.sources.now()
-        if found is None or (connector := self.payers.connectors.get(found[0].provider)) is None:
+        found, asked_at = await self.payout_unit_of_work.find(payout_id), self.runtime.now()
+        if found is None or (connector := self.payout_providers.connectors.get(found[0].provider)) is None:
             return True
         try:
             report = await connector.check_payout(payout_id, found[0].provider_payout_id)
         except ProviderError:
             return False
         if report is not None:
-            await self.payout_desk.change(payout_id, partial(rules.hear, report=report, asked_at=asked_at))
+            await self.payout_unit_of_work.change(
+                payout_id, partial(rules.apply_update, report=report, asked_at=asked_at)
+            )
         return True
 
 
@@ -145,7 +154,7 @@ def _hear_statement(
 ) -> None:
     def hear(state: PayoutState, day: date) -> None:
         payout = transfer.payout
-        report = PayoutReport(
+        report = PayoutUpdate(
             id=None,
             reference=payout.id,
             state=state,
@@ -155,7 +164,9 @@ def _hear_statement(
             fault=PayoutFault.ACCOUNT,
             failure_reason="returned_on_statement",
         )
-        rules.hear(transfer, report, at=min(max(start_of_day(day), payout.created_at), transfer.effects.now))
+        rules.apply_update(
+            transfer, report, at=min(max(start_of_day(day), payout.created_at), transfer.effects.now)
+        )
 
     if debited_on and transfer.payout.status is PayoutStatus.PENDING:
         hear(PayoutState.PAID, debited_on)

@@ -12,10 +12,12 @@ from ekbaar.infra.db.pool import Connection
 from ekbaar.ledger import accounts
 from ekbaar.ledger.accounts import CHART, Nature
 from ekbaar.ledger.journals import Line
-from ekbaar.ledger.owed import CACHE, Balances, balances_in
+from ekbaar.ledger.liabilities import BALANCE_CACHE, BalanceSummary, balance_summary_sql
 
 _EARNINGS = [family for family, nature in CHART.items() if nature in (Nature.INCOME, Nature.EXPENSE)]
-_WITH_LINES = f"(SELECT * FROM {CACHE} AS booked UNION ALL SELECT * FROM unnest($3::text[], $4::bigint[]))"
+_WITH_LINES = (
+    f"(SELECT * FROM {BALANCE_CACHE} AS booked UNION ALL SELECT * FROM unnest($3::text[], $4::bigint[]))"
+)
 _WITH_AGGREGATORS = ("provider_receivable", "settlement_in_transit")
 
 
@@ -58,9 +60,11 @@ def guarded_accounts(settings: Settings) -> set[str]:
     return {accounts.bank(name) for name in names}
 
 
-async def read_escrow(connection: Connection, settings: Settings, balances: Balances) -> Escrow:
+async def read_escrow(connection: Connection, settings: Settings, balances: BalanceSummary) -> Escrow:
     """The connection must be the snapshot that gave the balances."""
-    ours_paise = await connection.fetchval(f"SELECT {_ours_unsettled(CACHE)}", _settling(settings), _EARNINGS)
+    ours_paise = await connection.fetchval(
+        f"SELECT {_ours_unsettled(BALANCE_CACHE)}", _settling(settings), _EARNINGS
+    )
     return _escrow(settings, balances, ours_paise)
 
 
@@ -70,15 +74,17 @@ async def before_and_after(
     """As it is, and as it would be with these lines booked. One statement, so that it needs no snapshot."""
     ((before, ours_before, after, ours_after),) = await connection.fetch(
         "SELECT "
-        + ", ".join(f"{balances_in(each)}, {_ours_unsettled(each)}" for each in (CACHE, _WITH_LINES)),
+        + ", ".join(
+            f"{balance_summary_sql(each)}, {_ours_unsettled(each)}" for each in (BALANCE_CACHE, _WITH_LINES)
+        ),
         _settling(settings),
         _EARNINGS,
         [line.account for line in lines],
         [line.amount_paise for line in lines],
     )
     return (
-        _escrow(settings, msgspec.json.decode(before, type=Balances), ours_before),
-        _escrow(settings, msgspec.json.decode(after, type=Balances), ours_after),
+        _escrow(settings, msgspec.json.decode(before, type=BalanceSummary), ours_before),
+        _escrow(settings, msgspec.json.decode(after, type=BalanceSummary), ours_after),
     )
 
 
@@ -107,7 +113,7 @@ def _settling(settings: Settings) -> list[str]:
     return [name for name, each in settings.providers.items() if each.bank_account == settings.escrow_account]
 
 
-def _escrow(settings: Settings, balances: Balances, ours_unsettled_paise: int) -> Escrow:
+def _escrow(settings: Settings, balances: BalanceSummary, ours_unsettled_paise: int) -> Escrow:
     debits, account = balances.debits, accounts.bank(settings.escrow_account or "")
     owed_paise = sum(each.paise for each in balances.owed())
     due_paise = balances.payable_paise + max(-debits.get("payout_in_transit", 0), 0)

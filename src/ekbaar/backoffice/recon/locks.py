@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from ekbaar.infra.db.pool import Connection, Database, take_turn
+from ekbaar.infra.db.pool import Connection, Database, advisory_lock
 
 # Statistics lag behind a day's lines, and a nested loop chosen on stale ones would never end. So whole sets are
 # joined by hash, and a few rows of history are looked up by subquery, which this leaves alone.
@@ -21,7 +21,7 @@ async def in_turn(database: Database) -> AsyncIterator[Connection]:
 
 
 async def take_our_turn(connection: Connection) -> None:
-    await take_turn(connection, "recon")
+    await advisory_lock(connection, "recon")
     await plan_in_bulk(connection)
 
 

@@ -7,7 +7,7 @@ from ekbaar.ledger import accounts
 from ekbaar.ledger.journals import Journal, credit, debit, post
 
 
-async def begin_on(connection: Connection, day: date, now: datetime) -> None:
+async def set_opening_day(connection: Connection, day: date, now: datetime) -> None:
     """Call it in reconciliation's turn. The next run fetches afresh, and unwinds any batch before the day."""
     await connection.execute("DELETE FROM settlement_pulls")
     # The bank's credit for such a batch was taken for one of ours, and belongs to the opening receivable.

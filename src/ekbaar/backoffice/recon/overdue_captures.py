@@ -6,12 +6,12 @@ its `not_settled` case. Closing the case in any other way frees nothing.
 
 from collections.abc import Sequence
 
-from ekbaar.backoffice.recon.turns import in_turn
-from ekbaar.core.sources import Sources
-from ekbaar.core.work import LEASE, Job
-from ekbaar.infra.db.agenda import Agenda
+from ekbaar.backoffice.recon.locks import in_turn
+from ekbaar.core.runtime import Runtime
 from ekbaar.infra.db.leases import lease_first_due
 from ekbaar.infra.db.pool import Database
+from ekbaar.infra.jobs.definitions import LEASE, Job
+from ekbaar.infra.jobs.queues import Scheduler
 from ekbaar.payments.seller_orders import SellerOrders
 
 _QUEUE = "adjusted_unsettled_cases"
@@ -45,14 +45,16 @@ _OUT_OF_STEP = f"""
 
 
 class OverdueCaptures:
-    def __init__(self, database: Database, sources: Sources, agenda: Agenda, orders: SellerOrders) -> None:
+    def __init__(
+        self, database: Database, runtime: Runtime, scheduler: Scheduler, orders: SellerOrders
+    ) -> None:
         """`database` must be a patient one."""
         self._database = database
-        self._sources = sources
-        self._watch = agenda.watch(_QUEUE)
+        self._runtime = runtime
+        self._watch = scheduler.watch(_QUEUE)
         self._orders = orders
 
-    async def keep_in_step(self) -> None:
+    async def sync_holds(self) -> None:
         """It looks again after each change, since people may have freed an order meanwhile."""
         while changes := await self._out_of_step():
             await self._orders.set_unsettled_cases(changes)
@@ -67,7 +69,7 @@ class OverdueCaptures:
     async def _claim(self, _: int) -> list[str]:
         if not await self._watch.is_due():
             return []
-        now = self._sources.now()
+        now = self._runtime.now()
         async with self._database.connection() as connection:
             claimed = await lease_first_due(connection, _QUEUE, "id", now, now + LEASE)
         return [claimed] if claimed else []

@@ -5,25 +5,25 @@ from datetime import date, datetime, timedelta
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ekbaar.backoffice.recon import bank_files
-from ekbaar.backoffice.recon.bank_matching import match_bank_lines
-from ekbaar.backoffice.recon.batches import book_batches, unwind_void_batches
-from ekbaar.backoffice.recon.checks import bank, inside, settlements, statements
-from ekbaar.backoffice.recon.confirming import Confirming
-from ekbaar.backoffice.recon.findings import Difference, keep_in_step
-from ekbaar.backoffice.recon.line_matching import match_lines
+from ekbaar.backoffice.recon.checks import bank, internal, settlements, statements
+from ekbaar.backoffice.recon.checks.findings import ReconCaseType, keep_in_step
+from ekbaar.backoffice.recon.confirming import Confirmer
+from ekbaar.backoffice.recon.importing.pulls import SettlementPuller
+from ekbaar.backoffice.recon.locks import in_turn
+from ekbaar.backoffice.recon.matching_bank import bank_files
+from ekbaar.backoffice.recon.matching_bank.lines import match_bank_lines
+from ekbaar.backoffice.recon.matching_settlements.batches import book_batches, unwind_void_batches
+from ekbaar.backoffice.recon.matching_settlements.lines import match_lines
 from ekbaar.backoffice.recon.overdue_captures import OverdueCaptures
-from ekbaar.backoffice.recon.pulls import Pulls
-from ekbaar.backoffice.recon.turns import in_turn
 from ekbaar.core.clock import day_of, latest_slot
 from ekbaar.core.paging import Page
+from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import Settings
-from ekbaar.core.sources import Sources
-from ekbaar.core.work import Job, Progress, unseen
-from ekbaar.infra.db.agenda import Agenda
 from ekbaar.infra.db.leases import end_lease, lease_first_due
 from ekbaar.infra.db.pool import Connection, Database
 from ekbaar.infra.db.rows import Table
+from ekbaar.infra.jobs.definitions import Job, Progress, no_progress
+from ekbaar.infra.jobs.queues import Scheduler
 
 # A large day's pages take over an hour at an aggregator's limits. Two runs at once would only take turns.
 _LEASE = timedelta(hours=3)
@@ -61,24 +61,24 @@ class ReconRuns:
     def __init__(
         self,
         database: Database,
-        sources: Sources,
-        agenda: Agenda,
+        runtime: Runtime,
+        scheduler: Scheduler,
         settings: Settings,
-        pulls: Pulls,
-        confirming: Confirming,
+        pulls: SettlementPuller,
+        confirming: Confirmer,
         overdue: OverdueCaptures,
     ) -> None:
         """`database` must be a patient one."""
         self._database = database
-        self._sources = sources
-        self._watch = agenda.watch(_RUNS.name)
+        self._runtime = runtime
+        self._watch = scheduler.watch(_RUNS.name)
         self._settings = settings
         self._pulls = pulls
         self._confirming = confirming
         self._overdue = overdue
         self._scheduled_through: datetime | None = None
 
-    async def run_now(self, progress: Progress = unseen) -> ReconRun:
+    async def run_now(self, progress: Progress = no_progress) -> ReconRun:
         return await self._carry_out(self._new_run(), progress)
 
     async def request(self) -> ReconRun:
@@ -87,7 +87,7 @@ class ReconRuns:
             return await self.request_within(connection)
 
     async def request_within(self, connection: Connection) -> ReconRun:
-        for waiting in await _RUNS.select(connection, "WHERE due_at <= $1 LIMIT 1", self._sources.now()):
+        for waiting in await _RUNS.select(connection, "WHERE due_at <= $1 LIMIT 1", self._runtime.now()):
             return waiting
         run = self._new_run()
         await _RUNS.insert(connection, [run := replace(run, due_at=run.started_at)])
@@ -108,12 +108,12 @@ class ReconRuns:
         async with in_turn(self._database) as connection:
             await self._match(connection, progress)
             await self._find(connection)
-        await self._overdue.keep_in_step()
+        await self._overdue.sync_holds()
         async with in_turn(self._database) as connection:
             ((matched, matched_before, waiting, open_cases),) = await connection.fetch(
-                _COUNTS, list(Difference)
+                _COUNTS, list(ReconCaseType)
             )
-            now = self._sources.now()
+            now = self._runtime.now()
             run = replace(
                 run,
                 finished_at=now,
@@ -128,7 +128,7 @@ class ReconRuns:
 
     async def _match(self, connection: Connection, progress: Progress) -> None:
         """The bank goes first, since it may show that a batch was reversed."""
-        now = self._sources.now()
+        now = self._runtime.now()
         await unwind_void_batches(connection)
         progress("Matching the bank", 0, 4)
         await match_bank_lines(connection, self._settings, now)
@@ -140,21 +140,21 @@ class ReconRuns:
         progress("Checking", 3, 4)
 
     async def _find(self, connection: Connection) -> None:
-        now = self._sources.now()
+        now = self._runtime.now()
         findings = [
             *await settlements.check(connection, self._settings, day_of(now)),
             *await bank.check(connection, self._settings),
             *await bank_files.check(connection),
             *await statements.check(connection, day_of(now)),
-            *await inside.check(connection, now),
+            *await internal.check(connection, now),
         ]
-        await keep_in_step(connection, self._sources, set(Difference) - {Difference.SUSPENSE}, findings)
+        await keep_in_step(connection, self._runtime, set(ReconCaseType) - {ReconCaseType.SUSPENSE}, findings)
         await keep_in_step(
-            connection, self._sources, [Difference.SUSPENSE], await inside.check_suspense(connection)
+            connection, self._runtime, [ReconCaseType.SUSPENSE], await internal.check_suspense(connection)
         )
 
     async def _claim(self, _: int) -> list[ReconRun]:
-        now = self._sources.now()
+        now = self._runtime.now()
         slot = latest_slot(self._settings.recon_time, now)
         if self._settings.reconcile_daily and slot != self._scheduled_through:
             await self._schedule(slot)
@@ -180,15 +180,15 @@ class ReconRuns:
         self._scheduled_through = slot
 
     async def _work(self, run: ReconRun) -> None:
-        await self._carry_out(run, unseen)
+        await self._carry_out(run, no_progress)
 
     async def _hand_back(self, run: ReconRun) -> None:
-        await end_lease(self._database, self._sources, "recon_runs", "id", run.id)
+        await end_lease(self._database, self._runtime, "recon_runs", "id", run.id)
 
     async def _next_due(self) -> datetime | None:
-        next_slot = latest_slot(self._settings.recon_time, self._sources.now()) + timedelta(days=1)
+        next_slot = latest_slot(self._settings.recon_time, self._runtime.now()) + timedelta(days=1)
         times = [await self._watch.first_due(), next_slot if self._settings.reconcile_daily else None]
         return min(filter(None, times), default=None)
 
     def _new_run(self) -> ReconRun:
-        return ReconRun(id=self._sources.new_id("rec"), started_at=self._sources.now())
+        return ReconRun(id=self._runtime.new_id("rec"), started_at=self._runtime.now())

@@ -10,30 +10,30 @@ from datetime import datetime, timedelta
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ekbaar.backoffice.recovery.bank_files import check_before_lifting
+from ekbaar.backoffice.recovery.lost_bank_files import check_before_lifting
 from ekbaar.backoffice.recovery.records import (
-    LEADS,
     RECOVERIES,
+    RECOVERY_ITEMS,
     SEARCHES,
-    Lead,
+    CaseType,
     Recovery,
+    RecoveryItem,
     Search,
-    Trouble,
     note_loss,
 )
 from ekbaar.backoffice.recovery.witness import Witness
 from ekbaar.core.clock import IST
 from ekbaar.core.errors import Conflict, Invalid
 from ekbaar.core.money import format_paise
+from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import Settings
-from ekbaar.core.sources import Sources
-from ekbaar.infra.access.trail import ITSELF, acting
+from ekbaar.infra.access.audit_log import SYSTEM_ACTOR, transaction_as
 from ekbaar.infra.cases import queue
-from ekbaar.infra.cases.queue import Case, Closing
-from ekbaar.infra.db.pool import Connection, Database, take_turn
-from ekbaar.payouts.series import series_of, sow_seed
+from ekbaar.infra.cases.queue import Case, CaseClosure
+from ekbaar.infra.db.pool import Connection, Database, advisory_lock
+from ekbaar.payouts.id_series import ensure_seed, load_series
 from ekbaar.providers.freeze import Alarm, Freeze, read_freeze
-from ekbaar.providers.payers import channel_of
+from ekbaar.providers.payout_providers import payout_channel
 
 # Our clocks and the aggregators' may differ by this much.
 _CLOCK_MARGIN = timedelta(minutes=5)
@@ -63,7 +63,7 @@ _UNHEARD = """
 """
 
 
-class Stray(Struct, frozen=True, kw_only=True):
+class Orphan(Struct, frozen=True, kw_only=True):
     id: str  # the payment's or the payout's
     channel: str
     order_id: str | None
@@ -71,11 +71,11 @@ class Stray(Struct, frozen=True, kw_only=True):
     amount_paise: int
 
 
-class Status(Struct, frozen=True, kw_only=True):
+class RecoveryStatus(Struct, frozen=True, kw_only=True):
     freeze: Freeze | None
     latest: Recovery | None
     unheard: dict[str, str | None]  # each aggregator that has more to tell, with its last error
-    strays: list[Stray]
+    strays: list[Orphan]
 
 
 class CannotLift(Conflict):
@@ -85,25 +85,25 @@ class CannotLift(Conflict):
 @dataclass(frozen=True, slots=True)
 class Freezes:
     database: Database
-    sources: Sources
+    runtime: Runtime
     settings: Settings
     witness: Witness
 
     @property
     def channels(self) -> list[str]:
-        return [*self.settings.providers, *map(channel_of, self.settings.payout_apis)]
+        return [*self.settings.providers, *map(payout_channel, self.settings.payout_apis)]
 
     async def beat(self) -> bool:
         """Vouch for the database as it is now, or begin a freeze if it is in doubt. True if one began."""
-        now = self.sources.now()
-        async with acting(self.database, ITSELF, now) as connection:
+        now = self.runtime.now()
+        async with transaction_as(self.database, SYSTEM_ACTOR, now) as connection:
             return await self._take_up_doubts(connection, now)
 
     async def begin(self, actor: str, since: datetime | None, *, hold: bool = True) -> None:
-        now = self.sources.now()
+        now = self.runtime.now()
         if since and since > now:
             raise Invalid("since", "is in the future")
-        async with acting(self.database, actor, now) as connection:
+        async with transaction_as(self.database, actor, now) as connection:
             await self._take_up_doubts(connection, now)
             # A worker may have been first. Its freeze may even be over, and is then gone through again.
             recent = await RECOVERIES.select(
@@ -126,9 +126,9 @@ class Freezes:
 
         `searched` is as `is_search_over` gave it, if all that must follow a search has been done.
         """
-        now = self.sources.now()
-        async with acting(self.database, ITSELF, now) as connection:
-            await take_turn(connection, "recovery")
+        now = self.runtime.now()
+        async with transaction_as(self.database, SYSTEM_ACTOR, now) as connection:
+            await advisory_lock(connection, "recovery")
             if (before := await _current(connection)) is None:
                 return False
             recovery, unheard = before, await connection.fetch(_UNHEARD, self.channels)
@@ -144,16 +144,16 @@ class Freezes:
                 await self._lift(connection, recovery, "Nothing is left unexplained.", now)
                 return True
             if recovery.has_lost and before.is_searching and not recovery.is_searching:
-                await self._open_case(connection, Trouble.RESTORED, recovery, _what_was_lost(recovery))
+                await self._open_case(connection, CaseType.RESTORED, recovery, _what_was_lost(recovery))
             is_heard = not (recovery.is_searching or unheard)
             if recovery.is_held or is_heard or now - recovery.began_at >= _CASE_AFTER:
                 summary = "Payouts and refunds are frozen. `ekbaar recovery status` says what they wait for."
-                await self._open_case(connection, Trouble.FROZEN, recovery, summary)
+                await self._open_case(connection, CaseType.FROZEN, recovery, summary)
         return recovery != before
 
     async def lift_by_hand(self, connection: Connection, last_at_bank: str | None = None) -> str:
         """On two people's word, and the summary that they see. No word covers a payout that may be paid again."""
-        await take_turn(connection, "recovery")
+        await advisory_lock(connection, "recovery")
         freeze, recovery = await read_freeze(connection), await _current(connection)
         if freeze is None:
             raise CannotLift("Nothing is frozen.")
@@ -172,7 +172,7 @@ class Freezes:
             "SELECT count(*), coalesce(sum(amount_paise), 0)::bigint FROM leads WHERE is_stray"
         )
         await connection.execute("UPDATE leads SET is_excused = true WHERE is_stray")
-        await self._lift(connection, recovery, "Two people lifted the freeze.", self.sources.now(), unheard)
+        await self._lift(connection, recovery, "Two people lifted the freeze.", self.runtime.now(), unheard)
         return " ".join(
             [
                 f"Let payouts and refunds go again, ending freeze {recovery.id} of {_shown(recovery.began_at)}.",
@@ -188,7 +188,7 @@ class Freezes:
             ]
         )
 
-    async def status(self) -> Status:
+    async def status(self) -> RecoveryStatus:
         async with self.database.snapshot() as connection:
             latest = await RECOVERIES.select(connection, "ORDER BY id DESC LIMIT 1")
             errors = await connection.fetch(
@@ -200,8 +200,10 @@ class Freezes:
                 """,
                 self.channels,
             )
-            strays = await LEADS.select(connection, "WHERE is_stray ORDER BY id LIMIT $1", _STRAYS_SHOWN)
-            return Status(
+            strays = await RECOVERY_ITEMS.select(
+                connection, "WHERE is_stray ORDER BY id LIMIT $1", _STRAYS_SHOWN
+            )
+            return RecoveryStatus(
                 freeze=await read_freeze(connection),
                 latest=latest[0] if latest else None,
                 unheard={row[0]: row[1] for row in errors},
@@ -210,7 +212,7 @@ class Freezes:
 
     async def _take_up_doubts(self, connection: Connection, now: datetime) -> bool:
         """The doubt ends in the transaction in which the freeze begins, so there is no instant with neither."""
-        await take_turn(connection, "recovery")
+        await advisory_lock(connection, "recovery")
         await self.witness.testify(connection)
         doubts = await connection.fetch("SELECT cause, vouched_at FROM doubts")
         for cause, vouched_at in doubts:
@@ -221,7 +223,7 @@ class Freezes:
                 await note_loss(connection)
             await connection.execute("DELETE FROM alarms WHERE cause = $1", cause)
         await connection.execute(_BEAT, now)
-        await sow_seed(connection, self.sources)
+        await ensure_seed(connection, self.runtime)
         return bool(doubts)
 
     async def _begin(
@@ -229,10 +231,10 @@ class Freezes:
     ) -> None:
         """A freeze that is on is widened, and its searches start again."""
         recovery = Recovery(
-            id=self.sources.new_id("rcv"), cause=cause, vouched_at=vouched_at, began_at=now, is_held=hold
+            id=self.runtime.new_id("rcv"), cause=cause, vouched_at=vouched_at, began_at=now, is_held=hold
         )
         issued = {
-            channel_of(name): (await series_of(connection, self.sources, name)).issued
+            payout_channel(name): (await load_series(connection, self.runtime, name)).issued
             for name in self.settings.payout_apis
         }
         if earlier := await _current(connection):
@@ -283,12 +285,13 @@ class Freezes:
             connection, [replace(recovery, is_searching=False, lifted_at=now, wary_until=wary_until)]
         )
         await queue.record(
-            connection, [Closing(kind=Trouble.FROZEN, subject=recovery.id, closed_at=now, resolution=why)]
+            connection,
+            [CaseClosure(kind=CaseType.FROZEN, subject=recovery.id, closed_at=now, resolution=why)],
         )
         if not recovery.has_lost:
             return
         if recovery.is_searching:
-            await self._open_case(connection, Trouble.RESTORED, recovery, _what_was_lost(recovery))
+            await self._open_case(connection, CaseType.RESTORED, recovery, _what_was_lost(recovery))
         # Once more, for what the lists did not show yet, and for buyers who still held a forgotten way to pay.
         await connection.execute(
             "UPDATE searches SET cursor = NULL, until = $2, due_at = $2 WHERE id = ANY($1) AND due_at IS NULL",
@@ -297,15 +300,15 @@ class Freezes:
         )
 
     async def _open_case(
-        self, connection: Connection, kind: Trouble, recovery: Recovery, summary: str
+        self, connection: Connection, kind: CaseType, recovery: Recovery, summary: str
     ) -> None:
         case = Case(
-            id=self.sources.new_id("case"),
+            id=self.runtime.new_id("case"),
             kind=kind,
             subject=recovery.id,
             summary=summary,
             ours={"cause": recovery.cause, "vouched_at": recovery.vouched_at},
-            opened_at=self.sources.now(),
+            opened_at=self.runtime.now(),
         )
         await queue.record(connection, [case])
 
@@ -323,8 +326,8 @@ def _what_was_lost(recovery: Recovery) -> str:
     )
 
 
-def _stray(lead: Lead) -> Stray:
-    return Stray(
+def _stray(lead: RecoveryItem) -> Orphan:
+    return Orphan(
         id=lead.clue.reference or "",
         channel=lead.channel,
         order_id=lead.order_id,

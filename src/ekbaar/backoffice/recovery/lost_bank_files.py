@@ -15,13 +15,12 @@ from ekbaar.backoffice.recovery.records import RECOVERIES, Recovery
 from ekbaar.core.clock import IST
 from ekbaar.core.errors import Conflict
 from ekbaar.core.money import format_paise
+from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import BANK_FILE, BankFileSettings, Settings
-from ekbaar.core.sources import Sources
 from ekbaar.core.vault import Vault
-from ekbaar.infra.db.pool import Connection, take_turn
+from ekbaar.infra.db.pool import Connection, advisory_lock
 from ekbaar.payouts import rules
 from ekbaar.payouts.bank_files import writing
-from ekbaar.payouts.bank_files.desk import OVERDUE_AFTER, BankFiles
 from ekbaar.payouts.bank_files.reading import SentLine
 from ekbaar.payouts.bank_files.records import (
     BANK_FILES,
@@ -30,11 +29,12 @@ from ekbaar.payouts.bank_files.records import (
     file_reference,
     payout_reference,
 )
-from ekbaar.payouts.desk import Task
+from ekbaar.payouts.bank_files.service import OVERDUE_AFTER, BankFiles
 from ekbaar.payouts.effects import Effects
-from ekbaar.payouts.payouts import BeginTransfer
 from ekbaar.payouts.records import PAYOUTS, Payout, PayoutStatus
 from ekbaar.payouts.rules import Transfer
+from ekbaar.payouts.service import BeginTransfer
+from ekbaar.payouts.unit_of_work import Task
 from ekbaar.providers.freeze import SHORT_GAP, Alarm
 from ekbaar.sellers.hashing import Hasher
 
@@ -65,7 +65,7 @@ class CannotAdopt(Conflict):
 
 
 @dataclass(frozen=True, slots=True)
-class Copy:
+class BankFileCopy:
     """Finance's copy of a file that went to the bank."""
 
     name: str
@@ -73,13 +73,13 @@ class Copy:
     lines: list[SentLine]
 
 
-async def doubts_since_last_release(connection: Connection) -> list[Recovery]:
+async def recoveries_since_last_release(connection: Connection) -> list[Recovery]:
     return await RECOVERIES.select(connection, _SINCE_LAST_RELEASE, SHORT_GAP)
 
 
-async def require_none_forgotten(connection: Connection, last_at_bank: str | None) -> str | None:
+async def require_no_lost_file(connection: Connection, last_at_bank: str | None) -> str | None:
     """Before a release, and what its checker must be told. That names the doubt, so no older request passes."""
-    if not (doubts := await doubts_since_last_release(connection)):
+    if not (doubts := await recoveries_since_last_release(connection)):
         return None
     since = f"{min(each.vouched_at for each in doubts).astimezone(IST):%Y-%m-%d %H:%M} IST"
     if last_at_bank is None:
@@ -110,12 +110,12 @@ async def check_before_lifting(
     """Where the next payouts go by file, the question can wait for their release."""
     if last_at_bank is None and not await _has_left_bank_files(connection, settings):
         return None
-    return await require_none_forgotten(connection, last_at_bank)
+    return await require_no_lost_file(connection, last_at_bank)
 
 
 async def stop_other_providers(connection: Connection, settings: Settings) -> None:
     """For when another provider is put first after a freeze was lifted, with the question still open."""
-    doubts = [each for each in await doubts_since_last_release(connection) if each.is_held]
+    doubts = [each for each in await recoveries_since_last_release(connection) if each.is_held]
     if doubts and doubts[-1].lifted_at and await _has_left_bank_files(connection, settings):
         await connection.execute(
             "INSERT INTO alarms VALUES ($1, $2) ON CONFLICT DO NOTHING",
@@ -132,8 +132,8 @@ async def _has_left_bank_files(connection: Connection, settings: Settings) -> bo
 
 
 @dataclass(frozen=True, slots=True)
-class ForgottenFiles:
-    sources: Sources
+class BankFileRecovery:
+    runtime: Runtime
     settings: Settings
     vault: Vault
     hasher: Hasher
@@ -141,17 +141,17 @@ class ForgottenFiles:
     begin_transfer: BeginTransfer
 
     async def adopt(
-        self, connection: Connection, approval_id: str, copy: Copy, *, leave_unknown: bool
+        self, connection: Connection, approval_id: str, copy: BankFileCopy, *, leave_unknown: bool
     ) -> tuple[str, str]:
         """On two people's word. Returns the summary that they see, and the file's id."""
-        await take_turn(connection, "payouts")
+        await advisory_lock(connection, "payouts")
         file = await self._new_file(connection, copy)
         known = await _known_payouts(connection, copy.lines)
         hashes = {each.account_number: await self.hasher.hash(each.account_number) for each in copy.lines}
         rows = await connection.fetch(_ACCOUNTS, list(hashes.values()))
         accounts = {(number_hash, ifsc): (id_, seller_id) for number_hash, ifsc, id_, seller_id in rows}
 
-        effects, unknown = Effects(self.sources, self.sources.now()), list[SentLine]()
+        effects, unknown = Effects(self.runtime, self.runtime.now()), list[SentLine]()
         rebooked: list[Payout] = []
         tasks: list[Task] = []
         for line in copy.lines:
@@ -161,7 +161,7 @@ class ForgottenFiles:
             elif payout := await self._rebook(
                 connection, file, line, old, accounts, hashes[line.account_number]
             ):
-                rules.book_as_sent(effects, payout)
+                rules.book_in_transit(effects, payout)
                 rebooked.append(payout)
             else:
                 unknown.append(line)
@@ -182,7 +182,7 @@ class ForgottenFiles:
             released_at=file.created_at,
             due_at=effects.now + OVERDUE_AFTER,
         )
-        await writing.freeze(connection, self.sources, self.vault, file, copy.content)
+        await writing.store_released(connection, self.runtime, self.vault, file, copy.content)
         await self.files.withdraw(connection, [each.seller_id for each in rebooked])
         summary = (
             f"Book {copy.name} as a file that was released and forgotten. Its payouts, {file.payouts:,} of "
@@ -195,14 +195,14 @@ class ForgottenFiles:
             )
         return summary, file.id
 
-    async def _new_file(self, connection: Connection, copy: Copy) -> BankFile:
+    async def _new_file(self, connection: Connection, copy: BankFileCopy) -> BankFile:
         """It is dated from the start of the doubt, so that no line of a statement seems too early for it."""
-        if not (doubts := await doubts_since_last_release(connection)):
+        if not (doubts := await recoveries_since_last_release(connection)):
             raise CannotAdopt(
                 "Nothing has been in doubt since the last release. If the database was restored, "
                 "run `ekbaar recovery begin --since TIME` first."
             )
-        file_id, named = self.sources.new_id("bfl"), FILE_REFERENCE.search(copy.name)
+        file_id, named = self.runtime.new_id("bfl"), FILE_REFERENCE.search(copy.name)
         file = BankFile(
             id=file_id,
             reference=named[0] if named else file_reference(file_id),
@@ -223,7 +223,7 @@ class ForgottenFiles:
         number_hash: str,
     ) -> Payout | None:
         """`old` is the payout itself, if its draft has been cancelled since. None if the payee cannot be told."""
-        payout_id, seller_id = self.sources.new_id("pyt"), None
+        payout_id, seller_id = self.runtime.new_id("pyt"), None
         if old:
             account_id, seller_id = old.bank_account_id, old.seller_id
         elif found := accounts.get((number_hash, line.ifsc)):
@@ -247,7 +247,7 @@ class ForgottenFiles:
             provider_payout_id=line.reference,
             created_at=file.created_at,
             sent_at=file.created_at,
-            changed_at=self.sources.now(),
+            changed_at=self.runtime.now(),
         )
 
 

@@ -8,31 +8,37 @@ from functools import partial
 from msgspec.structs import replace
 
 from ekbaar.backoffice.recovery.records import (
-    LEADS,
-    Clue,
-    Lead,
+    RECOVERY_ITEMS,
+    CaseType,
+    Evidence,
+    RecoveryItem,
     Search,
-    Trouble,
     add_leads,
     lead_id,
     note_loss,
 )
 from ekbaar.core.methods import Method
 from ekbaar.core.money import format_paise
-from ekbaar.core.sources import Sources
-from ekbaar.infra.access.trail import ITSELF, acting
+from ekbaar.core.runtime import Runtime
+from ekbaar.infra.access.audit_log import SYSTEM_ACTOR, transaction_as
 from ekbaar.infra.cases import queue
-from ekbaar.infra.cases.queue import Case, Closing
+from ekbaar.infra.cases.queue import Case, CaseClosure
 from ekbaar.infra.db.pool import Connection, Database
 from ekbaar.infra.events.outbox import EventType
-from ekbaar.payments.change import Change
-from ekbaar.payments.desk import Desk
+from ekbaar.payments.change import CheckoutChange
 from ekbaar.payments.records import Cause, Checkout, CheckoutStatus, Payment, PaymentStatus, Step
 from ekbaar.payments.rules import results
-from ekbaar.payments.rules.news import News
-from ekbaar.payments.rules.refund_repeats import read_reference, returns_surplus
-from ekbaar.providers.errors import NotNow
-from ekbaar.providers.interface import ChargeState, Connector, Label, Movement, Report
+from ekbaar.payments.rules.received_update import ReceivedUpdate
+from ekbaar.payments.rules.refunds.after_restore import is_surplus_reference, parse_reference
+from ekbaar.payments.unit_of_work import CheckoutUnitOfWork
+from ekbaar.providers.interface.errors import RetryableError
+from ekbaar.providers.interface.gateway import (
+    ChargeState,
+    GatewayConnector,
+    ListedTransaction,
+    OrderMetadata,
+    OrderUpdate,
+)
 
 _PAYMENT_ID = re.compile(r"pmt_[0-9a-v]{28}")
 # Time for people to find out, over a weekend, whether an order was shipped.
@@ -71,27 +77,27 @@ WAKE_STRAYS = """
 
 
 @dataclass(frozen=True, slots=True)
-class ForgottenSales:
+class PaymentRecovery:
     database: Database
-    sources: Sources
-    desk: Desk
-    connector: Connector
+    runtime: Runtime
+    unit_of_work: CheckoutUnitOfWork
+    connector: GatewayConnector
 
     async def search(self, search: Search) -> str | None:
         """Store the leads on one page, and return the next page's cursor."""
-        name, now = self.connector.name, self.sources.now()
-        page = await self.connector.list_movements(search.since, search.until, search.cursor)
-        async with acting(self.database, ITSELF, now) as connection:
+        name, now = self.connector.name, self.runtime.now()
+        page = await self.connector.list_transactions(search.since, search.until, search.cursor)
+        async with transaction_as(self.database, SYSTEM_ACTOR, now) as connection:
             movements = await self._not_booked(connection, page.items)
             if search.cursor is None:
                 # Razorpay lists a payment by when it began, which for these may be before the search's span.
                 rows = await connection.fetch(_ABOUT_TO_EXPIRE, name, search.until)
-                movements += [Movement(order_id=order_id) for (order_id,) in rows]
+                movements += [ListedTransaction(order_id=order_id) for (order_id,) in rows]
             leads = [
-                Lead(
+                RecoveryItem(
                     id=lead_id(name, each.order_id or each.charge_id),
                     channel=name,
-                    clue=Clue(movement=each),
+                    clue=Evidence(movement=each),
                     due_at=now + _UNTIL_LISTED,
                 )
                 for each in movements
@@ -108,39 +114,41 @@ class ForgottenSales:
                 )
         return page.cursor
 
-    async def follow(self, lead: Lead) -> None:
+    async def follow(self, lead: RecoveryItem) -> None:
         """Afterwards the books have it, or it is not ours, or it has been stored as a stray."""
         movement, label = lead.clue.movement, None
         assert movement is not None  # Every lead at a gateway has one.
         attempt = await self._find_attempt(movement, None)
         if attempt is None:
-            label = await self.connector.read_label(movement)
+            label = await self.connector.get_order_metadata(movement)
             if label is None or not _PAYMENT_ID.fullmatch(label.reference or ""):
                 return  # Something else uses the same account.
             attempt = await self._find_attempt(movement, label.reference)
             if attempt is None:
                 await self._adopt(lead.id, label, in_full=movement.is_return)
                 return
-        (attempt_id, order_id), asked_at = attempt, self.sources.now()
+        (attempt_id, order_id), asked_at = attempt, self.runtime.now()
         report = await self.connector.check_order(
             attempt_id, label.order_id if label else order_id, in_full=movement.is_return
         )
         await self._let_others_go_first(lead.id, report)
-        rule = partial(_hear, attempt_id=attempt_id, news=News(report, asked_at))
-        await self.desk.change(Payment, attempt_id, Cause.RECONCILIATION, rule)
+        rule = partial(_hear, attempt_id=attempt_id, received=ReceivedUpdate(report, asked_at))
+        await self.unit_of_work.change(Payment, attempt_id, Cause.RECONCILIATION, rule)
 
     def _gap_case(self, search: Search, gap: str) -> Case:
         return Case(
-            id=self.sources.new_id("case"),
-            kind=Trouble.SEARCH_INCOMPLETE,
+            id=self.runtime.new_id("case"),
+            kind=CaseType.SEARCH_INCOMPLETE,
             subject=self.connector.name,
             summary=f"{gap} Compare its dashboard with the books for the time that was searched.",
             ours={"since": search.since, "until": search.until},
-            opened_at=self.sources.now(),
+            opened_at=self.runtime.now(),
         )
 
-    async def _not_booked(self, connection: Connection, movements: list[Movement]) -> list[Movement]:
-        references = {each.refund_reference for each in movements if read_reference(each.refund_reference)}
+    async def _not_booked(
+        self, connection: Connection, movements: list[ListedTransaction]
+    ) -> list[ListedTransaction]:
+        references = {each.refund_reference for each in movements if parse_reference(each.refund_reference)}
         ((charges, refunds, planned),) = await connection.fetch(
             _BOOKED, self.connector.name, [each.charge_id for each in movements], list(references)
         )
@@ -152,21 +160,23 @@ class ForgottenSales:
             if (each.refund_reference not in refunds if each.is_return else each.charge_id not in charges)
         ]
 
-    async def _find_attempt(self, movement: Movement, reference: str | None) -> tuple[str, str | None] | None:
+    async def _find_attempt(
+        self, movement: ListedTransaction, reference: str | None
+    ) -> tuple[str, str | None] | None:
         async with self.database.connection() as connection:
             row = await connection.fetchrow(
                 _ATTEMPT, self.connector.name, movement.order_id, movement.charge_id, reference
             )
         return None if row is None else (row[0], row[1])
 
-    async def _adopt(self, lead: str, label: Label, *, in_full: bool) -> None:
-        name, reference, asked_at = self.connector.name, label.reference or "", self.sources.now()
+    async def _adopt(self, lead: str, label: OrderMetadata, *, in_full: bool) -> None:
+        name, reference, asked_at = self.connector.name, label.reference or "", self.runtime.now()
         report = await self.connector.check_order(reference, label.order_id, in_full=in_full)
         captures = [each for each in report.charges if each.state is ChargeState.CAPTURED]
         if not captures:
             return
         amount_paise = captures[0].amount_paise
-        async with acting(self.database, ITSELF, self.sources.now()) as connection:
+        async with transaction_as(self.database, SYSTEM_ACTOR, self.runtime.now()) as connection:
             await note_loss(connection)
             # One that was opened after the payment is the same order again, unless its total says otherwise.
             checkout_id = await connection.fetchval(
@@ -179,40 +189,44 @@ class ForgottenSales:
                 await self._keep_stray(connection, label, amount_paise)
                 return
         await self._let_others_go_first(lead, report)
-        rule = partial(_put_back, provider=name, label=label, news=News(report, asked_at))
-        await self.desk.change(Checkout, checkout_id, Cause.RECONCILIATION, rule)
+        rule = partial(_put_back, provider=name, label=label, received=ReceivedUpdate(report, asked_at))
+        await self.unit_of_work.change(Checkout, checkout_id, Cause.RECONCILIATION, rule)
 
-    async def _let_others_go_first(self, lead: str, report: Report) -> None:
+    async def _let_others_go_first(self, lead: str, report: OrderUpdate) -> None:
         """A payment that we returned as surplus comes after the one that paid its checkout, wherever that is."""
         if _returned(report):
             async with self.database.connection() as connection:
                 if await connection.fetchval(_HAS_OTHERS, lead):
-                    raise NotNow(_OTHERS_FIRST, "it waits for the rest of the search", _OTHERS_FIRST_SECONDS)
+                    raise RetryableError(
+                        _OTHERS_FIRST, "it waits for the rest of the search", _OTHERS_FIRST_SECONDS
+                    )
 
-    async def _keep_stray(self, connection: Connection, label: Label, amount_paise: int) -> None:
+    async def _keep_stray(self, connection: Connection, label: OrderMetadata, amount_paise: int) -> None:
         """It is neither booked nor refunded: the order may have been shipped, and only the shop knows its sellers."""
         name = self.connector.name
-        stray = Lead(
+        stray = RecoveryItem(
             id=lead_id(name, label.order_id),
             channel=name,
-            clue=Clue(movement=Movement(order_id=label.order_id, is_return=True), reference=label.reference),
+            clue=Evidence(
+                movement=ListedTransaction(order_id=label.order_id, is_return=True), reference=label.reference
+            ),
             is_stray=True,
             order_id=label.shop_order_id,
             amount_paise=amount_paise,
             due_at=None,
         )
         case = Case(
-            id=self.sources.new_id("case"),
-            kind=Trouble.PAYMENT_STRAY,
+            id=self.runtime.new_id("case"),
+            kind=CaseType.PAYMENT_STRAY,
             subject=label.reference or "",
             amount_paise=amount_paise,
             summary=f"{name} took {format_paise(amount_paise)} for order {label.shop_order_id}, whose checkout the "
             "database has forgotten. Have the shop open it again, with the same order_id and total, and it is paid.",
             ours={"order_id": label.shop_order_id},
             theirs={"order_id": label.order_id},
-            opened_at=self.sources.now(),
+            opened_at=self.runtime.now(),
         )
-        await LEADS.insert(
+        await RECOVERY_ITEMS.insert(
             connection,
             [stray],
             """
@@ -223,51 +237,53 @@ class ForgottenSales:
         await queue.record(connection, [case])
 
 
-def put_off_late_refunds(change: Change) -> None:
+def put_off_late_refunds(change: CheckoutChange) -> None:
     """Silence refunds a late payment, but the shop may have accepted this one in the time that was lost."""
-    for payment in change.sale.all(Payment):
-        if payment.decide_by is None or change.sale.promised_paise(payment):
+    for payment in change.aggregate.all(Payment):
+        if payment.decide_by is None or change.aggregate.promised_paise(payment):
             continue
         change.update(payment, decide_by=max(payment.decide_by, change.now + _LATE_DECISION))
         change.cases.append(
             Case(
-                id=change.sources.new_id("case"),
-                kind=Trouble.LATE_IN_DOUBT,
+                id=change.runtime.new_id("case"),
+                kind=CaseType.LATE_IN_DOUBT,
                 subject=payment.id,
                 checkout_id=payment.checkout_id,
                 amount_paise=payment.amount_paise,
                 summary=f"{payment.id} is late, and the database may have forgotten that it was accepted. If the "
                 f"order was shipped, accept it. Otherwise it is refunded in {_LATE_DECISION.days} days.",
-                ours={"order_id": change.sale.checkout.order_id},
+                ours={"order_id": change.aggregate.checkout.order_id},
                 opened_at=change.now,
             )
         )
 
 
-def _returned(report: Report) -> set[str]:
+def _returned(report: OrderUpdate) -> set[str]:
     """The charges that we refunded by ourselves, as being of no use to their checkout."""
-    return {each.charge_id for each in report.refunds if returns_surplus(each.reference)}
+    return {each.charge_id for each in report.refunds if is_surplus_reference(each.reference)}
 
 
-def _hear(change: Change, attempt_id: str, news: News) -> None:
+def _hear(change: CheckoutChange, attempt_id: str, received: ReceivedUpdate) -> None:
     """What was surplus must be so again. Otherwise it would pay its checkout, and the order would be shipped."""
-    report, returned = news.report, _returned(news.report)
+    report, returned = received.report, _returned(received.report)
     kept = tuple(each for each in report.charges if each.id not in returned)
     results.apply(
-        change, attempt_id, News(replace(report, charges=kept, refunds=(), disputes=()), news.asked_at)
+        change,
+        attempt_id,
+        ReceivedUpdate(replace(report, charges=kept, refunds=(), disputes=()), received.asked_at),
     )
-    checkout = change.sale.checkout
+    checkout = change.aggregate.checkout
     was_late = any(
         each.id in returned and each.amount_paise == checkout.amount_paise for each in report.charges
     )
     if was_late and checkout.status is CheckoutStatus.OPEN:
         change.emit(EventType.CHECKOUT_EXPIRED, change.update(checkout, status=CheckoutStatus.EXPIRED))
-    results.apply(change, attempt_id, news)
+    results.apply(change, attempt_id, received)
 
 
-def _put_back(change: Change, provider: str, label: Label, news: News) -> None:
-    checkout, attempt_id = change.sale.checkout, label.reference or ""
-    if change.sale.find(Payment, attempt_id) is None:
+def _put_back(change: CheckoutChange, provider: str, label: OrderMetadata, received: ReceivedUpdate) -> None:
+    checkout, attempt_id = change.aggregate.checkout, label.reference or ""
+    if change.aggregate.find(Payment, attempt_id) is None:
         step = Step(status=PaymentStatus.PENDING, cause=change.cause, detail="recovered", at=change.now)
         change.add(
             Payment(
@@ -282,11 +298,11 @@ def _put_back(change: Change, provider: str, label: Label, news: News) -> None:
                 created_at=change.now,
             )
         )
-    _hear(change, attempt_id, news)
+    _hear(change, attempt_id, received)
     put_off_late_refunds(change)
     change.cases.append(
-        Closing(
-            kind=Trouble.PAYMENT_STRAY,
+        CaseClosure(
+            kind=CaseType.PAYMENT_STRAY,
             subject=attempt_id,
             closed_at=change.now,
             resolution=f"Booked on {checkout.id}.",

@@ -9,33 +9,33 @@ from math import ceil, sqrt
 from msgspec.structs import replace
 
 from ekbaar.backoffice.recovery.records import (
-    LEADS,
-    Clue,
-    Lead,
+    RECOVERY_ITEMS,
+    CaseType,
+    Evidence,
+    RecoveryItem,
     Search,
-    Trouble,
     add_leads,
     lead_id,
     note_loss,
 )
 from ekbaar.core.errors import Invalid, NotFound
 from ekbaar.core.money import format_paise
-from ekbaar.core.sources import Sources
+from ekbaar.core.runtime import Runtime
 from ekbaar.core.vault import Vault
-from ekbaar.infra.access.trail import ITSELF, acting
+from ekbaar.infra.access.audit_log import SYSTEM_ACTOR, transaction_as
 from ekbaar.infra.cases import queue
-from ekbaar.infra.cases.queue import Case, Closing
-from ekbaar.infra.db.pool import Connection, Database, take_turn
+from ekbaar.infra.cases.queue import Case, CaseClosure
+from ekbaar.infra.db.pool import Connection, Database, advisory_lock
 from ekbaar.ledger.journals import Journal
 from ekbaar.payouts import rules
 from ekbaar.payouts.effects import Effects
-from ekbaar.payouts.payouts import Payouts
+from ekbaar.payouts.id_series import PAYOUT_ID, Series, load_series, skip_past
 from ekbaar.payouts.records import BANK_ACCOUNTS, PAYOUTS, AccountStatus, BankAccount, Payout
 from ekbaar.payouts.rules import Transfer
-from ekbaar.payouts.series import PAYOUT_ID, Series, series_of, skip_past
-from ekbaar.providers.interface import Listing
-from ekbaar.providers.payers import channel_of
-from ekbaar.providers.payout_interface import PayoutConnector, PayoutReport, PayoutState
+from ekbaar.payouts.service import Payouts
+from ekbaar.providers.interface.gateway import ProviderPage
+from ekbaar.providers.interface.payouts import PayoutConnector, PayoutState, PayoutUpdate
+from ekbaar.providers.payout_providers import payout_channel
 from ekbaar.sellers.directory import lock_sellers
 
 _GUESSES_AT_ONCE = 25
@@ -65,9 +65,9 @@ WAKE_STRAYS = f"""
 
 
 @dataclass(frozen=True, slots=True)
-class ForgottenPayouts:
+class PayoutRecovery:
     database: Database
-    sources: Sources
+    runtime: Runtime
     vault: Vault
     payouts: Payouts
     connector: PayoutConnector
@@ -80,7 +80,7 @@ class ForgottenPayouts:
         page = await self._guess(search, series) if listed is None else listed
         ours = {each.reference or "" for each in page.items if PAYOUT_ID.fullmatch(each.reference or "")}
 
-        channel, now = channel_of(self.connector.name), self.sources.now()
+        channel, now = payout_channel(self.connector.name), self.runtime.now()
         async with self.database.transaction() as connection:
             await skip_past(connection, series.provider, max(map(series.number_of, ours), default=0))
             rows = await connection.fetch(
@@ -96,26 +96,28 @@ class ForgottenPayouts:
             await add_leads(
                 connection,
                 [
-                    Lead(id=lead_id(channel, each), channel=channel, clue=Clue(reference=each), due_at=now)
+                    RecoveryItem(
+                        id=lead_id(channel, each), channel=channel, clue=Evidence(reference=each), due_at=now
+                    )
                     for each in doubtful
                 ],
             )
         return page.cursor
 
-    async def follow(self, lead: Lead) -> None:
+    async def follow(self, lead: RecoveryItem) -> None:
         """Afterwards the books have it, or it moved no money, or it has been stored as a stray."""
-        payout_id, asked_at = lead.clue.reference or "", self.sources.now()
+        payout_id, asked_at = lead.clue.reference or "", self.runtime.now()
         report = await self.connector.check_payout(payout_id, None)
         if report is None:
             return
-        async with acting(self.database, ITSELF, self.sources.now()) as connection:
-            await take_turn(connection, "payouts")
+        async with transaction_as(self.database, SYSTEM_ACTOR, self.runtime.now()) as connection:
+            await advisory_lock(connection, "payouts")
             known = await PAYOUTS.select(connection, "WHERE id = $1", payout_id)
             if not known or known[0].sent_at is None:
                 await note_loss(connection)
             if known:
-                hear = partial(rules.hear, report=report, asked_at=asked_at)
-                await self.payouts.desk.change_within(connection, [(payout_id, hear)])
+                hear = partial(rules.apply_update, report=report, asked_at=asked_at)
+                await self.payouts.unit_of_work.change_within(connection, [(payout_id, hear)])
             elif account_id := await connection.fetchval(_ACCOUNT, self.connector.name, report.payee_id):
                 (account,) = await BANK_ACCOUNTS.select(connection, "WHERE id = $1", account_id)
                 await self._book(connection, report, account, None)
@@ -125,7 +127,7 @@ class ForgottenPayouts:
                 await self._keep_stray(connection, lead, report)
 
     async def attribute(
-        self, connection: Connection, stray: Lead, seller_id: str | None, refund_id: str | None
+        self, connection: Connection, stray: RecoveryItem, seller_id: str | None, refund_id: str | None
     ) -> tuple[str, list[Journal]]:
         """On two people's word. With neither a seller nor a refund, it is nobody's that the books can name."""
         report = stray.clue.payout
@@ -154,7 +156,7 @@ class ForgottenPayouts:
         journals = await self._book(connection, report, account, refund_id)
         return f"Book {what}, as having gone to {seller_id or f'refund {refund_id}'}.", journals
 
-    async def _guess(self, search: Search, series: Series) -> Listing[PayoutReport]:
+    async def _guess(self, search: Search, series: Series) -> ProviderPage[PayoutUpdate]:
         """Ask for the next ids of the series. The cursor is the last number asked for.
 
         It ends a margin past the last that anybody knows of, in case the last witness is gone.
@@ -165,7 +167,7 @@ class ForgottenPayouts:
             *(self.connector.check_payout(series.id_of(number), None) for number in numbers),
             return_exceptions=True,
         )
-        found: dict[int, PayoutReport] = {}
+        found: dict[int, PayoutUpdate] = {}
         for number, answer in zip(numbers, answers, strict=True):
             if isinstance(answer, BaseException):
                 if number == first:
@@ -180,15 +182,15 @@ class ForgottenPayouts:
             async with self.database.connection() as connection:
                 end += await connection.fetchval(_WHOLE_RUN)
         is_done = numbers[-1] >= end
-        return Listing(list(found.values()), None if is_done else str(numbers[-1]))
+        return ProviderPage(list(found.values()), None if is_done else str(numbers[-1]))
 
     async def _series(self, connection: Connection) -> Series:
-        return await series_of(connection, self.sources, self.connector.name)
+        return await load_series(connection, self.runtime, self.connector.name)
 
     async def _book(
-        self, connection: Connection, report: PayoutReport, account: BankAccount, refund_id: str | None
+        self, connection: Connection, report: PayoutUpdate, account: BankAccount, refund_id: str | None
     ) -> list[Journal]:
-        effects, name = Effects(self.sources, self.sources.now()), self.connector.name
+        effects, name = Effects(self.runtime, self.runtime.now()), self.connector.name
         sent_at = report.created_at or effects.now
         payout = Payout(
             id=report.reference or "",
@@ -198,7 +200,7 @@ class ForgottenPayouts:
             refund_id=refund_id,
             bank_account_id=account.id,
             provider=name,
-            paid_from=self.payouts.payers.settings[name].bank_account,
+            paid_from=self.payouts.payout_providers.settings[name].bank_account,
             amount_paise=report.amount_paise,
             rail=rules.rail_for(
                 report.amount_paise, self.connector.max_imps_paise, takes_imps=account.takes_imps
@@ -208,26 +210,26 @@ class ForgottenPayouts:
             sent_at=sent_at,
             changed_at=effects.now,
         )
-        rules.book_as_sent(effects, payout)
+        rules.book_in_transit(effects, payout)
         await PAYOUTS.insert(connection, [payout])
         await effects.write(connection)
 
         def hear(transfer: Transfer) -> None:
-            rules.hear(transfer, report)
+            rules.apply_update(transfer, report)
             transfer.update(due_at=effects.now)  # A stray's report may be old.
 
-        heard = await self.payouts.desk.change_within(connection, [(payout.id, hear)])
+        heard = await self.payouts.unit_of_work.change_within(connection, [(payout.id, hear)])
         await self._close_case(connection, payout.id, "It is booked.")
         return effects.journals + heard.journals
 
-    def _lost_account(self, report: PayoutReport, seller_id: str | None) -> BankAccount:
+    def _lost_account(self, report: PayoutUpdate, seller_id: str | None) -> BankAccount:
         """All that is left of it is the aggregator's id. It is nobody's current one, so is never paid."""
         return BankAccount(
-            id=self.sources.new_id("ban"),
+            id=self.runtime.new_id("ban"),
             seller_id=seller_id,
             is_current=False,
             holder_name="",
-            sealed_number=self.vault.seal(""),
+            sealed_number=self.vault.encrypt(""),
             masked_number="unknown",
             number_hash="",
             ifsc="unknown",
@@ -235,14 +237,14 @@ class ForgottenPayouts:
             reason="forgotten",
             provider=self.connector.name,
             payee_ids={self.connector.name: report.payee_id} if report.payee_id else {},
-            created_at=self.sources.now(),
+            created_at=self.runtime.now(),
         )
 
-    async def _keep_stray(self, connection: Connection, lead: Lead, report: PayoutReport) -> None:
-        clue = Clue(reference=lead.clue.reference, payout=report)
+    async def _keep_stray(self, connection: Connection, lead: RecoveryItem, report: PayoutUpdate) -> None:
+        clue = Evidence(reference=lead.clue.reference, payout=report)
         case = Case(
-            id=self.sources.new_id("case"),
-            kind=Trouble.PAYOUT_STRAY,
+            id=self.runtime.new_id("case"),
+            kind=CaseType.PAYOUT_STRAY,
             subject=clue.reference or "",
             amount_paise=report.amount_paise,
             summary=f"The database has forgotten payout {clue.reference}, and cannot tell whose account it went to. "
@@ -253,7 +255,7 @@ class ForgottenPayouts:
                 "state": report.state,
                 "utr": report.utr,
             },
-            opened_at=self.sources.now(),
+            opened_at=self.runtime.now(),
         )
         stray = replace(
             lead,
@@ -264,11 +266,11 @@ class ForgottenPayouts:
             error=None,
             due_at=None,
         )
-        await LEADS.save(connection, [stray])
+        await RECOVERY_ITEMS.save(connection, [stray])
         await queue.record(connection, [case])
 
     async def _close_case(self, connection: Connection, payout_id: str, resolution: str) -> None:
-        closing = Closing(
-            kind=Trouble.PAYOUT_STRAY, subject=payout_id, closed_at=self.sources.now(), resolution=resolution
+        closing = CaseClosure(
+            kind=CaseType.PAYOUT_STRAY, subject=payout_id, closed_at=self.runtime.now(), resolution=resolution
         )
         await queue.record(connection, [closing])

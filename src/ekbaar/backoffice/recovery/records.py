@@ -5,19 +5,19 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from ekbaar.core.sources import Sources
+from ekbaar.core.runtime import Runtime
 from ekbaar.infra.db.pool import Connection
 from ekbaar.infra.db.rows import Table
-from ekbaar.providers.errors import NotNow, ProviderError
-from ekbaar.providers.interface import Movement
-from ekbaar.providers.payout_interface import PayoutReport
+from ekbaar.providers.interface.errors import ProviderError, RetryableError
+from ekbaar.providers.interface.gateway import ListedTransaction
+from ekbaar.providers.interface.payouts import PayoutUpdate
 
 # Money waits for these calls, so they are repeated sooner than others, and for as long as it takes.
 _FIRST_RETRY_SECONDS = 2
 _MOST_RETRY_SECONDS = 60
 
 
-class Trouble(StrEnum):
+class CaseType(StrEnum):
     """The kinds of case that recovery opens."""
 
     FROZEN = "money_frozen"
@@ -53,18 +53,18 @@ class Search(Struct, frozen=True, kw_only=True):
     due_at: datetime | None
 
 
-class Clue(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class Evidence(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """A movement, at a gateway, or else a payout's id, with the aggregator's word on it once it is a stray."""
 
-    movement: Movement | None = None
+    movement: ListedTransaction | None = None
     reference: str | None = None
-    payout: PayoutReport | None = None
+    payout: PayoutUpdate | None = None
 
 
-class Lead(Struct, frozen=True, kw_only=True):
+class RecoveryItem(Struct, frozen=True, kw_only=True):
     id: str
     channel: str
-    clue: Clue
+    clue: Evidence
     is_stray: bool = False
     is_excused: bool = False
     order_id: str | None = None
@@ -76,23 +76,23 @@ class Lead(Struct, frozen=True, kw_only=True):
 
 RECOVERIES = Table("recoveries", Recovery)
 SEARCHES = Table("searches", Search)
-LEADS = Table("leads", Lead)
+RECOVERY_ITEMS = Table("leads", RecoveryItem)
 
 
 def lead_id(channel: str, handle: str | None) -> str:
     return f"{channel} {handle}"
 
 
-def pause_after(error: ProviderError, errors: int, sources: Sources) -> timedelta:
-    if isinstance(error, NotNow) and error.retry_after_seconds:
-        return sources.jittered(error.retry_after_seconds)
-    return sources.backoff(errors, first_seconds=_FIRST_RETRY_SECONDS, most_seconds=_MOST_RETRY_SECONDS)
+def pause_after(error: ProviderError, errors: int, runtime: Runtime) -> timedelta:
+    if isinstance(error, RetryableError) and error.retry_after_seconds:
+        return runtime.jittered(error.retry_after_seconds)
+    return runtime.backoff(errors, first_seconds=_FIRST_RETRY_SECONDS, max_seconds=_MOST_RETRY_SECONDS)
 
 
-async def add_leads(connection: Connection, leads: list[Lead]) -> None:
+async def add_leads(connection: Connection, leads: list[RecoveryItem]) -> None:
     """One that is being followed is followed again. A refund's clue outranks its payment's, since it asks more."""
     by_rank = sorted(leads, key=lambda lead: bool(lead.clue.movement and lead.clue.movement.is_return))
-    await LEADS.insert(
+    await RECOVERY_ITEMS.insert(
         connection,
         sorted({lead.id: lead for lead in by_rank}.values(), key=lambda lead: lead.id),
         """

@@ -4,8 +4,8 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from ekbaar.backoffice.recovery.records import Trouble
-from ekbaar.core.sources import Sources, first_id_at
+from ekbaar.backoffice.recovery.records import CaseType
+from ekbaar.core.runtime import Runtime, first_id_at
 from ekbaar.infra.access.operators import disable_operators
 from ekbaar.infra.cases import queue
 from ekbaar.infra.cases.queue import Case
@@ -36,8 +36,8 @@ async def read_revocations(connection: Connection, since: datetime) -> Revocatio
     return Revocations(*row)
 
 
-async def revoke_again(connection: Connection, sources: Sources, remembered: Revocations) -> None:
-    now = sources.now()
+async def revoke_again(connection: Connection, runtime: Runtime, remembered: Revocations) -> None:
+    now = runtime.now()
     await connection.execute(
         "UPDATE api_keys SET revoked_at = $2 WHERE id = ANY($1) AND revoked_at IS NULL", remembered.keys, now
     )
@@ -48,8 +48,8 @@ async def revoke_again(connection: Connection, sources: Sources, remembered: Rev
     )
     cases = [
         Case(
-            id=sources.new_id("case"),
-            kind=Trouble.ERASURE_FORGOTTEN,
+            id=runtime.new_id("case"),
+            kind=CaseType.ERASURE_FORGOTTEN,
             subject=erasure_id,
             summary=f"The database has forgotten erasure {erasure_id}, so that buyer's details are back. "
             "Ask for it again.",

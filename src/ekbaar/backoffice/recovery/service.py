@@ -13,34 +13,41 @@ from typing import Any, TypeVar
 import structlog
 from msgspec.structs import replace
 
-from ekbaar.backoffice.recovery import payouts as forgotten_payouts
-from ekbaar.backoffice.recovery import sales as forgotten_sales
-from ekbaar.backoffice.recovery.bank_files import stop_other_providers
+from ekbaar.backoffice.recovery import lost_payments as forgotten_sales
+from ekbaar.backoffice.recovery import lost_payouts as forgotten_payouts
 from ekbaar.backoffice.recovery.freezes import Freezes
-from ekbaar.backoffice.recovery.payouts import ForgottenPayouts
-from ekbaar.backoffice.recovery.records import LEADS, SEARCHES, Lead, Search, lead_id, pause_after
-from ekbaar.backoffice.recovery.sales import ForgottenSales, put_off_late_refunds
+from ekbaar.backoffice.recovery.lost_bank_files import stop_other_providers
+from ekbaar.backoffice.recovery.lost_payments import PaymentRecovery, put_off_late_refunds
+from ekbaar.backoffice.recovery.lost_payouts import PayoutRecovery
+from ekbaar.backoffice.recovery.records import (
+    RECOVERY_ITEMS,
+    SEARCHES,
+    RecoveryItem,
+    Search,
+    lead_id,
+    pause_after,
+)
 from ekbaar.backoffice.recovery.witness import Witness
 from ekbaar.core.errors import NotFound
+from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import Settings
-from ekbaar.core.sources import Sources
 from ekbaar.core.vault import Vault
-from ekbaar.core.work import LEASE, Chore, Job
-from ekbaar.infra.db.agenda import Agenda
-from ekbaar.infra.db.pool import Connection, Database, take_turn
+from ekbaar.infra.db.pool import Connection, Database, advisory_lock
 from ekbaar.infra.db.rows import Table
+from ekbaar.infra.jobs.definitions import LEASE, Job, PeriodicTask
+from ekbaar.infra.jobs.queues import Scheduler
 from ekbaar.ledger.journals import Journal
-from ekbaar.payments.desk import Desk
 from ekbaar.payments.records import Cause, Payment
-from ekbaar.payouts.payouts import Payouts
-from ekbaar.providers.errors import ProviderError
-from ekbaar.providers.freeze import SHORT_GAP, Gate, Passage
-from ekbaar.providers.payers import channel_of
+from ekbaar.payments.unit_of_work import CheckoutUnitOfWork
+from ekbaar.payouts.service import Payouts
+from ekbaar.providers.freeze import SHORT_GAP, FreezeGate, FreezeState
+from ekbaar.providers.interface.errors import ProviderError
+from ekbaar.providers.payout_providers import payout_channel
 from ekbaar.providers.routing import Router
 
 log = structlog.get_logger()
 
-Row = TypeVar("Row", Search, Lead)
+Row = TypeVar("Row", Search, RecoveryItem)
 
 # A doubt stops money at once. This is only how soon the search for it begins.
 _BEAT_SECONDS = 5
@@ -53,40 +60,40 @@ _CATCH_UP_SECONDS = 45
 _CATCH_UP_POLL_SECONDS = 0.25
 
 
-class Recovering:
+class RecoveryService:
     def __init__(
         self,
         database: Database,
-        sources: Sources,
-        agenda: Agenda,
+        runtime: Runtime,
+        scheduler: Scheduler,
         settings: Settings,
         vault: Vault,
         router: Router,
-        desk: Desk,
+        unit_of_work: CheckoutUnitOfWork,
         payouts: Payouts,
     ) -> None:
-        self.freezes = Freezes(database, sources, settings, Witness(database, sources, settings.data_dir))
-        self.gate = Gate(database, sources)
+        self.freezes = Freezes(database, runtime, settings, Witness(database, runtime, settings.data_dir))
+        self.gate = FreezeGate(database, runtime)
         self._database = database
-        self._sources = sources
-        self._agenda = agenda
-        self._desk = desk
+        self._runtime = runtime
+        self._scheduler = scheduler
+        self._unit_of_work = unit_of_work
         self._payers = {
-            channel_of(name): ForgottenPayouts(database, sources, vault, payouts, connector)
-            for name, connector in payouts.payers.connectors.items()
+            payout_channel(name): PayoutRecovery(database, runtime, vault, payouts, connector)
+            for name, connector in payouts.payout_providers.connectors.items()
         }
-        self._channels: dict[str, ForgottenSales | ForgottenPayouts] = {
+        self._channels: dict[str, PaymentRecovery | PayoutRecovery] = {
             **{
-                name: ForgottenSales(database, sources, desk, each)
+                name: PaymentRecovery(database, runtime, unit_of_work, each)
                 for name, each in router.connectors.items()
             },
             **self._payers,
         }
 
     @asynccontextmanager
-    async def watching(self, *others: Database, is_dev: bool, is_command: bool) -> AsyncIterator[None]:
+    async def running(self, *others: Database, is_dev: bool, is_command: bool) -> AsyncIterator[None]:
         """For as long as the process runs, and from before it does any work. `others` are its other pools."""
-        async with self.freezes.witness.watching(*others, is_dev=is_dev, is_command=is_command):
+        async with self.freezes.witness.running(*others, is_dev=is_dev, is_command=is_command):
             async with self._database.connection() as connection:
                 await stop_other_providers(connection, self.freezes.settings)
             yield
@@ -94,31 +101,31 @@ class Recovering:
     def jobs(self) -> list[Job[Any]]:
         return [
             self._job("recovery searches", SEARCHES, "id", self._search, max(len(self._channels), 1)),
-            self._job("recovery leads", LEADS, "channel", self._follow, _LEADS_AT_ONCE),
+            self._job("recovery leads", RECOVERY_ITEMS, "channel", self._follow, _LEADS_AT_ONCE),
         ]
 
-    def chore(self) -> Chore:
-        return Chore("pulse", self._beat, rest_seconds=_BEAT_SECONDS)
+    def periodic_task(self) -> PeriodicTask:
+        return PeriodicTask("pulse", self._beat, interval_seconds=_BEAT_SECONDS)
 
     async def catch_up(self, *, is_alone: bool = False) -> None:
         """Do any search here and now, beside whatever workers there are, unless it takes too long.
 
         `is_alone` is for one who knows that no other process has a call or a lease outstanding.
         """
-        if await self.gate.passage() is not Passage.SEARCHING:
+        if await self.gate.read_state() is not FreezeState.SEARCHING:
             return
         await self._beat()
         if is_alone:
             async with self._database.connection() as connection:
-                for table in (SEARCHES, LEADS):
+                for table in (SEARCHES, RECOVERY_ITEMS):
                     await connection.execute(
                         f"UPDATE {table.name} SET due_at = $1 WHERE due_at < $1::timestamptz + $2::interval",
-                        self._sources.now(),
+                        self._runtime.now(),
                         LEASE,
                     )
         jobs, loop = self.jobs(), asyncio.get_running_loop()
         deadline = loop.time() + _CATCH_UP_SECONDS
-        while await self.gate.passage() is Passage.SEARCHING and loop.time() < deadline:
+        while await self.gate.read_state() is FreezeState.SEARCHING and loop.time() < deadline:
             claimed = [(job, row) for job in jobs for row in await job.claim(job.concurrency)]
             await asyncio.gather(*(job.handle(row) for job, row in claimed))
             if not claimed:
@@ -128,8 +135,8 @@ class Recovering:
     async def adopt_payout(
         self, connection: Connection, payout_id: str, seller_id: str | None, refund_id: str | None
     ) -> tuple[str, list[Journal]]:
-        await take_turn(connection, "payouts")
-        for stray in await LEADS.select(
+        await advisory_lock(connection, "payouts")
+        for stray in await RECOVERY_ITEMS.select(
             connection,
             "WHERE id = ANY($1) AND is_stray FOR UPDATE",
             [lead_id(channel, payout_id) for channel in self._payers],
@@ -148,7 +155,7 @@ class Recovering:
                 """
             )
             wakings = (forgotten_sales.WAKE_STRAYS, forgotten_payouts.WAKE_STRAYS) if has_strays else ()
-            woken = [await connection.execute(each, self._sources.now()) != "UPDATE 0" for each in wakings]
+            woken = [await connection.execute(each, self._runtime.now()) != "UPDATE 0" for each in wakings]
         return int(has_begun + sum(woken) + (is_frozen and await self._review()))
 
     async def _review(self) -> bool:
@@ -165,7 +172,7 @@ class Recovering:
         for start in range(0, len(rows), _CHANGES_AT_ONCE):
             await asyncio.gather(
                 *(
-                    self._desk.change(Payment, payment_id, Cause.RECONCILIATION, put_off_late_refunds)
+                    self._unit_of_work.change(Payment, payment_id, Cause.RECONCILIATION, put_off_late_refunds)
                     for (payment_id,) in rows[start : start + _CHANGES_AT_ONCE]
                 )
             )
@@ -187,9 +194,9 @@ class Recovering:
                 )
             if cursor is None or not is_ours:
                 return
-        await self._hand_back(SEARCHES, search, self._sources.now(), None)
+        await self._hand_back(SEARCHES, search, self._runtime.now(), None)
 
-    async def _follow(self, lead: Lead) -> None:
+    async def _follow(self, lead: RecoveryItem) -> None:
         await self._channels[lead.channel].follow(lead)
         async with self._database.connection() as connection:
             await connection.execute("DELETE FROM leads WHERE id = $1 AND due_at = $2", lead.id, lead.due_at)
@@ -198,12 +205,12 @@ class Recovering:
         self, name: str, table: Table[Row], channel: str, work: Callable[[Row], Awaitable[None]], at_once: int
     ) -> Job[Row]:
         """A row of an aggregator that has left the settings is not waited for, and is dropped."""
-        watch = self._agenda.watch(table.name)
+        watch = self._scheduler.watch(table.name)
 
         async def claim(at_most: int) -> Sequence[Row]:
             if not await watch.is_due():
                 return []
-            now = self._sources.now()
+            now = self._runtime.now()
             async with self._database.transaction() as connection:
                 await connection.execute(
                     f"DELETE FROM {table.name} WHERE due_at <= $1 AND {channel} <> ALL($2)",
@@ -226,7 +233,7 @@ class Recovering:
         try:
             await work(row)
         except ProviderError as error:
-            due_at = self._sources.now() + pause_after(error, row.errors + 1, self._sources)
+            due_at = self._runtime.now() + pause_after(error, row.errors + 1, self._runtime)
             await self._hand_back(table, row, due_at, str(error))
         else:
             if await self.freezes.is_search_over():

@@ -22,12 +22,12 @@ from ekbaar.backoffice.recovery.records import note_loss
 from ekbaar.backoffice.recovery.revocations import Revocations, read_revocations, revoke_again
 from ekbaar.backoffice.recovery.witness_files import Mark, Saved, WitnessFiles
 from ekbaar.core.errors import Unavailable
-from ekbaar.core.sources import Sources
-from ekbaar.infra.access.trail import ITSELF, act_as
+from ekbaar.core.runtime import Runtime
+from ekbaar.infra.access.audit_log import SYSTEM_ACTOR, set_actor
 from ekbaar.infra.db.batching import Batcher
-from ekbaar.infra.db.pool import Connection, Database, take_turn
-from ekbaar.infra.db.remembering import remembered_by
-from ekbaar.payouts.series import note_remembered, sow_seed
+from ekbaar.infra.db.pool import Connection, Database, advisory_lock
+from ekbaar.infra.db.witness_registry import registered_witness
+from ekbaar.payouts.id_series import ensure_seed, record_witnessed_counts
 from ekbaar.providers.freeze import SHORT_GAP, Alarm, read_freeze
 
 log = structlog.get_logger()
@@ -83,9 +83,9 @@ _RAISE_ALARM = """
 
 
 class Witness:
-    def __init__(self, database: Database, sources: Sources, data_dir: Path) -> None:
+    def __init__(self, database: Database, runtime: Runtime, data_dir: Path) -> None:
         self._database = database
-        self._sources = sources
+        self._runtime = runtime
         self._data_dir = data_dir
         self._id = secrets.token_hex(12)  # Not from `sources`, which may give two processes the same.
         self._number = 0
@@ -97,13 +97,11 @@ class Witness:
         self._is_dev = self._is_command = self._is_saving_stuck = False
 
     @asynccontextmanager
-    async def watching(
-        self, *others: Database, is_dev: bool, is_command: bool = False
-    ) -> AsyncIterator[None]:
+    async def running(self, *others: Database, is_dev: bool, is_command: bool = False) -> AsyncIterator[None]:
         """`others` are this process's other pools."""
         self._is_dev, self._is_command = is_dev, is_command
         async with self._database.transaction() as connection:
-            name = sha256((await sow_seed(connection, self._sources)).encode()).hexdigest()[:16]
+            name = sha256((await ensure_seed(connection, self._runtime)).encode()).hexdigest()[:16]
             self._files = WitnessFiles(self._data_dir / "witness" / name)  # Installations may share a folder.
         if is_command:
             async with self._database.transaction() as connection:
@@ -116,7 +114,7 @@ class Witness:
                 )
         marking = asyncio.create_task(self._keep_marking())
         try:
-            with remembered_by(self.remember, self._database, *others):
+            with registered_witness(self.remember, self._database, *others):
                 yield
         finally:
             marking.cancel()
@@ -151,7 +149,7 @@ class Witness:
             if mark and mark.is_sure:
                 await connection.execute(
                     _VOUCH,
-                    self._sources.now(),
+                    self._runtime.now(),
                     mark.written_at + _STALE_AFTER,
                     mark.timeline,
                     mark.is_synchronous,
@@ -175,14 +173,14 @@ class Witness:
         return bool(is_copy) and not self._is_dev
 
     async def _report_loss(self, connection: Connection, files: WitnessFiles, mark: Mark) -> None:
-        await take_turn(connection, "recovery")
+        await advisory_lock(connection, "recovery")
         if not await connection.fetchval(_NOTE_LOST, mark.witness, mark.number, mark.made_at):
             return
-        await act_as(connection, ITSELF, self._sources.now())
+        await set_actor(connection, SYSTEM_ACTOR, self._runtime.now())
         log.warning("the database has lost commits", remembered_at=mark.made_at.isoformat())
         for remembered in (self._revocations, await asyncio.to_thread(files.read_revocations)):
-            await revoke_again(connection, self._sources, remembered)
-        knows_more = await note_remembered(connection, mark.issued)
+            await revoke_again(connection, self._runtime, remembered)
+        knows_more = await record_witnessed_counts(connection, mark.issued)
         is_taken_up = await connection.fetchval(
             """
             SELECT EXISTS (SELECT FROM recoveries WHERE is_held AND $1 BETWEEN vouched_at AND began_at)
@@ -203,11 +201,11 @@ class Witness:
             async with self._database.transaction() as connection:
                 saved = await self.testify(connection)
                 may_save = await self._may_replace(connection, saved)
-                (row,) = await connection.fetch(_MARK, self._id, self._number, self._sources.now())
+                (row,) = await connection.fetch(_MARK, self._id, self._number, self._runtime.now())
                 issued = await connection.fetch(
                     "SELECT provider, greatest(issued, remembered) FROM payout_series"
                 )
-                revocations = await read_revocations(connection, self._sources.now() - _KEPT_FOR)
+                revocations = await read_revocations(connection, self._runtime.now() - _KEPT_FOR)
             self._last = Mark(**row, issued={each[0]: each[1] for each in issued})
             self._revocations = revocations
             if may_save:

@@ -2,19 +2,19 @@
 
 from datetime import date
 
-from ekbaar.backoffice.reports.ledger_side import balance
-from ekbaar.backoffice.reports.parameters import ACCOUNT, DAY
-from ekbaar.backoffice.reports.shape import (
+from ekbaar.backoffice.reports.model import (
     Column,
     Kind,
     Parts,
-    Reading,
     Remark,
-    Report,
+    ReportContext,
+    ReportDefinition,
     Tie,
     Working,
     amounts,
 )
+from ekbaar.backoffice.reports.parameters import ACCOUNT, DAY
+from ekbaar.backoffice.reports.tie_out import balance
 from ekbaar.core.clock import end_of_day
 from ekbaar.core.errors import Conflict, Invalid
 from ekbaar.core.money import format_paise
@@ -47,7 +47,7 @@ class NoStatement(Conflict):
     code = "no_statement"
 
 
-async def _read(reading: Reading) -> Parts:
+async def _read(reading: ReportContext) -> Parts:
     connection, name, day = reading.connection, reading[ACCOUNT], reading[DAY]
     if name not in reading.settings.bank_account_names:
         raise Invalid("account", f"must be one of {', '.join(reading.settings.bank_account_names)}")
@@ -92,7 +92,7 @@ async def _read(reading: Reading) -> Parts:
         )
 
 
-async def _first_day_compared(reading: Reading, name: str, day: date) -> date:
+async def _first_day_compared(reading: ReportContext, name: str, day: date) -> date:
     ((first_day, last_day, moved_in_on),) = await reading.connection.fetch(
         "SELECT min(first_day), max(last_day), (SELECT day FROM moving_in) FROM statements WHERE account = $1",
         name,
@@ -107,7 +107,7 @@ async def _first_day_compared(reading: Reading, name: str, day: date) -> date:
     return start
 
 
-BANK_RECONCILIATION = Report(
+BANK_RECONCILIATION = ReportDefinition(
     name="bank-reconciliation",
     title="Bank reconciliation statement",
     about="From the ledger's balance to the bank's at the end of a day, with each item in between.",

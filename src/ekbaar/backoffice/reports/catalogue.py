@@ -6,12 +6,12 @@ from msgspec import Struct
 
 from ekbaar.backoffice.reports.bank_reconciliation import BANK_RECONCILIATION
 from ekbaar.backoffice.reports.cover import COVER
-from ekbaar.backoffice.reports.main_books import SUMMARY_JOURNAL
+from ekbaar.backoffice.reports.model import ReportDefinition
 from ekbaar.backoffice.reports.morning import MORNING
 from ekbaar.backoffice.reports.sellers import SELLER_BALANCES, SELLER_STATEMENT
-from ekbaar.backoffice.reports.shape import Report
+from ekbaar.backoffice.reports.summary_journal import SUMMARY_JOURNAL
 from ekbaar.backoffice.reports.taxes import COMMISSION_INVOICES, GSTR8, TDS
-from ekbaar.backoffice.reports.whereabouts import WHERE_IS
+from ekbaar.backoffice.reports.where_is import WHERE_IS
 from ekbaar.core.errors import NotFound
 from ekbaar.infra.access.operators import Role
 
@@ -44,14 +44,14 @@ class ReportView(Struct, frozen=True, kw_only=True):
     parameters: list[ParameterView]
 
 
-def report_named(name: str) -> Report:
+def report_named(name: str) -> ReportDefinition:
     for report in CATALOGUE:
         if report.name == name:
             return report
     raise NotFound("report", f"{name}. They are {', '.join(report.name for report in CATALOGUE)}")
 
 
-def report_view(report: Report, today: date) -> ReportView:
+def report_view(report: ReportDefinition, today: date) -> ReportView:
     parameters = [
         ParameterView(
             name=each.name,

@@ -4,13 +4,13 @@ import msgspec
 from msgspec import Struct
 
 from ekbaar.backoffice.recon.escrow import Escrow, read_escrow
-from ekbaar.backoffice.reports.ledger_side import tie_to_balance
-from ekbaar.backoffice.reports.shape import Column, Parts, Reading, Report, Tie, amounts
+from ekbaar.backoffice.reports.model import Column, Parts, ReportContext, ReportDefinition, Tie, amounts
+from ekbaar.backoffice.reports.tie_out import tie_to_balance
 from ekbaar.core.settings import Settings
 from ekbaar.infra.db.pool import Connection
 from ekbaar.ledger import accounts
 from ekbaar.ledger.accounts import Nature, nature_of
-from ekbaar.ledger.owed import CACHE, OWED, Balances, Holding, balances_in
+from ekbaar.ledger.liabilities import BALANCE_CACHE, OWED, BalanceSummary, Holding, balance_summary_sql
 
 _HAVE = {
     "bank": "In the bank",
@@ -53,7 +53,9 @@ class Cover(Struct, frozen=True, kw_only=True):
 
 async def read_cover(connection: Connection, settings: Settings) -> Cover:
     """The connection must be a snapshot."""
-    balances = msgspec.json.decode(await connection.fetchval(f"SELECT {balances_in(CACHE)}"), type=Balances)
+    balances = msgspec.json.decode(
+        await connection.fetchval(f"SELECT {balance_summary_sql(BALANCE_CACHE)}"), type=BalanceSummary
+    )
     debits = balances.debits
     not_counted = [
         Holding("Sellers who owe us", "seller_payable", balances.debt_paise),
@@ -78,7 +80,7 @@ async def read_cover(connection: Connection, settings: Settings) -> Cover:
     )
 
 
-async def _read(reading: Reading) -> Parts:
+async def _read(reading: ReportContext) -> Parts:
     connection = reading.connection
     cover = await read_cover(connection, reading.settings)
     for section, holdings, total_paise in (
@@ -127,7 +129,7 @@ async def _read(reading: Reading) -> Parts:
         yield await tie_to_balance(connection, claim, paise, account)
 
 
-COVER = Report(
+COVER = ReportDefinition(
     name="cover",
     title="Cash cover",
     about="Whether the bank and receivables cover what is owed to sellers, buyers and the government, now.",

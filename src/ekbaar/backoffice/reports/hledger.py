@@ -4,10 +4,10 @@ from collections.abc import AsyncGenerator
 from datetime import date
 from urllib.parse import quote
 
-from ekbaar.backoffice.reports.shape import Reading
+from ekbaar.backoffice.reports.model import ReportContext
 from ekbaar.core.money import rupees_from_paise
 from ekbaar.ledger.accounts import Nature, nature_of
-from ekbaar.ledger.owed import CACHE
+from ekbaar.ledger.liabilities import BALANCE_CACHE
 
 _TYPES = {
     Nature.ASSET: "A",
@@ -16,7 +16,7 @@ _TYPES = {
     Nature.INCOME: "R",
     Nature.EXPENSE: "X",
 }
-_BALANCES = f"SELECT account, sum(amount_paise)::bigint FROM {CACHE} AS cache GROUP BY 1 ORDER BY 1"
+_BALANCES = f"SELECT account, sum(amount_paise)::bigint FROM {BALANCE_CACHE} AS cache GROUP BY 1 ORDER BY 1"
 _JOURNALS = """
     SELECT ist_day(posted_at), ist_day(occurred_at), key, kind, checkout_id, reference,
            ARRAY(SELECT (account, amount_paise) FROM entries WHERE journal_id = id ORDER BY line)
@@ -24,7 +24,7 @@ _JOURNALS = """
 """
 
 
-async def hledger_journal(reading: Reading) -> AsyncGenerator[str, None]:
+async def hledger_journal(reading: ReportContext) -> AsyncGenerator[str, None]:
     yield "commodity INR 1000.00\n\n"
     async for account, _ in reading.stream(_BALANCES):
         yield f"account {_word(account)}  ; type: {_TYPES[nature_of(account)]}\n"

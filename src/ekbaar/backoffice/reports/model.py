@@ -74,7 +74,7 @@ Parts = AsyncGenerator[Row | Tie | Remark, None]
 
 
 @dataclass(frozen=True, slots=True)
-class Reading:
+class ReportContext:
     """What a report is made from. The connection is a snapshot."""
 
     connection: Connection
@@ -96,17 +96,17 @@ class Reading:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Report:
+class ReportDefinition:
     name: str
     title: str
     about: str
     role: Role = Role.SUPPORT  # the least that may read it
     parameters: Sequence[Parameter[Any]] = ()
     columns: Sequence[Column]
-    read: Callable[[Reading], Parts]
+    read: Callable[[ReportContext], Parts]
 
 
-class Outcome(Struct, frozen=True, kw_only=True):
+class ReportSummary(Struct, frozen=True, kw_only=True):
     """All of a report but its rows."""
 
     name: str
@@ -120,6 +120,6 @@ class Outcome(Struct, frozen=True, kw_only=True):
     remarks: list[str]
 
 
-class Preview(Outcome, frozen=True, kw_only=True):
+class Preview(ReportSummary, frozen=True, kw_only=True):
     # The first of `row_count`. A JSON schema cannot tell a `Cell`'s day from its text.
     rows: list[tuple[Any, ...]]

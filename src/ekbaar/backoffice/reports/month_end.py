@@ -3,16 +3,16 @@
 from dataclasses import dataclass
 from datetime import date, timedelta
 
-from ekbaar.backoffice.reports.main_books import keep_closing_balances
 from ekbaar.backoffice.reports.parameters import MONTH
+from ekbaar.backoffice.reports.summary_journal import keep_closing_balances
 from ekbaar.core.clock import next_month, start_of_day
 from ekbaar.core.errors import Conflict
 from ekbaar.core.fields import Note, Request
+from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import Settings
-from ekbaar.core.sources import Sources
-from ekbaar.infra.access.trail import acting
-from ekbaar.infra.db.pool import Connection, Database, take_turn
-from ekbaar.ledger.months import MonthLock, covering_lock, lock_month
+from ekbaar.infra.access.audit_log import transaction_as
+from ekbaar.infra.db.pool import Connection, Database, advisory_lock
+from ekbaar.ledger.months import MonthLock, find_covering_lock, lock_month
 from ekbaar.tax.true_up import true_up
 
 # Longer than any transaction that began in the month, and than the wait for its tax true-up.
@@ -42,25 +42,25 @@ class MonthNotReady(Conflict):
 
 
 @dataclass(frozen=True, slots=True)
-class MonthEnd:
+class MonthEndService:
     database: Database  # a patient one
-    sources: Sources
+    runtime: Runtime
     settings: Settings
 
     async def lock(self, actor: str, request: LockRequest) -> MonthLock:
         """A month that is locked already is left as it is, and the lock that covers it is returned."""
-        month, now = MONTH.read(request.month), self.sources.now()
+        month, now = MONTH.read(request.month), self.runtime.now()
         if now < start_of_day(next_month(month)) + _SETTLING_TIME:
             raise MonthNotOver(month)
-        async with acting(self.database, actor, now) as connection:
-            await take_turn(connection, "recon")
-            if lock := await covering_lock(connection, month):
+        async with transaction_as(self.database, actor, now) as connection:
+            await advisory_lock(connection, "recon")
+            if lock := await find_covering_lock(connection, month):
                 return lock
             loose_ends = await self._loose_ends(connection, next_month(month) - timedelta(days=1))
             if loose_ends and not (request.despite or "").strip():
                 raise MonthNotReady(month, loose_ends)
             # The month's tax must be in the month's ledger, or its returns would never tie.
-            await true_up(connection, self.sources)
+            await true_up(connection, self.runtime)
             lock = await lock_month(connection, month, now, loose_ends, request.despite)
             await keep_closing_balances(connection, lock)
             return lock

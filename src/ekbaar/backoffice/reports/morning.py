@@ -6,9 +6,9 @@ from datetime import date, timedelta
 from msgspec import Struct
 
 from ekbaar.backoffice.reports.cover import read_cover
-from ekbaar.backoffice.reports.ledger_side import tie_to_balance
+from ekbaar.backoffice.reports.model import Column, Kind, Parts, ReportContext, ReportDefinition, amounts
 from ekbaar.backoffice.reports.parameters import DAY
-from ekbaar.backoffice.reports.shape import Column, Kind, Parts, Reading, Report, amounts
+from ekbaar.backoffice.reports.tie_out import tie_to_balance
 from ekbaar.core.clock import IST, day_of, end_of_day, start_of_day
 from ekbaar.core.money import format_paise
 from ekbaar.core.working_days import working_days_after
@@ -56,7 +56,7 @@ class Item(Struct, frozen=True):
     needs_attention: bool = False
 
 
-async def _files(reading: Reading, day: date) -> AsyncIterator[Item]:
+async def _files(reading: ReportContext, day: date) -> AsyncIterator[Item]:
     connection, settings = reading.connection, reading.settings
     ran_at = await connection.fetchval("SELECT max(finished_at) FROM recon_runs")
     note = f"Last run at {ran_at.astimezone(IST):%Y-%m-%d %H:%M}" if ran_at else "Never run"
@@ -89,7 +89,7 @@ def _arrival(label: str, through: date | None, day: date) -> Item:
     return Item("Files", label, note=note, needs_attention=not through or through < day)
 
 
-async def _settlements(reading: Reading, day: date) -> AsyncIterator[Item]:
+async def _settlements(reading: ReportContext, day: date) -> AsyncIterator[Item]:
     for provider, count, gross, fees, gst, billed, sent, received in await reading.connection.fetch(
         """
         SELECT provider, count(*), sum(gross_paise)::bigint, sum(fee_paise + own_fee_paise)::bigint,
@@ -110,7 +110,7 @@ async def _settlements(reading: Reading, day: date) -> AsyncIterator[Item]:
         yield Item(section, "Sent", count, sent, f"The bank has {format_paise(received)}")
 
 
-async def _outstanding(reading: Reading) -> AsyncIterator[Item]:
+async def _outstanding(reading: ReportContext) -> AsyncIterator[Item]:
     """Differences of timing. One that lasts too long has a case as well."""
     for provider, count, paise, oldest in await reading.connection.fetch(
         "SELECT provider, count(*), sum(amount_paise)::bigint, min(day) FROM receivables GROUP BY 1 ORDER BY 1"
@@ -141,7 +141,7 @@ async def _outstanding(reading: Reading) -> AsyncIterator[Item]:
         yield Item(_DUE, "Batches whose cases are closed", len(closed), sum(closed), "Before any adjustments")
 
 
-async def _cases(reading: Reading) -> AsyncIterator[Item]:
+async def _cases(reading: ReportContext) -> AsyncIterator[Item]:
     rows = await reading.connection.fetch(
         """
         SELECT kind, count(*), sum(amount_paise)::bigint, min(opened_at) FROM cases
@@ -154,7 +154,7 @@ async def _cases(reading: Reading) -> AsyncIterator[Item]:
         yield Item("Open cases", "None", 0)
 
 
-async def _trade(reading: Reading, day: date) -> AsyncIterator[Item]:
+async def _trade(reading: ReportContext, day: date) -> AsyncIterator[Item]:
     rows = await reading.connection.fetch(
         """
         SELECT kind, count(*), sum(amount_paise)::bigint
@@ -171,7 +171,7 @@ async def _trade(reading: Reading, day: date) -> AsyncIterator[Item]:
             yield Item("Trade", label, *totals[kind])
 
 
-async def _payouts(reading: Reading, day: date) -> AsyncIterator[Item]:
+async def _payouts(reading: ReportContext, day: date) -> AsyncIterator[Item]:
     for label, count, paise in await reading.connection.fetch(
         """
         SELECT CASE WHEN status <> 'PENDING' THEN initcap(status) WHEN created_at < $3 THEN 'Stuck' ELSE 'Pending' END,
@@ -185,7 +185,7 @@ async def _payouts(reading: Reading, day: date) -> AsyncIterator[Item]:
         yield Item("Payouts", label, count, paise, needs_attention=label not in ("Paid", "Pending"))
 
 
-async def _waiting(reading: Reading) -> AsyncIterator[Item]:
+async def _waiting(reading: ReportContext) -> AsyncIterator[Item]:
     for label, count, paise in await reading.connection.fetch(
         """
         SELECT 'All payouts are paused', count(*), NULL::bigint FROM payout_pauses WHERE id = '*'
@@ -204,7 +204,7 @@ async def _waiting(reading: Reading) -> AsyncIterator[Item]:
             yield Item("Waiting for a person", label, count, paise, needs_attention=True)
 
 
-async def _cover(reading: Reading) -> AsyncIterator[Item]:
+async def _cover(reading: ReportContext) -> AsyncIterator[Item]:
     cover = await read_cover(reading.connection, reading.settings)
     for label, paise in (
         ("Bank and receivables, less all that we owe", cover.surplus_paise),
@@ -220,7 +220,7 @@ async def _cover(reading: Reading) -> AsyncIterator[Item]:
         yield Item("Cover", "Sellers who owe us", cover.sellers_in_debt, cover.sellers_debt_paise)
 
 
-async def _read(reading: Reading) -> Parts:
+async def _read(reading: ReportContext) -> Parts:
     day = reading[DAY]
     sections = (
         _trade(reading, day),
@@ -247,7 +247,7 @@ async def _read(reading: Reading) -> Parts:
         yield await tie_to_balance(reading.connection, f"{section}, to {account}", paise, account)
 
 
-MORNING = Report(
+MORNING = ReportDefinition(
     name="morning",
     title="Morning summary",
     about="A day's trade, settlements and payouts, and all that is outstanding now.",

@@ -5,11 +5,20 @@ Sales and what was withheld are read from orders and tax postings, so the tie ho
 
 from datetime import datetime
 
-from ekbaar.backoffice.reports.ledger_side import SELLER_FAMILIES, balance, period_of
+from ekbaar.backoffice.reports.model import (
+    Column,
+    Kind,
+    Parts,
+    ReportContext,
+    ReportDefinition,
+    Tie,
+    Working,
+    amounts,
+)
 from ekbaar.backoffice.reports.parameters import FROM, SELLER, TO
-from ekbaar.backoffice.reports.shape import Column, Kind, Parts, Reading, Report, Tie, Working, amounts
+from ekbaar.backoffice.reports.tie_out import SELLER_FAMILIES, balance, period_of
 from ekbaar.core.errors import NotFound
-from ekbaar.ledger.owed import CACHE
+from ekbaar.ledger.liabilities import BALANCE_CACHE
 
 _WITHHELD_LABELS = ("Commission", "GST on commission", "TCS", "TDS")
 _WITHHELD = """
@@ -61,7 +70,7 @@ _MOVES = f"""
 _IS_SELLERS = "(account ^@ 'seller_' OR account ^@ 'payout_in_transit:')"
 _ALL_SELLERS = f"""
     WITH owed AS (
-        SELECT split_part(account, ':', 2) AS id, -sum(amount_paise) AS now FROM {CACHE} AS cache
+        SELECT split_part(account, ':', 2) AS id, -sum(amount_paise) AS now FROM {BALANCE_CACHE} AS cache
         WHERE {_IS_SELLERS} GROUP BY 1
     ), moved AS (
         SELECT split_part(account, ':', 2) AS id, -sum(amount_paise) AS since,
@@ -85,7 +94,7 @@ _ALL_SELLERS = f"""
 """
 
 
-async def _read_one(reading: Reading) -> Parts:
+async def _read_one(reading: ReportContext) -> Parts:
     connection, seller_id, (start, end) = reading.connection, reading[SELLER], period_of(reading)
     if not await connection.fetchval("SELECT true FROM sellers WHERE id = $1", seller_id):
         raise NotFound("seller", seller_id)
@@ -108,7 +117,7 @@ async def _read_one(reading: Reading) -> Parts:
     yield Tie("The closing balance, to the seller's accounts", owed_paise, ledger_paise, workings)
 
 
-async def _read_all(reading: Reading) -> Parts:
+async def _read_all(reading: ReportContext) -> Parts:
     start, end = period_of(reading)
     closing_paise = 0
     async for seller_id, name, figures in reading.stream(_ALL_SELLERS, start, end):
@@ -120,14 +129,14 @@ async def _read_all(reading: Reading) -> Parts:
     yield Tie("Closing balances, to the sellers' accounts", closing_paise, ledger_paise, workings)
 
 
-async def _owed_to_sellers(reading: Reading, at: datetime) -> list[Working]:
+async def _owed_to_sellers(reading: ReportContext, at: datetime) -> list[Working]:
     """`payout_in_transit` with no seller is the buyers'."""
     return [
         Working(family, await balance(reading.connection, f"{family}:", at)) for family in SELLER_FAMILIES
     ]
 
 
-SELLER_STATEMENT = Report(
+SELLER_STATEMENT = ReportDefinition(
     name="seller-statement",
     title="Seller statement",
     about="One seller's sales, refunds, tax and payouts, from opening balance to closing.",
@@ -141,7 +150,7 @@ SELLER_STATEMENT = Report(
     ],
     read=_read_one,
 )
-SELLER_BALANCES = Report(
+SELLER_BALANCES = ReportDefinition(
     name="seller-balances",
     title="Seller balances",
     about="Every seller's statement in one row, from opening balance to closing.",

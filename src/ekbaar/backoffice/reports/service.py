@@ -12,12 +12,21 @@ from msgspec.structs import asdict
 
 from ekbaar.backoffice.reports.catalogue import CATALOGUE, ReportView, report_named, report_view
 from ekbaar.backoffice.reports.hledger import hledger_journal
-from ekbaar.backoffice.reports.shape import ROWS_AT_ONCE, Outcome, Preview, Reading, Remark, Report, Row, Tie
+from ekbaar.backoffice.reports.model import (
+    ROWS_AT_ONCE,
+    Preview,
+    Remark,
+    ReportContext,
+    ReportDefinition,
+    ReportSummary,
+    Row,
+    Tie,
+)
 from ekbaar.backoffice.reports.writers import Format, writing
 from ekbaar.core.clock import day_of
 from ekbaar.core.errors import Invalid
+from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import Settings
-from ekbaar.core.sources import Sources
 from ekbaar.core.vault import Vault
 from ekbaar.infra.access.operators import NotAllowed, Role
 from ekbaar.infra.db.pool import Database
@@ -49,14 +58,14 @@ class Download:
 
 @dataclass(frozen=True, slots=True)
 class ReportFile(Download):
-    outcome: Outcome
+    outcome: ReportSummary
 
 
-class Reports:
+class ReportService:
     def __init__(
         self,
         database: Database,
-        sources: Sources,
+        runtime: Runtime,
         settings: Settings,
         vault: Vault,
         replica: Replica,
@@ -64,14 +73,14 @@ class Reports:
         """`database` must be a patient one."""
         self._database = database
         self._replica = replica
-        self._sources = sources
+        self._runtime = runtime
         self._settings = settings
         self._vault = vault
         self._turns = asyncio.Semaphore(_REPORTS_AT_ONCE)
 
     def catalogue(self, role: Role) -> list[ReportView]:
         """Those that this role may read."""
-        today = day_of(self._sources.now())
+        today = day_of(self._runtime.now())
         return [report_view(report, today) for report in CATALOGUE if role.includes(report.role)]
 
     async def preview(
@@ -109,15 +118,15 @@ class Reports:
                 async for piece in pieces:
                     file.write(piece.encode())
             unless_finished.pop_all()
-        return Download(f"ekbaar_{day_of(self._sources.now())}.journal", "text/plain", file)
+        return Download(f"ekbaar_{day_of(self._runtime.now())}.journal", "text/plain", file)
 
     async def _make(
-        self, report: Report, given: Mapping[str, str], take: Callable[[list[Row]], Awaitable[None]]
-    ) -> Outcome:
+        self, report: ReportDefinition, given: Mapping[str, str], take: Callable[[list[Row]], Awaitable[None]]
+    ) -> ReportSummary:
         names = [each.name for each in report.parameters]
         for name in given.keys() - names:
             raise Invalid(name[:50], f"is not for {report.name}, which takes {', '.join(names) or 'nothing'}")
-        today = day_of(self._sources.now())
+        today = day_of(self._runtime.now())
         texts = {each.name: each.text(given.get(each.name), today) for each in report.parameters}
         arguments = {each.name: each.read(texts[each.name]) for each in report.parameters}
 
@@ -136,7 +145,7 @@ class Reports:
                         await take(rows)
                         rows = []
         await take(rows)
-        return Outcome(
+        return ReportSummary(
             name=report.name,
             title=report.title,
             arguments=texts,
@@ -149,20 +158,20 @@ class Reports:
         )
 
     @asynccontextmanager
-    async def _reading(self, arguments: Mapping[str, object]) -> AsyncIterator[Reading]:
+    async def _reading(self, arguments: Mapping[str, object]) -> AsyncIterator[ReportContext]:
         async with self._replica.snapshot(self._database) as connection:
             await connection.execute(_PLAN_AFRESH)
-            yield Reading(connection, self._settings, self._vault, self._sources.now(), arguments)
+            yield ReportContext(connection, self._settings, self._vault, self._runtime.now(), arguments)
 
 
-def _allowed(role: Role, name: str) -> Report:
+def _allowed(role: Role, name: str) -> ReportDefinition:
     report = report_named(name)
     if not role.includes(report.role):
         raise NotAllowed(f"{report.name} needs the {report.role} role, or a key with the admin scope.")
     return report
 
 
-def _file_stem(outcome: Outcome) -> str:
+def _file_stem(outcome: ReportSummary) -> str:
     """A CSV file has no room for its tie-out, so a failed one is in the name."""
     words = [outcome.name, *(outcome.arguments.values() or [str(day_of(outcome.made_at))])]
     stem = re.sub(r"[^A-Za-z0-9_.-]+", "-", "_".join(words))[:120]

@@ -3,24 +3,24 @@
 from collections import Counter
 from datetime import timedelta
 
-from ekbaar.backoffice.reports.ledger_side import SELLER_FAMILIES
-from ekbaar.backoffice.reports.parameters import MONTH
-from ekbaar.backoffice.reports.shape import (
+from ekbaar.backoffice.reports.model import (
     Column,
     Kind,
     Parts,
-    Reading,
     Remark,
-    Report,
+    ReportContext,
+    ReportDefinition,
     Tie,
     Working,
     amounts,
 )
+from ekbaar.backoffice.reports.parameters import MONTH
+from ekbaar.backoffice.reports.tie_out import SELLER_FAMILIES
 from ekbaar.core.clock import next_month, start_of_day
 from ekbaar.infra.db.pool import Connection
 from ekbaar.ledger.accounts import nature_of
+from ekbaar.ledger.liabilities import BALANCE_CACHE
 from ekbaar.ledger.months import MonthLock
-from ekbaar.ledger.owed import CACHE
 
 _ROLLED_UP = f"regexp_replace(account, '^({'|'.join(SELLER_FAMILIES)}):.*', '\\1')"
 
@@ -36,7 +36,7 @@ _VOUCHERS = f"""
 """
 # Worked back from today's balances to the instant $2.
 _CLOSING = f"""(
-    SELECT account, amount_paise FROM {CACHE} AS cache
+    SELECT account, amount_paise FROM {BALANCE_CACHE} AS cache
     UNION ALL SELECT account, -amount_paise FROM entries WHERE posted_at >= $2
 ) AS closing"""
 _LAST_LOCK = "SELECT max(id), max(ends_at) FROM month_locks WHERE ends_at <= $1"
@@ -60,7 +60,7 @@ async def keep_closing_balances(connection: Connection, lock: MonthLock) -> None
     )
 
 
-async def _read(reading: Reading) -> Parts:
+async def _read(reading: ReportContext) -> Parts:
     month = reading[MONTH]
     period = start_of_day(month), start_of_day(next_month(month))
     moved: Counter[str] = Counter()
@@ -77,7 +77,7 @@ async def _read(reading: Reading) -> Parts:
             -paise if paise < 0 else None,
         )
     for account, opening_paise, closing_paise in await reading.connection.fetch(_ENDS, *period, *last_lock):
-        usual = nature_of(account).usual
+        usual = nature_of(account).normal_balance
         yield Tie(
             f"The vouchers, to {account}",
             usual(moved[account]),
@@ -91,7 +91,7 @@ async def _read(reading: Reading) -> Parts:
         yield Remark(f"{month:%B %Y} is not locked, so these figures can still change.")
 
 
-SUMMARY_JOURNAL = Report(
+SUMMARY_JOURNAL = ReportDefinition(
     name="summary-journal",
     title="Summary journal",
     about="A month as one balanced voucher for each kind of journal, for the company's main books.",

@@ -4,12 +4,20 @@ from collections import Counter
 from collections.abc import AsyncIterator, Mapping
 from datetime import date
 
-from ekbaar.backoffice.reports.ledger_side import tie_to_movement
+from ekbaar.backoffice.reports.model import (
+    Column,
+    Parts,
+    Remark,
+    ReportContext,
+    ReportDefinition,
+    Tie,
+    amounts,
+)
 from ekbaar.backoffice.reports.parameters import MONTH, QUARTER, STATE
-from ekbaar.backoffice.reports.shape import Column, Parts, Reading, Remark, Report, Tie, amounts
+from ekbaar.backoffice.reports.tie_out import tie_to_movement
 from ekbaar.core.clock import next_month, start_of_day
 from ekbaar.infra.access.operators import Role
-from ekbaar.tax.assessments import Head
+from ekbaar.tax.deductions import Head
 
 # What the income-tax return takes in place of a PAN.
 _NO_PAN = "PANNOTAVBL"
@@ -67,12 +75,12 @@ _INVOICES = f"""
 """
 
 
-async def _read_tds(reading: Reading) -> Parts:
+async def _read_tds(reading: ReportContext) -> Parts:
     months = [first := reading[QUARTER], second := next_month(first), next_month(second)]
     totals: Counter[date] = Counter()
     async for sealed_pan, *details, taxes in reading.stream(_TDS, *months, next_month(months[-1])):
         totals.update(dict(zip(months, taxes, strict=True)))
-        yield reading.vault.open(sealed_pan) if sealed_pan else _NO_PAN, *details, *taxes, sum(taxes)
+        yield reading.vault.decrypt(sealed_pan) if sealed_pan else _NO_PAN, *details, *taxes, sum(taxes)
     for month in months:
         async for tie in _ties(reading, month, {Head.TDS: totals[month]}):
             yield tie
@@ -80,7 +88,7 @@ async def _read_tds(reading: Reading) -> Parts:
         yield remark
 
 
-async def _read_gstr8(reading: Reading) -> Parts:
+async def _read_gstr8(reading: ReportContext) -> Parts:
     month, wanted = reading[MONTH], reading[STATE]
     totals: Counter[Head] = Counter()
     async for row in reading.stream(_GSTR8, month, next_month(month)):
@@ -101,7 +109,7 @@ async def _read_gstr8(reading: Reading) -> Parts:
         yield remark
 
 
-async def _read_invoices(reading: Reading) -> Parts:
+async def _read_invoices(reading: ReportContext) -> Parts:
     month = reading[MONTH]
     totals: Counter[Head] = Counter()
     async for row in reading.stream(_INVOICES, month, next_month(month), reading.settings.home_state):
@@ -127,18 +135,18 @@ async def _read_invoices(reading: Reading) -> Parts:
         yield remark
 
 
-def _gstin(reading: Reading, state: str, sealed_pan: str, suffix: str) -> str:
-    return f"{state}{reading.vault.open(sealed_pan)}{suffix}"
+def _gstin(reading: ReportContext, state: str, sealed_pan: str, suffix: str) -> str:
+    return f"{state}{reading.vault.decrypt(sealed_pan)}{suffix}"
 
 
-async def _ties(reading: Reading, month: date, totals: Mapping[Head, int]) -> AsyncIterator[Tie]:
+async def _ties(reading: ReportContext, month: date, totals: Mapping[Head, int]) -> AsyncIterator[Tie]:
     period = start_of_day(month), start_of_day(next_month(month))
     for head, paise in totals.items():
         claim = f"{month:%B %Y}, to {head.account}"
         yield await tie_to_movement(reading.connection, claim, paise, head.account, *period)
 
 
-async def _remarks(reading: Reading, first_month: date, last_month: date) -> AsyncIterator[Remark]:
+async def _remarks(reading: ReportContext, first_month: date, last_month: date) -> AsyncIterator[Remark]:
     ((is_locked, moved_in_on),) = await reading.connection.fetch(
         "SELECT max(ends_at) > $1, (SELECT day FROM moving_in) FROM month_locks", start_of_day(last_month)
     )
@@ -148,7 +156,7 @@ async def _remarks(reading: Reading, first_month: date, last_month: date) -> Asy
         yield Remark(f"Sales before {moved_in_on} are in your old books. Add them before you file.")
 
 
-TDS = Report(
+TDS = ReportDefinition(
     name="tds",
     title="TDS by PAN",
     about="A quarter's sales and TDS for each PAN, month by month, with the deposits.",
@@ -160,7 +168,7 @@ TDS = Report(
     ],
     read=_read_tds,
 )
-GSTR8 = Report(
+GSTR8 = ReportDefinition(
     name="gstr8",
     title="GSTR-8",
     about="A month's supplies, returns and TCS, by seller's state, GSTIN and place of supply.",
@@ -173,7 +181,7 @@ GSTR8 = Report(
     ],
     read=_read_gstr8,
 )
-COMMISSION_INVOICES = Report(
+COMMISSION_INVOICES = ReportDefinition(
     name="commission-invoices",
     title="Commission invoices and credit notes",
     about="What to invoice each seller for a month, and what to credit for refunds.",

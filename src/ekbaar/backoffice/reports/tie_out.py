@@ -7,13 +7,13 @@ stands only for those under it.
 from collections.abc import Sequence
 from datetime import datetime
 
+from ekbaar.backoffice.reports.model import ReportContext, Tie, Working
 from ekbaar.backoffice.reports.parameters import FROM, TO
-from ekbaar.backoffice.reports.shape import Reading, Tie, Working
 from ekbaar.core.clock import end_of_day, start_of_day
 from ekbaar.core.errors import Invalid
 from ekbaar.infra.db.pool import Connection
 from ekbaar.ledger.accounts import nature_of
-from ekbaar.ledger.owed import CACHE
+from ekbaar.ledger.liabilities import BALANCE_CACHE
 
 SELLER_FAMILIES = ("seller_held", "seller_payable", "payout_in_transit")
 
@@ -22,7 +22,7 @@ _UNDER = "(account = $1 OR account ^@ (rtrim($1, ':') || ':'))"
 _BY_HAND = "(key ^@ 'adjustment:' OR key ^@ 'tax_deposit:' OR key ^@ 'opening:')"
 
 
-def period_of(reading: Reading) -> tuple[datetime, datetime]:
+def period_of(reading: ReportContext) -> tuple[datetime, datetime]:
     if reading[FROM] > reading[TO]:
         raise Invalid("from", f"{reading[FROM]} is after `to`, which is {reading[TO]}")
     return start_of_day(reading[FROM]), end_of_day(reading[TO])
@@ -32,13 +32,13 @@ async def balance(connection: Connection, account: str, at: datetime | None = No
     """On its usual side. Worked back from the present, so that a recent day is quick however old the books."""
     debit_paise = await connection.fetchval(
         f"""
-        SELECT (SELECT coalesce(sum(amount_paise), 0) FROM {CACHE} AS cache WHERE {_UNDER})
+        SELECT (SELECT coalesce(sum(amount_paise), 0) FROM {BALANCE_CACHE} AS cache WHERE {_UNDER})
              - (SELECT coalesce(sum(amount_paise), 0) FROM entries WHERE {_UNDER} AND posted_at >= $2)
         """,
         account,
         at,
     )
-    return nature_of(account).usual(int(debit_paise))
+    return nature_of(account).normal_balance(int(debit_paise))
 
 
 async def tie_to_balance(connection: Connection, claim: str, report_paise: int, account: str) -> Tie:
@@ -76,7 +76,7 @@ async def _less_by_hand(
         start,
         end,
     )
-    return [Working(label, -nature_of(account).usual(debit_paise)) for label, debit_paise in rows]
+    return [Working(label, -nature_of(account).normal_balance(debit_paise)) for label, debit_paise in rows]
 
 
 def _tie(claim: str, report_paise: int, workings: Sequence[Working]) -> Tie:

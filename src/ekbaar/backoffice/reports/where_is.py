@@ -4,10 +4,19 @@ from collections.abc import Callable
 from contextlib import aclosing
 from typing import Any
 
-from ekbaar.backoffice.recon.bank_matching import subject_of
-from ekbaar.backoffice.reports.ledger_side import SELLER_FAMILIES, balance
+from ekbaar.backoffice.recon.matching_bank.lines import bank_line_subject
+from ekbaar.backoffice.reports.model import (
+    Column,
+    Kind,
+    Parts,
+    ReportContext,
+    ReportDefinition,
+    Row,
+    Tie,
+    amounts,
+)
 from ekbaar.backoffice.reports.parameters import FIND
-from ekbaar.backoffice.reports.shape import Column, Kind, Parts, Reading, Report, Row, Tie, amounts
+from ekbaar.backoffice.reports.tie_out import SELLER_FAMILIES, balance
 from ekbaar.core.clock import IST, day_of
 from ekbaar.core.errors import NotFound
 from ekbaar.ledger import accounts
@@ -75,7 +84,7 @@ _LINE_STATES = {
 }
 
 
-async def _read(reading: Reading) -> Parts:
+async def _read(reading: ReportContext) -> Parts:
     matches = await reading.connection.fetch(_MATCHES, reading[FIND])
     if not matches:
         raise NotFound("UTR, order, payment, refund, payout, batch or seller", reading[FIND])
@@ -85,7 +94,7 @@ async def _read(reading: Reading) -> Parts:
                 yield part
 
 
-async def _order(reading: Reading, checkout_id: str) -> Parts:
+async def _order(reading: ReportContext, checkout_id: str) -> Parts:
     fetch = reading.connection.fetch
     (checkout,) = await fetch("SELECT * FROM checkouts WHERE id = $1", checkout_id)
     name = f"Order {checkout['order_id']}"
@@ -127,7 +136,7 @@ async def _order(reading: Reading, checkout_id: str) -> Parts:
     yield Tie(f"What is held of {name}, to seller_held", held_paise, -booked_paise)
 
 
-def _why_held(reading: Reading, share: Any) -> str:
+def _why_held(reading: ReportContext, share: Any) -> str:
     if share["hold_reason"]:
         return f"On hold: {share['hold_reason']}"
     if share["unsettled_case_id"]:
@@ -141,7 +150,7 @@ def _why_held(reading: Reading, share: Any) -> str:
     return "Held for a dispute, or for a refund that is not yet assigned"
 
 
-async def _seller(reading: Reading, seller_id: str) -> Parts:
+async def _seller(reading: ReportContext, seller_id: str) -> Parts:
     connection, name = reading.connection, f"Seller {seller_id}"
     held, payable, in_transit = [await balance(connection, f"{each}:{seller_id}") for each in SELLER_FAMILIES]
     ((pause, status, hold_until, pending_paise),) = await connection.fetch(
@@ -180,7 +189,7 @@ async def _seller(reading: Reading, seller_id: str) -> Parts:
     yield Tie(f"Pending payouts, to {accounts.payout_in_transit(seller_id)}", pending_paise, in_transit)
 
 
-async def _payout(reading: Reading, payout_id: str) -> Parts:
+async def _payout(reading: ReportContext, payout_id: str) -> Parts:
     (payout,) = await reading.connection.fetch("SELECT * FROM payouts WHERE id = $1", payout_id)
     yield _payout_row(payout)
     its_own = "cause_id = $1 AND checkout_id IS NULL AND kind <> 'payout_fee'"
@@ -197,7 +206,7 @@ def _payout_row(payout: Any) -> Row:
     return step, day_of(payout["changed_at"]), payout["amount_paise"], state, payout["utr"] or payout["id"]
 
 
-async def _batch(reading: Reading, batch_id: str) -> Parts:
+async def _batch(reading: ReportContext, batch_id: str) -> Parts:
     lines = "SELECT 'bln_' || id FROM bank_lines WHERE about = $1 AND outcome = 'batch'"
     its_own = f"cause_id = ANY(ARRAY({lines})) AND checkout_id IS NULL"
     for batch in await reading.connection.fetch("SELECT * FROM batches WHERE id = $1", batch_id):
@@ -206,7 +215,7 @@ async def _batch(reading: Reading, batch_id: str) -> Parts:
         yield Tie(f"What was received for {batch_id}, to bank", batch["received_paise"], booked_paise)
 
 
-async def _batch_row(reading: Reading, batch: Any) -> Row:
+async def _batch_row(reading: ReportContext, batch: Any) -> Row:
     sent_paise = batch["net_paise"] if batch["stated_paise"] is None else batch["stated_paise"]
     ((account, day),) = await reading.connection.fetch(
         "SELECT min(account), max(day) FROM bank_lines WHERE about = $1 AND outcome = 'batch'", batch["id"]
@@ -221,11 +230,11 @@ async def _batch_row(reading: Reading, batch: Any) -> Row:
     return f"Batch {batch['id']}", batch["settled_on"], sent_paise, state, batch["utr"]
 
 
-async def _transfer(reading: Reading, utr: str) -> Parts:
+async def _transfer(reading: ReportContext, utr: str) -> Parts:
     fetch = reading.connection.fetch
     for line in await fetch("SELECT * FROM bank_lines WHERE utr = $1 ORDER BY id", utr):
         step, state = f"Statement of {line['account']}", _LINE_STATES[line["outcome"]]
-        yield step, line["day"], line["amount_paise"], state, line["about"] or subject_of(line["id"])
+        yield step, line["day"], line["amount_paise"], state, line["about"] or bank_line_subject(line["id"])
     for item in await fetch(
         "SELECT * FROM bank_items WHERE reference = $1 AND cleared_on IS NULL ORDER BY journal_id", utr
     ):
@@ -233,7 +242,7 @@ async def _transfer(reading: Reading, utr: str) -> Parts:
         yield item["kind"].replace("_", " ").capitalize(), item["day"], item["amount_paise"], state, utr
 
 
-async def _booked(reading: Reading, journals: str, argument: str, prefix: str) -> int:
+async def _booked(reading: ReportContext, journals: str, argument: str, prefix: str) -> int:
     debit_paise: int = await reading.connection.fetchval(
         f"""
         SELECT coalesce(sum(amount_paise), 0)::bigint FROM entries
@@ -245,7 +254,7 @@ async def _booked(reading: Reading, journals: str, argument: str, prefix: str) -
     return debit_paise
 
 
-_TRAILS: dict[str, Callable[[Reading, str], Parts]] = {
+_TRAILS: dict[str, Callable[[ReportContext, str], Parts]] = {
     "order": _order,
     "seller": _seller,
     "payout": _payout,
@@ -253,7 +262,7 @@ _TRAILS: dict[str, Callable[[Reading, str], Parts]] = {
     "transfer": _transfer,
 }
 
-WHERE_IS = Report(
+WHERE_IS = ReportDefinition(
     name="where-is",
     title="Where is this money?",
     about="Follows a UTR, an order or a seller through the aggregator, the bank and payouts.",

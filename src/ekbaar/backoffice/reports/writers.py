@@ -10,7 +10,7 @@ from io import StringIO
 from tempfile import TemporaryDirectory
 from typing import IO, Any, Protocol
 
-from ekbaar.backoffice.reports.shape import Cell, Column, Kind, Outcome, Row, amounts
+from ekbaar.backoffice.reports.model import Cell, Column, Kind, ReportSummary, Row, amounts
 from ekbaar.core.clock import IST
 from ekbaar.core.money import rupees_from_paise
 
@@ -36,7 +36,7 @@ class Format(StrEnum):
 class Writer(Protocol):
     def add(self, rows: Sequence[Row]) -> None: ...
 
-    def finish(self, outcome: Outcome) -> None: ...
+    def finish(self, outcome: ReportSummary) -> None: ...
 
 
 @contextmanager
@@ -48,7 +48,7 @@ def writing(form: Format, file: IO[bytes], columns: Sequence[Column]) -> Iterato
         yield _Workbook(file, columns, folder)
 
 
-def tie_rows(outcome: Outcome) -> Iterator[Row]:
+def tie_rows(outcome: ReportSummary) -> Iterator[Row]:
     for tie in outcome.ties:
         result = "Ties" if tie.holds else "DOES NOT TIE"
         yield tie.claim, tie.report_paise, tie.ledger_paise, tie.report_paise - tie.ledger_paise, result
@@ -70,7 +70,7 @@ class _Csv:
         csv.writer(text).writerows([_inert(value) for value in _values(self._columns, row)] for row in rows)
         self._file.write(text.getvalue().encode())
 
-    def finish(self, outcome: Outcome) -> None:
+    def finish(self, outcome: ReportSummary) -> None:
         self._file.flush()
 
 
@@ -96,7 +96,7 @@ class _Workbook:
                 self._start(f"Report {len(self._book.worksheets()) + 1}", self._columns, rows)
             self._write(self._columns, row)
 
-    def finish(self, outcome: Outcome) -> None:
+    def finish(self, outcome: ReportSummary) -> None:
         self.add([])
         ties = list(tie_rows(outcome))
         self._start("Tie-out", TIE_COLUMNS, ties)

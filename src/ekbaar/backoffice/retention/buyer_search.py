@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from ekbaar.infra.db.pool import Connection
-from ekbaar.payments.requests import ten_digits
+from ekbaar.payments.requests import normalize_phone
 
 # Past either of these it is no buyer, but a placeholder that a shop gives all its guests.
 MOST_CHECKOUTS = 10_000
@@ -44,7 +44,7 @@ class Wanted:
         """In the form in which it is compared. Only ASCII has a case here, as in the "C" collation."""
         if known_by is KnownBy.EMAIL:
             return Wanted(known_by, given.encode().lower().decode())
-        return Wanted(known_by, ten_digits(given) if known_by is KnownBy.PHONE else given)
+        return Wanted(known_by, normalize_phone(given) if known_by is KnownBy.PHONE else given)
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from ekbaar.core.sources import Sources
+from ekbaar.core.runtime import Runtime
 from ekbaar.infra.db.pool import Connection
 from ekbaar.payments.customers import CUSTOMERS, Customer
-from ekbaar.payments.rules.erasing import ERASED
-from ekbaar.providers.interface import CardVault
+from ekbaar.payments.rules.erasure import ERASED
+from ekbaar.providers.interface.gateway import CardVault
 
 _MARK = (
     f"UPDATE customers SET buyer_id = '{ERASED}', account_created_at = NULL, is_cleared = false, due_at = $2"
@@ -29,7 +29,7 @@ _CARD_ATTEMPTS = """
 class CardErasing:
     """Each method that marks customers returns their ids. Marking one again has its cards listed again."""
 
-    sources: Sources
+    runtime: Runtime
     vaults: Mapping[str, CardVault]
 
     async def mark_buyer(self, connection: Connection, buyer_id: str) -> list[str]:
@@ -70,5 +70,5 @@ class CardErasing:
         return [row["id"] for row in rows]
 
     async def _mark(self, connection: Connection, condition: str, given: object) -> list[str]:
-        rows = await connection.fetch(f"{_MARK} WHERE {condition} RETURNING id", given, self.sources.now())
+        rows = await connection.fetch(f"{_MARK} WHERE {condition} RETURNING id", given, self.runtime.now())
         return [row["id"] for row in rows]

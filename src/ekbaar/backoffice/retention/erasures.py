@@ -7,23 +7,23 @@ from enum import StrEnum
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
-from ekbaar.backoffice.retention import finding
+from ekbaar.backoffice.retention import buyer_search
+from ekbaar.backoffice.retention.buyer_search import KnownBy, Wanted
 from ekbaar.backoffice.retention.cards import CardErasing
-from ekbaar.backoffice.retention.finding import KnownBy, Wanted
 from ekbaar.core.errors import Invalid, NotFound
 from ekbaar.core.fields import Name, Request
 from ekbaar.core.paging import Page
-from ekbaar.core.sources import Sources
+from ekbaar.core.runtime import Runtime
 from ekbaar.core.vault import Vault
-from ekbaar.core.work import Chore
-from ekbaar.infra.access.trail import ITSELF, acting
-from ekbaar.infra.db.pool import Connection, Database, take_turn
+from ekbaar.infra.access.audit_log import SYSTEM_ACTOR, transaction_as
+from ekbaar.infra.db.pool import Connection, Database, advisory_lock
 from ekbaar.infra.db.rows import Table
-from ekbaar.payments.desk import Desk
+from ekbaar.infra.jobs.definitions import PeriodicTask
 from ekbaar.payments.records import Checkout
 from ekbaar.payments.requests import Email, Phone
-from ekbaar.payments.rules.erasing import ERASED, erase_buyer
+from ekbaar.payments.rules.erasure import ERASED, erase_buyer
 from ekbaar.payments.saved_cards import SavedCards
+from ekbaar.payments.unit_of_work import CheckoutUnitOfWork
 
 # Each stays locked until the last is done.
 _CHECKOUTS_AT_ONCE = 20
@@ -97,33 +97,34 @@ _DETAILS = {
     ),
     ErasureStatus.DONE: "Every checkout that was found is erased.",
     ErasureStatus.REFUSED: (
-        f"Nothing was erased: over {finding.MOST_CONTACTS} people or {finding.MOST_CHECKOUTS:,} checkouts share "
+        f"Nothing was erased: over {buyer_search.MOST_CONTACTS} people "
+        f"or {buyer_search.MOST_CHECKOUTS:,} checkouts share "
         "this, so it is not one buyer's. Ask by something that is."
     ),
 }
 
 
 @dataclass(frozen=True, slots=True)
-class Erasures:
+class ErasureService:
     database: Database
-    sources: Sources
+    runtime: Runtime
     vault: Vault
-    desk: Desk
+    unit_of_work: CheckoutUnitOfWork
     cards: SavedCards
 
-    async def ask(self, actor: str, request: ErasureRequest) -> ErasureView:
+    async def create(self, actor: str, request: ErasureRequest) -> ErasureView:
         given = [Wanted.of(KnownBy(name), value) for name, value in asdict(request).items() if value]
         if len(given) != 1:
             raise Invalid("body", f"give exactly one of {', '.join(KnownBy)}")
-        now = self.sources.now()
+        now = self.runtime.now()
         erasure = _Erasure(
-            id=self.sources.new_id("ers"),
+            id=self.runtime.new_id("ers"),
             known_by=given[0].known_by,
-            sealed_value=self.vault.seal(given[0].value),
+            sealed_value=self.vault.encrypt(given[0].value),
             created_at=now,
             due_at=now,
         )
-        async with acting(self.database, actor, now) as connection:
+        async with transaction_as(self.database, actor, now) as connection:
             await _ERASURES.insert(connection, [erasure])
         return _view(erasure)
 
@@ -137,7 +138,7 @@ class Erasures:
         found = await _ERASURES.page(connection, cursor, limit)
         return Page([_view(each) for each in found.items], found.next_cursor)
 
-    async def see_through(self, erasure_id: str) -> ErasureView:
+    async def run_until_blocked(self, erasure_id: str) -> ErasureView:
         """Do the workers' part, until it is finished or must wait."""
         while (await self.get(erasure_id)).finished_at is None and (
             await self._take_step() or await self.cards.erase_due()
@@ -145,17 +146,17 @@ class Erasures:
             pass
         return await self.get(erasure_id)
 
-    def chore(self) -> Chore:
-        return Chore("erase buyers", self._take_step, rest_seconds=5)
+    def periodic_task(self) -> PeriodicTask:
+        return PeriodicTask("erase buyers", self._take_step, interval_seconds=5)
 
     async def _take_step(self) -> int:
         """One short transaction. How many erasures it moved on."""
-        now = self.sources.now()
+        now = self.runtime.now()
         async with self.database.connection() as connection:
             if not await connection.fetchval(f"SELECT true FROM erasures WHERE {_IS_DUE} LIMIT 1", now):
                 return 0
-        async with acting(self.database, ITSELF, now) as connection:
-            await take_turn(connection, "erase")
+        async with transaction_as(self.database, SYSTEM_ACTOR, now) as connection:
+            await advisory_lock(connection, "erase")
             due = await _ERASURES.select(connection, f"WHERE {_IS_DUE} ORDER BY due_at", now)
             moved = await self._move_on(connection, due, now) if due else []
             await _ERASURES.save(connection, moved)
@@ -166,14 +167,14 @@ class Erasures:
         for erasure in due:
             if erasure.status is ErasureStatus.ERASING:
                 return [await self._erase_some(connection, erasure, now)]
-            if erasure.known_by in finding.INDEXED:
-                found = await finding.look_up(connection, self._wanted(erasure))
+            if erasure.known_by in buyer_search.INDEXED:
+                found = await buyer_search.look_up(connection, self._wanted(erasure))
                 return [await self._having_found(connection, erasure, found, None, now)]
 
         # Those who came during one pass over the checkouts all share the next.
         furthest = max(each.done_through for each in due)
         party = [(each, self._wanted(each)) for each in due if each.done_through == furthest]
-        stretch = await finding.read_stretch(connection, furthest, [wanted for _, wanted in party])
+        stretch = await buyer_search.read_stretch(connection, furthest, [wanted for _, wanted in party])
         return [
             await self._having_found(connection, erasure, stretch.found[wanted], stretch.through, now)
             for erasure, wanted in party
@@ -181,14 +182,14 @@ class Erasures:
 
     async def _erase_some(self, connection: Connection, erasure: _Erasure, now: datetime) -> _Erasure:
         ahead = sorted(each for each in erasure.checkout_ids if each > erasure.done_through)
-        these, cards = ahead[:_CHECKOUTS_AT_ONCE], CardErasing(self.sources, self.cards.vaults)
+        these, cards = ahead[:_CHECKOUTS_AT_ONCE], CardErasing(self.runtime, self.cards.vaults)
         customer_ids = set(erasure.customer_ids)
         if erasure.known_by is not KnownBy.ORDER_ID:
             customer_ids.update(await cards.mark_buyers_of(connection, these))
         erased = [
             checkout_id
             for checkout_id in these
-            if (await self.desk.change_within(connection, Checkout, checkout_id, erase_buyer))[0]
+            if (await self.unit_of_work.change_within(connection, Checkout, checkout_id, erase_buyer))[0]
         ]
         await connection.execute(_ERASE_COPIES, erased, _IN_EVENTS)
         if erased:  # Until it closed, a checkout could save another card.
@@ -206,14 +207,14 @@ class Erasures:
         return replace(erasure, done_through="", due_at=now + _LOOK_AGAIN_AFTER)
 
     def _wanted(self, erasure: _Erasure) -> Wanted:
-        return Wanted(erasure.known_by, self.vault.open(erasure.sealed_value or ""))
+        return Wanted(erasure.known_by, self.vault.decrypt(erasure.sealed_value or ""))
 
     async def _having_found(
         self, connection: Connection, erasure: _Erasure, found: list[str], through: str | None, now: datetime
     ) -> _Erasure:
         """`through` is None once the search is over."""
         erasure = replace(erasure, checkout_ids=erasure.checkout_ids + found, done_through=through or "")
-        if found and await finding.is_a_crowd(connection, erasure.checkout_ids):
+        if found and await buyer_search.is_a_crowd(connection, erasure.checkout_ids):
             return replace(
                 erasure,
                 status=ErasureStatus.REFUSED,
@@ -225,7 +226,7 @@ class Erasures:
         if through:
             return erasure
         if erasure.known_by is KnownBy.BUYER_ID:  # Their orders may all have been erased already, one by one.
-            cards, buyer_id = CardErasing(self.sources, self.cards.vaults), self._wanted(erasure).value
+            cards, buyer_id = CardErasing(self.runtime, self.cards.vaults), self._wanted(erasure).value
             erasure = replace(erasure, customer_ids=await cards.mark_buyer(connection, buyer_id))
         return replace(erasure, status=ErasureStatus.ERASING, sealed_value=None)
 

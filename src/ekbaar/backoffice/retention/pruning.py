@@ -2,9 +2,9 @@
 
 from datetime import timedelta
 
-from ekbaar.core.sources import Sources, first_id_at
-from ekbaar.core.work import Chore
+from ekbaar.core.runtime import Runtime, first_id_at
 from ekbaar.infra.db.pool import Database
+from ekbaar.infra.jobs.definitions import PeriodicTask
 
 # What the API promises. A shop's retries are over in hours.
 _KEYS_KEPT = timedelta(days=30)
@@ -49,9 +49,9 @@ _PRUNE = f"""
 """
 
 
-def pruning(database: Database, sources: Sources) -> Chore:
+def pruning_task(database: Database, runtime: Runtime) -> PeriodicTask:
     async def prune() -> int:
-        now = sources.now()
+        now = runtime.now()
         async with database.connection() as connection:
             return int(
                 await connection.fetchval(
@@ -63,4 +63,4 @@ def pruning(database: Database, sources: Sources) -> Chore:
                 )
             )
 
-    return Chore("prune keys, webhooks and previews", prune, rest_seconds=60)
+    return PeriodicTask("prune keys, webhooks and previews", prune, interval_seconds=60)

@@ -1,7 +1,7 @@
 """Folding the changes that triggers have added into their totals."""
 
-from ekbaar.core.work import Chore
 from ekbaar.infra.db.pool import Database
+from ekbaar.infra.jobs.definitions import PeriodicTask
 
 # Several seconds of the sale peak, and few enough to take milliseconds.
 _AT_ONCE = 20_000
@@ -30,10 +30,10 @@ _FOLD = """
 """
 
 
-def folding_tallies(database: Database) -> Chore:
+def compact_rollups_task(database: Database) -> PeriodicTask:
     async def fold() -> int:
         async with database.connection() as connection:
             folded: int = await connection.fetchval(_FOLD, _AT_ONCE)
         return folded if folded == _AT_ONCE else 0
 
-    return Chore("fold tallies", fold, rest_seconds=1)
+    return PeriodicTask("fold tallies", fold, interval_seconds=1)

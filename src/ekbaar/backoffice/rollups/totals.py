@@ -12,7 +12,7 @@ from ekbaar.infra.db.pool import Connection
 _ATTEMPTS = "(TABLE attempt_tallies UNION ALL TABLE attempt_changes) AS tally"
 
 
-class Attempts(Struct, frozen=True):
+class AttemptCounts(Struct, frozen=True):
     """Those begun in one stretch of time, as they now stand."""
 
     start: datetime
@@ -22,7 +22,7 @@ class Attempts(Struct, frozen=True):
     failed: int
 
 
-class Flow(Struct, frozen=True):
+class DailyCashFlow(Struct, frozen=True):
     day: date
     in_paise: int
     refunds_paise: int
@@ -34,7 +34,7 @@ class Flow(Struct, frozen=True):
         return self.refunds_paise + self.chargebacks_paise + self.payouts_paise
 
 
-async def attempts_since(connection: Connection, start: datetime, step: timedelta) -> list[Attempts]:
+async def attempts_since(connection: Connection, start: datetime, step: timedelta) -> list[AttemptCounts]:
     rows = await connection.fetch(
         f"""
         SELECT date_bin($2, slot, $1), provider, method, sum(paid), sum(failed)
@@ -44,7 +44,8 @@ async def attempts_since(connection: Connection, start: datetime, step: timedelt
         step,
     )
     return [
-        Attempts(at, provider, Method(method), paid, failed) for at, provider, method, paid, failed in rows
+        AttemptCounts(at, provider, Method(method), paid, failed)
+        for at, provider, method, paid, failed in rows
     ]
 
 
@@ -62,7 +63,7 @@ async def pending_by_age(connection: Connection, now: datetime, ages: Sequence[t
     return [counts.get(place, 0) for place in range(len(ages))]
 
 
-async def flows(connection: Connection, days: Sequence[date]) -> list[Flow]:
+async def daily_cash_flows(connection: Connection, days: Sequence[date]) -> list[DailyCashFlow]:
     """What bounces or comes back lowers the outflow of the day on which it does."""
     rows = await connection.fetch(
         """
@@ -73,7 +74,7 @@ async def flows(connection: Connection, days: Sequence[date]) -> list[Flow]:
     )
     paise = Counter({(day, kind): amount_paise for day, kind, amount_paise in rows})
     return [
-        Flow(
+        DailyCashFlow(
             day,
             in_paise=paise[day, "capture"] + paise[day, "surplus"],
             refunds_paise=-paise[day, "refund_done"] - paise[day, "refund_bounced"],

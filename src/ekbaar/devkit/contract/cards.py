@@ -9,8 +9,8 @@ from ekbaar.core.methods import Method
 from ekbaar.devkit.contract.shop import Shop, WithShop
 from ekbaar.devkit.contract.stand_ins import SavedCardStandIn
 from ekbaar.devkit.contract.wiring import Fault
-from ekbaar.providers.errors import OutcomeUnknown
-from ekbaar.providers.interface import CardVault
+from ekbaar.providers.interface.errors import OutcomeUnknown
+from ekbaar.providers.interface.gateway import CardVault
 
 CardShop = Shop[SavedCardStandIn]
 
@@ -23,7 +23,7 @@ def _vault(shop: CardShop) -> CardVault:
 async def _customer_with_card(shop: CardShop) -> str:
     customer_id = await _vault(shop).create_customer(token_hex(16))
     attempt = replace(shop.attempt(Method.CARD), customer_id=customer_id)
-    handover = await shop.connector.create_handover(attempt, await shop.connector.create_order(attempt))
+    handover = await shop.connector.create_next_action(attempt, await shop.connector.create_order(attempt))
     await shop.stand_in.pay_and_save_card(shop.reference, handover.fields)
     return customer_id
 

@@ -8,9 +8,9 @@ import pytest
 from ekbaar.core.methods import Method
 from ekbaar.devkit.contract.shop import AMOUNT_PAISE, Shop, WithShop
 from ekbaar.devkit.contract.stand_ins import DisputeStandIn, DisputeStatus
-from ekbaar.providers.errors import OutcomeUnknown, Rejected
-from ekbaar.providers.interface import DisputeReport, DisputeState, Evidence, EvidenceKind
-from ekbaar.providers.transport import Endpoint
+from ekbaar.providers.interface.errors import OutcomeUnknown, Rejected
+from ekbaar.providers.interface.gateway import DisputeState, DisputeUpdate, Evidence, EvidenceKind
+from ekbaar.providers.toolkit.transport import Endpoint
 
 DisputedShop = Shop[DisputeStandIn]
 
@@ -25,7 +25,7 @@ async def _disputed(shop: DisputedShop, status: DisputeStatus, amount_paise: int
     return await shop.stand_in.dispute(shop.reference, status, amount_paise)
 
 
-async def _read(shop: DisputedShop, dispute_id: str) -> DisputeReport:
+async def _read(shop: DisputedShop, dispute_id: str) -> DisputeUpdate:
     (dispute,) = (await shop.connector.check_dispute(shop.order_id, dispute_id)).disputes
     return dispute
 

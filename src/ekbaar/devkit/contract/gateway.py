@@ -11,30 +11,30 @@ from ekbaar.core.methods import Method
 from ekbaar.devkit.contract.shop import AMOUNT_PAISE, REFUND_PAISE, Shop, WithShop
 from ekbaar.devkit.contract.stand_ins import GatewayStandIn, Outcome
 from ekbaar.devkit.contract.wiring import Fault
-from ekbaar.providers.errors import (
+from ekbaar.providers.interface.errors import (
     BadCredentials,
     BadSignature,
-    NotNow,
     OutcomeUnknown,
     ProviderError,
     Rejected,
-    Unreadable,
+    RetryableError,
+    WebhookParseError,
 )
-from ekbaar.providers.interface import ChargeState, Movement, RefundState, Report
-from ekbaar.providers.settlement_interface import LineKind, Settled, SettlementBatch, SettlementLine
-from ekbaar.providers.settlements import recognise_report
-from ekbaar.providers.transport import Endpoint
+from ekbaar.providers.interface.gateway import ChargeState, ListedTransaction, OrderUpdate, RefundState
+from ekbaar.providers.interface.settlements import LineKind, SettlementBatch, SettlementItem, SettlementLine
+from ekbaar.providers.settlement_reports import detect_report_provider
+from ekbaar.providers.toolkit.transport import Endpoint
 
 AnyShop = Shop[GatewayStandIn]
 
 _DAYS_TO_SETTLE = 10  # two working days, across any run of holidays
 
 
-def _states(report: Report) -> list[ChargeState]:
+def _states(report: OrderUpdate) -> list[ChargeState]:
     return [charge.state for charge in report.charges]
 
 
-def _lines(settled: list[Settled]) -> list[SettlementLine]:
+def _lines(settled: list[SettlementItem]) -> list[SettlementLine]:
     """Without what may differ between the API and the file."""
     lines = [
         replace(each, row=0, method=None, note=None) for each in settled if isinstance(each, SettlementLine)
@@ -50,13 +50,13 @@ class GatewayContract(WithShop[GatewayStandIn]):
     ) -> None:
         handover = await shop.offer(method)
         assert handover.kind != "upi" or method.is_upi
-        assert handover.kind != "script" or shop.connector.handover_script
+        assert handover.kind != "script" or shop.connector.launch_script
         assert ChargeState.CAPTURED not in _states(await shop.check())
 
         charge_id = await shop.stand_in.pay(shop.reference, "success")
         report = await shop.check(in_full=True)
         (charge,) = report.charges
-        assert report == Report(order_id=shop.order_id, charges=(charge,))
+        assert report == OrderUpdate(order_id=shop.order_id, charges=(charge,))
         assert (charge.id, charge.state, charge.amount_paise) == (
             charge_id,
             ChargeState.CAPTURED,
@@ -88,7 +88,7 @@ class GatewayContract(WithShop[GatewayStandIn]):
         charge_id = await shop.stand_in.pay(shop.reference, "unknown_status")
         report = await shop.check()
         assert _states(report) == [ChargeState.PENDING]
-        assert [charge_id in surprise for surprise in report.surprises] == [True]
+        assert [charge_id in surprise for surprise in report.unknown_statuses] == [True]
 
     @pytest.mark.parametrize(
         ("fault", "exists"), [("drop_request", False), ("drop_reply", True), ("http_502", True)]
@@ -115,7 +115,8 @@ class GatewayContract(WithShop[GatewayStandIn]):
             await shop.connect(timeout_seconds=0.05).create_order(shop.attempt())
 
     @pytest.mark.parametrize(
-        ("fault", "error"), [("http_429", NotNow), ("http_500", OutcomeUnknown), ("garbled", OutcomeUnknown)]
+        ("fault", "error"),
+        [("http_429", RetryableError), ("http_500", OutcomeUnknown), ("garbled", OutcomeUnknown)],
     )
     async def test_a_check_that_fails_never_looks_like_no_order(
         self, shop: AnyShop, fault: Fault, error: type[ProviderError]
@@ -139,7 +140,7 @@ class GatewayContract(WithShop[GatewayStandIn]):
         self, shop: AnyShop
     ) -> None:
         shop.order_id = (await shop.connector.create_order(shop.attempt())).id
-        closed = Report(order_id=shop.order_id, is_closed=shop.connector.can_close_orders)
+        closed = OrderUpdate(order_id=shop.order_id, is_closed=shop.connector.can_close_orders)
         for _ in range(2):
             assert await shop.connector.close_order(shop.reference, shop.order_id) == closed
         assert await shop.check() == closed
@@ -150,7 +151,7 @@ class GatewayContract(WithShop[GatewayStandIn]):
         assert _states(report) == [ChargeState.CAPTURED]
 
     async def test_closing_an_order_that_was_never_made_reports_none(self, shop: AnyShop) -> None:
-        assert await shop.connector.close_order(shop.reference, None) == Report(order_id=None)
+        assert await shop.connector.close_order(shop.reference, None) == OrderUpdate(order_id=None)
 
     # Webhooks
 
@@ -161,7 +162,7 @@ class GatewayContract(WithShop[GatewayStandIn]):
         await shop.stand_in.pay(shop.reference, "success")
         await shop.stand_in.catch_up()
         headers, body = shop.wiring.webhooks[-1]
-        shop.connector.open_webhook(headers, body)
+        shop.connector.verify_webhook(headers, body)
         stranger = shop.connect(key_secret="another", webhook_secrets=["another"])
         for connector, webhook in [
             (shop.connector, (headers, body.replace(b"159", b"959"))),
@@ -169,12 +170,12 @@ class GatewayContract(WithShop[GatewayStandIn]):
             (stranger, (headers, body)),
         ]:
             with pytest.raises(BadSignature):
-                connector.open_webhook(*webhook)
+                connector.verify_webhook(*webhook)
 
     @pytest.mark.parametrize("body", [b"", b"[]", b"{}", b"<html>"])
     async def test_a_webhook_that_makes_no_sense_is_unreadable(self, shop: AnyShop, body: bytes) -> None:
-        with pytest.raises(Unreadable):
-            shop.connector.read_webhook(body)
+        with pytest.raises(WebhookParseError):
+            shop.connector.parse_webhook(body)
 
     # Refunds
 
@@ -259,15 +260,15 @@ class GatewayContract(WithShop[GatewayStandIn]):
     async def test_an_unreadable_list_never_looks_like_an_idle_account(self, shop: AnyShop) -> None:
         shop.wiring.break_all("garbled")
         with pytest.raises(OutcomeUnknown):
-            await shop.connector.list_movements(shop.wiring.now(), shop.wiring.now(), None)
+            await shop.connector.list_transactions(shop.wiring.now(), shop.wiring.now(), None)
 
     async def test_the_accounts_lists_lead_back_to_a_payment_and_its_refund(self, shop: AnyShop) -> None:
         await shop.refund(await shop.sell())
         now, hour = shop.wiring.now(), timedelta(hours=1)
-        movements: list[Movement] = []
+        movements: list[ListedTransaction] = []
         cursor = None
         while True:
-            page = await shop.connector.list_movements(now - hour, now + hour, cursor)
+            page = await shop.connector.list_transactions(now - hour, now + hour, cursor)
             movements += page.items
             if (cursor := page.cursor) is None:
                 break
@@ -276,7 +277,7 @@ class GatewayContract(WithShop[GatewayStandIn]):
             (True, shop.refund_reference),
         }
         for movement in movements:
-            label = await shop.connector.read_label(movement)
+            label = await shop.connector.get_order_metadata(movement)
             assert label is not None
             assert (label.order_id, label.reference) == (shop.order_id, shop.reference)
             assert (label.shop_order_id, label.method) == ("OD-1001", shop.method)
@@ -307,7 +308,7 @@ class GatewayContract(WithShop[GatewayStandIn]):
 
         if shop.plugin.report:
             report = await shop.stand_in.download_report(tmp_path)
-            assert recognise_report(report) == self.name
+            assert detect_report_provider(report) == self.name
             assert _lines(list(shop.plugin.report.read(report))) == lines
 
     async def test_settlements_that_cannot_be_fetched_never_look_like_none(self, shop: AnyShop) -> None:

@@ -9,23 +9,29 @@ import pytest
 import pytest_asyncio
 
 from ekbaar.core.clock import Clock
+from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import PayoutSettings
-from ekbaar.core.sources import Sources
 from ekbaar.devkit.contract.stand_ins import AccountStatus, PayoutStandIn, Transfer
 from ekbaar.devkit.contract.wiring import Fault, Wiring, wired
-from ekbaar.providers.errors import BadCredentials, BadSignature, NotNow, OutcomeUnknown, Rejected
-from ekbaar.providers.payout_interface import (
+from ekbaar.providers.interface.errors import (
+    BadCredentials,
+    BadSignature,
+    OutcomeUnknown,
+    Rejected,
+    RetryableError,
+)
+from ekbaar.providers.interface.payouts import (
     Destination,
-    Finding,
     PayoutConnector,
     PayoutFault,
-    PayoutReport,
     PayoutState,
-    PennyDropReport,
+    PayoutUpdate,
+    PennyDropState,
+    PennyDropUpdate,
     Rail,
 )
 from ekbaar.providers.registry import build_payout_connector
-from ekbaar.providers.transport import Endpoint
+from ekbaar.providers.toolkit.transport import Endpoint
 
 _NUMBER = "50100234567891"
 _AMOUNT_PAISE = 1_034_76
@@ -41,7 +47,7 @@ class Payer:
     def __init__(self, wiring: Wiring, stand_in: PayoutStandIn) -> None:
         self.wiring, self.stand_in = wiring, stand_in
         self.connector = self.connect()
-        self.reference, self.account_id = Sources().new_id("pyt"), Sources().new_id("ban")
+        self.reference, self.account_id = Runtime().new_id("pyt"), Runtime().new_id("ban")
         self.transfer = Transfer(self.reference, _AMOUNT_PAISE, _NUMBER)
 
     def connect(self, **changes: object) -> PayoutConnector:
@@ -52,10 +58,10 @@ class Payer:
     async def register(self, name: str = "Asha Rao", number: str = _NUMBER) -> str:
         return await self.connector.register(self.account_id, _destination(name, number))
 
-    async def verify(self, name: str = "Asha Rao") -> PennyDropReport:
-        payee_id = await self.register(name) if self.connector.drop_needs_payee else ""
-        report = await self.connector.drop_penny(_destination(name), payee_id)
-        if report.finding is Finding.PENDING and report.id is not None:
+    async def verify(self, name: str = "Asha Rao") -> PennyDropUpdate:
+        payee_id = await self.register(name) if self.connector.penny_drop_needs_payee else ""
+        report = await self.connector.send_penny_drop(_destination(name), payee_id)
+        if report.state is PennyDropState.PENDING and report.id is not None:
             await self.stand_in.catch_up()
             return await self.connector.check_penny_drop(report.id)
         return report
@@ -66,13 +72,13 @@ class Payer:
             self.reference, await self.register(), amount_paise, rail, narration
         )
 
-    async def send(self, amount_paise: int = _AMOUNT_PAISE, rail: Rail = Rail.IMPS) -> PayoutReport:
+    async def send(self, amount_paise: int = _AMOUNT_PAISE, rail: Rail = Rail.IMPS) -> PayoutUpdate:
         return await self.connector.send_payout(self.reference, await self.body(amount_paise, rail))
 
-    async def check(self, payout_id: str | None = None) -> PayoutReport | None:
+    async def check(self, payout_id: str | None = None) -> PayoutUpdate | None:
         return await self.connector.check_payout(self.reference, payout_id)
 
-    async def heard(self) -> list[PayoutReport]:
+    async def heard(self) -> list[PayoutUpdate]:
         await self.stand_in.catch_up()
         return self.wiring.read_webhooks(self.connector)
 
@@ -109,7 +115,10 @@ class PayoutContract(WithPayer):
         ],
     )
     async def test_any_name_can_be_verified_and_registered(self, payer: Payer, name: str) -> None:
-        assert not payer.connector.drops_pennies or (await payer.verify(name)).finding is Finding.VALID
+        assert (
+            not payer.connector.supports_penny_drops
+            or (await payer.verify(name)).state is PennyDropState.VALID
+        )
         assert await payer.register(name)
         assert await payer.stand_in.transfers() == []
 
@@ -120,7 +129,7 @@ class PayoutContract(WithPayer):
         assert await payer.register() == await payer.register()
 
     async def test_two_sellers_can_share_an_account(self, payer: Payer) -> None:
-        await payer.connector.register(Sources().new_id("ban"), _destination("Rao Traders"))
+        await payer.connector.register(Runtime().new_id("ban"), _destination("Rao Traders"))
         await payer.send()
         assert await payer.stand_in.transfers() == [payer.transfer]
 
@@ -186,7 +195,7 @@ class PayoutContract(WithPayer):
 
     async def test_throttling_and_a_wrong_key_are_told_apart_and_pay_nothing(self, payer: Payer) -> None:
         payer.wiring.break_next(Endpoint.PAYOUT, "http_429")
-        with pytest.raises(NotNow):
+        with pytest.raises(RetryableError):
             await payer.send()
         with pytest.raises(BadCredentials):
             await payer.connect(key_secret="wrong").send_payout(payer.reference, await payer.body())
@@ -223,7 +232,7 @@ class PayoutContract(WithPayer):
         assert (await payer.send()).state is PayoutState.PENDING
         await payer.heard()
         await payer.stand_in.end_payout(payer.reference, outcome)
-        assert {(report.state, report.surprises) for report in await payer.heard()} == {(state, ())}
+        assert {(report.state, report.unknown_statuses) for report in await payer.heard()} == {(state, ())}
         assert await payer.stand_in.transfers() == [payer.transfer] * (outcome == "success")
 
     async def test_a_paid_payout_can_return(self, payer: Payer) -> None:
@@ -268,7 +277,7 @@ class PayoutContract(WithPayer):
         assert _NUMBER not in await payer.body()
         await payer.send()
         await payer.stand_in.catch_up()
-        kept = [payer.connector.open_webhook(*webhook).body for webhook in payer.wiring.webhooks]
+        kept = [payer.connector.verify_webhook(*webhook).body for webhook in payer.wiring.webhooks]
         assert kept
         assert not any(_NUMBER.encode() in body for body in kept)
 
@@ -279,9 +288,9 @@ class PayoutContract(WithPayer):
         await payer.stand_in.catch_up()
         headers, body = payer.wiring.webhooks[-1]
         with pytest.raises(BadSignature):
-            payer.connect(key_secret="another", webhook_secrets=["another"]).open_webhook(headers, body)
+            payer.connect(key_secret="another", webhook_secrets=["another"]).verify_webhook(headers, body)
         with pytest.raises(BadSignature):
-            payer.connector.open_webhook(headers, body.replace(b"034", b"934"))
+            payer.connector.verify_webhook(headers, body.replace(b"034", b"934"))
 
 
 class PennyDropContract(WithPayer):
@@ -290,15 +299,15 @@ class PennyDropContract(WithPayer):
     @pytest.mark.parametrize(
         ("status", "name_at_bank", "found"),
         [
-            ("valid", "SOMEONE ELSE", (Finding.VALID, "SOMEONE ELSE")),
-            ("valid", "", (Finding.VALID, None)),
-            ("invalid", "", (Finding.INVALID, None)),
-            ("no_verdict", "", (Finding.NO_VERDICT, None)),
+            ("valid", "SOMEONE ELSE", (PennyDropState.VALID, "SOMEONE ELSE")),
+            ("valid", "", (PennyDropState.VALID, None)),
+            ("invalid", "", (PennyDropState.INVALID, None)),
+            ("no_verdict", "", (PennyDropState.NO_VERDICT, None)),
         ],
     )
     async def test_a_penny_drop_says_what_the_bank_said(
-        self, payer: Payer, status: AccountStatus, name_at_bank: str, found: tuple[Finding, str | None]
+        self, payer: Payer, status: AccountStatus, name_at_bank: str, found: tuple[PennyDropState, str | None]
     ) -> None:
         await payer.stand_in.set_account(_NUMBER, status, name_at_bank)
         report = await payer.verify()
-        assert (report.finding, report.name_at_bank) == found
+        assert (report.state, report.name_at_bank) == found

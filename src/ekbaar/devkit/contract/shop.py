@@ -10,13 +10,19 @@ import pytest_asyncio
 
 from ekbaar.core.clock import Clock
 from ekbaar.core.methods import Method
+from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import GatewaySettings
-from ekbaar.core.sources import Sources
 from ekbaar.devkit.contract.stand_ins import GatewayStandIn
 from ekbaar.devkit.contract.wiring import Wiring, wired
-from ekbaar.providers.handovers import obtain_handover
-from ekbaar.providers.interface import Attempt, Connector, Handover, RefundReport, Report
-from ekbaar.providers.registry import GATEWAYS, build_connector
+from ekbaar.providers.interface.gateway import (
+    Attempt,
+    GatewayConnector,
+    GatewayNextAction,
+    OrderUpdate,
+    RefundUpdate,
+)
+from ekbaar.providers.next_actions import get_next_action
+from ekbaar.providers.registry import GATEWAYS, build_gateway_connector
 
 S = TypeVar("S", bound=GatewayStandIn)
 
@@ -30,16 +36,16 @@ class Shop(Generic[S]):
         self.plugin = GATEWAYS.load(wiring.provider)
         self.method = next(each for each in Method if each in self.plugin.methods)
         self.connector = self.connect()
-        self.reference = Sources().new_id("pmt")
-        self.refund_reference = Sources().new_id("ref") + "r999"  # as long as any that we make
+        self.reference = Runtime().new_id("pmt")
+        self.refund_reference = Runtime().new_id("ref") + "r999"  # as long as any that we make
         self.order_id = ""
 
     def settings(self, **changes: object) -> GatewaySettings:
         return GatewaySettings.model_validate(self.wiring.settings_for(self.stand_in) | changes)
 
-    def connect(self, **changes: object) -> Connector:
+    def connect(self, **changes: object) -> GatewayConnector:
         wiring = self.wiring
-        return build_connector(wiring.provider, self.settings(**changes), wiring.session, wiring)
+        return build_gateway_connector(wiring.provider, self.settings(**changes), wiring.session, wiring)
 
     def attempt(self, method: Method | None = None) -> Attempt:
         now = self.wiring.now()
@@ -56,11 +62,11 @@ class Shop(Generic[S]):
             expires_at=now + timedelta(minutes=15),
         )
 
-    async def offer(self, method: Method | None = None) -> Handover:
+    async def offer(self, method: Method | None = None) -> GatewayNextAction:
         attempt = self.attempt(method)
         order = await self.connector.create_order(attempt)
         self.order_id = order.id
-        handover, upi_refusal = await obtain_handover(self.connector, attempt, order)
+        handover, upi_refusal = await get_next_action(self.connector, attempt, order)
         if upi_refusal and handover.kind == "upi":
             raise AssertionError("An attempt with `hosts_upi` must be paid on the hosted page.")
         return handover
@@ -72,25 +78,25 @@ class Shop(Generic[S]):
         await self.heard()
         return charge_id
 
-    async def check(self, *, in_full: bool = False) -> Report:
+    async def check(self, *, in_full: bool = False) -> OrderUpdate:
         return await self.connector.check_order(self.reference, self.order_id or None, in_full=in_full)
 
     async def refund(
         self, charge_id: str, amount_paise: int = REFUND_PAISE, reference: str | None = None
-    ) -> RefundReport:
+    ) -> RefundUpdate:
         reference = reference or self.refund_reference
         body = self.connector.refund_body(reference, amount_paise)
         (refund,) = (await self.connector.send_refund(self.order_id, charge_id, reference, body)).refunds
         return refund
 
-    async def refunds(self, charge_id: str) -> tuple[RefundReport, ...]:
+    async def refunds(self, charge_id: str) -> tuple[RefundUpdate, ...]:
         return (await self.connector.check_refunds(self.order_id, charge_id)).refunds
 
     async def wait(self, span: timedelta) -> None:
         self.wiring.skipped += span
         await self.stand_in.catch_up()
 
-    async def heard(self) -> list[Report]:
+    async def heard(self) -> list[OrderUpdate]:
         """What the webhooks since the last call have said, read as Ekbaar stores them."""
         await self.stand_in.catch_up()
         return self.wiring.read_webhooks(self.connector)

@@ -13,9 +13,9 @@ from aiohttp.test_utils import RawTestServer
 from yarl import URL
 
 from ekbaar.devkit.contract.stand_ins import StandIn
-from ekbaar.providers.contacts import without_contacts
-from ekbaar.providers.interface import Envelope
-from ekbaar.providers.transport import Endpoint
+from ekbaar.providers.interface.gateway import VerifiedWebhook
+from ekbaar.providers.redaction import redact_contacts
+from ekbaar.providers.toolkit.transport import Endpoint
 
 T = TypeVar("T", covariant=True)
 
@@ -27,9 +27,9 @@ _NOT_PASSED_ON = {"host", "connection", "content-length", "content-encoding", "t
 
 
 class _ReadsWebhooks(Protocol[T]):
-    def open_webhook(self, headers: Mapping[str, str], body: bytes) -> Envelope: ...
+    def verify_webhook(self, headers: Mapping[str, str], body: bytes) -> VerifiedWebhook: ...
 
-    def read_webhook(self, body: bytes) -> T | None: ...
+    def parse_webhook(self, body: bytes) -> T | None: ...
 
 
 @dataclass
@@ -62,7 +62,7 @@ class Wiring:
     def break_all(self, fault: Fault) -> None:
         self._lasting = fault
 
-    async def spend(self, endpoint: Endpoint) -> None:
+    async def acquire(self, endpoint: Endpoint) -> None:
         self._striking = self._planned.pop(endpoint, self._lasting)
         self._calls_allowed += 1
 
@@ -71,9 +71,9 @@ class Wiring:
 
     def read_webhooks(self, connector: _ReadsWebhooks[T]) -> list[T]:
         """Those that have come since the last call, each read as Ekbaar stores it: without contacts."""
-        bodies = [without_contacts(connector.open_webhook(*each).body) for each in self.webhooks]
+        bodies = [redact_contacts(connector.verify_webhook(*each).body) for each in self.webhooks]
         self.webhooks.clear()
-        return [report for body in bodies if (report := connector.read_webhook(body)) is not None]
+        return [report for body in bodies if (report := connector.parse_webhook(body)) is not None]
 
     async def _receive(self, request: web.BaseRequest) -> web.Response:
         if request.path == URL(self.webhook_url).path:

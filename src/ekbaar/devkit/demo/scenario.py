@@ -7,12 +7,12 @@ from secrets import randbelow, token_hex
 
 from rich.console import Console
 
-from ekbaar.backoffice.recon.findings import Difference
+from ekbaar.backoffice.recon.checks.findings import ReconCaseType
 from ekbaar.core.money import format_paise
 from ekbaar.core.settings import Route
-from ekbaar.devkit.demo.cast import BAZAAR, SILKS, WOOL
-from ekbaar.devkit.demo.staff import signed_in
-from ekbaar.devkit.demo.trade import Trade
+from ekbaar.devkit.demo.console_client import signed_in
+from ekbaar.devkit.demo.sellers import BAZAAR, SILKS, WOOL
+from ekbaar.devkit.demo.traffic import Trade
 from ekbaar.devkit.stack.client import Client, Json
 
 # The chapters take a little less, so a stack that starts this far behind ends the story at the real time.
@@ -251,7 +251,7 @@ class Story:
         run = (await self._client.api("GET", "/recon/runs"))["items"][0]
         self._say(f"{run['matched']} settlement and bank lines are matched. These need a person:")
         for case in (await self._client.api("GET", "/cases?status=open"))["items"]:
-            if case["kind"] in list(Difference):
+            if case["kind"] in list(ReconCaseType):
                 self._say(f"- {case['summary']}")
         ours = await self._client.api("GET", "/ledger/accounts/bank:main")
         self._say(
@@ -275,7 +275,7 @@ class Story:
         client = self._client
         async with signed_in(client.addresses, "maker") as maker:
             for case in (await client.api("GET", "/cases?status=open"))["items"]:
-                if case["kind"] == Difference.BANK_LINE_UNKNOWN:
+                if case["kind"] == ReconCaseType.BANK_LINE_UNKNOWN:
                     path = f"/cases/{case['id']}"
                     await maker.send(f"{path}/owner", {"owner": "maker"})
                     await maker.send(f"{path}/notes", {"text": "The branch says it is the quarterly charge."})

@@ -7,7 +7,7 @@ from random import Random
 from secrets import token_hex
 
 from ekbaar.core.clock import IST, day_of
-from ekbaar.devkit.demo.cast import BAZAAR
+from ekbaar.devkit.demo.sellers import BAZAAR
 from ekbaar.devkit.stack.client import Client, Json
 
 # By the hour in IST, how many in a hundred of the day's buyers come then. At the first, finance fetches the statement.

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from fractions import Fraction
 from math import floor
 
-from ekbaar.devkit.oracle.evidence import Item, Order, Seller
+from ekbaar.devkit.oracle.observations import Item, Order, Seller
 
 _GST = Fraction(18, 100)
 _TCS = Fraction(5, 1000)

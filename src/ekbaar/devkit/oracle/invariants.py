@@ -5,8 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from decimal import Decimal
 
-from ekbaar.devkit.oracle.arithmetic import earned_paise, late_tds_paise
-from ekbaar.devkit.oracle.evidence import Breach, Evidence, Item, Order, Seller
+from ekbaar.devkit.oracle.earnings import earned_paise, late_tds_paise
+from ekbaar.devkit.oracle.observations import Breach, Evidence, Item, Order, Seller
 from ekbaar.devkit.oracle.transfers import ACCOUNTS, OWED, STOPS, Transfer, judge_transfers, transfers_of
 
 BUYERS = "Each buyer paid, net, the price of what they kept, or nothing"
@@ -22,7 +22,7 @@ _EARNED_CASES = ("refund_failed", "refund_stuck", "payout_failed", "payout_stuck
 _LEAST_PAYOUT_PAISE = 1_00
 
 
-def judge(evidence: Evidence) -> list[Breach]:
+def check_invariants(evidence: Evidence) -> list[Breach]:
     sales = defaultdict[str, list[tuple[Order, Item]]](list)
     for order in evidence.orders:
         for item in order.items if order.heard("payment.succeeded") else []:

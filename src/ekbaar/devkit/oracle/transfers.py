@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
-from ekbaar.devkit.oracle.arithmetic import earned_paise
-from ekbaar.devkit.oracle.evidence import Breach, Evidence, Item, Order, Stoppage
+from ekbaar.devkit.oracle.earnings import earned_paise
+from ekbaar.devkit.oracle.observations import Breach, Evidence, Item, Order, Stoppage
 
 ACCOUNTS = "Each transfer went to an account that was its seller's when it was sent"
 STOPS = "No transfer left during a pause or a freeze, or after it was cancelled"

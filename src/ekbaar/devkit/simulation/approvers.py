@@ -3,23 +3,23 @@
 from dataclasses import dataclass, field
 from itertools import count
 
-from ekbaar.core.sources import Sources
-from ekbaar.devkit.simulation.world import Caller, World
+from ekbaar.core.runtime import Runtime
+from ekbaar.devkit.simulation.environment import Caller, World
+from ekbaar.infra.access.audit_log import SYSTEM_ACTOR
 from ekbaar.infra.access.keys import ApiKeys, Scope
 from ekbaar.infra.access.operators import Operators, Role
-from ekbaar.infra.access.trail import ITSELF
 from ekbaar.infra.db.pool import Database
 
 # What was asked for has been done already, or no longer needs doing.
 _MOOT = ("already_decided", "no_longer_the_same", "not_waiting", "not_stopped")
 
 
-async def hire(database: Database, sources: Sources) -> tuple[str, str]:
+async def hire(database: Database, runtime: Runtime) -> tuple[str, str]:
     """The maker's key and the checker's."""
 
     async def key_of(name: str) -> str:
-        await Operators(database, sources).put(ITSELF, name, Role.FINANCE)
-        return (await ApiKeys(database, sources).create(ITSELF, name, [Scope.READ], name))[1]
+        await Operators(database, runtime).put(SYSTEM_ACTOR, name, Role.FINANCE)
+        return (await ApiKeys(database, runtime).create(SYSTEM_ACTOR, name, [Scope.READ], name))[1]
 
     return await key_of("maker"), await key_of("checker")
 

@@ -10,12 +10,12 @@ from itertools import count
 import aiohttp
 
 from ekbaar.core.settings import Settings
+from ekbaar.devkit.simulation.environment import HOUR, MINUTE, Reply
+from ekbaar.devkit.simulation.fault_injection import Wiring
+from ekbaar.devkit.simulation.fault_rates import Fault, Luck
 from ekbaar.devkit.simulation.hosts import Host
 from ekbaar.devkit.simulation.loop import SteppedLoop
-from ekbaar.devkit.simulation.luck import Fault, Luck
-from ekbaar.devkit.simulation.post import Letter, Letterbox
-from ekbaar.devkit.simulation.wires import Wiring
-from ekbaar.devkit.simulation.world import HOUR, MINUTE, Reply
+from ekbaar.devkit.simulation.webhooks import Letter, Letterbox
 from ekbaar.infra.db.pool import Database
 from ekbaar.sandbox import Sandbox
 

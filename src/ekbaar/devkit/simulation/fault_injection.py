@@ -13,9 +13,9 @@ from urllib.parse import urlsplit
 
 import aiohttp
 
+from ekbaar.devkit.simulation.environment import HOUR, MINUTE
+from ekbaar.devkit.simulation.fault_rates import Fault, Luck
 from ekbaar.devkit.simulation.loop import SteppedLoop
-from ekbaar.devkit.simulation.luck import Fault, Luck
-from ekbaar.devkit.simulation.world import HOUR, MINUTE
 from ekbaar.infra.db.pool import Connection, Database, DatabaseUnavailable
 
 _STALLS_SECONDS = (90, 6 * MINUTE, 4 * HOUR)  # one for each length of lease

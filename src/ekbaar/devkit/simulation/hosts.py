@@ -16,12 +16,12 @@ import aiohttp
 
 from ekbaar.app.api.app import create_app
 from ekbaar.app.services import Services
-from ekbaar.app.worker import Worker
 from ekbaar.core.errors import Unavailable
+from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import Settings
-from ekbaar.core.sources import Sources
-from ekbaar.devkit.simulation.wires import FaultyDatabase, FaultySession, Wiring
-from ekbaar.devkit.simulation.world import HOUR, MINUTE, Reply
+from ekbaar.devkit.simulation.environment import HOUR, MINUTE, Reply
+from ekbaar.devkit.simulation.fault_injection import FaultyDatabase, FaultySession, Wiring
+from ekbaar.infra.jobs.worker import Worker
 
 T = TypeVar("T")
 
@@ -63,15 +63,17 @@ class Host:
         self.services = Services(
             FaultyDatabase(wiring.database, wiring, self),
             FaultyDatabase(wiring.bulk, wiring, self),
-            Sources(self.clock, wiring.luck.of(name)),
+            Runtime(self.clock, wiring.luck.of(name)),
             settings,
             cast(aiohttp.ClientSession, FaultySession(wiring, self)),
         )
-        chores = self.services.chores
+        periodic_tasks = self.services.periodic_tasks
         self._spawn(
-            self._work(Worker(self.services.jobs, [each for each in chores if not each.rest_seconds]))
+            self._work(
+                Worker(self.services.jobs, [each for each in periodic_tasks if not each.interval_seconds])
+            )
         )
-        self._spawn(_tidy(Worker([], [each for each in chores if each.rest_seconds])))
+        self._spawn(_tidy(Worker([], [each for each in periodic_tasks if each.interval_seconds])))
 
     @property
     def is_dead(self) -> bool:

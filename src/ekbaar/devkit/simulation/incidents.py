@@ -12,16 +12,16 @@ from functools import partial
 from random import Random
 from typing import TypeVar
 
-from ekbaar.backoffice.audit.results import act_on
+from ekbaar.backoffice.audit.results import apply_results
 from ekbaar.backoffice.audit.run import audit
-from ekbaar.core.sources import Sources
-from ekbaar.devkit.oracle.evidence import Order, Seller, Stoppage
+from ekbaar.core.runtime import Runtime
+from ekbaar.devkit.oracle.observations import Order, Seller, Stoppage
+from ekbaar.devkit.simulation.approvers import Staff
+from ekbaar.devkit.simulation.environment import DAY, HOUR, MINUTE, Caller, Json
 from ekbaar.devkit.simulation.loop import SteppedLoop
 from ekbaar.devkit.simulation.outages import Outages
-from ekbaar.devkit.simulation.payees import Payees
+from ekbaar.devkit.simulation.payout_actions import Payees
 from ekbaar.devkit.simulation.shop import Shop
-from ekbaar.devkit.simulation.staff import Staff
-from ekbaar.devkit.simulation.world import DAY, HOUR, MINUTE, Caller, Json
 from ekbaar.infra.db.pool import Database
 from ekbaar.ledger import accounts
 from ekbaar.ledger.balances import rebuild_cache
@@ -54,7 +54,7 @@ class Backstage:
 
     loop: SteppedLoop
     database: Database
-    sources: Sources
+    runtime: Runtime
 
     async def corrupt(self, seller_id: str, paise: int) -> None:
         async with self.loop.turn(), self.database.connection() as connection:
@@ -72,7 +72,7 @@ class Backstage:
         async with self.loop.turn():
             verdicts = await audit(self.database)
             async with self.database.transaction() as connection:
-                await act_on(connection, self.sources, verdicts)
+                await apply_results(connection, self.runtime, verdicts)
             await rebuild_cache(self.database)
 
 

@@ -1,6 +1,6 @@
 """Faults at the aggregators. The sandbox ends them all at once, so one that is held outlasts any other's end."""
 
-from ekbaar.devkit.simulation.world import Caller
+from ekbaar.devkit.simulation.environment import Caller
 
 
 class Outages:

@@ -4,8 +4,8 @@ from collections import Counter
 from datetime import datetime
 from random import Random
 
-from ekbaar.devkit.oracle.evidence import Account, Seller, Stoppage
-from ekbaar.devkit.simulation.world import Caller, Json
+from ekbaar.devkit.oracle.observations import Account, Seller, Stoppage
+from ekbaar.devkit.simulation.environment import Caller, Json
 
 _NOT_TO_CANCEL = ("cannot_cancel", "money_frozen")
 

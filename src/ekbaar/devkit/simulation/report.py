@@ -7,10 +7,10 @@ from datetime import datetime
 from msgspec import Struct
 
 from ekbaar.core.clock import IST
-from ekbaar.devkit.oracle.evidence import Breach, Evidence, Json, Order
-from ekbaar.devkit.oracle.verdict import PROMISES
+from ekbaar.devkit.oracle.invariants import PROMISES
+from ekbaar.devkit.oracle.observations import Breach, Evidence, Json, Order
+from ekbaar.devkit.simulation.fault_rates import Fault, Luck
 from ekbaar.devkit.simulation.incidents import CLOSING_NOTE
-from ekbaar.devkit.simulation.luck import Fault, Luck
 from ekbaar.devkit.simulation.shop import Shop
 
 AUDIT = "The audit passes"
@@ -73,14 +73,16 @@ def make_report(
         paths=dict(sorted(Counter(_paths(evidence, closed_cases) if evidence else ()).items())),
         failures=[
             Failure(
-                each.promise, each.detail, story_of(each.order, evidence) if each.order and evidence else []
+                each.promise,
+                each.detail,
+                order_history(each.order, evidence) if each.order and evidence else [],
             )
             for each in breaches
         ],
     )
 
 
-def story_of(order: Order, evidence: Evidence) -> list[str]:
+def order_history(order: Order, evidence: Evidence) -> list[str]:
     """What the buyer and the shop did, then what Ekbaar recorded, then what the aggregator really moved."""
     lines = list(order.diary)
     for payment in evidence.checkouts.get(order.checkout_id, {}).get("payments", []):

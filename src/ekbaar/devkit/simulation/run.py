@@ -17,29 +17,29 @@ from structlog.typing import EventDict
 from ekbaar.app.logs import describe_exception
 from ekbaar.backoffice.audit.run import audit
 from ekbaar.core.clock import start_of_day
+from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import Settings
-from ekbaar.core.sources import Sources
-from ekbaar.core.work import Progress, unseen
-from ekbaar.devkit.oracle.evidence import Breach, Evidence
-from ekbaar.devkit.oracle.verdict import judge
+from ekbaar.devkit.oracle.invariants import check_invariants
+from ekbaar.devkit.oracle.observations import Breach, Evidence
+from ekbaar.devkit.simulation.approvers import Staff, hire
 from ekbaar.devkit.simulation.cluster import Cluster
+from ekbaar.devkit.simulation.environment import DAY, Caller, Json, Unexpected
+from ekbaar.devkit.simulation.fault_rates import Luck
 from ekbaar.devkit.simulation.hosts import own_task
 from ekbaar.devkit.simulation.incidents import Backstage
 from ekbaar.devkit.simulation.loop import SteppedLoop
-from ekbaar.devkit.simulation.luck import Luck
-from ekbaar.devkit.simulation.post import EVENTS_PATH, WEBHOOKS_PATH, Post, open_letterbox
 from ekbaar.devkit.simulation.report import AUDIT, ORDERLY, Report, make_report
-from ekbaar.devkit.simulation.season import HOME_STATE, ROUTES, Season, first_day
-from ekbaar.devkit.simulation.staff import Staff, hire
-from ekbaar.devkit.simulation.world import DAY, Caller, Json, Unexpected
+from ekbaar.devkit.simulation.webhooks import EVENTS_PATH, WEBHOOKS_PATH, Post, open_letterbox
+from ekbaar.devkit.simulation.workload import HOME_STATE, ROUTES, Season, first_day
 from ekbaar.devkit.stack.folder import dev_settings
 from ekbaar.devkit.stack.running import new_state
+from ekbaar.infra.access.audit_log import SYSTEM_ACTOR
 from ekbaar.infra.access.keys import ApiKeys, Scope
-from ekbaar.infra.access.trail import ITSELF
 from ekbaar.infra.db.embedded import EmbeddedCluster
 from ekbaar.infra.db.migrate import migrate
 from ekbaar.infra.db.pool import Database, open_database
 from ekbaar.infra.db.roles import service_url
+from ekbaar.infra.jobs.definitions import Progress, no_progress
 from ekbaar.sandbox import Sandbox
 
 _YEAR = 2027
@@ -58,7 +58,7 @@ class _Clock:
     now: Callable[[], datetime]
 
 
-def simulate(seed: int, buyers: int, progress: Progress = unseen) -> Report:
+def simulate(seed: int, buyers: int, progress: Progress = no_progress) -> Report:
     """On a server of its own, which is then thrown away."""
     luck = Luck(seed)
     loop = SteppedLoop(luck.of("turns"))
@@ -96,16 +96,16 @@ class _Simulation:
     async def _run(self, url: str, parts: AsyncExitStack) -> Report:
         clock = _Clock(lambda: self.start + timedelta(seconds=self.loop.time()))
         async with self.loop.turn():
-            owner = await parts.enter_async_context(open_database(url, patient=True))
+            owner = await parts.enter_async_context(open_database(url, bulk=True))
             await _prepare(owner)
             database = await parts.enter_async_context(open_database(service_url(url)))
-            bulk = await parts.enter_async_context(open_database(service_url(url), patient=True))
-            keys = ApiKeys(database, Sources(clock, self.luck.of("key")))
-            _, api_key = await keys.create(ITSELF, "shop", [Scope.ADMIN])
-            staff_keys = await hire(database, Sources(clock, self.luck.of("staff")))
+            bulk = await parts.enter_async_context(open_database(service_url(url), bulk=True))
+            keys = ApiKeys(database, Runtime(clock, self.luck.of("key")))
+            _, api_key = await keys.create(SYSTEM_ACTOR, "shop", [Scope.ADMIN])
+            staff_keys = await hire(database, Runtime(clock, self.luck.of("staff")))
             letterbox = await parts.enter_async_context(open_letterbox())
             sandbox = Sandbox(
-                sources=Sources(clock, self.luck.of("sandbox")), webhook_url=letterbox.url + WEBHOOKS_PATH
+                runtime=Runtime(clock, self.luck.of("sandbox")), webhook_url=letterbox.url + WEBHOOKS_PATH
             )
             port = int((await sandbox.start(ticking=False)).rpartition(":")[2])
             parts.push_async_callback(sandbox.stop)
@@ -121,7 +121,7 @@ class _Simulation:
                     self.loop, self.luck, self.start, tasks, (database, bulk), session, sandbox, letterbox
                 )
                 caller = Caller(cluster, api_key)
-                backstage = Backstage(self.loop, bulk, Sources(clock, self.luck.of("backstage")))
+                backstage = Backstage(self.loop, bulk, Runtime(clock, self.luck.of("backstage")))
                 season = Season(caller, self.luck, tasks, self.buyers, Staff(cluster, staff_keys), backstage)
                 cluster.carry = Post(caller, self.luck, tasks, season.shop.hear).carry
                 cluster.start(settings)
@@ -145,7 +145,7 @@ class _Simulation:
         async with self.loop.turn():
             verdicts = await audit(bulk)
         breaches = [
-            *(judge(evidence) if evidence else []),
+            *(check_invariants(evidence) if evidence else []),
             *(Breach(AUDIT, f"{each.claim}: {fault}") for each in verdicts for fault in each.faults),
             *self.errors,
         ]

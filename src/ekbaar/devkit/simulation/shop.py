@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from random import Random
 
 from ekbaar.core.clock import IST
-from ekbaar.devkit.oracle.evidence import Item, Order, Seller
-from ekbaar.devkit.simulation.luck import Luck
-from ekbaar.devkit.simulation.world import DAY, HOUR, MINUTE, Caller, Json
+from ekbaar.devkit.oracle.observations import Item, Order, Seller
+from ekbaar.devkit.simulation.environment import DAY, HOUR, MINUTE, Caller, Json
+from ekbaar.devkit.simulation.fault_rates import Luck
 
 _METHODS = {"upi_intent": 55, "upi_qr": 20, "card": 15, "netbanking": 5, "wallet": 5}
 _STATES = ("29", "27", "07")

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field, replace
 
 from aiohttp import web
 
-from ekbaar.devkit.simulation.luck import Fault, Luck
-from ekbaar.devkit.simulation.world import DAY, HOUR, MINUTE, Caller, Json, Unexpected
+from ekbaar.devkit.simulation.environment import DAY, HOUR, MINUTE, Caller, Json, Unexpected
+from ekbaar.devkit.simulation.fault_rates import Fault, Luck
 
 EVENTS_PATH = "/events"
 WEBHOOKS_PATH = "/v1/webhooks"

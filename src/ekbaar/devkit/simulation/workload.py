@@ -8,14 +8,14 @@ from datetime import date, datetime, timedelta
 from ekbaar.core.clock import day_of, start_of_day
 from ekbaar.core.methods import Method
 from ekbaar.core.settings import Route
-from ekbaar.devkit.oracle.evidence import Evidence, Seller, Stoppage
+from ekbaar.devkit.oracle.observations import Evidence, Seller, Stoppage
+from ekbaar.devkit.simulation.approvers import Staff
+from ekbaar.devkit.simulation.environment import DAY, HOUR, MINUTE, Caller
+from ekbaar.devkit.simulation.fault_rates import Fault, Luck
 from ekbaar.devkit.simulation.incidents import Backstage, Incident, Incidents
-from ekbaar.devkit.simulation.luck import Fault, Luck
 from ekbaar.devkit.simulation.outages import Outages
-from ekbaar.devkit.simulation.payees import Payees
+from ekbaar.devkit.simulation.payout_actions import Payees
 from ekbaar.devkit.simulation.shop import Shop
-from ekbaar.devkit.simulation.staff import Staff
-from ekbaar.devkit.simulation.world import DAY, HOUR, MINUTE, Caller
 from ekbaar.sellers.identifiers import check_character
 
 HOME_STATE = "29"

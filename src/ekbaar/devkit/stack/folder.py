@@ -8,10 +8,10 @@ import msgspec
 from msgspec import Struct
 from pydantic import SecretStr
 
+from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import BANK_FILE, GatewaySettings, PayoutSettings, Price, Settings
-from ekbaar.core.sources import Sources
 from ekbaar.devkit.stack.clock import DevClock
-from ekbaar.providers.budgets import LIMIT_NAMES
+from ekbaar.providers.rate_limits import LIMIT_NAMES
 
 T = TypeVar("T")
 
@@ -83,8 +83,8 @@ class DevFolder:
     def clock(self) -> DevClock:
         return DevClock(self.path / "clock")
 
-    def sources(self) -> Sources:
-        return Sources(self.clock())
+    def runtime(self) -> Runtime:
+        return Runtime(self.clock())
 
 
 def dev_settings(settings: Settings, state: DevState) -> Settings:

@@ -8,8 +8,8 @@ from rich.console import Console
 
 from ekbaar.app.services import Services
 from ekbaar.devkit.stack.folder import Addresses, DevLogin
+from ekbaar.infra.access.audit_log import SYSTEM_ACTOR
 from ekbaar.infra.access.operators import Role
-from ekbaar.infra.access.trail import ITSELF
 
 _OPERATORS = {"maker": Role.FINANCE, "checker": Role.ADMIN, "support": Role.SUPPORT}
 _PASSWORD_LENGTH = 20
@@ -21,15 +21,15 @@ async def make_logins(services: Services) -> tuple[DevLogin, ...]:
 
 async def make_login(services: Services, name: str, role: Role) -> DevLogin:
     """By the same steps as a real operator takes."""
-    await services.operators.put(ITSELF, name, role)
-    token = await services.logins.invite(ITSELF, name)
+    await services.operators.put(SYSTEM_ACTOR, name, role)
+    token = await services.logins.invite(SYSTEM_ACTOR, name)
     secret = (await services.logins.invitation(token)).totp_secret
-    password = services.sources.new_token()[:_PASSWORD_LENGTH]
+    password = services.runtime.new_token()[:_PASSWORD_LENGTH]
     # The code of a moment ago, so that the present one is left for signing in.
     code = pyotp.TOTP(secret).at(services.real_time.now() - timedelta(seconds=29))
     await services.logins.enrol(token, password, code)
     return DevLogin(
-        name=name, role=role, password=password, totp_secret=secret, link_token=services.sources.new_token()
+        name=name, role=role, password=password, totp_secret=secret, link_token=services.runtime.new_token()
     )
 
 

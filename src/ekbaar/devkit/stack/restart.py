@@ -3,26 +3,26 @@
 from ekbaar.app.services import Services
 from ekbaar.core.errors import SetupError
 from ekbaar.devkit.stack.folder import DevFolder
-from ekbaar.infra.db.file_locks import opened, try_lock
-from ekbaar.providers.freeze import Passage
+from ekbaar.infra.db.file_locks import open_descriptor, try_lock
+from ekbaar.providers.freeze import FreezeState
 from ekbaar.sandbox import Sandbox
 
 
 async def catch_up(services: Services, sandbox: Sandbox) -> None:
     """Faults that were set before the restart are left for the calls that they were meant for."""
     with sandbox.sparing_calls():
-        await services.recovering.catch_up(is_alone=True)
+        await services.recovery.catch_up(is_alone=True)
 
 
 async def catch_up_if_stopped(services: Services, folder: DevFolder) -> None:
     """For a command. The sandbox is started only to answer the search."""
-    if await services.recovering.gate.passage() is not Passage.SEARCHING:
+    if await services.recovery.gate.read_state() is not FreezeState.SEARCHING:
         return
-    with opened(folder.lock_file) as lock:
+    with open_descriptor(folder.lock_file) as lock:
         if (state := folder.read_state()) is None or not try_lock(lock):
             return
         sandbox = Sandbox(
-            sources=services.sources,
+            runtime=services.runtime,
             webhook_url=f"{services.settings.public_url}/v1/webhooks",
             state_file=folder.sandbox_file,
         )

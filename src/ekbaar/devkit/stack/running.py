@@ -10,22 +10,22 @@ from msgspec.structs import replace
 
 from ekbaar.app.api.server import listen, serving
 from ekbaar.app.services import Services, open_services
-from ekbaar.app.worker import Worker
 from ekbaar.core.errors import SetupError
+from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import Settings
-from ekbaar.core.sources import Sources
 from ekbaar.core.vault import new_encryption_key
 from ekbaar.devkit.stack.folder import HOST, Addresses, DevFolder, DevState, SandboxAccount, dev_settings
 from ekbaar.devkit.stack.logins import make_logins
 from ekbaar.devkit.stack.restart import catch_up
 from ekbaar.devkit.stack.time_travel import TimeMachine
-from ekbaar.infra.access.keys import BadKey, Scope
-from ekbaar.infra.access.trail import ITSELF
+from ekbaar.infra.access.audit_log import SYSTEM_ACTOR
+from ekbaar.infra.access.keys import InvalidApiKey, Scope
 from ekbaar.infra.db.embedded import EmbeddedCluster, cluster_folder, make_private_folder
-from ekbaar.infra.db.file_locks import opened, try_lock
+from ekbaar.infra.db.file_locks import open_descriptor, try_lock
 from ekbaar.infra.db.migrate import migrate
 from ekbaar.infra.db.pool import open_database
 from ekbaar.infra.db.roles import service_url
+from ekbaar.infra.jobs.worker import Worker
 from ekbaar.sandbox import SAMPLE_ACCOUNTS, SAMPLE_BANK_ACCOUNTS, SAMPLE_PAYOUT_ACCOUNTS, Sandbox
 
 
@@ -54,9 +54,9 @@ async def dev_stack(settings: Settings, port: int, behind: timedelta = timedelta
     with (
         _claimed(folder, behind),
         EmbeddedCluster(cluster_folder(folder.path)) as cluster,
-        cluster.kept_alive(),
+        cluster.auto_restart(),
     ):
-        async with open_database(cluster.url, patient=True) as database:
+        async with open_database(cluster.url, bulk=True) as database:
             await migrate(database)
         async with running_stack(
             folder, cluster.url, settings, port, with_logins=True, catching_up=True
@@ -82,7 +82,7 @@ async def running_stack(
     """
     state = folder.read_state() or new_state()
     clock = folder.clock()
-    sources = Sources(clock)
+    runtime = Runtime(clock)
     async with AsyncExitStack() as parts:
         listener = parts.enter_context(listen(HOST, port) if port else _listen_again(state.api_port))
         state = replace(state, api_port=listener.getsockname()[1])
@@ -92,7 +92,7 @@ async def running_stack(
             await time.advance(seconds)
 
         sandbox = Sandbox(
-            sources=sources,
+            runtime=runtime,
             webhook_url=f"{api_url}/v1/webhooks",
             state_file=folder.sandbox_file,
             advance_clock=advance_clock,
@@ -104,20 +104,20 @@ async def running_stack(
 
         settings = adjust(dev_settings(settings, state).model_copy(update={"data_dir": folder.path}))
         services = await parts.enter_async_context(
-            open_services(service_url(database_url), sources, settings, is_dev=True)
+            open_services(service_url(database_url), runtime, settings, is_dev=True)
         )
         state = replace(state, api_key=await _api_key(services, state.api_key))
         if with_logins and not state.logins:
             state = replace(state, logins=await make_logins(services))
         folder.write_state(state)
 
-        worker = Worker(services.jobs, services.chores)
+        worker = Worker(services.jobs, services.periodic_tasks)
         time = TimeMachine(clock, worker, sandbox)
         await parts.enter_async_context(
             serving(
                 services,
                 listener,
-                rehearsal_url=f"{sandbox.url}/control/buyer",
+                sandbox_bank_url=f"{sandbox.url}/control/buyer",
                 dev_links={login.link_token: login.name for login in state.logins},
             )
         )
@@ -144,7 +144,7 @@ def _claimed(folder: DevFolder, behind: timedelta) -> Iterator[None]:
         make_private_folder(folder.path)
     except OSError as error:
         raise SetupError(f"The data folder {folder.path} cannot be used: {error}") from None
-    with opened(folder.lock_file) as lock:
+    with open_descriptor(folder.lock_file) as lock:
         if not try_lock(lock):
             raise AlreadyRunning(folder)
         if folder.read_state() is None:
@@ -177,7 +177,7 @@ def _listen_again(port: int) -> socket.socket:
 
 async def _api_key(services: Services, remembered: str) -> str:
     try:
-        await services.keys.identify(remembered)
-    except BadKey:
-        return (await services.keys.create(ITSELF, "dev", [Scope.ADMIN]))[1]
+        await services.keys.authenticate(remembered)
+    except InvalidApiKey:
+        return (await services.keys.create(SYSTEM_ACTOR, "dev", [Scope.ADMIN]))[1]
     return remembered

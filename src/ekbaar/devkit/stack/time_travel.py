@@ -3,8 +3,8 @@
 import asyncio
 from datetime import timedelta
 
-from ekbaar.app.worker import Worker
 from ekbaar.devkit.stack.clock import DevClock
+from ekbaar.infra.jobs.worker import Worker
 from ekbaar.sandbox import Sandbox
 
 # Time stops at each thing that is due. So that skipping a year is quick too, things that are close together

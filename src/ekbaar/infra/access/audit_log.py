@@ -10,10 +10,10 @@ from msgspec import Struct
 from ekbaar.core.errors import Invalid, Unavailable
 from ekbaar.core.paging import Page
 from ekbaar.infra.db.pool import Connection, Database
-from ekbaar.infra.db.remembering import remember
 from ekbaar.infra.db.rows import Table
+from ekbaar.infra.db.witness_registry import await_witness
 
-ITSELF = "Ekbaar"
+SYSTEM_ACTOR = "Ekbaar"
 
 
 class TrailEntry(Struct, frozen=True, kw_only=True):
@@ -30,7 +30,7 @@ class TrailEntry(Struct, frozen=True, kw_only=True):
 _TRAIL = Table("trail", TrailEntry)
 
 
-async def act_as(connection: Connection, actor: str, now: datetime) -> None:
+async def set_actor(connection: Connection, actor: str, now: datetime) -> None:
     """Names whoever is behind this transaction's changes from here on."""
     await connection.execute(
         "SELECT set_config('ekbaar.actor', $1, true), set_config('ekbaar.now', $2, true)",
@@ -40,22 +40,24 @@ async def act_as(connection: Connection, actor: str, now: datetime) -> None:
 
 
 @asynccontextmanager
-async def acting(database: Database, actor: str, now: datetime) -> AsyncIterator[Connection]:
+async def transaction_as(database: Database, actor: str, now: datetime) -> AsyncIterator[Connection]:
     async with database.transaction() as connection:
-        await act_as(connection, actor, now)
+        await set_actor(connection, actor, now)
         yield connection
-    if actor != ITSELF:
+    if actor != SYSTEM_ACTOR:
         with suppress(Unavailable):  # The change stands, and the next mark will cover it.
-            await remember(database)
+            await await_witness(database)
 
 
-async def note_deed(database: Database, actor: str, now: datetime, subject_id: str, deed: str) -> None:
+async def record_operator_action(
+    database: Database, actor: str, now: datetime, subject_id: str, deed: str
+) -> None:
     """For what a person does in the console that changes no table with a trail of its own."""
-    async with acting(database, actor, now) as connection:
+    async with transaction_as(database, actor, now) as connection:
         await connection.execute("INSERT INTO deeds VALUES ($1, $2)", subject_id, deed)
 
 
-async def read_trail(
+async def list_audit_log(
     connection: Connection, subject_id: str | None, cursor: str | None, limit: int
 ) -> Page[TrailEntry]:
     if cursor and not (cursor.isascii() and cursor.isdecimal() and len(cursor) < 19):

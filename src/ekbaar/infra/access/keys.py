@@ -7,13 +7,13 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from ekbaar.core.errors import NotFound, Refusal
-from ekbaar.core.sources import Sources
+from ekbaar.core.errors import ApiError, NotFound
+from ekbaar.core.runtime import Runtime
+from ekbaar.infra.access.audit_log import transaction_as
 from ekbaar.infra.access.digests import digest
-from ekbaar.infra.access.trail import acting
 from ekbaar.infra.db.batching import batched_read
 from ekbaar.infra.db.pool import Connection, Database
-from ekbaar.infra.db.rows import GIVEN, Table
+from ekbaar.infra.db.rows import KEYS_PARAM, Table
 
 # How long a process goes on believing in an application's key, so that a rush of calls need not each ask.
 _BELIEVED_SECONDS = 0.25
@@ -45,14 +45,14 @@ class ApiKey(Struct, frozen=True, kw_only=True):
             raise MissingScope(scope)
 
 
-class BadKey(Refusal):
+class InvalidApiKey(ApiError):
     code = "unauthorized"
 
     def __init__(self) -> None:
         super().__init__("Authorization: send `Bearer KEY`, with an API key that is not revoked.")
 
 
-class MissingScope(Refusal):
+class MissingScope(ApiError):
     code = "missing_scope"
 
     def __init__(self, scope: Scope) -> None:
@@ -63,9 +63,9 @@ _KEYS = Table("api_keys", ApiKey)
 
 
 class ApiKeys:
-    def __init__(self, database: Database, sources: Sources) -> None:
+    def __init__(self, database: Database, runtime: Runtime) -> None:
         self._database = database
-        self._sources = sources
+        self._runtime = runtime
         self._by_hash = batched_read(database, _live_keys)
         self._believed: dict[str, tuple[ApiKey, float]] = {}  # by hash, with until when
 
@@ -73,26 +73,26 @@ class ApiKeys:
         self, actor: str, application: str, scopes: Collection[Scope], operator_id: str | None = None
     ) -> tuple[ApiKey, str]:
         """The record, and the key itself, which cannot be seen again."""
-        secret = f"ek_{self._sources.new_token()}"
+        secret = f"ek_{self._runtime.new_token()}"
         key = ApiKey(
-            id=self._sources.new_id("key"),
+            id=self._runtime.new_id("key"),
             application=application,
             operator_id=operator_id,
             scopes=tuple(scope for scope in Scope if scope in scopes),
             key_hash=digest(secret),
-            created_at=self._sources.now(),
+            created_at=self._runtime.now(),
         )
-        async with acting(self._database, actor, key.created_at) as connection:
+        async with transaction_as(self._database, actor, key.created_at) as connection:
             await _KEYS.insert(connection, [key])
         return key, secret
 
     async def revoke(self, actor: str, key_id: str) -> None:
         """Once it returns, no process accepts the key."""
-        async with acting(self._database, actor, self._sources.now()) as connection:
+        async with transaction_as(self._database, actor, self._runtime.now()) as connection:
             if not await connection.fetchval(
                 "UPDATE api_keys SET revoked_at = coalesce(revoked_at, $2) WHERE id = $1 RETURNING true",
                 key_id,
-                self._sources.now(),
+                self._runtime.now(),
             ):
                 raise NotFound("API key", key_id)
         await asyncio.sleep(_BELIEVED_SECONDS)
@@ -101,19 +101,21 @@ class ApiKeys:
         async with self._database.connection() as connection:
             return await _KEYS.select(connection, "ORDER BY id")
 
-    async def identify(self, secret: str) -> ApiKey:
+    async def authenticate(self, secret: str) -> ApiKey:
         """A person's key is looked up every time, since disabling an operator waits for nobody."""
         key_hash, now = digest(secret), asyncio.get_running_loop().time()
         if (believed := self._believed.get(key_hash)) and now < believed[1]:
             return believed[0]
         key = await self._by_hash(key_hash)
         if key is None:
-            raise BadKey
+            raise InvalidApiKey
         if key.operator_id is None:
             self._believed[key_hash] = key, now + _BELIEVED_SECONDS
         return key
 
 
 async def _live_keys(connection: Connection, hashes: list[str]) -> dict[str, ApiKey]:
-    keys = await _KEYS.select(connection, f"WHERE key_hash = ANY({GIVEN}) AND revoked_at IS NULL", hashes)
+    keys = await _KEYS.select(
+        connection, f"WHERE key_hash = ANY({KEYS_PARAM}) AND revoked_at IS NULL", hashes
+    )
     return {key.key_hash: key for key in keys}

@@ -12,12 +12,12 @@ import pyotp
 from argon2 import PasswordHasher
 from argon2.exceptions import VerifyMismatchError
 
-from ekbaar.core.errors import Invalid, Refusal
-from ekbaar.core.sources import Sources
+from ekbaar.core.errors import ApiError, Invalid
+from ekbaar.core.runtime import Runtime
 from ekbaar.core.vault import Vault
+from ekbaar.infra.access.audit_log import transaction_as
 from ekbaar.infra.access.digests import digest
 from ekbaar.infra.access.operators import active_operator
-from ekbaar.infra.access.trail import acting
 from ekbaar.infra.db.pool import Database
 
 INVITATION_HOURS = 48
@@ -47,14 +47,14 @@ _COUNT_TRY = f"""
 """
 
 
-class WrongLogin(Refusal):
+class WrongLogin(ApiError):
     code = "wrong_login"
 
     def __init__(self) -> None:
         super().__init__("The name, password or code is wrong. A code works only once, so wait for the next.")
 
 
-class TooManyTries(Refusal):
+class TooManySignIns(ApiError):
     code = "too_many_tries"
 
     def __init__(self, wait: timedelta) -> None:
@@ -62,7 +62,7 @@ class TooManyTries(Refusal):
         super().__init__(f"Too many tries. Try again in {minutes} minute{'s' if minutes > 1 else ''}.")
 
 
-class SpentInvitation(Refusal):
+class InvalidInvitation(ApiError):
     code = "spent_invitation"
 
     def __init__(self) -> None:
@@ -83,21 +83,21 @@ class Invitation:
 @dataclass(frozen=True, slots=True)
 class Logins:
     database: Database
-    sources: Sources
+    runtime: Runtime
     vault: Vault
 
     async def invite(self, actor: str, operator_id: str) -> str:
         """A token for one link. Any password, authenticator, link and session that they had is void."""
-        now, token = self.sources.now(), self.sources.new_token()
-        secret = b32encode(self.sources.random.randbytes(_TOTP_SECRET_BYTES)).decode()
-        async with acting(self.database, actor, now) as connection:
+        now, token = self.runtime.now(), self.runtime.new_token()
+        secret = b32encode(self.runtime.random.randbytes(_TOTP_SECRET_BYTES)).decode()
+        async with transaction_as(self.database, actor, now) as connection:
             await active_operator(connection, operator_id)
             await connection.execute("DELETE FROM logins WHERE id = $1", operator_id)
             await connection.execute("DELETE FROM sign_in_tries WHERE name_hash = $1", digest(operator_id))
             await connection.execute(
                 "INSERT INTO logins (id, sealed_totp_secret, invitation_hash, invited_until) VALUES ($1, $2, $3, $4)",
                 operator_id,
-                self.vault.seal(secret),
+                self.vault.encrypt(secret),
                 digest(token),
                 now + timedelta(hours=INVITATION_HOURS),
             )
@@ -114,10 +114,10 @@ class Logins:
             for operator_id, sealed in await connection.fetch(
                 "SELECT id, sealed_totp_secret FROM logins WHERE invitation_hash = $1 AND invited_until > $2",
                 digest(token),
-                self.sources.now(),
+                self.runtime.now(),
             ):
-                return Invitation(operator_id, self.vault.open(sealed))
-        raise SpentInvitation
+                return Invitation(operator_id, self.vault.decrypt(sealed))
+        raise InvalidInvitation
 
     async def enrol(self, token: str, password: str, code: str) -> str:
         """Spend the invitation, and return whose it was. The code shows that their authenticator is set up."""
@@ -131,8 +131,8 @@ class Logins:
         if (step := self._step_of(invitation.totp_secret, code)) is None:
             raise Invalid("code", "is not the one that your authenticator should be showing")
         password_hash = await asyncio.wrap_future(_HASHING.submit(_HASHER.hash, password))
-        async with acting(
-            self.database, f"operator {invitation.operator_id}", self.sources.now()
+        async with transaction_as(
+            self.database, f"operator {invitation.operator_id}", self.runtime.now()
         ) as connection:
             if not await connection.fetchval(
                 """
@@ -143,7 +143,7 @@ class Logins:
                 password_hash,
                 step,
             ):
-                raise SpentInvitation
+                raise InvalidInvitation
         return invitation.operator_id
 
     async def check(self, name: str, password: str, code: str) -> str:
@@ -155,7 +155,7 @@ class Logins:
         stored_hash = login["password_hash"] if login else None
         if not await asyncio.wrap_future(_HASHING.submit(_matches, stored_hash, password)) or login is None:
             raise WrongLogin
-        step = self._step_of(self.vault.open(login["sealed_totp_secret"]), code)
+        step = self._step_of(self.vault.decrypt(login["sealed_totp_secret"]), code)
         async with self.database.connection() as connection:
             if not await connection.fetchval(
                 """
@@ -171,7 +171,7 @@ class Logins:
         return name
 
     async def _count_try(self, name: str) -> None:
-        now = self.sources.now()
+        now = self.runtime.now()
         async with self.database.connection() as connection:
             await connection.execute(
                 "DELETE FROM sign_in_tries WHERE locked_until < $1", now - _TRIES_REMEMBERED
@@ -180,11 +180,11 @@ class Logins:
                 until = await connection.fetchval(
                     "SELECT locked_until FROM sign_in_tries WHERE name_hash = $1", digest(name)
                 )
-                raise TooManyTries((until or now) - now)
+                raise TooManySignIns((until or now) - now)
 
     def _step_of(self, secret: str, code: str) -> int | None:
         """The step before and the step after are good too, for a slow typist and a fast watch."""
-        totp, now = pyotp.TOTP(secret), int(self.sources.now().timestamp()) // _STEP_SECONDS
+        totp, now = pyotp.TOTP(secret), int(self.runtime.now().timestamp()) // _STEP_SECONDS
         typed = code.replace(" ", "").encode()
         steps = (now + 1, now, now - 1)
         return next((step for step in steps if compare_digest(totp.generate_otp(step).encode(), typed)), None)

@@ -6,9 +6,9 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from ekbaar.core.errors import Invalid, NotFound, Refusal
-from ekbaar.core.sources import Sources
-from ekbaar.infra.access.trail import acting
+from ekbaar.core.errors import ApiError, Invalid, NotFound
+from ekbaar.core.runtime import Runtime
+from ekbaar.infra.access.audit_log import transaction_as
 from ekbaar.infra.db.pool import Connection, Database
 from ekbaar.infra.db.rows import Table
 
@@ -41,7 +41,7 @@ class Operator(Struct, frozen=True, kw_only=True):
             raise NotAllowed(f"This needs the {role} role, and {self.id} has {self.role}.")
 
 
-class NotAllowed(Refusal):
+class NotAllowed(ApiError):
     code = "not_allowed"
 
 
@@ -49,16 +49,16 @@ _OPERATORS = Table("operators", Operator)
 
 
 class Operators:
-    def __init__(self, database: Database, sources: Sources) -> None:
+    def __init__(self, database: Database, runtime: Runtime) -> None:
         self._database = database
-        self._sources = sources
+        self._runtime = runtime
 
     async def put(self, actor: str, operator_id: str, role: Role) -> Operator:
         """Add an operator, or change one's role. A disabled one is enabled again."""
         if not _USERNAME.fullmatch(operator_id):
             raise Invalid("name", "use up to 64 of a-z 0-9 . _ @ -")
-        operator = Operator(id=operator_id, role=role, created_at=self._sources.now())
-        async with acting(self._database, actor, operator.created_at) as connection:
+        operator = Operator(id=operator_id, role=role, created_at=self._runtime.now())
+        async with transaction_as(self._database, actor, operator.created_at) as connection:
             await _OPERATORS.insert(
                 connection,
                 [operator],
@@ -68,8 +68,8 @@ class Operators:
 
     async def disable(self, actor: str, operator_id: str) -> None:
         """Their keys, password and sessions are void, and what they asked for can no longer be approved."""
-        now = self._sources.now()
-        async with acting(self._database, actor, now) as connection:
+        now = self._runtime.now()
+        async with transaction_as(self._database, actor, now) as connection:
             if not await disable_operators(connection, [operator_id], now):
                 raise NotFound("operator", operator_id)
 

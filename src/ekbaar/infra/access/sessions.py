@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from ekbaar.core.errors import Conflict
-from ekbaar.core.sources import Sources
+from ekbaar.core.runtime import Runtime
 from ekbaar.infra.access.digests import digest
 from ekbaar.infra.access.operators import NotAllowed, Operator, active_operator
 from ekbaar.infra.db.pool import Database
@@ -37,11 +37,11 @@ class Session:
 @dataclass(frozen=True, slots=True)
 class Sessions:
     database: Database
-    sources: Sources
+    runtime: Runtime
 
     async def start(self, operator_id: str) -> str:
         """The token for their cookie. Only its hash is stored."""
-        now, token = self.sources.now(), self.sources.new_token()
+        now, token = self.runtime.now(), self.runtime.new_token()
         async with self.database.connection() as connection:
             await connection.execute(
                 "DELETE FROM sessions WHERE operator_id = $1 AND seen_at < $2", operator_id, now - IDLE_LIMIT
@@ -59,7 +59,7 @@ class Sessions:
         return token
 
     async def resume(self, token: str) -> Session | None:
-        now = self.sources.now()
+        now = self.runtime.now()
         async with self.database.connection() as connection:
             for operator_id, notice in await connection.fetch(
                 """
@@ -112,7 +112,7 @@ class Sessions:
                 led_to,
             )
 
-    async def forget_form(self, session: Session, key: str) -> None:
+    async def cancel_form(self, session: Session, key: str) -> None:
         """It was refused, so it may be sent again."""
         async with self.database.connection() as connection:
             await connection.execute(

@@ -6,7 +6,7 @@ from datetime import datetime
 from msgspec import Struct
 
 from ekbaar.core.fields import Note, Request
-from ekbaar.core.sources import Sources
+from ekbaar.core.runtime import Runtime
 from ekbaar.infra.cases.queue import CaseClosed, close_by_hand, get_case
 from ekbaar.infra.db.pool import Database
 from ekbaar.infra.db.rows import Table
@@ -30,7 +30,7 @@ _NOTES = Table("case_notes", CaseNote)
 @dataclass(frozen=True, slots=True)
 class Casework:
     database: Database
-    sources: Sources
+    runtime: Runtime
 
     async def assign(self, case_id: str, owner_id: str | None) -> None:
         async with self.database.connection() as connection:
@@ -43,7 +43,7 @@ class Casework:
 
     async def add_note(self, case_id: str, author_id: str, request: NoteRequest) -> None:
         """A note is never changed or removed. A closed case takes them too."""
-        note = CaseNote(self.sources.new_id("cnt"), case_id, author_id, request.text, self.sources.now())
+        note = CaseNote(self.runtime.new_id("cnt"), case_id, author_id, request.text, self.runtime.now())
         async with self.database.connection() as connection:
             await get_case(connection, case_id)
             await _NOTES.insert(connection, [note])
@@ -55,4 +55,4 @@ class Casework:
 
     async def close(self, case_id: str, operator_id: str, note: str) -> None:
         async with self.database.transaction() as connection:
-            await close_by_hand(connection, case_id, f"Closed by {operator_id}: {note}", self.sources.now())
+            await close_by_hand(connection, case_id, f"Closed by {operator_id}: {note}", self.runtime.now())

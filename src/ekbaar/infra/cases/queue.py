@@ -39,7 +39,7 @@ class CloseRequest(Request):
     note: Note
 
 
-class Closing(Struct, frozen=True, kw_only=True):
+class CaseClosure(Struct, frozen=True, kw_only=True):
     """Closes the open case of this kind and subject, if there is one."""
 
     kind: str
@@ -64,7 +64,7 @@ def case_view(case: Case, now: datetime) -> CaseView:
     return CaseView(**asdict(case), status="closed" if case.closed_at else "open", age_seconds=age_seconds)
 
 
-async def record(connection: Connection, changes: Sequence[Case | Closing]) -> None:
+async def record(connection: Connection, changes: Sequence[Case | CaseClosure]) -> None:
     """Apply the changes in order. Opening a case that is already open changes nothing."""
     for _, run in groupby(changes, key=type):
         alike = list(run)

@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import Self
 
 from ekbaar.core.errors import SetupError
-from ekbaar.infra.db.file_locks import opened, try_lock, wait_until
+from ekbaar.infra.db.file_locks import open_descriptor, try_lock, wait_until
 from ekbaar.infra.db.postmaster import HOST, NAME, STEP_SECONDS, Postmaster
 
 # Below those that kernels lend to outgoing connections, one of which could take ours while we are down.
@@ -50,7 +50,7 @@ class EmbeddedCluster:
     def __enter__(self) -> Self:
         with ExitStack() as leaving:
             with self._turn():
-                users = leaving.enter_context(opened(self._folder / "users.lock"))
+                users = leaving.enter_context(open_descriptor(self._folder / "users.lock"))
                 fcntl.flock(users, fcntl.LOCK_SH | fcntl.LOCK_NB)
                 leaving.callback(self._leave, users)
                 password = self._create_if_missing()
@@ -75,7 +75,7 @@ class EmbeddedCluster:
                 self._server.start(self._port)
 
     @contextmanager
-    def kept_alive(self) -> Iterator[None]:
+    def auto_restart(self) -> Iterator[None]:
         """For a command that runs for long: start the server again if it dies and stays dead."""
         is_leaving = threading.Event()
 
@@ -100,7 +100,7 @@ class EmbeddedCluster:
     def _turn(self) -> Iterator[None]:
         try:
             make_private_folder(self._folder)
-            with opened(self._folder / "turn.lock") as turn:
+            with open_descriptor(self._folder / "turn.lock") as turn:
                 if not wait_until(lambda: try_lock(turn), _TURN_SECONDS):
                     raise SetupError(f"Another process is stuck starting or stopping {self._folder}.")
                 yield
@@ -165,7 +165,7 @@ def make_private_folder(folder: Path) -> None:
 
 
 def _write_private(file: Path, text: str) -> None:
-    with opened(file) as descriptor:
+    with open_descriptor(file) as descriptor:
         os.ftruncate(descriptor, 0)
         os.write(descriptor, text.encode())
         os.fsync(descriptor)

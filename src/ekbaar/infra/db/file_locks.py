@@ -12,7 +12,7 @@ _POLL_SECONDS = 0.01
 
 
 @contextmanager
-def opened(path: Path) -> Iterator[int]:
+def open_descriptor(path: Path) -> Iterator[int]:
     """A descriptor to lock by: of a folder, or of a file that is made if it is missing."""
     descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR | os.O_CREAT, 0o600)
     try:

@@ -42,7 +42,7 @@ class _Found:
     timeline: str  # in hex of a fixed width
 
 
-class Servers:
+class HostSelector:
     def __init__(self, url: str, *, statement_seconds: float | None, for_writing: bool) -> None:
         self._for_writing = for_writing
         self._options: dict[str, Any] = {

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any
 
-from ekbaar.core.sources import Sources
+from ekbaar.core.runtime import Runtime
 from ekbaar.infra.db.pool import Connection, Database
 
 
@@ -23,9 +23,9 @@ async def lease_first_due(
     )
 
 
-async def end_lease(database: Database, sources: Sources, table: str, column: str, key: object) -> None:
+async def end_lease(database: Database, runtime: Runtime, table: str, column: str, key: object) -> None:
     """So that work which a shutdown cuts off need not wait hours. A row whose work has finished is left alone."""
     async with database.connection() as connection:
         await connection.execute(
-            f"UPDATE {table} SET due_at = $2 WHERE {column} = $1 AND due_at > $2", key, sources.now()
+            f"UPDATE {table} SET due_at = $2 WHERE {column} = $1 AND due_at > $2", key, runtime.now()
         )

@@ -10,9 +10,9 @@ import asyncpg
 
 from ekbaar.core.errors import SetupError
 from ekbaar.core.settings import SERVICE_ROLE
-from ekbaar.infra.db.guards import recording_guards
-from ekbaar.infra.db.pool import Connection, Database, take_turn
+from ekbaar.infra.db.pool import Connection, Database, advisory_lock
 from ekbaar.infra.db.roles import grant_service
+from ekbaar.infra.db.schema_fingerprints import recording_fingerprints
 
 _FOLDER = files("ekbaar.infra.db") / "migrations"
 _OLDEST_POSTGRESQL = 15
@@ -36,11 +36,11 @@ async def migrate(database: Database, service_role: str = SERVICE_ROLE) -> list[
     """
     try:
         async with database.connection() as connection, connection.transaction(isolation="read_committed"):
-            await take_turn(connection, "migrate")
+            await advisory_lock(connection, "migrate")
             if await connection.fetchval("SELECT current_user") == service_role:
                 raise SetupError(f"{service_role} is the service's role. {_AS_OWNER}")
             if missing := await _missing(connection):
-                async with recording_guards(connection):
+                async with recording_fingerprints(connection):
                     await _apply(connection, missing)
             await grant_service(connection, service_role)
     except asyncpg.InsufficientPrivilegeError as error:

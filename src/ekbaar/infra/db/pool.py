@@ -17,7 +17,7 @@ from ekbaar.infra.db.connections import (
     Unconfirmed,
 )
 from ekbaar.infra.db.connections import Connection as Connection
-from ekbaar.infra.db.servers import CONNECT_SECONDS, Servers
+from ekbaar.infra.db.host_selection import CONNECT_SECONDS, HostSelector
 
 log = structlog.get_logger()
 
@@ -84,10 +84,10 @@ class DatabaseBusy(Unavailable):
 
 
 class Database:
-    def __init__(self, pool: "asyncpg.Pool[asyncpg.Record]", servers: Servers, *, patient: bool) -> None:
+    def __init__(self, pool: "asyncpg.Pool[asyncpg.Record]", servers: HostSelector, *, bulk: bool) -> None:
         self._pool = pool
-        self._begin = _BEGIN_PATIENTLY if patient else _BEGIN
-        self._watching = (lambda: _watching(servers)) if patient else nullcontext
+        self._begin = _BEGIN_PATIENTLY if bulk else _BEGIN
+        self._watching = (lambda: _watching(servers)) if bulk else nullcontext
         self._log_full_disk_at = 0.0
 
     @asynccontextmanager
@@ -169,19 +169,21 @@ class Database:
 
 @asynccontextmanager
 async def open_database(
-    url: str, *, connections: int = 10, patient: bool = False, for_writing: bool = True
+    url: str, *, connections: int = 10, bulk: bool = False, for_writing: bool = True
 ) -> AsyncIterator[Database]:
     """Connections are made when needed, so the pool outlives any outage.
 
     `patient` lifts the limits on a statement's time, for work on whole tables. Unless it is `for_writing`,
     any of the URL's hosts will do: a standby, or a primary that has lost its own.
     """
-    servers = Servers(url, statement_seconds=None if patient else _STATEMENT_SECONDS, for_writing=for_writing)
+    servers = HostSelector(
+        url, statement_seconds=None if bulk else _STATEMENT_SECONDS, for_writing=for_writing
+    )
     pool = await asyncpg.create_pool(
         min_size=0, max_size=connections, connect=servers.connect, reset=_keep_session
     )
     try:
-        yield Database(pool, servers, patient=patient)
+        yield Database(pool, servers, bulk=bulk)
     finally:
         pool.terminate()
         await servers.close()
@@ -192,13 +194,13 @@ async def await_standby(connection: Connection) -> None:
     await cast(DirectConnection, connection).await_standby()
 
 
-async def take_turn(connection: Connection, at: str) -> None:
+async def advisory_lock(connection: Connection, at: str) -> None:
     """Wait for any other transaction that has taken this turn to end."""
     await connection.execute("SELECT pg_advisory_xact_lock(hashtext($1))", f"ekbaar.{at}")
 
 
 @contextmanager
-def _watching(servers: Servers) -> Iterator[None]:
+def _watching(servers: HostSelector) -> Iterator[None]:
     """However long a statement takes, it fails soon after its server has been replaced."""
     loop = asyncio.get_running_loop()
     timer: asyncio.TimerHandle

@@ -18,7 +18,7 @@ from pathlib import Path
 from ekbaar.core.errors import SetupError
 from ekbaar.core.settings import SERVICE_ROLE
 from ekbaar.infra.db.binaries import Account, find_binaries
-from ekbaar.infra.db.file_locks import opened, try_lock, wait_until
+from ekbaar.infra.db.file_locks import open_descriptor, try_lock, wait_until
 from ekbaar.infra.db.roles import service_password
 
 NAME = "ekbaar"  # of the superuser, and of the database
@@ -68,7 +68,7 @@ class Postmaster:
             f"CREATE DATABASE {NAME}\n",
         )
         draft.rename(self._data)
-        with opened(self._data.parent) as parent:
+        with open_descriptor(self._data.parent) as parent:
             os.fsync(parent)
 
     def start(self, port: int) -> None:
@@ -97,7 +97,7 @@ class Postmaster:
 
     def stop(self) -> None:
         """End the server, cleanly if it is well, and remove whatever a crash left."""
-        with opened(self._data) as lock:
+        with open_descriptor(self._data) as lock:
 
             def ended() -> bool:
                 return try_lock(lock) and not self._pids()
@@ -170,7 +170,7 @@ class Postmaster:
 @contextmanager
 def _claimed(folder: Path) -> Iterator[int]:
     """Lock a folder, waiting out any `initdb` that is still at work there for an owner that was killed."""
-    with opened(folder) as descriptor:
+    with open_descriptor(folder) as descriptor:
         if not wait_until(lambda: try_lock(descriptor), STEP_SECONDS):
             raise SetupError(f"An earlier PostgreSQL process is still at work in {folder}.")
         yield descriptor

@@ -6,7 +6,7 @@ from ekbaar.infra.db.pool import Connection
 _ROWS_AT_ONCE = 2000
 
 
-async def sealed_columns(connection: Connection) -> list[tuple[str, str]]:
+async def encrypted_columns(connection: Connection) -> list[tuple[str, str]]:
     """Each table and column that holds secrets. Such a column is named `sealed_...`."""
     columns = await connection.fetch(
         r"""
@@ -19,17 +19,17 @@ async def sealed_columns(connection: Connection) -> list[tuple[str, str]]:
     return [(table, column) for table, column in columns]
 
 
-async def reseal(connection: Connection, vault: Vault) -> int:
+async def reencrypt_secrets(connection: Connection, vault: Vault) -> int:
     """Call it in a transaction. Returns how many secrets there were."""
     count = 0
-    for table, column in await sealed_columns(connection):
+    for table, column in await encrypted_columns(connection):
         rows = await connection.cursor(
             f"SELECT ctid, {column} FROM {table} WHERE {column} IS NOT NULL FOR UPDATE"
         )
         while batch := await rows.fetch(_ROWS_AT_ONCE):
             await connection.executemany(
                 f"UPDATE {table} SET {column} = $2 WHERE ctid = $1",
-                [(place, vault.reseal(sealed)) for place, sealed in batch],
+                [(place, vault.reencrypt(sealed)) for place, sealed in batch],
             )
             count += len(batch) if table != "key_checks" else 0
     return count

@@ -56,7 +56,7 @@ class Replica:
     async def _choose(self, primary: Database) -> Database:
         if self._database is None or time.monotonic() < self._passed_over_until:
             return primary
-        if fault := await fault_of(self._database, primary):
+        if fault := await find_replica_problem(self._database, primary):
             self._pass_over(fault)
             return primary
         return self._database
@@ -66,7 +66,7 @@ class Replica:
         self._passed_over_until = time.monotonic() + _PASSED_OVER_SECONDS
 
 
-async def fault_of(replica: Database, primary: Database) -> str | None:
+async def find_replica_problem(replica: Database, primary: Database) -> str | None:
     async with primary.connection() as connection:
         ((identity, position),) = await connection.fetch(_PRESENT)
     fault = "cannot be reached"

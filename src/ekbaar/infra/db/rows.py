@@ -15,7 +15,7 @@ Record = TypeVar("Record", bound=msgspec.Struct)
 
 
 # As `ANY(...)` takes a list. Told its length, the planner would think it worth planning afresh each time.
-GIVEN = "ARRAY(SELECT unnest($1::text[]))"
+KEYS_PARAM = "ARRAY(SELECT unnest($1::text[]))"
 
 
 def as_json(value: object) -> str:
@@ -61,7 +61,7 @@ class Table(Generic[Record]):
         if records:
             await connection.execute(self._save, as_json(list(records)))
 
-    def writing(self, records: Collection[Record], *, overwrite: bool) -> "Write":
+    def as_write(self, records: Collection[Record], *, overwrite: bool) -> "Write":
         return Write(self._save if overwrite else self._insert, records)
 
     async def select(self, connection: Connection, clauses: str, *arguments: object) -> list[Record]:

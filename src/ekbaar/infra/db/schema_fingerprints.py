@@ -7,7 +7,7 @@ from ekbaar.infra.db.pool import Connection
 
 # Each guard's name and state. Of a constraint or an index we keep no text, since PostgreSQL's versions word it
 # differently. For the same reason a function's body is written as a string. We make no rule and no row security.
-PRESENT_GUARDS = """
+CURRENT_FINGERPRINTS = """
     SELECT format('trigger %s on %s', tgname, relname) AS name, CASE
         WHEN tgenabled IN ('D', 'R') THEN 'disabled'
         ELSE encode(sha256(convert_to(concat(
@@ -49,7 +49,7 @@ _PIN_SEARCH_PATHS = """
 
 
 @asynccontextmanager
-async def recording_guards(connection: Connection) -> AsyncIterator[None]:
+async def recording_fingerprints(connection: Connection) -> AsyncIterator[None]:
     """Around migrations. Only what they change is recorded, so an upgrade never excuses earlier damage."""
     before = await _present(connection)
     yield
@@ -59,9 +59,9 @@ async def recording_guards(connection: Connection) -> AsyncIterator[None]:
     changed = [name for name in before | after if before.get(name) != after.get(name)]
     await connection.execute("DELETE FROM guards WHERE name = ANY($1)", changed)
     await connection.execute(
-        f"INSERT INTO guards SELECT * FROM ({PRESENT_GUARDS}) AS present WHERE name = ANY($1)", changed
+        f"INSERT INTO guards SELECT * FROM ({CURRENT_FINGERPRINTS}) AS present WHERE name = ANY($1)", changed
     )
 
 
 async def _present(connection: Connection) -> dict[str, str]:
-    return {row[0]: row[1] for row in await connection.fetch(PRESENT_GUARDS)}
+    return {row[0]: row[1] for row in await connection.fetch(CURRENT_FINGERPRINTS)}

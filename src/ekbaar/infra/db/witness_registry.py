@@ -9,7 +9,7 @@ _WITNESSES: dict[Database, Callable[[], Awaitable[None]]] = {}
 
 
 @contextmanager
-def remembered_by(witness: Callable[[], Awaitable[None]], *databases: Database) -> Iterator[None]:
+def registered_witness(witness: Callable[[], Awaitable[None]], *databases: Database) -> Iterator[None]:
     _WITNESSES.update(dict.fromkeys(databases, witness))
     try:
         yield
@@ -18,7 +18,7 @@ def remembered_by(witness: Callable[[], Awaitable[None]], *databases: Database) 
             del _WITNESSES[each]
 
 
-async def remember(database: Database) -> bool:
+async def await_witness(database: Database) -> bool:
     """Afterwards, no restore can take back an earlier commit unnoticed. False if this process has no witness.
 
     Hold no connection while you wait.

@@ -14,16 +14,16 @@ from standardwebhooks import Webhook
 
 from ekbaar.core.clock import SystemClock
 from ekbaar.core.errors import SetupError
-from ekbaar.core.sources import Sources
+from ekbaar.core.runtime import Runtime
 from ekbaar.core.vault import Vault
-from ekbaar.core.work import LEASE, Job
-from ekbaar.infra.db.agenda import Agenda
 from ekbaar.infra.db.batching import batched_write
 from ekbaar.infra.db.pool import Connection, Database
 from ekbaar.infra.db.rows import as_json
 from ekbaar.infra.events.outbox import Event
 from ekbaar.infra.events.pruning import forget_deliveries
 from ekbaar.infra.events.subscribers import MAX_SUBSCRIBERS, SUBSCRIBERS, Delivery, Subscriber
+from ekbaar.infra.jobs.definitions import LEASE, Job
+from ekbaar.infra.jobs.queues import Scheduler
 
 log = structlog.get_logger()
 
@@ -63,19 +63,19 @@ class _Due(Struct, frozen=True):
     failures: int
 
 
-class Courier:
+class WebhookDispatcher:
     def __init__(
         self,
         database: Database,
-        sources: Sources,
-        agenda: Agenda,
+        runtime: Runtime,
+        scheduler: Scheduler,
         vault: Vault,
         session: aiohttp.ClientSession,
     ) -> None:
         self._database = database
-        self._sources = sources
-        self._watch = agenda.watch(_FIRST_OF_EACH)
-        self._signer_of = lru_cache(MAX_SUBSCRIBERS)(lambda sealed: Webhook(vault.open(sealed)))
+        self._runtime = runtime
+        self._watch = scheduler.watch(_FIRST_OF_EACH)
+        self._signer_of = lru_cache(MAX_SUBSCRIBERS)(lambda sealed: Webhook(vault.decrypt(sealed)))
         self._session = session
         self._in_flight: Counter[str] = Counter()
         self._record = batched_write(database, _record_outcomes)
@@ -86,7 +86,7 @@ class Courier:
     async def _claim(self, _: int) -> list[_Due]:
         if not await self._watch.is_due():
             return []
-        now = self._sources.now()
+        now = self._runtime.now()
         async with self._database.connection() as connection:
             subscribers = {each.id: each for each in await SUBSCRIBERS.select(connection, "")}
             share = min(_CALLS_PER_SUBSCRIBER, _CALLS_IN_ALL // max(len(subscribers), 1))
@@ -108,7 +108,7 @@ class Courier:
             error = await self._send(due.subscriber, due.event_id, due.body)
         finally:
             self._in_flight[due.subscriber.id] -= 1
-        now = self._sources.now()
+        now = self._runtime.now()
         failures, retry_at = due.failures, None
         if error:
             event = msgspec.json.decode(due.body, type=Event)
@@ -121,8 +121,8 @@ class Courier:
                 error=error,
             )
             failures += 1
-            retry_at = now + self._sources.backoff(
-                failures, first_seconds=_FIRST_RETRY_SECONDS, most_seconds=_MOST_RETRY_SECONDS
+            retry_at = now + self._runtime.backoff(
+                failures, first_seconds=_FIRST_RETRY_SECONDS, max_seconds=_MOST_RETRY_SECONDS
             )
         await self._record(
             Delivery(

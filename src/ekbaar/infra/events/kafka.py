@@ -12,8 +12,8 @@ from confluent_kafka import KafkaError, KafkaException, Producer
 
 from ekbaar.core.errors import SetupError
 from ekbaar.core.settings import KafkaSettings
-from ekbaar.core.work import Chore
 from ekbaar.infra.events.relay import Message
+from ekbaar.infra.jobs.definitions import PeriodicTask
 
 log = structlog.get_logger()
 
@@ -27,7 +27,7 @@ _POLL_SECONDS = 0.002
 _HINT = "A broker hangs up without a word if kafka.tls does not fit its listener, or if it wants a username."
 
 
-class Kafka:
+class KafkaProducer:
     def __init__(self, settings: KafkaSettings) -> None:
         for file in (settings.ca_file, settings.certificate_file, settings.key_file):
             if file and not os.access(file, os.R_OK):
@@ -83,14 +83,14 @@ class Kafka:
             self._producer = self._new_producer()
         return failures
 
-    def chore(self) -> Chore:
+    def periodic_task(self) -> PeriodicTask:
         """The library hands over its log only when it is polled, and keeps it in memory until then."""
 
         async def poll() -> int:
             self._producer.poll(0)
             return 0
 
-        return Chore("hear the Kafka client", poll, rest_seconds=1)
+        return PeriodicTask("hear the Kafka client", poll, interval_seconds=1)
 
     def _new_producer(self) -> Producer:
         try:

@@ -14,15 +14,15 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ekbaar.core.errors import Conflict, Invalid, Refusal
+from ekbaar.core.errors import ApiError, Conflict, Invalid
 from ekbaar.core.paging import Page
-from ekbaar.core.sources import Sources
-from ekbaar.core.work import Chore
+from ekbaar.core.runtime import Runtime
 from ekbaar.infra.db.batching import Batcher
-from ekbaar.infra.db.pool import Connection, Database, await_standby, take_turn
+from ekbaar.infra.db.pool import Connection, Database, advisory_lock, await_standby
 from ekbaar.infra.db.rows import Table
 from ekbaar.infra.events.ids import next_occurrence
-from ekbaar.infra.events.readers import recent_loss, without_suffix
+from ekbaar.infra.events.restored_feed import recent_loss, without_suffix
+from ekbaar.infra.jobs.definitions import PeriodicTask
 
 _PUBLISH_AT_ONCE = 2000
 
@@ -146,7 +146,7 @@ async def select_events(connection: Connection, clauses: str, *arguments: object
 
 async def hold_publishing(connection: Connection) -> None:
     """Wait for any publisher to commit, and keep the others out until this transaction ends."""
-    await take_turn(connection, "publish")
+    await advisory_lock(connection, "publish")
 
 
 async def position_of(connection: Connection, event_id: str, field: str) -> int:
@@ -156,7 +156,7 @@ async def position_of(connection: Connection, event_id: str, field: str) -> int:
     return position
 
 
-async def _missing(connection: Connection, event_id: str, field: str) -> Refusal:
+async def _missing(connection: Connection, event_id: str, field: str) -> ApiError:
     is_old = await connection.fetchval("SELECT $1 <= max(highest_id) FROM pruned_events", event_id)
     if is_old and event_id.startswith("evt_"):
         return EventsPruned(event_id, field)
@@ -164,13 +164,13 @@ async def _missing(connection: Connection, event_id: str, field: str) -> Refusal
 
 
 class Outbox:
-    def __init__(self, database: Database, sources: Sources) -> None:
+    def __init__(self, database: Database, runtime: Runtime) -> None:
         self._database = database
-        self._sources = sources
+        self._runtime = runtime
         self._publisher: Batcher[None, int] = Batcher(self._publish)
 
-    def publishing(self) -> Chore:
-        return Chore("publish events", lambda: self._publisher.submit(None))
+    def periodic_task(self) -> PeriodicTask:
+        return PeriodicTask("publish events", lambda: self._publisher.submit(None))
 
     async def page(
         self,
@@ -185,7 +185,7 @@ class Outbox:
         """Oldest first. The cursor is the id of the last event seen, and is good until a later one is pruned."""
         # Published here too, so that whoever has seen a change can read its event without a worker's help.
         await self._publisher.submit(None)
-        loss = await recent_loss(connection, self._sources.now())
+        loss = await recent_loss(connection, self._runtime.now())
         event_id = without_suffix(cursor)
         filters = (event_type, checkout_id or None, seller_id or None)
         matching = f"""
@@ -218,5 +218,5 @@ class Outbox:
                 return [0] * len(callers)
         async with self._database.transaction() as connection:
             await hold_publishing(connection)
-            published: int = await connection.fetchval(_PUBLISH, _PUBLISH_AT_ONCE, self._sources.now())
+            published: int = await connection.fetchval(_PUBLISH, _PUBLISH_AT_ONCE, self._runtime.now())
         return [published] * len(callers)

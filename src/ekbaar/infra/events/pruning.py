@@ -7,11 +7,11 @@ no holes, and a reader whose cursor is still here has missed nothing.
 from datetime import datetime, timedelta
 from itertools import takewhile
 
+from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import Settings
-from ekbaar.core.sources import Sources
-from ekbaar.core.work import Chore
-from ekbaar.infra.db.pool import Connection, Database, take_turn
+from ekbaar.infra.db.pool import Connection, Database, advisory_lock
 from ekbaar.infra.events.relay import relayed_position
+from ekbaar.infra.jobs.definitions import PeriodicTask
 
 # Of events and their deliveries together, which takes some tens of milliseconds.
 _ROWS_AT_ONCE = 5000
@@ -40,9 +40,9 @@ _PRUNE = """
 """
 
 
-def pruning_events(database: Database, sources: Sources, settings: Settings) -> Chore:
+def prune_events_task(database: Database, runtime: Runtime, settings: Settings) -> PeriodicTask:
     async def prune() -> int:
-        before = sources.now() - timedelta(days=settings.keep_events_days)
+        before = runtime.now() - timedelta(days=settings.keep_events_days)
         async with database.connection() as connection:
             oldest = await connection.fetchrow(_OLDEST, 1)
         if oldest is None or oldest["created_at"] >= before:
@@ -50,12 +50,12 @@ def pruning_events(database: Database, sources: Sources, settings: Settings) -> 
         async with database.transaction() as connection:
             return await _prune(connection, before, expects_relay=settings.kafka is not None)
 
-    return Chore("prune events", prune, rest_seconds=60)
+    return PeriodicTask("prune events", prune, interval_seconds=60)
 
 
 async def hold_pruning(connection: Connection) -> None:
     """No event is pruned until this transaction ends."""
-    await take_turn(connection, "prune events")
+    await advisory_lock(connection, "prune events")
 
 
 async def forget_deliveries(connection: Connection, subscriber_ids: list[str], event_ids: list[str]) -> None:

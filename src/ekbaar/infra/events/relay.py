@@ -14,9 +14,9 @@ from datetime import datetime, timedelta
 
 import structlog
 
-from ekbaar.core.sources import Sources
-from ekbaar.core.work import Job
+from ekbaar.core.runtime import Runtime
 from ekbaar.infra.db.pool import Connection, Database, await_standby
+from ekbaar.infra.jobs.definitions import Job
 
 log = structlog.get_logger()
 
@@ -76,9 +76,9 @@ class _Batch:
 
 
 class Relay:
-    def __init__(self, database: Database, sources: Sources, send: Send) -> None:
+    def __init__(self, database: Database, runtime: Runtime, send: Send) -> None:
         self._database = database
-        self._sources = sources
+        self._runtime = runtime
         self._send = send
         # Of the batch in hand. While one event keeps failing, the others are not sent again and again.
         self._acknowledged: set[str] = set()
@@ -92,7 +92,7 @@ class Relay:
         return due_at
 
     async def _claim(self, _: int) -> list[_Batch]:
-        now = self._sources.now()
+        now = self._runtime.now()
         async with self._database.connection() as connection:
             position = await connection.fetchval(_CLAIM, now, now + _LEASE)
             rows = [] if position is None else await connection.fetch(_NEXT, position, _EVENTS_AT_ONCE)
@@ -104,7 +104,7 @@ class Relay:
         lease = batch.lease
         self._acknowledged &= {message.id for message in batch.messages}
         for wave in _waves([each for each in batch.messages if each.id not in self._acknowledged]):
-            if lease - self._sources.now() < _LEASE / 2:
+            if lease - self._runtime.now() < _LEASE / 2:
                 lease = await self._hold(lease, _LEASE)
             failures = await self._send(wave)
             self._acknowledged.update(message.id for message in wave if message.id not in failures)
@@ -119,7 +119,7 @@ class Relay:
 
     async def _hold(self, lease: datetime, span: timedelta) -> datetime:
         """Keep other relays off for that long from now, unless one has taken over already."""
-        until = self._sources.now() + span
+        until = self._runtime.now() + span
         async with self._database.connection() as connection:
             await connection.execute("UPDATE relay SET due_at = $2 WHERE due_at = $1", lease, until)
         return until
@@ -135,13 +135,13 @@ def _waves(messages: list[Message]) -> list[list[Message]]:
     return list(waves.values())
 
 
-async def enrol_relay(database: Database) -> None:
+async def register_relay(database: Database) -> None:
     """The first relay starts from the oldest event that is kept."""
     async with database.connection() as connection:
         await connection.execute("INSERT INTO relay DEFAULT VALUES ON CONFLICT DO NOTHING")
 
 
-async def forget_relay(database: Database) -> None:
+async def unregister_relay(database: Database) -> None:
     async with database.connection() as connection:
         await connection.execute("DELETE FROM relay")
 

@@ -12,7 +12,7 @@ from datetime import datetime
 from typing import TypeVar
 
 from ekbaar.core.errors import Conflict
-from ekbaar.core.sources import first_id_at
+from ekbaar.core.runtime import first_id_at
 from ekbaar.infra.db.pool import Connection
 
 T = TypeVar("T")

@@ -9,7 +9,7 @@ from msgspec import Meta, Struct
 from ekbaar.core.errors import Conflict, Invalid, NotFound
 from ekbaar.core.fields import Name, OurId, Request, WebUrl
 from ekbaar.core.paging import Page
-from ekbaar.core.sources import Sources
+from ekbaar.core.runtime import Runtime
 from ekbaar.core.vault import Vault
 from ekbaar.infra.db.pool import Connection, Database
 from ekbaar.infra.db.rows import Table
@@ -97,24 +97,24 @@ _REPLAY = """
 
 
 class Subscribers:
-    def __init__(self, database: Database, sources: Sources, vault: Vault) -> None:
+    def __init__(self, database: Database, runtime: Runtime, vault: Vault) -> None:
         self._database = database
-        self._sources = sources
+        self._runtime = runtime
         self._vault = vault
 
     async def add(self, request: SubscriberRequest) -> SubscriberView:
         """The subscriber hears of events from now on. Earlier ones can be replayed to it."""
         if request.is_order_service and request.types and EventType.PAYMENT_SUCCEEDED not in request.types:
             raise Invalid("types", "must include payment.succeeded for the order service")
-        secret = "whsec_" + b64encode(self._sources.random.randbytes(32)).decode()
+        secret = "whsec_" + b64encode(self._runtime.random.randbytes(32)).decode()
         subscriber = Subscriber(
-            id=self._sources.new_id("sub"),
+            id=self._runtime.new_id("sub"),
             name=request.name,
             url=request.url,
             types=tuple(sorted(request.types)) if request.types else None,
             is_order_service=request.is_order_service,
-            sealed_secret=self._vault.seal(secret),
-            created_at=self._sources.now(),
+            sealed_secret=self._vault.encrypt(secret),
+            created_at=self._runtime.now(),
         )
         async with self._database.transaction() as connection:
             await hold_publishing(connection)
@@ -152,7 +152,7 @@ class Subscribers:
             if last < first:
                 raise Invalid("to_event_id", "comes before from_event_id")
             (row,) = await connection.fetch(
-                _REPLAY, subscriber_id, first, last, _REPLAY_AT_ONCE, self._sources.now()
+                _REPLAY, subscriber_id, first, last, _REPLAY_AT_ONCE, self._runtime.now()
             )
         return Replay(*row)
 

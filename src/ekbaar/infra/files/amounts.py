@@ -40,22 +40,22 @@ def read_paise(cell: str, decimal_mark: DecimalMark | None = None) -> int:
 
     `1.500` could be either of two amounts, and is refused unless the file's decimal mark is given.
     """
-    return int(cell.replace(".", "")) if _is_plain(cell) else read_sided_paise(cell, decimal_mark)[0]
+    return int(cell.replace(".", "")) if _is_plain(cell) else read_paise_and_side(cell, decimal_mark)[0]
 
 
 def read_paise_or_zero(cell: str) -> int:
     if _is_plain(cell):
         return int(cell.replace(".", ""))
-    return 0 if is_nothing(cell) else read_sided_paise(cell)[0]
+    return 0 if is_blank_cell(cell) else read_paise_and_side(cell)[0]
 
 
 def require_rupees(currency: str) -> None:
     """A blank is taken for rupees."""
-    if currency != "INR" and _tidy(currency) != "inr" and not is_nothing(currency):
+    if currency != "INR" and _tidy(currency) != "inr" and not is_blank_cell(currency):
         raise BadValue(currency, "is not INR. Only rupees are handled.")
 
 
-def read_sided_paise(cell: str, decimal_mark: DecimalMark | None = None) -> tuple[int, bool]:
+def read_paise_and_side(cell: str, decimal_mark: DecimalMark | None = None) -> tuple[int, bool]:
     """The amount, and whether the cell itself says Cr or Dr."""
     if _is_plain(cell) or _is_grouped(cell):
         return int(cell.replace(".", "").replace(",", "")), False
@@ -79,7 +79,7 @@ def read_sided_paise(cell: str, decimal_mark: DecimalMark | None = None) -> tupl
     return -paise if is_negative else paise, bool(sides)
 
 
-def is_nothing(cell: str) -> bool:
+def is_blank_cell(cell: str) -> bool:
     """Whether the cell is blank, or is a way of writing that: `-`, `NIL`, `NA`."""
     return not cell or (not cell[-1].isdigit() and _NOTHING.fullmatch(_tidy(cell)) is not None)
 

@@ -1,6 +1,6 @@
 """Why a file is refused."""
 
-from ekbaar.core.errors import Invalid, Refusal
+from ekbaar.core.errors import ApiError, Invalid
 
 
 class BadFile(Invalid):
@@ -9,7 +9,7 @@ class BadFile(Invalid):
     code = "bad_file"
 
     def __init__(self, cause: str, row: int | None = None) -> None:
-        Refusal.__init__(self, cause if row is None else f"Row {row}: {cause}", row=row)
+        ApiError.__init__(self, cause if row is None else f"Row {row}: {cause}", row=row)
         self.cause = cause
         self.row = row
 

@@ -24,7 +24,7 @@ class Header:
         return row.cell(self.columns.get(label))
 
 
-def fold(label: str) -> str:
+def normalize_label(label: str) -> str:
     """`Chq./Ref.No.` and `chq ref no` fold to the same."""
     return _fold(label[:_MAX_LABEL_LENGTH])
 
@@ -36,14 +36,14 @@ def _fold(label: str) -> str:
 
 def match_header(row: Row, required: Collection[str], optional: Collection[str] = ()) -> Header | None:
     """The row as a header, if it has every required label. A label that it has twice is refused."""
-    labels = [fold(cell) for cell in row.cells]
-    if not all(fold(label) in labels for label in required):
+    labels = [normalize_label(cell) for cell in row.cells]
+    if not all(normalize_label(label) in labels for label in required):
         return None
-    found = [label for label in (*required, *optional) if fold(label) in labels]
+    found = [label for label in (*required, *optional) if normalize_label(label) in labels]
     for label in found:
-        if labels.count(fold(label)) > 1:
+        if labels.count(normalize_label(label)) > 1:
             raise BadFile(f"Two columns are labelled {label!r}. Remove one.", row.number)
-    return Header(row, {label: labels.index(fold(label)) for label in found})
+    return Header(row, {label: labels.index(normalize_label(label)) for label in found})
 
 
 def find_header(rows: Iterator[Row], required: Collection[str], optional: Collection[str] = ()) -> Header:
@@ -52,8 +52,8 @@ def find_header(rows: Iterator[Row], required: Collection[str], optional: Collec
     for row in islice(rows, MAX_ROWS_ABOVE_HEADER):
         if header := match_header(row, required, optional):
             return header
-        labels = {fold(cell) for cell in row.cells}
-        lacks = [label for label in required if fold(label) not in labels]
+        labels = {normalize_label(cell) for cell in row.cells}
+        lacks = [label for label in required if normalize_label(label) not in labels]
         if len(lacks) < len(missing):
             nearest, missing = row.number, lacks
     raise BadFile(f"No column is labelled {' or '.join(map(repr, missing))}.", nearest)

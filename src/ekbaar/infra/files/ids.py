@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from ekbaar.infra.files.amounts import is_nothing
+from ekbaar.infra.files.amounts import is_blank_cell
 from ekbaar.infra.files.errors import BadValue
 
 _E_NOTATION = re.compile(r"[0-9](?:[.,][0-9]+)?[eE]\+[0-9]{1,3}|[0-9][.,][0-9]+[eE][0-9]{1,3}")
@@ -16,7 +16,7 @@ _DIGITS_KEPT = 15  # by Excel
 _TELLING_ZEROS = 8
 
 
-def is_damaged(cell: str) -> bool:
+def is_truncated_by_excel(cell: str) -> bool:
     """Whether Excel has made a number of it and lost digits, as in 1.23457E+11."""
     return _E_NOTATION.fullmatch(cell.strip()) is not None
 
@@ -37,13 +37,13 @@ def read_id(cell: str) -> str | None:
     text = cell.strip()
     if guarded := _GUARDED.fullmatch(text):
         text = guarded[guarded.lastindex or 0].strip()
-    if is_damaged(text):
+    if is_truncated_by_excel(text):
         raise BadValue(cell, "is a long number that Excel has cut short. Use the file as it was downloaded.")
     if len(text) > _MAX_LENGTH or not text.isprintable() or "\ufffd" in text:
         raise BadValue(cell, "is not an id.")
     if number := _FORMATTED.fullmatch(text):
         return number[1].replace(",", "")
-    return None if is_nothing(text) else text
+    return None if is_blank_cell(text) else text
 
 
 def require_id(cell: str) -> str:

@@ -10,7 +10,13 @@ from pathlib import Path
 
 from ekbaar.infra.files.dates import DateOrder, assume_day_first, find_date_order
 from ekbaar.infra.files.errors import BadFile
-from ekbaar.infra.files.headers import MAX_ROWS_ABOVE_HEADER, Header, find_header, fold, match_header
+from ekbaar.infra.files.headers import (
+    MAX_ROWS_ABOVE_HEADER,
+    Header,
+    find_header,
+    match_header,
+    normalize_label,
+)
 from ekbaar.infra.files.ids import are_rounded
 from ekbaar.infra.files.rows import Row, read_rows
 
@@ -22,7 +28,7 @@ _DIGIT = re.compile(r"[0-9]")
 
 
 @dataclass(frozen=True, slots=True)
-class Form:
+class TableFormat:
     """A kind of table, by the labels of the columns that are wanted from it."""
 
     required: tuple[str, ...]  # an id first, and an amount second
@@ -36,7 +42,7 @@ class Form:
         return match_header(row, self.required, self.optional)
 
 
-def read_records(path: Path, *forms: Form) -> Iterator[tuple[Form, int, Sequence[str]]]:
+def read_records(path: Path, *forms: TableFormat) -> Iterator[tuple[TableFormat, int, Sequence[str]]]:
     """Each record's form, its row, and its cells in the order of the form's labels, required ones first.
 
     The tables may follow each other in any order. Titles and totals are passed over.
@@ -61,19 +67,19 @@ def read_records(path: Path, *forms: Form) -> Iterator[tuple[Form, int, Sequence
             find_header(read_rows(path), forms[0].required)  # It names what is missing.
 
 
-def recognise(path: Path, labels: Mapping[str, Sequence[str]]) -> str | None:
+def detect_format(path: Path, labels: Mapping[str, Sequence[str]]) -> str | None:
     """The name of the first of these sets of labels to be on one of the file's first rows."""
-    wanted = {name: set(map(fold, each)) for name, each in labels.items()}
+    wanted = {name: set(map(normalize_label, each)) for name, each in labels.items()}
     with closing(read_rows(path)) as rows:
         for row in islice(rows, MAX_ROWS_ABOVE_HEADER):
-            found = set(map(fold, row.cells))
+            found = set(map(normalize_label, row.cells))
             for name, each in wanted.items():
                 if each <= found:
                     return name
     return None
 
 
-def settle_date_order(path: Path, forms: Sequence[Form], labels: Collection[str]) -> DateOrder:
+def detect_date_order(path: Path, forms: Sequence[TableFormat], labels: Collection[str]) -> DateOrder:
     """For forms that are written day first or year first, and may have been re-saved month first."""
 
     def dates(limit: int | None) -> Iterator[tuple[int, str]]:
@@ -95,7 +101,7 @@ def settle_date_order(path: Path, forms: Sequence[Form], labels: Collection[str]
 
 
 class _Table:
-    def __init__(self, form: Form, header: Header) -> None:
+    def __init__(self, form: TableFormat, header: Header) -> None:
         self.form = form
         self.width = len(header.row.cells)
         self._key, self._amount = (header.columns[label] for label in form.required[:2])
@@ -137,7 +143,7 @@ class _Table:
         )
 
 
-def _table_under(row: Row, forms: Sequence[Form]) -> _Table | None:
+def _table_under(row: Row, forms: Sequence[TableFormat]) -> _Table | None:
     for form in forms:
         if header := form.match(row):
             return _Table(form, header)

@@ -7,14 +7,14 @@ from ekbaar.infra.files.amounts import (
     DecimalMark,
     find_decimal_mark,
     is_amount,
-    is_nothing,
+    is_blank_cell,
     read_paise,
     read_paise_or_zero,
     require_rupees,
 )
 from ekbaar.infra.files.dates import DateOrder, assume_day_first, find_date_order, is_date, read_date
 from ekbaar.infra.files.errors import BadFile, BadValue
-from ekbaar.infra.files.ids import is_damaged, read_id, require_id
+from ekbaar.infra.files.ids import is_truncated_by_excel, read_id, require_id
 
 __all__ = [
     "BadValue",
@@ -25,9 +25,9 @@ __all__ = [
     "find_date_order",
     "find_decimal_mark",
     "is_amount",
-    "is_damaged",
+    "is_blank_cell",
     "is_date",
-    "is_nothing",
+    "is_truncated_by_excel",
     "read_date",
     "read_id",
     "read_paise",

@@ -22,21 +22,21 @@ class Job(Generic[T]):
     next_due: Callable[[], Awaitable[datetime | None]]
     concurrency: int
     # For work with a long lease. A worker that is stopping cuts it off, and calls this to end the lease.
-    hand_back: Callable[[T], Awaitable[None]] | None = None
+    end_lease: Callable[[T], Awaitable[None]] | None = None
 
 
 @dataclass(frozen=True, slots=True)
-class Chore:
+class PeriodicTask:
     """Work that is one short transaction. `run` says how much it did, and runs again while that is not 0."""
 
     name: str
     run: Callable[[], Awaitable[int]]
-    rest_seconds: float = 0
+    interval_seconds: float = 0
 
 
 # For long work: the name of its present stage, how much of that is done, and how much there is if that is known.
 Progress = Callable[[str, int, int | None], None]
 
 
-def unseen(stage: str, done: int, total: int | None) -> None:
+def no_progress(stage: str, done: int, total: int | None) -> None:
     """The `Progress` of work that nobody is watching."""

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from datetime import datetime
 
-from ekbaar.core.sources import Sources
+from ekbaar.core.runtime import Runtime
 from ekbaar.infra.db.batching import Batcher
 from ekbaar.infra.db.pool import Database
 
@@ -12,17 +12,17 @@ from ekbaar.infra.db.pool import Database
 @dataclass(frozen=True, slots=True)
 class Watch:
     first_due: Callable[[], Awaitable[datetime | None]]
-    sources: Sources
+    runtime: Runtime
 
     async def is_due(self) -> bool:
         due_at = await self.first_due()
-        return due_at is not None and due_at <= self.sources.now()
+        return due_at is not None and due_at <= self.runtime.now()
 
 
-class Agenda:
-    def __init__(self, database: Database, sources: Sources) -> None:
+class Scheduler:
+    def __init__(self, database: Database, runtime: Runtime) -> None:
         self._database = database
-        self._sources = sources
+        self._runtime = runtime
         self._queries: list[str] = []
         self._providers: list[str] = []
         self._reader = Batcher(self._read)
@@ -36,7 +36,7 @@ class Agenda:
         # Not min(): planned while the queue was empty, that would read all of it ever after.
         query += " ORDER BY due_at LIMIT 1"
         self._queries.append(f"CASE WHEN {place} = ANY((SELECT $1::int[])::int[]) THEN ({query}) END")
-        return Watch(lambda: self._reader.submit(place), self._sources)
+        return Watch(lambda: self._reader.submit(place), self._runtime)
 
     async def _read(self, places: list[int]) -> list[datetime | None]:
         async with self._database.connection() as connection:

@@ -13,7 +13,7 @@ from prometheus_client import Counter
 
 from ekbaar.core.errors import Unavailable
 from ekbaar.core.tracing import begin_trace
-from ekbaar.core.work import Chore, Job
+from ekbaar.infra.jobs.definitions import Job, PeriodicTask
 
 log = structlog.get_logger()
 
@@ -50,15 +50,15 @@ class _Runner:
     async def stop(self, loop: asyncio.Task[None], patience_seconds: float) -> None:
         async with self._claiming:  # Cut off in mid-claim, it would leave rows leased that nobody has.
             await _cancel([loop])
-        if self.in_flight and not self.job.hand_back:
+        if self.in_flight and not self.job.end_lease:
             await asyncio.wait(list(self.in_flight), timeout=patience_seconds)
         unfinished = dict(self.in_flight)
         await _cancel(list(unfinished))
         if cut_off := [item for task, item in unfinished.items() if task.cancelled()]:
             log.warning("work cut off", work=self.job.name, items=len(cut_off))
-        if self.job.hand_back:
+        if self.job.end_lease:
             with suppress(Unavailable):
-                await asyncio.gather(*map(self.job.hand_back, cut_off))
+                await asyncio.gather(*map(self.job.end_lease, cut_off))
 
     async def _handle(self, item: object) -> None:
         """A row whose handling fails comes round again when its lease ends."""
@@ -73,10 +73,10 @@ class _Runner:
 
 
 class Worker:
-    def __init__(self, jobs: Sequence[Job[Any]], chores: Sequence[Chore]) -> None:
+    def __init__(self, jobs: Sequence[Job[Any]], periodic_tasks: Sequence[PeriodicTask]) -> None:
         self._runners = [_Runner(job) for job in jobs]
-        self._chores = chores
-        self._chore_turns = {chore.name: asyncio.Lock() for chore in chores}
+        self._chores = periodic_tasks
+        self._chore_turns = {chore.name: asyncio.Lock() for chore in periodic_tasks}
         self._done_by_resting_chores = 0
 
     @asynccontextmanager
@@ -85,15 +85,16 @@ class Worker:
         jobs = {
             each: asyncio.create_task(_repeat(each.job.name, each.keep_busy, 0)) for each in self._runners
         }
-        chores = [
-            asyncio.create_task(_repeat(each.name, partial(self._run, each), each.rest_seconds))
+        periodic_tasks = [
+            asyncio.create_task(_repeat(each.name, partial(self._run, each), each.interval_seconds))
             for each in self._chores
         ]
         try:
             yield
         finally:
             await asyncio.gather(
-                _cancel(chores), *(runner.stop(loop, patience_seconds) for runner, loop in jobs.items())
+                _cancel(periodic_tasks),
+                *(runner.stop(loop, patience_seconds) for runner, loop in jobs.items()),
             )
 
     async def run_due(self) -> int:
@@ -115,10 +116,12 @@ class Worker:
 
     async def _run_chores(self, *, resting: bool) -> int:
         """Nothing waits for one that rests between turns, so those can be left until all else is done."""
-        return sum([await self._run(chore) for chore in self._chores if bool(chore.rest_seconds) is resting])
+        return sum(
+            [await self._run(chore) for chore in self._chores if bool(chore.interval_seconds) is resting]
+        )
 
-    async def _run(self, chore: Chore) -> int:
-        if not chore.rest_seconds:
+    async def _run(self, chore: PeriodicTask) -> int:
+        if not chore.interval_seconds:
             return await chore.run()
         async with self._chore_turns[chore.name]:
             done = await chore.run()

@@ -8,17 +8,17 @@ from datetime import timedelta
 
 from msgspec import Struct
 
-from ekbaar.core.errors import Refusal
+from ekbaar.core.errors import ApiError
 from ekbaar.core.methods import Method
-from ekbaar.payments.change import Change
+from ekbaar.payments.change import CheckoutChange
+from ekbaar.payments.errors import CheckoutExpired, NotAdmitted, TooMany, WrongTotal
 from ekbaar.payments.records import Cause, CheckoutStatus, OrderState, Payment, PaymentStatus, Step
-from ekbaar.payments.refusals import CheckoutExpired, NotAdmitted, TooMany, WrongTotal
 from ekbaar.payments.requests import PayRequest
-from ekbaar.payments.rules import checks, trouble
+from ekbaar.payments.rules import call_outcomes, check_schedule
 from ekbaar.payments.rules.checkouts import require_unsettled
-from ekbaar.providers.breakers import Call, Fate
-from ekbaar.providers.errors import BadCredentials, ProviderError, Rejected
-from ekbaar.providers.interface import Handover, Order
+from ekbaar.providers.circuit_breaker import AttemptOutcome, CallOutcome
+from ekbaar.providers.interface.errors import BadCredentials, ProviderError, Rejected
+from ekbaar.providers.interface.gateway import GatewayNextAction, Order
 
 # Far more than a patient buyer makes, even if every one fails over.
 MAX_ATTEMPTS = 100
@@ -33,57 +33,59 @@ class Start(Struct, frozen=True):
     is_replay: bool = False
 
 
-def start(change: Change, request: PayRequest, route: str | Refusal) -> Start:
-    sale, checkout = change.sale, change.sale.checkout
+def start(change: CheckoutChange, request: PayRequest, route: str | ApiError) -> Start:
+    aggregate, checkout = change.aggregate, change.aggregate.checkout
     _abandon_overdue(change)
     if earlier := change.earlier_result():
         return Start(earlier, is_replay=True)
     if request.amount_paise not in (None, checkout.amount_paise):
         raise WrongTotal(checkout)
-    require_unsettled(sale)
+    require_unsettled(aggregate)
     if checkout.status is CheckoutStatus.EXPIRED or change.now >= checkout.expires_at:
         raise CheckoutExpired(checkout)
-    if turn := checkout.turn_after(change.now):
+    if turn := checkout.waiting_until(change.now):
         raise NotAdmitted(turn, change.now)
 
-    for attempt in sale.all(Payment):
-        is_live = attempt.status is PaymentStatus.CREATED or sale.is_payable(attempt)
+    for attempt in aggregate.all(Payment):
+        is_live = attempt.status is PaymentStatus.CREATED or aggregate.is_payable(attempt)
         if is_live and attempt.method is request.method:
             change.bind_key(attempt.id)
             return Start(attempt.id)
-    if len(sale.all(Payment)) >= MAX_ATTEMPTS:
+    if len(aggregate.all(Payment)) >= MAX_ATTEMPTS:
         raise TooMany("attempts on one checkout", MAX_ATTEMPTS)
-    if isinstance(route, Refusal):
+    if isinstance(route, ApiError):
         raise route
     attempt = _create(change, request.method, route)
     change.bind_key(attempt.id)
     return Start(attempt.id, is_new=True)
 
 
-def offer(change: Change, payment_id: str, order: Order, handover: Handover) -> None:
-    attempt = change.update(change.sale.get(Payment, payment_id), provider_order_id=order.id)
-    trouble.sight(change, attempt, Call.WORKED)
+def offer(change: CheckoutChange, payment_id: str, order: Order, handover: GatewayNextAction) -> None:
+    attempt = change.update(change.aggregate.get(Payment, payment_id), provider_order_id=order.id)
+    call_outcomes.sight(change, attempt, CallOutcome.WORKED)
     if attempt.status is not PaymentStatus.CREATED:
         return
-    if change.sale.checkout.status is not CheckoutStatus.OPEN:
+    if change.aggregate.checkout.status is not CheckoutStatus.OPEN:
         _leave_unsure(change, attempt, "checkout_closed")
         return
     attempt = change.move(
         attempt, PaymentStatus.PENDING, "offered", handover=handover, pending_reason="awaiting_buyer"
     )
-    checks.schedule_next(change, attempt)
+    check_schedule.schedule_next(change, attempt)
 
 
 def give_up(
-    change: Change, payment_id: str, order: Order | None, error: ProviderError, route: str | Refusal
+    change: CheckoutChange, payment_id: str, order: Order | None, error: ProviderError, route: str | ApiError
 ) -> Payment | None:
     """The aggregator gave no way to pay. Returns the attempt to go on with at another, if there is one."""
-    attempt = change.sale.get(Payment, payment_id)
+    attempt = change.aggregate.get(Payment, payment_id)
     if order is not None:
         attempt = change.update(attempt, provider_order_id=order.id)
     # A refusal may be about this one order, so it counts once for its buyer and not once for each call.
-    trouble.sight(change, attempt, Fate.OUTAGE if isinstance(error, Rejected) else Call.FAILED)
-    trouble.note_bad_credentials(change, attempt.provider, error)
+    call_outcomes.sight(
+        change, attempt, AttemptOutcome.OUTAGE if isinstance(error, Rejected) else CallOutcome.FAILED
+    )
+    call_outcomes.note_bad_credentials(change, attempt.provider, error)
     if isinstance(error, BadCredentials):
         change.update(attempt, errors=1)  # So that its first status check to get an answer closes the case.
     if attempt.status is not PaymentStatus.CREATED:
@@ -93,41 +95,41 @@ def give_up(
         change.move(attempt, PaymentStatus.FAILED, str(error), failure_reason=error.reason, due_at=None)
     else:
         _leave_unsure(change, attempt, error.reason, str(error))
-    if isinstance(route, Refusal) or change.sale.checkout.status is not CheckoutStatus.OPEN:
+    if isinstance(route, ApiError) or change.aggregate.checkout.status is not CheckoutStatus.OPEN:
         return None
     successor = _create(change, attempt.method, route)
     change.update(attempt, replaced_by=successor.id)
     return successor
 
 
-def abandon(change: Change, attempt: Payment) -> None:
+def abandon(change: CheckoutChange, attempt: Payment) -> None:
     """If its request has not finished by now, it is never offered."""
     if attempt.status is PaymentStatus.CREATED:
         change.move(attempt, PaymentStatus.PENDING, "interrupted", pending_reason="interrupted")
 
 
-def close_unwanted(change: Change) -> None:
+def close_unwanted(change: CheckoutChange) -> None:
     """Once the buyer has a newer way to pay, or needs none, close the older ones where that is possible."""
-    offered = [each for each in change.sale.all(Payment) if each.was_offered]
-    is_open = change.sale.checkout.status is CheckoutStatus.OPEN
+    offered = [each for each in change.aggregate.all(Payment) if each.next_action_issued]
+    is_open = change.aggregate.checkout.status is CheckoutStatus.OPEN
     for attempt in offered[:-1] if is_open else offered:
         can_close = attempt.provider in change.policy.closers and attempt.order_state is OrderState.OPEN
         if can_close and not attempt.is_captured:
             change.update(attempt, order_state=OrderState.TO_CLOSE, due_at=change.now)
 
 
-def _create(change: Change, method: Method, provider: str) -> Payment:
-    payment_id = change.sources.new_id("pmt")
+def _create(change: CheckoutChange, method: Method, provider: str) -> Payment:
+    payment_id = change.runtime.new_id("pmt")
     timeout_seconds = change.policy.settings.providers[provider].timeout_seconds
     return change.add(
         Payment(
             id=payment_id,
-            checkout_id=change.sale.checkout.id,
+            checkout_id=change.aggregate.checkout.id,
             attempt_id=payment_id,
             method=method,
             provider=provider,
             request_id=change.request_id,
-            amount_paise=change.sale.checkout.amount_paise,
+            amount_paise=change.aggregate.checkout.amount_paise,
             history=(Step(status=PaymentStatus.CREATED, cause=Cause.REQUEST, at=change.now),),
             created_at=change.now,
             due_at=change.now + timedelta(seconds=_CALLS_TO_START * timeout_seconds + _MARGIN_SECONDS),
@@ -135,15 +137,15 @@ def _create(change: Change, method: Method, provider: str) -> Payment:
     )
 
 
-def _abandon_overdue(change: Change) -> None:
+def _abandon_overdue(change: CheckoutChange) -> None:
     """So that a buyer need not wait for a worker after the process that was serving them has died."""
-    for attempt in change.sale.all(Payment):
+    for attempt in change.aggregate.all(Payment):
         if attempt.due_at and attempt.due_at <= change.now:
             abandon(change, attempt)
 
 
-def _leave_unsure(change: Change, attempt: Payment, reason: str, detail: str | None = None) -> None:
+def _leave_unsure(change: CheckoutChange, attempt: Payment, reason: str, detail: str | None = None) -> None:
     attempt = change.move(
         attempt, PaymentStatus.PENDING, detail or reason, pending_reason=reason, unsure_since=change.now
     )
-    checks.schedule_next(change, attempt)
+    check_schedule.schedule_next(change, attempt)

@@ -3,36 +3,36 @@
 from datetime import datetime
 from typing import TypeVar
 
-from ekbaar.payments.change import Change, Trouble
+from ekbaar.payments.change import CaseType, CheckoutChange
 from ekbaar.payments.records import Dispute, Payment, Refund
-from ekbaar.providers.breakers import Call, Fate
-from ekbaar.providers.errors import BadCredentials, ProviderError
-from ekbaar.providers.retries import retry_after
-from ekbaar.providers.routing import Sighting
+from ekbaar.providers.circuit_breaker import AttemptOutcome, CallOutcome
+from ekbaar.providers.interface.errors import BadCredentials, ProviderError
+from ekbaar.providers.retries import schedule_retry
+from ekbaar.providers.routing import BreakerSample
 
 Called = TypeVar("Called", Payment, Refund, Dispute)
 
 
-def sight(change: Change, attempt: Payment, outcome: Call | Fate) -> None:
+def sight(change: CheckoutChange, attempt: Payment, outcome: CallOutcome | AttemptOutcome) -> None:
     change.sightings.append(
-        Sighting(
+        BreakerSample(
             provider=attempt.provider,
             method=attempt.method,
-            buyer_id=change.sale.checkout.buyer_id,
+            buyer_id=change.aggregate.checkout.buyer_id,
             started_at=attempt.created_at,
             outcome=outcome,
         )
     )
 
 
-def retry_later(change: Change, record: Called, error: ProviderError) -> None:
+def retry_later(change: CheckoutChange, record: Called, error: ProviderError) -> None:
     """A failed call settles nothing."""
     note_bad_credentials(change, record.provider, error)
-    retry = retry_after(error, record.errors, change.now, change.sources)
+    retry = schedule_retry(error, record.errors, change.now, change.runtime)
     change.update(record, errors=retry.errors, due_at=retry.due_at)
     if retry.needs_person:
         change.open_case(
-            Trouble.CALLS_FAILING,
+            CaseType.CALLS_FAILING,
             record.id,
             record.amount_paise,
             f"{record.provider} will not tell us about {record.id}. Look it up on their dashboard.",
@@ -41,25 +41,25 @@ def retry_later(change: Change, record: Called, error: ProviderError) -> None:
         )
 
 
-def note_answer(change: Change, record: Called) -> None:
+def note_answer(change: CheckoutChange, record: Called) -> None:
     if record.errors:
         change.update(record, errors=0)
-        change.close_case(Trouble.CALLS_FAILING, record.id, f"{record.provider} answered.")
-        change.close_case(Trouble.BAD_CREDENTIALS, record.provider, f"{record.provider} accepted our key.")
+        change.close_case(CaseType.CALLS_FAILING, record.id, f"{record.provider} answered.")
+        change.close_case(CaseType.BAD_CREDENTIALS, record.provider, f"{record.provider} accepted our key.")
 
 
-def note_result(change: Change, attempt: Payment) -> None:
+def note_result(change: CheckoutChange, attempt: Payment) -> None:
     """However it came, it settles what our own questions could not."""
     if attempt.errors:
-        change.close_case(Trouble.CALLS_FAILING, attempt.id, "The result has come.")
-    if attempt.pending_reason == Trouble.UNKNOWN_STATUS:
-        change.close_case(Trouble.UNKNOWN_STATUS, attempt.id, "The result has come.")
+        change.close_case(CaseType.CALLS_FAILING, attempt.id, "The result has come.")
+    if attempt.pending_reason == CaseType.UNKNOWN_STATUS:
+        change.close_case(CaseType.UNKNOWN_STATUS, attempt.id, "The result has come.")
 
 
-def note_bad_credentials(change: Change, provider: str, error: ProviderError) -> None:
+def note_bad_credentials(change: CheckoutChange, provider: str, error: ProviderError) -> None:
     if isinstance(error, BadCredentials):
         change.open_case(
-            Trouble.BAD_CREDENTIALS,
+            CaseType.BAD_CREDENTIALS,
             provider,
             None,
             f"{provider} refuses our key. Check providers.{provider}.key_id and key_secret.",

@@ -5,18 +5,18 @@ from datetime import timedelta
 from ekbaar.infra.events.outbox import EventType
 from ekbaar.ledger import accounts
 from ekbaar.payments import postings
-from ekbaar.payments.change import Change, Trouble
+from ekbaar.payments.aggregate import CheckoutAggregate
+from ekbaar.payments.change import CaseType, CheckoutChange
+from ekbaar.payments.errors import Disputed, NotLate, RefundBegun
 from ekbaar.payments.records import Charge, CheckoutStatus, Payment, PaymentStatus, SurplusReason
-from ekbaar.payments.refusals import Disputed, NotLate, RefundBegun
-from ekbaar.payments.rules import trouble, withholding
+from ekbaar.payments.rules import call_outcomes, withholding
 from ekbaar.payments.rules.checkouts import require_unsettled
-from ekbaar.payments.sale import Sale
-from ekbaar.providers.breakers import Fate
+from ekbaar.providers.circuit_breaker import AttemptOutcome
 
 
-def capture(change: Change, attempt: Payment, charge: Charge) -> None:
+def capture(change: CheckoutChange, attempt: Payment, charge: Charge) -> None:
     payment = _second_capture(change, attempt) if attempt.is_captured else attempt
-    reason = _why_surplus(change.sale, charge)
+    reason = _why_surplus(change.aggregate, charge)
     payment = change.move(
         payment,
         PaymentStatus.SURPLUS if reason else PaymentStatus.SUCCEEDED,
@@ -32,74 +32,76 @@ def capture(change: Change, attempt: Payment, charge: Charge) -> None:
     else:
         _pay_checkout(change, payment, accounts.provider_receivable(payment.provider))
 
-    if not attempt.wants_full_check and not change.sale.seems_debited(attempt):
+    if not attempt.wants_full_check and not change.aggregate.seems_debited(attempt):
         change.update(attempt, due_at=None)
     if attempt.status is PaymentStatus.FAILED:
         _record_turnaround(change, attempt, payment, charge)
-    trouble.sight(change, attempt, Fate.PAID)
+    call_outcomes.sight(change, attempt, AttemptOutcome.PAID)
 
 
-def accept_late(change: Change, payment_id: str) -> None:
-    sale, payment = change.sale, change.sale.get(Payment, payment_id)
-    require_unsettled(sale)
+def accept_late(change: CheckoutChange, payment_id: str) -> None:
+    aggregate, payment = change.aggregate, change.aggregate.get(Payment, payment_id)
+    require_unsettled(aggregate)
     if payment.surplus_reason is not SurplusReason.LATE:
         raise NotLate(payment)
-    if payment.decide_by is None or sale.promised_paise(payment):
+    if payment.decide_by is None or aggregate.promised_paise(payment):
         raise RefundBegun(payment)
-    if disputed_paise := sale.disputed_paise(payment):
+    if disputed_paise := aggregate.disputed_paise(payment):
         raise Disputed(payment, disputed_paise, 0)
     payment = change.move(payment, PaymentStatus.SUCCEEDED, "accepted", surplus_reason=None, decide_by=None)
     _pay_checkout(change, payment, accounts.BUYER_PAYABLE)
 
 
-def decline_late(change: Change, payment_id: str) -> None:
-    payment = change.sale.get(Payment, payment_id)
+def decline_late(change: CheckoutChange, payment_id: str) -> None:
+    payment = change.aggregate.get(Payment, payment_id)
     if payment.surplus_reason is not SurplusReason.LATE:
         raise NotLate(payment)
     change.update(payment, decide_by=None)
 
 
-def end_late_waits(change: Change, *, by_timer: bool = False) -> None:
+def end_late_waits(change: CheckoutChange, *, by_timer: bool = False) -> None:
     """Silence refunds. So does anything that leaves the shop nothing to decide."""
-    sale = change.sale
-    for payment in sale.all(Payment):
+    aggregate = change.aggregate
+    for payment in aggregate.all(Payment):
         if payment.decide_by is None:
             continue
-        is_moot = sale.checkout.status is not CheckoutStatus.EXPIRED or sale.promised_paise(payment)
+        is_moot = aggregate.checkout.status is not CheckoutStatus.EXPIRED or aggregate.promised_paise(payment)
         if is_moot or (by_timer and payment.decide_by <= change.now):
             change.update(payment, decide_by=None)
 
 
-def _why_surplus(sale: Sale, charge: Charge) -> SurplusReason | None:
+def _why_surplus(aggregate: CheckoutAggregate, charge: Charge) -> SurplusReason | None:
     """A checkout past its time but still OPEN takes the money: the shop has not released the stock."""
-    if charge.amount_paise != sale.checkout.amount_paise:
+    if charge.amount_paise != aggregate.checkout.amount_paise:
         return SurplusReason.AMOUNT_MISMATCH
-    if sale.checkout.status is CheckoutStatus.PAID:
+    if aggregate.checkout.status is CheckoutStatus.PAID:
         return SurplusReason.DUPLICATE
-    return None if sale.checkout.status is CheckoutStatus.OPEN else SurplusReason.LATE
+    return None if aggregate.checkout.status is CheckoutStatus.OPEN else SurplusReason.LATE
 
 
-def _pay_checkout(change: Change, payment: Payment, paid_from: str) -> None:
-    change.update(change.sale.checkout, status=CheckoutStatus.PAID, paid_at=change.now)
-    change.book("capture", payment.id, postings.capture(change.sale, paid_from), reference=payment.charge_id)
+def _pay_checkout(change: CheckoutChange, payment: Payment, paid_from: str) -> None:
+    change.update(change.aggregate.checkout, status=CheckoutStatus.PAID, paid_at=change.now)
+    change.book(
+        "capture", payment.id, postings.capture(change.aggregate, paid_from), reference=payment.charge_id
+    )
     change.book("fees", payment.id, withholding.withhold(change, payment.id))
     change.emit(EventType.PAYMENT_SUCCEEDED, payment)
 
 
-def _hold_for_buyer(change: Change, payment: Payment) -> None:
+def _hold_for_buyer(change: CheckoutChange, payment: Payment) -> None:
     change.book("surplus", payment.id, postings.surplus(payment), reference=payment.charge_id)
     if payment.surplus_reason is not SurplusReason.LATE:
         return
-    if change.sale.checkout.status is CheckoutStatus.EXPIRED:
+    if change.aggregate.checkout.status is CheckoutStatus.EXPIRED:
         wait = timedelta(seconds=change.policy.settings.late_decision_seconds)
         change.update(payment, decide_by=change.now + wait)
     change.emit(EventType.PAYMENT_LATE, payment)
 
 
-def _second_capture(change: Change, attempt: Payment) -> Payment:
+def _second_capture(change: CheckoutChange, attempt: Payment) -> Payment:
     return change.add(
         Payment(
-            id=change.sources.new_id("pmt"),
+            id=change.runtime.new_id("pmt"),
             checkout_id=attempt.checkout_id,
             attempt_id=attempt.id,
             method=attempt.method,
@@ -112,10 +114,10 @@ def _second_capture(change: Change, attempt: Payment) -> Payment:
     )
 
 
-def _record_turnaround(change: Change, failed: Payment, payment: Payment, charge: Charge) -> None:
+def _record_turnaround(change: CheckoutChange, failed: Payment, payment: Payment, charge: Charge) -> None:
     """The money is applied in this same change, so the case is born closed: a trace, and not a task."""
     change.open_case(
-        Trouble.SUCCESS_AFTER_FAILURE,
+        CaseType.SUCCESS_AFTER_FAILURE,
         payment.id,
         payment.amount_paise,
         f"{payment.provider} captured {payment.id} after it had failed.",
@@ -123,7 +125,7 @@ def _record_turnaround(change: Change, failed: Payment, payment: Payment, charge
         theirs={"payment_id": charge.id, "state": charge.state, "utr": charge.utr},
     )
     change.close_case(
-        Trouble.SUCCESS_AFTER_FAILURE,
+        CaseType.SUCCESS_AFTER_FAILURE,
         payment.id,
         f"Confirmed by a status check, and booked as {payment.status}.",
     )

@@ -10,74 +10,82 @@ from ekbaar.core.money import format_paise, split
 from ekbaar.ledger import accounts
 from ekbaar.ledger.journals import credit, debit
 from ekbaar.payments import postings
-from ekbaar.payments.change import Change, Trouble
+from ekbaar.payments.aggregate import CheckoutAggregate
+from ekbaar.payments.change import CaseType, CheckoutChange
 from ekbaar.payments.records import Dispute, Payment, PaymentStatus, Refund, Reversal, SellerOrder
-from ekbaar.payments.sale import Sale
 
 
-def rebalance(change: Change) -> None:
-    sale = change.sale
-    for payment in sale.all(Payment):
-        if not (disputes := sale.disputes_of(payment)):
+def rebalance(change: CheckoutChange) -> None:
+    aggregate = change.aggregate
+    for payment in aggregate.all(Payment):
+        if not (disputes := aggregate.disputes_of(payment)):
             continue
         is_surplus = payment.status is PaymentStatus.SURPLUS
-        buyers_paise = max(payment.amount_paise - sale.promised_paise(payment), 0) if is_surplus else 0
-        rooms = Counter[str]() if is_surplus else _sellers_rooms(sale)
+        buyers_paise = max(payment.amount_paise - aggregate.promised_paise(payment), 0) if is_surplus else 0
+        rooms = Counter[str]() if is_surplus else _sellers_rooms(aggregate)
         for dispute in disputes:
-            shares = in_proportion(sale, dispute, dispute.taken_paise) & rooms
+            shares = in_proportion(aggregate, dispute, dispute.taken_paise) & rooms
             from_surplus_paise = min(dispute.taken_paise, buyers_paise)
             rooms -= shares
             buyers_paise -= from_surplus_paise
             _book_difference(change, dispute, shares, from_surplus_paise)
 
 
-def flag_excess(change: Change) -> None:
+def flag_excess(change: CheckoutChange) -> None:
     """Both a refund and a chargeback can be real. Each is booked, and somebody must get one of them back."""
-    for payment in change.sale.all(Payment):
-        excess_paise, earlier_paise = (_excess_paise(sale, payment) for sale in (change.sale, change.before))
+    for payment in change.aggregate.all(Payment):
+        excess_paise, earlier_paise = (
+            _excess_paise(aggregate, payment) for aggregate in (change.aggregate, change.before)
+        )
         if excess_paise > earlier_paise:
             change.open_case(
-                Trouble.RETURNED_TOO_MUCH,
+                CaseType.RETURNED_TOO_MUCH,
                 payment.id,
                 excess_paise,
                 f"Refunds and disputes claim {format_paise(excess_paise)} more than {payment.id} brought in.",
                 ours={
                     "paid_paise": payment.amount_paise,
-                    "refunds_paise": change.sale.promised_paise(payment),
+                    "refunds_paise": change.aggregate.promised_paise(payment),
                 },
-                theirs={"disputed_paise": change.sale.disputed_paise(payment)},
+                theirs={"disputed_paise": change.aggregate.disputed_paise(payment)},
             )
         elif earlier_paise and not excess_paise:
-            change.close_case(Trouble.RETURNED_TOO_MUCH, payment.id, "They no longer do.")
+            change.close_case(CaseType.RETURNED_TOO_MUCH, payment.id, "They no longer do.")
 
 
-def _excess_paise(sale: Sale, payment: Payment) -> int:
-    return max(-sale.free_paise(payment), 0)
+def _excess_paise(aggregate: CheckoutAggregate, payment: Payment) -> int:
+    return max(-aggregate.free_paise(payment), 0)
 
 
-def _sellers_rooms(sale: Sale) -> Counter[str]:
-    remainders = sale.remainders()
+def _sellers_rooms(aggregate: CheckoutAggregate) -> Counter[str]:
+    remainders = aggregate.remainders()
     return Counter(
-        {order.id: remainders[order.id].sellers_paise for order in sale.all(SellerOrder) if order.seller_id}
+        {
+            order.id: remainders[order.id].sellers_paise
+            for order in aggregate.all(SellerOrder)
+            if order.seller_id
+        }
     )
 
 
-def in_proportion(sale: Sale, dispute: Dispute, paise: int) -> Counter[str]:
+def in_proportion(aggregate: CheckoutAggregate, dispute: Dispute, paise: int) -> Counter[str]:
     """To each order's part of the sale when the dispute opened. A later refund shifts nothing onto others."""
     weights = Counter(
-        {order.id: order.amount_paise - order.discount_paise for order in sale.all(SellerOrder)}
+        {order.id: order.amount_paise - order.discount_paise for order in aggregate.all(SellerOrder)}
     )
-    earlier = {refund.id for refund in sale.all(Refund) if refund.created_at <= dispute.created_at}
-    for each in sale.all(Reversal):
+    earlier = {refund.id for refund in aggregate.all(Refund) if refund.created_at <= dispute.created_at}
+    for each in aggregate.all(Reversal):
         weights[each.seller_order_id] -= each.refunded_paise if each.cause_id in earlier else 0
     if not dispute.is_on_sellers or not weights.total():
         return Counter()
     return Counter(dict(zip(weights, split(paise, list(weights.values())), strict=True)))
 
 
-def _book_difference(change: Change, dispute: Dispute, shares: Counter[str], from_surplus_paise: int) -> None:
+def _book_difference(
+    change: CheckoutChange, dispute: Dispute, shares: Counter[str], from_surplus_paise: int
+) -> None:
     more = shares.copy()
-    for each in change.sale.reversals_of(dispute.id):
+    for each in change.aggregate.reversals_of(dispute.id):
         more[each.seller_order_id] -= each.charged_back_paise
     reversals = [
         change.reverse(key, dispute.id, charged_back_paise=paise) for key, paise in more.items() if paise
@@ -98,7 +106,7 @@ def _book_difference(change: Change, dispute: Dispute, shares: Counter[str], fro
         kind,
         dispute.id,
         [
-            *postings.taken_back(change.sale, reversals),
+            *postings.taken_back(change.aggregate, reversals),
             debit(accounts.BUYER_PAYABLE, more_surplus_paise),
             debit(accounts.CHARGEBACK_LOSSES, more_taken_paise - more.total() - more_surplus_paise),
             credit(accounts.provider_receivable(dispute.provider), more_taken_paise),

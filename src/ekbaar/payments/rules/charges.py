@@ -1,20 +1,20 @@
 """What the aggregator's own payments mean for an attempt."""
 
 from ekbaar.infra.events.outbox import EventType
-from ekbaar.payments.change import Change, Trouble
+from ekbaar.payments.change import CaseType, CheckoutChange
 from ekbaar.payments.records import Charge, OrderState, Payment, PaymentStatus
-from ekbaar.payments.rules import captures, checks, trouble
-from ekbaar.payments.rules.news import News
-from ekbaar.providers.breakers import Fate
-from ekbaar.providers.interface import ChargeReport, ChargeState
+from ekbaar.payments.rules import call_outcomes, captures, check_schedule
+from ekbaar.payments.rules.received_update import ReceivedUpdate
+from ekbaar.providers.circuit_breaker import AttemptOutcome
+from ekbaar.providers.interface.gateway import ChargeState, ChargeUpdate
 
 _RANK = {state: rank for rank, state in enumerate(ChargeState)}
 _OVER = (ChargeState.FAILED, ChargeState.RETURNED)
 
 
-def hear(change: Change, attempt_id: str, report: ChargeReport, news: News) -> None:
-    attempt = change.sale.get(Payment, attempt_id)
-    charge = change.sale.find(Charge, (report.id, attempt.provider)) or change.add(
+def hear(change: CheckoutChange, attempt_id: str, report: ChargeUpdate, received: ReceivedUpdate) -> None:
+    attempt = change.aggregate.get(Payment, attempt_id)
+    charge = change.aggregate.find(Charge, (report.id, attempt.provider)) or change.add(
         Charge(
             id=report.id,
             provider=attempt.provider,
@@ -30,17 +30,17 @@ def hear(change: Change, attempt_id: str, report: ChargeReport, news: News) -> N
         return
 
     is_capture = report.state is ChargeState.CAPTURED
-    if is_capture and not news.is_check and _needs_confirming(change, attempt, report):
+    if is_capture and not received.is_check and _needs_confirming(change, attempt, report):
         if charge.claimed_at is None:
             change.update(charge, claimed_at=change.now)
             change.update(attempt, unsure_since=change.now)
-        checks.check_now(change, attempt)
+        check_schedule.check_now(change, attempt)
         return
     was_in_doubt = charge.claimed_at or (charge.state is ChargeState.AUTHORIZED and attempt.due_at is None)
     if was_in_doubt and (is_capture or not charge.claimed_at):
-        change.close_case(Trouble.UNCONFIRMED_SUCCESS, attempt.id, f"It is {report.state}.")
+        change.close_case(CaseType.UNCONFIRMED_SUCCESS, attempt.id, f"It is {report.state}.")
     if report.state is not ChargeState.AUTHORIZED:
-        trouble.note_result(change, attempt)
+        call_outcomes.note_result(change, attempt)
     charge = change.update(
         charge,
         state=report.state,
@@ -54,15 +54,15 @@ def hear(change: Change, attempt_id: str, report: ChargeReport, news: News) -> N
         captures.capture(change, attempt, charge)
     elif charge.claimed_at and attempt.due_at:
         return  # The capture's webhook overtook this news, and its check must not be put off.
-    elif report.state is ChargeState.AUTHORIZED and not news.is_check and not attempt.is_captured:
+    elif report.state is ChargeState.AUTHORIZED and not received.is_check and not attempt.is_captured:
         # The capture usually follows within a second, and its webhook may be lost.
-        checks.schedule_next(change, change.update(attempt, unsure_since=change.now))
+        check_schedule.schedule_next(change, change.update(attempt, unsure_since=change.now))
 
 
-def fail_if_over(change: Change, attempt_id: str, *, is_whole_order: bool) -> None:
+def fail_if_over(change: CheckoutChange, attempt_id: str, *, is_whole_order: bool) -> None:
     """Fail an attempt only on the aggregator's word. `is_whole_order` if it has just listed every charge."""
-    attempt = change.sale.get(Payment, attempt_id)
-    charges = change.sale.charges_of(attempt)
+    attempt = change.aggregate.get(Payment, attempt_id)
+    charges = change.aggregate.charges_of(attempt)
     if attempt.status not in (PaymentStatus.CREATED, PaymentStatus.PENDING):
         return
     if any(charge.state not in _OVER or charge.claimed_at for charge in charges):
@@ -71,35 +71,39 @@ def fail_if_over(change: Change, attempt_id: str, *, is_whole_order: bool) -> No
     if not charges:
         if attempt.order_state is OrderState.CLOSED:
             _fail(change, attempt, "order_closed")
-        elif is_whole_order and not attempt.was_offered:
+        elif is_whole_order and not attempt.next_action_issued:
             _fail(change, attempt, "never_started")
     elif attempt.is_hosted and not is_whole_order:
-        checks.check_now(change, attempt)  # The buyer may have tried again on the aggregator's page.
+        check_schedule.check_now(change, attempt)  # The buyer may have tried again on the aggregator's page.
     else:
         last = charges[-1]
         _fail(change, attempt, last.failure_reason or "returned_by_aggregator")
-        if attempt.was_offered:
-            trouble.sight(change, attempt, Fate.OUTAGE if last.is_outage else Fate.DECLINED)
-        if attempt.was_offered and change.sale.success is None:  # A simple shop would cancel a paid order.
+        if attempt.next_action_issued:
+            call_outcomes.sight(
+                change, attempt, AttemptOutcome.OUTAGE if last.is_outage else AttemptOutcome.DECLINED
+            )
+        if (
+            attempt.next_action_issued and change.aggregate.successful_payment is None
+        ):  # A simple shop would cancel a paid order.
             change.emit(EventType.PAYMENT_FAILED, attempt)
 
 
-def doubt_claims(change: Change, attempt_id: str) -> None:
+def doubt_claims(change: CheckoutChange, attempt_id: str) -> None:
     """After a status check has been heard, and the next one planned."""
-    attempt = change.sale.get(Payment, attempt_id)
-    if attempt.due_at is None and change.sale.seems_debited(attempt):
+    attempt = change.aggregate.get(Payment, attempt_id)
+    if attempt.due_at is None and change.aggregate.seems_debited(attempt):
         change.open_case(
-            Trouble.UNCONFIRMED_SUCCESS,
+            CaseType.UNCONFIRMED_SUCCESS,
             attempt.id,
             attempt.amount_paise,
             f"The buyer was debited for {attempt.id}, and {attempt.provider} has neither captured nor returned it.",
             ours={"status": attempt.status},
-            theirs={"states": [charge.state for charge in change.sale.charges_of(attempt)]},
+            theirs={"states": [charge.state for charge in change.aggregate.charges_of(attempt)]},
         )
-    for charge in change.sale.charges_of(attempt):
-        if charge.claimed_at and checks.are_quick_checks_over(change, charge.claimed_at):
+    for charge in change.aggregate.charges_of(attempt):
+        if charge.claimed_at and check_schedule.are_quick_checks_over(change, charge.claimed_at):
             change.open_case(
-                Trouble.UNCONFIRMED_SUCCESS,
+                CaseType.UNCONFIRMED_SUCCESS,
                 attempt.id,
                 charge.amount_paise,
                 f"A webhook says that {attempt.id} was paid, and status checks do not. Nothing is booked.",
@@ -108,12 +112,12 @@ def doubt_claims(change: Change, attempt_id: str) -> None:
             )
 
 
-def _needs_confirming(change: Change, attempt: Payment, report: ChargeReport) -> bool:
+def _needs_confirming(change: CheckoutChange, attempt: Payment, report: ChargeUpdate) -> bool:
     is_large = report.amount_paise > change.policy.settings.confirm_above_paise
     return is_large or attempt.status is PaymentStatus.FAILED
 
 
-def _fail(change: Change, attempt: Payment, reason: str) -> None:
+def _fail(change: CheckoutChange, attempt: Payment, reason: str) -> None:
     attempt = change.move(attempt, PaymentStatus.FAILED, reason, failure_reason=reason, pending_reason=None)
     if attempt.order_state is not OrderState.TO_CLOSE and not attempt.wants_full_check:
-        checks.schedule_next(change, attempt)
+        check_schedule.schedule_next(change, attempt)

@@ -2,7 +2,7 @@
 
 from datetime import datetime, timedelta
 
-from ekbaar.payments.change import Change
+from ekbaar.payments.change import CheckoutChange
 from ekbaar.payments.records import OrderState, Payment, PaymentStatus
 
 _DAY = 24 * 60 * 60
@@ -17,32 +17,34 @@ _DAILY = tuple(day * _DAY for day in range(1, 6))
 _BEFORE_EXPIRY = timedelta(seconds=60)
 
 
-def schedule_next(change: Change, attempt: Payment) -> None:
+def schedule_next(change: CheckoutChange, attempt: Payment) -> None:
     times = [time for time in _times(change, attempt) if time > change.now]
     due_at = (
-        change.now + change.sources.jittered((min(times) - change.now).total_seconds()) if times else None
+        change.now + change.runtime.jittered((min(times) - change.now).total_seconds()) if times else None
     )
     change.update(attempt, due_at=due_at)
 
 
-def check_now(change: Change, attempt: Payment, *, in_full: bool = False) -> None:
+def check_now(change: CheckoutChange, attempt: Payment, *, in_full: bool = False) -> None:
     attempt = change.update(attempt, due_at=change.now)
     if in_full:
         change.update(attempt, wants_full_check=True)
 
 
-def are_quick_checks_over(change: Change, since: datetime) -> bool:
+def are_quick_checks_over(change: CheckoutChange, since: datetime) -> bool:
     return change.now >= since + timedelta(seconds=_QUICK[-1])
 
 
-def _times(change: Change, attempt: Payment) -> list[datetime]:
-    attempt = change.sale.get(Payment, attempt.id)
-    is_unsettled = attempt.status is PaymentStatus.PENDING or change.sale.seems_debited(attempt)
-    could_be_paid = attempt.was_offered and attempt.order_state is not OrderState.CLOSED
+def _times(change: CheckoutChange, attempt: Payment) -> list[datetime]:
+    attempt = change.aggregate.get(Payment, attempt.id)
+    is_unsettled = attempt.status is PaymentStatus.PENDING or change.aggregate.seems_debited(attempt)
+    could_be_paid = attempt.next_action_issued and attempt.order_state is not OrderState.CLOSED
     if is_unsettled:
         quick = _after(attempt.unsure_since, _QUICK + _DAILY) if attempt.unsure_since else []
         before_expiry = (
-            [change.sale.checkout.expires_at - _BEFORE_EXPIRY] if change.sale.is_payable(attempt) else []
+            [change.aggregate.checkout.expires_at - _BEFORE_EXPIRY]
+            if change.aggregate.is_payable(attempt)
+            else []
         )
         return quick + before_expiry + _after(attempt.created_at, _WHILE_PENDING + (() if quick else _DAILY))
     if attempt.status is PaymentStatus.FAILED and could_be_paid:

@@ -7,24 +7,24 @@ from msgspec.structs import replace
 
 from ekbaar.core.errors import Invalid
 from ekbaar.core.money import MAX_AMOUNT_PAISE, MIN_TRANSFER_PAISE, format_paise, share, split
+from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import Settings
-from ekbaar.core.sources import Sources
 from ekbaar.infra.events.outbox import EventType
-from ekbaar.payments.change import Change
+from ekbaar.payments.aggregate import CheckoutAggregate
+from ekbaar.payments.change import CheckoutChange
+from ekbaar.payments.errors import CheckoutCancelled, CheckoutExpired, CheckoutPaid, OrderIdReused
 from ekbaar.payments.records import Charge, Checkout, CheckoutStatus, SellerOrder
-from ekbaar.payments.refusals import CheckoutCancelled, CheckoutExpired, CheckoutPaid, OrderIdReused
 from ekbaar.payments.requests import (
     Buyer,
     CheckoutRequest,
     DirectPayRequest,
     SellerOrderRequest,
     fingerprint,
-    ten_digits,
+    normalize_phone,
     without_buyer,
 )
-from ekbaar.payments.sale import Sale
 from ekbaar.sellers.records import Seller
-from ekbaar.tax.levies import TaxProfile
+from ekbaar.tax.calculator import TaxProfile
 
 # A buyer who paid in time should not lose the order while we confirm it. This outlasts the quick checks.
 _GRACE_FOR_CONFIRMING = timedelta(seconds=60)
@@ -33,8 +33,8 @@ _OLDEST_ACCOUNT = datetime(1990, 1, 1, tzinfo=UTC)
 
 
 def draft(
-    request: CheckoutRequest, sellers: Mapping[str, Seller], sources: Sources, settings: Settings
-) -> Sale:
+    request: CheckoutRequest, sellers: Mapping[str, Seller], runtime: Runtime, settings: Settings
+) -> CheckoutAggregate:
     """The sale that this request opens, unless its order has one already."""
     prices = [order.amount_paise - order.discount_paise for order in request.seller_orders]
     for place, price_paise in enumerate(prices):
@@ -47,31 +47,31 @@ def draft(
     _require_payable_total("seller_orders", amount_paise)
 
     checkout = _checkout(
-        request, fingerprint(without_buyer(request)), amount_paise, request.ship_to_state, sources, settings
+        request, fingerprint(without_buyer(request)), amount_paise, request.ship_to_state, runtime, settings
     )
     orders = [
-        _seller_order(order, f"seller_orders[{place}]", checkout, spread[place], sellers, sources)
+        _seller_order(order, f"seller_orders[{place}]", checkout, spread[place], sellers, runtime)
         for place, order in enumerate(request.seller_orders)
     ]
     fees = [
         SellerOrder(
-            id=sources.new_id("fee"), checkout_id=checkout.id, kind=fee.kind, amount_paise=fee.amount_paise
+            id=runtime.new_id("fee"), checkout_id=checkout.id, kind=fee.kind, amount_paise=fee.amount_paise
         )
         for fee in request.fees
     ]
-    return Sale.of([checkout, *orders, *fees])
+    return CheckoutAggregate.of([checkout, *orders, *fees])
 
 
-def draft_own_goods(request: DirectPayRequest, sources: Sources, settings: Settings) -> Sale:
+def draft_own_goods(request: DirectPayRequest, runtime: Runtime, settings: Settings) -> CheckoutAggregate:
     _require_payable_total("amount_paise", request.amount_paise)
     # Without the method, so that the buyer can try another for the same order.
     details = fingerprint(request.amount_paise, request.return_url)
-    checkout = _checkout(request, details, request.amount_paise, None, sources, settings)
-    order = SellerOrder(id=sources.new_id("sor"), checkout_id=checkout.id, amount_paise=request.amount_paise)
-    return Sale.of([checkout, order])
+    checkout = _checkout(request, details, request.amount_paise, None, runtime, settings)
+    order = SellerOrder(id=runtime.new_id("sor"), checkout_id=checkout.id, amount_paise=request.amount_paise)
+    return CheckoutAggregate.of([checkout, order])
 
 
-def hold_until(drafted: Sale, turn: datetime) -> None:
+def hold_until(drafted: CheckoutAggregate, turn: datetime) -> None:
     """Waiting uses up none of its lifetime."""
     checkout = drafted.checkout
     drafted.put(
@@ -79,42 +79,45 @@ def hold_until(drafted: Sale, turn: datetime) -> None:
     )
 
 
-def require_same_order(change: Change, drafted: Sale, *, on_any_device: bool = False) -> None:
-    stored, asked = change.sale.checkout, drafted.checkout
+def require_same_order(
+    change: CheckoutChange, drafted: CheckoutAggregate, *, on_any_device: bool = False
+) -> None:
+    stored, asked = change.aggregate.checkout, drafted.checkout
     if stored.fingerprint != asked.fingerprint or not stored.has_buyer_of(asked, on_any_device=on_any_device):
         raise OrderIdReused(stored)
 
 
-def require_unsettled(sale: Sale) -> None:
-    if sale.success:
-        raise CheckoutPaid(sale.success)
-    if sale.checkout.status is CheckoutStatus.CANCELLED:
-        raise CheckoutCancelled(sale.checkout)
+def require_unsettled(aggregate: CheckoutAggregate) -> None:
+    if aggregate.successful_payment:
+        raise CheckoutPaid(aggregate.successful_payment)
+    if aggregate.checkout.status is CheckoutStatus.CANCELLED:
+        raise CheckoutCancelled(aggregate.checkout)
 
 
-def cancel(change: Change) -> None:
-    checkout = change.sale.checkout
+def cancel(change: CheckoutChange) -> None:
+    checkout = change.aggregate.checkout
     if checkout.status is CheckoutStatus.CANCELLED:
         return
-    require_unsettled(change.sale)
+    require_unsettled(change.aggregate)
     if checkout.status is CheckoutStatus.EXPIRED:
         raise CheckoutExpired(checkout)
     change.update(checkout, status=CheckoutStatus.CANCELLED)
 
 
-def expire_if_due(change: Change) -> None:
-    due_at = expiry_of(change.sale)
+def expire_if_due(change: CheckoutChange) -> None:
+    due_at = expiry_of(change.aggregate)
     if due_at is not None and due_at <= change.now:
         change.emit(
-            EventType.CHECKOUT_EXPIRED, change.update(change.sale.checkout, status=CheckoutStatus.EXPIRED)
+            EventType.CHECKOUT_EXPIRED,
+            change.update(change.aggregate.checkout, status=CheckoutStatus.EXPIRED),
         )
 
 
-def expiry_of(sale: Sale) -> datetime | None:
-    checkout = sale.checkout
+def expiry_of(aggregate: CheckoutAggregate) -> datetime | None:
+    checkout = aggregate.checkout
     if checkout.status is not CheckoutStatus.OPEN:
         return None
-    claims = [charge.claimed_at for charge in sale.all(Charge) if charge.claimed_at]
+    claims = [charge.claimed_at for charge in aggregate.all(Charge) if charge.claimed_at]
     return max([checkout.expires_at, *(claimed_at + _GRACE_FOR_CONFIRMING for claimed_at in claims)])
 
 
@@ -129,23 +132,23 @@ def _checkout(
     details: str,
     amount_paise: int,
     ship_to_state: str | None,
-    sources: Sources,
+    runtime: Runtime,
     settings: Settings,
 ) -> Checkout:
-    now = sources.now()
+    now = runtime.now()
     return Checkout(
-        id=sources.new_id("chk"),
+        id=runtime.new_id("chk"),
         order_id=request.order_id,
         fingerprint=details,
         amount_paise=amount_paise,
         buyer_id=request.buyer.id,
-        buyer_phone=ten_digits(request.buyer.phone),
+        buyer_phone=normalize_phone(request.buyer.phone),
         buyer_email=request.buyer.email,
         device_id=request.buyer.device_id,
         account_created_at=_account_created_at(request.buyer, now),
         ship_to_state=ship_to_state,
         return_url=request.return_url,
-        pay_token=sources.new_token(),
+        pay_token=runtime.new_token(),
         created_at=now,
         expires_at=now + timedelta(seconds=settings.checkout_lifetime_seconds),
     )
@@ -168,7 +171,7 @@ def _seller_order(
     checkout: Checkout,
     spread_discount_paise: int,
     sellers: Mapping[str, Seller],
-    sources: Sources,
+    runtime: Runtime,
 ) -> SellerOrder:
     seller = sellers.get(request.seller_id)
     if seller is None:
@@ -187,7 +190,7 @@ def _seller_order(
     if commission_paise > request.amount_paise:
         raise Invalid(f"{field}.commission_paise", "is more than amount_paise")
     return SellerOrder(
-        id=sources.new_id("sor"),
+        id=runtime.new_id("sor"),
         checkout_id=checkout.id,
         seller_id=seller.id,
         tax_profile=TaxProfile(

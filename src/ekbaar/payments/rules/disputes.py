@@ -10,13 +10,14 @@ from msgspec.structs import replace
 
 from ekbaar.core.clock import IST
 from ekbaar.infra.events.outbox import EventType
-from ekbaar.payments.change import Change, Trouble
+from ekbaar.payments.change import CaseType, CheckoutChange
+from ekbaar.payments.errors import DisputeNotOpen
 from ekbaar.payments.records import Answer, Dispute, Payment
-from ekbaar.payments.refusals import DisputeNotOpen
-from ekbaar.payments.rules import chargebacks, dispute_refunds, trouble
-from ekbaar.payments.rules.news import News
-from ekbaar.providers.errors import ProviderError, Rejected
-from ekbaar.providers.interface import DisputeReport, DisputeState
+from ekbaar.payments.rules import call_outcomes, chargebacks
+from ekbaar.payments.rules.received_update import ReceivedUpdate
+from ekbaar.payments.rules.refunds import dispute_links
+from ekbaar.providers.interface.errors import ProviderError, Rejected
+from ekbaar.providers.interface.gateway import DisputeState, DisputeUpdate
 
 _VERDICTS = {DisputeState.WON: EventType.DISPUTE_WON, DisputeState.LOST: EventType.DISPUTE_LOST}
 # In case a webhook is lost. Deadlines are days away, and arbitration is over within a year.
@@ -24,13 +25,15 @@ _BETWEEN_CHECKS = timedelta(days=1)
 _CHECKS_END_AFTER = timedelta(days=400)
 
 
-def hear(change: Change, payment: Payment, report: DisputeReport, news: News) -> None:
+def hear(change: CheckoutChange, payment: Payment, report: DisputeUpdate, received: ReceivedUpdate) -> None:
     key = (payment.provider, report.id)
-    known = [each for each in change.sale.all(Dispute) if (each.provider, each.provider_dispute_id) == key]
+    known = [
+        each for each in change.aggregate.all(Dispute) if (each.provider, each.provider_dispute_id) == key
+    ]
     dispute = known[0] if known else _open(change, payment, report)
-    if not news.is_check:
+    if not received.is_check:
         change.update(dispute, due_at=change.now)
-    if report.state is None or not news.supersedes(dispute.as_of):
+    if report.state is None or not received.supersedes(dispute.as_of):
         return
 
     is_reopened = report.state is DisputeState.OPEN and (dispute.status, dispute.phase) != (
@@ -50,9 +53,9 @@ def hear(change: Change, payment: Payment, report: DisputeReport, news: News) ->
         respond_by=report.respond_by,
         answer=None if is_reopened else dispute.answer,
         lost_at=change.now if is_newly_lost else dispute.lost_at,
-        as_of=news.asked_at,
+        as_of=received.asked_at,
     )
-    dispute_refunds.match(change)
+    dispute_links.match(change)
     chargebacks.rebalance(change)
     if updated.is_undecided and not dispute.is_undecided:
         change.emit(EventType.DISPUTE_OPENED, change.update(updated, due_at=updated.due_at or change.now))
@@ -61,11 +64,11 @@ def hear(change: Change, payment: Payment, report: DisputeReport, news: News) ->
     if is_reopened:
         _ask_for_answer(change, updated, None)
     elif updated.status is not DisputeState.OPEN:
-        change.close_case(Trouble.DISPUTE_NEEDS_ANSWER, dispute.id, f"The dispute is {updated.status}.")
+        change.close_case(CaseType.DISPUTE_NEEDS_ANSWER, dispute.id, f"The dispute is {updated.status}.")
 
 
-def answer(change: Change, dispute_id: str, wanted: Answer) -> None:
-    dispute = change.sale.get(Dispute, dispute_id)
+def answer(change: CheckoutChange, dispute_id: str, wanted: Answer) -> None:
+    dispute = change.aggregate.get(Dispute, dispute_id)
     if dispute.answer and replace(dispute.answer, sent_at=None) == wanted:
         return
     if dispute.status is not DisputeState.OPEN or (dispute.answer and not dispute.answer.sent_at):
@@ -79,45 +82,45 @@ def answer_to_send(dispute: Dispute) -> Answer | None:
     return dispute.answer if is_waiting else None
 
 
-def finish_check(change: Change, dispute_id: str, lease: datetime) -> Answer | None:
+def finish_check(change: CheckoutChange, dispute_id: str, lease: datetime) -> Answer | None:
     """Once the aggregator's news is applied. Returns our answer, if it is for this worker to send."""
-    dispute = change.sale.get(Dispute, dispute_id)
-    if not trouble.still_holds(dispute, lease):
+    dispute = change.aggregate.get(Dispute, dispute_id)
+    if not call_outcomes.still_holds(dispute, lease):
         return None
     if to_send := answer_to_send(dispute):
         return to_send
-    trouble.note_answer(change, dispute)
+    call_outcomes.note_answer(change, dispute)
     may_change = dispute.is_undecided or dispute.awaits_debit
     is_watched = may_change and change.now < dispute.created_at + _CHECKS_END_AFTER
-    pause = change.sources.jittered(_BETWEEN_CHECKS.total_seconds())
+    pause = change.runtime.jittered(_BETWEEN_CHECKS.total_seconds())
     change.update(dispute, due_at=change.now + pause if is_watched else None)
     return None
 
 
-def finish_answer(change: Change, dispute_id: str, sent: Answer) -> None:
-    dispute = change.sale.get(Dispute, dispute_id)
+def finish_answer(change: CheckoutChange, dispute_id: str, sent: Answer) -> None:
+    dispute = change.aggregate.get(Dispute, dispute_id)
     if dispute.answer == sent:
         change.update(dispute, answer=replace(sent, sent_at=change.now))
-        change.close_case(Trouble.DISPUTE_NEEDS_ANSWER, dispute.id, f"Our answer was sent: {sent.action}.")
+        change.close_case(CaseType.DISPUTE_NEEDS_ANSWER, dispute.id, f"Our answer was sent: {sent.action}.")
     change.update(dispute, due_at=change.now)
 
 
 def fail_call(
-    change: Change, dispute_id: str, lease: datetime, error: ProviderError, sent: Answer | None
+    change: CheckoutChange, dispute_id: str, lease: datetime, error: ProviderError, sent: Answer | None
 ) -> None:
-    dispute = change.sale.get(Dispute, dispute_id)
+    dispute = change.aggregate.get(Dispute, dispute_id)
     if sent is not None and dispute.answer == sent and isinstance(error, Rejected):
-        change.close_case(Trouble.DISPUTE_NEEDS_ANSWER, dispute.id, "Our answer was refused.")
+        change.close_case(CaseType.DISPUTE_NEEDS_ANSWER, dispute.id, "Our answer was refused.")
         _ask_for_answer(change, change.update(dispute, answer=None, due_at=change.now), error)
-    elif trouble.still_holds(dispute, lease):
-        trouble.retry_later(change, dispute, error)
+    elif call_outcomes.still_holds(dispute, lease):
+        call_outcomes.retry_later(change, dispute, error)
 
 
-def _open(change: Change, payment: Payment, report: DisputeReport) -> Dispute:
+def _open(change: CheckoutChange, payment: Payment, report: DisputeUpdate) -> Dispute:
     """As OPEN, whatever the report says, so that the money is held from this instant."""
     dispute = change.add(
         Dispute(
-            id=change.sources.new_id("dsp"),
+            id=change.runtime.new_id("dsp"),
             checkout_id=payment.checkout_id,
             payment_id=payment.id,
             provider=payment.provider,
@@ -137,10 +140,10 @@ def _open(change: Change, payment: Payment, report: DisputeReport) -> Dispute:
     return dispute
 
 
-def _ask_for_answer(change: Change, dispute: Dispute, refusal: Rejected | None) -> None:
+def _ask_for_answer(change: CheckoutChange, dispute: Dispute, refusal: Rejected | None) -> None:
     deadline = f" by {dispute.respond_by.astimezone(IST):%d %b %Y, %H:%M} IST" if dispute.respond_by else ""
     change.open_case(
-        Trouble.DISPUTE_NEEDS_ANSWER,
+        CaseType.DISPUTE_NEEDS_ANSWER,
         dispute.id,
         dispute.amount_paise,
         f"The buyer disputes {dispute.payment_id}. Accept or contest {dispute.id}{deadline}.",

@@ -2,29 +2,31 @@
 
 from msgspec.structs import replace
 
-from ekbaar.payments.change import Change
+from ekbaar.payments.change import CheckoutChange
 from ekbaar.payments.records import CheckoutStatus, Dispute, Payment
 
 ERASED = "(erased)"
 
 
-def erase_buyer(change: Change) -> bool:
+def erase_buyer(change: CheckoutChange) -> bool:
     """False if it is too soon. An aggregator starts no payment without contacts, and a dispute needs its evidence."""
-    sale = change.sale
-    if sale.checkout.status is CheckoutStatus.OPEN or any(each.is_undecided for each in sale.all(Dispute)):
+    aggregate = change.aggregate
+    if aggregate.checkout.status is CheckoutStatus.OPEN or any(
+        each.is_undecided for each in aggregate.all(Dispute)
+    ):
         return False
     change.update(
-        sale.checkout,
+        aggregate.checkout,
         buyer_id=ERASED,
         buyer_phone="",
         buyer_email="",
         device_id=None,
         account_created_at=None,
     )
-    for payment in sale.all(Payment):
+    for payment in aggregate.all(Payment):
         if payment.handover:  # Its fields fill in the aggregator's page, which a closed checkout never opens.
             change.update(payment, handover=replace(payment.handover, fields={}))
-    for dispute in sale.all(Dispute):
+    for dispute in aggregate.all(Dispute):
         if dispute.answer and dispute.answer.action == "contest":
             change.update(dispute, answer=replace(dispute.answer, summary=ERASED))
     return True

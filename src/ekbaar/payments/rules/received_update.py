@@ -4,11 +4,11 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from ekbaar.providers.interface import Report
+from ekbaar.providers.interface.gateway import OrderUpdate
 
 
-class News(Struct, frozen=True):
-    report: Report
+class ReceivedUpdate(Struct, frozen=True):
+    report: OrderUpdate
     # When we asked, if this is the answer to a status check. It then says how things stood after that
     # instant, where a webhook or a replayed reply may tell of any time before.
     asked_at: datetime | None = None

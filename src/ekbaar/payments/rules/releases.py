@@ -10,16 +10,16 @@ from datetime import datetime, timedelta
 
 from ekbaar.core.errors import Invalid, NotFound
 from ekbaar.payments import postings
-from ekbaar.payments.change import Change, Trouble
+from ekbaar.payments.change import CaseType, CheckoutChange
+from ekbaar.payments.errors import AlreadyDelivered, NotDelivered, NotPaid
 from ekbaar.payments.records import Refund, RefundStatus, SellerOrder, Source
-from ekbaar.payments.refusals import AlreadyDelivered, NotDelivered, NotPaid
 from ekbaar.payments.rules import chargebacks
 
 # The shop's clock is not ours, and it may give whole seconds.
 _CLOCK_SKEW = timedelta(seconds=5)
 
 
-def deliver(change: Change, order_id: str, delivered_at: datetime | None) -> None:
+def deliver(change: CheckoutChange, order_id: str, delivered_at: datetime | None) -> None:
     order, paid_at = _paid_order(change, order_id)
     if order.delivered_at is not None:
         if delivered_at not in (None, order.delivered_at):
@@ -34,19 +34,19 @@ def deliver(change: Change, order_id: str, delivered_at: datetime | None) -> Non
     change.update(order, delivered_at=delivered_at, release_at=delivered_at + window)
 
 
-def hold(change: Change, order_id: str, reason: str | None) -> None:
+def hold(change: CheckoutChange, order_id: str, reason: str | None) -> None:
     """With no reason, the hold ends."""
     change.update(_paid_order(change, order_id)[0], hold_reason=reason)
 
 
-def set_unsettled_case(change: Change, order_id: str, old_id: str | None, new_id: str | None) -> None:
+def set_unsettled_case(change: CheckoutChange, order_id: str, old_id: str | None, new_id: str | None) -> None:
     """Whoever has changed it since `old_id` was read knew better."""
-    order = change.sale.get(SellerOrder, order_id)
+    order = change.aggregate.get(SellerOrder, order_id)
     if order.unsettled_case_id == old_id and not order.is_settlement_waived:
         change.update(order, unsettled_case_id=new_id)
 
 
-def release_early(change: Change, order_id: str) -> str | None:
+def release_early(change: CheckoutChange, order_id: str) -> str | None:
     """Returns the `not_settled` case that withheld it, if one did."""
     order, _ = _paid_order(change, order_id)
     if order.release_at is None:
@@ -61,18 +61,20 @@ def release_early(change: Change, order_id: str) -> str | None:
     return order.unsettled_case_id
 
 
-def rebalance(change: Change) -> None:
-    sale = change.sale
-    orders = [order for order in sale.all(SellerOrder) if order.release_at or order.is_overdue]
-    if not orders or sale.success is None:
+def rebalance(change: CheckoutChange) -> None:
+    aggregate = change.aggregate
+    orders = [order for order in aggregate.all(SellerOrder) if order.release_at or order.is_overdue]
+    if not orders or aggregate.successful_payment is None:
         return
-    remainders, at_stake = sale.remainders(), Counter[str]()
-    for dispute in sale.disputes_of(sale.success):
-        at_stake += chargebacks.in_proportion(sale, dispute, dispute.at_stake_paise - dispute.taken_paise)
+    remainders, at_stake = aggregate.remainders(), Counter[str]()
+    for dispute in aggregate.disputes_of(aggregate.successful_payment):
+        at_stake += chargebacks.in_proportion(
+            aggregate, dispute, dispute.at_stake_paise - dispute.taken_paise
+        )
     # Until somebody says who bears such a refund, any of the orders might bear all of it.
     unassigned_paise = sum(
         refund.amount_paise
-        for refund in sale.all(Refund)
+        for refund in aggregate.all(Refund)
         if refund.source is Source.UNASSIGNED and refund.status is not RefundStatus.CANCELLED
     )
 
@@ -91,44 +93,44 @@ def rebalance(change: Change) -> None:
         if order.is_overdue and (order.delivered_at or not left.refundable_paise):
             change.update(order, is_overdue=False)
             change.close_case(
-                Trouble.UNDELIVERED, order.id, "Delivered." if order.delivered_at else "Refunded."
+                CaseType.UNDELIVERED, order.id, "Delivered." if order.delivered_at else "Refunded."
             )
 
 
-def flag_undelivered(change: Change) -> None:
+def flag_undelivered(change: CheckoutChange) -> None:
     for order, overdue_at in _awaiting_delivery(change):
         if overdue_at <= change.now:
             change.update(order, is_overdue=True)
             change.open_case(
-                Trouble.UNDELIVERED,
+                CaseType.UNDELIVERED,
                 order.id,
                 order.amount_paise,
                 f"Seller order {order.id} is paid for, and still not delivered. Mark it delivered or refund it.",
-                ours={"seller_id": order.seller_id, "paid_at": change.sale.checkout.paid_at},
+                ours={"seller_id": order.seller_id, "paid_at": change.aggregate.checkout.paid_at},
                 theirs={},
             )
 
 
-def timers(change: Change) -> list[datetime]:
-    windows = [order.release_at for order in change.sale.all(SellerOrder) if order.release_at]
+def timers(change: CheckoutChange) -> list[datetime]:
+    windows = [order.release_at for order in change.aggregate.all(SellerOrder) if order.release_at]
     return [*(end for end in windows if end > change.now), *(at for _, at in _awaiting_delivery(change))]
 
 
-def _awaiting_delivery(change: Change) -> list[tuple[SellerOrder, datetime]]:
-    paid_at = change.sale.checkout.paid_at
+def _awaiting_delivery(change: CheckoutChange) -> list[tuple[SellerOrder, datetime]]:
+    paid_at = change.aggregate.checkout.paid_at
     if paid_at is None:
         return []
     overdue_at = paid_at + timedelta(days=change.policy.settings.undelivered_after_days)
-    unrefunded = change.sale.refundable_by_order()
+    unrefunded = change.aggregate.refundable_by_order()
     return [
         (order, overdue_at)
-        for order in change.sale.all(SellerOrder)
+        for order in change.aggregate.all(SellerOrder)
         if order.seller_id and order.id in unrefunded and not (order.delivered_at or order.is_overdue)
     ]
 
 
-def _paid_order(change: Change, order_id: str) -> tuple[SellerOrder, datetime]:
-    order, checkout = change.sale.get(SellerOrder, order_id), change.sale.checkout
+def _paid_order(change: CheckoutChange, order_id: str) -> tuple[SellerOrder, datetime]:
+    order, checkout = change.aggregate.get(SellerOrder, order_id), change.aggregate.checkout
     if order.kind != "goods":
         raise NotFound("seller order", order_id)
     if checkout.paid_at is None:

@@ -1,40 +1,32 @@
 """Rules that hold after every change, whatever caused it."""
 
-from ekbaar.payments.change import Change
+from ekbaar.payments.change import CheckoutChange
 from ekbaar.payments.records import Dispute, Payment, Refund
-from ekbaar.payments.rules import (
-    attempts,
-    captures,
-    chargebacks,
-    checkouts,
-    dispute_refunds,
-    refund_sending,
-    refunds,
-    releases,
-)
+from ekbaar.payments.rules import attempts, captures, chargebacks, checkouts, releases
+from ekbaar.payments.rules.refunds import dispute_links, requesting, sending
 
 
-def settle(change: Change) -> None:
+def settle(change: CheckoutChange) -> None:
     attempts.close_unwanted(change)
     captures.end_late_waits(change)
-    dispute_refunds.match(change)
-    refunds.return_surplus(change)
-    if change.sale.has(Refund) or change.sale.has(Dispute):
-        refund_sending.resume_held(change)
+    dispute_links.match(change)
+    requesting.refund_surplus(change)
+    if change.aggregate.has(Refund) or change.aggregate.has(Dispute):
+        sending.resume_held(change)
         chargebacks.rebalance(change)
         chargebacks.flag_excess(change)
     releases.rebalance(change)
 
-    sale = change.sale
+    aggregate = change.aggregate
     timers = [
-        checkouts.expiry_of(sale),
-        *(payment.decide_by for payment in sale.all(Payment)),
+        checkouts.expiry_of(aggregate),
+        *(payment.decide_by for payment in aggregate.all(Payment)),
         *releases.timers(change),
     ]
-    change.update(sale.checkout, due_at=min(filter(None, timers), default=None))
+    change.update(aggregate.checkout, due_at=min(filter(None, timers), default=None))
 
 
-def pass_time(change: Change) -> None:
+def run_timers(change: CheckoutChange) -> None:
     checkouts.expire_if_due(change)
     captures.end_late_waits(change, by_timer=True)
     releases.flag_undelivered(change)

@@ -12,24 +12,26 @@ from ekbaar.core.clock import day_of, start_of_financial_year
 from ekbaar.core.money import share, split
 from ekbaar.ledger.journals import Line
 from ekbaar.payments import postings
-from ekbaar.payments.change import Change
+from ekbaar.payments.change import CheckoutChange
 from ekbaar.payments.records import Checkout, Refund, SellerOrder
-from ekbaar.tax.assessments import Assessment, Head, Levy
-from ekbaar.tax.levies import Levier, TaxProfile
+from ekbaar.tax.calculator import DeductionCalculator, TaxProfile
+from ekbaar.tax.deductions import Deduction, DeductionLine, Head
 
 
-def withhold(change: Change, payment_id: str) -> list[Line]:
+def withhold(change: CheckoutChange, payment_id: str) -> list[Line]:
     """At the rates of the day on which the money became the sellers'."""
-    sale, home_state = change.sale, change.policy.settings.home_state
-    if sale.checkout.ship_to_state is None:
+    aggregate, home_state = change.aggregate, change.policy.settings.home_state
+    if aggregate.checkout.ship_to_state is None:
         return []  # A shop's own goods, whose tax is a matter for its main books.
     if home_state is None:
         raise ValueError("home_state is not set")
-    levier = Levier(change.rates, day_of(change.now), home_state, sale.checkout.ship_to_state)
-    sold = [(order, order.tax_profile) for order in sale.all(SellerOrder) if order.tax_profile]
+    levier = DeductionCalculator(
+        change.rates, day_of(change.now), home_state, aggregate.checkout.ship_to_state
+    )
+    sold = [(order, order.tax_profile) for order in aggregate.all(SellerOrder) if order.tax_profile]
 
-    assessed: list[Assessment] = []
-    assess = partial(_assess, sale.checkout, payment_id, levier.day)
+    assessed: list[Deduction] = []
+    assess = partial(_assess, aggregate.checkout, payment_id, levier.day)
     for order, seller in sold:
         levies = levier.on_sale(
             seller,
@@ -39,7 +41,7 @@ def withhold(change: Change, payment_id: str) -> list[Line]:
             commission_paise=order.commission_paise,
         )
         assessed.append(assess(order, order.seller_id, seller, levies))
-    for fee in (order for order in sale.all(SellerOrder) if order.kind != "goods"):
+    for fee in (order for order in aggregate.all(SellerOrder) if order.kind != "goods"):
         levies = levier.on_fee(fee.amount_paise)
         assessed.append(assess(fee, None, TaxProfile(), levies))
         # The law counts our fee in the sellers' gross sales. None of it is theirs, so a true-up takes the TDS.
@@ -48,12 +50,12 @@ def withhold(change: Change, payment_id: str) -> list[Line]:
             assess(fee, order.seller_id, seller, [levier.tds(seller, base, can_wait=True)])
             for (order, seller), base in zip(sold, bases, strict=True)
         ]
-    return postings.withheld(sale, _add(change, "sale", payment_id, assessed))
+    return postings.withheld(aggregate, _add(change, "sale", payment_id, assessed))
 
 
-def take_back(change: Change, refund: Refund, shares: Mapping[str, int]) -> list[Line]:
+def take_back(change: CheckoutChange, refund: Refund, shares: Mapping[str, int]) -> list[Line]:
     """Each part comes back in proportion to what is left of it, so the last refund takes exactly the rest."""
-    remainders, left_of = change.sale.remainders(), _left_by_order(change)
+    remainders, left_of = change.aggregate.remainders(), _left_by_order(change)
     reversals, returned = [], []
     for order_id, paise in shares.items():
         if not paise:
@@ -71,10 +73,10 @@ def take_back(change: Change, refund: Refund, shares: Mapping[str, int]) -> list
         )
         returned += back
     returned = _add(change, "refund", refund.id, returned)
-    return [*postings.taken_back(change.sale, reversals), *postings.withheld(change.sale, returned)]
+    return [*postings.taken_back(change.aggregate, reversals), *postings.withheld(change.aggregate, returned)]
 
 
-def undo(change: Change, refund: Refund) -> list[Line]:
+def undo(change: CheckoutChange, refund: Refund) -> list[Line]:
     """The exact opposite of what `take_back` did for this refund."""
     reversals = [
         change.reverse(
@@ -84,11 +86,13 @@ def undo(change: Change, refund: Refund) -> list[Line]:
             discount_paise=-each.discount_paise,
             fees_paise=-each.fees_paise,
         )
-        for each in change.sale.reversals_of(refund.id)
+        for each in change.aggregate.reversals_of(refund.id)
     ]
-    again = [_given_back(each, 1, 1) for each in change.sale.all(Assessment) if each.cause_id == refund.id]
+    again = [
+        _given_back(each, 1, 1) for each in change.aggregate.all(Deduction) if each.cause_id == refund.id
+    ]
     again = _add(change, "refund", refund.id, again)
-    return [*postings.taken_back(change.sale, reversals), *postings.withheld(change.sale, again)]
+    return [*postings.taken_back(change.aggregate, reversals), *postings.withheld(change.aggregate, again)]
 
 
 def _assess(
@@ -98,9 +102,9 @@ def _assess(
     order: SellerOrder,
     seller_id: str | None,
     seller: TaxProfile,
-    levies: Iterable[Levy],
-) -> Assessment:
-    return Assessment(
+    levies: Iterable[DeductionLine],
+) -> Deduction:
+    return Deduction(
         id="",
         kind="sale",
         cause_id=payment_id,
@@ -116,7 +120,7 @@ def _assess(
     )
 
 
-def _given_back(assessment: Assessment, part: int, whole: int) -> Assessment:
+def _given_back(assessment: Deduction, part: int, whole: int) -> Deduction:
     levies = [
         replace(
             levy,
@@ -130,13 +134,13 @@ def _given_back(assessment: Assessment, part: int, whole: int) -> Assessment:
 
 
 def _add(
-    change: Change, kind: Literal["sale", "refund"], cause_id: str, drafts: Iterable[Assessment]
-) -> list[Assessment]:
-    checkout, today = change.sale.checkout, day_of(change.now)
+    change: CheckoutChange, kind: Literal["sale", "refund"], cause_id: str, drafts: Iterable[Deduction]
+) -> list[Deduction]:
+    checkout, today = change.aggregate.checkout, day_of(change.now)
     # What was deposited in one year is not set off in the next, so there a return leaves the tax due.
     is_same_year = checkout.paid_at is not None and day_of(checkout.paid_at) >= start_of_financial_year(today)
-    earlier = len(change.sale.all(Assessment))
-    added: list[Assessment] = []
+    earlier = len(change.aggregate.all(Deduction))
+    added: list[Deduction] = []
     for draft in drafts:
         levies = [
             levy if is_same_year else replace(levy, due_paise=0)
@@ -150,10 +154,10 @@ def _add(
     return added
 
 
-def _left_by_order(change: Change) -> Mapping[str | None, list[Assessment]]:
+def _left_by_order(change: CheckoutChange) -> Mapping[str | None, list[Deduction]]:
     """What each seller bore on each seller order, less what has been given back of it."""
-    alike: dict[tuple[str | None, str | None], list[Assessment]] = defaultdict(list)
-    for each in change.sale.all(Assessment):
+    alike: dict[tuple[str | None, str | None], list[Deduction]] = defaultdict(list)
+    for each in change.aggregate.all(Deduction):
         alike[each.seller_order_id, each.seller_id].append(each)
     by_order = defaultdict(list)
     for (order_id, _), assessments in alike.items():
@@ -162,9 +166,9 @@ def _left_by_order(change: Change) -> Mapping[str | None, list[Assessment]]:
     return by_order
 
 
-def _totals(levies: Iterable[Levy]) -> tuple[Levy, ...]:
+def _totals(levies: Iterable[DeductionLine]) -> tuple[DeductionLine, ...]:
     """One for each head."""
-    totals: dict[Head, Levy] = {}
+    totals: dict[Head, DeductionLine] = {}
     for levy in levies:
         if so_far := totals.get(levy.head):
             levy = replace(

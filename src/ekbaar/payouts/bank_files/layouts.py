@@ -15,8 +15,8 @@ from msgspec import Struct
 from ekbaar.core.errors import SetupError
 from ekbaar.core.money import rupees_from_paise
 from ekbaar.core.settings import BANK_FILE, BankFileSettings, Settings
-from ekbaar.providers.fields import payee_name, plain
-from ekbaar.providers.payout_interface import Rail
+from ekbaar.providers.interface.payouts import Rail
+from ekbaar.providers.toolkit.fields import payee_name, to_ascii
 
 Verdict = Literal["paid", "rejected", "returned", "pending"]
 
@@ -102,14 +102,14 @@ def values_of_file(
         "file_reference": reference,
         "date": day,
         "serial": serial,
-        "shop_name": plain(settings.shop_name, also=digits, max_length=_MAX_NAME_LENGTH),
+        "shop_name": to_ascii(settings.shop_name, also=digits, max_length=_MAX_NAME_LENGTH),
         "client_code": section.client_code,
         "debit_account": number and re.sub("[^A-Za-z0-9]", "", number.get_secret_value()),
     }
     return {name: value for name, value in values.items() if value is not None}
 
 
-def layout_of(settings: Settings, paid_from: str | None = None) -> Layout:
+def load_layout(settings: Settings, paid_from: str | None = None) -> Layout:
     """Raises `SetupError` for one that could not be written, so that no release is the first to find out."""
     section = settings.bank_file or BankFileSettings()
     if section.layout not in _supplied():

@@ -8,14 +8,14 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from ekbaar.core.fields import masked, tidied
+from ekbaar.core.fields import mask_identifier, normalize_identifier
 from ekbaar.infra.files.errors import BadFile, BadValue
-from ekbaar.infra.files.headers import MAX_ROWS_ABOVE_HEADER, fold
+from ekbaar.infra.files.headers import MAX_ROWS_ABOVE_HEADER, normalize_label
 from ekbaar.infra.files.rows import Row, read_rows
-from ekbaar.infra.files.values import is_damaged, is_nothing, read_id, read_paise, require_id
+from ekbaar.infra.files.values import is_blank_cell, is_truncated_by_excel, read_id, read_paise, require_id
 from ekbaar.payouts.bank_files.layouts import Layout, Verdict
 from ekbaar.payouts.bank_files.records import PAYOUT_REFERENCE
-from ekbaar.providers.payout_interface import PayoutFault
+from ekbaar.providers.interface.payouts import PayoutFault
 
 # Three times the largest run. Each line is held in memory, in a few hundred bytes.
 MAX_LINES = 1_000_000
@@ -104,15 +104,19 @@ def fault_in(reason: str | None) -> PayoutFault:
 
 def read_response(path: Path, layout: Layout) -> Response:
     """By its headings if it has them, and otherwise by the places that the layout gives."""
-    headings = {role: [fold(each) for each in labels.split(", ")] for role, labels in _HEADINGS.items()}
+    headings = {
+        role: [normalize_label(each) for each in labels.split(", ")] for role, labels in _HEADINGS.items()
+    }
     places: dict[str, int] | None = None
     for role, column in layout.response_columns.items():
         if str(column).isdecimal():
             places = {**(places or {}), role: int(column) - 1}
         else:
-            headings[role].insert(0, fold(str(column)))
-    verdicts = {fold(word): verdict for verdict, words in _STATUSES.items() for word in words.split(", ")}
-    verdicts |= {fold(word): verdict for word, verdict in layout.response_statuses.items()}
+            headings[role].insert(0, normalize_label(str(column)))
+    verdicts = {
+        normalize_label(word): verdict for verdict, words in _STATUSES.items() for word in words.split(", ")
+    }
+    verdicts |= {normalize_label(word): verdict for word, verdict in layout.response_statuses.items()}
 
     results, other_rows, width, unread = [], 0, None, set()
     for count, row in enumerate(_rows(path)):
@@ -161,8 +165,8 @@ def read_sent_lines(path: Path, layout: Layout) -> list[SentLine]:
             lines[ours] = SentLine(
                 row=row.number,
                 reference=ours,
-                account_number=tidied(require_id(row.cell(account))),
-                ifsc=tidied(row.cell(ifsc)),
+                account_number=normalize_identifier(require_id(row.cell(account))),
+                ifsc=normalize_identifier(row.cell(ifsc)),
                 amount_paise=read_paise(row.cell(amount)),
             )
             if lines[ours].amount_paise <= 0:
@@ -195,7 +199,7 @@ def _our_reference(cell: str) -> str | None:
 
 
 def _places_under(row: Row, headings: Mapping[str, list[str]]) -> dict[str, int] | None:
-    labels = [fold(cell) for cell in row.cells]
+    labels = [normalize_label(cell) for cell in row.cells]
     found = {
         role: label
         for role, known in headings.items()
@@ -220,14 +224,14 @@ def _result(row: Row, reference: str, places: Mapping[str, int], verdicts: Mappi
     def cell(role: str) -> str:
         return row.cell(places.get(role))
 
-    if (verdict := verdicts.get(fold(cell("status")))) is None:
+    if (verdict := verdicts.get(normalize_label(cell("status")))) is None:
         raise BadValue(
             _discreet(cell("status")), "is not a status that we know. Say what it means in response_statuses."
         )
-    utr = tidied(read_id(cell("utr")) or "") or None
+    utr = normalize_identifier(read_id(cell("utr")) or "") or None
     if utr and not _UTR.fullmatch(utr):
         raise BadValue(utr, "is not a UTR.")
-    amount_paise = None if is_nothing(cell("amount")) else read_paise(cell("amount"))
+    amount_paise = None if is_blank_cell(cell("amount")) else read_paise(cell("amount"))
     return Result(
         row=row.number,
         reference=reference,
@@ -236,13 +240,13 @@ def _result(row: Row, reference: str, places: Mapping[str, int], verdicts: Mappi
         # A bank may give what it paid, which for any other verdict is nothing.
         amount_paise=amount_paise if verdict == "paid" else amount_paise or None,
         account_end=_end_of_account(cell("account")),
-        reason=None if is_nothing(cell("reason")) else _discreet(cell("reason")),
+        reason=None if is_blank_cell(cell("reason")) else _discreet(cell("reason")),
     )
 
 
 def _end_of_account(cell: str) -> str | None:
     """None if it is absent or masked, or a spreadsheet may have rounded it."""
-    number = "" if is_damaged(cell) else tidied(read_id(cell) or "")
+    number = "" if is_truncated_by_excel(cell) else normalize_identifier(read_id(cell) or "")
     may_be_rounded = len(number) > _DIGITS_KEPT and number.endswith("0")
     return number[-4:] if re.search(r"[0-9]{4}\Z", number) and not may_be_rounded else None
 
@@ -254,4 +258,4 @@ def _discreet(text: str) -> str:
 
 
 def _masked(text: str) -> str:
-    return _NUMBER.sub(lambda found: masked(found[0]), text)
+    return _NUMBER.sub(lambda found: mask_identifier(found[0]), text)

@@ -10,7 +10,7 @@ from ekbaar.payouts.bank_files.reading import Result, fault_in
 from ekbaar.payouts.bank_files.records import payout_reference
 from ekbaar.payouts.records import PayoutStatus
 from ekbaar.payouts.rules import Transfer
-from ekbaar.providers.payout_interface import PayoutFault, PayoutReport, PayoutState
+from ekbaar.providers.interface.payouts import PayoutFault, PayoutState, PayoutUpdate
 
 _AWAITING_RELEASE = "awaiting_release"
 
@@ -139,7 +139,7 @@ def _hear(
     fault: PayoutFault | None = None,
 ) -> None:
     payout = transfer.payout
-    report = PayoutReport(
+    report = PayoutUpdate(
         id=None,
         reference=payout.id,
         state=state,
@@ -147,5 +147,5 @@ def _hear(
         fault=fault,
         failure_reason=reason,
     )
-    rules.hear(transfer, report, asked_at=max(transfer.effects.now, payout.changed_at), at=at)
+    rules.apply_update(transfer, report, asked_at=max(transfer.effects.now, payout.changed_at), at=at)
     transfer.update(due_at=None)  # There is nobody to ask about it.

@@ -19,18 +19,18 @@ from ekbaar.core.clock import day_of, start_of_day
 from ekbaar.core.errors import Conflict
 from ekbaar.core.money import format_paise
 from ekbaar.core.paging import Page
+from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import BANK_FILE, Settings
-from ekbaar.core.sources import Sources
 from ekbaar.core.vault import Vault
-from ekbaar.core.work import LEASE, Job
+from ekbaar.infra.access.audit_log import SYSTEM_ACTOR, record_operator_action, transaction_as
 from ekbaar.infra.access.operators import Operator, Role
-from ekbaar.infra.access.trail import ITSELF, acting, note_deed
-from ekbaar.infra.db.agenda import Agenda
-from ekbaar.infra.db.pool import Connection, Database, take_turn
+from ekbaar.infra.db.pool import Connection, Database, advisory_lock
+from ekbaar.infra.jobs.definitions import LEASE, Job
+from ekbaar.infra.jobs.queues import Scheduler
 from ekbaar.payouts import rules as payout_rules
 from ekbaar.payouts.bank_accounts import destination_of
 from ekbaar.payouts.bank_files import rules, writing
-from ekbaar.payouts.bank_files.layouts import Instruction, Layout, layout_of, values_of_file
+from ekbaar.payouts.bank_files.layouts import Instruction, Layout, load_layout, values_of_file
 from ekbaar.payouts.bank_files.reading import fault_in
 from ekbaar.payouts.bank_files.records import (
     BANK_FILES,
@@ -41,13 +41,13 @@ from ekbaar.payouts.bank_files.records import (
     get_file,
     payout_reference,
 )
-from ekbaar.payouts.desk import PayoutDesk, Task
-from ekbaar.payouts.effects import Effects, Trouble
-from ekbaar.payouts.pauses import EVERYBODY, PAUSES, WHO_RESUMES
+from ekbaar.payouts.effects import Effects, PayoutCaseType
+from ekbaar.payouts.pauses import ALL_SELLERS, PAUSES, WHO_RESUMES
 from ekbaar.payouts.records import PayoutStatus
 from ekbaar.payouts.rules import Transfer
+from ekbaar.payouts.unit_of_work import PayoutUnitOfWork, Task
 from ekbaar.providers.freeze import read_freeze, require_no_freeze
-from ekbaar.providers.payout_interface import PayoutFault
+from ekbaar.providers.interface.payouts import PayoutFault
 
 # As many as a run books in one step.
 _PAYOUTS_AT_ONCE = 5000
@@ -107,21 +107,21 @@ class BankFiles:
     def __init__(
         self,
         database: Database,
-        sources: Sources,
-        agenda: Agenda,
+        runtime: Runtime,
+        scheduler: Scheduler,
         settings: Settings,
         vault: Vault,
-        desk: PayoutDesk,
+        unit_of_work: PayoutUnitOfWork,
     ) -> None:
         """`database` must be a patient one."""
         self._database = database
-        self._sources = sources
+        self._runtime = runtime
         self._settings = settings
         self._vault = vault
-        self._desk = desk
-        self._watches = agenda.watch("payouts", BANK_FILE), agenda.watch(BANK_FILES.name)
+        self._unit_of_work = unit_of_work
+        self._watches = scheduler.watch("payouts", BANK_FILE), scheduler.watch(BANK_FILES.name)
         self._not_before: datetime | None = None
-        self.layout = layout_of(settings)
+        self.layout = load_layout(settings)
         self.bulk_narration = settings.bank_file.bulk_narration if settings.bank_file else None
 
     async def get(self, file_id: str) -> BankFileView:
@@ -140,7 +140,7 @@ class BankFiles:
     async def gather(self) -> None:
         """Put every payout that is due into a draft."""
         while await self._watches[0].is_due():
-            async with self._in_turn(ITSELF) as connection:
+            async with self._in_turn(SYSTEM_ACTOR) as connection:
                 await self._gather_some(connection)
 
     async def release(self, connection: Connection, approval_id: str, file_id: str) -> str:
@@ -149,16 +149,16 @@ class BankFiles:
         They approve the draft, from which payouts can then only be left out. Were they to approve exactly what goes,
         any one seller's change of account would send a large file back to its maker.
         """
-        await take_turn(connection, "payouts")
+        await advisory_lock(connection, "payouts")
         await require_no_freeze(connection)
         while await self._gather_some(connection):
             pass
-        draft, now = await _get_draft(connection, file_id), self._sources.now()
+        draft, now = await _get_draft(connection, file_id), self._runtime.now()
         if await connection.fetchval(
             "SELECT status = 'RUNNING' FROM payout_runs WHERE id = $1", draft.run_id
         ):
             raise WrongFileState(draft, "its run is still adding to it")
-        layout, lines = layout_of(self._settings, draft.paid_from), list[Instruction]()
+        layout, lines = load_layout(self._settings, draft.paid_from), list[Instruction]()
         payout_ids = await _payout_ids(connection, file_id)
         for start in range(0, len(payout_ids), _PAYOUTS_AT_ONCE):
             lines += await self._release_some(connection, payout_ids[start : start + _PAYOUTS_AT_ONCE])
@@ -181,9 +181,9 @@ class BankFiles:
             released_at=now,
             due_at=now + OVERDUE_AFTER,
         )
-        await writing.freeze(connection, self._sources, self._vault, released, content)
-        effects = Effects(self._sources, now)
-        effects.close_case(Trouble.FILE_LAPSED, BANK_FILE, f"{file_id} has been released.")
+        await writing.store_released(connection, self._runtime, self._vault, released, content)
+        effects = Effects(self._runtime, now)
+        effects.close_case(PayoutCaseType.FILE_LAPSED, BANK_FILE, f"{file_id} has been released.")
         await effects.write(connection)
         return (
             f"Release bank file {file_id}, to pay {_describe(draft.payouts, draft.amount_paise)} from "
@@ -206,8 +206,8 @@ class BankFiles:
             await require_no_freeze(connection)
             await _require_none_stopped(connection, file)
             content = await writing.content_of(connection, self._vault, file)
-        await note_deed(
-            self._database, operator.actor, self._sources.now(), file_id, f"Downloaded {file.name}."
+        await record_operator_action(
+            self._database, operator.actor, self._runtime.now(), file_id, f"Downloaded {file.name}."
         )
         return Download(file.name, file.sha256, content)
 
@@ -222,7 +222,7 @@ class BankFiles:
 
     async def give_up(self, connection: Connection, file_id: str) -> str:
         """On two people's word that the bank has not paid what still waits, and never will."""
-        await take_turn(connection, "payouts")
+        await advisory_lock(connection, "payouts")
         await require_no_freeze(connection)
         file = await get_file(connection, file_id)
         if file.status is not FileStatus.RELEASED:
@@ -237,7 +237,9 @@ class BankFiles:
         """Returns the payouts that the bank has now paid once more than the books had it."""
         overpaid = []
         for start in range(0, len(tasks), _PAYOUTS_AT_ONCE):
-            effects = await self._desk.change_within(connection, tasks[start : start + _PAYOUTS_AT_ONCE])
+            effects = await self._unit_of_work.change_within(
+                connection, tasks[start : start + _PAYOUTS_AT_ONCE]
+            )
             overpaid += [each.cause_id for each in effects.journals if each.kind in _OVERPAYMENTS]
         return overpaid
 
@@ -262,7 +264,7 @@ class BankFiles:
         await recount_drafts(connection)
 
     async def _close_finished(self, connection: Connection) -> None:
-        effects = Effects(self._sources, self._sources.now())
+        effects = Effects(self._runtime, self._runtime.now())
         for file_id, released_at in await connection.fetch(
             """
             UPDATE bank_files SET status = 'DONE', due_at = NULL
@@ -271,9 +273,9 @@ class BankFiles:
             RETURNING id, released_at
             """
         ):
-            effects.close_case(Trouble.PAYOUT_STUCK, file_id, "Each of its payouts has a result.")
+            effects.close_case(PayoutCaseType.PAYOUT_STUCK, file_id, "Each of its payouts has a result.")
             if await _shows_funds(connection, file_id, released_at):
-                effects.close_case(Trouble.UNFUNDED, BANK_FILE, f"The bank has paid {file_id}.")
+                effects.close_case(PayoutCaseType.UNFUNDED, BANK_FILE, f"The bank has paid {file_id}.")
         await effects.write(connection)
 
     def job(self) -> Job[str]:
@@ -286,14 +288,14 @@ class BankFiles:
 
         async def claim(_: int) -> list[str]:
             due_at = await next_due()
-            return [BANK_FILE] if due_at and due_at <= self._sources.now() else []
+            return [BANK_FILE] if due_at and due_at <= self._runtime.now() else []
 
         async def work(_: str) -> None:
             self._not_before = (
-                self._sources.now() + LEASE
+                self._runtime.now() + LEASE
             )  # It leases no row, so this spaces out its failures.
             await self.gather()
-            async with self._in_turn(ITSELF) as connection:
+            async with self._in_turn(SYSTEM_ACTOR) as connection:
                 await self._see_to_overdue(connection)
             self._not_before = None
 
@@ -301,8 +303,8 @@ class BankFiles:
 
     @asynccontextmanager
     async def _in_turn(self, actor: str) -> AsyncIterator[Connection]:
-        async with acting(self._database, actor, self._sources.now()) as connection:
-            await take_turn(connection, "payouts")
+        async with transaction_as(self._database, actor, self._runtime.now()) as connection:
+            await advisory_lock(connection, "payouts")
             yield connection
 
     async def _release_some(
@@ -317,7 +319,7 @@ class BankFiles:
 
         await connection.execute("SAVEPOINT releasing")
         try:
-            await self._desk.change_within(connection, _each(payout_ids, release))
+            await self._unit_of_work.change_within(connection, _each(payout_ids, release))
         except asyncpg.CheckViolationError as error:
             if error.as_dict().get("constraint_name") != "proved" or not retries:
                 raise
@@ -327,7 +329,7 @@ class BankFiles:
         return lines
 
     async def _gather_some(self, connection: Connection) -> int:
-        now = self._sources.now()
+        now = self._runtime.now()
         groups = defaultdict[tuple[str | None, str], list[str]](list)
         for payout_id, run_id, paid_from in await connection.fetch(
             "SELECT id, run_id, paid_from FROM payouts WHERE provider = $1 AND due_at <= $2 ORDER BY due_at LIMIT $3",
@@ -350,8 +352,8 @@ class BankFiles:
             """,
             run_id or "",
             paid_from,
-        ) or self._sources.new_id("bfl")
-        amounts, now = list[int](), self._sources.now()
+        ) or self._runtime.new_id("bfl")
+        amounts, now = list[int](), self._runtime.now()
 
         def join(transfer: Transfer) -> None:
             if rules.join_draft(transfer, file_id):
@@ -381,7 +383,7 @@ class BankFiles:
 
     async def _see_to_overdue(self, connection: Connection) -> None:
         await self._close_finished(connection)
-        effects = Effects(self._sources, self._sources.now())
+        effects = Effects(self._runtime, self._runtime.now())
         # A draft that was restored may have been released since, so its money is not freed during a freeze.
         retry_at = effects.now + _RETRY_FROZEN_AFTER if await read_freeze(connection) else None
         for file in await BANK_FILES.select(connection, "WHERE due_at <= $1", effects.now):
@@ -390,13 +392,17 @@ class BankFiles:
                 continue
             if file.status is FileStatus.DRAFT:
                 waiting = await self._end(connection, file, FileStatus.CANCELLED, "not_released")
-                kind, subject = Trouble.FILE_LAPSED, BANK_FILE
+                kind, subject = PayoutCaseType.FILE_LAPSED, BANK_FILE
                 summary = (
                     f"Nobody released bank file {file.id}, so its money is owed again. The next run makes a new "
                     "file, which needs releasing. Ask again for any payout or refund that was made by hand."
                 )
             else:
-                waiting, kind, subject = await _waiting(connection, file.id), Trouble.PAYOUT_STUCK, file.id
+                waiting, kind, subject = (
+                    await _waiting(connection, file.id),
+                    PayoutCaseType.PAYOUT_STUCK,
+                    file.id,
+                )
                 summary = (
                     f"Bank file {file.id}, {file.name}, has had no result for {waiting.payouts:,} of its payouts. "
                     "Import the bank's response or the statement. If the bank never took it, ask for "
@@ -413,8 +419,8 @@ class BankFiles:
         await connection.execute(
             "UPDATE bank_files SET status = $2, due_at = NULL WHERE id = $1", file.id, status
         )
-        effects = Effects(self._sources, self._sources.now())
-        effects.close_case(Trouble.PAYOUT_STUCK, file.id, "It was given up.")
+        effects = Effects(self._runtime, self._runtime.now())
+        effects.close_case(PayoutCaseType.PAYOUT_STUCK, file.id, "It was given up.")
         await effects.write(connection)
         return waiting
 
@@ -454,7 +460,7 @@ async def _require_none_stopped(connection: Connection, file: BankFile) -> None:
     """A download is the last point at which a released file can be kept from the bank."""
     if not (await _waiting(connection, file.id)).payouts:
         return
-    for pause in await PAUSES.select(connection, "WHERE id = $1", EVERYBODY):
+    for pause in await PAUSES.select(connection, "WHERE id = $1", ALL_SELLERS):
         if pause.audit_failed_at:
             raise WrongFileState(
                 file, f"payouts are stopped because the audit failed. {WHO_RESUMES.rstrip('.')}"
@@ -507,7 +513,7 @@ async def _shows_funds(connection: Connection, file_id: str, released_at: dateti
         """,
         file_id,
         BANK_FILE,
-        Trouble.UNFUNDED,
+        PayoutCaseType.UNFUNDED,
         released_at,
     )
     return any(status == PayoutStatus.PAID for status, _ in rows) and all(

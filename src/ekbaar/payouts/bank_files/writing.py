@@ -10,7 +10,7 @@ from io import BytesIO
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from ekbaar.core.errors import SetupError
-from ekbaar.core.sources import Sources
+from ekbaar.core.runtime import Runtime
 from ekbaar.core.vault import Vault
 from ekbaar.infra.db.pool import Connection
 from ekbaar.payouts.bank_files.layouts import Layout
@@ -54,11 +54,11 @@ def _write_workbook(layout: Layout, rows: Iterable[list[str]], file: BytesIO) ->
                     sheet.write_string(number, place, cell, as_text)
 
 
-async def freeze(
-    connection: Connection, sources: Sources, vault: Vault, file: BankFile, content: bytes
+async def store_released(
+    connection: Connection, runtime: Runtime, vault: Vault, file: BankFile, content: bytes
 ) -> None:
     """Store a draft as `file` has it, released and with these contents."""
-    key = sources.random.randbytes(_KEY_BYTES)
+    key = runtime.random.randbytes(_KEY_BYTES)
     digest, sealed = await asyncio.to_thread(
         lambda: (sha256(content).hexdigest(), AESGCM(key).encrypt(_NONCE, zlib.compress(content, 1), None))
     )
@@ -77,7 +77,7 @@ async def freeze(
         file.released_at,
         file.due_at,
         digest,
-        vault.seal(key.hex()),
+        vault.encrypt(key.hex()),
     )
     await connection.execute("INSERT INTO bank_file_contents VALUES ($1, $2)", file.id, sealed)
 
@@ -86,7 +86,7 @@ async def content_of(connection: Connection, vault: Vault, file: BankFile) -> by
     ((sealed_key, sealed),) = await connection.fetch(
         "SELECT sealed_key, content FROM bank_files JOIN bank_file_contents USING (id) WHERE id = $1", file.id
     )
-    cipher = AESGCM(bytes.fromhex(vault.open(sealed_key)))
+    cipher = AESGCM(bytes.fromhex(vault.decrypt(sealed_key)))
     content = await asyncio.to_thread(lambda: zlib.decompress(cipher.decrypt(_NONCE, sealed, None)))
     if sha256(content).hexdigest() != file.sha256:
         raise SetupError(f"Bank file {file.id} no longer has the contents that were released.")

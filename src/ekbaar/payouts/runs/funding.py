@@ -4,8 +4,8 @@ from contextlib import suppress
 
 from ekbaar.core.settings import BANK_FILE
 from ekbaar.infra.db.pool import Connection
-from ekbaar.providers.errors import BadCredentials, Rejected
-from ekbaar.providers.payers import Payer
+from ekbaar.providers.interface.errors import BadCredentials, Rejected
+from ekbaar.providers.payout_providers import PayoutProvider
 
 # Until a provider has charged for a payout, each is taken to cost ₹10 and GST.
 _FIRST_FEE_PAISE = 11_80
@@ -29,7 +29,7 @@ async def fees_and_unsent_paise(connection: Connection, provider: str, payouts: 
     return (payouts + unsent) * fee_paise, unsent_paise
 
 
-async def ask_funds_paise(payer: Payer) -> int | None:
+async def ask_funds_paise(payer: PayoutProvider) -> int | None:
     """None if the provider twice declines to tell. Raises `ProviderError` if it may tell later."""
     for _ in range(2):
         with suppress(Rejected, BadCredentials):

@@ -8,11 +8,11 @@ from msgspec.structs import replace
 
 from ekbaar.core.errors import Conflict, NotFound
 from ekbaar.core.money import MIN_TRANSFER_PAISE, format_paise
-from ekbaar.infra.db.pool import Connection, take_turn
+from ekbaar.infra.db.pool import Connection, advisory_lock
 from ekbaar.infra.db.rows import Table
-from ekbaar.payouts.effects import Effects, Trouble
-from ekbaar.payouts.planning import Obstacle, Owed
+from ekbaar.payouts.effects import Effects, PayoutCaseType
 from ekbaar.payouts.records import RUNS, Run
+from ekbaar.payouts.runs.planning import Obstacle, Owed
 
 _LARGEST_NAMED = 3
 
@@ -48,13 +48,13 @@ async def hold(connection: Connection, effects: Effects, run: Run) -> Run:
     planned_paise = run.amount_paise + (await _total(connection, run.id))[1]
     note = why_it_waits(planned_paise, run.limit_paise or 0)
     facts = {"run_id": run.id, "planned_paise": planned_paise, "limit_paise": run.limit_paise}
-    effects.open_case(Trouble.LARGE_RUN, run.id, planned_paise, note, ours=facts, theirs={})
+    effects.open_case(PayoutCaseType.LARGE_RUN, run.id, planned_paise, note, ours=facts, theirs={})
     return replace(run, status="NEEDS_APPROVAL", note=note, planned_paise=planned_paise, due_at=None)
 
 
 async def approve(connection: Connection, effects: Effects, run_id: str, approval_id: str) -> str:
     """Returns what the checker must know. A worker then takes the run up."""
-    await take_turn(connection, "payouts")
+    await advisory_lock(connection, "payouts")
     if not (found := await RUNS.select(connection, "WHERE id = $1 FOR NO KEY UPDATE", run_id)):
         raise NotFound("payout run", run_id)
     (run,) = found
@@ -74,7 +74,7 @@ async def approve(connection: Connection, effects: Effects, run_id: str, approva
         due_at=effects.now,
     )
     await RUNS.save(connection, [approved])
-    effects.close_case(Trouble.LARGE_RUN, run_id, f"Approved by {approval_id}.")
+    effects.close_case(PayoutCaseType.LARGE_RUN, run_id, f"Approved by {approval_id}.")
     await effects.write(connection)
     return (
         f"Let run {run_id} pay up to {format_paise(paise)} to {sellers:,} seller{'s' * (sellers != 1)}, where recent "
@@ -124,7 +124,7 @@ async def supersede_others(connection: Connection, effects: Effects, run: Run) -
     )
     over = [row["id"] for row in rows]
     for run_id in over:
-        effects.close_case(Trouble.LARGE_RUN, run_id, note)
+        effects.close_case(PayoutCaseType.LARGE_RUN, run_id, note)
     if over := over + ([run.id] if run.status == "DONE" and run.approval_id else []):
         await connection.execute("DELETE FROM planned_payouts WHERE run_id = ANY($1)", over)
 

@@ -18,24 +18,25 @@ from ekbaar.core.clock import day_of, latest_slot
 from ekbaar.core.fields import Request
 from ekbaar.core.money import format_paise
 from ekbaar.core.paging import Page
+from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import Settings
-from ekbaar.core.sources import Sources
-from ekbaar.core.work import Job
-from ekbaar.infra.db.agenda import Agenda
 from ekbaar.infra.db.leases import end_lease, lease_first_due
-from ekbaar.infra.db.pool import Connection, Database, take_turn
-from ekbaar.payouts import large_runs, rules, run_size
+from ekbaar.infra.db.pool import Connection, Database, advisory_lock
+from ekbaar.infra.jobs.definitions import Job
+from ekbaar.infra.jobs.queues import Scheduler
+from ekbaar.payouts import rules
 from ekbaar.payouts.booking import book_payout
-from ekbaar.payouts.effects import Effects, Trouble
-from ekbaar.payouts.funding import ask_funds_paise, fees_and_unsent_paise
-from ekbaar.payouts.large_runs import PLANNED_PAYOUTS, PlannedPayout
-from ekbaar.payouts.pauses import EVERYBODY, HOW_TO_RESUME, PAUSES, Pause
-from ekbaar.payouts.planning import Obstacle, Owed, next_owed
+from ekbaar.payouts.effects import Effects, PayoutCaseType
+from ekbaar.payouts.id_series import issue_ids
+from ekbaar.payouts.pauses import ALL_SELLERS, HOW_TO_RESUME, PAUSES, Pause
 from ekbaar.payouts.records import PAYOUTS, RUNS, Run, RunStatus
-from ekbaar.payouts.series import issue_ids
-from ekbaar.providers.errors import ProviderError
+from ekbaar.payouts.runs import large_runs, size_limit
+from ekbaar.payouts.runs.funding import ask_funds_paise, fees_and_unsent_paise
+from ekbaar.payouts.runs.large_runs import PLANNED_PAYOUTS, PlannedPayout
+from ekbaar.payouts.runs.planning import Obstacle, Owed, next_owed
 from ekbaar.providers.freeze import read_freeze
-from ekbaar.providers.payers import Payers
+from ekbaar.providers.interface.errors import ProviderError
+from ekbaar.providers.payout_providers import PayoutProviders
 from ekbaar.tax.true_up import true_up
 
 # A step of this many takes under a second, and a few tens of megabytes.
@@ -111,29 +112,29 @@ class Runs:
     def __init__(
         self,
         database: Database,
-        sources: Sources,
-        agenda: Agenda,
+        runtime: Runtime,
+        scheduler: Scheduler,
         settings: Settings,
-        payers: Payers,
+        payout_providers: PayoutProviders,
         first_timer: Callable[[], Awaitable[datetime | None]],
     ) -> None:
         """`database` must be a patient one. `first_timer` is the earliest of those that end return windows."""
         self._first_timer = first_timer
         self._database = database
-        self._sources = sources
-        self._watch = agenda.watch(RUNS.name)
+        self._runtime = runtime
+        self._watch = scheduler.watch(RUNS.name)
         self._time = settings.payout_time
-        self._payers = payers
+        self._payout_providers = payout_providers
         self._scheduled_through: datetime | None = None
         self._was_behind = False
 
     async def dry_run(self, show: Callable[[DryRunLine], None] = lambda line: None) -> DryRun:
         """`show` is given every seller who is owed. The tax true-up is worked out, and not kept."""
         totals, largest = _Totals(), list[DryRunLine]()
-        run = Run(id="", provider=self._payers.first.name, started_at=self._sources.now())
+        run = Run(id="", provider=self._payout_providers.first.name, started_at=self._runtime.now())
         async with self._database.transaction() as connection:
             await connection.execute("SAVEPOINT dry_run")
-            await true_up(connection, self._sources)
+            await true_up(connection, self._runtime)
             async for owed in self._all_owed(connection, run):
                 totals.add(owed)
                 lines = [DryRunLine(each.seller_id, each.amount_paise, each.obstacle) for each in owed]
@@ -146,7 +147,7 @@ class Runs:
         status: RunStatus = "FUNDS_UNKNOWN"
         note: str | None = _funds_unknown(run)
         with suppress(ProviderError):
-            run = replace(run, funds_paise=await ask_funds_paise(self._payers.first))
+            run = replace(run, funds_paise=await ask_funds_paise(self._payout_providers.first))
             status, note = ("UNFUNDED", _unfunded(run)) if _is_short(run) else ("DONE", None)
         if is_frozen:
             status, note = "FROZEN", _FROZEN
@@ -173,10 +174,10 @@ class Runs:
 
     async def request(self, due_in: timedelta = timedelta()) -> Run:
         """A worker takes it up when it falls due, so it is finished even if whoever asked for it dies."""
-        now = self._sources.now()
+        now = self._runtime.now()
         run = Run(
-            id=self._sources.new_id("run"),
-            provider=self._payers.first.name,
+            id=self._runtime.new_id("run"),
+            provider=self._payout_providers.first.name,
             started_at=now,
             due_at=now + due_in,
         )
@@ -198,13 +199,13 @@ class Runs:
             return await RUNS.page(connection, cursor, limit)
 
     async def approve(self, connection: Connection, approval_id: str, run_id: str) -> str:
-        effects = Effects(self._sources, self._sources.now())
+        effects = Effects(self._runtime, self._runtime.now())
         return await large_runs.approve(connection, effects, run_id, approval_id)
 
     def jobs(self) -> list[Job[Run]]:
         return (
             [Job("payout runs", self._claim, self._work, self._next_due, 1, self._hand_back)]
-            if self._payers.names
+            if self._payout_providers.names
             else []
         )
 
@@ -215,22 +216,24 @@ class Runs:
     async def _prepare(self, run: Run) -> Run:
         """A run that cannot be funded pays nobody, since paying some would favour those early in the alphabet."""
         async with self._database.transaction() as connection:
-            await true_up(connection, self._sources)
+            await true_up(connection, self._runtime)
         async with self._database.transaction() as connection:
             totals = _Totals()
             async for owed in self._all_owed(connection, run):
                 totals.add(owed)
-            plan = await self._planned(connection, replace(run, provider=self._payers.first.name), totals)
+            plan = await self._planned(
+                connection, replace(run, provider=self._payout_providers.first.name), totals
+            )
         is_answered = True
         try:
             if plan.needed_paise:
-                plan = replace(plan, funds_paise=await ask_funds_paise(self._payers.first))
+                plan = replace(plan, funds_paise=await ask_funds_paise(self._payout_providers.first))
         except ProviderError:
             is_answered = False
 
         async with self._database.transaction() as connection:
-            await take_turn(connection, "payouts")
-            stored, effects = await _lock(connection, run.id), Effects(self._sources, self._sources.now())
+            await advisory_lock(connection, "payouts")
+            stored, effects = await _lock(connection, run.id), Effects(self._runtime, self._runtime.now())
             if stored.last_seller_id or stored.status in _AT_REST or stored.approval_id != run.approval_id:
                 return stored
             run = replace(plan, status="RUNNING", note=None, due_at=effects.now + _LEASE)
@@ -248,7 +251,7 @@ class Runs:
         fees_paise, unsent_paise = await fees_and_unsent_paise(connection, run.provider, totals.payouts)
         if not run.approval_id:
             unpaid_paise = totals.left_out_paise + totals.on_hold_paise
-            run = replace(run, limit_paise=await run_size.limit_paise(connection, run, unpaid_paise))
+            run = replace(run, limit_paise=await size_limit.limit_paise(connection, run, unpaid_paise))
         return replace(
             run,
             planned_paise=totals.amount_paise,
@@ -259,8 +262,8 @@ class Runs:
     async def _step(self, run_id: str, *, was_frozen: bool) -> Run:
         """One that `was_frozen` has not been prepared, so it waits even if the freeze has just ended."""
         async with self._database.transaction() as connection:
-            await take_turn(connection, "payouts")
-            run, effects = await _lock(connection, run_id), Effects(self._sources, self._sources.now())
+            await advisory_lock(connection, "payouts")
+            run, effects = await _lock(connection, run_id), Effects(self._runtime, self._runtime.now())
             if run.status in _AT_REST:
                 return run
             if was_frozen or await read_freeze(connection):
@@ -284,9 +287,9 @@ class Runs:
             if each.seller_id and each.overstated:
                 rules.open_overstated(effects, each.seller_id, each.overstated)
         payable = [each for each in owed if not each.obstacle]
-        ids = await issue_ids(connection, self._sources, self._payers.first.name, len(payable))
+        ids = await issue_ids(connection, self._runtime, self._payout_providers.first.name, len(payable))
         payouts = [
-            book_payout(self._payers, effects, each, payout_id, run_id=run.id)
+            book_payout(self._payout_providers, effects, each, payout_id, run_id=run.id)
             for each, payout_id in zip(payable, ids, strict=True)
         ]
         await PAYOUTS.insert(connection, payouts)
@@ -325,13 +328,13 @@ class Runs:
             yield owed
 
     async def _next_owed(self, connection: Connection, run: Run, after: str) -> tuple[list[Owed], str | None]:
-        owed, last_seller_id = await next_owed(connection, after, _SELLERS_AT_ONCE, self._sources.now())
+        owed, last_seller_id = await next_owed(connection, after, _SELLERS_AT_ONCE, self._runtime.now())
         return await large_runs.as_approved(
             connection, run.id, owed
         ) if run.approval_id else owed, last_seller_id
 
     async def _claim(self, _: int) -> list[Run]:
-        now = self._sources.now()
+        now = self._runtime.now()
         slot = latest_slot(self._time, now)
         if slot == self._scheduled_through and not await self._watch.is_due():
             return []
@@ -350,9 +353,9 @@ class Runs:
     async def _schedule(self, connection: Connection, slot: datetime, now: datetime) -> None:
         """However many were missed, one run catches up, since a run pays whole balances."""
         run = Run(
-            id=self._sources.new_id("run"),
+            id=self._runtime.new_id("run"),
             scheduled_for=day_of(slot),
-            provider=self._payers.first.name,
+            provider=self._payout_providers.first.name,
             started_at=now,
             due_at=now + _AFTER_BACKLOG if self._was_behind else now,
         )
@@ -369,11 +372,11 @@ class Runs:
         await self.carry_out(replace(run, status="RUNNING"))
 
     async def _hand_back(self, run: Run) -> None:
-        await end_lease(self._database, self._sources, "payout_runs", "id", run.id)
+        await end_lease(self._database, self._runtime, "payout_runs", "id", run.id)
 
     async def _next_due(self) -> datetime:
         due_at = await self._watch.first_due()
-        next_slot = latest_slot(self._time, self._sources.now()) + timedelta(days=1)
+        next_slot = latest_slot(self._time, self._runtime.now()) + timedelta(days=1)
         return min(next_slot, due_at or next_slot)
 
 
@@ -382,14 +385,14 @@ async def _lock(connection: Connection, run_id: str) -> Run:
 
 
 async def _pause_of_all(connection: Connection) -> Pause | None:
-    return next(iter(await PAUSES.select(connection, "WHERE id = $1", EVERYBODY)), None)
+    return next(iter(await PAUSES.select(connection, "WHERE id = $1", ALL_SELLERS)), None)
 
 
 async def _after_other_runs(connection: Connection, run: Run) -> Run:
     """One that overlaps it may have used some of the day's limit since it was planned."""
     if run.approval_id or run.limit_paise is None:
         return run
-    left_paise = await run_size.limit_paise(connection, run, 0)
+    left_paise = await size_limit.limit_paise(connection, run, 0)
     if left_paise is None or left_paise >= run.limit_paise:
         return run
     return replace(run, limit_paise=max(left_paise, run.amount_paise))
@@ -406,7 +409,9 @@ def _is_short(run: Run) -> bool:
 def _wait_for_pause(effects: Effects, run: Run, pause: Pause) -> Run:
     """The audit's own case closes when an audit passes, and payouts are then still stopped."""
     if pause.audit_failed_at and run.planned_paise:
-        effects.open_case(Trouble.STOPPED, EVERYBODY, run.planned_paise, _paused(pause), ours={}, theirs={})
+        effects.open_case(
+            PayoutCaseType.STOPPED, ALL_SELLERS, run.planned_paise, _paused(pause), ours={}, theirs={}
+        )
     return _put_off(run, "PAUSED", _paused(pause), effects.now)
 
 
@@ -422,7 +427,7 @@ def _check_funds(effects: Effects, run: Run, *, is_answered: bool) -> Run:
         )
     if _is_short(run):
         effects.open_case(
-            Trouble.UNFUNDED,
+            PayoutCaseType.UNFUNDED,
             run.provider,
             run.needed_paise - (run.funds_paise or 0),
             _unfunded(run),
@@ -431,7 +436,7 @@ def _check_funds(effects: Effects, run: Run, *, is_answered: bool) -> Run:
         )
         return _put_off(run, "UNFUNDED", _unfunded(run), effects.now)
     if run.funds_paise is not None:
-        effects.close_case(Trouble.UNFUNDED, run.provider, "The account has enough.")
+        effects.close_case(PayoutCaseType.UNFUNDED, run.provider, "The account has enough.")
     return run
 
 

@@ -1,6 +1,6 @@
 """How a call to an aggregator can go wrong, sorted by what we may conclude from it."""
 
-from ekbaar.core.errors import Refusal
+from ekbaar.core.errors import ApiError
 
 
 class ProviderError(Exception):
@@ -20,7 +20,7 @@ class NotEnabled(Rejected):
     """The call needs a feature that the aggregator has not switched on for this account."""
 
 
-class NotNow(ProviderError):
+class RetryableError(ProviderError):
     """The call had no effect, and may work later."""
 
     def __init__(self, reason: str, detail: str, retry_after_seconds: float = 0) -> None:
@@ -28,7 +28,7 @@ class NotNow(ProviderError):
         self.retry_after_seconds = retry_after_seconds
 
 
-class BadCredentials(NotNow):
+class BadCredentials(RetryableError):
     """The aggregator does not accept our key, which only a person can mend."""
 
 
@@ -36,11 +36,11 @@ class OutcomeUnknown(ProviderError):
     """The call may or may not have had its effect: look before doing anything about it."""
 
 
-class Unreadable(Exception):
+class WebhookParseError(Exception):
     """A well-signed webhook that we do not understand. The message names its type or its fault."""
 
 
-class BadSignature(Refusal):
+class BadSignature(ApiError):
     code = "bad_signature"
 
     def __init__(self, header: str) -> None:

@@ -1,7 +1,7 @@
 """What every aggregator's connector does, and the words in which it reports back.
 
 A connector translates and nothing more. It keeps no state, never retries a call that could move money, and
-decides nothing about a checkout: it says what the aggregator said, as a `Report`, or raises one of the
+decides nothing about a checkout: it says what the aggregator said, as a `OrderUpdate`, or raises one of the
 errors in `providers.errors`.
 """
 
@@ -47,7 +47,7 @@ class Order(Struct, frozen=True):
     token: str | None = None  # what the aggregator wants back in order to start a payment
 
 
-class Handover(Struct, frozen=True):
+class GatewayNextAction(Struct, frozen=True):
     """The buyer's way to pay.
 
     `upi`: open `uri` in a UPI app, or draw it as a QR code. `fields` has any link that the aggregator gives
@@ -95,7 +95,7 @@ class Card(Struct, frozen=True, kw_only=True):
     token: str | None = None
 
 
-class ChargeReport(Struct, frozen=True, kw_only=True):
+class ChargeUpdate(Struct, frozen=True, kw_only=True):
     """One of the aggregator's own payments. An order can hold several."""
 
     id: str
@@ -114,7 +114,7 @@ class RefundState(StrEnum):
     FAILED = "FAILED"
 
 
-class RefundReport(Struct, frozen=True, kw_only=True):
+class RefundUpdate(Struct, frozen=True, kw_only=True):
     """A refund of captured money. What an aggregator returns by itself is a RETURNED charge instead."""
 
     id: str
@@ -140,7 +140,7 @@ class DisputeState(StrEnum):
     CLOSED = "CLOSED"  # ended with no verdict
 
 
-class DisputeReport(Struct, frozen=True, kw_only=True):
+class DisputeUpdate(Struct, frozen=True, kw_only=True):
     id: str
     charge_id: str
     state: DisputeState | None  # None for a status that we do not know; `taken_paise` then means nothing
@@ -152,19 +152,19 @@ class DisputeReport(Struct, frozen=True, kw_only=True):
     respond_by: datetime | None = None
 
 
-class Report(Struct, frozen=True, kw_only=True):
+class OrderUpdate(Struct, frozen=True, kw_only=True):
     """What an aggregator says about one of its orders, whether in a reply, a webhook or a status check."""
 
     order_id: str | None  # None when the aggregator holds no such order, or a webhook names none
-    charges: tuple[ChargeReport, ...] = ()
-    refunds: tuple[RefundReport, ...] = ()
-    disputes: tuple[DisputeReport, ...] = ()
+    charges: tuple[ChargeUpdate, ...] = ()
+    refunds: tuple[RefundUpdate, ...] = ()
+    disputes: tuple[DisputeUpdate, ...] = ()
     is_closed: bool = False  # the aggregator confirms that the order can never be paid
     # Each status that the connector did not know, as "payment pay_123 has status on_hold".
-    surprises: tuple[str, ...] = ()
+    unknown_statuses: tuple[str, ...] = ()
 
 
-class Listing(Struct, Generic[T], frozen=True):
+class ProviderPage(Struct, Generic[T], frozen=True):
     """One page of a list of the whole account."""
 
     items: list[T]
@@ -172,7 +172,7 @@ class Listing(Struct, Generic[T], frozen=True):
     gap: str | None = None  # what may be missing from it, in a sentence for whoever must look by hand
 
 
-class Movement(Struct, frozen=True, kw_only=True):
+class ListedTransaction(Struct, frozen=True, kw_only=True):
     """A capture, a refund or a dispute in such a list: no more than where to look. It may be nobody's of ours."""
 
     order_id: str | None = None
@@ -181,7 +181,7 @@ class Movement(Struct, frozen=True, kw_only=True):
     refund_reference: str | None = None
 
 
-class Label(Struct, frozen=True, kw_only=True):
+class OrderMetadata(Struct, frozen=True, kw_only=True):
     """What an order was filed under, which may be anything or nothing if it is not ours."""
 
     order_id: str
@@ -190,7 +190,7 @@ class Label(Struct, frozen=True, kw_only=True):
     method: str | None
 
 
-class Envelope(Struct, frozen=True, kw_only=True):
+class VerifiedWebhook(Struct, frozen=True, kw_only=True):
     """A webhook whose signature is good."""
 
     body: bytes  # as sent, less any card details that we may not keep
@@ -224,7 +224,7 @@ class CardVault(Protocol):
     async def delete_card(self, customer_id: str, card_id: str) -> None: ...
 
 
-class Connector(Protocol):
+class GatewayConnector(Protocol):
     name: ClassVar[str]
     can_close_orders: ClassVar[bool]
     # Whether it gives back a second success on one order by itself. If so, we never send that refund.
@@ -233,53 +233,55 @@ class Connector(Protocol):
     key_lifetime: ClassVar[timedelta]
     # For a `script` handover: the body of an async JavaScript function that opens the aggregator's page, given
     # a variable `fields`. It throws if the page does not open.
-    handover_script: ClassVar[str]
+    launch_script: ClassVar[str]
 
     @property
     def cards(self) -> CardVault | None: ...
 
     async def create_order(self, attempt: Attempt) -> Order: ...
 
-    async def create_handover(self, attempt: Attempt, order: Order) -> Handover:
+    async def create_next_action(self, attempt: Attempt, order: Order) -> GatewayNextAction:
         """Say how the buyer can pay. Unless the attempt `is_hosted`, this starts a UPI payment.
 
         If that raises `NotEnabled`, it is asked again, for the same order, with `hosts_upi`.
         """
 
-    async def check_order(self, reference: str, order_id: str | None, *, in_full: bool) -> Report:
+    async def check_order(self, reference: str, order_id: str | None, *, in_full: bool) -> OrderUpdate:
         """Every charge on an attempt's order, found by our reference if we never learned the order's id.
 
         `in_full` adds the refunds and disputes of the captured charges, at the cost of more calls.
         """
 
-    async def close_order(self, reference: str, order_id: str | None) -> Report:
+    async def close_order(self, reference: str, order_id: str | None) -> OrderUpdate:
         """Stop the order from being paid, if it still can be stopped, and list its charges."""
 
     def refund_body(self, reference: str, amount_paise: int) -> str:
         """The request for a refund. It is stored, so that a resend is the same to the byte."""
 
-    async def send_refund(self, order_id: str, charge_id: str, reference: str, body: str) -> Report: ...
+    async def send_refund(self, order_id: str, charge_id: str, reference: str, body: str) -> OrderUpdate: ...
 
-    async def check_refunds(self, order_id: str, charge_id: str) -> Report:
+    async def check_refunds(self, order_id: str, charge_id: str) -> OrderUpdate:
         """Every refund of one charge, ours or not."""
 
-    async def check_dispute(self, order_id: str, dispute_id: str) -> Report: ...
+    async def check_dispute(self, order_id: str, dispute_id: str) -> OrderUpdate: ...
 
     async def accept_dispute(self, dispute_id: str) -> None: ...
 
     async def contest_dispute(self, dispute_id: str, summary: str, evidence: Sequence[Evidence]) -> None: ...
 
-    async def list_movements(self, since: datetime, until: datetime, cursor: str | None) -> Listing[Movement]:
+    async def list_transactions(
+        self, since: datetime, until: datetime, cursor: str | None
+    ) -> ProviderPage[ListedTransaction]:
         """For recovery: what the account did between two times, settled or not. An item may come twice."""
 
-    async def read_label(self, movement: Movement) -> Label | None:
+    async def get_order_metadata(self, movement: ListedTransaction) -> OrderMetadata | None:
         """None if it belongs to no order."""
 
-    def open_webhook(self, headers: Mapping[str, str], body: bytes) -> Envelope:
+    def verify_webhook(self, headers: Mapping[str, str], body: bytes) -> VerifiedWebhook:
         """Check the signature on the raw bytes, or raise `BadSignature`. Header names are in lower case.
 
         A well-signed body is accepted whatever it holds.
         """
 
-    def read_webhook(self, body: bytes) -> Report | None:
+    def parse_webhook(self, body: bytes) -> OrderUpdate | None:
         """None for an event that is known and of no use to us. Raises `Unreadable` for any other."""

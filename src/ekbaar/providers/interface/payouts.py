@@ -11,11 +11,11 @@ from typing import ClassVar, Protocol
 
 from msgspec import Struct
 
-from ekbaar.providers.errors import OutcomeUnknown, ProviderError, Rejected
-from ekbaar.providers.interface import Envelope, Listing
+from ekbaar.providers.interface.errors import OutcomeUnknown, ProviderError, Rejected
+from ekbaar.providers.interface.gateway import ProviderPage, VerifiedWebhook
 
 # The reason for refusing a penny drop when the account that would pay for it can make none.
-DROPS_NOT_OFFERED = "drops_not_offered"
+PENNY_DROPS_UNSUPPORTED = "drops_not_offered"
 
 
 class Rail(StrEnum):
@@ -54,7 +54,7 @@ class PayoutFault(StrEnum):
     OTHER = "other"  # such as a bank that was down
 
 
-class PayoutReport(Struct, frozen=True, kw_only=True):
+class PayoutUpdate(Struct, frozen=True, kw_only=True):
     id: str | None  # the aggregator's, which it may not give to one that it refuses
     reference: str | None  # our payout id, or anything or nothing if it was made on the dashboard
     state: PayoutState
@@ -69,10 +69,10 @@ class PayoutReport(Struct, frozen=True, kw_only=True):
     is_return: bool = False  # FAILED, and the aggregator says that the bank sent it back
     fault: PayoutFault | None = None
     failure_reason: str | None = None
-    surprises: tuple[str, ...] = ()
+    unknown_statuses: tuple[str, ...] = ()
 
 
-class Finding(StrEnum):
+class PennyDropState(StrEnum):
     """What a penny drop found."""
 
     PENDING = "PENDING"
@@ -81,9 +81,9 @@ class Finding(StrEnum):
     NO_VERDICT = "NO_VERDICT"  # it is over, and says nothing of the account
 
 
-class PennyDropReport(Struct, frozen=True, kw_only=True):
+class PennyDropUpdate(Struct, frozen=True, kw_only=True):
     id: str | None
-    finding: Finding
+    state: PennyDropState
     name_at_bank: str | None = None  # a valid account may come with none
     utr: str | None = None
     reason: str | None = None
@@ -96,8 +96,8 @@ class PayoutConnector(Protocol):
     # If not, recovery must ask for its payouts by id, and they are sent so that it can.
     lists_payouts: ClassVar[bool]
     # If not, `drop_penny` is given no payee, and none is registered until the bank's name for it is known.
-    drop_needs_payee: ClassVar[bool]
-    drops_pennies: bool  # with these settings
+    penny_drop_needs_payee: ClassVar[bool]
+    supports_penny_drops: bool  # with these settings
     max_imps_paise: int
 
     async def register(self, reference: str, destination: Destination) -> str:
@@ -106,10 +106,10 @@ class PayoutConnector(Protocol):
         Safe to repeat, and for an account that it already holds.
         """
 
-    async def drop_penny(self, destination: Destination, payee_id: str) -> PennyDropReport:
+    async def send_penny_drop(self, destination: Destination, payee_id: str) -> PennyDropUpdate:
         """Not idempotent: each call may cost a rupee and a fee."""
 
-    async def check_penny_drop(self, drop_id: str) -> PennyDropReport:
+    async def check_penny_drop(self, drop_id: str) -> PennyDropUpdate:
         """For one that was reported as PENDING."""
 
     def payout_body(
@@ -117,15 +117,15 @@ class PayoutConnector(Protocol):
     ) -> str:
         """The request for a payout. It is stored, so that a resend is the same to the byte."""
 
-    async def send_payout(self, reference: str, body: str) -> PayoutReport:
+    async def send_payout(self, reference: str, body: str) -> PayoutUpdate:
         """Raises `Rejected` only if no payout exists under this reference, from this send or an earlier."""
 
-    async def check_payout(self, reference: str, payout_id: str | None) -> PayoutReport | None:
+    async def check_payout(self, reference: str, payout_id: str | None) -> PayoutUpdate | None:
         """None only if the aggregator says that it holds none under this reference."""
 
     async def list_payouts(
         self, since: datetime, until: datetime, cursor: str | None
-    ) -> Listing[PayoutReport] | None:
+    ) -> ProviderPage[PayoutUpdate] | None:
         """For recovery: the account's payouts between two times. None unless it `lists_payouts`."""
 
     async def funds_paise(self) -> int | None:
@@ -134,16 +134,16 @@ class PayoutConnector(Protocol):
     async def bills_fees_later(self) -> bool:
         """Whether fees are collected together afterwards, and not debited with each payout."""
 
-    def open_webhook(self, headers: Mapping[str, str], body: bytes) -> Envelope:
+    def verify_webhook(self, headers: Mapping[str, str], body: bytes) -> VerifiedWebhook:
         """As for the gateway. Account numbers are cut from the body that is kept."""
 
-    def read_webhook(self, body: bytes) -> PayoutReport | None:
+    def parse_webhook(self, body: bytes) -> PayoutUpdate | None:
         """None for an event that is known and of no use to us. Raises `Unreadable` for any other."""
 
 
 async def find_despite(
-    refusal: Rejected, *, is_repeat: bool, look: Callable[[], Awaitable[PayoutReport | None]]
-) -> PayoutReport | None:
+    refusal: Rejected, *, is_repeat: bool, look: Callable[[], Awaitable[PayoutUpdate | None]]
+) -> PayoutUpdate | None:
     """For connectors: a refusal is believed, and None returned, only once we have looked for the payout.
 
     The request may be a resend, and "not enough balance" the work of the first send. `is_repeat` says that

@@ -9,10 +9,10 @@ from pydantic import BaseModel
 
 from ekbaar.core.methods import Method
 from ekbaar.core.settings import PayoutSettings, ProviderSettings
-from ekbaar.providers.interface import Connector
-from ekbaar.providers.payout_interface import PayoutConnector
-from ekbaar.providers.settlement_interface import ReportReader, ReversalReader, SettlementSource
-from ekbaar.providers.transport import Budget
+from ekbaar.providers.interface.gateway import GatewayConnector
+from ekbaar.providers.interface.payouts import PayoutConnector
+from ekbaar.providers.interface.settlements import ReportReader, ReversalReader, SettlementSource
+from ekbaar.providers.toolkit.transport import RateLimiter
 
 
 class ConnectorClass(Protocol):
@@ -21,8 +21,8 @@ class ConnectorClass(Protocol):
         """The aggregator's published limits for a new live account, by `Endpoint`, or "all" for their sum."""
 
     def __call__(
-        self, settings: ProviderSettings, session: aiohttp.ClientSession, budget: Budget
-    ) -> Connector: ...
+        self, settings: ProviderSettings, session: aiohttp.ClientSession, budget: RateLimiter
+    ) -> GatewayConnector: ...
 
 
 class PayoutConnectorClass(Protocol):
@@ -30,7 +30,7 @@ class PayoutConnectorClass(Protocol):
     def calls_per_minute(self) -> Mapping[str, int]: ...
 
     def __call__(
-        self, settings: PayoutSettings, session: aiohttp.ClientSession, budget: Budget
+        self, settings: PayoutSettings, session: aiohttp.ClientSession, budget: RateLimiter
     ) -> PayoutConnector: ...
 
 
@@ -49,7 +49,7 @@ class GatewayPlugin:
     """For the entry point group `ekbaar.gateways`."""
 
     connector: ConnectorClass
-    settlements: Callable[[ProviderSettings, aiohttp.ClientSession, Budget], SettlementSource]
+    settlements: Callable[[ProviderSettings, aiohttp.ClientSession, RateLimiter], SettlementSource]
     report: ReportFormat | None = None
     read_reversal: ReversalReader | None = None  # if it sends a webhook when a batch fails
     methods: frozenset[Method] = frozenset(Method)

@@ -9,7 +9,7 @@ from typing import Protocol
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ekbaar.providers.errors import OutcomeUnknown
+from ekbaar.providers.interface.errors import OutcomeUnknown
 
 # A crore of lines a day at 1,000 a page, and far more batches than a report of any period holds.
 MAX_PAGES = 10_000
@@ -72,11 +72,11 @@ class SettlementBatch(Struct, frozen=True, kw_only=True):
 
 
 # A batch comes at least once, before or after its lines.
-Settled = SettlementBatch | SettlementLine
+SettlementItem = SettlementBatch | SettlementLine
 
 
 class SettlementSource(Protocol):
-    def fetch(self, day: date) -> AsyncIterator[Settled]:
+    def fetch(self, day: date) -> AsyncIterator[SettlementItem]:
         """Everything settled on that day, page by page. Raises a `ProviderError` and never ends short.
 
         A row that is odd or unreadable is given as a line like any other, so that it cannot stop the day.
@@ -87,7 +87,7 @@ class SettlementSource(Protocol):
 
 
 class ReportReader(Protocol):
-    def __call__(self, file: Path) -> Iterator[Settled]:
+    def __call__(self, file: Path) -> Iterator[SettlementItem]:
         """In bounded memory. Raises `BadFile` with the row and the cause."""
 
 

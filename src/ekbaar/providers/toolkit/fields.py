@@ -74,7 +74,7 @@ def redacted(value: object) -> str:
     return _PRIVATE.sub("…", text(value) or "")
 
 
-def plain(words: str, *, also: str, max_length: int) -> str:
+def to_ascii(words: str, *, also: str, max_length: int) -> str:
     """For a field that takes only ASCII letters, spaces and what is in `also`. It can end up empty."""
     unaccented = "".join(c for c in unicodedata.normalize("NFKD", words) if not unicodedata.combining(c))
     kept = re.sub(f"[^A-Za-z{re.escape(also)}]", " ", unaccented.replace("&", " and "))
@@ -83,7 +83,7 @@ def plain(words: str, *, also: str, max_length: int) -> str:
 
 def payee_name(name: str, *, also: str, max_length: int) -> str:
     """Banks pay by account number, so a name with too little Latin script in it can have a stand-in."""
-    kept = plain(name, also=also, max_length=max_length)
+    kept = to_ascii(name, also=also, max_length=max_length)
     has_substance = len(re.findall("[A-Za-z]", re.sub(r"\band\b", "", kept))) >= _MIN_NAME_LETTERS
     return kept if has_substance else "Account Holder"
 

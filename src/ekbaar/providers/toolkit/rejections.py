@@ -7,8 +7,8 @@ a failure would have the buyer refunded again under a new reference.
 import re
 from collections.abc import Awaitable, Callable
 
-from ekbaar.providers.errors import NotNow, OutcomeUnknown, ProviderError, Rejected
-from ekbaar.providers.interface import Report
+from ekbaar.providers.interface.errors import OutcomeUnknown, ProviderError, Rejected, RetryableError
+from ekbaar.providers.interface.gateway import OrderUpdate
 
 # Neither aggregator documents a code for this, so it is told by its wording.
 _LOW_BALANCE = re.compile(r"(enough|sufficient|low)[ _]([a-z]+[ _])?(balance|credits|funds)", re.I)
@@ -19,20 +19,20 @@ _LOW_BALANCE_WAIT_SECONDS = 15 * 60
 
 
 async def find_despite(
-    refusal: Rejected, *, is_repeat: bool, reference: str, list_refunds: Callable[[], Awaitable[Report]]
-) -> Report:
+    refusal: Rejected, *, is_repeat: bool, reference: str, list_refunds: Callable[[], Awaitable[OrderUpdate]]
+) -> OrderUpdate:
     """Return a report that holds our refund, or raise what the refusal really means.
 
     `is_repeat` says that the aggregator has seen this reference before, so a refund may yet appear.
     """
     if not is_repeat and _LOW_BALANCE.search(str(refusal)):
-        raise NotNow("low_balance", refusal.detail, _LOW_BALANCE_WAIT_SECONDS) from refusal
+        raise RetryableError("low_balance", refusal.detail, _LOW_BALANCE_WAIT_SECONDS) from refusal
     try:
         report = await list_refunds()
     except ProviderError as error:
         if not (isinstance(error, Rejected) and _UNKNOWN_PAYMENT.search(str(error))):
             raise OutcomeUnknown("refusal_unconfirmed", f"{refusal}; then {error}") from error
-        report = Report(order_id=None)
+        report = OrderUpdate(order_id=None)
     if any(refund.reference == reference for refund in report.refunds):
         return report
     if is_repeat:

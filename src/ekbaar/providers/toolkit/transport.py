@@ -17,8 +17,8 @@ import structlog
 from msgspec import Struct
 from prometheus_client import Counter, Histogram
 
-from ekbaar.providers.errors import BadCredentials, NotNow, OutcomeUnknown, ProviderError
-from ekbaar.providers.fields import Malformed, convert
+from ekbaar.providers.interface.errors import BadCredentials, OutcomeUnknown, ProviderError, RetryableError
+from ekbaar.providers.toolkit.fields import Malformed, convert
 
 log = structlog.get_logger()
 
@@ -66,13 +66,13 @@ class Endpoint(StrEnum):
     PAYOUT_STATUS = "payout_status"
 
 
-class Budget(Protocol):
+class RateLimiter(Protocol):
     @property
     def provider(self) -> str:
         """Whose it is."""
 
-    async def spend(self, endpoint: Endpoint) -> None:
-        """Take one call from the budget, or raise `NotNow`."""
+    async def acquire(self, endpoint: Endpoint) -> None:
+        """Take one call from the budget, or raise `RetryableError`."""
 
     async def pause(self, endpoint: Endpoint, seconds: float) -> None:
         """The aggregator has asked us to hold off."""
@@ -109,7 +109,7 @@ class Transport:
     session: aiohttp.ClientSession
     base_url: str
     timeout_seconds: float
-    budget: Budget
+    budget: RateLimiter
     retry_after_header: str = "Retry-After"
 
     def call(
@@ -128,7 +128,7 @@ class Transport:
         return _insist(call) if endpoint is Endpoint.SETTLEMENT else call()
 
     async def _call_once(self, endpoint: Endpoint, send: Callable[[], Awaitable[Reply]]) -> Reply:
-        await self.budget.spend(endpoint)
+        await self.budget.acquire(endpoint)
         provider, began = self.budget.provider, time.monotonic()
         try:
             reply = await send()
@@ -173,7 +173,7 @@ class Transport:
         if reply.status == 429:
             seconds = _pause_seconds(response.headers.get(self.retry_after_header, ""))
             await self.budget.pause(endpoint, seconds)
-            raise NotNow("rate_limited", "HTTP 429", seconds)
+            raise RetryableError("rate_limited", "HTTP 429", seconds)
         if reply.status in (401, 403):
             raise BadCredentials("bad_credentials", f"HTTP {reply.status}")
         if reply.status == 408 or reply.status // 100 not in (2, 4):
@@ -183,7 +183,7 @@ class Transport:
 
 async def _insist(call: Callable[[], Awaitable[Reply]]) -> Reply:
     for _ in range(_SETTLEMENT_RETRIES):
-        with suppress(OutcomeUnknown, NotNow):
+        with suppress(OutcomeUnknown, RetryableError):
             return await call()
     return await call()
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from ekbaar.providers.interface import Handover
+from ekbaar.providers.interface.gateway import GatewayNextAction
 
 _ANY_APP = "upi://pay?"
 
@@ -24,7 +24,7 @@ UPI_APPS = {
 }
 
 
-def app_links(handover: Handover) -> dict[str, str]:
+def app_links(handover: GatewayNextAction) -> dict[str, str]:
     """By the app's title."""
     links = _derived_links(handover.uri) | handover.fields
     return {app.title: links[name] for name, app in UPI_APPS.items() if name in links}

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable, Mapping
 from decimal import Decimal
 from typing import TypeVar
 
-from ekbaar.providers.errors import BadSignature, Unreadable
-from ekbaar.providers.fields import Malformed, pick, redacted, text
-from ekbaar.providers.transport import parse_json
+from ekbaar.providers.interface.errors import BadSignature, WebhookParseError
+from ekbaar.providers.toolkit.fields import Malformed, pick, redacted, text
+from ekbaar.providers.toolkit.transport import parse_json
 
 T = TypeVar("T")
 
@@ -29,14 +29,14 @@ def require_signature(headers: Mapping[str, str], header: str, good_signatures: 
 
 
 def read_by_type(body: bytes, read: Callable[[str, object], T], *, type_key: str, content_key: str) -> T:
-    """Give `read` the event's type and its content. Any fault in them makes the event `Unreadable`."""
+    """Give `read` the event's type and its content. Any fault in them makes the event `WebhookParseError`."""
     kind = "webhook"
     try:
         event = parse_json(body)
         kind = text(pick(event, type_key)) or "(none)"
         return read(kind, pick(event, content_key))
     except Malformed as error:
-        raise Unreadable(f"{kind}: {error}") from error
+        raise WebhookParseError(f"{kind}: {error}") from error
 
 
 def without_card_details(body: bytes, cut_down: Callable[[str, JsonObject], JsonObject]) -> bytes:

@@ -1,9 +1,9 @@
 """Cashfree's payment gateway: decimal rupees, times in IST, and orders that carry the merchant's own id."""
 
-from ekbaar.sandbox.cashfree.payouts.twin import SAMPLE_SETTINGS
+from ekbaar.sandbox.cashfree.fake import Cashfree
+from ekbaar.sandbox.cashfree.payouts.fake import SAMPLE_SETTINGS
 from ekbaar.sandbox.cashfree.state import NAME
-from ekbaar.sandbox.cashfree.twin import Cashfree
-from ekbaar.sandbox.twin import Account, Aggregator
+from ekbaar.sandbox.interfaces import Account, Aggregator
 
 # Cashfree has no webhook secret. It signs with the API's.
 _SECRET = "sample-cashfree-client-secret"

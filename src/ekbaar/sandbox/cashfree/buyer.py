@@ -3,7 +3,7 @@
 from ekbaar.sandbox.cashfree import refunds
 from ekbaar.sandbox.cashfree.events import announce_payment
 from ekbaar.sandbox.cashfree.state import Order, Payment, PaymentStatus, State
-from ekbaar.sandbox.cues import BANK_DOWN, CannotHappen, Outcome, Pay, Played
+from ekbaar.sandbox.scripted_payments import BANK_DOWN, CannotHappen, Outcome, Pay, Played
 
 _STATUSES: dict[Outcome, PaymentStatus] = {
     "pending": "PENDING",

@@ -10,7 +10,7 @@ from ekbaar.sandbox.cashfree.conventions import find
 from ekbaar.sandbox.cashfree.errors import refused
 from ekbaar.sandbox.cashfree.events import announce_dispute
 from ekbaar.sandbox.cashfree.state import Dispute, Evidence, State
-from ekbaar.sandbox.cues import DisputeStatus, MoveDispute, Played, Standing
+from ekbaar.sandbox.scripted_payments import DisputeStatus, MoveDispute, Played, Standing
 from ekbaar.sandbox.wire import BadField, Json, MissingField, Request, decode_text_fields
 
 _TIME_TO_RESPOND = timedelta(days=7)

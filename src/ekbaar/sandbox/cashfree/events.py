@@ -8,7 +8,7 @@ from hashlib import sha256
 from ekbaar.core.money import rupees_from_paise
 from ekbaar.sandbox.cashfree import entities
 from ekbaar.sandbox.cashfree.state import NAME, AutoRefundCause, Dispute, Payment, Refund, State
-from ekbaar.sandbox.twin import Stage
+from ekbaar.sandbox.interfaces import Stage
 from ekbaar.sandbox.webhooks import Postage, Webhook
 from ekbaar.sandbox.wire import Json, encode
 
@@ -94,7 +94,7 @@ def announce_dispute(state: State, dispute: Dispute, event_type: str) -> None:
 def publish(stage: Stage, channel: str, reference: str, event: Mapping[str, object]) -> None:
     body = encode(event)
     event_id = b64encode(sha256(body).digest()).decode()
-    stage.webhooks.announce(Webhook(channel, reference, event_id, body.decode(), stage.sources.now()))
+    stage.webhooks.announce(Webhook(channel, reference, event_id, body.decode(), stage.runtime.now()))
 
 
 def _announce(state: State, order_id: str, event_type: str, data: Json) -> None:

@@ -18,14 +18,14 @@ from ekbaar.sandbox.cashfree import (
     refunds,
     settlements,
 )
-from ekbaar.sandbox.cashfree.payouts.twin import CashfreePayouts
+from ekbaar.sandbox.cashfree.payouts.fake import CashfreePayouts
 from ekbaar.sandbox.cashfree.report import report
 from ekbaar.sandbox.cashfree.state import KeptReply, State
-from ekbaar.sandbox.cues import DashboardRefund, MoveDispute, Pay, Played, SettleRefund
+from ekbaar.sandbox.interfaces import Account, Stage
 from ekbaar.sandbox.saved_cards import SavedCard
-from ekbaar.sandbox.settling.batches import Batch
+from ekbaar.sandbox.scripted_payments import DashboardRefund, MoveDispute, Pay, Played, SettleRefund
+from ekbaar.sandbox.settlement.batches import Batch
 from ekbaar.sandbox.sheets import Row
-from ekbaar.sandbox.twin import Account, Stage
 from ekbaar.sandbox.wire import BadField, Call, Endpoint, Json, Rejected, Reply, Request, json_reply
 
 _Handler = Callable[[State, Request], Json | list[Json] | Reply]
@@ -74,7 +74,7 @@ class Cashfree:
         self._state.cycle.announce_failure = partial(settlements.announce_failure, self._state)
         self.payouts = CashfreePayouts(stage, self._state.quirks)
         self._credentials = account.key_id, account.key_secret
-        self.postage = events.postage(account.webhook_secret)
+        self.delivery_policy = events.postage(account.webhook_secret)
         self.endpoints = [
             Endpoint(method, path, call, partial(self._answer, call, handler))
             for method, path, call, handler in _ROUTES

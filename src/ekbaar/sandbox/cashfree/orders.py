@@ -9,7 +9,7 @@ from ekbaar.sandbox.cashfree import entities
 from ekbaar.sandbox.cashfree.conventions import body_of, find, paise_of
 from ekbaar.sandbox.cashfree.errors import refused
 from ekbaar.sandbox.cashfree.state import Customer, Order, OrderMeta, State
-from ekbaar.sandbox.cues import Instrument
+from ekbaar.sandbox.scripted_payments import Instrument
 from ekbaar.sandbox.wire import BadField, Json, Request
 
 _SHORTEST_LIFE = timedelta(minutes=15)
@@ -56,7 +56,7 @@ def create(state: State, request: Request) -> Json:
     order = Order(
         id=asked.order_id or f"order_{cf_id}",
         cf_id=cf_id,
-        session_id=f"session_{state.stage.sources.new_token()}{cf_id}",
+        session_id=f"session_{state.stage.runtime.new_token()}{cf_id}",
         amount_paise=amount_paise,
         customer=asked.customer_details,
         meta=meta,

@@ -12,7 +12,7 @@ from ekbaar.sandbox.cashfree import entities
 from ekbaar.sandbox.cashfree.conventions import body_of, find
 from ekbaar.sandbox.cashfree.errors import not_found, refused
 from ekbaar.sandbox.cashfree.state import Payment, State
-from ekbaar.sandbox.cues import Instrument
+from ekbaar.sandbox.scripted_payments import Instrument
 from ekbaar.sandbox.wire import BadField, Json, MissingField, Request
 
 _APP_SCHEMES = {

@@ -10,8 +10,14 @@ from ekbaar.sandbox.cashfree.conventions import body_of, find, paise_of
 from ekbaar.sandbox.cashfree.errors import not_found, refused
 from ekbaar.sandbox.cashfree.events import announce_refund
 from ekbaar.sandbox.cashfree.state import NAME, AutoRefundCause, Payment, Refund, RefundStatus, State
-from ekbaar.sandbox.cues import CannotHappen, DashboardRefund, Played, RefundOutcome, SettleRefund
 from ekbaar.sandbox.schedule import Job
+from ekbaar.sandbox.scripted_payments import (
+    CannotHappen,
+    DashboardRefund,
+    Played,
+    RefundOutcome,
+    SettleRefund,
+)
 from ekbaar.sandbox.wire import BadField, Json, Request
 
 _SIX_MONTHS = timedelta(days=183)

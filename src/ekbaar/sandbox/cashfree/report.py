@@ -8,7 +8,7 @@ from ekbaar.core.clock import IST
 from ekbaar.core.money import rupees_from_paise
 from ekbaar.sandbox.cashfree.settlements import PAYMENT_MODES, status_of
 from ekbaar.sandbox.cashfree.state import State
-from ekbaar.sandbox.settling.batches import Batch, Line, LineKind
+from ekbaar.sandbox.settlement.batches import Batch, Line, LineKind
 from ekbaar.sandbox.sheets import Row
 
 _BATCH_HEADER = (

@@ -13,7 +13,7 @@ from ekbaar.sandbox.cashfree import entities
 from ekbaar.sandbox.cashfree.conventions import body_of
 from ekbaar.sandbox.cashfree.events import publish
 from ekbaar.sandbox.cashfree.state import NAME, State
-from ekbaar.sandbox.settling.batches import Batch, Line, page_of
+from ekbaar.sandbox.settlement.batches import Batch, Line, page_of
 from ekbaar.sandbox.wire import BadField, Json, Request
 
 PAYMENT_MODES = {"upi": "UPI", "card": "CREDIT_CARD", "netbanking": "NET_BANKING", "wallet": "WALLET"}

@@ -5,14 +5,14 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from ekbaar.sandbox.cues import DisputeRefund, Instrument, Standing
 from ekbaar.sandbox.ids import Ids
+from ekbaar.sandbox.interfaces import Stage
 from ekbaar.sandbox.quirks import Quirks
 from ekbaar.sandbox.saved_cards import SavedCards
 from ekbaar.sandbox.schedule import Schedule
-from ekbaar.sandbox.settling.batches import Sale
-from ekbaar.sandbox.settling.remittances import Remitter
-from ekbaar.sandbox.twin import Stage
+from ekbaar.sandbox.scripted_payments import DisputeRefund, Instrument, Standing
+from ekbaar.sandbox.settlement.batches import Sale
+from ekbaar.sandbox.settlement.remittances import Remitter
 
 NAME = "cashfree"
 
@@ -181,7 +181,7 @@ class State:
         self.disputes = stage.store.table(f"{NAME}.disputes", Dispute)
         self.kept_replies = stage.store.table(f"{NAME}.kept_replies", KeptReply)
         self.refunds_on_hold = Schedule(stage.store, f"{NAME}.refunds_on_hold")
-        self.cards = SavedCards(stage.store, stage.sources, NAME, stage.ids.alphanumeric)
+        self.cards = SavedCards(stage.store, stage.runtime, NAME, stage.ids.alphanumeric)
         self.second_payments = Schedule(stage.store, f"{NAME}.second_payments")
         self.orders_by_session = self.orders.index(lambda order: order.session_id)
         self.payments_by_order = self.payments.index(lambda payment: payment.order_id)
@@ -189,7 +189,7 @@ class State:
         self.disputes_by_order = self.disputes.index(lambda dispute: dispute.order_id)
 
     def now(self) -> datetime:
-        return self.stage.sources.now()
+        return self.stage.runtime.now()
 
     def status_of(self, order: Order) -> OrderStatus:
         if self.successes(order.id):

@@ -1,9 +1,9 @@
 """Razorpay's payment gateway: paise, Unix seconds, Basic auth, and a 400 for nearly everything."""
 
+from ekbaar.sandbox.interfaces import Account, Aggregator
+from ekbaar.sandbox.razorpay.fake import Razorpay
 from ekbaar.sandbox.razorpay.state import NAME
-from ekbaar.sandbox.razorpay.twin import Razorpay
-from ekbaar.sandbox.razorpay.x.twin import SAMPLE_SETTINGS
-from ekbaar.sandbox.twin import Account, Aggregator
+from ekbaar.sandbox.razorpay.x.fake import SAMPLE_SETTINGS
 
 AGGREGATOR = Aggregator(
     name=NAME,

@@ -1,9 +1,9 @@
 """What becomes of a payment once the buyer and the bank have had their say."""
 
-from ekbaar.sandbox.cues import BANK_DOWN, CannotHappen, Outcome, Pay, Played
 from ekbaar.sandbox.razorpay import entities, refunds
 from ekbaar.sandbox.razorpay.events import announce
 from ekbaar.sandbox.razorpay.state import Order, Payment, State
+from ekbaar.sandbox.scripted_payments import BANK_DOWN, CannotHappen, Outcome, Pay, Played
 
 # The outcomes that can still befall a payment. A failure is not final: the same id may be captured later.
 _POSSIBLE: dict[str, set[Outcome]] = {

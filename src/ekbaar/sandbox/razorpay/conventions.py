@@ -9,10 +9,10 @@ from typing import Annotated, Protocol, TypeVar
 from msgspec import Meta, Struct, field
 
 from ekbaar.core.money import MIN_TRANSFER_PAISE
+from ekbaar.sandbox.interfaces import Account
 from ekbaar.sandbox.razorpay.errors import for_field, for_status, invalid
 from ekbaar.sandbox.razorpay.state import Notes
 from ekbaar.sandbox.store import Table
-from ekbaar.sandbox.twin import Account
 from ekbaar.sandbox.wire import BadField, Json, Rejected, Reply, Request, decode, json_reply
 
 _ID = re.compile(r"[a-z]+_[A-Za-z0-9]{14}")

@@ -4,12 +4,12 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, structs, to_builtins
 
-from ekbaar.sandbox.cues import MoveDispute, Played, Standing
 from ekbaar.sandbox.razorpay import entities, refunds
 from ekbaar.sandbox.razorpay.conventions import Fields, Paging, body_of, find
 from ekbaar.sandbox.razorpay.errors import invalid, refused
 from ekbaar.sandbox.razorpay.events import announce
 from ekbaar.sandbox.razorpay.state import Dispute, Document, State
+from ekbaar.sandbox.scripted_payments import MoveDispute, Played, Standing
 from ekbaar.sandbox.wire import Json, MissingField, Request, decode_text_fields
 
 _RESPONSE_SECONDS = 7 * 24 * 60 * 60

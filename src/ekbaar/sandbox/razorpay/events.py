@@ -2,9 +2,9 @@
 
 import hmac
 
+from ekbaar.sandbox.interfaces import Stage
 from ekbaar.sandbox.razorpay import entities
 from ekbaar.sandbox.razorpay.state import NAME, Payment, State
-from ekbaar.sandbox.twin import Stage
 from ekbaar.sandbox.webhooks import Postage, Webhook
 from ekbaar.sandbox.wire import Json, encode
 
@@ -34,7 +34,7 @@ def announce(state: State, event: str, payment: Payment, **others: Json) -> None
 
 
 def publish(stage: Stage, channel: str, reference: str, event: str, contents: dict[str, Json]) -> None:
-    now = stage.sources.now()
+    now = stage.runtime.now()
     envelope = {
         "entity": "event",
         "account_id": "acc_Sandbox0000001",

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime
 from functools import partial
 
-from ekbaar.sandbox.cues import DashboardRefund, MoveDispute, Pay, Played, SettleRefund
+from ekbaar.sandbox.interfaces import Account, Stage
 from ekbaar.sandbox.razorpay import (
     buyer,
     customers,
@@ -19,11 +19,11 @@ from ekbaar.sandbox.razorpay import (
 )
 from ekbaar.sandbox.razorpay.conventions import answer, basic_auth
 from ekbaar.sandbox.razorpay.state import State
-from ekbaar.sandbox.razorpay.x.twin import RazorpayX
+from ekbaar.sandbox.razorpay.x.fake import RazorpayX
 from ekbaar.sandbox.saved_cards import SavedCard
-from ekbaar.sandbox.settling.batches import Batch
+from ekbaar.sandbox.scripted_payments import DashboardRefund, MoveDispute, Pay, Played, SettleRefund
+from ekbaar.sandbox.settlement.batches import Batch
 from ekbaar.sandbox.sheets import Row
-from ekbaar.sandbox.twin import Account, Stage
 from ekbaar.sandbox.wire import Call, Endpoint, Json, Reply, Request
 
 _Handler = Callable[[State, Request], Json | Reply]
@@ -72,7 +72,7 @@ class Razorpay:
     def __init__(self, stage: Stage, account: Account) -> None:
         self._state = State(stage, account)
         self.payouts = RazorpayX(stage, self._state.quirks)
-        self.postage = events.postage(account.webhook_secret)
+        self.delivery_policy = events.postage(account.webhook_secret)
         key = basic_auth(account)
         self.endpoints = [
             Endpoint(

@@ -5,11 +5,11 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct, field
 
 from ekbaar.sandbox.buyer_page import buyer_page
-from ekbaar.sandbox.cues import Instrument
 from ekbaar.sandbox.razorpay.conventions import Amount, find
 from ekbaar.sandbox.razorpay.errors import invalid, refused
 from ekbaar.sandbox.razorpay.payments import payable_order
 from ekbaar.sandbox.razorpay.state import State
+from ekbaar.sandbox.scripted_payments import Instrument
 from ekbaar.sandbox.wire import Reply, Request, decode_text_fields
 
 # The real script draws its page in a frame. This one posts the same options to a page of the sandbox's.

@@ -4,7 +4,6 @@ import re
 from hashlib import sha256
 from typing import Literal
 
-from ekbaar.sandbox.cues import CannotHappen, DashboardRefund, Played, RefundOutcome, SettleRefund
 from ekbaar.sandbox.razorpay import entities
 from ekbaar.sandbox.razorpay.conventions import (
     Amount,
@@ -20,6 +19,13 @@ from ekbaar.sandbox.razorpay.conventions import (
 from ekbaar.sandbox.razorpay.errors import invalid, refused
 from ekbaar.sandbox.razorpay.events import announce
 from ekbaar.sandbox.razorpay.state import NAME, Dispute, Payment, Refund, RefundKey, RefundStatus, State
+from ekbaar.sandbox.scripted_payments import (
+    CannotHappen,
+    DashboardRefund,
+    Played,
+    RefundOutcome,
+    SettleRefund,
+)
 from ekbaar.sandbox.wire import Json, Request, decode_text_fields
 
 _SIX_MONTHS_SECONDS = 183 * 24 * 60 * 60

@@ -14,7 +14,7 @@ from ekbaar.core.clock import IST
 from ekbaar.core.money import rupees_from_paise
 from ekbaar.sandbox.razorpay.conventions import Fields, Paging, collection, find
 from ekbaar.sandbox.razorpay.state import State
-from ekbaar.sandbox.settling.batches import Batch, Line, LineKind, page_of
+from ekbaar.sandbox.settlement.batches import Batch, Line, LineKind, page_of
 from ekbaar.sandbox.sheets import Row
 from ekbaar.sandbox.wire import Json, Request, decode_text_fields
 

@@ -4,14 +4,14 @@ from typing import Literal
 
 from msgspec import Struct
 
-from ekbaar.sandbox.cues import DisputeRefund, Instrument, Standing
 from ekbaar.sandbox.ids import Ids
+from ekbaar.sandbox.interfaces import Account, Stage
 from ekbaar.sandbox.quirks import Quirks
 from ekbaar.sandbox.saved_cards import SavedCards
-from ekbaar.sandbox.settling.batches import Sale
-from ekbaar.sandbox.settling.remittances import Remitter
+from ekbaar.sandbox.scripted_payments import DisputeRefund, Instrument, Standing
+from ekbaar.sandbox.settlement.batches import Sale
+from ekbaar.sandbox.settlement.remittances import Remitter
 from ekbaar.sandbox.tariffs import Fee
-from ekbaar.sandbox.twin import Account, Stage
 
 NAME = "razorpay"
 
@@ -162,7 +162,7 @@ class State:
         self.disputes = stage.store.table(f"{NAME}.disputes", Dispute)
         self.documents = stage.store.table(f"{NAME}.documents", Document)
         self.customers = stage.store.table(f"{NAME}.customers", Customer)
-        self.cards = SavedCards(stage.store, stage.sources, NAME, lambda: self.new_id("token"))
+        self.cards = SavedCards(stage.store, stage.runtime, NAME, lambda: self.new_id("token"))
         self.customers_by_contacts = self.customers.index(lambda customer: customer.contacts)
         self.orders_by_reference = self.orders.index(lambda order: order.reference)
         self.payments_by_order = self.payments.index(lambda payment: payment.order_id)
@@ -170,7 +170,7 @@ class State:
         self.disputes_by_payment = self.disputes.index(lambda dispute: dispute.payment_id)
 
     def now(self) -> int:
-        return int(self.stage.sources.now().timestamp())
+        return int(self.stage.runtime.now().timestamp())
 
     def new_id(self, prefix: str) -> str:
         return f"{prefix}_{self.stage.ids.alphanumeric()}"

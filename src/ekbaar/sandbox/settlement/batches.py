@@ -6,8 +6,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from ekbaar.sandbox.cues import Instrument
-from ekbaar.sandbox.settling.calendar import morning_of
+from ekbaar.sandbox.scripted_payments import Instrument
+from ekbaar.sandbox.settlement.calendar import morning_of
 
 LineKind = Literal["payment", "refund", "refund_reversal", "chargeback", "chargeback_reversal", "adjustment"]
 

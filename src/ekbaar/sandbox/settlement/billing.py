@@ -7,10 +7,10 @@ from msgspec import Struct, structs
 
 from ekbaar.core.working_days import working_days_after
 from ekbaar.sandbox.bank import Bank
-from ekbaar.sandbox.cues import CannotHappen
 from ekbaar.sandbox.ids import Ids
-from ekbaar.sandbox.settling.batches import Line
-from ekbaar.sandbox.settling.calendar import morning_of
+from ekbaar.sandbox.scripted_payments import CannotHappen
+from ekbaar.sandbox.settlement.batches import Line
+from ekbaar.sandbox.settlement.calendar import morning_of
 from ekbaar.sandbox.store import Store
 
 FeeMode = Literal["deducted", "separate"]

@@ -3,22 +3,22 @@
 from datetime import datetime
 
 from ekbaar.core.clock import day_of
-from ekbaar.core.sources import Sources
+from ekbaar.core.runtime import Runtime
 from ekbaar.sandbox.bank import Bank
 from ekbaar.sandbox.books import Books
 from ekbaar.sandbox.ids import Ids
-from ekbaar.sandbox.settling.cycle import Cycle
-from ekbaar.sandbox.settling.remittances import Remitter
+from ekbaar.sandbox.settlement.cycle import Cycle
+from ekbaar.sandbox.settlement.remittances import Remitter
 from ekbaar.sandbox.store import Store
 from ekbaar.sandbox.tariffs import Tariffs
 
 
 class Clearing:
     def __init__(
-        self, store: Store, sources: Sources, ids: Ids, books: Books, bank: Bank, tariffs: Tariffs
+        self, store: Store, runtime: Runtime, ids: Ids, books: Books, bank: Bank, tariffs: Tariffs
     ) -> None:
-        self._sources = sources
-        self._parts = store, sources, ids, books, bank, tariffs
+        self._runtime = runtime
+        self._parts = store, runtime, ids, books, bank, tariffs
         self.cycles: dict[str, Cycle] = {}
 
     def join(self, remitter: Remitter) -> Cycle:
@@ -34,7 +34,7 @@ class Clearing:
         Every call does this first, so that nothing which follows a jump of the clock can come before it.
         """
         mornings = 0
-        while (due_at := self.next_due()) and due_at <= self._sources.now():
+        while (due_at := self.next_due()) and due_at <= self._runtime.now():
             for cycle in self.cycles.values():
                 cycle.settle(day_of(due_at))
             mornings += 1

@@ -6,17 +6,17 @@ from datetime import date, datetime
 from msgspec import structs
 
 from ekbaar.core.clock import day_of
-from ekbaar.core.sources import Sources
+from ekbaar.core.runtime import Runtime
 from ekbaar.core.working_days import working_days_after
 from ekbaar.sandbox.bank import Bank
 from ekbaar.sandbox.books import Book, Books, Entry
-from ekbaar.sandbox.cues import CannotHappen
 from ekbaar.sandbox.ids import Ids
-from ekbaar.sandbox.settling.batches import Batch, Line, LineKind, Sale, Totals
-from ekbaar.sandbox.settling.billing import Billing
-from ekbaar.sandbox.settling.calendar import morning_of, next_batch_day
-from ekbaar.sandbox.settling.differences import Difference, Planted
-from ekbaar.sandbox.settling.remittances import Remittance, Remitter, remit
+from ekbaar.sandbox.scripted_payments import CannotHappen
+from ekbaar.sandbox.settlement.batches import Batch, Line, LineKind, Sale, Totals
+from ekbaar.sandbox.settlement.billing import Billing
+from ekbaar.sandbox.settlement.calendar import morning_of, next_batch_day
+from ekbaar.sandbox.settlement.differences import Difference, Planted
+from ekbaar.sandbox.settlement.remittances import Remittance, Remitter, remit
 from ekbaar.sandbox.store import Store
 from ekbaar.sandbox.tariffs import Fee, Tariffs
 
@@ -33,7 +33,7 @@ class Cycle:
         self,
         remitter: Remitter,
         store: Store,
-        sources: Sources,
+        runtime: Runtime,
         ids: Ids,
         books: Books,
         bank: Bank,
@@ -41,7 +41,7 @@ class Cycle:
     ) -> None:
         self._provider = provider = remitter.provider
         self._remitter = remitter
-        self._sources = sources
+        self._runtime = runtime
         self._ids = ids
         self._books = books
         self._bank = bank
@@ -79,7 +79,7 @@ class Cycle:
             self._wait(self._new_line(taken if paise < 0 else given_back, subject_id, sale, paise))
 
     def _new_line(self, kind: LineKind, subject_id: str | None, sale: Sale | None, paise: int) -> Line:
-        now = self._sources.now()
+        now = self._runtime.now()
         due_on = working_days_after(day_of(now), _CYCLE_WORKING_DAYS)
         return Line(self._ids.numeric(), kind, subject_id, sale, paise, now, due_on)
 
@@ -99,7 +99,7 @@ class Cycle:
         self._wait(structs.replace(line, due_on=self._next_day(), remarks="Recovery of fees as per invoice"))
 
     def _next_day(self) -> date:
-        return self._batch_day.get("next") or next_batch_day(self._sources.now())
+        return self._batch_day.get("next") or next_batch_day(self._runtime.now())
 
     # Settling
 
@@ -201,7 +201,7 @@ class Cycle:
     def _spoil(self, line: Line, difference: Difference) -> Planted:
         paise = difference.amount_paise or 0
         # A line that has been carried forward is delayed from now, and not from a day that is past.
-        due_on = max(line.due_on, next_batch_day(self._sources.now()))
+        due_on = max(line.due_on, next_batch_day(self._runtime.now()))
         later = working_days_after(due_on, difference.working_days or 0)
         match difference.kind:
             case "line_missing":

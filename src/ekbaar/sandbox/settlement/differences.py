@@ -6,7 +6,7 @@ from typing import Annotated, Literal, get_args
 from msgspec import Meta, Struct, structs
 
 from ekbaar.core.money import MAX_AMOUNT_PAISE
-from ekbaar.sandbox.cues import Word
+from ekbaar.sandbox.scripted_payments import Word
 from ekbaar.sandbox.wire import BadField
 
 PaymentKind = Literal["line_late", "line_missing", "duplicate_line", "wrong_amount", "wrong_fee", "wrong_net"]

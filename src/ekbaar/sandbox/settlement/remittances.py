@@ -9,8 +9,8 @@ from msgspec import Struct, structs
 from ekbaar.core.money import split
 from ekbaar.core.working_days import working_days_after
 from ekbaar.sandbox.ids import Ids
-from ekbaar.sandbox.settling.batches import Batch, Sale
-from ekbaar.sandbox.settling.differences import Difference
+from ekbaar.sandbox.settlement.batches import Batch, Sale
+from ekbaar.sandbox.settlement.differences import Difference
 
 _SPLIT_WEIGHTS = (5, 3, 2)
 

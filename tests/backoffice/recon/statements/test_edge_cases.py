@@ -6,10 +6,10 @@ from datetime import date
 import pytest
 from typer.testing import CliRunner
 
-from ekbaar.app.cli import reading
+from ekbaar.app.cli import bank_statements
 from ekbaar.backoffice.recon.statements.utrs import find_utr
 from ekbaar.infra.files.errors import BadFile
-from tests.backoffice.recon.statements.test_bookings import CAMT, entry
+from tests.backoffice.recon.statements.test_sections import CAMT, entry
 
 UTR = "KOTAN27152000321"
 HEADER = "Date,Narration,Debit,Credit,Balance"
@@ -213,7 +213,7 @@ def test_reading_a_settlement_report_says_what_it_is(tmp_path):
         "settlement_id,settled_at,settlement_utr\n"
         f"payment,pay_A,100.00,INR,2.00,0.36,0.00,97.64,setl_A,21/06/2027 09:00:00,{UTR}\n"
     )
-    refusal = CliRunner().invoke(reading.app, [str(file)]).exception
+    refusal = CliRunner().invoke(bank_statements.app, [str(file)]).exception
     assert "settlement report" in str(refusal)
     assert "recon import" in str(refusal)
 

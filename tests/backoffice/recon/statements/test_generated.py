@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from ekbaar.backoffice.recon.statements.read import read_statement
 from ekbaar.core.money import format_paise, rupees_from_paise
 from ekbaar.infra.files.errors import BadFile
-from tests.backoffice.recon.statements.test_bookings import CAMT, MT940
 from tests.backoffice.recon.statements.test_layouts import BANKS
+from tests.backoffice.recon.statements.test_sections import CAMT, MT940
 
 QUICK = settings(max_examples=150, derandomize=True, database=None, deadline=None)
 

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
-from ekbaar.app.cli.reading import app
+from ekbaar.app.cli.bank_statements import app
 from ekbaar.backoffice.recon.statements.mapping import build_mapping
 from ekbaar.core.errors import Invalid
 

@@ -1,7 +1,7 @@
 import pytest
 
 from ekbaar.backoffice.recon.statements.read import is_same_account
-from ekbaar.backoffice.recon.statements.utrs import find_utr, references_in
+from ekbaar.backoffice.recon.statements.utrs import find_utr, find_utr_candidates
 
 
 @pytest.mark.parametrize(
@@ -30,8 +30,8 @@ def test_every_token_that_could_be_a_reference_is_offered():
         "NEFT CNRBN26338000999 return of demon26337000123/SentIMPS633714000456SPICES/PO7001/0000633714000457"
     )
     wanted = {"CNRBN26338000999", "DEMON26337000123", "633714000456", "633714000457"}
-    assert wanted <= set(references_in(text))
-    assert references_in("SAMPLE LOOMS PO7001 1.23457E+11") == []
+    assert wanted <= set(find_utr_candidates(text))
+    assert find_utr_candidates("SAMPLE LOOMS PO7001 1.23457E+11") == []
 
 
 @pytest.mark.parametrize(

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
+from ekbaar.app.console.context import RequestContext
 from ekbaar.app.console.rendering import Page
 from ekbaar.app.console.routing import Done, action, page
-from ekbaar.app.console.visit import Visit
 from ekbaar.backoffice.queries import queues
-from ekbaar.core.bodies import checked
+from ekbaar.core.bodies import build_request
 from ekbaar.infra.access.operators import Role
 from ekbaar.infra.cases.casework import NoteRequest
 from ekbaar.infra.cases.queue import Case, CloseRequest, get_case
@@ -23,7 +23,7 @@ class Suggestion:
     day: str
 
 
-async def show_all(visit: Visit) -> Page:
+async def show_all(visit: RequestContext) -> Page:
     tab = visit.query.choice("show", ("mine", "unowned", "closed"))
     owner_id = {"mine": visit.operator.id, "unowned": ""}.get(tab or "")
     async with visit.reading() as connection:
@@ -37,7 +37,7 @@ async def show_all(visit: Visit) -> Page:
         return Page("cases.html", found=found, kinds=list(await queues.open_case_kinds(connection)))
 
 
-async def show(visit: Visit) -> Page:
+async def show(visit: RequestContext) -> Page:
     async with visit.reading() as connection:
         case = await get_case(connection, visit.id)
         suspense_paise = await queues.suspense_of(connection, case)
@@ -51,21 +51,21 @@ async def show(visit: Visit) -> Page:
     )
 
 
-async def assign(visit: Visit) -> Done:
+async def assign(visit: RequestContext) -> Done:
     owner_id = visit.form.text("owner")
     owner = await visit.services.operators.get(owner_id) if owner_id else None
     await visit.services.casework.assign(visit.id, owner.id if owner else None)
     return Done(f"/cases/{visit.id}", f"The case is with {owner.id if owner else 'nobody'}.", visit.id)
 
 
-async def add_note(visit: Visit) -> Done:
-    note = checked(NoteRequest, text=visit.form.required("text"))
+async def add_note(visit: RequestContext) -> Done:
+    note = build_request(NoteRequest, text=visit.form.required("text"))
     await visit.services.casework.add_note(visit.id, visit.operator.id, note)
     return Done(f"/cases/{visit.id}", "Your note is added.")
 
 
-async def close(visit: Visit) -> Done:
-    request = checked(CloseRequest, note=visit.form.required("note"))
+async def close(visit: RequestContext) -> Done:
+    request = build_request(CloseRequest, note=visit.form.required("note"))
     await visit.services.casework.close(visit.id, visit.operator.id, request.note)
     return Done(f"/cases/{visit.id}", "The case is closed. No money has moved.", visit.id)
 

@@ -1,24 +1,24 @@
 """The audit trail, and the operators."""
 
+from ekbaar.app.console.context import RequestContext
 from ekbaar.app.console.rendering import Page
 from ekbaar.app.console.routing import Done, action, page
-from ekbaar.app.console.visit import Visit
-from ekbaar.backoffice.queries.reading import PAGE_ROWS, Listing
+from ekbaar.backoffice.queries.listing import PAGE_ROWS, Listing
+from ekbaar.infra.access.audit_log import list_audit_log
 from ekbaar.infra.access.operators import NotAllowed, Role
-from ekbaar.infra.access.trail import read_trail
 
 
-async def show_trail(visit: Visit) -> Page:
+async def show_trail(visit: RequestContext) -> Page:
     async with visit.reading() as connection:
-        found = await read_trail(connection, visit.query.text("subject_id"), visit.cursor, PAGE_ROWS)
+        found = await list_audit_log(connection, visit.query.text("subject_id"), visit.cursor, PAGE_ROWS)
     return Page("trail.html", found=Listing(found.items, found.next_cursor))
 
 
-async def show_operators(visit: Visit) -> Page:
+async def show_operators(visit: RequestContext) -> Page:
     return Page("operators.html", found=Listing(await visit.services.operators.all()))
 
 
-async def disable(visit: Visit) -> Done:
+async def disable(visit: RequestContext) -> Done:
     """There is no adding one here: an admin who could would be able to check their own requests."""
     if visit.id == visit.operator.id:
         raise NotAllowed("Somebody else must disable you.")

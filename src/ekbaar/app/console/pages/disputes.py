@@ -2,33 +2,33 @@
 
 from typing import cast, get_args
 
+from ekbaar.app.console.context import RequestContext
 from ekbaar.app.console.rendering import Page
 from ekbaar.app.console.routing import Done, action, page
-from ekbaar.app.console.visit import Visit
-from ekbaar.backoffice.queries import sales
-from ekbaar.core.bodies import checked
+from ekbaar.backoffice.queries import payments
+from ekbaar.core.bodies import build_request
 from ekbaar.core.errors import Invalid
 from ekbaar.infra.access.operators import Role
 from ekbaar.payments.disputes import MAX_EVIDENCE_BYTES
 from ekbaar.payments.requests import ContestRequest
-from ekbaar.providers.interface import DisputeState, Evidence, EvidenceKind, EvidenceType
+from ekbaar.providers.interface.gateway import DisputeState, Evidence, EvidenceKind, EvidenceType
 
 
-async def show_all(visit: Visit) -> Page:
+async def show_all(visit: RequestContext) -> Page:
     status = visit.query.choice("status", [*DisputeState, "ALL"]) or DisputeState.OPEN
     async with visit.reading() as connection:
-        found = await sales.disputes(connection, visit.cursor, None if status == "ALL" else status)
+        found = await payments.disputes(connection, visit.cursor, None if status == "ALL" else status)
     return Page("disputes.html", found=found)
 
 
-async def show(visit: Visit) -> Page:
+async def show(visit: RequestContext) -> Page:
     dispute = await visit.services.disputes.get(visit.id)
     async with visit.reading() as connection:
-        evidence = await sales.evidence_for(connection, dispute.id)
+        evidence = await payments.evidence_for(connection, dispute.id)
     return Page("dispute.html", dispute=dispute, evidence=evidence, kinds=get_args(EvidenceKind))
 
 
-async def add_evidence(visit: Visit) -> Done:
+async def add_evidence(visit: RequestContext) -> Done:
     file = visit.file("file")
     if file.content_type not in get_args(EvidenceType) or not 0 < len(file.content) <= MAX_EVIDENCE_BYTES:
         raise Invalid("file", f"must be a PDF, JPEG or PNG of up to {MAX_EVIDENCE_BYTES // 2**20} MB")
@@ -44,11 +44,11 @@ async def add_evidence(visit: Visit) -> Done:
     )
 
 
-async def contest(visit: Visit) -> Done:
+async def contest(visit: RequestContext) -> Done:
     cited = [name.removeprefix("cite.") for name in visit.form if name.startswith("cite.")]
     if not cited:
         raise Invalid("evidence", "tick at least one file")
-    request = checked(ContestRequest, summary=visit.form.required("summary"), evidence_ids=cited)
+    request = build_request(ContestRequest, summary=visit.form.required("summary"), evidence_ids=cited)
     dispute = await visit.services.disputes.contest(visit.id, request)
     return Done(f"/disputes/{dispute.id}", "The dispute is contested.", dispute.id)
 

@@ -1,18 +1,18 @@
 """Events, their delivery to subscribers, and sending them again."""
 
+from ekbaar.app.console.context import RequestContext
 from ekbaar.app.console.formats import number
 from ekbaar.app.console.rendering import Page
 from ekbaar.app.console.routing import Done, action, page
-from ekbaar.app.console.visit import Visit
 from ekbaar.backoffice.queries import queues
-from ekbaar.core.bodies import checked
+from ekbaar.core.bodies import build_request
 from ekbaar.core.errors import NotFound
 from ekbaar.infra.access.operators import Role
 from ekbaar.infra.events.outbox import EventType
 from ekbaar.infra.events.subscribers import ReplayRequest
 
 
-async def show_all(visit: Visit) -> Page:
+async def show_all(visit: RequestContext) -> Page:
     async with visit.reading() as connection:
         found = await queues.events(connection, visit.cursor, visit.query.choice("type", list(EventType)))
         return Page(
@@ -20,12 +20,12 @@ async def show_all(visit: Visit) -> Page:
         )
 
 
-async def show(visit: Visit) -> Page:
+async def show(visit: RequestContext) -> Page:
     async with visit.reading() as connection:
         return Page("event.html", event=await queues.event(connection, visit.id))
 
 
-async def show_subscriber(visit: Visit) -> Page:
+async def show_subscriber(visit: RequestContext) -> Page:
     only_waiting = visit.query.text("show") == "waiting"
     async with visit.reading() as connection:
         for backlog in await queues.backlogs(connection):
@@ -37,9 +37,9 @@ async def show_subscriber(visit: Visit) -> Page:
     raise NotFound("subscriber", visit.id)
 
 
-async def replay(visit: Visit) -> Done:
+async def replay(visit: RequestContext) -> Done:
     only = visit.form.text("event_id")
-    request = checked(
+    request = build_request(
         ReplayRequest,
         from_event_id=only or visit.form.required("from_event_id"),
         to_event_id=only or visit.form.text("to_event_id"),

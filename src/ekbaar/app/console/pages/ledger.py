@@ -1,21 +1,21 @@
 """The ledger: the trial balance, a family's accounts, an account's entries, and one journal."""
 
+from ekbaar.app.console.context import RequestContext
 from ekbaar.app.console.rendering import Page
 from ekbaar.app.console.routing import page
-from ekbaar.app.console.visit import Visit
 from ekbaar.backoffice.queries import books
-from ekbaar.backoffice.queries.reading import PAGE_ROWS, Listing
+from ekbaar.backoffice.queries.listing import PAGE_ROWS, Listing
 from ekbaar.infra.access.operators import Role
 from ekbaar.ledger.accounts import CHART
 from ekbaar.ledger.balances import list_balances, read_balances
 
 
-async def show_trial_balance(visit: Visit) -> Page:
+async def show_trial_balance(visit: RequestContext) -> Page:
     async with visit.reading() as connection:
         return Page("ledger.html", trial=await books.trial_balance(connection))
 
 
-async def show_account(visit: Visit) -> Page:
+async def show_account(visit: RequestContext) -> Page:
     """A family with an account for each owner lists those. Any other name shows its entries."""
     async with visit.reading() as connection:
         (balance,) = await read_balances(connection, [visit.id])
@@ -29,7 +29,7 @@ async def show_account(visit: Visit) -> Page:
     return Page("account.html", balance=balance, found=found)
 
 
-async def show_journal(visit: Visit) -> Page:
+async def show_journal(visit: RequestContext) -> Page:
     async with visit.reading() as connection:
         return Page("journal.html", booked=await books.journal(connection, visit.number))
 

@@ -2,15 +2,15 @@
 
 from datetime import timedelta
 
-from ekbaar.app.console.answers import for_the_buyer, whereabouts
+from ekbaar.app.console.context import RequestContext
+from ekbaar.app.console.payment_summary import for_the_buyer, whereabouts
 from ekbaar.app.console.rendering import Page
 from ekbaar.app.console.routing import Done, action, page
 from ekbaar.app.console.timeline import timeline
-from ekbaar.app.console.visit import Visit
-from ekbaar.backoffice.queries import sales
-from ekbaar.backoffice.queries.journey import journey_of
-from ekbaar.backoffice.queries.reversal import other_reversals, reversal_for
-from ekbaar.core.bodies import checked
+from ekbaar.backoffice.queries import payments
+from ekbaar.backoffice.queries.failed_debits import other_reversals, reversal_for
+from ekbaar.backoffice.queries.money_trace import journey_of
+from ekbaar.core.bodies import build_request
 from ekbaar.core.clock import day_of
 from ekbaar.core.methods import Method
 from ekbaar.infra.access.operators import Role
@@ -23,13 +23,13 @@ _STATUSES = ("SUCCEEDED", "PENDING", "FAILED", "SURPLUS")
 _OLDER_THAN = {"15 minutes": timedelta(minutes=15), "1 hour": timedelta(hours=1), "1 day": timedelta(days=1)}
 
 
-async def show_all(visit: Visit) -> Page:
+async def show_all(visit: RequestContext) -> Page:
     query, age = visit.query, visit.query.choice("older", _OLDER_THAN)
-    until = query.day("until") or (visit.services.sources.now() - _OLDER_THAN[age] if age else None)
+    until = query.day("until") or (visit.services.runtime.now() - _OLDER_THAN[age] if age else None)
     async with visit.reading() as connection:
-        found = await sales.payments(
+        found = await payments.payments(
             connection,
-            sales.below("pmt", visit.cursor, until),
+            payments.below("pmt", visit.cursor, until),
             query.choice("status", _STATUSES),
             query.choice("method", list(Method)),
             query.text("provider"),
@@ -39,58 +39,62 @@ async def show_all(visit: Visit) -> Page:
     )
 
 
-async def show_refusals(visit: Visit) -> Page:
+async def show_refusals(visit: RequestContext) -> Page:
     query = visit.query
     async with visit.reading() as connection:
-        found = await sales.refusals(
+        found = await payments.refusals(
             connection,
-            sales.below("rsk", visit.cursor, query.day("until")),
+            payments.below("rsk", visit.cursor, query.day("until")),
             query.choice("rule", list(Rule)),
             query.text("order_id"),
         )
     return Page("refusals.html", found=found, rules=list(Rule))
 
 
-async def show(visit: Visit) -> Page:
+async def show(visit: RequestContext) -> Page:
     """Given a checkout or a seller order, it is about the payment that paid it, or else the latest."""
     async with visit.reading() as connection:
-        sale = await sales.sale_of(connection, visit.id)
-        journey = await journey_of(connection, sale)
-    checkout = checkout_view(sale, visit.services.settings)
-    payment = sale.find(Payment, visit.id) or sale.success or next(reversed(sale.all(Payment)), None)
-    today = day_of(visit.services.sources.now())
-    reversal = reversal_for(sale, payment, today) if payment else None
-    others = other_reversals(sale, payment, today) if payment else []
+        aggregate = await payments.sale_of(connection, visit.id)
+        journey = await journey_of(connection, aggregate)
+    checkout = checkout_view(aggregate, visit.services.settings)
+    payment = (
+        aggregate.find(Payment, visit.id)
+        or aggregate.successful_payment
+        or next(reversed(aggregate.all(Payment)), None)
+    )
+    today = day_of(visit.services.runtime.now())
+    reversal = reversal_for(aggregate, payment, today) if payment else None
+    others = other_reversals(aggregate, payment, today) if payment else []
     return Page(
         "payment.html",
         checkout=checkout,
-        buyer=sale.checkout,
+        buyer=aggregate.checkout,
         payment=next((each for each in checkout.payments if payment and each.id == payment.id), None),
         reversals=[reversal, *others] if reversal else others,
         whereabouts=payment and whereabouts(journey, payment, reversal),
-        for_the_buyer=payment and for_the_buyer(sale, payment, reversal, others),
+        for_the_buyer=payment and for_the_buyer(aggregate, payment, reversal, others),
         moments=timeline(journey),
         seller_names=journey.seller_names,
         was_refused=bool(journey.refusals),
     )
 
 
-async def show_webhook(visit: Visit) -> Page:
+async def show_webhook(visit: RequestContext) -> Page:
     return Page("webhook.html", message=await visit.services.inbox.get(visit.id))
 
 
-async def retry_webhook(visit: Visit) -> Done:
+async def retry_webhook(visit: RequestContext) -> Done:
     message = await visit.services.inbox.retry(visit.id)
     return Done(f"/webhooks/{message.id}", "The webhook will be handled again.", message.id)
 
 
-async def hold(visit: Visit) -> Done:
-    request = checked(HoldRequest, reason=visit.form.required("reason"))
+async def hold(visit: RequestContext) -> Done:
+    request = build_request(HoldRequest, reason=visit.form.required("reason"))
     order = await visit.services.seller_orders.hold(visit.id, request.reason)
     return Done(f"/payments/{order.checkout_id}", "The order's money is on hold.", order.id)
 
 
-async def end_hold(visit: Visit) -> Done:
+async def end_hold(visit: RequestContext) -> Done:
     order = await visit.services.seller_orders.hold(visit.id, None)
     return Done(f"/payments/{order.checkout_id}", "The order's hold has ended.", order.id)
 

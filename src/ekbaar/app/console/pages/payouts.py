@@ -1,28 +1,28 @@
 """Payout runs and payouts."""
 
+from ekbaar.app.console.context import RequestContext
 from ekbaar.app.console.rendering import Page
 from ekbaar.app.console.routing import Done, action, page
-from ekbaar.app.console.visit import Visit
-from ekbaar.backoffice.queries import books, matching, paying_out, queues
-from ekbaar.backoffice.queries.reading import PAGE_ROWS
-from ekbaar.core.bodies import checked
+from ekbaar.backoffice.queries import books, payouts, queues, reconciliation
+from ekbaar.backoffice.queries.listing import PAGE_ROWS
+from ekbaar.core.bodies import build_request
 from ekbaar.infra.access.operators import Role
-from ekbaar.payouts import large_runs
-from ekbaar.payouts.pauses import EVERYBODY, PauseRequest, ResumeRequest
+from ekbaar.payouts.pauses import ALL_SELLERS, PauseRequest, ResumeRequest
 from ekbaar.payouts.records import PayoutStatus
+from ekbaar.payouts.runs import large_runs
 
 
-async def show_runs(visit: Visit) -> Page:
+async def show_runs(visit: RequestContext) -> Page:
     async with visit.reading() as connection:
-        found = await paying_out.runs(connection, visit.cursor)
-        return Page("runs.html", found=found, pause=await paying_out.pause_of(connection, EVERYBODY))
+        found = await payouts.runs(connection, visit.cursor)
+        return Page("runs.html", found=found, pause=await payouts.pause_of(connection, ALL_SELLERS))
 
 
-async def show_run(visit: Visit) -> Page:
+async def show_run(visit: RequestContext) -> Page:
     status = visit.query.choice("status", list(PayoutStatus))
     async with visit.reading() as connection:
-        run = await paying_out.run(connection, visit.id)
-        found = await paying_out.payouts_of_run(connection, run.id, visit.cursor, status)
+        run = await payouts.run(connection, visit.id)
+        found = await payouts.payouts_of_run(connection, run.id, visit.cursor, status)
         planned = await large_runs.largest(connection, run.id, PAGE_ROWS)
     files = await visit.services.bank_files.page(None, PAGE_ROWS, run_id=run.id)
     return Page(
@@ -30,15 +30,15 @@ async def show_run(visit: Visit) -> Page:
     )
 
 
-async def show_all(visit: Visit) -> Page:
+async def show_all(visit: RequestContext) -> Page:
     status = visit.query.choice("status", list(PayoutStatus))
     async with visit.reading() as connection:
-        start = await paying_out.below(connection, visit.cursor, visit.query.day("until"))
-        found = await paying_out.payouts(connection, start, status, None)
+        start = await payouts.below(connection, visit.cursor, visit.query.day("until"))
+        found = await payouts.payouts(connection, start, status, None)
     return Page("payouts.html", found=found, statuses=list(PayoutStatus))
 
 
-async def show(visit: Visit) -> Page:
+async def show(visit: RequestContext) -> Page:
     payout = await visit.services.payouts.get(visit.id)
     seller = await visit.services.sellers.get(payout.seller_id) if payout.seller_id else None
     async with visit.reading() as connection:
@@ -46,31 +46,31 @@ async def show(visit: Visit) -> Page:
             "payout.html",
             payout=payout,
             seller=seller,
-            account=await paying_out.bank_account(connection, payout.bank_account_id),
+            account=await payouts.bank_account(connection, payout.bank_account_id),
             journals=await books.journals_caused_by(connection, payout.id),
-            bank_lines=await matching.bank_lines_about(connection, payout.id),
+            bank_lines=await reconciliation.bank_lines_about(connection, payout.id),
             cases=await queues.open_cases_about(connection, payout.id),
         )
 
 
-async def cancel(visit: Visit) -> Done:
-    payout = await visit.services.cancelling.cancel(visit.operator.actor, visit.id)
+async def cancel(visit: RequestContext) -> Done:
+    payout = await visit.services.payout_canceller.cancel(visit.operator.actor, visit.id)
     return Done(f"/payouts/{payout.id}", "It is cancelled, and its money is owed again.")
 
 
-async def start_run(visit: Visit) -> Done:
+async def start_run(visit: RequestContext) -> Done:
     run = await visit.services.runs.request()
     return Done(f"/runs/{run.id}", "A worker is making the run.", run.id)
 
 
-async def pause(visit: Visit) -> Done:
+async def pause(visit: RequestContext) -> Done:
     await visit.services.pauses.pause(
-        visit.operator.actor, checked(PauseRequest, reason=visit.form.required("reason"))
+        visit.operator.actor, build_request(PauseRequest, reason=visit.form.required("reason"))
     )
     return Done("/runs", "All payouts are paused.")
 
 
-async def resume(visit: Visit) -> Done:
+async def resume(visit: RequestContext) -> Done:
     await visit.services.pauses.resume(visit.operator.actor, ResumeRequest())
     return Done("/runs", "Payouts have resumed. Sellers who were paused one by one still are.")
 

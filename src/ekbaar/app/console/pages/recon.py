@@ -1,24 +1,24 @@
 """Reconciliation: its three levels, and the files that feed it."""
 
+from ekbaar.app.console.context import Fields, RequestContext
 from ekbaar.app.console.formats import number
 from ekbaar.app.console.rendering import Page
 from ekbaar.app.console.routing import Done, action, page
-from ekbaar.app.console.visit import Fields, Visit
-from ekbaar.backoffice.queries import books, matching, queues
-from ekbaar.backoffice.queries.reading import PAGE_ROWS, Listing
-from ekbaar.backoffice.recon import bank_rules
-from ekbaar.backoffice.recon.bank_matching import subject_of
-from ekbaar.backoffice.recon.batches import batch_view
-from ekbaar.backoffice.recon.findings import Difference
-from ekbaar.backoffice.recon.originals import get_original, list_originals
-from ekbaar.backoffice.recon.previews import MAX_PREVIEW_BYTES, StatementPreview
+from ekbaar.backoffice.queries import books, queues, reconciliation
+from ekbaar.backoffice.queries.listing import PAGE_ROWS, Listing
+from ekbaar.backoffice.recon.checks.findings import ReconCaseType
+from ekbaar.backoffice.recon.importing.previews import MAX_PREVIEW_BYTES, StatementPreview
+from ekbaar.backoffice.recon.importing.source_files import get_source_file, list_source_files
+from ekbaar.backoffice.recon.matching_bank import bank_rules
+from ekbaar.backoffice.recon.matching_bank.lines import bank_line_subject
+from ekbaar.backoffice.recon.matching_settlements.batches import batch_view
 from ekbaar.backoffice.recon.statements import mapping
 from ekbaar.core.errors import Invalid
 from ekbaar.infra.access.operators import Role
 from ekbaar.infra.files.values import DateOrder
 
 _RUNS_SHOWN = 7
-_D = Difference
+_D = ReconCaseType
 _LEVELS = (
     (
         _D.LINE_UNKNOWN,
@@ -43,72 +43,72 @@ _LEVELS = (
 )
 
 
-async def show(visit: Visit) -> Page:
+async def show(visit: RequestContext) -> Page:
     runs = await visit.services.recon.page(visit.cursor, _RUNS_SHOWN)
     async with visit.reading() as connection:
         counts = await queues.open_case_kinds(connection)
     levels = [{kind: counts.pop(kind) for kind in kinds if kind in counts} for kinds in _LEVELS]
-    others = {kind: count for kind, count in counts.items() if kind in list(Difference)}
+    others = {kind: count for kind, count in counts.items() if kind in list(ReconCaseType)}
     return Page("recon.html", runs=Listing(runs.items, runs.next_cursor), levels=levels, others=others)
 
 
-async def show_breaks(visit: Visit) -> Page:
+async def show_breaks(visit: RequestContext) -> Page:
     async with visit.reading() as connection:
-        return Page("breaks.html", found=await matching.breaks(connection, visit.cursor))
+        return Page("breaks.html", found=await reconciliation.breaks(connection, visit.cursor))
 
 
-async def show_batches(visit: Visit) -> Page:
+async def show_batches(visit: RequestContext) -> Page:
     async with visit.reading() as connection:
-        found = await matching.batches(connection, visit.cursor, visit.query.text("provider"))
+        found = await reconciliation.batches(connection, visit.cursor, visit.query.text("provider"))
     return Page("batches.html", found=found, view_of=batch_view)
 
 
-async def show_batch(visit: Visit) -> Page:
+async def show_batch(visit: RequestContext) -> Page:
     async with visit.reading() as connection:
-        batch = await matching.batch(connection, visit.number)
+        batch = await reconciliation.batch(connection, visit.number)
         return Page(
             "batch.html",
             batch=batch_view(batch),
-            found=await matching.lines_of_batch(connection, batch.number, visit.cursor),
-            bank_lines=await matching.bank_lines_about(connection, batch.id, batch.utr),
+            found=await reconciliation.lines_of_batch(connection, batch.number, visit.cursor),
+            bank_lines=await reconciliation.bank_lines_about(connection, batch.id, batch.utr),
             journals=await books.journals_caused_by(connection, batch.id),
             cases=await queues.open_cases_about(connection, batch.id),
         )
 
 
-async def show_bank_lines(visit: Visit) -> Page:
+async def show_bank_lines(visit: RequestContext) -> Page:
     only_open = visit.query.text("show") == "unexplained"
     async with visit.reading() as connection:
-        found = await matching.bank_lines(
+        found = await reconciliation.bank_lines(
             connection, visit.cursor, visit.query.text("account"), only_open=only_open
         )
     return Page("bank_lines.html", found=found)
 
 
-async def show_bank_line(visit: Visit) -> Page:
+async def show_bank_line(visit: RequestContext) -> Page:
     async with visit.reading() as connection:
-        line = await matching.bank_line(connection, visit.number)
+        line = await reconciliation.bank_line(connection, visit.number)
         return Page(
             "bank_line.html",
             line=line,
-            original=await get_original(connection, line.original_id),
-            journals=await books.journals_caused_by(connection, subject_of(line.id)),
-            cases=await queues.open_cases_about(connection, subject_of(line.id)),
+            original=await get_source_file(connection, line.original_id),
+            journals=await books.journals_caused_by(connection, bank_line_subject(line.id)),
+            cases=await queues.open_cases_about(connection, bank_line_subject(line.id)),
         )
 
 
-async def show_files(visit: Visit) -> Page:
+async def show_files(visit: RequestContext) -> Page:
     async with visit.reading() as connection:
-        found = await list_originals(connection, visit.cursor, PAGE_ROWS)
+        found = await list_source_files(connection, visit.cursor, PAGE_ROWS)
     return Page("files.html", found=Listing(found.items, found.next_cursor), max_bytes=MAX_PREVIEW_BYTES)
 
 
-async def show_rules(visit: Visit) -> Page:
+async def show_rules(visit: RequestContext) -> Page:
     async with visit.reading() as connection:
         return Page("rules.html", found=Listing(await bank_rules.list_rules(connection)))
 
 
-async def show_preview(visit: Visit) -> Page:
+async def show_preview(visit: RequestContext) -> Page:
     """A file that cannot be read keeps its page, where its columns can be named."""
     preview, problem = None, None
     try:
@@ -122,11 +122,11 @@ async def show_preview(visit: Visit) -> Page:
         preview=preview,
         is_statement=isinstance(preview, StatementPreview),
         problem=problem,
-        roles=list(mapping.Role),
+        roles=list(mapping.ColumnRole),
     )
 
 
-async def upload(visit: Visit) -> Done:
+async def upload(visit: RequestContext) -> Done:
     file = visit.file("file")
     preview_id = await visit.services.previews.add(file.name, file.content)
     return Done(
@@ -134,8 +134,8 @@ async def upload(visit: Visit) -> Done:
     )
 
 
-async def import_file(visit: Visit) -> Done:
-    imported = await visit.services.previews.take(
+async def import_file(visit: RequestContext) -> Done:
+    imported = await visit.services.previews.import_file(
         visit.id, visit.operator.actor, visit.query.text("account"), _mapping(visit.query)
     )
     await visit.services.recon.request()
@@ -145,19 +145,19 @@ async def import_file(visit: Visit) -> Done:
     )
 
 
-async def start_run(visit: Visit) -> Done:
+async def start_run(visit: RequestContext) -> Done:
     run = await visit.services.recon.request()
     return Done("/recon", "A worker is reconciling now.", run.id)
 
 
-async def remove_rule(visit: Visit) -> Done:
+async def remove_rule(visit: RequestContext) -> Done:
     services = visit.services
-    await bank_rules.remove_rule(services.staff, visit.operator.actor, visit.id, services.sources.now())
+    await bank_rules.remove_rule(services.staff, visit.operator.actor, visit.id, services.runtime.now())
     return Done("/recon/rules", "The rule is removed. What it has booked stays booked.")
 
 
 def _mapping(query: Fields) -> mapping.ColumnMapping:
-    columns = [f"{role}={label}" for role in mapping.Role if (label := query.text(role))]
+    columns = [f"{role}={label}" for role in mapping.ColumnRole if (label := query.text(role))]
     return mapping.build_mapping(columns, query.choice("date_order", list(DateOrder)))
 
 

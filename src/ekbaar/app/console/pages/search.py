@@ -5,9 +5,9 @@ from urllib.parse import quote, urlencode
 
 from litestar import Response
 
+from ekbaar.app.console.context import ROOT, RequestContext
 from ekbaar.app.console.rendering import Page, redirect
 from ekbaar.app.console.routing import form, page
-from ekbaar.app.console.visit import ROOT, Visit
 from ekbaar.backoffice.queries.search import Hit, search
 from ekbaar.core.errors import Invalid, SetupError
 from ekbaar.infra.access.operators import Role
@@ -37,16 +37,16 @@ _PAGES = {
 }
 
 
-async def ask(visit: Visit) -> Response[Any]:
+async def ask(visit: RequestContext) -> Response[Any]:
     text = visit.form.required("q")
     if len(text) > _MAX_LENGTH:
         raise Invalid("q", f"is longer than any reference, at over {_MAX_LENGTH} characters")
-    return redirect(f"{ROOT}/search?{urlencode({'for': visit.services.vault.seal(_SEALED_AS + text)})}")
+    return redirect(f"{ROOT}/search?{urlencode({'for': visit.services.vault.encrypt(_SEALED_AS + text)})}")
 
 
-async def show(visit: Visit) -> Page | Response[Any]:
+async def show(visit: RequestContext) -> Page | Response[Any]:
     try:
-        opened = visit.services.vault.open(visit.query.get("for", ""))
+        opened = visit.services.vault.decrypt(visit.query.get("for", ""))
     except (SetupError, ValueError):
         opened = ""
     if not opened.startswith(_SEALED_AS):
@@ -54,12 +54,12 @@ async def show(visit: Visit) -> Page | Response[Any]:
     return await _results(visit, opened.removeprefix(_SEALED_AS))
 
 
-async def find(visit: Visit) -> Page | Response[Any]:
+async def find(visit: RequestContext) -> Page | Response[Any]:
     """For links to an id whose kind the linking page does not know."""
     return await _results(visit, visit.id)
 
 
-async def _results(visit: Visit, text: str) -> Page | Response[Any]:
+async def _results(visit: RequestContext, text: str) -> Page | Response[Any]:
     async with visit.reading() as connection:
         hits = await search(connection, text)
     if len(hits) == 1:

@@ -1,30 +1,30 @@
 """Sellers: what each is owed, where it is paid, and what holds it up."""
 
+from ekbaar.app.console.context import RequestContext
 from ekbaar.app.console.rendering import Page
 from ekbaar.app.console.routing import Done, action, page
-from ekbaar.app.console.visit import Visit
-from ekbaar.backoffice.queries import books, paying_out, queues
-from ekbaar.backoffice.queries.reading import below_number
-from ekbaar.core.bodies import checked
+from ekbaar.backoffice.queries import books, payouts, queues
+from ekbaar.backoffice.queries.listing import below_number
+from ekbaar.core.bodies import build_request
 from ekbaar.infra.access.operators import Role
 from ekbaar.ledger import accounts
 from ekbaar.payouts.bank_accounts import current_account
-from ekbaar.payouts.pauses import EVERYBODY, PauseRequest, ResumeRequest
+from ekbaar.payouts.pauses import ALL_SELLERS, PauseRequest, ResumeRequest
 from ekbaar.payouts.records import account_view
 
 _STATEMENTS = {"held": accounts.seller_held, "payable": accounts.seller_payable}
 
 
-async def show_all(visit: Visit) -> Page:
+async def show_all(visit: RequestContext) -> Page:
     only_paused = visit.query.text("show") == "paused"
     async with visit.reading() as connection:
-        found = await paying_out.sellers(
+        found = await payouts.sellers(
             connection, visit.cursor, visit.query.text("name"), only_paused=only_paused
         )
     return Page("sellers.html", found=found)
 
 
-async def show(visit: Visit) -> Page:
+async def show(visit: RequestContext) -> Page:
     seller, balance = (
         await visit.services.sellers.get(visit.id),
         await visit.services.payouts.balance(visit.id),
@@ -37,25 +37,25 @@ async def show(visit: Visit) -> Page:
             seller=seller,
             balance=balance,
             account=account and account_view(account),
-            pause=await paying_out.pause_of(connection, seller.id),
-            pause_of_all=await paying_out.pause_of(connection, EVERYBODY),
-            holds=await paying_out.orders_on_hold(connection, seller.id),
+            pause=await payouts.pause_of(connection, seller.id),
+            pause_of_all=await payouts.pause_of(connection, ALL_SELLERS),
+            holds=await payouts.orders_on_hold(connection, seller.id),
             cases=await queues.open_cases_about(connection, seller.id),
             tab=tab,
             found=await books.entries(connection, _STATEMENTS[tab](seller.id), visit.cursor, None)
             if tab in _STATEMENTS
-            else await paying_out.payouts(connection, below_number(visit.cursor), None, seller.id),
+            else await payouts.payouts(connection, below_number(visit.cursor), None, seller.id),
         )
 
 
-async def pause(visit: Visit) -> Done:
-    request = checked(PauseRequest, reason=visit.form.required("reason"), seller_id=visit.id)
+async def pause(visit: RequestContext) -> Done:
+    request = build_request(PauseRequest, reason=visit.form.required("reason"), seller_id=visit.id)
     await visit.services.pauses.pause(visit.operator.actor, request)
     return Done(f"/sellers/{visit.id}", "This seller's payouts are paused.")
 
 
-async def resume(visit: Visit) -> Done:
-    await visit.services.pauses.resume(visit.operator.actor, checked(ResumeRequest, seller_id=visit.id))
+async def resume(visit: RequestContext) -> Done:
+    await visit.services.pauses.resume(visit.operator.actor, build_request(ResumeRequest, seller_id=visit.id))
     return Done(f"/sellers/{visit.id}", "This seller's pause has ended.")
 
 

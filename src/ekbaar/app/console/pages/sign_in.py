@@ -5,35 +5,35 @@ from typing import Any
 
 from litestar import Response
 
+from ekbaar.app.console.context import ROOT, RequestContext, our_page
 from ekbaar.app.console.rendering import Page, redirect, with_cookie
 from ekbaar.app.console.routing import form, page
-from ekbaar.app.console.visit import ROOT, Visit, our_page
 from ekbaar.core.errors import Invalid, NotFound
+from ekbaar.infra.access.audit_log import record_operator_action
 from ekbaar.infra.access.logins import MIN_PASSWORD_LENGTH
 from ekbaar.infra.access.operators import Role
-from ekbaar.infra.access.trail import note_deed
 
 
-async def show(visit: Visit) -> Page:
+async def show(visit: RequestContext) -> Page:
     return Page("sign_in.html")
 
 
-async def sign_in(visit: Visit) -> Response[Any]:
+async def sign_in(visit: RequestContext) -> Response[Any]:
     name, password, code = (visit.form.get(field, "") for field in ("name", "password", "code"))
     return await _let_in(visit, await visit.services.logins.check(name, password, code))
 
 
-async def sign_out(visit: Visit) -> Response[Any]:
+async def sign_out(visit: RequestContext) -> Response[Any]:
     await visit.services.sessions.end(visit.cookie)
-    return with_cookie(visit, redirect(f"{ROOT}/sign-in"), visit.services.sources.new_token())
+    return with_cookie(visit, redirect(f"{ROOT}/sign-in"), visit.services.runtime.new_token())
 
 
-async def show_invitation(visit: Visit) -> Page:
+async def show_invitation(visit: RequestContext) -> Page:
     invitation = await visit.services.logins.invitation(visit.id)
     return Page("join.html", invitation=invitation, min_length=MIN_PASSWORD_LENGTH)
 
 
-async def join(visit: Visit) -> Response[Any]:
+async def join(visit: RequestContext) -> Response[Any]:
     password = visit.form.get("password", "")
     if password != visit.form.get("password_again", ""):
         raise Invalid("password_again", "is not the same as the password")
@@ -42,7 +42,7 @@ async def join(visit: Visit) -> Response[Any]:
     )
 
 
-async def follow_dev_link(visit: Visit) -> Response[Any]:
+async def follow_dev_link(visit: RequestContext) -> Response[Any]:
     """Only a dev stack has any."""
     for token, operator_id in visit.dev_links.items():
         if compare_digest(token.encode(), visit.id.encode()):
@@ -50,13 +50,13 @@ async def follow_dev_link(visit: Visit) -> Response[Any]:
     raise NotFound("such", "page")
 
 
-async def _let_in(visit: Visit, operator_id: str) -> Response[Any]:
+async def _let_in(visit: RequestContext, operator_id: str) -> Response[Any]:
     """With a new token, so that one which was planted beforehand is worth nothing."""
     services = visit.services
     await services.sessions.end(visit.cookie)
     token = await services.sessions.start(operator_id)
-    await note_deed(
-        services.staff, f"operator {operator_id}", services.sources.now(), operator_id, "Signed in."
+    await record_operator_action(
+        services.staff, f"operator {operator_id}", services.runtime.now(), operator_id, "Signed in."
     )
     return with_cookie(visit, redirect(our_page(visit.query.text("next"))), token)
 

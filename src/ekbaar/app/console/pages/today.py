@@ -3,16 +3,16 @@
 from datetime import datetime, timedelta
 
 from ekbaar.app.console.charts import money_chart, rate, success_chart
+from ekbaar.app.console.context import RequestContext
 from ekbaar.app.console.formats import when, words
 from ekbaar.app.console.rendering import Page
 from ekbaar.app.console.routing import page
-from ekbaar.app.console.visit import Visit
-from ekbaar.backoffice.queries import paying_out, queues
+from ekbaar.backoffice.queries import payouts, queues
 from ekbaar.backoffice.queries.cover import cover
 from ekbaar.backoffice.rollups import totals
 from ekbaar.core.clock import IST, day_of, start_of_day
 from ekbaar.infra.access.operators import Role
-from ekbaar.payouts.pauses import EVERYBODY
+from ekbaar.payouts.pauses import ALL_SELLERS
 
 _DAYS, _HOURS = 14, 24
 _DAY, _HOUR = timedelta(days=1), timedelta(hours=1)
@@ -25,13 +25,13 @@ _AGES = {
 }
 
 
-async def show(visit: Visit) -> Page:
-    services, now = visit.services, visit.services.sources.now()
+async def show(visit: RequestContext) -> Page:
+    services, now = visit.services, visit.services.runtime.now()
     is_hourly, is_by_method = visit.query.text("over") == "hours", visit.query.text("by") == "method"
     labels = _hours(now) if is_hourly else _days(now)
     routes, runs = await services.router.routes(), await services.recon.page(None, 3)
     async with services.replica.connection(services.staff) as connection:
-        flows = await totals.flows(connection, [day_of(start) for start in _days(now)])
+        flows = await totals.daily_cash_flows(connection, [day_of(start) for start in _days(now)])
         attempts = await totals.attempts_since(connection, min(labels), _HOUR if is_hourly else _DAY)
         todays = [each for each in attempts if day_of(each.start) == day_of(now)]
         by_route = success_chart(
@@ -55,7 +55,7 @@ async def show(visit: Visit) -> Page:
             backlogs=await queues.backlogs(connection),
             recon=next((run for run in runs.items if run.finished_at), None),
             cover=await cover(connection, services.settings),
-            pause=await paying_out.pause_of(connection, EVERYBODY),
+            pause=await payouts.pause_of(connection, ALL_SELLERS),
         )
 
 

@@ -4,9 +4,9 @@ import json
 from datetime import date, timedelta
 from functools import partial
 
+from ekbaar.backoffice.recon.checks.findings import ReconCaseType, ReconFinding, Wording, gather
 from ekbaar.backoffice.recon.checks.statements import gaps
-from ekbaar.backoffice.recon.findings import Difference, Finding, Wording, gather
-from ekbaar.backoffice.recon.payables import provider_named
+from ekbaar.backoffice.recon.provider_bills import provider_named
 from ekbaar.core.money import format_paise
 from ekbaar.core.settings import Settings
 from ekbaar.core.working_days import last_day_due_by
@@ -14,12 +14,12 @@ from ekbaar.infra.db.pool import Connection
 from ekbaar.ledger import accounts
 
 KINDS = (
-    Difference.BANK_LINE_UNKNOWN,
-    Difference.NOT_AT_BANK,
-    Difference.BATCH_MISSING,
-    Difference.BATCH_SHORT,
-    Difference.BATCH_EXCESS,
-    Difference.BATCH_REVERSED,
+    ReconCaseType.BANK_LINE_UNKNOWN,
+    ReconCaseType.NOT_AT_BANK,
+    ReconCaseType.BATCH_MISSING,
+    ReconCaseType.BATCH_SHORT,
+    ReconCaseType.BATCH_EXCESS,
+    ReconCaseType.BATCH_REVERSED,
 )
 
 # What is sent late in a day reaches the bank on the next that it works.
@@ -97,7 +97,7 @@ _REVERSED = """
 """
 
 
-def _unknown_line(settings: Settings, finding: Finding) -> str:
+def _unknown_line(settings: Settings, finding: ReconFinding) -> str:
     line, suggestions = finding.theirs, finding.ours["suggestions"]
     what = f"A {_side(line['amount_paise'])} in {line['account']} on {line['day']}"
     if (payout_id := finding.ours["payout_id"]) and payout_id.startswith("bfl_"):
@@ -125,7 +125,7 @@ def _unknown_line(settings: Settings, finding: Finding) -> str:
     )
 
 
-def _not_at_bank(finding: Finding) -> str:
+def _not_at_bank(finding: ReconFinding) -> str:
     item = finding.ours
     return (
         f"The ledger has a {_side(item['amount_paise'])} in {item['account']} on {item['day']}, for "
@@ -137,11 +137,11 @@ def _side(amount_paise: int) -> str:
     return f"{'credit' if amount_paise > 0 else 'debit'} of {format_paise(abs(amount_paise))}"
 
 
-async def check(connection: Connection, settings: Settings) -> list[Finding]:
+async def check(connection: Connection, settings: Settings) -> list[ReconFinding]:
     """Nothing is missed at a bank on a day for which we have no statement."""
-    wordings: dict[Difference, Wording] = {
-        Difference.BANK_LINE_UNKNOWN: partial(_unknown_line, settings),
-        Difference.NOT_AT_BANK: _not_at_bank,
+    wordings: dict[ReconCaseType, Wording] = {
+        ReconCaseType.BANK_LINE_UNKNOWN: partial(_unknown_line, settings),
+        ReconCaseType.NOT_AT_BANK: _not_at_bank,
     }
     findings = await _reversed_batches(connection)
     periods = await connection.fetch(
@@ -173,23 +173,23 @@ async def _days_that_a_gap_may_hide(connection: Connection, account: str) -> lis
 
 async def _batches(
     connection: Connection, provider: str, first_day: date, due_through: date, unseen: list[date]
-) -> list[Finding]:
+) -> list[ReconFinding]:
     findings = []
     for batch in await connection.fetch(_BATCHES, provider, first_day):
         sent_paise, received_paise = batch["sent_paise"], batch["received_paise"]
         lookalikes = json.loads(batch["lookalikes"] or "[]")
         if received_paise > sent_paise:
-            kind, how = Difference.BATCH_EXCESS, f"The bank has {format_paise(received_paise)} for it."
+            kind, how = ReconCaseType.BATCH_EXCESS, f"The bank has {format_paise(received_paise)} for it."
         elif (batch["settled_on"] > due_through or batch["settled_on"] in unseen) and not lookalikes:
             continue
         elif received_paise:
-            kind, how = Difference.BATCH_SHORT, f"The bank has only {format_paise(received_paise)} of it."
+            kind, how = ReconCaseType.BATCH_SHORT, f"The bank has only {format_paise(received_paise)} of it."
         else:
-            kind, how = Difference.BATCH_MISSING, "No line of the statements has that UTR."
+            kind, how = ReconCaseType.BATCH_MISSING, "No line of the statements has that UTR."
         if lookalikes:
             how += f" {lookalikes[0]['line']} has the amount and about the date, but another UTR, so it is not matched."
         findings.append(
-            Finding(
+            ReconFinding(
                 kind=kind,
                 subject=batch["id"],
                 summary=f"{provider} sent {format_paise(sent_paise)} on {batch['settled_on']}, as batch {batch['id']} "
@@ -207,10 +207,10 @@ async def _batches(
     return findings
 
 
-async def _reversed_batches(connection: Connection) -> list[Finding]:
+async def _reversed_batches(connection: Connection) -> list[ReconFinding]:
     return [
-        Finding(
-            kind=Difference.BATCH_REVERSED,
+        ReconFinding(
+            kind=ReconCaseType.BATCH_REVERSED,
             subject=batch_id,
             summary=f"{provider}'s batch {batch_id}, {format_paise(sent_paise)}, failed or was taken back. "
             "What it settled is owed to us again. Ask when it will be sent.",

@@ -12,9 +12,9 @@ import msgspec
 from msgspec import Struct
 
 from ekbaar.core.money import format_paise
-from ekbaar.core.sources import Sources
+from ekbaar.core.runtime import Runtime
 from ekbaar.infra.cases import queue
-from ekbaar.infra.cases.queue import Case, Closing
+from ekbaar.infra.cases.queue import Case, CaseClosure
 from ekbaar.infra.db.pool import Connection
 from ekbaar.infra.db.rows import Table, as_json
 
@@ -22,7 +22,7 @@ from ekbaar.infra.db.rows import Table, as_json
 CROWD = 50
 
 
-class Difference(StrEnum):
+class ReconCaseType(StrEnum):
     """The kinds of case that reconciliation opens."""
 
     LINE_UNKNOWN = "settlement_line_unknown"
@@ -57,8 +57,8 @@ class Difference(StrEnum):
     SUSPENSE = "suspense_unexplained"
 
 
-class Finding(Struct, frozen=True, kw_only=True):
-    kind: Difference
+class ReconFinding(Struct, frozen=True, kw_only=True):
+    kind: ReconCaseType
     subject: str
     summary: str
     amount_paise: int | None = None
@@ -77,12 +77,12 @@ class _Standing(Struct, frozen=True):
 
 _STANDING = Table("findings", _Standing, key=("subject", "kind"))
 
-Wording = Callable[[Finding], str]
+Wording = Callable[[ReconFinding], str]
 
 
 async def gather(
-    connection: Connection, wordings: Mapping[Difference, Wording], query: str, *arguments: object
-) -> list[Finding]:
+    connection: Connection, wordings: Mapping[ReconCaseType, Wording], query: str, *arguments: object
+) -> list[ReconFinding]:
     """The query gives `kind`, `subject`, `crowd`, `amount_paise`, `suspense_paise`, `checkout_id`, `ours`, `theirs`.
 
     A difference stays with the case that it has, whether its crowd grows or shrinks.
@@ -105,8 +105,8 @@ async def gather(
     )
     findings = []
     for kind, name, count, amount_paise, suspense_paise, (first, checkout_id, ours, theirs) in rows:
-        finding = Finding(
-            kind=Difference(kind),
+        finding = ReconFinding(
+            kind=ReconCaseType(kind),
             subject=name,
             summary="",
             amount_paise=amount_paise,
@@ -127,10 +127,13 @@ async def gather(
 
 
 async def keep_in_step(
-    connection: Connection, sources: Sources, kinds: Collection[Difference], findings: Sequence[Finding]
+    connection: Connection,
+    runtime: Runtime,
+    kinds: Collection[ReconCaseType],
+    findings: Sequence[ReconFinding],
 ) -> None:
     """`findings` is all that stands of these kinds."""
-    now, rows = sources.now(), await _STANDING.select(connection, "WHERE kind = ANY($1)", list(kinds))
+    now, rows = runtime.now(), await _STANDING.select(connection, "WHERE kind = ANY($1)", list(kinds))
     earlier = {(each.subject, each.kind): each for each in rows}
     standing: list[_Standing] = []
     opened: list[Case] = []
@@ -140,13 +143,13 @@ async def keep_in_step(
         facts = {
             name: value for name, value in msgspec.structs.asdict(finding).items() if name != "suspense_paise"
         }
-        case = Case(id=known.case_id if known else sources.new_id("case"), opened_at=now, **facts)
+        case = Case(id=known.case_id if known else runtime.new_id("case"), opened_at=now, **facts)
         (revised if known else opened).append(case)
         if known is None or known.suspense_paise != finding.suspense_paise:
             standing.append(_Standing(finding.subject, finding.kind, case.id, finding.suspense_paise))
 
     closings = [
-        Closing(kind=kind, subject=subject, closed_at=now, resolution="Later data explains it.")
+        CaseClosure(kind=kind, subject=subject, closed_at=now, resolution="Later data explains it.")
         for subject, kind in earlier
     ]
     await queue.record(connection, [*closings, *opened])

@@ -2,10 +2,10 @@
 
 from datetime import datetime, timedelta
 
-from ekbaar.backoffice.recon.findings import Difference, Finding, Wording, gather
-from ekbaar.backoffice.recon.line_matching import QUIET
+from ekbaar.backoffice.recon.checks.findings import ReconCaseType, ReconFinding, Wording, gather
+from ekbaar.backoffice.recon.matching_settlements.lines import QUIET
 from ekbaar.core.money import format_paise
-from ekbaar.core.sources import first_id_at
+from ekbaar.core.runtime import first_id_at
 from ekbaar.infra.db.pool import Connection
 from ekbaar.ledger import accounts
 from ekbaar.ledger.balances import read_balances
@@ -15,11 +15,11 @@ _SILENCE = timedelta(minutes=15)
 # A run looks at the payments begun since a day before the last run. `ekbaar audit` looks at all.
 _LOOKED_AT_FOR = timedelta(days=1)
 
-_WORDINGS: dict[Difference, Wording] = {
-    Difference.JOURNAL_MISSING: lambda each: (
+_WORDINGS: dict[ReconCaseType, Wording] = {
+    ReconCaseType.JOURNAL_MISSING: lambda each: (
         f"{each.ours['payment_id']} is {each.ours['status']} and has no journal. Run `ekbaar audit`."
     ),
-    Difference.UNACKNOWLEDGED: lambda each: (
+    ReconCaseType.UNACKNOWLEDGED: lambda each: (
         f"{each.ours['payment_id']} is paid, and {each.theirs['subscriber']} has not acknowledged it. "
         "Mend the order service, which we keep telling, or refund the buyer."
     ),
@@ -93,7 +93,7 @@ _EXPLAINED = f"""
 """
 
 
-async def check(connection: Connection, now: datetime) -> list[Finding]:
+async def check(connection: Connection, now: datetime) -> list[ReconFinding]:
     last_run_at = await connection.fetchval("SELECT max(finished_at) FROM recon_runs")
     first_id = first_id_at("pmt", last_run_at - _LOOKED_AT_FOR) if last_run_at else ""
     return [
@@ -102,15 +102,15 @@ async def check(connection: Connection, now: datetime) -> list[Finding]:
     ]
 
 
-async def check_suspense(connection: Connection) -> list[Finding]:
+async def check_suspense(connection: Connection) -> list[ReconFinding]:
     """After all others. Closing a case moves no money, and later data may explain what was written off."""
     (suspense,) = await read_balances(connection, [accounts.SUSPENSE])
     explained_paise = int(await connection.fetchval(_EXPLAINED))
     if not (left_paise := suspense.balance_paise - explained_paise):
         return []
     return [
-        Finding(
-            kind=Difference.SUSPENSE,
+        ReconFinding(
+            kind=ReconCaseType.SUSPENSE,
             subject=f"suspense:{left_paise}",
             summary=f"Suspense has a {'debit' if left_paise > 0 else 'credit'} of {format_paise(abs(left_paise))} that "
             "no open case accounts for. A case was closed with no adjustment, or was adjusted and then explained.",

@@ -6,22 +6,22 @@ from datetime import date, timedelta
 from functools import partial
 from typing import Any
 
-from ekbaar.backoffice.recon.findings import Difference, Finding, Wording, gather
-from ekbaar.backoffice.recon.line_matching import QUIET
-from ekbaar.backoffice.recon.payables import MOST_FEE_PERCENT
+from ekbaar.backoffice.recon.checks.findings import ReconCaseType, ReconFinding, Wording, gather
+from ekbaar.backoffice.recon.matching_settlements.lines import QUIET
+from ekbaar.backoffice.recon.provider_bills import MOST_FEE_PERCENT
 from ekbaar.core.money import format_paise
 from ekbaar.core.settings import Settings
 from ekbaar.core.working_days import last_day_due_by, working_days_after
 from ekbaar.infra.db.pool import Connection
 from ekbaar.ledger import accounts
 from ekbaar.ledger.balances import read_balances
-from ekbaar.providers.settlement_interface import BatchesUnlisted
+from ekbaar.providers.interface.settlements import BatchesUnlisted
 
 # By then an aggregator has settled all that it took before we moved in.
 _OPENING_WORKING_DAYS = 10
 
 
-def _line(finding: Finding) -> str:
+def _line(finding: ReconFinding) -> str:
     line = finding.theirs
     what = f"{line['kind'].replace('_', ' ')} {line['event_id']}, {format_paise(abs(line['amount_paise']))}"
     return f"{line['provider']}'s batch {line['batch_id']} has {what}"
@@ -32,7 +32,7 @@ def _item(ours: Mapping[str, Any]) -> str:
     return f"the {what} ({ours['id']}, {ours['day']})"
 
 
-def _beside_dispute(finding: Finding) -> str:
+def _beside_dispute(finding: ReconFinding) -> str:
     ours = finding.ours
     if finding.theirs:
         what = (
@@ -49,7 +49,7 @@ def _beside_dispute(finding: Finding) -> str:
     )
 
 
-def _not_settled(finding: Finding, *, is_fetched: bool) -> str:
+def _not_settled(finding: ReconFinding, *, is_fetched: bool) -> str:
     ours = finding.ours
     advice = (
         "Ask them for it."
@@ -61,30 +61,30 @@ def _not_settled(finding: Finding, *, is_fetched: bool) -> str:
     return f"No batch from {ours['provider']} has {_item(ours)}, and it is past due. {advice}"
 
 
-_WORDINGS: dict[Difference, Wording] = {
-    Difference.LINE_UNKNOWN: lambda each: (
+_WORDINGS: dict[ReconCaseType, Wording] = {
+    ReconCaseType.LINE_UNKNOWN: lambda each: (
         f"{_line(each)}, which belongs to no order of ours. It is in suspense."
     ),
-    Difference.LINE_UNCONFIRMED: lambda each: (
+    ReconCaseType.LINE_UNCONFIRMED: lambda each: (
         f"{_line(each)}, which neither our books nor its own API show. It is in suspense."
     ),
-    Difference.LINE_DUPLICATE: lambda each: (
+    ReconCaseType.LINE_DUPLICATE: lambda each: (
         f"{_line(each)}, which was settled before. It is in suspense: expect the aggregator to correct it."
     ),
-    Difference.LINE_BESIDE_DISPUTE: _beside_dispute,
-    Difference.LINE_AMOUNT: lambda each: (
+    ReconCaseType.LINE_BESIDE_DISPUTE: _beside_dispute,
+    ReconCaseType.LINE_AMOUNT: lambda each: (
         f"{_line(each)}, where we have {format_paise(abs(each.ours['amount_paise']))}. The difference is in suspense."
     ),
-    Difference.LINE_NET: lambda each: (
+    ReconCaseType.LINE_NET: lambda each: (
         f"{_line(each)}, which after its fee and GST is {format_paise(each.ours['net_paise'])}. The batch counts it "
         f"as {format_paise(each.theirs['net_paise'])}. The difference is in suspense. "
         "Was part of it split to a vendor?"
     ),
-    Difference.LINE_UNREADABLE: lambda each: (
+    ReconCaseType.LINE_UNREADABLE: lambda each: (
         f"{each.theirs['provider']} gave a row, {each.theirs['event_id']}, with batch {each.theirs['batch_id']} that "
         f"cannot be read: {each.theirs['note'].rstrip('.')}. The rest is booked. Import the report for that day."
     ),
-    Difference.LINE_ADJUSTMENT: lambda each: (
+    ReconCaseType.LINE_ADJUSTMENT: lambda each: (
         f"{_line(each)}. It is in suspense until somebody says what it is for."
     ),
 }
@@ -151,7 +151,7 @@ _BATCHES = """
 """
 
 
-async def check(connection: Connection, settings: Settings, today: date) -> list[Finding]:
+async def check(connection: Connection, settings: Settings, today: date) -> list[ReconFinding]:
     findings = await gather(connection, _WORDINGS, _BREAKS) + await gather(connection, _WORDINGS, _ODD_LINES)
     for provider in settings.providers:
         cutoff = await last_overdue_day(connection, settings, provider, today)
@@ -160,7 +160,7 @@ async def check(connection: Connection, settings: Settings, today: date) -> list
             "SELECT through >= $2::date - 1 FROM settlement_pulls WHERE provider = $1", provider, today
         )
         not_settled = partial(_not_settled, is_fetched=bool(is_fetched))
-        wordings = _WORDINGS | {Difference.NOT_SETTLED: not_settled}
+        wordings = _WORDINGS | {ReconCaseType.NOT_SETTLED: not_settled}
         findings += await gather(connection, wordings, _OVERDUE, provider, cutoff, excused)
     return findings + await _of_batches(connection) + await _of_aggregators(connection, settings, today)
 
@@ -219,7 +219,7 @@ async def _due_on_missed_days(
     return days
 
 
-async def _of_batches(connection: Connection) -> list[Finding]:
+async def _of_batches(connection: Connection) -> list[ReconFinding]:
     findings = []
     for batch in await connection.fetch(_BATCHES):
         name, stated_paise, net_paise = (
@@ -229,8 +229,8 @@ async def _of_batches(connection: Connection) -> list[Finding]:
         )
         if stated_paise not in (None, net_paise):
             findings.append(
-                Finding(
-                    kind=Difference.BATCH_SUM,
+                ReconFinding(
+                    kind=ReconCaseType.BATCH_SUM,
                     subject=batch["id"],
                     summary=f"{name} is for {format_paise(stated_paise)}, and its lines come to "
                     f"{format_paise(net_paise)}. The difference is in suspense.",
@@ -244,8 +244,8 @@ async def _of_batches(connection: Connection) -> list[Finding]:
             overpaid_paise, example = batch["overpaid_paise"], json.loads(batch["misfeed_example"])
             fault = "not as the rate card says" if example.pop("is_priced", True) else "far above the usual"
             findings.append(
-                Finding(
-                    kind=Difference.FEE,
+                ReconFinding(
+                    kind=ReconCaseType.FEE,
                     subject=batch["id"],
                     summary=f"In {name}, the fee on {lines:,} of the payments is {fault}: "
                     f"{format_paise(abs(overpaid_paise))} too {'much' if overpaid_paise >= 0 else 'little'} in all. "
@@ -258,8 +258,8 @@ async def _of_batches(connection: Connection) -> list[Finding]:
         if batch["restatement"]:
             example = json.loads(batch["restatement"])
             findings.append(
-                Finding(
-                    kind=Difference.RESTATED,
+                ReconFinding(
+                    kind=ReconCaseType.RESTATED,
                     subject=batch["id"],
                     summary=f"A later copy of {name} gives another amount, fee, GST or net for {example['event_id']}. "
                     "The first figures are the ones booked.",
@@ -284,11 +284,11 @@ def _what_is_missing(through: date, fetched: list[date], error: str) -> str:
     return f"has not given its settlements since {through}"
 
 
-async def _of_aggregators(connection: Connection, settings: Settings, today: date) -> list[Finding]:
+async def _of_aggregators(connection: Connection, settings: Settings, today: date) -> list[ReconFinding]:
     pulled = [name for name, each in settings.providers.items() if each.pull_settlements]
     findings = [
-        Finding(
-            kind=Difference.NOT_FETCHED,
+        ReconFinding(
+            kind=ReconCaseType.NOT_FETCHED,
             subject=provider,
             summary=f"{provider} {_what_is_missing(through, fetched, error)}. We try again each hour, "
             "or you can import its report.",
@@ -301,8 +301,8 @@ async def _of_aggregators(connection: Connection, settings: Settings, today: dat
     moved_in_on = await connection.fetchval("SELECT day FROM moving_in")
     if moved_in_on and today > working_days_after(moved_in_on, _OPENING_WORKING_DAYS):
         findings += [
-            Finding(
-                kind=Difference.OPENING_LEFT,
+            ReconFinding(
+                kind=ReconCaseType.OPENING_LEFT,
                 subject=left.account,
                 summary=f"{left.account} should be clear by now, and holds {format_paise(left.balance_paise)}.",
                 amount_paise=abs(left.balance_paise),

@@ -2,8 +2,8 @@
 
 from datetime import date, timedelta
 
-from ekbaar.backoffice.recon.booked_days import WITH_BOOKED_DAYS, moved
-from ekbaar.backoffice.recon.findings import Difference, Finding
+from ekbaar.backoffice.recon.checks.findings import ReconCaseType, ReconFinding
+from ekbaar.backoffice.recon.importing.booked_days import WITH_BOOKED_DAYS, moved
 from ekbaar.core.money import format_paise
 from ekbaar.core.working_days import last_day_due_by
 from ekbaar.infra.db.pool import Connection
@@ -20,7 +20,7 @@ _FILES = f"""
 """
 
 
-async def check(connection: Connection, today: date) -> list[Finding]:
+async def check(connection: Connection, today: date) -> list[ReconFinding]:
     findings = []
     for account, last_day in await connection.fetch(
         "SELECT account, max(last_day) FROM statements GROUP BY account ORDER BY account"
@@ -28,14 +28,16 @@ async def check(connection: Connection, today: date) -> list[Finding]:
         findings += await gaps(connection, account) + await _opening(connection, account)
         if last_day < last_day_due_by(today, _OVERDUE_WORKING_DAYS) - timedelta(days=1):
             summary = f"The last statement of {account} ends on {last_day}. Import a later one."
-            findings.append(Finding(kind=Difference.STATEMENT_OVERDUE, subject=account, summary=summary))
+            findings.append(
+                ReconFinding(kind=ReconCaseType.STATEMENT_OVERDUE, subject=account, summary=summary)
+            )
     return findings
 
 
-async def gaps(connection: Connection, account: str) -> list[Finding]:
+async def gaps(connection: Connection, account: str) -> list[ReconFinding]:
     """Days with no statement are no gap if the balance carries across them, since banks skip quiet days."""
     files = await connection.fetch(_FILES, account)
-    found: dict[date, Finding] = {}
+    found: dict[date, ReconFinding] = {}
     start_paise, covered = None, None
     unproved: list[date] = []  # gaps before files with no balance, which the next balance may carry across
     ends: set[tuple[date, int | None]] = set()
@@ -76,14 +78,14 @@ async def _is_mid_day(connection: Connection, account: str, day: date, opening_p
     )
 
 
-def _gap(account: str, since: date | None, until: date, missing_paise: int | None) -> Finding:
+def _gap(account: str, since: date | None, until: date, missing_paise: int | None) -> ReconFinding:
     how = (
         f"the balance moves by {format_paise(missing_paise)} with no line"
         if missing_paise
         else "there is no file"
     )
-    return Finding(
-        kind=Difference.STATEMENT_GAP,
+    return ReconFinding(
+        kind=ReconCaseType.STATEMENT_GAP,
         subject=f"{account}:{until}",
         summary=f"The statements of {account} have a gap between {since} and {until}: {how}. Import those days.",
         amount_paise=missing_paise and abs(missing_paise),
@@ -92,7 +94,7 @@ def _gap(account: str, since: date | None, until: date, missing_paise: int | Non
     )
 
 
-async def _opening(connection: Connection, account: str) -> list[Finding]:
+async def _opening(connection: Connection, account: str) -> list[ReconFinding]:
     """At the first balance that the statements show, or where we moved in if that is later, the ledger must agree."""
     row = await connection.fetchrow(
         f"""
@@ -118,8 +120,8 @@ async def _opening(connection: Connection, account: str) -> list[Finding]:
     if theirs_paise == ours_paise:
         return []
     return [
-        Finding(
-            kind=Difference.OPENING_BALANCE,
+        ReconFinding(
+            kind=ReconCaseType.OPENING_BALANCE,
             subject=account,
             summary=f"As {day} began, the bank had {format_paise(theirs_paise)} in {account}, and the ledger "
             f"{format_paise(ours_paise)}. Import the earlier statements, or book the opening balance.",

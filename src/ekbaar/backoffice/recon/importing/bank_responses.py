@@ -10,19 +10,19 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ekbaar.backoffice.recon.bank_debits import find_debited
-from ekbaar.backoffice.recon.originals import Originals, sha256_of
+from ekbaar.backoffice.recon.importing.source_files import SourceFiles, sha256_of
+from ekbaar.backoffice.recon.matching_bank.file_debits import find_debited
 from ekbaar.core.money import format_paise
+from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import BANK_FILE
-from ekbaar.core.sources import Sources
-from ekbaar.infra.access.trail import acting
-from ekbaar.infra.db.pool import Connection, Database, take_turn
+from ekbaar.infra.access.audit_log import transaction_as
+from ekbaar.infra.db.pool import Connection, Database, advisory_lock
 from ekbaar.infra.files.errors import BadFile
 from ekbaar.infra.files.text import read_head, require_size
 from ekbaar.payouts.bank_files import rules
-from ekbaar.payouts.bank_files.desk import BankFiles
 from ekbaar.payouts.bank_files.reading import Result, read_response
 from ekbaar.payouts.bank_files.rules import Outcome
+from ekbaar.payouts.bank_files.service import BankFiles
 from ekbaar.payouts.rules import Transfer
 
 # A response to the largest run, at 300 bytes a line.
@@ -71,14 +71,14 @@ class ImportedResponse(Struct, frozen=True, kw_only=True):
 @dataclass(frozen=True, slots=True)
 class BankResponses:
     database: Database
-    sources: Sources
-    originals: Originals
+    runtime: Runtime
+    source_files: SourceFiles
     files: BankFiles
 
-    async def take(self, actor: str, path: Path, name: str) -> ImportedResponse:
+    async def import_file(self, actor: str, path: Path, name: str) -> ImportedResponse:
         read_head(path)  # It says why a file cannot be opened.
         require_size(path, MAX_RESPONSE_BYTES, "a response")
-        draft = self.originals.draft(name, BANK_FILE, actor, await asyncio.to_thread(sha256_of, path))
+        draft = self.source_files.draft(name, BANK_FILE, actor, await asyncio.to_thread(sha256_of, path))
         response = await asyncio.to_thread(read_response, path, self.files.layout)
         results = sorted(response.results, key=lambda each: (not _has_left(each), _ORDER.index(each.verdict)))
         outcomes, other_utrs = Counter[Outcome](), list[tuple[str, str]]()
@@ -96,11 +96,11 @@ class BankResponses:
             if outcome is Outcome.ANOTHER_UTR and result.utr:
                 other_utrs.append((result.utr, transfer.payout.id))
 
-        async with acting(self.database, actor, self.sources.now()) as connection:
-            await take_turn(connection, "recon")
-            await take_turn(connection, "payouts")
+        async with transaction_as(self.database, actor, self.runtime.now()) as connection:
+            await advisory_lock(connection, "recon")
+            await advisory_lock(connection, "payouts")
             payouts = await _payouts_of(connection, response.results)
-            original = await self.originals.keep(connection, draft, path)
+            original = await self.source_files.store(connection, draft, path)
             # What is paid goes first, since it explains debits that would otherwise hold a rejection back.
             for has_left, some in groupby(results, _has_left):
                 if not has_left:

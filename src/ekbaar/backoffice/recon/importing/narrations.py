@@ -3,8 +3,8 @@
 import re
 
 from ekbaar.backoffice.recon.statements.read import StatementLine
-from ekbaar.backoffice.recon.statements.utrs import references_in
-from ekbaar.core.fields import masked
+from ekbaar.backoffice.recon.statements.utrs import find_utr_candidates
+from ekbaar.core.fields import mask_identifier
 
 _MAX_TOKENS = 20
 
@@ -21,10 +21,12 @@ def tokens_of(line: StatementLine) -> list[str]:
     reference = (line.reference or "").upper()
     text = f"{line.narration.upper()} {reference}"
     by_hand = _BY_HAND.findall(f"{text} {reference.lstrip('0')}")
-    found = [line.utr, *references_in(text), *_OUR_IDS.findall(text), *by_hand]
+    found = [line.utr, *find_utr_candidates(text), *_OUR_IDS.findall(text), *by_hand]
     return list(dict.fromkeys(filter(None, found)))[:_MAX_TOKENS]
 
 
 def discreet(narration: str, utr: str | None = None) -> str:
     """With account numbers and PANs masked, and the UTR whole. The file itself is kept, encrypted."""
-    return _PRIVATE.sub(lambda found: found[0] if found[0] in (utr or "") else masked(found[0]), narration)
+    return _PRIVATE.sub(
+        lambda found: found[0] if found[0] in (utr or "") else mask_identifier(found[0]), narration
+    )

@@ -14,7 +14,7 @@ from itertools import groupby, pairwise
 
 from msgspec import Struct
 
-from ekbaar.backoffice.recon.narrations import discreet
+from ekbaar.backoffice.recon.importing.narrations import discreet
 
 
 class Seen(Struct, frozen=True, gc=False):

@@ -2,15 +2,15 @@
 
 from collections.abc import Sequence
 
-from ekbaar.backoffice.recon.booked_days import WITH_BOOKED_DAYS, moved
-from ekbaar.backoffice.recon.line_matching import ATTEMPT_OF_LINE
+from ekbaar.backoffice.recon.importing.booked_days import WITH_BOOKED_DAYS, moved
+from ekbaar.backoffice.recon.matching_settlements.lines import ATTEMPT_OF_LINE
 from ekbaar.backoffice.recon.statements.read import Statement
 from ekbaar.core.money import format_paise
 from ekbaar.infra.db.pool import Connection
 from ekbaar.infra.files.errors import BadFile
 from ekbaar.ledger import accounts
 from ekbaar.ledger.balances import read_balances
-from ekbaar.providers.settlement_interface import SettlementBatch
+from ekbaar.providers.interface.settlements import SettlementBatch
 
 # The file opens where the statement before it leaves off, closes where the next one opens, or shares a line with one.
 # Only its neighbours count: any two accounts have had some balance in common, such as zero.

@@ -13,14 +13,14 @@ from tempfile import NamedTemporaryFile
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ekbaar.backoffice.recon.imports import Imported, Imports, Upload
+from ekbaar.backoffice.recon.importing.service import Imported, Imports, Upload
 from ekbaar.backoffice.recon.statements.read import ColumnMapping, Statement, read_statement
 from ekbaar.core.errors import Invalid, NotFound
-from ekbaar.core.sources import Sources, first_id_at
+from ekbaar.core.runtime import Runtime, first_id_at
 from ekbaar.core.vault import Vault
 from ekbaar.infra.db.pool import Database
-from ekbaar.providers.settlement_interface import SettlementLine
-from ekbaar.providers.settlements import read_report, recognise_report
+from ekbaar.providers.interface.settlements import SettlementLine
+from ekbaar.providers.settlement_reports import detect_report_provider, read_report
 
 # The file waits in one row, for whichever server is asked next. The command line takes larger ones.
 MAX_PREVIEW_BYTES = 25 * 2**20
@@ -45,17 +45,17 @@ class ReportPreview(Struct, frozen=True):
 @dataclass(frozen=True, slots=True)
 class Previews:
     database: Database
-    sources: Sources
+    runtime: Runtime
     vault: Vault
     imports: Imports
 
     async def add(self, name: str, content: bytes) -> str:
         if len(content) > MAX_PREVIEW_BYTES:
             raise Invalid("file", f"is over {MAX_PREVIEW_BYTES // 2**20} MB. Use `ekbaar recon import`")
-        preview_id = self.sources.new_id("upl")
-        sealed = await asyncio.to_thread(self.vault.seal, b64encode(content).decode())
+        preview_id = self.runtime.new_id("upl")
+        sealed = await asyncio.to_thread(self.vault.encrypt, b64encode(content).decode())
         async with self.database.connection() as connection:
-            stale = first_id_at("upl", self.sources.now() - _KEPT_FOR)
+            stale = first_id_at("upl", self.runtime.now() - _KEPT_FOR)
             await connection.execute("DELETE FROM previews WHERE id < $1", stale)
             await connection.execute("INSERT INTO previews VALUES ($1, $2, $3)", preview_id, name, sealed)
         return preview_id
@@ -64,7 +64,7 @@ class Previews:
         self, preview_id: str, account: str | None, mapping: ColumnMapping
     ) -> StatementPreview | ReportPreview:
         async with self._on_disk(preview_id) as (_, path):
-            if provider := await asyncio.to_thread(recognise_report, path):
+            if provider := await asyncio.to_thread(detect_report_provider, path):
                 await self.imports.check_report(path, provider)
                 return await asyncio.to_thread(_report, provider, path)
             statement = await asyncio.to_thread(read_statement, path, mapping)
@@ -72,11 +72,11 @@ class Previews:
         lines = list(islice(statement.lines, _LINES_SHOWN))
         return StatementPreview(account, replace(statement, lines=lines, notes=tuple(notes)))
 
-    async def take(
+    async def import_file(
         self, preview_id: str, actor: str, account: str | None, mapping: ColumnMapping
     ) -> Imported:
         async with self._on_disk(preview_id) as (name, path):
-            imported = await self.imports.take(Upload(path, name, actor, account, mapping))
+            imported = await self.imports.import_file(Upload(path, name, actor, account, mapping))
         async with self.database.connection() as connection:
             await connection.execute("DELETE FROM previews WHERE id = $1", preview_id)
         return imported
@@ -90,7 +90,7 @@ class Previews:
         if row is None:
             raise NotFound("file waiting to be imported as", preview_id)
         with NamedTemporaryFile() as file:
-            file.write(b64decode(await asyncio.to_thread(self.vault.open, row["sealed_content"])))
+            file.write(b64decode(await asyncio.to_thread(self.vault.decrypt, row["sealed_content"])))
             file.flush()
             yield row["name"], Path(file.name)
 

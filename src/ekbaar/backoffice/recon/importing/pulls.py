@@ -7,22 +7,22 @@ from datetime import date, timedelta
 import aiohttp
 import structlog
 
-from ekbaar.backoffice.recon import settlement_intake
-from ekbaar.backoffice.recon.batches import BATCHES, Batch
-from ekbaar.backoffice.recon.originals import Originals
-from ekbaar.backoffice.recon.turns import in_turn
+from ekbaar.backoffice.recon.importing import settlement_lines
+from ekbaar.backoffice.recon.importing.source_files import SourceFiles
+from ekbaar.backoffice.recon.locks import in_turn
+from ekbaar.backoffice.recon.matching_settlements.batches import BATCHES, Batch
 from ekbaar.core.clock import day_of
+from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import Settings
-from ekbaar.core.sources import Sources
-from ekbaar.core.work import Progress
-from ekbaar.infra.access.trail import ITSELF
+from ekbaar.infra.access.audit_log import SYSTEM_ACTOR
 from ekbaar.infra.db.pool import Database
-from ekbaar.providers.allowance import Allowance
-from ekbaar.providers.errors import NotNow, ProviderError
+from ekbaar.infra.jobs.definitions import Progress
+from ekbaar.providers.interface.errors import ProviderError, RetryableError
+from ekbaar.providers.interface.settlements import BatchesUnlisted, SettlementBatch, SettlementSource
+from ekbaar.providers.rate_limiter import RateLimiter
 from ekbaar.providers.routing import Router
-from ekbaar.providers.settlement_interface import BatchesUnlisted, SettlementBatch, SettlementSource
-from ekbaar.providers.settlements import build_settlement_source
-from ekbaar.providers.transport import Endpoint
+from ekbaar.providers.settlement_reports import build_settlement_source
+from ekbaar.providers.toolkit.transport import Endpoint
 
 log = structlog.get_logger()
 
@@ -37,25 +37,25 @@ _LONGEST_WAIT_SECONDS = 65
 class _Patient:
     """A day is many pages, and cannot be taken up in the middle, so it waits for its budget."""
 
-    allowance: Allowance
+    rate_limiter: RateLimiter
 
     @property
     def provider(self) -> str:
-        return self.allowance.provider
+        return self.rate_limiter.provider
 
-    async def spend(self, endpoint: Endpoint) -> None:
+    async def acquire(self, endpoint: Endpoint) -> None:
         waited_seconds = 0.0
         while True:
             try:
-                return await self.allowance.spend(endpoint)
-            except NotNow as error:
+                return await self.rate_limiter.acquire(endpoint)
+            except RetryableError as error:
                 waited_seconds += error.retry_after_seconds
                 if waited_seconds > _LONGEST_WAIT_SECONDS:
                     raise
                 await asyncio.sleep(error.retry_after_seconds)
 
     async def pause(self, endpoint: Endpoint, seconds: float) -> None:
-        await self.allowance.pause(endpoint, seconds)
+        await self.rate_limiter.pause(endpoint, seconds)
 
 
 @dataclass(slots=True)
@@ -75,21 +75,21 @@ class _Fetched:
             self.later.remove(self.through)
 
 
-class Pulls:
+class SettlementPuller:
     def __init__(
         self,
         database: Database,
-        sources: Sources,
+        runtime: Runtime,
         settings: Settings,
-        originals: Originals,
+        source_files: SourceFiles,
         router: Router,
         session: aiohttp.ClientSession,
     ) -> None:
         self._database = database
-        self._sources = sources
-        self._originals = originals
+        self._runtime = runtime
+        self._source_files = source_files
         self._apis = {
-            name: build_settlement_source(name, each, session, _Patient(router.allowances[name]))
+            name: build_settlement_source(name, each, session, _Patient(router.rate_limiters[name]))
             for name, each in settings.providers.items()
             if each.pull_settlements
         }
@@ -100,7 +100,7 @@ class Pulls:
 
     async def _pull(self, provider: str, api: SettlementSource, progress: Progress) -> bool:
         """A day that fails is left for the next run. Only being told to wait stops the days after it."""
-        today = day_of(self._sources.now())
+        today = day_of(self._runtime.now())
         fetched = await self._fetched(provider, today)
         due = [day for day in _days(fetched.through + _DAY, today) if day not in fetched]
         watched = [day for day in _days(today - _DAYS_WATCHED * _DAY, today) if day in fetched]
@@ -112,7 +112,7 @@ class Pulls:
                     await self._fetch(provider, api, day, progress)
             except BatchesUnlisted as error:
                 errors.append(error)
-            except NotNow as error:
+            except RetryableError as error:
                 errors.append(error)
                 break
             except ProviderError as error:
@@ -130,7 +130,7 @@ class Pulls:
     async def _fetch(self, provider: str, api: SettlementSource, day: date, progress: Progress) -> None:
         """Raises `BatchesUnlisted` only once the day's lines are stored."""
         stage, failure = f"Fetching {day} from {provider}", None
-        with settlement_intake.open_spool() as spool:
+        with settlement_lines.open_spool() as spool:
             try:
                 async for item in api.fetch(day):
                     spool.add([item])
@@ -138,10 +138,10 @@ class Pulls:
             except BatchesUnlisted as error:
                 failure = error
             if spool.batches:
-                draft = self._originals.draft(f"{provider}'s API, {day}", provider, ITSELF)
+                draft = self._source_files.draft(f"{provider}'s API, {day}", provider, SYSTEM_ACTOR)
                 async with in_turn(self._database) as connection:
-                    if await settlement_intake.take_in(connection, provider, spool, draft.id):
-                        await self._originals.keep(connection, draft, None)
+                    if await settlement_lines.take_in(connection, provider, spool, draft.id):
+                        await self._source_files.store(connection, draft, None)
         if failure:
             raise failure
 

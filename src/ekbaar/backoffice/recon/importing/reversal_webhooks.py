@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from ekbaar.backoffice.recon.settlement_intake import save_batches
-from ekbaar.backoffice.recon.turns import in_turn
+from ekbaar.backoffice.recon.importing.settlement_lines import save_batches
+from ekbaar.backoffice.recon.locks import in_turn
 from ekbaar.infra.db.pool import Database
 from ekbaar.providers.inbox import Channel
 from ekbaar.providers.registry import GATEWAYS

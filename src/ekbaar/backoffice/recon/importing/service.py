@@ -11,23 +11,27 @@ from typing import Literal
 
 from msgspec import Struct
 
-from ekbaar.backoffice.recon import settlement_intake, statement_intake
 from ekbaar.backoffice.recon.checks.statements import gaps
-from ekbaar.backoffice.recon.originals import Originals, find_original, sha256_of
-from ekbaar.backoffice.recon.ownership import NotOurAccount, require_continuity, require_something_of_ours
+from ekbaar.backoffice.recon.importing import settlement_lines, statement_lines
+from ekbaar.backoffice.recon.importing.ownership import (
+    NotOurAccount,
+    require_continuity,
+    require_something_of_ours,
+)
+from ekbaar.backoffice.recon.importing.source_files import SourceFiles, find_source_file, sha256_of
+from ekbaar.backoffice.recon.locks import in_turn, plan_in_bulk
 from ekbaar.backoffice.recon.statements.read import ColumnMapping, Statement, is_same_account, read_statement
-from ekbaar.backoffice.recon.turns import in_turn, plan_in_bulk
 from ekbaar.core.clock import day_of
 from ekbaar.core.errors import Invalid
-from ekbaar.core.fields import masked
+from ekbaar.core.fields import mask_identifier
+from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import Settings
-from ekbaar.core.sources import Sources
-from ekbaar.core.work import Progress, unseen
 from ekbaar.infra.db.pool import Connection, Database
 from ekbaar.infra.files.errors import BadFile
+from ekbaar.infra.jobs.definitions import Progress, no_progress
 from ekbaar.ledger import accounts
-from ekbaar.providers.settlement_interface import Settled
-from ekbaar.providers.settlements import read_report, recognise_report
+from ekbaar.providers.interface.settlements import SettlementItem
+from ekbaar.providers.settlement_reports import detect_report_provider, read_report
 
 _LINES_AT_ONCE = 20_000
 # A bank may date what happens over a long weekend with the next working day.
@@ -56,13 +60,13 @@ class Upload:
 @dataclass(frozen=True, slots=True)
 class Imports:
     database: Database
-    sources: Sources
+    runtime: Runtime
     settings: Settings
-    originals: Originals
+    source_files: SourceFiles
 
-    async def take(self, upload: Upload, progress: Progress = unseen) -> Imported:
+    async def import_file(self, upload: Upload, progress: Progress = no_progress) -> Imported:
         progress("Reading", 0, None)
-        if provider := await asyncio.to_thread(recognise_report, upload.path):
+        if provider := await asyncio.to_thread(detect_report_provider, upload.path):
             return await self._take_report(upload, provider, progress)
         return await self._take_statement(upload, progress)
 
@@ -77,9 +81,10 @@ class Imports:
                 name for name in numbers if named in (None, name) and is_same_account(shown, numbers[name])
             ]
         if not candidates:
-            ours = ", ".join(f"{name} is {masked(number)}" for name, number in numbers.items())
+            ours = ", ".join(f"{name} is {mask_identifier(number)}" for name, number in numbers.items())
             raise NotOurAccount(
-                f"This is a statement of account {masked(shown or '')}, which is not {named or 'one of ours'}: "
+                f"This is a statement of account {mask_identifier(shown or '')}, "
+                f"which is not {named or 'one of ours'}: "
                 f"in the setting bank_accounts, {ours or 'there is none'}. If it is yours, add it there."
             )
         if len(candidates) > 1:
@@ -88,7 +93,10 @@ class Imports:
 
     async def check_report(self, path: Path, provider: str) -> None:
         """Raises what importing it would."""
-        async with self._spooled(path, provider, unseen) as spool, self.database.transaction() as connection:
+        async with (
+            self._spooled(path, provider, no_progress) as spool,
+            self.database.transaction() as connection,
+        ):
             await _load_report(connection, provider, spool)
 
     async def check_statement(
@@ -102,7 +110,7 @@ class Imports:
             return account, await self._compare(connection, account, statement, sha256)
 
     async def _take_report(self, upload: Upload, provider: str, progress: Progress) -> Imported:
-        draft = self.originals.draft(
+        draft = self.source_files.draft(
             upload.name, provider, upload.actor, await asyncio.to_thread(sha256_of, upload.path)
         )
         async with (
@@ -111,9 +119,9 @@ class Imports:
         ):
             await _load_report(connection, provider, spool)
             progress("Keeping the file", 0, None)
-            original = await self.originals.keep(connection, draft, upload.path)
+            original = await self.source_files.store(connection, draft, upload.path)
             progress("Storing lines", spool.lines, None)
-            added = await settlement_intake.store(connection, provider, spool, original.id)
+            added = await settlement_lines.store(connection, provider, spool, original.id)
         return Imported(
             file_id=original.id,
             kind="settlements",
@@ -125,10 +133,10 @@ class Imports:
     @asynccontextmanager
     async def _spooled(
         self, path: Path, provider: str, progress: Progress
-    ) -> AsyncIterator[settlement_intake.Spool]:
+    ) -> AsyncIterator[settlement_lines.Spool]:
         if provider not in self.settings.providers:
             raise BadFile(f"This is a report from {provider}, which is not under providers in the settings.")
-        with settlement_intake.open_spool() as spool:
+        with settlement_lines.open_spool() as spool:
             items = read_report(provider, path)
             while await asyncio.to_thread(_spool_some, spool, items):
                 progress("Reading lines", spool.lines, None)
@@ -137,19 +145,19 @@ class Imports:
     async def _compare(
         self, connection: Connection, account: str, statement: Statement, sha256: str
     ) -> list[str]:
-        last_day = day_of(self.sources.now()) + _POSTED_AHEAD
+        last_day = day_of(self.runtime.now()) + _POSTED_AHEAD
         if statement.last_day and statement.last_day > last_day:
             for line in (line for line in statement.lines if line.date > last_day):
                 raise BadFile(
                     f"{line.date:%d %B %Y} is in the future. Are the day and month swapped?", line.row
                 )
-        earlier = await find_original(connection, sha256)
+        earlier = await find_source_file(connection, sha256)
         if earlier and earlier.owner != accounts.bank(account):
             raise NotOurAccount(
                 f"This file has been imported before, as a statement of {earlier.owner}. "
                 f"If that was wrong, withdraw the import {earlier.id} first."
             )
-        found = await statement_intake.compare(connection, account, statement, earlier.id if earlier else "")
+        found = await statement_lines.compare(connection, account, statement, earlier.id if earlier else "")
         if statement.account_number is None and not earlier:
             await require_continuity(connection, account, statement, found.known)
         if found.refusal:
@@ -159,16 +167,16 @@ class Imports:
         return [*statement.notes, *found.notes]
 
     async def _take_statement(self, upload: Upload, progress: Progress) -> Imported:
-        mapping, today = upload.mapping or ColumnMapping(), day_of(self.sources.now())
+        mapping, today = upload.mapping or ColumnMapping(), day_of(self.runtime.now())
         statement = await asyncio.to_thread(read_statement, upload.path, mapping)
         account = await self.account_of(statement, upload.account)
         sha256 = await asyncio.to_thread(sha256_of, upload.path)
-        draft = self.originals.draft(upload.name, accounts.bank(account), upload.actor, sha256)
+        draft = self.source_files.draft(upload.name, accounts.bank(account), upload.actor, sha256)
         progress("Storing lines", statement.line_count, None)
         async with in_turn(self.database) as connection:
             notes = await self._compare(connection, account, statement, sha256)
-            original = await self.originals.keep(connection, draft, upload.path)
-            added = await statement_intake.store(connection, account, statement, original.id, mapping, today)
+            original = await self.source_files.store(connection, draft, upload.path)
+            added = await statement_lines.store(connection, account, statement, original.id, mapping, today)
             notes += [gap.summary for gap in await gaps(connection, account)]
         if not statement.is_proved and statement.line_count:
             notes.append("The file has too few balances to prove its lines by.")
@@ -196,12 +204,12 @@ class Imports:
             ]
 
 
-async def _load_report(connection: Connection, provider: str, spool: settlement_intake.Spool) -> None:
-    await settlement_intake.load(connection, spool)
+async def _load_report(connection: Connection, provider: str, spool: settlement_lines.Spool) -> None:
+    await settlement_lines.load(connection, spool)
     await require_something_of_ours(connection, provider, list(spool.batches.values()))
 
 
-def _spool_some(spool: settlement_intake.Spool, items: Iterator[Settled]) -> bool:
+def _spool_some(spool: settlement_lines.Spool, items: Iterator[SettlementItem]) -> bool:
     """False at the end. A little at a time, so that an import can show progress and be stopped."""
     spool.add(some := list(islice(items, _LINES_AT_ONCE)))
     return bool(some)

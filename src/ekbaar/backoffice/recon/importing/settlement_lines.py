@@ -10,7 +10,7 @@ from typing import BinaryIO, cast
 
 from ekbaar.infra.db.pool import Connection
 from ekbaar.infra.db.rows import as_json
-from ekbaar.providers.settlement_interface import LineKind, Settled, SettlementBatch
+from ekbaar.providers.interface.settlements import LineKind, SettlementBatch, SettlementItem
 
 
 @dataclass(slots=True)
@@ -21,7 +21,7 @@ class Spool:
     lines: int = 0
     batches: dict[str, SettlementBatch] = field(default_factory=dict)
 
-    def add(self, items: Iterable[Settled]) -> None:
+    def add(self, items: Iterable[SettlementItem]) -> None:
         write = csv.writer(self.file).writerow
         for each in items:
             if isinstance(each, SettlementBatch):

@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from ekbaar.core.errors import NotFound
 from ekbaar.core.paging import Page
-from ekbaar.core.sources import Sources
+from ekbaar.core.runtime import Runtime
 from ekbaar.core.vault import Vault
 from ekbaar.infra.db.pool import Connection
 from ekbaar.infra.db.rows import Table
@@ -54,35 +54,35 @@ def sha256_of(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-class Originals:
-    def __init__(self, sources: Sources, vault: Vault) -> None:
-        self._sources = sources
+class SourceFiles:
+    def __init__(self, runtime: Runtime, vault: Vault) -> None:
+        self._runtime = runtime
         self._vault = vault
 
     def draft(self, name: str, owner: str, actor: str, sha256: str | None = None) -> Original:
         return Original(
-            id=self._sources.new_id("src"),
+            id=self._runtime.new_id("src"),
             name="".join(filter(str.isprintable, name))[:_MAX_NAME_LENGTH],
             owner=owner,
             sha256=sha256,
             given_by=actor,
-            given_at=self._sources.now(),
+            given_at=self._runtime.now(),
         )
 
-    async def keep(self, connection: Connection, draft: Original, path: Path | None) -> Original:
+    async def store(self, connection: Connection, draft: Original, path: Path | None) -> Original:
         """A file that is kept already is not kept again. `draft.sha256` is its hash from before it was read."""
-        if known := await find_original(connection, draft.sha256):
+        if known := await find_source_file(connection, draft.sha256):
             return known
         await _ORIGINALS.insert(connection, [draft])
         if path is not None:
             await self._keep_content(connection, draft, path)
-        return await get_original(connection, draft.id)
+        return await get_source_file(connection, draft.id)
 
     async def content(self, connection: Connection, original_id: str) -> AsyncIterator[bytes]:
         sealed_key = await connection.fetchval("SELECT sealed_key FROM originals WHERE id = $1", original_id)
         if sealed_key is None:
             raise NotFound("file", original_id)
-        cipher, number = AESGCM(bytes.fromhex(self._vault.open(sealed_key))), 0
+        cipher, number = AESGCM(bytes.fromhex(self._vault.decrypt(sealed_key))), 0
         while part := await connection.fetchval(
             "SELECT content FROM original_parts WHERE original_id = $1 AND number = $2", original_id, number
         ):
@@ -91,7 +91,7 @@ class Originals:
 
     async def _keep_content(self, connection: Connection, original: Original, path: Path) -> None:
         # Each file has a key of its own, so a part's number can be its nonce, and rotation reseals only the key.
-        key, digest = self._sources.random.randbytes(_KEY_BYTES), hashlib.sha256()
+        key, digest = self._runtime.random.randbytes(_KEY_BYTES), hashlib.sha256()
         cipher, number = AESGCM(key), 0
         with path.open("rb") as file:
 
@@ -111,21 +111,21 @@ class Originals:
             "UPDATE originals SET size_bytes = $2, sealed_key = $3 WHERE id = $1",
             original.id,
             size_bytes,
-            self._vault.seal(key.hex()),
+            self._vault.encrypt(key.hex()),
         )
 
 
-async def find_original(connection: Connection, sha256: str | None) -> Original | None:
+async def find_source_file(connection: Connection, sha256: str | None) -> Original | None:
     return next(
         iter(await _ORIGINALS.select(connection, "WHERE sha256 = $1 AND withdrawn_at IS NULL", sha256)), None
     )
 
 
-async def get_original(connection: Connection, original_id: str) -> Original:
+async def get_source_file(connection: Connection, original_id: str) -> Original:
     for original in await _ORIGINALS.select(connection, "WHERE id = $1", original_id):
         return original
     raise NotFound("file", original_id)
 
 
-async def list_originals(connection: Connection, cursor: str | None, limit: int) -> Page[Original]:
+async def list_source_files(connection: Connection, cursor: str | None, limit: int) -> Page[Original]:
     return await _ORIGINALS.page(connection, cursor, limit)

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import date
 
-from ekbaar.backoffice.recon.booked_days import WITH_BOOKED_DAYS, moved
-from ekbaar.backoffice.recon.narrations import discreet, tokens_of
-from ekbaar.backoffice.recon.overlaps import (
+from ekbaar.backoffice.recon.importing.booked_days import WITH_BOOKED_DAYS, moved
+from ekbaar.backoffice.recon.importing.narrations import discreet, tokens_of
+from ekbaar.backoffice.recon.importing.overlaps import (
     Edges,
     Overlap,
     Seen,

@@ -10,18 +10,18 @@ from functools import partial
 
 from asyncpg import Record
 
-from ekbaar.backoffice.recon.bank_debits import OPEN_LINES, read_sides, recognise_files
-from ekbaar.backoffice.recon.findings import Difference, Finding
+from ekbaar.backoffice.recon.checks.findings import ReconCaseType, ReconFinding
+from ekbaar.backoffice.recon.matching_bank.file_debits import OPEN_LINES, read_sides, recognise_files
 from ekbaar.core.clock import start_of_day
 from ekbaar.core.money import format_paise
+from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import Settings
-from ekbaar.core.sources import Sources
-from ekbaar.infra.access.trail import ITSELF, acting
-from ekbaar.infra.db.pool import Connection, Database, take_turn
+from ekbaar.infra.access.audit_log import SYSTEM_ACTOR, transaction_as
+from ekbaar.infra.db.pool import Connection, Database, advisory_lock
 from ekbaar.payouts.bank_files import rules
-from ekbaar.payouts.bank_files.desk import BankFiles
 from ekbaar.payouts.bank_files.rules import Sighting
-from ekbaar.payouts.desk import Task
+from ekbaar.payouts.bank_files.service import BankFiles
+from ekbaar.payouts.unit_of_work import Task
 
 # Each payout's open lines, less its open journals. Both sides are grouped together, so that no join can go wrong.
 _SIGHTINGS = f"""
@@ -73,19 +73,19 @@ _REPEATED = """
 
 
 @dataclass(frozen=True, slots=True)
-class FilesOnStatements:
+class BankFileConfirmer:
     database: Database
-    sources: Sources
+    runtime: Runtime
     settings: Settings
     files: BankFiles
 
     async def confirm(self) -> None:
         """Book what the statement shows and the ledger lacks, so that matching then finds a journal for each line."""
-        async with acting(self.database, ITSELF, self.sources.now()) as connection:
+        async with transaction_as(self.database, SYSTEM_ACTOR, self.runtime.now()) as connection:
             if not await connection.fetchval("SELECT EXISTS (SELECT FROM bank_files)"):
                 return
-            await take_turn(connection, "recon")
-            await take_turn(connection, "payouts")
+            await advisory_lock(connection, "recon")
+            await advisory_lock(connection, "payouts")
             await recognise_files(connection, self.files.bulk_narration)
             # A whole file's repeats go first, so that a line's credit can undo one of them. While a further debit
             # is unexplained, such a credit may be of that debit, and returns nothing.
@@ -136,10 +136,10 @@ class FilesOnStatements:
         return 0 in file["unexplained"]
 
     def _when(self, day: date) -> datetime:
-        return min(start_of_day(day), self.sources.now())
+        return min(start_of_day(day), self.runtime.now())
 
 
-async def check(connection: Connection) -> list[Finding]:
+async def check(connection: Connection) -> list[ReconFinding]:
     findings = []
     for file in await connection.fetch(_REPEATED):
         times = "twice" if file["uploads"] == 2 else f"{file['uploads']} times"
@@ -152,8 +152,8 @@ async def check(connection: Connection) -> list[Finding]:
         if file["buyers_paise"]:
             summary += f" {format_paise(file['buyers_paise'])} went to buyers, and is in suspense."
         findings.append(
-            Finding(
-                kind=Difference.FILE_REPEATED,
+            ReconFinding(
+                kind=ReconCaseType.FILE_REPEATED,
                 # A further upload is news even if the case of the second has been closed.
                 subject=file["id"] + (f":{file['uploads']}" if file["uploads"] > 2 else ""),
                 summary=f"{summary} Ask the bank to recall it.",

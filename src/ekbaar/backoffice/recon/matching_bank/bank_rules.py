@@ -5,13 +5,13 @@ from typing import Literal
 
 from msgspec import Struct
 
-from ekbaar.backoffice.recon.narrations import discreet
-from ekbaar.backoffice.recon.payables import providers_of
+from ekbaar.backoffice.recon.importing.narrations import discreet
+from ekbaar.backoffice.recon.provider_bills import providers_of
 from ekbaar.backoffice.recon.statements.model import Direction
 from ekbaar.core.errors import Invalid, NotFound
 from ekbaar.core.money import share
 from ekbaar.core.settings import Settings
-from ekbaar.infra.access.trail import acting
+from ekbaar.infra.access.audit_log import transaction_as
 from ekbaar.infra.db.pool import Connection, Database
 from ekbaar.infra.db.rows import Table
 from ekbaar.ledger import accounts
@@ -71,7 +71,7 @@ async def list_rules(connection: Connection) -> list[BankRule]:
 
 async def remove_rule(database: Database, actor: str, rule_id: str, now: datetime) -> None:
     """What it has booked stays booked."""
-    async with acting(database, actor, now) as connection:
+    async with transaction_as(database, actor, now) as connection:
         if not await connection.fetchval("DELETE FROM bank_rules WHERE id = $1 RETURNING true", rule_id):
             raise NotFound("rule", rule_id)
 

@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from asyncpg import Record
 from msgspec import Struct
 
-from ekbaar.backoffice.recon.bank_matching import FILE_OF_LINE, IS_OPEN, PAYOUT_OF_LINE, pair_off
-from ekbaar.backoffice.recon.turns import take_our_turn
+from ekbaar.backoffice.recon.locks import take_our_turn
+from ekbaar.backoffice.recon.matching_bank.lines import FILE_OF_LINE, IS_OPEN, PAYOUT_OF_LINE, pair_off
 from ekbaar.core.errors import Conflict
 from ekbaar.infra.db.pool import Connection
 

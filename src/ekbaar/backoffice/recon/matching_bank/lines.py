@@ -9,14 +9,14 @@ from datetime import date, datetime
 
 from msgspec import Struct
 
-from ekbaar.backoffice.recon.bank_rules import BankRule, list_rules
 from ekbaar.backoffice.recon.escrow import BeyondOwnMoney, before_and_after, guarded_accounts
-from ekbaar.backoffice.recon.payables import Paid, Payables, providers_of
+from ekbaar.backoffice.recon.matching_bank.bank_rules import BankRule, list_rules
+from ekbaar.backoffice.recon.provider_bills import Paid, Payables, providers_of
 from ekbaar.core.clock import start_of_day
 from ekbaar.core.settings import Settings
-from ekbaar.infra.db.pool import Connection, take_turn
+from ekbaar.infra.db.pool import Connection, advisory_lock
 from ekbaar.ledger import accounts
-from ekbaar.ledger.journals import Journal, Line, credit, debit, netted, post
+from ekbaar.ledger.journals import Journal, Line, credit, debit, net_lines, post
 
 _LINES_AT_ONCE = 5000
 # A batch's id that is shorter than this could be any number in a narration, such as a cheque's.
@@ -238,7 +238,7 @@ class _Verdict(Struct, frozen=True):
     other_side: Sequence[Line]
 
 
-def subject_of(line_id: int) -> str:
+def bank_line_subject(line_id: int) -> str:
     return f"bln_{line_id}"
 
 
@@ -299,7 +299,7 @@ async def match_bank_lines(
         journals = await _book(connection, decided, now)
     # Credits are the marketplace's own asset. They go last, so that all that came in counts towards them.
     for line, verdict in purchases:
-        await take_turn(connection, "escrow")
+        await advisory_lock(connection, "escrow")
         _, after = await before_and_after(connection, settings, _journal(line, verdict, now).lines)
         if after.spare_paise >= 0:
             journals += await _book(connection, [(line, verdict)], now)
@@ -322,7 +322,7 @@ async def _book(
         [verdict.outcome for _, verdict in decided],
         [verdict.about for _, verdict in decided],
         [line.cleared_on or line.day for line, _ in decided],
-        [subject_of(line.id) for line, _ in decided],
+        [bank_line_subject(line.id) for line, _ in decided],
     )
     await connection.execute(_TOTAL_BATCHES, [line.batch_id for line, _ in decided if line.batch_id])
     return journals
@@ -371,11 +371,11 @@ def _journal(line: _Unbooked, verdict: _Verdict, now: datetime) -> Journal:
     else:
         kind, this_side = _JOURNAL_KINDS[verdict.outcome], accounts.bank(line.account)
     return Journal(
-        key=f"{kind}:{subject_of(line.id)}",
+        key=f"{kind}:{bank_line_subject(line.id)}",
         kind=kind,
-        cause_id=subject_of(line.id),
+        cause_id=bank_line_subject(line.id),
         reference=line.utr,
         occurred_at=min(start_of_day(line.day), now),
         recorded_at=now,
-        lines=netted([debit(this_side, line.amount_paise), *verdict.other_side]),
+        lines=net_lines([debit(this_side, line.amount_paise), *verdict.other_side]),
     )

@@ -3,15 +3,15 @@
 import re
 from dataclasses import dataclass
 
-from ekbaar.backoffice.recon.bank_debits import name_by_hand
-from ekbaar.backoffice.recon.bank_matching import match_bank_lines
 from ekbaar.backoffice.recon.checks import bank
-from ekbaar.backoffice.recon.findings import keep_in_step
-from ekbaar.backoffice.recon.turns import take_our_turn
+from ekbaar.backoffice.recon.checks.findings import keep_in_step
+from ekbaar.backoffice.recon.locks import take_our_turn
+from ekbaar.backoffice.recon.matching_bank.file_debits import name_by_hand
+from ekbaar.backoffice.recon.matching_bank.lines import match_bank_lines
 from ekbaar.core.errors import Conflict, NotFound
 from ekbaar.core.money import format_paise
+from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import Settings
-from ekbaar.core.sources import Sources
 from ekbaar.infra.db.pool import Connection
 from ekbaar.ledger.journals import Journal
 
@@ -23,8 +23,8 @@ class CannotMatch(Conflict):
 
 
 @dataclass(frozen=True, slots=True)
-class ByHand:
-    sources: Sources
+class ManualMatches:
+    runtime: Runtime
     settings: Settings
 
     async def match(self, connection: Connection, subject: str, to: str) -> tuple[str, list[Journal]]:
@@ -45,13 +45,13 @@ class ByHand:
             to,
         )
         journals = await match_bank_lines(
-            connection, self.settings, self.sources.now(), only=line_id, to=reference or to
+            connection, self.settings, self.runtime.now(), only=line_id, to=reference or to
         )
         if not journals and not await name_by_hand(connection, line_id, to):
             raise CannotMatch(
                 f"to: {to} is not a batch, a provider's payable or an unmatched journal of this amount.",
                 field="to",
             )
-        await keep_in_step(connection, self.sources, bank.KINDS, await bank.check(connection, self.settings))
+        await keep_in_step(connection, self.runtime, bank.KINDS, await bank.check(connection, self.settings))
         what = f"{format_paise(line['amount_paise'])} in {line['account']} on {line['day']}"
         return f"Match {subject} ({what}, UTR {line['utr'] or 'none'}) with {to}.", journals

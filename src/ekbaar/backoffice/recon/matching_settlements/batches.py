@@ -11,11 +11,11 @@ from typing import Literal
 from msgspec import Struct
 
 from ekbaar.core.clock import start_of_day
-from ekbaar.core.paging import Page, numbered
+from ekbaar.core.paging import Page, parse_cursor
 from ekbaar.infra.db.pool import Connection
 from ekbaar.infra.db.rows import Table, as_json
 from ekbaar.ledger import accounts
-from ekbaar.ledger.journals import Journal, Line, credit, debit, netted, opposite, post
+from ekbaar.ledger.journals import Journal, Line, credit, debit, net_lines, post, reverse_lines
 
 BatchStatus = Literal["ON_ITS_WAY", "RECEIVED", "DIFFERS", "REVERSED", "BEFORE_MOVING_IN"]
 
@@ -108,7 +108,7 @@ def batch_view(batch: Batch) -> BatchView:
 
 
 async def list_batches(connection: Connection, cursor: str | None, limit: int) -> Page[BatchView]:
-    page = await BATCHES.page(connection, numbered(cursor), limit)
+    page = await BATCHES.page(connection, parse_cursor(cursor), limit)
     return Page([batch_view(batch) for batch in page.items], page.next_cursor)
 
 
@@ -138,7 +138,7 @@ async def book_batches(connection: Connection, now: datetime) -> None:
     journals, bookings = [], []
     for batch in batches:
         wanted = settlement(batch, unmatched.get(batch.number, 0))
-        if difference := netted([*wanted, *opposite(batch.booked)]):
+        if difference := net_lines([*wanted, *reverse_lines(batch.booked)]):
             journals.append(_journal(batch, difference, now))
         bookings.append(
             {"number": batch.number, "booked": wanted, "journals": batch.journals + bool(difference)}
@@ -156,7 +156,7 @@ async def book_batches(connection: Connection, now: datetime) -> None:
 def settlement(batch: Batch, unmatched_paise: int) -> Sequence[Line]:
     if batch.is_void:
         return ()
-    return netted(
+    return net_lines(
         [
             debit(accounts.settlement_in_transit(batch.provider), batch.sent_paise),
             debit(accounts.PROVIDER_FEES, batch.fee_paise + batch.own_fee_paise),

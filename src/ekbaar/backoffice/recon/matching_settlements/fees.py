@@ -1,6 +1,6 @@
 """Each payment's fee against the rate card, or against what is usual where no rate card gives its price."""
 
-from ekbaar.backoffice.recon.payables import MOST_FEE_PERCENT
+from ekbaar.backoffice.recon.provider_bills import MOST_FEE_PERCENT
 from ekbaar.core.settings import Settings
 from ekbaar.infra.db.pool import Connection
 from ekbaar.infra.db.rows import as_json

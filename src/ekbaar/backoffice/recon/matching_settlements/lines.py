@@ -6,8 +6,8 @@ breaks, which each run tries again, since a later journal or line may explain on
 
 from datetime import datetime
 
-from ekbaar.backoffice.recon.fees import check_fees
-from ekbaar.backoffice.recon.payables import match_adjustments
+from ekbaar.backoffice.recon.matching_settlements.fees import check_fees
+from ekbaar.backoffice.recon.provider_bills import match_adjustments
 from ekbaar.core.settings import Settings
 from ekbaar.infra.db.pool import Connection
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ekbaar.backoffice.recon.statements.printed import Claim, Fact
+from ekbaar.backoffice.recon.statements.summary import Claim, Fact
 from ekbaar.core.money import format_paise
 from ekbaar.infra.files.errors import BadFile
 

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from datetime import date
 from itertools import permutations
 
+from ekbaar.backoffice.recon.statements.builder import Tally
 from ekbaar.backoffice.recon.statements.currencies import require_rupees_in
-from ekbaar.backoffice.recon.statements.days import MixedDates
-from ekbaar.backoffice.recon.statements.finding import is_labels
 from ekbaar.backoffice.recon.statements.labels import hint, is_statement_header
 from ekbaar.backoffice.recon.statements.layout import ENDS_IN_PAISE, Layout, rejoined
+from ekbaar.backoffice.recon.statements.layout_detection import is_labels
 from ekbaar.backoffice.recon.statements.mapping import DATE_ROLES, MONEY_ROLES
 from ekbaar.backoffice.recon.statements.model import Direction, Statement, StatementLine
-from ekbaar.backoffice.recon.statements.printed import Claim, Fact, Printed, fact_named
-from ekbaar.backoffice.recon.statements.tally import Tally
+from ekbaar.backoffice.recon.statements.periods import MixedDates
+from ekbaar.backoffice.recon.statements.summary import Claim, Fact, Printed, fact_named
 from ekbaar.backoffice.recon.statements.utrs import find_utr, unwrap
 from ekbaar.infra.files.dates import DATE_PATTERN
 from ekbaar.infra.files.errors import BadFile, BadValue
@@ -22,8 +22,8 @@ from ekbaar.infra.files.rows import Row
 from ekbaar.infra.files.values import (
     DateOrder,
     is_amount,
+    is_blank_cell,
     is_date,
-    is_nothing,
     read_date,
     read_id,
     read_paise,
@@ -266,7 +266,7 @@ class Body:
         if any(map(_TOTAL.match, row.cells)) and not any(map(is_date, row.cells)):
             return
         if has_amount and (has_balance or layout.money.balance is None):
-            if not is_nothing(date_cell) or row.cell(layout.narration):
+            if not is_blank_cell(date_cell) or row.cell(layout.narration):
                 raise BadValue(date_cell, "is not a date, though the row has the figures of a line.")
         elif len(figures) > 1:
             follows = any(

@@ -3,11 +3,11 @@
 from contextlib import suppress
 from datetime import date
 
-from ekbaar.backoffice.recon.statements.days import Period, covering, stated_period
+from ekbaar.backoffice.recon.statements.balance_checks import Chain, check_balance, check_total
 from ekbaar.backoffice.recon.statements.model import Statement, StatementLine
-from ekbaar.backoffice.recon.statements.printed import Claim, Fact, Printed
-from ekbaar.backoffice.recon.statements.proof import Chain, check_balance, check_total
+from ekbaar.backoffice.recon.statements.periods import Period, covering, stated_period
 from ekbaar.backoffice.recon.statements.spool import Spool
+from ekbaar.backoffice.recon.statements.summary import Claim, Fact, Printed
 from ekbaar.infra.files.errors import BadFile, BadValue
 from ekbaar.infra.files.values import DateOrder, read_date
 

@@ -6,9 +6,9 @@ from datetime import date
 from pathlib import Path
 from xml.etree.ElementTree import Element, ParseError
 
-from ekbaar.backoffice.recon.statements.bookings import Entry, Section, join_sections
 from ekbaar.backoffice.recon.statements.elements import read_elements
 from ekbaar.backoffice.recon.statements.model import Statement
+from ekbaar.backoffice.recon.statements.sections import Entry, Section, join_sections
 from ekbaar.backoffice.recon.statements.utrs import unwrap
 from ekbaar.infra.files.errors import BadFile, BadValue
 from ekbaar.infra.files.text import open_text, require_size

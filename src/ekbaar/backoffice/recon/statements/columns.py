@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from ekbaar.backoffice.recon.statements.layout import Figure, Money, sign_of
-from ekbaar.backoffice.recon.statements.mapping import MONEY_ROLES, Role
+from ekbaar.backoffice.recon.statements.mapping import MONEY_ROLES, ColumnRole
 from ekbaar.infra.files.errors import BadFile, BadValue
 from ekbaar.infra.files.rows import Row
-from ekbaar.infra.files.values import find_decimal_mark, is_amount, is_nothing
+from ekbaar.infra.files.values import find_decimal_mark, is_amount, is_blank_cell
 
 _MAX_FIGURE_COLUMNS = 10
 _MAX_SIDE_COLUMNS = 3
@@ -31,7 +31,9 @@ class Fit:
 class Columns:
     """A sample of a table's dated rows, with what the labels hint and what the user has said."""
 
-    def __init__(self, rows: Sequence[Row], hints: Sequence[Role | None], given: Mapping[Role, int]) -> None:
+    def __init__(
+        self, rows: Sequence[Row], hints: Sequence[ColumnRole | None], given: Mapping[ColumnRole, int]
+    ) -> None:
         self._rows = rows
         self._hints = hints
         self._given = given
@@ -45,7 +47,7 @@ class Columns:
         self._figures = [column for column in self._figures if not self._is_spare_amount(column)]
 
     def filled(self, column: int) -> list[str]:
-        return [cell for row in self._rows if not is_nothing(cell := row.cell(column))]
+        return [cell for row in self._rows if not is_blank_cell(cell := row.cell(column))]
 
     def fits(self, is_newest_first: bool | None) -> list[Fit]:
         """Best first. `is_newest_first` is what the dates show, if they do."""
@@ -79,26 +81,26 @@ class Columns:
 
     def _is_spare_amount(self, column: int) -> bool:
         """One with nothing in it, such as for foreign money, beside another that tells both directions."""
-        if self._hints[column] is not Role.AMOUNT or any(self._read(Figure(column))):
+        if self._hints[column] is not ColumnRole.AMOUNT or any(self._read(Figure(column))):
             return False
         return any(
-            self._hints[other] is Role.AMOUNT
+            self._hints[other] is ColumnRole.AMOUNT
             and any(self._read(Figure(other)))
             and (self._sides or self._shows_signs(other))
             for other in self._figures
         )
 
     def _holds_sides(self, column: int) -> bool:
-        if column in (self._given.get(Role.SIDE), self._given.get(Role.BALANCE_SIDE)):
+        if column in (self._given.get(ColumnRole.SIDE), self._given.get(ColumnRole.BALANCE_SIDE)):
             return True
         cells = [cell for row in self._rows if (cell := row.cell(column))]
-        if self._hints[column] is Role.SIDE:
+        if self._hints[column] is ColumnRole.SIDE:
             return not cells or any(map(sign_of, cells))
         if set(cells) <= {"-"}:  # how many banks write a blank
             return False
         return 2 * sum(sign_of(cell) is not None for cell in cells) > len(cells)
 
-    def _for(self, role: Role, columns: list[int]) -> list[int]:
+    def _for(self, role: ColumnRole, columns: list[int]) -> list[int]:
         if role in self._given:
             return [self._given[role]]
         return [column for column in columns if column not in self._given.values()]
@@ -107,39 +109,45 @@ class Columns:
         given = self._given
         debits = [
             Figure(column, sign)
-            for column in self._for(Role.DEBIT, self._figures)
+            for column in self._for(ColumnRole.DEBIT, self._figures)
             for sign in ((-1, 1) if self._is_all_negative(column) else (-1,))
         ]
-        credit_figures = [Figure(column) for column in self._for(Role.CREDIT, self._figures)]
-        if Role.AMOUNT not in given and Role.SIDE not in given:
+        credit_figures = [Figure(column) for column in self._for(ColumnRole.CREDIT, self._figures)]
+        if ColumnRole.AMOUNT not in given and ColumnRole.SIDE not in given:
             yield from ((d, c) for d in debits for c in credit_figures if d.column != c.column)
-            if Role.CREDIT not in given:
+            if ColumnRole.CREDIT not in given:
                 yield from ((debit,) for debit in debits if debit.sign < 0)
-            if Role.CREDIT in given and Role.DEBIT not in given:
-                yield (Figure(given[Role.CREDIT]),)
-        if Role.DEBIT not in given and Role.CREDIT not in given:
-            for column in self._for(Role.AMOUNT, self._figures):
+            if ColumnRole.CREDIT in given and ColumnRole.DEBIT not in given:
+                yield (Figure(given[ColumnRole.CREDIT]),)
+        if ColumnRole.DEBIT not in given and ColumnRole.CREDIT not in given:
+            for column in self._for(ColumnRole.AMOUNT, self._figures):
                 # Only the nearest: with the balance's side for its own, every debit could pass for a credit.
                 sides = sorted(
-                    self._for(Role.SIDE, self._sides), key=lambda side: (abs(side - column), -side)
+                    self._for(ColumnRole.SIDE, self._sides), key=lambda side: (abs(side - column), -side)
                 )
                 yield from ((Figure(column, side=side),) for side in sides[:1])
-                if Role.SIDE not in given:
+                if ColumnRole.SIDE not in given:
                     yield (Figure(column),)
-                if Role.SIDE not in given and Role.AMOUNT in given:
+                if ColumnRole.SIDE not in given and ColumnRole.AMOUNT in given:
                     yield (Figure(column, -1),)
 
     def _balance_choices(self, amounts: Sequence[Figure]) -> Iterator[Figure | None]:
         taken = {column for figure in amounts for column in (figure.column, figure.side)}
         # An overdraft may be printed with no sign, which only a user's word on the debits can show.
-        signs = (1, -1) if self._given.keys() & {Role.DEBIT, Role.CREDIT, Role.SIDE} else (1,)
-        for column in self._for(Role.BALANCE, self._figures):
+        signs = (
+            (1, -1) if self._given.keys() & {ColumnRole.DEBIT, ColumnRole.CREDIT, ColumnRole.SIDE} else (1,)
+        )
+        for column in self._for(ColumnRole.BALANCE, self._figures):
             if column not in taken:
-                sides = [side for side in self._for(Role.BALANCE_SIDE, self._sides) if side not in taken]
+                sides = [
+                    side for side in self._for(ColumnRole.BALANCE_SIDE, self._sides) if side not in taken
+                ]
                 yield from (Figure(column, side=side) for side in sides)
-                if Role.BALANCE_SIDE not in self._given:
+                if ColumnRole.BALANCE_SIDE not in self._given:
                     yield from (Figure(column, sign) for sign in signs)
-        if Role.BALANCE not in self._given and not any(self._hints[c] is Role.BALANCE for c in self._figures):
+        if ColumnRole.BALANCE not in self._given and not any(
+            self._hints[c] is ColumnRole.BALANCE for c in self._figures
+        ):
             yield None
 
     def _read(self, figure: Figure) -> Values:
@@ -165,14 +173,17 @@ class Columns:
     def _fit(self, money: Money, amounts: tuple[int | None, ...], orders: Sequence[bool]) -> Fit:
         links = 0
         agreement = sum(map(self._agreement, money.amounts))
-        if len(money.amounts) == 1 and self._hints[money.amounts[0].column] in (Role.DEBIT, Role.CREDIT):
+        if len(money.amounts) == 1 and self._hints[money.amounts[0].column] in (
+            ColumnRole.DEBIT,
+            ColumnRole.CREDIT,
+        ):
             agreement -= 1  # Its fellow may be empty only as far as the sample goes.
         elif len(money.amounts) == 2:  # Beside a debit and a credit, an amount is of something else.
-            agreement -= any(self._hints[figure.column] is Role.AMOUNT for figure in money.amounts)
+            agreement -= any(self._hints[figure.column] is ColumnRole.AMOUNT for figure in money.amounts)
         if balance := money.balance:
             entries = list(zip(amounts, self._read(balance), strict=True))
             links = max(_links(entries[::-1] if is_reversed else entries) for is_reversed in orders)
-            agreement += {Role.BALANCE: 4, None: 0}.get(self._hints[balance.column], -4)
+            agreement += {ColumnRole.BALANCE: 4, None: 0}.get(self._hints[balance.column], -4)
             agreement += (balance.side is not None and balance.side > balance.column) - (balance.sign < 0)
         unsided = self._amounts([replace(figure, side=None) for figure in money.amounts])
         return Fit(money, links, sum(map(bool, unsided)), agreement, amounts)
@@ -181,14 +192,14 @@ class Columns:
         hint = self._hints[figure.column]
         if figure.side is not None:
             is_beside = abs(figure.side - figure.column) == 1
-            return {Role.AMOUNT: 6, None: 1}.get(hint, -4) + is_beside
-        if hint is Role.DEBIT:
+            return {ColumnRole.AMOUNT: 6, None: 1}.get(hint, -4) + is_beside
+        if hint is ColumnRole.DEBIT:
             return (
                 4 if (figure.sign < 0) != self._is_all_negative(figure.column) else self._unless_sided(figure)
             )
-        if hint is Role.CREDIT:
+        if hint is ColumnRole.CREDIT:
             return 4 if figure.sign > 0 else self._unless_sided(figure)
-        return {Role.AMOUNT: 3 + figure.sign, None: 0}.get(hint, -4)
+        return {ColumnRole.AMOUNT: 3 + figure.sign, None: 0}.get(hint, -4)
 
     def _unless_sided(self, figure: Figure) -> int:
         """Against the label, unless each cell says Dr or Cr itself and the sign is never used."""
@@ -196,7 +207,7 @@ class Columns:
         return 3 if any(values) and values == self._read(replace(figure, sign=-figure.sign)) else -4
 
     def _is_one_sided(self, figure: Figure) -> bool:
-        is_labelled = self._hints[figure.column] in (Role.DEBIT, Role.CREDIT)
+        is_labelled = self._hints[figure.column] in (ColumnRole.DEBIT, ColumnRole.CREDIT)
         return is_labelled and figure.side is None and any(self._read(figure))
 
     def _is_credible(self, fit: Fit) -> bool:
@@ -205,14 +216,17 @@ class Columns:
             return False
         # With no balance to go by, only labels can say where the money is.
         return fit.links > 0 or (
-            all(self._hints[figure.column] in (Role.DEBIT, Role.CREDIT, Role.AMOUNT) for figure in figures)
-            and (balance is None or self._hints[balance.column] is Role.BALANCE)
+            all(
+                self._hints[figure.column] in (ColumnRole.DEBIT, ColumnRole.CREDIT, ColumnRole.AMOUNT)
+                for figure in figures
+            )
+            and (balance is None or self._hints[balance.column] is ColumnRole.BALANCE)
         )
 
     def _tells_direction(self, figure: Figure, fit: Fit) -> bool:
         """A lone column with no signs in it is all one way, which the oldest line may be an exception to."""
         hint = self._hints[figure.column]
-        if figure.side is not None or hint in (Role.DEBIT, Role.CREDIT) or not self._rows:
+        if figure.side is not None or hint in (ColumnRole.DEBIT, ColumnRole.CREDIT) or not self._rows:
             return True
         if self._shows_signs(figure.column):
             return True

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from rapidfuzz.distance import OSA
 
-from ekbaar.backoffice.recon.statements.mapping import DATE_ROLES, MONEY_ROLES, Role
+from ekbaar.backoffice.recon.statements.mapping import DATE_ROLES, MONEY_ROLES, ColumnRole
 
 _WORDS = {
     "date": "date dt dat dated day posted tarikh dinank दिनांक तारीख तिथि",
@@ -31,31 +31,31 @@ _MIN_MISSPELT_LENGTH = 5
 
 
 @lru_cache(maxsize=1024)
-def hint(label: str) -> Role | None:
+def hint(label: str) -> ColumnRole | None:
     """`Withdrawl Amt (INR)` suggests a debit. `Dr / Cr` suggests a side, whether the amount's or not."""
     said = {_meaning(word.lower()) for word in _WORD.findall(_MISLEADING.sub("", label[:80]))}
     has_both_sides = {"debit", "credit"} <= said
     if "date" in said:
-        return Role.VALUE_DATE if "value" in said else Role.DATE
+        return ColumnRole.VALUE_DATE if "value" in said else ColumnRole.DATE
     if "balance" in said:
-        return Role.BALANCE_SIDE if "side" in said else Role.BALANCE
+        return ColumnRole.BALANCE_SIDE if "side" in said else ColumnRole.BALANCE
     if "utr" in said and "narration" not in said:
-        return Role.UTR
+        return ColumnRole.UTR
     if "narration" in said and "reference" not in said:
-        return Role.NARRATION
+        return ColumnRole.NARRATION
     if "reference" in said:
-        return Role.REFERENCE
+        return ColumnRole.REFERENCE
     if "side" in said or (has_both_sides and "amount" not in said):
-        return Role.SIDE
+        return ColumnRole.SIDE
     if not has_both_sides and "other" not in said and said & {"debit", "credit"}:
-        return Role.DEBIT if "debit" in said else Role.CREDIT
-    return Role.AMOUNT if "amount" in said else None
+        return ColumnRole.DEBIT if "debit" in said else ColumnRole.CREDIT
+    return ColumnRole.AMOUNT if "amount" in said else None
 
 
 def is_statement_header(labels: Iterable[str]) -> bool:
     """As against a summary's, which has dates and balances too, but no narration."""
     roles = set(map(hint, labels))
-    return {Role.NARRATION, Role.BALANCE} <= roles and not roles.isdisjoint(DATE_ROLES)
+    return {ColumnRole.NARRATION, ColumnRole.BALANCE} <= roles and not roles.isdisjoint(DATE_ROLES)
 
 
 def is_dated_header(labels: Iterable[str]) -> bool:

@@ -4,7 +4,7 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass
 
-from ekbaar.infra.files.amounts import DecimalMark, is_nothing, read_sided_paise
+from ekbaar.infra.files.amounts import DecimalMark, is_blank_cell, read_paise_and_side
 from ekbaar.infra.files.errors import BadValue
 from ekbaar.infra.files.rows import Row
 
@@ -41,9 +41,9 @@ class Figure:
 
     def read(self, row: Row, decimal_mark: DecimalMark | None) -> int | None:
         cell = row.cell(self.column)
-        if is_nothing(cell):
+        if is_blank_cell(cell):
             return None
-        paise, says_side = read_sided_paise(cell, decimal_mark)
+        paise, says_side = read_paise_and_side(cell, decimal_mark)
         if says_side or not paise:
             return paise
         if self.side is None:

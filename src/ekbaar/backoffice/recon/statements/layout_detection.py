@@ -10,12 +10,12 @@ from itertools import islice, pairwise, takewhile, zip_longest
 from ekbaar.backoffice.recon.statements.columns import Columns, Fit
 from ekbaar.backoffice.recon.statements.labels import hint, is_dated_header, is_statement_header
 from ekbaar.backoffice.recon.statements.layout import Layout, rejoined
-from ekbaar.backoffice.recon.statements.mapping import DATE_ROLES, MONEY_ROLES, ColumnMapping, Role
+from ekbaar.backoffice.recon.statements.mapping import DATE_ROLES, MONEY_ROLES, ColumnMapping, ColumnRole
 from ekbaar.backoffice.recon.statements.utrs import find_utr
 from ekbaar.infra.files.errors import BadFile, BadValue
-from ekbaar.infra.files.headers import MAX_ROWS_ABOVE_HEADER, fold
+from ekbaar.infra.files.headers import MAX_ROWS_ABOVE_HEADER, normalize_label
 from ekbaar.infra.files.rows import Row
-from ekbaar.infra.files.values import DateOrder, find_date_order, is_amount, is_date, is_nothing, read_date
+from ekbaar.infra.files.values import DateOrder, find_date_order, is_amount, is_blank_cell, is_date, read_date
 
 _SAMPLE_ROWS = 200
 _MAX_COLUMNS = 100
@@ -96,7 +96,11 @@ def _is_second_tier(row: Row, below: Row) -> bool:
     """As where `Amount` stands over `Debit` and `Credit`."""
     above, under = ({hint(label) for label in each.cells[:_MAX_COLUMNS]} for each in (row, below))
     is_next = below.number == row.number + 1 and is_labels(below, at_least=2)
-    return is_next and not above.isdisjoint(DATE_ROLES) and under.isdisjoint((Role.NARRATION, Role.AMOUNT))
+    return (
+        is_next
+        and not above.isdisjoint(DATE_ROLES)
+        and under.isdisjoint((ColumnRole.NARRATION, ColumnRole.AMOUNT))
+    )
 
 
 def _table(header: Row | None, head: Sequence[Row], start: int, mapping: ColumnMapping) -> _Table:
@@ -107,7 +111,7 @@ def _table(header: Row | None, head: Sequence[Row], start: int, mapping: ColumnM
     hints = _hints(labels[:width] + [""] * (width - len(labels)), given)
 
     where = header.number if header else None
-    date = given[Role.DATE] if Role.DATE in given else _date_column(body, hints)
+    date = given[ColumnRole.DATE] if ColumnRole.DATE in given else _date_column(body, hints)
     if date is None:
         raise BadFile("No table of dated lines is here. If one is, name --column date=LABEL.", where)
     rows = list(islice((row for row in body if _is_dated(row, date, hints[date])), _SAMPLE_ROWS))
@@ -129,14 +133,16 @@ def _table(header: Row | None, head: Sequence[Row], start: int, mapping: ColumnM
     money = fits[0].money
     taken = {date, *given.values(), *money.columns}
     free = {column: columns.filled(column) for column in range(width) if column not in taken}
-    narration = given.get(Role.NARRATION, _narration_column(free, hints, labels))
-    reference = given.get(Role.REFERENCE, _fullest(free, hints, Role.REFERENCE, but_not=narration))
+    narration = given.get(ColumnRole.NARRATION, _narration_column(free, hints, labels))
+    reference = given.get(
+        ColumnRole.REFERENCE, _fullest(free, hints, ColumnRole.REFERENCE, but_not=narration)
+    )
     if reference is None:
         unlabelled = (column for column in free if hints[column] is None and column != narration)
         reference = next(
             (c for c in unlabelled if any(find_utr("", cell, is_credit=True) for cell in free[c])), None
         )
-    utr = given.get(Role.UTR, _fullest(free, hints, Role.UTR, but_not=narration))
+    utr = given.get(ColumnRole.UTR, _fullest(free, hints, ColumnRole.UTR, but_not=narration))
     if header is None and rows:
         start = next(place for place, row in enumerate(head) if row is rows[0] or money.is_on(row))
         if start and sum(map(is_amount, head[start - 1].cells)) > 1:
@@ -150,12 +156,14 @@ def _table(header: Row | None, head: Sequence[Row], start: int, mapping: ColumnM
     )
 
 
-def _samples(rows: list[Row], labels: list[str], hints: list[Role | None], date: int) -> Iterator[list[Row]]:
+def _samples(
+    rows: list[Row], labels: list[str], hints: list[ColumnRole | None], date: int
+) -> Iterator[list[Row]]:
     """The rows as they are, and then as they would be if some have a bare comma in their narration."""
     yield rows
-    if not (labels and rows and Role.NARRATION in hints[date:]):
+    if not (labels and rows and ColumnRole.NARRATION in hints[date:]):
         return
-    column = hints.index(Role.NARRATION, date)
+    column = hints.index(ColumnRole.NARRATION, date)
     # A branch's name may have a comma too, on every row.
     for width in sorted({len(labels), max(len(labels), min(len(row.cells) for row in rows))}):
         mended = [[row, *rejoined(row, column, len(row.cells) - width)][-1] for row in rows]
@@ -175,14 +183,18 @@ def _ends_table(row: Row, labels: list[str]) -> bool:
     if not (is_labels(row) and is_dated_header(row.cells)):
         return False
     is_another_page = is_statement_header(labels) and is_statement_header(row.cells)
-    return not is_another_page and fold("".join(row.cells)) != fold("".join(labels))
+    return not is_another_page and normalize_label("".join(row.cells)) != normalize_label("".join(labels))
 
 
-def _hints(labels: list[str], given: Mapping[Role, int]) -> list[Role | None]:
+def _hints(labels: list[str], given: Mapping[ColumnRole, int]) -> list[ColumnRole | None]:
     hints = [None if (role := hint(label)) in given else role for label in labels]
     for column, label in enumerate(labels):
         # Beside a plain balance, the available one has an overdraft's limit in it.
-        if hints[column] is Role.BALANCE and hints.count(Role.BALANCE) > 1 and "avail" in label.lower():
+        if (
+            hints[column] is ColumnRole.BALANCE
+            and hints.count(ColumnRole.BALANCE) > 1
+            and "avail" in label.lower()
+        ):
             hints[column] = None
     for role, column in given.items():
         hints[column] = role
@@ -191,15 +203,17 @@ def _hints(labels: list[str], given: Mapping[Role, int]) -> list[Role | None]:
 
 def _given_columns(
     mapping: ColumnMapping, labels: list[str], width: int, header: Row | None
-) -> dict[Role, int]:
+) -> dict[ColumnRole, int]:
     where = header.number if header else None
-    given: dict[Role, int] = {}
+    given: dict[ColumnRole, int] = {}
     for role, name in mapping.columns.items():
         if isinstance(name, int):
             places = [name - 1] if 1 <= name <= width else []
         else:
             places = [place for place, label in enumerate(labels[:width]) if label == name] or [
-                place for place, label in enumerate(labels[:width]) if label and fold(label) == fold(name)
+                place
+                for place, label in enumerate(labels[:width])
+                if label and normalize_label(label) == normalize_label(name)
             ]
         if not places:
             there = f" The labels are {', '.join(map(repr, filter(None, labels)))}." if labels else ""
@@ -208,24 +222,27 @@ def _given_columns(
             raise BadFile(f"Two columns are labelled {name!r}. Give the {role} by its number.", where)
         if places[0] in given.values():
             raise BadFile(f"Column {name!r} is given two roles.", where)
-        given[Role(role)] = places[0]
-    if given.keys() & {Role.DEBIT, Role.CREDIT} and given.keys() & {Role.AMOUNT, Role.SIDE}:
+        given[ColumnRole(role)] = places[0]
+    if given.keys() & {ColumnRole.DEBIT, ColumnRole.CREDIT} and given.keys() & {
+        ColumnRole.AMOUNT,
+        ColumnRole.SIDE,
+    }:
         raise BadFile("Give either debit and credit columns, or an amount and its side.")
     return given
 
 
-def _is_dated(row: Row, column: int, role: Role | None) -> bool:
+def _is_dated(row: Row, column: int, role: ColumnRole | None) -> bool:
     """A bare number, such as 20261202, is a date only under a label that says so."""
     cell = row.cell(column)
     if is_date(cell):
-        return sum(not is_nothing(each.strip()) for each in row.cells[:_MAX_COLUMNS]) > 1
+        return sum(not is_blank_cell(each.strip()) for each in row.cells[:_MAX_COLUMNS]) > 1
     if role in DATE_ROLES:
         with suppress(BadValue):
             return bool(read_date(cell))
     return False
 
 
-def _date_column(body: Sequence[Row], hints: Sequence[Role | None]) -> int | None:
+def _date_column(body: Sequence[Row], hints: Sequence[ColumnRole | None]) -> int | None:
     """The posting date, which runs in order, before the value date, which need not."""
     counts = Counter(
         column
@@ -235,13 +252,17 @@ def _date_column(body: Sequence[Row], hints: Sequence[Role | None]) -> int | Non
     )
     most = max(counts.values(), default=0)
     columns = [column for column in sorted(counts) if 2 * counts[column] > most]
-    if not any(hints[column] is Role.DATE for column in columns) and not set(hints).isdisjoint(MONEY_ROLES):
+    if not any(hints[column] is ColumnRole.DATE for column in columns) and not set(hints).isdisjoint(
+        MONEY_ROLES
+    ):
         # A statement with no lines, or one whose dates are spelled in a way that is to be refused by row.
         labelled = [column for role in DATE_ROLES for column, each in enumerate(hints) if each is role]
         if labelled and (most < 2 or not columns):
             return labelled[0]
-    ranks = {Role.DATE: 0, Role.VALUE_DATE: 2}
-    return min(columns, key=lambda c: (ranks.get(hints[c] or Role.SIDE, 1), _turns(body, c)), default=None)
+    ranks = {ColumnRole.DATE: 0, ColumnRole.VALUE_DATE: 2}
+    return min(
+        columns, key=lambda c: (ranks.get(hints[c] or ColumnRole.SIDE, 1), _turns(body, c)), default=None
+    )
 
 
 def _steps(rows: Sequence[Row], column: int, order: DateOrder | None = None) -> tuple[int, int]:
@@ -264,13 +285,13 @@ def _is_newest_first(rows: Sequence[Row], column: int, order: DateOrder | None) 
 
 
 def _narration_column(
-    free: Mapping[int, list[str]], hints: Sequence[Role | None], labels: Sequence[str]
+    free: Mapping[int, list[str]], hints: Sequence[ColumnRole | None], labels: Sequence[str]
 ) -> int | None:
     """A user's own notes may be longer, but lack the UTRs. A branch's name is long too, but always the same."""
 
     def weight(column: int) -> tuple[bool, int, bool, int]:
         texts = {cell for cell in free[column] if not is_date(cell) and any(map(str.isalpha, cell))}
-        if not (texts and hints[column] is Role.NARRATION):
+        if not (texts and hints[column] is ColumnRole.NARRATION):
             return False, 0, False, sum(map(len, texts))
         is_notes = any(map(_NOTES.match, labels[column : column + 1]))
         return True, sum(find_utr(text) is not None for text in texts), not is_notes, sum(map(len, texts))
@@ -278,11 +299,11 @@ def _narration_column(
     column = max(free, key=weight, default=None)
     if column is not None and any(weight(column)):
         return column
-    return next((column for column in free if hints[column] is Role.NARRATION), None)
+    return next((column for column in free if hints[column] is ColumnRole.NARRATION), None)
 
 
 def _fullest(
-    free: Mapping[int, list[str]], hints: Sequence[Role | None], role: Role, but_not: int | None
+    free: Mapping[int, list[str]], hints: Sequence[ColumnRole | None], role: ColumnRole, but_not: int | None
 ) -> int | None:
     labelled = [column for column in free if hints[column] is role and column != but_not]
     return max(labelled, key=lambda column: len(free[column]), default=None)

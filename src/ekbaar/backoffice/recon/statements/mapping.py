@@ -9,7 +9,7 @@ from ekbaar.core.errors import Invalid
 from ekbaar.infra.files.values import DateOrder
 
 
-class Role(StrEnum):
+class ColumnRole(StrEnum):
     DATE = "date"
     VALUE_DATE = "value_date"
     NARRATION = "narration"
@@ -23,26 +23,26 @@ class Role(StrEnum):
     BALANCE_SIDE = "balance_side"
 
 
-DATE_ROLES = (Role.DATE, Role.VALUE_DATE)
-MONEY_ROLES = (Role.DEBIT, Role.CREDIT, Role.AMOUNT, Role.BALANCE)
+DATE_ROLES = (ColumnRole.DATE, ColumnRole.VALUE_DATE)
+MONEY_ROLES = (ColumnRole.DEBIT, ColumnRole.CREDIT, ColumnRole.AMOUNT, ColumnRole.BALANCE)
 
 
 class ColumnMapping(Struct, frozen=True):
     """Roles that it leaves out are still found from the file."""
 
-    columns: Mapping[Role, str | int] = {}  # a label, or a column's number from 1
+    columns: Mapping[ColumnRole, str | int] = {}  # a label, or a column's number from 1
     date_order: DateOrder | None = None
 
 
 def build_mapping(columns: list[str] | None, date_order: DateOrder | None = None) -> ColumnMapping:
     """From texts of the form ROLE=LABEL."""
-    chosen: dict[Role, str | int] = {}
+    chosen: dict[ColumnRole, str | int] = {}
     for option in columns or ():
         name, _, label = (part.strip() for part in option.partition("="))
         name = name.lower().replace("-", "_")
-        if name not in list(Role) or not label:
-            raise Invalid("column", f"{option!r} is not ROLE=LABEL. The roles are {', '.join(Role)}.")
+        if name not in list(ColumnRole) or not label:
+            raise Invalid("column", f"{option!r} is not ROLE=LABEL. The roles are {', '.join(ColumnRole)}.")
         if name in chosen:
             raise Invalid("column", f"{name} is given twice.")
-        chosen[Role(name)] = int(label) if label.isdecimal() else label
+        chosen[ColumnRole(name)] = int(label) if label.isdecimal() else label
     return ColumnMapping(chosen, date_order)

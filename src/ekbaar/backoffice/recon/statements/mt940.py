@@ -11,8 +11,8 @@ from typing import Any
 
 import mt940
 
-from ekbaar.backoffice.recon.statements.bookings import Entry, Section, join_sections
 from ekbaar.backoffice.recon.statements.model import Statement
+from ekbaar.backoffice.recon.statements.sections import Entry, Section, join_sections
 from ekbaar.backoffice.recon.statements.utrs import unwrap
 from ekbaar.infra.files.errors import BadFile
 from ekbaar.infra.files.text import open_text, require_size

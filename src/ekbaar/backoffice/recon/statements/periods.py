@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import date, timedelta
 
-from ekbaar.backoffice.recon.statements.printed import Printed
+from ekbaar.backoffice.recon.statements.summary import Printed
 from ekbaar.infra.files.dates import USUAL_ORDERS
 from ekbaar.infra.files.errors import BadFile, BadValue
 from ekbaar.infra.files.values import DateOrder, assume_day_first, find_date_order, is_date, read_date

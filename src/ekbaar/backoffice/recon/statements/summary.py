@@ -8,11 +8,11 @@ from enum import StrEnum
 
 from ekbaar.backoffice.recon.statements.currencies import refuse_if_headed, refuse_if_said
 from ekbaar.backoffice.recon.statements.labels import hint
-from ekbaar.backoffice.recon.statements.mapping import Role
+from ekbaar.backoffice.recon.statements.mapping import ColumnRole
 from ekbaar.infra.files.dates import DATE_PATTERN
 from ekbaar.infra.files.errors import BadFile, BadValue
 from ekbaar.infra.files.rows import Row
-from ekbaar.infra.files.values import DecimalMark, is_amount, is_damaged, is_date, read_paise
+from ekbaar.infra.files.values import DecimalMark, is_amount, is_date, is_truncated_by_excel, read_paise
 
 
 class Fact(StrEnum):
@@ -136,7 +136,7 @@ class Printed:
             figure = next(_figures_after([text for _, text in cells[place + 1 : place + 4]]), "")
             if not self._claim_if_figure(fact, row.number, figure, match["day"]):
                 self._labels_above[column] = fact, match["day"]
-        if any(hint(text) is Role.DATE for _, text in cells[:1]):
+        if any(hint(text) is ColumnRole.DATE for _, text in cells[:1]):
             self._labels_above = {}  # It heads a summary by day, whose first figures are not the statement's.
 
     def _read_period(self, text: str) -> None:
@@ -157,7 +157,10 @@ class Printed:
 
 def _account_in(text: str, *, as_id: bool) -> str | None:
     numbers = (match["number"] for match in _ACCOUNT.finditer(text) if bool(match["id"]) == as_id)
-    return next((each for each in numbers if len(each) >= _MIN_ACCOUNT_LENGTH and not is_damaged(each)), None)
+    return next(
+        (each for each in numbers if len(each) >= _MIN_ACCOUNT_LENGTH and not is_truncated_by_excel(each)),
+        None,
+    )
 
 
 def _figures_after(cells: list[str]) -> Iterator[str]:

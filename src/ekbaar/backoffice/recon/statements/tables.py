@@ -8,12 +8,12 @@ from pathlib import Path
 
 from ekbaar.backoffice.recon.statements.body import Body
 from ekbaar.backoffice.recon.statements.currencies import currency_columns, refuse_if_in_figures
-from ekbaar.backoffice.recon.statements.days import refuse_if_year_may_lead, settle_order
-from ekbaar.backoffice.recon.statements.finding import find_layout
 from ekbaar.backoffice.recon.statements.layout import Layout
+from ekbaar.backoffice.recon.statements.layout_detection import find_layout
 from ekbaar.backoffice.recon.statements.mapping import ColumnMapping
 from ekbaar.backoffice.recon.statements.model import Statement
-from ekbaar.backoffice.recon.statements.printed import Printed
+from ekbaar.backoffice.recon.statements.periods import refuse_if_year_may_lead, settle_order
+from ekbaar.backoffice.recon.statements.summary import Printed
 from ekbaar.infra.files.errors import BadFile, BadValue
 from ekbaar.infra.files.rows import Row, read_rows
 from ekbaar.infra.files.values import is_date

@@ -59,7 +59,7 @@ def _unnamed_utr(text: str, reference: str) -> str | None:
     return match[1] if match else None
 
 
-def references_in(text: str) -> list[str]:
+def find_utr_candidates(text: str) -> list[str]:
     """Every token that could be a UTR or an RRN, in capitals, once each. Most are not: look them up."""
     found: list[str] = []
     for token in _TOKEN.findall(text.upper()):

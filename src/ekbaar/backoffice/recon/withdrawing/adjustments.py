@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from ekbaar.backoffice.recon.findings import Difference
-from ekbaar.backoffice.recon.originals import Original
+from ekbaar.backoffice.recon.checks.findings import ReconCaseType
+from ekbaar.backoffice.recon.importing.source_files import Original
 from ekbaar.infra.db.pool import Connection
 from ekbaar.ledger.journals import Journal
-from ekbaar.ledger.reversals import standing_journals
+from ekbaar.ledger.reversals import list_unreversed_journals
 
 _BY_HAND = "resolution ~ '^Settled by apr_'"
 _APPROVAL = "substring(resolution FROM 'apr_[0-9A-Za-z]+')"
@@ -51,7 +51,7 @@ async def of_batches(connection: Connection, batch_ids: Sequence[str]) -> list[S
         WHERE closed_at IS NOT NULL AND kind = ANY($2) AND (subject = ANY($1) OR theirs ->> 'batch_id' = ANY($1))
         """,
         batch_ids,
-        list(Difference),
+        list(ReconCaseType),
     )
     return [(kind, subject) for kind, subject in rows]
 
@@ -65,4 +65,4 @@ async def forget(connection: Connection, subjects: Sequence[Subject]) -> list[Jo
         *columns,
     )
     rows = await connection.fetch(f"SELECT {_APPROVAL} FROM cases WHERE {among} AND {_BY_HAND}", *columns)
-    return await standing_journals(connection, [approval_id for (approval_id,) in rows])
+    return await list_unreversed_journals(connection, [approval_id for (approval_id,) in rows])

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from ekbaar.backoffice.recon.batches import Batch, unwind
-from ekbaar.backoffice.recon.line_matching import last_matched_line
+from ekbaar.backoffice.recon.matching_settlements.batches import Batch, unwind
+from ekbaar.backoffice.recon.matching_settlements.lines import last_matched_line
 from ekbaar.backoffice.recon.withdrawing import lines
-from ekbaar.backoffice.recon.withdrawing.reversing import Reversing
-from ekbaar.ledger.reversals import standing_journals
+from ekbaar.backoffice.recon.withdrawing.reverser import Reversing
+from ekbaar.ledger.reversals import list_unreversed_journals
 
 _COLUMNS = """
     batch, event_id, kind, reference, handle, amount_paise, fee_paise, gst_paise, billed_paise, unexplained_paise,
@@ -45,7 +45,7 @@ async def reset(reversing: Reversing, batch: Batch, original_id: str, *, is_reve
         "SELECT id FROM bank_lines WHERE about = $1 AND outcome = 'batch'", batch.id
     )
     await lines.reopen(reversing, [line_id for (line_id,) in credits_])
-    journals = await standing_journals(connection, [batch.id])
+    journals = await list_unreversed_journals(connection, [batch.id])
     await reversing.reverse([each for each in journals if each.key.split(":")[1] == batch.provider])
     await unwind(connection, batch.number)
     await connection.execute(

@@ -2,14 +2,14 @@
 
 from collections.abc import Collection, Sequence
 
-from ekbaar.backoffice.recon.bank_matching import subject_of
-from ekbaar.backoffice.recon.narrations import tokens_of
+from ekbaar.backoffice.recon.importing.narrations import tokens_of
+from ekbaar.backoffice.recon.matching_bank.lines import bank_line_subject
 from ekbaar.backoffice.recon.statements.model import StatementLine
-from ekbaar.backoffice.recon.withdrawing.reversing import AT_ONCE, Reversing
+from ekbaar.backoffice.recon.withdrawing.reverser import AT_ONCE, Reversing
 from ekbaar.core.errors import Conflict
 from ekbaar.infra.db.pool import Connection
 from ekbaar.infra.db.rows import as_json
-from ekbaar.ledger.reversals import STANDS
+from ekbaar.ledger.reversals import IS_UNREVERSED
 
 # Every name under which matching may have grouped a line or a journal with these: a payout, its file or a reference.
 _KIN = """
@@ -26,7 +26,7 @@ _UNCLEAR = f"""
     UPDATE bank_items SET cleared_on = NULL
     WHERE account = $2 AND cleared_on IS NOT NULL AND NOT cause_id ^@ 'bln_' AND (
         cause_id IN (SELECT unnest($1::text[])) OR reference IN (SELECT unnest($1::text[]))
-    ) AND (SELECT {STANDS} FROM journals AS journal WHERE id = journal_id)
+    ) AND (SELECT {IS_UNREVERSED} FROM journals AS journal WHERE id = journal_id)
     RETURNING cause_id, reference, amount_paise
 """
 
@@ -72,7 +72,7 @@ async def reopen(reversing: Reversing, line_ids: Sequence[int]) -> None:
     connection = reversing.connection
     for start in range(0, len(line_ids), AT_ONCE):
         some = line_ids[start : start + AT_ONCE]
-        await reversing.reverse_all(list(map(subject_of, some)))
+        await reversing.reverse_all(list(map(bank_line_subject, some)))
         reopened = []
         for line_id, row, day, utr, narration, reference, tokens, names in await connection.fetch(
             _TO_REOPEN, some

@@ -9,19 +9,19 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import partial
 
-from ekbaar.backoffice.recon.bank_debits import Debited
-from ekbaar.backoffice.recon.bank_matching import FILE_OF_LINE, PAYOUT_OF_LINE
-from ekbaar.backoffice.recon.withdrawing.reversing import AT_ONCE, Reversing
+from ekbaar.backoffice.recon.matching_bank.file_debits import Debited
+from ekbaar.backoffice.recon.matching_bank.lines import FILE_OF_LINE, PAYOUT_OF_LINE
+from ekbaar.backoffice.recon.withdrawing.reverser import AT_ONCE, Reversing
 from ekbaar.core.settings import BANK_FILE
 from ekbaar.infra.db.pool import Connection
 from ekbaar.infra.events.outbox import EventType
 from ekbaar.ledger.journals import Journal
-from ekbaar.ledger.reversals import reversal_of, standing_journals
-from ekbaar.payouts.bank_files.desk import BankFiles
-from ekbaar.payouts.desk import PayoutDesk, Task
-from ekbaar.payouts.pauses import EVERYBODY
+from ekbaar.ledger.reversals import list_unreversed_journals, reversal_of
+from ekbaar.payouts.bank_files.service import BankFiles
+from ekbaar.payouts.pauses import ALL_SELLERS
 from ekbaar.payouts.records import PayoutStatus, payout_view
 from ekbaar.payouts.rules import Transfer
+from ekbaar.payouts.unit_of_work import PayoutUnitOfWork, Task
 
 _BY_STATEMENT = "returned_on_statement"
 # Nobody could resume more sellers than this one at a time.
@@ -63,16 +63,16 @@ class Named:
                 self.to_undo[payout_id] = debits, credits_, is_returned
 
 
-async def undo(reversing: Reversing, desk: PayoutDesk, files: BankFiles, named: Named) -> None:
+async def undo(reversing: Reversing, unit_of_work: PayoutUnitOfWork, files: BankFiles, named: Named) -> None:
     connection, ids = reversing.connection, list(named.to_undo)
     for start in range(0, len(ids), AT_ONCE):
         journals = defaultdict(list)
-        for journal in await standing_journals(connection, ids[start : start + AT_ONCE]):
+        for journal in await list_unreversed_journals(connection, ids[start : start + AT_ONCE]):
             journals[journal.cause_id].append(journal)
         tasks: list[Task] = [
             (payout_id, partial(_undo, its, *named.to_undo[payout_id])) for payout_id, its in journals.items()
         ]
-        await reversing.note((await desk.change_within(connection, tasks)).journals)
+        await reversing.note((await unit_of_work.change_within(connection, tasks)).journals)
     await files.withdraw(connection, named.returned_to)  # A draft may be about to pay them again.
 
 
@@ -84,7 +84,7 @@ async def pause(reversing: Reversing, debited: Iterable[Debited], reason: str) -
         if line.account.startswith("seller_payable:") and line.amount_paise < 0
     ]
     sellers = sorted({*credited, *(each.seller_id for each in debited if each.seller_id)})
-    paused = sellers if len(sellers) <= _MOST_PAUSED_SINGLY else [EVERYBODY]
+    paused = sellers if len(sellers) <= _MOST_PAUSED_SINGLY else [ALL_SELLERS]
     await reversing.connection.execute(
         "INSERT INTO payout_pauses (id, reason, paused_at) SELECT unnest($1::text[]), $2, $3 ON CONFLICT DO NOTHING",
         paused,

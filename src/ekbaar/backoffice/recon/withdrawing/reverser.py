@@ -5,15 +5,16 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from ekbaar.infra.db.pool import Connection
-from ekbaar.ledger.journals import REVERSAL, Journal, Line, netted, post
-from ekbaar.ledger.reversals import reversal_of, standing_journals
+from ekbaar.ledger.journals import REVERSAL_PREFIX, Journal, Line, net_lines, post
+from ekbaar.ledger.reversals import list_unreversed_journals, reversal_of
 
 AT_ONCE = 5000
 
 # The bank never saw either, so they explain each other from the day on which the ledger has both.
 _CLEAR_PAIRS = f"""
     UPDATE bank_items SET cleared_on = pair.day FROM (
-        SELECT unnest(ARRAY[id, (SELECT id FROM journals WHERE key = substr(reversal.key, {len(REVERSAL) + 1}))]) AS id,
+        SELECT unnest(ARRAY[id, (SELECT id FROM journals
+            WHERE key = substr(reversal.key, {len(REVERSAL_PREFIX) + 1}))]) AS id,
                ist_day(posted_at) AS day
         FROM journals AS reversal WHERE key = ANY($1)
     ) AS pair WHERE journal_id = pair.id AND journal_id = ANY(ARRAY(
@@ -31,11 +32,13 @@ class Reversing:
 
     @property
     def lines(self) -> tuple[Line, ...]:
-        return netted(Line(*each) for each in sorted(self.moved.items()))
+        return net_lines(Line(*each) for each in sorted(self.moved.items()))
 
     async def reverse_all(self, cause_ids: Sequence[str]) -> None:
         for start in range(0, len(cause_ids), AT_ONCE):
-            await self.reverse(await standing_journals(self.connection, cause_ids[start : start + AT_ONCE]))
+            await self.reverse(
+                await list_unreversed_journals(self.connection, cause_ids[start : start + AT_ONCE])
+            )
 
     async def reverse(self, journals: Sequence[Journal]) -> None:
         reversals = [reversal_of(journal, self.now) for journal in journals]
@@ -45,7 +48,7 @@ class Reversing:
     async def note(self, reversals: Sequence[Journal]) -> None:
         """Once they are posted."""
         keys = [journal.key for journal in reversals]
-        await self.connection.execute(_CLEAR_PAIRS, keys, [key.removeprefix(REVERSAL) for key in keys])
+        await self.connection.execute(_CLEAR_PAIRS, keys, [key.removeprefix(REVERSAL_PREFIX) for key in keys])
         self.count += len(reversals)
         for line in (line for journal in reversals for line in journal.lines):
             self.moved[line.account] = self.moved.get(line.account, 0) + line.amount_paise

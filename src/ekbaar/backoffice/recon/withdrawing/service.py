@@ -13,28 +13,28 @@ from tempfile import NamedTemporaryFile
 
 import msgspec
 
-from ekbaar.backoffice.recon import settlement_intake, statement_intake
-from ekbaar.backoffice.recon.bank_debits import find_debited
-from ekbaar.backoffice.recon.batches import BATCHES, Batch
-from ekbaar.backoffice.recon.originals import Original, Originals, get_original
+from ekbaar.backoffice.recon.importing import settlement_lines, statement_lines
+from ekbaar.backoffice.recon.importing.source_files import Original, SourceFiles, get_source_file
+from ekbaar.backoffice.recon.locks import take_our_turn
+from ekbaar.backoffice.recon.matching_bank.file_debits import find_debited
+from ekbaar.backoffice.recon.matching_settlements.batches import BATCHES, Batch
 from ekbaar.backoffice.recon.runs import ReconRuns
 from ekbaar.backoffice.recon.statements.read import ColumnMapping, read_statement
-from ekbaar.backoffice.recon.turns import take_our_turn
 from ekbaar.backoffice.recon.withdrawing import adjustments, batches, lines, payouts
 from ekbaar.backoffice.recon.withdrawing.lines import CannotWithdraw
-from ekbaar.backoffice.recon.withdrawing.reversing import Reversing
+from ekbaar.backoffice.recon.withdrawing.reverser import Reversing
 from ekbaar.core.clock import day_of
+from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import Settings
-from ekbaar.core.sources import Sources
-from ekbaar.infra.db.pool import Connection, take_turn
+from ekbaar.infra.db.pool import Connection, advisory_lock
 from ekbaar.infra.files.errors import BadFile
-from ekbaar.ledger.journals import REVERSAL, Journal
-from ekbaar.ledger.months import keep_months_open
-from ekbaar.payouts.bank_files.desk import BankFiles
-from ekbaar.payouts.desk import PayoutDesk
-from ekbaar.payouts.pauses import EVERYBODY
-from ekbaar.providers.settlement_interface import SettlementBatch
-from ekbaar.providers.settlements import read_report
+from ekbaar.ledger.journals import REVERSAL_PREFIX, Journal
+from ekbaar.ledger.months import block_month_locks
+from ekbaar.payouts.bank_files.service import BankFiles
+from ekbaar.payouts.pauses import ALL_SELLERS
+from ekbaar.payouts.unit_of_work import PayoutUnitOfWork
+from ekbaar.providers.interface.settlements import SettlementBatch
+from ekbaar.providers.settlement_reports import read_report
 
 _LINES = """
     SELECT id, outcome, about, amount_paise FROM bank_lines WHERE account = $2 AND original_id = $1
@@ -61,11 +61,11 @@ _RECEIVED = """
 
 
 @dataclass(frozen=True, slots=True)
-class Withdrawals:
-    sources: Sources
+class ImportWithdrawals:
+    runtime: Runtime
     settings: Settings
-    originals: Originals
-    payout_desk: PayoutDesk
+    source_files: SourceFiles
+    payout_unit_of_work: PayoutUnitOfWork
     bank_files: BankFiles
     runs: ReconRuns
 
@@ -74,9 +74,9 @@ class Withdrawals:
     ) -> tuple[str, list[Journal]]:
         """The summary, and the reversals as one journal: there may be lakhs of them."""
         await take_our_turn(connection)
-        await take_turn(connection, "payouts")
-        await keep_months_open(connection)
-        original, now = await get_original(connection, file_id), self.sources.now()
+        await advisory_lock(connection, "payouts")
+        await block_month_locks(connection)
+        original, now = await get_source_file(connection, file_id), self.runtime.now()
         if original.withdrawn_at:
             raise CannotWithdraw(f"{file_id} has been withdrawn already, by {original.withdrawn_by}.")
         if not original.is_import(self.settings.providers):
@@ -99,13 +99,18 @@ class Withdrawals:
         debited -= set(await find_debited(connection, self.bank_files.bulk_narration))
         reason = f"The withdrawn {file_id} was holding money back. Import the true file and reconcile before resuming."
         if paused := await payouts.pause(reversing, debited, reason):
-            whom = "every seller" if paused == [EVERYBODY] else ", ".join(paused)
+            whom = "every seller" if paused == [ALL_SELLERS] else ", ".join(paused)
             sentences.append(f"It was holding sellers' money back, so payouts are paused for {whom}.")
         await self.runs.request_within(connection)
         if not reversing.lines:
             return " ".join(sentences), []
         total = Journal(
-            key=REVERSAL, kind="", cause_id=file_id, occurred_at=now, recorded_at=now, lines=reversing.lines
+            key=REVERSAL_PREFIX,
+            kind="",
+            cause_id=file_id,
+            occurred_at=now,
+            recorded_at=now,
+            lines=reversing.lines,
         )
         return " ".join(sentences), [total]
 
@@ -131,7 +136,7 @@ class Withdrawals:
 
         names = {line["about"] for line in its if line["outcome"] == "journal"} | named.to_undo.keys()
         settled = await self._undo_adjustments(reversing, cases, {account: names})
-        await payouts.undo(reversing, self.payout_desk, self.bank_files, named)
+        await payouts.undo(reversing, self.payout_unit_of_work, self.bank_files, named)
         await lines.reopen(reversing, line_ids)
         await lines.delete(connection, account, original.id, line_ids)
         await connection.execute(_RECEIVED, batch_ids)
@@ -213,21 +218,21 @@ class Withdrawals:
         try:
             async with self._on_disk(connection, file_id) as path:
                 statement = await asyncio.to_thread(read_statement, path, mapping)
-            if refusal := (await statement_intake.compare(connection, account, statement, file_id)).refusal:
+            if refusal := (await statement_lines.compare(connection, account, statement, file_id)).refusal:
                 raise refusal
         except BadFile as error:
             raise CannotWithdraw(
                 f"{file_id} came later, has some of the same days, and cannot be read again to see which lines it "
                 f"shares. Withdraw it first, and import it again afterwards. The cause: {error}"
             ) from error
-        return await statement_intake.store(
-            connection, account, statement, file_id, mapping, day_of(self.sources.now())
+        return await statement_lines.store(
+            connection, account, statement, file_id, mapping, day_of(self.runtime.now())
         )
 
     async def _read_report_again(
         self, connection: Connection, provider: str, file_id: str, batch_ids: Collection[str]
     ) -> int:
-        with settlement_intake.open_spool() as spool:
+        with settlement_lines.open_spool() as spool:
             async with self._on_disk(connection, file_id) as path:
                 items = (
                     each
@@ -235,12 +240,12 @@ class Withdrawals:
                     if (each.id if isinstance(each, SettlementBatch) else each.batch_id) in batch_ids
                 )
                 await asyncio.to_thread(spool.add, items)
-            return await settlement_intake.take_in(connection, provider, spool, file_id)
+            return await settlement_lines.take_in(connection, provider, spool, file_id)
 
     @asynccontextmanager
     async def _on_disk(self, connection: Connection, file_id: str) -> AsyncIterator[Path]:
         with NamedTemporaryFile() as file:
-            async for part in self.originals.content(connection, file_id):
+            async for part in self.source_files.content(connection, file_id):
                 file.write(part)
             file.flush()
             yield Path(file.name)

@@ -13,11 +13,11 @@ from hashlib import sha256
 from typing import NamedTuple
 
 from ekbaar.core.money import format_paise
-from ekbaar.payments.change import Change, Trouble
-from ekbaar.payments.records import Origin, Payment, Refund, RefundStatus, RefundTry, Wait
-from ekbaar.payments.refusals import RefundMayBeRepeat
+from ekbaar.payments.aggregate import CheckoutAggregate
+from ekbaar.payments.change import CaseType, CheckoutChange
+from ekbaar.payments.errors import RefundMayBeRepeat
+from ekbaar.payments.records import Origin, Payment, Refund, RefundAttempt, RefundStatus, Wait
 from ekbaar.payments.requests import RefundRequest
-from ekbaar.payments.sale import Sale
 
 # A recovered refund's reason, until somebody asks for it again.
 FORGOTTEN = "Found at the aggregator after the database was restored."
@@ -36,34 +36,34 @@ class Sent(NamedTuple):
     number: int
 
 
-def read_reference(reference: str | None) -> Sent | None:
+def parse_reference(reference: str | None) -> Sent | None:
     """None unless it is of the form that we send."""
     match = _REFERENCE.fullmatch(reference or "")
     return Sent(match[0], match[1], int(match[2] or 1)) if match else None
 
 
-def marked_id(change: Change) -> str:
-    refund_id, mark = change.sources.new_id("ref"), _mark(change)
+def marked_id(change: CheckoutChange) -> str:
+    refund_id, mark = change.runtime.new_id("ref"), _mark(change)
     return refund_id[:-_MARK_LENGTH] + mark if mark else refund_id
 
 
-def surplus_id(change: Change) -> str:
-    return change.sources.new_id("ref")[: -len(_SURPLUS)] + _SURPLUS
+def surplus_id(change: CheckoutChange) -> str:
+    return change.runtime.new_id("ref")[: -len(_SURPLUS)] + _SURPLUS
 
 
-def returns_surplus(reference: str | None) -> bool:
-    sent = read_reference(reference)
+def is_surplus_reference(reference: str | None) -> bool:
+    sent = parse_reference(reference)
     return sent is not None and sent.refund_id.endswith(_SURPLUS)
 
 
-def refund_of(sale: Sale, refund_id: str) -> Refund | None:
+def refund_of(aggregate: CheckoutAggregate, refund_id: str) -> Refund | None:
     """The refund with this id, or the one that another of its tries has been put down to."""
-    tries = [each for each in sale.all(RefundTry) if each.reference.startswith(refund_id)]
-    return sale.find(Refund, tries[0].refund_id if tries else refund_id)
+    tries = [each for each in aggregate.all(RefundAttempt) if each.reference.startswith(refund_id)]
+    return aggregate.find(Refund, tries[0].refund_id if tries else refund_id)
 
 
 def asked_again(
-    change: Change, refund_id: str, amount_paise: int, at_rest: Sequence[Refund]
+    change: CheckoutChange, refund_id: str, amount_paise: int, at_rest: Sequence[Refund]
 ) -> Refund | None:
     """For a forgotten refund that we have just heard of: the request that has been made in its place, if any."""
     alike = [
@@ -73,21 +73,25 @@ def asked_again(
     ]
     for refund in alike:
         if refund.id[-_MARK_LENGTH:] == refund_id[-_MARK_LENGTH:] or refund.origin is Origin.AUTOMATIC:
-            change.close_case(Trouble.REFUND_REPEATED, refund.id, "It had been paid before the restore.")
+            change.close_case(CaseType.REFUND_REPEATED, refund.id, "It had been paid before the restore.")
             return refund
-    if alike and 2 * amount_paise > change.sale.get(Payment, alike[0].payment_id).amount_paise:
+    if alike and 2 * amount_paise > change.aggregate.get(Payment, alike[0].payment_id).amount_paise:
         return alike[0]  # There could not be two.
     for refund in alike:
         _hold(change, refund, refund_id)
     return None
 
 
-def answer_to(change: Change, payment: Payment, request: RefundRequest) -> Refund | None:
+def answer_to(change: CheckoutChange, payment: Payment, request: RefundRequest) -> Refund | None:
     """For a request whose key we do not have: the recovered refund that it repeats, if any."""
-    sale, mark = change.sale, _mark(change)
-    recent = [each for each in sale.refunds_of(payment) if change.now - each.created_at < _REPEATED_WITHIN]
+    aggregate, mark = change.aggregate, _mark(change)
+    recent = [
+        each for each in aggregate.refunds_of(payment) if change.now - each.created_at < _REPEATED_WITHIN
+    ]
     for refund in recent:
-        found = [read_reference(each.reference) for each in sale.tries_of(refund) if each.body is None]
+        found = [
+            parse_reference(each.reference) for each in aggregate.attempts_of(refund) if each.body is None
+        ]
         if mark and any(each and each.refund_id.endswith(mark) for each in found):
             return refund
     unclaimed = [
@@ -103,12 +107,12 @@ def answer_to(change: Change, payment: Payment, request: RefundRequest) -> Refun
     return None
 
 
-def _hold(change: Change, refund: Refund, forgotten_id: str) -> None:
+def _hold(change: CheckoutChange, refund: Refund, forgotten_id: str) -> None:
     if refund.status is RefundStatus.PENDING:
         change.update(refund, pending_reason=Wait.MAY_BE_REPEAT)
     change.update(refund, due_at=None)
     change.open_case(
-        Trouble.REFUND_REPEATED,
+        CaseType.REFUND_REPEATED,
         refund.id,
         refund.amount_paise,
         f"{format_paise(refund.amount_paise)} was refunded as {forgotten_id} before the database was restored. "
@@ -119,7 +123,7 @@ def _hold(change: Change, refund: Refund, forgotten_id: str) -> None:
     )
 
 
-def _mark(change: Change) -> str | None:
+def _mark(change: CheckoutChange) -> str | None:
     if change.key is None:
         return None
     digest = sha256(repr((change.key.application, change.key.key)).encode()).digest()

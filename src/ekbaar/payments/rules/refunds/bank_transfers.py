@@ -1,71 +1,71 @@
 """A refund that is paid by bank transfer, in place of the aggregator."""
 
-from ekbaar.payments.change import Change, Trouble
+from ekbaar.payments.change import CaseType, CheckoutChange
+from ekbaar.payments.errors import WrongRefundState
 from ekbaar.payments.records import Payment, Refund, RefundStatus, Wait
-from ekbaar.payments.refusals import WrongRefundState
-from ekbaar.payments.rules import refund_results, refunds, second_payments
-from ekbaar.providers.interface import RefundState
+from ekbaar.payments.rules.refunds import provider_results, requesting, second_payments
+from ekbaar.providers.interface.gateway import RefundState
 
 
-def begin_transfer(change: Change, refund_id: str, payout_id: str, *, has_gone: bool) -> int:
+def begin_transfer(change: CheckoutChange, refund_id: str, payout_id: str, *, has_gone: bool) -> int:
     """For a refund that the aggregator cannot make. Returns the amount to send.
 
     If the transfer `has_gone` and was forgotten, the refund's failure may have been forgotten with it.
     """
-    refund = change.sale.get(Refund, refund_id)
-    is_overdue = second_payments.is_overdue(change.sale, refund, change.now)
-    if is_overdue or (has_gone and refunds.is_at_rest(change.sale, refund)):
-        refunds.abandon_try(change, refund)
+    refund = change.aggregate.get(Refund, refund_id)
+    is_overdue = second_payments.is_overdue(change.aggregate, refund, change.now)
+    if is_overdue or (has_gone and requesting.is_idle(change.aggregate, refund)):
+        requesting.abandon_try(change, refund)
         refund = change.update(refund, status=RefundStatus.FAILED, due_at=None)
     if refund.status is not RefundStatus.FAILED or refund.due_at is not None:
         raise WrongRefundState(refund, "only one that has failed for good can go by bank transfer")
-    if change.sale.free_paise(change.sale.get(Payment, refund.payment_id)) < 0:
+    if change.aggregate.free_paise(change.aggregate.get(Payment, refund.payment_id)) < 0:
         raise WrongRefundState(refund, "with disputes and other refunds it exceeds the payment")
     change.update(refund, status=RefundStatus.PENDING, pending_reason=Wait.BANK_TRANSFER, payout_id=payout_id)
-    for kind in (Trouble.REFUND_FAILED, Trouble.REFUND_STUCK):
+    for kind in (CaseType.REFUND_FAILED, CaseType.REFUND_STUCK):
         change.close_case(kind, refund.id, f"It is being paid by bank transfer {payout_id}.")
     return refund.amount_paise
 
 
-def is_owed_by_transfer(change: Change, refund_id: str, payout_id: str) -> bool:
+def is_owed_by_transfer(change: CheckoutChange, refund_id: str, payout_id: str) -> bool:
     """Whether this is still the one way in which the refund is to be paid."""
-    sale, refund = change.sale, change.sale.get(Refund, refund_id)
+    aggregate, refund = change.aggregate, change.aggregate.get(Refund, refund_id)
     return (
         (refund.payout_id, refund.status) == (payout_id, RefundStatus.PENDING)
-        and all(each.state is RefundState.FAILED for each in sale.tries_of(refund))
-        and sale.free_paise(sale.get(Payment, refund.payment_id)) >= 0
+        and all(each.state is RefundState.FAILED for each in aggregate.attempts_of(refund))
+        and aggregate.free_paise(aggregate.get(Payment, refund.payment_id)) >= 0
     )
 
 
-def end_transfer(change: Change, refund_id: str, payout_id: str, paid_ids: list[str]) -> None:
+def end_transfer(change: CheckoutChange, refund_id: str, payout_id: str, paid_ids: list[str]) -> None:
     """A transfer has been paid, has failed or has turned round. `paid_ids` are all of the refund's that stand paid.
 
     Any one of them settles the refund, and the gate then stops whichever other has yet to leave.
     """
-    sale, refund = change.sale, change.sale.get(Refund, refund_id)
+    aggregate, refund = change.aggregate, change.aggregate.get(Refund, refund_id)
     is_cancelled = refund.status is RefundStatus.CANCELLED
     if paid_ids and not is_cancelled:
-        if refunds.is_at_rest(sale, refund):
-            refunds.abandon_try(change, refund)
+        if requesting.is_idle(aggregate, refund):
+            requesting.abandon_try(change, refund)
         by = refund.payout_id if refund.payout_id in paid_ids else paid_ids[0]
-        refund_results.succeed(change, change.update(refund, payout_id=by))
+        provider_results.succeed(change, change.update(refund, payout_id=by))
     elif refund.payout_id == payout_id:
         refund = change.update(refund, payout_id=None)
-        if any(each.state is RefundState.SUCCEEDED for each in sale.tries_of(refund)):
-            refund_results.succeed(change, refund)
-        elif sale.try_in_flight(refund):
+        if any(each.state is RefundState.SUCCEEDED for each in aggregate.attempts_of(refund)):
+            provider_results.succeed(change, refund)
+        elif aggregate.attempt_in_flight(refund):
             change.update(
                 refund, status=RefundStatus.PENDING, pending_reason=Wait.AT_AGGREGATOR, due_at=change.now
             )
         else:
-            refund_results.fail(change, refund, sale.tries_of(refund), may_retry=False)
+            provider_results.fail(change, refund, aggregate.attempts_of(refund), may_retry=False)
 
-    live = [each for each in sale.tries_of(refund) if each.state is not RefundState.FAILED]
+    live = [each for each in aggregate.attempts_of(refund) if each.state is not RefundState.FAILED]
     owed_paise = 0 if is_cancelled else refund.amount_paise
     sent_paise = len(paid_ids) * refund.amount_paise + sum(each.amount_paise for each in live)
     if paid_ids and sent_paise > owed_paise:
         change.open_case(
-            Trouble.REFUND_MISPAID,
+            CaseType.REFUND_MISPAID,
             refund.id,
             sent_paise - owed_paise,
             f"More has been sent for {refund.id} than was owed, since a transfer that had failed was paid after "
@@ -74,4 +74,4 @@ def end_transfer(change: Change, refund_id: str, payout_id: str, paid_ids: list[
             theirs={"payout_ids": paid_ids, "refund_ids": [each.provider_refund_id for each in live]},
         )
     elif sent_paise == owed_paise:
-        change.close_case(Trouble.REFUND_MISPAID, refund.id, "No more is paid than was owed.")
+        change.close_case(CaseType.REFUND_MISPAID, refund.id, "No more is paid than was owed.")

@@ -1,20 +1,20 @@
 """The journals of a refund that can be booked and later taken back."""
 
 from ekbaar.ledger import accounts
-from ekbaar.ledger.journals import credit, debit, opposite
+from ekbaar.ledger.journals import credit, debit, reverse_lines
 from ekbaar.payments import postings
-from ekbaar.payments.change import Change
-from ekbaar.payments.records import Refund, RefundTry, Source
+from ekbaar.payments.aggregate import CheckoutAggregate
+from ekbaar.payments.change import CheckoutChange
+from ekbaar.payments.records import Refund, RefundAttempt, Source
 from ekbaar.payments.rules import withholding
-from ekbaar.payments.sale import Sale
 
 
-def next_key(sale: Sale, refund: Refund) -> str:
+def next_key(aggregate: CheckoutAggregate, refund: Refund) -> str:
     """For a journal that a refund can have again, each time that its payment is taken back and booked anew."""
-    return f"{refund.id}:{sum(each.journals for each in sale.tries_of(refund))}"
+    return f"{refund.id}:{sum(each.journals for each in aggregate.attempts_of(refund))}"
 
 
-def promise_from_suspense(change: Change, refund: Refund, key: str | None = None) -> None:
+def promise_from_suspense(change: CheckoutChange, refund: Refund, key: str | None = None) -> None:
     lines = [
         debit(accounts.SUSPENSE, refund.amount_paise),
         credit(accounts.BUYER_PAYABLE, refund.amount_paise),
@@ -22,11 +22,11 @@ def promise_from_suspense(change: Change, refund: Refund, key: str | None = None
     change.book("refund_asked", refund.id, lines, key=key)
 
 
-def take_back_promise(change: Change, refund: Refund, key: str | None = None) -> None:
+def take_back_promise(change: CheckoutChange, refund: Refund, key: str | None = None) -> None:
     """Surplus money was the buyer's before any refund, so its promise has no journal."""
     if refund.source is Source.SURPLUS:
         return
-    sellers_paise = sum(each.refunded_paise for each in change.sale.reversals_of(refund.id))
+    sellers_paise = sum(each.refunded_paise for each in change.aggregate.reversals_of(refund.id))
     rest = accounts.SUSPENSE if refund.source is Source.UNASSIGNED else accounts.REFUND_LOSSES
     change.book(
         "refund_cancelled",
@@ -40,12 +40,12 @@ def take_back_promise(change: Change, refund: Refund, key: str | None = None) ->
     )
 
 
-def book_try(change: Change, known: RefundTry, *, is_paid: bool) -> None:
+def book_try(change: CheckoutChange, known: RefundAttempt, *, is_paid: bool) -> None:
     lines = postings.refund_done(known.provider, known.amount_paise)
     change.book(
         "refund_done" if is_paid else "refund_bounced",
         known.refund_id,
-        lines if is_paid else opposite(lines),
+        lines if is_paid else reverse_lines(lines),
         key=known.reference + (f":{known.journals // 2 + 1}" if known.journals > 1 else ""),
         reference=known.provider_refund_id,
     )

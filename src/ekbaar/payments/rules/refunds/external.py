@@ -2,11 +2,11 @@
 
 from datetime import datetime, timedelta
 
-from ekbaar.payments.change import Change
+from ekbaar.payments.aggregate import CheckoutAggregate
+from ekbaar.payments.change import CheckoutChange
 from ekbaar.payments.records import Dispute, Origin, Payment, PaymentStatus, Refund, Source
-from ekbaar.payments.rules import second_payments
-from ekbaar.payments.sale import Sale
-from ekbaar.providers.interface import DisputeState, RefundReport
+from ekbaar.payments.rules.refunds import second_payments
+from ekbaar.providers.interface.gateway import DisputeState, RefundUpdate
 
 # A refund that pays a dispute is made as the dispute is lost. This allows for a weekend between the two.
 OF_THE_VERDICT = timedelta(days=3)
@@ -14,16 +14,16 @@ OF_THE_VERDICT = timedelta(days=3)
 _JUST_CHECKED = timedelta(minutes=5)
 
 
-def purpose_of(sale: Sale, refund: Refund, now: datetime) -> Dispute | Payment:
+def purpose_of(aggregate: CheckoutAggregate, refund: Refund, now: datetime) -> Dispute | Payment:
     """The dispute that it pays, or the payment that it gives back. The first that fits is taken."""
-    payment = sale.get(Payment, refund.payment_id)
-    held = sale.find(Dispute, refund.dispute_id)
+    payment = aggregate.get(Payment, refund.payment_id)
+    held = aggregate.find(Dispute, refund.dispute_id)
     once_lost = [held] if held and held.lost_at else []
-    disputes = once_lost or disputes_it_fits(sale, refund)
-    seconds = second_payments.meant_by(sale, refund, now)
+    disputes = once_lost or disputes_it_fits(aggregate, refund)
+    seconds = second_payments.meant_by(aggregate, refund, now)
     in_order: list[Dispute | Payment] = [
         *(each for each in disputes if each.status is DisputeState.LOST),
-        *(each for each in seconds if second_payments.has_room_for(sale, each, refund)),
+        *(each for each in seconds if second_payments.has_room_for(aggregate, each, refund)),
         # Its verdict may be on its way.
         *(each for each in disputes if each.is_undecided and refund.is_automatic),
         # A win gives back what was paid for the loss. Should it not, surplus money must not go back again.
@@ -35,20 +35,20 @@ def purpose_of(sale: Sale, refund: Refund, now: datetime) -> Dispute | Payment:
     return in_order[0]
 
 
-def may_precede_its_cause(change: Change, refund: Refund) -> bool:
+def may_precede_its_cause(change: CheckoutChange, refund: Refund) -> bool:
     """An aggregator's own refund can overtake the news of the verdict or the second payment that it is for."""
-    sale, purpose = change.sale, purpose_of(change.sale, refund, change.now)
+    aggregate, purpose = change.aggregate, purpose_of(change.aggregate, refund, change.now)
     if isinstance(purpose, Dispute) and purpose.status is DisputeState.LOST:
         return False
-    awaits_verdict = bool(disputes_it_fits(sale, refund))
+    awaits_verdict = bool(disputes_it_fits(aggregate, refund))
     if not refund.is_automatic:
         return awaits_verdict
-    checked_at = sale.get(Payment, sale.get(Payment, refund.payment_id).attempt_id).checked_at
+    checked_at = aggregate.get(Payment, aggregate.get(Payment, refund.payment_id).attempt_id).checked_at
     is_just_checked = checked_at is not None and change.now - checked_at < _JUST_CHECKED
     return (awaits_verdict or purpose.status is PaymentStatus.SUCCEEDED) and not is_just_checked
 
 
-def draft(change: Change, payment: Payment, report: RefundReport) -> Refund:
+def draft(change: CheckoutChange, payment: Payment, report: RefundUpdate) -> Refund:
     """`payment` is the one whose money lies in the charge that the report names."""
     return Refund(
         id="",
@@ -64,22 +64,22 @@ def draft(change: Change, payment: Payment, report: RefundReport) -> Refund:
     )
 
 
-def unpaid_disputes(sale: Sale, refund: Refund) -> list[Dispute]:
+def unpaid_disputes(aggregate: CheckoutAggregate, refund: Refund) -> list[Dispute]:
     """Those of its payment that are not won, and that no other refund pays."""
     return [
         each
-        for each in sale.disputes_of(sale.get(Payment, refund.payment_id))
-        if each.status is not DisputeState.WON and (sale.refund_paying(each) or refund).id == refund.id
+        for each in aggregate.disputes_of(aggregate.get(Payment, refund.payment_id))
+        if each.status is not DisputeState.WON and (aggregate.refund_paying(each) or refund).id == refund.id
     ]
 
 
-def disputes_it_fits(sale: Sale, refund: Refund) -> list[Dispute]:
-    payment = sale.get(Payment, refund.payment_id)
+def disputes_it_fits(aggregate: CheckoutAggregate, refund: Refund) -> list[Dispute]:
+    payment = aggregate.get(Payment, refund.payment_id)
     # An aggregator has no other reason to refund a good payment by itself.
     is_certain = refund.is_automatic and payment.status is PaymentStatus.SUCCEEDED
     return [
         dispute
-        for dispute in unpaid_disputes(sale, refund)
+        for dispute in unpaid_disputes(aggregate, refund)
         if refund.is_automatic is not False
         and refund.amount_paise in (dispute.amount_paise, dispute.taken_paise)
         and (is_certain or _is_timely(dispute, refund))

@@ -3,29 +3,29 @@
 from datetime import timedelta
 
 from ekbaar.infra.events.outbox import EventType
-from ekbaar.payments.change import Change, Trouble
+from ekbaar.payments.aggregate import CheckoutAggregate
+from ekbaar.payments.change import CaseType, CheckoutChange
 from ekbaar.payments.records import (
     Dispute,
     Origin,
     Payment,
     PaymentStatus,
     Refund,
+    RefundAttempt,
     RefundStatus,
-    RefundTry,
     Wait,
 )
-from ekbaar.payments.rules import (
-    checks,
-    dispute_refunds,
-    outside_refunds,
-    refund_journals,
-    refund_repeats,
-    refunds,
+from ekbaar.payments.rules import check_schedule
+from ekbaar.payments.rules.received_update import ReceivedUpdate
+from ekbaar.payments.rules.refunds import (
+    after_restore,
+    booking,
+    dispute_links,
+    external,
+    requesting,
     second_payments,
 )
-from ekbaar.payments.rules.news import News
-from ekbaar.payments.sale import Sale
-from ekbaar.providers.interface import RefundReport, RefundState
+from ekbaar.providers.interface.gateway import RefundState, RefundUpdate
 
 # A finished refund can bounce, and a bounced one stays so.
 _RANK = {RefundState.PENDING: 0, RefundState.SUCCEEDED: 1, RefundState.FAILED: 2}
@@ -33,20 +33,26 @@ _RANK = {RefundState.PENDING: 0, RefundState.SUCCEEDED: 1, RefundState.FAILED: 2
 _WAITS_BEFORE_RETRY = (timedelta(hours=1), timedelta(hours=12))
 
 
-def hear(change: Change, provider: str, payment: Payment | None, report: RefundReport, news: News) -> bool:
+def hear(
+    change: CheckoutChange,
+    provider: str,
+    payment: Payment | None,
+    report: RefundUpdate,
+    received: ReceivedUpdate,
+) -> bool:
     """False if we must ask the aggregator first: as when we know neither it nor `payment`, which it refunds."""
-    known = _find(change.sale, provider, report)
+    known = _find(change.aggregate, provider, report)
     if known is None:
         if payment is None:
             return False
-        draft = outside_refunds.draft(change, payment, report)
-        if not news.is_check and outside_refunds.may_precede_its_cause(change, draft):
+        draft = external.draft(change, payment, report)
+        if not received.is_check and external.may_precede_its_cause(change, draft):
             return False
         known = _recover(change, payment, report) or _adopt(change, draft, report)
-        adopted = change.sale.get(Refund, known.refund_id)
-        if adopted.is_automatic is None and adopted.dispute_id is None and not news.is_check:
+        adopted = change.aggregate.get(Refund, known.refund_id)
+        if adopted.is_automatic is None and adopted.dispute_id is None and not received.is_check:
             # It may pay a dispute whose webhooks are late.
-            checks.check_now(change, change.sale.get(Payment, payment.attempt_id), in_full=True)
+            check_schedule.check_now(change, change.aggregate.get(Payment, payment.attempt_id), in_full=True)
     # A try that the aggregator has never named can have failed only in our own judgement.
     is_first_word = known.provider_refund_id is None
     known = change.update(
@@ -54,31 +60,38 @@ def hear(change: Change, provider: str, payment: Payment | None, report: RefundR
     )
     if known.journals == 0:
         known = change.update(known, amount_paise=report.amount_paise)
-    is_later = is_first_word or _RANK[report.state] > _RANK[known.state] or news.supersedes(known.changed_at)
+    is_later = (
+        is_first_word or _RANK[report.state] > _RANK[known.state] or received.supersedes(known.changed_at)
+    )
     # A refund that was paid does not become unpaid by a status that we cannot read.
     is_unreadable_after_success = (known.state, report.state) == (RefundState.SUCCEEDED, RefundState.PENDING)
     if report.state is not known.state and is_later and not is_unreadable_after_success:
         turn(change, known, report.state, report.failure_reason)
     elif known.state is report.state is RefundState.PENDING:
         wait = Wait.LOW_BALANCE if report.waits_for_funds else Wait.AT_AGGREGATOR
-        if (refund := change.sale.get(Refund, known.refund_id)).status is RefundStatus.PENDING:
+        if (refund := change.aggregate.get(Refund, known.refund_id)).status is RefundStatus.PENDING:
             change.update(refund, pending_reason=wait)
     return True
 
 
 def turn(
-    change: Change, known: RefundTry, state: RefundState, reason: str | None, *, may_retry: bool = True
+    change: CheckoutChange,
+    known: RefundAttempt,
+    state: RefundState,
+    reason: str | None,
+    *,
+    may_retry: bool = True,
 ) -> None:
     """Move one try to a new state, book the money, and bring its refund up to date."""
-    refund = change.sale.get(Refund, known.refund_id)
+    refund = change.aggregate.get(Refund, known.refund_id)
     change.update(known, state=state, failure_reason=reason, changed_at=change.now)
     if refund.dispute_id:
-        dispute_refunds.follow(change, refund, state)
+        dispute_links.follow(change, refund, state)
         return
     if RefundState.SUCCEEDED in (state, known.state):
-        refund_journals.book_try(change, known, is_paid=state is RefundState.SUCCEEDED)
+        booking.book_try(change, known, is_paid=state is RefundState.SUCCEEDED)
 
-    tries = change.sale.tries_of(refund)
+    tries = change.aggregate.attempts_of(refund)
     paid_paise = sum(each.amount_paise for each in tries if each.state is RefundState.SUCCEEDED)
     is_settled_otherwise = refund.status is RefundStatus.CANCELLED or refund.payout_id is not None
     owed_paise = 0 if is_settled_otherwise else refund.amount_paise
@@ -88,20 +101,20 @@ def turn(
         return
     if paid_paise:
         succeed(change, refund)
-    elif change.sale.try_in_flight(refund):
+    elif change.aggregate.attempt_in_flight(refund):
         change.update(refund, status=RefundStatus.PENDING, due_at=refund.due_at or change.now)
     elif refund.status is not RefundStatus.FAILED:
         fail(change, refund, tries, may_retry=may_retry)
 
 
-def reference_for(sale: Sale, refund: Refund) -> tuple[str, int]:
+def reference_for(aggregate: CheckoutAggregate, refund: Refund) -> tuple[str, int]:
     """The reference and the number of a refund's next try."""
-    number = max((each.number for each in sale.tries_of(refund)), default=0) + 1
+    number = max((each.number for each in aggregate.attempts_of(refund)), default=0) + 1
     return (refund.id if number == 1 else f"{refund.id}r{number}"), number
 
 
-def _find(sale: Sale, provider: str, report: RefundReport) -> RefundTry | None:
-    tries = [each for each in sale.all(RefundTry) if each.provider == provider]
+def _find(aggregate: CheckoutAggregate, provider: str, report: RefundUpdate) -> RefundAttempt | None:
+    tries = [each for each in aggregate.all(RefundAttempt) if each.provider == provider]
     by_id = [each for each in tries if each.provider_refund_id == report.id]
     by_reference = [
         each for each in tries if not each.provider_refund_id and each.reference == report.reference
@@ -109,53 +122,53 @@ def _find(sale: Sale, provider: str, report: RefundReport) -> RefundTry | None:
     return next(iter(by_id + by_reference), None)
 
 
-def _recover(change: Change, payment: Payment, report: RefundReport) -> RefundTry | None:
+def _recover(change: CheckoutChange, payment: Payment, report: RefundUpdate) -> RefundAttempt | None:
     """A reference of ours that we do not have: we sent it, and the database has since been restored."""
-    sale, sent = change.sale, refund_repeats.read_reference(report.reference)
-    if sent is None or sale.find(RefundTry, sent.reference):
+    aggregate, sent = change.aggregate, after_restore.parse_reference(report.reference)
+    if sent is None or aggregate.find(RefundAttempt, sent.reference):
         return None
-    candidates = sale.refunds_of(payment)
-    if refund_repeats.returns_surplus(sent.reference) and payment.status is PaymentStatus.SUCCEEDED:
+    candidates = aggregate.refunds_of(payment)
+    if after_restore.is_surplus_reference(sent.reference) and payment.status is PaymentStatus.SUCCEEDED:
         # The buyer paid twice, and this time round the other payment was taken for the one too many.
-        candidates = [each for each in sale.all(Refund) if each.origin is Origin.AUTOMATIC]
-    at_rest = [each for each in candidates if refunds.is_at_rest(sale, each)]
+        candidates = [each for each in aggregate.all(Refund) if each.origin is Origin.AUTOMATIC]
+    at_rest = [each for each in candidates if requesting.is_idle(aggregate, each)]
     refund = (
-        refund_repeats.refund_of(sale, sent.refund_id)
-        or refund_repeats.asked_again(change, sent.refund_id, report.amount_paise, at_rest)
-        or refunds.owe_for_outsider(change, payment, report.amount_paise, sent.refund_id)
+        after_restore.refund_of(aggregate, sent.refund_id)
+        or after_restore.asked_again(change, sent.refund_id, report.amount_paise, at_rest)
+        or requesting.owe_for_outsider(change, payment, report.amount_paise, sent.refund_id)
     )
-    if refunds.is_at_rest(sale, refund):
+    if requesting.is_idle(aggregate, refund):
         _hand_to_aggregator(change, refund)
-    is_taken = any(each.number == sent.number for each in sale.tries_of(refund))
-    number = reference_for(sale, refund)[1] if is_taken else sent.number
+    is_taken = any(each.number == sent.number for each in aggregate.attempts_of(refund))
+    number = reference_for(aggregate, refund)[1] if is_taken else sent.number
     return change.update(
         _add_found_try(change, refund, report, sent.reference, number), provider=payment.provider
     )
 
 
-def _adopt(change: Change, draft: Refund, report: RefundReport) -> RefundTry:
+def _adopt(change: CheckoutChange, draft: Refund, report: RefundUpdate) -> RefundAttempt:
     """For a refund that was made at the aggregator."""
-    if isinstance(purpose := outside_refunds.purpose_of(change.sale, draft, change.now), Dispute):
-        refund = dispute_refunds.owe(change, purpose, report.amount_paise)
+    if isinstance(purpose := external.purpose_of(change.aggregate, draft, change.now), Dispute):
+        refund = dispute_links.owe(change, purpose, report.amount_paise)
     else:
         refund = _refund_paid_by(change, purpose, report)
     if refund.origin is Origin.PROVIDER:
         change.update(refund, is_automatic=report.is_automatic, made_at=report.made_at)
     _hand_to_aggregator(change, refund)
-    return _add_found_try(change, refund, report, *reference_for(change.sale, refund))
+    return _add_found_try(change, refund, report, *reference_for(change.aggregate, refund))
 
 
-def _refund_paid_by(change: Change, payment: Payment, report: RefundReport) -> Refund:
+def _refund_paid_by(change: CheckoutChange, payment: Payment, report: RefundUpdate) -> Refund:
     """It pays one of ours if there was no room for it to be anything else."""
-    sale = change.sale
-    has_no_room = report.amount_paise > payment.amount_paise - sale.promised_paise(payment)
+    aggregate = change.aggregate
+    has_no_room = report.amount_paise > payment.amount_paise - aggregate.promised_paise(payment)
     ours = [
         each
-        for each in sale.refunds_of(payment)
-        if has_no_room and each.amount_paise == report.amount_paise and refunds.is_at_rest(sale, each)
+        for each in aggregate.refunds_of(payment)
+        if has_no_room and each.amount_paise == report.amount_paise and requesting.is_idle(aggregate, each)
     ]
-    refund = ours[0] if ours else refunds.owe_for_outsider(change, payment, report.amount_paise)
-    for failed in sale.refunds_of(payment):
+    refund = ours[0] if ours else requesting.owe_for_outsider(change, payment, report.amount_paise)
+    for failed in aggregate.refunds_of(payment):
         # This may be somebody paying it by hand, in which case our next try would pay it twice.
         if failed.status is RefundStatus.FAILED and failed.due_at and failed.id != refund.id:
             _open_failed(
@@ -164,16 +177,16 @@ def _refund_paid_by(change: Change, payment: Payment, report: RefundReport) -> R
     return refund
 
 
-def _hand_to_aggregator(change: Change, refund: Refund) -> None:
-    refunds.abandon_try(change, refund)
+def _hand_to_aggregator(change: CheckoutChange, refund: Refund) -> None:
+    requesting.abandon_try(change, refund)
     change.update(refund, status=RefundStatus.PENDING, pending_reason=Wait.AT_AGGREGATOR, due_at=change.now)
 
 
 def _add_found_try(
-    change: Change, refund: Refund, report: RefundReport, reference: str, number: int
-) -> RefundTry:
+    change: CheckoutChange, refund: Refund, report: RefundUpdate, reference: str, number: int
+) -> RefundAttempt:
     return change.add(
-        RefundTry(
+        RefundAttempt(
             reference=reference,
             checkout_id=refund.checkout_id,
             refund_id=refund.id,
@@ -188,37 +201,37 @@ def _add_found_try(
     )
 
 
-def succeed(change: Change, refund: Refund) -> None:
+def succeed(change: CheckoutChange, refund: Refund) -> None:
     if refund.status is RefundStatus.SUCCEEDED:
         return
     change.update(refund, status=RefundStatus.SUCCEEDED, pending_reason=None, due_at=None)
     change.emit(EventType.REFUND_SUCCEEDED, refund)
-    for kind in (Trouble.REFUND_FAILED, Trouble.REFUND_STUCK):
+    for kind in (CaseType.REFUND_FAILED, CaseType.REFUND_STUCK):
         change.close_case(kind, refund.id, "The refund went through.")
 
 
-def fail(change: Change, refund: Refund, tries: list[RefundTry], *, may_retry: bool) -> None:
+def fail(change: CheckoutChange, refund: Refund, tries: list[RefundAttempt], *, may_retry: bool) -> None:
     is_ours_to_send = refund.origin is not Origin.PROVIDER and not refund.is_left_to_aggregator
     will_retry = may_retry and is_ours_to_send and len(tries) <= len(_WAITS_BEFORE_RETRY)
     wait_seconds = _WAITS_BEFORE_RETRY[len(tries) - 1].total_seconds() if will_retry else 0
-    due_at = change.now + change.sources.jittered(wait_seconds) if will_retry else None
+    due_at = change.now + change.runtime.jittered(wait_seconds) if will_retry else None
     change.update(refund, status=RefundStatus.FAILED, pending_reason=None, due_at=due_at)
     change.emit(EventType.REFUND_FAILED, refund)
-    change.close_case(Trouble.REFUND_STUCK, refund.id, "The refund failed.")
+    change.close_case(CaseType.REFUND_STUCK, refund.id, "The refund failed.")
     if not will_retry:
         _open_failed(change, refund, "")
 
 
-def _open_failed(change: Change, refund: Refund, warning: str) -> None:
-    tries = change.sale.tries_of(refund)
+def _open_failed(change: CheckoutChange, refund: Refund, warning: str) -> None:
+    tries = change.aggregate.attempts_of(refund)
     last = tries[-1] if tries else None  # A transfer that was recovered may be all that we know of.
     ways_out = (
-        second_payments.ways_out(change.sale, refund)
+        second_payments.ways_out(change.aggregate, refund)
         if refund.is_left_to_aggregator
         else "Retry it, cancel it, or pay it by transfer"
     )
     change.open_case(
-        Trouble.REFUND_FAILED,
+        CaseType.REFUND_FAILED,
         refund.id,
         refund.amount_paise,
         f"Refund {refund.id} failed and is still owed. {warning}{ways_out}.",
@@ -228,10 +241,10 @@ def _open_failed(change: Change, refund: Refund, warning: str) -> None:
 
 
 def _open_mispaid(
-    change: Change, refund: Refund, tries: list[RefundTry], owed_paise: int, paid_paise: int
+    change: CheckoutChange, refund: Refund, tries: list[RefundAttempt], owed_paise: int, paid_paise: int
 ) -> None:
     change.open_case(
-        Trouble.REFUND_MISPAID,
+        CaseType.REFUND_MISPAID,
         refund.id,
         abs(paid_paise - owed_paise),
         f"{refund.provider} paid a different amount for {refund.id} than we owed. What it paid is booked.",

@@ -7,19 +7,19 @@ other refunds wait for it. The aggregator may also call second the payment that 
 
 from datetime import datetime, timedelta
 
+from ekbaar.payments.aggregate import CheckoutAggregate
 from ekbaar.payments.records import Payment, PaymentStatus, Refund, RefundStatus
-from ekbaar.payments.rules.refunds import is_at_rest
-from ekbaar.payments.sale import Sale
-from ekbaar.providers.interface import DisputeState, RefundState
+from ekbaar.payments.rules.refunds.requesting import is_idle
+from ekbaar.providers.interface.gateway import DisputeState, RefundState
 
 # The longest that Cashfree is reported to take.
 RETURNED_WITHIN = timedelta(days=5)
 
 
-def on_order_of(sale: Sale, payment: Payment) -> list[Payment]:
+def on_order_of(aggregate: CheckoutAggregate, payment: Payment) -> list[Payment]:
     """Every capture on its order but the one that the aggregator should let us keep."""
     captures = [
-        each for each in sale.all(Payment) if each.attempt_id == payment.attempt_id and each.is_captured
+        each for each in aggregate.all(Payment) if each.attempt_id == payment.attempt_id and each.is_captured
     ]
     kept_id = next(
         (each.id for each in captures if each.status is PaymentStatus.SUCCEEDED), payment.attempt_id
@@ -27,71 +27,74 @@ def on_order_of(sale: Sale, payment: Payment) -> list[Payment]:
     return [each for each in captures if each.id != kept_id]
 
 
-def unreturned(sale: Sale, payment: Payment) -> list[Payment]:
-    return [each for each in on_order_of(sale, payment) if _unreturned_paise(sale, each) > 0]
+def unreturned(aggregate: CheckoutAggregate, payment: Payment) -> list[Payment]:
+    return [each for each in on_order_of(aggregate, payment) if _unreturned_paise(aggregate, each) > 0]
 
 
-def deadline(sale: Sale, payment: Payment) -> datetime:
+def deadline(aggregate: CheckoutAggregate, payment: Payment) -> datetime:
     """From the order's latest capture, which is when its payment was recorded."""
-    on_order = [each for each in sale.all(Payment) if each.attempt_id == payment.attempt_id]
+    on_order = [each for each in aggregate.all(Payment) if each.attempt_id == payment.attempt_id]
     return max(each.created_at for each in on_order) + RETURNED_WITHIN
 
 
-def is_overdue(sale: Sale, refund: Refund, now: datetime) -> bool:
-    is_awaited = refund.is_left_to_aggregator and is_at_rest(sale, refund)
-    return is_awaited and now >= deadline(sale, sale.get(Payment, refund.payment_id))
+def is_overdue(aggregate: CheckoutAggregate, refund: Refund, now: datetime) -> bool:
+    is_awaited = refund.is_left_to_aggregator and is_idle(aggregate, refund)
+    return is_awaited and now >= deadline(aggregate, aggregate.get(Payment, refund.payment_id))
 
 
-def ways_out(sale: Sale, refund: Refund) -> str:
-    charge_id = sale.get(Payment, refund.payment_id).charge_id
+def ways_out(aggregate: CheckoutAggregate, refund: Refund) -> str:
+    charge_id = aggregate.get(Payment, refund.payment_id).charge_id
     return (
         f"Ask {refund.provider} to return its payment {charge_id}. If it says that it will not, refund that "
         "payment on its dashboard, or pay this refund by transfer"
     )
 
 
-def holder_of(sale: Sale, payment: Payment) -> Payment:
+def holder_of(aggregate: CheckoutAggregate, payment: Payment) -> Payment:
     """Whose money lies in this payment's charge. Two change places once one is refunded from the other's."""
-    for refund in sale.refunds_of(payment):
-        for each in sale.tries_of(refund):
+    for refund in aggregate.refunds_of(payment):
+        for each in aggregate.attempts_of(refund):
             if each.amount_paise == payment.amount_paise and each.state is not RefundState.FAILED:
-                return sale.captured_by(each.provider, each.charge_id) or payment
+                return aggregate.captured_by(each.provider, each.charge_id) or payment
     return payment
 
 
-def meant_by(sale: Sale, refund: Refund, now: datetime) -> list[Payment]:
+def meant_by(aggregate: CheckoutAggregate, refund: Refund, now: datetime) -> list[Payment]:
     """The second payments that a refund which we did not ask for may return, its own payment first.
 
     It is of one of them, whichever it names, if the aggregator made it or a person was asked to have it made.
     """
     seconds = [
         each
-        for each in on_order_of(sale, sale.get(Payment, refund.payment_id))
-        if refund.is_automatic or _is_asked_of_person(sale, each, refund.amount_paise, now)
+        for each in on_order_of(aggregate, aggregate.get(Payment, refund.payment_id))
+        if refund.is_automatic or _is_asked_of_person(aggregate, each, refund.amount_paise, now)
     ]
     return sorted(seconds, key=lambda each: each.id != refund.payment_id)
 
 
-def has_room_for(sale: Sale, payment: Payment, refund: Refund) -> bool:
+def has_room_for(aggregate: CheckoutAggregate, payment: Payment, refund: Refund) -> bool:
     """A dispute returns nothing to the buyer until it is lost."""
-    others = [each for each in sale.refunds_of(payment) if each.id != refund.id]
+    others = [each for each in aggregate.refunds_of(payment) if each.id != refund.id]
     gone_paise = sum(
         each.amount_paise
         for each in others
-        if each.status is not RefundStatus.CANCELLED and not is_at_rest(sale, each)
+        if each.status is not RefundStatus.CANCELLED and not is_idle(aggregate, each)
     )
     lost_paise = sum(
-        each.at_stake_paise for each in sale.disputes_of(payment) if each.status is DisputeState.LOST
+        each.at_stake_paise for each in aggregate.disputes_of(payment) if each.status is DisputeState.LOST
     )
     return refund.amount_paise <= payment.amount_paise - gone_paise - lost_paise
 
 
-def _is_asked_of_person(sale: Sale, payment: Payment, amount_paise: int, now: datetime) -> bool:
+def _is_asked_of_person(
+    aggregate: CheckoutAggregate, payment: Payment, amount_paise: int, now: datetime
+) -> bool:
     return any(
-        each.amount_paise == amount_paise and is_overdue(sale, each, now) for each in sale.refunds_of(payment)
+        each.amount_paise == amount_paise and is_overdue(aggregate, each, now)
+        for each in aggregate.refunds_of(payment)
     )
 
 
-def _unreturned_paise(sale: Sale, payment: Payment) -> int:
-    owed = [each for each in sale.refunds_of(payment) if each.status is not RefundStatus.CANCELLED]
-    return sale.free_paise(payment) + sum(each.amount_paise for each in owed if is_at_rest(sale, each))
+def _unreturned_paise(aggregate: CheckoutAggregate, payment: Payment) -> int:
+    owed = [each for each in aggregate.refunds_of(payment) if each.status is not RefundStatus.CANCELLED]
+    return aggregate.free_paise(payment) + sum(each.amount_paise for each in owed if is_idle(aggregate, each))

@@ -3,14 +3,15 @@
 from collections.abc import Callable
 from datetime import datetime, timedelta
 
-from ekbaar.payments.change import Change, Trouble
-from ekbaar.payments.records import Payment, Refund, RefundStatus, RefundTry, Wait
-from ekbaar.payments.refusals import WrongRefundState
-from ekbaar.payments.rules import refund_results, refunds, results, second_payments, trouble
-from ekbaar.payments.rules.news import News
-from ekbaar.payments.sale import Sale
-from ekbaar.providers.errors import NotNow, ProviderError, Rejected
-from ekbaar.providers.interface import RefundState
+from ekbaar.payments.aggregate import CheckoutAggregate
+from ekbaar.payments.change import CaseType, CheckoutChange
+from ekbaar.payments.errors import WrongRefundState
+from ekbaar.payments.records import Payment, Refund, RefundAttempt, RefundStatus, Wait
+from ekbaar.payments.rules import call_outcomes, results
+from ekbaar.payments.rules.received_update import ReceivedUpdate
+from ekbaar.payments.rules.refunds import provider_results, requesting, second_payments
+from ekbaar.providers.interface.errors import ProviderError, Rejected, RetryableError
+from ekbaar.providers.interface.gateway import RefundState
 from ekbaar.providers.retries import KEY_MARGIN
 
 # Two digits of a try's number are all that fit in the shortest reference of any aggregator.
@@ -25,34 +26,36 @@ _CHECKS_END_AFTER = timedelta(days=60)
 _UNSENT_TOO_LONG = timedelta(days=2)
 
 
-def must_look_first(sale: Sale, refund: Refund) -> bool:
-    return bool(sale.tries_of(refund)) or is_of_order_paid_twice(sale, refund)
+def must_look_first(aggregate: CheckoutAggregate, refund: Refund) -> bool:
+    return bool(aggregate.attempts_of(refund)) or is_of_order_paid_twice(aggregate, refund)
 
 
-def is_of_order_paid_twice(sale: Sale, refund: Refund) -> bool:
+def is_of_order_paid_twice(aggregate: CheckoutAggregate, refund: Refund) -> bool:
     """The aggregator may then have returned either payment by itself."""
-    return bool(second_payments.on_order_of(sale, sale.get(Payment, refund.payment_id)))
+    return bool(second_payments.on_order_of(aggregate, aggregate.get(Payment, refund.payment_id)))
 
 
 def plan(
-    change: Change,
+    change: CheckoutChange,
     refund_id: str,
     lease: datetime,
-    look: News | None,
+    look: ReceivedUpdate | None,
     body_for: Callable[[str, int], str],
     key_lifetime: timedelta,
     returns_second_payments: bool,
-) -> RefundTry | None:
+) -> RefundAttempt | None:
     """The try to send now, if any. It is committed before it is sent."""
-    sale, refund = change.sale, change.sale.get(Refund, refund_id)
-    payment = sale.get(Payment, refund.payment_id)
+    aggregate, refund = change.aggregate, change.aggregate.get(Refund, refund_id)
+    payment = aggregate.get(Payment, refund.payment_id)
     if look is not None:
         results.apply(change, payment.attempt_id, look)
-    refund, in_flight = sale.get(Refund, refund_id), sale.try_in_flight(refund)
+    refund, in_flight = aggregate.get(Refund, refund_id), aggregate.attempt_in_flight(refund)
     resend_by = in_flight.sent_at + key_lifetime - KEY_MARGIN if in_flight and in_flight.sent_at else None
-    awaited = second_payments.unreturned(sale, payment) if returns_second_payments and not resend_by else []
+    awaited = (
+        second_payments.unreturned(aggregate, payment) if returns_second_payments and not resend_by else []
+    )
 
-    if not trouble.still_holds(refund, lease):
+    if not call_outcomes.still_holds(refund, lease):
         pass
     elif in_flight and in_flight.provider_refund_id:
         _await_result(change, refund, in_flight)
@@ -61,11 +64,11 @@ def plan(
         _open_stuck(
             change, refund, "is not at the aggregator, and is too old to resend. Retry it or cancel it"
         )
-    elif sale.free_paise(payment) < 0:
+    elif aggregate.free_paise(payment) < 0:
         change.update(refund, pending_reason=Wait.OVER_CAPTURE, due_at=resend_by)
         _open_stuck(change, refund, "is held, because with disputes and other refunds it exceeds the payment")
     elif any(each.id == payment.id for each in awaited):
-        _leave_to_aggregator(change, refund, second_payments.deadline(sale, payment))
+        _leave_to_aggregator(change, refund, second_payments.deadline(aggregate, payment))
     elif awaited:
         _wait_for_second_payment(change, refund, awaited[0])
     else:
@@ -73,27 +76,30 @@ def plan(
         reason = Wait.RESENDING if to_send.sent_at else Wait.SENDING
         change.update(refund, status=RefundStatus.PENDING, pending_reason=reason)
         return change.update(to_send, sent_at=to_send.sent_at or change.now)
-    trouble.note_answer(change, refund)
+    call_outcomes.note_answer(change, refund)
     return None
 
 
-def finish_send(change: Change, sent: RefundTry, lease: datetime, reply: News) -> None:
-    refund = change.sale.get(Refund, sent.refund_id)
-    trouble.note_answer(change, refund)
-    results.apply(change, change.sale.get(Payment, refund.payment_id).attempt_id, reply)
-    refund = change.sale.get(Refund, sent.refund_id)
-    if trouble.still_holds(refund, lease):
+def finish_send(change: CheckoutChange, sent: RefundAttempt, lease: datetime, reply: ReceivedUpdate) -> None:
+    refund = change.aggregate.get(Refund, sent.refund_id)
+    call_outcomes.note_answer(change, refund)
+    results.apply(change, change.aggregate.get(Payment, refund.payment_id).attempt_id, reply)
+    refund = change.aggregate.get(Refund, sent.refund_id)
+    if call_outcomes.still_holds(refund, lease):
         _await_result(change, refund, sent)
 
 
-def fail_send(change: Change, sent: RefundTry, lease: datetime, error: ProviderError) -> None:
-    refund, known = change.sale.get(Refund, sent.refund_id), change.sale.get(RefundTry, sent.reference)
-    if not trouble.still_holds(refund, lease):
+def fail_send(change: CheckoutChange, sent: RefundAttempt, lease: datetime, error: ProviderError) -> None:
+    refund, known = (
+        change.aggregate.get(Refund, sent.refund_id),
+        change.aggregate.get(RefundAttempt, sent.reference),
+    )
+    if not call_outcomes.still_holds(refund, lease):
         return
     if isinstance(error, Rejected) and known.provider_refund_id is None:
-        refund_results.turn(change, known, RefundState.FAILED, str(error), may_retry=False)
+        provider_results.turn(change, known, RefundState.FAILED, str(error), may_retry=False)
         return
-    if isinstance(error, NotNow) and refund.pending_reason == Wait.SENDING:
+    if isinstance(error, RetryableError) and refund.pending_reason == Wait.SENDING:
         # No send of it has had any effect, so its key's lifetime has yet to start.
         change.update(known, sent_at=None)
     change.update(refund, pending_reason=error.reason)
@@ -102,55 +108,57 @@ def fail_send(change: Change, sent: RefundTry, lease: datetime, error: ProviderE
         _open_low_balance(change, refund)
 
 
-def fail_look(change: Change, refund_id: str, lease: datetime, error: ProviderError) -> None:
-    refund = change.sale.get(Refund, refund_id)
-    if trouble.still_holds(refund, lease):
+def fail_look(change: CheckoutChange, refund_id: str, lease: datetime, error: ProviderError) -> None:
+    refund = change.aggregate.get(Refund, refund_id)
+    if call_outcomes.still_holds(refund, lease):
         _retry_later(change, refund, error)
 
 
-def hand_back(change: Change, refund_id: str, lease: datetime) -> None:
+def hand_back(change: CheckoutChange, refund_id: str, lease: datetime) -> None:
     """Money is frozen. The refund is first in line when that ends."""
-    refund = change.sale.get(Refund, refund_id)
-    if trouble.still_holds(refund, lease):
+    refund = change.aggregate.get(Refund, refund_id)
+    if call_outcomes.still_holds(refund, lease):
         change.update(refund, due_at=change.now)
 
 
-def retry(change: Change, refund_id: str) -> None:
+def retry(change: CheckoutChange, refund_id: str) -> None:
     """A person's word that a refund should be sent again, under a new reference. We still look first."""
-    refund = change.sale.get(Refund, refund_id)
+    refund = change.aggregate.get(Refund, refund_id)
     if refund.is_left_to_aggregator or refund.pending_reason == Wait.SECOND_PAYMENT:
         raise WrongRefundState(refund, f"{refund.provider} might then return both payments of the order")
-    if not refunds.is_at_rest(change.sale, refund):
+    if not requesting.is_idle(change.aggregate, refund):
         if (
             refund.status is RefundStatus.PENDING and refund.errors
         ):  # It may exist, so this only means "look now".
             change.update(refund, errors=1, due_at=change.now)
             return
         raise WrongRefundState(refund, "only one that has failed or stopped can be sent again")
-    if len(change.sale.tries_of(refund)) >= _MAX_TRIES:
+    if len(change.aggregate.attempts_of(refund)) >= _MAX_TRIES:
         raise WrongRefundState(refund, f"it has been tried {_MAX_TRIES} times")
-    refunds.abandon_try(change, refund)
+    requesting.abandon_try(change, refund)
     change.update(refund, status=RefundStatus.PENDING, pending_reason=None, due_at=change.now)
-    for kind in (Trouble.REFUND_FAILED, Trouble.REFUND_STUCK, Trouble.REFUND_REPEATED):
+    for kind in (CaseType.REFUND_FAILED, CaseType.REFUND_STUCK, CaseType.REFUND_REPEATED):
         change.close_case(kind, refund.id, "The refund was sent again.")
 
 
-def resume_held(change: Change) -> None:
-    for refund in change.sale.all(Refund):
-        sale, payment = change.sale, change.sale.get(Payment, refund.payment_id)
-        if refund.pending_reason == Wait.OVER_CAPTURE and sale.free_paise(payment) >= 0:
+def resume_held(change: CheckoutChange) -> None:
+    for refund in change.aggregate.all(Refund):
+        aggregate, payment = change.aggregate, change.aggregate.get(Payment, refund.payment_id)
+        if refund.pending_reason == Wait.OVER_CAPTURE and aggregate.free_paise(payment) >= 0:
             _resume(change, refund, "There is room for the refund again.")
-        elif refund.pending_reason == Wait.SECOND_PAYMENT and not second_payments.unreturned(sale, payment):
+        elif refund.pending_reason == Wait.SECOND_PAYMENT and not second_payments.unreturned(
+            aggregate, payment
+        ):
             _resume(change, refund, "The order's second payment has gone back.")
 
 
-def _resume(change: Change, refund: Refund, why: str) -> None:
+def _resume(change: CheckoutChange, refund: Refund, why: str) -> None:
     change.update(refund, pending_reason=None, due_at=change.now)
-    change.close_case(Trouble.REFUND_STUCK, refund.id, why)
+    change.close_case(CaseType.REFUND_STUCK, refund.id, why)
 
 
-def _leave_to_aggregator(change: Change, refund: Refund, deadline: datetime) -> None:
-    refunds.abandon_try(change, refund)
+def _leave_to_aggregator(change: CheckoutChange, refund: Refund, deadline: datetime) -> None:
+    requesting.abandon_try(change, refund)
     due_at = _next_check(change, refund.created_at)
     refund = change.update(
         refund,
@@ -161,12 +169,12 @@ def _leave_to_aggregator(change: Change, refund: Refund, deadline: datetime) -> 
     )
     if change.now >= deadline:
         waited = f"{refund.provider} has not returned in {second_payments.RETURNED_WITHIN.days} days"
-        ways_out = second_payments.ways_out(change.sale, refund)
+        ways_out = second_payments.ways_out(change.aggregate, refund)
         _open_stuck(change, refund, f"is of a second payment on one order, which {waited}. {ways_out}")
 
 
-def _wait_for_second_payment(change: Change, refund: Refund, second: Payment) -> None:
-    deadline = second_payments.deadline(change.sale, second)
+def _wait_for_second_payment(change: CheckoutChange, refund: Refund, second: Payment) -> None:
+    deadline = second_payments.deadline(change.aggregate, second)
     due_at = deadline if change.now < deadline else None
     change.update(refund, status=RefundStatus.PENDING, pending_reason=Wait.SECOND_PAYMENT, due_at=due_at)
     if due_at is None:
@@ -174,11 +182,11 @@ def _wait_for_second_payment(change: Change, refund: Refund, second: Payment) ->
 
 
 def _new_try(
-    change: Change, refund: Refund, payment: Payment, body_for: Callable[[str, int], str]
-) -> RefundTry:
-    reference, number = refund_results.reference_for(change.sale, refund)
+    change: CheckoutChange, refund: Refund, payment: Payment, body_for: Callable[[str, int], str]
+) -> RefundAttempt:
+    reference, number = provider_results.reference_for(change.aggregate, refund)
     return change.add(
-        RefundTry(
+        RefundAttempt(
             reference=reference,
             checkout_id=refund.checkout_id,
             refund_id=refund.id,
@@ -192,7 +200,7 @@ def _new_try(
     )
 
 
-def _await_result(change: Change, refund: Refund, in_flight: RefundTry) -> None:
+def _await_result(change: CheckoutChange, refund: Refund, in_flight: RefundAttempt) -> None:
     since = in_flight.sent_at or in_flight.changed_at
     waited, due_at = change.now - since, _next_check(change, since)
     is_held = refund.pending_reason == Wait.LOW_BALANCE
@@ -205,37 +213,37 @@ def _await_result(change: Change, refund: Refund, in_flight: RefundTry) -> None:
         _open_stuck(change, refund, f"has been pending at {refund.provider} for {waited.days} days")
 
 
-def _next_check(change: Change, since: datetime) -> datetime | None:
+def _next_check(change: CheckoutChange, since: datetime) -> datetime | None:
     waited = change.now - since
     pause = min(max(waited, _LEAST_BETWEEN_CHECKS), _MOST_BETWEEN_CHECKS)
-    return change.now + change.sources.jittered(pause.total_seconds()) if waited < _CHECKS_END_AFTER else None
+    return change.now + change.runtime.jittered(pause.total_seconds()) if waited < _CHECKS_END_AFTER else None
 
 
-def _retry_later(change: Change, refund: Refund, error: ProviderError) -> None:
-    trouble.retry_later(change, refund, error)
+def _retry_later(change: CheckoutChange, refund: Refund, error: ProviderError) -> None:
+    call_outcomes.retry_later(change, refund, error)
     if (
-        isinstance(error, NotNow)
+        isinstance(error, RetryableError)
         and refund.pending_reason != Wait.AT_AGGREGATOR
         and change.now - refund.created_at >= _UNSENT_TOO_LONG
     ):
         _open_stuck(change, refund, f"has been put off for days, lately with {error.reason}")
 
 
-def _open_low_balance(change: Change, refund: Refund) -> None:
+def _open_low_balance(change: CheckoutChange, refund: Refund) -> None:
     _open_stuck(change, refund, f"waits for a balance at {refund.provider}, which needs topping up")
 
 
-def _open_stuck(change: Change, refund: Refund, why: str) -> None:
-    payment = change.sale.get(Payment, refund.payment_id)
-    in_flight = change.sale.try_in_flight(refund)
+def _open_stuck(change: CheckoutChange, refund: Refund, why: str) -> None:
+    payment = change.aggregate.get(Payment, refund.payment_id)
+    in_flight = change.aggregate.attempt_in_flight(refund)
     change.open_case(
-        Trouble.REFUND_STUCK,
+        CaseType.REFUND_STUCK,
         refund.id,
         refund.amount_paise,
         f"Refund {refund.id} {why}.",
-        ours={"payment_id": payment.id, "promised_paise": change.sale.promised_paise(payment)},
+        ours={"payment_id": payment.id, "promised_paise": change.aggregate.promised_paise(payment)},
         theirs={
             "refund_id": in_flight.provider_refund_id if in_flight else None,
-            "disputed_paise": change.sale.disputed_paise(payment),
+            "disputed_paise": change.aggregate.disputed_paise(payment),
         },
     )

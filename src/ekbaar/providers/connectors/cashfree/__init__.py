@@ -1,5 +1,5 @@
 """Cashfree's payment gateway."""
 
-from ekbaar.providers.cashfree.connector import Cashfree
+from ekbaar.providers.connectors.cashfree.gateway import Cashfree
 
 __all__ = ["Cashfree"]

@@ -10,16 +10,16 @@ import msgspec
 from msgspec import Struct
 
 from ekbaar.core.settings import ProviderSettings
-from ekbaar.providers.errors import (
+from ekbaar.providers.interface.errors import (
     BadCredentials,
     NotEnabled,
-    NotNow,
     OutcomeUnknown,
     ProviderError,
     Rejected,
+    RetryableError,
 )
-from ekbaar.providers.fields import code, redacted
-from ekbaar.providers.transport import Budget, Endpoint, Reply, Transport
+from ekbaar.providers.toolkit.fields import code, redacted
+from ekbaar.providers.toolkit.transport import Endpoint, RateLimiter, Reply, Transport
 
 LIVE_URL = "https://api.cashfree.com"
 
@@ -64,7 +64,7 @@ class Api:
         self,
         settings: ProviderSettings,
         session: aiohttp.ClientSession,
-        budget: Budget,
+        budget: RateLimiter,
         product: Product = GATEWAY,
     ) -> None:
         host = settings.base_url or LIVE_URL
@@ -122,7 +122,7 @@ def _meaning_of(reply: Reply) -> ProviderError:
     if error.type == "authentication_error":
         return BadCredentials("bad_credentials", f"HTTP {reply.status}")
     if error.type == "rate_limit_error":
-        return NotNow("rate_limited", detail)
+        return RetryableError("rate_limited", detail)
     if error.type == "api_error":
         return OutcomeUnknown(reason, detail)
     if error.type == "idempotency_error" or _REPEAT.search(f"{reason} {detail}"):

@@ -4,11 +4,11 @@ from hashlib import sha256
 
 from msgspec import Struct
 
-from ekbaar.providers.cashfree.api import Api
-from ekbaar.providers.errors import Rejected
-from ekbaar.providers.fields import Id, code, id_text, last_four, pick, text
-from ekbaar.providers.interface import SavedCard
-from ekbaar.providers.transport import Endpoint, path_of
+from ekbaar.providers.connectors.cashfree.api import Api
+from ekbaar.providers.interface.errors import Rejected
+from ekbaar.providers.interface.gateway import SavedCard
+from ekbaar.providers.toolkit.fields import Id, code, id_text, last_four, pick, text
+from ekbaar.providers.toolkit.transport import Endpoint, path_of
 
 _ENDED = ("inactive", "expired", "failed")
 # Cashfree knows of a customer only once they have saved a card.

@@ -13,17 +13,17 @@ from msgspec import Struct
 
 from ekbaar.core.clock import IST
 from ekbaar.core.money import paise_from_rupees
-from ekbaar.providers.fields import Id, Token, code, id_text, last_four, pick, surprise, text
-from ekbaar.providers.interface import (
+from ekbaar.providers.interface.gateway import (
     Card,
-    ChargeReport,
     ChargeState,
-    DisputeReport,
+    ChargeUpdate,
     DisputeState,
-    RefundReport,
+    DisputeUpdate,
+    OrderUpdate,
     RefundState,
-    Report,
+    RefundUpdate,
 )
+from ekbaar.providers.toolkit.fields import Id, Token, code, id_text, last_four, pick, surprise, text
 
 _ORDER_STATUSES = ("ACTIVE", "PAID", "EXPIRED", "TERMINATION_REQUESTED", "TERMINATED")
 _CHARGE_STATES = {
@@ -105,11 +105,11 @@ class Payment(Struct, frozen=True):
             return ChargeState.AUTHORIZED  # an account with pre-authorisation switched on
         return _CHARGE_STATES.get(text(self.payment_status) or "")
 
-    def to_report(self) -> ChargeReport:
+    def to_update(self) -> ChargeUpdate:
         has_failed = self.state is ChargeState.FAILED
         error = self.error_details if has_failed else None
         codes = list(filter(None, (code(pick(error, key)) for key in ("error_reason", "error_code"))))
-        return ChargeReport(
+        return ChargeUpdate(
             id=id_text(self.cf_payment_id),
             state=self.state or ChargeState.PENDING,
             amount_paise=paise_from_rupees(self.payment_amount),
@@ -161,9 +161,9 @@ class Refund(Struct, frozen=True):
     def is_automatic(self) -> bool:
         return "AUTO" in (text(self.refund_type) or "")
 
-    def to_report(self) -> RefundReport:
+    def to_update(self) -> RefundUpdate:
         has_failed = self.state is RefundState.FAILED
-        return RefundReport(
+        return RefundUpdate(
             id=id_text(self.cf_refund_id),
             charge_id=self.charge_id,
             reference=None if self.is_automatic else text(self.refund_id),
@@ -220,11 +220,11 @@ class Dispute(Struct, frozen=True):
         match = _DISPUTE_STATUS.fullmatch(text(self.dispute_status) or "")
         return code(match[1] if match else self.dispute_type) or "unknown"
 
-    def to_report(self) -> DisputeReport:
+    def to_update(self) -> DisputeUpdate:
         amount_paise = paise_from_rupees(self.dispute_amount)
         # Cashfree takes the money as a dispute opens and gives it back on a win. A retrieval only asks.
         is_taken = self.phase != "retrieval" and self.state not in (DisputeState.WON, None)
-        return DisputeReport(
+        return DisputeUpdate(
             id=id_text(self.dispute_id),
             charge_id=self.charge_id,
             state=self.state,
@@ -244,7 +244,7 @@ def report_of(
     disputes: Sequence[Dispute] = (),
     *,
     order: OrderStatus | None = None,
-) -> Report:
+) -> OrderUpdate:
     surprises = [
         *(surprise("payment", p.cf_payment_id, p.payment_status) for p in payments if p.state is None),
         *(surprise("refund", r.cf_refund_id, r.refund_status) for r in refunds if r.state is None),
@@ -252,14 +252,14 @@ def report_of(
     ]
     if order and order.order_status not in _ORDER_STATUSES:
         surprises.append(surprise("order", order.order_id, order.order_status))
-    return Report(
+    return OrderUpdate(
         order_id=order_id,
-        charges=tuple(each.to_report() for each in payments),
-        refunds=tuple(each.to_report() for each in refunds),
-        disputes=tuple(each.to_report() for each in disputes),
+        charges=tuple(each.to_update() for each in payments),
+        refunds=tuple(each.to_update() for each in refunds),
+        disputes=tuple(each.to_update() for each in disputes),
         # A payment in flight can still succeed on an order that is EXPIRED or TERMINATION_REQUESTED.
         is_closed=order is not None and order.order_status == "TERMINATED",
-        surprises=tuple(surprises),
+        unknown_statuses=tuple(surprises),
     )
 
 

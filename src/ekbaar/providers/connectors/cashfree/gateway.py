@@ -13,27 +13,34 @@ from ekbaar.core.clock import IST
 from ekbaar.core.methods import Method
 from ekbaar.core.money import rupees_from_paise
 from ekbaar.core.settings import ProviderSettings
-from ekbaar.providers.cashfree.api import Api, Repeated, to_json
-from ekbaar.providers.cashfree.cards import CashfreeCards
-from ekbaar.providers.cashfree.entities import Dispute, OrderEntity, OrderStatus, Payment, Refund, report_of
-from ekbaar.providers.cashfree.events import open_event, read_event
-from ekbaar.providers.errors import NotNow, OutcomeUnknown, Rejected
-from ekbaar.providers.fields import Malformed, UpiLink, convert, id_text, pick, text
-from ekbaar.providers.interface import (
+from ekbaar.providers.connectors.cashfree.api import Api, Repeated, to_json
+from ekbaar.providers.connectors.cashfree.cards import CashfreeCards
+from ekbaar.providers.connectors.cashfree.entities import (
+    Dispute,
+    OrderEntity,
+    OrderStatus,
+    Payment,
+    Refund,
+    report_of,
+)
+from ekbaar.providers.connectors.cashfree.webhooks import open_event, read_event
+from ekbaar.providers.interface.errors import OutcomeUnknown, Rejected, RetryableError
+from ekbaar.providers.interface.gateway import (
     Attempt,
     ChargeState,
-    Envelope,
     Evidence,
-    Handover,
-    Label,
-    Listing,
-    Movement,
+    GatewayNextAction,
+    ListedTransaction,
     Order,
-    Report,
+    OrderMetadata,
+    OrderUpdate,
+    ProviderPage,
+    VerifiedWebhook,
 )
-from ekbaar.providers.refused_refunds import find_despite
-from ekbaar.providers.transport import Budget, Endpoint, path_of
-from ekbaar.providers.upi_apps import own_links
+from ekbaar.providers.toolkit.fields import Malformed, UpiLink, convert, id_text, pick, text
+from ekbaar.providers.toolkit.rejections import find_despite
+from ekbaar.providers.toolkit.transport import Endpoint, RateLimiter, path_of
+from ekbaar.providers.toolkit.upi_apps import own_links
 
 T = TypeVar("T")
 
@@ -108,8 +115,8 @@ class _Event(Struct):
     def moved_money(self) -> bool:
         return self.event_type != "PAYMENT" or self.event_status != "FAILED"
 
-    def to_movement(self) -> Movement:
-        return Movement(
+    def to_movement(self) -> ListedTransaction:
+        return ListedTransaction(
             order_id=text(self.order_id),
             charge_id=text(self.cf_payment_id),
             is_return=self.event_type != "PAYMENT",
@@ -127,7 +134,7 @@ class Cashfree:
     can_close_orders: ClassVar[bool] = True
     returns_second_payments: ClassVar[bool] = True
     key_lifetime: ClassVar[timedelta] = timedelta(hours=24)
-    handover_script: ClassVar[str] = _OPEN_CHECKOUT
+    launch_script: ClassVar[str] = _OPEN_CHECKOUT
     # Cashfree publishes no limit for terminating an order.
     calls_per_minute: ClassVar[Mapping[str, int]] = {
         Endpoint.ORDER.value: 200,
@@ -140,7 +147,9 @@ class Cashfree:
         Endpoint.SETTLEMENT.value: 30,
     }
 
-    def __init__(self, settings: ProviderSettings, session: aiohttp.ClientSession, budget: Budget) -> None:
+    def __init__(
+        self, settings: ProviderSettings, session: aiohttp.ClientSession, budget: RateLimiter
+    ) -> None:
         self._api = Api(settings, session, budget)
         self.cards = CashfreeCards(self._api)
         self._sdk_url = settings.checkout_script_url or _SDK_URL
@@ -161,26 +170,28 @@ class Cashfree:
             raise Rejected("reference_in_use", "the order with this id is for another amount")
         return Order(attempt.reference, order.payment_session_id)
 
-    async def create_handover(self, attempt: Attempt, order: Order) -> Handover:
+    async def create_next_action(self, attempt: Attempt, order: Order) -> GatewayNextAction:
         if order.token is None:
             raise ValueError(f"order {order.id} has lost the token that `create_order` gave it")
         if attempt.is_hosted:
             mode = "production" if self._api.is_live else "sandbox"
-            return Handover("script", self._sdk_url, {"mode": mode, "payment_session_id": order.token})
+            return GatewayNextAction(
+                "script", self._sdk_url, {"mode": mode, "payment_session_id": order.token}
+            )
         body = {"payment_session_id": order.token, "payment_method": {"upi": {"channel": "link"}}}
         reply = await self._api.call(
             Endpoint.PAYMENT, "POST", "/orders/sessions", body, once_for=attempt.reference
         )
         links = reply.read(_Intent).data.payload
-        return Handover("upi", links.default, own_links(links.default, asdict(links)))
+        return GatewayNextAction("upi", links.default, own_links(links.default, asdict(links)))
 
-    async def check_order(self, reference: str, order_id: str | None, *, in_full: bool) -> Report:
+    async def check_order(self, reference: str, order_id: str | None, *, in_full: bool) -> OrderUpdate:
         try:
             payments = await self._payments(order_id or reference)
         except Rejected as refusal:
             # If an order that we were given is gone, the keys are another account's: that settles nothing.
             if refusal.reason == "order_not_found" and order_id is None:
-                return Report(order_id=None)
+                return OrderUpdate(order_id=None)
             raise
         order_id = order_id or reference
         # The order's status costs a call, and cannot be TERMINATED beside an open or a successful payment.
@@ -194,7 +205,7 @@ class Cashfree:
         disputes = [each for each in await self._disputes(order_id) if each.charge_id in captured]
         return report_of(order_id, payments, refunds, disputes)
 
-    async def close_order(self, reference: str, order_id: str | None) -> Report:
+    async def close_order(self, reference: str, order_id: str | None) -> OrderUpdate:
         """While a payment is open, even an untouched UPI link, Cashfree only notes the request."""
         path = path_of("orders", order_id or reference)
         try:
@@ -216,7 +227,7 @@ class Cashfree:
         rupees = rupees_from_paise(amount_paise)
         return to_json({"refund_id": reference, "refund_amount": rupees, "refund_speed": "STANDARD"})
 
-    async def send_refund(self, order_id: str, charge_id: str, reference: str, body: str) -> Report:
+    async def send_refund(self, order_id: str, charge_id: str, reference: str, body: str) -> OrderUpdate:
         """Cashfree refunds an order and picks the payment itself. The report says which it picked."""
         path = path_of("orders", order_id, "refunds")
         try:
@@ -230,7 +241,7 @@ class Cashfree:
             )
         return report_of(order_id, refunds=[reply.read(Refund)])
 
-    async def check_refunds(self, order_id: str, charge_id: str) -> Report:
+    async def check_refunds(self, order_id: str, charge_id: str) -> OrderUpdate:
         refunds = [each for each in await self._refunds(order_id) if each.charge_id == charge_id]
         if not any(each.is_automatic for each in refunds):
             return report_of(order_id, refunds=refunds)
@@ -238,7 +249,7 @@ class Cashfree:
         payments = [p for p in await self._payments(order_id) if id_text(p.cf_payment_id) == charge_id]
         return report_of(order_id, payments, refunds if _captured_ids(payments) else [])
 
-    async def _requested_refunds(self, order_id: str) -> Report:
+    async def _requested_refunds(self, order_id: str) -> OrderUpdate:
         refunds = await self._refunds(order_id)
         return report_of(order_id, refunds=[each for each in refunds if not each.is_automatic])
 
@@ -258,7 +269,7 @@ class Cashfree:
 
     # Disputes
 
-    async def check_dispute(self, order_id: str, dispute_id: str) -> Report:
+    async def check_dispute(self, order_id: str, dispute_id: str) -> OrderUpdate:
         return report_of(order_id, disputes=[await self._dispute(dispute_id)])
 
     async def accept_dispute(self, dispute_id: str) -> None:
@@ -269,7 +280,7 @@ class Cashfree:
         except Rejected as refusal:
             try:
                 dispute = await self._dispute(dispute_id)
-            except NotNow as error:
+            except RetryableError as error:
                 raise OutcomeUnknown("refusal_unconfirmed", f"{refusal}; then {error}") from error
             if not dispute.is_accepted:
                 raise
@@ -286,7 +297,7 @@ class Cashfree:
             try:
                 path = path_of("disputes", dispute_id, "documents")
                 (await self._api.call(Endpoint.DISPUTE, "POST", path, form)).read(object)
-            except (Rejected, NotNow) as error:
+            except (Rejected, RetryableError) as error:
                 if not sent:
                     raise
                 progress = f"{sent} of {len(evidence)} documents were taken; then {error}"
@@ -300,7 +311,9 @@ class Cashfree:
 
     # Recovery
 
-    async def list_movements(self, since: datetime, until: datetime, cursor: str | None) -> Listing[Movement]:
+    async def list_transactions(
+        self, since: datetime, until: datetime, cursor: str | None
+    ) -> ProviderPage[ListedTransaction]:
         """Cashfree lists neither payments nor refunds, but its reconciliation has the events of both."""
         start, end = (each.astimezone(IST).isoformat(timespec="seconds") for each in (since, until))
         body = {
@@ -315,13 +328,13 @@ class Cashfree:
         except Malformed as error:
             raise OutcomeUnknown("unreadable_reply", str(error)) from error
         lost = sum(each.event_type in ("PAYMENT", "REFUND") and not text(each.order_id) for each in events)
-        return Listing(
+        return ProviderPage(
             [each.to_movement() for each in events if text(each.order_id)],
             (page.cursor or None) if page.data else None,
             gap=f"Cashfree lists payments or refunds with no order: {lost} on one page." if lost else None,
         )
 
-    async def read_label(self, movement: Movement) -> Label | None:
+    async def get_order_metadata(self, movement: ListedTransaction) -> OrderMetadata | None:
         if (order_id := movement.order_id) is None:
             return None
         try:
@@ -331,7 +344,7 @@ class Cashfree:
                 return None
             raise
         tags = reply.read(_Tagged).order_tags
-        return Label(
+        return OrderMetadata(
             order_id=order_id,
             reference=order_id,
             shop_order_id=text(pick(tags, "order_id")),
@@ -340,10 +353,10 @@ class Cashfree:
 
     # Webhooks
 
-    def open_webhook(self, headers: Mapping[str, str], body: bytes) -> Envelope:
+    def verify_webhook(self, headers: Mapping[str, str], body: bytes) -> VerifiedWebhook:
         return open_event(self._webhook_secrets, headers, body)
 
-    def read_webhook(self, body: bytes) -> Report | None:
+    def parse_webhook(self, body: bytes) -> OrderUpdate | None:
         return read_event(body)
 
 

@@ -12,10 +12,10 @@ from msgspec import Struct
 
 from ekbaar.core.money import paise_from_rupees
 from ekbaar.core.settings import PayoutSettings
-from ekbaar.providers.cashfree.api import LIVE_URL
-from ekbaar.providers.errors import BadCredentials
-from ekbaar.providers.fields import Malformed, Token, convert, pick
-from ekbaar.providers.transport import Budget, Endpoint, Transport, parse_json
+from ekbaar.providers.connectors.cashfree.api import LIVE_URL
+from ekbaar.providers.interface.errors import BadCredentials
+from ekbaar.providers.toolkit.fields import Malformed, Token, convert, pick
+from ekbaar.providers.toolkit.transport import Endpoint, RateLimiter, Transport, parse_json
 
 T = TypeVar("T")
 
@@ -34,7 +34,7 @@ class _Funds(Struct, rename="camel"):
 
 
 class Balance:
-    def __init__(self, settings: PayoutSettings, session: aiohttp.ClientSession, budget: Budget) -> None:
+    def __init__(self, settings: PayoutSettings, session: aiohttp.ClientSession, budget: RateLimiter) -> None:
         host = settings.base_url or LIVE_URL
         base_url = _V1_HOSTS.get(host, host) + "/payout/v1"
         self._transport = Transport(session, base_url, settings.timeout_seconds, budget)

@@ -6,8 +6,14 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ekbaar.core.money import paise_from_rupees
-from ekbaar.providers.fields import Id, code, id_text, iso_instant, pick, surprise, text
-from ekbaar.providers.payout_interface import Finding, PayoutFault, PayoutReport, PayoutState, PennyDropReport
+from ekbaar.providers.interface.payouts import (
+    PayoutFault,
+    PayoutState,
+    PayoutUpdate,
+    PennyDropState,
+    PennyDropUpdate,
+)
+from ekbaar.providers.toolkit.fields import Id, code, id_text, iso_instant, pick, surprise, text
 
 _STATES = {
     "RECEIVED": PayoutState.PENDING,
@@ -35,7 +41,7 @@ _FAULTS = {
     "imps_mode_fail": PayoutFault.RAIL,
     "insufficient_balance": PayoutFault.BALANCE,
 }
-_FINDINGS = {"VALID": Finding.VALID, "INVALID": Finding.INVALID}
+_FINDINGS = {"VALID": PennyDropState.VALID, "INVALID": PennyDropState.INVALID}
 
 
 class Beneficiary(Struct, frozen=True):
@@ -70,11 +76,11 @@ class Transfer(Outcome, frozen=True, kw_only=True):
     transfer_service_tax: Decimal | None = None
 
     def __post_init__(self) -> None:
-        self.to_report()  # a fraction of a paisa is unreadable
+        self.to_update()  # a fraction of a paisa is unreadable
 
-    def to_report(self) -> PayoutReport:
+    def to_update(self) -> PayoutUpdate:
         status = text(self.status_code if self.is_duplicate else self.status) or ""
-        report = PayoutReport(
+        report = PayoutUpdate(
             id=text(self.cf_transfer_id),
             reference=id_text(self.transfer_id),
             state=_STATES.get(status, PayoutState.PENDING),
@@ -82,7 +88,7 @@ class Transfer(Outcome, frozen=True, kw_only=True):
             payee_id=text(pick(self.beneficiary_details, "beneficiary_id")),
             created_at=iso_instant(self.added_on),
             utr=text(self.transfer_utr),
-            surprises=() if status in _STATES else (surprise("transfer", self.transfer_id, status),),
+            unknown_statuses=() if status in _STATES else (surprise("transfer", self.transfer_id, status),),
         )
         if report.state is not PayoutState.FAILED:
             # Some messages leave the charges out, even of a transfer that has been charged for.
@@ -103,9 +109,9 @@ class Verification(Struct, frozen=True):
     name_at_bank: object = None
     utr: object = None
 
-    def to_report(self) -> PennyDropReport:
-        finding = _FINDINGS.get(text(self.account_status) or "", Finding.NO_VERDICT)
-        report = PennyDropReport(id=text(self.reference_id), finding=finding, utr=text(self.utr))
-        if finding is Finding.VALID:
+    def to_update(self) -> PennyDropUpdate:
+        finding = _FINDINGS.get(text(self.account_status) or "", PennyDropState.NO_VERDICT)
+        report = PennyDropUpdate(id=text(self.reference_id), state=finding, utr=text(self.utr))
+        if finding is PennyDropState.VALID:
             return replace(report, name_at_bank=text(self.name_at_bank))
         return replace(report, reason=code(self.account_status_code) or code(self.account_status))

@@ -11,23 +11,30 @@ from msgspec.structs import replace
 from ekbaar.core.errors import SetupError
 from ekbaar.core.money import rupees_from_paise
 from ekbaar.core.settings import PayoutSettings
-from ekbaar.providers.cashfree.api import PAYOUTS, VERIFICATION, Api, Repeated, Unprocessable, to_json
-from ekbaar.providers.cashfree.events import open_event
-from ekbaar.providers.cashfree.payout_balance import Balance
-from ekbaar.providers.cashfree.payout_entities import Beneficiary, Outcome, Transfer, Verification
-from ekbaar.providers.errors import ProviderError, Rejected, Unreadable
-from ekbaar.providers.fields import convert, id_text, payee_name, plain, text
-from ekbaar.providers.interface import Envelope
-from ekbaar.providers.payout_interface import (
+from ekbaar.providers.connectors.cashfree.api import (
+    PAYOUTS,
+    VERIFICATION,
+    Api,
+    Repeated,
+    Unprocessable,
+    to_json,
+)
+from ekbaar.providers.connectors.cashfree.payout_balance import Balance
+from ekbaar.providers.connectors.cashfree.payout_entities import Beneficiary, Outcome, Transfer, Verification
+from ekbaar.providers.connectors.cashfree.webhooks import open_event
+from ekbaar.providers.interface.errors import ProviderError, Rejected, WebhookParseError
+from ekbaar.providers.interface.gateway import VerifiedWebhook
+from ekbaar.providers.interface.payouts import (
     Destination,
-    Finding,
-    PayoutReport,
-    PennyDropReport,
+    PayoutUpdate,
+    PennyDropState,
+    PennyDropUpdate,
     Rail,
     find_despite,
 )
-from ekbaar.providers.transport import Budget, Endpoint
-from ekbaar.providers.webhooks import read_by_type, without_account_numbers
+from ekbaar.providers.toolkit.fields import convert, id_text, payee_name, text, to_ascii
+from ekbaar.providers.toolkit.transport import Endpoint, RateLimiter
+from ekbaar.providers.toolkit.webhooks import read_by_type, without_account_numbers
 
 _MAX_IMPS_PAISE = 5_00_000_00
 # Its reply waits for the payee's bank, and one that we do not wait for costs another drop.
@@ -41,18 +48,18 @@ class CashfreePayouts:
     # A transfer id is probably refused for ever, but Cashfree does not say so.
     key_lifetime: ClassVar[timedelta] = timedelta(hours=24)
     lists_payouts: ClassVar[bool] = False
-    drop_needs_payee: ClassVar[bool] = False
+    penny_drop_needs_payee: ClassVar[bool] = False
     calls_per_minute: ClassVar[Mapping[str, int]] = {}  # none are in its API's description
 
-    def __init__(self, settings: PayoutSettings, session: aiohttp.ClientSession, budget: Budget) -> None:
+    def __init__(self, settings: PayoutSettings, session: aiohttp.ClientSession, budget: RateLimiter) -> None:
         if (settings.verification_key_id is None) != (settings.verification_key_secret is None):
             raise SetupError(
                 f"payout_providers.{self.name} needs verification_key_id and verification_key_secret together."
             )
         # Cashfree sells penny drops under keys of their own.
-        self.drops_pennies = settings.verification_key_id is not None
+        self.supports_penny_drops = settings.verification_key_id is not None
         own: dict[str, object] = {}
-        if self.drops_pennies:
+        if self.supports_penny_drops:
             own = {"key_id": settings.verification_key_id, "key_secret": settings.verification_key_secret}
         if "timeout_seconds" not in settings.model_fields_set:
             own["timeout_seconds"] = _PENNY_DROP_SECONDS
@@ -87,7 +94,7 @@ class CashfreePayouts:
             raise Rejected("payee_refused", f"the beneficiary is {beneficiary.beneficiary_status}")
         return id_text(beneficiary.beneficiary_id)
 
-    async def drop_penny(self, destination: Destination, payee_id: str) -> PennyDropReport:
+    async def send_penny_drop(self, destination: Destination, payee_id: str) -> PennyDropUpdate:
         account = {"bank_account": destination.account_number, "ifsc": destination.ifsc}
         try:
             return await self._verify({**account, "name": text(destination.name)})
@@ -96,19 +103,21 @@ class CashfreePayouts:
             # nothing, and the bank's name for the account comes without ours.
             return await self._verify(account)
 
-    async def check_penny_drop(self, drop_id: str) -> PennyDropReport:
+    async def check_penny_drop(self, drop_id: str) -> PennyDropUpdate:
         """The call that we use answers at once, so none is ever left pending."""
-        return PennyDropReport(id=drop_id, finding=Finding.NO_VERDICT, reason="never_pending")
+        return PennyDropUpdate(id=drop_id, state=PennyDropState.NO_VERDICT, reason="never_pending")
 
-    async def _verify(self, body: Mapping[str, object]) -> PennyDropReport:
+    async def _verify(self, body: Mapping[str, object]) -> PennyDropUpdate:
         try:
             reply = await self._verification.call(Endpoint.PENNY_DROP, "POST", "/bank-account/sync", body)
         except (Unprocessable, Repeated) as refusal:
             if refusal.reason == "insufficient_balance":
                 raise  # It is ours that is low, so this must not use up the account's drops.
-            finding = Finding.INVALID if refusal.reason == "fraud_account" else Finding.NO_VERDICT
-            return PennyDropReport(id=None, finding=finding, reason=refusal.reason)
-        return reply.read(Verification).to_report()
+            finding = (
+                PennyDropState.INVALID if refusal.reason == "fraud_account" else PennyDropState.NO_VERDICT
+            )
+            return PennyDropUpdate(id=None, state=finding, reason=refusal.reason)
+        return reply.read(Verification).to_update()
 
     # Payouts
 
@@ -120,12 +129,12 @@ class CashfreePayouts:
             "transfer_amount": rupees_from_paise(amount_paise),
             "transfer_currency": "INR",
             "transfer_mode": rail.value.lower(),
-            "transfer_remarks": plain(narration, also=digits, max_length=70) or "Payout",
+            "transfer_remarks": to_ascii(narration, also=digits, max_length=70) or "Payout",
             "beneficiary_details": {"beneficiary_id": payee_id},
         }
         return to_json(body)
 
-    async def send_payout(self, reference: str, body: str) -> PayoutReport:
+    async def send_payout(self, reference: str, body: str) -> PayoutUpdate:
         """There is no idempotency key: the transfer id is the guard, and a repeat of it is refused."""
         try:
             reply = await self._api.call(Endpoint.PAYOUT, "POST", "/transfers", body)
@@ -139,9 +148,9 @@ class CashfreePayouts:
             if found is None:
                 raise
             return found
-        return reply.read(Transfer).to_report()
+        return reply.read(Transfer).to_update()
 
-    async def check_payout(self, reference: str, payout_id: str | None) -> PayoutReport | None:
+    async def check_payout(self, reference: str, payout_id: str | None) -> PayoutUpdate | None:
         query = {"transfer_id": reference}
         try:
             reply = await self._api.call(Endpoint.PAYOUT_STATUS, "GET", "/transfers", query=query)
@@ -150,7 +159,7 @@ class CashfreePayouts:
             if refusal.reason == "transfer_id_not_found" and payout_id is None:
                 return None
             raise
-        return reply.read(Transfer).to_report()
+        return reply.read(Transfer).to_update()
 
     async def list_payouts(self, since: datetime, until: datetime, cursor: str | None) -> None:
         """Payouts V2 finds a transfer only by its id."""
@@ -163,17 +172,17 @@ class CashfreePayouts:
 
     # Webhooks
 
-    def open_webhook(self, headers: Mapping[str, str], body: bytes) -> Envelope:
+    def verify_webhook(self, headers: Mapping[str, str], body: bytes) -> VerifiedWebhook:
         envelope = open_event(self._webhook_secrets, headers, body)
         return replace(envelope, body=without_account_numbers(envelope.body))
 
-    def read_webhook(self, body: bytes) -> PayoutReport | None:
+    def parse_webhook(self, body: bytes) -> PayoutUpdate | None:
         return read_by_type(body, _read_data, type_key="type", content_key="data")
 
 
-def _read_data(kind: str, data: object) -> PayoutReport | None:
+def _read_data(kind: str, data: object) -> PayoutUpdate | None:
     if kind.startswith("TRANSFER_"):
-        return None if convert(data, Outcome).is_duplicate else convert(data, Transfer).to_report()
+        return None if convert(data, Outcome).is_duplicate else convert(data, Transfer).to_update()
     if kind in _UNUSED_EVENTS or kind.startswith(_UNUSED_FAMILIES):
         return None
-    raise Unreadable(f"unknown event type {kind}")
+    raise WebhookParseError(f"unknown event type {kind}")

@@ -5,13 +5,13 @@ import re
 from pydantic import SecretStr
 
 from ekbaar.core.settings import PayoutSettings, ProviderSettings
-from ekbaar.providers.cashfree import settlement_report
-from ekbaar.providers.cashfree.api import LIVE_URL
-from ekbaar.providers.cashfree.connector import Cashfree
-from ekbaar.providers.cashfree.payouts import CashfreePayouts
-from ekbaar.providers.cashfree.settlement_api import CashfreeSettlements
-from ekbaar.providers.cashfree.settlement_batches import read_reversal
-from ekbaar.providers.plugins import GatewayPlugin, PayoutPlugin, ReportFormat
+from ekbaar.providers.connectors.cashfree import settlement_report
+from ekbaar.providers.connectors.cashfree.api import LIVE_URL
+from ekbaar.providers.connectors.cashfree.gateway import Cashfree
+from ekbaar.providers.connectors.cashfree.payouts import CashfreePayouts
+from ekbaar.providers.connectors.cashfree.settlement_api import CashfreeSettlements
+from ekbaar.providers.connectors.cashfree.settlement_batches import read_reversal
+from ekbaar.providers.interface.plugins import GatewayPlugin, PayoutPlugin, ReportFormat
 
 _TEST_URL = "https://sandbox.cashfree.com"
 _LIVE_HOST = re.compile(r"https?://[^/]*cashfree\.com\b", re.I)

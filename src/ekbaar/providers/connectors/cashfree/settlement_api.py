@@ -16,21 +16,27 @@ from msgspec.structs import replace
 from ekbaar.core.clock import start_of_day
 from ekbaar.core.settings import ProviderSettings
 from ekbaar.infra.files.errors import BadValue
-from ekbaar.providers.cashfree.api import GATEWAY, Api
-from ekbaar.providers.cashfree.settlement_batches import Settlement, beside_event, day_in, in_list, paise_in
-from ekbaar.providers.cashfree.settlement_lines import line_of
-from ekbaar.providers.errors import OutcomeUnknown, Rejected
-from ekbaar.providers.fields import Id, Malformed, convert, id_text, pick, text
-from ekbaar.providers.settlement_interface import (
+from ekbaar.providers.connectors.cashfree.api import GATEWAY, Api
+from ekbaar.providers.connectors.cashfree.settlement_batches import (
+    Settlement,
+    beside_event,
+    day_in,
+    in_list,
+    paise_in,
+)
+from ekbaar.providers.connectors.cashfree.settlement_lines import line_of
+from ekbaar.providers.interface.errors import OutcomeUnknown, Rejected
+from ekbaar.providers.interface.settlements import (
     MAX_PAGES,
     BatchesUnlisted,
-    Settled,
     SettlementBatch,
+    SettlementItem,
     SettlementLine,
     place_strays,
     unreadable_line,
 )
-from ekbaar.providers.transport import Budget, Endpoint
+from ekbaar.providers.toolkit.fields import Id, Malformed, convert, id_text, pick, text
+from ekbaar.providers.toolkit.transport import Endpoint, RateLimiter
 
 _PAGE_SIZE = 1000  # the most that Cashfree allows
 # The first version whose list has a row for each batch, with its total and its status.
@@ -148,11 +154,13 @@ class _Batches:
 
 
 class CashfreeSettlements:
-    def __init__(self, settings: ProviderSettings, session: aiohttp.ClientSession, budget: Budget) -> None:
+    def __init__(
+        self, settings: ProviderSettings, session: aiohttp.ClientSession, budget: RateLimiter
+    ) -> None:
         self._api = Api(settings, session, budget)
         self._lists = Api(settings, session, budget, _LISTS)
 
-    async def fetch(self, day: date) -> AsyncIterator[Settled]:
+    async def fetch(self, day: date) -> AsyncIterator[SettlementItem]:
         batches = _Batches(self._lists, day)
         try:
             await batches.look_up(_period(day))

@@ -9,12 +9,12 @@ from msgspec.structs import replace
 
 from ekbaar.infra.files.errors import BadValue
 from ekbaar.infra.files.values import read_date, read_paise
-from ekbaar.providers.cashfree.settlement_lines import is_pending, is_reversed
-from ekbaar.providers.errors import Unreadable
-from ekbaar.providers.fields import Id, Malformed, convert, id_text, pick, text
-from ekbaar.providers.settlement_interface import SettlementBatch
-from ekbaar.providers.transport import parse_json
-from ekbaar.providers.webhooks import read_by_type
+from ekbaar.providers.connectors.cashfree.settlement_lines import is_pending, is_reversed
+from ekbaar.providers.interface.errors import WebhookParseError
+from ekbaar.providers.interface.settlements import SettlementBatch
+from ekbaar.providers.toolkit.fields import Id, Malformed, convert, id_text, pick, text
+from ekbaar.providers.toolkit.transport import parse_json
+from ekbaar.providers.toolkit.webhooks import read_by_type
 
 _REVERSALS = ("SETTLEMENT_FAILED", "SETTLEMENT_REVERSED")
 
@@ -104,7 +104,7 @@ def read_reversal(body: bytes) -> SettlementBatch | None:
     try:
         return read_by_type(body, read, type_key="type", content_key="data")
     except BadValue as error:
-        raise Unreadable(str(error)) from error
+        raise WebhookParseError(str(error)) from error
 
 
 def paise_in(rupees: Decimal | None) -> int:

@@ -4,13 +4,13 @@ from datetime import date
 from functools import lru_cache
 
 from ekbaar.infra.files.errors import BadValue
-from ekbaar.providers.fields import code, text
-from ekbaar.providers.settlement_interface import (
+from ekbaar.providers.interface.settlements import (
     LineKind,
     SettlementLine,
     billed_and_unexplained,
     unreadable_line,
 )
+from ekbaar.providers.toolkit.fields import code, text
 
 # By the event's type and whether it is a credit. The API says REVERSAL where the report says REVERSE.
 _KINDS = {

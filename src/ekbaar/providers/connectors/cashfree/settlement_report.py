@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ekbaar.infra.files.errors import BadFile, BadValue
-from ekbaar.infra.files.records import Form, read_records, settle_date_order
+from ekbaar.infra.files.records import TableFormat, detect_date_order, read_records
 from ekbaar.infra.files.values import (
     DateOrder,
-    is_nothing,
+    is_blank_cell,
     read_date,
     read_id,
     read_paise,
@@ -16,16 +16,16 @@ from ekbaar.infra.files.values import (
     require_id,
     require_rupees,
 )
-from ekbaar.providers.cashfree.settlement_lines import is_pending, is_reversed, line_of
-from ekbaar.providers.settlement_interface import MAX_BATCHES, Settled, SettlementBatch
+from ekbaar.providers.connectors.cashfree.settlement_lines import is_pending, is_reversed, line_of
+from ekbaar.providers.interface.settlements import MAX_BATCHES, SettlementBatch, SettlementItem
 
 TELLING_LABELS = ("Net Settlement Amount", "Settlement Date")
 
-_BATCHES = Form(
+_BATCHES = TableFormat(
     required=("Id", "Net Settlement Amount", "UTR No.", "Settlement Date"),
     optional=("Status", "Settlement Charge", "Settlement Tax"),
 )
-_EVENTS = Form(
+_EVENTS = TableFormat(
     required=(
         *("Event Id", "Event Amount", "Event Type", "Sale Type", "Event Settlement Amount"),
         *("Settlement Date", "UTR"),
@@ -37,8 +37,8 @@ _EVENTS = Form(
 )
 
 
-def read_report(file: Path) -> Iterator[Settled]:
-    order = settle_date_order(file, (_BATCHES, _EVENTS), ("Settlement Date", "Event Time"))
+def read_report(file: Path) -> Iterator[SettlementItem]:
+    order = detect_date_order(file, (_BATCHES, _EVENTS), ("Settlement Date", "Event Time"))
     batches = _Batches(order)
     batch_id, last_batch_cells = None, None
     for form, row, cells in read_records(file, _BATCHES, _EVENTS):
@@ -91,7 +91,7 @@ class _Batches:
     def add(self, cells: Sequence[str]) -> SettlementBatch | None:
         """None for one that is not yet settled."""
         batch_id, net, utr, settled_at, status, fee, tax = cells
-        if is_nothing(settled_at.strip()) and not read_id(utr):
+        if is_blank_cell(settled_at.strip()) and not read_id(utr):
             return None
         batch = SettlementBatch(
             id=require_id(batch_id),
@@ -118,7 +118,7 @@ class _Batches:
 
     def _named_by(self, utr_cell: str, settled_at: str) -> str | None:
         utr, settled_at = read_id(utr_cell), settled_at.strip()
-        if utr is None and is_nothing(settled_at):
+        if utr is None and is_blank_cell(settled_at):
             return None
         times = self._by_utr.get((utr or "").upper(), {})
         if utr and len(times) == 1:

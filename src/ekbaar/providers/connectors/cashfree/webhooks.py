@@ -7,11 +7,16 @@ from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
-from ekbaar.providers.cashfree.entities import CARD_METHODS, Dispute, Payment, Refund, report_of
-from ekbaar.providers.errors import BadSignature, Unreadable
-from ekbaar.providers.fields import convert, instant, last_four, pick, text
-from ekbaar.providers.interface import ChargeReport, ChargeState, Envelope, Report
-from ekbaar.providers.webhooks import JsonObject, read_by_type, require_signature, without_card_details
+from ekbaar.providers.connectors.cashfree.entities import CARD_METHODS, Dispute, Payment, Refund, report_of
+from ekbaar.providers.interface.errors import BadSignature, WebhookParseError
+from ekbaar.providers.interface.gateway import ChargeState, ChargeUpdate, OrderUpdate, VerifiedWebhook
+from ekbaar.providers.toolkit.fields import convert, instant, last_four, pick, text
+from ekbaar.providers.toolkit.webhooks import (
+    JsonObject,
+    read_by_type,
+    require_signature,
+    without_card_details,
+)
 
 _PAYMENT_EVENTS = {"PAYMENT_SUCCESS_WEBHOOK", "PAYMENT_FAILED_WEBHOOK", "PAYMENT_USER_DROPPED_WEBHOOK"}
 _REFUND_EVENTS = {
@@ -41,25 +46,25 @@ _NEVER_OURS = re.compile(r"incomplete payment|without order|not match|\bTTL\b", 
 _TIMESTAMP = re.compile(r"([0-9]{10})([0-9]{3})?")
 
 
-def open_event(secrets: Sequence[bytes], headers: Mapping[str, str], body: bytes) -> Envelope:
+def open_event(secrets: Sequence[bytes], headers: Mapping[str, str], body: bytes) -> VerifiedWebhook:
     timestamp = _TIMESTAMP.fullmatch(headers.get("x-webhook-timestamp", ""))
     if timestamp is None:
         raise BadSignature("x-webhook-timestamp")
     signed = timestamp[0].encode() + body
     signatures = [b64encode(hmac.digest(secret, signed, "sha256")).decode() for secret in secrets]
     require_signature(headers, "x-webhook-signature", signatures)
-    return Envelope(
+    return VerifiedWebhook(
         body=without_card_details(body, _cut_down),
         signed_at=instant(int(timestamp[1])),
         event_id=text(headers.get("x-idempotency-key")),
     )
 
 
-def read_event(body: bytes) -> Report | None:
+def read_event(body: bytes) -> OrderUpdate | None:
     return read_by_type(body, _read_data, type_key="type", content_key="data")
 
 
-def _read_data(kind: str, data: object) -> Report | None:
+def _read_data(kind: str, data: object) -> OrderUpdate | None:
     if kind in _PAYMENT_EVENTS:
         # The status decides, not the type: a success webhook can carry a payment that is still pending.
         payment = convert(_with_neighbour(data, "payment", "error_details"), Payment)
@@ -74,10 +79,10 @@ def _read_data(kind: str, data: object) -> Report | None:
         return report_of(order_id, disputes=[convert(dispute, Dispute)])
     if kind in _UNUSED_EVENTS or kind.startswith(_UNUSED_FAMILIES):
         return None
-    raise Unreadable(f"unknown event type {kind}")
+    raise WebhookParseError(f"unknown event type {kind}")
 
 
-def _read_refund(entity: object, default_type: str | None = None) -> Report:
+def _read_refund(entity: object, default_type: str | None = None) -> OrderUpdate:
     order_id = text(pick(entity, "order_id"))
     refund = convert(entity, Refund)
     refund = replace(refund, refund_type=refund.refund_type or default_type)
@@ -85,9 +90,9 @@ def _read_refund(entity: object, default_type: str | None = None) -> Report:
     if refund.refund_type == "UNRECONCILED_AUTO_REFUND" or (
         refund.is_automatic and _NEVER_OURS.search(reason)
     ):
-        amount_paise = refund.to_report().amount_paise
-        returned = ChargeReport(id=refund.charge_id, state=ChargeState.RETURNED, amount_paise=amount_paise)
-        return Report(order_id=order_id, charges=(returned,))
+        amount_paise = refund.to_update().amount_paise
+        returned = ChargeUpdate(id=refund.charge_id, state=ChargeState.RETURNED, amount_paise=amount_paise)
+        return OrderUpdate(order_id=order_id, charges=(returned,))
     return report_of(order_id, refunds=[refund])
 
 

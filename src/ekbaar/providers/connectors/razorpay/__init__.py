@@ -1,5 +1,5 @@
 """Razorpay's payment gateway."""
 
-from ekbaar.providers.razorpay.connector import Razorpay
+from ekbaar.providers.connectors.razorpay.gateway import Razorpay
 
 __all__ = ["Razorpay"]

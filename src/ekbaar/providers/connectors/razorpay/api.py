@@ -12,10 +12,16 @@ import aiohttp
 from msgspec import Struct
 
 from ekbaar.core.settings import ProviderSettings
-from ekbaar.providers.errors import BadCredentials, NotEnabled, OutcomeUnknown, ProviderError, Rejected
-from ekbaar.providers.fields import code, pick, redacted, text
-from ekbaar.providers.interface import Listing
-from ekbaar.providers.transport import Budget, Endpoint, Reply, Transport
+from ekbaar.providers.interface.errors import (
+    BadCredentials,
+    NotEnabled,
+    OutcomeUnknown,
+    ProviderError,
+    Rejected,
+)
+from ekbaar.providers.interface.gateway import ProviderPage
+from ekbaar.providers.toolkit.fields import code, pick, redacted, text
+from ekbaar.providers.toolkit.transport import Endpoint, RateLimiter, Reply, Transport
 
 T = TypeVar("T")
 
@@ -61,7 +67,9 @@ class _ErrorReply(Struct):
 
 
 class Api:
-    def __init__(self, settings: ProviderSettings, session: aiohttp.ClientSession, budget: Budget) -> None:
+    def __init__(
+        self, settings: ProviderSettings, session: aiohttp.ClientSession, budget: RateLimiter
+    ) -> None:
         base_url = (settings.base_url or LIVE_URL) + "/v1"
         self._transport = Transport(session, base_url, settings.timeout_seconds, budget)
         credentials = f"{settings.key_id}:{settings.key_secret.get_secret_value()}"
@@ -108,12 +116,12 @@ class Api:
         span: tuple[datetime, datetime],
         cursor: str | None,
         **filters: str,
-    ) -> Listing[T]:
+    ) -> ProviderPage[T]:
         """Newest first, and nothing leaves the list: one that grows repeats an item, and never skips one."""
         skip = int(cursor or 0)
         query: dict[str, str | int] = {"from": int(span[0].timestamp()), "to": int(span[1].timestamp()) + 1}
         items = await self._page(endpoint, path, shape, **filters, **query, count=_PAGE_SIZE, skip=skip)
-        return Listing(items, str(skip + len(items)) if len(items) == _PAGE_SIZE else None)
+        return ProviderPage(items, str(skip + len(items)) if len(items) == _PAGE_SIZE else None)
 
     async def list_unpaged(self, endpoint: Endpoint, path: str, shape: type[T]) -> list[T]:
         """For a list that is documented as whole. Razorpay refuses a parameter that it did not ask for.

@@ -2,10 +2,10 @@
 
 from msgspec import Struct
 
-from ekbaar.providers.fields import Id, code, id_text, last_four, pick, text
-from ekbaar.providers.interface import SavedCard
-from ekbaar.providers.razorpay.api import Api
-from ekbaar.providers.transport import Endpoint, path_of
+from ekbaar.providers.connectors.razorpay.api import Api
+from ekbaar.providers.interface.gateway import SavedCard
+from ekbaar.providers.toolkit.fields import Id, code, id_text, last_four, pick, text
+from ekbaar.providers.toolkit.transport import Endpoint, path_of
 
 _ENDED = ("deactivated", "failed")
 

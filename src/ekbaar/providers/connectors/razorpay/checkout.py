@@ -1,8 +1,8 @@
 """Razorpay's two pages for buyers: the hosted form, which needs no JavaScript, and Standard Checkout."""
 
 from ekbaar.core.settings import ProviderSettings
-from ekbaar.providers.interface import Attempt, Handover, Order
-from ekbaar.providers.razorpay.api import LIVE_URL
+from ekbaar.providers.connectors.razorpay.api import LIVE_URL
+from ekbaar.providers.interface.gateway import Attempt, GatewayNextAction, Order
 
 _SCRIPT_URL = "https://checkout.razorpay.com/v1/checkout.js"
 
@@ -33,7 +33,7 @@ class Checkout:
         usual_script_url = _SCRIPT_URL if host == LIVE_URL else f"{host}/checkout.js"
         self._script_url = settings.checkout_script_url or usual_script_url
 
-    def handover(self, attempt: Attempt, order: Order) -> Handover:
+    def handover(self, attempt: Attempt, order: Order) -> GatewayNextAction:
         """The form has no UPI intent, and no saved cards."""
         fields = {
             "key_id": self._key_id,
@@ -48,10 +48,10 @@ class Checkout:
             fields["customer_id"] = attempt.customer_id
         if attempt.method.is_upi or attempt.customer_id:
             fields |= {"contact": attempt.buyer_phone, "email": attempt.buyer_email}
-            return Handover("script", self._script_url, fields)
+            return GatewayNextAction("script", self._script_url, fields)
         fields |= {
             "prefill[contact]": attempt.buyer_phone,
             "prefill[email]": attempt.buyer_email,
             "cancel_url": attempt.return_url,
         }
-        return Handover("form", self._form_url, fields)
+        return GatewayNextAction("form", self._form_url, fields)

@@ -5,17 +5,17 @@ from typing import Literal
 
 from msgspec import Struct
 
-from ekbaar.providers.fields import Id, Paise, code, id_text, instant, last_four, pick, surprise, text
-from ekbaar.providers.interface import (
+from ekbaar.providers.interface.gateway import (
     Card,
-    ChargeReport,
     ChargeState,
-    DisputeReport,
+    ChargeUpdate,
     DisputeState,
-    RefundReport,
+    DisputeUpdate,
+    OrderUpdate,
     RefundState,
-    Report,
+    RefundUpdate,
 )
+from ekbaar.providers.toolkit.fields import Id, Paise, code, id_text, instant, last_four, pick, surprise, text
 
 _CHARGE_STATES = {
     "created": ChargeState.PENDING,
@@ -88,7 +88,7 @@ class Payment(Struct, frozen=True):
     def has_refunds(self) -> bool:
         return self.status == "refunded" or bool(self.amount_refunded)
 
-    def to_report(self) -> ChargeReport:
+    def to_update(self) -> ChargeUpdate:
         # A payment that failed and then succeeded can still carry its old error.
         reason = (code(self.error_reason) or "payment_failed") if self.state is ChargeState.FAILED else None
         card = Card(
@@ -96,7 +96,7 @@ class Payment(Struct, frozen=True):
             last4=last_four(pick(self.card, "last4")),
             token=text(self.token_id),
         )
-        return ChargeReport(
+        return ChargeUpdate(
             id=id_text(self.id),
             state=self.state or ChargeState.PENDING,
             amount_paise=self.amount,
@@ -122,8 +122,8 @@ class Refund(Struct, frozen=True):
     def state(self) -> RefundState | None:
         return _REFUND_STATES.get(text(self.status) or "")
 
-    def to_report(self) -> RefundReport:
-        return RefundReport(
+    def to_update(self) -> RefundUpdate:
+        return RefundUpdate(
             id=id_text(self.id),
             charge_id=id_text(self.payment_id),
             reference=text(self.receipt),
@@ -154,8 +154,8 @@ class Dispute(Struct, frozen=True):
     def state(self) -> DisputeState | None:
         return _DISPUTE_STATES.get(text(self.status) or "")
 
-    def to_report(self) -> DisputeReport:
-        return DisputeReport(
+    def to_update(self) -> DisputeUpdate:
+        return DisputeUpdate(
             id=id_text(self.id),
             charge_id=id_text(self.payment_id),
             state=self.state,
@@ -173,17 +173,17 @@ def report_of(
     payments: Iterable[Payment] = (),
     refunds: Iterable[Refund] = (),
     disputes: Iterable[Dispute] = (),
-) -> Report:
+) -> OrderUpdate:
     # A list that grows while we page through it shows an item twice.
     payments = {each.id: each for each in payments}.values()
     refunds = {each.id: each for each in refunds}.values()
     disputes = {each.id: each for each in disputes}.values()
-    return Report(
+    return OrderUpdate(
         order_id=order_id,
-        charges=tuple(each.to_report() for each in payments),
-        refunds=tuple(each.to_report() for each in refunds),
-        disputes=tuple(each.to_report() for each in disputes),
-        surprises=(
+        charges=tuple(each.to_update() for each in payments),
+        refunds=tuple(each.to_update() for each in refunds),
+        disputes=tuple(each.to_update() for each in disputes),
+        unknown_statuses=(
             *(surprise("payment", each.id, each.status) for each in payments if each.state is None),
             *(surprise("refund", each.id, each.status) for each in refunds if each.state is None),
             *(surprise("dispute", each.id, each.status) for each in disputes if each.state is None),

@@ -13,27 +13,27 @@ from msgspec.structs import replace
 
 from ekbaar.core.errors import SetupError
 from ekbaar.core.settings import ProviderSettings
-from ekbaar.providers.errors import OutcomeUnknown, Rejected
-from ekbaar.providers.fields import Id, UpiLink, id_text, pick, text
-from ekbaar.providers.interface import (
+from ekbaar.providers.connectors.razorpay.api import Api, ListTooLong, Repeated
+from ekbaar.providers.connectors.razorpay.cards import RazorpayCards
+from ekbaar.providers.connectors.razorpay.checkout import OPEN_STANDARD_CHECKOUT, Checkout
+from ekbaar.providers.connectors.razorpay.entities import Dispute, OrderEntity, Payment, Refund, report_of
+from ekbaar.providers.connectors.razorpay.webhooks import open_event, read_event
+from ekbaar.providers.interface.errors import OutcomeUnknown, Rejected
+from ekbaar.providers.interface.gateway import (
     Attempt,
     ChargeState,
-    Envelope,
     Evidence,
-    Handover,
-    Label,
-    Listing,
-    Movement,
+    GatewayNextAction,
+    ListedTransaction,
     Order,
-    Report,
+    OrderMetadata,
+    OrderUpdate,
+    ProviderPage,
+    VerifiedWebhook,
 )
-from ekbaar.providers.razorpay.api import Api, ListTooLong, Repeated
-from ekbaar.providers.razorpay.cards import RazorpayCards
-from ekbaar.providers.razorpay.checkout import OPEN_STANDARD_CHECKOUT, Checkout
-from ekbaar.providers.razorpay.entities import Dispute, OrderEntity, Payment, Refund, report_of
-from ekbaar.providers.razorpay.events import open_event, read_event
-from ekbaar.providers.refused_refunds import find_despite
-from ekbaar.providers.transport import Budget, Endpoint, path_of
+from ekbaar.providers.toolkit.fields import Id, UpiLink, id_text, pick, text
+from ekbaar.providers.toolkit.rejections import find_despite
+from ekbaar.providers.toolkit.transport import Endpoint, RateLimiter, path_of
 
 # A late authorisation is captured for as long as Razorpay allows: three days on some of its pages and five on
 # others, so three. With no longer window for capture by hand, one that comes later still goes straight back.
@@ -71,12 +71,12 @@ class _Listed(Struct):
     captured: object = None
     receipt: object = None
 
-    def to_movement(self) -> Movement | None:
+    def to_movement(self) -> ListedTransaction | None:
         if charge_id := text(self.payment_id):
-            return Movement(charge_id=charge_id, is_return=True, refund_reference=text(self.receipt))
+            return ListedTransaction(charge_id=charge_id, is_return=True, refund_reference=text(self.receipt))
         if self.captured is False:
             return None
-        return Movement(order_id=text(self.order_id), charge_id=id_text(self.id))
+        return ListedTransaction(order_id=text(self.order_id), charge_id=id_text(self.id))
 
 
 _DISPUTES = "/disputes"
@@ -88,10 +88,12 @@ class Razorpay:
     can_close_orders: ClassVar[bool] = False
     returns_second_payments: ClassVar[bool] = False
     key_lifetime: ClassVar[timedelta] = timedelta(hours=24)  # Razorpay does not say
-    handover_script: ClassVar[str] = OPEN_STANDARD_CHECKOUT
+    launch_script: ClassVar[str] = OPEN_STANDARD_CHECKOUT
     calls_per_minute: ClassVar[Mapping[str, int]] = {}  # Razorpay publishes no limits
 
-    def __init__(self, settings: ProviderSettings, session: aiohttp.ClientSession, budget: Budget) -> None:
+    def __init__(
+        self, settings: ProviderSettings, session: aiohttp.ClientSession, budget: RateLimiter
+    ) -> None:
         if not settings.webhook_secrets:
             raise SetupError(
                 "providers.razorpay.webhook_secrets is missing: give the secret that was entered with the "
@@ -124,7 +126,7 @@ class Razorpay:
             raise Rejected("reference_in_use", "the order with this receipt is for another amount")
         raise OutcomeUnknown("order_may_exist", "the receipt is taken, but no order is listed under it yet")
 
-    async def create_handover(self, attempt: Attempt, order: Order) -> Handover:
+    async def create_next_action(self, attempt: Attempt, order: Order) -> GatewayNextAction:
         if attempt.is_hosted:
             return self._checkout.handover(attempt, order)
         body = {
@@ -137,9 +139,9 @@ class Razorpay:
             "upi": {"flow": "intent"},
         }
         reply = await self._api.call(Endpoint.PAYMENT, "POST", "/payments/create/upi", body)
-        return Handover("upi", reply.read(_Intent).link)
+        return GatewayNextAction("upi", reply.read(_Intent).link)
 
-    async def check_order(self, reference: str, order_id: str | None, *, in_full: bool) -> Report:
+    async def check_order(self, reference: str, order_id: str | None, *, in_full: bool) -> OrderUpdate:
         order_ids = [order_id] if order_id else [id_text(each.id) for each in await self._orders(reference)]
         held = {each: await self._payments(each) for each in order_ids}
         payments = [payment for each in held.values() for payment in each]
@@ -154,9 +156,9 @@ class Razorpay:
         disputes, are_all = await self._disputes(captured) if in_full and captured else ([], True)
         report = report_of(order_id, payments, refunds, disputes)
         gap = f"order {order_id} is older than the disputes that can be searched"
-        return report if are_all else replace(report, surprises=(*report.surprises, gap))
+        return report if are_all else replace(report, unknown_statuses=(*report.unknown_statuses, gap))
 
-    async def close_order(self, reference: str, order_id: str | None) -> Report:
+    async def close_order(self, reference: str, order_id: str | None) -> OrderUpdate:
         """Razorpay has no such call: an unpaid order stays payable for ever."""
         return await self.check_order(reference, order_id, in_full=False)
 
@@ -180,7 +182,7 @@ class Razorpay:
     def refund_body(self, reference: str, amount_paise: int) -> str:
         return json.dumps({"amount": amount_paise, "speed": "normal", "receipt": reference})
 
-    async def send_refund(self, order_id: str, charge_id: str, reference: str, body: str) -> Report:
+    async def send_refund(self, order_id: str, charge_id: str, reference: str, body: str) -> OrderUpdate:
         path = path_of("payments", charge_id, "refund")
         key = {"X-Refund-Idempotency": reference}
         try:
@@ -194,7 +196,7 @@ class Razorpay:
             )
         return report_of(order_id, refunds=[reply.read(Refund)])
 
-    async def check_refunds(self, order_id: str, charge_id: str) -> Report:
+    async def check_refunds(self, order_id: str, charge_id: str) -> OrderUpdate:
         refunds = await self._refunds(charge_id)
         if all(refund.receipt for refund in refunds):
             return report_of(order_id, refunds=refunds)
@@ -209,7 +211,7 @@ class Razorpay:
 
     # Disputes
 
-    async def check_dispute(self, order_id: str, dispute_id: str) -> Report:
+    async def check_dispute(self, order_id: str, dispute_id: str) -> OrderUpdate:
         return report_of(order_id, disputes=[await self._dispute(dispute_id)])
 
     async def accept_dispute(self, dispute_id: str) -> None:
@@ -263,7 +265,9 @@ class Razorpay:
 
     # Recovery
 
-    async def list_movements(self, since: datetime, until: datetime, cursor: str | None) -> Listing[Movement]:
+    async def list_transactions(
+        self, since: datetime, until: datetime, cursor: str | None
+    ) -> ProviderPage[ListedTransaction]:
         """The cursor says which of the three lists, and how far into it."""
         which, _, place = (cursor or "0:").partition(":")
         path, endpoint = _LISTS[int(which)]
@@ -273,18 +277,18 @@ class Razorpay:
             if path != _DISPUTES:
                 raise
             listed, are_all = await self._newest_disputes(since.timestamp())
-            return Listing(
-                [Movement(charge_id=id_text(each.payment_id), is_return=True) for each in listed],
+            return ProviderPage(
+                [ListedTransaction(charge_id=id_text(each.payment_id), is_return=True) for each in listed],
                 None,
                 gap=None if are_all else f"Razorpay lists only {len(listed)} of its disputes.",
             )
         next_list = f"{int(which) + 1}:" if int(which) + 1 < len(_LISTS) else None
-        return Listing(
+        return ProviderPage(
             [movement for each in page.items if (movement := each.to_movement())],
             f"{which}:{page.cursor}" if page.cursor else next_list,
         )
 
-    async def read_label(self, movement: Movement) -> Label | None:
+    async def get_order_metadata(self, movement: ListedTransaction) -> OrderMetadata | None:
         order_id = movement.order_id
         if order_id is None and movement.charge_id:
             reply = await self._api.call(Endpoint.STATUS, "GET", path_of("payments", movement.charge_id))
@@ -293,7 +297,7 @@ class Razorpay:
             return None
         reply = await self._api.call(Endpoint.ORDER_STATUS, "GET", path_of("orders", order_id))
         order = reply.read(OrderEntity)
-        return Label(
+        return OrderMetadata(
             order_id=order_id,
             reference=text(order.receipt),
             shop_order_id=text(pick(order.notes, "order_id")),
@@ -302,10 +306,10 @@ class Razorpay:
 
     # Webhooks
 
-    def open_webhook(self, headers: Mapping[str, str], body: bytes) -> Envelope:
+    def verify_webhook(self, headers: Mapping[str, str], body: bytes) -> VerifiedWebhook:
         return open_event(self._webhook_secrets, headers, body)
 
-    def read_webhook(self, body: bytes) -> Report | None:
+    def parse_webhook(self, body: bytes) -> OrderUpdate | None:
         return read_event(body)
 
 

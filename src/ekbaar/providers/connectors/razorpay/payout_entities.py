@@ -6,8 +6,14 @@ from typing import Literal
 from msgspec import UNSET, Struct
 from msgspec.structs import replace
 
-from ekbaar.providers.fields import Id, Paise, code, id_text, instant, pick, surprise, text
-from ekbaar.providers.payout_interface import Finding, PayoutFault, PayoutReport, PayoutState, PennyDropReport
+from ekbaar.providers.interface.payouts import (
+    PayoutFault,
+    PayoutState,
+    PayoutUpdate,
+    PennyDropState,
+    PennyDropUpdate,
+)
+from ekbaar.providers.toolkit.fields import Id, Paise, code, id_text, instant, pick, surprise, text
 
 _STATES = {
     "pending": PayoutState.PENDING,  # awaiting approval on the dashboard
@@ -33,7 +39,7 @@ _FAULTS = {
     "insufficient_funds": PayoutFault.BALANCE,
     "low_balance": PayoutFault.BALANCE,
 }
-_FINDINGS = {"active": Finding.VALID, "valid": Finding.VALID, "invalid": Finding.INVALID}
+_FINDINGS = {"active": PennyDropState.VALID, "valid": PennyDropState.VALID, "invalid": PennyDropState.INVALID}
 _BY_CONSEQUENCE = (PayoutState.PAID, PayoutState.PENDING, PayoutState.FAILED)
 
 
@@ -69,9 +75,9 @@ class Payout(Struct, frozen=True):
         """RazorpayX takes a current account's fees by making a payout to itself."""
         return self.purpose == "rzp_fees"
 
-    def to_report(self) -> PayoutReport:
+    def to_update(self) -> PayoutUpdate:
         status = text(self.status) or ""
-        report = PayoutReport(
+        report = PayoutUpdate(
             id=id_text(self.id),
             reference=text(self.reference_id),
             state=_STATES.get(status, PayoutState.PENDING),
@@ -79,7 +85,7 @@ class Payout(Struct, frozen=True):
             payee_id=text(self.fund_account_id),
             created_at=instant(self.created_at),
             utr=text(self.utr),
-            surprises=() if status in _STATES else (surprise("payout", self.id, self.status),),
+            unknown_statuses=() if status in _STATES else (surprise("payout", self.id, self.status),),
         )
         if report.state is not PayoutState.FAILED:
             if self.fees is None or (self.fees and self.tax is None):
@@ -102,23 +108,23 @@ class Validation(Struct, frozen=True):
     validation_results: object = None
     status_details: object = None
 
-    def to_report(self) -> PennyDropReport:
-        report = PennyDropReport(id=id_text(self.id), finding=Finding.PENDING, utr=text(self.utr))
+    def to_update(self) -> PennyDropUpdate:
+        report = PennyDropUpdate(id=id_text(self.id), state=PennyDropState.PENDING, utr=text(self.utr))
         if self.status not in ("completed", "failed"):
             return report
         results = self.results or self.validation_results
         verdict = code(pick(results, "account_status")) if self.status == "completed" else None
-        finding = _FINDINGS.get(verdict or "", Finding.NO_VERDICT)
-        if finding is Finding.VALID:
-            return replace(report, finding=finding, name_at_bank=text(pick(results, "registered_name")))
+        finding = _FINDINGS.get(verdict or "", PennyDropState.NO_VERDICT)
+        if finding is PennyDropState.VALID:
+            return replace(report, state=finding, name_at_bank=text(pick(results, "registered_name")))
         reason = code(pick(self.status_details, "reason")) or verdict or "failed"
-        return replace(report, finding=finding, reason=reason)
+        return replace(report, state=finding, reason=reason)
 
 
-def report_of(payouts: Sequence[Payout]) -> PayoutReport | None:
+def report_of(payouts: Sequence[Payout]) -> PayoutUpdate | None:
     """A reference is not unique at RazorpayX. Of several payouts, one that failed must not hide the rest."""
-    reports = sorted((each.to_report() for each in payouts), key=lambda r: _BY_CONSEQUENCE.index(r.state))
+    reports = sorted((each.to_update() for each in payouts), key=lambda r: _BY_CONSEQUENCE.index(r.state))
     if not reports:
         return None
     others = (f"payout {each.id} has the same reference, and is {each.state}" for each in reports[1:])
-    return replace(reports[0], surprises=(*reports[0].surprises, *others))
+    return replace(reports[0], unknown_statuses=(*reports[0].unknown_statuses, *others))

@@ -14,24 +14,36 @@ from msgspec.structs import replace
 
 from ekbaar.core.errors import SetupError
 from ekbaar.core.settings import PayoutSettings
-from ekbaar.providers.errors import BadCredentials, OutcomeUnknown, ProviderError, Rejected, Unreadable
-from ekbaar.providers.fields import convert, id_text, payee_name, pick, plain, text
-from ekbaar.providers.interface import Envelope, Listing
-from ekbaar.providers.payout_interface import (
-    DROPS_NOT_OFFERED,
+from ekbaar.providers.connectors.razorpay.api import Api, Repeated
+from ekbaar.providers.connectors.razorpay.payout_entities import (
+    Balance,
+    Created,
+    Payout,
+    Validation,
+    report_of,
+)
+from ekbaar.providers.connectors.razorpay.webhooks import open_event
+from ekbaar.providers.interface.errors import (
+    BadCredentials,
+    OutcomeUnknown,
+    ProviderError,
+    Rejected,
+    WebhookParseError,
+)
+from ekbaar.providers.interface.gateway import ProviderPage, VerifiedWebhook
+from ekbaar.providers.interface.payouts import (
+    PENNY_DROPS_UNSUPPORTED,
     Destination,
     PayoutFault,
-    PayoutReport,
     PayoutState,
-    PennyDropReport,
+    PayoutUpdate,
+    PennyDropUpdate,
     Rail,
     find_despite,
 )
-from ekbaar.providers.razorpay.api import Api, Repeated
-from ekbaar.providers.razorpay.events import open_event
-from ekbaar.providers.razorpay.payout_entities import Balance, Created, Payout, Validation, report_of
-from ekbaar.providers.transport import Budget, Endpoint, path_of
-from ekbaar.providers.webhooks import read_by_type, without_account_numbers
+from ekbaar.providers.toolkit.fields import convert, id_text, payee_name, pick, text, to_ascii
+from ekbaar.providers.toolkit.transport import Endpoint, RateLimiter, path_of
+from ekbaar.providers.toolkit.webhooks import read_by_type, without_account_numbers
 
 T = TypeVar("T")
 
@@ -46,10 +58,10 @@ class RazorpayX:
     name: ClassVar[str] = "razorpay"
     key_lifetime: ClassVar[timedelta] = timedelta(days=7)
     lists_payouts: ClassVar[bool] = True
-    drop_needs_payee: ClassVar[bool] = True
+    penny_drop_needs_payee: ClassVar[bool] = True
     calls_per_minute: ClassVar[Mapping[str, int]] = {}  # none are published
 
-    def __init__(self, settings: PayoutSettings, session: aiohttp.ClientSession, budget: Budget) -> None:
+    def __init__(self, settings: PayoutSettings, session: aiohttp.ClientSession, budget: RateLimiter) -> None:
         section = f"payout_providers.{self.name}"
         if settings.account_number is None:
             raise SetupError(f"{section}.account_number is missing: give the account that RazorpayX debits.")
@@ -58,7 +70,7 @@ class RazorpayX:
                 f"{section}.webhook_secrets is missing: give the RazorpayX webhook's own secret."
             )
         self.max_imps_paise = settings.max_imps_paise or _MAX_IMPS_PAISE
-        self.drops_pennies = settings.account_type != "current"
+        self.supports_penny_drops = settings.account_type != "current"
         self._is_type_given = settings.account_type is not None
         # An account's type never changes. None until it has been asked for.
         self._is_current = settings.account_type == "current" if self._is_type_given else None
@@ -83,7 +95,7 @@ class RazorpayX:
         reply = await self._api.call(Endpoint.PAYEE, "POST", "/fund_accounts", fund_account)
         return id_text(reply.read(Created).id)
 
-    async def drop_penny(self, destination: Destination, payee_id: str) -> PennyDropReport:
+    async def send_penny_drop(self, destination: Destination, payee_id: str) -> PennyDropUpdate:
         body = {
             "account_number": self._source,
             "fund_account": {"id": payee_id},
@@ -99,13 +111,13 @@ class RazorpayX:
             with suppress(ProviderError):
                 await self._balance()
             if self._is_current:
-                raise Rejected(DROPS_NOT_OFFERED, "RazorpayX drops pennies only from Lite") from refusal
+                raise Rejected(PENNY_DROPS_UNSUPPORTED, "RazorpayX drops pennies only from Lite") from refusal
             raise
-        return reply.read(Validation).to_report()
+        return reply.read(Validation).to_update()
 
-    async def check_penny_drop(self, drop_id: str) -> PennyDropReport:
+    async def check_penny_drop(self, drop_id: str) -> PennyDropUpdate:
         path = path_of("fund_accounts", "validations", drop_id)
-        return (await self._api.call(Endpoint.PENNY_DROP, "GET", path)).read(Validation).to_report()
+        return (await self._api.call(Endpoint.PENNY_DROP, "GET", path)).read(Validation).to_update()
 
     # Payouts
 
@@ -122,11 +134,11 @@ class RazorpayX:
             # A queued payout leaves by itself up to three months later, when nobody is expecting it.
             "queue_if_low_balance": False,
             "reference_id": reference,
-            "narration": plain(narration, also=digits, max_length=30) or "Payout",
+            "narration": to_ascii(narration, also=digits, max_length=30) or "Payout",
         }
         return json.dumps(body)
 
-    async def send_payout(self, reference: str, body: str) -> PayoutReport:
+    async def send_payout(self, reference: str, body: str) -> PayoutUpdate:
         request = {"account_number": self._source, **json.loads(body)}
         try:
             reply = await self._api.call(
@@ -141,7 +153,7 @@ class RazorpayX:
                 return found
             if not _LOW_BALANCE.search(str(refusal)):
                 raise
-            return PayoutReport(
+            return PayoutUpdate(
                 id=None,
                 reference=reference,
                 state=PayoutState.FAILED,
@@ -149,12 +161,12 @@ class RazorpayX:
                 fault=PayoutFault.BALANCE,
                 failure_reason="insufficient_funds",
             )
-        return reply.read(Payout).to_report()
+        return reply.read(Payout).to_update()
 
-    async def check_payout(self, reference: str, payout_id: str | None) -> PayoutReport | None:
+    async def check_payout(self, reference: str, payout_id: str | None) -> PayoutUpdate | None:
         if payout_id is not None:
             reply = await self._api.call(Endpoint.PAYOUT_STATUS, "GET", path_of("payouts", payout_id))
-            return reply.read(Payout).to_report()
+            return reply.read(Payout).to_update()
         payouts = await self._list("/payouts", Payout, account_number=self._source, reference_id=reference)
         if any(each.reference_id is UNSET for each in payouts):
             raise OutcomeUnknown("unreadable_reply", "a payout that was found does not show its reference")
@@ -162,7 +174,7 @@ class RazorpayX:
 
     async def list_payouts(
         self, since: datetime, until: datetime, cursor: str | None
-    ) -> Listing[PayoutReport]:
+    ) -> ProviderPage[PayoutUpdate]:
         try:
             page = await self._api.list_between(
                 Endpoint.PAYOUT_STATUS,
@@ -174,7 +186,7 @@ class RazorpayX:
             )
         except ProviderError as error:
             raise error from None  # as in `_list`
-        return Listing([each.to_report() for each in page.items], page.cursor)
+        return ProviderPage([each.to_update() for each in page.items], page.cursor)
 
     async def funds_paise(self) -> int | None:
         balance = await self._balance()
@@ -204,15 +216,15 @@ class RazorpayX:
 
     # Webhooks
 
-    def open_webhook(self, headers: Mapping[str, str], body: bytes) -> Envelope:
+    def verify_webhook(self, headers: Mapping[str, str], body: bytes) -> VerifiedWebhook:
         envelope = open_event(self._webhook_secrets, headers, body)
         return replace(envelope, body=without_account_numbers(envelope.body))
 
-    def read_webhook(self, body: bytes) -> PayoutReport | None:
+    def parse_webhook(self, body: bytes) -> PayoutUpdate | None:
         return read_by_type(body, _read_payload, type_key="event", content_key="payload")
 
 
-def _read_payload(kind: str, payload: object) -> PayoutReport | None:
+def _read_payload(kind: str, payload: object) -> PayoutUpdate | None:
     if kind.startswith(_UNUSED_FAMILIES):
         return None
     if kind.startswith("payout."):
@@ -220,5 +232,5 @@ def _read_payload(kind: str, payload: object) -> PayoutReport | None:
         # An event can show no fees where a later one shows some, and they may arrive in either order.
         if payout.fees == 0 and payout.fee_type != "free_payout":
             payout = replace(payout, fees=None)
-        return None if payout.collects_fees else payout.to_report()
-    raise Unreadable(f"unknown event type {kind}")
+        return None if payout.collects_fees else payout.to_update()
+    raise WebhookParseError(f"unknown event type {kind}")

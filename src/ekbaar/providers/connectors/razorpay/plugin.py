@@ -1,11 +1,11 @@
 """Razorpay and RazorpayX, as their entry points give them."""
 
 from ekbaar.core.settings import ProviderSettings
-from ekbaar.providers.plugins import GatewayPlugin, PayoutPlugin, ReportFormat
-from ekbaar.providers.razorpay import settlement_report
-from ekbaar.providers.razorpay.connector import Razorpay
-from ekbaar.providers.razorpay.payouts import RazorpayX
-from ekbaar.providers.razorpay.settlement_api import RazorpaySettlements
+from ekbaar.providers.connectors.razorpay import settlement_report
+from ekbaar.providers.connectors.razorpay.gateway import Razorpay
+from ekbaar.providers.connectors.razorpay.payouts import RazorpayX
+from ekbaar.providers.connectors.razorpay.settlement_api import RazorpaySettlements
+from ekbaar.providers.interface.plugins import GatewayPlugin, PayoutPlugin, ReportFormat
 
 
 def _has_test_keys(settings: ProviderSettings) -> bool:

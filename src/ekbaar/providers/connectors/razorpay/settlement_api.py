@@ -9,19 +9,19 @@ from msgspec import Meta, Struct
 
 from ekbaar.core.clock import IST, start_of_day
 from ekbaar.core.settings import ProviderSettings
-from ekbaar.providers.errors import OutcomeUnknown
-from ekbaar.providers.fields import Id, Malformed, Paise, code, convert, id_text, instant, pick, text
-from ekbaar.providers.razorpay.api import Api
-from ekbaar.providers.razorpay.settlement_lines import line_of
-from ekbaar.providers.settlement_interface import (
+from ekbaar.providers.connectors.razorpay.api import Api
+from ekbaar.providers.connectors.razorpay.settlement_lines import line_of
+from ekbaar.providers.interface.errors import OutcomeUnknown
+from ekbaar.providers.interface.settlements import (
     MAX_PAGES,
-    Settled,
     SettlementBatch,
+    SettlementItem,
     SettlementLine,
     place_strays,
     unreadable_line,
 )
-from ekbaar.providers.transport import Budget, Endpoint, path_of
+from ekbaar.providers.toolkit.fields import Id, Malformed, Paise, code, convert, id_text, instant, pick, text
+from ekbaar.providers.toolkit.transport import Endpoint, RateLimiter, path_of
 
 _PAGE_SIZE = 1000  # the most that Razorpay allows
 
@@ -94,10 +94,12 @@ class _Settlement(Struct, frozen=True):
 
 
 class RazorpaySettlements:
-    def __init__(self, settings: ProviderSettings, session: aiohttp.ClientSession, budget: Budget) -> None:
+    def __init__(
+        self, settings: ProviderSettings, session: aiohttp.ClientSession, budget: RateLimiter
+    ) -> None:
         self._api = Api(settings, session, budget)
 
-    async def fetch(self, day: date) -> AsyncIterator[Settled]:
+    async def fetch(self, day: date) -> AsyncIterator[SettlementItem]:
         seen: dict[str, tuple[date, str | None]] = {}  # the day and UTR of each batch, as its lines give them
         strays = []
         async for row in self._rows(day):

@@ -2,13 +2,13 @@
 
 from datetime import date
 
-from ekbaar.providers.fields import text
-from ekbaar.providers.settlement_interface import (
+from ekbaar.providers.interface.settlements import (
     LineKind,
     SettlementLine,
     billed_and_unexplained,
     unreadable_line,
 )
+from ekbaar.providers.toolkit.fields import text
 
 
 def line_of(

@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from ekbaar.infra.files.errors import BadFile, BadValue
-from ekbaar.infra.files.records import Form, read_records, settle_date_order
+from ekbaar.infra.files.records import TableFormat, detect_date_order, read_records
 from ekbaar.infra.files.values import (
     read_date,
     read_id,
@@ -16,13 +16,13 @@ from ekbaar.infra.files.values import (
     require_id,
     require_rupees,
 )
-from ekbaar.providers.fields import code
-from ekbaar.providers.razorpay.settlement_lines import line_of
-from ekbaar.providers.settlement_interface import MAX_BATCHES, Settled, SettlementBatch
+from ekbaar.providers.connectors.razorpay.settlement_lines import line_of
+from ekbaar.providers.interface.settlements import MAX_BATCHES, SettlementBatch, SettlementItem
+from ekbaar.providers.toolkit.fields import code
 
 TELLING_LABELS = ("entity_id", "settlement_id")
 
-_FORM = Form(
+_FORM = TableFormat(
     required=(
         *("entity_id", "amount", "transaction_entity", "fee (exclusive tax)", "tax", "debit", "credit"),
         *("settlement_id", "settled_at"),
@@ -36,9 +36,9 @@ _FORM = Form(
 _word = lru_cache(maxsize=256)(code)
 
 
-def read_report(file: Path) -> Iterator[Settled]:
+def read_report(file: Path) -> Iterator[SettlementItem]:
     """The batches come last, since a batch's UTR is not on every one of its rows."""
-    order = settle_date_order(file, [_FORM], ("entity_created_at", "settled_at"))
+    order = detect_date_order(file, [_FORM], ("entity_created_at", "settled_at"))
     batches: dict[str, SettlementBatch] = {}
     batch_id, last_batch_cells = None, ("", "", "")
     for _, row, cells in read_records(file, _FORM):

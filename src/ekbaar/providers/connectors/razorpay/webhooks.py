@@ -7,12 +7,17 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from ekbaar.providers.errors import Unreadable
-from ekbaar.providers.fields import Malformed, convert, instant, pick, text
-from ekbaar.providers.interface import ChargeState, Envelope, Report
-from ekbaar.providers.razorpay.entities import Dispute, Payment, Refund, report_of
-from ekbaar.providers.transport import parse_json
-from ekbaar.providers.webhooks import JsonObject, read_by_type, require_signature, without_card_details
+from ekbaar.providers.connectors.razorpay.entities import Dispute, Payment, Refund, report_of
+from ekbaar.providers.interface.errors import WebhookParseError
+from ekbaar.providers.interface.gateway import ChargeState, OrderUpdate, VerifiedWebhook
+from ekbaar.providers.toolkit.fields import Malformed, convert, instant, pick, text
+from ekbaar.providers.toolkit.transport import parse_json
+from ekbaar.providers.toolkit.webhooks import (
+    JsonObject,
+    read_by_type,
+    require_signature,
+    without_card_details,
+)
 
 _PAYMENT_EVENTS = {"payment.authorized", "payment.captured", "payment.failed", "order.paid"}
 _REFUND_EVENTS = {"refund.created", "refund.processed", "refund.failed", "refund.speed_changed"}
@@ -47,32 +52,32 @@ _MAY_KEEP = {"card": ("network", "last4"), "token": ("id",), "service_provider_t
 _MAY_HAVE_CARD = re.compile(rb'card"|token"|\\u')
 
 
-def open_event(secrets: Sequence[bytes], headers: Mapping[str, str], body: bytes) -> Envelope:
+def open_event(secrets: Sequence[bytes], headers: Mapping[str, str], body: bytes) -> VerifiedWebhook:
     signatures = [hmac.digest(secret, body, "sha256").hex() for secret in secrets]
     require_signature(headers, "x-razorpay-signature", signatures)
     signed_at = None
     with suppress(Malformed):
         signed_at = instant(pick(parse_json(body), "created_at"))
-    return Envelope(
+    return VerifiedWebhook(
         body=without_card_details(body, _cut_down) if _MAY_HAVE_CARD.search(body) else body,
         signed_at=signed_at,
         event_id=text(headers.get("x-razorpay-event-id")),
     )
 
 
-def read_event(body: bytes) -> Report | None:
+def read_event(body: bytes) -> OrderUpdate | None:
     return read_by_type(body, _read_payload, type_key="event", content_key="payload")
 
 
-def _read_payload(kind: str, payload: object) -> Report | None:
+def _read_payload(kind: str, payload: object) -> OrderUpdate | None:
     payment = pick(payload, "payment", "entity")
     order_id = text(pick(payment, "order_id"))
     if kind in _PAYMENT_EVENTS:
         return report_of(order_id, [convert(payment, Payment)])
     if kind in _REFUND_EVENTS and pick(payment, "captured") is False:
         # Razorpay announces its own return of uncaptured money just as it does a refund.
-        returned = replace(convert(payment, Payment).to_report(), state=ChargeState.RETURNED)
-        return Report(order_id=order_id, charges=(returned,))
+        returned = replace(convert(payment, Payment).to_update(), state=ChargeState.RETURNED)
+        return OrderUpdate(order_id=order_id, charges=(returned,))
     if kind in _REFUND_EVENTS:
         refund = convert(pick(payload, "refund", "entity"), Refund)
         return report_of(order_id, _if_whole(payment), refunds=[refund])
@@ -81,7 +86,7 @@ def _read_payload(kind: str, payload: object) -> Report | None:
         return report_of(order_id, _if_whole(payment), disputes=[dispute])
     if kind.startswith(_UNUSED_FAMILIES):
         return None
-    raise Unreadable(f"unknown event type {kind}")
+    raise WebhookParseError(f"unknown event type {kind}")
 
 
 def _if_whole(payment: object) -> list[Payment]:

@@ -9,11 +9,11 @@ from ekbaar.sandbox.cashfree import errors, events
 from ekbaar.sandbox.cashfree.payouts import payees, transfers
 from ekbaar.sandbox.cashfree.payouts.state import PAYER, State
 from ekbaar.sandbox.cashfree.state import NAME, Switches
-from ekbaar.sandbox.cues import Played
+from ekbaar.sandbox.interfaces import Stage
 from ekbaar.sandbox.quirks import Quirks
 from ekbaar.sandbox.rails import Transfer
+from ekbaar.sandbox.scripted_payments import Played
 from ekbaar.sandbox.tariffs import PENNY_DROP_FEE_PAISE
-from ekbaar.sandbox.twin import Stage
 from ekbaar.sandbox.wire import BadField, Call, Endpoint, Json, Rejected, Reply, Request, json_reply
 
 _Handler = Callable[[State, Request], Json | Reply]
@@ -59,7 +59,7 @@ class CashfreePayouts:
 
     def __init__(self, stage: Stage, quirks: Quirks[Switches]) -> None:
         self._state = State(stage, quirks)
-        self.postage = events.postage(_PAYOUTS.key_secret)
+        self.delivery_policy = events.postage(_PAYOUTS.key_secret)
         self.endpoints = [
             Endpoint("POST", "/payout/v1/authorize", "balance", self._authorize),
             Endpoint("GET", "/payout/v1/getBalance", "balance", self._balance),

@@ -5,9 +5,9 @@ from datetime import UTC, datetime
 from msgspec import Struct
 
 from ekbaar.sandbox.cashfree.state import NAME, Switches
+from ekbaar.sandbox.interfaces import Stage
 from ekbaar.sandbox.quirks import Quirks
 from ekbaar.sandbox.rails import Payee, Payer
-from ekbaar.sandbox.twin import Stage
 
 PAYER = Payer(NAME, "cashfree")
 
@@ -25,7 +25,7 @@ class State:
         self._by_account = self.beneficiaries.index(lambda each: each.payee.account_number)
 
     def now(self) -> datetime:
-        return self.stage.sources.now()
+        return self.stage.runtime.now()
 
     def holder_of(self, account_number: str, ifsc: str) -> Beneficiary | None:
         return next((each for each in self._by_account[account_number] if each.payee.ifsc == ifsc), None)

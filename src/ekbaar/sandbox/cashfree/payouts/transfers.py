@@ -11,9 +11,15 @@ from ekbaar.sandbox.cashfree.errors import not_found, refused
 from ekbaar.sandbox.cashfree.events import publish
 from ekbaar.sandbox.cashfree.payouts.state import PAYER, State, utc_time
 from ekbaar.sandbox.cashfree.state import NAME
-from ekbaar.sandbox.cues import BANK_DOWN, Played
-from ekbaar.sandbox.payout_cues import ACCOUNT_CLOSED, ACCOUNT_INVALID, LOW_BALANCE, NAME_DIFFERS, NO_IMPS
 from ekbaar.sandbox.rails import Rail, Transfer, TransferStatus, carries
+from ekbaar.sandbox.scripted_payments import BANK_DOWN, Played
+from ekbaar.sandbox.scripted_payouts import (
+    ACCOUNT_CLOSED,
+    ACCOUNT_INVALID,
+    LOW_BALANCE,
+    NAME_DIFFERS,
+    NO_IMPS,
+)
 from ekbaar.sandbox.webhooks import payout_channel
 from ekbaar.sandbox.wire import BadField, Json, MissingField, Request
 

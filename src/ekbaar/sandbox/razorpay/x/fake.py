@@ -4,7 +4,7 @@ from collections.abc import Callable
 from datetime import datetime
 from functools import partial
 
-from ekbaar.sandbox.cues import Played
+from ekbaar.sandbox.interfaces import Account, Stage
 from ekbaar.sandbox.quirks import Quirks
 from ekbaar.sandbox.rails import Transfer
 from ekbaar.sandbox.razorpay import errors, events
@@ -12,8 +12,8 @@ from ekbaar.sandbox.razorpay.conventions import answer, basic_auth
 from ekbaar.sandbox.razorpay.state import Switches
 from ekbaar.sandbox.razorpay.x import fees, payees, payouts
 from ekbaar.sandbox.razorpay.x.state import ACCOUNT_NUMBER, PAYER, State
+from ekbaar.sandbox.scripted_payments import Played
 from ekbaar.sandbox.tariffs import PENNY_DROP_FEE_PAISE
-from ekbaar.sandbox.twin import Account, Stage
 from ekbaar.sandbox.wire import Call, Endpoint, Json, Reply, Request
 
 _KEYS = Account("rzp_test_sample00000002", "sample-razorpayx-key-secret", "sample-razorpayx-webhook-secret")
@@ -44,7 +44,7 @@ class RazorpayX:
 
     def __init__(self, stage: Stage, quirks: Quirks[Switches]) -> None:
         self._state = State(stage, quirks)
-        self.postage = events.postage(_KEYS.webhook_secret)
+        self.delivery_policy = events.postage(_KEYS.webhook_secret)
         self.endpoints = [
             Endpoint(method, path, call, partial(answer, basic_auth(_KEYS), partial(handler, self._state)))
             for method, path, call, handler in _ROUTES

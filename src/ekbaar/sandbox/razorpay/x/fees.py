@@ -22,7 +22,7 @@ def next_due(state: State) -> datetime | None:
 
 
 def collect(state: State) -> int:
-    rails, now, due_at = state.stage.rails, state.stage.sources.now(), next_due(state)
+    rails, now, due_at = state.stage.rails, state.stage.runtime.now(), next_due(state)
     if due_at is None or due_at > now:
         return 0
     payout_id = state.new_id("pout")

@@ -7,8 +7,6 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from ekbaar.sandbox.cues import BANK_DOWN, Played
-from ekbaar.sandbox.payout_cues import ACCOUNT_CLOSED, ACCOUNT_INVALID, LOW_BALANCE, NO_IMPS
 from ekbaar.sandbox.rails import Rail, Transfer, TransferStatus, carries
 from ekbaar.sandbox.razorpay.conventions import (
     Amount,
@@ -34,6 +32,8 @@ from ekbaar.sandbox.razorpay.x.state import (
     State,
     require_our_account,
 )
+from ekbaar.sandbox.scripted_payments import BANK_DOWN, Played
+from ekbaar.sandbox.scripted_payouts import ACCOUNT_CLOSED, ACCOUNT_INVALID, LOW_BALANCE, NO_IMPS
 from ekbaar.sandbox.webhooks import payout_channel
 from ekbaar.sandbox.wire import Json, Request, decode_text_fields
 
@@ -90,7 +90,7 @@ def create(state: State, request: Request) -> Json:
     if is_short and not asked.queue_if_low_balance:
         raise refused("Your account does not have enough balance to carry out the payout operation.")
 
-    payout_id, now = state.new_id("pout"), state.stage.sources.now()
+    payout_id, now = state.new_id("pout"), state.stage.runtime.now()
     transfer = Transfer(
         id=payout_id,
         payer=PAYER,

@@ -3,11 +3,11 @@
 from msgspec import Struct
 
 from ekbaar.sandbox.bank import ACCOUNT_NUMBERS
+from ekbaar.sandbox.interfaces import Stage
 from ekbaar.sandbox.quirks import Quirks
 from ekbaar.sandbox.rails import Payee, Payer, PennyDrop
 from ekbaar.sandbox.razorpay.errors import invalid
 from ekbaar.sandbox.razorpay.state import NAME, Notes, Switches
-from ekbaar.sandbox.twin import Stage
 
 PAYER = Payer(NAME, "main")
 ACCOUNT_NUMBER = ACCOUNT_NUMBERS[PAYER.account]
@@ -75,7 +75,7 @@ class State:
         self.fund_accounts_by_identity = self.fund_accounts.index(lambda each: each.identity)
 
     def now(self) -> int:
-        return int(self.stage.sources.now().timestamp())
+        return int(self.stage.runtime.now().timestamp())
 
     def new_id(self, prefix: str) -> str:
         return f"{prefix}_{self.stage.ids.alphanumeric()}"

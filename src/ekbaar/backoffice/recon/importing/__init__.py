@@ -1,0 +1,1 @@
+"""Imports settlement reports, bank statements and banks' response files."""

@@ -1,0 +1,1 @@
+"""Matches bank statement lines with settlements, payouts and bank rules."""

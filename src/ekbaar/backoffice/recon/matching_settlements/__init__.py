@@ -1,0 +1,1 @@
+"""Matches settlement lines with payments, refunds and disputes, and books each settlement."""

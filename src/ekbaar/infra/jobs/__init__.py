@@ -1,0 +1,1 @@
+"""Background work: what a job is, how its rows are claimed, and the worker that runs it."""

@@ -1,0 +1,1 @@
+"""The rules of a refund, from its request to its result."""
