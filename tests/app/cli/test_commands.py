@@ -11,7 +11,7 @@ from ekbaar.core.vault import new_encryption_key
 from ekbaar.infra.db.pool import open_database
 from ekbaar.infra.db.roles import service_url
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 REAL = {
     "EKBAAR_HOME_STATE": "29",
     "EKBAAR_PUBLIC_URL": "https://pay.shop.test",

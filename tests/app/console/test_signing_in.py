@@ -132,7 +132,7 @@ async def test_every_address_checks_the_session_the_role_and_the_forms_origin(ma
         assert (await admin.post(path, form_page=drawn[Role.FINANCE])).status == 403
         assert (await admin.post(path, form_page=own, headers={"Sec-Fetch-Site": "same-site"})).status == 403
 
-    assert public == {"/sign-in", "/join/1", "/dev/1"}
+    assert public == {"/sign-in", "/join/1"}
     assert (await stranger.get("/dev/1")).status == 404
     assert (await tabs[Role.ADMIN].get("/", headers={"Sec-Fetch-Dest": "empty"})).status == 403
     after = await market.table_hashes()

@@ -2,13 +2,14 @@
 
 import asyncio
 import socket
-from collections.abc import AsyncIterator, Awaitable, Mapping
+from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import uvicorn
+from litestar import Litestar
 
 from ekbaar.app.api.admission import LoadShedder
 from ekbaar.app.api.app import create_app
@@ -57,24 +58,20 @@ async def serving(
     listener: socket.socket,
     *,
     sandbox_bank_url: str | None = None,
-    dev_links: Mapping[str, str] | None = None,
+    console: Litestar | None = None,
     log_requests: bool = False,
     health: Health | None = None,
     shutdown: ShutdownPlan = _ALONE,
 ) -> AsyncIterator[None]:
     """The socket is listening already, so a caller who comes early waits and is not refused.
 
-    `rehearsal_url` is a page that plays the buyer's bank, and `dev_links` are tokens that each sign an operator in.
+    `sandbox_bank_url` is a page that plays the buyer's bank, and `console` replaces the standard one.
     Neither is a setting, so that production cannot be given them.
     """
-    api, console = create_app(), create_console()
+    api, console = create_app(), console or create_console()
 
     def with_services(scope: Any, receive: Any, send: Any) -> Awaitable[None]:
-        scope["state"] = {
-            "services": services,
-            "rehearsal_url": sandbox_bank_url,
-            "dev_links": dev_links or {},
-        }
+        scope["state"] = {"services": services, "rehearsal_url": sandbox_bank_url}
         return (console if is_for_console(scope["path"]) else api)(scope, receive, send)
 
     work = observed(LoadShedder(with_express(with_services, services), services).serve, with_log=log_requests)

@@ -21,7 +21,6 @@ from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import Settings, load_settings
 from ekbaar.devkit.stack.client import Client
 from ekbaar.devkit.stack.folder import HOST, Addresses, DevFolder
-from ekbaar.devkit.stack.logins import show_logins
 from ekbaar.infra.db import migrate as migrations
 from ekbaar.infra.db.pool import open_database
 from ekbaar.infra.db.roles import role_exists
@@ -188,6 +187,8 @@ def _patience_seconds(settings: Settings) -> int:
 
 
 def _show_addresses(addresses: Addresses, data_dir: Path) -> None:
+    from ekbaar.devkit.stack.logins import show_logins
+
     show_logins(addresses, console)
     console.print(
         f"\nAPI      {addresses.api_url}  (described at /schema/openapi.json)\n"

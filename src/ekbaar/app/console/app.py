@@ -6,6 +6,7 @@ from typing import Any
 import structlog
 from litestar import Litestar, Request, Response, get
 from litestar.exceptions import HTTPException
+from litestar.handlers import HTTPRouteHandler
 
 from ekbaar.app.console.context import ROOT, RequestContext
 from ekbaar.app.console.pages import (
@@ -79,10 +80,11 @@ def _as_page(request: Request[Any, Any, Any], error: Exception) -> Response[Any]
 
 
 @cache
-def create_console() -> Litestar:
+def create_console(*extra_routes: HTTPRouteHandler, sign_in_warning: str | None = None) -> Litestar:
     return Litestar(
-        [*ROUTES, stylesheet],
+        [*ROUTES, *extra_routes, stylesheet],
         path=ROOT,
+        opt={"sign_in_warning": sign_in_warning},
         exception_handlers={Exception: _as_page},
         openapi_config=None,
         logging_config=None,

@@ -99,10 +99,6 @@ class RequestContext:
         return cast(Services, self.request.scope["state"]["services"])
 
     @property
-    def dev_links(self) -> dict[str, str]:
-        return cast(dict[str, str], self.request.scope["state"]["dev_links"])
-
-    @property
     def operator(self) -> Operator:
         if self.session is None:
             raise NotAllowed("Sign in first.")

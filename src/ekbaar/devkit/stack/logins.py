@@ -1,12 +1,21 @@
-"""A dev stack's operators, with random passwords made for that stack alone."""
+"""A dev stack's operators: their random passwords, and the links that sign them in without one."""
 
+from collections.abc import Sequence
 from datetime import timedelta
+from hmac import compare_digest
+from typing import Any
 from urllib.parse import urlencode
 
 import pyotp
+from litestar import Litestar, Response
 from rich.console import Console
 
+from ekbaar.app.console.app import create_console
+from ekbaar.app.console.context import RequestContext
+from ekbaar.app.console.pages.sign_in import start_session
+from ekbaar.app.console.routing import page
 from ekbaar.app.services import Services
+from ekbaar.core.errors import NotFound
 from ekbaar.devkit.stack.folder import Addresses, DevLogin
 from ekbaar.infra.access.audit_log import SYSTEM_ACTOR
 from ekbaar.infra.access.operators import Role
@@ -33,11 +42,26 @@ async def make_login(services: Services, name: str, role: Role) -> DevLogin:
     )
 
 
-def console_link(addresses: Addresses, name: str = "maker", page: str | None = None) -> str:
+def console_with_links(logins: Sequence[DevLogin]) -> Litestar:
+    """The standard console, plus the route that `console_link` leads to. No production server has that route."""
+
+    async def follow_link(context: RequestContext) -> Response[Any]:
+        for login in logins:
+            if compare_digest(login.link_token.encode(), context.id.encode()):
+                return await start_session(context, login.name)
+        raise NotFound("such", "page")
+
+    return create_console(
+        page("/dev/{id}", None, follow_link),
+        sign_in_warning="This is a dev stack. The links that it printed when it started sign you in with no code.",
+    )
+
+
+def console_link(addresses: Addresses, name: str = "maker", next_page: str | None = None) -> str:
     """Signs that operator in, and opens a page such as /console/cases."""
     token = next(login.link_token for login in addresses.logins if login.name == name)
     return f"{addresses.api_url}/console/dev/{token}" + (
-        f"?{urlencode({'next': page}, safe='/')}" if page else ""
+        f"?{urlencode({'next': next_page}, safe='/')}" if next_page else ""
     )
 
 

@@ -15,7 +15,7 @@ from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import Settings
 from ekbaar.core.vault import new_encryption_key
 from ekbaar.devkit.stack.folder import HOST, Addresses, DevFolder, DevState, SandboxAccount, dev_settings
-from ekbaar.devkit.stack.logins import make_logins
+from ekbaar.devkit.stack.logins import console_with_links, make_logins
 from ekbaar.devkit.stack.restart import catch_up
 from ekbaar.devkit.stack.time_travel import TimeMachine
 from ekbaar.infra.access.audit_log import SYSTEM_ACTOR
@@ -118,7 +118,7 @@ async def running_stack(
                 services,
                 listener,
                 sandbox_bank_url=f"{sandbox.url}/control/buyer",
-                dev_links={login.link_token: login.name for login in state.logins},
+                console=console_with_links(state.logins) if state.logins else None,
             )
         )
         if catching_up:

@@ -1,6 +1,5 @@
 """Joining, signing in and signing out."""
 
-from hmac import compare_digest
 from typing import Any
 
 from litestar import Response
@@ -8,19 +7,19 @@ from litestar import Response
 from ekbaar.app.console.context import ROOT, RequestContext, our_page
 from ekbaar.app.console.rendering import Page, redirect, with_cookie
 from ekbaar.app.console.routing import form, page
-from ekbaar.core.errors import Invalid, NotFound
+from ekbaar.core.errors import Invalid
 from ekbaar.infra.access.audit_log import record_operator_action
 from ekbaar.infra.access.logins import MIN_PASSWORD_LENGTH
 from ekbaar.infra.access.operators import Role
 
 
 async def show(visit: RequestContext) -> Page:
-    return Page("sign_in.html")
+    return Page("sign_in.html", warning=visit.request.app.opt["sign_in_warning"])
 
 
 async def sign_in(visit: RequestContext) -> Response[Any]:
     name, password, code = (visit.form.get(field, "") for field in ("name", "password", "code"))
-    return await _let_in(visit, await visit.services.logins.check(name, password, code))
+    return await start_session(visit, await visit.services.logins.check(name, password, code))
 
 
 async def sign_out(visit: RequestContext) -> Response[Any]:
@@ -37,20 +36,12 @@ async def join(visit: RequestContext) -> Response[Any]:
     password = visit.form.get("password", "")
     if password != visit.form.get("password_again", ""):
         raise Invalid("password_again", "is not the same as the password")
-    return await _let_in(
+    return await start_session(
         visit, await visit.services.logins.enrol(visit.id, password, visit.form.get("code", ""))
     )
 
 
-async def follow_dev_link(visit: RequestContext) -> Response[Any]:
-    """Only a dev stack has any."""
-    for token, operator_id in visit.dev_links.items():
-        if compare_digest(token.encode(), visit.id.encode()):
-            return await _let_in(visit, operator_id)
-    raise NotFound("such", "page")
-
-
-async def _let_in(visit: RequestContext, operator_id: str) -> Response[Any]:
+async def start_session(visit: RequestContext, operator_id: str) -> Response[Any]:
     """With a new token, so that one which was planted beforehand is worth nothing."""
     services = visit.services
     await services.sessions.end(visit.cookie)
@@ -67,5 +58,4 @@ ROUTES = [
     form("/sign-out", Role.SUPPORT, sign_out, again=show),
     page("/join/{id}", None, show_invitation),
     form("/join/{id}", None, join, again=show_invitation),
-    page("/dev/{id}", None, follow_dev_link),
 ]
