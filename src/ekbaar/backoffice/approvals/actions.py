@@ -14,7 +14,6 @@ from ekbaar.backoffice.recon.matching_bank.manual import ManualMatches
 from ekbaar.backoffice.recon.withdrawing.service import ImportWithdrawals
 from ekbaar.backoffice.recovery.service import RecoveryService
 from ekbaar.core.clock import day_of
-from ekbaar.core.fields import mask_identifier, normalize_identifier
 from ekbaar.core.money import format_paise
 from ekbaar.core.settings import Settings
 from ekbaar.infra.access.operators import Role
@@ -190,8 +189,7 @@ class Actions:
         payout, journals = await self.payouts.refund_by_transfer(
             connection, approval_id, action.refund_id, account
         )
-        masked = mask_identifier(normalize_identifier(action.account_number))
-        where = f'"{action.holder_name}", {masked} at {account.ifsc}'
+        where = f'"{action.holder_name}", {account.masked_number} at {account.ifsc}'
         summary = f"Pay refund {action.refund_id}, {format_paise(payout.amount_paise)}, by bank transfer to {where}."
         return Done(summary, journals, payout.id)
 

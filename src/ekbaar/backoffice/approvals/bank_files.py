@@ -3,10 +3,10 @@
 import asyncio
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import NamedTemporaryFile
 
 from ekbaar.backoffice.approvals.requests import AdoptBankFile, GiveUpBankFile, ReleaseBankFile
 from ekbaar.backoffice.recon.importing.source_files import Original, SourceFiles, get_source_file, sha256_of
+from ekbaar.backoffice.recon.locks import lock_recon_and_payouts
 from ekbaar.backoffice.recon.matching_bank.file_debits import AlreadyDebited, Debited, find_debited
 from ekbaar.backoffice.recovery.lost_bank_files import BankFileCopy, BankFileRecovery, require_no_lost_file
 from ekbaar.core.money import format_paise
@@ -14,7 +14,7 @@ from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import BANK_FILE
 from ekbaar.infra.access.audit_log import transaction_as
 from ekbaar.infra.access.operators import Operator, Role
-from ekbaar.infra.db.pool import Connection, Database, advisory_lock
+from ekbaar.infra.db.pool import Connection, Database
 from ekbaar.payouts.bank_files.reading import read_sent_lines
 from ekbaar.payouts.bank_files.service import BankFiles
 
@@ -34,7 +34,7 @@ class BankFileActions:
         action: ReleaseBankFile | GiveUpBankFile | AdoptBankFile,
     ) -> tuple[str, str]:
         """The summary, and the bank file's id."""
-        await _take_turns(connection)
+        await lock_recon_and_payouts(connection)
         match action:
             case ReleaseBankFile():
                 caution = await require_no_lost_file(connection, action.last_at_bank)
@@ -55,7 +55,7 @@ class BankFileActions:
     async def require_no_debit(self, connection: Connection, payout_id: str) -> None:
         """Before one payout is given up."""
         if await connection.fetchval("SELECT bank_file_id FROM payouts WHERE id = $1", payout_id):
-            await _take_turns(connection)
+            await lock_recon_and_payouts(connection)
             for each in await self._debited(connection):
                 if each.payout_id == payout_id:
                     raise AlreadyDebited(each)
@@ -93,15 +93,6 @@ class BankFileActions:
 
     async def _read_copy(self, connection: Connection, original_id: str) -> BankFileCopy:
         original = await get_source_file(connection, original_id)
-        content = b"".join([part async for part in self.source_files.content(connection, original_id)])
-        with NamedTemporaryFile() as file:
-            file.write(content)
-            file.flush()
-            lines = await asyncio.to_thread(read_sent_lines, Path(file.name), self.files.layout)
-        return BankFileCopy(original.name, content, lines)
-
-
-async def _take_turns(connection: Connection) -> None:
-    """In the order in which reconciliation takes them."""
-    await advisory_lock(connection, "recon")
-    await advisory_lock(connection, "payouts")
+        async with self.source_files.on_disk(connection, original_id) as path:
+            lines = await asyncio.to_thread(read_sent_lines, path, self.files.layout)
+            return BankFileCopy(original.name, await asyncio.to_thread(path.read_bytes), lines)

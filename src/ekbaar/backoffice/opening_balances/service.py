@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from datetime import date, timedelta
 from itertools import islice
 from pathlib import Path
-from tempfile import NamedTemporaryFile
 
 from msgspec.structs import replace
 
@@ -137,11 +136,8 @@ class OpeningBalanceService:
     async def _parts(
         self, connection: Connection, file_id: str
     ) -> AsyncGenerator[list[SellerRow | BalanceRow], None]:
-        with NamedTemporaryFile(prefix="ekbaar-") as file:
-            async for content in self.source_files.content(connection, file_id):
-                file.write(content)
-            file.flush()
-            with closing(read_sheet(Path(file.name), opening_accounts(self.settings))) as rows:
+        async with self.source_files.on_disk(connection, file_id) as path:
+            with closing(read_sheet(path, opening_accounts(self.settings))) as rows:
                 while part := await asyncio.to_thread(lambda: list(islice(rows, _ROWS_AT_ONCE))):
                     yield part
 

@@ -25,5 +25,11 @@ async def take_our_turn(connection: Connection) -> None:
     await plan_in_bulk(connection)
 
 
+async def lock_recon_and_payouts(connection: Connection) -> None:
+    """Always in this order, so that two transactions cannot deadlock."""
+    await advisory_lock(connection, "recon")
+    await advisory_lock(connection, "payouts")
+
+
 async def plan_in_bulk(connection: Connection) -> None:
     await connection.execute(_IN_BULK)

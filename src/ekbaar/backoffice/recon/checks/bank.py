@@ -6,6 +6,7 @@ from functools import partial
 
 from ekbaar.backoffice.recon.checks.findings import ReconCaseType, ReconFinding, Wording, gather
 from ekbaar.backoffice.recon.checks.statements import gaps
+from ekbaar.backoffice.recon.importing.narrations import describe_amount
 from ekbaar.backoffice.recon.provider_bills import provider_named
 from ekbaar.core.money import format_paise
 from ekbaar.core.settings import Settings
@@ -99,7 +100,7 @@ _REVERSED = """
 
 def _unknown_line(settings: Settings, finding: ReconFinding) -> str:
     line, suggestions = finding.theirs, finding.ours["suggestions"]
-    what = f"A {_side(line['amount_paise'])} in {line['account']} on {line['day']}"
+    what = f"A {describe_amount(line['amount_paise'])} in {line['account']} on {line['day']}"
     if (payout_id := finding.ours["payout_id"]) and payout_id.startswith("bfl_"):
         return (
             f"{what} names bank file {payout_id}, whose payouts' results do not account for it. It is in suspense. "
@@ -128,13 +129,9 @@ def _unknown_line(settings: Settings, finding: ReconFinding) -> str:
 def _not_at_bank(finding: ReconFinding) -> str:
     item = finding.ours
     return (
-        f"The ledger has a {_side(item['amount_paise'])} in {item['account']} on {item['day']}, for "
+        f"The ledger has a {describe_amount(item['amount_paise'])} in {item['account']} on {item['day']}, for "
         f"{item['kind'].replace('_', ' ')} {item['id']}. The statements do not."
     )
-
-
-def _side(amount_paise: int) -> str:
-    return f"{'credit' if amount_paise > 0 else 'debit'} of {format_paise(abs(amount_paise))}"
 
 
 async def check(connection: Connection, settings: Settings) -> list[ReconFinding]:

@@ -1,1 +1,1 @@
-"""Imports settlement reports, bank statements and banks' response files."""
+"""Store bank statements, settlement reports and aggregators' API data, each line exactly once."""

@@ -11,12 +11,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ekbaar.backoffice.recon.importing.source_files import SourceFiles, sha256_of
+from ekbaar.backoffice.recon.locks import lock_recon_and_payouts
 from ekbaar.backoffice.recon.matching_bank.file_debits import find_debited
 from ekbaar.core.money import format_paise
 from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import BANK_FILE
 from ekbaar.infra.access.audit_log import transaction_as
-from ekbaar.infra.db.pool import Connection, Database, advisory_lock
+from ekbaar.infra.db.pool import Connection, Database
 from ekbaar.infra.files.errors import BadFile
 from ekbaar.infra.files.text import read_head, require_size
 from ekbaar.payouts.bank_files import rules
@@ -97,8 +98,7 @@ class BankResponses:
                 other_utrs.append((result.utr, transfer.payout.id))
 
         async with transaction_as(self.database, actor, self.runtime.now()) as connection:
-            await advisory_lock(connection, "recon")
-            await advisory_lock(connection, "payouts")
+            await lock_recon_and_payouts(connection)
             payouts = await _payouts_of(connection, response.results)
             original = await self.source_files.store(connection, draft, path)
             # What is paid goes first, since it explains debits that would otherwise hold a rejection back.

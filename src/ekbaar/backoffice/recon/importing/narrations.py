@@ -5,6 +5,7 @@ import re
 from ekbaar.backoffice.recon.statements.read import StatementLine
 from ekbaar.backoffice.recon.statements.utrs import find_utr_candidates
 from ekbaar.core.fields import mask_identifier
+from ekbaar.core.money import format_paise
 
 _MAX_TOKENS = 20
 
@@ -23,6 +24,10 @@ def tokens_of(line: StatementLine) -> list[str]:
     by_hand = _BY_HAND.findall(f"{text} {reference.lstrip('0')}")
     found = [line.utr, *find_utr_candidates(text), *_OUR_IDS.findall(text), *by_hand]
     return list(dict.fromkeys(filter(None, found)))[:_MAX_TOKENS]
+
+
+def describe_amount(amount_paise: int) -> str:
+    return f"{'credit' if amount_paise > 0 else 'debit'} of {format_paise(abs(amount_paise))}"
 
 
 def discreet(narration: str, utr: str | None = None) -> str:

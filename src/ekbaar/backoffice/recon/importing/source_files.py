@@ -4,8 +4,10 @@ import asyncio
 import hashlib
 import zlib
 from collections.abc import AsyncIterator, Collection
+from contextlib import asynccontextmanager
 from datetime import datetime
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from msgspec import Struct
@@ -88,6 +90,15 @@ class SourceFiles:
         ):
             yield zlib.decompress(cipher.decrypt(number.to_bytes(_NONCE_BYTES), part, None))
             number += 1
+
+    @asynccontextmanager
+    async def on_disk(self, connection: Connection, original_id: str) -> AsyncIterator[Path]:
+        """A decrypted copy in a temporary file, for readers that need a path."""
+        with NamedTemporaryFile(prefix="ekbaar-") as file:
+            async for part in self.content(connection, original_id):
+                file.write(part)
+            file.flush()
+            yield Path(file.name)
 
     async def _keep_content(self, connection: Connection, original: Original, path: Path) -> None:
         # Each file has a key of its own, so a part's number can be its nonce, and rotation reseals only the key.

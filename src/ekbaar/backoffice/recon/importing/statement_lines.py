@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from datetime import date
 
 from ekbaar.backoffice.recon.importing.booked_days import WITH_BOOKED_DAYS, moved
-from ekbaar.backoffice.recon.importing.narrations import discreet, tokens_of
+from ekbaar.backoffice.recon.importing.narrations import describe_amount, discreet, tokens_of
 from ekbaar.backoffice.recon.importing.overlaps import (
     Edges,
     Overlap,
@@ -16,7 +16,6 @@ from ekbaar.backoffice.recon.importing.overlaps import (
     pair_whole_day,
 )
 from ekbaar.backoffice.recon.statements.read import ColumnMapping, Statement
-from ekbaar.core.money import format_paise
 from ekbaar.infra.db.pool import Connection
 from ekbaar.infra.db.rows import as_json
 from ekbaar.infra.files.errors import BadFile
@@ -205,9 +204,7 @@ def _records(statement: Statement) -> Iterator[tuple[object, ...]]:
 
 async def _contradiction(connection: Connection, line: Seen, day: date) -> BadFile:
     """A file may hold only part of its first day and of its last, but it holds all of those between."""
-    what = (
-        f"{'credit' if line.amount_paise > 0 else 'debit'} of {format_paise(abs(line.amount_paise))} on {day}"
-    )
+    what = f"{describe_amount(line.amount_paise)} on {day}"
     return BadFile(
         f"This file lacks a {what}, which {await _where(connection, line)} has. One of the two has been edited, or "
         f"is of another account. If it is that one, withdraw the import {line.file_id} first."

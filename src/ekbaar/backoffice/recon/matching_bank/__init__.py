@@ -1,1 +1,1 @@
-"""Matches bank statement lines with settlements, payouts and bank rules."""
+"""Match each bank statement line with a batch, a journal, a provider's bill or a rule. The rest goes to suspense."""

@@ -11,13 +11,14 @@ from functools import partial
 from asyncpg import Record
 
 from ekbaar.backoffice.recon.checks.findings import ReconCaseType, ReconFinding
+from ekbaar.backoffice.recon.locks import lock_recon_and_payouts
 from ekbaar.backoffice.recon.matching_bank.file_debits import OPEN_LINES, read_sides, recognise_files
 from ekbaar.core.clock import start_of_day
 from ekbaar.core.money import format_paise
 from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import Settings
 from ekbaar.infra.access.audit_log import SYSTEM_ACTOR, transaction_as
-from ekbaar.infra.db.pool import Connection, Database, advisory_lock
+from ekbaar.infra.db.pool import Connection, Database
 from ekbaar.payouts.bank_files import rules
 from ekbaar.payouts.bank_files.rules import Sighting
 from ekbaar.payouts.bank_files.service import BankFiles
@@ -84,8 +85,7 @@ class BankFileConfirmer:
         async with transaction_as(self.database, SYSTEM_ACTOR, self.runtime.now()) as connection:
             if not await connection.fetchval("SELECT EXISTS (SELECT FROM bank_files)"):
                 return
-            await advisory_lock(connection, "recon")
-            await advisory_lock(connection, "payouts")
+            await lock_recon_and_payouts(connection)
             await recognise_files(connection, self.files.bulk_narration)
             # A whole file's repeats go first, so that a line's credit can undo one of them. While a further debit
             # is unexplained, such a credit may be of that debit, and returns nothing.

@@ -1,1 +1,1 @@
-"""Matches settlement lines with payments, refunds and disputes, and books each settlement."""
+"""Match each settlement line with its journal, check its fee, and book each batch."""

@@ -5,11 +5,9 @@ and files that came later get back the lines that they had left to this one. A r
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Collection, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import NamedTemporaryFile
 
 import msgspec
 
@@ -149,18 +147,18 @@ class ImportWithdrawals:
         return [
             f"Withdraw {original.name} ({original.id}), a statement of {account}, and its {len(its):,} lines.",
             *settled,
-            *([f"Lines that later files also have, and that stay: {kept:,}."] if kept else []),
+            *_count("Lines that later files also have, and that stay", kept),
             *(
                 [f"Payouts whose return is undone: {returns:,}. Their bank accounts stay rejected."]
                 if returns
                 else []
             ),
-            *([f"Payouts that it shows as paid, and that stay paid: {named.paid:,}."] if named.paid else []),
+            *_count("Payouts that it shows as paid, and that stay paid", named.paid),
         ]
 
     async def _report(self, reversing: Reversing, original: Original) -> list[str]:
         connection, provider = reversing.connection, original.owner
-        async with self._on_disk(connection, original.id) as path:
+        async with self.source_files.on_disk(connection, original.id) as path:
             said = await asyncio.to_thread(_batches_in, provider, path)
         named = await BATCHES.select(
             connection, "WHERE provider = $1 AND id = ANY($2) ORDER BY number", provider, list(said)
@@ -193,7 +191,7 @@ class ImportWithdrawals:
         return [
             f"Withdraw {original.name} ({original.id}), a settlement report from {provider}, and its {count:,} lines.",
             *settled,
-            *([f"Lines that later files also have, and that stay: {kept:,}."] if kept else []),
+            *_count("Lines that later files also have, and that stay", kept),
         ]
 
     async def _undo_adjustments(
@@ -216,7 +214,7 @@ class ImportWithdrawals:
     ) -> int:
         mapping = msgspec.json.decode(given, type=ColumnMapping)
         try:
-            async with self._on_disk(connection, file_id) as path:
+            async with self.source_files.on_disk(connection, file_id) as path:
                 statement = await asyncio.to_thread(read_statement, path, mapping)
             if refusal := (await statement_lines.compare(connection, account, statement, file_id)).refusal:
                 raise refusal
@@ -233,7 +231,7 @@ class ImportWithdrawals:
         self, connection: Connection, provider: str, file_id: str, batch_ids: Collection[str]
     ) -> int:
         with settlement_lines.open_spool() as spool:
-            async with self._on_disk(connection, file_id) as path:
+            async with self.source_files.on_disk(connection, file_id) as path:
                 items = (
                     each
                     for each in read_report(provider, path)
@@ -242,13 +240,9 @@ class ImportWithdrawals:
                 await asyncio.to_thread(spool.add, items)
             return await settlement_lines.take_in(connection, provider, spool, file_id)
 
-    @asynccontextmanager
-    async def _on_disk(self, connection: Connection, file_id: str) -> AsyncIterator[Path]:
-        with NamedTemporaryFile() as file:
-            async for part in self.source_files.content(connection, file_id):
-                file.write(part)
-            file.flush()
-            yield Path(file.name)
+
+def _count(label: str, count: int) -> list[str]:
+    return [f"{label}: {count:,}."] if count else []
 
 
 def _batches_in(provider: str, path: Path) -> dict[str, SettlementBatch]:
