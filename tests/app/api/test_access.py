@@ -1,4 +1,5 @@
 import re
+from pathlib import Path
 
 import msgspec
 from litestar.routes import HTTPRoute
@@ -9,6 +10,8 @@ from ekbaar.core.runtime import Runtime
 from ekbaar.infra.access.keys import ApiKeys, Scope
 from ekbaar.infra.access.operators import Operators, Role
 from tests.market import bearer
+
+RELEASED_NAMES = Path(__file__).with_name("released_names.txt").read_text()
 
 
 async def openapi(market):
@@ -100,6 +103,17 @@ async def test_openapi_describes_each_call_with_an_example_that_is_valid(market)
     named = set(re.findall(r"#/components/schemas/([^']+)'", str(document)))
     assert named <= document["components"]["schemas"].keys()
     assert document["paths"]["/v1/payments/{payment_id}/refunds"]["post"]["security"] == [{"key": ["refund"]}]
+
+
+async def test_openapi_keeps_every_released_name_and_names_no_new_schema_after_a_module(market):
+    """Generated clients use these names."""
+    operation_ids, schemas = (set(part.split()) for part in RELEASED_NAMES.split("\n\n"))
+    document = await openapi(market)
+    assert operation_ids <= {
+        each["operationId"] for path in document["paths"].values() for each in path.values()
+    }
+    assert schemas <= document["components"]["schemas"].keys()
+    assert [name for name in document["components"]["schemas"].keys() - schemas if not name.isalnum()] == []
 
 
 async def test_openapi_describes_the_files_that_calls_take_and_give(market):

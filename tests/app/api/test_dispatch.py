@@ -1,22 +1,26 @@
-"""A final slash sends a request the long way round, and changes nothing else. So each is sent both ways."""
+"""A trailing slash leaves a hot route to Litestar's dispatch. So each request is sent both ways."""
 
 import json
 
-from ekbaar.app.api import express
+import pytest
+from litestar import Litestar, post
+from litestar.params import FromQuery
+
+from ekbaar.app.api import dispatch
 from ekbaar.infra.access.keys import Scope
 from tests.market import bearer, cart, order
 
 
-async def test_a_call_gets_the_same_answer_whichever_way_it_goes(market, monkeypatch, logs):
-    quick = []
+async def test_a_hot_route_gives_the_same_response_by_either_dispatch(market, monkeypatch, logs):
+    direct = []
     monkeypatch.setattr(
-        express, "_Request", lambda *given, real=express._Request: quick.append(1) or real(*given)
+        dispatch, "_respond", lambda *given, real=dispatch._respond: direct.append(1) or real(*given)
     )
 
-    async def both_ways(path, body=None, **options):
-        quick.clear()
-        replies = [await market.call("POST", path + end, body, **options) for end in ("", "/")]
-        assert quick == [1]
+    async def both_ways(path, body=None, query="", **options):
+        direct.clear()
+        replies = [await market.call("POST", path + end + query, body, **options) for end in ("", "/")]
+        assert direct == [1]
         for reply in replies:
             reply.headers = {name.lower(): value for name, value in reply.headers.items()}
             del reply.headers["date"], reply.headers["x-request-id"]
@@ -43,9 +47,19 @@ async def test_a_call_gets_the_same_answer_whichever_way_it_goes(market, monkeyp
         await both_ways("/webhooks/nobody", {}),
     ]
     assert [each.status for each in refusals] == [409, 400, 400, 401, 403, 403, 400, 409, 404, 400, 404]
+    assert (await both_ways("/checkouts", opened, "?colour=red")).body["field"] == "colour"
+    assert (await both_ways("/checkouts", data=b"")).body["field"] == "body"
 
     monkeypatch.setattr(market.stack.services.checkouts, "open", None)
     assert (await both_ways("/checkouts", opened)).body["code"] == "internal_error"
     failures = [each for each in logs if each["log_level"] == "error"]
     assert [each["route"] for each in failures] == ["/v1/checkouts"] * 2
     logs.clear()
+
+
+def test_a_handler_with_query_parameters_cannot_be_hot():
+    @post("/search", hot=True)
+    async def search(text: FromQuery[str]) -> None: ...
+
+    with pytest.raises(TypeError, match="search takes query parameters"):
+        dispatch.with_direct_dispatch(Litestar([search], logging_config=None))

@@ -2,8 +2,7 @@ import asyncio
 import re
 from contextlib import AsyncExitStack
 
-from ekbaar.core.paging import Page
-from tests.app.api.test_unknown_input import HANDLERS
+from tests.app.api.test_unknown_input import HANDLERS, returns_page
 
 
 async def test_a_buyer_pays_while_twenty_readers_wait_for_the_ledger(market):
@@ -35,8 +34,7 @@ async def test_no_list_and_no_read_of_the_ledger_needs_a_connection_of_the_buyer
         re.sub(r"{[^}]*}", "commission" if "ledger" in path else subscriber["id"], path.removeprefix("/v1"))
         + "?cause_id=x" * path.endswith("/journals")
         for _, path, handler in HANDLERS
-        if (handler.parsed_fn_signature.return_type.origin is Page or "/ledger/" in path)
-        and path != "/v1/routes"
+        if path.startswith("/v1") and (returns_page(handler) or "/ledger/" in path) and path != "/v1/routes"
     ]
     async with AsyncExitStack() as held:
         for _ in range(services.settings.database_connections):

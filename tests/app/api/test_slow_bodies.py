@@ -37,7 +37,7 @@ async def status_of(reader):
 
 
 async def test_1600_stalled_bodies_take_no_room_from_orders(market, begin, monkeypatch):
-    monkeypatch.setattr(slow_bodies, "_SILENCE_SECONDS", 600)
+    monkeypatch.setattr(slow_bodies, "_IDLE_SECONDS", 600)
     stalled = [await begin("/v1/webhooks/razorpay") for _ in range(1600)]
     await market.get("/routes")  # They came before this, so they have all been read.
     assert (await market.paid())["status"] == "SUCCEEDED"
@@ -45,7 +45,7 @@ async def test_1600_stalled_bodies_take_no_room_from_orders(market, begin, monke
 
 
 async def test_a_stalled_body_is_answered_408_and_its_connection_closed(market, begin, monkeypatch):
-    monkeypatch.setattr(slow_bodies, "_SILENCE_SECONDS", 0.2)
+    monkeypatch.setattr(slow_bodies, "_IDLE_SECONDS", 0.2)
     checkout = await market.checkout()
     calls = ["/v1/checkouts", "/v1/payments", "/v1/recon/files", f"/v1/checkouts/{checkout['id']}/cancel"]
     pages = [urlsplit(checkout["pay_url"]).path, "/console/sign-in"]
@@ -65,7 +65,7 @@ async def send_paced(writer, reply, parts, seconds):
 
 
 async def test_a_trickle_is_cut_off_and_a_steady_upload_is_not(market, begin, monkeypatch):
-    monkeypatch.setattr(slow_bodies, "_SILENCE_SECONDS", 1)
+    monkeypatch.setattr(slow_bodies, "_IDLE_SECONDS", 1)
     reader, writer = await begin("/v1/checkouts")
     reply = asyncio.create_task(status_of(reader))
     await send_paced(writer, reply, [b" "] * 100, 0.1)
@@ -85,8 +85,8 @@ async def test_a_trickle_is_cut_off_and_a_steady_upload_is_not(market, begin, mo
 
 
 async def test_when_too_many_bodies_are_awaited_the_longest_silent_gives_way(market, begin, monkeypatch):
-    monkeypatch.setattr(slow_bodies, "_SILENCE_SECONDS", 600)
-    monkeypatch.setattr(slow_bodies, "_MOST_AWAITED", 3)
+    monkeypatch.setattr(slow_bodies, "_IDLE_SECONDS", 600)
+    monkeypatch.setattr(slow_bodies, "_MAX_AWAITED", 3)
     stalled = [await begin("/v1/webhooks/razorpay") for _ in range(3)]
     await market.get("/routes")
     body = json.dumps(cart()).encode()

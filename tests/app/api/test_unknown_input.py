@@ -1,12 +1,14 @@
 """These walk the application's own routes, so a new one is covered by itself."""
 
 import re
+from typing import get_origin, get_type_hints
 
 import msgspec.inspect
 import pytest
 
 from ekbaar.app.api.app import create_app
 from ekbaar.app.api.examples import EXAMPLES
+from ekbaar.app.api.signatures import signature_of
 from ekbaar.core.paging import Page
 from tests.app.api.test_access import openapi
 from tests.market import bearer, order
@@ -14,7 +16,8 @@ from tests.market import bearer, order
 HANDLERS = [
     (method, route.path_format, handler)
     for route in create_app().routes
-    for method, (handler, _) in route.route_handler_map.items()
+    for handler in route.route_handlers
+    for method in handler.http_methods
     if method != "OPTIONS"
 ]
 
@@ -35,8 +38,12 @@ async def calls(market):
 
 
 def example_for(handler):
-    data = handler.parsed_fn_signature.parameters.get("data")
-    return EXAMPLES[data.annotation] if data else {}
+    body = signature_of(handler).body
+    return EXAMPLES[body] if body else {}
+
+
+def returns_page(handler):
+    return get_origin(get_type_hints(handler.fn)["return"]) is Page
 
 
 def fault_of(reply):
@@ -70,7 +77,7 @@ def test_no_object_at_any_depth_of_a_body_takes_unknown_fields():
             yield from objects(each)
 
     shapes = [
-        data.annotation for *_, each in HANDLERS if (data := each.parsed_fn_signature.parameters.get("data"))
+        body for _, path, each in HANDLERS if path.startswith("/v1") and (body := signature_of(each).body)
     ]
     found = list(objects(msgspec.inspect.multi_type_info(shapes)))
     assert len(found) > len(shapes)
@@ -119,7 +126,7 @@ async def test_every_list_takes_a_limit_and_a_cursor(market, calls):
     queries = {"/ledger/journals": f"checkout_id={payment['checkout_id']}&"}
     paged = set()
     for _, path, handler, key in calls:
-        if "/x" not in path and handler.parsed_fn_signature.return_type.origin is Page:
+        if "/x" not in path and returns_page(handler):
             address = f"{path}?{queries.get(path, '')}"
             whole = (await market.call_ok("GET", address, **key))["items"]
             page = await market.call_ok("GET", f"{address}limit=1", **key)

@@ -1,11 +1,7 @@
 import asyncio
 import re
 
-import uvicorn
-
 from ekbaar.app.api.admission import LoadShedder
-from ekbaar.app.api.draining import DrainingServer
-from ekbaar.app.api.server import listen
 from ekbaar.app.monitoring import database_metrics
 from ekbaar.core.tracing import begin_trace, traced_ids
 from ekbaar.infra.db.batching import Batcher
@@ -24,7 +20,7 @@ async def test_a_well_formed_request_id_comes_back_and_any_other_is_replaced(mar
 
 
 async def test_an_overloaded_server_is_live_and_ready(market, monkeypatch):
-    monkeypatch.setattr(LoadShedder, "_why_not", lambda *_: "too many requests are in progress")
+    monkeypatch.setattr(LoadShedder, "_cause_to_shed", lambda *_: "too many requests are in progress")
     refused = await market.call("POST", "/checkouts", cart(), headers={"X-Request-Id": "mine"})
     assert (refused.status, refused.headers["X-Request-Id"]) == (503, "mine")
     for probe in ("live", "ready"):
@@ -72,23 +68,6 @@ async def test_a_worker_that_is_stopped_in_mid_claim_still_does_what_it_claimed(
         await claiming.wait()
         asyncio.get_running_loop().call_later(0.01, answered.set)
     assert handled == ["row"]
-
-
-async def test_a_server_that_stops_answers_a_connection_that_it_had_yet_to_accept():
-    async def app(scope, receive, send):
-        await send({"type": "http.response.start", "status": 204})
-        await send({"type": "http.response.body"})
-
-    with listen("127.0.0.1", 0) as listener:
-        reader, writer = await asyncio.open_connection(*listener.getsockname())
-        writer.write(b"POST / HTTP/1.1\r\nHost: x\r\n\r\n")
-        server = DrainingServer(
-            uvicorn.Config(app, lifespan="off", log_config=None, timeout_lame_duck=1), listener
-        )
-        server.should_exit = True
-        await server.serve([])  # With no copy of the listener, it accepts nothing in the usual way.
-    assert (await reader.read()).startswith(b"HTTP/1.1 204")
-    writer.close()
 
 
 async def test_no_scrape_reads_a_whole_table_that_grows_with_trade(database):

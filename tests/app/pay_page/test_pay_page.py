@@ -220,7 +220,7 @@ async def test_a_buyer_who_meets_a_rush_is_told_in_words_to_wait(market, monkeyp
 
     monkeypatch.setattr(services.checkouts, "get_for_buyer", busy)
     pages = [await visit(market, f"{checkout['pay_url']}?lang=hi")]
-    monkeypatch.setattr(LoadShedder, "_why_not", lambda *_: "too many requests are in progress")
+    monkeypatch.setattr(LoadShedder, "_cause_to_shed", lambda *_: "too many requests are in progress")
     pages += [await visit(market, f"{checkout['pay_url']}?lang=hi", method) for method in ("GET", "POST")]
     for page in pages:
         assert (page.status, page.heading) == (503, WORDS["outage"].hindi)

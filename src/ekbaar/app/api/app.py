@@ -1,4 +1,4 @@
-"""The application: its routes, and its description of itself."""
+"""The Litestar application: every API route, and the pay page."""
 
 from functools import cache
 
@@ -21,15 +21,18 @@ from ekbaar.app.api import (
     sellers,
     waiting_room,
 )
+from ekbaar.app.api.guard import guard
 from ekbaar.app.api.openapi import openapi_config
 from ekbaar.app.api.problems import problem_response
-from ekbaar.app.api.request import MAX_BODY_BYTES, ApiRequest, guard
+from ekbaar.app.api.request import ApiRequest
 from ekbaar.app.pay_page import routes as pay_page
+
+_MAX_BODY_BYTES = 1_000_000
 
 
 @cache
 def create_app() -> Litestar:
-    """It holds nothing of any one installation: each call brings its `Services` in its scope."""
+    """It holds no installation's state: each request carries its `Services` in the ASGI scope."""
     modules = (
         payments,
         disputes,
@@ -51,9 +54,9 @@ def create_app() -> Litestar:
     return Litestar(
         [module.router for module in modules],
         request_class=ApiRequest,
-        before_request=guard,  # As one of `guards`, it would be given a new copy of the handler for each call.
+        before_request=guard,  # Litestar's `guards` would copy the handler for every request.
         exception_handlers={Exception: problem_response},
-        request_max_body_size=MAX_BODY_BYTES,
+        request_max_body_size=_MAX_BODY_BYTES,
         openapi_config=openapi_config(),
         logging_config=None,
     )

@@ -1,108 +1,100 @@
-"""The three calls that every payment makes, answered without Litestar, whose dispatch costs more than they do.
+"""Calls the handlers marked `hot=True` directly, since Litestar's dispatch adds about 6% to a payment's CPU time.
 
-Only a plainly well-formed request comes this way. Any other, such as one with a query, goes on to the handler that
-describes the same call.
+Nothing here knows a route or a rule. It runs the same `guard`, handler and `problem_response` as Litestar, and
+leaves to Litestar any request whose path or headers need normalising or refusing. It runs no Litestar middleware,
+dependency or response hook, so a check that must hold for every route belongs in `guard`.
 """
 
 import re
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import msgspec
+from litestar import Litestar, Response
+from litestar.handlers import HTTPRouteHandler
+from litestar.params import HeaderParameter
+from litestar.routes import HTTPRoute
+from litestar.types import ASGIApp
 
-from ekbaar.app.api.admission import App
-from ekbaar.app.api.problems import as_bytes, failure_as_bytes
-from ekbaar.app.api.request import IDEMPOTENCY_KEY, MAX_BODY_BYTES, REPLAYED, identify
-from ekbaar.app.services import Services
-from ekbaar.core.bodies import parse_body
-from ekbaar.core.errors import ApiError
-from ekbaar.infra.access.keys import Scope
-from ekbaar.payments.requests import CheckoutRequest, PayRequest
-
-_KEY = re.compile(IDEMPOTENCY_KEY)
-_NAME = re.compile(r"[a-z0-9_]+")
-_LENGTH = re.compile(r"[1-9][0-9]{0,6}")
-
-_Answer = tuple[int, Mapping[str, str], object]
+from ekbaar.app.api.guard import guard
+from ekbaar.app.api.problems import problem_response
+from ekbaar.app.api.request import ApiRequest
+from ekbaar.app.api.signatures import signature_of
 
 
-@dataclass(slots=True)
-class _Request:
-    services: Services
-    headers: dict[str, str]
-    name: str  # the one in its path
-    receive: Callable[[], Awaitable[Any]]
-
-    async def application(self) -> str:
-        key = await identify(self.services, self.headers.get("authorization", ""))
-        key.require(Scope.PAY)
-        return key.application
-
-    async def body(self) -> bytes:
-        parts = [await self.receive()]
-        while parts[-1].get("more_body"):
-            parts.append(await self.receive())
-        return b"".join([part.get("body", b"") for part in parts])
+@dataclass(frozen=True, slots=True)
+class _HotRoute:
+    handler: HTTPRouteHandler
+    template: str
+    path: re.Pattern[str]
+    headers: Mapping[str, tuple[str, re.Pattern[str]]]  # by argument name: the header, and its valid values
 
 
-async def _open_checkout(request: _Request) -> _Answer:
-    await request.application()
-    return 201, {}, await request.services.checkouts.open(parse_body(await request.body(), CheckoutRequest))
+def with_direct_dispatch(app: Litestar) -> ASGIApp:
+    routes = [
+        _hot_route(route.path_format, handler)
+        for route in app.routes
+        if isinstance(route, HTTPRoute)
+        for handler in route.route_handlers
+        if handler.opt.get("hot")
+    ]
+
+    def dispatch(scope: Any, receive: Any, send: Any) -> Awaitable[None]:
+        for route in routes:
+            if scope["method"] in route.handler.http_methods and (
+                path := route.path.fullmatch(scope["path"])
+            ):
+                scope.update(
+                    route_handler=route.handler, path_template=route.template, path_params=path.groupdict()
+                )
+                request = ApiRequest(scope, receive, send)
+                if (arguments := _arguments(route, request)) is not None:
+                    return _respond(route.handler, request, arguments)
+        return app(scope, receive, send)
+
+    return dispatch
 
 
-async def _pay_checkout(request: _Request) -> _Answer:
-    application, key = await request.application(), request.headers["idempotency-key"]
-    data = parse_body(await request.body(), PayRequest)
-    paying = await request.services.attempts.pay(application, key, request.name, data)
-    return 201, REPLAYED if paying.is_replay else {}, paying.payment
+def _hot_route(template: str, handler: HTTPRouteHandler) -> _HotRoute:
+    signature = signature_of(handler)
+    if signature.query:
+        raise TypeError(f"{handler.handler_name} takes query parameters, so it cannot be hot.")
+    path = re.sub(r"{(\w+)}", r"(?P<\1>[a-z0-9_]+)", template)
+    headers = {
+        argument: (each.name or argument, re.compile(each.pattern or ".+"))
+        for argument, each in signature.parameters.items()
+        if isinstance(each, HeaderParameter)
+    }
+    return _HotRoute(handler, template, re.compile(path), headers)
 
 
-async def _receive_webhook(request: _Request) -> _Answer:
-    await request.services.inbox.receive(request.name, request.headers, await request.body())
-    return 200, {}, {"received": True}
+def _arguments(route: _HotRoute, request: ApiRequest) -> dict[str, Any] | None:
+    """None if a header is missing or invalid."""
+    arguments = dict(request.path_params)
+    for argument, (name, valid) in route.headers.items():
+        arguments[argument] = value = request.headers.get(name, "")
+        if not valid.fullmatch(value):
+            return None
+    return arguments
 
 
-def with_express(app: App, services: Services) -> App:
-    async def serve(scope: Any, receive: Any, send: Any) -> None:
-        headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
-        handler: Callable[[_Request], Awaitable[_Answer]]
-        match scope["path"].split("/") if _is_plain(scope, headers) else None:
-            case ["", "v1", "checkouts"]:
-                name, handler, route = "", _open_checkout, "/v1/checkouts"
-            case ["", "v1", "checkouts", name, "payments"] if _NAME.fullmatch(name) and _has_key(headers):
-                handler, route = _pay_checkout, "/v1/checkouts/{checkout_id}/payments"
-            case ["", "v1", "webhooks", name] if _NAME.fullmatch(name):
-                handler, route = _receive_webhook, "/v1/webhooks/{provider}"
-            case _:
-                await app(scope, receive, send)
-                return
-        scope["path_template"] = route
-        try:
-            status, given, content = await handler(_Request(services, headers, name, receive))
-            body = msgspec.json.encode(content)
-            fields = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
-            fields += [(name.lower().encode(), value.encode()) for name, value in given.items()]
-        except ApiError as refusal:
-            status, fields, body = as_bytes(refusal)
-        except Exception as error:
-            status, fields, body = failure_as_bytes(scope, error)
-        await send({"type": "http.response.start", "status": status, "headers": fields})
-        await send({"type": "http.response.body", "body": body})
-
-    return serve
-
-
-def _is_plain(scope: Any, headers: Mapping[str, str]) -> bool:
-    length = headers.get("content-length", "")
-    return (
-        scope["method"] == "POST"
-        and not scope["query_string"]
-        and len(headers) == len(scope["headers"])  # None is given twice.
-        and _LENGTH.fullmatch(length) is not None
-        and int(length) <= MAX_BODY_BYTES
-    )
-
-
-def _has_key(headers: Mapping[str, str]) -> bool:
-    return _KEY.fullmatch(headers.get("idempotency-key", "")) is not None
+async def _respond(handler: HTTPRouteHandler, request: ApiRequest, arguments: dict[str, Any]) -> None:
+    status, headers = handler.status_code, [(b"content-type", b"application/json")]
+    try:
+        await guard(request)
+        if signature_of(handler).body:
+            arguments["data"] = await request.json()
+        result = await handler.fn(request=request, **arguments)
+        if isinstance(result, Response):
+            status = result.status_code or status
+            headers += [(name.lower().encode(), value.encode()) for name, value in result.headers.items()]
+            result = result.content
+        body = msgspec.json.encode(result)
+    except Exception as error:
+        problem = problem_response(request, error).to_asgi_response(None, request)
+        await problem(request.scope, request.receive, request.send)
+        return
+    headers.append((b"content-length", b"%d" % len(body)))
+    await request.send({"type": "http.response.start", "status": status, "headers": headers})
+    await request.send({"type": "http.response.body", "body": body, "more_body": False})

@@ -1,5 +1,6 @@
 """The OpenAPI document, served at /schema/openapi.json."""
 
+import re
 from copy import deepcopy
 from importlib.metadata import version
 from typing import Any
@@ -15,6 +16,7 @@ from litestar.routes import HTTPRoute
 from ekbaar.app.api.examples import EXAMPLES
 from ekbaar.app.api.problems import MEDIA_TYPE, Problem
 from ekbaar.app.api.request import PUBLIC
+from ekbaar.app.api.signatures import signature_of
 
 _PROBLEM = {
     "description": "The request was refused, and `code` says why.",
@@ -25,6 +27,33 @@ _TRY_LATER = _PROBLEM | {
     "headers": {"Retry-After": {"description": "How many seconds to wait.", "schema": {"type": "integer"}}},
 }
 _FILE = {"schema": {"type": "string", "format": "binary"}}
+
+# Litestar names a page's schema after the module of its items, so moving a class would rename it in generated clients.
+_PAGE_NAME = re.compile(r"Page_ekbaar[\w.]*\.(\w+)_")
+# These were released under such names, and keep them wherever the class lives. Any other is named as `BankFilePage` is.
+_RELEASED_PAGES = {
+    "access.trail": ["TrailEntry"],
+    "approvals.desk": ["ApprovalView"],
+    "cases.queue": ["CaseView"],
+    "events.outbox": ["Event"],
+    "events.subscribers": ["Delivery", "SubscriberView"],
+    "ledger.balances": ["Balance"],
+    "ledger.journals": ["Journal"],
+    "ledger.months": ["MonthLock"],
+    "ledger.statements": ["StatementLine"],
+    "payments.views": ["CheckoutView", "DisputeView"],
+    "payouts.pauses": ["Pause"],
+    "payouts.records": ["PayoutView", "Run"],
+    "providers.routing": ["RouteView"],
+    "recon.bank_rules": ["BankRule"],
+    "recon.batches": ["BatchView"],
+    "recon.originals": ["Original"],
+    "recon.runs": ["ReconRun"],
+    "reports.catalogue": ["ReportView"],
+    "retention.erasures": ["ErasureView"],
+    "sellers.records": ["SellerView"],
+    "tax.rates": ["Rate"],
+}
 
 
 class _Document(JsonRenderPlugin):
@@ -38,19 +67,26 @@ class _Document(JsonRenderPlugin):
         document["components"]["schemas"] |= msgspec.json.schema_components([Problem])[1]
         for route in request.app.routes:
             if isinstance(route, HTTPRoute):
+                handlers = {method: each for each in route.route_handlers for method in each.http_methods}
                 for method, operation in document["paths"].get(route.path_format, {}).items():
-                    _complete(operation, route.route_handler_map[method.upper()][0])
-        return msgspec.json.encode(document)
+                    _complete(operation, handlers[method.upper()])
+        return _PAGE_NAME.sub(_stable_page_name, msgspec.json.encode(document).decode()).encode()
+
+
+def _stable_page_name(generated: re.Match[str]) -> str:
+    item = generated[1]
+    module = next((module for module, items in _RELEASED_PAGES.items() if item in items), None)
+    return f"Page_ekbaar.{module}.{item}_" if module else f"{item}Page"
 
 
 def _complete(operation: dict[str, Any], handler: HTTPRouteHandler) -> None:
     operation["responses"].pop("400", None)
     operation["responses"] |= {"4XX": _PROBLEM, "429": _TRY_LATER, "503": _TRY_LATER}
     operation["summary"] = handler.handler_name.replace("_", " ").capitalize()
-    ways_in = {"key": handler.opt["scope"], "operator": handler.opt["role"]}
-    operation["security"] = [{scheme: [needed]} for scheme, needed in ways_in.items() if needed]
-    if data := handler.parsed_fn_signature.parameters.get("data"):
-        operation["requestBody"]["content"]["application/json"]["example"] = EXAMPLES[data.annotation]
+    schemes = {"key": handler.opt["scope"], "operator": handler.opt["role"]}
+    operation["security"] = [{scheme: [needed]} for scheme, needed in schemes.items() if needed]
+    if body := signature_of(handler).body:
+        operation["requestBody"]["content"]["application/json"]["example"] = EXAMPLES[body]
     if takes := handler.opt.get("takes"):
         operation["requestBody"] = {"required": True, "content": dict.fromkeys(takes, _FILE)}
     if also_gives := handler.opt.get("also_gives"):

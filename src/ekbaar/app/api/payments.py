@@ -16,7 +16,7 @@ from ekbaar.payments.requests import (
 from ekbaar.payments.views import CheckoutView, PaymentView, RefundView
 
 
-@post("/checkouts", opt=needs(Scope.PAY))
+@post("/checkouts", opt=needs(Scope.PAY), hot=True)
 async def open_checkout(request: ApiRequest, data: JSONBody[CheckoutRequest]) -> CheckoutView:
     """Open a checkout for one order. The same `order_id` and body give the same checkout."""
     return await request.services.checkouts.open(data)
@@ -46,7 +46,7 @@ async def cancel_checkout(request: ApiRequest, checkout_id: FromPath[str]) -> Ch
     return await request.services.checkouts.cancel(checkout_id)
 
 
-@post("/checkouts/{checkout_id:str}/payments", opt=needs(Scope.PAY))
+@post("/checkouts/{checkout_id:str}/payments", opt=needs(Scope.PAY), hot=True)
 async def pay_checkout(
     request: ApiRequest,
     checkout_id: FromPath[str],

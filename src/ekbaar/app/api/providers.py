@@ -11,7 +11,7 @@ from ekbaar.providers.payout_providers import payout_channel
 from ekbaar.providers.routing import RouteView
 
 
-@post("/webhooks/{provider:str}", opt=PUBLIC, status_code=200)
+@post("/webhooks/{provider:str}", opt=PUBLIC, status_code=200, hot=True)
 async def receive_webhook(request: ApiRequest, provider: FromPath[str]) -> dict[str, bool]:
     """For the aggregator to call, with its own body and signature."""
     await request.services.inbox.receive(provider, request.headers, await request.body())

@@ -1,4 +1,4 @@
-"""An id, a count and a log line for each request. They name the route, and not the path, which may hold a secret."""
+"""A request id, metrics and a log line for each request. They name the route, since a path may hold a secret."""
 
 import re
 import time
@@ -7,13 +7,14 @@ from random import getrandbits
 from typing import Any
 
 import structlog
+from litestar.types import ASGIApp
 from prometheus_client import Counter, Histogram
 
-from ekbaar.app.api.admission import TURNED_AWAY, App
+from ekbaar.app.api.admission import SHED_ROUTE
 from ekbaar.core.tracing import begin_trace
 
 _HEADER = b"x-request-id"
-# Room for a UUID or a traceparent. The nginx front lets through the same.
+# Room for a UUID or a traceparent. The nginx configuration passes on the same pattern.
 _WELL_FORMED = re.compile(rb"[A-Za-z0-9._-]{1,64}")
 _METHODS = frozenset({"GET", "POST", "PUT", "DELETE"})
 
@@ -27,14 +28,14 @@ _SECONDS = Histogram(
 _requests, _seconds = cache(_REQUESTS.labels), cache(_SECONDS.labels)
 
 
-def observed(app: App, *, with_log: bool) -> App:
-    log = structlog.get_logger().bind()  # Bound once, so that it is not made afresh for each line.
+def instrumented(app: ASGIApp, *, with_log: bool) -> ASGIApp:
+    log = structlog.get_logger().bind()  # Bound once, and not for each line.
 
     async def serve(scope: Any, receive: Any, send: Any) -> None:
-        began, status, request_id = time.monotonic(), 500, _id_of(scope)
+        began, status, request_id = time.monotonic(), 500, _request_id(scope)
         begin_trace(request_id=request_id.decode())
 
-        def noting(message: Any) -> Any:
+        def send_with_id(message: Any) -> Any:
             nonlocal status
             if "status" in message:
                 status = message["status"]
@@ -42,12 +43,12 @@ def observed(app: App, *, with_log: bool) -> App:
             return send(message)
 
         try:
-            await app(scope, receive, noting)
+            await app(scope, receive, send_with_id)
         finally:
             seconds, route = time.monotonic() - began, scope.get("path_template", "unknown")
             method = scope["method"] if scope["method"] in _METHODS else "other"
             _requests(method, route, status).inc()
-            if route != TURNED_AWAY:  # The gate tells of those in bulk.
+            if route != SHED_ROUTE:  # The load shedder logs those in bulk.
                 _seconds(route).observe(seconds)
                 if with_log:
                     log.info("request", method=method, route=route, status=status, ms=round(seconds * 1000))
@@ -55,7 +56,7 @@ def observed(app: App, *, with_log: bool) -> App:
     return serve
 
 
-def _id_of(scope: Any) -> bytes:
+def _request_id(scope: Any) -> bytes:
     for name, value in scope["headers"]:
         if name == _HEADER and _WELL_FORMED.fullmatch(value):
             return bytes(value)

@@ -1,4 +1,4 @@
-"""Waiting for requests' bodies. A body may take as long as it needs, so long as it keeps coming."""
+"""Deadlines for request bodies. A body may take any time in all, so long as it keeps arriving."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -6,12 +6,12 @@ from typing import Any
 
 from ekbaar.core.errors import ApiError
 
-# The longest pause, as in the nginx front. A phone that changes masts is back sooner.
-_SILENCE_SECONDS = 10
-# Far below the worst mobile link, and far above a caller who sends a byte now and then to keep its place.
-_LEAST_BYTES_A_SECOND = 1000
-# Each takes about 40 kB, and what has come of its body.
-_MOST_AWAITED = 2000
+# The longest pause, as in the nginx configuration. A phone that changes cell towers is back sooner.
+_IDLE_SECONDS = 10
+# Far below the worst mobile link, and far above a caller who trickles bytes to hold a connection.
+_MIN_BYTES_PER_SECOND = 1000
+# Each takes about 40 kB, plus the part of its body that has arrived.
+_MAX_AWAITED = 2000
 
 Receive = Callable[[], Awaitable[Any]]
 
@@ -24,47 +24,48 @@ class RequestTimeout(ApiError):
 
 
 def has_body(scope: Any) -> bool:
-    return any(
-        name == b"transfer-encoding" or (name == b"content-length" and value != b"0")
-        for name, value in scope["headers"]
-    )
+    for name, value in scope["headers"]:
+        if name == b"transfer-encoding" or (name == b"content-length" and value != b"0"):
+            return True
+    return False
 
 
-class SlowBodies:
+class BodyDeadlines:
     def __init__(self) -> None:
-        self._deadlines: dict[asyncio.Timeout, None] = {}  # the longest silent first
+        self._deadlines: dict[asyncio.Timeout, None] = {}  # the longest idle first
         self.awaited = 0
 
-    def with_deadline(self, receive: Receive, send: Any) -> tuple[Receive, Any]:
+    def wrap(self, receive: Receive, send: Any) -> tuple[Receive, Any]:
         """The new `receive` raises `RequestTimeout`, after which the new `send` closes the connection."""
-        seconds_left: float = _SILENCE_SECONDS
-        is_whole = is_cut_off = False
+        seconds_left: float = _IDLE_SECONDS
+        is_complete = has_timed_out = False
 
-        async def receive_in_time() -> Any:
-            nonlocal seconds_left, is_whole, is_cut_off
-            if is_whole:  # A long reply listens for its caller to hang up.
+        async def receive_with_deadline() -> Any:
+            nonlocal seconds_left, is_complete, has_timed_out
+            if is_complete:  # A streaming response is listening for a disconnect.
                 return await receive()
             clock = asyncio.get_running_loop().time
             began = clock()
-            message = await self._next_part(receive, seconds_left)
+            message = await self._next_chunk(receive, seconds_left)
             if message is None:
-                is_cut_off = True
+                has_timed_out = True
                 raise RequestTimeout
-            earned_seconds = len(message["body"]) / _LEAST_BYTES_A_SECOND
-            seconds_left = min(seconds_left - (clock() - began) + earned_seconds, _SILENCE_SECONDS)
-            is_whole = not message["more_body"]
+            is_complete = not message["more_body"]
+            if not is_complete:
+                earned_seconds = len(message["body"]) / _MIN_BYTES_PER_SECOND
+                seconds_left = min(seconds_left - (clock() - began) + earned_seconds, _IDLE_SECONDS)
             return message
 
-        def send_and_close(message: Any) -> Any:
-            if is_cut_off and "status" in message:
+        def send_closing_on_timeout(message: Any) -> Any:
+            if has_timed_out and "status" in message:
                 message["headers"] = [*message["headers"], (b"connection", b"close")]
             return send(message)
 
-        return receive_in_time, send_and_close
+        return receive_with_deadline, send_closing_on_timeout
 
-    async def _next_part(self, receive: Receive, seconds: float) -> Any:
-        """None if it is late, or its caller has hung up."""
-        if len(self._deadlines) >= _MOST_AWAITED:
+    async def _next_chunk(self, receive: Receive, seconds: float) -> Any:
+        """None if it is late, or the caller has disconnected."""
+        if len(self._deadlines) >= _MAX_AWAITED:
             del self._deadlines[oldest := next(iter(self._deadlines))]
             if not oldest.expired():
                 oldest.reschedule(0)
