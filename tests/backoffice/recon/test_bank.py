@@ -239,7 +239,7 @@ async def test_nothing_is_missed_at_the_bank_on_days_that_fall_in_a_gap(open_fin
 
 
 async def test_a_line_keeps_its_case_as_a_crowd_forms_around_it_and_thins_out(open_finance, monkeypatch):
-    monkeypatch.setattr("ekbaar.backoffice.recon.checks.findings.CROWD", 2)
+    monkeypatch.setattr("ekbaar.backoffice.recon.checks.findings.GROUP_ABOVE", 2)
     finance, market = await open_finance()
     lines = [(0, -rupees, f"CHQ 00000{rupees}") for rupees in (1, 2, 4)]
     for count in 1, 3:

@@ -14,7 +14,7 @@ async def order_of(market, payment):
 async def test_an_order_is_withheld_while_its_capture_is_overdue_and_released_when_it_settles(
     open_finance, monkeypatch, crowd
 ):
-    monkeypatch.setattr("ekbaar.backoffice.recon.checks.findings.CROWD", crowd)
+    monkeypatch.setattr("ekbaar.backoffice.recon.checks.findings.GROUP_ABOVE", crowd)
     finance, market = await open_finance(only="razorpay", each_provider=BY_FILE)
     await market.add_bank_account("silks")
     first = await market.earn("silks", 100_00)

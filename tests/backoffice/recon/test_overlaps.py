@@ -7,7 +7,7 @@ from itertools import accumulate
 
 import pytest
 
-from ekbaar.backoffice.recon.importing.overlaps import Seen, Undecidable, pair_part_of_day
+from ekbaar.backoffice.recon.importing.overlaps import FileLine, Undecidable, pair_part_of_day
 from tests.backoffice.recon.test_bank import statement
 
 MORNING = (0, 500, "NEFT/KOTAN27152000001/TEA"), (0, -500, "SWEEP OUT")
@@ -121,7 +121,9 @@ def test_any_downloads_of_a_day_in_any_order_store_each_line_once(with_balances,
         for file_id in "abcd":
             start = chance.randrange(len(day))
             part = day[start : chance.randint(start + 1, len(day))]
-            given = [Seen(line[0], place, *line[1:], None, file_id, False) for place, line in enumerate(part)]
+            given = [
+                FileLine(line[0], place, *line[1:], None, file_id, False) for place, line in enumerate(part)
+            ]
             try:
                 pairs = pair_part_of_day(stored, given, has_days_end=False).pairs if stored else []
             except Undecidable:
@@ -140,7 +142,9 @@ def test_a_later_download_may_list_the_day_in_any_order(with_balances):
     def seen(lines, file_id):
         balances = accumulate(line[1] for line in lines)
         return [
-            Seen(line[0], place, line[1], balance if with_balances else None, *line[3:], None, file_id, False)
+            FileLine(
+                line[0], place, line[1], balance if with_balances else None, *line[3:], None, file_id, False
+            )
             for place, (line, balance) in enumerate(zip(lines, balances, strict=True))
         ]
 

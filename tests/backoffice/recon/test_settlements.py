@@ -127,7 +127,7 @@ async def test_refunds_that_outweigh_sales_wait_for_a_later_batch_with_no_case(o
 
 
 async def test_a_missing_report_is_one_case_however_many_payments_it_holds(open_finance, monkeypatch):
-    monkeypatch.setattr("ekbaar.backoffice.recon.checks.findings.CROWD", 2)
+    monkeypatch.setattr("ekbaar.backoffice.recon.checks.findings.GROUP_ABOVE", 2)
     finance, market = await open_finance(only="razorpay", each_provider=BY_FILE)
     for _ in range(3):
         await market.paid()

@@ -1,1 +1,1 @@
-"""What takes two people: a maker writes a request, and a different checker agrees to exactly that."""
+"""Maker and checker: one operator requests an action, and a different one approves exactly that."""

@@ -1,4 +1,4 @@
-"""Doing what was asked for, inside the transaction that approves it."""
+"""Execute a requested action, in the transaction that approves it or in a dry run."""
 
 from dataclasses import dataclass, field
 from datetime import date
@@ -33,7 +33,7 @@ from ekbaar.sellers.directory import Sellers, save_sellers
 from ekbaar.sellers.records import Seller
 from ekbaar.tax.rates import RateRequest, add_rate, read_rates
 
-# What the support desk may ask for. Finance may ask for anything, and only finance may check.
+# What support may ask for. Finance may ask for anything, and only finance may approve.
 _FOR_SUPPORT = (
     requests.OperatorRefund,
     requests.RefundByTransfer,
@@ -45,8 +45,8 @@ _FOR_SUPPORT = (
 
 
 @dataclass(frozen=True, slots=True)
-class Done:
-    summary: str  # all that a checker must know, with nothing secret in full
+class ActionResult:
+    summary: str  # everything that a checker must know, with secrets masked
     journals: list[Journal] = field(default_factory=list)
     result_id: str | None = None
 
@@ -65,37 +65,37 @@ class Actions:
     refunds: Refunds
     disputes: Disputes
     seller_orders: SellerOrders
-    hand_journals: ManualJournals
+    manual_journals: ManualJournals
     recon: ManualMatches
     withdrawals: ImportWithdrawals
     opening_balances: OpeningBalanceService
     recovery: RecoveryService
     bank_files: BankFileActions
 
-    async def do(self, connection: Connection, approval_id: str, action: AnyAction) -> Done:
+    async def execute(self, connection: Connection, approval_id: str, action: AnyAction) -> ActionResult:
         match action:
             case requests.ManualPayout():
                 return await self._pay(connection, approval_id, action)
             case requests.GiveUpPayout():
                 await self.bank_files.require_no_debit(connection, action.payout_id)
                 journals = await self.payouts.give_up(connection, action.payout_id)
-                return Done(
+                return ActionResult(
                     f"Treat payout {action.payout_id} as never sent, so that it is owed again.", journals
                 )
             case requests.LargeRun():
-                return Done(await self.runs.approve(connection, approval_id, action.run_id))
+                return ActionResult(await self.runs.approve(connection, approval_id, action.run_id))
             case requests.ResumePayouts():
-                return Done(await self.pauses.resume_after_audit(connection))
+                return ActionResult(await self.pauses.resume_after_audit(connection))
             case requests.AdoptPayout():
                 adopting = self.recovery.adopt_payout(
                     connection, action.payout_id, action.seller_id, action.refund_id
                 )
-                return Done(*await adopting)
+                return ActionResult(*await adopting)
             case requests.ReleaseBankFile() | requests.GiveUpBankFile() | requests.AdoptBankFile():
-                summary, file_id = await self.bank_files.do(connection, approval_id, action)
-                return Done(summary, result_id=file_id)
+                summary, file_id = await self.bank_files.execute(connection, approval_id, action)
+                return ActionResult(summary, result_id=file_id)
             case requests.LiftFreeze():
-                return Done(await self.recovery.freezes.lift_by_hand(connection, action.last_at_bank))
+                return ActionResult(await self.recovery.freezes.lift_by_hand(connection, action.last_at_bank))
             case requests.OperatorRefund():
                 request = RefundRequest(
                     amount_paise=action.amount_paise,
@@ -106,25 +106,29 @@ class Actions:
                 refund_id, journals = await self.refunds.create_as_operator(
                     connection, action.payment_id, request
                 )
-                return Done(
+                return ActionResult(
                     f"Refund {format_paise(action.amount_paise)} of {action.payment_id}.", journals, refund_id
                 )
             case requests.RefundByTransfer():
                 return await self._refund_by_transfer(connection, approval_id, action)
             case requests.CancelRefund():
                 paise, journals = await self.refunds.cancel_as_operator(connection, action.refund_id)
-                return Done(
+                return ActionResult(
                     f"Cancel refund {action.refund_id}, so that the buyer is not paid {format_paise(paise)}.",
                     journals,
                 )
             case requests.AssignRefund():
                 journals = await self.refunds.assign_as_operator(connection, action.refund_id, action.parts)
                 if dispute_id := action.parts.dispute_id:
-                    return Done(f"Book refund {action.refund_id} once, as dispute {dispute_id}.", journals)
-                return Done(f"Settle who bears refund {action.refund_id}, made outside Ekbaar.", journals)
+                    return ActionResult(
+                        f"Book refund {action.refund_id} once, as dispute {dispute_id}.", journals
+                    )
+                return ActionResult(
+                    f"Settle who bears refund {action.refund_id}, made outside Ekbaar.", journals
+                )
             case requests.AcceptDispute():
                 paise = await self.disputes.accept_as_operator(connection, action.dispute_id)
-                return Done(
+                return ActionResult(
                     f"Accept dispute {action.dispute_id}, so that the buyer keeps {format_paise(paise)}. "
                     "It is booked when the aggregator takes the money."
                 )
@@ -132,7 +136,7 @@ class Actions:
                 return await self._change_seller(connection, action)
             case requests.NameOverride():
                 account = await self.bank_accounts.override_name(connection, action.bank_account_id)
-                return Done(
+                return ActionResult(
                     f'Accept {account.masked_number} at {account.ifsc}, in the name "{account.name_at_bank or ""}", '
                     f'as the account of {account.seller_id}, "{account.holder_name}".'
                 )
@@ -140,42 +144,44 @@ class Actions:
                 return await self._verify_account(connection, action)
             case requests.EndAccountHold():
                 account = await self.bank_accounts.end_hold(connection, action.bank_account_id)
-                return Done(
+                return ActionResult(
                     f"End the hold on {account.seller_id}'s new account, {account.masked_number} at {account.ifsc}."
                 )
             case requests.ReleaseOrder():
                 return await self._release_order(connection, action.seller_order_id)
             case requests.Adjustment() | requests.TopUp() | requests.TaxDeposit() | requests.Withdrawal():
-                summary, journal = await self.hand_journals.book(connection, approval_id, action)
-                return Done(summary, [journal])
+                summary, journal = await self.manual_journals.book(connection, approval_id, action)
+                return ActionResult(summary, [journal])
             case requests.MatchBankLine():
-                return Done(*await self.recon.match(connection, action.bank_line, action.to))
+                return ActionResult(*await self.recon.match(connection, action.bank_line, action.to))
             case requests.WithdrawImport():
                 summary, journals = await self.withdrawals.withdraw(connection, approval_id, action.file_id)
-                return Done(summary, journals, action.file_id)
+                return ActionResult(summary, journals, action.file_id)
             case requests.NewBankRule():
                 return await _add_rule(connection, self.recon.settings, approval_id, action)
             case requests.NewTaxRate():
                 return await _add_rate(connection, action, day_of(self.recon.runtime.now()))
             case requests.Opening():
-                return Done(*await self.opening_balances.book(connection, action.file_id, action.day))
+                return ActionResult(*await self.opening_balances.book(connection, action.file_id, action.day))
             case _:
                 assert_never(action)
 
-    async def _release_order(self, connection: Connection, order_id: str) -> Done:
+    async def _release_order(self, connection: Connection, order_id: str) -> ActionResult:
         case_id, journals = await self.seller_orders.release_early(connection, order_id)
         summary = f"End the return window and any hold of {order_id}."
         if case_id:
             summary += f" The aggregator has not settled its payment ({case_id}), and the seller is paid all the same."
-        return Done(summary, journals)
+        return ActionResult(summary, journals)
 
-    async def _pay(self, connection: Connection, approval_id: str, action: requests.ManualPayout) -> Done:
+    async def _pay(
+        self, connection: Connection, approval_id: str, action: requests.ManualPayout
+    ) -> ActionResult:
         payout, journals = await self.payouts.pay_by_hand(
             connection, approval_id, action.seller_id, action.amount_paise
         )
         (account,) = await BANK_ACCOUNTS.select(connection, "WHERE id = $1", payout.bank_account_id)
         where = f"{account.masked_number} at {account.ifsc} ({account.id})"
-        return Done(
+        return ActionResult(
             f"Pay {format_paise(action.amount_paise)} to {action.seller_id}, into {where}.",
             journals,
             payout.id,
@@ -183,7 +189,7 @@ class Actions:
 
     async def _refund_by_transfer(
         self, connection: Connection, approval_id: str, action: requests.RefundByTransfer
-    ) -> Done:
+    ) -> ActionResult:
         request = BankAccountRequest(account_number=action.account_number, ifsc=action.ifsc)
         account = await self.bank_accounts.draft(None, action.holder_name, request)
         payout, journals = await self.payouts.refund_by_transfer(
@@ -191,21 +197,21 @@ class Actions:
         )
         where = f'"{action.holder_name}", {account.masked_number} at {account.ifsc}'
         summary = f"Pay refund {action.refund_id}, {format_paise(payout.amount_paise)}, by bank transfer to {where}."
-        return Done(summary, journals, payout.id)
+        return ActionResult(summary, journals, payout.id)
 
-    async def _verify_account(self, connection: Connection, action: requests.VerifyAccount) -> Done:
+    async def _verify_account(self, connection: Connection, action: requests.VerifyAccount) -> ActionResult:
         evidence = BankAccountRequest(account_number=action.account_number, ifsc=action.ifsc)
         account = await self.bank_accounts.verify_by_hand(
             connection, action.bank_account_id, evidence, action.name_at_bank
         )
         is_same = names.compare(account.holder_name, action.name_at_bank) is names.NameMatch.SAME
-        return Done(
+        return ActionResult(
             f'Accept {account.masked_number} at {account.ifsc}, in the name "{action.name_at_bank}", as the '
             f'account of {account.seller_id}, "{account.holder_name}", with no penny drop.'
             + ("" if is_same else " The two names do not match.")
         )
 
-    async def _change_seller(self, connection: Connection, action: requests.SellerChange) -> Done:
+    async def _change_seller(self, connection: Connection, action: requests.SellerChange) -> ActionResult:
         old = await self.sellers.require(action.seller_id)
         draft = await self.sellers.draft(action.seller_id, action.seller)
         await save_sellers(connection, [draft], is_approved=True)
@@ -216,30 +222,30 @@ class Actions:
             if getattr(old, name) != getattr(draft.seller, name)
             or (name == "masked_pan" and old.pan_key != draft.seller.pan_key)
         ]
-        return Done(
+        return ActionResult(
             f"Change {action.seller_id}: {'; '.join(changes) or 'nothing'}.", result_id=action.seller_id
         )
 
 
-async def _add_rate(connection: Connection, action: requests.NewTaxRate, today: date) -> Done:
+async def _add_rate(connection: Connection, action: requests.NewTaxRate, today: date) -> ActionResult:
     before = await read_rates(connection)
     request = RateRequest(**{name: getattr(action, name) for name in RateRequest.__struct_fields__})
     new = await add_rate(connection, request, today)
     old = before.on(new.effective_from, new.name)
-    return Done(
+    return ActionResult(
         f'From {new.effective_from}, {new.name} is {new.shown} in place of {old.shown}, under "{new.rule}".'
     )
 
 
 async def _add_rule(
     connection: Connection, settings: Settings, approval_id: str, action: requests.NewBankRule
-) -> Done:
+) -> ActionResult:
     """The rule takes its approval's id."""
     terms = {name: getattr(action, name) for name in BankRule.__struct_fields__ if name != "id"}
     await add_rule(connection, settings, BankRule(id=approval_id, **terms))
     account = f"{action.account}:{action.provider}" if action.provider else action.account
     gst = f", less GST at {action.gst_bps / 100:g}%" if action.gst_bps else ""
-    return Done(
+    return ActionResult(
         f"From now on, book each unexplained {action.direction} of up to {format_paise(action.max_paise)} "
         f'whose narration has "{action.contains}" to {account}{gst}.',
         result_id=approval_id,

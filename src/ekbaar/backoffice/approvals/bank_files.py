@@ -1,4 +1,4 @@
-"""What two people may decide about a bank file. Each is done inside the transaction that approves it."""
+"""The actions on a bank file: release, give up and adopt. Each runs in the transaction that approves it."""
 
 import asyncio
 from dataclasses import dataclass
@@ -25,15 +25,15 @@ class BankFileActions:
     runtime: Runtime
     source_files: SourceFiles
     files: BankFiles
-    forgotten: BankFileRecovery
+    recovery: BankFileRecovery
 
-    async def do(
+    async def execute(
         self,
         connection: Connection,
         approval_id: str,
         action: ReleaseBankFile | GiveUpBankFile | AdoptBankFile,
     ) -> tuple[str, str]:
-        """The summary, and the bank file's id."""
+        """Return the summary, and the bank file's id."""
         await lock_recon_and_payouts(connection)
         match action:
             case ReleaseBankFile():
@@ -48,12 +48,12 @@ class BankFileActions:
                 return await self.files.give_up(connection, action.bank_file_id), action.bank_file_id
             case AdoptBankFile():
                 copy = await self._read_copy(connection, action.file_id)
-                return await self.forgotten.adopt(
+                return await self.recovery.adopt(
                     connection, approval_id, copy, leave_unknown=action.leave_unknown
                 )
 
     async def require_no_debit(self, connection: Connection, payout_id: str) -> None:
-        """Before one payout is given up."""
+        """Refuse to give up a payout in a file if a statement debit may have paid it."""
         if await connection.fetchval("SELECT bank_file_id FROM payouts WHERE id = $1", payout_id):
             await lock_recon_and_payouts(connection)
             for each in await self._debited(connection):
@@ -64,7 +64,7 @@ class BankFileActions:
         return await find_debited(connection, self.files.bulk_narration)
 
     async def _warn_of_debits(self, connection: Connection, file_id: str) -> str | None:
-        """It is not refused, since a bank may credit its rejections a day late, and every seller would wait."""
+        """Only a warning, since a bank may credit its rejections a day late, and refusing would delay every seller."""
         freed = [each for each in await self._debited(connection) if not each.is_pending]
         rows = (
             await connection.fetch("SELECT seller_id FROM payouts WHERE bank_file_id = $1", file_id)
@@ -82,7 +82,7 @@ class BankFileActions:
         )
 
     async def store_copy(self, operator: Operator, path: Path, name: str) -> Original:
-        """Finance's copy of a forgotten file, for `adopt_bank_file` to name."""
+        """Store finance's copy of a file that a restore lost, for `adopt_bank_file` to name."""
         operator.require(Role.FINANCE)
         await asyncio.to_thread(read_sent_lines, path, self.files.layout)
         draft = self.source_files.draft(
@@ -91,8 +91,8 @@ class BankFileActions:
         async with transaction_as(self.database, operator.actor, self.runtime.now()) as connection:
             return await self.source_files.store(connection, draft, path)
 
-    async def _read_copy(self, connection: Connection, original_id: str) -> BankFileCopy:
-        original = await get_source_file(connection, original_id)
-        async with self.source_files.on_disk(connection, original_id) as path:
+    async def _read_copy(self, connection: Connection, file_id: str) -> BankFileCopy:
+        source_file = await get_source_file(connection, file_id)
+        async with self.source_files.on_disk(connection, file_id) as path:
             lines = await asyncio.to_thread(read_sent_lines, path, self.files.layout)
-            return BankFileCopy(original.name, await asyncio.to_thread(path.read_bytes), lines)
+            return BankFileCopy(source_file.name, await asyncio.to_thread(path.read_bytes), lines)

@@ -1,4 +1,4 @@
-"""Refusing a journal that would take other people's money out of the escrow."""
+"""Refuse a manual journal that would take other people's money out of the escrow."""
 
 from ekbaar.backoffice.recon.escrow import BeyondOwnMoney, before_and_after, guarded_accounts
 from ekbaar.core.settings import Settings
@@ -8,11 +8,11 @@ from ekbaar.ledger.journals import Journal, Line
 
 
 async def require_own_money(connection: Connection, settings: Settings, journal: Journal) -> None:
-    """By what the journal does, whatever its kind. One that leaves the escrow no shorter is always allowed."""
+    """Goes by the journal's lines, whatever its kind. One that does not reduce the escrow's cover always passes."""
     guarded = guarded_accounts(settings)
     leaving = [line for line in journal.lines if line.account in guarded and line.amount_paise < 0]
     if not leaving:
-        if guarded and _explains_as_ours(journal, guarded):
+        if guarded and _books_suspense_as_ours(journal, guarded):
             await _require_not_short(connection, settings, journal)
         return
     await advisory_lock(connection, "escrow")
@@ -23,13 +23,18 @@ async def require_own_money(connection: Connection, settings: Settings, journal:
     lines = [*journal.lines, *(Line(leaving[0].account, line.amount_paise) for line in rounding)]
     before, after = await before_and_after(connection, settings, lines)
 
-    seen_paise = sum([await _seen_paise(connection, line, journal.reference) for line in leaving])
-    taken_paise, own_paise = before.spare_paise - after.spare_paise, max(before.spare_paise + seen_paise, 0)
+    debited_paise = sum(
+        [await _already_debited_paise(connection, line, journal.reference) for line in leaving]
+    )
+    taken_paise, own_paise = (
+        before.spare_paise - after.spare_paise,
+        max(before.spare_paise + debited_paise, 0),
+    )
     if taken_paise > own_paise:
         raise BeyondOwnMoney(before.account, taken_paise, own_paise)
 
 
-def _explains_as_ours(journal: Journal, guarded: set[str]) -> bool:
+def _books_suspense_as_ours(journal: Journal, guarded: set[str]) -> bool:
     debited = {line.account for line in journal.lines if line.amount_paise > 0} - guarded
     return any(accounts.family_of(each) in (accounts.MAIN_BOOKS, "bank") for each in debited) and any(
         line.account == accounts.SUSPENSE and line.amount_paise < 0 for line in journal.lines
@@ -37,7 +42,7 @@ def _explains_as_ours(journal: Journal, guarded: set[str]) -> bool:
 
 
 async def _require_not_short(connection: Connection, settings: Settings, journal: Journal) -> None:
-    """The money has left already, and is in suspense. To call it a withdrawal would hide that it was not ours."""
+    """The money has already left, and is in suspense. Booking it as a withdrawal would hide that it was not ours."""
     is_from_escrow = await connection.fetchval(
         """
         SELECT EXISTS (
@@ -56,8 +61,8 @@ async def _require_not_short(connection: Connection, settings: Settings, journal
             raise BeyondOwnMoney(after.account, taken_paise, max(after.spare_paise + taken_paise, 0))
 
 
-async def _seen_paise(connection: Connection, line: Line, utr: str | None) -> int:
-    """A debit that the statement showed first is off the balance already, until it is matched with its journal."""
+async def _already_debited_paise(connection: Connection, line: Line, utr: str | None) -> int:
+    """A debit that the statement showed first is already off the balance, until it is matched with this journal."""
     is_in_suspense = await connection.fetchval(
         """
         SELECT EXISTS (

@@ -1,4 +1,7 @@
-"""Journals that people write: adjustments, and money that they have moved at the bank."""
+"""Journals that operators write: adjustments, and transfers that they have made at the bank.
+
+The trigger `approved` on `journals` refuses these kinds without an approval in the same transaction.
+"""
 
 from dataclasses import dataclass
 from datetime import date, datetime
@@ -36,8 +39,9 @@ class ManualJournals:
         now, kind, utr = self.runtime.now(), kind_of(action), action.utr and action.utr.upper()
         if isinstance(action, Adjustment):
             cause_id, summary = approval_id, "Book this journal."
-            lines = await self._adjustment(connection, action)
+            lines = await self._adjustment_lines(connection, action)
             if action.case_id:
+                # The trigger `frees_orders_if_adjusted` on `cases` then queues the release of any withheld orders.
                 await queue.close_by_hand(connection, action.case_id, f"Settled by {approval_id}.", now)
                 summary = f"Book this journal, and close {action.case_id}."
                 if await connection.fetchval(
@@ -56,7 +60,7 @@ class ManualJournals:
             kind=kind,
             cause_id=cause_id,
             reference=utr,
-            occurred_at=_when(action.day, now),
+            occurred_at=_occurred_at(action.day, now),
             recorded_at=now,
             lines=net_lines(lines),
         )
@@ -65,11 +69,11 @@ class ManualJournals:
         sentences = [summary, f"Dated {action.day}." if action.day else "", utr and f"UTR {utr}."]
         return " ".join(filter(None, sentences)), journal
 
-    async def _adjustment(self, connection: Connection, action: Adjustment) -> list[Line]:
+    async def _adjustment_lines(self, connection: Connection, action: Adjustment) -> list[Line]:
         for place, line in enumerate(action.lines):
             if bool(line.debit_paise) == bool(line.credit_paise):
                 raise Invalid(f"lines[{place}]", "needs a debit_paise or a credit_paise, and not both")
-            if not await self._is_open_to_people(connection, line.account):
+            if not await self._is_adjustable(connection, line.account):
                 raise Invalid(
                     f"lines[{place}].account", f"{line.account} is not an account that can be adjusted"
                 )
@@ -82,12 +86,14 @@ class ManualJournals:
 
     def _movement(self, action: TopUp | TaxDeposit | Withdrawal) -> tuple[str, list[Line]]:
         amount = format_paise(action.amount_paise)
-        leaves = credit(self._bank("bank_account", action.bank_account), action.amount_paise)
+        leaves = credit(self._bank_account("bank_account", action.bank_account), action.amount_paise)
         match action:
             case TopUp():
                 if action.to_bank_account == action.bank_account:
                     raise Invalid("to_bank_account", "is the account that the money leaves")
-                arrives = debit(self._bank("to_bank_account", action.to_bank_account), action.amount_paise)
+                arrives = debit(
+                    self._bank_account("to_bank_account", action.to_bank_account), action.amount_paise
+                )
                 return f"Book a top-up of {action.to_bank_account} with {amount}.", [arrives, leaves]
             case TaxDeposit():
                 liability_paise = action.liability_paise or action.amount_paise
@@ -105,13 +111,13 @@ class ManualJournals:
                     leaves,
                 ]
 
-    def _bank(self, field: str, name: str) -> str:
+    def _bank_account(self, field: str, name: str) -> str:
         if name not in self.settings.bank_account_names:
             raise Invalid(field, f"must be one of {', '.join(self.settings.bank_account_names)}")
         return accounts.bank(name)
 
-    async def _is_open_to_people(self, connection: Connection, account: str) -> bool:
-        """Held money and money in transit belong to orders and payouts, whose own rules would not move it on."""
+    async def _is_adjustable(self, connection: Connection, account: str) -> bool:
+        """Held money and money in transit belong to orders and payouts, whose rules would not see an adjustment."""
         family, _, owner = account.partition(":")
         match family:
             case "seller_held" | "payout_in_transit":
@@ -130,7 +136,7 @@ class ManualJournals:
                 return account in accounts.CHART
 
 
-def _when(day: date | None, now: datetime) -> datetime:
+def _occurred_at(day: date | None, now: datetime) -> datetime:
     if day is None or day == day_of(now):
         return now
     if not _FIRST_DAY <= day < day_of(now):

@@ -1,4 +1,4 @@
-"""Each thing that can be asked for. The `kind` tells them apart."""
+"""One request type for each action that takes a maker and a checker. `kind` tells them apart."""
 
 from datetime import date
 from typing import Annotated, Literal
@@ -73,8 +73,8 @@ class GiveUpBankFile(Action, tag="give_up_bank_file"):
 
 
 class AdoptBankFile(Action, tag="adopt_bank_file"):
-    file_id: OurId  # finance's copy of a bank file that a restore has forgotten
-    leave_unknown: bool = False  # books it even if some lines pay accounts that no one seller has
+    file_id: OurId  # finance's copy of a bank file that a restore lost
+    leave_unknown: bool = False  # adopt it even if some lines pay accounts that match no single seller
 
 
 class LiftFreeze(Action, tag="lift_freeze", omit_defaults=True):
@@ -193,7 +193,7 @@ class NewBankRule(Action, tag="bank_rule"):
     direction: Direction
     max_paise: BulkPaise
     account: RuleAccount
-    gst_bps: Annotated[int, Meta(ge=0, le=5000)] = 0  # inside the amount
+    gst_bps: Annotated[int, Meta(ge=0, le=5000)] = 0  # included in the amount
     provider: Annotated[str, matching(r"[!-~]{1,100}", "Whose `provider_payable`.")] | None = None
 
 
@@ -205,7 +205,7 @@ class NewTaxRate(Action, tag="tax_rate"):
 
 
 class Opening(Action, tag="opening"):
-    file_id: OurId  # a spreadsheet that was given for moving in
+    file_id: OurId  # an uploaded sheet of opening balances
     day: date
 
 

@@ -1,7 +1,11 @@
-"""Asking, approving and rejecting.
+"""Request, approve and reject.
 
-When a maker asks, the action is done and then undone, to see that it can be and what it would book. When a
-checker approves, it is done for good, and only if it comes out the same.
+When a maker asks, the action is dry-run and rolled back, to see that it can be done and what it would book. When a
+checker approves, it is run again and committed, but only if the summary and journal lines come out the same.
+
+The database holds the same rules (`05_access.sql`). The trigger `decided_once` on `approvals` refuses edits, and stamps
+an approval with the id of the transaction that approves it. Each protected table has a trigger that calls
+`require_approval`, which refuses a change unless the same transaction has approved a request of the right kind.
 """
 
 from datetime import datetime, timedelta
@@ -12,7 +16,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ekbaar.backoffice.approvals.actions import Actions, Done, role_to_ask
+from ekbaar.backoffice.approvals.actions import ActionResult, Actions, role_to_ask
 from ekbaar.backoffice.approvals.requests import AnyAction, OperatorRefund, kind_of
 from ekbaar.core.errors import Conflict, NotFound
 from ekbaar.core.paging import Page
@@ -39,7 +43,7 @@ class ApprovalView(Struct, frozen=True, kw_only=True):
     maker_id: str
     checker_id: str | None = None
     note: str | None = None
-    result_id: str | None = None  # the payout or refund that it made
+    result_id: str | None = None  # the payout or refund that it created
     created_at: datetime
     decided_at: datetime | None = None
 
@@ -62,9 +66,10 @@ class AlreadyDecided(Conflict):
 class NoLongerTheSame(Conflict):
     code = "no_longer_the_same"
 
-    def __init__(self, now: Done) -> None:
+    def __init__(self, current: ActionResult) -> None:
         super().__init__(
-            "Things have changed since this was asked for. Reject it, and ask again.", summary_now=now.summary
+            "Things have changed since this was asked for. Reject it, and ask again.",
+            summary_now=current.summary,
         )
 
 
@@ -91,7 +96,7 @@ class Approvals:
         self._actions = actions
 
     async def ask(self, maker: Operator, key: str, action: AnyAction) -> tuple[ApprovalView, bool]:
-        """The approval, and whether this key has been here before."""
+        """Return the approval, and whether this is a replay of its idempotency key."""
         maker.require(role_to_ask(type(action)))
         now = self._runtime.now()
         async with transaction_as(self._database, maker.actor, now) as connection:
@@ -99,29 +104,29 @@ class Approvals:
             for earlier in await _APPROVALS.select(
                 connection, "WHERE key = $1 AND maker_id = $2", key, maker.id
             ):
-                if self._action_of(earlier) != action:
+                if self._decrypt_action(earlier) != action:
                     raise KeyReused
                 return _view(earlier), True
 
-            # Salted, so that the hash gives away no account number.
-            written = as_json((self._runtime.new_token(), action))
+            # Salted, so that the hash cannot be used to guess an account number.
+            plaintext = as_json((self._runtime.new_token(), action))
             approval = _Approval(
                 id=self._runtime.new_id("apr"),
                 kind=kind_of(action),
                 key=key,
-                sealed_request=self._vault.encrypt(written),
-                request_hash=sha256(written.encode()).hexdigest(),
+                sealed_request=self._vault.encrypt(plaintext),
+                request_hash=sha256(plaintext.encode()).hexdigest(),
                 reason=action.reason,
                 summary="",
                 lines=[],
                 maker_id=maker.id,
                 created_at=now,
             )
-            done = await self._rehearse(connection, approval, action)
-            approval = replace(approval, summary=done.summary, lines=_lines_of(done))
+            result = await self._dry_run(connection, approval, action)
+            approval = replace(approval, summary=result.summary, lines=_lines_of(result))
             await _APPROVALS.insert(connection, [approval])
             if await self._needs_no_checker(connection, approval, action):
-                approval = await self._carry_out(
+                approval = await self._execute(
                     connection, replace(approval, status="UNCHECKED", decided_at=now)
                 )
         return _view(approval), False
@@ -134,20 +139,20 @@ class Approvals:
             if approval.maker_id == checker.id:
                 raise NotAllowed("The maker cannot be the checker. Somebody else must approve this.")
             (await active_operator(connection, approval.maker_id)).require(
-                role_to_ask(type(self._action_of(approval)))
+                role_to_ask(type(self._decrypt_action(approval)))
             )
             approved = replace(approval, status="APPROVED", checker_id=checker.id, note=note, decided_at=now)
-            return _view(await self._carry_out(connection, approved))
+            return _view(await self._execute(connection, approved))
 
     async def reject(self, operator: Operator, approval_id: str, note: str | None) -> ApprovalView:
-        """A maker may withdraw their own."""
+        """A maker may reject their own request."""
         now = self._runtime.now()
         async with transaction_as(self._database, operator.actor, now) as connection:
             approval = await _lock_pending(connection, approval_id)
             if approval.maker_id != operator.id:
                 operator.require(Role.FINANCE)
             approval = replace(approval, status="REJECTED", checker_id=operator.id, note=note, decided_at=now)
-            await _record_verdict(connection, approval)
+            await _record_decision(connection, approval)
         return _view(approval)
 
     async def get(self, approval_id: str) -> ApprovalView:
@@ -163,28 +168,30 @@ class Approvals:
             )
         return Page([_view(approval) for approval in page.items], page.next_cursor)
 
-    async def _rehearse(self, connection: Connection, approval: _Approval, action: AnyAction) -> Done:
-        await connection.execute("SAVEPOINT rehearsal")
+    async def _dry_run(self, connection: Connection, approval: _Approval, action: AnyAction) -> ActionResult:
+        """A row in `rehearsals` satisfies `require_approval`. Its trigger `never_committed` forbids a commit."""
+        await connection.execute("SAVEPOINT dry_run")
         await _APPROVALS.insert(connection, [approval])
         await connection.execute("INSERT INTO rehearsals VALUES ($1)", approval.id)
-        done = await self._actions.do(connection, approval.id, action)
-        await connection.execute("ROLLBACK TO rehearsal")
-        return done
+        result = await self._actions.execute(connection, approval.id, action)
+        await connection.execute("ROLLBACK TO dry_run")
+        return result
 
-    async def _carry_out(self, connection: Connection, approval: _Approval) -> _Approval:
-        await _record_verdict(connection, approval)
-        done = await self._actions.do(connection, approval.id, self._action_of(approval))
-        if (done.summary, _lines_of(done)) != (approval.summary, approval.lines):
-            raise NoLongerTheSame(done)
+    async def _execute(self, connection: Connection, approval: _Approval) -> _Approval:
+        """The decision is recorded first, since `require_approval` looks for it."""
+        await _record_decision(connection, approval)
+        result = await self._actions.execute(connection, approval.id, self._decrypt_action(approval))
+        if (result.summary, _lines_of(result)) != (approval.summary, approval.lines):
+            raise NoLongerTheSame(result)
         await connection.execute(
-            "UPDATE approvals SET result_id = $2 WHERE id = $1", approval.id, done.result_id
+            "UPDATE approvals SET result_id = $2 WHERE id = $1", approval.id, result.result_id
         )
-        return replace(approval, result_id=done.result_id)
+        return replace(approval, result_id=result.result_id)
 
     async def _needs_no_checker(self, connection: Connection, approval: _Approval, action: AnyAction) -> bool:
-        """Both limits are on totals, of the maker's day and of the payment, so neither can be met in slices.
+        """Both limits are on totals, per maker per day and per payment, so splitting a refund does not evade them.
 
-        A maker's requests take turns, so two at once cannot share what is left of the day's cap.
+        An advisory lock serializes a maker's requests, so two at once cannot both use what is left of the cap.
         """
         if not isinstance(action, OperatorRefund):
             return False
@@ -195,11 +202,11 @@ class Approvals:
         so_far_paise = await self._actions.refunds.refunded_by_operators(connection, action.payment_id)
         return so_far_paise + action.amount_paise <= self._refund_limit_paise
 
-    def _action_of(self, approval: _Approval) -> AnyAction:
-        written = self._vault.decrypt(approval.sealed_request)
-        if sha256(written.encode()).hexdigest() != approval.request_hash:
+    def _decrypt_action(self, approval: _Approval) -> AnyAction:
+        plaintext = self._vault.decrypt(approval.sealed_request)
+        if sha256(plaintext.encode()).hexdigest() != approval.request_hash:
             raise NotAllowed(f"Approval {approval.id} no longer holds what its maker wrote.")
-        return _DECODER.decode(written)[1]
+        return _DECODER.decode(plaintext)[1]
 
 
 async def _lock_pending(connection: Connection, approval_id: str) -> _Approval:
@@ -210,7 +217,7 @@ async def _lock_pending(connection: Connection, approval_id: str) -> _Approval:
     raise NotFound("approval", approval_id)
 
 
-async def _record_verdict(connection: Connection, approval: _Approval) -> None:
+async def _record_decision(connection: Connection, approval: _Approval) -> None:
     await connection.execute(
         "UPDATE approvals SET status = $2, checker_id = $3, note = $4, decided_at = $5 WHERE id = $1",
         approval.id,
@@ -221,8 +228,8 @@ async def _record_verdict(connection: Connection, approval: _Approval) -> None:
     )
 
 
-def _lines_of(done: Done) -> list[Line]:
-    return [line for journal in done.journals for line in journal.lines]
+def _lines_of(result: ActionResult) -> list[Line]:
+    return [line for journal in result.journals for line in journal.lines]
 
 
 def _view(approval: _Approval) -> ApprovalView:

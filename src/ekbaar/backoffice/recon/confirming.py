@@ -1,6 +1,6 @@
-"""Where the other side knows of money that our books do not, we ask the aggregator before matching.
+"""Before matching, ask providers about money that a settlement or statement shows and our books lack.
 
-Its answer goes the usual way, so a payment that it confirms pays the order or is refunded, as any would be.
+The answer is applied like any status check's, so a confirmed payment pays its order or is refunded.
 """
 
 import asyncio
@@ -33,14 +33,14 @@ from ekbaar.providers.payout_providers import PayoutProviders
 
 _CALLS_AT_ONCE = 16
 _CHANGES_AT_ONCE = 1000
-# A run waits for this many answers from each kind of call. Workers ask the rest, for the next run to find.
-_MOST_WAITED_FOR = 5000
-# After this, the aggregator's answer will not change, and the case is for a person.
-_ASKED_FOR = timedelta(days=14)
+# A run waits for this many answers from each kind of call. Workers ask about the rest, in time for the next run.
+_MAX_CHECKS_AWAITED = 5000
+# After this long the provider's answer will not change, and the case is left to an operator.
+_CHECK_PERIOD = timedelta(days=14)
 
 _COLUMNS = "provider, kind, reference, handle, amount_paise"
-_DOUBTFUL_ATTEMPTS = f"""
-    WITH strangers AS MATERIALIZED (
+_UNCONFIRMED_ATTEMPTS = f"""
+    WITH unmatched AS MATERIALIZED (
         SELECT {_COLUMNS} FROM (
             SELECT {_COLUMNS} FROM {NEW_LINES} AS new
             UNION ALL SELECT {_COLUMNS} FROM breaks WHERE verdict IN ('unconfirmed', 'early') AND found_at > $2
@@ -50,13 +50,13 @@ _DOUBTFUL_ATTEMPTS = f"""
             WHERE (ours.provider, ours.kind, ours.reference) = (line.provider, line.kind, line.reference)
         )
     ), named AS MATERIALIZED (
-        SELECT *, {ATTEMPT_OF_LINE} AS attempt_id FROM strangers AS line WHERE kind <> 'payment' OR NOT {IS_CAPTURED}
-    ), sales AS MATERIALIZED (
+        SELECT *, {ATTEMPT_OF_LINE} AS attempt_id FROM unmatched AS line WHERE kind <> 'payment' OR NOT {IS_CAPTURED}
+    ), known AS MATERIALIZED (
         SELECT *, (SELECT checkout_id FROM payments WHERE id = named.attempt_id) AS checkout_id FROM named
         WHERE attempt_id IS NOT NULL
     )
     SELECT DISTINCT attempt_id FROM (
-        SELECT attempt_id, checkout_id, kind, amount_paise, count(*) AS lines FROM sales GROUP BY 1, 2, 3, 4
+        SELECT attempt_id, checkout_id, kind, amount_paise, count(*) AS lines FROM known GROUP BY 1, 2, 3, 4
     ) AS theirs LEFT JOIN (
         SELECT checkout_id, kind, amount_paise, count(*) AS journals FROM receivables WHERE kind <> 'payment'
         GROUP BY 1, 2, 3
@@ -64,8 +64,8 @@ _DOUBTFUL_ATTEMPTS = f"""
     WHERE lines > coalesce(journals, 0)
 """
 
-# Lines of a payout beyond what its journals account for, with the first debit and the last credit of its amount.
-_DOUBTFUL_PAYOUTS = f"""
+# Payouts with statement lines that their journals do not explain: the first debit and last credit of the amount.
+_UNCONFIRMED_PAYOUTS = f"""
     WITH lines AS MATERIALIZED (
         SELECT day, amount_paise, utr, {PAYOUT_OF_LINE} AS payout_id FROM bank_lines AS line
         WHERE {IS_OPEN} AND (outcome IS NULL OR day > $1)
@@ -98,22 +98,24 @@ class Confirmer:
 
     async def payments(self, progress: Progress) -> None:
         async with in_turn(self.database) as connection:
-            since = self.runtime.now() - _ASKED_FOR
-            rows = await connection.fetch(_DOUBTFUL_ATTEMPTS, await last_matched_line(connection), since)
-        unasked = await _ask(
+            since = self.runtime.now() - _CHECK_PERIOD
+            rows = await connection.fetch(_UNCONFIRMED_ATTEMPTS, await last_matched_line(connection), since)
+        unchecked = await _check_each(
             [row[0] for row in rows], self.status_checks.check_now, "Confirming payments", progress
         )
-        for start in range(0, len(unasked), _CHANGES_AT_ONCE):
+        for start in range(0, len(unchecked), _CHANGES_AT_ONCE):
             await asyncio.gather(
-                *map(self.status_checks.check_soon, unasked[start : start + _CHANGES_AT_ONCE])
+                *map(self.status_checks.check_soon, unchecked[start : start + _CHANGES_AT_ONCE])
             )
 
     async def payouts(self, progress: Progress) -> None:
-        """The statement has the last word: it is believed where the aggregator is silent or behind."""
+        """The statement is trusted where the provider does not answer or is out of date."""
         await self.bank_files.confirm()
         async with in_turn(self.database) as connection:
-            rows = await connection.fetch(_DOUBTFUL_PAYOUTS, (self.runtime.now() - _ASKED_FOR).date())
-        await _ask([row["payout_id"] for row in rows], self._ask_about_payout, "Confirming payouts", progress)
+            rows = await connection.fetch(_UNCONFIRMED_PAYOUTS, (self.runtime.now() - _CHECK_PERIOD).date())
+        await _check_each(
+            [row["payout_id"] for row in rows], self._check_payout, "Confirming payouts", progress
+        )
         for start in range(0, len(rows), _CHANGES_AT_ONCE):
             await asyncio.gather(
                 *(
@@ -122,7 +124,7 @@ class Confirmer:
                 )
             )
 
-    async def _ask_about_payout(self, payout_id: str) -> bool:
+    async def _check_payout(self, payout_id: str) -> bool:
         found, asked_at = await self.payout_unit_of_work.find(payout_id), self.runtime.now()
         if found is None or (connector := self.payout_providers.connectors.get(found[0].provider)) is None:
             return True
@@ -137,14 +139,14 @@ class Confirmer:
         return True
 
 
-async def _ask(
-    ids: Sequence[str], ask: Callable[[str], Awaitable[bool]], stage: str, progress: Progress
+async def _check_each(
+    ids: Sequence[str], check: Callable[[str], Awaitable[bool]], stage: str, progress: Progress
 ) -> Sequence[str]:
-    """Returns those left unasked. It stops once a whole round goes unanswered."""
-    for start in range(0, min(len(ids), _MOST_WAITED_FOR), _CALLS_AT_ONCE):
+    """Return the ids left unchecked. Stops once a whole round of calls fails."""
+    for start in range(0, min(len(ids), _MAX_CHECKS_AWAITED), _CALLS_AT_ONCE):
         progress(stage, start, len(ids))
         end = start + _CALLS_AT_ONCE
-        if not any(await asyncio.gather(*map(ask, ids[start:end]))) or end >= _MOST_WAITED_FOR:
+        if not any(await asyncio.gather(*map(check, ids[start:end]))) or end >= _MAX_CHECKS_AWAITED:
             return ids[end:]
     return []
 

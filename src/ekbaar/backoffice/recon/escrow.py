@@ -1,4 +1,4 @@
-"""What in the escrow is the marketplace's own: its balance, less what it must keep for others."""
+"""How much of the escrow is the marketplace's own money: its balance, less what it must hold for others."""
 
 from collections.abc import Callable, Sequence
 
@@ -38,11 +38,11 @@ class Escrow(Struct, frozen=True, kw_only=True):
     owed_paise: int
     coming_paise: int  # others' share of the sales that are yet to be settled into it
     passed_on_paise: int  # in another account that pays sellers, up to what is due to them now
-    arriving_paise: int  # batches on their way to it, of which the marketplace's share is not known
+    arriving_paise: int  # batches in transit to it, of which the marketplace's share is unknown
 
     @property
     def spare_paise(self) -> int:
-        """Without what is arriving, so it may be negative though nothing is short."""
+        """Excludes batches in transit, so it can be negative when there is no shortfall."""
         return self.balance_paise - self.owed_paise + self.coming_paise + self.passed_on_paise
 
     @property
@@ -55,7 +55,7 @@ class Escrow(Struct, frozen=True, kw_only=True):
 
 
 def guarded_accounts(settings: Settings) -> set[str]:
-    """The escrow, and the account through which it pays sellers. None if there is no escrow."""
+    """The escrow, and the account through which it pays sellers. Empty if there is no escrow."""
     names = (settings.escrow_account, settings.paying_account) if settings.escrow_account else ()
     return {accounts.bank(name) for name in names}
 
@@ -63,7 +63,7 @@ def guarded_accounts(settings: Settings) -> set[str]:
 async def read_escrow(connection: Connection, settings: Settings, balances: BalanceSummary) -> Escrow:
     """The connection must be the snapshot that gave the balances."""
     ours_paise = await connection.fetchval(
-        f"SELECT {_ours_unsettled(BALANCE_CACHE)}", _settling(settings), _EARNINGS
+        f"SELECT {_ours_unsettled(BALANCE_CACHE)}", _providers_settling_to_escrow(settings), _EARNINGS
     )
     return _escrow(settings, balances, ours_paise)
 
@@ -71,13 +71,13 @@ async def read_escrow(connection: Connection, settings: Settings, balances: Bala
 async def before_and_after(
     connection: Connection, settings: Settings, lines: Sequence[Line]
 ) -> tuple[Escrow, Escrow]:
-    """As it is, and as it would be with these lines booked. One statement, so that it needs no snapshot."""
+    """The escrow as it is, and as it would be with these lines booked. One statement, so it needs no snapshot."""
     ((before, ours_before, after, ours_after),) = await connection.fetch(
         "SELECT "
         + ", ".join(
             f"{balance_summary_sql(each)}, {_ours_unsettled(each)}" for each in (BALANCE_CACHE, _WITH_LINES)
         ),
-        _settling(settings),
+        _providers_settling_to_escrow(settings),
         _EARNINGS,
         [line.account for line in lines],
         [line.amount_paise for line in lines],
@@ -89,7 +89,7 @@ async def before_and_after(
 
 
 def _ours_unsettled(cache: str) -> str:
-    """SQL for our earnings on unsettled sales, and the part of each seller's that repays a debt or an advance."""
+    """SQL for our earnings on unsettled sales, plus the part of each seller's share that repays a debt or advance."""
     return f"""(
         WITH unsettled AS MATERIALIZED (
             SELECT account, sum(amount_paise) AS amount_paise FROM journals JOIN entries ON journal_id = id
@@ -109,7 +109,7 @@ def _ours_unsettled(cache: str) -> str:
     )"""
 
 
-def _settling(settings: Settings) -> list[str]:
+def _providers_settling_to_escrow(settings: Settings) -> list[str]:
     return [name for name, each in settings.providers.items() if each.bank_account == settings.escrow_account]
 
 
@@ -119,11 +119,13 @@ def _escrow(settings: Settings, balances: BalanceSummary, ours_unsettled_paise: 
     due_paise = balances.payable_paise + max(-debits.get("payout_in_transit", 0), 0)
 
     def total(account_of: Callable[[str], str]) -> int:
-        return sum(max(debits.get(account_of(name), 0), 0) for name in _settling(settings))
+        return sum(
+            max(debits.get(account_of(name), 0), 0) for name in _providers_settling_to_escrow(settings)
+        )
 
     unsettled_paise = total(accounts.provider_receivable)
     others_share_paise = max(unsettled_paise - ours_unsettled_paise, 0)
-    # An aggregator that we owe will keep that back.
+    # An aggregator deducts what we owe it from later settlements.
     kept_back_paise = sum(
         -paise
         for name, paise in debits.items()
@@ -134,7 +136,7 @@ def _escrow(settings: Settings, balances: BalanceSummary, ours_unsettled_paise: 
         account=account,
         balance_paise=debits.get(account, 0),
         owed_paise=owed_paise + kept_back_paise,
-        coming_paise=min(others_share_paise, owed_paise - due_paise),  # what is due cannot wait for it
+        coming_paise=min(others_share_paise, owed_paise - due_paise),  # what is due now cannot wait for it
         passed_on_paise=0 if paying == account else min(debits.get(paying, 0), due_paise),
         arriving_paise=total(accounts.settlement_in_transit),
     )

@@ -1,26 +1,26 @@
-"""Imports and runs take turns, so each sees all of the others' work or none of it."""
+"""The advisory lock that serializes imports and runs, so that each sees all of another's work or none of it."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from ekbaar.infra.db.pool import Connection, Database, advisory_lock
 
-# Statistics lag behind a day's lines, and a nested loop chosen on stale ones would never end. So whole sets are
-# joined by hash, and a few rows of history are looked up by subquery, which this leaves alone.
-_IN_BULK = """
+# Planner statistics lag behind a day's new lines, and a nested loop chosen from stale ones would never finish. So whole
+# sets are hash-joined. Single rows of history are read by subquery, which this setting does not affect.
+_BULK_PLANNER_SETTINGS = """
     SET LOCAL enable_nestloop = off; SET LOCAL plan_cache_mode = force_custom_plan; SET LOCAL work_mem = '128MB'
 """
 
 
 @asynccontextmanager
 async def in_turn(database: Database) -> AsyncIterator[Connection]:
-    """`database` must be a patient one."""
+    """`database` must be the bulk pool, which has no statement timeout."""
     async with database.transaction() as connection:
-        await take_our_turn(connection)
+        await lock_recon(connection)
         yield connection
 
 
-async def take_our_turn(connection: Connection) -> None:
+async def lock_recon(connection: Connection) -> None:
     await advisory_lock(connection, "recon")
     await plan_in_bulk(connection)
 
@@ -32,4 +32,4 @@ async def lock_recon_and_payouts(connection: Connection) -> None:
 
 
 async def plan_in_bulk(connection: Connection) -> None:
-    await connection.execute(_IN_BULK)
+    await connection.execute(_BULK_PLANNER_SETTINGS)

@@ -1,4 +1,4 @@
-"""Telling reconciliation the day on which the books begin. It may have been running before that was known."""
+"""Set the day on which the books begin. Reconciliation may have run before the opening balances were booked."""
 
 from datetime import date, datetime
 
@@ -8,9 +8,9 @@ from ekbaar.ledger.journals import Journal, credit, debit, post
 
 
 async def set_opening_day(connection: Connection, day: date, now: datetime) -> None:
-    """Call it in reconciliation's turn. The next run fetches afresh, and unwinds any batch before the day."""
+    """The caller holds the `recon` lock. The next run fetches again, and unwinds any batch before the day."""
     await connection.execute("DELETE FROM settlement_pulls")
-    # The bank's credit for such a batch was taken for one of ours, and belongs to the opening receivable.
+    # The bank's credit for an earlier batch was booked as ours, but belongs to the opening receivable.
     received = await connection.fetch(
         "SELECT provider, id, received_paise FROM batches WHERE settled_on < $1 AND received_paise <> 0", day
     )

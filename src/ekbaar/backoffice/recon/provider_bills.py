@@ -1,7 +1,7 @@
-"""Paying what a provider has billed separately, from the bank or out of a later batch.
+"""Match payments of fees that a provider bills separately, made from the bank or out of a later batch.
 
-The cost was booked with the fee, so a payment only clears `provider_payable`. It bears no reference of ours, and is
-known by its words. So it is taken for one only up to what is owed, and anything more is a case.
+The cost was booked with the fee, so a payment only clears `provider_payable`. It carries no reference of ours and is
+recognised by its narration. So it is accepted only up to what is owed, and anything more becomes a case.
 """
 
 import re
@@ -17,7 +17,7 @@ from ekbaar.ledger import accounts
 from ekbaar.ledger.balances import read_balances
 
 # No aggregator's fee is above this.
-MOST_FEE_PERCENT = 5
+MAX_FEE_PERCENT = 5
 # An invoice can cover payments that are yet to settle, and their fees are booked only when they do.
 _BOOKED_WITHIN = timedelta(days=5)
 _NO_END = date(9000, 1, 1)
@@ -31,10 +31,10 @@ def _any_word(words: str) -> re.Pattern[str]:
 
 _FEES = _any_word("(?:RZP|PG)?FEES?|CHARGES?|CHRGS?|INVOICE|MDR|POSTPAID")
 _CREDITS = _any_word("(?:FEES?|(?P<refund>REFUND))[ _-]?CREDITS?")
-# These are costs of their own, which no settlement line or payout has billed.
+# Separate costs, which no settlement line or payout has billed.
 _OTHER_FEES = _any_word("CHARGE ?BACK|DISPUTE|PENALTY|INSTANT|ANNUAL|AMC|SET ?UP|MAINTENANCE|SUBSCRIPTION")
 
-# What the batches that this run has yet to book will add by that day, less what the ledger has added since.
+# What this run's unbooked batches will add by that day, less what the ledger has added since that day.
 _NOT_IN_BALANCE = """
     SELECT (
         coalesce(sum(CASE WHEN is_reversed OR is_history THEN 0 ELSE billed_paise - collected_paise END + (
@@ -45,8 +45,8 @@ _NOT_IN_BALANCE = """
     )::bigint
     FROM batches WHERE provider = $1 AND NOT is_booked AND settled_on <= $3
 """
-# The payouts' fees that have been given back since that instant.
-_GIVEN_BACK = """
+# Payout fees refunded since that instant.
+_REFUNDED_FEES = """
     SELECT coalesce(sum(amount_paise), 0)::bigint FROM entries
     WHERE account = $1 AND posted_at >= $2 AND amount_paise > 0
       AND (SELECT kind FROM journals WHERE id = journal_id) = 'payout_fee'
@@ -59,7 +59,7 @@ _BILLED_BY_BATCH = """
     FROM batches WHERE provider = $1 AND settled_on BETWEEN $2 AND $3 AND NOT (is_reversed OR is_history)
 """
 
-# If a person has closed its case, they have put the money where it belongs.
+# Skips adjustments whose case is closed: an operator has already booked that money.
 _ADJUSTMENTS = """
     SELECT line_id, batch, provider, amount_paise, (SELECT note FROM settlement_lines WHERE id = line_id),
            (SELECT settled_on FROM batches WHERE number = batch)
@@ -78,7 +78,7 @@ _COLLECT = """
 """
 
 
-class Paid(NamedTuple):
+class BillPayment(NamedTuple):
     outcome: Literal["fees", "credits"]
     account: str
 
@@ -94,15 +94,15 @@ def _purchase(narration: str, day: date, amount_paise: int) -> _CreditsMove | No
     return _CreditsMove(day, bool(words["refund"]), -amount_paise) if words and amount_paise < 0 else None
 
 
-def providers_of(settings: Settings) -> list[str]:
+def all_providers(settings: Settings) -> list[str]:
     return list(dict.fromkeys([*settings.providers, *settings.payout_providers]))
 
 
-def provider_named(settings: Settings, narration: str) -> str | None:
+def find_named_provider(settings: Settings, narration: str) -> str | None:
     """The one provider whose name begins a word of the narration."""
     named = [
         provider
-        for provider in providers_of(settings)
+        for provider in all_providers(settings)
         if any(
             re.search(rf"(?<![A-Z]){re.escape(name)}", narration, re.I)
             for name in (provider, _SHORT_NAMES.get(provider, provider))
@@ -111,12 +111,12 @@ def provider_named(settings: Settings, narration: str) -> str | None:
     return named[0] if len(named) == 1 else None
 
 
-def _is_for_fees(words: str) -> bool:
+def _mentions_fees(words: str) -> bool:
     return bool(_FEES.search(words)) and not _OTHER_FEES.search(words)
 
 
-class Payables:
-    """Good until the journals for the lines that it has explained are posted."""
+class ProviderBills:
+    """What is owed to each provider. Valid only until the journals for the lines that it has explained are posted."""
 
     def __init__(self, connection: Connection, settings: Settings) -> None:
         self._connection = connection
@@ -124,47 +124,47 @@ class Payables:
         self._paid_paise = Counter[str]()
         self._bought: dict[str, list[_CreditsMove]] = defaultdict(list)
 
-    async def explain(self, narration: str, day: date, amount_paise: int) -> Paid | None:
-        """A statement's line, by its own words."""
-        if not (_is_for_fees(narration) or _CREDITS.search(narration)):
+    async def explain(self, narration: str, day: date, amount_paise: int) -> BillPayment | None:
+        """Recognise a statement line as a fee payment or a purchase of credits, by its narration."""
+        if not (_mentions_fees(narration) or _CREDITS.search(narration)):
             return None
-        if (provider := provider_named(self._settings, narration)) is None:
+        if (provider := find_named_provider(self._settings, narration)) is None:
             return None
         if purchase := _purchase(narration, day, amount_paise):
             self._bought[provider].append(purchase)
             return self._pay("credits", provider, amount_paise)
-        if not await self.has_room(provider, day, amount_paise):
+        if not await self.is_owed(provider, day, amount_paise):
             return None
         return self._pay("fees", provider, amount_paise)
 
-    async def accept(self, provider: str, day: date, amount_paise: int) -> Paid:
-        """A statement's line, on people's word. More than is owed is paid in advance."""
-        is_ahead = amount_paise < 0 and not await self.has_room(provider, day, amount_paise)
-        return self._pay("credits" if is_ahead else "fees", provider, amount_paise)
+    async def accept(self, provider: str, day: date, amount_paise: int) -> BillPayment:
+        """Accept a statement line that operators attribute to the provider. More than is owed counts as an advance."""
+        is_advance = amount_paise < 0 and not await self.is_owed(provider, day, amount_paise)
+        return self._pay("credits" if is_advance else "fees", provider, amount_paise)
 
-    def _pay(self, outcome: Literal["fees", "credits"], provider: str, amount_paise: int) -> Paid:
+    def _pay(self, outcome: Literal["fees", "credits"], provider: str, amount_paise: int) -> BillPayment:
         self._paid_paise[provider] -= amount_paise
-        return Paid(outcome, accounts.provider_payable(provider))
+        return BillPayment(outcome, accounts.provider_payable(provider))
 
-    async def has_room(self, provider: str, day: date, amount_paise: int) -> bool:
+    async def is_owed(self, provider: str, day: date, amount_paise: int) -> bool:
         """Whether that much was owed to the provider by about that day or, for a credit, is owed by it."""
         if amount_paise > 0:
             return amount_paise <= -await self._balance(provider, _NO_END)
-        # Credits are for their own purpose, so a provider that holds some may still collect its other fees.
+        # Credits pay only for their own purpose, so a provider that holds some may still collect its other fees.
         owed_paise = min(
             [
-                await self._balance(provider, by) + await self._unspent(provider, by)
+                await self._balance(provider, by) + await self._unspent_credits_paise(provider, by)
                 for by in (day + _BOOKED_WITHIN, _NO_END)
             ]
         )
-        given_back_paise: int = await self._connection.fetchval(
-            _GIVEN_BACK, accounts.provider_payable(provider), start_of_day(day)
+        refunded_paise: int = await self._connection.fetchval(
+            _REFUNDED_FEES, accounts.provider_payable(provider), start_of_day(day)
         )
-        short_paise = -amount_paise - owed_paise - given_back_paise
-        return short_paise <= 0 or short_paise <= await self._to_come(provider, day)
+        short_paise = -amount_paise - owed_paise - refunded_paise
+        return short_paise <= 0 or short_paise <= await self._max_unbilled_paise(provider, day)
 
     async def _balance(self, provider: str, by: date) -> int:
-        """Of its payable account at the end of that day, with what this run has yet to book."""
+        """The payable account's balance at the end of that day, including what this run has yet to book."""
         account = accounts.provider_payable(provider)
         (payable,) = await read_balances(self._connection, [account])
         more_paise: int = await self._connection.fetchval(
@@ -172,8 +172,8 @@ class Payables:
         )
         return payable.balance_paise + more_paise - self._paid_paise[provider]
 
-    async def _unspent(self, provider: str, by: date) -> int:
-        """Credits are spent by what is billed from the day that they are bought, each kind by its own."""
+    async def _unspent_credits_paise(self, provider: str, by: date) -> int:
+        """Unspent credits. Fee credits pay fees and refund credits pay refunds, from the day that they are bought."""
         lines = await self._connection.fetch(
             "SELECT narration, day, amount_paise FROM bank_lines WHERE about = $1 AND outcome = 'credits'",
             accounts.provider_payable(provider),
@@ -193,8 +193,8 @@ class Payables:
             left[move.is_for_refunds] = max(left[move.is_for_refunds] + move.paise, 0)
         return left.total()
 
-    async def _to_come(self, provider: str, day: date) -> int:
-        """The most that an aggregator which bills separately can charge for the payments in no batch yet."""
+    async def _max_unbilled_paise(self, provider: str, day: date) -> int:
+        """The most that an aggregator which bills separately can charge for payments not yet in a batch."""
         last = await self._connection.fetchrow(
             """
             SELECT settled_on, billed_paise FROM batches
@@ -213,12 +213,12 @@ class Payables:
             last_day_due_by(last["settled_on"], self._settings.providers[provider].settlement_days),
             day,
         )
-        return unsettled_paise * MOST_FEE_PERCENT // 100
+        return unsettled_paise * MAX_FEE_PERCENT // 100
 
 
 async def match_adjustments(connection: Connection, settings: Settings) -> None:
-    """An aggregator may collect its invoice, or give a fee back, as an adjustment in a later batch."""
-    payables = Payables(connection, settings)
+    """An aggregator may collect its invoice, or refund a fee, as an adjustment in a later batch."""
+    bills = ProviderBills(connection, settings)
     for line_id, batch, provider, amount_paise, note, settled_on in await connection.fetch(_ADJUSTMENTS):
-        if _is_for_fees(note or "") and await payables.has_room(provider, settled_on, amount_paise):
+        if _mentions_fees(note or "") and await bills.is_owed(provider, settled_on, amount_paise):
             await connection.execute(_COLLECT, line_id, batch, amount_paise)

@@ -1,1 +1,1 @@
-"""Each check says what differences stand now. `findings` turns that into cases."""
+"""Each check lists the differences that exist now. `findings.py` turns them into cases."""

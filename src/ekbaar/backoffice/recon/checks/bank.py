@@ -1,13 +1,13 @@
-"""What the bank has that we cannot explain, and what it should have and does not."""
+"""Statement lines that we cannot explain, and journals and batches that the statements lack."""
 
 import json
 from datetime import date, timedelta
 from functools import partial
 
-from ekbaar.backoffice.recon.checks.findings import ReconCaseType, ReconFinding, Wording, gather
-from ekbaar.backoffice.recon.checks.statements import gaps
+from ekbaar.backoffice.recon.checks.findings import ReconCaseType, ReconFinding, Summarizer, query_findings
+from ekbaar.backoffice.recon.checks.statements import find_gaps
 from ekbaar.backoffice.recon.importing.narrations import describe_amount
-from ekbaar.backoffice.recon.provider_bills import provider_named
+from ekbaar.backoffice.recon.provider_bills import find_named_provider
 from ekbaar.core.money import format_paise
 from ekbaar.core.settings import Settings
 from ekbaar.core.working_days import last_day_due_by
@@ -23,11 +23,11 @@ KINDS = (
     ReconCaseType.BATCH_REVERSED,
 )
 
-# What is sent late in a day reaches the bank on the next that it works.
+# Money sent late in a day reaches the bank on its next working day.
 _WORKING_DAYS_TO_ARRIVE = 1
 _NEAR_DAYS = 5
 
-# Batches that share a UTR are one credit, so they are judged together.
+# Batches that share a UTR are one credit, so they are checked together.
 _REMITTANCES = """
     SELECT provider, min(id) AS id, utr, min(settled_on) AS settled_on, sum(received_paise)::bigint AS received_paise,
            coalesce(sum(coalesce(stated_paise, net_paise)) FILTER (WHERE NOT is_reversed), 0)::bigint AS sent_paise
@@ -53,8 +53,8 @@ _UNKNOWN_LINES = f"""
                   AND coalesce(other.account, lines.account) = lines.account
         GROUP BY lines.id
     )
-    SELECT 'bank_line_unknown' AS kind, 'bln_' || id AS subject, account || ':' || day AS crowd, NULL AS checkout_id,
-           amount_paise, -amount_paise AS suspense_paise,
+    SELECT 'bank_line_unknown' AS kind, 'bln_' || id AS subject, account || ':' || day AS group_key,
+           NULL AS checkout_id, amount_paise, -amount_paise AS suspense_paise,
            json_build_object('payout_id', about, 'suggestions', coalesce(suggestions, '[]')) AS ours,
            json_build_object(
                'account', account, 'day', day, 'amount_paise', amount_paise, 'utr', utr, 'narration', narration,
@@ -64,7 +64,7 @@ _UNKNOWN_LINES = f"""
 """
 
 _NOT_AT_BANK = """
-    SELECT 'journal_not_at_bank' AS kind, cause_id || ':' || journal_id AS subject, account || ':' || day AS crowd,
+    SELECT 'journal_not_at_bank' AS kind, cause_id || ':' || journal_id AS subject, account || ':' || day AS group_key,
            NULL AS checkout_id, amount_paise, 0 AS suspense_paise,
            json_build_object('statements_to', $4::date) AS theirs,
            json_build_object(
@@ -85,7 +85,7 @@ _BATCHES = f"""
     WHERE received_paise <> sent_paise AND provider = $1 AND (settled_on >= $2 OR received_paise <> 0)
 """
 
-# One that had failed when we first heard of it was never booked. It stands until another batch comes.
+# A batch that had already failed when we first saw it was never booked. Its case lasts until another batch comes.
 _REVERSED = """
     SELECT provider, id, utr, coalesce(stated_paise, net_paise) AS sent_paise, received_paise, coalesce(lines_owed, 0)
     FROM batches LEFT JOIN (
@@ -111,7 +111,7 @@ def _unknown_line(settings: Settings, finding: ReconFinding) -> str:
     if (
         not suggestions
         and line["amount_paise"] < 0
-        and (provider := provider_named(settings, line["narration"]))
+        and (provider := find_named_provider(settings, line["narration"]))
     ):
         return (
             f"{what} names {provider}, but no batch, and is not plainly for fees that we owe it. It is in suspense. "
@@ -135,8 +135,8 @@ def _not_at_bank(finding: ReconFinding) -> str:
 
 
 async def check(connection: Connection, settings: Settings) -> list[ReconFinding]:
-    """Nothing is missed at a bank on a day for which we have no statement."""
-    wordings: dict[ReconCaseType, Wording] = {
+    """Nothing is reported missing from the bank on a day for which we have no statement."""
+    summarizers: dict[ReconCaseType, Summarizer] = {
         ReconCaseType.BANK_LINE_UNKNOWN: partial(_unknown_line, settings),
         ReconCaseType.NOT_AT_BANK: _not_at_bank,
     }
@@ -145,22 +145,22 @@ async def check(connection: Connection, settings: Settings) -> list[ReconFinding
         "SELECT account, min(first_day), max(last_day) FROM statements GROUP BY account"
     )
     if periods:
-        findings += await gather(connection, wordings, _UNKNOWN_LINES)
+        findings += await query_findings(connection, summarizers, _UNKNOWN_LINES)
     for account, first_day, last_day in periods:
         due_through = last_day_due_by(last_day, _WORKING_DAYS_TO_ARRIVE)
-        unseen = await _days_that_a_gap_may_hide(connection, account)
-        findings += await gather(
-            connection, wordings, _NOT_AT_BANK, account, first_day, due_through, last_day, unseen
+        gap_days = await _days_that_a_gap_may_hide(connection, account)
+        findings += await query_findings(
+            connection, summarizers, _NOT_AT_BANK, account, first_day, due_through, last_day, gap_days
         )
         for name in (name for name, each in settings.providers.items() if each.bank_account == account):
-            findings += await _batches(connection, name, first_day, due_through, unseen)
+            findings += await _batches(connection, name, first_day, due_through, gap_days)
     return findings
 
 
 async def _days_that_a_gap_may_hide(connection: Connection, account: str) -> list[date]:
-    """What was sent on one of these could be among the lines that we lack."""
+    """Money sent on one of these days could be among the lines that a gap in the statements hides."""
     days = []
-    for gap in await gaps(connection, account):
+    for gap in await find_gaps(connection, account):
         since, until = gap.ours["covered_through"], gap.theirs["resumes_on"]
         day = last_day_due_by(since, _WORKING_DAYS_TO_ARRIVE)
         while (day := day + timedelta(days=1)) <= since or day < until:
@@ -169,7 +169,7 @@ async def _days_that_a_gap_may_hide(connection: Connection, account: str) -> lis
 
 
 async def _batches(
-    connection: Connection, provider: str, first_day: date, due_through: date, unseen: list[date]
+    connection: Connection, provider: str, first_day: date, due_through: date, gap_days: list[date]
 ) -> list[ReconFinding]:
     findings = []
     for batch in await connection.fetch(_BATCHES, provider, first_day):
@@ -177,7 +177,7 @@ async def _batches(
         lookalikes = json.loads(batch["lookalikes"] or "[]")
         if received_paise > sent_paise:
             kind, how = ReconCaseType.BATCH_EXCESS, f"The bank has {format_paise(received_paise)} for it."
-        elif (batch["settled_on"] > due_through or batch["settled_on"] in unseen) and not lookalikes:
+        elif (batch["settled_on"] > due_through or batch["settled_on"] in gap_days) and not lookalikes:
             continue
         elif received_paise:
             kind, how = ReconCaseType.BATCH_SHORT, f"The bank has only {format_paise(received_paise)} of it."

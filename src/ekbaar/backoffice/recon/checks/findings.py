@@ -1,7 +1,7 @@
-"""Keeping cases in step with the differences that stand.
+"""Keep reconciliation's cases in step with the differences that its checks find.
 
-A new difference opens a case, and one that has gone closes it. One whose case a person has closed gets no
-other while it stands, so a rerun changes nothing.
+A new difference opens a case, and one that has gone closes it. If an operator closes the case, the difference gets no
+other while it lasts, so a rerun changes nothing.
 """
 
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -18,8 +18,8 @@ from ekbaar.infra.cases.queue import Case, CaseClosure
 from ekbaar.infra.db.pool import Connection
 from ekbaar.infra.db.rows import Table, as_json
 
-# More alike than this have one cause, such as a file that never came, and so they get one case.
-CROWD = 50
+# More similar differences than this have one cause, such as a missing file, so they share one case.
+GROUP_ABOVE = 50
 
 
 class ReconCaseType(StrEnum):
@@ -62,30 +62,31 @@ class ReconFinding(Struct, frozen=True, kw_only=True):
     subject: str
     summary: str
     amount_paise: int | None = None
-    suspense_paise: int = 0  # what it has put there: a debit is positive
+    suspense_paise: int = 0  # what it has put in suspense. A debit is positive
     checkout_id: str | None = None
     ours: Mapping[str, Any] = {}
     theirs: Mapping[str, Any] = {}
 
 
-class _Standing(Struct, frozen=True):
+class _StoredFinding(Struct, frozen=True):
     subject: str
     kind: str
     case_id: str
     suspense_paise: int
 
 
-_STANDING = Table("findings", _Standing, key=("subject", "kind"))
+_FINDINGS = Table("findings", _StoredFinding, key=("subject", "kind"))
 
-Wording = Callable[[ReconFinding], str]
+Summarizer = Callable[[ReconFinding], str]
 
 
-async def gather(
-    connection: Connection, wordings: Mapping[ReconCaseType, Wording], query: str, *arguments: object
+async def query_findings(
+    connection: Connection, summarizers: Mapping[ReconCaseType, Summarizer], query: str, *arguments: object
 ) -> list[ReconFinding]:
-    """The query gives `kind`, `subject`, `crowd`, `amount_paise`, `suspense_paise`, `checkout_id`, `ours`, `theirs`.
+    """Run a query for differences, group similar ones, and write a summary of each.
 
-    A difference stays with the case that it has, whether its crowd grows or shrinks.
+    The query gives `kind`, `subject`, `group_key`, `amount_paise`, `suspense_paise`, `checkout_id`, `ours` and
+    `theirs`. A difference stays with the case that it has, whether its group grows or shrinks.
     """
     rows = await connection.fetch(
         f"""
@@ -94,8 +95,8 @@ async def gather(
         FROM (
             SELECT *, CASE
                 WHEN (kind, subject) IN (SELECT kind, subject FROM findings) THEN subject
-                WHEN (kind, crowd) IN (SELECT kind, subject FROM findings) THEN crowd
-                WHEN count(*) OVER (PARTITION BY kind, crowd) > {CROWD} THEN crowd
+                WHEN (kind, group_key) IN (SELECT kind, subject FROM findings) THEN group_key
+                WHEN count(*) OVER (PARTITION BY kind, group_key) > {GROUP_ABOVE} THEN group_key
                 ELSE subject
             END AS name
             FROM ({query}) AS found
@@ -115,7 +116,7 @@ async def gather(
             ours=msgspec.json.decode(ours),
             theirs=msgspec.json.decode(theirs),
         )
-        summary = wordings[finding.kind](finding)
+        summary = summarizers[finding.kind](finding)
         if count > 1:
             summary = (
                 f"There are {count:,} like this, {format_paise(amount_paise)} in all. The first: {summary}"
@@ -132,10 +133,10 @@ async def keep_in_step(
     kinds: Collection[ReconCaseType],
     findings: Sequence[ReconFinding],
 ) -> None:
-    """`findings` is all that stands of these kinds."""
-    now, rows = runtime.now(), await _STANDING.select(connection, "WHERE kind = ANY($1)", list(kinds))
+    """Open, revise and close cases. `findings` must be every current difference of these kinds."""
+    now, rows = runtime.now(), await _FINDINGS.select(connection, "WHERE kind = ANY($1)", list(kinds))
     earlier = {(each.subject, each.kind): each for each in rows}
-    standing: list[_Standing] = []
+    to_store: list[_StoredFinding] = []
     opened: list[Case] = []
     revised: list[Case] = []
     for finding in findings:
@@ -146,7 +147,7 @@ async def keep_in_step(
         case = Case(id=known.case_id if known else runtime.new_id("case"), opened_at=now, **facts)
         (revised if known else opened).append(case)
         if known is None or known.suspense_paise != finding.suspense_paise:
-            standing.append(_Standing(finding.subject, finding.kind, case.id, finding.suspense_paise))
+            to_store.append(_StoredFinding(finding.subject, finding.kind, case.id, finding.suspense_paise))
 
     closings = [
         CaseClosure(kind=kind, subject=subject, closed_at=now, resolution="Later data explains it.")
@@ -154,7 +155,7 @@ async def keep_in_step(
     ]
     await queue.record(connection, [*closings, *opened])
     await queue.revise(connection, revised)
-    await _STANDING.save(connection, standing)
+    await _FINDINGS.save(connection, to_store)
     await connection.execute(
         """
         DELETE FROM findings

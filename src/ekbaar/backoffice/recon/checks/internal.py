@@ -1,8 +1,8 @@
-"""What must hold within our own walls, whatever the aggregators and the bank say."""
+"""Checks of our own data: captures without journals, unacknowledged orders, and unexplained suspense."""
 
 from datetime import datetime, timedelta
 
-from ekbaar.backoffice.recon.checks.findings import ReconCaseType, ReconFinding, Wording, gather
+from ekbaar.backoffice.recon.checks.findings import ReconCaseType, ReconFinding, Summarizer, query_findings
 from ekbaar.backoffice.recon.matching_settlements.lines import QUIET
 from ekbaar.core.money import format_paise
 from ekbaar.core.runtime import first_id_at
@@ -10,12 +10,12 @@ from ekbaar.infra.db.pool import Connection
 from ekbaar.ledger import accounts
 from ekbaar.ledger.balances import read_balances
 
-# Deliveries are retried within seconds, so an order service that is silent for this long is in trouble.
-_SILENCE = timedelta(minutes=15)
-# A run looks at the payments begun since a day before the last run. `ekbaar audit` looks at all.
-_LOOKED_AT_FOR = timedelta(days=1)
+# Webhooks are retried within seconds, so an order service that has not acknowledged by then is failing.
+_ACKNOWLEDGED_WITHIN = timedelta(minutes=15)
+# A run checks the payments begun since a day before the last run. `ekbaar audit` checks all of them.
+_LOOKBACK = timedelta(days=1)
 
-_WORDINGS: dict[ReconCaseType, Wording] = {
+_SUMMARIZERS: dict[ReconCaseType, Summarizer] = {
     ReconCaseType.JOURNAL_MISSING: lambda each: (
         f"{each.ours['payment_id']} is {each.ours['status']} and has no journal. Run `ekbaar audit`."
     ),
@@ -25,25 +25,26 @@ _WORDINGS: dict[ReconCaseType, Wording] = {
     ),
 }
 
-# Keys sort as payments' ids do, so a day's journals are one stretch of the index. Only what it lacks is looked up.
+# Journal keys sort as payment ids do, so a day's journals are one range of the index. Only payments with no key in that
+# range are looked up singly.
 _JOURNAL_MISSING = """
     WITH captured AS NOT MATERIALIZED (
         SELECT *, CASE status WHEN 'SUCCEEDED' THEN 'capture:' ELSE 'surplus:' END || id AS journal_key
         FROM payments WHERE charge_id IS NOT NULL
-    ), doubtful AS MATERIALIZED (
+    ), candidates AS MATERIALIZED (
         SELECT id FROM captured WHERE id >= $1 AND NOT EXISTS (
             SELECT FROM journals WHERE key = journal_key AND key >= 'capture:' || $1 AND key < 'capture;'
         )
         UNION SELECT subject FROM findings WHERE kind = 'journal_missing'
     )
-    SELECT 'journal_missing' AS kind, id AS subject, provider AS crowd, checkout_id, amount_paise, 0 AS suspense_paise,
-           json_build_object('payment_id', id, 'status', status) AS ours, '{}' AS theirs
+    SELECT 'journal_missing' AS kind, id AS subject, provider AS group_key, checkout_id, amount_paise,
+           0 AS suspense_paise, json_build_object('payment_id', id, 'status', status) AS ours, '{}' AS theirs
     FROM captured
-    WHERE id = ANY(ARRAY(SELECT id FROM doubtful)) AND (SELECT id FROM journals WHERE key = journal_key) IS NULL
+    WHERE id = ANY(ARRAY(SELECT id FROM candidates)) AND (SELECT id FROM journals WHERE key = journal_key) IS NULL
 """
 
-# Each order service must acknowledge a paid order. If it was sent to none, any one subscriber's answer will do.
-# An order that was sent to nobody has no delivery, so a shop that reads events by pull or Kafka gets no case.
+# Each order service must acknowledge a paid order. If the event went to none, any subscriber's acknowledgement will do.
+# An event sent to nobody has no delivery, so a shop that reads events by pull or Kafka gets no case.
 _UNACKNOWLEDGED = """
     WITH silent AS MATERIALIZED (
         SELECT DISTINCT ON (event_id, CASE WHEN is_order_service THEN subscribers.id END)
@@ -58,7 +59,7 @@ _UNACKNOWLEDGED = """
             WHERE id = event_id AND type = 'payment.succeeded' AND created_at < $1 LIMIT 1
         ) AS event
         ORDER BY event_id, CASE WHEN is_order_service THEN subscribers.id END, subscribers.id
-    ), unheard AS MATERIALIZED (
+    ), unacknowledged AS MATERIALIZED (
         SELECT * FROM silent WHERE is_order_service OR NOT EXISTS (
             SELECT FROM subscribers AS other, LATERAL (
                 SELECT delivered_at FROM deliveries
@@ -67,11 +68,11 @@ _UNACKNOWLEDGED = """
             WHERE other.is_order_service OR delivered_at IS NOT NULL OFFSET 0
         )
     )
-    SELECT 'order_unacknowledged' AS kind, payment.id || ':' || subscriber_id AS subject, subscriber_id AS crowd,
+    SELECT 'order_unacknowledged' AS kind, payment.id || ':' || subscriber_id AS subject, subscriber_id AS group_key,
            payment.checkout_id, amount_paise - refunded_paise AS amount_paise, 0 AS suspense_paise,
            json_build_object('payment_id', payment.id, 'event_id', event_id) AS ours,
            json_build_object('subscriber', name, 'error', last_error) AS theirs
-    FROM unheard AS event,
+    FROM unacknowledged AS event,
     LATERAL (SELECT * FROM payments WHERE checkout_id = event.checkout_id AND status = 'SUCCEEDED' LIMIT 1) AS payment,
     LATERAL (
         SELECT coalesce(sum(amount_paise), 0) AS refunded_paise FROM refunds
@@ -95,15 +96,15 @@ _EXPLAINED = f"""
 
 async def check(connection: Connection, now: datetime) -> list[ReconFinding]:
     last_run_at = await connection.fetchval("SELECT max(finished_at) FROM recon_runs")
-    first_id = first_id_at("pmt", last_run_at - _LOOKED_AT_FOR) if last_run_at else ""
+    first_id = first_id_at("pmt", last_run_at - _LOOKBACK) if last_run_at else ""
     return [
-        *await gather(connection, _WORDINGS, _JOURNAL_MISSING, first_id),
-        *await gather(connection, _WORDINGS, _UNACKNOWLEDGED, now - _SILENCE),
+        *await query_findings(connection, _SUMMARIZERS, _JOURNAL_MISSING, first_id),
+        *await query_findings(connection, _SUMMARIZERS, _UNACKNOWLEDGED, now - _ACKNOWLEDGED_WITHIN),
     ]
 
 
 async def check_suspense(connection: Connection) -> list[ReconFinding]:
-    """After all others. Closing a case moves no money, and later data may explain what was written off."""
+    """Run after the other checks. Closing a case moves no money, and later data may explain what was written off."""
     (suspense,) = await read_balances(connection, [accounts.SUSPENSE])
     explained_paise = int(await connection.fetchval(_EXPLAINED))
     if not (left_paise := suspense.balance_paise - explained_paise):

@@ -1,4 +1,4 @@
-"""Where an aggregator's account of things differs from ours."""
+"""Differences between an aggregator's settlements and our books."""
 
 import json
 from collections.abc import Mapping
@@ -6,9 +6,9 @@ from datetime import date, timedelta
 from functools import partial
 from typing import Any
 
-from ekbaar.backoffice.recon.checks.findings import ReconCaseType, ReconFinding, Wording, gather
+from ekbaar.backoffice.recon.checks.findings import ReconCaseType, ReconFinding, Summarizer, query_findings
 from ekbaar.backoffice.recon.matching_settlements.lines import QUIET
-from ekbaar.backoffice.recon.provider_bills import MOST_FEE_PERCENT
+from ekbaar.backoffice.recon.provider_bills import MAX_FEE_PERCENT
 from ekbaar.core.money import format_paise
 from ekbaar.core.settings import Settings
 from ekbaar.core.working_days import last_day_due_by, working_days_after
@@ -17,17 +17,17 @@ from ekbaar.ledger import accounts
 from ekbaar.ledger.balances import read_balances
 from ekbaar.providers.interface.settlements import BatchesUnlisted
 
-# By then an aggregator has settled all that it took before we moved in.
+# By then an aggregator has settled everything that it collected before the opening day.
 _OPENING_WORKING_DAYS = 10
 
 
-def _line(finding: ReconFinding) -> str:
+def _describe_line(finding: ReconFinding) -> str:
     line = finding.theirs
     what = f"{line['kind'].replace('_', ' ')} {line['event_id']}, {format_paise(abs(line['amount_paise']))}"
     return f"{line['provider']}'s batch {line['batch_id']} has {what}"
 
 
-def _item(ours: Mapping[str, Any]) -> str:
+def _describe_item(ours: Mapping[str, Any]) -> str:
     what = f"{ours['kind'].replace('_', ' ')} of {format_paise(abs(ours['amount_paise']))}"
     return f"the {what} ({ours['id']}, {ours['day']})"
 
@@ -36,7 +36,7 @@ def _beside_dispute(finding: ReconFinding) -> str:
     ours = finding.ours
     if finding.theirs:
         what = (
-            f"{_line(finding)}, so a dispute and the refund that we took for its payment are both debited. "
+            f"{_describe_line(finding)}, so a dispute and the refund that we took for its payment are both debited. "
             "It is in suspense."
         )
     else:
@@ -58,26 +58,27 @@ def _not_settled(finding: ReconFinding, *, is_fetched: bool) -> str:
     )
     if ours["kind"] == "payment":
         advice += " Sellers' money from such a payment is withheld until it settles or two people free it."
-    return f"No batch from {ours['provider']} has {_item(ours)}, and it is past due. {advice}"
+    return f"No batch from {ours['provider']} has {_describe_item(ours)}, and it is past due. {advice}"
 
 
-_WORDINGS: dict[ReconCaseType, Wording] = {
+_SUMMARIZERS: dict[ReconCaseType, Summarizer] = {
     ReconCaseType.LINE_UNKNOWN: lambda each: (
-        f"{_line(each)}, which belongs to no order of ours. It is in suspense."
+        f"{_describe_line(each)}, which belongs to no order of ours. It is in suspense."
     ),
     ReconCaseType.LINE_UNCONFIRMED: lambda each: (
-        f"{_line(each)}, which neither our books nor its own API show. It is in suspense."
+        f"{_describe_line(each)}, which neither our books nor its own API show. It is in suspense."
     ),
     ReconCaseType.LINE_DUPLICATE: lambda each: (
-        f"{_line(each)}, which was settled before. It is in suspense: expect the aggregator to correct it."
+        f"{_describe_line(each)}, which was settled before. It is in suspense: expect the aggregator to correct it."
     ),
     ReconCaseType.LINE_BESIDE_DISPUTE: _beside_dispute,
     ReconCaseType.LINE_AMOUNT: lambda each: (
-        f"{_line(each)}, where we have {format_paise(abs(each.ours['amount_paise']))}. The difference is in suspense."
+        f"{_describe_line(each)}, where we have {format_paise(abs(each.ours['amount_paise']))}. "
+        "The difference is in suspense."
     ),
     ReconCaseType.LINE_NET: lambda each: (
-        f"{_line(each)}, which after its fee and GST is {format_paise(each.ours['net_paise'])}. The batch counts it "
-        f"as {format_paise(each.theirs['net_paise'])}. The difference is in suspense. "
+        f"{_describe_line(each)}, which after its fee and GST is {format_paise(each.ours['net_paise'])}. "
+        f"The batch counts it as {format_paise(each.theirs['net_paise'])}. The difference is in suspense. "
         "Was part of it split to a vendor?"
     ),
     ReconCaseType.LINE_UNREADABLE: lambda each: (
@@ -85,7 +86,7 @@ _WORDINGS: dict[ReconCaseType, Wording] = {
         f"cannot be read: {each.theirs['note'].rstrip('.')}. The rest is booked. Import the report for that day."
     ),
     ReconCaseType.LINE_ADJUSTMENT: lambda each: (
-        f"{_line(each)}. It is in suspense until somebody says what it is for."
+        f"{_describe_line(each)}. It is in suspense until somebody says what it is for."
     ),
 }
 
@@ -94,7 +95,7 @@ _BREAKS = f"""
                WHEN 'amount_differs' THEN 'settlement_amount_differs' WHEN 'adjustment' THEN 'settlement_adjustment'
                ELSE 'settlement_line_' || verdict
            END AS kind,
-           'stl_' || line_id AS subject, batches.id AS crowd, checkout_id,
+           'stl_' || line_id AS subject, batches.id AS group_key, checkout_id,
            amount_paise - ours_paise AS amount_paise, ours_paise - amount_paise AS suspense_paise,
            json_build_object('amount_paise', ours_paise) AS ours,
            (
@@ -107,8 +108,8 @@ _BREAKS = f"""
     FROM breaks JOIN batches ON number = batch WHERE verdict NOT IN {QUIET}
 """
 
-_ODD_LINES = """
-    SELECT 'settlement_net_differs' AS kind, 'stl_' || line.id AS subject, batches.id AS crowd, NULL AS checkout_id,
+_NET_MISMATCHES = """
+    SELECT 'settlement_net_differs' AS kind, 'stl_' || line.id AS subject, batches.id AS group_key, NULL AS checkout_id,
            line.unexplained_paise AS amount_paise, -line.unexplained_paise AS suspense_paise,
            json_build_object('net_paise', amount_paise - line.fee_paise - line.gst_paise) AS ours,
            json_build_object(
@@ -122,13 +123,13 @@ _ODD_LINES = """
 """
 
 
-# A refund that turns out to have paid a dispute is taken back, and the two journals leave nothing to settle,
-# unless the aggregator has debited both the refund and the dispute.
+# A refund that turns out to have paid a dispute is reversed, and the two journals leave nothing to settle, unless the
+# aggregator has debited both the refund and the dispute.
 _OVERDUE = """
     SELECT CASE WHEN kind = 'refund_reversal' AND (
                SELECT source = 'dispute' AND status <> 'CANCELLED' FROM refunds WHERE id = cause_id
            ) THEN 'settlement_line_beside_dispute' ELSE 'not_settled' END AS kind,
-           cause_id || ':' || journal_id AS subject, provider || ':' || day AS crowd,
+           cause_id || ':' || journal_id AS subject, provider || ':' || day AS group_key,
            checkout_id, amount_paise, 0 AS suspense_paise, '{}' AS theirs,
            json_build_object(
                'provider', provider, 'kind', kind, 'id', cause_id, 'provider_id', reference,
@@ -141,7 +142,7 @@ _OVERDUE = """
     ) AS ours WHERE day <= $2 AND day <> ALL($3::date[]) AND standing_paise <> 0 AND sales_paise <> 0
 """
 
-# A day that cannot be fetched is excused for this long. Much longer, and a return window could end first.
+# The grace period for a day that cannot be fetched. Much longer, and a return window could end first.
 _FETCH_GRACE = timedelta(days=2)
 
 _BATCHES = """
@@ -152,7 +153,9 @@ _BATCHES = """
 
 
 async def check(connection: Connection, settings: Settings, today: date) -> list[ReconFinding]:
-    findings = await gather(connection, _WORDINGS, _BREAKS) + await gather(connection, _WORDINGS, _ODD_LINES)
+    findings = await query_findings(connection, _SUMMARIZERS, _BREAKS) + await query_findings(
+        connection, _SUMMARIZERS, _NET_MISMATCHES
+    )
     for provider in settings.providers:
         cutoff = await last_overdue_day(connection, settings, provider, today)
         excused = await _due_on_missed_days(connection, settings, provider, today)
@@ -160,30 +163,30 @@ async def check(connection: Connection, settings: Settings, today: date) -> list
             "SELECT through >= $2::date - 1 FROM settlement_pulls WHERE provider = $1", provider, today
         )
         not_settled = partial(_not_settled, is_fetched=bool(is_fetched))
-        wordings = _WORDINGS | {ReconCaseType.NOT_SETTLED: not_settled}
-        findings += await gather(connection, wordings, _OVERDUE, provider, cutoff, excused)
-    return findings + await _of_batches(connection) + await _of_aggregators(connection, settings, today)
+        summarizers = _SUMMARIZERS | {ReconCaseType.NOT_SETTLED: not_settled}
+        findings += await query_findings(connection, summarizers, _OVERDUE, provider, cutoff, excused)
+    return findings + await _check_batches(connection) + await _check_aggregators(connection, settings, today)
 
 
 async def last_overdue_day(connection: Connection, settings: Settings, provider: str, today: date) -> date:
-    """What was booked on or before this day should have been settled. Anything later is a matter of timing."""
+    """Whatever was booked on or before this day should have been settled. Anything later is not yet due."""
     terms, yesterday = settings.providers[provider], today - timedelta(days=1)
-    (heard,) = await connection.fetch(
+    (latest,) = await connection.fetch(
         """
         SELECT (SELECT through FROM settlement_pulls WHERE provider = $1),
                (SELECT max(settled_on) FROM batches WHERE provider = $1)
         """,
         provider,
     )
-    pulled_through, last_batch_day = (day or date.min for day in heard)
-    # Days that we have failed to fetch count only after a grace, since the fault may be ours.
-    heard_through = max(pulled_through, last_batch_day, yesterday - _FETCH_GRACE)
-    known_through = min(heard_through, yesterday) if terms.pull_settlements else yesterday
+    pulled_through, last_batch_day = (day or date.min for day in latest)
+    # Days that we failed to fetch count only after the grace period, since the fault may be ours.
+    covered_through = max(pulled_through, last_batch_day, yesterday - _FETCH_GRACE)
+    known_through = min(covered_through, yesterday) if terms.pull_settlements else yesterday
     cutoff = last_day_due_by(known_through, terms.settlement_days)
     # An aggregator makes no batch while refunds and its fees outweigh the payments.
     is_owed = await connection.fetchval(
         f"""
-        SELECT sum(amount_paise - greatest(amount_paise, 0) * {MOST_FEE_PERCENT} / 100) > 0
+        SELECT sum(amount_paise - greatest(amount_paise, 0) * {MAX_FEE_PERCENT} / 100) > 0
         FROM receivables WHERE provider = $1 AND day <= $2 AND reopened_from IS NULL
         """,
         provider,
@@ -191,11 +194,11 @@ async def last_overdue_day(connection: Connection, settings: Settings, provider:
     )
     if is_owed:
         return cutoff
-    return min(cutoff, last_day_due_by(last_batch_day, terms.settlement_days)) if heard[1] else date.min
+    return min(cutoff, last_day_due_by(last_batch_day, terms.settlement_days)) if latest[1] else date.min
 
 
 def _missed_days(through: date, fetched: list[date]) -> list[date]:
-    """Those that could not be fetched, though a later one could."""
+    """The days that could not be fetched, though a later one could."""
     span = (max(fetched, default=through) - through).days
     return sorted({through + timedelta(days=number) for number in range(1, span)} - set(fetched))
 
@@ -203,7 +206,7 @@ def _missed_days(through: date, fetched: list[date]) -> list[date]:
 async def _due_on_missed_days(
     connection: Connection, settings: Settings, provider: str, today: date
 ) -> list[date]:
-    """The days whose payments and refunds should be in batches that we have only lately failed to fetch."""
+    """The days whose payments and refunds are due in batches that we failed to fetch, within the grace period."""
     terms = settings.providers[provider]
     pulled = await connection.fetchrow(
         "SELECT through, fetched FROM settlement_pulls WHERE provider = $1", provider
@@ -219,7 +222,7 @@ async def _due_on_missed_days(
     return days
 
 
-async def _of_batches(connection: Connection) -> list[ReconFinding]:
+async def _check_batches(connection: Connection) -> list[ReconFinding]:
     findings = []
     for batch in await connection.fetch(_BATCHES):
         name, stated_paise, net_paise = (
@@ -284,7 +287,7 @@ def _what_is_missing(through: date, fetched: list[date], error: str) -> str:
     return f"has not given its settlements since {through}"
 
 
-async def _of_aggregators(connection: Connection, settings: Settings, today: date) -> list[ReconFinding]:
+async def _check_aggregators(connection: Connection, settings: Settings, today: date) -> list[ReconFinding]:
     pulled = [name for name, each in settings.providers.items() if each.pull_settlements]
     findings = [
         ReconFinding(
@@ -298,15 +301,15 @@ async def _of_aggregators(connection: Connection, settings: Settings, today: dat
             "SELECT * FROM settlement_pulls WHERE error IS NOT NULL AND provider = ANY($1)", pulled
         )
     ]
-    moved_in_on = await connection.fetchval("SELECT day FROM moving_in")
-    if moved_in_on and today > working_days_after(moved_in_on, _OPENING_WORKING_DAYS):
+    opening_day = await connection.fetchval("SELECT day FROM moving_in")
+    if opening_day and today > working_days_after(opening_day, _OPENING_WORKING_DAYS):
         findings += [
             ReconFinding(
                 kind=ReconCaseType.OPENING_LEFT,
                 subject=left.account,
                 summary=f"{left.account} should be clear by now, and holds {format_paise(left.balance_paise)}.",
                 amount_paise=abs(left.balance_paise),
-                ours={"moved_in_on": moved_in_on},
+                ours={"moved_in_on": opening_day},
             )
             for left in await read_balances(
                 connection, list(map(accounts.opening_receivable, settings.providers))

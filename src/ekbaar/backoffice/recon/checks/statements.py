@@ -1,21 +1,21 @@
-"""Whether the statements that we hold are the whole story of an account."""
+"""Check each account's statements for gaps, staleness and a wrong opening balance."""
 
 from datetime import date, timedelta
 
 from ekbaar.backoffice.recon.checks.findings import ReconCaseType, ReconFinding
-from ekbaar.backoffice.recon.importing.booked_days import WITH_BOOKED_DAYS, moved
+from ekbaar.backoffice.recon.importing.booked_days import WITH_BOOKED_DAYS, net_movement
 from ekbaar.core.money import format_paise
 from ekbaar.core.working_days import last_day_due_by
 from ekbaar.infra.db.pool import Connection
 
-# Statements come by hand, so a long weekend and a day's leave raise no case.
+# Statements are imported manually, so a long weekend and a day's leave open no case.
 _OVERDUE_WORKING_DAYS = 3
 
 # `start_paise` is the balance before the first line that we hold, if this file is right and no line is missing.
 _FILES = f"""
     {WITH_BOOKED_DAYS}
-    SELECT *, opening_paise - {moved("day < first_day")} AS start_paise,
-           closing_paise - {moved("day <= last_day")} AS start_by_closing_paise
+    SELECT *, opening_paise - {net_movement("day < first_day")} AS start_paise,
+           closing_paise - {net_movement("day <= last_day")} AS start_by_closing_paise
     FROM files ORDER BY first_day, last_day
 """
 
@@ -25,7 +25,7 @@ async def check(connection: Connection, today: date) -> list[ReconFinding]:
     for account, last_day in await connection.fetch(
         "SELECT account, max(last_day) FROM statements GROUP BY account ORDER BY account"
     ):
-        findings += await gaps(connection, account) + await _opening(connection, account)
+        findings += await find_gaps(connection, account) + await _check_opening_balance(connection, account)
         if last_day < last_day_due_by(today, _OVERDUE_WORKING_DAYS) - timedelta(days=1):
             summary = f"The last statement of {account} ends on {last_day}. Import a later one."
             findings.append(
@@ -34,8 +34,8 @@ async def check(connection: Connection, today: date) -> list[ReconFinding]:
     return findings
 
 
-async def gaps(connection: Connection, account: str) -> list[ReconFinding]:
-    """Days with no statement are no gap if the balance carries across them, since banks skip quiet days."""
+async def find_gaps(connection: Connection, account: str) -> list[ReconFinding]:
+    """Days with no statement are not a gap if the balance carries across them, since banks skip days with no lines."""
     files = await connection.fetch(_FILES, account)
     found: dict[date, ReconFinding] = {}
     start_paise, covered = None, None
@@ -67,7 +67,7 @@ async def gaps(connection: Connection, account: str) -> list[ReconFinding]:
 
 
 async def _is_mid_day(connection: Connection, account: str, day: date, opening_paise: int) -> bool:
-    """A file may take up where another left off, in the middle of a day."""
+    """A file may start where another ended, in the middle of a day."""
     return bool(
         await connection.fetchval(
             "SELECT true FROM bank_lines WHERE account = $1 AND day = $2 AND balance_paise = $3 LIMIT 1",
@@ -94,8 +94,8 @@ def _gap(account: str, since: date | None, until: date, missing_paise: int | Non
     )
 
 
-async def _opening(connection: Connection, account: str) -> list[ReconFinding]:
-    """At the first balance that the statements show, or where we moved in if that is later, the ledger must agree."""
+async def _check_opening_balance(connection: Connection, account: str) -> list[ReconFinding]:
+    """The ledger must agree with the statements' first balance, or with the opening day's if that is later."""
     row = await connection.fetchrow(
         f"""
         {WITH_BOOKED_DAYS}

@@ -1,4 +1,4 @@
-"""Importing the bank's response to a bank file. All of it is applied, or none."""
+"""Import the bank's response to a bank file. All of it is applied, or none."""
 
 import asyncio
 from collections import Counter
@@ -29,7 +29,7 @@ from ekbaar.payouts.rules import Transfer
 # A response to the largest run, at 300 bytes a line.
 MAX_RESPONSE_BYTES = 100 * 2**20
 
-# A report may list a transfer and its return, or two uploads, in any order.
+# A response may list a transfer and its return, or two uploads, in any order.
 _ORDER = ("paid", "returned", "rejected", "pending")
 _NOTES = {
     Outcome.ANOTHER_UTR: "Payouts that had another UTR already: {:,}. The file may have been uploaded twice. "
@@ -44,12 +44,12 @@ _UNREAD = {
     "reason": "No column of reasons was found, so the refusal of a second upload would pass for a rejection. "
     "Make sure that this is not one before the next release, and name the column in response_columns.",
 }
-# Ten lakh rupees. A larger number in the column of amounts may be an account's, less its zeros.
-_MOST_SHOWN_PAISE = 10**6 * 100
+# Ten lakh rupees. A larger number in the amount column may be an account number, so errors do not quote it.
+_MAX_QUOTED_PAISE = 10**6 * 100
 
 
 class ImportedResponse(Struct, frozen=True, kw_only=True):
-    file_id: str  # of the response itself, which is kept
+    file_id: str  # the response's own source file
     bank_file_ids: list[str]
     paid: int
     rejected: int
@@ -77,7 +77,7 @@ class BankResponses:
     files: BankFiles
 
     async def import_file(self, actor: str, path: Path, name: str) -> ImportedResponse:
-        read_head(path)  # It says why a file cannot be opened.
+        read_head(path)  # It raises a readable error if the file cannot be opened.
         require_size(path, MAX_RESPONSE_BYTES, "a response")
         draft = self.source_files.draft(name, BANK_FILE, actor, await asyncio.to_thread(sha256_of, path))
         response = await asyncio.to_thread(read_response, path, self.files.layout)
@@ -85,10 +85,10 @@ class BankResponses:
         outcomes, other_utrs = Counter[Outcome](), list[tuple[str, str]]()
         debited = set[str]()
 
-        def hear(result: Result, transfer: Transfer) -> None:
+        def apply_result(result: Result, transfer: Transfer) -> None:
             _require_agreement(result, transfer)
-            if original.id != draft.id and result.verdict == "returned" and result.utr is None:
-                # It has been booked once, so it is not about whatever has been paid since.
+            if source_file.id != draft.id and result.verdict == "returned" and result.utr is None:
+                # This return was booked by the first import, so it must not undo a payment made since.
                 result = replace(result, verdict="rejected")
             outcome = rules.hear_response(
                 transfer, result, self.files.layout.ifsc_prefix, is_debited=transfer.payout.id in debited
@@ -99,15 +99,15 @@ class BankResponses:
 
         async with transaction_as(self.database, actor, self.runtime.now()) as connection:
             await lock_recon_and_payouts(connection)
-            payouts = await _payouts_of(connection, response.results)
-            original = await self.source_files.store(connection, draft, path)
-            # What is paid goes first, since it explains debits that would otherwise hold a rejection back.
+            payouts = await _find_payouts(connection, response.results)
+            source_file = await self.source_files.store(connection, draft, path)
+            # Paid lines go first, since they explain debits that would otherwise hold a rejection back.
             for has_left, some in groupby(results, _has_left):
                 if not has_left:
                     found = await find_debited(connection, self.files.bulk_narration)
                     debited.update(each.payout_id for each in found)
                 await self.files.hear(
-                    connection, [(payouts[each.reference][0], partial(hear, each)) for each in some]
+                    connection, [(payouts[each.reference][0], partial(apply_result, each)) for each in some]
                 )
             await connection.executemany(
                 "INSERT INTO other_utrs VALUES ($1, $2) ON CONFLICT DO NOTHING", other_utrs
@@ -115,14 +115,14 @@ class BankResponses:
 
         notes = [note.format(outcomes[kind]) for kind, note in _NOTES.items() if outcomes[kind]]
         notes += [_UNREAD[column] for column in sorted(response.unread)]
-        if original.id != draft.id:
+        if source_file.id != draft.id:
             notes.append("This very file has been imported before.")
         paid, rejected, returned = (
             outcomes[each] for each in (Outcome.PAID, Outcome.REJECTED, Outcome.RETURNED)
         )
         waiting = outcomes[Outcome.WAITING] + outcomes[Outcome.HELD_BACK]
         return ImportedResponse(
-            file_id=original.id,
+            file_id=source_file.id,
             bank_file_ids=sorted({file_id for _, file_id in payouts.values()}),
             paid=paid,
             rejected=rejected,
@@ -138,8 +138,8 @@ def _has_left(result: Result) -> bool:
     return result.verdict == "paid" or (result.verdict == "returned" and result.utr is not None)
 
 
-async def _payouts_of(connection: Connection, results: list[Result]) -> dict[str, tuple[str, str]]:
-    """Each reference's payout and bank file. `|| ''` keeps the planner off the index by provider."""
+async def _find_payouts(connection: Connection, results: list[Result]) -> dict[str, tuple[str, str]]:
+    """Map each reference to its payout and bank file. `|| ''` keeps the planner off the index by provider."""
     rows = await connection.fetch(
         """
         SELECT provider_payout_id, id, bank_file_id FROM payouts
@@ -160,11 +160,11 @@ async def _payouts_of(connection: Connection, results: list[Result]) -> dict[str
 
 
 def _require_agreement(result: Result, transfer: Transfer) -> None:
-    """A file that was edited on its way to the bank has paid something that the books cannot call this payout."""
+    """Refuse a line whose amount or account differs from the payout's: the file was edited before upload."""
     payout, account = transfer.payout, transfer.account
     if result.amount_paise not in (None, payout.amount_paise):
         paise, ours = result.amount_paise or 0, format_paise(payout.amount_paise)
-        theirs = format_paise(paise) if paise < _MOST_SHOWN_PAISE else "another amount"
+        theirs = format_paise(paise) if paise < _MAX_QUOTED_PAISE else "another amount"
     elif result.account_end not in (None, account.masked_number[-4:]):
         theirs, ours = f"an account ending {result.account_end}", account.masked_number
     else:

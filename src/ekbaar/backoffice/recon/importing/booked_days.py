@@ -1,6 +1,6 @@
-"""An account's statements and daily totals as the bank's balances count them. For queries whose $1 is the account."""
+"""SQL for an account's statements and daily totals, by the day that the bank's balance moved. $1 is the account."""
 
-# A line that is dated back before its file's opening balance has moved the balance only since then.
+# A line dated before its file's opening balance moves the balance only on the day that the file opens.
 WITH_BOOKED_DAYS = """
     WITH files AS (
         SELECT original_id, coalesce(opens_on, first_day) AS first_day, last_day, opening_paise, closing_paise
@@ -18,6 +18,6 @@ WITH_BOOKED_DAYS = """
 """
 
 
-def moved(days: str) -> str:
-    """The net of the days that meet a condition on `day`."""
+def net_movement(days: str) -> str:
+    """SQL for the net movement on the days that meet a condition on `day`."""
     return f"(SELECT coalesce(sum(amount_paise), 0)::bigint FROM booked_days WHERE {days})"

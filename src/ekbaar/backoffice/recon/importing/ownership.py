@@ -1,8 +1,8 @@
-"""Whether a file that does not say whose it is can be ours. Nothing is stored before this is known."""
+"""Check that a file which does not name its account can be ours, before any of it is stored."""
 
 from collections.abc import Sequence
 
-from ekbaar.backoffice.recon.importing.booked_days import WITH_BOOKED_DAYS, moved
+from ekbaar.backoffice.recon.importing.booked_days import WITH_BOOKED_DAYS, net_movement
 from ekbaar.backoffice.recon.matching_settlements.lines import ATTEMPT_OF_LINE
 from ekbaar.backoffice.recon.statements.read import Statement
 from ekbaar.core.money import format_paise
@@ -12,8 +12,8 @@ from ekbaar.ledger import accounts
 from ekbaar.ledger.balances import read_balances
 from ekbaar.providers.interface.settlements import SettlementBatch
 
-# The file opens where the statement before it leaves off, closes where the next one opens, or shares a line with one.
-# Only its neighbours count: any two accounts have had some balance in common, such as zero.
+# The file opens at the previous statement's closing balance, closes at the next one's opening balance, or shares a line
+# with one. Only its neighbours count, since any two accounts have had some balance in common, such as zero.
 _CONTINUES = f"""
     {WITH_BOOKED_DAYS}, before AS (
         SELECT * FROM files WHERE opening_paise IS NOT NULL AND first_day <= $2 AND last_day >= (
@@ -26,11 +26,11 @@ _CONTINUES = f"""
     )
     SELECT EXISTS (
         SELECT FROM before
-        WHERE $4::bigint - {moved("day < $2")}
-              IN (opening_paise - {moved("day < first_day")}, closing_paise - {moved("day <= last_day")})
+        WHERE $4::bigint - {net_movement("day < $2")}
+              IN (opening_paise - {net_movement("day < first_day")}, closing_paise - {net_movement("day <= last_day")})
            OR (closing_paise = $4 AND last_day BETWEEN $2 AND $3)
     ) OR (
-        EXISTS (SELECT FROM after WHERE opening_paise = $5::bigint + {moved("day > $3 AND day < first_day")})
+        EXISTS (SELECT FROM after WHERE opening_paise = $5::bigint + {net_movement("day > $3 AND day < first_day")})
         AND NOT EXISTS (SELECT FROM before WHERE closing_paise = $5 AND last_day < $3)
     ) OR EXISTS (SELECT FROM given WHERE is_known AND utr IS NOT NULL) OR EXISTS (
         SELECT FROM given JOIN bank_lines USING (day, amount_paise, balance_paise)
@@ -45,8 +45,8 @@ _HAS_ANYTHING_OF_OURS = f"""
                    WHERE {ATTEMPT_OF_LINE} IS NOT NULL)
 """
 
-# Of the batches that were settled since moving in: those before it book nothing.
-_SINCE_MOVING_IN = """
+# Only batches settled since the opening day count. Earlier ones book nothing.
+_SINCE_OPENING_DAY = """
     SELECT count(*), bool_and(coalesce(occurred_on < moving_in.day, kind = 'adjustment')),
            coalesce(sum(amount_paise - fee_paise - gst_paise), 0)::bigint,
            min(settled_on) < (SELECT through FROM settlement_pulls WHERE provider = $1 AND error IS NULL)
@@ -60,7 +60,7 @@ class NotOurAccount(BadFile):
 
 
 async def require_continuity(connection: Connection, account: str, statement: Statement, known: int) -> None:
-    """For a statement that shows no number, after it has been compared. An account's first has nothing to continue."""
+    """For a statement with no account number, after `compare`. An account's first statement always passes."""
     if statement.line_count == known and (known or statement.opening_paise is None):
         return
     ((continues, files),) = await connection.fetch(
@@ -97,14 +97,14 @@ async def require_continuity(connection: Connection, account: str, statement: St
 async def require_something_of_ours(
     connection: Connection, provider: str, batches: Sequence[SettlementBatch]
 ) -> None:
-    """For a report whose lines are in `incoming`. What was earned before moving in is known only by its total."""
+    """For a report whose lines are in `incoming`. Sales before the opening day are known only by their total."""
     ids, utrs = [each.id for each in batches], [each.utr.upper() for each in batches if each.utr]
     if not batches or await connection.fetchval(_HAS_ANYTHING_OF_OURS, provider, ids, utrs):
         return
     why = "If it is from before you began with Ekbaar, move in first."
     if await connection.fetchval("SELECT EXISTS (SELECT FROM moving_in)"):
         ((count, is_earned_before, net_paise, is_fetched),) = await connection.fetch(
-            _SINCE_MOVING_IN, provider, ids, [each.settled_on for each in batches]
+            _SINCE_OPENING_DAY, provider, ids, [each.settled_on for each in batches]
         )
         (owed,) = await read_balances(connection, [accounts.opening_receivable(provider)])
         if not count or (is_earned_before and not is_fetched and net_paise <= owed.balance_paise):

@@ -1,4 +1,4 @@
-"""Showing a person how their file reads, before any of it is imported."""
+"""Show an operator how a file is parsed, before any of it is imported."""
 
 import asyncio
 from base64 import b64decode, b64encode
@@ -22,9 +22,9 @@ from ekbaar.infra.db.pool import Database
 from ekbaar.providers.interface.settlements import SettlementLine
 from ekbaar.providers.settlement_reports import detect_report_provider, read_report
 
-# The file waits in one row, for whichever server is asked next. The command line takes larger ones.
+# The file is held in one row, so any server can take the next request. The command line imports larger files.
 MAX_PREVIEW_BYTES = 25 * 2**20
-_KEPT_FOR = timedelta(days=1)
+_RETENTION = timedelta(days=1)
 _LINES_SHOWN = 50
 
 
@@ -53,11 +53,11 @@ class Previews:
         if len(content) > MAX_PREVIEW_BYTES:
             raise Invalid("file", f"is over {MAX_PREVIEW_BYTES // 2**20} MB. Use `ekbaar recon import`")
         preview_id = self.runtime.new_id("upl")
-        sealed = await asyncio.to_thread(self.vault.encrypt, b64encode(content).decode())
+        encrypted = await asyncio.to_thread(self.vault.encrypt, b64encode(content).decode())
         async with self.database.connection() as connection:
-            stale = first_id_at("upl", self.runtime.now() - _KEPT_FOR)
+            stale = first_id_at("upl", self.runtime.now() - _RETENTION)
             await connection.execute("DELETE FROM previews WHERE id < $1", stale)
-            await connection.execute("INSERT INTO previews VALUES ($1, $2, $3)", preview_id, name, sealed)
+            await connection.execute("INSERT INTO previews VALUES ($1, $2, $3)", preview_id, name, encrypted)
         return preview_id
 
     async def read(
@@ -66,7 +66,7 @@ class Previews:
         async with self._on_disk(preview_id) as (_, path):
             if provider := await asyncio.to_thread(detect_report_provider, path):
                 await self.imports.check_report(path, provider)
-                return await asyncio.to_thread(_report, provider, path)
+                return await asyncio.to_thread(_preview_report, provider, path)
             statement = await asyncio.to_thread(read_statement, path, mapping)
             account, notes = await self.imports.check_statement(path, statement, account)
         lines = list(islice(statement.lines, _LINES_SHOWN))
@@ -95,7 +95,7 @@ class Previews:
             yield row["name"], Path(file.name)
 
 
-def _report(provider: str, path: Path) -> ReportPreview:
+def _preview_report(provider: str, path: Path) -> ReportPreview:
     batches: set[str] = set()
     first: list[SettlementLine] = []
     count = gross_paise = fees_paise = 0

@@ -1,4 +1,4 @@
-"""Fetching settlements from the aggregators' APIs: each day since the last, and any recent day that has changed."""
+"""Fetch settlements from the aggregators' APIs: each day not yet fetched, and any recent day that has changed."""
 
 import asyncio
 from dataclasses import dataclass
@@ -28,14 +28,14 @@ log = structlog.get_logger()
 
 _DAY = timedelta(days=1)
 # A batch that a bank returns is known to have failed within this many days.
-_DAYS_WATCHED = 7
-# Budgets are by the minute, so a longer wait than this is an aggregator telling us to go away.
-_LONGEST_WAIT_SECONDS = 65
+_DAYS_RECHECKED = 7
+# Rate limits are per minute, so a longer wait than this means that the aggregator is refusing us.
+_MAX_WAIT_SECONDS = 65
 
 
 @dataclass(frozen=True, slots=True)
-class _Patient:
-    """A day is many pages, and cannot be taken up in the middle, so it waits for its budget."""
+class _WaitingRateLimiter:
+    """Waits for the rate limit instead of failing, since a day is many pages and cannot be resumed in the middle."""
 
     rate_limiter: RateLimiter
 
@@ -50,7 +50,7 @@ class _Patient:
                 return await self.rate_limiter.acquire(endpoint)
             except RetryableError as error:
                 waited_seconds += error.retry_after_seconds
-                if waited_seconds > _LONGEST_WAIT_SECONDS:
+                if waited_seconds > _MAX_WAIT_SECONDS:
                     raise
                 await asyncio.sleep(error.retry_after_seconds)
 
@@ -59,8 +59,8 @@ class _Patient:
 
 
 @dataclass(slots=True)
-class _Fetched:
-    """The days that have been fetched after they ended: all of them `through` one, and some later."""
+class _FetchedDays:
+    """The days fetched after they ended: every day up to `through`, and those in `later`."""
 
     through: date
     later: set[date]
@@ -89,23 +89,25 @@ class SettlementPuller:
         self._runtime = runtime
         self._source_files = source_files
         self._apis = {
-            name: build_settlement_source(name, each, session, _Patient(router.rate_limiters[name]))
+            name: build_settlement_source(
+                name, each, session, _WaitingRateLimiter(router.rate_limiters[name])
+            )
             for name, each in settings.providers.items()
             if each.pull_settlements
         }
 
     async def pull(self, progress: Progress) -> bool:
-        """False if an aggregator could not be heard to the end. What it did give is kept."""
+        """False if any day could not be fetched. Whatever was fetched is kept."""
         return all([await self._pull(provider, api, progress) for provider, api in self._apis.items()])
 
     async def _pull(self, provider: str, api: SettlementSource, progress: Progress) -> bool:
-        """A day that fails is left for the next run. Only being told to wait stops the days after it."""
+        """A day that fails is left for the next run. Only a retryable error stops the days after it."""
         today = day_of(self._runtime.now())
-        fetched = await self._fetched(provider, today)
+        fetched = await self._load_fetched_days(provider, today)
         due = [day for day in _days(fetched.through + _DAY, today) if day not in fetched]
-        watched = [day for day in _days(today - _DAYS_WATCHED * _DAY, today) if day in fetched]
+        recent = [day for day in _days(today - _DAYS_RECHECKED * _DAY, today) if day in fetched]
         errors: list[ProviderError] = []
-        for day in (*due, *watched):
+        for day in (*due, *recent):
             is_due = day not in fetched
             try:
                 if is_due or await self._has_changed(provider, api, day):
@@ -121,10 +123,10 @@ class SettlementPuller:
                     continue
             if is_due and day < today:
                 fetched.add(day)
-                await self._note(provider, fetched, _gravest(errors))
-        if gravest := _gravest(errors):
-            log.warning("settlements not fetched", provider=provider, reason=gravest.reason)
-        await self._note(provider, fetched, gravest)
+                await self._save_progress(provider, fetched, _worst(errors))
+        if worst := _worst(errors):
+            log.warning("settlements not fetched", provider=provider, reason=worst.reason)
+        await self._save_progress(provider, fetched, worst)
         return not errors
 
     async def _fetch(self, provider: str, api: SettlementSource, day: date, progress: Progress) -> None:
@@ -140,20 +142,20 @@ class SettlementPuller:
             if spool.batches:
                 draft = self._source_files.draft(f"{provider}'s API, {day}", provider, SYSTEM_ACTOR)
                 async with in_turn(self._database) as connection:
-                    if await settlement_lines.take_in(connection, provider, spool, draft.id):
+                    if await settlement_lines.load_and_store(connection, provider, spool, draft.id):
                         await self._source_files.store(connection, draft, None)
         if failure:
             raise failure
 
     async def _has_changed(self, provider: str, api: SettlementSource, day: date) -> bool:
-        """The list of a day's batches is one call, where its lines may be thousands."""
-        pairs = await self._listed(provider, api, day)
-        return any(known is None or _says_more(listed, known) for listed, known in pairs)
+        """Listing a day's batches is one call, where fetching its lines may be thousands."""
+        pairs = await self._list_batches(provider, api, day)
+        return any(known is None or _needs_fetching(listed, known) for listed, known in pairs)
 
     async def _is_imported(self, provider: str, api: SettlementSource, day: date) -> bool:
-        """Whether a report has given every batch that is listed for the day, to its full amount."""
+        """Whether an imported report has supplied every batch that is listed for the day, in full."""
         try:
-            pairs = await self._listed(provider, api, day)
+            pairs = await self._list_batches(provider, api, day)
         except ProviderError:
             return False
         return bool(pairs) and all(
@@ -161,7 +163,7 @@ class SettlementPuller:
             for listed, known in pairs
         )
 
-    async def _listed(
+    async def _list_batches(
         self, provider: str, api: SettlementSource, day: date
     ) -> list[tuple[SettlementBatch, Batch | None]]:
         """Each of the day's batches as the aggregator lists it, and as we hold it."""
@@ -174,8 +176,8 @@ class SettlementPuller:
         known = {batch.id: batch for batch in rows}
         return [(batch, known.get(batch.id)) for batch in listed]
 
-    async def _fetched(self, provider: str, today: date) -> _Fetched:
-        """The first time, we begin with our own books, or with the batches on their way when we moved in."""
+    async def _load_fetched_days(self, provider: str, today: date) -> _FetchedDays:
+        """The first pull starts at our oldest receivable, or at the batches in transit on the opening day."""
         async with self._database.transaction() as connection:
             ((through, later),) = await connection.fetch(
                 """
@@ -189,11 +191,11 @@ class SettlementPuller:
                 """,
                 provider,
                 today,
-                _DAYS_WATCHED,
+                _DAYS_RECHECKED,
             )
-        return _Fetched(through, set(later or ()))
+        return _FetchedDays(through, set(later or ()))
 
-    async def _note(self, provider: str, fetched: _Fetched, error: ProviderError | None) -> None:
+    async def _save_progress(self, provider: str, fetched: _FetchedDays, error: ProviderError | None) -> None:
         async with self._database.connection() as connection:
             await connection.execute(
                 """
@@ -207,12 +209,12 @@ class SettlementPuller:
             )
 
 
-def _gravest(errors: list[ProviderError]) -> ProviderError | None:
-    """The first that has cost us lines, if any has."""
+def _worst(errors: list[ProviderError]) -> ProviderError | None:
+    """The first error that cost us lines, if any did."""
     return min(errors, key=lambda each: isinstance(each, BatchesUnlisted), default=None)
 
 
-def _says_more(listed: SettlementBatch, known: Batch) -> bool:
+def _needs_fetching(listed: SettlementBatch, known: Batch) -> bool:
     if known.is_reversed:  # It may have been sent again.
         return not (listed.is_reversed or known.lines)
     if listed.amount_paise is None:

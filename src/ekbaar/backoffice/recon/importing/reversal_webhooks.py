@@ -1,4 +1,4 @@
-"""An aggregator's webhook that says a batch has failed or come back. The next run undoes the batch."""
+"""An aggregator's webhook that says a batch has failed or been returned. The next run unwinds the batch."""
 
 from dataclasses import replace
 
@@ -8,21 +8,21 @@ from ekbaar.infra.db.pool import Database
 from ekbaar.providers.inbox import Channel
 from ekbaar.providers.registry import GATEWAYS
 
-# It may have been sent again under the same id since, and then it has another UTR or has reached the bank.
+# The batch may since have been resent under the same id. It then has another UTR, or has reached the bank.
 _IS_STALE = """
     SELECT coalesce(utr <> upper($3), received_paise > 0) FROM batches WHERE provider = $1 AND id = $2
 """
 
 
 def with_reversals(channel: Channel, database: Database, provider: str) -> Channel:
-    """The gateway's channel, taking these webhooks too. `database` must be a patient one."""
+    """Extend the gateway's webhook channel to take these too. `database` must be the bulk pool."""
     if (read_reversal := GATEWAYS.load(provider).read_reversal) is None:
         return channel
 
-    async def apply(body: bytes, is_believed: bool) -> str | None:
+    async def apply(body: bytes, is_trusted: bool) -> str | None:
         if (batch := read_reversal(body)) is None:
-            return await channel.apply(body, is_believed)
-        if not is_believed:
+            return await channel.apply(body, is_trusted)
+        if not is_trusted:
             return None
         async with in_turn(database) as connection:
             if await connection.fetchval(_IS_STALE, provider, batch.id, batch.utr):

@@ -1,4 +1,4 @@
-"""Importing a file: a settlement report or a bank statement, whichever it is. All of it is kept, or none."""
+"""Import a file, whether a settlement report or a bank statement. All of it is stored, or none."""
 
 import asyncio
 from collections.abc import AsyncIterator, Iterator
@@ -11,7 +11,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from ekbaar.backoffice.recon.checks.statements import gaps
+from ekbaar.backoffice.recon.checks.statements import find_gaps
 from ekbaar.backoffice.recon.importing import settlement_lines, statement_lines
 from ekbaar.backoffice.recon.importing.ownership import (
     NotOurAccount,
@@ -67,10 +67,10 @@ class Imports:
     async def import_file(self, upload: Upload, progress: Progress = no_progress) -> Imported:
         progress("Reading", 0, None)
         if provider := await asyncio.to_thread(detect_report_provider, upload.path):
-            return await self._take_report(upload, provider, progress)
-        return await self._take_statement(upload, progress)
+            return await self._import_report(upload, provider, progress)
+        return await self._import_statement(upload, progress)
 
-    async def account_of(self, statement: Statement, named: str | None) -> str:
+    async def find_account(self, statement: Statement, named: str | None) -> str:
         numbers = {name: number.get_secret_value() for name, number in self.settings.bank_accounts.items()}
         if named is not None and named not in self.settings.bank_account_names:
             raise Invalid("account", f"must be one of {', '.join(self.settings.bank_account_names)}")
@@ -92,7 +92,7 @@ class Imports:
         return candidates[0]
 
     async def check_report(self, path: Path, provider: str) -> None:
-        """Raises what importing it would."""
+        """Raise whatever importing it would, and store nothing."""
         async with (
             self._spooled(path, provider, no_progress) as spool,
             self.database.transaction() as connection,
@@ -102,14 +102,14 @@ class Imports:
     async def check_statement(
         self, path: Path, statement: Statement, named: str | None
     ) -> tuple[str, list[str]]:
-        """Raises what importing it would. Returns the account, and what would be assumed."""
-        account = await self.account_of(statement, named)
+        """Raise whatever importing it would, and store nothing. Returns the account, and notes on what is assumed."""
+        account = await self.find_account(statement, named)
         sha256 = await asyncio.to_thread(sha256_of, path)
         async with self.database.transaction() as connection:
             await plan_in_bulk(connection)
             return account, await self._compare(connection, account, statement, sha256)
 
-    async def _take_report(self, upload: Upload, provider: str, progress: Progress) -> Imported:
+    async def _import_report(self, upload: Upload, provider: str, progress: Progress) -> Imported:
         draft = self.source_files.draft(
             upload.name, provider, upload.actor, await asyncio.to_thread(sha256_of, upload.path)
         )
@@ -119,11 +119,11 @@ class Imports:
         ):
             await _load_report(connection, provider, spool)
             progress("Keeping the file", 0, None)
-            original = await self.source_files.store(connection, draft, upload.path)
+            source_file = await self.source_files.store(connection, draft, upload.path)
             progress("Storing lines", spool.lines, None)
-            added = await settlement_lines.store(connection, provider, spool, original.id)
+            added = await settlement_lines.store(connection, provider, spool, source_file.id)
         return Imported(
-            file_id=original.id,
+            file_id=source_file.id,
             kind="settlements",
             owner=provider,
             added=added,
@@ -160,28 +160,30 @@ class Imports:
         found = await statement_lines.compare(connection, account, statement, earlier.id if earlier else "")
         if statement.account_number is None and not earlier:
             await require_continuity(connection, account, statement, found.known)
-        if found.refusal:
-            raise found.refusal
+        if found.error:
+            raise found.error
         if statement.account_number is None:
             found.notes.append(f"The file shows no account number. It was taken as a statement of {account}.")
         return [*statement.notes, *found.notes]
 
-    async def _take_statement(self, upload: Upload, progress: Progress) -> Imported:
+    async def _import_statement(self, upload: Upload, progress: Progress) -> Imported:
         mapping, today = upload.mapping or ColumnMapping(), day_of(self.runtime.now())
         statement = await asyncio.to_thread(read_statement, upload.path, mapping)
-        account = await self.account_of(statement, upload.account)
+        account = await self.find_account(statement, upload.account)
         sha256 = await asyncio.to_thread(sha256_of, upload.path)
         draft = self.source_files.draft(upload.name, accounts.bank(account), upload.actor, sha256)
         progress("Storing lines", statement.line_count, None)
         async with in_turn(self.database) as connection:
             notes = await self._compare(connection, account, statement, sha256)
-            original = await self.source_files.store(connection, draft, upload.path)
-            added = await statement_lines.store(connection, account, statement, original.id, mapping, today)
-            notes += [gap.summary for gap in await gaps(connection, account)]
+            source_file = await self.source_files.store(connection, draft, upload.path)
+            added = await statement_lines.store(
+                connection, account, statement, source_file.id, mapping, today
+            )
+            notes += [gap.summary for gap in await find_gaps(connection, account)]
         if not statement.is_proved and statement.line_count:
             notes.append("The file has too few balances to prove its lines by.")
         return Imported(
-            file_id=original.id,
+            file_id=source_file.id,
             kind="statement",
             owner=account,
             added=added,
@@ -191,8 +193,8 @@ class Imports:
         )
 
     async def _accounts_in_use(self) -> list[str]:
-        payers = list(self.settings.payout_providers.values())
-        named = {each.bank_account for each in (*self.settings.providers.values(), *payers[:1])}
+        payout_providers = list(self.settings.payout_providers.values())
+        named = {each.bank_account for each in (*self.settings.providers.values(), *payout_providers[:1])}
         async with self.database.connection() as connection:
             return [
                 name
@@ -210,6 +212,6 @@ async def _load_report(connection: Connection, provider: str, spool: settlement_
 
 
 def _spool_some(spool: settlement_lines.Spool, items: Iterator[SettlementItem]) -> bool:
-    """False at the end. A little at a time, so that an import can show progress and be stopped."""
+    """False at the end. Works in chunks, so that an import can show progress and be cancelled."""
     spool.add(some := list(islice(items, _LINES_AT_ONCE)))
     return bool(some)

@@ -1,4 +1,7 @@
-"""Storing an aggregator's batches and lines, the same way whether a file or its API gave them."""
+"""Store an aggregator's batches and settlement lines, the same way whether they came from a file or its API.
+
+A stored line never changes: the trigger `as_the_aggregator_gave_it` on `settlement_lines` refuses updates.
+"""
 
 import csv
 from collections.abc import Iterable, Iterator
@@ -15,7 +18,7 @@ from ekbaar.providers.interface.settlements import LineKind, SettlementBatch, Se
 
 @dataclass(slots=True)
 class Spool:
-    """Lines wait on disk until their source has been read to its end, so memory stays level."""
+    """Buffers lines on disk until their source has been read to the end, so memory use stays flat."""
 
     file: TextIOWrapper
     lines: int = 0
@@ -52,7 +55,7 @@ _INCOMING = """
     ) ON COMMIT DROP
 """
 
-# One source may know what another does not: a file has no total, and only a later answer tells of a reversal.
+# Sources are merged, since each lacks something: a file has no total, and only a later response shows a reversal.
 _SAVE_BATCHES = """
     INSERT INTO batches AS known
         (provider, id, utr, settled_on, stated_paise, own_fee_paise, own_gst_paise, is_reversed)
@@ -95,7 +98,7 @@ _SAME_LINE = " AND ".join(
 
 _NET = "{0}.amount_paise - {0}.fee_paise - {0}.gst_paise + {0}.billed_paise + {0}.unexplained_paise"
 
-_NOTE_RESTATEMENTS = f"""
+_RECORD_RESTATEMENTS = f"""
     UPDATE batches SET restatement = changed.example FROM (
         SELECT DISTINCT ON (given.batch) given.batch, jsonb_build_object(
             'event_id', given.event_id, 'file', $2::text, 'row', given.row,
@@ -140,21 +143,21 @@ async def save_batches(connection: Connection, provider: str, batches: list[Sett
         await connection.execute(statement, provider, as_json(batches))
 
 
-async def take_in(connection: Connection, provider: str, spool: Spool, original_id: str) -> int:
+async def load_and_store(connection: Connection, provider: str, spool: Spool, file_id: str) -> int:
     await load(connection, spool)
-    return await store(connection, provider, spool, original_id)
+    return await store(connection, provider, spool, file_id)
 
 
 async def load(connection: Connection, spool: Spool) -> None:
-    """Changes nothing. The lines wait in the transaction, as `incoming`."""
+    """Copy the lines into the temporary table `incoming`. Changes nothing else."""
     await connection.execute(f"DROP TABLE IF EXISTS pg_temp.incoming; {_INCOMING}")
     spool.file.seek(0)
     await connection.copy_to_table("incoming", source=cast(BinaryIO, spool.file.buffer), format="csv")
     await connection.execute("ANALYZE incoming (batch_id)")
 
 
-async def store(connection: Connection, provider: str, spool: Spool, original_id: str) -> int:
-    """Returns how many lines were new. A known line keeps its first figures, and others become a case."""
+async def store(connection: Connection, provider: str, spool: Spool, file_id: str) -> int:
+    """Return how many lines were new. A known line keeps its first figures, and different ones open a case."""
     await save_batches(connection, provider, list(spool.batches.values()))
     if not spool.lines:
         return 0
@@ -163,6 +166,6 @@ async def store(connection: Connection, provider: str, spool: Spool, original_id
         provider,
         list(spool.batches),
     ):
-        await connection.execute(_NOTE_RESTATEMENTS, provider, original_id)
-    added: int = await connection.fetchval(_ADD_LINES, provider, original_id)
+        await connection.execute(_RECORD_RESTATEMENTS, provider, file_id)
+    added: int = await connection.fetchval(_ADD_LINES, provider, file_id)
     return added

@@ -1,4 +1,7 @@
-"""Each imported file, kept as it came. A statement holds names and account numbers, so it is encrypted."""
+"""Source files: each imported file, stored byte for byte. Encrypted, since statements hold names and accounts.
+
+Their tables are `originals` and `original_parts`, and other tables refer to one by `file_id`.
+"""
 
 import asyncio
 import hashlib
@@ -27,10 +30,12 @@ _MAX_NAME_LENGTH = 200
 
 
 class Original(Struct, frozen=True, kw_only=True):
+    """A source file. The API's schema has this name."""
+
     id: str
     name: str
     owner: str  # the aggregator, or bank:{account}
-    sha256: str | None = None  # None for what an API answered, of which only the lines are kept
+    sha256: str | None = None  # None for an API response, of which only the lines are stored
     size_bytes: int | None = None
     given_by: str
     given_at: datetime
@@ -44,11 +49,11 @@ class Original(Struct, frozen=True, kw_only=True):
         return account if family == "bank" else None
 
     def is_import(self, aggregators: Collection[str]) -> bool:
-        """As against an API's answer, a bank's response to a file, or the spreadsheet for moving in."""
+        """False for an API response, a bank's response to a bank file, and the sheet of opening balances."""
         return self.sha256 is not None and (self.statement_of is not None or self.owner in aggregators)
 
 
-_ORIGINALS = Table("originals", Original)
+_SOURCE_FILES = Table("originals", Original)
 
 
 def sha256_of(path: Path) -> str:
@@ -72,36 +77,36 @@ class SourceFiles:
         )
 
     async def store(self, connection: Connection, draft: Original, path: Path | None) -> Original:
-        """A file that is kept already is not kept again. `draft.sha256` is its hash from before it was read."""
+        """A file that is already stored is not stored again. `draft.sha256` is its hash from before it was parsed."""
         if known := await find_source_file(connection, draft.sha256):
             return known
-        await _ORIGINALS.insert(connection, [draft])
+        await _SOURCE_FILES.insert(connection, [draft])
         if path is not None:
-            await self._keep_content(connection, draft, path)
+            await self._store_content(connection, draft, path)
         return await get_source_file(connection, draft.id)
 
-    async def content(self, connection: Connection, original_id: str) -> AsyncIterator[bytes]:
-        sealed_key = await connection.fetchval("SELECT sealed_key FROM originals WHERE id = $1", original_id)
-        if sealed_key is None:
-            raise NotFound("file", original_id)
-        cipher, number = AESGCM(bytes.fromhex(self._vault.decrypt(sealed_key))), 0
+    async def content(self, connection: Connection, file_id: str) -> AsyncIterator[bytes]:
+        encrypted_key = await connection.fetchval("SELECT sealed_key FROM originals WHERE id = $1", file_id)
+        if encrypted_key is None:
+            raise NotFound("file", file_id)
+        cipher, number = AESGCM(bytes.fromhex(self._vault.decrypt(encrypted_key))), 0
         while part := await connection.fetchval(
-            "SELECT content FROM original_parts WHERE original_id = $1 AND number = $2", original_id, number
+            "SELECT content FROM original_parts WHERE original_id = $1 AND number = $2", file_id, number
         ):
             yield zlib.decompress(cipher.decrypt(number.to_bytes(_NONCE_BYTES), part, None))
             number += 1
 
     @asynccontextmanager
-    async def on_disk(self, connection: Connection, original_id: str) -> AsyncIterator[Path]:
+    async def on_disk(self, connection: Connection, file_id: str) -> AsyncIterator[Path]:
         """A decrypted copy in a temporary file, for readers that need a path."""
         with NamedTemporaryFile(prefix="ekbaar-") as file:
-            async for part in self.content(connection, original_id):
+            async for part in self.content(connection, file_id):
                 file.write(part)
             file.flush()
             yield Path(file.name)
 
-    async def _keep_content(self, connection: Connection, original: Original, path: Path) -> None:
-        # Each file has a key of its own, so a part's number can be its nonce, and rotation reseals only the key.
+    async def _store_content(self, connection: Connection, source_file: Original, path: Path) -> None:
+        # Each file has its own key, so a part's number can be its nonce, and rotation re-encrypts only the key.
         key, digest = self._runtime.random.randbytes(_KEY_BYTES), hashlib.sha256()
         cipher, number = AESGCM(key), 0
         with path.open("rb") as file:
@@ -112,15 +117,15 @@ class SourceFiles:
 
             while part := await asyncio.to_thread(next_part):
                 await connection.execute(
-                    "INSERT INTO original_parts VALUES ($1, $2, $3)", original.id, number, part
+                    "INSERT INTO original_parts VALUES ($1, $2, $3)", source_file.id, number, part
                 )
                 number += 1
             size_bytes = file.tell()
-        if digest.hexdigest() != original.sha256:
+        if digest.hexdigest() != source_file.sha256:
             raise BadFile("The file changed while it was being read. Is it still downloading?")
         await connection.execute(
             "UPDATE originals SET size_bytes = $2, sealed_key = $3 WHERE id = $1",
-            original.id,
+            source_file.id,
             size_bytes,
             self._vault.encrypt(key.hex()),
         )
@@ -128,15 +133,16 @@ class SourceFiles:
 
 async def find_source_file(connection: Connection, sha256: str | None) -> Original | None:
     return next(
-        iter(await _ORIGINALS.select(connection, "WHERE sha256 = $1 AND withdrawn_at IS NULL", sha256)), None
+        iter(await _SOURCE_FILES.select(connection, "WHERE sha256 = $1 AND withdrawn_at IS NULL", sha256)),
+        None,
     )
 
 
-async def get_source_file(connection: Connection, original_id: str) -> Original:
-    for original in await _ORIGINALS.select(connection, "WHERE id = $1", original_id):
-        return original
-    raise NotFound("file", original_id)
+async def get_source_file(connection: Connection, file_id: str) -> Original:
+    for source_file in await _SOURCE_FILES.select(connection, "WHERE id = $1", file_id):
+        return source_file
+    raise NotFound("file", file_id)
 
 
 async def list_source_files(connection: Connection, cursor: str | None, limit: int) -> Page[Original]:
-    return await _ORIGINALS.page(connection, cursor, limit)
+    return await _SOURCE_FILES.page(connection, cursor, limit)

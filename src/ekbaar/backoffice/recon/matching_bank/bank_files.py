@@ -1,7 +1,7 @@
-"""Bank files on the statement, which may have a debit for each line or one for the whole file.
+"""Apply the statement to bank files. It may have a debit for each payout, or one for the whole file.
 
-No bank can be asked about a payout, so the statement is believed. A debit beyond the first means that the file was
-uploaded again: it is booked against whoever it paid, and the file gets one case.
+A bank has no status API, so the statement is trusted. A debit beyond the first means that the file was uploaded again:
+the repeat is booked against whoever it paid, and the file gets one case.
 """
 
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from asyncpg import Record
 
 from ekbaar.backoffice.recon.checks.findings import ReconCaseType, ReconFinding
 from ekbaar.backoffice.recon.locks import lock_recon_and_payouts
-from ekbaar.backoffice.recon.matching_bank.file_debits import OPEN_LINES, read_sides, recognise_files
+from ekbaar.backoffice.recon.matching_bank.file_debits import OPEN_LINES, query_sides, recognise_files
 from ekbaar.core.clock import start_of_day
 from ekbaar.core.money import format_paise
 from ekbaar.core.runtime import Runtime
@@ -24,8 +24,8 @@ from ekbaar.payouts.bank_files.rules import Sighting
 from ekbaar.payouts.bank_files.service import BankFiles
 from ekbaar.payouts.unit_of_work import Task
 
-# Each payout's open lines, less its open journals. Both sides are grouped together, so that no join can go wrong.
-_SIGHTINGS = f"""
+# Each payout's open lines, less its uncleared journals. A union and a grouping, so there is no join to misplan.
+_UNEXPLAINED_BY_PAYOUT = f"""
     WITH sides AS (
         SELECT payout_id, 1 AS weight, amount_paise < 0 AS is_debit, day, id, utr, narration
         FROM ({OPEN_LINES}) AS line
@@ -46,8 +46,8 @@ _SIGHTINGS = f"""
     ) AS beyond WHERE debits + returns > 0 ORDER BY payout_id
 """
 
-# Each file that a line names: what has been debited beyond its journals, with and without the lines that may be
-# charges, and how many of its debits are not the first.
+# For each file that a line names: what was debited beyond its journals, with and without the lines that may be bank
+# charges, and how many debits it has after the first.
 _WHOLE_FILES = """
     SELECT file_id, ARRAY[sum(paise), coalesce(sum(paise) FILTER (WHERE fits), 0)]::bigint[] AS unexplained,
            count(*) FILTER (WHERE about = file_id AND paise > 0 AND fits)
@@ -56,7 +56,7 @@ _WHOLE_FILES = """
     FROM (SELECT *, CASE WHEN is_line THEN -amount_paise ELSE amount_paise END AS paise FROM sides) AS side
     WHERE file_id IS NOT NULL GROUP BY file_id HAVING bool_or(about = file_id) ORDER BY file_id
 """
-# With how many repeats the responses show that are not booked, and how many booked ones have not come back.
+# A file's paid payouts: repeats that responses show and are not booked, and booked repeats not yet returned.
 _PAID = """
     SELECT id, amount_paise, greatest(coalesce(utrs, 0) - repeats, 0) AS shown, repeats - repeats_returned AS standing
     FROM payouts LEFT JOIN (SELECT payout_id AS id, count(*) AS utrs FROM other_utrs GROUP BY 1) AS others USING (id)
@@ -87,18 +87,18 @@ class BankFileConfirmer:
                 return
             await lock_recon_and_payouts(connection)
             await recognise_files(connection, self.files.bulk_narration)
-            # A whole file's repeats go first, so that a line's credit can undo one of them. While a further debit
-            # is unexplained, such a credit may be of that debit, and returns nothing.
-            in_doubt = set()
-            for file in await read_sides(connection, _WHOLE_FILES):
+            # A whole file's repeats go first, so that a payout's credit can undo one of them. While a further debit is
+            # unexplained, such a credit may belong to that debit, so it is not taken as a return.
+            unexplained_files = set()
+            for file in await query_sides(connection, _WHOLE_FILES):
                 if not await self._book_repeats(connection, file) and file["further_debits"] > 0:
-                    in_doubt.add(file["file_id"])
+                    unexplained_files.add(file["file_id"])
             tasks: list[Task] = []
-            for row in await connection.fetch(_SIGHTINGS):
+            for row in await connection.fetch(_UNEXPLAINED_BY_PAYOUT):
                 seen = Sighting(
                     debits=row["debits"],
                     returns=min(row["returns"], row["debits"])
-                    if row["file_id"] in in_doubt
+                    if row["file_id"] in unexplained_files
                     else row["returns"],
                     utr=row["utr"],
                     narration=row["narration"],
@@ -109,11 +109,11 @@ class BankFileConfirmer:
             await self.files.hear(connection, tasks)
 
     async def _book_repeats(self, connection: Connection, file: Record) -> bool:
-        """Whether the file's lines are now explained. Only an account that is right to the paisa is booked."""
+        """Return whether the file's lines are now explained. Only an explanation exact to the paisa is booked."""
         if file["unexplained"][0] == 0:
             return True
         paid = await connection.fetch(_PAID, file["file_id"])
-        guesses = [
+        candidates = [
             [each["shown"] for each in paid],
             [-each["standing"] for each in paid],
             [-min(each["standing"], 1) for each in paid],
@@ -121,9 +121,9 @@ class BankFileConfirmer:
         if not await connection.fetchval(
             "SELECT status = 'RELEASED' FROM bank_files WHERE id = $1", file["file_id"]
         ):
-            guesses += [[times] * len(paid) for times in range(1, file["further_debits"] + 1)]
-        for guess in guesses:
-            repeats = [(each, times) for each, times in zip(paid, guess, strict=True) if times]
+            candidates += [[times] * len(paid) for times in range(1, file["further_debits"] + 1)]
+        for candidate in candidates:
+            repeats = [(each, times) for each, times in zip(paid, candidate, strict=True) if times]
             if (
                 repeats
                 and sum(each["amount_paise"] * times for each, times in repeats) in file["unexplained"]
@@ -154,7 +154,7 @@ async def check(connection: Connection) -> list[ReconFinding]:
         findings.append(
             ReconFinding(
                 kind=ReconCaseType.FILE_REPEATED,
-                # A further upload is news even if the case of the second has been closed.
+                # A third upload needs a new case, even if the second's has been closed.
                 subject=file["id"] + (f":{file['uploads']}" if file["uploads"] > 2 else ""),
                 summary=f"{summary} Ask the bank to recall it.",
                 amount_paise=file["paise"],

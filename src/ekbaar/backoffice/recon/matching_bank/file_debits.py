@@ -1,6 +1,6 @@
-"""What the statement has debited for a bank file beyond what the books have paid.
+"""Find statement debits for a bank file that the books have not recorded as paid.
 
-Which lines belong to a file is decided by matching alone. This reads its answer, before money is freed or a repeat
+Only `lines.py` decides which lines belong to a file. This reads its answer, before money is freed or a repeated payment
 is booked.
 """
 
@@ -10,17 +10,17 @@ from collections.abc import Sequence
 from asyncpg import Record
 from msgspec import Struct
 
-from ekbaar.backoffice.recon.locks import take_our_turn
+from ekbaar.backoffice.recon.locks import lock_recon
 from ekbaar.backoffice.recon.matching_bank.lines import FILE_OF_LINE, IS_OPEN, PAYOUT_OF_LINE, pair_off
 from ekbaar.core.errors import Conflict
 from ekbaar.infra.db.pool import Connection
 
-# A file that has waited longer than this to be uploaded is matched by its reference, or by a person.
+# A file's name is looked for in narrations for this long. After that it is matched by reference, or manually.
 _NAMED_FOR_DAYS = 30
-# With less to go on, a file is looked for only in the days after its release.
+# Its total and the bank's usual narration are weaker evidence, so they count only for this long after release.
 _LIKELY_FOR_DAYS = 5
 # A name that is shorter than this could be part of any narration.
-_SHORTEST_NAME = 8
+_MIN_NAME_LENGTH = 8
 
 _PAID_PAISE = """(
     SELECT coalesce(sum(amount_paise), 0)::bigint FROM payouts
@@ -35,8 +35,8 @@ OPEN_LINES = f"""
     ) AS line
 """
 
-# An unpaid payout may be in a debit of its own. Or it may be in its file's, if that has room for it, unless the bank
-# has credited it back as often as it has debited the file.
+# An unpaid payout may have a debit of its own. Or it may be part of its file's debit, if enough of that is unexplained,
+# unless the bank has credited the payout back as often as it has debited the file.
 _DEBITED = """
     WITH files AS MATERIALIZED (
         SELECT file_id, sum(CASE WHEN is_line THEN -amount_paise ELSE amount_paise END) AS unexplained_paise,
@@ -60,7 +60,7 @@ _DEBITED = """
 
 
 class Debited(Struct, frozen=True, gc=False):
-    """A payout that the books have not paid, and that the statement may have."""
+    """A payout that the books do not show as paid, and that a statement debit may have paid."""
 
     payout_id: str
     file_id: str
@@ -81,19 +81,19 @@ class AlreadyDebited(Conflict):
 
 
 async def find_debited(connection: Connection, bulk_narration: str | None) -> list[Debited]:
-    """By every statement that has been imported, reconciled or not. The caller has reconciliation's turn."""
+    """Covers every imported statement, reconciled or not. The caller holds the `recon` lock."""
     await recognise_files(connection, bulk_narration)
-    return [Debited(*row) for row in await read_sides(connection, _DEBITED)]
+    return [Debited(*row) for row in await query_sides(connection, _DEBITED)]
 
 
-async def read_sides(connection: Connection, query: str) -> Sequence[Record]:
-    """Ask of matching's table, and leave the transaction as it was."""
+async def query_sides(connection: Connection, query: str) -> Sequence[Record]:
+    """Run a query on matching's temporary table `sides`, and roll back whatever building it changed."""
     if not await connection.fetchval(
         f"SELECT EXISTS (SELECT FROM ({OPEN_LINES}) AS line WHERE coalesce(payout_id, file_id) IS NOT NULL)"
     ):
         return []
     await connection.execute("SAVEPOINT sides")
-    await take_our_turn(connection)
+    await lock_recon(connection)
     await pair_off(connection)
     rows = await connection.fetch(query)
     await connection.execute("ROLLBACK TO sides; RELEASE sides")
@@ -101,13 +101,13 @@ async def read_sides(connection: Connection, query: str) -> Sequence[Record]:
 
 
 async def recognise_files(connection: Connection, bulk_narration: str | None) -> None:
-    """A line with no reference of ours may have a file's name, or else the bank's usual words and its total."""
+    """Tag lines that lack our reference but have a file's name, or the bank's usual narration and its total."""
     lines = await connection.fetch(
         f"SELECT * FROM ({OPEN_LINES}) AS line WHERE payout_id IS NULL AND file_id IS NULL"
     )
     if not lines:
         return
-    words = _plain(bulk_narration)
+    words = _normalize(bulk_narration)
     files = await connection.fetch(
         f"""
         SELECT reference, name, paid_from, ist_day(released_at) AS day,
@@ -117,14 +117,14 @@ async def recognise_files(connection: Connection, bulk_narration: str | None) ->
         min(line["day"] for line in lines),
         bool(words),
     )
-    names = [_plain(re.sub(r"\.[A-Za-z]+\Z", "", file["name"])) for file in files]
+    names = [_normalize(re.sub(r"\.[A-Za-z]+\Z", "", file["name"])) for file in files]
     for line in lines:
-        narration, named, likely = _plain(line["narration"]), [], []
+        narration, named, likely = _normalize(line["narration"]), [], []
         for file, name in zip(files, names, strict=True):
             age_days = (line["day"] - file["day"]).days
             if file["paid_from"] != line["account"] or not 0 <= age_days <= _NAMED_FOR_DAYS:
                 continue
-            if len(name) >= _SHORTEST_NAME and name in narration:
+            if len(name) >= _MIN_NAME_LENGTH and name in narration:
                 named.append(file["reference"])
             if line["amount_paise"] in file["debits"] and words in narration and age_days <= _LIKELY_FOR_DAYS:
                 likely.append(file["reference"])
@@ -132,8 +132,8 @@ async def recognise_files(connection: Connection, bulk_narration: str | None) ->
             await _add_reference(connection, line["id"], references[0])
 
 
-async def name_by_hand(connection: Connection, line_id: int, to: str) -> bool:
-    """Have a line count as if it bore the reference of this bank file, or of this payout in one. False if it cannot."""
+async def tag_line(connection: Connection, line_id: int, to: str) -> bool:
+    """Tag a line with the reference of this bank file, or of this payout in one. False if `to` is neither."""
     reference = await connection.fetchval(
         """
         SELECT coalesce(
@@ -158,5 +158,5 @@ async def _add_reference(connection: Connection, line_id: int, reference: str) -
     )
 
 
-def _plain(text: str | None) -> str:
+def _normalize(text: str | None) -> str:
     return re.sub("[^A-Z0-9]", "", (text or "").upper())

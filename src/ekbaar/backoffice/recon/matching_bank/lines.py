@@ -1,7 +1,10 @@
-"""The third level: each line of a bank statement with a batch, a journal, a provider's bill or a rule.
+"""Match each bank statement line with a batch, a journal, a provider's bill or a rule.
 
-Only a reference matches. An equal amount on a near day is a suggestion for a person, and never more. Whatever
-is left goes to suspense, so the ledger always has every line of the statement.
+Only a reference makes a match. An equal amount on a nearby day is just a suggestion for an operator. Whatever is left
+goes to suspense, so the ledger always has every line of the statement.
+
+Our side is `bank_items`, which the trigger `to_be_matched` on `entries` fills from every entry on a `bank:` account,
+including those that this module posts.
 """
 
 from collections.abc import Sequence
@@ -11,7 +14,7 @@ from msgspec import Struct
 
 from ekbaar.backoffice.recon.escrow import BeyondOwnMoney, before_and_after, guarded_accounts
 from ekbaar.backoffice.recon.matching_bank.bank_rules import BankRule, list_rules
-from ekbaar.backoffice.recon.provider_bills import Paid, Payables, providers_of
+from ekbaar.backoffice.recon.provider_bills import BillPayment, ProviderBills, all_providers
 from ekbaar.core.clock import start_of_day
 from ekbaar.core.settings import Settings
 from ekbaar.infra.db.pool import Connection, advisory_lock
@@ -20,7 +23,7 @@ from ekbaar.ledger.journals import Journal, Line, credit, debit, net_lines, post
 
 _LINES_AT_ONCE = 5000
 # A batch's id that is shorter than this could be any number in a narration, such as a cheque's.
-_SHORTEST_ID = 10
+_MIN_BATCH_ID_LENGTH = 10
 
 _JOURNAL_KINDS = {
     "batch": "bank_credit",
@@ -32,7 +35,7 @@ _JOURNAL_KINDS = {
 
 IS_OPEN = "(outcome IS NULL OR outcome = 'suspense')"
 
-# An RRN is used again after some months, and a bank returns nothing that late.
+# An RRN is reused after some months, and a bank returns nothing that late.
 _PAYOUT_WITH = """(
     SELECT id FROM payouts WHERE {} AND paid_from = {row}.account
         AND ist_day(created_at) BETWEEN {row}.day - 120 AND {row}.day + 1
@@ -52,8 +55,9 @@ FILE_OF_LINE = """(
     WHERE reference = ANY(line.tokens) AND paid_from = line.account AND released_at IS NOT NULL
 )"""
 
-# Both sides of the match, each under the name of what it is about: a payout, a bank file, or else a reference.
-# A line also has the batch that it names, if any. $2 and $3 are a line and what people say that it is about.
+# `sides` holds the open statement lines (`is_line`) and the uncleared journals. `about` is the key that they are
+# matched on: a payout, a bank file, or else a reference. A line also has the batch that it names, if any. For a manual
+# match, $2 is the line and $3 is what operators say it is about.
 _SIDES = f"""
     CREATE TEMPORARY TABLE sides ON COMMIT DROP AS
     WITH items AS (
@@ -69,23 +73,24 @@ _SIDES = f"""
     ), words AS MATERIALIZED (
         SELECT id, account, day, token, rank FROM lines, unnest(tokens) WITH ORDINALITY AS each (token, rank)
         WHERE payout_id IS NULL AND $3::text IS NULL
-    ), references_met AS (
+    ), by_reference AS (
         SELECT DISTINCT ON (id) id, about FROM words
         JOIN items ON (items.account, reference) = (words.account, token) AND abs(items.day - words.day) <= 60
         ORDER BY id, rank
-    ), batches_met AS (
+    ), by_batch AS (
         SELECT words.id, min(number) AS batch FROM words JOIN (
             SELECT number, settled_on, utr, unnest(ARRAY[utr, upper(regexp_replace(id, '^.*_', ''))]) AS token
             FROM batches
         ) AS named USING (token)
-        WHERE day BETWEEN settled_on - 3 AND settled_on + 120 AND (token = utr OR length(token) >= {_SHORTEST_ID})
+        WHERE day BETWEEN settled_on - 3 AND settled_on + 120
+          AND (token = utr OR length(token) >= {_MIN_BATCH_ID_LENGTH})
         GROUP BY words.id
     )
     SELECT true AS is_line, id, account, day, amount_paise, coalesce($3, payout_id, about, utr) AS about,
            payout_id IS NOT NULL AS is_payout, outcome, NULL::date AS cleared_on,
            true AS fits, NULL::text COLLATE "C" AS file_id, NULL::text AS payout_status,
            coalesce(batch, (SELECT min(number) FROM batches WHERE id = $3)) AS batch
-    FROM lines LEFT JOIN references_met USING (id) LEFT JOIN batches_met USING (id)
+    FROM lines LEFT JOIN by_reference USING (id) LEFT JOIN by_batch USING (id)
     UNION ALL SELECT false, journal_id, account, day, amount_paise, about, false, NULL, NULL, true, NULL, NULL, NULL
     FROM items
 """
@@ -99,7 +104,7 @@ _PAIR_OFF = """
     ) AS pairs WHERE ctid = place
 """
 
-_IS_SETTLED_BY_HAND = """(
+_IS_CASE_CLOSED = """(
     side.outcome IS NOT NULL AND (
         SELECT closed_at FROM cases WHERE id = (
             SELECT case_id FROM findings
@@ -109,13 +114,13 @@ _IS_SETTLED_BY_HAND = """(
     ) IS NOT NULL
 )"""
 
-# What belongs to a bank file, of all that did not pair off: the lines that name it, the lines of its payouts that
-# are not paid, and its payouts' journals. A return is left out, since it has a line of its own.
+# Assigns unpaired rows to their bank file: the lines that name it, the lines of its unpaid payouts, and its payouts'
+# journals. A return is left out, since it has a line of its own.
 #
-# A line `fits` if it has the amount of the payout that it names, or one that its file accounts for. Any other may
-# be the bank's charge, so rules are tried on it. It belongs to the file only until a rule or a person explains it,
-# and only if it could have paid somebody.
-_PUT_IN_FILES = f"""
+# A line `fits` if it has the amount of the payout that it names, or an amount that its file accounts for. Any other may
+# be the bank's charge, so rules are tried on it. It belongs to the file only until a rule or an operator explains it,
+# and only if it is large enough to have paid somebody.
+_ASSIGN_TO_FILES = f"""
     WITH files AS MATERIALIZED (
         SELECT bank_file_id AS id, min(amount_paise) AS least_paise, array_agg(DISTINCT amount_paise) AS amounts, ARRAY[
             sum(amount_paise), sum(amount_paise) FILTER (WHERE status IN ('PAID', 'RETURNED')),
@@ -140,7 +145,7 @@ _PUT_IN_FILES = f"""
         WHERE cleared_on IS NULL AND batch IS NULL AND coalesce(file.id, payout.bank_file_id) IS NOT NULL
     )
     UPDATE sides AS side SET fits = named.fits, payout_status = status,
-        file_id = CASE WHEN belongs AND (named.fits OR NOT {_IS_SETTLED_BY_HAND}) THEN named.file_id END
+        file_id = CASE WHEN belongs AND (named.fits OR NOT {_IS_CASE_CLOSED}) THEN named.file_id END
     FROM named WHERE side.ctid = place
 """
 
@@ -176,19 +181,19 @@ _CLEAR = """
     WHERE is_line AND sides.cleared_on IS NOT NULL AND bank_lines.id = sides.id AND bank_lines.outcome IS NULL
 """
 
-# What is left needs a journal of its own, or has had one that must now be undone.
+# The remaining lines need a journal of their own, or are in suspense and have just been explained.
 _TO_BOOK = f"""
     SELECT side.id, side.account, side.day, side.amount_paise, line.utr, line.narration,
            side.outcome IS NOT NULL AS is_in_suspense, side.about, side.is_payout, side.cleared_on,
            batch.id AS batch_id, batch.provider, batch.is_history,
-           side.fits, {_IS_SETTLED_BY_HAND} AS is_settled_by_hand
+           side.fits, {_IS_CASE_CLOSED} AS is_case_closed
     FROM sides AS side
     CROSS JOIN LATERAL (SELECT utr, narration FROM bank_lines WHERE id = side.id LIMIT 1) AS line
     LEFT JOIN batches AS batch ON batch.number = side.batch
     WHERE is_line AND (side.cleared_on IS NULL OR side.outcome IS NOT NULL) ORDER BY side.id
 """
 
-# A line and every journal that it has caused clear together.
+# A line clears together with every journal that it caused.
 _RECORD = """
     WITH given AS (
         SELECT *, greatest(cleared_on, (SELECT ist_day(max(ends_at)) FROM month_locks)) AS clears_on
@@ -214,7 +219,7 @@ _TOTAL_BATCHES = """
 """
 
 
-class _Unbooked(Struct, frozen=True, kw_only=True):
+class _UnbookedLine(Struct, frozen=True, kw_only=True):
     id: int
     account: str
     day: date
@@ -229,10 +234,10 @@ class _Unbooked(Struct, frozen=True, kw_only=True):
     batch_id: str | None
     provider: str | None
     is_history: bool | None
-    is_settled_by_hand: bool
+    is_case_closed: bool
 
 
-class _Verdict(Struct, frozen=True):
+class _Match(Struct, frozen=True):
     outcome: str
     about: str | None
     other_side: Sequence[Line]
@@ -243,12 +248,12 @@ def bank_line_subject(line_id: int) -> str:
 
 
 async def pair_off(connection: Connection, only: int | None = None, to: str | None = None) -> list[str]:
-    """Make the table `sides`, with what belongs to each bank file. Returns the accounts that have statements."""
+    """Build the temporary table `sides`, and pair equal amounts. Returns the accounts that have statements."""
     names = [name for (name,) in await connection.fetch("SELECT DISTINCT account FROM statements")]
     await connection.execute(_SIDES, names, only, to)
     await connection.execute(_PAIR_OFF)
     if await connection.fetchval("SELECT EXISTS (SELECT FROM bank_files)"):
-        await connection.execute(_PUT_IN_FILES)
+        await connection.execute(_ASSIGN_TO_FILES)
     return names
 
 
@@ -260,7 +265,7 @@ async def match_bank_lines(
     only: int | None = None,
     to: str | None = None,
 ) -> list[Journal]:
-    """With `only`, that one line is matched with `to` on people's word, and its journals are returned."""
+    """With `only`, manually match that one line with `to`, and return its journals."""
     await connection.execute(
         """
         UPDATE bank_lines SET outcome = 'history', cleared_on = day, tokens = NULL
@@ -275,52 +280,53 @@ async def match_bank_lines(
     await connection.execute(_CLEAR, names)
 
     rules, journals, guarded = await list_rules(connection), [], guarded_accounts(settings)
-    purchases: list[tuple[_Unbooked, _Verdict]] = []
+    purchases: list[tuple[_UnbookedLine, _Match]] = []
     rows = await connection.cursor(_TO_BOOK)
     while some := await rows.fetch(_LINES_AT_ONCE):
-        payables = Payables(connection, settings)
-        lines = [_Unbooked(**row) for row in some]
+        bills = ProviderBills(connection, settings)
+        lines = [_UnbookedLine(**row) for row in some]
         if to is None:
-            verdicts = [
-                _by_reference(line) or await _by_words(line, rules, payables, guarded) for line in lines
+            matches = [
+                _by_reference(line) or await _by_narration(line, rules, bills, guarded) for line in lines
             ]
-        elif provider := {accounts.provider_payable(name): name for name in providers_of(settings)}.get(to):
-            verdicts = [
-                _paid(line, await payables.accept(provider, line.day, line.amount_paise)) for line in lines
+        elif provider := {accounts.provider_payable(name): name for name in all_providers(settings)}.get(to):
+            matches = [
+                _to_provider(line, await bills.accept(provider, line.day, line.amount_paise))
+                for line in lines
             ]
         else:
-            verdicts = [_by_reference(line) for line in lines]
+            matches = [_by_reference(line) for line in lines]
         decided = []
-        for line, verdict in zip(lines, verdicts, strict=True):
-            if verdict and verdict.outcome == "credits" and accounts.bank(line.account) in guarded:
-                purchases.append((line, verdict))
-            elif verdict:
-                decided.append((line, verdict))
+        for line, match in zip(lines, matches, strict=True):
+            if match and match.outcome == "credits" and accounts.bank(line.account) in guarded:
+                purchases.append((line, match))
+            elif match:
+                decided.append((line, match))
         journals = await _book(connection, decided, now)
-    # Credits are the marketplace's own asset. They go last, so that all that came in counts towards them.
-    for line, verdict in purchases:
+    # Credits bought from the escrow must be the marketplace's own money. They go last, so that all receipts count.
+    for line, match in purchases:
         await advisory_lock(connection, "escrow")
-        _, after = await before_and_after(connection, settings, _journal(line, verdict, now).lines)
+        _, after = await before_and_after(connection, settings, _journal(line, match, now).lines)
         if after.spare_paise >= 0:
-            journals += await _book(connection, [(line, verdict)], now)
+            journals += await _book(connection, [(line, match)], now)
         elif to:
             own_paise = max(after.spare_paise - line.amount_paise, 0)
             raise BeyondOwnMoney(after.account, -line.amount_paise, own_paise)
-        elif unknown := _unknown(line):
+        elif unknown := _to_suspense(line):
             journals += await _book(connection, [(line, unknown)], now)
     return journals
 
 
 async def _book(
-    connection: Connection, decided: Sequence[tuple[_Unbooked, _Verdict]], now: datetime
+    connection: Connection, decided: Sequence[tuple[_UnbookedLine, _Match]], now: datetime
 ) -> list[Journal]:
-    journals = [_journal(line, verdict, now) for line, verdict in decided]
+    journals = [_journal(line, match, now) for line, match in decided]
     await post(connection, journals)
     await connection.execute(
         _RECORD,
         [line.id for line, _ in decided],
-        [verdict.outcome for _, verdict in decided],
-        [verdict.about for _, verdict in decided],
+        [match.outcome for _, match in decided],
+        [match.about for _, match in decided],
         [line.cleared_on or line.day for line, _ in decided],
         [bank_line_subject(line.id) for line, _ in decided],
     )
@@ -328,48 +334,48 @@ async def _book(
     return journals
 
 
-def _by_reference(line: _Unbooked) -> _Verdict | None:
+def _by_reference(line: _UnbookedLine) -> _Match | None:
     paise = line.amount_paise
     if line.cleared_on:  # The journal that it matches has moved the bank already.
-        return _Verdict("journal", line.about, [credit(accounts.bank(line.account), paise)])
+        return _Match("journal", line.about, [credit(accounts.bank(line.account), paise)])
     if line.provider:
         owed = accounts.opening_receivable if line.is_history else accounts.settlement_in_transit
-        return _Verdict("batch", line.batch_id, [credit(owed(line.provider), paise)])
+        return _Match("batch", line.batch_id, [credit(owed(line.provider), paise)])
     return None
 
 
-async def _by_words(
-    line: _Unbooked, rules: Sequence[BankRule], payables: Payables, guarded: set[str]
-) -> _Verdict | None:
-    """A provider's bill comes before any rule, which would count its cost a second time."""
+async def _by_narration(
+    line: _UnbookedLine, rules: Sequence[BankRule], bills: ProviderBills, guarded: set[str]
+) -> _Match | None:
+    """A provider's bill is tried before any rule, which would count its cost a second time."""
     paise = line.amount_paise
-    if not ((line.is_payout and line.fits) or line.is_settled_by_hand):
-        if paid := await payables.explain(line.narration, line.day, paise):
-            return _paid(line, paid)
+    if not ((line.is_payout and line.fits) or line.is_case_closed):
+        if paid := await bills.explain(line.narration, line.day, paise):
+            return _to_provider(line, paid)
         for rule in (each for each in rules if each.explains(line.narration, paise)):
             if rule.provider:
-                return _paid(line, await payables.accept(rule.provider, line.day, paise))
+                return _to_provider(line, await bills.accept(rule.provider, line.day, paise))
             if not (rule.is_withdrawal and accounts.bank(line.account) in guarded):
-                return _Verdict("rule", rule.id, rule.other_side(paise))
-    return _unknown(line)
+                return _Match("rule", rule.id, rule.other_side(paise))
+    return _to_suspense(line)
 
 
-def _unknown(line: _Unbooked) -> _Verdict | None:
+def _to_suspense(line: _UnbookedLine) -> _Match | None:
     if line.is_in_suspense:
         return None
     about = line.about if line.is_payout else None
-    return _Verdict("suspense", about, [credit(accounts.SUSPENSE, line.amount_paise)])
+    return _Match("suspense", about, [credit(accounts.SUSPENSE, line.amount_paise)])
 
 
-def _paid(line: _Unbooked, paid: Paid) -> _Verdict:
-    return _Verdict(paid.outcome, paid.account, [credit(paid.account, line.amount_paise)])
+def _to_provider(line: _UnbookedLine, paid: BillPayment) -> _Match:
+    return _Match(paid.outcome, paid.account, [credit(paid.account, line.amount_paise)])
 
 
-def _journal(line: _Unbooked, verdict: _Verdict, now: datetime) -> Journal:
+def _journal(line: _UnbookedLine, match: _Match, now: datetime) -> Journal:
     if line.is_in_suspense:
         kind, this_side = "bank_line_explained", accounts.SUSPENSE
     else:
-        kind, this_side = _JOURNAL_KINDS[verdict.outcome], accounts.bank(line.account)
+        kind, this_side = _JOURNAL_KINDS[match.outcome], accounts.bank(line.account)
     return Journal(
         key=f"{kind}:{bank_line_subject(line.id)}",
         kind=kind,
@@ -377,5 +383,5 @@ def _journal(line: _Unbooked, verdict: _Verdict, now: datetime) -> Journal:
         reference=line.utr,
         occurred_at=min(start_of_day(line.day), now),
         recorded_at=now,
-        lines=net_lines([debit(this_side, line.amount_paise), *verdict.other_side]),
+        lines=net_lines([debit(this_side, line.amount_paise), *match.other_side]),
     )

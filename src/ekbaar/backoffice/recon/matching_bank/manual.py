@@ -1,12 +1,12 @@
-"""What two people may decide about the bank's lines. Each is done inside the transaction that approves it."""
+"""Match a statement line in suspense as a `match` approval says, in the transaction that approves it."""
 
 import re
 from dataclasses import dataclass
 
 from ekbaar.backoffice.recon.checks import bank
 from ekbaar.backoffice.recon.checks.findings import keep_in_step
-from ekbaar.backoffice.recon.locks import take_our_turn
-from ekbaar.backoffice.recon.matching_bank.file_debits import name_by_hand
+from ekbaar.backoffice.recon.locks import lock_recon
+from ekbaar.backoffice.recon.matching_bank.file_debits import tag_line
 from ekbaar.backoffice.recon.matching_bank.lines import match_bank_lines
 from ekbaar.core.errors import Conflict, NotFound
 from ekbaar.core.money import format_paise
@@ -29,7 +29,7 @@ class ManualMatches:
 
     async def match(self, connection: Connection, subject: str, to: str) -> tuple[str, list[Journal]]:
         """`to` is a batch's id, a bank file's, a provider's payable account, or a journal's cause, such as a payout."""
-        await take_our_turn(connection)
+        await lock_recon(connection)
         line_id = int(found[1]) if (found := _LINE_ID.fullmatch(subject)) else 0
         line = await connection.fetchrow("SELECT * FROM bank_lines WHERE id = $1", line_id)
         if line is None:
@@ -47,7 +47,7 @@ class ManualMatches:
         journals = await match_bank_lines(
             connection, self.settings, self.runtime.now(), only=line_id, to=reference or to
         )
-        if not journals and not await name_by_hand(connection, line_id, to):
+        if not journals and not await tag_line(connection, line_id, to):
             raise CannotMatch(
                 f"to: {to} is not a batch, a provider's payable or an unmatched journal of this amount.",
                 field="to",

@@ -1,7 +1,7 @@
-"""The second level: a batch's journal.
+"""Book each settlement batch.
 
-Whenever anything about a batch changes we work out what the ledger should hold for it, and book the
-difference. So a line that is explained later leaves suspense by a new journal, and a reversal undoes it all.
+Whenever a batch changes, we work out what the ledger should hold for it and book the difference. So a line that is
+explained later leaves suspense by a new journal, and a reversal undoes everything.
 """
 
 from collections.abc import Sequence
@@ -70,7 +70,8 @@ class BatchView(Struct, frozen=True, kw_only=True):
 
 BATCHES = Table("batches", Batch, key=("number",))
 
-# What a reversed batch had settled is owed to us again, and may come in another.
+# What a reversed batch had settled is owed to us again, and may come in another batch. This is the only insert into
+# `receivables` outside the trigger `to_be_matched` on `entries`.
 _UNWIND = """
     WITH void AS (
         UPDATE batches SET opening_paise = 0 WHERE number = $1 RETURNING provider
@@ -137,7 +138,7 @@ async def book_batches(connection: Connection, now: datetime) -> None:
     unmatched = {row[0]: row[1] for row in rows}
     journals, bookings = [], []
     for batch in batches:
-        wanted = settlement(batch, unmatched.get(batch.number, 0))
+        wanted = _expected_lines(batch, unmatched.get(batch.number, 0))
         if difference := net_lines([*wanted, *reverse_lines(batch.booked)]):
             journals.append(_journal(batch, difference, now))
         bookings.append(
@@ -153,7 +154,8 @@ async def book_batches(connection: Connection, now: datetime) -> None:
     )
 
 
-def settlement(batch: Batch, unmatched_paise: int) -> Sequence[Line]:
+def _expected_lines(batch: Batch, unmatched_paise: int) -> Sequence[Line]:
+    """What the ledger should hold for the batch."""
     if batch.is_void:
         return ()
     return net_lines(

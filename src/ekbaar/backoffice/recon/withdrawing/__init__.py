@@ -1,1 +1,1 @@
-"""Undoing an import: a statement or a settlement report, with all that was booked on the strength of it."""
+"""Undo the import of a statement or settlement report, and everything that was booked because of it."""

@@ -1,4 +1,4 @@
-"""The adjustments with which people settled cases that a withdrawn file had raised."""
+"""Find the adjustments with which operators closed the cases that a withdrawn file caused."""
 
 from collections.abc import Sequence
 
@@ -8,10 +8,10 @@ from ekbaar.infra.db.pool import Connection
 from ekbaar.ledger.journals import Journal
 from ekbaar.ledger.reversals import list_unreversed_journals
 
-_BY_HAND = "resolution ~ '^Settled by apr_'"
+_CLOSED_BY_ADJUSTMENT = "resolution ~ '^Settled by apr_'"
 _APPROVAL = "substring(resolution FROM 'apr_[0-9A-Za-z]+')"
 
-# A case about many lines, or about what the bank lacks, counts only if no other file has a part in it.
+# A grouped case, or one about what the bank lacks, counts only if no other file has a part in it.
 _OF_STATEMENT = """
     WITH file AS (SELECT * FROM statements WHERE original_id = $1),
     others AS (SELECT * FROM statements WHERE account = (SELECT account FROM file) AND original_id <> $1)
@@ -36,15 +36,15 @@ _OF_STATEMENT = """
 Subject = tuple[str, str]  # a case's kind, and its subject
 
 
-async def of_statement(
-    connection: Connection, original: Original, batch_ids: Sequence[str], providers: Sequence[str]
+async def cases_of_statement(
+    connection: Connection, source_file: Original, batch_ids: Sequence[str], providers: Sequence[str]
 ) -> list[Subject]:
-    """`batch_ids` are those that its lines paid, and `providers` those that settle into its account."""
-    rows = await connection.fetch(_OF_STATEMENT, original.id, original.given_at, batch_ids, providers)
+    """`batch_ids` are the batches that its lines paid, and `providers` those that settle into its account."""
+    rows = await connection.fetch(_OF_STATEMENT, source_file.id, source_file.given_at, batch_ids, providers)
     return [(kind, subject) for kind, subject in rows]
 
 
-async def of_batches(connection: Connection, batch_ids: Sequence[str]) -> list[Subject]:
+async def cases_of_batches(connection: Connection, batch_ids: Sequence[str]) -> list[Subject]:
     rows = await connection.fetch(
         """
         SELECT kind, subject FROM cases
@@ -56,13 +56,15 @@ async def of_batches(connection: Connection, batch_ids: Sequence[str]) -> list[S
     return [(kind, subject) for kind, subject in rows]
 
 
-async def forget(connection: Connection, subjects: Sequence[Subject]) -> list[Journal]:
-    """The same differences may then have cases again. Returns the journals that had settled them."""
+async def clear_findings(connection: Connection, subjects: Sequence[Subject]) -> list[Journal]:
+    """Let these differences open cases again. Returns the adjustment journals that had closed them."""
     among = "(kind, subject) IN (SELECT * FROM unnest($1::text[], $2::text[]))"
     columns = [[each[place] for each in subjects] for place in (0, 1)]
     await connection.execute(
         f"DELETE FROM findings WHERE {among} AND (SELECT closed_at FROM cases WHERE id = case_id) IS NOT NULL",
         *columns,
     )
-    rows = await connection.fetch(f"SELECT {_APPROVAL} FROM cases WHERE {among} AND {_BY_HAND}", *columns)
+    rows = await connection.fetch(
+        f"SELECT {_APPROVAL} FROM cases WHERE {among} AND {_CLOSED_BY_ADJUSTMENT}", *columns
+    )
     return await list_unreversed_journals(connection, [approval_id for (approval_id,) in rows])

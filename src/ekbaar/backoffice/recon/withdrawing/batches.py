@@ -1,11 +1,11 @@
-"""Taking batches back to where they were before anything was matched or booked."""
+"""Reset batches to their state before anything was matched or booked."""
 
 from collections.abc import Sequence
 
 from ekbaar.backoffice.recon.matching_settlements.batches import Batch, unwind
 from ekbaar.backoffice.recon.matching_settlements.lines import last_matched_line
 from ekbaar.backoffice.recon.withdrawing import lines
-from ekbaar.backoffice.recon.withdrawing.reverser import Reversing
+from ekbaar.backoffice.recon.withdrawing.reverser import Reverser
 from ekbaar.ledger.reversals import list_unreversed_journals
 
 _COLUMNS = """
@@ -13,8 +13,8 @@ _COLUMNS = """
     occurred_on, method, note, row, original_id
 """
 
-# Matching takes each line once, in the order of their ids. So those that stay are stored anew.
-_RESTORE = f"""
+# Matching reads each line once, in id order. So the lines that stay are inserted again, with new ids.
+_REINSERT_LINES = f"""
     WITH gone AS MATERIALIZED (DELETE FROM settlement_lines WHERE batch = $1 RETURNING *)
     INSERT INTO settlement_lines (repeat, {_COLUMNS})
     SELECT row_number() OVER (PARTITION BY event_id, kind ORDER BY repeat), {_COLUMNS}
@@ -32,31 +32,31 @@ _RESET = """
         booked = '[]', journals = 0, is_booked = false
     WHERE number = $1
 """
-# A batch that is deleted may be the one that remembers how far matching has come.
+# A deleted batch may be the one that holds matching's watermark.
 _KEEP_WATERMARK = """
     UPDATE batches SET matched_through = $1 WHERE number = (SELECT max(number) FROM batches)
 """
 
 
-async def reset(reversing: Reversing, batch: Batch, original_id: str, *, is_reversal_undone: bool) -> None:
-    """It loses that file's lines, its journals and its credits at the bank, which the next run matches again."""
-    connection = reversing.connection
+async def reset(reverser: Reverser, batch: Batch, file_id: str, *, is_reversal_undone: bool) -> None:
+    """Remove that file's lines from the batch, reverse its journals and unmatch its bank credits."""
+    connection = reverser.connection
     credits_ = await connection.fetch(
         "SELECT id FROM bank_lines WHERE about = $1 AND outcome = 'batch'", batch.id
     )
-    await lines.reopen(reversing, [line_id for (line_id,) in credits_])
+    await lines.reopen(reverser, [line_id for (line_id,) in credits_])
     journals = await list_unreversed_journals(connection, [batch.id])
-    await reversing.reverse([each for each in journals if each.key.split(":")[1] == batch.provider])
+    await reverser.reverse([each for each in journals if each.key.split(":")[1] == batch.provider])
     await unwind(connection, batch.number)
     await connection.execute(
         "UPDATE receivables SET reopened_from = NULL WHERE reopened_from = $1", batch.number
     )
-    await connection.execute(_RESTORE, batch.number, original_id)
+    await connection.execute(_REINSERT_LINES, batch.number, file_id)
     await connection.execute(_RESET, batch.number, is_reversal_undone)
 
 
-async def delete_empty(reversing: Reversing, batches: Sequence[Batch]) -> None:
-    connection = reversing.connection
+async def delete_empty(reverser: Reverser, batches: Sequence[Batch]) -> None:
+    connection = reverser.connection
     watermark = await last_matched_line(connection)
     await connection.execute(
         "DELETE FROM batches WHERE number = ANY($1) AND lines = 0", [each.number for each in batches]
@@ -64,10 +64,10 @@ async def delete_empty(reversing: Reversing, batches: Sequence[Batch]) -> None:
     await connection.execute(_KEEP_WATERMARK, watermark)
 
 
-async def fetch_again(reversing: Reversing, batches: Sequence[Batch]) -> None:
-    """The aggregator's API may have given the same lines or facts, and left no trace since they were known."""
+async def fetch_again(reverser: Reverser, batches: Sequence[Batch]) -> None:
+    """The API may have given the same lines, which were then skipped as duplicates, so fetch those days again."""
     for batch in batches:
-        await reversing.connection.execute(
+        await reverser.connection.execute(
             """
             UPDATE settlement_pulls SET through = least(through, greatest(
                 $2::date, (SELECT ist_day(recorded_at) FROM journals ORDER BY id LIMIT 1) - 7

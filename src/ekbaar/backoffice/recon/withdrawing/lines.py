@@ -1,18 +1,18 @@
-"""Unmatching statement lines. Those that stay are matched afresh by the next run."""
+"""Unmatch statement lines. The next run matches again those that stay."""
 
 from collections.abc import Collection, Sequence
 
-from ekbaar.backoffice.recon.importing.narrations import tokens_of
+from ekbaar.backoffice.recon.importing.narrations import extract_tokens
 from ekbaar.backoffice.recon.matching_bank.lines import bank_line_subject
 from ekbaar.backoffice.recon.statements.model import StatementLine
-from ekbaar.backoffice.recon.withdrawing.reverser import AT_ONCE, Reversing
+from ekbaar.backoffice.recon.withdrawing.reverser import AT_ONCE, Reverser
 from ekbaar.core.errors import Conflict
 from ekbaar.infra.db.pool import Connection
 from ekbaar.infra.db.rows import as_json
 from ekbaar.ledger.reversals import IS_UNREVERSED
 
-# Every name under which matching may have grouped a line or a journal with these: a payout, its file or a reference.
-_KIN = """
+# Every key under which matching may have grouped a line or journal with these: a payout, its file or a reference.
+_RELATED_KEYS = """
     WITH files AS (
         SELECT id FROM bank_files WHERE id = ANY($1 || ARRAY(SELECT bank_file_id FROM payouts WHERE id = ANY($1)))
           AND EXISTS (SELECT FROM bank_lines WHERE about = bank_files.id AND outcome = 'journal')
@@ -30,7 +30,7 @@ _UNCLEAR = f"""
     RETURNING cause_id, reference, amount_paise
 """
 
-# An explained line has lost its tokens, so it is given the one by which what explained it is known.
+# Matching erased an explained line's tokens, so it gets back the reference of whatever explained it.
 _TO_REOPEN = """
     SELECT id, row, day, utr, narration, reference, tokens, ARRAY[
         (SELECT upper(right(id, 16)) FROM payouts WHERE id = about),
@@ -48,16 +48,16 @@ class CannotWithdraw(Conflict):
 
 async def unmatch_journals(connection: Connection, account: str, names: Collection[str]) -> list[int]:
     """Undo each match with journals that involves one of these names. Returns the lines of all those matches."""
-    met, new, journals_paise = set[str](), set(names), 0
+    visited, new, journals_paise = set[str](), set(names), 0
     while new:
-        met |= new
+        visited |= new
         items = await connection.fetch(_UNCLEAR, list(new), account)
         journals_paise += sum(item["amount_paise"] for item in items)
-        kin = [name for (name,) in await connection.fetch(_KIN, list(new))]
-        new = set(filter(None, (*kin, *(name for item in items for name in item[:2])))) - met
+        related = [name for (name,) in await connection.fetch(_RELATED_KEYS, list(new))]
+        new = set(filter(None, (*related, *(name for item in items for name in item[:2])))) - visited
     lines = await connection.fetch(
         "SELECT id, amount_paise FROM bank_lines WHERE about = ANY($1) AND account = $2 AND outcome = 'journal'",
-        list(met),
+        list(visited),
         account,
     )
     if sum(line["amount_paise"] for line in lines) != journals_paise:
@@ -67,18 +67,20 @@ async def unmatch_journals(connection: Connection, account: str, names: Collecti
     return [line["id"] for line in lines]
 
 
-async def reopen(reversing: Reversing, line_ids: Sequence[int]) -> None:
-    """Reverse all that the lines have booked, and leave them as if they had just been imported."""
-    connection = reversing.connection
+async def reopen(reverser: Reverser, line_ids: Sequence[int]) -> None:
+    """Reverse everything that the lines booked, and leave them as if just imported."""
+    connection = reverser.connection
     for start in range(0, len(line_ids), AT_ONCE):
         some = line_ids[start : start + AT_ONCE]
-        await reversing.reverse_all(list(map(bank_line_subject, some)))
+        await reverser.reverse_all(list(map(bank_line_subject, some)))
         reopened = []
         for line_id, row, day, utr, narration, reference, tokens, names in await connection.fetch(
             _TO_REOPEN, some
         ):
             line = StatementLine(row, day, "credit", 1, utr, None, narration, reference)
-            reopened.append({"id": line_id, "tokens": tokens or [*filter(None, names), *tokens_of(line)]})
+            reopened.append(
+                {"id": line_id, "tokens": tokens or [*filter(None, names), *extract_tokens(line)]}
+            )
         await connection.execute(
             """
             UPDATE bank_lines SET outcome = NULL, about = NULL, cleared_on = NULL, tokens = given.tokens
@@ -90,7 +92,7 @@ async def reopen(reversing: Reversing, line_ids: Sequence[int]) -> None:
         )
 
 
-async def delete(connection: Connection, account: str, original_id: str, line_ids: Sequence[int]) -> None:
+async def delete(connection: Connection, account: str, file_id: str, line_ids: Sequence[int]) -> None:
     """The lines must have been reopened."""
     await connection.execute(
         """
@@ -103,4 +105,4 @@ async def delete(connection: Connection, account: str, original_id: str, line_id
         line_ids,
     )
     await connection.execute("DELETE FROM bank_days WHERE account = $1 AND lines = 0", account)
-    await connection.execute("DELETE FROM statements WHERE original_id = $1", original_id)
+    await connection.execute("DELETE FROM statements WHERE original_id = $1", file_id)

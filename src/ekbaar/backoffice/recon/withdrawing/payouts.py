@@ -1,7 +1,7 @@
-"""What a withdrawn statement had said about payouts. Nothing here lets money leave.
+"""Undo what a withdrawn statement did to payouts. Nothing here lets money leave.
 
-A payout that it showed as paid stays paid: if the true statement lacks the debit, that is a case for people. A return
-or a repeat is reversed. A seller is paused if the reversals raise its balance, or if a debit that may have paid it was
+A payout that it showed as paid stays paid: if the true statement lacks the debit, that opens a case. A return or a
+repeat is reversed. A seller is paused if the reversals raise its balance, or if a debit that may have paid it was
 holding its money back.
 """
 
@@ -11,7 +11,7 @@ from functools import partial
 
 from ekbaar.backoffice.recon.matching_bank.file_debits import Debited
 from ekbaar.backoffice.recon.matching_bank.lines import FILE_OF_LINE, PAYOUT_OF_LINE
-from ekbaar.backoffice.recon.withdrawing.reverser import AT_ONCE, Reversing
+from ekbaar.backoffice.recon.withdrawing.reverser import AT_ONCE, Reverser
 from ekbaar.core.settings import BANK_FILE
 from ekbaar.infra.db.pool import Connection
 from ekbaar.infra.events.outbox import EventType
@@ -24,8 +24,8 @@ from ekbaar.payouts.rules import Transfer
 from ekbaar.payouts.unit_of_work import PayoutUnitOfWork, Task
 
 _BY_STATEMENT = "returned_on_statement"
-# Nobody could resume more sellers than this one at a time.
-_MOST_PAUSED_SINGLY = 20
+# Above this, all payouts are paused, since nobody could resume so many sellers one by one.
+_MAX_SELLER_PAUSES = 20
 
 # Each payout that the lines name, by itself or as one of a file, with how many debits and credits they have for it.
 _NAMED = f"""
@@ -44,8 +44,8 @@ _NAMED = f"""
 """
 
 
-class Named:
-    """The payouts of a statement's lines. It must be read while those are still matched."""
+class StatementPayouts:
+    """The payouts that a statement's lines name. Read it while those lines are still matched."""
 
     def __init__(self) -> None:
         self.paid = 0
@@ -63,8 +63,10 @@ class Named:
                 self.to_undo[payout_id] = debits, credits_, is_returned
 
 
-async def undo(reversing: Reversing, unit_of_work: PayoutUnitOfWork, files: BankFiles, named: Named) -> None:
-    connection, ids = reversing.connection, list(named.to_undo)
+async def undo(
+    reverser: Reverser, unit_of_work: PayoutUnitOfWork, files: BankFiles, named: StatementPayouts
+) -> None:
+    connection, ids = reverser.connection, list(named.to_undo)
     for start in range(0, len(ids), AT_ONCE):
         journals = defaultdict(list)
         for journal in await list_unreversed_journals(connection, ids[start : start + AT_ONCE]):
@@ -72,24 +74,24 @@ async def undo(reversing: Reversing, unit_of_work: PayoutUnitOfWork, files: Bank
         tasks: list[Task] = [
             (payout_id, partial(_undo, its, *named.to_undo[payout_id])) for payout_id, its in journals.items()
         ]
-        await reversing.note((await unit_of_work.change_within(connection, tasks)).journals)
+        await reverser.record((await unit_of_work.change_within(connection, tasks)).journals)
     await files.withdraw(connection, named.returned_to)  # A draft may be about to pay them again.
 
 
-async def pause(reversing: Reversing, debited: Iterable[Debited], reason: str) -> list[str]:
-    """`debited` is what the statements showed, and no longer do. Returns whom it has paused: sellers, or everybody."""
+async def pause(reverser: Reverser, debited: Iterable[Debited], reason: str) -> list[str]:
+    """`debited` is what only the withdrawn statement showed. Returns the paused sellers, or `ALL_SELLERS`."""
     credited = [
         line.account.partition(":")[2]
-        for line in reversing.lines
+        for line in reverser.lines
         if line.account.startswith("seller_payable:") and line.amount_paise < 0
     ]
     sellers = sorted({*credited, *(each.seller_id for each in debited if each.seller_id)})
-    paused = sellers if len(sellers) <= _MOST_PAUSED_SINGLY else [ALL_SELLERS]
-    await reversing.connection.execute(
+    paused = sellers if len(sellers) <= _MAX_SELLER_PAUSES else [ALL_SELLERS]
+    await reverser.connection.execute(
         "INSERT INTO payout_pauses (id, reason, paused_at) SELECT unnest($1::text[]), $2, $3 ON CONFLICT DO NOTHING",
         paused,
         reason,
-        reversing.now,
+        reverser.now,
     )
     return paused
 

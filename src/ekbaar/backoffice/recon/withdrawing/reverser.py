@@ -1,4 +1,4 @@
-"""The journals that one withdrawal reverses, and what they come to."""
+"""Reverse journals for one withdrawal, and keep their count and net totals."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -10,7 +10,8 @@ from ekbaar.ledger.reversals import list_unreversed_journals, reversal_of
 
 AT_ONCE = 5000
 
-# The bank never saw either, so they explain each other from the day on which the ledger has both.
+# The trigger `to_be_matched` on `entries` puts both a journal and its reversal in `bank_items`. The bank saw neither,
+# so they clear each other on the day of the reversal.
 _CLEAR_PAIRS = f"""
     UPDATE bank_items SET cleared_on = pair.day FROM (
         SELECT unnest(ARRAY[id, (SELECT id FROM journals
@@ -24,7 +25,7 @@ _CLEAR_PAIRS = f"""
 
 
 @dataclass(slots=True)
-class Reversing:
+class Reverser:
     connection: Connection
     now: datetime
     count: int = 0
@@ -43,10 +44,10 @@ class Reversing:
     async def reverse(self, journals: Sequence[Journal]) -> None:
         reversals = [reversal_of(journal, self.now) for journal in journals]
         await post(self.connection, reversals)
-        await self.note(reversals)
+        await self.record(reversals)
 
-    async def note(self, reversals: Sequence[Journal]) -> None:
-        """Once they are posted."""
+    async def record(self, reversals: Sequence[Journal]) -> None:
+        """Call once the reversals are posted."""
         keys = [journal.key for journal in reversals]
         await self.connection.execute(_CLEAR_PAIRS, keys, [key.removeprefix(REVERSAL_PREFIX) for key in keys])
         self.count += len(reversals)

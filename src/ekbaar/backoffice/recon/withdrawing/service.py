@@ -1,7 +1,10 @@
-"""Withdrawing an import, inside the transaction that approves it.
+"""Withdraw an import, in the transaction that approves it.
 
-Its lines are deleted and all that they booked is reversed. Whatever was matched together with them is opened again,
-and files that came later get back the lines that they had left to this one. A run then matches what remains.
+Its lines are deleted and their journals reversed. Whatever was matched with them is reopened, and later files get back
+the lines that were skipped as this one's duplicates. A run then matches what remains.
+
+The triggers `withdrawal_approved` (on `originals`, `bank_lines` and `settlement_lines`) and `reversal_approved` (on
+`journals`) refuse these changes without a `withdraw_import` approval.
 """
 
 import asyncio
@@ -13,14 +16,14 @@ import msgspec
 
 from ekbaar.backoffice.recon.importing import settlement_lines, statement_lines
 from ekbaar.backoffice.recon.importing.source_files import Original, SourceFiles, get_source_file
-from ekbaar.backoffice.recon.locks import take_our_turn
+from ekbaar.backoffice.recon.locks import lock_recon
 from ekbaar.backoffice.recon.matching_bank.file_debits import find_debited
 from ekbaar.backoffice.recon.matching_settlements.batches import BATCHES, Batch
 from ekbaar.backoffice.recon.runs import ReconRuns
 from ekbaar.backoffice.recon.statements.read import ColumnMapping, read_statement
 from ekbaar.backoffice.recon.withdrawing import adjustments, batches, lines, payouts
 from ekbaar.backoffice.recon.withdrawing.lines import CannotWithdraw
-from ekbaar.backoffice.recon.withdrawing.reverser import Reversing
+from ekbaar.backoffice.recon.withdrawing.reverser import Reverser
 from ekbaar.core.clock import day_of
 from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import Settings
@@ -70,14 +73,14 @@ class ImportWithdrawals:
     async def withdraw(
         self, connection: Connection, approval_id: str, file_id: str
     ) -> tuple[str, list[Journal]]:
-        """The summary, and the reversals as one journal: there may be lakhs of them."""
-        await take_our_turn(connection)
+        """Return the summary, and the reversals netted into one journal, since there may be lakhs of them."""
+        await lock_recon(connection)
         await advisory_lock(connection, "payouts")
         await block_month_locks(connection)
-        original, now = await get_source_file(connection, file_id), self.runtime.now()
-        if original.withdrawn_at:
-            raise CannotWithdraw(f"{file_id} has been withdrawn already, by {original.withdrawn_by}.")
-        if not original.is_import(self.settings.providers):
+        source_file, now = await get_source_file(connection, file_id), self.runtime.now()
+        if source_file.withdrawn_at:
+            raise CannotWithdraw(f"{file_id} has been withdrawn already, by {source_file.withdrawn_by}.")
+        if not source_file.is_import(self.settings.providers):
             raise CannotWithdraw(
                 f"{file_id} is not a bank statement or a settlement report that somebody imported."
             )
@@ -87,20 +90,20 @@ class ImportWithdrawals:
             now,
             approval_id,
         )
-        reversing = Reversing(connection, now)
+        reverser = Reverser(connection, now)
         debited = set(await find_debited(connection, self.bank_files.bulk_narration))
-        if account := original.statement_of:
-            sentences = await self._statement(reversing, original, account)
+        if account := source_file.statement_of:
+            sentences = await self._withdraw_statement(reverser, source_file, account)
         else:
-            sentences = await self._report(reversing, original)
-        sentences.insert(1, f"Journals to reverse: {reversing.count:,}.")
+            sentences = await self._withdraw_report(reverser, source_file)
+        sentences.insert(1, f"Journals to reverse: {reverser.count:,}.")
         debited -= set(await find_debited(connection, self.bank_files.bulk_narration))
         reason = f"The withdrawn {file_id} was holding money back. Import the true file and reconcile before resuming."
-        if paused := await payouts.pause(reversing, debited, reason):
+        if paused := await payouts.pause(reverser, debited, reason):
             whom = "every seller" if paused == [ALL_SELLERS] else ", ".join(paused)
             sentences.append(f"It was holding sellers' money back, so payouts are paused for {whom}.")
         await self.runs.request_within(connection)
-        if not reversing.lines:
+        if not reverser.lines:
             return " ".join(sentences), []
         total = Journal(
             key=REVERSAL_PREFIX,
@@ -108,45 +111,46 @@ class ImportWithdrawals:
             cause_id=file_id,
             occurred_at=now,
             recorded_at=now,
-            lines=reversing.lines,
+            lines=reverser.lines,
         )
         return " ".join(sentences), [total]
 
-    async def _statement(self, reversing: Reversing, original: Original, account: str) -> list[str]:
-        connection = reversing.connection
-        its = await connection.fetch(_LINES, original.id, account)
-        line_ids = [line["id"] for line in its]
-        batch_ids = sorted({line["about"] for line in its if line["outcome"] == "batch"})
+    async def _withdraw_statement(self, reverser: Reverser, source_file: Original, account: str) -> list[str]:
+        connection = reverser.connection
+        own_lines = await connection.fetch(_LINES, source_file.id, account)
+        line_ids = [line["id"] for line in own_lines]
+        batch_ids = sorted({line["about"] for line in own_lines if line["outcome"] == "batch"})
         taken_back = {
-            line["about"] for line in its if line["outcome"] == "batch" and line["amount_paise"] < 0
+            line["about"] for line in own_lines if line["outcome"] == "batch" and line["amount_paise"] < 0
         }
-        # A debit here made the batch a reversed one, or its credit has been moved to the time before moving in.
+        # Reset a batch that a debit in this file reversed, or whose credit was moved to before the opening day.
         to_reset = [
             batch
             for batch in await BATCHES.select(connection, "WHERE id = ANY($1) ORDER BY number", batch_ids)
             if batch.is_history or (batch.is_reversed and batch.id in taken_back and not batch.received_paise)
         ]
-        later = await connection.fetch(_LATER_STATEMENTS, original.id, original.given_at)
-        await (named := payouts.Named()).read(connection, line_ids)
+        later = await connection.fetch(_LATER_STATEMENTS, source_file.id, source_file.given_at)
+        await (named := payouts.StatementPayouts()).read(connection, line_ids)
         providers = [name for name, each in self.settings.providers.items() if each.bank_account == account]
-        cases = await adjustments.of_statement(connection, original, batch_ids, providers)
-        cases += await adjustments.of_batches(connection, [batch.id for batch in to_reset])
+        cases = await adjustments.cases_of_statement(connection, source_file, batch_ids, providers)
+        cases += await adjustments.cases_of_batches(connection, [batch.id for batch in to_reset])
 
-        names = {line["about"] for line in its if line["outcome"] == "journal"} | named.to_undo.keys()
-        settled = await self._undo_adjustments(reversing, cases, {account: names})
-        await payouts.undo(reversing, self.payout_unit_of_work, self.bank_files, named)
-        await lines.reopen(reversing, line_ids)
-        await lines.delete(connection, account, original.id, line_ids)
+        names = {line["about"] for line in own_lines if line["outcome"] == "journal"} | named.to_undo.keys()
+        adjusted = await self._undo_adjustments(reverser, cases, {account: names})
+        await payouts.undo(reverser, self.payout_unit_of_work, self.bank_files, named)
+        await lines.reopen(reverser, line_ids)
+        await lines.delete(connection, account, source_file.id, line_ids)
         await connection.execute(_RECEIVED, batch_ids)
         for batch in to_reset:
-            await batches.reset(reversing, batch, original.id, is_reversal_undone=batch.id in taken_back)
-        await batches.fetch_again(reversing, [batch for batch in to_reset if not batch.is_history])
+            await batches.reset(reverser, batch, source_file.id, is_reversal_undone=batch.id in taken_back)
+        await batches.fetch_again(reverser, [batch for batch in to_reset if not batch.is_history])
         kept = sum([await self._read_statement_again(connection, account, *each) for each in later])
 
         returns = sum(is_returned for *_, is_returned in named.to_undo.values())
         return [
-            f"Withdraw {original.name} ({original.id}), a statement of {account}, and its {len(its):,} lines.",
-            *settled,
+            f"Withdraw {source_file.name} ({source_file.id}), a statement of {account}, "
+            f"and its {len(own_lines):,} lines.",
+            *adjusted,
             *_count("Lines that later files also have, and that stay", kept),
             *(
                 [f"Payouts whose return is undone: {returns:,}. Their bank accounts stay rejected."]
@@ -156,56 +160,59 @@ class ImportWithdrawals:
             *_count("Payouts that it shows as paid, and that stay paid", named.paid),
         ]
 
-    async def _report(self, reversing: Reversing, original: Original) -> list[str]:
-        connection, provider = reversing.connection, original.owner
-        async with self.source_files.on_disk(connection, original.id) as path:
-            said = await asyncio.to_thread(_batches_in, provider, path)
+    async def _withdraw_report(self, reverser: Reverser, source_file: Original) -> list[str]:
+        connection, provider = reverser.connection, source_file.owner
+        async with self.source_files.on_disk(connection, source_file.id) as path:
+            reported = await asyncio.to_thread(_batches_in, provider, path)
         named = await BATCHES.select(
-            connection, "WHERE provider = $1 AND id = ANY($2) ORDER BY number", provider, list(said)
+            connection, "WHERE provider = $1 AND id = ANY($2) ORDER BY number", provider, list(reported)
         )
         count, to_reset = 0, list[Batch]()
         for batch in named:
             own = await connection.fetchval(
                 "SELECT count(*) FROM settlement_lines WHERE batch = $1 AND original_id = $2",
                 batch.number,
-                original.id,
+                source_file.id,
             )
             count += own
-            to_reset += [batch] if own or not batch.lines or said[batch.id].is_reversed else []
+            to_reset += [batch] if own or not batch.lines or reported[batch.id].is_reversed else []
         await connection.execute(
-            "UPDATE batches SET restatement = NULL WHERE restatement ->> 'file' = $1", original.id
+            "UPDATE batches SET restatement = NULL WHERE restatement ->> 'file' = $1", source_file.id
         )
         batch_ids = {batch.id for batch in to_reset}
-        settled = await self._undo_adjustments(
-            reversing, await adjustments.of_batches(connection, list(batch_ids)), {}
+        adjusted = await self._undo_adjustments(
+            reverser, await adjustments.cases_of_batches(connection, list(batch_ids)), {}
         )
         for batch in to_reset:
-            await batches.reset(reversing, batch, original.id, is_reversal_undone=said[batch.id].is_reversed)
-        await batches.delete_empty(reversing, to_reset)
-        await batches.fetch_again(reversing, named)
+            await batches.reset(
+                reverser, batch, source_file.id, is_reversal_undone=reported[batch.id].is_reversed
+            )
+        await batches.delete_empty(reverser, to_reset)
+        await batches.fetch_again(reverser, named)
         kept = 0
         for (later_id,) in (
-            await connection.fetch(_LATER_REPORTS, provider, original.given_at) if to_reset else ()
+            await connection.fetch(_LATER_REPORTS, provider, source_file.given_at) if to_reset else ()
         ):
             kept += await self._read_report_again(connection, provider, later_id, batch_ids)
         return [
-            f"Withdraw {original.name} ({original.id}), a settlement report from {provider}, and its {count:,} lines.",
-            *settled,
+            f"Withdraw {source_file.name} ({source_file.id}), a settlement report from {provider}, "
+            f"and its {count:,} lines.",
+            *adjusted,
             *_count("Lines that later files also have, and that stay", kept),
         ]
 
     async def _undo_adjustments(
-        self, reversing: Reversing, cases: Sequence[adjustments.Subject], names: dict[str, set[str]]
+        self, reverser: Reverser, cases: Sequence[adjustments.Subject], names: dict[str, set[str]]
     ) -> list[str]:
-        """Their matches are undone first, with those of `names`, which are by account."""
-        journals = await adjustments.forget(reversing.connection, cases)
+        """Reverse the adjustments that closed these cases, after unmatching them and `names` (keyed by account)."""
+        journals = await adjustments.clear_findings(reverser.connection, cases)
         for journal in journals:
             for family, _, account in (line.account.partition(":") for line in journal.lines):
                 if family == "bank":
                     names.setdefault(account, set()).add(journal.cause_id)
-        for account, its in names.items():
-            await lines.reopen(reversing, await lines.unmatch_journals(reversing.connection, account, its))
-        await reversing.reverse(journals)
+        for account, keys in names.items():
+            await lines.reopen(reverser, await lines.unmatch_journals(reverser.connection, account, keys))
+        await reverser.reverse(journals)
         approvals = ", ".join(journal.cause_id for journal in journals)
         return [f"Adjustments that settled its cases are among them: {approvals}."] if journals else []
 
@@ -216,8 +223,9 @@ class ImportWithdrawals:
         try:
             async with self.source_files.on_disk(connection, file_id) as path:
                 statement = await asyncio.to_thread(read_statement, path, mapping)
-            if refusal := (await statement_lines.compare(connection, account, statement, file_id)).refusal:
-                raise refusal
+            comparison = await statement_lines.compare(connection, account, statement, file_id)
+            if comparison.error:
+                raise comparison.error
         except BadFile as error:
             raise CannotWithdraw(
                 f"{file_id} came later, has some of the same days, and cannot be read again to see which lines it "
@@ -238,7 +246,7 @@ class ImportWithdrawals:
                     if (each.id if isinstance(each, SettlementBatch) else each.batch_id) in batch_ids
                 )
                 await asyncio.to_thread(spool.add, items)
-            return await settlement_lines.take_in(connection, provider, spool, file_id)
+            return await settlement_lines.load_and_store(connection, provider, spool, file_id)
 
 
 def _count(label: str, count: int) -> list[str]:
