@@ -11,11 +11,19 @@ from msgspec import Struct
 from ekbaar.core.errors import NotFound
 from ekbaar.core.paging import Page
 from ekbaar.infra.db.pool import Connection, Database, advisory_lock
+from ekbaar.infra.jobs.compaction import Totals, compaction_task
 from ekbaar.infra.jobs.definitions import PeriodicTask
 from ekbaar.ledger.accounts import CHART, Nature, family_of, nature_of
 
-# Enough to keep up with the sale peak in one pass a second, and few enough to take milliseconds.
-_FOLD_AT_ONCE = 20_000
+_TOTALS = Totals(
+    table="balances",
+    changes="balance_changes",
+    key=("account",),
+    amounts=("balance_paise",),
+    change_amounts=("amount_paise",),
+    change_id="id",
+)
+_COMPACTION_LOCK = "fold"
 
 _CACHE = """(
     SELECT account, balance_paise AS paise FROM balances
@@ -92,29 +100,8 @@ async def trial_balance(connection: Connection) -> TrialBalance:
 
 
 def balance_compaction_task(database: Database) -> PeriodicTask:
-    async def fold() -> int:
-        async with database.transaction() as connection:
-            # One folder at a time: two would only wait for each other on the busiest accounts.
-            if not await connection.fetchval("SELECT pg_try_advisory_xact_lock(hashtext('ekbaar.fold'))"):
-                return 0
-            folded: int = await connection.fetchval(
-                """
-                WITH taken AS (
-                    DELETE FROM balance_changes
-                    WHERE id = ANY(ARRAY(SELECT id FROM balance_changes ORDER BY id LIMIT $1))
-                    RETURNING account, amount_paise
-                ), added AS (
-                    INSERT INTO balances SELECT account, sum(amount_paise) FROM taken GROUP BY account
-                    ON CONFLICT (account)
-                    DO UPDATE SET balance_paise = balances.balance_paise + excluded.balance_paise
-                )
-                SELECT count(*) FROM taken
-                """,
-                _FOLD_AT_ONCE,
-            )
-        return folded if folded == _FOLD_AT_ONCE else 0
-
-    return PeriodicTask("fold balances", fold, interval_seconds=1)
+    """Triggers on `balances`, defined in `13_tallies.sql`, keep `family_balances` in step with it."""
+    return compaction_task("compact balances", database, _TOTALS, lock=_COMPACTION_LOCK)
 
 
 async def rebuild_cache(database: Database) -> int:
@@ -138,7 +125,7 @@ async def rebuild_cache(database: Database) -> int:
             SELECT count(*) FROM mended
             """
         )
-        await advisory_lock(connection, "fold")
+        await advisory_lock(connection, _COMPACTION_LOCK)
         await connection.execute(_RECOUNT_FAMILIES)
     return mended
 

@@ -12,6 +12,7 @@ from datetime import date, datetime, timedelta
 from ekbaar.core.clock import day_of, next_month, start_of_day, start_of_financial_year
 from ekbaar.core.runtime import Runtime
 from ekbaar.infra.db.pool import Connection, Database, advisory_lock
+from ekbaar.infra.jobs.compaction import Totals
 from ekbaar.infra.jobs.definitions import PeriodicTask
 from ekbaar.ledger import accounts
 from ekbaar.ledger.journals import Journal, credit, debit, post
@@ -22,18 +23,13 @@ _ROWS_AT_ONCE = 5000
 # Long enough for the last captures of a month to have committed.
 _MONTH_END_WAIT = timedelta(minutes=1)
 
-_FOLD = """
-    WITH taken AS (DELETE FROM tax_changes RETURNING *)
-    INSERT INTO tax_totals AS total
-    SELECT month, seller_id, pan_key, seller_state, gstin_suffix, head,
-           sum(gross_paise), sum(due_paise), sum(waivable_paise), sum(taken_paise)
-    FROM taken GROUP BY 1, 2, 3, 4, 5, 6
-    ON CONFLICT (month, seller_id, pan_key, seller_state, gstin_suffix, head) DO UPDATE SET
-        gross_paise = total.gross_paise + excluded.gross_paise,
-        due_paise = total.due_paise + excluded.due_paise,
-        waivable_paise = total.waivable_paise + excluded.waivable_paise,
-        taken_paise = total.taken_paise + excluded.taken_paise
-"""
+# The trigger `in_totals` on `assessments` writes the changes.
+_TOTALS = Totals(
+    table="tax_totals",
+    changes="tax_changes",
+    key=("month", "seller_id", "pan_key", "seller_state", "gstin_suffix", "head"),
+    amounts=("gross_paise", "due_paise", "waivable_paise", "taken_paise"),
+)
 
 # $1: the month. $2: whether it has ended. $3: the year's first month. $4: the threshold.
 _DIFFERENCES = """
@@ -90,7 +86,7 @@ def _open_month(now: datetime) -> date:
 
 
 async def _close_months(connection: Connection, runtime: Runtime, now: datetime) -> int:
-    await connection.execute(_FOLD)
+    await _TOTALS.compact_all(connection)
     months = await connection.fetch(
         """
         SELECT DISTINCT month FROM tax_totals
@@ -109,7 +105,7 @@ async def _close_months(connection: Connection, runtime: Runtime, now: datetime)
 async def _adjust(
     connection: Connection, runtime: Runtime, month: date, at: datetime, *, has_ended: bool
 ) -> int:
-    await connection.execute(_FOLD)
+    await _TOTALS.compact_all(connection)
     threshold = (await read_rates(connection)).on(day_of(at), RateName.TDS_THRESHOLD)
     rows = await connection.cursor(
         _DIFFERENCES, month, has_ended, start_of_financial_year(month), threshold.value
