@@ -50,10 +50,10 @@ class RateLimiter:
                 lambda conditions, now: conditions[self.provider].meter.pause(endpoint, now + seconds)
             )
 
-    async def room(self, endpoint: Endpoint, at_most: int) -> int:
+    async def available(self, endpoint: Endpoint, at_most: int) -> int:
         """How many rows that need such a call are worth claiming."""
         return await self._conditions.read(
-            lambda conditions, now: self.limits.room(
+            lambda conditions, now: self.limits.available(
                 conditions[self.provider].meter, endpoint, now, at_most=at_most
             )
         )

@@ -1,7 +1,7 @@
-"""How many calls one API key may make.
+"""The rate limit on each API key.
 
-Its bucket is in the database, refills steadily, and holds a tenth of a minute's calls. A process takes from it by
-the handful, so most calls cost no statement, and each process can be at most one handful ahead of the limit.
+A key's token bucket is a row of `key_buckets`. A process takes tokens from it in batches, so most calls cost no
+statement, and each process can be at most one batch ahead of the limit.
 """
 
 from collections import defaultdict
@@ -13,17 +13,19 @@ from ekbaar.core.settings import RiskSettings
 from ekbaar.infra.access.keys import ApiKey
 from ekbaar.infra.db.batching import Batcher
 from ekbaar.infra.db.pool import Database
+from ekbaar.infra.token_bucket import TokenBucket
 
-_HANDFULS_IN_BUCKET = 20
-_LARGEST_HANDFUL = 500
+_BATCHES_IN_BUCKET = 20
+_LARGEST_BATCH = 500
 
-# $3 is how long a handful takes to refill, and $4 the whole bucket. The millisecond is for rounding.
-# Time here never goes back, or a process whose clock is behind another's would find the bucket empty.
-_TAKE = """
-    INSERT INTO key_buckets AS bucket VALUES ($1, $2::float8 + $3::float8, $2)
-    ON CONFLICT (key_id) DO UPDATE SET full_at = greatest(bucket.full_at, $2) + $3, as_of = greatest(bucket.as_of, $2)
-    WHERE bucket.full_at + $3 <= greatest(bucket.as_of, $2) + $4::float8 + 0.001
-    RETURNING true
+# Compare-and-swap, which holds no lock between statements. It also returns the row as it was, for another try.
+_SWAP = """
+    WITH swapped AS (
+        INSERT INTO key_buckets AS bucket VALUES ($1, $3, $4)
+        ON CONFLICT (key_id) DO UPDATE SET full_at = $3, as_of = $4 WHERE bucket.full_at = $2
+        RETURNING true
+    )
+    SELECT EXISTS (SELECT FROM swapped), (SELECT ARRAY[full_at, as_of] FROM key_buckets WHERE key_id = $1)
 """
 
 
@@ -35,9 +37,12 @@ class RateLimited(TooManyRequests):
 
 
 @dataclass(slots=True)
-class _Hand:
-    calls: int = 0
-    empty_until: float = 0  # till when the bucket is not worth asking
+class _LocalState:
+    tokens: int = 0  # taken from the bucket, and not used yet
+    empty_until: float = 0  # calls are refused until then, without asking the database
+    # The row, as this process last saw it.
+    full_at: float = 0
+    as_of: float = 0
 
 
 class KeyRateLimiter:
@@ -45,44 +50,47 @@ class KeyRateLimiter:
         self._database = database
         self._runtime = runtime
         self._settings = settings
-        self._hands = defaultdict[str, _Hand](_Hand)  # by key, so no more than were ever made
-        self._refiller = Batcher(self._spend_refilling)
+        self._states = defaultdict[str, _LocalState](_LocalState)  # by key id, so it is bounded
+        self._refiller = Batcher(self._acquire_with_refill)
 
     async def acquire(self, key: ApiKey) -> None:
-        hand = self._hands[key.id]
-        if hand.calls:
-            hand.calls -= 1
+        state = self._states[key.id]
+        if state.tokens:
+            state.tokens -= 1
         elif self._limit_of(key):
-            if refusal := self._refusal(key, hand):
-                raise refusal
+            if error := self._cached_error(key, state):
+                raise error
             await self._refiller.submit(key)
 
-    async def _spend_refilling(self, keys: list[ApiKey]) -> list[RateLimited | None]:
+    async def _acquire_with_refill(self, keys: list[ApiKey]) -> list[RateLimited | None]:
         outcomes: list[RateLimited | None] = []
         for key in keys:
-            hand = self._hands[key.id]
-            refusal = None if hand.calls else self._refusal(key, hand) or await self._refill(key, hand)
-            if refusal is None:
-                hand.calls -= 1
-            outcomes.append(refusal)
+            state = self._states[key.id]
+            error = None if state.tokens else self._cached_error(key, state) or await self._refill(key, state)
+            if error is None:
+                state.tokens -= 1
+            outcomes.append(error)
         return outcomes
 
-    async def _refill(self, key: ApiKey, hand: _Hand) -> RateLimited | None:
+    async def _refill(self, key: ApiKey, state: _LocalState) -> RateLimited | None:
         limit, now = self._limit_of(key), self._runtime.now().timestamp()
-        size, gap_seconds = max(limit // 10, 1), 60 / limit
-        handful = min(max(size // _HANDFULS_IN_BUCKET, 1), _LARGEST_HANDFUL)
-        async with self._database.connection() as connection:
-            is_taken = await connection.fetchval(
-                _TAKE, key.id, now, handful * gap_seconds, size * gap_seconds
-            )
-        if is_taken:
-            hand.calls += handful
-            return None
-        hand.empty_until = now + handful * gap_seconds
-        return RateLimited(limit, handful * gap_seconds)
+        bucket = TokenBucket.per_minute(limit)
+        batch = min(max(int(bucket.size // _BATCHES_IN_BUCKET), 1), _LARGEST_BATCH)
+        # A swap fails only if another process took a batch, so the loop ends at the latest when the bucket is empty.
+        while not bucket.wait_seconds(state.full_at, as_of := max(state.as_of, now), batch):
+            full_at = bucket.take(state.full_at, as_of, batch)
+            async with self._database.connection() as connection:
+                ((is_swapped, stored),) = await connection.fetch(_SWAP, key.id, state.full_at, full_at, as_of)
+            if is_swapped:
+                state.tokens += batch
+                state.full_at, state.as_of = full_at, as_of
+                return None
+            state.full_at, state.as_of = stored or (0, 0)
+        state.empty_until = now + batch * bucket.refill_seconds
+        return RateLimited(limit, batch * bucket.refill_seconds)
 
-    def _refusal(self, key: ApiKey, hand: _Hand) -> RateLimited | None:
-        wait_seconds = hand.empty_until - self._runtime.now().timestamp()
+    def _cached_error(self, key: ApiKey, state: _LocalState) -> RateLimited | None:
+        wait_seconds = state.empty_until - self._runtime.now().timestamp()
         return RateLimited(self._limit_of(key), wait_seconds) if wait_seconds > 0 else None
 
     def _limit_of(self, key: ApiKey) -> int:
