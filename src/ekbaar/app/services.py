@@ -177,7 +177,7 @@ class Services:
         self.bank_responses = BankResponses(bulk, runtime, self.source_files, bank_files)
         on_statements = BankFileConfirmer(bulk, runtime, settings, bank_files)
         self.previews = Previews(bulk, runtime, vault, self.imports)
-        overdue = OverdueCaptures(bulk, runtime, scheduler, self.seller_orders)
+        overdue = OverdueCaptures(bulk, scheduler, self.seller_orders)
         self.recon = ReconRuns(
             bulk,
             runtime,

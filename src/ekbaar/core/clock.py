@@ -30,12 +30,6 @@ def day_of(instant: datetime) -> date:
     return instant.astimezone(IST).date()
 
 
-def latest_slot(daily_at: time, now: datetime) -> datetime:
-    """When daily work last fell due: today at that time in IST, or else yesterday."""
-    today = datetime.combine(day_of(now), daily_at, IST)
-    return today if today <= now else today - timedelta(days=1)
-
-
 def next_month(day: date) -> date:
     """Its first day."""
     return (day.replace(day=1) + timedelta(days=32)).replace(day=1)

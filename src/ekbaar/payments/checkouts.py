@@ -7,8 +7,8 @@ from ekbaar.core.paging import Page
 from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import Settings
 from ekbaar.infra.db.pool import Connection, Database
-from ekbaar.infra.jobs.definitions import LEASE, Job
-from ekbaar.infra.jobs.queues import Scheduler
+from ekbaar.infra.jobs.definitions import Job
+from ekbaar.infra.jobs.queues import Queue, Scheduler
 from ekbaar.payments import store
 from ekbaar.payments.aggregate import CheckoutAggregate
 from ekbaar.payments.records import Cause, Checkout
@@ -23,14 +23,7 @@ from ekbaar.sellers.directory import Sellers
 _TIMERS_AT_ONCE = 256
 
 # A webhook that came in time holds expiry back until it is read, however long the workers have been away.
-_CLAIM = f"""
-    UPDATE checkouts SET due_at = $2 WHERE id = ANY(ARRAY(
-        SELECT id FROM checkouts
-        WHERE due_at <= $1 AND due_at <= coalesce(({OLDEST_UNREAD}), $1)
-        ORDER BY due_at LIMIT $3 FOR NO KEY UPDATE SKIP LOCKED
-    ))
-    RETURNING id
-"""
+_NO_EARLIER_WEBHOOK = f"due_at <= coalesce(({OLDEST_UNREAD}), $1)"
 
 
 class Checkouts:
@@ -44,9 +37,8 @@ class Checkouts:
         sellers: Sellers,
         room: WaitingRoom,
     ) -> None:
-        self._database = database
         self._runtime = runtime
-        self._watch = scheduler.watch("checkouts")
+        self._timers = Queue(database, scheduler, "checkouts", where=_NO_EARLIER_WEBHOOK)
         self._settings = settings
         self._unit_of_work = unit_of_work
         self._sellers = sellers
@@ -84,15 +76,7 @@ class Checkouts:
         return checkout_view(cancelled.aggregate, self._settings)
 
     def timers(self) -> Job[str]:
-        return Job("checkout timers", self._claim, self._pass_time, self._watch.first_due, _TIMERS_AT_ONCE)
-
-    async def _claim(self, at_most: int) -> list[str]:
-        if not await self._watch.is_due():
-            return []
-        now = self._runtime.now()
-        async with self._database.connection() as connection:
-            rows = await connection.fetch(_CLAIM, now, now + LEASE, at_most)
-        return [row["id"] for row in rows]
+        return self._timers.job("checkout timers", self._pass_time, _TIMERS_AT_ONCE)
 
     async def _pass_time(self, checkout_id: str) -> None:
         await self._unit_of_work.change(Checkout, checkout_id, Cause.TIMER, timers.run_timers)

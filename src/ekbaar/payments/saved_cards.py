@@ -17,7 +17,7 @@ from ekbaar.payments.change import CaseType
 from ekbaar.payments.customers import CUSTOMERS, Customer
 from ekbaar.providers.interface.errors import NotEnabled, ProviderError, Rejected
 from ekbaar.providers.interface.gateway import GatewayConnector, SavedCard
-from ekbaar.providers.jobs import Claim, ProviderJobs, Queue
+from ekbaar.providers.jobs import Claim, ProviderJobs, QueueTable
 from ekbaar.providers.retries import schedule_retry
 from ekbaar.providers.toolkit.transport import Endpoint
 
@@ -59,7 +59,9 @@ class SavedCards:
         self._database = database
         self._runtime = runtime
         self.vaults = {name: each.cards for name, each in gateways.connectors.items() if each.cards}
-        self.jobs = gateways.for_each_provider("erase cards", Queue("customers"), Endpoint.CARD, self._erase)
+        self.jobs = gateways.for_each_provider(
+            "erase cards", QueueTable("customers"), Endpoint.CARD, self._erase
+        )
 
     async def list_for_buyer(self, buyer_id: str) -> SavedCardList:
         """All of them or a refusal, since part of a list would be taken for the whole."""

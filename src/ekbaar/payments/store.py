@@ -25,7 +25,7 @@ from ekbaar.payments.records import (
     Reversal,
     SellerOrder,
 )
-from ekbaar.providers.jobs import Queue
+from ekbaar.providers.jobs import QueueTable
 from ekbaar.tax.deductions import DEDUCTIONS, Deduction
 from ekbaar.tax.rates import ALL_RATES, Rates, rates_from
 
@@ -143,9 +143,9 @@ async def write(
     await queue.record(connection, [case for change in changes for case in change.cases])
 
 
-def queue_of(kind: type[Record]) -> Queue:
+def queue_of(kind: type[Record]) -> QueueTable:
     # With the checkout's lock too, or a change in progress would write the old `due_at` back.
-    return Queue(
+    return QueueTable(
         _NAMES[kind], "(SELECT true FROM checkouts WHERE id = due.checkout_id FOR NO KEY UPDATE SKIP LOCKED)"
     )
 

@@ -36,7 +36,7 @@ from ekbaar.providers.interface.payouts import (
     PennyDropState,
     PennyDropUpdate,
 )
-from ekbaar.providers.jobs import Claim, Queue
+from ekbaar.providers.jobs import Claim, QueueTable
 from ekbaar.providers.payout_providers import PayoutProviders
 from ekbaar.providers.retries import schedule_retry
 from ekbaar.providers.toolkit.transport import Endpoint
@@ -79,7 +79,7 @@ class PennyDrops:
     payout_providers: PayoutProviders
 
     def jobs(self) -> list[Job[Claim[PayoutConnector]]]:
-        queue, verifiers = Queue(BANK_ACCOUNTS.name), self.payout_providers.verifiers
+        queue, verifiers = QueueTable(BANK_ACCOUNTS.name), self.payout_providers.verifiers
         return verifiers.jobs.for_each_provider("penny drops", queue, Endpoint.PENNY_DROP, self._work)
 
     def periodic_task(self) -> PeriodicTask:

@@ -19,7 +19,7 @@ from ekbaar.providers.freeze import Alarm, FreezeGate, raise_alarm
 from ekbaar.providers.inbox import Channel, Deferred
 from ekbaar.providers.interface.errors import ProviderError, RetryableError
 from ekbaar.providers.interface.payouts import PayoutConnector, PayoutState
-from ekbaar.providers.jobs import Claim, Queue
+from ekbaar.providers.jobs import Claim, QueueTable
 from ekbaar.providers.payout_providers import PayoutProviders, payout_channel
 from ekbaar.providers.toolkit.transport import Endpoint
 
@@ -46,7 +46,7 @@ class PayoutSender:
 
     def jobs(self) -> list[Job[Claim[PayoutConnector]]]:
         jobs = self._payout_providers.jobs.for_each_provider(
-            "payouts", Queue("payouts"), Endpoint.PAYOUT, self._work
+            "payouts", QueueTable("payouts"), Endpoint.PAYOUT, self._work
         )
         return [self._gate.paused_while_frozen(job) for job in jobs]
 

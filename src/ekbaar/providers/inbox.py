@@ -17,8 +17,8 @@ from ekbaar.infra.db.batching import batched_write
 from ekbaar.infra.db.connections import AWAIT_STANDBY
 from ekbaar.infra.db.pool import Connection, Database
 from ekbaar.infra.db.rows import as_json
-from ekbaar.infra.jobs.definitions import LEASE, Job
-from ekbaar.infra.jobs.queues import Scheduler
+from ekbaar.infra.jobs.definitions import Job
+from ekbaar.infra.jobs.queues import Queue, Scheduler
 from ekbaar.providers.interface.errors import WebhookParseError
 from ekbaar.providers.interface.gateway import VerifiedWebhook
 from ekbaar.providers.redaction import redact_contacts
@@ -96,7 +96,8 @@ class Inbox:
     ) -> None:
         self._database = database
         self._runtime = runtime
-        self._watch = scheduler.watch("inbox")
+        fields = ", ".join(_Message.__struct_fields__)
+        self._queue = Queue(database, scheduler, "inbox", also_set=", tries = tries + 1", returning=fields)
         self._channels = channels
         self._store = batched_write(database, _store)
         self._record = batched_write(database, _record)
@@ -141,14 +142,10 @@ class Inbox:
             )
 
     def job(self) -> Job[_Message]:
-        return Job("inbox", self._claim, self._handle, self._watch.first_due, _MESSAGES_AT_ONCE)
+        return Job("inbox", self._claim, self._handle, self._queue.poller.next_due, _MESSAGES_AT_ONCE)
 
     async def _claim(self, at_most: int) -> list[_Message]:
-        if not await self._watch.is_due():
-            return []
-        now = self._runtime.now()
-        async with self._database.connection() as connection:
-            rows = await connection.fetch(_CLAIM, now, now + LEASE, at_most)
+        rows = await self._queue.claim(at_most)
         return sorted((_Message(**row) for row in rows), key=lambda message: message.id)
 
     async def _handle(self, message: _Message) -> None:
@@ -206,12 +203,6 @@ class Inbox:
 
 
 _BACKLOG = "SELECT true FROM inbox WHERE due_at <= $1 AND outcome IS NULL ORDER BY due_at OFFSET $2 LIMIT 1"
-_CLAIM = f"""
-    UPDATE inbox SET due_at = $2, tries = tries + 1 WHERE id = ANY(ARRAY(
-        SELECT id FROM inbox WHERE due_at <= $1 ORDER BY due_at LIMIT $3 FOR UPDATE SKIP LOCKED
-    ))
-    RETURNING {", ".join(_Message.__struct_fields__)}
-"""
 
 
 async def _store(connection: Connection, messages: list[_Message]) -> None:

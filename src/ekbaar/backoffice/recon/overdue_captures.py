@@ -7,11 +7,9 @@ its `not_settled` case. Closing the case in any other way frees nothing.
 from collections.abc import Sequence
 
 from ekbaar.backoffice.recon.locks import in_turn
-from ekbaar.core.runtime import Runtime
-from ekbaar.infra.db.leases import lease_first_due
 from ekbaar.infra.db.pool import Database
-from ekbaar.infra.jobs.definitions import LEASE, Job
-from ekbaar.infra.jobs.queues import Scheduler
+from ekbaar.infra.jobs.definitions import Job
+from ekbaar.infra.jobs.queues import Queue, Scheduler
 from ekbaar.payments.seller_orders import SellerOrders
 
 _QUEUE = "adjusted_unsettled_cases"
@@ -45,13 +43,10 @@ _OUT_OF_STEP = f"""
 
 
 class OverdueCaptures:
-    def __init__(
-        self, database: Database, runtime: Runtime, scheduler: Scheduler, orders: SellerOrders
-    ) -> None:
+    def __init__(self, database: Database, scheduler: Scheduler, orders: SellerOrders) -> None:
         """`database` must be a patient one."""
         self._database = database
-        self._runtime = runtime
-        self._watch = scheduler.watch(_QUEUE)
+        self._queue = Queue(database, scheduler, _QUEUE)
         self._orders = orders
 
     async def sync_holds(self) -> None:
@@ -60,19 +55,11 @@ class OverdueCaptures:
             await self._orders.set_unsettled_cases(changes)
 
     def job(self) -> Job[str]:
-        return Job("withheld orders", self._claim, self._free, self._watch.first_due, 1)
+        return self._queue.job("withheld orders", self._free, 1)
 
     async def _out_of_step(self) -> Sequence[tuple[str, str | None, str | None]]:
         async with in_turn(self._database) as connection:
             return [(row[0], row[1], row[2]) for row in await connection.fetch(_OUT_OF_STEP, _ORDERS_AT_ONCE)]
-
-    async def _claim(self, _: int) -> list[str]:
-        if not await self._watch.is_due():
-            return []
-        now = self._runtime.now()
-        async with self._database.connection() as connection:
-            claimed = await lease_first_due(connection, _QUEUE, "id", now, now + LEASE)
-        return [claimed] if claimed else []
 
     async def _free(self, case_id: str) -> None:
         while order_ids := await self._withheld_by(case_id):

@@ -15,13 +15,13 @@ from ekbaar.backoffice.recon.matching_bank.lines import match_bank_lines
 from ekbaar.backoffice.recon.matching_settlements.batches import book_batches, unwind_void_batches
 from ekbaar.backoffice.recon.matching_settlements.lines import match_lines
 from ekbaar.backoffice.recon.overdue_captures import OverdueCaptures
-from ekbaar.core.clock import day_of, latest_slot
+from ekbaar.core.clock import day_of
 from ekbaar.core.paging import Page
 from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import Settings
-from ekbaar.infra.db.leases import end_lease, lease_first_due
 from ekbaar.infra.db.pool import Connection, Database
 from ekbaar.infra.db.rows import Table
+from ekbaar.infra.jobs.daily import daily_job
 from ekbaar.infra.jobs.definitions import Job, Progress, no_progress
 from ekbaar.infra.jobs.queues import Scheduler
 
@@ -71,12 +71,11 @@ class ReconRuns:
         """`database` must be a patient one."""
         self._database = database
         self._runtime = runtime
-        self._watch = scheduler.watch(_RUNS.name)
+        self._scheduler = scheduler
         self._settings = settings
         self._pulls = pulls
         self._confirming = confirming
         self._overdue = overdue
-        self._scheduled_through: datetime | None = None
 
     async def run_now(self, progress: Progress = no_progress) -> ReconRun:
         return await self._carry_out(self._new_run(), progress)
@@ -98,7 +97,16 @@ class ReconRuns:
             return await _RUNS.page(connection, cursor, limit)
 
     def job(self) -> Job[ReconRun]:
-        return Job("reconciliation", self._claim, self._work, self._next_due, 1, self._hand_back)
+        return daily_job(
+            "reconciliation",
+            self._database,
+            self._scheduler,
+            _RUNS,
+            at=self._settings.recon_time if self._settings.reconcile_daily else None,
+            lease=_LEASE,
+            new_run=self._scheduled_run,
+            handle=lambda run: self._carry_out(run, no_progress),
+        )
 
     async def _carry_out(self, run: ReconRun, progress: Progress) -> ReconRun:
         is_heard = await self._pulls.pull(progress)
@@ -153,42 +161,9 @@ class ReconRuns:
             connection, self._runtime, [ReconCaseType.SUSPENSE], await internal.check_suspense(connection)
         )
 
-    async def _claim(self, _: int) -> list[ReconRun]:
-        now = self._runtime.now()
-        slot = latest_slot(self._settings.recon_time, now)
-        if self._settings.reconcile_daily and slot != self._scheduled_through:
-            await self._schedule(slot)
-        if not await self._watch.is_due():
-            return []
-        async with self._database.connection() as connection:
-            claimed = await lease_first_due(connection, "recon_runs", "id", now, now + _LEASE)
-            return await _RUNS.select(connection, "WHERE id = $1", claimed)
-
-    async def _schedule(self, slot: datetime) -> None:
-        """However many mornings were missed, one run catches up."""
+    async def _scheduled_run(self, scheduled_at: datetime) -> ReconRun:
         run = self._new_run()
-        async with self._database.connection() as connection:
-            await _RUNS.insert(
-                connection,
-                [replace(run, scheduled_for=day_of(slot), due_at=run.started_at)],
-                "ON CONFLICT DO NOTHING",
-            )
-            await connection.execute(
-                "UPDATE recon_runs SET due_at = NULL WHERE due_at IS NOT NULL AND scheduled_for < $1",
-                day_of(slot),
-            )
-        self._scheduled_through = slot
-
-    async def _work(self, run: ReconRun) -> None:
-        await self._carry_out(run, no_progress)
-
-    async def _hand_back(self, run: ReconRun) -> None:
-        await end_lease(self._database, self._runtime, "recon_runs", "id", run.id)
-
-    async def _next_due(self) -> datetime | None:
-        next_slot = latest_slot(self._settings.recon_time, self._runtime.now()) + timedelta(days=1)
-        times = [await self._watch.first_due(), next_slot if self._settings.reconcile_daily else None]
-        return min(filter(None, times), default=None)
+        return replace(run, scheduled_for=day_of(scheduled_at), due_at=run.started_at)
 
     def _new_run(self) -> ReconRun:
         return ReconRun(id=self._runtime.new_id("rec"), started_at=self._runtime.now())

@@ -4,12 +4,13 @@ Every step can be repeated, and each is stored before the next, so any worker ma
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from datetime import datetime
 from functools import partial
 from typing import Any, TypeVar
 
+import msgspec
 import structlog
 from msgspec.structs import replace
 
@@ -33,9 +34,8 @@ from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import Settings
 from ekbaar.core.vault import Vault
 from ekbaar.infra.db.pool import Connection, Database, advisory_lock
-from ekbaar.infra.db.rows import Table
 from ekbaar.infra.jobs.definitions import LEASE, Job, PeriodicTask
-from ekbaar.infra.jobs.queues import Scheduler
+from ekbaar.infra.jobs.queues import Queue, Scheduler
 from ekbaar.ledger.journals import Journal
 from ekbaar.payments.records import Cause, Payment
 from ekbaar.payments.unit_of_work import CheckoutUnitOfWork
@@ -48,6 +48,7 @@ from ekbaar.providers.routing import Router
 log = structlog.get_logger()
 
 Row = TypeVar("Row", Search, RecoveryItem)
+_TABLES = {Search: SEARCHES.name, RecoveryItem: RECOVERY_ITEMS.name}
 
 # A doubt stops money at once. This is only how soon the search for it begins.
 _BEAT_SECONDS = 5
@@ -100,8 +101,8 @@ class RecoveryService:
 
     def jobs(self) -> list[Job[Any]]:
         return [
-            self._job("recovery searches", SEARCHES, "id", self._search, max(len(self._channels), 1)),
-            self._job("recovery leads", RECOVERY_ITEMS, "channel", self._follow, _LEADS_AT_ONCE),
+            self._job("recovery searches", Search, "id", self._search, max(len(self._channels), 1)),
+            self._job("recovery items", RecoveryItem, "channel", self._follow, _LEADS_AT_ONCE),
         ]
 
     def periodic_task(self) -> PeriodicTask:
@@ -194,7 +195,7 @@ class RecoveryService:
                 )
             if cursor is None or not is_ours:
                 return
-        await self._hand_back(SEARCHES, search, self._runtime.now(), None)
+        await self._hand_back(search, self._runtime.now(), None)
 
     async def _follow(self, lead: RecoveryItem) -> None:
         await self._channels[lead.channel].follow(lead)
@@ -202,48 +203,48 @@ class RecoveryService:
             await connection.execute("DELETE FROM leads WHERE id = $1 AND due_at = $2", lead.id, lead.due_at)
 
     def _job(
-        self, name: str, table: Table[Row], channel: str, work: Callable[[Row], Awaitable[None]], at_once: int
+        self, name: str, kind: type[Row], channel: str, work: Callable[[Row], Awaitable[None]], at_once: int
     ) -> Job[Row]:
-        """A row of an aggregator that has left the settings is not waited for, and is dropped."""
-        watch = self._scheduler.watch(table.name)
+        """Rows of an aggregator that has been removed from the settings are deleted, and not waited for."""
+        table, channels = _TABLES[kind], list(self._channels)
+        queue = Queue(
+            self._database,
+            self._scheduler,
+            table,
+            where=f"{channel} = ANY($4)",
+            arguments=[channels],
+            returning=f"to_json({table})",
+        )
 
-        async def claim(at_most: int) -> Sequence[Row]:
-            if not await watch.is_due():
+        async def claim(at_most: int) -> list[Row]:
+            if not await queue.poller.is_due():
                 return []
-            now = self._runtime.now()
-            async with self._database.transaction() as connection:
+            async with self._database.connection() as connection:
                 await connection.execute(
-                    f"DELETE FROM {table.name} WHERE due_at <= $1 AND {channel} <> ALL($2)",
-                    now,
-                    list(self._channels),
+                    f"DELETE FROM {table} WHERE due_at <= $1 AND {channel} <> ALL($2)",
+                    self._runtime.now(),
+                    channels,
                 )
-                rows = await table.select(
-                    connection,
-                    "WHERE due_at <= $1 ORDER BY due_at LIMIT $2 FOR UPDATE SKIP LOCKED",
-                    now,
-                    at_most,
-                )
-                leased = [replace(row, due_at=now + LEASE) for row in rows]
-                await table.save(connection, leased)
-            return leased
+            return [msgspec.json.decode(row, type=kind) for (row,) in await queue.claim_now(at_most)]
 
-        return Job(name, claim, partial(self._handle, table, work), watch.first_due, at_once)
+        return Job(name, claim, partial(self._handle, work), queue.poller.next_due, at_once)
 
-    async def _handle(self, table: Table[Row], work: Callable[[Row], Awaitable[None]], row: Row) -> None:
+    async def _handle(self, work: Callable[[Row], Awaitable[None]], row: Row) -> None:
         try:
             await work(row)
         except ProviderError as error:
             due_at = self._runtime.now() + pause_after(error, row.errors + 1, self._runtime)
-            await self._hand_back(table, row, due_at, str(error))
+            await self._hand_back(row, due_at, str(error))
         else:
             if await self.freezes.is_search_over():
                 await self._review()
 
-    async def _hand_back(self, table: Table[Row], row: Row, due_at: datetime, error: str | None) -> None:
+    async def _hand_back(self, row: Row, due_at: datetime, error: str | None) -> None:
         async with self._database.connection() as connection:
             await connection.execute(
                 f"""
-                UPDATE {table.name} SET due_at = $3, error = $4, errors = errors + ($4::text IS NOT NULL)::int
+                UPDATE {_TABLES[type(row)]}
+                SET due_at = $3, error = $4, errors = errors + ($4::text IS NOT NULL)::int
                 WHERE id = $1 AND due_at = $2
                 """,
                 row.id,

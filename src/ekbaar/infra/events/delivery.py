@@ -23,7 +23,7 @@ from ekbaar.infra.events.outbox import Event
 from ekbaar.infra.events.pruning import forget_deliveries
 from ekbaar.infra.events.subscribers import MAX_SUBSCRIBERS, SUBSCRIBERS, Delivery, Subscriber
 from ekbaar.infra.jobs.definitions import LEASE, Job
-from ekbaar.infra.jobs.queues import Scheduler
+from ekbaar.infra.jobs.queues import Scheduler, claim_statement
 
 log = structlog.get_logger()
 
@@ -36,16 +36,15 @@ _TIMEOUT = aiohttp.ClientTimeout(total=15)
 _FIRST_RETRY_SECONDS = 2
 _MOST_RETRY_SECONDS = 3600
 
-_CLAIM = """
-    UPDATE deliveries SET due_at = $4 WHERE ctid = ANY(ARRAY(
-        SELECT place FROM unnest($1::text[], $2::int[]) AS room (subscriber_id, calls), LATERAL (
-            SELECT ctid AS place FROM deliveries
-            WHERE subscriber_id = room.subscriber_id AND due_at <= $3
-            ORDER BY due_at LIMIT room.calls FOR UPDATE SKIP LOCKED
-        ) AS due
-    ))
-    RETURNING subscriber_id, event_id, (SELECT body FROM events WHERE id = event_id), failures
-"""
+# The oldest of each subscriber in $4, up to its share in $3.
+_CLAIM = claim_statement(
+    "deliveries",
+    key="ctid",
+    for_each="unnest($4::text[], $3::int[]) AS share (subscriber, calls)",
+    where="subscriber_id = share.subscriber",
+    limit="share.calls",
+    returning="subscriber_id, event_id, (SELECT body FROM events WHERE id = event_id), failures",
+)
 
 # The index is by subscriber, so asking for the first of all would read the whole backlog of one that is down.
 _FIRST_OF_EACH = """(
@@ -74,24 +73,24 @@ class WebhookDispatcher:
     ) -> None:
         self._database = database
         self._runtime = runtime
-        self._watch = scheduler.watch(_FIRST_OF_EACH)
+        self._poller = scheduler.poller(_FIRST_OF_EACH)
         self._signer_of = lru_cache(MAX_SUBSCRIBERS)(lambda sealed: Webhook(vault.decrypt(sealed)))
         self._session = session
         self._in_flight: Counter[str] = Counter()
         self._record = batched_write(database, _record_outcomes)
 
     def job(self) -> Job[_Due]:
-        return Job("deliver events", self._claim, self._deliver, self._watch.first_due, _CALLS_IN_ALL)
+        return Job("deliver events", self._claim, self._deliver, self._poller.next_due, _CALLS_IN_ALL)
 
     async def _claim(self, _: int) -> list[_Due]:
-        if not await self._watch.is_due():
+        if not await self._poller.is_due():
             return []
         now = self._runtime.now()
         async with self._database.connection() as connection:
             subscribers = {each.id: each for each in await SUBSCRIBERS.select(connection, "")}
             share = min(_CALLS_PER_SUBSCRIBER, _CALLS_IN_ALL // max(len(subscribers), 1))
             room = [max(share - self._in_flight[subscriber_id], 0) for subscriber_id in subscribers]
-            rows = await connection.fetch(_CLAIM, list(subscribers), room, now, now + LEASE) if room else []
+            rows = await connection.fetch(_CLAIM, now, now + LEASE, room, list(subscribers)) if room else []
             # A worker that stalled can record a failure after another has delivered the event and it was pruned.
             if pruned := [row["event_id"] for row in rows if row["body"] is None]:
                 await forget_deliveries(connection, list(subscribers), pruned)

@@ -119,7 +119,7 @@ class BankFiles:
         self._settings = settings
         self._vault = vault
         self._unit_of_work = unit_of_work
-        self._watches = scheduler.watch("payouts", BANK_FILE), scheduler.watch(BANK_FILES.name)
+        self._pollers = scheduler.poller("payouts", BANK_FILE), scheduler.poller(BANK_FILES.name)
         self._not_before: datetime | None = None
         self.layout = load_layout(settings)
         self.bulk_narration = settings.bank_file.bulk_narration if settings.bank_file else None
@@ -139,7 +139,7 @@ class BankFiles:
 
     async def gather(self) -> None:
         """Put every payout that is due into a draft."""
-        while await self._watches[0].is_due():
+        while await self._pollers[0].is_due():
             async with self._in_turn(SYSTEM_ACTOR) as connection:
                 await self._gather_some(connection)
 
@@ -282,7 +282,7 @@ class BankFiles:
         """It runs whatever the settings say, so that no draft is stranded by a change of provider."""
 
         async def next_due() -> datetime | None:
-            times = await asyncio.gather(*(watch.first_due() for watch in self._watches))
+            times = await asyncio.gather(*(poller.next_due() for poller in self._pollers))
             due_at = min(filter(None, times), default=None)
             return due_at and max(due_at, self._not_before or due_at)
 

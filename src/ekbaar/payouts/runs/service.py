@@ -14,14 +14,14 @@ from heapq import nlargest
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ekbaar.core.clock import day_of, latest_slot
+from ekbaar.core.clock import day_of
 from ekbaar.core.fields import Request
 from ekbaar.core.money import format_paise
 from ekbaar.core.paging import Page
 from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import Settings
-from ekbaar.infra.db.leases import end_lease, lease_first_due
 from ekbaar.infra.db.pool import Connection, Database, advisory_lock
+from ekbaar.infra.jobs.daily import daily_job
 from ekbaar.infra.jobs.definitions import Job
 from ekbaar.infra.jobs.queues import Scheduler
 from ekbaar.payouts import rules
@@ -122,11 +122,10 @@ class Runs:
         self._first_timer = first_timer
         self._database = database
         self._runtime = runtime
-        self._watch = scheduler.watch(RUNS.name)
+        self._scheduler = scheduler
         self._time = settings.payout_time
         self._payout_providers = payout_providers
-        self._scheduled_through: datetime | None = None
-        self._was_behind = False
+        self._delayed_run_at: datetime | None = None
 
     async def dry_run(self, show: Callable[[DryRunLine], None] = lambda line: None) -> DryRun:
         """`show` is given every seller who is owed. The tax true-up is worked out, and not kept."""
@@ -203,11 +202,20 @@ class Runs:
         return await large_runs.approve(connection, effects, run_id, approval_id)
 
     def jobs(self) -> list[Job[Run]]:
-        return (
-            [Job("payout runs", self._claim, self._work, self._next_due, 1, self._hand_back)]
-            if self._payout_providers.names
-            else []
+        if not self._payout_providers.names:
+            return []
+        job = daily_job(
+            "payout runs",
+            self._database,
+            self._scheduler,
+            RUNS,
+            at=self._time,
+            lease=_LEASE,
+            new_run=self._scheduled_run,
+            handle=lambda run: self.carry_out(replace(run, status="RUNNING")),
+            superseded_if="approval_id IS NULL",
         )
+        return [job]
 
     async def _is_frozen(self) -> bool:
         async with self._database.connection() as connection:
@@ -333,51 +341,19 @@ class Runs:
             connection, run.id, owed
         ) if run.approval_id else owed, last_seller_id
 
-    async def _claim(self, _: int) -> list[Run]:
+    async def _scheduled_run(self, scheduled_at: datetime) -> Run | None:
+        """None after downtime, until the money that should have been released by the run's time has been."""
         now = self._runtime.now()
-        slot = latest_slot(self._time, now)
-        if slot == self._scheduled_through and not await self._watch.is_due():
-            return []
-        # After downtime, money that should have been released by the run's time is released first.
-        if slot != self._scheduled_through and (timer := await self._first_timer()) and timer <= slot:
-            self._was_behind = True
-            return []
-        if slot != self._scheduled_through:
-            async with self._database.transaction() as connection:
-                await self._schedule(connection, slot, now)
-            self._scheduled_through, self._was_behind = slot, False
-        async with self._database.connection() as connection:
-            claimed = await lease_first_due(connection, "payout_runs", "id", now, now + _LEASE)
-            return await RUNS.select(connection, "WHERE id = $1", claimed) if claimed else []
-
-    async def _schedule(self, connection: Connection, slot: datetime, now: datetime) -> None:
-        """However many were missed, one run catches up, since a run pays whole balances."""
-        run = Run(
+        if (timer := await self._first_timer()) and timer <= scheduled_at:
+            self._delayed_run_at = scheduled_at
+            return None
+        return Run(
             id=self._runtime.new_id("run"),
-            scheduled_for=day_of(slot),
+            scheduled_for=day_of(scheduled_at),
             provider=self._payout_providers.first.name,
             started_at=now,
-            due_at=now + _AFTER_BACKLOG if self._was_behind else now,
+            due_at=now + _AFTER_BACKLOG if self._delayed_run_at == scheduled_at else now,
         )
-        await RUNS.insert(connection, [run], "ON CONFLICT DO NOTHING")
-        await connection.execute(
-            """
-            UPDATE payout_runs SET due_at = NULL
-            WHERE due_at IS NOT NULL AND scheduled_for < $1 AND approval_id IS NULL
-            """,
-            day_of(slot),
-        )
-
-    async def _work(self, run: Run) -> None:
-        await self.carry_out(replace(run, status="RUNNING"))
-
-    async def _hand_back(self, run: Run) -> None:
-        await end_lease(self._database, self._runtime, "payout_runs", "id", run.id)
-
-    async def _next_due(self) -> datetime:
-        due_at = await self._watch.first_due()
-        next_slot = latest_slot(self._time, self._runtime.now()) + timedelta(days=1)
-        return min(next_slot, due_at or next_slot)
 
 
 async def _lock(connection: Connection, run_id: str) -> Run:
