@@ -33,10 +33,11 @@ async def test_a_stopping_server_answers_a_connection_that_it_had_yet_to_accept(
     "change",
     [
         lambda patch: patch.delattr(uvicorn.Server, "capture_signals"),
+        lambda patch: patch.delattr(uvicorn.Server, "shutdown"),
         lambda patch: patch.setattr(uvicorn.Server, "__init__", lambda self, config: None),
         lambda patch: patch.setattr(HttpToolsProtocol, "__init__", lambda self, config: None),
     ],
-    ids=["capture_signals", "server_state", "the protocol's arguments"],
+    ids=["capture_signals", "shutdown", "server_state", "the protocol's arguments"],
 )
 async def test_a_uvicorn_whose_internals_have_changed_is_refused_at_start_up(monkeypatch, change):
     change(monkeypatch)

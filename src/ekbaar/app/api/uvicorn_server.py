@@ -1,14 +1,11 @@
-"""Runs an ASGI application on uvicorn, in the caller's event loop. No other module touches uvicorn.
+"""Runs an ASGI application on uvicorn, in the caller's event loop.
 
-We own the listening socket, because uvicorn goes on accepting while it drains, and then drops each connection that
-has not sent its request. A proxy cannot tell that from a request that was carried out, but it can safely retry a
-refused connection. That takes three of uvicorn's internals, so pyproject.toml pins its version, and `_create_server`
-checks them at start-up.
+Only this module uses uvicorn's internals. pyproject.toml pins its version, and they are checked at start-up.
 """
 
 import asyncio
 import socket
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator
 from contextlib import AbstractContextManager, asynccontextmanager, nullcontext, suppress
 from functools import partial
 from typing import Any, cast
@@ -30,28 +27,6 @@ _KEEPALIVE_SECONDS = 75
 async def running_uvicorn(
     app: ASGIApp, listener: socket.socket, *, lame_duck_seconds: int, grace_seconds: int
 ) -> AsyncIterator[None]:
-    loop = asyncio.get_running_loop()
-    server, protocol = _create_server(app, lame_duck_seconds, grace_seconds)
-    acceptors = [
-        await loop.create_server(protocol, sock=listener.dup(), backlog=BACKLOG)
-        for _ in range(_LISTENER_COPIES)
-    ]
-    task = asyncio.create_task(server.serve(sockets=[]))
-    try:
-        yield
-    finally:
-        for acceptor in acceptors:
-            acceptor.close()
-        for connection in list(_drain_and_close(listener)):
-            with suppress(OSError):  # Its caller has gone.
-                await loop.connect_accepted_socket(protocol, connection)
-        server.should_exit = True
-        await task
-
-
-def _create_server(
-    app: ASGIApp, lame_duck_seconds: int, grace_seconds: int
-) -> tuple[uvicorn.Server, Callable[[], asyncio.Protocol]]:
     config = uvicorn.Config(
         app,
         interface="asgi3",
@@ -66,28 +41,61 @@ def _create_server(
         timeout_lame_duck=lame_duck_seconds,
         timeout_graceful_shutdown=grace_seconds,
     )
-    server = _ServerWithoutSignals(config)
     try:
-        protocol = partial(_CoalescingProtocol, config=config, server_state=server.server_state, app_state={})
-        protocol()
-        uvicorn.Server.capture_signals  # noqa: B018  # Our override would otherwise be ignored in silence.
+        server = _DrainingServer(config, listener)
     except (AttributeError, TypeError) as error:
         raise SetupError(f"uvicorn {uvicorn.__version__} is not supported: {error}") from None
-    return server, protocol
+    await server.start_accepting()
+    task = asyncio.create_task(server.serve(sockets=[]))
+    try:
+        yield
+    finally:
+        server.should_exit = True
+        await task
 
 
-def _drain_and_close(listener: socket.socket) -> Iterator[socket.socket]:
-    """The connections still in the accept queue, which closing would reset."""
-    with listener, suppress(OSError):
-        listener.setblocking(False)
-        while True:
-            yield listener.accept()[0]
+class _DrainingServer(uvicorn.Server):
+    """Refuses new connections before it drains the open ones.
 
+    Uvicorn alone goes on accepting while it drains, and then drops each connection that has not sent its request.
+    A proxy cannot tell that from a request that was carried out, but it can safely retry a refused connection.
+    """
 
-class _ServerWithoutSignals(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config, listener: socket.socket) -> None:
+        """Raises if an internal that we use has changed. An override of a missing method would fail silently."""
+        super().__init__(config)
+        self._listener = listener
+        self._acceptors: list[asyncio.Server] = []
+        self._protocol = partial(
+            _CoalescingProtocol, config=config, server_state=self.server_state, app_state={}
+        )
+        self._protocol()
+        for overridden in ("capture_signals", "shutdown"):
+            getattr(uvicorn.Server, overridden)
+
+    async def start_accepting(self) -> None:
+        loop = asyncio.get_running_loop()
+        self._acceptors = [
+            await loop.create_server(self._protocol, sock=self._listener.dup(), backlog=BACKLOG)
+            for _ in range(_LISTENER_COPIES)
+        ]
+
     def capture_signals(self) -> AbstractContextManager[None]:  # type: ignore[override]
         """Signals belong to the command, which may have a worker and a database to stop as well."""
         return nullcontext()
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        for acceptor in self._acceptors:
+            acceptor.close()
+        queued = []  # Closing the listener would reset the connections that wait to be accepted.
+        self._listener.setblocking(False)
+        with self._listener, suppress(OSError):
+            while True:
+                queued.append(self._listener.accept()[0])
+        for connection in queued:
+            with suppress(OSError):  # Its caller has gone.
+                await asyncio.get_running_loop().connect_accepted_socket(self._protocol, connection)
+        await super().shutdown(sockets)
 
 
 class _CoalescingProtocol(HttpToolsProtocol):
