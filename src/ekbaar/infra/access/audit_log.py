@@ -7,8 +7,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from ekbaar.core.errors import Invalid, Unavailable
-from ekbaar.core.paging import Page
+from ekbaar.core.errors import Unavailable
+from ekbaar.core.paging import Page, parse_cursor
 from ekbaar.infra.db.pool import Connection, Database
 from ekbaar.infra.db.rows import Table
 from ekbaar.infra.db.witness_registry import await_witness
@@ -60,6 +60,4 @@ async def record_operator_action(
 async def list_audit_log(
     connection: Connection, subject_id: str | None, cursor: str | None, limit: int
 ) -> Page[TrailEntry]:
-    if cursor and not (cursor.isascii() and cursor.isdecimal() and len(cursor) < 19):
-        raise Invalid("cursor", "not the id of an entry")
-    return await _TRAIL.page(connection, int(cursor) if cursor else None, limit, subject_id=subject_id)
+    return await _TRAIL.page(connection, parse_cursor(cursor), limit, subject_id=subject_id)

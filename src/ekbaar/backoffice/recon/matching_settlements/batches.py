@@ -109,7 +109,7 @@ def batch_view(batch: Batch) -> BatchView:
 
 
 async def list_batches(connection: Connection, cursor: str | None, limit: int) -> Page[BatchView]:
-    page = await BATCHES.page(connection, parse_cursor(cursor), limit)
+    page = await BATCHES.page(connection, parse_cursor(cursor, bits=31), limit)
     return Page([batch_view(batch) for batch in page.items], page.next_cursor)
 
 
