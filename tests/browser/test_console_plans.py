@@ -34,6 +34,7 @@ STEADY = {
     ),
 }
 FILTERED = (
+    "/ledger/seller_held",
     *(
         f"/payments?{query}"
         for query in ("status=SURPLUS", "method=wallet&provider=x", "until=2001-01-01", "older=1+day")
@@ -64,9 +65,11 @@ async def multiply_rows(connection):
     )
     for table, columns, values in tables:
         if table not in STEADY and not table.startswith(("tax_", "seal", "unsealed", "original_parts")):
+            # Trade adds sellers' accounts. The others are few, and come from the settings.
+            growing = "WHERE account ~ '^(seller_|payout_in_transit:)'" if table == "balances" else ""
             await connection.execute(
                 f"ALTER TABLE {table} DISABLE TRIGGER ALL; INSERT INTO {table} ({columns}) OVERRIDING SYSTEM VALUE "
-                f"SELECT {values} FROM {table}, generate_series(1, {COPIES}) AS n ON CONFLICT DO NOTHING; "
+                f"SELECT {values} FROM {table}, generate_series(1, {COPIES}) AS n {growing} ON CONFLICT DO NOTHING; "
                 f"ANALYZE {table}"
             )
     # As a worker would, though closer together, since these accounts are short.

@@ -3,7 +3,6 @@
 import asyncio
 from datetime import date, timedelta
 
-from ekbaar.backoffice.queries import books
 from ekbaar.core.clock import start_of_day
 from ekbaar.ledger import running_balances
 from ekbaar.ledger.statements import Period, statement_page
@@ -71,10 +70,10 @@ async def most_rows_for_a_page(database):
             most = max(most, await rows_read(connection) - before)
             assert [line.balance_paise for line in lines] == [true[line.id] for line in lines] != []
         for day in (None, *days):
-            shown = (await books.entries(connection, ACCOUNT, None, day)).items
-            assert [each.balance_paise for each in shown] == [
-                true[f"{each.journal_id}-{each.line}"] for each in shown
-            ]
+            shown = await statement_page(connection, ACCOUNT, Period(last=day), None, 25, newest_first=True)
+            assert (
+                [each.balance_paise for each in shown.items] == [true[each.id] for each in shown.items] != []
+            )
     return most
 
 

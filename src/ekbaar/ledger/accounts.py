@@ -2,6 +2,8 @@
 
 from enum import StrEnum
 
+from ekbaar.core.errors import NotFound
+
 
 class Nature(StrEnum):
     ASSET = "asset"
@@ -58,6 +60,11 @@ CHART = {
 }
 
 
+SELLER_FAMILIES = ("seller_held", "seller_payable", "payout_in_transit")
+# SQL for `account`, with each seller's account replaced by its family.
+ROLLED_UP_ACCOUNT = f"regexp_replace(account, '^({'|'.join(SELLER_FAMILIES)}):.*', '\\1')"
+
+
 def bank(name: str) -> str:
     return f"bank:{name}"
 
@@ -90,6 +97,15 @@ def seller_payable(seller_id: str) -> str:
 def payout_in_transit(seller_id: str | None) -> str:
     """With no seller, for refunds that go to buyers by bank transfer."""
     return f"payout_in_transit:{seller_id}" if seller_id else "payout_in_transit"
+
+
+def seller_accounts(seller_id: str) -> list[str]:
+    return [f"{family}:{seller_id}" for family in SELLER_FAMILIES]
+
+
+def require_account(account: str) -> None:
+    if family_of(account) not in CHART:
+        raise NotFound("account", account)
 
 
 def family_of(account: str) -> str:

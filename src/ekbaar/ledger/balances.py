@@ -5,15 +5,15 @@ one that a worker is folding at that moment.
 """
 
 from collections.abc import Sequence
+from datetime import datetime
 
 from msgspec import Struct
 
-from ekbaar.core.errors import NotFound
-from ekbaar.core.paging import Page
+from ekbaar.core.paging import Page, to_page
 from ekbaar.infra.db.pool import Connection, Database, advisory_lock
 from ekbaar.infra.jobs.compaction import Totals, compaction_task
 from ekbaar.infra.jobs.definitions import PeriodicTask
-from ekbaar.ledger.accounts import CHART, Nature, family_of, nature_of
+from ekbaar.ledger.accounts import CHART, Nature, nature_of, require_account
 
 _TOTALS = Totals(
     table="balances",
@@ -25,10 +25,26 @@ _TOTALS = Totals(
 )
 _COMPACTION_LOCK = "fold"
 
-_CACHE = """(
-    SELECT account, balance_paise AS paise FROM balances
+BALANCE_CACHE = """(
+    SELECT account, balance_paise AS amount_paise FROM balances
     UNION ALL SELECT account, amount_paise FROM balance_changes
-) AS cache"""
+)"""
+# The account $1 and all under it, as `bank:main` is under `bank`. With a final colon, only those under it.
+IS_UNDER = "(account = $1 OR account ^@ (rtrim($1, ':') || ':'))"
+
+# Triggers on `balances` keep `family_balances`. Each account with pending changes corrects its family's totals.
+_TRIAL_BALANCE = """
+    SELECT family, sum(debit_paise)::bigint, sum(credit_paise)::bigint FROM (
+        TABLE family_balances UNION ALL
+        SELECT split_part(account, ':', 1), greatest(stored + change, 0) - greatest(stored, 0),
+               greatest(-stored - change, 0) - greatest(-stored, 0)
+        FROM (
+            SELECT account, sum(amount_paise) AS change,
+                   coalesce((SELECT balance_paise FROM balances WHERE account = pending.account), 0) AS stored
+            FROM balance_changes AS pending GROUP BY account
+        ) AS changed
+    ) AS parts GROUP BY family
+"""
 _RECOUNT_FAMILIES = """
     DELETE FROM family_balances;
     INSERT INTO family_balances
@@ -56,13 +72,24 @@ class TrialBalance(Struct, frozen=True):
     credit_paise: int
 
 
+def cached_balance_sql(account: str) -> str:
+    """SQL for one account's balance, with a debit positive. `account` is SQL too."""
+    return f"""(
+        coalesce((SELECT balance_paise FROM balances WHERE account = {account}), 0)
+        + coalesce((SELECT sum(amount_paise) FROM balance_changes WHERE account = {account}), 0)
+    )::bigint"""
+
+
 async def read_balances(connection: Connection, accounts: Sequence[str]) -> list[Balance]:
-    """In the order asked for. An account with no entries stands at zero."""
+    """In the order asked for. An account with no entries has a balance of zero."""
     for account in accounts:
-        if family_of(account) not in CHART:
-            raise NotFound("account", account)
+        require_account(account)
     rows = await connection.fetch(
-        f"SELECT account, sum(paise)::bigint FROM {_CACHE} WHERE account = ANY($1) GROUP BY account", accounts
+        f"""
+        SELECT account, sum(amount_paise)::bigint FROM {BALANCE_CACHE} AS cache
+        WHERE account = ANY($1) GROUP BY account
+        """,
+        accounts,
     )
     debit_paise = {row[0]: row[1] for row in rows}
     return [_balance(account, debit_paise.get(account, 0)) for account in accounts]
@@ -71,7 +98,7 @@ async def read_balances(connection: Connection, accounts: Sequence[str]) -> list
 async def list_balances(connection: Connection, prefix: str, cursor: str | None, limit: int) -> Page[Balance]:
     rows = await connection.fetch(
         f"""
-        SELECT account, sum(paise)::bigint FROM {_CACHE}
+        SELECT account, sum(amount_paise)::bigint FROM {BALANCE_CACHE} AS cache
         WHERE account > $1 AND account >= $2 AND account < $2 || '~'
         GROUP BY account ORDER BY account LIMIT $3
         """,
@@ -79,20 +106,28 @@ async def list_balances(connection: Connection, prefix: str, cursor: str | None,
         prefix,
         limit + 1,
     )
-    balances = [_balance(*row) for row in rows[:limit]]
-    return Page(balances, balances[-1].account if rows[limit:] else None)
+    return to_page([_balance(*row) for row in rows], limit, lambda each: each.account)
+
+
+async def total_balance(connection: Connection, account: str, at: datetime | None = None) -> int:
+    """The normal balance of an account and all under it, at an instant or at present.
+
+    It subtracts later entries from the cache, so a recent day is quick however old the ledger is.
+    """
+    debit_paise = await connection.fetchval(
+        f"""
+        SELECT (SELECT coalesce(sum(amount_paise), 0) FROM {BALANCE_CACHE} AS cache WHERE {IS_UNDER})
+             - (SELECT coalesce(sum(amount_paise), 0) FROM entries WHERE {IS_UNDER} AND posted_at >= $2)
+        """,
+        account,
+        at,
+    )
+    return nature_of(account).normal_balance(int(debit_paise))
 
 
 async def trial_balance(connection: Connection) -> TrialBalance:
     """One row for each family of accounts, since there may be lakhs of sellers."""
-    found = await connection.fetch(
-        f"""
-        SELECT split_part(account, ':', 1), sum(greatest(paise, 0))::bigint, sum(greatest(-paise, 0))::bigint
-        FROM (SELECT account, sum(paise) AS paise FROM {_CACHE} GROUP BY account) AS each_account
-        GROUP BY 1
-        """
-    )
-    sides = {family: (debit_paise, credit_paise) for family, debit_paise, credit_paise in found}
+    sides = {family: (debit, credit) for family, debit, credit in await connection.fetch(_TRIAL_BALANCE)}
     rows = [
         TrialBalanceRow(family, nature, *sides[family]) for family, nature in CHART.items() if family in sides
     ]
@@ -117,7 +152,8 @@ async def rebuild_cache(database: Database) -> int:
             WITH mended AS (
                 INSERT INTO balance_changes (account, amount_paise)
                 SELECT account, sum(paise) FROM (
-                    SELECT account, amount_paise AS paise FROM entries UNION ALL SELECT account, -paise FROM {_CACHE}
+                    SELECT account, amount_paise AS paise FROM entries
+                    UNION ALL SELECT account, -amount_paise FROM {BALANCE_CACHE} AS cache
                 ) AS each_side
                 GROUP BY account HAVING sum(paise) <> 0
                 RETURNING account

@@ -11,6 +11,7 @@ from msgspec import Struct
 from ekbaar.infra.db.pool import Connection, Database
 from ekbaar.infra.jobs.definitions import PeriodicTask
 from ekbaar.ledger import accounts
+from ekbaar.ledger.balances import cached_balance_sql
 
 # Few enough to take a fraction of a second.
 _ENTRIES_AT_ONCE = 10_000
@@ -38,11 +39,8 @@ async def read_payable(connection: Connection, seller_ids: Collection[str]) -> d
     if not seller_ids:
         return {}
     rows = await connection.fetch(
-        """
-        SELECT seller_id, -(
-            coalesce((SELECT balance_paise FROM balances WHERE account = $2 || seller_id), 0)
-            + coalesce((SELECT sum(amount_paise) FROM balance_changes WHERE account = $2 || seller_id), 0)
-        )::bigint, proved_payable(seller_id)
+        f"""
+        SELECT seller_id, -{cached_balance_sql("$2 || seller_id")}, proved_payable(seller_id)
         FROM unnest(ARRAY(SELECT unnest($1::text[]))) AS seller_id
         """,
         list(seller_ids),

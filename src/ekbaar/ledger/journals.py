@@ -119,19 +119,3 @@ async def _with_free_keys(connection: Connection, journals: Sequence[Journal]) -
         taken = {key.removeprefix(REVERSAL_PREFIX) for (key,) in rows}
         journals = [replace(j, key=f"{j.key}:again") if j.key in taken else j for j in journals]
     return journals
-
-
-async def find_journals(
-    connection: Connection, *, checkout_id: str | None = None, cause_id: str | None = None
-) -> list[Journal]:
-    """Those of one checkout, or those that something other than a sale caused. Oldest first."""
-    rows = await connection.fetch(
-        f"""
-        SELECT key, kind, cause_id, checkout_id, reference, occurred_at, recorded_at,
-               ARRAY(SELECT (account, amount_paise) FROM entries WHERE journal_id = id ORDER BY line) AS lines
-        FROM journals WHERE {"checkout_id = $1" if checkout_id else "cause_id = $1 AND checkout_id IS NULL"}
-        ORDER BY id
-        """,
-        checkout_id or cause_id,
-    )
-    return [Journal(**{**row, "lines": tuple(Line(*line) for line in row["lines"])}) for row in rows]

@@ -1,18 +1,13 @@
-"""What we owe sellers, buyers, providers and the government, from balances alone."""
+"""What we owe sellers, buyers, providers and the government, from cached balances alone."""
 
 from collections.abc import Mapping
 
 from msgspec import Struct
 
 from ekbaar.ledger import accounts
-from ekbaar.ledger.accounts import family_of
+from ekbaar.ledger.accounts import CHART, SELLER_FAMILIES, family_of
 
-BALANCE_CACHE = """(
-    SELECT account, balance_paise AS amount_paise FROM balances
-    UNION ALL SELECT account, amount_paise FROM balance_changes
-)"""
-
-# Each counts only while it is a credit. Tax that was overpaid, say, will not pay a seller.
+# Each account counts only while it is in credit. Overpaid tax, for example, cannot pay a seller.
 OWED = {
     "payout_in_transit": "Payouts on their way",
     accounts.BUYER_PAYABLE: "Buyers",
@@ -25,7 +20,7 @@ OWED = {
 }
 
 
-class Holding(Struct, frozen=True):
+class LineItem(Struct, frozen=True):
     label: str
     account: str
     paise: int
@@ -40,40 +35,64 @@ class BalanceSummary(Struct, frozen=True):
     sellers_in_debt: int
     debits: dict[str, int]
 
-    def holdings(self, labels: Mapping[str, str], sign: int) -> list[Holding]:
+    def line_items(self, labels: Mapping[str, str], sign: int) -> list[LineItem]:
         return [
-            Holding(label, account, sign * paise)
+            LineItem(label, account, sign * paise)
             for family, label in labels.items()
             for account, paise in self.debits.items()
             if family_of(account) == family
         ]
 
-    def owed(self) -> list[Holding]:
+    def owed(self) -> list[LineItem]:
         owed = [
-            Holding("Sellers, once released", "seller_held", self.held_paise),
-            Holding("Sellers, payable now", "seller_payable", self.payable_paise),
-            *self.holdings(OWED, -1),
+            LineItem("Sellers, once released", "seller_held", self.held_paise),
+            LineItem("Sellers, payable now", "seller_payable", self.payable_paise),
+            *self.line_items(OWED, -1),
         ]
         return [each for each in owed if each.paise > 0]
 
 
-def balance_summary_sql(cache: str) -> str:
-    """SQL for `BalanceSummary` as JSON. A seller's debt is set against that seller's held money, and no other's."""
+def balance_summary_sql(changes: str = "balance_changes") -> str:
+    """SQL for a `BalanceSummary` as JSON: the table `balances` plus `changes`, which is a table or subquery.
+
+    A seller's debt is set against that seller's held money, and no other's. That only matters for a seller with an
+    account in debit. So sellers are read as family totals, corrected for those in debit or with pending changes.
+    Within the SQL a debit is positive.
+    """
+    others = f"ARRAY{[family for family in CHART if family not in SELLER_FAMILIES]}"
+    stored = "coalesce((SELECT balance_paise FROM balances WHERE account = '{}:' || id), 0)".format
     return f"""(
+        WITH changes AS (SELECT account, amount_paise FROM {changes} AS changes), totals AS (
+            SELECT {accounts.ROLLED_UP_ACCOUNT} AS account, sum(amount_paise) AS paise FROM (
+                TABLE changes
+                UNION ALL SELECT family, debit_paise - credit_paise FROM family_balances WHERE family <> ALL({others})
+                UNION ALL SELECT members.* FROM unnest({others}) AS family, LATERAL (
+                    SELECT account, balance_paise FROM balances
+                    WHERE account >= family AND account < family || ';' OFFSET 0
+                ) AS members
+            ) AS parts GROUP BY 1
+        ), sellers AS MATERIALIZED (
+            SELECT held + {stored("seller_held")} AS held, payable + {stored("seller_payable")} AS payable FROM (
+                SELECT split_part(account, ':', 2) AS id, sum(amount_paise * (account ^@ 'seller_held:')::int) AS held,
+                       sum(amount_paise * (account ^@ 'seller_payable:')::int) AS payable
+                FROM (TABLE changes UNION ALL SELECT account, 0 FROM balances WHERE is_seller_debit) AS touched
+                WHERE account ^@ 'seller_' GROUP BY 1
+            ) AS changed
+        )
         SELECT json_build_object(
-            'held_paise', coalesce(sum(owed - due), 0), 'payable_paise', coalesce(sum(due), 0),
-            'debt_paise', coalesce(sum(debt), 0), 'sellers_in_debt', count(*) FILTER (WHERE debt > 0),
-            'debits', (
-                SELECT coalesce(json_object_agg(account, paise ORDER BY account), '{{}}') FROM (
-                    SELECT regexp_replace(account, '^(payout_in_transit):.*', '\\1'), sum(amount_paise)
-                    FROM {cache} AS cache WHERE NOT account ^@ 'seller_' GROUP BY 1 HAVING sum(amount_paise) <> 0
-                ) AS others (account, paise)
-            )
+            'held_paise', debt - correction - all_held, 'payable_paise', correction - all_payable,
+            'debt_paise', debt, 'sellers_in_debt', debtors, 'debits', coalesce(debits, '{{}}')
         )::text
         FROM (
-            SELECT greatest(-sum(amount_paise), 0) AS owed, greatest(sum(amount_paise), 0) AS debt, greatest(
-                least(-sum(amount_paise), -sum(amount_paise * (account ^@ 'seller_payable:')::int)), 0
-            ) AS due
-            FROM {cache} AS cache WHERE account ^@ 'seller_' GROUP BY split_part(account, ':', 2)
-        ) AS each_seller
+            -- The correction is what can be paid to each seller, less what the family's total counts for it.
+            SELECT coalesce(sum(greatest(least(-held - payable, -payable), 0) + payable), 0) AS correction,
+                   coalesce(sum(greatest(held + payable, 0)), 0) AS debt,
+                   count(*) FILTER (WHERE held + payable > 0) AS debtors
+            FROM sellers
+        ) AS netted, (
+            SELECT coalesce(sum(paise) FILTER (WHERE account = 'seller_held'), 0) AS all_held,
+                   coalesce(sum(paise) FILTER (WHERE account = 'seller_payable'), 0) AS all_payable,
+                   json_object_agg(account, paise ORDER BY account) FILTER (WHERE NOT account ^@ 'seller_') AS debits
+            FROM totals WHERE paise <> 0
+        ) AS summed
     )"""

@@ -1,6 +1,6 @@
 """Reversing the journals of an import that is withdrawn.
 
-A reversal has its journal's kind, cause and day, so that the two cancel in every report.
+A reversal has the kind, cause and posting date of its journal, so that the two cancel in every report.
 """
 
 from collections.abc import Sequence
@@ -9,9 +9,10 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from ekbaar.infra.db.pool import Connection
-from ekbaar.ledger.journals import REVERSAL_PREFIX, Journal, Line, reverse_lines
+from ekbaar.ledger.journals import REVERSAL_PREFIX, Journal, reverse_lines
+from ekbaar.ledger.posted_journals import select_journals
 
-# Of a row of `journals AS journal`.
+# A condition on `journals AS journal`: it is not a reversal, and has not been reversed.
 IS_UNREVERSED = f"""(
     NOT journal.key ^@ '{REVERSAL_PREFIX}'
     AND (SELECT id FROM journals WHERE key = '{REVERSAL_PREFIX}' || journal.key) IS NULL
@@ -19,19 +20,12 @@ IS_UNREVERSED = f"""(
 
 
 async def list_unreversed_journals(connection: Connection, cause_ids: Sequence[str]) -> list[Journal]:
-    """Those that are no reversal and have none, oldest first. `occurred_at` is where each was posted."""
-    rows = await connection.fetch(
-        f"""
-        SELECT key, kind, cause_id, reference, posted_at AS occurred_at, recorded_at,
-               ARRAY(SELECT (account, amount_paise) FROM entries WHERE journal_id = id ORDER BY line) AS lines
-        FROM journals AS journal WHERE cause_id = ANY($1) AND checkout_id IS NULL AND {IS_UNREVERSED} ORDER BY id
-        """,
-        cause_ids,
-    )
-    return [Journal(**{**row, "lines": tuple(Line(*line) for line in row["lines"])}) for row in rows]
+    """Oldest first, with `occurred_at` set to the time of posting."""
+    condition = f"cause_id = ANY($1) AND checkout_id IS NULL AND {IS_UNREVERSED}"
+    journals = await select_journals(connection, condition, cause_ids)
+    return [replace(each.as_journal(), occurred_at=each.posted_at) for each in journals]
 
 
 def reversal_of(journal: Journal, now: datetime) -> Journal:
-    return replace(
-        journal, key=REVERSAL_PREFIX + journal.key, recorded_at=now, lines=tuple(reverse_lines(journal.lines))
-    )
+    lines = tuple(reverse_lines(journal.lines))
+    return replace(journal, key=REVERSAL_PREFIX + journal.key, recorded_at=now, lines=lines)

@@ -38,7 +38,7 @@ def _since_stored(account: str, place: str) -> str:
     """
 
 
-def balance_at(account: str, place: str) -> str:
+def balance_at_sql(account: str, place: str) -> str:
     """SQL for the sum of an account's entries up to a time, journal id and line. Both arguments are SQL too."""
     # Without its fence, the journals that are not counted yet would be looked for among all the account's entries.
     return f"""(

@@ -1,4 +1,7 @@
-"""An account's entries in order, each with the balance after it."""
+"""Account statements: an account's entries in order, each with the balance after it.
+
+The order is by position, which is (posted_at, journal_id, line). A cursor is `{journal_id}-{line}`.
+"""
 
 from collections.abc import AsyncIterator
 from datetime import UTC, date, datetime
@@ -7,25 +10,26 @@ from msgspec import Struct
 
 from ekbaar.core.clock import end_of_day, start_of_day
 from ekbaar.core.errors import Invalid
-from ekbaar.core.paging import Page
+from ekbaar.core.paging import InvalidCursor, Page, parse_cursor, to_page
 from ekbaar.infra.db.pool import Connection
-from ekbaar.ledger.accounts import nature_of
-from ekbaar.ledger.balances import read_balances
-from ekbaar.ledger.running_balances import balance_at
+from ekbaar.ledger.accounts import nature_of, require_account
+from ekbaar.ledger.running_balances import balance_at_sql
 
 _FIRST_DAY = date(2000, 1, 1)
 _LAST_DAY = date(2999, 12, 31)
-_ROWS_AT_ONCE = 1000
+_BATCH_ROWS = 1000
 
-_OPENING = f"SELECT {balance_at('$1', '$2, $3, $4')}"
-_LINES = """
+_BALANCE_AT = f"SELECT {balance_at_sql('$1', '$2, $3, $4')}"
+_ENTRIES = """
     SELECT page.*, key, kind, cause_id, checkout_id FROM (
         SELECT posted_at, journal_id, line, amount_paise FROM entries
-        WHERE account = $1 AND (posted_at, journal_id, line) > ($2, $3, $4) AND posted_at < $5
-        ORDER BY posted_at, journal_id, line LIMIT $6
+        WHERE account = $1 AND (posted_at, journal_id, line) {beyond} ($2, $3, $4) AND posted_at {within} $5
+        ORDER BY posted_at {order}, journal_id {order}, line {order} LIMIT $6
     ) AS page, LATERAL (SELECT * FROM journals WHERE id = journal_id LIMIT 1) AS journal
-    ORDER BY page.posted_at, journal_id, line
+    ORDER BY page.posted_at {order}, journal_id {order}, line {order}
 """
+_OLDEST_FIRST = _ENTRIES.format(beyond=">", within="<", order="ASC")
+_NEWEST_FIRST = _ENTRIES.format(beyond="<", within=">=", order="DESC")
 
 
 class StatementLine(Struct, frozen=True, kw_only=True):
@@ -37,7 +41,11 @@ class StatementLine(Struct, frozen=True, kw_only=True):
     checkout_id: str | None
     debit_paise: int
     credit_paise: int
-    balance_paise: int  # on the account's usual side
+    balance_paise: int  # on the account's normal side
+
+    @property
+    def journal_id(self) -> int:
+        return int(self.id.partition("-")[0])
 
 
 class Period(Struct, frozen=True):
@@ -52,26 +60,26 @@ async def stream_statement(
     account: str,
     period: Period,
     cursor: str | None = None,
-    at_once: int = _ROWS_AT_ONCE,
+    *,
+    newest_first: bool = False,
+    batch_rows: int = _BATCH_ROWS,
 ) -> AsyncIterator[StatementLine]:
-    """Oldest first, in bounded memory. The connection must be a `snapshot_by_key`."""
-    first, last = period.first or _FIRST_DAY, period.last or _LAST_DAY
-    for field, day in ("from", first), ("to", last):
-        if not _FIRST_DAY <= day <= _LAST_DAY:
-            raise Invalid(field, "must be between the years 2000 and 2999")
-    if first > last:
-        raise Invalid("from", "is after `to`")
-    place = await _place_of(connection, cursor) if cursor else (start_of_day(first), 0, 0)
-    end = end_of_day(last)
-
-    await read_balances(connection, [account])  # It refuses an account that is not in the chart.
+    """In bounded memory. The connection must be a `snapshot_by_key`."""
+    start, end = _bounds(period)
+    query = _OLDEST_FIRST
+    if newest_first:
+        start, end, query = end, start, _NEWEST_FIRST
+    posted_at, journal_id, line = await _parse_position(connection, cursor) if cursor else (start, 0, 0)
+    require_account(account)
     nature = nature_of(account)
-    balance_paise = nature.normal_balance(await connection.fetchval(_OPENING, account, *place))
 
-    while rows := await connection.fetch(_LINES, account, *place, end, at_once):
+    # The entry at the cursor was on the previous page. It counts towards the balance only if it is the older.
+    last_line = line - 1 if newest_first else line
+    debit_paise = await connection.fetchval(_BALANCE_AT, account, posted_at, journal_id, last_line)
+    while rows := await connection.fetch(query, account, posted_at, journal_id, line, end, batch_rows):
         for posted_at, journal_id, line, amount_paise, key, kind, cause_id, checkout_id in rows:
-            place = (posted_at, journal_id, line)
-            balance_paise += nature.normal_balance(amount_paise)
+            after_paise = debit_paise if newest_first else debit_paise + amount_paise
+            debit_paise += -amount_paise if newest_first else amount_paise
             yield StatementLine(
                 id=f"{journal_id}-{line}",
                 posted_at=posted_at.astimezone(UTC),
@@ -81,25 +89,43 @@ async def stream_statement(
                 checkout_id=checkout_id,
                 debit_paise=max(amount_paise, 0),
                 credit_paise=max(-amount_paise, 0),
-                balance_paise=balance_paise,
+                balance_paise=nature.normal_balance(after_paise),
             )
 
 
 async def statement_page(
-    connection: Connection, account: str, period: Period, cursor: str | None, limit: int
+    connection: Connection,
+    account: str,
+    period: Period,
+    cursor: str | None,
+    limit: int,
+    *,
+    newest_first: bool = False,
 ) -> Page[StatementLine]:
-    lines: list[StatementLine] = []
-    async for line in stream_statement(connection, account, period, cursor, limit + 1):
-        if len(lines) == limit:
-            return Page(lines, lines[-1].id)
+    lines = []
+    async for line in stream_statement(
+        connection, account, period, cursor, newest_first=newest_first, batch_rows=limit + 1
+    ):
         lines.append(line)
-    return Page(lines, None)
+        if len(lines) > limit:
+            break
+    return to_page(lines, limit, lambda line: line.id)
 
 
-async def _place_of(connection: Connection, cursor: str) -> tuple[datetime, int, int]:
-    journal_id, _, line = cursor.partition("-")
-    if journal_id.isdecimal() and line.isdecimal() and len(journal_id) < 19 and len(line) < 10:
-        posted_at = await connection.fetchval("SELECT posted_at FROM journals WHERE id = $1", int(journal_id))
-        if posted_at is not None:
-            return posted_at, int(journal_id), int(line)
-    raise Invalid("cursor", "not the id of an entry")
+def _bounds(period: Period) -> tuple[datetime, datetime]:
+    first, last = period.first or _FIRST_DAY, period.last or _LAST_DAY
+    for field, day in ("from", first), ("to", last):
+        if not _FIRST_DAY <= day <= _LAST_DAY:
+            raise Invalid(field, "must be between the years 2000 and 2999")
+    if first > last:
+        raise Invalid("from", "is after `to`")
+    return start_of_day(first), end_of_day(last)
+
+
+async def _parse_position(connection: Connection, cursor: str) -> tuple[datetime, int, int]:
+    first, _, second = cursor.partition("-")
+    journal_id, line = parse_cursor(first), parse_cursor(second, bits=31)
+    posted_at = await connection.fetchval("SELECT posted_at FROM journals WHERE id = $1", journal_id)
+    if posted_at is None or journal_id is None or line is None:
+        raise InvalidCursor
+    return posted_at, journal_id, line

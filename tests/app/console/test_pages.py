@@ -1,13 +1,12 @@
 import re
 from datetime import timedelta
 
-from ekbaar.backoffice.queries import books, listing
-from ekbaar.backoffice.queries import payments as sales
-from ekbaar.backoffice.queries.cover import cover
-from ekbaar.backoffice.reports.cover import read_cover
+from ekbaar.backoffice.queries import listing, payments
+from ekbaar.backoffice.queries.cover import read_cover
 from ekbaar.backoffice.rollups import totals
 from ekbaar.core.clock import day_of
-from ekbaar.ledger.balances import trial_balance
+from ekbaar.ledger.balances import BALANCE_CACHE, trial_balance
+from ekbaar.ledger.statements import Period, statement_page
 from tests.market import BUYER, DAY, order
 from tests.operators import Tab
 
@@ -93,7 +92,17 @@ async def test_the_figures_agree_with_the_rows_whether_or_not_they_are_folded(op
         await connection.execute("BEGIN ISOLATION LEVEL REPEATABLE READ")
         # A change that no worker can fold, and that turns an account's balance round.
         await connection.execute("INSERT INTO balance_changes VALUES (DEFAULT, 'seller_held:silks', 99900)")
-        assert await books.trial_balance(connection) == await trial_balance(connection)
+        by_family = await connection.fetch(
+            f"""
+            SELECT split_part(account, ':', 1), sum(greatest(paise, 0)), sum(greatest(-paise, 0))
+            FROM (SELECT account, sum(amount_paise) AS paise FROM {BALANCE_CACHE} AS cache GROUP BY 1) AS accounts
+            GROUP BY 1
+            """
+        )
+        rows = (await trial_balance(connection)).rows
+        assert {(row.account, row.debit_paise, row.credit_paise) for row in rows} == set(
+            map(tuple, by_family)
+        )
         await connection.execute("ROLLBACK")
 
         await market.wait()
@@ -103,17 +112,16 @@ async def test_the_figures_agree_with_the_rows_whether_or_not_they_are_folded(op
         assert await totals.pending_by_age(connection, market.now(), ages) == [1, 1]
         (flow,) = await totals.daily_cash_flows(connection, [day_of(market.now())])
         assert (flow.in_paise, flow.out_paise) == (800_00, 700_00)
-        at_a_glance = await cover(connection, services.settings)
-    async with market.database.snapshot() as connection:
-        assert at_a_glance.spare_paise == (await read_cover(connection, services.settings)).surplus_paise
+        cover = await read_cover(connection, services.settings)
+    rows = (await market.get("/reports/cover"))["rows"]
+    assert next(paise for section, *_, paise in rows if section == "Cover") == cover.surplus_paise
 
 
 async def test_paging_misses_nothing_when_a_filter_must_look_further_back(market, monkeypatch):
-    for module in (listing, books):
-        monkeypatch.setattr(module, "PAGE_ROWS", 2)
+    monkeypatch.setattr(listing, "PAGE_ROWS", 2)
     monkeypatch.setattr(listing, "REACH", 4)
     methods = ["card", *["upi_qr"] * 5, "card", "card", "card"]
-    payments = [await market.finish(await market.pay(method=method)) for method in methods]
+    paid = [await market.finish(await market.pay(method=method)) for method in methods]
 
     async def pages(read):
         found = [await read(None)]
@@ -121,15 +129,17 @@ async def test_paging_misses_nothing_when_a_filter_must_look_further_back(market
             found.append(await read(found[-1].next_cursor))
         return found
 
-    async with market.database.connection() as connection:
-        cards = await pages(lambda cursor: sales.payments(connection, cursor or "~", None, "card", None))
+    async with market.database.snapshot_by_key() as connection:
+        cards = await pages(lambda cursor: payments.payments(connection, cursor or "~", None, "card", None))
         entries = await pages(
-            lambda cursor: books.entries(connection, "provider_receivable:razorpay", cursor, None)
+            lambda cursor: statement_page(
+                connection, "provider_receivable:razorpay", Period(), cursor, 2, newest_first=True
+            )
         )
     assert [row.id for page in cards for row in page.items] == [
-        each["id"] for each in reversed(payments) if each["method"] == "card"
+        each["id"] for each in reversed(paid) if each["method"] == "card"
     ]
-    assert [page.is_cut_short for page in cards] == [False, True, False]
+    assert [isinstance(page, listing.PartialPage) for page in cards] == [False, True, False]
     balances = [entry.balance_paise for page in entries for entry in page.items]
     assert balances == list(range(900_00, 0, -100_00))
 

@@ -7,13 +7,13 @@ from litestar import Router, get
 from litestar.params import FromPath, FromQuery, QueryParameter
 
 from ekbaar.app.api.request import DEFAULT_LIMIT, ApiRequest, Cursor, Limit, OptionalLimit, needs, page_of
-from ekbaar.backoffice.queries import books
 from ekbaar.core.errors import Invalid
 from ekbaar.core.paging import Page
 from ekbaar.infra.access.keys import Scope
-from ekbaar.ledger import balances, journals, statements
+from ekbaar.ledger import balances, statements
 from ekbaar.ledger.balances import Balance, TrialBalance
 from ekbaar.ledger.journals import Journal
+from ekbaar.ledger.posted_journals import find_journals
 from ekbaar.ledger.statements import Period, StatementLine
 
 
@@ -21,7 +21,7 @@ from ekbaar.ledger.statements import Period, StatementLine
 async def get_trial_balance(request: ApiRequest) -> TrialBalance:
     """One row for each family of accounts."""
     async with request.reading() as connection:
-        return await books.trial_balance(connection)
+        return await balances.trial_balance(connection)
 
 
 @get("/accounts")
@@ -66,8 +66,8 @@ async def list_journals(
     if not (checkout_id or cause_id):
         raise Invalid("checkout_id", "is required, unless cause_id is given")
     async with request.reading() as connection:
-        found = await journals.find_journals(connection, checkout_id=checkout_id, cause_id=cause_id)
-    return page_of(found, cursor, limit)
+        found = await find_journals(connection, checkout_id=checkout_id, cause_id=cause_id)
+    return page_of([each.as_journal() for each in found], cursor, limit)
 
 
 router = Router(

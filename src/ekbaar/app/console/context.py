@@ -147,6 +147,9 @@ class RequestContext:
     def reading(self) -> AbstractAsyncContextManager[Connection]:
         return self.services.staff.connection()
 
+    def snapshot(self) -> AbstractAsyncContextManager[Connection]:
+        return self.services.staff.snapshot_by_key()
+
     def link(self, **changes: object) -> str:
         """This page, with its query changed. It starts again from the top unless given a `cursor`."""
         query = {name: value for name, value in {**self.query, "cursor": None, **changes}.items() if value}

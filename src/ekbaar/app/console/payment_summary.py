@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from ekbaar.app.console.formats import day, words
 from ekbaar.backoffice.queries.failed_debits import PAISE_A_DAY, Reversal
-from ekbaar.backoffice.queries.money_trace import Journey
+from ekbaar.backoffice.queries.money_trace import MoneyTrace
 from ekbaar.core.money import format_paise
 from ekbaar.payments.aggregate import CheckoutAggregate
 from ekbaar.payments.buyer_messages import buyer_message
@@ -12,8 +12,8 @@ from ekbaar.payments.records import Payment, PaymentStatus, RefundStatus
 from ekbaar.providers.interface.gateway import DisputeState
 
 
-def whereabouts(journey: Journey, payment: Payment, reversal: Reversal | None) -> str:
-    aggregate, provider = journey.aggregate, words(payment.provider)
+def whereabouts(trace: MoneyTrace, payment: Payment, reversal: Reversal | None) -> str:
+    aggregate, provider = trace.aggregate, words(payment.provider)
     if reversal and not reversal.is_awaited:
         return "It never reached us. If the buyer was debited, their bank must reverse it."
     if not payment.is_captured:
@@ -27,7 +27,7 @@ def whereabouts(journey: Journey, payment: Payment, reversal: Reversal | None) -
     taken_paise = sum(each.taken_paise for each in aggregate.disputes_of(payment))
     if taken_paise >= payment.amount_paise:
         return f"We received it, and {provider} has taken all of it back over a dispute."
-    parts = [_kept_where(journey, payment)]
+    parts = [_kept_where(trace, payment)]
     if refunded_paise := aggregate.refunded_paise(payment):
         parts.append(f"{format_paise(refunded_paise)} has gone back to the buyer.")
     if taken_paise:
@@ -35,16 +35,16 @@ def whereabouts(journey: Journey, payment: Payment, reversal: Reversal | None) -
     return " ".join(parts)
 
 
-def _kept_where(journey: Journey, payment: Payment) -> str:
+def _kept_where(trace: MoneyTrace, payment: Payment) -> str:
     provider = words(payment.provider)
     if payment.decide_by:
         return "We received it after the order had expired. The shop has yet to accept or decline it."
     if payment.status is PaymentStatus.SURPLUS:
         return "We received it, and the order cannot use it. It is owed to the buyer."
-    batch = next((each for each in journey.settlements if each.cause_id == payment.id), None)
+    batch = next((each for each in trace.settlements if each.cause_id == payment.id), None)
     if batch is None:
         return f"It paid for the order, and is with {provider} until they settle it."
-    lines = journey.bank_lines[batch.number]
+    lines = trace.bank_lines[batch.number]
     if not lines:
         return (
             f"It paid for the order, and was settled on {day(batch.settled_on)}. No statement shows that yet."

@@ -44,13 +44,13 @@ _STATUSES: list[tuple[type[ApiError], int]] = [
 ]
 
 
-class Page:
+class Template:
     def __init__(self, template: str, /, **facts: object) -> None:
         self.template = template
         self.facts = facts
 
 
-async def render(visit: RequestContext, page: Page) -> Response[str]:
+async def render(visit: RequestContext, page: Template) -> Response[str]:
     awaiting = freeze = None
     if session := visit.session:
         if session.notice:
@@ -70,7 +70,7 @@ def render_refusal(visit: RequestContext, refusal: ApiError) -> Response[str]:
 def render_error(visit: RequestContext, status: int, message: str) -> Response[str]:
     """It asks nothing of the database, which may be what is wrong."""
     visit.refusal = None
-    return _reply(visit, Page("error.html", code=status, message=message), status, None, None)
+    return _reply(visit, Template("error.html", code=status, message=message), status, None, None)
 
 
 def redirect(address: str) -> Response[Any]:
@@ -87,7 +87,11 @@ def _status_of(refusal: ApiError) -> int:
 
 
 def _reply(
-    visit: RequestContext, page: Page, status: int, awaiting: queues.Awaiting | None, freeze: Freeze | None
+    visit: RequestContext,
+    page: Template,
+    status: int,
+    awaiting: queues.Awaiting | None,
+    freeze: Freeze | None,
 ) -> Response[str]:
     now = visit.services.runtime.now()
     html = _TEMPLATES.get_template(page.template).render(

@@ -10,7 +10,7 @@ from litestar import Request, Response, route
 from litestar.handlers import HTTPRouteHandler
 
 from ekbaar.app.console.context import ROOT, RequestContext
-from ekbaar.app.console.rendering import Page, redirect, render, render_refusal
+from ekbaar.app.console.rendering import Template, redirect, render, render_refusal
 from ekbaar.core.bodies import require_storable
 from ekbaar.core.errors import ApiError
 from ekbaar.infra.access.audit_log import record_operator_action
@@ -19,7 +19,7 @@ from ekbaar.infra.access.sessions import Session
 
 _MAX_FORM_BYTES = 100_000
 
-View = Callable[[RequestContext], Awaitable[Page | Response[Any]]]
+View = Callable[[RequestContext], Awaitable[Template | Response[Any]]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,7 +40,7 @@ def form(
 ) -> HTTPRouteHandler:
     """If it is refused, `again` draws its page with the reason and with all that was typed."""
 
-    async def submit(visit: RequestContext) -> Page | Response[Any]:
+    async def submit(visit: RequestContext) -> Template | Response[Any]:
         await visit.read_form()
         is_ours = visit.request.headers.get("sec-fetch-site", "same-origin") in ("same-origin", "none")
         if not (is_ours and compare_digest(visit.form.get("csrf", "").encode(), visit.csrf_token.encode())):
@@ -108,7 +108,7 @@ def _handler(method: Any, path: str, role: Role | None, view: View, max_bytes: i
                 visit.operator.require(role)
             visit.read_query()
             reply = await view(visit)
-            return await render(visit, reply) if isinstance(reply, Page) else reply
+            return await render(visit, reply) if isinstance(reply, Template) else reply
         except ApiError as refusal:
             return render_refusal(visit, refusal)
 

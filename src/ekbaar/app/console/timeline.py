@@ -1,14 +1,14 @@
-"""A sale's journey as one list, in order of time."""
+"""A sale's trace as one list, in order of time."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 
 from ekbaar.app.console.formats import tone, words
-from ekbaar.backoffice.queries.books import Booked
-from ekbaar.backoffice.queries.money_trace import Journey
+from ekbaar.backoffice.queries.money_trace import MoneyTrace
 from ekbaar.core.clock import start_of_day
 from ekbaar.core.money import format_paise
+from ekbaar.ledger.posted_journals import PostedJournal
 from ekbaar.payments.aggregate import CheckoutAggregate
 from ekbaar.payments.records import Cause, Dispute, Payment, PaymentStatus, Refund, SellerOrder, Step
 from ekbaar.providers.interface.gateway import RefundState
@@ -30,18 +30,18 @@ class Moment:
     detail: str = ""
     tone: str = "minor"
     page: str | None = None  # under /console
-    journal: Booked | None = None
+    journal: PostedJournal | None = None
     is_day: bool = False  # only its day is known
 
 
-def timeline(journey: Journey) -> list[Moment]:
+def timeline(trace: MoneyTrace) -> list[Moment]:
     """What happened in one transaction has one time, and keeps the order in which it is listed here."""
     moments = [
-        *_attempts(journey.aggregate),
-        *_returns(journey.aggregate),
-        *_records(journey),
-        *_settling(journey),
-        *_paying_out(journey),
+        *_attempts(trace.aggregate),
+        *_returns(trace.aggregate),
+        *_records(trace),
+        *_settling(trace),
+        *_paying_out(trace),
     ]
     return sorted(moments, key=lambda moment: moment.at)
 
@@ -108,11 +108,11 @@ def _returns(aggregate: CheckoutAggregate) -> Iterator[Moment]:
         yield Moment(dispute.created_at, title, detail, "warn", f"/disputes/{dispute.id}")
 
 
-def _records(journey: Journey) -> Iterator[Moment]:
-    for refused in journey.refusals:
+def _records(trace: MoneyTrace) -> Iterator[Moment]:
+    for refused in trace.refusals:
         detail = _joined(words(refused.method), words(refused.rule), refused.reason)
         yield Moment(refused.created_at, "We refused a try", detail, "bad")
-    for webhook in journey.webhooks:
+    for webhook in trace.webhooks:
         detail = _joined(webhook.name, webhook.outcome)
         yield Moment(
             webhook.received_at,
@@ -120,17 +120,17 @@ def _records(journey: Journey) -> Iterator[Moment]:
             detail,
             page=f"/webhooks/{webhook.id}",
         )
-    for journal in journey.journals:
+    for journal in trace.journals:
         yield Moment(journal.recorded_at, f"Journal: {words(journal.kind).lower()}", journal=journal)
-    for event in journey.events:
+    for event in trace.events:
         yield Moment(event.created_at, "Event for the shop", event.type, page=f"/events/{event.id}")
-    for case in journey.cases:
+    for case in trace.cases:
         detail = case.resolution or "Still open"
         yield Moment(case.opened_at, f"Case: {words(case.kind).lower()}", detail, "warn", f"/cases/{case.id}")
 
 
-def _settling(journey: Journey) -> Iterator[Moment]:
-    for batch in journey.settlements:
+def _settling(trace: MoneyTrace) -> Iterator[Moment]:
+    for batch in trace.settlements:
         at = max(start_of_day(batch.settled_on), batch.journal_at)
         what = (
             "the payment"
@@ -146,7 +146,7 @@ def _settling(journey: Journey) -> Iterator[Moment]:
             f"/recon/batches/{batch.number}",
             is_day=True,
         )
-        for line in journey.bank_lines[batch.number]:
+        for line in trace.bank_lines[batch.number]:
             yield Moment(
                 max(start_of_day(line.day), at),
                 "That batch reached our bank" if line.amount_paise > 0 else "The bank took that batch back",
@@ -157,15 +157,15 @@ def _settling(journey: Journey) -> Iterator[Moment]:
             )
 
 
-def _paying_out(journey: Journey) -> Iterator[Moment]:
-    for order in journey.aggregate.all(SellerOrder):
-        seller = journey.seller_names.get(order.seller_id or "", "our own goods")
+def _paying_out(trace: MoneyTrace) -> Iterator[Moment]:
+    for order in trace.aggregate.all(SellerOrder):
+        seller = trace.seller_names.get(order.seller_id or "", "our own goods")
         if order.delivered_at:
             yield Moment(order.delivered_at, "Delivered", seller, "over")
         if order.release_at and not order.releases and order.seller_id:
             yield Moment(order.release_at, "End of the return window", seller, "planned")
-    for payout in journey.payouts:
-        payee = journey.seller_names.get(payout.seller_id or "", "the buyer")
+    for payout in trace.payouts:
+        payee = trace.seller_names.get(payout.seller_id or "", "the buyer")
         yield Moment(
             payout.changed_at,
             f"Payout to {payee}: {payout.status.lower()}",

@@ -16,7 +16,8 @@ from ekbaar.core.settings import Settings
 from ekbaar.infra.cases import queue
 from ekbaar.infra.db.pool import Connection, advisory_lock
 from ekbaar.ledger import accounts
-from ekbaar.ledger.journals import Journal, Line, credit, debit, find_journals, net_lines, post
+from ekbaar.ledger.journals import Journal, Line, credit, debit, net_lines, post
+from ekbaar.ledger.posted_journals import find_journals
 from ekbaar.sellers.directory import lock_sellers
 from ekbaar.tax.deductions import Head
 

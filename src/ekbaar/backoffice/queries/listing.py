@@ -1,12 +1,11 @@
 """Lists that cost the same however large their table is."""
 
 from collections.abc import Mapping, Sequence
-from typing import Generic, TypeVar
+from typing import TypeVar
 
 import msgspec
-from msgspec import Struct
 
-from ekbaar.core.errors import Invalid
+from ekbaar.core.paging import Page, parse_cursor, to_page
 from ekbaar.infra.db.pool import Connection
 
 T = TypeVar("T")
@@ -21,10 +20,10 @@ COUNT_CAP = 1000
 AFTER_ALL_IDS = "~"
 
 
-class Listing(Struct, Generic[T], frozen=True):
-    items: list[T]
-    next_cursor: str | None = None
-    is_cut_short: bool = False  # the page is not full, and yet older rows may match
+class PartialPage(Page[T], frozen=True):
+    """A page that is not full because the scan reached its limit. Older rows may still match."""
+
+    is_cut_short: bool = True
 
 
 async def fetch(connection: Connection, record: type[T], query: str, *arguments: object) -> list[T]:
@@ -34,10 +33,9 @@ async def fetch(connection: Connection, record: type[T], query: str, *arguments:
 
 
 def below_number(cursor: str | None) -> int:
-    """The cursor of a table whose rows are known by a number."""
-    if cursor and not (cursor.isascii() and cursor.isdecimal() and len(cursor) < 19):
-        raise Invalid("cursor", "is not one that this list gave out")
-    return int(cursor) if cursor else 2**63 - 1
+    """The exclusive upper bound of a page, for a table with a numeric key."""
+    number = parse_cursor(cursor)
+    return 2**63 - 1 if number is None else number
 
 
 async def sift(
@@ -51,7 +49,7 @@ async def sift(
     among: str = "true",
     arguments: Sequence[object] = (),
     equal: Mapping[str, object] | None = None,
-) -> Listing[T]:
+) -> Page[T]:
     """A page in falling order of `key`.
 
     `among` is a condition that an index serves in that order, with its `arguments` from $2. `equal` gives
@@ -72,9 +70,10 @@ async def sift(
         *arguments,
         *wanted.values(),
     )
-    if len(items) > PAGE_ROWS:
-        return Listing(items[:PAGE_ROWS], str(getattr(items[PAGE_ROWS - 1], key)))
-    edge = wanted and await connection.fetch(
-        f"SELECT {key} {in_order} OFFSET {REACH - 1} LIMIT 2", below, *arguments
-    )
-    return Listing(items, str(edge[0][0]), is_cut_short=True) if edge and len(edge) > 1 else Listing(items)
+    if wanted and len(items) <= PAGE_ROWS:
+        edge = await connection.fetch(
+            f"SELECT {key} {in_order} OFFSET {REACH - 1} LIMIT 2", below, *arguments
+        )
+        if len(edge) > 1:
+            return PartialPage(items, str(edge[0][0]))
+    return to_page(items, PAGE_ROWS, lambda item: getattr(item, key))

@@ -1,122 +1,134 @@
-"""All that touched one sale's money, from the first attempt to the bank and the sellers."""
+"""The money trace of one checkout: from its first attempt to its batch, the bank and the sellers' payouts."""
 
 from dataclasses import dataclass
 from datetime import datetime
 
 from msgspec import Struct
 
-from ekbaar.backoffice.queries.books import Booked, journals_of_checkout
 from ekbaar.backoffice.queries.listing import fetch
 from ekbaar.backoffice.queries.reconciliation import BankLine, bank_lines_about
 from ekbaar.backoffice.recon.matching_settlements.batches import Batch
 from ekbaar.infra.cases.queue import Case
 from ekbaar.infra.db.pool import Connection
+from ekbaar.ledger.posted_journals import PostedJournal, find_journals
 from ekbaar.payments.aggregate import CheckoutAggregate
 from ekbaar.payments.records import Refund, SellerOrder
 from ekbaar.payouts.records import PAYOUTS, Payout, PayoutStatus
 from ekbaar.risk.refusal_log import REFUSALS, RiskRefusal
 
-# A seller whose payouts keep failing has one a day. This many show what is going on.
-_PAYOUTS_FOLLOWED = 5
-# Such as payment.captured or PAYMENT_SUCCESS_WEBHOOK. It is only shown, so one that this misses does no harm.
+# A seller whose payouts keep failing has one a day. This many are enough to show the pattern.
+_MAX_FAILED_PAYOUTS = 5
+# A payout with an approval pays a chosen amount. One from a run, or recovered after a restore, pays the whole balance.
+_WHOLE_BALANCE_PAYOUTS = "seller_id = $1 AND created_at >= $2 AND approval_id IS NULL"
+# Such as payment.captured or PAYMENT_SUCCESS_WEBHOOK. It is only displayed, so a miss does no harm.
 _WEBHOOK_NAME = '"(?:event|type)": *"([a-z]+[.][a-z_.]+|[A-Z_]+_(?:WEBHOOK|CREATED|UPDATED|CLOSED))"'
 
+_WEBHOOKS = """
+    SELECT id, channel, received_at, outcome, substring(encode(body, 'escape') FROM $2::text) AS name
+    FROM inbox WHERE subject_id = $1
+"""
+_EVENTS = "SELECT id, type, created_at FROM events WHERE checkout_id = $1"
+_SETTLEMENTS = """
+    SELECT batches.*, journals.id AS journal_id, kind AS journal_kind, cause_id, occurred_at AS journal_at
+    FROM journals, LATERAL (
+        SELECT * FROM batches WHERE number = (SELECT batch FROM settled WHERE journal_id = journals.id) LIMIT 1
+    ) AS batches WHERE checkout_id = $1
+"""
 
-class Webhook(Struct, frozen=True):
+
+class WebhookRow(Struct, frozen=True):
     id: str
     channel: str
     received_at: datetime
     outcome: str | None
-    name: str | None  # the aggregator's own, for what happened
+    name: str | None  # the aggregator's name for its event
 
 
-class Told(Struct, frozen=True):
-    """An event for the shop."""
-
+class EventRow(Struct, frozen=True):
     id: str
     type: str
     created_at: datetime
 
 
 class Settlement(Batch, frozen=True, kw_only=True):
-    """The batch that settled one of the sale's journals."""
+    """The batch that settled one of the checkout's journals."""
 
+    journal_id: int
     journal_kind: str
     cause_id: str
     journal_at: datetime
 
 
-@dataclass(frozen=True, slots=True)
-class Journey:
+class Release(Struct, frozen=True):
+    """A seller order's money becoming payable, and the payouts that then tried to pay it."""
+
+    seller_order_id: str
+    released_at: datetime
+    failed_payouts: list[Payout]
+    payout: Payout | None  # the first that is pending or paid
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class MoneyTrace:
     aggregate: CheckoutAggregate
-    journals: list[Booked]
-    webhooks: list[Webhook]
-    events: list[Told]
+    journals: list[PostedJournal]
+    webhooks: list[WebhookRow]
+    events: list[EventRow]
     cases: list[Case]
     settlements: list[Settlement]
-    bank_lines: dict[int, list[BankLine]]  # by the batch's number
-    payouts: list[Payout]
+    bank_lines: dict[int, list[BankLine]]  # by batch number
+    releases: list[Release]
+    refund_transfers: list[Payout]
     seller_names: dict[str, str]
     refusals: list[RiskRefusal]
 
+    @property
+    def payouts(self) -> list[Payout]:
+        to_sellers = [payout for each in self.releases for payout in (*each.failed_payouts, each.payout)]
+        return list({each.id: each for each in (*self.refund_transfers, *to_sellers) if each}.values())
 
-async def journey_of(connection: Connection, aggregate: CheckoutAggregate) -> Journey:
+
+async def load_trace(connection: Connection, aggregate: CheckoutAggregate) -> MoneyTrace:
     checkout_id = aggregate.checkout.id
-    journals = await journals_of_checkout(connection, checkout_id)
-    settlements = await fetch(
-        connection,
-        Settlement,
-        """
-        SELECT batches.*, kind AS journal_kind, cause_id, occurred_at AS journal_at FROM journals, LATERAL (
-            SELECT * FROM batches WHERE number = (SELECT batch FROM settled WHERE journal_id = journals.id) LIMIT 1
-        ) AS batches WHERE checkout_id = $1
-        """,
-        checkout_id,
-    )
-    names = await connection.fetch(
-        "SELECT id, name FROM sellers WHERE id = ANY($1)",
-        [order.seller_id for order in aggregate.all(SellerOrder)],
-    )
-    return Journey(
-        aggregate,
-        journals,
-        await fetch(
-            connection,
-            Webhook,
-            """
-            SELECT id, channel, received_at, outcome, substring(encode(body, 'escape') FROM $2::text) AS name
-            FROM inbox WHERE subject_id = $1
-            """,
-            checkout_id,
-            _WEBHOOK_NAME,
-        ),
-        await fetch(
-            connection, Told, "SELECT id, type, created_at FROM events WHERE checkout_id = $1", checkout_id
-        ),
-        await fetch(connection, Case, "SELECT * FROM cases WHERE checkout_id = $1", checkout_id),
-        settlements,
-        {each.number: await bank_lines_about(connection, each.id, each.utr) for each in settlements},
-        await _payouts(connection, aggregate, journals),
-        {row[0]: row[1] for row in names},
-        await REFUSALS.select(connection, "WHERE order_id = $1", aggregate.checkout.order_id),
-    )
-
-
-async def _payouts(
-    connection: Connection, aggregate: CheckoutAggregate, journals: list[Booked]
-) -> list[Payout]:
-    """A run pays a seller's whole balance, so an order's money leaves with the first after its release."""
+    journals = await find_journals(connection, checkout_id=checkout_id)
+    settlements = await fetch(connection, Settlement, _SETTLEMENTS, checkout_id)
+    seller_ids = [order.seller_id for order in aggregate.all(SellerOrder)]
+    names = await connection.fetch("SELECT id, name FROM sellers WHERE id = ANY($1)", seller_ids)
     transfer_ids = [refund.payout_id for refund in aggregate.all(Refund) if refund.payout_id]
-    found = {each.id: each for each in await PAYOUTS.select(connection, "WHERE id = ANY($1)", transfer_ids)}
-    for release in (journal for journal in journals if journal.kind == "release"):
-        for payout in await PAYOUTS.select(
-            connection,
-            "WHERE seller_id = $1 AND created_at >= $2 AND approval_id IS NULL "
-            f"ORDER BY (created_at, serial) LIMIT {_PAYOUTS_FOLLOWED}",
-            aggregate.get(SellerOrder, release.cause_id).seller_id,
-            release.recorded_at,
-        ):
-            found[payout.id] = payout
-            if payout.status in (PayoutStatus.PENDING, PayoutStatus.PAID):
-                break
-    return list(found.values())
+    return MoneyTrace(
+        aggregate=aggregate,
+        journals=journals,
+        webhooks=await fetch(connection, WebhookRow, _WEBHOOKS, checkout_id, _WEBHOOK_NAME),
+        events=await fetch(connection, EventRow, _EVENTS, checkout_id),
+        cases=await fetch(connection, Case, "SELECT * FROM cases WHERE checkout_id = $1", checkout_id),
+        settlements=settlements,
+        bank_lines={
+            each.number: await bank_lines_about(connection, each.id, each.utr) for each in settlements
+        },
+        releases=[
+            await _load_release(connection, aggregate.get(SellerOrder, each.cause_id), each.recorded_at)
+            for each in journals
+            if each.kind == "release"
+        ],
+        refund_transfers=await PAYOUTS.select(connection, "WHERE id = ANY($1)", transfer_ids),
+        seller_names={row[0]: row[1] for row in names},
+        refusals=await REFUSALS.select(connection, "WHERE order_id = $1", aggregate.checkout.order_id),
+    )
+
+
+async def _load_release(connection: Connection, order: SellerOrder, released_at: datetime) -> Release:
+    """No table links an order to a payout. Its money leaves with the first whole-balance payout after its release."""
+
+    async def earliest(condition: str, limit: int) -> list[Payout]:
+        clauses = (
+            f"WHERE {_WHOLE_BALANCE_PAYOUTS} AND {condition} ORDER BY (created_at, serial) LIMIT {limit}"
+        )
+        return await PAYOUTS.select(connection, clauses, order.seller_id, released_at)
+
+    failed: list[Payout] = []
+    for payout in await earliest("true", _MAX_FAILED_PAYOUTS):
+        if payout.status in (PayoutStatus.PENDING, PayoutStatus.PAID):
+            return Release(order.id, released_at, failed, payout)
+        failed.append(payout)
+    later = await earliest("status IN ('PENDING', 'PAID')", 1) if failed else []
+    return Release(order.id, released_at, failed, next(iter(later), None))

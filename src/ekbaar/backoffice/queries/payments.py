@@ -4,10 +4,11 @@ from datetime import date, datetime
 
 from msgspec import Struct
 
-from ekbaar.backoffice.queries.listing import AFTER_ALL_IDS, PAGE_ROWS, Listing, fetch, sift
+from ekbaar.backoffice.queries.listing import AFTER_ALL_IDS, PAGE_ROWS, fetch, sift
 from ekbaar.core.clock import end_of_day
 from ekbaar.core.errors import NotFound
 from ekbaar.core.methods import Method
+from ekbaar.core.paging import Page, to_page
 from ekbaar.core.runtime import first_id_at
 from ekbaar.infra.db.pool import Connection
 from ekbaar.payments import store
@@ -54,7 +55,7 @@ async def sale_of(connection: Connection, record_id: str) -> CheckoutAggregate:
 
 async def payments(
     connection: Connection, start: str, status: str | None, method: Method | None, provider: str | None
-) -> Listing[PaymentRow]:
+) -> Page[PaymentRow]:
     return await sift(
         connection,
         PaymentRow,
@@ -68,7 +69,7 @@ async def payments(
 
 async def refusals(
     connection: Connection, start: str, rule: Rule | None, order_id: str | None
-) -> Listing[RiskRefusal]:
+) -> Page[RiskRefusal]:
     among, arguments = ("order_id = $2", [order_id]) if order_id else ("true", [])
     return await sift(
         connection,
@@ -83,7 +84,7 @@ async def refusals(
 
 async def refunds(
     connection: Connection, start: str, status: str | None, provider: str | None
-) -> Listing[RefundRow]:
+) -> Page[RefundRow]:
     return await sift(
         connection,
         RefundRow,
@@ -95,7 +96,7 @@ async def refunds(
     )
 
 
-async def disputes(connection: Connection, cursor: str | None, status: str | None) -> Listing[DisputeRow]:
+async def disputes(connection: Connection, cursor: str | None, status: str | None) -> Page[DisputeRow]:
     """Open ones come by deadline, the nearest first. Any others come newest first."""
     if status != "OPEN":
         start = cursor or AFTER_ALL_IDS
@@ -113,7 +114,7 @@ async def disputes(connection: Connection, cursor: str | None, status: str | Non
         """,
         cursor or "",
     )
-    return Listing(found[:PAGE_ROWS], found[PAGE_ROWS - 1].id if found[PAGE_ROWS:] else None)
+    return to_page(found, PAGE_ROWS, lambda row: row.id)
 
 
 async def evidence_for(connection: Connection, dispute_id: str) -> list[EvidenceRow]:

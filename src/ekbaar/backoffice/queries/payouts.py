@@ -5,12 +5,14 @@ from datetime import date, datetime
 from msgspec import Struct
 
 from ekbaar.backoffice.queries import listing
-from ekbaar.backoffice.queries.listing import AFTER_ALL_IDS, PAGE_ROWS, Listing, below_number, fetch, sift
+from ekbaar.backoffice.queries.listing import AFTER_ALL_IDS, PAGE_ROWS, below_number, fetch, sift
 from ekbaar.backoffice.queries.search import name_query
 from ekbaar.core.clock import end_of_day
 from ekbaar.core.errors import NotFound
+from ekbaar.core.paging import Page, to_page
 from ekbaar.infra.access.audit_log import TrailEntry, list_audit_log
 from ekbaar.infra.db.pool import Connection
+from ekbaar.ledger.balances import cached_balance_sql
 from ekbaar.payments.records import SellerOrder
 from ekbaar.payouts.pauses import PAUSES, Pause
 from ekbaar.payouts.records import BANK_ACCOUNTS, RUNS, BankAccountView, Payout, Run, account_view
@@ -33,17 +35,9 @@ class PayoutRow(Payout, frozen=True, kw_only=True):
     seller_name: str | None
 
 
-def _owed(family: str) -> str:
-    account = f"'{family}:' || seller.id"
-    return f"""-(
-        coalesce((SELECT balance_paise FROM balances WHERE account = {account}), 0)
-        + (SELECT coalesce(sum(amount_paise), 0) FROM balance_changes WHERE account = {account})
-    )"""
-
-
 async def sellers(
     connection: Connection, cursor: str | None, name: str | None, *, only_paused: bool
-) -> Listing[SellerRow]:
+) -> Page[SellerRow]:
     """In order of id."""
     query = name_query(name or "")
     by_name = "to_tsvector('simple', name) @@ to_tsquery('simple', $2)" if query else "$2::text IS NULL"
@@ -55,7 +49,8 @@ async def sellers(
         connection,
         SellerRow,
         f"""
-        SELECT seller.id, name, {_owed("seller_held")} AS held_paise, {_owed("seller_payable")} AS payable_paise,
+        SELECT seller.id, name, -{cached_balance_sql("'seller_held:' || seller.id")} AS held_paise,
+               -{cached_balance_sql("'seller_payable:' || seller.id")} AS payable_paise,
                account.status AS account_status, account.hold_until,
                EXISTS (SELECT FROM payout_pauses WHERE id = seller.id OFFSET 0) AS is_paused
         FROM (
@@ -67,10 +62,10 @@ async def sellers(
         cursor or "",
         query,
     )
-    return Listing(found[:PAGE_ROWS], found[PAGE_ROWS - 1].id if found[PAGE_ROWS:] else None)
+    return to_page(found, PAGE_ROWS, lambda row: row.id)
 
 
-async def orders_on_hold(connection: Connection, seller_id: str) -> Listing[SellerOrder]:
+async def orders_on_hold(connection: Connection, seller_id: str) -> Page[SellerOrder]:
     among = "seller_id = $2 AND hold_reason IS NOT NULL"
     return await sift(
         connection, SellerOrder, "seller_orders", AFTER_ALL_IDS, among=among, arguments=[seller_id]
@@ -87,7 +82,7 @@ async def bank_account(connection: Connection, account_id: str) -> BankAccountVi
     raise NotFound("bank account", account_id)
 
 
-async def runs(connection: Connection, cursor: str | None) -> Listing[Run]:
+async def runs(connection: Connection, cursor: str | None) -> Page[Run]:
     return await sift(connection, Run, "payout_runs", cursor or AFTER_ALL_IDS)
 
 
@@ -110,7 +105,7 @@ async def below(connection: Connection, cursor: str | None, until: date | None) 
 
 async def payouts(
     connection: Connection, start: int, status: str | None, seller_id: str | None
-) -> Listing[PayoutRow]:
+) -> Page[PayoutRow]:
     among = "status IN ('FAILED', 'RETURNED')" if status in ("FAILED", "RETURNED") else "true"
     return await sift(
         connection,
@@ -127,7 +122,7 @@ async def payouts(
 
 async def payouts_of_file(
     connection: Connection, file_id: str, cursor: str | None, status: str | None
-) -> Listing[PayoutRow]:
+) -> Page[PayoutRow]:
     return await sift(
         connection,
         PayoutRow,
@@ -149,7 +144,7 @@ async def downloads_of(connection: Connection, file_id: str) -> list[TrailEntry]
 
 async def payouts_of_run(
     connection: Connection, run_id: str, cursor: str | None, status: str | None
-) -> Listing[PayoutRow]:
+) -> Page[PayoutRow]:
     return await sift(
         connection,
         PayoutRow,

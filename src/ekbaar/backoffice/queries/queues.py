@@ -6,8 +6,9 @@ from typing import Any
 from msgspec import Struct
 
 from ekbaar.backoffice.queries import listing
-from ekbaar.backoffice.queries.listing import AFTER_ALL_IDS, PAGE_ROWS, Listing, fetch, sift
+from ekbaar.backoffice.queries.listing import AFTER_ALL_IDS, PAGE_ROWS, fetch, sift
 from ekbaar.core.errors import NotFound
+from ekbaar.core.paging import Page, to_page
 from ekbaar.infra.cases.queue import Case
 from ekbaar.infra.db.pool import Connection
 from ekbaar.infra.events.subscribers import Delivery
@@ -87,7 +88,7 @@ async def awaiting(connection: Connection, operator_id: str) -> Awaiting:
 
 async def cases(
     connection: Connection, cursor: str | None, *, is_open: bool, kind: str | None, owner_id: str | None
-) -> Listing[Case]:
+) -> Page[Case]:
     """An `owner_id` of "" gives those that nobody owns."""
     return await sift(
         connection,
@@ -153,7 +154,7 @@ async def backlogs(connection: Connection) -> list[Backlog]:
 
 async def deliveries(
     connection: Connection, subscriber_id: str, cursor: str | None, *, only_waiting: bool
-) -> Listing[DeliveryRow]:
+) -> Page[DeliveryRow]:
     among = f"AND due_at IS NOT NULL ORDER BY due_at LIMIT {listing.REACH}" if only_waiting else ""
     found = await fetch(
         connection,
@@ -168,10 +169,10 @@ async def deliveries(
         subscriber_id,
         cursor or AFTER_ALL_IDS,
     )
-    return Listing(found[:PAGE_ROWS], found[PAGE_ROWS - 1].event_id if found[PAGE_ROWS:] else None)
+    return to_page(found, PAGE_ROWS, lambda row: row.event_id)
 
 
-async def events(connection: Connection, cursor: str | None, event_type: str | None) -> Listing[StoredEvent]:
+async def events(connection: Connection, cursor: str | None, event_type: str | None) -> Page[StoredEvent]:
     return await sift(connection, StoredEvent, "events", cursor or AFTER_ALL_IDS, equal={"type": event_type})
 
 

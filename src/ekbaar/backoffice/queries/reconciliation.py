@@ -4,10 +4,11 @@ from datetime import date
 
 from msgspec import Struct
 
-from ekbaar.backoffice.queries.listing import PAGE_ROWS, Listing, below_number, fetch, sift
+from ekbaar.backoffice.queries.listing import PAGE_ROWS, below_number, fetch, sift
 from ekbaar.backoffice.recon.matching_bank.lines import IS_OPEN
 from ekbaar.backoffice.recon.matching_settlements.batches import Batch
 from ekbaar.core.errors import NotFound
+from ekbaar.core.paging import Page
 from ekbaar.infra.db.pool import Connection
 
 
@@ -51,12 +52,12 @@ class BatchLine(Struct, frozen=True):
     is_matched: bool
 
 
-async def breaks(connection: Connection, cursor: str | None) -> Listing[Break]:
+async def breaks(connection: Connection, cursor: str | None) -> Page[Break]:
     columns = "*, (SELECT max(case_id) FROM findings WHERE subject = 'stl_' || line_id) AS case_id"
     return await sift(connection, Break, "breaks", below_number(cursor), key="line_id", columns=columns)
 
 
-async def batches(connection: Connection, cursor: str | None, provider: str | None) -> Listing[Batch]:
+async def batches(connection: Connection, cursor: str | None, provider: str | None) -> Page[Batch]:
     return await sift(
         connection, Batch, "batches", below_number(cursor), key="number", equal={"provider": provider}
     )
@@ -68,7 +69,7 @@ async def batch(connection: Connection, number: int) -> Batch:
     raise NotFound("batch", str(number))
 
 
-async def lines_of_batch(connection: Connection, number: int, cursor: str | None) -> Listing[BatchLine]:
+async def lines_of_batch(connection: Connection, number: int, cursor: str | None) -> Page[BatchLine]:
     """A page ends with a whole event, since one event can have several lines."""
     found = await fetch(
         connection,
@@ -82,12 +83,12 @@ async def lines_of_batch(connection: Connection, number: int, cursor: str | None
         number,
         cursor or "",
     )
-    return Listing(found, found[-1].event_id if len(found) >= PAGE_ROWS else None)
+    return Page(found, found[-1].event_id if len(found) >= PAGE_ROWS else None)
 
 
 async def bank_lines(
     connection: Connection, cursor: str | None, account: str | None, *, only_open: bool
-) -> Listing[BankLine]:
+) -> Page[BankLine]:
     among = IS_OPEN if only_open else "true"
     return await sift(
         connection, BankLine, "bank_lines", below_number(cursor), among=among, equal={"account": account}

@@ -62,12 +62,17 @@ _OTHERS = f"""
     UNION ALL SELECT 'dispute', id, id, 'Dispute id', amount_paise, status, created_at
     FROM disputes WHERE id = $1 OR provider_dispute_id = $1
     UNION ALL SELECT 'payout', id, coalesce(seller_id, refund_id), 'Payout id or UTR', amount_paise, status, created_at
-    FROM payouts WHERE id = $1 OR utr = $2 OR provider_payout_id = $1 OR right(id, 16) = lower($1)
+    FROM payouts WHERE id = $1 OR utr IN ($1, $2) OR provider_payout_id = $1 OR right(id, 16) = lower($1)
     UNION ALL SELECT 'batch', number::text, id, 'Settlement id or UTR', coalesce(stated_paise, net_paise), NULL, NULL
-    FROM batches WHERE id = $1 OR utr = $2
+    FROM batches WHERE id = $1 OR utr IN ($1, $2)
     UNION ALL (
         SELECT 'bank_line', id::text, narration, 'UTR on a statement', amount_paise, NULL, NULL FROM bank_lines
         WHERE utr = $2 OR id = substring($1 FROM '^bln_([0-9]{{1,18}})$')::bigint LIMIT {MOST_OF_A_KIND}
+    )
+    UNION ALL (
+        SELECT DISTINCT ON (journal_id) 'bank_item', journal_id::text, cause_id, 'UTR in the ledger', amount_paise,
+               NULL, NULL::timestamptz
+        FROM bank_items WHERE reference = $2 AND cleared_on IS NULL AND NOT kind ^@ 'payout_' LIMIT {MOST_OF_A_KIND}
     )
     UNION ALL SELECT 'seller', id, name, 'Seller', NULL, NULL, NULL FROM sellers WHERE id = ANY(ARRAY(
         SELECT $1 UNION ALL SELECT seller_id FROM bank_accounts WHERE id = $1
@@ -89,15 +94,20 @@ _OTHERS = f"""
 """
 
 
-async def search(connection: Connection, text: str) -> list[Hit]:
-    text = text.strip()
-    phone = _PHONE.fullmatch(_PHONE_SPACING.sub("", text))
-    # Banks' messages space a UTR out, and people copy it as they see it.
-    capitals = text.upper().replace(" ", "")
+async def search(connection: Connection, text: str, *, references_only: bool = False) -> list[Hit]:
+    """`references_only` leaves out buyers' phones and sellers' names."""
+    text, utr = text.strip(), normalize_utr(text)
+    phone = None if references_only else _PHONE.fullmatch(_PHONE_SPACING.sub("", text))
+    name = None if references_only else name_query(text)
     return [
-        *await fetch(connection, Hit, _PAYMENTS, text, capitals, phone and phone[1]),
-        *await fetch(connection, Hit, _OTHERS, text, capitals, name_query(text)),
+        *await fetch(connection, Hit, _PAYMENTS, text, utr, phone and phone[1]),
+        *await fetch(connection, Hit, _OTHERS, text, utr, name),
     ]
+
+
+def normalize_utr(text: str) -> str:
+    """Banks' messages put spaces in a UTR, and people copy it as they see it."""
+    return text.strip().upper().replace(" ", "")
 
 
 def name_query(text: str) -> str | None:

@@ -12,12 +12,12 @@ from ekbaar.infra.db.pool import Connection
 from ekbaar.ledger import accounts
 from ekbaar.ledger.accounts import CHART, Nature
 from ekbaar.ledger.journals import Line
-from ekbaar.ledger.liabilities import BALANCE_CACHE, BalanceSummary, balance_summary_sql
+from ekbaar.ledger.liabilities import BalanceSummary, balance_summary_sql
 
 _EARNINGS = [family for family, nature in CHART.items() if nature in (Nature.INCOME, Nature.EXPENSE)]
-_WITH_LINES = (
-    f"(SELECT * FROM {BALANCE_CACHE} AS booked UNION ALL SELECT * FROM unnest($3::text[], $4::bigint[]))"
-)
+_WITH_LINES = """(
+    SELECT account, amount_paise FROM balance_changes UNION ALL SELECT * FROM unnest($3::text[], $4::bigint[])
+)"""
 _WITH_AGGREGATORS = ("provider_receivable", "settlement_in_transit")
 
 
@@ -63,7 +63,7 @@ def guarded_accounts(settings: Settings) -> set[str]:
 async def read_escrow(connection: Connection, settings: Settings, balances: BalanceSummary) -> Escrow:
     """The connection must be the snapshot that gave the balances."""
     ours_paise = await connection.fetchval(
-        f"SELECT {_ours_unsettled(BALANCE_CACHE)}", _providers_settling_to_escrow(settings), _EARNINGS
+        f"SELECT {_ours_unsettled()}", _providers_settling_to_escrow(settings), _EARNINGS
     )
     return _escrow(settings, balances, ours_paise)
 
@@ -75,7 +75,8 @@ async def before_and_after(
     ((before, ours_before, after, ours_after),) = await connection.fetch(
         "SELECT "
         + ", ".join(
-            f"{balance_summary_sql(each)}, {_ours_unsettled(each)}" for each in (BALANCE_CACHE, _WITH_LINES)
+            f"{balance_summary_sql(each)}, {_ours_unsettled(each)}"
+            for each in ("balance_changes", _WITH_LINES)
         ),
         _providers_settling_to_escrow(settings),
         _EARNINGS,
@@ -88,7 +89,7 @@ async def before_and_after(
     )
 
 
-def _ours_unsettled(cache: str) -> str:
+def _ours_unsettled(changes: str = "balance_changes") -> str:
     """SQL for our earnings on unsettled sales, plus the part of each seller's share that repays a debt or advance."""
     return f"""(
         WITH unsettled AS MATERIALIZED (
@@ -98,7 +99,8 @@ def _ours_unsettled(cache: str) -> str:
         ), sellers AS (
             SELECT greatest(sum(earned) - greatest(sum(owed), 0), 0) AS repaid FROM (
                 SELECT account, -amount_paise AS earned, 0 AS owed FROM unsettled
-                UNION ALL SELECT account, 0, -amount_paise FROM {cache} AS cache
+                UNION ALL SELECT account, 0, -balance_paise FROM balances
+                UNION ALL SELECT account, 0, -amount_paise FROM {changes} AS changes
             ) AS sides WHERE account ^@ 'seller_' OR account ^@ 'payout_in_transit:'
             GROUP BY split_part(account, ':', 2)
         )

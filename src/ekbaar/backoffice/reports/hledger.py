@@ -7,7 +7,7 @@ from urllib.parse import quote
 from ekbaar.backoffice.reports.model import ReportContext
 from ekbaar.core.money import rupees_from_paise
 from ekbaar.ledger.accounts import Nature, nature_of
-from ekbaar.ledger.liabilities import BALANCE_CACHE
+from ekbaar.ledger.balances import BALANCE_CACHE
 
 _TYPES = {
     Nature.ASSET: "A",

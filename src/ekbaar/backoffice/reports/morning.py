@@ -5,7 +5,7 @@ from datetime import date, timedelta
 
 from msgspec import Struct
 
-from ekbaar.backoffice.reports.cover import read_cover
+from ekbaar.backoffice.queries.cover import read_cover
 from ekbaar.backoffice.reports.model import Column, Kind, Parts, ReportContext, ReportDefinition, amounts
 from ekbaar.backoffice.reports.parameters import DAY
 from ekbaar.backoffice.reports.tie_out import tie_to_balance
@@ -205,7 +205,7 @@ async def _waiting(reading: ReportContext) -> AsyncIterator[Item]:
 
 
 async def _cover(reading: ReportContext) -> AsyncIterator[Item]:
-    cover = await read_cover(reading.connection, reading.settings)
+    cover = await read_cover(reading.connection, reading.settings, with_escrow=True)
     for label, paise in (
         ("Bank and receivables, less all that we owe", cover.surplus_paise),
         (f"Left in {cover.paying_account} after paying all that is payable", cover.after_payouts_paise),
@@ -216,8 +216,8 @@ async def _cover(reading: ReportContext) -> AsyncIterator[Item]:
             yield Item("Cover", "The escrow is short", paise=-escrow.short_paise, needs_attention=True)
         else:
             yield Item("Cover", "Our own in the escrow", paise=escrow.own_paise)
-    if cover.sellers_in_debt:
-        yield Item("Cover", "Sellers who owe us", cover.sellers_in_debt, cover.sellers_debt_paise)
+    if cover.balances.sellers_in_debt:
+        yield Item("Cover", "Sellers who owe us", cover.balances.sellers_in_debt, cover.balances.debt_paise)
 
 
 async def _read(reading: ReportContext) -> Parts:

@@ -16,9 +16,10 @@ from ekbaar.backoffice.reports.model import (
     amounts,
 )
 from ekbaar.backoffice.reports.parameters import FROM, SELLER, TO
-from ekbaar.backoffice.reports.tie_out import SELLER_FAMILIES, balance, period_of
+from ekbaar.backoffice.reports.tie_out import period_of
 from ekbaar.core.errors import NotFound
-from ekbaar.ledger.liabilities import BALANCE_CACHE
+from ekbaar.ledger.accounts import SELLER_FAMILIES, seller_accounts
+from ekbaar.ledger.balances import BALANCE_CACHE, total_balance
 
 _WITHHELD_LABELS = ("Commission", "GST on commission", "TCS", "TDS")
 _WITHHELD = """
@@ -98,10 +99,10 @@ async def _read_one(reading: ReportContext) -> Parts:
     connection, seller_id, (start, end) = reading.connection, reading[SELLER], period_of(reading)
     if not await connection.fetchval("SELECT true FROM sellers WHERE id = $1", seller_id):
         raise NotFound("seller", seller_id)
-    theirs = [f"{family}:{seller_id}" for family in SELLER_FAMILIES]
+    theirs = seller_accounts(seller_id)
     no_amounts = (None,) * (len(_WITHHELD_LABELS) + 2)
 
-    owed_paise = sum([await balance(connection, account, start) for account in theirs])
+    owed_paise = sum([await total_balance(connection, account, start) for account in theirs])
     yield reading[FROM], "Opening balance", None, None, *no_amounts, owed_paise
     async for day, own_day, kind, cause_id, order_id, utr, *paise in reading.stream(
         _MOVES, seller_id, theirs, start, end
@@ -112,7 +113,7 @@ async def _read_one(reading: ReportContext) -> Parts:
         yield day, label, order_id, utr or cause_id, *paise, sum(paise), owed_paise
     yield reading[TO], "Closing balance", None, None, *no_amounts, owed_paise
 
-    workings = [Working(account, await balance(connection, account, end)) for account in theirs]
+    workings = [Working(account, await total_balance(connection, account, end)) for account in theirs]
     ledger_paise = sum(each.paise for each in workings)
     yield Tie("The closing balance, to the seller's accounts", owed_paise, ledger_paise, workings)
 
@@ -132,7 +133,8 @@ async def _read_all(reading: ReportContext) -> Parts:
 async def _owed_to_sellers(reading: ReportContext, at: datetime) -> list[Working]:
     """`payout_in_transit` with no seller is the buyers'."""
     return [
-        Working(family, await balance(reading.connection, f"{family}:", at)) for family in SELLER_FAMILIES
+        Working(family, await total_balance(reading.connection, f"{family}:", at))
+        for family in SELLER_FAMILIES
     ]
 
 

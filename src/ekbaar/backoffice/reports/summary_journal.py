@@ -15,14 +15,11 @@ from ekbaar.backoffice.reports.model import (
     amounts,
 )
 from ekbaar.backoffice.reports.parameters import MONTH
-from ekbaar.backoffice.reports.tie_out import SELLER_FAMILIES
 from ekbaar.core.clock import next_month, start_of_day
 from ekbaar.infra.db.pool import Connection
-from ekbaar.ledger.accounts import nature_of
-from ekbaar.ledger.liabilities import BALANCE_CACHE
+from ekbaar.ledger.accounts import ROLLED_UP_ACCOUNT, nature_of
+from ekbaar.ledger.balances import BALANCE_CACHE
 from ekbaar.ledger.months import MonthLock
-
-_ROLLED_UP = f"regexp_replace(account, '^({'|'.join(SELLER_FAMILIES)}):.*', '\\1')"
 
 # OFFSET keeps PostgreSQL from finding the least id by walking the primary key from the first entry.
 _JOURNAL_IDS = """
@@ -30,7 +27,7 @@ _JOURNAL_IDS = """
     FROM (SELECT journal_id FROM entries WHERE posted_at >= $1 AND posted_at < $2 OFFSET 0) AS month
 """
 _VOUCHERS = f"""
-    SELECT kind, {_ROLLED_UP}, sum(amount_paise)::bigint FROM entries JOIN journals ON id = journal_id
+    SELECT kind, {ROLLED_UP_ACCOUNT}, sum(amount_paise)::bigint FROM entries JOIN journals ON id = journal_id
     WHERE entries.posted_at >= $1 AND entries.posted_at < $2 AND id BETWEEN $3 AND $4
     GROUP BY 1, 2 HAVING sum(amount_paise) <> 0 ORDER BY 1, sum(amount_paise) < 0, 2
 """
@@ -42,7 +39,7 @@ _CLOSING = f"""(
 _LAST_LOCK = "SELECT max(id), max(ends_at) FROM month_locks WHERE ends_at <= $1"
 # The opening is worked forward from the last lock, $3, which ended at $4; or from the first entry.
 _ENDS = f"""
-    SELECT {_ROLLED_UP}, sum(opening)::bigint, sum(closing)::bigint FROM (
+    SELECT {ROLLED_UP_ACCOUNT}, sum(opening)::bigint, sum(closing)::bigint FROM (
         SELECT account, 0 AS opening, amount_paise AS closing FROM {_CLOSING}
         UNION ALL SELECT account, amount_paise, 0 FROM closing_balances WHERE month_id = $3
         UNION ALL SELECT account, amount_paise, 0 FROM entries
@@ -54,7 +51,7 @@ _ENDS = f"""
 async def keep_closing_balances(connection: Connection, lock: MonthLock) -> None:
     """In the transaction that made the lock, after which nothing can change them."""
     await connection.execute(
-        f"INSERT INTO closing_balances SELECT $1, {_ROLLED_UP}, sum(amount_paise) FROM {_CLOSING} GROUP BY 2",
+        f"INSERT INTO closing_balances SELECT $1, {ROLLED_UP_ACCOUNT}, sum(amount_paise) FROM {_CLOSING} GROUP BY 2",
         lock.id,
         lock.ends_at,
     )

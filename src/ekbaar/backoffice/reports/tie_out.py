@@ -1,8 +1,4 @@
-"""The ledger's side of a tie.
-
-An account here stands for itself and all that are under it, as `bank` does for `bank:main`. With a final colon, it
-stands only for those under it.
-"""
+"""The ledger's side of a report's tie-out. An account here includes all that are under it, as in `total_balance`."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -13,11 +9,8 @@ from ekbaar.core.clock import end_of_day, start_of_day
 from ekbaar.core.errors import Invalid
 from ekbaar.infra.db.pool import Connection
 from ekbaar.ledger.accounts import nature_of
-from ekbaar.ledger.liabilities import BALANCE_CACHE
+from ekbaar.ledger.balances import IS_UNDER, total_balance
 
-SELLER_FAMILIES = ("seller_held", "seller_payable", "payout_in_transit")
-
-_UNDER = "(account = $1 OR account ^@ (rtrim($1, ':') || ':'))"
 # People write these, and no sale, batch or payout is behind them.
 _BY_HAND = "(key ^@ 'adjustment:' OR key ^@ 'tax_deposit:' OR key ^@ 'opening:')"
 
@@ -28,22 +21,9 @@ def period_of(reading: ReportContext) -> tuple[datetime, datetime]:
     return start_of_day(reading[FROM]), end_of_day(reading[TO])
 
 
-async def balance(connection: Connection, account: str, at: datetime | None = None) -> int:
-    """On its usual side. Worked back from the present, so that a recent day is quick however old the books."""
-    debit_paise = await connection.fetchval(
-        f"""
-        SELECT (SELECT coalesce(sum(amount_paise), 0) FROM {BALANCE_CACHE} AS cache WHERE {_UNDER})
-             - (SELECT coalesce(sum(amount_paise), 0) FROM entries WHERE {_UNDER} AND posted_at >= $2)
-        """,
-        account,
-        at,
-    )
-    return nature_of(account).normal_balance(int(debit_paise))
-
-
 async def tie_to_balance(connection: Connection, claim: str, report_paise: int, account: str) -> Tie:
     """To the present balance, apart from what was booked by hand."""
-    workings = [Working(f"Balance of {account}", await balance(connection, account))]
+    workings = [Working(f"Balance of {account}", await total_balance(connection, account))]
     return _tie(claim, report_paise, [*workings, *await _less_by_hand(connection, account, None, None)])
 
 
@@ -52,8 +32,8 @@ async def tie_to_movement(
 ) -> Tie:
     """To what the account gained in the period, apart from deposits and whatever else was booked by hand."""
     workings = [
-        Working(f"Closing balance of {account}", await balance(connection, account, end)),
-        Working("Less its opening balance", -await balance(connection, account, start)),
+        Working(f"Closing balance of {account}", await total_balance(connection, account, end)),
+        Working("Less its opening balance", -await total_balance(connection, account, start)),
     ]
     return _tie(claim, report_paise, [*workings, *await _less_by_hand(connection, account, start, end)])
 
@@ -69,7 +49,7 @@ async def _less_by_hand(
             ELSE 'Less adjustments'
         END, sum(amount_paise)::bigint
         FROM journals JOIN entries ON journal_id = id
-        WHERE {_BY_HAND} AND {_UNDER} AND tstzrange($2, $3) @> journals.posted_at
+        WHERE {_BY_HAND} AND {IS_UNDER} AND tstzrange($2, $3) @> journals.posted_at
         GROUP BY 1 ORDER BY 1
         """,
         account,

@@ -1,10 +1,15 @@
-"""Where is this money? A sale is followed to its batch and the bank, and on to each seller's payout."""
+"""The `where-is` report: search for a reference, and show the money trace of whatever it names."""
 
-from collections.abc import Callable
+from collections.abc import Iterable, Iterator
 from contextlib import aclosing
-from typing import Any
+from datetime import datetime
 
+from ekbaar.backoffice.queries import reconciliation
+from ekbaar.backoffice.queries.money_trace import MoneyTrace, load_trace
+from ekbaar.backoffice.queries.reconciliation import BankLine
+from ekbaar.backoffice.queries.search import Hit, normalize_utr, search
 from ekbaar.backoffice.recon.matching_bank.lines import bank_line_subject
+from ekbaar.backoffice.recon.matching_settlements.batches import Batch
 from ekbaar.backoffice.reports.model import (
     Column,
     Kind,
@@ -16,61 +21,23 @@ from ekbaar.backoffice.reports.model import (
     amounts,
 )
 from ekbaar.backoffice.reports.parameters import FIND
-from ekbaar.backoffice.reports.tie_out import SELLER_FAMILIES, balance
 from ekbaar.core.clock import IST, day_of
 from ekbaar.core.errors import NotFound
 from ekbaar.ledger import accounts
+from ekbaar.ledger.balances import read_balances
+from ekbaar.ledger.posted_journals import PostedJournal, find_journals
+from ekbaar.payments import store
+from ekbaar.payments.records import Charge, Payment, Refund, RefundStatus, SellerOrder
+from ekbaar.payouts.records import PAYOUTS, Payout, PayoutStatus
 
 _RECENT_PAYOUTS = 10
 
-# $1 is as it was typed. A bank's reference is in capitals, and may have been used more than once.
-_MATCHES = """
-    SELECT 'order', id FROM checkouts WHERE order_id = $1 OR id = $1
-    UNION SELECT 'order', checkout_id FROM payments WHERE id = $1
-    UNION SELECT 'order', checkout_id FROM seller_orders WHERE id = $1
-    UNION SELECT 'order', checkout_id FROM refunds WHERE id = $1
-    UNION SELECT 'order', checkout_id FROM charges WHERE id = $1 OR utr IN ($1, upper($1))
-    UNION SELECT 'seller', id FROM sellers WHERE id = $1
-    UNION SELECT 'payout', id FROM payouts WHERE id = $1 OR utr IN ($1, upper($1)) OR provider_payout_id = $1
-    UNION SELECT 'batch', id FROM batches WHERE id = $1 OR utr IN ($1, upper($1))
-    UNION SELECT 'transfer', upper($1) FROM bank_lines WHERE utr = upper($1)
-    UNION SELECT 'transfer', upper($1) FROM bank_items
-          WHERE reference = upper($1) AND cleared_on IS NULL AND NOT kind ^@ 'payout_'
-    ORDER BY 1, 2
-"""
-
-_AT_THE_AGGREGATOR = """
-    SELECT kind, ist_day(journal.posted_at) AS day, amount_paise, split_part(account, ':', 2) AS provider,
-           coalesce((SELECT max(utr) FROM charges WHERE id = reference), reference) AS reference,
-           (SELECT id FROM batches WHERE number = settled.batch) AS batch_id
-    FROM journals AS journal JOIN entries ON entries.journal_id = id LEFT JOIN settled ON settled.journal_id = id
-    WHERE checkout_id = $1 AND account ^@ 'provider_receivable:' ORDER BY id
-"""
 _AGGREGATOR_STEPS = {"capture": "Payment", "surplus": "Surplus payment", "refund_done": "Refund"}
-
-# A run pays a seller's whole balance, so an order is in the first run's payout that stood after its release.
-_SHARES = """
-    SELECT sold.*, amount_paise - fees_paise - taken_back AS owed_paise, released_at, (
-        SELECT id FROM payouts WHERE seller_id = sold.seller_id AND created_at >= released_at
-            AND run_id IS NOT NULL AND status IN ('PENDING', 'PAID') ORDER BY (created_at, serial) LIMIT 1
-    ) AS payout_id
-    FROM seller_orders AS sold, LATERAL (
-        SELECT coalesce(sum(refunded_paise + discount_paise + charged_back_paise - fees_paise), 0)::bigint AS taken_back
-        FROM reversals WHERE checkout_id = $1 AND seller_order_id = sold.id
-    ) AS taken, LATERAL (
-        SELECT coalesce(sum(paise), 0)::bigint AS fees_paise FROM tax_postings
-        WHERE checkout_id = $1 AND seller_order_id = sold.id AND kind = 'sale'
-    ) AS withheld, LATERAL (
-        SELECT max(recorded_at) AS released_at FROM journals
-        WHERE checkout_id = $1 AND cause_id = sold.id AND kind = 'release'
-    ) AS released
-    WHERE checkout_id = $1 AND seller_id IS NOT NULL ORDER BY id
-"""
 _PAYOUT_STATES = {
-    "PENDING": "On its way",
-    "PAID": "Paid",
-    "FAILED": "Failed, and owed again",
-    "RETURNED": "Returned by the bank, and owed again",
+    PayoutStatus.PENDING: "On its way",
+    PayoutStatus.PAID: "Paid",
+    PayoutStatus.FAILED: "Failed, and owed again",
+    PayoutStatus.RETURNED: "Returned by the bank, and owed again",
 }
 _LINE_STATES = {
     None: "On the statement, and not yet matched",
@@ -84,75 +51,95 @@ _LINE_STATES = {
 }
 
 
-async def _read(reading: ReportContext) -> Parts:
-    matches = await reading.connection.fetch(_MATCHES, reading[FIND])
-    if not matches:
-        raise NotFound("UTR, order, payment, refund, payout, batch or seller", reading[FIND])
-    for kind, found_id in matches:
-        async with aclosing(_TRAILS[kind](reading, found_id)) as parts:
-            async for part in parts:
+async def _read(ctx: ReportContext) -> Parts:
+    # The argument appears in URLs, file names and the audit log, so it must not be a buyer's phone.
+    hits = await search(ctx.connection, ctx[FIND], references_only=True)
+
+    def ids(*kinds: str) -> list[str]:
+        return sorted(hit.id for hit in hits if hit.kind in kinds)
+
+    aggregates = await store.read(ctx.connection, ids("checkout", "payment", "refund", "dispute"))
+    aggregates.sort(key=lambda each: each.checkout.id)
+    sections = [
+        *(_batch(ctx, int(number)) for number in ids("batch")),
+        *[_order(ctx, await load_trace(ctx.connection, each)) for each in aggregates],
+        *(_payout(ctx, payout_id) for payout_id in ids("payout")),
+        *(_seller(ctx, seller_id) for seller_id in ids("seller")),
+        *([_transfer(ctx, hits)] if ids("bank_line", "bank_item") else []),
+    ]
+    if not sections:
+        raise NotFound("UTR, order, payment, refund, payout, batch or seller", ctx[FIND])
+    for section in sections:
+        async with aclosing(section):
+            async for part in section:
                 yield part
 
 
-async def _order(reading: ReportContext, checkout_id: str) -> Parts:
-    fetch = reading.connection.fetch
-    (checkout,) = await fetch("SELECT * FROM checkouts WHERE id = $1", checkout_id)
-    name = f"Order {checkout['order_id']}"
-    state = checkout["status"].capitalize()
-    yield name, day_of(checkout["created_at"]), checkout["amount_paise"], state, checkout_id
-    for each in await fetch(
-        "SELECT * FROM payments WHERE checkout_id = $1 AND charge_id IS NULL ORDER BY id", checkout_id
-    ):
-        state = f"{each['status'].capitalize()} at {each['provider']}: no money has been captured"
-        yield "Attempt", day_of(each["created_at"]), each["amount_paise"], state, each["id"]
-    for each in await fetch(_AT_THE_AGGREGATOR, checkout_id):
-        step = _AGGREGATOR_STEPS.get(each["kind"], each["kind"].replace("_", " ").capitalize())
-        state = f"In batch {each['batch_id']}" if each["batch_id"] else "Not yet settled"
-        yield step, each["day"], each["amount_paise"], f"{state}, at {each['provider']}", each["reference"]
-        for batch in await fetch("SELECT * FROM batches WHERE id = $1", each["batch_id"]):
-            yield await _batch_row(reading, batch)
-    for each in await fetch(
-        """
-        SELECT * FROM refunds
-        WHERE checkout_id = $1 AND (status IN ('PENDING', 'FAILED') OR payout_id IS NOT NULL) ORDER BY id
-        """,
-        checkout_id,
-    ):
-        state = "Sent by bank transfer" if each["status"] == "SUCCEEDED" else "Still owed to the buyer"
-        yield "Refund", day_of(each["created_at"]), -each["amount_paise"], state, each["id"]
+async def _order(ctx: ReportContext, trace: MoneyTrace) -> Parts:
+    aggregate, checkout = trace.aggregate, trace.aggregate.checkout
+    name = f"Order {checkout.order_id}"
+    yield name, day_of(checkout.created_at), checkout.amount_paise, checkout.status.capitalize(), checkout.id
+    for payment in aggregate.all(Payment):
+        if payment.charge_id is None:
+            state = f"{payment.status.capitalize()} at {payment.provider}: no money has been captured"
+            yield "Attempt", day_of(payment.created_at), payment.amount_paise, state, payment.id
+    for row in _aggregator_rows(trace):
+        yield row
+    for refund in aggregate.all(Refund):
+        if refund.payout_id or refund.status in (RefundStatus.PENDING, RefundStatus.FAILED):
+            is_sent = refund.status is RefundStatus.SUCCEEDED
+            state = "Sent by bank transfer" if is_sent else "Still owed to the buyer"
+            yield "Refund", day_of(refund.created_at), -refund.amount_paise, state, refund.id
 
-    held_paise = 0
-    for share in await fetch(_SHARES, checkout_id) if checkout["paid_at"] else ():
-        step = f"Share of {share['seller_id']}"
-        if paise := share["owed_paise"] - share["released_paise"]:
+    held_paise, remainders = 0, aggregate.remainders()
+    last_releases = {each.seller_order_id: each for each in trace.releases}
+    for order in aggregate.all(SellerOrder):
+        if checkout.paid_at is None or order.seller_id is None:
+            continue
+        step, left = f"Share of {order.seller_id}", remainders[order.id]
+        if paise := left.sellers_paise - left.charged_back_paise - order.released_paise:
             held_paise += paise
-            yield step, day_of(checkout["paid_at"]), paise, _why_held(reading, share), share["id"]
-        if paise := share["released_paise"]:
-            state = "Released, and in the payout below" if share["payout_id"] else "Released, and payable"
-            yield step, day_of(share["released_at"]), paise, state, share["id"]
-            for payout in await fetch("SELECT * FROM payouts WHERE id = $1", share["payout_id"]):
-                yield _payout_row(payout)
-    booked_paise = await _booked(reading, "checkout_id = $1", checkout_id, "seller_held:")
-    yield Tie(f"What is held of {name}, to seller_held", held_paise, -booked_paise)
+            yield step, day_of(checkout.paid_at), paise, _why_held(order, ctx.now), order.id
+        if order.released_paise:
+            release = last_releases[order.id]
+            state = "Released, and in the payout below" if release.payout else "Released, and payable"
+            yield step, day_of(release.released_at), order.released_paise, state, order.id
+            if release.payout:
+                yield _payout_row(release.payout)
+    yield Tie(f"What is held of {name}, to seller_held", held_paise, -_debits(trace.journals, "seller_held"))
 
 
-def _why_held(reading: ReportContext, share: Any) -> str:
-    if share["hold_reason"]:
-        return f"On hold: {share['hold_reason']}"
-    if share["unsettled_case_id"]:
-        return (
-            f"Withheld until its payment settles or two people release it. See {share['unsettled_case_id']}"
-        )
-    if share["release_at"] is None:
+def _aggregator_rows(trace: MoneyTrace) -> Iterator[Row]:
+    """Each movement of what an aggregator owes us, and the batch that settled it."""
+    utrs = {charge.id: charge.utr for charge in trace.aggregate.all(Charge)}
+    batches = {each.journal_id: each for each in trace.settlements}
+    for journal in trace.journals:
+        step = _AGGREGATOR_STEPS.get(journal.kind, journal.kind.replace("_", " ").capitalize())
+        reference, batch = utrs.get(journal.reference or "") or journal.reference, batches.get(journal.id)
+        for line in journal.lines:
+            family, _, provider = line.account.partition(":")
+            if family == "provider_receivable":
+                state = f"In batch {batch.id}" if batch else "Not yet settled"
+                yield step, day_of(journal.posted_at), line.amount_paise, f"{state}, at {provider}", reference
+                if batch:
+                    yield _batch_row(batch, trace.bank_lines[batch.number])
+
+
+def _why_held(order: SellerOrder, now: datetime) -> str:
+    if order.hold_reason:
+        return f"On hold: {order.hold_reason}"
+    if order.unsettled_case_id:
+        return f"Withheld until its payment settles or two people release it. See {order.unsettled_case_id}"
+    if order.release_at is None:
         return "Held until it is delivered"
-    if share["release_at"] > reading.now:
-        return f"Held until its return window ends, at {share['release_at'].astimezone(IST):%Y-%m-%d %H:%M}"
+    if order.release_at > now:
+        return f"Held until its return window ends, at {order.release_at.astimezone(IST):%Y-%m-%d %H:%M}"
     return "Held for a dispute, or for a refund that is not yet assigned"
 
 
-async def _seller(reading: ReportContext, seller_id: str) -> Parts:
-    connection, name = reading.connection, f"Seller {seller_id}"
-    held, payable, in_transit = [await balance(connection, f"{each}:{seller_id}") for each in SELLER_FAMILIES]
+async def _seller(ctx: ReportContext, seller_id: str) -> Parts:
+    connection, name = ctx.connection, f"Seller {seller_id}"
+    held, payable, in_transit = await read_balances(connection, accounts.seller_accounts(seller_id))
     ((pause, status, hold_until, pending_paise),) = await connection.fetch(
         """
         SELECT (SELECT min(reason) FROM payout_pauses WHERE id IN ($1, '*')), min(status), min(hold_until),
@@ -161,106 +148,90 @@ async def _seller(reading: ReportContext, seller_id: str) -> Parts:
         """,
         seller_id,
     )
-    if payable < 0:
+    if payable.balance_paise < 0:
         why = "Owed to us, and to be taken from later sales"
     elif pause:
         why = f"Payable, but paused: {pause}"
     elif status != "VERIFIED":
         why = "Payable, but there is no verified bank account"
-    elif hold_until and hold_until > reading.now:
+    elif hold_until and hold_until > ctx.now:
         why = (
             f"Payable, but the new bank account is on hold until {hold_until.astimezone(IST):%Y-%m-%d %H:%M}"
         )
     else:
         why = "Payable in the next run"
-    yield (
-        name,
-        reading.today,
-        held,
-        "Held until delivery and the return window",
-        accounts.seller_held(seller_id),
-    )
-    yield name, reading.today, payable, why, accounts.seller_payable(seller_id)
-    yield name, reading.today, pending_paise, "On its way", accounts.payout_in_transit(seller_id)
-    for payout in await connection.fetch(
-        f"SELECT * FROM payouts WHERE seller_id = $1 ORDER BY serial DESC LIMIT {_RECENT_PAYOUTS}", seller_id
-    ):
+    yield name, ctx.today, held.balance_paise, "Held until delivery and the return window", held.account
+    yield name, ctx.today, payable.balance_paise, why, payable.account
+    yield name, ctx.today, pending_paise, "On its way", in_transit.account
+    recent = f"WHERE seller_id = $1 ORDER BY serial DESC LIMIT {_RECENT_PAYOUTS}"
+    for payout in await PAYOUTS.select(connection, recent, seller_id):
         yield _payout_row(payout)
-    yield Tie(f"Pending payouts, to {accounts.payout_in_transit(seller_id)}", pending_paise, in_transit)
+    yield Tie(f"Pending payouts, to {in_transit.account}", pending_paise, in_transit.balance_paise)
 
 
-async def _payout(reading: ReportContext, payout_id: str) -> Parts:
-    (payout,) = await reading.connection.fetch("SELECT * FROM payouts WHERE id = $1", payout_id)
+async def _payout(ctx: ReportContext, payout_id: str) -> Parts:
+    (payout,) = await PAYOUTS.select(ctx.connection, "WHERE id = $1", payout_id)
     yield _payout_row(payout)
-    its_own = "cause_id = $1 AND checkout_id IS NULL AND kind <> 'payout_fee'"
-    times_paid = (payout["status"] == "PAID") + payout["repeats"] - payout["repeats_returned"]
-    paid_paise = payout["amount_paise"] * times_paid
-    yield Tie(
-        f"What {payout_id} paid, to bank", paid_paise, -await _booked(reading, its_own, payout_id, "bank:")
-    )
+    times_paid = (payout.status is PayoutStatus.PAID) + payout.repeats - payout.repeats_returned
+    journals = await find_journals(ctx.connection, cause_id=payout_id)
+    booked_paise = -_debits((each for each in journals if each.kind != "payout_fee"), "bank")
+    yield Tie(f"What {payout_id} paid, to bank", payout.amount_paise * times_paid, booked_paise)
 
 
-def _payout_row(payout: Any) -> Row:
-    state = _PAYOUT_STATES[payout["status"]] + (f" ({payout['reason']})" if payout["reason"] else "")
-    step = f"Payout to {payout['seller_id'] or 'a buyer'}"
-    return step, day_of(payout["changed_at"]), payout["amount_paise"], state, payout["utr"] or payout["id"]
+def _payout_row(payout: Payout) -> Row:
+    state = _PAYOUT_STATES[payout.status] + (f" ({payout.reason})" if payout.reason else "")
+    step = f"Payout to {payout.seller_id or 'a buyer'}"
+    return step, day_of(payout.changed_at), payout.amount_paise, state, payout.utr or payout.id
 
 
-async def _batch(reading: ReportContext, batch_id: str) -> Parts:
-    lines = "SELECT 'bln_' || id FROM bank_lines WHERE about = $1 AND outcome = 'batch'"
-    its_own = f"cause_id = ANY(ARRAY({lines})) AND checkout_id IS NULL"
-    for batch in await reading.connection.fetch("SELECT * FROM batches WHERE id = $1", batch_id):
-        yield await _batch_row(reading, batch)
-        booked_paise = await _booked(reading, its_own, batch_id, "bank:")
-        yield Tie(f"What was received for {batch_id}, to bank", batch["received_paise"], booked_paise)
+async def _batch(ctx: ReportContext, number: int) -> Parts:
+    batch = await reconciliation.batch(ctx.connection, number)
+    lines = await reconciliation.bank_lines_about(ctx.connection, batch.id)
+    yield _batch_row(batch, lines)
+    booked_paise = 0
+    for line in _matched_with(batch, lines):
+        journals = await find_journals(ctx.connection, cause_id=bank_line_subject(line.id))
+        booked_paise += _debits(journals, "bank")
+    yield Tie(f"What was received for {batch.id}, to bank", batch.received_paise, booked_paise)
 
 
-async def _batch_row(reading: ReportContext, batch: Any) -> Row:
-    sent_paise = batch["net_paise"] if batch["stated_paise"] is None else batch["stated_paise"]
-    ((account, day),) = await reading.connection.fetch(
-        "SELECT min(account), max(day) FROM bank_lines WHERE about = $1 AND outcome = 'batch'", batch["id"]
-    )
-    if batch["is_reversed"]:
+def _batch_row(batch: Batch, bank_lines: list[BankLine]) -> Row:
+    lines = _matched_with(batch, bank_lines)
+    if batch.is_reversed:
         state = "Reversed"
-    elif day is None:
-        state = "Settled before moving in" if batch["is_history"] else "Sent, and not yet on a bank statement"
+    elif not lines:
+        state = "Settled before moving in" if batch.is_history else "Sent, and not yet on a bank statement"
     else:
-        state = f"In bank:{account} since {day}"
-        state += "" if batch["received_paise"] == sent_paise else ", with another amount"
-    return f"Batch {batch['id']}", batch["settled_on"], sent_paise, state, batch["utr"]
+        state = f"In bank:{min(line.account for line in lines)} since {max(line.day for line in lines)}"
+        state += "" if batch.received_paise == batch.sent_paise else ", with another amount"
+    return f"Batch {batch.id}", batch.settled_on, batch.sent_paise, state, batch.utr
 
 
-async def _transfer(reading: ReportContext, utr: str) -> Parts:
-    fetch = reading.connection.fetch
-    for line in await fetch("SELECT * FROM bank_lines WHERE utr = $1 ORDER BY id", utr):
-        step, state = f"Statement of {line['account']}", _LINE_STATES[line["outcome"]]
-        yield step, line["day"], line["amount_paise"], state, line["about"] or bank_line_subject(line["id"])
-    for item in await fetch(
-        "SELECT * FROM bank_items WHERE reference = $1 AND cleared_on IS NULL ORDER BY journal_id", utr
-    ):
-        state = f"Booked in bank:{item['account']}, and not yet on its statement"
-        yield item["kind"].replace("_", " ").capitalize(), item["day"], item["amount_paise"], state, utr
+def _matched_with(batch: Batch, lines: list[BankLine]) -> list[BankLine]:
+    return [line for line in lines if (line.about, line.outcome) == (batch.id, "batch")]
 
 
-async def _booked(reading: ReportContext, journals: str, argument: str, prefix: str) -> int:
-    debit_paise: int = await reading.connection.fetchval(
-        f"""
-        SELECT coalesce(sum(amount_paise), 0)::bigint FROM entries
-        WHERE journal_id = ANY(ARRAY(SELECT id FROM journals WHERE {journals})) AND starts_with(account, $2)
+async def _transfer(ctx: ReportContext, hits: list[Hit]) -> Parts:
+    for line_id in sorted(int(hit.id) for hit in hits if hit.kind == "bank_line"):
+        line = await reconciliation.bank_line(ctx.connection, line_id)
+        step, state = f"Statement of {line.account}", _LINE_STATES[line.outcome]
+        yield step, line.day, line.amount_paise, state, line.about or bank_line_subject(line.id)
+    utr = normalize_utr(ctx[FIND])
+    for kind, day, paise, account in await ctx.connection.fetch(
+        """
+        SELECT kind, day, amount_paise, account FROM bank_items
+        WHERE reference = $1 AND cleared_on IS NULL ORDER BY journal_id
         """,
-        argument,
-        prefix,
-    )
-    return debit_paise
+        utr,
+    ):
+        state = f"Booked in bank:{account}, and not yet on its statement"
+        yield kind.replace("_", " ").capitalize(), day, paise, state, utr
 
 
-_TRAILS: dict[str, Callable[[ReportContext, str], Parts]] = {
-    "order": _order,
-    "seller": _seller,
-    "payout": _payout,
-    "batch": _batch,
-    "transfer": _transfer,
-}
+def _debits(journals: Iterable[PostedJournal], family: str) -> int:
+    lines = (line for journal in journals for line in journal.lines)
+    return sum(line.amount_paise for line in lines if accounts.family_of(line.account) == family)
+
 
 WHERE_IS = ReportDefinition(
     name="where-is",

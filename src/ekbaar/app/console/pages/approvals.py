@@ -9,7 +9,7 @@ from litestar import Response
 
 from ekbaar.app.console.approval_forms import ASKS, JOURNAL_LINES, read_action
 from ekbaar.app.console.context import RequestContext
-from ekbaar.app.console.rendering import HEADERS, Page
+from ekbaar.app.console.rendering import HEADERS, Template
 from ekbaar.app.console.routing import Done, action, page
 from ekbaar.backoffice.approvals.actions import role_to_ask
 from ekbaar.backoffice.approvals.requests import AnyAction, Decision, Opening, OperatorRefund
@@ -17,7 +17,7 @@ from ekbaar.backoffice.approvals.service import ApprovalView
 from ekbaar.backoffice.opening_balances.service import MAX_FILE_BYTES, opening_accounts
 from ekbaar.backoffice.opening_balances.template import xlsx_template
 from ekbaar.backoffice.queries import payments
-from ekbaar.backoffice.queries.listing import PAGE_ROWS, Listing
+from ekbaar.backoffice.queries.listing import PAGE_ROWS
 from ekbaar.core.bodies import build_request
 from ekbaar.core.errors import Invalid, NotFound
 from ekbaar.core.money import format_paise
@@ -29,23 +29,23 @@ from ekbaar.payments.records import SellerOrder
 _ROLES = {kind.__struct_config__.tag: role_to_ask(kind) for kind in get_args(AnyAction)}
 
 
-async def show_all(visit: RequestContext) -> Page:
+async def show_all(visit: RequestContext) -> Template:
     only_pending = visit.query.text("show") != "all"
     found = await visit.services.approvals.page(
         only_pending=only_pending, cursor=visit.cursor, limit=PAGE_ROWS
     )
-    return Page("approvals.html", found=Listing(found.items, found.next_cursor))
+    return Template("approvals.html", found=found)
 
 
-async def show(visit: RequestContext) -> Page:
-    return Page("approval.html", approval=await visit.services.approvals.get(visit.id))
+async def show(visit: RequestContext) -> Template:
+    return Template("approval.html", approval=await visit.services.approvals.get(visit.id))
 
 
-async def show_kinds(visit: RequestContext) -> Page:
-    return Page("asks.html", asks={kind: ask for kind, ask in ASKS.items() if visit.may(_ROLES[kind])})
+async def show_kinds(visit: RequestContext) -> Template:
+    return Template("asks.html", asks={kind: ask for kind, ask in ASKS.items() if visit.may(_ROLES[kind])})
 
 
-async def show_form(visit: RequestContext) -> Page:
+async def show_form(visit: RequestContext) -> Template:
     """The link that led here may have filled some of it in."""
     kind, payment_id = _kind(visit), visit.form.text("payment_id") or visit.query.text("payment_id")
     orders: list[tuple[str, str]] = []
@@ -56,7 +56,7 @@ async def show_form(visit: RequestContext) -> Page:
             for key, paise in aggregate.refundable_by_order().items():
                 order = aggregate.get(SellerOrder, key)
                 orders.append((key, f"{order.seller_id or f'Our {order.kind}'}: up to {format_paise(paise)}"))
-    return Page(
+    return Template(
         "ask.html",
         kind=kind,
         asked=ASKS[kind],
@@ -88,8 +88,8 @@ async def reject(visit: RequestContext) -> Done:
     return Done(f"/approvals/{approval.id}", "The request is closed, and nothing was done.")
 
 
-async def show_moving_in(visit: RequestContext) -> Page:
-    return Page("moving_in.html")
+async def show_moving_in(visit: RequestContext) -> Template:
+    return Template("moving_in.html")
 
 
 async def moving_in_template(visit: RequestContext) -> Response[Any]:

@@ -10,11 +10,11 @@ from litestar import Response
 
 from ekbaar.app.console.context import File, RequestContext
 from ekbaar.app.console.pages.approvals import awaits_checker
-from ekbaar.app.console.rendering import HEADERS, Page
+from ekbaar.app.console.rendering import HEADERS, Template
 from ekbaar.app.console.routing import Done, action, page
 from ekbaar.backoffice.approvals.requests import AdoptBankFile
 from ekbaar.backoffice.queries import payouts, queues, reconciliation
-from ekbaar.backoffice.queries.listing import PAGE_ROWS, Listing
+from ekbaar.backoffice.queries.listing import PAGE_ROWS
 from ekbaar.backoffice.recon.importing.bank_responses import MAX_RESPONSE_BYTES
 from ekbaar.backoffice.recovery.lost_bank_files import recoveries_since_last_release
 from ekbaar.core.bodies import build_request
@@ -22,18 +22,18 @@ from ekbaar.infra.access.operators import Role
 from ekbaar.payouts.records import PayoutStatus
 
 
-async def show_all(visit: RequestContext) -> Page:
+async def show_all(visit: RequestContext) -> Template:
     found = await visit.services.bank_files.page(visit.cursor, PAGE_ROWS)
     async with visit.reading() as connection:
         is_in_doubt = bool(await recoveries_since_last_release(connection))
-    return Page("bank_files.html", found=Listing(found.items, found.next_cursor), is_in_doubt=is_in_doubt)
+    return Template("bank_files.html", found=found, is_in_doubt=is_in_doubt)
 
 
-async def show(visit: RequestContext) -> Page:
+async def show(visit: RequestContext) -> Template:
     file = await visit.services.bank_files.get(visit.id)
     status = visit.query.choice("status", list(PayoutStatus))
     async with visit.reading() as connection:
-        return Page(
+        return Template(
             "bank_file.html",
             file=file,
             found=await payouts.payouts_of_file(connection, file.id, visit.cursor, status),

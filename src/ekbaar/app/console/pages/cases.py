@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from ekbaar.app.console.context import RequestContext
-from ekbaar.app.console.rendering import Page
+from ekbaar.app.console.rendering import Template
 from ekbaar.app.console.routing import Done, action, page
 from ekbaar.backoffice.queries import queues
 from ekbaar.core.bodies import build_request
@@ -23,7 +23,7 @@ class Suggestion:
     day: str
 
 
-async def show_all(visit: RequestContext) -> Page:
+async def show_all(visit: RequestContext) -> Template:
     tab = visit.query.choice("show", ("mine", "unowned", "closed"))
     owner_id = {"mine": visit.operator.id, "unowned": ""}.get(tab or "")
     async with visit.reading() as connection:
@@ -34,14 +34,14 @@ async def show_all(visit: RequestContext) -> Page:
             kind=visit.query.text("kind"),
             owner_id=owner_id,
         )
-        return Page("cases.html", found=found, kinds=list(await queues.open_case_kinds(connection)))
+        return Template("cases.html", found=found, kinds=list(await queues.open_case_kinds(connection)))
 
 
-async def show(visit: RequestContext) -> Page:
+async def show(visit: RequestContext) -> Template:
     async with visit.reading() as connection:
         case = await get_case(connection, visit.id)
         suspense_paise = await queues.suspense_of(connection, case)
-    return Page(
+    return Template(
         "case.html",
         case=case,
         suspense_paise=suspense_paise,

@@ -1,21 +1,22 @@
 """The audit trail, and the operators."""
 
 from ekbaar.app.console.context import RequestContext
-from ekbaar.app.console.rendering import Page
+from ekbaar.app.console.rendering import Template
 from ekbaar.app.console.routing import Done, action, page
-from ekbaar.backoffice.queries.listing import PAGE_ROWS, Listing
+from ekbaar.backoffice.queries.listing import PAGE_ROWS
+from ekbaar.core.paging import Page
 from ekbaar.infra.access.audit_log import list_audit_log
 from ekbaar.infra.access.operators import NotAllowed, Role
 
 
-async def show_trail(visit: RequestContext) -> Page:
+async def show_trail(visit: RequestContext) -> Template:
     async with visit.reading() as connection:
         found = await list_audit_log(connection, visit.query.text("subject_id"), visit.cursor, PAGE_ROWS)
-    return Page("trail.html", found=Listing(found.items, found.next_cursor))
+    return Template("trail.html", found=found)
 
 
-async def show_operators(visit: RequestContext) -> Page:
-    return Page("operators.html", found=Listing(await visit.services.operators.all()))
+async def show_operators(visit: RequestContext) -> Template:
+    return Template("operators.html", found=Page(await visit.services.operators.all(), None))
 
 
 async def disable(visit: RequestContext) -> Done:

@@ -3,7 +3,7 @@
 from typing import cast, get_args
 
 from ekbaar.app.console.context import RequestContext
-from ekbaar.app.console.rendering import Page
+from ekbaar.app.console.rendering import Template
 from ekbaar.app.console.routing import Done, action, page
 from ekbaar.backoffice.queries import payments
 from ekbaar.core.bodies import build_request
@@ -14,18 +14,18 @@ from ekbaar.payments.requests import ContestRequest
 from ekbaar.providers.interface.gateway import DisputeState, Evidence, EvidenceKind, EvidenceType
 
 
-async def show_all(visit: RequestContext) -> Page:
+async def show_all(visit: RequestContext) -> Template:
     status = visit.query.choice("status", [*DisputeState, "ALL"]) or DisputeState.OPEN
     async with visit.reading() as connection:
         found = await payments.disputes(connection, visit.cursor, None if status == "ALL" else status)
-    return Page("disputes.html", found=found)
+    return Template("disputes.html", found=found)
 
 
-async def show(visit: RequestContext) -> Page:
+async def show(visit: RequestContext) -> Template:
     dispute = await visit.services.disputes.get(visit.id)
     async with visit.reading() as connection:
         evidence = await payments.evidence_for(connection, dispute.id)
-    return Page("dispute.html", dispute=dispute, evidence=evidence, kinds=get_args(EvidenceKind))
+    return Template("dispute.html", dispute=dispute, evidence=evidence, kinds=get_args(EvidenceKind))
 
 
 async def add_evidence(visit: RequestContext) -> Done:

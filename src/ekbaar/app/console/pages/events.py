@@ -2,7 +2,7 @@
 
 from ekbaar.app.console.context import RequestContext
 from ekbaar.app.console.formats import number
-from ekbaar.app.console.rendering import Page
+from ekbaar.app.console.rendering import Template
 from ekbaar.app.console.routing import Done, action, page
 from ekbaar.backoffice.queries import queues
 from ekbaar.core.bodies import build_request
@@ -12,20 +12,20 @@ from ekbaar.infra.events.outbox import EventType
 from ekbaar.infra.events.subscribers import ReplayRequest
 
 
-async def show_all(visit: RequestContext) -> Page:
+async def show_all(visit: RequestContext) -> Template:
     async with visit.reading() as connection:
         found = await queues.events(connection, visit.cursor, visit.query.choice("type", list(EventType)))
-        return Page(
+        return Template(
             "events.html", found=found, types=list(EventType), backlogs=await queues.backlogs(connection)
         )
 
 
-async def show(visit: RequestContext) -> Page:
+async def show(visit: RequestContext) -> Template:
     async with visit.reading() as connection:
-        return Page("event.html", event=await queues.event(connection, visit.id))
+        return Template("event.html", event=await queues.event(connection, visit.id))
 
 
-async def show_subscriber(visit: RequestContext) -> Page:
+async def show_subscriber(visit: RequestContext) -> Template:
     only_waiting = visit.query.text("show") == "waiting"
     async with visit.reading() as connection:
         for backlog in await queues.backlogs(connection):
@@ -33,7 +33,7 @@ async def show_subscriber(visit: RequestContext) -> Page:
                 found = await queues.deliveries(
                     connection, backlog.id, visit.cursor, only_waiting=only_waiting
                 )
-                return Page("subscriber.html", subscriber=backlog, found=found)
+                return Template("subscriber.html", subscriber=backlog, found=found)
     raise NotFound("subscriber", visit.id)
 
 

@@ -1,37 +1,39 @@
 """The ledger: the trial balance, a family's accounts, an account's entries, and one journal."""
 
 from ekbaar.app.console.context import RequestContext
-from ekbaar.app.console.rendering import Page
+from ekbaar.app.console.rendering import Template
 from ekbaar.app.console.routing import page
-from ekbaar.backoffice.queries import books
-from ekbaar.backoffice.queries.listing import PAGE_ROWS, Listing
+from ekbaar.backoffice.queries.listing import PAGE_ROWS
 from ekbaar.infra.access.operators import Role
 from ekbaar.ledger.accounts import CHART
-from ekbaar.ledger.balances import list_balances, read_balances
+from ekbaar.ledger.balances import list_balances, read_balances, trial_balance
+from ekbaar.ledger.posted_journals import get_journal
+from ekbaar.ledger.statements import Period, statement_page
 
 
-async def show_trial_balance(visit: RequestContext) -> Page:
+async def show_trial_balance(visit: RequestContext) -> Template:
     async with visit.reading() as connection:
-        return Page("ledger.html", trial=await books.trial_balance(connection))
+        return Template("ledger.html", trial=await trial_balance(connection))
 
 
-async def show_account(visit: RequestContext) -> Page:
+async def show_account(visit: RequestContext) -> Template:
     """A family with an account for each owner lists those. Any other name shows its entries."""
-    async with visit.reading() as connection:
+    async with visit.snapshot() as connection:
         (balance,) = await read_balances(connection, [visit.id])
         if visit.id in CHART and visit.query.text("show") != "entries":
             prefix = f"{visit.id}:{visit.query.text('owner') or ''}"
             owned = await list_balances(connection, prefix, visit.cursor, PAGE_ROWS)
             if owned.items or visit.query.text("owner"):
-                return Page("accounts.html", family=balance, found=Listing(owned.items, owned.next_cursor))
+                return Template("accounts.html", family=balance, found=owned)
         visit.query["show"] = "entries"
-        found = await books.entries(connection, visit.id, visit.cursor, visit.query.day("until"))
-    return Page("account.html", balance=balance, found=found)
+        period = Period(last=visit.query.day("until"))
+        found = await statement_page(connection, visit.id, period, visit.cursor, PAGE_ROWS, newest_first=True)
+    return Template("account.html", balance=balance, found=found)
 
 
-async def show_journal(visit: RequestContext) -> Page:
+async def show_journal(visit: RequestContext) -> Template:
     async with visit.reading() as connection:
-        return Page("journal.html", booked=await books.journal(connection, visit.number))
+        return Template("journal.html", booked=await get_journal(connection, visit.number))
 
 
 ROUTES = [

@@ -4,12 +4,12 @@ from datetime import timedelta
 
 from ekbaar.app.console.context import RequestContext
 from ekbaar.app.console.payment_summary import for_the_buyer, whereabouts
-from ekbaar.app.console.rendering import Page
+from ekbaar.app.console.rendering import Template
 from ekbaar.app.console.routing import Done, action, page
 from ekbaar.app.console.timeline import timeline
 from ekbaar.backoffice.queries import payments
 from ekbaar.backoffice.queries.failed_debits import other_reversals, reversal_for
-from ekbaar.backoffice.queries.money_trace import journey_of
+from ekbaar.backoffice.queries.money_trace import load_trace
 from ekbaar.core.bodies import build_request
 from ekbaar.core.clock import day_of
 from ekbaar.core.methods import Method
@@ -23,7 +23,7 @@ _STATUSES = ("SUCCEEDED", "PENDING", "FAILED", "SURPLUS")
 _OLDER_THAN = {"15 minutes": timedelta(minutes=15), "1 hour": timedelta(hours=1), "1 day": timedelta(days=1)}
 
 
-async def show_all(visit: RequestContext) -> Page:
+async def show_all(visit: RequestContext) -> Template:
     query, age = visit.query, visit.query.choice("older", _OLDER_THAN)
     until = query.day("until") or (visit.services.runtime.now() - _OLDER_THAN[age] if age else None)
     async with visit.reading() as connection:
@@ -34,12 +34,12 @@ async def show_all(visit: RequestContext) -> Page:
             query.choice("method", list(Method)),
             query.text("provider"),
         )
-    return Page(
+    return Template(
         "payments.html", found=found, statuses=_STATUSES, methods=list(Method), ages=list(_OLDER_THAN)
     )
 
 
-async def show_refusals(visit: RequestContext) -> Page:
+async def show_refusals(visit: RequestContext) -> Template:
     query = visit.query
     async with visit.reading() as connection:
         found = await payments.refusals(
@@ -48,14 +48,14 @@ async def show_refusals(visit: RequestContext) -> Page:
             query.choice("rule", list(Rule)),
             query.text("order_id"),
         )
-    return Page("refusals.html", found=found, rules=list(Rule))
+    return Template("refusals.html", found=found, rules=list(Rule))
 
 
-async def show(visit: RequestContext) -> Page:
+async def show(visit: RequestContext) -> Template:
     """Given a checkout or a seller order, it is about the payment that paid it, or else the latest."""
     async with visit.reading() as connection:
         aggregate = await payments.sale_of(connection, visit.id)
-        journey = await journey_of(connection, aggregate)
+        trace = await load_trace(connection, aggregate)
     checkout = checkout_view(aggregate, visit.services.settings)
     payment = (
         aggregate.find(Payment, visit.id)
@@ -65,22 +65,22 @@ async def show(visit: RequestContext) -> Page:
     today = day_of(visit.services.runtime.now())
     reversal = reversal_for(aggregate, payment, today) if payment else None
     others = other_reversals(aggregate, payment, today) if payment else []
-    return Page(
+    return Template(
         "payment.html",
         checkout=checkout,
         buyer=aggregate.checkout,
         payment=next((each for each in checkout.payments if payment and each.id == payment.id), None),
         reversals=[reversal, *others] if reversal else others,
-        whereabouts=payment and whereabouts(journey, payment, reversal),
+        whereabouts=payment and whereabouts(trace, payment, reversal),
         for_the_buyer=payment and for_the_buyer(aggregate, payment, reversal, others),
-        moments=timeline(journey),
-        seller_names=journey.seller_names,
-        was_refused=bool(journey.refusals),
+        moments=timeline(trace),
+        seller_names=trace.seller_names,
+        was_refused=bool(trace.refusals),
     )
 
 
-async def show_webhook(visit: RequestContext) -> Page:
-    return Page("webhook.html", message=await visit.services.inbox.get(visit.id))
+async def show_webhook(visit: RequestContext) -> Template:
+    return Template("webhook.html", message=await visit.services.inbox.get(visit.id))
 
 
 async def retry_webhook(visit: RequestContext) -> Done:

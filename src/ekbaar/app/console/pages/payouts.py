@@ -1,53 +1,54 @@
 """Payout runs and payouts."""
 
 from ekbaar.app.console.context import RequestContext
-from ekbaar.app.console.rendering import Page
+from ekbaar.app.console.rendering import Template
 from ekbaar.app.console.routing import Done, action, page
-from ekbaar.backoffice.queries import books, payouts, queues, reconciliation
+from ekbaar.backoffice.queries import payouts, queues, reconciliation
 from ekbaar.backoffice.queries.listing import PAGE_ROWS
 from ekbaar.core.bodies import build_request
 from ekbaar.infra.access.operators import Role
+from ekbaar.ledger.posted_journals import find_journals
 from ekbaar.payouts.pauses import ALL_SELLERS, PauseRequest, ResumeRequest
 from ekbaar.payouts.records import PayoutStatus
 from ekbaar.payouts.runs import large_runs
 
 
-async def show_runs(visit: RequestContext) -> Page:
+async def show_runs(visit: RequestContext) -> Template:
     async with visit.reading() as connection:
         found = await payouts.runs(connection, visit.cursor)
-        return Page("runs.html", found=found, pause=await payouts.pause_of(connection, ALL_SELLERS))
+        return Template("runs.html", found=found, pause=await payouts.pause_of(connection, ALL_SELLERS))
 
 
-async def show_run(visit: RequestContext) -> Page:
+async def show_run(visit: RequestContext) -> Template:
     status = visit.query.choice("status", list(PayoutStatus))
     async with visit.reading() as connection:
         run = await payouts.run(connection, visit.id)
         found = await payouts.payouts_of_run(connection, run.id, visit.cursor, status)
         planned = await large_runs.largest(connection, run.id, PAGE_ROWS)
     files = await visit.services.bank_files.page(None, PAGE_ROWS, run_id=run.id)
-    return Page(
+    return Template(
         "run.html", run=run, found=found, planned=planned, files=files.items, statuses=list(PayoutStatus)
     )
 
 
-async def show_all(visit: RequestContext) -> Page:
+async def show_all(visit: RequestContext) -> Template:
     status = visit.query.choice("status", list(PayoutStatus))
     async with visit.reading() as connection:
         start = await payouts.below(connection, visit.cursor, visit.query.day("until"))
         found = await payouts.payouts(connection, start, status, None)
-    return Page("payouts.html", found=found, statuses=list(PayoutStatus))
+    return Template("payouts.html", found=found, statuses=list(PayoutStatus))
 
 
-async def show(visit: RequestContext) -> Page:
+async def show(visit: RequestContext) -> Template:
     payout = await visit.services.payouts.get(visit.id)
     seller = await visit.services.sellers.get(payout.seller_id) if payout.seller_id else None
     async with visit.reading() as connection:
-        return Page(
+        return Template(
             "payout.html",
             payout=payout,
             seller=seller,
             account=await payouts.bank_account(connection, payout.bank_account_id),
-            journals=await books.journals_caused_by(connection, payout.id),
+            journals=await find_journals(connection, cause_id=payout.id),
             bank_lines=await reconciliation.bank_lines_about(connection, payout.id),
             cases=await queues.open_cases_about(connection, payout.id),
         )

@@ -2,10 +2,10 @@
 
 from ekbaar.app.console.context import Fields, RequestContext
 from ekbaar.app.console.formats import number
-from ekbaar.app.console.rendering import Page
+from ekbaar.app.console.rendering import Template
 from ekbaar.app.console.routing import Done, action, page
-from ekbaar.backoffice.queries import books, queues, reconciliation
-from ekbaar.backoffice.queries.listing import PAGE_ROWS, Listing
+from ekbaar.backoffice.queries import queues, reconciliation
+from ekbaar.backoffice.queries.listing import PAGE_ROWS
 from ekbaar.backoffice.recon.checks.findings import ReconCaseType
 from ekbaar.backoffice.recon.importing.previews import MAX_PREVIEW_BYTES, StatementPreview
 from ekbaar.backoffice.recon.importing.source_files import get_source_file, list_source_files
@@ -14,8 +14,10 @@ from ekbaar.backoffice.recon.matching_bank.lines import bank_line_subject
 from ekbaar.backoffice.recon.matching_settlements.batches import batch_view
 from ekbaar.backoffice.recon.statements import mapping
 from ekbaar.core.errors import Invalid
+from ekbaar.core.paging import Page
 from ekbaar.infra.access.operators import Role
 from ekbaar.infra.files.values import DateOrder
+from ekbaar.ledger.posted_journals import find_journals
 
 _RUNS_SHOWN = 7
 _D = ReconCaseType
@@ -43,72 +45,72 @@ _LEVELS = (
 )
 
 
-async def show(visit: RequestContext) -> Page:
+async def show(visit: RequestContext) -> Template:
     runs = await visit.services.recon.page(visit.cursor, _RUNS_SHOWN)
     async with visit.reading() as connection:
         counts = await queues.open_case_kinds(connection)
     levels = [{kind: counts.pop(kind) for kind in kinds if kind in counts} for kinds in _LEVELS]
     others = {kind: count for kind, count in counts.items() if kind in list(ReconCaseType)}
-    return Page("recon.html", runs=Listing(runs.items, runs.next_cursor), levels=levels, others=others)
+    return Template("recon.html", runs=runs, levels=levels, others=others)
 
 
-async def show_breaks(visit: RequestContext) -> Page:
+async def show_breaks(visit: RequestContext) -> Template:
     async with visit.reading() as connection:
-        return Page("breaks.html", found=await reconciliation.breaks(connection, visit.cursor))
+        return Template("breaks.html", found=await reconciliation.breaks(connection, visit.cursor))
 
 
-async def show_batches(visit: RequestContext) -> Page:
+async def show_batches(visit: RequestContext) -> Template:
     async with visit.reading() as connection:
         found = await reconciliation.batches(connection, visit.cursor, visit.query.text("provider"))
-    return Page("batches.html", found=found, view_of=batch_view)
+    return Template("batches.html", found=found, view_of=batch_view)
 
 
-async def show_batch(visit: RequestContext) -> Page:
+async def show_batch(visit: RequestContext) -> Template:
     async with visit.reading() as connection:
         batch = await reconciliation.batch(connection, visit.number)
-        return Page(
+        return Template(
             "batch.html",
             batch=batch_view(batch),
             found=await reconciliation.lines_of_batch(connection, batch.number, visit.cursor),
             bank_lines=await reconciliation.bank_lines_about(connection, batch.id, batch.utr),
-            journals=await books.journals_caused_by(connection, batch.id),
+            journals=await find_journals(connection, cause_id=batch.id),
             cases=await queues.open_cases_about(connection, batch.id),
         )
 
 
-async def show_bank_lines(visit: RequestContext) -> Page:
+async def show_bank_lines(visit: RequestContext) -> Template:
     only_open = visit.query.text("show") == "unexplained"
     async with visit.reading() as connection:
         found = await reconciliation.bank_lines(
             connection, visit.cursor, visit.query.text("account"), only_open=only_open
         )
-    return Page("bank_lines.html", found=found)
+    return Template("bank_lines.html", found=found)
 
 
-async def show_bank_line(visit: RequestContext) -> Page:
+async def show_bank_line(visit: RequestContext) -> Template:
     async with visit.reading() as connection:
         line = await reconciliation.bank_line(connection, visit.number)
-        return Page(
+        return Template(
             "bank_line.html",
             line=line,
             original=await get_source_file(connection, line.original_id),
-            journals=await books.journals_caused_by(connection, bank_line_subject(line.id)),
+            journals=await find_journals(connection, cause_id=bank_line_subject(line.id)),
             cases=await queues.open_cases_about(connection, bank_line_subject(line.id)),
         )
 
 
-async def show_files(visit: RequestContext) -> Page:
+async def show_files(visit: RequestContext) -> Template:
     async with visit.reading() as connection:
         found = await list_source_files(connection, visit.cursor, PAGE_ROWS)
-    return Page("files.html", found=Listing(found.items, found.next_cursor), max_bytes=MAX_PREVIEW_BYTES)
+    return Template("files.html", found=found, max_bytes=MAX_PREVIEW_BYTES)
 
 
-async def show_rules(visit: RequestContext) -> Page:
+async def show_rules(visit: RequestContext) -> Template:
     async with visit.reading() as connection:
-        return Page("rules.html", found=Listing(await bank_rules.list_rules(connection)))
+        return Template("rules.html", found=Page(await bank_rules.list_rules(connection), None))
 
 
-async def show_preview(visit: RequestContext) -> Page:
+async def show_preview(visit: RequestContext) -> Template:
     """A file that cannot be read keeps its page, where its columns can be named."""
     preview, problem = None, None
     try:
@@ -117,7 +119,7 @@ async def show_preview(visit: RequestContext) -> Page:
         )
     except Invalid as error:
         problem = error
-    return Page(
+    return Template(
         "preview.html",
         preview=preview,
         is_statement=isinstance(preview, StatementPreview),

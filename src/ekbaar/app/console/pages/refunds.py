@@ -2,7 +2,7 @@
 
 from ekbaar.app.console.context import RequestContext
 from ekbaar.app.console.pages.approvals import awaits_checker
-from ekbaar.app.console.rendering import Page
+from ekbaar.app.console.rendering import Template
 from ekbaar.app.console.routing import Done, action, page
 from ekbaar.backoffice.approvals.requests import AssignRefund
 from ekbaar.backoffice.queries import payments, queues
@@ -17,20 +17,20 @@ from ekbaar.payments.rules.refunds.second_payments import is_overdue
 from ekbaar.payments.views import refund_view
 
 
-async def show_all(visit: RequestContext) -> Page:
+async def show_all(visit: RequestContext) -> Template:
     start = payments.below("ref", visit.cursor, visit.query.day("until"))
     status = visit.query.choice("status", list(RefundStatus))
     async with visit.reading() as connection:
         found = await payments.refunds(connection, start, status, visit.query.text("provider"))
-    return Page("refunds.html", found=found, statuses=list(RefundStatus))
+    return Template("refunds.html", found=found, statuses=list(RefundStatus))
 
 
-async def show(visit: RequestContext) -> Page:
+async def show(visit: RequestContext) -> Template:
     async with visit.reading() as connection:
         aggregate = await payments.sale_of(connection, visit.id)
         cases = await queues.open_cases_about(connection, visit.id)
     refund = aggregate.get(Refund, visit.id)
-    return Page(
+    return Template(
         "refund.html",
         refund=refund_view(aggregate, refund),
         tries=aggregate.attempts_of(refund),

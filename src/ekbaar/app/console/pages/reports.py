@@ -6,7 +6,7 @@ from litestar import Response
 from litestar.response import Stream
 
 from ekbaar.app.console.context import RequestContext
-from ekbaar.app.console.rendering import HEADERS, Page
+from ekbaar.app.console.rendering import HEADERS, Template
 from ekbaar.app.console.routing import Done, action, page
 from ekbaar.backoffice.reports.catalogue import report_named, report_view
 from ekbaar.backoffice.reports.month_end import LockRequest
@@ -20,11 +20,11 @@ from ekbaar.infra.access.operators import Role
 _ROWS_SHOWN = 100
 
 
-async def show_all(visit: RequestContext) -> Page:
-    return Page("reports.html", reports=visit.services.reports.catalogue(visit.operator.role))
+async def show_all(visit: RequestContext) -> Template:
+    return Template("reports.html", reports=visit.services.reports.catalogue(visit.operator.role))
 
 
-async def show(visit: RequestContext) -> Page | Response[Any]:
+async def show(visit: RequestContext) -> Template | Response[Any]:
     """A report may read a year of rows, so none is made until a button asks for it."""
     reports, role = visit.services.reports, visit.operator.role
     report = report_view(report_named(visit.id), day_of(visit.services.runtime.now()))
@@ -42,7 +42,7 @@ async def show(visit: RequestContext) -> Page | Response[Any]:
             return Stream(download.chunks(), media_type=download.media_type, headers=headers)
     except Invalid as refusal:
         visit.refusal = refusal
-    return Page("report.html", report=report, preview=preview)
+    return Template("report.html", report=report, preview=preview)
 
 
 async def lock_month(visit: RequestContext) -> Done:

@@ -6,7 +6,7 @@ from urllib.parse import quote, urlencode
 from litestar import Response
 
 from ekbaar.app.console.context import ROOT, RequestContext
-from ekbaar.app.console.rendering import Page, redirect
+from ekbaar.app.console.rendering import Template, redirect
 from ekbaar.app.console.routing import form, page
 from ekbaar.backoffice.queries.search import Hit, search
 from ekbaar.core.errors import Invalid, SetupError
@@ -26,6 +26,7 @@ _PAGES = {
     "seller": "/sellers/{}",
     "batch": "/recon/batches/{}",
     "bank_line": "/recon/bank/{}",
+    "bank_item": "/journals/{}",
     "file": "/recon/files",
     "recon_run": "/recon",
     "case": "/cases/{}",
@@ -44,27 +45,27 @@ async def ask(visit: RequestContext) -> Response[Any]:
     return redirect(f"{ROOT}/search?{urlencode({'for': visit.services.vault.encrypt(_SEALED_AS + text)})}")
 
 
-async def show(visit: RequestContext) -> Page | Response[Any]:
+async def show(visit: RequestContext) -> Template | Response[Any]:
     try:
         opened = visit.services.vault.decrypt(visit.query.get("for", ""))
     except (SetupError, ValueError):
         opened = ""
     if not opened.startswith(_SEALED_AS):
-        return Page("search.html", searched="", hits=[])
+        return Template("search.html", searched="", hits=[])
     return await _results(visit, opened.removeprefix(_SEALED_AS))
 
 
-async def find(visit: RequestContext) -> Page | Response[Any]:
+async def find(visit: RequestContext) -> Template | Response[Any]:
     """For links to an id whose kind the linking page does not know."""
     return await _results(visit, visit.id)
 
 
-async def _results(visit: RequestContext, text: str) -> Page | Response[Any]:
+async def _results(visit: RequestContext, text: str) -> Template | Response[Any]:
     async with visit.reading() as connection:
         hits = await search(connection, text)
     if len(hits) == 1:
         return redirect(_page_of(hits[0]))
-    return Page("search.html", searched=text, hits=[(hit, _page_of(hit)) for hit in hits])
+    return Template("search.html", searched=text, hits=[(hit, _page_of(hit)) for hit in hits])
 
 
 def _page_of(hit: Hit) -> str:

@@ -1,13 +1,14 @@
 """Sellers: what each is owed, where it is paid, and what holds it up."""
 
 from ekbaar.app.console.context import RequestContext
-from ekbaar.app.console.rendering import Page
+from ekbaar.app.console.rendering import Template
 from ekbaar.app.console.routing import Done, action, page
-from ekbaar.backoffice.queries import books, payouts, queues
-from ekbaar.backoffice.queries.listing import below_number
+from ekbaar.backoffice.queries import payouts, queues
+from ekbaar.backoffice.queries.listing import PAGE_ROWS, below_number
 from ekbaar.core.bodies import build_request
 from ekbaar.infra.access.operators import Role
 from ekbaar.ledger import accounts
+from ekbaar.ledger.statements import Period, statement_page
 from ekbaar.payouts.bank_accounts import current_account
 from ekbaar.payouts.pauses import ALL_SELLERS, PauseRequest, ResumeRequest
 from ekbaar.payouts.records import account_view
@@ -15,24 +16,24 @@ from ekbaar.payouts.records import account_view
 _STATEMENTS = {"held": accounts.seller_held, "payable": accounts.seller_payable}
 
 
-async def show_all(visit: RequestContext) -> Page:
+async def show_all(visit: RequestContext) -> Template:
     only_paused = visit.query.text("show") == "paused"
     async with visit.reading() as connection:
         found = await payouts.sellers(
             connection, visit.cursor, visit.query.text("name"), only_paused=only_paused
         )
-    return Page("sellers.html", found=found)
+    return Template("sellers.html", found=found)
 
 
-async def show(visit: RequestContext) -> Page:
+async def show(visit: RequestContext) -> Template:
     seller, balance = (
         await visit.services.sellers.get(visit.id),
         await visit.services.payouts.balance(visit.id),
     )
     tab = visit.query.choice("show", [*_STATEMENTS, "payouts"]) or "held"
-    async with visit.reading() as connection:
+    async with visit.snapshot() as connection:
         account = await current_account(connection, seller.id)
-        return Page(
+        return Template(
             "seller.html",
             seller=seller,
             balance=balance,
@@ -42,7 +43,9 @@ async def show(visit: RequestContext) -> Page:
             holds=await payouts.orders_on_hold(connection, seller.id),
             cases=await queues.open_cases_about(connection, seller.id),
             tab=tab,
-            found=await books.entries(connection, _STATEMENTS[tab](seller.id), visit.cursor, None)
+            found=await statement_page(
+                connection, _STATEMENTS[tab](seller.id), Period(), visit.cursor, PAGE_ROWS, newest_first=True
+            )
             if tab in _STATEMENTS
             else await payouts.payouts(connection, below_number(visit.cursor), None, seller.id),
         )

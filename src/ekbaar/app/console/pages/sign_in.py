@@ -5,7 +5,7 @@ from typing import Any
 from litestar import Response
 
 from ekbaar.app.console.context import ROOT, RequestContext, our_page
-from ekbaar.app.console.rendering import Page, redirect, with_cookie
+from ekbaar.app.console.rendering import Template, redirect, with_cookie
 from ekbaar.app.console.routing import form, page
 from ekbaar.core.errors import Invalid
 from ekbaar.infra.access.audit_log import record_operator_action
@@ -13,8 +13,8 @@ from ekbaar.infra.access.logins import MIN_PASSWORD_LENGTH
 from ekbaar.infra.access.operators import Role
 
 
-async def show(visit: RequestContext) -> Page:
-    return Page("sign_in.html", warning=visit.request.app.opt["sign_in_warning"])
+async def show(visit: RequestContext) -> Template:
+    return Template("sign_in.html", warning=visit.request.app.opt["sign_in_warning"])
 
 
 async def sign_in(visit: RequestContext) -> Response[Any]:
@@ -27,9 +27,9 @@ async def sign_out(visit: RequestContext) -> Response[Any]:
     return with_cookie(visit, redirect(f"{ROOT}/sign-in"), visit.services.runtime.new_token())
 
 
-async def show_invitation(visit: RequestContext) -> Page:
+async def show_invitation(visit: RequestContext) -> Template:
     invitation = await visit.services.logins.invitation(visit.id)
-    return Page("join.html", invitation=invitation, min_length=MIN_PASSWORD_LENGTH)
+    return Template("join.html", invitation=invitation, min_length=MIN_PASSWORD_LENGTH)
 
 
 async def join(visit: RequestContext) -> Response[Any]:

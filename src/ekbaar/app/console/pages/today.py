@@ -5,10 +5,10 @@ from datetime import datetime, timedelta
 from ekbaar.app.console.charts import money_chart, rate, success_chart
 from ekbaar.app.console.context import RequestContext
 from ekbaar.app.console.formats import when, words
-from ekbaar.app.console.rendering import Page
+from ekbaar.app.console.rendering import Template
 from ekbaar.app.console.routing import page
 from ekbaar.backoffice.queries import payouts, queues
-from ekbaar.backoffice.queries.cover import cover
+from ekbaar.backoffice.queries.cover import read_cover
 from ekbaar.backoffice.rollups import totals
 from ekbaar.core.clock import IST, day_of, start_of_day
 from ekbaar.infra.access.operators import Role
@@ -25,7 +25,7 @@ _AGES = {
 }
 
 
-async def show(visit: RequestContext) -> Page:
+async def show(visit: RequestContext) -> Template:
     services, now = visit.services, visit.services.runtime.now()
     is_hourly, is_by_method = visit.query.text("over") == "hours", visit.query.text("by") == "method"
     labels = _hours(now) if is_hourly else _days(now)
@@ -37,7 +37,7 @@ async def show(visit: RequestContext) -> Page:
         by_route = success_chart(
             attempts, labels, lambda each: f"{words(each.method)} at {words(each.provider)}"
         )
-        return Page(
+        return Template(
             "today.html",
             flows=flows,
             money=money_chart(flows),
@@ -54,7 +54,7 @@ async def show(visit: RequestContext) -> Page:
             lag=await queues.lag(connection),
             backlogs=await queues.backlogs(connection),
             recon=next((run for run in runs.items if run.finished_at), None),
-            cover=await cover(connection, services.settings),
+            cover=await read_cover(connection, services.settings),
             pause=await payouts.pause_of(connection, ALL_SELLERS),
         )
 
