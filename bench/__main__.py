@@ -9,8 +9,8 @@ import typer
 
 from bench import growth, ledger, payments, payouts, recon
 from bench.rig import say
-from ekbaar.app.cli.installation import asynchronous
 from ekbaar.app.cli.output import AsJson, print_json
+from ekbaar.app.cli.runner import asynchronous
 from ekbaar.app.logs import configure_logging
 from ekbaar.app.process import tune_process
 

@@ -57,7 +57,7 @@ def test_every_setting_is_described():
 
 
 def test_every_command_is_described():
-    commands = typer.main.get_command(app).commands
+    commands = typer.main.get_command(app).list_commands(None)
     assert [name for name in commands if not re.search(rf"`(ekbaar )?{name}\b", text_of("operations"))] == []
 
 
@@ -66,7 +66,7 @@ def test_every_command_that_is_named_exists():
     for line in re.findall(r"(?:^|`|\./run |\$\()ekbaar ([a-z][^`\n#|>)]*)", MANUAL, re.M):
         command, words = root, line.split()
         while words and hasattr(command, "commands") and words[0] not in ("...", "--help"):
-            command = command.commands.get(words.pop(0))
+            command = command.get_command(None, words.pop(0))
         options = {name for each in getattr(command, "params", []) for name in each.opts} | {"--help"}
         if command is None or set(re.findall(r"(?<![\w-])--[a-z-]+", line)) - options:
             unknown.append(line)

@@ -1,20 +1,113 @@
-"""The command that tries to break Ekbaar's promises."""
+"""`ekbaar demo`, `dev`, `sandbox` and `simulate`, registered by the `ekbaar.commands` entry point.
 
+`ekbaar --help` loads this module, so each command imports what is slow to load only when it runs.
+"""
+
+import logging
 from collections.abc import Mapping
+from contextlib import AsyncExitStack
+from pathlib import Path
 from secrets import randbelow
 from typing import TYPE_CHECKING, Annotated
 
+import aiohttp
 import typer
 
+from ekbaar.app.cli import books
 from ekbaar.app.cli.output import AsJson, console, print_json, print_table, stages
+from ekbaar.app.cli.runner import asynchronous, until_stopped
+from ekbaar.app.cli.service import Port
+from ekbaar.app.logs import configure_logging
+from ekbaar.core.errors import SetupError
+from ekbaar.core.runtime import Runtime
+from ekbaar.core.settings import load_settings
+from ekbaar.devkit.stack.client import Client
+from ekbaar.devkit.stack.folder import HOST, Addresses, DevFolder
+from ekbaar.infra.db.pool import open_database
 
 if TYPE_CHECKING:
     from ekbaar.devkit.simulation.report import Report
 
 app = typer.Typer()
 
-# One bug breaks a promise for many orders. A few stories are enough to find it.
+# One bug violates an invariant for many orders. A few of their histories are enough to find it.
 _FAILURES_SHOWN = 3
+
+
+@app.command()
+@asynchronous
+async def demo(
+    leave: Annotated[bool, typer.Option("--exit", help="Stop when the story ends.")] = False,
+    orders_a_day: Annotated[int, typer.Option(min=0, max=1000, help="Of the trade around the story.")] = 50,
+    port: Port = 0,
+) -> None:
+    """Play a marketplace's story on a dev stack, and leave it running."""
+    from ekbaar.devkit.demo import scenario
+    from ekbaar.devkit.demo.order_service import order_service
+    from ekbaar.devkit.stack.running import AlreadyRunning, dev_stack
+
+    settings = load_settings()
+    settings = settings.model_copy(update={"routes": settings.routes or scenario.ROUTES})
+    configure_logging(logging.ERROR)  # The story tells of its own outages.
+    async with AsyncExitStack() as parts:
+        try:
+            addresses = (
+                await parts.enter_async_context(dev_stack(settings, port, scenario.LENGTH))
+            ).addresses
+        except AlreadyRunning:
+            if (running := DevFolder(settings.data_dir).read_addresses()) is None:
+                raise
+            addresses, leave = running, True
+        client = Client(await parts.enter_async_context(aiohttp.ClientSession()), addresses)
+        await parts.enter_async_context(order_service(client))
+        pay_url = await scenario.Story(client, console, orders_a_day).play()
+        async with open_database(addresses.database_url, bulk=True) as database:
+            console.print("\nThe trial balance", style="bold")
+            await books.show_trial_balance(database)
+            console.print("\nThe audit", style="bold")
+            await books.show_audit(database)
+        if not leave:
+            console.print(f"\nPay a checkout by hand at {pay_url}", soft_wrap=True)
+            _show_addresses(addresses, settings.data_dir)
+            await until_stopped()
+
+
+@app.command()
+@asynchronous
+async def dev(port: Port = 8000) -> None:
+    """Run the database, API, worker and sandbox on loopback, with play money."""
+    from ekbaar.devkit.stack.running import dev_stack
+
+    settings = load_settings()
+    configure_logging(logging.WARNING)  # Routine lines would scroll the links out of sight.
+    async with dev_stack(settings, port) as stack:
+        _show_addresses(stack.addresses, settings.data_dir)
+        await until_stopped()
+
+
+@app.command()
+@asynchronous
+async def sandbox(
+    port: Port = 8901,
+    webhook_url: Annotated[
+        str, typer.Option(help="Each aggregator's webhooks go to its name under this.")
+    ] = f"http://{HOST}:8000/v1/webhooks",
+    state_file: Annotated[Path | None, typer.Option(help="Keep its books here across restarts.")] = None,
+) -> None:
+    """Play the aggregators by themselves, on loopback."""
+    from ekbaar.sandbox import SAMPLE_ACCOUNTS, Sandbox
+
+    try:
+        server = Sandbox(runtime=Runtime(), webhook_url=webhook_url.rstrip("/"), state_file=state_file)
+        url = await server.start(port)
+    except OSError as error:
+        raise SetupError(f"The sandbox cannot start: {error}") from None
+    try:
+        for name, account in SAMPLE_ACCOUNTS.items():
+            console.print(f"{url}/{name}  takes the key {account.key_id}", soft_wrap=True)
+        await until_stopped()
+    finally:
+        await server.stop()
 
 
 @app.command()
@@ -33,13 +126,13 @@ def simulate(
     if as_json:
         print_json(report)
     else:
-        _show(report)
+        _show_report(report)
     if not report.passed:
         typer.echo(f"To see this again: ekbaar simulate --seed {seed} --payments {payments}", err=True)
         raise typer.Exit(1)
 
 
-def _show(report: "Report") -> None:
+def _show_report(report: "Report") -> None:
     from ekbaar.devkit.simulation.report import CHECKED
 
     _show_counts("Fault", report.faults)
@@ -63,3 +156,16 @@ def _show(report: "Report") -> None:
 def _show_counts(heading: str, counts: Mapping[str, int]) -> None:
     print_table((heading, "Times"), [(name, f"{count:,}") for name, count in counts.items()], amounts=1)
     console.print()
+
+
+def _show_addresses(addresses: Addresses, data_dir: Path) -> None:
+    from ekbaar.devkit.stack.logins import show_logins
+
+    show_logins(addresses, console)
+    console.print(
+        f"\nAPI      {addresses.api_url}  (described at /schema/openapi.json)\n"
+        f"Sandbox  {addresses.sandbox_url}\n"
+        f"API key  in {DevFolder(data_dir).addresses_file}\n"
+        "Ready. Press Ctrl-C to stop.",
+        soft_wrap=True,
+    )

@@ -21,6 +21,10 @@ REAL = {
     "EKBAAR_PROVIDERS__RAZORPAY__WEBHOOK_SECRETS": '["Lp3sD9fG6hJ0aE2uI5oV"]',
     "EKBAAR_PROVIDERS__RAZORPAY__BASE_URL": "http://127.0.0.1:9",
 }
+LIST_MODULES_AT_EXIT = """
+import atexit, pathlib, sys
+atexit.register(lambda: pathlib.Path("modules").write_text(" ".join(sys.modules)))
+"""
 
 
 async def test_commands_work_on_the_dev_stack_in_the_data_folder(site, session):
@@ -86,6 +90,27 @@ def test_a_real_server_needs_real_secrets_and_a_schema_that_it_knows(site, empty
     process, _ = site.serve(EKBAAR_DATABASE_URL=service_url(empty_database_url), **REAL)
     process.terminate()
     assert (process.wait(), [each.name for each in site.data.path.iterdir()]) == (0, ["witness"])
+
+
+async def test_production_commands_load_nothing_of_the_devkit_or_the_sandbox(site, database_url):
+    (site.folder / "sitecustomize.py").write_text(LIST_MODULES_AT_EXIT)
+    variables = REAL | {"PYTHONPATH": str(site.folder), "EKBAAR_DATABASE_URL": service_url(database_url)}
+
+    def take_development_modules():
+        modules = (site.folder / "modules").read_text().split()
+        (site.folder / "modules").unlink()
+        return [name for name in modules if name.startswith(("ekbaar.devkit", "ekbaar.sandbox"))]
+
+    for *command, ready in (["serve", "--port", "0", '"serving"'], ["worker", '"working"']):
+        process, _ = site.start(*command, until=ready, **variables)
+        process.terminate()
+        assert (process.wait(), take_development_modules()) == (0, [])
+    for command in (["ledger", "trial-balance"], ["payouts", "pause", "--reason", "Testing"]):
+        site.output(*command, **variables)
+        assert take_development_modules() == []
+
+    assert "simulate" in site.output("--help", **variables)
+    assert "ekbaar.devkit.commands" in take_development_modules()
 
 
 def test_the_demo_tells_its_story_from_a_built_wheel(site):

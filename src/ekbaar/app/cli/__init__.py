@@ -1,12 +1,14 @@
 """The `ekbaar` command. Each subcommand parses, calls and renders."""
 
 import sys
-from importlib.metadata import version
-from typing import Annotated
+from importlib.metadata import entry_points, version
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from ekbaar.app.cli import (
+    approvals,
     books,
     controls,
     doctor,
@@ -19,7 +21,6 @@ from ekbaar.app.cli import (
     relay,
     reports,
     service,
-    simulate,
     tax,
     trial,
     waiting_room,
@@ -27,7 +28,26 @@ from ekbaar.app.cli import (
 from ekbaar.app.logs import configure_logging
 from ekbaar.core.errors import ApiError, SetupError
 
+
+class _LazyPluginGroup(TyperGroup):
+    """Loads the `ekbaar.commands` entry points only for help or an unknown name, so a built-in command loads none."""
+
+    def get_command(self, ctx: Any, cmd_name: str) -> Any:
+        if cmd_name not in self.commands:
+            self._load_plugins()
+        return super().get_command(ctx, cmd_name)
+
+    def list_commands(self, ctx: Any) -> list[str]:
+        self._load_plugins()
+        return super().list_commands(ctx)
+
+    def _load_plugins(self) -> None:
+        for entry_point in entry_points(group="ekbaar.commands"):
+            self.commands = {**typer.main.get_group(entry_point.load()).commands, **self.commands}
+
+
 app = typer.Typer(
+    cls=_LazyPluginGroup,
     help="The payment backend of an Indian marketplace. To try it, run `ekbaar demo`.\n\n"
     "Settings come from EKBAAR_* variables, and then from ekbaar.toml. Commands work on the database at "
     "EKBAAR_DATABASE_URL, or else on the one in EKBAAR_DATA_DIR (.ekbaar).",
@@ -47,10 +67,10 @@ app.add_typer(recovery.app)
 app.add_typer(reports.app)
 app.add_typer(opening_balances.app)
 app.add_typer(controls.app)
+app.add_typer(approvals.app)
 app.add_typer(keys.app)
 app.add_typer(erasures.app)
 app.add_typer(waiting_room.app)
-app.add_typer(simulate.app)
 
 
 def _show_version(is_asked: bool) -> None:

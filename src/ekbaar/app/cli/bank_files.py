@@ -6,9 +6,10 @@ from typing import Annotated
 
 import typer
 
-from ekbaar.app.cli.controls import OperatorKey, operator_of, show_approval
-from ekbaar.app.cli.installation import ACTOR, asynchronous, find_installation
+from ekbaar.app.cli.approvals import OperatorKey, authenticate, request_approval, show_approval
+from ekbaar.app.cli.installation import ACTOR, find_installation
 from ekbaar.app.cli.output import AsJson, print_json, print_table
+from ekbaar.app.cli.runner import asynchronous
 from ekbaar.backoffice.approvals.requests import AdoptBankFile, ReleaseBankFile
 from ekbaar.core.bodies import build_request
 from ekbaar.core.clock import IST
@@ -79,8 +80,8 @@ async def release(
         ReleaseBankFile, bank_file_id=bank_file_id, reason=reason, last_at_bank=last_at_bank
     )
     async with find_installation().services() as services:
-        maker = await operator_of(services, key)
-        approval, _ = await services.approvals.ask(maker, services.runtime.new_token(), action)
+        maker = await authenticate(services, key)
+        approval = await request_approval(services, maker, action)
     show_approval(approval, as_json=as_json)
 
 
@@ -93,7 +94,7 @@ async def download(
 ) -> None:
     """Save a released file under the name that the bank expects, and print its path. Upload it once."""
     async with find_installation().services() as services:
-        file = await services.bank_files.download(await operator_of(services, key), bank_file_id)
+        file = await services.bank_files.download(await authenticate(services, key), bank_file_id)
     _save(path := folder / file.name, file.content)
     typer.echo(f"SHA-256 {file.sha256}", err=True)
     typer.echo(path)
@@ -133,10 +134,10 @@ async def recover(
 ) -> None:
     """After a restore, ask for a file that went to the bank, and was forgotten, to be booked from your copy."""
     async with find_installation().services() as services:
-        maker = await operator_of(services, key)
+        maker = await authenticate(services, key)
         copy = await services.bank_file_actions.store_copy(maker, file, file.name)
         action = build_request(AdoptBankFile, file_id=copy.id, reason=reason, leave_unknown=leave_unknown)
-        approval, _ = await services.approvals.ask(maker, services.runtime.new_token(), action)
+        approval = await request_approval(services, maker, action)
     show_approval(approval, as_json=as_json)
 
 

@@ -6,8 +6,9 @@ from typing import Annotated
 
 import typer
 
-from ekbaar.app.cli.installation import asynchronous, find_installation
+from ekbaar.app.cli.installation import find_installation
 from ekbaar.app.cli.output import DAY, AsJson, console, print_json, print_table
+from ekbaar.app.cli.runner import asynchronous
 from ekbaar.backoffice.audit.chain import ChainHead, read_head
 from ekbaar.backoffice.audit.nightly import AuditRun, latest_runs
 from ekbaar.backoffice.audit.results import apply_results

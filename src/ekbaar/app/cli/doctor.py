@@ -5,8 +5,9 @@ from textwrap import indent
 
 import typer
 
-from ekbaar.app.cli.installation import asynchronous, find_installation
+from ekbaar.app.cli.installation import find_installation
 from ekbaar.app.cli.output import AsJson, console, print_json
+from ekbaar.app.cli.runner import asynchronous
 from ekbaar.app.logs import configure_logging
 from ekbaar.app.monitoring.check_results import CheckResult
 from ekbaar.app.monitoring.doctor import invalid_settings_results, run_checks

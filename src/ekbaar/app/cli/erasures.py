@@ -4,8 +4,9 @@ from typing import Annotated
 
 import typer
 
-from ekbaar.app.cli.installation import ACTOR, asynchronous, find_installation
+from ekbaar.app.cli.installation import ACTOR, find_installation
 from ekbaar.app.cli.output import AsJson, print_json, print_table
+from ekbaar.app.cli.runner import asynchronous
 from ekbaar.backoffice.retention.erasures import ErasureRequest, ErasureStatus
 from ekbaar.core.bodies import build_request
 from ekbaar.core.clock import day_of

@@ -1,34 +1,25 @@
 """Which installation a command works on: a dev stack's folder, or the real thing."""
 
-import asyncio
 import os
-import signal
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
-from contextlib import asynccontextmanager, contextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
-from functools import wraps
-from typing import Any, ParamSpec
+from importlib.metadata import entry_points
 
-import structlog
-import uvloop
-
-from ekbaar.app.process import tune_process
 from ekbaar.app.services import Services, open_services
 from ekbaar.backoffice.recovery.witness import Witness
 from ekbaar.core.errors import SetupError
 from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import Settings, load_settings
 from ekbaar.core.vault import Vault
-from ekbaar.devkit.stack.folder import DevFolder, dev_settings
 from ekbaar.infra.db.embedded import EmbeddedCluster, cluster_folder
 from ekbaar.infra.db.key_checks import require_keys
 from ekbaar.infra.db.migrate import require_current_schema
 from ekbaar.infra.db.pool import Database, open_database
 from ekbaar.infra.db.roles import require_restricted_role, service_url
 
-P = ParamSpec("P")
-
-# For the trail. Whoever can run a command can reach the database, so this is a record and not a check.
+_DEV_STATE_FILE = "dev-state.json"  # marks a data folder as a dev stack's
+# For the audit log. Whoever can run a command can reach the database, so this is a record and not a check.
 ACTOR = f"command line ({os.environ.get('SUDO_USER') or os.environ.get('USER') or os.getuid()})"
 
 
@@ -37,6 +28,8 @@ class Installation:
     settings: Settings
     runtime: Runtime
     is_dev: bool
+    # A stopped dev stack has no sandbox running to answer the recovery search, so it supplies a way to start one.
+    before_payout_run: Callable[[Services], Awaitable[None]] | None = None
 
     @contextmanager
     def database_url(self, *, to_migrate: bool = False) -> Iterator[str]:
@@ -101,42 +94,11 @@ class Installation:
 
 
 def find_installation() -> Installation:
-    """A `database_url` that is not the dev stack's own means that the command is for another installation."""
+    """The `ekbaar.dev_stacks` entry point is loaded only if the data folder is a dev stack's."""
     settings = load_settings()
-    folder = DevFolder(settings.data_dir)
-    state, addresses = folder.read_state(), folder.read_addresses()
-    given_url = settings.database_url and settings.database_url.get_secret_value()
-    if state is None or given_url not in (None, addresses and addresses.database_url):
-        return Installation(settings, Runtime(), is_dev=False)
-    return Installation(dev_settings(settings, state), folder.runtime(), is_dev=True)
-
-
-def asynchronous(command: Callable[P, Coroutine[Any, Any, None]]) -> Callable[P, None]:
-    """A signal cancels the command, so that it stops whatever it started on its way out."""
-
-    async def until_signalled(*arguments: P.args, **options: P.kwargs) -> None:
-        task, loop = asyncio.create_task(command(*arguments, **options)), asyncio.get_running_loop()
-        for each in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            if signal.getsignal(each) is not signal.SIG_IGN or each is signal.SIGINT:
-                loop.add_signal_handler(each, lambda: task.cancelling() or task.cancel())
-        try:
-            await task
-        except asyncio.CancelledError:
-            raise SystemExit(130) from None
-
-    @wraps(command)
-    def run(*arguments: P.args, **options: P.kwargs) -> None:
-        uvloop.run(until_signalled(*arguments, **options))
-
-    return run
-
-
-async def until_stopped() -> None:
-    """For a server, being stopped is the usual way to end, and not a failure.
-
-    The task stays marked as cancelling, so before Python 3.11.3 an `asyncio.timeout` that it then meets cancels it.
-    """
-    tune_process()
-    structlog.configure(cache_logger_on_first_use=True)  # Or each line would make its logger afresh.
-    with suppress(asyncio.CancelledError):
-        await asyncio.Event().wait()
+    if (settings.data_dir / _DEV_STATE_FILE).exists():
+        for entry_point in entry_points(group="ekbaar.dev_stacks"):
+            installation: Installation | None = entry_point.load()(settings)
+            if installation is not None:
+                return installation
+    return Installation(settings, Runtime(), is_dev=False)

@@ -5,8 +5,9 @@ from typing import Annotated
 
 import typer
 
-from ekbaar.app.cli.installation import ACTOR, asynchronous, find_installation
+from ekbaar.app.cli.installation import ACTOR, find_installation
 from ekbaar.app.cli.output import AsJson, print_json, print_table, progress_bar
+from ekbaar.app.cli.runner import asynchronous
 from ekbaar.core.bodies import build_request
 from ekbaar.core.clock import IST
 from ekbaar.core.fields import Name, Request

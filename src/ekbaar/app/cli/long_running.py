@@ -9,7 +9,8 @@ from typing import Annotated, Any, ParamSpec
 import structlog
 import typer
 
-from ekbaar.app.cli.installation import Installation, asynchronous
+from ekbaar.app.cli.installation import Installation
+from ekbaar.app.cli.runner import asynchronous
 from ekbaar.app.logs import log_uncaught_exceptions
 from ekbaar.app.monitoring.database_metrics import DatabaseMetrics
 from ekbaar.app.monitoring.health import Health
@@ -20,6 +21,7 @@ log = structlog.get_logger()
 
 P = ParamSpec("P")
 
+LOOPBACK = "127.0.0.1"
 MetricsHost = Annotated[str, typer.Option(help="It asks for no key, so keep it on a private network.")]
 MetricsPort = Annotated[
     int | None,

@@ -6,9 +6,10 @@ from typing import Annotated
 
 import typer
 
-from ekbaar.app.cli.controls import operator_of, show_approval
-from ekbaar.app.cli.installation import asynchronous, find_installation
+from ekbaar.app.cli.approvals import authenticate, request_approval, show_approval
+from ekbaar.app.cli.installation import find_installation
 from ekbaar.app.cli.output import DAY, AsJson, progress_bar
+from ekbaar.app.cli.runner import asynchronous
 from ekbaar.backoffice.approvals.requests import Opening
 from ekbaar.backoffice.opening_balances.service import opening_accounts
 from ekbaar.backoffice.opening_balances.template import csv_template, xlsx_template
@@ -54,11 +55,11 @@ def _write_template(file: Path) -> None:
 @asynchronous
 async def _ask(file: Path, day: datetime, reason: str, key: str, as_json: bool) -> None:
     async with find_installation().services() as services:
-        maker = await operator_of(services, key)
+        maker = await authenticate(services, key)
         with progress_bar("Trying it out"):
             original = await services.opening_balances.store(maker, file, file.name, day.date())
             action = build_request(Opening, file_id=original.id, day=day.date(), reason=reason)
-            approval, _ = await services.approvals.ask(maker, services.runtime.new_token(), action)
+            approval = await request_approval(services, maker, action)
     show_approval(approval, as_json=as_json)
     typer.echo(
         f"Nothing is booked until somebody else runs: ekbaar approvals approve {approval.id}", err=True

@@ -6,13 +6,12 @@ import typer
 from msgspec.structs import asdict
 
 from ekbaar.app.cli.bank_files import bank_files
-from ekbaar.app.cli.installation import ACTOR, asynchronous, find_installation
+from ekbaar.app.cli.installation import ACTOR, find_installation
 from ekbaar.app.cli.output import AsJson, console, print_json, progress_bar
+from ekbaar.app.cli.runner import asynchronous
 from ekbaar.core.bodies import build_request
 from ekbaar.core.money import format_paise
 from ekbaar.core.settings import BANK_FILE
-from ekbaar.devkit.stack.folder import DevFolder
-from ekbaar.devkit.stack.restart import catch_up_if_stopped
 from ekbaar.payouts.bank_files.records import BankFile
 from ekbaar.payouts.pauses import PauseRequest, ResumeRequest
 from ekbaar.payouts.records import Run
@@ -40,8 +39,8 @@ async def run(
         if dry_run:
             await _dry_run(services.runs, as_json=as_json)
             return
-        if site.is_dev:
-            await catch_up_if_stopped(services, DevFolder(site.settings.data_dir))
+        if site.before_payout_run:
+            await site.before_payout_run(services)
         await services.recovery.catch_up()
         with progress_bar("Booking payouts") as show:
             done = await services.runs.run_now(lambda run: show(run.amount_paise, run.needed_paise))

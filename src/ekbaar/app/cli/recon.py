@@ -8,8 +8,9 @@ import typer
 
 from ekbaar.app.cli import bank_statements
 from ekbaar.app.cli.bank_statements import ColumnOptions, DateOrderOption
-from ekbaar.app.cli.installation import ACTOR, asynchronous, find_installation
+from ekbaar.app.cli.installation import ACTOR, find_installation
 from ekbaar.app.cli.output import AsJson, console, print_json, print_table, stages
+from ekbaar.app.cli.runner import asynchronous
 from ekbaar.backoffice.recon.importing.service import Upload
 from ekbaar.backoffice.recon.importing.source_files import list_source_files
 from ekbaar.backoffice.recon.statements.mapping import build_mapping

@@ -5,8 +5,9 @@ from typing import Annotated
 
 import typer
 
-from ekbaar.app.cli.installation import ACTOR, asynchronous, find_installation
+from ekbaar.app.cli.installation import ACTOR, find_installation
 from ekbaar.app.cli.output import AsJson, print_json
+from ekbaar.app.cli.runner import asynchronous
 from ekbaar.backoffice.recovery.freezes import Freezes, RecoveryStatus
 from ekbaar.backoffice.recovery.lost_bank_files import recoveries_since_last_release
 from ekbaar.backoffice.recovery.witness import Witness

@@ -6,10 +6,10 @@ from typing import Annotated
 import structlog
 import typer
 
-from ekbaar.app.cli.installation import find_installation, until_stopped
-from ekbaar.app.cli.long_running import MetricsHost, MetricsPort, long_running, monitored
+from ekbaar.app.cli.installation import find_installation
+from ekbaar.app.cli.long_running import LOOPBACK, MetricsHost, MetricsPort, long_running, monitored
+from ekbaar.app.cli.runner import until_stopped
 from ekbaar.core.errors import SetupError
-from ekbaar.devkit.stack.folder import HOST
 from ekbaar.infra.db.migrate import require_current_schema
 from ekbaar.infra.db.pool import open_database
 from ekbaar.infra.db.roles import require_restricted_role
@@ -23,7 +23,7 @@ log = structlog.get_logger()
 @app.command()
 @long_running
 async def relay(
-    metrics_host: MetricsHost = HOST,
+    metrics_host: MetricsHost = LOOPBACK,
     metrics_port: MetricsPort = None,
     forget: Annotated[
         bool, typer.Option("--forget", help="Only forget how far it has got. Stop every relay first.")

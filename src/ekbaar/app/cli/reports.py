@@ -12,8 +12,9 @@ import typer
 from rich import box
 from rich.table import Table
 
-from ekbaar.app.cli.installation import ACTOR, asynchronous, find_installation
+from ekbaar.app.cli.installation import ACTOR, find_installation
 from ekbaar.app.cli.output import AsJson, console, print_json, print_table, progress_bar
+from ekbaar.app.cli.runner import asynchronous
 from ekbaar.backoffice.reports.catalogue import CATALOGUE
 from ekbaar.backoffice.reports.model import Column, Kind, Preview, ReportSummary, Row
 from ekbaar.backoffice.reports.month_end import LockRequest

@@ -5,9 +5,10 @@ from typing import Annotated
 
 import typer
 
-from ekbaar.app.cli.controls import OperatorKey, operator_of, show_approval
-from ekbaar.app.cli.installation import asynchronous, find_installation
+from ekbaar.app.cli.approvals import OperatorKey, authenticate, request_approval, show_approval
+from ekbaar.app.cli.installation import find_installation
 from ekbaar.app.cli.output import DAY, AsJson, print_table
+from ekbaar.app.cli.runner import asynchronous
 from ekbaar.backoffice.approvals.requests import NewTaxRate
 from ekbaar.core.bodies import build_request
 from ekbaar.core.clock import day_of
@@ -42,7 +43,7 @@ async def set_rate(
     async with find_installation().services() as services:
         day = first.date() if first else day_of(services.runtime.now())
         change = build_request(NewTaxRate, name=name, value=value, rule=rule, effective_from=day, reason=rule)
-        maker = await operator_of(services, key)
-        approval, _ = await services.approvals.ask(maker, services.runtime.new_token(), change)
+        maker = await authenticate(services, key)
+        approval = await request_approval(services, maker, change)
     show_approval(approval, as_json=as_json)
     typer.echo(f"Nothing changes until a checker runs `ekbaar approvals approve {approval.id}`.", err=True)

@@ -12,8 +12,8 @@ from typing import Annotated
 
 import typer
 
-from ekbaar.app.cli.installation import asynchronous
 from ekbaar.app.cli.output import AsJson, print_json
+from ekbaar.app.cli.runner import asynchronous
 from ekbaar.app.logs import configure_logging
 from ekbaar.app.trial.checks import Flow, Verdict
 from ekbaar.app.trial.prompts import Step

@@ -4,8 +4,9 @@ from typing import Annotated
 
 import typer
 
-from ekbaar.app.cli.installation import ACTOR, asynchronous, find_installation
+from ekbaar.app.cli.installation import ACTOR, find_installation
 from ekbaar.app.cli.output import AsJson, print_json
+from ekbaar.app.cli.runner import asynchronous
 from ekbaar.core.bodies import build_request
 from ekbaar.payments.waiting_room import DEFAULT_MAX_WAIT_SECONDS, RoomRequest, RoomView, WaitingRoom
 

@@ -66,7 +66,7 @@ class DevFolder:
         self.addresses_file = path / "dev.json"
         self.sandbox_file = path / "sandbox.jsonl"
         self.lock_file = path / "dev.lock"
-        self._state_file = path / "dev-state.json"
+        self._state_file = path / "dev-state.json"  # `find_installation` looks for this name
 
     def read_state(self) -> DevState | None:
         return _read(self._state_file, DevState)
