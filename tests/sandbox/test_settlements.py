@@ -121,10 +121,10 @@ async def story(rig, merchant):
     return by_api, batches
 
 
-async def sell(rig, merchant, reference, **cue):
+async def sell(rig, merchant, reference, **action):
     await merchant.order(reference)
     await rig.control(
-        "pay", reference=reference, outcome="success", webhooks=False, **{"method": "upi"} | cue
+        "pay", reference=reference, outcome="success", webhooks=False, **{"method": "upi"} | action
     )
 
 

@@ -11,8 +11,8 @@ from msgspec import Meta, Struct
 from ekbaar.core.clock import day_of
 from ekbaar.core.errors import NotFound
 from ekbaar.sandbox.bank import ACCOUNT_NUMBERS, AccountName
-from ekbaar.sandbox.control_routes import control, route, twin_named
-from ekbaar.sandbox.interfaces import Stage, Twin
+from ekbaar.sandbox.control_routes import control, get_fake, route
+from ekbaar.sandbox.interfaces import FakeGateway, SharedState
 from ekbaar.sandbox.scripted_payments import Paise
 from ekbaar.sandbox.settlement.billing import CreditKind, FeeMode
 from ekbaar.sandbox.settlement.cycle import Cycle
@@ -57,19 +57,19 @@ class _NewLine(Struct, forbid_unknown_fields=True):
 
 
 class BankControls:
-    def __init__(self, stage: Stage, twins: Mapping[str, Twin]) -> None:
-        self._stage = stage
-        self._twins = twins
+    def __init__(self, shared: SharedState, fakes: Mapping[str, FakeGateway]) -> None:
+        self._shared = shared
+        self._fakes = fakes
 
     def routes(self) -> list[web.RouteDef]:
         return [
-            route(self._stage, "GET", "files/{owner}", self._download),
-            control(self._stage, "POST", "differences", self._plant),
-            control(self._stage, "POST", "billing", self._set_billing),
-            control(self._stage, "POST", "billing/collect", self._collect),
-            control(self._stage, "POST", "billing/credits", self._buy_credits),
-            control(self._stage, "POST", "top-ups", self._top_up),
-            control(self._stage, "POST", "bank/lines", self._add_line),
+            route(self._shared, "GET", "files/{owner}", self._download),
+            control(self._shared, "POST", "differences", self._plant),
+            control(self._shared, "POST", "billing", self._set_billing),
+            control(self._shared, "POST", "billing/collect", self._collect),
+            control(self._shared, "POST", "billing/credits", self._buy_credits),
+            control(self._shared, "POST", "top-ups", self._top_up),
+            control(self._shared, "POST", "bank/lines", self._add_line),
         ]
 
     async def _download(self, http: web.Request) -> web.StreamResponse:
@@ -87,25 +87,25 @@ class BankControls:
         return response
 
     def _statement(self, asked: _Download) -> Iterator[Row]:
-        account, today = asked.account or "main", day_of(self._stage.runtime.now())
-        lines = self._stage.bank.lines(account)
+        account, today = asked.account or "main", day_of(self._shared.runtime.now())
+        lines = self._shared.bank.lines(account)
         first = day_of(lines[0].at) if lines else today
         return statement(ACCOUNT_NUMBERS[account], lines, asked.date or first, asked.date or today)
 
     def _report(self, provider: str, asked: _Download) -> Iterator[Row]:
-        if provider not in self._twins:
+        if provider not in self._fakes:
             raise NotFound("file", provider)
         if asked.account is not None:
             raise BadField("account", "is only for the bank's statement")
-        batches = self._stage.clearing.cycles[provider].batches.values()
-        return self._twins[provider].report([each for each in batches if asked.date in (None, each.day)])
+        batches = self._shared.clearing.cycles[provider].batches.values()
+        return self._fakes[provider].report([each for each in batches if asked.date in (None, each.day)])
 
     async def _plant(self, body: bytes) -> object:
         difference = decode(body, Difference).completed()
-        twin = twin_named(self._twins, difference.provider)
-        if difference.reference is not None and not twin.knows(difference.reference):
+        fake = get_fake(self._fakes, difference.provider)
+        if difference.reference is not None and not fake.has_order(difference.reference):
             raise NotFound(f"{difference.provider} order with the reference", difference.reference)
-        return self._stage.clearing.cycles[difference.provider].plant(difference)
+        return self._shared.clearing.cycles[difference.provider].plant(difference)
 
     async def _set_billing(self, body: bytes) -> object:
         asked = decode(body, _BillingMode)
@@ -117,7 +117,7 @@ class BankControls:
         asked = decode(body, _Collect)
         cycle = self._cycle(asked.provider)
         if asked.by == "bank":
-            cycle.billing.collect(self._stage.runtime.now())
+            cycle.billing.collect(self._shared.runtime.now())
         else:
             cycle.deduct_fees_due()
         return cycle.billing.now
@@ -125,16 +125,16 @@ class BankControls:
     async def _buy_credits(self, body: bytes) -> object:
         asked = decode(body, _Credits)
         billing = self._cycle(asked.provider).billing
-        billing.buy_credits(asked.kind, asked.amount_paise, self._stage.runtime.now())
+        billing.buy_credits(asked.kind, asked.amount_paise, self._shared.runtime.now())
         return billing.now
 
     def _cycle(self, provider: str) -> Cycle:
-        twin_named(self._twins, provider)
-        return self._stage.clearing.cycles[provider]
+        get_fake(self._fakes, provider)
+        return self._shared.clearing.cycles[provider]
 
     async def _top_up(self, body: bytes) -> object:
         paise = decode(body, _TopUp).amount_paise
-        bank, rails, now = self._stage.bank, self._stage.rails, self._stage.runtime.now()
+        bank, rails, now = self._shared.bank, self._shared.rails, self._shared.runtime.now()
         utr = rails.new_utr("NEFT")
         bank.post("main", now, -paise, f"INB/NEFT/{utr}/CASHFREE PAYOUTS/YES BANK/Wallet top up")
         bank.post("cashfree", now, paise, f"NEFT/{utr}/SANDBOX BAZAAR PRIVATE LIMITED/AXIS BANK/")
@@ -147,5 +147,5 @@ class BankControls:
         # This bank has no column for the UTR.
         if line.utr is not None and line.utr not in line.narration:
             line.narration = f"{'IMPS/P2A' if line.utr.isdecimal() else 'NEFT'}/{line.utr}/{line.narration}"
-        self._stage.bank.post(line.account, self._stage.runtime.now(), paise, line.narration)
+        self._shared.bank.post(line.account, self._shared.runtime.now(), paise, line.narration)
         return line

@@ -14,10 +14,10 @@ from ekbaar.core.errors import NotFound
 from ekbaar.core.money import paise_from_rupees, rupees_from_paise
 from ekbaar.sandbox.books import Entry
 from ekbaar.sandbox.control_routes import control, route
-from ekbaar.sandbox.interfaces import Stage
+from ekbaar.sandbox.interfaces import SharedState
 from ekbaar.sandbox.network import response
 from ekbaar.sandbox.rails import IFSC_PATTERN, Rail, carries
-from ekbaar.sandbox.scripted_payments import CannotHappen, Word
+from ekbaar.sandbox.scripted_payments import CannotHappen, ShortText
 from ekbaar.sandbox.sheets import XLSX_TYPE, csv_chunks, xlsx
 from ekbaar.sandbox.wire import BadField, decode, decode_text_fields, json_reply
 
@@ -53,7 +53,7 @@ _HEADINGS: dict[LayoutName, str] = {
     "hdfc": "Customer Reference Number,Beneficiary Account Number,Instrument Amount,Status,UTR No,Reject Reason",
     "icici": "REF_NO,BENE_ACC_NO,AMOUNT,STATUS,UTR NO,Rejection_Reason",
 }
-_WORDS: dict[LayoutName, dict[Status, str]] = {
+_STATUS_TEXTS: dict[LayoutName, dict[Status, str]] = {
     "plain": {"paid": "Paid", "rejected": "Rejected", "returned": "Returned"},
     "hdfc": {"paid": "E", "rejected": "R", "returned": "R"},
     "icici": {"paid": "Success", "rejected": "Failure", "returned": "Reversed"},
@@ -80,7 +80,7 @@ class _Upload(Struct):
     lines: list[_Line]
 
 
-class _Terms(Struct, forbid_unknown_fields=True):
+class _UploadOptions(Struct, forbid_unknown_fields=True):
     name: Annotated[str, Meta(pattern=r"^[A-Za-z0-9_.-]{0,100}\Z")] = ""
     # One for each line that is paid, one for all that are paid, or one for the whole file with rejections credited.
     debit: Literal["each", "paid", "whole"] = "each"
@@ -90,50 +90,50 @@ class _Terms(Struct, forbid_unknown_fields=True):
 
 
 class _Return(Struct, forbid_unknown_fields=True):
-    reference: Word
+    reference: ShortText
 
 
 class BulkFiles:
-    def __init__(self, stage: Stage) -> None:
-        self._stage = stage
-        self._uploads = stage.store.table("bank.uploads", _Upload)
+    def __init__(self, shared: SharedState) -> None:
+        self._shared = shared
+        self._uploads = shared.store.table("bank.uploads", _Upload)
 
     def routes(self) -> list[web.RouteDef]:
         return [
-            route(self._stage, "POST", "bank/files", self._upload),
-            route(self._stage, "GET", "bank/files/{id}/response", self._respond),
-            control(self._stage, "POST", "bank/returns", self._return),
+            route(self._shared, "POST", "bank/files", self._upload),
+            route(self._shared, "GET", "bank/files/{id}/response", self._respond),
+            control(self._shared, "POST", "bank/returns", self._return),
         ]
 
     async def _upload(self, http: web.Request) -> web.Response:
-        terms = decode_text_fields(http.query, _Terms)
+        options = decode_text_fields(http.query, _UploadOptions)
         layout, lines = _read(await http.read())
-        upload = _Upload(str(len(self._uploads) + 1), layout, terms.narration == "reference", lines)
-        refused = dict.fromkeys(terms.reject.split(","), "Beneficiary bank offline")
-        if terms.duplicates == "reject":
+        upload = _Upload(str(len(self._uploads) + 1), layout, options.narration == "reference", lines)
+        refused = dict.fromkeys(options.reject.split(","), "Beneficiary bank offline")
+        if options.duplicates == "reject":
             refused |= {line.reference: "Duplicate customer reference" for _, line in self._all_lines()}
         for line in lines:
-            is_invalid = self._stage.rails.account(line.account_number).status == "invalid"
+            is_invalid = self._shared.rails.account(line.account_number).status == "invalid"
             if reason := refused.get(line.reference, "Invalid beneficiary account number" * is_invalid):
                 line.status, line.reason = "rejected", reason
             else:
-                line.utr = self._stage.rails.new_utr(line.rail)
-                self._note(line, line.amount_paise)
-        self._debit(upload, terms)
+                line.utr = self._shared.rails.new_utr(line.rail)
+                self._record(line, line.amount_paise)
+        self._debit(upload, options)
         self._uploads.put(upload.id, upload)
-        self._stage.store.commit()
+        self._shared.store.commit()
         paid = [line.amount_paise for line in lines if line.status == "paid"]
         counts = {"paid": len(paid), "rejected": len(lines) - len(paid), "amount_paise": sum(paid)}
         return response(json_reply({"id": upload.id, "layout": layout, **counts}))
 
-    def _debit(self, upload: _Upload, terms: _Terms) -> None:
+    def _debit(self, upload: _Upload, options: _UploadOptions) -> None:
         paid = [line for line in upload.lines if line.status == "paid"]
-        if terms.debit == "each":
+        if options.debit == "each":
             for line in paid:
                 self._post(-line.amount_paise, f"INB/{line.rail}/{line.utr}/{_payee(upload, line)}")
             return
-        debited = upload.lines if terms.debit == "whole" else paid
-        self._post(-sum(line.amount_paise for line in debited), f"BULK UPLOAD/{upload.id}/{terms.name}")
+        debited = upload.lines if options.debit == "whole" else paid
+        self._post(-sum(line.amount_paise for line in debited), f"BULK UPLOAD/{upload.id}/{options.name}")
         for line in debited:
             if line.status == "rejected":
                 self._post(line.amount_paise, f"BULK REJECT/{line.reference}")
@@ -141,9 +141,9 @@ class BulkFiles:
     async def _respond(self, http: web.Request) -> web.Response:
         if (upload := self._uploads.get(http.match_info["id"])) is None:
             raise NotFound("upload", http.match_info["id"])
-        words = _WORDS[upload.layout]
+        words = _STATUS_TEXTS[upload.layout]
         if upload.layout == "axis":
-            today = f"{day_of(self._stage.runtime.now()):%Y-%m-%d}"
+            today = f"{day_of(self._shared.runtime.now()):%Y-%m-%d}"
             text = "".join(_axis_row(line, words[line.status], today) for line in upload.lines)
             return web.Response(text=text)
         rows: list[Sequence[str | Decimal]] = [_HEADINGS[upload.layout].split(",")]
@@ -166,7 +166,7 @@ class BulkFiles:
             if line.status == "paid":
                 line.status, line.reason = "returned", "Account closed"
                 self._post(line.amount_paise, f"{line.rail}/RETURN/{line.utr}/AC04/{_payee(upload, line)}")
-                self._note(line, 0)
+                self._record(line, 0)
                 self._uploads.put(upload.id, upload)
                 return {"id": upload.id, "reference": reference, "utr": line.utr}
         raise CannotHappen(f"{reference} was rejected or has come back, so nothing can return.")
@@ -175,11 +175,11 @@ class BulkFiles:
         return ((upload, line) for upload in self._uploads.newest_first() for line in upload.lines)
 
     def _post(self, paise: int, narration: str) -> None:
-        self._stage.bank.post("main", self._stage.runtime.now(), paise, narration)
+        self._shared.bank.post("main", self._shared.runtime.now(), paise, narration)
 
-    def _note(self, line: _Line, held_paise: int) -> None:
+    def _record(self, line: _Line, held_paise: int) -> None:
         entry = Entry("bank_file", line.utr, line.reference, held_paise, line.account_number)
-        self._stage.books.write("payouts", entry)
+        self._shared.books.write("payouts", entry)
 
 
 def _payee(upload: _Upload, line: _Line) -> str:

@@ -7,57 +7,62 @@ from aiohttp import web
 from msgspec import structs
 
 from ekbaar.core.errors import ApiError, Invalid, NotFound
-from ekbaar.sandbox.interfaces import Stage, Twin
+from ekbaar.sandbox.interfaces import FakeGateway, SharedState
 from ekbaar.sandbox.network import response
-from ekbaar.sandbox.scripted_payments import Cue, Played
+from ekbaar.sandbox.scripted_payments import ActionResult, ScriptedAction
 from ekbaar.sandbox.wire import BadField, json_reply
 
 
-def control(stage: Stage, method: str, name: str, act: Callable[[bytes], Awaitable[object]]) -> web.RouteDef:
+def control(
+    shared: SharedState, method: str, name: str, act: Callable[[bytes], Awaitable[object]]
+) -> web.RouteDef:
     """A call that takes JSON and gives JSON."""
 
     async def answer(http: web.Request) -> web.Response:
         document = await act(await http.read())
-        stage.store.commit()
+        shared.store.commit()
         return response(json_reply(document))
 
-    return route(stage, method, name, answer)
+    return route(shared, method, name, answer)
 
 
 def route(
-    stage: Stage, method: str, name: str, answer: Callable[[web.Request], Awaitable[web.StreamResponse]]
+    shared: SharedState,
+    method: str,
+    name: str,
+    answer: Callable[[web.Request], Awaitable[web.StreamResponse]],
 ) -> web.RouteDef:
     async def handle(http: web.Request) -> web.StreamResponse:
         await http.read()  # first, so that no time passes between catching up and acting
-        stage.clearing.catch_up()
-        stage.store.commit()
+        shared.clearing.catch_up()
+        shared.store.commit()
         try:
             return await answer(http)
-        except ApiError as refusal:
-            status = 400 if isinstance(refusal, Invalid) else 404 if isinstance(refusal, NotFound) else 409
-            return response(
-                json_reply({"code": refusal.code, "detail": str(refusal), **refusal.facts}, status)
-            )
+        except ApiError as error:
+            status = 400 if isinstance(error, Invalid) else 404 if isinstance(error, NotFound) else 409
+            return response(json_reply({"code": error.code, "detail": str(error), **error.facts}, status))
 
     return web.route(method, f"/control/{name}", handle)
 
 
-async def tell(stage: Stage, cue: Cue, provider: str, played: Played) -> object:
+async def deliver_webhooks(
+    shared: SharedState, action: ScriptedAction, provider: str, result: ActionResult
+) -> object:
     """Send the webhooks of what was just played, and wait for their first delivery."""
-    deliveries = stage.webhooks.commit(withhold=not cue.webhooks)
+    deliveries = shared.webhooks.commit(withhold=not action.webhooks)
     # Shielded, so that a caller who hangs up does not take the webhooks with it.
     statuses = await asyncio.gather(*map(asyncio.shield, deliveries))
-    return {"provider": provider, **structs.asdict(played), "statuses": statuses}
+    return {"provider": provider, **structs.asdict(result), "statuses": statuses}
 
 
-def twin_named(twins: Mapping[str, Twin], provider: str) -> Twin:
-    if provider not in twins:
-        raise BadField("provider", f"must be one of {', '.join(twins)}")
-    return twins[provider]
+def get_fake(fakes: Mapping[str, FakeGateway], provider: str) -> FakeGateway:
+    if provider not in fakes:
+        raise BadField("provider", f"must be one of {', '.join(fakes)}")
+    return fakes[provider]
 
 
-def provider_of(twins: Mapping[str, Twin], reference: str) -> str:
-    for provider, twin in twins.items():
-        if twin.knows(reference):
+def provider_of(fakes: Mapping[str, FakeGateway], reference: str) -> str:
+    for provider, fake in fakes.items():
+        if fake.has_order(reference):
             return provider
     raise NotFound("order with the reference", reference)

@@ -73,7 +73,7 @@ class Faults:
     def in_force(self) -> list[Fault]:
         return [fault for _, fault in self._faults.items()]
 
-    def strike(self, provider: str, call: Call) -> FaultKind | None:
+    def take_fault(self, provider: str, call: Call) -> FaultKind | None:
         """The oldest fault that hits this call, which uses up one of its times."""
         if self.are_suspended:
             return None

@@ -12,13 +12,13 @@ from ekbaar.sandbox.faults import Faults
 from ekbaar.sandbox.ids import Ids
 from ekbaar.sandbox.rails import Rails, Transfer
 from ekbaar.sandbox.saved_cards import SavedCard
-from ekbaar.sandbox.scripted_payments import DashboardRefund, MoveDispute, Pay, Played, SettleRefund
+from ekbaar.sandbox.scripted_payments import ActionResult, DashboardRefund, MoveDispute, Pay, SettleRefund
 from ekbaar.sandbox.settlement.batches import Batch
 from ekbaar.sandbox.settlement.clearing import Clearing
 from ekbaar.sandbox.sheets import Row
 from ekbaar.sandbox.store import Store
 from ekbaar.sandbox.tariffs import Tariffs
-from ekbaar.sandbox.webhooks import Postage, Webhooks
+from ekbaar.sandbox.webhooks import DeliveryPolicy, Webhooks
 from ekbaar.sandbox.wire import Endpoint, Reply
 
 
@@ -30,7 +30,7 @@ class Account:
 
 
 @dataclass(frozen=True, slots=True)
-class Stage:
+class SharedState:
     runtime: Runtime
     store: Store
     ids: Ids
@@ -43,47 +43,47 @@ class Stage:
     clearing: Clearing
 
 
-class Product(Protocol):
+class FakeApi(Protocol):
     """No method awaits, so each is atomic. Each makes all its checks before its first change."""
 
     endpoints: list[Endpoint]
     idempotency_header: str
-    delivery_policy: Postage
+    delivery_policy: DeliveryPolicy
 
-    def refusal(self, status: int) -> Reply:
+    def error_reply(self, status: int) -> Reply:
         """This aggregator's own 400, 401, 429 or 500."""
 
 
-class PayoutTwin(Product, Protocol):
-    def announce(self, transfer: Transfer) -> Played:
+class FakePayoutProvider(FakeApi, Protocol):
+    def emit(self, transfer: Transfer) -> ActionResult:
         """Tell the merchant where the transfer now stands."""
 
 
-class Twin(Product, Protocol):
+class FakeGateway(FakeApi, Protocol):
     """An aggregator's gateway."""
 
     @property
-    def payouts(self) -> PayoutTwin: ...
+    def payouts(self) -> FakePayoutProvider: ...
 
-    def knows(self, reference: str) -> bool: ...
+    def has_order(self, reference: str) -> bool: ...
 
-    def asked_paise(self, reference: str) -> int: ...
+    def order_paise(self, reference: str) -> int: ...
 
     def saved_cards(self, reference: str) -> list[SavedCard] | None:
         """Those that the order's page offers. None if it can save none."""
 
-    def pay(self, cue: Pay) -> Played: ...
+    def pay(self, action: Pay) -> ActionResult: ...
 
-    def refund(self, cue: DashboardRefund) -> Played: ...
+    def refund(self, action: DashboardRefund) -> ActionResult: ...
 
-    def settle_refund(self, cue: SettleRefund) -> Played: ...
+    def settle_refund(self, action: SettleRefund) -> ActionResult: ...
 
-    def move_dispute(self, cue: MoveDispute) -> Played: ...
+    def move_dispute(self, action: MoveDispute) -> ActionResult: ...
 
     def report(self, batches: Sequence[Batch]) -> Iterator[Row]:
         """The settlement report that its dashboard gives."""
 
-    def change_quirks(self, switches: Mapping[str, object]) -> object:
+    def change_quirks(self, flags: Mapping[str, object]) -> object:
         """Returns all the switches as they now stand."""
 
     def next_due(self) -> datetime | None:
@@ -97,4 +97,4 @@ class Aggregator:
     name: str
     sample_account: Account
     sample_payout_account: Mapping[str, object]  # as arguments for `PayoutSettings`
-    twin: Callable[[Stage, Account], Twin]
+    create_fake: Callable[[SharedState, Account], FakeGateway]

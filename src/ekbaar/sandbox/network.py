@@ -9,18 +9,18 @@ from aiohttp import web
 from msgspec import Struct
 
 from ekbaar.sandbox.faults import FaultKind
-from ekbaar.sandbox.interfaces import Product, Stage
+from ekbaar.sandbox.interfaces import FakeApi, SharedState
 from ekbaar.sandbox.wire import Call, Endpoint, Reply, Request, Upload
 
 _CALLS_KEPT = 10_000
 _BODY_BYTES_KEPT = 8192
 
-_REFUSALS = {"http_400": 400, "http_401": 401, "http_429": 429, "http_500": 500}
+_ERROR_STATUSES = {"http_400": 400, "http_401": 401, "http_429": 429, "http_500": 500}
 # From a proxy in front of the aggregator, which knows nothing of its error format.
 _BAD_GATEWAY = Reply(502, b"<html><title>502</title><body><h1>Bad Gateway</h1></body></html>", "text/html")
 
 
-class NotedCall(Struct, frozen=True):
+class RecordedCall(Struct, frozen=True):
     provider: str
     call: Call
     method: str
@@ -32,17 +32,17 @@ class NotedCall(Struct, frozen=True):
 
 
 class Network:
-    def __init__(self, stage: Stage) -> None:
-        self._stage = stage
+    def __init__(self, shared: SharedState) -> None:
+        self._shared = shared
         self._released = asyncio.Event()
         self._held_keys: Counter[tuple[str, str | None]] = Counter()
-        self.recent_calls: deque[NotedCall] = deque(maxlen=_CALLS_KEPT)
+        self.recent_calls: deque[RecordedCall] = deque(maxlen=_CALLS_KEPT)
         self.total_calls = 0
 
-    def routes(self, provider: str, twin: Product) -> list[web.RouteDef]:
+    def routes(self, provider: str, fake: FakeApi) -> list[web.RouteDef]:
         return [
-            web.route(each.method, f"/{provider}{each.path}", partial(self._carry, provider, twin, each))
-            for each in twin.endpoints
+            web.route(each.method, f"/{provider}{each.path}", partial(self._handle, provider, fake, each))
+            for each in fake.endpoints
         ]
 
     def release_replies(self) -> int:
@@ -51,31 +51,31 @@ class Network:
         self._released = asyncio.Event()
         return self._held_keys.total()
 
-    async def _carry(
-        self, provider: str, twin: Product, endpoint: Endpoint, http: web.Request
+    async def _handle(
+        self, provider: str, fake: FakeApi, endpoint: Endpoint, http: web.Request
     ) -> web.StreamResponse:
-        request = await _read(http, provider, twin.idempotency_header)
-        self._stage.clearing.catch_up()
+        request = await _read(http, provider, fake.idempotency_header)
+        self._shared.clearing.catch_up()
         fault = None
         if endpoint.call is not None:
-            fault = self._stage.faults.strike(provider, endpoint.call)
-            self._note(provider, endpoint.call, http, request, fault)
+            fault = self._shared.faults.take_fault(provider, endpoint.call)
+            self._record(provider, endpoint.call, http, request, fault)
 
         reply = None
-        if fault in _REFUSALS:
-            reply = twin.refusal(_REFUSALS[fault])
+        if fault in _ERROR_STATUSES:
+            reply = fake.error_reply(_ERROR_STATUSES[fault])
         elif fault not in ("drop_request", "timeout"):
             request.key_is_busy = (provider, request.idempotency_key) in self._held_keys
             request.balance_is_low = fault == "low_balance"
             reply = endpoint.answer(request)
-        self._stage.webhooks.commit()
+        self._shared.webhooks.commit()
 
         if fault == "timeout":
             await asyncio.Event().wait()  # cancelled when the client hangs up
         if fault == "hold_reply":
             await self._hold(provider, request.idempotency_key)
         if reply is None or fault == "drop_reply":
-            return _cut(http)
+            return _abort(http)
         return response(_BAD_GATEWAY if fault == "http_502" else reply)
 
     async def _hold(self, provider: str, key: str | None) -> None:
@@ -86,13 +86,13 @@ class Network:
         finally:
             self._held_keys -= held
 
-    def _note(
+    def _record(
         self, provider: str, call: Call, http: web.Request, request: Request, fault: FaultKind | None
     ) -> None:
         is_multipart = http.content_type == "multipart/form-data"
         self.total_calls += 1
         self.recent_calls.append(
-            NotedCall(
+            RecordedCall(
                 provider=provider,
                 call=call,
                 method=http.method,
@@ -147,7 +147,7 @@ def _printable(text: str) -> str:
     return text.encode(errors="replace").decode()
 
 
-def _cut(http: web.Request) -> web.StreamResponse:
+def _abort(http: web.Request) -> web.StreamResponse:
     if http.transport is not None:
         http.transport.abort()
     return web.Response()  # has nowhere to go

@@ -8,19 +8,19 @@ from msgspec import Struct, structs
 from ekbaar.sandbox.store import Store
 from ekbaar.sandbox.wire import decode, encode
 
-Switches = TypeVar("Switches", bound=Struct, covariant=True)
+QuirkFlags = TypeVar("Switches", bound=Struct, covariant=True)
 
 
-class Quirks(Generic[Switches]):
-    def __init__(self, store: Store, provider: str, defaults: Switches) -> None:
+class Quirks(Generic[QuirkFlags]):
+    def __init__(self, store: Store, provider: str, defaults: QuirkFlags) -> None:
         self._table = store.table(f"{provider}.quirks", type(defaults))
         self._defaults = defaults
 
     @property
-    def now(self) -> Switches:
+    def now(self) -> QuirkFlags:
         return self._table.get("now") or self._defaults
 
-    def change(self, switches: Mapping[str, object]) -> None:
+    def change(self, flags: Mapping[str, object]) -> None:
         """Switches that are not named stay as they are."""
-        merged = {**structs.asdict(self.now), **switches}
+        merged = {**structs.asdict(self.now), **flags}
         self._table.put("now", decode(encode(merged), type(self._defaults)))

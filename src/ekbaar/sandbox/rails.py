@@ -4,7 +4,7 @@ import re
 from datetime import date, datetime
 from typing import Literal, NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from ekbaar.core.clock import IST, day_of
 from ekbaar.core.runtime import Runtime
@@ -39,7 +39,7 @@ _MIN_RTGS_PAISE = 2_00_000_00
 _RETURN_CODES = {ACCOUNT_CLOSED: "AC04", ACCOUNT_INVALID: "AC01"}
 
 
-class Payer(NamedTuple):
+class SourceAccount(NamedTuple):
     provider: str
     account: AccountName
 
@@ -53,7 +53,7 @@ class Payee(Struct, frozen=True):
 
 class Transfer(Struct, kw_only=True):
     id: str
-    payer: Payer
+    source: SourceAccount = field(name="payer")  # its name in saved state
     reference: str
     payee: Payee
     amount_paise: int
@@ -135,7 +135,7 @@ class Rails:
 
     def collect_fees(self, transfer: Transfer, *, before: date) -> bool:
         """The transfer takes what is owed for earlier days. If that is nothing, it is carried forward."""
-        provider = transfer.payer.provider
+        provider = transfer.source.provider
         days = self.uncollected_fees(provider)
         owed_paise = sum(paise for day, paise in days if day < before)
         left = {day: paise for day, paise in days if day >= before}
@@ -150,16 +150,16 @@ class Rails:
 
     def _charge(self, transfer: Transfer, paise: int, narration: str) -> None:
         if transfer.is_fee_collected_later:
-            provider, today = transfer.payer.provider, day_of(self._runtime.now())
+            provider, today = transfer.source.provider, day_of(self._runtime.now())
             days = self._uncollected.get(provider) or {}
             self._uncollected.put(provider, days | {today: days.get(today, 0) + paise})
         else:
-            self._post(transfer.payer, -paise, narration)
+            self._post(transfer.source, -paise, narration)
 
     # Transfers
 
     def send(self, transfer: Transfer, *, without_funds: Literal["fail", "queue"] | None = None) -> None:
-        provider = transfer.payer.provider
+        provider = transfer.source.provider
         transfer.fee = self._payout_fee(provider)
         self.add_funds(provider, -transfer.cost_paise)
         account = self.account(transfer.payee.account_number)
@@ -177,18 +177,20 @@ class Rails:
         else:
             self._follow_mode(transfer)
 
-    def settle(self, transfer: Transfer, cue: SettlePayout) -> None:
-        failure: TransferStatus = "stranded" if cue.debited else "failed"
-        ends_as: TransferStatus = "paid" if cue.outcome == "success" else failure
+    def settle(self, transfer: Transfer, action: SettlePayout) -> None:
+        failure: TransferStatus = "stranded" if action.debited else "failed"
+        ends_as: TransferStatus = "paid" if action.outcome == "success" else failure
         if transfer.status == ends_as:
             return
         if transfer.status != "pending":
-            raise CannotHappen(f"{cue.reference} is already {transfer.status}. A paid one can be returned.")
+            raise CannotHappen(
+                f"{action.reference} is already {transfer.status}. A paid one can be returned."
+            )
         if ends_as == "failed":
-            self._fail(transfer, cue.reason)
+            self._fail(transfer, action.reason)
         else:
             self._debit(transfer)
-            self._move(transfer, ends_as, cue.reason if ends_as == "stranded" else None)
+            self._move(transfer, ends_as, action.reason if ends_as == "stranded" else None)
 
     def revive(self, transfer: Transfer) -> None:
         """The bank pays one that had been reported as failed."""
@@ -199,34 +201,34 @@ class Rails:
                 f"{transfer.reference} is {transfer.status}. Only a failed one can be revived."
             )
         transfer.was_revived = True
-        self.add_funds(transfer.payer.provider, -transfer.cost_paise)
+        self.add_funds(transfer.source.provider, -transfer.cost_paise)
         self._debit(transfer)
         self._move(transfer, "paid")
 
-    def send_back(self, transfer: Transfer, cue: ReturnPayout) -> None:
+    def send_back(self, transfer: Transfer, action: ReturnPayout) -> None:
         if transfer.status == "returned":
             return
         if transfer.status == "failed":
-            raise CannotHappen(f"{cue.reference} failed before any money left, so none can return.")
+            raise CannotHappen(f"{action.reference} failed before any money left, so none can return.")
         if transfer.status == "pending":
             self._debit(transfer)
-        reason = transfer.reason if transfer.status == "stranded" and transfer.reason else cue.reason
+        reason = transfer.reason if transfer.status == "stranded" and transfer.reason else action.reason
         code, name = _RETURN_CODES.get(reason, "R11"), _as_printed(transfer.payee.name)
         narration = f"{transfer.rail}/RETURN/{transfer.utr}/{code}/{name}/{transfer.narration}"
-        self._post(transfer.payer, transfer.amount_paise, narration)
+        self._post(transfer.source, transfer.amount_paise, narration)
         self._charge(transfer, -transfer.fee.total_paise, f"PAYOUT CHRG REVERSAL/{transfer.utr}/INCL GST")
-        self.add_funds(transfer.payer.provider, transfer.cost_paise)
+        self.add_funds(transfer.source.provider, transfer.cost_paise)
         self._move(transfer, "returned", reason)
 
-    def drop_penny(self, payer: Payer, account_number: str, name: str) -> PennyDrop:
+    def drop_penny(self, source: SourceAccount, account_number: str, name: str) -> PennyDrop:
         """The account is in the name given, unless told otherwise. There is no fee if no rupee is sent."""
         account = self.account(account_number)
         if account.status == "invalid" or account.status == "no_verdict":
             return PennyDrop(account.status, account.slow)
         utr = self._ids.utr()
-        fee = Fee.with_gst(self._tariffs[payer.provider].penny_drop_paise)
-        self._post(payer, -PENNY_PAISE, f"IMPS/P2A/{utr}/{_as_printed(name)}/Account validation")
-        self._post(payer, -fee.total_paise, f"ACCT VALIDATION CHRG/{utr}/INCL GST")
+        fee = Fee.with_gst(self._tariffs[source.provider].penny_drop_paise)
+        self._post(source, -PENNY_PAISE, f"IMPS/P2A/{utr}/{_as_printed(name)}/Account validation")
+        self._post(source, -fee.total_paise, f"ACCT VALIDATION CHRG/{utr}/INCL GST")
         name_at_bank = name if account.name_at_bank is None else account.name_at_bank
         return PennyDrop("valid", account.slow, name_at_bank or None, utr)
 
@@ -241,7 +243,7 @@ class Rails:
                 return f"UTIBR5{self._runtime.now().astimezone(IST):%Y%m%d}{number[-8:]}"
 
     def _follow_mode(self, transfer: Transfer) -> None:
-        mode = self._faults.next_payout_mode(transfer.payer.provider)
+        mode = self._faults.next_payout_mode(transfer.source.provider)
         match mode.outcome:
             case "pending":
                 self._move(transfer, "pending")
@@ -252,7 +254,7 @@ class Rails:
                 self._move(transfer, "paid")
 
     def _fail(self, transfer: Transfer, reason: str) -> None:
-        self.add_funds(transfer.payer.provider, transfer.cost_paise)
+        self.add_funds(transfer.source.provider, transfer.cost_paise)
         self._move(transfer, "failed", reason)
 
     def _debit(self, transfer: Transfer) -> None:
@@ -260,20 +262,20 @@ class Rails:
         channel = "IMPS/P2A" if transfer.rail == "IMPS" else f"INB/{transfer.rail}"
         payee = transfer.payee
         narration = f"{channel}/{utr}/{_as_printed(payee.name)}/{payee.ifsc[:4]}/{transfer.narration}"
-        self._post(transfer.payer, -transfer.amount_paise, narration)
+        self._post(transfer.source, -transfer.amount_paise, narration)
         self._charge(transfer, transfer.fee.total_paise, f"PAYOUT CHRG/{utr}/INCL GST")
 
     def _move(self, transfer: Transfer, status: TransferStatus, reason: str | None = None) -> None:
         transfer.status, transfer.reason, transfer.updated_at = status, reason, self._runtime.now()
         self.transfers.put(transfer.id, transfer)
         held_paise = transfer.amount_paise if status == "paid" else 0
-        provider, account_number = transfer.payer.provider, transfer.payee.account_number
+        provider, account_number = transfer.source.provider, transfer.payee.account_number
         self._books.write(
             "payouts", Entry(provider, transfer.id, transfer.reference, held_paise, account_number)
         )
 
-    def _post(self, payer: Payer, paise: int, narration: str) -> None:
-        self._bank.post(payer.account, self._runtime.now(), paise, narration)
+    def _post(self, source: SourceAccount, paise: int, narration: str) -> None:
+        self._bank.post(source.account, self._runtime.now(), paise, narration)
 
     def account(self, number: str) -> PayeeAccount:
         return self._accounts.get(number) or PayeeAccount(number)

@@ -6,7 +6,7 @@ from datetime import datetime
 from msgspec import Struct
 
 from ekbaar.core.runtime import Runtime
-from ekbaar.sandbox.scripted_payments import CannotHappen, Pay, Played
+from ekbaar.sandbox.scripted_payments import ActionResult, CannotHappen, Pay
 from ekbaar.sandbox.store import Store
 
 LAST_FOUR = "1111"  # of the one card that every buyer has
@@ -40,19 +40,19 @@ class SavedCards:
         card.is_deleted = True
         self._cards.put(card.id, card)
 
-    def pay(self, cue: Pay, customer_id: str | None, play: Callable[[Pay], Played]) -> Played:
+    def pay(self, action: Pay, customer_id: str | None, play: Callable[[Pay], ActionResult]) -> ActionResult:
         """`customer_id` is that of the order's page. A card is saved only by a payment that succeeds."""
-        if not (cue.save_card or cue.saved_card):
-            return play(cue)
+        if not (action.save_card or action.saved_card):
+            return play(action)
         if customer_id is None:
-            raise CannotHappen(f"{cue.reference} has no page that takes cards for a customer.")
-        if cue.saved_card and not self.find(customer_id, cue.saved_card):
-            raise CannotHappen(f"{cue.saved_card} is not among the cards of this order's customer.")
-        played = play(cue)
-        is_saved = cue.saved_card or any(
-            card.charge_id == played.id for card in self.by_customer[customer_id]
+            raise CannotHappen(f"{action.reference} has no page that takes cards for a customer.")
+        if action.saved_card and not self.find(customer_id, action.saved_card):
+            raise CannotHappen(f"{action.saved_card} is not among the cards of this order's customer.")
+        result = play(action)
+        is_saved = action.saved_card or any(
+            card.charge_id == result.id for card in self.by_customer[customer_id]
         )
-        if cue.effect() == "success" and not is_saved:
-            card = SavedCard(self._new_id(), customer_id, played.id, self._runtime.now())
+        if action.effect() == "success" and not is_saved:
+            card = SavedCard(self._new_id(), customer_id, result.id, self._runtime.now())
             self._cards.put(card.id, card)
-        return played
+        return result

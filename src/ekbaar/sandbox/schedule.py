@@ -16,21 +16,21 @@ class Job(Struct, frozen=True, order=True):
 
 class Schedule:
     def __init__(self, store: Store, name: str) -> None:
-        self._owed = store.table(name, Job)
+        self._pending = store.table(name, Job)
         self._waiting: list[Job] = []
         self.resume()
 
     def resume(self) -> None:
         """Wait again for every job that was taken and never finished."""
-        self._waiting = sorted(self._owed.newest_first())
+        self._waiting = sorted(self._pending.newest_first())
 
     def add(self, job: Job) -> None:
-        self._owed.put(job.subject, job)
+        self._pending.put(job.subject, job)
         heapq.heappush(self._waiting, job)
 
     def begin(self, job: Job) -> None:
         """Owe a job that the caller takes at once."""
-        self._owed.put(job.subject, job)
+        self._pending.put(job.subject, job)
 
     def next_due(self) -> datetime | None:
         return self._waiting[0].due_at if self._waiting else None
@@ -43,4 +43,4 @@ class Schedule:
         return due
 
     def finish(self, job: Job) -> None:
-        self._owed.delete(job.subject)
+        self._pending.delete(job.subject)

@@ -10,7 +10,7 @@ from ekbaar.core.money import MAX_AMOUNT_PAISE
 from ekbaar.sandbox.wire import BadField, MissingField
 
 Paise = Annotated[int, Meta(gt=0, le=MAX_AMOUNT_PAISE)]
-Word = Annotated[str, Meta(min_length=1, max_length=100)]
+ShortText = Annotated[str, Meta(min_length=1, max_length=100)]
 
 Instrument = Literal["upi", "card", "netbanking", "wallet"]
 Outcome = Literal["success", "failure", "authorized", "returned", "dropped", "pending"]
@@ -44,27 +44,27 @@ class _Named(Protocol):
 Named = TypeVar("Named", bound=_Named)
 
 
-def named(among: Sequence[Named], field: str, wanted_id: str) -> Named:
+def find_by_id(among: Sequence[Named], field: str, wanted_id: str) -> Named:
     found = next((each for each in among if each.id == wanted_id), None)
     if found is None:
         raise BadField(field, f"must be one of: {', '.join(each.id for each in among) or 'there are none'}")
     return found
 
 
-class Cue(Struct, frozen=True, forbid_unknown_fields=True):
-    reference: Word
+class ScriptedAction(Struct, frozen=True, forbid_unknown_fields=True):
+    reference: ShortText
     webhooks: bool = True
 
 
-class Pay(Cue, frozen=True):
+class Pay(ScriptedAction, frozen=True):
     outcome: Outcome | None = None
     amount_paise: Paise | None = None
-    reason: Word | None = None
+    reason: ShortText | None = None
     method: Instrument | None = None
     again: bool = False
-    raw_status: Word | None = None
+    raw_status: ShortText | None = None
     save_card: bool = False
-    saved_card: Word | None = None  # the id of the one to pay with
+    saved_card: ShortText | None = None  # the id of the one to pay with
 
     def effect(self) -> Outcome:
         """Behind a status that nobody has heard of, the payment is still open and no money has moved."""
@@ -75,16 +75,16 @@ class Pay(Cue, frozen=True):
         return self.outcome
 
 
-class OfCapture(Cue, frozen=True):
-    payment_id: Word | None = None  # the aggregator's, for an order that was paid more than once
+class ActionOnCapture(ScriptedAction, frozen=True):
+    payment_id: ShortText | None = None  # the aggregator's, for an order that was paid more than once
 
     def payment_among(self, captures: Sequence[Named]) -> Named:
         if not captures:
             raise CannotHappen(f"{self.reference} has no captured payment.")
-        return named(captures, "payment_id", self.payment_id) if self.payment_id else captures[0]
+        return find_by_id(captures, "payment_id", self.payment_id) if self.payment_id else captures[0]
 
 
-class DashboardRefund(OfCapture, frozen=True):
+class DashboardRefund(ActionOnCapture, frozen=True):
     amount_paise: Paise | None = None
 
     def amount_within(self, refundable_paise: int) -> int:
@@ -95,11 +95,11 @@ class DashboardRefund(OfCapture, frozen=True):
         return self.amount_paise or refundable_paise
 
 
-class SettleRefund(Cue, frozen=True, kw_only=True):
+class SettleRefund(ScriptedAction, frozen=True, kw_only=True):
     outcome: Literal["success", "failure"]
 
 
-class Standing(Struct, frozen=True):
+class DisputeStanding(Struct, frozen=True):
     """Where a dispute stands."""
 
     amount_paise: int
@@ -125,12 +125,12 @@ class Standing(Struct, frozen=True):
         return deducted_paise - (self.amount_paise if paid_by_refund == "refund_debited" else 0)
 
 
-class MoveDispute(OfCapture, frozen=True, kw_only=True):
+class MoveDispute(ActionOnCapture, frozen=True, kw_only=True):
     status: DisputeStatus
     amount_paise: Paise | None = None
     debit_paise: Paise | None = None
     phase: DisputePhase | None = None
-    id: Word | None = None
+    id: ShortText | None = None
     again: bool = False
 
     def dispute_among(self, disputes: Sequence[Named]) -> Named | None:
@@ -138,21 +138,21 @@ class MoveDispute(OfCapture, frozen=True, kw_only=True):
         if self.id and self.again:
             raise BadField("id", "cannot go with `again`, which opens a new dispute")
         if self.id:
-            return named(disputes, "id", self.id)
+            return find_by_id(disputes, "id", self.id)
         return disputes[-1] if disputes and not self.again else None
 
-    def applied_to(self, standing: Standing | None, payment_paise: int) -> Standing:
+    def applied_to(self, standing: DisputeStanding | None, payment_paise: int) -> DisputeStanding:
         if (self.amount_paise or 0) > payment_paise:
             raise BadField("amount_paise", f"the payment was only {payment_paise}")
-        standing = standing or Standing(payment_paise, "chargeback", "open")
+        standing = standing or DisputeStanding(payment_paise, "chargeback", "open")
         # A decided case comes back only by going up a level.
         reopens = standing.is_decided and self.status in ("open", "under_review")
         phase = self.phase or (_NEXT_PHASE[standing.phase] if reopens else standing.phase)
         amount_paise = self.amount_paise or standing.amount_paise
-        return Standing(amount_paise, phase, self.status, self.debit_paise or standing.debit_paise)
+        return DisputeStanding(amount_paise, phase, self.status, self.debit_paise or standing.debit_paise)
 
 
-class Played(Struct, frozen=True):
+class ActionResult(Struct, frozen=True):
     """The payment, refund or dispute that a cue acted on, as its aggregator now reports it."""
 
     id: str

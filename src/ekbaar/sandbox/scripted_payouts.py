@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from ekbaar.sandbox.scripted_payments import BANK_DOWN, Cue, Word
+from ekbaar.sandbox.scripted_payments import BANK_DOWN, ScriptedAction, ShortText
 
 PayoutOutcome = Literal["success", "pending", "failure"]
 
@@ -19,24 +19,24 @@ NAME_DIFFERS = "name_differs"
 class PayoutMode(Struct, frozen=True, forbid_unknown_fields=True):
     provider: str
     outcome: PayoutOutcome = "success"
-    reason: Word = BANK_DOWN
+    reason: ShortText = BANK_DOWN
     times: Annotated[int, Meta(gt=0)] | None = None
 
 
-class SettlePayout(Cue, frozen=True, kw_only=True):
+class SettlePayout(ScriptedAction, frozen=True, kw_only=True):
     outcome: Literal["success", "failure"]
-    reason: Word = BANK_DOWN
+    reason: ShortText = BANK_DOWN
     debited: bool = False  # it fails, and yet the merchant's money has left and is not back
 
 
-class ReturnPayout(Cue, frozen=True):
-    reason: Word = ACCOUNT_CLOSED
+class ReturnPayout(ScriptedAction, frozen=True):
+    reason: ShortText = ACCOUNT_CLOSED
 
 
 class PayeeAccount(Struct, frozen=True, forbid_unknown_fields=True):
     """What the payee's bank will say."""
 
-    account_number: Word
+    account_number: ShortText
     name_at_bank: Annotated[str, Meta(max_length=200)] | None = None  # empty: the bank gives no name
     status: Literal["valid", "invalid", "no_verdict", "no_imps"] = "valid"
     slow: bool = False  # where a penny drop can answer later, it does

@@ -19,7 +19,7 @@ from ekbaar.sandbox.buyer_controls import BuyerControls
 from ekbaar.sandbox.controls import AdvanceClock, Controls
 from ekbaar.sandbox.faults import Faults
 from ekbaar.sandbox.ids import Ids
-from ekbaar.sandbox.interfaces import Account, Stage
+from ekbaar.sandbox.interfaces import Account, SharedState
 from ekbaar.sandbox.network import Network
 from ekbaar.sandbox.payout_controls import PayoutControls
 from ekbaar.sandbox.rails import Rails
@@ -63,19 +63,25 @@ class Sandbox:
         self._faults = faults
         rails = Rails(store, runtime, ids, books, bank, tariffs, faults)
         self._clearing = Clearing(store, runtime, ids, books, bank, tariffs)
-        stage = Stage(runtime, store, ids, books, faults, self.webhooks, bank, tariffs, rails, self._clearing)
-        self.fakes = {name: AGGREGATORS[name].twin(stage, account) for name, account in accounts.items()}
+        shared = SharedState(
+            runtime, store, ids, books, faults, self.webhooks, bank, tariffs, rails, self._clearing
+        )
+        self.fakes = {
+            name: AGGREGATORS[name].create_fake(shared, account) for name, account in accounts.items()
+        }
 
-        network = Network(stage)
-        self._routes = Controls(stage, self.fakes, network, advance_clock).routes()
-        self._routes += BuyerControls(stage, self.fakes, advance_clock).routes()
-        self._routes += PayoutControls(stage, self.fakes).routes() + BankControls(stage, self.fakes).routes()
-        self._routes += BulkFiles(stage).routes()
-        for name, twin in self.fakes.items():
+        network = Network(shared)
+        self._routes = Controls(shared, self.fakes, network, advance_clock).routes()
+        self._routes += BuyerControls(shared, self.fakes, advance_clock).routes()
+        self._routes += (
+            PayoutControls(shared, self.fakes).routes() + BankControls(shared, self.fakes).routes()
+        )
+        self._routes += BulkFiles(shared).routes()
+        for name, fake in self.fakes.items():
             # The gateway's come last, because they end with the one for any unknown path.
-            self._routes += network.routes(name, twin.payouts) + network.routes(name, twin)
-            self.webhooks.delivery_policy[name] = twin.delivery_policy
-            self.webhooks.delivery_policy[payout_channel(name)] = twin.payouts.delivery_policy
+            self._routes += network.routes(name, fake.payouts) + network.routes(name, fake)
+            self.webhooks.delivery_policy[name] = fake.delivery_policy
+            self.webhooks.delivery_policy[payout_channel(name)] = fake.payouts.delivery_policy
 
         self._running: tuple[web.AppRunner, asyncio.Task[None]] | None = None
         self.url = ""
@@ -118,7 +124,7 @@ class Sandbox:
         self._store.close()
 
     @contextmanager
-    def sparing_calls(self) -> Iterator[None]:
+    def faults_suspended(self) -> Iterator[None]:
         """No fault strikes or is used up meanwhile."""
         self._faults.are_suspended = True
         try:
@@ -128,7 +134,7 @@ class Sandbox:
 
     def next_due(self) -> datetime | None:
         times = [self.webhooks.next_due(), self._clearing.next_due()]
-        times += [twin.next_due() for twin in self.fakes.values()]
+        times += [fake.next_due() for fake in self.fakes.values()]
         return min(filter(None, times), default=None)
 
     async def run_due(self) -> int:
@@ -140,7 +146,7 @@ class Sandbox:
         return done + len(deliveries)
 
     def _begin_due(self) -> int:
-        done = self._clearing.catch_up() + sum(twin.run_due() for twin in self.fakes.values())
+        done = self._clearing.catch_up() + sum(fake.run_due() for fake in self.fakes.values())
         self.webhooks.commit()
         self.webhooks.retry_due()
         return done

@@ -37,7 +37,7 @@ class Store:
             raise SetupError(f"{self._path} was written by another version ({name}: {error}).") from None
         return Table(self, name, records)
 
-    def note(self, table: str, key: str, record: object) -> None:
+    def record_change(self, table: str, key: str, record: object) -> None:
         if self._path is not None:
             self._changes[table, key] = record
 
@@ -106,11 +106,11 @@ class Table(Generic[T]):
             for index in self._indexes:
                 index.add(key, record)
         self._records[key] = record
-        self._store.note(self._name, key, record)
+        self._store.record_change(self._name, key, record)
 
     def delete(self, key: str) -> None:
         if self._records.pop(key, None) is not None:
-            self._store.note(self._name, key, None)
+            self._store.record_change(self._name, key, None)
 
     def index(self, by: Callable[[T], str]) -> "Index[T]":
         """Group by a field that never changes, in a table from which nothing is deleted."""

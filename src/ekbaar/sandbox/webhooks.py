@@ -32,7 +32,7 @@ class Webhook(Struct, frozen=True):
 
 
 @dataclass(frozen=True, slots=True)
-class Postage:
+class DeliveryPolicy:
     """One aggregator's way of delivering."""
 
     headers: Callable[[Webhook, int], Mapping[str, str]]  # given the number of the attempt, from 1
@@ -48,14 +48,14 @@ def payout_channel(provider: str) -> str:
 class Webhooks:
     def __init__(self, store: Store, runtime: Runtime, ids: Ids, url: str) -> None:
         self.url = url
-        self.delivery_policy: dict[str, Postage] = {}
+        self.delivery_policy: dict[str, DeliveryPolicy] = {}
         self._store = store
         self._runtime = runtime
         self._ids = ids
         self._webhooks = store.table("webhooks", Webhook)
         self._by_reference = self._webhooks.index(lambda webhook: webhook.reference)
         self._schedule = Schedule(store, "deliveries")
-        self._announced: list[str] = []
+        self._emitted: list[str] = []
         self._session: aiohttp.ClientSession | None = None
         self.in_flight: set[Delivery] = set()
 
@@ -72,16 +72,16 @@ class Webhooks:
         if session is not None:
             await session.close()
 
-    def announce(self, webhook: Webhook) -> None:
+    def emit(self, webhook: Webhook) -> None:
         """Keep it. It goes out with the commit of the change that it tells of."""
         key = self._ids.alphanumeric()
         self._webhooks.put(key, webhook)
-        self._announced.append(key)
+        self._emitted.append(key)
 
     def commit(self, *, withhold: bool = False) -> list[Delivery]:
         """Save every change so far, and only then begin to deliver what was announced."""
-        announced, self._announced = self._announced, []
-        jobs = [] if withhold else [Job(self._runtime.now(), key) for key in announced]
+        emitted, self._emitted = self._emitted, []
+        jobs = [] if withhold else [Job(self._runtime.now(), key) for key in emitted]
         for job in jobs:
             self._schedule.begin(job)
         self._store.commit()
@@ -120,14 +120,14 @@ class Webhooks:
 
     async def _deliver(self, session: aiohttp.ClientSession, job: Job) -> int | None:
         webhook = self._webhooks[job.subject]
-        postage = self.delivery_policy.get(webhook.provider)
-        if postage is None:  # left in the file by an aggregator that is not being played today
+        policy = self.delivery_policy.get(webhook.provider)
+        if policy is None:  # left in the file by an aggregator that is not being played today
             return None
         status = await self._post(session, webhook, attempt=job.attempts + 1)
-        if status in postage.accepted or job.attempts == len(postage.retry_gaps_seconds):
+        if status in policy.accepted or job.attempts == len(policy.retry_gaps_seconds):
             self._schedule.finish(job)
         else:
-            gap = timedelta(seconds=postage.retry_gaps_seconds[job.attempts])
+            gap = timedelta(seconds=policy.retry_gaps_seconds[job.attempts])
             self._schedule.add(Job(self._runtime.now() + gap, job.subject, job.attempts + 1))
         self._store.commit()
         return status

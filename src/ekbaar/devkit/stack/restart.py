@@ -10,7 +10,7 @@ from ekbaar.sandbox import Sandbox
 
 async def catch_up(services: Services, sandbox: Sandbox) -> None:
     """Faults that were set before the restart are left for the calls that they were meant for."""
-    with sandbox.sparing_calls():
+    with sandbox.faults_suspended():
         await services.recovery.catch_up(is_alone=True)
 
 

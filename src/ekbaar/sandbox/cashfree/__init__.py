@@ -1,6 +1,6 @@
 """Cashfree's payment gateway: decimal rupees, times in IST, and orders that carry the merchant's own id."""
 
-from ekbaar.sandbox.cashfree.fake import Cashfree
+from ekbaar.sandbox.cashfree.fake import FakeCashfree
 from ekbaar.sandbox.cashfree.payouts.fake import SAMPLE_SETTINGS
 from ekbaar.sandbox.cashfree.state import NAME
 from ekbaar.sandbox.interfaces import Account, Aggregator
@@ -12,5 +12,5 @@ AGGREGATOR = Aggregator(
     name=NAME,
     sample_account=Account(key_id="TEST00000000sample", key_secret=_SECRET, webhook_secret=_SECRET),
     sample_payout_account=SAMPLE_SETTINGS,
-    twin=Cashfree,
+    create_fake=FakeCashfree,
 )

@@ -8,9 +8,9 @@ from msgspec import Meta, Struct, structs
 from ekbaar.sandbox.cashfree import entities, refunds
 from ekbaar.sandbox.cashfree.conventions import find
 from ekbaar.sandbox.cashfree.errors import refused
-from ekbaar.sandbox.cashfree.events import announce_dispute
+from ekbaar.sandbox.cashfree.events import emit_dispute
 from ekbaar.sandbox.cashfree.state import Dispute, Evidence, State
-from ekbaar.sandbox.scripted_payments import DisputeStatus, MoveDispute, Played, Standing
+from ekbaar.sandbox.scripted_payments import ActionResult, DisputeStanding, DisputeStatus, MoveDispute
 from ekbaar.sandbox.wire import BadField, Json, MissingField, Request, decode_text_fields
 
 _TIME_TO_RESPOND = timedelta(days=7)
@@ -44,34 +44,34 @@ def of_payment(state: State, request: Request) -> list[Json]:
 
 
 def accept(state: State, request: Request) -> Json:
-    dispute = _answerable(state, request)
+    dispute = _find_answerable(state, request)
     _move(state, dispute, structs.replace(dispute.standing, status="lost"), "MERCHANT_ACCEPTED")
     return entities.dispute(state, dispute)
 
 
 def upload_document(state: State, request: Request) -> list[Json]:
-    dispute = _answerable(state, request)
+    dispute = _find_answerable(state, request)
     asked = decode_text_fields(request.form, _NewDocument)
     file = request.uploads.get("file")
     if file is None or not file.size_bytes:
         raise MissingField("file")
     if file.size_bytes > _MAX_FILE_BYTES or not file.name.lower().endswith(_FILE_SUFFIXES):
         raise BadField("file", "should be a jpeg, jpg, png or pdf of at most 20 MB")
-    dispute.evidence.append(Evidence(int(state.stage.ids.numeric()), file.name, asked.doc_type))
+    dispute.evidence.append(Evidence(int(state.shared.ids.numeric()), file.name, asked.doc_type))
     _move(state, dispute, structs.replace(dispute.standing, status="under_review"), "DOCS_RECEIVED")
     return [entities.dispute(state, dispute)]
 
 
-def play(state: State, cue: MoveDispute) -> Played:
-    payment = cue.payment_among(state.successes(cue.reference))
-    dispute = cue.dispute_among(
-        [each for each in state.disputes_by_order[cue.reference] if each.payment_id == payment.id]
+def apply_action(state: State, action: MoveDispute) -> ActionResult:
+    payment = action.payment_among(state.successes(action.reference))
+    dispute = action.dispute_among(
+        [each for each in state.disputes_by_order[action.reference] if each.payment_id == payment.id]
     )
-    standing = cue.applied_to(dispute.standing if dispute else None, payment.amount_paise)
+    standing = action.applied_to(dispute.standing if dispute else None, payment.amount_paise)
     if dispute is None:
         now = state.now()
         dispute = Dispute(
-            id=state.stage.ids.numeric(),
+            id=state.shared.ids.numeric(),
             order_id=payment.order_id,
             payment_id=payment.id,
             standing=structs.replace(standing, status="open"),
@@ -83,10 +83,10 @@ def play(state: State, cue: MoveDispute) -> Played:
         _publish(state, dispute)
     if (standing, _STAGES[standing.status]) != (dispute.standing, dispute.stage):
         _move(state, dispute, standing, _STAGES[standing.status])
-    return Played(dispute.id, dispute.shown_status)
+    return ActionResult(dispute.id, dispute.shown_status)
 
 
-def _answerable(state: State, request: Request) -> Dispute:
+def _find_answerable(state: State, request: Request) -> Dispute:
     dispute = find(state.disputes, request, "dispute")
     if dispute.stage not in ("CREATED", "DOCS_RECEIVED"):
         raise refused(
@@ -97,7 +97,7 @@ def _answerable(state: State, request: Request) -> Dispute:
     return dispute
 
 
-def _move(state: State, dispute: Dispute, standing: Standing, stage: str) -> None:
+def _move(state: State, dispute: Dispute, standing: DisputeStanding, stage: str) -> None:
     dispute.standing, dispute.stage = standing, stage
     # Real steps are days apart, so `updated_at` orders them. A rehearsal may take several in one second.
     dispute.updated_at = max(state.now(), dispute.updated_at + timedelta(seconds=1))
@@ -118,4 +118,4 @@ def _publish(state: State, dispute: Dispute) -> None:
     debited_paise = dispute.standing.debit_of(dispute.deducted_paise, dispute.paid_by_refund)
     state.cycle.deduct("chargebacks", dispute.id, state.as_sale(dispute.payment_id), debited_paise)
     event = {"open": "CREATED", "under_review": "UPDATED"}.get(dispute.standing.status, "CLOSED")
-    announce_dispute(state, dispute, f"DISPUTE_{event}")
+    emit_dispute(state, dispute, f"DISPUTE_{event}")

@@ -8,8 +8,8 @@ from hashlib import sha256
 from ekbaar.core.money import rupees_from_paise
 from ekbaar.sandbox.cashfree import entities
 from ekbaar.sandbox.cashfree.state import NAME, AutoRefundCause, Dispute, Payment, Refund, State
-from ekbaar.sandbox.interfaces import Stage
-from ekbaar.sandbox.webhooks import Postage, Webhook
+from ekbaar.sandbox.interfaces import SharedState
+from ekbaar.sandbox.webhooks import DeliveryPolicy, Webhook
 from ekbaar.sandbox.wire import Json, encode
 
 # So an outage of three quarters of an hour loses a webhook for good.
@@ -27,7 +27,7 @@ def signature(secret: str, timestamp: str, body: str) -> str:
     return b64encode(hmac.digest(secret.encode(), (timestamp + body).encode(), "sha256")).decode()
 
 
-def postage(secret: str) -> Postage:
+def delivery_policy(secret: str) -> DeliveryPolicy:
     def headers(webhook: Webhook, attempt: int) -> dict[str, str]:
         # Cashfree does not say whether a retry is stamped afresh, so this plays the harder case.
         milliseconds = str(int(webhook.created_at.timestamp() * 1000))
@@ -39,10 +39,10 @@ def postage(secret: str) -> Postage:
             "x-idempotency-key": webhook.event_id,
         }
 
-    return Postage(headers, accepted=range(200, 201), retry_gaps_seconds=_RETRY_GAPS_SECONDS)
+    return DeliveryPolicy(headers, accepted=range(200, 201), retry_gaps_seconds=_RETRY_GAPS_SECONDS)
 
 
-def announce_payment(state: State, payment: Payment, status: str) -> None:
+def emit_payment(state: State, payment: Payment, status: str) -> None:
     order = state.orders[payment.order_id]
     data: Json = {
         "order": {
@@ -56,10 +56,10 @@ def announce_payment(state: State, payment: Payment, status: str) -> None:
     }
     if payment.error_reason is not None:
         data["error_details"] = entities.error_details(payment)
-    _announce(state, order.id, f"PAYMENT_{status}_WEBHOOK", data)
+    _emit(state, order.id, f"PAYMENT_{status}_WEBHOOK", data)
 
 
-def announce_refund(state: State, refund: Refund) -> None:
+def emit_refund(state: State, refund: Refund) -> None:
     facts = entities.refund_facts(refund) | {
         "cf_refund_id": int(refund.id),
         "cf_payment_id": int(refund.payment_id),
@@ -71,12 +71,12 @@ def announce_refund(state: State, refund: Refund) -> None:
     if refund.refund_id is None:
         del facts["refund_id"]
         facts["refund_reason"] = _REASONS[refund.cause]
-        _announce(state, refund.order_id, "AUTO_REFUND_STATUS_WEBHOOK", {"auto_refund": facts})
+        _emit(state, refund.order_id, "AUTO_REFUND_STATUS_WEBHOOK", {"auto_refund": facts})
     else:
-        _announce(state, refund.order_id, "REFUND_STATUS_WEBHOOK", {"refund": facts})
+        _emit(state, refund.order_id, "REFUND_STATUS_WEBHOOK", {"refund": facts})
 
 
-def announce_dispute(state: State, dispute: Dispute, event_type: str) -> None:
+def emit_dispute(state: State, dispute: Dispute, event_type: str) -> None:
     times = {
         "created_at": entities.time(dispute.created_at),
         "updated_at": entities.time(dispute.updated_at),
@@ -88,15 +88,15 @@ def announce_dispute(state: State, dispute: Dispute, event_type: str) -> None:
         "order_details": entities.disputed_order(state, dispute) | {"cf_payment_id": int(dispute.payment_id)},
         "customer_details": entities.disputing_customer(state, dispute),
     }
-    _announce(state, dispute.order_id, event_type, data)
+    _emit(state, dispute.order_id, event_type, data)
 
 
-def publish(stage: Stage, channel: str, reference: str, event: Mapping[str, object]) -> None:
+def publish(shared: SharedState, channel: str, reference: str, event: Mapping[str, object]) -> None:
     body = encode(event)
     event_id = b64encode(sha256(body).digest()).decode()
-    stage.webhooks.announce(Webhook(channel, reference, event_id, body.decode(), stage.runtime.now()))
+    shared.webhooks.emit(Webhook(channel, reference, event_id, body.decode(), shared.runtime.now()))
 
 
-def _announce(state: State, order_id: str, event_type: str, data: Json) -> None:
+def _emit(state: State, order_id: str, event_type: str, data: Json) -> None:
     event = {"data": data, "event_time": entities.time(state.now()), "type": event_type}
-    publish(state.stage, NAME, order_id, event)
+    publish(state.shared, NAME, order_id, event)

@@ -18,12 +18,12 @@ from ekbaar.sandbox.cashfree import (
     refunds,
     settlements,
 )
-from ekbaar.sandbox.cashfree.payouts.fake import CashfreePayouts
+from ekbaar.sandbox.cashfree.payouts.fake import FakeCashfreePayouts
 from ekbaar.sandbox.cashfree.report import report
-from ekbaar.sandbox.cashfree.state import KeptReply, State
-from ekbaar.sandbox.interfaces import Account, Stage
+from ekbaar.sandbox.cashfree.state import State, StoredReply
+from ekbaar.sandbox.interfaces import Account, SharedState
 from ekbaar.sandbox.saved_cards import SavedCard
-from ekbaar.sandbox.scripted_payments import DashboardRefund, MoveDispute, Pay, Played, SettleRefund
+from ekbaar.sandbox.scripted_payments import ActionResult, DashboardRefund, MoveDispute, Pay, SettleRefund
 from ekbaar.sandbox.settlement.batches import Batch
 from ekbaar.sandbox.sheets import Row
 from ekbaar.sandbox.wire import BadField, Call, Endpoint, Json, Rejected, Reply, Request, json_reply
@@ -66,15 +66,15 @@ _ROUTES: list[tuple[str, str, Call | None, _Handler]] = [
 ]
 
 
-class Cashfree:
+class FakeCashfree:
     idempotency_header = "x-idempotency-key"
 
-    def __init__(self, stage: Stage, account: Account) -> None:
-        self._state = State(stage)
-        self._state.cycle.announce_failure = partial(settlements.announce_failure, self._state)
-        self.payouts = CashfreePayouts(stage, self._state.quirks)
+    def __init__(self, shared: SharedState, account: Account) -> None:
+        self._state = State(shared)
+        self._state.cycle.emit_failure = partial(settlements.emit_failure, self._state)
+        self.payouts = FakeCashfreePayouts(shared, self._state.quirks)
         self._credentials = account.key_id, account.key_secret
-        self.delivery_policy = events.postage(account.webhook_secret)
+        self.delivery_policy = events.delivery_policy(account.webhook_secret)
         self.endpoints = [
             Endpoint(method, path, call, partial(self._answer, call, handler))
             for method, path, call, handler in _ROUTES
@@ -83,7 +83,7 @@ class Cashfree:
     def _answer(self, call: Call | None, handler: _Handler, request: Request) -> Reply:
         try:
             if call is not None:
-                self._admit(call, request)
+                self._authenticate(call, request)
             if request.idempotency_key is None or call in ("status", "settlement", None):
                 reply = self._run(handler, request)
             else:
@@ -97,11 +97,11 @@ class Cashfree:
             return replace(reply, headers={**reply.headers, "x-request-id": request_id})
         return reply
 
-    def _admit(self, call: Call, request: Request) -> None:
+    def _authenticate(self, call: Call, request: Request) -> None:
         credentials = request.headers.get("x-client-id"), request.headers.get("x-client-secret")
         # A browser may start a payment, so there the session id is the only credential.
         if call != "payment" and credentials != self._credentials:
-            raise Rejected(self.refusal(401))
+            raise Rejected(self.error_reply(401))
         if request.headers.get("x-api-version") not in _VERSIONS:
             raise errors.refused(400, "version_missing", f"version should be one of {', '.join(_VERSIONS)}")
 
@@ -114,46 +114,46 @@ class Cashfree:
         now = self._state.now()
         key = f"{request.path} {request.idempotency_key}"
         digest = sha256(request.body + repr((request.form, request.uploads)).encode()).hexdigest()
-        kept = self._state.kept_replies.get(key)
+        kept = self._state.stored_replies.get(key)
         if kept is None or now > kept.kept_until:
             reply = self._run(handler, request)
-            self._state.kept_replies.put(key, KeptReply(digest, reply.body.decode(), now + _KEY_LIFETIME))
+            self._state.stored_replies.put(key, StoredReply(digest, reply.body.decode(), now + _KEY_LIFETIME))
             return replace(reply, headers={"x-idempotency-replayed": "false"})
         if kept.request_digest != digest:
             message = "invalid body in request for x-idempotency-key"
             raise errors.refused(422, "request_invalid", message, "idempotency_error")
         return Reply(200, kept.body.encode(), headers={"x-idempotency-replayed": "true"})
 
-    def refusal(self, status: int) -> Reply:
+    def error_reply(self, status: int) -> Reply:
         return errors.for_status(status)
 
-    def knows(self, reference: str) -> bool:
+    def has_order(self, reference: str) -> bool:
         return self._state.orders.get(reference) is not None
 
-    def asked_paise(self, reference: str) -> int:
+    def order_paise(self, reference: str) -> int:
         return self._state.orders[reference].amount_paise
 
     def saved_cards(self, reference: str) -> list[SavedCard] | None:
         return self._state.cards.usable(instruments.customer_of(self._state, self._state.orders[reference]))
 
-    def pay(self, cue: Pay) -> Played:
-        customer_id = instruments.customer_of(self._state, self._state.orders[cue.reference])
-        return self._state.cards.pay(cue, customer_id, partial(buyer.pay, self._state))
+    def pay(self, action: Pay) -> ActionResult:
+        customer_id = instruments.customer_of(self._state, self._state.orders[action.reference])
+        return self._state.cards.pay(action, customer_id, partial(buyer.pay, self._state))
 
-    def refund(self, cue: DashboardRefund) -> Played:
-        return refunds.from_dashboard(self._state, cue)
+    def refund(self, action: DashboardRefund) -> ActionResult:
+        return refunds.from_dashboard(self._state, action)
 
-    def settle_refund(self, cue: SettleRefund) -> Played:
-        return refunds.settle(self._state, cue)
+    def settle_refund(self, action: SettleRefund) -> ActionResult:
+        return refunds.settle(self._state, action)
 
-    def move_dispute(self, cue: MoveDispute) -> Played:
-        return disputes.play(self._state, cue)
+    def move_dispute(self, action: MoveDispute) -> ActionResult:
+        return disputes.apply_action(self._state, action)
 
     def report(self, batches: Sequence[Batch]) -> Iterator[Row]:
         return report(self._state, batches)
 
-    def change_quirks(self, switches: Mapping[str, object]) -> object:
-        self._state.quirks.change(switches)
+    def change_quirks(self, flags: Mapping[str, object]) -> object:
+        self._state.quirks.change(flags)
         return self._state.quirks.now
 
     def next_due(self) -> datetime | None:

@@ -52,11 +52,11 @@ def create(state: State, request: Request) -> Json:
     if asked.order_id is not None and state.orders.get(asked.order_id) is not None:
         raise refused(409, "order_already_exists", "order with same id is already present")
 
-    cf_id = state.stage.ids.numeric()
+    cf_id = state.shared.ids.numeric()
     order = Order(
         id=asked.order_id or f"order_{cf_id}",
         cf_id=cf_id,
-        session_id=f"session_{state.stage.runtime.new_token()}{cf_id}",
+        session_id=f"session_{state.shared.runtime.new_token()}{cf_id}",
         amount_paise=amount_paise,
         customer=asked.customer_details,
         meta=meta,

@@ -77,7 +77,7 @@ def create(state: State, request: Request) -> Json:
         raise BadField("payment_method", "is not among the order's payment_methods")
 
     channel = upi.channel if upi else "link"
-    payment = Payment(state.stage.ids.numeric(), order.id, order.amount_paise, method, state.now(), channel)
+    payment = Payment(state.shared.ids.numeric(), order.id, order.amount_paise, method, state.now(), channel)
     state.payments.put(payment.id, payment)
     page_url = f"{request.base_url}/pg/view/gateway/{payment.id}"
     return {

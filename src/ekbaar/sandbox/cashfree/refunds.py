@@ -8,13 +8,13 @@ from msgspec import Meta, Raw, Struct
 from ekbaar.sandbox.cashfree import entities
 from ekbaar.sandbox.cashfree.conventions import body_of, find, paise_of
 from ekbaar.sandbox.cashfree.errors import not_found, refused
-from ekbaar.sandbox.cashfree.events import announce_refund
+from ekbaar.sandbox.cashfree.events import emit_refund
 from ekbaar.sandbox.cashfree.state import NAME, AutoRefundCause, Payment, Refund, RefundStatus, State
 from ekbaar.sandbox.schedule import Job
 from ekbaar.sandbox.scripted_payments import (
+    ActionResult,
     CannotHappen,
     DashboardRefund,
-    Played,
     RefundOutcome,
     SettleRefund,
 )
@@ -22,7 +22,7 @@ from ekbaar.sandbox.wire import BadField, Json, Request
 
 _SIX_MONTHS = timedelta(days=183)
 # A refund on hold looks at the balance after a minute, and the wait doubles up to some eight hours.
-_MOST_DOUBLINGS = 9
+_MAX_DOUBLINGS = 9
 _STATUSES: dict[RefundOutcome, RefundStatus] = {
     "pending": "PENDING",
     "success": "SUCCESS",
@@ -45,7 +45,7 @@ def create(state: State, request: Request) -> Json:
     order = find(state.orders, request, "order")
     asked = body_of(request, _NewRefund)
     amount_paise = paise_of(asked.refund_amount, "refund_amount")
-    if earlier := _named(state, order.id, asked.refund_id):
+    if earlier := _find_by_refund_id(state, order.id, asked.refund_id):
         if state.quirks.now.duplicate_refund == "refuse":
             raise refused(409, "refund_id_already_exists", "refund with same id is already present")
         return entities.refund(earlier)
@@ -54,7 +54,7 @@ def create(state: State, request: Request) -> Json:
     refund = _new_refund(state, payment, amount_paise, asked.refund_id)
     refund.note, refund.speed = asked.refund_note, asked.refund_speed or "STANDARD"
     if request.balance_is_low:
-        _hold(state, refund, looks=0)
+        _hold(state, refund, checks=0)
     elif state.quirks.now.refunds_need_approval:
         _move(state, refund, "PENDING_APPROVAL")
     else:
@@ -80,23 +80,23 @@ def cancel(state: State, request: Request) -> Json:
     return entities.refund(refund)
 
 
-def from_dashboard(state: State, cue: DashboardRefund) -> Played:
-    payment = cue.payment_among(state.successes(cue.reference))
-    amount_paise = cue.amount_within(refundable_paise(state, payment))
-    refund = _new_refund(state, payment, amount_paise, f"refund_{state.stage.ids.numeric()}")
+def from_dashboard(state: State, action: DashboardRefund) -> ActionResult:
+    payment = action.payment_among(state.successes(action.reference))
+    amount_paise = action.amount_within(refundable_paise(state, payment))
+    refund = _new_refund(state, payment, amount_paise, f"refund_{state.shared.ids.numeric()}")
     _proceed(state, refund)
-    return Played(refund.id, refund.status, refund.arn)
+    return ActionResult(refund.id, refund.status, refund.arn)
 
 
-def settle(state: State, cue: SettleRefund) -> Played:
-    refunds = [refund for refund in state.refunds_by_order[cue.reference] if refund.is_of_a_success]
+def settle(state: State, action: SettleRefund) -> ActionResult:
+    refunds = [refund for refund in state.refunds_by_order[action.reference] if refund.is_of_a_success]
     if not refunds:
-        raise CannotHappen(f"{cue.reference} has no refund.")
+        raise CannotHappen(f"{action.reference} has no refund.")
     refund = refunds[-1]
-    if refund.status == "CANCELLED" and cue.outcome == "success":
-        raise CannotHappen(f"The latest refund of {cue.reference} has failed, which is final.")
-    _move(state, refund, _STATUSES[cue.outcome])
-    return Played(refund.id, refund.status, refund.arn)
+    if refund.status == "CANCELLED" and action.outcome == "success":
+        raise CannotHappen(f"The latest refund of {action.reference} has failed, which is final.")
+    _move(state, refund, _STATUSES[action.outcome])
+    return ActionResult(refund.id, refund.status, refund.arn)
 
 
 def return_cancelled(state: State, payment: Payment) -> None:
@@ -112,7 +112,7 @@ def return_second(state: State, payment: Payment) -> None:
 
 
 def pay_dispute(state: State, payment: Payment, amount_paise: int, *, is_debited: bool) -> None:
-    _refund_by_itself(state, payment, amount_paise, "dispute", is_debited=is_debited)
+    _auto_refund(state, payment, amount_paise, "dispute", is_debited=is_debited)
 
 
 def next_due(state: State) -> datetime | None:
@@ -130,16 +130,16 @@ def run_due(state: State) -> int:
 
 def _return_rest(state: State, payment: Payment) -> None:
     if rest_paise := refundable_paise(state, payment):
-        _refund_by_itself(state, payment, rest_paise, "second_payment", is_debited=True)
+        _auto_refund(state, payment, rest_paise, "second_payment", is_debited=True)
 
 
-def _refund_by_itself(
+def _auto_refund(
     state: State, payment: Payment, amount_paise: int, cause: AutoRefundCause, *, is_debited: bool
 ) -> None:
     """Unlike a merchant's refund, it is announced as it begins too."""
     refund = _new_refund(state, payment, amount_paise, refund_id=None)
     refund.cause, refund.is_debited = cause, is_debited
-    announce_refund(state, refund)
+    emit_refund(state, refund)
     _proceed(state, refund)
 
 
@@ -149,19 +149,19 @@ def _release_held(state: State) -> int:
     for job in jobs:
         state.refunds_on_hold.finish(job)
         refund = state.refunds[job.subject]
-        if refund.status == "ONHOLD" and state.stage.faults.balance_is_low(NAME):
-            _hold(state, refund, looks=job.attempts + 1)
+        if refund.status == "ONHOLD" and state.shared.faults.balance_is_low(NAME):
+            _hold(state, refund, checks=job.attempts + 1)
         elif refund.status == "ONHOLD":
             _proceed(state, refund)
     return len(jobs)
 
 
-def _named(state: State, order_id: str, refund_id: str) -> Refund | None:
+def _find_by_refund_id(state: State, order_id: str, refund_id: str) -> Refund | None:
     return next((each for each in state.refunds_by_order[order_id] if each.refund_id == refund_id), None)
 
 
 def _from_path(state: State, request: Request) -> Refund:
-    refund = _named(state, find(state.orders, request, "order").id, request.params["refund"])
+    refund = _find_by_refund_id(state, find(state.orders, request, "order").id, request.params["refund"])
     if refund is None:
         raise not_found("refund")
     return refund
@@ -188,20 +188,20 @@ def refundable_paise(state: State, payment: Payment) -> int:
 
 def _new_refund(state: State, payment: Payment, amount_paise: int, refund_id: str | None) -> Refund:
     refund = Refund(
-        state.stage.ids.numeric(), refund_id, payment.order_id, payment.id, amount_paise, state.now()
+        state.shared.ids.numeric(), refund_id, payment.order_id, payment.id, amount_paise, state.now()
     )
     state.refunds.put(refund.id, refund)
     return refund
 
 
-def _hold(state: State, refund: Refund, looks: int) -> None:
+def _hold(state: State, refund: Refund, checks: int) -> None:
     _move(state, refund, "ONHOLD")
-    wait = timedelta(minutes=2 ** min(looks, _MOST_DOUBLINGS))
-    state.refunds_on_hold.add(Job(state.now() + wait, refund.id, looks))
+    wait = timedelta(minutes=2 ** min(checks, _MAX_DOUBLINGS))
+    state.refunds_on_hold.add(Job(state.now() + wait, refund.id, checks))
 
 
 def _proceed(state: State, refund: Refund) -> None:
-    _move(state, refund, _STATUSES[state.stage.faults.next_refund_outcome(NAME)])
+    _move(state, refund, _STATUSES[state.shared.faults.next_refund_outcome(NAME)])
 
 
 def _move(state: State, refund: Refund, status: RefundStatus) -> None:
@@ -209,10 +209,10 @@ def _move(state: State, refund: Refund, status: RefundStatus) -> None:
         return
     refund.status = status
     if status == "SUCCESS":
-        refund.arn, refund.processed_at = state.stage.ids.utr(), state.now()
+        refund.arn, refund.processed_at = state.shared.ids.utr(), state.now()
     state.refunds.put(refund.id, refund)
     if refund.is_of_a_success and refund.is_debited:
         refunded_paise = refund.amount_paise if status == "SUCCESS" else 0
         state.cycle.deduct("refunds", refund.id, state.as_sale(refund.payment_id), refunded_paise)
     if status in ("SUCCESS", "CANCELLED"):
-        announce_refund(state, refund)
+        emit_refund(state, refund)

@@ -87,7 +87,7 @@ def events(state: State, request: Request) -> Json:
     """The account's events, settled or not, without the fees and batches that `recon` gives."""
     asked = body_of(request, _EventSearch)
     start, end, page = _in_ist(asked.filters.start_date), _in_ist(asked.filters.end_date), asked.pagination
-    found = [each for each in _happenings(state) if start <= each[0].replace(microsecond=0) <= end]
+    found = [each for each in _account_events(state) if start <= each[0].replace(microsecond=0) <= end]
     found.sort(key=lambda each: each[0])
     rows = [row for _, row in found[page.skip :][: page.limit]]
     is_nested = state.quirks.now.recon_rows == "nested" or request.headers["x-api-version"] >= _NEWER_VERSION
@@ -100,7 +100,7 @@ def _flat(row: Json) -> Json:
     return {name: value for group in groups for name, value in group.items() if name != "order_tags"}
 
 
-def _happenings(state: State) -> Iterator[tuple[datetime, Json]]:
+def _account_events(state: State) -> Iterator[tuple[datetime, Json]]:
     def row(kind: str, event_id: str, status: str, paise: int, at: datetime, payment_id: str) -> Json:
         order = state.orders[state.payments[payment_id].order_id]
         return {
@@ -153,9 +153,9 @@ def recon(state: State, request: Request) -> Json:
     return page.reply(rows, sum(len(batch.lines) for batch in batches))
 
 
-def announce_failure(state: State, batch: Batch) -> None:
+def emit_failure(state: State, batch: Batch) -> None:
     event = {"data": {"settlement": _in_webhook(batch)}, "event_time": entities.time(state.now())}
-    publish(state.stage, NAME, batch.id, {**event, "type": f"SETTLEMENT_{status_of(batch)}"})
+    publish(state.shared, NAME, batch.id, {**event, "type": f"SETTLEMENT_{status_of(batch)}"})
 
 
 def status_of(batch: Batch) -> str:

@@ -6,11 +6,11 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from ekbaar.sandbox.ids import Ids
-from ekbaar.sandbox.interfaces import Stage
+from ekbaar.sandbox.interfaces import SharedState
 from ekbaar.sandbox.quirks import Quirks
 from ekbaar.sandbox.saved_cards import SavedCards
 from ekbaar.sandbox.schedule import Schedule
-from ekbaar.sandbox.scripted_payments import DisputeRefund, Instrument, Standing
+from ekbaar.sandbox.scripted_payments import DisputeRefund, DisputeStanding, Instrument
 from ekbaar.sandbox.settlement.batches import Sale
 from ekbaar.sandbox.settlement.remittances import Remitter
 
@@ -22,7 +22,7 @@ RefundStatus = Literal["PENDING", "PENDING_APPROVAL", "ONHOLD", "SUCCESS", "CANC
 AutoRefundCause = Literal["too_late", "second_payment", "dispute"]
 
 
-class Switches(Struct, frozen=True, forbid_unknown_fields=True):
+class QuirkFlags(Struct, frozen=True, forbid_unknown_fields=True):
     # Cashfree's guide gives both answers for a repeated `refund_id`.
     duplicate_refund: Literal["same", "refuse"] = "same"
     # Both a 409 and a 200 that says REJECTED have been seen for a repeated `transfer_id`.
@@ -132,7 +132,7 @@ class Dispute(Struct):
     id: str
     order_id: str
     payment_id: str
-    standing: Standing
+    standing: DisputeStanding
     stage: str  # Cashfree's finer word for the status
     created_at: datetime
     updated_at: datetime
@@ -150,13 +150,13 @@ class Dispute(Struct):
         return 0 if self.standing.status == "won" else self.standing.paise_at_stake
 
 
-class KeptReply(Struct, frozen=True):
+class StoredReply(Struct, frozen=True):
     request_digest: str
     body: str
     kept_until: datetime
 
 
-def _strange_sale(ids: Ids) -> Sale:
+def _unknown_sale(ids: Ids) -> Sale:
     order_id = f"CFPay_{ids.alphanumeric()}"  # as from a payment link made on the dashboard
     return Sale(ids.numeric(), order_id, order_id, "upi")
 
@@ -166,30 +166,30 @@ _REMITTER = Remitter(
     name_at_bank="CASHFREE PAYMENTS ESCROW ACC/YES BANK",
     batch_id=lambda ids: ids.utr(),  # which is just a number of the right size
     utr=lambda ids: f"YESBN{ids.utr()[-11:]}",
-    strange_sale=_strange_sale,
+    unknown_sale=_unknown_sale,
 )
 
 
 class State:
-    def __init__(self, stage: Stage) -> None:
-        self.stage = stage
-        self.quirks = Quirks(stage.store, NAME, Switches())
-        self.cycle = stage.clearing.join(_REMITTER)
-        self.orders = stage.store.table(f"{NAME}.orders", Order)
-        self.payments = stage.store.table(f"{NAME}.payments", Payment)
-        self.refunds = stage.store.table(f"{NAME}.refunds", Refund)
-        self.disputes = stage.store.table(f"{NAME}.disputes", Dispute)
-        self.kept_replies = stage.store.table(f"{NAME}.kept_replies", KeptReply)
-        self.refunds_on_hold = Schedule(stage.store, f"{NAME}.refunds_on_hold")
-        self.cards = SavedCards(stage.store, stage.runtime, NAME, stage.ids.alphanumeric)
-        self.second_payments = Schedule(stage.store, f"{NAME}.second_payments")
+    def __init__(self, shared: SharedState) -> None:
+        self.shared = shared
+        self.quirks = Quirks(shared.store, NAME, QuirkFlags())
+        self.cycle = shared.clearing.join(_REMITTER)
+        self.orders = shared.store.table(f"{NAME}.orders", Order)
+        self.payments = shared.store.table(f"{NAME}.payments", Payment)
+        self.refunds = shared.store.table(f"{NAME}.refunds", Refund)
+        self.disputes = shared.store.table(f"{NAME}.disputes", Dispute)
+        self.stored_replies = shared.store.table(f"{NAME}.kept_replies", StoredReply)
+        self.refunds_on_hold = Schedule(shared.store, f"{NAME}.refunds_on_hold")
+        self.cards = SavedCards(shared.store, shared.runtime, NAME, shared.ids.alphanumeric)
+        self.second_payments = Schedule(shared.store, f"{NAME}.second_payments")
         self.orders_by_session = self.orders.index(lambda order: order.session_id)
         self.payments_by_order = self.payments.index(lambda payment: payment.order_id)
         self.refunds_by_order = self.refunds.index(lambda refund: refund.order_id)
         self.disputes_by_order = self.disputes.index(lambda dispute: dispute.order_id)
 
     def now(self) -> datetime:
-        return self.stage.runtime.now()
+        return self.shared.runtime.now()
 
     def status_of(self, order: Order) -> OrderStatus:
         if self.successes(order.id):

@@ -1,7 +1,7 @@
 """Razorpay's payment gateway: paise, Unix seconds, Basic auth, and a 400 for nearly everything."""
 
 from ekbaar.sandbox.interfaces import Account, Aggregator
-from ekbaar.sandbox.razorpay.fake import Razorpay
+from ekbaar.sandbox.razorpay.fake import FakeRazorpay
 from ekbaar.sandbox.razorpay.state import NAME
 from ekbaar.sandbox.razorpay.x.fake import SAMPLE_SETTINGS
 
@@ -13,5 +13,5 @@ AGGREGATOR = Aggregator(
         webhook_secret="sample-razorpay-webhook-secret",
     ),
     sample_payout_account=SAMPLE_SETTINGS,
-    twin=Razorpay,
+    create_fake=FakeRazorpay,
 )

@@ -1,12 +1,12 @@
 """What becomes of a payment once the buyer and the bank have had their say."""
 
 from ekbaar.sandbox.razorpay import entities, refunds
-from ekbaar.sandbox.razorpay.events import announce
+from ekbaar.sandbox.razorpay.events import emit
 from ekbaar.sandbox.razorpay.state import Order, Payment, State
-from ekbaar.sandbox.scripted_payments import BANK_DOWN, CannotHappen, Outcome, Pay, Played
+from ekbaar.sandbox.scripted_payments import BANK_DOWN, ActionResult, CannotHappen, Outcome, Pay
 
 # The outcomes that can still befall a payment. A failure is not final: the same id may be captured later.
-_POSSIBLE: dict[str, set[Outcome]] = {
+_POSSIBLE_OUTCOMES: dict[str, set[Outcome]] = {
     "created": {"pending", "failure", "dropped", "authorized", "success", "returned"},
     "failed": {"failure", "dropped", "authorized", "success", "returned"},
     "authorized": {"authorized", "success", "returned"},
@@ -15,24 +15,24 @@ _POSSIBLE: dict[str, set[Outcome]] = {
 }
 
 
-def pay(state: State, cue: Pay) -> Played:
-    order = state.order_for(cue.reference)
-    outcome = cue.effect()
+def pay(state: State, action: Pay) -> ActionResult:
+    order = state.order_for(action.reference)
+    outcome = action.effect()
     captures = state.captures(order)
-    if captures and outcome == "success" and not cue.again:
-        return _played(captures[-1])
+    if captures and outcome == "success" and not action.again:
+        return _result(captures[-1])
 
-    payment = _payment_for(state, order, cue)
-    payment.raw_status = cue.raw_status
-    payment.token_id = cue.saved_card or payment.token_id
-    payment.amount_paise = cue.amount_paise or payment.amount_paise
+    payment = _payment_for(state, order, action)
+    payment.raw_status = action.raw_status
+    payment.token_id = action.saved_card or payment.token_id
+    payment.amount_paise = action.amount_paise or payment.amount_paise
     state.payments.put(payment.id, payment)
     match outcome:
         case "pending":
-            if cue.raw_status is not None:
-                announce(state, f"payment.{cue.raw_status}", payment)
+            if action.raw_status is not None:
+                emit(state, f"payment.{action.raw_status}", payment)
         case "failure":
-            reason = "bank_technical_error" if cue.reason == BANK_DOWN else cue.reason
+            reason = "bank_technical_error" if action.reason == BANK_DOWN else action.reason
             _fail(state, payment, reason or "payment_declined")
         case "dropped":
             _fail(state, payment, "payment_cancelled")
@@ -45,7 +45,7 @@ def pay(state: State, cue: Pay) -> Played:
         case "returned":
             _authorize(state, payment)
             refunds.return_uncaptured(state, payment)
-    return _played(payment)
+    return _result(payment)
 
 
 def capture(state: State, payment: Payment) -> None:
@@ -54,26 +54,26 @@ def capture(state: State, payment: Payment) -> None:
     payment.captured = True
     payment.fee = state.cycle.capture(state.as_sale(payment), payment.amount_paise)
     state.payments.put(payment.id, payment)
-    announce(state, "payment.captured", payment)
+    emit(state, "payment.captured", payment)
     if len(state.captures(order)) == 1:
-        announce(state, "order.paid", payment, order=entities.order(state, order))
+        emit(state, "order.paid", payment, order=entities.order(state, order))
 
 
-def _payment_for(state: State, order: Order, cue: Pay) -> Payment:
+def _payment_for(state: State, order: Order, action: Pay) -> Payment:
     """The latest payment if the outcome can befall it, or else the buyer's next try."""
     payments = state.payments_by_order[order.id]
     latest = payments[-1] if payments else None
-    if latest is not None and not cue.again:
-        if cue.effect() in _POSSIBLE[latest.status]:
+    if latest is not None and not action.again:
+        if action.effect() in _POSSIBLE_OUTCOMES[latest.status]:
             return latest
         if latest.captured or latest.status == "authorized":
-            raise CannotHappen(f"{cue.reference} is {latest.status}. For a further payment, send `again`.")
+            raise CannotHappen(f"{action.reference} is {latest.status}. For a further payment, send `again`.")
     like = latest or order
     return Payment(
         id=state.new_id("pay"),
         order_id=order.id,
         amount_paise=order.amount_paise,
-        method=cue.method or like.method,
+        method=action.method or like.method,
         email=like.email,
         contact=like.contact,
         created_at=state.now(),
@@ -84,18 +84,18 @@ def _payment_for(state: State, order: Order, cue: Pay) -> Payment:
 def _fail(state: State, payment: Payment, reason: str) -> None:
     payment.status = "failed"
     payment.error_reason = reason
-    announce(state, "payment.failed", payment)
+    emit(state, "payment.failed", payment)
 
 
 def _authorize(state: State, payment: Payment) -> None:
     if payment.status == "authorized":
         return
-    utr = state.stage.ids.utr()
+    utr = state.shared.ids.utr()
     payment.status = "authorized"
     payment.error_reason = None
     payment.bank_reference = utr[-6:] if payment.method == "card" else utr  # a card gets only an auth code
-    announce(state, "payment.authorized", payment)
+    emit(state, "payment.authorized", payment)
 
 
-def _played(payment: Payment) -> Played:
-    return Played(payment.id, payment.shown_status, payment.bank_reference)
+def _result(payment: Payment) -> ActionResult:
+    return ActionResult(payment.id, payment.shown_status, payment.bank_reference)

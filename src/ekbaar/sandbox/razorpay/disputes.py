@@ -7,9 +7,9 @@ from msgspec import Meta, structs, to_builtins
 from ekbaar.sandbox.razorpay import entities, refunds
 from ekbaar.sandbox.razorpay.conventions import Fields, Paging, body_of, find
 from ekbaar.sandbox.razorpay.errors import invalid, refused
-from ekbaar.sandbox.razorpay.events import announce
+from ekbaar.sandbox.razorpay.events import emit
 from ekbaar.sandbox.razorpay.state import Dispute, Document, State
-from ekbaar.sandbox.scripted_payments import MoveDispute, Played, Standing
+from ekbaar.sandbox.scripted_payments import ActionResult, DisputeStanding, MoveDispute
 from ekbaar.sandbox.wire import Json, MissingField, Request, decode_text_fields
 
 _RESPONSE_SECONDS = 7 * 24 * 60 * 60
@@ -64,7 +64,7 @@ def search(state: State, request: Request) -> Json:
 
 
 def accept(state: State, request: Request) -> Json:
-    dispute = _answerable(state, request)
+    dispute = _find_answerable(state, request)
     body_of(request, Fields)
     _move(state, dispute, structs.replace(dispute.standing, status="lost"))
     return entities.dispute(dispute)
@@ -72,7 +72,7 @@ def accept(state: State, request: Request) -> Json:
 
 def contest(state: State, request: Request) -> Json:
     """A draft is only saved. Nothing reaches the bank until `action` is `submit`."""
-    dispute = _answerable(state, request)
+    dispute = _find_answerable(state, request)
     asked = body_of(request, _Contest)
     if (asked.amount or 0) > dispute.standing.amount_paise:
         raise invalid("contest amount cannot be greater than dispute amount", "amount")
@@ -109,10 +109,10 @@ def fetch_document(state: State, request: Request) -> Json:
     return entities.document(find(state.documents, request.params["id"]))
 
 
-def play(state: State, cue: MoveDispute) -> Played:
-    payment = cue.payment_among(state.captures(state.order_for(cue.reference)))
-    dispute = cue.dispute_among(state.disputes_by_payment[payment.id])
-    standing = cue.applied_to(dispute.standing if dispute else None, payment.amount_paise)
+def apply_action(state: State, action: MoveDispute) -> ActionResult:
+    payment = action.payment_among(state.captures(state.order_for(action.reference)))
+    dispute = action.dispute_among(state.disputes_by_payment[payment.id])
+    standing = action.applied_to(dispute.standing if dispute else None, payment.amount_paise)
     if dispute is None:
         opened = structs.replace(standing, status="open")
         dispute = Dispute(
@@ -120,10 +120,10 @@ def play(state: State, cue: MoveDispute) -> Played:
         )
         _publish(state, dispute)
     _move(state, dispute, standing)
-    return Played(dispute.id, standing.status)
+    return ActionResult(dispute.id, standing.status)
 
 
-def _answerable(state: State, request: Request) -> Dispute:
+def _find_answerable(state: State, request: Request) -> Dispute:
     dispute = find(state.disputes, request.params["id"])
     if dispute.standing.status != "open":
         raise refused(f"Action not allowed when dispute is in {dispute.standing.status} status.")
@@ -132,7 +132,7 @@ def _answerable(state: State, request: Request) -> Dispute:
     return dispute
 
 
-def _move(state: State, dispute: Dispute, standing: Standing) -> None:
+def _move(state: State, dispute: Dispute, standing: DisputeStanding) -> None:
     if standing == dispute.standing:
         return
     dispute.standing = standing
@@ -152,4 +152,4 @@ def _publish(state: State, dispute: Dispute) -> None:
     debited_paise = dispute.standing.debit_of(dispute.deducted_paise, dispute.paid_by_refund)
     state.cycle.deduct("chargebacks", dispute.id, state.as_sale(payment), debited_paise)
     event = "created" if dispute.standing.status == "open" else dispute.standing.status
-    announce(state, f"payment.dispute.{event}", payment, dispute=entities.dispute(dispute))
+    emit(state, f"payment.dispute.{event}", payment, dispute=entities.dispute(dispute))

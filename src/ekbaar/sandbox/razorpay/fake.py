@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime
 from functools import partial
 
-from ekbaar.sandbox.interfaces import Account, Stage
+from ekbaar.sandbox.interfaces import Account, SharedState
 from ekbaar.sandbox.razorpay import (
     buyer,
     customers,
@@ -19,9 +19,9 @@ from ekbaar.sandbox.razorpay import (
 )
 from ekbaar.sandbox.razorpay.conventions import answer, basic_auth
 from ekbaar.sandbox.razorpay.state import State
-from ekbaar.sandbox.razorpay.x.fake import RazorpayX
+from ekbaar.sandbox.razorpay.x.fake import FakeRazorpayX
 from ekbaar.sandbox.saved_cards import SavedCard
-from ekbaar.sandbox.scripted_payments import DashboardRefund, MoveDispute, Pay, Played, SettleRefund
+from ekbaar.sandbox.scripted_payments import ActionResult, DashboardRefund, MoveDispute, Pay, SettleRefund
 from ekbaar.sandbox.settlement.batches import Batch
 from ekbaar.sandbox.sheets import Row
 from ekbaar.sandbox.wire import Call, Endpoint, Json, Reply, Request
@@ -66,13 +66,13 @@ _ROUTES: list[tuple[str, str, Call | None, _Handler]] = [
 ]
 
 
-class Razorpay:
+class FakeRazorpay:
     idempotency_header = "X-Refund-Idempotency"
 
-    def __init__(self, stage: Stage, account: Account) -> None:
-        self._state = State(stage, account)
-        self.payouts = RazorpayX(stage, self._state.quirks)
-        self.delivery_policy = events.postage(account.webhook_secret)
+    def __init__(self, shared: SharedState, account: Account) -> None:
+        self._state = State(shared, account)
+        self.payouts = FakeRazorpayX(shared, self._state.quirks)
+        self.delivery_policy = events.delivery_policy(account.webhook_secret)
         key = basic_auth(account)
         self.endpoints = [
             Endpoint(
@@ -81,36 +81,36 @@ class Razorpay:
             for method, path, call, handler in _ROUTES
         ]
 
-    def refusal(self, status: int) -> Reply:
+    def error_reply(self, status: int) -> Reply:
         return errors.for_status(status)
 
-    def knows(self, reference: str) -> bool:
+    def has_order(self, reference: str) -> bool:
         return bool(self._state.orders_by_reference[reference])
 
-    def asked_paise(self, reference: str) -> int:
+    def order_paise(self, reference: str) -> int:
         return self._state.order_for(reference).amount_paise
 
     def saved_cards(self, reference: str) -> list[SavedCard] | None:
         return self._state.cards.usable(self._state.order_for(reference).customer_id)
 
-    def pay(self, cue: Pay) -> Played:
-        customer_id = self._state.order_for(cue.reference).customer_id
-        return self._state.cards.pay(cue, customer_id, partial(buyer.pay, self._state))
+    def pay(self, action: Pay) -> ActionResult:
+        customer_id = self._state.order_for(action.reference).customer_id
+        return self._state.cards.pay(action, customer_id, partial(buyer.pay, self._state))
 
-    def refund(self, cue: DashboardRefund) -> Played:
-        return refunds.from_dashboard(self._state, cue)
+    def refund(self, action: DashboardRefund) -> ActionResult:
+        return refunds.from_dashboard(self._state, action)
 
-    def settle_refund(self, cue: SettleRefund) -> Played:
-        return refunds.settle(self._state, cue)
+    def settle_refund(self, action: SettleRefund) -> ActionResult:
+        return refunds.settle(self._state, action)
 
-    def move_dispute(self, cue: MoveDispute) -> Played:
-        return disputes.play(self._state, cue)
+    def move_dispute(self, action: MoveDispute) -> ActionResult:
+        return disputes.apply_action(self._state, action)
 
     def report(self, batches: Sequence[Batch]) -> Iterator[Row]:
         return settlements.report(self._state, batches)
 
-    def change_quirks(self, switches: Mapping[str, object]) -> object:
-        self._state.quirks.change(switches)
+    def change_quirks(self, flags: Mapping[str, object]) -> object:
+        self._state.quirks.change(flags)
         return self._state.quirks.now
 
     def next_due(self) -> datetime | None:

@@ -17,12 +17,12 @@ from ekbaar.sandbox.razorpay.conventions import (
     require_a_rupee,
 )
 from ekbaar.sandbox.razorpay.errors import invalid, refused
-from ekbaar.sandbox.razorpay.events import announce
+from ekbaar.sandbox.razorpay.events import emit
 from ekbaar.sandbox.razorpay.state import NAME, Dispute, Payment, Refund, RefundKey, RefundStatus, State
 from ekbaar.sandbox.scripted_payments import (
+    ActionResult,
     CannotHappen,
     DashboardRefund,
-    Played,
     RefundOutcome,
     SettleRefund,
 )
@@ -66,7 +66,7 @@ def create(state: State, request: Request) -> Json:
     refund.receipt, refund.notes, refund.speed = asked.receipt, notes_from(asked.notes), asked.speed
     if request.idempotency_key is not None:
         state.refund_keys.put(request.idempotency_key, RefundKey(digest, refund.id))
-    _begin(state, refund, state.stage.faults.next_refund_outcome(NAME))
+    _begin(state, refund, state.shared.faults.next_refund_outcome(NAME))
     return entities.refund(refund)
 
 
@@ -90,23 +90,23 @@ def of_payment(state: State, request: Request) -> Json:
     return decode_text_fields(request.query, Paging).page(reversed(refunds), entities.refund)
 
 
-def from_dashboard(state: State, cue: DashboardRefund) -> Played:
-    payment = cue.payment_among(state.captures(state.order_for(cue.reference)))
-    refund = _new_refund(state, payment, cue.amount_within(payment.refundable_paise))
-    _begin(state, refund, state.stage.faults.next_refund_outcome(NAME))
-    return Played(refund.id, refund.status, refund.arn)
+def from_dashboard(state: State, action: DashboardRefund) -> ActionResult:
+    payment = action.payment_among(state.captures(state.order_for(action.reference)))
+    refund = _new_refund(state, payment, action.amount_within(payment.refundable_paise))
+    _begin(state, refund, state.shared.faults.next_refund_outcome(NAME))
+    return ActionResult(refund.id, refund.status, refund.arn)
 
 
-def settle(state: State, cue: SettleRefund) -> Played:
-    captures = state.captures(state.order_for(cue.reference))
+def settle(state: State, action: SettleRefund) -> ActionResult:
+    captures = state.captures(state.order_for(action.reference))
     refunds = [refund for payment in captures for refund in state.refunds_by_payment[payment.id]]
     if not refunds:
-        raise CannotHappen(f"{cue.reference} has no refund.")
+        raise CannotHappen(f"{action.reference} has no refund.")
     refund = max(reversed(refunds), key=lambda each: each.created_at)
-    if refund.status == "failed" and cue.outcome == "success":
-        raise CannotHappen(f"The latest refund of {cue.reference} has failed, which is final.")
-    _move(state, refund, _STATUSES[cue.outcome])
-    return Played(refund.id, refund.status, refund.arn)
+    if refund.status == "failed" and action.outcome == "success":
+        raise CannotHappen(f"The latest refund of {action.reference} has failed, which is final.")
+    _move(state, refund, _STATUSES[action.outcome])
+    return ActionResult(refund.id, refund.status, refund.arn)
 
 
 def return_uncaptured(state: State, payment: Payment) -> None:
@@ -119,7 +119,7 @@ def pay_dispute(state: State, payment: Payment, dispute: Dispute, *, is_debited:
     refund = _new_refund(state, payment, dispute.standing.amount_paise)
     # Real steps are days apart. A rehearsal may open a dispute and lose it in one second.
     refund.created_at, refund.is_debited = max(state.now(), dispute.created_at + 1), is_debited
-    _begin(state, refund, state.stage.faults.next_refund_outcome(NAME))
+    _begin(state, refund, state.shared.faults.next_refund_outcome(NAME))
 
 
 def _made_under_key(state: State, request: Request, digest: str) -> Refund | None:
@@ -150,7 +150,7 @@ def _begin(state: State, refund: Refund, outcome: RefundOutcome) -> None:
     payment = state.payments[refund.payment_id]
     state.refunds.put(refund.id, refund)
     _add_refunded(state, payment, refund.amount_paise)
-    announce(state, "refund.created", payment, refund=entities.refund(refund))
+    emit(state, "refund.created", payment, refund=entities.refund(refund))
     _move(state, refund, _STATUSES[outcome])
 
 
@@ -160,14 +160,14 @@ def _move(state: State, refund: Refund, status: RefundStatus) -> None:
     payment = state.payments[refund.payment_id]
     refund.status = status
     if status == "processed":
-        refund.arn = state.stage.ids.utr()
+        refund.arn = state.shared.ids.utr()
     else:
         _add_refunded(state, payment, -refund.amount_paise)
     state.refunds.put(refund.id, refund)
     if payment.captured and refund.is_debited:
         refunded_paise = refund.amount_paise if status == "processed" else 0
         state.cycle.deduct("refunds", refund.id, state.as_sale(payment), refunded_paise)
-    announce(state, f"refund.{status}", payment, refund=entities.refund(refund))
+    emit(state, f"refund.{status}", payment, refund=entities.refund(refund))
 
 
 def _add_refunded(state: State, payment: Payment, paise: int) -> None:

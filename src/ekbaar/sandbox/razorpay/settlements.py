@@ -50,7 +50,7 @@ class _Settlement(NamedTuple):
     created_at: int
 
 
-class _Naming(NamedTuple):
+class _RowIds(NamedTuple):
     type: str
     entity_id: str | None
     dispute_id: str | None = None
@@ -77,12 +77,12 @@ def report(state: State, batches: Sequence[Batch]) -> Iterator[Row]:
     for batch in (each for each in batches if each.was_sent):
         settled_at = _time(batch.at)
         for line in batch.lines:
-            naming, sale, created_at = _naming(line), line.sale, _time(line.at)
+            row_ids, sale, created_at = _row_ids(line), line.sale, _time(line.at)
             refund = state.refunds.get(line.subject_id or "")
             is_card = sale is not None and sale.method == "card"
             cells = {
-                "transaction_entity": naming.type,
-                "entity_id": naming.entity_id,
+                "transaction_entity": row_ids.type,
+                "entity_id": row_ids.entity_id,
                 "currency": "INR",
                 "payment_method": sale.method if sale else None,
                 "card_type": "credit" if is_card else None,
@@ -93,7 +93,7 @@ def report(state: State, batches: Sequence[Batch]) -> Iterator[Row]:
                 "entity_description": line.remarks or _DESCRIPTIONS.get(line.kind),
                 "order_id": sale.order_id if sale else None,
                 "order_receipt": _receipt(line),
-                "dispute_id": naming.dispute_id,
+                "dispute_id": row_ids.dispute_id,
                 "settlement_id": batch.id,
                 "settled_at": settled_at,
                 "settlement_utr": batch.utr,
@@ -128,11 +128,11 @@ def _entity(settlement: _Settlement) -> Json:
 
 
 def _recon_row(batch: Batch, line: Line) -> Json:
-    naming, sale = _naming(line), line.sale
+    row_ids, sale = _row_ids(line), line.sale
     is_card = sale is not None and sale.method == "card"
     return {
-        "entity_id": naming.entity_id,
-        "type": naming.type,
+        "entity_id": row_ids.entity_id,
+        "type": row_ids.type,
         "debit": max(-line.net_paise, 0),
         "credit": max(line.net_paise, 0),
         "amount": abs(line.paise),
@@ -149,26 +149,26 @@ def _recon_row(batch: Batch, line: Line) -> Json:
         "description": line.remarks or _DESCRIPTIONS.get(line.kind),
         "notes": None,
         "payment_id": sale.payment_id if sale and line.kind != "payment" else None,
-        "settlement_utr": None if naming.type == "adjustment" else batch.utr,  # as in Razorpay's sample
+        "settlement_utr": None if row_ids.type == "adjustment" else batch.utr,  # as in Razorpay's sample
         "order_id": sale.order_id if sale else None,
         "order_receipt": _receipt(line),
         "method": sale.method if sale else None,
         "card_network": "Visa" if is_card else None,
         "card_issuer": "HDFC" if is_card else None,
         "card_type": "credit" if is_card else None,
-        "dispute_id": naming.dispute_id,
+        "dispute_id": row_ids.dispute_id,
     }
 
 
-def _naming(line: Line) -> _Naming:
+def _row_ids(line: Line) -> _RowIds:
     """Razorpay documents no row for a dispute or a bounced refund, so these two forms are guesses."""
     match line.kind:
         case "payment":
-            return _Naming("payment", line.subject_id)
+            return _RowIds("payment", line.subject_id)
         case "refund" | "refund_reversal":
-            return _Naming("refund", line.subject_id)
+            return _RowIds("refund", line.subject_id)
         case _:
-            return _Naming("adjustment", f"adj_{line.id[-14:]}", dispute_id=line.subject_id)
+            return _RowIds("adjustment", f"adj_{line.id[-14:]}", dispute_id=line.subject_id)
 
 
 def _receipt(line: Line) -> str | None:

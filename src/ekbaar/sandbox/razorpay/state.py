@@ -5,10 +5,10 @@ from typing import Literal
 from msgspec import Struct
 
 from ekbaar.sandbox.ids import Ids
-from ekbaar.sandbox.interfaces import Account, Stage
+from ekbaar.sandbox.interfaces import Account, SharedState
 from ekbaar.sandbox.quirks import Quirks
 from ekbaar.sandbox.saved_cards import SavedCards
-from ekbaar.sandbox.scripted_payments import DisputeRefund, Instrument, Standing
+from ekbaar.sandbox.scripted_payments import DisputeRefund, DisputeStanding, Instrument
 from ekbaar.sandbox.settlement.batches import Sale
 from ekbaar.sandbox.settlement.remittances import Remitter
 from ekbaar.sandbox.tariffs import Fee
@@ -19,7 +19,7 @@ Notes = dict[str, str | int | bool]
 RefundStatus = Literal["pending", "processed", "failed"]
 
 
-class Switches(Struct, frozen=True, forbid_unknown_fields=True):
+class QuirkFlags(Struct, frozen=True, forbid_unknown_fields=True):
     # Three of Razorpay's pages give three answers.
     duplicate_receipt: Literal["refuse", "same_order", "second_order"] = "refuse"
     # Server-to-server UPI is off until Razorpay enables it for the account.
@@ -103,7 +103,7 @@ class RefundKey(Struct, frozen=True):
 class Dispute(Struct):
     id: str
     payment_id: str
-    standing: Standing
+    standing: DisputeStanding
     respond_by: int
     created_at: int
     evidence: dict[str, object] = {}
@@ -135,7 +135,7 @@ class Document(Struct, frozen=True):
     created_at: int
 
 
-def _strange_sale(ids: Ids) -> Sale:
+def _unknown_sale(ids: Ids) -> Sale:
     order_id = f"order_{ids.alphanumeric()}"
     return Sale(f"pay_{ids.alphanumeric()}", order_id, order_id, "upi")
 
@@ -145,24 +145,24 @@ _REMITTER = Remitter(
     name_at_bank="RAZORPAY PAYMENTS PVT LTD/AXIS BANK",
     batch_id=lambda ids: f"setl_{ids.alphanumeric()}",
     utr=lambda ids: f"AXISCN{ids.utr()[-10:]}",
-    strange_sale=_strange_sale,
+    unknown_sale=_unknown_sale,
 )
 
 
 class State:
-    def __init__(self, stage: Stage, account: Account) -> None:
-        self.stage = stage
+    def __init__(self, shared: SharedState, account: Account) -> None:
+        self.shared = shared
         self.account = account
-        self.quirks = Quirks(stage.store, NAME, Switches())
-        self.cycle = stage.clearing.join(_REMITTER)
-        self.orders = stage.store.table(f"{NAME}.orders", Order)
-        self.payments = stage.store.table(f"{NAME}.payments", Payment)
-        self.refunds = stage.store.table(f"{NAME}.refunds", Refund)
-        self.refund_keys = stage.store.table(f"{NAME}.refund_keys", RefundKey)
-        self.disputes = stage.store.table(f"{NAME}.disputes", Dispute)
-        self.documents = stage.store.table(f"{NAME}.documents", Document)
-        self.customers = stage.store.table(f"{NAME}.customers", Customer)
-        self.cards = SavedCards(stage.store, stage.runtime, NAME, lambda: self.new_id("token"))
+        self.quirks = Quirks(shared.store, NAME, QuirkFlags())
+        self.cycle = shared.clearing.join(_REMITTER)
+        self.orders = shared.store.table(f"{NAME}.orders", Order)
+        self.payments = shared.store.table(f"{NAME}.payments", Payment)
+        self.refunds = shared.store.table(f"{NAME}.refunds", Refund)
+        self.refund_keys = shared.store.table(f"{NAME}.refund_keys", RefundKey)
+        self.disputes = shared.store.table(f"{NAME}.disputes", Dispute)
+        self.documents = shared.store.table(f"{NAME}.documents", Document)
+        self.customers = shared.store.table(f"{NAME}.customers", Customer)
+        self.cards = SavedCards(shared.store, shared.runtime, NAME, lambda: self.new_id("token"))
         self.customers_by_contacts = self.customers.index(lambda customer: customer.contacts)
         self.orders_by_reference = self.orders.index(lambda order: order.reference)
         self.payments_by_order = self.payments.index(lambda payment: payment.order_id)
@@ -170,10 +170,10 @@ class State:
         self.disputes_by_payment = self.disputes.index(lambda dispute: dispute.payment_id)
 
     def now(self) -> int:
-        return int(self.stage.runtime.now().timestamp())
+        return int(self.shared.runtime.now().timestamp())
 
     def new_id(self, prefix: str) -> str:
-        return f"{prefix}_{self.stage.ids.alphanumeric()}"
+        return f"{prefix}_{self.shared.ids.alphanumeric()}"
 
     def order_for(self, reference: str) -> Order:
         """Of several orders with one receipt, the one that the merchant went on with."""

@@ -53,7 +53,7 @@ class Cycle:
         self._batch_day = store.table(f"{provider}.batch_day", date)  # one record at most: "next"
         self.billing = Billing(provider, store, ids, bank)
         # Called with each batch that fails or is reversed, for an aggregator that sends a webhook.
-        self.announce_failure: Callable[[Batch], None] | None = None
+        self.emit_failure: Callable[[Batch], None] | None = None
 
     # What the twin tells it
 
@@ -65,7 +65,7 @@ class Cycle:
         for key, difference in self._differences.items():
             if difference.is_of_a_payment and difference.reference in (None, sale.reference):
                 self._differences.delete(key)
-                self._spoil(line, difference)
+                self._apply_difference(line, difference)
                 break
         return Fee(line.fee_paise, line.gst_paise)
 
@@ -127,8 +127,8 @@ class Cycle:
     def _fail(self, batch: Batch) -> None:
         batch.is_reversed = True
         self.batches.put(batch.id, batch)
-        if self.announce_failure:
-            self.announce_failure(batch)
+        if self.emit_failure:
+            self.emit_failure(batch)
 
     def _make_batch(self, day: date) -> None:
         due = [line for line in self._waiting.values() if line.due_on <= day]
@@ -174,7 +174,7 @@ class Cycle:
             return self._add_line(difference)
         line = self._payment_for(difference)
         if line is not None and difference.is_of_a_payment:
-            return self._spoil(line, difference)
+            return self._apply_difference(line, difference)
         self._differences.put(self._ids.numeric(), difference)
         return Planted(**structs.asdict(difference))
 
@@ -194,11 +194,11 @@ class Cycle:
         if difference.kind == "adjustment":
             line = self._new_line("adjustment", None, None, paise)
         else:
-            sale = self._remitter.strange_sale(self._ids)
+            sale = self._remitter.unknown_sale(self._ids)
             line = self._charged(self._new_line("payment", sale.payment_id, sale, paise))
         return self._wait_planted(structs.replace(line, due_on=self._next_day()), difference)
 
-    def _spoil(self, line: Line, difference: Difference) -> Planted:
+    def _apply_difference(self, line: Line, difference: Difference) -> Planted:
         paise = difference.amount_paise or 0
         # A line that has been carried forward is delayed from now, and not from a day that is past.
         due_on = max(line.due_on, next_batch_day(self._runtime.now()))

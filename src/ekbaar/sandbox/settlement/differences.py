@@ -6,7 +6,7 @@ from typing import Annotated, Literal, get_args
 from msgspec import Meta, Struct, structs
 
 from ekbaar.core.money import MAX_AMOUNT_PAISE
-from ekbaar.sandbox.scripted_payments import Word
+from ekbaar.sandbox.scripted_payments import ShortText
 from ekbaar.sandbox.wire import BadField
 
 PaymentKind = Literal["line_late", "line_missing", "duplicate_line", "wrong_amount", "wrong_fee", "wrong_net"]
@@ -33,7 +33,7 @@ _ONLY_POSITIVE = ("unknown_payment", "batch_short")
 class Difference(Struct, frozen=True, forbid_unknown_fields=True):
     provider: str
     kind: Literal[PaymentKind, NewLineKind, BatchKind]
-    reference: Word | None = None
+    reference: ShortText | None = None
     amount_paise: Annotated[int, Meta(ge=-MAX_AMOUNT_PAISE, le=MAX_AMOUNT_PAISE)] | None = None
     working_days: Annotated[int, Meta(ge=0, le=100)] | None = None
 

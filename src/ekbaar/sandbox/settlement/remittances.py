@@ -23,7 +23,7 @@ class Remitter:
     name_at_bank: str
     batch_id: Callable[[Ids], str]
     utr: Callable[[Ids], str]
-    strange_sale: Callable[[Ids], Sale]  # one that the merchant never made
+    unknown_sale: Callable[[Ids], Sale]  # one that the merchant never made
 
 
 class Remittance(Struct, frozen=True):

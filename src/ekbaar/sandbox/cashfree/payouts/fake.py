@@ -7,12 +7,12 @@ from functools import partial
 from ekbaar.core.money import rupees_from_paise
 from ekbaar.sandbox.cashfree import errors, events
 from ekbaar.sandbox.cashfree.payouts import payees, transfers
-from ekbaar.sandbox.cashfree.payouts.state import PAYER, State
-from ekbaar.sandbox.cashfree.state import NAME, Switches
-from ekbaar.sandbox.interfaces import Stage
+from ekbaar.sandbox.cashfree.payouts.state import SOURCE, State
+from ekbaar.sandbox.cashfree.state import NAME, QuirkFlags
+from ekbaar.sandbox.interfaces import SharedState
 from ekbaar.sandbox.quirks import Quirks
 from ekbaar.sandbox.rails import Transfer
-from ekbaar.sandbox.scripted_payments import Played
+from ekbaar.sandbox.scripted_payments import ActionResult
 from ekbaar.sandbox.tariffs import PENNY_DROP_FEE_PAISE
 from ekbaar.sandbox.wire import BadField, Call, Endpoint, Json, Rejected, Reply, Request, json_reply
 
@@ -25,7 +25,7 @@ class _Product:
     key_secret: str
     versions: tuple[str, ...]
 
-    def admits(self, request: Request) -> bool:
+    def authenticates(self, request: Request) -> bool:
         headers = request.headers
         return (headers.get("x-client-id"), headers.get("x-client-secret")) == (self.key_id, self.key_secret)
 
@@ -41,7 +41,7 @@ SAMPLE_SETTINGS: Json = {
     "key_secret": _PAYOUTS.key_secret,
     "verification_key_id": _VERIFICATION.key_id,
     "verification_key_secret": _VERIFICATION.key_secret,
-    "bank_account": PAYER.account,
+    "bank_account": SOURCE.account,
     "penny_drop_fee_paise": PENNY_DROP_FEE_PAISE,
 }
 
@@ -54,12 +54,12 @@ _ROUTES: list[tuple[str, str, Call, _Product, _Handler]] = [
 ]
 
 
-class CashfreePayouts:
+class FakeCashfreePayouts:
     idempotency_header = "x-idempotency-key"  # which it ignores
 
-    def __init__(self, stage: Stage, quirks: Quirks[Switches]) -> None:
-        self._state = State(stage, quirks)
-        self.delivery_policy = events.postage(_PAYOUTS.key_secret)
+    def __init__(self, shared: SharedState, quirks: Quirks[QuirkFlags]) -> None:
+        self._state = State(shared, quirks)
+        self.delivery_policy = events.delivery_policy(_PAYOUTS.key_secret)
         self.endpoints = [
             Endpoint("POST", "/payout/v1/authorize", "balance", self._authorize),
             Endpoint("GET", "/payout/v1/getBalance", "balance", self._balance),
@@ -69,15 +69,15 @@ class CashfreePayouts:
             ),
         ]
 
-    def refusal(self, status: int) -> Reply:
+    def error_reply(self, status: int) -> Reply:
         return errors.for_status(status)
 
-    def announce(self, transfer: Transfer) -> Played:
-        return transfers.announce(self._state, transfer)
+    def emit(self, transfer: Transfer) -> ActionResult:
+        return transfers.emit_status(self._state, transfer)
 
     def _answer(self, product: _Product, handler: _Handler, request: Request) -> Reply:
-        if not product.admits(request):
-            return self.refusal(401)
+        if not product.authenticates(request):
+            return self.error_reply(401)
         if request.headers.get("x-api-version") not in product.versions:
             return errors.refused(400, "version_missing", f"version should be {product.versions[-1]}").reply
         try:
@@ -89,7 +89,7 @@ class CashfreePayouts:
         return answer if isinstance(answer, Reply) else json_reply(answer)
 
     def _authorize(self, request: Request) -> Reply:
-        if not _PAYOUTS.admits(request):
+        if not _PAYOUTS.authenticates(request):
             return _v1_reply(401, "Invalid clientId and clientSecret combination")
         return _v1_reply(200, "Token generated", token=_V1_TOKEN)
 
@@ -98,7 +98,7 @@ class CashfreePayouts:
             return _v1_reply(403, "Token is not valid")
         if request.headers.get("Content-Type") != "application/json":
             return _v1_reply(412, "Content-Type is missing")
-        rupees = str(rupees_from_paise(self._state.stage.rails.funds_paise(NAME)))
+        rupees = str(rupees_from_paise(self._state.shared.rails.funds_paise(NAME)))
         return _v1_reply(200, "Ledger balance for the account", balance=rupees, availableBalance=rupees)
 
 

@@ -6,7 +6,7 @@ from msgspec import Meta, Struct
 
 from ekbaar.sandbox.cashfree.conventions import body_of
 from ekbaar.sandbox.cashfree.errors import not_found, refused
-from ekbaar.sandbox.cashfree.payouts.state import PAYER, Beneficiary, State, utc_time
+from ekbaar.sandbox.cashfree.payouts.state import SOURCE, Beneficiary, State, utc_time
 from ekbaar.sandbox.rails import IFSC_PATTERN, Payee
 from ekbaar.sandbox.wire import Json, Reply, Request, json_reply
 
@@ -62,7 +62,7 @@ def verify(state: State, request: Request) -> Json:
     asked = body_of(request, _NewVerification)
     holder = state.holder_of(asked.bank_account, asked.ifsc)
     name = asked.name or (holder.payee.name if holder else "Account Holder")
-    drop = state.stage.rails.drop_penny(PAYER, asked.bank_account, name)
+    drop = state.shared.rails.drop_penny(SOURCE, asked.bank_account, name)
     if drop.finding == "no_verdict":
         raise refused(422, "npci_unavailable", "NPCI is unavailable", "validation_error")
     is_valid = drop.finding == "valid"
@@ -71,7 +71,7 @@ def verify(state: State, request: Request) -> Json:
         is_same = asked.name.casefold() == drop.name_at_bank.casefold()
         score, result = ("100.00", "DIRECT_MATCH") if is_same else ("0.00", "NO_MATCH")
     return {
-        "reference_id": int(state.stage.ids.utr()),
+        "reference_id": int(state.shared.ids.utr()),
         "account_status": "VALID" if is_valid else "INVALID",
         "account_status_code": "ACCOUNT_IS_VALID" if is_valid else "INVALID_ACCOUNT_FAIL",
         "name_at_bank": drop.name_at_bank,

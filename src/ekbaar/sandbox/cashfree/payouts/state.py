@@ -4,12 +4,12 @@ from datetime import UTC, datetime
 
 from msgspec import Struct
 
-from ekbaar.sandbox.cashfree.state import NAME, Switches
-from ekbaar.sandbox.interfaces import Stage
+from ekbaar.sandbox.cashfree.state import NAME, QuirkFlags
+from ekbaar.sandbox.interfaces import SharedState
 from ekbaar.sandbox.quirks import Quirks
-from ekbaar.sandbox.rails import Payee, Payer
+from ekbaar.sandbox.rails import Payee, SourceAccount
 
-PAYER = Payer(NAME, "cashfree")
+SOURCE = SourceAccount(NAME, "cashfree")
 
 
 class Beneficiary(Struct, frozen=True):
@@ -18,14 +18,14 @@ class Beneficiary(Struct, frozen=True):
 
 
 class State:
-    def __init__(self, stage: Stage, quirks: Quirks[Switches]) -> None:
-        self.stage = stage
+    def __init__(self, shared: SharedState, quirks: Quirks[QuirkFlags]) -> None:
+        self.shared = shared
         self.quirks = quirks
-        self.beneficiaries = stage.store.table(f"{NAME}.beneficiaries", Beneficiary)
+        self.beneficiaries = shared.store.table(f"{NAME}.beneficiaries", Beneficiary)
         self._by_account = self.beneficiaries.index(lambda each: each.payee.account_number)
 
     def now(self) -> datetime:
-        return self.stage.runtime.now()
+        return self.shared.runtime.now()
 
     def holder_of(self, account_number: str, ifsc: str) -> Beneficiary | None:
         return next((each for each in self._by_account[account_number] if each.payee.ifsc == ifsc), None)

@@ -9,10 +9,10 @@ from ekbaar.core.money import rupees_from_paise
 from ekbaar.sandbox.cashfree.conventions import body_of, paise_of
 from ekbaar.sandbox.cashfree.errors import not_found, refused
 from ekbaar.sandbox.cashfree.events import publish
-from ekbaar.sandbox.cashfree.payouts.state import PAYER, State, utc_time
+from ekbaar.sandbox.cashfree.payouts.state import SOURCE, State, utc_time
 from ekbaar.sandbox.cashfree.state import NAME
 from ekbaar.sandbox.rails import Rail, Transfer, TransferStatus, carries
-from ekbaar.sandbox.scripted_payments import BANK_DOWN, Played
+from ekbaar.sandbox.scripted_payments import BANK_DOWN, ActionResult
 from ekbaar.sandbox.scripted_payouts import (
     ACCOUNT_CLOSED,
     ACCOUNT_INVALID,
@@ -57,7 +57,7 @@ class _NewTransfer(Struct):
 def create(state: State, request: Request) -> Json:
     asked = body_of(request, _NewTransfer)
     amount_paise, rail = paise_of(asked.transfer_amount, "transfer_amount"), _RAILS[asked.transfer_mode]
-    if _named(state, asked.transfer_id):
+    if _find_by_transfer_id(state, asked.transfer_id):
         if state.quirks.now.duplicate_transfer == "refuse":
             raise refused(409, "transfer_id_already_exists", "transfer_id already exists")
         return {"transfer_id": asked.transfer_id, "status": "REJECTED", "status_code": "DUPLICATE_TRANSFER"}
@@ -68,8 +68,8 @@ def create(state: State, request: Request) -> Json:
         raise BadField("transfer_amount", f"cannot be sent by {asked.transfer_mode}")
 
     transfer = Transfer(
-        id=state.stage.ids.numeric(),
-        payer=PAYER,
+        id=state.shared.ids.numeric(),
+        source=SOURCE,
         reference=asked.transfer_id,
         payee=beneficiary.payee,
         amount_paise=amount_paise,
@@ -78,26 +78,26 @@ def create(state: State, request: Request) -> Json:
         created_at=state.now(),
         updated_at=state.now(),
     )
-    is_short = request.balance_is_low or not state.stage.rails.can_afford(NAME, amount_paise)
-    state.stage.rails.send(transfer, without_funds="fail" if is_short else None)
+    is_short = request.balance_is_low or not state.shared.rails.can_afford(NAME, amount_paise)
+    state.shared.rails.send(transfer, without_funds="fail" if is_short else None)
     if transfer.status != "pending":
-        announce(state, transfer)
+        emit_status(state, transfer)
     return _entity(transfer)
 
 
 def fetch(state: State, request: Request) -> Json:
     if "transfer_id" in request.query:
-        field, transfer = "transfer_id", _named(state, request.query["transfer_id"])
+        field, transfer = "transfer_id", _find_by_transfer_id(state, request.query["transfer_id"])
     elif "cf_transfer_id" in request.query:
-        field, transfer = "cf_transfer_id", state.stage.rails.transfers.get(request.query["cf_transfer_id"])
+        field, transfer = "cf_transfer_id", state.shared.rails.transfers.get(request.query["cf_transfer_id"])
     else:
         raise MissingField("transfer_id")
-    if transfer is None or transfer.payer != PAYER:
+    if transfer is None or transfer.source != SOURCE:
         raise not_found(field)
     return _entity(transfer)
 
 
-def announce(state: State, transfer: Transfer) -> Played:
+def emit_status(state: State, transfer: Transfer) -> ActionResult:
     status = _status(transfer)
     entity = _entity(transfer)
     events = [(f"TRANSFER_{status}", entity)]
@@ -106,12 +106,14 @@ def announce(state: State, transfer: Transfer) -> Played:
         events = [("TRANSFER_ACKNOWLEDGED", entity), ("TRANSFER_SUCCESS", bare)]
     for kind, data in events:
         event = {"data": data, "event_time": f"{state.now().astimezone(IST):%Y-%m-%dT%H:%M:%S}", "type": kind}
-        publish(state.stage, payout_channel(NAME), transfer.reference, event)
-    return Played(transfer.id, status, transfer.utr)
+        publish(state.shared, payout_channel(NAME), transfer.reference, event)
+    return ActionResult(transfer.id, status, transfer.utr)
 
 
-def _named(state: State, transfer_id: str) -> Transfer | None:
-    return next((each for each in state.stage.rails.by_reference[transfer_id] if each.payer == PAYER), None)
+def _find_by_transfer_id(state: State, transfer_id: str) -> Transfer | None:
+    return next(
+        (each for each in state.shared.rails.by_reference[transfer_id] if each.source == SOURCE), None
+    )
 
 
 def _status(transfer: Transfer) -> str:

@@ -4,15 +4,15 @@ from collections.abc import Callable
 from datetime import datetime
 from functools import partial
 
-from ekbaar.sandbox.interfaces import Account, Stage
+from ekbaar.sandbox.interfaces import Account, SharedState
 from ekbaar.sandbox.quirks import Quirks
 from ekbaar.sandbox.rails import Transfer
 from ekbaar.sandbox.razorpay import errors, events
 from ekbaar.sandbox.razorpay.conventions import answer, basic_auth
-from ekbaar.sandbox.razorpay.state import Switches
+from ekbaar.sandbox.razorpay.state import QuirkFlags
 from ekbaar.sandbox.razorpay.x import fees, payees, payouts
-from ekbaar.sandbox.razorpay.x.state import ACCOUNT_NUMBER, PAYER, State
-from ekbaar.sandbox.scripted_payments import Played
+from ekbaar.sandbox.razorpay.x.state import ACCOUNT_NUMBER, SOURCE, State
+from ekbaar.sandbox.scripted_payments import ActionResult
 from ekbaar.sandbox.tariffs import PENNY_DROP_FEE_PAISE
 from ekbaar.sandbox.wire import Call, Endpoint, Json, Reply, Request
 
@@ -22,7 +22,7 @@ SAMPLE_SETTINGS: Json = {
     "key_id": _KEYS.key_id,
     "key_secret": _KEYS.key_secret,
     "webhook_secrets": [_KEYS.webhook_secret],
-    "bank_account": PAYER.account,
+    "bank_account": SOURCE.account,
     "account_number": ACCOUNT_NUMBER,
     "penny_drop_fee_paise": PENNY_DROP_FEE_PAISE,
 }
@@ -39,22 +39,22 @@ _ROUTES: list[tuple[str, str, Call, Callable[[State, Request], Json]]] = [
 ]
 
 
-class RazorpayX:
+class FakeRazorpayX:
     idempotency_header = "X-Payout-Idempotency"
 
-    def __init__(self, stage: Stage, quirks: Quirks[Switches]) -> None:
-        self._state = State(stage, quirks)
-        self.delivery_policy = events.postage(_KEYS.webhook_secret)
+    def __init__(self, shared: SharedState, quirks: Quirks[QuirkFlags]) -> None:
+        self._state = State(shared, quirks)
+        self.delivery_policy = events.delivery_policy(_KEYS.webhook_secret)
         self.endpoints = [
             Endpoint(method, path, call, partial(answer, basic_auth(_KEYS), partial(handler, self._state)))
             for method, path, call, handler in _ROUTES
         ]
 
-    def refusal(self, status: int) -> Reply:
+    def error_reply(self, status: int) -> Reply:
         return errors.for_status(status)
 
-    def announce(self, transfer: Transfer) -> Played:
-        return payouts.announce(self._state, transfer)
+    def emit(self, transfer: Transfer) -> ActionResult:
+        return payouts.emit_status(self._state, transfer)
 
     def next_due(self) -> datetime | None:
         return fees.next_due(self._state)

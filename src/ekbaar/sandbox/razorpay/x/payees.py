@@ -9,8 +9,8 @@ from ekbaar.sandbox.razorpay.conventions import Fields, NotesSent, Receipt, body
 from ekbaar.sandbox.razorpay.errors import refused
 from ekbaar.sandbox.razorpay.x.state import (
     LITE_NUMBER,
-    LITE_PAYER,
-    PAYER,
+    LITE_SOURCE,
+    SOURCE,
     Contact,
     FundAccount,
     State,
@@ -78,15 +78,15 @@ def create_fund_account(state: State, request: Request) -> Json:
 
 def validate(state: State, request: Request) -> Json:
     asked = body_of(request, _NewValidation)
-    payer = LITE_PAYER if asked.account_number == LITE_NUMBER else PAYER
-    if payer == PAYER:
+    source = LITE_SOURCE if asked.account_number == LITE_NUMBER else SOURCE
+    if source == SOURCE:
         require_our_account(asked.account_number)
         if state.quirks.now.current_account:
             raise refused("Fund account validation is not supported for this account.")
     payee, notes = find(state.fund_accounts, asked.fund_account.id).payee, notes_from(asked.notes)
     # The sandbox's own convention, since a fund account cannot hold every name that a bank can.
     name = str(notes.get("name") or payee.name)
-    drop = state.stage.rails.drop_penny(payer, payee.account_number, name)
+    drop = state.shared.rails.drop_penny(source, payee.account_number, name)
     validation = Validation(state.new_id("fav"), payee.id, drop, notes, state.now())
     state.validations.put(validation.id, validation)
     shown = _validation(state, validation)

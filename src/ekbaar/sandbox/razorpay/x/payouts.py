@@ -26,13 +26,13 @@ from ekbaar.sandbox.razorpay.state import NAME
 from ekbaar.sandbox.razorpay.x.state import (
     ACCOUNT_NUMBER,
     LITE_NUMBER,
-    PAYER,
-    Particulars,
+    SOURCE,
+    PayoutDetails,
     PayoutKey,
     State,
     require_our_account,
 )
-from ekbaar.sandbox.scripted_payments import BANK_DOWN, Played
+from ekbaar.sandbox.scripted_payments import BANK_DOWN, ActionResult
 from ekbaar.sandbox.scripted_payouts import ACCOUNT_CLOSED, ACCOUNT_INVALID, LOW_BALANCE, NO_IMPS
 from ekbaar.sandbox.webhooks import payout_channel
 from ekbaar.sandbox.wire import Json, Request, decode_text_fields
@@ -85,15 +85,15 @@ def create(state: State, request: Request) -> Json:
     require_a_rupee(asked.amount)
     if not carries(asked.mode, asked.amount):
         raise invalid(f"{asked.mode} cannot be used for this amount.", "amount")
-    rails = state.stage.rails
+    rails = state.shared.rails
     is_short = request.balance_is_low or not rails.can_afford(NAME, asked.amount)
     if is_short and not asked.queue_if_low_balance:
         raise refused("Your account does not have enough balance to carry out the payout operation.")
 
-    payout_id, now = state.new_id("pout"), state.stage.runtime.now()
+    payout_id, now = state.new_id("pout"), state.shared.runtime.now()
     transfer = Transfer(
         id=payout_id,
-        payer=PAYER,
+        source=SOURCE,
         reference=asked.reference_id or payout_id,
         payee=payee,
         amount_paise=asked.amount,
@@ -103,28 +103,30 @@ def create(state: State, request: Request) -> Json:
         updated_at=now,
         is_fee_collected_later=state.quirks.now.current_account,
     )
-    state.particulars.put(payout_id, Particulars(asked.purpose, asked.reference_id, notes_from(asked.notes)))
+    state.payout_details.put(
+        payout_id, PayoutDetails(asked.purpose, asked.reference_id, notes_from(asked.notes))
+    )
     state.payout_keys.put(key, PayoutKey(digest, payout_id, state.now() + _KEY_LIFETIME_SECONDS))
     rails.send(transfer, without_funds="queue" if is_short else None)
-    announce(state, transfer)
+    emit_status(state, transfer)
     return _entity(state, transfer)
 
 
 def fetch(state: State, request: Request) -> Json:
-    find(state.particulars, request.params["id"])
-    return _entity(state, state.stage.rails.transfers[request.params["id"]])
+    find(state.payout_details, request.params["id"])
+    return _entity(state, state.shared.rails.transfers[request.params["id"]])
 
 
 def search(state: State, request: Request) -> Json:
     asked = decode_text_fields(request.query, _Search)
     require_our_account(asked.account_number)
-    rails = state.stage.rails
+    rails = state.shared.rails
     reference = asked.reference_id
     newest_first = reversed(rails.by_reference[reference]) if reference else rails.transfers.newest_first()
     found = (
         each
         for each in newest_first
-        if each.payer == PAYER and asked.since <= int(each.created_at.timestamp()) <= asked.until
+        if each.source == SOURCE and asked.since <= int(each.created_at.timestamp()) <= asked.until
     )
     return collection([_entity(state, each) for each in islice(found, asked.skip, asked.skip + asked.count)])
 
@@ -134,7 +136,7 @@ def balances(state: State, request: Request) -> Json:
         shown: Json = {"entity": "banking_balance", "currency": "INR", "account_number": account_number}
         return shown | kind | {"amount": paise, "available_amount": paise, "refreshed_at": state.now()}
 
-    funds_paise = state.stage.rails.funds_paise(NAME)
+    funds_paise = state.shared.rails.funds_paise(NAME)
     if state.quirks.now.current_account:
         found = [balance(LITE_NUMBER, _IN_LITE_PAISE, _LITE), balance(ACCOUNT_NUMBER, funds_paise, _CURRENT)]
     else:
@@ -142,12 +144,12 @@ def balances(state: State, request: Request) -> Json:
     return collection(found[decode_text_fields(request.query, Paging).skip :])
 
 
-def announce(state: State, transfer: Transfer) -> Played:
+def emit_status(state: State, transfer: Transfer) -> ActionResult:
     status = _status(transfer)
     event = "payout.initiated" if status == "processing" else f"payout.{status}"
     contents = {"payout": _entity(state, transfer)}
-    publish(state.stage, payout_channel(NAME), transfer.reference, event, contents)
-    return Played(transfer.id, status, transfer.utr)
+    publish(state.shared, payout_channel(NAME), transfer.reference, event, contents)
+    return ActionResult(transfer.id, status, transfer.utr)
 
 
 def _made_under_key(state: State, key: str, digest: str) -> Transfer | None:
@@ -158,7 +160,7 @@ def _made_under_key(state: State, key: str, digest: str) -> Transfer | None:
         return None
     if used.request_digest != digest:
         raise refused("Different request body sent for the same Idempotency Header")
-    return state.stage.rails.transfers[used.payout_id]
+    return state.shared.rails.transfers[used.payout_id]
 
 
 def _status(transfer: Transfer) -> str:
@@ -168,7 +170,7 @@ def _status(transfer: Transfer) -> str:
 
 def _entity(state: State, transfer: Transfer) -> Json:
     """As in Razorpay's samples, a reversed payout still shows the fees that were given back."""
-    particulars, status = state.particulars[transfer.id], _status(transfer)
+    payout_details, status = state.payout_details[transfer.id], _status(transfer)
     usual = "payout_processed" if transfer.status == "paid" else "payout_bank_processing"
     reason = _REASONS.get(transfer.reason, transfer.reason) if transfer.reason else usual
     return {
@@ -177,14 +179,14 @@ def _entity(state: State, transfer: Transfer) -> Json:
         "fund_account_id": transfer.payee.id,
         "amount": transfer.amount_paise,
         "currency": "INR",
-        "notes": particulars.notes or [],
+        "notes": payout_details.notes or [],
         "fees": 0 if status == "queued" else transfer.fee.total_paise,
         "tax": 0 if status == "queued" else transfer.fee.gst_paise,
         "status": status,
-        "purpose": particulars.purpose,
+        "purpose": payout_details.purpose,
         "utr": transfer.utr,
         "mode": transfer.rail,
-        "reference_id": particulars.reference_id,
+        "reference_id": payout_details.reference_id,
         "narration": transfer.narration,
         "debit_account_number": ACCOUNT_NUMBER,
         "batch_id": None,

@@ -3,16 +3,16 @@
 from msgspec import Struct
 
 from ekbaar.sandbox.bank import ACCOUNT_NUMBERS
-from ekbaar.sandbox.interfaces import Stage
+from ekbaar.sandbox.interfaces import SharedState
 from ekbaar.sandbox.quirks import Quirks
-from ekbaar.sandbox.rails import Payee, Payer, PennyDrop
+from ekbaar.sandbox.rails import Payee, PennyDrop, SourceAccount
 from ekbaar.sandbox.razorpay.errors import invalid
-from ekbaar.sandbox.razorpay.state import NAME, Notes, Switches
+from ekbaar.sandbox.razorpay.state import NAME, Notes, QuirkFlags
 
-PAYER = Payer(NAME, "main")
-ACCOUNT_NUMBER = ACCOUNT_NUMBERS[PAYER.account]
-LITE_PAYER = Payer(NAME, "lite")
-LITE_NUMBER = ACCOUNT_NUMBERS[LITE_PAYER.account]
+SOURCE = SourceAccount(NAME, "main")
+ACCOUNT_NUMBER = ACCOUNT_NUMBERS[SOURCE.account]
+LITE_SOURCE = SourceAccount(NAME, "lite")
+LITE_NUMBER = ACCOUNT_NUMBERS[LITE_SOURCE.account]
 
 
 class Contact(Struct, frozen=True):
@@ -48,7 +48,7 @@ class Validation(Struct, frozen=True):
     created_at: int
 
 
-class Particulars(Struct, frozen=True):
+class PayoutDetails(Struct, frozen=True):
     """What RazorpayX knows of a payout and the banks do not."""
 
     purpose: str
@@ -63,22 +63,22 @@ class PayoutKey(Struct, frozen=True):
 
 
 class State:
-    def __init__(self, stage: Stage, quirks: Quirks[Switches]) -> None:
-        self.stage = stage
+    def __init__(self, shared: SharedState, quirks: Quirks[QuirkFlags]) -> None:
+        self.shared = shared
         self.quirks = quirks
-        self.contacts = stage.store.table(f"{NAME}.contacts", Contact)
-        self.fund_accounts = stage.store.table(f"{NAME}.fund_accounts", FundAccount)
-        self.validations = stage.store.table(f"{NAME}.validations", Validation)
-        self.particulars = stage.store.table(f"{NAME}.payouts", Particulars)
-        self.payout_keys = stage.store.table(f"{NAME}.payout_keys", PayoutKey)
+        self.contacts = shared.store.table(f"{NAME}.contacts", Contact)
+        self.fund_accounts = shared.store.table(f"{NAME}.fund_accounts", FundAccount)
+        self.validations = shared.store.table(f"{NAME}.validations", Validation)
+        self.payout_details = shared.store.table(f"{NAME}.payouts", PayoutDetails)
+        self.payout_keys = shared.store.table(f"{NAME}.payout_keys", PayoutKey)
         self.contacts_by_identity = self.contacts.index(lambda each: each.identity)
         self.fund_accounts_by_identity = self.fund_accounts.index(lambda each: each.identity)
 
     def now(self) -> int:
-        return int(self.stage.runtime.now().timestamp())
+        return int(self.shared.runtime.now().timestamp())
 
     def new_id(self, prefix: str) -> str:
-        return f"{prefix}_{self.stage.ids.alphanumeric()}"
+        return f"{prefix}_{self.shared.ids.alphanumeric()}"
 
 
 def require_our_account(account_number: str) -> None:
