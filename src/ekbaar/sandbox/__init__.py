@@ -1,6 +1,6 @@
-"""Plays the aggregators and the bank over real HTTP, keeps books of its own, and has bad days on request.
+"""Fake aggregators and a fake bank, over real HTTP, with their own books and with faults on request.
 
-It shares no code with the connectors, so that the two cannot agree on a mistake.
+It shares no code with the connectors, so the two cannot agree on a mistake.
 """
 
 from ekbaar.sandbox.aggregators import SAMPLE_ACCOUNTS, SAMPLE_PAYOUT_ACCOUNTS

@@ -1,4 +1,4 @@
-"""The aggregators that the sandbox can play. Another is a folder beside these and a line here."""
+"""The aggregators that the sandbox fakes. To add one, add a package beside these and a line here."""
 
 from ekbaar.sandbox import cashfree, razorpay
 from ekbaar.sandbox.interfaces import Aggregator

@@ -1,4 +1,4 @@
-"""The merchant's own accounts, as their bank keeps them."""
+"""The merchant's own bank accounts."""
 
 from datetime import datetime
 from typing import Literal
@@ -22,7 +22,7 @@ class BankLine(Struct, frozen=True, array_like=True, gc=False):
 
 
 class Bank:
-    """Lines are only ever added, and in the order of their times, so a statement once given stays true."""
+    """Append-only and in time order, so a statement that has been downloaded stays true."""
 
     def __init__(self, store: Store) -> None:
         self._lines = store.table("bank.lines", BankLine)

@@ -1,4 +1,4 @@
-"""The `/control` calls for what a finance team sees: reports, statements, and the differences in them."""
+"""The `/control` routes for finance: settlement reports, bank statements, and differences to plant in them."""
 
 import asyncio
 import datetime
@@ -101,7 +101,7 @@ class BankControls:
         return self._fakes[provider].report([each for each in batches if asked.date in (None, each.day)])
 
     async def _plant(self, body: bytes) -> object:
-        difference = decode(body, Difference).completed()
+        difference = decode(body, Difference).with_defaults()
         fake = get_fake(self._fakes, difference.provider)
         if difference.reference is not None and not fake.has_order(difference.reference):
             raise NotFound(f"{difference.provider} order with the reference", difference.reference)

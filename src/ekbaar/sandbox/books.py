@@ -1,4 +1,4 @@
-"""What really moved, whatever the merchant was or was not told."""
+"""The money that really moved, whatever the merchant was told."""
 
 from typing import Literal, get_args
 

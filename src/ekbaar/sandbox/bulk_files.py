@@ -1,4 +1,4 @@
-"""The bank's bulk payment portal. It pays a file at once and, as banks may, pays it again if it comes again."""
+"""The bank's bulk payment portal. It pays a file at once and, as real banks may, pays a duplicate upload again."""
 
 import re
 from collections.abc import Iterator, Sequence

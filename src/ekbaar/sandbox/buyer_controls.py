@@ -1,4 +1,4 @@
-"""Playing the buyer and their bank by hand, from a browser."""
+"""The `/control/buyer` page, on which a person acts as the buyer and their bank."""
 
 import asyncio
 from collections.abc import Mapping

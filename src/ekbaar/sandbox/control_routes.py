@@ -1,4 +1,4 @@
-"""What all the `/control` calls have in common."""
+"""What the `/control` routes share: JSON handling, error replies, and finding the right fake."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
@@ -16,7 +16,7 @@ from ekbaar.sandbox.wire import BadField, json_reply
 def control(
     shared: SharedState, method: str, name: str, act: Callable[[bytes], Awaitable[object]]
 ) -> web.RouteDef:
-    """A call that takes JSON and gives JSON."""
+    """A route that takes and returns JSON."""
 
     async def answer(http: web.Request) -> web.Response:
         document = await act(await http.read())
@@ -48,9 +48,9 @@ def route(
 async def deliver_webhooks(
     shared: SharedState, action: ScriptedAction, provider: str, result: ActionResult
 ) -> object:
-    """Send the webhooks of what was just played, and wait for their first delivery."""
+    """Send the webhooks that the action emitted, and wait for the first attempt at each."""
     deliveries = shared.webhooks.commit(withhold=not action.webhooks)
-    # Shielded, so that a caller who hangs up does not take the webhooks with it.
+    # Shielded, so that a client's disconnect does not cancel the deliveries.
     statuses = await asyncio.gather(*map(asyncio.shield, deliveries))
     return {"provider": provider, **structs.asdict(result), "statuses": statuses}
 

@@ -1,4 +1,4 @@
-"""The `/control` calls, with which a user plays the buyer, the bank and bad luck."""
+"""The `/control` routes for payments, refunds, disputes, faults, quirks and the clock."""
 
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Annotated
@@ -24,7 +24,7 @@ from ekbaar.sandbox.wire import decode
 
 AdvanceClock = Callable[[float], Awaitable[None]]
 
-# Past the turn of any financial year.
+# Enough to pass the end of any financial year.
 _MAX_ADVANCE_SECONDS = 400 * 24 * 60 * 60
 
 
@@ -81,22 +81,22 @@ class Controls:
 
     async def _pay(self, body: bytes) -> object:
         action = decode(body, Pay)
-        action.effect()  # a cue that is wrong in itself is refused before its reference is looked up
-        return await self._play(action, lambda fake: fake.pay(action))
+        action.effect()  # Validates the action before its reference is looked up.
+        return await self._apply(action, lambda fake: fake.pay(action))
 
     async def _refund(self, body: bytes) -> object:
         action = decode(body, DashboardRefund)
-        return await self._play(action, lambda fake: fake.refund(action))
+        return await self._apply(action, lambda fake: fake.refund(action))
 
     async def _settle_refund(self, body: bytes) -> object:
         action = decode(body, SettleRefund)
-        return await self._play(action, lambda fake: fake.settle_refund(action))
+        return await self._apply(action, lambda fake: fake.settle_refund(action))
 
     async def _move_dispute(self, body: bytes) -> object:
         action = decode(body, MoveDispute)
-        return await self._play(action, lambda fake: fake.move_dispute(action))
+        return await self._apply(action, lambda fake: fake.move_dispute(action))
 
-    async def _play(self, action: ScriptedAction, act: Callable[[FakeGateway], ActionResult]) -> object:
+    async def _apply(self, action: ScriptedAction, act: Callable[[FakeGateway], ActionResult]) -> object:
         provider = provider_of(self._fakes, action.reference)
         return await deliver_webhooks(self._shared, action, provider, act(self._fakes[provider]))
 

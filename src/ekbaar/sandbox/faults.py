@@ -1,4 +1,4 @@
-"""What has been ordered to go wrong with the calls that come next."""
+"""Injected faults, and scripted outcomes for the next refunds and payouts."""
 
 from random import Random
 from typing import Annotated, Literal, TypeVar
@@ -24,7 +24,7 @@ FaultKind = Literal[
     "low_balance",
 ]
 
-# Every call looks through them all.
+# Every call scans them all.
 _MAX_FAULTS = 100
 
 
@@ -74,7 +74,7 @@ class Faults:
         return [fault for _, fault in self._faults.items()]
 
     def take_fault(self, provider: str, call: Call) -> FaultKind | None:
-        """The oldest fault that hits this call, which uses up one of its times."""
+        """The oldest fault that applies to this call. One of its `times` is used up."""
         if self.are_suspended:
             return None
         for key, fault in self._faults.items():

@@ -1,4 +1,4 @@
-"""What the shared parts ask of each aggregator's twin, and what they give it to work with."""
+"""The interfaces that each aggregator's fake implements, and the state that all fakes share."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -56,7 +56,7 @@ class FakeApi(Protocol):
 
 class FakePayoutProvider(FakeApi, Protocol):
     def emit(self, transfer: Transfer) -> ActionResult:
-        """Tell the merchant where the transfer now stands."""
+        """Emit the webhook for the transfer's current status."""
 
 
 class FakeGateway(FakeApi, Protocol):
@@ -84,10 +84,10 @@ class FakeGateway(FakeApi, Protocol):
         """The settlement report that its dashboard gives."""
 
     def change_quirks(self, flags: Mapping[str, object]) -> object:
-        """Returns all the switches as they now stand."""
+        """Returns all the flags after the change."""
 
     def next_due(self) -> datetime | None:
-        """When the aggregator will next do something by itself."""
+        """When the aggregator's next timer is due."""
 
     def run_due(self) -> int: ...
 

@@ -1,4 +1,4 @@
-"""The road between a merchant and a twin: every call is noted here, and this is where faults strike."""
+"""The HTTP layer in front of each fake. It records every call and injects faults."""
 
 import asyncio
 import io
@@ -46,7 +46,7 @@ class Network:
         ]
 
     def release_replies(self) -> int:
-        """Let go of the replies held so far. A fault that is still in force holds later ones."""
+        """Send the replies held so far. A fault that is still in force holds later ones."""
         self._released.set()
         self._released = asyncio.Event()
         return self._held_keys.total()
@@ -150,4 +150,4 @@ def _printable(text: str) -> str:
 def _abort(http: web.Request) -> web.StreamResponse:
     if http.transport is not None:
         http.transport.abort()
-    return web.Response()  # has nowhere to go
+    return web.Response()  # never sent

@@ -1,4 +1,4 @@
-"""The `/control` calls with which a user plays payees' banks, and sets what payouts cost."""
+"""The `/control` routes for payouts, payees' accounts, funds and fees."""
 
 from collections.abc import Mapping
 

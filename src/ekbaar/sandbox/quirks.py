@@ -1,4 +1,4 @@
-"""Switches for behaviour on which an aggregator's documents disagree, or which differs between accounts."""
+"""Flags for behaviour on which an aggregator's documents disagree, or which differs between accounts."""
 
 from collections.abc import Mapping
 from typing import Generic, TypeVar
@@ -8,7 +8,7 @@ from msgspec import Struct, structs
 from ekbaar.sandbox.store import Store
 from ekbaar.sandbox.wire import decode, encode
 
-QuirkFlags = TypeVar("Switches", bound=Struct, covariant=True)
+QuirkFlags = TypeVar("QuirkFlags", bound=Struct, covariant=True)
 
 
 class Quirks(Generic[QuirkFlags]):
@@ -20,7 +20,8 @@ class Quirks(Generic[QuirkFlags]):
     def now(self) -> QuirkFlags:
         return self._table.get("now") or self._defaults
 
-    def change(self, flags: Mapping[str, object]) -> None:
-        """Switches that are not named stay as they are."""
+    def change(self, flags: Mapping[str, object]) -> QuirkFlags:
+        """Flags that are not named stay as they are."""
         merged = {**structs.asdict(self.now), **flags}
         self._table.put("now", decode(encode(merged), type(self._defaults)))
+        return self.now

@@ -1,4 +1,4 @@
-"""IMPS, NEFT and RTGS: what becomes of money sent to a payee, whichever aggregator sent it."""
+"""IMPS, NEFT and RTGS: the life cycle of a transfer to a payee, whichever provider sent it."""
 
 import re
 from datetime import date, datetime
@@ -134,7 +134,7 @@ class Rails:
         return sorted((self._uncollected.get(provider) or {}).items())
 
     def collect_fees(self, transfer: Transfer, *, before: date) -> bool:
-        """The transfer takes what is owed for earlier days. If that is nothing, it is carried forward."""
+        """Use the transfer to collect the fees of earlier days. False if none are owed; a credit is carried forward."""
         provider = transfer.source.provider
         days = self.uncollected_fees(provider)
         owed_paise = sum(paise for day, paise in days if day < before)
@@ -221,7 +221,7 @@ class Rails:
         self._move(transfer, "returned", reason)
 
     def drop_penny(self, source: SourceAccount, account_number: str, name: str) -> PennyDrop:
-        """The account is in the name given, unless told otherwise. There is no fee if no rupee is sent."""
+        """The bank confirms the given name, unless scripted otherwise. There is no fee if no rupee is sent."""
         account = self.account(account_number)
         if account.status == "invalid" or account.status == "no_verdict":
             return PennyDrop(account.status, account.slow)

@@ -1,4 +1,4 @@
-"""The cards that buyers save on an aggregator's page. Each hangs on a customer."""
+"""The cards that buyers save on an aggregator's page. Each belongs to a customer."""
 
 from collections.abc import Callable
 from datetime import datetime
@@ -40,15 +40,15 @@ class SavedCards:
         card.is_deleted = True
         self._cards.put(card.id, card)
 
-    def pay(self, action: Pay, customer_id: str | None, play: Callable[[Pay], ActionResult]) -> ActionResult:
+    def pay(self, action: Pay, customer_id: str | None, make_payment: Callable[[Pay], ActionResult]) -> ActionResult:
         """`customer_id` is that of the order's page. A card is saved only by a payment that succeeds."""
         if not (action.save_card or action.saved_card):
-            return play(action)
+            return make_payment(action)
         if customer_id is None:
             raise CannotHappen(f"{action.reference} has no page that takes cards for a customer.")
         if action.saved_card and not self.find(customer_id, action.saved_card):
             raise CannotHappen(f"{action.saved_card} is not among the cards of this order's customer.")
-        result = play(action)
+        result = make_payment(action)
         is_saved = action.saved_card or any(
             card.charge_id == result.id for card in self.by_customer[customer_id]
         )

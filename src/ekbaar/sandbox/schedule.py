@@ -1,4 +1,4 @@
-"""Work that falls due by the clock, and is still owed after a restart."""
+"""Timers that survive a restart."""
 
 import heapq
 from datetime import datetime
@@ -21,7 +21,7 @@ class Schedule:
         self.resume()
 
     def resume(self) -> None:
-        """Wait again for every job that was taken and never finished."""
+        """Requeue every job that was taken and never finished."""
         self._waiting = sorted(self._pending.newest_first())
 
     def add(self, job: Job) -> None:
@@ -29,14 +29,14 @@ class Schedule:
         heapq.heappush(self._waiting, job)
 
     def begin(self, job: Job) -> None:
-        """Owe a job that the caller takes at once."""
+        """Store a job that the caller runs at once."""
         self._pending.put(job.subject, job)
 
     def next_due(self) -> datetime | None:
         return self._waiting[0].due_at if self._waiting else None
 
     def take_due(self, now: datetime) -> list[Job]:
-        """Each stays owed until it is finished, or added again for later."""
+        """Each stays stored until it is finished, or added again for later."""
         due = []
         while self._waiting and self._waiting[0].due_at <= now:
             due.append(heapq.heappop(self._waiting))

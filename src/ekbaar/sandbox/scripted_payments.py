@@ -1,4 +1,4 @@
-"""What a user can tell buyers, banks and aggregators to do, in words that suit every aggregator."""
+"""Scripted actions on payments: what a control route makes a buyer, bank or aggregator do, at any aggregator."""
 
 from collections.abc import Sequence
 from typing import Annotated, Literal, Protocol, TypeVar
@@ -20,7 +20,7 @@ DisputePhase = Literal["retrieval", "chargeback", "pre_arbitration", "arbitratio
 # Whether a lost dispute is paid by a refund, and if so which of the two the settlement debits.
 DisputeRefund = Literal["none", "dispute_debited", "refund_debited", "both_debited"]
 
-BANK_DOWN = "bank_down"  # a failure reason that each twin puts in its own words
+BANK_DOWN = "bank_down"  # a failure reason that each fake maps to its aggregator's own code
 
 _NEXT_PHASE: dict[DisputePhase, DisputePhase] = {
     "retrieval": "chargeback",
@@ -67,7 +67,7 @@ class Pay(ScriptedAction, frozen=True):
     saved_card: ShortText | None = None  # the id of the one to pay with
 
     def effect(self) -> Outcome:
-        """Behind a status that nobody has heard of, the payment is still open and no money has moved."""
+        """With an unknown `raw_status`, the payment stays open and no money moves."""
         if self.raw_status is not None:
             return "pending"
         if self.outcome is None:
@@ -100,7 +100,7 @@ class SettleRefund(ScriptedAction, frozen=True, kw_only=True):
 
 
 class DisputeStanding(Struct, frozen=True):
-    """Where a dispute stands."""
+    """A dispute's amount, phase and status."""
 
     amount_paise: int
     phase: DisputePhase
@@ -113,7 +113,7 @@ class DisputeStanding(Struct, frozen=True):
 
     @property
     def paise_at_stake(self) -> int:
-        """A retrieval only asks for papers."""
+        """A retrieval only asks for documents."""
         return 0 if self.phase == "retrieval" else self.debit_paise or self.amount_paise
 
     def is_payable_from(self, refundable_paise: int) -> bool:
@@ -121,7 +121,7 @@ class DisputeStanding(Struct, frozen=True):
         return self.status == "lost" and self.amount_paise <= refundable_paise
 
     def debit_of(self, deducted_paise: int, paid_by_refund: DisputeRefund) -> int:
-        """What the settlements take under the dispute's own name. A win gives back a refund's debit too."""
+        """What settlement debits as the dispute itself. A win also returns what a refund was debited for it."""
         return deducted_paise - (self.amount_paise if paid_by_refund == "refund_debited" else 0)
 
 
@@ -145,7 +145,7 @@ class MoveDispute(ActionOnCapture, frozen=True, kw_only=True):
         if (self.amount_paise or 0) > payment_paise:
             raise BadField("amount_paise", f"the payment was only {payment_paise}")
         standing = standing or DisputeStanding(payment_paise, "chargeback", "open")
-        # A decided case comes back only by going up a level.
+        # A decided dispute reopens only by escalating to the next phase.
         reopens = standing.is_decided and self.status in ("open", "under_review")
         phase = self.phase or (_NEXT_PHASE[standing.phase] if reopens else standing.phase)
         amount_paise = self.amount_paise or standing.amount_paise
@@ -153,7 +153,7 @@ class MoveDispute(ActionOnCapture, frozen=True, kw_only=True):
 
 
 class ActionResult(Struct, frozen=True):
-    """The payment, refund or dispute that a cue acted on, as its aggregator now reports it."""
+    """The payment, refund, dispute or payout that an action changed, as its aggregator shows it afterwards."""
 
     id: str
     status: str

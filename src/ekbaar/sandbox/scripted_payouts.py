@@ -1,4 +1,4 @@
-"""What a user can tell payees' banks and payout products to do."""
+"""Scripted actions on payouts: what a control route makes a payee's bank or a payout provider do."""
 
 from typing import Annotated, Literal
 
@@ -8,7 +8,7 @@ from ekbaar.sandbox.scripted_payments import BANK_DOWN, ScriptedAction, ShortTex
 
 PayoutOutcome = Literal["success", "pending", "failure"]
 
-# Like `BANK_DOWN`, each twin puts these in its own words. Any other reason is shown as it is given.
+# Like `BANK_DOWN`, each fake maps these to its own codes. Any other reason is shown as it is given.
 ACCOUNT_CLOSED = "account_closed"
 ACCOUNT_INVALID = "account_invalid"
 NO_IMPS = "no_imps"
@@ -34,7 +34,7 @@ class ReturnPayout(ScriptedAction, frozen=True):
 
 
 class PayeeAccount(Struct, frozen=True, forbid_unknown_fields=True):
-    """What the payee's bank will say."""
+    """How the payee's bank answers for this account."""
 
     account_number: ShortText
     name_at_bank: Annotated[str, Meta(max_length=200)] | None = None  # empty: the bank gives no name

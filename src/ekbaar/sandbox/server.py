@@ -1,4 +1,4 @@
-"""Puts the twins, the controls and the webhook sender behind one loopback port."""
+"""Serves the fakes and the control routes on one loopback port, and runs their timers and webhooks."""
 
 import asyncio
 from collections.abc import Iterator, Mapping
@@ -30,9 +30,9 @@ from ekbaar.sandbox.webhooks import Webhooks, payout_channel
 
 # The controls ask for no key, so they are offered to this machine alone.
 _HOST = "127.0.0.1"
-# Above the largest piece of evidence that any twin takes, so that the twin is the one to refuse it.
+# Above the largest piece of evidence that any fake takes, so that the fake is the one to refuse it.
 _MAX_BODY_BYTES = 64 * 1024 * 1024
-# The clock may jump, so the loop looks at it often instead of sleeping until something is due.
+# The clock may jump, so it is polled instead of sleeping until something is due.
 _TICK_SECONDS = 0.2
 # A call that is still open at shutdown is hanging on purpose.
 _SHUTDOWN_SECONDS = 0.01
@@ -125,7 +125,7 @@ class Sandbox:
 
     @contextmanager
     def faults_suspended(self) -> Iterator[None]:
-        """No fault strikes or is used up meanwhile."""
+        """No fault is injected or used up meanwhile."""
         self._faults.are_suspended = True
         try:
             yield
@@ -138,7 +138,7 @@ class Sandbox:
         return min(filter(None, times), default=None)
 
     async def run_due(self) -> int:
-        """Do what is due, and wait for every webhook in flight. Zero means that all was quiet already."""
+        """Run what is due, and wait for every webhook in flight. Zero means that it was already idle."""
         done = self._begin_due()
         deliveries = list(self.webhooks.in_flight)
         if deliveries:

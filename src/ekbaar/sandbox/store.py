@@ -1,7 +1,9 @@
-"""Tables in memory, and a file of changes from which they are rebuilt after a crash.
+"""Tables in memory, and an append-only log from which they are rebuilt after a crash.
 
-Each commit is one line of the file, so a crash keeps all of a call's changes or none. The line is handed to
-the kernel and not synced: that outlives `kill -9`, which is all that a rehearsal needs.
+Each commit is one line of the log, so a crash keeps all of a call's changes or none. The line is flushed
+but not fsynced, which is enough to survive `kill -9`.
+
+Table names and the records' field names (or field order, if `array_like`) are the saved format. Class names are not.
 """
 
 import os
@@ -60,7 +62,7 @@ class Store:
         with path.open("r+b") as file:
             for number, line in enumerate(file, 1):
                 if not line.endswith(b"\n"):
-                    # Torn by a crash, so nobody was told of it. The next line must not be joined to it.
+                    # A torn write, which was never acknowledged. The next line must not be joined to it.
                     file.truncate(file.tell() - len(line))
                     return
                 try:

@@ -1,4 +1,4 @@
-"""Delivers webhooks as aggregators do: at least once, in no order, and only for so long."""
+"""Delivers webhooks as aggregators do: at least once, unordered, and with a limited number of retries."""
 
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
@@ -33,7 +33,7 @@ class Webhook(Struct, frozen=True):
 
 @dataclass(frozen=True, slots=True)
 class DeliveryPolicy:
-    """One aggregator's way of delivering."""
+    """How one aggregator signs and retries its webhooks."""
 
     headers: Callable[[Webhook, int], Mapping[str, str]]  # given the number of the attempt, from 1
     accepted: range
@@ -73,13 +73,13 @@ class Webhooks:
             await session.close()
 
     def emit(self, webhook: Webhook) -> None:
-        """Keep it. It goes out with the commit of the change that it tells of."""
+        """Store it. It is sent when the change that it describes commits."""
         key = self._ids.alphanumeric()
         self._webhooks.put(key, webhook)
         self._emitted.append(key)
 
     def commit(self, *, withhold: bool = False) -> list[Delivery]:
-        """Save every change so far, and only then begin to deliver what was announced."""
+        """Save every change so far, and only then start delivering what was emitted."""
         emitted, self._emitted = self._emitted, []
         jobs = [] if withhold else [Job(self._runtime.now(), key) for key in emitted]
         for job in jobs:
@@ -121,7 +121,7 @@ class Webhooks:
     async def _deliver(self, session: aiohttp.ClientSession, job: Job) -> int | None:
         webhook = self._webhooks[job.subject]
         policy = self.delivery_policy.get(webhook.provider)
-        if policy is None:  # left in the file by an aggregator that is not being played today
+        if policy is None:  # left in the file by an aggregator that this run does not fake
             return None
         status = await self._post(session, webhook, attempt=job.attempts + 1)
         if status in policy.accepted or job.attempts == len(policy.retry_gaps_seconds):

@@ -1,4 +1,4 @@
-"""A call and its reply as plain values, so that a twin is ordinary code with nothing to await."""
+"""Requests and replies as plain values, so that a fake is synchronous code with no web framework."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -72,14 +72,14 @@ class Endpoint:
 
 
 class Rejected(Exception):
-    """A call is turned down with this reply."""
+    """Ends a call with this error reply."""
 
     def __init__(self, reply: Reply) -> None:
         self.reply = reply
 
 
 class BadField(Invalid):
-    """Each aggregator has its own words for this, so the parts are kept apart."""
+    """The field and problem are kept apart, since each aggregator formats them differently."""
 
     def __init__(self, field: str, problem: str) -> None:
         super().__init__(field, problem)
@@ -116,6 +116,17 @@ def decode_text_fields(fields: Mapping[str, str], shape: type[T]) -> T:
 
 def json_reply(document: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Reply:
     return Reply(status, encode(document), headers=headers or {})
+
+
+def respond(handler: Callable[[], object], for_field: Callable[[BadField], Reply]) -> Reply:
+    """Run a fake's handler. Its result is sent as JSON unless it is a `Reply`."""
+    try:
+        result = handler()
+    except BadField as bad:
+        return for_field(bad)
+    except Rejected as rejected:
+        return rejected.reply
+    return result if isinstance(result, Reply) else json_reply(result)
 
 
 def _bad_field(message: str) -> BadField:

@@ -1,4 +1,4 @@
-"""What becomes of a payment once the buyer and the bank have had their say."""
+"""Applies a scripted payment outcome to a Cashfree order."""
 
 from ekbaar.sandbox.cashfree import refunds
 from ekbaar.sandbox.cashfree.events import emit_payment
@@ -7,7 +7,7 @@ from ekbaar.sandbox.scripted_payments import BANK_DOWN, ActionResult, CannotHapp
 
 _STATUSES: dict[Outcome, PaymentStatus] = {
     "pending": "PENDING",
-    "authorized": "PENDING",  # Cashfree has no word for it unless the account uses pre-authorisation
+    "authorized": "PENDING",  # Cashfree has no status for it unless the account uses pre-authorisation
     "success": "SUCCESS",
     "failure": "FAILED",
     "dropped": "USER_DROPPED",
@@ -59,7 +59,7 @@ def _payment_for(state: State, order: Order, action: Pay) -> Payment:
     if status == "PAID" and not action.again:
         raise CannotHappen(f"{order.id} is PAID. For a further payment, send `again`.")
     if status == "EXPIRED":
-        # No new try can start, but a bank can still change its mind about an old one.
+        # No new payment can start, but a bank can still change the result of an old one.
         if action.again or not payments or payments[-1].status == "CANCELLED":
             raise CannotHappen(f"{order.id} has EXPIRED, so no new payment can start.")
         return payments[-1]

@@ -99,7 +99,7 @@ def _find_answerable(state: State, request: Request) -> Dispute:
 
 def _move(state: State, dispute: Dispute, standing: DisputeStanding, stage: str) -> None:
     dispute.standing, dispute.stage = standing, stage
-    # Real steps are days apart, so `updated_at` orders them. A rehearsal may take several in one second.
+    # Real steps are days apart, so `updated_at` orders them. A test may take several in one second.
     dispute.updated_at = max(state.now(), dispute.updated_at + timedelta(seconds=1))
     if standing.status == "open":
         dispute.respond_by = state.now() + _TIME_TO_RESPOND

@@ -8,7 +8,7 @@ from ekbaar.sandbox.cashfree.state import Dispute, Order, Payment, Refund, State
 from ekbaar.sandbox.wire import Json
 
 _GROUPS = {"upi": "upi", "card": "credit_card", "netbanking": "net_banking", "wallet": "wallet"}
-# Any other reason is put down to the buyer.
+# Any other reason is attributed to the buyer.
 _BANK_SIDE_REASONS = ("bank_processing_failure", "issuer_bank_unavailable", "bank_technical_error")
 _REFUND_DESCRIPTIONS = {
     "PENDING": "In Progress",
@@ -17,7 +17,7 @@ _REFUND_DESCRIPTIONS = {
     "SUCCESS": "Refund processed successfully",
     "CANCELLED": "The refund could not be made",
 }
-# Cashfree's own way of saying "not yet", in place of a null.
+# Cashfree sends this in place of a null.
 _UNRESOLVED = "9999-09-09T00:00:00"
 
 

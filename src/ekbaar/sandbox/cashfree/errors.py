@@ -1,4 +1,4 @@
-"""Cashfree's ways of saying no."""
+"""Cashfree's error replies."""
 
 from collections.abc import Mapping
 

@@ -29,7 +29,7 @@ def signature(secret: str, timestamp: str, body: str) -> str:
 
 def delivery_policy(secret: str) -> DeliveryPolicy:
     def headers(webhook: Webhook, attempt: int) -> dict[str, str]:
-        # Cashfree does not say whether a retry is stamped afresh, so this plays the harder case.
+        # Cashfree does not say whether a retry gets a new timestamp. Keeping the first is the harder case.
         milliseconds = str(int(webhook.created_at.timestamp() * 1000))
         return {
             "x-webhook-signature": signature(secret, milliseconds, webhook.body),

@@ -1,4 +1,4 @@
-"""Cashfree's routes, and the checks that stand before them."""
+"""The fake Cashfree gateway: its routes, authentication and idempotency keys."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -26,7 +26,7 @@ from ekbaar.sandbox.saved_cards import SavedCard
 from ekbaar.sandbox.scripted_payments import ActionResult, DashboardRefund, MoveDispute, Pay, SettleRefund
 from ekbaar.sandbox.settlement.batches import Batch
 from ekbaar.sandbox.sheets import Row
-from ekbaar.sandbox.wire import BadField, Call, Endpoint, Json, Rejected, Reply, Request, json_reply
+from ekbaar.sandbox.wire import BadField, Call, Endpoint, Json, Rejected, Reply, Request, json_reply, respond
 
 _Handler = Callable[[State, Request], Json | list[Json] | Reply]
 
@@ -81,17 +81,7 @@ class FakeCashfree:
         ]
 
     def _answer(self, call: Call | None, handler: _Handler, request: Request) -> Reply:
-        try:
-            if call is not None:
-                self._authenticate(call, request)
-            if request.idempotency_key is None or call in ("status", "settlement", None):
-                reply = self._run(handler, request)
-            else:
-                reply = self._run_once(handler, request)
-        except BadField as bad:
-            reply = errors.for_field(bad)
-        except Rejected as rejected:
-            reply = rejected.reply
+        reply = respond(partial(self._dispatch, call, handler, request), errors.for_field)
         request_id = request.headers.get("x-request-id", "")
         if request_id and request_id.isprintable():
             return replace(reply, headers={**reply.headers, "x-request-id": request_id})
@@ -105,24 +95,27 @@ class FakeCashfree:
         if request.headers.get("x-api-version") not in _VERSIONS:
             raise errors.refused(400, "version_missing", f"version should be one of {', '.join(_VERSIONS)}")
 
-    def _run(self, handler: _Handler, request: Request) -> Reply:
-        answer = handler(self._state, request)
-        return answer if isinstance(answer, Reply) else json_reply(answer)
+    def _dispatch(self, call: Call | None, handler: _Handler, request: Request) -> object:
+        if call is not None:
+            self._authenticate(call, request)
+        if request.idempotency_key is None or call in ("status", "settlement", None):
+            return handler(self._state, request)
+        return self._run_once(handler, request)
 
     def _run_once(self, handler: _Handler, request: Request) -> Reply:
-        """A repeat gets the first reply word for word, however stale. A refusal is not kept."""
+        """A repeat gets the first reply verbatim, however stale. An error reply is not stored."""
         now = self._state.now()
         key = f"{request.path} {request.idempotency_key}"
         digest = sha256(request.body + repr((request.form, request.uploads)).encode()).hexdigest()
-        kept = self._state.stored_replies.get(key)
-        if kept is None or now > kept.kept_until:
-            reply = self._run(handler, request)
+        stored = self._state.stored_replies.get(key)
+        if stored is None or now > stored.kept_until:
+            reply = json_reply(handler(self._state, request))
             self._state.stored_replies.put(key, StoredReply(digest, reply.body.decode(), now + _KEY_LIFETIME))
             return replace(reply, headers={"x-idempotency-replayed": "false"})
-        if kept.request_digest != digest:
+        if stored.request_digest != digest:
             message = "invalid body in request for x-idempotency-key"
             raise errors.refused(422, "request_invalid", message, "idempotency_error")
-        return Reply(200, kept.body.encode(), headers={"x-idempotency-replayed": "true"})
+        return Reply(200, stored.body.encode(), headers={"x-idempotency-replayed": "true"})
 
     def error_reply(self, status: int) -> Reply:
         return errors.for_status(status)
@@ -153,8 +146,7 @@ class FakeCashfree:
         return report(self._state, batches)
 
     def change_quirks(self, flags: Mapping[str, object]) -> object:
-        self._state.quirks.change(flags)
-        return self._state.quirks.now
+        return self._state.quirks.change(flags)
 
     def next_due(self) -> datetime | None:
         return refunds.next_due(self._state)

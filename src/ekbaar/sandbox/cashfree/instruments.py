@@ -1,4 +1,4 @@
-"""Saved cards, which hang on the `customer_id` that the merchant gives with each order."""
+"""Saved cards, which belong to the `customer_id` that the merchant gives with each order."""
 
 from hashlib import sha256
 from typing import Literal
@@ -17,13 +17,13 @@ class _Search(Struct):
 
 
 def customer_of(state: State, order: Order) -> str | None:
-    """For whom the order's page saves cards, if it does."""
+    """The customer for whom the order's page saves cards, or None if it saves none."""
     saves_cards = "card" in order.instruments and not state.quirks.now.saved_cards_disabled
     return order.customer.customer_id if saves_cards else None
 
 
 def search(state: State, request: Request) -> list[Json]:
-    """A deleted card stays in the list. What an unknown customer gets is not documented, so it is the harder case."""
+    """A deleted card stays in the list. The reply for an unknown customer is undocumented; a 404 is the harder case."""
     decode_text_fields(request.query, _Search)
     if not (cards := state.cards.by_customer[_customer_id(state, request)]):
         raise not_found("customer")

@@ -1,4 +1,4 @@
-"""Refunds, which at Cashfree hang off the order and not the payment."""
+"""Refunds, which at Cashfree belong to the order and not the payment."""
 
 from datetime import datetime, timedelta
 from typing import Annotated, Literal
@@ -21,7 +21,7 @@ from ekbaar.sandbox.scripted_payments import (
 from ekbaar.sandbox.wire import BadField, Json, Request
 
 _SIX_MONTHS = timedelta(days=183)
-# A refund on hold looks at the balance after a minute, and the wait doubles up to some eight hours.
+# A refund on hold rechecks the balance after a minute, and backs off exponentially to about eight hours.
 _MAX_DOUBLINGS = 9
 _STATUSES: dict[RefundOutcome, RefundStatus] = {
     "pending": "PENDING",
@@ -136,7 +136,7 @@ def _return_rest(state: State, payment: Payment) -> None:
 def _auto_refund(
     state: State, payment: Payment, amount_paise: int, cause: AutoRefundCause, *, is_debited: bool
 ) -> None:
-    """Unlike a merchant's refund, it is announced as it begins too."""
+    """Unlike a merchant's refund, it also has a webhook when it starts."""
     refund = _new_refund(state, payment, amount_paise, refund_id=None)
     refund.cause, refund.is_debited = cause, is_debited
     emit_refund(state, refund)

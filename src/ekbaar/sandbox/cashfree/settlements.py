@@ -165,7 +165,7 @@ def status_of(batch: Batch) -> str:
 
 
 def _in_list(batch: Batch) -> Json:
-    """This list has no word for a batch that came back."""
+    """This list has no status for a reversed batch."""
     totals = batch.totals
     return {
         **_sums(batch),
@@ -250,7 +250,7 @@ def _event(state: State, line: Line) -> Json:
         "event_service_tax": rupees_from_paise(line.gst_paise),
         "event_currency": "INR",
         "event_time": entities.time(line.at),
-        "event_remarks": line.remarks,  # seldom given: Cashfree's SDK for 2025-01-01 fails on words here
+        "event_remarks": line.remarks,  # seldom given: Cashfree's SDK for 2025-01-01 fails on text here
         "entity": "recon",
     }
     refund = state.refunds.get(line.subject_id or "")

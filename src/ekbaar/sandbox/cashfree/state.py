@@ -1,4 +1,4 @@
-"""What Cashfree remembers."""
+"""The fake Cashfree gateway's records and quirks."""
 
 from datetime import datetime
 from typing import Annotated, Literal
@@ -133,7 +133,7 @@ class Dispute(Struct):
     order_id: str
     payment_id: str
     standing: DisputeStanding
-    stage: str  # Cashfree's finer word for the status
+    stage: str  # Cashfree's more detailed status
     created_at: datetime
     updated_at: datetime
     respond_by: datetime

@@ -1,11 +1,11 @@
-"""What becomes of a payment once the buyer and the bank have had their say."""
+"""Applies a scripted payment outcome to a Razorpay order."""
 
 from ekbaar.sandbox.razorpay import entities, refunds
 from ekbaar.sandbox.razorpay.events import emit
 from ekbaar.sandbox.razorpay.state import Order, Payment, State
 from ekbaar.sandbox.scripted_payments import BANK_DOWN, ActionResult, CannotHappen, Outcome, Pay
 
-# The outcomes that can still befall a payment. A failure is not final: the same id may be captured later.
+# The outcomes still possible from each status. A failure is not final: the same id may be captured later.
 _POSSIBLE_OUTCOMES: dict[str, set[Outcome]] = {
     "created": {"pending", "failure", "dropped", "authorized", "success", "returned"},
     "failed": {"failure", "dropped", "authorized", "success", "returned"},
@@ -60,7 +60,7 @@ def capture(state: State, payment: Payment) -> None:
 
 
 def _payment_for(state: State, order: Order, action: Pay) -> Payment:
-    """The latest payment if the outcome can befall it, or else the buyer's next try."""
+    """The latest payment if the outcome is possible for it, or else a new one."""
     payments = state.payments_by_order[order.id]
     latest = payments[-1] if payments else None
     if latest is not None and not action.again:

@@ -3,6 +3,7 @@
 import re
 from base64 import b64encode
 from collections.abc import Callable, Iterable
+from functools import partial
 from itertools import islice
 from typing import Annotated, Protocol, TypeVar
 
@@ -13,7 +14,7 @@ from ekbaar.sandbox.interfaces import Account
 from ekbaar.sandbox.razorpay.errors import for_field, for_status, invalid
 from ekbaar.sandbox.razorpay.state import Notes
 from ekbaar.sandbox.store import Table
-from ekbaar.sandbox.wire import BadField, Json, Rejected, Reply, Request, decode, json_reply
+from ekbaar.sandbox.wire import BadField, Json, Rejected, Reply, Request, decode, respond
 
 _ID = re.compile(r"[a-z]+_[A-Za-z0-9]{14}")
 
@@ -58,13 +59,7 @@ def answer(authorization: str | None, handler: Callable[[Request], Json | Reply]
     """`authorization` is None for a page that asks for no key."""
     if authorization is not None and request.headers.get("Authorization") != authorization:
         return for_status(401)
-    try:
-        outcome = handler(request)
-    except BadField as bad:
-        return for_field(bad)
-    except Rejected as rejected:
-        return rejected.reply
-    return outcome if isinstance(outcome, Reply) else json_reply(outcome)
+    return respond(partial(handler, request), for_field)
 
 
 def collection(items: list[Json]) -> Json:

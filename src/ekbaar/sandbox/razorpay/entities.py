@@ -25,7 +25,7 @@ _BANK_REFERENCE_FIELDS = {
     "netbanking": "bank_transaction_id",
     "wallet": "transaction_id",
 }
-# Any other reason is put down to the buyer.
+# Any other reason is attributed to the buyer.
 _FAILURE_SOURCES = {
     "bank_technical_error": "bank",
     "credit_failed": "bank",

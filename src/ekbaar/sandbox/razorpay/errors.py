@@ -1,4 +1,4 @@
-"""Razorpay's ways of saying no."""
+"""Razorpay's error replies."""
 
 from ekbaar.sandbox.wire import BadField, Json, MissingField, Rejected, Reply, UnknownField, json_reply
 

@@ -1,4 +1,4 @@
-"""Razorpay's routes, and the controls that reach it."""
+"""The fake Razorpay gateway: its routes, and the scripted actions that it takes."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime
@@ -110,11 +110,10 @@ class FakeRazorpay:
         return settlements.report(self._state, batches)
 
     def change_quirks(self, flags: Mapping[str, object]) -> object:
-        self._state.quirks.change(flags)
-        return self._state.quirks.now
+        return self._state.quirks.change(flags)
 
     def next_due(self) -> datetime | None:
-        """The gateway's own timers are left to the controls: `failure` for bank silence, and `returned`."""
+        """The gateway has no timers: a bank's timeout and an auto-refund are scripted, as `failure` and `returned`."""
         return self.payouts.next_due()
 
     def run_due(self) -> int:

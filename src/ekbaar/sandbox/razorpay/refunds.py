@@ -115,9 +115,9 @@ def return_uncaptured(state: State, payment: Payment) -> None:
 
 
 def pay_dispute(state: State, payment: Payment, dispute: Dispute, *, is_debited: bool) -> None:
-    """Nothing in it says what it is for."""
+    """Nothing in the refund links it to the dispute."""
     refund = _new_refund(state, payment, dispute.standing.amount_paise)
-    # Real steps are days apart. A rehearsal may open a dispute and lose it in one second.
+    # Real steps are days apart. A test may open a dispute and lose it in one second.
     refund.created_at, refund.is_debited = max(state.now(), dispute.created_at + 1), is_debited
     _begin(state, refund, state.shared.faults.next_refund_outcome(NAME))
 

@@ -1,4 +1,4 @@
-"""What Razorpay remembers."""
+"""The fake Razorpay gateway's records and quirks."""
 
 from typing import Literal
 

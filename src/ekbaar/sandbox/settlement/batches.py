@@ -1,4 +1,4 @@
-"""A batch and its lines, before either aggregator has put them in its own words."""
+"""Settlement batches and their lines, in a form that is neutral between aggregators."""
 
 from collections.abc import Iterable, Iterator
 from datetime import date, datetime

@@ -37,14 +37,14 @@ class Billing:
         return self._bills.get("now") or Bill()
 
     def set_mode(self, fees: FeeMode) -> None:
-        self.keep(structs.replace(self.now, fees=fees))
+        self.save(structs.replace(self.now, fees=fees))
 
-    def keep(self, bill: Bill) -> None:
+    def save(self, bill: Bill) -> None:
         if bill != self.now:
             self._bills.put("now", bill)
 
     def charged(self, lines: list[Line], day: date) -> tuple[list[Line], Bill]:
-        """The lines as a batch of that day would have them, and the bill to `keep` if the batch is made."""
+        """The lines as that day's batch would have them, and the bill to `save` if the batch is made."""
         fees, due_paise, due_on, fee_credits, refund_credits = structs.astuple(self.now)
         charged = []
         for line in lines:
@@ -73,12 +73,12 @@ class Billing:
     def take_due(self) -> int:
         if not (paise := self.now.due_paise):
             raise CannotHappen(f"{self._provider} has no fees to collect. They fall due as payments settle.")
-        self.keep(structs.replace(self.now, due_paise=0, due_on=None))
+        self.save(structs.replace(self.now, due_paise=0, due_on=None))
         return paise
 
     def buy_credits(self, kind: CreditKind, paise: int, at: datetime) -> None:
         field = f"{kind}_credits_paise"
-        self.keep(structs.replace(self.now, **{field: getattr(self.now, field) + paise}))
+        self.save(structs.replace(self.now, **{field: getattr(self.now, field) + paise}))
         self._debit(at, paise, f"{kind.upper()} CREDITS")
 
     def _debit(self, at: datetime, paise: int, purpose: str) -> None:

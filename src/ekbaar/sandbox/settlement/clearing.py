@@ -1,4 +1,4 @@
-"""Every aggregator's cycle, run in step so that the bank statement keeps the order of time."""
+"""Runs every aggregator's settlement cycle in step, so that the bank statement stays in time order."""
 
 from datetime import datetime
 
@@ -29,9 +29,9 @@ class Clearing:
         return min(filter(None, (cycle.next_due() for cycle in self.cycles.values())), default=None)
 
     def catch_up(self) -> int:
-        """Do the work of each morning that has passed, as of that morning.
+        """Settle each day that has passed, as of that day's batch time.
 
-        Every call does this first, so that nothing which follows a jump of the clock can come before it.
+        Every call does this first, so that nothing done after a jump of the clock is ordered before it.
         """
         mornings = 0
         while (due_at := self.next_due()) and due_at <= self._runtime.now():

@@ -1,4 +1,4 @@
-"""One aggregator's T+2 cycle: the lines that wait, the batches that they become, and the bank's credits."""
+"""One aggregator's T+2 settlement cycle: unsettled lines, the batches that they become, and the bank credits."""
 
 from collections.abc import Callable
 from datetime import date, datetime
@@ -21,7 +21,7 @@ from ekbaar.sandbox.store import Store
 from ekbaar.sandbox.tariffs import Fee, Tariffs
 
 _CYCLE_WORKING_DAYS = 2
-# What it is called when the merchant loses the money, and when it comes back.
+# The kind of line for a debit to the merchant, and for its reversal.
 _KINDS: dict[Book, tuple[LineKind, LineKind]] = {
     "refunds": ("refund", "refund_reversal"),
     "chargebacks": ("chargeback", "chargeback_reversal"),
@@ -55,10 +55,10 @@ class Cycle:
         # Called with each batch that fails or is reversed, for an aggregator that sends a webhook.
         self.emit_failure: Callable[[Batch], None] | None = None
 
-    # What the twin tells it
+    # Called by the fake
 
     def capture(self, sale: Sale, amount_paise: int) -> Fee:
-        """Book a payment, and say what it will cost."""
+        """Book a payment, and return its fee."""
         self._books.write("charges", Entry(self._provider, sale.payment_id, sale.reference, amount_paise))
         line = self._charged(self._new_line("payment", sale.payment_id, sale, amount_paise))
         self._wait(line)
@@ -70,7 +70,7 @@ class Cycle:
         return Fee(line.fee_paise, line.gst_paise)
 
     def deduct(self, book: Book, subject_id: str, sale: Sale, amount_paise: int) -> None:
-        """Book what a refund or dispute has taken as things now stand. Only a change makes a line."""
+        """Set the total that a refund or dispute has taken. Only a change in it makes a line."""
         before_paise = self._books.write(
             book, Entry(self._provider, subject_id, sale.reference, amount_paise)
         )
@@ -109,7 +109,7 @@ class Cycle:
         return morning_of(day) if day else None
 
     def settle(self, day: date) -> None:
-        """Do that morning's work."""
+        """Collect fees, make the batch and post the bank credits that are due on that day."""
         self.billing.collect_if_due(day)
         if self._batch_day.get("next") == day:
             self._make_batch(day)
@@ -142,7 +142,7 @@ class Cycle:
         if not lines or net_paise < 0:
             return  # the merchant owes, and the lines wait until later ones cover them
 
-        self.billing.keep(bill)
+        self.billing.save(bill)
         for line in lines:
             self._waiting.delete(line.id)
         difference = self._take_batch_difference(lines)

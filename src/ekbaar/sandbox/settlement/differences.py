@@ -1,4 +1,4 @@
-"""What can be made to go wrong between a capture and the bank, for a reconciliation to find."""
+"""Differences that can be planted between a capture and the bank, for reconciliation to find."""
 
 from datetime import date
 from typing import Annotated, Literal, get_args
@@ -16,8 +16,8 @@ BatchKind = Literal[
     "batch_pending", "batch_failed",
 ]  # fmt: skip
 
-# The kinds that have a size, or a delay, and what it is when none is given.
-_USUAL_PAISE = {
+# The kinds that have a size, or a delay, with their defaults.
+_DEFAULT_PAISE = {
     "unknown_payment": 750_00,
     "adjustment": -25_00,
     "wrong_amount": 10_00,
@@ -26,7 +26,7 @@ _USUAL_PAISE = {
     "batch_sum": -10_00,
     "batch_short": 10_00,
 }
-_USUAL_DAYS = {"line_late": 3, "duplicate_line": 1, "batch_late": 3, "batch_reversed": 1, "batch_pending": 1}
+_DEFAULT_DAYS = {"line_late": 3, "duplicate_line": 1, "batch_late": 3, "batch_reversed": 1, "batch_pending": 1}
 _ONLY_POSITIVE = ("unknown_payment", "batch_short")
 
 
@@ -45,11 +45,11 @@ class Difference(Struct, frozen=True, forbid_unknown_fields=True):
     def is_a_new_line(self) -> bool:
         return self.kind in get_args(NewLineKind)
 
-    def completed(self) -> "Difference":
-        """With its usual size and delay. A field that would have no effect is refused."""
-        if self.amount_paise is not None and self.kind not in _USUAL_PAISE:
+    def with_defaults(self) -> "Difference":
+        """With its default size and delay. A field that would have no effect is refused."""
+        if self.amount_paise is not None and self.kind not in _DEFAULT_PAISE:
             raise BadField("amount_paise", f"{self.kind} has no size")
-        if self.working_days is not None and self.kind not in _USUAL_DAYS:
+        if self.working_days is not None and self.kind not in _DEFAULT_DAYS:
             raise BadField("working_days", f"{self.kind} has no delay")
         if self.reference is not None and self.is_a_new_line:
             raise BadField("reference", f"{self.kind} belongs to no payment of yours")
@@ -57,8 +57,8 @@ class Difference(Struct, frozen=True, forbid_unknown_fields=True):
             raise BadField("amount_paise", "must not be zero")
         if (self.amount_paise or 0) < 0 and self.kind in _ONLY_POSITIVE:
             raise BadField("amount_paise", f"must be above zero for {self.kind}")
-        days = _USUAL_DAYS.get(self.kind) if self.working_days is None else self.working_days
-        amount_paise = self.amount_paise or _USUAL_PAISE.get(self.kind)
+        days = _DEFAULT_DAYS.get(self.kind) if self.working_days is None else self.working_days
+        amount_paise = self.amount_paise or _DEFAULT_PAISE.get(self.kind)
         return structs.replace(self, amount_paise=amount_paise, working_days=days)
 
 

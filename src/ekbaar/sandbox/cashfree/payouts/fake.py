@@ -14,7 +14,7 @@ from ekbaar.sandbox.quirks import Quirks
 from ekbaar.sandbox.rails import Transfer
 from ekbaar.sandbox.scripted_payments import ActionResult
 from ekbaar.sandbox.tariffs import PENNY_DROP_FEE_PAISE
-from ekbaar.sandbox.wire import BadField, Call, Endpoint, Json, Rejected, Reply, Request, json_reply
+from ekbaar.sandbox.wire import BadField, Call, Endpoint, Json, Rejected, Reply, Request, json_reply, respond
 
 _Handler = Callable[[State, Request], Json | Reply]
 
@@ -80,13 +80,7 @@ class FakeCashfreePayouts:
             return self.error_reply(401)
         if request.headers.get("x-api-version") not in product.versions:
             return errors.refused(400, "version_missing", f"version should be {product.versions[-1]}").reply
-        try:
-            answer = handler(self._state, request)
-        except BadField as bad:
-            return errors.for_field(bad)
-        except Rejected as rejected:
-            return rejected.reply
-        return answer if isinstance(answer, Reply) else json_reply(answer)
+        return respond(partial(handler, self._state, request), errors.for_field)
 
     def _authorize(self, request: Request) -> Reply:
         if not _PAYOUTS.authenticates(request):
@@ -103,6 +97,6 @@ class FakeCashfreePayouts:
 
 
 def _v1_reply(sub_code: int, message: str, **data: str) -> Reply:
-    """The older API answers 200 to everything, and says inside how it went."""
+    """The V1 API answers 200 to everything, with the real status in the body."""
     outcome = {"status": "SUCCESS" if data else "ERROR", "subCode": str(sub_code), "message": message}
     return json_reply({**outcome, "data": data} if data else outcome)

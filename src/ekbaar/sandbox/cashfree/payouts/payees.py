@@ -92,6 +92,6 @@ def _entity(beneficiary: Beneficiary) -> Json:
             "bank_account_number": payee.account_number,
             "bank_ifsc": payee.ifsc,
         },
-        "beneficiary_status": "VERIFIED",  # which is no word from the payee's bank
+        "beneficiary_status": "VERIFIED",  # although the payee's bank has not been asked
         "added_on": utc_time(beneficiary.added_on),
     }

@@ -1,4 +1,4 @@
-"""What Cashfree Payouts remembers. The transfers themselves are on the shared rails."""
+"""The fake Cashfree Payouts' state. The transfers themselves are in `rails`."""
 
 from datetime import UTC, datetime
 
@@ -32,5 +32,5 @@ class State:
 
 
 def utc_time(instant: datetime) -> str:
-    """Payouts keeps UTC, where the gateway keeps IST."""
+    """Payouts uses UTC, whereas the gateway uses IST."""
     return f"{instant.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"

@@ -1,1 +1,1 @@
-"""RazorpayX: payouts and penny drops. It shares the gateway's host and manners, but not its keys."""
+"""RazorpayX: payouts and penny drops. It shares the gateway's host and conventions, but not its keys."""

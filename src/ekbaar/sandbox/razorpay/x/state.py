@@ -1,4 +1,4 @@
-"""What RazorpayX remembers. The payouts themselves are on the shared rails."""
+"""The fake RazorpayX's state. The transfers themselves are in `rails`."""
 
 from msgspec import Struct
 
@@ -49,7 +49,7 @@ class Validation(Struct, frozen=True):
 
 
 class PayoutDetails(Struct, frozen=True):
-    """What RazorpayX knows of a payout and the banks do not."""
+    """The fields of a payout that RazorpayX holds and a `Transfer` does not."""
 
     purpose: str
     reference_id: str | None
