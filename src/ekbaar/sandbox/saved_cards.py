@@ -40,7 +40,9 @@ class SavedCards:
         card.is_deleted = True
         self._cards.put(card.id, card)
 
-    def pay(self, action: Pay, customer_id: str | None, make_payment: Callable[[Pay], ActionResult]) -> ActionResult:
+    def pay(
+        self, action: Pay, customer_id: str | None, make_payment: Callable[[Pay], ActionResult]
+    ) -> ActionResult:
         """`customer_id` is that of the order's page. A card is saved only by a payment that succeeds."""
         if not (action.save_card or action.saved_card):
             return make_payment(action)

@@ -26,7 +26,7 @@ from ekbaar.sandbox.saved_cards import SavedCard
 from ekbaar.sandbox.scripted_payments import ActionResult, DashboardRefund, MoveDispute, Pay, SettleRefund
 from ekbaar.sandbox.settlement.batches import Batch
 from ekbaar.sandbox.sheets import Row
-from ekbaar.sandbox.wire import BadField, Call, Endpoint, Json, Rejected, Reply, Request, json_reply, respond
+from ekbaar.sandbox.wire import Call, Endpoint, Json, Rejected, Reply, Request, json_reply, respond
 
 _Handler = Callable[[State, Request], Json | list[Json] | Reply]
 

@@ -14,7 +14,7 @@ from ekbaar.sandbox.interfaces import Account
 from ekbaar.sandbox.razorpay.errors import for_field, for_status, invalid
 from ekbaar.sandbox.razorpay.state import Notes
 from ekbaar.sandbox.store import Table
-from ekbaar.sandbox.wire import BadField, Json, Rejected, Reply, Request, decode, respond
+from ekbaar.sandbox.wire import Json, Reply, Request, decode, respond
 
 _ID = re.compile(r"[a-z]+_[A-Za-z0-9]{14}")
 

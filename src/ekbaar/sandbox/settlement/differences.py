@@ -26,7 +26,13 @@ _DEFAULT_PAISE = {
     "batch_sum": -10_00,
     "batch_short": 10_00,
 }
-_DEFAULT_DAYS = {"line_late": 3, "duplicate_line": 1, "batch_late": 3, "batch_reversed": 1, "batch_pending": 1}
+_DEFAULT_DAYS = {
+    "line_late": 3,
+    "duplicate_line": 1,
+    "batch_late": 3,
+    "batch_reversed": 1,
+    "batch_pending": 1,
+}
 _ONLY_POSITIVE = ("unknown_payment", "batch_short")
 
 

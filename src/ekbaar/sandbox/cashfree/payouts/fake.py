@@ -14,7 +14,7 @@ from ekbaar.sandbox.quirks import Quirks
 from ekbaar.sandbox.rails import Transfer
 from ekbaar.sandbox.scripted_payments import ActionResult
 from ekbaar.sandbox.tariffs import PENNY_DROP_FEE_PAISE
-from ekbaar.sandbox.wire import BadField, Call, Endpoint, Json, Rejected, Reply, Request, json_reply, respond
+from ekbaar.sandbox.wire import Call, Endpoint, Json, Reply, Request, json_reply, respond
 
 _Handler = Callable[[State, Request], Json | Reply]
 
