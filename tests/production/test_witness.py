@@ -281,7 +281,7 @@ async def test_a_cursor_from_before_a_restore_skips_nothing_whoever_has_read_bef
 
 async def test_too_many_repeats_are_refused_with_a_way_to_read_them_by_the_page(site, monkeypatch):
     begun, cursor, meanwhile = await cursor_that_came_back(site)
-    monkeypatch.setattr(restored_feed, "MOST_REPEATED", 1, raising=False)
+    monkeypatch.setattr(restored_feed, "MAX_REPEATED", 1)
 
     refused = await site.call("GET", f"/events?cursor={cursor}")
     assert refused.status == 409

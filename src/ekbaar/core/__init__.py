@@ -1,1 +1,1 @@
-"""Money, ids, time, refusals and settings: the words that every other layer speaks."""
+"""Money, ids, time, errors and settings, which every other layer uses. Nothing here touches the database or network."""

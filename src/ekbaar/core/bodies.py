@@ -1,4 +1,4 @@
-"""Reading a request strictly, with a refusal that names the field at fault."""
+"""Strict parsing of requests, with an error that names the field at fault."""
 
 import json
 import re
@@ -15,7 +15,7 @@ from ekbaar.core.fields import PATTERN_DESCRIPTIONS
 T = TypeVar("T")
 
 # PostgreSQL can store neither.
-_UNFIT = re.compile(r"[\x00\ud800-\udfff]")
+_UNSTORABLE = re.compile(r"[\x00\ud800-\udfff]")
 _WHERE = re.compile(r"(?P<problem>.*?)(?: - at `(?:key` in `)?\$\.?(?P<path>.*)`)?", re.S)
 _NAMED_FIELD = re.compile(r"Object (?P<fault>missing required|contains unknown) field `(?P<name>.*)`", re.S)
 _MAX_ECHO = 200
@@ -24,65 +24,65 @@ _MAX_ECHO = 200
 def parse_body(body: bytes, shape: Any) -> Any:
     try:
         document = _DECODER.decode(body.removeprefix(BOM_UTF8).decode())
-        if b"\\u" in body:  # Valid JSON can hold the unfit characters only as escapes.
+        if b"\\u" in body:  # Valid JSON can hold these characters only as escapes.
             require_storable("", document)
     except (ValueError, RecursionError) as error:
         raise Invalid("body", f"is not valid JSON in UTF-8 ({_echo(str(error))})") from None
-    return _converted(document, shape)
+    return _convert(document, shape)
 
 
 def build_request(shape: type[T], **fields: object) -> T:
     """A request made of a command's arguments, held to the same limits as one sent to the API."""
     for name, value in fields.items():
         require_storable(name, value)
-    return cast(T, _converted(fields, shape))
+    return cast(T, _convert(fields, shape))
 
 
 def require_storable(name: str, value: object) -> None:
-    for field in _unfit_fields(value, name):
+    for field in _unstorable_fields(value, name):
         raise Invalid(_echo(field), "holds a NUL or half of a surrogate pair")
 
 
-def _each_name_once(pairs: list[tuple[str, object]]) -> dict[str, object]:
+def _reject_duplicates(pairs: list[tuple[str, object]]) -> dict[str, object]:
     fields = dict(pairs)
     if len(fields) < len(pairs):
         raise Invalid(_echo(Counter(name for name, _ in pairs).most_common(1)[0][0]), "is given twice")
     return fields
 
 
-_DECODER = json.JSONDecoder(object_pairs_hook=_each_name_once)
+_DECODER = json.JSONDecoder(object_pairs_hook=_reject_duplicates)
 
 
-def _converted(document: object, shape: Any) -> Any:
+def _convert(document: object, shape: Any) -> Any:
     try:
         return msgspec.convert(document, shape)
     except msgspec.ValidationError as error:
-        raise _invalid(str(error)) from None
+        raise _parse_error(str(error)) from None
 
 
-def _unfit_fields(value: object, path: str) -> Iterator[str]:
+def _unstorable_fields(value: object, path: str) -> Iterator[str]:
     match value:
-        case str() if _UNFIT.search(value):
+        case str() if _UNSTORABLE.search(value):
             yield path.removeprefix(".") or "body"
         case list():
-            for place, each in enumerate(value):
-                yield from _unfit_fields(each, f"{path}[{place}]")
+            for index, each in enumerate(value):
+                yield from _unstorable_fields(each, f"{path}[{index}]")
         case dict():
             for name, each in value.items():
-                yield from _unfit_fields(name, f"{path}.{name}")
-                yield from _unfit_fields(each, f"{path}.{name}")
+                yield from _unstorable_fields(name, f"{path}.{name}")
+                yield from _unstorable_fields(each, f"{path}.{name}")
 
 
-def _invalid(message: str) -> Invalid:
+def _parse_error(message: str) -> Invalid:
     where = _WHERE.fullmatch(message)
     problem, path = (where["problem"], where["path"] or "") if where else (message, "")
     if named := _NAMED_FIELD.fullmatch(problem):
         path = f"{path}.{named['name']}".removeprefix(".")
         problem = "is required" if named["fault"] == "missing required" else "is not a field of this request"
-    elif meaning := PATTERN_DESCRIPTIONS.get(problem.partition("matching regex ")[2]):
-        problem = f"is not valid. {meaning}"
+    elif description := PATTERN_DESCRIPTIONS.get(problem.partition("matching regex ")[2]):
+        problem = f"is not valid. {description}"
     return Invalid(_echo(path) or "body", _echo(problem))
 
 
 def _echo(text: str) -> str:
-    return _UNFIT.sub("?", text[:_MAX_ECHO])
+    return _UNSTORABLE.sub("?", text[:_MAX_ECHO])

@@ -1,4 +1,4 @@
-"""Time is passed in, so that a rule can be tried at any instant and a dev stack can skip a week."""
+"""Time is passed in, so that a rule can be tested at any instant and a dev stack can skip a week."""
 
 from datetime import UTC, date, datetime, time, timedelta, timezone
 from typing import Protocol
@@ -17,12 +17,12 @@ class SystemClock:
 
 
 def start_of_day(day: date) -> datetime:
-    """Days are cut in IST, whatever the server's zone."""
+    """Days begin at midnight IST, whatever the server's zone."""
     return datetime.combine(day, time.min, IST)
 
 
 def end_of_day(day: date) -> datetime:
-    """The first instant that is not in it."""
+    """Exclusive: the start of the next day."""
     return start_of_day(day + timedelta(days=1))
 
 
@@ -31,7 +31,7 @@ def day_of(instant: datetime) -> date:
 
 
 def next_month(day: date) -> date:
-    """Its first day."""
+    """The first day of the next month."""
     return (day.replace(day=1) + timedelta(days=32)).replace(day=1)
 
 

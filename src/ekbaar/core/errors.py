@@ -1,6 +1,6 @@
-"""Refusals: the ways in which a request can be turned down, each with a stable code.
+"""The errors that a caller can get, each with a stable code.
 
-A domain names each of its refusals as a subclass of one of the kinds below. The API turns the kind into an
+A domain defines each of its errors as a subclass of one of the kinds below. The API turns the kind into an
 HTTP status, and the command line prints the message.
 """
 
@@ -8,7 +8,7 @@ from typing import ClassVar
 
 
 class ApiError(Exception):
-    """The request was not carried out. The message says why, and `facts` say it to a program."""
+    """The request was not carried out. The message is for people, and `facts` are extra fields of the reply."""
 
     code: ClassVar[str]
 
@@ -18,7 +18,7 @@ class ApiError(Exception):
 
 
 class Invalid(ApiError):
-    """The request is wrong in itself, and would be at any other time too."""
+    """The request is malformed, so repeating it cannot help."""
 
     code = "invalid_field"
 
@@ -34,11 +34,11 @@ class NotFound(ApiError):
 
 
 class Conflict(ApiError):
-    """The request does not fit the state that its object is in."""
+    """The request does not fit the current state of its object."""
 
 
 class Unavailable(ApiError):
-    """The same request may work shortly."""
+    """A temporary failure: the same request may work shortly."""
 
     retry_after_seconds: float = 2
 
@@ -53,7 +53,7 @@ class Overloaded(Unavailable):
 
 
 class TooManyRequests(ApiError):
-    """The caller must wait their turn, and may then send the same request."""
+    """The caller must wait, and may then send the same request."""
 
     def __init__(self, message: str, wait_seconds: float, **facts: object) -> None:
         super().__init__(message, **facts)
@@ -61,4 +61,4 @@ class TooManyRequests(ApiError):
 
 
 class SetupError(Exception):
-    """The installation is not fit to run. The message says what to change."""
+    """The installation is misconfigured. The message says what to change."""

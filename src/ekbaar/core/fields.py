@@ -1,4 +1,4 @@
-"""The kinds of value that callers send us, each with its limits. Patterns end in `(?!\\n)$`, since `$` alone
+"""The types of request fields, each with its limits. Patterns end in `(?!\\n)$`, since `$` alone
 lets a final newline through."""
 
 from datetime import datetime
@@ -8,7 +8,7 @@ from msgspec import Meta, Struct
 
 from ekbaar.core.money import MAX_AMOUNT_PAISE
 
-# What each pattern asks for in words, by the pattern as msgspec quotes it in an error.
+# Each pattern's description, keyed by the pattern as msgspec quotes it in an error.
 PATTERN_DESCRIPTIONS: dict[str, str] = {}
 
 
@@ -16,10 +16,10 @@ class Request(Struct, kw_only=True, forbid_unknown_fields=True):
     """A misspelt field is refused, because ignoring it would quietly change what was asked for."""
 
 
-def matching(pattern: str, meaning: str) -> Meta:
+def matching(pattern: str, description: str) -> Meta:
     whole = f"^(?:{pattern})(?!\\n)$"
-    PATTERN_DESCRIPTIONS[repr(whole)] = meaning
-    return Meta(pattern=whole, description=meaning)
+    PATTERN_DESCRIPTIONS[repr(whole)] = description
+    return Meta(pattern=whole, description=description)
 
 
 _PLAIN = r"[^\x00-\x1f\x7f]"
@@ -49,7 +49,7 @@ Instant = Annotated[datetime, Meta(tz=True)]
 
 
 def normalize_identifier(identifier: str) -> str:
-    """An account number, IFSC, PAN or GSTIN, as people type it."""
+    """For an account number, IFSC, PAN or GSTIN, which people type with spaces and in either case."""
     return identifier.replace(" ", "").upper()
 
 

@@ -1,4 +1,4 @@
-"""Everything that would make a rule give a different answer on a second run: time, ids and jitter."""
+"""The clock, randomness, ids and jitter. They are passed in together, so that a simulation can replay any run."""
 
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
@@ -9,7 +9,7 @@ from ekbaar.core.clock import Clock, SystemClock
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
-# Enough to spread a crowd of retries, and little enough that a daily task keeps its hour.
+# Enough to spread a burst of retries, and little enough that a daily task stays within its hour.
 _MAX_JITTER_SECONDS = 300
 _RANDOM_BYTES = 10
 # Ten bits at a time: a payment makes several ids, and `base64.b32hexencode` takes twice as long.
@@ -44,13 +44,13 @@ class Runtime:
         return timedelta(seconds=seconds + self.random.uniform(0, min(seconds / 10, _MAX_JITTER_SECONDS)))
 
     def backoff(self, failures: int, *, first_seconds: float, max_seconds: float) -> timedelta:
-        """A wait that doubles with each failure in a row, drawn from the upper half of its range."""
+        """Exponential backoff with jitter: a wait in the upper half of a range that doubles with each failure."""
         ceiling = min(first_seconds * 2 ** min(failures - 1, 30), max_seconds)
         return timedelta(seconds=self.random.uniform(ceiling / 2, ceiling))
 
 
 def first_id_at(prefix: str, instant: datetime) -> str:
-    """Ids sort by age, so this cuts a table by time with no index but its primary key."""
+    """Ids sort by age, so this selects a table's rows by time with no index but its primary key."""
     return _id(prefix, (instant - _EPOCH) // _MICROSECOND, bytes(_RANDOM_BYTES))
 
 

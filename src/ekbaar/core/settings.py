@@ -52,7 +52,7 @@ class ProviderSettings(_Section):
     webhook_secrets: list[SecretStr] = []
     base_url: Url | None = None  # the aggregator's live host when absent
     checkout_script_url: Url | None = None  # in place of its own, if its page is opened by a script
-    # Long enough for a slow bank, and short enough that a buyer outlasts it and a failover too.
+    # Long enough for a slow bank, and short enough that a buyer will wait through it and a failover too.
     timeout_seconds: float = Field(default=5, gt=0, le=20)
     # By endpoint, or "all" for their sum. The connector has defaults.
     calls_per_minute: dict[str, Positive] = {}
@@ -86,12 +86,12 @@ class PayoutSettings(ProviderSettings):
     max_imps_paise: Positive | None = None  # the aggregator's documented limit when absent
     # A penny drop's reply does not say what it cost. This is the contract's price, without GST.
     penny_drop_fee_paise: int = Field(default=0, ge=0)
-    # RazorpayX's list of balances tells this, so it is needed only where that call is refused.
+    # RazorpayX's list of balances gives this, so it is needed only where that call is refused.
     account_type: Literal["current", "lite"] | None = None
 
 
 class PennyDropSettings(_Section):
-    """Who verifies sellers' accounts. What is left out is as under `payout_providers`, if the provider is there."""
+    """The provider that verifies sellers' accounts. Missing settings come from its entry in `payout_providers`."""
 
     provider: str  # or NO_PENNY_DROPS
     key_id: str | None = None
@@ -104,7 +104,7 @@ class PennyDropSettings(_Section):
     options: dict[str, object] | None = Field(default=None, repr=False)
 
     @model_validator(mode="after")
-    def _fit_together(self) -> Self:
+    def _check_combination(self) -> Self:
         if (self.key_id is None) != (self.key_secret is None):
             raise ValueError("key_id and key_secret go together")
         if self.account_number and not self.bank_account:
@@ -127,7 +127,7 @@ class BankFileSettings(_Section):
     columns: list[str] | None = None
     modes: dict[Literal["NEFT", "RTGS", "same_bank"], str] | None = None
     ifsc_prefix: str | None = Field(default=None, pattern=r"^[A-Z]{4}$")  # of the paying bank
-    # A heading, or a place counted from 1.
+    # A heading, or a column number from 1.
     response_columns: (
         dict[Literal["reference", "status", "utr", "amount", "account", "reason"], Positive | str] | None
     ) = None
@@ -144,7 +144,7 @@ class Route(_Section):
     weight: Positive = 1  # shares the traffic among routes of the same priority
 
 
-# Only so many tries of one buyer or device are remembered.
+# `risk.tries` stores only a little more than this many for one buyer or device.
 _Tries = Annotated[int, Field(ge=0, le=250)]
 _Count = Annotated[int, Field(ge=0)]
 
@@ -153,7 +153,7 @@ class RiskSettings(_Section):
     """A limit of 0 is off."""
 
     key_calls_per_minute: _Count = 1_800_000  # about three times the sale peak
-    applications: dict[str, _Count] = {}  # in place of that, for each key of these
+    applications: dict[str, _Count] = {}  # overrides that, for the keys of these applications
     buyer_tries_per_minute: _Tries = 30
     device_tries_per_minute: _Tries = 60
 
@@ -164,7 +164,7 @@ class RiskSettings(_Section):
     new_account_hours: int = Field(default=24, ge=0, le=24 * 365)
     new_account_orders_per_hour: _Tries = 30
     new_account_max_paise: _Count = 0  # off, since people do sign up in order to buy a phone
-    limit_guests: bool = False  # holds buyers with no account to the buyer's rate and velocity too
+    limit_guests: bool = False  # applies the buyer's rate and velocity limits to buyers with no account too
 
     engine: str | None = Field(default=None, pattern=r"^[\w.]+:[\w.]+$")
     engine_deadline_seconds: float = Field(default=0.2, gt=0, le=5)
@@ -186,7 +186,7 @@ class KafkaSettings(_Section):
     password: SecretStr | None = None
 
     @model_validator(mode="after")
-    def _fit_together(self) -> Self:
+    def _check_combination(self) -> Self:
         if (self.username is None) != (self.password is None):
             raise ValueError("username and password go together")
         if (self.certificate_file is None) != (self.key_file is None):
@@ -255,27 +255,27 @@ class Settings(BaseSettings):
         return init_settings, env_settings, TomlConfigSettingsSource(settings_cls, _config_file())
 
     @model_validator(mode="after")
-    def _name_known_accounts(self) -> Self:
-        """A limit on an account that is misspelt would guard nothing."""
+    def _check_escrow_account(self) -> Self:
+        """If it were misspelt, the escrow limit would protect nothing."""
         if self.escrow_account not in (None, *self.bank_account_names):
             raise ValueError(f"escrow_account must be one of {', '.join(self.bank_account_names)}")
         return self
 
     @field_validator("payout_providers", mode="before")
     @classmethod
-    def _read_by_name(cls, given: object) -> object:
-        """Left to try both shapes, pydantic would take a provider whose keys are missing for a bank file."""
+    def _parse_by_name(cls, given: object) -> object:
+        """If pydantic tried both models, it would read a provider whose keys are missing as a bank file."""
         if not isinstance(given, dict):
             return given
         sections: dict[str, object] = {}
         for name, each in given.items():
-            shape = _BANK_FILE_SECTION if name == BANK_FILE else _PAYOUT_API_SECTION
-            sections |= shape.validate_python({name: each})
+            adapter = _BANK_FILE_SECTION if name == BANK_FILE else _PAYOUT_API_SECTION
+            sections |= adapter.validate_python({name: each})
         return sections
 
     @property
     def payout_apis(self) -> dict[str, PayoutSettings]:
-        """The payout providers that are called, which is all but the bank file."""
+        """The payout providers that have an API, which is all but the bank file."""
         return {
             name: each for name, each in self.payout_providers.items() if isinstance(each, PayoutSettings)
         }
@@ -291,7 +291,7 @@ class Settings(BaseSettings):
 
     @property
     def paying_account(self) -> str:
-        """The one of ours that new payouts leave."""
+        """The bank account from which new payouts are paid."""
         return next((each.bank_account for each in self.payout_providers.values()), "main")
 
     def require_real_secrets(self) -> None:
@@ -306,9 +306,14 @@ class Settings(BaseSettings):
                 secrets[f"{section}.key_secret"] = [provider.key_secret]
                 if provider.webhook_secrets:
                     secrets[f"{section}.webhook_secrets"] = provider.webhook_secrets
-        problems = [f"{name} {fault}" for name, values in secrets.items() if (fault := _fault(values))]
+        problems = [f"{name} {fault}" for name, values in secrets.items() if (fault := _weakness(values))]
         drops = self.penny_drops
-        if drops and drops.key_secret and not self.is_sandbox_only and (fault := _fault([drops.key_secret])):
+        if (
+            drops
+            and drops.key_secret
+            and not self.is_sandbox_only
+            and (fault := _weakness([drops.key_secret]))
+        ):
             problems.append(f"penny_drops.key_secret {fault}")
         if not self.providers:
             problems.append("providers is missing: give an aggregator's key_id and secrets")
@@ -324,7 +329,7 @@ class Settings(BaseSettings):
 
     @property
     def is_sandbox_only(self) -> bool:
-        """No buyer can be sent here, and every aggregator is a sandbox: a real one takes no sample key."""
+        """Every URL is on this machine and every key is a sample, so no real money can move."""
         providers = [*self.providers.values(), *self.payout_apis.values()]
         urls = [self.public_url, *(each.base_url for each in providers)]
         return all(_THIS_MACHINE.fullmatch(url or "") for url in urls) and all(
@@ -357,7 +362,7 @@ def _config_file() -> Path:
     return Path(named or "ekbaar.toml")
 
 
-def _fault(secrets: list[SecretStr]) -> str | None:
+def _weakness(secrets: list[SecretStr]) -> str | None:
     values = [secret.get_secret_value() for secret in secrets]
     if not values:
         return "is missing"

@@ -1,4 +1,4 @@
-"""Encryption for the secrets that we store and must read back."""
+"""Encryption for the secrets that we store and must read back. Columns that hold its output are named `sealed_*`."""
 
 from collections.abc import Sequence
 
@@ -22,13 +22,13 @@ class Vault:
     def encrypt(self, text: str) -> str:
         return self._fernet.encrypt(text.encode()).decode()
 
-    def reencrypt(self, sealed: str) -> str:
-        """Under the first key."""
-        return self.encrypt(self.decrypt(sealed))
+    def reencrypt(self, ciphertext: str) -> str:
+        """With the first key, for key rotation."""
+        return self.encrypt(self.decrypt(ciphertext))
 
-    def decrypt(self, sealed: str) -> str:
+    def decrypt(self, ciphertext: str) -> str:
         try:
-            return self._fernet.decrypt(sealed).decode()
+            return self._fernet.decrypt(ciphertext).decode()
         except InvalidToken:
             raise SetupError(
                 "A stored secret was encrypted with a key that is not in encryption_keys."

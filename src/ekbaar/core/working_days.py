@@ -28,6 +28,6 @@ def last_day_due_by(day: date, count: int) -> date:
 
 @cache
 def _holidays(year: int) -> frozenset[date]:
-    import holidays  # Slow to load, and most commands never ask.
+    import holidays  # Slow to load, and most commands do not need it.
 
     return frozenset(holidays.country_holidays("IN", years=year))

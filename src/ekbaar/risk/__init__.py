@@ -1,1 +1,1 @@
-"""Whom we refuse: rate limits, and a verdict on each attempt before any aggregator is called."""
+"""Rate limits, and the risk check on each payment attempt before any aggregator is called."""

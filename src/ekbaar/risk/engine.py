@@ -1,4 +1,4 @@
-"""A user's own engine: an async function that is given a `Payer`, and returns a reason to refuse, or None."""
+"""A custom risk engine: an async function that is given a `Payer`, and returns a reason to refuse, or None."""
 
 import asyncio
 import inspect
@@ -14,7 +14,7 @@ from ekbaar.risk.verdicts import Payer, Rule, RuleHit
 
 log = structlog.get_logger()
 
-Judge = Callable[[Payer], Awaitable[object]]
+EngineFunction = Callable[[Payer], Awaitable[object]]
 
 # Twice what the sale peak has in flight at the default deadline. Only calls that ignore being cancelled reach it.
 _CALLS_AT_ONCE = 1000
@@ -23,15 +23,15 @@ _REASON_LENGTH = 200
 
 class RiskEngine:
     def __init__(self, name: str, settings: RiskSettings) -> None:
-        self._judge = _load(name)
+        self._function = _load(name)
         self._settings = settings
         self._calls: set[asyncio.Task[RuleHit | None]] = set()
 
     async def evaluate(self, payer: Payer) -> RuleHit | None:
         if len(self._calls) >= _CALLS_AT_ONCE:
-            return self._without_answer(payer, "had too many calls unanswered")
+            return self._default_verdict(payer, "had too many calls unanswered")
         # A task of its own, so that the deadline holds even if the engine is slow to be cancelled.
-        call = asyncio.create_task(self._ask(payer))
+        call = asyncio.create_task(self._call(payer))
         self._calls.add(call)
         call.add_done_callback(self._calls.discard)
         try:
@@ -39,35 +39,35 @@ class RiskEngine:
         finally:
             is_late = call.cancel()
         if is_late or call.cancelled():
-            return self._without_answer(payer, "missed its deadline")
+            return self._default_verdict(payer, "missed its deadline")
         return call.result()
 
-    async def _ask(self, payer: Payer) -> RuleHit | None:
+    async def _call(self, payer: Payer) -> RuleHit | None:
         try:
-            answer = await self._judge(payer)
+            answer = await self._function(payer)
         except Exception as error:
             # Its message may quote the buyer's contacts or device.
-            return self._without_answer(payer, f"raised {type(error).__name__}")
+            return self._default_verdict(payer, f"raised {type(error).__name__}")
         if answer is None:
             return None
         if not isinstance(answer, str) or not answer:
-            return self._without_answer(payer, "returned neither a reason nor None")
+            return self._default_verdict(payer, "returned neither a reason nor None")
         reason = "".join(each if each.isprintable() else " " for each in answer[:_REASON_LENGTH])
         return RuleHit(Rule.ENGINE, reason)
 
-    def _without_answer(self, payer: Payer, trouble: str) -> RuleHit | None:
+    def _default_verdict(self, payer: Payer, problem: str) -> RuleHit | None:
         default = self._settings.engine_default
         log.warning(
-            "risk engine gave no verdict", trouble=trouble, verdict=default, checkout=payer.checkout_id
+            "risk engine gave no verdict", trouble=problem, verdict=default, checkout=payer.checkout_id
         )
-        return RuleHit(Rule.ENGINE_SILENT, f"The engine {trouble}.") if default == "refuse" else None
+        return RuleHit(Rule.ENGINE_SILENT, f"The engine {problem}.") if default == "refuse" else None
 
 
-def _load(name: str) -> Judge:
+def _load(name: str) -> EngineFunction:
     try:
-        judge = pkgutil.resolve_name(name)
+        found = pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:
         raise SetupError(f"risk.engine names {name}, which cannot be imported: {error}") from None
-    if not callable(judge) or not any(map(inspect.iscoroutinefunction, (judge, type(judge).__call__))):
+    if not callable(found) or not any(map(inspect.iscoroutinefunction, (found, type(found).__call__))):
         raise SetupError(f"risk.engine names {name}, which is not an `async def`. No deadline could stop it.")
-    return cast(Judge, judge)
+    return cast(EngineFunction, found)

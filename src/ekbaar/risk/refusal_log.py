@@ -1,4 +1,4 @@
-"""The record of who was refused and why, and the forgetting of it and of old tries."""
+"""The log of who was refused and why, and the task that prunes it and old tries."""
 
 from datetime import datetime, timedelta
 
@@ -11,7 +11,7 @@ from ekbaar.infra.db.rows import Table
 from ekbaar.infra.jobs.definitions import PeriodicTask
 from ekbaar.risk.verdicts import Payer, Rule, RuleHit
 
-_KEPT = timedelta(days=90)
+_RETENTION = timedelta(days=90)
 _PRUNE_AT_ONCE = 5000
 
 _PRUNE = """
@@ -67,7 +67,7 @@ def prune_risk_task(database: Database, runtime: Runtime) -> PeriodicTask:
         now = runtime.now()
         async with database.connection() as connection:
             return int(
-                await connection.fetchval(_PRUNE, now, first_id_at("rsk", now - _KEPT), _PRUNE_AT_ONCE)
+                await connection.fetchval(_PRUNE, now, first_id_at("rsk", now - _RETENTION), _PRUNE_AT_ONCE)
             )
 
     return PeriodicTask("prune risk records", prune, interval_seconds=60)

@@ -10,24 +10,24 @@ from ekbaar.core.settings import RiskSettings
 from ekbaar.risk.tries import RATE_WINDOW, History, Try
 from ekbaar.risk.verdicts import Payer, Rule, RuleHit
 
-# On a bad day a third of cards are declined. A crowd that shares one placeholder never fares this badly.
+# On a bad day a third of cards are declined. Many guests who share one placeholder id never reach this ratio.
 _DECLINES_FOR_EACH_PAID = 4
 
 
 @dataclass(frozen=True, slots=True)
 class CardResults:
-    """How some orders have fared in the last hour."""
+    """The results of some orders in the last hour."""
 
-    declined_cards: int  # leaving out what a bank or an aggregator failed
+    declined_cards: int  # not counting failures of a bank or an aggregator
     paid_orders: int
 
 
 def evaluate(history: History, now: datetime, limits: RiskSettings) -> RuleHit | None:
-    """A refusal comes before a wait, so that nobody is told to come back only to be refused."""
+    """A refusal takes precedence over a rate limit, so that nobody is told to come back only to be refused."""
     payer = history.payer
     # Guests may all have been given one placeholder, and would then look like one very busy buyer.
     by_buyer = history.by_buyer if payer.account_created_at or limits.limit_guests else ()
-    objections = (
+    hits = (
         *_new_account(payer, by_buyer, now, limits),
         *_velocity(Rule.BUYER_VELOCITY, "buyer", payer, by_buyer, limits.buyer_orders_per_hour),
         *_velocity(Rule.DEVICE_VELOCITY, "device", payer, history.by_device, limits.device_orders_per_hour),
@@ -35,11 +35,11 @@ def evaluate(history: History, now: datetime, limits: RiskSettings) -> RuleHit |
         *_rate(Rule.BUYER_RATE, "buyer", history, by_buyer, now, limits.buyer_tries_per_minute),
         *_rate(Rule.DEVICE_RATE, "device", history, history.by_device, now, limits.device_tries_per_minute),
     )
-    return objections[0] if objections else None
+    return hits[0] if hits else None
 
 
 def card_orders(history: History) -> dict[str, set[str]]:
-    """Whose results to look up before a card is tried. A first try on a first order needs none."""
+    """The orders whose results must be loaded before a card is tried. A first try on a first order needs none."""
     if history.payer.method is not Method.CARD:
         return {}
     return {
@@ -61,29 +61,29 @@ def card_testing(who: str, results: CardResults, limit: int) -> RuleHit | None:
 def _new_account(
     payer: Payer, tries: Sequence[Try], now: datetime, limits: RiskSettings
 ) -> Iterator[RuleHit]:
-    hours, most_paise = limits.new_account_hours, limits.new_account_max_paise
+    hours, max_paise = limits.new_account_hours, limits.new_account_max_paise
     if not (hours and payer.account_created_at) or now - payer.account_created_at >= timedelta(hours=hours):
         return
     who = f"account, under {hours} h old,"
-    if most_paise and payer.amount_paise > most_paise:
-        yield RuleHit(Rule.NEW_ACCOUNT, f"This {who} may pay up to {format_paise(most_paise)}.")
+    if max_paise and payer.amount_paise > max_paise:
+        yield RuleHit(Rule.NEW_ACCOUNT, f"This {who} may pay up to {format_paise(max_paise)}.")
     yield from _velocity(Rule.NEW_ACCOUNT, who, payer, tries, limits.new_account_orders_per_hour)
 
 
 def _velocity(rule: Rule, who: str, payer: Payer, tries: Sequence[Try], limit: int) -> Iterator[RuleHit]:
-    earlier = _ahead_of(payer.order_id, [each.order_id for each in tries])
+    earlier = _count_before(payer.order_id, [each.order_id for each in tries])
     if limit and earlier >= limit:
         yield RuleHit(rule, f"This {who} had tried to pay {earlier} other orders in an hour.")
 
 
 def _shared_device(payer: Payer, tries: Sequence[Try], limit: int) -> Iterator[RuleHit]:
-    earlier = _ahead_of(payer.buyer_id, [each.buyer_id for each in tries])
+    earlier = _count_before(payer.buyer_id, [each.buyer_id for each in tries])
     if limit and earlier >= limit:
         yield RuleHit(Rule.SHARED_DEVICE, f"{earlier} other buyers had used this device in an hour.")
 
 
-def _ahead_of(ours: str, newest_first: list[str]) -> int:
-    """Only what came before counts, so an order that was let in can always be tried again."""
+def _count_before(ours: str, newest_first: list[str]) -> int:
+    """Only earlier values count, so an order that was allowed once can always be tried again."""
     in_order = list(dict.fromkeys(reversed(newest_first)))
     return in_order.index(ours) if ours in in_order else len(in_order)
 
@@ -93,8 +93,8 @@ def _rate(
 ) -> Iterator[RuleHit]:
     if not limit or len(tries) <= limit:
         return
-    place = next((place for place, each in enumerate(tries) if history.is_own(each)), -1)
-    earlier = [each for each in tries[place + 1 :] if each.at > now - RATE_WINDOW]
+    index = next((index for index, each in enumerate(tries) if history.is_own(each)), -1)
+    earlier = [each for each in tries[index + 1 :] if each.at > now - RATE_WINDOW]
     if len(earlier) >= limit:
         wait = earlier[limit - 1].at + RATE_WINDOW - now
         yield RuleHit(rule, f"This {who} had made {len(earlier)} tries in a minute.", wait.total_seconds())

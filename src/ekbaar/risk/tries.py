@@ -1,6 +1,6 @@
-"""Each buyer's and device's last hour of tries. One statement notes a batch of new ones, and reads the old.
+"""Each buyer's and device's payment tries in the last hour. One statement records a batch and reads the history.
 
-A subject's tries are one row, so its lock puts all processes' tries in one order, and a limit is exact.
+A buyer's or device's tries are one row, so its lock orders the tries of all processes, and a limit is exact.
 """
 
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ _TRIES_KEPT = 300
 class Try(Struct, frozen=True):
     order_id: str
     method: Method
-    declines: int  # on its order, before it
+    declines: int  # earlier declines on its order
     buyer_id: str
     at: datetime
 
@@ -56,7 +56,7 @@ def _hashed(name: str) -> str:
     return f"encode(substr(sha256(convert_to({name}, 'UTF8')), 1, 15), 'base64')"
 
 
-# A guest is known by all that the shop says of them, and is followed only if some rule will look.
+# A guest is identified by phone, email and id together, and is tracked only if some rule applies to guests.
 _BUYER = """CASE
     WHEN account_created_at IS NOT NULL
         THEN concat_ws(' ', 'account', extract(epoch FROM account_created_at), buyer_id)
@@ -72,33 +72,33 @@ class Tries:
             WITH payers AS (
                 SELECT *, {_hashed(_BUYER)} AS buyer_subject, {_hashed("'device ' || device_id")} AS device_subject
                 FROM ({payers}) AS found
-            ), noted AS (
-                INSERT INTO recent_tries AS kept
+            ), recorded AS (
+                INSERT INTO recent_tries AS stored
                 SELECT subject, array_agg(DISTINCT (order_id, method, declines, buyer_id, $2)::try), $5
                 FROM payers, unnest(ARRAY[buyer_subject, device_subject]) AS subject
                 WHERE subject IS NOT NULL
-                GROUP BY subject ORDER BY subject  -- so that two batches cannot each wait for the other
+                GROUP BY subject ORDER BY subject  -- so that two batches cannot deadlock
                 ON CONFLICT (subject) DO UPDATE SET forget_at = excluded.forget_at, tries = (
                     ARRAY(
                         SELECT fresh FROM unnest(excluded.tries) AS fresh WHERE NOT EXISTS (
-                            SELECT FROM unnest(kept.tries) AS known
+                            SELECT FROM unnest(stored.tries) AS known
                             WHERE known.at > $3 AND (known.order_id, known.method, known.declines)
                                 = (fresh.order_id, fresh.method, fresh.declines)
                         )
-                    ) || ARRAY(SELECT known FROM unnest(kept.tries) AS known WHERE known.at > $4)
+                    ) || ARRAY(SELECT known FROM unnest(stored.tries) AS known WHERE known.at > $4)
                 )[:{_TRIES_KEPT}]
                 RETURNING subject, tries
             )
             SELECT json_build_array(
-                (SELECT json_agg(payers) FROM payers), (SELECT json_object_agg(subject, tries) FROM noted)
+                (SELECT json_agg(payers) FROM payers), (SELECT json_object_agg(subject, tries) FROM recorded)
             )
         """
 
     async def note(self, connection: Connection, asked: str, now: datetime) -> dict[int, History]:
-        """By place."""
-        # It moves once an hour, so that most updates leave its index alone.
+        """`asked` is the $1 of the payers query. The result is keyed by `place`."""
+        # It changes once an hour, so that most updates leave its index alone.
         forget_at = now.replace(minute=0, second=0, microsecond=0) + 2 * HISTORY_WINDOW
-        rows, noted = _DECODER.decode(
+        rows, recorded = _DECODER.decode(
             await connection.fetchval(
                 self._statement,
                 asked,
@@ -109,7 +109,7 @@ class Tries:
                 self._follow_guests,
             )
         )
-        tries = noted or {}
+        tries = recorded or {}
         return {
             row.place: History(
                 row,

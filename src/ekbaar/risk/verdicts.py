@@ -1,4 +1,4 @@
-"""What is judged, what can be held against it, and the little that the caller is told."""
+"""The input and the result of a risk check, and the errors that the caller gets."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -11,7 +11,7 @@ from ekbaar.core.methods import Method
 
 
 class Payer(Struct, frozen=True, kw_only=True):
-    """Somebody who asks to pay an order. A user's own engine is given this."""
+    """Somebody who asks to pay an order. A custom engine is given this."""
 
     order_id: str
     checkout_id: str | None  # None if this request would open it

@@ -54,7 +54,7 @@ class Books:
         """What the audit would say after the damage, which is then undone."""
         async with self.owner.connection() as connection:
             await connection.execute(f"BEGIN; {damage}")
-            proofs = [*proofs, *map(tampering.still_holds, heads)]
+            proofs = [*proofs, *map(tampering.contains_head, heads)]
             faults = [row[0] for proof in proofs for row in await connection.fetch(proof.faults)]
             await connection.execute("ROLLBACK")
         return sorted(faults)

@@ -1,4 +1,6 @@
-"""The hash chain's form: what is hashed, and how a head is written. Sealing and proving share nothing else.
+"""The hash chain's format: what is hashed, and how a head is written. Sealing and verification share nothing else.
+
+A seal is one link of the chain. It covers a batch of journals, or of entries in the audit log (the table `trail`).
 
 The SQL is here, and not in database functions, which whoever altered a row could alter too. `record_send` gives
 a row's binary form, which marks each NULL and length, and depends on no time zone or date style.
@@ -17,7 +19,7 @@ DIGEST_BYTES = 16
 
 @dataclass(frozen=True, slots=True)
 class SealedTable:
-    """A table that is sealed. The last two fields are SQL about one of its rows."""
+    """`label` and `content` are SQL expressions on one of its rows. A seal's `subject` is the table's name."""
 
     table: str
     noun: str
@@ -69,7 +71,7 @@ def each_id(ids: str) -> str:
 
 @dataclass(frozen=True, slots=True)
 class ChainHead:
-    """The end of the chain at some moment. It vouches for every seal up to there."""
+    """The last seal at some moment. Its hash covers every seal before it."""
 
     number: int
     hash: bytes

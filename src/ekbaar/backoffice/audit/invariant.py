@@ -1,4 +1,4 @@
-"""One thing that must be true of the books."""
+"""A statement that must be true of the books, with the query that finds its violations."""
 
 from dataclasses import dataclass
 
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 @dataclass(frozen=True, slots=True)
 class Invariant:
     claim: str
-    faults: str  # SQL that gives one sentence for each exception to the claim
+    faults: str  # SQL that gives one sentence for each violation
 
 
 def one_journal_each(records: str, journals: str) -> str:

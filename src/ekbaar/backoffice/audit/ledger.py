@@ -1,4 +1,4 @@
-"""What must be true of the ledger by itself."""
+"""Invariants of the ledger by itself. Triggers in `13_tallies.sql` maintain `family_balances` from `balances`."""
 
 from ekbaar.backoffice.audit.invariant import Invariant
 from ekbaar.ledger import running_balances

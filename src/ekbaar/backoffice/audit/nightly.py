@@ -1,4 +1,4 @@
-"""The audit that a worker runs each night. Its result is kept, and a failure stops payouts."""
+"""The audit that a worker runs each night. Its result is stored, and a failure stops payouts."""
 
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta

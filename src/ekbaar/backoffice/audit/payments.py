@@ -1,7 +1,7 @@
-"""What must be true between pay-in's records and the ledger. A debit is positive."""
+"""Invariants between checkouts, payments, refunds and disputes, and the ledger. A debit is positive."""
 
 from ekbaar.backoffice.audit.invariant import Invariant, one_journal_each
-from ekbaar.backoffice.audit.tax import LEVIES, TAX_ACCOUNT
+from ekbaar.backoffice.audit.tax import DEDUCTIONS, TAX_ACCOUNT
 
 # What each checkout's records say that it has put into each account.
 _EXPECTED = f"""
@@ -17,10 +17,10 @@ _EXPECTED = f"""
         ('promotions', discount_paise)
     ) AS lines (account, paise) WHERE status = 'PAID'
     UNION ALL
-    SELECT checkout_id, {TAX_ACCOUNT}, -paise FROM {LEVIES} WHERE checkout_id IS NOT NULL
+    SELECT checkout_id, {TAX_ACCOUNT}, -paise FROM {DEDUCTIONS} WHERE checkout_id IS NOT NULL
     UNION ALL
     SELECT sold.checkout_id, coalesce('seller_held:' || sold.seller_id, 'platform_revenue'), paise
-    FROM {LEVIES} JOIN seller_orders AS sold ON sold.id = seller_order_id WHERE assessments.kind = 'sale'
+    FROM {DEDUCTIONS} JOIN seller_orders AS sold ON sold.id = seller_order_id WHERE assessments.kind = 'sale'
     UNION ALL
     SELECT back.checkout_id, account, paise
     FROM reversals AS back JOIN seller_orders ON seller_orders.id = seller_order_id, LATERAL (VALUES

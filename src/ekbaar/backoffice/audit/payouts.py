@@ -1,4 +1,7 @@
-"""What must be true of payouts and approvals. A debit is positive."""
+"""Invariants of payouts and approvals. A debit is positive.
+
+The trigger `after_checkpoint` on `entries`, defined in `60_gate.sql`, fills `entries_after_checkpoint`.
+"""
 
 from ekbaar.backoffice.audit.invariant import Invariant
 

@@ -1,4 +1,7 @@
-"""What must be true of reconciliation's own books."""
+"""Invariants between reconciliation's tables and the ledger.
+
+The trigger `to_be_matched` on `entries`, defined in `11_recon.sql`, fills `receivables` and `bank_items`.
+"""
 
 from ekbaar.backoffice.audit.invariant import Invariant
 

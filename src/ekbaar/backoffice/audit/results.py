@@ -1,4 +1,4 @@
-"""What follows from an audit, whoever ran it. A failure stops payouts, and is a case until an audit passes."""
+"""Acts on an audit's results, whoever ran it. A failure stops payouts, and opens a case until an audit passes."""
 
 from collections.abc import Sequence
 
@@ -15,11 +15,11 @@ from ekbaar.payouts.pauses import ALL_SELLERS, HOW_TO_RESUME, PAUSES, stop_for_a
 _KIND, _SUBJECT = "audit_failed", "books"
 
 
-async def apply_results(connection: Connection, runtime: Runtime, verdicts: Sequence[AuditResult]) -> bool:
-    """In a transaction. Returns whether payouts are stopped, as they are after a pass until two people resume them."""
+async def apply_results(connection: Connection, runtime: Runtime, results: Sequence[AuditResult]) -> bool:
+    """Call it in a transaction. Returns whether payouts are stopped: after a pass, two people must resume them."""
     now = runtime.now()
     await set_actor(connection, SYSTEM_ACTOR, now)
-    if failures := [verdict for verdict in verdicts if verdict.faults]:
+    if failures := [result for result in results if result.faults]:
         await stop_for_audit(connection, now)
         case = queue.Case(
             id=runtime.new_id("case"),
@@ -30,7 +30,7 @@ async def apply_results(connection: Connection, runtime: Runtime, verdicts: Sequ
             opened_at=now,
         )
         await queue.record(connection, [case])
-    elif await _covers_the_case(connection, verdicts):
+    elif await _covers_the_case(connection, results):
         resolution = f"The audit of {day_of(now)} passed."
         await queue.record(
             connection,
@@ -39,10 +39,10 @@ async def apply_results(connection: Connection, runtime: Runtime, verdicts: Sequ
     return bool(await PAUSES.select(connection, "WHERE id = $1 AND audit_failed_at IS NOT NULL", ALL_SELLERS))
 
 
-async def _covers_the_case(connection: Connection, verdicts: Sequence[AuditResult]) -> bool:
-    """An audit that was not given the head on which another failed has not shown that fault to be gone."""
+async def _covers_the_case(connection: Connection, results: Sequence[AuditResult]) -> bool:
+    """Whether it checked all that had failed. One that was not given the same chain head proves nothing about it."""
     page = await queue.list_cases(
         connection, status="open", kind=_KIND, checkout_id=None, cursor=None, limit=1
     )
     failed = {failure["claim"] for case in page.items for failure in case.ours["failures"]}
-    return failed <= {verdict.claim for verdict in verdicts}
+    return failed <= {result.claim for result in results}

@@ -1,4 +1,4 @@
-"""Runs every proof against one snapshot, so live traffic raises no false alarm."""
+"""Checks every invariant against one snapshot, so live traffic raises no false alarm."""
 
 from collections.abc import Iterable
 
@@ -27,14 +27,14 @@ class AuditResult(Struct, frozen=True):
     faults: list[str]
 
 
-async def audit(database: Database, kept_heads: Iterable[ChainHead] = ()) -> list[AuditResult]:
-    """The database does the reading, and spills to disk if it must. Only the first few faults come here."""
-    verdicts = []
+async def audit(database: Database, saved_heads: Iterable[ChainHead] = ()) -> list[AuditResult]:
+    """The database does the reading, and spills to disk if it must. Only the first few faults are fetched."""
+    results = []
     async with database.snapshot() as connection:
-        for proof in (*INVARIANTS, *map(tampering.still_holds, kept_heads)):
+        for invariant in (*INVARIANTS, *map(tampering.contains_head, saved_heads)):
             rows = await connection.fetch(
-                f"SELECT fault, count(*) OVER () FROM ({proof.faults}) AS found (fault) ORDER BY 1 LIMIT $1",
+                f"SELECT fault, count(*) OVER () FROM ({invariant.faults}) AS found (fault) ORDER BY 1 LIMIT $1",
                 _FAULTS_SHOWN,
             )
-            verdicts.append(AuditResult(proof.claim, rows[0][1] if rows else 0, [row[0] for row in rows]))
-    return verdicts
+            results.append(AuditResult(invariant.claim, rows[0][1] if rows else 0, [row[0] for row in rows]))
+    return results

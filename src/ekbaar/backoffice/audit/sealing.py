@@ -1,11 +1,12 @@
-"""Seals journals and the trail into the chain, about a second after they commit.
+"""Seals journals and audit log entries into the hash chain, about a second after they commit.
 
-Ids are not in the order of committing: a payout run commits old ones late, and a rollback leaves gaps. So:
+Ids are not in commit order: a payout run commits old ones late, and a rollback leaves gaps. So:
 
-- A writer lists its ids in `unsealed`, in its own transaction. We seal what that shows, and wait for nobody.
+- A writer lists its ids in `unsealed`, in its own transaction, and we seal what is listed there. `journals.post` lists
+  journals. The trigger function `note_in_trail`, in `05_access.sql`, lists entries of the audit log.
 - Each seal also says up to which id the gaps are final, so that none can be filled afterwards. A writer locks
   the table before it draws an id. Once all who held that lock at some moment have ended, every id that had
-  been drawn by then is committed or lost. No other transaction in the cluster has any bearing on this.
+  been drawn by then is committed or rolled back. No other transaction in the cluster affects this.
 """
 
 from dataclasses import dataclass
@@ -30,12 +31,12 @@ log = structlog.get_logger()
 
 # Nearly a second of the sale peak, and a fraction of a second to hash.
 _ROWS_AT_ONCE = 10_000
-# Logs that are shipped elsewhere then vouch for all but the last minute.
+# Logs that are shipped elsewhere then hold a head that covers all but the last minute.
 _LOG_HEAD_EVERY = timedelta(minutes=1)
 
 
 def _last_id(subject: SealedTable) -> str:
-    """Of those that have been drawn: a forged id from the future must not make every true one look late."""
+    """Among ids that the sequence has issued: a forged high id must not make every real one look late."""
     drawn = f"(SELECT pg_sequence_last_value('{subject.table}_id_seq'))"
     return f"(SELECT coalesce(max(id), 0) FROM {subject.table} WHERE id <= {drawn})"
 
@@ -53,16 +54,18 @@ _HAS_WORK = "SELECT " + ", ".join(
 
 
 @dataclass(frozen=True, slots=True)
-class _Moment:
+class _Writers:
+    """The transactions that held the table's write lock at one moment, and the last id by then."""
+
     last_id: int
-    writers: frozenset[str]
+    transactions: frozenset[str]
 
 
 class Sealer:
     def __init__(self, database: Database, runtime: Runtime) -> None:
         self._database = database
         self._runtime = runtime
-        self._awaited: dict[SealedTable, _Moment] = {}
+        self._awaited: dict[SealedTable, _Writers] = {}
         self._unlogged: ChainHead | None = None
         self._logged_at: datetime | None = None
 
@@ -70,8 +73,8 @@ class Sealer:
         return PeriodicTask("seal", self.seal, interval_seconds=1)
 
     async def seal(self) -> int:
-        """At most one seal for each subject. Returns how many rows it sealed, if more are waiting."""
-        # Forgotten if this fails, since the database that comes back may be a standby that was behind.
+        """At most one seal for each table. Returns how many rows it sealed, if more are waiting."""
+        # Discarded if this fails, since the database that comes back may be a standby that was behind.
         awaited, self._awaited = self._awaited, {}
         async with self._database.connection() as connection:
             (has_work,) = await connection.fetch(_HAS_WORK)
@@ -79,11 +82,13 @@ class Sealer:
         for subject in compress(SEALED_TABLES, has_work):
             async with self._database.transaction() as connection:
                 await advisory_lock(connection, "seal")
-                present = await _look(connection, subject)
+                present = await _read_writers(connection, subject)
                 final_id, awaited[subject] = _final_id(awaited.get(subject, present), present)
-                made = await connection.fetch(_sealing(subject), final_id, self._runtime.now(), _ROWS_AT_ONCE)
-            for number, link, rows in made:
-                self._unlogged = ChainHead(number, link)
+                made = await connection.fetch(
+                    _seal_statement(subject), final_id, self._runtime.now(), _ROWS_AT_ONCE
+                )
+            for number, seal_hash, rows in made:
+                self._unlogged = ChainHead(number, seal_hash)
                 backlog += rows if rows >= _ROWS_AT_ONCE else 0
         self._awaited = awaited
         self._log_head()
@@ -96,16 +101,16 @@ class Sealer:
             self._unlogged, self._logged_at = None, now
 
 
-def _final_id(earlier: _Moment, present: _Moment) -> tuple[int, _Moment]:
-    """The id up to which nothing more can commit (0 if we cannot tell yet), and the moment to await next."""
-    if not present.writers:
+def _final_id(earlier: _Writers, present: _Writers) -> tuple[int, _Writers]:
+    """The id up to which nothing more can commit (0 if we cannot tell yet), and the writers to wait for next."""
+    if not present.transactions:
         return present.last_id, present
-    if earlier.writers & present.writers:
+    if earlier.transactions & present.transactions:
         return 0, earlier
     return earlier.last_id, present
 
 
-async def _look(connection: Connection, subject: SealedTable) -> _Moment:
+async def _read_writers(connection: Connection, subject: SealedTable) -> _Writers:
     """The rows are as of the statement's start, and so from before the locks are read."""
     ((last_id, writers),) = await connection.fetch(
         f"""
@@ -116,10 +121,10 @@ async def _look(connection: Connection, subject: SealedTable) -> _Moment:
         )
         """
     )
-    return _Moment(last_id, frozenset(writers))
+    return _Writers(last_id, frozenset(writers))
 
 
-def _sealing(subject: SealedTable) -> str:
+def _seal_statement(subject: SealedTable) -> str:
     return f"""
         WITH waiting AS (
             SELECT first_id, sum(row_count) OVER (ORDER BY first_id) - row_count < $3 AS fits FROM (

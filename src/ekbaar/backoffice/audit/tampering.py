@@ -1,4 +1,4 @@
-"""What must be true if nobody has gone behind the service's back."""
+"""Invariants that fail if somebody has changed the ledger, the audit log or the schema directly."""
 
 from collections.abc import Callable
 
@@ -42,7 +42,7 @@ def _changed(subject: SealedTable) -> str:
 
 
 def _inserted(subject: SealedTable) -> str:
-    """A row that its writer never listed, or that was listed after its id had been declared lost."""
+    """A row that its writer never listed, or that was listed after a seal had declared its id rolled back."""
     return f"""
         WITH listed AS NOT MATERIALIZED (
             SELECT number, ids, final_through FROM seals WHERE subject = '{subject.table}'
@@ -59,7 +59,7 @@ def _inserted(subject: SealedTable) -> str:
         SELECT format('%s was inserted, and not by Ekbaar', {subject.name_of("row_id")})
         FROM gaps, LATERAL (
             SELECT id AS row_id FROM {subject.table} WHERE id BETWEEN first_id AND last_id OFFSET 0
-        ) AS strays
+        ) AS unlisted
         WHERE first_id <= last_id
         UNION ALL
         SELECT format('%s was inserted into the sealed past', {subject.name_of("row_id")})
@@ -67,13 +67,13 @@ def _inserted(subject: SealedTable) -> str:
     """
 
 
-def _in_each_subject(faults: Callable[[SealedTable], str]) -> str:
+def _for_each_table(faults: Callable[[SealedTable], str]) -> str:
     return " UNION ALL ".join(f"({faults(subject)})" for subject in SEALED_TABLES)
 
 
 INVARIANTS = [
-    Invariant("No sealed journal or trail entry has been changed or removed", _in_each_subject(_changed)),
-    Invariant("No journal or trail entry has been slipped in", _in_each_subject(_inserted)),
+    Invariant("No sealed journal or trail entry has been changed or removed", _for_each_table(_changed)),
+    Invariant("No journal or trail entry has been slipped in", _for_each_table(_inserted)),
     Invariant(
         "Each seal follows from the one before",
         f"""
@@ -98,7 +98,7 @@ INVARIANTS = [
             ELSE 'has been altered'
         END)
         FROM guards FULL JOIN ({CURRENT_FINGERPRINTS}) AS present USING (name)
-        -- A stranger's constraint can only refuse a write. A trigger or a rule can change it, and row security hide it.
+        -- An extra constraint can only refuse a write. A trigger or a rule can change it, and row security hide it.
         WHERE guards.state IS DISTINCT FROM present.state
             AND (guards.state IS NOT NULL OR name ~ '^(trigger|rule|row security) ')
         """,
@@ -106,8 +106,8 @@ INVARIANTS = [
 ]
 
 
-def still_holds(head: ChainHead) -> Invariant:
-    """With the proofs above, this shows that nothing sealed before the head was taken has been touched."""
+def contains_head(head: ChainHead) -> Invariant:
+    """With the invariants above, this shows that nothing sealed before the head was saved has been changed."""
     return Invariant(
         f"The chain still holds the head {head}",
         f"""

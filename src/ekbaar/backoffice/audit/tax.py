@@ -1,9 +1,9 @@
-"""What must be true of tax postings. That each sale's agree with its journals is proved with pay-in."""
+"""Invariants of tax postings. `payments.py` checks that each sale's tax agrees with its journals."""
 
 from ekbaar.backoffice.audit.invariant import Invariant
 
-# Not the view `tax_postings`, since no guard would notice that being replaced.
-LEVIES = "assessments CROSS JOIN unnest(levies) AS levy"
+# Not the view `tax_postings`, since the schema fingerprints would not show that it had been replaced.
+DEDUCTIONS = "assessments CROSS JOIN unnest(levies) AS levy"
 
 TAX_ACCOUNT = """CASE
     WHEN head = 'commission' THEN head
@@ -20,7 +20,7 @@ INVARIANTS = [
             'the %s of assessment %s has %s for %s at %s bps on %s',
             head, id, due_paise, base_paise, rate_bps, day
         )
-        FROM {LEVIES}
+        FROM {DEDUCTIONS}
         WHERE kind = 'sale' AND seller_id IS NOT NULL AND rate_bps > 0 AND (
             due_paise <> round(base_paise::numeric * rate_bps / CASE WHEN head ~ '[cs]gst' THEN 20000 ELSE 10000 END)
             -- On the day of a change, both rates were.
@@ -40,7 +40,7 @@ INVARIANTS = [
         f"""
         SELECT format('seller order %s is left with %s of %s', seller_order_id, left_paise, head)
         FROM (
-            SELECT seller_order_id, head, sum(paise) AS left_paise FROM {LEVIES}
+            SELECT seller_order_id, head, sum(paise) AS left_paise FROM {DEDUCTIONS}
             WHERE checkout_id IS NOT NULL GROUP BY 1, 2
         ) AS withheld
         JOIN seller_orders ON id = seller_order_id
@@ -54,7 +54,7 @@ INVARIANTS = [
         f"""
         SELECT format('true-up %s has %s in %s, not %s', cause_id, sum(booked), account, sum(due))
         FROM (
-            SELECT cause_id, account COLLATE "C", due, 0 AS booked FROM {LEVIES}, LATERAL (VALUES
+            SELECT cause_id, account COLLATE "C", due, 0 AS booked FROM {DEDUCTIONS}, LATERAL (VALUES
                 ('seller_payable:' || seller_id, paise), ({TAX_ACCOUNT}, -paise)
             ) AS lines (account, due) WHERE kind = 'true_up'
             UNION ALL

@@ -1,1 +1,1 @@
-"""Running totals of attempts and money, which no capture waits for and which are exact when read."""
+"""Rollups of payment attempts and cash flow, so that a dashboard reads thousands of rows and not lakhs."""

@@ -1,4 +1,4 @@
-"""Reading the totals. Each statement adds the changes that are not folded in yet."""
+"""Reading the rollups (the `*_tallies` tables). Each query adds the changes that are not compacted yet."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -9,11 +9,11 @@ from msgspec import Struct
 from ekbaar.core.methods import Method
 from ekbaar.infra.db.pool import Connection
 
-_ATTEMPTS = "(TABLE attempt_tallies UNION ALL TABLE attempt_changes) AS tally"
+_ATTEMPTS = "(TABLE attempt_tallies UNION ALL TABLE attempt_changes) AS totals"
 
 
 class AttemptCounts(Struct, frozen=True):
-    """Those begun in one stretch of time, as they now stand."""
+    """The attempts that began in one interval, by their current status."""
 
     start: datetime
     provider: str
@@ -50,7 +50,7 @@ async def attempts_since(connection: Connection, start: datetime, step: timedelt
 
 
 async def pending_by_age(connection: Connection, now: datetime, ages: Sequence[timedelta]) -> list[int]:
-    """For each of the rising ages, those under it and not under the one before. Ages are good to five minutes."""
+    """A histogram of pending attempts, whose rising upper bounds are `ages`. Ages are accurate to five minutes."""
     rows = await connection.fetch(
         f"""
         SELECT width_bucket($1 - slot, $2::interval[]), sum(pending) FROM {_ATTEMPTS} WHERE slot > $3 GROUP BY 1
@@ -60,14 +60,14 @@ async def pending_by_age(connection: Connection, now: datetime, ages: Sequence[t
         now - ages[-1],
     )
     counts = {row[0]: row[1] for row in rows}
-    return [counts.get(place, 0) for place in range(len(ages))]
+    return [counts.get(index, 0) for index in range(len(ages))]
 
 
 async def daily_cash_flows(connection: Connection, days: Sequence[date]) -> list[DailyCashFlow]:
-    """What bounces or comes back lowers the outflow of the day on which it does."""
+    """A refund that bounces, or a payout that returns, lowers the outflow of the day on which it does."""
     rows = await connection.fetch(
         """
-        SELECT day, kind, sum(amount_paise)::bigint FROM (TABLE money_tallies UNION ALL TABLE money_changes) AS tally
+        SELECT day, kind, sum(amount_paise)::bigint FROM (TABLE money_tallies UNION ALL TABLE money_changes) AS totals
         WHERE day = ANY($1) GROUP BY 1, 2
         """,
         days,

@@ -1,1 +1,1 @@
-"""Who may call us, and to do what."""
+"""Authentication and authorisation: API keys, operators, their sign-ins and sessions, and the audit log."""

@@ -1,4 +1,4 @@
-"""How a key, a token or a name is stored, so that it can be recognised and not read."""
+"""The hash under which a key, a token or a name is stored, so that it can be looked up and not read back."""
 
 from hashlib import sha256
 

@@ -15,8 +15,8 @@ from ekbaar.infra.db.batching import batched_read
 from ekbaar.infra.db.pool import Connection, Database
 from ekbaar.infra.db.rows import KEYS_PARAM, Table
 
-# How long a process goes on believing in an application's key, so that a rush of calls need not each ask.
-_BELIEVED_SECONDS = 0.25
+# How long a process caches an application's key, so that a burst of calls shares one query.
+_CACHE_SECONDS = 0.25
 
 
 class Scope(StrEnum):
@@ -66,8 +66,8 @@ class ApiKeys:
     def __init__(self, database: Database, runtime: Runtime) -> None:
         self._database = database
         self._runtime = runtime
-        self._by_hash = batched_read(database, _live_keys)
-        self._believed: dict[str, tuple[ApiKey, float]] = {}  # by hash, with until when
+        self._by_hash = batched_read(database, _load_active_keys)
+        self._cache: dict[str, tuple[ApiKey, float]] = {}  # by hash, with its expiry
 
     async def create(
         self, actor: str, application: str, scopes: Collection[Scope], operator_id: str | None = None
@@ -87,7 +87,7 @@ class ApiKeys:
         return key, secret
 
     async def revoke(self, actor: str, key_id: str) -> None:
-        """Once it returns, no process accepts the key."""
+        """It waits for the caches to expire, so once it returns no process accepts the key."""
         async with transaction_as(self._database, actor, self._runtime.now()) as connection:
             if not await connection.fetchval(
                 "UPDATE api_keys SET revoked_at = coalesce(revoked_at, $2) WHERE id = $1 RETURNING true",
@@ -95,26 +95,26 @@ class ApiKeys:
                 self._runtime.now(),
             ):
                 raise NotFound("API key", key_id)
-        await asyncio.sleep(_BELIEVED_SECONDS)
+        await asyncio.sleep(_CACHE_SECONDS)
 
     async def all(self) -> list[ApiKey]:
         async with self._database.connection() as connection:
             return await _KEYS.select(connection, "ORDER BY id")
 
     async def authenticate(self, secret: str) -> ApiKey:
-        """A person's key is looked up every time, since disabling an operator waits for nobody."""
+        """An operator's key is never cached, since disabling an operator must take effect at once."""
         key_hash, now = digest(secret), asyncio.get_running_loop().time()
-        if (believed := self._believed.get(key_hash)) and now < believed[1]:
-            return believed[0]
+        if (cached := self._cache.get(key_hash)) and now < cached[1]:
+            return cached[0]
         key = await self._by_hash(key_hash)
         if key is None:
             raise InvalidApiKey
         if key.operator_id is None:
-            self._believed[key_hash] = key, now + _BELIEVED_SECONDS
+            self._cache[key_hash] = key, now + _CACHE_SECONDS
         return key
 
 
-async def _live_keys(connection: Connection, hashes: list[str]) -> dict[str, ApiKey]:
+async def _load_active_keys(connection: Connection, hashes: list[str]) -> dict[str, ApiKey]:
     keys = await _KEYS.select(
         connection, f"WHERE key_hash = ANY({KEYS_PARAM}) AND revoked_at IS NULL", hashes
     )

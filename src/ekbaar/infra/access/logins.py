@@ -29,13 +29,13 @@ _STEP_SECONDS = 30
 # After this many tries each further one must wait: a minute, then twice as long each time, up to an hour.
 _FREE_TRIES = 5
 _LONGEST_LOCK_MINUTES = 60
-_TRIES_REMEMBERED = timedelta(days=1)
+_TRIES_RETENTION = timedelta(days=1)
 
 _HASHER = PasswordHasher()
 # A hash takes 64 MB and a core, so a flood of sign-ins gets one thread and leaves the rest to buyers.
 _HASHING = ThreadPoolExecutor(1, "passwords")
 
-# Counted before the password is looked at, so that tries sent together get no more guesses than tries sent in turn.
+# Counted before the password is checked, so that concurrent tries get no more guesses than consecutive ones.
 _COUNT_TRY = f"""
     INSERT INTO sign_in_tries AS so_far VALUES ($1, 1, $2)
     ON CONFLICT (name_hash) DO UPDATE SET tries = so_far.tries + 1, locked_until = $2 + interval '1 minute' * CASE
@@ -87,7 +87,7 @@ class Logins:
     vault: Vault
 
     async def invite(self, actor: str, operator_id: str) -> str:
-        """A token for one link. Any password, authenticator, link and session that they had is void."""
+        """The token for an invitation link. It ends any password, authenticator, link and session that they had."""
         now, token = self.runtime.now(), self.runtime.new_token()
         secret = b32encode(self.runtime.random.randbytes(_TOTP_SECRET_BYTES)).decode()
         async with transaction_as(self.database, actor, now) as connection:
@@ -111,16 +111,16 @@ class Logins:
 
     async def invitation(self, token: str) -> Invitation:
         async with self.database.connection() as connection:
-            for operator_id, sealed in await connection.fetch(
+            for operator_id, encrypted in await connection.fetch(
                 "SELECT id, sealed_totp_secret FROM logins WHERE invitation_hash = $1 AND invited_until > $2",
                 digest(token),
                 self.runtime.now(),
             ):
-                return Invitation(operator_id, self.vault.decrypt(sealed))
+                return Invitation(operator_id, self.vault.decrypt(encrypted))
         raise InvalidInvitation
 
     async def enrol(self, token: str, password: str, code: str) -> str:
-        """Spend the invitation, and return whose it was. The code shows that their authenticator is set up."""
+        """Use up the invitation, and return the operator's id. The code shows that their authenticator is set up."""
         invitation = await self.invitation(token)
         if not MIN_PASSWORD_LENGTH <= len(password) <= _MAX_PASSWORD_LENGTH:
             raise Invalid(
@@ -147,7 +147,7 @@ class Logins:
         return invitation.operator_id
 
     async def check(self, name: str, password: str, code: str) -> str:
-        """The operator's id. A refusal does not say which part was wrong, nor whether the name is anybody's."""
+        """Returns the operator's id. An error does not say which part was wrong, nor whether the name exists."""
         name = name.strip().lower()
         await self._count_try(name)
         async with self.database.connection() as connection:
@@ -174,7 +174,7 @@ class Logins:
         now = self.runtime.now()
         async with self.database.connection() as connection:
             await connection.execute(
-                "DELETE FROM sign_in_tries WHERE locked_until < $1", now - _TRIES_REMEMBERED
+                "DELETE FROM sign_in_tries WHERE locked_until < $1", now - _TRIES_RETENTION
             )
             if not await connection.fetchval(_COUNT_TRY, digest(name), now):
                 until = await connection.fetchval(
@@ -183,7 +183,7 @@ class Logins:
                 raise TooManySignIns((until or now) - now)
 
     def _step_of(self, secret: str, code: str) -> int | None:
-        """The step before and the step after are good too, for a slow typist and a fast watch."""
+        """The code's TOTP time step. The previous and next steps are accepted too, for slow typing and clock drift."""
         totp, now = pyotp.TOTP(secret), int(self.runtime.now().timestamp()) // _STEP_SECONDS
         typed = code.replace(" ", "").encode()
         steps = (now + 1, now, now - 1)
@@ -192,7 +192,7 @@ class Logins:
 
 def _matches(stored_hash: str | None, password: str) -> bool:
     if stored_hash is None:
-        _HASHER.hash(password)  # So that a name which is nobody's takes just as long.
+        _HASHER.hash(password)  # So that an unknown name takes just as long.
         return False
     try:
         return _HASHER.verify(stored_hash, password)

@@ -1,4 +1,4 @@
-"""The people who run the marketplace's money, each under their own name."""
+"""Operators: the marketplace's staff, each with a name and a role."""
 
 import re
 from datetime import datetime
@@ -67,7 +67,7 @@ class Operators:
             return await active_operator(connection, operator_id)
 
     async def disable(self, actor: str, operator_id: str) -> None:
-        """Their keys, password and sessions are void, and what they asked for can no longer be approved."""
+        """Revoke their keys, password and sessions. Their pending requests cannot then be approved."""
         now = self._runtime.now()
         async with transaction_as(self._database, actor, now) as connection:
             if not await disable_operators(connection, [operator_id], now):
@@ -91,7 +91,7 @@ async def active_operator(connection: Connection, operator_id: str) -> Operator:
 
 
 async def disable_operators(connection: Connection, operator_ids: list[str], now: datetime) -> int:
-    """How many of them there are."""
+    """Returns how many of them exist. Deleting a login deletes its sessions, by a cascading foreign key."""
     found = await connection.fetch(
         "UPDATE operators SET disabled_at = coalesce(disabled_at, $2) WHERE id = ANY($1) RETURNING id",
         operator_ids,

@@ -1,4 +1,4 @@
-"""Console sessions, and the forms sent in them. Each request asks the database, so an ending holds at once."""
+"""Console sessions, and the idempotency of their forms. Nothing is cached, so a session ends at once."""
 
 import asyncio
 from dataclasses import dataclass
@@ -10,12 +10,12 @@ from ekbaar.infra.access.digests import digest
 from ekbaar.infra.access.operators import NotAllowed, Operator, active_operator
 from ekbaar.infra.db.pool import Database
 
-# Long enough for a call with a bank, and short enough that a desk left for lunch is locked.
+# Long enough for a call with a bank, and short enough that a screen left unattended locks.
 IDLE_LIMIT = timedelta(minutes=30)
 # One shift.
 ABSOLUTE_LIMIT = timedelta(hours=12)
-# A repeated form waits a quarter of a minute for the first to end.
-_LOOKS, _LOOK_SECONDS = 150, 0.1
+# A repeated form waits 15 seconds for the first to finish.
+_POLLS, _POLL_SECONDS = 150, 0.1
 
 
 class StillWorking(Conflict):
@@ -85,8 +85,8 @@ class Sessions:
             )
 
     async def begin_form(self, session: Session, key: str) -> str | None:
-        """None if the caller is to carry the form out. If it has been here before, where it led."""
-        for _ in range(_LOOKS):
+        """None if the caller is to carry the form out. For a repeat, the URL to which the first one redirected."""
+        for _ in range(_POLLS):
             async with self.database.connection() as connection:
                 if await connection.fetchval(
                     "INSERT INTO submissions VALUES ($1, $2) ON CONFLICT DO NOTHING RETURNING true",
@@ -100,7 +100,7 @@ class Sessions:
                     key,
                 ):
                     return str(led_to)
-            await asyncio.sleep(_LOOK_SECONDS)
+            await asyncio.sleep(_POLL_SECONDS)
         raise StillWorking
 
     async def finish_form(self, session: Session, key: str, led_to: str) -> None:
@@ -113,7 +113,7 @@ class Sessions:
             )
 
     async def cancel_form(self, session: Session, key: str) -> None:
-        """It was refused, so it may be sent again."""
+        """For a form that was refused, so that it may be sent again."""
         async with self.database.connection() as connection:
             await connection.execute(
                 "DELETE FROM submissions WHERE token_hash = $1 AND key = $2", session.token_hash, key

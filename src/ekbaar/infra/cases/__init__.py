@@ -1,1 +1,1 @@
-"""What needs a person: one queue, for every domain."""
+"""Cases: problems that need a person. One queue holds those of every domain."""

@@ -1,4 +1,4 @@
-"""Who is working on a case, and what they have found out."""
+"""What operators do with a case: assign it, add notes and close it."""
 
 from dataclasses import dataclass
 from datetime import datetime

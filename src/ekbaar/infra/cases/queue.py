@@ -1,4 +1,7 @@
-"""Opening, closing and listing cases. A case is known by its kind and its subject."""
+"""Opening, closing and listing cases. At most one is open for each kind and subject.
+
+Closing a `not_settled` case fires the trigger `frees_orders_if_adjusted`, defined in `66_overdue_captures.sql`.
+"""
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime
@@ -18,7 +21,7 @@ from ekbaar.infra.db.rows import Table, as_json
 class Case(Struct, frozen=True, kw_only=True):
     id: str
     kind: str
-    subject: str  # the id of the thing in trouble
+    subject: str  # the id of the object that it is about
     checkout_id: str | None = None
     amount_paise: int | None = None
     summary: str  # what happened, and what to do about it
@@ -66,9 +69,9 @@ def case_view(case: Case, now: datetime) -> CaseView:
 
 async def record(connection: Connection, changes: Sequence[Case | CaseClosure]) -> None:
     """Apply the changes in order. Opening a case that is already open changes nothing."""
-    for _, run in groupby(changes, key=type):
-        alike = list(run)
-        openings = [each for each in alike if isinstance(each, Case)]
+    for _, group in groupby(changes, key=type):
+        batch = list(group)
+        openings = [each for each in batch if isinstance(each, Case)]
         await _CASES.insert(connection, openings, "ON CONFLICT DO NOTHING")
         if not openings:
             await connection.execute(
@@ -78,13 +81,13 @@ async def record(connection: Connection, changes: Sequence[Case | CaseClosure]) 
                 WHERE (cases.kind, cases.subject) = (closing.kind, closing.subject)
                   AND cases.subject = ANY($2) AND cases.closed_at IS NULL
                 """,
-                as_json(alike),
-                [each.subject for each in alike],
+                as_json(batch),
+                [each.subject for each in batch],
             )
 
 
 async def revise(connection: Connection, cases: Sequence[Case]) -> None:
-    """Bring the facts of these cases up to date, if they are still open."""
+    """Update the amount, summary and details of those that are still open."""
     if cases:
         await connection.execute(
             """

@@ -1,4 +1,4 @@
-"""Delivery as Standard Webhooks: at least once, and retried for as long as it takes.
+"""Sends events to subscribers as Standard Webhooks: at least once, and retried until accepted.
 
 Each subscriber has its own share of the calls in flight, so one that hangs delays nobody else.
 """
@@ -20,21 +20,21 @@ from ekbaar.infra.db.batching import batched_write
 from ekbaar.infra.db.pool import Connection, Database
 from ekbaar.infra.db.rows import as_json
 from ekbaar.infra.events.outbox import Event
-from ekbaar.infra.events.pruning import forget_deliveries
+from ekbaar.infra.events.pruning import delete_deliveries
 from ekbaar.infra.events.subscribers import MAX_SUBSCRIBERS, SUBSCRIBERS, Delivery, Subscriber
 from ekbaar.infra.jobs.definitions import LEASE, Job
 from ekbaar.infra.jobs.queues import Scheduler, claim_statement
 
 log = structlog.get_logger()
 
-# In each worker. One that answers in 100 ms can then be told of a thousand payments a second.
+# In each worker. A subscriber that answers in 100 ms can then receive a thousand events a second.
 _CALLS_PER_SUBSCRIBER = 128
 _CALLS_IN_ALL = 4 * MAX_SUBSCRIBERS
 # The shortest timeout that the Standard Webhooks specification advises.
 _TIMEOUT = aiohttp.ClientTimeout(total=15)
-# Soon enough to ride out a restart. At most hourly, so that a subscriber catches up soon after it is mended.
+# Soon enough to ride out a restart. At most hourly, so that a subscriber catches up soon after it is fixed.
 _FIRST_RETRY_SECONDS = 2
-_MOST_RETRY_SECONDS = 3600
+_MAX_RETRY_SECONDS = 3600
 
 # The oldest of each subscriber in $4, up to its share in $3.
 _CLAIM = claim_statement(
@@ -46,8 +46,8 @@ _CLAIM = claim_statement(
     returning="subscriber_id, event_id, (SELECT body FROM events WHERE id = event_id), failures",
 )
 
-# The index is by subscriber, so asking for the first of all would read the whole backlog of one that is down.
-_FIRST_OF_EACH = """(
+# The index is by subscriber, so a query for the earliest of all would scan the backlog of one that is down.
+_EARLIEST_PER_SUBSCRIBER = """(
     SELECT due_at FROM subscribers, LATERAL (
         SELECT due_at FROM deliveries WHERE subscriber_id = subscribers.id AND due_at IS NOT NULL
         ORDER BY due_at LIMIT 1
@@ -55,7 +55,7 @@ _FIRST_OF_EACH = """(
 ) AS firsts"""
 
 
-class _Due(Struct, frozen=True):
+class _Claim(Struct, frozen=True):
     subscriber: Subscriber
     event_id: str
     body: bytes
@@ -73,47 +73,47 @@ class WebhookDispatcher:
     ) -> None:
         self._database = database
         self._runtime = runtime
-        self._poller = scheduler.poller(_FIRST_OF_EACH)
-        self._signer_of = lru_cache(MAX_SUBSCRIBERS)(lambda sealed: Webhook(vault.decrypt(sealed)))
+        self._poller = scheduler.poller(_EARLIEST_PER_SUBSCRIBER)
+        self._signer_of = lru_cache(MAX_SUBSCRIBERS)(lambda encrypted: Webhook(vault.decrypt(encrypted)))
         self._session = session
         self._in_flight: Counter[str] = Counter()
         self._record = batched_write(database, _record_outcomes)
 
-    def job(self) -> Job[_Due]:
+    def job(self) -> Job[_Claim]:
         return Job("deliver events", self._claim, self._deliver, self._poller.next_due, _CALLS_IN_ALL)
 
-    async def _claim(self, _: int) -> list[_Due]:
+    async def _claim(self, _: int) -> list[_Claim]:
         if not await self._poller.is_due():
             return []
         now = self._runtime.now()
         async with self._database.connection() as connection:
             subscribers = {each.id: each for each in await SUBSCRIBERS.select(connection, "")}
             share = min(_CALLS_PER_SUBSCRIBER, _CALLS_IN_ALL // max(len(subscribers), 1))
-            room = [max(share - self._in_flight[subscriber_id], 0) for subscriber_id in subscribers]
-            rows = await connection.fetch(_CLAIM, now, now + LEASE, room, list(subscribers)) if room else []
+            slots = [max(share - self._in_flight[subscriber_id], 0) for subscriber_id in subscribers]
+            rows = await connection.fetch(_CLAIM, now, now + LEASE, slots, list(subscribers)) if slots else []
             # A worker that stalled can record a failure after another has delivered the event and it was pruned.
             if pruned := [row["event_id"] for row in rows if row["body"] is None]:
-                await forget_deliveries(connection, list(subscribers), pruned)
+                await delete_deliveries(connection, list(subscribers), pruned)
         claimed = [
-            _Due(subscribers[subscriber_id], event_id, body.encode(), failures)
+            _Claim(subscribers[subscriber_id], event_id, body.encode(), failures)
             for subscriber_id, event_id, body, failures in rows
             if body is not None
         ]
-        self._in_flight.update(due.subscriber.id for due in claimed)
+        self._in_flight.update(each.subscriber.id for each in claimed)
         return claimed
 
-    async def _deliver(self, due: _Due) -> None:
+    async def _deliver(self, claim: _Claim) -> None:
         try:
-            error = await self._send(due.subscriber, due.event_id, due.body)
+            error = await self._send(claim.subscriber, claim.event_id, claim.body)
         finally:
-            self._in_flight[due.subscriber.id] -= 1
+            self._in_flight[claim.subscriber.id] -= 1
         now = self._runtime.now()
-        failures, retry_at = due.failures, None
+        failures, retry_at = claim.failures, None
         if error:
-            event = msgspec.json.decode(due.body, type=Event)
+            event = msgspec.json.decode(claim.body, type=Event)
             log.warning(
                 "delivery failed",
-                subscriber=due.subscriber.id,
+                subscriber=claim.subscriber.id,
                 event_id=event.id,
                 request_id=event.request_id,
                 checkout_id=event.checkout_id,
@@ -121,12 +121,12 @@ class WebhookDispatcher:
             )
             failures += 1
             retry_at = now + self._runtime.backoff(
-                failures, first_seconds=_FIRST_RETRY_SECONDS, max_seconds=_MOST_RETRY_SECONDS
+                failures, first_seconds=_FIRST_RETRY_SECONDS, max_seconds=_MAX_RETRY_SECONDS
             )
         await self._record(
             Delivery(
-                subscriber_id=due.subscriber.id,
-                event_id=due.event_id,
+                subscriber_id=claim.subscriber.id,
+                event_id=claim.event_id,
                 due_at=retry_at,
                 failures=failures,
                 last_error=error,
@@ -135,7 +135,7 @@ class WebhookDispatcher:
         )
 
     async def _send(self, subscriber: Subscriber, event_id: str, body: bytes) -> str | None:
-        """What went wrong, if anything did."""
+        """Returns the error, or None if the subscriber accepted the event."""
         # The receiver compares this with its own clock, so it is the real time even on a dev stack.
         signed_at = SystemClock().now()
         try:
@@ -160,12 +160,12 @@ class WebhookDispatcher:
 async def _record_outcomes(connection: Connection, outcomes: list[Delivery]) -> None:
     await connection.execute(
         """
-        INSERT INTO deliveries AS kept
+        INSERT INTO deliveries AS stored
         SELECT DISTINCT ON (subscriber_id, event_id) * FROM json_populate_recordset(NULL::deliveries, $1)
         WHERE subscriber_id = ANY(ARRAY(SELECT id FROM subscribers))
         ON CONFLICT (subscriber_id, event_id) DO UPDATE
         SET due_at = excluded.due_at, failures = excluded.failures, last_error = excluded.last_error,
-            delivered_at = coalesce(excluded.delivered_at, kept.delivered_at)
+            delivered_at = coalesce(excluded.delivered_at, stored.delivered_at)
         """,
         as_json(outcomes),
     )

@@ -1,9 +1,9 @@
-"""An event's id follows from what happened, so it is the same when a restored database says it again."""
+"""Event ids are derived from what happened, so an event that is emitted again after a restore has the same id."""
 
 from base64 import b32hexencode
 from hashlib import sha256
 
-# Of any id of ours: the prefix, and then the part that is its time.
+# Any id from `Runtime.new_id` starts with a prefix and then its time.
 _PREFIX_LENGTH = 4
 _TIME_LENGTH = 11
 _DIGEST_LENGTH = 17
@@ -18,5 +18,5 @@ def event_id(event_type: str, dated_by: str | None, *facts: object) -> str:
 
 
 def next_occurrence(earlier_id: str) -> str:
-    """For when the very same thing happens again."""
+    """The id for when exactly the same thing happens again."""
     return event_id("again", earlier_id)

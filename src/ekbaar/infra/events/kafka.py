@@ -19,11 +19,11 @@ log = structlog.get_logger()
 
 # Outlasts the election of a new leader, and is well within the relay's lease.
 _DELIVERY_SECONDS = 20
-# For one look at the topic, after which we see whether we were refused. The connection lasts from look to look.
-_LOOK_SECONDS = 1
+# The timeout of one request for the topic, after which we check for a fatal error. The connection outlives it.
+_METADATA_SECONDS = 1
 # Acknowledgements are collected by polling, which ties up no thread and can be cancelled.
 _POLL_SECONDS = 0.002
-# To us, such a broker looks the same as one that is restarting.
+# Such a broker cannot be told from one that is restarting.
 _HINT = "A broker hangs up without a word if kafka.tls does not fit its listener, or if it wants a username."
 
 
@@ -33,31 +33,31 @@ class KafkaProducer:
             if file and not os.access(file, os.R_OK):
                 raise SetupError(f"The kafka settings name {file}, which cannot be read.")
         self._settings = settings
-        self._refusals: list[str] = []
+        self._fatal_errors: list[str] = []
         self._producer = self._new_producer()
 
     async def await_topic(self) -> None:
-        """Wait for as long as no broker answers. One that answers and will not have us is a fault of the settings."""
+        """Wait for as long as no broker answers. If one answers and rejects us, the settings are wrong."""
         name = self._settings.topic
         while True:
             try:
-                found = await asyncio.to_thread(self._producer.list_topics, name, _LOOK_SECONDS)
+                found = await asyncio.to_thread(self._producer.list_topics, name, _METADATA_SECONDS)
             except KafkaException as error:
                 self._producer.poll(0)
-                if self._refusals:
-                    raise SetupError(self._refusals[0]) from None
+                if self._fatal_errors:
+                    raise SetupError(self._fatal_errors[0]) from None
                 log.warning(
                     "waiting for Kafka", brokers=self._settings.brokers, error=error.args[0].str(), hint=_HINT
                 )
             else:
-                if fault := found.topics[name].error:
-                    raise SetupError(f"The Kafka topic {name} cannot be used: {fault.str()}.")
+                if topic_error := found.topics[name].error:
+                    raise SetupError(f"The Kafka topic {name} cannot be used: {topic_error.str()}.")
                 return
 
     async def send(self, messages: Sequence[Message]) -> dict[str, str]:
         outcomes: dict[str, KafkaError | None] = {}
 
-        def note(event_id: str, error: KafkaError | None, _: object) -> None:
+        def record_outcome(event_id: str, error: KafkaError | None, _: object) -> None:
             outcomes[event_id] = error
 
         try:
@@ -68,7 +68,7 @@ class KafkaProducer:
                         key=message.key,
                         value=message.body,
                         headers=[("id", message.id), ("type", message.type)],
-                        on_delivery=partial(note, message.id),
+                        on_delivery=partial(record_outcome, message.id),
                     )
                 except KafkaException as error:
                     outcomes[message.id] = error.args[0]
@@ -84,13 +84,13 @@ class KafkaProducer:
         return failures
 
     def periodic_task(self) -> PeriodicTask:
-        """The library hands over its log only when it is polled, and keeps it in memory until then."""
+        """The library delivers its log only when it is polled, and keeps it in memory until then."""
 
         async def poll() -> int:
             self._producer.poll(0)
             return 0
 
-        return PeriodicTask("hear the Kafka client", poll, interval_seconds=1)
+        return PeriodicTask("poll the Kafka client", poll, interval_seconds=1)
 
     def _new_producer(self) -> Producer:
         try:
@@ -98,7 +98,7 @@ class KafkaProducer:
                 {
                     **_configuration(self._settings),
                     "logger": _Log(),
-                    "error_cb": partial(_note, self._refusals),
+                    "error_cb": partial(_record_fatal_error, self._fatal_errors),
                 }
             )
         except KafkaException as error:
@@ -132,19 +132,21 @@ def _configuration(settings: KafkaSettings) -> dict[str, Any]:
     return {name: value for name, value in configuration.items() if value is not None}
 
 
-def _note(refusals: list[str], error: KafkaError) -> None:
-    """Keeps the first. Every error is in the library's log too."""
-    if refusals:
+def _record_fatal_error(fatal_errors: list[str], error: KafkaError) -> None:
+    """Only the first is kept. Every error is in the library's log too."""
+    if fatal_errors:
         return
     if error.code() == KafkaError._AUTHENTICATION:
-        refusals.append(f"Kafka refused kafka.username, password or sasl_mechanism: {error.str()}")
+        fatal_errors.append(f"Kafka refused kafka.username, password or sasl_mechanism: {error.str()}")
     # Under TLS 1.3 our certificate is refused after the handshake, and the library calls that a lost connection.
     elif error.code() == KafkaError._SSL or "SSL alert" in error.str():
-        refusals.append(f"TLS to Kafka failed. Check kafka.tls, ca_file and certificate_file: {error.str()}")
+        fatal_errors.append(
+            f"TLS to Kafka failed. Check kafka.tls, ca_file and certificate_file: {error.str()}"
+        )
 
 
 class _Log:
-    """In place of the library's own writing to standard error. It recovers from what it calls errors."""
+    """Redirects the library's log from standard error. It recovers from its "errors", so they are warnings."""
 
     def log(self, level: int, _: str, facility: str, __: str, text: str) -> None:
         log.log(min(level, logging.WARNING), "kafka client", facility=facility, text=text)

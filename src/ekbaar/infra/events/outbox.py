@@ -1,8 +1,8 @@
-"""Events are written in the transaction that causes them, and published after it commits.
+"""The transactional outbox: events are written in the transaction that causes them, and published after it commits.
 
-Transactions do not commit in the order in which they write, so a reader that remembered the highest id it
-had seen would skip the events of a slow one. Publishing closes that gap: one publisher at a time gives the
-committed events their positions, and hands each to its subscribers. An open transaction delays only its own.
+Transactions do not commit in the order in which they write, so a reader that kept the highest id it had seen would
+skip the events of a slow one. Publishing closes that gap: one publisher at a time gives the committed events their
+positions, and queues a delivery for each subscriber. An open transaction delays only its own events.
 """
 
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ from ekbaar.infra.db.batching import Batcher
 from ekbaar.infra.db.pool import Connection, Database, advisory_lock, await_standby
 from ekbaar.infra.db.rows import Table
 from ekbaar.infra.events.ids import next_occurrence
-from ekbaar.infra.events.restored_feed import recent_loss, without_suffix
+from ekbaar.infra.events.restored_feed import find_recent_restore, without_suffix
 from ekbaar.infra.jobs.definitions import PeriodicTask
 
 _PUBLISH_AT_ONCE = 2000
@@ -96,7 +96,7 @@ _PUBLISH = """
         UPDATE events SET position = ((SELECT positions FROM next) -> id)::bigint
         WHERE id = ANY((SELECT ids FROM next)::text[])
         RETURNING id, type
-    ), handed_over AS (
+    ), queued AS (
         INSERT INTO deliveries (subscriber_id, event_id, due_at)
         SELECT subscribers.id, published.id, $2
         FROM published JOIN subscribers ON types IS NULL OR type = ANY(types)
@@ -109,33 +109,33 @@ async def emit(connection: Connection, events: Sequence[Event]) -> None:
     """Call it inside the transaction that makes the change which the events announce."""
     rows = [
         _Row(each.id, each.type, each.checkout_id, each.seller_id, each.created_at, _key_of(each), each)
-        for each in await _told_apart(connection, events)
+        for each in await _with_unique_ids(connection, events)
     ]
     await _EVENTS.insert(connection, rows)
 
 
-async def _told_apart(connection: Connection, events: Sequence[Event]) -> list[Event]:
-    """An event whose id is taken is a later occurrence. Callers lock what it is about, so none can race."""
-    told, taken = list(events), set[str]()
-    # A payment succeeds once, so it need not ask.
-    unsure = [place for place, each in enumerate(told) if each.type is not EventType.PAYMENT_SUCCEEDED]
-    while unsure:
-        ids = [told[place].id for place in unsure]
+async def _with_unique_ids(connection: Connection, events: Sequence[Event]) -> list[Event]:
+    """An event whose id is taken is a later occurrence. Callers lock the event's object, so two cannot race."""
+    unique, taken = list(events), set[str]()
+    # A payment succeeds once, so its id need not be looked up.
+    unchecked = [index for index, each in enumerate(unique) if each.type is not EventType.PAYMENT_SUCCEEDED]
+    while unchecked:
+        ids = [unique[index].id for index in unchecked]
         taken.update(
             row[0] for row in await connection.fetch("SELECT id FROM events WHERE id = ANY($1)", ids)
         )
         repeats = []
-        for place in unsure:
-            if (event := told[place]).id in taken:
-                told[place] = replace(event, id=next_occurrence(event.id))
-                repeats.append(place)
+        for index in unchecked:
+            if (event := unique[index]).id in taken:
+                unique[index] = replace(event, id=next_occurrence(event.id))
+                repeats.append(index)
             taken.add(event.id)
-        unsure = repeats
-    return told
+        unchecked = repeats
+    return unique
 
 
 def _key_of(event: Event) -> str:
-    """A refund by bank transfer is a payout that has neither a checkout nor a seller."""
+    """The Kafka partition key. A refund by bank transfer is a payout that has neither a checkout nor a seller."""
     return event.checkout_id or event.seller_id or event.data.id
 
 
@@ -144,7 +144,7 @@ async def select_events(connection: Connection, clauses: str, *arguments: object
     return [_DECODER.decode(body) for (body,) in rows]
 
 
-async def hold_publishing(connection: Connection) -> None:
+async def lock_publishing(connection: Connection) -> None:
     """Wait for any publisher to commit, and keep the others out until this transaction ends."""
     await advisory_lock(connection, "publish")
 
@@ -152,11 +152,11 @@ async def hold_publishing(connection: Connection) -> None:
 async def position_of(connection: Connection, event_id: str, field: str) -> int:
     position: int | None = await connection.fetchval("SELECT position FROM events WHERE id = $1", event_id)
     if position is None:
-        raise await _missing(connection, event_id, field)
+        raise await _missing_event_error(connection, event_id, field)
     return position
 
 
-async def _missing(connection: Connection, event_id: str, field: str) -> ApiError:
+async def _missing_event_error(connection: Connection, event_id: str, field: str) -> ApiError:
     is_old = await connection.fetchval("SELECT $1 <= max(highest_id) FROM pruned_events", event_id)
     if is_old and event_id.startswith("evt_"):
         return EventsPruned(event_id, field)
@@ -185,7 +185,7 @@ class Outbox:
         """Oldest first. The cursor is the id of the last event seen, and is good until a later one is pruned."""
         # Published here too, so that whoever has seen a change can read its event without a worker's help.
         await self._publisher.submit(None)
-        loss = await recent_loss(connection, self._runtime.now())
+        restore = await find_recent_restore(connection, self._runtime.now())
         event_id = without_suffix(cursor)
         filters = (event_type, checkout_id or None, seller_id or None)
         matching = f"""
@@ -200,16 +200,16 @@ class Outbox:
             return await select_events(connection, clauses, after, *filters, at_most, through)
 
         repeats: list[Event] = []
-        if loss and event_id and cursor != event_id + loss.suffix:
-            repeats = await loss.repeats(connection, event_id, between)
+        if restore and event_id and cursor != event_id + restore.suffix:
+            repeats = await restore.events_to_repeat(connection, event_id, between)
         # The cursor is looked up in the same statement, so that nothing is pruned in between.
         clauses = f"WHERE position > ({_CURSOR if event_id else _FROM_THE_START}) {matching}"
         events = await select_events(connection, clauses, event_id, *filters, limit + 1)
         if event_id and not events and await connection.fetchval(_CURSOR, event_id, event_type) is None:
-            raise await _missing(connection, event_id, "cursor")
+            raise await _missing_event_error(connection, event_id, "cursor")
         if repeats or events:
             await await_standby(connection)
-        next_cursor = events[limit - 1].id + (loss.suffix if loss else "") if events[limit:] else None
+        next_cursor = events[limit - 1].id + (restore.suffix if restore else "") if events[limit:] else None
         return Page(repeats + events[:limit], next_cursor)
 
     async def _publish(self, callers: list[None]) -> list[int]:
@@ -217,6 +217,6 @@ class Outbox:
             if not await connection.fetchval("SELECT EXISTS (SELECT FROM events WHERE position IS NULL)"):
                 return [0] * len(callers)
         async with self._database.transaction() as connection:
-            await hold_publishing(connection)
+            await lock_publishing(connection)
             published: int = await connection.fetchval(_PUBLISH, _PUBLISH_AT_ONCE, self._runtime.now())
         return [published] * len(callers)

@@ -1,7 +1,7 @@
-"""Forgetting old events that everybody has had.
+"""Deletes old events that every subscriber and the relay have received.
 
-They go strictly in the order of publishing, and the first that must stay keeps all later ones. So what is kept has
-no holes, and a reader whose cursor is still here has missed nothing.
+They are deleted strictly in the order of publishing, and the first that must stay keeps all later ones. So the feed
+has no gaps, and a reader whose cursor still exists has missed nothing.
 """
 
 from datetime import datetime, timedelta
@@ -21,7 +21,7 @@ _OLDEST = """
     WHERE position > (SELECT coalesce(max(last_position), 0) FROM pruned_events) ORDER BY position LIMIT $1
 """
 
-_AWAITED = """
+_UNDELIVERED = """
     SELECT event_id FROM deliveries WHERE subscriber_id = ANY($1) AND event_id = ANY($2)
     GROUP BY event_id HAVING count(due_at) > 0
 """
@@ -53,12 +53,12 @@ def prune_events_task(database: Database, runtime: Runtime, settings: Settings) 
     return PeriodicTask("prune events", prune, interval_seconds=60)
 
 
-async def hold_pruning(connection: Connection) -> None:
+async def lock_pruning(connection: Connection) -> None:
     """No event is pruned until this transaction ends."""
     await advisory_lock(connection, "prune events")
 
 
-async def forget_deliveries(connection: Connection, subscriber_ids: list[str], event_ids: list[str]) -> None:
+async def delete_deliveries(connection: Connection, subscriber_ids: list[str], event_ids: list[str]) -> None:
     await connection.execute(
         "DELETE FROM deliveries WHERE subscriber_id = ANY($1) AND event_id = ANY($2)",
         subscriber_ids,
@@ -67,20 +67,20 @@ async def forget_deliveries(connection: Connection, subscriber_ids: list[str], e
 
 
 async def _prune(connection: Connection, before: datetime, *, expects_relay: bool) -> int:
-    await hold_pruning(connection)
-    # A relay counts whether we know of it from our settings or from its having run, since its settings may differ.
+    await lock_pruning(connection)
+    # A relay counts if it is in our settings or has ever run, since its process may have other settings.
     relayed = await relayed_position(connection)
     if relayed is None and expects_relay:
         return 0
     subscriber_ids = [row["id"] for row in await connection.fetch("SELECT id FROM subscribers")]
     oldest = await connection.fetch(_OLDEST, _ROWS_AT_ONCE // (1 + len(subscriber_ids)))
-    due = takewhile(
+    expired = takewhile(
         lambda event: event["created_at"] < before and (relayed is None or event["position"] <= relayed),
         oldest,
     )
-    ids = [event["id"] for event in due]
-    awaited = {row["event_id"] for row in await connection.fetch(_AWAITED, subscriber_ids, ids)}
-    if ids := list(takewhile(lambda event_id: event_id not in awaited, ids)):
-        await forget_deliveries(connection, subscriber_ids, ids)
+    ids = [event["id"] for event in expired]
+    undelivered = {row["event_id"] for row in await connection.fetch(_UNDELIVERED, subscriber_ids, ids)}
+    if ids := list(takewhile(lambda event_id: event_id not in undelivered, ids)):
+        await delete_deliveries(connection, subscriber_ids, ids)
         await connection.execute(_PRUNE, ids)
     return len(ids)

@@ -1,10 +1,11 @@
 """Sends the published events to Kafka: at least once, and the first copy of each in order for its key.
 
-Two rules give that order. The cursor passes only events that the broker has acknowledged. And an event is sent only
-once the one before it, of its key, is acknowledged or behind the cursor. So whenever a copy of an event reaches the
-log, those before it are there already: whoever sent it, however late, and whatever failed in between.
+Two rules give that order. The cursor advances only over events that the broker has acknowledged. And an event is sent
+only once the previous one with its key is acknowledged or behind the cursor. So whenever a copy of an event reaches
+the topic, the earlier ones are there already: whoever sent it, however late, and whatever failed in between.
 
-Nothing rests on the lease, then. It only keeps two relays from sending everything twice.
+Correctness does not depend on the lease, which only keeps two relays from sending everything twice. It is on the one
+row of `relay`, which is a cursor and not a queue, so it is not claimed through `Queue`.
 """
 
 from collections import Counter, defaultdict
@@ -22,10 +23,10 @@ log = structlog.get_logger()
 
 # A few megabytes, and also the most that is sent twice when a relay is killed.
 _EVENTS_AT_ONCE = 2000
-# How long events wait when a relay is killed. It is renewed between sendings, so only a broker that takes seconds
+# How long events wait when a relay is killed. It is renewed between sends, so only a broker that takes seconds
 # to answer lets a second relay join in.
 _LEASE = timedelta(seconds=5)
-# For failures that come at once, as a refusal does. A broker that is down has been waited for already.
+# For failures that are immediate, such as a rejection. A send to a broker that is down has waited already.
 _PAUSE_AFTER_FAILURE = timedelta(seconds=1)
 
 _CLAIM = """
@@ -59,7 +60,7 @@ class Message:
     body: str
 
 
-# Says what went wrong with each message that the broker did not acknowledge, by its id.
+# Returns the error of each message that the broker did not acknowledge, by event id.
 Send = Callable[[Sequence[Message]], Awaitable[dict[str, str]]]
 
 
@@ -80,7 +81,7 @@ class Relay:
         self._database = database
         self._runtime = runtime
         self._send = send
-        # Of the batch in hand. While one event keeps failing, the others are not sent again and again.
+        # Ids in the current batch. While one event keeps failing, the others are not sent again and again.
         self._acknowledged: set[str] = set()
 
     def job(self) -> Job[_Batch]:
@@ -103,36 +104,36 @@ class Relay:
     async def _relay(self, batch: _Batch) -> None:
         lease = batch.lease
         self._acknowledged &= {message.id for message in batch.messages}
-        for wave in _waves([each for each in batch.messages if each.id not in self._acknowledged]):
+        for messages in _rounds([each for each in batch.messages if each.id not in self._acknowledged]):
             if lease - self._runtime.now() < _LEASE / 2:
-                lease = await self._hold(lease, _LEASE)
-            failures = await self._send(wave)
-            self._acknowledged.update(message.id for message in wave if message.id not in failures)
+                lease = await self._renew_lease(lease, _LEASE)
+            failures = await self._send(messages)
+            self._acknowledged.update(message.id for message in messages if message.id not in failures)
             if failures:
                 event_id, error = min(failures.items())
                 log.warning("relaying failed", events=len(failures), event_id=event_id, error=error)
-                await self._hold(lease, _PAUSE_AFTER_FAILURE)
+                await self._renew_lease(lease, _PAUSE_AFTER_FAILURE)
                 return
         last = batch.messages[-1]
         async with self._database.connection() as connection:
             await connection.execute(_FINISH, lease, last.id, last.position)
 
-    async def _hold(self, lease: datetime, span: timedelta) -> datetime:
-        """Keep other relays off for that long from now, unless one has taken over already."""
+    async def _renew_lease(self, lease: datetime, span: timedelta) -> datetime:
+        """It has no effect if another relay has taken over already."""
         until = self._runtime.now() + span
         async with self._database.connection() as connection:
             await connection.execute("UPDATE relay SET due_at = $2 WHERE due_at = $1", lease, until)
         return until
 
 
-def _waves(messages: list[Message]) -> list[list[Message]]:
+def _rounds(messages: list[Message]) -> list[list[Message]]:
     """The first event of every key, then the second of those that have one, and so on."""
-    waves: defaultdict[int, list[Message]] = defaultdict(list)
+    rounds: defaultdict[int, list[Message]] = defaultdict(list)
     seen: Counter[str] = Counter()
     for message in messages:
-        waves[seen[message.key]].append(message)
+        rounds[seen[message.key]].append(message)
         seen[message.key] += 1
-    return list(waves.values())
+    return list(rounds.values())
 
 
 async def register_relay(database: Database) -> None:
@@ -153,6 +154,6 @@ async def relayed_position(connection: Connection) -> int | None:
 
 
 async def relay_lag(connection: Connection) -> RelayLag | None:
-    """Of the events that have been published. None if no relay has started."""
+    """Counts published events only. None if no relay has started."""
     row = await connection.fetchrow(_LAG)
     return RelayLag(*row) if row else None

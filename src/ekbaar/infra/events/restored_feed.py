@@ -1,8 +1,10 @@
-"""Keeping a reader of the feed from skipping events after a restore.
+"""Keeps a reader of the event feed from skipping events after a database restore.
 
-An event that is emitted again keeps its id, and takes a later place. A reader whose cursor names it from before the
-restore has not seen what lies between, and looks just like one who has. So such a cursor is given all of that again,
-unless it ends in a suffix that could only be learned after the restore. Nothing is recorded of any reader.
+An event that is emitted again keeps its id, and gets a later position. A reader whose cursor names it from before the
+restore has not seen the events in between, and cannot be told from one that has. So such a cursor gets all of those
+again, unless it ends in a suffix that can only be learned after the restore. Nothing is stored about any reader.
+
+The tables `recoveries` and `doubts` are described in `backoffice/recovery/__init__.py`.
 """
 
 import re
@@ -18,17 +20,17 @@ from ekbaar.infra.db.pool import Connection
 T = TypeVar("T")
 Select = Callable[[int, int, int], Awaitable[list[T]]]
 
-MOST_REPEATED = 10_000  # in one page, which is then about ten megabytes
+MAX_REPEATED = 10_000  # in one page, which is then about ten megabytes
 
-_LOSS = """
+_RECENT_RESTORES = """
     SELECT min(vouched_at), max(began_at), CASE WHEN every(lifted_at IS NOT NULL) THEN max(lifted_at) END FROM (
         SELECT vouched_at, began_at, lifted_at FROM recoveries WHERE is_held AND lifted_at IS NULL
         UNION ALL SELECT vouched_at, began_at, lifted_at FROM recoveries WHERE is_held AND wary_until > $1
         UNION ALL SELECT vouched_at, vouched_at, NULL FROM doubts WHERE cause <> 'pulse_missed'
-    ) AS losses
+    ) AS restores
 """
-# A forgotten payment can still be booked after the freeze, when the shop opens its checkout again.
-_MAY_HAVE_COME_BACK = """
+# A lost payment can still be booked after the freeze, when the shop opens its checkout again.
+_POSITION_IF_REEMITTED = """
     SELECT position FROM events WHERE id = $1 AND created_at > $2 AND (
         $3::timestamptz IS NULL OR created_at <= $3
         OR (type = 'payment.succeeded' AND body -> 'data' ->> 'id' < $4 COLLATE "C")
@@ -51,28 +53,32 @@ class FeedRestored(Conflict):
 
 
 @dataclass(frozen=True, slots=True)
-class Loss:
-    """All that the database may lately have lost."""
+class RecentRestore:
+    """The period that the database may have lost, over all recent restores."""
 
-    vouched_at: datetime
-    began_at: datetime
+    consistent_at: datetime
+    began_at: datetime  # of the freeze
     lifted_at: datetime | None
 
     @property
     def suffix(self) -> str:
         return f".{int(self.began_at.timestamp())}"
 
-    async def repeats(self, connection: Connection, event_id: str, select: Select[T]) -> list[T]:
+    async def events_to_repeat(self, connection: Connection, event_id: str, select: Select[T]) -> list[T]:
         """What a reader with this cursor may have missed before it. `select` takes two positions and a limit."""
         position = await connection.fetchval(
-            _MAY_HAVE_COME_BACK, event_id, self.vouched_at, self.lifted_at, first_id_at("pmt", self.began_at)
+            _POSITION_IF_REEMITTED,
+            event_id,
+            self.consistent_at,
+            self.lifted_at,
+            first_id_at("pmt", self.began_at),
         )
         if position is None:
             return []
-        last_id, after = await connection.fetchrow(_LAST_BEFORE, position, self.vouched_at) or ("", 0)
-        # Its own event comes last, so that the page never leaves a reader further back than it was.
-        repeats = await select(after, position, MOST_REPEATED + 1)
-        if len(repeats) > MOST_REPEATED:
+        last_id, after = await connection.fetchrow(_LAST_BEFORE, position, self.consistent_at) or ("", 0)
+        # The cursor's own event comes last, so that the page never leaves a reader further back than it was.
+        repeats = await select(after, position, MAX_REPEATED + 1)
+        if len(repeats) > MAX_REPEATED:
             raise FeedRestored(last_id, self.suffix)
         return repeats
 
@@ -81,6 +87,6 @@ def without_suffix(cursor: str | None) -> str | None:
     return re.sub(r"\.[0-9]+\Z", "", cursor or "") or None
 
 
-async def recent_loss(connection: Connection, now: datetime) -> Loss | None:
-    (row,) = await connection.fetch(_LOSS, now)
-    return Loss(*row) if row[0] else None
+async def find_recent_restore(connection: Connection, now: datetime) -> RecentRestore | None:
+    (row,) = await connection.fetch(_RECENT_RESTORES, now)
+    return RecentRestore(*row) if row[0] else None

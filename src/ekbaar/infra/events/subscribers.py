@@ -1,4 +1,4 @@
-"""Who hears of events: adding and removing subscribers, and sending events to them again."""
+"""Webhook subscribers: adding and removing them, and replaying events to them."""
 
 from base64 import b64encode
 from datetime import datetime
@@ -13,8 +13,8 @@ from ekbaar.core.runtime import Runtime
 from ekbaar.core.vault import Vault
 from ekbaar.infra.db.pool import Connection, Database
 from ekbaar.infra.db.rows import Table
-from ekbaar.infra.events.outbox import EventType, hold_publishing, position_of
-from ekbaar.infra.events.pruning import hold_pruning
+from ekbaar.infra.events.outbox import EventType, lock_publishing, position_of
+from ekbaar.infra.events.pruning import lock_pruning
 
 MAX_SUBSCRIBERS = 1000
 # One request replays this many, which takes well under a second. The reply says where to go on from.
@@ -103,7 +103,7 @@ class Subscribers:
         self._vault = vault
 
     async def add(self, request: SubscriberRequest) -> SubscriberView:
-        """The subscriber hears of events from now on. Earlier ones can be replayed to it."""
+        """The subscriber receives events from now on. Earlier ones can be replayed to it."""
         if request.is_order_service and request.types and EventType.PAYMENT_SUCCEEDED not in request.types:
             raise Invalid("types", "must include payment.succeeded for the order service")
         secret = "whsec_" + b64encode(self._runtime.random.randbytes(32)).decode()
@@ -117,16 +117,16 @@ class Subscribers:
             created_at=self._runtime.now(),
         )
         async with self._database.transaction() as connection:
-            await hold_publishing(connection)
+            await lock_publishing(connection)
             if await connection.fetchval("SELECT count(*) FROM subscribers") >= MAX_SUBSCRIBERS:
                 raise TooManySubscribers
             await SUBSCRIBERS.insert(connection, [subscriber])
         return _view(subscriber, secret)
 
     async def remove(self, subscriber_id: str) -> None:
-        """Its undelivered events go with it. The events themselves stay."""
+        """Its pending deliveries are deleted with it. The events themselves stay."""
         async with self._database.transaction() as connection:
-            await hold_publishing(connection)
+            await lock_publishing(connection)
             await _require(connection, subscriber_id)
             await connection.execute("DELETE FROM subscribers WHERE id = $1", subscriber_id)
 
@@ -143,7 +143,7 @@ class Subscribers:
 
     async def replay(self, subscriber_id: str, request: ReplayRequest) -> Replay:
         async with self._database.transaction() as connection:
-            await hold_pruning(connection)
+            await lock_pruning(connection)
             await _require(connection, subscriber_id)
             first = await position_of(connection, request.from_event_id, "from_event_id")
             last = 2**63 - 1

@@ -1,1 +1,1 @@
-"""Background work: what a job is, how its rows are claimed, and the worker that runs it."""
+"""Background work: jobs and periodic tasks, queues and leases, daily schedules, compaction, and the worker."""

@@ -1,4 +1,4 @@
-"""Runs the domains' background work. Any number of workers may run, and any may die at any point."""
+"""Runs jobs and periodic tasks. Any number of workers may run, and any may die at any point."""
 
 import asyncio
 import time
@@ -17,7 +17,7 @@ from ekbaar.infra.jobs.definitions import Job, PeriodicTask
 
 log = structlog.get_logger()
 
-# Work is looked for less often the longer there has been none. Even while there is some, a short wait gathers a batch.
+# Polling slows down while there is no work. Even while there is some, a short wait gathers a batch.
 _SHORTEST_POLL_SECONDS = 0.08
 _LONGEST_POLL_SECONDS = 0.16
 _PAUSE_AFTER_ERROR_SECONDS = 1
@@ -27,41 +27,41 @@ _SHUTDOWN_SECONDS = 6
 _FAILURES = Counter("ekbaar_work_failures", "Background work that ended in an unexpected error.", ["work"])
 
 
-class _Runner:
+class _JobRunner:
     def __init__(self, job: Job[Any]) -> None:
         self.job = job
         self.in_flight: dict[asyncio.Task[None], object] = {}
         self._claiming = asyncio.Lock()
 
-    async def keep_busy(self) -> int:
-        """Having no room for more counts as having work."""
+    async def poll(self) -> int:
+        """A runner with no free slot counts as having work."""
         return await self.start_due() or len(self.in_flight) >= self.job.concurrency
 
     async def start_due(self) -> int:
         async with self._claiming:
-            room = self.job.concurrency - len(self.in_flight)
-            items = await self.job.claim(room) if room else []
+            free_slots = self.job.concurrency - len(self.in_flight)
+            items = await self.job.claim(free_slots) if free_slots else []
             for item in items:
                 task = asyncio.create_task(self._handle(item))
                 self.in_flight[task] = item
                 task.add_done_callback(self.in_flight.pop)
         return len(items)
 
-    async def stop(self, loop: asyncio.Task[None], patience_seconds: float) -> None:
-        async with self._claiming:  # Cut off in mid-claim, it would leave rows leased that nobody has.
+    async def stop(self, loop: asyncio.Task[None], grace_seconds: float) -> None:
+        async with self._claiming:  # Cancelled in mid-claim, it would leave leased rows that nobody handles.
             await _cancel([loop])
         if self.in_flight and not self.job.end_lease:
-            await asyncio.wait(list(self.in_flight), timeout=patience_seconds)
+            await asyncio.wait(list(self.in_flight), timeout=grace_seconds)
         unfinished = dict(self.in_flight)
         await _cancel(list(unfinished))
-        if cut_off := [item for task, item in unfinished.items() if task.cancelled()]:
-            log.warning("work cut off", work=self.job.name, items=len(cut_off))
+        if cancelled := [item for task, item in unfinished.items() if task.cancelled()]:
+            log.warning("work cut off", work=self.job.name, items=len(cancelled))
         if self.job.end_lease:
             with suppress(Unavailable):
-                await asyncio.gather(*map(self.job.end_lease, cut_off))
+                await asyncio.gather(*map(self.job.end_lease, cancelled))
 
     async def _handle(self, item: object) -> None:
-        """A row whose handling fails comes round again when its lease ends."""
+        """A row whose handler fails is claimed again when its lease ends."""
         subject_id = getattr(item, "id", item)
         begin_trace(**{"subject_id": subject_id} if isinstance(subject_id, str) else {})
         try:
@@ -69,90 +69,92 @@ class _Runner:
         except Unavailable as error:
             log.warning("work put off", work=self.job.name, reason=error.code)
         except Exception:
-            _failed(self.job.name)
+            _report_failure(self.job.name)
 
 
 class Worker:
     def __init__(self, jobs: Sequence[Job[Any]], periodic_tasks: Sequence[PeriodicTask]) -> None:
-        self._runners = [_Runner(job) for job in jobs]
-        self._chores = periodic_tasks
-        self._chore_turns = {chore.name: asyncio.Lock() for chore in periodic_tasks}
-        self._done_by_resting_chores = 0
+        self._runners = [_JobRunner(job) for job in jobs]
+        self._periodic_tasks = periodic_tasks
+        self._task_locks = {task.name: asyncio.Lock() for task in periodic_tasks}
+        self._done_by_interval_tasks = 0
 
     @asynccontextmanager
-    async def running(self, patience_seconds: float = _SHUTDOWN_SECONDS) -> AsyncIterator[None]:
-        """At the end, work in flight is given that long to finish. Any that does not waits for its lease."""
-        jobs = {
-            each: asyncio.create_task(_repeat(each.job.name, each.keep_busy, 0)) for each in self._runners
-        }
+    async def running(self, grace_seconds: float = _SHUTDOWN_SECONDS) -> AsyncIterator[None]:
+        """On exit, work in flight has `grace_seconds` to finish. What does not is claimed again when its lease ends."""
+        jobs = {each: asyncio.create_task(_repeat(each.job.name, each.poll, 0)) for each in self._runners}
         periodic_tasks = [
             asyncio.create_task(_repeat(each.name, partial(self._run, each), each.interval_seconds))
-            for each in self._chores
+            for each in self._periodic_tasks
         ]
         try:
             yield
         finally:
             await asyncio.gather(
                 _cancel(periodic_tasks),
-                *(runner.stop(loop, patience_seconds) for runner, loop in jobs.items()),
+                *(runner.stop(loop, grace_seconds) for runner, loop in jobs.items()),
             )
 
     async def run_due(self) -> int:
-        """Do what is due, and wait for what is in flight. Zero means that all was quiet already."""
-        done_before = self._done_by_resting_chores
-        done = len(self._in_flight()) + await self._run_chores(resting=False)
+        """Run what is due, and wait for what is in flight. Returns 0 only if there was nothing to do."""
+        done_before = self._done_by_interval_tasks
+        done = len(self._in_flight()) + await self._run_tasks(with_interval=False)
         done += sum(await asyncio.gather(*(runner.start_due() for runner in self._runners)))
         if in_flight := self._in_flight():
             await asyncio.wait(in_flight)
         if done or in_flight:
             return done + len(in_flight)
-        await self._run_chores(resting=True)
-        # Also what their own loops did meanwhile, which may have made a job due since we looked.
-        return self._done_by_resting_chores - done_before
+        await self._run_tasks(with_interval=True)
+        # This includes what their own loops did meanwhile, which may have made a job due since it was polled.
+        return self._done_by_interval_tasks - done_before
 
     async def next_due(self) -> datetime | None:
         times = await asyncio.gather(*(runner.job.next_due() for runner in self._runners))
         return min(filter(None, times), default=None)
 
-    async def _run_chores(self, *, resting: bool) -> int:
-        """Nothing waits for one that rests between turns, so those can be left until all else is done."""
+    async def _run_tasks(self, *, with_interval: bool) -> int:
+        """Nothing waits for a task that has an interval, so those can be left until all else is done."""
         return sum(
-            [await self._run(chore) for chore in self._chores if bool(chore.interval_seconds) is resting]
+            [
+                await self._run(task)
+                for task in self._periodic_tasks
+                if bool(task.interval_seconds) is with_interval
+            ]
         )
 
-    async def _run(self, chore: PeriodicTask) -> int:
-        if not chore.interval_seconds:
-            return await chore.run()
-        async with self._chore_turns[chore.name]:
-            done = await chore.run()
-            self._done_by_resting_chores += done
+    async def _run(self, task: PeriodicTask) -> int:
+        if not task.interval_seconds:
+            return await task.run()
+        async with self._task_locks[task.name]:
+            done = await task.run()
+            self._done_by_interval_tasks += done
         return done
 
     def _in_flight(self) -> list[asyncio.Task[None]]:
         return [task for runner in self._runners for task in runner.in_flight]
 
 
-async def _repeat(name: str, step: Callable[[], Awaitable[int]], rest_seconds: float) -> None:
+async def _repeat(name: str, step: Callable[[], Awaitable[int]], interval_seconds: float) -> None:
     _FAILURES.labels(name)  # From zero, or Prometheus would not see the first as an increase.
     poll_seconds = _SHORTEST_POLL_SECONDS
     while True:
         try:
             if await step():
                 poll_seconds = _SHORTEST_POLL_SECONDS
-                if rest_seconds:
+                if interval_seconds:
                     continue
         except Unavailable as error:
             log.warning("work put off", work=name, reason=error.code)
             poll_seconds = _PAUSE_AFTER_ERROR_SECONDS
         except Exception:
-            _failed(name)
+            _report_failure(name)
             poll_seconds = _PAUSE_AFTER_ERROR_SECONDS
-        # Every loop wakes on the same beat, so that their questions to the database share a statement.
-        await asyncio.sleep(rest_seconds + poll_seconds - time.monotonic() % poll_seconds)
+        # All loops wake at the same instants, so that the scheduler batches their polls into one statement.
+        await asyncio.sleep(interval_seconds + poll_seconds - time.monotonic() % poll_seconds)
         poll_seconds = min(2 * poll_seconds, _LONGEST_POLL_SECONDS)
 
 
-def _failed(work: str) -> None:
+def _report_failure(work: str) -> None:
     _FAILURES.labels(work).inc()
     log.exception("work failed", work=work)
 
