@@ -42,7 +42,7 @@ class Table(Generic[Record]):
         self.name = name
         self.key = key
         self._decoder = msgspec.json.Decoder(record)
-        fields = record.__struct_fields__
+        fields = record.__struct_encode_fields__  # so `field(name=...)` maps a field to a column
         columns = ", ".join(fields)
         self._insert = (
             f"INSERT INTO {name} ({columns}) SELECT {columns} FROM json_populate_recordset(NULL::{name}, $1)"
