@@ -123,6 +123,9 @@ async def test_a_cursor_leaves_no_statement_whose_name_another_process_could_wan
         cursor = await connection.cursor("SELECT unnest($1::int[])", [1, 2])
         assert await connection.fetchval("SELECT count(*) FROM pg_prepared_statements") == 0
         assert await cursor.fetch(3) == [(1,), (2,)]
+        count = "SELECT count(*) FROM pg_prepared_statements"
+        rows = connection.cursor("SELECT generate_series(1, $1::int)", 3, prefetch=2)
+        assert [(n, await connection.fetchval(count)) async for (n,) in rows] == [(1, 0), (2, 0), (3, 0)]
 
 
 async def test_a_statement_that_fails_through_pgbouncer_spoils_no_other(pooler):

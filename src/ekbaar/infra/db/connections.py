@@ -1,9 +1,9 @@
-"""One connection, to PostgreSQL itself or through a pooler. Either way, each statement runs under our settings."""
+"""A connection to PostgreSQL, direct or through PgBouncer. Either way, every statement runs under our settings."""
 
 import time
-from collections.abc import Awaitable, Callable
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeAlias
+from collections.abc import AsyncIterator, Awaitable, Callable, Generator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 import asyncpg
 
@@ -12,76 +12,76 @@ if TYPE_CHECKING:
 else:
     Connection = asyncpg.Connection
 
-# A statement's plan is kept, and one made while a table was small would go on reading all of it as it grew.
-# Our statements find a few rows by key, so we forbid the alternatives, except where all rows are wanted.
-# For the same reason they join no list to a large table, which might then be walked from end to end by its index.
+# Plans are cached, and a sequential scan chosen while a table was small would still be used once it is large.
+# Our statements find a few rows by key, so these plans are disabled, except in bulk work. For the same reason,
+# no statement joins a list to a large table: the planner might scan the table's whole index.
 WHOLE_TABLE_PLANS = ("enable_seqscan", "enable_hashjoin", "enable_mergejoin")
 
-# These outrank the server's, the database's and the role's.
+# These override the server's, the database's and the role's settings.
 _SETTINGS = {
     **dict.fromkeys(WHOLE_TABLE_PLANS, "'off'"),
     # Not `jit` itself, which asyncpg sets for the whole session to whatever value it finds.
     "jit_above_cost": "'-1'",
     "synchronous_commit": "CASE current_setting('synchronous_commit') WHEN 'remote_apply' THEN 'remote_apply' "
     "ELSE 'on' END",
-    # Only a warning tells a commit that has stopped waiting for the standby from one that the standby has.
-    "client_min_messages": "'warning'",
+    "client_min_messages": "'warning'",  # for CancelledWaitListener
 }
 
-# Makes its transaction's commit wait until the synchronous standby, if there is to be one, has all that came
-# before. So what the transaction read is safe too, though it be a commit that never finished waiting.
+# A write, so that the commit waits until the synchronous standby, if one is configured, has all earlier WAL.
+# What the transaction read then survives a failover too, even a commit whose own wait never finished.
 AWAIT_STANDBY = (
     "SELECT setval(to_regclass('standby_waits'), 1) WHERE current_setting('synchronous_standby_names') <> ''"
 )
-# Saves a lone server a round trip on each read. A new standby takes longer than this to be worth promoting.
-_BELIEVED_ALONE_SECONDS = 1
+# Caching "no standby is configured" saves a round trip on each read. A new standby needs longer to catch up.
+_NO_STANDBY_CACHE_SECONDS = 1
 
 
-class Unconfirmed(Exception):
-    """The server is to have a synchronous standby, and none has confirmed a commit."""
+class CancelledWaitListener:
+    """A commit whose wait for the standby is cancelled still reports success. Only a warning reveals it."""
+
+    has_fired = False
+
+    def __call__(self, connection: object, message: Any) -> None:
+        if message.server_source_filename == "syncrep.c":  # The text depends on the server's language.
+            self.has_fired = True
 
 
-def _setting(*, is_local: bool) -> str:
+def _settings_query(*, is_local: bool) -> str:
     return "SELECT " + ", ".join(
         f"set_config('{name}', {value}, {is_local})" for name, value in _SETTINGS.items()
     )
 
 
 class DirectConnection(Connection):
-    """It has a session of its own, which keeps its settings and its prepared statements."""
+    """Has a server session of its own, which keeps its settings and prepared statements."""
 
-    _alone_until = 0.0
-    # Named here, so that an asyncpg without it fails at once, and does not leave us deaf.
-    _tell_listeners = Connection._process_log_message  # type: ignore[attr-defined]
-
-    @cached_property
-    def cancelled_waits(self) -> list[str]:
-        """A commit whose wait for the standby is cancelled reports success, with a warning. These are those."""
-        return []
-
-    def _process_log_message(self, fields: dict[str, str], query: str) -> None:
-        """A listener would have to be added for each use, since the pool removes them."""
-        if fields.get("F") == "syncrep.c":  # Its words depend on the server's language.
-            self.cancelled_waits.append(fields["M"])
-        self._tell_listeners(fields, query)
+    _no_standby_until = 0.0
 
     async def has_own_session(self) -> bool:
-        """A pooler makes up the process id that it gives a client."""
+        """False through a pooler, which makes up the process id that it gives a client."""
         return await self.execute(f"SELECT WHERE pg_backend_pid() = {self.get_server_pid()}") == "SELECT 1"
 
     async def set_up(self, *, for_writing: bool) -> None:
-        await self.execute(_setting(is_local=False))
+        await self.execute(_settings_query(is_local=False))
+
+    def begin(self, mode: str = "", then: str = "") -> Awaitable[str]:
+        """Start a transaction and run `then`, in one round trip."""
+        return self.execute(f"BEGIN {mode}; {then}")
+
+    def transaction(self, **_: object) -> NoReturn:
+        """asyncpg's would bypass `begin`, and so not be atomic through a pooler."""
+        raise TypeError("Use Database.transaction().")
 
     async def await_standby(self) -> None:
-        if time.monotonic() >= self._alone_until and not await self.fetch(AWAIT_STANDBY):
-            self._alone_until = time.monotonic() + _BELIEVED_ALONE_SECONDS
+        if time.monotonic() >= self._no_standby_until and not await self.fetch(AWAIT_STANDBY):
+            self._no_standby_until = time.monotonic() + _NO_STANDBY_CACHE_SECONDS
 
 
 def _in_a_transaction(statement: Callable[..., Awaitable[Any]]) -> Any:
-    async def run(connection: "PooledConnection", *arguments: Any, **options: Any) -> Any:
+    async def run(connection: "PoolerConnection", *arguments: Any, **options: Any) -> Any:
         if connection.is_in_transaction():
             return await statement(connection, *arguments, **options)
-        await connection.execute("BEGIN")
+        await connection.begin()
         try:
             result = await statement(connection, *arguments, **options)
         except (asyncpg.PostgresError, asyncpg.InterfaceError):
@@ -97,32 +97,48 @@ def _in_a_transaction(statement: Callable[..., Awaitable[Any]]) -> Any:
     return run
 
 
-class PooledConnection(DirectConnection):
-    """A pooler lends it a session for one transaction, and then lends that session to somebody else.
+class PoolerConnection(DirectConnection):
+    """Through PgBouncer in transaction mode, where each transaction may get a different server session.
 
-    So every statement runs in a transaction, each transaction makes its own settings, and no statement has a name.
+    So every statement runs in a transaction, each transaction applies the settings, and no statement is named.
     """
 
-    _preamble = _setting(is_local=True)
+    _preamble = _settings_query(is_local=True)
 
     async def set_up(self, *, for_writing: bool) -> None:
         if for_writing:
             # This fails on a standby, which the server behind a pooler may become while we stay connected.
             self._preamble += ", pg_current_wal_lsn()"
 
-    async def execute(self, query: str, *arguments: object, timeout: float | None = None) -> str:  # noqa: ASYNC109
-        if query.lstrip().startswith("BEGIN"):
-            begin, _, rest = query.partition(";")
-            return await super().execute(f"{begin}; {self._preamble}; {rest}", timeout=timeout)
-        status: str = await self._execute_within(query, *arguments, timeout=timeout)
-        return status
+    def begin(self, mode: str = "", then: str = "") -> Awaitable[str]:
+        return super().execute(f"BEGIN {mode}; {self._preamble}; {then}")
 
-    _execute_within = _in_a_transaction(Connection.execute)
+    execute = _in_a_transaction(Connection.execute)
     executemany = _in_a_transaction(Connection.executemany)
     fetch = _in_a_transaction(Connection.fetch)
     fetchrow = _in_a_transaction(Connection.fetchrow)
     fetchval = _in_a_transaction(Connection.fetchval)
 
-    async def _get_statement(self, *arguments: Any, **options: Any) -> Any:
-        """asyncpg names a cursor's statement, even when it is told to keep none."""
-        return await super()._get_statement(*arguments, **options | {"named": False})  # type: ignore[misc]
+    def cursor(self, query: str, *arguments: object, prefetch: int | None = None) -> Any:  # type: ignore[override]
+        return _UnnamedCursor(self, query, arguments, prefetch)
+
+
+@dataclass(frozen=True, slots=True)
+class _UnnamedCursor:
+    """`Connection.cursor` names its statement even with the cache off, and would leave it in the shared session."""
+
+    connection: Connection
+    query: str
+    arguments: tuple[object, ...]
+    prefetch: int | None
+
+    async def _open(self) -> Any:
+        return await (await self.connection.prepare(self.query, name="")).cursor(*self.arguments)
+
+    def __await__(self) -> Generator[Any, None, Any]:
+        return self._open().__await__()
+
+    async def __aiter__(self) -> AsyncIterator[asyncpg.Record]:
+        statement = await self.connection.prepare(self.query, name="")
+        async for record in statement.cursor(*self.arguments, prefetch=self.prefetch):
+            yield record

@@ -1,7 +1,8 @@
-"""Which of a URL's hosts to connect to.
+"""Choosing which of a URL's hosts to connect to.
 
-A primary that was replaced may still be up, and take itself for the primary. It has lost its standby, though,
-and its successor is on a later timeline. So each host must prove that it can commit, and the latest wins.
+After a failover, the old primary may still be up and accept writes. But it has lost its standby, and the new
+primary is on a later timeline. So each host must show that it can commit, and the latest timeline wins.
+asyncpg's `target_session_attrs` cannot do this: it tries hosts one by one, and takes the first writable one.
 """
 
 import asyncio
@@ -17,28 +18,32 @@ from weakref import WeakKeyDictionary
 import asyncpg
 import structlog
 
-from ekbaar.infra.db.connections import AWAIT_STANDBY, DirectConnection, PooledConnection, Unconfirmed
+from ekbaar.infra.db.connections import AWAIT_STANDBY, CancelledWaitListener, DirectConnection, PoolerConnection
 from ekbaar.infra.db.urls import TLS_ADVICE, InvalidUrl, url_for_each_host, verified
 
 log = structlog.get_logger()
 
 # A healthy database connects and answers in milliseconds. Past this, a quick 503 serves the caller best.
 CONNECT_SECONDS = 3
-# Within that, so that a missing standby is reported as such.
+# Shorter, so that a missing standby is reported as such and not as a timeout.
 _STANDBY_SECONDS = 2
-# Once one host has passed. Many round trips within a region, and all that a host that hangs can cost.
-_OTHERS_SECONDS = 0.25
+# How long the other hosts get once one has passed: many round trips within a region, and all that a hung host costs.
+_GRACE_SECONDS = 0.25
 
-_ABOUT = """
+_SERVER_STATE = """
     SELECT pg_postmaster_start_time(), current_setting('transaction_read_only') = 'on',
            CASE WHEN NOT pg_is_in_recovery() THEN left(pg_walfile_name(pg_current_wal_lsn()), 8) ELSE '' END
 """
 
 
+class CommitUnconfirmed(Exception):
+    """A synchronous standby is configured, but none has confirmed a commit."""
+
+
 @dataclass(frozen=True, slots=True)
-class _Found:
+class _Candidate:
     connection: DirectConnection
-    started_at: datetime  # tells one server from another, whatever address, proxy or pooler leads to it
+    started_at: datetime  # identifies the server, whatever address, proxy or pooler leads to it
     timeline: str  # in hex of a fixed width
 
 
@@ -49,50 +54,50 @@ class HostSelector:
             "timeout": CONNECT_SECONDS,
             "command_timeout": statement_seconds,
             "server_settings": {"application_name": "ekbaar", "TimeZone": "UTC"},
-            # We ask the server itself, since a pooler repeats what it heard when it first connected.
+            # `_probe` asks the server itself, since a pooler reports the state that it cached on connecting.
             "target_session_attrs": "any",
         }
         self._urls = [verified(each) for each in url_for_each_host(url)]
-        if for_writing and not urlsplit(self._urls[0]).hostname:  # asyncpg tries those of PGHOST in turn.
+        if for_writing and not urlsplit(self._urls[0]).hostname:  # asyncpg tries PGHOST's hosts in order.
             self._options["target_session_attrs"] = "read-write"
         self._reasons: list[str] = []
         self._started_at: WeakKeyDictionary[DirectConnection, datetime] = WeakKeyDictionary()
         self._tasks: set[asyncio.Task[Any]] = set()
 
     async def connect(self, *_: object, **__: object) -> DirectConnection:
-        """All hosts are tried at once, so that one that hangs hides no other."""
-        tries = [self._keep(asyncio.create_task(self._try(url))) for url in self._urls]
-        best, pending = None, set(tries)
+        """All hosts are probed concurrently, so that a hung one does not hide the others."""
+        probes = [self._track(asyncio.create_task(self._probe(url))) for url in self._urls]
+        best, pending = None, set(probes)
         try:
-            while pending and not _passed(tries):
+            while pending and not _passed(probes):
                 pending = (await asyncio.wait(pending, return_when=asyncio.FIRST_COMPLETED))[1]
             if pending:
-                await asyncio.wait(pending, timeout=_OTHERS_SECONDS)
-            best = max(_passed(tries), key=lambda found: found.timeline, default=None)
+                await asyncio.wait(pending, timeout=_GRACE_SECONDS)
+            best = max(_passed(probes), key=lambda candidate: candidate.timeline, default=None)
         finally:
-            for each in tries:
+            for each in probes:
                 each.add_done_callback(partial(_close_unless, best))
         if best is None:
-            raise self._failure([error for each in tries if (error := each.exception())])
+            raise self._failure([error for each in probes if (error := each.exception())])
         self._reasons = []
-        if self._drop_all_but(best.started_at):
+        if self._terminate_all_but(best.started_at):
             log.warning("the database has moved or restarted", timeline=best.timeline)
         self._started_at[best.connection] = best.started_at
         return best.connection
 
-    def look_again(self) -> None:
-        """For work with no time limit, which would otherwise wait for ever on a server that hangs."""
+    def recheck(self) -> None:
+        """Choose a host again in the background, which ends any connection to a server that has been replaced."""
 
-        async def look() -> None:
+        async def reconnect() -> None:
             try:
                 (await self.connect()).terminate()
             except Exception:
-                # A primary may come back, and has no substitute until another is found. A replica has one.
+                # A replica's work can fall back to the primary. The primary's waits, since it may come back.
                 if not self._for_writing:
-                    self._drop_all_but(None)
+                    self._terminate_all_but(None)
 
         if not self._tasks:
-            self._keep(asyncio.create_task(look()))
+            self._track(asyncio.create_task(reconnect()))
 
     async def close(self) -> None:
         for task in self._tasks:
@@ -100,15 +105,15 @@ class HostSelector:
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
     def _failure(self, errors: list[BaseException]) -> BaseException:
-        """The most telling. Callers hear only that there is no database, so the log says why, when that changes."""
+        """The most specific error. Callers see only "unavailable", so the causes are logged when they change."""
         reasons = [_reason(error) for error in errors]
         if reasons != self._reasons:
             self._reasons = reasons
             log.warning("no database host can be used", reasons=reasons)
         usual = (OSError, asyncpg.ReadOnlySQLTransactionError)  # of a host that is down, and of a standby
-        return min(errors, key=lambda error: (not isinstance(error, Unconfirmed), isinstance(error, usual)))
+        return min(errors, key=lambda error: (not isinstance(error, CommitUnconfirmed), isinstance(error, usual)))
 
-    async def _try(self, url: str) -> _Found:
+    async def _probe(self, url: str) -> _Candidate:
         try:
             connection = await asyncpg.connect(url, connection_class=DirectConnection, **self._options)
         except (asyncpg.ClientConfigurationError, asyncpg.UndefinedObjectError) as error:
@@ -118,44 +123,47 @@ class HostSelector:
                 if not await connection.has_own_session():
                     connection.terminate()
                     connection = await asyncpg.connect(
-                        url, connection_class=PooledConnection, statement_cache_size=0, **self._options
+                        url, connection_class=PoolerConnection, statement_cache_size=0, **self._options
                     )
-                ((started_at, is_read_only, timeline),) = await connection.fetch(_ABOUT)
+                ((started_at, is_read_only, timeline),) = await connection.fetch(_SERVER_STATE)
                 if self._for_writing and is_read_only:
                     raise asyncpg.ReadOnlySQLTransactionError("This host is not the primary.")
                 await connection.set_up(for_writing=self._for_writing)
             if self._for_writing:
-                await _prove_it_commits(connection)
+                await _check_it_commits(connection)
         except BaseException:
             connection.terminate()
             raise
-        return _Found(connection, started_at, timeline)
+        return _Candidate(connection, started_at, timeline)
 
-    def _drop_all_but(self, started_at: datetime | None) -> bool:
-        """Those in use too, whose work fails at once and is tried again."""
+    def _terminate_all_but(self, started_at: datetime | None) -> bool:
+        """Includes connections in use, whose work fails at once and is retried."""
         stale = [each for each, its in self._started_at.items() if its != started_at and not each.is_closed()]
         for connection in stale:
             connection.terminate()
         return bool(stale)
 
-    def _keep(self, task: asyncio.Task[Any]) -> asyncio.Task[Any]:
+    def _track(self, task: asyncio.Task[Any]) -> asyncio.Task[Any]:
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         return task
 
 
-async def _prove_it_commits(connection: DirectConnection) -> None:
+async def _check_it_commits(connection: DirectConnection) -> None:
     """This also sends the standby any commits that a restarted primary has recovered, before we can read them."""
+    cancelled_wait = CancelledWaitListener()
+    connection.add_log_listener(cancelled_wait)
     try:
         async with asyncio.timeout(_STANDBY_SECONDS):
-            await connection.execute(f"BEGIN; {AWAIT_STANDBY}; COMMIT")
+            await connection.begin(then=f"{AWAIT_STANDBY}; COMMIT")
     except TimeoutError:
-        # Closing lets asyncpg cancel the wait. Otherwise each try would leave one more backend waiting.
+        # Closing lets asyncpg cancel the wait. Otherwise each probe would leave one more backend waiting.
         with suppress(Exception):
             await connection.close(timeout=CONNECT_SECONDS - _STANDBY_SECONDS)
-        raise Unconfirmed from None
-    if connection.cancelled_waits:
-        raise Unconfirmed
+        raise CommitUnconfirmed from None
+    connection.remove_log_listener(cancelled_wait)
+    if cancelled_wait.has_fired:
+        raise CommitUnconfirmed
 
 
 def _reason(error: BaseException) -> str:
@@ -164,11 +172,11 @@ def _reason(error: BaseException) -> str:
     return f"{reason.rstrip('.')}. {TLS_ADVICE}" if is_unverified else reason
 
 
-def _passed(tries: list[asyncio.Task[_Found]]) -> list[_Found]:
-    return [each.result() for each in tries if each.done() and not each.cancelled() and not each.exception()]
+def _passed(probes: list[asyncio.Task[_Candidate]]) -> list[_Candidate]:
+    return [each.result() for each in probes if each.done() and not each.cancelled() and not each.exception()]
 
 
-def _close_unless(best: _Found | None, tried: asyncio.Task[_Found]) -> None:
-    for found in _passed([tried]):
-        if found is not best:
-            found.connection.terminate()
+def _close_unless(best: _Candidate | None, probe: asyncio.Task[_Candidate]) -> None:
+    for candidate in _passed([probe]):
+        if candidate is not best:
+            candidate.connection.terminate()

@@ -35,7 +35,7 @@ async def migrate(database: Database, service_role: str = SERVICE_ROLE) -> list[
     `service_role`, if it exists, is granted what the service needs.
     """
     try:
-        async with database.connection() as connection, connection.transaction(isolation="read_committed"):
+        async with database.migration_transaction() as connection:
             await advisory_lock(connection, "migrate")
             if await connection.fetchval("SELECT current_user") == service_role:
                 raise SetupError(f"{service_role} is the service's role. {_AS_OWNER}")
