@@ -200,6 +200,14 @@ def test_february_has_thirty_days_for_a_value_date(read, dates, day):
 
 
 @pytest.mark.parametrize(
+    ("dates", "day"),
+    [("2612310101", date(2027, 1, 1)), ("2801011231", date(2027, 12, 31)), ("270621    ", date(2027, 6, 21))],
+)
+def test_an_entry_date_is_in_the_year_nearest_its_value_date(read, dates, day):
+    assert [line.date for line in read(swift(f":61:{dates}C800,NMSCNONREF")).lines] == [day]
+
+
+@pytest.mark.parametrize(
     ("days", "amounts"), [((22, 22, 21), [500, 200, 100]), ((22, 21, 20), [100, 200, 500])]
 )
 def test_one_entry_that_is_dated_back_does_not_turn_a_section_round(read, days, amounts):

@@ -1,15 +1,13 @@
-"""MT940. The file is cut into its fields here, so that each keeps its row, and `mt940` reads the fields."""
+"""Parsing MT940 as a stream, in bounded memory and with errors that name the line, which `mt-940` cannot do."""
 
 import re
 from calendar import monthrange
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import date
+from datetime import date, timedelta
 from functools import partial
 from pathlib import Path
-from typing import Any
-
-import mt940
 
 from ekbaar.backoffice.recon.statements.model import Statement
 from ekbaar.backoffice.recon.statements.sections import Entry, Section, join_sections
@@ -23,13 +21,22 @@ MAX_FIELD_LENGTH = 2**16
 
 _START = re.compile(r"(?:^|\{4:)\s*:20:.*?^\s*:25P?:", re.M | re.S)
 _FIELD = re.compile(r"(?:.*\{4:)?\s*:(2[0158]|6[01245]|86|13|34|90|NS)[A-Z]?:(.*)")
-_OTHER_FIELD = re.compile(r"\s*:([0-9A-Z]{2})[A-Z]?:(.*)")  # of a bank's own
+_OTHER_FIELD = re.compile(r"\s*:([0-9A-Z]{2})[A-Z]?:(.*)")  # a bank's proprietary field
 _TAGS_READ = ("25", "60", "61", "62", "86")
 _PADDING = re.compile(r"^([\d\s]*[A-Z]{1,3}(?:\d{6}[A-Z]{3})?)0+(?=\d+,)", re.I)
 _END_OF_MESSAGE = re.compile(r"-?\s*$|-\}|\{[1-5S]:")
 _FULL_LINE = 65
-_BALANCE = mt940.tags.OpeningBalance()
-_ENTRY = mt940.tags.StatementGLS()  # It lets a reference run past 16 characters, as a UTR of 22 does.
+_BALANCE = re.compile(r"(?P<mark>[CD])(?P<value_date>\d{6})(?P<currency>.{3})(?P<amount>[0-9,]{0,16})", re.I)
+_ENTRY = re.compile(
+    r"(?P<value_date>\d{6})(?P<entry_date>(?:\d\d|\s\s){0,2})(?P<mark>R?[CD])"
+    r"[A-Z]?[\n ]?"  # the funds code
+    r"(?P<amount>[\d,]{1,15})"
+    r"(?:[A-Z][A-Z0-9 ]{3})?"  # the transaction type
+    r"(?P<reference>(?:(?!//).)*)"  # SWIFT allows 16 characters, but a UTR can have 22.
+    r"(?://(?P<bank_reference>.{0,23}))?\n?(?P<details>.*)$",
+    re.I,
+)
+_ACROSS_NEW_YEAR = timedelta(days=330)
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,20 +105,32 @@ def _sections(fields: Iterator[_Field]) -> Iterator[Entry | Section]:
         raise BadFile("This statement has no closing balance (:62). The file may be cut short.", opening[0])
 
 
-def _parse(tag: mt940.tags.Tag, field: _Field) -> tuple[dict[str, str], dict[str, Any]]:
-    """The field's parts as they are written, and what the library makes of them."""
+def _match(pattern: re.Pattern[str], field: _Field) -> tuple[dict[str, str], date]:
+    """The field's parts, and its date: the entry date if it has one, and otherwise the value date."""
     text = _PADDING.sub(r"\1", "\n".join(line.strip() for line in field.lines))
-    match = tag.re.match(text)
+    match = pattern.match(text)
     # A decimal point, where MT940 has a comma, would pass for the end of the amount.
     if match is None or text[match.end("amount") :].startswith("."):
         raise BadFile(f"{text[:60]!r} is not a :{field.tag}: field.", field.row)
-    parts = match.groupdict()
-    if parts["month"] == "02" and parts["day"] in ("29", "30"):  # Interest counts every month as 30 days.
-        parts["day"] = str(monthrange(2000 + int(parts["year"]), 2)[1])
-    try:
-        return match.groupdict(""), tag(mt940.models.Transactions(), parts)
-    except (ValueError, ArithmeticError) as error:
-        raise BadFile(f"{text[:60]!r} has a date or an amount that cannot be read.", field.row) from error
+    parts = match.groupdict("")
+    with suppress(ValueError):
+        if parts["amount"].replace(",", "", 1).isdigit():
+            return parts, _date(parts["value_date"], parts.get("entry_date", ""))
+    raise BadFile(f"{text[:60]!r} has a date or an amount that cannot be read.", field.row)
+
+
+def _date(value_date: str, entry_date: str) -> date:
+    """From YYMMDD and an optional MMDD, which may be in the year before or after."""
+    year, month, day = 2000 + int(value_date[:2]), int(value_date[2:4]), int(value_date[4:])
+    if month == 2 and day in (29, 30):  # Interest counts every month as 30 days.
+        day = monthrange(year, 2)[1]
+    valued = date(year, month, day)
+    if not (len(entry_date) == 4 and entry_date.isdigit()):
+        return valued
+    entered = date(year, int(entry_date[:2]), int(entry_date[2:]))
+    if abs(entered - valued) >= _ACROSS_NEW_YEAR:
+        return entered.replace(year=year + (1 if entered < valued else -1))
+    return entered
 
 
 def _paise(parts: dict[str, str], row: int) -> int:
@@ -119,23 +138,22 @@ def _paise(parts: dict[str, str], row: int) -> int:
     with at_row(row):
         require_rupees(parts.get("currency", ""))
         paise = read_paise(parts["amount"].replace(",", "."), ".")
-    return paise if parts["status"].upper() in ("C", "RD") else -paise
+    return paise if parts["mark"].upper() in ("C", "RD") else -paise
 
 
 def _balance(field: _Field) -> tuple[date, int]:
-    parts, values = _parse(_BALANCE, field)
-    return _plain(values["opening_balance"].date), _paise(parts, field.row)
+    parts, day = _match(_BALANCE, field)
+    return day, _paise(parts, field.row)
 
 
 def _entry(field: _Field) -> Entry:
-    parts, values = _parse(_ENTRY, field)
-    day = _plain(values.get("entry_date") or values["date"])
-    references = parts["customer_reference"].strip(), parts["bank_reference"].strip()
-    return Entry(field.row, day, _paise(parts, field.row), unwrap([parts["extra_details"]]), references)
+    parts, day = _match(_ENTRY, field)
+    references = parts["reference"].strip(), parts["bank_reference"].strip()
+    return Entry(field.row, day, _paise(parts, field.row), unwrap([parts["details"]]), references)
 
 
 def _unfolded(lines: list[str]) -> Iterator[str]:
-    """A line of the full length was cut there, and not at a space."""
+    """A full-length line was wrapped at the limit, not at a space, so it is joined to the next."""
     text = ""
     for line in lines:
         text += line
@@ -143,7 +161,3 @@ def _unfolded(lines: list[str]) -> Iterator[str]:
             yield text
             text = ""
     yield text
-
-
-def _plain(day: date) -> date:
-    return date(day.year, day.month, day.day)
