@@ -50,6 +50,17 @@ def test_a_character_at_the_edge_of_the_sample_does_not_change_the_encoding(file
     assert cells_of(file)[-1] == ["₹" * 99]
 
 
+@pytest.mark.parametrize("text", ["₹ A", "NEFT ₹ 500", "x€123", "ÉCOLE123"])
+def test_utf_8_that_looks_like_noise_is_not_taken_for_a_code_page(file, text):
+    file.write_text(f"Date\tNarration\tAmount\n02/12/2026\t{text}\t65309.56\n", "utf-8")
+    assert cells_of(file)[1] == ["02/12/2026", text, "65309.56"]
+
+
+def test_a_file_that_is_ascii_for_the_whole_sample_is_read_as_utf_8(file):
+    file.write_text("a,b\n" * HEAD_BYTES + "₹5,é\n", "utf-8")
+    assert cells_of(file)[-1] == ["₹5", "é"]
+
+
 def test_a_page_saved_as_xls_reads_as_its_table(file):
     file.write_text(
         "<html><style>td {}</style><h1>Account 12</h1><table><tr><th colspan=2>A &amp; B<th>C</tr>"
