@@ -4,14 +4,11 @@ import asyncio
 import html
 import re
 from dataclasses import dataclass
-from string import Formatter
 from typing import Any
 from urllib.parse import urljoin
 
 from ekbaar.app.api.admission import LoadShedder
 from ekbaar.app.api.server import listen, serving
-from ekbaar.app.pay_page.screens import Stage
-from ekbaar.app.pay_page.words import WORDS
 from ekbaar.infra.db.pool import DatabaseBusy, DatabaseUnavailable
 from tests.market import BUYER, MINUTE, eventually, order
 
@@ -71,7 +68,7 @@ async def test_a_pay_url_shows_its_own_checkout_as_text_and_is_kept_private(mark
     assert await attempts(market, mine) == []
 
     hindi = {"Accept-Language": "ta-IN, hi;q=0.9, en;q=0.8"}
-    assert (await visit(market, mine["pay_url"], headers=hindi)).heading == WORDS["choosing"].hindi
+    assert (await visit(market, mine["pay_url"], headers=hindi)).heading == "भुगतान का तरीका चुनें"
     assert (await visit(market, f"{mine['pay_url']}?lang=en", headers=hindi)).heading == "Choose how to pay"
 
 
@@ -140,7 +137,7 @@ async def test_only_methods_that_work_now_are_offered(open_market):
     await market.pay()  # uses up the calls that UPI needs
     page = await tap(market, checkout, "upi_intent", seen=0)
     assert page.methods == ["card", "netbanking"]
-    assert WORDS["refused"].english in page.text
+    assert "We could not start that payment. Please choose another way to pay." in page.text
 
     await market.fault("order", "http_500")
     page = await tap(market, checkout, "card", seen=0)
@@ -179,6 +176,7 @@ async def test_a_closed_checkout_says_what_became_of_the_money(market):
     await market.post(f"/payments/{payment['id']}/decline")
     await market.wait()
     assert "has been refunded in full" in (await visit(market, expired["pay_url"])).text
+    assert "इसके पूरे पैसे लौटा दिए गए हैं।" in (await visit(market, f"{expired['pay_url']}?lang=hi")).text
 
 
 async def test_only_a_dev_stack_links_to_the_sandbox(market):
@@ -202,13 +200,6 @@ async def test_in_an_outage_the_buyer_is_told_not_to_pay_again(market, monkeypat
     assert (page.status, "do not pay again" in page.text) == (503, True)
 
 
-def test_every_stage_has_a_heading_and_both_languages_fill_the_same_blanks():
-    assert set(Stage) <= set(WORDS)
-    for phrase in WORDS.values():
-        english, hindi = ({name for _, name, _, _ in Formatter().parse(text) if name} for text in phrase)
-        assert english == hindi, phrase
-
-
 async def test_a_buyer_who_meets_a_rush_is_told_in_words_to_wait(market, monkeypatch):
     checkout, services = await market.checkout(), market.stack.services
 
@@ -216,14 +207,15 @@ async def test_a_buyer_who_meets_a_rush_is_told_in_words_to_wait(market, monkeyp
         raise DatabaseBusy
 
     monkeypatch.setattr(services.attempts, "pay", busy)
-    assert WORDS["too_soon"].english in (await tap(market, checkout, "card", seen=0)).text
+    page = await tap(market, checkout, "card", seen=0)
+    assert "We could not start that payment. Please wait a minute, and try again." in page.text
 
     monkeypatch.setattr(services.checkouts, "get_for_buyer", busy)
     pages = [await visit(market, f"{checkout['pay_url']}?lang=hi")]
     monkeypatch.setattr(LoadShedder, "_cause_to_shed", lambda *_: "too many requests are in progress")
     pages += [await visit(market, f"{checkout['pay_url']}?lang=hi", method) for method in ("GET", "POST")]
     for page in pages:
-        assert (page.status, page.heading) == (503, WORDS["outage"].hindi)
+        assert (page.status, page.heading) == (503, "अभी हम आपका भुगतान नहीं दिखा पा रहे हैं")
         assert page.headers["Content-Type"].startswith("text/html")
         assert (int(page.headers["Retry-After"]) >= 2, page.headers["Cache-Control"]) == (True, "no-store")
 

@@ -13,9 +13,9 @@ from litestar import MediaType, Response
 from markupsafe import Markup
 
 from ekbaar.app.api.request import ApiRequest
-from ekbaar.app.pay_page.words import WORDS
+from ekbaar.app.pay_page.labels import HEADINGS, METHOD_HINTS, METHOD_NAMES
+from ekbaar.app.pay_page.translations import LANGUAGE_NAMES, SOURCE_LANGUAGE, TRANSLATIONS
 from ekbaar.core.clock import IST
-from ekbaar.core.languages import Language
 from ekbaar.core.money import format_paise
 from ekbaar.providers.interface.gateway import GatewayNextAction
 from ekbaar.providers.toolkit.upi_apps import UPI_APPS
@@ -36,15 +36,15 @@ _UPI_SCHEMES = " ".join(
 )
 
 
-def language_of(request: ApiRequest) -> Language:
-    """The link's, or else the buyer's last choice, or else the first of the browser's that we speak."""
+def language_of(request: ApiRequest) -> str:
+    """From the link, or else the cookie, or else the first in `Accept-Language` that has a catalogue."""
     accepted = request.headers.get("accept-language", "").split(",")
-    wishes = [
+    preferences = [
         request.query_params.get("lang"),
         request.cookies.get(LANGUAGE_COOKIE),
         *(each.partition(";")[0].partition("-")[0].strip().lower() for each in accepted),
     ]
-    return next((Language(wish) for wish in wishes if wish in list(Language)), Language.ENGLISH)
+    return next((each for each in preferences if each and each in TRANSLATIONS), SOURCE_LANGUAGE)
 
 
 def render(
@@ -59,7 +59,7 @@ def render(
     html = _TEMPLATES.get_template(template).render(
         shop=request.services.settings.shop_name,
         language=language,
-        say=lambda name, **blanks: WORDS[name].say(language, **blanks),
+        _=TRANSLATIONS[language].gettext,
         when=partial(_when, language),
         nonce=nonce,
         handover=handover,
@@ -74,7 +74,7 @@ def render(
 
 def error_page(request: ApiRequest, status: int, retry_after: str | None) -> Response[str]:
     page = render(
-        request, "error.html", {"trouble": "outage" if status >= 500 else "bad_link"}, status=status
+        request, "error.html", {"is_outage": status >= 500}, status=status
     )
     if retry_after:
         page.set_header("Retry-After", retry_after)
@@ -112,7 +112,7 @@ def content_security_policy(nonce: str, handover: GatewayNextAction | None) -> s
     return "; ".join(f"{directive} {sources}" for directive, sources in policy.items())
 
 
-def _when(language: Language, instant: datetime, pattern: str) -> str:
+def _when(language: str, instant: datetime, pattern: str) -> str:
     return format_datetime(instant.astimezone(IST), pattern, locale=f"{language}_IN") + " IST"
 
 
@@ -137,4 +137,10 @@ _TEMPLATES = jinja2.Environment(
     auto_reload=False,
 )
 _TEMPLATES.filters |= {"rupees": format_paise, "qr_code": _qr_code}
-_TEMPLATES.globals["static"] = _static_files()
+_TEMPLATES.globals.update(
+    static=_static_files(),
+    HEADINGS=HEADINGS,
+    LANGUAGE_NAMES=LANGUAGE_NAMES,
+    METHOD_HINTS=METHOD_HINTS,
+    METHOD_NAMES=METHOD_NAMES,
+)

@@ -23,6 +23,7 @@ from ekbaar.app.pay_page.screens import (
     version_of,
 )
 from ekbaar.core.errors import ApiError, Invalid, TooManyRequests, Unavailable
+from ekbaar.app.pay_page.translations import TRANSLATIONS
 from ekbaar.core.methods import Method
 from ekbaar.payments.aggregate import CheckoutAggregate
 from ekbaar.payments.buyer_messages import buyer_message
@@ -169,7 +170,7 @@ async def _facts(request: ApiRequest, aggregate: CheckoutAggregate, screen: Scre
         "checkout": aggregate.checkout,
         "screen": screen,
         "payment": payment and payment_view(aggregate, payment, services.settings),
-        "message": partial(buyer_message, aggregate, language=language_of(request)),
+        "message": partial(buyer_message, aggregate, gettext=TRANSLATIONS[language_of(request)].gettext),
         "extras": refunded_extras(aggregate),
         "is_in_doubt": bool(in_doubt(aggregate)),
         "methods": [method for method in Method if method in working],
@@ -180,7 +181,7 @@ async def _facts(request: ApiRequest, aggregate: CheckoutAggregate, screen: Scre
         "seen": len(aggregate.all(Payment)),
         "link": partial(_link, request, aggregate, "", **shown),
         "news_link": news_link if may_change(aggregate, screen) else "",
-        "rehearsal_link": _rehearsal_link(request, aggregate, screen),
+        "sandbox_link": _sandbox_link(request, aggregate, screen),
     }
 
 
@@ -190,7 +191,7 @@ def _app_links(request: ApiRequest, screen: Screen) -> dict[str, str]:
     return app_links(handover) if handover and _IOS.search(request.headers.get("user-agent", "")) else {}
 
 
-def _rehearsal_link(request: ApiRequest, aggregate: CheckoutAggregate, screen: Screen) -> str | None:
+def _sandbox_link(request: ApiRequest, aggregate: CheckoutAggregate, screen: Screen) -> str | None:
     """Where a person can play the buyer's bank. Only a dev stack has such a place."""
     unsettled = in_doubt(aggregate)
     if request.sandbox_bank_url is None or not unsettled or aggregate.successful_payment:

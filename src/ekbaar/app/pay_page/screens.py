@@ -5,7 +5,6 @@ from datetime import datetime
 from enum import StrEnum
 from hashlib import sha256
 
-from ekbaar.core.languages import Language
 from ekbaar.core.methods import Method
 from ekbaar.payments.aggregate import CheckoutAggregate
 from ekbaar.payments.buyer_messages import buyer_message
@@ -111,6 +110,6 @@ def version_of(aggregate: CheckoutAggregate, screen: Screen) -> str:
         screen.stage,
         aggregate.checkout.admit_at,
         screen.payment and screen.payment.id,
-        [buyer_message(aggregate, each, Language.ENGLISH) for each in aggregate.all(Payment)],
+        [buyer_message(aggregate, each) for each in aggregate.all(Payment)],
     )
     return sha256(repr(facts).encode()).hexdigest()[:16]

@@ -1,0 +1,38 @@
+"""The English text for each stage and payment method. Templates translate it when they show it."""
+
+from ekbaar.app.pay_page.screens import Stage
+from ekbaar.core.methods import Method
+
+
+def _(message: str) -> str:
+    """Only marks the message for `pybabel extract`."""
+    return message
+
+
+HEADINGS = {
+    Stage.QUEUING: _("You are in the queue"),
+    Stage.CHOOSING: _("Choose how to pay"),
+    Stage.UPI_APP: _("Pay in your UPI app"),
+    Stage.UPI_QR: _("Scan to pay"),
+    Stage.HANDED_OVER: _("Waiting for your payment"),
+    Stage.PROCESSING: _("Payment processing"),
+    Stage.FAILED: _("Payment not completed"),
+    Stage.PAID: _("Payment successful"),
+    Stage.LATE: _("Waiting for the shop"),
+    Stage.EXPIRED: _("This order has expired"),
+    Stage.CANCELLED: _("This order was cancelled"),
+}
+METHOD_NAMES = {
+    Method.UPI_INTENT: _("UPI app"),
+    Method.UPI_QR: _("UPI QR code"),
+    Method.CARD: _("Card"),
+    Method.NETBANKING: _("Netbanking"),
+    Method.WALLET: _("Wallet"),
+}
+METHOD_HINTS = {
+    Method.UPI_INTENT: _("Google Pay, PhonePe and others"),
+    Method.UPI_QR: _("Scan with any UPI app"),
+    Method.CARD: _("Credit or debit"),
+    Method.NETBANKING: _("On your bank's website"),
+    Method.WALLET: _("From your wallet's balance"),
+}
