@@ -37,7 +37,9 @@ def _sentences(aggregate: CheckoutAggregate, payment: Payment, _: Callable[[str]
         if is_open:
             yield _("You can try again.")
     elif aggregate.successful_payment:
-        yield _("Your order is paid, so do not pay again. If this payment went through too, we will refund it.")
+        yield _(
+            "Your order is paid, so do not pay again. If this payment went through too, we will refund it."
+        )
     elif (
         payment.status is PaymentStatus.PENDING
         and not payment.next_action_issued

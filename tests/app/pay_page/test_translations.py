@@ -42,7 +42,9 @@ def test_a_catalogue_keeps_no_message_that_is_not_in_use(catalogue, messages_in_
 
 
 def test_a_translation_has_the_placeholders_of_its_english(catalogue):
-    assert [each.id for each in catalogue if each.id and placeholders(each.string) != placeholders(each.id)] == []
+    assert [
+        each.id for each in catalogue if each.id and placeholders(each.string) != placeholders(each.id)
+    ] == []
 
 
 def test_each_language_has_its_own_name_and_an_indian_locale_for_dates():

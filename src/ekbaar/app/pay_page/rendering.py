@@ -73,9 +73,7 @@ def render(
 
 
 def error_page(request: ApiRequest, status: int, retry_after: str | None) -> Response[str]:
-    page = render(
-        request, "error.html", {"is_outage": status >= 500}, status=status
-    )
+    page = render(request, "error.html", {"is_outage": status >= 500}, status=status)
     if retry_after:
         page.set_header("Retry-After", retry_after)
     return page

@@ -22,8 +22,8 @@ from ekbaar.app.pay_page.screens import (
     screen_of,
     version_of,
 )
-from ekbaar.core.errors import ApiError, Invalid, TooManyRequests, Unavailable
 from ekbaar.app.pay_page.translations import TRANSLATIONS
+from ekbaar.core.errors import ApiError, Invalid, TooManyRequests, Unavailable
 from ekbaar.core.methods import Method
 from ekbaar.payments.aggregate import CheckoutAggregate
 from ekbaar.payments.buyer_messages import buyer_message

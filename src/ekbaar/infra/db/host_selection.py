@@ -18,7 +18,12 @@ from weakref import WeakKeyDictionary
 import asyncpg
 import structlog
 
-from ekbaar.infra.db.connections import AWAIT_STANDBY, CancelledWaitListener, DirectConnection, PoolerConnection
+from ekbaar.infra.db.connections import (
+    AWAIT_STANDBY,
+    CancelledWaitListener,
+    DirectConnection,
+    PoolerConnection,
+)
 from ekbaar.infra.db.urls import TLS_ADVICE, InvalidUrl, url_for_each_host, verified
 
 log = structlog.get_logger()
@@ -111,7 +116,9 @@ class HostSelector:
             self._reasons = reasons
             log.warning("no database host can be used", reasons=reasons)
         usual = (OSError, asyncpg.ReadOnlySQLTransactionError)  # of a host that is down, and of a standby
-        return min(errors, key=lambda error: (not isinstance(error, CommitUnconfirmed), isinstance(error, usual)))
+        return min(
+            errors, key=lambda error: (not isinstance(error, CommitUnconfirmed), isinstance(error, usual))
+        )
 
     async def _probe(self, url: str) -> _Candidate:
         try:
