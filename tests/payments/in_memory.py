@@ -66,7 +66,9 @@ class InMemoryCheckout:
         )
         self.id = start.payment_id
         self.run(
-            lambda change: attempts.offer(change, self.id, Order("o"), GatewayNextAction("upi", "upi://pay"))
+            lambda change: attempts.record_next_action(
+                change, self.id, Order("o"), GatewayNextAction("upi", "upi://pay")
+            )
         )
 
     def now(self):

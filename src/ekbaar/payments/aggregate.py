@@ -71,7 +71,7 @@ class Remainder(Struct, frozen=True):
         return self.refundable_paise + self.discount_paise - self.fees_paise
 
 
-_NONE: dict[type[Record], dict[object, Record]] = {kind: {} for kind in KEYS}
+_EMPTY: dict[type[Record], dict[object, Record]] = {kind: {} for kind in KEYS}
 
 
 class CheckoutAggregate:
@@ -82,7 +82,7 @@ class CheckoutAggregate:
     checkout: Checkout
 
     def __init__(self) -> None:
-        self._records = _NONE.copy()
+        self._records = _EMPTY.copy()
         self._unshared: set[type[Record]] = set()
 
     @staticmethod
@@ -93,11 +93,11 @@ class CheckoutAggregate:
         return aggregate
 
     def copy(self) -> "CheckoutAggregate":
-        twin = CheckoutAggregate()
-        twin._records.update(self._records)
-        twin.checkout = self.checkout
+        copy = CheckoutAggregate()
+        copy._records.update(self._records)
+        copy.checkout = self.checkout
         self._unshared.clear()
-        return twin
+        return copy
 
     def put(self, record: Record) -> None:
         kind = type(record)
@@ -139,7 +139,7 @@ class CheckoutAggregate:
     def successful_payment(self) -> Payment | None:
         return next((each for each in self.all(Payment) if each.status is PaymentStatus.SUCCEEDED), None)
 
-    def last_of_request(self, payment_id: str) -> Payment:
+    def final_attempt(self, payment_id: str) -> Payment:
         """The attempt that a request ended on, if it moved from one aggregator to another."""
         payment = self.get(Payment, payment_id)
         while payment.replaced_by:
@@ -203,7 +203,7 @@ class CheckoutAggregate:
         at_stake_paise = min(sum(each.at_stake_paise for each in disputes), payment.amount_paise)
         return max(at_stake_paise, sum(each.taken_paise for each in disputes))
 
-    def free_paise(self, payment: Payment) -> int:
+    def unclaimed_paise(self, payment: Payment) -> int:
         """Captured, and claimed by no refund or dispute. Negative if together they claim too much."""
         if not payment.is_captured:
             return 0
@@ -215,9 +215,9 @@ class CheckoutAggregate:
     def remainders(self) -> dict[str, Remainder]:
         """By seller order."""
         fees: dict[str | None, int] = defaultdict(int)
-        for borne in self.all(Deduction):
-            if borne.kind == "sale":
-                fees[borne.seller_order_id] += borne.paise
+        for deduction in self.all(Deduction):
+            if deduction.kind == "sale":
+                fees[deduction.seller_order_id] += deduction.paise
         left = {
             order.id: Remainder(
                 order.amount_paise - order.discount_paise, order.discount_paise, fees[order.id], 0

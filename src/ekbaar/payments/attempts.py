@@ -19,7 +19,7 @@ from ekbaar.payments.records import Cause, Checkout, Payment, PaymentStatus
 from ekbaar.payments.requests import DirectPayRequest, PayRequest, fingerprint, without_buyer
 from ekbaar.payments.rules import attempts, captures, checkouts
 from ekbaar.payments.rules.attempts import Start
-from ekbaar.payments.screening import Barred, Screening
+from ekbaar.payments.screening import Blocked, Screening
 from ekbaar.payments.unit_of_work import CheckoutUnitOfWork, Decided, Rule
 from ekbaar.payments.views import PaymentView, pay_url, payment_view
 from ekbaar.payments.waiting_room import WaitingRoom
@@ -33,7 +33,7 @@ from ekbaar.providers.routing import Router
 _PAUSES_WHILE_IN_PROGRESS = (0.02, 0.04, 0.08, 0.16, *[0.25] * 32)
 
 
-class Paying(Struct, frozen=True):
+class PayResult(Struct, frozen=True):
     payment: PaymentView
     is_replay: bool
 
@@ -57,23 +57,23 @@ class Attempts:
         self._room = room
         self._customers = customers
 
-    async def pay(self, application: str, key: str, checkout_id: str, request: PayRequest) -> Paying:
+    async def pay(self, application: str, key: str, checkout_id: str, request: PayRequest) -> PayResult:
         keyed = IdempotencyKey(key, application, fingerprint("pay", checkout_id, request))
         return await self._pay(
             checkout_id,
             request,
-            await self._screening.of_checkout(checkout_id, request.method),
+            await self._screening.screen_checkout(checkout_id, request.method),
             lambda rule: self._unit_of_work.change(Checkout, checkout_id, Cause.REQUEST, rule, keyed),
         )
 
-    async def pay_directly(self, application: str, key: str, request: DirectPayRequest) -> Paying:
+    async def pay_directly(self, application: str, key: str, request: DirectPayRequest) -> PayResult:
         keyed = IdempotencyKey(key, application, fingerprint("pay directly", without_buyer(request)))
         draft = checkouts.draft_own_goods(request, self._runtime, self._settings)
-        if turn := await self._room.reserve_slot(request.order_id):
-            raise NotAdmitted(turn, self._runtime.now())
+        if admit_at := await self._room.reserve_slot(request.order_id):
+            raise NotAdmitted(admit_at, self._runtime.now())
 
         def for_this_order(rule: Rule[Start], change: CheckoutChange) -> Start:
-            if not change.earlier_result():
+            if not change.replayed_id():
                 checkouts.require_same_order(change, draft, on_any_device=True)
             elif not change.aggregate.checkout.has_buyer_of(draft.checkout, on_any_device=True):
                 raise KeyReused
@@ -82,7 +82,7 @@ class Attempts:
         return await self._pay(
             draft.checkout,
             PayRequest(method=request.method),
-            await self._screening.of_draft(draft.checkout, request.method),
+            await self._screening.screen_draft(draft.checkout, request.method),
             lambda rule: self._unit_of_work.open(draft, partial(for_this_order, rule), keyed),
         )
 
@@ -99,19 +99,19 @@ class Attempts:
         self,
         checkout: Checkout | str,
         request: PayRequest,
-        barred: Barred | None,
+        blocked: Blocked | None,
         run: Callable[[Rule[Start]], Awaitable[Decided[Start]]],
-    ) -> Paying:
+    ) -> PayResult:
         usual = await self._customers.usual_provider(checkout) if request.method is Method.CARD else None
         reservation = RouteReservation(self._router, request.method, usual)
         try:
             # Like having no route, a verdict refuses only a request that turns out to need a new attempt.
-            route = barred.refusal if barred else await reservation.reserve_next()
+            route = blocked.error if blocked else await reservation.reserve_next()
             started = await run(lambda change: attempts.start(change, request, route))
         except Exception as error:
             await reservation.give_back()
-            if barred and error is barred.refusal:
-                await self._screening.record(barred)
+            if blocked and error is blocked.error:
+                await self._screening.record(blocked)
             raise
         else:
             start = started.result
@@ -122,7 +122,7 @@ class Attempts:
                 aggregate = await self._await_first_request(started.aggregate, start.payment_id)
         finally:
             reservation.release()
-        return Paying(self._view(aggregate, aggregate.last_of_request(start.payment_id).id), start.is_replay)
+        return PayResult(self._view(aggregate, aggregate.final_attempt(start.payment_id).id), start.is_replay)
 
     async def _obtain_handover(
         self, aggregate: CheckoutAggregate, payment_id: str, reservation: RouteReservation
@@ -139,11 +139,11 @@ class Attempts:
             order = None
             try:
                 order = await connector.create_order(asked)
-                handover, upi_refusal = await get_next_action(connector, asked, order)
+                next_action, upi_refusal = await get_next_action(connector, asked, order)
             except ProviderError as error:
                 route = await reservation.reserve_next()
                 give_up = partial(
-                    attempts.give_up, payment_id=attempt.id, order=order, error=error, route=route
+                    attempts.fail_over, payment_id=attempt.id, order=order, error=error, route=route
                 )
                 given_up = await self._unit_of_work.change(Payment, attempt.id, Cause.REPLY, give_up)
                 attempt, aggregate = given_up.result, given_up.aggregate
@@ -151,14 +151,16 @@ class Attempts:
                 reservation.release()
                 if upi_refusal:
                     await self._router.note_upi_disabled(attempt.provider)
-                offer = partial(attempts.offer, payment_id=attempt.id, order=order, handover=handover)
+                offer = partial(
+                    attempts.record_next_action, payment_id=attempt.id, order=order, next_action=next_action
+                )
                 return (await self._unit_of_work.change(Payment, attempt.id, Cause.REPLY, offer)).aggregate
         await reservation.give_back()
         return aggregate
 
     async def _await_first_request(self, aggregate: CheckoutAggregate, payment_id: str) -> CheckoutAggregate:
         for pause_seconds in _PAUSES_WHILE_IN_PROGRESS:
-            if aggregate.last_of_request(payment_id).status is not PaymentStatus.CREATED:
+            if aggregate.final_attempt(payment_id).status is not PaymentStatus.CREATED:
                 return aggregate
             await asyncio.sleep(pause_seconds)
             aggregate = await self._unit_of_work.read(Payment, payment_id)

@@ -19,7 +19,7 @@ from ekbaar.infra.events.outbox import Event, EventType
 from ekbaar.ledger.journals import Journal, Line, net_lines
 from ekbaar.payments.aggregate import CheckoutAggregate, R, Record, key_of
 from ekbaar.payments.errors import KeyReused
-from ekbaar.payments.event_ids import id_of_event
+from ekbaar.payments.event_ids import event_id_for
 from ekbaar.payments.records import (
     MOVES,
     Cause,
@@ -57,7 +57,7 @@ class CaseType(StrEnum):
 @dataclass(frozen=True, slots=True)
 class Policy:
     settings: Settings
-    closers: frozenset[str]  # the aggregators that can close an order
+    order_closing_providers: frozenset[str]  # the aggregators that can close an order
 
 
 class IdempotencyKey(Struct, frozen=True):
@@ -66,7 +66,7 @@ class IdempotencyKey(Struct, frozen=True):
     fingerprint: str  # of the request that it came with
 
 
-def began_by(aggregate: CheckoutAggregate, record: Record) -> str | None:
+def request_id_of(aggregate: CheckoutAggregate, record: Record) -> str | None:
     """The id of the request that began the payment which this is, or which it takes money back from."""
     if isinstance(record, Refund | Dispute):
         record = aggregate.get(Payment, record.payment_id)
@@ -89,7 +89,7 @@ class CheckoutChange:
     journals: list[Journal] = field(default_factory=list)
     events: list[Event] = field(default_factory=list)
     cases: list[Case | CaseClosure] = field(default_factory=list)
-    sightings: list[BreakerSample] = field(default_factory=list)
+    breaker_samples: list[BreakerSample] = field(default_factory=list)
 
     def add(self, record: R) -> R:
         self.aggregate.put(record)
@@ -101,7 +101,9 @@ class CheckoutChange:
         updated = replace(current, **fields)
         return current if updated == current else self.add(updated)
 
-    def move(self, payment: Payment, status: PaymentStatus, detail: str | None, **fields: Any) -> Payment:
+    def transition(
+        self, payment: Payment, status: PaymentStatus, detail: str | None, **fields: Any
+    ) -> Payment:
         payment = self.aggregate.get(Payment, payment.id)
         if status not in MOVES[payment.status]:
             raise ValueError(f"payment {payment.id} cannot go from {payment.status} to {status}")
@@ -147,10 +149,10 @@ class CheckoutChange:
         record = self.aggregate.get(type(record), record.id)
         self.events.append(
             Event(
-                id=id_of_event(event_type, self.aggregate, record),
+                id=event_id_for(event_type, self.aggregate, record),
                 type=event_type,
                 checkout_id=self.aggregate.checkout.id,
-                request_id=began_by(self.aggregate, record),
+                request_id=request_id_of(self.aggregate, record),
                 created_at=self.now,
                 data=view(self.aggregate, record, self.policy.settings),
             )
@@ -183,7 +185,7 @@ class CheckoutChange:
     def close_case(self, kind: CaseType, subject: str, resolution: str) -> None:
         self.cases.append(CaseClosure(kind=kind, subject=subject, closed_at=self.now, resolution=resolution))
 
-    def earlier_result(self) -> str | None:
+    def replayed_id(self) -> str | None:
         """The id of what this request's idempotency key made, if it has been here before."""
         if self.key is None or self.key_use is None:
             return None

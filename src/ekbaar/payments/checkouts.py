@@ -48,7 +48,7 @@ class Checkouts:
         sellers = await self._sellers.find({order.seller_id for order in request.seller_orders})
         draft = checkouts.draft(request, sellers, self._runtime, self._settings)
         if turn := await self._room.reserve_slot(request.order_id):
-            checkouts.hold_until(draft, turn)
+            checkouts.delay_admission(draft, turn)
         opened = await self._unit_of_work.open(
             draft, lambda change: checkouts.require_same_order(change, draft)
         )

@@ -160,10 +160,10 @@ class Disputes:
         dispute = aggregate.get(Dispute, claim.id)
         payment = aggregate.get(Payment, dispute.payment_id)
         asked_at = self._runtime.now()
-        report = await claim.connector.check_dispute(payment.order_at_provider, dispute.provider_dispute_id)
+        update = await claim.connector.check_dispute(payment.order_at_provider, dispute.provider_dispute_id)
 
         def rule(change: CheckoutChange) -> Answer | None:
-            results.apply(change, payment.attempt_id, ReceivedUpdate(report, asked_at))
+            results.apply(change, payment.attempt_id, ReceivedUpdate(update, asked_at))
             return disputes.finish_check(change, claim.id, claim.lease)
 
         return dispute, (await self._unit_of_work.change(Dispute, claim.id, Cause.STATUS_CHECK, rule)).result

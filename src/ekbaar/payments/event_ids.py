@@ -7,7 +7,7 @@ from ekbaar.payments.records import Checkout, Dispute, Payment, Refund
 from ekbaar.providers.interface.gateway import RefundState
 
 
-def id_of_event(event_type: EventType, aggregate: CheckoutAggregate, record: Record) -> str:
+def event_id_for(event_type: EventType, aggregate: CheckoutAggregate, record: Record) -> str:
     match record:
         case Payment() if event_type is EventType.PAYMENT_SUCCEEDED:
             # An order is fulfilled once, though it be opened again after a restore and another payment pay it.
@@ -17,10 +17,10 @@ def id_of_event(event_type: EventType, aggregate: CheckoutAggregate, record: Rec
             return event_id(event_type, record.attempt_id, record.charge_id)
         case Refund():
             # The aggregator remembers each try's reference, even if the refund has been given another id.
-            tries = aggregate.attempts_of(record)
-            paid = [each for each in tries if each.state is RefundState.SUCCEEDED]
+            attempts = aggregate.attempts_of(record)
+            paid = [each for each in attempts if each.state is RefundState.SUCCEEDED]
             return event_id(
-                event_type, (paid or tries)[-1].reference if tries else record.id, record.payout_id
+                event_type, (paid or attempts)[-1].reference if attempts else record.id, record.payout_id
             )
         case Dispute():
             attempt_id = aggregate.get(Payment, record.payment_id).attempt_id

@@ -18,10 +18,10 @@ def capture(aggregate: CheckoutAggregate, paid_from: str) -> list[Line]:
     ]
 
 
-def withheld(aggregate: CheckoutAggregate, assessments: Iterable[Deduction]) -> list[Line]:
+def withheld(aggregate: CheckoutAggregate, deductions: Iterable[Deduction]) -> list[Line]:
     """Commission and tax. A refund's levies are negative, and so give them back."""
     lines = []
-    for each in assessments:
+    for each in deductions:
         lines.append(debit(_earner(aggregate.get(SellerOrder, each.seller_order_id or "")), each.paise))
         lines += [credit(levy.head.account, levy.paise) for levy in each.levies]
     return lines

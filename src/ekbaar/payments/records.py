@@ -220,7 +220,7 @@ class Source(StrEnum):
     DISPUTE = "dispute"  # the aggregator's way of paying a dispute, which is booked in its place
 
 
-class Wait(StrEnum):
+class WaitReason(StrEnum):
     """The reasons for a refund to be pending that rules act on. Any other is the code of its last error."""
 
     SENDING = "sending"  # for the first time that could have an effect

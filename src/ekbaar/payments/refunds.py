@@ -25,7 +25,7 @@ from ekbaar.providers.toolkit.transport import Endpoint
 
 
 @dataclass(frozen=True, slots=True)
-class Refunding:
+class RefundResult:
     refund: RefundView
     is_replay: bool
 
@@ -39,12 +39,14 @@ class Refunds:
         self._jobs = jobs
         self._gate = FreezeGate(jobs.database, runtime)
 
-    async def create(self, application: str, key: str, payment_id: str, request: RefundRequest) -> Refunding:
+    async def create(
+        self, application: str, key: str, payment_id: str, request: RefundRequest
+    ) -> RefundResult:
         keyed = IdempotencyKey(key, application, fingerprint("refund", payment_id, request))
         rule = partial(requesting.request_refund, payment_id=payment_id, request=request)
         asked = await self._unit_of_work.change(Payment, payment_id, Cause.REQUEST, rule, keyed)
         refund_id, is_replay = asked.result
-        return Refunding(_view(asked.aggregate, refund_id), is_replay)
+        return RefundResult(_view(asked.aggregate, refund_id), is_replay)
 
     async def get(self, refund_id: str) -> RefundView:
         return _view(await self._unit_of_work.read(Refund, refund_id), refund_id)
@@ -127,28 +129,28 @@ class Refunds:
 
     async def _work(self, claim: Claim[GatewayConnector]) -> None:
         if (freeze_state := await self._gate.read_state()).is_frozen:
-            hand_back = partial(sending.hand_back, refund_id=claim.id, lease=claim.lease)
+            hand_back = partial(sending.requeue, refund_id=claim.id, lease=claim.lease)
             await self._unit_of_work.change(Refund, claim.id, Cause.TIMER, hand_back)
             return
         aggregate = await self._unit_of_work.read(Refund, claim.id)
         refund = aggregate.get(Refund, claim.id)
         payment = aggregate.get(Payment, refund.payment_id)
         try:
-            look = (
+            check = (
                 await self._look(claim, aggregate, payment)
-                if freeze_state is FreezeState.RECENTLY_LIFTED or sending.must_look_first(aggregate, refund)
+                if freeze_state is FreezeState.RECENTLY_LIFTED or sending.must_check_first(aggregate, refund)
                 else None
             )
         except ProviderError as error:
-            fail = partial(sending.fail_look, refund_id=claim.id, lease=claim.lease, error=error)
+            fail = partial(sending.fail_check, refund_id=claim.id, lease=claim.lease, error=error)
             await self._unit_of_work.change(Refund, claim.id, Cause.STATUS_CHECK, fail)
             return
 
         plan = partial(
-            sending.plan,
+            sending.prepare_send,
             refund_id=claim.id,
             lease=claim.lease,
-            look=look,
+            check=check,
             body_for=claim.connector.refund_body,
             key_lifetime=claim.connector.key_lifetime,
             returns_second_payments=claim.connector.returns_second_payments,
@@ -173,13 +175,13 @@ class Refunds:
         assert to_send.body is not None  # Only a try of our own can lack the aggregator's id.
         try:
             await self._gate.require_open()
-            report = await claim.connector.send_refund(
+            update = await claim.connector.send_refund(
                 order_id, to_send.charge_id, to_send.reference, to_send.body
             )
         except ProviderError as error:
             rule = partial(sending.fail_send, sent=to_send, lease=claim.lease, error=error)
         else:
-            rule = partial(sending.finish_send, sent=to_send, lease=claim.lease, reply=ReceivedUpdate(report))
+            rule = partial(sending.finish_send, sent=to_send, lease=claim.lease, reply=ReceivedUpdate(update))
         await self._unit_of_work.change(Refund, claim.id, Cause.REPLY, rule)
 
 

@@ -57,16 +57,16 @@ _CARD_RESULTS = f"""
 """
 
 
-class _OfCheckout(Struct, frozen=True):
+class _CheckoutPayer(Struct, frozen=True):
     checkout_id: str
     method: Method
 
 
 @dataclass(frozen=True, slots=True)
-class Barred:
+class Blocked:
     payer: Payer
     objection: RuleHit
-    refusal: ApiError
+    error: ApiError
 
 
 class Screening:
@@ -76,14 +76,14 @@ class Screening:
         self._settings = settings
         self._tries = Tries(_PAYERS, follow_guests=settings.limit_guests)
         self._engine = RiskEngine(settings.engine, settings) if settings.engine else None
-        self._noter = Batcher(self._note)
+        self._recorder = Batcher(self._record_attempts)
         self._card_reader = Batcher(self._read_card_results)
         self._record = batched_write(database, refusal_log.record)
 
-    async def of_checkout(self, checkout_id: str, method: Method) -> Barred | None:
-        return await self._screen(_OfCheckout(checkout_id, method))
+    async def screen_checkout(self, checkout_id: str, method: Method) -> Blocked | None:
+        return await self._screen(_CheckoutPayer(checkout_id, method))
 
-    async def of_draft(self, draft: Checkout, method: Method) -> Barred | None:
+    async def screen_draft(self, draft: Checkout, method: Method) -> Blocked | None:
         return await self._screen(
             Payer(
                 order_id=draft.order_id,
@@ -98,24 +98,26 @@ class Screening:
             )
         )
 
-    async def record(self, barred: Barred) -> None:
+    async def record(self, blocked: Blocked) -> None:
         """Once the request has really been refused. A replay, or a second tap, is not."""
-        await self._record(refusal_log.RiskRefusal.of(barred.payer, barred.objection, self._runtime))
+        await self._record(refusal_log.RiskRefusal.of(blocked.payer, blocked.objection, self._runtime))
 
-    async def _screen(self, asked: _OfCheckout | Payer) -> Barred | None:
-        history, now = await self._noter.submit(asked)
+    async def _screen(self, asked: _CheckoutPayer | Payer) -> Blocked | None:
+        history, now = await self._recorder.submit(asked)
         if history is None:
             return None
         hit = rules.evaluate(history, now, self._settings) or await self._card_testing(history)
         if hit is None and self._engine:
             hit = await self._engine.evaluate(history.payer)
-        return Barred(history.payer, hit, hit.as_error()) if hit else None
+        return Blocked(history.payer, hit, hit.as_error()) if hit else None
 
-    async def _note(self, asked: list[_OfCheckout | Payer]) -> list[tuple[History | None, datetime]]:
+    async def _record_attempts(
+        self, asked: list[_CheckoutPayer | Payer]
+    ) -> list[tuple[History | None, datetime]]:
         async with self._database.connection() as connection:
             now = self._runtime.now()
             histories = await self._tries.note(connection, as_json(asked), now)
-        return [(histories.get(place), now) for place in range(1, len(asked) + 1)]
+        return [(histories.get(index), now) for index in range(1, len(asked) + 1)]
 
     async def _card_testing(self, history: History) -> RuleHit | None:
         if limit := self._settings.card_declines_per_hour:

@@ -60,9 +60,9 @@ class StatusChecks:
         asked_at, order_id = self._runtime.now(), attempt.provider_order_id
         try:
             if attempt.order_state is OrderState.TO_CLOSE:
-                report = await claim.connector.close_order(attempt.id, order_id)
+                update = await claim.connector.close_order(attempt.id, order_id)
             else:
-                report = await claim.connector.check_order(
+                update = await claim.connector.check_order(
                     attempt.id, order_id, in_full=attempt.wants_full_check
                 )
         except ProviderError as error:
@@ -73,7 +73,7 @@ class StatusChecks:
             results.finish_check,
             claimed=attempt,
             lease=claim.lease,
-            received=ReceivedUpdate(report, asked_at),
+            received=ReceivedUpdate(update, asked_at),
         )
         await self._unit_of_work.change(Payment, attempt.id, cause, finish)
         return True

@@ -16,10 +16,10 @@ _PAYMENTS = Counter(
 _REFUNDS = Counter("ekbaar_refund_moves", "Refunds that reached each status.", ["provider", "status"])
 _payments = cache(_PAYMENTS.labels)
 # Its opening is told by the request, and its being paid by the payment.
-_WORTH_A_LINE = (CheckoutStatus.EXPIRED, CheckoutStatus.CANCELLED)
+_LOGGED_CHECKOUT_STATUSES = (CheckoutStatus.EXPIRED, CheckoutStatus.CANCELLED)
 
 
-def tell_moves(change: CheckoutChange) -> None:
+def log_transitions(change: CheckoutChange) -> None:
     for payment in change.aggregate.all(Payment):
         before = change.before.find(Payment, payment.id)
         for step in payment.history[len(before.history) if before else 0 :]:
@@ -33,22 +33,24 @@ def tell_moves(change: CheckoutChange) -> None:
                 provider=payment.provider,
             )
     for refund in change.aggregate.all(Refund):
-        if _has_moved(change, refund):
+        if _status_changed(change, refund):
             _REFUNDS.labels(refund.provider, refund.status).inc()
-            _tell(change, "refund", refund, refund_id=refund.id, payment_id=refund.payment_id)
+            _log(change, "refund", refund, refund_id=refund.id, payment_id=refund.payment_id)
     for dispute in change.aggregate.all(Dispute):
-        if _has_moved(change, dispute):
-            _tell(change, "dispute", dispute, dispute_id=dispute.id, payment_id=dispute.payment_id)
-    if (checkout := change.aggregate.checkout).status in _WORTH_A_LINE and _has_moved(change, checkout):
-        _tell(change, "checkout", checkout)
+        if _status_changed(change, dispute):
+            _log(change, "dispute", dispute, dispute_id=dispute.id, payment_id=dispute.payment_id)
+    if (checkout := change.aggregate.checkout).status in _LOGGED_CHECKOUT_STATUSES and _status_changed(
+        change, checkout
+    ):
+        _log(change, "checkout", checkout)
 
 
-def _has_moved(change: CheckoutChange, record: Checkout | Refund | Dispute) -> bool:
+def _status_changed(change: CheckoutChange, record: Checkout | Refund | Dispute) -> bool:
     before = change.before.find(type(record), record.id)
     return before is None or before.status is not record.status
 
 
-def _tell(change: CheckoutChange, event: str, record: Checkout | Refund | Dispute, **ids: str) -> None:
+def _log(change: CheckoutChange, event: str, record: Checkout | Refund | Dispute, **ids: str) -> None:
     log.info(event, **ids, status=record.status, cause=change.cause)
 
 

@@ -19,11 +19,11 @@ from ekbaar.infra.db.pool import Connection, Database
 from ekbaar.ledger.journals import Journal
 from ekbaar.payments import store
 from ekbaar.payments.aggregate import NAMES, CheckoutAggregate, Record
-from ekbaar.payments.change import CheckoutChange, IdempotencyKey, Policy, began_by
+from ekbaar.payments.change import CheckoutChange, IdempotencyKey, Policy, request_id_of
 from ekbaar.payments.order_limiter import NewOrderLimiter
 from ekbaar.payments.records import Cause, KeyUse
 from ekbaar.payments.rules.timers import settle
-from ekbaar.payments.transition_log import tell_moves
+from ekbaar.payments.transition_log import log_transitions
 from ekbaar.providers.routing import Router
 
 T = TypeVar("T")
@@ -63,7 +63,7 @@ class CheckoutUnitOfWork:
         aggregate = await self._reader(record_id)
         if aggregate is None or (record := aggregate.find(kind, record_id)) is None:
             raise NotFound(NAMES[kind], record_id)
-        trace_checkout(aggregate.checkout.id, began_by(aggregate, record))
+        trace_checkout(aggregate.checkout.id, request_id_of(aggregate, record))
         return aggregate
 
     def change(
@@ -104,10 +104,10 @@ class CheckoutUnitOfWork:
         record = (
             aggregate.checkout if isinstance(task.target, CheckoutAggregate) else aggregate.get(*task.target)
         )
-        trace_checkout(aggregate.checkout.id, began_by(aggregate, record))
-        tell_moves(change)
-        if change.sightings:
-            await self._router.record_samples(change.sightings)
+        trace_checkout(aggregate.checkout.id, request_id_of(aggregate, record))
+        log_transitions(change)
+        if change.breaker_samples:
+            await self._router.record_samples(change.breaker_samples)
         return Decided(cast(T, result), aggregate)
 
     async def _run(self, tasks: list[_Task], *, wait: bool) -> list[tuple[Any, CheckoutChange] | Exception]:

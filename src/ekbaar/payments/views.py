@@ -210,8 +210,8 @@ def seller_order_views(aggregate: CheckoutAggregate) -> list[SellerOrderView]:
     remainders = aggregate.remainders()
     withheld: dict[str | None, Counter[Head]] = defaultdict(Counter)
     for each in aggregate.all(Deduction):
-        for levy in each.levies:
-            withheld[each.seller_order_id][levy.head] += levy.paise
+        for line in each.levies:
+            withheld[each.seller_order_id][line.head] += line.paise
     return [
         SellerOrderView(
             id=order.id,
@@ -237,7 +237,7 @@ def seller_order_views(aggregate: CheckoutAggregate) -> list[SellerOrderView]:
 
 
 def payment_view(aggregate: CheckoutAggregate, payment: Payment, settings: Settings) -> PaymentView:
-    charge = _telling_charge(aggregate, payment)
+    charge = _charge_to_show(aggregate, payment)
     is_success = payment.status is PaymentStatus.SUCCEEDED
     return PaymentView(
         id=payment.id,
@@ -248,7 +248,7 @@ def payment_view(aggregate: CheckoutAggregate, payment: Payment, settings: Setti
         amount_paise=payment.amount_paise,
         refunded_paise=aggregate.refunded_paise(payment),
         disputed_paise=aggregate.disputed_paise(payment),
-        refundable_paise=max(aggregate.free_paise(payment), 0) if is_success else 0,
+        refundable_paise=max(aggregate.unclaimed_paise(payment), 0) if is_success else 0,
         provider=payment.provider,
         provider_order_id=payment.provider_order_id,
         provider_payment_id=charge.id if charge else None,
@@ -269,7 +269,7 @@ def payment_view(aggregate: CheckoutAggregate, payment: Payment, settings: Setti
 
 
 def refund_view(aggregate: CheckoutAggregate, refund: Refund) -> RefundView:
-    tries = aggregate.attempts_of(refund)
+    attempts = aggregate.attempts_of(refund)
     has_failed = refund.status is RefundStatus.FAILED
     return RefundView(
         id=refund.id,
@@ -283,12 +283,12 @@ def refund_view(aggregate: CheckoutAggregate, refund: Refund) -> RefundView:
         seller_orders=_shares(aggregate, refund.id),
         reason=refund.reason,
         provider=refund.provider,
-        provider_refund_id=tries[-1].provider_refund_id if tries else None,
-        arn=tries[-1].arn if tries else None,
+        provider_refund_id=attempts[-1].provider_refund_id if attempts else None,
+        arn=attempts[-1].arn if attempts else None,
         payout_id=refund.payout_id,
         pending_reason=refund.pending_reason,
-        failure_reason=tries[-1].failure_reason if has_failed and tries else None,
-        tries=len(tries),
+        failure_reason=attempts[-1].failure_reason if has_failed and attempts else None,
+        tries=len(attempts),
         next_try_at=refund.due_at if has_failed else None,
         created_at=refund.created_at,
     )
@@ -316,7 +316,7 @@ def dispute_view(aggregate: CheckoutAggregate, dispute: Dispute) -> DisputeView:
     )
 
 
-def _telling_charge(aggregate: CheckoutAggregate, payment: Payment) -> Charge | None:
+def _charge_to_show(aggregate: CheckoutAggregate, payment: Payment) -> Charge | None:
     """The captured one, or else the buyer's latest try."""
     if payment.is_captured:
         return aggregate.find(Charge, (payment.charge_id, payment.provider))

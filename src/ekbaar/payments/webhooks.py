@@ -33,16 +33,16 @@ class Webhooks:
         return Channel(connector.verify_webhook, partial(self._apply, connector))
 
     async def _apply(self, connector: GatewayConnector, body: bytes, is_believed: bool) -> str | None:
-        report = connector.parse_webhook(body)
-        if report is None:
+        update = connector.parse_webhook(body)
+        if update is None:
             return None
-        attempt_id, *of_charges = await self._finder.submit((connector.name, _handles_of(report)))
+        attempt_id, *of_charges = await self._finder.submit((connector.name, _handles_of(update)))
         if attempt_id is None:
             # It may be somebody else's order on the same account.
-            raise Deferred("it names no order or payment of ours", matters=_moves_money(report))
+            raise Deferred("it names no order or payment of ours", matters=_moves_money(update))
         if set(of_charges) - {attempt_id, None}:
             raise WebhookParseError("the payment that it names belongs to another order")
-        rule = partial(results.apply_webhook, received=ReceivedUpdate(report)) if is_believed else _only_ask
+        rule = partial(results.apply_webhook, received=ReceivedUpdate(update)) if is_believed else _only_ask
         try:
             applied = await self._unit_of_work.change(
                 Payment, attempt_id, Cause.WEBHOOK, lambda c: rule(c, attempt_id)
@@ -68,13 +68,13 @@ def _only_ask(change: CheckoutChange, attempt_id: str) -> bool:
     return True
 
 
-def _handles_of(report: OrderUpdate) -> list[str]:
+def _handles_of(update: OrderUpdate) -> list[str]:
     """The aggregator's id for the order, if it gave one, and then those for its charges."""
-    charge_ids = [each.id for each in report.charges] + [each.charge_id for each in report.refunds]
-    charge_ids += [each.charge_id for each in report.disputes]
-    return list(dict.fromkeys(filter(None, [report.order_id, *charge_ids]))) or [""]
+    charge_ids = [each.id for each in update.charges] + [each.charge_id for each in update.refunds]
+    charge_ids += [each.charge_id for each in update.disputes]
+    return list(dict.fromkeys(filter(None, [update.order_id, *charge_ids]))) or [""]
 
 
-def _moves_money(report: OrderUpdate) -> bool:
-    is_captured = any(charge.state is ChargeState.CAPTURED for charge in report.charges)
-    return is_captured or bool(report.refunds or report.disputes or report.unknown_statuses)
+def _moves_money(update: OrderUpdate) -> bool:
+    is_captured = any(charge.state is ChargeState.CAPTURED for charge in update.charges)
+    return is_captured or bool(update.refunds or update.disputes or update.unknown_statuses)

@@ -35,7 +35,7 @@ class Draft:
     """A seller as a request would have it."""
 
     seller: Seller
-    sealed_pan: str | None
+    encrypted_pan: str | None
 
 
 _SELLERS = Table("sellers", Seller)
@@ -135,15 +135,15 @@ async def save_sellers(
         changed[seller.id] = seller
         outcomes.append(seller)
 
-    sealed = {
-        draft.seller.pan_key: draft.sealed_pan
+    encrypted = {
+        draft.seller.pan_key: draft.encrypted_pan
         for draft in drafts
-        if draft.seller.id in changed and draft.sealed_pan
+        if draft.seller.id in changed and draft.encrypted_pan
     }
     await connection.execute(
         "INSERT INTO pans SELECT * FROM unnest($1::text[], $2::text[]) ORDER BY 1 ON CONFLICT DO NOTHING",
-        list(sealed),
-        list(sealed.values()),
+        list(encrypted),
+        list(encrypted.values()),
     )
     await _SELLERS.save(connection, [changed[seller_id] for seller_id in sorted(changed)])
     return outcomes

@@ -23,6 +23,6 @@ class Hasher:
                     "INSERT INTO hashing_key (sealed_key) VALUES ($1) ON CONFLICT DO NOTHING",
                     self._vault.encrypt(self._runtime.new_token()),
                 )
-                sealed_key = await connection.fetchval("SELECT sealed_key FROM hashing_key")
-            self._key = self._vault.decrypt(sealed_key).encode()
+                encrypted_key = await connection.fetchval("SELECT sealed_key FROM hashing_key")
+            self._key = self._vault.decrypt(encrypted_key).encode()
         return hmac.digest(self._key, text.encode(), "sha256")[:12].hex()

@@ -23,7 +23,7 @@ _GSTIN = re.compile(rf"(?:{STATE_CODES}){_PAN.pattern}[1-9A-Z]Z[0-9A-Z]")
 _ALPHABET = digits + ascii_uppercase
 
 
-def read_pan(typed: str) -> str:
+def parse_pan(typed: str) -> str:
     pan = normalize_identifier(typed)
     if not _PAN.fullmatch(pan):
         raise Invalid(
@@ -32,7 +32,7 @@ def read_pan(typed: str) -> str:
     return pan
 
 
-def read_gstin(typed: str) -> str:
+def parse_gstin(typed: str) -> str:
     gstin = normalize_identifier(typed)
     if not _GSTIN.fullmatch(gstin):
         raise Invalid(
@@ -45,7 +45,7 @@ def read_gstin(typed: str) -> str:
 
 def check_character(first_fourteen: str) -> str:
     products = [
-        _ALPHABET.index(character) * (1 + place % 2) for place, character in enumerate(first_fourteen)
+        _ALPHABET.index(character) * (1 + index % 2) for index, character in enumerate(first_fourteen)
     ]
     return _ALPHABET[-sum(sum(divmod(product, 36)) for product in products) % 36]
 
@@ -54,6 +54,6 @@ def taxpayer_of(pan: str) -> Taxpayer:
     return _TAXPAYERS.get(pan[3], Taxpayer.OTHER)
 
 
-def parts_of(gstin: str) -> tuple[str, str, str]:
+def split_gstin(gstin: str) -> tuple[str, str, str]:
     """Its state, its PAN and the rest."""
     return gstin[:2], gstin[2:12], gstin[12:]

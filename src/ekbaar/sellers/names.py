@@ -22,17 +22,20 @@ _TITLES = re.compile(r"^((m s|messrs|mr|mrs|ms|miss|dr|shri|sri|smt|the) )+(?=\S
 _SPELLINGS = {"private": "pvt", "limited": "ltd", "company": "co", "corporation": "corp", "brothers": "bros"}
 _LEGAL_FORM = re.compile(r" ((opc )?(pvt|p) ltd|pvt|ltd|llp)$")
 # Banks cut names at 20 characters or more. So long a start is unlikely to be somebody else's whole name.
-_SHORTEST_CUT = 20
+_SHORTEST_TRUNCATION = 20
 # Below this score out of 100, the names share little but letters.
 _UNRELATED_BELOW = 60
 
 
 def compare(ours: str, at_bank: str) -> NameMatch:
-    our_text, their_text = _normal(ours), _normal(at_bank)
-    (our_words, our_form), (their_words, their_form) = _split(our_text), _split(their_text)
+    our_text, their_text = _normalize(ours), _normalize(at_bank)
+    (our_words, our_form), (their_words, their_form) = (
+        _split_legal_form(our_text),
+        _split_legal_form(their_text),
+    )
     if not our_words or not their_words:
         return NameMatch.DOUBTFUL
-    if _is_cut(ours, at_bank) or (our_form == their_form and _pair_up(our_words, their_words)):
+    if _is_truncated(ours, at_bank) or (our_form == their_form and _words_match(our_words, their_words)):
         return NameMatch.SAME
     # A legal form may be left off, but then nothing else is forgiven: "R Kumar" is not "Raj Kumar Pvt Ltd".
     if "".join(our_words) == "".join(their_words) and (
@@ -58,19 +61,19 @@ def _letters(name: str) -> str:
     return " ".join("".join(each if unicodedata.category(each)[0] in "LMN" else " " for each in text).split())
 
 
-def _normal(name: str) -> str:
+def _normalize(name: str) -> str:
     words = _TITLES.sub("", _letters(name)).split()
     return " ".join(_SPELLINGS.get(word, word) for word in words if word != "and")
 
 
-def _split(text: str) -> tuple[list[str], str]:
+def _split_legal_form(text: str) -> tuple[list[str], str]:
     form = _LEGAL_FORM.search(text)
     if form is None:
         return text.split(), ""
     return text[: form.start()].split(), form[1] if form[1] in ("ltd", "llp") else "pvt ltd"
 
 
-def _pair_up(ours: list[str], theirs: list[str]) -> bool:
+def _words_match(ours: list[str], theirs: list[str]) -> bool:
     """Each word is on both sides, whole or as an initial, and at least one is whole."""
     whole = Counter(ours) & Counter(theirs)
     our_rest, their_rest = (sorted((Counter(words) - whole).elements()) for words in (ours, theirs))
@@ -84,7 +87,9 @@ def _pair_up(ours: list[str], theirs: list[str]) -> bool:
     )
 
 
-def _is_cut(ours: str, at_bank: str) -> bool:
+def _is_truncated(ours: str, at_bank: str) -> bool:
     """In the middle of a word, since a name that ends between words may be whole, and another's."""
     whole, start = _letters(ours), _letters(at_bank)
-    return len(start) >= _SHORTEST_CUT and whole.startswith(start) and whole[len(start) :][:1].isalnum()
+    return (
+        len(start) >= _SHORTEST_TRUNCATION and whole.startswith(start) and whole[len(start) :][:1].isalnum()
+    )

@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 
 from ekbaar.core.errors import Invalid
 from ekbaar.core.fields import Name, Request, StateCode, matching
-from ekbaar.sellers.identifiers import Taxpayer, parts_of, read_gstin, read_pan, taxpayer_of
+from ekbaar.sellers.identifiers import Taxpayer, parse_gstin, parse_pan, split_gstin, taxpayer_of
 
 Registration = Literal["regular", "composition", "unregistered"]
 
@@ -77,10 +77,10 @@ class SellerView(Struct, frozen=True, kw_only=True):
 
 
 def parse_identity(request: SellerRequest) -> Identity:
-    pan = read_pan(request.pan) if request.pan else None
+    pan = parse_pan(request.pan) if request.pan else None
     state, suffix = request.state, None
     if request.gstin:
-        state, its_pan, suffix = parts_of(read_gstin(request.gstin))
+        state, its_pan, suffix = split_gstin(parse_gstin(request.gstin))
         if pan not in (None, its_pan):
             raise Invalid("gstin", "holds a different PAN from the one in pan")
         if request.state not in (None, state):

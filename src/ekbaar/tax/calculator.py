@@ -43,7 +43,7 @@ class DeductionCalculator(Struct, frozen=True):
         commission_paise: int,
     ) -> list[DeductionLine]:
         # A service to an unregistered person whose address we lack is supplied where the supplier is.
-        is_at_home = seller.state in (self.home_state, None)
+        is_home_state = seller.state in (self.home_state, None)
         return [
             DeductionLine(
                 Head.COMMISSION,
@@ -53,7 +53,9 @@ class DeductionCalculator(Struct, frozen=True):
                 commission_paise,
                 commission_paise,
             ),
-            *_by_place(_GST_HEADS, commission_paise, self._rate(RateName.GST), is_within_state=is_at_home),
+            *_split_by_place(
+                _GST_HEADS, commission_paise, self._rate(RateName.GST), is_within_state=is_home_state
+            ),
             *self._tcs(seller, taxable_paise),
             self.tds(seller, taxable_paise + exempt_paise),
         ]
@@ -62,31 +64,33 @@ class DeductionCalculator(Struct, frozen=True):
         """The GST inside what a buyer pays us for delivery or convenience."""
         rate = self._rate(RateName.GST)
         is_within_state = self.place_of_supply == self.home_state
-        inside = _by_place(
+        inside = _split_by_place(
             _GST_HEADS, amount_paise, rate, is_within_state=is_within_state, whole_bps=_WHOLE_BPS + rate.value
         )
-        base_paise = amount_paise - sum(levy.paise for levy in inside)
-        return [replace(levy, base_paise=base_paise) for levy in inside]
+        base_paise = amount_paise - sum(line.paise for line in inside)
+        return [replace(line, base_paise=base_paise) for line in inside]
 
-    def tds(self, seller: TaxProfile, base_paise: int, *, can_wait: bool = False) -> DeductionLine:
+    def tds(self, seller: TaxProfile, base_paise: int, *, is_deferred: bool = False) -> DeductionLine:
         has_pan = seller.pan_key is not None and seller.is_pan_operative
         rate = self._rate(RateName.TDS if has_pan else RateName.TDS_NO_PAN)
         due_paise = share(base_paise, rate.value, _WHOLE_BPS)
         is_waivable = has_pan and seller.has_threshold
-        paise = 0 if is_waivable or can_wait else due_paise
+        paise = 0 if is_waivable or is_deferred else due_paise
         return DeductionLine(Head.TDS, base_paise, rate.value, rate.rule, paise, due_paise, is_waivable)
 
     def _tcs(self, seller: TaxProfile, taxable_paise: int) -> list[DeductionLine]:
         if seller.gstin_suffix is None:  # Nothing is collected, but the sale is still reported.
             return [DeductionLine(Head.TCS_CGST, taxable_paise, 0, "34/2023-CT: not registered", 0, 0)]
         is_within_state = seller.state == self.place_of_supply
-        return _by_place(_TCS_HEADS, taxable_paise, self._rate(RateName.TCS), is_within_state=is_within_state)
+        return _split_by_place(
+            _TCS_HEADS, taxable_paise, self._rate(RateName.TCS), is_within_state=is_within_state
+        )
 
     def _rate(self, name: RateName) -> Rate:
         return self.rates.on(self.day, name)
 
 
-def _by_place(
+def _split_by_place(
     heads: tuple[Head, Head, Head],
     base_paise: int,
     rate: Rate,

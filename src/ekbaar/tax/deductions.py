@@ -69,7 +69,7 @@ class Deduction(Struct, frozen=True, kw_only=True):
 
     @property
     def paise(self) -> int:
-        return sum([levy.paise for levy in self.levies])
+        return sum([line.paise for line in self.levies])
 
 
 DEDUCTIONS = Table("assessments", Deduction)

@@ -15,7 +15,7 @@ from ekbaar.payments.errors import CheckoutExpired, NotAdmitted, TooMany, WrongT
 from ekbaar.payments.records import Cause, CheckoutStatus, OrderState, Payment, PaymentStatus, Step
 from ekbaar.payments.requests import PayRequest
 from ekbaar.payments.rules import call_outcomes, check_schedule
-from ekbaar.payments.rules.checkouts import require_unsettled
+from ekbaar.payments.rules.checkouts import require_not_paid_or_cancelled
 from ekbaar.providers.circuit_breaker import AttemptOutcome, CallOutcome
 from ekbaar.providers.interface.errors import BadCredentials, ProviderError, Rejected
 from ekbaar.providers.interface.gateway import GatewayNextAction, Order
@@ -36,15 +36,15 @@ class Start(Struct, frozen=True):
 def start(change: CheckoutChange, request: PayRequest, route: str | ApiError) -> Start:
     aggregate, checkout = change.aggregate, change.aggregate.checkout
     _abandon_overdue(change)
-    if earlier := change.earlier_result():
+    if earlier := change.replayed_id():
         return Start(earlier, is_replay=True)
     if request.amount_paise not in (None, checkout.amount_paise):
         raise WrongTotal(checkout)
-    require_unsettled(aggregate)
+    require_not_paid_or_cancelled(aggregate)
     if checkout.status is CheckoutStatus.EXPIRED or change.now >= checkout.expires_at:
         raise CheckoutExpired(checkout)
-    if turn := checkout.waiting_until(change.now):
-        raise NotAdmitted(turn, change.now)
+    if admit_at := checkout.waiting_until(change.now):
+        raise NotAdmitted(admit_at, change.now)
 
     for attempt in aggregate.all(Payment):
         is_live = attempt.status is PaymentStatus.CREATED or aggregate.is_payable(attempt)
@@ -60,21 +60,23 @@ def start(change: CheckoutChange, request: PayRequest, route: str | ApiError) ->
     return Start(attempt.id, is_new=True)
 
 
-def offer(change: CheckoutChange, payment_id: str, order: Order, handover: GatewayNextAction) -> None:
+def record_next_action(
+    change: CheckoutChange, payment_id: str, order: Order, next_action: GatewayNextAction
+) -> None:
     attempt = change.update(change.aggregate.get(Payment, payment_id), provider_order_id=order.id)
-    call_outcomes.sight(change, attempt, CallOutcome.WORKED)
+    call_outcomes.sample_for_breaker(change, attempt, CallOutcome.WORKED)
     if attempt.status is not PaymentStatus.CREATED:
         return
     if change.aggregate.checkout.status is not CheckoutStatus.OPEN:
-        _leave_unsure(change, attempt, "checkout_closed")
+        _mark_unsure(change, attempt, "checkout_closed")
         return
-    attempt = change.move(
-        attempt, PaymentStatus.PENDING, "offered", handover=handover, pending_reason="awaiting_buyer"
+    attempt = change.transition(
+        attempt, PaymentStatus.PENDING, "offered", handover=next_action, pending_reason="awaiting_buyer"
     )
     check_schedule.schedule_next(change, attempt)
 
 
-def give_up(
+def fail_over(
     change: CheckoutChange, payment_id: str, order: Order | None, error: ProviderError, route: str | ApiError
 ) -> Payment | None:
     """The aggregator gave no way to pay. Returns the attempt to go on with at another, if there is one."""
@@ -82,19 +84,19 @@ def give_up(
     if order is not None:
         attempt = change.update(attempt, provider_order_id=order.id)
     # A refusal may be about this one order, so it counts once for its buyer and not once for each call.
-    call_outcomes.sight(
+    call_outcomes.sample_for_breaker(
         change, attempt, AttemptOutcome.OUTAGE if isinstance(error, Rejected) else CallOutcome.FAILED
     )
-    call_outcomes.note_bad_credentials(change, attempt.provider, error)
+    call_outcomes.flag_bad_credentials(change, attempt.provider, error)
     if isinstance(error, BadCredentials):
         change.update(attempt, errors=1)  # So that its first status check to get an answer closes the case.
     if attempt.status is not PaymentStatus.CREATED:
         return None
 
     if isinstance(error, Rejected):
-        change.move(attempt, PaymentStatus.FAILED, str(error), failure_reason=error.reason, due_at=None)
+        change.transition(attempt, PaymentStatus.FAILED, str(error), failure_reason=error.reason, due_at=None)
     else:
-        _leave_unsure(change, attempt, error.reason, str(error))
+        _mark_unsure(change, attempt, error.reason, str(error))
     if isinstance(route, ApiError) or change.aggregate.checkout.status is not CheckoutStatus.OPEN:
         return None
     successor = _create(change, attempt.method, route)
@@ -105,15 +107,18 @@ def give_up(
 def abandon(change: CheckoutChange, attempt: Payment) -> None:
     """If its request has not finished by now, it is never offered."""
     if attempt.status is PaymentStatus.CREATED:
-        change.move(attempt, PaymentStatus.PENDING, "interrupted", pending_reason="interrupted")
+        change.transition(attempt, PaymentStatus.PENDING, "interrupted", pending_reason="interrupted")
 
 
-def close_unwanted(change: CheckoutChange) -> None:
+def close_superseded_orders(change: CheckoutChange) -> None:
     """Once the buyer has a newer way to pay, or needs none, close the older ones where that is possible."""
     offered = [each for each in change.aggregate.all(Payment) if each.next_action_issued]
     is_open = change.aggregate.checkout.status is CheckoutStatus.OPEN
     for attempt in offered[:-1] if is_open else offered:
-        can_close = attempt.provider in change.policy.closers and attempt.order_state is OrderState.OPEN
+        can_close = (
+            attempt.provider in change.policy.order_closing_providers
+            and attempt.order_state is OrderState.OPEN
+        )
         if can_close and not attempt.is_captured:
             change.update(attempt, order_state=OrderState.TO_CLOSE, due_at=change.now)
 
@@ -144,8 +149,8 @@ def _abandon_overdue(change: CheckoutChange) -> None:
             abandon(change, attempt)
 
 
-def _leave_unsure(change: CheckoutChange, attempt: Payment, reason: str, detail: str | None = None) -> None:
-    attempt = change.move(
+def _mark_unsure(change: CheckoutChange, attempt: Payment, reason: str, detail: str | None = None) -> None:
+    attempt = change.transition(
         attempt, PaymentStatus.PENDING, detail or reason, pending_reason=reason, unsure_since=change.now
     )
     check_schedule.schedule_next(change, attempt)

@@ -10,11 +10,13 @@ from ekbaar.providers.interface.errors import BadCredentials, ProviderError
 from ekbaar.providers.retries import schedule_retry
 from ekbaar.providers.routing import BreakerSample
 
-Called = TypeVar("Called", Payment, Refund, Dispute)
+Polled = TypeVar("Called", Payment, Refund, Dispute)
 
 
-def sight(change: CheckoutChange, attempt: Payment, outcome: CallOutcome | AttemptOutcome) -> None:
-    change.sightings.append(
+def sample_for_breaker(
+    change: CheckoutChange, attempt: Payment, outcome: CallOutcome | AttemptOutcome
+) -> None:
+    change.breaker_samples.append(
         BreakerSample(
             provider=attempt.provider,
             method=attempt.method,
@@ -25,9 +27,9 @@ def sight(change: CheckoutChange, attempt: Payment, outcome: CallOutcome | Attem
     )
 
 
-def retry_later(change: CheckoutChange, record: Called, error: ProviderError) -> None:
+def retry_later(change: CheckoutChange, record: Polled, error: ProviderError) -> None:
     """A failed call settles nothing."""
-    note_bad_credentials(change, record.provider, error)
+    flag_bad_credentials(change, record.provider, error)
     retry = schedule_retry(error, record.errors, change.now, change.runtime)
     change.update(record, errors=retry.errors, due_at=retry.due_at)
     if retry.needs_person:
@@ -41,14 +43,14 @@ def retry_later(change: CheckoutChange, record: Called, error: ProviderError) ->
         )
 
 
-def note_answer(change: CheckoutChange, record: Called) -> None:
+def clear_errors(change: CheckoutChange, record: Polled) -> None:
     if record.errors:
         change.update(record, errors=0)
         change.close_case(CaseType.CALLS_FAILING, record.id, f"{record.provider} answered.")
         change.close_case(CaseType.BAD_CREDENTIALS, record.provider, f"{record.provider} accepted our key.")
 
 
-def note_result(change: CheckoutChange, attempt: Payment) -> None:
+def close_result_cases(change: CheckoutChange, attempt: Payment) -> None:
     """However it came, it settles what our own questions could not."""
     if attempt.errors:
         change.close_case(CaseType.CALLS_FAILING, attempt.id, "The result has come.")
@@ -56,7 +58,7 @@ def note_result(change: CheckoutChange, attempt: Payment) -> None:
         change.close_case(CaseType.UNKNOWN_STATUS, attempt.id, "The result has come.")
 
 
-def note_bad_credentials(change: CheckoutChange, provider: str, error: ProviderError) -> None:
+def flag_bad_credentials(change: CheckoutChange, provider: str, error: ProviderError) -> None:
     if isinstance(error, BadCredentials):
         change.open_case(
             CaseType.BAD_CREDENTIALS,
@@ -68,6 +70,6 @@ def note_bad_credentials(change: CheckoutChange, provider: str, error: ProviderE
         )
 
 
-def still_holds(record: Called, lease: datetime) -> bool:
+def holds_lease(record: Polled, lease: datetime) -> bool:
     """A worker plans a row's next turn only if nothing else has planned it since the worker's claim."""
     return record.due_at == lease

@@ -10,14 +10,14 @@ from ekbaar.payments.change import CaseType, CheckoutChange
 from ekbaar.payments.errors import Disputed, NotLate, RefundBegun
 from ekbaar.payments.records import Charge, CheckoutStatus, Payment, PaymentStatus, SurplusReason
 from ekbaar.payments.rules import call_outcomes, withholding
-from ekbaar.payments.rules.checkouts import require_unsettled
+from ekbaar.payments.rules.checkouts import require_not_paid_or_cancelled
 from ekbaar.providers.circuit_breaker import AttemptOutcome
 
 
 def capture(change: CheckoutChange, attempt: Payment, charge: Charge) -> None:
     payment = _second_capture(change, attempt) if attempt.is_captured else attempt
-    reason = _why_surplus(change.aggregate, charge)
-    payment = change.move(
+    reason = _surplus_reason(change.aggregate, charge)
+    payment = change.transition(
         payment,
         PaymentStatus.SURPLUS if reason else PaymentStatus.SUCCEEDED,
         reason,
@@ -35,20 +35,22 @@ def capture(change: CheckoutChange, attempt: Payment, charge: Charge) -> None:
     if not attempt.wants_full_check and not change.aggregate.seems_debited(attempt):
         change.update(attempt, due_at=None)
     if attempt.status is PaymentStatus.FAILED:
-        _record_turnaround(change, attempt, payment, charge)
-    call_outcomes.sight(change, attempt, AttemptOutcome.PAID)
+        _record_success_after_failure(change, attempt, payment, charge)
+    call_outcomes.sample_for_breaker(change, attempt, AttemptOutcome.PAID)
 
 
 def accept_late(change: CheckoutChange, payment_id: str) -> None:
     aggregate, payment = change.aggregate, change.aggregate.get(Payment, payment_id)
-    require_unsettled(aggregate)
+    require_not_paid_or_cancelled(aggregate)
     if payment.surplus_reason is not SurplusReason.LATE:
         raise NotLate(payment)
     if payment.decide_by is None or aggregate.promised_paise(payment):
         raise RefundBegun(payment)
     if disputed_paise := aggregate.disputed_paise(payment):
         raise Disputed(payment, disputed_paise, 0)
-    payment = change.move(payment, PaymentStatus.SUCCEEDED, "accepted", surplus_reason=None, decide_by=None)
+    payment = change.transition(
+        payment, PaymentStatus.SUCCEEDED, "accepted", surplus_reason=None, decide_by=None
+    )
     _pay_checkout(change, payment, accounts.BUYER_PAYABLE)
 
 
@@ -59,7 +61,7 @@ def decline_late(change: CheckoutChange, payment_id: str) -> None:
     change.update(payment, decide_by=None)
 
 
-def end_late_waits(change: CheckoutChange, *, by_timer: bool = False) -> None:
+def end_late_decisions(change: CheckoutChange, *, by_timer: bool = False) -> None:
     """Silence refunds. So does anything that leaves the shop nothing to decide."""
     aggregate = change.aggregate
     for payment in aggregate.all(Payment):
@@ -70,7 +72,7 @@ def end_late_waits(change: CheckoutChange, *, by_timer: bool = False) -> None:
             change.update(payment, decide_by=None)
 
 
-def _why_surplus(aggregate: CheckoutAggregate, charge: Charge) -> SurplusReason | None:
+def _surplus_reason(aggregate: CheckoutAggregate, charge: Charge) -> SurplusReason | None:
     """A checkout past its time but still OPEN takes the money: the shop has not released the stock."""
     if charge.amount_paise != aggregate.checkout.amount_paise:
         return SurplusReason.AMOUNT_MISMATCH
@@ -114,7 +116,9 @@ def _second_capture(change: CheckoutChange, attempt: Payment) -> Payment:
     )
 
 
-def _record_turnaround(change: CheckoutChange, failed: Payment, payment: Payment, charge: Charge) -> None:
+def _record_success_after_failure(
+    change: CheckoutChange, failed: Payment, payment: Payment, charge: Charge
+) -> None:
     """The money is applied in this same change, so the case is born closed: a trace, and not a task."""
     change.open_case(
         CaseType.SUCCESS_AFTER_FAILURE,

@@ -22,11 +22,11 @@ def rebalance(change: CheckoutChange) -> None:
             continue
         is_surplus = payment.status is PaymentStatus.SURPLUS
         buyers_paise = max(payment.amount_paise - aggregate.promised_paise(payment), 0) if is_surplus else 0
-        rooms = Counter[str]() if is_surplus else _sellers_rooms(aggregate)
+        limits = Counter[str]() if is_surplus else _sellers_limits(aggregate)
         for dispute in disputes:
-            shares = in_proportion(aggregate, dispute, dispute.taken_paise) & rooms
+            shares = split_among_orders(aggregate, dispute, dispute.taken_paise) & limits
             from_surplus_paise = min(dispute.taken_paise, buyers_paise)
-            rooms -= shares
+            limits -= shares
             buyers_paise -= from_surplus_paise
             _book_difference(change, dispute, shares, from_surplus_paise)
 
@@ -54,10 +54,10 @@ def flag_excess(change: CheckoutChange) -> None:
 
 
 def _excess_paise(aggregate: CheckoutAggregate, payment: Payment) -> int:
-    return max(-aggregate.free_paise(payment), 0)
+    return max(-aggregate.unclaimed_paise(payment), 0)
 
 
-def _sellers_rooms(aggregate: CheckoutAggregate) -> Counter[str]:
+def _sellers_limits(aggregate: CheckoutAggregate) -> Counter[str]:
     remainders = aggregate.remainders()
     return Counter(
         {
@@ -68,7 +68,7 @@ def _sellers_rooms(aggregate: CheckoutAggregate) -> Counter[str]:
     )
 
 
-def in_proportion(aggregate: CheckoutAggregate, dispute: Dispute, paise: int) -> Counter[str]:
+def split_among_orders(aggregate: CheckoutAggregate, dispute: Dispute, paise: int) -> Counter[str]:
     """To each order's part of the sale when the dispute opened. A later refund shifts nothing onto others."""
     weights = Counter(
         {order.id: order.amount_paise - order.discount_paise for order in aggregate.all(SellerOrder)}

@@ -9,28 +9,30 @@ from ekbaar.providers.circuit_breaker import AttemptOutcome
 from ekbaar.providers.interface.gateway import ChargeState, ChargeUpdate
 
 _RANK = {state: rank for rank, state in enumerate(ChargeState)}
-_OVER = (ChargeState.FAILED, ChargeState.RETURNED)
+_ENDED_UNPAID = (ChargeState.FAILED, ChargeState.RETURNED)
 
 
-def hear(change: CheckoutChange, attempt_id: str, report: ChargeUpdate, received: ReceivedUpdate) -> None:
+def apply_update(
+    change: CheckoutChange, attempt_id: str, update: ChargeUpdate, received: ReceivedUpdate
+) -> None:
     attempt = change.aggregate.get(Payment, attempt_id)
-    charge = change.aggregate.find(Charge, (report.id, attempt.provider)) or change.add(
+    charge = change.aggregate.find(Charge, (update.id, attempt.provider)) or change.add(
         Charge(
-            id=report.id,
+            id=update.id,
             provider=attempt.provider,
             checkout_id=attempt.checkout_id,
             attempt_id=attempt.id,
             state=ChargeState.PENDING,
-            amount_paise=report.amount_paise,
+            amount_paise=update.amount_paise,
             first_heard_at=change.now,
         )
     )
-    charge = change.update(charge, utr=charge.utr or report.utr, card=charge.card or report.card)
-    if _RANK[report.state] <= _RANK[charge.state]:
+    charge = change.update(charge, utr=charge.utr or update.utr, card=charge.card or update.card)
+    if _RANK[update.state] <= _RANK[charge.state]:
         return
 
-    is_capture = report.state is ChargeState.CAPTURED
-    if is_capture and not received.is_check and _needs_confirming(change, attempt, report):
+    is_capture = update.state is ChargeState.CAPTURED
+    if is_capture and not received.is_check and _needs_confirming(change, attempt, update):
         if charge.claimed_at is None:
             change.update(charge, claimed_at=change.now)
             change.update(attempt, unsure_since=change.now)
@@ -38,34 +40,34 @@ def hear(change: CheckoutChange, attempt_id: str, report: ChargeUpdate, received
         return
     was_in_doubt = charge.claimed_at or (charge.state is ChargeState.AUTHORIZED and attempt.due_at is None)
     if was_in_doubt and (is_capture or not charge.claimed_at):
-        change.close_case(CaseType.UNCONFIRMED_SUCCESS, attempt.id, f"It is {report.state}.")
-    if report.state is not ChargeState.AUTHORIZED:
-        call_outcomes.note_result(change, attempt)
+        change.close_case(CaseType.UNCONFIRMED_SUCCESS, attempt.id, f"It is {update.state}.")
+    if update.state is not ChargeState.AUTHORIZED:
+        call_outcomes.close_result_cases(change, attempt)
     charge = change.update(
         charge,
-        state=report.state,
-        amount_paise=report.amount_paise,
-        utr=report.utr or charge.utr,
-        failure_reason=report.failure_reason,
-        is_outage=report.is_outage,
+        state=update.state,
+        amount_paise=update.amount_paise,
+        utr=update.utr or charge.utr,
+        failure_reason=update.failure_reason,
+        is_outage=update.is_outage,
         claimed_at=None if is_capture else charge.claimed_at,
     )
     if is_capture:
         captures.capture(change, attempt, charge)
     elif charge.claimed_at and attempt.due_at:
         return  # The capture's webhook overtook this news, and its check must not be put off.
-    elif report.state is ChargeState.AUTHORIZED and not received.is_check and not attempt.is_captured:
+    elif update.state is ChargeState.AUTHORIZED and not received.is_check and not attempt.is_captured:
         # The capture usually follows within a second, and its webhook may be lost.
         check_schedule.schedule_next(change, change.update(attempt, unsure_since=change.now))
 
 
-def fail_if_over(change: CheckoutChange, attempt_id: str, *, is_whole_order: bool) -> None:
+def fail_if_ended(change: CheckoutChange, attempt_id: str, *, is_whole_order: bool) -> None:
     """Fail an attempt only on the aggregator's word. `is_whole_order` if it has just listed every charge."""
     attempt = change.aggregate.get(Payment, attempt_id)
     charges = change.aggregate.charges_of(attempt)
     if attempt.status not in (PaymentStatus.CREATED, PaymentStatus.PENDING):
         return
-    if any(charge.state not in _OVER or charge.claimed_at for charge in charges):
+    if any(charge.state not in _ENDED_UNPAID or charge.claimed_at for charge in charges):
         return
 
     if not charges:
@@ -79,7 +81,7 @@ def fail_if_over(change: CheckoutChange, attempt_id: str, *, is_whole_order: boo
         last = charges[-1]
         _fail(change, attempt, last.failure_reason or "returned_by_aggregator")
         if attempt.next_action_issued:
-            call_outcomes.sight(
+            call_outcomes.sample_for_breaker(
                 change, attempt, AttemptOutcome.OUTAGE if last.is_outage else AttemptOutcome.DECLINED
             )
         if (
@@ -88,7 +90,7 @@ def fail_if_over(change: CheckoutChange, attempt_id: str, *, is_whole_order: boo
             change.emit(EventType.PAYMENT_FAILED, attempt)
 
 
-def doubt_claims(change: CheckoutChange, attempt_id: str) -> None:
+def flag_unconfirmed(change: CheckoutChange, attempt_id: str) -> None:
     """After a status check has been heard, and the next one planned."""
     attempt = change.aggregate.get(Payment, attempt_id)
     if attempt.due_at is None and change.aggregate.seems_debited(attempt):
@@ -112,12 +114,14 @@ def doubt_claims(change: CheckoutChange, attempt_id: str) -> None:
             )
 
 
-def _needs_confirming(change: CheckoutChange, attempt: Payment, report: ChargeUpdate) -> bool:
-    is_large = report.amount_paise > change.policy.settings.confirm_above_paise
+def _needs_confirming(change: CheckoutChange, attempt: Payment, update: ChargeUpdate) -> bool:
+    is_large = update.amount_paise > change.policy.settings.confirm_above_paise
     return is_large or attempt.status is PaymentStatus.FAILED
 
 
 def _fail(change: CheckoutChange, attempt: Payment, reason: str) -> None:
-    attempt = change.move(attempt, PaymentStatus.FAILED, reason, failure_reason=reason, pending_reason=None)
+    attempt = change.transition(
+        attempt, PaymentStatus.FAILED, reason, failure_reason=reason, pending_reason=None
+    )
     if attempt.order_state is not OrderState.TO_CLOSE and not attempt.wants_full_check:
         check_schedule.schedule_next(change, attempt)

@@ -37,9 +37,9 @@ def are_quick_checks_over(change: CheckoutChange, since: datetime) -> bool:
 
 def _times(change: CheckoutChange, attempt: Payment) -> list[datetime]:
     attempt = change.aggregate.get(Payment, attempt.id)
-    is_unsettled = attempt.status is PaymentStatus.PENDING or change.aggregate.seems_debited(attempt)
+    is_undecided = attempt.status is PaymentStatus.PENDING or change.aggregate.seems_debited(attempt)
     could_be_paid = attempt.next_action_issued and attempt.order_state is not OrderState.CLOSED
-    if is_unsettled:
+    if is_undecided:
         quick = _after(attempt.unsure_since, _QUICK + _DAILY) if attempt.unsure_since else []
         before_expiry = (
             [change.aggregate.checkout.expires_at - _BEFORE_EXPIRY]

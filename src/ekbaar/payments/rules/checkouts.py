@@ -37,9 +37,9 @@ def draft(
 ) -> CheckoutAggregate:
     """The sale that this request opens, unless its order has one already."""
     prices = [order.amount_paise - order.discount_paise for order in request.seller_orders]
-    for place, price_paise in enumerate(prices):
+    for index, price_paise in enumerate(prices):
         if price_paise <= 0:
-            raise Invalid(f"seller_orders[{place}].discount_paise", "must be less than amount_paise")
+            raise Invalid(f"seller_orders[{index}].discount_paise", "must be less than amount_paise")
     spread = split(request.discount_paise, prices)
     if any(share_paise >= price_paise for share_paise, price_paise in zip(spread, prices, strict=True)):
         raise Invalid("discount_paise", "must leave something to pay for each seller order")
@@ -50,8 +50,8 @@ def draft(
         request, fingerprint(without_buyer(request)), amount_paise, request.ship_to_state, runtime, settings
     )
     orders = [
-        _seller_order(order, f"seller_orders[{place}]", checkout, spread[place], sellers, runtime)
-        for place, order in enumerate(request.seller_orders)
+        _seller_order(order, f"seller_orders[{index}]", checkout, spread[index], sellers, runtime)
+        for index, order in enumerate(request.seller_orders)
     ]
     fees = [
         SellerOrder(
@@ -71,11 +71,13 @@ def draft_own_goods(request: DirectPayRequest, runtime: Runtime, settings: Setti
     return CheckoutAggregate.of([checkout, order])
 
 
-def hold_until(drafted: CheckoutAggregate, turn: datetime) -> None:
+def delay_admission(drafted: CheckoutAggregate, admit_at: datetime) -> None:
     """Waiting uses up none of its lifetime."""
     checkout = drafted.checkout
     drafted.put(
-        replace(checkout, admit_at=turn, expires_at=turn + (checkout.expires_at - checkout.created_at))
+        replace(
+            checkout, admit_at=admit_at, expires_at=admit_at + (checkout.expires_at - checkout.created_at)
+        )
     )
 
 
@@ -87,7 +89,7 @@ def require_same_order(
         raise OrderIdReused(stored)
 
 
-def require_unsettled(aggregate: CheckoutAggregate) -> None:
+def require_not_paid_or_cancelled(aggregate: CheckoutAggregate) -> None:
     if aggregate.successful_payment:
         raise CheckoutPaid(aggregate.successful_payment)
     if aggregate.checkout.status is CheckoutStatus.CANCELLED:
@@ -98,7 +100,7 @@ def cancel(change: CheckoutChange) -> None:
     checkout = change.aggregate.checkout
     if checkout.status is CheckoutStatus.CANCELLED:
         return
-    require_unsettled(change.aggregate)
+    require_not_paid_or_cancelled(change.aggregate)
     if checkout.status is CheckoutStatus.EXPIRED:
         raise CheckoutExpired(checkout)
     change.update(checkout, status=CheckoutStatus.CANCELLED)

@@ -19,38 +19,40 @@ from ekbaar.payments.rules.refunds import dispute_links
 from ekbaar.providers.interface.errors import ProviderError, Rejected
 from ekbaar.providers.interface.gateway import DisputeState, DisputeUpdate
 
-_VERDICTS = {DisputeState.WON: EventType.DISPUTE_WON, DisputeState.LOST: EventType.DISPUTE_LOST}
+_DECISION_EVENTS = {DisputeState.WON: EventType.DISPUTE_WON, DisputeState.LOST: EventType.DISPUTE_LOST}
 # In case a webhook is lost. Deadlines are days away, and arbitration is over within a year.
 _BETWEEN_CHECKS = timedelta(days=1)
 _CHECKS_END_AFTER = timedelta(days=400)
 
 
-def hear(change: CheckoutChange, payment: Payment, report: DisputeUpdate, received: ReceivedUpdate) -> None:
-    key = (payment.provider, report.id)
+def apply_update(
+    change: CheckoutChange, payment: Payment, update: DisputeUpdate, received: ReceivedUpdate
+) -> None:
+    key = (payment.provider, update.id)
     known = [
         each for each in change.aggregate.all(Dispute) if (each.provider, each.provider_dispute_id) == key
     ]
-    dispute = known[0] if known else _open(change, payment, report)
+    dispute = known[0] if known else _open(change, payment, update)
     if not received.is_check:
         change.update(dispute, due_at=change.now)
-    if report.state is None or not received.supersedes(dispute.as_of):
+    if update.state is None or not received.supersedes(dispute.as_of):
         return
 
-    is_reopened = report.state is DisputeState.OPEN and (dispute.status, dispute.phase) != (
-        report.state,
-        report.phase,
+    is_reopened = update.state is DisputeState.OPEN and (dispute.status, dispute.phase) != (
+        update.state,
+        update.phase,
     )
-    is_newly_lost = report.state is DisputeState.LOST and not (
-        dispute.status is report.state and dispute.lost_at
+    is_newly_lost = update.state is DisputeState.LOST and not (
+        dispute.status is update.state and dispute.lost_at
     )
     updated = change.update(
         dispute,
-        status=report.state,
-        phase=report.phase,
-        amount_paise=report.amount_paise,
-        taken_paise=report.taken_paise,
-        reason=report.reason or dispute.reason,
-        respond_by=report.respond_by,
+        status=update.state,
+        phase=update.phase,
+        amount_paise=update.amount_paise,
+        taken_paise=update.taken_paise,
+        reason=update.reason or dispute.reason,
+        respond_by=update.respond_by,
         answer=None if is_reopened else dispute.answer,
         lost_at=change.now if is_newly_lost else dispute.lost_at,
         as_of=received.asked_at,
@@ -59,10 +61,10 @@ def hear(change: CheckoutChange, payment: Payment, report: DisputeUpdate, receiv
     chargebacks.rebalance(change)
     if updated.is_undecided and not dispute.is_undecided:
         change.emit(EventType.DISPUTE_OPENED, change.update(updated, due_at=updated.due_at or change.now))
-    if updated.status in _VERDICTS and updated.status is not dispute.status:
-        change.emit(_VERDICTS[updated.status], updated)
+    if updated.status in _DECISION_EVENTS and updated.status is not dispute.status:
+        change.emit(_DECISION_EVENTS[updated.status], updated)
     if is_reopened:
-        _ask_for_answer(change, updated, None)
+        _open_needs_answer(change, updated, None)
     elif updated.status is not DisputeState.OPEN:
         change.close_case(CaseType.DISPUTE_NEEDS_ANSWER, dispute.id, f"The dispute is {updated.status}.")
 
@@ -85,11 +87,11 @@ def answer_to_send(dispute: Dispute) -> Answer | None:
 def finish_check(change: CheckoutChange, dispute_id: str, lease: datetime) -> Answer | None:
     """Once the aggregator's news is applied. Returns our answer, if it is for this worker to send."""
     dispute = change.aggregate.get(Dispute, dispute_id)
-    if not call_outcomes.still_holds(dispute, lease):
+    if not call_outcomes.holds_lease(dispute, lease):
         return None
     if to_send := answer_to_send(dispute):
         return to_send
-    call_outcomes.note_answer(change, dispute)
+    call_outcomes.clear_errors(change, dispute)
     may_change = dispute.is_undecided or dispute.awaits_debit
     is_watched = may_change and change.now < dispute.created_at + _CHECKS_END_AFTER
     pause = change.runtime.jittered(_BETWEEN_CHECKS.total_seconds())
@@ -111,12 +113,12 @@ def fail_call(
     dispute = change.aggregate.get(Dispute, dispute_id)
     if sent is not None and dispute.answer == sent and isinstance(error, Rejected):
         change.close_case(CaseType.DISPUTE_NEEDS_ANSWER, dispute.id, "Our answer was refused.")
-        _ask_for_answer(change, change.update(dispute, answer=None, due_at=change.now), error)
-    elif call_outcomes.still_holds(dispute, lease):
+        _open_needs_answer(change, change.update(dispute, answer=None, due_at=change.now), error)
+    elif call_outcomes.holds_lease(dispute, lease):
         call_outcomes.retry_later(change, dispute, error)
 
 
-def _open(change: CheckoutChange, payment: Payment, report: DisputeUpdate) -> Dispute:
+def _open(change: CheckoutChange, payment: Payment, update: DisputeUpdate) -> Dispute:
     """As OPEN, whatever the report says, so that the money is held from this instant."""
     dispute = change.add(
         Dispute(
@@ -124,23 +126,23 @@ def _open(change: CheckoutChange, payment: Payment, report: DisputeUpdate) -> Di
             checkout_id=payment.checkout_id,
             payment_id=payment.id,
             provider=payment.provider,
-            provider_dispute_id=report.id,
-            phase=report.phase,
-            amount_paise=report.amount_paise,
+            provider_dispute_id=update.id,
+            phase=update.phase,
+            amount_paise=update.amount_paise,
             is_on_sellers=change.policy.settings.chargebacks_borne_by == "sellers",
-            reason=report.reason,
-            raised_at=report.raised_at,
-            respond_by=report.respond_by,
+            reason=update.reason,
+            raised_at=update.raised_at,
+            respond_by=update.respond_by,
             created_at=change.now,
             due_at=change.now,
         )
     )
     change.emit(EventType.DISPUTE_OPENED, dispute)
-    _ask_for_answer(change, dispute, None)
+    _open_needs_answer(change, dispute, None)
     return dispute
 
 
-def _ask_for_answer(change: CheckoutChange, dispute: Dispute, refusal: Rejected | None) -> None:
+def _open_needs_answer(change: CheckoutChange, dispute: Dispute, refusal: Rejected | None) -> None:
     deadline = f" by {dispute.respond_by.astimezone(IST):%d %b %Y, %H:%M} IST" if dispute.respond_by else ""
     change.open_case(
         CaseType.DISPUTE_NEEDS_ANSWER,

@@ -8,7 +8,7 @@ from ekbaar.providers.interface.gateway import OrderUpdate
 
 
 class ReceivedUpdate(Struct, frozen=True):
-    report: OrderUpdate
+    update: OrderUpdate
     # When we asked, if this is the answer to a status check. It then says how things stood after that
     # instant, where a webhook or a replayed reply may tell of any time before.
     asked_at: datetime | None = None

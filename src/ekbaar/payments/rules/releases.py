@@ -61,14 +61,14 @@ def release_early(change: CheckoutChange, order_id: str) -> str | None:
     return order.unsettled_case_id
 
 
-def rebalance(change: CheckoutChange) -> None:
+def release_due(change: CheckoutChange) -> None:
     aggregate = change.aggregate
     orders = [order for order in aggregate.all(SellerOrder) if order.release_at or order.is_overdue]
     if not orders or aggregate.successful_payment is None:
         return
     remainders, at_stake = aggregate.remainders(), Counter[str]()
     for dispute in aggregate.disputes_of(aggregate.successful_payment):
-        at_stake += chargebacks.in_proportion(
+        at_stake += chargebacks.split_among_orders(
             aggregate, dispute, dispute.at_stake_paise - dispute.taken_paise
         )
     # Until somebody says who bears such a refund, any of the orders might bear all of it.
@@ -111,7 +111,7 @@ def flag_undelivered(change: CheckoutChange) -> None:
             )
 
 
-def timers(change: CheckoutChange) -> list[datetime]:
+def deadlines(change: CheckoutChange) -> list[datetime]:
     windows = [order.release_at for order in change.aggregate.all(SellerOrder) if order.release_at]
     return [*(end for end in windows if end > change.now), *(at for _, at in _awaiting_delivery(change))]
 

@@ -13,17 +13,17 @@ from ekbaar.providers.interface.gateway import ChargeState, DisputeUpdate, Refun
 
 def apply(change: CheckoutChange, attempt_id: str, received: ReceivedUpdate) -> bool:
     """False if some of it follows from something that we have yet to hear of, and must be applied again."""
-    attempt, report = change.aggregate.get(Payment, attempt_id), received.report
-    if report.order_id and not attempt.provider_order_id:
-        change.update(attempt, provider_order_id=report.order_id)
-    if report.is_closed:
+    attempt, update = change.aggregate.get(Payment, attempt_id), received.update
+    if update.order_id and not attempt.provider_order_id:
+        change.update(attempt, provider_order_id=update.order_id)
+    if update.is_closed:
         change.update(attempt, order_state=OrderState.CLOSED)
 
-    for charge in report.charges:
-        charges.hear(change, attempt_id, charge, received)
-    returns: list[DisputeUpdate | RefundUpdate] = [*report.disputes, *report.refunds]
-    applied = [_apply_return(change, attempt, each, received) for each in returns]
-    if report.unknown_statuses:
+    for charge in update.charges:
+        charges.apply_update(change, attempt_id, charge, received)
+    returns: list[DisputeUpdate | RefundUpdate] = [*update.disputes, *update.refunds]
+    applied = [_apply_refund_or_dispute(change, attempt, each, received) for each in returns]
+    if update.unknown_statuses:
         if change.aggregate.get(Payment, attempt_id).status is PaymentStatus.PENDING:
             change.update(attempt, pending_reason=CaseType.UNKNOWN_STATUS.value)
         change.open_case(
@@ -32,14 +32,14 @@ def apply(change: CheckoutChange, attempt_id: str, received: ReceivedUpdate) -> 
             attempt.amount_paise,
             f"{attempt.provider} used a status that we do not know. We took it as no result.",
             ours={"status": attempt.status},
-            theirs={"said": report.unknown_statuses},
+            theirs={"said": update.unknown_statuses},
         )
     return all(applied)
 
 
 def apply_webhook(change: CheckoutChange, attempt_id: str, received: ReceivedUpdate) -> bool:
     is_applied = apply(change, attempt_id, received)
-    charges.fail_if_over(change, attempt_id, is_whole_order=False)
+    charges.fail_if_ended(change, attempt_id, is_whole_order=False)
     return is_applied
 
 
@@ -47,47 +47,47 @@ def finish_check(change: CheckoutChange, claimed: Payment, lease: datetime, rece
     """`claimed` is the attempt as the worker found it, which says what the worker asked."""
     attempt = change.aggregate.get(Payment, claimed.id)
     # If something was planned while we were asking, it stands, since this answer may be older than its cause.
-    is_replanned, replanned_for = not call_outcomes.still_holds(attempt, lease), attempt.due_at
+    is_replanned, replanned_for = not call_outcomes.holds_lease(attempt, lease), attempt.due_at
     was_closing = claimed.order_state is OrderState.TO_CLOSE
     change.update(attempt, checks=attempt.checks + 1, checked_at=change.now)
-    call_outcomes.note_answer(change, attempt)
+    call_outcomes.clear_errors(change, attempt)
     attempts.abandon(change, attempt)
     if was_closing and attempt.order_state is OrderState.TO_CLOSE:
         change.update(attempt, order_state=OrderState.CLOSING)
 
     apply(change, attempt.id, received)
-    charges.fail_if_over(change, attempt.id, is_whole_order=True)
+    charges.fail_if_ended(change, attempt.id, is_whole_order=True)
     if was_closing and attempt.wants_full_check:
         check_schedule.check_now(change, attempt)
     elif is_replanned:
         change.update(attempt, due_at=replanned_for)
     else:
         check_schedule.schedule_next(change, change.update(attempt, wants_full_check=False))
-    charges.doubt_claims(change, attempt.id)
+    charges.flag_unconfirmed(change, attempt.id)
 
 
 def fail_check(change: CheckoutChange, attempt_id: str, lease: datetime, error: ProviderError) -> None:
     attempt = change.aggregate.get(Payment, attempt_id)
     attempts.abandon(change, attempt)
-    if call_outcomes.still_holds(attempt, lease):
+    if call_outcomes.holds_lease(attempt, lease):
         call_outcomes.retry_later(change, attempt, error)
         if isinstance(error, Rejected):
             check_schedule.schedule_next(change, attempt)
 
 
-def _apply_return(
-    change: CheckoutChange, attempt: Payment, report: RefundUpdate | DisputeUpdate, received: ReceivedUpdate
+def _apply_refund_or_dispute(
+    change: CheckoutChange, attempt: Payment, update: RefundUpdate | DisputeUpdate, received: ReceivedUpdate
 ) -> bool:
-    named = change.aggregate.captured_by(attempt.provider, report.charge_id)
-    payment = second_payments.holder_of(change.aggregate, named) if named else None
-    if isinstance(report, RefundUpdate) and provider_results.hear(
-        change, attempt.provider, payment, report, received
+    named = change.aggregate.captured_by(attempt.provider, update.charge_id)
+    payment = second_payments.owner_of_charge(change.aggregate, named) if named else None
+    if isinstance(update, RefundUpdate) and provider_results.apply_update(
+        change, attempt.provider, payment, update, received
     ):
         return True
-    if isinstance(report, DisputeUpdate) and payment is not None:
-        disputes.hear(change, payment, report, received)
+    if isinstance(update, DisputeUpdate) and payment is not None:
+        disputes.apply_update(change, payment, update, received)
         return True
-    charge = change.aggregate.find(Charge, (report.charge_id, attempt.provider))
+    charge = change.aggregate.find(Charge, (update.charge_id, attempt.provider))
     if charge is not None and charge.state is ChargeState.RETURNED:
         return True  # The aggregator is giving back money that was never ours.
     if not received.is_check:

@@ -7,26 +7,26 @@ from ekbaar.payments.rules.refunds import dispute_links, requesting, sending
 
 
 def settle(change: CheckoutChange) -> None:
-    attempts.close_unwanted(change)
-    captures.end_late_waits(change)
+    attempts.close_superseded_orders(change)
+    captures.end_late_decisions(change)
     dispute_links.match(change)
     requesting.refund_surplus(change)
     if change.aggregate.has(Refund) or change.aggregate.has(Dispute):
         sending.resume_held(change)
         chargebacks.rebalance(change)
         chargebacks.flag_excess(change)
-    releases.rebalance(change)
+    releases.release_due(change)
 
     aggregate = change.aggregate
     timers = [
         checkouts.expiry_of(aggregate),
         *(payment.decide_by for payment in aggregate.all(Payment)),
-        *releases.timers(change),
+        *releases.deadlines(change),
     ]
     change.update(aggregate.checkout, due_at=min(filter(None, timers), default=None))
 
 
 def run_timers(change: CheckoutChange) -> None:
     checkouts.expire_if_due(change)
-    captures.end_late_waits(change, by_timer=True)
+    captures.end_late_decisions(change, by_timer=True)
     releases.flag_undelivered(change)

@@ -25,43 +25,43 @@ def withhold(change: CheckoutChange, payment_id: str) -> list[Line]:
         return []  # A shop's own goods, whose tax is a matter for its main books.
     if home_state is None:
         raise ValueError("home_state is not set")
-    levier = DeductionCalculator(
+    calculator = DeductionCalculator(
         change.rates, day_of(change.now), home_state, aggregate.checkout.ship_to_state
     )
     sold = [(order, order.tax_profile) for order in aggregate.all(SellerOrder) if order.tax_profile]
 
-    assessed: list[Deduction] = []
-    assess = partial(_assess, aggregate.checkout, payment_id, levier.day)
+    deductions: list[Deduction] = []
+    deduct = partial(_deduction, aggregate.checkout, payment_id, calculator.day)
     for order, seller in sold:
-        levies = levier.on_sale(
+        lines = calculator.on_sale(
             seller,
             price_paise=order.amount_paise,
             taxable_paise=order.taxable_paise,
             exempt_paise=order.exempt_paise,
             commission_paise=order.commission_paise,
         )
-        assessed.append(assess(order, order.seller_id, seller, levies))
+        deductions.append(deduct(order, order.seller_id, seller, lines))
     for fee in (order for order in aggregate.all(SellerOrder) if order.kind != "goods"):
-        levies = levier.on_fee(fee.amount_paise)
-        assessed.append(assess(fee, None, TaxProfile(), levies))
+        lines = calculator.on_fee(fee.amount_paise)
+        deductions.append(deduct(fee, None, TaxProfile(), lines))
         # The law counts our fee in the sellers' gross sales. None of it is theirs, so a true-up takes the TDS.
-        bases = split(levies[0].base_paise, [order.amount_paise for order, _ in sold])
-        assessed += [
-            assess(fee, order.seller_id, seller, [levier.tds(seller, base, can_wait=True)])
+        bases = split(lines[0].base_paise, [order.amount_paise for order, _ in sold])
+        deductions += [
+            deduct(fee, order.seller_id, seller, [calculator.tds(seller, base, is_deferred=True)])
             for (order, seller), base in zip(sold, bases, strict=True)
         ]
-    return postings.withheld(aggregate, _add(change, "sale", payment_id, assessed))
+    return postings.withheld(aggregate, _add(change, "sale", payment_id, deductions))
 
 
-def take_back(change: CheckoutChange, refund: Refund, shares: Mapping[str, int]) -> list[Line]:
+def claw_back(change: CheckoutChange, refund: Refund, shares: Mapping[str, int]) -> list[Line]:
     """Each part comes back in proportion to what is left of it, so the last refund takes exactly the rest."""
-    remainders, left_of = change.aggregate.remainders(), _left_by_order(change)
+    remainders, left_of = change.aggregate.remainders(), _remaining_by_order(change)
     reversals, returned = [], []
     for order_id, paise in shares.items():
         if not paise:
             continue
         left = remainders[order_id]
-        back = [_given_back(each, paise, left.refundable_paise) for each in left_of[order_id]]
+        back = [_reversed_share(each, paise, left.refundable_paise) for each in left_of[order_id]]
         reversals.append(
             change.reverse(
                 order_id,
@@ -76,8 +76,8 @@ def take_back(change: CheckoutChange, refund: Refund, shares: Mapping[str, int])
     return [*postings.taken_back(change.aggregate, reversals), *postings.withheld(change.aggregate, returned)]
 
 
-def undo(change: CheckoutChange, refund: Refund) -> list[Line]:
-    """The exact opposite of what `take_back` did for this refund."""
+def undo_clawback(change: CheckoutChange, refund: Refund) -> list[Line]:
+    """The exact opposite of what `claw_back` did for this refund."""
     reversals = [
         change.reverse(
             each.seller_order_id,
@@ -89,20 +89,20 @@ def undo(change: CheckoutChange, refund: Refund) -> list[Line]:
         for each in change.aggregate.reversals_of(refund.id)
     ]
     again = [
-        _given_back(each, 1, 1) for each in change.aggregate.all(Deduction) if each.cause_id == refund.id
+        _reversed_share(each, 1, 1) for each in change.aggregate.all(Deduction) if each.cause_id == refund.id
     ]
     again = _add(change, "refund", refund.id, again)
     return [*postings.taken_back(change.aggregate, reversals), *postings.withheld(change.aggregate, again)]
 
 
-def _assess(
+def _deduction(
     checkout: Checkout,
     payment_id: str,
     day: date,
     order: SellerOrder,
     seller_id: str | None,
     seller: TaxProfile,
-    levies: Iterable[DeductionLine],
+    lines: Iterable[DeductionLine],
 ) -> Deduction:
     return Deduction(
         id="",
@@ -116,21 +116,21 @@ def _assess(
         seller_state=seller.state,
         gstin_suffix=seller.gstin_suffix,
         place_of_supply=checkout.ship_to_state,
-        levies=tuple(levies),
+        levies=tuple(lines),
     )
 
 
-def _given_back(assessment: Deduction, part: int, whole: int) -> Deduction:
-    levies = [
+def _reversed_share(deduction: Deduction, part: int, whole: int) -> Deduction:
+    lines = [
         replace(
-            levy,
-            base_paise=-share(levy.base_paise, part, whole),
-            paise=-share(levy.paise, part, whole),
-            due_paise=-share(levy.due_paise, part, whole),
+            line,
+            base_paise=-share(line.base_paise, part, whole),
+            paise=-share(line.paise, part, whole),
+            due_paise=-share(line.due_paise, part, whole),
         )
-        for levy in assessment.levies
+        for line in deduction.levies
     ]
-    return replace(assessment, levies=tuple(levies))
+    return replace(deduction, levies=tuple(lines))
 
 
 def _add(
@@ -142,40 +142,40 @@ def _add(
     earlier = len(change.aggregate.all(Deduction))
     added: list[Deduction] = []
     for draft in drafts:
-        levies = [
-            levy if is_same_year else replace(levy, due_paise=0)
-            for levy in draft.levies
-            if levy.base_paise or levy.paise or levy.due_paise
+        lines = [
+            line if is_same_year else replace(line, due_paise=0)
+            for line in draft.levies
+            if line.base_paise or line.paise or line.due_paise
         ]
-        if levies:
+        if lines:
             its_id = f"{checkout.id}:{earlier + len(added) + 1}"
-            dated = replace(draft, id=its_id, kind=kind, cause_id=cause_id, day=today, levies=tuple(levies))
+            dated = replace(draft, id=its_id, kind=kind, cause_id=cause_id, day=today, levies=tuple(lines))
             added.append(change.add(dated))
     return added
 
 
-def _left_by_order(change: CheckoutChange) -> Mapping[str | None, list[Deduction]]:
+def _remaining_by_order(change: CheckoutChange) -> Mapping[str | None, list[Deduction]]:
     """What each seller bore on each seller order, less what has been given back of it."""
     alike: dict[tuple[str | None, str | None], list[Deduction]] = defaultdict(list)
     for each in change.aggregate.all(Deduction):
         alike[each.seller_order_id, each.seller_id].append(each)
     by_order = defaultdict(list)
-    for (order_id, _), assessments in alike.items():
-        levies = _totals(levy for each in assessments for levy in each.levies)
-        by_order[order_id].append(replace(assessments[0], levies=levies))
+    for (order_id, _), deductions in alike.items():
+        lines = _totals(line for each in deductions for line in each.levies)
+        by_order[order_id].append(replace(deductions[0], levies=lines))
     return by_order
 
 
-def _totals(levies: Iterable[DeductionLine]) -> tuple[DeductionLine, ...]:
+def _totals(lines: Iterable[DeductionLine]) -> tuple[DeductionLine, ...]:
     """One for each head."""
     totals: dict[Head, DeductionLine] = {}
-    for levy in levies:
-        if so_far := totals.get(levy.head):
-            levy = replace(
+    for line in lines:
+        if so_far := totals.get(line.head):
+            line = replace(
                 so_far,
-                base_paise=so_far.base_paise + levy.base_paise,
-                paise=so_far.paise + levy.paise,
-                due_paise=so_far.due_paise + levy.due_paise,
+                base_paise=so_far.base_paise + line.base_paise,
+                paise=so_far.paise + line.paise,
+                due_paise=so_far.due_paise + line.due_paise,
             )
-        totals[levy.head] = levy
+        totals[line.head] = line
     return tuple(totals.values())

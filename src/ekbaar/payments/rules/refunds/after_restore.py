@@ -16,38 +16,38 @@ from ekbaar.core.money import format_paise
 from ekbaar.payments.aggregate import CheckoutAggregate
 from ekbaar.payments.change import CaseType, CheckoutChange
 from ekbaar.payments.errors import RefundMayBeRepeat
-from ekbaar.payments.records import Origin, Payment, Refund, RefundAttempt, RefundStatus, Wait
+from ekbaar.payments.records import Origin, Payment, Refund, RefundAttempt, RefundStatus, WaitReason
 from ekbaar.payments.requests import RefundRequest
 
 # A recovered refund's reason, until somebody asks for it again.
-FORGOTTEN = "Found at the aggregator after the database was restored."
+RECOVERED_REASON = "Found at the aggregator after the database was restored."
 
 _REFERENCE = re.compile(r"(ref_[0-9a-v]{28})(?:r([0-9]{1,2}))?")
-_MARK_LENGTH = 16  # all of an id that is not its time
+_DIGEST_LENGTH = 16  # all of an id that is not its time
 # How the id of an automatic refund ends. Nothing else at the aggregator says that a payment was not wanted.
 _SURPLUS = "surplus"
 # As long as a key is kept, and so as long as a shop may repeat a request.
 _REPEATED_WITHIN = timedelta(days=30)
 
 
-class Sent(NamedTuple):
+class ParsedReference(NamedTuple):
     reference: str
     refund_id: str
     number: int
 
 
-def parse_reference(reference: str | None) -> Sent | None:
+def parse_reference(reference: str | None) -> ParsedReference | None:
     """None unless it is of the form that we send."""
     match = _REFERENCE.fullmatch(reference or "")
-    return Sent(match[0], match[1], int(match[2] or 1)) if match else None
+    return ParsedReference(match[0], match[1], int(match[2] or 1)) if match else None
 
 
-def marked_id(change: CheckoutChange) -> str:
-    refund_id, mark = change.runtime.new_id("ref"), _mark(change)
-    return refund_id[:-_MARK_LENGTH] + mark if mark else refund_id
+def new_refund_id(change: CheckoutChange) -> str:
+    refund_id, mark = change.runtime.new_id("ref"), _key_digest(change)
+    return refund_id[:-_DIGEST_LENGTH] + mark if mark else refund_id
 
 
-def surplus_id(change: CheckoutChange) -> str:
+def new_surplus_refund_id(change: CheckoutChange) -> str:
     return change.runtime.new_id("ref")[: -len(_SURPLUS)] + _SURPLUS
 
 
@@ -56,23 +56,23 @@ def is_surplus_reference(reference: str | None) -> bool:
     return sent is not None and sent.refund_id.endswith(_SURPLUS)
 
 
-def refund_of(aggregate: CheckoutAggregate, refund_id: str) -> Refund | None:
+def find_refund(aggregate: CheckoutAggregate, refund_id: str) -> Refund | None:
     """The refund with this id, or the one that another of its tries has been put down to."""
-    tries = [each for each in aggregate.all(RefundAttempt) if each.reference.startswith(refund_id)]
-    return aggregate.find(Refund, tries[0].refund_id if tries else refund_id)
+    attempts = [each for each in aggregate.all(RefundAttempt) if each.reference.startswith(refund_id)]
+    return aggregate.find(Refund, attempts[0].refund_id if attempts else refund_id)
 
 
-def asked_again(
-    change: CheckoutChange, refund_id: str, amount_paise: int, at_rest: Sequence[Refund]
+def find_repeated_request(
+    change: CheckoutChange, refund_id: str, amount_paise: int, idle: Sequence[Refund]
 ) -> Refund | None:
     """For a forgotten refund that we have just heard of: the request that has been made in its place, if any."""
     alike = [
         each
-        for each in at_rest
+        for each in idle
         if each.id > refund_id and each.amount_paise == amount_paise and each.origin is not Origin.PROVIDER
     ]
     for refund in alike:
-        if refund.id[-_MARK_LENGTH:] == refund_id[-_MARK_LENGTH:] or refund.origin is Origin.AUTOMATIC:
+        if refund.id[-_DIGEST_LENGTH:] == refund_id[-_DIGEST_LENGTH:] or refund.origin is Origin.AUTOMATIC:
             change.close_case(CaseType.REFUND_REPEATED, refund.id, "It had been paid before the restore.")
             return refund
     if alike and 2 * amount_paise > change.aggregate.get(Payment, alike[0].payment_id).amount_paise:
@@ -82,9 +82,9 @@ def asked_again(
     return None
 
 
-def answer_to(change: CheckoutChange, payment: Payment, request: RefundRequest) -> Refund | None:
+def find_recovered_refund(change: CheckoutChange, payment: Payment, request: RefundRequest) -> Refund | None:
     """For a request whose key we do not have: the recovered refund that it repeats, if any."""
-    aggregate, mark = change.aggregate, _mark(change)
+    aggregate, mark = change.aggregate, _key_digest(change)
     recent = [
         each for each in aggregate.refunds_of(payment) if change.now - each.created_at < _REPEATED_WITHIN
     ]
@@ -98,7 +98,7 @@ def answer_to(change: CheckoutChange, payment: Payment, request: RefundRequest) 
         each.id
         for each in recent
         if each.origin is Origin.PROVIDER
-        and each.reason == FORGOTTEN
+        and each.reason == RECOVERED_REASON
         and each.amount_paise == request.amount_paise
         and each.status is not RefundStatus.CANCELLED
     ]
@@ -107,24 +107,24 @@ def answer_to(change: CheckoutChange, payment: Payment, request: RefundRequest) 
     return None
 
 
-def _hold(change: CheckoutChange, refund: Refund, forgotten_id: str) -> None:
+def _hold(change: CheckoutChange, refund: Refund, recovered_id: str) -> None:
     if refund.status is RefundStatus.PENDING:
-        change.update(refund, pending_reason=Wait.MAY_BE_REPEAT)
+        change.update(refund, pending_reason=WaitReason.MAY_BE_REPEAT)
     change.update(refund, due_at=None)
     change.open_case(
         CaseType.REFUND_REPEATED,
         refund.id,
         refund.amount_paise,
-        f"{format_paise(refund.amount_paise)} was refunded as {forgotten_id} before the database was restored. "
+        f"{format_paise(refund.amount_paise)} was refunded as {recovered_id} before the database was restored. "
         f"Refund {refund.id} is for the same amount under another key, and waits. Retry it if a second refund was "
         "meant, and otherwise cancel it.",
-        ours={"refund_id": refund.id, "forgotten_refund_id": forgotten_id},
+        ours={"refund_id": refund.id, "forgotten_refund_id": recovered_id},
         theirs={},
     )
 
 
-def _mark(change: CheckoutChange) -> str | None:
+def _key_digest(change: CheckoutChange) -> str | None:
     if change.key is None:
         return None
     digest = sha256(repr((change.key.application, change.key.key)).encode()).digest()
-    return b32hexencode(digest).decode().lower()[:_MARK_LENGTH]
+    return b32hexencode(digest).decode().lower()[:_DIGEST_LENGTH]

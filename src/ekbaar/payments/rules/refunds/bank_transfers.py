@@ -2,7 +2,7 @@
 
 from ekbaar.payments.change import CaseType, CheckoutChange
 from ekbaar.payments.errors import WrongRefundState
-from ekbaar.payments.records import Payment, Refund, RefundStatus, Wait
+from ekbaar.payments.records import Payment, Refund, RefundStatus, WaitReason
 from ekbaar.payments.rules.refunds import provider_results, requesting, second_payments
 from ekbaar.providers.interface.gateway import RefundState
 
@@ -15,13 +15,15 @@ def begin_transfer(change: CheckoutChange, refund_id: str, payout_id: str, *, ha
     refund = change.aggregate.get(Refund, refund_id)
     is_overdue = second_payments.is_overdue(change.aggregate, refund, change.now)
     if is_overdue or (has_gone and requesting.is_idle(change.aggregate, refund)):
-        requesting.abandon_try(change, refund)
+        requesting.abandon_attempt(change, refund)
         refund = change.update(refund, status=RefundStatus.FAILED, due_at=None)
     if refund.status is not RefundStatus.FAILED or refund.due_at is not None:
         raise WrongRefundState(refund, "only one that has failed for good can go by bank transfer")
-    if change.aggregate.free_paise(change.aggregate.get(Payment, refund.payment_id)) < 0:
+    if change.aggregate.unclaimed_paise(change.aggregate.get(Payment, refund.payment_id)) < 0:
         raise WrongRefundState(refund, "with disputes and other refunds it exceeds the payment")
-    change.update(refund, status=RefundStatus.PENDING, pending_reason=Wait.BANK_TRANSFER, payout_id=payout_id)
+    change.update(
+        refund, status=RefundStatus.PENDING, pending_reason=WaitReason.BANK_TRANSFER, payout_id=payout_id
+    )
     for kind in (CaseType.REFUND_FAILED, CaseType.REFUND_STUCK):
         change.close_case(kind, refund.id, f"It is being paid by bank transfer {payout_id}.")
     return refund.amount_paise
@@ -33,7 +35,7 @@ def is_owed_by_transfer(change: CheckoutChange, refund_id: str, payout_id: str) 
     return (
         (refund.payout_id, refund.status) == (payout_id, RefundStatus.PENDING)
         and all(each.state is RefundState.FAILED for each in aggregate.attempts_of(refund))
-        and aggregate.free_paise(aggregate.get(Payment, refund.payment_id)) >= 0
+        and aggregate.unclaimed_paise(aggregate.get(Payment, refund.payment_id)) >= 0
     )
 
 
@@ -46,7 +48,7 @@ def end_transfer(change: CheckoutChange, refund_id: str, payout_id: str, paid_id
     is_cancelled = refund.status is RefundStatus.CANCELLED
     if paid_ids and not is_cancelled:
         if requesting.is_idle(aggregate, refund):
-            requesting.abandon_try(change, refund)
+            requesting.abandon_attempt(change, refund)
         by = refund.payout_id if refund.payout_id in paid_ids else paid_ids[0]
         provider_results.succeed(change, change.update(refund, payout_id=by))
     elif refund.payout_id == payout_id:
@@ -55,7 +57,10 @@ def end_transfer(change: CheckoutChange, refund_id: str, payout_id: str, paid_id
             provider_results.succeed(change, refund)
         elif aggregate.attempt_in_flight(refund):
             change.update(
-                refund, status=RefundStatus.PENDING, pending_reason=Wait.AT_AGGREGATOR, due_at=change.now
+                refund,
+                status=RefundStatus.PENDING,
+                pending_reason=WaitReason.AT_AGGREGATOR,
+                due_at=change.now,
             )
         else:
             provider_results.fail(change, refund, aggregate.attempts_of(refund), may_retry=False)

@@ -14,7 +14,7 @@ def next_key(aggregate: CheckoutAggregate, refund: Refund) -> str:
     return f"{refund.id}:{sum(each.journals for each in aggregate.attempts_of(refund))}"
 
 
-def promise_from_suspense(change: CheckoutChange, refund: Refund, key: str | None = None) -> None:
+def book_unassigned(change: CheckoutChange, refund: Refund, key: str | None = None) -> None:
     lines = [
         debit(accounts.SUSPENSE, refund.amount_paise),
         credit(accounts.BUYER_PAYABLE, refund.amount_paise),
@@ -22,7 +22,7 @@ def promise_from_suspense(change: CheckoutChange, refund: Refund, key: str | Non
     change.book("refund_asked", refund.id, lines, key=key)
 
 
-def take_back_promise(change: CheckoutChange, refund: Refund, key: str | None = None) -> None:
+def book_cancelled(change: CheckoutChange, refund: Refund, key: str | None = None) -> None:
     """Surplus money was the buyer's before any refund, so its promise has no journal."""
     if refund.source is Source.SURPLUS:
         return
@@ -33,20 +33,20 @@ def take_back_promise(change: CheckoutChange, refund: Refund, key: str | None = 
         refund.id,
         [
             debit(accounts.BUYER_PAYABLE, refund.amount_paise),
-            *withholding.undo(change, refund),
+            *withholding.undo_clawback(change, refund),
             credit(rest, refund.amount_paise - sellers_paise),
         ],
         key=key,
     )
 
 
-def book_try(change: CheckoutChange, known: RefundAttempt, *, is_paid: bool) -> None:
-    lines = postings.refund_done(known.provider, known.amount_paise)
+def book_attempt(change: CheckoutChange, attempt: RefundAttempt, *, is_paid: bool) -> None:
+    lines = postings.refund_done(attempt.provider, attempt.amount_paise)
     change.book(
         "refund_done" if is_paid else "refund_bounced",
-        known.refund_id,
+        attempt.refund_id,
         lines if is_paid else reverse_lines(lines),
-        key=known.reference + (f":{known.journals // 2 + 1}" if known.journals > 1 else ""),
-        reference=known.provider_refund_id,
+        key=attempt.reference + (f":{attempt.journals // 2 + 1}" if attempt.journals > 1 else ""),
+        reference=attempt.provider_refund_id,
     )
-    change.update(known, journals=known.journals + 1)
+    change.update(attempt, journals=attempt.journals + 1)

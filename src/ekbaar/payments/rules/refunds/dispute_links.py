@@ -30,7 +30,7 @@ _STATUSES = {
 }
 
 
-def owe(change: CheckoutChange, dispute: Dispute, amount_paise: int) -> Refund:
+def create_refund(change: CheckoutChange, dispute: Dispute, amount_paise: int) -> Refund:
     payment = change.aggregate.get(Payment, dispute.payment_id)
     refund = requesting.create(change, payment, amount_paise, Origin.PROVIDER, Source.DISPUTE, None)
     return change.update(refund, dispute_id=dispute.id)
@@ -42,10 +42,13 @@ def match(change: CheckoutChange) -> None:
     for refund in aggregate.all(Refund) if aggregate.has(Dispute) else ():
         if refund.dispute_id:
             _review_link(change, refund, aggregate.get(Dispute, refund.dispute_id))
-        elif refund.is_automatic is not False and _could_pay_one(aggregate, refund):
+        elif refund.is_automatic is not False and is_linkable(aggregate, refund):
             if isinstance(purpose := external.purpose_of(aggregate, refund, change.now), Dispute):
-                _link(change, refund, purpose)
-            elif any(_has_outlived(each, refund) for each in external.disputes_it_fits(aggregate, refund)):
+                link(change, refund, purpose)
+            elif any(
+                _was_checked_after_window(each, refund)
+                for each in external.matching_disputes(aggregate, refund)
+            ):
                 change.update(refund, is_automatic=False)
     for dispute in aggregate.all(Dispute):
         # The aggregator may show the debit on the refund alone.
@@ -53,14 +56,14 @@ def match(change: CheckoutChange) -> None:
             change.update(dispute, taken_paise=max(dispute.taken_paise, paying.amount_paise))
 
 
-def follow(change: CheckoutChange, refund: Refund, state: RefundState) -> None:
+def apply_attempt_state(change: CheckoutChange, refund: Refund, state: RefundState) -> None:
     """What became of it moves no money, and the shop has heard of the dispute."""
     if refund.status is RefundStatus.CANCELLED:
         return
     change.update(refund, status=_STATUSES[state], pending_reason=None, due_at=None)
     change.close_case(CaseType.REFUND_STUCK, refund.id, "It has ended.")
     if state is RefundState.FAILED:
-        _ask_what_is_taken(change, refund)
+        _recheck_dispute(change, refund)
 
 
 def assign(change: CheckoutChange, refund_id: str, request: AssignRequest) -> None:
@@ -71,7 +74,7 @@ def assign(change: CheckoutChange, refund_id: str, request: AssignRequest) -> No
         if refund.dispute_id and not is_paid:
             raise WrongRefundState(refund, "it is booked as a dispute, and has not been paid")
         if refund.dispute_id:
-            refund = _unlink(
+            refund = unlink(
                 change, change.update(refund, is_automatic=False), aggregate.get(Payment, refund.payment_id)
             )
             if refund.source is Source.SURPLUS:
@@ -86,16 +89,16 @@ def assign(change: CheckoutChange, refund_id: str, request: AssignRequest) -> No
     dispute = aggregate.find(Dispute, request.dispute_id)
     if dispute is None or dispute.payment_id != refund.payment_id:
         raise Invalid("dispute_id", f"is not a dispute of {refund.payment_id}")
-    if not (is_paid and _could_pay_one(aggregate, refund)):
+    if not (is_paid and is_linkable(aggregate, refund)):
         raise WrongRefundState(refund, "it must be made outside Ekbaar, be paid, and pay no dispute yet")
     if dispute not in linkable_disputes(aggregate, refund):
         raise Invalid("dispute_id", "was won, is for less than this refund, or is paid by another")
-    _link(change, change.update(refund, is_automatic=False), dispute)
+    link(change, change.update(refund, is_automatic=False), dispute)
 
 
 def linkable_disputes(aggregate: CheckoutAggregate, refund: Refund) -> list[Dispute]:
     """On a person's word."""
-    if refund.status is not RefundStatus.SUCCEEDED or not _could_pay_one(aggregate, refund):
+    if refund.status is not RefundStatus.SUCCEEDED or not is_linkable(aggregate, refund):
         return []
     return [
         dispute
@@ -104,10 +107,10 @@ def linkable_disputes(aggregate: CheckoutAggregate, refund: Refund) -> list[Disp
     ]
 
 
-def _could_pay_one(aggregate: CheckoutAggregate, refund: Refund) -> bool:
-    tries = aggregate.attempts_of(refund)
-    is_theirs = refund.origin is Origin.PROVIDER and all(each.body is None for each in tries)
-    is_live = len(tries) == 1 and tries[0].state is not RefundState.FAILED
+def is_linkable(aggregate: CheckoutAggregate, refund: Refund) -> bool:
+    attempts = aggregate.attempts_of(refund)
+    is_theirs = refund.origin is Origin.PROVIDER and all(each.body is None for each in attempts)
+    is_live = len(attempts) == 1 and attempts[0].state is not RefundState.FAILED
     return is_theirs and is_live and refund.dispute_id is None
 
 
@@ -118,41 +121,41 @@ def _review_link(change: CheckoutChange, refund: Refund, dispute: Dispute) -> No
         return
     purpose = external.purpose_of(change.aggregate, refund, change.now)
     if isinstance(purpose, Payment):
-        if (refund := _unlink(change, refund, purpose)).source is Source.UNASSIGNED:
+        if (refund := unlink(change, refund, purpose)).source is Source.UNASSIGNED:
             requesting.ask_who_bears(change, refund, f"and not for dispute {dispute.id}")
     elif purpose.id != dispute.id and dispute.status is DisputeState.WON:
         change.update(refund, dispute_id=purpose.id)
 
 
-def _has_outlived(dispute: Dispute, refund: Refund) -> bool:
-    return dispute.as_of is not None and dispute.as_of > refund.created_at + external.OF_THE_VERDICT
+def _was_checked_after_window(dispute: Dispute, refund: Refund) -> bool:
+    return dispute.as_of is not None and dispute.as_of > refund.created_at + external.DISPUTE_REFUND_WINDOW
 
 
-def _link(change: CheckoutChange, refund: Refund, dispute: Dispute) -> None:
+def link(change: CheckoutChange, refund: Refund, dispute: Dispute) -> None:
     """Takes back all that was booked for it as a refund."""
-    booking.take_back_promise(change, refund, key=booking.next_key(change.aggregate, refund))
-    for paid in _paid_tries(change.aggregate, refund):
-        booking.book_try(change, paid, is_paid=False)
+    booking.book_cancelled(change, refund, key=booking.next_key(change.aggregate, refund))
+    for paid in _paid_attempts(change.aggregate, refund):
+        booking.book_attempt(change, paid, is_paid=False)
     change.update(refund, source=Source.DISPUTE, dispute_id=dispute.id)
     change.close_case(CaseType.REFUND_UNASSIGNED, refund.id, f"It pays dispute {dispute.id}.")
 
 
-def _unlink(change: CheckoutChange, refund: Refund, payment: Payment) -> Refund:
+def unlink(change: CheckoutChange, refund: Refund, payment: Payment) -> Refund:
     """Books it as the return of surplus money, or else as a refund that is yet to be assigned."""
-    _ask_what_is_taken(change, refund)
+    _recheck_dispute(change, refund)
     source = Source.SURPLUS if payment.status is PaymentStatus.SURPLUS else Source.UNASSIGNED
     refund = change.update(refund, payment_id=payment.id, source=source, dispute_id=None)
     if source is Source.UNASSIGNED:
-        booking.promise_from_suspense(change, refund, key=booking.next_key(change.aggregate, refund))
-    for paid in _paid_tries(change.aggregate, refund):
-        booking.book_try(change, paid, is_paid=True)
+        booking.book_unassigned(change, refund, key=booking.next_key(change.aggregate, refund))
+    for paid in _paid_attempts(change.aggregate, refund):
+        booking.book_attempt(change, paid, is_paid=True)
     return refund
 
 
-def _paid_tries(aggregate: CheckoutAggregate, refund: Refund) -> list[RefundAttempt]:
+def _paid_attempts(aggregate: CheckoutAggregate, refund: Refund) -> list[RefundAttempt]:
     return [each for each in aggregate.attempts_of(refund) if each.state is RefundState.SUCCEEDED]
 
 
-def _ask_what_is_taken(change: CheckoutChange, refund: Refund) -> None:
+def _recheck_dispute(change: CheckoutChange, refund: Refund) -> None:
     """What the dispute has taken may have been this refund's amount, and not the aggregator's word."""
     change.update(change.aggregate.get(Dispute, refund.dispute_id or ""), due_at=change.now)

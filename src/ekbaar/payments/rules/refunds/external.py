@@ -9,7 +9,7 @@ from ekbaar.payments.rules.refunds import second_payments
 from ekbaar.providers.interface.gateway import DisputeState, RefundUpdate
 
 # A refund that pays a dispute is made as the dispute is lost. This allows for a weekend between the two.
-OF_THE_VERDICT = timedelta(days=3)
+DISPUTE_REFUND_WINDOW = timedelta(days=3)
 # Longer than a status check waits for its turn, and than the webhook that asked for it waits to be read again.
 _JUST_CHECKED = timedelta(minutes=5)
 
@@ -19,8 +19,8 @@ def purpose_of(aggregate: CheckoutAggregate, refund: Refund, now: datetime) -> D
     payment = aggregate.get(Payment, refund.payment_id)
     held = aggregate.find(Dispute, refund.dispute_id)
     once_lost = [held] if held and held.lost_at else []
-    disputes = once_lost or disputes_it_fits(aggregate, refund)
-    seconds = second_payments.meant_by(aggregate, refund, now)
+    disputes = once_lost or matching_disputes(aggregate, refund)
+    seconds = second_payments.candidates_for(aggregate, refund, now)
     in_order: list[Dispute | Payment] = [
         *(each for each in disputes if each.status is DisputeState.LOST),
         *(each for each in seconds if second_payments.has_room_for(aggregate, each, refund)),
@@ -40,26 +40,26 @@ def may_precede_its_cause(change: CheckoutChange, refund: Refund) -> bool:
     aggregate, purpose = change.aggregate, purpose_of(change.aggregate, refund, change.now)
     if isinstance(purpose, Dispute) and purpose.status is DisputeState.LOST:
         return False
-    awaits_verdict = bool(disputes_it_fits(aggregate, refund))
+    awaits_decision = bool(matching_disputes(aggregate, refund))
     if not refund.is_automatic:
-        return awaits_verdict
+        return awaits_decision
     checked_at = aggregate.get(Payment, aggregate.get(Payment, refund.payment_id).attempt_id).checked_at
     is_just_checked = checked_at is not None and change.now - checked_at < _JUST_CHECKED
-    return (awaits_verdict or purpose.status is PaymentStatus.SUCCEEDED) and not is_just_checked
+    return (awaits_decision or purpose.status is PaymentStatus.SUCCEEDED) and not is_just_checked
 
 
-def draft(change: CheckoutChange, payment: Payment, report: RefundUpdate) -> Refund:
+def draft(change: CheckoutChange, payment: Payment, update: RefundUpdate) -> Refund:
     """`payment` is the one whose money lies in the charge that the report names."""
     return Refund(
         id="",
         checkout_id=payment.checkout_id,
         payment_id=payment.id,
         provider=payment.provider,
-        amount_paise=report.amount_paise,
+        amount_paise=update.amount_paise,
         origin=Origin.PROVIDER,
         source=Source.UNASSIGNED,
-        is_automatic=report.is_automatic,
-        made_at=report.made_at,
+        is_automatic=update.is_automatic,
+        made_at=update.made_at,
         created_at=change.now,
     )
 
@@ -73,7 +73,7 @@ def unpaid_disputes(aggregate: CheckoutAggregate, refund: Refund) -> list[Disput
     ]
 
 
-def disputes_it_fits(aggregate: CheckoutAggregate, refund: Refund) -> list[Dispute]:
+def matching_disputes(aggregate: CheckoutAggregate, refund: Refund) -> list[Dispute]:
     payment = aggregate.get(Payment, refund.payment_id)
     # An aggregator has no other reason to refund a good payment by itself.
     is_certain = refund.is_automatic and payment.status is PaymentStatus.SUCCEEDED
@@ -91,4 +91,4 @@ def _is_timely(dispute: Dispute, refund: Refund) -> bool:
     made_at, raised_at = refund.made_at or refund.created_at, dispute.raised_at or dispute.created_at
     is_after = (made_at, refund.created_at) >= (raised_at, dispute.created_at)
     lost_at = None if dispute.is_undecided else dispute.lost_at
-    return is_after and (lost_at is None or made_at <= lost_at + OF_THE_VERDICT)
+    return is_after and (lost_at is None or made_at <= lost_at + DISPUTE_REFUND_WINDOW)

@@ -13,7 +13,7 @@ from ekbaar.payments.records import (
     Refund,
     RefundAttempt,
     RefundStatus,
-    Wait,
+    WaitReason,
 )
 from ekbaar.payments.rules import check_schedule
 from ekbaar.payments.rules.received_update import ReceivedUpdate
@@ -33,141 +33,146 @@ _RANK = {RefundState.PENDING: 0, RefundState.SUCCEEDED: 1, RefundState.FAILED: 2
 _WAITS_BEFORE_RETRY = (timedelta(hours=1), timedelta(hours=12))
 
 
-def hear(
+def apply_update(
     change: CheckoutChange,
     provider: str,
     payment: Payment | None,
-    report: RefundUpdate,
+    update: RefundUpdate,
     received: ReceivedUpdate,
 ) -> bool:
     """False if we must ask the aggregator first: as when we know neither it nor `payment`, which it refunds."""
-    known = _find(change.aggregate, provider, report)
-    if known is None:
+    attempt = _find_attempt(change.aggregate, provider, update)
+    if attempt is None:
         if payment is None:
             return False
-        draft = external.draft(change, payment, report)
+        draft = external.draft(change, payment, update)
         if not received.is_check and external.may_precede_its_cause(change, draft):
             return False
-        known = _recover(change, payment, report) or _adopt(change, draft, report)
-        adopted = change.aggregate.get(Refund, known.refund_id)
+        attempt = _recover(change, payment, update) or _adopt(change, draft, update)
+        adopted = change.aggregate.get(Refund, attempt.refund_id)
         if adopted.is_automatic is None and adopted.dispute_id is None and not received.is_check:
             # It may pay a dispute whose webhooks are late.
             check_schedule.check_now(change, change.aggregate.get(Payment, payment.attempt_id), in_full=True)
     # A try that the aggregator has never named can have failed only in our own judgement.
-    is_first_word = known.provider_refund_id is None
-    known = change.update(
-        known, provider_refund_id=report.id, charge_id=report.charge_id, arn=report.arn or known.arn
+    is_first_update = attempt.provider_refund_id is None
+    attempt = change.update(
+        attempt, provider_refund_id=update.id, charge_id=update.charge_id, arn=update.arn or attempt.arn
     )
-    if known.journals == 0:
-        known = change.update(known, amount_paise=report.amount_paise)
+    if attempt.journals == 0:
+        attempt = change.update(attempt, amount_paise=update.amount_paise)
     is_later = (
-        is_first_word or _RANK[report.state] > _RANK[known.state] or received.supersedes(known.changed_at)
+        is_first_update
+        or _RANK[update.state] > _RANK[attempt.state]
+        or received.supersedes(attempt.changed_at)
     )
     # A refund that was paid does not become unpaid by a status that we cannot read.
-    is_unreadable_after_success = (known.state, report.state) == (RefundState.SUCCEEDED, RefundState.PENDING)
-    if report.state is not known.state and is_later and not is_unreadable_after_success:
-        turn(change, known, report.state, report.failure_reason)
-    elif known.state is report.state is RefundState.PENDING:
-        wait = Wait.LOW_BALANCE if report.waits_for_funds else Wait.AT_AGGREGATOR
-        if (refund := change.aggregate.get(Refund, known.refund_id)).status is RefundStatus.PENDING:
+    is_unreadable_after_success = (attempt.state, update.state) == (
+        RefundState.SUCCEEDED,
+        RefundState.PENDING,
+    )
+    if update.state is not attempt.state and is_later and not is_unreadable_after_success:
+        transition_attempt(change, attempt, update.state, update.failure_reason)
+    elif attempt.state is update.state is RefundState.PENDING:
+        wait = WaitReason.LOW_BALANCE if update.waits_for_funds else WaitReason.AT_AGGREGATOR
+        if (refund := change.aggregate.get(Refund, attempt.refund_id)).status is RefundStatus.PENDING:
             change.update(refund, pending_reason=wait)
     return True
 
 
-def turn(
+def transition_attempt(
     change: CheckoutChange,
-    known: RefundAttempt,
+    attempt: RefundAttempt,
     state: RefundState,
     reason: str | None,
     *,
     may_retry: bool = True,
 ) -> None:
     """Move one try to a new state, book the money, and bring its refund up to date."""
-    refund = change.aggregate.get(Refund, known.refund_id)
-    change.update(known, state=state, failure_reason=reason, changed_at=change.now)
+    refund = change.aggregate.get(Refund, attempt.refund_id)
+    change.update(attempt, state=state, failure_reason=reason, changed_at=change.now)
     if refund.dispute_id:
-        dispute_links.follow(change, refund, state)
+        dispute_links.apply_attempt_state(change, refund, state)
         return
-    if RefundState.SUCCEEDED in (state, known.state):
-        booking.book_try(change, known, is_paid=state is RefundState.SUCCEEDED)
+    if RefundState.SUCCEEDED in (state, attempt.state):
+        booking.book_attempt(change, attempt, is_paid=state is RefundState.SUCCEEDED)
 
-    tries = change.aggregate.attempts_of(refund)
-    paid_paise = sum(each.amount_paise for each in tries if each.state is RefundState.SUCCEEDED)
-    is_settled_otherwise = refund.status is RefundStatus.CANCELLED or refund.payout_id is not None
-    owed_paise = 0 if is_settled_otherwise else refund.amount_paise
+    attempts = change.aggregate.attempts_of(refund)
+    paid_paise = sum(each.amount_paise for each in attempts if each.state is RefundState.SUCCEEDED)
+    is_closed_otherwise = refund.status is RefundStatus.CANCELLED or refund.payout_id is not None
+    owed_paise = 0 if is_closed_otherwise else refund.amount_paise
     if paid_paise not in (0, owed_paise):
-        _open_mispaid(change, refund, tries, owed_paise, paid_paise)
-    if is_settled_otherwise:
+        _open_mispaid(change, refund, attempts, owed_paise, paid_paise)
+    if is_closed_otherwise:
         return
     if paid_paise:
         succeed(change, refund)
     elif change.aggregate.attempt_in_flight(refund):
         change.update(refund, status=RefundStatus.PENDING, due_at=refund.due_at or change.now)
     elif refund.status is not RefundStatus.FAILED:
-        fail(change, refund, tries, may_retry=may_retry)
+        fail(change, refund, attempts, may_retry=may_retry)
 
 
-def reference_for(aggregate: CheckoutAggregate, refund: Refund) -> tuple[str, int]:
+def next_reference(aggregate: CheckoutAggregate, refund: Refund) -> tuple[str, int]:
     """The reference and the number of a refund's next try."""
     number = max((each.number for each in aggregate.attempts_of(refund)), default=0) + 1
     return (refund.id if number == 1 else f"{refund.id}r{number}"), number
 
 
-def _find(aggregate: CheckoutAggregate, provider: str, report: RefundUpdate) -> RefundAttempt | None:
-    tries = [each for each in aggregate.all(RefundAttempt) if each.provider == provider]
-    by_id = [each for each in tries if each.provider_refund_id == report.id]
+def _find_attempt(aggregate: CheckoutAggregate, provider: str, update: RefundUpdate) -> RefundAttempt | None:
+    attempts = [each for each in aggregate.all(RefundAttempt) if each.provider == provider]
+    by_id = [each for each in attempts if each.provider_refund_id == update.id]
     by_reference = [
-        each for each in tries if not each.provider_refund_id and each.reference == report.reference
+        each for each in attempts if not each.provider_refund_id and each.reference == update.reference
     ]
     return next(iter(by_id + by_reference), None)
 
 
-def _recover(change: CheckoutChange, payment: Payment, report: RefundUpdate) -> RefundAttempt | None:
+def _recover(change: CheckoutChange, payment: Payment, update: RefundUpdate) -> RefundAttempt | None:
     """A reference of ours that we do not have: we sent it, and the database has since been restored."""
-    aggregate, sent = change.aggregate, after_restore.parse_reference(report.reference)
+    aggregate, sent = change.aggregate, after_restore.parse_reference(update.reference)
     if sent is None or aggregate.find(RefundAttempt, sent.reference):
         return None
     candidates = aggregate.refunds_of(payment)
     if after_restore.is_surplus_reference(sent.reference) and payment.status is PaymentStatus.SUCCEEDED:
         # The buyer paid twice, and this time round the other payment was taken for the one too many.
         candidates = [each for each in aggregate.all(Refund) if each.origin is Origin.AUTOMATIC]
-    at_rest = [each for each in candidates if requesting.is_idle(aggregate, each)]
+    idle = [each for each in candidates if requesting.is_idle(aggregate, each)]
     refund = (
-        after_restore.refund_of(aggregate, sent.refund_id)
-        or after_restore.asked_again(change, sent.refund_id, report.amount_paise, at_rest)
-        or requesting.owe_for_outsider(change, payment, report.amount_paise, sent.refund_id)
+        after_restore.find_refund(aggregate, sent.refund_id)
+        or after_restore.find_repeated_request(change, sent.refund_id, update.amount_paise, idle)
+        or requesting.owe_for_outsider(change, payment, update.amount_paise, sent.refund_id)
     )
     if requesting.is_idle(aggregate, refund):
-        _hand_to_aggregator(change, refund)
+        _mark_at_aggregator(change, refund)
     is_taken = any(each.number == sent.number for each in aggregate.attempts_of(refund))
-    number = reference_for(aggregate, refund)[1] if is_taken else sent.number
+    number = next_reference(aggregate, refund)[1] if is_taken else sent.number
     return change.update(
-        _add_found_try(change, refund, report, sent.reference, number), provider=payment.provider
+        _add_found_attempt(change, refund, update, sent.reference, number), provider=payment.provider
     )
 
 
-def _adopt(change: CheckoutChange, draft: Refund, report: RefundUpdate) -> RefundAttempt:
+def _adopt(change: CheckoutChange, draft: Refund, update: RefundUpdate) -> RefundAttempt:
     """For a refund that was made at the aggregator."""
     if isinstance(purpose := external.purpose_of(change.aggregate, draft, change.now), Dispute):
-        refund = dispute_links.owe(change, purpose, report.amount_paise)
+        refund = dispute_links.create_refund(change, purpose, update.amount_paise)
     else:
-        refund = _refund_paid_by(change, purpose, report)
+        refund = _refund_paid_by(change, purpose, update)
     if refund.origin is Origin.PROVIDER:
-        change.update(refund, is_automatic=report.is_automatic, made_at=report.made_at)
-    _hand_to_aggregator(change, refund)
-    return _add_found_try(change, refund, report, *reference_for(change.aggregate, refund))
+        change.update(refund, is_automatic=update.is_automatic, made_at=update.made_at)
+    _mark_at_aggregator(change, refund)
+    return _add_found_attempt(change, refund, update, *next_reference(change.aggregate, refund))
 
 
-def _refund_paid_by(change: CheckoutChange, payment: Payment, report: RefundUpdate) -> Refund:
+def _refund_paid_by(change: CheckoutChange, payment: Payment, update: RefundUpdate) -> Refund:
     """It pays one of ours if there was no room for it to be anything else."""
     aggregate = change.aggregate
-    has_no_room = report.amount_paise > payment.amount_paise - aggregate.promised_paise(payment)
+    has_no_room = update.amount_paise > payment.amount_paise - aggregate.promised_paise(payment)
     ours = [
         each
         for each in aggregate.refunds_of(payment)
-        if has_no_room and each.amount_paise == report.amount_paise and requesting.is_idle(aggregate, each)
+        if has_no_room and each.amount_paise == update.amount_paise and requesting.is_idle(aggregate, each)
     ]
-    refund = ours[0] if ours else requesting.owe_for_outsider(change, payment, report.amount_paise)
+    refund = ours[0] if ours else requesting.owe_for_outsider(change, payment, update.amount_paise)
     for failed in aggregate.refunds_of(payment):
         # This may be somebody paying it by hand, in which case our next try would pay it twice.
         if failed.status is RefundStatus.FAILED and failed.due_at and failed.id != refund.id:
@@ -177,13 +182,15 @@ def _refund_paid_by(change: CheckoutChange, payment: Payment, report: RefundUpda
     return refund
 
 
-def _hand_to_aggregator(change: CheckoutChange, refund: Refund) -> None:
-    requesting.abandon_try(change, refund)
-    change.update(refund, status=RefundStatus.PENDING, pending_reason=Wait.AT_AGGREGATOR, due_at=change.now)
+def _mark_at_aggregator(change: CheckoutChange, refund: Refund) -> None:
+    requesting.abandon_attempt(change, refund)
+    change.update(
+        refund, status=RefundStatus.PENDING, pending_reason=WaitReason.AT_AGGREGATOR, due_at=change.now
+    )
 
 
-def _add_found_try(
-    change: CheckoutChange, refund: Refund, report: RefundUpdate, reference: str, number: int
+def _add_found_attempt(
+    change: CheckoutChange, refund: Refund, update: RefundUpdate, reference: str, number: int
 ) -> RefundAttempt:
     return change.add(
         RefundAttempt(
@@ -192,8 +199,8 @@ def _add_found_try(
             refund_id=refund.id,
             number=number,
             provider=refund.provider,
-            charge_id=report.charge_id,
-            amount_paise=report.amount_paise,
+            charge_id=update.charge_id,
+            amount_paise=update.amount_paise,
             body=None,
             sent_at=change.now,
             changed_at=change.now,
@@ -210,10 +217,10 @@ def succeed(change: CheckoutChange, refund: Refund) -> None:
         change.close_case(kind, refund.id, "The refund went through.")
 
 
-def fail(change: CheckoutChange, refund: Refund, tries: list[RefundAttempt], *, may_retry: bool) -> None:
+def fail(change: CheckoutChange, refund: Refund, attempts: list[RefundAttempt], *, may_retry: bool) -> None:
     is_ours_to_send = refund.origin is not Origin.PROVIDER and not refund.is_left_to_aggregator
-    will_retry = may_retry and is_ours_to_send and len(tries) <= len(_WAITS_BEFORE_RETRY)
-    wait_seconds = _WAITS_BEFORE_RETRY[len(tries) - 1].total_seconds() if will_retry else 0
+    will_retry = may_retry and is_ours_to_send and len(attempts) <= len(_WAITS_BEFORE_RETRY)
+    wait_seconds = _WAITS_BEFORE_RETRY[len(attempts) - 1].total_seconds() if will_retry else 0
     due_at = change.now + change.runtime.jittered(wait_seconds) if will_retry else None
     change.update(refund, status=RefundStatus.FAILED, pending_reason=None, due_at=due_at)
     change.emit(EventType.REFUND_FAILED, refund)
@@ -223,10 +230,10 @@ def fail(change: CheckoutChange, refund: Refund, tries: list[RefundAttempt], *, 
 
 
 def _open_failed(change: CheckoutChange, refund: Refund, warning: str) -> None:
-    tries = change.aggregate.attempts_of(refund)
-    last = tries[-1] if tries else None  # A transfer that was recovered may be all that we know of.
-    ways_out = (
-        second_payments.ways_out(change.aggregate, refund)
+    attempts = change.aggregate.attempts_of(refund)
+    last = attempts[-1] if attempts else None  # A transfer that was recovered may be all that we know of.
+    advice = (
+        second_payments.operator_advice(change.aggregate, refund)
         if refund.is_left_to_aggregator
         else "Retry it, cancel it, or pay it by transfer"
     )
@@ -234,14 +241,14 @@ def _open_failed(change: CheckoutChange, refund: Refund, warning: str) -> None:
         CaseType.REFUND_FAILED,
         refund.id,
         refund.amount_paise,
-        f"Refund {refund.id} failed and is still owed. {warning}{ways_out}.",
-        ours={"payment_id": refund.payment_id, "tries": len(tries)},
+        f"Refund {refund.id} failed and is still owed. {warning}{advice}.",
+        ours={"payment_id": refund.payment_id, "tries": len(attempts)},
         theirs={"refund_id": last and last.provider_refund_id, "reason": last and last.failure_reason},
     )
 
 
 def _open_mispaid(
-    change: CheckoutChange, refund: Refund, tries: list[RefundAttempt], owed_paise: int, paid_paise: int
+    change: CheckoutChange, refund: Refund, attempts: list[RefundAttempt], owed_paise: int, paid_paise: int
 ) -> None:
     change.open_case(
         CaseType.REFUND_MISPAID,
@@ -249,5 +256,5 @@ def _open_mispaid(
         abs(paid_paise - owed_paise),
         f"{refund.provider} paid a different amount for {refund.id} than we owed. What it paid is booked.",
         ours={"status": refund.status, "owed_paise": owed_paise},
-        theirs={"paid_paise": paid_paise, "refund_ids": [each.provider_refund_id for each in tries]},
+        theirs={"paid_paise": paid_paise, "refund_ids": [each.provider_refund_id for each in attempts]},
     )

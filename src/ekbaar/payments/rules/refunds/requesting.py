@@ -17,7 +17,7 @@ from ekbaar.payments.errors import (
     TooMany,
     WrongRefundState,
 )
-from ekbaar.payments.records import Origin, Payment, PaymentStatus, Refund, RefundStatus, Source, Wait
+from ekbaar.payments.records import Origin, Payment, PaymentStatus, Refund, RefundStatus, Source, WaitReason
 from ekbaar.payments.requests import AssignRequest, RefundRequest
 from ekbaar.payments.rules import withholding
 from ekbaar.payments.rules.refunds import after_restore, booking
@@ -32,16 +32,16 @@ def request_refund(
 ) -> tuple[str, bool]:
     """The refund's id, and whether this request has been here before."""
     aggregate, payment = change.aggregate, change.aggregate.get(Payment, payment_id)
-    if earlier := change.earlier_result():
+    if earlier := change.replayed_id():
         return earlier, True
     if payment.status is not PaymentStatus.SUCCEEDED:
         raise NotRefundable(payment)
-    if forgotten := after_restore.answer_to(change, payment, request):
-        _claim(change, forgotten, request, origin)
-        return forgotten.id, True
+    if recovered := after_restore.find_recovered_refund(change, payment, request):
+        _attach_request(change, recovered, request, origin)
+        return recovered.id, True
     if request.amount_paise < MIN_TRANSFER_PAISE:
         raise Invalid("amount_paise", f"aggregators refund no less than {format_paise(MIN_TRANSFER_PAISE)}")
-    refundable_paise = max(aggregate.free_paise(payment), 0)
+    refundable_paise = max(aggregate.unclaimed_paise(payment), 0)
     if request.amount_paise > payment.amount_paise - aggregate.promised_paise(payment):
         raise RefundTooLarge(payment.id, refundable_paise)
     if request.amount_paise > refundable_paise:
@@ -50,10 +50,12 @@ def request_refund(
         raise TooMany("refunds on one checkout", MAX_REFUNDS)
 
     if request.seller_order_id:
-        shares = _checked(aggregate, "seller_order_id", {request.seller_order_id: request.amount_paise})
-    elif not (shares := _obvious_shares(aggregate, request.amount_paise)):
+        shares = validate_shares(
+            aggregate, "seller_order_id", {request.seller_order_id: request.amount_paise}
+        )
+    elif not (shares := unambiguous_shares(aggregate, request.amount_paise)):
         raise Invalid("seller_order_id", "is needed for a part refund of a cart with several seller orders")
-    refund_id = after_restore.marked_id(change)
+    refund_id = after_restore.new_refund_id(change)
     refund = create(change, payment, request.amount_paise, origin, Source.SALE, request.reason, refund_id)
     _promise(change, refund, shares)
     change.bind_key(refund.id)
@@ -86,21 +88,21 @@ def create(
 
 
 def owe_for_outsider(
-    change: CheckoutChange, payment: Payment, amount_paise: int, forgotten_id: str | None = None
+    change: CheckoutChange, payment: Payment, amount_paise: int, recovered_id: str | None = None
 ) -> Refund:
     """For a refund that somebody made at the aggregator, or that we made under `forgotten_id`."""
-    reason = after_restore.FORGOTTEN if forgotten_id else None
+    reason = after_restore.RECOVERED_REASON if recovered_id else None
     if payment.status is PaymentStatus.SURPLUS:
-        return create(change, payment, amount_paise, Origin.PROVIDER, Source.SURPLUS, reason, forgotten_id)
+        return create(change, payment, amount_paise, Origin.PROVIDER, Source.SURPLUS, reason, recovered_id)
     shares = _clear_shares(change.aggregate, payment, amount_paise)
     source = Source.SALE if shares else Source.UNASSIGNED
-    refund = create(change, payment, amount_paise, Origin.PROVIDER, source, reason, forgotten_id)
+    refund = create(change, payment, amount_paise, Origin.PROVIDER, source, reason, recovered_id)
     if shares:
         _promise(change, refund, shares)
     else:
-        booking.promise_from_suspense(change, refund)
+        booking.book_unassigned(change, refund)
         ask_who_bears(
-            change, refund, "before the database was restored" if forgotten_id else "not through Ekbaar"
+            change, refund, "before the database was restored" if recovered_id else "not through Ekbaar"
         )
     return refund
 
@@ -129,14 +131,14 @@ def refund_surplus(change: CheckoutChange) -> None:
             continue
         for refund in change.aggregate.refunds_of(payment):
             is_unsent = refund.status is RefundStatus.PENDING and not change.aggregate.attempts_of(refund)
-            if is_unsent and not refund.payout_id and change.aggregate.free_paise(payment) < 0:
+            if is_unsent and not refund.payout_id and change.aggregate.unclaimed_paise(payment) < 0:
                 cancel(change, refund.id)
-        if (free_paise := change.aggregate.free_paise(payment)) > 0:
-            refund_id = after_restore.surplus_id(change)
+        if (unclaimed_paise := change.aggregate.unclaimed_paise(payment)) > 0:
+            refund_id = after_restore.new_surplus_refund_id(change)
             create(
                 change,
                 payment,
-                free_paise,
+                unclaimed_paise,
                 Origin.AUTOMATIC,
                 Source.SURPLUS,
                 payment.surplus_reason,
@@ -148,7 +150,7 @@ def assign(change: CheckoutChange, refund_id: str, request: AssignRequest) -> No
     refund = change.aggregate.get(Refund, refund_id)
     if refund.source is not Source.UNASSIGNED or refund.status is RefundStatus.CANCELLED:
         raise WrongRefundState(refund, "it is already settled who bears it")
-    _assign(change, refund, shares_in(change.aggregate, refund, request), request.marketplace_paise)
+    assign_shares(change, refund, shares_in(change.aggregate, refund, request), request.marketplace_paise)
 
 
 def shares_in(aggregate: CheckoutAggregate, refund: Refund, request: AssignRequest) -> Mapping[str, int]:
@@ -160,7 +162,7 @@ def shares_in(aggregate: CheckoutAggregate, refund: Refund, request: AssignReque
         raise Invalid("seller_orders", f"with marketplace_paise, must add up to {refund.amount_paise}")
     if shares and aggregate.get(Payment, refund.payment_id).status is not PaymentStatus.SUCCEEDED:
         raise Invalid("seller_orders", "cannot bear a refund of surplus money")
-    return _checked(aggregate, "seller_orders", shares)
+    return validate_shares(aggregate, "seller_orders", shares)
 
 
 def cancel(change: CheckoutChange, refund_id: str) -> None:
@@ -172,11 +174,11 @@ def cancel(change: CheckoutChange, refund_id: str) -> None:
         raise WrongRefundState(refund, "the aggregator may have it, so it cannot be called back")
     if (
         refund.source is Source.SURPLUS
-        and aggregate.free_paise(aggregate.get(Payment, refund.payment_id)) >= 0
+        and aggregate.unclaimed_paise(aggregate.get(Payment, refund.payment_id)) >= 0
     ):
         raise WrongRefundState(refund, "this money is the buyer's own")
 
-    abandon_try(change, refund)
+    abandon_attempt(change, refund)
     change.update(refund, status=RefundStatus.CANCELLED, pending_reason=None, due_at=None)
     for kind in (
         CaseType.REFUND_FAILED,
@@ -185,10 +187,10 @@ def cancel(change: CheckoutChange, refund_id: str) -> None:
         CaseType.REFUND_REPEATED,
     ):
         change.close_case(kind, refund.id, "The refund was cancelled.")
-    booking.take_back_promise(change, refund)
+    booking.book_cancelled(change, refund)
 
 
-def abandon_try(change: CheckoutChange, refund: Refund) -> None:
+def abandon_attempt(change: CheckoutChange, refund: Refund) -> None:
     """For a refund at rest. Should the aggregator report this try after all, it is believed."""
     if in_flight := change.aggregate.attempt_in_flight(refund):
         change.update(in_flight, state=RefundState.FAILED, failure_reason="abandoned", changed_at=change.now)
@@ -201,19 +203,19 @@ def is_idle(aggregate: CheckoutAggregate, refund: Refund) -> bool:
     if refund.status is RefundStatus.PENDING:
         in_flight = aggregate.attempt_in_flight(refund)
         may_exist = in_flight is not None and bool(in_flight.sent_at or in_flight.provider_refund_id)
-        return not may_exist or refund.pending_reason == Wait.KEY_EXPIRED
+        return not may_exist or refund.pending_reason == WaitReason.KEY_EXPIRED
     return refund.status is RefundStatus.FAILED
 
 
 def _promise(change: CheckoutChange, refund: Refund, shares: Mapping[str, int]) -> None:
     lines = [
-        *withholding.take_back(change, refund, shares),
+        *withholding.claw_back(change, refund, shares),
         credit(accounts.BUYER_PAYABLE, refund.amount_paise),
     ]
     change.book("refund_asked", refund.id, lines)
 
 
-def _claim(change: CheckoutChange, refund: Refund, request: RefundRequest, origin: Origin) -> None:
+def _attach_request(change: CheckoutChange, refund: Refund, request: RefundRequest, origin: Origin) -> None:
     """The request tells what the aggregator could not: who asked, why, and which seller bears it."""
     if request.amount_paise != refund.amount_paise:
         raise KeyReused
@@ -221,19 +223,19 @@ def _claim(change: CheckoutChange, refund: Refund, request: RefundRequest, origi
         change.update(refund, origin=origin, reason=request.reason)
     if refund.source is Source.UNASSIGNED and refund.status is not RefundStatus.CANCELLED:
         named = {request.seller_order_id: refund.amount_paise} if request.seller_order_id else None
-        if shares := named or _obvious_shares(change.aggregate, refund.amount_paise):
-            _assign(change, refund, _checked(change.aggregate, "seller_order_id", shares), 0)
+        if shares := named or unambiguous_shares(change.aggregate, refund.amount_paise):
+            assign_shares(change, refund, validate_shares(change.aggregate, "seller_order_id", shares), 0)
     change.bind_key(refund.id)
 
 
-def _assign(
+def assign_shares(
     change: CheckoutChange, refund: Refund, shares: Mapping[str, int], marketplace_paise: int
 ) -> None:
     change.book(
         "refund_assigned",
         refund.id,
         [
-            *withholding.take_back(change, refund, shares),
+            *withholding.claw_back(change, refund, shares),
             debit(accounts.REFUND_LOSSES, marketplace_paise),
             credit(accounts.SUSPENSE, refund.amount_paise),
         ],
@@ -243,7 +245,7 @@ def _assign(
     change.close_case(CaseType.REFUND_UNASSIGNED, refund.id, "Assigned.")
 
 
-def _checked(aggregate: CheckoutAggregate, field: str, shares: Mapping[str, int]) -> Mapping[str, int]:
+def validate_shares(aggregate: CheckoutAggregate, field: str, shares: Mapping[str, int]) -> Mapping[str, int]:
     remainders = aggregate.remainders()
     for order_id, paise in shares.items():
         if order_id not in remainders:
@@ -253,12 +255,12 @@ def _checked(aggregate: CheckoutAggregate, field: str, shares: Mapping[str, int]
     return shares
 
 
-def _obvious_shares(aggregate: CheckoutAggregate, amount_paise: int) -> Mapping[str, int]:
+def unambiguous_shares(aggregate: CheckoutAggregate, amount_paise: int) -> Mapping[str, int]:
     """All of what is left, or part of the only seller order that has anything left. Otherwise nothing."""
-    rooms = aggregate.refundable_by_order()
-    left_paise = sum(rooms.values())
-    if amount_paise == left_paise or (len(rooms) == 1 and amount_paise < left_paise):
-        return dict(zip(rooms, split(amount_paise, list(rooms.values())), strict=True))
+    limits = aggregate.refundable_by_order()
+    left_paise = sum(limits.values())
+    if amount_paise == left_paise or (len(limits) == 1 and amount_paise < left_paise):
+        return dict(zip(limits, split(amount_paise, list(limits.values())), strict=True))
     return {}
 
 
@@ -268,4 +270,4 @@ def _clear_shares(aggregate: CheckoutAggregate, payment: Payment, amount_paise: 
         each.status is RefundStatus.FAILED for each in aggregate.refunds_of(payment)
     ):
         return {}
-    return _obvious_shares(aggregate, amount_paise)
+    return unambiguous_shares(aggregate, amount_paise)

@@ -42,7 +42,7 @@ def is_overdue(aggregate: CheckoutAggregate, refund: Refund, now: datetime) -> b
     return is_awaited and now >= deadline(aggregate, aggregate.get(Payment, refund.payment_id))
 
 
-def ways_out(aggregate: CheckoutAggregate, refund: Refund) -> str:
+def operator_advice(aggregate: CheckoutAggregate, refund: Refund) -> str:
     charge_id = aggregate.get(Payment, refund.payment_id).charge_id
     return (
         f"Ask {refund.provider} to return its payment {charge_id}. If it says that it will not, refund that "
@@ -50,7 +50,7 @@ def ways_out(aggregate: CheckoutAggregate, refund: Refund) -> str:
     )
 
 
-def holder_of(aggregate: CheckoutAggregate, payment: Payment) -> Payment:
+def owner_of_charge(aggregate: CheckoutAggregate, payment: Payment) -> Payment:
     """Whose money lies in this payment's charge. Two change places once one is refunded from the other's."""
     for refund in aggregate.refunds_of(payment):
         for each in aggregate.attempts_of(refund):
@@ -59,7 +59,7 @@ def holder_of(aggregate: CheckoutAggregate, payment: Payment) -> Payment:
     return payment
 
 
-def meant_by(aggregate: CheckoutAggregate, refund: Refund, now: datetime) -> list[Payment]:
+def candidates_for(aggregate: CheckoutAggregate, refund: Refund, now: datetime) -> list[Payment]:
     """The second payments that a refund which we did not ask for may return, its own payment first.
 
     It is of one of them, whichever it names, if the aggregator made it or a person was asked to have it made.
@@ -67,7 +67,7 @@ def meant_by(aggregate: CheckoutAggregate, refund: Refund, now: datetime) -> lis
     seconds = [
         each
         for each in on_order_of(aggregate, aggregate.get(Payment, refund.payment_id))
-        if refund.is_automatic or _is_asked_of_person(aggregate, each, refund.amount_paise, now)
+        if refund.is_automatic or _is_with_operator(aggregate, each, refund.amount_paise, now)
     ]
     return sorted(seconds, key=lambda each: each.id != refund.payment_id)
 
@@ -86,7 +86,7 @@ def has_room_for(aggregate: CheckoutAggregate, payment: Payment, refund: Refund)
     return refund.amount_paise <= payment.amount_paise - gone_paise - lost_paise
 
 
-def _is_asked_of_person(
+def _is_with_operator(
     aggregate: CheckoutAggregate, payment: Payment, amount_paise: int, now: datetime
 ) -> bool:
     return any(
@@ -97,4 +97,6 @@ def _is_asked_of_person(
 
 def _unreturned_paise(aggregate: CheckoutAggregate, payment: Payment) -> int:
     owed = [each for each in aggregate.refunds_of(payment) if each.status is not RefundStatus.CANCELLED]
-    return aggregate.free_paise(payment) + sum(each.amount_paise for each in owed if is_idle(aggregate, each))
+    return aggregate.unclaimed_paise(payment) + sum(
+        each.amount_paise for each in owed if is_idle(aggregate, each)
+    )

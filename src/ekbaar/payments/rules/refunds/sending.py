@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from ekbaar.payments.aggregate import CheckoutAggregate
 from ekbaar.payments.change import CaseType, CheckoutChange
 from ekbaar.payments.errors import WrongRefundState
-from ekbaar.payments.records import Payment, Refund, RefundAttempt, RefundStatus, Wait
+from ekbaar.payments.records import Payment, Refund, RefundAttempt, RefundStatus, WaitReason
 from ekbaar.payments.rules import call_outcomes, results
 from ekbaar.payments.rules.received_update import ReceivedUpdate
 from ekbaar.payments.rules.refunds import provider_results, requesting, second_payments
@@ -15,7 +15,7 @@ from ekbaar.providers.interface.gateway import RefundState
 from ekbaar.providers.retries import KEY_MARGIN
 
 # Two digits of a try's number are all that fit in the shortest reference of any aggregator.
-_MAX_TRIES = 99
+_MAX_ATTEMPTS = 99
 # A pending refund is looked at after as long again as it has waited so far, within these bounds.
 _LEAST_BETWEEN_CHECKS = timedelta(seconds=90)
 _MOST_BETWEEN_CHECKS = timedelta(days=1)
@@ -26,7 +26,7 @@ _CHECKS_END_AFTER = timedelta(days=60)
 _UNSENT_TOO_LONG = timedelta(days=2)
 
 
-def must_look_first(aggregate: CheckoutAggregate, refund: Refund) -> bool:
+def must_check_first(aggregate: CheckoutAggregate, refund: Refund) -> bool:
     return bool(aggregate.attempts_of(refund)) or is_of_order_paid_twice(aggregate, refund)
 
 
@@ -35,11 +35,11 @@ def is_of_order_paid_twice(aggregate: CheckoutAggregate, refund: Refund) -> bool
     return bool(second_payments.on_order_of(aggregate, aggregate.get(Payment, refund.payment_id)))
 
 
-def plan(
+def prepare_send(
     change: CheckoutChange,
     refund_id: str,
     lease: datetime,
-    look: ReceivedUpdate | None,
+    check: ReceivedUpdate | None,
     body_for: Callable[[str, int], str],
     key_lifetime: timedelta,
     returns_second_payments: bool,
@@ -47,84 +47,84 @@ def plan(
     """The try to send now, if any. It is committed before it is sent."""
     aggregate, refund = change.aggregate, change.aggregate.get(Refund, refund_id)
     payment = aggregate.get(Payment, refund.payment_id)
-    if look is not None:
-        results.apply(change, payment.attempt_id, look)
+    if check is not None:
+        results.apply(change, payment.attempt_id, check)
     refund, in_flight = aggregate.get(Refund, refund_id), aggregate.attempt_in_flight(refund)
     resend_by = in_flight.sent_at + key_lifetime - KEY_MARGIN if in_flight and in_flight.sent_at else None
     awaited = (
         second_payments.unreturned(aggregate, payment) if returns_second_payments and not resend_by else []
     )
 
-    if not call_outcomes.still_holds(refund, lease):
+    if not call_outcomes.holds_lease(refund, lease):
         pass
     elif in_flight and in_flight.provider_refund_id:
         _await_result(change, refund, in_flight)
     elif resend_by and change.now >= resend_by:
-        change.update(refund, pending_reason=Wait.KEY_EXPIRED, due_at=None)
+        change.update(refund, pending_reason=WaitReason.KEY_EXPIRED, due_at=None)
         _open_stuck(
             change, refund, "is not at the aggregator, and is too old to resend. Retry it or cancel it"
         )
-    elif aggregate.free_paise(payment) < 0:
-        change.update(refund, pending_reason=Wait.OVER_CAPTURE, due_at=resend_by)
+    elif aggregate.unclaimed_paise(payment) < 0:
+        change.update(refund, pending_reason=WaitReason.OVER_CAPTURE, due_at=resend_by)
         _open_stuck(change, refund, "is held, because with disputes and other refunds it exceeds the payment")
     elif any(each.id == payment.id for each in awaited):
         _leave_to_aggregator(change, refund, second_payments.deadline(aggregate, payment))
     elif awaited:
         _wait_for_second_payment(change, refund, awaited[0])
     else:
-        to_send = in_flight or _new_try(change, refund, payment, body_for)
-        reason = Wait.RESENDING if to_send.sent_at else Wait.SENDING
+        to_send = in_flight or _new_attempt(change, refund, payment, body_for)
+        reason = WaitReason.RESENDING if to_send.sent_at else WaitReason.SENDING
         change.update(refund, status=RefundStatus.PENDING, pending_reason=reason)
         return change.update(to_send, sent_at=to_send.sent_at or change.now)
-    call_outcomes.note_answer(change, refund)
+    call_outcomes.clear_errors(change, refund)
     return None
 
 
 def finish_send(change: CheckoutChange, sent: RefundAttempt, lease: datetime, reply: ReceivedUpdate) -> None:
     refund = change.aggregate.get(Refund, sent.refund_id)
-    call_outcomes.note_answer(change, refund)
+    call_outcomes.clear_errors(change, refund)
     results.apply(change, change.aggregate.get(Payment, refund.payment_id).attempt_id, reply)
     refund = change.aggregate.get(Refund, sent.refund_id)
-    if call_outcomes.still_holds(refund, lease):
+    if call_outcomes.holds_lease(refund, lease):
         _await_result(change, refund, sent)
 
 
 def fail_send(change: CheckoutChange, sent: RefundAttempt, lease: datetime, error: ProviderError) -> None:
-    refund, known = (
+    refund, attempt = (
         change.aggregate.get(Refund, sent.refund_id),
         change.aggregate.get(RefundAttempt, sent.reference),
     )
-    if not call_outcomes.still_holds(refund, lease):
+    if not call_outcomes.holds_lease(refund, lease):
         return
-    if isinstance(error, Rejected) and known.provider_refund_id is None:
-        provider_results.turn(change, known, RefundState.FAILED, str(error), may_retry=False)
+    if isinstance(error, Rejected) and attempt.provider_refund_id is None:
+        provider_results.transition_attempt(change, attempt, RefundState.FAILED, str(error), may_retry=False)
         return
-    if isinstance(error, RetryableError) and refund.pending_reason == Wait.SENDING:
+    if isinstance(error, RetryableError) and refund.pending_reason == WaitReason.SENDING:
         # No send of it has had any effect, so its key's lifetime has yet to start.
-        change.update(known, sent_at=None)
+        change.update(attempt, sent_at=None)
     change.update(refund, pending_reason=error.reason)
     _retry_later(change, refund, error)
-    if error.reason == Wait.LOW_BALANCE:
+    if error.reason == WaitReason.LOW_BALANCE:
         _open_low_balance(change, refund)
 
 
-def fail_look(change: CheckoutChange, refund_id: str, lease: datetime, error: ProviderError) -> None:
+def fail_check(change: CheckoutChange, refund_id: str, lease: datetime, error: ProviderError) -> None:
     refund = change.aggregate.get(Refund, refund_id)
-    if call_outcomes.still_holds(refund, lease):
+    if call_outcomes.holds_lease(refund, lease):
         _retry_later(change, refund, error)
 
 
-def hand_back(change: CheckoutChange, refund_id: str, lease: datetime) -> None:
+def requeue(change: CheckoutChange, refund_id: str, lease: datetime) -> None:
     """Money is frozen. The refund is first in line when that ends."""
     refund = change.aggregate.get(Refund, refund_id)
-    if call_outcomes.still_holds(refund, lease):
+    if call_outcomes.holds_lease(refund, lease):
         change.update(refund, due_at=change.now)
 
 
 def retry(change: CheckoutChange, refund_id: str) -> None:
     """A person's word that a refund should be sent again, under a new reference. We still look first."""
     refund = change.aggregate.get(Refund, refund_id)
-    if refund.is_left_to_aggregator or refund.pending_reason == Wait.SECOND_PAYMENT:
+    if refund.is_left_to_aggregator or refund.pending_reason == WaitReason.SECOND_PAYMENT:
         raise WrongRefundState(refund, f"{refund.provider} might then return both payments of the order")
     if not requesting.is_idle(change.aggregate, refund):
         if (
@@ -133,9 +133,9 @@ def retry(change: CheckoutChange, refund_id: str) -> None:
             change.update(refund, errors=1, due_at=change.now)
             return
         raise WrongRefundState(refund, "only one that has failed or stopped can be sent again")
-    if len(change.aggregate.attempts_of(refund)) >= _MAX_TRIES:
-        raise WrongRefundState(refund, f"it has been tried {_MAX_TRIES} times")
-    requesting.abandon_try(change, refund)
+    if len(change.aggregate.attempts_of(refund)) >= _MAX_ATTEMPTS:
+        raise WrongRefundState(refund, f"it has been tried {_MAX_ATTEMPTS} times")
+    requesting.abandon_attempt(change, refund)
     change.update(refund, status=RefundStatus.PENDING, pending_reason=None, due_at=change.now)
     for kind in (CaseType.REFUND_FAILED, CaseType.REFUND_STUCK, CaseType.REFUND_REPEATED):
         change.close_case(kind, refund.id, "The refund was sent again.")
@@ -144,9 +144,9 @@ def retry(change: CheckoutChange, refund_id: str) -> None:
 def resume_held(change: CheckoutChange) -> None:
     for refund in change.aggregate.all(Refund):
         aggregate, payment = change.aggregate, change.aggregate.get(Payment, refund.payment_id)
-        if refund.pending_reason == Wait.OVER_CAPTURE and aggregate.free_paise(payment) >= 0:
+        if refund.pending_reason == WaitReason.OVER_CAPTURE and aggregate.unclaimed_paise(payment) >= 0:
             _resume(change, refund, "There is room for the refund again.")
-        elif refund.pending_reason == Wait.SECOND_PAYMENT and not second_payments.unreturned(
+        elif refund.pending_reason == WaitReason.SECOND_PAYMENT and not second_payments.unreturned(
             aggregate, payment
         ):
             _resume(change, refund, "The order's second payment has gone back.")
@@ -158,33 +158,35 @@ def _resume(change: CheckoutChange, refund: Refund, why: str) -> None:
 
 
 def _leave_to_aggregator(change: CheckoutChange, refund: Refund, deadline: datetime) -> None:
-    requesting.abandon_try(change, refund)
+    requesting.abandon_attempt(change, refund)
     due_at = _next_check(change, refund.created_at)
     refund = change.update(
         refund,
         status=RefundStatus.PENDING,
         is_left_to_aggregator=True,
-        pending_reason=Wait.AUTO_REFUND,
+        pending_reason=WaitReason.AUTO_REFUND,
         due_at=min(due_at or deadline, deadline) if change.now < deadline else due_at,
     )
     if change.now >= deadline:
         waited = f"{refund.provider} has not returned in {second_payments.RETURNED_WITHIN.days} days"
-        ways_out = second_payments.ways_out(change.aggregate, refund)
-        _open_stuck(change, refund, f"is of a second payment on one order, which {waited}. {ways_out}")
+        advice = second_payments.operator_advice(change.aggregate, refund)
+        _open_stuck(change, refund, f"is of a second payment on one order, which {waited}. {advice}")
 
 
 def _wait_for_second_payment(change: CheckoutChange, refund: Refund, second: Payment) -> None:
     deadline = second_payments.deadline(change.aggregate, second)
     due_at = deadline if change.now < deadline else None
-    change.update(refund, status=RefundStatus.PENDING, pending_reason=Wait.SECOND_PAYMENT, due_at=due_at)
+    change.update(
+        refund, status=RefundStatus.PENDING, pending_reason=WaitReason.SECOND_PAYMENT, due_at=due_at
+    )
     if due_at is None:
         _open_stuck(change, refund, f"will go once {second.id}, a second payment on its order, is returned")
 
 
-def _new_try(
+def _new_attempt(
     change: CheckoutChange, refund: Refund, payment: Payment, body_for: Callable[[str, int], str]
 ) -> RefundAttempt:
-    reference, number = provider_results.reference_for(change.aggregate, refund)
+    reference, number = provider_results.next_reference(change.aggregate, refund)
     return change.add(
         RefundAttempt(
             reference=reference,
@@ -203,9 +205,9 @@ def _new_try(
 def _await_result(change: CheckoutChange, refund: Refund, in_flight: RefundAttempt) -> None:
     since = in_flight.sent_at or in_flight.changed_at
     waited, due_at = change.now - since, _next_check(change, since)
-    is_held = refund.pending_reason == Wait.LOW_BALANCE
+    is_held = refund.pending_reason == WaitReason.LOW_BALANCE
     change.update(
-        refund, pending_reason=refund.pending_reason if is_held else Wait.AT_AGGREGATOR, due_at=due_at
+        refund, pending_reason=refund.pending_reason if is_held else WaitReason.AT_AGGREGATOR, due_at=due_at
     )
     if is_held:
         _open_low_balance(change, refund)
@@ -223,7 +225,7 @@ def _retry_later(change: CheckoutChange, refund: Refund, error: ProviderError) -
     call_outcomes.retry_later(change, refund, error)
     if (
         isinstance(error, RetryableError)
-        and refund.pending_reason != Wait.AT_AGGREGATOR
+        and refund.pending_reason != WaitReason.AT_AGGREGATOR
         and change.now - refund.created_at >= _UNSENT_TOO_LONG
     ):
         _open_stuck(change, refund, f"has been put off for days, lately with {error.reason}")
