@@ -13,8 +13,9 @@ from ekbaar.payments.aggregate import CheckoutAggregate
 from ekbaar.payments.change import CheckoutChange, Policy
 from ekbaar.payments.records import Cause
 from ekbaar.payments.requests import CheckoutRequest, PayRequest
-from ekbaar.payments.rules import attempts, checkouts, results, timers
+from ekbaar.payments.rules import attempts, checkouts, results
 from ekbaar.payments.rules.received_update import ReceivedUpdate
+from ekbaar.payments.unit_of_work import run_follow_up_steps
 from ekbaar.providers.interface.gateway import (
     ChargeState,
     ChargeUpdate,
@@ -86,7 +87,7 @@ class InMemoryCheckout:
             rates=self.rates,
         )
         result = rule(change)
-        timers.settle(change)
+        run_follow_up_steps(change)
         self.aggregate = change.aggregate
         self.events += [event.type for event in change.events]
         for journal in change.journals:

@@ -1,5 +1,6 @@
 """Pay-in: checkouts, attempts to pay them, refunds and disputes.
 
-`rules` decides, with no database or network. `desk` locks a checkout, runs a rule, and writes what it
-decided. The other modules call aggregators between one such change and the next.
+A service (`checkouts`, `attempts`, `refunds`, `disputes`, `seller_orders`, `webhooks`, `status_checks`) passes a
+function from `rules` to `unit_of_work`, which locks the checkout, runs the rule, and saves the result with the SQL
+in `store`. Services call aggregators only between such transactions.
 """

@@ -1,4 +1,4 @@
-"""A checkout with everything that belongs to it, and the questions that rules ask of it."""
+"""A checkout with all of its records. It is locked, loaded and saved as one unit."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -75,7 +75,7 @@ _EMPTY: dict[type[Record], dict[object, Record]] = {kind: {} for kind in KEYS}
 
 
 class CheckoutAggregate:
-    """Records are never removed, and never changed in place. So a copy shares each kind of them until it puts one."""
+    """Records are immutable and never removed, so a copy shares each kind's dictionary until it writes to it."""
 
     __slots__ = ("_records", "_unshared", "checkout")
 
@@ -140,7 +140,7 @@ class CheckoutAggregate:
         return next((each for each in self.all(Payment) if each.status is PaymentStatus.SUCCEEDED), None)
 
     def final_attempt(self, payment_id: str) -> Payment:
-        """The attempt that a request ended on, if it moved from one aggregator to another."""
+        """The attempt that a request ended on, after any failovers."""
         payment = self.get(Payment, payment_id)
         while payment.replaced_by:
             payment = self.get(Payment, payment.replaced_by)
@@ -162,7 +162,7 @@ class CheckoutAggregate:
         )
 
     def is_payable(self, attempt: Payment) -> bool:
-        """The buyer holds a way to pay it, and we would like them to use it."""
+        """The buyer has its next action, and we still want them to use it."""
         return (
             self.checkout.status is CheckoutStatus.OPEN
             and attempt.status is PaymentStatus.PENDING
@@ -170,10 +170,10 @@ class CheckoutAggregate:
             and attempt.order_state is OrderState.OPEN
         )
 
-    # What has gone back
+    # Refunds and disputes
 
     def refunds_of(self, payment: Payment) -> list[Refund]:
-        """Less any that pays a dispute, which counts as that dispute."""
+        """Except any that pays a dispute, which counts as that dispute."""
         return [each for each in self.all(Refund) if each.payment_id == payment.id and not each.dispute_id]
 
     def refund_paying(self, dispute: Dispute) -> Refund | None:
@@ -235,7 +235,7 @@ class CheckoutAggregate:
         return left
 
     def refundable_by_order(self) -> dict[str, int]:
-        """Those that have anything left."""
+        """For each seller order that has anything left to refund."""
         return {
             key: left.refundable_paise for key, left in self.remainders().items() if left.refundable_paise
         }

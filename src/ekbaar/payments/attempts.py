@@ -1,8 +1,6 @@
 """Taking a payment: commit our reference, call the aggregator, commit its answer."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from functools import partial
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -12,15 +10,14 @@ from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import Settings
 from ekbaar.core.tracing import trace
 from ekbaar.payments.aggregate import CheckoutAggregate
-from ekbaar.payments.change import CheckoutChange, IdempotencyKey
+from ekbaar.payments.change import IdempotencyKey
 from ekbaar.payments.customers import Customers
-from ekbaar.payments.errors import KeyReused, NotAdmitted, RequestInProgress
+from ekbaar.payments.errors import NotAdmitted, RequestInProgress
 from ekbaar.payments.records import Cause, Checkout, Payment, PaymentStatus
 from ekbaar.payments.requests import DirectPayRequest, PayRequest, fingerprint, without_buyer
 from ekbaar.payments.rules import attempts, captures, checkouts
-from ekbaar.payments.rules.attempts import Start
 from ekbaar.payments.screening import Blocked, Screening
-from ekbaar.payments.unit_of_work import CheckoutUnitOfWork, Decided, Rule
+from ekbaar.payments.unit_of_work import CheckoutUnitOfWork
 from ekbaar.payments.views import PaymentView, pay_url, payment_view
 from ekbaar.payments.waiting_room import WaitingRoom
 from ekbaar.providers.interface.errors import ProviderError
@@ -59,55 +56,57 @@ class Attempts:
 
     async def pay(self, application: str, key: str, checkout_id: str, request: PayRequest) -> PayResult:
         keyed = IdempotencyKey(key, application, fingerprint("pay", checkout_id, request))
-        return await self._pay(
-            checkout_id,
-            request,
-            await self._screening.screen_checkout(checkout_id, request.method),
-            lambda rule: self._unit_of_work.change(Checkout, checkout_id, Cause.REQUEST, rule, keyed),
-        )
+        blocked = await self._screening.screen_checkout(checkout_id, request.method)
+        return await self._pay(checkout_id, keyed, request, blocked)
 
     async def pay_directly(self, application: str, key: str, request: DirectPayRequest) -> PayResult:
         keyed = IdempotencyKey(key, application, fingerprint("pay directly", without_buyer(request)))
         draft = checkouts.draft_own_goods(request, self._runtime, self._settings)
         if admit_at := await self._room.reserve_slot(request.order_id):
             raise NotAdmitted(admit_at, self._runtime.now())
-
-        def for_this_order(rule: Rule[Start], change: CheckoutChange) -> Start:
-            if not change.replayed_id():
-                checkouts.require_same_order(change, draft, on_any_device=True)
-            elif not change.aggregate.checkout.has_buyer_of(draft.checkout, on_any_device=True):
-                raise KeyReused
-            return rule(change)
-
-        return await self._pay(
-            draft.checkout,
-            PayRequest(method=request.method),
-            await self._screening.screen_draft(draft.checkout, request.method),
-            lambda rule: self._unit_of_work.open(draft, partial(for_this_order, rule), keyed),
-        )
+        blocked = await self._screening.screen_draft(draft.checkout, request.method)
+        return await self._pay(draft, keyed, PayRequest(method=request.method), blocked)
 
     async def get(self, payment_id: str) -> PaymentView:
         return self._view(await self._unit_of_work.read(Payment, payment_id), payment_id)
 
     async def accept_late(self, payment_id: str) -> PaymentView:
-        return await self._decide_late(payment_id, captures.accept_late)
+        decided = await self._unit_of_work.apply(
+            Payment, payment_id, Cause.REQUEST, captures.accept_late, payment_id
+        )
+        return self._view(decided.aggregate, payment_id)
 
     async def decline_late(self, payment_id: str) -> PaymentView:
-        return await self._decide_late(payment_id, captures.decline_late)
+        decided = await self._unit_of_work.apply(
+            Payment, payment_id, Cause.REQUEST, captures.decline_late, payment_id
+        )
+        return self._view(decided.aggregate, payment_id)
 
     async def _pay(
         self,
-        checkout: Checkout | str,
+        target: CheckoutAggregate | str,
+        key: IdempotencyKey,
         request: PayRequest,
         blocked: Blocked | None,
-        run: Callable[[Rule[Start]], Awaitable[Decided[Start]]],
     ) -> PayResult:
-        usual = await self._customers.usual_provider(checkout) if request.method is Method.CARD else None
+        """`target` is a checkout's id, or the draft of a checkout that this request opens."""
+        usual = None
+        if request.method is Method.CARD:
+            usual = await self._customers.usual_provider(
+                target if isinstance(target, str) else target.checkout
+            )
         reservation = RouteReservation(self._router, request.method, usual)
         try:
-            # Like having no route, a verdict refuses only a request that turns out to need a new attempt.
+            # Like a lack of routes, a risk verdict refuses only a request that turns out to need a new attempt.
             route = blocked.error if blocked else await reservation.reserve_next()
-            started = await run(lambda change: attempts.start(change, request, route))
+            if isinstance(target, str):
+                started = await self._unit_of_work.apply_once(
+                    Checkout, target, key, attempts.start, request, route
+                )
+            else:
+                started = await self._unit_of_work.open(
+                    target, key, attempts.start_direct, target, request, route
+                )
         except Exception as error:
             await reservation.give_back()
             if blocked and error is blocked.error:
@@ -116,7 +115,7 @@ class Attempts:
         else:
             start = started.result
             if start.is_new:
-                aggregate = await self._obtain_handover(started.aggregate, start.payment_id, reservation)
+                aggregate = await self._call_aggregator(started.aggregate, start.payment_id, reservation)
             else:
                 await reservation.give_back()
                 aggregate = await self._await_first_request(started.aggregate, start.payment_id)
@@ -124,37 +123,41 @@ class Attempts:
             reservation.release()
         return PayResult(self._view(aggregate, aggregate.final_attempt(start.payment_id).id), start.is_replay)
 
-    async def _obtain_handover(
+    async def _call_aggregator(
         self, aggregate: CheckoutAggregate, payment_id: str, reservation: RouteReservation
     ) -> CheckoutAggregate:
-        """Each aggregator is tried at most once, under a reference of its own."""
+        """Create the order and get its next action. Each aggregator is tried at most once, under its own reference."""
         attempt: Payment | None = aggregate.get(Payment, payment_id)
         while attempt is not None:
             trace(payment_id=attempt.id)
-            connector, asked = self._router.connectors[attempt.provider], self._ask(aggregate, attempt)
+            connector, details = self._router.connectors[attempt.provider], self._details(aggregate, attempt)
             if attempt.method is Method.CARD:
-                asked = replace(
-                    asked, customer_id=await self._customers.obtain(aggregate.checkout, connector)
-                )
+                customer_id = await self._customers.get_or_create(aggregate.checkout, connector)
+                details = replace(details, customer_id=customer_id)
             order = None
             try:
-                order = await connector.create_order(asked)
-                next_action, upi_refusal = await get_next_action(connector, asked, order)
+                order = await connector.create_order(details)
+                next_action, upi_rejection = await get_next_action(connector, details, order)
             except ProviderError as error:
                 route = await reservation.reserve_next()
-                give_up = partial(
-                    attempts.fail_over, payment_id=attempt.id, order=order, error=error, route=route
+                failed = await self._unit_of_work.apply(
+                    Payment, attempt.id, Cause.REPLY, attempts.fail_over, attempt.id, order, error, route
                 )
-                given_up = await self._unit_of_work.change(Payment, attempt.id, Cause.REPLY, give_up)
-                attempt, aggregate = given_up.result, given_up.aggregate
+                attempt, aggregate = failed.result, failed.aggregate
             else:
                 reservation.release()
-                if upi_refusal:
+                if upi_rejection:
                     await self._router.note_upi_disabled(attempt.provider)
-                offer = partial(
-                    attempts.record_next_action, payment_id=attempt.id, order=order, next_action=next_action
+                recorded = await self._unit_of_work.apply(
+                    Payment,
+                    attempt.id,
+                    Cause.REPLY,
+                    attempts.record_next_action,
+                    attempt.id,
+                    order,
+                    next_action,
                 )
-                return (await self._unit_of_work.change(Payment, attempt.id, Cause.REPLY, offer)).aggregate
+                return recorded.aggregate
         await reservation.give_back()
         return aggregate
 
@@ -166,13 +169,7 @@ class Attempts:
             aggregate = await self._unit_of_work.read(Payment, payment_id)
         raise RequestInProgress
 
-    async def _decide_late(self, payment_id: str, rule: Callable[[CheckoutChange, str], None]) -> PaymentView:
-        decided = await self._unit_of_work.change(
-            Payment, payment_id, Cause.REQUEST, lambda c: rule(c, payment_id)
-        )
-        return self._view(decided.aggregate, payment_id)
-
-    def _ask(self, aggregate: CheckoutAggregate, attempt: Payment) -> Attempt:
+    def _details(self, aggregate: CheckoutAggregate, attempt: Payment) -> Attempt:
         checkout = aggregate.checkout
         return Attempt(
             reference=attempt.id,

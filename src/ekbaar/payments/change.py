@@ -1,27 +1,22 @@
-"""One decision about one sale: the records as they will be, with the journals, events and cases that follow.
+"""What a rule works on: its own copy of one checkout's records, and the effects that it has decided so far.
 
-A rule works on its own copy of the sale, so one that refuses halfway leaves nothing behind.
+A rule that raises halfway therefore leaves nothing behind.
 """
 
-from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from datetime import datetime
 from enum import StrEnum
-from typing import Any
+from typing import Any, cast
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import Settings
-from ekbaar.infra.cases.queue import Case, CaseClosure
 from ekbaar.infra.events.outbox import Event, EventType
-from ekbaar.ledger.journals import Journal, Line, net_lines
+from ekbaar.ledger.effects import Effects
 from ekbaar.payments.aggregate import CheckoutAggregate, R, Record, key_of
 from ekbaar.payments.errors import KeyReused
 from ekbaar.payments.event_ids import event_id_for
 from ekbaar.payments.records import (
-    MOVES,
     Cause,
     Dispute,
     KeyUse,
@@ -31,6 +26,7 @@ from ekbaar.payments.records import (
     Reversal,
     Step,
 )
+from ekbaar.payments.transitions import require_transition
 from ekbaar.payments.views import Viewable, view
 from ekbaar.providers.routing import BreakerSample
 from ekbaar.tax.rates import Rates
@@ -67,29 +63,27 @@ class IdempotencyKey(Struct, frozen=True):
 
 
 def request_id_of(aggregate: CheckoutAggregate, record: Record) -> str | None:
-    """The id of the request that began the payment which this is, or which it takes money back from."""
+    """The id of the request that started this payment, or this refund's or dispute's payment."""
     if isinstance(record, Refund | Dispute):
         record = aggregate.get(Payment, record.payment_id)
     return aggregate.get(Payment, record.attempt_id).request_id if isinstance(record, Payment) else None
 
 
 @dataclass(slots=True, kw_only=True)
-class CheckoutChange:
+class CheckoutChange(Effects):
     before: CheckoutAggregate
     aggregate: CheckoutAggregate
     cause: Cause
-    now: datetime
-    runtime: Runtime
     policy: Policy
     rates: Rates
     request_id: str | None = None
     key: IdempotencyKey | None = None
     key_use: KeyUse | None = None
 
-    journals: list[Journal] = field(default_factory=list)
-    events: list[Event] = field(default_factory=list)
-    cases: list[Case | CaseClosure] = field(default_factory=list)
     breaker_samples: list[BreakerSample] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.checkout_id, self.order_id = self.aggregate.checkout.id, self.aggregate.checkout.order_id
 
     def add(self, record: R) -> R:
         self.aggregate.put(record)
@@ -98,17 +92,19 @@ class CheckoutChange:
     def update(self, record: R, **fields: Any) -> R:
         """Changes the record as it now stands, so a caller's older copy of it undoes nothing."""
         current = self.aggregate.find(type(record), key_of(record)) or record
+        if "status" in fields and fields["status"] is not cast(Viewable, current).status:
+            require_transition(cast(Viewable, current), fields["status"])
         updated = replace(current, **fields)
         return current if updated == current else self.add(updated)
 
     def transition(
         self, payment: Payment, status: PaymentStatus, detail: str | None, **fields: Any
     ) -> Payment:
+        """Change a payment's status, and add that to its history."""
         payment = self.aggregate.get(Payment, payment.id)
-        if status not in MOVES[payment.status]:
-            raise ValueError(f"payment {payment.id} cannot go from {payment.status} to {status}")
+        require_transition(payment, status)
         step = Step(status=status, cause=self.cause, detail=detail, at=self.now)
-        return self.update(payment, status=status, history=(*payment.history, step), **fields)
+        return self.add(replace(payment, status=status, history=(*payment.history, step), **fields))
 
     def reverse(self, seller_order_id: str, cause_id: str, **paise: int) -> Reversal:
         return self.add(
@@ -120,30 +116,6 @@ class CheckoutChange:
                 **paise,
             )
         )
-
-    def book(
-        self,
-        kind: str,
-        cause_id: str,
-        lines: Iterable[Line],
-        *,
-        key: str | None = None,
-        reference: str | None = None,
-    ) -> None:
-        """Nothing is booked if nothing moves. `reference` is the id by which the aggregator will settle it."""
-        if moves := net_lines(lines):
-            self.journals.append(
-                Journal(
-                    key=f"{kind}:{key or cause_id}",
-                    kind=kind,
-                    cause_id=cause_id,
-                    checkout_id=self.aggregate.checkout.id,
-                    reference=reference,
-                    occurred_at=self.now,
-                    recorded_at=self.now,
-                    lines=moves,
-                )
-            )
 
     def emit(self, event_type: EventType, record: Viewable) -> None:
         record = self.aggregate.get(type(record), record.id)
@@ -158,35 +130,8 @@ class CheckoutChange:
             )
         )
 
-    def open_case(
-        self,
-        kind: CaseType,
-        subject: str,
-        amount_paise: int | None,
-        summary: str,
-        *,
-        ours: Mapping[str, object],
-        theirs: Mapping[str, object],
-    ) -> None:
-        self.cases.append(
-            Case(
-                id=self.runtime.new_id("case"),
-                kind=kind,
-                subject=subject,
-                checkout_id=self.aggregate.checkout.id,
-                amount_paise=amount_paise,
-                summary=summary,
-                ours={"order_id": self.aggregate.checkout.order_id, **ours},
-                theirs=theirs,
-                opened_at=self.now,
-            )
-        )
-
-    def close_case(self, kind: CaseType, subject: str, resolution: str) -> None:
-        self.cases.append(CaseClosure(kind=kind, subject=subject, closed_at=self.now, resolution=resolution))
-
     def replayed_id(self) -> str | None:
-        """The id of what this request's idempotency key made, if it has been here before."""
+        """If the request is a replay, the id of what it created the first time."""
         if self.key is None or self.key_use is None:
             return None
         if self.key_use.fingerprint != self.key.fingerprint:

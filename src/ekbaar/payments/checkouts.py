@@ -49,9 +49,7 @@ class Checkouts:
         draft = checkouts.draft(request, sellers, self._runtime, self._settings)
         if turn := await self._room.reserve_slot(request.order_id):
             checkouts.delay_admission(draft, turn)
-        opened = await self._unit_of_work.open(
-            draft, lambda change: checkouts.require_same_order(change, draft)
-        )
+        opened = await self._unit_of_work.open(draft, None, checkouts.require_same_order, draft)
         return checkout_view(opened.aggregate, self._settings)
 
     async def get(self, checkout_id: str) -> CheckoutView:
@@ -72,11 +70,11 @@ class Checkouts:
         )
 
     async def cancel(self, checkout_id: str) -> CheckoutView:
-        cancelled = await self._unit_of_work.change(Checkout, checkout_id, Cause.REQUEST, checkouts.cancel)
+        cancelled = await self._unit_of_work.apply(Checkout, checkout_id, Cause.REQUEST, checkouts.cancel)
         return checkout_view(cancelled.aggregate, self._settings)
 
     def timers(self) -> Job[str]:
         return self._timers.job("checkout timers", self._pass_time, _TIMERS_AT_ONCE)
 
     async def _pass_time(self, checkout_id: str) -> None:
-        await self._unit_of_work.change(Checkout, checkout_id, Cause.TIMER, timers.run_timers)
+        await self._unit_of_work.apply(Checkout, checkout_id, Cause.TIMER, timers.run_timers)

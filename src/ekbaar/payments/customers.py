@@ -1,7 +1,7 @@
-"""The customer that an aggregator keeps for a signed-in buyer, on which their saved cards hang.
+"""The customer record that an aggregator keeps for a signed-in buyer, and that holds their saved cards.
 
-A buyer is their id together with the time at which their account was made. So an id that the shop has given out
-twice is two buyers, and a guest, who has no such time, is none.
+A buyer is identified by their id and the time at which their account was created. So an id that the shop has reused
+is two buyers, and a guest, who has no such time, has no customer.
 """
 
 from dataclasses import dataclass
@@ -46,7 +46,7 @@ class Customers:
     runtime: Runtime
 
     async def usual_provider(self, checkout: Checkout | str) -> str | None:
-        """Where the buyer first had a customer, and so is likeliest to have cards. A draft, or a checkout's id."""
+        """Where the buyer first had a customer, and so most likely has cards. Takes a draft, or a checkout's id."""
         async with self.database.connection() as connection:
             if isinstance(checkout, str):
                 buyer = "(SELECT buyer_id, account_created_at FROM checkouts WHERE id = $1)"
@@ -57,8 +57,8 @@ class Customers:
                 )
         return str(provider) if provider else None
 
-    async def obtain(self, checkout: Checkout, connector: GatewayConnector) -> str | None:
-        """The aggregator's id for the buyer. Whenever there can be none, they pay as a guest would."""
+    async def get_or_create(self, checkout: Checkout, connector: GatewayConnector) -> str | None:
+        """The aggregator's id for the buyer. With None, they pay as a guest would."""
         if checkout.account_created_at is None or connector.cards is None:
             return None
         if (customer := await self._find(checkout, connector.name)) is None:
@@ -76,7 +76,7 @@ class Customers:
                 account_created_at=checkout.account_created_at,
             )
             async with self.database.connection() as connection:
-                # It gives way to the buyer's own from another tab, and to another buyer who has this customer.
+                # The conflict is with the same buyer in another tab, or with another buyer who has this customer.
                 await CUSTOMERS.insert(connection, [new], "ON CONFLICT DO NOTHING")
             customer = await self._find(checkout, connector.name)
         return customer.provider_customer_id if customer else None

@@ -1,7 +1,6 @@
-"""Disputes: our evidence and answer are stored first, and a worker takes them to the aggregator."""
+"""Disputes: our evidence and answer are stored first, and a worker sends them to the aggregator."""
 
 from collections.abc import Sequence
-from functools import partial
 
 from msgspec import Struct
 
@@ -11,7 +10,6 @@ from ekbaar.core.runtime import Runtime
 from ekbaar.infra.db.pool import Connection, Database
 from ekbaar.infra.jobs.definitions import Job
 from ekbaar.payments import store
-from ekbaar.payments.change import CheckoutChange
 from ekbaar.payments.errors import DisputeNotOpen, TooMany
 from ekbaar.payments.records import Answer, Cause, Dispute, Payment
 from ekbaar.payments.requests import ContestRequest
@@ -108,13 +106,11 @@ class Disputes:
         return await self._answer(dispute_id, Answer(action="accept"))
 
     async def accept_as_operator(self, connection: Connection, dispute_id: str) -> int:
-        """The paise that are given up."""
-
-        def rule(change: CheckoutChange) -> int:
-            disputes.answer(change, dispute_id, Answer(action="accept"))
-            return change.aggregate.get(Dispute, dispute_id).amount_paise
-
-        return (await self._unit_of_work.change_within(connection, Dispute, dispute_id, rule))[0]
+        """Returns the paise that are given up."""
+        dispute, _ = await self._unit_of_work.apply_within(
+            connection, Dispute, dispute_id, disputes.answer, dispute_id, Answer(action="accept")
+        )
+        return dispute.amount_paise
 
     async def contest(self, dispute_id: str, request: ContestRequest) -> DisputeView:
         await self._unit_of_work.read(Dispute, dispute_id)
@@ -131,44 +127,51 @@ class Disputes:
         return self._jobs.for_each_provider("disputes", store.queue_of(Dispute), Endpoint.DISPUTE, self._work)
 
     async def _answer(self, dispute_id: str, answer: Answer) -> DisputeView:
-        rule = partial(disputes.answer, dispute_id=dispute_id, wanted=answer)
-        aggregate = (await self._unit_of_work.change(Dispute, dispute_id, Cause.REQUEST, rule)).aggregate
-        return dispute_view(aggregate, aggregate.get(Dispute, dispute_id))
+        answered = await self._unit_of_work.apply(
+            Dispute, dispute_id, Cause.REQUEST, disputes.answer, dispute_id, answer
+        )
+        return dispute_view(answered.aggregate, answered.aggregate.get(Dispute, dispute_id))
 
     async def _work(self, claim: Claim[GatewayConnector]) -> None:
-        """Look first, so that an answer whose reply was lost is not sent twice."""
+        """Check the status first, so that an answer whose reply was lost is not sent twice."""
         answer = None
         try:
-            dispute, answer = await self._look(claim)
+            dispute, answer = await self._check(claim)
             if answer is None:
                 return
             if answer.action == "accept":
                 await claim.connector.accept_dispute(dispute.provider_dispute_id)
             else:
-                evidence = await self._evidence(answer.evidence_ids)
+                evidence = await self._load_evidence(answer.evidence_ids)
                 await claim.connector.contest_dispute(dispute.provider_dispute_id, answer.summary, evidence)
         except ProviderError as error:
-            rule = partial(
-                disputes.fail_call, dispute_id=claim.id, lease=claim.lease, error=error, sent=answer
+            await self._unit_of_work.apply(
+                Dispute, claim.id, Cause.REPLY, disputes.fail_call, claim.id, claim.lease, error, answer
             )
         else:
-            rule = partial(disputes.finish_answer, dispute_id=claim.id, sent=answer)
-        await self._unit_of_work.change(Dispute, claim.id, Cause.REPLY, rule)
+            await self._unit_of_work.apply(
+                Dispute, claim.id, Cause.REPLY, disputes.finish_answer, claim.id, answer
+            )
 
-    async def _look(self, claim: Claim[GatewayConnector]) -> tuple[Dispute, Answer | None]:
+    async def _check(self, claim: Claim[GatewayConnector]) -> tuple[Dispute, Answer | None]:
         aggregate = await self._unit_of_work.read(Dispute, claim.id)
         dispute = aggregate.get(Dispute, claim.id)
         payment = aggregate.get(Payment, dispute.payment_id)
         asked_at = self._runtime.now()
         update = await claim.connector.check_dispute(payment.order_at_provider, dispute.provider_dispute_id)
+        received = ReceivedUpdate(update, asked_at)
+        checked = await self._unit_of_work.apply(
+            Dispute,
+            claim.id,
+            Cause.STATUS_CHECK,
+            results.apply_dispute_check,
+            claim.id,
+            claim.lease,
+            received,
+        )
+        return dispute, checked.result
 
-        def rule(change: CheckoutChange) -> Answer | None:
-            results.apply(change, payment.attempt_id, ReceivedUpdate(update, asked_at))
-            return disputes.finish_check(change, claim.id, claim.lease)
-
-        return dispute, (await self._unit_of_work.change(Dispute, claim.id, Cause.STATUS_CHECK, rule)).result
-
-    async def _evidence(self, evidence_ids: Sequence[str]) -> list[Evidence]:
+    async def _load_evidence(self, evidence_ids: Sequence[str]) -> list[Evidence]:
         async with self._database.connection() as connection:
             rows = await connection.fetch(
                 """

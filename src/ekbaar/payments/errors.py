@@ -1,4 +1,4 @@
-"""Why a request about a sale can be turned down."""
+"""The API errors of pay-in."""
 
 from datetime import datetime
 
@@ -69,7 +69,7 @@ class WaitingRoomFull(Unavailable):
 
     def __init__(self, full_seconds: float) -> None:
         super().__init__("The waiting room is full. No checkout was opened.")
-        # A place frees sooner, but a crowd that came back at once would only be turned away again.
+        # A slot frees sooner, but clients that all retried at once would only be refused again.
         self.retry_after_seconds = max(full_seconds, 10)
 
 

@@ -1,4 +1,4 @@
-"""What tells one pay-in event from another, in terms that outlive a restore."""
+"""The id of each pay-in event, derived from facts that survive a database restore."""
 
 from ekbaar.infra.events.ids import event_id
 from ekbaar.infra.events.outbox import EventType
@@ -10,13 +10,13 @@ from ekbaar.providers.interface.gateway import RefundState
 def event_id_for(event_type: EventType, aggregate: CheckoutAggregate, record: Record) -> str:
     match record:
         case Payment() if event_type is EventType.PAYMENT_SUCCEEDED:
-            # An order is fulfilled once, though it be opened again after a restore and another payment pay it.
-            # Only the shop's own id outlives that, and it has no time in it.
+            # An order is fulfilled once, even if it is reopened after a restore and another payment pays it. Only the
+            # shop's order id survives that, and it has no timestamp.
             return event_id(event_type, None, aggregate.checkout.order_id)
         case Payment():
             return event_id(event_type, record.attempt_id, record.charge_id)
         case Refund():
-            # The aggregator remembers each try's reference, even if the refund has been given another id.
+            # The aggregator keeps each attempt's reference, even if the refund has been given another id.
             attempts = aggregate.attempts_of(record)
             paid = [each for each in attempts if each.state is RefundState.SUCCEEDED]
             return event_id(

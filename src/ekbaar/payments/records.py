@@ -1,4 +1,7 @@
-"""The rows that make up one sale, and the states that each can be in."""
+"""The rows that belong to one checkout. `transitions` lists the status changes that each may make.
+
+Fields are named as their columns are: `handover` holds the next action, and `RefundAttempt` is in `refund_tries`.
+"""
 
 from datetime import datetime
 from enum import StrEnum
@@ -33,7 +36,7 @@ class Checkout(Struct, frozen=True, kw_only=True):
     return_url: str | None
     pay_token: str
     created_at: datetime
-    admit_at: datetime | None = None  # its turn, if the waiting room made it wait
+    admit_at: datetime | None = None  # when it may be paid, if the waiting room delayed it
     expires_at: datetime
     paid_at: datetime | None = None
     due_at: datetime | None = None
@@ -51,7 +54,7 @@ class Checkout(Struct, frozen=True, kw_only=True):
         )
 
     def waiting_until(self, now: datetime) -> datetime | None:
-        """Its turn, while that is still to come."""
+        """Its admission time, while that is in the future."""
         return self.admit_at if self.admit_at and self.admit_at > now else None
 
 
@@ -72,7 +75,7 @@ class SellerOrder(Struct, frozen=True, kw_only=True):
     release_at: datetime | None = None  # the end of its return window
     hold_reason: str | None = None
     unsettled_case_id: str | None = None  # while its capture is overdue at the aggregator
-    is_settlement_waived: bool = False  # two people have freed it from that
+    is_settlement_waived: bool = False  # an approval has released it regardless
     is_overdue: bool = False  # a case has been opened because it is not delivered
     released_paise: int = 0
     releases: int = 0  # how many journals have made that up
@@ -84,16 +87,6 @@ class PaymentStatus(StrEnum):
     FAILED = "FAILED"  # the aggregator said so. Never from a timer
     SUCCEEDED = "SUCCEEDED"  # paid for its checkout
     SURPLUS = "SURPLUS"  # money arrived that the checkout cannot use
-
-
-_S = PaymentStatus
-MOVES: dict[PaymentStatus, set[PaymentStatus]] = {
-    _S.CREATED: {_S.PENDING, _S.FAILED, _S.SUCCEEDED, _S.SURPLUS},
-    _S.PENDING: {_S.FAILED, _S.SUCCEEDED, _S.SURPLUS},
-    _S.FAILED: {_S.SUCCEEDED, _S.SURPLUS},  # only after a confirming status check
-    _S.SURPLUS: {_S.SUCCEEDED},  # only if it was late, and the shop accepts it
-    _S.SUCCEEDED: set(),
-}
 
 
 class SurplusReason(StrEnum):
@@ -137,7 +130,7 @@ class Payment(Struct, frozen=True, kw_only=True):
     status: PaymentStatus = PaymentStatus.CREATED
     amount_paise: int  # what was asked for, until a capture says what was paid
     provider_order_id: str | None = None
-    handover: GatewayNextAction | None = None  # None if the buyer was never given a way to pay
+    handover: GatewayNextAction | None = None  # the next action, if one was issued
     order_state: OrderState = OrderState.OPEN
     replaced_by: str | None = None  # the attempt that its request went on to, at another aggregator
     charge_id: str | None = None  # the captured one
@@ -193,7 +186,7 @@ class Charge(Struct, frozen=True, kw_only=True):
     card: Card | None = None
     failure_reason: str | None = None
     is_outage: bool = False
-    claimed_at: datetime | None = None  # while a webhook's word that it is captured awaits a status check
+    claimed_at: datetime | None = None  # while a webhook's claim that it is captured awaits a status check
     first_heard_at: datetime
 
 
@@ -229,14 +222,14 @@ class WaitReason(StrEnum):
     LOW_BALANCE = "low_balance"
     OVER_CAPTURE = "over_capture"  # with disputes and other refunds, it exceeds the payment
     KEY_EXPIRED = "key_expired"  # not at the aggregator, and too old to resend
-    MAY_BE_REPEAT = "may_be_repeat"  # of one that a restore forgot
+    MAY_BE_REPEAT = "may_be_repeat"  # of one that a restore lost
     BANK_TRANSFER = "bank_transfer"
     AUTO_REFUND = "awaiting_auto_refund"  # it is left to the aggregator, which has yet to make it
     SECOND_PAYMENT = "awaiting_second_payment_refund"  # the aggregator might take it from the wrong payment
 
 
 class Refund(Struct, frozen=True, kw_only=True):
-    """What we owe a buyer. The money itself moves in its tries."""
+    """What we owe a buyer. The money itself moves in its attempts."""
 
     id: str
     checkout_id: str
@@ -250,7 +243,7 @@ class Refund(Struct, frozen=True, kw_only=True):
     pending_reason: str | None = None
     payout_id: str | None = None  # if it is being paid, or has been, by bank transfer
     is_left_to_aggregator: bool = False  # of a second payment that the aggregator returns by itself
-    # Of one that we did not ask for: as in `RefundReport`, until later news or a person says better.
+    # Of an external refund: as in `RefundUpdate`, until a later update or a person corrects it.
     is_automatic: bool | None = False
     made_at: datetime | None = None
     dispute_id: str | None = None  # that it pays
@@ -260,6 +253,8 @@ class Refund(Struct, frozen=True, kw_only=True):
 
 
 class RefundAttempt(Struct, frozen=True, kw_only=True):
+    """One submission of a refund to the aggregator, under a reference of its own."""
+
     reference: str
     checkout_id: str
     refund_id: str
@@ -303,7 +298,7 @@ class Dispute(Struct, frozen=True, kw_only=True):
     answer: Answer | None = None
     errors: int = 0
     raised_at: datetime | None = None  # by the aggregator's clock
-    lost_at: datetime | None = None  # when we last heard that it was lost
+    lost_at: datetime | None = None  # when we last learned that it was lost
     as_of: datetime | None = None  # when we last asked the aggregator
     created_at: datetime
     due_at: datetime | None = None
@@ -314,7 +309,7 @@ class Dispute(Struct, frozen=True, kw_only=True):
 
     @property
     def awaits_debit(self) -> bool:
-        """A verdict can come before the money is taken. A retrieval only asks for papers."""
+        """A dispute can be lost before the money is taken. A retrieval only asks for documents."""
         return self.status is DisputeState.LOST and not self.taken_paise and self.phase != "retrieval"
 
     @property
@@ -324,7 +319,10 @@ class Dispute(Struct, frozen=True, kw_only=True):
 
 
 class Reversal(Struct, frozen=True, kw_only=True):
-    """What one refund or dispute took back from one seller order. Giving back is negative."""
+    """What one refund or dispute took back from one seller order. Giving back is negative.
+
+    The `within_the_sale` trigger on `reversals` refuses to take more than the order brought in.
+    """
 
     checkout_id: str
     number: int
@@ -337,7 +335,7 @@ class Reversal(Struct, frozen=True, kw_only=True):
 
 
 class KeyUse(Struct, frozen=True, kw_only=True):
-    """What an idempotency key did."""
+    """A stored idempotency key, with the id of what its request created."""
 
     key: str
     application: str

@@ -1,7 +1,9 @@
-"""Refunds: a request commits what is owed, and a worker then has the aggregator pay it."""
+"""Refunds: a request commits what is owed, and a worker then has the aggregator pay it.
+
+`rules/refunds/__init__.py` lists the steps from here to the bank.
+"""
 
 from dataclasses import dataclass
-from functools import partial
 
 from ekbaar.core.runtime import Runtime
 from ekbaar.infra.db.pool import Connection
@@ -9,13 +11,12 @@ from ekbaar.infra.jobs.definitions import Job
 from ekbaar.ledger.journals import Journal
 from ekbaar.payments import store
 from ekbaar.payments.aggregate import CheckoutAggregate
-from ekbaar.payments.change import CheckoutChange, IdempotencyKey
-from ekbaar.payments.errors import WrongRefundState
-from ekbaar.payments.records import Cause, Origin, Payment, Refund, RefundAttempt, RefundStatus
+from ekbaar.payments.change import IdempotencyKey
+from ekbaar.payments.records import Cause, Origin, Payment, Refund, RefundAttempt
 from ekbaar.payments.requests import AssignRequest, RefundRequest, fingerprint
 from ekbaar.payments.rules.received_update import ReceivedUpdate
-from ekbaar.payments.rules.refunds import bank_transfers, dispute_links, requesting, sending
-from ekbaar.payments.unit_of_work import CheckoutUnitOfWork, Rule
+from ekbaar.payments.rules.refunds import assignment, bank_transfers, requesting, sending
+from ekbaar.payments.unit_of_work import CheckoutUnitOfWork
 from ekbaar.payments.views import RefundView, refund_view
 from ekbaar.providers.freeze import FreezeGate, FreezeState
 from ekbaar.providers.interface.errors import ProviderError
@@ -43,146 +44,163 @@ class Refunds:
         self, application: str, key: str, payment_id: str, request: RefundRequest
     ) -> RefundResult:
         keyed = IdempotencyKey(key, application, fingerprint("refund", payment_id, request))
-        rule = partial(requesting.request_refund, payment_id=payment_id, request=request)
-        asked = await self._unit_of_work.change(Payment, payment_id, Cause.REQUEST, rule, keyed)
-        refund_id, is_replay = asked.result
-        return RefundResult(_view(asked.aggregate, refund_id), is_replay)
+        created = await self._unit_of_work.apply_once(
+            Payment, payment_id, keyed, requesting.request_refund, payment_id, request
+        )
+        refund_id, is_replay = created.result
+        return RefundResult(_view(created.aggregate, refund_id), is_replay)
 
     async def get(self, refund_id: str) -> RefundView:
         return _view(await self._unit_of_work.read(Refund, refund_id), refund_id)
 
     async def cancel(self, refund_id: str) -> RefundView:
-        return await self._change(refund_id, partial(requesting.cancel, refund_id=refund_id))
+        cancelled = await self._unit_of_work.apply(
+            Refund, refund_id, Cause.REQUEST, requesting.cancel, refund_id
+        )
+        return _view(cancelled.aggregate, refund_id)
 
     async def retry(self, refund_id: str) -> RefundView:
-        return await self._change(refund_id, partial(sending.retry, refund_id=refund_id))
+        retried = await self._unit_of_work.apply(Refund, refund_id, Cause.REQUEST, sending.retry, refund_id)
+        return _view(retried.aggregate, refund_id)
 
     async def assign(self, refund_id: str, request: AssignRequest) -> RefundView:
-        return await self._change(
-            refund_id, partial(dispute_links.assign, refund_id=refund_id, request=request)
+        assigned = await self._unit_of_work.apply(
+            Refund, refund_id, Cause.REQUEST, assignment.assign, refund_id, request
         )
+        return _view(assigned.aggregate, refund_id)
+
+    # These run inside an approval's transaction.
 
     async def create_as_operator(
         self, connection: Connection, payment_id: str, request: RefundRequest
     ) -> tuple[str, list[Journal]]:
-        rule = partial(
-            requesting.request_refund, payment_id=payment_id, request=request, origin=Origin.OPERATOR
-        )
-        (refund_id, _), journals = await self._unit_of_work.change_within(
-            connection, Payment, payment_id, rule
+        (refund_id, _), journals = await self._unit_of_work.apply_within(
+            connection, Payment, payment_id, requesting.request_refund, payment_id, request, Origin.OPERATOR
         )
         return refund_id, journals
 
     async def cancel_as_operator(self, connection: Connection, refund_id: str) -> tuple[int, list[Journal]]:
-        """With the paise that the buyer goes without."""
-
-        def rule(change: CheckoutChange) -> int:
-            refund = change.aggregate.get(Refund, refund_id)
-            if refund.status is RefundStatus.CANCELLED:
-                raise WrongRefundState(refund, "there is nothing left to cancel")
-            requesting.cancel(change, refund_id)
-            return refund.amount_paise
-
-        return await self._unit_of_work.change_within(connection, Refund, refund_id, rule)
+        return await self._unit_of_work.apply_within(
+            connection, Refund, refund_id, requesting.cancel_as_operator, refund_id
+        )
 
     async def assign_as_operator(
         self, connection: Connection, refund_id: str, request: AssignRequest
     ) -> list[Journal]:
-        rule = partial(dispute_links.assign, refund_id=refund_id, request=request)
-        return (await self._unit_of_work.change_within(connection, Refund, refund_id, rule))[1]
+        _, journals = await self._unit_of_work.apply_within(
+            connection, Refund, refund_id, assignment.assign, refund_id, request
+        )
+        return journals
 
     async def refunded_by_operators(self, connection: Connection, payment_id: str) -> int:
-        def total(change: CheckoutChange) -> int:
-            asked = change.aggregate.refunds_of(change.aggregate.get(Payment, payment_id))
-            return sum(refund.amount_paise for refund in asked if refund.origin is Origin.OPERATOR)
+        paise, _ = await self._unit_of_work.apply_within(
+            connection, Payment, payment_id, requesting.refunded_by_operators, payment_id
+        )
+        return paise
 
-        return (await self._unit_of_work.change_within(connection, Payment, payment_id, total))[0]
+    # `payouts` calls these, inside the transaction that changes the transfer.
 
     async def begin_transfer(
         self, connection: Connection, refund_id: str, payout_id: str, has_gone: bool
     ) -> int:
-        rule = partial(
-            bank_transfers.begin_transfer, refund_id=refund_id, payout_id=payout_id, has_gone=has_gone
+        paise, _ = await self._unit_of_work.apply_within(
+            connection,
+            Refund,
+            refund_id,
+            bank_transfers.begin_transfer,
+            refund_id,
+            payout_id,
+            has_gone=has_gone,
         )
-        return (await self._unit_of_work.change_within(connection, Refund, refund_id, rule))[0]
+        return paise
 
     async def is_owed_by_transfer(self, connection: Connection, refund_id: str, payout_id: str) -> bool:
-        rule = partial(bank_transfers.is_owed_by_transfer, refund_id=refund_id, payout_id=payout_id)
-        return (await self._unit_of_work.change_within(connection, Refund, refund_id, rule))[0]
+        is_owed, _ = await self._unit_of_work.apply_within(
+            connection, Refund, refund_id, bank_transfers.is_owed_by_transfer, refund_id, payout_id
+        )
+        return is_owed
 
     async def end_transfer(
         self, connection: Connection, refund_id: str, payout_id: str, paid_ids: list[str]
     ) -> None:
-        rule = partial(
-            bank_transfers.end_transfer, refund_id=refund_id, payout_id=payout_id, paid_ids=paid_ids
+        await self._unit_of_work.apply_within(
+            connection, Refund, refund_id, bank_transfers.end_transfer, refund_id, payout_id, paid_ids
         )
-        await self._unit_of_work.change_within(connection, Refund, refund_id, rule)
+
+    # The worker. It claims each refund whose `due_at` has come.
 
     def jobs(self) -> list[Job[Claim[GatewayConnector]]]:
         jobs = self._jobs.for_each_provider("refunds", store.queue_of(Refund), Endpoint.REFUND, self._work)
         return [self._gate.paused_while_frozen(job) for job in jobs]
 
-    async def _change(self, refund_id: str, rule: Rule[None]) -> RefundView:
-        return _view(
-            (await self._unit_of_work.change(Refund, refund_id, Cause.REQUEST, rule)).aggregate, refund_id
-        )
-
     async def _work(self, claim: Claim[GatewayConnector]) -> None:
+        """Check the status if the aggregator may have the refund, commit an attempt, and send it."""
+        refund_id, connector = claim.id, claim.connector
         if (freeze_state := await self._gate.read_state()).is_frozen:
-            hand_back = partial(sending.requeue, refund_id=claim.id, lease=claim.lease)
-            await self._unit_of_work.change(Refund, claim.id, Cause.TIMER, hand_back)
-            return
-        aggregate = await self._unit_of_work.read(Refund, claim.id)
-        refund = aggregate.get(Refund, claim.id)
-        payment = aggregate.get(Payment, refund.payment_id)
-        try:
-            check = (
-                await self._look(claim, aggregate, payment)
-                if freeze_state is FreezeState.RECENTLY_LIFTED or sending.must_check_first(aggregate, refund)
-                else None
+            await self._unit_of_work.apply(
+                Refund, refund_id, Cause.TIMER, sending.requeue, refund_id, claim.lease
             )
-        except ProviderError as error:
-            fail = partial(sending.fail_check, refund_id=claim.id, lease=claim.lease, error=error)
-            await self._unit_of_work.change(Refund, claim.id, Cause.STATUS_CHECK, fail)
             return
-
-        plan = partial(
+        aggregate = await self._unit_of_work.read(Refund, refund_id)
+        refund = aggregate.get(Refund, refund_id)
+        payment, check = aggregate.get(Payment, refund.payment_id), None
+        if freeze_state is FreezeState.RECENTLY_LIFTED or sending.must_check_first(aggregate, refund):
+            try:
+                check = await self._check(connector, aggregate, refund)
+            except ProviderError as error:
+                await self._unit_of_work.apply(
+                    Refund, refund_id, Cause.STATUS_CHECK, sending.fail_check, refund_id, claim.lease, error
+                )
+                return
+        prepared = await self._unit_of_work.apply(
+            Refund,
+            refund_id,
+            Cause.STATUS_CHECK,
             sending.prepare_send,
-            refund_id=claim.id,
-            lease=claim.lease,
-            check=check,
-            body_for=claim.connector.refund_body,
-            key_lifetime=claim.connector.key_lifetime,
-            returns_second_payments=claim.connector.returns_second_payments,
+            refund_id,
+            claim.lease,
+            check,
+            body_for=connector.refund_body,
+            key_lifetime=connector.key_lifetime,
+            returns_second_payments=connector.returns_second_payments,
         )
-        if to_send := (await self._unit_of_work.change(Refund, claim.id, Cause.STATUS_CHECK, plan)).result:
-            await self._send(claim, payment.order_at_provider, to_send)
+        if prepared.result:
+            await self._send(claim, payment.order_at_provider, prepared.result)
 
-    async def _look(
-        self, claim: Claim[GatewayConnector], aggregate: CheckoutAggregate, payment: Payment
+    async def _check(
+        self, connector: GatewayConnector, aggregate: CheckoutAggregate, refund: Refund
     ) -> ReceivedUpdate:
-        refund, connector, asked_at = aggregate.get(Refund, claim.id), claim.connector, self._runtime.now()
-        order_id, tries = payment.order_at_provider, aggregate.attempts_of(refund)
+        payment, asked_at = aggregate.get(Payment, refund.payment_id), self._runtime.now()
+        order_id, attempts = payment.order_at_provider, aggregate.attempts_of(refund)
         if connector.returns_second_payments and sending.is_of_order_paid_twice(aggregate, refund):
-            return ReceivedUpdate(
-                await connector.check_order(payment.attempt_id, order_id, in_full=True), asked_at
-            )
-        # An aggregator that refunds an order may have picked another of its charges than the one we named.
-        charge_id = tries[-1].charge_id if tries else payment.captured_charge_id
-        return ReceivedUpdate(await connector.check_refunds(order_id, charge_id), asked_at)
+            update = await connector.check_order(payment.attempt_id, order_id, in_full=True)
+        else:
+            # An aggregator that refunds an order may have picked another of its charges than the one we named.
+            charge_id = attempts[-1].charge_id if attempts else payment.captured_charge_id
+            update = await connector.check_refunds(order_id, charge_id)
+        return ReceivedUpdate(update, asked_at)
 
-    async def _send(self, claim: Claim[GatewayConnector], order_id: str, to_send: RefundAttempt) -> None:
-        assert to_send.body is not None  # Only a try of our own can lack the aggregator's id.
+    async def _send(self, claim: Claim[GatewayConnector], order_id: str, attempt: RefundAttempt) -> None:
+        assert attempt.body is not None  # Only an attempt of our own can lack the aggregator's id.
         try:
             await self._gate.require_open()
             update = await claim.connector.send_refund(
-                order_id, to_send.charge_id, to_send.reference, to_send.body
+                order_id, attempt.charge_id, attempt.reference, attempt.body
             )
         except ProviderError as error:
-            rule = partial(sending.fail_send, sent=to_send, lease=claim.lease, error=error)
+            await self._unit_of_work.apply(
+                Refund, claim.id, Cause.REPLY, sending.fail_send, attempt, claim.lease, error
+            )
         else:
-            rule = partial(sending.finish_send, sent=to_send, lease=claim.lease, reply=ReceivedUpdate(update))
-        await self._unit_of_work.change(Refund, claim.id, Cause.REPLY, rule)
+            await self._unit_of_work.apply(
+                Refund,
+                claim.id,
+                Cause.REPLY,
+                sending.finish_send,
+                attempt,
+                claim.lease,
+                ReceivedUpdate(update),
+            )
 
 
 def _view(aggregate: CheckoutAggregate, refund_id: str) -> RefundView:

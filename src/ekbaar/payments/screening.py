@@ -1,4 +1,4 @@
-"""The risk verdict on a request to pay. It is reached before the sale is locked, in one shared statement."""
+"""Risk screening of a request to pay. It runs before the checkout is locked, in one batched statement."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -20,8 +20,8 @@ from ekbaar.risk.verdicts import Payer, RuleHit
 
 _IS_DECLINE = "charges.state = 'FAILED' AND NOT charges.is_outage"
 
-# A checkout that is closed gives no row, as it can never again start an attempt. A draft's order may have a
-# checkout already, which the desk will then require to agree with the draft.
+# A closed checkout gives no row, as it can never start another attempt. A draft's order may have a checkout already,
+# which `require_same_order` will then require to agree with the draft.
 _PAYERS = f"""
     SELECT place, method, checkouts.id AS checkout_id,
         coalesce(checkouts.order_id, asked.order_id) AS order_id,
@@ -99,7 +99,7 @@ class Screening:
         )
 
     async def record(self, blocked: Blocked) -> None:
-        """Once the request has really been refused. A replay, or a second tap, is not."""
+        """Call it once the request has really been refused. A replay or a double tap is not."""
         await self._record(refusal_log.RiskRefusal.of(blocked.payer, blocked.objection, self._runtime))
 
     async def _screen(self, asked: _CheckoutPayer | Payer) -> Blocked | None:

@@ -1,15 +1,15 @@
-"""Delivering and holding seller orders."""
+"""Delivering, holding and releasing seller orders."""
 
 import asyncio
 from collections.abc import Sequence
-from functools import partial
 
 from ekbaar.infra.db.pool import Connection
 from ekbaar.ledger.journals import Journal
+from ekbaar.payments.aggregate import CheckoutAggregate
 from ekbaar.payments.records import Cause, SellerOrder
 from ekbaar.payments.requests import DeliveredRequest
 from ekbaar.payments.rules import releases
-from ekbaar.payments.unit_of_work import CheckoutUnitOfWork, Rule
+from ekbaar.payments.unit_of_work import CheckoutUnitOfWork
 from ekbaar.payments.views import SellerOrderView, seller_order_views
 
 # As many as the timers work on, so that buyers' calls still find room in a batch.
@@ -21,28 +21,34 @@ class SellerOrders:
         self._unit_of_work = unit_of_work
 
     async def deliver(self, order_id: str, request: DeliveredRequest) -> SellerOrderView:
-        return await self._change(
-            order_id, partial(releases.deliver, order_id=order_id, delivered_at=request.delivered_at)
+        delivered = await self._unit_of_work.apply(
+            SellerOrder, order_id, Cause.REQUEST, releases.deliver, order_id, request.delivered_at
         )
+        return _view(delivered.aggregate, order_id)
 
     async def hold(self, order_id: str, reason: str | None) -> SellerOrderView:
-        return await self._change(order_id, partial(releases.hold, order_id=order_id, reason=reason))
+        held = await self._unit_of_work.apply(
+            SellerOrder, order_id, Cause.REQUEST, releases.hold, order_id, reason
+        )
+        return _view(held.aggregate, order_id)
 
     async def set_unsettled_cases(self, changes: Sequence[tuple[str, str | None, str | None]]) -> None:
         """Each is an order's id, the `not_settled` case that withholds it, and the one that should."""
-
-        async def change(order_id: str, old_id: str | None, new_id: str | None) -> None:
-            rule = partial(releases.set_unsettled_case, order_id=order_id, old_id=old_id, new_id=new_id)
-            await self._unit_of_work.change(SellerOrder, order_id, Cause.TIMER, rule)
-
         for start in range(0, len(changes), _ORDERS_AT_ONCE):
-            await asyncio.gather(*(change(*each) for each in changes[start : start + _ORDERS_AT_ONCE]))
+            applying = [
+                self._unit_of_work.apply(
+                    SellerOrder, each[0], Cause.TIMER, releases.set_unsettled_case, *each
+                )
+                for each in changes[start : start + _ORDERS_AT_ONCE]
+            ]
+            await asyncio.gather(*applying)
 
     async def release_early(self, connection: Connection, order_id: str) -> tuple[str | None, list[Journal]]:
-        """With the `not_settled` case that withheld it, if one did."""
-        rule = partial(releases.release_early, order_id=order_id)
-        return await self._unit_of_work.change_within(connection, SellerOrder, order_id, rule)
+        """Returns the `not_settled` case that withheld it, if one did, and the journals."""
+        return await self._unit_of_work.apply_within(
+            connection, SellerOrder, order_id, releases.release_early, order_id
+        )
 
-    async def _change(self, order_id: str, rule: Rule[None]) -> SellerOrderView:
-        aggregate = (await self._unit_of_work.change(SellerOrder, order_id, Cause.REQUEST, rule)).aggregate
-        return next(view for view in seller_order_views(aggregate) if view.id == order_id)
+
+def _view(aggregate: CheckoutAggregate, order_id: str) -> SellerOrderView:
+    return next(view for view in seller_order_views(aggregate) if view.id == order_id)

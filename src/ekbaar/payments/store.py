@@ -7,11 +7,8 @@ from typing import Any
 import msgspec
 
 from ekbaar.core.paging import Page
-from ekbaar.infra.cases import queue
 from ekbaar.infra.db.pool import Connection
 from ekbaar.infra.db.rows import KEYS_PARAM, Table, write_together
-from ekbaar.infra.events.outbox import emit
-from ekbaar.ledger.journals import post
 from ekbaar.payments.aggregate import KEYS, CheckoutAggregate, R, Record, key_of
 from ekbaar.payments.change import CheckoutChange, IdempotencyKey
 from ekbaar.payments.records import (
@@ -80,7 +77,7 @@ _DECODERS: list[msgspec.json.Decoder[Any]] = [msgspec.json.Decoder(list[kind]) f
 async def read(connection: Connection, ids: Collection[str]) -> list[CheckoutAggregate]:
     """Given the ids of records of any kind. One statement, so each sale is as it stood at one instant."""
     (parts,) = await connection.fetch(_LOAD, *[list(ids)] * len(WITH_IDS), [])
-    return _sales_of(parts)
+    return _parse_aggregates(parts)
 
 
 async def page(
@@ -88,15 +85,17 @@ async def page(
 ) -> Page[tuple[CheckoutAggregate, R]]:
     """Records of one kind, newest first, each with its sale."""
     found = await TABLES[kind].page(connection, cursor, limit, where="true", **equal)
-    sales = await read(connection, [record.id for record in found.items])
-    by_id = {key_of(record): (aggregate, record) for aggregate in sales for record in aggregate.all(kind)}
+    aggregates = await read(connection, [record.id for record in found.items])
+    by_id = {
+        key_of(record): (aggregate, record) for aggregate in aggregates for record in aggregate.all(kind)
+    }
     return Page([by_id[record.id] for record in found.items], found.next_cursor)
 
 
 @dataclass(frozen=True, slots=True)
 class Locked:
-    sales: list[CheckoutAggregate]
-    held_elsewhere: set[str]  # the orders of those that another transaction holds, if we were not to wait
+    aggregates: list[CheckoutAggregate]
+    locked_elsewhere: set[str]  # the orders of those that another transaction holds, if we were not to wait
     key_uses: list[KeyUse]
     rates: Rates
 
@@ -115,7 +114,7 @@ async def lock(
     # A statement of its own, so that it sees whatever was committed before we had the locks.
     ((rates, key_uses, *parts),) = await connection.fetch(_LOAD_LOCKED, locked, [each.key for each in keys])
     return Locked(
-        _sales_of(parts),
+        _parse_aggregates(parts),
         {order_id for _, order_id, is_ours in rows if not is_ours},
         _KEY_USES_DECODER.decode(key_uses),
         rates_from(rates),
@@ -138,9 +137,6 @@ async def write(
         table.as_write(latest[kind].values(), overwrite=kind in overwritten) for kind, table in TABLES.items()
     ]
     await write_together(connection, [*writes, _KEY_USES.as_write(new_key_uses, overwrite=False)])
-    await post(connection, [journal for change in changes for journal in change.journals])
-    await emit(connection, [event for change in changes for event in change.events])
-    await queue.record(connection, [case for change in changes for case in change.cases])
 
 
 def queue_of(kind: type[Record]) -> QueueTable:
@@ -150,13 +146,13 @@ def queue_of(kind: type[Record]) -> QueueTable:
     )
 
 
-def _sales_of(parts: Iterable[str | None]) -> list[CheckoutAggregate]:
+def _parse_aggregates(parts: Iterable[str | None]) -> list[CheckoutAggregate]:
     """Given a JSON array of each kind's rows, in the order of `TABLES`."""
     checkouts, *others = (
         decoder.decode(rows or "[]") for decoder, rows in zip(_DECODERS, parts, strict=True)
     )
-    sales = {checkout.id: CheckoutAggregate.of([checkout]) for checkout in checkouts}
+    aggregates = {checkout.id: CheckoutAggregate.of([checkout]) for checkout in checkouts}
     for records in others:
         for record in sorted(records, key=key_of):
-            sales[record.checkout_id].put(record)
-    return list(sales.values())
+            aggregates[record.checkout_id].put(record)
+    return list(aggregates.values())

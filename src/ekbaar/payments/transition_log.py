@@ -1,4 +1,4 @@
-"""A log line and a count for each move of a sale, once it is committed."""
+"""A log line and a metric for each status change, once it is committed."""
 
 from functools import cache
 
@@ -15,7 +15,7 @@ _PAYMENTS = Counter(
 )
 _REFUNDS = Counter("ekbaar_refund_moves", "Refunds that reached each status.", ["provider", "status"])
 _payments = cache(_PAYMENTS.labels)
-# Its opening is told by the request, and its being paid by the payment.
+# The request's own line covers OPEN, and the payment's covers PAID.
 _LOGGED_CHECKOUT_STATUSES = (CheckoutStatus.EXPIRED, CheckoutStatus.CANCELLED)
 
 

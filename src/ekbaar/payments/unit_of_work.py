@@ -1,12 +1,16 @@
-"""Lock, decide, write: the one way in which a sale changes.
+"""The only way in which a checkout changes: lock it, run a rule and the follow-up steps, and save the result.
 
-Requests that arrive while a transaction is in flight share the next one. Each is decided on its own copy of
-its sale, so one that is refused affects no other.
+A service names the rule and its arguments, as in `apply(Refund, refund_id, cause, requesting.cancel, refund_id)`. Calls
+that arrive while a transaction is in flight share the next one, so the rule does not run on the caller's stack:
+
+    apply -> _submit -> (Batcher) -> _run -> _run_within -> store.lock, _decide, store.write, Effects.write
+
+Each rule works on its own copy of its checkout, so one that raises affects no other.
 """
 
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, cast
 
 from msgspec import Struct, field
 
@@ -16,18 +20,38 @@ from ekbaar.core.settings import Settings
 from ekbaar.core.tracing import current_request_id, trace_checkout
 from ekbaar.infra.db.batching import Batcher, batched_read
 from ekbaar.infra.db.pool import Connection, Database
+from ekbaar.ledger.effects import Effects
 from ekbaar.ledger.journals import Journal
 from ekbaar.payments import store
 from ekbaar.payments.aggregate import NAMES, CheckoutAggregate, Record
 from ekbaar.payments.change import CheckoutChange, IdempotencyKey, Policy, request_id_of
 from ekbaar.payments.order_limiter import NewOrderLimiter
-from ekbaar.payments.records import Cause, KeyUse
-from ekbaar.payments.rules.timers import settle
+from ekbaar.payments.records import Cause, Dispute, KeyUse, Refund
+from ekbaar.payments.rules import attempts, captures, chargebacks, releases, timers
+from ekbaar.payments.rules.refunds import dispute_links, requesting, sending
 from ekbaar.payments.transition_log import log_transitions
 from ekbaar.providers.routing import Router
 
 T = TypeVar("T")
-Rule = Callable[[CheckoutChange], T]
+P = ParamSpec("P")
+Rule = Callable[Concatenate[CheckoutChange, P], T]
+# A record of a stored checkout, or the draft of a checkout that may be new.
+_Target = tuple[type[Record], str] | CheckoutAggregate
+
+
+def run_follow_up_steps(change: CheckoutChange) -> None:
+    """These run after every rule, in the same transaction. Each acts only if the checkout's state calls for it."""
+    attempts.close_superseded_orders(change)
+    captures.end_late_decisions(change)
+    dispute_links.match(change)
+    requesting.refund_surplus(change)
+    if change.aggregate.has(Refund) or change.aggregate.has(Dispute):
+        sending.resume_held(change)
+        chargebacks.rebalance(change)
+        chargebacks.flag_excess(change)
+    releases.release_due(change)
+    releases.close_undelivered_cases(change)
+    timers.schedule_next(change)
 
 
 class Decided(Struct, Generic[T], frozen=True):
@@ -36,15 +60,17 @@ class Decided(Struct, Generic[T], frozen=True):
 
 
 class _Task(Struct, frozen=True):
-    rule: Rule[Any]
+    target: _Target
     cause: Cause
     key: IdempotencyKey | None
-    target: tuple[type[Record], str] | CheckoutAggregate  # a record of the sale, or a draft of it
+    rule: Callable[..., Any]
+    args: tuple[object, ...]
+    kwargs: dict[str, object]
     request_id: str | None = field(default_factory=current_request_id)
 
 
-class _HeldElsewhere(Exception):
-    """Another transaction has the sale. The task then waits in a lane of its own, and holds up no other."""
+class _LockedElsewhere(Exception):
+    """Another transaction has locked the checkout. The task then waits in a second batcher, and delays no other."""
 
 
 class CheckoutUnitOfWork:
@@ -52,11 +78,13 @@ class CheckoutUnitOfWork:
         self._database = database
         self._runtime = runtime
         self._router = router
-        closers = frozenset(name for name, each in router.connectors.items() if each.can_close_orders)
-        self._policy = Policy(settings, closers)
+        order_closing_providers = frozenset(
+            name for name, each in router.connectors.items() if each.can_close_orders
+        )
+        self._policy = Policy(settings, order_closing_providers)
         self.order_limiter = NewOrderLimiter()
-        self._changer = Batcher(partial(self._run, wait=False))
-        self._waiter = Batcher(partial(self._run, wait=True))
+        self._batcher = Batcher(partial(self._run, wait=False))
+        self._blocking_batcher = Batcher(partial(self._run, wait=True))
         self._reader = batched_read(database, _read_by_id, durable=True)
 
     async def read(self, kind: type[Record], record_id: str) -> CheckoutAggregate:
@@ -66,40 +94,65 @@ class CheckoutUnitOfWork:
         trace_checkout(aggregate.checkout.id, request_id_of(aggregate, record))
         return aggregate
 
-    def change(
+    def apply(
         self,
         kind: type[Record],
         record_id: str,
         cause: Cause,
-        rule: Rule[T],
-        key: IdempotencyKey | None = None,
+        rule: Rule[P, T],
+        *args: P.args,
+        **kwargs: P.kwargs,
     ) -> Awaitable[Decided[T]]:
-        """Run the rule on the sale that this record belongs to."""
-        return self._submit(_Task(rule, cause, key, (kind, record_id)))
+        """Run `rule(change, *args, **kwargs)` on the checkout that this record belongs to."""
+        return self._submit(_Task((kind, record_id), cause, None, rule, args, kwargs))
 
-    async def change_within(
-        self, connection: Connection, kind: type[Record], record_id: str, rule: Rule[T]
+    def apply_once(
+        self,
+        kind: type[Record],
+        record_id: str,
+        key: IdempotencyKey,
+        rule: Rule[P, T],
+        *args: P.args,
+        **kwargs: P.kwargs,
+    ) -> Awaitable[Decided[T]]:
+        """For a request with an idempotency key. The rule detects a replay with `change.replayed_id`."""
+        return self._submit(_Task((kind, record_id), Cause.REQUEST, key, rule, args, kwargs))
+
+    async def apply_within(
+        self,
+        connection: Connection,
+        kind: type[Record],
+        record_id: str,
+        rule: Rule[P, T],
+        *args: P.args,
+        **kwargs: P.kwargs,
     ) -> tuple[T, list[Journal]]:
-        """As part of another domain's transaction, which commits it or not."""
-        (outcome,) = await self._run_within(connection, [_Task(rule, Cause.REQUEST, None, (kind, record_id))])
+        """Inside the caller's transaction, and not batched. Returns the rule's result and the journals posted."""
+        task = _Task((kind, record_id), Cause.REQUEST, None, rule, args, kwargs)
+        (outcome,) = await self._run_within(connection, [task])
         if isinstance(outcome, Exception):
             raise outcome
         result, change = outcome
         return result, change.journals
 
     async def open(
-        self, draft: CheckoutAggregate, rule: Rule[T], key: IdempotencyKey | None = None
+        self,
+        draft: CheckoutAggregate,
+        key: IdempotencyKey | None,
+        rule: Rule[P, T],
+        *args: P.args,
+        **kwargs: P.kwargs,
     ) -> Decided[T]:
-        """Run the rule on the sale that the draft's order has already, or else on the draft."""
+        """Run the rule on the checkout that the draft's order already has, or else on the draft."""
         async with self.order_limiter.slot():
-            return await self._submit(_Task(rule, Cause.REQUEST, key, draft))
+            return await self._submit(_Task(draft, Cause.REQUEST, key, rule, args, kwargs))
 
     async def _submit(self, task: _Task) -> Decided[T]:
         try:
-            result, change = await self._changer.submit(task)
-        except _HeldElsewhere:
-            result, change = await self._waiter.submit(task)
-        # Only here is it committed, and are we back in the task that asked for it.
+            result, change = await self._batcher.submit(task)
+        except _LockedElsewhere:
+            result, change = await self._blocking_batcher.submit(task)
+        # It is committed by now, and this runs in the caller's task, which has the request's log context.
         aggregate = change.aggregate
         record = (
             aggregate.checkout if isinstance(task.target, CheckoutAggregate) else aggregate.get(*task.target)
@@ -122,14 +175,16 @@ class CheckoutUnitOfWork:
             task.target.checkout.order_id for task in tasks if isinstance(task.target, CheckoutAggregate)
         }
         keys = {task.key for task in tasks if task.key}
-        batch = _Batch(await store.lock(connection, records, order_ids, keys, wait=wait))
+        locked = await store.lock(connection, records, order_ids, keys, wait=wait)
+        batch = _Batch(locked, Effects(self._runtime, self._runtime.now()))
         outcomes = [self._decide(task, batch) for task in tasks]
         await store.write(connection, batch.changes, batch.new_key_uses)
+        await batch.effects.write(connection)
         return outcomes
 
     def _decide(self, task: _Task, batch: "_Batch") -> tuple[Any, CheckoutChange] | Exception:
         try:
-            stored, aggregate = batch.sale_for(task.target)
+            stored, aggregate = batch.aggregate_for(task.target)
             change = CheckoutChange(
                 before=stored,
                 aggregate=aggregate.copy(),
@@ -142,8 +197,8 @@ class CheckoutUnitOfWork:
                 key=task.key,
                 key_use=batch.use_of(task.key),
             )
-            result = task.rule(change)
-            settle(change)
+            result = task.rule(change, *task.args, **task.kwargs)
+            run_follow_up_steps(change)
         except Exception as error:
             return error
         batch.keep(change)
@@ -151,33 +206,32 @@ class CheckoutUnitOfWork:
 
 
 class _Batch:
-    """The locked sales, each as the decisions so far have left it."""
+    """The locked checkouts, each as the rules so far have left it."""
 
-    def __init__(self, locked: store.Locked) -> None:
-        sales = locked.sales
-        self._held_elsewhere = locked.held_elsewhere
+    def __init__(self, locked: store.Locked, effects: Effects) -> None:
+        aggregates = locked.aggregates
+        self.effects = effects
+        self._locked_elsewhere = locked.locked_elsewhere
         self.rates = locked.rates
         self.changes: list[CheckoutChange] = []
         self.new_key_uses: list[KeyUse] = []
-        self._by_order = {aggregate.checkout.order_id: aggregate for aggregate in sales}
+        self._by_order = {aggregate.checkout.order_id: aggregate for aggregate in aggregates}
         self._order_of = {
-            each: aggregate.checkout.order_id for aggregate in sales for each in _ids_in(aggregate)
+            each: aggregate.checkout.order_id for aggregate in aggregates for each in _ids_in(aggregate)
         }
         self._key_uses = {(use.application, use.key): use for use in locked.key_uses}
 
-    def sale_for(
-        self, target: tuple[type[Record], str] | CheckoutAggregate
-    ) -> tuple[CheckoutAggregate, CheckoutAggregate]:
-        """As it is stored, which for a draft is empty, and as it is to be worked on."""
+    def aggregate_for(self, target: _Target) -> tuple[CheckoutAggregate, CheckoutAggregate]:
+        """As it is stored, which for a draft is empty, and as the rule is to see it."""
         if isinstance(target, CheckoutAggregate):
-            if target.checkout.order_id in self._held_elsewhere:
-                raise _HeldElsewhere
+            if target.checkout.order_id in self._locked_elsewhere:
+                raise _LockedElsewhere
             stored = self._by_order.get(target.checkout.order_id)
             return (stored, stored) if stored else (CheckoutAggregate(), target)
         kind, record_id = target
         stored = self._by_order[self._order_of[record_id]] if record_id in self._order_of else None
         if stored is None or stored.find(kind, record_id) is None:
-            raise _HeldElsewhere if self._held_elsewhere else NotFound(NAMES[kind], record_id)
+            raise _LockedElsewhere if self._locked_elsewhere else NotFound(NAMES[kind], record_id)
         return stored, stored
 
     def use_of(self, key: IdempotencyKey | None) -> KeyUse | None:
@@ -185,6 +239,7 @@ class _Batch:
 
     def keep(self, change: CheckoutChange) -> None:
         self.changes.append(change)
+        self.effects.extend(change)
         self._by_order[change.aggregate.checkout.order_id] = change.aggregate
         if (use := change.key_use) and not self.use_of(change.key):
             self.new_key_uses.append(use)

@@ -1,4 +1,4 @@
-"""A sale's records as the API and events show them."""
+"""A checkout's records as the API and events show them."""
 
 from collections import Counter, defaultdict
 from datetime import datetime
@@ -317,7 +317,7 @@ def dispute_view(aggregate: CheckoutAggregate, dispute: Dispute) -> DisputeView:
 
 
 def _charge_to_show(aggregate: CheckoutAggregate, payment: Payment) -> Charge | None:
-    """The captured one, or else the buyer's latest try."""
+    """The captured one, or else the latest."""
     if payment.is_captured:
         return aggregate.find(Charge, (payment.charge_id, payment.provider))
     return next(reversed(aggregate.charges_of(payment)), None)

@@ -1,4 +1,4 @@
-"""What a gateway's webhook does to the sale that it is about."""
+"""Applying a stored gateway webhook to its checkout. `providers.inbox` receives, verifies and queues it."""
 
 from functools import partial
 
@@ -6,7 +6,7 @@ import asyncpg
 
 from ekbaar.infra.db.batching import Batcher
 from ekbaar.infra.db.pool import Database
-from ekbaar.payments.change import CheckoutChange
+from ekbaar.payments.attempt_lookup import attempt_id_sql
 from ekbaar.payments.records import Cause, Payment
 from ekbaar.payments.rules import check_schedule, results
 from ekbaar.payments.rules.received_update import ReceivedUpdate
@@ -15,11 +15,9 @@ from ekbaar.providers.inbox import Channel, Deferred
 from ekbaar.providers.interface.errors import WebhookParseError
 from ekbaar.providers.interface.gateway import ChargeState, GatewayConnector, OrderUpdate
 
-# An aggregator may use our own reference as its order's id.
-_ATTEMPTS = """
-    SELECT provider, provider_order_id, attempt_id FROM payments WHERE provider_order_id = ANY($1)
-    UNION ALL SELECT provider, id, attempt_id FROM payments WHERE id = ANY($1)
-    UNION ALL SELECT provider, id, attempt_id FROM charges WHERE id = ANY($1)
+_ATTEMPTS = f"""
+    SELECT name, their_id, {attempt_id_sql("name", order_id="their_id", reference="their_id", charge_ids=["their_id"])}
+    FROM unnest($1::text[], $2::text[]) AS wanted (name, their_id)
 """
 
 
@@ -32,22 +30,28 @@ class Webhooks:
     def channel(self, connector: GatewayConnector) -> Channel:
         return Channel(connector.verify_webhook, partial(self._apply, connector))
 
-    async def _apply(self, connector: GatewayConnector, body: bytes, is_believed: bool) -> str | None:
+    async def _apply(self, connector: GatewayConnector, body: bytes, is_trusted: bool) -> str | None:
+        """Returns the id of the checkout. An untrusted webhook only schedules a status check."""
         update = connector.parse_webhook(body)
         if update is None:
             return None
-        attempt_id, *of_charges = await self._finder.submit((connector.name, _handles_of(update)))
+        attempt_id, *of_charges = await self._finder.submit((connector.name, _provider_ids(update)))
         if attempt_id is None:
             # It may be somebody else's order on the same account.
             raise Deferred("it names no order or payment of ours", matters=_moves_money(update))
         if set(of_charges) - {attempt_id, None}:
             raise WebhookParseError("the payment that it names belongs to another order")
-        rule = partial(results.apply_webhook, received=ReceivedUpdate(update)) if is_believed else _only_ask
+        if not is_trusted:
+            scheduled = await self._unit_of_work.apply(
+                Payment, attempt_id, Cause.WEBHOOK, check_schedule.request_full_check, attempt_id
+            )
+            return scheduled.aggregate.checkout.id
         try:
-            applied = await self._unit_of_work.change(
-                Payment, attempt_id, Cause.WEBHOOK, lambda c: rule(c, attempt_id)
+            applied = await self._unit_of_work.apply(
+                Payment, attempt_id, Cause.WEBHOOK, results.apply_webhook, attempt_id, ReceivedUpdate(update)
             )
         except asyncpg.UniqueViolationError as error:
+            # Each of these tables is unique on the aggregator's id.
             if getattr(error, "table_name", None) not in ("refund_tries", "disputes"):
                 raise
             raise WebhookParseError("the refund or dispute that it names belongs to another order") from error
@@ -56,19 +60,15 @@ class Webhooks:
         return applied.aggregate.checkout.id
 
     async def _find_attempts(self, wanted: list[tuple[str, list[str]]]) -> list[list[str | None]]:
-        """The attempt that each of an aggregator's handles belongs to."""
+        """The attempt that each of an aggregator's ids belongs to."""
+        pairs = [(provider, each) for provider, ids in wanted for each in ids]
         async with self._database.connection() as connection:
-            rows = await connection.fetch(_ATTEMPTS, [each for _, handles in wanted for each in handles])
-        found = {(provider, handle): attempt_id for provider, handle, attempt_id in rows}
-        return [[found.get((provider, each)) for each in handles] for provider, handles in wanted]
+            rows = await connection.fetch(_ATTEMPTS, *zip(*pairs, strict=True))
+        found = {(provider, their_id): attempt_id for provider, their_id, attempt_id in rows}
+        return [[found[provider, each] for each in ids] for provider, ids in wanted]
 
 
-def _only_ask(change: CheckoutChange, attempt_id: str) -> bool:
-    check_schedule.check_now(change, change.aggregate.get(Payment, attempt_id), in_full=True)
-    return True
-
-
-def _handles_of(update: OrderUpdate) -> list[str]:
+def _provider_ids(update: OrderUpdate) -> list[str]:
     """The aggregator's id for the order, if it gave one, and then those for its charges."""
     charge_ids = [each.id for each in update.charges] + [each.charge_id for each in update.refunds]
     charge_ids += [each.charge_id for each in update.disputes]

@@ -9,10 +9,10 @@ from ekbaar.devkit.oracle.transfers import ACCOUNTS, OWED, STOPS
 from ekbaar.devkit.simulation import fault_rates, run, shop, workload
 from ekbaar.devkit.simulation.fault_rates import Fault
 from ekbaar.devkit.simulation.incidents import Incident
+from ekbaar.infra.events import outbox
 from ekbaar.infra.events.outbox import emit
 from ekbaar.ledger import accounts
 from ekbaar.ledger.journals import credit, debit
-from ekbaar.payments import store
 from ekbaar.payments.change import CheckoutChange
 from ekbaar.payments.errors import RefundTooLarge
 from ekbaar.payments.records import Origin, Payment, PaymentStatus, SellerOrder, Source
@@ -98,7 +98,8 @@ def events_are_sent_outside_the_transaction(patch):
     real, unsent = CheckoutUnitOfWork._run, {}
 
     async def put_aside(connection, events):
-        unsent.update({event.id: event for event in events})
+        unsent.update({event.id: event for event in events if event.checkout_id})
+        await emit(connection, [event for event in events if not event.checkout_id])
 
     async def run_then_emit(unit_of_work, tasks, *, wait):
         outcomes = await real(unit_of_work, tasks, wait=wait)
@@ -108,7 +109,7 @@ def events_are_sent_outside_the_transaction(patch):
                 await emit(connection, events)
         return outcomes
 
-    patch.setattr(store, "emit", put_aside)
+    patch.setattr(outbox, "emit", put_aside)
     patch.setattr(CheckoutUnitOfWork, "_run", run_then_emit)
 
 

@@ -3,7 +3,6 @@
 import re
 from dataclasses import dataclass
 from datetime import timedelta
-from functools import partial
 
 from msgspec.structs import replace
 
@@ -25,6 +24,7 @@ from ekbaar.infra.cases import queue
 from ekbaar.infra.cases.queue import Case, CaseClosure
 from ekbaar.infra.db.pool import Connection, Database
 from ekbaar.infra.events.outbox import EventType
+from ekbaar.payments.attempt_lookup import attempt_id_sql
 from ekbaar.payments.change import CheckoutChange
 from ekbaar.payments.records import Cause, Checkout, CheckoutStatus, Payment, PaymentStatus, Step
 from ekbaar.payments.rules import results
@@ -48,12 +48,9 @@ _UNTIL_LISTED = timedelta(days=365)
 _OTHERS_FIRST = "others_first"
 _OTHERS_FIRST_SECONDS = 2
 
-_ATTEMPT = """
-    SELECT attempt_id, provider_order_id FROM payments WHERE provider = $1 AND id = coalesce(
-        (SELECT attempt_id FROM payments WHERE provider_order_id = $2 AND provider = $1 LIMIT 1),
-        (SELECT attempt_id FROM charges WHERE id = $3 AND provider = $1),
-        $4
-    )
+_ATTEMPT = f"""
+    SELECT id, provider_order_id FROM payments
+    WHERE id = {attempt_id_sql("$1", order_id="$2", charge_ids=["$3"], reference="$4")}
 """
 _BOOKED = """
     SELECT ARRAY(SELECT charge_id FROM payments WHERE provider = $1 AND charge_id = ANY($2)),
@@ -132,8 +129,9 @@ class PaymentRecovery:
             attempt_id, label.order_id if label else order_id, in_full=movement.is_return
         )
         await self._let_others_go_first(lead.id, report)
-        rule = partial(_hear, attempt_id=attempt_id, received=ReceivedUpdate(report, asked_at))
-        await self.unit_of_work.change(Payment, attempt_id, Cause.RECONCILIATION, rule)
+        await self.unit_of_work.apply(
+            Payment, attempt_id, Cause.RECONCILIATION, _hear, attempt_id, ReceivedUpdate(report, asked_at)
+        )
 
     def _gap_case(self, search: Search, gap: str) -> Case:
         return Case(
@@ -189,8 +187,15 @@ class PaymentRecovery:
                 await self._keep_stray(connection, label, amount_paise)
                 return
         await self._let_others_go_first(lead, report)
-        rule = partial(_put_back, provider=name, label=label, received=ReceivedUpdate(report, asked_at))
-        await self.unit_of_work.change(Checkout, checkout_id, Cause.RECONCILIATION, rule)
+        await self.unit_of_work.apply(
+            Checkout,
+            checkout_id,
+            Cause.RECONCILIATION,
+            _put_back,
+            name,
+            label,
+            ReceivedUpdate(report, asked_at),
+        )
 
     async def _let_others_go_first(self, lead: str, report: OrderUpdate) -> None:
         """A payment that we returned as surplus comes after the one that paid its checkout, wherever that is."""
@@ -265,7 +270,7 @@ def _returned(report: OrderUpdate) -> set[str]:
 
 def _hear(change: CheckoutChange, attempt_id: str, received: ReceivedUpdate) -> None:
     """What was surplus must be so again. Otherwise it would pay its checkout, and the order would be shipped."""
-    report, returned = received.report, _returned(received.report)
+    report, returned = received.update, _returned(received.update)
     kept = tuple(each for each in report.charges if each.id not in returned)
     results.apply(
         change,

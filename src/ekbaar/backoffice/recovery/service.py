@@ -173,7 +173,7 @@ class RecoveryService:
         for start in range(0, len(rows), _CHANGES_AT_ONCE):
             await asyncio.gather(
                 *(
-                    self._unit_of_work.change(Payment, payment_id, Cause.RECONCILIATION, put_off_late_refunds)
+                    self._unit_of_work.apply(Payment, payment_id, Cause.RECONCILIATION, put_off_late_refunds)
                     for (payment_id,) in rows[start : start + _CHANGES_AT_ONCE]
                 )
             )

@@ -189,7 +189,7 @@ class ErasureService:
         erased = [
             checkout_id
             for checkout_id in these
-            if (await self.unit_of_work.change_within(connection, Checkout, checkout_id, erase_buyer))[0]
+            if (await self.unit_of_work.apply_within(connection, Checkout, checkout_id, erase_buyer))[0]
         ]
         await connection.execute(_ERASE_COPIES, erased, _IN_EVENTS)
         if erased:  # Until it closed, a checkout could save another card.

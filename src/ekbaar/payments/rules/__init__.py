@@ -1,1 +1,1 @@
-"""Pure functions that work on a `Change`. They read no clock, database or network."""
+"""Pure functions on a `CheckoutChange`, with no clock, database or network. `unit_of_work` runs them."""

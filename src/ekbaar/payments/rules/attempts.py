@@ -1,7 +1,7 @@
-"""Starting an attempt, and what to do with the aggregator's reply.
+"""Starting a payment attempt, and recording the aggregator's reply.
 
-The rule behind all of it: one request gives the buyer at most one way to pay. An attempt is offered only
-straight from CREATED, so whatever moves it on first also ensures that it is never offered.
+One request gives the buyer at most one way to pay. A next action is issued only straight from CREATED, so whatever
+moves an attempt on first also ensures that it never gets one.
 """
 
 from datetime import timedelta
@@ -10,19 +10,20 @@ from msgspec import Struct
 
 from ekbaar.core.errors import ApiError
 from ekbaar.core.methods import Method
+from ekbaar.payments.aggregate import CheckoutAggregate
 from ekbaar.payments.change import CheckoutChange
-from ekbaar.payments.errors import CheckoutExpired, NotAdmitted, TooMany, WrongTotal
+from ekbaar.payments.errors import CheckoutExpired, KeyReused, NotAdmitted, TooMany, WrongTotal
 from ekbaar.payments.records import Cause, CheckoutStatus, OrderState, Payment, PaymentStatus, Step
 from ekbaar.payments.requests import PayRequest
 from ekbaar.payments.rules import call_outcomes, check_schedule
-from ekbaar.payments.rules.checkouts import require_not_paid_or_cancelled
+from ekbaar.payments.rules.checkouts import require_not_paid_or_cancelled, require_same_order
 from ekbaar.providers.circuit_breaker import AttemptOutcome, CallOutcome
 from ekbaar.providers.interface.errors import BadCredentials, ProviderError, Rejected
 from ekbaar.providers.interface.gateway import GatewayNextAction, Order
 
-# Far more than a patient buyer makes, even if every one fails over.
+# Far more than a persistent buyer makes, even if every one fails over.
 MAX_ATTEMPTS = 100
-# Starting a payment takes two calls. After them and this margin, their process is taken for dead.
+# Starting a payment takes two calls. After them and this margin, their process is presumed dead.
 _CALLS_TO_START = 2
 _MARGIN_SECONDS = 5
 
@@ -34,6 +35,7 @@ class Start(Struct, frozen=True):
 
 
 def start(change: CheckoutChange, request: PayRequest, route: str | ApiError) -> Start:
+    """`route` is the aggregator to use, or the error to raise if a new attempt turns out to be needed."""
     aggregate, checkout = change.aggregate, change.aggregate.checkout
     _abandon_overdue(change)
     if earlier := change.replayed_id():
@@ -60,6 +62,17 @@ def start(change: CheckoutChange, request: PayRequest, route: str | ApiError) ->
     return Start(attempt.id, is_new=True)
 
 
+def start_direct(
+    change: CheckoutChange, draft: CheckoutAggregate, request: PayRequest, route: str | ApiError
+) -> Start:
+    """For a request that opens the checkout too."""
+    if not change.replayed_id():
+        require_same_order(change, draft, on_any_device=True)
+    elif not change.aggregate.checkout.has_buyer_of(draft.checkout, on_any_device=True):
+        raise KeyReused
+    return start(change, request, route)
+
+
 def record_next_action(
     change: CheckoutChange, payment_id: str, order: Order, next_action: GatewayNextAction
 ) -> None:
@@ -79,11 +92,11 @@ def record_next_action(
 def fail_over(
     change: CheckoutChange, payment_id: str, order: Order | None, error: ProviderError, route: str | ApiError
 ) -> Payment | None:
-    """The aggregator gave no way to pay. Returns the attempt to go on with at another, if there is one."""
+    """The aggregator gave no next action. Returns a new attempt at `route`, if there can be one."""
     attempt = change.aggregate.get(Payment, payment_id)
     if order is not None:
         attempt = change.update(attempt, provider_order_id=order.id)
-    # A refusal may be about this one order, so it counts once for its buyer and not once for each call.
+    # A rejection may be about this one order, so it counts once for its buyer and not once for each call.
     call_outcomes.sample_for_breaker(
         change, attempt, AttemptOutcome.OUTAGE if isinstance(error, Rejected) else CallOutcome.FAILED
     )
@@ -105,16 +118,16 @@ def fail_over(
 
 
 def abandon(change: CheckoutChange, attempt: Payment) -> None:
-    """If its request has not finished by now, it is never offered."""
+    """If its request has not finished by now, it never gets a next action."""
     if attempt.status is PaymentStatus.CREATED:
         change.transition(attempt, PaymentStatus.PENDING, "interrupted", pending_reason="interrupted")
 
 
 def close_superseded_orders(change: CheckoutChange) -> None:
     """Once the buyer has a newer way to pay, or needs none, close the older ones where that is possible."""
-    offered = [each for each in change.aggregate.all(Payment) if each.next_action_issued]
+    issued = [each for each in change.aggregate.all(Payment) if each.next_action_issued]
     is_open = change.aggregate.checkout.status is CheckoutStatus.OPEN
-    for attempt in offered[:-1] if is_open else offered:
+    for attempt in issued[:-1] if is_open else issued:
         can_close = (
             attempt.provider in change.policy.order_closing_providers
             and attempt.order_state is OrderState.OPEN

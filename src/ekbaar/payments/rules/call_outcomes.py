@@ -1,4 +1,4 @@
-"""What every kind of background call does when it gets no answer, and how breakers hear of attempts."""
+"""What follows from a call to an aggregator: retries, cases for calls that keep failing, and breaker samples."""
 
 from datetime import datetime
 from typing import TypeVar
@@ -10,7 +10,7 @@ from ekbaar.providers.interface.errors import BadCredentials, ProviderError
 from ekbaar.providers.retries import schedule_retry
 from ekbaar.providers.routing import BreakerSample
 
-Polled = TypeVar("Called", Payment, Refund, Dispute)
+Polled = TypeVar("Polled", Payment, Refund, Dispute)
 
 
 def sample_for_breaker(
@@ -28,7 +28,7 @@ def sample_for_breaker(
 
 
 def retry_later(change: CheckoutChange, record: Polled, error: ProviderError) -> None:
-    """A failed call settles nothing."""
+    """A failed call changes no status."""
     flag_bad_credentials(change, record.provider, error)
     retry = schedule_retry(error, record.errors, change.now, change.runtime)
     change.update(record, errors=retry.errors, due_at=retry.due_at)
@@ -51,7 +51,7 @@ def clear_errors(change: CheckoutChange, record: Polled) -> None:
 
 
 def close_result_cases(change: CheckoutChange, attempt: Payment) -> None:
-    """However it came, it settles what our own questions could not."""
+    """A result has arrived, so failed or unreadable status checks no longer matter."""
     if attempt.errors:
         change.close_case(CaseType.CALLS_FAILING, attempt.id, "The result has come.")
     if attempt.pending_reason == CaseType.UNKNOWN_STATUS:
@@ -71,5 +71,5 @@ def flag_bad_credentials(change: CheckoutChange, provider: str, error: ProviderE
 
 
 def holds_lease(record: Polled, lease: datetime) -> bool:
-    """A worker plans a row's next turn only if nothing else has planned it since the worker's claim."""
+    """A claim sets `due_at` to the lease's end. If it has changed since, the worker must not reschedule the row."""
     return record.due_at == lease

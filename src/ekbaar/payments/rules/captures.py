@@ -15,6 +15,7 @@ from ekbaar.providers.circuit_breaker import AttemptOutcome
 
 
 def capture(change: CheckoutChange, attempt: Payment, charge: Charge) -> None:
+    """The unique indexes `one_payment_per_charge` and `one_success_per_checkout` stop a double booking."""
     payment = _second_capture(change, attempt) if attempt.is_captured else attempt
     reason = _surplus_reason(change.aggregate, charge)
     payment = change.transition(
@@ -62,7 +63,7 @@ def decline_late(change: CheckoutChange, payment_id: str) -> None:
 
 
 def end_late_decisions(change: CheckoutChange, *, by_timer: bool = False) -> None:
-    """Silence refunds. So does anything that leaves the shop nothing to decide."""
+    """Stop waiting for the shop when its time is up or nothing is left to decide. `refund_surplus` then refunds."""
     aggregate = change.aggregate
     for payment in aggregate.all(Payment):
         if payment.decide_by is None:
@@ -86,7 +87,7 @@ def _pay_checkout(change: CheckoutChange, payment: Payment, paid_from: str) -> N
     change.book(
         "capture", payment.id, postings.capture(change.aggregate, paid_from), reference=payment.charge_id
     )
-    change.book("fees", payment.id, withholding.withhold(change, payment.id))
+    change.book("fees", payment.id, postings.fees(change.aggregate, withholding.withhold(change, payment.id)))
     change.emit(EventType.PAYMENT_SUCCEEDED, payment)
 
 
@@ -119,7 +120,7 @@ def _second_capture(change: CheckoutChange, attempt: Payment) -> Payment:
 def _record_success_after_failure(
     change: CheckoutChange, failed: Payment, payment: Payment, charge: Charge
 ) -> None:
-    """The money is applied in this same change, so the case is born closed: a trace, and not a task."""
+    """The money is applied in this same change, so the case is closed at once. It is only a record."""
     change.open_case(
         CaseType.SUCCESS_AFTER_FAILURE,
         payment.id,

@@ -7,8 +7,6 @@ now. So a win restores exactly what was taken, and a later refund cannot push a 
 from collections import Counter
 
 from ekbaar.core.money import format_paise, split
-from ekbaar.ledger import accounts
-from ekbaar.ledger.journals import credit, debit
 from ekbaar.payments import postings
 from ekbaar.payments.aggregate import CheckoutAggregate
 from ekbaar.payments.change import CaseType, CheckoutChange
@@ -69,7 +67,7 @@ def _sellers_limits(aggregate: CheckoutAggregate) -> Counter[str]:
 
 
 def split_among_orders(aggregate: CheckoutAggregate, dispute: Dispute, paise: int) -> Counter[str]:
-    """To each order's part of the sale when the dispute opened. A later refund shifts nothing onto others."""
+    """In proportion to what each order had left when the dispute opened, so a later refund shifts nothing to others."""
     weights = Counter(
         {order.id: order.amount_paise - order.discount_paise for order in aggregate.all(SellerOrder)}
     )
@@ -105,12 +103,9 @@ def _book_difference(
     change.book(
         kind,
         dispute.id,
-        [
-            *postings.taken_back(change.aggregate, reversals),
-            debit(accounts.BUYER_PAYABLE, more_surplus_paise),
-            debit(accounts.CHARGEBACK_LOSSES, more_taken_paise - more.total() - more_surplus_paise),
-            credit(accounts.provider_receivable(dispute.provider), more_taken_paise),
-        ],
+        postings.chargeback(
+            change.aggregate, dispute.provider, reversals, more_taken_paise, more_surplus_paise
+        ),
         key=f"{dispute.id}:{dispute.journals + 1}",
         reference=dispute.provider_dispute_id,
     )

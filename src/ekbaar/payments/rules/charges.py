@@ -1,4 +1,4 @@
-"""What the aggregator's own payments mean for an attempt."""
+"""Applying updates on charges, which are the aggregator's own payments on an attempt's order."""
 
 from ekbaar.infra.events.outbox import EventType
 from ekbaar.payments.change import CaseType, CheckoutChange
@@ -55,14 +55,14 @@ def apply_update(
     if is_capture:
         captures.capture(change, attempt, charge)
     elif charge.claimed_at and attempt.due_at:
-        return  # The capture's webhook overtook this news, and its check must not be put off.
+        return  # This is older than the capture's webhook, whose status check must not be delayed.
     elif update.state is ChargeState.AUTHORIZED and not received.is_check and not attempt.is_captured:
         # The capture usually follows within a second, and its webhook may be lost.
         check_schedule.schedule_next(change, change.update(attempt, unsure_since=change.now))
 
 
 def fail_if_ended(change: CheckoutChange, attempt_id: str, *, is_whole_order: bool) -> None:
-    """Fail an attempt only on the aggregator's word. `is_whole_order` if it has just listed every charge."""
+    """Only the aggregator's result fails an attempt. `is_whole_order` if it has just listed every charge."""
     attempt = change.aggregate.get(Payment, attempt_id)
     charges = change.aggregate.charges_of(attempt)
     if attempt.status not in (PaymentStatus.CREATED, PaymentStatus.PENDING):
@@ -91,7 +91,7 @@ def fail_if_ended(change: CheckoutChange, attempt_id: str, *, is_whole_order: bo
 
 
 def flag_unconfirmed(change: CheckoutChange, attempt_id: str) -> None:
-    """After a status check has been heard, and the next one planned."""
+    """Call it after a status check has been applied, and the next one scheduled."""
     attempt = change.aggregate.get(Payment, attempt_id)
     if attempt.due_at is None and change.aggregate.seems_debited(attempt):
         change.open_case(

@@ -1,4 +1,4 @@
-"""When to ask the aggregator about an attempt."""
+"""When to make the next status check of a payment attempt."""
 
 from datetime import datetime, timedelta
 
@@ -11,7 +11,7 @@ _DAY = 24 * 60 * 60
 _QUICK = (5, 10, 20, 40)
 # Seconds after the attempt began. NPCI allows banks three checks, the first at 90 s, within two hours.
 _WHILE_PENDING = (90, 10 * 60, 60 * 60)
-# Banks have five days to settle a UPI payment. After that, reconciliation finds it.
+# Banks have five days to resolve a UPI payment. After that, reconciliation finds it.
 _DAILY = tuple(day * _DAY for day in range(1, 6))
 # So that a lost webhook does not turn a good sale into a refund. Jitter can use up half of it.
 _BEFORE_EXPIRY = timedelta(seconds=60)
@@ -25,10 +25,14 @@ def schedule_next(change: CheckoutChange, attempt: Payment) -> None:
     change.update(attempt, due_at=due_at)
 
 
-def check_now(change: CheckoutChange, attempt: Payment, *, in_full: bool = False) -> None:
-    attempt = change.update(attempt, due_at=change.now)
-    if in_full:
-        change.update(attempt, wants_full_check=True)
+def check_now(change: CheckoutChange, attempt: Payment) -> None:
+    change.update(attempt, due_at=change.now)
+
+
+def request_full_check(change: CheckoutChange, attempt_id: str, due_at: datetime | None = None) -> Payment:
+    """A full check covers the order's refunds and disputes too."""
+    attempt = change.aggregate.get(Payment, attempt_id)
+    return change.update(attempt, due_at=due_at or change.now, wants_full_check=True)
 
 
 def are_quick_checks_over(change: CheckoutChange, since: datetime) -> bool:

@@ -35,7 +35,7 @@ _OLDEST_ACCOUNT = datetime(1990, 1, 1, tzinfo=UTC)
 def draft(
     request: CheckoutRequest, sellers: Mapping[str, Seller], runtime: Runtime, settings: Settings
 ) -> CheckoutAggregate:
-    """The sale that this request opens, unless its order has one already."""
+    """The checkout that this request opens, unless its order has one already."""
     prices = [order.amount_paise - order.discount_paise for order in request.seller_orders]
     for index, price_paise in enumerate(prices):
         if price_paise <= 0:
@@ -71,10 +71,10 @@ def draft_own_goods(request: DirectPayRequest, runtime: Runtime, settings: Setti
     return CheckoutAggregate.of([checkout, order])
 
 
-def delay_admission(drafted: CheckoutAggregate, admit_at: datetime) -> None:
-    """Waiting uses up none of its lifetime."""
-    checkout = drafted.checkout
-    drafted.put(
+def delay_admission(unsaved: CheckoutAggregate, admit_at: datetime) -> None:
+    """Time in the waiting room uses up none of the checkout's lifetime."""
+    checkout = unsaved.checkout
+    unsaved.put(
         replace(
             checkout, admit_at=admit_at, expires_at=admit_at + (checkout.expires_at - checkout.created_at)
         )
@@ -82,9 +82,9 @@ def delay_admission(drafted: CheckoutAggregate, admit_at: datetime) -> None:
 
 
 def require_same_order(
-    change: CheckoutChange, drafted: CheckoutAggregate, *, on_any_device: bool = False
+    change: CheckoutChange, unsaved: CheckoutAggregate, *, on_any_device: bool = False
 ) -> None:
-    stored, asked = change.aggregate.checkout, drafted.checkout
+    stored, asked = change.aggregate.checkout, unsaved.checkout
     if stored.fingerprint != asked.fingerprint or not stored.has_buyer_of(asked, on_any_device=on_any_device):
         raise OrderIdReused(stored)
 

@@ -1,7 +1,7 @@
-"""A dispute's life, and our answer to it. `chargebacks` books the money.
+"""A dispute's status, and our answer to it. `chargebacks` books the money.
 
-A dispute can go from lost to won and back, so no order of states tells new from stale. A webhook therefore
-only makes us ask, and what we hold is always the aggregator's latest answer.
+A dispute can go from lost to won and back, so its status cannot show whether an update is stale. A webhook therefore
+only schedules a status check, and we always hold the result of the latest one.
 """
 
 from datetime import datetime, timedelta
@@ -69,13 +69,13 @@ def apply_update(
         change.close_case(CaseType.DISPUTE_NEEDS_ANSWER, dispute.id, f"The dispute is {updated.status}.")
 
 
-def answer(change: CheckoutChange, dispute_id: str, wanted: Answer) -> None:
+def answer(change: CheckoutChange, dispute_id: str, wanted: Answer) -> Dispute:
     dispute = change.aggregate.get(Dispute, dispute_id)
     if dispute.answer and replace(dispute.answer, sent_at=None) == wanted:
-        return
+        return dispute
     if dispute.status is not DisputeState.OPEN or (dispute.answer and not dispute.answer.sent_at):
         raise DisputeNotOpen(dispute)
-    change.update(dispute, answer=wanted, due_at=change.now)
+    return change.update(dispute, answer=wanted, due_at=change.now)
 
 
 def answer_to_send(dispute: Dispute) -> Answer | None:
@@ -85,7 +85,7 @@ def answer_to_send(dispute: Dispute) -> Answer | None:
 
 
 def finish_check(change: CheckoutChange, dispute_id: str, lease: datetime) -> Answer | None:
-    """Once the aggregator's news is applied. Returns our answer, if it is for this worker to send."""
+    """After the status check is applied. Returns our answer, if it is for this worker to send."""
     dispute = change.aggregate.get(Dispute, dispute_id)
     if not call_outcomes.holds_lease(dispute, lease):
         return None
@@ -93,9 +93,9 @@ def finish_check(change: CheckoutChange, dispute_id: str, lease: datetime) -> An
         return to_send
     call_outcomes.clear_errors(change, dispute)
     may_change = dispute.is_undecided or dispute.awaits_debit
-    is_watched = may_change and change.now < dispute.created_at + _CHECKS_END_AFTER
+    is_polled = may_change and change.now < dispute.created_at + _CHECKS_END_AFTER
     pause = change.runtime.jittered(_BETWEEN_CHECKS.total_seconds())
-    change.update(dispute, due_at=change.now + pause if is_watched else None)
+    change.update(dispute, due_at=change.now + pause if is_polled else None)
     return None
 
 
@@ -119,7 +119,7 @@ def fail_call(
 
 
 def _open(change: CheckoutChange, payment: Payment, update: DisputeUpdate) -> Dispute:
-    """As OPEN, whatever the report says, so that the money is held from this instant."""
+    """As OPEN, whatever the update says, so that the money is held from this instant."""
     dispute = change.add(
         Dispute(
             id=change.runtime.new_id("dsp"),
@@ -142,7 +142,7 @@ def _open(change: CheckoutChange, payment: Payment, update: DisputeUpdate) -> Di
     return dispute
 
 
-def _open_needs_answer(change: CheckoutChange, dispute: Dispute, refusal: Rejected | None) -> None:
+def _open_needs_answer(change: CheckoutChange, dispute: Dispute, rejection: Rejected | None) -> None:
     deadline = f" by {dispute.respond_by.astimezone(IST):%d %b %Y, %H:%M} IST" if dispute.respond_by else ""
     change.open_case(
         CaseType.DISPUTE_NEEDS_ANSWER,
@@ -154,6 +154,6 @@ def _open_needs_answer(change: CheckoutChange, dispute: Dispute, refusal: Reject
             "dispute_id": dispute.provider_dispute_id,
             "phase": dispute.phase,
             "reason": dispute.reason,
-            "refused_our_answer": refusal and str(refusal),
+            "refused_our_answer": rejection and str(rejection),
         },
     )

@@ -1,4 +1,4 @@
-"""Taking the buyer out of a sale. What was bought, paid and refunded stays."""
+"""Erasing the buyer's personal data from a checkout. What was bought, paid and refunded stays."""
 
 from msgspec.structs import replace
 

@@ -1,4 +1,4 @@
-"""What an aggregator has told us, however it reached us."""
+"""An aggregator's update on an order, and whether it is known to be current."""
 
 from datetime import datetime
 
@@ -9,8 +9,8 @@ from ekbaar.providers.interface.gateway import OrderUpdate
 
 class ReceivedUpdate(Struct, frozen=True):
     update: OrderUpdate
-    # When we asked, if this is the answer to a status check. It then says how things stood after that
-    # instant, where a webhook or a replayed reply may tell of any time before.
+    # When we asked, if this answers a status check. It is then current as of that instant, whereas a webhook or a
+    # replayed reply may be of any age.
     asked_at: datetime | None = None
 
     @property

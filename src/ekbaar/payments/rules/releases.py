@@ -1,8 +1,8 @@
-"""When a seller order's money becomes payable.
+"""Release: moving a seller order's money from `seller_held` to `seller_payable`, where a payout run finds it.
 
-Each time anything changes we work out how much of each order should be released, and book the difference. So
-a refund, a hold, a dispute or an overdue capture that comes after the release takes the money back, even if that
-leaves the seller owing.
+`release_due` runs when a return window ends, and after every other rule. It works out how much of each order should
+be released, and books the difference. So a refund, a hold, a dispute or an overdue capture that comes after the
+release takes the money back, even if that leaves the seller owing.
 """
 
 from collections import Counter
@@ -20,6 +20,7 @@ _CLOCK_SKEW = timedelta(seconds=5)
 
 
 def deliver(change: CheckoutChange, order_id: str, delivered_at: datetime | None) -> None:
+    """Starts the return window. The `delivered_once` trigger on `seller_orders` refuses a second date."""
     order, paid_at = _paid_order(change, order_id)
     if order.delivered_at is not None:
         if delivered_at not in (None, order.delivered_at):
@@ -40,14 +41,17 @@ def hold(change: CheckoutChange, order_id: str, reason: str | None) -> None:
 
 
 def set_unsettled_case(change: CheckoutChange, order_id: str, old_id: str | None, new_id: str | None) -> None:
-    """Whoever has changed it since `old_id` was read knew better."""
+    """A compare-and-set: a change made since `old_id` was read stands."""
     order = change.aggregate.get(SellerOrder, order_id)
     if order.unsettled_case_id == old_id and not order.is_settlement_waived:
         change.update(order, unsettled_case_id=new_id)
 
 
 def release_early(change: CheckoutChange, order_id: str) -> str | None:
-    """Returns the `not_settled` case that withheld it, if one did."""
+    """Returns the `not_settled` case that withheld it, if one did.
+
+    The `early_release_approved` and `waiver_approved` triggers on `seller_orders` require an approval.
+    """
     order, _ = _paid_order(change, order_id)
     if order.release_at is None:
         raise NotDelivered(order)
@@ -63,7 +67,7 @@ def release_early(change: CheckoutChange, order_id: str) -> str | None:
 
 def release_due(change: CheckoutChange) -> None:
     aggregate = change.aggregate
-    orders = [order for order in aggregate.all(SellerOrder) if order.release_at or order.is_overdue]
+    orders = [order for order in aggregate.all(SellerOrder) if order.release_at]
     if not orders or aggregate.successful_payment is None:
         return
     remainders, at_stake = aggregate.remainders(), Counter[str]()
@@ -82,15 +86,21 @@ def release_due(change: CheckoutChange) -> None:
         left = remainders[order.id]
         owed_paise = left.sellers_paise - left.charged_back_paise
         is_due = order.release_at is not None and order.release_at <= change.now
-        is_free = is_due and not (order.hold_reason or order.unsettled_case_id)
+        is_releasable = is_due and not (order.hold_reason or order.unsettled_case_id)
         kept_paise = min(at_stake[order.id] + unassigned_paise, max(owed_paise, 0))
-        wanted_paise = owed_paise - kept_paise if is_free else 0
+        wanted_paise = owed_paise - kept_paise if is_releasable else 0
         if order.seller_id and (more_paise := wanted_paise - order.released_paise):
             kind = "release" if more_paise > 0 else "release_undone"
             lines = postings.release(order.seller_id, more_paise)
             change.book(kind, order.id, lines, key=f"{order.id}:{order.releases + 1}")
             change.update(order, released_paise=wanted_paise, releases=order.releases + 1)
-        if order.is_overdue and (order.delivered_at or not left.refundable_paise):
+
+
+def close_undelivered_cases(change: CheckoutChange) -> None:
+    overdue = [order for order in change.aggregate.all(SellerOrder) if order.is_overdue]
+    unrefunded = change.aggregate.refundable_by_order() if overdue else {}
+    for order in overdue:
+        if order.delivered_at or order.id not in unrefunded:
             change.update(order, is_overdue=False)
             change.close_case(
                 CaseType.UNDELIVERED, order.id, "Delivered." if order.delivered_at else "Refunded."

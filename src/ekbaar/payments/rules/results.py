@@ -1,9 +1,9 @@
-"""The one way in for results. Repeats and any order of arrival give the same end state."""
+"""The one entry point for an aggregator's results. Repeats and any order of arrival give the same end state."""
 
 from datetime import datetime
 
 from ekbaar.payments.change import CaseType, CheckoutChange
-from ekbaar.payments.records import Charge, OrderState, Payment, PaymentStatus
+from ekbaar.payments.records import Answer, Charge, Dispute, OrderState, Payment, PaymentStatus
 from ekbaar.payments.rules import attempts, call_outcomes, charges, check_schedule, disputes
 from ekbaar.payments.rules.received_update import ReceivedUpdate
 from ekbaar.payments.rules.refunds import provider_results, second_payments
@@ -12,7 +12,7 @@ from ekbaar.providers.interface.gateway import ChargeState, DisputeUpdate, Refun
 
 
 def apply(change: CheckoutChange, attempt_id: str, received: ReceivedUpdate) -> bool:
-    """False if some of it follows from something that we have yet to hear of, and must be applied again."""
+    """False if part of it depends on something that has not arrived yet, so that it must be applied again."""
     attempt, update = change.aggregate.get(Payment, attempt_id), received.update
     if update.order_id and not attempt.provider_order_id:
         change.update(attempt, provider_order_id=update.order_id)
@@ -43,11 +43,20 @@ def apply_webhook(change: CheckoutChange, attempt_id: str, received: ReceivedUpd
     return is_applied
 
 
+def apply_dispute_check(
+    change: CheckoutChange, dispute_id: str, lease: datetime, received: ReceivedUpdate
+) -> Answer | None:
+    """Returns our answer to the dispute, if it is for this worker to send."""
+    payment = change.aggregate.get(Payment, change.aggregate.get(Dispute, dispute_id).payment_id)
+    apply(change, payment.attempt_id, received)
+    return disputes.finish_check(change, dispute_id, lease)
+
+
 def finish_check(change: CheckoutChange, claimed: Payment, lease: datetime, received: ReceivedUpdate) -> None:
-    """`claimed` is the attempt as the worker found it, which says what the worker asked."""
+    """Apply a status check. `claimed` is the attempt as the worker read it, which shows what the worker asked."""
     attempt = change.aggregate.get(Payment, claimed.id)
-    # If something was planned while we were asking, it stands, since this answer may be older than its cause.
-    is_replanned, replanned_for = not call_outcomes.holds_lease(attempt, lease), attempt.due_at
+    # A check that was scheduled while we were asking stands, since this answer may be older than its cause.
+    is_rescheduled, rescheduled_for = not call_outcomes.holds_lease(attempt, lease), attempt.due_at
     was_closing = claimed.order_state is OrderState.TO_CLOSE
     change.update(attempt, checks=attempt.checks + 1, checked_at=change.now)
     call_outcomes.clear_errors(change, attempt)
@@ -59,8 +68,8 @@ def finish_check(change: CheckoutChange, claimed: Payment, lease: datetime, rece
     charges.fail_if_ended(change, attempt.id, is_whole_order=True)
     if was_closing and attempt.wants_full_check:
         check_schedule.check_now(change, attempt)
-    elif is_replanned:
-        change.update(attempt, due_at=replanned_for)
+    elif is_rescheduled:
+        change.update(attempt, due_at=rescheduled_for)
     else:
         check_schedule.schedule_next(change, change.update(attempt, wants_full_check=False))
     charges.flag_unconfirmed(change, attempt.id)
@@ -91,5 +100,5 @@ def _apply_refund_or_dispute(
     if charge is not None and charge.state is ChargeState.RETURNED:
         return True  # The aggregator is giving back money that was never ours.
     if not received.is_check:
-        check_schedule.check_now(change, attempt, in_full=True)
+        check_schedule.request_full_check(change, attempt.id)
     return False

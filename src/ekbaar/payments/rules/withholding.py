@@ -1,4 +1,7 @@
-"""Commission and tax: taken when a checkout is paid, and given back in proportion when it is refunded."""
+"""Commission and tax: withheld when a checkout is paid, and given back in proportion when it is refunded.
+
+The `in_totals` trigger on `assessments` copies the tax in each deduction to `tax_changes`, for `tax.true_up`.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -10,19 +13,18 @@ from msgspec.structs import replace
 
 from ekbaar.core.clock import day_of, start_of_financial_year
 from ekbaar.core.money import share, split
-from ekbaar.ledger.journals import Line
-from ekbaar.payments import postings
 from ekbaar.payments.change import CheckoutChange
+from ekbaar.payments.postings import Clawback
 from ekbaar.payments.records import Checkout, Refund, SellerOrder
 from ekbaar.tax.calculator import DeductionCalculator, TaxProfile
 from ekbaar.tax.deductions import Deduction, DeductionLine, Head
 
 
-def withhold(change: CheckoutChange, payment_id: str) -> list[Line]:
+def withhold(change: CheckoutChange, payment_id: str) -> list[Deduction]:
     """At the rates of the day on which the money became the sellers'."""
     aggregate, home_state = change.aggregate, change.policy.settings.home_state
     if aggregate.checkout.ship_to_state is None:
-        return []  # A shop's own goods, whose tax is a matter for its main books.
+        return []  # A shop's own goods, whose tax belongs in its general ledger.
     if home_state is None:
         raise ValueError("home_state is not set")
     calculator = DeductionCalculator(
@@ -50,10 +52,10 @@ def withhold(change: CheckoutChange, payment_id: str) -> list[Line]:
             deduct(fee, order.seller_id, seller, [calculator.tds(seller, base, is_deferred=True)])
             for (order, seller), base in zip(sold, bases, strict=True)
         ]
-    return postings.withheld(aggregate, _add(change, "sale", payment_id, deductions))
+    return _add(change, "sale", payment_id, deductions)
 
 
-def claw_back(change: CheckoutChange, refund: Refund, shares: Mapping[str, int]) -> list[Line]:
+def claw_back(change: CheckoutChange, refund: Refund, shares: Mapping[str, int]) -> Clawback:
     """Each part comes back in proportion to what is left of it, so the last refund takes exactly the rest."""
     remainders, left_of = change.aggregate.remainders(), _remaining_by_order(change)
     reversals, returned = [], []
@@ -72,11 +74,10 @@ def claw_back(change: CheckoutChange, refund: Refund, shares: Mapping[str, int])
             )
         )
         returned += back
-    returned = _add(change, "refund", refund.id, returned)
-    return [*postings.taken_back(change.aggregate, reversals), *postings.withheld(change.aggregate, returned)]
+    return Clawback(reversals, _add(change, "refund", refund.id, returned))
 
 
-def undo_clawback(change: CheckoutChange, refund: Refund) -> list[Line]:
+def undo_clawback(change: CheckoutChange, refund: Refund) -> Clawback:
     """The exact opposite of what `claw_back` did for this refund."""
     reversals = [
         change.reverse(
@@ -91,8 +92,7 @@ def undo_clawback(change: CheckoutChange, refund: Refund) -> list[Line]:
     again = [
         _reversed_share(each, 1, 1) for each in change.aggregate.all(Deduction) if each.cause_id == refund.id
     ]
-    again = _add(change, "refund", refund.id, again)
-    return [*postings.taken_back(change.aggregate, reversals), *postings.withheld(change.aggregate, again)]
+    return Clawback(reversals, _add(change, "refund", refund.id, again))
 
 
 def _deduction(
@@ -148,19 +148,21 @@ def _add(
             if line.base_paise or line.paise or line.due_paise
         ]
         if lines:
-            its_id = f"{checkout.id}:{earlier + len(added) + 1}"
-            dated = replace(draft, id=its_id, kind=kind, cause_id=cause_id, day=today, levies=tuple(lines))
+            deduction_id = f"{checkout.id}:{earlier + len(added) + 1}"
+            dated = replace(
+                draft, id=deduction_id, kind=kind, cause_id=cause_id, day=today, levies=tuple(lines)
+            )
             added.append(change.add(dated))
     return added
 
 
 def _remaining_by_order(change: CheckoutChange) -> Mapping[str | None, list[Deduction]]:
     """What each seller bore on each seller order, less what has been given back of it."""
-    alike: dict[tuple[str | None, str | None], list[Deduction]] = defaultdict(list)
+    grouped: dict[tuple[str | None, str | None], list[Deduction]] = defaultdict(list)
     for each in change.aggregate.all(Deduction):
-        alike[each.seller_order_id, each.seller_id].append(each)
+        grouped[each.seller_order_id, each.seller_id].append(each)
     by_order = defaultdict(list)
-    for (order_id, _), deductions in alike.items():
+    for (order_id, _), deductions in grouped.items():
         lines = _totals(line for each in deductions for line in each.levies)
         by_order[order_id].append(replace(deductions[0], levies=lines))
     return by_order

@@ -10,6 +10,7 @@ from ekbaar.backoffice.recon.matching_settlements.fees import check_fees
 from ekbaar.backoffice.recon.provider_bills import match_adjustments
 from ekbaar.core.settings import Settings
 from ekbaar.infra.db.pool import Connection
+from ekbaar.payments.attempt_lookup import attempt_id_sql
 
 NEW_LINES = """(
     SELECT line.*, provider FROM settlement_lines AS line JOIN batches ON number = batch
@@ -17,12 +18,9 @@ NEW_LINES = """(
 )"""
 
 # An aggregator may use our reference as its order's id, and a report may name only the payment.
-ATTEMPT_OF_LINE = """coalesce(
-    (SELECT attempt_id FROM payments WHERE provider_order_id = handle AND provider = line.provider LIMIT 1),
-    (SELECT attempt_id FROM payments WHERE id = handle AND provider = line.provider),
-    (SELECT attempt_id FROM charges WHERE id = handle AND provider = line.provider),
-    (SELECT attempt_id FROM charges WHERE id = line.reference AND provider = line.provider)
-)"""
+ATTEMPT_OF_LINE = attempt_id_sql(
+    "line.provider", order_id="handle", reference="handle", charge_ids=["handle", "line.reference"]
+)
 IS_CAPTURED = (
     "(SELECT id FROM payments WHERE provider = line.provider AND charge_id = line.reference) IS NOT NULL"
 )

@@ -1,8 +1,8 @@
-"""Telling a refund that the database forgot from a request that asks for it again.
+"""Matching a refund that a database restore lost with a request that asks for it again.
 
-A restore takes the idempotency keys with it. So a refund's id ends in a digest of its key, and the aggregator,
-which files the refund under that id, remembers the key for us. Under another key, the same amount may be that
-refund or a second one. We never guess: the request is refused, or waits for a person if it was accepted already.
+A restore loses idempotency keys too. So a refund's id ends in a digest of its key, and the aggregator, which stores
+the refund under that id, keeps the key for us. Under another key, the same amount may be that refund or a second
+one. We never guess: the request is refused, or waits for a person if it was accepted already.
 """
 
 import re
@@ -24,7 +24,7 @@ RECOVERED_REASON = "Found at the aggregator after the database was restored."
 
 _REFERENCE = re.compile(r"(ref_[0-9a-v]{28})(?:r([0-9]{1,2}))?")
 _DIGEST_LENGTH = 16  # all of an id that is not its time
-# How the id of an automatic refund ends. Nothing else at the aggregator says that a payment was not wanted.
+# The suffix of an automatic refund's id. Nothing else at the aggregator shows that a payment was surplus.
 _SURPLUS = "surplus"
 # As long as a key is kept, and so as long as a shop may repeat a request.
 _REPEATED_WITHIN = timedelta(days=30)
@@ -57,7 +57,7 @@ def is_surplus_reference(reference: str | None) -> bool:
 
 
 def find_refund(aggregate: CheckoutAggregate, refund_id: str) -> Refund | None:
-    """The refund with this id, or the one that another of its tries has been put down to."""
+    """The refund with this id, or the one to which an attempt under this id has been attached."""
     attempts = [each for each in aggregate.all(RefundAttempt) if each.reference.startswith(refund_id)]
     return aggregate.find(Refund, attempts[0].refund_id if attempts else refund_id)
 
@@ -65,7 +65,10 @@ def find_refund(aggregate: CheckoutAggregate, refund_id: str) -> Refund | None:
 def find_repeated_request(
     change: CheckoutChange, refund_id: str, amount_paise: int, idle: Sequence[Refund]
 ) -> Refund | None:
-    """For a forgotten refund that we have just heard of: the request that has been made in its place, if any."""
+    """For a lost refund that the aggregator has just reported: the refund that has been requested in its place.
+
+    Any that only might be is held for a person.
+    """
     alike = [
         each
         for each in idle
@@ -94,7 +97,7 @@ def find_recovered_refund(change: CheckoutChange, payment: Payment, request: Ref
         ]
         if mark and any(each and each.refund_id.endswith(mark) for each in found):
             return refund
-    unclaimed = [
+    unmatched = [
         each.id
         for each in recent
         if each.origin is Origin.PROVIDER
@@ -102,8 +105,8 @@ def find_recovered_refund(change: CheckoutChange, payment: Payment, request: Ref
         and each.amount_paise == request.amount_paise
         and each.status is not RefundStatus.CANCELLED
     ]
-    if unclaimed and request.in_addition_to not in unclaimed:
-        raise RefundMayBeRepeat(unclaimed[-1], request.amount_paise)
+    if unmatched and request.in_addition_to not in unmatched:
+        raise RefundMayBeRepeat(unmatched[-1], request.amount_paise)
     return None
 
 

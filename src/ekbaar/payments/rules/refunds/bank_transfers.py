@@ -1,4 +1,8 @@
-"""A refund that is paid by bank transfer, in place of the aggregator."""
+"""A refund that is paid by bank transfer, in place of the aggregator.
+
+The transfer is a payout. `payouts` books it against `buyer_payable`, sends it, and calls these rules through
+`Refunds`.
+"""
 
 from ekbaar.payments.change import CaseType, CheckoutChange
 from ekbaar.payments.errors import WrongRefundState
@@ -8,9 +12,10 @@ from ekbaar.providers.interface.gateway import RefundState
 
 
 def begin_transfer(change: CheckoutChange, refund_id: str, payout_id: str, *, has_gone: bool) -> int:
-    """For a refund that the aggregator cannot make. Returns the amount to send.
+    """Returns the amount to send.
 
-    If the transfer `has_gone` and was forgotten, the refund's failure may have been forgotten with it.
+    `has_gone` is for a transfer that was sent and then lost in a restore, which may have lost the refund's failure
+    too.
     """
     refund = change.aggregate.get(Refund, refund_id)
     is_overdue = second_payments.is_overdue(change.aggregate, refund, change.now)
@@ -40,9 +45,9 @@ def is_owed_by_transfer(change: CheckoutChange, refund_id: str, payout_id: str) 
 
 
 def end_transfer(change: CheckoutChange, refund_id: str, payout_id: str, paid_ids: list[str]) -> None:
-    """A transfer has been paid, has failed or has turned round. `paid_ids` are all of the refund's that stand paid.
+    """A transfer's status has changed. `paid_ids` are all of the refund's transfers that are PAID.
 
-    Any one of them settles the refund, and the gate then stops whichever other has yet to leave.
+    Any one of them pays the refund, and the payout gate then stops any other that has not been sent.
     """
     aggregate, refund = change.aggregate, change.aggregate.get(Refund, refund_id)
     is_cancelled = refund.status is RefundStatus.CANCELLED

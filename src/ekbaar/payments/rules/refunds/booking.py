@@ -1,7 +1,8 @@
-"""The journals of a refund that can be booked and later taken back."""
+"""Every journal of a refund: its kind and its key. The lines are in `postings`."""
 
-from ekbaar.ledger import accounts
-from ekbaar.ledger.journals import credit, debit, reverse_lines
+from collections.abc import Mapping
+
+from ekbaar.ledger.journals import reverse_lines
 from ekbaar.payments import postings
 from ekbaar.payments.aggregate import CheckoutAggregate
 from ekbaar.payments.change import CheckoutChange
@@ -9,39 +10,34 @@ from ekbaar.payments.records import Refund, RefundAttempt, Source
 from ekbaar.payments.rules import withholding
 
 
-def next_key(aggregate: CheckoutAggregate, refund: Refund) -> str:
-    """For a journal that a refund can have again, each time that its payment is taken back and booked anew."""
-    return f"{refund.id}:{sum(each.journals for each in aggregate.attempts_of(refund))}"
+def book_asked(change: CheckoutChange, refund: Refund, shares: Mapping[str, int]) -> None:
+    """`shares` are the paise that each seller order bears."""
+    clawback = withholding.claw_back(change, refund, shares)
+    change.book("refund_asked", refund.id, postings.refund_asked(change.aggregate, refund, clawback))
 
 
 def book_unassigned(change: CheckoutChange, refund: Refund, key: str | None = None) -> None:
-    lines = [
-        debit(accounts.SUSPENSE, refund.amount_paise),
-        credit(accounts.BUYER_PAYABLE, refund.amount_paise),
-    ]
-    change.book("refund_asked", refund.id, lines, key=key)
+    change.book("refund_asked", refund.id, postings.refund_asked_unassigned(refund), key=key)
+
+
+def book_assigned(
+    change: CheckoutChange, refund: Refund, shares: Mapping[str, int], marketplace_paise: int
+) -> None:
+    clawback = withholding.claw_back(change, refund, shares)
+    lines = postings.refund_assigned(change.aggregate, refund, clawback, marketplace_paise)
+    change.book("refund_assigned", refund.id, lines, key=next_key(change.aggregate, refund))
 
 
 def book_cancelled(change: CheckoutChange, refund: Refund, key: str | None = None) -> None:
-    """Surplus money was the buyer's before any refund, so its promise has no journal."""
     if refund.source is Source.SURPLUS:
-        return
-    sellers_paise = sum(each.refunded_paise for each in change.aggregate.reversals_of(refund.id))
-    rest = accounts.SUSPENSE if refund.source is Source.UNASSIGNED else accounts.REFUND_LOSSES
-    change.book(
-        "refund_cancelled",
-        refund.id,
-        [
-            debit(accounts.BUYER_PAYABLE, refund.amount_paise),
-            *withholding.undo_clawback(change, refund),
-            credit(rest, refund.amount_paise - sellers_paise),
-        ],
-        key=key,
-    )
+        return  # Surplus money is in `buyer_payable` from its capture, so there is no `refund_asked` to undo.
+    lines = postings.refund_cancelled(change.aggregate, refund, withholding.undo_clawback(change, refund))
+    change.book("refund_cancelled", refund.id, lines, key=key)
 
 
 def book_attempt(change: CheckoutChange, attempt: RefundAttempt, *, is_paid: bool) -> None:
-    lines = postings.refund_done(attempt.provider, attempt.amount_paise)
+    """The aggregator has paid the buyer, or its payment has bounced."""
+    lines = postings.refund_done(attempt)
     change.book(
         "refund_done" if is_paid else "refund_bounced",
         attempt.refund_id,
@@ -50,3 +46,8 @@ def book_attempt(change: CheckoutChange, attempt: RefundAttempt, *, is_paid: boo
         reference=attempt.provider_refund_id,
     )
     change.update(attempt, journals=attempt.journals + 1)
+
+
+def next_key(aggregate: CheckoutAggregate, refund: Refund) -> str:
+    """For a kind of journal that recurs each time the refund is linked to a dispute or unlinked from one."""
+    return f"{refund.id}:{sum(each.journals for each in aggregate.attempts_of(refund))}"

@@ -1,34 +1,71 @@
-"""What a refund that we did not ask for pays: a dispute, a second payment's return, or neither."""
+"""External refunds: those made at the aggregator. One may pay a dispute, return a second payment, or do neither."""
 
+from collections.abc import Mapping
 from datetime import datetime, timedelta
 
+from ekbaar.core.money import format_paise
 from ekbaar.payments.aggregate import CheckoutAggregate
-from ekbaar.payments.change import CheckoutChange
-from ekbaar.payments.records import Dispute, Origin, Payment, PaymentStatus, Refund, Source
-from ekbaar.payments.rules.refunds import second_payments
+from ekbaar.payments.change import CaseType, CheckoutChange
+from ekbaar.payments.records import Dispute, Origin, Payment, PaymentStatus, Refund, RefundStatus, Source
+from ekbaar.payments.rules.refunds import after_restore, booking, requesting, second_payments
 from ekbaar.providers.interface.gateway import DisputeState, RefundUpdate
 
 # A refund that pays a dispute is made as the dispute is lost. This allows for a weekend between the two.
 DISPUTE_REFUND_WINDOW = timedelta(days=3)
-# Longer than a status check waits for its turn, and than the webhook that asked for it waits to be read again.
+# Longer than a status check waits in its queue, and than the webhook that caused it waits to be retried.
 _JUST_CHECKED = timedelta(minutes=5)
+
+
+def create_refund(
+    change: CheckoutChange, payment: Payment, amount_paise: int, recovered_id: str | None = None
+) -> Refund:
+    """Record a refund that was made at the aggregator, or one that we sent as `recovered_id` before a restore."""
+    reason = after_restore.RECOVERED_REASON if recovered_id else None
+    is_surplus = payment.status is PaymentStatus.SURPLUS
+    shares = {} if is_surplus else _certain_shares(change.aggregate, payment, amount_paise)
+    source = Source.SURPLUS if is_surplus else Source.SALE if shares else Source.UNASSIGNED
+    refund = requesting.create(change, payment, amount_paise, Origin.PROVIDER, source, reason, recovered_id)
+    if source is Source.SALE:
+        booking.book_asked(change, refund, shares)
+    elif source is Source.UNASSIGNED:
+        booking.book_unassigned(change, refund)
+        how = "before the database was restored" if recovered_id else "not through Ekbaar"
+        open_unassigned_case(change, refund, how)
+    return refund
+
+
+def open_unassigned_case(change: CheckoutChange, refund: Refund, how: str) -> None:
+    payment = change.aggregate.get(Payment, refund.payment_id)
+    or_else = ", or which dispute it pays" if change.aggregate.disputes_of(payment) else ""
+    change.open_case(
+        CaseType.REFUND_UNASSIGNED,
+        refund.id,
+        refund.amount_paise,
+        f"{format_paise(refund.amount_paise)} was refunded at {payment.provider}, {how}. "
+        f"Say which seller bears it{or_else}: POST /v1/refunds/{refund.id}/assign.",
+        ours={
+            "left_paise": change.aggregate.refundable_by_order(),
+            "disputed_paise": change.aggregate.disputed_paise(payment),
+        },
+        theirs={"payment_id": payment.charge_id, "refunded_paise": refund.amount_paise},
+    )
 
 
 def purpose_of(aggregate: CheckoutAggregate, refund: Refund, now: datetime) -> Dispute | Payment:
     """The dispute that it pays, or the payment that it gives back. The first that fits is taken."""
     payment = aggregate.get(Payment, refund.payment_id)
-    held = aggregate.find(Dispute, refund.dispute_id)
-    once_lost = [held] if held and held.lost_at else []
+    linked = aggregate.find(Dispute, refund.dispute_id)
+    once_lost = [linked] if linked and linked.lost_at else []
     disputes = once_lost or matching_disputes(aggregate, refund)
     seconds = second_payments.candidates_for(aggregate, refund, now)
     in_order: list[Dispute | Payment] = [
         *(each for each in disputes if each.status is DisputeState.LOST),
         *(each for each in seconds if second_payments.has_room_for(aggregate, each, refund)),
-        # Its verdict may be on its way.
+        # The dispute's loss may not have reached us yet.
         *(each for each in disputes if each.is_undecided and refund.is_automatic),
-        # A win gives back what was paid for the loss. Should it not, surplus money must not go back again.
+        # A win returns what the loss took. In case it does not, surplus money must not be refunded twice.
         *(once_lost if payment.status is not PaymentStatus.SURPLUS else ()),
-        # It is one too many, which is a case and no seller's loss.
+        # An excess refund of a second payment opens a case, and costs no seller anything.
         *seconds,
         payment,
     ]
@@ -36,7 +73,7 @@ def purpose_of(aggregate: CheckoutAggregate, refund: Refund, now: datetime) -> D
 
 
 def may_precede_its_cause(change: CheckoutChange, refund: Refund) -> bool:
-    """An aggregator's own refund can overtake the news of the verdict or the second payment that it is for."""
+    """An aggregator's own refund can reach us before the lost dispute or the second payment that it is for."""
     aggregate, purpose = change.aggregate, purpose_of(change.aggregate, refund, change.now)
     if isinstance(purpose, Dispute) and purpose.status is DisputeState.LOST:
         return False
@@ -49,7 +86,7 @@ def may_precede_its_cause(change: CheckoutChange, refund: Refund) -> bool:
 
 
 def draft(change: CheckoutChange, payment: Payment, update: RefundUpdate) -> Refund:
-    """`payment` is the one whose money lies in the charge that the report names."""
+    """An unsaved refund, for `purpose_of`. `payment` owns the money in the charge that the update names."""
     return Refund(
         id="",
         checkout_id=payment.checkout_id,
@@ -87,8 +124,16 @@ def matching_disputes(aggregate: CheckoutAggregate, refund: Refund) -> list[Disp
 
 
 def _is_timely(dispute: Dispute, refund: Refund) -> bool:
-    """The aggregator's clock gives whole seconds. Within one, the order in which we heard of them decides."""
+    """The aggregator's clock gives whole seconds. Within a second, the order of arrival decides."""
     made_at, raised_at = refund.made_at or refund.created_at, dispute.raised_at or dispute.created_at
     is_after = (made_at, refund.created_at) >= (raised_at, dispute.created_at)
     lost_at = None if dispute.is_undecided else dispute.lost_at
     return is_after and (lost_at is None or made_at <= lost_at + DISPUTE_REFUND_WINDOW)
+
+
+def _certain_shares(aggregate: CheckoutAggregate, payment: Payment, amount_paise: int) -> Mapping[str, int]:
+    """None are certain if it may be a failed refund of ours that was paid by hand, or may pay a dispute."""
+    has_failed_refund = any(each.status is RefundStatus.FAILED for each in aggregate.refunds_of(payment))
+    if has_failed_refund or aggregate.disputes_of(payment):
+        return {}
+    return requesting.unambiguous_shares(aggregate, amount_paise)

@@ -1,4 +1,4 @@
-"""What the aggregator says became of a refund."""
+"""Applying the aggregator's result for a refund, whether it came by reply, webhook or status check."""
 
 from datetime import timedelta
 
@@ -27,9 +27,9 @@ from ekbaar.payments.rules.refunds import (
 )
 from ekbaar.providers.interface.gateway import RefundState, RefundUpdate
 
-# A finished refund can bounce, and a bounced one stays so.
+# Order of progress. A paid refund can bounce, and only a status check brings back a failed one.
 _RANK = {RefundState.PENDING: 0, RefundState.SUCCEEDED: 1, RefundState.FAILED: 2}
-# Before the second try and the third. A bank that is down is back in hours; a closed account never is.
+# Before the second attempt and the third. A bank that is down is back in hours; a closed account never is.
 _WAITS_BEFORE_RETRY = (timedelta(hours=1), timedelta(hours=12))
 
 
@@ -40,7 +40,7 @@ def apply_update(
     update: RefundUpdate,
     received: ReceivedUpdate,
 ) -> bool:
-    """False if we must ask the aggregator first: as when we know neither it nor `payment`, which it refunds."""
+    """False if a status check must come first, as when we know neither the refund nor the `payment` that it refunds."""
     attempt = _find_attempt(change.aggregate, provider, update)
     if attempt is None:
         if payment is None:
@@ -52,8 +52,8 @@ def apply_update(
         adopted = change.aggregate.get(Refund, attempt.refund_id)
         if adopted.is_automatic is None and adopted.dispute_id is None and not received.is_check:
             # It may pay a dispute whose webhooks are late.
-            check_schedule.check_now(change, change.aggregate.get(Payment, payment.attempt_id), in_full=True)
-    # A try that the aggregator has never named can have failed only in our own judgement.
+            check_schedule.request_full_check(change, payment.attempt_id)
+    # If the aggregator has never reported this attempt, any failure on it is only our own assumption.
     is_first_update = attempt.provider_refund_id is None
     attempt = change.update(
         attempt, provider_refund_id=update.id, charge_id=update.charge_id, arn=update.arn or attempt.arn
@@ -65,12 +65,12 @@ def apply_update(
         or _RANK[update.state] > _RANK[attempt.state]
         or received.supersedes(attempt.changed_at)
     )
-    # A refund that was paid does not become unpaid by a status that we cannot read.
-    is_unreadable_after_success = (attempt.state, update.state) == (
+    # An unknown status is parsed as PENDING, and must not undo a success.
+    is_unknown_after_success = (attempt.state, update.state) == (
         RefundState.SUCCEEDED,
         RefundState.PENDING,
     )
-    if update.state is not attempt.state and is_later and not is_unreadable_after_success:
+    if update.state is not attempt.state and is_later and not is_unknown_after_success:
         transition_attempt(change, attempt, update.state, update.failure_reason)
     elif attempt.state is update.state is RefundState.PENDING:
         wait = WaitReason.LOW_BALANCE if update.waits_for_funds else WaitReason.AT_AGGREGATOR
@@ -87,7 +87,7 @@ def transition_attempt(
     *,
     may_retry: bool = True,
 ) -> None:
-    """Move one try to a new state, book the money, and bring its refund up to date."""
+    """Move one attempt to a new state, book the money, and bring its refund up to date."""
     refund = change.aggregate.get(Refund, attempt.refund_id)
     change.update(attempt, state=state, failure_reason=reason, changed_at=change.now)
     if refund.dispute_id:
@@ -113,7 +113,7 @@ def transition_attempt(
 
 
 def next_reference(aggregate: CheckoutAggregate, refund: Refund) -> tuple[str, int]:
-    """The reference and the number of a refund's next try."""
+    """The reference and the number of a refund's next attempt."""
     number = max((each.number for each in aggregate.attempts_of(refund)), default=0) + 1
     return (refund.id if number == 1 else f"{refund.id}r{number}"), number
 
@@ -128,19 +128,19 @@ def _find_attempt(aggregate: CheckoutAggregate, provider: str, update: RefundUpd
 
 
 def _recover(change: CheckoutChange, payment: Payment, update: RefundUpdate) -> RefundAttempt | None:
-    """A reference of ours that we do not have: we sent it, and the database has since been restored."""
+    """For a reference of our own form that we have no record of: we sent it, and a restore lost it."""
     aggregate, sent = change.aggregate, after_restore.parse_reference(update.reference)
     if sent is None or aggregate.find(RefundAttempt, sent.reference):
         return None
     candidates = aggregate.refunds_of(payment)
     if after_restore.is_surplus_reference(sent.reference) and payment.status is PaymentStatus.SUCCEEDED:
-        # The buyer paid twice, and this time round the other payment was taken for the one too many.
+        # The buyer paid twice, and after the restore the other payment was taken as the surplus one.
         candidates = [each for each in aggregate.all(Refund) if each.origin is Origin.AUTOMATIC]
     idle = [each for each in candidates if requesting.is_idle(aggregate, each)]
     refund = (
         after_restore.find_refund(aggregate, sent.refund_id)
         or after_restore.find_repeated_request(change, sent.refund_id, update.amount_paise, idle)
-        or requesting.owe_for_outsider(change, payment, update.amount_paise, sent.refund_id)
+        or external.create_refund(change, payment, update.amount_paise, sent.refund_id)
     )
     if requesting.is_idle(aggregate, refund):
         _mark_at_aggregator(change, refund)
@@ -152,7 +152,7 @@ def _recover(change: CheckoutChange, payment: Payment, update: RefundUpdate) -> 
 
 
 def _adopt(change: CheckoutChange, draft: Refund, update: RefundUpdate) -> RefundAttempt:
-    """For a refund that was made at the aggregator."""
+    """Record an external refund."""
     if isinstance(purpose := external.purpose_of(change.aggregate, draft, change.now), Dispute):
         refund = dispute_links.create_refund(change, purpose, update.amount_paise)
     else:
@@ -164,7 +164,7 @@ def _adopt(change: CheckoutChange, draft: Refund, update: RefundUpdate) -> Refun
 
 
 def _refund_paid_by(change: CheckoutChange, payment: Payment, update: RefundUpdate) -> Refund:
-    """It pays one of ours if there was no room for it to be anything else."""
+    """An external refund pays an idle one of ours if the payment has too little left for both."""
     aggregate = change.aggregate
     has_no_room = update.amount_paise > payment.amount_paise - aggregate.promised_paise(payment)
     ours = [
@@ -172,9 +172,9 @@ def _refund_paid_by(change: CheckoutChange, payment: Payment, update: RefundUpda
         for each in aggregate.refunds_of(payment)
         if has_no_room and each.amount_paise == update.amount_paise and requesting.is_idle(aggregate, each)
     ]
-    refund = ours[0] if ours else requesting.owe_for_outsider(change, payment, update.amount_paise)
+    refund = ours[0] if ours else external.create_refund(change, payment, update.amount_paise)
     for failed in aggregate.refunds_of(payment):
-        # This may be somebody paying it by hand, in which case our next try would pay it twice.
+        # This may be somebody paying it by hand, in which case our next attempt would pay it twice.
         if failed.status is RefundStatus.FAILED and failed.due_at and failed.id != refund.id:
             _open_failed(
                 change, change.update(failed, due_at=None), f"{refund.id} may be the same one, paid by hand. "
@@ -231,7 +231,7 @@ def fail(change: CheckoutChange, refund: Refund, attempts: list[RefundAttempt], 
 
 def _open_failed(change: CheckoutChange, refund: Refund, warning: str) -> None:
     attempts = change.aggregate.attempts_of(refund)
-    last = attempts[-1] if attempts else None  # A transfer that was recovered may be all that we know of.
+    last = attempts[-1] if attempts else None  # A refund recovered from a bank transfer may have none.
     advice = (
         second_payments.operator_advice(change.aggregate, refund)
         if refund.is_left_to_aggregator

@@ -1,12 +1,9 @@
-"""What we owe a buyer, and whose money it is. `refund_sending` and `refund_results` move the money."""
+"""Creating and cancelling a refund: what the buyer is owed, and who bears it. No money leaves here."""
 
-from collections import Counter
 from collections.abc import Mapping
 
 from ekbaar.core.errors import Invalid
 from ekbaar.core.money import MIN_TRANSFER_PAISE, format_paise, split
-from ekbaar.ledger import accounts
-from ekbaar.ledger.journals import credit, debit
 from ekbaar.payments.aggregate import CheckoutAggregate
 from ekbaar.payments.change import CaseType, CheckoutChange
 from ekbaar.payments.errors import (
@@ -18,8 +15,7 @@ from ekbaar.payments.errors import (
     WrongRefundState,
 )
 from ekbaar.payments.records import Origin, Payment, PaymentStatus, Refund, RefundStatus, Source, WaitReason
-from ekbaar.payments.requests import AssignRequest, RefundRequest
-from ekbaar.payments.rules import withholding
+from ekbaar.payments.requests import RefundRequest
 from ekbaar.payments.rules.refunds import after_restore, booking
 from ekbaar.providers.interface.gateway import RefundState
 
@@ -30,7 +26,11 @@ MAX_REFUNDS = 1000
 def request_refund(
     change: CheckoutChange, payment_id: str, request: RefundRequest, origin: Origin = Origin.SHOP
 ) -> tuple[str, bool]:
-    """The refund's id, and whether this request has been here before."""
+    """Returns the refund's id, and whether the request is a replay.
+
+    The database holds the limits again. The `within_capture` trigger on `refunds` caps them at the captured amount,
+    and `approved` requires an approval for an operator's.
+    """
     aggregate, payment = change.aggregate, change.aggregate.get(Payment, payment_id)
     if earlier := change.replayed_id():
         return earlier, True
@@ -57,7 +57,7 @@ def request_refund(
         raise Invalid("seller_order_id", "is needed for a part refund of a cart with several seller orders")
     refund_id = after_restore.new_refund_id(change)
     refund = create(change, payment, request.amount_paise, origin, Source.SALE, request.reason, refund_id)
-    _promise(change, refund, shares)
+    booking.book_asked(change, refund, shares)
     change.bind_key(refund.id)
     return refund.id, False
 
@@ -71,6 +71,7 @@ def create(
     reason: str | None,
     refund_id: str | None = None,
 ) -> Refund:
+    """It is due at once, which puts it on the refund worker's queue."""
     return change.add(
         Refund(
             id=refund_id or change.runtime.new_id("ref"),
@@ -87,45 +88,11 @@ def create(
     )
 
 
-def owe_for_outsider(
-    change: CheckoutChange, payment: Payment, amount_paise: int, recovered_id: str | None = None
-) -> Refund:
-    """For a refund that somebody made at the aggregator, or that we made under `forgotten_id`."""
-    reason = after_restore.RECOVERED_REASON if recovered_id else None
-    if payment.status is PaymentStatus.SURPLUS:
-        return create(change, payment, amount_paise, Origin.PROVIDER, Source.SURPLUS, reason, recovered_id)
-    shares = _clear_shares(change.aggregate, payment, amount_paise)
-    source = Source.SALE if shares else Source.UNASSIGNED
-    refund = create(change, payment, amount_paise, Origin.PROVIDER, source, reason, recovered_id)
-    if shares:
-        _promise(change, refund, shares)
-    else:
-        booking.book_unassigned(change, refund)
-        ask_who_bears(
-            change, refund, "before the database was restored" if recovered_id else "not through Ekbaar"
-        )
-    return refund
-
-
-def ask_who_bears(change: CheckoutChange, refund: Refund, how: str) -> None:
-    payment = change.aggregate.get(Payment, refund.payment_id)
-    or_else = ", or which dispute it pays" if change.aggregate.disputes_of(payment) else ""
-    change.open_case(
-        CaseType.REFUND_UNASSIGNED,
-        refund.id,
-        refund.amount_paise,
-        f"{format_paise(refund.amount_paise)} was refunded at {payment.provider}, {how}. "
-        f"Say which seller bears it{or_else}: POST /v1/refunds/{refund.id}/assign.",
-        ours={
-            "left_paise": change.aggregate.refundable_by_order(),
-            "disputed_paise": change.aggregate.disputed_paise(payment),
-        },
-        theirs={"payment_id": payment.charge_id, "refunded_paise": refund.amount_paise},
-    )
-
-
 def refund_surplus(change: CheckoutChange) -> None:
-    """A refund that has never been sent gives way to a dispute or another refund, and what is left is owed anew."""
+    """The automatic refund: return whatever part of a surplus payment no refund or dispute claims.
+
+    If they claim too much, an unsent refund is cancelled first, and what is left is refunded anew.
+    """
     for payment in change.aggregate.all(Payment):
         if payment.status is not PaymentStatus.SURPLUS or payment.decide_by:
             continue
@@ -144,25 +111,6 @@ def refund_surplus(change: CheckoutChange) -> None:
                 payment.surplus_reason,
                 refund_id,
             )
-
-
-def assign(change: CheckoutChange, refund_id: str, request: AssignRequest) -> None:
-    refund = change.aggregate.get(Refund, refund_id)
-    if refund.source is not Source.UNASSIGNED or refund.status is RefundStatus.CANCELLED:
-        raise WrongRefundState(refund, "it is already settled who bears it")
-    assign_shares(change, refund, shares_in(change.aggregate, refund, request), request.marketplace_paise)
-
-
-def shares_in(aggregate: CheckoutAggregate, refund: Refund, request: AssignRequest) -> Mapping[str, int]:
-    """Refuses a request that does not fit the refund."""
-    shares = Counter[str]()
-    for part in request.seller_orders:
-        shares[part.seller_order_id] += part.amount_paise
-    if shares.total() + request.marketplace_paise != refund.amount_paise:
-        raise Invalid("seller_orders", f"with marketplace_paise, must add up to {refund.amount_paise}")
-    if shares and aggregate.get(Payment, refund.payment_id).status is not PaymentStatus.SUCCEEDED:
-        raise Invalid("seller_orders", "cannot bear a refund of surplus money")
-    return validate_shares(aggregate, "seller_orders", shares)
 
 
 def cancel(change: CheckoutChange, refund_id: str) -> None:
@@ -190,14 +138,28 @@ def cancel(change: CheckoutChange, refund_id: str) -> None:
     booking.book_cancelled(change, refund)
 
 
+def cancel_as_operator(change: CheckoutChange, refund_id: str) -> int:
+    """Returns the paise that the buyer will not get."""
+    refund = change.aggregate.get(Refund, refund_id)
+    if refund.status is RefundStatus.CANCELLED:
+        raise WrongRefundState(refund, "there is nothing left to cancel")
+    cancel(change, refund_id)
+    return refund.amount_paise
+
+
+def refunded_by_operators(change: CheckoutChange, payment_id: str) -> int:
+    refunds = change.aggregate.refunds_of(change.aggregate.get(Payment, payment_id))
+    return sum(refund.amount_paise for refund in refunds if refund.origin is Origin.OPERATOR)
+
+
 def abandon_attempt(change: CheckoutChange, refund: Refund) -> None:
-    """For a refund at rest. Should the aggregator report this try after all, it is believed."""
+    """For an idle refund. If the aggregator reports a result for this attempt after all, that result is applied."""
     if in_flight := change.aggregate.attempt_in_flight(refund):
         change.update(in_flight, state=RefundState.FAILED, failure_reason="abandoned", changed_at=change.now)
 
 
 def is_idle(aggregate: CheckoutAggregate, refund: Refund) -> bool:
-    """Still owed, and nothing that we sent can pay it now."""
+    """Still owed, with nothing in flight that could pay it. Only then is it safe to cancel or to pay another way."""
     if refund.payout_id is not None:
         return False
     if refund.status is RefundStatus.PENDING:
@@ -207,16 +169,8 @@ def is_idle(aggregate: CheckoutAggregate, refund: Refund) -> bool:
     return refund.status is RefundStatus.FAILED
 
 
-def _promise(change: CheckoutChange, refund: Refund, shares: Mapping[str, int]) -> None:
-    lines = [
-        *withholding.claw_back(change, refund, shares),
-        credit(accounts.BUYER_PAYABLE, refund.amount_paise),
-    ]
-    change.book("refund_asked", refund.id, lines)
-
-
 def _attach_request(change: CheckoutChange, refund: Refund, request: RefundRequest, origin: Origin) -> None:
-    """The request tells what the aggregator could not: who asked, why, and which seller bears it."""
+    """A recovered refund lacks what the repeated request gives: who asked, why, and which seller bears it."""
     if request.amount_paise != refund.amount_paise:
         raise KeyReused
     if refund.origin is Origin.PROVIDER:
@@ -231,16 +185,7 @@ def _attach_request(change: CheckoutChange, refund: Refund, request: RefundReque
 def assign_shares(
     change: CheckoutChange, refund: Refund, shares: Mapping[str, int], marketplace_paise: int
 ) -> None:
-    change.book(
-        "refund_assigned",
-        refund.id,
-        [
-            *withholding.claw_back(change, refund, shares),
-            debit(accounts.REFUND_LOSSES, marketplace_paise),
-            credit(accounts.SUSPENSE, refund.amount_paise),
-        ],
-        key=booking.next_key(change.aggregate, refund),
-    )
+    booking.book_assigned(change, refund, shares, marketplace_paise)
     change.update(refund, source=Source.SALE, is_automatic=False)
     change.close_case(CaseType.REFUND_UNASSIGNED, refund.id, "Assigned.")
 
@@ -262,12 +207,3 @@ def unambiguous_shares(aggregate: CheckoutAggregate, amount_paise: int) -> Mappi
     if amount_paise == left_paise or (len(limits) == 1 and amount_paise < left_paise):
         return dict(zip(limits, split(amount_paise, list(limits.values())), strict=True))
     return {}
-
-
-def _clear_shares(aggregate: CheckoutAggregate, payment: Payment, amount_paise: int) -> Mapping[str, int]:
-    """Unclear too if it may be a refund of ours paid by hand, or a chargeback under another name."""
-    if aggregate.disputes_of(payment) or any(
-        each.status is RefundStatus.FAILED for each in aggregate.refunds_of(payment)
-    ):
-        return {}
-    return unambiguous_shares(aggregate, amount_paise)

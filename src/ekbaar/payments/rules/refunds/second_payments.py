@@ -1,8 +1,8 @@
 """An order that was paid more than once, at an aggregator that returns all but one payment by itself.
 
-Such an aggregator takes a refund from whichever payment of the order it likes. If ours were taken from the good
-one, and it then returned the second, the buyer would have both. So we never send that refund, and the order's
-other refunds wait for it. The aggregator may also call second the payment that we heard of first.
+Such an aggregator takes a refund from whichever payment of the order it likes. If ours were taken from the good one,
+and it then returned the second, the buyer would have both. So we never send that refund, and the order's other
+refunds wait for it. The payment that the aggregator counts as second may be the one that reached us first.
 """
 
 from datetime import datetime, timedelta
@@ -51,7 +51,7 @@ def operator_advice(aggregate: CheckoutAggregate, refund: Refund) -> str:
 
 
 def owner_of_charge(aggregate: CheckoutAggregate, payment: Payment) -> Payment:
-    """Whose money lies in this payment's charge. Two change places once one is refunded from the other's."""
+    """The payment whose money is in this payment's charge. Two swap once one is refunded from the other's charge."""
     for refund in aggregate.refunds_of(payment):
         for each in aggregate.attempts_of(refund):
             if each.amount_paise == payment.amount_paise and each.state is not RefundState.FAILED:
@@ -60,9 +60,9 @@ def owner_of_charge(aggregate: CheckoutAggregate, payment: Payment) -> Payment:
 
 
 def candidates_for(aggregate: CheckoutAggregate, refund: Refund, now: datetime) -> list[Payment]:
-    """The second payments that a refund which we did not ask for may return, its own payment first.
+    """The second payments that an external refund may return, starting with the one that it names.
 
-    It is of one of them, whichever it names, if the aggregator made it or a person was asked to have it made.
+    It returns one of them, whichever it names, if the aggregator made it or an operator was asked to have it made.
     """
     seconds = [
         each

@@ -1,4 +1,4 @@
-"""When a refund may be sent: once at first, and again only after looking, with the same body and key."""
+"""Sending a refund to the aggregator. A resend always follows a status check, and has the same body and key."""
 
 from collections.abc import Callable
 from datetime import datetime, timedelta
@@ -14,9 +14,9 @@ from ekbaar.providers.interface.errors import ProviderError, Rejected, Retryable
 from ekbaar.providers.interface.gateway import RefundState
 from ekbaar.providers.retries import KEY_MARGIN
 
-# Two digits of a try's number are all that fit in the shortest reference of any aggregator.
+# Two digits of an attempt's number are all that fit in the shortest reference of any aggregator.
 _MAX_ATTEMPTS = 99
-# A pending refund is looked at after as long again as it has waited so far, within these bounds.
+# The pause between status checks is as long as the refund has waited so far, within these bounds.
 _LEAST_BETWEEN_CHECKS = timedelta(seconds=90)
 _MOST_BETWEEN_CHECKS = timedelta(days=1)
 # Aggregators promise five to seven working days.
@@ -44,7 +44,11 @@ def prepare_send(
     key_lifetime: timedelta,
     returns_second_payments: bool,
 ) -> RefundAttempt | None:
-    """The try to send now, if any. It is committed before it is sent."""
+    """Apply the status check, if there was one, and return the attempt to send now, if any.
+
+    The attempt is committed before it is sent, so a crash in between leads to a status check and not a second
+    refund.
+    """
     aggregate, refund = change.aggregate, change.aggregate.get(Refund, refund_id)
     payment = aggregate.get(Payment, refund.payment_id)
     if check is not None:
@@ -100,7 +104,7 @@ def fail_send(change: CheckoutChange, sent: RefundAttempt, lease: datetime, erro
         provider_results.transition_attempt(change, attempt, RefundState.FAILED, str(error), may_retry=False)
         return
     if isinstance(error, RetryableError) and refund.pending_reason == WaitReason.SENDING:
-        # No send of it has had any effect, so its key's lifetime has yet to start.
+        # No send has had any effect, so its idempotency key's lifetime has not started.
         change.update(attempt, sent_at=None)
     change.update(refund, pending_reason=error.reason)
     _retry_later(change, refund, error)
@@ -115,21 +119,20 @@ def fail_check(change: CheckoutChange, refund_id: str, lease: datetime, error: P
 
 
 def requeue(change: CheckoutChange, refund_id: str, lease: datetime) -> None:
-    """Money is frozen. The refund is first in line when that ends."""
+    """Money out is frozen. The refund goes as soon as the freeze is lifted."""
     refund = change.aggregate.get(Refund, refund_id)
     if call_outcomes.holds_lease(refund, lease):
         change.update(refund, due_at=change.now)
 
 
 def retry(change: CheckoutChange, refund_id: str) -> None:
-    """A person's word that a refund should be sent again, under a new reference. We still look first."""
+    """A person asks for the refund to be sent again, under a new reference. A status check still comes first."""
     refund = change.aggregate.get(Refund, refund_id)
     if refund.is_left_to_aggregator or refund.pending_reason == WaitReason.SECOND_PAYMENT:
         raise WrongRefundState(refund, f"{refund.provider} might then return both payments of the order")
     if not requesting.is_idle(change.aggregate, refund):
-        if (
-            refund.status is RefundStatus.PENDING and refund.errors
-        ):  # It may exist, so this only means "look now".
+        if refund.status is RefundStatus.PENDING and refund.errors:
+            # The aggregator may have it, so this only brings its status check forward.
             change.update(refund, errors=1, due_at=change.now)
             return
         raise WrongRefundState(refund, "only one that has failed or stopped can be sent again")
@@ -158,6 +161,7 @@ def _resume(change: CheckoutChange, refund: Refund, why: str) -> None:
 
 
 def _leave_to_aggregator(change: CheckoutChange, refund: Refund, deadline: datetime) -> None:
+    """The `ours_to_send` trigger on `refund_tries` then refuses any attempt of ours at this refund."""
     requesting.abandon_attempt(change, refund)
     due_at = _next_check(change, refund.created_at)
     refund = change.update(
