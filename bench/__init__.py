@@ -1,1 +1,1 @@
-"""Benchmarks. Each figure is a ratio to the yardstick, measured in the same run on the same server."""
+"""Benchmarks. Each figure is a ratio to a PostgreSQL-only baseline, the yardstick, measured in the same run."""

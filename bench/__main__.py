@@ -8,7 +8,7 @@ import msgspec
 import typer
 
 from bench import growth, ledger, payments, payouts, recon
-from bench.rig import say
+from bench.rig import progress_note
 from ekbaar.app.cli.output import AsJson, print_json
 from ekbaar.app.cli.runner import asynchronous
 from ekbaar.app.logs import configure_logging
@@ -90,7 +90,7 @@ def _show(figures: msgspec.Struct, as_json: bool) -> None:
         parts = figure.items() if isinstance(figure, dict) else [("", figure)]
         for part, value in parts:
             if value is not None and part != "samples":
-                say(f"{f'{name} {part}'.replace('_', ' '):40}{value}")
+                progress_note(f"{f'{name} {part}'.replace('_', ' '):40}{value}")
 
 
 if __name__ == "__main__":

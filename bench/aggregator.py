@@ -1,4 +1,4 @@
-"""The sandbox's Razorpay, behind our thin HTTP. On its own web server it would take a sixth of the machine."""
+"""The sandbox's Razorpay, served by `minimal_http`. On its own web server it would take a sixth of the machine."""
 
 import asyncio
 import gc
@@ -9,7 +9,7 @@ from random import Random
 import msgspec
 import uvloop
 
-from bench.wire import HOST, Client, listen
+from bench.minimal_http import HOST, Client, listen
 from ekbaar.app.process import tune_process
 from ekbaar.core.runtime import Runtime
 from ekbaar.sandbox import Sandbox
@@ -72,12 +72,12 @@ class _Aggregator:
             await asyncio.sleep(_RETRY_SECONDS)
 
 
-def play(account: Account, port: int, api_ports: list[int]) -> None:
+def run(account: Account, port: int, api_ports: list[int]) -> None:
     async def serve() -> None:
         async with asyncio.TaskGroup() as tasks:
             server = await listen(_Aggregator(account, api_ports, tasks).handle, port)
             await server.serve_forever()
 
     tune_process()
-    gc.disable()  # It keeps every payment, and a pause to look through them would count against the service.
+    gc.disable()  # It keeps every payment, and a pause to scan them would count against the service.
     uvloop.run(serve())

@@ -1,4 +1,4 @@
-"""The load: buyers who each make one whole payment, and the shop that hears of it."""
+"""The load generator: buyers who each make one whole payment, and the shop that receives its event."""
 
 import asyncio
 from collections import Counter
@@ -13,19 +13,19 @@ from typing import Any
 import msgspec
 
 from bench.installation import SELLERS, Installation
+from bench.minimal_http import HOST, Client, listen
 from bench.rig import WrongResult, expect, seller_id
-from bench.wire import HOST, Client, listen
 from ekbaar.infra.db.batching import Batcher
 
 _STATES = ("29", "27", "07", "33")
 _SHED = (429, 503)
 _RETRY_SECONDS = 1
 _TICK_SECONDS = 0.01
-_PATIENCE_SECONDS = 60
+_PAYMENT_TIMEOUT_SECONDS = 60
 
 
 @dataclass(slots=True)
-class Tally:
+class LoadStats:
     arrived: int = 0
     paid: int = 0
     shed: Counter[str] = field(default_factory=Counter)  # by call
@@ -41,18 +41,18 @@ class Buyers:
         self._approver = Batcher(self._approve)
         self._numbers = count()
         self._refused_carts: list[dict[str, object]] = []  # sent again, since making one takes CPU
-        self._dice = Random(1)
+        self._random = Random(1)
         self._awaited: dict[str, asyncio.Future[None]] = {}
-        self.tally = Tally()
-        self.paid_in_all = 0
+        self.stats = LoadStats()
+        self.total_paid = 0
 
-    def take_tally(self) -> Tally:
-        tally, self.tally = self.tally, Tally()
-        return tally
+    def take_stats(self) -> LoadStats:
+        stats, self.stats = self.stats, LoadStats()
+        return stats
 
     @asynccontextmanager
-    async def crowd(self, size: int) -> AsyncIterator[None]:
-        """Each is followed by another once the shop has heard of its payment, so no backlog can grow."""
+    async def closed_loop(self, size: int) -> AsyncIterator[None]:
+        """Each buyer is followed by another once the shop has its event, so no backlog can grow."""
         is_over = False
 
         async def keep_buying() -> None:
@@ -67,8 +67,8 @@ class Buyers:
             is_over = True
 
     @asynccontextmanager
-    async def arriving(self, per_second: float) -> AsyncIterator[None]:
-        """At this rate, however those before them are faring."""
+    async def open_loop(self, per_second: float) -> AsyncIterator[None]:
+        """Buyers arrive at this rate, whether or not earlier ones have finished."""
 
         async def arrive() -> None:
             started, arrived = perf_counter(), 0
@@ -83,53 +83,53 @@ class Buyers:
             yield
             arrivals.cancel()
 
-    def hear(self, path: str, event: bytes, answer: Callable[[int, bytes], None]) -> None:
+    def receive_event(self, path: str, event: bytes, answer: Callable[[int, bytes], None]) -> None:
         answer(200, b"")
-        if heard := self._awaited.pop(msgspec.json.decode(event)["data"]["id"], None):
-            heard.set_result(None)
+        if delivered := self._awaited.pop(msgspec.json.decode(event)["data"]["id"], None):
+            delivered.set_result(None)
 
     async def _approve(self, payment_ids: list[str]) -> list[None]:
         await self._sandbox.call("POST", "/approve", payment_ids)
         return [None] * len(payment_ids)
 
     async def _buy(self) -> bool:
-        """False if the buyer was turned away. One who has a checkout persists."""
+        """False if the checkout was shed. A buyer who has a checkout retries until paid."""
         server, began = next(self._servers), perf_counter()
         cart = self._refused_carts.pop() if self._refused_carts else self._cart(next(self._numbers))
-        self.tally.arrived += 1
+        self.stats.arrived += 1
         status, checkout = await server.call("POST", "/v1/checkouts", cart)
         if status in _SHED:
             self._refused_carts.append(cart)
-            self.tally.shed["checkout"] += 1
-            self.tally.refusal_seconds.append(perf_counter() - began)
+            self.stats.shed["checkout"] += 1
+            self.stats.refusal_seconds.append(perf_counter() - began)
             return False
         expect("A checkout's answer", status == 201 or checkout, True)
 
-        async with asyncio.timeout(_PATIENCE_SECONDS):
+        async with asyncio.timeout(_PAYMENT_TIMEOUT_SECONDS):
             began = perf_counter()
             payment_id = await self._pay(server, checkout)
             approved = perf_counter()
-            self._awaited[payment_id] = heard = asyncio.get_running_loop().create_future()
+            self._awaited[payment_id] = delivered = asyncio.get_running_loop().create_future()
             await self._approver.submit(payment_id)
-            await heard
-        self.tally.pay_seconds.append(approved - began)
-        self.tally.event_seconds.append(perf_counter() - approved)
-        self.tally.paid += 1
-        self.paid_in_all += 1
+            await delivered
+        self.stats.pay_seconds.append(approved - began)
+        self.stats.event_seconds.append(perf_counter() - approved)
+        self.stats.paid += 1
+        self.total_paid += 1
         return True
 
     async def _pay(self, server: Client, checkout: Any) -> str:
         path, key = f"/v1/checkouts/{checkout['id']}/payments", f"idempotency-key: {checkout['id']}\r\n"
         body = {"method": "upi_intent", "amount_paise": checkout["amount_paise"]}
         while (reply := await server.call("POST", path, body, key))[0] in _SHED:
-            self.tally.shed["pay"] += 1
+            self.stats.shed["pay"] += 1
             await asyncio.sleep(_RETRY_SECONDS)
         if not reply[1].get("next_action"):
             raise WrongResult(f"The buyer was given no way to pay: {reply[1]}")
         return str(reply[1]["id"])
 
     def _cart(self, number: int) -> dict[str, object]:
-        draw = self._dice.randrange
+        draw = self._random.randrange
         prices = draw(149_00, 3000_00), draw(149_00, 3000_00)
         return {
             "order_id": f"OD-{number:010}",
@@ -155,7 +155,7 @@ class Buyers:
 @asynccontextmanager
 async def open_shop(installation: Installation) -> AsyncIterator[Buyers]:
     buyers = Buyers(installation)
-    server = await listen(buyers.hear)
+    server = await listen(buyers.receive_event)
     url = f"http://{HOST}:{server.sockets[0].getsockname()[1]}"
     subscriber = {"name": "shop", "url": url, "is_order_service": True}
     status, _ = await installation.servers[0].call("POST", "/v1/subscribers", subscriber)

@@ -1,11 +1,11 @@
 """Fills a database with old payments, by copying those that it has under earlier ids.
 
-The copies are written with triggers off, and are never sealed or summed. They give each table and index its true size.
+The copies are written with triggers off, and are never sealed or compacted. They give tables and indexes their size.
 """
 
 from datetime import timedelta
 
-from bench.rig import say
+from bench.rig import progress_note
 from ekbaar.core.runtime import Runtime, first_id_at
 from ekbaar.infra.db.pool import Database
 
@@ -29,12 +29,12 @@ _OUR_IDS = (
 _THEIR_IDS = ("order_id", "provider_order_id", "charge_id", "reference", "utr", "buyer_id")
 _SERIALS = ("journal_id", "written", "position")
 # Of an id's first characters, three stay the same for weeks.
-_STEM = 3
+_ID_PREFIX_LENGTH = 3
 _MONTH = timedelta(days=26)
 
 
 async def grow(database: Database, payments: int, wanted: int) -> int:
-    """Returns how many there then are."""
+    """Returns how many payments there then are."""
     copies = -(-wanted // payments) - 1
     async with database.connection() as connection:
         await connection.execute("SET session_replication_role = replica; SET enable_seqscan = on")
@@ -49,13 +49,13 @@ async def grow(database: Database, payments: int, wanted: int) -> int:
             values = ", ".join(_copy_of(table, name, kind) for name, kind in columns)
             statements.append(
                 f"INSERT INTO {table} OVERRIDING SYSTEM VALUE SELECT {values} FROM first_{table}, "
-                "(SELECT $1::int AS copy, $2::text AS stem) AS which"
+                "(SELECT $1::int AS copy, $2::text AS id_prefix) AS which"
             )
         for copy in range(copies, 0, -1):
-            say(f"Copying old payments: {copy} more times {payments:,}.")
-            stem = first_id_at("", Runtime().now() - copy * _MONTH)[: 1 + _STEM]
+            progress_note(f"Copying old payments: {copy} more times {payments:,}.")
+            id_prefix = first_id_at("", Runtime().now() - copy * _MONTH)[: 1 + _ID_PREFIX_LENGTH]
             for statement in statements:
-                await connection.execute(statement, copy, stem)
+                await connection.execute(statement, copy, id_prefix)
         await connection.execute("DISCARD TEMP; RESET session_replication_role")
     return payments * (copies + 1)
 
@@ -71,6 +71,6 @@ def _copy_of(table: str, column: str, kind: str) -> str:
     if column in _THEIR_IDS or (table, column) == ("charges", "id"):
         return f"{column} || '-' || copy"
     if column in _OUR_IDS:
-        ours = f"overlay({column} PLACING stem FROM strpos({column}, '_'))"
+        ours = f"overlay({column} PLACING id_prefix FROM strpos({column}, '_'))"
         return f"CASE WHEN strpos({column}, '_') > 0 THEN {ours} ELSE {column} || '-' || copy END"
     return column

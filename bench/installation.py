@@ -16,8 +16,8 @@ import psutil
 
 from bench import aggregator
 from bench.aggregator import PROVIDER
+from bench.minimal_http import HOST, Client
 from bench.rig import Rig, WrongResult, load_sellers
-from bench.wire import HOST, Client
 from ekbaar.core.runtime import Runtime
 from ekbaar.infra.access.keys import ApiKeys, Scope
 from ekbaar.infra.db.roles import service_url
@@ -92,7 +92,7 @@ async def install(rig: Rig, processes: int, *, is_metered: bool) -> AsyncIterato
             parts.callback(process.terminate)
             return psutil.Process(process.pid)
 
-        sandbox = get_context("spawn").Process(target=aggregator.play, args=(account, sandbox_port, ports))
+        sandbox = get_context("spawn").Process(target=aggregator.run, args=(account, sandbox_port, ports))
         sandbox.start()
         parts.callback(sandbox.kill)
         installation = Installation(

@@ -1,4 +1,4 @@
-"""Nine-line journals through `post`, all on the same accounts, with the balance cache and the sealer keeping up."""
+"""Nine-line journals through `post`, all on the same accounts, with balance compaction and the sealer keeping up."""
 
 import asyncio
 from itertools import count
@@ -6,7 +6,7 @@ from time import perf_counter
 
 from msgspec import Struct
 
-from bench.rig import expect, open_rig, say
+from bench.rig import expect, open_rig, progress_note
 from ekbaar.app.services import open_services
 from ekbaar.backoffice.audit.run import audit
 from ekbaar.core.runtime import Runtime
@@ -46,8 +46,8 @@ class Figures(Struct, frozen=True, kw_only=True):
 async def measure(seconds: int, yardstick_seconds: int) -> Figures:
     async with open_rig() as rig:
         yardstick = await rig.yardstick(yardstick_seconds)
-        await rig.come_to_rest()
-        say("Posting.")
+        await rig.vacuum_and_checkpoint()
+        progress_note("Posting.")
         async with (
             open_services(service_url(rig.url), Runtime(), rig.settings) as services,
             Worker([], services.periodic_tasks).running(),
@@ -60,7 +60,7 @@ async def measure(seconds: int, yardstick_seconds: int) -> Figures:
                     await asyncio.sleep(0.05)
                 ended = perf_counter()
                 (debited,) = await read_balances(connection, [_LINES[0].account])
-        say("Auditing.")
+        progress_note("Auditing.")
         expect("The debited account", debited.balance_paise, journals * _TOTAL_PAISE)
         expect("The audit's faults", [each for v in await audit(rig.database) for each in v.faults], [])
     return Figures(

@@ -15,10 +15,10 @@ _IDLE_SECONDS = 45
 Handler = Callable[[str, bytes, Callable[[int, bytes], None]], None]
 
 
-class _Messages(asyncio.Protocol):
+class _Connection(asyncio.Protocol):
     """Every body here has a stated length, and no request is sent before the last is answered."""
 
-    def __init__(self, receive: Callable[["_Messages", bytes, bytes], None]) -> None:
+    def __init__(self, receive: Callable[["_Connection", bytes, bytes], None]) -> None:
         self._receive = receive
         self._data = b""
         self.used_at = 0.0
@@ -29,8 +29,8 @@ class _Messages(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         self._data += data
-        head, is_whole, body = self._data.partition(b"\r\n\r\n")
-        if is_whole and len(body) >= int(head.lower().partition(_LENGTH)[2].partition(b"\r")[0] or 0):
+        head, has_head, body = self._data.partition(b"\r\n\r\n")
+        if has_head and len(body) >= int(head.lower().partition(_LENGTH)[2].partition(b"\r")[0] or 0):
             self._data = b""
             self._receive(self, head, body)
 
@@ -47,7 +47,7 @@ class Client:
     def __init__(self, port: int, headers: str = "") -> None:
         self._port = port
         self._headers = f"host: {HOST}:{port}\r\ncontent-type: application/json\r\n{headers}"
-        self._idle: list[_Messages] = []
+        self._idle: list[_Connection] = []
 
     async def call(self, method: str, path: str, body: object = None, headers: str = "") -> tuple[int, Any]:
         loop = asyncio.get_running_loop()
@@ -55,32 +55,34 @@ class Client:
         while self._idle and (self._idle[-1].used_at < stale_at or self._idle[-1].transport.is_closing()):
             self._idle.pop().transport.close()
         if self._idle:
-            line = self._idle.pop()
+            connection = self._idle.pop()
         else:
-            _, line = await loop.create_connection(lambda: _Messages(_answered), HOST, self._port)
+            _, connection = await loop.create_connection(
+                lambda: _Connection(_deliver_reply), HOST, self._port
+            )
         content = b"" if body is None else body if isinstance(body, bytes) else msgspec.json.encode(body)
         head = f"{method} {path} HTTP/1.1\r\n{self._headers}{headers}content-length: {len(content)}\r\n\r\n"
-        line.reply = loop.create_future()
-        line.transport.write(head.encode() + content)
-        status, reply = await line.reply
-        line.used_at = loop.time()
-        self._idle.append(line)
+        connection.reply = loop.create_future()
+        connection.transport.write(head.encode() + content)
+        status, reply = await connection.reply
+        connection.used_at = loop.time()
+        self._idle.append(connection)
         return status, msgspec.json.decode(reply)
 
     def close(self) -> None:
-        for line in self._idle:
-            line.transport.close()
+        for connection in self._idle:
+            connection.transport.close()
 
 
 async def listen(handle: Handler, port: int = 0) -> asyncio.Server:
-    def receive(line: _Messages, head: bytes, body: bytes) -> None:
-        handle(head.split(maxsplit=2)[1].decode(), body, line.answer)
+    def receive(connection: _Connection, head: bytes, body: bytes) -> None:
+        handle(head.split(maxsplit=2)[1].decode(), body, connection.answer)
 
     return await asyncio.get_running_loop().create_server(
-        lambda: _Messages(receive), HOST, port, backlog=2048
+        lambda: _Connection(receive), HOST, port, backlog=2048
     )
 
 
-def _answered(line: _Messages, head: bytes, body: bytes) -> None:
-    if line.reply and not line.reply.done():
-        line.reply.set_result((int(head.split(maxsplit=2)[1]), body))
+def _deliver_reply(connection: _Connection, head: bytes, body: bytes) -> None:
+    if connection.reply and not connection.reply.done():
+        connection.reply.set_result((int(head.split(maxsplit=2)[1]), body))

@@ -10,15 +10,15 @@ from time import perf_counter
 from msgspec import Struct
 
 from bench import history
-from bench.buyers import Buyers, Tally, open_shop
+from bench.buyers import Buyers, LoadStats, open_shop
 from bench.installation import Installation, install
-from bench.rig import Rig, expect, open_rig, say
+from bench.rig import Rig, expect, open_rig, progress_note
 from ekbaar.backoffice.audit.run import audit
 
 PROVIDER_SECONDS = 0.1
 _CALLS_TO_PAY = 2  # an order, and then its UPI link
 
-_CROWD_FOR_A_SERVER = 1200
+_BUYERS_PER_SERVER = 1200
 _WARM_UP_SECONDS = 5
 _SAMPLES = 10
 _MINUTE = 60
@@ -57,7 +57,7 @@ class Latency(Struct, frozen=True, kw_only=True):
 class WithStored(Struct, frozen=True, kw_only=True):
     payments: int
     times_empty: float
-    per_second: list[int]  # in each of its turns
+    per_second: list[int]  # in each of its rounds
     empty_per_second: list[int]
     postgresql_cpu_ms: float
     empty_postgresql_cpu_ms: float
@@ -87,17 +87,17 @@ class Overload(Struct, frozen=True, kw_only=True):
 
 
 async def measure(plan: Plan, stored: int) -> Figures:
-    async with open_rig() as rig, _trading(rig, plan) as trade:
-        await rig.run_in()
+    async with open_rig() as rig, _load_test(rig, plan) as test:
+        await rig.warm_up()
         before = await rig.yardstick(plan.yardstick_seconds)
         empty_bytes = await _database_bytes(rig)
-        peak = await trade.peak(plan.seconds)
-        bytes_a_payment = (await _database_bytes(rig) - empty_bytes) // trade.buyers.paid_in_all
+        peak = await test.peak(plan.seconds)
+        bytes_a_payment = (await _database_bytes(rig) - empty_bytes) // test.buyers.total_paid
         after = await rig.yardstick(plan.yardstick_seconds)
         yardstick = (before + after) // 2
-        say(f"The yardstick made {yardstick:,} a second, and Ekbaar {peak.per_second:,}.")
-        at_half = await trade.latency(peak.per_second / 2)
-        await trade.prove()
+        progress_note(f"The yardstick made {yardstick:,} a second, and Ekbaar {peak.per_second:,}.")
+        at_half = await test.latency(peak.per_second / 2)
+        await test.verify()
         return Figures(
             per_second=peak.per_second,
             yardstick_per_second=yardstick,
@@ -106,16 +106,16 @@ async def measure(plan: Plan, stored: int) -> Figures:
             bytes_a_payment=bytes_a_payment,
             peak=peak,
             at_half=at_half,
-            with_stored=await _against_empty(trade, stored) if stored else None,
+            with_stored=await _against_empty(test, stored) if stored else None,
         )
 
 
-async def _against_empty(full: "_Trade", stored: int) -> WithStored:
-    """The two databases take turns, so that a machine whose speed drifts favours neither."""
-    payments = await history.grow(full.rig.database, full.buyers.paid_in_all, stored)
-    await full.rig.come_to_rest()
+async def _against_empty(full: "_LoadTest", stored: int) -> WithStored:
+    """The two databases alternate, so that a machine whose speed drifts favours neither."""
+    payments = await history.grow(full.rig.database, full.buyers.total_paid, stored)
+    await full.rig.vacuum_and_checkpoint()
     seconds = max(min(full.plan.seconds, _MINUTE) // 2, 1)
-    async with full.rig.another() as rig, _trading(rig, full.plan) as empty:
+    async with full.rig.second_database() as rig, _load_test(rig, full.plan) as empty:
         first, *fulls, last = [await each.peak(seconds) for each in (empty, full, full, empty)]
     empties = [first, last]
     return WithStored(
@@ -129,48 +129,48 @@ async def _against_empty(full: "_Trade", stored: int) -> WithStored:
 
 
 async def overload(plan: Plan) -> Overload:
-    async with open_rig() as rig, _trading(rig, plan) as trade:
-        await rig.run_in()
-        peak = (await trade.peak(plan.seconds)).per_second
-        say(f"{_OVERLOAD} times that many arrive.")
-        tally, seconds = await trade.under(trade.buyers.arriving(_OVERLOAD * peak))
-        memory_mb = trade.installation.memory_mb()
-        afterwards = await trade.latency(peak / 2)
-        peak_after = (await trade.peak(plan.seconds)).per_second
-        await trade.prove()
+    async with open_rig() as rig, _load_test(rig, plan) as test:
+        await rig.warm_up()
+        peak = (await test.peak(plan.seconds)).per_second
+        progress_note(f"{_OVERLOAD} times that many arrive.")
+        stats, seconds = await test.measure_under(test.buyers.open_loop(_OVERLOAD * peak))
+        memory_mb = test.installation.memory_mb()
+        afterwards = await test.latency(peak / 2)
+        peak_after = (await test.peak(plan.seconds)).per_second
+        await test.verify()
     return Overload(
         peak_before_and_after=(peak, peak_after),
-        offered_per_second=round(tally.arrived / seconds),
-        per_second=round(tally.paid / seconds),
-        times_peak=round(tally.paid / seconds / mean((peak, peak_after)), 2),
-        shed=dict(tally.shed),
-        refusal_p99_ms=_p99_ms(tally.refusal_seconds),
-        pay_p99_ms=_p99_ms(tally.pay_seconds),
+        offered_per_second=round(stats.arrived / seconds),
+        per_second=round(stats.paid / seconds),
+        times_peak=round(stats.paid / seconds / mean((peak, peak_after)), 2),
+        shed=dict(stats.shed),
+        refusal_p99_ms=_p99_ms(stats.refusal_seconds),
+        pay_p99_ms=_p99_ms(stats.pay_seconds),
         memory_mb=memory_mb,
         afterwards=afterwards,
     )
 
 
 @dataclass(frozen=True, slots=True)
-class _Trade:
+class _LoadTest:
     rig: Rig
     plan: Plan
     installation: Installation
     buyers: Buyers
 
     async def peak(self, held_seconds: int) -> Peak:
-        say("Finding the peak.")
-        await self.rig.come_to_rest()
-        async with self.buyers.crowd(_CROWD_FOR_A_SERVER * self.plan.processes):
+        progress_note("Finding the peak.")
+        await self.rig.vacuum_and_checkpoint()
+        async with self.buyers.closed_loop(_BUYERS_PER_SERVER * self.plan.processes):
             await asyncio.sleep(_WARM_UP_SECONDS)
             paid_before, cpu_before, began = (
-                self.buyers.paid_in_all,
+                self.buyers.total_paid,
                 self.installation.cpu_seconds(),
                 perf_counter(),
             )
             samples = [await self._sample(held_seconds / _SAMPLES) for _ in range(_SAMPLES)]
             paid, cpu, seconds = (
-                self.buyers.paid_in_all - paid_before,
+                self.buyers.total_paid - paid_before,
                 self.installation.cpu_seconds(),
                 perf_counter() - began,
             )
@@ -181,40 +181,42 @@ class _Trade:
         )
 
     async def latency(self, per_second: float) -> Latency:
-        say(f"{per_second:.0f} arrive each second, and the aggregator takes {PROVIDER_SECONDS} s over each.")
+        progress_note(
+            f"{per_second:.0f} arrive each second, and the aggregator takes {PROVIDER_SECONDS} s over each."
+        )
         await self.installation.sandbox.call("POST", "/delay", PROVIDER_SECONDS / _CALLS_TO_PAY)
-        tally, seconds = await self.under(self.buyers.arriving(per_second))
+        stats, seconds = await self.measure_under(self.buyers.open_loop(per_second))
         await self.installation.sandbox.call("POST", "/delay", 0)
         return Latency(
-            per_second=round(tally.paid / seconds),
-            pay_median_ms=round(median(tally.pay_seconds) * 1000),
-            pay_p99_ms=_p99_ms(tally.pay_seconds),
-            webhook_to_event_p99_ms=_p99_ms(tally.event_seconds),
-            turned_away=tally.shed.total(),
+            per_second=round(stats.paid / seconds),
+            pay_median_ms=round(median(stats.pay_seconds) * 1000),
+            pay_p99_ms=_p99_ms(stats.pay_seconds),
+            webhook_to_event_p99_ms=_p99_ms(stats.event_seconds),
+            turned_away=stats.shed.total(),
         )
 
-    async def under(self, load: AbstractAsyncContextManager[None]) -> tuple[Tally, float]:
-        """What happened, and in how many seconds."""
+    async def measure_under(self, load: AbstractAsyncContextManager[None]) -> tuple[LoadStats, float]:
+        """The statistics after a warm-up, and the seconds that they cover."""
         seconds = min(self.plan.seconds, _MINUTE) / 2
         async with load:
             await asyncio.sleep(_WARM_UP_SECONDS)
-            self.buyers.take_tally()
+            self.buyers.take_stats()
             began = perf_counter()
             await asyncio.sleep(seconds)
-            return self.buyers.take_tally(), perf_counter() - began
+            return self.buyers.take_stats(), perf_counter() - began
 
-    async def prove(self) -> None:
-        say("Auditing.")
+    async def verify(self) -> None:
+        progress_note("Auditing.")
         async with self.rig.database.connection() as connection:
             paid = await connection.fetchval("SELECT count(*) FROM checkouts WHERE status = 'PAID'")
-            expect("Paid checkouts", paid, self.buyers.paid_in_all)
+            expect("Paid checkouts", paid, self.buyers.total_paid)
             expect("Cases", await connection.fetchval("SELECT count(*) FROM cases"), 0)
         expect("The audit's faults", [each for v in await audit(self.rig.database) for each in v.faults], [])
 
     async def _sample(self, seconds: float) -> Sample:
-        paid_before, began = self.buyers.paid_in_all, perf_counter()
+        paid_before, began = self.buyers.total_paid, perf_counter()
         await asyncio.sleep(seconds)
-        per_second = round((self.buyers.paid_in_all - paid_before) / (perf_counter() - began))
+        per_second = round((self.buyers.total_paid - paid_before) / (perf_counter() - began))
         async with self.rig.database.connection() as connection:
             queue_bytes = await connection.fetchval(
                 """
@@ -226,19 +228,21 @@ class _Trade:
         sample = Sample(
             per_second=per_second, memory_mb=self.installation.memory_mb(), queue_kb=queue_bytes // 1000
         )
-        say(f"  {per_second:,} a second. Queues: {sample.queue_kb:,} kB. Memory in MB: {sample.memory_mb}")
+        progress_note(
+            f"  {per_second:,} a second. Queues: {sample.queue_kb:,} kB. Memory in MB: {sample.memory_mb}"
+        )
         return sample
 
 
 @asynccontextmanager
-async def _trading(rig: Rig, plan: Plan) -> AsyncIterator[_Trade]:
+async def _load_test(rig: Rig, plan: Plan) -> AsyncIterator[_LoadTest]:
     async with (
         install(rig, plan.processes, is_metered=plan.is_metered) as installation,
         open_shop(installation) as buyers,
     ):
         events_off = ["order.paid"] if plan.both_webhooks else ["order.paid", "payment.authorized"]
         await installation.sandbox.call("POST", "/events-off", events_off)
-        yield _Trade(rig, plan, installation, buyers)
+        yield _LoadTest(rig, plan, installation, buyers)
 
 
 async def _database_bytes(rig: Rig) -> int:

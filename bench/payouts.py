@@ -1,6 +1,6 @@
 """A payout run: every seller is owed money, and one in ten has just crossed the TDS threshold."""
 
-from bench.rig import Rig, Timed, expect, load_sellers, say
+from bench.rig import Rig, Timed, expect, load_sellers, progress_note
 from ekbaar.app.services import Services
 from ekbaar.infra.jobs.definitions import Progress
 from ekbaar.ledger.balances import trial_balance
@@ -8,10 +8,10 @@ from ekbaar.payouts.records import Run
 
 _CATCH_UP_PAISE = 500_00
 
-# Straight into the tables: only the run is measured. Nothing is sent, so nothing sealed is ever opened.
+# Straight into the tables: only the run is measured. Nothing is sent, so nothing is ever decrypted.
 _LOAD = f"""
     SET LOCAL ekbaar.actor = 'bench';
-    CREATE TEMPORARY TABLE cast_list ON COMMIT DROP AS
+    CREATE TEMPORARY TABLE bench_sellers ON COMMIT DROP AS
     SELECT n, id, pan_key, 60000 + n * 7919 % 4000000 AS paise
     FROM (SELECT row_number() OVER (ORDER BY name) AS n, id, pan_key FROM sellers) AS numbered;
 
@@ -21,37 +21,37 @@ _LOAD = f"""
     )
     SELECT 'bnk_' || md5(id), id, true, 'Seller ' || n, '', 'XXXXXX0000', md5(id), 'HDFC0000001', 'VERIFIED', true,
            now(), 'razorpay', '{{}}', 1, 0, now()
-    FROM cast_list;
+    FROM bench_sellers;
 
-    -- This month's totals, and a day's sales that are not yet folded into them.
+    -- This month's totals, and a day's sales that are not yet compacted into them.
     INSERT INTO tax_totals
     SELECT date_trunc('month', ist_day(now())), id, pan_key, state, suffix, head,
            CASE WHEN n % 10 = 0 THEN 49999900 ELSE paise END, 0,
            CASE head WHEN 'tds' THEN {_CATCH_UP_PAISE} ELSE 0 END, 0
-    FROM cast_list, (VALUES ('tds', '', ''), ('tcs_igst', '29', '1Z5')) AS heads (head, state, suffix);
+    FROM bench_sellers, (VALUES ('tds', '', ''), ('tcs_igst', '29', '1Z5')) AS heads (head, state, suffix);
     INSERT INTO tax_changes
     SELECT month, seller_id, pan_key, seller_state, gstin_suffix, head, 100000, 0, 0, 0
     FROM tax_totals, generate_series(1, 7);
 
     WITH posted AS (
         INSERT INTO journals (key, kind, cause_id, occurred_at, posted_at, recorded_at, line_count)
-        SELECT 'release:' || id, 'release', id, now(), now(), now(), 2 FROM cast_list RETURNING id, cause_id
+        SELECT 'release:' || id, 'release', id, now(), now(), now(), 2 FROM bench_sellers RETURNING id, cause_id
     )
     INSERT INTO entries (journal_id, posted_at, line, account, amount_paise)
     SELECT posted.id, now(), line, family || cause_id, sign * paise
-    FROM posted JOIN cast_list ON cast_list.id = cause_id,
+    FROM posted JOIN bench_sellers ON bench_sellers.id = cause_id,
          (VALUES (1, 'seller_held:', 1), (2, 'seller_payable:', -1)) AS lines (line, family, sign);
     WITH taken AS (DELETE FROM balance_changes RETURNING *)
     INSERT INTO balances SELECT account, sum(amount_paise) FROM taken GROUP BY account;
-    SELECT advance_checkpoints((SELECT count(*)::int FROM cast_list));
+    SELECT advance_checkpoints((SELECT count(*)::int FROM bench_sellers));
 
-    -- As a worker would have left it. Books that none has vouched for are frozen.
+    -- The heartbeat that a worker would have left. Without one, payouts are frozen.
     INSERT INTO pulse (vouched_at, database_oid) SELECT now(), oid FROM pg_database WHERE datname = current_database();
 """
 
 
 async def job(rig: Rig, sellers: int) -> Timed[Run]:
-    say(f"Loading {sellers:,} sellers.")
+    progress_note(f"Loading {sellers:,} sellers.")
     await load_sellers(rig, sellers)
     async with rig.database.transaction() as connection:
         await connection.execute(_LOAD)

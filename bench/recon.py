@@ -7,7 +7,7 @@ from datetime import timedelta
 from functools import partial
 from pathlib import Path
 
-from bench.rig import Rig, Timed, expect, say
+from bench.rig import Rig, Timed, expect, progress_note
 from ekbaar.app.services import Services
 from ekbaar.backoffice.recon.importing.service import Upload
 from ekbaar.backoffice.recon.runs import ReconRun
@@ -92,16 +92,18 @@ _REPORT = f"""
 
 
 async def job(rig: Rig, lines: int) -> Timed[ReconRun]:
-    say(f"Loading a day of {lines:,} lines.")
+    progress_note(f"Loading a day of {lines:,} lines.")
     report, statement, now = rig.folder / "report.csv", rig.folder / "statement.csv", Runtime().now()
-    stem = first_id_at("", now - timedelta(days=2))[:-8]
+    id_prefix = first_id_at("", now - timedelta(days=2))[:-8]
     async with rig.database.transaction() as connection:
         await connection.execute(
             "CREATE TEMPORARY TABLE day_lines (n int, is_refund bool, paise bigint, their_id text, our_id text) "
             "ON COMMIT DROP; SET LOCAL work_mem = '256MB'"
         )
         for first in range(1, lines + 1, _AT_ONCE):
-            await connection.execute(_LOAD, first, min(first + _AT_ONCE - 1, lines), stem, _UNKNOWN_LINES)
+            await connection.execute(
+                _LOAD, first, min(first + _AT_ONCE - 1, lines), id_prefix, _UNKNOWN_LINES
+            )
         await connection.execute(_LATER_SALES)
         await connection.copy_from_query(_REPORT, output=report, format="csv", header=True)
         net_paise = await connection.fetchval(f"SELECT sum(net)::bigint FROM {_PRICED}")
@@ -111,7 +113,7 @@ async def job(rig: Rig, lines: int) -> Timed[ReconRun]:
         f"{day_of(now)},NEFT/{_UTR}/RAZORPAY PAYMENTS PVT LTD/AXIS BANK/,,{rupees},{rupees}\n"
     )
 
-    timed = await rig.timed(partial(_morning, [report, statement]))
+    timed = await rig.timed(partial(_import_and_reconcile, [report, statement]))
 
     async with rig.database.connection() as connection:
         balances = await read_balances(connection, ["bank:main", "provider_receivable:razorpay"])
@@ -121,7 +123,7 @@ async def job(rig: Rig, lines: int) -> Timed[ReconRun]:
     return timed
 
 
-async def _morning(files: list[Path], services: Services, progress: Progress) -> ReconRun:
+async def _import_and_reconcile(files: list[Path], services: Services, progress: Progress) -> ReconRun:
     for file in files:
         await services.imports.import_file(Upload(file, file.name, "bench"), progress)
     return await services.recon.run_now(progress)

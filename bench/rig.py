@@ -44,19 +44,19 @@ _SERVER_SETTINGS = ("shared_buffers = '1GB'", "max_wal_size = '8GB'", "min_wal_s
 _RSS_UNIT_BYTES = 1 if sys.platform == "darwin" else 1024
 
 
-# Straight into the tables. Their PANs are never opened.
+# Straight into the tables. Their PANs are never decrypted.
 _SELLERS = """
-    WITH cast_list AS (
+    WITH bench_sellers AS (
         SELECT n, 'seller-' || left(md5(n::text), 12) AS id, md5('pan' || n) AS pan_key FROM generate_series(1, $1) AS n
     ), with_pans AS (
-        INSERT INTO pans SELECT pan_key, '' FROM cast_list
+        INSERT INTO pans SELECT pan_key, '' FROM bench_sellers
     )
     INSERT INTO sellers (
         id, name, commission_bps, pan_key, is_pan_operative, taxpayer, state, gstin_suffix, registration,
         verified_at, created_at, updated_at
     )
     SELECT id, 'Seller ' || n, 1000, pan_key, true, 'individual', '29', '1Z5', 'regular', now(), now(), now()
-    FROM cast_list
+    FROM bench_sellers
 """
 
 
@@ -69,7 +69,7 @@ def expect(what: str, found: object, wanted: object) -> None:
         raise WrongResult(f"{what}: {found}, and it should be {wanted}.")
 
 
-def say(line: str) -> None:
+def progress_note(line: str) -> None:
     print(line, file=sys.stderr)  # noqa: T201
 
 
@@ -88,8 +88,8 @@ class Rig:
     database: Database
 
     async def yardstick(self, seconds: int) -> int:
-        say("Measuring the yardstick.")
-        await self.come_to_rest()
+        progress_note("Measuring the yardstick.")
+        await self.vacuum_and_checkpoint()
         path = os.pathsep.join([str(find_binaries(Account.for_new_cluster())), os.environ["PATH"]])
         process = await asyncio.create_subprocess_exec(
             _YARDSTICK,
@@ -103,7 +103,7 @@ class Rig:
         return int(output)
 
     @asynccontextmanager
-    async def another(self) -> AsyncIterator["Rig"]:
+    async def second_database(self) -> AsyncIterator["Rig"]:
         """An empty database on the same server."""
         async with self.database.connection() as connection:
             await connection.execute("CREATE DATABASE another")
@@ -112,18 +112,18 @@ class Rig:
             await migrate(database)
             yield Rig(self.folder, url, self.settings, database)
 
-    async def run_in(self) -> None:
+    async def warm_up(self) -> None:
         """A server that has been up a while has touched all its buffers, and has WAL files to use again."""
-        say("Running the server in.")
+        progress_note("Warming the server up.")
         async with self.database.connection() as connection:
             await connection.execute("CREATE TABLE filler (kilobyte text)")
             await connection.execute(
                 "INSERT INTO filler SELECT repeat('-', 1000) FROM generate_series(1, 1e6)"
             )
             await connection.execute("DROP TABLE filler")
-        await self.come_to_rest()
+        await self.vacuum_and_checkpoint()
 
-    async def come_to_rest(self) -> None:
+    async def vacuum_and_checkpoint(self) -> None:
         """So that what follows does not pay for the loading."""
         async with self.database.connection() as connection:
             await connection.execute("VACUUM ANALYZE")
@@ -131,25 +131,25 @@ class Rig:
 
     async def timed(self, work: Work[T]) -> Timed[T]:
         """In a new process, so that the peak of memory is this work's own."""
-        await self.come_to_rest()
+        await self.vacuum_and_checkpoint()
         with ProcessPoolExecutor(1, get_context("spawn")) as pool:
             return await asyncio.wrap_future(pool.submit(_time, self.url, self.settings, work))
 
 
 @asynccontextmanager
 async def open_rig() -> AsyncIterator[Rig]:
-    async with AsyncExitStack() as parts:
-        folder = Path(parts.enter_context(TemporaryDirectory(prefix="ekbaar-bench-")))
+    async with AsyncExitStack() as stack:
+        folder = Path(stack.enter_context(TemporaryDirectory(prefix="ekbaar-bench-")))
         with EmbeddedCluster(folder / "postgres") as cluster:
             async with open_database(cluster.url) as database, database.connection() as connection:
                 for setting in _SERVER_SETTINGS:
                     await connection.execute(f"ALTER SYSTEM SET {setting}")
-        url = parts.enter_context(EmbeddedCluster(folder / "postgres")).url
-        database = await parts.enter_async_context(open_database(url, bulk=True))
+        url = stack.enter_context(EmbeddedCluster(folder / "postgres")).url
+        database = await stack.enter_async_context(open_database(url, bulk=True))
         await migrate(database)
         sandbox = Sandbox(runtime=Runtime(), webhook_url="http://127.0.0.1/never-called")
         port = int((await sandbox.start(0)).rpartition(":")[2])
-        parts.push_async_callback(sandbox.stop)
+        stack.push_async_callback(sandbox.stop)
         settings = dev_settings(
             Settings.model_construct(data_dir=folder), replace(new_state(), sandbox_port=port)
         )

@@ -10,5 +10,5 @@ CREATE ROLE ekbaar_debezium LOGIN REPLICATION;
 GRANT USAGE ON SCHEMA public TO ekbaar_debezium;
 GRANT SELECT ON public.events TO ekbaar_debezium;
 
--- A row is updated when it is given its position, and deleted when it is pruned. Neither is news.
+-- A row is updated when it is given its position, and deleted when it is pruned. Neither is a new event.
 CREATE PUBLICATION ekbaar_events FOR TABLE public.events WITH (publish = 'insert');

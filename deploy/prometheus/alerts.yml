@@ -36,7 +36,7 @@ groups:
           summary: "At least one process cannot use the database."
           runbook: docs/runbook.md#ekbaardatabasedown
 
-      # It outlasts the gauge, since PostgreSQL stops altogether once its log finds no room.
+      # It outlasts the gauge, since PostgreSQL stops altogether once there is no room for WAL.
       - alert: EkbaarDatabaseDiskFull
         expr: max(last_over_time(ekbaar_database_disk_full[15m])) == 1
         labels: {severity: page}

@@ -36,7 +36,7 @@ def url_of(*servers):
     return f"postgresql://ekbaar:{PASSWORD}@{','.join(f'{HOST}:{each.port}' for each in servers)}/ekbaar"
 
 
-def signal_family(pid, number):
+def signal_tree(pid, number):
     """A process and its children. It is stopped first, so that it makes no more and notices nothing."""
     os.kill(pid, signal.SIGSTOP)
     for stat in Path("/proc").glob("[0-9]*/stat"):
@@ -60,7 +60,7 @@ class Clusters:
     def __exit__(self, *_):
         for process in self._processes:
             if process.poll() is None:
-                signal_family(process.pid, signal.SIGKILL)
+                signal_tree(process.pid, signal.SIGKILL)
                 process.wait()
         shutil.rmtree(self.folder, ignore_errors=True)
 
@@ -141,15 +141,15 @@ class Server:
         self.process.wait(60)
 
     def kill(self):
-        signal_family(self.process.pid, signal.SIGKILL)
+        signal_tree(self.process.pid, signal.SIGKILL)
         self.process.wait()
 
     def freeze(self):
         """Its port still takes connections, and nothing is ever answered."""
-        signal_family(self.process.pid, signal.SIGSTOP)
+        signal_tree(self.process.pid, signal.SIGSTOP)
 
     def thaw(self):
-        signal_family(self.process.pid, signal.SIGCONT)
+        signal_tree(self.process.pid, signal.SIGCONT)
 
     def promote(self):
         self.clusters.run("pg_ctl", "promote", "--wait", "-D", self.data)

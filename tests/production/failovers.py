@@ -1,4 +1,4 @@
-"""The simulator's season, played against real processes whose primary is killed at the worst moments."""
+"""The simulator's workload, run against real processes whose primary is killed at the worst moments."""
 
 import asyncio
 import os
@@ -12,8 +12,8 @@ from tests.devkit.simulation.chaos import STEP_SECONDS, ChaosRun
 from tests.processes.site import Site
 
 BUYERS = int(os.environ.get("FAILOVER_BUYERS", "24"))
-# With no return window there is no week to wait for payouts. An aggregator's bad hours would only cost real time.
-SHORT_SEASON = {"_STORMY_DAYS_AFTER": 2, "_SPELLS_SECONDS": (30,)}
+# With no return window there is no week to wait for payouts. A long aggregator outage would only cost real time.
+SHORT_WORKLOAD = {"_STORMY_DAYS_AFTER": 2, "_SPELLS_SECONDS": (30,)}
 # Each is true while work of its kind is in flight.
 PAYING = """
     SELECT count(*) FILTER (WHERE status = 'SUCCEEDED') > 1 AND bool_or(status = 'PENDING' AND due_at > $1)
@@ -54,20 +54,20 @@ class Failovers(ChaosRun):
                 return await connection.fetchval(moment, self.now())
 
 
-async def play_through(folder, url, moments, fail_over):
-    """Fails unless every promise is kept, by processes that were never restarted."""
-    with Site(folder) as site, patch.multiple("ekbaar.devkit.simulation.workload", **SHORT_SEASON):
+async def run_with_failovers(folder, url, moments, fail_over):
+    """Fails unless every invariant holds, with processes that were never restarted."""
+    with Site(folder) as site, patch.multiple("ekbaar.devkit.simulation.workload", **SHORT_WORKLOAD):
         site.environment["EKBAAR_RETURN_WINDOW_DAYS"] = "0"
-        season = Failovers(site, url, moments, fail_over)
-        evidence, audit_faults = await season.play(BUYERS)
+        run = Failovers(site, url, moments, fail_over)
+        evidence, audit_faults = await run.play(BUYERS)
 
-    stories = [
+    violations = [
         "\n  ".join([each.detail, *(order_history(each.order, evidence) if each.order else [])])
         for each in check_invariants(evidence)
     ]
-    assert not stories, "\n".join(stories)
+    assert not violations, "\n".join(violations)
     assert audit_faults == []
     assert [line for line in site.logs().splitlines() if '"level": "error"' in line] == []
-    assert season.moments == []
+    assert run.moments == []
     assert "database_unavailable" in site.logs()
     assert all(evidence.books[book] for book in ("charges", "refunds", "payouts"))

@@ -17,7 +17,7 @@ _MINUTES = 12  # longer than any rule's `for`
 
 
 @dataclass
-class Watched:
+class MonitoredProcess:
     process: Popen
     log: Path
     metrics_url: str
@@ -27,7 +27,7 @@ class Watched:
         return [json.loads(line) for line in self.log.read_text().splitlines()]
 
 
-async def start_watched(site, *commands, **variables):
+async def start_monitored(site, *commands, **variables):
     """Side by side. Each is launched before the next, since its place among the site's names its log."""
 
     async def is_launched():
@@ -46,7 +46,7 @@ def _start(site, command, *arguments, **variables):
     process, line = site.start(command, "--metrics-port", "0", *arguments, until=ready, **variables)
     (monitored,) = [json.loads(each) for each in log.read_text().splitlines() if '"monitored"' in each]
     port = json.loads(line).get("port")
-    return Watched(
+    return MonitoredProcess(
         process, log, f"http://127.0.0.1:{monitored['metrics_port']}", port and f"http://127.0.0.1:{port}"
     )
 
@@ -56,8 +56,8 @@ def promtool(*arguments, given=None):
     assert result.returncode == 0, result.stdout + result.stderr
 
 
-async def page_of(session, watched):
-    async with session.get(f"{watched.metrics_url}/metrics") as response:
+async def metrics_page(session, service):
+    async with session.get(f"{service.metrics_url}/metrics") as response:
         assert response.status == 200
         return await response.text()
 
@@ -65,10 +65,10 @@ async def page_of(session, watched):
 async def scrape(session, processes):
     """Each sample, by its name and labels, as Prometheus would store it."""
     samples = {}
-    for watched in processes:
-        target = (("instance", watched.metrics_url), ("job", "ekbaar"))
-        samples["up", target] = is_up = int(watched.process.poll() is None)
-        for family in text_string_to_metric_families(await page_of(session, watched) if is_up else ""):
+    for service in processes:
+        target = (("instance", service.metrics_url), ("job", "ekbaar"))
+        samples["up", target] = is_up = int(service.process.poll() is None)
+        for family in text_string_to_metric_families(await metrics_page(session, service) if is_up else ""):
             samples |= {(each.name, (*each.labels.items(), *target)): each.value for each in family.samples}
     return samples
 

@@ -27,7 +27,7 @@ def free_port():
 
 
 @dataclass
-class Front:
+class Nginx:
     folder: Path
     port: int
 
@@ -49,11 +49,11 @@ class Front:
 
 
 @contextmanager
-def running_front(first_port, second_port, *, port=None):
+def running_nginx(first_port, second_port, *, port=None):
     """In front of two servers on loopback."""
     with TemporaryDirectory() as name:
-        front = Front(Path(name), port or free_port())
-        front.folder.chmod(0o711)  # Started by root, its workers run as another user.
+        proxy = Nginx(Path(name), port or free_port())
+        proxy.folder.chmod(0o711)  # Started by root, its workers run as another user.
         subprocess.run(_SELF_SIGN.split(), cwd=name, check=True, capture_output=True)
         temporary = [
             f"{kind}_temp_path {name}/{kind};"
@@ -61,22 +61,22 @@ def running_front(first_port, second_port, *, port=None):
         ]
         _copy(
             "nginx.conf",
-            front.folder,
+            proxy.folder,
             {
-                "listen 443": f"listen 127.0.0.1:{front.port}",
+                "listen 443": f"listen 127.0.0.1:{proxy.port}",
                 "/etc/ekbaar/tls/": f"{name}/",
                 "/var/log/nginx/": f"{name}/",
                 "/run/": f"{name}/",
                 "\nhttp {": "\nhttp {" + " ".join(temporary),
             },
         )
-        _copy("upstreams.conf", front.folder, {":8001 ": f":{first_port} ", ":8002 ": f":{second_port} "})
+        _copy("upstreams.conf", proxy.folder, {":8001 ": f":{first_port} ", ":8002 ": f":{second_port} "})
         command = [NGINX, "-e", "stderr", "-c", f"{name}/nginx.conf", "-g", "daemon off;"]
         with subprocess.Popen(command) as process:
             try:
-                wait_for(lambda: process.poll() is not None or (front.folder / "nginx.pid").exists())
-                assert process.poll() is None, front.logs()
-                yield front
+                wait_for(lambda: process.poll() is not None or (proxy.folder / "nginx.pid").exists())
+                assert process.poll() is None, proxy.logs()
+                yield proxy
             finally:
                 process.terminate()
 

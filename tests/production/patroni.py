@@ -7,7 +7,7 @@ from contextlib import suppress
 from urllib.request import ProxyHandler, build_opener
 
 from tests.processes.site import wait_for
-from tests.production.clusters import HOST, PASSWORD, ROLES, free_port, signal_family
+from tests.production.clusters import HOST, PASSWORD, ROLES, free_port, signal_tree
 from tests.production.pgbouncer import DEPLOY, PgBouncer
 
 
@@ -43,12 +43,12 @@ class Node:
     def kill(self):
         """As when its machine is lost. Patroni's PostgreSQL is no child of it."""
         if self.process.poll() is None:
-            signal_family(self.process.pid, signal.SIGKILL)
+            signal_tree(self.process.pid, signal.SIGKILL)
             self.process.wait()
         self.pooler.process.kill()
         pid_file = self.data / "postmaster.pid"
         with suppress(FileNotFoundError, ProcessLookupError):
-            signal_family(abs(int(pid_file.read_text().split()[0])), signal.SIGKILL)
+            signal_tree(abs(int(pid_file.read_text().split()[0])), signal.SIGKILL)
             pid_file.unlink()
 
     def sql(self, *statements):

@@ -1,4 +1,4 @@
-"""A market whose database can go back in time while the sandbox remembers everything."""
+"""A market whose database can be restored to an earlier state, while the sandbox keeps all of its own."""
 
 import shutil
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -81,7 +81,7 @@ class RestorableMarket(Market):
         await self.start()
 
     async def recover(self):
-        """Long enough for a search that meets no trouble, and for a frozen run to look again."""
+        """Long enough for a search that meets no error, and for a frozen run to be retried."""
         await self.wait()
         await self.skip(6)
         await self.skip(MINUTE + 1)

@@ -149,7 +149,7 @@ async def test_a_server_and_a_worker_started_on_an_earlier_point_in_time_pay_nob
                 assert all(not each.faults for each in await audit(market.database, [head])) is is_sound
 
 
-async def test_a_dump_restores_to_another_server_with_its_grants_and_guards(
+async def test_a_dump_restores_to_another_server_with_its_grants_and_triggers(
     clusters, session, tmp_path, logs
 ):
     old, new = clusters.primary("old"), clusters.primary("new")
@@ -182,7 +182,7 @@ async def test_a_dump_restores_to_another_server_with_its_grants_and_guards(
         assert await market.audit_faults() == []
 
 
-async def test_a_copy_of_the_embedded_cluster_is_a_data_folder_and_is_doubted_on_the_same_timeline(
+async def test_a_copy_of_the_embedded_cluster_is_a_data_folder_and_freezes_though_its_timeline_is_the_same(
     clusters, session, tmp_path, logs
 ):
     with EmbeddedCluster(cluster_folder(tmp_path), fsync=False) as cluster:

@@ -20,12 +20,12 @@ from ekbaar.infra.db.roles import service_url
 from tests.market import MINUTE
 from tests.processes.site import Site, wait_for
 from tests.production.clusters import Clusters
-from tests.production.front import free_port
+from tests.production.nginx import free_port
 
 PROVIDERS = [
     f"{section}.{name}" for section in ("providers", "payout_providers") for name in ("razorpay", "cashfree")
 ]
-ALONE = {"standby": "advice", "archiving": "advice"}
+SINGLE_SERVER = {"standby": "advice", "archiving": "advice"}
 WRONG = SecretStr("Zq8vN2mW5kT1xR7bY4cH")
 
 
@@ -57,19 +57,19 @@ def change(server, **settings):
 async def test_each_check_passes_and_fails_and_no_failure_hides_another(market, clusters, primary, tmp_path):
     settings, url = market.stack.services.settings, service_url(primary.url)
 
-    async def unwell(url=url, ahead_seconds=0, is_dev=True, **changes):
+    async def problems(url=url, ahead_seconds=0, is_dev=True, **changes):
         clock = SimpleNamespace(now=lambda: datetime.now(UTC) + timedelta(seconds=ahead_seconds))
         found = await run_checks(
             settings.model_copy(update=changes), lambda: nullcontext(url), clock, is_dev=is_dev
         )
         assert len(found) == 22 + len({"replica_url", "kafka"} & changes.keys())
-        assert all(each.clear_faults for each in found if each.result in ("failed", "advice"))
+        assert all(each.mend for each in found if each.result in ("failed", "advice"))
         for secret in (WRONG.get_secret_value(), "sample-", "owner-password", "926020000000101"):
             assert secret not in str(found)
         return {each.check: each.result for each in found if each.result != "ok"}
 
     def failed(*checks):
-        return ALONE | dict.fromkeys(checks, "failed")
+        return SINGLE_SERVER | dict.fromkeys(checks, "failed")
 
     def each_provider(**changes):
         return {
@@ -81,38 +81,38 @@ async def test_each_check_passes_and_fails_and_no_failure_hides_another(market, 
 
     await market.wait()
     before = await market.table_hashes()
-    assert await unwell() == ALONE
+    assert await problems() == SINGLE_SERVER
     assert [call["method"] for call in await market.calls()] == ["GET"] * 4
     assert await market.table_hashes() == before
 
-    assert await unwell(is_dev=False) == ALONE | {"settings": "advice"}  # a rehearsal
-    assert await unwell(is_dev=False, public_url="https://pay.shop.test") == failed(
+    assert await problems(is_dev=False) == SINGLE_SERVER | {"settings": "advice"}  # only the sandbox
+    assert await problems(is_dev=False, public_url="https://pay.shop.test") == failed(
         "settings"
     )  # with samples
-    assert await unwell(routes={"card": [Route(provider="nobody")]}) == failed("settings")
+    assert await problems(routes={"card": [Route(provider="nobody")]}) == failed("settings")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("EKBAAR_PROVIDERS", '{"razorpay": {"key_id": "real", "key_secret": "real"}}')
-        assert await unwell() == failed("settings")
-    assert await unwell(encryption_keys=[]) == failed("settings", "encryption keys")
+        assert await problems() == failed("settings")
+    assert await problems(encryption_keys=[]) == failed("settings", "encryption keys")
     new_key = SecretStr(new_encryption_key())
-    assert await unwell(encryption_keys=[new_key]) == failed("encryption keys")
-    assert await unwell(encryption_keys=[new_key, *settings.encryption_keys]) == ALONE
-    assert await unwell(primary.url) == failed("role")
-    assert await unwell(primary.url, allow_owner_role=True) == ALONE | {"role": "advice"}
+    assert await problems(encryption_keys=[new_key]) == failed("encryption keys")
+    assert await problems(encryption_keys=[new_key, *settings.encryption_keys]) == SINGLE_SERVER
+    assert await problems(primary.url) == failed("role")
+    assert await problems(primary.url, allow_owner_role=True) == SINGLE_SERVER | {"role": "advice"}
 
     clocks = [f"clock of {each}" for each in PROVIDERS]
     for seconds in (-60, 60):
-        assert await unwell(ahead_seconds=seconds) == failed("clock of the database", *clocks)
-    assert await unwell(**each_provider(key_secret=WRONG)) == failed(*PROVIDERS)
+        assert await problems(ahead_seconds=seconds) == failed("clock of the database", *clocks)
+    assert await problems(**each_provider(key_secret=WRONG)) == failed(*PROVIDERS)
     gone = each_provider(base_url=f"http://127.0.0.1:{free_port()}")
-    assert await unwell(**gone) == failed(*PROVIDERS) | dict.fromkeys(clocks, "skipped")
+    assert await problems(**gone) == failed(*PROVIDERS) | dict.fromkeys(clocks, "skipped")
 
     for bad_url in (url.replace("@", WRONG.get_secret_value() + "@"), WRONG.get_secret_value()):
-        found = await unwell(bad_url, **each_provider(key_secret=WRONG))
+        found = await problems(bad_url, **each_provider(key_secret=WRONG))
         assert [check for check, result in found.items() if result == "failed"] == ["database", *PROVIDERS]
         assert found["schema"] == "skipped"
     unmigrated = url.removesuffix("ekbaar") + "postgres"
-    assert await unwell(unmigrated) == failed("schema") | dict.fromkeys(
+    assert await problems(unmigrated) == failed("schema") | dict.fromkeys(
         ["role", "encryption keys", "freeze"], "skipped"
     )
 
@@ -120,18 +120,18 @@ async def test_each_check_passes_and_fails_and_no_failure_hides_another(market, 
     broker = Producer({"test.mock.num.brokers": 1, "log_level": 0})
     (address,) = broker.list_topics("ekbaar.events", 30).brokers.values()
     kafka = KafkaSettings(brokers=[f"127.0.0.1:{address.port}"], tls=False)
-    assert await unwell(kafka=kafka) == ALONE
-    assert await unwell(kafka=KafkaSettings(brokers=kafka.brokers, ca_file=tmp_path / "none")) == failed(
+    assert await problems(kafka=kafka) == SINGLE_SERVER
+    assert await problems(kafka=KafkaSettings(brokers=kafka.brokers, ca_file=tmp_path / "none")) == failed(
         "kafka"
     )
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(doctor, "_KAFKA_SECONDS", 0.01)
-        assert await unwell(kafka=KafkaSettings(brokers=[f"127.0.0.1:{free_port()}"])) == failed("kafka")
+        assert await problems(kafka=KafkaSettings(brokers=[f"127.0.0.1:{free_port()}"])) == failed("kafka")
     for no_replica in (url, WRONG.get_secret_value()):
-        assert await unwell(replica_url=SecretStr(no_replica)) == failed("replica")
+        assert await problems(replica_url=SecretStr(no_replica)) == failed("replica")
 
     await asyncio.to_thread(change, primary, log_error_verbosity="default")
-    assert await unwell() == ALONE | {"log_error_verbosity": "advice"}
+    assert await problems() == SINGLE_SERVER | {"log_error_verbosity": "advice"}
     await asyncio.to_thread(change, primary, log_error_verbosity="terse")
 
     durability = {"fsync": "failed", "synchronous_commit": "advice", "full_page_writes": "failed"}
@@ -139,7 +139,7 @@ async def test_each_check_passes_and_fails_and_no_failure_hides_another(market, 
         await asyncio.to_thread(
             change, primary, **{each: "off" if each == name else "on" for each in durability}
         )
-        assert await unwell() == ALONE | {name: result}
+        assert await problems() == SINGLE_SERVER | {name: result}
 
     # The command itself, on the dev stack's folder.
     with Site(tmp_path) as site:
@@ -149,8 +149,8 @@ async def test_each_check_passes_and_fails_and_no_failure_hides_another(market, 
         assert "failed   full_page_writes: It is off" in result.stdout
         assert "ALTER SYSTEM SET full_page_writes = on" in result.stdout
         await asyncio.to_thread(change, primary, full_page_writes="on")
-        told = json.loads(await asyncio.to_thread(site.output, "doctor", "--json"))
-        assert (told["is_fit"], len(told["checks"])) == (True, 22)
+        report = json.loads(await asyncio.to_thread(site.output, "doctor", "--json"))
+        assert (report["is_fit"], len(report["checks"])) == (True, 22)
         result = await asyncio.to_thread(site.run, "doctor", "--json", EKBAAR_HOME_STATE="Goa")
         assert (result.returncode, "home_state" in json.loads(result.stdout)["checks"][0]["detail"]) == (
             1,
@@ -160,16 +160,16 @@ async def test_each_check_passes_and_fails_and_no_failure_hides_another(market, 
     primary.set(archive_mode="on", archive_command="true")
     await asyncio.to_thread(lambda: (primary.stop(), primary.start()))
     standby = await asyncio.to_thread(clusters.standby, primary, is_synchronous=True)
-    assert await unwell() == {}  # The restart lost nothing.
+    assert await problems() == {}  # The restart lost nothing.
     await market.stack.services.recovery.freezes.begin("test", None, hold=True)
     await market.skip(MINUTE)
-    assert await unwell(replica_url=SecretStr(service_url(standby.url))) == {"freeze": "failed"}
+    assert await problems(replica_url=SecretStr(service_url(standby.url))) == {"freeze": "failed"}
     await asyncio.to_thread(change, primary, archive_command="false")
     primary.sql("SELECT pg_create_restore_point('something to archive')", "SELECT pg_switch_wal()")
     await asyncio.to_thread(
         wait_for, lambda: primary.sql("SELECT 1 FROM pg_stat_archiver WHERE failed_count > 0")
     )
-    assert await unwell() == {"archiving": "failed", "freeze": "failed"}
+    assert await problems() == {"archiving": "failed", "freeze": "failed"}
     await asyncio.to_thread(standby.stop)
-    assert (await unwell())["database"] == "failed"
+    assert (await problems())["database"] == "failed"
     await asyncio.to_thread(change, primary, synchronous_standby_names="")

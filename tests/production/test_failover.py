@@ -3,7 +3,7 @@ import pytest
 from ekbaar.infra.db.migrate import migrate
 from ekbaar.infra.db.pool import open_database
 from tests.production.clusters import Clusters, url_of
-from tests.production.failovers import PAYING, PAYING_OUT, play_through
+from tests.production.failovers import PAYING, PAYING_OUT, run_with_failovers
 
 
 @pytest.mark.timeout(900)
@@ -23,4 +23,4 @@ async def test_nothing_acknowledged_is_lost_when_the_primary_is_killed_and_its_s
             servers.reverse()
 
         # The standby comes first, and there is no target_session_attrs.
-        await play_through(tmp_path, url_of(*servers[::-1]), [PAYING, PAYING_OUT], fail_over)
+        await run_with_failovers(tmp_path, url_of(*servers[::-1]), [PAYING, PAYING_OUT], fail_over)

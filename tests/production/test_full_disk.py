@@ -12,7 +12,10 @@ from ekbaar.infra.db.embedded import EmbeddedCluster
 from ekbaar.infra.db.pool import DatabaseUnavailable
 from tests.market import cart, eventually
 from tests.processes.site import Site
-from tests.production.test_alerts import Watch, database_url  # noqa: F401
+from tests.production.test_alerts import (
+    AlertHarness,
+    database_url,  # noqa: F401
+)
 
 
 @pytest.fixture
@@ -47,17 +50,17 @@ async def test_a_full_disk_is_named_everywhere_and_all_recovers_once_there_is_ro
     market, cluster, disk, tmp_path, logs
 ):
     await market.paid()
-    # PostgreSQL stops altogether if it is its log that finds no room. This gives that a fresh 16 MB.
+    # PostgreSQL stops altogether if there is no room for WAL. This gives it a fresh 16 MB segment.
     await market.sql("SELECT pg_switch_wal()")
     await market.checkout()
     with Site(tmp_path) as site:
         site.environment |= {"EKBAAR_DATA_DIR": str(tmp_path), "EKBAAR_DATABASE_URL": cluster.url}
-        watch = Watch(market, site)
-        await watch.start(("serve", "--port", "0"), ("worker",))
-        server, worker = watch.processes
+        harness = AlertHarness(market, site)
+        await harness.start(("serve", "--port", "0"), ("worker",))
+        server, worker = harness.processes
 
-        async def refusal():
-            reply = await watch.through(server).call("POST", "/checkouts", cart())
+        async def error_reply():
+            reply = await harness.through(server).call("POST", "/checkouts", cart())
             return reply.status != 201 and reply
 
         async def readiness_is(expected):
@@ -77,20 +80,20 @@ async def test_a_full_disk_is_named_everywhere_and_all_recovers_once_there_is_ro
             return result.returncode, failed
 
         with filled(disk):
-            reply = await eventually(refusal)
+            reply = await eventually(error_reply)
             assert (reply.status, reply.body["code"]) == (503, "database_unavailable")
             assert "disk is full" in reply.body["detail"]
             (line, *_) = [each for each in server.lines() if each["event"] == "the database's disk is full"]
             assert "No space left on device" in line["reason"]
             await eventually(lambda: readiness_is((503, "database_disk_full")))
-            await watch.fires("DatabaseDiskFull", "RequestsFailing")
+            await harness.fires("DatabaseDiskFull", "RequestsFailing")
             code, failed = await doctor()
             assert (code, list(failed)) == (1, ["disk"])
             assert "disk is full" in failed["disk"]
 
         await eventually(lambda: readiness_is((200, "ok")))
-        assert (await watch.through(server).paid())["status"] == "SUCCEEDED"
-        await watch.fires()
+        assert (await harness.through(server).paid())["status"] == "SUCCEEDED"
+        await harness.fires()
         assert await doctor() == (0, {})
     logs.clear()
 
@@ -98,7 +101,7 @@ async def test_a_full_disk_is_named_everywhere_and_all_recovers_once_there_is_ro
 async def test_the_doctor_names_a_full_disk_that_has_stopped_the_embedded_server(
     cluster, database, disk, tmp_path
 ):
-    async def write_more_log():
+    async def write_more_wal():
         for _ in range(10):
             async with database.connection() as connection:
                 await connection.execute(
@@ -107,7 +110,7 @@ async def test_the_doctor_names_a_full_disk_that_has_stopped_the_embedded_server
 
     with Site(tmp_path) as site, filled(disk):
         with pytest.raises(DatabaseUnavailable):
-            await write_more_log()
+            await write_more_wal()
         result = await asyncio.to_thread(site.run, "doctor", "--json", EKBAAR_DATA_DIR=str(disk))
     results = {each["check"]: each["result"] for each in json.loads(result.stdout)["checks"]}
     assert (result.returncode, results["disk"]) == (1, "failed")

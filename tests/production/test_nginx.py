@@ -17,29 +17,29 @@ from ekbaar.devkit.stack.logins import make_login
 from ekbaar.infra.access.operators import Role
 from tests.market import BUYER, cart, eventually
 from tests.operators import Tab, hash_cheaply
-from tests.production.front import free_port, running_front
+from tests.production.nginx import free_port, running_nginx
 
 
 @pytest.fixture
-async def open_front(open_market):
+async def open_proxied_market(open_market):
     """A market whose shop, buyers, operators and aggregators all come through nginx."""
     async with AsyncExitStack() as running:
 
         async def open_one(other_port=None):
             market = await open_market(only="razorpay")
             ours = urlsplit(market.addresses.api_url).port
-            front = running.enter_context(running_front(ours, other_port or free_port()))
-            connector = aiohttp.TCPConnector(ssl=front.trust, limit=0)
+            proxy = running.enter_context(running_nginx(ours, other_port or free_port()))
+            connector = aiohttp.TCPConnector(ssl=proxy.trust, limit=0)
             session = await running.enter_async_context(aiohttp.ClientSession(connector=connector))
-            addresses = structs.replace(market.addresses, api_url=front.url)
-            return front, replace(market, session=session, addresses=addresses)
+            addresses = structs.replace(market.addresses, api_url=proxy.url)
+            return proxy, replace(market, session=session, addresses=addresses)
 
         yield open_one
 
 
 @asynccontextmanager
-async def connected(front):
-    reader, writer = await asyncio.open_connection("127.0.0.1", front.port, ssl=front.trust)
+async def connected(proxy):
+    reader, writer = await asyncio.open_connection("127.0.0.1", proxy.port, ssl=proxy.trust)
     try:
         yield reader, writer
     finally:
@@ -50,27 +50,29 @@ def head(path, length):
     return f"POST {path} HTTP/1.1\r\nHost: x\r\nContent-Length: {length}\r\nExpect: 100-continue\r\n\r\n".encode()
 
 
-async def first_answer(front, path, length):
-    async with connected(front) as (reader, writer):
+async def first_answer(proxy, path, length):
+    async with connected(proxy) as (reader, writer):
         writer.write(head(path, length))
         return int((await reader.readline()).split()[1])
 
 
-async def logged(front, **wanted):
+async def logged(proxy, **wanted):
     async def line():
-        return next((each for each in front.requests() if wanted.items() <= each.items()), None)
+        return next((each for each in proxy.requests() if wanted.items() <= each.items()), None)
 
     return await eventually(line, 60)
 
 
-async def test_a_days_work_passes_over_tls_with_one_server_down_and_logs_no_secret(open_front, monkeypatch):
-    front, market = await open_front()
+async def test_a_days_work_passes_over_tls_with_one_server_down_and_logs_no_secret(
+    open_proxied_market, monkeypatch
+):
+    proxy, market = await open_proxied_market()
     payment = await market.paid()
     event = json.dumps(await market.razorpay_event(payment)).encode()
     assert (await market.webhook("razorpay", event)).status == 200
 
     pay_path = urlsplit((await market.checkout())["pay_url"]).path
-    async with market.session.get(f"{front.url}{pay_path}?lang=en") as page:
+    async with market.session.get(f"{proxy.url}{pay_path}?lang=en") as page:
         assert (page.status, page.headers["Strict-Transport-Security"]) == (200, "max-age=31536000")
         assert "100.00" in await page.text()
 
@@ -91,18 +93,18 @@ async def test_a_days_work_passes_over_tls_with_one_server_down_and_logs_no_secr
         f"/v1/checkouts?order_id={BUYER['phone']}",
     ):
         for _ in range(2):  # so that one of them meets the server that is down
-            (await market.session.get(front.url + path, headers={"Referer": pay_path})).release()
+            (await market.session.get(proxy.url + path, headers={"Referer": pay_path})).release()
 
     reply = await market.call("GET", "/sellers/silks", headers={"X-Request-Id": "the-shops.own_1"})
     assert reply.headers.getall("X-Request-Id") == ["the-shops.own_1"]
     reply = await market.call("GET", "/sellers/wool", headers={"X-Request-Id": "not fit"})
-    line = await logged(front, request_id=reply.headers["X-Request-Id"])
+    line = await logged(proxy, request_id=reply.headers["X-Request-Id"])
     assert (line["path"], line["status"], len(line["request_id"])) == ("/v1/sellers/wool", "200", 32)
-    assert any(each["upstream_status"].startswith("502, 2") for each in front.requests())
-    assert [each for each in (invitation, token, BUYER["phone"], "lang=") if each in front.logs()] == []
+    assert any(each["upstream_status"].startswith("502, 2") for each in proxy.requests())
+    assert [each for each in (invitation, token, BUYER["phone"], "lang=") if each in proxy.logs()] == []
 
 
-async def test_only_a_post_that_acts_once_is_sent_again_when_a_server_dies_with_it(open_front):
+async def test_only_an_idempotent_post_is_retried_when_a_server_dies_with_it(open_proxied_market):
     taken = []
 
     async def die(reader, writer):
@@ -110,7 +112,7 @@ async def test_only_a_post_that_acts_once_is_sent_again_when_a_server_dies_with_
         writer.close()
 
     async with await asyncio.start_server(die, "127.0.0.1", 0) as dying:
-        _, market = await open_front(dying.sockets[0].getsockname()[1])
+        _, market = await open_proxied_market(dying.sockets[0].getsockname()[1])
 
         async def until_taken(path, body):
             taken.clear()
@@ -135,9 +137,9 @@ async def test_only_a_post_that_acts_once_is_sent_again_when_a_server_dies_with_
         assert int(reply.headers["Retry-After"]) > 0
 
 
-async def test_slow_large_and_frequent_requests_are_stopped_and_honest_ones_are_not(open_front):
-    front, market = await open_front()
-    async with connected(front) as (reader, slow):
+async def test_slow_large_and_frequent_requests_are_stopped_and_honest_ones_are_not(open_proxied_market):
+    proxy, market = await open_proxied_market()
+    async with connected(proxy) as (reader, slow):
         slow.write(head("/v1/checkouts", 100) + b"{")
 
         # Each route may take at least what Ekbaar takes, and no more than that or the usual megabyte.
@@ -145,18 +147,18 @@ async def test_slow_large_and_frequent_requests_are_stopped_and_honest_ones_are_
             if "POST" in route.methods:
                 limit = max(route.route_handler_map["POST"][0].resolve_request_max_body_size(), 1_000_000)
                 path = re.sub(r"\{.*?\}", "x", route.path)
-                answers = [await first_answer(front, path, length) for length in (limit, limit + 1)]
+                answers = [await first_answer(proxy, path, length) for length in (limit, limit + 1)]
                 assert answers == [100, 413], path
         reply = await market.call("POST", "/checkouts", data=bytes(1_000_001))
         assert (reply.status, reply.body["code"]) == (413, "body_too_large")
         assert reply.headers["Content-Type"] == "application/problem+json"
 
         async def ask(path, method="GET"):
-            async with market.session.request(method, front.url + path) as response:
+            async with market.session.request(method, proxy.url + path) as response:
                 assert (response.status == 429) == ("Retry-After" in response.headers)
                 return response.status
 
-        async def in_turn(paths, method="GET"):
+        async def statuses_of(paths, method="GET"):
             return {await ask(path, method) for path in paths}
 
         async def until_refused(path, method="GET"):
@@ -168,15 +170,15 @@ async def test_slow_large_and_frequent_requests_are_stopped_and_honest_ones_are_
         mine, theirs = [urlsplit((await market.checkout())["pay_url"]).path for _ in range(2)]
         assert await until_refused(f"{mine}/nowhere")
         assert await ask(theirs) == 200
-        assert await in_turn(f"/pay/chk_{number}/token/nowhere" for number in range(300)) == {404}
-        assert await in_turn(["/v1/checkouts"] * 300, "POST") == {401}
-        assert await in_turn(["/v1/webhooks/razorpay"] * 300, "POST") == {400}
+        assert await statuses_of(f"/pay/chk_{number}/token/nowhere" for number in range(300)) == {404}
+        assert await statuses_of(["/v1/checkouts"] * 300, "POST") == {401}
+        assert await statuses_of(["/v1/webhooks/razorpay"] * 300, "POST") == {400}
         assert await until_refused("/console/sign-in", "POST")
         assert await ask("/console/sign-in") == 200
 
         async with AsyncExitStack() as uploads:
             for _ in range(20):
-                answer, upload = await uploads.enter_async_context(connected(front))
+                answer, upload = await uploads.enter_async_context(connected(proxy))
                 upload.write(head("/v1/recon/files", 1000))
                 assert b" 100 " in await answer.readline()
             reply = await market.call("POST", "/recon/files", data=b"one too many")
@@ -184,4 +186,4 @@ async def test_slow_large_and_frequent_requests_are_stopped_and_honest_ones_are_
             assert int(reply.headers["Retry-After"]) > 0
 
         assert b" 100 " in await reader.readline()
-        assert (await logged(front, path="/v1/checkouts", status="408"))["upstream"] == ""
+        assert (await logged(proxy, path="/v1/checkouts", status="408"))["upstream"] == ""

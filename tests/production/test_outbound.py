@@ -33,7 +33,7 @@ def reached(trace):
     )
 
 
-def test_the_watch_sees_a_connection_and_a_datagram_socket(tmp_path):
+def test_strace_sees_a_connection_and_a_datagram_socket(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         address = listener.getsockname()
         code = f"from socket import *; socket().connect({address}); socket(type=SOCK_DGRAM)"
@@ -41,7 +41,7 @@ def test_the_watch_sees_a_connection_and_a_datagram_socket(tmp_path):
     assert reached(tmp_path / "trace") == {f"127.0.0.1:{address[1]}", "SOCK_DGRAM"}
 
 
-async def test_a_whole_trade_reaches_only_what_is_configured(tmp_path, session, open_receiver):
+async def test_a_whole_workload_reaches_only_what_is_configured(tmp_path, session, open_receiver):
     stranger, trace = await open_receiver(), tmp_path / "trace"
 
     with Site(tmp_path) as site:
@@ -62,7 +62,7 @@ async def test_a_whole_trade_reaches_only_what_is_configured(tmp_path, session, 
                     added = await market.post(
                         "/subscribers", {"name": "shop", "url": f"http://{subscriber}/"}
                     )
-                    pay_url = await trade(market, added["id"])
+                    pay_url = await run_workload(market, added["id"])
                     assert await links_elsewhere(market, pay_url) == []
             finally:
                 os.killpg(stack.pid, signal.SIGTERM)
@@ -90,7 +90,7 @@ def redirecting_to(receiver):
     return RawTestServer(answer, host="127.0.0.1")
 
 
-async def trade(market, subscriber_id):
+async def run_workload(market, subscriber_id):
     await market.add_bank_account("silks")
     payment = await market.delivered()
     await market.refund(payment, 10_00)

@@ -42,7 +42,7 @@ async def test_nothing_acknowledged_is_lost_when_patroni_replaces_a_leader_whose
 ):
     payments, refunds, is_over = [], [], asyncio.Event()
 
-    async def insist(method, path, body=None):
+    async def call_with_retries(method, path, body=None):
         key = token_hex(8)
         while (reply := await market.call(method, path, body, key=key)).status >= 300:
             assert reply.body["code"] in ("database_unavailable", "database_busy", "request_in_progress")
@@ -51,16 +51,16 @@ async def test_nothing_acknowledged_is_lost_when_patroni_replaces_a_leader_whose
 
     async def keep_buying():
         while not is_over.is_set():
-            checkout = await insist("POST", "/checkouts", cart())
+            checkout = await call_with_retries("POST", "/checkouts", cart())
             asked = {"method": "upi_intent", "amount_paise": 100_00}
-            payment = await insist("POST", f"/checkouts/{checkout['id']}/payments", asked)
+            payment = await call_with_retries("POST", f"/checkouts/{checkout['id']}/payments", asked)
             if payment["next_action"]:
                 await market.control("pay", reference=payment["id"], outcome="success")
                 payments.append(payment)
                 path = f"/payments/{payment['id']}"
                 await asyncio.sleep(RETRY_SECONDS)
-                if (await insist("GET", path))["status"] == "SUCCEEDED":
-                    refunds.append(await insist("POST", f"{path}/refunds", {"amount_paise": 1_00}))
+                if (await call_with_retries("GET", path))["status"] == "SUCCEEDED":
+                    refunds.append(await call_with_retries("POST", f"{path}/refunds", {"amount_paise": 1_00}))
 
     async def more_refunds():
         before = len(refunds)

@@ -36,7 +36,7 @@ async def market(open_market, pair, monkeypatch):
     hash_cheaply(monkeypatch)
     monkeypatch.setattr("ekbaar.infra.db.replica._CATCH_UP_SECONDS", 60)
     replica = {"replica_url": SecretStr(service_url(pair[1].url))}
-    # A dev stack uses nobody's real replica, so it has to be slipped in.
+    # A dev stack uses nobody's real replica, so it has to be patched in.
     monkeypatch.setattr(
         "ekbaar.devkit.stack.running.dev_settings",
         lambda *given: dev_settings(*given).model_copy(update=replica),
@@ -93,7 +93,7 @@ async def test_the_replica_serves_only_reports_and_never_a_stale_one(market, pai
         replica.sql("SELECT pg_wal_replay_resume()")
 
 
-async def test_the_primary_stands_in_for_a_replica_that_is_down_or_is_none_of_its_own(database, pair, logs):
+async def test_the_primary_stands_in_for_a_replica_that_is_down_or_is_not_its_standby(database, pair, logs):
     replica = pair[1]
     down = replica.url.replace(str(replica.port), str(free_port()))
     for url in (down, replica.url.removesuffix("ekbaar") + "postgres"):

@@ -1,4 +1,4 @@
-"""Real servers and workers are stopped under load, and nobody who does not retry is any the worse."""
+"""Real servers and workers are stopped under load, and no request fails, even for a client that never retries."""
 
 import asyncio
 import json
@@ -20,8 +20,8 @@ from ekbaar.infra.access.keys import ApiKeys, Scope
 from ekbaar.sandbox import Sandbox
 from tests.market import Market, eventually
 from tests.processes.site import Site, wait_for
-from tests.production.front import NGINX, free_port, running_front
-from tests.production.scrapes import ROOT, start_watched
+from tests.production.monitoring import ROOT, start_monitored
+from tests.production.nginx import NGINX, free_port, running_nginx
 
 # Unlike the shipped one, it never sends a request twice, so it hides no request that a server drops.
 NGINX_CONF = """
@@ -39,7 +39,7 @@ NGINX_CONF = """
         }}
     }}
 """
-BUYERS_AT_EACH_FRONT = 3
+BUYERS_PER_PROXY = 3
 
 
 @pytest.fixture
@@ -92,19 +92,19 @@ def nginx(folder, port, ports):
 
 
 @asynccontextmanager
-async def through_shipped_front(market, ports):
-    with running_front(*ports) as front:
-        async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(ssl=front.trust)) as session:
+async def through_shipped_nginx(market, ports):
+    with running_nginx(*ports) as proxy:
+        async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(ssl=proxy.trust)) as session:
             yield replace(
-                market, session=session, addresses=structs.replace(market.addresses, api_url=front.url)
+                market, session=session, addresses=structs.replace(market.addresses, api_url=proxy.url)
             )
-        assert {each["status"] for each in wait_for(front.requests)} == {"201"}
+        assert {each["status"] for each in wait_for(proxy.requests)} == {"201"}
 
 
-async def stop(watched):
-    watched.process.terminate()
-    assert await asyncio.to_thread(watched.process.wait) == 0
-    assert [line["event"] for line in watched.lines()][-1] == "stopped"
+async def stop(service):
+    service.process.terminate()
+    assert await asyncio.to_thread(service.process.wait) == 0
+    assert [line["event"] for line in service.lines()][-1] == "stopped"
 
 
 def until(market, query, *arguments, seconds=30):
@@ -115,40 +115,40 @@ def until(market, query, *arguments, seconds=30):
 async def test_a_rolling_restart_fails_no_request_and_no_payment(site, session, database, open_receiver):
     port, ports = free_port(), [free_port(), free_port()]
     commands = [command for each in ports for command in (("serve", "--port", str(each)), ("worker",))]
-    paid, is_over, is_rush, receiver = [], asyncio.Event(), asyncio.Event(), await open_receiver()
+    paid, is_over, is_under_load, receiver = [], asyncio.Event(), asyncio.Event(), await open_receiver()
 
     async def buy(market):
         while not is_over.is_set():
             payment = await market.pay()
             assert payment["next_action"]
-            told = await market.control("pay", reference=payment["id"], outcome="success")
-            assert set(told["statuses"]) == {200}
+            webhooks = await market.control("pay", reference=payment["id"], outcome="success")
+            assert set(webhooks["statuses"]) == {200}
             paid.append(payment)
-            await is_rush.wait()
+            await is_under_load.wait()
 
     async def more_are_paid(enough):
         return len(paid) >= enough
 
-    async def stop_in_a_rush(processes):
+    async def stop_under_load(processes):
         """Buyers then rest, so that a slow machine is not given more to do while the next ones start."""
-        is_rush.set()
+        is_under_load.set()
         await eventually(partial(more_are_paid, len(paid) + 12), 60)
         await asyncio.gather(*map(stop, processes))
         await eventually(partial(more_are_paid, len(paid) + 12), 60)
-        is_rush.clear()
+        is_under_load.clear()
 
     async with market_at(port, site, session, database) as market:
-        running = await start_watched(site, *commands)
+        running = await start_monitored(site, *commands)
         with nginx(site.folder, port, ports):
             await market.add_sellers()
             await market.post("/subscribers", {"name": "shop", "url": receiver.url})
-            async with through_shipped_front(market, ports) as shipped, asyncio.TaskGroup() as load:
-                for each in (market, shipped) * BUYERS_AT_EACH_FRONT:
+            async with through_shipped_nginx(market, ports) as shipped, asyncio.TaskGroup() as load:
+                for each in (market, shipped) * BUYERS_PER_PROXY:
                     load.create_task(buy(each))
-                await stop_in_a_rush(running[:2])
-                await start_watched(site, *commands[:2])
-                await stop_in_a_rush(running[2:])  # The two that were restarted now carry it all.
-                is_rush.set()
+                await stop_under_load(running[:2])
+                await start_monitored(site, *commands[:2])
+                await stop_under_load(running[2:])  # The two that were restarted now carry it all.
+                is_under_load.set()
                 is_over.set()
 
             await until(
@@ -169,24 +169,24 @@ async def test_a_rolling_restart_fails_no_request_and_no_payment(site, session, 
     )
 
 
-async def test_a_stopping_process_is_not_ready_and_finishes_all_it_began_and_the_logs_tell_the_story(
+async def test_a_stopping_process_is_not_ready_and_finishes_all_it_began_and_the_logs_trace_a_payment(
     site, session, database, open_receiver
 ):
     port, receiver = free_port(), await open_receiver()
     receiver.status = 500
 
-    async def health_of(watched):
+    async def health_of(service):
         found = {}
         for probe in ("live", "ready"):
-            async with session.get(f"{watched.metrics_url}/health/{probe}") as response:
+            async with session.get(f"{service.metrics_url}/health/{probe}") as response:
                 found[probe] = response.status
         return found
 
-    async def is_stopping(watched):
-        return await health_of(watched) == {"live": 200, "ready": 503}
+    async def is_stopping(service):
+        return await health_of(service) == {"live": 200, "ready": 503}
 
     async with market_at(port, site, session, database) as market:
-        server, worker = await start_watched(site, ("serve", "--port", str(port)), ("worker",))
+        server, worker = await start_monitored(site, ("serve", "--port", str(port)), ("worker",))
         assert [await health_of(each) for each in (server, worker)] == [{"live": 200, "ready": 200}] * 2
         await market.add_sellers()
         await market.post("/subscribers", {"name": "shop", "url": receiver.url})
@@ -247,12 +247,12 @@ async def test_a_stopping_process_is_not_ready_and_finishes_all_it_began_and_the
 
     life = await asyncio.to_thread(_follow, site, "shop-7")
     assert {(line["request_id"], line["checkout_id"]) for line in life} == {("shop-7", checkout["id"])}
-    told = [
+    events = [
         " ".join(str(line[name]) for name in ("event", "route", "provider", "status") if name in line)
         for line in life
     ]
     assert [
-        each for each in told if not each.startswith(("request", "delivery")) and "FAILED" not in each
+        each for each in events if not each.startswith(("request", "delivery")) and "FAILED" not in each
     ] == [
         "payment razorpay CREATED",
         "provider call failed razorpay",
@@ -263,7 +263,7 @@ async def test_a_stopping_process_is_not_ready_and_finishes_all_it_began_and_the
         "payment cashfree SUCCEEDED",
         "refund SUCCEEDED",
     ]
-    assert {each for each in told if each.startswith(("request", "delivery"))} == {
+    assert {each for each in events if each.startswith(("request", "delivery"))} == {
         "request /v1/checkouts/{checkout_id}/payments 201",
         "delivery failed",
     }
@@ -278,7 +278,7 @@ async def test_a_stopping_process_is_not_ready_and_finishes_all_it_began_and_the
 async def test_a_server_gives_balancers_notice_and_works_as_usual_meanwhile(site, session, database):
     port = free_port()
     async with market_at(port, site, session, database) as market:
-        (server,) = await start_watched(site, ("serve", "--port", str(port), "--notice-seconds", "60"))
+        (server,) = await start_monitored(site, ("serve", "--port", str(port), "--notice-seconds", "60"))
         server.process.terminate()
 
         async def is_unready():

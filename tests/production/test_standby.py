@@ -79,9 +79,9 @@ async def test_nothing_is_sent_or_acknowledged_on_a_commit_that_the_standby_lack
     calls, deliveries = await market.calls(), len(shop.requests)
     refund = {"amount_paise": 1_00}
 
-    async def was_put_off():
-        put_off = {entry["work"] for entry in logs if entry["event"] == "work put off"}
-        return put_off >= {"refunds at razorpay", "inbox", "deliver events", "payout runs"}
+    async def was_deferred():
+        deferred = {entry["work"] for entry in logs if entry["event"] == "work put off"}
+        return deferred >= {"refunds at razorpay", "inbox", "deliver events", "payout runs"}
 
     async with frozen(standby), ending_each_wait(primary), connected(database_url) as direct:
         for _ in ("first", "replay"):
@@ -96,7 +96,7 @@ async def test_nothing_is_sent_or_acknowledged_on_a_commit_that_the_standby_lack
                 assert (reply.status, (reply.body or {}).get("code")) == (503, "database_unavailable")
         assert await direct.fetchval("SELECT count(*) FROM refunds") == 1
         await direct.execute("UPDATE deliveries SET due_at = $1", market.now())
-        await eventually(was_put_off, 60)
+        await eventually(was_deferred, 60)
         assert (await market.calls(), len(shop.requests)) == (calls, deliveries)
 
     shop.status = 200

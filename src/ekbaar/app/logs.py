@@ -1,4 +1,4 @@
-"""One JSON line for each thing worth knowing, on standard error."""
+"""Structured logging: one JSON line for each event, on standard error."""
 
 import json
 import logging
@@ -18,23 +18,23 @@ _ENCODER = json.JSONEncoder(default=repr)
 
 def configure_logging(level: int = logging.INFO) -> None:
     structlog.configure(
-        processors=[_as_line],
+        processors=[_format_line],
         wrapper_class=structlog.make_filtering_bound_logger(level),
         logger_factory=structlog.WriteLoggerFactory(sys.stderr),
     )
     handler = logging.StreamHandler(sys.stderr)
-    handler.setFormatter(structlog.stdlib.ProcessorFormatter(processor=_as_line))
+    handler.setFormatter(structlog.stdlib.ProcessorFormatter(processor=_format_line))
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
 
 
 def log_uncaught_exceptions() -> None:
     """Python would print these as plain text."""
 
-    def tell(hook: Any) -> None:
+    def log_uncaught(hook: Any) -> None:
         structlog.get_logger().error("uncaught", exc_info=hook.exc_value)
 
     logging.captureWarnings(True)
-    sys.unraisablehook = threading.excepthook = tell
+    sys.unraisablehook = threading.excepthook = log_uncaught
 
 
 def describe_exception(entry: EventDict) -> EventDict:
@@ -49,7 +49,7 @@ def describe_exception(entry: EventDict) -> EventDict:
     return entry
 
 
-def _as_line(_: WrappedLogger, level: str, entry: EventDict) -> str:
+def _format_line(_: WrappedLogger, level: str, entry: EventDict) -> str:
     """The time goes first, so that `sort` merges the logs of many processes."""
     head = {
         "timestamp": datetime.now(UTC).isoformat(timespec="microseconds").replace("+00:00", "Z"),

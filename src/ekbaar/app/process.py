@@ -1,16 +1,16 @@
-"""What a process that serves for weeks needs set differently from a script."""
+"""Garbage-collector and open-file settings for a long-running process."""
 
 import gc
 import resource
 
-# The default, 700, is less than one batch makes, so the requests in progress would be looked through again and again.
+# The default, 700, is less than one batch allocates, so requests in progress would be scanned again and again.
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 # A usual default is 1,024, or 256, and each request and call in progress has a socket. macOS allows no more than this.
 _OPEN_FILES = 10_240
 
 
 def tune_process() -> None:
-    """Call it once all is set up. The collector of cycles never again looks at what exists by then."""
+    """Call it once start-up is complete. The cycle collector never again scans what exists by then."""
     gc.freeze()
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)

@@ -1,7 +1,8 @@
-"""The door for new orders. Only so many are worked on at once, so in a rush they yield to buyers already inside.
+"""A concurrency limit on writing new orders, so that under load they yield to buyers who are already paying.
 
-The number needs no tuning. As other work slows each turn, fewer turns are taken in a second, until what comes in is
-what can be finished. A burst waits in line, and only a line that does not clear turns anybody away.
+The limit needs no tuning. As other work slows each write, fewer finish in a second, until the intake matches what
+can be served. A burst waits in the queue, and only a standing queue causes rejections, as in CoDel.
+`app/api/admission.py` lists every such limit.
 """
 
 import asyncio
@@ -11,46 +12,46 @@ from contextlib import asynccontextmanager
 
 from ekbaar.core.errors import Overloaded
 
-# Enough to fill a batch, and few enough that a turn takes a fraction of a second.
-_PLACES = 128
-# A line whose first has waited this long is no burst.
-_PATIENCE_SECONDS = 2
-# Once one is turned away, the line is kept short until none has been for this long.
-_STRICT_SECONDS = 1
+# Enough to fill a batch, and few enough that each holds its slot for a fraction of a second.
+_MAX_CONCURRENT = 128
+# A queue whose oldest entry has waited this long is more than a burst.
+_STANDING_QUEUE_SECONDS = 2
+# After a rejection, the queue is kept short until there has been none for this long.
+_COOLDOWN_SECONDS = 1
 
 
 class NewOrderLimiter:
     def __init__(self) -> None:
-        self._places = asyncio.Semaphore(_PLACES)
+        self._slots = asyncio.Semaphore(_MAX_CONCURRENT)
         self._waiting_since: deque[float] = deque()
-        self._strict_until = 0.0
+        self._cooldown_until = 0.0
 
     def is_overloaded(self) -> bool:
-        """For asking before a request is read, when refusing it costs least."""
-        if len(self._waiting_since) < _PLACES:
+        """The load shedder asks before it reads a request, when rejecting it costs least."""
+        if len(self._waiting_since) < _MAX_CONCURRENT:
             return False
         now = asyncio.get_running_loop().time()
-        if now >= self._strict_until and now - self._waiting_since[0] < _PATIENCE_SECONDS:
+        if now >= self._cooldown_until and now - self._waiting_since[0] < _STANDING_QUEUE_SECONDS:
             return False
-        self._strict_until = now + _STRICT_SECONDS
+        self._cooldown_until = now + _COOLDOWN_SECONDS
         return True
 
     @asynccontextmanager
     async def slot(self) -> AsyncIterator[None]:
-        if self._places.locked():
-            await self._wait_in_line()
+        if self._slots.locked():
+            await self._wait_for_slot()
         else:
-            await self._places.acquire()
+            await self._slots.acquire()
         try:
             yield
         finally:
-            self._places.release()
+            self._slots.release()
 
-    async def _wait_in_line(self) -> None:
+    async def _wait_for_slot(self) -> None:
         self._waiting_since.append(now := asyncio.get_running_loop().time())
         try:
-            async with asyncio.timeout(2 * _PATIENCE_SECONDS):
-                await self._places.acquire()
+            async with asyncio.timeout(2 * _STANDING_QUEUE_SECONDS):
+                await self._slots.acquire()
         except TimeoutError:
             raise Overloaded from None
         finally:

@@ -1,7 +1,7 @@
-"""Admits new checkouts at a set rate, in order of arrival.
+"""Admits new checkouts at a set rate, in order of arrival. Each gets a slot: the time from which it may be paid.
 
-One row holds the rate and the next free turn, so the order holds across processes. A turn that has been given
-out may come sooner, and never later.
+One row holds the rate and the next free slot (`waiting_room.next_turn_at`), so the order holds across processes.
+`waiting_places` holds each order's slot. A slot may move earlier, and never later.
 """
 
 from datetime import datetime, timedelta
@@ -19,30 +19,30 @@ from ekbaar.payments.errors import WaitingRoomFull
 
 DEFAULT_MAX_WAIT_SECONDS = 600
 
-# How long a process goes on believing that the room is off, so that checkouts need not each ask.
-_BELIEVED_OFF = timedelta(seconds=1)
-# Arrivals bunch. While they are under the rate in each second, nobody waits.
+# A process caches that the room is off, so that each checkout need not query it.
+_OFF_CACHED_FOR = timedelta(seconds=1)
+# The burst allowance: while each second's arrivals are under the rate, nobody waits.
 _BURST = timedelta(seconds=1)
-# After its turn, for an order that has yet to come back for it.
-_PLACE_KEPT = timedelta(minutes=15)
-# Checkouts are locked while their turns move, so few move at once.
+# How long after its time a slot is kept, for an order that has yet to come back for it.
+_SLOT_KEPT_FOR = timedelta(minutes=15)
+# Checkouts are locked while their slots move, so few move at once.
 _ROWS_AT_ONCE = 1000
 
-# The OFFSET makes it find places by id. The table is empty as a sale begins, when by time would seem as good.
-_KNOWN = """
+# OFFSET 0 forces the lookup by id. The table is empty as a sale begins, so the planner may pick the index on time.
+_EXISTING_SLOTS = """
     SELECT order_id, NULL FROM checkouts WHERE order_id = ANY($1)
     UNION ALL SELECT * FROM (SELECT id, admit_at FROM waiting_places WHERE id = ANY($1) OFFSET 0) AS places
     WHERE admit_at > $2
 """
-_GIVE_OUT = """
+_SAVE_SLOTS = """
     WITH placed AS (
         INSERT INTO waiting_places SELECT *, $3 FROM unnest($1::text[], $2::timestamptz[])
         ON CONFLICT (id) DO UPDATE SET admit_at = excluded.admit_at, created_at = excluded.created_at
     )
     UPDATE waiting_room SET next_turn_at = $4, as_of = $3 WHERE id = 'checkouts'
 """
-# The next rows after a cursor ($3, $4) have what is left of their wait at $1 multiplied by $2.
-_HASTEN = """
+# For the next rows after the cursor ($3, $4), multiplies the wait that remains at $1 by $2.
+_SHORTEN_WAITS = """
     WITH next AS (
         SELECT id, admit_at FROM {table} WHERE (admit_at, id) > ($3, $4) AND admit_at > $1 AND created_at <= $1
         ORDER BY admit_at, id LIMIT $5
@@ -53,20 +53,20 @@ _HASTEN = """
     )
     SELECT admit_at, id FROM next ORDER BY admit_at DESC, id DESC LIMIT 1
 """
-# A checkout can be committed just after the room is lifted, and whoever lifts it can die halfway.
-_TIDY = """
-    WITH let_in AS (
+# Admits checkouts left waiting with the room off: one can commit just after `lift`, and `lift` can die halfway.
+_CLEAN_UP = """
+    WITH admitted AS (
         UPDATE checkouts SET admit_at = $1 WHERE id = ANY(ARRAY(
             SELECT id FROM checkouts
             WHERE admit_at > $1 AND NOT EXISTS (SELECT FROM waiting_room WHERE id = 'checkouts')
             ORDER BY admit_at LIMIT $3 FOR NO KEY UPDATE SKIP LOCKED
         )) RETURNING true
-    ), forgotten AS (
+    ), expired AS (
         DELETE FROM waiting_places WHERE id = ANY(ARRAY(
             SELECT id FROM waiting_places WHERE admit_at < $2 ORDER BY admit_at LIMIT $3 FOR UPDATE SKIP LOCKED
         )) RETURNING true
     )
-    SELECT (SELECT count(*) FROM let_in) + (SELECT count(*) FROM forgotten)
+    SELECT (SELECT count(*) FROM admitted) + (SELECT count(*) FROM expired)
 """
 _ROOM = """
     SELECT checkouts_per_minute, max_wait_seconds, next_turn_at, as_of FROM waiting_room WHERE id = 'checkouts'
@@ -89,13 +89,13 @@ class WaitingRoom:
         self._database = database
         self._runtime = runtime
         self._off_until: datetime | None = None
-        self._usher = Batcher(self._give_turns)
+        self._reserver = Batcher(self._reserve_slots)
 
     async def reserve_slot(self, order_id: str) -> datetime | None:
-        """When a new order may be paid, if not at once. An order that has a checkout has its turn there."""
+        """When a new order may be paid, or None for at once. An order that has a checkout keeps its slot there."""
         if self._off_until and self._runtime.now() < self._off_until:
             return None
-        return await self._usher.submit(order_id)
+        return await self._reserver.submit(order_id)
 
     async def get(self) -> RoomView:
         async with self._database.connection() as connection:
@@ -113,8 +113,8 @@ class WaitingRoom:
             await advisory_lock(connection, "waiting room")
             room, now = await connection.fetchrow(f"{_ROOM} FOR UPDATE"), self._runtime.now()
             now = max(now, room["as_of"]) if room else now
-            share = min(room["checkouts_per_minute"] / rate, 1) if room else 1
-            next_turn_at = now + (room["next_turn_at"] - now) * share if room else now - _BURST
+            factor = min(room["checkouts_per_minute"] / rate, 1) if room else 1
+            next_slot = now + (room["next_turn_at"] - now) * factor if room else now - _BURST
             await connection.execute(
                 """
                 INSERT INTO waiting_room VALUES ('checkouts', $1, $2, $3, $4)
@@ -122,70 +122,70 @@ class WaitingRoom:
                 """,
                 rate,
                 request.max_wait_seconds,
-                next_turn_at,
+                next_slot,
                 now,
             )
         self._off_until = None
-        if share < 1:
-            await self._hasten(now, share)
+        if factor < 1:
+            await self._shorten_waits(now, factor)
         return await self.get()
 
     async def lift(self, actor: str) -> None:
         """Everybody who is waiting may pay at once."""
         async with transaction_as(self._database, actor, self._runtime.now()) as connection:
             await connection.execute("DELETE FROM waiting_room WHERE id = 'checkouts'")
-        await self._hasten(self._runtime.now(), 0)
+        await self._shorten_waits(self._runtime.now(), 0)
 
     def periodic_task(self) -> PeriodicTask:
-        return PeriodicTask("tidy the waiting room", self._tidy, interval_seconds=5)
+        return PeriodicTask("tidy the waiting room", self._clean_up, interval_seconds=5)
 
-    async def _give_turns(self, order_ids: list[str]) -> list[datetime | WaitingRoomFull | None]:
+    async def _reserve_slots(self, order_ids: list[str]) -> list[datetime | WaitingRoomFull | None]:
         async with self._database.transaction() as connection:
             if room := await connection.fetchrow(f"{_ROOM} FOR UPDATE"):
-                return await self._queue(connection, order_ids, *room)
-        self._off_until = self._runtime.now() + _BELIEVED_OFF
+                return await self._assign_slots(connection, order_ids, *room)
+        self._off_until = self._runtime.now() + _OFF_CACHED_FOR
         return [None] * len(order_ids)
 
-    async def _queue(
+    async def _assign_slots(
         self,
         connection: Connection,
         order_ids: list[str],
         rate: int,
         max_wait_seconds: int,
-        turn: datetime,
+        next_slot: datetime,
         as_of: datetime,
     ) -> list[datetime | WaitingRoomFull | None]:
-        # Time here never goes back, or a process whose clock is behind another's would see a queue that is not there.
+        # `as_of` keeps time monotonic. A process whose clock is behind would otherwise see a queue that is not there.
         now, gap = max(self._runtime.now(), as_of), timedelta(minutes=1) / rate
-        turn = max(turn, now - max(_BURST - gap, timedelta()))
+        next_slot = max(next_slot, now - max(_BURST - gap, timedelta()))
         known: dict[str, datetime | None] = {}
-        for order_id, admit_at in await connection.fetch(_KNOWN, order_ids, now - _PLACE_KEPT):
-            has_turn = admit_at is None or admit_at <= now or order_id in known
-            known[order_id] = None if has_turn else admit_at
+        for order_id, admit_at in await connection.fetch(_EXISTING_SLOTS, order_ids, now - _SLOT_KEPT_FOR):
+            needs_no_slot = admit_at is None or admit_at <= now or order_id in known
+            known[order_id] = None if needs_no_slot else admit_at
 
-        last_turn, placed = now + timedelta(seconds=max_wait_seconds), {}
+        last_slot, assigned = now + timedelta(seconds=max_wait_seconds), {}
         for order_id in order_ids:
-            if order_id not in known and turn <= last_turn:
-                known[order_id] = turn if turn > now else None
-                placed[order_id] = turn
-                turn += gap
-        if placed:
-            await connection.execute(_GIVE_OUT, list(placed), list(placed.values()), now, turn)
-        full_seconds = (turn - last_turn).total_seconds()
+            if order_id not in known and next_slot <= last_slot:
+                known[order_id] = next_slot if next_slot > now else None
+                assigned[order_id] = next_slot
+                next_slot += gap
+        if assigned:
+            await connection.execute(_SAVE_SLOTS, list(assigned), list(assigned.values()), now, next_slot)
+        full_seconds = (next_slot - last_slot).total_seconds()
         return [known[each] if each in known else WaitingRoomFull(full_seconds) for each in order_ids]
 
-    async def _hasten(self, now: datetime, share: float) -> None:
-        """It ends, since each step moves the cursor on, and later arrivals are left out."""
+    async def _shorten_waits(self, now: datetime, factor: float) -> None:
+        """This terminates, since each step advances the cursor, and later arrivals are left out."""
         for table in ("checkouts", "waiting_places"):
             cursor: tuple[object, ...] = (now, "")
             while cursor:
                 async with self._database.connection() as connection:
                     last = await connection.fetchrow(
-                        _HASTEN.format(table=table), now, share, *cursor, _ROWS_AT_ONCE
+                        _SHORTEN_WAITS.format(table=table), now, factor, *cursor, _ROWS_AT_ONCE
                     )
                 cursor = tuple(last or ())
 
-    async def _tidy(self) -> int:
+    async def _clean_up(self) -> int:
         now = self._runtime.now()
         async with self._database.connection() as connection:
-            return int(await connection.fetchval(_TIDY, now, now - _PLACE_KEPT, _ROWS_AT_ONCE))
+            return int(await connection.fetchval(_CLEAN_UP, now, now - _SLOT_KEPT_FOR, _ROWS_AT_ONCE))

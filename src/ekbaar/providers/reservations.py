@@ -1,4 +1,7 @@
-"""One request's claim on an aggregator, from when that is chosen until the buyer stops waiting for it."""
+"""One request's reservation at an aggregator, from when that is chosen until the buyer stops waiting for it.
+
+It is a bulkhead: an aggregator that hangs can hold only so many of a process's requests.
+"""
 
 from ekbaar.core.errors import ApiError, Invalid
 from ekbaar.core.methods import Method
@@ -6,7 +9,7 @@ from ekbaar.providers.routing import NoRoute, Router
 
 
 class RouteReservation:
-    """Whoever takes one must `leave` it, whatever happens."""
+    """The holder must `release` it, whatever happens."""
 
     def __init__(self, router: Router, method: Method, usual: str | None = None) -> None:
         self._router = router
@@ -16,15 +19,15 @@ class RouteReservation:
         self._provider: str | None = None
 
     async def reserve_next(self) -> str | ApiError:
-        """At an aggregator that it has not tried. Having no route refuses only a request that turns out to need one."""
+        """Move to an aggregator not yet tried. The error is returned, since a replay needs no route and ignores it."""
         self.release()
         while True:
             try:
                 provider = await self._router.choose(self._method, self._tried, self._usual)
-            except (NoRoute, Invalid) as refusal:
-                return refusal
+            except (NoRoute, Invalid) as error:
+                return error
             self._tried.append(provider)
-            # Buyers who were routed together all saw the same free seats.
+            # Requests that were routed together all saw the same free capacity.
             if not self._router.is_full(provider):
                 self._router.buyers_waiting[provider] += 1
                 self._provider = provider
@@ -32,7 +35,7 @@ class RouteReservation:
             await self._router.give_back(provider, self._method)
 
     async def give_back(self) -> None:
-        """With the calls that were taken from the budget, since none was made."""
+        """Release it, and return its rate-limit tokens, since no call was made."""
         if provider := self._provider:
             self.release()
             await self._router.give_back(provider, self._method)

@@ -11,7 +11,7 @@ from tests.market import cart, eventually
 
 @pytest.fixture
 def cluster(tmp_path_factory):
-    with EmbeddedCluster(tmp_path_factory.mktemp("mortal")) as cluster:
+    with EmbeddedCluster(tmp_path_factory.mktemp("stoppable")) as cluster:
         yield cluster
 
 

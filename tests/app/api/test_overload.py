@@ -16,26 +16,24 @@ async def open_orders(market, count):
     return await asyncio.gather(*(market.call("POST", "/checkouts", cart()) for _ in range(count)))
 
 
-async def test_a_burst_waits_its_turn_and_is_not_refused(open_market, monkeypatch):
-    monkeypatch.setattr(order_limiter, "_PLACES", 4)
+async def test_a_burst_of_new_orders_is_queued_and_not_shed(open_market, monkeypatch):
+    monkeypatch.setattr(order_limiter, "_MAX_CONCURRENT", 4)
     assert {reply.status for reply in await open_orders(await open_market(), 40)} == {201}
 
 
-async def test_a_line_that_does_not_clear_turns_away_new_orders_alone_and_then_recovers(
-    open_market, monkeypatch
-):
-    monkeypatch.setattr(order_limiter, "_PLACES", 2)
-    monkeypatch.setattr(order_limiter, "_PATIENCE_SECONDS", 1)
+async def test_a_standing_queue_sheds_only_new_orders_and_then_recovers(open_market, monkeypatch):
+    monkeypatch.setattr(order_limiter, "_MAX_CONCURRENT", 2)
+    monkeypatch.setattr(order_limiter, "_STANDING_QUEUE_SECONDS", 1)
     market = await open_market()
     checkout, payment = await market.checkout(), await market.pay()
-    its_door = market.stack.services.order_limiter
+    limiter = market.stack.services.order_limiter
 
-    async def is_shut():
-        return its_door.is_overloaded()
+    async def is_overloaded():
+        return limiter.is_overloaded()
 
-    async with its_door.slot(), its_door.slot():
-        in_line = asyncio.create_task(open_orders(market, 2))
-        await eventually(is_shut)
+    async with limiter.slot(), limiter.slot():
+        queued = asyncio.create_task(open_orders(market, 2))
+        await eventually(is_overloaded)
         refused = await open_orders(market, 30)
         refused.append(await market.call("POST", "/payments", {}))
         assert {(reply.status, reply.body["code"]) for reply in refused} == {(503, "overloaded")}
@@ -43,12 +41,12 @@ async def test_a_line_that_does_not_clear_turns_away_new_orders_alone_and_then_r
 
         assert (await market.pay(checkout))["next_action"]
         assert (await market.finish(payment))["status"] == "SUCCEEDED"
-        assert [reply.body["code"] for reply in await in_line] == ["overloaded"] * 2
+        assert [reply.body["code"] for reply in await queued] == ["overloaded"] * 2
     assert await market.sql("SELECT count(*) FROM checkouts") == [(2,)]
     assert {reply.status for reply in await open_orders(market, 3)} == {201}
 
 
-async def test_with_too_many_in_progress_news_of_money_is_the_last_to_be_refused(market):
+async def test_with_too_many_in_progress_webhooks_and_status_reads_are_shed_last(market):
     held, statuses = asyncio.Event(), {}
 
     async def app(scope, receive, send):
@@ -60,10 +58,10 @@ async def test_with_too_many_in_progress_news_of_money_is_the_last_to_be_refused
 
         statuses.pop(request, None)
         method, path = request.split()
-        await its_gate.serve({"method": method, "path": path, "headers": []}, None, send)
+        await shedder.serve({"method": method, "path": path, "headers": []}, None, send)
         return statuses.get(request)
 
-    its_gate, in_progress = admission.LoadShedder(app, market.stack.services), []
+    shedder, in_progress = admission.LoadShedder(app, market.stack.services), []
     requests = [
         "POST /v1/checkouts",
         "POST /v1/checkouts/x/payments",
@@ -143,7 +141,7 @@ async def test_a_burst_leaves_no_more_buyers_waiting_on_an_aggregator_than_a_tri
     assert market.stack.services.router.buyers_waiting.total() == 0
 
 
-async def test_refused_and_repeated_requests_keep_no_seat_at_an_aggregator(market):
+async def test_refused_and_repeated_requests_keep_no_reservation_at_an_aggregator(market):
     payment = await market.paid()
     assert (await market.try_to_pay(await market.checkout_of(payment))).status == 409
     checkout = await market.checkout()
@@ -171,7 +169,7 @@ async def test_status_checks_that_hang_at_one_aggregator_delay_none_at_the_other
 
 
 async def test_connections_that_arrive_together_are_accepted_together(market):
-    """In a rush a turn of the loop is long, so one for each turn would leave webhooks waiting to connect."""
+    """Under load a loop iteration is slow, so one accept in each would leave webhooks waiting to connect."""
     port = urlsplit(market.addresses.api_url).port
     with ExitStack() as sockets:
         waiting = [sockets.enter_context(socket.create_connection(("127.0.0.1", port))) for _ in range(60)]

@@ -84,7 +84,7 @@ async def test_a_trickle_is_cut_off_and_a_steady_upload_is_not(market, begin, mo
     assert (await reply, sizes) == (201, [100 * 2**20])
 
 
-async def test_when_too_many_bodies_are_awaited_the_longest_silent_gives_way(market, begin, monkeypatch):
+async def test_when_too_many_bodies_are_awaited_the_longest_idle_is_timed_out(market, begin, monkeypatch):
     monkeypatch.setattr(slow_bodies, "_IDLE_SECONDS", 600)
     monkeypatch.setattr(slow_bodies, "_MAX_AWAITED", 3)
     stalled = [await begin("/v1/webhooks/razorpay") for _ in range(3)]
@@ -96,7 +96,7 @@ async def test_when_too_many_bodies_are_awaited_the_longest_silent_gives_way(mar
     assert await status_of(reader) == 201
 
 
-async def test_a_caller_who_hangs_up_in_mid_body_has_asked_for_nothing(market, begin):
+async def test_a_caller_who_disconnects_in_mid_body_changes_nothing(market, begin):
     def ended():
         (counted,) = request_log._REQUESTS.collect()
         return sum(

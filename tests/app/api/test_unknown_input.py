@@ -46,7 +46,7 @@ def returns_page(handler):
     return get_origin(get_type_hints(handler.fn)["return"]) is Page
 
 
-def fault_of(reply):
+def status_and_field(reply):
     return reply.status, isinstance(reply.body, dict) and reply.body.get("field")
 
 
@@ -56,12 +56,12 @@ async def test_every_call_refuses_an_unknown_parameter_and_an_unknown_field(mark
     for method, path, handler, key in calls:
         example = example_for(handler)
         for query in ("colour=red", "colour"):
-            faults[method, path, query] = fault_of(
+            faults[method, path, query] = status_and_field(
                 await market.call(method, f"{path}?{query}", example, **key)
             )
         if not handler.opt.get("takes"):  # Its body is a file.
             reply = await market.call(method, path, example | {"colour": "red"}, **key)
-            faults[method, path, "body"] = fault_of(reply)
+            faults[method, path, "body"] = status_and_field(reply)
     assert len(faults) > 200
     assert {call: fault for call, fault in faults.items() if fault != (400, "colour")} == {}
     assert await market.table_hashes() == before
@@ -92,10 +92,13 @@ async def test_every_parameter_that_is_described_is_taken(market):
             address = re.sub(r"{[^}]*}", "x", path.removeprefix("/v1"))
             for name in [each["name"] for each in operation.get("parameters", []) if each["in"] == "query"]:
                 reply = await market.call(method, f"{address}?{name}=-&colour=red", **key)
-                assert fault_of(reply) == (400, "colour") or path == "/v1/reports/{name}", (path, name)
+                assert status_and_field(reply) == (400, "colour") or path == "/v1/reports/{name}", (
+                    path,
+                    name,
+                )
 
 
-async def test_a_refusal_says_what_the_call_takes_and_a_parameter_counts_once(market):
+async def test_an_error_lists_the_known_parameters_and_none_may_be_repeated(market):
     problem = await market.refused("GET", "/checkouts?orderid=OD-1")
     assert (
         problem["detail"] == "orderid: is not a parameter of this call, which takes order_id, cursor, limit"

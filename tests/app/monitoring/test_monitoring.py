@@ -28,7 +28,7 @@ async def test_an_overloaded_server_is_live_and_ready(market, monkeypatch):
             assert (response.status, await response.json()) == (200, {"status": "ok"})
 
 
-async def test_a_move_that_fails_to_commit_is_not_logged(market, logs):
+async def test_a_status_change_that_fails_to_commit_is_not_logged(market, logs):
     checkout = await market.checkout()
     await market.sql(
         "CREATE FUNCTION fail() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE division_by_zero; END'"
@@ -70,11 +70,11 @@ async def test_a_worker_that_is_stopped_in_mid_claim_still_does_what_it_claimed(
     assert handled == ["row"]
 
 
-async def test_no_scrape_reads_a_whole_table_that_grows_with_trade(database):
+async def test_no_scrape_reads_a_whole_table_that_grows_with_payments(database):
     plans = ""
     async with database.connection() as connection:
-        for fact in database_metrics._ALWAYS:
-            plans += "\n".join(line for (line,) in await connection.fetch(f"EXPLAIN {fact.query}"))
+        for metric in database_metrics._METRICS:
+            plans += "\n".join(line for (line,) in await connection.fetch(f"EXPLAIN {metric.query}"))
     assert set(re.findall(r"Seq Scan on (\w+)", plans)) <= {"subscribers", "statements"}
     assert set(re.findall(r"(?:using|Index Scan on) (pay\w+)", plans)) == {
         "payments_in_doubt",

@@ -22,7 +22,7 @@ jute,Hooghly Jute Ltd,0,ZZZCZ2222Z,2000,"9,00,000",900,29
 
 
 async def old_sale(market, rupees):
-    """The aggregator has it, and Ekbaar never hears of it. It costs 2%, with GST on that above ₹2,000."""
+    """The aggregator has it, and Ekbaar gets no webhook. It costs 2%, with GST on that above ₹2,000."""
     account, reference = SAMPLE_ACCOUNTS[market.provider], f"OLD{rupees}"
     if market.provider == "razorpay":
         credentials = b64encode(f"{account.key_id}:{account.key_secret}".encode()).decode()
@@ -111,7 +111,7 @@ async def test_what_was_due_on_the_day_clears_the_opening_receivable(open_market
     assert await books.found() == [("settlement_line_unknown", 100_00)]
 
 
-async def test_moving_in_weeks_late_fetches_from_the_day_and_wrong_balances_get_cases(open_market):
+async def test_opening_weeks_late_fetches_from_the_day_and_wrong_balances_get_cases(open_market):
     books, market = await trade_the_old_way(open_market, "razorpay")
     day = books.today
     await books.pass_working_days(15)
@@ -127,7 +127,7 @@ async def test_moving_in_weeks_late_fetches_from_the_day_and_wrong_balances_get_
     )
 
 
-async def test_a_batch_that_reached_the_bank_before_the_checker_approved_still_clears(open_market):
+async def test_a_settlement_that_reached_the_bank_before_the_checker_approved_still_clears(open_market):
     books, market = await trade_the_old_way(open_market, "razorpay")
     day = books.today
     await books.pass_working_days(3)

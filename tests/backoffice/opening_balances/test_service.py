@@ -18,7 +18,7 @@ jute,Hooghly Jute Ltd,5,ZZZCZ2222Z,,,-300,"9,00,000",880,29,KYC is being renewed
 """
 
 
-async def test_a_marketplace_moves_in_once_whole_and_with_a_checker(open_market):
+async def test_opening_balances_are_booked_once_atomically_and_with_a_checker(open_market):
     market = await open_market(taxed=True, only="razorpay")
     services = market.stack.services
     # Noon, in the middle of a financial year.
@@ -63,7 +63,7 @@ async def test_a_marketplace_moves_in_once_whole_and_with_a_checker(open_market)
     again = await market.call("POST", f"/approvals/{rival['id']}/approve", {}, headers=maker)
     assert again.body["code"] == "already_moved_in"
 
-    # The year so far counts towards the threshold, and what the old books deducted is left as it is.
+    # The year to date counts towards the threshold, and what the old books deducted is left as it is.
     await market.paid(order("tea", 2000_00))
     async with services.bulk.transaction() as connection:
         await true_up(connection, services.runtime)

@@ -76,9 +76,9 @@ def test_the_template_reads_once_a_seller_is_added(tmp_path):
     ],
 )
 def test_a_bad_row_is_refused_with_its_number_and_cause(tmp_path, content, row, cause):
-    with pytest.raises(BadFile, match=cause) as refusal:
+    with pytest.raises(BadFile, match=cause) as raised:
         read(tmp_path, content)
-    assert refusal.value.row == row
+    assert raised.value.row == row
 
 
 def test_any_sheet_is_refused_or_gives_each_seller_once_in_whole_paise(tmp_path):

@@ -1,1 +1,4 @@
-"""The HTTP API. A handler parses, calls one service and renders; it holds no rule and no SQL."""
+"""The HTTP API. A handler parses, calls one service and renders; it holds no rule and no SQL.
+
+`server` says what a request passes through on its way there.
+"""

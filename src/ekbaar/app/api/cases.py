@@ -1,4 +1,4 @@
-"""What needs a person."""
+"""Cases: problems that need a person."""
 
 from typing import Literal
 

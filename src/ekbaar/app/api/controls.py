@@ -1,4 +1,4 @@
-"""Approvals, tax rates and the trail."""
+"""Approvals, tax rates and the audit log."""
 
 from litestar import Response, Router, get, post
 from litestar.params import FromPath, FromQuery, JSONBody

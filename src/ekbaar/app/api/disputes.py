@@ -1,4 +1,4 @@
-"""Disputes, and our answers to them."""
+"""Disputes: evidence, contesting and accepting."""
 
 from typing import Annotated, get_args
 

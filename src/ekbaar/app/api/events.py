@@ -1,4 +1,4 @@
-"""Events, and who hears of them."""
+"""The event feed, subscribers and their deliveries."""
 
 from typing import Annotated
 

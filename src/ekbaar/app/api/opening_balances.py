@@ -1,15 +1,13 @@
-"""Moving in."""
+"""Opening balances, which the API calls moving in."""
 
 from datetime import date
-from pathlib import Path
-from tempfile import NamedTemporaryFile
 from typing import Annotated, Literal
 
 from litestar import Response, Router, get, post
 from litestar.params import FromQuery, QueryParameter
 
 from ekbaar.app.api.request import ApiRequest, IdempotencyKey, created, needs
-from ekbaar.app.api.uploads import ANY_FILE
+from ekbaar.app.api.uploads import ANY_FILE, on_disk
 from ekbaar.backoffice.approvals.requests import Opening
 from ekbaar.backoffice.approvals.service import ApprovalView
 from ekbaar.backoffice.opening_balances.service import MAX_FILE_BYTES, opening_accounts
@@ -28,12 +26,9 @@ async def move_in(
 ) -> Response[ApprovalView]:
     """Ask to open the books from a spreadsheet. The body is the file itself, as CSV or XLSX."""
     maker = await request.operator()
-    with NamedTemporaryFile(prefix="ekbaar-") as file:
-        async for chunk in request.stream():
-            file.write(chunk)
-        file.flush()
-        original = await request.services.opening_balances.store(maker, Path(file.name), filename, day)
-    action = Opening(file_id=original.id, day=day, reason=reason)
+    async with on_disk(request.stream()) as path:
+        source_file = await request.services.opening_balances.store(maker, path, filename, day)
+    action = Opening(file_id=source_file.id, day=day, reason=reason)
     approval, is_replay = await request.services.approvals.ask(maker, idempotency_key, action)
     return created(approval, is_replay=is_replay)
 

@@ -136,7 +136,7 @@ async def get_bank_file(request: ApiRequest, bank_file_id: FromPath[str]) -> Ban
 
 @get("/bank-files/{bank_file_id:str}/content", opt=needs(None, Role.FINANCE), media_type=ANY_FILE)
 async def download_bank_file(request: ApiRequest, bank_file_id: FromPath[str]) -> Response[bytes]:
-    """A released file, for the bank. It holds account numbers, so it takes an operator's key, and is on the trail."""
+    """A released file, for the bank. It holds account numbers, so it takes an operator's key, and is audited."""
     file = await request.services.bank_files.download(await request.operator(), bank_file_id)
     headers = {"Content-Disposition": f'attachment; filename="{file.name}"', "Cache-Control": "no-store"}
     return Response(file.content, media_type=ANY_FILE, headers=headers)

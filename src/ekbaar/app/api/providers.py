@@ -1,4 +1,4 @@
-"""What aggregators send us, and how each route to them is faring."""
+"""Aggregators' webhooks, the inbox that stores them, and the health of each payment route."""
 
 from litestar import Router, get, post
 from litestar.params import FromPath

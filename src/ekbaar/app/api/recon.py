@@ -1,4 +1,4 @@
-"""Reconciliation: files, runs, batches and rules."""
+"""Reconciliation: source files, runs, settlement batches and bank rules."""
 
 from typing import Annotated
 

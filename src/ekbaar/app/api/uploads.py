@@ -6,14 +6,14 @@ from pathlib import Path
 from tempfile import NamedTemporaryFile
 
 ANY_FILE = "application/octet-stream"
-# Reading a file takes the server's own time. The command line takes larger ones.
+# Parsing a file uses the server's own CPU. The command line accepts larger files.
 MAX_UPLOAD_BYTES = 100 * 2**20
 
 
 @asynccontextmanager
-async def on_disk(parts: AsyncIterator[bytes]) -> AsyncIterator[Path]:
+async def on_disk(chunks: AsyncIterator[bytes]) -> AsyncIterator[Path]:
     with NamedTemporaryFile() as file:
-        async for part in parts:
-            file.write(part)
+        async for chunk in chunks:
+            file.write(chunk)
         file.flush()
         yield Path(file.name)

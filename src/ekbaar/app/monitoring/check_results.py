@@ -1,4 +1,4 @@
-"""What the doctor says of one check."""
+"""The result of one of the doctor's checks. Its fields are the keys of `ekbaar doctor --json`."""
 
 from typing import Literal
 
@@ -10,7 +10,7 @@ class CheckResult(Struct, frozen=True):
     # advice: it works, and could be safer. skipped: there is nothing to check, or no way to.
     result: Literal["ok", "advice", "failed", "skipped"]
     detail: str
-    mend: str | None = None
+    mend: str | None = None  # the remedy
 
 
 def clock_result(check: str, ahead_seconds: float, tolerance_seconds: float) -> CheckResult:

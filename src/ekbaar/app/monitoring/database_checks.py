@@ -20,11 +20,11 @@ from ekbaar.providers.freeze import read_freeze
 
 # NTP keeps machines within milliseconds, so this much means that one has none.
 _CLOCK_TOLERANCE_SECONDS = 2
-# Years of sealed files would take hours to read, so of secrets longer than this only a few are tried.
+# Years of encrypted files would take hours to read, so only a sample of longer values is decrypted.
 _SHORT_BYTES = 4096
-_LONG_ONES = 3
+_LONG_SAMPLES = 3
 
-_WITHOUT = {
+_HARM_IF_OFF = {
     "fsync": "a power cut can corrupt the books",
     "full_page_writes": "a power cut can leave pages half written",
 }
@@ -53,7 +53,7 @@ class DatabaseChecks:
             "disk": _disk,
             "schema": _schema,
             "role": self._role,
-            **{name: partial(_is_on, harm=harm) for name, harm in _WITHOUT.items()},
+            **{name: partial(_is_on, harm=harm) for name, harm in _HARM_IF_OFF.items()},
             "synchronous_commit": _synchronous_commit,
             "log_error_verbosity": _log_error_verbosity,
             "standby": _standby,
@@ -68,12 +68,12 @@ class DatabaseChecks:
         try:
             await require_restricted_role(database, allow_owner=False)
         except SetupError as error:
-            mend = "Put the service's role in database_url: see docs/controls.md#database-roles."
+            remedy = "Put the service's role in database_url: see docs/controls.md#database-roles."
             if self.settings.allow_owner_role:
                 return CheckResult(
-                    check, "advice", "It can alter the ledger, as allow_owner_role permits.", mend
+                    check, "advice", "It can alter the ledger, as allow_owner_role permits.", remedy
                 )
-            return CheckResult(check, "failed", str(error), mend)
+            return CheckResult(check, "failed", str(error), remedy)
         return CheckResult(check, "ok", "It cannot alter the ledger or a guard.")
 
     async def _clock(self, database: Database, check: str) -> CheckResult:
@@ -98,23 +98,23 @@ class DatabaseChecks:
         )
 
     async def _keys(self, database: Database, check: str) -> CheckResult:
-        vault, tried, shut = Vault(self.settings.encryption_keys), 0, dict[str, int]()
+        vault, tried, undecryptable = Vault(self.settings.encryption_keys), 0, dict[str, int]()
         async with database.snapshot() as connection:
             for table, column in await encrypted_columns(connection):
                 of_length = f"SELECT {column} FROM {table} WHERE octet_length({column})"
-                some = f"{of_length} <= {_SHORT_BYTES} UNION ALL ({of_length} > {_SHORT_BYTES} LIMIT {_LONG_ONES})"
-                async for (sealed,) in connection.cursor(some, prefetch=2000):
+                some = f"{of_length} <= {_SHORT_BYTES} UNION ALL ({of_length} > {_SHORT_BYTES} LIMIT {_LONG_SAMPLES})"
+                async for (ciphertext,) in connection.cursor(some, prefetch=2000):
                     tried += 1
-                    if not can_decrypt(vault, sealed):
-                        shut[table] = shut.get(table, 0) + 1
+                    if not can_decrypt(vault, ciphertext):
+                        undecryptable[table] = undecryptable.get(table, 0) + 1
         if not tried:
             return CheckResult(check, "skipped", "No secret is stored yet.")
-        if not shut:
+        if not undecryptable:
             return CheckResult(check, "ok", f"They open all {tried} stored secrets that were tried.")
         return CheckResult(
             check,
             "failed",
-            f"No key opens some secrets: {', '.join(f'{count} in {table}' for table, count in shut.items())}.",
+            f"No key opens some secrets: {', '.join(f'{count} in {table}' for table, count in undecryptable.items())}.",
             "Put the earlier key back in encryption_keys. Remove it only after `ekbaar reencrypt`.",
         )
 

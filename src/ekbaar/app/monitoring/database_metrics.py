@@ -1,7 +1,7 @@
-"""Facts about the whole installation, read from the database at each scrape.
+"""Gauges for the whole installation, read from the database at each scrape.
 
-Every process gives the same ones, so they are combined with max(), never sum(). None is remembered: with the
-database down there are none. Like `reports`, this may read any table, but only by an index.
+Every process reports the same values, so combine them with max(), never sum(). Nothing is cached: with the database
+down there are none. A query here may read any table, but only by an index.
 """
 
 import asyncio
@@ -23,10 +23,10 @@ from ekbaar.providers.freeze import read_freeze
 from ekbaar.providers.health import HealthStore, ProviderHealth
 from ekbaar.providers.inbox import OLDEST_UNREAD
 
-# Half of Prometheus's usual timeout, so that a frozen database costs a scrape these facts and nothing else.
-_PATIENCE_SECONDS = 5
-# However large a backlog is, a scrape looks at no more of it than this.
-_MOST_ROWS = 1000
+# Half of Prometheus's usual timeout, so that a frozen database costs a scrape only these gauges.
+_TIMEOUT_SECONDS = 5
+# However large a backlog is, a scrape reads no more of it than this.
+_MAX_ROWS = 1000
 
 # The condition of the index `payments_in_doubt`.
 _IN_DOUBT = """
@@ -39,17 +39,17 @@ _PROVIDERS_QUEUES = ("payments", "refunds", "disputes", "bank_accounts", "payout
 
 
 @dataclass(frozen=True, slots=True)
-class _Fact:
-    """Each row of the query is the labels and then the value. A time is given as its age, and NULL as 0."""
+class _Metric:
+    """Each row of the query is the labels and then the value. A timestamp is reported as its age, and NULL as 0."""
 
     name: str
-    meaning: str
+    description: str
     query: str
     labels: tuple[str, ...] = ()
 
 
 def _first_due_at_any_provider(table: str) -> str:
-    """The index begins with the provider, so this hops from one provider's first row to the next's."""
+    """The index begins with the provider, so this is a skip scan over each provider's first row."""
     first = f"SELECT provider, due_at FROM {table} WHERE due_at IS NOT NULL {{}} ORDER BY provider, due_at LIMIT 1"
     return f"""
         SELECT '{table}', (
@@ -61,19 +61,21 @@ def _first_due_at_any_provider(table: str) -> str:
     """
 
 
-_ALWAYS = [
-    _Fact(
+_METRICS = [
+    _Metric(
         "ekbaar_payments_in_doubt",
-        f"Pending payments whose result the aggregator will not give, up to {_MOST_ROWS}.",
-        f"SELECT count(*) FROM (SELECT FROM payments WHERE {_IN_DOUBT} ORDER BY created_at LIMIT {_MOST_ROWS}) few",
+        f"Pending payments whose result the aggregator will not give, up to {_MAX_ROWS}.",
+        f"SELECT count(*) FROM (SELECT FROM payments WHERE {_IN_DOUBT} ORDER BY created_at LIMIT {_MAX_ROWS}) few",
     ),
-    _Fact(
+    _Metric(
         "ekbaar_payment_doubt_seconds",
         "Age of the oldest payment in doubt.",
         f"SELECT min(created_at) FROM payments WHERE {_IN_DOUBT}",
     ),
-    _Fact("ekbaar_webhook_wait_seconds", "Age of the oldest webhook that no worker has read.", OLDEST_UNREAD),
-    _Fact(
+    _Metric(
+        "ekbaar_webhook_wait_seconds", "Age of the oldest webhook that no worker has read.", OLDEST_UNREAD
+    ),
+    _Metric(
         "ekbaar_work_overdue_seconds",
         "How long the first row of each queue has been due and unclaimed.",
         " UNION ALL ".join(
@@ -84,27 +86,27 @@ _ALWAYS = [
         ),
         ("queue",),
     ),
-    _Fact(
+    _Metric(
         "ekbaar_publish_lag_seconds",
         "Age of the oldest event that has not been published.",
         "SELECT (SELECT created_at FROM events WHERE position IS NULL ORDER BY written LIMIT 1)",
     ),
-    _Fact(
+    _Metric(
         "ekbaar_subscriber_lag_seconds",
-        f"Age of the oldest event among the next {_MOST_ROWS} that a subscriber has yet to accept.",
+        f"Age of the oldest event among the next {_MAX_ROWS} that a subscriber has yet to accept.",
         f"""
         SELECT id, (
             SELECT created_at FROM events WHERE id = (
                 SELECT min(event_id) FROM (
                     SELECT event_id, delivered_at FROM deliveries
-                    WHERE subscriber_id = subscribers.id AND due_at IS NOT NULL ORDER BY due_at LIMIT {_MOST_ROWS}
+                    WHERE subscriber_id = subscribers.id AND due_at IS NOT NULL ORDER BY due_at LIMIT {_MAX_ROWS}
                 ) next WHERE delivered_at IS NULL
             )
         ) FROM subscribers
         """,
         ("subscriber",),
     ),
-    _Fact(
+    _Metric(
         "ekbaar_payout_wait_seconds",
         "How long the oldest payout has had no result, or has waited to be sent. A paused one does not count.",
         """
@@ -115,24 +117,24 @@ _ALWAYS = [
         )
         """,
     ),
-    _Fact(
+    _Metric(
         "ekbaar_open_cases",
         "Cases that need a person.",
         "SELECT kind, count(*) FROM cases WHERE closed_at IS NULL GROUP BY kind",
         ("kind",),
     ),
-    _Fact(
+    _Metric(
         "ekbaar_no_statement_seconds",
         "Age of the books, until the first bank statement is imported. After that, a late one is a case.",
         "SELECT (SELECT recorded_at FROM journals WHERE NOT EXISTS (SELECT FROM statements) ORDER BY id LIMIT 1)",
     ),
-    _Fact(
+    _Metric(
         "ekbaar_audit_failed",
         "1 if the latest nightly audit found a fault.",
         "SELECT (SELECT failures <> '[]' FROM audit_runs WHERE failures IS NOT NULL ORDER BY night DESC LIMIT 1)",
     ),
 ]
-_AUDIT_AGE = _Fact(
+_AUDIT_AGE = _Metric(
     "ekbaar_audit_age_seconds",
     "Time since the nightly audit last finished, or since installation.",
     f"""
@@ -141,7 +143,7 @@ _AUDIT_AGE = _Fact(
     )
     """,
 )
-_RECON_AGE = _Fact(
+_RECON_AGE = _Metric(
     "ekbaar_recon_age_seconds",
     "Time since reconciliation last finished, or since installation.",
     f"""
@@ -153,8 +155,8 @@ _RECON_AGE = _Fact(
 
 
 @dataclass(frozen=True, slots=True)
-class Reading:
-    """In the shape that `generate_latest` takes."""
+class _Collector:
+    """One scrape's gauges, in the form that `generate_latest` takes."""
 
     gauges: list[GaugeMetricFamily] = field(default_factory=list)
 
@@ -166,56 +168,56 @@ class DatabaseMetrics:
     def __init__(self, database: Database, runtime: Runtime, settings: Settings) -> None:
         self._database = database
         self._runtime = runtime
-        self._conditions = HealthStore(database, runtime, settings.providers)
-        self._facts = [*_ALWAYS]
+        self._health = HealthStore(database, runtime, settings.providers)
+        self._metrics = [*_METRICS]
         if settings.audit_nightly:
-            self._facts.append(_AUDIT_AGE)
+            self._metrics.append(_AUDIT_AGE)
         if settings.reconcile_daily:
-            self._facts.append(_RECON_AGE)
+            self._metrics.append(_RECON_AGE)
         self._has_kafka = settings.kafka is not None
         self._reader = Batcher(self._read)
 
-    async def read(self) -> Reading:
+    async def read(self) -> _Collector:
         try:
-            gauges = await asyncio.wait_for(self._reader.submit(None), _PATIENCE_SECONDS)
+            gauges = await asyncio.wait_for(self._reader.submit(None), _TIMEOUT_SECONDS)
         except (Unavailable, TimeoutError):
             gauges = []
         is_up = GaugeMetricFamily(
             "ekbaar_database_up", "1 if the database answered this scrape.", bool(gauges)
         )
-        return Reading([is_up, *gauges])
+        return _Collector([is_up, *gauges])
 
     async def _read(self, callers: list[None]) -> list[list[GaugeMetricFamily]]:
         async with self._database.connection() as connection:
-            gauges = [await self._gauge(connection, fact) for fact in self._facts]
+            gauges = [await self._gauge(connection, metric) for metric in self._metrics]
             gauges += await self._relay(connection)
             is_frozen = await read_freeze(connection) is not None
         gauges.append(
             GaugeMetricFamily("ekbaar_money_frozen", "1 while payouts and refunds are frozen.", is_frozen)
         )
-        gauges.append(await self._conditions.read(_breakers))
+        gauges.append(await self._health.read(_breakers))
         is_full = await is_disk_full(self._database)
         gauges.append(GaugeMetricFamily("ekbaar_database_disk_full", "1 while it has no room.", is_full))
         return [gauges] * len(callers)
 
-    async def _gauge(self, connection: Connection, fact: _Fact) -> GaugeMetricFamily:
-        gauge = GaugeMetricFamily(fact.name, fact.meaning, labels=fact.labels)
-        for *labels, value in await connection.fetch(fact.query):
+    async def _gauge(self, connection: Connection, metric: _Metric) -> GaugeMetricFamily:
+        gauge = GaugeMetricFamily(metric.name, metric.description, labels=metric.labels)
+        for *labels, value in await connection.fetch(metric.query):
             gauge.add_metric(labels, self._age_seconds(value) if isinstance(value, datetime) else value or 0)
         return gauge
 
     async def _relay(self, connection: Connection) -> list[GaugeMetricFamily]:
-        """A process need not have Kafka's settings to tell of a relay that has started."""
+        """A relay that has started is reported even by a process that lacks Kafka's settings."""
         if lag := await relay_lag(connection):
             oldest_at = lag.oldest_at
         elif self._has_kafka:
             oldest_at = await connection.fetchval(_FIRST_PUBLISHED)
         else:
             return []
-        meaning = "Age of the oldest published event that Kafka lacks."
+        description = "Age of the oldest published event that Kafka lacks."
         return [
             GaugeMetricFamily(
-                "ekbaar_relay_lag_seconds", meaning, self._age_seconds(oldest_at) if oldest_at else 0
+                "ekbaar_relay_lag_seconds", description, self._age_seconds(oldest_at) if oldest_at else 0
             )
         ]
 
@@ -223,9 +225,9 @@ class DatabaseMetrics:
         return max((self._runtime.now() - time).total_seconds(), 0)
 
 
-def _breakers(conditions: Mapping[str, ProviderHealth], now: float) -> GaugeMetricFamily:
+def _breakers(providers: Mapping[str, ProviderHealth], now: float) -> GaugeMetricFamily:
     gauge = GaugeMetricFamily("ekbaar_breaker_open", "1 while it is open.", labels=("provider", "method"))
-    for provider, condition in conditions.items():
+    for provider, health in providers.items():
         for method in Method:
-            gauge.add_metric((provider, method), condition.breaker(method).fault is not None)
+            gauge.add_metric((provider, method), health.breaker(method).fault is not None)
     return gauge

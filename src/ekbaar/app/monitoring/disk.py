@@ -6,7 +6,7 @@ import asyncpg
 
 from ekbaar.infra.db.pool import Database, DiskFull
 
-# No role may ask how much is free. So this overflows a megabyte into a temporary file, which lies beside the tables,
+# SQL cannot ask how much space is free. So this spills a megabyte into a temporary file, which lies beside the tables,
 # is not logged or replicated, and is gone when the statement ends.
 _WRITE_A_MEGABYTE = """
     SET LOCAL work_mem = '64kB';
@@ -16,8 +16,8 @@ _WRITE_A_MEGABYTE = """
 
 
 async def require_disk_space(database: Database) -> None:
-    """Raises `DiskFull`, or as any statement may."""
-    with suppress(asyncpg.ConfigurationLimitExceededError):  # temp_file_limit forbids the question.
+    """Raises `DiskFull`, or any other error that a statement can."""
+    with suppress(asyncpg.ConfigurationLimitExceededError):  # temp_file_limit forbids the probe.
         async with database.snapshot_by_key() as connection:
             await connection.execute(_WRITE_A_MEGABYTE)
 

@@ -1,4 +1,4 @@
-"""Is this installation fit to take money? Every check is made, whatever the others find."""
+"""`ekbaar doctor`: is this installation fit to take money? Every check runs, whatever the others find."""
 
 import asyncio
 import shutil
@@ -21,10 +21,10 @@ from ekbaar.infra.db.embedded import cluster_folder
 from ekbaar.infra.db.pool import Database, DiskFull, StandbyMissing, open_database
 from ekbaar.payouts.bank_files.layouts import load_layout
 
-_MEND_SETTINGS = "Correct them in ekbaar.toml or the EKBAAR_ variables: see docs/settings.md."
+_SETTINGS_REMEDY = "Correct them in ekbaar.toml or the EKBAAR_ variables: see docs/settings.md."
 # A healthy broker answers in milliseconds, and the client tries again every second.
 _KAFKA_SECONDS = 5
-# With less room than this, PostgreSQL cannot begin another file of its log.
+# With less room than this, PostgreSQL cannot start another WAL segment.
 _WAL_FILE_BYTES = 16 * 2**20
 
 
@@ -32,18 +32,18 @@ async def run_checks(
     settings: Settings, database_url: Callable[[], AbstractContextManager[str]], clock: Clock, *, is_dev: bool
 ) -> list[CheckResult]:
     """`clock` is the machine's own, even on a dev stack."""
-    findings = [await _settings(settings, is_dev=is_dev), *await _database(settings, database_url, clock)]
+    results = [await _settings(settings, is_dev=is_dev), *await _database(settings, database_url, clock)]
     if settings.kafka:
-        findings.append(await _kafka(settings.kafka))
+        results.append(await _kafka(settings.kafka))
     if settings.bank_file:
-        findings.append(_bank_file(settings))
-    of_providers = (check_provider(*each, clock) for each in provider_probes(settings).items())
-    return findings + [finding for found in await asyncio.gather(*of_providers) for finding in found]
+        results.append(_bank_file(settings))
+    provider_checks = (check_provider(*each, clock) for each in provider_probes(settings).items())
+    return results + [result for found in await asyncio.gather(*provider_checks) for result in found]
 
 
 def invalid_settings_results(error: SetupError) -> list[CheckResult]:
     return [
-        CheckResult("settings", "failed", str(error), _MEND_SETTINGS),
+        CheckResult("settings", "failed", str(error), _SETTINGS_REMEDY),
         CheckResult("everything else", "skipped", "It needs settings that can be read."),
     ]
 
@@ -56,11 +56,11 @@ async def _settings(settings: Settings, *, is_dev: bool) -> CheckResult:
             raise SetupError(
                 f"Real aggregators are configured, but {settings.data_dir} is a dev stack's folder."
             )
-        # Putting the domains together checks routes, budgets and keys, and connects to nothing.
+        # Constructing the services validates routes, rate limits and keys, and connects to nothing.
         async with open_database("postgresql://") as unused, aiohttp.ClientSession() as session:
             Services(unused, unused, Runtime(), settings, session)
     except SetupError as error:
-        return CheckResult("settings", "failed", str(error), _MEND_SETTINGS)
+        return CheckResult("settings", "failed", str(error), _SETTINGS_REMEDY)
     if is_dev:
         return CheckResult("settings", "ok", "They are a dev stack's, with the sandbox and play money.")
     if settings.is_sandbox_only:
@@ -97,25 +97,25 @@ async def _database(
     settings: Settings, database_url: Callable[[], AbstractContextManager[str]], clock: Clock
 ) -> list[CheckResult]:
     checks = DatabaseChecks(settings, clock).by_name()
-    async with AsyncExitStack() as parts:
+    async with AsyncExitStack() as stack:
         try:
-            database = await parts.enter_async_context(open_database(parts.enter_context(database_url())))
+            database = await stack.enter_async_context(open_database(stack.enter_context(database_url())))
             await database.ping()
         except (SetupError, Unavailable) as error:
             found = {name: CheckResult(name, "skipped", "It needs the database.") for name in checks}
-            if isinstance(error, DiskFull) or _is_own_disk_full(settings):
+            if isinstance(error, DiskFull) or _is_embedded_disk_full(settings):
                 found["disk"] = FULL_DISK
-            mend = (
+            remedy = (
                 "Check database_url, and that the primary and any synchronous standby are up. "
                 "A server stops if its disk has no room for its log."
             )
-            return [CheckResult("database", "failed", _why(error), mend), *found.values()]
+            return [CheckResult("database", "failed", _describe_error(error), remedy), *found.values()]
         found = {name: await _run(database, name, check) for name, check in checks.items()}
     return [CheckResult("database", "ok", "It answers."), *found.values()]
 
 
-def _is_own_disk_full(settings: Settings) -> bool:
-    """Of the embedded server, which cannot be asked once it has stopped."""
+def _is_embedded_disk_full(settings: Settings) -> bool:
+    """The embedded server cannot be asked once a full disk has stopped it."""
     folder = cluster_folder(settings.data_dir)
     return (
         settings.database_url is None and folder.exists() and shutil.disk_usage(folder).free < _WAL_FILE_BYTES
@@ -147,16 +147,18 @@ async def _run(database: Database, name: str, check: Check) -> CheckResult:
     try:
         return await check(database, name)
     except SetupError as error:
-        problem, _, mend = str(error).partition(". ")
-        return CheckResult(name, "failed", f"{problem.rstrip('.')}.", mend or _MEND_SETTINGS)
+        problem, _, remedy = str(error).partition(". ")
+        return CheckResult(name, "failed", f"{problem.rstrip('.')}.", remedy or _SETTINGS_REMEDY)
     except (asyncpg.UndefinedTableError, asyncpg.InsufficientPrivilegeError):
         return CheckResult(name, "skipped", "It needs the schema, and the role's grants.")
     except (Unavailable, asyncpg.PostgresError) as error:
-        return CheckResult(name, "failed", _why(error), "See PostgreSQL's log, and run this again.")
+        return CheckResult(
+            name, "failed", _describe_error(error), "See PostgreSQL's log, and run this again."
+        )
 
 
-def _why(error: Exception) -> str:
-    """PostgreSQL's own words never hold a password. Any other cause might quote the URL, so it is only named."""
+def _describe_error(error: Exception) -> str:
+    """PostgreSQL's own messages never hold a password. Any other cause might quote the URL, so it is only named."""
     cause = error.__cause__ or error
     if isinstance(error, SetupError):
         return str(error)

@@ -1,4 +1,4 @@
-"""Whether a process should be restarted, and whether it should be given work."""
+"""Liveness and readiness probes."""
 
 import asyncio
 import json
@@ -13,20 +13,20 @@ from ekbaar.infra.db.pool import Database, DiskFull
 LIVE, READY = "/health/live", "/health/ready"
 
 # A database that has frozen would otherwise keep a probe waiting for longer than any prober does.
-_PATIENCE_SECONDS = 2
-# Asking about the disk writes a megabyte, so a good answer is kept this long.
-_TRY_DISK_EVERY_SECONDS = 5
+_TIMEOUT_SECONDS = 2
+# The disk check writes a megabyte, so a good result is cached.
+_DISK_CACHE_SECONDS = 5
 
 
 class Health:
     def __init__(self, database: Database, is_stopping: Callable[[], bool] = lambda: False) -> None:
         self._database = database
         self._is_stopping = is_stopping
-        self._try_disk_at = 0.0
-        self._pinger = Batcher(self._ping)  # Anybody may ask, so any number share one connection.
+        self._check_disk_at = 0.0
+        self._pinger = Batcher(self._ping)  # Probes are public, so concurrent ones share one connection.
 
     async def answer(self, path: str) -> tuple[int, bytes]:
-        """To answer at all is to be live: a restart mends neither overload nor the database."""
+        """Any process that answers is live: a restart fixes neither overload nor the database."""
         status = await self._readiness() if path == READY else "ok"
         return 200 if status == "ok" else 503, json.dumps({"status": status}).encode()
 
@@ -34,7 +34,7 @@ class Health:
         if self._is_stopping():
             return "stopping"
         try:
-            await asyncio.wait_for(self._pinger.submit(None), _PATIENCE_SECONDS)
+            await asyncio.wait_for(self._pinger.submit(None), _TIMEOUT_SECONDS)
         except DiskFull:
             return "database_disk_full"
         except (Unavailable, TimeoutError):
@@ -42,9 +42,9 @@ class Health:
         return "ok"
 
     async def _ping(self, callers: list[None]) -> list[None]:
-        if time.monotonic() < self._try_disk_at:
+        if time.monotonic() < self._check_disk_at:
             await self._database.ping()
         else:
             await require_disk_space(self._database)
-            self._try_disk_at = time.monotonic() + _TRY_DISK_EVERY_SECONDS
+            self._check_disk_at = time.monotonic() + _DISK_CACHE_SECONDS
         return callers

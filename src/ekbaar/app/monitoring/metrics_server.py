@@ -1,4 +1,4 @@
-"""A small listener beside a process's real work, so that metrics are never on the public port."""
+"""A second HTTP server for metrics and health probes, so that metrics are never on the public port."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -11,7 +11,7 @@ from ekbaar.app.monitoring.database_metrics import DatabaseMetrics
 from ekbaar.app.monitoring.health import LIVE, READY, Health
 from ekbaar.core.errors import SetupError
 
-# It stops last of all, and a scrape that is cut off then is of no account.
+# It stops last of all, and it does no harm to cut off a scrape then.
 _SHUTDOWN_SECONDS = 0.1
 
 _TEXT_FORMAT = "text/plain; version=0.0.4; charset=utf-8"
@@ -21,16 +21,16 @@ _PROCESS = Gauge("ekbaar_process", "1 for each process that is running.", ["role
 
 @asynccontextmanager
 async def serving_metrics(
-    role: str, health: Health, facts: DatabaseMetrics, host: str, port: int
+    role: str, health: Health, database_metrics: DatabaseMetrics, host: str, port: int
 ) -> AsyncIterator[int]:
-    """Gives the port."""
+    """Yields the port."""
 
     async def probe(request: web.Request) -> web.Response:
         status, body = await health.answer(request.path)
         return web.Response(status=status, body=body, content_type="application/json")
 
     async def metrics(_: web.Request) -> web.Response:
-        body = generate_latest(await facts.read()) + generate_latest()
+        body = generate_latest(await database_metrics.read()) + generate_latest()
         return web.Response(body=body, headers={"Content-Type": _TEXT_FORMAT})
 
     prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]

@@ -1,4 +1,4 @@
-"""The doctor's checks of each aggregator: one look-up of a reference that was never used, which changes nothing."""
+"""The doctor's check of each aggregator: one read-only lookup of a reference that was never used."""
 
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -19,12 +19,12 @@ _UNUSED_REFERENCE = "ekbaar_doctor"
 # A Date header is in whole seconds, may be a second old, and takes a while to arrive.
 _CLOCK_TOLERANCE_SECONDS = 5
 
-LookUp = Callable[[aiohttp.ClientSession], Awaitable[object]]
+Probe = Callable[[aiohttp.ClientSession], Awaitable[object]]
 
 
 @dataclass(frozen=True, slots=True)
-class _Unmetered:
-    """Budgets are kept in the database, and these checks must work without it."""
+class _NoRateLimit:
+    """Rate limits are kept in the database, and these checks must work without it."""
 
     provider: str
 
@@ -33,26 +33,26 @@ class _Unmetered:
     async def pause(self, endpoint: Endpoint, seconds: float) -> None: ...
 
 
-def provider_probes(settings: Settings) -> dict[str, LookUp]:
-    """By the section of the settings that each tries."""
+def provider_probes(settings: Settings) -> dict[str, Probe]:
+    """Keyed by the section of the settings that each tests."""
 
-    def of_gateway(name: str) -> LookUp:
+    def gateway_probe(name: str) -> Probe:
         return lambda session: build_gateway_connector(
-            name, settings.providers[name], session, _Unmetered(name)
+            name, settings.providers[name], session, _NoRateLimit(name)
         ).check_order(_UNUSED_REFERENCE, None, in_full=False)
 
-    def of_payer(name: str) -> LookUp:
+    def payout_probe(name: str) -> Probe:
         return lambda session: build_payout_connector(
-            name, settings.payout_apis[name], session, _Unmetered(name)
+            name, settings.payout_apis[name], session, _NoRateLimit(name)
         ).check_payout(_UNUSED_REFERENCE, None)
 
     return {
-        **{f"providers.{name}": of_gateway(name) for name in settings.providers},
-        **{f"payout_providers.{name}": of_payer(name) for name in settings.payout_apis},
+        **{f"providers.{name}": gateway_probe(name) for name in settings.providers},
+        **{f"payout_providers.{name}": payout_probe(name) for name in settings.payout_apis},
     }
 
 
-async def check_provider(section: str, look_up: LookUp, clock: Clock) -> list[CheckResult]:
+async def check_provider(section: str, probe: Probe, clock: Clock) -> list[CheckResult]:
     ahead_seconds: list[float] = []
 
     async def read_date(_: object, __: object, ended: aiohttp.TraceRequestEndParams) -> None:
@@ -63,16 +63,16 @@ async def check_provider(section: str, look_up: LookUp, clock: Clock) -> list[Ch
     tracing = aiohttp.TraceConfig()
     tracing.on_request_end.append(read_date)
     async with aiohttp.ClientSession(trace_configs=[tracing]) as session:
-        credentials = await _credentials(section, look_up, session)
+        credentials = await _credentials(section, probe, session)
     check = f"clock of {section}"
     if not ahead_seconds:
         return [credentials, CheckResult(check, "skipped", "No reply told the time.")]
     return [credentials, clock_result(check, min(ahead_seconds, key=abs), _CLOCK_TOLERANCE_SECONDS)]
 
 
-async def _credentials(section: str, look_up: LookUp, session: aiohttp.ClientSession) -> CheckResult:
+async def _credentials(section: str, probe: Probe, session: aiohttp.ClientSession) -> CheckResult:
     try:
-        await look_up(session)
+        await probe(session)
     except SetupError as error:
         return CheckResult(section, "failed", str(error), f"Correct {section} in the settings.")
     except BadCredentials as error:

@@ -1,1 +1,4 @@
-"""Bringing in a marketplace that is already trading: its sellers, its balances and its year's tax so far."""
+"""Opening balances of a marketplace that is already trading: its sellers, its balances and its tax year to date.
+
+The manual, the API and the table `moving_in` call this moving in. The account `main_books` is the general ledger.
+"""

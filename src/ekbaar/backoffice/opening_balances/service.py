@@ -1,4 +1,4 @@
-"""Keeping the spreadsheet, and opening the books from it in the transaction that approves it."""
+"""Stores the spreadsheet, and books the opening balances from it in the transaction that approves it."""
 
 import asyncio
 from collections import Counter
@@ -12,7 +12,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from ekbaar.backoffice.opening_balances.sheet import BalanceRow, SellerRow, read_sheet
-from ekbaar.backoffice.opening_balances.year_to_date import opening_assessments
+from ekbaar.backoffice.opening_balances.year_to_date import opening_deductions
 from ekbaar.backoffice.recon.importing.source_files import Original, SourceFiles, get_source_file, sha256_of
 from ekbaar.backoffice.recon.opening_day import set_opening_day
 from ekbaar.core.clock import day_of, start_of_day
@@ -62,55 +62,57 @@ class OpeningBalanceService:
     bank_accounts: BankAccounts
 
     async def store(self, maker: Operator, path: Path, name: str, day: date) -> Original:
-        """The file for an `opening` approval to name. One with a bad row is refused, and not kept."""
+        """Store the file for an `opening` approval to name. A file with a bad row is rejected, and not stored."""
         maker.require(Role.FINANCE)
-        draft = self.source_files.draft(name, _OWNER, maker.actor, await asyncio.to_thread(self._check, path))
+        draft = self.source_files.draft(
+            name, _OWNER, maker.actor, await asyncio.to_thread(self._validate, path)
+        )
         async with self.database.transaction() as connection:
             await advisory_lock(connection, "moving in")
-            original = await self.source_files.store(connection, draft, path)
-            if original.id == draft.id:  # A repeated request is left for its approval to answer.
-                await self._require_open(connection, day)
-        return original
+            source_file = await self.source_files.store(connection, draft, path)
+            if source_file.id == draft.id:  # A repeated request is left for its approval to answer.
+                await self._require_can_open(connection, day)
+        return source_file
 
     async def book(self, connection: Connection, file_id: str, day: date) -> tuple[str, list[Journal]]:
-        """What a checker must know, and one journal that sums by family all those that were posted."""
-        original = await get_source_file(connection, file_id)
-        if original.owner != _OWNER:
+        """Returns a summary for the checker, and one journal that totals all those posted, by account family."""
+        source_file = await get_source_file(connection, file_id)
+        if source_file.owner != _OWNER:
             raise NotFound("spreadsheet for moving in", file_id)
         await advisory_lock(connection, "moving in")
         await advisory_lock(connection, "recon")
-        await self._require_open(connection, day)
+        await self._require_can_open(connection, day)
         await connection.execute("INSERT INTO moving_in (day) VALUES ($1)", day)
         await set_opening_day(connection, day, self.runtime.now())
 
         home_state = self.settings.home_state or ""
-        levier = DeductionCalculator(await read_rates(connection), day, home_state, home_state)
-        tally: Counter[str] = Counter()
+        calculator = DeductionCalculator(await read_rates(connection), day, home_state, home_state)
+        control_totals: Counter[str] = Counter()
         totals: Counter[str] = Counter()
-        control, parts = None, 0
-        async with aclosing(self._parts(connection, file_id)) as each_part:
-            async for part in each_part:
-                sellers = [row for row in part if isinstance(row, SellerRow)]
-                await self._add_sellers(connection, sellers, levier, file_id)
-                tally.update(_tally(sellers))
+        control, chunk_number = None, 0
+        async with aclosing(self._read_chunks(connection, file_id)) as chunks:
+            async for chunk in chunks:
+                sellers = [row for row in chunk if isinstance(row, SellerRow)]
+                await self._add_sellers(connection, sellers, calculator, file_id)
+                control_totals.update(_control_totals(sellers))
                 lines = [credit(accounts.seller_payable(row.seller_id), row.owed_paise) for row in sellers]
                 totals["seller_payable"] += sum(line.amount_paise for line in lines)
-                for row in (row for row in part if isinstance(row, BalanceRow)):
+                for row in (row for row in chunk if isinstance(row, BalanceRow)):
                     if row.account == accounts.MAIN_BOOKS:
                         control = row
                     else:
                         lines.append(Line(row.account, row.debit_paise))
                         totals[row.account] += row.debit_paise
-                parts += 1
-                await post(connection, self._journals(f"{parts}", file_id, day, lines))
+                chunk_number += 1
+                await post(connection, self._journals(f"{chunk_number}", file_id, day, lines))
 
         own_paise = sum(totals.values())
         if control and control.debit_paise and control.debit_paise != -own_paise:
             raise BadFile(f"The other rows leave {format_paise(own_paise)} for main_books.", control.row)
-        in_all = [Line(account, paise) for account, paise in sorted(totals.items())]
-        return _summary(original, day, tally), self._journals("totals", file_id, day, in_all)
+        total_lines = [Line(account, paise) for account, paise in sorted(totals.items())]
+        return _summary(source_file, day, control_totals), self._journals("totals", file_id, day, total_lines)
 
-    def _check(self, path: Path) -> str:
+    def _validate(self, path: Path) -> str:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise BadFile(f"The file is over the limit of {MAX_FILE_BYTES // 2**20} MB.")
         sha256 = sha256_of(path)
@@ -118,12 +120,12 @@ class OpeningBalanceService:
             pass
         return sha256
 
-    async def _require_open(self, connection: Connection, day: date) -> None:
+    async def _require_can_open(self, connection: Connection, day: date) -> None:
         if opened := await connection.fetchval("SELECT day FROM moving_in"):
             raise AlreadyMovedIn(opened)
         if not _EARLIEST_DAY <= day <= day_of(self.runtime.now()):
             raise Invalid("day", f"must be between {_EARLIEST_DAY} and today")
-        # A worker fetches the last week's batches as soon as it starts. Those from before the day will be unwound.
+        # A worker fetches the last week's settlements as soon as it starts. Those before `day` will be reversed.
         first = await connection.fetchval(
             "SELECT min(occurred_at) FROM journals WHERE NOT kind ^@ 'settlement'"
         )
@@ -133,24 +135,24 @@ class OpeningBalanceService:
         if await find_covering_lock(connection, day - timedelta(days=1)):
             raise Invalid("day", "would put the opening balances in a month that is locked")
 
-    async def _parts(
+    async def _read_chunks(
         self, connection: Connection, file_id: str
     ) -> AsyncGenerator[list[SellerRow | BalanceRow], None]:
         async with self.source_files.on_disk(connection, file_id) as path:
             with closing(read_sheet(path, opening_accounts(self.settings))) as rows:
-                while part := await asyncio.to_thread(lambda: list(islice(rows, _ROWS_AT_ONCE))):
-                    yield part
+                while chunk := await asyncio.to_thread(lambda: list(islice(rows, _ROWS_AT_ONCE))):
+                    yield chunk
 
     async def _add_sellers(
-        self, connection: Connection, rows: Sequence[SellerRow], levier: DeductionCalculator, file_id: str
+        self, connection: Connection, rows: Sequence[SellerRow], calculator: DeductionCalculator, file_id: str
     ) -> None:
-        now, assessments = self.runtime.now(), []
+        now, deductions = self.runtime.now(), []
         drafts = [await self.sellers.draft(row.seller_id, row.request) for row in rows]
         for row, saved in zip(rows, await save_sellers(connection, drafts), strict=True):
             if isinstance(saved, NeedsApproval):
                 raise BadFile(str(saved), row.row)
-            assessments += opening_assessments(row, saved, levier, file_id)
-        await DEDUCTIONS.insert(connection, assessments)
+            deductions += opening_deductions(row, saved, calculator, file_id)
+        await DEDUCTIONS.insert(connection, deductions)
         await PAUSES.save(
             connection, [Pause(row.seller_id, row.pause_reason, now) for row in rows if row.pause_reason]
         )
@@ -176,13 +178,13 @@ class OpeningBalanceService:
             if draft.seller_id in known:
                 await self.bank_accounts.put_within(connection, draft)
 
-    def _journals(self, part: str, file_id: str, day: date, lines: Sequence[Line]) -> list[Journal]:
-        """None if nothing moves. What the lines leave over is the company's own."""
+    def _journals(self, chunk: str, file_id: str, day: date, lines: Sequence[Line]) -> list[Journal]:
+        """Empty if nothing moves. The balancing line goes to the general ledger, as the company's own money."""
         balanced = net_lines([*lines, credit(accounts.MAIN_BOOKS, sum(line.amount_paise for line in lines))])
         if not balanced:
             return []
         journal = Journal(
-            key=f"opening:{part}",
+            key=f"opening:{chunk}",
             kind="opening",
             cause_id=file_id,
             occurred_at=start_of_day(day) - timedelta(microseconds=1),
@@ -193,7 +195,7 @@ class OpeningBalanceService:
 
 
 def opening_accounts(settings: Settings) -> list[str]:
-    """Those that the table of balances may name."""
+    """The accounts that the spreadsheet's table of balances may name."""
     return [
         *map(accounts.bank, settings.bank_account_names),
         *map(accounts.opening_receivable, settings.providers),
@@ -203,7 +205,7 @@ def opening_accounts(settings: Settings) -> list[str]:
     ]
 
 
-def _tally(rows: Sequence[SellerRow]) -> dict[str, int]:
+def _control_totals(rows: Sequence[SellerRow]) -> dict[str, int]:
     return {
         "sellers": len(rows),
         "accounts": sum(row.bank_account is not None for row in rows),
@@ -215,11 +217,11 @@ def _tally(rows: Sequence[SellerRow]) -> dict[str, int]:
     }
 
 
-def _summary(original: Original, day: date, tally: Counter[str]) -> str:
+def _summary(source_file: Original, day: date, totals: Counter[str]) -> str:
     return (
-        f'Open the books as of the start of {day}, from "{original.name}" ({original.id}, SHA-256 '
-        f"{original.sha256}). Sellers: {tally['sellers']}, of whom paused: {tally['paused']}. Bank accounts, each "
-        f"to have a penny drop: {tally['accounts']}. Sellers are owed {format_paise(tally['owed'])} and owe "
-        f"{format_paise(tally['owing'])}. Their sales this year are {format_paise(tally['sales'])}, with TDS of "
-        f"{format_paise(tally['tds'])}."
+        f'Open the books as of the start of {day}, from "{source_file.name}" ({source_file.id}, SHA-256 '
+        f"{source_file.sha256}). Sellers: {totals['sellers']}, of whom paused: {totals['paused']}. Bank accounts, each "
+        f"to have a penny drop: {totals['accounts']}. Sellers are owed {format_paise(totals['owed'])} and owe "
+        f"{format_paise(totals['owing'])}. Their sales this year are {format_paise(totals['sales'])}, with TDS of "
+        f"{format_paise(totals['tds'])}."
     )

@@ -20,7 +20,7 @@ from ekbaar.sellers.records import SellerRequest, parse_identity
 
 T = TypeVar("T")
 
-# Each column's label, by the name under which a refusal knows it.
+# Each column's label, by the field name that validation errors use.
 SELLER_COLUMNS = {
     "seller_id": "Seller id",
     "name": "Name",
@@ -46,14 +46,14 @@ BALANCE_COLUMNS = {"account": "Ledger account", "balance": "Balance", "notes": "
 _LABELS = SELLER_COLUMNS | BALANCE_COLUMNS
 _TABLES = ((SELLER_COLUMNS, 3), (BALANCE_COLUMNS, 2))  # and how many of the first columns are required
 _TOTALS = ("total", "totals", "grandtotal", "subtotal")
-_ANSWERS = dict.fromkeys(("", "yes", "y", "true", "1"), True) | dict.fromkeys(
+_YES_OR_NO = dict.fromkeys(("", "yes", "y", "true", "1"), True) | dict.fromkeys(
     ("no", "n", "false", "0"), False
 )
 _MAX_PAISE = 10**13
 _WHOLE_PERCENT_BPS = 100
 
 
-class _Standing(Request):
+class _IdAndPause(Request):
     seller_id: SellerId
     pause_reason: Note | None = None
 
@@ -86,7 +86,7 @@ def read_sheet(path: Path, accounts: Collection[str]) -> Generator[SellerRow | B
         for cells in _records(rows):
             number = cells.row.number
             try:
-                record = _seller(cells) if cells.is_seller else _balance(cells, accounts)
+                record = _parse_seller(cells) if cells.is_seller else _parse_balance(cells, accounts)
             except Invalid as error:
                 field, _, problem = str(error).partition(": ")
                 raise BadFile(f"{_LABELS.get(field, field)}: {problem.rstrip('.')}.", number) from None
@@ -122,11 +122,11 @@ class _Cells:
 
 
 def _records(rows: Iterator[Row]) -> Iterator[_Cells]:
-    """Titles and totals are passed over, but never a row that could hold a seller or an amount."""
+    """Titles and totals are skipped, but never a row that could hold a seller or an amount."""
     header: Header | None = None
     lone: _Cells | None = None  # One word is a title if a header follows it, and otherwise a record.
     for row in rows:
-        if found := _header_in(row):
+        if found := _find_header(row):
             header, lone = found, None
             continue
         if lone:
@@ -153,8 +153,8 @@ def _records(rows: Iterator[Row]) -> Iterator[_Cells]:
         yield lone
 
 
-def _header_in(row: Row) -> Header | None:
-    """A misspelt label is refused, because passing over its column would lose every amount in it."""
+def _find_header(row: Row) -> Header | None:
+    """A misspelt label is rejected, because skipping its column would lose every amount in it."""
     found = set(map(normalize_label, row.cells))
     for columns, required in _TABLES:
         labels = list(columns.values())
@@ -170,23 +170,23 @@ def _header_in(row: Row) -> Header | None:
     return None
 
 
-def _seller(cells: _Cells) -> SellerRow:
-    standing = build_request(
-        _Standing,
+def _parse_seller(cells: _Cells) -> SellerRow:
+    id_and_pause = build_request(
+        _IdAndPause,
         seller_id=cells.read("seller_id", read_id) or "",
-        pause_reason=_words(cells, "pause_reason"),
+        pause_reason=_read_text(cells, "pause_reason"),
     )
     state, operative = cells.read("state", read_id), normalize_label(cells.text("is_pan_operative"))
-    if operative not in _ANSWERS:
+    if operative not in _YES_OR_NO:
         raise Invalid("is_pan_operative", "must be yes or no")
     request = build_request(
         SellerRequest,
-        name=_words(cells, "name") or "",
+        name=_read_text(cells, "name") or "",
         commission_bps=cells.read("commission_bps", _read_bps),
         state=state and state.zfill(2),  # Excel drops the zero of 07.
-        is_pan_operative=_ANSWERS[operative],
+        is_pan_operative=_YES_OR_NO[operative],
         **{field: cells.read(field, read_id) for field in ("pan", "gstin", "enrolment_number")},
-        **{field: (_words(cells, field) or "").lower() or None for field in ("taxpayer", "registration")},
+        **{field: (_read_text(cells, field) or "").lower() or None for field in ("taxpayer", "registration")},
     )
     parse_identity(request)
     number, ifsc = cells.read("account_number", read_id), cells.read("ifsc", read_id)
@@ -195,7 +195,7 @@ def _seller(cells: _Cells) -> SellerRow:
         raise Invalid("tds", "is more than the year's sales")
     return SellerRow(
         row=cells.row.number,
-        seller_id=standing.seller_id,
+        seller_id=id_and_pause.seller_id,
         request=request,
         bank_account=build_request(BankAccountRequest, account_number=number or "", ifsc=ifsc or "")
         if number or ifsc
@@ -204,11 +204,11 @@ def _seller(cells: _Cells) -> SellerRow:
         sales_paise=sales,
         returns_paise=returns,
         tds_paise=tds,
-        pause_reason=standing.pause_reason,
+        pause_reason=id_and_pause.pause_reason,
     )
 
 
-def _balance(cells: _Cells, accounts: Collection[str]) -> BalanceRow:
+def _parse_balance(cells: _Cells, accounts: Collection[str]) -> BalanceRow:
     account = next(
         (each for each in accounts if normalize_label(each) == normalize_label(cells.text("account"))), None
     )
@@ -223,7 +223,7 @@ def _balance(cells: _Cells, accounts: Collection[str]) -> BalanceRow:
     return BalanceRow(cells.row.number, account, nature.normal_balance(paise))
 
 
-def _words(cells: _Cells, field: str) -> str | None:
+def _read_text(cells: _Cells, field: str) -> str | None:
     return None if is_blank_cell(cells.text(field)) else " ".join(cells.text(field).split())
 
 
