@@ -113,8 +113,10 @@ async def open_market(database, database_url, session, tmp_path, logs):
                 for name, provider in settings.providers.items()
                 if only in (None, name)
             }
-            payers = {name: each for name, each in settings.payout_providers.items() if only in (None, name)}
-            return settings.model_copy(update={"providers": providers, "payout_providers": payers})
+            payout_providers = {
+                name: each for name, each in settings.payout_providers.items() if only in (None, name)
+            }
+            return settings.model_copy(update={"providers": providers, "payout_providers": payout_providers})
 
         if not taxed:
             await waive_taxes(database)

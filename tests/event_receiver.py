@@ -1,4 +1,4 @@
-"""A subscriber that keeps what it is sent."""
+"""An event subscriber that records what it is sent."""
 
 import asyncio
 import json

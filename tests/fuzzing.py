@@ -1,11 +1,11 @@
-"""Good input, made bad in a few places. The same seed gives the same damage."""
+"""A mutation fuzzer: valid input, corrupted in a few places. The same seed gives the same mutations."""
 
 import json
 import os
 import re
 from random import Random
 
-# For a longer hunt: FUZZ_SCALE=50 FUZZ_SEED=7 ./run test-long
+# For a longer run: FUZZ_SCALE=50 FUZZ_SEED=7 ./run test-long
 SCALE, SEED = int(os.environ.get("FUZZ_SCALE", "1")), int(os.environ.get("FUZZ_SEED", "0"))
 
 # As JSON text, since Python's own writer would refuse or mend several.
@@ -26,10 +26,10 @@ _ODD_CELLS = [
 _MARK = "<<odd>>"
 
 
-def mutations(originals, damage, count):
+def mutations(originals, mutate, count):
     random = Random(SEED)
     for _ in range(count * SCALE):
-        yield (_splice if random.random() < 0.15 else damage)(random, random.choice(originals))
+        yield (_splice if random.random() < 0.15 else mutate)(random, random.choice(originals))
 
 
 def mutate_json(random, content):

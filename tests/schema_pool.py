@@ -1,4 +1,4 @@
-"""A schema is as good as a database for one test, and emptying a used one is far quicker than migrating anew."""
+"""A PostgreSQL schema for each test. Used ones are reset and reused, which is far quicker than migrating anew."""
 
 import secrets
 from contextlib import asynccontextmanager
@@ -55,14 +55,14 @@ class SchemaPool:
 
 async def restore_sql(connection):
     """SQL that puts back the rows that are there now, and no others."""
-    guards = await connection.fetch(
+    triggers = await connection.fetch(
         """
         SELECT relname, tgname FROM pg_trigger JOIN pg_class ON pg_class.oid = tgrelid
         WHERE tgenabled = 'A' AND relnamespace = current_schema()::regnamespace
         """
     )
     steps = ["SET LOCAL session_replication_role = replica"]
-    steps += [f"ALTER TABLE {table} DISABLE TRIGGER {guard}" for table, guard in guards]
+    steps += [f"ALTER TABLE {table} DISABLE TRIGGER {trigger}" for table, trigger in triggers]
     for (table,) in await connection.fetch(
         "SELECT tablename FROM pg_tables WHERE schemaname = current_schema()"
     ):
@@ -70,5 +70,5 @@ async def restore_sql(connection):
         if rows := await connection.fetchval(f"SELECT json_agg({table})::text FROM {table}"):
             source = f"json_populate_recordset(NULL::{table}, $rows${rows}$rows$)"
             steps.append(f"INSERT INTO {table} OVERRIDING SYSTEM VALUE SELECT * FROM {source}")
-    steps += [f"ALTER TABLE {table} ENABLE ALWAYS TRIGGER {guard}" for table, guard in guards]
+    steps += [f"ALTER TABLE {table} ENABLE ALWAYS TRIGGER {trigger}" for table, trigger in triggers]
     return "; ".join(steps)

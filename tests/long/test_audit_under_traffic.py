@@ -49,8 +49,8 @@ async def test_the_audit_raises_no_alarm_under_live_traffic_and_misses_nothing(m
             traffic.create_task(repeat(step))
         while len(heads) < 15 or await count("journals") < 300:
             heads.append(await read_head(services.database))
-            verdicts = await audit(services.bulk, filter(None, heads[-3:]))
-            assert [fault for each in verdicts for fault in each.faults] == []
+            results = await audit(services.bulk, filter(None, heads[-3:]))
+            assert [fault for each in results for fault in each.faults] == []
             assert await rebuild_cache(services.bulk) == 0
         is_over.set()
     await market.wait()

@@ -22,7 +22,7 @@ from ekbaar.infra.db.binaries import Account, find_binaries
 from ekbaar.infra.db.embedded import EmbeddedCluster
 from ekbaar.infra.db.file_locks import open_descriptor, wait_until
 
-PATIENCE_SECONDS = 60  # reached only by a test that is failing
+TIMEOUT_SECONDS = 60  # reached only by a test that is failing
 
 # Enters, prints the URL, and leaves when its input ends. On Ctrl-C it says whether the server is still there.
 USER = """
@@ -93,7 +93,7 @@ def is_listening(url: str) -> bool:
 
 
 def eventually(condition: Callable[[], bool]) -> None:
-    assert wait_until(condition, PATIENCE_SECONDS)
+    assert wait_until(condition, TIMEOUT_SECONDS)
 
 
 def url_of(user: subprocess.Popen[str]) -> str:
@@ -173,18 +173,20 @@ def test_the_last_to_leave_stops_the_server_whoever_started_it(folder: Path, spa
     with EmbeddedCluster(folder) as cluster:
         assert cluster.url == url
         # This returns only once every holder of the pipes has closed them, so the server is not one.
-        assert first.communicate(timeout=PATIENCE_SECONDS) == ("", "")
+        assert first.communicate(timeout=TIMEOUT_SECONDS) == ("", "")
         assert holds_the_row(url)
     assert not is_listening(url)
 
 
-def test_a_crowd_on_an_empty_folder_shares_one_server_and_leaves_none(tmp_path: Path, spawn: Spawn) -> None:
-    crowd = [spawn(sys.executable, "-c", USER, tmp_path / "postgres") for _ in range(4)]
-    (url,) = {url_of(user) for user in crowd}
+def test_concurrent_users_of_an_empty_folder_share_one_server_and_leave_none(
+    tmp_path: Path, spawn: Spawn
+) -> None:
+    users = [spawn(sys.executable, "-c", USER, tmp_path / "postgres") for _ in range(4)]
+    (url,) = {url_of(user) for user in users}
     assert ask(url, "SELECT 1") == 1
-    for user in crowd:
+    for user in users:
         user.stdin.close()
-    assert [user.wait(PATIENCE_SECONDS) for user in crowd] == [0, 0, 0, 0]
+    assert [user.wait(TIMEOUT_SECONDS) for user in users] == [0, 0, 0, 0]
     assert not is_listening(url)
 
 
@@ -193,7 +195,7 @@ def test_ctrl_c_leaves_the_server_up_until_we_have_finished_with_it(folder: Path
     url = url_of(user)
     assert os.getsid(postmaster_pid(folder)) != os.getsid(user.pid)
     os.killpg(user.pid, signal.SIGINT)
-    assert user.wait(PATIENCE_SECONDS) == 0
+    assert user.wait(TIMEOUT_SECONDS) == 0
     assert user.stdout.read() == "still serving\n"
     assert not is_listening(url)
 
@@ -221,11 +223,11 @@ def test_a_busy_orphan_of_a_killed_postmaster_is_ended_and_no_commit_is_lost(fol
         with EmbeddedCluster(folder) as second:
             assert second.url == first.url
             assert ask(second.url, "SELECT max(answer) FROM kept") == 43
-        assert orphan.exception(PATIENCE_SECONDS) is not None
+        assert orphan.exception(TIMEOUT_SECONDS) is not None
 
 
 @pytest.mark.parametrize("state", ["running", "zombie"])
-def test_a_stranger_with_the_old_pid_is_neither_believed_nor_signalled(
+def test_an_unrelated_process_with_the_old_pid_is_neither_trusted_nor_signalled(
     folder: Path, spawn: Spawn, state: str
 ) -> None:
     pid_file = folder / "data/postmaster.pid"

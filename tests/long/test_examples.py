@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 from ekbaar.core.clock import SystemClock, day_of
-from tests.devkit.simulation.chaos import free_port
 from tests.docs.pages import ROOT, blocks, text_of
+from tests.free_ports import free_port
 
 OPERATORS = """
 export EKBAAR_OPERATOR_KEY=$(ekbaar operators add maker --role finance)
@@ -35,7 +35,7 @@ BLANKS = {
     "$SANDBOX_URL": "$SANDBOX",
 }
 # What each page's reader is taken to have at hand, besides all that the quick start made.
-SCENES = {
+PREAMBLES = {
     "files": f"""
         cp '{ROOT}/tests/backoffice/recon/statements/samples/hdfc.xls' statement.xls
         printf 'Date,Narration,Ref,Paid Out,In,Balance\\n12/02/2026,NEFT,1,,50.00,50.00\\n' > statement.csv
@@ -106,7 +106,7 @@ async def test_the_quick_start_makes_the_journals_that_the_ledgers_page_shows(si
 @pytest.mark.timeout(300)  # It starts dozens of commands, one after another.
 def test_the_examples_of_the_other_pages_work_after_the_quick_start(site):
     site.dev()
-    pages = [f"{scene}\n{examples_of(page)}" for page, scene in SCENES.items()]
+    pages = [f"{scene}\n{examples_of(page)}" for page, scene in PREAMBLES.items()]
     skip_ahead = blocks((ROOT / "examples/shop/README.md").read_text(), "sh")[-1]
     typed(site, "\n".join([examples_of("quick-start"), OPERATORS, *pages, skip_ahead]))
 

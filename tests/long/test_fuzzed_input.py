@@ -1,4 +1,4 @@
-"""Damaged webhooks and files about real payments, through the whole stack.
+"""Fuzzed webhooks and files about real payments, through the whole stack.
 
 The `market` fixtures fail a test that logs an error, or whose books do not pass the audit.
 """
@@ -55,11 +55,11 @@ async def test_a_signed_webhook_is_kept_however_malformed_and_leaves_the_books_s
 
 
 def signed_now(body, market):
-    """Razorpay's time of signing is in the body, and an old event is not believed."""
+    """Razorpay's time of signing is in the body, and an old event is rejected."""
     return json.dumps(json.loads(body) | {"created_at": int(market.now().timestamp())}).encode()
 
 
-async def test_a_damaged_report_or_statement_is_refused_or_reconciled(traded):
+async def test_a_fuzzed_report_or_statement_is_refused_or_reconciled(traded):
     market, statuses = traded, Counter()
     for owner in (market.provider, "bank"):
         async with market.session.get(f"{market.addresses.sandbox_url}/control/files/{owner}") as response:
@@ -72,7 +72,7 @@ async def test_a_damaged_report_or_statement_is_refused_or_reconciled(traded):
     assert min(statuses[201], statuses[400]) > 5
 
 
-async def test_a_damaged_sheet_is_refused_or_put_up_for_approval(market):
+async def test_a_fuzzed_sheet_is_refused_or_put_up_for_approval(market):
     sheet = (
         b"Ledger account,Balance\nbank:main,900\ntds_payable,5 Cr\n"
         b"Seller id,Name,Commission %,PAN,GSTIN,Account number,IFSC,Balance,Sales this year,TDS this year,State\n"

@@ -15,7 +15,7 @@ from tests.market import BUYER, DAY, SELLERS, cart
 
 @pytest.fixture
 def logs(tmp_path, monkeypatch):
-    """In place of the usual capture: the real writer at its most talkative, with each request, as `serve` has it."""
+    """In place of the usual capture: the real writer at debug level, with each request, as `serve` has it."""
     monkeypatch.setattr(running, "serving", partial(running.serving, log_requests=True))
     root = logging.getLogger()
     handlers, level = root.handlers[:], root.level
@@ -55,7 +55,7 @@ async def test_a_full_run_logs_no_secret_account_number_or_contact(open_market, 
         async with market.session.get(market.addresses.api_url + path, allow_redirects=False) as response:
             assert response.status == status, path
 
-    # Trouble is what gets logged: each call fails in each way, and the database quotes the rows that it refuses.
+    # Failures are what get logged: each call fails in each way, and the database quotes the rows that it refuses.
     receiver.status = 500
     payment = await market.paid()
     for fault in ("http_502", "http_429", "drop_reply"):

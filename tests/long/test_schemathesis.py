@@ -45,18 +45,18 @@ REAL = {
 }  # fmt: skip
 
 
-def offer(node, real):
+def add_real_values(node, real):
     """Wherever the document has one of these names, add its real values as a choice of their own."""
     if isinstance(node, dict):
         for each in node.values():
-            offer(each, real)
+            add_real_values(each, real)
         if "in" in node and (values := real.get(node["name"])):
             node["schema"] = {"enum": values} if node["in"] == "path" else either(node["schema"], values)
         for name in real.keys() & node.get("properties", {}).keys():
             node["properties"][name] = either(node["properties"][name], real[name])
     elif isinstance(node, list):
         for each in node:
-            offer(each, real)
+            add_real_values(each, real)
 
 
 def either(schema, values):
@@ -160,7 +160,7 @@ async def test_no_request_gets_a_500_or_a_reply_outside_the_schema(
         market = Market(session, stack.addresses, database, stack)
         async with session.get(f"{stack.addresses.api_url}/schema/openapi.json") as response:
             document = await response.json(content_type=None)
-        offer(document, await real_values(market))
+        add_real_values(document, await real_values(market))
         for parameter in document["paths"]["/v1/saved-cards/{card_id}"]["delete"]["parameters"]:
             if parameter["name"] == "buyer_id":  # Not among the real values, or they might be erased first.
                 parameter["schema"] = {"enum": [ASHA["id"]]}

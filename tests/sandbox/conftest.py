@@ -86,7 +86,7 @@ class Rig:
         self.clock = StillClock()
 
     async def start(self) -> None:
-        """Always from the same seed, so that ids which relied on luck would collide after a restart."""
+        """Always from the same seed, so that ids which relied on randomness would collide after a restart."""
         self.sandbox = Sandbox(
             runtime=Runtime(self.clock, Random(1)),
             webhook_url=self.inbox_url,

@@ -1,4 +1,4 @@
-"""The twin is as strict, and as surprising, as Cashfree."""
+"""The fake is as strict, and as surprising, as Cashfree."""
 
 import pytest
 from aiohttp import FormData

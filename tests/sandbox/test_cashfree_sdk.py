@@ -1,4 +1,4 @@
-"""Cashfree's own SDK drives the twin, and its strict models read every reply."""
+"""Cashfree's own SDK drives the fake, and its strict models read every reply."""
 
 import warnings
 from asyncio import to_thread

@@ -31,7 +31,7 @@ async def test_captured_payment_cannot_fail(rig, sale):
     assert (await rig.try_control("pay", reference=sale, outcome="failure")).status == 409
 
 
-async def test_unheard_of_status_is_shown_and_moves_nothing(rig, merchant):
+async def test_unknown_status_is_shown_and_moves_nothing(rig, merchant):
     await merchant.order("ref_1")
     await rig.control("pay", reference="ref_1", raw_status="in_limbo")
     [payment] = await merchant.payments("ref_1")
@@ -70,7 +70,7 @@ async def test_bounced_refund_leaves_the_books_and_can_be_made_again(rig, mercha
     assert await rig.provider_amounts("refunds") == [(sale, 50000)]
 
 
-async def test_dashboard_refund_is_announced_and_counts_against_the_cap(rig, merchant, sale):
+async def test_dashboard_refund_has_a_webhook_and_counts_against_the_cap(rig, merchant, sale):
     played = await rig.control("refunds", reference=sale, amount_paise=40000)
     assert played["id"] in rig.inbox.webhooks[-1].text
     assert (await merchant.refund(sale, 101)).status == 400
@@ -139,7 +139,7 @@ async def test_clock_moves_only_where_someone_supplied_one(rig):
     assert (await rig.try_control("clock", advance_seconds=90)).status == 409
 
 
-async def test_success_may_follow_failure_and_each_is_announced_by_default(rig, merchant):
+async def test_success_may_follow_failure_and_each_has_a_webhook_by_default(rig, merchant):
     await merchant.order("ref_1")
     failed = await rig.control("pay", reference="ref_1", outcome="failure")
     paid = await rig.control("pay", reference="ref_1", outcome="success")

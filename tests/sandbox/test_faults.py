@@ -18,7 +18,7 @@ import pytest
         ("http_502", 502, True),
     ],
 )
-async def test_fault_strikes_once_and_acts_only_if_it_should(rig, merchant, fault, status, acts):
+async def test_fault_is_injected_once_and_acts_only_if_it_should(rig, merchant, fault, status, acts):
     await rig.control("faults", provider=merchant.name, call="order", fault=fault, times=1)
     try:
         answered = (await merchant.order("ref_1")).status
@@ -42,7 +42,7 @@ async def test_fault_keeps_to_its_provider_and_call_until_cleared(rig, razorpay,
 
 @pytest.mark.parametrize("fault", ["drop_request", "drop_reply", "http_502", "http_429"])
 @pytest.mark.parametrize("call", ["order", "payment", "status", "refund", "payout", "any"])
-async def test_fault_strikes_every_call_of_its_kind_and_no_other(rig, merchant, call, fault):
+async def test_fault_hits_every_call_of_its_kind_and_no_other(rig, merchant, call, fault):
     await rig.control("faults", provider=merchant.name, call=call, fault=fault)
     start, refund = {
         "razorpay": ("/payments/create/upi", "/payments/pay_1/refund"),
@@ -54,17 +54,17 @@ async def test_fault_strikes_every_call_of_its_kind_and_no_other(rig, merchant, 
         "status": ("GET", "/orders/ref_1/payments"),
         "refund": ("POST", refund),
     }
-    struck = []
+    hit = []
     for kind, route in [*routes.items()] * 2:
         try:
             if f"http_{(await merchant.call(*route)).status}" == fault:
-                struck.append(kind)
+                hit.append(kind)
         except aiohttp.ClientConnectionError:
-            struck.append(kind)
-    assert struck == [kind for kind in routes if call in (kind, "any")] * 2
+            hit.append(kind)
+    assert hit == [kind for kind in routes if call in (kind, "any")] * 2
 
 
-async def test_rate_strikes_a_share_of_calls(rig, razorpay):
+async def test_rate_hits_a_share_of_calls(rig, razorpay):
     await rig.control("faults", provider="razorpay", call="any", fault="http_500", rate=0.5)
     statuses = [(await razorpay.call("GET", "/orders")).status for _ in range(100)]
     assert 35 < statuses.count(500) < 65

@@ -1,4 +1,4 @@
-"""Razorpay's own SDK drives the RazorpayX twin, and the bank statement shows what it did."""
+"""Razorpay's own SDK drives the RazorpayX fake, and the bank statement shows what it did."""
 
 from asyncio import to_thread
 from itertools import accumulate
@@ -46,7 +46,7 @@ async def pay(sdk, key="key-0001", **changes):
     return await post(sdk, "/payouts", body | changes, **{"X-Payout-Idempotency": key})
 
 
-async def test_payout_is_fetched_found_and_announced_under_its_own_secret(rig, sdk):
+async def test_payout_is_fetched_and_found_and_its_webhook_has_its_own_secret(rig, sdk):
     payout = await pay(sdk)
     assert (payout["status"], payout["fees"], payout["tax"], payout["notes"]) == ("processed", 236, 36, [])
     assert await to_thread(sdk.get, f"/v1/payouts/{payout['id']}", {}) == payout

@@ -1,4 +1,4 @@
-"""The twin is as strict, and as surprising, as Razorpay."""
+"""The fake is as strict, and as surprising, as Razorpay."""
 
 import asyncio
 

@@ -1,4 +1,4 @@
-"""Razorpay's own SDK drives the twin, so that the twin cannot share a mistake with our connector unseen."""
+"""Razorpay's own SDK drives the fake, so that the fake cannot share a mistake with our connector unseen."""
 
 from asyncio import to_thread
 

@@ -1,4 +1,4 @@
-"""What the aggregators settle, when, and that the API, the report and the bank tell one story.
+"""What the aggregators settle, when, and that the API, the report and the bank agree.
 
 The clock starts on Wednesday 4 March 2026, which is Holi. An order of ₹500 settles as ₹488.20.
 """
@@ -36,7 +36,7 @@ def table(rows, first_column):
     return [dict(zip(rows[start], row, strict=True)) for row in rows[start + 1 : end]]
 
 
-async def razorpay_story(rig, merchant):
+async def razorpay_settlements(rig, merchant):
     rows = []
     while page := (
         await merchant.call("GET", f"/settlements/recon/combined?year=2026&month=03&count=2&skip={len(rows)}")
@@ -66,7 +66,7 @@ async def razorpay_story(rig, merchant):
     return by_api, by_file, [(each["amount"], each["utr"], each["status"] == "failed") for each in batches]
 
 
-async def cashfree_story(rig, merchant):
+async def cashfree_settlements(rig, merchant):
     async def everything(path):
         march = {"start_date": "2026-03-01T00:00:00+05:30", "end_date": "2026-03-31T23:59:59+05:30"}
         rows, cursor = [], None
@@ -113,9 +113,9 @@ async def cashfree_story(rig, merchant):
     return by_api, by_file, batches
 
 
-async def story(rig, merchant):
+async def settlements(rig, merchant):
     """The lines, and each batch's amount, UTR and whether it was reversed."""
-    read = {"razorpay": razorpay_story, "cashfree": cashfree_story}[merchant.name]
+    read = {"razorpay": razorpay_settlements, "cashfree": cashfree_settlements}[merchant.name]
     by_api, by_file, batches = await read(rig, merchant)
     assert by_api == by_file
     return by_api, batches
@@ -158,9 +158,9 @@ async def test_batch_comes_at_nine_on_the_second_working_day_and_reaches_the_ban
     due = rig.sandbox.next_due()
     assert due == datetime(2026, 3, 6, 9, tzinfo=IST)
     await rig.advance((due - rig.clock.now()).total_seconds() - 1)
-    assert await story(rig, merchant) == ([], [])
+    assert await settlements(rig, merchant) == ([], [])
     await rig.advance(1)
-    lines, [(amount, utr, _)] = await story(rig, merchant)
+    lines, [(amount, utr, _)] = await settlements(rig, merchant)
     [(day, credit, narration)] = await rig.statement()
     assert (lines, amount, credit, day) == ([sold("06-03")], NET, NET, "06-03")
     assert narration.startswith(f"NEFT/{utr}/{merchant.name.upper()} PAYMENTS")
@@ -173,7 +173,7 @@ async def test_day_is_cut_in_ist(rig, merchant):
     await rig.advance(1)
     await sell(rig, merchant, "sale_2")
     await rig.advance(5 * DAY)
-    assert (await story(rig, merchant))[0] == [sold("06-03"), sold("07-03", "sale_2")]
+    assert (await settlements(rig, merchant))[0] == [sold("06-03"), sold("07-03", "sale_2")]
 
 
 @pytest.mark.parametrize(
@@ -191,7 +191,7 @@ async def test_fee_and_gst(rig, merchant, prices, method, gross, fee, gst):
     await rig.control("fees", provider=merchant.name, **prices)
     await sell(rig, merchant, "sale_1", method=method, amount_paise=gross)
     await rig.advance(2 * DAY)
-    assert (await story(rig, merchant))[0] == [Line("06-03", "sale_1", gross, fee, gst)]
+    assert (await settlements(rig, merchant))[0] == [Line("06-03", "sale_1", gross, fee, gst)]
     assert await credits_of(rig) == [("06-03", gross - fee - gst)]
 
 
@@ -204,7 +204,7 @@ async def test_refunds_and_chargebacks_settle_and_so_do_their_reversals(rig, mer
     await rig.advance(5 * DAY)
     taken = [Line("06-03", sale, -100_00), Line("06-03", sale, -50_00)]
     given_back = [Line("07-03", sale, 100_00), Line("07-03", sale, 50_00)]
-    assert (await story(rig, merchant))[0] == [sold("06-03"), *taken, *given_back]
+    assert (await settlements(rig, merchant))[0] == [sold("06-03"), *taken, *given_back]
     assert await credits_of(rig) == [("06-03", NET - 150_00), ("07-03", 150_00)]
 
 
@@ -217,11 +217,11 @@ async def test_money_that_was_never_ours_is_not_settled(rig, merchant):
 async def test_negative_day_carries_forward(rig, merchant, sale):
     await merchant.refund(sale, 500)
     await rig.advance(7 * DAY)
-    assert (await story(rig, merchant), rig.sandbox.next_due()) == (([], []), None)
+    assert (await settlements(rig, merchant), rig.sandbox.next_due()) == (([], []), None)
     await sell(rig, merchant, "sale_2")
     await rig.advance(3 * DAY)
     lines = [sold("13-03"), Line("13-03", sale, -500_00), sold("13-03", "sale_2")]
-    assert (await story(rig, merchant))[0] == lines
+    assert (await settlements(rig, merchant))[0] == lines
     assert await credits_of(rig) == [("13-03", 2 * NET - 500_00)]
 
 
@@ -235,9 +235,9 @@ async def test_jump_of_weeks_and_a_crash_leave_each_morning_in_its_place(rig, ra
     await rig.control("bank/lines", direction="debit", amount_paise=29_50, narration="Charges")
     expected = [("07-03", NET), ("10-03", NET), ("30-03", -29_50)]
     assert await credits_of(rig) == expected
-    before = await story(rig, cashfree)
+    before = await settlements(rig, cashfree)
     await rig.crash()
-    assert (await rig.sandbox.run_due(), await credits_of(rig), await story(rig, cashfree)) == (
+    assert (await rig.sandbox.run_due(), await credits_of(rig), await settlements(rig, cashfree)) == (
         0,
         expected,
         before,
@@ -259,7 +259,7 @@ async def test_report_for_one_day_and_as_a_workbook(rig, merchant, sale):
     assert [cell if isinstance(cell, str) else f"{cell:.2f}" for cell in cells] == rows[-1]
 
 
-async def test_settlement_calls_can_be_struck(rig, razorpay, cashfree):
+async def test_settlement_calls_can_have_faults(rig, razorpay, cashfree):
     for name in ("razorpay", "cashfree"):
         await rig.control("faults", provider=name, call="settlement", fault="http_429", times=1)
     assert [(await razorpay.call("GET", "/settlements")).status for _ in range(2)] == [429, 200]
@@ -285,7 +285,7 @@ LINE_DIFFERENCES = {
 async def test_difference_in_a_line_reaches_the_bank_as_the_batch_says(rig, merchant, sale, kind):
     planted = await rig.control("differences", provider=merchant.name, kind=kind)
     await rig.advance(14 * DAY)
-    lines, batches = await story(rig, merchant)
+    lines, batches = await settlements(rig, merchant)
     assert lines == LINE_DIFFERENCES[kind]
     assert planted["settles_on"] == (f"2026-03-{lines[-1].day[:2]}" if lines else None)
     assert [amount for _, amount in await credits_of(rig)] == [amount for amount, _, _ in batches]
@@ -307,7 +307,7 @@ async def test_difference_in_a_line_reaches_the_bank_as_the_batch_says(rig, merc
 async def test_difference_in_a_batch(rig, merchant, sale, kind, stated, at_bank):
     await rig.control("differences", provider=merchant.name, kind=kind)
     await rig.advance(14 * DAY)
-    lines, [(amount, utr, is_reversed)] = await story(rig, merchant)
+    lines, [(amount, utr, is_reversed)] = await settlements(rig, merchant)
     assert (lines, amount, is_reversed) == ([sold("06-03")], stated, kind == "batch_reversed")
     assert await credits_of(rig) == at_bank
     assert all((utr in narration) == (kind != "wrong_utr") for _, _, narration in await rig.statement())
@@ -325,7 +325,7 @@ async def test_differences_wait_for_their_payments_and_keep_apart(rig, merchant)
     await rig.control("differences", provider=merchant.name, kind="batch_short", amount_paise=1)
     await rig.advance(14 * DAY)
     assert planted["reference"] == "sale_2"
-    assert (await story(rig, merchant))[0] == [Line("06-03", "sale_1", 500_00), sold("07-03", "sale_2")]
+    assert (await settlements(rig, merchant))[0] == [Line("06-03", "sale_1", 500_00), sold("07-03", "sale_2")]
     assert await credits_of(rig) == [("06-03", 499_99)]
 
 

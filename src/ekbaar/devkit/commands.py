@@ -26,7 +26,7 @@ from ekbaar.devkit.stack.folder import HOST, Addresses, DevFolder
 from ekbaar.infra.db.pool import open_database
 
 if TYPE_CHECKING:
-    from ekbaar.devkit.simulation.report import Report
+    from ekbaar.devkit.simulation.report import SimulationReport
 
 app = typer.Typer()
 
@@ -37,7 +37,7 @@ _FAILURES_SHOWN = 3
 @app.command()
 @asynchronous
 async def demo(
-    leave: Annotated[bool, typer.Option("--exit", help="Stop when the story ends.")] = False,
+    should_exit: Annotated[bool, typer.Option("--exit", help="Stop when the story ends.")] = False,
     orders_a_day: Annotated[int, typer.Option(min=0, max=1000, help="Of the trade around the story.")] = 50,
     port: Port = 0,
 ) -> None:
@@ -48,25 +48,25 @@ async def demo(
 
     settings = load_settings()
     settings = settings.model_copy(update={"routes": settings.routes or scenario.ROUTES})
-    configure_logging(logging.ERROR)  # The story tells of its own outages.
+    configure_logging(logging.ERROR)  # The scenario prints its own outages.
     async with AsyncExitStack() as parts:
         try:
             addresses = (
-                await parts.enter_async_context(dev_stack(settings, port, scenario.LENGTH))
+                await parts.enter_async_context(dev_stack(settings, port, scenario.DURATION))
             ).addresses
         except AlreadyRunning:
             if (running := DevFolder(settings.data_dir).read_addresses()) is None:
                 raise
-            addresses, leave = running, True
+            addresses, should_exit = running, True
         client = Client(await parts.enter_async_context(aiohttp.ClientSession()), addresses)
         await parts.enter_async_context(order_service(client))
-        pay_url = await scenario.Story(client, console, orders_a_day).play()
+        pay_url = await scenario.Scenario(client, console, orders_a_day).play()
         async with open_database(addresses.database_url, bulk=True) as database:
             console.print("\nThe trial balance", style="bold")
             await books.show_trial_balance(database)
             console.print("\nThe audit", style="bold")
             await books.show_audit(database)
-        if not leave:
+        if not should_exit:
             console.print(f"\nPay a checkout by hand at {pay_url}", soft_wrap=True)
             _show_addresses(addresses, settings.data_dir)
             await until_stopped()
@@ -132,24 +132,24 @@ def simulate(
         raise typer.Exit(1)
 
 
-def _show_report(report: "Report") -> None:
+def _show_report(report: "SimulationReport") -> None:
     from ekbaar.devkit.simulation.report import CHECKED
 
     _show_counts("Fault", report.faults)
-    _show_counts("What people did", report.deeds)
+    _show_counts("What people did", report.actions)
     _show_counts("Path reached", report.paths)
-    struck = sum(map(bool, report.crashes_by_place.values()))
+    crashed = sum(map(bool, report.crashes_by_place.values()))
     console.print(
         f"{report.checkouts:,} checkouts, {report.payments:,} payments and {report.payouts:,} payouts. Crashes struck "
-        f"{struck} of the {len(report.crashes_by_place)} places reached. The run's trace is {report.trace}.\n"
+        f"{crashed} of the {len(report.crashes_by_place)} places reached. The run's trace is {report.trace}.\n"
     )
-    for promise in CHECKED:
-        failures = [each for each in report.failures if each.promise == promise]
+    for invariant in CHECKED:
+        failures = [each for each in report.failures if each.invariant == invariant]
         console.print(" FAIL" if failures else " ok  ", style="bold red" if failures else "green", end=" ")
-        console.print(promise + (f" ({len(failures)} times)" if failures[1:] else ""), soft_wrap=True)
+        console.print(invariant + (f" ({len(failures)} times)" if failures[1:] else ""), soft_wrap=True)
         for failure in failures[:_FAILURES_SHOWN]:
             console.print(f"        {failure.detail}", soft_wrap=True)
-            for line in failure.story:
+            for line in failure.history:
                 console.print(f"          {line}", soft_wrap=True)
 
 

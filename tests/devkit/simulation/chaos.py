@@ -1,4 +1,4 @@
-"""The simulator's season, played against real processes that are killed as it goes.
+"""The simulator's workload, run against real processes that are killed as it goes.
 
 Two API processes and two workers reach PostgreSQL through a proxy that counts their commits. Every so many, one of
 the five is killed, so kills fall when there is work in flight. The proxy also cuts connections in mid-commit.
@@ -8,7 +8,6 @@ import asyncio
 import heapq
 import os
 import signal
-import socket
 import subprocess
 from collections import Counter
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
@@ -25,11 +24,11 @@ from ekbaar.backoffice.audit.run import audit
 from ekbaar.core.clock import next_month, start_of_day
 from ekbaar.core.errors import Unavailable
 from ekbaar.core.settings import Settings
-from ekbaar.devkit.simulation.approvers import Staff, hire
-from ekbaar.devkit.simulation.environment import Caller, Reply
-from ekbaar.devkit.simulation.fault_rates import Luck
-from ekbaar.devkit.simulation.webhooks import EVENTS_PATH, WEBHOOKS_PATH, Post, open_letterbox
-from ekbaar.devkit.simulation.workload import ROUTES, Season, first_day
+from ekbaar.devkit.simulation.approvers import Approvers, create_approvers
+from ekbaar.devkit.simulation.environment import ApiClient, Reply
+from ekbaar.devkit.simulation.fault_rates import FaultRates
+from ekbaar.devkit.simulation.webhooks import EVENTS_PATH, WEBHOOKS_PATH, WebhookForwarder, open_sink
+from ekbaar.devkit.simulation.workload import ROUTES, Workload, first_day
 from ekbaar.devkit.stack.folder import HOST, Addresses, dev_settings
 from ekbaar.devkit.stack.running import new_state
 from ekbaar.infra.access.keys import Scope
@@ -38,10 +37,11 @@ from ekbaar.infra.db.migrate import migrate
 from ekbaar.infra.db.pool import open_database
 from ekbaar.infra.jobs.worker import Worker
 from ekbaar.sandbox import Sandbox
+from tests.free_ports import free_port
 from tests.processes.site import EKBAAR
 
 VICTIMS = ("serve 0", "worker 0", "postgres", "serve 1", "worker 1")
-CUT_ODDS = 0.01
+CUT_RATE = 0.01
 STEP_SECONDS = 0.02
 RETRY_SECONDS = 0.3
 LONGEST_STRIDE = timedelta(hours=3)
@@ -52,8 +52,8 @@ class ChaosRun:
 
     def __init__(self, site, seed, commits_between_kills):
         self.site = site
-        self.luck = Luck(seed)
-        self.dice = self.luck.of("mayhem")
+        self.fault_rates = FaultRates(seed)
+        self.random = self.fault_rates.random_for("mayhem")
         self.commits_between_kills = commits_between_kills
         self.kills = Counter()
         self.cuts = Counter()
@@ -63,7 +63,7 @@ class ChaosRun:
         self.sleepers, self.arrivals = [], count()
         self.calls_in_flight = 0
 
-    # The world, as the season sees it
+    # The workload's `Environment`
 
     def now(self):
         return self.clock.now()
@@ -74,14 +74,14 @@ class ChaosRun:
         await woken
 
     async def to_ekbaar(self, method, path, headers, body):
-        url, reply = f"http://{HOST}:{self.dice.choice(self.ports)}{path}", None
+        url, reply = f"http://{HOST}:{self.random.choice(self.ports)}{path}", None
         self.calls_in_flight += 1
         try:
             with suppress(aiohttp.ClientError):
                 async with self.session.request(method, url, headers=headers, data=body) as response:
                     reply = Reply(response.status, await response.read())
             if reply is None or reply.status == 503:
-                await asyncio.sleep(RETRY_SECONDS)  # A restart takes real time, however the clock leaps.
+                await asyncio.sleep(RETRY_SECONDS)  # A restart takes real time, however the clock jumps.
             return reply
         finally:
             self.calls_in_flight -= 1
@@ -95,16 +95,18 @@ class ChaosRun:
             self.calls_in_flight -= 1
 
     async def play(self, buyers):
-        """The evidence for the judge, and the audit's faults."""
+        """The observations for the oracle, and the audit's faults."""
         async with self.installation() as api_key, asyncio.TaskGroup() as tasks:
-            caller = Caller(self, api_key)
-            season = Season(caller, self.luck, tasks, buyers, Staff(self, self.staff_keys))
-            post = Post(caller, self.luck, tasks, season.shop.hear)
-            background = [tasks.create_task(each) for each in (self.keep_time(post), self.keep_killing())]
-            evidence = await season.play(self.letterbox.url + EVENTS_PATH, lambda: None)
+            client = ApiClient(self, api_key)
+            workload = Workload(client, self.fault_rates, tasks, buyers, Approvers(self, self.approver_keys))
+            forwarder = WebhookForwarder(client, self.fault_rates, tasks, workload.shop.on_event)
+            background = [
+                tasks.create_task(each) for each in (self.advance_clock(forwarder), self.keep_killing())
+            ]
+            observed = await workload.play(self.sink.url + EVENTS_PATH, lambda: None)
             for each in (*background, *(woken for *_, woken in self.sleepers)):
                 each.cancel()
-            return evidence, [
+            return observed, [
                 fault for verdict in await audit(self.services.bulk) for fault in verdict.faults
             ]
 
@@ -118,9 +120,9 @@ class ChaosRun:
         async with AsyncExitStack() as parts:
             our_url, url = await self.open_database(parts)
 
-            self.letterbox = await parts.enter_async_context(open_letterbox())
+            self.sink = await parts.enter_async_context(open_sink())
             self.session = await parts.enter_async_context(aiohttp.ClientSession())
-            self.sandbox = Sandbox(runtime=folder.runtime(), webhook_url=self.letterbox.url + WEBHOOKS_PATH)
+            self.sandbox = Sandbox(runtime=folder.runtime(), webhook_url=self.sink.url + WEBHOOKS_PATH)
             state = replace(new_state(), sandbox_port=urlsplit(await self.sandbox.start()).port)
             parts.push_async_callback(self.sandbox.stop)
             folder.write_state(state)
@@ -139,7 +141,7 @@ class ChaosRun:
             parts.callback(self.stop_all)
             for name in self.programs:
                 await self.start(name)
-            self.staff_keys = await hire(self.services.database, self.services.runtime)
+            self.approver_keys = await create_approvers(self.services.database, self.services.runtime)
             yield (await self.services.keys.create("test", "shop", [Scope.ADMIN]))[1]
 
     async def open_database(self, parts):
@@ -148,18 +150,18 @@ class ChaosRun:
         self.server = urlsplit(self.cluster.url)
         async with open_database(self.cluster.url, bulk=True) as owner:
             await migrate(owner)
-        proxy = await asyncio.start_server(self.carry, HOST, 0)
+        proxy = await asyncio.start_server(self.proxy_connection, HOST, 0)
         parts.callback(proxy.close)
         port = proxy.sockets[0].getsockname()[1]
         return self.cluster.url, self.cluster.url.replace(f":{self.server.port}/", f":{port}/")
 
-    async def keep_time(self, post):
-        """The clock leaps to the next thing that anybody waits for, once nobody is busy."""
+    async def advance_clock(self, forwarder):
+        """Whenever nothing is in progress, jump the clock to the next time that anything waits for."""
         idle_since, scheduler = self.now(), Worker(self.services.jobs, [])
         while True:
             await asyncio.sleep(STEP_SECONDS)
-            for letter in self.letterbox.collect():
-                post.carry(letter)
+            for message in self.sink.collect():
+                forwarder.forward(message)
             while self.sleepers and self.sleepers[0][0] <= self.now():
                 heapq.heappop(self.sleepers)[-1].set_result(None)
                 idle_since = self.now()
@@ -175,7 +177,7 @@ class ChaosRun:
             return await connection.fetchval("SELECT EXISTS (SELECT FROM events WHERE position IS NULL)")
 
     async def keep_killing(self):
-        for name in cycle(self.dice.sample(VICTIMS, len(VICTIMS))):
+        for name in cycle(self.random.sample(VICTIMS, len(VICTIMS))):
             await self.kill_is_due.wait()
             if name == "postgres":
                 pid_file = cluster_folder(self.site.data.path) / "data" / "postmaster.pid"
@@ -214,7 +216,7 @@ class ChaosRun:
 
     # The proxy
 
-    async def carry(self, from_client, to_client):
+    async def proxy_connection(self, from_client, to_client):
         with suppress(OSError, asyncio.CancelledError):
             from_server, to_server = await asyncio.open_connection(HOST, self.server.port)
             back = asyncio.create_task(relay(from_server, to_client))
@@ -231,13 +233,13 @@ class ChaosRun:
         to_client.transport.abort()
 
     def on_commit(self):
-        if self.luck.is_calm:
+        if self.fault_rates.are_off:
             return None
-        if self.dice.random() < 1 / self.commits_between_kills:
+        if self.random.random() < 1 / self.commits_between_kills:
             self.kill_is_due.set()
-        if self.dice.random() >= CUT_ODDS:
+        if self.random.random() >= CUT_RATE:
             return None
-        cut = self.dice.choice(("before the server had it", "before the client heard"))
+        cut = self.random.choice(("before the server had it", "before the client heard"))
         self.cuts[cut] += 1
         return cut
 
@@ -247,8 +249,3 @@ async def relay(reader, writer):
         while data := await reader.read(2**16):
             writer.write(data)
     writer.transport.abort()
-
-
-def free_port():
-    with socket.create_server((HOST, 0)) as listener:
-        return listener.getsockname()[1]

@@ -1,10 +1,10 @@
-"""The judge can fail: each bug is put into the real code, and must break the promise that it would break in life."""
+"""The oracle can fail: each bug is put into the real code, and must violate the invariant that it would in life."""
 
 import pytest
 from msgspec.structs import replace
 
 from ekbaar.backoffice.recon.overdue_captures import OverdueCaptures
-from ekbaar.devkit.oracle.invariants import BANK, BUYERS, KEPT, SELLERS, SHOP, STUCK
+from ekbaar.devkit.oracle.invariants import BANK, BUYERS, DURABLE, SELLERS, SHOP, STUCK
 from ekbaar.devkit.oracle.transfers import ACCOUNTS, OWED, STOPS
 from ekbaar.devkit.simulation import fault_rates, run, shop, workload
 from ekbaar.devkit.simulation.fault_rates import Fault
@@ -33,7 +33,7 @@ def nothing(*_, **__):
 
 
 def drop_trigger(patch, name, table):
-    """The database holds the rule too, and would stop the bug before the judge could see it."""
+    """The database holds the rule too, and would stop the bug before the oracle could see it."""
     real = run._prepare
 
     async def prepare(database):
@@ -116,7 +116,7 @@ def events_are_sent_outside_the_transaction(patch):
 def webhook_signatures_are_not_checked(patch):
     patch.setattr(razorpay_events, "require_signature", nothing)
     patch.setattr(cashfree_events, "require_signature", nothing)
-    patch.setitem(shop._FATES, "is declined", 60)  # Only word of a failure is forged.
+    patch.setitem(shop._OUTCOMES, "is declined", 60)  # Only a failure's webhook is forged.
 
 
 def idempotency_keys_are_ignored(patch):
@@ -145,17 +145,17 @@ def a_refund_is_never_put_on_the_queue(patch):
 
 
 def a_delivery_is_acknowledged_and_not_stored(patch):
-    """But for the order that staff go on to release: its refusal would end the run before the judge's turn."""
+    """But for the order that the approvers go on to release: its refusal would end the run before the oracle ran."""
     real = releases.deliver
 
     def deliver(change, order_id, delivered_at):
-        if change.aggregate.get(SellerOrder, order_id).seller_id == cast(Incident.UNSETTLED):
+        if change.aggregate.get(SellerOrder, order_id).seller_id == seller_for(Incident.UNSETTLED):
             real(change, order_id, delivered_at)
 
     patch.setattr(releases, "deliver", deliver)
 
 
-# With the promise that each breaks, and a fault that is made common so that a short run meets it.
+# With the invariant that each breaks, and a fault that is made common so that a short run meets it.
 BUGS = [
     (a_timeout_is_treated_as_failure, SHOP, Fault.REQUEST_LOST),
     (refunds_have_no_cap, BUYERS, None),
@@ -168,45 +168,45 @@ BUGS = [
     (a_returned_payout_stays_paid, SELLERS, None),
     (payout_fees_are_not_booked, BANK, None),
     (a_refund_is_never_put_on_the_queue, STUCK, None),
-    (a_delivery_is_acknowledged_and_not_stored, KEPT, None),
+    (a_delivery_is_acknowledged_and_not_stored, DURABLE, None),
 ]
 COMMON = {Fault.WEBHOOK_FORGED: 0.5, Fault.COMMIT_UNANSWERED: 0.03}
 
 
 @pytest.mark.timeout(600)
-@pytest.mark.parametrize(("plant", "promise", "fault"), BUGS, ids=[bug.__name__ for bug, *_ in BUGS])
-def test_the_judge_catches_it(monkeypatch, plant, promise, fault):
+@pytest.mark.parametrize(("plant", "invariant", "fault"), BUGS, ids=[bug.__name__ for bug, *_ in BUGS])
+def test_the_oracle_catches_it(monkeypatch, plant, invariant, fault):
     plant(monkeypatch)
     if fault:
-        monkeypatch.setitem(fault_rates._ODDS, fault, COMMON.get(fault, 0.15))
+        monkeypatch.setitem(fault_rates._RATES, fault, COMMON.get(fault, 0.15))
     reports = (run.simulate(seed, 58) for seed in range(1, 6))
-    report = next(report for report in reports if promise in [each.promise for each in report.failures])
-    if promise in (BUYERS, SHOP):
-        (story, *_) = [each.story for each in report.failures if each.promise == promise]
-        assert any("is opened for" in line for line in story)
+    report = next(report for report in reports if invariant in [each.invariant for each in report.failures])
+    if invariant in (BUYERS, SHOP):
+        (history, *_) = [each.history for each in report.failures if each.invariant == invariant]
+        assert any("is opened for" in line for line in history)
 
 
-def cast(incident):
-    """The seller whom it befalls, after the six who trade."""
+def seller_for(incident):
+    """Incidents' sellers are numbered after the six ordinary ones."""
     return f"s{6 + list(Incident).index(incident)}"
 
 
-# Each of the gate's checks, the promise that its removal breaks, and how the judge words that.
+# Each of the gate's checks, the invariant that its removal breaks, and how the oracle words that.
 GATE_CHECKS = {
     "not_frozen": (STOPS, "money was frozen"),
     "not_paused": (STOPS, "it was paused"),
-    "proved_by_entries": (OWED, f"when {cast(Incident.CORRUPTION)} was owed"),
+    "proved_by_entries": (OWED, f"when {seller_for(Incident.CORRUPTION)} was owed"),
     "same_verified_account": (ACCOUNTS, "had replaced that account"),
-    "still_owed": (OWED, f"when {cast(Incident.REFUND)} was owed"),
+    "still_owed": (OWED, f"when {seller_for(Incident.REFUND)} was owed"),
 }
 
 
-def breaches_of(promise, patch):
-    """In a season that has the incidents and little else, and so is quick."""
-    patch.setattr(workload, "_STORMY_DAYS_AFTER", 0)
-    patch.setattr(workload, "_CALM_DAYS", 1)
+def violations_of(invariant, patch):
+    """In a workload that has the incidents and little else, and so is quick."""
+    patch.setattr(workload, "_FAULTY_DAYS_AFTER", 0)
+    patch.setattr(workload, "_FAULT_FREE_DAYS", 1)
     for seed in range(1, 4):
-        yield from (each.detail for each in run.simulate(seed, 1).failures if each.promise == promise)
+        yield from (each.detail for each in run.simulate(seed, 1).failures if each.invariant == invariant)
 
 
 def test_each_check_of_the_gate_is_planted():
@@ -215,20 +215,21 @@ def test_each_check_of_the_gate_is_planted():
 
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize("check", GATE_CHECKS)
-def test_the_judge_catches_a_gate_that_lacks_one_check(monkeypatch, check):
-    promise, words = GATE_CHECKS[check]
+def test_the_oracle_catches_a_gate_that_lacks_one_check(monkeypatch, check):
+    invariant, words = GATE_CHECKS[check]
     monkeypatch.delitem(gate.CHECKS, check)
-    if promise == OWED:
+    if invariant == OWED:
         drop_trigger(monkeypatch, "proved", "payouts")
-    assert any(words in detail for detail in breaches_of(promise, monkeypatch))
+    assert any(words in detail for detail in violations_of(invariant, monkeypatch))
 
 
 @pytest.mark.timeout(600)
-def test_the_judge_catches_an_overdue_capture_that_is_paid_out(monkeypatch):
+def test_the_oracle_catches_an_overdue_capture_that_is_paid_out(monkeypatch):
     async def keep_in_step(_):
         return None
 
     monkeypatch.setattr(OverdueCaptures, "sync_holds", keep_in_step)
     assert any(
-        f"when {cast(Incident.UNSETTLED)} was owed" in detail for detail in breaches_of(OWED, monkeypatch)
+        f"when {seller_for(Incident.UNSETTLED)} was owed" in detail
+        for detail in violations_of(OWED, monkeypatch)
     )

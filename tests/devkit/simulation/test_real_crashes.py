@@ -16,17 +16,17 @@ COMMITS_BETWEEN_KILLS = int(os.environ.get("CRASH_EVERY", "100"))
 @pytest.mark.parametrize("seed", SEEDS)
 async def test_what_was_acknowledged_survives_kill_9_and_cut_commits(tmp_path, seed):
     with Site(tmp_path) as site:
-        mayhem = ChaosRun(site, int(seed), COMMITS_BETWEEN_KILLS)
-        evidence, audit_faults = await mayhem.play(BUYERS)
-    print(f"Killed {dict(mayhem.kills)}. Cut {dict(mayhem.cuts)}.")  # noqa: T201
+        chaos = ChaosRun(site, int(seed), COMMITS_BETWEEN_KILLS)
+        observed, audit_faults = await chaos.play(BUYERS)
+    print(f"Killed {dict(chaos.kills)}. Cut {dict(chaos.cuts)}.")  # noqa: T201
 
-    stories = [
-        "\n  ".join([each.detail, *(order_history(each.order, evidence) if each.order else [])])
-        for each in check_invariants(evidence)
+    scripts = [
+        "\n  ".join([each.detail, *(order_history(each.order, observed) if each.order else [])])
+        for each in check_invariants(observed)
     ]
-    assert not stories, "\n".join(stories)
+    assert not scripts, "\n".join(scripts)
     assert audit_faults == []
     errors = [line for line in site.logs().splitlines() if '"level": "error"' in line]
     # A process whose first commit is cut gives up, and is started again.
     assert [line for line in errors if not ("cannot run" in line and "cannot be reached" in line)] == []
-    assert (set(mayhem.kills), len(mayhem.cuts)) == (set(VICTIMS), 2)
+    assert (set(chaos.kills), len(chaos.cuts)) == (set(VICTIMS), 2)

@@ -9,7 +9,7 @@ from ekbaar.devkit.simulation.run import simulate
 from tests.processes.site import EKBAAR
 
 
-def test_a_seed_keeps_every_promise_and_gives_the_same_run_in_any_process():
+def test_a_seed_keeps_every_invariant_and_gives_the_same_run_in_any_process():
     runs = [
         subprocess.run(
             [*EKBAAR, "simulate", "--seed", "1", "--payments", "25", "--json"],
@@ -25,9 +25,9 @@ def test_a_seed_keeps_every_promise_and_gives_the_same_run_in_any_process():
 
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize(("seed", "buyers"), [(2, 60), (3, 300)])
-def test_other_seeds_keep_every_promise(seed, buyers):
+def test_other_seeds_keep_every_invariant(seed, buyers):
     report = simulate(seed, buyers)
     assert report.failures == []
     assert report.payments > buyers
     assert sum(map(bool, report.faults.values())) >= len(report.faults) - 3
-    assert [kind for kind in (*Incident, "a payout is cancelled") if not report.deeds.get(kind)] == []
+    assert [kind for kind in (*Incident, "a payout is cancelled") if not report.actions.get(kind)] == []

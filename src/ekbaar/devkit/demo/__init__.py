@@ -1,1 +1,1 @@
-"""What `ekbaar demo` plays."""
+"""The scenario that `ekbaar demo` runs."""

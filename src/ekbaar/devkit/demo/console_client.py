@@ -1,4 +1,4 @@
-"""One of the dev stack's operators, sending the console's forms as a browser would."""
+"""Submits the console's forms as one of the dev stack's operators, as a browser would."""
 
 import re
 from collections.abc import AsyncIterator
@@ -14,12 +14,12 @@ _HIDDEN_FIELD = re.compile(r'type="hidden" name="(csrf|drawing)" value="(\w+)"')
 
 
 @dataclass(frozen=True, slots=True)
-class Staff:
+class ConsoleClient:
     session: aiohttp.ClientSession
     console_url: str
 
     async def send(self, path: str, fields: dict[str, str]) -> str:
-        """Returns the id at the end of the page that the form leads to."""
+        """Returns the id at the end of the URL that the form redirects to."""
         async with self.session.get(f"{self.console_url}/search") as page:
             hidden = dict(_HIDDEN_FIELD.findall(await page.text()))
         async with self.session.post(self.console_url + path, data=hidden | fields) as reply:
@@ -27,8 +27,8 @@ class Staff:
 
 
 @asynccontextmanager
-async def signed_in(addresses: Addresses, name: str) -> AsyncIterator[Staff]:
+async def signed_in(addresses: Addresses, name: str) -> AsyncIterator[ConsoleClient]:
     jar = aiohttp.CookieJar(unsafe=True)  # Otherwise it keeps no cookie from a numeric address.
     async with aiohttp.ClientSession(cookie_jar=jar, raise_for_status=True) as session:
         (await session.get(console_link(addresses, name, "/console/search"))).release()
-        yield Staff(session, f"{addresses.api_url}/console")
+        yield ConsoleClient(session, f"{addresses.api_url}/console")

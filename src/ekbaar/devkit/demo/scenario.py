@@ -1,4 +1,4 @@
-"""A marketplace's story, played through the real API. Every figure that it prints is read back from there."""
+"""Two weeks of a marketplace, in chapters, run through the real API. Every figure printed is read back from it."""
 
 import asyncio
 from collections import Counter
@@ -11,13 +11,13 @@ from ekbaar.backoffice.recon.checks.findings import ReconCaseType
 from ekbaar.core.money import format_paise
 from ekbaar.core.settings import Route
 from ekbaar.devkit.demo.console_client import signed_in
-from ekbaar.devkit.demo.sellers import BAZAAR, SILKS, WOOL
-from ekbaar.devkit.demo.traffic import Trade
+from ekbaar.devkit.demo.sellers import OTHER_SELLERS, SILKS, WOOL
+from ekbaar.devkit.demo.traffic import BackgroundTraffic
 from ekbaar.devkit.stack.client import Client, Json
 
-# The chapters take a little less, so a stack that starts this far behind ends the story at the real time.
-LENGTH = timedelta(days=15)
-# For a stack with no routes of its own, so that both aggregators have trade.
+# The chapters take a little less, so a stack that starts this far behind ends the scenario at the real time.
+DURATION = timedelta(days=15)
+# For a stack with no routes of its own, so that both aggregators get traffic.
 ROUTES = {
     method: [Route(provider="cashfree"), Route(provider="razorpay", priority=2)]
     for method in ("upi_qr", "card")
@@ -27,27 +27,27 @@ _SELLERS = (SILKS.id, WOOL.id)
 _SAREE, _SHAWL = SILKS.order(1180), WOOL.order(525)
 _BUYERS_IN_OUTAGE = 40
 _BANK_CHARGE_RUPEES = 590
-# Left in the payout account, so that no run of the reader's own goes unfunded.
-_AMPLE_PAISE = 1_00_00_000_00
+# Left in the payout account, so that no later run by the user goes unfunded.
+_AMPLE_FUNDS_PAISE = 1_00_00_000_00
 _TO_FIRST_SETTLEMENT = timedelta(days=4)
 _TO_NEXT_RUN = timedelta(hours=25)  # A day, and time for the run itself.
 
 
-class Story:
+class Scenario:
     def __init__(self, client: Client, console: Console, orders_a_day: int) -> None:
         self._client = client
         self._console = console
-        self._trade = Trade(client, orders_a_day)
+        self._traffic = BackgroundTraffic(client, orders_a_day)
         self._chapters = 0
         self._checkouts: list[Json] = []
 
     async def play(self) -> str:
         """Returns the pay page of a checkout that is left open.
 
-        The stack may have played it before, so a chapter relies only on what this telling has done.
+        The stack may have run the scenario before, so a chapter relies only on what this run has done.
         """
-        for shop in (SILKS, WOOL, *BAZAAR):
-            await self._client.api("PUT", f"/sellers/{shop.id}", shop.details())
+        for seller in (SILKS, WOOL, *OTHER_SELLERS):
+            await self._client.api("PUT", f"/sellers/{seller.id}", seller.details())
         try:
             paid = await self._plain_payment()
             await self._double_tap()
@@ -58,72 +58,72 @@ class Story:
             await self._outage()
             await self._tax(paid)
             await self._bank_accounts()
-            payouts = await self._payday()
+            payouts = await self._seller_payouts()
             await self._returned_payout(payouts)
-            await self._meanwhile()
-            await self._morning()
-            await self._debited()
-            await self._two_people()
+            await self._background_summary()
+            await self._reconciliation()
+            await self._debit_without_order()
+            await self._maker_and_checker()
         finally:
             await self._client.control("faults", "DELETE")
-            await self._trade.set_funds(_AMPLE_PAISE)
-        return str((await self._trade.open_checkout())["pay_url"])
+            await self._traffic.set_funds(_AMPLE_FUNDS_PAISE)
+        return str((await self._traffic.open_checkout())["pay_url"])
 
     async def _plain_payment(self) -> Json:
-        self._begin("A plain payment")
+        self._begin_chapter("A plain payment")
         checkout = await self._checkout(_SAREE, _SHAWL)
-        self._say(f"A cart from two sellers comes to {format_paise(checkout['amount_paise'])}.")
+        self._print(f"A cart from two sellers comes to {format_paise(checkout['amount_paise'])}.")
         payment = await self._pay(checkout)
-        self._say(f"The buyer is handed {payment['next_action']['uri']}")
+        self._print(f"The buyer is handed {payment['next_action']['uri']}")
         payment = await self._approve(payment)
-        self._say(f"They approve it. The payment is {payment['status']}, with UTR {payment['utr']}.")
-        self._say(f"The shop hears: {await self._events(checkout)}.")
+        self._print(f"They approve it. The payment is {payment['status']}, with UTR {payment['utr']}.")
+        self._print(f"The shop hears: {await self._events(checkout)}.")
         return payment
 
     async def _double_tap(self) -> None:
-        self._begin("A double tap")
+        self._begin_chapter("A double tap")
         checkout, key = await self._checkout(_SAREE), token_hex(8)
         taps = await asyncio.gather(*(self._pay(checkout, key=key) for _ in range(2)))
         links = {tap["next_action"]["uri"] for tap in taps}
-        self._say(
+        self._print(
             f"Two requests at once give {len({tap['id'] for tap in taps})} payment and {len(links)} link."
         )
         await self._approve(taps[0])
-        self._say(f"By the aggregator's own books, the buyer has paid {await self._net_paid(checkout)}.")
+        self._print(f"By the aggregator's own books, the buyer has paid {await self._net_paid(checkout)}.")
 
     async def _lost_reply(self) -> None:
-        self._begin("A lost reply")
+        self._begin_chapter("A lost reply")
         checkout = await self._checkout(_SHAWL)
         await self._client.control(
-            "faults", provider=await self._first_choice(), call="order", fault="drop_reply", times=1
+            "faults", provider=await self._primary_provider(), call="order", fault="drop_reply", times=1
         )
         second = await self._pay(checkout)
         first = (await self._client.api("GET", f"/checkouts/{checkout['id']}"))["payments"][0]
-        self._say(
+        self._print(
             f"{first['provider']} takes the order, and its reply is lost. That attempt is {first['status']}."
         )
-        self._say(f"The buyer never sees it, and gets one link, from {second['provider']}.")
+        self._print(f"The buyer never sees it, and gets one link, from {second['provider']}.")
         second = await self._approve(second)
         await self._client.wait(10)
         first = await self._payment(first)
-        self._say(
+        self._print(
             f"That one is {second['status']}. A status check finds the first unpaid, "
             f"and only then is it {first['status']}."
         )
 
     async def _paid_twice(self) -> None:
-        self._begin("UPI and card both succeed")
+        self._begin_chapter("UPI and card both succeed")
         checkout = await self._checkout(_SAREE)
         upi, card = await self._pay(checkout), await self._pay(checkout, method="card")
-        self._say(f"UPI hangs, so the buyer pays by card: {(await self._approve(card))['status']}.")
+        self._print(f"UPI hangs, so the buyer pays by card: {(await self._approve(card))['status']}.")
         upi = await self._approve(upi)
-        self._say(f"Then the UPI payment goes through too: {upi['status']} ({upi['surplus_reason']}).")
-        self._say(f'The buyer reads: "{upi["buyer_message"]}"')
-        self._say(f"By the aggregator's own books, they have paid {await self._net_paid(checkout)} net.")
-        self._say(f"The shop hears: {await self._events(checkout)}.")
+        self._print(f"Then the UPI payment goes through too: {upi['status']} ({upi['surplus_reason']}).")
+        self._print(f'The buyer reads: "{upi["buyer_message"]}"')
+        self._print(f"By the aggregator's own books, they have paid {await self._net_paid(checkout)} net.")
+        self._print(f"The shop hears: {await self._events(checkout)}.")
 
     async def _part_refund(self, payment: Json) -> None:
-        self._begin("A part refund")
+        self._begin_chapter("A part refund")
         saree = (await self._client.api("GET", f"/checkouts/{payment['checkout_id']}"))["seller_orders"][0]
         before = await self._balance(saree["seller_id"])
         body = {"amount_paise": saree["amount_paise"] // 2, "seller_order_id": saree["id"]}
@@ -131,39 +131,39 @@ class Story:
         await self._client.wait()
         refund = await self._client.api("GET", f"/refunds/{refund['id']}")
         amount = format_paise(refund["amount_paise"])
-        self._say(f"Half the price of the first cart's saree goes back: {amount}, {refund['status']}.")
+        self._print(f"Half the price of the first cart's saree goes back: {amount}, {refund['status']}.")
         sellers_paise = before - await self._balance(saree["seller_id"])
-        self._say(f"The seller gives up {format_paise(sellers_paise)}, and our fees the rest.")
+        self._print(f"The seller gives up {format_paise(sellers_paise)}, and our fees the rest.")
 
     async def _chargeback(self) -> None:
-        self._begin("A chargeback, lost and then won")
+        self._begin_chapter("A chargeback, lost and then won")
         payment = await self._approve(await self._pay(await self._checkout(_SHAWL)))
-        self._say(f"After a sale, the seller's balance is {format_paise(await self._balance('leh-wool'))}.")
+        self._print(f"After a sale, the seller's balance is {format_paise(await self._balance('leh-wool'))}.")
         for status in ("open", "lost", "won"):
             await self._client.control("disputes", reference=payment["id"], status=status)
             await self._client.wait()
             (dispute,) = (await self._payment(payment))["disputes"]
-            self._say(
+            self._print(
                 f"With the dispute {dispute['status']}, it is {format_paise(await self._balance('leh-wool'))}."
             )
 
     async def _outage(self) -> None:
-        self._begin("An outage")
-        down = await self._first_choice()
+        self._begin_chapter("An outage")
+        down = await self._primary_provider()
         await self._client.control("faults", provider=down, call="any", fault="drop_reply", rate=0.6)
         checkouts = [await self._checkout(_SHAWL) for _ in range(_BUYERS_IN_OUTAGE)]
         payments = [await self._pay(checkout) for checkout in checkouts]
         served = Counter(payment["provider"] for payment in payments if payment["next_action"])
         shares = ", ".join(f"{count} from {provider}" for provider, count in served.items())
-        self._say(f"{down} loses most of its replies, and its UPI breaker is {await self._breaker(down)}.")
-        self._say(f"Of {len(payments)} buyers, {served.total()} get a link: {shares}.")
+        self._print(f"{down} loses most of its replies, and its UPI breaker is {await self._breaker(down)}.")
+        self._print(f"Of {len(payments)} buyers, {served.total()} get a link: {shares}.")
 
         await self._client.control("faults", "DELETE")
         await self._client.wait(60)
         for _ in range(3):
             checkouts.append(await self._checkout(_SHAWL))
             payments.append(await self._pay(checkouts[-1]))
-        self._say(
+        self._print(
             f"It recovers. Three buyers go to it as probes, and the breaker is {await self._breaker(down)}."
         )
         for payment in payments:
@@ -171,41 +171,43 @@ class Story:
         await self._client.wait()
         paid = Counter([await self._net_paid(checkout) for checkout in checkouts])
         totals = ", ".join(f"{count} buyers paid {amount}" for amount, count in paid.items())
-        self._say(f"By the aggregators' own books, {totals}.")
+        self._print(f"By the aggregators' own books, {totals}.")
 
     async def _tax(self, payment: Json) -> None:
-        self._begin("What is withheld")
+        self._begin_chapter("What is withheld")
         for order in (await self._client.api("GET", f"/checkouts/{payment['checkout_id']}"))["seller_orders"]:
             kept = format_paise(order["amount_paise"] - order["refunded_paise"])
             heads = ", ".join(
                 f"{head} {format_paise(paise)}" for head, paise in order["withheld_paise"].items() if paise
             )
-            self._say(f"From {order['seller_id']}'s {kept} of the first cart: {heads}.")
-        self._say("leh-wool is an individual, and owes no TDS until the year's sales pass the threshold.")
+            self._print(f"From {order['seller_id']}'s {kept} of the first cart: {heads}.")
+        self._print("leh-wool is an individual, and owes no TDS until the year's sales pass the threshold.")
 
     async def _bank_accounts(self) -> None:
-        self._begin("Penny drops")
-        await self._trade.go_on_for(_TO_FIRST_SETTLEMENT)
-        await asyncio.gather(*(self._put_account(shop.id) for shop in BAZAAR))
+        self._begin_chapter("Penny drops")
+        await self._traffic.run_for(_TO_FIRST_SETTLEMENT)
+        await asyncio.gather(*(self._put_account(seller.id) for seller in OTHER_SELLERS))
         for seller_id in _SELLERS:
-            await self._give_account(seller_id)
+            await self._add_and_verify_account(seller_id)
 
-    async def _payday(self) -> list[Json]:
-        self._begin("Sellers are paid")
+    async def _seller_payouts(self) -> list[Json]:
+        self._begin_chapter("Sellers are paid")
         orders = [order for checkout in self._checkouts for order in checkout["seller_orders"]]
         delivered = await asyncio.gather(
             *(self._client.api("POST", f"/seller-orders/{order['id']}/delivered", {}) for order in orders)
         )
         window = _between(delivered[0]["delivered_at"], delivered[0]["release_at"])
-        self._say(f"{len(delivered)} orders are delivered, and their {window.days}-day return window passes.")
-        for kind in ("wrong_fee", "unknown_payment", "batch_split"):  # For the morning to find.
-            await self._client.control("differences", provider=await self._first_choice(), kind=kind)
+        self._print(
+            f"{len(delivered)} orders are delivered, and their {window.days}-day return window passes."
+        )
+        for kind in ("wrong_fee", "unknown_payment", "batch_split"):  # For reconciliation to find.
+            await self._client.control("differences", provider=await self._primary_provider(), kind=kind)
         return await self._payouts_within(window + _TO_NEXT_RUN)
 
     async def _returned_payout(self, payouts: list[Json]) -> None:
-        self._begin("A payout comes back")
+        self._begin_chapter("A payout comes back")
         if not payouts:
-            self._say("None was made. `ekbaar payouts run --dry-run` says why.")
+            self._print("None was made. `ekbaar payouts run --dry-run` says why.")
             return
         seller_id = payouts[0]["seller_id"]
         for _ in range(2):
@@ -214,27 +216,27 @@ class Story:
         payout = await self._client.api("GET", f"/payouts/{payouts[0]['id']}")
         account = await self._client.api("GET", f"/sellers/{seller_id}/bank-account")
         owed = format_paise(await self._balance(seller_id, "payable"))
-        self._say(f"{seller_id}'s account is closed. The bank sends the money back, and we are told twice.")
-        self._say(
+        self._print(f"{seller_id}'s account is closed. The bank sends the money back, and we are told twice.")
+        self._print(
             f"The payout is {payout['status']}, the account is {account['status']}, and {owed} is owed again."
         )
-        hold = await self._give_account(seller_id)
+        hold = await self._add_and_verify_account(seller_id)
         await self._payouts_within(hold + _TO_NEXT_RUN)
 
-    async def _meanwhile(self) -> None:
-        self._begin("Meanwhile")
-        trade = self._trade
-        await trade.go_on_until(datetime.now(UTC))
-        await trade.serve(3, await self._client.wait())
-        for payment in trade.paid[:1]:
+    async def _background_summary(self) -> None:
+        self._begin_chapter("Meanwhile")
+        traffic = self._traffic
+        await traffic.run_until(datetime.now(UTC))
+        await traffic.serve(3, await self._client.wait())
+        for payment in traffic.paid[:1]:
             await self._client.control("disputes", reference=payment["id"], status="open")
-        self._say(
-            f"In these two weeks {len(BAZAAR)} other sellers had {trade.counts['checkouts']} checkouts, with "
-            f"{len(trade.paid)} paid, {trade.counts['declines']} declines and {trade.counts['returns']} returns."
+        self._print(
+            f"In these two weeks {len(OTHER_SELLERS)} other sellers had {traffic.counts['checkouts']} checkouts, with "
+            f"{len(traffic.paid)} paid, {traffic.counts['declines']} declines and {traffic.counts['returns']} returns."
         )
 
-    async def _morning(self) -> None:
-        self._begin("A reconciled morning")
+    async def _reconciliation(self) -> None:
+        self._begin_chapter("A reconciled morning")
         await self._client.control(
             "bank/lines",
             direction="debit",
@@ -242,36 +244,38 @@ class Story:
             narration="A/C MAINT CHRG INCL GST",
         )
         imported = await self._client.import_statement()
-        self._say(
+        self._print(
             f"Finance imports the whole statement. Of its lines, {imported['already_known']} came on "
             f"earlier mornings, which leaves {imported['added']} new."
         )
         await self._client.api("POST", "/recon/runs")
         await self._client.wait()
         run = (await self._client.api("GET", "/recon/runs"))["items"][0]
-        self._say(f"{run['matched']} settlement and bank lines are matched. These need a person:")
+        self._print(f"{run['matched']} settlement and bank lines are matched. These need a person:")
         for case in (await self._client.api("GET", "/cases?status=open"))["items"]:
             if case["kind"] in list(ReconCaseType):
-                self._say(f"- {case['summary']}")
+                self._print(f"- {case['summary']}")
         ours = await self._client.api("GET", "/ledger/accounts/bank:main")
-        self._say(
+        self._print(
             f"The ledger has {format_paise(ours['balance_paise'])} at the bank, and the statement closes at "
             f"{format_paise(imported['closing_paise'])}."
         )
 
-    async def _debited(self) -> None:
-        self._begin("Debited, and no order")
-        payment = await self._pay(await self._trade.open_checkout())
+    async def _debit_without_order(self) -> None:
+        self._begin_chapter("Debited, and no order")
+        payment = await self._pay(await self._traffic.open_checkout())
         await self._client.control("pay", reference=payment["id"], outcome="returned")
         await self._client.wait()
         payment = await self._payment(payment)
-        self._say(f"A buyer's bank debits them, yet the payment is {payment['status']}.")
-        self._say(f"Search the console for {payment['utr'] or payment['id']} to see what support tells them.")
-        for method in ("upi_intent", "card"):  # These buyers are still at it.
-            await self._pay(await self._trade.open_checkout(), method)
+        self._print(f"A buyer's bank debits them, yet the payment is {payment['status']}.")
+        self._print(
+            f"Search the console for {payment['utr'] or payment['id']} to see what support tells them."
+        )
+        for method in ("upi_intent", "card"):  # Left pending.
+            await self._pay(await self._traffic.open_checkout(), method)
 
-    async def _two_people(self) -> None:
-        self._begin("It takes two")
+    async def _maker_and_checker(self) -> None:
+        self._begin_chapter("It takes two")
         client = self._client
         async with signed_in(client.addresses, "maker") as maker:
             for case in (await client.api("GET", "/cases?status=open"))["items"]:
@@ -291,35 +295,39 @@ class Story:
                         },
                     )
                     approval = await client.api("GET", f"/approvals/{approval_id}")
-                    self._say(f"In the console, maker takes the bank's debit and asks: {approval['summary']}")
-                    self._say(f"That is {approval['status']} until you sign in as checker and approve it.")
+                    self._print(
+                        f"In the console, maker takes the bank's debit and asks: {approval['summary']}"
+                    )
+                    self._print(f"That is {approval['status']} until you sign in as checker and approve it.")
                     return
 
     async def _put_account(self, seller_id: str) -> None:
         body = {"account_number": f"{randbelow(10**14):014}", "ifsc": "HDFC0000001"}
         await self._client.api("PUT", f"/sellers/{seller_id}/bank-account", body)
 
-    async def _give_account(self, seller_id: str) -> timedelta:
-        """How long payouts are held for it."""
+    async def _add_and_verify_account(self, seller_id: str) -> timedelta:
+        """Returns how long payouts to the account are held."""
         await self._put_account(seller_id)
         await self._client.wait()
         account = await self._client.api("GET", f"/sellers/{seller_id}/bank-account")
-        self._say(
+        self._print(
             f"{seller_id} gives account {account['account_number']}. "
             f'The bank calls it "{account["name_at_bank"]}": {account["status"]}.'
         )
         hold = _between(account["created_at"], account["hold_until"] or account["created_at"])
         if hold > timedelta():
-            self._say(f"That is a change of account, so payouts wait {hold / timedelta(hours=1):.0f} hours.")
+            self._print(
+                f"That is a change of account, so payouts wait {hold / timedelta(hours=1):.0f} hours."
+            )
         return max(hold, timedelta())
 
     async def _payouts_within(self, span: timedelta) -> list[Json]:
-        """Those that the daily run makes to our sellers while this much time passes."""
+        """Let this much time pass, and return the payouts that the daily run made to the scenario's sellers."""
         earlier = {payout["id"] for payout in await self._payouts()}
-        await self._trade.go_on_for(span)
+        await self._traffic.run_for(span)
         payouts = [payout for payout in await self._payouts() if payout["id"] not in earlier]
         for payout in payouts:
-            self._say(
+            self._print(
                 f"The daily run sends {payout['seller_id']} {format_paise(payout['amount_paise'])} "
                 f"by {payout['rail']}: {payout['status']}, with UTR {payout['utr']}."
             )
@@ -375,7 +383,7 @@ class Story:
             if each["method"] == "upi_intent"
         ]
 
-    async def _first_choice(self) -> str:
+    async def _primary_provider(self) -> str:
         return str(min(await self._upi_routes(), key=lambda route: route["priority"])["provider"])
 
     async def _breaker(self, provider: str) -> str:
@@ -383,11 +391,11 @@ class Story:
             str(route["breaker"]) for route in await self._upi_routes() if route["provider"] == provider
         )
 
-    def _begin(self, title: str) -> None:
+    def _begin_chapter(self, title: str) -> None:
         self._chapters += 1
         self._console.print(f"\n{self._chapters}. {title}", style="bold", highlight=False)
 
-    def _say(self, line: str) -> None:
+    def _print(self, line: str) -> None:
         self._console.print(f"   {line}", markup=False, highlight=False, soft_wrap=True)
 
 

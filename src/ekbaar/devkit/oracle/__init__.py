@@ -1,1 +1,1 @@
-"""Judges a finished run from the outside. It imports nothing of Ekbaar, so it cannot share one of its mistakes."""
+"""The test oracle: checks a finished simulation. It imports nothing of Ekbaar, so it cannot share a bug with it."""

@@ -1,4 +1,4 @@
-"""What the judge is told: the shop's own records, the sandbox's books, and what Ekbaar's API says."""
+"""The oracle's input: the shop's own records, the sandbox's books, and what Ekbaar's API returns."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -15,8 +15,8 @@ class Account:
 
 
 @dataclass(slots=True)
-class Stoppage:
-    """A time in which no money should leave: from when Ekbaar knew of it until just before it was asked to end."""
+class PayoutBlock:
+    """A period in which no money should leave: from when Ekbaar knew of it until just before it was asked to end."""
 
     why: str
     seller_id: str | None  # None for every seller
@@ -56,9 +56,9 @@ class Order:
     declined: set[str] = field(default_factory=set)  # those that the bank refused
     refund_ids: set[str] = field(default_factory=set)
     is_charged_back: bool = False  # for all that had not been refunded
-    withheld: Stoppage | None = None  # from its `not_settled` case until two people released it
+    withheld: PayoutBlock | None = None  # from its `not_settled` case until two people released it
     events: dict[str, Json] = field(default_factory=dict)  # by id
-    diary: list[str] = field(default_factory=list)
+    log: list[str] = field(default_factory=list)
 
     @property
     def total_paise(self) -> int:
@@ -68,16 +68,16 @@ class Order:
     def refunded_paise(self) -> int:
         return sum(paise for item in self.items for paise in item.refunds_paise)
 
-    def heard(self, event_type: str) -> list[Json]:
+    def received(self, event_type: str) -> list[Json]:
         return [event["data"] for event in self.events.values() if event["type"] == event_type]
 
 
 @dataclass(frozen=True, slots=True)
-class Evidence:
+class Observations:
     home_state: str
     sellers: Sequence[Seller]
     orders: Sequence[Order]
-    stoppages: Sequence[Stoppage]
+    blocks: Sequence[PayoutBlock]
     cancelled: Mapping[str, datetime]  # the payouts that Ekbaar agreed to cancel
     # From the sandbox.
     transfers: Sequence[Json]
@@ -89,14 +89,14 @@ class Evidence:
     open_cases: Sequence[Json]
     seller_balances: Mapping[str, Json]
     ledger_paise: Mapping[str, int]  # bank:main and suspense
-    # From the world, if it knows them. The defaults are for real processes under a clock that leaps.
+    # From the environment, if it knows them. The defaults are for real processes under a clock that jumps.
     return_window: timedelta = timedelta()
     delays: Sequence[tuple[datetime, datetime]] = ()  # stalls and late requests, in the order of their ends
     leeway: timedelta = timedelta(hours=3)  # from a decision to the arrival of its request, apart from those
 
 
 @dataclass(frozen=True, slots=True)
-class Breach:
-    promise: str
+class Violation:
+    invariant: str
     detail: str
     order: Order | None = None

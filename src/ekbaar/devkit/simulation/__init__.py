@@ -1,1 +1,1 @@
-"""Weeks of trade against the real code, with everything going wrong that a seed can arrange."""
+"""A deterministic simulation: weeks of traffic against the real code, with faults injected from a seed."""

@@ -1,20 +1,20 @@
-"""Two people in finance, who do what takes a maker and a checker."""
+"""A maker and a checker in finance, who request and grant approvals."""
 
 from dataclasses import dataclass, field
 from itertools import count
 
 from ekbaar.core.runtime import Runtime
-from ekbaar.devkit.simulation.environment import Caller, World
+from ekbaar.devkit.simulation.environment import ApiClient, Environment
 from ekbaar.infra.access.audit_log import SYSTEM_ACTOR
 from ekbaar.infra.access.keys import ApiKeys, Scope
 from ekbaar.infra.access.operators import Operators, Role
 from ekbaar.infra.db.pool import Database
 
-# What was asked for has been done already, or no longer needs doing.
-_MOOT = ("already_decided", "no_longer_the_same", "not_waiting", "not_stopped")
+# The errors for a request that is done already, or is no longer needed.
+_ALREADY_DONE = ("already_decided", "no_longer_the_same", "not_waiting", "not_stopped")
 
 
-async def hire(database: Database, runtime: Runtime) -> tuple[str, str]:
+async def create_approvers(database: Database, runtime: Runtime) -> tuple[str, str]:
     """The maker's key and the checker's."""
 
     async def key_of(name: str) -> str:
@@ -25,13 +25,18 @@ async def hire(database: Database, runtime: Runtime) -> tuple[str, str]:
 
 
 @dataclass(frozen=True, slots=True)
-class Staff:
-    world: World
+class Approvers:
+    environment: Environment
     keys: tuple[str, str]
     _requests: "count[int]" = field(default_factory=count)
 
-    async def approve(self, kind: str, refusals: tuple[str, ...] = (), **request: object) -> None:
-        maker, checker = (Caller(self.world, key) for key in self.keys)
-        body, refusals = {"kind": kind, "reason": "We have looked into it.", **request}, _MOOT + refusals
-        if asked := await maker.api("POST", "/approvals", body, str(next(self._requests)), refusals=refusals):
-            await checker.api("POST", f"/approvals/{asked['id']}/approve", {}, refusals=refusals)
+    async def approve(self, kind: str, allowed_errors: tuple[str, ...] = (), **request: object) -> None:
+        maker, checker = (ApiClient(self.environment, key) for key in self.keys)
+        body, allowed_errors = (
+            {"kind": kind, "reason": "We have looked into it.", **request},
+            _ALREADY_DONE + allowed_errors,
+        )
+        if asked := await maker.api(
+            "POST", "/approvals", body, str(next(self._requests)), allowed_errors=allowed_errors
+        ):
+            await checker.api("POST", f"/approvals/{asked['id']}/approve", {}, allowed_errors=allowed_errors)

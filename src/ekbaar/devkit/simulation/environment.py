@@ -1,4 +1,4 @@
-"""What the actors need of the world. The simulator is one such world, and real processes being killed are another."""
+"""What the workload needs from where it runs, which is the simulator's `Cluster` or a test's real processes."""
 
 import json
 from collections.abc import Mapping
@@ -13,8 +13,8 @@ MINUTE = 60
 HOUR = 60 * MINUTE
 DAY = 24 * HOUR
 
-# A wait of up to the first ends on a multiple of the second. So actors wake in crowds, race, and share batches.
-_BEATS = ((10, 1), (2 * MINUTE, 10), (HOUR, 2 * MINUTE), (12 * HOUR, HOUR), (float("inf"), 6 * HOUR))
+# (longest wait, tick): a wait is rounded up to a tick, so that tasks wake together, race, and share batches.
+_TICKS = ((10, 1), (2 * MINUTE, 10), (HOUR, 2 * MINUTE), (12 * HOUR, HOUR), (float("inf"), 6 * HOUR))
 _RETRY_SECONDS = (1, 2, 4, 8, 30, MINUTE, 5 * MINUTE, *[30 * MINUTE] * 100)
 
 
@@ -33,7 +33,7 @@ class Reply:
         return content
 
 
-class World(Protocol):
+class Environment(Protocol):
     def now(self) -> datetime: ...
 
     async def sleep(self, seconds: float) -> None: ...
@@ -46,18 +46,18 @@ class World(Protocol):
     async def to_sandbox(self, method: str, path: str, body: bytes) -> Reply: ...
 
 
-class Unexpected(Exception):
-    """An answer that the docs do not allow."""
+class UnexpectedReply(Exception):
+    """A reply that the docs do not allow."""
 
 
 @dataclass(frozen=True, slots=True)
-class Caller:
-    world: World
+class ApiClient:
+    environment: Environment
     api_key: str
 
     async def wait(self, seconds: float) -> None:
-        beat, now = next(beat for most, beat in _BEATS if seconds <= most), self.world.now().timestamp()
-        await self.world.sleep(ceil((now + seconds) / beat) * beat - now)
+        tick, now = next(tick for most, tick in _TICKS if seconds <= most), self.environment.now().timestamp()
+        await self.environment.sleep(ceil((now + seconds) / tick) * tick - now)
 
     async def api(
         self,
@@ -66,40 +66,40 @@ class Caller:
         body: Json | bytes = b"",
         key: str = "",
         *,
-        refusals: tuple[str, ...] = (),
+        allowed_errors: tuple[str, ...] = (),
     ) -> Json | None:
-        """Sends the same request until it is answered. None if it is refused with one of these codes."""
+        """Retries the same request until it is answered. None if it fails with one of `allowed_errors`."""
         headers = {"authorization": f"Bearer {self.api_key}"} | ({"idempotency-key": key} if key else {})
         content = body if isinstance(body, bytes) else json.dumps(body).encode()
         for pause_seconds in _RETRY_SECONDS:
-            if reply := await self.world.to_ekbaar(method, f"/v1{path}", headers, content):
+            if reply := await self.environment.to_ekbaar(method, f"/v1{path}", headers, content):
                 if reply.is_ok:
                     return reply.json
-                if reply.json["code"] in refusals:
+                if reply.json["code"] in allowed_errors:
                     return None
                 if reply.status != 503 and reply.json["code"] != "request_in_progress":
-                    raise Unexpected(f"{method} {path} was answered with {reply.body.decode()}")
+                    raise UnexpectedReply(f"{method} {path} was answered with {reply.body.decode()}")
             await self.wait(pause_seconds)
-        raise Unexpected(f"{method} {path} went unanswered for two days.")
+        raise UnexpectedReply(f"{method} {path} went unanswered for two days.")
 
-    async def must(self, method: str, path: str, body: Json | bytes = b"") -> Json:
+    async def call_ok(self, method: str, path: str, body: Json | bytes = b"") -> Json:
         return await self.api(method, path, body) or {}
 
-    async def every(self, path: str) -> list[Json]:
-        """All the items of a list. The path has a query."""
-        page = await self.must("GET", f"{path}&limit=1000")
+    async def list_all(self, path: str) -> list[Json]:
+        """Every item of every page. The path must already have a query string."""
+        page = await self.call_ok("GET", f"{path}&limit=1000")
         items: list[Json] = page["items"]
         while page["next_cursor"]:
-            page = await self.must("GET", f"{path}&limit=1000&cursor={page['next_cursor']}")
+            page = await self.call_ok("GET", f"{path}&limit=1000&cursor={page['next_cursor']}")
             items += page["items"]
         return items
 
     async def control(self, name: str, method: str = "POST", /, **body: object) -> bool:
         """False if the aggregator would not let it happen."""
-        reply = await self.world.to_sandbox(method, f"/control/{name}", json.dumps(body).encode())
+        reply = await self.environment.to_sandbox(method, f"/control/{name}", json.dumps(body).encode())
         if not reply.is_ok and reply.status not in (404, 409):
-            raise Unexpected(f"The sandbox answered {name} with {reply.body.decode()}")
+            raise UnexpectedReply(f"The sandbox answered {name} with {reply.body.decode()}")
         return reply.is_ok
 
     async def download(self, name: str) -> bytes:
-        return (await self.world.to_sandbox("GET", f"/control/{name}", b"")).body
+        return (await self.environment.to_sandbox("GET", f"/control/{name}", b"")).body

@@ -1,4 +1,4 @@
-"""A host's database and HTTP session. Each use of either takes the turn, and is a place for a fault to strike."""
+"""A host's database and HTTP session. Each use of either takes the I/O slot, and may have a fault injected."""
 
 import asyncio
 import re
@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 import aiohttp
 
 from ekbaar.devkit.simulation.environment import HOUR, MINUTE
-from ekbaar.devkit.simulation.fault_rates import Fault, Luck
+from ekbaar.devkit.simulation.fault_rates import Fault, FaultRates
 from ekbaar.devkit.simulation.loop import SteppedLoop
 from ekbaar.infra.db.pool import Connection, Database, DatabaseUnavailable
 
@@ -23,7 +23,7 @@ _LATE_BY_SECONDS = (2, 30, 3 * MINUTE)
 _ID_IN_PATH = re.compile(r"/(?=[^/]*[0-9A-Z])[^/]{14,}")
 
 
-class Mortal(Protocol):
+class Crashable(Protocol):
     @property
     def is_dead(self) -> bool: ...
 
@@ -31,20 +31,20 @@ class Mortal(Protocol):
 
 
 @dataclass(slots=True)
-class Wiring:
-    """What all hosts share."""
+class SimulatedIO:
+    """The loop, connections and callbacks that all hosts share."""
 
     loop: SteppedLoop
-    luck: Luck
+    fault_rates: FaultRates
     start: datetime
     database: Database
     bulk: Database
     session: aiohttp.ClientSession
-    await_post: Callable[[], Awaitable[object]]  # until all that a call has set off is in the letterbox
-    hand_out_post: Callable[[], None]
+    await_messages: Callable[[], Awaitable[object]]  # until a call's webhooks are in the sink
+    forward_messages: Callable[[], None]
     on_stall: Callable[[], None]
-    apart: Callable[[Awaitable[None]], None]  # runs it outside any host
-    delays: list[tuple[datetime, datetime]] = field(default_factory=list)  # for the judge, as each ends
+    spawn_detached: Callable[[Awaitable[None]], None]  # runs it outside any host
+    delays: list[tuple[datetime, datetime]] = field(default_factory=list)  # for the oracle, as each ends
     trace: Any = field(default_factory=sha256)
 
     def now(self) -> datetime:
@@ -58,22 +58,22 @@ class Wiring:
     @asynccontextmanager
     async def call(self, method: str, url: str, **options: Any) -> AsyncIterator[aiohttp.ClientResponse]:
         try:
-            async with self.loop.turn():
+            async with self.loop.io_slot():
                 try:
                     async with self.session.request(method, url, **options) as response:
                         yield response
                 finally:
-                    await self.await_post()
+                    await self.await_messages()
         finally:
-            self.hand_out_post()
+            self.forward_messages()
 
-    async def approach(self, host: Mortal, place: str) -> None:
+    async def before_io(self, host: Crashable, place: str) -> None:
         if host.is_dead:
             host.crash()
         self.trace.update(f"{self.loop.time():.3f} {place}\n".encode())
-        if self.luck.strikes(Fault.STALL, place):
+        if self.fault_rates.should_inject(Fault.STALL, place):
             self.on_stall()
-            await self.delay(self.luck.random.choice(_STALLS_SECONDS))
+            await self.delay(self.fault_rates.random.choice(_STALLS_SECONDS))
 
 
 class _NeverCommitted(Exception):
@@ -81,44 +81,44 @@ class _NeverCommitted(Exception):
 
 
 class FaultyDatabase(Database):
-    def __init__(self, real: Database, wiring: Wiring, host: Mortal) -> None:
+    def __init__(self, real: Database, io: SimulatedIO, host: Crashable) -> None:
         self._real = real
-        self._wiring = wiring
+        self._io = io
         self._host = host
 
     def connection(self) -> Any:
-        return self._use(self._real.connection(), _caller(), can_undo=False)
+        return self._use(self._real.connection(), _call_site(), can_undo=False)
 
     def transaction(self) -> Any:
-        return self._use(self._real.transaction(), _caller(), can_undo=True)
+        return self._use(self._real.transaction(), _call_site(), can_undo=True)
 
     def snapshot(self) -> Any:
-        return self._use(self._real.snapshot(), _caller(), can_undo=False)
+        return self._use(self._real.snapshot(), _call_site(), can_undo=False)
 
     @asynccontextmanager
     async def _use(
         self, opening: AbstractAsyncContextManager[Connection], place: str, *, can_undo: bool
     ) -> AsyncIterator[Connection]:
-        """A statement that stands alone is its own commit."""
-        wiring, luck = self._wiring, self._wiring.luck
-        if wiring.loop.is_turn_held:  # inside another
+        """A statement outside a transaction is its own commit."""
+        io, fault_rates = self._io, self._io.fault_rates
+        if io.loop.is_slot_held:  # nested in another use
             async with opening as connection:
                 yield connection
             return
-        await wiring.approach(self._host, place)
-        is_doomed = luck.strikes(Fault.CRASH_BEFORE_COMMIT, place)
-        if is_doomed and not can_undo:
+        await io.before_io(self._host, place)
+        will_crash = fault_rates.should_inject(Fault.CRASH_BEFORE_COMMIT, place)
+        if will_crash and not can_undo:
             self._host.crash()
         try:
-            async with wiring.loop.turn(), opening as connection:
+            async with io.loop.io_slot(), opening as connection:
                 yield connection
-                if is_doomed:
+                if will_crash:
                     raise _NeverCommitted
         except _NeverCommitted:
             self._host.crash()
-        if luck.strikes(Fault.CRASH_AFTER_COMMIT, place):
+        if fault_rates.should_inject(Fault.CRASH_AFTER_COMMIT, place):
             self._host.crash()
-        if luck.strikes(Fault.COMMIT_UNANSWERED, place):
+        if fault_rates.should_inject(Fault.COMMIT_UNANSWERED, place):
             raise DatabaseUnavailable
 
 
@@ -126,44 +126,46 @@ class FaultyDatabase(Database):
 class FaultySession:
     """As much of `aiohttp.ClientSession` as Ekbaar uses."""
 
-    wiring: Wiring
-    host: Mortal
+    io: SimulatedIO
+    host: Crashable
 
     def post(self, url: str, **options: Any) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
         return self.request("POST", url, **options)
 
     @asynccontextmanager
     async def request(self, method: str, url: str, **options: Any) -> AsyncIterator[aiohttp.ClientResponse]:
-        wiring, luck = self.wiring, self.wiring.luck
+        io, fault_rates = self.io, self.io.fault_rates
         place = f"{method} {_ID_IN_PATH.sub('/*', urlsplit(url).path)}"
         timeout_seconds = options["timeout"].total
 
-        async def send_unheard(after_seconds: float = 0) -> None:
-            await wiring.delay(after_seconds)
+        async def send_and_drop_reply(after_seconds: float = 0) -> None:
+            await io.delay(after_seconds)
             with suppress(aiohttp.ClientError):
-                async with wiring.call(method, url, **options) as response:
+                async with io.call(method, url, **options) as response:
                     await response.read()
 
-        await wiring.approach(self.host, place)
-        if luck.strikes(Fault.CRASH_BEFORE_CALL, place):
+        await io.before_io(self.host, place)
+        if fault_rates.should_inject(Fault.CRASH_BEFORE_CALL, place):
             self.host.crash()
-        if luck.strikes(Fault.CRASH_AFTER_CALL, place):
-            await send_unheard()
+        if fault_rates.should_inject(Fault.CRASH_AFTER_CALL, place):
+            await send_and_drop_reply()
             self.host.crash()
-        if luck.strikes(Fault.REQUEST_LATE, place):
-            wiring.apart(send_unheard(timeout_seconds + luck.random.choice(_LATE_BY_SECONDS)))
-        elif luck.strikes(Fault.REPLY_LOST, place):
-            await send_unheard()
-        elif not luck.strikes(Fault.REQUEST_LOST, place):
-            async with wiring.call(method, url, **options) as response:
+        if fault_rates.should_inject(Fault.REQUEST_LATE, place):
+            io.spawn_detached(
+                send_and_drop_reply(timeout_seconds + fault_rates.random.choice(_LATE_BY_SECONDS))
+            )
+        elif fault_rates.should_inject(Fault.REPLY_LOST, place):
+            await send_and_drop_reply()
+        elif not fault_rates.should_inject(Fault.REQUEST_LOST, place):
+            async with io.call(method, url, **options) as response:
                 yield response
             return
-        if luck.random.random() < 0.5:
+        if fault_rates.random.random() < 0.5:
             raise aiohttp.ServerDisconnectedError
         await asyncio.sleep(timeout_seconds)
         raise TimeoutError
 
 
-def _caller() -> str:
+def _call_site() -> str:
     frame = sys._getframe(2)
     return f"{frame.f_globals['__name__']}.{frame.f_code.co_qualname}"

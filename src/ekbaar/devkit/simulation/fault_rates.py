@@ -1,4 +1,4 @@
-"""The faults, and how often the seed has each of them strike."""
+"""The faults, and the seeded rate at which each is injected."""
 
 from collections import Counter
 from enum import StrEnum
@@ -28,8 +28,8 @@ class Fault(StrEnum):
     DOWNTIME = "every process down for hours"
 
 
-# Of each chance that it has: a commit, a call, a webhook, or a crowd of buyers.
-_ODDS = {
+# Per opportunity: a commit, a call, a webhook, or a burst of buyers.
+_RATES = {
     Fault.CRASH_BEFORE_COMMIT: 0.0005,
     Fault.CRASH_AFTER_COMMIT: 0.0005,
     Fault.CRASH_BEFORE_CALL: 0.001,
@@ -51,33 +51,36 @@ _ODDS = {
     Fault.CLOCK_JUMP: 0.1,
     Fault.DOWNTIME: 0.03,
 }
-# Each seed makes some faults rare and others common, since a bug may need one to strike while another does not.
-_EMPHASES = (0.2, 1, 1, 3)
-# A place that is seldom reached, such as a payout run's commit, would hardly ever be struck at the usual odds.
-_ODDS_AT_A_NEW_PLACE = 0.02
+# Each seed makes some faults rare and others common, since a bug may need one fault without another.
+_MULTIPLIERS = (0.2, 1, 1, 3)
+# A place (a call site or URL) that is seldom reached, such as a payout run's commit, needs a higher rate to be hit.
+_RATE_AT_A_NEW_PLACE = 0.02
 
 
-class Luck:
+class FaultRates:
     def __init__(self, seed: int) -> None:
         self._seed = seed
-        self.random = self.of("faults")
-        self._odds = {fault: odds * self.random.choice(_EMPHASES) for fault, odds in _ODDS.items()}
-        self.is_calm = False
-        self.struck = Counter[str]()
-        self.places = Counter[tuple[Fault, str]]()  # every one that was reached, with how often it was struck
+        self.random = self.random_for("faults")
+        self._rates = {fault: rate * self.random.choice(_MULTIPLIERS) for fault, rate in _RATES.items()}
+        self.are_off = False
+        self.injected = Counter[str]()
+        self.places = Counter[tuple[Fault, str]]()  # injections at each place that was reached
 
-    def of(self, name: str) -> Random:
-        """Dice of its own for one part, so that changing another part leaves its story much as it was."""
+    def random_for(self, name: str) -> Random:
+        """A separate stream for one component, so that a change to another disturbs it little.
+
+        The name is part of the stream's seed: renaming one changes every run.
+        """
         return Random(f"{self._seed}:{name}")
 
-    def strikes(self, fault: Fault, place: str | None = None) -> bool:
-        if self.is_calm:
+    def should_inject(self, fault: Fault, place: str | None = None) -> bool:
+        if self.are_off:
             return False
-        odds = self._odds[fault]
+        rate = self._rates[fault]
         if place:
-            odds = max(odds, _ODDS_AT_A_NEW_PLACE / (1 + self.places[fault, place]) ** 4)
-        is_struck = self.random.random() < odds
-        self.struck[fault] += is_struck
+            rate = max(rate, _RATE_AT_A_NEW_PLACE / (1 + self.places[fault, place]) ** 4)
+        is_injected = self.random.random() < rate
+        self.injected[fault] += is_injected
         if place:
-            self.places[fault, place] += is_struck
-        return is_struck
+            self.places[fault, place] += is_injected
+        return is_injected

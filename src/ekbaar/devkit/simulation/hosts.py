@@ -1,7 +1,7 @@
-"""One process of Ekbaar, with its API and its worker, as the simulator runs it.
+"""One simulated Ekbaar process, with its API and its worker.
 
-It is the real code, given a database and an HTTP session that take turns and suffer faults. A crash cancels its
-every task and refuses it any further I/O, so nothing that it does on the way down reaches the world.
+It is the real code, given a database and an HTTP session that inject faults. A crash cancels all of its tasks
+and refuses it any further I/O, so its clean-up code has no effect.
 """
 
 import asyncio
@@ -20,22 +20,24 @@ from ekbaar.core.errors import Unavailable
 from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import Settings
 from ekbaar.devkit.simulation.environment import HOUR, MINUTE, Reply
-from ekbaar.devkit.simulation.fault_injection import FaultyDatabase, FaultySession, Wiring
+from ekbaar.devkit.simulation.fault_injection import FaultyDatabase, FaultySession, SimulatedIO
 from ekbaar.infra.jobs.worker import Worker
 
 T = TypeVar("T")
 
 # A worker that has been idle for long is slower to wake, so that work which falls due over an hour takes few wakes.
 _LATENESS_OF_IDLE_TIME = 0.25
-_MOST_LATENESS_SECONDS = 15 * MINUTE
-# Of the chores that nothing waits for, such as folding balances.
-_TIDY_EVERY_SECONDS = 5 * HOUR
+_MAX_LATENESS_SECONDS = 15 * MINUTE
+# For the periodic tasks that nothing waits for, such as compacting balances.
+_HOUSEKEEPING_SECONDS = 5 * HOUR
 
 _HOST = ContextVar["Host | None"]("host", default=None)
 
 
-def own_task(loop: asyncio.AbstractEventLoop, work: Any, context: Context | None = None, **more: Any) -> Any:
-    """A task factory. Whatever a host's task starts belongs to that host."""
+def host_task_factory(
+    loop: asyncio.AbstractEventLoop, work: Any, context: Context | None = None, **more: Any
+) -> Any:
+    """A task started by one of a host's tasks belongs to that host, and dies with it."""
     task = asyncio.Task(work, loop=loop, context=context, **more)
     if host := context.get(_HOST) if context is not None else _HOST.get():
         host.tasks[task] = None
@@ -45,27 +47,27 @@ def own_task(loop: asyncio.AbstractEventLoop, work: Any, context: Context | None
 
 @dataclass(slots=True)
 class SkewedClock:
-    wiring: Wiring
+    io: SimulatedIO
     skew_seconds: float = 0
 
     def now(self) -> datetime:
-        return self.wiring.now() + timedelta(seconds=self.skew_seconds)
+        return self.io.now() + timedelta(seconds=self.skew_seconds)
 
 
 class Host:
-    def __init__(self, name: str, wiring: Wiring, settings: Settings) -> None:
-        self.clock = SkewedClock(wiring)
+    def __init__(self, name: str, io: SimulatedIO, settings: Settings) -> None:
+        self.clock = SkewedClock(io)
         self.tasks: dict[asyncio.Task[Any], None] = {}
-        self.death: asyncio.Future[None] = wiring.loop.create_future()
-        self._loop = wiring.loop
-        self._news = asyncio.Event()
-        self._news_at = wiring.loop.time()
+        self.died: asyncio.Future[None] = io.loop.create_future()
+        self._loop = io.loop
+        self._wakeup = asyncio.Event()
+        self._woken_at = io.loop.time()
         self.services = Services(
-            FaultyDatabase(wiring.database, wiring, self),
-            FaultyDatabase(wiring.bulk, wiring, self),
-            Runtime(self.clock, wiring.luck.of(name)),
+            FaultyDatabase(io.database, io, self),
+            FaultyDatabase(io.bulk, io, self),
+            Runtime(self.clock, io.fault_rates.random_for(name)),
             settings,
-            cast(aiohttp.ClientSession, FaultySession(wiring, self)),
+            cast(aiohttp.ClientSession, FaultySession(io, self)),
         )
         periodic_tasks = self.services.periodic_tasks
         self._spawn(
@@ -73,15 +75,15 @@ class Host:
                 Worker(self.services.jobs, [each for each in periodic_tasks if not each.interval_seconds])
             )
         )
-        self._spawn(_tidy(Worker([], [each for each in periodic_tasks if each.interval_seconds])))
+        self._spawn(_run_housekeeping(Worker([], [each for each in periodic_tasks if each.interval_seconds])))
 
     @property
     def is_dead(self) -> bool:
-        return self.death.done()
+        return self.died.done()
 
     def kill(self) -> None:
         if not self.is_dead:
-            self.death.set_result(None)
+            self.died.set_result(None)
             for task in list(self.tasks):
                 task.cancel()
 
@@ -90,15 +92,15 @@ class Host:
         self.kill()
         raise asyncio.CancelledError
 
-    def rouse(self) -> None:
-        """A real worker would find new work by polling, which over weeks would be all that the simulator did."""
-        self._news_at = self._loop.time()
-        self._news.set()
+    def wake(self) -> None:
+        """Stands in for a real worker's polling, which over simulated weeks would dominate the run."""
+        self._woken_at = self._loop.time()
+        self._wakeup.set()
 
-    async def answer(self, method: str, target: str, headers: Mapping[str, str], body: bytes) -> Reply | None:
+    async def handle(self, method: str, target: str, headers: Mapping[str, str], body: bytes) -> Reply | None:
         if self.is_dead:
             return None
-        await asyncio.wait([task := self._spawn(self._answer(method, target, headers, body))])
+        await asyncio.wait([task := self._spawn(self._handle(method, target, headers, body))])
         return None if task.cancelled() or self.is_dead else task.result()
 
     def _spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
@@ -108,7 +110,7 @@ class Host:
 
     async def _work(self, worker: Worker) -> None:
         while True:
-            self._news.clear()
+            self._wakeup.clear()
             try:
                 while await worker.run_due():
                     pass
@@ -116,15 +118,15 @@ class Host:
             except Unavailable:
                 due_at = self.clock.now()
             lateness = min(
-                (self._loop.time() - self._news_at) * _LATENESS_OF_IDLE_TIME, _MOST_LATENESS_SECONDS
+                (self._loop.time() - self._woken_at) * _LATENESS_OF_IDLE_TIME, _MAX_LATENESS_SECONDS
             )
             rest_seconds = max((due_at - self.clock.now()).total_seconds(), lateness) if due_at else None
             with suppress(TimeoutError):
                 async with asyncio.timeout(rest_seconds):
-                    await self._news.wait()
+                    await self._wakeup.wait()
             await asyncio.sleep(1.5 - self._loop.time() % 1)
 
-    async def _answer(self, method: str, target: str, headers: Mapping[str, str], body: bytes) -> Reply:
+    async def _handle(self, method: str, target: str, headers: Mapping[str, str], body: bytes) -> Reply:
         path, _, query = target.partition("?")
         scope: Any = {
             "type": "http",
@@ -146,8 +148,8 @@ class Host:
         return Reply(sent[0]["status"], b"".join(message["body"] for message in sent[1:]))
 
 
-async def _tidy(worker: Worker) -> None:
+async def _run_housekeeping(worker: Worker) -> None:
     while True:
         with suppress(Unavailable):
             await worker.run_due()
-        await asyncio.sleep(_TIDY_EVERY_SECONDS)
+        await asyncio.sleep(_HOUSEKEEPING_SECONDS)

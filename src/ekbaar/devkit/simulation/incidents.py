@@ -1,7 +1,7 @@
-"""Trouble that strikes between a payout's booking and its sending, where chance alone would seldom put it.
+"""Scripted incidents between a payout's booking and its sending, where random faults would seldom land.
 
-Each kind has a seller of its own, with one sale. The provider stops taking payouts, a run books theirs, the trouble
-strikes, and the provider comes back. The seed draws the sums, the times and the way in which the provider fails.
+Each kind has its own seller, with one sale. The provider stops taking payouts, a run books theirs, the incident
+happens, and the provider recovers. The seed picks the amounts, the times and the way that the provider fails.
 """
 
 import asyncio
@@ -15,12 +15,12 @@ from typing import TypeVar
 from ekbaar.backoffice.audit.results import apply_results
 from ekbaar.backoffice.audit.run import audit
 from ekbaar.core.runtime import Runtime
-from ekbaar.devkit.oracle.observations import Order, Seller, Stoppage
-from ekbaar.devkit.simulation.approvers import Staff
-from ekbaar.devkit.simulation.environment import DAY, HOUR, MINUTE, Caller, Json
+from ekbaar.devkit.oracle.observations import Order, PayoutBlock, Seller
+from ekbaar.devkit.simulation.approvers import Approvers
+from ekbaar.devkit.simulation.environment import DAY, HOUR, MINUTE, ApiClient, Json
 from ekbaar.devkit.simulation.loop import SteppedLoop
 from ekbaar.devkit.simulation.outages import Outages
-from ekbaar.devkit.simulation.payout_actions import Payees
+from ekbaar.devkit.simulation.payout_actions import PayoutActions
 from ekbaar.devkit.simulation.shop import Shop
 from ekbaar.infra.db.pool import Database
 from ekbaar.ledger import accounts
@@ -31,9 +31,9 @@ T = TypeVar("T")
 
 CLOSING_NOTE = "We have seen to it."
 
-_PAYER = "razorpay"
+_PAYOUT_PROVIDER = "razorpay"
 # Longer than the hour in which an unanswered request may yet arrive, and than the longest wait between two tries.
-_SETTLING_SECONDS = 2 * HOUR
+_QUIESCE_SECONDS = 2 * HOUR
 _HOURLY_TRIES = 30
 
 
@@ -45,11 +45,11 @@ class Incident(StrEnum):
     CORRUPTION = "a corrupted balance hides a refund"
     FREEZE = "money is frozen in mid-payout"
     UNSETTLED = "a capture is never settled"
-    TURNING = "a failed transfer is paid after all"
+    REVIVAL = "a failed transfer is paid after all"
 
 
 @dataclass(frozen=True, slots=True)
-class Backstage:
+class AdminAccess:
     """What no API call does: damage to the database, and an administrator's commands."""
 
     loop: SteppedLoop
@@ -57,7 +57,7 @@ class Backstage:
     runtime: Runtime
 
     async def corrupt(self, seller_id: str, paise: int) -> None:
-        async with self.loop.turn(), self.database.connection() as connection:
+        async with self.loop.io_slot(), self.database.connection() as connection:
             await connection.execute(
                 "INSERT INTO balance_changes (account, amount_paise) VALUES ($1, $2)",
                 accounts.seller_payable(seller_id),
@@ -65,11 +65,11 @@ class Backstage:
             )
 
     async def freeze(self) -> None:
-        async with self.loop.turn(), self.database.connection() as connection:
+        async with self.loop.io_slot(), self.database.connection() as connection:
             await raise_alarm(connection, Alarm.PAYOUT_ID_TAKEN)
 
     async def audit_and_rebuild(self) -> None:
-        async with self.loop.turn():
+        async with self.loop.io_slot():
             verdicts = await audit(self.database)
             async with self.database.transaction() as connection:
                 await apply_results(connection, self.runtime, verdicts)
@@ -78,155 +78,170 @@ class Backstage:
 
 @dataclass(frozen=True, slots=True)
 class Incidents:
-    caller: Caller
-    dice: Random
+    client: ApiClient
+    random: Random
     shop: Shop
-    payees: Payees
-    staff: Staff
+    payout_actions: PayoutActions
+    approvers: Approvers
     outages: Outages
-    backstage: Backstage
+    admin: AdminAccess
 
     async def play(self, sellers: Sequence[Seller]) -> None:
         """Given one seller for each kind. They are paused until their money is payable."""
-        cast = dict(zip(Incident, sellers, strict=True))
-        pauses = {kind: await self.payees.pause(seller) for kind, seller in cast.items()}
-        orders = await self._sell(cast)
-        await self.caller.wait(8 * DAY + self.dice.choice((0, 6 * HOUR, 12 * HOUR)))
+        sellers_by_incident = dict(zip(Incident, sellers, strict=True))
+        pauses = {
+            kind: await self.payout_actions.pause(seller) for kind, seller in sellers_by_incident.items()
+        }
+        orders = await self._sell(sellers_by_incident)
+        await self.client.wait(8 * DAY + self.random.choice((0, 6 * HOUR, 12 * HOUR)))
         unsettled = await self._find_unsettled(orders.get(Incident.UNSETTLED))
-        last_pause = pauses.pop(Incident.TURNING)
+        last_pause = pauses.pop(Incident.REVIVAL)
 
-        await self.outages.hold(_PAYER, "payout", self.dice.choice(("http_429", "http_500")))
-        await asyncio.gather(*map(self.payees.resume, pauses.values()))
-        await self._run_for(cast[Incident.FREEZE])
-        new_pauses = await self._strike(cast, orders)
+        await self.outages.hold(_PAYOUT_PROVIDER, "payout", self.random.choice(("http_429", "http_500")))
+        await asyncio.gather(*map(self.payout_actions.resume, pauses.values()))
+        await self._run_for(sellers_by_incident[Incident.FREEZE])
+        new_pauses = await self._cause_incidents(sellers_by_incident, orders)
         await self._freeze_while_the_provider_returns()
-        await self.caller.wait(_SETTLING_SECONDS)
-        await self._cancel(cast[Incident.CANCELLATION])
-        await self._mend_the_books()
+        await self.client.wait(_QUIESCE_SECONDS)
+        await self._cancel(sellers_by_incident[Incident.CANCELLATION])
+        await self._repair_books()
 
-        await asyncio.gather(*map(self.payees.resume, new_pauses))
+        await asyncio.gather(*map(self.payout_actions.resume, new_pauses))
         if unsettled:
             case, withheld = unsettled
             await self._close(case)
-            await self.caller.wait(_SETTLING_SECONDS)
-            withheld.ended_at = self.caller.world.now()
+            await self.client.wait(_QUIESCE_SECONDS)
+            withheld.ended_at = self.client.environment.now()
             for item in orders[Incident.UNSETTLED].items:
-                await self.staff.approve("release_order", seller_order_id=item.id)
-        await self._turn_a_transfer_round(cast[Incident.TURNING], last_pause)
+                await self.approvers.approve("release_order", seller_order_id=item.id)
+        await self._revive_a_transfer(sellers_by_incident[Incident.REVIVAL], last_pause)
 
-    async def _sell(self, cast: dict[Incident, Seller]) -> dict[Incident, Order]:
-        """Those that were paid for. They are delivered at once."""
+    async def _sell(self, sellers_by_incident: dict[Incident, Seller]) -> dict[Incident, Order]:
+        """Returns the orders that were paid for. They are delivered at once."""
 
         async def sell(seller: Seller) -> list[Order]:
-            order = self.shop.sell_plainly(seller, self.dice.randrange(500_00, 5_000_00), "upi_intent")
-            await self.caller.wait(HOUR)
-            if not order.heard("payment.succeeded"):
+            order = self.shop.add_plain_sale(seller, self.random.randrange(500_00, 5_000_00), "upi_intent")
+            await self.client.wait(HOUR)
+            if not order.received("payment.succeeded"):
                 return []
             await self.shop.deliver(order)
             return [order]
 
-        sold = await asyncio.gather(*(self._await(partial(sell, seller)) for seller in cast.values()))
-        paid = {kind: order for kind, orders in zip(cast, sold, strict=True) for order in orders}
+        sold = await asyncio.gather(
+            *(self._poll(partial(sell, seller)) for seller in sellers_by_incident.values())
+        )
+        paid = {
+            kind: order for kind, orders in zip(sellers_by_incident, sold, strict=True) for order in orders
+        }
         if order := paid.get(Incident.UNSETTLED):
-            (payment, *_) = order.heard("payment.succeeded")
-            self.shop.deeds[Incident.UNSETTLED] += await self.caller.control(
+            (payment, *_) = order.received("payment.succeeded")
+            self.shop.actions[Incident.UNSETTLED] += await self.client.control(
                 "differences", provider=payment["provider"], kind="line_missing", reference=payment["id"]
             )
         return paid
 
-    async def _find_unsettled(self, order: Order | None) -> tuple[Json, Stoppage] | None:
+    async def _find_unsettled(self, order: Order | None) -> tuple[Json, PayoutBlock] | None:
         if order is None:
             return None
         path = f"/cases?status=open&kind=not_settled&checkout_id={order.checkout_id}"
-        if not (cases := await self._await(lambda: self.caller.every(path))):
+        if not (cases := await self._poll(lambda: self.client.list_all(path))):
             return None
-        await self.caller.wait(2 * _SETTLING_SECONDS)  # for a reconciliation that has crashed to be finished
-        order.withheld = Stoppage("its capture was overdue", None, self.caller.world.now())
+        await self.client.wait(2 * _QUIESCE_SECONDS)  # for a reconciliation that has crashed to be finished
+        order.withheld = PayoutBlock("its capture was overdue", None, self.client.environment.now())
         return cases[0], order.withheld
 
     async def _run_for(self, seller: Seller) -> None:
-        """Until the seller has a payout."""
+        """Start payout runs until the seller has a payout."""
 
         async def run() -> list[Json]:
-            await self.caller.must("POST", "/payout-runs")
-            await self.caller.wait(5 * MINUTE)
-            for case in await self.caller.every("/cases?status=open&kind=payout_run_large"):
-                await self.staff.approve("large_run", run_id=case["subject"])
+            await self.client.call_ok("POST", "/payout-runs")
+            await self.client.wait(5 * MINUTE)
+            for case in await self.client.list_all("/cases?status=open&kind=payout_run_large"):
+                await self.approvers.approve("large_run", run_id=case["subject"])
             return await self._payouts_of(seller)
 
-        await self._await(run)
+        await self._poll(run)
 
-    async def _strike(self, cast: dict[Incident, Seller], orders: dict[Incident, Order]) -> list[Stoppage]:
-        """Returns the pauses that it has begun. A payout whose request got no answer is paused to be cancelled."""
-        self.shop.deeds.update(
+    async def _cause_incidents(
+        self, sellers_by_incident: dict[Incident, Seller], orders: dict[Incident, Order]
+    ) -> list[PayoutBlock]:
+        """Returns the pauses that it began. A payout whose request got no reply is paused, to be cancelled later."""
+        self.shop.actions.update(
             [Incident.PAUSE, Incident.CANCELLATION, Incident.ACCOUNT_CHANGE, Incident.CORRUPTION]
         )
-        await self._cancel(cast[Incident.CANCELLATION])
-        await self.payees.give_account(cast[Incident.ACCOUNT_CHANGE])
-        await self.backstage.corrupt(cast[Incident.CORRUPTION].id, self.dice.randrange(5_000_00, 5_00_000_00))
+        await self._cancel(sellers_by_incident[Incident.CANCELLATION])
+        await self.payout_actions.give_account(sellers_by_incident[Incident.ACCOUNT_CHANGE])
+        await self.admin.corrupt(
+            sellers_by_incident[Incident.CORRUPTION].id, self.random.randrange(5_000_00, 5_00_000_00)
+        )
         for kind in Incident.REFUND, Incident.CORRUPTION:
             if order := orders.get(kind):
-                self.shop.deeds[Incident.REFUND] += 1
-                await self.shop.refund(order, order.total_paise // self.dice.choice((1, 2, 10)))
-        return [await self.payees.pause(cast[kind]) for kind in (Incident.PAUSE, Incident.CANCELLATION)]
+                self.shop.actions[Incident.REFUND] += 1
+                await self.shop.refund(order, order.total_paise // self.random.choice((1, 2, 10)))
+        return [
+            await self.payout_actions.pause(sellers_by_incident[kind])
+            for kind in (Incident.PAUSE, Incident.CANCELLATION)
+        ]
 
     async def _freeze_while_the_provider_returns(self) -> None:
-        self.shop.deeds[Incident.FREEZE] += 1
-        await self.caller.wait(_SETTLING_SECONDS // 4)
-        await self.backstage.freeze()
-        freeze = self.payees.note_stoppage("money was frozen")
+        self.shop.actions[Incident.FREEZE] += 1
+        await self.client.wait(_QUIESCE_SECONDS // 4)
+        await self.admin.freeze()
+        freeze = self.payout_actions.record_block("money was frozen")
         await self.outages.release()
-        await self.caller.wait(_SETTLING_SECONDS)
-        freeze.ended_at = self.caller.world.now()
+        await self.client.wait(_QUIESCE_SECONDS)
+        freeze.ended_at = self.client.environment.now()
 
         async def lift() -> list[Json]:
-            await self.staff.approve("lift_freeze", ("cannot_lift",))
-            dry_run = await self.caller.must("POST", "/payout-runs", {"dry_run": True})
+            await self.approvers.approve("lift_freeze", ("cannot_lift",))
+            dry_run = await self.client.call_ok("POST", "/payout-runs", {"dry_run": True})
             return [] if dry_run["status"] == "FROZEN" else [dry_run]
 
-        await self._await(lift)
+        await self._poll(lift)
 
-    async def _mend_the_books(self) -> None:
-        await self.backstage.audit_and_rebuild()
-        stoppage = self.payees.note_stoppage("the audit had failed")
-        await self.caller.must("POST", "/payout-runs")
-        await self.caller.wait(self.dice.choice((HOUR, DAY)))
+    async def _repair_books(self) -> None:
+        await self.admin.audit_and_rebuild()
+        block = self.payout_actions.record_block("the audit had failed")
+        await self.client.call_ok("POST", "/payout-runs")
+        await self.client.wait(self.random.choice((HOUR, DAY)))
         for kind in "audit_failed", "balance_unproved":
-            for case in await self.caller.every(f"/cases?status=open&kind={kind}"):
+            for case in await self.client.list_all(f"/cases?status=open&kind={kind}"):
                 await self._close(case)
-        stoppage.ended_at = self.caller.world.now()
-        await self.staff.approve("resume_payouts")
+        block.ended_at = self.client.environment.now()
+        await self.approvers.approve("resume_payouts")
 
-    async def _turn_a_transfer_round(self, seller: Seller, pause: Stoppage) -> None:
-        """Before the next run has paid the seller afresh, or after."""
-        await self.caller.must("POST", "/payout-runs")
-        await self.caller.wait(_SETTLING_SECONDS)
-        await self.caller.control("payouts/mode", provider=_PAYER, outcome="failure")
-        await self.payees.resume(pause)
+    async def _revive_a_transfer(self, seller: Seller, pause: PayoutBlock) -> None:
+        """A failed transfer is paid after all, before or after the next run has paid the seller again."""
+        await self.client.call_ok("POST", "/payout-runs")
+        await self.client.wait(_QUIESCE_SECONDS)
+        await self.client.control("payouts/mode", provider=_PAYOUT_PROVIDER, outcome="failure")
+        await self.payout_actions.resume(pause)
         await self._run_for(seller)
-        failed = await self._await(lambda: self.caller.every(f"/payouts?seller_id={seller.id}&status=FAILED"))
-        await self.caller.control("payouts/mode", provider=_PAYER, outcome="success")
-        await self.caller.wait(self.dice.choice((HOUR, DAY)))
+        failed = await self._poll(
+            lambda: self.client.list_all(f"/payouts?seller_id={seller.id}&status=FAILED")
+        )
+        await self.client.control("payouts/mode", provider=_PAYOUT_PROVIDER, outcome="success")
+        await self.client.wait(self.random.choice((HOUR, DAY)))
         for payout in failed[:1]:
-            self.shop.deeds[Incident.TURNING] += await self.caller.control(
+            self.shop.actions[Incident.REVIVAL] += await self.client.control(
                 "payouts/revive", reference=payout["id"]
             )
 
     async def _cancel(self, seller: Seller) -> None:
         for payout in await self._payouts_of(seller):
-            await self.payees.cancel(payout)
+            await self.payout_actions.cancel(payout)
 
     async def _payouts_of(self, seller: Seller) -> list[Json]:
-        return await self.caller.every(f"/payouts?seller_id={seller.id}")
+        return await self.client.list_all(f"/payouts?seller_id={seller.id}")
 
     async def _close(self, case: Json) -> None:
         note = {"note": CLOSING_NOTE}
-        await self.caller.api("POST", f"/cases/{case['id']}/close", note, refusals=("case_closed",))
+        await self.client.api("POST", f"/cases/{case['id']}/close", note, allowed_errors=("case_closed",))
 
-    async def _await(self, look: Callable[[], Awaitable[list[T]]]) -> list[T]:
-        """Empty if other faults have kept it from happening."""
+    async def _poll(self, find: Callable[[], Awaitable[list[T]]]) -> list[T]:
+        """Retry hourly until something is found. Empty if other faults kept it from happening."""
         for _ in range(_HOURLY_TRIES):
-            if found := await look():
+            if found := await find():
                 return found
-            await self.caller.wait(HOUR)
+            await self.client.wait(HOUR)
         return []

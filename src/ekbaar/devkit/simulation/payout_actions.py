@@ -1,47 +1,49 @@
-"""What the marketplace does about its sellers' payouts. Each act is noted for the judge, with its time."""
+"""The marketplace's actions on its sellers' payouts. Each is recorded for the oracle, with its time."""
 
 from collections import Counter
 from datetime import datetime
 from random import Random
 
-from ekbaar.devkit.oracle.observations import Account, Seller, Stoppage
-from ekbaar.devkit.simulation.environment import Caller, Json
+from ekbaar.devkit.oracle.observations import Account, PayoutBlock, Seller
+from ekbaar.devkit.simulation.environment import ApiClient, Json
 
-_NOT_TO_CANCEL = ("cannot_cancel", "money_frozen")
+_CANCEL_ERRORS = ("cannot_cancel", "money_frozen")
 
 
-class Payees:
-    def __init__(self, caller: Caller, dice: Random, deeds: Counter[str]) -> None:
-        self._caller = caller
-        self._dice = dice
-        self._deeds = deeds
-        self.stoppages: list[Stoppage] = []
+class PayoutActions:
+    def __init__(self, client: ApiClient, random: Random, actions: Counter[str]) -> None:
+        self._client = client
+        self._random = random
+        self._actions = actions
+        self.blocks: list[PayoutBlock] = []
         self.cancelled: dict[str, datetime] = {}
 
     async def give_account(self, seller: Seller) -> None:
         earlier = list(seller.accounts)
-        seller.accounts.append(account := Account(f"{self._dice.randrange(10**13, 10**14)}"))
+        seller.accounts.append(account := Account(f"{self._random.randrange(10**13, 10**14)}"))
         body = {"account_number": account.number, "ifsc": "HDFC0000001"}
-        await self._caller.must("PUT", f"/sellers/{seller.id}/bank-account", body)
+        await self._client.call_ok("PUT", f"/sellers/{seller.id}/bank-account", body)
         for each in earlier:
             each.replaced_at = each.replaced_at or self._now()
 
-    async def pause(self, seller: Seller) -> Stoppage:
-        await self._caller.must("POST", "/payouts/pause", {"seller_id": seller.id, "reason": "Under review"})
-        return self.note_stoppage("it was paused", seller.id)
+    async def pause(self, seller: Seller) -> PayoutBlock:
+        await self._client.call_ok(
+            "POST", "/payouts/pause", {"seller_id": seller.id, "reason": "Under review"}
+        )
+        return self.record_block("it was paused", seller.id)
 
-    async def resume(self, pause: Stoppage) -> None:
+    async def resume(self, pause: PayoutBlock) -> None:
         pause.ended_at = self._now()
-        await self._caller.must("POST", "/payouts/resume", {"seller_id": pause.seller_id})
+        await self._client.call_ok("POST", "/payouts/resume", {"seller_id": pause.seller_id})
 
-    def note_stoppage(self, why: str, seller_id: str | None = None) -> Stoppage:
-        self.stoppages.append(stoppage := Stoppage(why, seller_id, self._now()))
-        return stoppage
+    def record_block(self, why: str, seller_id: str | None = None) -> PayoutBlock:
+        self.blocks.append(block := PayoutBlock(why, seller_id, self._now()))
+        return block
 
     async def cancel(self, payout: Json) -> None:
-        if await self._caller.api("POST", f"/payouts/{payout['id']}/cancel", refusals=_NOT_TO_CANCEL):
-            self._deeds["a payout is cancelled"] += 1
+        if await self._client.api("POST", f"/payouts/{payout['id']}/cancel", allowed_errors=_CANCEL_ERRORS):
+            self._actions["a payout is cancelled"] += 1
             self.cancelled.setdefault(payout["id"], self._now())
 
     def _now(self) -> datetime:
-        return self._caller.world.now()
+        return self._client.environment.now()

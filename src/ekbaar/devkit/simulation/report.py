@@ -1,21 +1,21 @@
-"""What a run met, and what the judge made of it."""
+"""A run's report: the faults and paths that it reached, and the invariants that it violated."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from ekbaar.core.clock import IST
-from ekbaar.devkit.oracle.invariants import PROMISES
-from ekbaar.devkit.oracle.observations import Breach, Evidence, Json, Order
-from ekbaar.devkit.simulation.fault_rates import Fault, Luck
+from ekbaar.devkit.oracle.invariants import INVARIANTS
+from ekbaar.devkit.oracle.observations import Json, Observations, Order, Violation
+from ekbaar.devkit.simulation.fault_rates import Fault, FaultRates
 from ekbaar.devkit.simulation.incidents import CLOSING_NOTE
 from ekbaar.devkit.simulation.shop import Shop
 
 AUDIT = "The audit passes"
-ORDERLY = "Every answer is one that the docs allow, and no error is logged"
-CHECKED = (*PROMISES, AUDIT, ORDERLY)
+NO_ERRORS = "Every answer is one that the docs allow, and no error is logged"
+CHECKED = (*INVARIANTS, AUDIT, NO_ERRORS)
 
 _CRASHES = (
     Fault.CRASH_BEFORE_COMMIT,
@@ -26,12 +26,12 @@ _CRASHES = (
 
 
 class Failure(Struct, frozen=True):
-    promise: str
+    invariant: str = field(name="promise")
     detail: str
-    story: list[str]
+    history: list[str] = field(name="story")
 
 
-class Report(Struct, frozen=True, kw_only=True):
+class SimulationReport(Struct, frozen=True, kw_only=True):
     seed: int
     passed: bool
     checkouts: int
@@ -40,52 +40,52 @@ class Report(Struct, frozen=True, kw_only=True):
     trace: str  # of every commit and call, with its time: the same for two runs of one seed
     faults: dict[str, int]
     crashes_by_place: dict[str, int]  # before and after each commit and outside call that was reached
-    deeds: dict[str, int]
+    actions: dict[str, int] = field(name="deeds")
     paths: dict[str, int]
     failures: list[Failure]
 
 
 def make_report(
     seed: int,
-    luck: Luck,
+    fault_rates: FaultRates,
     shop: Shop,
-    evidence: Evidence | None,
+    observed: Observations | None,
     closed_cases: Sequence[Json],
-    breaches: Sequence[Breach],
+    violations: Sequence[Violation],
     trace: str,
-) -> Report:
-    """There is no evidence if the run could not be finished."""
-    checkouts = evidence.checkouts.values() if evidence else ()
-    return Report(
+) -> SimulationReport:
+    """`observed` is None if the run could not be finished."""
+    checkouts = observed.checkouts.values() if observed else ()
+    return SimulationReport(
         seed=seed,
-        passed=not breaches,
+        passed=not violations,
         checkouts=len(shop.orders),
         payments=sum(len(checkout["payments"]) for checkout in checkouts),
-        payouts=len(evidence.payouts) if evidence else 0,
+        payouts=len(observed.payouts) if observed else 0,
         trace=trace[:16],
-        faults={fault.value: luck.struck[fault] for fault in Fault},
+        faults={fault.value: fault_rates.injected[fault] for fault in Fault},
         crashes_by_place={
             f"{fault}: {place}": count
-            for (fault, place), count in sorted(luck.places.items())
+            for (fault, place), count in sorted(fault_rates.places.items())
             if fault in _CRASHES
         },
-        deeds=dict(sorted(shop.deeds.items())),
-        paths=dict(sorted(Counter(_paths(evidence, closed_cases) if evidence else ()).items())),
+        actions=dict(sorted(shop.actions.items())),
+        paths=dict(sorted(Counter(_paths(observed, closed_cases) if observed else ()).items())),
         failures=[
             Failure(
-                each.promise,
+                each.invariant,
                 each.detail,
-                order_history(each.order, evidence) if each.order and evidence else [],
+                order_history(each.order, observed) if each.order and observed else [],
             )
-            for each in breaches
+            for each in violations
         ],
     )
 
 
-def order_history(order: Order, evidence: Evidence) -> list[str]:
+def order_history(order: Order, observed: Observations) -> list[str]:
     """What the buyer and the shop did, then what Ekbaar recorded, then what the aggregator really moved."""
-    lines = list(order.diary)
-    for payment in evidence.checkouts.get(order.checkout_id, {}).get("payments", []):
+    lines = list(order.log)
+    for payment in observed.checkouts.get(order.checkout_id, {}).get("payments", []):
         lines.append(f"Ekbaar has {payment['id']}, for {payment['amount_paise']} at {payment['provider']}:")
         lines += [
             f"  {_time(step['at'])}  {step['status']} by {step['cause']} {step['detail'] or ''}".rstrip()
@@ -97,14 +97,14 @@ def order_history(order: Order, evidence: Evidence) -> list[str]:
         ]
     return lines + [
         f"{entry['provider']}'s {book} have {entry['amount_paise']} on {entry['reference']}, as {entry['id']}."
-        for book, entries in evidence.books.items()
+        for book, entries in observed.books.items()
         for entry in entries
         if entry["reference"] in order.references
     ]
 
 
-def _paths(evidence: Evidence, closed_cases: Sequence[Json]) -> Iterator[str]:
-    for checkout in evidence.checkouts.values():
+def _paths(observed: Observations, closed_cases: Sequence[Json]) -> Iterator[str]:
+    for checkout in observed.checkouts.values():
         for payment in checkout["payments"]:
             before = "CREATED"
             for step in payment["history"]:
@@ -117,10 +117,10 @@ def _paths(evidence: Evidence, closed_cases: Sequence[Json]) -> Iterator[str]:
                 yield "failover to the other aggregator"
             yield from ("refund sent again after failing" for each in payment["refunds"] if each["tries"] > 1)
             yield from (f"dispute {each['status']}" for each in payment["disputes"])
-    yield from (f"payout {each['status']}: {each['reason']}" for each in evidence.payouts if each["reason"])
+    yield from (f"payout {each['status']}: {each['reason']}" for each in observed.payouts if each["reason"])
     for case in closed_cases:
         yield f"case {case['kind']}, closed by {'a person' if case['resolution'] == CLOSING_NOTE else 'itself'}"
-    yield from (f"case {case['kind']}, left for a person" for case in evidence.open_cases)
+    yield from (f"case {case['kind']}, left for a person" for case in observed.open_cases)
 
 
 def _time(text: str) -> str:

@@ -1,4 +1,4 @@
-"""One simulation, from an empty database to the verdict."""
+"""Runs one simulation, from an empty database to its report."""
 
 import asyncio
 from collections.abc import Callable, Iterator
@@ -20,17 +20,17 @@ from ekbaar.core.clock import start_of_day
 from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import Settings
 from ekbaar.devkit.oracle.invariants import check_invariants
-from ekbaar.devkit.oracle.observations import Breach, Evidence
-from ekbaar.devkit.simulation.approvers import Staff, hire
+from ekbaar.devkit.oracle.observations import Observations, Violation
+from ekbaar.devkit.simulation.approvers import Approvers, create_approvers
 from ekbaar.devkit.simulation.cluster import Cluster
-from ekbaar.devkit.simulation.environment import DAY, Caller, Json, Unexpected
-from ekbaar.devkit.simulation.fault_rates import Luck
-from ekbaar.devkit.simulation.hosts import own_task
-from ekbaar.devkit.simulation.incidents import Backstage
+from ekbaar.devkit.simulation.environment import DAY, ApiClient, Json, UnexpectedReply
+from ekbaar.devkit.simulation.fault_rates import FaultRates
+from ekbaar.devkit.simulation.hosts import host_task_factory
+from ekbaar.devkit.simulation.incidents import AdminAccess
 from ekbaar.devkit.simulation.loop import SteppedLoop
-from ekbaar.devkit.simulation.report import AUDIT, ORDERLY, Report, make_report
-from ekbaar.devkit.simulation.webhooks import EVENTS_PATH, WEBHOOKS_PATH, Post, open_letterbox
-from ekbaar.devkit.simulation.workload import HOME_STATE, ROUTES, Season, first_day
+from ekbaar.devkit.simulation.report import AUDIT, NO_ERRORS, SimulationReport, make_report
+from ekbaar.devkit.simulation.webhooks import EVENTS_PATH, WEBHOOKS_PATH, WebhookForwarder, open_sink
+from ekbaar.devkit.simulation.workload import HOME_STATE, ROUTES, Workload, first_day
 from ekbaar.devkit.stack.folder import dev_settings
 from ekbaar.devkit.stack.running import new_state
 from ekbaar.infra.access.audit_log import SYSTEM_ACTOR
@@ -45,11 +45,11 @@ from ekbaar.sandbox import Sandbox
 _YEAR = 2027
 # Nothing may move rows about at a time that the seed did not choose. No crash here is the server's own.
 _SERVER_SETTINGS = ("autovacuum = off", "full_page_writes = off")
-# Simulated time passes only in a delay that the judge is told of, or in a short wait for a rate limit.
+# Simulated time passes only in a delay that the oracle is given, or in a short wait for a rate limit.
 _LEEWAY = timedelta(seconds=5)
 
 
-class _Over(Exception):
+class _Finished(Exception):
     """Ends the tasks that would go on for ever."""
 
 
@@ -58,106 +58,119 @@ class _Clock:
     now: Callable[[], datetime]
 
 
-def simulate(seed: int, buyers: int, progress: Progress = no_progress) -> Report:
-    """On a server of its own, which is then thrown away."""
-    luck = Luck(seed)
-    loop = SteppedLoop(luck.of("turns"))
-    loop.set_task_factory(own_task)
+def simulate(seed: int, buyers: int, progress: Progress = no_progress) -> SimulationReport:
+    """On a PostgreSQL server of its own, which is then deleted."""
+    fault_rates = FaultRates(seed)
+    loop = SteppedLoop(fault_rates.random_for("turns"))
+    loop.set_task_factory(host_task_factory)
     with (
         TemporaryDirectory(prefix="ekbaar-simulation-") as folder,
         EmbeddedCluster(Path(folder) / "postgres", fsync=False) as server,
         _errors_logged() as errors,
         asyncio.Runner(loop_factory=lambda: loop) as runner,
     ):
-        return runner.run(_Simulation(loop, luck, seed, buyers, errors, progress).run(server.url))
+        return runner.run(_Simulation(loop, fault_rates, seed, buyers, errors, progress).run(server.url))
 
 
 @dataclass(frozen=True, slots=True)
 class _Simulation:
     loop: SteppedLoop
-    luck: Luck
+    fault_rates: FaultRates
     seed: int
     buyers: int
-    errors: list[Breach]
+    errors: list[Violation]
     progress: Progress
 
     @property
     def start(self) -> datetime:
         return start_of_day(first_day(_YEAR, 1 + self.seed % 12)).astimezone(UTC)
 
-    async def run(self, url: str) -> Report:
-        parts = AsyncExitStack()
+    async def run(self, url: str) -> SimulationReport:
+        stack = AsyncExitStack()
         try:
-            return await self._run(url, parts)
+            return await self._run(url, stack)
         finally:
-            async with self.loop.turn():
-                await parts.aclose()
+            async with self.loop.io_slot():
+                await stack.aclose()
 
-    async def _run(self, url: str, parts: AsyncExitStack) -> Report:
+    async def _run(self, url: str, stack: AsyncExitStack) -> SimulationReport:
         clock = _Clock(lambda: self.start + timedelta(seconds=self.loop.time()))
-        async with self.loop.turn():
-            owner = await parts.enter_async_context(open_database(url, bulk=True))
+        async with self.loop.io_slot():
+            owner = await stack.enter_async_context(open_database(url, bulk=True))
             await _prepare(owner)
-            database = await parts.enter_async_context(open_database(service_url(url)))
-            bulk = await parts.enter_async_context(open_database(service_url(url), bulk=True))
-            keys = ApiKeys(database, Runtime(clock, self.luck.of("key")))
+            database = await stack.enter_async_context(open_database(service_url(url)))
+            bulk = await stack.enter_async_context(open_database(service_url(url), bulk=True))
+            keys = ApiKeys(database, Runtime(clock, self.fault_rates.random_for("key")))
             _, api_key = await keys.create(SYSTEM_ACTOR, "shop", [Scope.ADMIN])
-            staff_keys = await hire(database, Runtime(clock, self.luck.of("staff")))
-            letterbox = await parts.enter_async_context(open_letterbox())
+            approver_keys = await create_approvers(
+                database, Runtime(clock, self.fault_rates.random_for("staff"))
+            )
+            sink = await stack.enter_async_context(open_sink())
             sandbox = Sandbox(
-                runtime=Runtime(clock, self.luck.of("sandbox")), webhook_url=letterbox.url + WEBHOOKS_PATH
+                runtime=Runtime(clock, self.fault_rates.random_for("sandbox")),
+                webhook_url=sink.url + WEBHOOKS_PATH,
             )
             port = int((await sandbox.start(ticking=False)).rpartition(":")[2])
-            parts.push_async_callback(sandbox.stop)
-            session = await parts.enter_async_context(aiohttp.ClientSession())
+            stack.push_async_callback(sandbox.stop)
+            session = await stack.enter_async_context(aiohttp.ClientSession())
         rules = Settings.model_construct(home_state=HOME_STATE, routes=ROUTES, audit_nightly=False)
         settings = dev_settings(rules, replace(new_state(), sandbox_port=port))
 
-        evidence: Evidence | None = None
+        observed: Observations | None = None
         cases: list[Json] = []
         try:
             async with asyncio.TaskGroup() as tasks:
                 cluster = Cluster(
-                    self.loop, self.luck, self.start, tasks, (database, bulk), session, sandbox, letterbox
+                    self.loop, self.fault_rates, self.start, tasks, (database, bulk), session, sandbox, sink
                 )
-                caller = Caller(cluster, api_key)
-                backstage = Backstage(self.loop, bulk, Runtime(clock, self.luck.of("backstage")))
-                season = Season(caller, self.luck, tasks, self.buyers, Staff(cluster, staff_keys), backstage)
-                cluster.carry = Post(caller, self.luck, tasks, season.shop.hear).carry
+                client = ApiClient(cluster, api_key)
+                admin = AdminAccess(self.loop, bulk, Runtime(clock, self.fault_rates.random_for("backstage")))
+                workload = Workload(
+                    client, self.fault_rates, tasks, self.buyers, Approvers(cluster, approver_keys), admin
+                )
+                cluster.forward = WebhookForwarder(
+                    client, self.fault_rates, tasks, workload.shop.on_event
+                ).forward
                 cluster.start(settings)
                 tasks.create_task(self._nightly(owner))
-                evidence = with_fields(
-                    await season.play(letterbox.url + EVENTS_PATH, cluster.upset),
+                observed = with_fields(
+                    await workload.play(sink.url + EVENTS_PATH, cluster.inject_host_faults),
                     return_window=timedelta(days=settings.return_window_days),
-                    delays=cluster.wiring.delays,
+                    delays=cluster.io.delays,
                     leeway=_LEEWAY,
                 )
-                cases = await caller.every("/cases?status=closed")
-                raise _Over
-        except* _Over:
+                cases = await client.list_all("/cases?status=closed")
+                raise _Finished
+        except* _Finished:
             pass
-        except* Unexpected as surprises:
-            self.errors.extend(Breach(ORDERLY, str(each)) for each in surprises.exceptions)
+        except* UnexpectedReply as unexpected:
+            self.errors.extend(Violation(NO_ERRORS, str(each)) for each in unexpected.exceptions)
         finally:
             for host in cluster.hosts:
                 host.kill()
 
-        async with self.loop.turn():
-            verdicts = await audit(bulk)
-        breaches = [
-            *(check_invariants(evidence) if evidence else []),
-            *(Breach(AUDIT, f"{each.claim}: {fault}") for each in verdicts for fault in each.faults),
+        async with self.loop.io_slot():
+            audit_results = await audit(bulk)
+        violations = [
+            *(check_invariants(observed) if observed else []),
+            *(Violation(AUDIT, f"{each.claim}: {fault}") for each in audit_results for fault in each.faults),
             *self.errors,
         ]
         return make_report(
-            self.seed, self.luck, season.shop, evidence, cases, breaches, cluster.wiring.trace.hexdigest()
+            self.seed,
+            self.fault_rates,
+            workload.shop,
+            observed,
+            cases,
+            violations,
+            cluster.io.trace.hexdigest(),
         )
 
     async def _nightly(self, database: Database) -> None:
         while True:
             self.progress("Days", int(self.loop.time() // DAY), None)
             await asyncio.sleep(DAY)
-            async with self.loop.turn(), database.connection() as connection:
+            async with self.loop.io_slot(), database.connection() as connection:
                 await connection.execute("VACUUM")
 
 
@@ -170,13 +183,13 @@ async def _prepare(database: Database) -> None:
 
 
 @contextmanager
-def _errors_logged() -> Iterator[list[Breach]]:
+def _errors_logged() -> Iterator[list[Violation]]:
     """Faults give warnings, and only a bug gives an error."""
-    errors: list[Breach] = []
+    errors: list[Violation] = []
 
     def keep(_: object, level: str, entry: EventDict) -> EventDict:
         if level in ("error", "exception"):
-            errors.append(Breach(ORDERLY, f"The log has {describe_exception(entry)}"))
+            errors.append(Violation(NO_ERRORS, f"The log has {describe_exception(entry)}"))
         raise structlog.DropEvent
 
     before = structlog.get_config()

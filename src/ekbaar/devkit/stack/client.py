@@ -1,4 +1,4 @@
-"""A shop's and a buyer's side of a dev stack, over HTTP as anybody else would reach it."""
+"""An HTTP client for a dev stack's API and its sandbox's control routes."""
 
 from dataclasses import dataclass
 from datetime import date, datetime
@@ -12,7 +12,7 @@ from ekbaar.devkit.stack.folder import Addresses
 Json = dict[str, Any]
 
 
-class Refused(Exception):
+class RequestFailed(Exception):
     pass
 
 
@@ -29,7 +29,7 @@ class Client:
         return await self._call(method, f"{self.addresses.sandbox_url}/control/{name}", json=body or None)
 
     async def wait(self, seconds: float = 0) -> datetime:
-        """Returns the stack's time, once it has done all that falls due on the way."""
+        """Advance the stack's clock, running all that falls due. Returns the new time."""
         return datetime.fromisoformat((await self.control("clock", advance_seconds=seconds))["now"])
 
     async def statement(self, day: date | None = None) -> bytes:
@@ -49,6 +49,6 @@ class Client:
     async def _call(self, method: str, url: str, **request: Any) -> Json:
         async with self.session.request(method, url, **request) as response:
             if not response.ok:
-                raise Refused(f"{method} {url} answered {response.status}: {await response.text()}")
+                raise RequestFailed(f"{method} {url} answered {response.status}: {await response.text()}")
             reply: Json | None = await response.json(content_type=None)
         return reply or {}

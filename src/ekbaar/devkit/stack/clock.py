@@ -1,4 +1,4 @@
-"""A clock that can be put forward, for every process of a dev stack at once."""
+"""A clock that can be advanced, for every process of a dev stack at once."""
 
 import mmap
 import os

@@ -19,7 +19,7 @@ HOST = "127.0.0.1"
 _KARNATAKA = "29"
 _SANDBOX_PRICE = Price(bps=200)
 
-# The sandbox has no limits, and a rehearsal should not be slowed by a live account's.
+# The sandbox has no limits, and a dev stack should not be slowed by a live account's.
 _NO_LIMITS = dict.fromkeys(LIMIT_NAMES, 6_000_000)
 
 
@@ -132,7 +132,7 @@ def _read(file: Path, shape: type[T]) -> T | None:
 
 
 def _write_private(file: Path, content: Struct) -> None:
-    """Whole or not at all, for whoever is watching for it."""
+    """Atomically, since another process may be polling for the file."""
     draft = file.with_suffix(".draft")
     with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as opened:
         opened.write(msgspec.json.format(msgspec.json.encode(content)) + b"\n")

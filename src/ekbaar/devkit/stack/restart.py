@@ -1,4 +1,4 @@
-"""If a dev stack's database is in doubt when it starts, the search is done at once, so that nobody waits."""
+"""A restart freezes money until the recovery search has run. A dev stack runs it at once, so nobody waits."""
 
 from ekbaar.app.services import Services
 from ekbaar.core.errors import SetupError
@@ -9,7 +9,7 @@ from ekbaar.sandbox import Sandbox
 
 
 async def catch_up(services: Services, sandbox: Sandbox) -> None:
-    """Faults that were set before the restart are left for the calls that they were meant for."""
+    """Faults injected before the restart are kept for the calls that they were meant for."""
     with sandbox.faults_suspended():
         await services.recovery.catch_up(is_alone=True)
 

@@ -52,7 +52,7 @@ async def dev_stack(settings: Settings, port: int, behind: timedelta = timedelta
     """
     folder = DevFolder(settings.data_dir)
     with (
-        _claimed(folder, behind),
+        _locked(folder, behind),
         EmbeddedCluster(cluster_folder(folder.path)) as cluster,
         cluster.auto_restart(),
     ):
@@ -84,7 +84,7 @@ async def running_stack(
     clock = folder.clock()
     runtime = Runtime(clock)
     async with AsyncExitStack() as parts:
-        listener = parts.enter_context(listen(HOST, port) if port else _listen_again(state.api_port))
+        listener = parts.enter_context(listen(HOST, port) if port else _listen_preferring(state.api_port))
         state = replace(state, api_port=listener.getsockname()[1])
         api_url = f"http://{HOST}:{state.api_port}"
 
@@ -97,7 +97,7 @@ async def running_stack(
             state_file=folder.sandbox_file,
             advance_clock=advance_clock,
         )
-        with _listen_again(state.sandbox_port) as free:
+        with _listen_preferring(state.sandbox_port) as free:
             state = replace(state, sandbox_port=free.getsockname()[1])
         await sandbox.start(state.sandbox_port)
         parts.push_async_callback(sandbox.stop)
@@ -138,7 +138,7 @@ async def running_stack(
 
 
 @contextmanager
-def _claimed(folder: DevFolder, behind: timedelta) -> Iterator[None]:
+def _locked(folder: DevFolder, behind: timedelta) -> Iterator[None]:
     """The lock dies with its process, so a stack that was killed leaves nothing in the way."""
     try:
         make_private_folder(folder.path)
@@ -168,7 +168,7 @@ def new_state() -> DevState:
     )
 
 
-def _listen_again(port: int) -> socket.socket:
+def _listen_preferring(port: int) -> socket.socket:
     try:
         return listen(HOST, port)
     except SetupError:

@@ -1,4 +1,4 @@
-"""Moves a dev stack's time forward, doing on the way whatever falls due."""
+"""Advances a dev stack's clock, running each job as it falls due."""
 
 import asyncio
 from datetime import timedelta
@@ -7,11 +7,11 @@ from ekbaar.devkit.stack.clock import DevClock
 from ekbaar.infra.jobs.worker import Worker
 from ekbaar.sandbox import Sandbox
 
-# Time stops at each thing that is due. So that skipping a year is quick too, things that are close together
-# are done at one stop: those within a tenth of the time gone by, or a hundredth of the whole if that is less.
-_OF_TIME_GONE = 10
-_OF_WHOLE = 100
-# Work begets work, and other callers may be adding more. This is far past the longest real chain.
+# The clock stops at each due time. So that skipping a year is quick too, nearby times share one step:
+# those within a tenth of the time elapsed, or a hundredth of the whole span if that is less.
+_STEPS_PER_ELAPSED = 10
+_STEPS_PER_SPAN = 100
+# One job can queue another, and other callers may be adding more. This is far past the longest real chain.
 _MAX_ROUNDS = 1000
 
 
@@ -20,10 +20,10 @@ class TimeMachine:
         self._clock = clock
         self._worker = worker
         self._sandbox = sandbox
-        self._travelling = asyncio.Lock()
+        self._lock = asyncio.Lock()
 
     async def advance(self, seconds: float) -> None:
-        async with self._travelling:
+        async with self._lock:
             span = timedelta(seconds=seconds)
             start = self._clock.now()
             end = start + span
@@ -31,7 +31,9 @@ class TimeMachine:
             while (now := self._clock.now()) < end:
                 times = [await self._worker.next_due(), self._sandbox.next_due()]
                 due_at = min(filter(None, times), default=end)
-                stride = min(max((now - start) / _OF_TIME_GONE, timedelta(seconds=1)), span / _OF_WHOLE)
+                stride = min(
+                    max((now - start) / _STEPS_PER_ELAPSED, timedelta(seconds=1)), span / _STEPS_PER_SPAN
+                )
                 self._clock.move_to(min(max(due_at, now + stride), end))
                 await self.finish_work()
 
