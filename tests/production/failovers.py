@@ -13,7 +13,7 @@ from tests.processes.site import Site
 
 BUYERS = int(os.environ.get("FAILOVER_BUYERS", "24"))
 # With no return window there is no week to wait for payouts. A long aggregator outage would only cost real time.
-SHORT_WORKLOAD = {"_STORMY_DAYS_AFTER": 2, "_SPELLS_SECONDS": (30,)}
+SHORT_WORKLOAD = {"_FAULTY_DAYS_AFTER": 2, "_OUTAGES_SECONDS": (30,)}
 # Each is true while work of its kind is in flight.
 PAYING = """
     SELECT count(*) FILTER (WHERE status = 'SUCCEEDED') > 1 AND bool_or(status = 'PENDING' AND due_at > $1)
@@ -59,15 +59,15 @@ async def run_with_failovers(folder, url, moments, fail_over):
     with Site(folder) as site, patch.multiple("ekbaar.devkit.simulation.workload", **SHORT_WORKLOAD):
         site.environment["EKBAAR_RETURN_WINDOW_DAYS"] = "0"
         run = Failovers(site, url, moments, fail_over)
-        evidence, audit_faults = await run.play(BUYERS)
+        observed, audit_faults = await run.play(BUYERS)
 
     violations = [
-        "\n  ".join([each.detail, *(order_history(each.order, evidence) if each.order else [])])
-        for each in check_invariants(evidence)
+        "\n  ".join([each.detail, *(order_history(each.order, observed) if each.order else [])])
+        for each in check_invariants(observed)
     ]
     assert not violations, "\n".join(violations)
     assert audit_faults == []
     assert [line for line in site.logs().splitlines() if '"level": "error"' in line] == []
     assert run.moments == []
     assert "database_unavailable" in site.logs()
-    assert all(evidence.books[book] for book in ("charges", "refunds", "payouts"))
+    assert all(observed.books[book] for book in ("charges", "refunds", "payouts"))
