@@ -12,7 +12,7 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
 from ekbaar.core.clock import day_of
-from ekbaar.devkit.contract.stand_ins import Transfer
+from ekbaar.devkit.contract.fakes import Transfer
 
 KEY_ID, KEY_SECRET, WEBHOOK_SECRET, MERCHANT_ID = "test_key", "sample-secret", "sample-webhook-secret", "M42"
 _PAYMENT_STATUSES = {"success": "paid", "unknown_status": "mulled"}
@@ -34,10 +34,10 @@ class ChhotaStandIn:
     @asynccontextmanager
     async def running(cls, clock, **webhook_urls):
         """The URLs are for events of the types `order` and `payout`."""
-        stand_in = cls(clock, webhook_urls)
-        async with RawTestServer(stand_in.answer, host="127.0.0.1") as server:
-            stand_in.url = f"http://127.0.0.1:{server.port}"
-            yield stand_in
+        fake = cls(clock, webhook_urls)
+        async with RawTestServer(fake.answer, host="127.0.0.1") as server:
+            fake.url = f"http://127.0.0.1:{server.port}"
+            yield fake
 
     async def answer(self, request):
         given = request.headers.get("Authorization"), request.headers.get("Merchant")
@@ -45,8 +45,8 @@ class ChhotaStandIn:
             return web.Response(status=401)
         try:
             return web.json_response(getattr(self, f"api_{request.path[1:]}")(**await request.json()))
-        except Refused as refusal:
-            return web.json_response({"error": str(refusal)}, status=400)
+        except Refused as rejection:
+            return web.json_response({"error": str(rejection)}, status=400)
 
     def announce(self, kind, data):
         self.outbox.append((self.webhook_urls[kind], json.dumps({"type": kind, "data": data}).encode()))
@@ -155,14 +155,14 @@ class ChhotaStandIn:
         self.announce("payout", payout)
         return payout
 
-    # The cues of `ekbaar.devkit.contract.stand_ins`
+    # The cues of `ekbaar.devkit.contract.fakes`
 
     @property
     def settings(self):
         keys = {"key_id": KEY_ID, "key_secret": KEY_SECRET, "webhook_secrets": [WEBHOOK_SECRET]}
         return keys | {"base_url": self.url, "options": {"merchant_id": MERCHANT_ID}}
 
-    async def catch_up(self):
+    async def run_due(self):
         async with aiohttp.ClientSession(raise_for_status=True) as session:
             while self.outbox:
                 url, body = self.outbox.pop(0)
