@@ -4,8 +4,8 @@ from aiohttp.test_utils import RawTestServer
 
 from ekbaar.core.settings import ProviderSettings
 from ekbaar.providers.registry import build_gateway_connector
-from tests.providers.outside import install_example
-from tests.providers.stub import KEY_ID, KEY_SECRET, WEBHOOK_SECRET, OpenBudget, Stub
+from tests.providers.example_connector import install_example
+from tests.providers.stub import KEY_ID, KEY_SECRET, WEBHOOK_SECRET, NoLimiter, Stub
 
 
 @pytest.fixture
@@ -15,8 +15,8 @@ async def http():
 
 
 @pytest.fixture
-def open_budget():
-    return OpenBudget()
+def limiter():
+    return NoLimiter()
 
 
 @pytest.fixture
@@ -30,13 +30,13 @@ async def stub():
 
 
 @pytest.fixture
-def connect(stub, http, open_budget):
+def connect(stub, http, limiter):
     """Build a connector that talks to the stub."""
 
     def connect(name, **changes):
         settings = {"key_id": KEY_ID, "key_secret": KEY_SECRET, "webhook_secrets": [WEBHOOK_SECRET]}
         settings = ProviderSettings(**{**settings, "base_url": stub.url, **changes})
-        return build_gateway_connector(name, settings, http, open_budget)
+        return build_gateway_connector(name, settings, http, limiter)
 
     return connect
 

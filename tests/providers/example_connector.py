@@ -8,7 +8,7 @@ from runpy import run_path
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "connector"
 
-ChhotaStandIn = run_path(str(EXAMPLE / "tests" / "stand_in.py"))["ChhotaStandIn"]
+FakeChhota = run_path(str(EXAMPLE / "tests" / "fake.py"))["FakeChhota"]
 
 
 def install_example(folder):

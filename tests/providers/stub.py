@@ -78,7 +78,7 @@ class Stub:
 
 
 @dataclass
-class OpenBudget:
+class NoLimiter:
     """Allows every call, and remembers what it was told."""
 
     spent: list = field(default_factory=list)

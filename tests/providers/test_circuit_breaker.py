@@ -6,7 +6,7 @@ from ekbaar.providers.circuit_breaker import AttemptOutcome, CircuitBreaker
 def after_calls(calls, breaker=None, now=0):
     breaker = breaker or CircuitBreaker()
     for call in calls:
-        breaker.hear_call(worked=call == "+", started_at=now, now=now)
+        breaker.record_call(worked=call == "+", started_at=now, now=now)
     return breaker
 
 
@@ -23,14 +23,14 @@ def after_calls(calls, breaker=None, now=0):
 )
 def test_errors_open_it_only_when_they_are_many_and_frequent(calls, fault, is_dead):
     breaker = after_calls(calls)
-    assert (breaker.fault, breaker.is_dead) == (fault, is_dead)
+    assert (breaker.fault, breaker.is_down) == (fault, is_dead)
 
 
 def test_it_lets_three_probes_through_every_thirty_seconds():
     breaker, admitted = after_calls("-" * 8), []
     for now in range(70):
         if breaker.admits(now):
-            breaker.note_admission(now)
+            breaker.record_admission(now)
             admitted.append(now)
     assert admitted == [30, 31, 32, 60, 61, 62]
 
@@ -38,7 +38,7 @@ def test_it_lets_three_probes_through_every_thirty_seconds():
 def test_only_three_good_probes_in_a_row_close_it():
     breaker = after_calls("-" * 8, now=10)
     for _ in range(5):
-        breaker.hear_call(worked=True, started_at=9, now=11)
+        breaker.record_call(worked=True, started_at=9, now=11)
     assert after_calls("++-++", breaker, now=50).fault == "errors"
     assert after_calls("+", breaker, now=80).fault is None
     assert after_calls("-" * 7, breaker, now=81).fault is None
@@ -53,8 +53,8 @@ def test_only_three_good_probes_in_a_row_close_it():
         ([AttemptOutcome.PAID, AttemptOutcome.OUTAGE] * 10, "collapse"),
     ],
 )
-def test_a_collapse_takes_many_buyers(fates, fault):
+def test_a_collapse_takes_many_buyers(outcomes, fault):
     breaker = CircuitBreaker()
-    for number, fate in enumerate(fates):
-        breaker.hear_fate(f"buyer-{number}", fate, started_at=0, now=0)
+    for number, outcome in enumerate(outcomes):
+        breaker.record_outcome(f"buyer-{number}", outcome, started_at=0, now=0)
     assert breaker.fault == fault

@@ -17,7 +17,7 @@ from ekbaar.devkit.stack.running import running_stack
 from ekbaar.providers.routing import Router
 from ekbaar.sandbox import SAMPLE_BANK_ACCOUNTS
 from tests.market import DAY, MINUTE, Market, order, waive_taxes
-from tests.providers.outside import EXAMPLE, ChhotaStandIn
+from tests.providers.example_connector import EXAMPLE, FakeChhota
 
 
 def run_its_tests(site, folder, *arguments):
@@ -37,7 +37,7 @@ def run_its_tests(site, folder, *arguments):
     return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, check=False)
 
 
-def test_it_passes_the_contract_tests_against_its_own_stand_in(example_site, tmp_path):
+def test_it_passes_the_contract_tests_against_its_own_fake(example_site, tmp_path):
     result = run_its_tests(example_site, tmp_path)
     assert result.returncode == 0, result.stdout
     assert "skipped" not in result.stdout
@@ -57,8 +57,8 @@ def test_the_contract_tests_catch_a_connector_that_would_pay_twice(example_site,
 
 @pytest.fixture
 async def chhota(installed):
-    async with ChhotaStandIn.running(SystemClock()) as stand_in:
-        yield stand_in
+    async with FakeChhota.running(SystemClock()) as fake:
+        yield fake
 
 
 def sections_of(chhota):
@@ -93,7 +93,7 @@ async def test_it_takes_a_payment_refunds_settles_pays_out_and_is_searched_after
         payment = await market.pay(checkout)
         assert (payment["provider"], payment["next_action"]["type"]) == ("chhota", "upi_intent")
         await chhota.pay(payment["id"], "success")
-        await chhota.catch_up()
+        await chhota.run_due()
         assert (await market.reload(payment))["status"] == "SUCCEEDED"
         assert (await market.reload(await market.refund(payment, 200_00)))["status"] == "SUCCEEDED"
         await market.post(f"/seller-orders/{checkout['seller_orders'][0]['id']}/delivered", {})
@@ -101,7 +101,7 @@ async def test_it_takes_a_payment_refunds_settles_pays_out_and_is_searched_after
         await chhota.hold_payouts()
         (payout,) = await market.run_payouts()
         await chhota.end_payout(payout["id"], "success")
-        await chhota.catch_up()
+        await chhota.run_due()
         assert (await market.reload(payout))["status"] == "PAID"
         assert await chhota.transfers() == [(payout["id"], 720_00, "001234567890")]
 
@@ -115,8 +115,8 @@ async def test_it_takes_a_payment_refunds_settles_pays_out_and_is_searched_after
         paid_on = f"{market.now():%d-%b-%Y}"
         await market.skip(DAY)
         await stack.services.recon.run_now()
-        report = (await chhota.download_report(tmp_path)).read_bytes()
-        imported = await market.post("/recon/files", data=report)
+        update = (await chhota.download_report(tmp_path)).read_bytes()
+        imported = await market.post("/recon/files", data=update)
         assert (imported["added"], imported["already_known"]) == (0, 2)
 
         (batch,) = chhota.batches()

@@ -22,7 +22,7 @@ class Refused(Exception):
     pass
 
 
-class ChhotaStandIn:
+class FakeChhota:
     def __init__(self, clock, webhook_urls):
         self.clock, self.webhook_urls, self.url = clock, webhook_urls, ""
         self.ids, self.outbox = count(1), []

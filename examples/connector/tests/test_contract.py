@@ -1,4 +1,4 @@
-from stand_in import ChhotaStandIn
+from fake import FakeChhota
 
 from ekbaar.devkit.contract.gateway import GatewayContract
 from ekbaar.devkit.contract.payouts import PayoutContract, PennyDropContract
@@ -7,12 +7,12 @@ from ekbaar.devkit.contract.payouts import PayoutContract, PennyDropContract
 class TestGateway(GatewayContract):
     name = "chhota"
 
-    def open_stand_in(self, clock, webhook_url):
-        return ChhotaStandIn.running(clock, order=webhook_url)
+    def open_fake(self, clock, webhook_url):
+        return FakeChhota.running(clock, order=webhook_url)
 
 
 class TestPayouts(PayoutContract, PennyDropContract):
     name = "chhota"
 
-    def open_stand_in(self, clock, webhook_url):
-        return ChhotaStandIn.running(clock, payout=webhook_url)
+    def open_fake(self, clock, webhook_url):
+        return FakeChhota.running(clock, payout=webhook_url)

@@ -14,7 +14,7 @@ _CALLS_KEPT = 50
 _MIN_ERRORS = 8
 _ERROR_SHARE = 0.4
 # An aggregator that answers half its calls goes this long without a success once in a million.
-_CALLS_THAT_PROVE_DEATH = 20
+_ERRORS_UNTIL_DOWN = 20
 
 _BUYERS_KEPT = 40
 _MIN_BUYERS = 20
@@ -56,14 +56,14 @@ class CircuitBreaker(Struct, omit_defaults=True):
     probes_passed: int = 0
 
     @property
-    def is_dead(self) -> bool:
+    def is_down(self) -> bool:
         """An open route that is not dead is still better than none."""
-        return self.fault is not None and _is_all_errors(self.calls[-_CALLS_THAT_PROVE_DEATH:])
+        return self.fault is not None and _is_all_errors(self.calls[-_ERRORS_UNTIL_DOWN:])
 
     def admits(self, now: float) -> bool:
         return self.fault is None or self.probes_left > 0 or now >= self.next_probes_at
 
-    def note_admission(self, now: float) -> None:
+    def record_admission(self, now: float) -> None:
         if self.fault is not None and now >= self.next_probes_at:
             self.probes_left = _PROBES
             self.next_probes_at = now + _SECONDS_BETWEEN_PROBES
@@ -73,28 +73,30 @@ class CircuitBreaker(Struct, omit_defaults=True):
         if self.fault is not None and self.probes_left:
             self.probes_left = min(self.probes_left + 1, _PROBES)
 
-    def hear_call(self, *, worked: bool, started_at: float, now: float) -> None:
+    def record_call(self, *, worked: bool, started_at: float, now: float) -> None:
         self.calls = (self.calls + "-+"[worked])[-_CALLS_KEPT:]
         errors = self.calls.count("-")
         if self.fault is Fault.ERRORS:
-            self._hear_probe(passed=worked, started_at=started_at, now=now)
+            self._record_probe(passed=worked, started_at=started_at, now=now)
         elif errors >= _MIN_ERRORS and errors >= _ERROR_SHARE * len(self.calls):
             self._open(Fault.ERRORS, now)
 
-    def hear_fate(self, buyer_id: str, fate: AttemptOutcome, *, started_at: float, now: float) -> None:
+    def record_outcome(
+        self, buyer_id: str, outcome: AttemptOutcome, *, started_at: float, now: float
+    ) -> None:
         if self.fault is Fault.COLLAPSE:
-            self._hear_probe(passed=fate is AttemptOutcome.PAID, started_at=started_at, now=now)
+            self._record_probe(passed=outcome is AttemptOutcome.PAID, started_at=started_at, now=now)
         # An outage's failures go on arriving after it has ended, and must not open the breaker again.
         elif self.fault is None and started_at >= self.changed_at:
             buyer = sha256(buyer_id.encode()).hexdigest()[:8]
             self.buyers.pop(buyer, None)
-            self.buyers[buyer] = fate
+            self.buyers[buyer] = outcome
             if len(self.buyers) > _BUYERS_KEPT:
                 del self.buyers[next(iter(self.buyers))]
             if _has_collapsed(list(self.buyers.values())):
                 self._open(Fault.COLLAPSE, now)
 
-    def _hear_probe(self, *, passed: bool, started_at: float, now: float) -> None:
+    def _record_probe(self, *, passed: bool, started_at: float, now: float) -> None:
         if started_at < self.changed_at:
             return
         if not passed:
@@ -114,8 +116,8 @@ def _is_all_errors(calls: str) -> bool:
     return len(calls) >= _MIN_ERRORS and "+" not in calls
 
 
-def _has_collapsed(fates: list[AttemptOutcome]) -> bool:
-    return len(fates) >= _MIN_BUYERS and (
-        fates.count(AttemptOutcome.PAID) < _COLLAPSED_PAID_SHARE * len(fates)
-        or fates.count(AttemptOutcome.OUTAGE) >= _COLLAPSED_OUTAGE_SHARE * len(fates)
+def _has_collapsed(outcomes: list[AttemptOutcome]) -> bool:
+    return len(outcomes) >= _MIN_BUYERS and (
+        outcomes.count(AttemptOutcome.PAID) < _COLLAPSED_PAID_SHARE * len(outcomes)
+        or outcomes.count(AttemptOutcome.OUTAGE) >= _COLLAPSED_OUTAGE_SHARE * len(outcomes)
     )

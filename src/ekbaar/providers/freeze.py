@@ -76,7 +76,7 @@ _FREEZE = """
     FROM recoveries WHERE lifted_at IS NULL
     LIMIT 1
 """
-_PASSAGE = f"SELECT (SELECT stage FROM ({_FREEZE}) AS found), (SELECT max(wary_until) FROM recoveries)"
+_STATE = f"SELECT (SELECT stage FROM ({_FREEZE}) AS found), (SELECT max(wary_until) FROM recoveries)"
 
 
 async def read_freeze(connection: Connection) -> Freeze | None:
@@ -120,28 +120,28 @@ class FreezeGate:
     async def require_open(self) -> None:
         """Between committing a send and making it: the commit may have gone to another server than the first look."""
         await await_witness(self._database)
-        await self._refuse_if_shut()
+        await self._raise_if_frozen()
 
     async def record_send(self) -> None:
         """For a send whose own transaction found no freeze. The witness may find only now that it should have."""
         if await await_witness(self._database):
-            await self._refuse_if_shut()
+            await self._raise_if_frozen()
 
-    async def _refuse_if_shut(self) -> None:
+    async def _raise_if_frozen(self) -> None:
         if (await self.read_state()).is_frozen:
             raise RetryableError("frozen", "the database may have been restored", _RETRY_SECONDS)
 
     def paused_while_frozen(self, job: Job[T]) -> Job[T]:
         """Once its work has found the gate shut, the job claims no more until it opens. This only saves effort."""
 
-        async def is_still_shut() -> bool:
+        async def is_still_frozen() -> bool:
             return self._last.is_frozen and (await self.read_state()).is_frozen
 
         async def claim(at_most: int) -> Sequence[T]:
-            return [] if await is_still_shut() else await job.claim(at_most)
+            return [] if await is_still_frozen() else await job.claim(at_most)
 
         async def next_due() -> datetime | None:
-            return None if await is_still_shut() else await job.next_due()
+            return None if await is_still_frozen() else await job.next_due()
 
         return replace(job, claim=claim, next_due=next_due)
 
@@ -179,11 +179,11 @@ class FreezeGate:
 
     async def _read(self, callers: list[None]) -> list[FreezeState]:
         async with self._database.connection() as connection:
-            ((stage, wary_until),) = await connection.fetch(_PASSAGE)
+            ((stage, wary_until),) = await connection.fetch(_STATE)
         if stage == "unnoticed":  # Our witness may know that nothing was lost.
             await await_witness(self._database)
             async with self._database.connection() as connection:
-                ((stage, wary_until),) = await connection.fetch(_PASSAGE)
+                ((stage, wary_until),) = await connection.fetch(_STATE)
         if stage:
             self._last = FreezeState.WAITING if stage == "waiting" else FreezeState.SEARCHING
         else:

@@ -71,9 +71,9 @@ class HealthStore:
         self, connection: Connection, updates: list[Update[Any]], stored: Mapping[str, str]
     ) -> list[Any] | None:
         """None, with nothing changed, if `stored` is no longer what is there."""
-        conditions, now = self._decoded(stored), self._runtime.now().timestamp()
-        results = [update(conditions, now) for update in updates]
-        encoded = [as_json(conditions[name]) for name in self._providers]
+        health, now = self._decoded(stored), self._runtime.now().timestamp()
+        results = [update(health, now) for update in updates]
+        encoded = [as_json(health[name]) for name in self._providers]
         before = [stored.get(name) for name in self._providers]
         if encoded == before or await connection.fetchval(_SWAP, self._providers, before, encoded):
             return results

@@ -12,7 +12,10 @@ async def get_next_action(
     """With the refusal, if UPI had to go through the hosted page."""
     try:
         return await connector.create_next_action(attempt, order), None
-    except (NotEnabled, BadCredentials) as refusal:  # The key has just made the order, so it is not at fault.
+    except (
+        NotEnabled,
+        BadCredentials,
+    ) as rejection:  # The key has just made the order, so it is not at fault.
         if attempt.is_hosted:
             raise
-        return await connector.create_next_action(replace(attempt, hosts_upi=True), order), refusal
+        return await connector.create_next_action(replace(attempt, hosts_upi=True), order), rejection

@@ -17,7 +17,7 @@ from ekbaar.providers.registry import build_payout_connector, default_payout_cal
 from ekbaar.providers.verifiers import Verifiers
 
 
-class NoPayer(Conflict):
+class PayoutsNotConfigured(Conflict):
     code = "payouts_not_configured"
 
     def __init__(self) -> None:
@@ -33,7 +33,7 @@ class PayoutProvider(Protocol):
     async def funds_paise(self) -> int | None: ...
 
 
-class _BankFilePayer:
+class _BankFileProvider:
     name: ClassVar[str] = BANK_FILE
     max_imps_paise = 0  # Not every bank takes IMPS in bulk, and NEFT runs at all hours.
 
@@ -59,14 +59,14 @@ class PayoutProviders:
         self.settings = settings.payout_apis
         self.names = list(settings.payout_providers)
         self.paying_account = settings.paying_account
-        conditions = HealthStore(database, runtime, [payout_channel(name) for name in self.settings])
+        health = HealthStore(database, runtime, [payout_channel(name) for name in self.settings])
         rate_limiters = {
             name: RateLimiter(
                 payout_channel(name),
                 build_rate_limits(
                     f"payout_providers.{name}", default_payout_calls_per_minute(name), each.calls_per_minute
                 ),
-                conditions,
+                health,
             )
             for name, each in self.settings.items()
         }
@@ -81,5 +81,5 @@ class PayoutProviders:
     def first(self) -> PayoutProvider:
         """The one that gets new work. There is no failover: a payout stays with the provider that it began at."""
         for name in self.names:
-            return _BankFilePayer() if name == BANK_FILE else self.connectors[name]
-        raise NoPayer
+            return _BankFileProvider() if name == BANK_FILE else self.connectors[name]
+        raise PayoutsNotConfigured

@@ -18,8 +18,8 @@ _ANY_STRING = re.compile(_STRING)
 def redact_contacts(body: bytes) -> bytes:
     """The fields that hold them, and any email address or UPI id that is quoted elsewhere. No other byte changes."""
     body = _PRIVATE_FIELD.sub(lambda field: b'%b"%b"' % (field[1], _HIDDEN), body)
-    return _ANY_STRING.sub(_without_addresses, body) if b"@" in body else body
+    return _ANY_STRING.sub(_redact_addresses, body) if b"@" in body else body
 
 
-def _without_addresses(string: re.Match[bytes]) -> bytes:
+def _redact_addresses(string: re.Match[bytes]) -> bytes:
     return b'"%b"' % b" ".join(_HIDDEN if b"@" in word else word for word in string[0][1:-1].split(b" "))

@@ -19,13 +19,13 @@ from ekbaar.core.settings import PayoutSettings, ProviderSettings
 from ekbaar.providers.interface.gateway import GatewayConnector
 from ekbaar.providers.interface.payouts import PayoutConnector
 from ekbaar.providers.interface.plugins import GatewayPlugin, PayoutPlugin
-from ekbaar.providers.toolkit.transport import RateLimiter
+from ekbaar.providers.toolkit.transport import Limiter
 
 Plugin = TypeVar("Plugin", GatewayPlugin, PayoutPlugin)
 
-_FIT_FOR_A_HEADER = re.compile(r"[!-~]+")
+_HEADER_VALUE = re.compile(r"[!-~]+")
 # A name goes into webhook URLs, ledger accounts and variables, where `__` parts one setting from the next.
-_FIT_FOR_A_NAME = re.compile(r"(?=.{1,30}\Z)[a-z][a-z0-9]*(_[a-z0-9]+)*")
+_PROVIDER_NAME = re.compile(r"(?=.{1,30}\Z)[a-z][a-z0-9]*(_[a-z0-9]+)*")
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Registry(Generic[Plugin]):
         entries = [entry for entry in self._entries() if entry.name == name]
         setting = f"{self.section}.{name}"
         if not entries:
-            raise SetupError(f"{setting}: {self._what_there_is()}")
+            raise SetupError(f"{setting}: {self._describe_installed()}")
         if len(entries) > 1:
             packages = " and ".join(sorted(map(_package_of, entries)))
             raise SetupError(f"{setting} is claimed by {packages}. Uninstall all but one.")
@@ -54,22 +54,22 @@ class Registry(Generic[Plugin]):
             raise SetupError(f"{culprit} cannot be loaded: {type(error).__name__}: {error}") from error
         if not isinstance(plugin, self.kind):
             raise SetupError(f"{culprit} is not a {self.kind.__name__}.")
-        if fault := self._fault_in(plugin, name):
+        if fault := self._find_problem(plugin, name):
             raise SetupError(f"{culprit} {fault}.")
         return plugin
 
     def _entries(self) -> tuple[EntryPoint, ...]:
         return _entry_points(self.group, tuple(sys.path))
 
-    def _what_there_is(self) -> str:
+    def _describe_installed(self) -> str:
         if names := self.names():
             return (
                 f"there is no such aggregator. Use {' or '.join(names)}, or install its connector's package."
             )
         return "no connector is installed, not even Ekbaar's own. Install Ekbaar again."
 
-    def _fault_in(self, plugin: Plugin, name: str) -> str | None:
-        if not _FIT_FOR_A_NAME.fullmatch(name):
+    def _find_problem(self, plugin: Plugin, name: str) -> str | None:
+        if not _PROVIDER_NAME.fullmatch(name):
             return "needs a name of up to 30 small letters, digits and single underscores"
         wanted = [*_class_members(self.interface), "calls_per_minute"]
         if missing := [member for member in wanted if not hasattr(plugin.connector, member)]:
@@ -84,16 +84,16 @@ PAYOUT_PROVIDERS = Registry("ekbaar.payout_providers", "payout_providers", Payou
 
 
 def build_gateway_connector(
-    name: str, settings: ProviderSettings, session: aiohttp.ClientSession, budget: RateLimiter
+    name: str, settings: ProviderSettings, session: aiohttp.ClientSession, limiter: Limiter
 ) -> GatewayConnector:
     plugin = GATEWAYS.load(name)
     _check_keys(f"providers.{name}", settings)
     read_options(f"providers.{name}", plugin.options, settings)
-    return plugin.connector(settings, session, budget)
+    return plugin.connector(settings, session, limiter)
 
 
 def build_payout_connector(
-    name: str, settings: PayoutSettings, session: aiohttp.ClientSession, budget: RateLimiter
+    name: str, settings: PayoutSettings, session: aiohttp.ClientSession, limiter: Limiter
 ) -> PayoutConnector:
     plugin = PAYOUT_PROVIDERS.load(name)
     section = f"payout_providers.{name}"
@@ -101,8 +101,8 @@ def build_payout_connector(
     read_options(section, plugin.options, settings)
     for field in ("account_number", "verification_key_id", "verification_key_secret"):
         if (value := getattr(settings, field)) is not None:
-            _check_word(f"{section}.{field}", value)
-    return plugin.connector(settings, session, budget)
+            _check_header_value(f"{section}.{field}", value)
+    return plugin.connector(settings, session, limiter)
 
 
 def read_options(section: str, model: type[BaseModel] | None, settings: ProviderSettings) -> BaseModel | None:
@@ -151,13 +151,13 @@ def _class_members(interface: type) -> list[str]:
 
 
 def _check_keys(section: str, settings: ProviderSettings) -> None:
-    _check_word(f"{section}.key_id", settings.key_id)
-    _check_word(f"{section}.key_secret", settings.key_secret)
+    _check_header_value(f"{section}.key_id", settings.key_id)
+    _check_header_value(f"{section}.key_secret", settings.key_secret)
     # Anybody could sign with an empty secret.
     if not all(secret.get_secret_value() for secret in settings.webhook_secrets):
         raise SetupError(f"{section}.webhook_secrets holds an empty secret.")
 
 
-def _check_word(setting: str, value: str | SecretStr) -> None:
-    if not _FIT_FOR_A_HEADER.fullmatch(value if isinstance(value, str) else value.get_secret_value()):
+def _check_header_value(setting: str, value: str | SecretStr) -> None:
+    if not _HEADER_VALUE.fullmatch(value if isinstance(value, str) else value.get_secret_value()):
         raise SetupError(f"{setting} must be ASCII, not empty, with no space or newline.")

@@ -10,12 +10,12 @@ from ekbaar.providers.interface.errors import BadCredentials, ProviderError, Rej
 KEY_MARGIN = timedelta(minutes=10)
 # Soon enough for a blip, and at most a quarter of an hour behind the end of an outage.
 _FIRST_RETRY_SECONDS = 5
-_MOST_RETRY_SECONDS = 15 * 60
+_MAX_RETRY_SECONDS = 15 * 60
 # About two hours of errors. A shorter outage should not leave a case for every payment that it touched.
 _ERRORS_BEFORE_CASE = 18
 # About a week of them. Past that the case stands, and reconciliation has long since had its say.
 _ERRORS_BEFORE_STOPPING = 900
-_REFUSALS_BEFORE_STOPPING = 60
+_REJECTIONS_BEFORE_STOPPING = 60
 _DAY_SECONDS = 24 * 60 * 60
 
 
@@ -31,10 +31,10 @@ def schedule_retry(error: ProviderError, errors: int, now: datetime, runtime: Ru
     if isinstance(error, RetryableError) and error.retry_after_seconds:
         return Retry(errors, now + runtime.jittered(error.retry_after_seconds))
     errors += 1
-    if errors >= (_REFUSALS_BEFORE_STOPPING if isinstance(error, Rejected) else _ERRORS_BEFORE_STOPPING):
+    if errors >= (_REJECTIONS_BEFORE_STOPPING if isinstance(error, Rejected) else _ERRORS_BEFORE_STOPPING):
         return Retry(errors, None, needs_person=True)
     if isinstance(error, Rejected):
         return Retry(errors, now + runtime.jittered(_DAY_SECONDS), needs_person=True)
-    pause = runtime.backoff(errors, first_seconds=_FIRST_RETRY_SECONDS, max_seconds=_MOST_RETRY_SECONDS)
+    pause = runtime.backoff(errors, first_seconds=_FIRST_RETRY_SECONDS, max_seconds=_MAX_RETRY_SECONDS)
     # A refused key is one case for the aggregator, and not one for each row.
     return Retry(errors, now + pause, errors == _ERRORS_BEFORE_CASE and not isinstance(error, BadCredentials))

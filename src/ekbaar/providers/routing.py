@@ -28,9 +28,9 @@ log = structlog.get_logger()
 _MOST_BUYERS_WAITING = 500
 _FULL_FOR_SECONDS = 1
 # How long a process goes on believing that a route is well, if it has no budget to count and has seen no failure.
-_BELIEVED_WELL_SECONDS = 0.1
+_HEALTH_CACHE_SECONDS = 0.1
 # Asking again costs one buyer one quick call, and is how we learn that the account has been enabled.
-_UPI_REFUSAL_STANDS_SECONDS = 60 * 60
+_UPI_DISABLED_SECONDS = 60 * 60
 
 
 class NoRoute(Unavailable):
@@ -64,10 +64,10 @@ class RouteView(Struct, frozen=True, kw_only=True):
     is_hosted: bool  # paid on the aggregator's own page
 
 
-class _Flip(Struct, frozen=True):
+class _Transition(Struct, frozen=True):
     """A breaker opened or closed."""
 
-    news: str
+    log_event: str
     provider: str
     method: Method
     fault: Fault | None
@@ -78,12 +78,12 @@ class Router:
         self, database: Database, runtime: Runtime, settings: Settings, session: aiohttp.ClientSession
     ) -> None:
         self._runtime = runtime
-        self._conditions = HealthStore(database, runtime, settings.providers)
+        self._health_store = HealthStore(database, runtime, settings.providers)
         self.buyers_waiting = Counter[str]()  # those who hold a `Seat`
         self._last_seen_closed: dict[tuple[str, Method], bool] = {}
-        self._found_well_at: dict[tuple[str, Method], float] = {}
+        self._healthy_at: dict[tuple[str, Method], float] = {}
         self._hosts_upi_until: dict[str, float] = {}  # as each was when it was last chosen
-        self._untold: list[BreakerSample] = []
+        self._pending_samples: list[BreakerSample] = []
         self._routes = {method: _routes_of(method, settings) for method in Method}
         self.rate_limiters = {
             name: RateLimiter(
@@ -91,7 +91,7 @@ class Router:
                 build_rate_limits(
                     f"providers.{name}", default_calls_per_minute(name), provider.calls_per_minute
                 ),
-                self._conditions,
+                self._health_store,
             )
             for name, provider in settings.providers.items()
         }
@@ -114,30 +114,30 @@ class Router:
             key=lambda route: (route.priority, route.provider != usual, draw(route.weight)),
         )
         providers = [route.provider for route in routes if route.provider not in tried]
-        if providers and self._is_believed_well(providers[0], method):
+        if providers and self._is_cached_healthy(providers[0], method):
             return providers[0]
-        untold, self._untold = self._untold, []
+        pending, self._pending_samples = self._pending_samples, []
 
-        def choose(conditions: Mapping[str, ProviderHealth], now: float) -> str | NoRoute:
-            usable = [name for name in providers if not self._wait_seconds(name, method, conditions, now)]
+        def choose(health: Mapping[str, ProviderHealth], now: float) -> str | NoRoute:
+            usable = [name for name in providers if not self._wait_seconds(name, method, health, now)]
             # One whose breaker is open, but that still works at times, is the last resort.
-            usable.sort(key=lambda name: not conditions[name].breaker(method).admits(now))
+            usable.sort(key=lambda name: not health[name].breaker(method).admits(now))
             if not usable:
-                return self._no_route(method, conditions, now)
-            name, calls = usable[0], _calls_for(method, conditions[usable[0]], now)
-            self._hosts_upi_until[name] = conditions[name].hosts_upi_until
-            breaker, limits = conditions[name].breaker(method), self.rate_limiters[name].limits
-            breaker.note_admission(now)
-            limits.take(conditions[name].meter, calls, now)
+                return self._no_route(method, health, now)
+            name, calls = usable[0], _calls_for(method, health[usable[0]], now)
+            self._hosts_upi_until[name] = health[name].hosts_upi_until
+            breaker, limits = health[name].breaker(method), self.rate_limiters[name].limits
+            breaker.record_admission(now)
+            limits.take(health[name].meter, calls, now)
             self._last_seen_closed[name, method] = breaker.fault is None
             if breaker.fault is None and not limits.counts(calls):
-                self._found_well_at[name, method] = now
+                self._healthy_at[name, method] = now
             return name
 
-        flips, route = await self._conditions.update(
-            lambda conditions, now: (_hear(conditions, untold, now), choose(conditions, now))
+        transitions, route = await self._health_store.update(
+            lambda health, now: (_apply_samples(health, pending, now), choose(health, now))
         )
-        _log(flips)
+        _log_transitions(transitions)
         if isinstance(route, NoRoute):
             raise route
         return route
@@ -151,43 +151,45 @@ class Router:
 
     async def note_upi_disabled(self, provider: str) -> None:
         """Forgetting it costs only another refusal, so this never fails the payment that met it."""
-        until = self._runtime.now().timestamp() + _UPI_REFUSAL_STANDS_SECONDS
+        until = self._runtime.now().timestamp() + _UPI_DISABLED_SECONDS
 
-        def note(conditions: Mapping[str, ProviderHealth], now: float) -> None:
-            conditions[provider].hosts_upi_until = until
+        def note(health: Mapping[str, ProviderHealth], now: float) -> None:
+            health[provider].hosts_upi_until = until
 
         log.info("upi goes through the hosted page", provider=provider)
         with suppress(Unavailable):
-            await self._conditions.update(note)
+            await self._health_store.update(note)
         self._hosts_upi_until[provider] = until
 
     async def give_back(self, provider: str, method: Method) -> None:
         """The chosen route was not needed after all."""
 
-        def give_back(conditions: Mapping[str, ProviderHealth], now: float) -> None:
-            condition, limits = conditions[provider], self.rate_limiters[provider].limits
-            condition.breaker(method).undo_admission()
-            limits.take(condition.meter, _calls_for(method, condition, now), now, times=-1)
+        def give_back(health: Mapping[str, ProviderHealth], now: float) -> None:
+            provider_health, limits = health[provider], self.rate_limiters[provider].limits
+            provider_health.breaker(method).undo_admission()
+            limits.take(provider_health.meter, _calls_for(method, provider_health, now), now, times=-1)
 
         with suppress(Unavailable):
-            await self._conditions.update(give_back)
+            await self._health_store.update(give_back)
 
-    async def record_samples(self, sightings: Sequence[BreakerSample]) -> None:
+    async def record_samples(self, samples: Sequence[BreakerSample]) -> None:
         """Losing a sighting only delays a breaker, so this never fails the work that saw it."""
         if all(
             each.outcome is CallOutcome.WORKED and self._last_seen_closed.get((each.provider, each.method))
-            for each in sightings
+            for each in samples
         ):
             # All is as usual, so the buyer need not wait. It goes with the next change.
-            self._untold += sightings
+            self._pending_samples += samples
             return
-        sightings, self._untold = [*self._untold, *sightings], []
+        samples, self._pending_samples = [*self._pending_samples, *samples], []
         with suppress(Unavailable):
-            _log(await self._conditions.update(lambda conditions, now: _hear(conditions, sightings, now)))
-        self._found_well_at.clear()
+            _log_transitions(
+                await self._health_store.update(lambda health, now: _apply_samples(health, samples, now))
+            )
+        self._healthy_at.clear()
 
     async def routes(self) -> list[RouteView]:
-        def look(conditions: Mapping[str, ProviderHealth], now: float) -> list[RouteView]:
+        def look(health: Mapping[str, ProviderHealth], now: float) -> list[RouteView]:
             return [
                 RouteView(
                     method=method,
@@ -196,69 +198,76 @@ class Router:
                     weight=route.weight,
                     breaker="open" if breaker.fault else "closed",
                     fault=breaker.fault,
-                    is_usable=not self._wait_seconds(route.provider, method, conditions, now),
-                    is_hosted=_is_hosted(method, conditions[route.provider], now),
+                    is_usable=not self._wait_seconds(route.provider, method, health, now),
+                    is_hosted=_is_hosted(method, health[route.provider], now),
                 )
                 for method, routes in self._routes.items()
                 for route in routes
-                for breaker in [conditions[route.provider].breaker(method)]
+                for breaker in [health[route.provider].breaker(method)]
             ]
 
-        return await self._conditions.read(look)
+        return await self._health_store.read(look)
 
-    def _is_believed_well(self, provider: str, method: Method) -> bool:
-        age_seconds = self._runtime.now().timestamp() - self._found_well_at.get((provider, method), 0)
-        return 0 <= age_seconds < _BELIEVED_WELL_SECONDS and not self.is_full(provider)
+    def _is_cached_healthy(self, provider: str, method: Method) -> bool:
+        age_seconds = self._runtime.now().timestamp() - self._healthy_at.get((provider, method), 0)
+        return 0 <= age_seconds < _HEALTH_CACHE_SECONDS and not self.is_full(provider)
 
     def _wait_seconds(
-        self, provider: str, method: Method, conditions: Mapping[str, ProviderHealth], now: float
+        self, provider: str, method: Method, health: Mapping[str, ProviderHealth], now: float
     ) -> float:
         """Until this route can be tried at all."""
-        condition, limits = conditions[provider], self.rate_limiters[provider].limits
-        breaker = condition.breaker(method)
-        for_probe = breaker.next_probes_at - now if breaker.is_dead and not breaker.admits(now) else 0
+        provider_health, limits = health[provider], self.rate_limiters[provider].limits
+        breaker = provider_health.breaker(method)
+        for_probe = breaker.next_probes_at - now if breaker.is_down and not breaker.admits(now) else 0
         for_room = _FULL_FOR_SECONDS if self.is_full(provider) else 0
-        for_budget = limits.wait_seconds(condition.meter, _calls_for(method, condition, now), now)
+        for_budget = limits.wait_seconds(provider_health.meter, _calls_for(method, provider_health, now), now)
         return max(for_probe, for_room, for_budget)
 
-    def _no_route(self, method: Method, conditions: Mapping[str, ProviderHealth], now: float) -> NoRoute:
+    def _no_route(self, method: Method, health: Mapping[str, ProviderHealth], now: float) -> NoRoute:
         waits = {
-            each: min(self._wait_seconds(route.provider, each, conditions, now) for route in routes)
+            each: min(self._wait_seconds(route.provider, each, health, now) for route in routes)
             for each, routes in self._routes.items()
             if routes
         }
         return NoRoute(method, [each for each, seconds in waits.items() if not seconds], waits[method])
 
 
-def _hear(
-    conditions: Mapping[str, ProviderHealth], sightings: Sequence[BreakerSample], now: float
-) -> list[_Flip]:
-    flips = []
-    for sighting in sightings:
-        breaker = conditions[sighting.provider].breaker(sighting.method)
-        was, started_at = breaker.fault, sighting.started_at.timestamp()
-        if isinstance(sighting.outcome, CallOutcome):
-            breaker.hear_call(worked=sighting.outcome is CallOutcome.WORKED, started_at=started_at, now=now)
+def _apply_samples(
+    health: Mapping[str, ProviderHealth], samples: Sequence[BreakerSample], now: float
+) -> list[_Transition]:
+    transitions = []
+    for sample in samples:
+        breaker = health[sample.provider].breaker(sample.method)
+        was, started_at = breaker.fault, sample.started_at.timestamp()
+        if isinstance(sample.outcome, CallOutcome):
+            breaker.record_call(worked=sample.outcome is CallOutcome.WORKED, started_at=started_at, now=now)
         else:
-            breaker.hear_fate(sighting.buyer_id, sighting.outcome, started_at=started_at, now=now)
+            breaker.record_outcome(sample.buyer_id, sample.outcome, started_at=started_at, now=now)
         if breaker.fault != was:
-            news = "breaker opened" if breaker.fault else "breaker closed"
-            flips.append(_Flip(news, sighting.provider, sighting.method, breaker.fault or was))
-    return flips
+            log_event = "breaker opened" if breaker.fault else "breaker closed"
+            transitions.append(_Transition(log_event, sample.provider, sample.method, breaker.fault or was))
+    return transitions
 
 
-def _log(flips: list[_Flip]) -> None:
+def _log_transitions(transitions: list[_Transition]) -> None:
     """Once they are stored, since an update that loses a race is run again."""
-    for flip in flips:
-        log.warning(flip.news, provider=flip.provider, method=flip.method, fault=flip.fault)
+    for transition in transitions:
+        log.warning(
+            transition.log_event,
+            provider=transition.provider,
+            method=transition.method,
+            fault=transition.fault,
+        )
 
 
-def _is_hosted(method: Method, condition: ProviderHealth, now: float) -> bool:
-    return not method.is_upi or now < condition.hosts_upi_until
+def _is_hosted(method: Method, provider_health: ProviderHealth, now: float) -> bool:
+    return not method.is_upi or now < provider_health.hosts_upi_until
 
 
-def _calls_for(method: Method, condition: ProviderHealth, now: float) -> list[Endpoint]:
-    return [Endpoint.ORDER] if _is_hosted(method, condition, now) else [Endpoint.ORDER, Endpoint.PAYMENT]
+def _calls_for(method: Method, provider_health: ProviderHealth, now: float) -> list[Endpoint]:
+    return (
+        [Endpoint.ORDER] if _is_hosted(method, provider_health, now) else [Endpoint.ORDER, Endpoint.PAYMENT]
+    )
 
 
 def _routes_of(method: Method, settings: Settings) -> list[Route]:

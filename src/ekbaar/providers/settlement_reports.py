@@ -12,7 +12,7 @@ from ekbaar.infra.files.errors import BadFile
 from ekbaar.infra.files.records import detect_format
 from ekbaar.providers.interface.settlements import SettlementItem, SettlementSource
 from ekbaar.providers.registry import GATEWAYS
-from ekbaar.providers.toolkit.transport import RateLimiter
+from ekbaar.providers.toolkit.transport import Limiter
 
 
 def detect_report_provider(path: Path) -> str | None:
@@ -39,9 +39,9 @@ def read_report(provider: str, path: Path) -> Iterator[SettlementItem]:
 
 
 def build_settlement_source(
-    provider: str, settings: ProviderSettings, session: aiohttp.ClientSession, budget: RateLimiter
+    provider: str, settings: ProviderSettings, session: aiohttp.ClientSession, limiter: Limiter
 ) -> SettlementSource:
-    return GATEWAYS.load(provider).settlements(settings, session, budget)
+    return GATEWAYS.load(provider).settlements(settings, session, limiter)
 
 
 def _report_labels() -> dict[str, tuple[str, ...]]:

@@ -12,33 +12,37 @@ from ekbaar.providers.jobs import ProviderJobs
 from ekbaar.providers.rate_limiter import RateLimiter
 from ekbaar.providers.rate_limits import build_rate_limits
 from ekbaar.providers.registry import build_payout_connector, default_payout_calls_per_minute
-from ekbaar.providers.toolkit.transport import RateLimiter as Budget
+from ekbaar.providers.toolkit.transport import Limiter as Budget
 
 
 class Verifiers:
     """`chosen` gets new accounts. Any other only finishes the drops that it has begun."""
 
     def __init__(
-        self, settings: Settings, session: aiohttp.ClientSession, payers: ProviderJobs[PayoutConnector]
+        self, settings: Settings, session: aiohttp.ClientSession, payout_jobs: ProviderJobs[PayoutConnector]
     ) -> None:
-        connectors = {name: each for name, each in payers.connectors.items() if each.supports_penny_drops}
-        rate_limiters = {name: payers.rate_limiters[name] for name in connectors}
+        connectors = {
+            name: each for name, each in payout_jobs.connectors.items() if each.supports_penny_drops
+        }
+        rate_limiters = {name: payout_jobs.rate_limiters[name] for name in connectors}
         self.settings = {name: settings.payout_apis[name] for name in connectors}
         drops = settings.penny_drops
         self.chosen = drops.provider if drops else next(iter(connectors), NO_PENNY_DROPS)
         if drops and (name := drops.provider) != NO_PENNY_DROPS:
             self.settings[name] = verifier_settings(drops, settings)
-            rate_limiters[name] = payers.rate_limiters.get(name) or _allowance(name, payers)
+            rate_limiters[name] = payout_jobs.rate_limiters.get(name) or _allowance(name, payout_jobs)
             connectors[name] = build_verifier(drops, settings, session, rate_limiters[name])
-        self.jobs = ProviderJobs(payers.database, payers.runtime, payers.scheduler, connectors, rate_limiters)
+        self.jobs = ProviderJobs(
+            payout_jobs.database, payout_jobs.runtime, payout_jobs.scheduler, connectors, rate_limiters
+        )
 
 
 def build_verifier(
-    drops: PennyDropSettings, settings: Settings, session: aiohttp.ClientSession, budget: Budget
+    drops: PennyDropSettings, settings: Settings, session: aiohttp.ClientSession, limiter: Budget
 ) -> PayoutConnector:
     name = drops.provider
     try:
-        connector = build_payout_connector(name, verifier_settings(drops, settings), session, budget)
+        connector = build_payout_connector(name, verifier_settings(drops, settings), session, limiter)
     except SetupError as error:
         raise SetupError(str(error).replace(f"payout_providers.{name}", "penny_drops")) from None
     if not connector.supports_penny_drops:
@@ -50,7 +54,7 @@ def build_verifier(
 
 
 def verifier_settings(drops: PennyDropSettings, settings: Settings) -> PayoutSettings:
-    payer = settings.payout_apis.get(drops.provider)
+    payout_settings = settings.payout_apis.get(drops.provider)
     given: dict[str, Any] = drops.model_dump(exclude={"provider", "fee_paise"}, exclude_none=True)
     if drops.fee_paise is not None:
         given["penny_drop_fee_paise"] = drops.fee_paise
@@ -58,8 +62,8 @@ def verifier_settings(drops: PennyDropSettings, settings: Settings) -> PayoutSet
         given |= {"verification_key_id": drops.key_id, "verification_key_secret": drops.key_secret}
     if drops.account_number:
         given["account_type"] = None
-    if payer:
-        merged = payer.model_copy(update=given)
+    if payout_settings:
+        merged = payout_settings.model_copy(update=given)
     elif drops.key_secret:
         # No webhook is routed to it, but a connector may insist on a secret for them.
         merged = PayoutSettings(**given, webhook_secrets=[drops.key_secret])
@@ -72,7 +76,7 @@ def verifier_settings(drops: PennyDropSettings, settings: Settings) -> PayoutSet
     return merged
 
 
-def _allowance(name: str, payers: ProviderJobs[PayoutConnector]) -> RateLimiter:
+def _allowance(name: str, payout_jobs: ProviderJobs[PayoutConnector]) -> RateLimiter:
     channel = f"{name}/penny_drops"
     limits = build_rate_limits("penny_drops", default_payout_calls_per_minute(name), {})
-    return RateLimiter(channel, limits, HealthStore(payers.database, payers.runtime, [channel]))
+    return RateLimiter(channel, limits, HealthStore(payout_jobs.database, payout_jobs.runtime, [channel]))

@@ -10,7 +10,7 @@ from dataclasses import replace
 import pytest
 
 from ekbaar.app.trial.accounts import BUYER_EMAIL, BUYER_PHONE
-from ekbaar.app.trial.calls import Call
+from ekbaar.app.trial.calls import RecordedCall
 from ekbaar.app.trial.report import as_markdown, private_values
 from ekbaar.app.trial.run import make_plan
 from ekbaar.core.clock import SystemClock
@@ -21,7 +21,7 @@ from ekbaar.providers.interface.errors import Rejected
 from ekbaar.providers.registry import GATEWAYS, Registry
 from ekbaar.sandbox import SAMPLE_BANK_ACCOUNTS
 from tests.app.trial.tester import DEAD_ACCOUNT, GOOD_ACCOUNT, open_bench
-from tests.providers.outside import ChhotaStandIn
+from tests.providers.example_connector import FakeChhota
 
 BEYOND_TEST_KEYS = {"domain", "payee_name"}
 DAYS_LATER = {"fetch", "lines", "batches", "chargeback_line", "bounced_refund_line", "report_file"}
@@ -255,7 +255,7 @@ def test_a_call_is_shown_by_its_form_alone():
         "items": [{"status": "paid", "name": "Asha Rao", "amount": 15920, "9000000001": None}, {}],
         "code": "1",
     }
-    assert str(Call("GET", "/v1/orders/order_Ab12/payments", ("account_number",), 200, reply)) == (
+    assert str(RecordedCall("GET", "/v1/orders/order_Ab12/payments", ("account_number",), 200, reply)) == (
         "GET /v1/orders/:id/payments?account_number -> 200 "
         '{items: [{status: "paid", name: text, amount: number, ?: null}, and 1 more], code: text}'
     )
@@ -317,7 +317,7 @@ async def test_an_outside_connector_is_tried_like_ours(bench):
         "order": f"{bench.site.url}/v1/webhooks/chhota",
         "payout": f"{bench.site.url}/v1/webhooks/chhota/payouts",
     }
-    async with ChhotaStandIn.running(SystemClock(), **urls) as chhota:
+    async with FakeChhota.running(SystemClock(), **urls) as chhota:
         chhota.http, bench.person.twin = bench.twin.http, chhota
         bench.person.answers = dict.fromkeys(["empty_balance", "dispute", "return_payout"], False)
         bench.person.answers |= {"good_account": [f"{GOOD_ACCOUNT} HDFC0000053"], "dead_account": [""]}

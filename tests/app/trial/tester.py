@@ -10,7 +10,7 @@ from ekbaar.app.trial.run import Trial, make_plan
 from ekbaar.app.trial.server import run_server
 from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import Settings
-from tests.providers.stand_ins import GatewayTwin, PayoutTwin
+from tests.providers.connectors.sandbox_fakes import SandboxGateway, SandboxPayouts
 
 GOOD_ACCOUNT, DEAD_ACCOUNT = "50100234567891", "50100234567892"
 
@@ -19,7 +19,7 @@ GOOD_ACCOUNT, DEAD_ACCOUNT = "50100234567891", "50100234567892"
 class Person:
     """`answers` has what they say in place of acting, by the name of the step."""
 
-    twin: GatewayTwin
+    twin: SandboxGateway
     folder: object
     clock: object
     answers: dict = field(default_factory=dict)
@@ -80,13 +80,13 @@ class Clock:
 
 @dataclass
 class Bench:
-    twin: GatewayTwin
+    twin: SandboxGateway
     person: Person
     site: object
     clock: Clock
 
     def sections(self, **changes):
-        payouts = PayoutTwin(self.twin.name, self.twin.sandbox, self.twin.http)
+        payouts = SandboxPayouts(self.twin.name, self.twin.sandbox, self.twin.http)
         return {
             "providers": {self.twin.name: self.twin.settings | changes},
             "payout_providers": {self.twin.name: payouts.settings | changes},
@@ -110,6 +110,6 @@ async def open_bench(name, folder):
     clock = Clock()
     async with (
         run_server(0, None) as site,
-        GatewayTwin.running(name, clock, f"{site.url}/v1/webhooks/{name}") as twin,
+        SandboxGateway.running(name, clock, f"{site.url}/v1/webhooks/{name}") as twin,
     ):
         yield Bench(twin, Person(twin, folder, clock), site, clock)

@@ -12,7 +12,7 @@ from ekbaar.core.settings import ProviderSettings
 from ekbaar.providers.interface.gateway import GatewayConnector
 from ekbaar.providers.registry import build_gateway_connector
 from ekbaar.sandbox import SAMPLE_ACCOUNTS, Sandbox
-from tests.providers.stub import REFERENCE, REFUND_REFERENCE, OpenBudget, an_attempt
+from tests.providers.stub import REFERENCE, REFUND_REFERENCE, NoLimiter, an_attempt
 
 
 @dataclass
@@ -47,19 +47,19 @@ class Shop:
             "base_url": f"{self.sandbox.url}/{self.name}",
         }
         return build_gateway_connector(
-            self.name, ProviderSettings(**settings | changes), self.http, OpenBudget()
+            self.name, ProviderSettings(**settings | changes), self.http, NoLimiter()
         )
 
     async def receive(self, request):
         self.webhooks.append(({k.lower(): v for k, v in request.headers.items()}, await request.read()))
         return web.Response()
 
-    async def heard(self):
+    async def webhook_updates(self):
         """What the webhooks since the last call have said."""
         await self.sandbox.run_due()
         envelopes = [self.connector.verify_webhook(*webhook) for webhook in self.webhooks]
         self.webhooks.clear()
-        return [self.connector.parse_webhook(envelope.body) for envelope in envelopes]
+        return [self.connector.parse_webhook(verified.body) for verified in envelopes]
 
     async def control(self, path, **body):
         async with self.http.post(f"{self.sandbox.url}/control/{path}", json=body) as response:
@@ -69,23 +69,23 @@ class Shop:
     async def play(self, path, **cue):
         return await self.control(path, reference=REFERENCE, **cue)
 
-    async def break_next(self, call, fault):
+    async def fail_next(self, call, fault):
         await self.control("faults", provider=self.name, call=call, fault=fault, times=1)
 
     async def provider_amounts(self, book):
         async with self.http.get(f"{self.sandbox.url}/control/books") as response:
             return [entry["amount_paise"] for entry in (await response.json())[book]]
 
-    async def offer(self, method=Method.UPI_INTENT):
+    async def start_payment(self, method=Method.UPI_INTENT):
         attempt = an_attempt(method=method, started_at=self.now())
         order = await self.connector.create_order(attempt)
         self.order_id = order.id
         return await self.connector.create_next_action(attempt, order)
 
-    async def sell(self, method=Method.UPI_INTENT):
-        await self.offer(method)
+    async def capture_payment(self, method=Method.UPI_INTENT):
+        await self.start_payment(method)
         charge_id = (await self.play("pay", outcome="success"))["id"]
-        await self.heard()
+        await self.webhook_updates()
         return charge_id
 
     async def check(self, *, in_full=False):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import aiohttp
 
 from ekbaar.core.runtime import Runtime
-from ekbaar.devkit.contract.stand_ins import Transfer
+from ekbaar.devkit.contract.fakes import Transfer
 from ekbaar.sandbox import SAMPLE_ACCOUNTS, SAMPLE_PAYOUT_ACCOUNTS, Sandbox
 
 _OUTCOMES = {
@@ -18,7 +18,7 @@ _OUTCOMES = {
 
 
 @dataclass
-class _Twin:
+class _SandboxFake:
     name: str
     sandbox: Sandbox
     http: aiohttp.ClientSession
@@ -30,13 +30,13 @@ class _Twin:
         await sandbox.start()
         try:
             async with aiohttp.ClientSession() as http:
-                twin = cls(name, sandbox, http)
-                await twin.set("quirks", **quirks)
-                yield twin
+                fake = cls(name, sandbox, http)
+                await fake.set("quirks", **quirks)
+                yield fake
         finally:
             await sandbox.stop()
 
-    async def catch_up(self):
+    async def run_due(self):
         await self.sandbox.run_due()
 
     async def control(self, path, **body):
@@ -53,7 +53,7 @@ class _Twin:
             return (await response.json())[name]
 
 
-class GatewayTwin(_Twin):
+class SandboxGateway(_SandboxFake):
     @property
     def settings(self):
         account = SAMPLE_ACCOUNTS[self.name]
@@ -98,7 +98,7 @@ class GatewayTwin(_Twin):
         )["id"]
 
 
-class PayoutTwin(_Twin):
+class SandboxPayouts(_SandboxFake):
     @property
     def settings(self):
         return SAMPLE_PAYOUT_ACCOUNTS[self.name] | {"base_url": f"{self.sandbox.url}/{self.name}"}

@@ -19,7 +19,7 @@ from ekbaar.providers.interface.gateway import (
 )
 from ekbaar.providers.toolkit.transport import Endpoint
 from ekbaar.providers.toolkit.upi_apps import app_links
-from tests.providers.samples import CashfreeSamples as Sample
+from tests.providers.connectors.samples import CashfreeSamples as Sample
 from tests.providers.stub import NOON, REFERENCE, REFUND_REFERENCE, a_document, an_attempt
 
 ORDER = f"GET /pg/orders/{REFERENCE}"
@@ -105,16 +105,16 @@ async def test_starting_a_payment_twice_uses_one_key_and_never_sends_our_secret(
     assert "x-client-secret" not in first
 
 
-async def test_the_hosted_page_opens_in_the_mode_of_the_host(connect, open_budget):
+async def test_the_hosted_page_opens_in_the_mode_of_the_host(connect, limiter):
     async def refuse(endpoint):
         raise AssertionError("a hosted handover makes no call")
 
-    open_budget.acquire = refuse
+    limiter.acquire = refuse
     for changes, mode in ({"base_url": None}, "production"), ({}, "sandbox"):
         cashfree = connect("cashfree", **changes)
-        handover = await cashfree.create_next_action(an_attempt(method=Method.CARD), OUR_ORDER)
-        assert (handover.kind, handover.fields["mode"]) == ("script", mode)
-        assert set(re.findall(r"fields\.(\w+)", cashfree.launch_script)) == set(handover.fields)
+        next_action = await cashfree.create_next_action(an_attempt(method=Method.CARD), OUR_ORDER)
+        assert (next_action.kind, next_action.fields["mode"]) == ("script", mode)
+        assert set(re.findall(r"fields\.(\w+)", cashfree.launch_script)) == set(next_action.fields)
 
 
 async def test_one_failed_or_dropped_payment_is_not_the_orders_result(cashfree, stub):
@@ -129,18 +129,18 @@ async def test_only_a_terminated_order_is_closed(cashfree, stub, status):
     stub.on(PAYMENTS, [Sample.payment("FAILED")])
     stub.on(ORDER, Sample.order(status))
     stub.on(CLOSE, Sample.order(status))
-    for report in await check(cashfree), await cashfree.close_order(REFERENCE, REFERENCE):
-        assert report.is_closed is (status == "TERMINATED")
-        assert report.unknown_statuses == (
+    for update in await check(cashfree), await cashfree.close_order(REFERENCE, REFERENCE):
+        assert update.is_closed is (status == "TERMINATED")
+        assert update.unknown_statuses == (
             (f"order {REFERENCE} has status FROZEN",) if status == "FROZEN" else ()
         )
 
 
 @pytest.mark.parametrize("status", ["NOT_ATTEMPTED", "SUCCESS"])
-async def test_a_check_of_an_open_or_paid_order_costs_one_call(cashfree, stub, open_budget, status):
+async def test_a_check_of_an_open_or_paid_order_costs_one_call(cashfree, stub, limiter, status):
     stub.on(PAYMENTS, [Sample.payment(status)])
     await check(cashfree)
-    assert open_budget.spent == [Endpoint.STATUS]
+    assert limiter.spent == [Endpoint.STATUS]
 
 
 async def test_an_expired_order_that_cannot_be_terminated_is_reported_as_it_stands(cashfree, stub):
@@ -167,11 +167,11 @@ async def test_a_check_that_goes_wrong_never_looks_like_no_order(cashfree, stub,
         await cashfree.check_order(REFERENCE, None, in_full=False)
 
 
-async def test_a_rate_limit_pauses_that_endpoint_for_as_long_as_cashfree_asks(cashfree, stub, open_budget):
+async def test_a_rate_limit_pauses_that_endpoint_for_as_long_as_cashfree_asks(cashfree, stub, limiter):
     stub.on(PAYMENTS, Sample.error("request_failed"), 429, {"x-ratelimit-retry": "41"})
     with pytest.raises(RetryableError):
         await check(cashfree)
-    assert open_budget.pauses == [(Endpoint.STATUS, 41)]
+    assert limiter.pauses == [(Endpoint.STATUS, 41)]
 
 
 async def test_an_automatic_refund_counts_only_if_its_payment_was_a_success(cashfree, stub):
@@ -179,10 +179,10 @@ async def test_an_automatic_refund_counts_only_if_its_payment_was_a_success(cash
     automatic = Sample.refund(refund_type="PAYMENT_AUTO_REFUND", refund_id="auto1")
     stub.on(REFUNDS, [automatic, automatic | {"cf_refund_id": "702", "cf_payment_id": 502}])
     stub.on(f"{ORDER}/disputes", [])
-    for report in await check(cashfree, in_full=True), await cashfree.check_refunds(REFERENCE, "501"):
-        assert [(refund.id, refund.reference) for refund in report.refunds] == [("701", None)]
-    report = await cashfree.check_refunds(REFERENCE, "502")
-    assert ([charge.state for charge in report.charges], report.refunds) == ([ChargeState.RETURNED], ())
+    for update in await check(cashfree, in_full=True), await cashfree.check_refunds(REFERENCE, "501"):
+        assert [(refund.id, refund.reference) for refund in update.refunds] == [("701", None)]
+    update = await cashfree.check_refunds(REFERENCE, "502")
+    assert ([charge.state for charge in update.charges], update.refunds) == ([ChargeState.RETURNED], ())
 
 
 REFUSALS = [

@@ -6,7 +6,7 @@ import pytest
 
 from ekbaar.providers.interface.errors import BadSignature, WebhookParseError
 from ekbaar.providers.interface.gateway import Card, ChargeState, DisputeState, RefundState
-from tests.providers.samples import CashfreeSamples as Sample
+from tests.providers.connectors.samples import CashfreeSamples as Sample
 from tests.providers.stub import REFERENCE
 
 
@@ -34,8 +34,8 @@ def test_the_signature_matches_a_known_vector(connect):
 
 @pytest.mark.parametrize("timestamp", ["1500000000", "1500000000123"])
 def test_an_old_event_is_accepted_in_seconds_or_milliseconds(cashfree, timestamp):
-    envelope = cashfree.verify_webhook(Sample.sign(b"{}", timestamp=timestamp), b"{}")
-    assert envelope.signed_at == datetime(2017, 7, 14, 2, 40, tzinfo=UTC)
+    verified = cashfree.verify_webhook(Sample.sign(b"{}", timestamp=timestamp), b"{}")
+    assert verified.signed_at == datetime(2017, 7, 14, 2, 40, tzinfo=UTC)
 
 
 @pytest.mark.parametrize("timestamp", ["1772605800124", "", "१७७२६०५८००", "\udc80"])
@@ -63,8 +63,8 @@ def test_the_start_of_a_signed_body_cannot_be_moved_into_the_timestamp(cashfree)
     ],
 )
 def test_a_success_webhook_means_only_what_its_status_says(cashfree, status, state):
-    report = cashfree.parse_webhook(Sample.success_event(status=status))
-    assert (report.order_id, report.charges[0].state, report.unknown_statuses) == (REFERENCE, state, ())
+    update = cashfree.parse_webhook(Sample.success_event(status=status))
+    assert (update.order_id, update.charges[0].state, update.unknown_statuses) == (REFERENCE, state, ())
 
 
 def test_a_preauthorisation_is_not_a_capture(cashfree):
@@ -130,8 +130,8 @@ def test_an_automatic_refund_of_a_payment_is_money_leaving_under_no_reference(ca
         "refund_amount": 1,
         "refund_status": "SUCCESS",
     }
-    report = cashfree.parse_webhook(Sample.event("AUTO_REFUND_STATUS_WEBHOOK", auto_refund=refund))
-    assert (report.order_id, report.refunds[0].reference, report.refunds[0].charge_id) == (None, None, "5")
+    update = cashfree.parse_webhook(Sample.event("AUTO_REFUND_STATUS_WEBHOOK", auto_refund=refund))
+    assert (update.order_id, update.refunds[0].reference, update.refunds[0].charge_id) == (None, None, "5")
 
 
 @pytest.mark.parametrize(
@@ -146,22 +146,22 @@ def test_an_automatic_refund_of_a_payment_is_money_leaving_under_no_reference(ca
 )
 def test_an_automatic_refunds_reason_says_whether_the_money_was_ever_ours(cashfree, reason, was_ours):
     refund = Sample.refund("INITIATED", refund_type="PAYMENT_AUTO_REFUND", refund_reason=reason)
-    report = cashfree.parse_webhook(Sample.event("AUTO_REFUND_STATUS_WEBHOOK", auto_refund=refund))
-    assert [each.state for each in report.refunds] == ([RefundState.PENDING] if was_ours else [])
-    assert [each.state for each in report.charges] == ([] if was_ours else [ChargeState.RETURNED])
-    assert report.unknown_statuses == ()
+    update = cashfree.parse_webhook(Sample.event("AUTO_REFUND_STATUS_WEBHOOK", auto_refund=refund))
+    assert [each.state for each in update.refunds] == ([RefundState.PENDING] if was_ours else [])
+    assert [each.state for each in update.charges] == ([] if was_ours else [ChargeState.RETURNED])
+    assert update.unknown_statuses == ()
 
 
 def test_our_own_refund_is_a_refund_whatever_its_reason_says(cashfree):
     refund = Sample.refund(refund_reason="The colour did not match.")
-    report = cashfree.parse_webhook(Sample.event("REFUND_STATUS_WEBHOOK", refund=refund))
-    assert (report.charges, len(report.refunds)) == ((), 1)
+    update = cashfree.parse_webhook(Sample.event("REFUND_STATUS_WEBHOOK", refund=refund))
+    assert (update.charges, len(update.refunds)) == ((), 1)
 
 
 def test_the_return_of_an_unreconciled_debit_is_never_a_refund(cashfree):
     refund = Sample.refund(refund_type="UNRECONCILED_AUTO_REFUND")
-    report = cashfree.parse_webhook(Sample.event("AUTO_REFUND_STATUS_WEBHOOK", auto_refund=refund))
-    assert ([charge.state for charge in report.charges], report.refunds) == ([ChargeState.RETURNED], ())
+    update = cashfree.parse_webhook(Sample.event("AUTO_REFUND_STATUS_WEBHOOK", auto_refund=refund))
+    assert ([charge.state for charge in update.charges], update.refunds) == ([ChargeState.RETURNED], ())
 
 
 @pytest.mark.parametrize(
@@ -178,9 +178,9 @@ def test_the_return_of_an_unreconciled_debit_is_never_a_refund(cashfree):
     ],
 )
 def test_a_chargeback_is_taken_while_open_and_a_retrieval_never(cashfree, status, phase, state, taken_paise):
-    report = dispute_report(cashfree, status)
-    (dispute,) = report.disputes
-    assert (report.order_id, dispute.id, dispute.charge_id) == (REFERENCE, "901", "501")
+    update = dispute_report(cashfree, status)
+    (dispute,) = update.disputes
+    assert (update.order_id, dispute.id, dispute.charge_id) == (REFERENCE, "901", "501")
     assert (dispute.phase, dispute.state, dispute.taken_paise) == (phase, state, taken_paise)
 
 

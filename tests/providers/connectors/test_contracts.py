@@ -4,19 +4,19 @@ from ekbaar.devkit.contract.cards import SavedCardContract
 from ekbaar.devkit.contract.disputes import DisputeContract
 from ekbaar.devkit.contract.gateway import GatewayContract
 from ekbaar.devkit.contract.payouts import PayoutContract, PennyDropContract
-from tests.providers.stand_ins import GatewayTwin, PayoutTwin
+from tests.providers.connectors.sandbox_fakes import SandboxGateway, SandboxPayouts
 
 
 class _Gateway(GatewayContract, DisputeContract, SavedCardContract):
     upi_disabled = False
 
-    def open_stand_in(self, clock, webhook_url):
-        return GatewayTwin.running(self.name, clock, webhook_url, upi_disabled=self.upi_disabled)
+    def open_fake(self, clock, webhook_url):
+        return SandboxGateway.running(self.name, clock, webhook_url, upi_disabled=self.upi_disabled)
 
 
 class _Payouts(PayoutContract, PennyDropContract):
-    def open_stand_in(self, clock, webhook_url):
-        return PayoutTwin.running(self.name, clock, webhook_url)
+    def open_fake(self, clock, webhook_url):
+        return SandboxPayouts.running(self.name, clock, webhook_url)
 
 
 class TestRazorpay(_Gateway):

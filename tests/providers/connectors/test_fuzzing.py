@@ -13,11 +13,11 @@ from ekbaar.providers.registry import build_payout_connector
 from ekbaar.providers.settlement_reports import detect_report_provider, read_report
 from ekbaar.sandbox import SAMPLE_PAYOUT_ACCOUNTS
 from tests.fuzzing import mutate_csv, mutate_json, mutations
-from tests.providers.samples import CashfreeSamples as C
-from tests.providers.samples import RazorpaySamples as R
+from tests.providers.connectors.samples import CashfreeSamples as C
+from tests.providers.connectors.samples import RazorpaySamples as R
+from tests.providers.connectors.test_payout_replies import cashfree_event, razorpay_event
+from tests.providers.connectors.test_settlements import REPORTS
 from tests.providers.stub import KEY_SECRET, REFERENCE, WEBHOOK_SECRET
-from tests.providers.test_payout_replies import cashfree_event, razorpay_event
-from tests.providers.test_settlements import REPORTS
 
 CARD = {"card_number": "411111XXXXXX1111", "network": "Visa", "last4": "1111"}
 EVENTS = {
@@ -67,20 +67,20 @@ def assert_fit_to_keep(value):
 
 @pytest.mark.parametrize(("name", "product"), EVENTS)
 async def test_any_signed_webhook_is_taken_in_and_then_read_or_called_unreadable(
-    name, product, connect, stub, http, open_budget
+    name, product, connect, stub, http, limiter
 ):
     connector, sign = connect(name), {"razorpay": R.sign, "cashfree": C.sign}[name]
     if product == "payouts":
         secrets = {"key_secret": KEY_SECRET, "webhook_secrets": [WEBHOOK_SECRET], "base_url": stub.url}
         settings = PayoutSettings(**SAMPLE_PAYOUT_ACCOUNTS[name] | secrets)
-        connector = build_payout_connector(name, settings, http, open_budget)
+        connector = build_payout_connector(name, settings, http, limiter)
     outcomes = Counter()
     for body in mutations(EVENTS[name, product], mutate_json, 600):
         with pytest.raises(BadSignature):
             connector.verify_webhook(sign(body + b" "), body)
-        envelope = connector.verify_webhook(sign(body), body)
+        verified = connector.verify_webhook(sign(body), body)
         try:
-            assert_fit_to_keep(connector.parse_webhook(envelope.body))
+            assert_fit_to_keep(connector.parse_webhook(verified.body))
             outcomes["read"] += 1
         except WebhookParseError as error:
             assert_fit_to_keep(str(error))

@@ -6,8 +6,8 @@ import pytest
 
 from ekbaar.providers.interface.errors import OutcomeUnknown, Rejected
 from ekbaar.providers.interface.gateway import ChargeState, DisputeState, RefundState
-from tests.providers.samples import CashfreeSamples as Cashfree
-from tests.providers.samples import RazorpaySamples as Razorpay
+from tests.providers.connectors.samples import CashfreeSamples as Cashfree
+from tests.providers.connectors.samples import RazorpaySamples as Razorpay
 from tests.providers.stub import NOON, REFERENCE, REFUND_REFERENCE, a_document
 
 ORDER = f"/pg/orders/{REFERENCE}"
@@ -24,8 +24,8 @@ PROXY_PAGE = b"<html>Welcome to the proxy</html>"
     ],
 )
 def test_a_cashfree_refund_is_read_by_its_status(cashfree, kind, status, state):
-    report = cashfree.parse_webhook(Cashfree.event(kind, refund=Cashfree.refund(status)))
-    assert ([each.state for each in report.refunds], report.unknown_statuses) == ([state], ())
+    update = cashfree.parse_webhook(Cashfree.event(kind, refund=Cashfree.refund(status)))
+    assert ([each.state for each in update.refunds], update.unknown_statuses) == ([state], ())
 
 
 @pytest.mark.parametrize(
@@ -74,8 +74,8 @@ def test_a_word_for_nothing_is_not_a_banks_reference(cashfree, nothing):
 
 
 def test_a_razorpay_payment_may_be_pending(razorpay):
-    report = razorpay.parse_webhook(Razorpay.success_event(status="pending"))
-    assert (report.charges[0].state, report.unknown_statuses) == (ChargeState.PENDING, ())
+    update = razorpay.parse_webhook(Razorpay.success_event(status="pending"))
+    assert (update.charges[0].state, update.unknown_statuses) == (ChargeState.PENDING, ())
 
 
 def test_the_events_of_other_products_are_ignored(razorpay, cashfree):
@@ -104,8 +104,8 @@ async def test_cashfree_may_say_by_a_404_that_an_order_has_no_refunds_or_dispute
     stub.on(f"GET {ORDER}/refunds", Cashfree.error("refund_not_found"), 404)
     stub.on(f"GET {ORDER}/disputes", Cashfree.error("dispute_not_found"), 404)
     stub.on(f"GET {ORDER}/disputes", Cashfree.error("request_failed"), 404)
-    report = await cashfree.check_order(REFERENCE, REFERENCE, in_full=True)
-    assert (len(report.charges), report.refunds, report.disputes) == (1, (), ())
+    update = await cashfree.check_order(REFERENCE, REFERENCE, in_full=True)
+    assert (len(update.charges), update.refunds, update.disputes) == (1, (), ())
     with pytest.raises(Rejected):
         await cashfree.check_order(REFERENCE, REFERENCE, in_full=True)
 

@@ -30,12 +30,12 @@ PENNY_DROP = "POST /verification/bank-account/sync"
 
 
 @pytest.fixture
-def connect(stub, http, open_budget):
+def connect(stub, http, limiter):
     def connect(name, **changes):
         settings = SAMPLE_PAYOUT_ACCOUNTS.get(name, SAMPLE_PAYOUT_ACCOUNTS["razorpay"]) | {
             "base_url": stub.url
         }
-        return build_payout_connector(name, PayoutSettings(**settings | changes), http, open_budget)
+        return build_payout_connector(name, PayoutSettings(**settings | changes), http, limiter)
 
     return connect
 
@@ -94,9 +94,9 @@ def test_name_is_fitted_to_letters_and_spaces(name, fitted):
     [("pending", "PENDING"), ("queued", "PENDING"), ("cancelled", "FAILED"), ("rejected", "FAILED")],
 )
 async def test_razorpay_statuses(razorpay, status, state):
-    report = razorpay.parse_webhook(razorpay_event(status=status))
-    assert (report.state, report.unknown_statuses, report.is_return) == (state, (), False)
-    assert (report.fee_paise, report.fee_gst_paise) == ((500, 90) if state == "PENDING" else (0, 0))
+    update = razorpay.parse_webhook(razorpay_event(status=status))
+    assert (update.state, update.unknown_statuses, update.is_return) == (state, (), False)
+    assert (update.fee_paise, update.fee_gst_paise) == ((500, 90) if state == "PENDING" else (0, 0))
 
 
 @pytest.mark.parametrize(
@@ -104,17 +104,17 @@ async def test_razorpay_statuses(razorpay, status, state):
     [("APPROVAL_PENDING", "PENDING"), ("QUEUED", "PENDING"), ("MANUALLY_REJECTED", "FAILED")],
 )
 async def test_cashfree_status_decides_and_not_the_event_type(cashfree, status, state):
-    report = cashfree.parse_webhook(cashfree_event("TRANSFER_SUCCESS", status=status))
-    assert (report.state, report.unknown_statuses, report.id) == (state, (), "12")
+    update = cashfree.parse_webhook(cashfree_event("TRANSFER_SUCCESS", status=status))
+    assert (update.state, update.unknown_statuses, update.id) == (state, (), "12")
 
 
 @pytest.mark.parametrize("status", ["teleported", None, ["processed"]])
 async def test_unknown_status_is_pending_with_a_surprise(razorpay, cashfree, status):
-    reports = (
+    updates = (
         razorpay.parse_webhook(razorpay_event(status=status)),
         cashfree.parse_webhook(cashfree_event(status=status)),
     )
-    assert [(each.state, len(each.unknown_statuses)) for each in reports] == [(PayoutState.PENDING, 1)] * 2
+    assert [(each.state, len(each.unknown_statuses)) for each in updates] == [(PayoutState.PENDING, 1)] * 2
 
 
 async def test_unknown_reason_is_no_verdict_on_the_account(razorpay, cashfree):
@@ -168,8 +168,8 @@ async def test_used_key_whose_payout_is_not_listed_yet_is_unknown(razorpay, stub
 async def test_failed_payout_does_not_hide_a_paid_one_under_the_same_reference(razorpay, stub):
     payouts = [PAYOUT | {"status": "failed"}, PAYOUT | {"id": "pout_2", "status": "processed"}]
     stub.on("GET /v1/payouts", {"items": payouts})
-    report = await razorpay.check_payout(REFERENCE, None)
-    assert (report.id, report.state, len(report.unknown_statuses)) == ("pout_2", PayoutState.PAID, 1)
+    update = await razorpay.check_payout(REFERENCE, None)
+    assert (update.id, update.state, len(update.unknown_statuses)) == ("pout_2", PayoutState.PAID, 1)
 
 
 @pytest.mark.parametrize(
@@ -181,9 +181,9 @@ async def test_failed_payout_does_not_hide_a_paid_one_under_the_same_reference(r
         ({"status": "novel", "results": {"account_status": "active"}}, PennyDropState.PENDING),
     ],
 )
-async def test_completed_validation_is_not_a_valid_account(razorpay, stub, fields, finding):
+async def test_completed_validation_is_not_a_valid_account(razorpay, stub, fields, state):
     stub.on("GET /v1/fund_accounts/validations/fav_1", {"id": "fav_1", **fields})
-    assert (await razorpay.check_penny_drop("fav_1")).state is finding
+    assert (await razorpay.check_penny_drop("fav_1")).state is state
 
 
 @pytest.mark.parametrize(
@@ -194,10 +194,10 @@ async def test_completed_validation_is_not_a_valid_account(razorpay, stub, field
         ("novel", "NO_VERDICT"),
     ],
 )
-async def test_cashfree_422_is_no_verdict_unless_it_is_fraud(cashfree, stub, code, finding):
+async def test_cashfree_422_is_no_verdict_unless_it_is_fraud(cashfree, stub, code, state):
     stub.on(PENNY_DROP, {"code": code, "type": "validation_error", "message": "Already in progress"}, 422)
-    report = await cashfree.send_penny_drop(DESTINATION, "payee")
-    assert (report.state, report.reason, len(stub.calls)) == (finding, code, 1)
+    update = await cashfree.send_penny_drop(DESTINATION, "payee")
+    assert (update.state, update.reason, len(stub.calls)) == (state, code, 1)
 
 
 async def test_name_that_cashfree_refuses_is_left_out_of_the_penny_drop(cashfree, stub):
@@ -270,13 +270,13 @@ async def test_no_kept_webhook_holds_an_account_number(razorpay, body):
     ],
 )
 async def test_cashfree_has_many_words_for_an_account_that_must_not_be_paid_again(connect, status_code):
-    report = connect("cashfree").parse_webhook(cashfree_event(status="FAILED", status_code=status_code))
-    assert report.fault is PayoutFault.ACCOUNT
+    update = connect("cashfree").parse_webhook(cashfree_event(status="FAILED", status_code=status_code))
+    assert update.fault is PayoutFault.ACCOUNT
 
 
 async def test_a_transfer_that_awaits_validation_is_no_surprise(connect):
-    report = connect("cashfree").parse_webhook(cashfree_event(status="VALIDATION_PENDING"))
-    assert (report.state, report.unknown_statuses) == (PayoutState.PENDING, ())
+    update = connect("cashfree").parse_webhook(cashfree_event(status="VALIDATION_PENDING"))
+    assert (update.state, update.unknown_statuses) == (PayoutState.PENDING, ())
 
 
 @pytest.mark.parametrize(
@@ -295,8 +295,8 @@ async def test_a_transfer_that_awaits_validation_is_no_surprise(connect):
     ],
 )
 async def test_a_fee_that_an_event_leaves_out_is_unknown_and_not_nothing(connect, name, event, fees):
-    report = connect(name).parse_webhook(event)
-    assert (report.fee_paise, report.fee_gst_paise) == fees
+    update = connect(name).parse_webhook(event)
+    assert (update.fee_paise, update.fee_gst_paise) == fees
 
 
 async def test_the_payout_that_collects_fees_is_not_taken_for_a_stranger(connect):
@@ -351,8 +351,8 @@ async def test_an_unreadable_look_up_never_means_that_there_is_no_payout(
 async def test_razorpay_has_two_ways_to_say_that_an_account_is_good(connect, stub, field, verdict):
     found = {"account_status": verdict, "registered_name": "SHREE AND SONS"}
     stub.on("GET /v1/fund_accounts/validations/fav_1", {"id": "fav_1", "status": "completed", field: found})
-    report = await connect("razorpay").check_penny_drop("fav_1")
-    assert (report.state, report.name_at_bank) == (PennyDropState.VALID, "SHREE AND SONS")
+    update = await connect("razorpay").check_penny_drop("fav_1")
+    assert (update.state, update.name_at_bank) == (PennyDropState.VALID, "SHREE AND SONS")
 
 
 async def test_our_own_empty_wallet_is_a_refusal_and_says_nothing_of_the_account(connect, stub):

@@ -14,7 +14,7 @@ from ekbaar.providers.interface.errors import (
     RetryableError,
 )
 from ekbaar.providers.interface.gateway import ChargeState, GatewayNextAction, Order, OrderUpdate, RefundState
-from tests.providers.samples import RazorpaySamples as Sample
+from tests.providers.connectors.samples import RazorpaySamples as Sample
 from tests.providers.stub import KEY_ID, KEY_SECRET, REFERENCE, REFUND_REFERENCE, a_document, an_attempt
 
 PAYMENTS = "GET /v1/orders/order_A/payments"
@@ -70,9 +70,9 @@ async def test_of_orders_that_share_a_receipt_the_one_with_the_capture_is_report
     stub.on("GET /v1/orders/order_B/payments", Sample.page(*(Sample.payment("failed", id=n) for n in "12")))
     stub.on(PAYMENTS, Sample.page(Sample.payment()))
     stub.on("GET /v1/orders/order_C/payments", Sample.page())
-    report = await razorpay.check_order(REFERENCE, None, in_full=False)
-    assert report.order_id == "order_A"
-    assert [charge.id for charge in report.charges] == ["1", "2", "pay_A"]
+    update = await razorpay.check_order(REFERENCE, None, in_full=False)
+    assert update.order_id == "order_A"
+    assert [charge.id for charge in update.charges] == ["1", "2", "pay_A"]
 
 
 async def test_a_receipt_that_merely_contains_ours_is_not_our_order(razorpay, stub):
@@ -95,10 +95,10 @@ async def test_a_link_unfit_for_a_buyer_is_not_handed_on(razorpay, stub, link):
 
 async def test_the_hosted_form_returns_the_buyer_to_us_and_holds_no_secret(razorpay, stub):
     attempt = an_attempt(method=Method.CARD)
-    handover = await razorpay.create_next_action(attempt, Order("order_A"))
-    assert (handover.kind, handover.uri) == ("form", f"{stub.url}/v1/checkout/embedded")
-    assert handover.fields["callback_url"] == handover.fields["cancel_url"] == attempt.return_url
-    assert KEY_SECRET not in str(handover)
+    next_action = await razorpay.create_next_action(attempt, Order("order_A"))
+    assert (next_action.kind, next_action.uri) == ("form", f"{stub.url}/v1/checkout/embedded")
+    assert next_action.fields["callback_url"] == next_action.fields["cancel_url"] == attempt.return_url
+    assert KEY_SECRET not in str(next_action)
 
 
 async def test_closing_an_order_never_claims_that_it_cannot_be_paid(razorpay, stub):
@@ -113,8 +113,8 @@ async def test_a_capture_beyond_the_first_page_is_seen_and_an_item_listed_twice_
     stub.on(PAYMENTS, Sample.page(*failures[:10]))
     stub.on(PAYMENTS, Sample.page(*failures))
     stub.on(PAYMENTS, Sample.page(failures[-1], Sample.payment()))
-    report = await check(razorpay)
-    assert (len(report.charges), report.charges[-1].state) == (101, ChargeState.CAPTURED)
+    update = await check(razorpay)
+    assert (len(update.charges), update.charges[-1].state) == (101, ChargeState.CAPTURED)
     assert [call.query.get("skip") for call in stub.calls] == [None, "0", "100"]
 
 
@@ -168,8 +168,8 @@ async def test_the_return_of_uncaptured_money_is_never_a_refund(razorpay, stub):
     stub.on(PAYMENTS, Sample.page(returned))
     stub.on("GET /v1/payments/pay_A", returned)
     stub.on(REFUNDS, Sample.page(Sample.refund(receipt=None)))
-    for report in await check(razorpay, in_full=True), await razorpay.check_refunds("order_A", "pay_A"):
-        assert ([charge.state for charge in report.charges], report.refunds) == ([ChargeState.RETURNED], ())
+    for update in await check(razorpay, in_full=True), await razorpay.check_refunds("order_A", "pay_A"):
+        assert ([charge.state for charge in update.charges], update.refunds) == ([ChargeState.RETURNED], ())
 
 
 async def test_a_full_check_picks_our_disputes_out_of_the_whole_account(razorpay, stub):
@@ -185,8 +185,8 @@ async def test_too_many_disputes_to_search_do_not_hide_the_capture(razorpay, stu
     stub.on(PAYMENTS, Sample.page(Sample.payment()))
     stub.on(REFUNDS, Sample.page())
     stub.on("GET /v1/disputes", Sample.page(*[Sample.dispute(payment_id="pay_B")] * 100))
-    report = await check(razorpay, in_full=True)
-    assert (report.charges[0].state, len(report.unknown_statuses)) == (ChargeState.CAPTURED, 1)
+    update = await check(razorpay, in_full=True)
+    assert (update.charges[0].state, len(update.unknown_statuses)) == (ChargeState.CAPTURED, 1)
 
 
 async def test_a_refund_is_sent_as_stored_under_its_reference_and_always_names_its_amount(razorpay, stub):
@@ -291,8 +291,8 @@ async def test_a_list_of_disputes_that_takes_no_parameter_is_read_bare_and_any_g
         stub.on("GET /v1/disputes", Sample.error("from is/are not required and should not be sent"), 400)
         stub.on("GET /v1/disputes", Sample.page(*listed))
 
-    report = await check(razorpay, in_full=True)
-    assert ([each.id for each in report.disputes], not report.unknown_statuses) == (["disp_A"], is_whole)
+    update = await check(razorpay, in_full=True)
+    assert ([each.id for each in update.disputes], not update.unknown_statuses) == (["disp_A"], is_whole)
     since = datetime.fromtimestamp(1000, UTC)
     page = await razorpay.list_transactions(since, since + timedelta(hours=1), "2:")
     assert (len(page.items), page.cursor, page.gap is None) == (len(listed), None, is_whole)

@@ -7,7 +7,7 @@ import pytest
 
 from ekbaar.providers.interface.errors import BadSignature, WebhookParseError
 from ekbaar.providers.interface.gateway import Card, ChargeState, DisputeState, RefundState
-from tests.providers.samples import RazorpaySamples as Sample
+from tests.providers.connectors.samples import RazorpaySamples as Sample
 from tests.providers.stub import KEY_SECRET
 
 
@@ -18,10 +18,10 @@ def charge_in(razorpay, **changes):
 
 def test_the_signature_matches_a_known_vector(connect):
     headers = {"x-razorpay-signature": "dbc8f47f19a8689d739a1aacda38f7aa0085aaf581adb3e5067ff27d95471f17"}
-    envelope = connect("razorpay", webhook_secrets=["demo_secret"]).verify_webhook(
+    verified = connect("razorpay", webhook_secrets=["demo_secret"]).verify_webhook(
         headers, b'{"event":"ping"}'
     )
-    assert (envelope.body, envelope.signed_at) == (b'{"event":"ping"}', None)
+    assert (verified.body, verified.signed_at) == (b'{"event":"ping"}', None)
 
 
 def test_the_key_secret_does_not_sign_webhooks(razorpay):
@@ -31,8 +31,8 @@ def test_the_key_secret_does_not_sign_webhooks(razorpay):
 
 def test_an_old_event_is_accepted_and_says_when_it_was_signed(razorpay):
     body = b'{"created_at":1500000000}'
-    envelope = razorpay.verify_webhook(Sample.sign(body) | {"x-razorpay-event-id": "Ev\x001"}, body)
-    assert (envelope.signed_at, envelope.event_id) == (datetime(2017, 7, 14, 2, 40, tzinfo=UTC), "Ev 1")
+    verified = razorpay.verify_webhook(Sample.sign(body) | {"x-razorpay-event-id": "Ev\x001"}, body)
+    assert (verified.signed_at, verified.event_id) == (datetime(2017, 7, 14, 2, 40, tzinfo=UTC), "Ev 1")
 
 
 @pytest.mark.parametrize("created_at", [None, "soon", -1, 10**30, True, 1.5])
@@ -105,25 +105,25 @@ def test_text_is_fit_to_store(razorpay):
 
 def test_unknown_statuses_count_as_nothing_and_are_named(razorpay):
     payment = Sample.payment("on_hold")
-    report = razorpay.parse_webhook(
+    update = razorpay.parse_webhook(
         Sample.event("refund.created", payment=payment | {"captured": True}, refund=Sample.refund("queued"))
     )
-    assert (report.charges[0].state, report.refunds[0].state) == (ChargeState.PENDING, RefundState.PENDING)
-    assert report.unknown_statuses == ("payment pay_A has status on_hold", "refund rfnd_A has status queued")
-    report = razorpay.parse_webhook(Sample.event("payment.dispute.won", dispute=Sample.dispute("split")))
-    assert (report.disputes[0].state, report.unknown_statuses) == (None, ("dispute disp_A has status split",))
+    assert (update.charges[0].state, update.refunds[0].state) == (ChargeState.PENDING, RefundState.PENDING)
+    assert update.unknown_statuses == ("payment pay_A has status on_hold", "refund rfnd_A has status queued")
+    update = razorpay.parse_webhook(Sample.event("payment.dispute.won", dispute=Sample.dispute("split")))
+    assert (update.disputes[0].state, update.unknown_statuses) == (None, ("dispute disp_A has status split",))
 
 
 def test_an_automatic_refund_is_a_returned_charge(razorpay):
     body = Sample.event("refund.created", payment=Sample.payment("authorized"), refund=Sample.refund())
-    report = razorpay.parse_webhook(body)
-    assert ([charge.state for charge in report.charges], report.refunds) == ([ChargeState.RETURNED], ())
+    update = razorpay.parse_webhook(body)
+    assert ([charge.state for charge in update.charges], update.refunds) == ([ChargeState.RETURNED], ())
 
 
 @pytest.mark.parametrize(("payment", "charges"), [(Sample.payment(), 1), ({"order_id": "order_A"}, 0)])
 def test_a_refund_event_brings_its_charge_only_if_that_is_whole(razorpay, payment, charges):
-    report = razorpay.parse_webhook(Sample.event("refund.processed", payment=payment, refund=Sample.refund()))
-    assert (report.order_id, len(report.charges), len(report.refunds)) == ("order_A", charges, 1)
+    update = razorpay.parse_webhook(Sample.event("refund.processed", payment=payment, refund=Sample.refund()))
+    assert (update.order_id, len(update.charges), len(update.refunds)) == ("order_A", charges, 1)
 
 
 @pytest.mark.parametrize(

@@ -10,8 +10,7 @@ from ekbaar.providers.connectors.cashfree.settlement_batches import read_reversa
 from ekbaar.providers.interface.errors import OutcomeUnknown, WebhookParseError
 from ekbaar.providers.interface.settlements import BatchesUnlisted, LineKind, SettlementBatch
 from ekbaar.providers.settlement_reports import build_settlement_source
-from tests.providers.stub import KEY_ID, KEY_SECRET
-from tests.providers.test_settlements import (
+from tests.providers.connectors.test_settlements import (
     CASHFREE_RECON,
     DAY,
     RAZORPAY_SETTLEMENT,
@@ -21,6 +20,7 @@ from tests.providers.test_settlements import (
     razorpay_item,
     sorted_out,
 )
+from tests.providers.stub import KEY_ID, KEY_SECRET
 
 LIST, AT = "POST /pg/settlements", "2026-12-04T10:00:00+05:30"
 SALE = cashfree_row("1", "PAYMENT", "CREDIT", 500, 488.2, event_service_charge=10, event_service_tax=1.8)
@@ -32,9 +32,9 @@ BATCH = SettlementBatch(id="77", utr=UTR, settled_on=DAY, amount_paise=488_20)
 
 
 @pytest.fixture
-def source(stub, http, open_budget):
+def source(stub, http, limiter):
     settings = ProviderSettings(key_id=KEY_ID, key_secret=KEY_SECRET, base_url=stub.url)
-    return lambda provider: build_settlement_source(provider, settings, http, open_budget)
+    return lambda provider: build_settlement_source(provider, settings, http, limiter)
 
 
 @pytest.fixture

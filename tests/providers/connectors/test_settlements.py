@@ -157,10 +157,10 @@ CASHFREE_SETTLEMENT = {
 RECON, CASHFREE_RECON = "GET /v1/settlements/recon/combined", "POST /pg/settlement/recon"
 
 
-def sorted_out(settled):
-    settled = list(settled)
-    lines = [replace(each, row=0) for each in settled if isinstance(each, SettlementLine)]
-    return lines, [each for each in settled if isinstance(each, SettlementBatch)]
+def sorted_out(items):
+    items = list(items)
+    lines = [replace(each, row=0) for each in items if isinstance(each, SettlementLine)]
+    return lines, [each for each in items if isinstance(each, SettlementBatch)]
 
 
 @pytest.fixture
@@ -178,10 +178,10 @@ def read(file):
 
 
 @pytest.fixture
-def fetch(stub, http, open_budget):
+def fetch(stub, http, limiter):
     async def fetch(provider):
         settings = ProviderSettings(key_id=KEY_ID, key_secret=KEY_SECRET, base_url=stub.url)
-        source = build_settlement_source(provider, settings, http, open_budget)
+        source = build_settlement_source(provider, settings, http, limiter)
         return sorted_out([each async for each in source.fetch(DAY)])
 
     return fetch
@@ -302,7 +302,7 @@ def test_an_event_that_we_do_not_know_is_an_adjustment_that_says_what_it_was(rea
     assert batch.is_reversed
 
 
-async def test_razorpays_api_gives_what_its_report_does_and_the_batchs_amount(stub, fetch, open_budget):
+async def test_razorpays_api_gives_what_its_report_does_and_the_batchs_amount(stub, fetch, limiter):
     stub.on(RECON, {"items": RAZORPAY_ITEMS})
     stub.on(
         "GET /v1/settlements",
@@ -316,7 +316,7 @@ async def test_razorpays_api_gives_what_its_report_does_and_the_batchs_amount(st
         {"year": "2026", "month": "12", "day": "04", "count": "1000", "skip": "0"},
         {"from": str(DAY_STARTS), "to": str(DAY_STARTS + 86399), "count": "100", "skip": "0"},
     ]
-    assert set(open_budget.spent) == {Endpoint.SETTLEMENT}
+    assert set(limiter.spent) == {Endpoint.SETTLEMENT}
 
 
 async def test_razorpay_is_paged_to_the_end_and_a_batch_created_earlier_is_looked_up(stub, fetch):

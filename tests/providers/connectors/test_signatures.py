@@ -4,7 +4,7 @@ import pytest
 
 from ekbaar.providers.interface.errors import BadSignature, WebhookParseError
 from ekbaar.providers.interface.gateway import ChargeState
-from tests.providers.samples import CashfreeSamples, RazorpaySamples
+from tests.providers.connectors.samples import CashfreeSamples, RazorpaySamples
 
 
 @pytest.fixture(params=[RazorpaySamples, CashfreeSamples], ids=lambda samples: samples.name)
@@ -21,9 +21,9 @@ def test_a_body_is_accepted_as_signed_and_refused_with_any_one_byte_changed(conn
     odd = '{ \n\t"note" :  "₹159.20 നന്ദി 🙏 https:\\/\\/shop\\/" ,'.encode()
     body = odd + samples.success_event()[1:]
     headers = samples.sign(body)
-    envelope = connector.verify_webhook(headers, body)
-    assert envelope.body == body
-    (charge,) = connector.parse_webhook(envelope.body).charges
+    verified = connector.verify_webhook(headers, body)
+    assert verified.body == body
+    (charge,) = connector.parse_webhook(verified.body).charges
     assert (charge.state, charge.amount_paise) == (ChargeState.CAPTURED, 15920)
     for i, byte in enumerate(body):
         with pytest.raises(BadSignature):

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from ekbaar.core.settings import ProviderSettings
 from ekbaar.providers.interface.errors import Rejected
 from ekbaar.providers.interface.gateway import VerifiedWebhook
-from ekbaar.providers.toolkit.transport import Endpoint, RateLimiter, Transport
+from ekbaar.providers.toolkit.transport import Endpoint, Limiter, Transport
 from ekbaar.providers.toolkit.webhooks import require_signature
 
 T = TypeVar("T")
@@ -29,11 +29,9 @@ class _Refusal(Struct):
 
 
 class Api:
-    def __init__(
-        self, settings: ProviderSettings, session: aiohttp.ClientSession, budget: RateLimiter
-    ) -> None:
+    def __init__(self, settings: ProviderSettings, session: aiohttp.ClientSession, limiter: Limiter) -> None:
         self.base_url = settings.base_url or _LIVE_URL
-        self._transport = Transport(session, self.base_url, settings.timeout_seconds, budget)
+        self._transport = Transport(session, self.base_url, settings.timeout_seconds, limiter)
         self._headers = {
             "Merchant": Options.model_validate(settings.options).merchant_id,
             "Authorization": f"Key {settings.key_id}:{settings.key_secret.get_secret_value()}",

@@ -25,10 +25,10 @@ from ekbaar.providers.interface.gateway import (
     RefundUpdate,
     VerifiedWebhook,
 )
-from ekbaar.providers.toolkit.fields import Paise, UpiLink, convert, surprise
+from ekbaar.providers.toolkit.fields import Paise, UpiLink, convert, unknown_status
 from ekbaar.providers.toolkit.rejections import find_despite
-from ekbaar.providers.toolkit.transport import Endpoint, RateLimiter
-from ekbaar.providers.toolkit.webhooks import read_by_type
+from ekbaar.providers.toolkit.transport import Endpoint, Limiter
+from ekbaar.providers.toolkit.webhooks import parse_by_type
 
 from .api import Api
 
@@ -101,10 +101,10 @@ class _Order(Struct):
             order_id=self.id,
             charges=tuple(each.to_update() for each in self.payments),
             refunds=tuple(each.to_update() for each in self.refunds),
-            unknown_statuses=tuple(surprise(*each) for each in unknown),
+            unknown_statuses=tuple(unknown_status(*each) for each in unknown),
         )
 
-    def to_movements(self) -> list[ListedTransaction]:
+    def to_transactions(self) -> list[ListedTransaction]:
         paid = [
             ListedTransaction(order_id=self.id, charge_id=each.id)
             for each in self.payments
@@ -126,10 +126,8 @@ class Chhota:
     launch_script: ClassVar[str] = ""
     calls_per_minute: ClassVar[Mapping[str, int]] = {"all": 6000}
 
-    def __init__(
-        self, settings: ProviderSettings, session: aiohttp.ClientSession, budget: RateLimiter
-    ) -> None:
-        self._api = Api(settings, session, budget)
+    def __init__(self, settings: ProviderSettings, session: aiohttp.ClientSession, limiter: Limiter) -> None:
+        self._api = Api(settings, session, limiter)
         self.cards = None  # Chhota saves none.
 
     # Orders
@@ -157,9 +155,9 @@ class Chhota:
     async def check_order(self, reference: str, order_id: str | None, *, in_full: bool) -> OrderUpdate:
         try:
             return (await self._order(order_id or reference)).to_update()
-        except Rejected as refusal:
+        except Rejected as rejection:
             # If an order that we were given is gone, the keys are another account's: that settles nothing.
-            if refusal.reason == "no_such_order" and order_id is None:
+            if rejection.reason == "no_such_order" and order_id is None:
                 return OrderUpdate(order_id=None)
             raise
 
@@ -184,10 +182,10 @@ class Chhota:
                 payment=charge_id,
                 **json.loads(body),
             )
-        except Rejected as refusal:
+        except Rejected as rejection:
             return await find_despite(
-                refusal,
-                is_repeat=refusal.reason == "reference_used",
+                rejection,
+                is_repeat=rejection.reason == "reference_used",
                 reference=reference,
                 list_refunds=lambda: self.check_refunds(order_id, charge_id),
             )
@@ -217,12 +215,14 @@ class Chhota:
     ) -> ProviderPage[ListedTransaction]:
         span = {"since": since.timestamp(), "until": until.timestamp()}
         orders = await self._api.call(Endpoint.STATUS, "list_changed_orders", list[_Order], **span)
-        return ProviderPage([movement for order in orders for movement in order.to_movements()], None)
+        return ProviderPage(
+            [transaction for order in orders for transaction in order.to_transactions()], None
+        )
 
-    async def get_order_metadata(self, movement: ListedTransaction) -> OrderMetadata | None:
-        if movement.order_id is None:
+    async def get_order_metadata(self, transaction: ListedTransaction) -> OrderMetadata | None:
+        if transaction.order_id is None:
             return None
-        order = await self._order(movement.order_id)
+        order = await self._order(transaction.order_id)
         return OrderMetadata(
             order_id=order.id,
             reference=order.id,
@@ -236,7 +236,7 @@ class Chhota:
         return self._api.verify_webhook(headers, body)
 
     def parse_webhook(self, body: bytes) -> OrderUpdate | None:
-        return read_by_type(body, _read_event, type_key="type", content_key="data")
+        return parse_by_type(body, _read_event, type_key="type", content_key="data")
 
 
 def _read_event(kind: str, data: object) -> OrderUpdate:

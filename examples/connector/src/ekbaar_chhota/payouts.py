@@ -22,9 +22,9 @@ from ekbaar.providers.interface.payouts import (
     Rail,
     find_despite,
 )
-from ekbaar.providers.toolkit.fields import Paise, convert, surprise
-from ekbaar.providers.toolkit.transport import Endpoint, RateLimiter
-from ekbaar.providers.toolkit.webhooks import read_by_type, without_account_numbers
+from ekbaar.providers.toolkit.fields import Paise, convert, unknown_status
+from ekbaar.providers.toolkit.transport import Endpoint, Limiter
+from ekbaar.providers.toolkit.webhooks import parse_by_type, redact_account_numbers
 
 from .api import Api
 
@@ -65,7 +65,9 @@ class _Payout(Struct):
             is_return=self.status == "returned",
             fault=_FAULTS.get(self.reason or "", PayoutFault.OTHER) if state is PayoutState.FAILED else None,
             failure_reason=self.reason,
-            unknown_statuses=() if self.status in _STATES else (surprise("payout", self.id, self.status),),
+            unknown_statuses=()
+            if self.status in _STATES
+            else (unknown_status("payout", self.id, self.status),),
         )
 
 
@@ -76,10 +78,10 @@ class ChhotaPayouts:
     penny_drop_needs_payee: ClassVar[bool] = False
     calls_per_minute: ClassVar[Mapping[str, int]] = {}
 
-    def __init__(self, settings: PayoutSettings, session: aiohttp.ClientSession, budget: RateLimiter) -> None:
+    def __init__(self, settings: PayoutSettings, session: aiohttp.ClientSession, limiter: Limiter) -> None:
         self.supports_penny_drops = True
         self.max_imps_paise = settings.max_imps_paise or _MAX_IMPS_PAISE
-        self._api = Api(settings, session, budget)
+        self._api = Api(settings, session, limiter)
 
     async def register(self, reference: str, destination: Destination) -> str:
         """Chhota holds each account once."""
@@ -92,8 +94,8 @@ class ChhotaPayouts:
         account = await self._api.call(
             Endpoint.PENNY_DROP, "verify", _Account, number=destination.account_number, ifsc=destination.ifsc
         )
-        finding = _FINDINGS.get(account.status, PennyDropState.NO_VERDICT)
-        return PennyDropUpdate(id=None, state=finding, name_at_bank=account.holder or None, utr=account.utr)
+        state = _FINDINGS.get(account.status, PennyDropState.NO_VERDICT)
+        return PennyDropUpdate(id=None, state=state, name_at_bank=account.holder or None, utr=account.utr)
 
     async def check_penny_drop(self, drop_id: str) -> PennyDropUpdate:
         """Chhota answers at once, so none is ever left pending."""
@@ -107,10 +109,10 @@ class ChhotaPayouts:
     async def send_payout(self, reference: str, body: str) -> PayoutUpdate:
         try:
             payout = await self._api.call(Endpoint.PAYOUT, "create_payout", _Payout, **json.loads(body))
-        except Rejected as refusal:
-            is_repeat = refusal.reason == "reference_used"
+        except Rejected as rejection:
+            is_repeat = rejection.reason == "reference_used"
             if found := await find_despite(
-                refusal, is_repeat=is_repeat, look=lambda: self.check_payout(reference, None)
+                rejection, is_repeat=is_repeat, look=lambda: self.check_payout(reference, None)
             ):
                 return found
             raise
@@ -121,8 +123,8 @@ class ChhotaPayouts:
             return (
                 await self._api.call(Endpoint.PAYOUT_STATUS, "get_payout", _Payout, id=reference)
             ).to_update()
-        except Rejected as refusal:
-            if refusal.reason == "no_such_payout" and payout_id is None:
+        except Rejected as rejection:
+            if rejection.reason == "no_such_payout" and payout_id is None:
                 return None
             raise
 
@@ -136,10 +138,10 @@ class ChhotaPayouts:
         return False
 
     def verify_webhook(self, headers: Mapping[str, str], body: bytes) -> VerifiedWebhook:
-        return replace(self._api.verify_webhook(headers, body), body=without_account_numbers(body))
+        return replace(self._api.verify_webhook(headers, body), body=redact_account_numbers(body))
 
     def parse_webhook(self, body: bytes) -> PayoutUpdate | None:
-        return read_by_type(body, _read_event, type_key="type", content_key="data")
+        return parse_by_type(body, _read_event, type_key="type", content_key="data")
 
 
 def _read_event(kind: str, data: object) -> PayoutUpdate:

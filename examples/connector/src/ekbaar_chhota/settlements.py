@@ -13,7 +13,7 @@ from ekbaar.infra.files.records import TableFormat, detect_date_order, read_reco
 from ekbaar.infra.files.values import read_date, read_id, read_paise, require_id
 from ekbaar.providers.interface.settlements import LineKind, SettlementBatch, SettlementItem, SettlementLine
 from ekbaar.providers.toolkit.fields import Paise
-from ekbaar.providers.toolkit.transport import Endpoint, RateLimiter
+from ekbaar.providers.toolkit.transport import Endpoint, Limiter
 
 from .api import Api
 
@@ -56,10 +56,8 @@ class _Batch(Struct):
 
 
 class ChhotaSettlements:
-    def __init__(
-        self, settings: ProviderSettings, session: aiohttp.ClientSession, budget: RateLimiter
-    ) -> None:
-        self._api = Api(settings, session, budget)
+    def __init__(self, settings: ProviderSettings, session: aiohttp.ClientSession, limiter: Limiter) -> None:
+        self._api = Api(settings, session, limiter)
 
     async def fetch(self, day: date) -> AsyncIterator[SettlementItem]:
         for batch in await self._api.call(Endpoint.SETTLEMENT, "list_batches", list[_Batch], day=str(day)):

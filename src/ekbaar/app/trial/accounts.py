@@ -10,10 +10,10 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from ekbaar.app.trial.calls import Calls
+from ekbaar.app.trial.calls import CallLog
 from ekbaar.app.trial.checks import DoesNotHold, NotTried, require
-from ekbaar.app.trial.prompts import Person, Step, confirm
-from ekbaar.app.trial.server import Site
+from ekbaar.app.trial.prompts import Prompter, Step, confirm
+from ekbaar.app.trial.server import TrialServer
 from ekbaar.core.methods import Method
 from ekbaar.core.money import format_paise
 from ekbaar.core.runtime import Runtime
@@ -46,50 +46,50 @@ class Account:
     name: str
     channel: str  # where its webhooks come
     runtime: Runtime
-    person: Person
-    site: Site
-    calls: Calls
+    prompter: Prompter
+    server: TrialServer
+    calls: CallLog
     wait_seconds: float
 
     async def poll(
         self,
-        look: Callable[[], Awaitable[T]],
+        fetch: Callable[[], Awaitable[T]],
         is_ready: Callable[[T], object],
-        most_seconds: float = math.inf,
+        max_seconds: float = math.inf,
     ) -> T:
         """What was last seen, whether it is ready or the time is up."""
-        deadline = time.monotonic() + min(self.wait_seconds, most_seconds)
+        deadline = time.monotonic() + min(self.wait_seconds, max_seconds)
         while True:
-            seen = await look()
+            seen = await fetch()
             if is_ready(seen) or (left_seconds := deadline - time.monotonic()) <= 0:
                 return seen
             await asyncio.sleep(min(_POLL_SECONDS, left_seconds))
 
 
 @dataclass(frozen=True, slots=True)
-class Offer:
+class StartedAttempt:
     attempt: Attempt
     order: Order
-    handover: GatewayNextAction
-    refusal: str | None  # of server-to-server UPI, if that is why it is hosted
+    next_action: GatewayNextAction
+    upi_rejection: str | None  # of server-to-server UPI, if that is why it is hosted
 
 
 @dataclass(frozen=True, slots=True)
 class Payment:
-    offer: Offer
+    start: StartedAttempt
     charge_id: str
 
     @property
     def reference(self) -> str:
-        return self.offer.attempt.reference
+        return self.start.attempt.reference
 
     @property
     def order_id(self) -> str:
-        return self.offer.order.id
+        return self.start.order.id
 
 
 @dataclass(kw_only=True)
-class Gateway(Account):
+class GatewayAccount(Account):
     plugin: GatewayPlugin
     connector: GatewayConnector
     settlements: SettlementSource
@@ -99,7 +99,7 @@ class Gateway(Account):
     disputes: dict[str, DisputeUpdate] = field(default_factory=dict)  # by their payment's purpose
     has_refund_ended: bool = False
     customer_id: str | None = None  # of a buyer who has saved a card
-    settled: list[SettlementItem] | None = None
+    settlement_items: list[SettlementItem] | None = None
     _purposes: dict[str, Payment] = field(default_factory=dict)
 
     @property
@@ -119,53 +119,59 @@ class Gateway(Account):
             buyer_phone=BUYER_PHONE,
             buyer_email=BUYER_EMAIL,
             shop_name="Ekbaar trial",
-            return_url=self.site.return_url,
+            return_url=self.server.return_url,
             started_at=now,
             expires_at=now + _ORDER_LIFE,
         )
 
-    async def offer(self, attempt: Attempt) -> Offer:
+    async def start(self, attempt: Attempt) -> StartedAttempt:
         """As for a buyer: where server-to-server UPI is refused, the same order goes to the hosted page."""
         order = await self.connector.create_order(attempt)
         try:
-            return Offer(attempt, order, await self.connector.create_next_action(attempt, order), None)
-        except (NotEnabled, BadCredentials) as refusal:
+            return StartedAttempt(
+                attempt, order, await self.connector.create_next_action(attempt, order), None
+            )
+        except (NotEnabled, BadCredentials) as rejection:
             if attempt.is_hosted:
                 raise
             attempt = replace(attempt, hosts_upi=True)
-            return Offer(
-                attempt, order, await self.connector.create_next_action(attempt, order), str(refusal)
+            return StartedAttempt(
+                attempt, order, await self.connector.create_next_action(attempt, order), str(rejection)
             )
 
-    def step_on_page(self, name: str, offer: Offer, words: str) -> Step:
-        url = self.site.show(offer.handover, self.connector.launch_script)
-        return Step(name, f"Open {url}\n{words}", offer.attempt.reference)
+    def step_on_page(self, name: str, started: StartedAttempt, prompt: str) -> Step:
+        url = self.server.show(started.next_action, self.connector.launch_script)
+        return Step(name, f"Open {url}\n{prompt}", started.attempt.reference)
 
-    async def check(self, offer: Offer, *, in_full: bool = False) -> OrderUpdate:
-        report = await self.connector.check_order(offer.attempt.reference, offer.order.id, in_full=in_full)
-        require_no_surprises(report.unknown_statuses)
-        return report
+    async def check(self, started: StartedAttempt, *, in_full: bool = False) -> OrderUpdate:
+        update = await self.connector.check_order(
+            started.attempt.reference, started.order.id, in_full=in_full
+        )
+        require_known_statuses(update.unknown_statuses)
+        return update
 
-    async def pay(self, offer: Offer, how: str = "", step_name: str = "pay") -> Payment:
-        how = how or f"by {'UPI' if offer.attempt.method.is_upi else offer.attempt.method}"
-        words = f"Pay {format_paise(AMOUNT_PAISE)} {how}, with {self.name}'s test details. Did it go through?"
-        await confirm(self.person, self.step_on_page(step_name, offer, words), "You could not pay.")
-        report = await self.poll(lambda: self.check(offer), captured_ids)
-        states = ", ".join(charge.state for charge in report.charges) or "no payment"
-        require(captured_ids(report), f"After {self.wait_seconds:g} s, the order shows {states}.")
-        charge = next(each for each in report.charges if each.state is ChargeState.CAPTURED)
+    async def pay(self, started: StartedAttempt, how: str = "", step_name: str = "pay") -> Payment:
+        how = how or f"by {'UPI' if started.attempt.method.is_upi else started.attempt.method}"
+        prompt = (
+            f"Pay {format_paise(AMOUNT_PAISE)} {how}, with {self.name}'s test details. Did it go through?"
+        )
+        await confirm(self.prompter, self.step_on_page(step_name, started, prompt), "You could not pay.")
+        update = await self.poll(lambda: self.check(started), captured_ids)
+        states = ", ".join(charge.state for charge in update.charges) or "no payment"
+        require(captured_ids(update), f"After {self.wait_seconds:g} s, the order shows {states}.")
+        charge = next(each for each in update.charges if each.state is ChargeState.CAPTURED)
         require(charge.amount_paise == AMOUNT_PAISE, f"It took {format_paise(charge.amount_paise)}.")
-        self.payments.append(Payment(offer, charge.id))
+        self.payments.append(Payment(started, charge.id))
         return self.payments[-1]
 
     async def payment_for(self, purpose: str) -> Payment:
         """One that nothing else has touched, so that no check spoils another. The person pays if none is left."""
         if purpose not in self._purposes:
             spare = [each for each in self.payments if each not in self._purposes.values()]
-            spare.sort(key=lambda each: each.offer.attempt.method is not self.usual_method)
+            spare.sort(key=lambda each: each.start.attempt.method is not self.usual_method)
             try:
                 payment = (
-                    spare[0] if spare else await self.pay(await self.offer(self.attempt(self.usual_method)))
+                    spare[0] if spare else await self.pay(await self.start(self.attempt(self.usual_method)))
                 )
             except (NotTried, DoesNotHold) as why:
                 raise NotTried(f"It needs a payment. {why}") from None
@@ -177,7 +183,7 @@ class Gateway(Account):
 
 
 @dataclass(kw_only=True)
-class Payer(Account):
+class PayoutAccount(Account):
     settings: PayoutSettings
     connector: PayoutConnector
     private: list[str]  # to which each account number that the person types is added
@@ -187,9 +193,9 @@ class Payer(Account):
     payout: PayoutUpdate | None = None
 
 
-def captured_ids(report: OrderUpdate) -> list[str]:
-    return [charge.id for charge in report.charges if charge.state is ChargeState.CAPTURED]
+def captured_ids(update: OrderUpdate) -> list[str]:
+    return [charge.id for charge in update.charges if charge.state is ChargeState.CAPTURED]
 
 
-def require_no_surprises(surprises: tuple[str, ...]) -> None:
-    require(not surprises, f"Ekbaar would open a case: {'; '.join(surprises)}.")
+def require_known_statuses(unknown_statuses: tuple[str, ...]) -> None:
+    require(not unknown_statuses, f"Ekbaar would open a case: {'; '.join(unknown_statuses)}.")

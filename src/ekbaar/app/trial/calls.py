@@ -8,20 +8,20 @@ from dataclasses import dataclass, field
 import aiohttp
 from aiohttp.base_protocol import BaseProtocol
 
-from ekbaar.providers.toolkit.fields import Malformed
+from ekbaar.providers.toolkit.fields import MalformedJson
 from ekbaar.providers.toolkit.transport import Endpoint, parse_json
 
 _MAX_OUTLINE_LENGTH = 1200
 _MAX_DEPTH = 6
 # Only these fields are shown with their values, and only if the value is a plain word or two.
-_TELLING_KEY = re.compile(r"(.*_)?(status|type|code|reason|entity|method|mode|phase|event)", re.I)
+_SHOWN_KEY = re.compile(r"(.*_)?(status|type|code|reason|entity|method|mode|phase|event)", re.I)
 _PLAIN_VALUE = re.compile(r"[A-Za-z_]{1,40}( [A-Za-z_]{1,20})?")
 _PLAIN_KEY = re.compile(r"[A-Za-z_][\w-]{0,40}", re.A)
 _PLAIN_SEGMENT = re.compile(r"[a-z_-]{0,24}|[a-z]+[A-Z][a-z]+|v\d")
 
 
 @dataclass(frozen=True, slots=True)
-class Call:
+class RecordedCall:
     method: str
     path: str
     query_names: tuple[str, ...]
@@ -54,7 +54,7 @@ def _outline(value: object, key: str, depth: int) -> str:
         case list():
             return "[]"
         case str():
-            return f'"{value}"' if _TELLING_KEY.fullmatch(key) and _PLAIN_VALUE.fullmatch(value) else "text"
+            return f'"{value}"' if _SHOWN_KEY.fullmatch(key) and _PLAIN_VALUE.fullmatch(value) else "text"
         case bool():
             return str(value).lower()
         case None:
@@ -66,19 +66,19 @@ def _outline(value: object, key: str, depth: int) -> str:
 def json_of(body: bytes) -> object:
     try:
         return parse_json(body)
-    except Malformed:
+    except MalformedJson:
         return None
 
 
 @dataclass
-class Calls:
+class CallLog:
     """A middleware for the HTTP client, and a budget that has no limits but waits when it is asked to."""
 
     provider: str
-    made: list[Call] = field(default_factory=list)
+    made: list[RecordedCall] = field(default_factory=list)
     _paused_until: float = 0
 
-    def to(self, path_end: str) -> list[Call]:
+    def to(self, path_end: str) -> list[RecordedCall]:
         return [call for call in self.made if call.path.endswith(path_end)]
 
     async def record(
@@ -87,7 +87,9 @@ class Calls:
         response = await send(request)
         body = await response.content.read()
         url = request.url
-        self.made.append(Call(request.method, url.path, tuple(url.query), response.status, json_of(body)))
+        self.made.append(
+            RecordedCall(request.method, url.path, tuple(url.query), response.status, json_of(body))
+        )
         # The connector has yet to read it.
         response.content = aiohttp.StreamReader(BaseProtocol(asyncio.get_running_loop()), limit=len(body) + 1)
         response.content.feed_data(body)

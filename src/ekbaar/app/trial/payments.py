@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from ekbaar.app.trial.accounts import Gateway, Offer, captured_ids
+from ekbaar.app.trial.accounts import GatewayAccount, StartedAttempt, captured_ids
 from ekbaar.app.trial.checks import Checks, Flow, NotTried, require
 from ekbaar.app.trial.prompts import Step, arrange, confirm
 from ekbaar.core.methods import Method
@@ -10,22 +10,22 @@ from ekbaar.providers.interface.errors import ProviderError
 from ekbaar.providers.interface.gateway import CardVault, ChargeState, OrderUpdate
 from ekbaar.providers.toolkit.upi_apps import app_links
 
-CHECKS = Checks[Gateway]()
+CHECKS = Checks[GatewayAccount]()
 
 
 @CHECKS.add(Flow.KEYS, "It takes the keys, and finds no order under a reference that was never used")
-async def keys(gateway: Gateway) -> str:
-    report = await gateway.connector.check_order(gateway.runtime.new_id("pmt"), None, in_full=False)
-    require(report.order_id is None, "It names an order.")
+async def keys(gateway: GatewayAccount) -> str:
+    update = await gateway.connector.check_order(gateway.runtime.new_id("pmt"), None, in_full=False)
+    require(update.order_id is None, "It names an order.")
     return "It found none."
 
 
 @CHECKS.add(Flow.KEYS, "Its keys can be rotated, with or without a pause", only_at="cashfree")
-async def key_rotation(gateway: Gateway) -> str:
-    words = (
+async def key_rotation(gateway: GatewayAccount) -> str:
+    prompt = (
         "Change nothing. Does the dashboard offer a second pair of gateway keys, while this one stays active?"
     )
-    if (has_two := await gateway.person.answer(Step("see_second_key", words))) is None:
+    if (has_two := await gateway.prompter.answer(Step("see_second_key", prompt))) is None:
         raise NotTried("You skipped it.")
     if has_two:
         return "You saw that two pairs can be active at once, so rotating them stops nothing."
@@ -36,47 +36,45 @@ async def key_rotation(gateway: Gateway) -> str:
 
 
 @CHECKS.add(Flow.PAYMENTS, "An order that is asked for twice can be found by our reference")
-async def repeated_order(gateway: Gateway) -> str:
+async def repeated_order(gateway: GatewayAccount) -> str:
     attempt = gateway.attempt(gateway.usual_method)
     ids = {(await gateway.connector.create_order(attempt)).id for _ in range(2)}
-    report = await gateway.poll(
+    update = await gateway.poll(
         lambda: gateway.connector.check_order(attempt.reference, None, in_full=False),
         lambda seen: seen.order_id,
     )
-    require(report.order_id in ids, "It was not found.")
+    require(update.order_id in ids, "It was not found.")
     return "The repeat gave the same order." if len(ids) == 1 else "The repeat made a second order."
 
 
 @CHECKS.add(Flow.PAYMENTS, "Server-to-server UPI gives a link, or is refused in words that Ekbaar recognises")
-async def upi_start(gateway: Gateway) -> str:
-    offer = await gateway.offer(gateway.attempt(Method.UPI_INTENT))
-    if offer.handover.kind == "upi":
+async def upi_start(gateway: GatewayAccount) -> str:
+    started = await gateway.start(gateway.attempt(Method.UPI_INTENT))
+    if started.next_action.kind == "upi":
         return "It gave a link."
-    return (
-        f"It is off for this account, so UPI uses the aggregator's checkout ({offer.refusal or 'by design'})."
-    )
+    return f"It is off for this account, so UPI uses the aggregator's checkout ({started.upi_rejection or 'by design'})."
 
 
-async def _direct_upi(gateway: Gateway, method: Method, *, needs_app_link: bool) -> Offer:
+async def _direct_upi(gateway: GatewayAccount, method: Method, *, needs_app_link: bool) -> StartedAttempt:
     try:
-        offer = await gateway.offer(gateway.attempt(method))
+        started = await gateway.start(gateway.attempt(method))
     except ProviderError as error:
         raise NotTried(f"It gave no link ({error}).") from None
-    if offer.handover.kind != "upi":
+    if started.next_action.kind != "upi":
         raise NotTried("Server-to-server UPI is off for this account.")
-    if needs_app_link and not offer.handover.uri.startswith("upi://"):
+    if needs_app_link and not started.next_action.uri.startswith("upi://"):
         raise NotTried("The test mode gives a link to its simulator, which no UPI app opens.")
-    return offer
+    return started
 
 
 @CHECKS.add(Flow.PAYMENTS, "A server-to-server UPI link can be paid")
-async def upi_link(gateway: Gateway) -> str:
+async def upi_link(gateway: GatewayAccount) -> str:
     await gateway.pay(await _direct_upi(gateway, Method.UPI_INTENT, needs_app_link=False), "by the UPI link")
     return "It was captured."
 
 
 @CHECKS.add(Flow.PAYMENTS, "That link also works as a QR code")
-async def upi_qr(gateway: Gateway) -> str:
+async def upi_qr(gateway: GatewayAccount) -> str:
     await gateway.pay(
         await _direct_upi(gateway, Method.UPI_QR, needs_app_link=True), "by scanning the QR code"
     )
@@ -84,104 +82,114 @@ async def upi_qr(gateway: Gateway) -> str:
 
 
 @CHECKS.add(Flow.PAYMENTS, "On an iPhone, each UPI app opens by its own link")
-async def upi_apps(gateway: Gateway) -> str:
-    offer = await _direct_upi(gateway, Method.UPI_INTENT, needs_app_link=True)
-    words = "On an iPhone, tap the link of each app that it has. Do not pay. Did each open its own app?"
-    await confirm(gateway.person, gateway.step_on_page("open_apps", offer, words), "You saw one fail.")
-    return f"You tried those that you have of {', '.join(app_links(offer.handover))}."
+async def upi_apps(gateway: GatewayAccount) -> str:
+    started = await _direct_upi(gateway, Method.UPI_INTENT, needs_app_link=True)
+    prompt = "On an iPhone, tap the link of each app that it has. Do not pay. Did each open its own app?"
+    await confirm(gateway.prompter, gateway.step_on_page("open_apps", started, prompt), "You saw one fail.")
+    return f"You tried those that you have of {', '.join(app_links(started.next_action))}."
 
 
 @CHECKS.add(Flow.PAYMENTS, "UPI can be paid on the aggregator's checkout")
-async def upi_checkout(gateway: Gateway) -> str:
+async def upi_checkout(gateway: GatewayAccount) -> str:
     """If it can, on an order for which server-to-server UPI has just been refused."""
-    offer = await gateway.offer(gateway.attempt(Method.UPI_INTENT))
-    if offer.handover.kind == "upi":
-        offer = await gateway.offer(replace(gateway.attempt(Method.UPI_INTENT), hosts_upi=True))
-    if offer.handover.kind == "upi":
+    started = await gateway.start(gateway.attempt(Method.UPI_INTENT))
+    if started.next_action.kind == "upi":
+        started = await gateway.start(replace(gateway.attempt(Method.UPI_INTENT), hosts_upi=True))
+    if started.next_action.kind == "upi":
         raise NotTried("Its connector has no checkout for UPI.")
-    await gateway.pay(offer)
-    return "It was captured, on the order that had been refused." if offer.refusal else "It was captured."
+    await gateway.pay(started)
+    return (
+        "It was captured, on the order that had been refused."
+        if started.upi_rejection
+        else "It was captured."
+    )
 
 
-async def _pay_by(gateway: Gateway, method: Method) -> str:
-    await gateway.pay(await gateway.offer(gateway.attempt(method)))
+async def _pay_by(gateway: GatewayAccount, method: Method) -> str:
+    await gateway.pay(await gateway.start(gateway.attempt(method)))
     return "It was captured."
 
 
 @CHECKS.add(Flow.PAYMENTS, "A card can be paid with")
-async def card(gateway: Gateway) -> str:
+async def card(gateway: GatewayAccount) -> str:
     return await _pay_by(gateway, Method.CARD)
 
 
 @CHECKS.add(Flow.PAYMENTS, "Netbanking can be paid with")
-async def netbanking(gateway: Gateway) -> str:
+async def netbanking(gateway: GatewayAccount) -> str:
     return await _pay_by(gateway, Method.NETBANKING)
 
 
 @CHECKS.add(Flow.PAYMENTS, "A wallet can be paid with")
-async def wallet(gateway: Gateway) -> str:
+async def wallet(gateway: GatewayAccount) -> str:
     return await _pay_by(gateway, Method.WALLET)
 
 
 @CHECKS.add(Flow.PAYMENTS, "A declined payment reads as failed, and not as an outage")
-async def decline(gateway: Gateway) -> str:
-    offer = await gateway.offer(gateway.attempt(gateway.usual_method))
-    words = "Begin to pay, and have the test bank decline it. Was it declined?"
+async def decline(gateway: GatewayAccount) -> str:
+    started = await gateway.start(gateway.attempt(gateway.usual_method))
+    prompt = "Begin to pay, and have the test bank decline it. Was it declined?"
     await arrange(
-        gateway.person, gateway.step_on_page("decline", offer, words), "You could not have it declined."
+        gateway.prompter, gateway.step_on_page("decline", started, prompt), "You could not have it declined."
     )
-    report = await gateway.poll(
-        lambda: gateway.check(offer),
+    update = await gateway.poll(
+        lambda: gateway.check(started),
         lambda seen: any(each.state is ChargeState.FAILED for each in seen.charges),
     )
-    failed = [each for each in report.charges if each.state is ChargeState.FAILED]
-    require(failed and not captured_ids(report), "The order shows no failure, or a capture as well.")
+    failed = [each for each in update.charges if each.state is ChargeState.FAILED]
+    require(failed and not captured_ids(update), "The order shows no failure, or a capture as well.")
     require(not failed[0].is_outage, f"Its reason, {failed[0].failure_reason}, counts as an outage.")
     return f"Its reason is {failed[0].failure_reason}."
 
 
 @CHECKS.add(Flow.PAYMENTS, "A full check of a paid order with no refund or dispute is read, and finds none")
-async def full_check(gateway: Gateway) -> str:
+async def full_check(gateway: GatewayAccount) -> str:
     payment = await gateway.payment_for("refunds")
-    report = await gateway.check(payment.offer, in_full=True)
-    require(not (report.refunds or report.disputes), "It found some.")
+    update = await gateway.check(payment.start, in_full=True)
+    require(not (update.refunds or update.disputes), "It found some.")
     return "It found none."
 
 
 @CHECKS.add(Flow.PAYMENTS, "It gives back a second payment on one order by itself", only_at="cashfree")
-async def second_payment(gateway: Gateway) -> str:
-    offer = await gateway.offer(gateway.attempt(gateway.usual_method))
-    words = (
+async def second_payment(gateway: GatewayAccount) -> str:
+    started = await gateway.start(gateway.attempt(gateway.usual_method))
+    prompt = (
         "Open it in two tabs, and pay in both. Cashfree's test host may not allow that. Did both go through?"
     )
     await arrange(
-        gateway.person, gateway.step_on_page("pay_twice", offer, words), "It could not be paid twice."
+        gateway.prompter, gateway.step_on_page("pay_twice", started, prompt), "It could not be paid twice."
     )
 
-    def is_returned(report: OrderUpdate) -> bool:
-        return bool(report.refunds) or any(each.state is ChargeState.RETURNED for each in report.charges)
+    def is_returned(update: OrderUpdate) -> bool:
+        return bool(update.refunds) or any(each.state is ChargeState.RETURNED for each in update.charges)
 
-    report = await gateway.poll(lambda: gateway.check(offer, in_full=True), is_returned)
-    if is_returned(report):
-        require(all(each.is_automatic for each in report.refunds), "Its refund is not marked as automatic.")
+    update = await gateway.poll(lambda: gateway.check(started, in_full=True), is_returned)
+    if is_returned(update):
+        require(all(each.is_automatic for each in update.refunds), "Its refund is not marked as automatic.")
         return "It began to return one."
-    if len(captured_ids(report)) < 2:
+    if len(captured_ids(update)) < 2:
         raise NotTried("The order does not show two successes.")
-    raise NotTried(f"It has not yet, and may take five days. Look at {offer.order.id} on the dashboard then.")
+    raise NotTried(
+        f"It has not yet, and may take five days. Look at {started.order.id} on the dashboard then."
+    )
 
 
 @CHECKS.add(Flow.PAYMENTS, "A checkout that cannot open shows the buyer an error", only_at="cashfree")
-async def broken_checkout(gateway: Gateway) -> str:
-    offer = await gateway.offer(gateway.attempt(Method.CARD))
-    spoilt = replace(offer.handover, fields=offer.handover.fields | {"payment_session_id": "session_spoilt"})
-    words = "This page has a spoilt session. Press its button. Do you see an error, from Ekbaar or Cashfree?"
-    step = gateway.step_on_page("see_error", Offer(offer.attempt, offer.order, spoilt, None), words)
-    await confirm(gateway.person, step, "You saw none.")
+async def broken_checkout(gateway: GatewayAccount) -> str:
+    started = await gateway.start(gateway.attempt(Method.CARD))
+    spoilt = replace(
+        started.next_action, fields=started.next_action.fields | {"payment_session_id": "session_spoilt"}
+    )
+    prompt = "This page has a spoilt session. Press its button. Do you see an error, from Ekbaar or Cashfree?"
+    step = gateway.step_on_page(
+        "see_error", StartedAttempt(started.attempt, started.order, spoilt, None), prompt
+    )
+    await confirm(gateway.prompter, step, "You saw none.")
     return "You saw one."
 
 
 @CHECKS.add(Flow.PAYMENTS, "Live payments are allowed from the pay page's domain")
-async def domain(gateway: Gateway) -> str:
+async def domain(gateway: GatewayAccount) -> str:
     raise NotTried(
         "Test keys cannot show it. Register the domain of public_url, and make one small live payment."
     )
@@ -191,32 +199,32 @@ async def domain(gateway: Gateway) -> str:
 
 
 @CHECKS.add(Flow.CLOSING, "An unpaid order is closed if its connector says that it can be, and not otherwise")
-async def closing(gateway: Gateway) -> str:
+async def closing(gateway: GatewayAccount) -> str:
     connector, attempt = gateway.connector, gateway.attempt(gateway.usual_method)
     order = await connector.create_order(attempt)
-    report = await gateway.poll(
+    update = await gateway.poll(
         lambda: connector.close_order(attempt.reference, order.id),
         lambda seen: seen.is_closed == connector.can_close_orders,
     )
-    state = "It was closed." if report.is_closed else "It stays open."
-    require(report.is_closed == connector.can_close_orders, state)
+    state = "It was closed." if update.is_closed else "It stays open."
+    require(update.is_closed == connector.can_close_orders, state)
     return state
 
 
 # Saved cards
 
 
-def _vault(gateway: Gateway) -> CardVault:
+def _vault(gateway: GatewayAccount) -> CardVault:
     if gateway.connector.cards is None:
         raise NotTried("Its connector saves no cards.")
     return gateway.connector.cards
 
 
-async def _new_customer(gateway: Gateway) -> str:
+async def _new_customer(gateway: GatewayAccount) -> str:
     return await _vault(gateway).create_customer(gateway.runtime.random.randbytes(16).hex())
 
 
-def _customer_with_card(gateway: Gateway) -> str:
+def _customer_with_card(gateway: GatewayAccount) -> str:
     _vault(gateway)
     if gateway.customer_id is None:
         raise NotTried("It needs a saved card.")
@@ -224,7 +232,7 @@ def _customer_with_card(gateway: Gateway) -> str:
 
 
 @CHECKS.add(Flow.CARDS, "Each buyer gets a customer of their own, who has no cards at first")
-async def customers(gateway: Gateway) -> str:
+async def customers(gateway: GatewayAccount) -> str:
     first, second = await _new_customer(gateway), await _new_customer(gateway)
     require(first != second, "Two buyers got one customer.")
     require(not await _vault(gateway).list_cards(first), "A new customer has cards.")
@@ -232,10 +240,10 @@ async def customers(gateway: Gateway) -> str:
 
 
 @CHECKS.add(Flow.CARDS, "A card that is saved on the aggregator's page is listed, and is usable")
-async def save_card(gateway: Gateway) -> str:
+async def save_card(gateway: GatewayAccount) -> str:
     vault, customer_id = _vault(gateway), await _new_customer(gateway)
-    offer = await gateway.offer(gateway.attempt(Method.CARD, customer_id))
-    await gateway.pay(offer, "by card, ticking the box that saves it", "save_card")
+    started = await gateway.start(gateway.attempt(Method.CARD, customer_id))
+    await gateway.pay(started, "by card, ticking the box that saves it", "save_card")
     cards = await gateway.poll(
         lambda: vault.list_cards(customer_id), lambda seen: any(each.is_usable for each in seen)
     )
@@ -245,27 +253,29 @@ async def save_card(gateway: Gateway) -> str:
 
 
 @CHECKS.add(Flow.CARDS, "The page offers that card to its buyer next time")
-async def use_card(gateway: Gateway) -> str:
-    offer = await gateway.offer(gateway.attempt(Method.CARD, _customer_with_card(gateway)))
-    await gateway.pay(offer, "with the card that you saved")
+async def use_card(gateway: GatewayAccount) -> str:
+    started = await gateway.start(gateway.attempt(Method.CARD, _customer_with_card(gateway)))
+    await gateway.pay(started, "with the card that you saved")
     return "It was captured."
 
 
 @CHECKS.add(Flow.CARDS, "The page does not offer it to another buyer who gives the same phone and email")
-async def card_is_private(gateway: Gateway) -> str:
+async def card_is_private(gateway: GatewayAccount) -> str:
     _customer_with_card(gateway)
     other = await _new_customer(gateway)
     require(not await _vault(gateway).list_cards(other), "It is listed for another customer.")
-    offer = await gateway.offer(gateway.attempt(Method.CARD, other))
-    words = (
+    started = await gateway.start(gateway.attempt(Method.CARD, other))
+    prompt = (
         "Use a private window. Do not pay. Is the saved card absent, or locked behind an OTP to the phone?"
     )
-    await confirm(gateway.person, gateway.step_on_page("see_no_card", offer, words), "You were offered it.")
+    await confirm(
+        gateway.prompter, gateway.step_on_page("see_no_card", started, prompt), "You were offered it."
+    )
     return "You were not offered it."
 
 
 @CHECKS.add(Flow.CARDS, "A deleted card is no longer listed")
-async def delete_card(gateway: Gateway) -> str:
+async def delete_card(gateway: GatewayAccount) -> str:
     vault, customer_id = _vault(gateway), _customer_with_card(gateway)
     for each in await vault.list_cards(customer_id):
         await vault.delete_card(customer_id, each.id)

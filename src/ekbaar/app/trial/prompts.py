@@ -13,8 +13,8 @@ class Step:
     reference: str = ""  # of the payment or payout that it is about
 
 
-class Person(Protocol):
-    def show(self, words: str) -> None: ...
+class Prompter(Protocol):
+    def show(self, prompt: str) -> None: ...
 
     async def answer(self, step: Step) -> bool | None:
         """Yes, no, or None to skip."""
@@ -23,17 +23,17 @@ class Person(Protocol):
         """Empty to skip."""
 
 
-async def confirm(person: Person, step: Step, otherwise: str) -> None:
+async def confirm(prompter: Prompter, step: Step, otherwise: str) -> None:
     """For something that must be possible if the claim holds."""
-    answer = await person.answer(step)
+    answer = await prompter.answer(step)
     if answer is None:
         raise NotTried("You skipped it.")
     if not answer:
         raise DoesNotHold(otherwise)
 
 
-async def arrange(person: Person, step: Step, otherwise: str) -> None:
+async def arrange(prompter: Prompter, step: Step, otherwise: str) -> None:
     """For something that a test mode may have no way to bring about."""
-    answer = await person.answer(step)
+    answer = await prompter.answer(step)
     if not answer:
         raise NotTried("You skipped it." if answer is None else otherwise)

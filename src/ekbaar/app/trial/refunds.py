@@ -7,7 +7,7 @@ from typing import get_args
 
 import segno
 
-from ekbaar.app.trial.accounts import Gateway, Payment, require_no_surprises
+from ekbaar.app.trial.accounts import GatewayAccount, Payment, require_known_statuses
 from ekbaar.app.trial.checks import Checks, DoesNotHold, Flow, NotTried, require
 from ekbaar.app.trial.prompts import Step, arrange
 from ekbaar.core.money import format_paise
@@ -22,35 +22,35 @@ from ekbaar.providers.interface.gateway import (
     RefundUpdate,
 )
 
-CHECKS = Checks[Gateway]()
+CHECKS = Checks[GatewayAccount]()
 
 _REFUND_PAISE = 10_00
 _MAX_LIST_PAGES = 50  # A test account has few payments, and each page is a call.
 _CLOCK_MARGIN = timedelta(minutes=5)
 
 
-async def _send(gateway: Gateway, payment: Payment, reference: str) -> RefundUpdate:
+async def _send(gateway: GatewayAccount, payment: Payment, reference: str) -> RefundUpdate:
     body = gateway.connector.refund_body(reference, _REFUND_PAISE)
-    report = await gateway.connector.send_refund(payment.order_id, payment.charge_id, reference, body)
-    require_no_surprises(report.unknown_statuses)
-    ours = [each for each in report.refunds if each.reference == reference]
+    update = await gateway.connector.send_refund(payment.order_id, payment.charge_id, reference, body)
+    require_known_statuses(update.unknown_statuses)
+    ours = [each for each in update.refunds if each.reference == reference]
     require(len(ours) == 1, "The reply does not carry our reference.")
     return ours[0]
 
 
-async def _listed(gateway: Gateway, payment: Payment, reference: str) -> list[RefundUpdate]:
-    report = await gateway.connector.check_refunds(payment.order_id, payment.charge_id)
-    require_no_surprises(report.unknown_statuses)
-    return [each for each in report.refunds if each.reference == reference]
+async def _listed(gateway: GatewayAccount, payment: Payment, reference: str) -> list[RefundUpdate]:
+    update = await gateway.connector.check_refunds(payment.order_id, payment.charge_id)
+    require_known_statuses(update.unknown_statuses)
+    return [each for each in update.refunds if each.reference == reference]
 
 
-def _first_refund(gateway: Gateway) -> tuple[Payment, str]:
+def _first_refund(gateway: GatewayAccount) -> tuple[Payment, str]:
     for reference, payment in gateway.refunds.items():
         return payment, reference
     raise NotTried("It needs a refund.")
 
 
-async def _await_end(gateway: Gateway, payment: Payment, reference: str) -> RefundUpdate:
+async def _await_end(gateway: GatewayAccount, payment: Payment, reference: str) -> RefundUpdate:
     listed = await gateway.poll(
         lambda: _listed(gateway, payment, reference),
         lambda seen: seen and seen[0].state is not RefundState.PENDING,
@@ -61,7 +61,7 @@ async def _await_end(gateway: Gateway, payment: Payment, reference: str) -> Refu
 
 
 @CHECKS.add(Flow.REFUNDS, "Part of a payment is refunded under our reference, which has an underscore")
-async def refund(gateway: Gateway) -> str:
+async def refund(gateway: GatewayAccount) -> str:
     payment, reference = await gateway.payment_for("refunds"), gateway.runtime.new_id("ref")
     made = await _send(gateway, payment, reference)
     require(
@@ -72,7 +72,7 @@ async def refund(gateway: Gateway) -> str:
 
 
 @CHECKS.add(Flow.REFUNDS, "A refund that is sent again is made once")
-async def refund_resent(gateway: Gateway) -> str:
+async def refund_resent(gateway: GatewayAccount) -> str:
     payment, reference = _first_refund(gateway)
     await _send(gateway, payment, reference)
     listed = await gateway.poll(lambda: _listed(gateway, payment, reference), bool)
@@ -81,7 +81,7 @@ async def refund_resent(gateway: Gateway) -> str:
 
 
 @CHECKS.add(Flow.REFUNDS, "A refund ends in success, by statuses that Ekbaar knows")
-async def refund_ends(gateway: Gateway) -> str:
+async def refund_ends(gateway: GatewayAccount) -> str:
     if (await _await_end(gateway, *_first_refund(gateway))).state is RefundState.PENDING:
         raise NotTried("It is still pending. It may be waiting for approval on the dashboard.")
     gateway.has_refund_ended = True
@@ -89,24 +89,24 @@ async def refund_ends(gateway: Gateway) -> str:
 
 
 @CHECKS.add(Flow.REFUNDS, "A refund that meets too low a balance waits, and goes through after a top-up")
-async def low_balance(gateway: Gateway) -> str:
+async def low_balance(gateway: GatewayAccount) -> str:
     payment, reference = await gateway.payment_for("refunds"), gateway.runtime.new_id("ref")
-    words = (
+    prompt = (
         f"If you can, bring the test balance at {gateway.name} under {format_paise(_REFUND_PAISE)}. Is it?"
     )
-    await arrange(gateway.person, Step("empty_balance", words), "You could not lower the balance.")
+    await arrange(gateway.prompter, Step("empty_balance", prompt), "You could not lower the balance.")
     was_refused = False
     try:
         first = await _send(gateway, payment, reference)
-    except RetryableError as refusal:
-        was_refused, how = True, f"It was refused for now ({refusal.reason})"
+    except RetryableError as rejection:
+        was_refused, how = True, f"It was refused for now ({rejection.reason})"
     else:
         how = "It was put on hold"
         require(first.state is not RefundState.FAILED, f"It failed, with {first.failure_reason}.")
         if not first.waits_for_funds:
             raise NotTried("The refund was taken, so the balance covered it.")
     await arrange(
-        gateway.person, Step("top_up", "Now top the balance up. Have you?"), f"{how}, and stays so."
+        gateway.prompter, Step("top_up", "Now top the balance up. Have you?"), f"{how}, and stays so."
     )
     if was_refused:
         await _send(gateway, payment, reference)
@@ -117,44 +117,44 @@ async def low_balance(gateway: Gateway) -> str:
 # Disputes
 
 
-async def _raise_dispute(gateway: Gateway, purpose: str) -> DisputeUpdate:
+async def _raise_dispute(gateway: GatewayAccount, purpose: str) -> DisputeUpdate:
     payment = await gateway.payment_for(purpose)
-    words = f"If the dashboard can, raise a chargeback on the payment {payment.charge_id}. Have you?"
-    await arrange(gateway.person, Step("dispute", words, payment.reference), "You could not raise one.")
-    report = await gateway.poll(
-        lambda: gateway.check(payment.offer, in_full=True), lambda seen: seen.disputes
+    prompt = f"If the dashboard can, raise a chargeback on the payment {payment.charge_id}. Have you?"
+    await arrange(gateway.prompter, Step("dispute", prompt, payment.reference), "You could not raise one.")
+    update = await gateway.poll(
+        lambda: gateway.check(payment.start, in_full=True), lambda seen: seen.disputes
     )
-    require(report.disputes, "A full check of its order shows no dispute.")
-    gateway.disputes[purpose] = report.disputes[0]
-    return report.disputes[0]
+    require(update.disputes, "A full check of its order shows no dispute.")
+    gateway.disputes[purpose] = update.disputes[0]
+    return update.disputes[0]
 
 
-def _disputed(gateway: Gateway, purpose: str) -> tuple[Payment, DisputeUpdate]:
+def _disputed(gateway: GatewayAccount, purpose: str) -> tuple[Payment, DisputeUpdate]:
     if (payment := gateway.used_for(purpose)) is None or purpose not in gateway.disputes:
         raise NotTried("It needs a dispute.")
     return payment, gateway.disputes[purpose]
 
 
-async def _await_state(gateway: Gateway, purpose: str, state: DisputeState) -> DisputeUpdate:
+async def _await_state(gateway: GatewayAccount, purpose: str, state: DisputeState) -> DisputeUpdate:
     payment, dispute = _disputed(gateway, purpose)
-    report = await gateway.poll(
+    update = await gateway.poll(
         lambda: gateway.connector.check_dispute(payment.order_id, dispute.id),
         lambda seen: seen.disputes[0].state is state,
     )
-    require_no_surprises(report.unknown_statuses)
-    require(report.disputes[0].state is state, f"It is {report.disputes[0].state}.")
-    gateway.disputes[purpose] = report.disputes[0]
-    return report.disputes[0]
+    require_known_statuses(update.unknown_statuses)
+    require(update.disputes[0].state is state, f"It is {update.disputes[0].state}.")
+    gateway.disputes[purpose] = update.disputes[0]
+    return update.disputes[0]
 
 
-def _a_picture(kind: EvidenceKind) -> Evidence:
+def _sample_evidence(kind: EvidenceKind) -> Evidence:
     picture = BytesIO()
     segno.make_qr(f"Ekbaar trial: {kind}").save(picture, kind="png", scale=8)
     return Evidence(kind=kind, filename=f"{kind}.png", content_type="image/png", content=picture.getvalue())
 
 
 @CHECKS.add(Flow.DISPUTES, "A chargeback is found, and while it is open takes nothing or its own amount")
-async def dispute_found(gateway: Gateway) -> str:
+async def dispute_found(gateway: GatewayAccount) -> str:
     dispute = await _raise_dispute(gateway, "contest")
     taken = f"It takes {format_paise(dispute.taken_paise)} of {format_paise(dispute.amount_paise)}."
     require(dispute.state is DisputeState.OPEN, f"It is {dispute.state}.")
@@ -163,16 +163,16 @@ async def dispute_found(gateway: Gateway) -> str:
 
 
 @CHECKS.add(Flow.DISPUTES, "It can be contested with every kind of evidence")
-async def dispute_contested(gateway: Gateway) -> str:
+async def dispute_contested(gateway: GatewayAccount) -> str:
     _, dispute = _disputed(gateway, "contest")
-    evidence = [_a_picture(kind) for kind in get_args(EvidenceKind)]
+    evidence = [_sample_evidence(kind) for kind in get_args(EvidenceKind)]
     await gateway.connector.contest_dispute(dispute.id, "A trial of the connector.", evidence)
     await _await_state(gateway, "contest", DisputeState.UNDER_REVIEW)
     return "It is under review."
 
 
 @CHECKS.add(Flow.DISPUTES, "A chargeback that we accept is lost, and takes its own amount")
-async def dispute_accepted(gateway: Gateway) -> str:
+async def dispute_accepted(gateway: GatewayAccount) -> str:
     _disputed(gateway, "contest")  # If one could not be raised, neither can another.
     await gateway.connector.accept_dispute((await _raise_dispute(gateway, "accept")).id)
     lost = await _await_state(gateway, "accept", DisputeState.LOST)
@@ -182,12 +182,12 @@ async def dispute_accepted(gateway: Gateway) -> str:
 
 
 @CHECKS.add(Flow.DISPUTES, "Any refund that pays a lost chargeback has its amount, and no reference of ours")
-async def dispute_refund(gateway: Gateway) -> str:
+async def dispute_refund(gateway: GatewayAccount) -> str:
     payment, dispute = _disputed(gateway, "accept")
     if dispute.state is not DisputeState.LOST:
         raise NotTried("It needs a lost dispute.")
-    report = await gateway.poll(lambda: gateway.check(payment.offer, in_full=True), lambda seen: seen.refunds)
-    found = [(each.amount_paise, each.reference) for each in report.refunds]
+    update = await gateway.poll(lambda: gateway.check(payment.start, in_full=True), lambda seen: seen.refunds)
+    found = [(each.amount_paise, each.reference) for each in update.refunds]
     require(found in ([], [(dispute.amount_paise, None)]), "The payment has refunds of another form.")
     return "It made one such refund." if found else "It made no refund."
 
@@ -195,43 +195,43 @@ async def dispute_refund(gateway: Gateway) -> str:
 # The account's lists
 
 
-async def list_movements(gateway: Gateway, since: datetime) -> list[ListedTransaction]:
+async def list_transactions(gateway: GatewayAccount, since: datetime) -> list[ListedTransaction]:
     until = gateway.runtime.now() + _CLOCK_MARGIN
-    movements: list[ListedTransaction] = []
+    transactions: list[ListedTransaction] = []
     cursor = None
     for _ in range(_MAX_LIST_PAGES):
         page = await gateway.connector.list_transactions(since, until, cursor)
         require(page.gap is None, str(page.gap))
-        movements += page.items
+        transactions += page.items
         if (cursor := page.cursor) is None:
-            return movements
+            return transactions
     raise NotTried(f"The account's lists have over {_MAX_LIST_PAGES} pages.")
 
 
-async def _await_movement(
-    gateway: Gateway, payment: Payment, refund_reference: str | None
+async def _await_transaction(
+    gateway: GatewayAccount, payment: Payment, refund_reference: str | None
 ) -> ListedTransaction:
-    async def look() -> list[ListedTransaction]:
+    async def fetch() -> list[ListedTransaction]:
         return [
             each
-            for each in await list_movements(gateway, gateway.began_at - _CLOCK_MARGIN)
+            for each in await list_transactions(gateway, gateway.began_at - _CLOCK_MARGIN)
             if (each.is_return, each.refund_reference) == (refund_reference is not None, refund_reference)
             and (each.charge_id == payment.charge_id or each.order_id == payment.order_id)
         ]
 
-    found = await gateway.poll(look, bool)
+    found = await gateway.poll(fetch, bool)
     require(found, f"It is not there after {gateway.wait_seconds:g} s. Recovery would miss one so new.")
     return found[0]
 
 
 @CHECKS.add(Flow.LISTS, "The account's lists show a new payment, and lead back to the shop's order")
-async def payment_listed(gateway: Gateway) -> str:
+async def payment_listed(gateway: GatewayAccount) -> str:
     payment = await gateway.payment_for("refunds")
-    label = await gateway.connector.get_order_metadata(await _await_movement(gateway, payment, None))
-    if label is None:
+    metadata = await gateway.connector.get_order_metadata(await _await_transaction(gateway, payment, None))
+    if metadata is None:
         raise DoesNotHold("It belongs to no order.")
-    attempt = payment.offer.attempt
-    kept = label.reference, label.shop_order_id, label.method
+    attempt = payment.start.attempt
+    kept = metadata.reference, metadata.shop_order_id, metadata.method
     require(
         kept == (attempt.reference, attempt.shop_order_id, attempt.method), f"Its order is filed as {kept}."
     )
@@ -239,15 +239,15 @@ async def payment_listed(gateway: Gateway) -> str:
 
 
 @CHECKS.add(Flow.LISTS, "They show a new refund, under our reference")
-async def refund_listed(gateway: Gateway) -> str:
-    await _await_movement(gateway, *_first_refund(gateway))
+async def refund_listed(gateway: GatewayAccount) -> str:
+    await _await_transaction(gateway, *_first_refund(gateway))
     return "It is there."
 
 
 @CHECKS.add(Flow.LISTS, "The list of disputes takes from, to, count and skip", only_at="razorpay")
-async def disputes_paged(gateway: Gateway) -> str:
+async def disputes_paged(gateway: GatewayAccount) -> str:
     with suppress(DoesNotHold):  # A gap in the list is a result of the refusal, which is told below.
-        await list_movements(gateway, gateway.began_at)
+        await list_transactions(gateway, gateway.began_at)
     statuses = {call.status for call in gateway.calls.to("/disputes") if call.query_names}
     require(statuses == {200}, "It refuses them, so Ekbaar can see only the account's newest disputes.")
     return "It took them."

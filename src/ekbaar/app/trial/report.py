@@ -45,12 +45,12 @@ def private_values(settings: object, *, is_private: bool = False) -> Iterator[st
             yield str(settings)
 
 
-def scrubbed(words: str, private: Iterable[str]) -> str:
+def scrub(text: str, private: Iterable[str]) -> str:
     """A connector's errors should hold nothing private. This does not trust that they do not."""
     for value in sorted(private, key=len, reverse=True):
         if len(value) >= _SHORTEST_SECRET:
-            words = re.sub(re.escape(value), _HIDDEN, words, flags=re.I)
-    return " ".join(_PRIVATE.sub(_HIDDEN, words).split())
+            text = re.sub(re.escape(value), _HIDDEN, text, flags=re.I)
+    return " ".join(_PRIVATE.sub(_HIDDEN, text).split())
 
 
 def as_markdown(results: Sequence[Result], now: datetime) -> str:

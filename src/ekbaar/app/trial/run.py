@@ -9,12 +9,12 @@ from typing import Any, TypeVar
 import aiohttp
 
 from ekbaar.app.trial import payments, payouts, refunds, settlements, webhooks
-from ekbaar.app.trial.accounts import Account, Gateway, Payer
-from ekbaar.app.trial.calls import Calls
+from ekbaar.app.trial.accounts import Account, GatewayAccount, PayoutAccount
+from ekbaar.app.trial.calls import CallLog
 from ekbaar.app.trial.checks import Check, Checks, DoesNotHold, Flow, NotTried, Verdict
-from ekbaar.app.trial.prompts import Person
-from ekbaar.app.trial.report import Result, private_values, scrubbed
-from ekbaar.app.trial.server import Site
+from ekbaar.app.trial.prompts import Prompter
+from ekbaar.app.trial.report import Result, private_values, scrub
+from ekbaar.app.trial.server import TrialServer
 from ekbaar.core.errors import SetupError
 from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import NO_PENNY_DROPS, PayoutSettings, Settings
@@ -35,7 +35,7 @@ _PAYOUT_CHECKS = [payouts.CHECKS, webhooks.PAYOUT_CHECKS]
 _FIRST_CHECK = "keys"  # It is always made, and the others only if it holds.
 _CALLS_SHOWN = 4
 # A slow penny drop is timed, and not cut short. This is the most that the setting allows.
-_PATIENT_SECONDS = 20
+_MAX_TIMEOUT_SECONDS = 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +44,7 @@ class Plan:
 
     settings: Settings
     gateways: list[str]
-    payers: list[str]
+    payout_providers: list[str]
     verifier: tuple[str, PayoutSettings] | None  # if `penny_drops` names one
     flows: Collection[Flow]
 
@@ -63,7 +63,7 @@ def make_plan(settings: Settings, providers: Collection[str] = (), flows: Collec
 
     chosen = providers or known
     gateways = [name for name in settings.providers if name in chosen]
-    payers = [name for name in settings.payout_apis if name in chosen]
+    payout_providers = [name for name in settings.payout_apis if name in chosen]
     verifier = (
         (drops.provider, verifier_settings(drops, settings)) if drops and drops.provider in chosen else None
     )
@@ -71,7 +71,7 @@ def make_plan(settings: Settings, providers: Collection[str] = (), flows: Collec
         *((f"providers.{name}", GATEWAYS.load(name), settings.providers[name]) for name in gateways),
         *(
             (f"payout_providers.{name}", PAYOUT_PROVIDERS.load(name), settings.payout_apis[name])
-            for name in payers
+            for name in payout_providers
         ),
         *([("penny_drops", PAYOUT_PROVIDERS.load(verifier[0]), verifier[1])] if verifier else []),
     ]
@@ -85,7 +85,7 @@ def make_plan(settings: Settings, providers: Collection[str] = (), flows: Collec
         raise SetupError(
             "\n  ".join(["A trial moves money, so it takes only test keys. No call was made.", *problems])
         )
-    return Plan(settings, gateways, payers, verifier, flows or list(Flow))
+    return Plan(settings, gateways, payout_providers, verifier, flows or list(Flow))
 
 
 @dataclass
@@ -93,8 +93,8 @@ class Trial:
     """`results` grows as it runs, so one that is stopped still has a report."""
 
     plan: Plan
-    person: Person
-    site: Site
+    prompter: Prompter
+    server: TrialServer
     runtime: Runtime
     wait_seconds: float
     results: list[Result] = field(default_factory=list)
@@ -105,25 +105,30 @@ class Trial:
         self._private += private_values(plan.settings)
         async with AsyncExitStack() as sessions:
             # All are built first, so that a fault in the settings wastes none of the person's work.
-            turns = [
-                partial(self._try, f"providers.{name}", self._gateway(name, sessions), _GATEWAY_CHECKS)
+            runs = [
+                partial(
+                    self._run_checks,
+                    f"providers.{name}",
+                    self._gateway_account(name, sessions),
+                    _GATEWAY_CHECKS,
+                )
                 for name in plan.gateways
             ]
-            for name in plan.payers:
-                payer = self._payer(name, plan.settings.payout_apis[name], sessions)
+            for name in plan.payout_providers:
+                account = self._payout_account(name, plan.settings.payout_apis[name], sessions)
                 drops = plan.settings.penny_drops is None
                 checks = [*_PAYOUT_CHECKS, *([payouts.PENNY_DROP_CHECKS] if drops else [])]
-                turns.append(partial(self._try, f"payout_providers.{name}", payer, checks))
+                runs.append(partial(self._run_checks, f"payout_providers.{name}", account, checks))
             if plan.verifier:
-                verifier = self._payer(*plan.verifier, sessions)
-                turns.append(partial(self._try, "penny_drops", verifier, [payouts.PENNY_DROP_CHECKS]))
-            for turn in turns:
-                await turn()
+                verifier = self._payout_account(*plan.verifier, sessions)
+                runs.append(partial(self._run_checks, "penny_drops", verifier, [payouts.PENNY_DROP_CHECKS]))
+            for run_checks in runs:
+                await run_checks()
 
-    def _gateway(self, name: str, sessions: AsyncExitStack) -> Gateway:
-        settings, plugin, calls = self.plan.settings.providers[name], GATEWAYS.load(name), Calls(name)
+    def _gateway_account(self, name: str, sessions: AsyncExitStack) -> GatewayAccount:
+        settings, plugin, calls = self.plan.settings.providers[name], GATEWAYS.load(name), CallLog(name)
         session = _session(calls, sessions)
-        return Gateway(
+        return GatewayAccount(
             **self._shared(calls),
             channel=name,
             plugin=plugin,
@@ -132,49 +137,52 @@ class Trial:
             began_at=self.runtime.now(),
         )
 
-    def _payer(self, name: str, settings: PayoutSettings, sessions: AsyncExitStack) -> Payer:
-        calls, patient = Calls(name), settings.model_copy(update={"timeout_seconds": _PATIENT_SECONDS})
-        return Payer(
+    def _payout_account(self, name: str, settings: PayoutSettings, sessions: AsyncExitStack) -> PayoutAccount:
+        calls, long_timeout = (
+            CallLog(name),
+            settings.model_copy(update={"timeout_seconds": _MAX_TIMEOUT_SECONDS}),
+        )
+        return PayoutAccount(
             **self._shared(calls),
             channel=payout_channel(name),
             settings=settings,
-            connector=build_payout_connector(name, patient, _session(calls, sessions), calls),
+            connector=build_payout_connector(name, long_timeout, _session(calls, sessions), calls),
             private=self._private,
         )
 
-    def _shared(self, calls: Calls) -> dict[str, Any]:
+    def _shared(self, calls: CallLog) -> dict[str, Any]:
         return {
             "name": calls.provider,
             "runtime": self.runtime,
-            "person": self.person,
-            "site": self.site,
+            "person": self.prompter,
+            "site": self.server,
             "calls": calls,
             "wait_seconds": self.wait_seconds,
         }
 
-    async def _try(self, section: str, account: A, lists: Iterable[Checks[A]]) -> None:
+    async def _run_checks(self, section: str, account: A, lists: Iterable[Checks[A]]) -> None:
         checks = [check for each in lists for check in each.at(account.name)]
         if not any(check.flow in self.plan.flows for check in checks):
             return
-        self.person.show(f"\n{section}")
+        self.prompter.show(f"\n{section}")
         are_keys_good = True
         for check in sorted(checks, key=lambda check: list(Flow).index(check.flow)):
             if not are_keys_good and check.flow in self.plan.flows:
-                self._note(section, check, Verdict.NOT_TRIED, "It needs keys that work.", [])
+                self._record(section, check, Verdict.NOT_TRIED, "It needs keys that work.", [])
             elif check.flow in self.plan.flows or check.name == _FIRST_CHECK:
                 verdict, reason, calls = await _verdict(check, account)
                 are_keys_good = check.name != _FIRST_CHECK or verdict is Verdict.HOLDS
-                self._note(section, check, verdict, reason, calls)
+                self._record(section, check, verdict, reason, calls)
 
-    def _note(
+    def _record(
         self, section: str, check: Check[A], verdict: Verdict, reason: str, calls: Sequence[str]
     ) -> None:
-        reason, *shown = (scrubbed(each, self._private) for each in (reason, *calls))
+        reason, *shown = (scrub(each, self._private) for each in (reason, *calls))
         self.results.append(Result(section, check.name, check.claim, verdict, reason, shown))
-        self.person.show(f"  {verdict}: {check.claim}. {reason}")
+        self.prompter.show(f"  {verdict}: {check.claim}. {reason}")
 
 
-def _session(calls: Calls, sessions: AsyncExitStack) -> aiohttp.ClientSession:
+def _session(calls: CallLog, sessions: AsyncExitStack) -> aiohttp.ClientSession:
     session = aiohttp.ClientSession(middlewares=[calls.record], cookie_jar=aiohttp.DummyCookieJar())
     sessions.push_async_callback(session.close)
     return session

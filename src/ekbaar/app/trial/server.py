@@ -27,7 +27,7 @@ Webhook = tuple[dict[str, str], bytes]
 
 
 @dataclass
-class Site:
+class TrialServer:
     url: str
     is_public: bool  # so that webhooks must come
     webhooks: dict[str, list[Webhook]] = field(default_factory=lambda: defaultdict(list))  # by channel
@@ -37,22 +37,22 @@ class Site:
     def return_url(self) -> str:
         return f"{self.url}/trial/return"
 
-    def show(self, handover: GatewayNextAction, script: str) -> str:
+    def show(self, next_action: GatewayNextAction, script: str) -> str:
         """The address of a page that does with it what the pay page would, under the same policy."""
         token = token_urlsafe(9)
-        self._pages[token] = handover, script
+        self._pages[token] = next_action, script
         return f"{self.url}/trial/pay/{token}"
 
-    async def _hand_over(self, request: web.Request) -> web.Response:
+    async def _pay_page(self, request: web.Request) -> web.Response:
         if request.match_info["token"] not in self._pages:
             raise web.HTTPNotFound
-        handover, script = self._pages[request.match_info["token"]]
-        if handover.kind != "upi":
-            return _page(handover, script=script)
-        code = segno.make_qr(handover.uri, error="m").svg_inline(scale=5, light="#fff")
-        return _page(handover, qr_code=Markup(code), app_links=app_links(handover))
+        next_action, script = self._pages[request.match_info["token"]]
+        if next_action.kind != "upi":
+            return _page(next_action, script=script)
+        code = segno.make_qr(next_action.uri, error="m").svg_inline(scale=5, light="#fff")
+        return _page(next_action, qr_code=Markup(code), app_links=app_links(next_action))
 
-    async def _welcome_back(self, request: web.Request) -> web.Response:
+    async def _return_page(self, request: web.Request) -> web.Response:
         return _page(None)
 
     async def _receive(self, request: web.Request) -> web.Response:
@@ -63,29 +63,33 @@ class Site:
         return web.json_response({"received": True})
 
 
-def _page(handover: GatewayNextAction | None, **facts: object) -> web.Response:
+def _page(next_action: GatewayNextAction | None, **facts: object) -> web.Response:
     nonce = token_urlsafe(16)
-    policy = content_security_policy(nonce, handover if handover and handover.kind != "upi" else None)
+    policy = content_security_policy(
+        nonce, next_action if next_action and next_action.kind != "upi" else None
+    )
     return web.Response(
-        text=_PAGE.render(handover=handover, nonce=nonce, **facts),
+        text=_PAGE.render(next_action=next_action, nonce=nonce, **facts),
         content_type="text/html",
         headers={**PRIVATE_HEADERS, "Content-Security-Policy": policy, "Referrer-Policy": "strict-origin"},
     )
 
 
 @asynccontextmanager
-async def run_server(port: int, public_url: str | None) -> AsyncIterator[Site]:
+async def run_server(port: int, public_url: str | None) -> AsyncIterator[TrialServer]:
     """`public_url` is of a tunnel or a proxy that leads to the port."""
     with listen(_HOST, port) as listener:
-        site = Site(public_url or f"http://{_HOST}:{listener.getsockname()[1]}", public_url is not None)
+        server = TrialServer(
+            public_url or f"http://{_HOST}:{listener.getsockname()[1]}", public_url is not None
+        )
         app = web.Application()
-        app.router.add_get("/trial/pay/{token}", site._hand_over)
-        app.router.add_route("*", "/trial/return", site._welcome_back)
-        app.router.add_post("/v1/webhooks/{channel:.+}", site._receive)
+        app.router.add_get("/trial/pay/{token}", server._pay_page)
+        app.router.add_route("*", "/trial/return", server._return_page)
+        app.router.add_post("/v1/webhooks/{channel:.+}", server._receive)
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
         await runner.setup()
         try:
             await web.SockSite(runner, listener).start()
-            yield site
+            yield server
         finally:
             await runner.cleanup()

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from ekbaar.app.trial.accounts import Gateway
+from ekbaar.app.trial.accounts import GatewayAccount
 from ekbaar.app.trial.checks import Checks, DoesNotHold, Flow, NotTried, require
 from ekbaar.app.trial.prompts import Step
-from ekbaar.app.trial.refunds import list_movements
+from ekbaar.app.trial.refunds import list_transactions
 from ekbaar.core.clock import day_of
 from ekbaar.core.money import format_paise
 from ekbaar.infra.files.errors import BadFile
@@ -23,7 +23,7 @@ from ekbaar.providers.interface.gateway import (
 from ekbaar.providers.interface.settlements import LineKind, SettlementBatch, SettlementItem, SettlementLine
 from ekbaar.providers.settlement_reports import detect_report_provider, read_report
 
-CHECKS = Checks[Gateway]()
+CHECKS = Checks[GatewayAccount]()
 
 # Two working days across any holiday, and time for the person to come back. Each day costs a few calls.
 _DAYS = 10
@@ -31,31 +31,33 @@ _MAX_ORDERS = 10  # Each costs about five calls.
 _COME_BACK = "Run `ekbaar trial --only settlements` three working days after a trial."
 
 
-def _days(gateway: Gateway) -> list[date]:
+def _days(gateway: GatewayAccount) -> list[date]:
     today = day_of(gateway.runtime.now())
     return [today - timedelta(days=number) for number in range(_DAYS)]
 
 
-def _lines(settled: list[SettlementItem]) -> list[SettlementLine]:
-    return [each for each in settled if isinstance(each, SettlementLine)]
+def _lines(items: list[SettlementItem]) -> list[SettlementLine]:
+    return [each for each in items if isinstance(each, SettlementLine)]
 
 
-def _settled(gateway: Gateway) -> list[SettlementItem]:
-    if gateway.settled is None:
+def _settled(gateway: GatewayAccount) -> list[SettlementItem]:
+    if gateway.settlement_items is None:
         raise NotTried("The settlements could not be fetched.")
-    if not _lines(gateway.settled):
+    if not _lines(gateway.settlement_items):
         raise NotTried(f"Nothing has settled in {_DAYS} days. {_COME_BACK}")
-    return gateway.settled
+    return gateway.settlement_items
 
 
 @CHECKS.add(Flow.SETTLEMENTS, "Each day's settlements can be fetched")
-async def fetch(gateway: Gateway) -> str:
-    gateway.settled = [each for day in _days(gateway) async for each in gateway.settlements.fetch(day)]
+async def fetch(gateway: GatewayAccount) -> str:
+    gateway.settlement_items = [
+        each for day in _days(gateway) async for each in gateway.settlements.fetch(day)
+    ]
     return f"The last {_DAYS} days have {len(_lines(_settled(gateway)))} lines."
 
 
 @CHECKS.add(Flow.SETTLEMENTS, "Every line is readable, and adds up")
-async def lines(gateway: Gateway) -> str:
+async def lines(gateway: GatewayAccount) -> str:
     found = _lines(_settled(gateway))
     for line in found:
         require(line.kind is not LineKind.UNREADABLE, f"One is unreadable: {line.note}")
@@ -68,33 +70,33 @@ async def lines(gateway: Gateway) -> str:
 @CHECKS.add(
     Flow.SETTLEMENTS, "Each batch is listed with a UTR, and with a total that is the sum of its lines"
 )
-async def batches(gateway: Gateway) -> str:
-    settled = _settled(gateway)
-    days = {each.settled_on for each in settled if isinstance(each, SettlementBatch)}
+async def batches(gateway: GatewayAccount) -> str:
+    items = _settled(gateway)
+    days = {each.settled_on for each in items if isinstance(each, SettlementBatch)}
     listed = {batch.id: batch for day in days for batch in await gateway.settlements.list_batches(day)}
-    for batch_id in {line.batch_id for line in _lines(settled)}:
+    for batch_id in {line.batch_id for line in _lines(items)}:
         if (batch := listed.get(batch_id)) is None or batch.amount_paise is None:
             raise DoesNotHold("One is not listed with a total.")
-        net_paise = sum(line.net_paise for line in _lines(settled) if line.batch_id == batch_id)
+        net_paise = sum(line.net_paise for line in _lines(items) if line.batch_id == batch_id)
         gap_paise = batch.amount_paise - (net_paise - batch.fee_paise - batch.gst_paise)
         require(not gap_paise, f"A total is out by {format_paise(gap_paise)}.")
         require(batch.utr, "One has no UTR.")
     return f"Of {len(listed)}, all agree."
 
 
-async def _orders_with_returns(gateway: Gateway) -> list[OrderUpdate]:
+async def _orders_with_returns(gateway: GatewayAccount) -> list[OrderUpdate]:
     try:
-        movements = await list_movements(gateway, gateway.runtime.now() - timedelta(days=_DAYS))
+        transactions = await list_transactions(gateway, gateway.runtime.now() - timedelta(days=_DAYS))
     except DoesNotHold as gap:
         raise NotTried(str(gap)) from None
-    returns = {each.charge_id or each.order_id: each for each in movements if each.is_return}
+    returns = {each.charge_id or each.order_id: each for each in transactions if each.is_return}
     labels = [
         await gateway.connector.get_order_metadata(each) for each in list(returns.values())[:_MAX_ORDERS]
     ]
     return [
-        await gateway.connector.check_order(label.reference or "", label.order_id, in_full=True)
-        for label in labels
-        if label
+        await gateway.connector.check_order(metadata.reference or "", metadata.order_id, in_full=True)
+        for metadata in labels
+        if metadata
     ]
 
 
@@ -109,10 +111,10 @@ def _is_of_refund(line: SettlementLine, kind: LineKind, refund: RefundUpdate) ->
     return line.kind is kind and (line.refund_id == refund.id if line.refund_id else by_payment)
 
 
-def _debits_for(dispute: DisputeUpdate, report: OrderUpdate, found: list[SettlementLine]) -> list[int]:
+def _debits_for(dispute: DisputeUpdate, update: OrderUpdate, found: list[SettlementLine]) -> list[int]:
     """As a chargeback, or as the refund that paid it. What was given back is below zero."""
     refunds = [
-        each for each in report.refunds if not each.reference and each.amount_paise == dispute.amount_paise
+        each for each in update.refunds if not each.reference and each.amount_paise == dispute.amount_paise
     ]
     return [
         -line.amount_paise
@@ -126,13 +128,13 @@ def _debits_for(dispute: DisputeUpdate, report: OrderUpdate, found: list[Settlem
 
 
 @CHECKS.add(Flow.SETTLEMENTS, "A lost chargeback is debited once, for its own amount, and can be traced")
-async def chargeback_line(gateway: Gateway) -> str:
+async def chargeback_line(gateway: GatewayAccount) -> str:
     found, seen = _lines(_settled(gateway)), 0
-    for report in await _orders_with_returns(gateway):
-        if [each.state for each in report.disputes] != [DisputeState.LOST]:
+    for update in await _orders_with_returns(gateway):
+        if [each.state for each in update.disputes] != [DisputeState.LOST]:
             continue  # With several on one payment, a line may not say which it is for.
-        (dispute,) = report.disputes
-        if debits := _debits_for(dispute, report, found):
+        (dispute,) = update.disputes
+        if debits := _debits_for(dispute, update, found):
             seen += 1
             debited = " and ".join(map(format_paise, debits))
             require(
@@ -147,10 +149,10 @@ async def chargeback_line(gateway: Gateway) -> str:
 
 
 @CHECKS.add(Flow.SETTLEMENTS, "A refund that bounced is credited back, and can be traced")
-async def bounced_refund_line(gateway: Gateway) -> str:
+async def bounced_refund_line(gateway: GatewayAccount) -> str:
     found = _lines(_settled(gateway))
-    for report in await _orders_with_returns(gateway):
-        for refund in (each for each in report.refunds if each.state is RefundState.FAILED):
+    for update in await _orders_with_returns(gateway):
+        for refund in (each for each in update.refunds if each.state is RefundState.FAILED):
             if any(_is_of_refund(line, LineKind.REFUND_REVERSAL, refund) for line in found):
                 return "One was."
             _require_no_adjustment(found, refund.amount_paise)
@@ -158,12 +160,14 @@ async def bounced_refund_line(gateway: Gateway) -> str:
 
 
 @CHECKS.add(Flow.SETTLEMENTS, "The dashboard's report is recognised, and has the same lines as the API")
-async def report_file(gateway: Gateway) -> str:
+async def report_file(gateway: GatewayAccount) -> str:
     if gateway.plugin.report is None:
         raise NotTried("Its connector reads no report.")
     from_api = _lines(_settled(gateway))
-    words = f"Download {gateway.name}'s settlement recon report for the last {_DAYS} days. Where is the file?"
-    if not (typed := await gateway.person.enter(Step("report", words))):
+    prompt = (
+        f"Download {gateway.name}'s settlement recon report for the last {_DAYS} days. Where is the file?"
+    )
+    if not (typed := await gateway.prompter.enter(Step("report", prompt))):
         raise NotTried("You skipped it.")
     from_file = await asyncio.to_thread(_read, gateway.name, typed)
     shared = {line.batch_id for line in from_api} & {line.batch_id for line in from_file}

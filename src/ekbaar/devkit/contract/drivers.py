@@ -12,8 +12,8 @@ from ekbaar.core.clock import Clock
 from ekbaar.core.methods import Method
 from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import GatewaySettings
-from ekbaar.devkit.contract.stand_ins import GatewayStandIn
-from ekbaar.devkit.contract.wiring import Wiring, wired
+from ekbaar.devkit.contract.fakes import GatewayFake
+from ekbaar.devkit.contract.harness import Harness, open_harness
 from ekbaar.providers.interface.gateway import (
     Attempt,
     GatewayConnector,
@@ -24,16 +24,16 @@ from ekbaar.providers.interface.gateway import (
 from ekbaar.providers.next_actions import get_next_action
 from ekbaar.providers.registry import GATEWAYS, build_gateway_connector
 
-S = TypeVar("S", bound=GatewayStandIn)
+S = TypeVar("S", bound=GatewayFake)
 
 AMOUNT_PAISE = 159_20
 REFUND_PAISE = 60_10
 
 
-class Shop(Generic[S]):
-    def __init__(self, wiring: Wiring, stand_in: S) -> None:
-        self.wiring, self.stand_in = wiring, stand_in
-        self.plugin = GATEWAYS.load(wiring.provider)
+class GatewayDriver(Generic[S]):
+    def __init__(self, harness: Harness, fake: S) -> None:
+        self.harness, self.fake = harness, fake
+        self.plugin = GATEWAYS.load(harness.provider)
         self.method = next(each for each in Method if each in self.plugin.methods)
         self.connector = self.connect()
         self.reference = Runtime().new_id("pmt")
@@ -41,14 +41,14 @@ class Shop(Generic[S]):
         self.order_id = ""
 
     def settings(self, **changes: object) -> GatewaySettings:
-        return GatewaySettings.model_validate(self.wiring.settings_for(self.stand_in) | changes)
+        return GatewaySettings.model_validate(self.harness.settings_for(self.fake) | changes)
 
     def connect(self, **changes: object) -> GatewayConnector:
-        wiring = self.wiring
-        return build_gateway_connector(wiring.provider, self.settings(**changes), wiring.session, wiring)
+        harness = self.harness
+        return build_gateway_connector(harness.provider, self.settings(**changes), harness.session, harness)
 
     def attempt(self, method: Method | None = None) -> Attempt:
-        now = self.wiring.now()
+        now = self.harness.now()
         return Attempt(
             reference=self.reference,
             shop_order_id="OD-1001",
@@ -62,20 +62,20 @@ class Shop(Generic[S]):
             expires_at=now + timedelta(minutes=15),
         )
 
-    async def offer(self, method: Method | None = None) -> GatewayNextAction:
+    async def start_payment(self, method: Method | None = None) -> GatewayNextAction:
         attempt = self.attempt(method)
         order = await self.connector.create_order(attempt)
         self.order_id = order.id
-        handover, upi_refusal = await get_next_action(self.connector, attempt, order)
-        if upi_refusal and handover.kind == "upi":
+        next_action, upi_refusal = await get_next_action(self.connector, attempt, order)
+        if upi_refusal and next_action.kind == "upi":
             raise AssertionError("An attempt with `hosts_upi` must be paid on the hosted page.")
-        return handover
+        return next_action
 
-    async def sell(self, method: Method | None = None) -> str:
+    async def capture_payment(self, method: Method | None = None) -> str:
         """The charge's id."""
-        await self.offer(method)
-        charge_id = await self.stand_in.pay(self.reference, "success")
-        await self.heard()
+        await self.start_payment(method)
+        charge_id = await self.fake.pay(self.reference, "success")
+        await self.webhook_updates()
         return charge_id
 
     async def check(self, *, in_full: bool = False) -> OrderUpdate:
@@ -93,30 +93,30 @@ class Shop(Generic[S]):
         return (await self.connector.check_refunds(self.order_id, charge_id)).refunds
 
     async def wait(self, span: timedelta) -> None:
-        self.wiring.skipped += span
-        await self.stand_in.catch_up()
+        self.harness.skipped += span
+        await self.fake.run_due()
 
-    async def heard(self) -> list[OrderUpdate]:
+    async def webhook_updates(self) -> list[OrderUpdate]:
         """What the webhooks since the last call have said, read as Ekbaar stores them."""
-        await self.stand_in.catch_up()
-        return self.wiring.read_webhooks(self.connector)
+        await self.fake.run_due()
+        return self.harness.parse_webhooks(self.connector)
 
 
-class WithShop(Generic[S]):
+class GatewayFixtures(Generic[S]):
     pytestmark = pytest.mark.asyncio
     name: ClassVar[str]  # of the entry point
 
-    def open_stand_in(self, clock: Clock, webhook_url: str) -> AbstractAsyncContextManager[S]:
+    def open_fake(self, clock: Clock, webhook_url: str) -> AbstractAsyncContextManager[S]:
         """A new stand-in with empty books, which tells the time by `clock` and posts to `webhook_url`."""
         raise NotImplementedError
 
     @pytest_asyncio.fixture
-    async def shop(self) -> AsyncIterator[Shop[S]]:
+    async def driver(self) -> AsyncIterator[GatewayDriver[S]]:
         async with (
-            wired(self.name, f"/{self.name}") as wiring,
-            self.open_stand_in(wiring, wiring.webhook_url) as stand_in,
+            open_harness(self.name, f"/{self.name}") as harness,
+            self.open_fake(harness, harness.webhook_url) as fake,
         ):
-            yield Shop(wiring, stand_in)
+            yield GatewayDriver(harness, fake)
 
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
         if "method" in metafunc.fixturenames:

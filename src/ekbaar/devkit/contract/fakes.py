@@ -13,16 +13,16 @@ DisputeStatus = Literal["open", "lost", "won"]
 AccountStatus = Literal["valid", "invalid", "no_verdict", "no_imps"]
 
 
-class StandIn(Protocol):
+class Fake(Protocol):
     @property
     def settings(self) -> Mapping[str, object]:
         """The provider's table in the settings, with the stand-in's address as `base_url`."""
 
-    async def catch_up(self) -> None:
+    async def run_due(self) -> None:
         """Do whatever has fallen due by the clock, and deliver every webhook that is waiting."""
 
 
-class GatewayStandIn(StandIn, Protocol):
+class GatewayFake(Fake, Protocol):
     """`reference` is our payment id. Unless cued otherwise, a refund succeeds at once."""
 
     async def pay(self, reference: str, outcome: Outcome, amount_paise: int | None = None) -> str:
@@ -43,12 +43,12 @@ class GatewayStandIn(StandIn, Protocol):
         """The report of everything settled so far. Asked for only if the plugin has a `report`."""
 
 
-class DisputeStandIn(GatewayStandIn, Protocol):
+class DisputeFake(GatewayFake, Protocol):
     async def dispute(self, reference: str, status: DisputeStatus, amount_paise: int | None = None) -> str:
         """Open a chargeback on the payment, or move the one that it has. Returns its id."""
 
 
-class SavedCardStandIn(GatewayStandIn, Protocol):
+class SavedCardFake(GatewayFake, Protocol):
     async def pay_and_save_card(self, reference: str, fields: Mapping[str, str]) -> None:
         """Play a buyer who opens the page with these fields of a handover, pays by card, and agrees to save it."""
 
@@ -59,7 +59,7 @@ class Transfer(NamedTuple):
     account_number: str
 
 
-class PayoutStandIn(StandIn, Protocol):
+class PayoutFake(Fake, Protocol):
     """`reference` is our payout id. Unless cued otherwise, an account is valid and a payout is paid at once."""
 
     async def set_account(self, number: str, status: AccountStatus, name_at_bank: str) -> None: ...

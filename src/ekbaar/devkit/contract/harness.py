@@ -12,7 +12,7 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 from yarl import URL
 
-from ekbaar.devkit.contract.stand_ins import StandIn
+from ekbaar.devkit.contract.fakes import Fake
 from ekbaar.providers.interface.gateway import VerifiedWebhook
 from ekbaar.providers.redaction import redact_contacts
 from ekbaar.providers.toolkit.transport import Endpoint
@@ -23,7 +23,7 @@ T = TypeVar("T", covariant=True)
 Fault = Literal["drop_request", "drop_reply", "timeout", "http_429", "http_500", "http_502", "garbled"]
 Webhook = tuple[dict[str, str], bytes]
 
-_NOT_PASSED_ON = {"host", "connection", "content-length", "content-encoding", "transfer-encoding"}
+_NOT_FORWARDED = {"host", "connection", "content-length", "content-encoding", "transfer-encoding"}
 
 
 class _ReadsWebhooks(Protocol[T]):
@@ -33,7 +33,7 @@ class _ReadsWebhooks(Protocol[T]):
 
 
 @dataclass
-class Wiring:
+class Harness:
     """It is also the connector's budget, which is how it knows what kind of call comes next."""
 
     provider: str
@@ -41,39 +41,39 @@ class Wiring:
     webhook_url: str = ""
     webhooks: list[Webhook] = field(default_factory=list)
     skipped: timedelta = timedelta()
-    unbudgeted: list[str] = field(default_factory=list)
+    unlimited_calls: list[str] = field(default_factory=list)
     _proxy_url: str = ""
     _target: str = ""
-    _planned: dict[Endpoint, Fault] = field(default_factory=dict)
-    _lasting: Fault | None = None
-    _striking: Fault | None = None
+    _planned_faults: dict[Endpoint, Fault] = field(default_factory=dict)
+    _standing_fault: Fault | None = None
+    _current_fault: Fault | None = None
     _calls_allowed: int = 0
 
     def now(self) -> datetime:
         return datetime.now(UTC) + self.skipped
 
-    def settings_for(self, stand_in: StandIn) -> dict[str, object]:
-        self._target = str(stand_in.settings["base_url"])
-        return {**stand_in.settings, "base_url": self._proxy_url}
+    def settings_for(self, fake: Fake) -> dict[str, object]:
+        self._target = str(fake.settings["base_url"])
+        return {**fake.settings, "base_url": self._proxy_url}
 
-    def break_next(self, endpoint: Endpoint, fault: Fault) -> None:
-        self._planned[endpoint] = fault
+    def fail_next(self, endpoint: Endpoint, fault: Fault) -> None:
+        self._planned_faults[endpoint] = fault
 
-    def break_all(self, fault: Fault) -> None:
-        self._lasting = fault
+    def fail_all(self, fault: Fault) -> None:
+        self._standing_fault = fault
 
     async def acquire(self, endpoint: Endpoint) -> None:
-        self._striking = self._planned.pop(endpoint, self._lasting)
+        self._current_fault = self._planned_faults.pop(endpoint, self._standing_fault)
         self._calls_allowed += 1
 
     async def pause(self, endpoint: Endpoint, seconds: float) -> None:
         """The tests never wait."""
 
-    def read_webhooks(self, connector: _ReadsWebhooks[T]) -> list[T]:
+    def parse_webhooks(self, connector: _ReadsWebhooks[T]) -> list[T]:
         """Those that have come since the last call, each read as Ekbaar stores it: without contacts."""
         bodies = [redact_contacts(connector.verify_webhook(*each).body) for each in self.webhooks]
         self.webhooks.clear()
-        return [report for body in bodies if (report := connector.parse_webhook(body)) is not None]
+        return [update for body in bodies if (update := connector.parse_webhook(body)) is not None]
 
     async def _receive(self, request: web.BaseRequest) -> web.Response:
         if request.path == URL(self.webhook_url).path:
@@ -82,14 +82,14 @@ class Wiring:
         return web.Response()
 
     async def _relay(self, request: web.BaseRequest) -> web.Response:
-        fault, body = self._striking, await request.read()
+        fault, body = self._current_fault, await request.read()
         # After a fault, the HTTP client may send a GET again by itself.
         if self._calls_allowed == 0 and fault is None:
-            self.unbudgeted.append(f"{request.method} {request.path}")
+            self.unlimited_calls.append(f"{request.method} {request.path}")
         self._calls_allowed = max(self._calls_allowed - 1, 0)
 
         if fault in (None, "drop_reply", "http_502"):
-            reply = await self._pass_on(request, body)
+            reply = await self._forward(request, body)
             if fault is None:
                 return reply
         if fault == "timeout":
@@ -101,28 +101,28 @@ class Wiring:
         status = {"http_429": 429, "http_500": 500}.get(fault or "", 502)
         return web.Response(status=status, text="<html>Something went wrong</html>", content_type="text/html")
 
-    async def _pass_on(self, request: web.BaseRequest, body: bytes) -> web.Response:
+    async def _forward(self, request: web.BaseRequest, body: bytes) -> web.Response:
         async with self.session.request(
             request.method,
             URL(self._target + request.raw_path, encoded=True),
-            headers={k: v for k, v in request.headers.items() if k.lower() not in _NOT_PASSED_ON},
+            headers={k: v for k, v in request.headers.items() if k.lower() not in _NOT_FORWARDED},
             data=body or None,
             allow_redirects=False,
         ) as response:
-            headers = {k: v for k, v in response.headers.items() if k.lower() not in _NOT_PASSED_ON}
+            headers = {k: v for k, v in response.headers.items() if k.lower() not in _NOT_FORWARDED}
             return web.Response(status=response.status, headers=headers, body=await response.read())
 
 
 @asynccontextmanager
-async def wired(provider: str, webhook_path: str) -> AsyncIterator[Wiring]:
+async def open_harness(provider: str, webhook_path: str) -> AsyncIterator[Harness]:
     async with aiohttp.ClientSession() as session:
-        wiring = Wiring(provider, session)
+        harness = Harness(provider, session)
         async with (
-            RawTestServer(wiring._receive, host="127.0.0.1") as inbox,
-            RawTestServer(wiring._relay, host="127.0.0.1") as proxy,
+            RawTestServer(harness._receive, host="127.0.0.1") as inbox,
+            RawTestServer(harness._relay, host="127.0.0.1") as proxy,
         ):
-            wiring.webhook_url = f"http://127.0.0.1:{inbox.port}{webhook_path}"
-            wiring._proxy_url = f"http://127.0.0.1:{proxy.port}"
-            yield wiring
-    if wiring.unbudgeted:
-        raise AssertionError(f"These calls took nothing from the budget: {wiring.unbudgeted}")
+            harness.webhook_url = f"http://127.0.0.1:{inbox.port}{webhook_path}"
+            harness._proxy_url = f"http://127.0.0.1:{proxy.port}"
+            yield harness
+    if harness.unlimited_calls:
+        raise AssertionError(f"These calls took nothing from the budget: {harness.unlimited_calls}")

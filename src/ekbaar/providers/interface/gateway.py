@@ -274,7 +274,7 @@ class GatewayConnector(Protocol):
     ) -> ProviderPage[ListedTransaction]:
         """For recovery: what the account did between two times, settled or not. An item may come twice."""
 
-    async def get_order_metadata(self, movement: ListedTransaction) -> OrderMetadata | None:
+    async def get_order_metadata(self, transaction: ListedTransaction) -> OrderMetadata | None:
         """None if it belongs to no order."""
 
     def verify_webhook(self, headers: Mapping[str, str], body: bytes) -> VerifiedWebhook:

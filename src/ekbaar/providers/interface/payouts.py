@@ -142,7 +142,7 @@ class PayoutConnector(Protocol):
 
 
 async def find_despite(
-    refusal: Rejected, *, is_repeat: bool, look: Callable[[], Awaitable[PayoutUpdate | None]]
+    rejection: Rejected, *, is_repeat: bool, look: Callable[[], Awaitable[PayoutUpdate | None]]
 ) -> PayoutUpdate | None:
     """For connectors: a refusal is believed, and None returned, only once we have looked for the payout.
 
@@ -150,9 +150,9 @@ async def find_despite(
     the aggregator has seen this reference before, so a payout may yet appear.
     """
     try:
-        report = await look()
+        update = await look()
     except ProviderError as error:
-        raise OutcomeUnknown("refusal_unconfirmed", f"{refusal}; then {error}") from error
-    if report is None and is_repeat:
-        raise OutcomeUnknown("payout_may_exist", refusal.detail) from refusal
-    return report
+        raise OutcomeUnknown("refusal_unconfirmed", f"{rejection}; then {error}") from error
+    if update is None and is_repeat:
+        raise OutcomeUnknown("payout_may_exist", rejection.detail) from rejection
+    return update

@@ -12,7 +12,7 @@ from ekbaar.core.settings import PayoutSettings, ProviderSettings
 from ekbaar.providers.interface.gateway import GatewayConnector
 from ekbaar.providers.interface.payouts import PayoutConnector
 from ekbaar.providers.interface.settlements import ReportReader, ReversalReader, SettlementSource
-from ekbaar.providers.toolkit.transport import RateLimiter
+from ekbaar.providers.toolkit.transport import Limiter
 
 
 class ConnectorClass(Protocol):
@@ -21,7 +21,7 @@ class ConnectorClass(Protocol):
         """The aggregator's published limits for a new live account, by `Endpoint`, or "all" for their sum."""
 
     def __call__(
-        self, settings: ProviderSettings, session: aiohttp.ClientSession, budget: RateLimiter
+        self, settings: ProviderSettings, session: aiohttp.ClientSession, limiter: Limiter
     ) -> GatewayConnector: ...
 
 
@@ -30,7 +30,7 @@ class PayoutConnectorClass(Protocol):
     def calls_per_minute(self) -> Mapping[str, int]: ...
 
     def __call__(
-        self, settings: PayoutSettings, session: aiohttp.ClientSession, budget: RateLimiter
+        self, settings: PayoutSettings, session: aiohttp.ClientSession, limiter: Limiter
     ) -> PayoutConnector: ...
 
 
@@ -49,7 +49,7 @@ class GatewayPlugin:
     """For the entry point group `ekbaar.gateways`."""
 
     connector: ConnectorClass
-    settlements: Callable[[ProviderSettings, aiohttp.ClientSession, RateLimiter], SettlementSource]
+    settlements: Callable[[ProviderSettings, aiohttp.ClientSession, Limiter], SettlementSource]
     report: ReportFormat | None = None
     read_reversal: ReversalReader | None = None  # if it sends a webhook when a batch fails
     methods: frozenset[Method] = frozenset(Method)

@@ -125,14 +125,14 @@ def unreadable_line(batch_id: str, event_id: str | None, problem: Exception | st
     )
 
 
-def place_strays(
-    strays: list[SettlementLine], batches: list[SettlementBatch], *, has_placed: bool
+def assign_orphans(
+    orphans: list[SettlementLine], batches: list[SettlementBatch], *, any_row_has_batch: bool
 ) -> list[SettlementLine]:
     """Unreadable rows that name no batch are kept with the day's first. They have no amounts, so its sum stands.
 
     If no row at all named its batch, the reply is of a shape that we do not know.
     """
-    if strays and not (has_placed and batches):
-        raise OutcomeUnknown("unreadable_reply", f"no row can be placed in a settlement: {strays[0].note}")
+    if orphans and not (any_row_has_batch and batches):
+        raise OutcomeUnknown("unreadable_reply", f"no row can be placed in a settlement: {orphans[0].note}")
     first = min(batches, key=lambda each: (each.is_reversed, each.id), default=None)
-    return [replace(each, batch_id=first.id) for each in strays] if first else []
+    return [replace(each, batch_id=first.id) for each in orphans] if first else []

@@ -28,12 +28,12 @@ _MIN_NAME_LETTERS = 3
 _LAST_SECOND = 253_402_214_400  # a day short of the end of `datetime`, so that any zone can show it
 
 # PostgreSQL stores neither NUL nor a lone surrogate, and the other controls would forge lines in a log.
-_UNFIT = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
 # A word that could be an email address, a UPI id, part of a phone number, or a token.
 _PRIVATE = re.compile(r"\S*@\S*|(?=\S*\d)\S{5,}")
 
 
-class Malformed(ValueError):
+class MalformedJson(ValueError):
     """The JSON is not of the shape expected. The message says where, and is fit to keep."""
 
 
@@ -41,7 +41,7 @@ def convert(value: object, shape: type[T]) -> T:
     try:
         return msgspec.convert(value, shape)
     except (msgspec.ValidationError, UnicodeError) as error:
-        raise Malformed(text(str(error))) from error
+        raise MalformedJson(text(str(error))) from error
 
 
 def pick(value: object, *keys: str) -> object:
@@ -60,7 +60,7 @@ def text(value: object) -> str | None:
     """A string or a whole number as text that is safe to store, or None if that leaves nothing."""
     if isinstance(value, bool) or not isinstance(value, str | int):
         return None
-    return _UNFIT.sub(" ", str(value)[:_MAX_TEXT_LENGTH]).strip() or None
+    return _CONTROL_CHARACTERS.sub(" ", str(value)[:_MAX_TEXT_LENGTH]).strip() or None
 
 
 def code(value: object) -> str | None:
@@ -69,7 +69,7 @@ def code(value: object) -> str | None:
     return None if snake_case in ("", "na") else snake_case
 
 
-def redacted(value: object) -> str:
+def redact(value: object) -> str:
     """An error message, less any value of ours that it quotes back."""
     return _PRIVATE.sub("…", text(value) or "")
 
@@ -93,13 +93,13 @@ def last_four(card_number: object) -> str | None:
     return match[0] if match else None
 
 
-def instant(unix_seconds: object) -> datetime | None:
+def unix_time(unix_seconds: object) -> datetime | None:
     if type(unix_seconds) is not int or not 0 < unix_seconds < _LAST_SECOND:
         return None
     return datetime.fromtimestamp(unix_seconds, UTC)
 
 
-def iso_instant(iso_8601: object) -> datetime | None:
+def iso_time(iso_8601: object) -> datetime | None:
     """None too if it names no zone."""
     try:
         parsed = datetime.fromisoformat(text(iso_8601) or "")
@@ -108,6 +108,6 @@ def iso_instant(iso_8601: object) -> datetime | None:
     return parsed if parsed.tzinfo else None
 
 
-def surprise(kind: str, object_id: Id, status: object) -> str:
+def unknown_status(kind: str, object_id: Id, status: object) -> str:
     """A line for `Report.surprises`."""
     return f"{kind} {id_text(object_id)} has status {text(status) or '(none)'}"

@@ -19,22 +19,26 @@ _LOW_BALANCE_WAIT_SECONDS = 15 * 60
 
 
 async def find_despite(
-    refusal: Rejected, *, is_repeat: bool, reference: str, list_refunds: Callable[[], Awaitable[OrderUpdate]]
+    rejection: Rejected,
+    *,
+    is_repeat: bool,
+    reference: str,
+    list_refunds: Callable[[], Awaitable[OrderUpdate]],
 ) -> OrderUpdate:
     """Return a report that holds our refund, or raise what the refusal really means.
 
     `is_repeat` says that the aggregator has seen this reference before, so a refund may yet appear.
     """
-    if not is_repeat and _LOW_BALANCE.search(str(refusal)):
-        raise RetryableError("low_balance", refusal.detail, _LOW_BALANCE_WAIT_SECONDS) from refusal
+    if not is_repeat and _LOW_BALANCE.search(str(rejection)):
+        raise RetryableError("low_balance", rejection.detail, _LOW_BALANCE_WAIT_SECONDS) from rejection
     try:
-        report = await list_refunds()
+        update = await list_refunds()
     except ProviderError as error:
         if not (isinstance(error, Rejected) and _UNKNOWN_PAYMENT.search(str(error))):
-            raise OutcomeUnknown("refusal_unconfirmed", f"{refusal}; then {error}") from error
-        report = OrderUpdate(order_id=None)
-    if any(refund.reference == reference for refund in report.refunds):
-        return report
+            raise OutcomeUnknown("refusal_unconfirmed", f"{rejection}; then {error}") from error
+        update = OrderUpdate(order_id=None)
+    if any(refund.reference == reference for refund in update.refunds):
+        return update
     if is_repeat:
-        raise OutcomeUnknown("refund_may_exist", refusal.detail) from refusal
-    raise refusal
+        raise OutcomeUnknown("refund_may_exist", rejection.detail) from rejection
+    raise rejection

@@ -18,7 +18,7 @@ from msgspec import Struct
 from prometheus_client import Counter, Histogram
 
 from ekbaar.providers.interface.errors import BadCredentials, OutcomeUnknown, ProviderError, RetryableError
-from ekbaar.providers.toolkit.fields import Malformed, convert
+from ekbaar.providers.toolkit.fields import MalformedJson, convert
 
 log = structlog.get_logger()
 
@@ -66,7 +66,7 @@ class Endpoint(StrEnum):
     PAYOUT_STATUS = "payout_status"
 
 
-class RateLimiter(Protocol):
+class Limiter(Protocol):
     @property
     def provider(self) -> str:
         """Whose it is."""
@@ -84,7 +84,7 @@ def parse_json(body: bytes, object_hook: Callable[[dict[str, object]], object] |
     try:
         return decoder.decode(body.removeprefix(BOM_UTF8).decode(errors="replace"))
     except (ValueError, ArithmeticError, RecursionError) as error:
-        raise Malformed("not JSON") from error
+        raise MalformedJson("not JSON") from error
 
 
 def path_of(*segments: str) -> str:
@@ -100,7 +100,7 @@ class Reply(Struct, frozen=True):
         """A reply that we cannot read tells us nothing, whatever its status."""
         try:
             return convert(parse_json(self.body), shape)
-        except Malformed as error:
+        except MalformedJson as error:
             raise OutcomeUnknown("unreadable_reply", f"HTTP {self.status}: {error}") from error
 
 
@@ -109,7 +109,7 @@ class Transport:
     session: aiohttp.ClientSession
     base_url: str
     timeout_seconds: float
-    budget: RateLimiter
+    limiter: Limiter
     retry_after_header: str = "Retry-After"
 
     def call(
@@ -125,11 +125,11 @@ class Transport:
         """Return a 2xx, or a 4xx for the connector to interpret. Raise a `ProviderError` for the rest."""
         send = partial(self._send, endpoint, method, path, headers, query, body)
         call = partial(self._call_once, endpoint, send)
-        return _insist(call) if endpoint is Endpoint.SETTLEMENT else call()
+        return _call_with_retries(call) if endpoint is Endpoint.SETTLEMENT else call()
 
     async def _call_once(self, endpoint: Endpoint, send: Callable[[], Awaitable[Reply]]) -> Reply:
-        await self.budget.acquire(endpoint)
-        provider, began = self.budget.provider, time.monotonic()
+        await self.limiter.acquire(endpoint)
+        provider, began = self.limiter.provider, time.monotonic()
         try:
             reply = await send()
         except ProviderError as error:
@@ -172,7 +172,7 @@ class Transport:
 
         if reply.status == 429:
             seconds = _pause_seconds(response.headers.get(self.retry_after_header, ""))
-            await self.budget.pause(endpoint, seconds)
+            await self.limiter.pause(endpoint, seconds)
             raise RetryableError("rate_limited", "HTTP 429", seconds)
         if reply.status in (401, 403):
             raise BadCredentials("bad_credentials", f"HTTP {reply.status}")
@@ -181,7 +181,7 @@ class Transport:
         return reply
 
 
-async def _insist(call: Callable[[], Awaitable[Reply]]) -> Reply:
+async def _call_with_retries(call: Callable[[], Awaitable[Reply]]) -> Reply:
     for _ in range(_SETTLEMENT_RETRIES):
         with suppress(OutcomeUnknown, RetryableError):
             return await call()

@@ -30,7 +30,7 @@ def app_links(handover: GatewayNextAction) -> dict[str, str]:
     return {app.title: links[name] for name, app in UPI_APPS.items() if name in links}
 
 
-def own_links(uri: str, given: Mapping[str, object]) -> dict[str, str]:
+def distinct_app_links(uri: str, given: Mapping[str, object]) -> dict[str, str]:
     """Of an aggregator's links for each app, those that open that app and could not be derived from `uri`."""
     derived = _derived_links(uri)
     return {

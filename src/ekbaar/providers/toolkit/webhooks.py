@@ -8,7 +8,7 @@ from decimal import Decimal
 from typing import TypeVar
 
 from ekbaar.providers.interface.errors import BadSignature, WebhookParseError
-from ekbaar.providers.toolkit.fields import Malformed, pick, redacted, text
+from ekbaar.providers.toolkit.fields import MalformedJson, pick, redact, text
 from ekbaar.providers.toolkit.transport import parse_json
 
 T = TypeVar("T")
@@ -28,50 +28,52 @@ def require_signature(headers: Mapping[str, str], header: str, good_signatures: 
         raise BadSignature(header)
 
 
-def read_by_type(body: bytes, read: Callable[[str, object], T], *, type_key: str, content_key: str) -> T:
+def parse_by_type(body: bytes, read: Callable[[str, object], T], *, type_key: str, content_key: str) -> T:
     """Give `read` the event's type and its content. Any fault in them makes the event `WebhookParseError`."""
     kind = "webhook"
     try:
         event = parse_json(body)
         kind = text(pick(event, type_key)) or "(none)"
         return read(kind, pick(event, content_key))
-    except Malformed as error:
+    except MalformedJson as error:
         raise WebhookParseError(f"{kind}: {error}") from error
 
 
-def without_card_details(body: bytes, cut_down: Callable[[str, JsonObject], JsonObject]) -> bytes:
+def redact_card_details(body: bytes, redact_object: Callable[[str, JsonObject], JsonObject]) -> bytes:
     """Put each object in the body, at any depth, through `cut_down` along with the key that it lies under.
 
     A body with nothing to cut, or one that is not JSON, comes back as it was sent.
     """
-    was_cut = False
+    was_redacted = False
 
-    def cut_members(parent: JsonObject) -> JsonObject:
-        nonlocal was_cut
-        kept = {key: cut_down(key, each) if isinstance(each, dict) else each for key, each in parent.items()}
-        was_cut = was_cut or kept != parent
+    def redact_members(parent: JsonObject) -> JsonObject:
+        nonlocal was_redacted
+        kept = {
+            key: redact_object(key, each) if isinstance(each, dict) else each for key, each in parent.items()
+        }
+        was_redacted = was_redacted or kept != parent
         return kept
 
     try:
-        event = parse_json(body, object_hook=cut_members)
-        return _to_json(event).encode() if was_cut else body
-    except (Malformed, RecursionError):
+        event = parse_json(body, object_hook=redact_members)
+        return _to_json(event).encode() if was_redacted else body
+    except (MalformedJson, RecursionError):
         return body
 
 
-def without_account_numbers(body: bytes) -> bytes:
+def redact_account_numbers(body: bytes) -> bytes:
     """Ours or the payee's, at any depth. A body that is not JSON loses every long number instead."""
 
-    def cut_members(parent: JsonObject) -> JsonObject:
+    def redact_members(parent: JsonObject) -> JsonObject:
         return {
-            key: redacted(each) if isinstance(each, str) and _PROSE_KEY.search(key) else each
+            key: redact(each) if isinstance(each, str) and _PROSE_KEY.search(key) else each
             for key, each in parent.items()
             if not _ACCOUNT_KEY.search(key)
         }
 
     try:
-        return _to_json(parse_json(body, object_hook=cut_members)).encode()
-    except (Malformed, RecursionError):
+        return _to_json(parse_json(body, object_hook=redact_members)).encode()
+    except (MalformedJson, RecursionError):
         return re.sub(rb"[0-9]{5,}", b"...", body)
 
 

@@ -18,8 +18,8 @@ from ekbaar.providers.interface.errors import (
     Rejected,
     RetryableError,
 )
-from ekbaar.providers.toolkit.fields import code, redacted
-from ekbaar.providers.toolkit.transport import Endpoint, RateLimiter, Reply, Transport
+from ekbaar.providers.toolkit.fields import code, redact
+from ekbaar.providers.toolkit.transport import Endpoint, Limiter, Reply, Transport
 
 LIVE_URL = "https://api.cashfree.com"
 
@@ -40,7 +40,7 @@ PAYOUTS = Product("/payout", "2024-01-01")
 VERIFICATION = Product("/verification", "2024-12-01")
 
 
-class Repeated(Rejected):
+class DuplicateRequest(Rejected):
     """Cashfree has seen this id or idempotency key before."""
 
 
@@ -64,7 +64,7 @@ class Api:
         self,
         settings: ProviderSettings,
         session: aiohttp.ClientSession,
-        budget: RateLimiter,
+        limiter: Limiter,
         product: Product = GATEWAY,
     ) -> None:
         host = settings.base_url or LIVE_URL
@@ -74,7 +74,7 @@ class Api:
             session,
             host + product.prefix,
             settings.timeout_seconds,
-            budget,
+            limiter,
             retry_after_header="x-ratelimit-retry",
         )
         self._credentials = {
@@ -89,7 +89,7 @@ class Api:
         path: str,
         body: Mapping[str, object] | str | aiohttp.FormData | None = None,
         *,
-        once_for: str | None = None,
+        idempotency_reference: str | None = None,
         query: Mapping[str, str] | None = None,
     ) -> Reply:
         """Return a 2xx. Raise a `ProviderError` for the rest.
@@ -100,8 +100,8 @@ class Api:
         # Starting a payment is the one call that takes the order's session id in place of our secret.
         if endpoint is not Endpoint.PAYMENT:
             headers |= self._credentials
-        if once_for is not None:
-            headers["x-idempotency-key"] = str(uuid5(NAMESPACE_URL, f"ekbaar:{once_for}"))
+        if idempotency_reference is not None:
+            headers["x-idempotency-key"] = str(uuid5(NAMESPACE_URL, f"ekbaar:{idempotency_reference}"))
         reply = await self._transport.call(
             endpoint,
             method,
@@ -111,14 +111,14 @@ class Api:
             body=to_json(body) if isinstance(body, Mapping) else body,
         )
         if reply.status >= 400:
-            raise _meaning_of(reply)
+            raise _to_error(reply)
         return reply
 
 
-def _meaning_of(reply: Reply) -> ProviderError:
+def _to_error(reply: Reply) -> ProviderError:
     error = reply.read(_Error)
     reason = code(error.code) or "bad_request"
-    detail = f"HTTP {reply.status}: {redacted(error.message)}"
+    detail = f"HTTP {reply.status}: {redact(error.message)}"
     if error.type == "authentication_error":
         return BadCredentials("bad_credentials", f"HTTP {reply.status}")
     if error.type == "rate_limit_error":
@@ -126,10 +126,10 @@ def _meaning_of(reply: Reply) -> ProviderError:
     if error.type == "api_error":
         return OutcomeUnknown(reason, detail)
     if error.type == "idempotency_error" or _REPEAT.search(f"{reason} {detail}"):
-        return Repeated(reason, detail)
+        return DuplicateRequest(reason, detail)
     # Any other conflict may be with a request of ours that is still running.
     if reply.status == 409 and reason != "refund_not_allowed":
-        return Repeated(reason, detail)
+        return DuplicateRequest(reason, detail)
     if _NOT_ENABLED.search(f"{code(error.type)} {reason} {detail}"):
         return NotEnabled(reason, detail)
     return Unprocessable(reason, detail) if reply.status == 422 else Rejected(reason, detail)

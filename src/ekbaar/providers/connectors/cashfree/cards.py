@@ -48,8 +48,8 @@ class CashfreeCards:
         path = path_of("customers", customer_id, "instruments")
         try:
             reply = await self._api.call(Endpoint.CARD, "GET", path, query={"instrument_type": "card"})
-        except Rejected as refusal:
-            if refusal.reason in _NONE_SAVED:
+        except Rejected as rejection:
+            if rejection.reason in _NONE_SAVED:
                 return []
             raise
         listed = reply.read(list[_Instrument])

@@ -23,7 +23,7 @@ from ekbaar.providers.interface.gateway import (
     RefundState,
     RefundUpdate,
 )
-from ekbaar.providers.toolkit.fields import Id, Token, code, id_text, last_four, pick, surprise, text
+from ekbaar.providers.toolkit.fields import Id, Token, code, id_text, last_four, pick, text, unknown_status
 
 _ORDER_STATUSES = ("ACTIVE", "PAID", "EXPIRED", "TERMINATION_REQUESTED", "TERMINATED")
 _CHARGE_STATES = {
@@ -171,7 +171,7 @@ class Refund(Struct, frozen=True):
             amount_paise=paise_from_rupees(self.refund_amount),
             waits_for_funds=self.refund_status == "ONHOLD",
             is_automatic=self.is_automatic if self.refund_type or self.refund_id else None,
-            made_at=_instant(self.created_at),
+            made_at=_parse_time(self.created_at),
             arn=_bank_reference(self.refund_arn),
             failure_reason=f"refund_{code(self.refund_status)}" if has_failed else None,
         )
@@ -206,7 +206,7 @@ class Dispute(Struct, frozen=True):
         match = _DISPUTE_STATUS.fullmatch(text(self.dispute_status) or "")
         if match is None:
             return None
-        resolved_at = _instant(self.resolved_at)
+        resolved_at = _parse_time(self.resolved_at)
         if match[2] == "INSUFFICIENT_EVIDENCE" and resolved_at and resolved_at.year < _YEAR_OF_NEVER:
             return DisputeState.LOST
         return _DISPUTE_STATES.get(match[2])
@@ -232,12 +232,12 @@ class Dispute(Struct, frozen=True):
             amount_paise=amount_paise,
             taken_paise=amount_paise if is_taken else 0,
             reason=text(self.reason_description) or text(self.reason_code),
-            raised_at=_instant(self.created_at),
-            respond_by=_instant(self.respond_by),
+            raised_at=_parse_time(self.created_at),
+            respond_by=_parse_time(self.respond_by),
         )
 
 
-def report_of(
+def order_update(
     order_id: str | None,
     payments: Sequence[Payment] = (),
     refunds: Sequence[Refund] = (),
@@ -245,13 +245,13 @@ def report_of(
     *,
     order: OrderStatus | None = None,
 ) -> OrderUpdate:
-    surprises = [
-        *(surprise("payment", p.cf_payment_id, p.payment_status) for p in payments if p.state is None),
-        *(surprise("refund", r.cf_refund_id, r.refund_status) for r in refunds if r.state is None),
-        *(surprise("dispute", d.dispute_id, d.dispute_status) for d in disputes if d.state is None),
+    unknown_statuses = [
+        *(unknown_status("payment", p.cf_payment_id, p.payment_status) for p in payments if p.state is None),
+        *(unknown_status("refund", r.cf_refund_id, r.refund_status) for r in refunds if r.state is None),
+        *(unknown_status("dispute", d.dispute_id, d.dispute_status) for d in disputes if d.state is None),
     ]
     if order and order.order_status not in _ORDER_STATUSES:
-        surprises.append(surprise("order", order.order_id, order.order_status))
+        unknown_statuses.append(unknown_status("order", order.order_id, order.order_status))
     return OrderUpdate(
         order_id=order_id,
         charges=tuple(each.to_update() for each in payments),
@@ -259,7 +259,7 @@ def report_of(
         disputes=tuple(each.to_update() for each in disputes),
         # A payment in flight can still succeed on an order that is EXPIRED or TERMINATION_REQUESTED.
         is_closed=order is not None and order.order_status == "TERMINATED",
-        unknown_statuses=tuple(surprises),
+        unknown_statuses=tuple(unknown_statuses),
     )
 
 
@@ -267,7 +267,7 @@ def _bank_reference(value: object) -> str | None:
     return None if code(value) in (None, "n_a", "null") else text(value)
 
 
-def _instant(iso_8601: object) -> datetime | None:
+def _parse_time(iso_8601: object) -> datetime | None:
     """A time with no offset is in IST."""
     try:
         time = datetime.fromisoformat(text(iso_8601) or "")

@@ -13,7 +13,7 @@ from ekbaar.core.clock import IST
 from ekbaar.core.methods import Method
 from ekbaar.core.money import rupees_from_paise
 from ekbaar.core.settings import ProviderSettings
-from ekbaar.providers.connectors.cashfree.api import Api, Repeated, to_json
+from ekbaar.providers.connectors.cashfree.api import Api, DuplicateRequest, to_json
 from ekbaar.providers.connectors.cashfree.cards import CashfreeCards
 from ekbaar.providers.connectors.cashfree.entities import (
     Dispute,
@@ -21,9 +21,9 @@ from ekbaar.providers.connectors.cashfree.entities import (
     OrderStatus,
     Payment,
     Refund,
-    report_of,
+    order_update,
 )
-from ekbaar.providers.connectors.cashfree.webhooks import open_event, read_event
+from ekbaar.providers.connectors.cashfree.webhooks import parse_event, verify_event
 from ekbaar.providers.interface.errors import OutcomeUnknown, Rejected, RetryableError
 from ekbaar.providers.interface.gateway import (
     Attempt,
@@ -37,10 +37,10 @@ from ekbaar.providers.interface.gateway import (
     ProviderPage,
     VerifiedWebhook,
 )
-from ekbaar.providers.toolkit.fields import Malformed, UpiLink, convert, id_text, pick, text
+from ekbaar.providers.toolkit.fields import MalformedJson, UpiLink, convert, id_text, pick, text
 from ekbaar.providers.toolkit.rejections import find_despite
-from ekbaar.providers.toolkit.transport import Endpoint, RateLimiter, path_of
-from ekbaar.providers.toolkit.upi_apps import own_links
+from ekbaar.providers.toolkit.transport import Endpoint, Limiter, path_of
+from ekbaar.providers.toolkit.upi_apps import distinct_app_links
 
 T = TypeVar("T")
 
@@ -115,7 +115,7 @@ class _Event(Struct):
     def moved_money(self) -> bool:
         return self.event_type != "PAYMENT" or self.event_status != "FAILED"
 
-    def to_movement(self) -> ListedTransaction:
+    def to_transaction(self) -> ListedTransaction:
         return ListedTransaction(
             order_id=text(self.order_id),
             charge_id=text(self.cf_payment_id),
@@ -147,10 +147,8 @@ class Cashfree:
         Endpoint.SETTLEMENT.value: 30,
     }
 
-    def __init__(
-        self, settings: ProviderSettings, session: aiohttp.ClientSession, budget: RateLimiter
-    ) -> None:
-        self._api = Api(settings, session, budget)
+    def __init__(self, settings: ProviderSettings, session: aiohttp.ClientSession, limiter: Limiter) -> None:
+        self._api = Api(settings, session, limiter)
         self.cards = CashfreeCards(self._api)
         self._sdk_url = settings.checkout_script_url or _SDK_URL
         # Webhooks are signed with the client secret, which during a rotation may be an older one.
@@ -163,7 +161,7 @@ class Cashfree:
         body = _order_body(attempt, attempt.customer_id or self.cards.customer_of_guest(attempt.reference))
         try:
             reply = await self._api.call(Endpoint.ORDER, "POST", "/orders", body)
-        except Repeated:
+        except DuplicateRequest:
             reply = await self._api.call(Endpoint.ORDER_STATUS, "GET", path_of("orders", attempt.reference))
         order = reply.read(OrderEntity)
         if order.order_amount != rupees_from_paise(attempt.amount_paise):
@@ -180,30 +178,30 @@ class Cashfree:
             )
         body = {"payment_session_id": order.token, "payment_method": {"upi": {"channel": "link"}}}
         reply = await self._api.call(
-            Endpoint.PAYMENT, "POST", "/orders/sessions", body, once_for=attempt.reference
+            Endpoint.PAYMENT, "POST", "/orders/sessions", body, idempotency_reference=attempt.reference
         )
         links = reply.read(_Intent).data.payload
-        return GatewayNextAction("upi", links.default, own_links(links.default, asdict(links)))
+        return GatewayNextAction("upi", links.default, distinct_app_links(links.default, asdict(links)))
 
     async def check_order(self, reference: str, order_id: str | None, *, in_full: bool) -> OrderUpdate:
         try:
             payments = await self._payments(order_id or reference)
-        except Rejected as refusal:
+        except Rejected as rejection:
             # If an order that we were given is gone, the keys are another account's: that settles nothing.
-            if refusal.reason == "order_not_found" and order_id is None:
+            if rejection.reason == "order_not_found" and order_id is None:
                 return OrderUpdate(order_id=None)
             raise
         order_id = order_id or reference
         # The order's status costs a call, and cannot be TERMINATED beside an open or a successful payment.
         if all(each.state in (ChargeState.FAILED, ChargeState.RETURNED) for each in payments):
             reply = await self._api.call(Endpoint.ORDER_STATUS, "GET", path_of("orders", order_id))
-            return report_of(order_id, payments, order=reply.read(OrderStatus))
+            return order_update(order_id, payments, order=reply.read(OrderStatus))
         captured = _captured_ids(payments)
         if not (in_full and captured):
-            return report_of(order_id, payments)
+            return order_update(order_id, payments)
         refunds = [each for each in await self._refunds(order_id) if each.charge_id in captured]
         disputes = [each for each in await self._disputes(order_id) if each.charge_id in captured]
-        return report_of(order_id, payments, refunds, disputes)
+        return order_update(order_id, payments, refunds, disputes)
 
     async def close_order(self, reference: str, order_id: str | None) -> OrderUpdate:
         """While a payment is open, even an untouched UPI link, Cashfree only notes the request."""
@@ -215,7 +213,7 @@ class Cashfree:
             return await self.check_order(reference, order_id, in_full=False)
         order_id = order_id or reference
         # Listed afterwards, so that a payment which beat the termination is seen.
-        return report_of(order_id, await self._payments(order_id), order=reply.read(OrderStatus))
+        return order_update(order_id, await self._payments(order_id), order=reply.read(OrderStatus))
 
     async def _payments(self, order_id: str) -> list[Payment]:
         reply = await self._api.call(Endpoint.STATUS, "GET", path_of("orders", order_id, "payments"))
@@ -231,27 +229,27 @@ class Cashfree:
         """Cashfree refunds an order and picks the payment itself. The report says which it picked."""
         path = path_of("orders", order_id, "refunds")
         try:
-            reply = await self._api.call(Endpoint.REFUND, "POST", path, body, once_for=reference)
-        except Rejected as refusal:
+            reply = await self._api.call(Endpoint.REFUND, "POST", path, body, idempotency_reference=reference)
+        except Rejected as rejection:
             return await find_despite(
-                refusal,
-                is_repeat=isinstance(refusal, Repeated),
+                rejection,
+                is_repeat=isinstance(rejection, DuplicateRequest),
                 reference=reference,
                 list_refunds=lambda: self._requested_refunds(order_id),
             )
-        return report_of(order_id, refunds=[reply.read(Refund)])
+        return order_update(order_id, refunds=[reply.read(Refund)])
 
     async def check_refunds(self, order_id: str, charge_id: str) -> OrderUpdate:
         refunds = [each for each in await self._refunds(order_id) if each.charge_id == charge_id]
         if not any(each.is_automatic for each in refunds):
-            return report_of(order_id, refunds=refunds)
+            return order_update(order_id, refunds=refunds)
         # Cashfree's own refund takes money from us only if it showed the payment as a success.
         payments = [p for p in await self._payments(order_id) if id_text(p.cf_payment_id) == charge_id]
-        return report_of(order_id, payments, refunds if _captured_ids(payments) else [])
+        return order_update(order_id, payments, refunds if _captured_ids(payments) else [])
 
     async def _requested_refunds(self, order_id: str) -> OrderUpdate:
         refunds = await self._refunds(order_id)
-        return report_of(order_id, refunds=[each for each in refunds if not each.is_automatic])
+        return order_update(order_id, refunds=[each for each in refunds if not each.is_automatic])
 
     async def _refunds(self, order_id: str) -> list[Refund]:
         return await self._list(Endpoint.REFUND_STATUS, order_id, "refund", list[Refund])
@@ -262,26 +260,26 @@ class Cashfree:
             return (await self._api.call(endpoint, "GET", path_of("orders", order_id, f"{noun}s"))).read(
                 shape
             )
-        except Rejected as refusal:
-            if refusal.reason in (f"{noun}_not_found", f"{noun}s_not_found"):
+        except Rejected as rejection:
+            if rejection.reason in (f"{noun}_not_found", f"{noun}s_not_found"):
                 return []
             raise
 
     # Disputes
 
     async def check_dispute(self, order_id: str, dispute_id: str) -> OrderUpdate:
-        return report_of(order_id, disputes=[await self._dispute(dispute_id)])
+        return order_update(order_id, disputes=[await self._dispute(dispute_id)])
 
     async def accept_dispute(self, dispute_id: str) -> None:
         """aiohttp resends a PUT whose connection drops, so a refusal may be of our own second copy."""
         try:
             path = path_of("disputes", dispute_id, "accept")
             (await self._api.call(Endpoint.DISPUTE, "PUT", path)).read(object)
-        except Rejected as refusal:
+        except Rejected as rejection:
             try:
                 dispute = await self._dispute(dispute_id)
             except RetryableError as error:
-                raise OutcomeUnknown("refusal_unconfirmed", f"{refusal}; then {error}") from error
+                raise OutcomeUnknown("refusal_unconfirmed", f"{rejection}; then {error}") from error
             if not dispute.is_accepted:
                 raise
 
@@ -325,22 +323,22 @@ class Cashfree:
             raise OutcomeUnknown("unreadable_reply", "the cursor does not move on")
         try:
             events = [event for event in map(_Event.of, page.data) if event.moved_money]
-        except Malformed as error:
+        except MalformedJson as error:
             raise OutcomeUnknown("unreadable_reply", str(error)) from error
         lost = sum(each.event_type in ("PAYMENT", "REFUND") and not text(each.order_id) for each in events)
         return ProviderPage(
-            [each.to_movement() for each in events if text(each.order_id)],
+            [each.to_transaction() for each in events if text(each.order_id)],
             (page.cursor or None) if page.data else None,
             gap=f"Cashfree lists payments or refunds with no order: {lost} on one page." if lost else None,
         )
 
-    async def get_order_metadata(self, movement: ListedTransaction) -> OrderMetadata | None:
-        if (order_id := movement.order_id) is None:
+    async def get_order_metadata(self, transaction: ListedTransaction) -> OrderMetadata | None:
+        if (order_id := transaction.order_id) is None:
             return None
         try:
             reply = await self._api.call(Endpoint.ORDER_STATUS, "GET", path_of("orders", order_id))
-        except Rejected as refusal:
-            if refusal.reason == "order_not_found":  # Not every event is of an order made by API.
+        except Rejected as rejection:
+            if rejection.reason == "order_not_found":  # Not every event is of an order made by API.
                 return None
             raise
         tags = reply.read(_Tagged).order_tags
@@ -354,10 +352,10 @@ class Cashfree:
     # Webhooks
 
     def verify_webhook(self, headers: Mapping[str, str], body: bytes) -> VerifiedWebhook:
-        return open_event(self._webhook_secrets, headers, body)
+        return verify_event(self._webhook_secrets, headers, body)
 
     def parse_webhook(self, body: bytes) -> OrderUpdate | None:
-        return read_event(body)
+        return parse_event(body)
 
 
 def _order_body(attempt: Attempt, customer_id: str) -> dict[str, object]:

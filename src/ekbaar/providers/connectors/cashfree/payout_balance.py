@@ -14,8 +14,8 @@ from ekbaar.core.money import paise_from_rupees
 from ekbaar.core.settings import PayoutSettings
 from ekbaar.providers.connectors.cashfree.api import LIVE_URL
 from ekbaar.providers.interface.errors import BadCredentials
-from ekbaar.providers.toolkit.fields import Malformed, Token, convert, pick
-from ekbaar.providers.toolkit.transport import Endpoint, RateLimiter, Transport, parse_json
+from ekbaar.providers.toolkit.fields import MalformedJson, Token, convert, pick
+from ekbaar.providers.toolkit.transport import Endpoint, Limiter, Transport, parse_json
 
 T = TypeVar("T")
 
@@ -34,10 +34,10 @@ class _Funds(Struct, rename="camel"):
 
 
 class Balance:
-    def __init__(self, settings: PayoutSettings, session: aiohttp.ClientSession, budget: RateLimiter) -> None:
+    def __init__(self, settings: PayoutSettings, session: aiohttp.ClientSession, limiter: Limiter) -> None:
         host = settings.base_url or LIVE_URL
         base_url = _V1_HOSTS.get(host, host) + "/payout/v1"
-        self._transport = Transport(session, base_url, settings.timeout_seconds, budget)
+        self._transport = Transport(session, base_url, settings.timeout_seconds, limiter)
         self._credentials = {
             "x-client-id": settings.key_id,
             "x-client-secret": settings.key_secret.get_secret_value(),
@@ -46,13 +46,13 @@ class Balance:
     async def available_paise(self) -> int | None:
         """None if V1 will not say. An account that pays through V2 must not be stopped by that."""
         try:
-            grant = await self._ask("POST", "/authorize", self._credentials, _Grant)
-            funds = await self._ask("GET", "/getBalance", {"Authorization": f"Bearer {grant.token}"}, _Funds)
+            grant = await self._call("POST", "/authorize", self._credentials, _Grant)
+            funds = await self._call("GET", "/getBalance", {"Authorization": f"Bearer {grant.token}"}, _Funds)
             return paise_from_rupees(max(funds.available_balance, Decimal(0)))
-        except (BadCredentials, Malformed, ValueError, ArithmeticError):
+        except (BadCredentials, MalformedJson, ValueError, ArithmeticError):
             return None
 
-    async def _ask(self, method: str, path: str, headers: Mapping[str, str], shape: type[T]) -> T:
+    async def _call(self, method: str, path: str, headers: Mapping[str, str], shape: type[T]) -> T:
         headers = {**headers, "Content-Type": "application/json"}  # required, though neither call has a body
         reply = await self._transport.call(Endpoint.PAYOUT_STATUS, method, path, headers=headers)
         return convert(pick(parse_json(reply.body), "data"), shape)

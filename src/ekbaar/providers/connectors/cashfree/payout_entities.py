@@ -13,7 +13,7 @@ from ekbaar.providers.interface.payouts import (
     PennyDropState,
     PennyDropUpdate,
 )
-from ekbaar.providers.toolkit.fields import Id, code, id_text, iso_instant, pick, surprise, text
+from ekbaar.providers.toolkit.fields import Id, code, id_text, iso_time, pick, text, unknown_status
 
 _STATES = {
     "RECEIVED": PayoutState.PENDING,
@@ -41,7 +41,7 @@ _FAULTS = {
     "imps_mode_fail": PayoutFault.RAIL,
     "insufficient_balance": PayoutFault.BALANCE,
 }
-_FINDINGS = {"VALID": PennyDropState.VALID, "INVALID": PennyDropState.INVALID}
+_PENNY_DROP_STATES = {"VALID": PennyDropState.VALID, "INVALID": PennyDropState.INVALID}
 
 
 class Beneficiary(Struct, frozen=True):
@@ -53,7 +53,7 @@ class Beneficiary(Struct, frozen=True):
         return self.beneficiary_status not in ("INVALID", "CANCELLED", "FAILED", "DELETED")
 
 
-class Outcome(Struct, frozen=True):
+class TransferStatus(Struct, frozen=True):
     """All that is sure to be in the reply to a repeated transfer."""
 
     status_code: object = None
@@ -64,7 +64,7 @@ class Outcome(Struct, frozen=True):
         return self.status_code == "DUPLICATE_TRANSFER"
 
 
-class Transfer(Outcome, frozen=True, kw_only=True):
+class Transfer(TransferStatus, frozen=True, kw_only=True):
     transfer_id: Id
     transfer_amount: Decimal
     status: object
@@ -80,26 +80,28 @@ class Transfer(Outcome, frozen=True, kw_only=True):
 
     def to_update(self) -> PayoutUpdate:
         status = text(self.status_code if self.is_duplicate else self.status) or ""
-        report = PayoutUpdate(
+        update = PayoutUpdate(
             id=text(self.cf_transfer_id),
             reference=id_text(self.transfer_id),
             state=_STATES.get(status, PayoutState.PENDING),
             amount_paise=paise_from_rupees(self.transfer_amount),
             payee_id=text(pick(self.beneficiary_details, "beneficiary_id")),
-            created_at=iso_instant(self.added_on),
+            created_at=iso_time(self.added_on),
             utr=text(self.transfer_utr),
-            unknown_statuses=() if status in _STATES else (surprise("transfer", self.transfer_id, status),),
+            unknown_statuses=()
+            if status in _STATES
+            else (unknown_status("transfer", self.transfer_id, status),),
         )
-        if report.state is not PayoutState.FAILED:
+        if update.state is not PayoutState.FAILED:
             # Some messages leave the charges out, even of a transfer that has been charged for.
             fee_paise, gst_paise = (
                 None if rupees is None else paise_from_rupees(rupees)
                 for rupees in (self.transfer_service_charge, self.transfer_service_tax)
             )
-            return replace(report, fee_paise=fee_paise, fee_gst_paise=gst_paise)
+            return replace(update, fee_paise=fee_paise, fee_gst_paise=gst_paise)
         reason = code(self.status_code) or status.lower()
         fault = _FAULTS.get(reason, PayoutFault.OTHER)
-        return replace(report, is_return=status == "REVERSED", fault=fault, failure_reason=reason)
+        return replace(update, is_return=status == "REVERSED", fault=fault, failure_reason=reason)
 
 
 class Verification(Struct, frozen=True):
@@ -110,8 +112,8 @@ class Verification(Struct, frozen=True):
     utr: object = None
 
     def to_update(self) -> PennyDropUpdate:
-        finding = _FINDINGS.get(text(self.account_status) or "", PennyDropState.NO_VERDICT)
-        report = PennyDropUpdate(id=text(self.reference_id), state=finding, utr=text(self.utr))
-        if finding is PennyDropState.VALID:
-            return replace(report, name_at_bank=text(self.name_at_bank))
-        return replace(report, reason=code(self.account_status_code) or code(self.account_status))
+        state = _PENNY_DROP_STATES.get(text(self.account_status) or "", PennyDropState.NO_VERDICT)
+        update = PennyDropUpdate(id=text(self.reference_id), state=state, utr=text(self.utr))
+        if state is PennyDropState.VALID:
+            return replace(update, name_at_bank=text(self.name_at_bank))
+        return replace(update, reason=code(self.account_status_code) or code(self.account_status))

@@ -15,13 +15,18 @@ from ekbaar.providers.connectors.cashfree.api import (
     PAYOUTS,
     VERIFICATION,
     Api,
-    Repeated,
+    DuplicateRequest,
     Unprocessable,
     to_json,
 )
 from ekbaar.providers.connectors.cashfree.payout_balance import Balance
-from ekbaar.providers.connectors.cashfree.payout_entities import Beneficiary, Outcome, Transfer, Verification
-from ekbaar.providers.connectors.cashfree.webhooks import open_event
+from ekbaar.providers.connectors.cashfree.payout_entities import (
+    Beneficiary,
+    Transfer,
+    TransferStatus,
+    Verification,
+)
+from ekbaar.providers.connectors.cashfree.webhooks import verify_event
 from ekbaar.providers.interface.errors import ProviderError, Rejected, WebhookParseError
 from ekbaar.providers.interface.gateway import VerifiedWebhook
 from ekbaar.providers.interface.payouts import (
@@ -33,8 +38,8 @@ from ekbaar.providers.interface.payouts import (
     find_despite,
 )
 from ekbaar.providers.toolkit.fields import convert, id_text, payee_name, text, to_ascii
-from ekbaar.providers.toolkit.transport import Endpoint, RateLimiter
-from ekbaar.providers.toolkit.webhooks import read_by_type, without_account_numbers
+from ekbaar.providers.toolkit.transport import Endpoint, Limiter
+from ekbaar.providers.toolkit.webhooks import parse_by_type, redact_account_numbers
 
 _MAX_IMPS_PAISE = 5_00_000_00
 # Its reply waits for the payee's bank, and one that we do not wait for costs another drop.
@@ -51,7 +56,7 @@ class CashfreePayouts:
     penny_drop_needs_payee: ClassVar[bool] = False
     calls_per_minute: ClassVar[Mapping[str, int]] = {}  # none are in its API's description
 
-    def __init__(self, settings: PayoutSettings, session: aiohttp.ClientSession, budget: RateLimiter) -> None:
+    def __init__(self, settings: PayoutSettings, session: aiohttp.ClientSession, limiter: Limiter) -> None:
         if (settings.verification_key_id is None) != (settings.verification_key_secret is None):
             raise SetupError(
                 f"payout_providers.{self.name} needs verification_key_id and verification_key_secret together."
@@ -64,9 +69,9 @@ class CashfreePayouts:
         if "timeout_seconds" not in settings.model_fields_set:
             own["timeout_seconds"] = _PENNY_DROP_SECONDS
         self.max_imps_paise = settings.max_imps_paise or _MAX_IMPS_PAISE
-        self._api = Api(settings, session, budget, PAYOUTS)
-        self._verification = Api(settings.model_copy(update=own), session, budget, VERIFICATION)
-        self._balance = Balance(settings, session, budget)
+        self._api = Api(settings, session, limiter, PAYOUTS)
+        self._verification = Api(settings.model_copy(update=own), session, limiter, VERIFICATION)
+        self._balance = Balance(settings, session, limiter)
         # Webhooks are signed with the oldest active client secret of Payouts, and never the gateway's.
         secrets = [settings.key_secret, *settings.webhook_secrets]
         self._webhook_secrets = [secret.get_secret_value().encode() for secret in secrets]
@@ -83,7 +88,7 @@ class CashfreePayouts:
         }
         try:
             reply = await self._api.call(Endpoint.PAYEE, "POST", "/beneficiary", body)
-        except Repeated:
+        except DuplicateRequest:
             # By account and not by our id, so that what we are given is sure to lead to this account.
             try:
                 reply = await self._api.call(Endpoint.PAYEE, "GET", "/beneficiary", query=account)
@@ -110,13 +115,13 @@ class CashfreePayouts:
     async def _verify(self, body: Mapping[str, object]) -> PennyDropUpdate:
         try:
             reply = await self._verification.call(Endpoint.PENNY_DROP, "POST", "/bank-account/sync", body)
-        except (Unprocessable, Repeated) as refusal:
-            if refusal.reason == "insufficient_balance":
+        except (Unprocessable, DuplicateRequest) as rejection:
+            if rejection.reason == "insufficient_balance":
                 raise  # It is ours that is low, so this must not use up the account's drops.
-            finding = (
-                PennyDropState.INVALID if refusal.reason == "fraud_account" else PennyDropState.NO_VERDICT
+            state = (
+                PennyDropState.INVALID if rejection.reason == "fraud_account" else PennyDropState.NO_VERDICT
             )
-            return PennyDropUpdate(id=None, state=finding, reason=refusal.reason)
+            return PennyDropUpdate(id=None, state=state, reason=rejection.reason)
         return reply.read(Verification).to_update()
 
     # Payouts
@@ -138,12 +143,12 @@ class CashfreePayouts:
         """There is no idempotency key: the transfer id is the guard, and a repeat of it is refused."""
         try:
             reply = await self._api.call(Endpoint.PAYOUT, "POST", "/transfers", body)
-            if reply.read(Outcome).is_duplicate:
-                raise Repeated("duplicate_transfer", "HTTP 200: DUPLICATE_TRANSFER")
-        except Rejected as refusal:
-            is_repeat = isinstance(refusal, Repeated)
+            if reply.read(TransferStatus).is_duplicate:
+                raise DuplicateRequest("duplicate_transfer", "HTTP 200: DUPLICATE_TRANSFER")
+        except Rejected as rejection:
+            is_repeat = isinstance(rejection, DuplicateRequest)
             found = await find_despite(
-                refusal, is_repeat=is_repeat, look=lambda: self.check_payout(reference, None)
+                rejection, is_repeat=is_repeat, look=lambda: self.check_payout(reference, None)
             )
             if found is None:
                 raise
@@ -154,9 +159,9 @@ class CashfreePayouts:
         query = {"transfer_id": reference}
         try:
             reply = await self._api.call(Endpoint.PAYOUT_STATUS, "GET", "/transfers", query=query)
-        except Rejected as refusal:
+        except Rejected as rejection:
             # If a transfer that we know of is gone, the keys are another account's: that settles nothing.
-            if refusal.reason == "transfer_id_not_found" and payout_id is None:
+            if rejection.reason == "transfer_id_not_found" and payout_id is None:
                 return None
             raise
         return reply.read(Transfer).to_update()
@@ -173,16 +178,16 @@ class CashfreePayouts:
     # Webhooks
 
     def verify_webhook(self, headers: Mapping[str, str], body: bytes) -> VerifiedWebhook:
-        envelope = open_event(self._webhook_secrets, headers, body)
-        return replace(envelope, body=without_account_numbers(envelope.body))
+        verified = verify_event(self._webhook_secrets, headers, body)
+        return replace(verified, body=redact_account_numbers(verified.body))
 
     def parse_webhook(self, body: bytes) -> PayoutUpdate | None:
-        return read_by_type(body, _read_data, type_key="type", content_key="data")
+        return parse_by_type(body, _parse_data, type_key="type", content_key="data")
 
 
-def _read_data(kind: str, data: object) -> PayoutUpdate | None:
+def _parse_data(kind: str, data: object) -> PayoutUpdate | None:
     if kind.startswith("TRANSFER_"):
-        return None if convert(data, Outcome).is_duplicate else convert(data, Transfer).to_update()
+        return None if convert(data, TransferStatus).is_duplicate else convert(data, Transfer).to_update()
     if kind in _UNUSED_EVENTS or kind.startswith(_UNUSED_FAMILIES):
         return None
     raise WebhookParseError(f"unknown event type {kind}")

@@ -40,7 +40,7 @@ def _payouts_have_test_keys(settings: PayoutSettings) -> bool:
 GATEWAY = GatewayPlugin(
     connector=Cashfree,
     settlements=CashfreeSettlements,
-    report=ReportFormat(settlement_report.TELLING_LABELS, settlement_report.read_report),
+    report=ReportFormat(settlement_report.IDENTIFYING_LABELS, settlement_report.read_report),
     read_reversal=read_reversal,
     has_test_keys=_gateway_has_test_keys,
 )

@@ -19,10 +19,10 @@ from ekbaar.infra.files.errors import BadValue
 from ekbaar.providers.connectors.cashfree.api import GATEWAY, Api
 from ekbaar.providers.connectors.cashfree.settlement_batches import (
     Settlement,
-    beside_event,
-    day_in,
-    in_list,
-    paise_in,
+    parse_event_batch,
+    parse_listed_batch,
+    to_date,
+    to_paise,
 )
 from ekbaar.providers.connectors.cashfree.settlement_lines import line_of
 from ekbaar.providers.interface.errors import OutcomeUnknown, Rejected
@@ -32,11 +32,11 @@ from ekbaar.providers.interface.settlements import (
     SettlementBatch,
     SettlementItem,
     SettlementLine,
-    place_strays,
+    assign_orphans,
     unreadable_line,
 )
-from ekbaar.providers.toolkit.fields import Id, Malformed, convert, id_text, pick, text
-from ekbaar.providers.toolkit.transport import Endpoint, RateLimiter
+from ekbaar.providers.toolkit.fields import Id, MalformedJson, convert, id_text, pick, text
+from ekbaar.providers.toolkit.transport import Endpoint, Limiter
 
 _PAGE_SIZE = 1000  # the most that Cashfree allows
 # The first version whose list has a row for each batch, with its total and its status.
@@ -50,7 +50,7 @@ class _Page(Struct):
     cursor: str | None = None
 
 
-class _Place(Struct, frozen=True):
+class _BatchRef(Struct, frozen=True):
     """The batch that a row is in, which is null until it has one."""
 
     settlement_details: dict[str, object] | None
@@ -91,13 +91,13 @@ class _Row(Struct, frozen=True):
             event.sale_type,
             text(event.event_status) or "",
             id_text(event.event_id),
-            paise_in(event.event_amount),
-            paise_in(fee),
-            paise_in(tax),
-            None if net is None else paise_in(net),
+            to_paise(event.event_amount),
+            to_paise(fee),
+            to_paise(tax),
+            None if net is None else to_paise(net),
             text(pick(self.payment_details, "cf_payment_id")),
             text(pick(self.order_details, "order_id")),
-            day_in(event.event_time),
+            to_date(event.event_time),
             text(mode) or "",
             event.event_remarks,
         )
@@ -116,7 +116,7 @@ class _Batches:
         self._day = day
         self.listed: dict[str, Settlement] = {}
         self.of_events: dict[str, Settlement] = {}
-        self.strays: dict[SettlementLine, None] = {}  # in order, and once though both calls give one
+        self.orphans: dict[SettlementLine, None] = {}  # in order, and once though both calls give one
         self.failure: BatchesUnlisted | None = None
 
     async def look_up(self, filters: _Filters) -> None:
@@ -126,13 +126,13 @@ class _Batches:
             except BatchesUnlisted as failure:
                 self.failure = failure
 
-    async def is_sent(self, beside: Settlement) -> bool:
+    async def is_sent(self, event_batch: Settlement) -> bool:
         """Cashfree does not say that the two calls date a batch alike, so the day's list may lack this one."""
-        if beside.id not in self.of_events:
-            self.of_events[beside.id] = beside
-            if beside.id not in self.listed:
-                await self.look_up({"cf_settlement_ids": [beside.id]})
-        return self.listed.get(beside.id, beside).is_sent
+        if event_batch.id not in self.of_events:
+            self.of_events[event_batch.id] = event_batch
+            if event_batch.id not in self.listed:
+                await self.look_up({"cf_settlement_ids": [event_batch.id]})
+        return self.listed.get(event_batch.id, event_batch).is_sent
 
     def lacking_events(self) -> list[str]:
         listed = self.listed.values()
@@ -154,11 +154,9 @@ class _Batches:
 
 
 class CashfreeSettlements:
-    def __init__(
-        self, settings: ProviderSettings, session: aiohttp.ClientSession, budget: RateLimiter
-    ) -> None:
-        self._api = Api(settings, session, budget)
-        self._lists = Api(settings, session, budget, _LISTS)
+    def __init__(self, settings: ProviderSettings, session: aiohttp.ClientSession, limiter: Limiter) -> None:
+        self._api = Api(settings, session, limiter)
+        self._lists = Api(settings, session, limiter, _LISTS)
 
     async def fetch(self, day: date) -> AsyncIterator[SettlementItem]:
         batches = _Batches(self._lists, day)
@@ -171,11 +169,13 @@ class CashfreeSettlements:
                     if line.batch_id in lacking:
                         yield line
             found = batches.all()
-            for stray in place_strays(list(batches.strays), found, has_placed=bool(batches.of_events)):
-                yield stray
+            for orphan in assign_orphans(
+                list(batches.orphans), found, any_row_has_batch=bool(batches.of_events)
+            ):
+                yield orphan
             for batch in found:
                 yield batch
-        except (BadValue, Malformed) as error:
+        except (BadValue, MalformedJson) as error:
             raise OutcomeUnknown("unreadable_reply", str(error)) from error
         if batches.failure:
             raise batches.failure
@@ -187,11 +187,15 @@ class CashfreeSettlements:
     async def _lines(self, filters: _Filters, batches: _Batches) -> AsyncIterator[SettlementLine]:
         async for row in _rows(self._api, "/settlement/recon", filters):
             try:
-                beside = _batch_of(row)
-            except (BadValue, Malformed) as error:
-                batches.strays[_unreadable(row, "", error)] = None
+                event_batch = _batch_of(row)
+            except (BadValue, MalformedJson) as error:
+                batches.orphans[_unreadable(row, "", error)] = None
                 continue
-            if beside.id and await batches.is_sent(beside) and (line := _line_of(row, beside.id)):
+            if (
+                event_batch.id
+                and await batches.is_sent(event_batch)
+                and (line := _line_of(row, event_batch.id))
+            ):
                 yield line
 
 
@@ -199,10 +203,10 @@ async def _list(api: Api, filters: _Filters, day: date) -> dict[str, Settlement]
     listed = {}
     try:
         async for row in _rows(api, "/settlements", filters):
-            settlement = in_list(row)
+            settlement = parse_listed_batch(row)
             settlement.to_batch(day)  # so that an amount which cannot be read is a fault of the list
             listed[settlement.id] = settlement
-    except (BadValue, Malformed) as error:
+    except (BadValue, MalformedJson) as error:
         raise BatchesUnlisted(f"unreadable_reply: {error}") from error
     except (Rejected, OutcomeUnknown) as error:
         if isinstance(error, Rejected) or error.reason == "unreadable_reply":
@@ -230,7 +234,7 @@ def _as_page(reply: object) -> _Page:
     """Cashfree's documents also give the list of batches as a bare array, and as one object."""
     if isinstance(reply, list):
         if len(reply) >= _PAGE_SIZE:
-            raise Malformed("a full page has no cursor")
+            raise MalformedJson("a full page has no cursor")
         return _Page(reply)
     if pick(reply, "cf_settlement_id") or pick(reply, "settlement_id"):
         return _Page([reply])
@@ -239,18 +243,18 @@ def _as_page(reply: object) -> _Page:
 
 def _batch_of(row: object) -> Settlement:
     """It has no id if the event is yet to be settled."""
-    details = convert(row, _Place).settlement_details or {}
-    beside = beside_event(details)
-    if not beside.id and (beside.is_sent or (details and "cf_settlement_id" not in details)):
-        raise Malformed("its settlement has no id")
-    beside.to_batch(date.min)  # so that a charge which cannot be read is a fault of the row
-    return beside
+    details = convert(row, _BatchRef).settlement_details or {}
+    event_batch = parse_event_batch(details)
+    if not event_batch.id and (event_batch.is_sent or (details and "cf_settlement_id" not in details)):
+        raise MalformedJson("its settlement has no id")
+    event_batch.to_batch(date.min)  # so that a charge which cannot be read is a fault of the row
+    return event_batch
 
 
 def _line_of(row: object, batch_id: str) -> SettlementLine | None:
     try:
         return convert(row, _Row).to_line(batch_id)
-    except (BadValue, Malformed) as error:
+    except (BadValue, MalformedJson) as error:
         return _unreadable(row, batch_id, error)
 
 

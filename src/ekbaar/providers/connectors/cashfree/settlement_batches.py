@@ -12,9 +12,9 @@ from ekbaar.infra.files.values import read_date, read_paise
 from ekbaar.providers.connectors.cashfree.settlement_lines import is_pending, is_reversed
 from ekbaar.providers.interface.errors import WebhookParseError
 from ekbaar.providers.interface.settlements import SettlementBatch
-from ekbaar.providers.toolkit.fields import Id, Malformed, convert, id_text, pick, text
+from ekbaar.providers.toolkit.fields import Id, MalformedJson, convert, id_text, pick, text
 from ekbaar.providers.toolkit.transport import parse_json
-from ekbaar.providers.toolkit.webhooks import read_by_type
+from ekbaar.providers.toolkit.webhooks import parse_by_type
 
 _REVERSALS = ("SETTLEMENT_FAILED", "SETTLEMENT_REVERSED")
 
@@ -59,33 +59,33 @@ class Settlement(Struct, frozen=True):
     @property
     def _processed_on(self) -> date | None:
         times = self.settlement_processed_on, self.settlement_date, self.settlement_time
-        return next(filter(None, map(day_in, (*times, self.settled_on, self.transfer_time))), None)
+        return next(filter(None, map(to_date, (*times, self.settled_on, self.transfer_time))), None)
 
     def to_batch(self, day_asked: date) -> SettlementBatch:
         return SettlementBatch(
             id=self.id,
             utr=self._utr,
-            settled_on=self._processed_on or day_in(self.settlement_initiated_on) or day_asked,
-            amount_paise=None if self.amount_settled is None else paise_in(self.amount_settled),
-            fee_paise=paise_in(self.settlement_charge),
-            gst_paise=paise_in(self.settlement_tax),
+            settled_on=self._processed_on or to_date(self.settlement_initiated_on) or day_asked,
+            amount_paise=None if self.amount_settled is None else to_paise(self.amount_settled),
+            fee_paise=to_paise(self.settlement_charge),
+            gst_paise=to_paise(self.settlement_tax),
             is_reversed=is_reversed(self.status),
         )
 
 
-def beside_event(details: object) -> Settlement:
+def parse_event_batch(details: object) -> Settlement:
     """Here `amount_settled` is null or the event's own net, and never the batch's total."""
     if isinstance(details, dict):
         details = {**details, "amount_settled": None}
     return convert(details, Settlement)
 
 
-def in_list(row: object) -> Settlement:
+def parse_listed_batch(row: object) -> Settlement:
     """An older list's `settlement_amount` is one payment's share, or comes before adjustments, so it is not read."""
     details = pick(row, "settlement_details")
-    settlement = convert(row, Settlement) if details is None else beside_event(details)
+    settlement = convert(row, Settlement) if details is None else parse_event_batch(details)
     if not settlement.id:
-        raise Malformed("a settlement has no id")
+        raise MalformedJson("a settlement has no id")
     return settlement
 
 
@@ -97,21 +97,21 @@ def read_reversal(body: bytes) -> SettlementBatch | None:
     def read(kind: str, data: object) -> SettlementBatch | None:
         if kind not in _REVERSALS:
             return None
-        if (day := day_in(pick(parse_json(body), "event_time"))) is None:
-            raise Malformed("event_time is not a time")
-        return replace(in_list(pick(data, "settlement")).to_batch(day), is_reversed=True)
+        if (day := to_date(pick(parse_json(body), "event_time"))) is None:
+            raise MalformedJson("event_time is not a time")
+        return replace(parse_listed_batch(pick(data, "settlement")).to_batch(day), is_reversed=True)
 
     try:
-        return read_by_type(body, read, type_key="type", content_key="data")
+        return parse_by_type(body, read, type_key="type", content_key="data")
     except BadValue as error:
         raise WebhookParseError(str(error)) from error
 
 
-def paise_in(rupees: Decimal | None) -> int:
+def to_paise(rupees: Decimal | None) -> int:
     return 0 if rupees is None else read_paise(str(rupees), ".")
 
 
-def day_in(iso_8601: object) -> date | None:
+def to_date(iso_8601: object) -> date | None:
     with suppress(BadValue):
         return read_date(text(iso_8601) or "")
     return None

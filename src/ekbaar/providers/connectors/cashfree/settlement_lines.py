@@ -47,7 +47,7 @@ def line_of(
 
     The report has no refund id and neither source has a dispute id, so both are known by their payment.
     """
-    kind, sign = _meaning(event_type, sale_type, status)
+    kind, sign = _kind_and_sign(event_type, sale_type, status)
     if kind is None:
         return None
     if net_paise is None:
@@ -58,7 +58,7 @@ def line_of(
         fee_paise, gst_paise = abs(fee_paise), abs(gst_paise)
     elif amount_paise < 0:
         kind = LineKind.ADJUSTMENT  # A credit of less than nothing is no payment or reversal of ours.
-    if not net_paise and not _happened(kind, status, amount_paise, fee_paise + gst_paise):
+    if not net_paise and not _moved_money(kind, status, amount_paise, fee_paise + gst_paise):
         return None
     if kind is not LineKind.PAYMENT and (net_paise == amount_paise or (not net_paise and sign < 0)):
         fee_paise = gst_paise = 0  # Those are the charges on its payment, which came with the payment.
@@ -94,7 +94,7 @@ def is_pending(batch_status: object) -> bool:
 
 
 @lru_cache(maxsize=256)
-def _meaning(event_type: str, sale_type: str, status: str) -> tuple[LineKind | None, int]:
+def _kind_and_sign(event_type: str, sale_type: str, status: str) -> tuple[LineKind | None, int]:
     """A refund or a chargeback is debited while still pending, so only a payment's status counts."""
     name = (code(event_type) or "").replace("_reverse", "_reversal")
     if name == "settlement" or (name == "payment" and code(status) in _UNPAID):
@@ -105,7 +105,7 @@ def _meaning(event_type: str, sale_type: str, status: str) -> tuple[LineKind | N
     return _KINDS.get((name, is_credit), LineKind.ADJUSTMENT), 1 if is_credit else -1
 
 
-def _happened(kind: LineKind, status: str, amount_paise: int, charges_paise: int) -> bool:
+def _moved_money(kind: LineKind, status: str, amount_paise: int, charges_paise: int) -> bool:
     """Of an event that adds nothing to its batch: whether money moved all the same."""
     if kind is LineKind.REFUND:
         return amount_paise != 0 and code(status) == "success"

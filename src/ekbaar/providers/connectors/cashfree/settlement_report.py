@@ -19,7 +19,7 @@ from ekbaar.infra.files.values import (
 from ekbaar.providers.connectors.cashfree.settlement_lines import is_pending, is_reversed, line_of
 from ekbaar.providers.interface.settlements import MAX_BATCHES, SettlementBatch, SettlementItem
 
-TELLING_LABELS = ("Net Settlement Amount", "Settlement Date")
+IDENTIFYING_LABELS = ("Net Settlement Amount", "Settlement Date")
 
 _BATCHES = TableFormat(
     required=("Id", "Net Settlement Amount", "UTR No.", "Settlement Date"),

@@ -20,8 +20,8 @@ from ekbaar.providers.interface.errors import (
     Rejected,
 )
 from ekbaar.providers.interface.gateway import ProviderPage
-from ekbaar.providers.toolkit.fields import code, pick, redacted, text
-from ekbaar.providers.toolkit.transport import Endpoint, RateLimiter, Reply, Transport
+from ekbaar.providers.toolkit.fields import code, pick, redact, text
+from ekbaar.providers.toolkit.transport import Endpoint, Limiter, Reply, Transport
 
 T = TypeVar("T")
 
@@ -38,7 +38,7 @@ _NOT_ENABLED = re.compile(r"URL was not found|^upi_intent_not_enabled|feature.* 
 _REPEAT = re.compile(r"unique|duplicate|same idempotency key|already (exists|been processed)", re.I)
 
 
-class Repeated(Rejected):
+class DuplicateRequest(Rejected):
     """Razorpay has seen this receipt or idempotency key before. `order_id` is its first order, if named."""
 
     def __init__(self, detail: str, order_id: str | None) -> None:
@@ -67,11 +67,9 @@ class _ErrorReply(Struct):
 
 
 class Api:
-    def __init__(
-        self, settings: ProviderSettings, session: aiohttp.ClientSession, budget: RateLimiter
-    ) -> None:
+    def __init__(self, settings: ProviderSettings, session: aiohttp.ClientSession, limiter: Limiter) -> None:
         base_url = (settings.base_url or LIVE_URL) + "/v1"
-        self._transport = Transport(session, base_url, settings.timeout_seconds, budget)
+        self._transport = Transport(session, base_url, settings.timeout_seconds, limiter)
         credentials = f"{settings.key_id}:{settings.key_secret.get_secret_value()}"
         self._headers = {"Authorization": "Basic " + b64encode(credentials.encode()).decode()}
 
@@ -95,7 +93,7 @@ class Api:
             body=json.dumps(body) if isinstance(body, Mapping) else body,
         )
         if reply.status >= 400:
-            raise _meaning_of(reply)
+            raise _to_error(reply)
         return reply
 
     async def list_all(self, endpoint: Endpoint, path: str, shape: type[T], **filters: str | int) -> list[T]:
@@ -134,7 +132,9 @@ class Api:
                 return await self.list_all(endpoint, path, shape)
         return items
 
-    async def list_bare(self, endpoint: Endpoint, path: str, shape: type[T]) -> tuple[list[T], bool]:
+    async def list_without_parameters(
+        self, endpoint: Endpoint, path: str, shape: type[T]
+    ) -> tuple[list[T], bool]:
         """For a list that has refused its parameters: the newest items, and whether those are surely all."""
         items = await self._page(endpoint, path, shape)
         return items, len(items) < _DEFAULT_PAGE_SIZE
@@ -144,16 +144,16 @@ class Api:
         return reply.read(_Page[shape]).items  # type: ignore[valid-type]
 
 
-def _meaning_of(reply: Reply) -> ProviderError:
+def _to_error(reply: Reply) -> ProviderError:
     error = reply.read(_ErrorReply).error
     description = text(error.description) or ""
-    detail = f"HTTP {reply.status}: {redacted(description)}"
+    detail = f"HTTP {reply.status}: {redact(description)}"
     if _BAD_KEY.search(description):
         return BadCredentials("bad_credentials", f"HTTP {reply.status}")
     if error.code != "BAD_REQUEST_ERROR":
         return OutcomeUnknown(code(error.code) or "provider_error", detail)
     if reply.status == 409 or _REPEAT.search(f"{code(error.reason)} {description}"):
-        return Repeated(detail, text(pick(error.metadata, "order_id")))
+        return DuplicateRequest(detail, text(pick(error.metadata, "order_id")))
     if _NOT_ENABLED.search(f"{code(error.reason)} {description}"):
         return NotEnabled(code(error.reason) or "bad_request", detail)
     return Rejected(code(error.reason) or "bad_request", detail)

@@ -33,7 +33,7 @@ class Checkout:
         usual_script_url = _SCRIPT_URL if host == LIVE_URL else f"{host}/checkout.js"
         self._script_url = settings.checkout_script_url or usual_script_url
 
-    def handover(self, attempt: Attempt, order: Order) -> GatewayNextAction:
+    def next_action(self, attempt: Attempt, order: Order) -> GatewayNextAction:
         """The form has no UPI intent, and no saved cards."""
         fields = {
             "key_id": self._key_id,

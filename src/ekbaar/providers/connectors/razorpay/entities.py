@@ -15,7 +15,17 @@ from ekbaar.providers.interface.gateway import (
     RefundState,
     RefundUpdate,
 )
-from ekbaar.providers.toolkit.fields import Id, Paise, code, id_text, instant, last_four, pick, surprise, text
+from ekbaar.providers.toolkit.fields import (
+    Id,
+    Paise,
+    code,
+    id_text,
+    last_four,
+    pick,
+    text,
+    unix_time,
+    unknown_status,
+)
 
 _CHARGE_STATES = {
     "created": ChargeState.PENDING,
@@ -131,7 +141,7 @@ class Refund(Struct, frozen=True):
             amount_paise=self.amount,
             # One that pays a dispute looks like one from the dashboard. Only a merchant's can have a receipt.
             is_automatic=False if text(self.receipt) else None,
-            made_at=instant(self.created_at),
+            made_at=unix_time(self.created_at),
             arn=_first_text(self.acquirer_data, "arn", "rrn", "utr"),
             failure_reason="refund_failed" if self.state is RefundState.FAILED else None,
         )
@@ -163,12 +173,12 @@ class Dispute(Struct, frozen=True):
             amount_paise=self.amount,
             taken_paise=0 if self.state is DisputeState.WON else self.amount_deducted or 0,
             reason=text(self.reason_description) or text(self.reason_code),
-            raised_at=instant(self.created_at),
-            respond_by=instant(self.respond_by),
+            raised_at=unix_time(self.created_at),
+            respond_by=unix_time(self.respond_by),
         )
 
 
-def report_of(
+def order_update(
     order_id: str | None,
     payments: Iterable[Payment] = (),
     refunds: Iterable[Refund] = (),
@@ -184,9 +194,9 @@ def report_of(
         refunds=tuple(each.to_update() for each in refunds),
         disputes=tuple(each.to_update() for each in disputes),
         unknown_statuses=(
-            *(surprise("payment", each.id, each.status) for each in payments if each.state is None),
-            *(surprise("refund", each.id, each.status) for each in refunds if each.state is None),
-            *(surprise("dispute", each.id, each.status) for each in disputes if each.state is None),
+            *(unknown_status("payment", each.id, each.status) for each in payments if each.state is None),
+            *(unknown_status("refund", each.id, each.status) for each in refunds if each.state is None),
+            *(unknown_status("dispute", each.id, each.status) for each in disputes if each.state is None),
         ),
     )
 

@@ -13,11 +13,11 @@ from msgspec.structs import replace
 
 from ekbaar.core.errors import SetupError
 from ekbaar.core.settings import ProviderSettings
-from ekbaar.providers.connectors.razorpay.api import Api, ListTooLong, Repeated
+from ekbaar.providers.connectors.razorpay.api import Api, DuplicateRequest, ListTooLong
 from ekbaar.providers.connectors.razorpay.cards import RazorpayCards
 from ekbaar.providers.connectors.razorpay.checkout import OPEN_STANDARD_CHECKOUT, Checkout
-from ekbaar.providers.connectors.razorpay.entities import Dispute, OrderEntity, Payment, Refund, report_of
-from ekbaar.providers.connectors.razorpay.webhooks import open_event, read_event
+from ekbaar.providers.connectors.razorpay.entities import Dispute, OrderEntity, Payment, Refund, order_update
+from ekbaar.providers.connectors.razorpay.webhooks import parse_event, verify_event
 from ekbaar.providers.interface.errors import OutcomeUnknown, Rejected
 from ekbaar.providers.interface.gateway import (
     Attempt,
@@ -33,7 +33,7 @@ from ekbaar.providers.interface.gateway import (
 )
 from ekbaar.providers.toolkit.fields import Id, UpiLink, id_text, pick, text
 from ekbaar.providers.toolkit.rejections import find_despite
-from ekbaar.providers.toolkit.transport import Endpoint, RateLimiter, path_of
+from ekbaar.providers.toolkit.transport import Endpoint, Limiter, path_of
 
 # A late authorisation is captured for as long as Razorpay allows: three days on some of its pages and five on
 # others, so three. With no longer window for capture by hand, one that comes later still goes straight back.
@@ -71,7 +71,7 @@ class _Listed(Struct):
     captured: object = None
     receipt: object = None
 
-    def to_movement(self) -> ListedTransaction | None:
+    def to_transaction(self) -> ListedTransaction | None:
         if charge_id := text(self.payment_id):
             return ListedTransaction(charge_id=charge_id, is_return=True, refund_reference=text(self.receipt))
         if self.captured is False:
@@ -91,15 +91,13 @@ class Razorpay:
     launch_script: ClassVar[str] = OPEN_STANDARD_CHECKOUT
     calls_per_minute: ClassVar[Mapping[str, int]] = {}  # Razorpay publishes no limits
 
-    def __init__(
-        self, settings: ProviderSettings, session: aiohttp.ClientSession, budget: RateLimiter
-    ) -> None:
+    def __init__(self, settings: ProviderSettings, session: aiohttp.ClientSession, limiter: Limiter) -> None:
         if not settings.webhook_secrets:
             raise SetupError(
                 "providers.razorpay.webhook_secrets is missing: give the secret that was entered with the "
                 "webhook on Razorpay's dashboard. It is not the key secret."
             )
-        self._api = Api(settings, session, budget)
+        self._api = Api(settings, session, limiter)
         self.cards = RazorpayCards(self._api)
         self._checkout = Checkout(settings)
         self._webhook_secrets = [secret.get_secret_value().encode() for secret in settings.webhook_secrets]
@@ -117,7 +115,7 @@ class Razorpay:
         }
         try:
             orders = [(await self._api.call(Endpoint.ORDER, "POST", "/orders", body)).read(OrderEntity)]
-        except Repeated as repeat:
+        except DuplicateRequest as repeat:
             orders = await self._first_orders(attempt.reference, repeat.order_id)
         for order in orders:
             if (order.amount, order.currency) == (attempt.amount_paise, "INR"):
@@ -128,7 +126,7 @@ class Razorpay:
 
     async def create_next_action(self, attempt: Attempt, order: Order) -> GatewayNextAction:
         if attempt.is_hosted:
-            return self._checkout.handover(attempt, order)
+            return self._checkout.next_action(attempt, order)
         body = {
             "amount": attempt.amount_paise,
             "currency": "INR",
@@ -147,16 +145,16 @@ class Razorpay:
         payments = [payment for each in held.values() for payment in each]
         captured = [each for each in payments if each.state is ChargeState.CAPTURED]
         # Of several orders with one receipt, the one that counts is the one that the buyer was given.
-        order_id = max(held, key=lambda each: _use_made_of(held[each]), default=None)
+        order_id = max(held, key=lambda each: _usage_rank(held[each]), default=None)
 
         refunds: list[Refund] = []
         for payment in captured:
             if in_full or payment.has_refunds:
                 refunds += await self._refunds(id_text(payment.id))
         disputes, are_all = await self._disputes(captured) if in_full and captured else ([], True)
-        report = report_of(order_id, payments, refunds, disputes)
+        update = order_update(order_id, payments, refunds, disputes)
         gap = f"order {order_id} is older than the disputes that can be searched"
-        return report if are_all else replace(report, unknown_statuses=(*report.unknown_statuses, gap))
+        return update if are_all else replace(update, unknown_statuses=(*update.unknown_statuses, gap))
 
     async def close_order(self, reference: str, order_id: str | None) -> OrderUpdate:
         """Razorpay has no such call: an unpaid order stays payable for ever."""
@@ -187,23 +185,23 @@ class Razorpay:
         key = {"X-Refund-Idempotency": reference}
         try:
             reply = await self._api.call(Endpoint.REFUND, "POST", path, body, headers=key)
-        except Rejected as refusal:
+        except Rejected as rejection:
             return await find_despite(
-                refusal,
-                is_repeat=isinstance(refusal, Repeated),
+                rejection,
+                is_repeat=isinstance(rejection, DuplicateRequest),
                 reference=reference,
                 list_refunds=lambda: self.check_refunds(order_id, charge_id),
             )
-        return report_of(order_id, refunds=[reply.read(Refund)])
+        return order_update(order_id, refunds=[reply.read(Refund)])
 
     async def check_refunds(self, order_id: str, charge_id: str) -> OrderUpdate:
         refunds = await self._refunds(charge_id)
         if all(refund.receipt for refund in refunds):
-            return report_of(order_id, refunds=refunds)
+            return order_update(order_id, refunds=refunds)
         # One with no receipt may be Razorpay's own return of uncaptured money. Only the payment tells.
         reply = await self._api.call(Endpoint.STATUS, "GET", path_of("payments", charge_id))
         payment = reply.read(Payment)
-        return report_of(order_id, [payment], [] if payment.captured is False else refunds)
+        return order_update(order_id, [payment], [] if payment.captured is False else refunds)
 
     async def _refunds(self, charge_id: str) -> list[Refund]:
         path = path_of("payments", charge_id, "refunds")
@@ -212,7 +210,7 @@ class Razorpay:
     # Disputes
 
     async def check_dispute(self, order_id: str, dispute_id: str) -> OrderUpdate:
-        return report_of(order_id, disputes=[await self._dispute(dispute_id)])
+        return order_update(order_id, disputes=[await self._dispute(dispute_id)])
 
     async def accept_dispute(self, dispute_id: str) -> None:
         path = path_of("disputes", dispute_id, "accept")
@@ -258,7 +256,9 @@ class Razorpay:
 
     async def _newest_disputes(self, since: float) -> tuple[list[_ListedDispute], bool]:
         """The list is documented with no parameter, and may refuse ours. Bare, it may not reach back to `since`."""
-        listed, is_whole = await self._api.list_bare(Endpoint.DISPUTE, _DISPUTES, _ListedDispute)
+        listed, is_whole = await self._api.list_without_parameters(
+            Endpoint.DISPUTE, _DISPUTES, _ListedDispute
+        )
         times = [each.created_at for each in listed if isinstance(each.created_at, int)]
         is_newest_first = len(times) == len(listed) and times == sorted(times, reverse=True)
         return listed, is_whole or (is_newest_first and times[-1] < since)
@@ -269,10 +269,10 @@ class Razorpay:
         self, since: datetime, until: datetime, cursor: str | None
     ) -> ProviderPage[ListedTransaction]:
         """The cursor says which of the three lists, and how far into it."""
-        which, _, place = (cursor or "0:").partition(":")
+        which, _, offset = (cursor or "0:").partition(":")
         path, endpoint = _LISTS[int(which)]
         try:
-            page = await self._api.list_between(endpoint, path, _Listed, (since, until), place)
+            page = await self._api.list_between(endpoint, path, _Listed, (since, until), offset)
         except Rejected:
             if path != _DISPUTES:
                 raise
@@ -284,14 +284,14 @@ class Razorpay:
             )
         next_list = f"{int(which) + 1}:" if int(which) + 1 < len(_LISTS) else None
         return ProviderPage(
-            [movement for each in page.items if (movement := each.to_movement())],
+            [transaction for each in page.items if (transaction := each.to_transaction())],
             f"{which}:{page.cursor}" if page.cursor else next_list,
         )
 
-    async def get_order_metadata(self, movement: ListedTransaction) -> OrderMetadata | None:
-        order_id = movement.order_id
-        if order_id is None and movement.charge_id:
-            reply = await self._api.call(Endpoint.STATUS, "GET", path_of("payments", movement.charge_id))
+    async def get_order_metadata(self, transaction: ListedTransaction) -> OrderMetadata | None:
+        order_id = transaction.order_id
+        if order_id is None and transaction.charge_id:
+            reply = await self._api.call(Endpoint.STATUS, "GET", path_of("payments", transaction.charge_id))
             order_id = text(reply.read(_Listed).order_id)
         if order_id is None:
             return None
@@ -307,12 +307,12 @@ class Razorpay:
     # Webhooks
 
     def verify_webhook(self, headers: Mapping[str, str], body: bytes) -> VerifiedWebhook:
-        return open_event(self._webhook_secrets, headers, body)
+        return verify_event(self._webhook_secrets, headers, body)
 
     def parse_webhook(self, body: bytes) -> OrderUpdate | None:
-        return read_event(body)
+        return parse_event(body)
 
 
-def _use_made_of(payments: Sequence[Payment]) -> tuple[bool, int]:
+def _usage_rank(payments: Sequence[Payment]) -> tuple[bool, int]:
     """An order with a capture ranks above one with any number of other tries."""
     return any(each.state is ChargeState.CAPTURED for each in payments), len(payments)

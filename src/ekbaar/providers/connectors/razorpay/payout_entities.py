@@ -13,7 +13,7 @@ from ekbaar.providers.interface.payouts import (
     PennyDropState,
     PennyDropUpdate,
 )
-from ekbaar.providers.toolkit.fields import Id, Paise, code, id_text, instant, pick, surprise, text
+from ekbaar.providers.toolkit.fields import Id, Paise, code, id_text, pick, text, unix_time, unknown_status
 
 _STATES = {
     "pending": PayoutState.PENDING,  # awaiting approval on the dashboard
@@ -39,8 +39,12 @@ _FAULTS = {
     "insufficient_funds": PayoutFault.BALANCE,
     "low_balance": PayoutFault.BALANCE,
 }
-_FINDINGS = {"active": PennyDropState.VALID, "valid": PennyDropState.VALID, "invalid": PennyDropState.INVALID}
-_BY_CONSEQUENCE = (PayoutState.PAID, PayoutState.PENDING, PayoutState.FAILED)
+_PENNY_DROP_STATES = {
+    "active": PennyDropState.VALID,
+    "valid": PennyDropState.VALID,
+    "invalid": PennyDropState.INVALID,
+}
+_PRECEDENCE = (PayoutState.PAID, PayoutState.PENDING, PayoutState.FAILED)
 
 
 class Created(Struct, frozen=True):
@@ -77,26 +81,26 @@ class Payout(Struct, frozen=True):
 
     def to_update(self) -> PayoutUpdate:
         status = text(self.status) or ""
-        report = PayoutUpdate(
+        update = PayoutUpdate(
             id=id_text(self.id),
             reference=text(self.reference_id),
             state=_STATES.get(status, PayoutState.PENDING),
             amount_paise=self.amount,
             payee_id=text(self.fund_account_id),
-            created_at=instant(self.created_at),
+            created_at=unix_time(self.created_at),
             utr=text(self.utr),
-            unknown_statuses=() if status in _STATES else (surprise("payout", self.id, self.status),),
+            unknown_statuses=() if status in _STATES else (unknown_status("payout", self.id, self.status),),
         )
-        if report.state is not PayoutState.FAILED:
+        if update.state is not PayoutState.FAILED:
             if self.fees is None or (self.fees and self.tax is None):
-                return replace(report, fee_paise=None, fee_gst_paise=None)
+                return replace(update, fee_paise=None, fee_gst_paise=None)
             gst_paise = min(self.tax or 0, self.fees)
-            return replace(report, fee_paise=self.fees - gst_paise, fee_gst_paise=gst_paise)
+            return replace(update, fee_paise=self.fees - gst_paise, fee_gst_paise=gst_paise)
         # The entity goes on showing fees that have been given back. `failed` and `reversed` can come in
         # either order, so neither may claim them.
         reason = code(pick(self.status_details, "reason")) or status
         fault = _FAULTS.get(reason, PayoutFault.OTHER)
-        return replace(report, is_return=status == "reversed", fault=fault, failure_reason=reason)
+        return replace(update, is_return=status == "reversed", fault=fault, failure_reason=reason)
 
 
 class Validation(Struct, frozen=True):
@@ -109,22 +113,22 @@ class Validation(Struct, frozen=True):
     status_details: object = None
 
     def to_update(self) -> PennyDropUpdate:
-        report = PennyDropUpdate(id=id_text(self.id), state=PennyDropState.PENDING, utr=text(self.utr))
+        update = PennyDropUpdate(id=id_text(self.id), state=PennyDropState.PENDING, utr=text(self.utr))
         if self.status not in ("completed", "failed"):
-            return report
+            return update
         results = self.results or self.validation_results
         verdict = code(pick(results, "account_status")) if self.status == "completed" else None
-        finding = _FINDINGS.get(verdict or "", PennyDropState.NO_VERDICT)
-        if finding is PennyDropState.VALID:
-            return replace(report, state=finding, name_at_bank=text(pick(results, "registered_name")))
+        state = _PENNY_DROP_STATES.get(verdict or "", PennyDropState.NO_VERDICT)
+        if state is PennyDropState.VALID:
+            return replace(update, state=state, name_at_bank=text(pick(results, "registered_name")))
         reason = code(pick(self.status_details, "reason")) or verdict or "failed"
-        return replace(report, state=finding, reason=reason)
+        return replace(update, state=state, reason=reason)
 
 
-def report_of(payouts: Sequence[Payout]) -> PayoutUpdate | None:
+def payout_update(payouts: Sequence[Payout]) -> PayoutUpdate | None:
     """A reference is not unique at RazorpayX. Of several payouts, one that failed must not hide the rest."""
-    reports = sorted((each.to_update() for each in payouts), key=lambda r: _BY_CONSEQUENCE.index(r.state))
-    if not reports:
+    updates = sorted((each.to_update() for each in payouts), key=lambda r: _PRECEDENCE.index(r.state))
+    if not updates:
         return None
-    others = (f"payout {each.id} has the same reference, and is {each.state}" for each in reports[1:])
-    return replace(reports[0], unknown_statuses=(*reports[0].unknown_statuses, *others))
+    others = (f"payout {each.id} has the same reference, and is {each.state}" for each in updates[1:])
+    return replace(updates[0], unknown_statuses=(*updates[0].unknown_statuses, *others))

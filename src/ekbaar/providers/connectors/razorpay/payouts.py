@@ -14,15 +14,15 @@ from msgspec.structs import replace
 
 from ekbaar.core.errors import SetupError
 from ekbaar.core.settings import PayoutSettings
-from ekbaar.providers.connectors.razorpay.api import Api, Repeated
+from ekbaar.providers.connectors.razorpay.api import Api, DuplicateRequest
 from ekbaar.providers.connectors.razorpay.payout_entities import (
     Balance,
     Created,
     Payout,
     Validation,
-    report_of,
+    payout_update,
 )
-from ekbaar.providers.connectors.razorpay.webhooks import open_event
+from ekbaar.providers.connectors.razorpay.webhooks import verify_event
 from ekbaar.providers.interface.errors import (
     BadCredentials,
     OutcomeUnknown,
@@ -42,8 +42,8 @@ from ekbaar.providers.interface.payouts import (
     find_despite,
 )
 from ekbaar.providers.toolkit.fields import convert, id_text, payee_name, pick, text, to_ascii
-from ekbaar.providers.toolkit.transport import Endpoint, RateLimiter, path_of
-from ekbaar.providers.toolkit.webhooks import read_by_type, without_account_numbers
+from ekbaar.providers.toolkit.transport import Endpoint, Limiter, path_of
+from ekbaar.providers.toolkit.webhooks import parse_by_type, redact_account_numbers
 
 T = TypeVar("T")
 
@@ -61,7 +61,7 @@ class RazorpayX:
     penny_drop_needs_payee: ClassVar[bool] = True
     calls_per_minute: ClassVar[Mapping[str, int]] = {}  # none are published
 
-    def __init__(self, settings: PayoutSettings, session: aiohttp.ClientSession, budget: RateLimiter) -> None:
+    def __init__(self, settings: PayoutSettings, session: aiohttp.ClientSession, limiter: Limiter) -> None:
         section = f"payout_providers.{self.name}"
         if settings.account_number is None:
             raise SetupError(f"{section}.account_number is missing: give the account that RazorpayX debits.")
@@ -74,7 +74,7 @@ class RazorpayX:
         self._is_type_given = settings.account_type is not None
         # An account's type never changes. None until it has been asked for.
         self._is_current = settings.account_type == "current" if self._is_type_given else None
-        self._api = Api(settings, session, budget)
+        self._api = Api(settings, session, limiter)
         self._source = settings.account_number.get_secret_value()
         self._webhook_secrets = [secret.get_secret_value().encode() for secret in settings.webhook_secrets]
 
@@ -106,12 +106,14 @@ class RazorpayX:
         }
         try:
             reply = await self._api.call(Endpoint.PENNY_DROP, "POST", "/fund_accounts/validations", body)
-        except (Rejected, BadCredentials) as refusal:
+        except (Rejected, BadCredentials) as rejection:
             # No wording is documented for this refusal, so it is told by the account's type.
             with suppress(ProviderError):
                 await self._balance()
             if self._is_current:
-                raise Rejected(PENNY_DROPS_UNSUPPORTED, "RazorpayX drops pennies only from Lite") from refusal
+                raise Rejected(
+                    PENNY_DROPS_UNSUPPORTED, "RazorpayX drops pennies only from Lite"
+                ) from rejection
             raise
         return reply.read(Validation).to_update()
 
@@ -144,14 +146,14 @@ class RazorpayX:
             reply = await self._api.call(
                 Endpoint.PAYOUT, "POST", "/payouts", request, headers={"X-Payout-Idempotency": reference}
             )
-        except Rejected as refusal:
-            is_repeat = isinstance(refusal, Repeated) or "idempoten" in refusal.detail.lower()
+        except Rejected as rejection:
+            is_repeat = isinstance(rejection, DuplicateRequest) or "idempoten" in rejection.detail.lower()
             found = await find_despite(
-                refusal, is_repeat=is_repeat, look=lambda: self.check_payout(reference, None)
+                rejection, is_repeat=is_repeat, look=lambda: self.check_payout(reference, None)
             )
             if found is not None:
                 return found
-            if not _LOW_BALANCE.search(str(refusal)):
+            if not _LOW_BALANCE.search(str(rejection)):
                 raise
             return PayoutUpdate(
                 id=None,
@@ -170,7 +172,7 @@ class RazorpayX:
         payouts = await self._list("/payouts", Payout, account_number=self._source, reference_id=reference)
         if any(each.reference_id is UNSET for each in payouts):
             raise OutcomeUnknown("unreadable_reply", "a payout that was found does not show its reference")
-        return report_of([each for each in payouts if each.reference_id == reference])
+        return payout_update([each for each in payouts if each.reference_id == reference])
 
     async def list_payouts(
         self, since: datetime, until: datetime, cursor: str | None
@@ -217,14 +219,14 @@ class RazorpayX:
     # Webhooks
 
     def verify_webhook(self, headers: Mapping[str, str], body: bytes) -> VerifiedWebhook:
-        envelope = open_event(self._webhook_secrets, headers, body)
-        return replace(envelope, body=without_account_numbers(envelope.body))
+        verified = verify_event(self._webhook_secrets, headers, body)
+        return replace(verified, body=redact_account_numbers(verified.body))
 
     def parse_webhook(self, body: bytes) -> PayoutUpdate | None:
-        return read_by_type(body, _read_payload, type_key="event", content_key="payload")
+        return parse_by_type(body, _parse_payload, type_key="event", content_key="payload")
 
 
-def _read_payload(kind: str, payload: object) -> PayoutUpdate | None:
+def _parse_payload(kind: str, payload: object) -> PayoutUpdate | None:
     if kind.startswith(_UNUSED_FAMILIES):
         return None
     if kind.startswith("payout."):

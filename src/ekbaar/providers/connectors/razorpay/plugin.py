@@ -16,7 +16,7 @@ def _has_test_keys(settings: ProviderSettings) -> bool:
 GATEWAY = GatewayPlugin(
     connector=Razorpay,
     settlements=RazorpaySettlements,
-    report=ReportFormat(settlement_report.TELLING_LABELS, settlement_report.read_report),
+    report=ReportFormat(settlement_report.IDENTIFYING_LABELS, settlement_report.read_report),
     has_test_keys=_has_test_keys,
 )
 PAYOUTS = PayoutPlugin(connector=RazorpayX, has_test_keys=_has_test_keys)

@@ -17,11 +17,21 @@ from ekbaar.providers.interface.settlements import (
     SettlementBatch,
     SettlementItem,
     SettlementLine,
-    place_strays,
+    assign_orphans,
     unreadable_line,
 )
-from ekbaar.providers.toolkit.fields import Id, Malformed, Paise, code, convert, id_text, instant, pick, text
-from ekbaar.providers.toolkit.transport import Endpoint, RateLimiter, path_of
+from ekbaar.providers.toolkit.fields import (
+    Id,
+    MalformedJson,
+    Paise,
+    code,
+    convert,
+    id_text,
+    pick,
+    text,
+    unix_time,
+)
+from ekbaar.providers.toolkit.transport import Endpoint, Limiter, path_of
 
 _PAGE_SIZE = 1000  # the most that Razorpay allows
 
@@ -65,7 +75,7 @@ class _Page(Struct):
     items: list[object]
 
 
-class _Place(Struct, frozen=True):
+class _BatchRef(Struct, frozen=True):
     """The batch that a row is in, which is null until it has one."""
 
     settlement_id: str | None
@@ -94,24 +104,22 @@ class _Settlement(Struct, frozen=True):
 
 
 class RazorpaySettlements:
-    def __init__(
-        self, settings: ProviderSettings, session: aiohttp.ClientSession, budget: RateLimiter
-    ) -> None:
-        self._api = Api(settings, session, budget)
+    def __init__(self, settings: ProviderSettings, session: aiohttp.ClientSession, limiter: Limiter) -> None:
+        self._api = Api(settings, session, limiter)
 
     async def fetch(self, day: date) -> AsyncIterator[SettlementItem]:
         seen: dict[str, tuple[date, str | None]] = {}  # the day and UTR of each batch, as its lines give them
-        strays = []
+        orphans = []
         async for row in self._rows(day):
             try:
-                place = _place_of(row)
-            except Malformed as error:
-                strays.append(unreadable_line("", text(pick(row, "entity_id")), error))
+                batch_ref = _batch_ref(row)
+            except MalformedJson as error:
+                orphans.append(unreadable_line("", text(pick(row, "entity_id")), error))
                 continue
-            if not (batch_id := text(place.settlement_id)):
+            if not (batch_id := text(batch_ref.settlement_id)):
                 continue
-            settled_on, utr = seen.get(batch_id) or (_day(place.settled_at) or day, None)
-            seen[batch_id] = settled_on, utr or text(place.settlement_utr)
+            settled_on, utr = seen.get(batch_id) or (_day(batch_ref.settled_at) or day, None)
+            seen[batch_id] = settled_on, utr or text(batch_ref.settlement_utr)
             if line := _line_of(row, batch_id):
                 yield line
 
@@ -121,8 +129,8 @@ class RazorpaySettlements:
             batches.append(settlement.to_batch(settled_on, utr))
         # One that is only created is yet to be paid.
         batches += [each.to_batch(day, None) for each in listed.values() if each.status != "created"]
-        for stray in place_strays(strays, batches, has_placed=bool(seen)):
-            yield stray
+        for orphan in assign_orphans(orphans, batches, any_row_has_batch=bool(seen)):
+            yield orphan
         for batch in batches:
             yield batch
 
@@ -155,22 +163,22 @@ class RazorpaySettlements:
         return reply.read(_Settlement)
 
 
-def _place_of(row: object) -> _Place:
+def _batch_ref(row: object) -> _BatchRef:
     if pick(row, "settled") is False:
-        return _Place(None)
-    place = convert(row, _Place)
-    if not text(place.settlement_id) and (pick(row, "settled") or text(place.settlement_utr)):
-        raise Malformed("it is settled, and has no settlement_id")
-    return place
+        return _BatchRef(None)
+    batch_ref = convert(row, _BatchRef)
+    if not text(batch_ref.settlement_id) and (pick(row, "settled") or text(batch_ref.settlement_utr)):
+        raise MalformedJson("it is settled, and has no settlement_id")
+    return batch_ref
 
 
 def _line_of(row: object, batch_id: str) -> SettlementLine | None:
     try:
         return convert(row, _Item).to_line(batch_id)
-    except Malformed as error:
+    except MalformedJson as error:
         return unreadable_line(batch_id, text(pick(row, "entity_id")), error)
 
 
 def _day(unix_seconds: object) -> date | None:
-    time = instant(unix_seconds)
+    time = unix_time(unix_seconds)
     return time.astimezone(IST).date() if time else None

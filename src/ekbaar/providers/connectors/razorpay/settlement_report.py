@@ -20,9 +20,9 @@ from ekbaar.providers.connectors.razorpay.settlement_lines import line_of
 from ekbaar.providers.interface.settlements import MAX_BATCHES, SettlementBatch, SettlementItem
 from ekbaar.providers.toolkit.fields import code
 
-TELLING_LABELS = ("entity_id", "settlement_id")
+IDENTIFYING_LABELS = ("entity_id", "settlement_id")
 
-_FORM = TableFormat(
+_FORMAT = TableFormat(
     required=(
         *("entity_id", "amount", "transaction_entity", "fee (exclusive tax)", "tax", "debit", "credit"),
         *("settlement_id", "settled_at"),
@@ -33,15 +33,15 @@ _FORM = TableFormat(
     ),
 )
 
-_word = lru_cache(maxsize=256)(code)
+_cached_code = lru_cache(maxsize=256)(code)
 
 
 def read_report(file: Path) -> Iterator[SettlementItem]:
     """The batches come last, since a batch's UTR is not on every one of its rows."""
-    order = detect_date_order(file, [_FORM], ("entity_created_at", "settled_at"))
+    order = detect_date_order(file, [_FORMAT], ("entity_created_at", "settled_at"))
     batches: dict[str, SettlementBatch] = {}
     batch_id, last_batch_cells = None, ("", "", "")
-    for _, row, cells in read_records(file, _FORM):
+    for _, row, cells in read_records(file, _FORMAT):
         (
             entity_id, amount, entity, fee, tax, debit, credit, settlement_id, settled_at,
             utr, currency, order_id, dispute_id, created_at, method, description,
@@ -52,7 +52,7 @@ def read_report(file: Path) -> Iterator[SettlementItem]:
                 batch_id = read_id(settlement_id)
                 if batch_id:
                     day = read_date(settled_at, order)
-                    _note(
+                    _add_batch(
                         batches,
                         SettlementBatch(id=batch_id, utr=read_id(utr), settled_on=day, amount_paise=None),
                     )
@@ -63,7 +63,7 @@ def read_report(file: Path) -> Iterator[SettlementItem]:
             require_rupees(currency)
             line = line_of(
                 batch_id,
-                _word(entity) or "",
+                _cached_code(entity) or "",
                 require_id(entity_id),
                 abs(read_paise(amount)),
                 read_paise_or_zero(fee),
@@ -74,7 +74,7 @@ def read_report(file: Path) -> Iterator[SettlementItem]:
                 read_id(order_id),
                 read_id(dispute_id),
                 read_date(created_at, order) if created_at.strip() else None,
-                _word(method),
+                _cached_code(method),
                 description,
                 row,
             )
@@ -85,7 +85,7 @@ def read_report(file: Path) -> Iterator[SettlementItem]:
     yield from batches.values()
 
 
-def _note(batches: dict[str, SettlementBatch], batch: SettlementBatch) -> None:
+def _add_batch(batches: dict[str, SettlementBatch], batch: SettlementBatch) -> None:
     known = batches.setdefault(batch.id, batch)
     if len(batches) > MAX_BATCHES:
         raise BadValue(batch.id, f"is past the limit of {MAX_BATCHES:,} settlements in a file.")

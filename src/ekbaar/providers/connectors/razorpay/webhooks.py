@@ -7,16 +7,16 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from ekbaar.providers.connectors.razorpay.entities import Dispute, Payment, Refund, report_of
+from ekbaar.providers.connectors.razorpay.entities import Dispute, Payment, Refund, order_update
 from ekbaar.providers.interface.errors import WebhookParseError
 from ekbaar.providers.interface.gateway import ChargeState, OrderUpdate, VerifiedWebhook
-from ekbaar.providers.toolkit.fields import Malformed, convert, instant, pick, text
+from ekbaar.providers.toolkit.fields import MalformedJson, convert, pick, text, unix_time
 from ekbaar.providers.toolkit.transport import parse_json
 from ekbaar.providers.toolkit.webhooks import (
     JsonObject,
-    read_by_type,
+    parse_by_type,
+    redact_card_details,
     require_signature,
-    without_card_details,
 )
 
 _PAYMENT_EVENTS = {"payment.authorized", "payment.captured", "payment.failed", "order.paid"}
@@ -52,52 +52,52 @@ _MAY_KEEP = {"card": ("network", "last4"), "token": ("id",), "service_provider_t
 _MAY_HAVE_CARD = re.compile(rb'card"|token"|\\u')
 
 
-def open_event(secrets: Sequence[bytes], headers: Mapping[str, str], body: bytes) -> VerifiedWebhook:
+def verify_event(secrets: Sequence[bytes], headers: Mapping[str, str], body: bytes) -> VerifiedWebhook:
     signatures = [hmac.digest(secret, body, "sha256").hex() for secret in secrets]
     require_signature(headers, "x-razorpay-signature", signatures)
     signed_at = None
-    with suppress(Malformed):
-        signed_at = instant(pick(parse_json(body), "created_at"))
+    with suppress(MalformedJson):
+        signed_at = unix_time(pick(parse_json(body), "created_at"))
     return VerifiedWebhook(
-        body=without_card_details(body, _cut_down) if _MAY_HAVE_CARD.search(body) else body,
+        body=redact_card_details(body, _redact_card) if _MAY_HAVE_CARD.search(body) else body,
         signed_at=signed_at,
         event_id=text(headers.get("x-razorpay-event-id")),
     )
 
 
-def read_event(body: bytes) -> OrderUpdate | None:
-    return read_by_type(body, _read_payload, type_key="event", content_key="payload")
+def parse_event(body: bytes) -> OrderUpdate | None:
+    return parse_by_type(body, _parse_payload, type_key="event", content_key="payload")
 
 
-def _read_payload(kind: str, payload: object) -> OrderUpdate | None:
+def _parse_payload(kind: str, payload: object) -> OrderUpdate | None:
     payment = pick(payload, "payment", "entity")
     order_id = text(pick(payment, "order_id"))
     if kind in _PAYMENT_EVENTS:
-        return report_of(order_id, [convert(payment, Payment)])
+        return order_update(order_id, [convert(payment, Payment)])
     if kind in _REFUND_EVENTS and pick(payment, "captured") is False:
         # Razorpay announces its own return of uncaptured money just as it does a refund.
         returned = replace(convert(payment, Payment).to_update(), state=ChargeState.RETURNED)
         return OrderUpdate(order_id=order_id, charges=(returned,))
     if kind in _REFUND_EVENTS:
         refund = convert(pick(payload, "refund", "entity"), Refund)
-        return report_of(order_id, _if_whole(payment), refunds=[refund])
+        return order_update(order_id, _payment_if_complete(payment), refunds=[refund])
     if kind in _DISPUTE_EVENTS:
         dispute = convert(pick(payload, "dispute", "entity"), Dispute)
-        return report_of(order_id, _if_whole(payment), disputes=[dispute])
+        return order_update(order_id, _payment_if_complete(payment), disputes=[dispute])
     if kind.startswith(_UNUSED_FAMILIES):
         return None
     raise WebhookParseError(f"unknown event type {kind}")
 
 
-def _if_whole(payment: object) -> list[Payment]:
+def _payment_if_complete(payment: object) -> list[Payment]:
     """A refund or a dispute is news even when the payment beside it is only a stub."""
     try:
         return [convert(payment, Payment)]
-    except Malformed:
+    except MalformedJson:
         return []
 
 
-def _cut_down(key: str, value: JsonObject) -> JsonObject:
+def _redact_card(key: str, value: JsonObject) -> JsonObject:
     if key not in _MAY_KEEP:
         return value
     return {field: value[field] for field in _MAY_KEEP[key] if field in value}
