@@ -1,19 +1,19 @@
-"""The trial's pages really hand a person over, under the pay page's content policy."""
+"""The trial's pages really send the user to the aggregator, under the pay page's content policy."""
 
 import re
 
 import pytest
 
-from tests.app.trial.tester import open_bench
+from tests.app.trial.tester import open_trial
 
 
 @pytest.fixture(params=["razorpay", "cashfree"])
-async def bench(request, tmp_path):
-    async with open_bench(request.param, tmp_path) as bench:
-        yield bench
+async def trial(request, tmp_path):
+    async with open_trial(request.param, tmp_path) as trial:
+        yield trial
 
 
-async def test_each_method_is_paid_from_the_trials_pages(bench, browser):
+async def test_each_method_is_paid_from_the_trials_pages(trial, browser):
     page = await browser.open()
 
     async def pay_in_browser(step):
@@ -25,10 +25,10 @@ async def test_each_method_is_paid_from_the_trials_pages(bench, browser):
         await page.get_by_text("You are back from the aggregator").wait_for()
         return True
 
-    bench.person.answer = pay_in_browser
-    await bench.twin.set("quirks", upi_disabled=True)
-    results = await bench.run(
-        "payments", checkout_script_url=f"{bench.twin.settings['base_url']}/checkout.js"
+    trial.user.answer = pay_in_browser
+    await trial.fake.set("quirks", upi_disabled=True)
+    results = await trial.run(
+        "payments", checkout_script_url=f"{trial.fake.settings['base_url']}/checkout.js"
     )
     assert [results[each].verdict for each in ("upi_checkout", "card", "netbanking", "wallet")] == [
         "holds"

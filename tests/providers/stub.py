@@ -79,14 +79,14 @@ class Stub:
 
 @dataclass
 class NoLimiter:
-    """Allows every call, and remembers what it was told."""
+    """Allows every call, and records what it was asked."""
 
-    spent: list = field(default_factory=list)
+    acquired: list = field(default_factory=list)
     pauses: list = field(default_factory=list)
     provider: str = "stub"
 
     async def acquire(self, endpoint):
-        self.spent.append(endpoint)
+        self.acquired.append(endpoint)
 
     async def pause(self, endpoint, seconds):
         self.pauses.append((endpoint, seconds))

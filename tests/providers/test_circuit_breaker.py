@@ -45,7 +45,7 @@ def test_only_three_good_probes_in_a_row_close_it():
 
 
 @pytest.mark.parametrize(
-    ("fates", "fault"),
+    ("outcomes", "fault"),
     [
         ([AttemptOutcome.DECLINED] * 19, None),
         ([AttemptOutcome.DECLINED] * 20, "collapse"),

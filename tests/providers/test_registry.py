@@ -4,7 +4,7 @@ import pytest
 
 from ekbaar.core.errors import SetupError
 from ekbaar.infra.files.errors import BadFile
-from ekbaar.providers.registry import GATEWAYS, default_calls_per_minute
+from ekbaar.providers.registry import GATEWAYS
 from ekbaar.providers.settlement_reports import detect_report_provider
 from ekbaar.providers.toolkit.transport import Endpoint
 
@@ -27,8 +27,8 @@ def test_settings_that_cannot_work_are_refused_by_name(connect, name, changes, n
 
 
 def test_default_limits_are_the_published_ones_by_endpoint():
-    assert default_calls_per_minute("razorpay") == {}
-    limits = default_calls_per_minute("cashfree")
+    assert GATEWAYS.load("razorpay").connector.calls_per_minute == {}
+    limits = GATEWAYS.load("cashfree").connector.calls_per_minute
     assert set(limits) <= set(Endpoint)
     assert (limits["order"], limits["refund_status"]) == (200, 30)
 

@@ -1,4 +1,4 @@
-"""A server that plays Chhota. It imports nothing of the connector, so that the two cannot share a mistake."""
+"""A fake of Chhota's API. It imports nothing of the connector, so that the two cannot share a mistake."""
 
 import csv
 import hmac
@@ -18,7 +18,7 @@ KEY_ID, KEY_SECRET, WEBHOOK_SECRET, MERCHANT_ID = "test_key", "sample-secret", "
 _PAYMENT_STATUSES = {"success": "paid", "unknown_status": "mulled"}
 
 
-class Refused(Exception):
+class BadRequest(Exception):
     pass
 
 
@@ -45,8 +45,8 @@ class FakeChhota:
             return web.Response(status=401)
         try:
             return web.json_response(getattr(self, f"api_{request.path[1:]}")(**await request.json()))
-        except Refused as rejection:
-            return web.json_response({"error": str(rejection)}, status=400)
+        except BadRequest as error:
+            return web.json_response({"error": str(error)}, status=400)
 
     def announce(self, kind, data):
         self.outbox.append((self.webhook_urls[kind], json.dumps({"type": kind, "data": data}).encode()))
@@ -84,18 +84,18 @@ class FakeChhota:
 
     def api_get_order(self, **query):
         if query["id"] not in self.orders:
-            raise Refused("no_such_order")
+            raise BadRequest("no_such_order")
         return self.orders[query["id"]]
 
     def api_create_refund(self, order, payment, reference, paise):
         order = self.orders[order]
         if reference and any(each["reference"] == reference for each in order["refunds"]):
-            raise Refused("reference_used")
+            raise BadRequest("reference_used")
         if (
             paise + sum(each["paise"] for each in order["refunds"] if each["status"] != "bounced")
             > order["paise"]
         ):
-            raise Refused("too_much")
+            raise BadRequest("too_much")
         refund = {"id": f"refund{next(self.ids)}", "payment": payment, "reference": reference, "paise": paise}
         order["refunds"].append(refund | {"status": self.refund_status})
         self.move(order, "refund", refund["id"], payment, -paise)
@@ -125,7 +125,7 @@ class FakeChhota:
 
     def api_create_payout(self, payee, paise, rail, **payout):
         if self.payout_status == "refused" or payout["id"] in self.payouts:
-            raise Refused("bad_request" if self.payout_status == "refused" else "reference_used")
+            raise BadRequest("bad_request" if self.payout_status == "refused" else "reference_used")
         number = self.payees[int(payee)]
         self.payouts[payout["id"]] = payout | {
             "payee": payee,
@@ -141,7 +141,7 @@ class FakeChhota:
 
     def api_get_payout(self, **query):
         if query["id"] not in self.payouts:
-            raise Refused("no_such_payout")
+            raise BadRequest("no_such_payout")
         return self.payouts[query["id"]]
 
     def api_get_funds(self):
@@ -155,7 +155,7 @@ class FakeChhota:
         self.announce("payout", payout)
         return payout
 
-    # The cues of `ekbaar.devkit.contract.fakes`
+    # The controls in `ekbaar.devkit.contract.fakes`
 
     @property
     def settings(self):

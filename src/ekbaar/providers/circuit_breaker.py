@@ -1,7 +1,7 @@
 """A circuit breaker for one method at one aggregator. Times are Unix seconds.
 
-It opens when calls fail, or when calls work and buyers' payments do not. While it is open a few buyers at a
-time are let through as probes, and it closes once enough of them in a row have fared well.
+It opens when calls fail, or when calls work but buyers' payments do not. While it is open, a few buyers at a
+time are admitted as probes, and it closes once enough probes in a row succeed.
 """
 
 from enum import StrEnum
@@ -10,7 +10,7 @@ from hashlib import sha256
 from msgspec import Struct
 
 _CALLS_KEPT = 50
-# Fewer errors than this are bad luck, however few the calls.
+# Fewer errors than this are noise, however few the calls.
 _MIN_ERRORS = 8
 _ERROR_SHARE = 0.4
 # An aggregator that answers half its calls goes this long without a success once in a million.
@@ -18,7 +18,7 @@ _ERRORS_UNTIL_DOWN = 20
 
 _BUYERS_KEPT = 40
 _MIN_BUYERS = 20
-# On a bad day a third of buyers decline or fail by their own doing. Four in five do not.
+# On a bad day a third of buyers decline or fail by their own doing, but never four in five.
 _COLLAPSED_PAID_SHARE = 0.2
 _COLLAPSED_OUTAGE_SHARE = 0.5
 
@@ -57,7 +57,7 @@ class CircuitBreaker(Struct, omit_defaults=True):
 
     @property
     def is_down(self) -> bool:
-        """An open route that is not dead is still better than none."""
+        """Open, with no recent call working. An open route that is not down is still better than none."""
         return self.fault is not None and _is_all_errors(self.calls[-_ERRORS_UNTIL_DOWN:])
 
     def admits(self, now: float) -> bool:

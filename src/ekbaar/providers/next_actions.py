@@ -1,4 +1,4 @@
-"""Asking an aggregator for the buyer's way to pay, whether or not the account has server-to-server UPI."""
+"""Getting the buyer's next action from an aggregator, falling back to its hosted page if it rejects direct UPI."""
 
 from msgspec.structs import replace
 
@@ -9,7 +9,7 @@ from ekbaar.providers.interface.gateway import Attempt, GatewayConnector, Gatewa
 async def get_next_action(
     connector: GatewayConnector, attempt: Attempt, order: Order
 ) -> tuple[GatewayNextAction, ProviderError | None]:
-    """With the refusal, if UPI had to go through the hosted page."""
+    """Also returns the rejection, if it fell back."""
     try:
         return await connector.create_next_action(attempt, order), None
     except (

@@ -1,4 +1,4 @@
-"""Who pays: the aggregators' payout products, which have keys and call budgets of their own, or a bank file."""
+"""The configured payout providers: APIs, each with its own keys and rate limits, and the bank file."""
 
 from typing import ClassVar, Protocol
 
@@ -12,8 +12,7 @@ from ekbaar.infra.jobs.queues import Scheduler
 from ekbaar.providers.health import HealthStore
 from ekbaar.providers.jobs import ProviderJobs
 from ekbaar.providers.rate_limiter import RateLimiter
-from ekbaar.providers.rate_limits import build_rate_limits
-from ekbaar.providers.registry import build_payout_connector, default_payout_calls_per_minute
+from ekbaar.providers.registry import PAYOUT_PROVIDERS, build_payout_connector
 from ekbaar.providers.verifiers import Verifiers
 
 
@@ -25,7 +24,7 @@ class PayoutsNotConfigured(Conflict):
 
 
 class PayoutProvider(Protocol):
-    """As much of a payout provider as booking a payout needs."""
+    """The part of a provider that booking a payout needs, which the bank file has too."""
 
     name: ClassVar[str]
     max_imps_paise: int
@@ -46,7 +45,7 @@ def payout_channel(provider: str) -> str:
 
 
 class PayoutProviders:
-    """`settings`, `connectors` and `jobs` are of the providers that have an API."""
+    """`settings`, `connectors` and `jobs` cover only the providers that have an API."""
 
     def __init__(
         self,
@@ -62,11 +61,7 @@ class PayoutProviders:
         health = HealthStore(database, runtime, [payout_channel(name) for name in self.settings])
         rate_limiters = {
             name: RateLimiter(
-                payout_channel(name),
-                build_rate_limits(
-                    f"payout_providers.{name}", default_payout_calls_per_minute(name), each.calls_per_minute
-                ),
-                health,
+                payout_channel(name), PAYOUT_PROVIDERS.rate_limits(name, each.calls_per_minute), health
             )
             for name, each in self.settings.items()
         }

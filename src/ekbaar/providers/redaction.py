@@ -1,4 +1,4 @@
-"""Taking people out of a webhook before it is stored. No rule reads them, so none is kept to be erased later."""
+"""Removing personal data from a webhook before it is stored. No rule reads it, so none is kept to be erased later."""
 
 import re
 
@@ -16,7 +16,7 @@ _ANY_STRING = re.compile(_STRING)
 
 
 def redact_contacts(body: bytes) -> bytes:
-    """The fields that hold them, and any email address or UPI id that is quoted elsewhere. No other byte changes."""
+    """Hide the fields that hold it, and any email address or UPI id quoted elsewhere. No other byte changes."""
     body = _PRIVATE_FIELD.sub(lambda field: b'%b"%b"' % (field[1], _HIDDEN), body)
     return _ANY_STRING.sub(_redact_addresses, body) if b"@" in body else body
 

@@ -1,11 +1,12 @@
-"""The installed gateways and payout providers, found by entry point under the names that settings use.
+"""The installed gateways and payout providers, found by entry point under the names that the settings use.
 
-A package is imported only when its name is asked for, so one that is broken stops nobody who does not use it.
+A package is imported only when its name is asked for, so a broken one affects only those who use it.
 """
 
 import re
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
@@ -19,12 +20,13 @@ from ekbaar.core.settings import PayoutSettings, ProviderSettings
 from ekbaar.providers.interface.gateway import GatewayConnector
 from ekbaar.providers.interface.payouts import PayoutConnector
 from ekbaar.providers.interface.plugins import GatewayPlugin, PayoutPlugin
+from ekbaar.providers.rate_limits import RateLimits, build_rate_limits
 from ekbaar.providers.toolkit.transport import Limiter
 
 Plugin = TypeVar("Plugin", GatewayPlugin, PayoutPlugin)
 
 _HEADER_VALUE = re.compile(r"[!-~]+")
-# A name goes into webhook URLs, ledger accounts and variables, where `__` parts one setting from the next.
+# A name goes into webhook URLs, ledger accounts and variables, where `__` separates nested settings.
 _PROVIDER_NAME = re.compile(r"(?=.{1,30}\Z)[a-z][a-z0-9]*(_[a-z0-9]+)*")
 
 
@@ -47,16 +49,28 @@ class Registry(Generic[Plugin]):
             packages = " and ".join(sorted(map(_package_of, entries)))
             raise SetupError(f"{setting} is claimed by {packages}. Uninstall all but one.")
         (entry,) = entries
-        culprit = f"{setting} comes from {_package_of(entry)}, whose {entry.value}"
+        origin = f"{setting} comes from {_package_of(entry)}, whose {entry.value}"
         try:
             plugin = entry.load()
         except Exception as error:
-            raise SetupError(f"{culprit} cannot be loaded: {type(error).__name__}: {error}") from error
+            raise SetupError(f"{origin} cannot be loaded: {type(error).__name__}: {error}") from error
         if not isinstance(plugin, self.kind):
-            raise SetupError(f"{culprit} is not a {self.kind.__name__}.")
-        if fault := self._find_problem(plugin, name):
-            raise SetupError(f"{culprit} {fault}.")
+            raise SetupError(f"{origin} is not a {self.kind.__name__}.")
+        if problem := self._find_problem(plugin, name):
+            raise SetupError(f"{origin} {problem}.")
         return plugin
+
+    def load_for(self, name: str, settings: ProviderSettings) -> Plugin:
+        """Also checks the keys and options that it will be given."""
+        plugin, section = self.load(name), f"{self.section}.{name}"
+        _check_keys(section, settings)
+        _check_options(section, plugin.options, settings)
+        return plugin
+
+    def rate_limits(self, name: str, configured: Mapping[str, int]) -> RateLimits:
+        """The connector's published limits, overridden by the configured ones."""
+        published = self.load(name).connector.calls_per_minute
+        return build_rate_limits(f"{self.section}.{name}", published, configured)
 
     def _entries(self) -> tuple[EntryPoint, ...]:
         return _entry_points(self.group, tuple(sys.path))
@@ -86,26 +100,30 @@ PAYOUT_PROVIDERS = Registry("ekbaar.payout_providers", "payout_providers", Payou
 def build_gateway_connector(
     name: str, settings: ProviderSettings, session: aiohttp.ClientSession, limiter: Limiter
 ) -> GatewayConnector:
-    plugin = GATEWAYS.load(name)
-    _check_keys(f"providers.{name}", settings)
-    read_options(f"providers.{name}", plugin.options, settings)
-    return plugin.connector(settings, session, limiter)
+    return GATEWAYS.load_for(name, settings).connector(settings, session, limiter)
 
 
 def build_payout_connector(
     name: str, settings: PayoutSettings, session: aiohttp.ClientSession, limiter: Limiter
 ) -> PayoutConnector:
-    plugin = PAYOUT_PROVIDERS.load(name)
-    section = f"payout_providers.{name}"
-    _check_keys(section, settings)
-    read_options(section, plugin.options, settings)
+    plugin = PAYOUT_PROVIDERS.load_for(name, settings)
     for field in ("account_number", "verification_key_id", "verification_key_secret"):
         if (value := getattr(settings, field)) is not None:
-            _check_header_value(f"{section}.{field}", value)
+            _check_header_value(f"payout_providers.{name}.{field}", value)
     return plugin.connector(settings, session, limiter)
 
 
-def read_options(section: str, model: type[BaseModel] | None, settings: ProviderSettings) -> BaseModel | None:
+@cache
+def statement_names(name: str) -> frozenset[str]:
+    """What a bank statement may call the provider."""
+    names = {name}
+    for registry in (GATEWAYS, PAYOUT_PROVIDERS):
+        with suppress(SetupError):  # It may be only one of the two, or a bank file.
+            names.update(registry.load(name).statement_names)
+    return frozenset(names)
+
+
+def _check_options(section: str, model: type[BaseModel] | None, settings: ProviderSettings) -> None:
     """The error quotes no value, since any may be a secret."""
     known = model.model_fields if model else {}
     if unknown := sorted(set(settings.options) - set(known)):
@@ -114,21 +132,14 @@ def read_options(section: str, model: type[BaseModel] | None, settings: Provider
             f"{section}.options.{unknown[0]} is not an option of this connector. It takes {takes}."
         )
     try:
-        return model.model_validate(settings.options) if model else None
+        if model:
+            model.model_validate(settings.options)
     except ValidationError as error:
         problems = [
             f"{'.'.join([section, 'options', *map(str, each['loc'])])}: {each['msg']}"
             for each in error.errors()
         ]
         raise SetupError("Bad settings:\n  " + "\n  ".join(problems)) from None
-
-
-def default_calls_per_minute(name: str) -> Mapping[str, int]:
-    return GATEWAYS.load(name).connector.calls_per_minute
-
-
-def default_payout_calls_per_minute(name: str) -> Mapping[str, int]:
-    return PAYOUT_PROVIDERS.load(name).connector.calls_per_minute
 
 
 @cache

@@ -1,4 +1,4 @@
-"""When to repeat a background call that failed."""
+"""When to retry a background call that failed."""
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -6,14 +6,14 @@ from datetime import datetime, timedelta
 from ekbaar.core.runtime import Runtime
 from ekbaar.providers.interface.errors import BadCredentials, ProviderError, Rejected, RetryableError
 
-# A resend must arrive while its key is still remembered, by the aggregator's clock and after a slow call.
+# A resend must arrive before its idempotency key expires, by the aggregator's clock and after a slow call.
 KEY_MARGIN = timedelta(minutes=10)
 # Soon enough for a blip, and at most a quarter of an hour behind the end of an outage.
 _FIRST_RETRY_SECONDS = 5
 _MAX_RETRY_SECONDS = 15 * 60
 # About two hours of errors. A shorter outage should not leave a case for every payment that it touched.
 _ERRORS_BEFORE_CASE = 18
-# About a week of them. Past that the case stands, and reconciliation has long since had its say.
+# About a week of them. After that the case stays open, and reconciliation has long since covered it.
 _ERRORS_BEFORE_STOPPING = 900
 _REJECTIONS_BEFORE_STOPPING = 60
 _DAY_SECONDS = 24 * 60 * 60
@@ -27,7 +27,7 @@ class Retry:
 
 
 def schedule_retry(error: ProviderError, errors: int, now: datetime, runtime: Runtime) -> Retry:
-    """Being told to wait is not an error. A look-up that is refused outright gets only a daily look."""
+    """Being told to wait does not count as an error. A rejected look-up is retried only daily."""
     if isinstance(error, RetryableError) and error.retry_after_seconds:
         return Retry(errors, now + runtime.jittered(error.retry_after_seconds))
     errors += 1
@@ -36,5 +36,5 @@ def schedule_retry(error: ProviderError, errors: int, now: datetime, runtime: Ru
     if isinstance(error, Rejected):
         return Retry(errors, now + runtime.jittered(_DAY_SECONDS), needs_person=True)
     pause = runtime.backoff(errors, first_seconds=_FIRST_RETRY_SECONDS, max_seconds=_MAX_RETRY_SECONDS)
-    # A refused key is one case for the aggregator, and not one for each row.
+    # Bad credentials get one case for the provider, not one for each row.
     return Retry(errors, now + pause, errors == _ERRORS_BEFORE_CASE and not isinstance(error, BadCredentials))

@@ -1,4 +1,4 @@
-"""Which aggregator gets a buyer: by priority, then by weight, among those that are well and have budget."""
+"""Choosing a gateway for a payment: by priority, then weight, among those that are healthy and within rate limits."""
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
@@ -18,18 +18,17 @@ from ekbaar.infra.db.pool import Database
 from ekbaar.providers.circuit_breaker import AttemptOutcome, CallOutcome, Fault
 from ekbaar.providers.health import HealthStore, ProviderHealth
 from ekbaar.providers.rate_limiter import RateLimiter
-from ekbaar.providers.rate_limits import build_rate_limits
-from ekbaar.providers.registry import GATEWAYS, build_gateway_connector, default_calls_per_minute
+from ekbaar.providers.registry import GATEWAYS, build_gateway_connector
 from ekbaar.providers.toolkit.transport import Endpoint
 
 log = structlog.get_logger()
 
-# On one aggregator, in one process. Until its breaker opens, one that hangs would gather all our requests.
+# For each aggregator, in each process. Until its breaker opens, one that hangs would tie up all our requests.
 _MOST_BUYERS_WAITING = 500
 _FULL_FOR_SECONDS = 1
-# How long a process goes on believing that a route is well, if it has no budget to count and has seen no failure.
+# Route health is cached for 100 ms, unless its calls are rate limited or this process has seen a failure.
 _HEALTH_CACHE_SECONDS = 0.1
-# Asking again costs one buyer one quick call, and is how we learn that the account has been enabled.
+# Retrying costs one buyer one quick call, and is how we learn that the account has been enabled.
 _UPI_DISABLED_SECONDS = 60 * 60
 
 
@@ -44,7 +43,7 @@ class NoRoute(Unavailable):
 
 
 class BreakerSample(Struct, frozen=True, kw_only=True):
-    """What became of one attempt: whether its calls worked, or later, its fate."""
+    """An input to a circuit breaker: whether an attempt's calls worked or, later, how the attempt ended."""
 
     provider: str
     method: Method
@@ -79,20 +78,14 @@ class Router:
     ) -> None:
         self._runtime = runtime
         self._health_store = HealthStore(database, runtime, settings.providers)
-        self.buyers_waiting = Counter[str]()  # those who hold a `Seat`
+        self.buyers_waiting = Counter[str]()  # those who hold a `RouteReservation`
         self._last_seen_closed: dict[tuple[str, Method], bool] = {}
         self._healthy_at: dict[tuple[str, Method], float] = {}
-        self._hosts_upi_until: dict[str, float] = {}  # as each was when it was last chosen
+        self._hosts_upi_until: dict[str, float] = {}  # as of when each was last chosen
         self._pending_samples: list[BreakerSample] = []
         self._routes = {method: _routes_of(method, settings) for method in Method}
         self.rate_limiters = {
-            name: RateLimiter(
-                name,
-                build_rate_limits(
-                    f"providers.{name}", default_calls_per_minute(name), provider.calls_per_minute
-                ),
-                self._health_store,
-            )
+            name: RateLimiter(name, GATEWAYS.rate_limits(name, provider.calls_per_minute), self._health_store)
             for name, provider in settings.providers.items()
         }
         self.connectors = {
@@ -101,7 +94,7 @@ class Router:
         }
 
     async def choose(self, method: Method, tried: Collection[str] = (), usual: str | None = None) -> str:
-        """An aggregator's name, with the attempt's calls already taken from its budget. Or `NoRoute`.
+        """Return an aggregator's name, having counted the attempt's calls against its limits. Raises `NoRoute`.
 
         The buyer's `usual` one comes first among those of its priority.
         """
@@ -146,23 +139,23 @@ class Router:
         return self.buyers_waiting[provider] >= _MOST_BUYERS_WAITING
 
     def hosts_upi(self, provider: str) -> bool:
-        """For one that has just been chosen."""
+        """Valid just after the provider has been chosen."""
         return self._runtime.now().timestamp() < self._hosts_upi_until.get(provider, 0)
 
     async def note_upi_disabled(self, provider: str) -> None:
-        """Forgetting it costs only another refusal, so this never fails the payment that met it."""
+        """Best effort: losing this costs only another rejection, so it never fails the payment."""
         until = self._runtime.now().timestamp() + _UPI_DISABLED_SECONDS
 
-        def note(health: Mapping[str, ProviderHealth], now: float) -> None:
+        def set_until(health: Mapping[str, ProviderHealth], now: float) -> None:
             health[provider].hosts_upi_until = until
 
         log.info("upi goes through the hosted page", provider=provider)
         with suppress(Unavailable):
-            await self._health_store.update(note)
+            await self._health_store.update(set_until)
         self._hosts_upi_until[provider] = until
 
     async def give_back(self, provider: str, method: Method) -> None:
-        """The chosen route was not needed after all."""
+        """Undo `choose`, for a route that was not used."""
 
         def give_back(health: Mapping[str, ProviderHealth], now: float) -> None:
             provider_health, limits = health[provider], self.rate_limiters[provider].limits
@@ -173,12 +166,12 @@ class Router:
             await self._health_store.update(give_back)
 
     async def record_samples(self, samples: Sequence[BreakerSample]) -> None:
-        """Losing a sighting only delays a breaker, so this never fails the work that saw it."""
+        """Best effort: losing a sample only delays a breaker, so this never fails the caller."""
         if all(
             each.outcome is CallOutcome.WORKED and self._last_seen_closed.get((each.provider, each.method))
             for each in samples
         ):
-            # All is as usual, so the buyer need not wait. It goes with the next change.
+            # No breaker can change, so the buyer need not wait. These are written with the next update.
             self._pending_samples += samples
             return
         samples, self._pending_samples = [*self._pending_samples, *samples], []
@@ -189,7 +182,7 @@ class Router:
         self._healthy_at.clear()
 
     async def routes(self) -> list[RouteView]:
-        def look(health: Mapping[str, ProviderHealth], now: float) -> list[RouteView]:
+        def to_views(health: Mapping[str, ProviderHealth], now: float) -> list[RouteView]:
             return [
                 RouteView(
                     method=method,
@@ -206,7 +199,7 @@ class Router:
                 for breaker in [health[route.provider].breaker(method)]
             ]
 
-        return await self._health_store.read(look)
+        return await self._health_store.read(to_views)
 
     def _is_cached_healthy(self, provider: str, method: Method) -> bool:
         age_seconds = self._runtime.now().timestamp() - self._healthy_at.get((provider, method), 0)
@@ -220,8 +213,8 @@ class Router:
         breaker = provider_health.breaker(method)
         for_probe = breaker.next_probes_at - now if breaker.is_down and not breaker.admits(now) else 0
         for_room = _FULL_FOR_SECONDS if self.is_full(provider) else 0
-        for_budget = limits.wait_seconds(provider_health.meter, _calls_for(method, provider_health, now), now)
-        return max(for_probe, for_room, for_budget)
+        for_limits = limits.wait_seconds(provider_health.meter, _calls_for(method, provider_health, now), now)
+        return max(for_probe, for_room, for_limits)
 
     def _no_route(self, method: Method, health: Mapping[str, ProviderHealth], now: float) -> NoRoute:
         waits = {
@@ -250,7 +243,7 @@ def _apply_samples(
 
 
 def _log_transitions(transitions: list[_Transition]) -> None:
-    """Once they are stored, since an update that loses a race is run again."""
+    """Called after the update is stored, since one that loses a race is run again."""
     for transition in transitions:
         log.warning(
             transition.log_event,

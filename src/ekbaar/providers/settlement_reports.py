@@ -1,4 +1,4 @@
-"""Each aggregator's settlements, from its API or from its downloadable report."""
+"""Recognising and reading the settlement report of any installed gateway."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -20,19 +20,19 @@ def detect_report_provider(path: Path) -> str | None:
     labels = _report_labels()
     try:
         provider = detect_format(path, labels)
-        rival = provider and detect_format(path, {name: labels[name] for name in labels if name != provider})
+        other = provider and detect_format(path, {name: labels[name] for name in labels if name != provider})
     except BadFile:
         return None
-    if rival:
+    if other:
         raise BadFile(
-            f"The connectors {provider} and {rival} both take this for their settlement report. "
+            f"The connectors {provider} and {other} both take this for their settlement report. "
             "Uninstall one, or have its author name columns that only its own report has."
         )
     return provider
 
 
 def read_report(provider: str, path: Path) -> Iterator[SettlementItem]:
-    """`BadFile` can come after any number of lines, so nothing is to be kept until the end is reached."""
+    """`BadFile` can come after any number of lines, so commit nothing before the end."""
     if (report := GATEWAYS.load(provider).report) is None:
         raise SetupError(f"The connector {provider} reads no settlement report.")
     return report.read(path)

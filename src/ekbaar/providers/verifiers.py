@@ -1,4 +1,4 @@
-"""Who verifies sellers' accounts by penny drop. It need not be who pays them, nor from the same account."""
+"""The providers that verify sellers' accounts by penny drop. They may differ from the one that sends payouts."""
 
 from typing import Any
 
@@ -10,13 +10,12 @@ from ekbaar.providers.health import HealthStore
 from ekbaar.providers.interface.payouts import PayoutConnector
 from ekbaar.providers.jobs import ProviderJobs
 from ekbaar.providers.rate_limiter import RateLimiter
-from ekbaar.providers.rate_limits import build_rate_limits
-from ekbaar.providers.registry import build_payout_connector, default_payout_calls_per_minute
-from ekbaar.providers.toolkit.transport import Limiter as Budget
+from ekbaar.providers.registry import PAYOUT_PROVIDERS, build_payout_connector
+from ekbaar.providers.toolkit.transport import Limiter
 
 
 class Verifiers:
-    """`chosen` gets new accounts. Any other only finishes the drops that it has begun."""
+    """`chosen` gets new accounts. The others only finish the penny drops that they have begun."""
 
     def __init__(
         self, settings: Settings, session: aiohttp.ClientSession, payout_jobs: ProviderJobs[PayoutConnector]
@@ -30,15 +29,17 @@ class Verifiers:
         self.chosen = drops.provider if drops else next(iter(connectors), NO_PENNY_DROPS)
         if drops and (name := drops.provider) != NO_PENNY_DROPS:
             self.settings[name] = verifier_settings(drops, settings)
-            rate_limiters[name] = payout_jobs.rate_limiters.get(name) or _allowance(name, payout_jobs)
-            connectors[name] = build_verifier(drops, settings, session, rate_limiters[name])
+            rate_limiters[name] = payout_jobs.rate_limiters.get(name) or _build_rate_limiter(
+                name, payout_jobs
+            )
+            connectors[name] = _build_verifier(drops, settings, session, rate_limiters[name])
         self.jobs = ProviderJobs(
             payout_jobs.database, payout_jobs.runtime, payout_jobs.scheduler, connectors, rate_limiters
         )
 
 
-def build_verifier(
-    drops: PennyDropSettings, settings: Settings, session: aiohttp.ClientSession, limiter: Budget
+def _build_verifier(
+    drops: PennyDropSettings, settings: Settings, session: aiohttp.ClientSession, limiter: Limiter
 ) -> PayoutConnector:
     name = drops.provider
     try:
@@ -76,7 +77,7 @@ def verifier_settings(drops: PennyDropSettings, settings: Settings) -> PayoutSet
     return merged
 
 
-def _allowance(name: str, payout_jobs: ProviderJobs[PayoutConnector]) -> RateLimiter:
+def _build_rate_limiter(name: str, payout_jobs: ProviderJobs[PayoutConnector]) -> RateLimiter:
     channel = f"{name}/penny_drops"
-    limits = build_rate_limits("penny_drops", default_payout_calls_per_minute(name), {})
+    limits = PAYOUT_PROVIDERS.rate_limits(name, {})
     return RateLimiter(channel, limits, HealthStore(payout_jobs.database, payout_jobs.runtime, [channel]))

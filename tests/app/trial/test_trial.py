@@ -20,7 +20,7 @@ from ekbaar.providers.connectors.razorpay.gateway import Razorpay
 from ekbaar.providers.interface.errors import Rejected
 from ekbaar.providers.registry import GATEWAYS, Registry
 from ekbaar.sandbox import SAMPLE_BANK_ACCOUNTS
-from tests.app.trial.tester import DEAD_ACCOUNT, GOOD_ACCOUNT, open_bench
+from tests.app.trial.tester import DEAD_ACCOUNT, GOOD_ACCOUNT, open_trial
 from tests.providers.example_connector import FakeChhota
 
 BEYOND_TEST_KEYS = {"domain", "payee_name"}
@@ -28,32 +28,32 @@ DAYS_LATER = {"fetch", "lines", "batches", "chargeback_line", "bounced_refund_li
 
 
 def at(name):
-    return pytest.mark.parametrize("bench", [name], indirect=True)
+    return pytest.mark.parametrize("trial", [name], indirect=True)
 
 
 @pytest.fixture(params=["razorpay", "cashfree"])
-async def bench(request, tmp_path):
-    async with open_bench(request.param, tmp_path) as bench:
-        yield bench
+async def trial(request, tmp_path):
+    async with open_trial(request.param, tmp_path) as trial:
+        yield trial
 
 
 def ending_in(verdict, results):
     return {result.check for result in results if result.verdict == verdict}
 
 
-def failures(bench):
-    return {each.check: each.reason for each in bench.results if each.verdict == "does not hold"}
+def failures(trial):
+    return {each.check: each.reason for each in trial.results if each.verdict == "does not hold"}
 
 
-async def test_everything_that_can_be_tried_holds_and_the_report_gives_nothing_away(bench):
-    await bench.twin.set("funds", amount_paise=5000_00)
-    await bench.run()
-    unlisted = {"payout_listed"} if bench.twin.name == "cashfree" else set()
-    assert failures(bench) == {}
-    assert ending_in("not tried", bench.results) == BEYOND_TEST_KEYS | DAYS_LATER | unlisted
-    shown = as_markdown(bench.results, bench.clock.now()) + "".join(bench.person.told)
+async def test_everything_that_can_be_tried_holds_and_the_report_gives_nothing_away(trial):
+    await trial.fake.set("funds", amount_paise=5000_00)
+    await trial.run()
+    unlisted = {"payout_listed"} if trial.fake.name == "cashfree" else set()
+    assert failures(trial) == {}
+    assert ending_in("not tried", trial.results) == BEYOND_TEST_KEYS | DAYS_LATER | unlisted
+    shown = as_markdown(trial.results, trial.clock.now()) + "".join(trial.user.shown)
     private = [
-        *private_values(Settings(**bench.sections())),
+        *private_values(Settings(**trial.sections())),
         GOOD_ACCOUNT,
         DEAD_ACCOUNT,
         BUYER_EMAIL,
@@ -61,30 +61,30 @@ async def test_everything_that_can_be_tried_holds_and_the_report_gives_nothing_a
     ]
     assert [each for each in private if each in shown] == []
 
-    await bench.pass_days(8)
-    await bench.run("settlements")
-    assert ending_in("holds", bench.results) >= DAYS_LATER - {"bounced_refund_line"}
+    await trial.pass_days(8)
+    await trial.run("settlements")
+    assert ending_in("holds", trial.results) >= DAYS_LATER - {"bounced_refund_line"}
 
 
-async def test_a_refund_that_bounced_is_traced_in_a_later_trial(bench):
-    await bench.run("refunds")
-    await bench.pass_days(4)
-    await bench.twin.fail_refund((await bench.twin.book("refunds"))[0]["reference"])
-    await bench.pass_days(5)
-    assert (await bench.run("settlements"))["bounced_refund_line"].verdict == "holds"
+async def test_a_refund_that_bounced_is_traced_in_a_later_trial(trial):
+    await trial.run("refunds")
+    await trial.pass_days(4)
+    await trial.fake.fail_refund((await trial.fake.book("refunds"))[0]["reference"])
+    await trial.pass_days(5)
+    assert (await trial.run("settlements"))["bounced_refund_line"].verdict == "holds"
 
 
-async def test_on_an_ordinary_account_upi_is_tried_on_the_checkout_and_the_link_is_not(bench):
-    await bench.twin.set("quirks", upi_disabled=True)
-    results = await bench.run("payments")
+async def test_on_an_ordinary_account_upi_is_tried_on_the_checkout_and_the_link_is_not(trial):
+    await trial.fake.set("quirks", upi_disabled=True)
+    results = await trial.run("payments")
     assert "off for this account" in results["upi_start"].reason
     assert "on the order that had been refused" in results["upi_checkout"].reason
-    assert ending_in("not tried", bench.results) == {"upi_link", "upi_qr", "upi_apps", "domain"}
-    assert failures(bench) == {}
+    assert ending_in("not tried", trial.results) == {"upi_link", "upi_qr", "upi_apps", "domain"}
+    assert failures(trial) == {}
 
 
 @pytest.mark.parametrize(
-    ("bench", "control", "cue", "flow", "failing"),
+    ("trial", "control", "cue", "flow", "failing"),
     [
         ("razorpay", "quirks", {"disputes_unpaged": True}, "lists", {"disputes_paged"}),
         ("razorpay", "quirks", {"saved_cards_disabled": True}, "cards", {"customers", "save_card"}),
@@ -100,18 +100,18 @@ async def test_on_an_ordinary_account_upi_is_tried_on_the_checkout_and_the_link_
         ("razorpay", "refunds/mode", {"outcome": "failure"}, "refunds", {"refund_ends", "low_balance"}),
         ("razorpay", "payouts/mode", {"outcome": "failure"}, "payouts", {"payout"}),
     ],
-    indirect=["bench"],
+    indirect=["trial"],
 )  # fmt: skip
 async def test_just_those_checks_fail_whose_assumption_the_provider_breaks(
-    bench, control, cue, flow, failing
+    trial, control, cue, flow, failing
 ):
-    await bench.twin.set(control, **cue)
-    await bench.run(flow)
-    assert set(failures(bench)) == failing
+    await trial.fake.set(control, **cue)
+    await trial.run(flow)
+    assert set(failures(trial)) == failing
 
 
 @pytest.mark.parametrize(
-    ("bench", "quirks", "flow", "check", "reason"),
+    ("trial", "quirks", "flow", "check", "reason"),
     [
         ("razorpay", {"duplicate_receipt": "second_order"}, "payments", "repeated_order", "a second order"),
         ("cashfree", {"upi_disabled": True, "upi_refusal_status": 403}, "payments", "upi_start", "HTTP 403"),
@@ -127,11 +127,11 @@ async def test_just_those_checks_fail_whose_assumption_the_provider_breaks(
             "without the fee",
         ),
     ],
-    indirect=["bench"],
+    indirect=["trial"],
 )
-async def test_where_either_reading_is_safe_the_reason_says_which_it_is(bench, quirks, flow, check, reason):
-    await bench.twin.set("quirks", **quirks)
-    result = (await bench.run(*flow.split()))[check]
+async def test_where_either_reading_is_safe_the_reason_says_which_it_is(trial, quirks, flow, check, reason):
+    await trial.fake.set("quirks", **quirks)
+    result = (await trial.run(*flow.split()))[check]
     assert (result.verdict, reason in result.reason) == ("holds", True), result
 
 
@@ -145,25 +145,25 @@ async def test_where_either_reading_is_safe_the_reason_says_which_it_is(bench, q
         ("billing", {"fees": "separate"}, {}),
     ],
 )
-async def test_a_later_trial_finds_what_is_wrong_with_the_settlements(bench, control, cue, failing):
-    await bench.twin.set(control, **cue)
-    await bench.run("payments", "disputes")
-    await bench.pass_days(8)
-    results = await bench.run("settlements")
-    assert set(failures(bench)) == set(failing)
+async def test_a_later_trial_finds_what_is_wrong_with_the_settlements(trial, control, cue, failing):
+    await trial.fake.set(control, **cue)
+    await trial.run("payments", "disputes")
+    await trial.pass_days(8)
+    results = await trial.run("settlements")
+    assert set(failures(trial)) == set(failing)
     assert all(reason in results[check].reason for check, reason in failing.items())
     assert results["chargeback_line"].verdict != "not tried"
 
 
 @at("cashfree")
-async def test_a_chargeback_that_is_debited_for_more_than_its_amount_shows_in_the_settlement(bench):
-    await bench.run("disputes")
-    reference = (await bench.twin.book("chargebacks"))[-1]["reference"]
-    await bench.twin.control("disputes", reference=reference, status="lost", debit_paise=102_24)
-    await bench.run("payments")
-    await bench.pass_days(8)
-    await bench.run("settlements")
-    assert failures(bench)["chargeback_line"].startswith("For ₹100.00, it debited")
+async def test_a_chargeback_that_is_debited_for_more_than_its_amount_shows_in_the_settlement(trial):
+    await trial.run("disputes")
+    reference = (await trial.fake.book("chargebacks"))[-1]["reference"]
+    await trial.fake.control("disputes", reference=reference, status="lost", debit_paise=102_24)
+    await trial.run("payments")
+    await trial.pass_days(8)
+    await trial.run("settlements")
+    assert failures(trial)["chargeback_line"].startswith("For ₹100.00, it debited")
 
 
 @at("cashfree")
@@ -171,39 +171,39 @@ async def test_a_chargeback_that_is_debited_for_more_than_its_amount_shows_in_th
     ("answer", "verdict", "reason"),
     [(True, "holds", "two pairs"), (False, "holds", "only one pair"), (None, "not tried", "skipped")],
 )
-async def test_one_pair_of_keys_at_a_time_is_as_expected_as_two(bench, monkeypatch, answer, verdict, reason):
+async def test_one_pair_of_keys_at_a_time_is_as_expected_as_two(trial, monkeypatch, answer, verdict, reason):
     async def reply(step):
         return answer
 
-    monkeypatch.setattr(bench.person, "answer", reply)
-    result = (await bench.run("keys"))["key_rotation"]
+    monkeypatch.setattr(trial.user, "answer", reply)
+    result = (await trial.run("keys"))["key_rotation"]
     assert (result.verdict, reason in result.reason) == (verdict, True)
 
 
-async def test_fetching_is_not_tried_until_it_has_read_a_row(bench):
-    assert (await bench.run("settlements"))["fetch"].verdict == "not tried"
+async def test_fetching_is_not_tried_until_it_has_read_a_row(trial):
+    assert (await trial.run("settlements"))["fetch"].verdict == "not tried"
 
 
-async def test_a_slow_penny_drop_is_timed_against_the_setting(bench):
-    result = (await bench.run("penny-drops", timeout_seconds=1e-6))["penny_drop"]
+async def test_a_slow_penny_drop_is_timed_against_the_setting(trial):
+    result = (await trial.run("penny-drops", timeout_seconds=1e-6))["penny_drop"]
     assert (result.verdict, "Raise that" in result.reason) == ("does not hold", True)
 
 
 @at("razorpay")
-async def test_webhooks_that_are_signed_with_another_secret_or_do_not_come_fail(bench):
-    await bench.twin.set("quirks", events_off=["refund.created", "refund.processed"])
-    await bench.run("refunds", "webhooks")
-    assert set(failures(bench)) == {"refund_webhook"}
-    await bench.run("webhooks", webhook_secrets=["another"])
-    assert "Check webhook_secrets" in failures(bench)["webhooks"]
+async def test_webhooks_that_are_signed_with_another_secret_or_do_not_come_fail(trial):
+    await trial.fake.set("quirks", events_off=["refund.created", "refund.processed"])
+    await trial.run("refunds", "webhooks")
+    assert set(failures(trial)) == {"refund_webhook"}
+    await trial.run("webhooks", webhook_secrets=["another"])
+    assert "Check webhook_secrets" in failures(trial)["webhooks"]
 
 
 @at("razorpay")
 @pytest.mark.parametrize(("is_public", "verdict"), [(False, "not tried"), (True, "does not hold")])
-async def test_silence_is_a_failure_only_where_webhooks_could_have_come(bench, is_public, verdict):
-    bench.twin.sandbox.webhook_url = bench.site.url + "/v1/webhooks/elsewhere"
-    bench.site.is_public = is_public
-    assert (await bench.run("refunds", "webhooks"))["capture_webhook"].verdict == verdict
+async def test_silence_is_a_failure_only_where_webhooks_could_have_come(trial, is_public, verdict):
+    trial.fake.sandbox.webhook_url = trial.server.url + "/v1/webhooks/elsewhere"
+    trial.server.is_public = is_public
+    assert (await trial.run("refunds", "webhooks"))["capture_webhook"].verdict == verdict
 
 
 @pytest.mark.parametrize(
@@ -215,9 +215,9 @@ async def test_silence_is_a_failure_only_where_webhooks_could_have_come(bench, i
     ],
 )
 @at("razorpay")
-async def test_a_payment_holds_only_if_the_aggregator_shows_it(bench, answer, verdict, reason):
-    bench.person.answers["pay"] = answer
-    results = await bench.run("payments", "refunds")
+async def test_a_payment_holds_only_if_the_aggregator_shows_it(trial, answer, verdict, reason):
+    trial.user.answers["pay"] = answer
+    results = await trial.run("payments", "refunds")
     assert (results["card"].verdict, results["card"].reason) == (verdict, reason)
     assert (results["refund"].verdict, results["refund"].reason) == (
         "not tried",
@@ -225,28 +225,28 @@ async def test_a_payment_holds_only_if_the_aggregator_shows_it(bench, answer, ve
     )
 
 
-async def test_an_account_that_is_mistyped_is_asked_for_again(bench):
-    bench.person.answers["good_account"] = ["HDFC0000053", f"{GOOD_ACCOUNT}, hdfc0000053"]
-    assert (await bench.run("payouts"))["payout"].verdict == "holds"
+async def test_an_account_that_is_mistyped_is_asked_for_again(trial):
+    trial.user.answers["good_account"] = ["HDFC0000053", f"{GOOD_ACCOUNT}, hdfc0000053"]
+    assert (await trial.run("payouts"))["payout"].verdict == "holds"
 
 
-async def test_nothing_more_is_tried_with_keys_that_are_refused(bench):
-    await bench.run(key_secret="sample-but-wrong")
-    assert set(failures(bench)) == {"keys"}
-    assert ending_in("holds", bench.results) == set()
+async def test_nothing_more_is_tried_with_keys_that_are_refused(trial):
+    await trial.run(key_secret="sample-but-wrong")
+    assert set(failures(trial)) == {"keys"}
+    assert ending_in("holds", trial.results) == set()
 
 
 @at("razorpay")
-async def test_what_a_careless_connector_quotes_is_kept_out_of_the_report(bench, monkeypatch):
-    quoted = [bench.twin.settings[each] for each in ("key_id", "key_secret")]
+async def test_what_a_careless_connector_quotes_is_kept_out_of_the_report(trial, monkeypatch):
+    quoted = [trial.fake.settings[each] for each in ("key_id", "key_secret")]
     quoted += ["asha@okbank", "+91 98765 43210", SAMPLE_BANK_ACCOUNTS["main"], "https://shop.test/?token=abc"]
 
     async def refuse(*_):
         raise Rejected("bad_request", f"<b>|{' and '.join(quoted)}")
 
     monkeypatch.setattr(Razorpay, "create_order", refuse)
-    await bench.run("closing")
-    row = as_markdown(bench.results, bench.clock.now()).splitlines()[-1]
+    await trial.run("closing")
+    row = as_markdown(trial.results, trial.clock.now()).splitlines()[-1]
     assert row.endswith(rf"Rejected: bad_request: \<b>\|{' and '.join(['(hidden)'] * 6)} |")
 
 
@@ -312,27 +312,27 @@ def test_a_connector_that_cannot_tell_test_keys_is_refused(monkeypatch):
 
 @at("razorpay")
 @pytest.mark.usefixtures("installed")
-async def test_an_outside_connector_is_tried_like_ours(bench):
+async def test_an_outside_connector_is_tried_like_ours(trial):
     urls = {
-        "order": f"{bench.site.url}/v1/webhooks/chhota",
-        "payout": f"{bench.site.url}/v1/webhooks/chhota/payouts",
+        "order": f"{trial.server.url}/v1/webhooks/chhota",
+        "payout": f"{trial.server.url}/v1/webhooks/chhota/payouts",
     }
     async with FakeChhota.running(SystemClock(), **urls) as chhota:
-        chhota.http, bench.person.twin = bench.twin.http, chhota
-        bench.person.answers = dict.fromkeys(["empty_balance", "dispute", "return_payout"], False)
-        bench.person.answers |= {"good_account": [f"{GOOD_ACCOUNT} HDFC0000053"], "dead_account": [""]}
+        chhota.http, trial.user.fake = trial.fake.http, chhota
+        trial.user.answers = dict.fromkeys(["empty_balance", "dispute", "return_payout"], False)
+        trial.user.answers |= {"good_account": [f"{GOOD_ACCOUNT} HDFC0000053"], "dead_account": [""]}
         sections = {section: {"chhota": chhota.settings} for section in ("providers", "payout_providers")}
-        await bench.run(settings=Settings(**sections))
-    assert failures(bench) == {}
-    assert ending_in("holds", bench.results) >= {"card", "refund", "refund_listed", "payout", "webhooks"}
+        await trial.run(settings=Settings(**sections))
+    assert failures(trial) == {}
+    assert ending_in("holds", trial.results) >= {"card", "refund", "refund_listed", "payout", "webhooks"}
 
 
 # The command
 
 
-async def start(bench, folder, *arguments, **changes):
+async def start(trial, folder, *arguments, **changes):
     environment = {
-        f"EKBAAR_{name.upper()}": json.dumps(each) for name, each in bench.sections(**changes).items()
+        f"EKBAAR_{name.upper()}": json.dumps(each) for name, each in trial.sections(**changes).items()
     }
     pipes = dict.fromkeys(["stdin", "stdout", "stderr"], asyncio.subprocess.PIPE)
     command = [sys.executable, "-m", "ekbaar", "trial", "--port", "0", "--wait", "0", *arguments]
@@ -340,14 +340,14 @@ async def start(bench, folder, *arguments, **changes):
 
 
 @at("razorpay")
-async def test_the_command_guides_on_standard_error_and_reports_on_standard_output(bench, tmp_path):
-    await bench.twin.set("quirks", disputes_unpaged=True)
-    process = await start(bench, tmp_path, "--only", "lists")
+async def test_the_command_guides_on_standard_error_and_reports_on_standard_output(trial, tmp_path):
+    await trial.fake.set("quirks", disputes_unpaged=True)
+    process = await start(trial, tmp_path, "--only", "lists")
     prompt = (await process.stderr.readuntil(b"Enter to skip: ")).decode()
     assert "Pay ₹100.00 by card" in prompt
-    async with bench.twin.http.get(f"{bench.twin.sandbox.url}/control/calls") as response:
+    async with trial.fake.http.get(f"{trial.fake.sandbox.url}/control/calls") as response:
         reference = json.loads((await response.json())["items"][-1]["body"])["receipt"]
-    await bench.twin.pay(reference, "success")
+    await trial.fake.pay(reference, "success")
     report = (await process.communicate(b"what?\nY\n"))[0].decode()
     assert process.returncode == 1
     assert "Holds: 2. Does not hold: 1. Not tried: 1." in report
@@ -356,8 +356,8 @@ async def test_the_command_guides_on_standard_error_and_reports_on_standard_outp
 
 
 @at("cashfree")
-async def test_with_nobody_to_answer_it_makes_the_checks_that_need_nobody(bench, tmp_path):
-    process = await start(bench, tmp_path, "--json")
+async def test_with_nobody_to_answer_it_makes_the_checks_that_need_nobody(trial, tmp_path):
+    process = await start(trial, tmp_path, "--json")
     results = json.loads((await process.communicate(b""))[0])
     assert process.returncode == 0
     assert {each["check"] for each in results if each["verdict"] == "holds"} == {
@@ -366,8 +366,8 @@ async def test_with_nobody_to_answer_it_makes_the_checks_that_need_nobody(bench,
 
 
 @at("razorpay")
-async def test_a_trial_that_is_interrupted_still_reports(bench, tmp_path):
-    process = await start(bench, tmp_path)
+async def test_a_trial_that_is_interrupted_still_reports(trial, tmp_path):
+    process = await start(trial, tmp_path)
     await process.stderr.readuntil(b"Enter to skip: ")
     process.send_signal(signal.SIGINT)
     report = (await process.stdout.read()).decode()
@@ -375,9 +375,9 @@ async def test_a_trial_that_is_interrupted_still_reports(bench, tmp_path):
 
 
 @at("razorpay")
-async def test_the_command_makes_no_call_with_live_keys(bench, tmp_path):
-    process = await start(bench, tmp_path, key_id="rzp_live_00000000000001")
+async def test_the_command_makes_no_call_with_live_keys(trial, tmp_path):
+    process = await start(trial, tmp_path, key_id="rzp_live_00000000000001")
     report, complaint = await process.communicate(b"")
     assert (process.returncode, report, b"takes only test keys" in complaint) == (1, b"", True)
-    async with bench.twin.http.get(f"{bench.twin.sandbox.url}/control/calls") as response:
+    async with trial.fake.http.get(f"{trial.fake.sandbox.url}/control/calls") as response:
         assert (await response.json())["total"] == 0

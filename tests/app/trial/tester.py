@@ -1,4 +1,4 @@
-"""A trial against the sandbox, with a person who does as it asks."""
+"""A trial against the sandbox, with a scripted user who does as it asks."""
 
 import json
 import re
@@ -16,58 +16,58 @@ GOOD_ACCOUNT, DEAD_ACCOUNT = "50100234567891", "50100234567892"
 
 
 @dataclass
-class Person:
+class ScriptedUser:
     """`answers` has what they say in place of acting, by the name of the step."""
 
-    twin: SandboxGateway
+    fake: SandboxGateway
     folder: object
     clock: object
     answers: dict = field(default_factory=dict)
-    told: list = field(default_factory=list)
+    shown: list = field(default_factory=list)
 
-    def show(self, words):
-        self.told.append(words)
+    def show(self, text):
+        self.shown.append(text)
 
     async def answer(self, step):
         if page := re.match(r"Open (\S+)", step.prompt):
-            async with self.twin.http.get(page[1], raise_for_status=True) as response:
+            async with self.fake.http.get(page[1], raise_for_status=True) as response:
                 html = await response.text()
-        await self.twin.catch_up()
+        await self.fake.run_due()
         if step.name in self.answers:
             return self.answers[step.name]
-        twin, reference = self.twin, step.reference
+        fake, reference = self.fake, step.reference
         match step.name:
             case "pay":
-                await twin.pay(reference, "success")
+                await fake.pay(reference, "success")
             case "pay_twice":
-                await twin.pay(reference, "success")
-                await twin.control("pay", reference=reference, outcome="success", again=True)
+                await fake.pay(reference, "success")
+                await fake.control("pay", reference=reference, outcome="success", again=True)
             case "save_card":
-                await twin.pay_and_save_card(
+                await fake.pay_and_save_card(
                     reference, json.loads(re.search(r"const fields = (.*);", html)[1])
                 )
             case "decline":
-                await twin.pay(reference, "declined")
+                await fake.pay(reference, "declined")
             case "empty_balance":
-                await twin.set("faults", call="refund", fault="low_balance", times=1)
+                await fake.set("faults", call="refund", fault="low_balance", times=1)
             case "top_up":
                 self.clock.skipped += timedelta(minutes=61)
             case "dispute":
-                await twin.dispute(reference, "open")
+                await fake.dispute(reference, "open")
             case "finish_payout":
-                await twin.control("payouts/settle", reference=reference, outcome="success")
+                await fake.control("payouts/settle", reference=reference, outcome="success")
             case "return_payout":
-                await twin.control("payouts/return", reference=reference)
-        await twin.catch_up()
+                await fake.control("payouts/return", reference=reference)
+        await fake.run_due()
         return True
 
     async def enter(self, step):
-        await self.twin.catch_up()
+        await self.fake.run_due()
         if step.name in self.answers:
             return self.answers[step.name].pop(0)
         if step.name == "report":
-            return str(await self.twin.download_report(self.folder))
-        await self.twin.control("bank-accounts", account_number=DEAD_ACCOUNT, status="invalid")
+            return str(await self.fake.download_report(self.folder))
+        await self.fake.control("bank-accounts", account_number=DEAD_ACCOUNT, status="invalid")
         return f"{GOOD_ACCOUNT if step.name == 'good_account' else DEAD_ACCOUNT} HDFC0000053"
 
 
@@ -79,37 +79,37 @@ class Clock:
 
 
 @dataclass
-class Bench:
-    twin: SandboxGateway
-    person: Person
-    site: object
+class SandboxTrial:
+    fake: SandboxGateway
+    user: ScriptedUser
+    server: object
     clock: Clock
 
     def sections(self, **changes):
-        payouts = SandboxPayouts(self.twin.name, self.twin.sandbox, self.twin.http)
+        payouts = SandboxPayouts(self.fake.name, self.fake.sandbox, self.fake.http)
         return {
-            "providers": {self.twin.name: self.twin.settings | changes},
-            "payout_providers": {self.twin.name: payouts.settings | changes},
+            "providers": {self.fake.name: self.fake.settings | changes},
+            "payout_providers": {self.fake.name: payouts.settings | changes},
         }
 
     async def run(self, *flows, settings=None, **changes):
         """The results by check. Where a gateway and its payouts have a check of one name, the latter's."""
         plan = make_plan(settings or Settings(**self.sections(**changes)), flows=flows)
-        trial = Trial(plan, self.person, self.site, Runtime(self.clock), wait_seconds=0)
+        trial = Trial(plan, self.user, self.server, Runtime(self.clock), wait_seconds=0)
         await trial.run()
         self.results = trial.results
         return {result.check: result for result in trial.results}
 
     async def pass_days(self, days):
         self.clock.skipped += timedelta(days=days)
-        await self.twin.catch_up()
+        await self.fake.run_due()
 
 
 @asynccontextmanager
-async def open_bench(name, folder):
+async def open_trial(name, folder):
     clock = Clock()
     async with (
-        run_server(0, None) as site,
-        SandboxGateway.running(name, clock, f"{site.url}/v1/webhooks/{name}") as twin,
+        run_server(0, None) as server,
+        SandboxGateway.running(name, clock, f"{server.url}/v1/webhooks/{name}") as fake,
     ):
-        yield Bench(twin, Person(twin, folder, clock), site, clock)
+        yield SandboxTrial(fake, ScriptedUser(fake, folder, clock), server, clock)

@@ -1,4 +1,4 @@
-"""The sandbox, behind the cues that the contract tests give to a stand-in."""
+"""The sandbox, behind the controls that the contract tests need from a fake."""
 
 from contextlib import asynccontextmanager
 from dataclasses import dataclass

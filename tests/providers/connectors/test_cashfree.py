@@ -140,7 +140,7 @@ async def test_only_a_terminated_order_is_closed(cashfree, stub, status):
 async def test_a_check_of_an_open_or_paid_order_costs_one_call(cashfree, stub, limiter, status):
     stub.on(PAYMENTS, [Sample.payment(status)])
     await check(cashfree)
-    assert limiter.spent == [Endpoint.STATUS]
+    assert limiter.acquired == [Endpoint.STATUS]
 
 
 async def test_an_expired_order_that_cannot_be_terminated_is_reported_as_it_stands(cashfree, stub):

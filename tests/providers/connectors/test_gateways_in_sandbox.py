@@ -1,11 +1,10 @@
-"""What our gateways promise beyond `ekbaar.devkit.contract`, tried against each one's sandbox twin."""
+"""What our gateways promise beyond `ekbaar.devkit.contract`, tested against the sandbox."""
 
 from collections import Counter
 from contextlib import suppress
 from datetime import timedelta
 
 import pytest
-from aiohttp.test_utils import RawTestServer
 
 from ekbaar.core.methods import Method
 from ekbaar.providers.interface.errors import (
@@ -16,24 +15,11 @@ from ekbaar.providers.interface.errors import (
     RetryableError,
 )
 from ekbaar.providers.interface.gateway import ChargeState, OrderUpdate, RefundState
-from ekbaar.sandbox import SAMPLE_ACCOUNTS
-from tests.providers.connectors.drivers import Shop
-from tests.providers.stub import REFERENCE, REFUND_REFERENCE
+from ekbaar.providers.toolkit.transport import Endpoint
 
 
 def only_at(name):
     return pytest.mark.parametrize("driver", [name], indirect=True)
-
-
-@pytest.fixture(params=list(SAMPLE_ACCOUNTS))
-async def driver(request, http):
-    driver = Shop(request.param, http)
-    async with RawTestServer(driver.receive, host="127.0.0.1") as inbox:
-        driver.sandbox.webhook_url = f"http://127.0.0.1:{inbox.port}"
-        await driver.sandbox.start()
-        driver.connector = driver.connect()
-        yield driver
-        await driver.sandbox.stop()
 
 
 def states(update):
@@ -47,7 +33,7 @@ async def test_a_payment_reads_the_same_in_a_webhook_and_in_a_check(driver, meth
     assert not method.is_upi or next_action.uri.startswith("upi://pay?")
     assert ChargeState.CAPTURED not in states(await driver.check())
 
-    paid = await driver.play("pay", outcome="success")
+    paid = await driver.control("pay", outcome="success")
     update = await driver.check(in_full=True)
     (charge,) = update.charges
     assert update == OrderUpdate(order_id=driver.order_id, charges=(charge,))
@@ -57,10 +43,10 @@ async def test_a_payment_reads_the_same_in_a_webhook_and_in_a_check(driver, meth
     assert await driver.provider_amounts("charges") == [15920]
 
 
-async def test_a_card_payment_still_names_its_card_once_the_webhook_is_cut_down(driver):
+async def test_a_card_payment_still_names_its_card_once_the_webhook_is_redacted(driver):
     await driver.start_payment(Method.CARD)
-    await driver.play("pay", outcome="success", method="card")
-    headers, body = driver.webhooks[-1]
+    await driver.control("pay", outcome="success", method="card")
+    headers, body = driver.harness.webhooks[-1]
     assert len(driver.connector.verify_webhook(headers, body).body) < len(body)
     card = (await driver.webhook_updates())[-1].charges[0].card
     assert card.network
@@ -69,8 +55,8 @@ async def test_a_card_payment_still_names_its_card_once_the_webhook_is_cut_down(
 
 async def test_a_webhook_with_one_byte_changed_is_refused(driver):
     await driver.start_payment()
-    await driver.play("pay", outcome="success")
-    headers, body = driver.webhooks[-1]
+    await driver.control("pay", outcome="success")
+    headers, body = driver.harness.webhooks[-1]
     assert driver.connector.verify_webhook(headers, body).signed_at is not None
     with pytest.raises(BadSignature):
         driver.connector.verify_webhook(headers, body.replace(b"159", b"959", 1))
@@ -78,7 +64,7 @@ async def test_a_webhook_with_one_byte_changed_is_refused(driver):
 
 async def test_money_that_the_aggregator_returns_by_itself_is_neither_captured_nor_a_refund(driver):
     await driver.start_payment()
-    charge_id = (await driver.play("pay", outcome="returned"))["id"]
+    charge_id = (await driver.control("pay", outcome="returned"))["id"]
     assert states(await driver.check()) == [ChargeState.RETURNED]
     updates = [
         await driver.check(in_full=True),
@@ -92,21 +78,21 @@ async def test_money_that_the_aggregator_returns_by_itself_is_neither_captured_n
 @pytest.mark.parametrize("tries", [9, 10, 11, 101])
 async def test_a_capture_is_seen_behind_any_number_of_failed_tries(driver, tries):
     await driver.start_payment(Method.CARD)
-    await driver.play("pay", outcome="success", webhooks=False)
+    await driver.control("pay", outcome="success", webhooks=False)
     for _ in range(tries - 1):
-        await driver.play("pay", outcome="failure", again=True, webhooks=False)
+        await driver.control("pay", outcome="failure", again=True, webhooks=False)
     assert Counter(states(await driver.check())) == {ChargeState.CAPTURED: 1, ChargeState.FAILED: tries - 1}
 
 
 async def test_a_second_capture_on_one_order_is_a_charge_of_its_own(driver):
     first = await driver.capture_payment()
-    second = (await driver.play("pay", outcome="success", again=True))["id"]
+    second = (await driver.control("pay", outcome="success", again=True))["id"]
     update = await driver.check()
     assert {each.id: each.state for each in update.charges} == dict.fromkeys(
         (first, second), ChargeState.CAPTURED
     )
     if driver.connector.returns_second_payments:
-        await driver.sandbox.run_due()
+        await driver.fake.run_due()
         (refund,) = (await driver.check(in_full=True)).refunds
         assert (refund.charge_id, refund.is_automatic, refund.reference) == (second, True, None)
     else:
@@ -115,7 +101,7 @@ async def test_a_second_capture_on_one_order_is_a_charge_of_its_own(driver):
 
 async def test_a_debit_that_is_not_captured_is_not_ours(driver):
     await driver.start_payment()
-    await driver.play("pay", outcome="authorized")
+    await driver.control("pay", outcome="authorized")
     for update in await driver.check(), *await driver.webhook_updates():
         assert states(update) in ([ChargeState.AUTHORIZED], [ChargeState.PENDING])
 
@@ -123,31 +109,33 @@ async def test_a_debit_that_is_not_captured_is_not_ours(driver):
 @only_at("razorpay")
 @pytest.mark.parametrize("quirk", ["refuse", "same_order", "second_order"])
 async def test_every_answer_to_a_repeated_receipt_gives_an_order_that_can_be_paid_and_found(driver, quirk):
-    await driver.control("quirks", provider=driver.name, duplicate_receipt=quirk)
+    await driver.fake.set("quirks", duplicate_receipt=quirk)
     await driver.start_payment(Method.CARD)
     await driver.capture_payment()
-    update = await driver.connector.check_order(REFERENCE, None, in_full=False)
+    update = await driver.connector.check_order(driver.reference, None, in_full=False)
     assert (update.order_id, states(update)) == (driver.order_id, [ChargeState.CAPTURED])
 
 
 @only_at("razorpay")
 async def test_upi_on_an_account_without_it_is_rejected_and_starts_no_payment(driver):
-    await driver.control("quirks", provider=driver.name, upi_disabled=True)
+    await driver.fake.set("quirks", upi_disabled=True)
+    order = await driver.connector.create_order(driver.attempt())
+    driver.order_id = order.id
     with pytest.raises(Rejected, match="URL was not found"):
-        await driver.start_payment()
+        await driver.connector.create_next_action(driver.attempt(), order)
     assert states(await driver.check()) == []
 
 
 @only_at("cashfree")
 async def test_a_closed_order_gives_no_way_to_pay(driver):
     await driver.start_payment(Method.CARD)
-    await driver.connector.close_order(REFERENCE, driver.order_id)
+    await driver.connector.close_order(driver.reference, driver.order_id)
     with pytest.raises(Rejected, match="orderpay_not_found"):
         await driver.start_payment()
 
 
 async def test_a_payment_whose_reply_was_lost_is_not_started_again(driver):
-    await driver.fail_next("payment", "drop_reply")
+    driver.harness.fail_next(Endpoint.PAYMENT, "drop_reply")
     with pytest.raises(OutcomeUnknown):
         await driver.start_payment()
     assert states(await driver.check()) == [ChargeState.PENDING]
@@ -170,9 +158,9 @@ async def test_a_check_that_fails_never_looks_like_no_order(driver, fault, error
 
 async def test_an_order_with_an_untouched_upi_link_is_not_closed_and_can_still_be_paid(driver):
     await driver.start_payment()
-    assert not (await driver.connector.close_order(REFERENCE, driver.order_id)).is_closed
-    await driver.play("pay", outcome="success")
-    update = await driver.connector.close_order(REFERENCE, driver.order_id)
+    assert not (await driver.connector.close_order(driver.reference, driver.order_id)).is_closed
+    await driver.control("pay", outcome="success")
+    update = await driver.connector.close_order(driver.reference, driver.order_id)
     assert (states(update), update.is_closed) == ([ChargeState.CAPTURED], False)
 
 
@@ -187,7 +175,7 @@ async def test_a_refund_that_meets_a_low_balance_neither_fails_nor_is_made_twice
     await driver.wait(timedelta(hours=1))
 
     (refund,) = (await driver.connector.check_refunds(driver.order_id, charge_id)).refunds
-    assert (refund.reference, refund.state) == (REFUND_REFERENCE, RefundState.SUCCEEDED)
+    assert (refund.reference, refund.state) == (driver.refund_reference, RefundState.SUCCEEDED)
     assert await driver.provider_amounts("refunds") == [60_10]
 
 
@@ -221,7 +209,7 @@ async def test_a_refund_of_a_payment_over_six_months_old_is_rejected(driver):
 @only_at("cashfree")
 @pytest.mark.parametrize("quirk", ["same", "refuse"])
 async def test_a_refund_resent_after_its_key_has_lapsed_is_still_made_once(driver, quirk):
-    await driver.control("quirks", provider=driver.name, duplicate_refund=quirk)
+    await driver.fake.set("quirks", duplicate_refund=quirk)
     charge_id = await driver.capture_payment()
     first = await driver.refund(charge_id)
     await driver.wait(2 * driver.connector.key_lifetime)
@@ -231,5 +219,6 @@ async def test_a_refund_resent_after_its_key_has_lapsed_is_still_made_once(drive
 
 async def test_a_retrieval_takes_no_money(driver):
     await driver.capture_payment(Method.CARD)
-    dispute = await driver.dispute((await driver.play("disputes", status="open", phase="retrieval"))["id"])
+    opened = await driver.control("disputes", status="open", phase="retrieval")
+    (dispute,) = (await driver.connector.check_dispute(driver.order_id, opened["id"])).disputes
     assert (dispute.phase, dispute.taken_paise) == ("retrieval", 0)

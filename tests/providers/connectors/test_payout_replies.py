@@ -173,7 +173,7 @@ async def test_failed_payout_does_not_hide_a_paid_one_under_the_same_reference(r
 
 
 @pytest.mark.parametrize(
-    ("fields", "finding"),
+    ("fields", "state"),
     [
         ({"status": "completed", "validation_results": {"account_status": "active"}}, PennyDropState.VALID),
         ({"status": "completed", "results": {"account_status": None}}, PennyDropState.NO_VERDICT),
@@ -187,7 +187,7 @@ async def test_completed_validation_is_not_a_valid_account(razorpay, stub, field
 
 
 @pytest.mark.parametrize(
-    ("code", "finding"),
+    ("code", "state"),
     [
         ("fraud_account", "INVALID"),
         ("verification_already_under_process", "NO_VERDICT"),

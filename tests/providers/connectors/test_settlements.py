@@ -316,7 +316,7 @@ async def test_razorpays_api_gives_what_its_report_does_and_the_batchs_amount(st
         {"year": "2026", "month": "12", "day": "04", "count": "1000", "skip": "0"},
         {"from": str(DAY_STARTS), "to": str(DAY_STARTS + 86399), "count": "100", "skip": "0"},
     ]
-    assert set(limiter.spent) == {Endpoint.SETTLEMENT}
+    assert set(limiter.acquired) == {Endpoint.SETTLEMENT}
 
 
 async def test_razorpay_is_paged_to_the_end_and_a_batch_created_earlier_is_looked_up(stub, fetch):

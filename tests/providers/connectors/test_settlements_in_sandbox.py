@@ -1,50 +1,29 @@
-"""Each aggregator's report, its API and the bank's statement, tried against the sandbox."""
+"""Each aggregator's report, its API and the bank's statement, tested against the sandbox."""
 
 from datetime import timedelta
 
 import pytest
-from aiohttp.test_utils import RawTestServer
 from msgspec.structs import replace
 
 from ekbaar.backoffice.recon.statements.read import read_statement
-from ekbaar.core.settings import ProviderSettings
 from ekbaar.providers.interface.settlements import LineKind, SettlementBatch, SettlementLine
-from ekbaar.providers.settlement_reports import build_settlement_source, detect_report_provider, read_report
-from ekbaar.sandbox import SAMPLE_ACCOUNTS
-from tests.providers.connectors.drivers import Shop
-from tests.providers.stub import NoLimiter
-
-
-@pytest.fixture(params=list(SAMPLE_ACCOUNTS))
-async def driver(request, http):
-    driver = Shop(request.param, http)
-    async with RawTestServer(driver.receive, host="127.0.0.1") as inbox:
-        driver.sandbox.webhook_url = f"http://127.0.0.1:{inbox.port}"
-        await driver.sandbox.start()
-        driver.connector = driver.connect()
-        yield driver
-        await driver.sandbox.stop()
+from ekbaar.providers.settlement_reports import detect_report_provider, read_report
 
 
 async def download(driver, name, file_format, folder):
-    url = f"{driver.sandbox.url}/control/files/{name}"
-    async with driver.http.get(url, params={"format": file_format}, raise_for_status=True) as response:
+    url = f"{driver.fake.sandbox.url}/control/files/{name}"
+    async with driver.fake.http.get(url, params={"format": file_format}, raise_for_status=True) as response:
         (folder / name).write_bytes(await response.read())
     return folder / name
 
 
 async def fetch(driver, day):
-    account = SAMPLE_ACCOUNTS[driver.name]
-    base_url = f"{driver.sandbox.url}/{driver.name}"
-    settings = ProviderSettings(key_id=account.key_id, key_secret=account.key_secret, base_url=base_url)
-    source = build_settlement_source(driver.name, settings, driver.http, NoLimiter())
+    source = driver.plugin.settlements(driver.settings(), driver.harness.session, driver.harness)
     return [each async for each in source.fetch(day)]
 
 
 def lines_of(items):
-    return [
-        replace(each, row=0, method=None, note=None) for each in items if isinstance(each, SettlementLine)
-    ]
+    return [each.comparable() for each in items if isinstance(each, SettlementLine)]
 
 
 def batches_of(items):
@@ -55,13 +34,13 @@ def batches_of(items):
 async def test_the_report_the_api_and_the_bank_agree(driver, file_format, tmp_path):
     charge_id = await driver.capture_payment()
     await driver.refund(charge_id)
-    await driver.play("disputes", amount_paise=20_00, status="lost")
-    await driver.control("differences", provider=driver.name, kind="adjustment")
+    await driver.control("disputes", amount_paise=20_00, status="lost")
+    await driver.fake.set("differences", kind="adjustment")
     await driver.wait(timedelta(days=10))
 
-    report = await download(driver, driver.name, file_format, tmp_path)
-    assert detect_report_provider(report) == driver.name
-    from_file = list(read_report(driver.name, report))
+    report = await download(driver, driver.fake.name, file_format, tmp_path)
+    assert detect_report_provider(report) == driver.fake.name
+    from_file = list(read_report(driver.fake.name, report))
     [batch_in_file] = batches_of(from_file)
     from_api = await fetch(driver, batch_in_file.settled_on)
     [batch] = batches_of(from_api)
@@ -85,7 +64,7 @@ async def test_the_report_the_api_and_the_bank_agree(driver, file_format, tmp_pa
 
 async def test_a_reversed_batch_shows_so_by_api(driver, tmp_path):
     await driver.capture_payment()
-    await driver.control("differences", provider=driver.name, kind="batch_reversed")
+    await driver.fake.set("differences", kind="batch_reversed")
     await driver.wait(timedelta(days=14))
     credit, debit = read_statement(await download(driver, "bank", "csv", tmp_path)).lines
     [batch] = batches_of(await fetch(driver, credit.date))

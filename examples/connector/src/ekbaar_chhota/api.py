@@ -1,4 +1,4 @@
-"""Chhota's HTTP manners: every call is a POST of JSON, and a refusal is a 400 with a code."""
+"""Chhota's HTTP conventions: every call is a POST of JSON, and a rejection is a 400 with a code."""
 
 import hmac
 import json
@@ -13,7 +13,7 @@ from ekbaar.core.settings import ProviderSettings
 from ekbaar.providers.interface.errors import Rejected
 from ekbaar.providers.interface.gateway import VerifiedWebhook
 from ekbaar.providers.toolkit.transport import Endpoint, Limiter, Transport
-from ekbaar.providers.toolkit.webhooks import require_signature
+from ekbaar.providers.toolkit.webhooks import require_signature, signing_keys
 
 T = TypeVar("T")
 
@@ -24,7 +24,7 @@ class Options(BaseModel):
     merchant_id: str
 
 
-class _Refusal(Struct):
+class _Error(Struct):
     error: str
 
 
@@ -36,7 +36,7 @@ class Api:
             "Merchant": Options.model_validate(settings.options).merchant_id,
             "Authorization": f"Key {settings.key_id}:{settings.key_secret.get_secret_value()}",
         }
-        self._webhook_secrets = [each.get_secret_value().encode() for each in settings.webhook_secrets]
+        self._webhook_secrets = signing_keys(*settings.webhook_secrets)
 
     async def call(self, endpoint: Endpoint, action: str, shape: type[T], **body: object) -> T:
         """`Transport` raises the right error for a lost call, a 401, a 429 and a 5xx."""
@@ -44,7 +44,7 @@ class Api:
             endpoint, "POST", f"/{action}", headers=self._headers, body=json.dumps(body)
         )
         if reply.status >= 400:
-            raise Rejected(reply.read(_Refusal).error, f"HTTP {reply.status}")
+            raise Rejected(reply.read(_Error).error, f"HTTP {reply.status}")
         return reply.read(shape)
 
     def verify_webhook(self, headers: Mapping[str, str], body: bytes) -> VerifiedWebhook:

@@ -1,4 +1,4 @@
-"""Chhota's gateway. An order goes by our reference, and every reply and webhook about it is the whole order."""
+"""Chhota's gateway. An order's id is our reference, and every reply and webhook holds the whole order."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -26,7 +26,7 @@ from ekbaar.providers.interface.gateway import (
     VerifiedWebhook,
 )
 from ekbaar.providers.toolkit.fields import Paise, UpiLink, convert, unknown_status
-from ekbaar.providers.toolkit.rejections import find_despite
+from ekbaar.providers.toolkit.rejections import find_refund_or_raise
 from ekbaar.providers.toolkit.transport import Endpoint, Limiter
 from ekbaar.providers.toolkit.webhooks import parse_by_type
 
@@ -156,7 +156,7 @@ class Chhota:
         try:
             return (await self._order(order_id or reference)).to_update()
         except Rejected as rejection:
-            # If an order that we were given is gone, the keys are another account's: that settles nothing.
+            # If an order that we were given is gone, the keys are another account's, which proves nothing.
             if rejection.reason == "no_such_order" and order_id is None:
                 return OrderUpdate(order_id=None)
             raise
@@ -183,11 +183,11 @@ class Chhota:
                 **json.loads(body),
             )
         except Rejected as rejection:
-            return await find_despite(
+            return await find_refund_or_raise(
                 rejection,
+                reference,
+                lambda: self.check_refunds(order_id, charge_id),
                 is_repeat=rejection.reason == "reference_used",
-                reference=reference,
-                list_refunds=lambda: self.check_refunds(order_id, charge_id),
             )
         return OrderUpdate(order_id=order_id, refunds=(refund.to_update(),))
 
@@ -236,10 +236,10 @@ class Chhota:
         return self._api.verify_webhook(headers, body)
 
     def parse_webhook(self, body: bytes) -> OrderUpdate | None:
-        return parse_by_type(body, _read_event, type_key="type", content_key="data")
+        return parse_by_type(body, _parse_event, type_key="type", content_key="data")
 
 
-def _read_event(kind: str, data: object) -> OrderUpdate:
+def _parse_event(kind: str, data: object) -> OrderUpdate:
     if kind != "order":
         raise WebhookParseError(f"unknown event type {kind}")
     return convert(data, _Order).to_update()

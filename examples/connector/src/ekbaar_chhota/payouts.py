@@ -1,4 +1,4 @@
-"""Chhota's payouts, which go by our reference."""
+"""Chhota's payouts. A payout's id is our reference."""
 
 import json
 from collections.abc import Mapping
@@ -20,16 +20,16 @@ from ekbaar.providers.interface.payouts import (
     PennyDropState,
     PennyDropUpdate,
     Rail,
-    find_despite,
 )
 from ekbaar.providers.toolkit.fields import Paise, convert, unknown_status
+from ekbaar.providers.toolkit.rejections import find_payout_or_raise
 from ekbaar.providers.toolkit.transport import Endpoint, Limiter
 from ekbaar.providers.toolkit.webhooks import parse_by_type, redact_account_numbers
 
 from .api import Api
 
 _MAX_IMPS_PAISE = 5_00_000_00
-_FINDINGS = {"open": PennyDropState.VALID, "closed": PennyDropState.INVALID}
+_PENNY_DROP_STATES = {"open": PennyDropState.VALID, "closed": PennyDropState.INVALID}
 _FAULTS = {"closed": PayoutFault.ACCOUNT, "no_imps": PayoutFault.RAIL, "no_funds": PayoutFault.BALANCE}
 _STATES = {
     "waiting": PayoutState.PENDING,
@@ -94,7 +94,7 @@ class ChhotaPayouts:
         account = await self._api.call(
             Endpoint.PENNY_DROP, "verify", _Account, number=destination.account_number, ifsc=destination.ifsc
         )
-        state = _FINDINGS.get(account.status, PennyDropState.NO_VERDICT)
+        state = _PENNY_DROP_STATES.get(account.status, PennyDropState.NO_VERDICT)
         return PennyDropUpdate(id=None, state=state, name_at_bank=account.holder or None, utr=account.utr)
 
     async def check_penny_drop(self, drop_id: str) -> PennyDropUpdate:
@@ -111,11 +111,9 @@ class ChhotaPayouts:
             payout = await self._api.call(Endpoint.PAYOUT, "create_payout", _Payout, **json.loads(body))
         except Rejected as rejection:
             is_repeat = rejection.reason == "reference_used"
-            if found := await find_despite(
-                rejection, is_repeat=is_repeat, look=lambda: self.check_payout(reference, None)
-            ):
-                return found
-            raise
+            return await find_payout_or_raise(
+                rejection, lambda: self.check_payout(reference, None), is_repeat=is_repeat
+            )
         return payout.to_update()
 
     async def check_payout(self, reference: str, payout_id: str | None) -> PayoutUpdate | None:
@@ -141,10 +139,10 @@ class ChhotaPayouts:
         return replace(self._api.verify_webhook(headers, body), body=redact_account_numbers(body))
 
     def parse_webhook(self, body: bytes) -> PayoutUpdate | None:
-        return parse_by_type(body, _read_event, type_key="type", content_key="data")
+        return parse_by_type(body, _parse_event, type_key="type", content_key="data")
 
 
-def _read_event(kind: str, data: object) -> PayoutUpdate:
+def _parse_event(kind: str, data: object) -> PayoutUpdate:
     if kind != "payout":
         raise WebhookParseError(f"unknown event type {kind}")
     return convert(data, _Payout).to_update()

@@ -17,7 +17,7 @@ from ekbaar.providers.toolkit.transport import Endpoint, Limiter
 
 from .api import Api
 
-_FORM = TableFormat(
+_FORMAT = TableFormat(
     ("Chhota event", "Amount", "Chhota batch", "Kind", "Order", "Payment", "Fee", "GST", "Day", "UTR")
 )
 _KINDS = {"payment": LineKind.PAYMENT, "refund": LineKind.REFUND}
@@ -71,8 +71,10 @@ class ChhotaSettlements:
 
 def read_report(file: Path) -> Iterator[SettlementItem]:
     """`ekbaar.infra.files` reads CSV and workbooks alike, however a spreadsheet has saved them."""
-    date_order = detect_date_order(file, [_FORM], ["Day"])
-    for _, row, (event, amount, batch, kind, order, payment, fee, gst, day, utr) in read_records(file, _FORM):
+    date_order = detect_date_order(file, [_FORMAT], ["Day"])
+    for _, row, (event, amount, batch, kind, order, payment, fee, gst, day, utr) in read_records(
+        file, _FORMAT
+    ):
         try:
             batch_id, settled_on = require_id(batch), read_date(day, date_order)
             figures = map(read_paise, (amount, fee, gst))

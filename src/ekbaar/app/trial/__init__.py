@@ -1,1 +1,1 @@
-"""A guided try of each configured provider with its test keys. It needs no database. See docs/trial.md."""
+"""`ekbaar trial`: guided checks of each configured provider, with its test keys and no database. See docs/trial.md."""

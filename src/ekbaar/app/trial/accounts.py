@@ -1,4 +1,4 @@
-"""The provider accounts under trial, and what earlier checks have left in each for later ones to use."""
+"""The provider accounts under trial, with the state that earlier checks leave for later ones."""
 
 import asyncio
 import math
@@ -8,8 +8,6 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import TypeVar
 
-from msgspec.structs import replace
-
 from ekbaar.app.trial.calls import CallLog
 from ekbaar.app.trial.checks import DoesNotHold, NotTried, require
 from ekbaar.app.trial.prompts import Prompter, Step, confirm
@@ -18,7 +16,7 @@ from ekbaar.core.methods import Method
 from ekbaar.core.money import format_paise
 from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import PayoutSettings
-from ekbaar.providers.interface.errors import BadCredentials, NotEnabled
+from ekbaar.providers.interface.errors import ProviderError
 from ekbaar.providers.interface.gateway import (
     Attempt,
     ChargeState,
@@ -31,6 +29,7 @@ from ekbaar.providers.interface.gateway import (
 from ekbaar.providers.interface.payouts import Destination, PayoutConnector, PayoutUpdate
 from ekbaar.providers.interface.plugins import GatewayPlugin
 from ekbaar.providers.interface.settlements import SettlementItem, SettlementSource
+from ekbaar.providers.next_actions import get_next_action
 
 T = TypeVar("T")
 
@@ -57,7 +56,7 @@ class Account:
         is_ready: Callable[[T], object],
         max_seconds: float = math.inf,
     ) -> T:
-        """What was last seen, whether it is ready or the time is up."""
+        """Returns the last result, whether it is ready or the time is up."""
         deadline = time.monotonic() + min(self.wait_seconds, max_seconds)
         while True:
             seen = await fetch()
@@ -71,21 +70,21 @@ class StartedAttempt:
     attempt: Attempt
     order: Order
     next_action: GatewayNextAction
-    upi_rejection: str | None  # of server-to-server UPI, if that is why it is hosted
+    upi_rejection: ProviderError | None  # if it fell back to the hosted page
 
 
 @dataclass(frozen=True, slots=True)
 class Payment:
-    start: StartedAttempt
+    started: StartedAttempt
     charge_id: str
 
     @property
     def reference(self) -> str:
-        return self.start.attempt.reference
+        return self.started.attempt.reference
 
     @property
     def order_id(self) -> str:
-        return self.start.order.id
+        return self.started.order.id
 
 
 @dataclass(kw_only=True)
@@ -125,19 +124,8 @@ class GatewayAccount(Account):
         )
 
     async def start(self, attempt: Attempt) -> StartedAttempt:
-        """As for a buyer: where server-to-server UPI is refused, the same order goes to the hosted page."""
         order = await self.connector.create_order(attempt)
-        try:
-            return StartedAttempt(
-                attempt, order, await self.connector.create_next_action(attempt, order), None
-            )
-        except (NotEnabled, BadCredentials) as rejection:
-            if attempt.is_hosted:
-                raise
-            attempt = replace(attempt, hosts_upi=True)
-            return StartedAttempt(
-                attempt, order, await self.connector.create_next_action(attempt, order), str(rejection)
-            )
+        return StartedAttempt(attempt, order, *await get_next_action(self.connector, attempt, order))
 
     def step_on_page(self, name: str, started: StartedAttempt, prompt: str) -> Step:
         url = self.server.show(started.next_action, self.connector.launch_script)
@@ -165,10 +153,10 @@ class GatewayAccount(Account):
         return self.payments[-1]
 
     async def payment_for(self, purpose: str) -> Payment:
-        """One that nothing else has touched, so that no check spoils another. The person pays if none is left."""
+        """One that no other check has used, so that checks cannot interfere. The user pays if none is left."""
         if purpose not in self._purposes:
             spare = [each for each in self.payments if each not in self._purposes.values()]
-            spare.sort(key=lambda each: each.start.attempt.method is not self.usual_method)
+            spare.sort(key=lambda each: each.started.attempt.method is not self.usual_method)
             try:
                 payment = (
                     spare[0] if spare else await self.pay(await self.start(self.attempt(self.usual_method)))
@@ -186,7 +174,7 @@ class GatewayAccount(Account):
 class PayoutAccount(Account):
     settings: PayoutSettings
     connector: PayoutConnector
-    private: list[str]  # to which each account number that the person types is added
+    private: list[str]  # values to scrub from the report; each account number that the user types is added
     destination: Destination | None = None
     has_asked_for_destination: bool = False
     request: tuple[str, str] | None = None  # the first payout's reference and body

@@ -1,4 +1,4 @@
-"""A record of the calls that a check makes, which shows each reply's form and none of its data."""
+"""A log of the calls that a check makes, which shows each reply's structure and none of its data."""
 
 import asyncio
 import re
@@ -72,7 +72,7 @@ def json_of(body: bytes) -> object:
 
 @dataclass
 class CallLog:
-    """A middleware for the HTTP client, and a budget that has no limits but waits when it is asked to."""
+    """A middleware for the HTTP client, and a `Limiter` that only honours a provider's request to pause."""
 
     provider: str
     made: list[RecordedCall] = field(default_factory=list)

@@ -1,4 +1,4 @@
-"""A check tries one claim about a provider, and ends in one of three verdicts."""
+"""A check tests one claim about a provider, and ends in one of three verdicts."""
 
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass, field
@@ -9,7 +9,7 @@ T = TypeVar("T")
 
 
 class Flow(StrEnum):
-    """In the order in which they are tried."""
+    """In the order in which they are run."""
 
     KEYS = "keys"
     PAYMENTS = "payments"
@@ -49,7 +49,7 @@ class Check(Generic[T]):
     name: str
     claim: str
     run: Callable[[T], Awaitable[str]]  # It returns the reason why the claim holds.
-    provider: str | None  # if it is about one alone
+    provider: str | None  # None if it applies to every provider
 
 
 @dataclass

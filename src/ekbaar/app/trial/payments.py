@@ -52,7 +52,8 @@ async def upi_start(gateway: GatewayAccount) -> str:
     started = await gateway.start(gateway.attempt(Method.UPI_INTENT))
     if started.next_action.kind == "upi":
         return "It gave a link."
-    return f"It is off for this account, so UPI uses the aggregator's checkout ({started.upi_rejection or 'by design'})."
+    why = started.upi_rejection or "by design"
+    return f"It is off for this account, so UPI uses the aggregator's checkout ({why})."
 
 
 async def _direct_upi(gateway: GatewayAccount, method: Method, *, needs_app_link: bool) -> StartedAttempt:
@@ -91,7 +92,7 @@ async def upi_apps(gateway: GatewayAccount) -> str:
 
 @CHECKS.add(Flow.PAYMENTS, "UPI can be paid on the aggregator's checkout")
 async def upi_checkout(gateway: GatewayAccount) -> str:
-    """If it can, on an order for which server-to-server UPI has just been refused."""
+    """Where possible, on an order for which server-to-server UPI has just been rejected."""
     started = await gateway.start(gateway.attempt(Method.UPI_INTENT))
     if started.next_action.kind == "upi":
         started = await gateway.start(replace(gateway.attempt(Method.UPI_INTENT), hosts_upi=True))
@@ -145,7 +146,7 @@ async def decline(gateway: GatewayAccount) -> str:
 @CHECKS.add(Flow.PAYMENTS, "A full check of a paid order with no refund or dispute is read, and finds none")
 async def full_check(gateway: GatewayAccount) -> str:
     payment = await gateway.payment_for("refunds")
-    update = await gateway.check(payment.start, in_full=True)
+    update = await gateway.check(payment.started, in_full=True)
     require(not (update.refunds or update.disputes), "It found some.")
     return "It found none."
 

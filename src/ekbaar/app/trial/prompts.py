@@ -1,4 +1,4 @@
-"""The person who runs the trial, and does what only a buyer or a dashboard can do."""
+"""Asking the user to do what only a buyer or a dashboard can."""
 
 from dataclasses import dataclass
 from typing import Protocol
@@ -14,7 +14,7 @@ class Step:
 
 
 class Prompter(Protocol):
-    def show(self, prompt: str) -> None: ...
+    def show(self, text: str) -> None: ...
 
     async def answer(self, step: Step) -> bool | None:
         """Yes, no, or None to skip."""
@@ -24,7 +24,7 @@ class Prompter(Protocol):
 
 
 async def confirm(prompter: Prompter, step: Step, otherwise: str) -> None:
-    """For something that must be possible if the claim holds."""
+    """For a step that must be possible if the claim holds. "No" fails the check."""
     answer = await prompter.answer(step)
     if answer is None:
         raise NotTried("You skipped it.")
@@ -33,7 +33,7 @@ async def confirm(prompter: Prompter, step: Step, otherwise: str) -> None:
 
 
 async def arrange(prompter: Prompter, step: Step, otherwise: str) -> None:
-    """For something that a test mode may have no way to bring about."""
+    """For a step that a test mode may not support. "No" skips the check."""
     answer = await prompter.answer(step)
     if not answer:
         raise NotTried("You skipped it." if answer is None else otherwise)

@@ -122,7 +122,7 @@ async def _raise_dispute(gateway: GatewayAccount, purpose: str) -> DisputeUpdate
     prompt = f"If the dashboard can, raise a chargeback on the payment {payment.charge_id}. Have you?"
     await arrange(gateway.prompter, Step("dispute", prompt, payment.reference), "You could not raise one.")
     update = await gateway.poll(
-        lambda: gateway.check(payment.start, in_full=True), lambda seen: seen.disputes
+        lambda: gateway.check(payment.started, in_full=True), lambda seen: seen.disputes
     )
     require(update.disputes, "A full check of its order shows no dispute.")
     gateway.disputes[purpose] = update.disputes[0]
@@ -186,7 +186,9 @@ async def dispute_refund(gateway: GatewayAccount) -> str:
     payment, dispute = _disputed(gateway, "accept")
     if dispute.state is not DisputeState.LOST:
         raise NotTried("It needs a lost dispute.")
-    update = await gateway.poll(lambda: gateway.check(payment.start, in_full=True), lambda seen: seen.refunds)
+    update = await gateway.poll(
+        lambda: gateway.check(payment.started, in_full=True), lambda seen: seen.refunds
+    )
     found = [(each.amount_paise, each.reference) for each in update.refunds]
     require(found in ([], [(dispute.amount_paise, None)]), "The payment has refunds of another form.")
     return "It made one such refund." if found else "It made no refund."
@@ -230,7 +232,7 @@ async def payment_listed(gateway: GatewayAccount) -> str:
     metadata = await gateway.connector.get_order_metadata(await _await_transaction(gateway, payment, None))
     if metadata is None:
         raise DoesNotHold("It belongs to no order.")
-    attempt = payment.start.attempt
+    attempt = payment.started.attempt
     kept = metadata.reference, metadata.shop_order_id, metadata.method
     require(
         kept == (attempt.reference, attempt.shop_order_id, attempt.method), f"Its order is filed as {kept}."
@@ -246,7 +248,7 @@ async def refund_listed(gateway: GatewayAccount) -> str:
 
 @CHECKS.add(Flow.LISTS, "The list of disputes takes from, to, count and skip", only_at="razorpay")
 async def disputes_paged(gateway: GatewayAccount) -> str:
-    with suppress(DoesNotHold):  # A gap in the list is a result of the refusal, which is told below.
+    with suppress(DoesNotHold):  # A gap in the list follows from the rejection, which is reported below.
         await list_transactions(gateway, gateway.began_at)
     statuses = {call.status for call in gateway.calls.to("/disputes") if call.query_names}
     require(statuses == {200}, "It refuses them, so Ekbaar can see only the account's newest disputes.")

@@ -1,4 +1,4 @@
-"""What a trial found, in a form that is fit to paste into a public bug report."""
+"""A trial's results, scrubbed so that they can be pasted into a public bug report."""
 
 import platform
 import re
@@ -46,7 +46,7 @@ def private_values(settings: object, *, is_private: bool = False) -> Iterator[st
 
 
 def scrub(text: str, private: Iterable[str]) -> str:
-    """A connector's errors should hold nothing private. This does not trust that they do not."""
+    """A connector's errors should hold nothing private, but this does not rely on that."""
     for value in sorted(private, key=len, reverse=True):
         if len(value) >= _SHORTEST_SECRET:
             text = re.sub(re.escape(value), _HIDDEN, text, flags=re.I)

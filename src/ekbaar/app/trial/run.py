@@ -32,7 +32,7 @@ A = TypeVar("A", bound=Account)
 
 _GATEWAY_CHECKS = [payments.CHECKS, refunds.CHECKS, settlements.CHECKS, webhooks.GATEWAY_CHECKS]
 _PAYOUT_CHECKS = [payouts.CHECKS, webhooks.PAYOUT_CHECKS]
-_FIRST_CHECK = "keys"  # It is always made, and the others only if it holds.
+_FIRST_CHECK = "keys"  # It always runs, and the others run only if it holds.
 _CALLS_SHOWN = 4
 # A slow penny drop is timed, and not cut short. This is the most that the setting allows.
 _MAX_TIMEOUT_SECONDS = 20
@@ -104,7 +104,7 @@ class Trial:
         plan = self.plan
         self._private += private_values(plan.settings)
         async with AsyncExitStack() as sessions:
-            # All are built first, so that a fault in the settings wastes none of the person's work.
+            # All are built first, so that a bad setting wastes none of the user's work.
             runs = [
                 partial(
                     self._run_checks,
@@ -200,9 +200,7 @@ async def _verdict(check: Check[A], account: A) -> tuple[Verdict, str, list[str]
         if isinstance(error, RetryableError) and not isinstance(error, BadCredentials):
             return Verdict.NOT_TRIED, f"It could not be done just now ({error}).", []
         reason = f"{type(error).__name__}: {error}"
-    except (
-        Exception
-    ) as error:  # A fault in a connector is what a trial is for. Its message may quote anything.
+    except Exception as error:  # A connector's bug is a result too. Its message may quote secrets.
         reason = f"The check ended in {type(error).__name__}."
     calls = dict.fromkeys(map(str, account.calls.made))
     return Verdict.DOES_NOT_HOLD, reason, list(calls)[-_CALLS_SHOWN:]

@@ -1,4 +1,4 @@
-"""The trial's own small web server: it hands the person over to each aggregator's page, and takes webhooks."""
+"""The trial's web server, which sends the user to each aggregator's page and receives webhooks."""
 
 from collections import defaultdict
 from collections.abc import AsyncIterator
@@ -38,7 +38,7 @@ class TrialServer:
         return f"{self.url}/trial/return"
 
     def show(self, next_action: GatewayNextAction, script: str) -> str:
-        """The address of a page that does with it what the pay page would, under the same policy."""
+        """The URL of a page that acts on it as the pay page would, under the same content security policy."""
         token = token_urlsafe(9)
         self._pages[token] = next_action, script
         return f"{self.url}/trial/pay/{token}"
@@ -63,13 +63,13 @@ class TrialServer:
         return web.json_response({"received": True})
 
 
-def _page(next_action: GatewayNextAction | None, **facts: object) -> web.Response:
+def _page(next_action: GatewayNextAction | None, **context: object) -> web.Response:
     nonce = token_urlsafe(16)
     policy = content_security_policy(
         nonce, next_action if next_action and next_action.kind != "upi" else None
     )
     return web.Response(
-        text=_PAGE.render(next_action=next_action, nonce=nonce, **facts),
+        text=_PAGE.render(next_action=next_action, nonce=nonce, **context),
         content_type="text/html",
         headers={**PRIVATE_HEADERS, "Content-Security-Policy": policy, "Referrer-Policy": "strict-origin"},
     )

@@ -4,8 +4,6 @@ import asyncio
 from datetime import date, timedelta
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from ekbaar.app.trial.accounts import GatewayAccount
 from ekbaar.app.trial.checks import Checks, DoesNotHold, Flow, NotTried, require
 from ekbaar.app.trial.prompts import Step
@@ -25,7 +23,7 @@ from ekbaar.providers.settlement_reports import detect_report_provider, read_rep
 
 CHECKS = Checks[GatewayAccount]()
 
-# Two working days across any holiday, and time for the person to come back. Each day costs a few calls.
+# Two working days across any holiday, and time for the user to come back. Each day costs a few calls.
 _DAYS = 10
 _MAX_ORDERS = 10  # Each costs about five calls.
 _COME_BACK = "Run `ekbaar trial --only settlements` three working days after a trial."
@@ -174,8 +172,7 @@ async def report_file(gateway: GatewayAccount) -> str:
     if not shared:
         raise NotTried(f"It is readable, but has no batch of the last {_DAYS} days.")
     ours, theirs = (
-        {replace(line, row=0, method=None, note=None) for line in each if line.batch_id in shared}
-        for each in (from_api, from_file)
+        {line.comparable() for line in each if line.batch_id in shared} for each in (from_api, from_file)
     )
     require(
         ours == theirs, f"Lines of these kinds differ: {', '.join({line.kind for line in ours ^ theirs})}."

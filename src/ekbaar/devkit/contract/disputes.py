@@ -1,4 +1,4 @@
-"""What a gateway promises if its aggregator tells of disputes."""
+"""What a gateway promises if its aggregator reports disputes."""
 
 from contextlib import suppress
 from typing import get_args

@@ -1,4 +1,4 @@
-"""The merchant's side of the gateway's contract: one attempt, a connector, and the webhooks that have come."""
+"""Drivers, which call a connector as Ekbaar would, and the fixture that gives one to each contract test."""
 
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager
@@ -11,8 +11,8 @@ import pytest_asyncio
 from ekbaar.core.clock import Clock
 from ekbaar.core.methods import Method
 from ekbaar.core.runtime import Runtime
-from ekbaar.core.settings import GatewaySettings
-from ekbaar.devkit.contract.fakes import GatewayFake
+from ekbaar.core.settings import GatewaySettings, PayoutSettings
+from ekbaar.devkit.contract.fakes import Fake, GatewayFake, PayoutFake, Transfer
 from ekbaar.devkit.contract.harness import Harness, open_harness
 from ekbaar.providers.interface.gateway import (
     Attempt,
@@ -21,16 +21,29 @@ from ekbaar.providers.interface.gateway import (
     OrderUpdate,
     RefundUpdate,
 )
+from ekbaar.providers.interface.payouts import (
+    Destination,
+    PayoutConnector,
+    PayoutUpdate,
+    PennyDropState,
+    PennyDropUpdate,
+    Rail,
+)
 from ekbaar.providers.next_actions import get_next_action
-from ekbaar.providers.registry import GATEWAYS, build_gateway_connector
+from ekbaar.providers.registry import GATEWAYS, build_gateway_connector, build_payout_connector
 
+F = TypeVar("F", bound=Fake)
 S = TypeVar("S", bound=GatewayFake)
 
 AMOUNT_PAISE = 159_20
 REFUND_PAISE = 60_10
+PAYOUT_PAISE = 1_034_76
+ACCOUNT_NUMBER = "50100234567891"
 
 
 class GatewayDriver(Generic[S]):
+    """One attempt, and its refunds."""
+
     def __init__(self, harness: Harness, fake: S) -> None:
         self.harness, self.fake = harness, fake
         self.plugin = GATEWAYS.load(harness.provider)
@@ -66,8 +79,8 @@ class GatewayDriver(Generic[S]):
         attempt = self.attempt(method)
         order = await self.connector.create_order(attempt)
         self.order_id = order.id
-        next_action, upi_refusal = await get_next_action(self.connector, attempt, order)
-        if upi_refusal and next_action.kind == "upi":
+        next_action, upi_rejection = await get_next_action(self.connector, attempt, order)
+        if upi_rejection and next_action.kind == "upi":
             raise AssertionError("An attempt with `hosts_upi` must be paid on the hosted page.")
         return next_action
 
@@ -97,19 +110,67 @@ class GatewayDriver(Generic[S]):
         await self.fake.run_due()
 
     async def webhook_updates(self) -> list[OrderUpdate]:
-        """What the webhooks since the last call have said, read as Ekbaar stores them."""
+        """From the webhooks that have come since the last call."""
         await self.fake.run_due()
         return self.harness.parse_webhooks(self.connector)
 
 
-class GatewayFixtures(Generic[S]):
+def destination(name: str = "Asha Rao", number: str = ACCOUNT_NUMBER) -> Destination:
+    return Destination(name=name, account_number=number, ifsc="HDFC0000053")
+
+
+class PayoutDriver:
+    """One payout to one account."""
+
+    def __init__(self, harness: Harness, fake: PayoutFake) -> None:
+        self.harness, self.fake = harness, fake
+        self.connector = self.connect()
+        self.reference, self.account_id = Runtime().new_id("pyt"), Runtime().new_id("ban")
+        self.transfer = Transfer(self.reference, PAYOUT_PAISE, ACCOUNT_NUMBER)
+
+    def connect(self, **changes: object) -> PayoutConnector:
+        harness = self.harness
+        settings = PayoutSettings.model_validate(harness.settings_for(self.fake) | changes)
+        return build_payout_connector(harness.provider, settings, harness.session, harness)
+
+    async def register(self, name: str = "Asha Rao", number: str = ACCOUNT_NUMBER) -> str:
+        return await self.connector.register(self.account_id, destination(name, number))
+
+    async def verify(self, name: str = "Asha Rao") -> PennyDropUpdate:
+        payee_id = await self.register(name) if self.connector.penny_drop_needs_payee else ""
+        update = await self.connector.send_penny_drop(destination(name), payee_id)
+        if update.state is PennyDropState.PENDING and update.id is not None:
+            await self.fake.run_due()
+            return await self.connector.check_penny_drop(update.id)
+        return update
+
+    async def body(self, amount_paise: int = PAYOUT_PAISE, rail: Rail = Rail.IMPS) -> str:
+        narration = f"Mandi & Co. payout #{self.reference} ₹"
+        return self.connector.payout_body(
+            self.reference, await self.register(), amount_paise, rail, narration
+        )
+
+    async def send(self, amount_paise: int = PAYOUT_PAISE, rail: Rail = Rail.IMPS) -> PayoutUpdate:
+        return await self.connector.send_payout(self.reference, await self.body(amount_paise, rail))
+
+    async def check(self, payout_id: str | None = None) -> PayoutUpdate | None:
+        return await self.connector.check_payout(self.reference, payout_id)
+
+    async def webhook_updates(self) -> list[PayoutUpdate]:
+        await self.fake.run_due()
+        return self.harness.parse_webhooks(self.connector)
+
+
+class _Fixtures(Generic[F]):
     pytestmark = pytest.mark.asyncio
     name: ClassVar[str]  # of the entry point
 
-    def open_fake(self, clock: Clock, webhook_url: str) -> AbstractAsyncContextManager[S]:
-        """A new stand-in with empty books, which tells the time by `clock` and posts to `webhook_url`."""
+    def open_fake(self, clock: Clock, webhook_url: str) -> AbstractAsyncContextManager[F]:
+        """A new, empty fake, which takes the time from `clock` and posts webhooks to `webhook_url`."""
         raise NotImplementedError
 
+
+class GatewayFixtures(_Fixtures[S]):
     @pytest_asyncio.fixture
     async def driver(self) -> AsyncIterator[GatewayDriver[S]]:
         async with (
@@ -121,3 +182,13 @@ class GatewayFixtures(Generic[S]):
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
         if "method" in metafunc.fixturenames:
             metafunc.parametrize("method", sorted(GATEWAYS.load(self.name).methods))
+
+
+class PayoutFixtures(_Fixtures[PayoutFake]):
+    @pytest_asyncio.fixture
+    async def driver(self) -> AsyncIterator[PayoutDriver]:
+        async with (
+            open_harness(self.name, f"/{self.name}/payouts") as harness,
+            self.open_fake(harness, harness.webhook_url) as fake,
+        ):
+            yield PayoutDriver(harness, fake)

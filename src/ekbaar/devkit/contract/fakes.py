@@ -1,7 +1,7 @@
-"""What the contract tests ask of a stand-in: a server that plays a provider's API, and takes these cues.
+"""What the contract tests need from a fake: a server that imitates a provider's API, and has these controls.
 
 Write it from the provider's documents and not from the connector, so that the two cannot share a mistake. It need
-not play lost connections, timeouts or HTTP errors: the tests put a proxy in front of it for those.
+not imitate lost connections, timeouts or HTTP errors: the tests inject those through a proxy.
 """
 
 from collections.abc import Mapping
@@ -16,17 +16,17 @@ AccountStatus = Literal["valid", "invalid", "no_verdict", "no_imps"]
 class Fake(Protocol):
     @property
     def settings(self) -> Mapping[str, object]:
-        """The provider's table in the settings, with the stand-in's address as `base_url`."""
+        """The provider's table in the settings, with the fake's address as `base_url`."""
 
     async def run_due(self) -> None:
         """Do whatever has fallen due by the clock, and deliver every webhook that is waiting."""
 
 
 class GatewayFake(Fake, Protocol):
-    """`reference` is our payment id. Unless cued otherwise, a refund succeeds at once."""
+    """`reference` is our payment id. By default, a refund succeeds at once."""
 
     async def pay(self, reference: str, outcome: Outcome, amount_paise: int | None = None) -> str:
-        """Play the buyer, who pays the order's amount unless another is given. Returns the payment's id."""
+        """Pay as the buyer: the order's amount, unless another is given. Returns the payment's id."""
 
     async def hold_refunds(self) -> None:
         """New refunds stay pending."""
@@ -50,7 +50,7 @@ class DisputeFake(GatewayFake, Protocol):
 
 class SavedCardFake(GatewayFake, Protocol):
     async def pay_and_save_card(self, reference: str, fields: Mapping[str, str]) -> None:
-        """Play a buyer who opens the page with these fields of a handover, pays by card, and agrees to save it."""
+        """As the buyer, open the page with these fields of a next action, pay by card, and agree to save it."""
 
 
 class Transfer(NamedTuple):
@@ -60,7 +60,7 @@ class Transfer(NamedTuple):
 
 
 class PayoutFake(Fake, Protocol):
-    """`reference` is our payout id. Unless cued otherwise, an account is valid and a payout is paid at once."""
+    """`reference` is our payout id. By default, an account is valid and a payout is paid at once."""
 
     async def set_account(self, number: str, status: AccountStatus, name_at_bank: str) -> None: ...
 

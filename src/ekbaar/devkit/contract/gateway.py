@@ -35,10 +35,7 @@ def _states(update: OrderUpdate) -> list[ChargeState]:
 
 
 def _lines(items: list[SettlementItem]) -> list[SettlementLine]:
-    """Without what may differ between the API and the file."""
-    lines = [
-        replace(each, row=0, method=None, note=None) for each in items if isinstance(each, SettlementLine)
-    ]
+    lines = [each.comparable() for each in items if isinstance(each, SettlementLine)]
     return sorted(lines, key=lambda line: line.kind)
 
 
@@ -125,12 +122,12 @@ class GatewayContract(GatewayFixtures[GatewayFake]):
         with pytest.raises(error):
             await driver.check()
 
-    async def test_an_order_id_that_the_aggregator_disowns_settles_nothing(self, driver: Driver) -> None:
+    async def test_an_order_id_that_the_aggregator_does_not_know_is_rejected(self, driver: Driver) -> None:
         driver.order_id = "order_NeverMade00001"
         with pytest.raises(Rejected):
             await driver.check()
 
-    async def test_a_wrong_key_is_told_apart(self, driver: Driver) -> None:
+    async def test_a_wrong_key_raises_bad_credentials(self, driver: Driver) -> None:
         with pytest.raises(BadCredentials):
             await driver.connect(key_secret="wrong").check_order(driver.reference, None, in_full=False)
 
@@ -173,13 +170,13 @@ class GatewayContract(GatewayFixtures[GatewayFake]):
                 connector.verify_webhook(*webhook)
 
     @pytest.mark.parametrize("body", [b"", b"[]", b"{}", b"<html>"])
-    async def test_a_webhook_that_makes_no_sense_is_unreadable(self, driver: Driver, body: bytes) -> None:
+    async def test_a_webhook_that_makes_no_sense_is_a_parse_error(self, driver: Driver, body: bytes) -> None:
         with pytest.raises(WebhookParseError):
             driver.connector.parse_webhook(body)
 
     # Refunds
 
-    async def test_a_refund_is_known_by_our_reference_wherever_it_is_heard_of(self, driver: Driver) -> None:
+    async def test_a_refund_carries_our_reference_in_every_update(self, driver: Driver) -> None:
         charge_id = await driver.capture_payment()
         sent = await driver.refund(charge_id)
         assert (sent.reference, sent.charge_id) == (driver.refund_reference, charge_id)
@@ -309,9 +306,9 @@ class GatewayContract(GatewayFixtures[GatewayFake]):
         assert [each.id for each in await source.list_batches(batch.settled_on)] == [batch.id]
 
         if driver.plugin.report:
-            update = await driver.fake.download_report(tmp_path)
-            assert detect_report_provider(update) == self.name
-            assert _lines(list(driver.plugin.report.read(update))) == lines
+            report = await driver.fake.download_report(tmp_path)
+            assert detect_report_provider(report) == self.name
+            assert _lines(list(driver.plugin.report.read(report))) == lines
 
     async def test_settlements_that_cannot_be_fetched_never_look_like_none(self, driver: Driver) -> None:
         source = driver.plugin.settlements(

@@ -1,4 +1,4 @@
-"""What lies between a connector and its stand-in: a clock, a proxy that can fail, and an inbox for webhooks."""
+"""What lies between a connector and its fake: a clock, a fault-injecting proxy, and a receiver for webhooks."""
 
 import asyncio
 from collections.abc import AsyncIterator, Mapping
@@ -19,14 +19,14 @@ from ekbaar.providers.toolkit.transport import Endpoint
 
 T = TypeVar("T", covariant=True)
 
-# The stand-in acts on `drop_reply` and `http_502`, and never hears of the rest. `garbled` is a 200 that says nothing.
+# The request reaches the fake only with `drop_reply` and `http_502`. `garbled` is a 200 with an irrelevant body.
 Fault = Literal["drop_request", "drop_reply", "timeout", "http_429", "http_500", "http_502", "garbled"]
 Webhook = tuple[dict[str, str], bytes]
 
 _NOT_FORWARDED = {"host", "connection", "content-length", "content-encoding", "transfer-encoding"}
 
 
-class _ReadsWebhooks(Protocol[T]):
+class _ParsesWebhooks(Protocol[T]):
     def verify_webhook(self, headers: Mapping[str, str], body: bytes) -> VerifiedWebhook: ...
 
     def parse_webhook(self, body: bytes) -> T | None: ...
@@ -34,7 +34,7 @@ class _ReadsWebhooks(Protocol[T]):
 
 @dataclass
 class Harness:
-    """It is also the connector's budget, which is how it knows what kind of call comes next."""
+    """It is also the connector's `Limiter`, which is how it knows what kind of call comes next."""
 
     provider: str
     session: aiohttp.ClientSession
@@ -69,8 +69,8 @@ class Harness:
     async def pause(self, endpoint: Endpoint, seconds: float) -> None:
         """The tests never wait."""
 
-    def parse_webhooks(self, connector: _ReadsWebhooks[T]) -> list[T]:
-        """Those that have come since the last call, each read as Ekbaar stores it: without contacts."""
+    def parse_webhooks(self, connector: _ParsesWebhooks[T]) -> list[T]:
+        """Those that have come since the last call, redacted first as the inbox does."""
         bodies = [redact_contacts(connector.verify_webhook(*each).body) for each in self.webhooks]
         self.webhooks.clear()
         return [update for body in bodies if (update := connector.parse_webhook(body)) is not None]
@@ -125,4 +125,4 @@ async def open_harness(provider: str, webhook_path: str) -> AsyncIterator[Harnes
             harness._proxy_url = f"http://127.0.0.1:{proxy.port}"
             yield harness
     if harness.unlimited_calls:
-        raise AssertionError(f"These calls took nothing from the budget: {harness.unlimited_calls}")
+        raise AssertionError(f"These calls bypassed the limiter: {harness.unlimited_calls}")

@@ -1,18 +1,20 @@
 """What every payout provider promises."""
 
-from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager
 from datetime import timedelta
-from typing import ClassVar, Literal
+from typing import Literal
 
 import pytest
-import pytest_asyncio
 
-from ekbaar.core.clock import Clock
 from ekbaar.core.runtime import Runtime
-from ekbaar.core.settings import PayoutSettings
-from ekbaar.devkit.contract.fakes import AccountStatus, PayoutFake, Transfer
-from ekbaar.devkit.contract.harness import Fault, Harness, open_harness
+from ekbaar.devkit.contract.drivers import (
+    ACCOUNT_NUMBER,
+    PAYOUT_PAISE,
+    PayoutDriver,
+    PayoutFixtures,
+    destination,
+)
+from ekbaar.devkit.contract.fakes import AccountStatus, Transfer
+from ekbaar.devkit.contract.harness import Fault
 from ekbaar.providers.interface.errors import (
     BadCredentials,
     BadSignature,
@@ -21,83 +23,12 @@ from ekbaar.providers.interface.errors import (
     RetryableError,
 )
 from ekbaar.providers.interface.payouts import (
-    Destination,
-    PayoutConnector,
     PayoutFault,
     PayoutState,
-    PayoutUpdate,
     PennyDropState,
-    PennyDropUpdate,
     Rail,
 )
-from ekbaar.providers.registry import build_payout_connector
 from ekbaar.providers.toolkit.transport import Endpoint
-
-_NUMBER = "50100234567891"
-_AMOUNT_PAISE = 1_034_76
-
-
-def _destination(name: str = "Asha Rao", number: str = _NUMBER) -> Destination:
-    return Destination(name=name, account_number=number, ifsc="HDFC0000053")
-
-
-class PayoutDriver:
-    """One payout to one account, and the webhooks that have come for it."""
-
-    def __init__(self, harness: Harness, fake: PayoutFake) -> None:
-        self.harness, self.fake = harness, fake
-        self.connector = self.connect()
-        self.reference, self.account_id = Runtime().new_id("pyt"), Runtime().new_id("ban")
-        self.transfer = Transfer(self.reference, _AMOUNT_PAISE, _NUMBER)
-
-    def connect(self, **changes: object) -> PayoutConnector:
-        harness = self.harness
-        settings = PayoutSettings.model_validate(harness.settings_for(self.fake) | changes)
-        return build_payout_connector(harness.provider, settings, harness.session, harness)
-
-    async def register(self, name: str = "Asha Rao", number: str = _NUMBER) -> str:
-        return await self.connector.register(self.account_id, _destination(name, number))
-
-    async def verify(self, name: str = "Asha Rao") -> PennyDropUpdate:
-        payee_id = await self.register(name) if self.connector.penny_drop_needs_payee else ""
-        update = await self.connector.send_penny_drop(_destination(name), payee_id)
-        if update.state is PennyDropState.PENDING and update.id is not None:
-            await self.fake.run_due()
-            return await self.connector.check_penny_drop(update.id)
-        return update
-
-    async def body(self, amount_paise: int = _AMOUNT_PAISE, rail: Rail = Rail.IMPS) -> str:
-        narration = f"Mandi & Co. payout #{self.reference} ₹"
-        return self.connector.payout_body(
-            self.reference, await self.register(), amount_paise, rail, narration
-        )
-
-    async def send(self, amount_paise: int = _AMOUNT_PAISE, rail: Rail = Rail.IMPS) -> PayoutUpdate:
-        return await self.connector.send_payout(self.reference, await self.body(amount_paise, rail))
-
-    async def check(self, payout_id: str | None = None) -> PayoutUpdate | None:
-        return await self.connector.check_payout(self.reference, payout_id)
-
-    async def webhook_updates(self) -> list[PayoutUpdate]:
-        await self.fake.run_due()
-        return self.harness.parse_webhooks(self.connector)
-
-
-class PayoutFixtures:
-    pytestmark = pytest.mark.asyncio
-    name: ClassVar[str]  # of the entry point
-
-    def open_fake(self, clock: Clock, webhook_url: str) -> AbstractAsyncContextManager[PayoutFake]:
-        """A new stand-in with empty books, which tells the time by `clock` and posts to `webhook_url`."""
-        raise NotImplementedError
-
-    @pytest_asyncio.fixture
-    async def driver(self) -> AsyncIterator[PayoutDriver]:
-        async with (
-            open_harness(self.name, f"/{self.name}/payouts") as harness,
-            self.open_fake(harness, harness.webhook_url) as fake,
-        ):
-            yield PayoutDriver(harness, fake)
 
 
 class PayoutContract(PayoutFixtures):
@@ -129,7 +60,7 @@ class PayoutContract(PayoutFixtures):
         assert await driver.register() == await driver.register()
 
     async def test_two_sellers_can_share_an_account(self, driver: PayoutDriver) -> None:
-        await driver.connector.register(Runtime().new_id("ban"), _destination("Rao Traders"))
+        await driver.connector.register(Runtime().new_id("ban"), destination("Rao Traders"))
         await driver.send()
         assert await driver.fake.transfers() == [driver.transfer]
 
@@ -146,7 +77,7 @@ class PayoutContract(PayoutFixtures):
     # Payouts
 
     @pytest.mark.parametrize(
-        ("rail", "amount_paise"), [(Rail.IMPS, 100), (Rail.NEFT, _AMOUNT_PAISE), (Rail.RTGS, 12_34_567_89)]
+        ("rail", "amount_paise"), [(Rail.IMPS, 100), (Rail.NEFT, PAYOUT_PAISE), (Rail.RTGS, 12_34_567_89)]
     )
     async def test_the_reply_a_look_up_and_the_webhook_agree(
         self, driver: PayoutDriver, rail: Rail, amount_paise: int
@@ -163,7 +94,7 @@ class PayoutContract(PayoutFixtures):
             update.state,
         )
         assert (from_webhook.amount_paise, from_webhook.utr) == (amount_paise, update.utr)
-        assert await driver.fake.transfers() == [Transfer(driver.reference, amount_paise, _NUMBER)]
+        assert await driver.fake.transfers() == [Transfer(driver.reference, amount_paise, ACCOUNT_NUMBER)]
 
     @pytest.mark.parametrize(
         ("fault", "was_paid"),
@@ -185,10 +116,10 @@ class PayoutContract(PayoutFixtures):
         first = await driver.send()
         await driver.fake.set_funds(0)
         driver.harness.skipped = driver.connector.key_lifetime - timedelta(minutes=1)
-        assert await driver.send() == await driver.send(_AMOUNT_PAISE + 1) == first
+        assert await driver.send() == await driver.send(PAYOUT_PAISE + 1) == first
         assert await driver.fake.transfers() == [driver.transfer]
 
-    async def test_a_refusal_is_not_believed_while_the_look_up_fails(self, driver: PayoutDriver) -> None:
+    async def test_a_rejection_is_not_trusted_while_the_look_up_fails(self, driver: PayoutDriver) -> None:
         await driver.fake.refuse_payouts()
         driver.harness.fail_next(Endpoint.PAYOUT_STATUS, "http_429")
         with pytest.raises(OutcomeUnknown):
@@ -196,12 +127,12 @@ class PayoutContract(PayoutFixtures):
         with pytest.raises(Rejected):
             await driver.send()
 
-    async def test_a_refused_resend_reports_the_first_send(self, driver: PayoutDriver) -> None:
+    async def test_a_rejected_resend_reports_the_first_send(self, driver: PayoutDriver) -> None:
         first = await driver.send()
         await driver.fake.refuse_payouts()
         assert await driver.send() == first
 
-    async def test_throttling_and_a_wrong_key_are_told_apart_and_pay_nothing(
+    async def test_throttling_and_a_wrong_key_are_distinct_errors_and_pay_nothing(
         self, driver: PayoutDriver
     ) -> None:
         driver.harness.fail_next(Endpoint.PAYOUT, "http_429")
@@ -212,12 +143,12 @@ class PayoutContract(PayoutFixtures):
         assert await driver.fake.transfers() == []
 
     async def test_a_payout_beyond_our_funds_fails_and_is_never_queued(self, driver: PayoutDriver) -> None:
-        await driver.fake.set_funds(_AMOUNT_PAISE - 1)
+        await driver.fake.set_funds(PAYOUT_PAISE - 1)
         update = await driver.send()
         assert (update.state, update.fault) == (PayoutState.FAILED, PayoutFault.BALANCE)
-        assert update.amount_paise == _AMOUNT_PAISE
-        assert await driver.connector.funds_paise() in (_AMOUNT_PAISE - 1, None)
-        await driver.fake.set_funds(10 * _AMOUNT_PAISE)
+        assert update.amount_paise == PAYOUT_PAISE
+        assert await driver.connector.funds_paise() in (PAYOUT_PAISE - 1, None)
+        await driver.fake.set_funds(10 * PAYOUT_PAISE)
         await driver.fake.run_due()
         assert await driver.fake.transfers() == []
 
@@ -227,7 +158,7 @@ class PayoutContract(PayoutFixtures):
     async def test_a_failure_names_what_to_change(
         self, driver: PayoutDriver, status: AccountStatus, fault: PayoutFault
     ) -> None:
-        await driver.fake.set_account(_NUMBER, status, "Asha Rao")
+        await driver.fake.set_account(ACCOUNT_NUMBER, status, "Asha Rao")
         update = await driver.send()
         assert (update.state, update.fault, update.is_return) == (PayoutState.FAILED, fault, False)
         assert not update.fee_paise
@@ -256,14 +187,14 @@ class PayoutContract(PayoutFixtures):
             assert (update.state, update.is_return) == (PayoutState.FAILED, True)
             assert (update.fault, update.utr) == (PayoutFault.ACCOUNT, paid.utr)
 
-    async def test_a_look_up_names_the_payee_so_that_a_forgotten_payout_can_be_booked(
+    async def test_a_look_up_names_the_payee_so_that_an_orphaned_payout_can_be_booked(
         self, driver: PayoutDriver
     ) -> None:
         await driver.send()
         found = await driver.check()
         assert (found and found.payee_id) == await driver.register()
 
-    async def test_a_payout_that_we_were_told_of_is_never_reported_absent(self, driver: PayoutDriver) -> None:
+    async def test_a_payout_whose_id_we_hold_is_never_reported_absent(self, driver: PayoutDriver) -> None:
         assert await driver.check() is None
         with pytest.raises(Rejected):
             await driver.check("pout_00000000000001")
@@ -283,17 +214,17 @@ class PayoutContract(PayoutFixtures):
         listing = await driver.connector.list_payouts(now - hour, now + hour, None)
         assert (listing and listing.items) == ([paid] if driver.connector.lists_payouts else None)
 
-    # What is kept
+    # What is stored
 
     async def test_neither_a_stored_request_nor_a_stored_webhook_holds_the_account_number(
         self, driver: PayoutDriver
     ) -> None:
-        assert _NUMBER not in await driver.body()
+        assert ACCOUNT_NUMBER not in await driver.body()
         await driver.send()
         await driver.fake.run_due()
         kept = [driver.connector.verify_webhook(*webhook).body for webhook in driver.harness.webhooks]
         assert kept
-        assert not any(_NUMBER.encode() in body for body in kept)
+        assert not any(ACCOUNT_NUMBER.encode() in body for body in kept)
 
     async def test_a_webhook_is_refused_unless_its_bytes_are_signed_with_our_secret(
         self, driver: PayoutDriver
@@ -308,7 +239,7 @@ class PayoutContract(PayoutFixtures):
 
 
 class PennyDropContract(PayoutFixtures):
-    """For a connector that `drops_pennies`."""
+    """For a connector that `supports_penny_drops`."""
 
     @pytest.mark.parametrize(
         ("status", "name_at_bank", "found"),
@@ -326,6 +257,6 @@ class PennyDropContract(PayoutFixtures):
         name_at_bank: str,
         found: tuple[PennyDropState, str | None],
     ) -> None:
-        await driver.fake.set_account(_NUMBER, status, name_at_bank)
+        await driver.fake.set_account(ACCOUNT_NUMBER, status, name_at_bank)
         update = await driver.verify()
         assert (update.state, update.name_at_bank) == found

@@ -1,1 +1,1 @@
-"""The built-in connectors, one package for each provider."""
+"""The built-in connectors. Like any other, they are reached only through their entry points in pyproject.toml."""

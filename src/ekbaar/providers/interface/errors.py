@@ -1,4 +1,4 @@
-"""How a call to an aggregator can go wrong, sorted by what we may conclude from it."""
+"""The errors that a connector raises, classified by what Ekbaar may conclude about the call's effect."""
 
 from ekbaar.core.errors import ApiError
 
@@ -13,11 +13,11 @@ class ProviderError(Exception):
 
 
 class Rejected(ProviderError):
-    """The aggregator said no and did nothing. The same call would get the same answer: never retry it."""
+    """The provider rejected the call, which had no effect. A repeat would get the same answer: never retry it."""
 
 
 class NotEnabled(Rejected):
-    """The call needs a feature that the aggregator has not switched on for this account."""
+    """The call needs a feature that the provider has not enabled for this account."""
 
 
 class RetryableError(ProviderError):
@@ -29,15 +29,15 @@ class RetryableError(ProviderError):
 
 
 class BadCredentials(RetryableError):
-    """The aggregator does not accept our key, which only a person can mend."""
+    """The provider does not accept our key. An operator must fix it."""
 
 
 class OutcomeUnknown(ProviderError):
-    """The call may or may not have had its effect: look before doing anything about it."""
+    """The call may or may not have taken effect: check its status before acting."""
 
 
 class WebhookParseError(Exception):
-    """A well-signed webhook that we do not understand. The message names its type or its fault."""
+    """A correctly signed webhook that we cannot parse. The message names its type or the problem."""
 
 
 class BadSignature(ApiError):

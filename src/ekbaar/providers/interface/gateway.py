@@ -1,9 +1,4 @@
-"""What every aggregator's connector does, and the words in which it reports back.
-
-A connector translates and nothing more. It keeps no state, never retries a call that could move money, and
-decides nothing about a checkout: it says what the aggregator said, as a `OrderUpdate`, or raises one of the
-errors in `providers.errors`.
-"""
+"""The gateway interface, `GatewayConnector`, with the records that it takes and returns."""
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
@@ -16,14 +11,14 @@ from ekbaar.core.methods import Method
 
 T = TypeVar("T")
 
-# What we ask
+# Starting a payment, and contesting a dispute
 
 
 class Attempt(Struct, frozen=True, kw_only=True):
     """One try at collecting a checkout's total."""
 
     reference: str  # our payment id
-    shop_order_id: str = ""  # kept by the aggregator, in case the database forgets whose payment this is
+    shop_order_id: str = ""  # stored at the aggregator, so that recovery can tell which order was paid
     method: Method
     hosts_upi: bool = False  # the account has no server-to-server UPI, so that too is paid on the hosted page
     amount_paise: int
@@ -41,19 +36,18 @@ class Attempt(Struct, frozen=True, kw_only=True):
 
 
 class Order(Struct, frozen=True):
-    """The aggregator's order for one attempt. Nobody can pay it until they are handed a way to."""
+    """The aggregator's order for one attempt. The buyer needs a next action in order to pay it."""
 
     id: str
     token: str | None = None  # what the aggregator wants back in order to start a payment
 
 
 class GatewayNextAction(Struct, frozen=True):
-    """The buyer's way to pay.
+    """What the buyer must do to pay.
 
-    `upi`: open `uri` in a UPI app, or draw it as a QR code. `fields` has any link that the aggregator gives
-    for one app alone, by its name in `upi_apps`.
+    `upi`: open `uri` in a UPI app, or draw it as a QR code. `fields` has any app-specific links, keyed as `UPI_APPS`.
     `form`: the browser posts `fields` to `uri`.
-    `script`: the browser loads `uri` and runs the connector's `handover_script`, which is given `fields`.
+    `script`: the browser loads `uri` and runs the connector's `launch_script`, which is given `fields`.
     """
 
     kind: Literal["upi", "form", "script"]
@@ -74,14 +68,14 @@ class Evidence(Struct, frozen=True, kw_only=True):
     content: bytes
 
 
-# What we hear
+# Updates from the aggregator
 
 
 class ChargeState(StrEnum):
-    """In the order in which a charge can pass through them, so stale news is told by its rank."""
+    """In the order in which a charge can pass through them, so that a stale update has a lower rank."""
 
     PENDING = "PENDING"  # also any status that we do not know
-    FAILED = "FAILED"  # not final: the bank may yet say yes
+    FAILED = "FAILED"  # not final: the bank may still approve it
     AUTHORIZED = "AUTHORIZED"  # the buyer is debited, but the money is not ours
     RETURNED = "RETURNED"  # the aggregator gives it back by itself; it was never ours
     CAPTURED = "CAPTURED"  # ours, whether or not it has been refunded since
@@ -119,8 +113,7 @@ class RefundUpdate(Struct, frozen=True, kw_only=True):
 
     id: str
     charge_id: str
-    # What the refund was filed under: our reference if we asked for it, and anything or nothing if it was
-    # made on the aggregator's dashboard.
+    # Ours if we asked for the refund. Anything or nothing if it was made on the aggregator's dashboard.
     reference: str | None
     state: RefundState
     amount_paise: int
@@ -146,7 +139,7 @@ class DisputeUpdate(Struct, frozen=True, kw_only=True):
     state: DisputeState | None  # None for a status that we do not know; `taken_paise` then means nothing
     phase: str  # in lower case: retrieval, chargeback, pre_arbitration and so on
     amount_paise: int
-    taken_paise: int  # what the aggregator is holding back from us for it, as things stand
+    taken_paise: int  # what the aggregator is currently withholding for it
     reason: str | None = None
     raised_at: datetime | None = None  # by the aggregator's clock
     respond_by: datetime | None = None
@@ -165,15 +158,15 @@ class OrderUpdate(Struct, frozen=True, kw_only=True):
 
 
 class ProviderPage(Struct, Generic[T], frozen=True):
-    """One page of a list of the whole account."""
+    """One page of an account-wide list."""
 
     items: list[T]
     cursor: str | None  # of the next page, if there is one
-    gap: str | None = None  # what may be missing from it, in a sentence for whoever must look by hand
+    gap: str | None = None  # what may be missing, as a sentence for the operator who must check by hand
 
 
 class ListedTransaction(Struct, frozen=True, kw_only=True):
-    """A capture, a refund or a dispute in such a list: no more than where to look. It may be nobody's of ours."""
+    """The ids of a capture, refund or dispute in an account-wide list. Ekbaar may not have made it."""
 
     order_id: str | None = None
     charge_id: str | None = None  # it has one of these two, or both
@@ -182,7 +175,7 @@ class ListedTransaction(Struct, frozen=True, kw_only=True):
 
 
 class OrderMetadata(Struct, frozen=True, kw_only=True):
-    """What an order was filed under, which may be anything or nothing if it is not ours."""
+    """What `create_order` stored with an order. Anything or nothing if the order is not ours."""
 
     order_id: str
     reference: str | None
@@ -191,11 +184,11 @@ class OrderMetadata(Struct, frozen=True, kw_only=True):
 
 
 class VerifiedWebhook(Struct, frozen=True, kw_only=True):
-    """A webhook whose signature is good."""
+    """A webhook with a valid signature."""
 
     body: bytes  # as sent, less any card details that we may not keep
     signed_at: datetime | None  # None when the signed part does not say
-    event_id: str | None  # unsigned, so fit only for tracing
+    event_id: str | None  # unsigned, so used only for tracing
 
 
 class SavedCard(Struct, frozen=True, kw_only=True):
@@ -216,10 +209,10 @@ class CardVault(Protocol):
         """The aggregator's id for the customer. `reference` is 32 hex digits, and each has a customer of its own."""
 
     def customer_of_guest(self, reference: str) -> str | None:
-        """If the aggregator insists on a customer for each order: the one made up for this attempt alone."""
+        """A customer id for this attempt alone, if the aggregator requires one on every order."""
 
     async def list_cards(self, customer_id: str) -> list[SavedCard]:
-        """Without those that are deleted or have ended. Raises `NotEnabled` if the account has no saved cards."""
+        """Omits deleted and expired cards. Raises `NotEnabled` if the account lacks the feature."""
 
     async def delete_card(self, customer_id: str, card_id: str) -> None: ...
 
@@ -227,11 +220,11 @@ class CardVault(Protocol):
 class GatewayConnector(Protocol):
     name: ClassVar[str]
     can_close_orders: ClassVar[bool]
-    # Whether it gives back a second success on one order by itself. If so, we never send that refund.
+    # Whether it refunds a second successful payment on one order by itself. If so, we never send that refund.
     returns_second_payments: ClassVar[bool]
-    # How long a repeat of a refund request is sure to be recognised as a repeat.
+    # How long the aggregator is sure to recognise a resent refund as a repeat.
     key_lifetime: ClassVar[timedelta]
-    # For a `script` handover: the body of an async JavaScript function that opens the aggregator's page, given
+    # For a `script` next action: the body of an async JavaScript function that opens the aggregator's page, given
     # a variable `fields`. It throws if the page does not open.
     launch_script: ClassVar[str]
 
@@ -241,9 +234,9 @@ class GatewayConnector(Protocol):
     async def create_order(self, attempt: Attempt) -> Order: ...
 
     async def create_next_action(self, attempt: Attempt, order: Order) -> GatewayNextAction:
-        """Say how the buyer can pay. Unless the attempt `is_hosted`, this starts a UPI payment.
+        """Unless the attempt `is_hosted`, this starts a UPI payment.
 
-        If that raises `NotEnabled`, it is asked again, for the same order, with `hosts_upi`.
+        If that raises `NotEnabled`, it is called again for the same order, with `hosts_upi`.
         """
 
     async def check_order(self, reference: str, order_id: str | None, *, in_full: bool) -> OrderUpdate:
@@ -256,9 +249,10 @@ class GatewayConnector(Protocol):
         """Stop the order from being paid, if it still can be stopped, and list its charges."""
 
     def refund_body(self, reference: str, amount_paise: int) -> str:
-        """The request for a refund. It is stored, so that a resend is the same to the byte."""
+        """The request for a refund. It is stored, so that a resend is byte-identical."""
 
-    async def send_refund(self, order_id: str, charge_id: str, reference: str, body: str) -> OrderUpdate: ...
+    async def send_refund(self, order_id: str, charge_id: str, reference: str, body: str) -> OrderUpdate:
+        """Raises `Rejected` only if no refund exists under this reference, from this send or an earlier."""
 
     async def check_refunds(self, order_id: str, charge_id: str) -> OrderUpdate:
         """Every refund of one charge, ours or not."""
@@ -272,7 +266,7 @@ class GatewayConnector(Protocol):
     async def list_transactions(
         self, since: datetime, until: datetime, cursor: str | None
     ) -> ProviderPage[ListedTransaction]:
-        """For recovery: what the account did between two times, settled or not. An item may come twice."""
+        """For recovery: the account's transactions between two times, settled or not. An item may come twice."""
 
     async def get_order_metadata(self, transaction: ListedTransaction) -> OrderMetadata | None:
         """None if it belongs to no order."""
@@ -280,8 +274,8 @@ class GatewayConnector(Protocol):
     def verify_webhook(self, headers: Mapping[str, str], body: bytes) -> VerifiedWebhook:
         """Check the signature on the raw bytes, or raise `BadSignature`. Header names are in lower case.
 
-        A well-signed body is accepted whatever it holds.
+        A correctly signed body is accepted whatever it holds.
         """
 
     def parse_webhook(self, body: bytes) -> OrderUpdate | None:
-        """None for an event that is known and of no use to us. Raises `Unreadable` for any other."""
+        """None for a known event that we do not use. Raises `WebhookParseError` for an unknown one."""

@@ -1,20 +1,15 @@
-"""What every aggregator's payout connector does, and the words in which it reports back.
+"""The payout interface, `PayoutConnector`, with the records that it takes and returns."""
 
-As with the gateway's connectors, it translates and nothing more: it keeps no state, never retries a call that
-could move money, and raises the errors in `providers.errors`.
-"""
-
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Mapping
 from datetime import datetime, timedelta
 from enum import StrEnum
 from typing import ClassVar, Protocol
 
 from msgspec import Struct
 
-from ekbaar.providers.interface.errors import OutcomeUnknown, ProviderError, Rejected
 from ekbaar.providers.interface.gateway import ProviderPage, VerifiedWebhook
 
-# The reason for refusing a penny drop when the account that would pay for it can make none.
+# The `reason` of a rejected penny drop when the paying account cannot make any.
 PENNY_DROPS_UNSUPPORTED = "drops_not_offered"
 
 
@@ -32,7 +27,7 @@ class Destination(Struct, frozen=True, kw_only=True):
 
     @property
     def name_for_bank(self) -> str:
-        """Some banks send back money that is addressed to another name than the one that they hold."""
+        """Some banks return money that is addressed to any name but the one that they hold."""
         return self.name_at_bank or self.name
 
     def __repr__(self) -> str:
@@ -46,7 +41,7 @@ class PayoutState(StrEnum):
 
 
 class PayoutFault(StrEnum):
-    """What to change before a failed payout is worth making again."""
+    """What must change before a failed payout is worth retrying."""
 
     ACCOUNT = "account"  # closed, frozen or wrong: never try it again
     RAIL = "rail"  # the account cannot take IMPS
@@ -55,30 +50,27 @@ class PayoutFault(StrEnum):
 
 
 class PayoutUpdate(Struct, frozen=True, kw_only=True):
-    id: str | None  # the aggregator's, which it may not give to one that it refuses
+    id: str | None  # the provider's, which a rejected payout may not have
     reference: str | None  # our payout id, or anything or nothing if it was made on the dashboard
     state: PayoutState
     amount_paise: int
     payee_id: str | None = None
     created_at: datetime | None = None
     utr: str | None = None
-    # What the aggregator is keeping for it as things stand, GST apart. Nothing once it has given them back.
-    # None if this message does not say.
+    # The fee that the provider currently keeps, and GST on it: 0 once refunded, None if this message does not say.
     fee_paise: int | None = 0
     fee_gst_paise: int | None = 0
-    is_return: bool = False  # FAILED, and the aggregator says that the bank sent it back
+    is_return: bool = False  # FAILED, and the provider says that the bank sent it back
     fault: PayoutFault | None = None
     failure_reason: str | None = None
     unknown_statuses: tuple[str, ...] = ()
 
 
 class PennyDropState(StrEnum):
-    """What a penny drop found."""
-
     PENDING = "PENDING"
     VALID = "VALID"
     INVALID = "INVALID"
-    NO_VERDICT = "NO_VERDICT"  # it is over, and says nothing of the account
+    NO_VERDICT = "NO_VERDICT"  # finished, but says nothing about the account
 
 
 class PennyDropUpdate(Struct, frozen=True, kw_only=True):
@@ -91,37 +83,37 @@ class PennyDropUpdate(Struct, frozen=True, kw_only=True):
 
 class PayoutConnector(Protocol):
     name: ClassVar[str]
-    # How long a repeat of a payout request is sure to be recognised as a repeat.
+    # How long the provider is sure to recognise a resent payout as a repeat.
     key_lifetime: ClassVar[timedelta]
-    # If not, recovery must ask for its payouts by id, and they are sent so that it can.
+    # If not, its payouts get sequential ids, so that recovery can look each one up.
     lists_payouts: ClassVar[bool]
-    # If not, `drop_penny` is given no payee, and none is registered until the bank's name for it is known.
+    # If not, `send_penny_drop` gets an empty `payee_id`, and the payee is registered later, in the bank's name for it.
     penny_drop_needs_payee: ClassVar[bool]
     supports_penny_drops: bool  # with these settings
     max_imps_paise: int
 
     async def register(self, reference: str, destination: Destination) -> str:
-        """The aggregator's id for the payee, in `name_for_bank`.
+        """Register the payee as `name_for_bank`, and return the provider's id for it.
 
-        Safe to repeat, and for an account that it already holds.
+        Idempotent, even for an account that the provider already holds.
         """
 
     async def send_penny_drop(self, destination: Destination, payee_id: str) -> PennyDropUpdate:
         """Not idempotent: each call may cost a rupee and a fee."""
 
     async def check_penny_drop(self, drop_id: str) -> PennyDropUpdate:
-        """For one that was reported as PENDING."""
+        """For one that was PENDING."""
 
     def payout_body(
         self, reference: str, payee_id: str, amount_paise: int, rail: Rail, narration: str
     ) -> str:
-        """The request for a payout. It is stored, so that a resend is the same to the byte."""
+        """The request for a payout. It is stored, so that a resend is byte-identical."""
 
     async def send_payout(self, reference: str, body: str) -> PayoutUpdate:
         """Raises `Rejected` only if no payout exists under this reference, from this send or an earlier."""
 
     async def check_payout(self, reference: str, payout_id: str | None) -> PayoutUpdate | None:
-        """None only if the aggregator says that it holds none under this reference."""
+        """None only if the provider says that it has none under this reference."""
 
     async def list_payouts(
         self, since: datetime, until: datetime, cursor: str | None
@@ -129,30 +121,13 @@ class PayoutConnector(Protocol):
         """For recovery: the account's payouts between two times. None unless it `lists_payouts`."""
 
     async def funds_paise(self) -> int | None:
-        """What the account can pay out now. None if the aggregator has no call that says."""
+        """The balance available for payouts. None if the provider has no call for it."""
 
     async def bills_fees_later(self) -> bool:
         """Whether fees are collected together afterwards, and not debited with each payout."""
 
     def verify_webhook(self, headers: Mapping[str, str], body: bytes) -> VerifiedWebhook:
-        """As for the gateway. Account numbers are cut from the body that is kept."""
+        """As `GatewayConnector.verify_webhook`, and removes account numbers from the body."""
 
     def parse_webhook(self, body: bytes) -> PayoutUpdate | None:
-        """None for an event that is known and of no use to us. Raises `Unreadable` for any other."""
-
-
-async def find_despite(
-    rejection: Rejected, *, is_repeat: bool, look: Callable[[], Awaitable[PayoutUpdate | None]]
-) -> PayoutUpdate | None:
-    """For connectors: a refusal is believed, and None returned, only once we have looked for the payout.
-
-    The request may be a resend, and "not enough balance" the work of the first send. `is_repeat` says that
-    the aggregator has seen this reference before, so a payout may yet appear.
-    """
-    try:
-        update = await look()
-    except ProviderError as error:
-        raise OutcomeUnknown("refusal_unconfirmed", f"{rejection}; then {error}") from error
-    if update is None and is_repeat:
-        raise OutcomeUnknown("payout_may_exist", rejection.detail) from rejection
-    return update
+        """None for a known event that we do not use. Raises `WebhookParseError` for an unknown one."""

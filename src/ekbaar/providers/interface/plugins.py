@@ -36,10 +36,10 @@ class PayoutConnectorClass(Protocol):
 
 @dataclass(frozen=True, slots=True)
 class ReportFormat:
-    """The settlement report that an aggregator's dashboard gives."""
+    """The settlement report that is downloaded from an aggregator's dashboard."""
 
-    # Column headings that no other file has together. Few enough that a report with a column missing is still
-    # known for what it is, and refused as such.
+    # Column headings that no other file has together. Keep them few, so that a report with a column missing is
+    # still recognised, and gets a specific error.
     labels: tuple[str, ...]
     read: ReportReader
 
@@ -56,6 +56,7 @@ class GatewayPlugin:
     options: type[BaseModel] | None = None  # what it takes under `options` in its settings
     # True only if these settings cannot move real money. Without it, `ekbaar trial` refuses the provider.
     has_test_keys: Callable[[ProviderSettings], bool] | None = None
+    statement_names: tuple[str, ...] = ()  # what bank statements call it, besides its own name
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -65,3 +66,4 @@ class PayoutPlugin:
     connector: PayoutConnectorClass
     options: type[BaseModel] | None = None
     has_test_keys: Callable[[PayoutSettings], bool] | None = None
+    statement_names: tuple[str, ...] = ()

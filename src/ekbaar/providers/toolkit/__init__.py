@@ -1,1 +1,1 @@
-"""What a connector may use."""
+"""What a connector may use: HTTP, JSON fields, webhook signatures, and the handling of rejections and odd rows."""

@@ -1,7 +1,7 @@
-"""How the fields of an aggregator's JSON are read, and how names are fitted to them.
+"""Parsing the fields of a provider's JSON, and fitting names to its restrictions.
 
-What money depends on (an id, an amount, a currency) is typed strictly, and a fault in it makes the message
-unreadable. Everything else is typed `object` and read by the functions here, which give None for anything
+What money depends on (an id, an amount, a currency) is typed strictly, and a bad value makes the whole message
+unreadable. Everything else is typed `object` and parsed by the functions here, which return None for anything
 odd: a strange note must not hide a capture.
 """
 
@@ -15,7 +15,7 @@ from msgspec import Meta
 
 T = TypeVar("T")
 
-# An id is refused if it is not fit to keep, because mending it could make two ids into one.
+# An id that cannot be stored is refused, because cleaning it could make two ids collide.
 Id = Annotated[str, Meta(pattern=r"\A(?!\.+\Z)[!-~]{1,100}\Z")] | Annotated[int, Meta(ge=0)]
 Token = Annotated[str, Meta(pattern=r"\A[!-~]{1,2000}\Z")]
 Paise = Annotated[int, Meta(ge=0, lt=10**17)]
@@ -34,7 +34,7 @@ _PRIVATE = re.compile(r"\S*@\S*|(?=\S*\d)\S{5,}")
 
 
 class MalformedJson(ValueError):
-    """The JSON is not of the shape expected. The message says where, and is fit to keep."""
+    """The JSON does not have the expected shape. The message says where, and is safe to store."""
 
 
 def convert(value: object, shape: type[T]) -> T:
@@ -45,7 +45,7 @@ def convert(value: object, shape: type[T]) -> T:
 
 
 def pick(value: object, *keys: str) -> object:
-    """What lies under the keys, or None. An empty object may have been sent as null, `[]` or `""`."""
+    """The value at this path of keys, or None. An empty object may have been sent as null, `[]` or `""`."""
     for key in keys:
         value = value.get(key) if isinstance(value, dict) else None
     return value
@@ -64,13 +64,13 @@ def text(value: object) -> str | None:
 
 
 def code(value: object) -> str | None:
-    """As a short snake_case code. "NA" is how aggregators say nothing."""
+    """As a short snake_case code. Aggregators send "NA" for no value."""
     snake_case = "_".join(re.findall(r"[a-z0-9]+", (text(value) or "").lower()))[:_MAX_CODE_LENGTH]
     return None if snake_case in ("", "na") else snake_case
 
 
 def redact(value: object) -> str:
-    """An error message, less any value of ours that it quotes back."""
+    """An error message, without any value of ours that it quotes back."""
     return _PRIVATE.sub("…", text(value) or "")
 
 
@@ -82,10 +82,10 @@ def to_ascii(words: str, *, also: str, max_length: int) -> str:
 
 
 def payee_name(name: str, *, also: str, max_length: int) -> str:
-    """Banks pay by account number, so a name with too little Latin script in it can have a stand-in."""
+    """Banks pay by account number, so a name with too little Latin script can be replaced by a placeholder."""
     kept = to_ascii(name, also=also, max_length=max_length)
-    has_substance = len(re.findall("[A-Za-z]", re.sub(r"\band\b", "", kept))) >= _MIN_NAME_LETTERS
-    return kept if has_substance else "Account Holder"
+    has_enough_letters = len(re.findall("[A-Za-z]", re.sub(r"\band\b", "", kept))) >= _MIN_NAME_LETTERS
+    return kept if has_enough_letters else "Account Holder"
 
 
 def last_four(card_number: object) -> str | None:
@@ -109,5 +109,5 @@ def iso_time(iso_8601: object) -> datetime | None:
 
 
 def unknown_status(kind: str, object_id: Id, status: object) -> str:
-    """A line for `Report.surprises`."""
+    """An entry for an update's `unknown_statuses`."""
     return f"{kind} {id_text(object_id)} has status {text(status) or '(none)'}"

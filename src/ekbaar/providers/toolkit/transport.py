@@ -1,4 +1,4 @@
-"""One HTTP call to an aggregator, and the failures that mean the same at all of them."""
+"""One HTTP call to a provider, with its rate limit, timeout and metrics, and the errors common to all providers."""
 
 import json
 import time
@@ -31,7 +31,7 @@ _DEFAULT_PAUSE_SECONDS = 2
 _MAX_PAUSE_SECONDS = 300
 # A file of evidence can be 20 MB, and no buyer is waiting on it.
 _UPLOAD_TIMEOUT_SECONDS = 60
-# A large day's settlement is thousands of pages, and one that failed for good would start it all again.
+# A large day's settlement is thousands of pages, and giving up on one would restart the whole fetch.
 _SETTLEMENT_RETRIES = 3
 
 _DECODER = json.JSONDecoder(parse_float=Decimal)
@@ -67,19 +67,21 @@ class Endpoint(StrEnum):
 
 
 class Limiter(Protocol):
+    """A rate limiter, as a connector sees it. In a server or worker it is a `RateLimiter`."""
+
     @property
     def provider(self) -> str:
-        """Whose it is."""
+        """The label for metrics and logs."""
 
     async def acquire(self, endpoint: Endpoint) -> None:
-        """Take one call from the budget, or raise `RetryableError`."""
+        """Count one call against the limits, or raise `RetryableError`."""
 
     async def pause(self, endpoint: Endpoint, seconds: float) -> None:
-        """The aggregator has asked us to hold off."""
+        """The provider has asked us to back off."""
 
 
 def parse_json(body: bytes, object_hook: Callable[[dict[str, object]], object] | None = None) -> Any:
-    """Decimals stay exact. A buyer's half an emoji in some note does not make the whole body unreadable."""
+    """Decimals stay exact. Invalid UTF-8, such as half an emoji in a note, does not make the body unreadable."""
     decoder = json.JSONDecoder(parse_float=Decimal, object_hook=object_hook) if object_hook else _DECODER
     try:
         return decoder.decode(body.removeprefix(BOM_UTF8).decode(errors="replace"))
@@ -165,10 +167,11 @@ class Transport:
                 timeout=_timeout(total=timeout_seconds),
             ) as response:
                 reply = Reply(response.status, await _read_bounded(response))
-        except TimeoutError as error:
-            raise OutcomeUnknown("timeout", f"no reply in {timeout_seconds:g} s") from error
+        # `from None`, because aiohttp's errors can quote the URL, whose query may hold an account number.
+        except TimeoutError:
+            raise OutcomeUnknown("timeout", f"no reply in {timeout_seconds:g} s") from None
         except aiohttp.ClientError as error:
-            raise OutcomeUnknown("connection_lost", type(error).__name__) from error
+            raise OutcomeUnknown("connection_lost", type(error).__name__) from None
 
         if reply.status == 429:
             seconds = _pause_seconds(response.headers.get(self.retry_after_header, ""))

@@ -1,4 +1,4 @@
-"""The UPI apps that are opened by links of their own, since iOS gives `upi://` to one app and asks nobody."""
+"""App-specific UPI links, which are needed because iOS opens `upi://` in one app without offering a choice."""
 
 import re
 from collections.abc import Mapping
@@ -24,9 +24,9 @@ UPI_APPS = {
 }
 
 
-def app_links(handover: GatewayNextAction) -> dict[str, str]:
+def app_links(next_action: GatewayNextAction) -> dict[str, str]:
     """By the app's title."""
-    links = _derived_links(handover.uri) | handover.fields
+    links = _derived_links(next_action.uri) | next_action.fields
     return {app.title: links[name] for name, app in UPI_APPS.items() if name in links}
 
 

@@ -1,4 +1,4 @@
-"""What a webhook involves at any aggregator: its signature, its type, and what may not be kept of it."""
+"""Verifying a webhook's signature, dispatching on its type, and redacting what may not be stored."""
 
 import hmac
 import json
@@ -6,6 +6,8 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from decimal import Decimal
 from typing import TypeVar
+
+from pydantic import SecretStr
 
 from ekbaar.providers.interface.errors import BadSignature, WebhookParseError
 from ekbaar.providers.toolkit.fields import MalformedJson, pick, redact, text
@@ -20,29 +22,33 @@ _ACCOUNT_KEY = re.compile(r"account_?n(umber|o)|bank_?account|instrument_details
 _PROSE_KEY = re.compile(r"description|message|details|failure_reason", re.I)
 
 
+def signing_keys(*secrets: SecretStr) -> list[bytes]:
+    return [secret.get_secret_value().encode() for secret in secrets]
+
+
 def require_signature(headers: Mapping[str, str], header: str, good_signatures: Iterable[str]) -> None:
-    """There is one good signature for each secret. The time taken does not tell which was nearest."""
+    """There is one good signature for each secret. The comparison takes constant time."""
     given = headers.get(header, "")
     # `compare_digest` raises on text that is not ASCII.
     if not given.isascii() or not sum(hmac.compare_digest(given, good) for good in good_signatures):
         raise BadSignature(header)
 
 
-def parse_by_type(body: bytes, read: Callable[[str, object], T], *, type_key: str, content_key: str) -> T:
-    """Give `read` the event's type and its content. Any fault in them makes the event `WebhookParseError`."""
+def parse_by_type(body: bytes, parse: Callable[[str, object], T], *, type_key: str, content_key: str) -> T:
+    """Call `parse` with the event's type and content. Malformed JSON is raised as `WebhookParseError`."""
     kind = "webhook"
     try:
         event = parse_json(body)
         kind = text(pick(event, type_key)) or "(none)"
-        return read(kind, pick(event, content_key))
+        return parse(kind, pick(event, content_key))
     except MalformedJson as error:
         raise WebhookParseError(f"{kind}: {error}") from error
 
 
 def redact_card_details(body: bytes, redact_object: Callable[[str, JsonObject], JsonObject]) -> bytes:
-    """Put each object in the body, at any depth, through `cut_down` along with the key that it lies under.
+    """Pass each object in the body, at any depth, through `redact_object`, along with its key.
 
-    A body with nothing to cut, or one that is not JSON, comes back as it was sent.
+    A body with nothing to redact, or one that is not JSON, is returned unchanged.
     """
     was_redacted = False
 

@@ -1,5 +1,1 @@
-"""Cashfree's payment gateway."""
-
-from ekbaar.providers.connectors.cashfree.gateway import Cashfree
-
-__all__ = ["Cashfree"]
+"""Cashfree's gateway and settlements, and Cashfree Payouts. Start at `plugin`."""

@@ -1,4 +1,4 @@
-"""Cashfree's HTTP manners: its headers, its error object, and rupees as JSON numbers."""
+"""Cashfree's HTTP conventions: its headers, its error object, and rupees as JSON numbers."""
 
 import re
 from collections.abc import Mapping
@@ -29,7 +29,7 @@ _REPEAT = re.compile(r"already.exists|duplicate|in.progress", re.I)
 
 
 class Product(NamedTuple):
-    """Cashfree sells each under its own keys."""
+    """Each has its own keys."""
 
     prefix: str
     version: str
@@ -59,6 +59,10 @@ def to_json(body: Mapping[str, object]) -> str:
     return _ENCODER.encode(body).decode()
 
 
+def credential_headers(settings: ProviderSettings) -> dict[str, str]:
+    return {"x-client-id": settings.key_id, "x-client-secret": settings.key_secret.get_secret_value()}
+
+
 class Api:
     def __init__(
         self,
@@ -77,10 +81,7 @@ class Api:
             limiter,
             retry_after_header="x-ratelimit-retry",
         )
-        self._credentials = {
-            "x-client-id": settings.key_id,
-            "x-client-secret": settings.key_secret.get_secret_value(),
-        }
+        self._credentials = credential_headers(settings)
 
     async def call(
         self,
@@ -94,7 +95,7 @@ class Api:
     ) -> Reply:
         """Return a 2xx. Raise a `ProviderError` for the rest.
 
-        Calls with the same `once_for`, a reference of ours, carry the same idempotency key.
+        Calls with the same `idempotency_reference` carry the same idempotency key.
         """
         headers = {"x-api-version": self._version}
         # Starting a payment is the one call that takes the order's session id in place of our secret.

@@ -1,6 +1,6 @@
-"""Cashfree's orders, payments, refunds and disputes, and what each means in our words.
+"""Cashfree's orders, payments, refunds and disputes, and their translation into updates.
 
-Amounts come as rupees. Each entity reads its own as it is built, so a fraction of a paisa is unreadable.
+Amounts are in rupees. Each entity converts its own as it is built, so a fraction of a paisa is a parse error.
 """
 
 import re

@@ -1,4 +1,4 @@
-"""The calls that we make to Cashfree. Its orders go by our own reference."""
+"""Cashfree's `GatewayConnector`. An order's id is our own reference."""
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
@@ -38,14 +38,15 @@ from ekbaar.providers.interface.gateway import (
     VerifiedWebhook,
 )
 from ekbaar.providers.toolkit.fields import MalformedJson, UpiLink, convert, id_text, pick, text
-from ekbaar.providers.toolkit.rejections import find_despite
+from ekbaar.providers.toolkit.rejections import find_refund_or_raise
 from ekbaar.providers.toolkit.transport import Endpoint, Limiter, path_of
 from ekbaar.providers.toolkit.upi_apps import distinct_app_links
+from ekbaar.providers.toolkit.webhooks import signing_keys
 
 T = TypeVar("T")
 
 _SDK_URL = "https://sdk.cashfree.com/js/v3/cashfree.js"
-# The SDK tells of a failure in its result, and not by throwing.
+# The SDK returns a failure in its result instead of throwing.
 _OPEN_CHECKOUT = """
 const result = await Cashfree({mode: fields.mode})
   .checkout({paymentSessionId: fields.payment_session_id, redirectTarget: "_self"});
@@ -97,7 +98,7 @@ class _Tagged(Struct):
 
 
 class _Event(Struct):
-    """Of the whole account. Version 2025-01-01 has these fields at the top, and 2026-01-01 in groups."""
+    """From the account-wide list. Version 2025-01-01 has these fields at the top level, and 2026-01-01 in groups."""
 
     event_type: str
     event_status: object = None
@@ -152,8 +153,7 @@ class Cashfree:
         self.cards = CashfreeCards(self._api)
         self._sdk_url = settings.checkout_script_url or _SDK_URL
         # Webhooks are signed with the client secret, which during a rotation may be an older one.
-        secrets = [settings.key_secret, *settings.webhook_secrets]
-        self._webhook_secrets = [secret.get_secret_value().encode() for secret in secrets]
+        self._webhook_secrets = signing_keys(settings.key_secret, *settings.webhook_secrets)
 
     # Orders
 
@@ -187,7 +187,7 @@ class Cashfree:
         try:
             payments = await self._payments(order_id or reference)
         except Rejected as rejection:
-            # If an order that we were given is gone, the keys are another account's: that settles nothing.
+            # If an order that we were given is gone, the keys are another account's, which proves nothing.
             if rejection.reason == "order_not_found" and order_id is None:
                 return OrderUpdate(order_id=None)
             raise
@@ -209,7 +209,7 @@ class Cashfree:
         try:
             reply = await self._api.call(Endpoint.CLOSE, "PATCH", path, {"order_status": "TERMINATED"})
         except Rejected:
-            # Absent, paid, expired or terminated already. Looking says which, where the wording might not.
+            # Absent, paid, expired or terminated already. A status check shows which; the wording might not.
             return await self.check_order(reference, order_id, in_full=False)
         order_id = order_id or reference
         # Listed afterwards, so that a payment which beat the termination is seen.
@@ -226,16 +226,16 @@ class Cashfree:
         return to_json({"refund_id": reference, "refund_amount": rupees, "refund_speed": "STANDARD"})
 
     async def send_refund(self, order_id: str, charge_id: str, reference: str, body: str) -> OrderUpdate:
-        """Cashfree refunds an order and picks the payment itself. The report says which it picked."""
+        """Cashfree refunds an order and picks the payment itself. The update says which it picked."""
         path = path_of("orders", order_id, "refunds")
         try:
             reply = await self._api.call(Endpoint.REFUND, "POST", path, body, idempotency_reference=reference)
         except Rejected as rejection:
-            return await find_despite(
+            return await find_refund_or_raise(
                 rejection,
+                reference,
+                lambda: self._requested_refunds(order_id),
                 is_repeat=isinstance(rejection, DuplicateRequest),
-                reference=reference,
-                list_refunds=lambda: self._requested_refunds(order_id),
             )
         return order_update(order_id, refunds=[reply.read(Refund)])
 
@@ -271,7 +271,7 @@ class Cashfree:
         return order_update(order_id, disputes=[await self._dispute(dispute_id)])
 
     async def accept_dispute(self, dispute_id: str) -> None:
-        """aiohttp resends a PUT whose connection drops, so a refusal may be of our own second copy."""
+        """aiohttp resends a PUT whose connection drops, so a rejection may be of our own second copy."""
         try:
             path = path_of("disputes", dispute_id, "accept")
             (await self._api.call(Endpoint.DISPUTE, "PUT", path)).read(object)

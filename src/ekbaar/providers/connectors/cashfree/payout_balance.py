@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from ekbaar.core.money import paise_from_rupees
 from ekbaar.core.settings import PayoutSettings
-from ekbaar.providers.connectors.cashfree.api import LIVE_URL
+from ekbaar.providers.connectors.cashfree.api import LIVE_URL, credential_headers
 from ekbaar.providers.interface.errors import BadCredentials
 from ekbaar.providers.toolkit.fields import MalformedJson, Token, convert, pick
 from ekbaar.providers.toolkit.transport import Endpoint, Limiter, Transport, parse_json
@@ -38,13 +38,10 @@ class Balance:
         host = settings.base_url or LIVE_URL
         base_url = _V1_HOSTS.get(host, host) + "/payout/v1"
         self._transport = Transport(session, base_url, settings.timeout_seconds, limiter)
-        self._credentials = {
-            "x-client-id": settings.key_id,
-            "x-client-secret": settings.key_secret.get_secret_value(),
-        }
+        self._credentials = credential_headers(settings)
 
     async def available_paise(self) -> int | None:
-        """None if V1 will not say. An account that pays through V2 must not be stopped by that."""
+        """None if V1 gives no balance, which must not stop an account that pays through V2."""
         try:
             grant = await self._call("POST", "/authorize", self._credentials, _Grant)
             funds = await self._call("GET", "/getBalance", {"Authorization": f"Bearer {grant.token}"}, _Funds)

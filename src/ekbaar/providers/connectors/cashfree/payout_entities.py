@@ -1,4 +1,4 @@
-"""Cashfree's beneficiaries, transfers and verifications, and what each means in our words."""
+"""Cashfree's beneficiaries, transfers and verifications, and their translation into updates."""
 
 from decimal import Decimal
 
@@ -60,7 +60,7 @@ class TransferStatus(Struct, frozen=True):
 
     @property
     def is_duplicate(self) -> bool:
-        """It is the repeat that was turned down. This says nothing of the first transfer."""
+        """The repeat was rejected, which says nothing about the first transfer."""
         return self.status_code == "DUPLICATE_TRANSFER"
 
 

@@ -1,4 +1,4 @@
-"""The calls that we make to Cashfree Payouts V2, and to its verification product for penny drops."""
+"""Cashfree's `PayoutConnector`: Payouts V2, and its verification product for penny drops."""
 
 from collections.abc import Mapping
 from datetime import datetime, timedelta
@@ -27,7 +27,7 @@ from ekbaar.providers.connectors.cashfree.payout_entities import (
     Verification,
 )
 from ekbaar.providers.connectors.cashfree.webhooks import verify_event
-from ekbaar.providers.interface.errors import ProviderError, Rejected, WebhookParseError
+from ekbaar.providers.interface.errors import Rejected, WebhookParseError
 from ekbaar.providers.interface.gateway import VerifiedWebhook
 from ekbaar.providers.interface.payouts import (
     Destination,
@@ -35,14 +35,14 @@ from ekbaar.providers.interface.payouts import (
     PennyDropState,
     PennyDropUpdate,
     Rail,
-    find_despite,
 )
 from ekbaar.providers.toolkit.fields import convert, id_text, payee_name, text, to_ascii
+from ekbaar.providers.toolkit.rejections import find_payout_or_raise
 from ekbaar.providers.toolkit.transport import Endpoint, Limiter
-from ekbaar.providers.toolkit.webhooks import parse_by_type, redact_account_numbers
+from ekbaar.providers.toolkit.webhooks import parse_by_type, redact_account_numbers, signing_keys
 
 _MAX_IMPS_PAISE = 5_00_000_00
-# Its reply waits for the payee's bank, and one that we do not wait for costs another drop.
+# The reply waits for the payee's bank, and timing out costs another penny drop.
 _PENNY_DROP_SECONDS = 20
 _UNUSED_EVENTS = {"CREDIT_CONFIRMATION", "LOW_BALANCE_ALERT", "WEBHOOK"}  # the last is a dashboard test
 _UNUSED_FAMILIES = ("BENEFICIARY_", "BULK_TRANSFER_", "CASHGRAM_")
@@ -61,20 +61,22 @@ class CashfreePayouts:
             raise SetupError(
                 f"payout_providers.{self.name} needs verification_key_id and verification_key_secret together."
             )
-        # Cashfree sells penny drops under keys of their own.
+        # Cashfree sells penny drops under separate keys.
         self.supports_penny_drops = settings.verification_key_id is not None
-        own: dict[str, object] = {}
+        overrides: dict[str, object] = {}
         if self.supports_penny_drops:
-            own = {"key_id": settings.verification_key_id, "key_secret": settings.verification_key_secret}
+            overrides = {
+                "key_id": settings.verification_key_id,
+                "key_secret": settings.verification_key_secret,
+            }
         if "timeout_seconds" not in settings.model_fields_set:
-            own["timeout_seconds"] = _PENNY_DROP_SECONDS
+            overrides["timeout_seconds"] = _PENNY_DROP_SECONDS
         self.max_imps_paise = settings.max_imps_paise or _MAX_IMPS_PAISE
         self._api = Api(settings, session, limiter, PAYOUTS)
-        self._verification = Api(settings.model_copy(update=own), session, limiter, VERIFICATION)
+        self._verification = Api(settings.model_copy(update=overrides), session, limiter, VERIFICATION)
         self._balance = Balance(settings, session, limiter)
         # Webhooks are signed with the oldest active client secret of Payouts, and never the gateway's.
-        secrets = [settings.key_secret, *settings.webhook_secrets]
-        self._webhook_secrets = [secret.get_secret_value().encode() for secret in secrets]
+        self._webhook_secrets = signing_keys(settings.key_secret, *settings.webhook_secrets)
 
     # Payees
 
@@ -90,10 +92,7 @@ class CashfreePayouts:
             reply = await self._api.call(Endpoint.PAYEE, "POST", "/beneficiary", body)
         except DuplicateRequest:
             # By account and not by our id, so that what we are given is sure to lead to this account.
-            try:
-                reply = await self._api.call(Endpoint.PAYEE, "GET", "/beneficiary", query=account)
-            except ProviderError as error:
-                raise error from None  # aiohttp's own error can quote the URL, and the account number in it
+            reply = await self._api.call(Endpoint.PAYEE, "GET", "/beneficiary", query=account)
         beneficiary = reply.read(Beneficiary)
         if not beneficiary.can_be_paid:
             raise Rejected("payee_refused", f"the beneficiary is {beneficiary.beneficiary_status}")
@@ -104,7 +103,7 @@ class CashfreePayouts:
         try:
             return await self._verify({**account, "name": text(destination.name)})
         except Rejected:
-            # Perhaps for a character in the name, which serves only Cashfree's own matching. A refusal cost
+            # Perhaps for a character in the name, which serves only Cashfree's own matching. A rejection costs
             # nothing, and the bank's name for the account comes without ours.
             return await self._verify(account)
 
@@ -117,7 +116,7 @@ class CashfreePayouts:
             reply = await self._verification.call(Endpoint.PENNY_DROP, "POST", "/bank-account/sync", body)
         except (Unprocessable, DuplicateRequest) as rejection:
             if rejection.reason == "insufficient_balance":
-                raise  # It is ours that is low, so this must not use up the account's drops.
+                raise  # Our balance is low, so this must not count as one of the account's tries.
             state = (
                 PennyDropState.INVALID if rejection.reason == "fraud_account" else PennyDropState.NO_VERDICT
             )
@@ -147,12 +146,9 @@ class CashfreePayouts:
                 raise DuplicateRequest("duplicate_transfer", "HTTP 200: DUPLICATE_TRANSFER")
         except Rejected as rejection:
             is_repeat = isinstance(rejection, DuplicateRequest)
-            found = await find_despite(
-                rejection, is_repeat=is_repeat, look=lambda: self.check_payout(reference, None)
+            return await find_payout_or_raise(
+                rejection, lambda: self.check_payout(reference, None), is_repeat=is_repeat
             )
-            if found is None:
-                raise
-            return found
         return reply.read(Transfer).to_update()
 
     async def check_payout(self, reference: str, payout_id: str | None) -> PayoutUpdate | None:
@@ -160,7 +156,7 @@ class CashfreePayouts:
         try:
             reply = await self._api.call(Endpoint.PAYOUT_STATUS, "GET", "/transfers", query=query)
         except Rejected as rejection:
-            # If a transfer that we know of is gone, the keys are another account's: that settles nothing.
+            # If a transfer that we know of is gone, the keys are another account's, which proves nothing.
             if rejection.reason == "transfer_id_not_found" and payout_id is None:
                 return None
             raise

@@ -1,4 +1,4 @@
-"""Cashfree's gateway and Cashfree Payouts, as their entry points give them."""
+"""The entry points for Cashfree's gateway and Cashfree Payouts."""
 
 import re
 

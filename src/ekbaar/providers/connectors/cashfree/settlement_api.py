@@ -1,6 +1,6 @@
-"""Cashfree's settlements by API: in rupees, with GST outside the charge.
+"""Cashfree's `SettlementSource`. Amounts are in rupees, with GST outside the charge.
 
-Events come from one call. Only another, the list of batches, gives a batch's total and says that it is pending
+Events come from one call. Only a second, the list of batches, gives a batch's total and whether it is pending
 or has failed.
 """
 
@@ -27,15 +27,13 @@ from ekbaar.providers.connectors.cashfree.settlement_batches import (
 from ekbaar.providers.connectors.cashfree.settlement_lines import line_of
 from ekbaar.providers.interface.errors import OutcomeUnknown, Rejected
 from ekbaar.providers.interface.settlements import (
-    MAX_PAGES,
     BatchesUnlisted,
     SettlementBatch,
     SettlementItem,
     SettlementLine,
-    assign_orphans,
-    unreadable_line,
 )
 from ekbaar.providers.toolkit.fields import Id, MalformedJson, convert, id_text, pick, text
+from ekbaar.providers.toolkit.settlements import MAX_PAGES, assign_orphans, unreadable_line
 from ekbaar.providers.toolkit.transport import Endpoint, Limiter
 
 _PAGE_SIZE = 1000  # the most that Cashfree allows
@@ -109,14 +107,16 @@ class _PaymentCharges(Struct, frozen=True):
 
 
 class _Batches:
-    """What one fetch has learned of its batches. It goes on without the list if that is not to be had."""
+    """What one fetch has learned of its batches. It continues without the list if that is unavailable."""
 
     def __init__(self, api: Api, day: date) -> None:
         self._api = api
         self._day = day
         self.listed: dict[str, Settlement] = {}
         self.of_events: dict[str, Settlement] = {}
-        self.orphans: dict[SettlementLine, None] = {}  # in order, and once though both calls give one
+        self.orphans: dict[
+            SettlementLine, None
+        ] = {}  # an ordered set, since both calls may give the same row
         self.failure: BatchesUnlisted | None = None
 
     async def look_up(self, filters: _Filters) -> None:
@@ -204,7 +204,7 @@ async def _list(api: Api, filters: _Filters, day: date) -> dict[str, Settlement]
     try:
         async for row in _rows(api, "/settlements", filters):
             settlement = parse_listed_batch(row)
-            settlement.to_batch(day)  # so that an amount which cannot be read is a fault of the list
+            settlement.to_batch(day)  # so that an unreadable amount fails the list
             listed[settlement.id] = settlement
     except (BadValue, MalformedJson) as error:
         raise BatchesUnlisted(f"unreadable_reply: {error}") from error
@@ -247,7 +247,7 @@ def _batch_of(row: object) -> Settlement:
     event_batch = parse_event_batch(details)
     if not event_batch.id and (event_batch.is_sent or (details and "cf_settlement_id" not in details)):
         raise MalformedJson("its settlement has no id")
-    event_batch.to_batch(date.min)  # so that a charge which cannot be read is a fault of the row
+    event_batch.to_batch(date.min)  # so that an unreadable charge fails only this row
     return event_batch
 
 

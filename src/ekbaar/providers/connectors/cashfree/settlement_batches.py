@@ -94,7 +94,7 @@ def read_reversal(body: bytes) -> SettlementBatch | None:
     if not any(name.encode() in body for name in _REVERSALS):
         return None
 
-    def read(kind: str, data: object) -> SettlementBatch | None:
+    def parse(kind: str, data: object) -> SettlementBatch | None:
         if kind not in _REVERSALS:
             return None
         if (day := to_date(pick(parse_json(body), "event_time"))) is None:
@@ -102,7 +102,7 @@ def read_reversal(body: bytes) -> SettlementBatch | None:
         return replace(parse_listed_batch(pick(data, "settlement")).to_batch(day), is_reversed=True)
 
     try:
-        return parse_by_type(body, read, type_key="type", content_key="data")
+        return parse_by_type(body, parse, type_key="type", content_key="data")
     except BadValue as error:
         raise WebhookParseError(str(error)) from error
 

@@ -1,16 +1,12 @@
-"""What an event of Cashfree's reconciliation means, whether it came by API or in the report."""
+"""Translating an event of Cashfree's reconciliation, from the API or the report, into a settlement line."""
 
 from datetime import date
 from functools import lru_cache
 
 from ekbaar.infra.files.errors import BadValue
-from ekbaar.providers.interface.settlements import (
-    LineKind,
-    SettlementLine,
-    billed_and_unexplained,
-    unreadable_line,
-)
+from ekbaar.providers.interface.settlements import LineKind, SettlementLine
 from ekbaar.providers.toolkit.fields import code, text
+from ekbaar.providers.toolkit.settlements import billed_and_unexplained, unreadable_line
 
 # By the event's type and whether it is a credit. The API says REVERSAL where the report says REVERSE.
 _KINDS = {
@@ -106,7 +102,7 @@ def _kind_and_sign(event_type: str, sale_type: str, status: str) -> tuple[LineKi
 
 
 def _moved_money(kind: LineKind, status: str, amount_paise: int, charges_paise: int) -> bool:
-    """Of an event that adds nothing to its batch: whether money moved all the same."""
+    """For an event whose net is zero."""
     if kind is LineKind.REFUND:
         return amount_paise != 0 and code(status) == "success"
     return amount_paise > 0 and (kind is LineKind.PAYMENT or amount_paise == charges_paise)

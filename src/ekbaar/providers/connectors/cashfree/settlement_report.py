@@ -17,7 +17,8 @@ from ekbaar.infra.files.values import (
     require_rupees,
 )
 from ekbaar.providers.connectors.cashfree.settlement_lines import is_pending, is_reversed, line_of
-from ekbaar.providers.interface.settlements import MAX_BATCHES, SettlementBatch, SettlementItem
+from ekbaar.providers.interface.settlements import SettlementBatch, SettlementItem
+from ekbaar.providers.toolkit.settlements import check_batch_count
 
 IDENTIFYING_LABELS = ("Net Settlement Amount", "Settlement Date")
 
@@ -103,8 +104,7 @@ class _Batches:
             is_reversed=is_reversed(status),
         )
         self._count += 1
-        if self._count > MAX_BATCHES:
-            raise BadValue(batch.id, f"is past the limit of {MAX_BATCHES:,} settlements in a file.")
+        check_batch_count(self._count, batch.id)
         self._by_utr[(batch.utr or "").upper()][batch.id] = settled_at.strip()
         if is_pending(status):
             self._pending.add(batch.id)

@@ -1,4 +1,4 @@
-"""Cashfree's webhooks: how they are signed, and what each event says."""
+"""Cashfree's webhooks: verifying the signature, and parsing each event type."""
 
 import hmac
 import re
@@ -19,10 +19,8 @@ from ekbaar.providers.toolkit.webhooks import (
 )
 
 _PAYMENT_EVENTS = {"PAYMENT_SUCCESS_WEBHOOK", "PAYMENT_FAILED_WEBHOOK", "PAYMENT_USER_DROPPED_WEBHOOK"}
-_REFUND_EVENTS = {
-    "REFUND_STATUS_WEBHOOK",
-    "REFUND_SUCCESS_WEBHOOK",
-}  # its guides have one, its schema the other
+# Its guides have one name, and its schema the other.
+_REFUND_EVENTS = {"REFUND_STATUS_WEBHOOK", "REFUND_SUCCESS_WEBHOOK"}
 _DISPUTE_EVENTS = {"DISPUTE_CREATED", "DISPUTE_UPDATED", "DISPUTE_CLOSED"}
 _UNUSED_EVENTS = {"PAYMENT_CHARGES_WEBHOOK", "PAYMENT_LINK_EVENT", "WEBHOOK"}  # the last is a dashboard test
 _UNUSED_FAMILIES = (
@@ -41,7 +39,7 @@ _UNUSED_FAMILIES = (
 # those of a second payment or a dispute, which take back money that we were told is ours.
 _NEVER_CAPTURED = re.compile(r"incomplete payment|without order|not match|\bTTL\b", re.I)
 
-# Seconds or milliseconds. Nothing parts the timestamp from the body in what is signed, so a looser rule would
+# Seconds or milliseconds. Nothing separates the timestamp from the body in what is signed, so a looser rule would
 # let the start of a signed body be moved into the header.
 _TIMESTAMP = re.compile(r"([0-9]{10})([0-9]{3})?")
 

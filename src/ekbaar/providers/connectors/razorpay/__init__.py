@@ -1,5 +1,1 @@
-"""Razorpay's payment gateway."""
-
-from ekbaar.providers.connectors.razorpay.gateway import Razorpay
-
-__all__ = ["Razorpay"]
+"""Razorpay's gateway and settlements, and RazorpayX for payouts. Start at `plugin`."""

@@ -1,4 +1,4 @@
-"""Razorpay's HTTP manners: Basic auth, its error object, and lists that page."""
+"""Razorpay's HTTP conventions: Basic auth, its error object, and paged lists."""
 
 import json
 import re
@@ -20,7 +20,7 @@ from ekbaar.providers.interface.errors import (
     Rejected,
 )
 from ekbaar.providers.interface.gateway import ProviderPage
-from ekbaar.providers.toolkit.fields import code, pick, redact, text
+from ekbaar.providers.toolkit.fields import Id, code, pick, redact, text
 from ekbaar.providers.toolkit.transport import Endpoint, Limiter, Reply, Transport
 
 T = TypeVar("T")
@@ -49,6 +49,12 @@ class DuplicateRequest(Rejected):
 class ListTooLong(OutcomeUnknown):
     def __init__(self) -> None:
         super().__init__("list_too_long", f"over {_PAGE_SIZE * _MAX_PAGES} items")
+
+
+class Entity(Struct):
+    """Any object of which only the id is needed."""
+
+    id: Id
 
 
 class _Page(Struct, Generic[T]):
@@ -122,9 +128,9 @@ class Api:
         return ProviderPage(items, str(skip + len(items)) if len(items) == _PAGE_SIZE else None)
 
     async def list_unpaged(self, endpoint: Endpoint, path: str, shape: type[T]) -> list[T]:
-        """For a list that is documented as whole. Razorpay refuses a parameter that it did not ask for.
+        """For a list that is documented as unpaged. Razorpay rejects unexpected parameters.
 
-        One that is just as long as a default page may be only a page, so then paging is tried after all.
+        A reply of exactly the default page size may be only a first page, so paging is then tried.
         """
         items = await self._page(endpoint, path, shape)
         if len(items) == _DEFAULT_PAGE_SIZE:
@@ -135,7 +141,7 @@ class Api:
     async def list_without_parameters(
         self, endpoint: Endpoint, path: str, shape: type[T]
     ) -> tuple[list[T], bool]:
-        """For a list that has refused its parameters: the newest items, and whether those are surely all."""
+        """For a list that has rejected its parameters: the newest items, and whether they are certainly all."""
         items = await self._page(endpoint, path, shape)
         return items, len(items) < _DEFAULT_PAGE_SIZE
 

@@ -2,16 +2,12 @@
 
 from msgspec import Struct
 
-from ekbaar.providers.connectors.razorpay.api import Api
+from ekbaar.providers.connectors.razorpay.api import Api, Entity
 from ekbaar.providers.interface.gateway import SavedCard
 from ekbaar.providers.toolkit.fields import Id, code, id_text, last_four, pick, text
 from ekbaar.providers.toolkit.transport import Endpoint, path_of
 
 _ENDED = ("deactivated", "failed")
-
-
-class _Customer(Struct):
-    id: Id
 
 
 class _Token(Struct):
@@ -39,11 +35,13 @@ class RazorpayCards:
         self._api = api
 
     async def create_customer(self, reference: str) -> str:
-        """It is given none of the buyer's contacts. Razorpay would give one customer to two buyers who have the
-        same, and it has no call that deletes a customer. No mail can reach the address that stands in for them."""
+        """Sends a placeholder address and none of the buyer's contacts.
+
+        Razorpay would merge two buyers who share contacts, and it has no call that deletes a customer.
+        """
         body = {"name": f"Buyer {reference}", "email": f"{reference}@buyers.invalid", "fail_existing": "0"}
         reply = await self._api.call(Endpoint.ORDER, "POST", "/customers", body)
-        return id_text(reply.read(_Customer).id)
+        return id_text(reply.read(Entity).id)
 
     def customer_of_guest(self, reference: str) -> None:
         return None

@@ -1,4 +1,4 @@
-"""Razorpay's orders, payments, refunds and disputes, and what each means in our words."""
+"""Razorpay's orders, payments, refunds and disputes, and their translation into updates."""
 
 from collections.abc import Iterable
 from typing import Literal
@@ -90,7 +90,7 @@ class Payment(Struct, frozen=True):
     @property
     def state(self) -> ChargeState | None:
         if self.status == "refunded" and isinstance(self.captured, bool):
-            # One status for two fates: ours and then refunded, or sent back without ever being ours.
+            # One status for two outcomes: captured and then refunded, or returned without being captured.
             return ChargeState.CAPTURED if self.captured else ChargeState.RETURNED
         return _CHARGE_STATES.get(text(self.status) or "")
 

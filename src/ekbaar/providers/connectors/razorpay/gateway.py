@@ -1,4 +1,4 @@
-"""The calls that we make to Razorpay."""
+"""Razorpay's `GatewayConnector`."""
 
 import json
 from collections import defaultdict
@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from ekbaar.core.errors import SetupError
 from ekbaar.core.settings import ProviderSettings
-from ekbaar.providers.connectors.razorpay.api import Api, DuplicateRequest, ListTooLong
+from ekbaar.providers.connectors.razorpay.api import Api, DuplicateRequest, Entity, ListTooLong
 from ekbaar.providers.connectors.razorpay.cards import RazorpayCards
 from ekbaar.providers.connectors.razorpay.checkout import OPEN_STANDARD_CHECKOUT, Checkout
 from ekbaar.providers.connectors.razorpay.entities import Dispute, OrderEntity, Payment, Refund, order_update
@@ -32,8 +32,9 @@ from ekbaar.providers.interface.gateway import (
     VerifiedWebhook,
 )
 from ekbaar.providers.toolkit.fields import Id, UpiLink, id_text, pick, text
-from ekbaar.providers.toolkit.rejections import find_despite
+from ekbaar.providers.toolkit.rejections import find_refund_or_raise
 from ekbaar.providers.toolkit.transport import Endpoint, Limiter, path_of
+from ekbaar.providers.toolkit.webhooks import signing_keys
 
 # A late authorisation is captured for as long as Razorpay allows: three days on some of its pages and five on
 # others, so three. With no longer window for capture by hand, one that comes later still goes straight back.
@@ -50,10 +51,6 @@ _AUTOMATIC_CAPTURE = {
 
 class _Intent(Struct):
     link: UpiLink
-
-
-class _Entity(Struct):
-    id: Id
 
 
 class _ListedDispute(Struct):
@@ -100,12 +97,12 @@ class Razorpay:
         self._api = Api(settings, session, limiter)
         self.cards = RazorpayCards(self._api)
         self._checkout = Checkout(settings)
-        self._webhook_secrets = [secret.get_secret_value().encode() for secret in settings.webhook_secrets]
+        self._webhook_secrets = signing_keys(*settings.webhook_secrets)
 
     # Orders
 
     async def create_order(self, attempt: Attempt) -> Order:
-        """A repeat may get the first order, a second one or a refusal. Any order of this receipt will do."""
+        """A repeat may get the first order, a second one or a rejection. Any order with this receipt will do."""
         body = {
             "amount": attempt.amount_paise,
             "currency": "INR",
@@ -161,7 +158,7 @@ class Razorpay:
         return await self.check_order(reference, order_id, in_full=False)
 
     async def _first_orders(self, receipt: str, named_id: str | None) -> list[OrderEntity]:
-        """The list can lag behind a create, so an order that the refusal names is fetched by its id."""
+        """The list can lag behind a create, so an order that the rejection names is fetched by its id."""
         if named_id is None:
             return await self._orders(receipt)
         reply = await self._api.call(Endpoint.ORDER_STATUS, "GET", path_of("orders", named_id))
@@ -186,11 +183,11 @@ class Razorpay:
         try:
             reply = await self._api.call(Endpoint.REFUND, "POST", path, body, headers=key)
         except Rejected as rejection:
-            return await find_despite(
+            return await find_refund_or_raise(
                 rejection,
+                reference,
+                lambda: self.check_refunds(order_id, charge_id),
                 is_repeat=isinstance(rejection, DuplicateRequest),
-                reference=reference,
-                list_refunds=lambda: self.check_refunds(order_id, charge_id),
             )
         return order_update(order_id, refunds=[reply.read(Refund)])
 
@@ -198,7 +195,7 @@ class Razorpay:
         refunds = await self._refunds(charge_id)
         if all(refund.receipt for refund in refunds):
             return order_update(order_id, refunds=refunds)
-        # One with no receipt may be Razorpay's own return of uncaptured money. Only the payment tells.
+        # One with no receipt may be Razorpay's own return of uncaptured money. Only the payment shows which.
         reply = await self._api.call(Endpoint.STATUS, "GET", path_of("payments", charge_id))
         payment = reply.read(Payment)
         return order_update(order_id, [payment], [] if payment.captured is False else refunds)
@@ -214,7 +211,7 @@ class Razorpay:
 
     async def accept_dispute(self, dispute_id: str) -> None:
         path = path_of("disputes", dispute_id, "accept")
-        (await self._api.call(Endpoint.DISPUTE, "POST", path)).read(_Entity)
+        (await self._api.call(Endpoint.DISPUTE, "POST", path)).read(Entity)
 
     async def contest_dispute(self, dispute_id: str, summary: str, evidence: Sequence[Evidence]) -> None:
         """An upload does nothing until the last call cites it, so a failure midway is safe to repeat."""
@@ -226,7 +223,7 @@ class Razorpay:
         if others:
             body["others"] = [{"type": "other", "document_ids": others}]
         path = path_of("disputes", dispute_id, "contest")
-        (await self._api.call(Endpoint.DISPUTE, "PATCH", path, body)).read(_Entity)
+        (await self._api.call(Endpoint.DISPUTE, "PATCH", path, body)).read(Entity)
 
     async def _upload(self, evidence: Evidence) -> str:
         form = aiohttp.FormData({"purpose": "dispute_evidence"})
@@ -234,13 +231,13 @@ class Razorpay:
             "file", BytesIO(evidence.content), filename=evidence.filename, content_type=evidence.content_type
         )
         reply = await self._api.call(Endpoint.DISPUTE, "POST", "/documents", form)
-        return id_text(reply.read(_Entity).id)
+        return id_text(reply.read(Entity).id)
 
     async def _dispute(self, dispute_id: str) -> Dispute:
         return (await self._api.call(Endpoint.DISPUTE, "GET", path_of("disputes", dispute_id))).read(Dispute)
 
     async def _disputes(self, payments: Sequence[Payment]) -> tuple[list[Dispute], bool]:
-        """With whether they are surely all. Razorpay lists disputes only by account."""
+        """Also returns whether they are certainly all. Razorpay lists disputes only by account."""
         times = [each.created_at for each in payments if isinstance(each.created_at, int)]
         since = {"from": min(times)} if len(times) == len(payments) else {}
         try:
@@ -255,7 +252,7 @@ class Razorpay:
         return [await self._dispute(id_text(each.id)) for each in listed if each.payment_id in ids], are_all
 
     async def _newest_disputes(self, since: float) -> tuple[list[_ListedDispute], bool]:
-        """The list is documented with no parameter, and may refuse ours. Bare, it may not reach back to `since`."""
+        """The list has no documented parameters and may reject ours. Without them, it may not reach back to `since`."""
         listed, is_whole = await self._api.list_without_parameters(
             Endpoint.DISPUTE, _DISPUTES, _ListedDispute
         )

@@ -1,4 +1,4 @@
-"""RazorpayX's payouts, validations and balances, and what each means in our words."""
+"""RazorpayX's payouts, validations and balances, and their translation into updates."""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -45,12 +45,6 @@ _PENNY_DROP_STATES = {
     "invalid": PennyDropState.INVALID,
 }
 _PRECEDENCE = (PayoutState.PAID, PayoutState.PENDING, PayoutState.FAILED)
-
-
-class Created(Struct, frozen=True):
-    """A contact or a fund account."""
-
-    id: Id
 
 
 class Balance(Struct, frozen=True):
@@ -117,11 +111,11 @@ class Validation(Struct, frozen=True):
         if self.status not in ("completed", "failed"):
             return update
         results = self.results or self.validation_results
-        verdict = code(pick(results, "account_status")) if self.status == "completed" else None
-        state = _PENNY_DROP_STATES.get(verdict or "", PennyDropState.NO_VERDICT)
+        account_status = code(pick(results, "account_status")) if self.status == "completed" else None
+        state = _PENNY_DROP_STATES.get(account_status or "", PennyDropState.NO_VERDICT)
         if state is PennyDropState.VALID:
             return replace(update, state=state, name_at_bank=text(pick(results, "registered_name")))
-        reason = code(pick(self.status_details, "reason")) or verdict or "failed"
+        reason = code(pick(self.status_details, "reason")) or account_status or "failed"
         return replace(update, state=state, reason=reason)
 
 

@@ -1,4 +1,4 @@
-"""The calls that we make to RazorpayX. A payee is a fund account, which hangs off a contact."""
+"""RazorpayX's `PayoutConnector`. A payee is a fund account, which belongs to a contact."""
 
 import json
 import re
@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from datetime import datetime, timedelta
 from string import digits
-from typing import ClassVar, TypeVar
+from typing import ClassVar
 
 import aiohttp
 from msgspec import UNSET
@@ -14,10 +14,9 @@ from msgspec.structs import replace
 
 from ekbaar.core.errors import SetupError
 from ekbaar.core.settings import PayoutSettings
-from ekbaar.providers.connectors.razorpay.api import Api, DuplicateRequest
+from ekbaar.providers.connectors.razorpay.api import Api, DuplicateRequest, Entity
 from ekbaar.providers.connectors.razorpay.payout_entities import (
     Balance,
-    Created,
     Payout,
     Validation,
     payout_update,
@@ -39,17 +38,15 @@ from ekbaar.providers.interface.payouts import (
     PayoutUpdate,
     PennyDropUpdate,
     Rail,
-    find_despite,
 )
 from ekbaar.providers.toolkit.fields import convert, id_text, payee_name, pick, text, to_ascii
+from ekbaar.providers.toolkit.rejections import find_payout_or_raise
 from ekbaar.providers.toolkit.transport import Endpoint, Limiter, path_of
-from ekbaar.providers.toolkit.webhooks import parse_by_type, redact_account_numbers
-
-T = TypeVar("T")
+from ekbaar.providers.toolkit.webhooks import parse_by_type, redact_account_numbers, signing_keys
 
 _MAX_IMPS_PAISE = 2_00_000_00  # in RazorpayX's documents, though the rail takes more
 _PENNY_PAISE = 100
-# No code is documented for this refusal, so it is told by its wording.
+# No code is documented for this rejection, so it is matched by its wording.
 _LOW_BALANCE = re.compile(r"(enough|sufficient|low)[ _](balance|funds)", re.I)
 _UNUSED_FAMILIES = ("fund_account.", "payout.downtime.", "payout_link.", "transaction.")
 
@@ -76,24 +73,24 @@ class RazorpayX:
         self._is_current = settings.account_type == "current" if self._is_type_given else None
         self._api = Api(settings, session, limiter)
         self._source = settings.account_number.get_secret_value()
-        self._webhook_secrets = [secret.get_secret_value().encode() for secret in settings.webhook_secrets]
+        self._webhook_secrets = signing_keys(*settings.webhook_secrets)
 
     # Payees
 
     async def register(self, reference: str, destination: Destination) -> str:
-        """Each call gives back what it made before, when every detail is the same."""
+        """Both calls return the existing object when every detail is the same."""
         name = payee_name(destination.name, also=digits, max_length=50)
         contact = {"name": name, "type": "vendor", "reference_id": reference}
         reply = await self._api.call(Endpoint.PAYEE, "POST", "/contacts", contact)
         name = payee_name(destination.name_for_bank, also=digits, max_length=120)
         bank_account = {"name": name, "ifsc": destination.ifsc, "account_number": destination.account_number}
         fund_account = {
-            "contact_id": id_text(reply.read(Created).id),
+            "contact_id": id_text(reply.read(Entity).id),
             "account_type": "bank_account",
             "bank_account": bank_account,
         }
         reply = await self._api.call(Endpoint.PAYEE, "POST", "/fund_accounts", fund_account)
-        return id_text(reply.read(Created).id)
+        return id_text(reply.read(Entity).id)
 
     async def send_penny_drop(self, destination: Destination, payee_id: str) -> PennyDropUpdate:
         body = {
@@ -107,7 +104,7 @@ class RazorpayX:
         try:
             reply = await self._api.call(Endpoint.PENNY_DROP, "POST", "/fund_accounts/validations", body)
         except (Rejected, BadCredentials) as rejection:
-            # No wording is documented for this refusal, so it is told by the account's type.
+            # No wording is documented for this rejection, so it is inferred from the account's type.
             with suppress(ProviderError):
                 await self._balance()
             if self._is_current:
@@ -148,11 +145,10 @@ class RazorpayX:
             )
         except Rejected as rejection:
             is_repeat = isinstance(rejection, DuplicateRequest) or "idempoten" in rejection.detail.lower()
-            found = await find_despite(
-                rejection, is_repeat=is_repeat, look=lambda: self.check_payout(reference, None)
-            )
-            if found is not None:
-                return found
+            with suppress(Rejected):
+                return await find_payout_or_raise(
+                    rejection, lambda: self.check_payout(reference, None), is_repeat=is_repeat
+                )
             if not _LOW_BALANCE.search(str(rejection)):
                 raise
             return PayoutUpdate(
@@ -169,7 +165,9 @@ class RazorpayX:
         if payout_id is not None:
             reply = await self._api.call(Endpoint.PAYOUT_STATUS, "GET", path_of("payouts", payout_id))
             return reply.read(Payout).to_update()
-        payouts = await self._list("/payouts", Payout, account_number=self._source, reference_id=reference)
+        payouts = await self._api.list_all(
+            Endpoint.PAYOUT_STATUS, "/payouts", Payout, account_number=self._source, reference_id=reference
+        )
         if any(each.reference_id is UNSET for each in payouts):
             raise OutcomeUnknown("unreadable_reply", "a payout that was found does not show its reference")
         return payout_update([each for each in payouts if each.reference_id == reference])
@@ -177,17 +175,9 @@ class RazorpayX:
     async def list_payouts(
         self, since: datetime, until: datetime, cursor: str | None
     ) -> ProviderPage[PayoutUpdate]:
-        try:
-            page = await self._api.list_between(
-                Endpoint.PAYOUT_STATUS,
-                "/payouts",
-                Payout,
-                (since, until),
-                cursor,
-                account_number=self._source,
-            )
-        except ProviderError as error:
-            raise error from None  # as in `_list`
+        page = await self._api.list_between(
+            Endpoint.PAYOUT_STATUS, "/payouts", Payout, (since, until), cursor, account_number=self._source
+        )
         return ProviderPage([each.to_update() for each in page.items], page.cursor)
 
     async def funds_paise(self) -> int | None:
@@ -195,7 +185,7 @@ class RazorpayX:
         return balance.available_amount if balance and type(balance.available_amount) is int else None
 
     async def bills_fees_later(self) -> bool:
-        """On a current account, once a day. One whose type RazorpayX will not tell is taken for Lite."""
+        """A current account is billed daily. An account whose type RazorpayX does not give is assumed to be Lite."""
         if self._is_current is None:
             try:
                 await self._balance()
@@ -204,17 +194,11 @@ class RazorpayX:
         return bool(self._is_current)
 
     async def _balance(self) -> Balance | None:
-        balances = await self._list("/banking_balances", Balance)
+        balances = await self._api.list_all(Endpoint.PAYOUT_STATUS, "/banking_balances", Balance)
         ours = next((each for each in balances if text(each.account_number) == self._source), None)
         if not self._is_type_given:
             self._is_current = ours is not None and ours.account_type == "current_account"
         return ours
-
-    async def _list(self, path: str, shape: type[T], **filters: str) -> list[T]:
-        try:
-            return await self._api.list_all(Endpoint.PAYOUT_STATUS, path, shape, **filters)
-        except ProviderError as error:
-            raise error from None  # aiohttp's own error can quote the URL, and our account number in it
 
     # Webhooks
 

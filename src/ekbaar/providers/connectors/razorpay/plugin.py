@@ -1,4 +1,4 @@
-"""Razorpay and RazorpayX, as their entry points give them."""
+"""The entry points for Razorpay and RazorpayX."""
 
 from ekbaar.core.settings import ProviderSettings
 from ekbaar.providers.connectors.razorpay import settlement_report
@@ -18,5 +18,6 @@ GATEWAY = GatewayPlugin(
     settlements=RazorpaySettlements,
     report=ReportFormat(settlement_report.IDENTIFYING_LABELS, settlement_report.read_report),
     has_test_keys=_has_test_keys,
+    statement_names=("RZP",),
 )
-PAYOUTS = PayoutPlugin(connector=RazorpayX, has_test_keys=_has_test_keys)
+PAYOUTS = PayoutPlugin(connector=RazorpayX, has_test_keys=_has_test_keys, statement_names=("RZP",))

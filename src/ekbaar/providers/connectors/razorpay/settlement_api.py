@@ -1,4 +1,4 @@
-"""Razorpay's settlements by API: in paise, with GST inside the fee."""
+"""Razorpay's `SettlementSource`. Amounts are in paise, with GST inside the fee."""
 
 from collections.abc import AsyncIterator
 from datetime import date, timedelta
@@ -12,14 +12,7 @@ from ekbaar.core.settings import ProviderSettings
 from ekbaar.providers.connectors.razorpay.api import Api
 from ekbaar.providers.connectors.razorpay.settlement_lines import line_of
 from ekbaar.providers.interface.errors import OutcomeUnknown
-from ekbaar.providers.interface.settlements import (
-    MAX_PAGES,
-    SettlementBatch,
-    SettlementItem,
-    SettlementLine,
-    assign_orphans,
-    unreadable_line,
-)
+from ekbaar.providers.interface.settlements import SettlementBatch, SettlementItem, SettlementLine
 from ekbaar.providers.toolkit.fields import (
     Id,
     MalformedJson,
@@ -31,6 +24,7 @@ from ekbaar.providers.toolkit.fields import (
     text,
     unix_time,
 )
+from ekbaar.providers.toolkit.settlements import MAX_PAGES, assign_orphans, unreadable_line
 from ekbaar.providers.toolkit.transport import Endpoint, Limiter, path_of
 
 _PAGE_SIZE = 1000  # the most that Razorpay allows
@@ -127,7 +121,7 @@ class RazorpaySettlements:
         for batch_id, (settled_on, utr) in seen.items():
             settlement = listed.pop(batch_id, None) or await self._settlement(batch_id)
             batches.append(settlement.to_batch(settled_on, utr))
-        # One that is only created is yet to be paid.
+        # A "created" settlement has not been paid yet.
         batches += [each.to_batch(day, None) for each in listed.values() if each.status != "created"]
         for orphan in assign_orphans(orphans, batches, any_row_has_batch=bool(seen)):
             yield orphan

@@ -1,14 +1,10 @@
-"""What a row of Razorpay's reconciliation means, whether it came by API or in the report."""
+"""Translating a row of Razorpay's reconciliation, from the API or the report, into a settlement line."""
 
 from datetime import date
 
-from ekbaar.providers.interface.settlements import (
-    LineKind,
-    SettlementLine,
-    billed_and_unexplained,
-    unreadable_line,
-)
+from ekbaar.providers.interface.settlements import LineKind, SettlementLine
 from ekbaar.providers.toolkit.fields import text
+from ekbaar.providers.toolkit.settlements import billed_and_unexplained, unreadable_line
 
 
 def line_of(

@@ -17,8 +17,9 @@ from ekbaar.infra.files.values import (
     require_rupees,
 )
 from ekbaar.providers.connectors.razorpay.settlement_lines import line_of
-from ekbaar.providers.interface.settlements import MAX_BATCHES, SettlementBatch, SettlementItem
+from ekbaar.providers.interface.settlements import SettlementBatch, SettlementItem
 from ekbaar.providers.toolkit.fields import code
+from ekbaar.providers.toolkit.settlements import check_batch_count
 
 IDENTIFYING_LABELS = ("entity_id", "settlement_id")
 
@@ -87,8 +88,7 @@ def read_report(file: Path) -> Iterator[SettlementItem]:
 
 def _add_batch(batches: dict[str, SettlementBatch], batch: SettlementBatch) -> None:
     known = batches.setdefault(batch.id, batch)
-    if len(batches) > MAX_BATCHES:
-        raise BadValue(batch.id, f"is past the limit of {MAX_BATCHES:,} settlements in a file.")
+    check_batch_count(len(batches), batch.id)
     if known.utr and batch.utr and known.utr.upper() != batch.utr.upper():
         raise BadValue(batch.utr, f"is not the UTR that earlier rows give {batch.id}, which is {known.utr}.")
     if known != batch:

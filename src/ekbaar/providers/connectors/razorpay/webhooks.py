@@ -1,4 +1,4 @@
-"""Razorpay's webhooks: how they are signed, and what each event says."""
+"""Razorpay's webhooks: verifying the signature, and parsing each event type."""
 
 import hmac
 import re
@@ -90,7 +90,7 @@ def _parse_payload(kind: str, payload: object) -> OrderUpdate | None:
 
 
 def _payment_if_complete(payment: object) -> list[Payment]:
-    """A refund or a dispute is news even when the payment beside it is only a stub."""
+    """A refund or dispute event is still usable when the payment in it is only a stub."""
     try:
         return [convert(payment, Payment)]
     except MalformedJson:
