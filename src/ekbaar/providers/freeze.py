@@ -1,7 +1,7 @@
-"""Whether money may leave. It may not while the database might have forgotten some that has left already.
+"""The freeze: no refund or payout is sent while a restore may have lost the record of one that was sent already.
 
-The doubt is worked out by the database each time it is asked, so it holds from the first instant after a
-restore, before any worker has noticed. `ekbaar.backoffice.recovery` is what ends it: at once, if nothing was lost.
+The database computes its restore signals (the view `doubts`) on every read, so a freeze holds from the instant
+of a restore, before any worker notices. `ekbaar.backoffice.recovery` lifts it: at once, if nothing was lost.
 """
 
 from collections.abc import Sequence
@@ -24,17 +24,17 @@ T = TypeVar("T")
 
 # The shortest freeze lasts about this long.
 _RETRY_SECONDS = 5
-# A failover is over sooner, and leaves no time in which anything could be decided about a payment and then lost.
+# A failover takes less than this, which is too short for a decision about a payment to be made and then lost.
 SHORT_GAP = timedelta(minutes=2)
-# Buyers are waiting for some status checks, so no search may hold them up for longer.
+# Buyers are waiting for some status checks, so recovery may not delay them for longer.
 _CHECKS_HELD_FOR = timedelta(minutes=5)
 
 
 class Freeze(Struct, frozen=True, kw_only=True):
-    # unnoticed: no worker has taken it up. searching: aggregators are being asked. waiting: for people.
+    # unnoticed: no worker has begun recovery. searching: providers are being queried. waiting: for operators.
     stage: Literal["unnoticed", "searching", "waiting"]
     cause: str
-    vouched_at: datetime  # the database has all that was sent before this
+    vouched_at: datetime  # the last consistent time: the database has all that was sent before it
     began_at: datetime  # the same, while it is unnoticed
 
 
@@ -49,7 +49,7 @@ class Frozen(Conflict):
 
 
 class Alarm(StrEnum):
-    """Word from outside the database that it does not have all that was done."""
+    """Evidence from outside the database that it has lost data."""
 
     COMMITS_LOST = "commits_lost"
     BANK_FILE_UNCHECKED = "bank_file_unchecked"
@@ -60,8 +60,8 @@ class Alarm(StrEnum):
 
 class FreezeState(Enum):
     OPEN = auto()
-    RECENTLY_LIFTED = auto()  # open, but lately frozen: an aggregator's lists can lag, so look before sending
-    WAITING = auto()  # shut, though the aggregators have been heard
+    RECENTLY_LIFTED = auto()  # until `wary_until`: a provider's lists can lag, so check before sending
+    WAITING = auto()  # the providers have answered, and operators must lift it
     SEARCHING = auto()
 
     @property
@@ -80,13 +80,13 @@ _STATE = f"SELECT (SELECT stage FROM ({_FREEZE}) AS found), (SELECT max(wary_unt
 
 
 async def read_freeze(connection: Connection) -> Freeze | None:
-    """None if money may leave. Ask the primary: a standby is another server, and so always in doubt."""
+    """None if money may be sent. Ask the primary: a standby is another server, so it always looks restored."""
     row = await connection.fetchrow(_FREEZE)
     return None if row is None else Freeze(**row)
 
 
 async def raise_alarm(connection: Connection, alarm: Alarm) -> None:
-    """A freeze that is on already explains an unknown payout, and will find it."""
+    """Ignored during a search, which will find whatever was lost, unless a payout id is taken."""
     await connection.execute(
         """
         INSERT INTO alarms SELECT $1::text
@@ -106,7 +106,7 @@ async def require_no_freeze(connection: Connection) -> None:
 
 
 class FreezeGate:
-    """For a worker that is about to send. Those who ask at once share a statement."""
+    """The check that a worker makes before it sends money. Concurrent callers share one query."""
 
     def __init__(self, database: Database, runtime: Runtime) -> None:
         self._database = database
@@ -118,12 +118,12 @@ class FreezeGate:
         return await self._reader.submit(None)
 
     async def require_open(self) -> None:
-        """Between committing a send and making it: the commit may have gone to another server than the first look."""
+        """Call between committing a send and making it: the commit may have gone to a new primary."""
         await await_witness(self._database)
         await self._raise_if_frozen()
 
     async def record_send(self) -> None:
-        """For a send whose own transaction found no freeze. The witness may find only now that it should have."""
+        """For a send whose own transaction found no freeze. The witness may detect a restore only at this point."""
         if await await_witness(self._database):
             await self._raise_if_frozen()
 
@@ -132,7 +132,7 @@ class FreezeGate:
             raise RetryableError("frozen", "the database may have been restored", _RETRY_SECONDS)
 
     def paused_while_frozen(self, job: Job[T]) -> Job[T]:
-        """Once its work has found the gate shut, the job claims no more until it opens. This only saves effort."""
+        """Once it has met a freeze, the job claims nothing until that is lifted. This is only an optimisation."""
 
         async def is_still_frozen() -> bool:
             return self._last.is_frozen and (await self.read_state()).is_frozen
@@ -146,7 +146,7 @@ class FreezeGate:
         return replace(job, claim=claim, next_due=next_due)
 
     def deferred_during_search(self, job: Job[T]) -> Job[T]:
-        """For work that must not be done before the aggregators have been heard, such as expiring a checkout."""
+        """For work that must wait until the providers have answered, such as expiring a checkout."""
 
         async def next_due() -> datetime | None:
             due_at = await job.next_due()
@@ -160,11 +160,11 @@ class FreezeGate:
         return replace(job, claim=claim, next_due=next_due)
 
     def deferred_after_long_gap(self, job: Job[T]) -> Job[T]:
-        """For status checks, which could take for a sale what we had turned down and refunded. The search can tell."""
+        """For status checks, which could book a payment that we had declined and refunded before the restore."""
 
         async def handle(item: T) -> None:
             if await self.read_state() is FreezeState.SEARCHING and await self._is_catching_up():
-                return  # It comes round again when its lease ends.
+                return  # It is claimed again when its lease ends.
             await job.handle(item)
 
         return replace(job, handle=handle)
@@ -186,10 +186,8 @@ class FreezeGate:
                 ((stage, wary_until),) = await connection.fetch(_STATE)
         if stage:
             self._last = FreezeState.WAITING if stage == "waiting" else FreezeState.SEARCHING
+        elif wary_until and self._runtime.now() < wary_until:
+            self._last = FreezeState.RECENTLY_LIFTED
         else:
-            self._last = (
-                FreezeState.RECENTLY_LIFTED
-                if wary_until and self._runtime.now() < wary_until
-                else FreezeState.OPEN
-            )
+            self._last = FreezeState.OPEN
         return [self._last] * len(callers)

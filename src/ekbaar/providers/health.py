@@ -1,4 +1,7 @@
-"""Each aggregator's budgets and breakers, kept in the database so that they hold across processes."""
+"""Each provider's rate limit buckets and circuit breakers, shared between processes through the database.
+
+A `ProviderHealth` is stored as JSON in the column `provider_conditions.condition`.
+"""
 
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, TypeVar, cast
@@ -21,13 +24,13 @@ T = TypeVar("T")
 class ProviderHealth(Struct):
     meter: BucketState = field(default_factory=BucketState)
     breakers: dict[Method, CircuitBreaker] = {}
-    hosts_upi_until: float = 0  # it has refused server-to-server UPI, and is not asked again before this
+    hosts_upi_until: float = 0  # it has rejected server-to-server UPI, and is not asked again before this
 
     def breaker(self, method: Method) -> CircuitBreaker:
         return self.breakers.setdefault(method, CircuitBreaker())
 
 
-# Given every aggregator's condition by name, and the time in Unix seconds.
+# Given every provider's health by name, and the time in Unix seconds.
 Update = Callable[[Mapping[str, ProviderHealth], float], T]
 
 _DECODER = msgspec.json.Decoder(ProviderHealth)
@@ -41,14 +44,14 @@ class HealthStore:
         self._updater: Batcher[Update[Any], Any] = Batcher(self._update)
         self._reader = Batcher(self._read)
 
-    async def read(self, look: Update[T]) -> T:
-        """`look` must change nothing."""
-        return look(await self._reader.submit(None), self._runtime.now().timestamp())
+    async def read(self, view: Update[T]) -> T:
+        """`view` must change nothing."""
+        return view(await self._reader.submit(None), self._runtime.now().timestamp())
 
     async def update(self, update: Update[T | ApiError]) -> T:
-        """`update` may be run twice, so it must change nothing but the conditions.
+        """`update` may be run twice, so it must change nothing but the health that it is given.
 
-        A refusal that it returns is raised here, and spoils nothing for the rest of its batch.
+        An `ApiError` that it returns is raised here, without affecting the rest of its batch.
         """
         return cast(T, await self._updater.submit(update))
 
@@ -57,20 +60,20 @@ class HealthStore:
             return [self._decoded(await self._stored(connection, ""))] * len(callers)
 
     async def _update(self, updates: list[Update[Any]]) -> list[Any]:
-        """Most batches change nothing, and most of the rest have no rival, so the lock is a last resort."""
+        """Compare and swap first, and lock only on a conflict: most batches change nothing, and few contend."""
         async with self._database.connection() as connection:
-            if (
-                results := await self._try(connection, updates, await self._stored(connection, ""))
-            ) is not None:
+            stored = await self._stored(connection, "")
+            if (results := await self._compare_and_swap(connection, updates, stored)) is not None:
                 return results
         async with self._database.transaction() as connection:
             await connection.execute(_CREATE, self._providers)
-            return await self._try(connection, updates, await self._stored(connection, "FOR UPDATE")) or []
+            stored = await self._stored(connection, "FOR UPDATE")
+            return await self._compare_and_swap(connection, updates, stored) or []
 
-    async def _try(
+    async def _compare_and_swap(
         self, connection: Connection, updates: list[Update[Any]], stored: Mapping[str, str]
     ) -> list[Any] | None:
-        """None, with nothing changed, if `stored` is no longer what is there."""
+        """None, with nothing changed, if `stored` is out of date."""
         health, now = self._decoded(stored), self._runtime.now().timestamp()
         results = [update(health, now) for update in updates]
         encoded = [as_json(health[name]) for name in self._providers]

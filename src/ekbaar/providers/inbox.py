@@ -1,4 +1,4 @@
-"""Webhooks from aggregators: check the signature, store once, answer, and work afterwards."""
+"""The webhook inbox: verify the signature, store the message once, acknowledge it, and process it in a worker."""
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ from ekbaar.providers.redaction import redact_contacts
 
 log = structlog.get_logger()
 
-# When the oldest message came that no worker has finished with. One that kills its workers stops counting.
+# When the oldest unprocessed message arrived. One that keeps crashing its workers stops counting.
 OLDEST_UNREAD = (
     "SELECT min(received_at) FROM inbox WHERE due_at IS NOT NULL AND outcome IS NULL AND tries < 4"
 )
@@ -35,12 +35,12 @@ _MESSAGES_AT_ONCE = 512
 # Workers are behind once this many messages have waited this long. A restart at a quiet time stays well short of it.
 _BEHIND_WITH = 500
 _BEHIND_BY = timedelta(seconds=1)
-# Honest retries are over within a day. An older signature may be on a copy that somebody kept.
-_BELIEVED_FOR = timedelta(hours=48)
-# A webhook can beat the reply that tells us its order's id. These tries span about an hour.
+# Providers stop retrying within a day. An older signature may be a replay, so it only prompts a status check.
+_MAX_SIGNATURE_AGE = timedelta(hours=48)
+# A webhook can arrive before the reply that gives us its order's id. These tries span about an hour.
 _MAX_TRIES = 14
 _FIRST_RETRY_SECONDS = 0.5
-_MOST_RETRY_SECONDS = 20 * 60
+_MAX_RETRY_SECONDS = 20 * 60
 
 
 class _Message(Struct, frozen=True, kw_only=True):
@@ -74,7 +74,7 @@ class MessageView(Struct, frozen=True, kw_only=True):
 
 
 class Deferred(Exception):
-    """The message may make sense later. If it never does, it is dropped unless it `matters`."""
+    """The message cannot be applied yet. Once its retries run out, it opens a case if it `matters`, or is dropped."""
 
     def __init__(self, problem: str, *, matters: bool = True) -> None:
         super().__init__(problem)
@@ -85,8 +85,8 @@ class Deferred(Exception):
 class Channel:
     """One product of one aggregator, which signs with its own secrets."""
 
-    open: Callable[[Mapping[str, str], bytes], VerifiedWebhook]
-    # Given the body, and whether it may be believed. Returns the id of what it was about, if anything.
+    verify: Callable[[Mapping[str, str], bytes], VerifiedWebhook]
+    # Given the body, and whether it is recent enough to trust. Returns the id of its subject, if it has one.
     apply: Callable[[bytes, bool], Awaitable[str | None]]
 
 
@@ -105,15 +105,15 @@ class Inbox:
     async def receive(self, channel: str, headers: Mapping[str, str], body: bytes) -> None:
         if channel not in self._channels:
             raise NotFound("aggregator", channel)
-        envelope = self._channels[channel].open(headers, body)
+        verified = self._channels[channel].verify(headers, body)
         trace(subject_id=(message_id := self._runtime.new_id("msg")))
         await self._store(
             _Message(
                 id=message_id,
                 channel=channel,
-                event_id=envelope.event_id,
-                body=redact_contacts(envelope.body),
-                signed_at=envelope.signed_at,
+                event_id=verified.event_id,
+                body=redact_contacts(verified.body),
+                signed_at=verified.signed_at,
                 received_at=self._runtime.now(),
             )
         )
@@ -128,7 +128,7 @@ class Inbox:
         return MessageView(**{**row, "body": row["body"].decode(errors="replace")})
 
     async def retry(self, message_id: str) -> MessageView:
-        """For when the cause has been mended. Handling a message again does no harm."""
+        """For when the cause has been fixed. Handling a message is idempotent."""
         async with self._database.connection() as connection:
             await connection.execute(
                 "UPDATE inbox SET due_at = $2 WHERE id = $1", message_id, self._runtime.now()
@@ -168,24 +168,26 @@ class Inbox:
     async def _apply(self, message: _Message) -> _Outcome:
         if message.channel not in self._channels:
             raise WebhookParseError(f"{message.channel} is no longer in the settings")
-        is_recent = message.signed_at is not None and message.received_at - message.signed_at <= _BELIEVED_FOR
+        is_recent = (
+            message.signed_at is not None and message.received_at - message.signed_at <= _MAX_SIGNATURE_AGE
+        )
         subject_id = await self._channels[message.channel].apply(message.body, is_recent)
         outcome = "ignored" if subject_id is None else "applied" if is_recent else "too old: checked"
         return self._done(message, outcome, subject_id)
 
     def _done(self, message: _Message, outcome: str, subject_id: str | None) -> _Outcome:
-        closing = None
+        closure = None
         if message.tries > 1:
-            closing = CaseClosure(
+            closure = CaseClosure(
                 kind=_CASE_KIND, subject=message.id, closed_at=self._runtime.now(), resolution="Handled."
             )
-        return _Outcome(id=message.id, outcome=outcome, subject_id=subject_id, case=closing)
+        return _Outcome(id=message.id, outcome=outcome, subject_id=subject_id, case=closure)
 
     def _try_again(self, message: _Message, problem: str) -> _Outcome:
         if message.tries >= _MAX_TRIES:
             return self._give_up(message, problem)
         pause = self._runtime.backoff(
-            message.tries, first_seconds=_FIRST_RETRY_SECONDS, max_seconds=_MOST_RETRY_SECONDS
+            message.tries, first_seconds=_FIRST_RETRY_SECONDS, max_seconds=_MAX_RETRY_SECONDS
         )
         return _Outcome(id=message.id, outcome=f"waiting: {problem}", due_at=self._runtime.now() + pause)
 
@@ -206,7 +208,7 @@ _BACKLOG = "SELECT true FROM inbox WHERE due_at <= $1 AND outcome IS NULL ORDER 
 
 
 async def _store(connection: Connection, messages: list[_Message]) -> None:
-    # In order of digest, so that two processes storing the same messages cannot each wait for the other.
+    # In order of digest, so that two processes storing the same messages cannot deadlock.
     rows = sorted(
         (
             sha256(m.channel.encode() + m.body).digest(),
@@ -236,7 +238,7 @@ async def _store(connection: Connection, messages: list[_Message]) -> None:
 
 
 async def _record(connection: Connection, outcomes: list[_Outcome]) -> None:
-    # Cases first: if we die in between, the message is handled again and finds its case there.
+    # Cases first: after a crash in between, the message is handled again and finds its case there.
     await queue.record(connection, [each.case for each in outcomes if each.case])
     await connection.execute(
         """

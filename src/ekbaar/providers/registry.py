@@ -20,6 +20,7 @@ from ekbaar.core.settings import PayoutSettings, ProviderSettings
 from ekbaar.providers.interface.gateway import GatewayConnector
 from ekbaar.providers.interface.payouts import PayoutConnector
 from ekbaar.providers.interface.plugins import GatewayPlugin, PayoutPlugin
+from ekbaar.providers.interface.settlements import SettlementSource
 from ekbaar.providers.rate_limits import RateLimits, build_rate_limits
 from ekbaar.providers.toolkit.transport import Limiter
 
@@ -101,6 +102,12 @@ def build_gateway_connector(
     name: str, settings: ProviderSettings, session: aiohttp.ClientSession, limiter: Limiter
 ) -> GatewayConnector:
     return GATEWAYS.load_for(name, settings).connector(settings, session, limiter)
+
+
+def build_settlement_source(
+    name: str, settings: ProviderSettings, session: aiohttp.ClientSession, limiter: Limiter
+) -> SettlementSource:
+    return GATEWAYS.load(name).settlements(settings, session, limiter)
 
 
 def build_payout_connector(

@@ -4,15 +4,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-import aiohttp
-
 from ekbaar.core.errors import SetupError
-from ekbaar.core.settings import ProviderSettings
 from ekbaar.infra.files.errors import BadFile
 from ekbaar.infra.files.records import detect_format
-from ekbaar.providers.interface.settlements import SettlementItem, SettlementSource
+from ekbaar.providers.interface.settlements import SettlementItem
 from ekbaar.providers.registry import GATEWAYS
-from ekbaar.providers.toolkit.transport import Limiter
 
 
 def detect_report_provider(path: Path) -> str | None:
@@ -36,12 +32,6 @@ def read_report(provider: str, path: Path) -> Iterator[SettlementItem]:
     if (report := GATEWAYS.load(provider).report) is None:
         raise SetupError(f"The connector {provider} reads no settlement report.")
     return report.read(path)
-
-
-def build_settlement_source(
-    provider: str, settings: ProviderSettings, session: aiohttp.ClientSession, limiter: Limiter
-) -> SettlementSource:
-    return GATEWAYS.load(provider).settlements(settings, session, limiter)
 
 
 def _report_labels() -> dict[str, tuple[str, ...]]:

@@ -37,7 +37,7 @@ class _InSandbox:
 class SandboxGatewayDriver(_InSandbox, GatewayDriver):
     fake_class, webhook_path = SandboxGateway, ""
 
-    async def moved(self, book):
+    async def provider_amounts(self, book):
         return [entry["amount_paise"] for entry in await self.fake.book(book)]
 
 

@@ -9,7 +9,7 @@ from ekbaar.core.settings import ProviderSettings
 from ekbaar.providers.connectors.cashfree.settlement_batches import read_reversal
 from ekbaar.providers.interface.errors import OutcomeUnknown, WebhookParseError
 from ekbaar.providers.interface.settlements import BatchesUnlisted, LineKind, SettlementBatch
-from ekbaar.providers.settlement_reports import build_settlement_source
+from ekbaar.providers.registry import build_settlement_source
 from tests.providers.connectors.test_settlements import (
     CASHFREE_RECON,
     DAY,

@@ -12,7 +12,8 @@ from ekbaar.core.settings import ProviderSettings
 from ekbaar.infra.files.errors import BadFile
 from ekbaar.providers.interface.errors import OutcomeUnknown
 from ekbaar.providers.interface.settlements import LineKind, SettlementBatch, SettlementLine
-from ekbaar.providers.settlement_reports import build_settlement_source, detect_report_provider, read_report
+from ekbaar.providers.registry import build_settlement_source
+from ekbaar.providers.settlement_reports import detect_report_provider, read_report
 from ekbaar.providers.toolkit.transport import Endpoint
 from tests.providers.stub import KEY_ID, KEY_SECRET
 

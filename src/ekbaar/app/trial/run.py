@@ -154,8 +154,8 @@ class Trial:
         return {
             "name": calls.provider,
             "runtime": self.runtime,
-            "person": self.prompter,
-            "site": self.server,
+            "prompter": self.prompter,
+            "server": self.server,
             "calls": calls,
             "wait_seconds": self.wait_seconds,
         }

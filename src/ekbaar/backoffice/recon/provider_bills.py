@@ -15,14 +15,13 @@ from ekbaar.core.working_days import last_day_due_by
 from ekbaar.infra.db.pool import Connection
 from ekbaar.ledger import accounts
 from ekbaar.ledger.balances import read_balances
+from ekbaar.providers.registry import statement_names
 
 # No aggregator's fee is above this.
 MAX_FEE_PERCENT = 5
 # An invoice can cover payments that are yet to settle, and their fees are booked only when they do.
 _BOOKED_WITHIN = timedelta(days=5)
 _NO_END = date(9000, 1, 1)
-
-_SHORT_NAMES = {"razorpay": "RZP"}
 
 
 def _any_word(words: str) -> re.Pattern[str]:
@@ -104,8 +103,7 @@ def find_named_provider(settings: Settings, narration: str) -> str | None:
         provider
         for provider in all_providers(settings)
         if any(
-            re.search(rf"(?<![A-Z]){re.escape(name)}", narration, re.I)
-            for name in (provider, _SHORT_NAMES.get(provider, provider))
+            re.search(rf"(?<![A-Z]){re.escape(name)}", narration, re.I) for name in statement_names(provider)
         )
     ]
     return named[0] if len(named) == 1 else None

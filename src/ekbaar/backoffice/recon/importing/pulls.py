@@ -20,8 +20,8 @@ from ekbaar.infra.jobs.definitions import Progress
 from ekbaar.providers.interface.errors import ProviderError, RetryableError
 from ekbaar.providers.interface.settlements import BatchesUnlisted, SettlementBatch, SettlementSource
 from ekbaar.providers.rate_limiter import RateLimiter
+from ekbaar.providers.registry import build_settlement_source
 from ekbaar.providers.routing import Router
-from ekbaar.providers.settlement_reports import build_settlement_source
 from ekbaar.providers.toolkit.transport import Endpoint
 
 log = structlog.get_logger()
