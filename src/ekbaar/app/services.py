@@ -1,4 +1,7 @@
-"""Where the domains are put together. The API, the worker and the command line all start here."""
+"""The composition root: constructs every service, and lists all the background work.
+
+The API, the worker and the command line all start from `open_services`.
+"""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, nullcontext
@@ -92,9 +95,11 @@ _READS_CONNECTIONS = 4
 
 
 class Services:
-    """`bulk` is for runs, reports and approvals, `staff` for the console's pages, and `reads` for the API's lists and
-    its reads of the ledger, so that none ever holds a connection that a buyer needs. A host that serves neither the
-    console nor the API needs no `staff` or `reads`."""
+    """Each kind of load has its own connection pool, so that nothing else holds a connection that a payment needs.
+
+    `database` is for payments, `bulk` for runs, reports and approvals, `staff` for the console, and `reads` for the
+    API's lists and ledger reads. A process that serves neither the console nor the API can omit the last two.
+    """
 
     def __init__(
         self,
@@ -118,42 +123,46 @@ class Services:
         scheduler = Scheduler(database, runtime)
         hasher = Hasher(database, runtime, vault)
 
+        # Access, cases and events
         self.keys = ApiKeys(database, runtime)
         self.key_rate_limiter = KeyRateLimiter(database, runtime, settings.risk)
         self.operators = Operators(database, runtime)
-        # People and their authenticators live in real time, however far a dev stack's clock is put forward.
+        # Sessions and one-time codes use real time, however far a dev stack's clock is advanced.
         self.real_time = Runtime(random=runtime.random)
         self.logins = Logins(staff, self.real_time, vault)
         self.sessions = Sessions(staff, self.real_time)
         self.casework = Casework(staff, runtime)
         self.outbox = Outbox(database, runtime)
         self.subscribers = Subscribers(database, runtime, vault)
+
+        # Sellers and payments
         self.sellers = Sellers(database, runtime, vault, hasher)
         self.router = router = Router(database, runtime, settings, session)
-
-        unit_of_work = CheckoutUnitOfWork(database, runtime, settings, router)
-        self.order_limiter = unit_of_work.order_limiter
-        gateways = ProviderJobs(database, runtime, scheduler, router.connectors, router.rate_limiters)
-        self.waiting_room = room = WaitingRoom(database, runtime)
-        self.checkouts = Checkouts(database, runtime, scheduler, settings, unit_of_work, self.sellers, room)
+        checkout_unit_of_work = CheckoutUnitOfWork(database, runtime, settings, router)
+        self.order_limiter = checkout_unit_of_work.order_limiter
+        gateway_jobs = ProviderJobs(database, runtime, scheduler, router.connectors, router.rate_limiters)
+        self.waiting_room = waiting_room = WaitingRoom(database, runtime)
+        self.checkouts = Checkouts(
+            database, runtime, scheduler, settings, checkout_unit_of_work, self.sellers, waiting_room
+        )
         screening, customers = Screening(database, runtime, settings.risk), Customers(database, runtime)
-        self.attempts = Attempts(runtime, settings, unit_of_work, router, screening, room, customers)
-        self.saved_cards = SavedCards(database, runtime, gateways)
-        self.refunds = Refunds(runtime, unit_of_work, gateways)
-        self.disputes = Disputes(database, runtime, unit_of_work, gateways)
-        self.seller_orders = SellerOrders(unit_of_work)
-        self.erasures = ErasureService(database, runtime, vault, unit_of_work, self.saved_cards)
+        self.attempts = Attempts(
+            runtime, settings, checkout_unit_of_work, router, screening, waiting_room, customers
+        )
+        self.saved_cards = SavedCards(database, runtime, gateway_jobs)
+        self.refunds = Refunds(runtime, checkout_unit_of_work, gateway_jobs)
+        self.disputes = Disputes(database, runtime, checkout_unit_of_work, gateway_jobs)
+        self.seller_orders = SellerOrders(checkout_unit_of_work)
+        status_checks = StatusChecks(runtime, checkout_unit_of_work, gateway_jobs)
 
+        # Payouts
         payout_providers = PayoutProviders(database, runtime, scheduler, settings, session)
         payout_unit_of_work = PayoutUnitOfWork(database, runtime, self.refunds)
-        sending = PayoutSender(runtime, settings, vault, payout_unit_of_work, payout_providers)
+        payout_sender = PayoutSender(runtime, settings, vault, payout_unit_of_work, payout_providers)
         penny_drops = PennyDrops(database, runtime, vault, payout_providers)
         self.bank_accounts = BankAccounts(database, runtime, settings, vault, hasher, payout_providers)
         self.payouts = Payouts(
             database, runtime, payout_providers, payout_unit_of_work, self.refunds.begin_transfer
-        )
-        self.recovery = recovery = RecoveryService(
-            database, runtime, scheduler, settings, vault, router, unit_of_work, self.payouts
         )
         self.bank_files = bank_files = BankFiles(
             bulk, runtime, scheduler, settings, vault, payout_unit_of_work
@@ -164,39 +173,49 @@ class Services:
             bulk, runtime, scheduler, settings, payout_providers, self.checkouts.timers().next_due
         )
 
-        webhooks = Webhooks(database, unit_of_work)
+        # Incoming webhooks: a channel for each gateway and each payout provider
+        webhooks = Webhooks(database, checkout_unit_of_work)
         channels = {
             name: with_reversals(webhooks.channel(connector), bulk, name)
             for name, connector in router.connectors.items()
         }
-        self.inbox = Inbox(database, runtime, scheduler, channels | sending.channels())
+        self.inbox = Inbox(database, runtime, scheduler, channels | payout_sender.channels())
 
-        status_checks = StatusChecks(runtime, unit_of_work, gateways)
+        # Reconciliation
         self.source_files = SourceFiles(runtime, vault)
         self.imports = Imports(bulk, runtime, settings, self.source_files)
         self.bank_responses = BankResponses(bulk, runtime, self.source_files, bank_files)
-        on_statements = BankFileConfirmer(bulk, runtime, settings, bank_files)
+        bank_file_confirmer = BankFileConfirmer(bulk, runtime, settings, bank_files)
         self.previews = Previews(bulk, runtime, vault, self.imports)
-        overdue = OverdueCaptures(bulk, scheduler, self.seller_orders)
+        overdue_captures = OverdueCaptures(bulk, scheduler, self.seller_orders)
         self.recon = ReconRuns(
             bulk,
             runtime,
             scheduler,
             settings,
             SettlementPuller(bulk, runtime, settings, self.source_files, router, session),
-            Confirmer(bulk, runtime, status_checks, payout_providers, payout_unit_of_work, on_statements),
-            overdue,
+            Confirmer(
+                bulk, runtime, status_checks, payout_providers, payout_unit_of_work, bank_file_confirmer
+            ),
+            overdue_captures,
         )
 
+        # The rest of the back office
+        self.recovery = recovery = RecoveryService(
+            database, runtime, scheduler, settings, vault, router, checkout_unit_of_work, self.payouts
+        )
+        self.erasures = ErasureService(database, runtime, vault, checkout_unit_of_work, self.saved_cards)
         self.reports = ReportService(bulk, runtime, settings, vault, self.replica)
         self.month_end = MonthEndService(bulk, runtime, settings)
         self.opening_balances = OpeningBalanceService(
             bulk, runtime, settings, self.source_files, self.sellers, self.bank_accounts
         )
-        forgotten = BankFileRecovery(
+        bank_file_recovery = BankFileRecovery(
             runtime, settings, vault, hasher, bank_files, self.refunds.begin_transfer
         )
-        self.bank_file_actions = BankFileActions(bulk, runtime, self.source_files, bank_files, forgotten)
+        self.bank_file_actions = BankFileActions(
+            bulk, runtime, self.source_files, bank_files, bank_file_recovery
+        )
         actions = Actions(
             self.sellers,
             self.bank_accounts,
@@ -217,46 +236,50 @@ class Services:
         )
         self.approvals = Approvals(bulk, runtime, settings, vault, actions)
 
-        self.jobs: list[Job[Any]] = [
-            self.inbox.job(),
-            *map(recovery.gate.deferred_after_long_gap, status_checks.jobs()),
-            *self.refunds.jobs(),
-            *self.disputes.jobs(),
-            *self.saved_cards.jobs,
-            recovery.gate.deferred_during_search(self.checkouts.timers()),
-            *recovery.jobs(),
-            *penny_drops.jobs(),
-            *self.runs.jobs(),
-            *sending.jobs(),
-            bank_files.job(),
-            self.recon.job(),
-            overdue.job(),
+        # All that `ekbaar worker` runs. The Kafka relay is a process of its own.
+        gate = recovery.gate
+        work: list[Job[Any] | PeriodicTask] = [
+            # Jobs, which claim rows as they fall due
+            self.inbox.job(),  # apply providers' webhooks
+            *map(gate.deferred_after_long_gap, status_checks.jobs()),  # poll pending payments, close orders
+            *self.refunds.jobs(),  # send and poll refunds
+            *self.disputes.jobs(),  # send our answers to disputes, and poll them
+            *self.saved_cards.jobs,  # delete erased buyers' cards
+            gate.deferred_during_search(self.checkouts.timers()),  # expire checkouts, release sellers' money
+            *recovery.jobs(),  # find and replay what a restore lost
+            *penny_drops.jobs(),  # verify bank accounts
+            *self.runs.jobs(),  # plan and book payout runs
+            *payout_sender.jobs(),  # send and poll payouts
+            bank_files.job(),  # gather payouts into bank files, and handle overdue ones
+            self.recon.job(),  # the daily reconciliation
+            overdue_captures.job(),  # free orders that were withheld until their capture settled
             NightlyAudit(bulk, runtime, scheduler, settings).job(),
-            WebhookDispatcher(database, runtime, scheduler, vault, session).job(),
-        ]
-        self.periodic_tasks: list[PeriodicTask] = [
-            self.outbox.periodic_task(),
+            WebhookDispatcher(database, runtime, scheduler, vault, session).job(),  # deliver events
+            # Periodic tasks
+            self.outbox.periodic_task(),  # publish events
             balance_compaction_task(database),
             checkpoint_task(database),
             running_balance_task(database, final_through("journals")),
             compact_rollups_task(database),
-            pruning_task(database, runtime),
-            self.erasures.periodic_task(),
+            pruning_task(database, runtime),  # idempotency keys, webhooks and import previews
+            self.erasures.periodic_task(),  # erase buyers
             prune_risk_task(database, runtime),
             prune_events_task(database, runtime, settings),
-            room.periodic_task(),
-            penny_drops.periodic_task(),
-            recovery.periodic_task(),
-            month_end_task(bulk, runtime),
-            Sealer(database, runtime).periodic_task(),
+            waiting_room.periodic_task(),  # delete expired slots
+            penny_drops.periodic_task(),  # reassign accounts whose verifier is not configured
+            recovery.periodic_task(),  # the heartbeat that detects a restore
+            month_end_task(bulk, runtime),  # close tax months
+            Sealer(database, runtime).periodic_task(),  # extend the audit's hash chain
         ]
+        self.jobs = [each for each in work if isinstance(each, Job)]
+        self.periodic_tasks = [each for each in work if isinstance(each, PeriodicTask)]
 
 
 @asynccontextmanager
 async def open_services(
     database_url: str, runtime: Runtime, settings: Settings, *, is_dev: bool = False, is_command: bool = False
 ) -> AsyncIterator[Services]:
-    # No limit on connections here: a shared one would let a host that hangs use up the others' share.
+    # No shared connection limit, since one host that hangs would use it up for all the others.
     connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEPALIVE_SECONDS)
     replica_url = settings.replica_url and settings.replica_url.get_secret_value()
     async with (

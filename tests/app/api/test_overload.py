@@ -1,7 +1,9 @@
 import asyncio
+import re
 import socket
 from contextlib import ExitStack
 from datetime import timedelta
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
@@ -14,6 +16,15 @@ from tests.market import cart, eventually
 
 async def open_orders(market, count):
     return await asyncio.gather(*(market.call("POST", "/checkouts", cart()) for _ in range(count)))
+
+
+def test_the_table_of_admission_limits_names_real_error_codes_and_real_code():
+    source = "".join(path.read_text() for path in Path(admission.__file__).parents[2].rglob("*.py"))
+    rows = [line.split()[-2:] for line in admission.__doc__.splitlines() if re.search(r"\w  +\w", line)][1:]
+    assert len(rows) > 10
+    for code, enforcer in rows:
+        assert f'code = "{code}"' in source
+        assert re.search(rf"(class|def) {enforcer.rpartition('.')[2]}[(:]", source), enforcer
 
 
 async def test_a_burst_of_new_orders_is_queued_and_not_shed(open_market, monkeypatch):

@@ -8,7 +8,7 @@
     Reading the body          A deadline, and bodies awaited at once     request_timeout      BodyDeadlines
     Opening a checkout        New checkouts a minute, if that is set     waiting_room_full    WaitingRoom
                               New orders being written at once           overloaded           NewOrderLimiter
-    Starting a payment        The checkout's waiting-room slot           waiting_room         WaitingRoom
+    Starting a payment        The checkout's waiting-room slot           waiting_room         attempts.start
                               Each buyer's and device's attempts         too_many_tries       Screening
                               Each aggregator's rate limit and breaker   no_route             Router
                               Buyers waiting on one aggregator           no_route             RouteReservation
