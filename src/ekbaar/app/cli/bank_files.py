@@ -1,6 +1,5 @@
 """Commands for paying by bank file."""
 
-import os
 from pathlib import Path
 from typing import Annotated
 
@@ -8,11 +7,10 @@ import typer
 
 from ekbaar.app.cli.approvals import OperatorKey, authenticate, request_approval, show_approval
 from ekbaar.app.cli.installation import ACTOR, find_installation
-from ekbaar.app.cli.output import AsJson, print_json, print_table
+from ekbaar.app.cli.output import AsJson, format_minute, print_json, print_table, write_private_file
 from ekbaar.app.cli.runner import asynchronous
 from ekbaar.backoffice.approvals.requests import AdoptBankFile, ReleaseBankFile
 from ekbaar.core.bodies import build_request
-from ekbaar.core.clock import IST
 from ekbaar.core.errors import Invalid
 from ekbaar.core.money import format_paise
 
@@ -35,7 +33,7 @@ async def list_files(as_json: AsJson = False) -> None:
     rows = [
         (
             each.id,
-            f"{each.created_at.astimezone(IST):%Y-%m-%d %H:%M}",
+            format_minute(each.created_at),
             each.status,
             each.name or "",
             f"{each.payouts:,}",
@@ -60,8 +58,8 @@ async def show(bank_file_id: str, as_json: AsJson = False) -> None:
     )
     if file.name:
         typer.echo(f"{file.name}, SHA-256 {file.sha256}. Left out at its release: {file.left_out:,}.")
-    for status, tally in sorted(file.by_status.items()):
-        typer.echo(f"{status}: {tally.payouts:,}, {format_paise(tally.amount_paise)}.")
+    for status, total in sorted(file.by_status.items()):
+        typer.echo(f"{status}: {total.payouts:,}, {format_paise(total.amount_paise)}.")
 
 
 @bank_files.command()
@@ -142,12 +140,9 @@ async def recover(
 
 
 def _save(path: Path, content: bytes) -> None:
-    """For its owner's eyes only."""
     try:
-        with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as saved:
-            saved.write(content)
+        write_private_file(path, [content])
     except FileExistsError:
         raise Invalid("--to", f"{path} is there already. Has it been uploaded?") from None
     except OSError as error:
-        path.unlink(missing_ok=True)
         raise Invalid("--to", f"{path} cannot be written: {error.strerror}.") from None

@@ -1,4 +1,4 @@
-"""Reading a bank statement with no database, to see how it would be understood."""
+"""`ekbaar recon read`: parses a bank statement with no database, to show how it would be imported."""
 
 import sys
 from itertools import islice
@@ -30,7 +30,7 @@ DateOrderOption = Annotated[
     DateOrder | None, typer.Option("--date-order", help="How to read 02/12/2026, if the file does not show.")
 ]
 
-_LINES_AT_ONCE = 1000
+_CHUNK_LINES = 1000
 
 
 @app.command()
@@ -61,7 +61,7 @@ def _print_json(statement: Statement) -> None:
     }
     typer.echo(msgspec.json.encode(about)[:-1] + b',"lines":[', nl=False)
     lines, comma = iter(statement.lines), b""
-    while some := list(islice(lines, _LINES_AT_ONCE)):
+    while some := list(islice(lines, _CHUNK_LINES)):
         typer.echo(comma + msgspec.json.encode(some)[1:-1], nl=False)
         comma = b","
     typer.echo(b"]}")
@@ -75,7 +75,7 @@ def _print_table(statement: Statement) -> None:
     for line in statement.lines:
         amount = format_paise(line.amount_paise)
         sides = ("", amount) if line.direction == "credit" else (amount, "")
-        narration = "".join(filter(str.isprintable, line.narration))  # A payer wrote it.
+        narration = "".join(filter(str.isprintable, line.narration))  # Untrusted input.
         _print_row(
             str(line.row), str(line.date), *sides, _rupees(line.balance_paise), line.utr or "", narration
         )

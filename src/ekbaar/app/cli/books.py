@@ -1,4 +1,4 @@
-"""Commands that read the books."""
+"""Commands that read and audit the ledger."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -25,7 +25,7 @@ app = typer.Typer()
 ledger = typer.Typer(help="Balances, statements, the chain's head and past audits.", no_args_is_help=True)
 app.add_typer(ledger, name="ledger")
 
-_ACCOUNTS_AT_ONCE = 1000
+_PAGE_SIZE = 1000
 
 
 @app.command()
@@ -44,12 +44,12 @@ async def audit(
 ) -> None:
     """Prove the books. If they do not hold, it names what is wrong, stops payouts and exits with 1."""
     kept_heads = [ChainHead.parse(each) for each in heads or []]
-    site = find_installation()
-    async with site.database() as database:
+    installation = find_installation()
+    async with installation.database() as database:
         if rebuild_balances:
             typer.echo(f"Cached balances put right: {await balances.rebuild_cache(database)}.", err=True)
             await running_balances.reset(database)
-        await show_audit(database, kept_heads, runtime=site.runtime, as_json=as_json)
+        await show_audit(database, kept_heads, runtime=installation.runtime, as_json=as_json)
 
 
 @ledger.command()
@@ -98,7 +98,7 @@ async def list_balances(
     async with find_installation().database() as database, database.snapshot() as connection:
         cursor: str | None = ""
         while cursor is not None:
-            page = await balances.list_balances(connection, prefix, cursor, _ACCOUNTS_AT_ONCE)
+            page = await balances.list_balances(connection, prefix, cursor, _PAGE_SIZE)
             for each in page.items:
                 if as_json:
                     print_json(each)
@@ -153,19 +153,19 @@ async def show_audit(
     as_json: bool = False,
 ) -> None:
     latest = await read_head(database)  # First, so that the audit covers it.
-    verdicts = await run_audit(database, kept_heads)
+    results = await run_audit(database, kept_heads)
     async with database.transaction() as connection:
-        is_stopped = await apply_results(connection, runtime or Runtime(), verdicts)
-    has_faults = any(verdict.faults for verdict in verdicts)
+        is_stopped = await apply_results(connection, runtime or Runtime(), results)
+    has_faults = any(result.faults for result in results)
     if as_json:
-        print_json({"passed": not has_faults, "head": str(latest) if latest else None, "proofs": verdicts})
+        print_json({"passed": not has_faults, "head": str(latest) if latest else None, "proofs": results})
     else:
-        for verdict in verdicts:
-            mark, style = ("FAIL", "bold red") if verdict.faults else ("ok  ", "green")
+        for result in results:
+            mark, style = ("FAIL", "bold red") if result.faults else ("ok  ", "green")
             console.print(f" {mark}", style=style, end=" ")
-            console.print(verdict.claim, soft_wrap=True)
-            unshown = verdict.fault_count - len(verdict.faults)
-            for fault in [*verdict.faults, *([f"and {unshown} more"] if unshown else [])]:
+            console.print(result.claim, soft_wrap=True)
+            unshown = result.fault_count - len(result.faults)
+            for fault in [*result.faults, *([f"and {unshown} more"] if unshown else [])]:
                 console.print(f"        {fault}", soft_wrap=True)
         console.print(f"The chain's head is {latest}" if latest else "Nothing is sealed yet.", soft_wrap=True)
     if is_stopped:

@@ -25,15 +25,15 @@ app.add_typer(operators, name="operators")
 @asynchronous
 async def add(name: str, role: Annotated[Role, typer.Option()]) -> None:
     """Add an operator, or change one's role, and print a new key. A newcomer also gets a link to the console."""
-    site = find_installation()
-    async with site.witnessed_database() as database:
-        logins = await _logins(site, database)
-        await Operators(database, site.runtime).put(ACTOR, name, role)
-        key, secret = await ApiKeys(database, site.runtime).create(
+    installation = find_installation()
+    async with installation.witnessed_database() as database:
+        logins = await _logins(installation, database)
+        await Operators(database, installation.runtime).put(ACTOR, name, role)
+        key, secret = await ApiKeys(database, installation.runtime).create(
             ACTOR, f"operator {name}", [Scope.READ], name
         )
         if not await logins.has_password(name):
-            typer.echo(_invitation(site, name, await logins.invite(ACTOR, name)), err=True)
+            typer.echo(_invitation(installation, name, await logins.invite(ACTOR, name)), err=True)
     typer.echo(f"{name} has the {role} role. Give them {key.id}, below: it cannot be shown again.", err=True)
     typer.echo(secret)
 
@@ -42,19 +42,19 @@ async def add(name: str, role: Annotated[Role, typer.Option()]) -> None:
 @asynchronous
 async def invite(name: str) -> None:
     """For a lost password or authenticator: void both, sign the operator out, and print a new link."""
-    site = find_installation()
-    async with site.database() as database:
-        logins = await _logins(site, database)
-        typer.echo(_invitation(site, name, await logins.invite(ACTOR, name)))
+    installation = find_installation()
+    async with installation.database() as database:
+        logins = await _logins(installation, database)
+        typer.echo(_invitation(installation, name, await logins.invite(ACTOR, name)))
 
 
 @operators.command("list")
 @asynchronous
 async def list_operators() -> None:
     """Every operator, disabled or not."""
-    site = find_installation()
-    async with site.database() as database:
-        found = await Operators(database, site.runtime).all()
+    installation = find_installation()
+    async with installation.database() as database:
+        found = await Operators(database, installation.runtime).all()
     print_table(
         ("Name", "Role", ""), [(each.id, each.role, "disabled" if each.disabled_at else "") for each in found]
     )
@@ -64,9 +64,9 @@ async def list_operators() -> None:
 @asynchronous
 async def disable(name: str) -> None:
     """Stop an operator at once. What they have asked for can no longer be approved."""
-    site = find_installation()
-    async with site.witnessed_database() as database:
-        await Operators(database, site.runtime).disable(ACTOR, name)
+    installation = find_installation()
+    async with installation.witnessed_database() as database:
+        await Operators(database, installation.runtime).disable(ACTOR, name)
     typer.echo(f"{name} is disabled.")
 
 
@@ -90,12 +90,12 @@ async def trail(
             typer.echo(f"{entry.at.astimezone(IST):%Y-%m-%d %H:%M:%S}  {entry.actor}  {what}")
 
 
-async def _logins(site: Installation, database: Database) -> Logins:
-    return Logins(database, Runtime(), await site.vault(database))
+async def _logins(installation: Installation, database: Database) -> Logins:
+    return Logins(database, Runtime(), await installation.vault(database))
 
 
-def _invitation(site: Installation, name: str, token: str) -> str:
+def _invitation(installation: Installation, name: str, token: str) -> str:
     return (
         f"This link sets {name}'s password and authenticator. It works once, within {INVITATION_HOURS} hours:\n"
-        f"{site.settings.public_url or ''}/console/join/{token}"
+        f"{installation.settings.public_url or ''}/console/join/{token}"
     )

@@ -24,24 +24,26 @@ _MARGIN = 9
 @asynchronous
 async def doctor(as_json: AsJson = False) -> None:
     """Check the settings, database, clock, keys, replica and Kafka, and for a freeze. It changes nothing."""
-    configure_logging(logging.ERROR)  # The findings tell of failed calls.
+    configure_logging(logging.ERROR)  # The results already report failed calls.
     try:
-        site = find_installation()
+        installation = find_installation()
     except SetupError as error:
-        findings = invalid_settings_results(error)
+        results = invalid_settings_results(error)
     else:
-        findings = await run_checks(site.settings, site.database_url, SystemClock(), is_dev=site.is_dev)
-    is_fit = all(each.result != "failed" for each in findings)
+        results = await run_checks(
+            installation.settings, installation.database_url, SystemClock(), is_dev=installation.is_dev
+        )
+    is_fit = all(each.result != "failed" for each in results)
     if as_json:
-        print_json({"is_fit": is_fit, "checks": findings})
+        print_json({"is_fit": is_fit, "checks": results})
     else:
-        for finding in findings:
-            _show(finding)
+        for check in results:
+            _show(check)
     if not is_fit:
         raise typer.Exit(1)
 
 
-def _show(finding: CheckResult) -> None:
-    console.print(finding.result.ljust(_MARGIN), style=_STYLES[finding.result], end="")
-    lines = "\n".join(filter(None, [f"{finding.check}: {finding.detail}", finding.mend]))
+def _show(check: CheckResult) -> None:
+    console.print(check.result.ljust(_MARGIN), style=_STYLES[check.result], end="")
+    lines = "\n".join(filter(None, [f"{check.check}: {check.detail}", check.mend]))
     console.print(indent(lines, " " * _MARGIN).lstrip(), soft_wrap=True)

@@ -1,4 +1,4 @@
-"""Which installation a command works on: a dev stack's folder, or the real thing."""
+"""The installation that a command works on (a real one, or a dev stack), and how to open its database."""
 
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
@@ -33,7 +33,7 @@ class Installation:
 
     @contextmanager
     def database_url(self, *, to_migrate: bool = False) -> Iterator[str]:
-        """In a database of our own making, only a migration runs as the owner."""
+        """In an embedded or dev database, only a migration runs as the owner."""
         if self.settings.database_url is not None:
             url = self.settings.database_url.get_secret_value()
             yield service_url(url) if self.is_dev and not to_migrate else url
@@ -61,7 +61,7 @@ class Installation:
 
     @asynccontextmanager
     async def witnessed_database(self) -> AsyncIterator[Database]:
-        """For a change that no restore may undo unnoticed, even if nothing else is running."""
+        """For a change that a restore must not undo unnoticed, even if no other process is running as a witness."""
         async with (
             self.database() as database,
             Witness(database, self.runtime, self.settings.data_dir).running(
@@ -87,7 +87,7 @@ class Installation:
 
     @asynccontextmanager
     async def restricted_services(self) -> AsyncIterator[Services]:
-        """For a process that stays up, and takes input from outside."""
+        """For a long-running process, which takes untrusted input and so must not connect as the owner."""
         async with self.services(is_command=False) as services:
             await require_restricted_role(services.database, allow_owner=self.settings.allow_owner_role)
             yield services

@@ -35,10 +35,10 @@ def secret() -> None:
 @asynchronous
 async def reencrypt() -> None:
     """Encrypt every stored secret under the first of encryption_keys, so that the others can be removed."""
-    site = find_installation()
-    async with site.database() as database:
-        vault = await site.vault(database)
-        async with transaction_as(database, ACTOR, site.runtime.now()) as connection:
+    installation = find_installation()
+    async with installation.database() as database:
+        vault = await installation.vault(database)
+        async with transaction_as(database, ACTOR, installation.runtime.now()) as connection:
             with progress_bar("Encrypting"):
                 count = await reencrypt_secrets(connection, vault)
     typer.echo(f"{count} secrets are now under the first key.")
@@ -54,9 +54,9 @@ async def create(
     as_json: AsJson = False,
 ) -> None:
     """Make a key and print it. It cannot be seen again."""
-    site = find_installation()
-    async with site.database() as database:
-        key, secret = await ApiKeys(database, site.runtime).create(
+    installation = find_installation()
+    async with installation.database() as database:
+        key, secret = await ApiKeys(database, installation.runtime).create(
             ACTOR, build_request(_NewKey, application=application).application, scopes
         )
     if as_json:
@@ -70,9 +70,9 @@ async def create(
 @asynchronous
 async def list_keys() -> None:
     """Every key, revoked or not."""
-    site = find_installation()
-    async with site.database() as database:
-        found = await ApiKeys(database, site.runtime).all()
+    installation = find_installation()
+    async with installation.database() as database:
+        found = await ApiKeys(database, installation.runtime).all()
     rows = [
         (key.id, key.application, " ".join(key.scopes), *map(_day, (key.created_at, key.revoked_at)))
         for key in found
@@ -84,9 +84,9 @@ async def list_keys() -> None:
 @asynchronous
 async def revoke(key_id: str) -> None:
     """Stop a key from working, at once."""
-    site = find_installation()
-    async with site.witnessed_database() as database:
-        await ApiKeys(database, site.runtime).revoke(ACTOR, key_id)
+    installation = find_installation()
+    async with installation.witnessed_database() as database:
+        await ApiKeys(database, installation.runtime).revoke(ACTOR, key_id)
     typer.echo(f"Revoked {key_id}.")
 
 

@@ -1,4 +1,4 @@
-"""What the commands that stay up have in common: nothing but JSON on standard error, and being monitored."""
+"""What `serve`, `worker` and `relay` share: JSON logs on standard error, metrics and health probes."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Coroutine
@@ -28,12 +28,12 @@ MetricsPort = Annotated[
     typer.Option(min=0, max=65535, help="Serve /metrics, /health/live and /health/ready here. 0 for any."),
 ]
 
-# One for probes and one for scrapes, apart from the work's, so that a busy process still answers both.
+# One for probes and one for scrapes, in a pool of their own, so that a busy process still answers both.
 _CONNECTIONS = 2
 
 
 def long_running(command: Callable[P, Coroutine[Any, Any, None]]) -> Callable[P, None]:
-    """In place of `asynchronous`."""
+    """Like `asynchronous`, but a failure is logged as JSON and not printed."""
 
     @wraps(command)
     def run(*arguments: P.args, **options: P.kwargs) -> None:
@@ -53,18 +53,20 @@ def long_running(command: Callable[P, Coroutine[Any, Any, None]]) -> Callable[P,
 
 
 @asynccontextmanager
-async def monitored(site: Installation, role: str, host: str, port: int | None) -> AsyncIterator[Health]:
+async def monitored(
+    installation: Installation, role: str, host: str, port: int | None
+) -> AsyncIterator[Health]:
     """Enter it in the command's own task, before the work, so that it still answers while the work drains."""
     from ekbaar.app.monitoring.metrics_server import serving_metrics
 
     command = asyncio.current_task()
     async with AsyncExitStack() as parts:
-        url = parts.enter_context(site.database_url())
+        url = parts.enter_context(installation.database_url())
         database = await parts.enter_async_context(open_database(url, connections=_CONNECTIONS))
         # A signal cancels that task.
         health = Health(database, is_stopping=lambda: bool(command and command.cancelling()))
         if port is not None:
-            facts = DatabaseMetrics(database, site.runtime, site.settings)
-            port = await parts.enter_async_context(serving_metrics(role, health, facts, host, port))
+            metrics = DatabaseMetrics(database, installation.runtime, installation.settings)
+            port = await parts.enter_async_context(serving_metrics(role, health, metrics, host, port))
             log.info("monitored", role=role, metrics_host=host, metrics_port=port)
         yield health

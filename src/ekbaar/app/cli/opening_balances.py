@@ -1,4 +1,4 @@
-"""The command for moving in."""
+"""`ekbaar move-in`: requests approval for opening balances from a spreadsheet."""
 
 from datetime import datetime
 from pathlib import Path
@@ -57,8 +57,8 @@ async def _ask(file: Path, day: datetime, reason: str, key: str, as_json: bool) 
     async with find_installation().services() as services:
         maker = await authenticate(services, key)
         with progress_bar("Trying it out"):
-            original = await services.opening_balances.store(maker, file, file.name, day.date())
-            action = build_request(Opening, file_id=original.id, day=day.date(), reason=reason)
+            source_file = await services.opening_balances.store(maker, file, file.name, day.date())
+            action = build_request(Opening, file_id=source_file.id, day=day.date(), reason=reason)
             approval = await request_approval(services, maker, action)
     show_approval(approval, as_json=as_json)
     typer.echo(

@@ -1,4 +1,4 @@
-"""Commands that reconcile."""
+"""Commands for reconciliation and cases."""
 
 import sys
 from pathlib import Path
@@ -9,12 +9,11 @@ import typer
 from ekbaar.app.cli import bank_statements
 from ekbaar.app.cli.bank_statements import ColumnOptions, DateOrderOption
 from ekbaar.app.cli.installation import ACTOR, find_installation
-from ekbaar.app.cli.output import AsJson, console, print_json, print_table, stages
+from ekbaar.app.cli.output import AsJson, console, format_minute, print_json, print_table, stages
 from ekbaar.app.cli.runner import asynchronous
 from ekbaar.backoffice.recon.importing.service import Upload
 from ekbaar.backoffice.recon.importing.source_files import list_source_files
 from ekbaar.backoffice.recon.statements.mapping import build_mapping
-from ekbaar.core.clock import IST
 from ekbaar.core.money import format_paise
 from ekbaar.infra.cases.queue import list_cases
 from ekbaar.infra.db.witness_registry import await_witness
@@ -81,7 +80,7 @@ async def files() -> None:
     rows = [
         (
             each.id,
-            f"{each.given_at.astimezone(IST):%Y-%m-%d %H:%M}",
+            format_minute(each.given_at),
             each.owner,
             each.name,
             (each.sha256 or "")[:16],

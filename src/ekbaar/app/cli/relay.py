@@ -30,30 +30,30 @@ async def relay(
     ] = False,
 ) -> None:
     """Send events to Kafka. Run as many as you like, and at least one `worker` beside them."""
-    site = find_installation()
+    installation = find_installation()
     if forget:
-        async with site.database() as database:
+        async with installation.database() as database:
             await unregister_relay(database)
         typer.echo("A relay will start from the oldest event that is kept.")
         return
     if find_spec("confluent_kafka") is None:
         raise SetupError("The relay needs the kafka extra. In a checkout, run `pip install '.[kafka]'`.")
-    if (settings := site.settings.kafka) is None:
+    if (settings := installation.settings.kafka) is None:
         raise SetupError("Set kafka.brokers, as in EKBAAR_KAFKA__BROKERS='[\"kafka.internal:9093\"]'.")
     from ekbaar.infra.events.kafka import KafkaProducer
 
     kafka = KafkaProducer(settings)
-    with site.database_url() as url:
+    with installation.database_url() as url:
         async with (
             open_database(url, connections=1) as database,
-            monitored(site, "relay", metrics_host, metrics_port),
+            monitored(installation, "relay", metrics_host, metrics_port),
         ):
             await require_current_schema(database)
-            await require_restricted_role(database, allow_owner=site.settings.allow_owner_role)
+            await require_restricted_role(database, allow_owner=installation.settings.allow_owner_role)
             await kafka.await_topic()
             await register_relay(database)
             async with Worker(
-                [Relay(database, site.runtime, kafka.send).job()], [kafka.periodic_task()]
+                [Relay(database, installation.runtime, kafka.send).job()], [kafka.periodic_task()]
             ).running():
                 log.info("relaying", topic=settings.topic)
                 await until_stopped()

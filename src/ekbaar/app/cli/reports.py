@@ -1,6 +1,5 @@
 """Commands for reports, the journal's export and month locks."""
 
-import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import aclosing
@@ -13,14 +12,21 @@ from rich import box
 from rich.table import Table
 
 from ekbaar.app.cli.installation import ACTOR, find_installation
-from ekbaar.app.cli.output import AsJson, console, print_json, print_table, progress_bar
+from ekbaar.app.cli.output import (
+    AsJson,
+    console,
+    format_minute,
+    print_json,
+    print_table,
+    progress_bar,
+    write_private_file,
+)
 from ekbaar.app.cli.runner import asynchronous
 from ekbaar.backoffice.reports.catalogue import CATALOGUE
 from ekbaar.backoffice.reports.model import Column, Kind, Preview, ReportSummary, Row
 from ekbaar.backoffice.reports.month_end import LockRequest
 from ekbaar.backoffice.reports.writers import TIE_COLUMNS, Format, tie_rows
 from ekbaar.core.bodies import build_request, require_storable
-from ekbaar.core.clock import IST
 from ekbaar.core.errors import Invalid
 from ekbaar.core.money import format_paise
 from ekbaar.infra.access.operators import Role
@@ -33,7 +39,7 @@ app.add_typer(export, name="export")
 app.add_typer(months, name="months")
 
 _GUTTER = 3
-# A name or a narration comes from outside, and must not steer the terminal.
+# A name or a narration comes from outside, so its control characters must not reach the terminal.
 _NO_CONTROLS = dict.fromkeys([*range(0x20), *range(0x7F, 0xA0)], " ")
 
 
@@ -74,18 +80,18 @@ async def report(
     async with find_installation().services() as services:
         with progress_bar("Reading the books"):
             if form is None:
-                outcome: ReportSummary = await services.reports.preview(Role.ADMIN, name, given)
+                summary: ReportSummary = await services.reports.preview(Role.ADMIN, name, given)
             else:
                 download = await services.reports.download(Role.ADMIN, name, given, form)
-                outcome = download.outcome
+                summary = download.outcome
     if as_json:
-        print_json(outcome)
-    elif isinstance(outcome, Preview):
-        _show(outcome)
+        print_json(summary)
+    elif isinstance(summary, Preview):
+        _show(summary)
     else:
         _save(download.chunks(), output)
-        _sum_up(outcome)
-    if not outcome.ties_out:
+        _print_summary(summary)
+    if not summary.ties_out:
         raise typer.Exit(1)
 
 
@@ -122,7 +128,7 @@ async def list_months() -> None:
         [
             (
                 each.id,
-                f"{each.locked_at.astimezone(IST):%Y-%m-%d %H:%M}",
+                format_minute(each.locked_at),
                 " ".join(each.loose_ends),
                 each.despite or "",
             )
@@ -147,30 +153,24 @@ def _format_of(output: Path | None, form: Format | None, *, as_json: bool) -> Fo
 
 
 def _save(chunks: Iterator[bytes], output: Path | None) -> None:
-    """A file is for its owner alone, since it may hold PANs."""
+    """The file is private, since it may hold PANs."""
     if output is None:
         sys.stdout.buffer.writelines(chunks)
         return
     try:
-        with open(output, "xb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
-            try:
-                file.writelines(chunks)
-                file.flush()
-            except OSError:
-                output.unlink()
-                raise
+        write_private_file(output, chunks)
     except OSError as error:
         raise Invalid("--output", f"{output} cannot be written: {error.strerror}") from None
 
 
-def _sum_up(outcome: ReportSummary) -> None:
-    verdict = "It ties to the ledger." if outcome.ties_out else "IT DOES NOT TIE."
+def _print_summary(summary: ReportSummary) -> None:
+    verdict = "It ties to the ledger." if summary.ties_out else "IT DOES NOT TIE."
     faults = [
         f"{tie.claim}: {format_paise(tie.report_paise)} against {format_paise(tie.ledger_paise)}."
-        for tie in outcome.ties
+        for tie in summary.ties
         if not tie.holds
     ]
-    for line in f"{_heading(outcome)}. Rows: {outcome.row_count:,}. {verdict}", *faults, *outcome.remarks:
+    for line in f"{_heading(summary)}. Rows: {summary.row_count:,}. {verdict}", *faults, *summary.remarks:
         typer.echo(line, err=True)
 
 
@@ -198,8 +198,8 @@ def _show(preview: Preview) -> None:
         console.print(remark)
 
 
-def _heading(outcome: ReportSummary) -> str:
-    return ", ".join([outcome.title, *(f"{name} {text}" for name, text in outcome.arguments.items())])
+def _heading(summary: ReportSummary) -> str:
+    return ", ".join([summary.title, *(f"{name} {text}" for name, text in summary.arguments.items())])
 
 
 def _print_rows(columns: Sequence[Column], rows: Iterable[Row]) -> None:

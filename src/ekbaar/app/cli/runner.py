@@ -36,11 +36,11 @@ def asynchronous(command: Callable[P, Coroutine[Any, Any, None]]) -> Callable[P,
 
 
 async def until_stopped() -> None:
-    """For a server, being stopped is the usual way to end, and not a failure.
+    """Wait for a signal. For a server that is the normal way to end, and not a failure.
 
     The task stays marked as cancelling, so before Python 3.11.3 an `asyncio.timeout` that it then meets cancels it.
     """
     tune_process()
-    structlog.configure(cache_logger_on_first_use=True)  # Or each line would make its logger afresh.
+    structlog.configure(cache_logger_on_first_use=True)  # Or each line would build a new logger.
     with suppress(asyncio.CancelledError):
         await asyncio.Event().wait()

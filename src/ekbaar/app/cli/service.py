@@ -1,4 +1,4 @@
-"""Commands that run the service, or parts of it."""
+"""The commands that run the service: `serve`, `worker` and `migrate`."""
 
 from ipaddress import ip_address
 from math import ceil
@@ -25,9 +25,9 @@ Port = Annotated[int, typer.Option(min=0, max=65535, help="0 for any that is fre
 
 # A request that was on its way when its connection was told to close has arrived by then.
 _LAST_CALL_SECONDS = 1
-# The timeout for delivering an event, and then time to write down what happened.
-_LEAST_PATIENCE_SECONDS = 15
-_WRITING_SECONDS = 3
+# The timeout for delivering an event, and then time to commit the result.
+_MIN_DRAIN_SECONDS = 15
+_COMMIT_SECONDS = 3
 
 
 @app.command()
@@ -48,18 +48,18 @@ async def serve(
     # Imported here because the web framework would slow every other command.
     from ekbaar.app.api.server import ShutdownPlan, listen, serving
 
-    site = find_installation()
-    shutdown = ShutdownPlan(notice_seconds, _LAST_CALL_SECONDS, _patience_seconds(site.settings))
+    installation = find_installation()
+    shutdown = ShutdownPlan(notice_seconds, _LAST_CALL_SECONDS, _drain_seconds(installation.settings))
     async with (
-        site.restricted_services() as services,
-        monitored(site, "serve", metrics_host, metrics_port) as health,
+        installation.restricted_services() as services,
+        monitored(installation, "serve", metrics_host, metrics_port) as health,
     ):
         with listen(host, port) as listener:
             address, port = listener.getsockname()[:2]
-            if site.is_dev and not ip_address(address).is_loopback:
+            if installation.is_dev and not ip_address(address).is_loopback:
                 raise SetupError("A dev stack's secrets are public, so it is served only on loopback.")
             async with serving(services, listener, log_requests=True, health=health, shutdown=shutdown):
-                log.info("serving", host=host, port=port, is_dev=site.is_dev)
+                log.info("serving", host=host, port=port, is_dev=installation.is_dev)
                 await until_stopped()
                 log.info("stopping")
 
@@ -68,13 +68,13 @@ async def serve(
 @long_running
 async def worker(metrics_host: MetricsHost = LOOPBACK, metrics_port: MetricsPort = None) -> None:
     """Handle webhooks, refunds, payouts, events and all else that falls due. Run as many as you like."""
-    site = find_installation()
+    installation = find_installation()
     async with (
-        site.restricted_services() as services,
-        monitored(site, "worker", metrics_host, metrics_port),
-        Worker(services.jobs, services.periodic_tasks).running(_patience_seconds(site.settings)),
+        installation.restricted_services() as services,
+        monitored(installation, "worker", metrics_host, metrics_port),
+        Worker(services.jobs, services.periodic_tasks).running(_drain_seconds(installation.settings)),
     ):
-        log.info("working", is_dev=site.is_dev)
+        log.info("working", is_dev=installation.is_dev)
         await until_stopped()
         log.info("stopping")
 
@@ -83,9 +83,9 @@ async def worker(metrics_host: MetricsHost = LOOPBACK, metrics_port: MetricsPort
 @asynchronous
 async def migrate() -> None:
     """Bring the database's schema up to date, as its owner. Safe to run again, or twice at once."""
-    site = find_installation()
-    role = site.settings.service_role
-    with site.database_url(to_migrate=True) as url:
+    installation = find_installation()
+    role = installation.settings.service_role
+    with installation.database_url(to_migrate=True) as url:
         async with open_database(url, bulk=True) as database:
             applied = await migrations.migrate(database, role)
             is_granted = await role_exists(database, role)
@@ -97,7 +97,7 @@ async def migrate() -> None:
     )
 
 
-def _patience_seconds(settings: Settings) -> int:
-    """For work in flight at a shutdown. A payment may wait for two calls at each aggregator."""
+def _drain_seconds(settings: Settings) -> int:
+    """How long a shutdown waits for work in flight. A payment may wait for two calls at each aggregator."""
     calls_seconds = sum(2 * each.timeout_seconds for each in settings.providers.values())
-    return max(ceil(calls_seconds), _LEAST_PATIENCE_SECONDS) + _WRITING_SECONDS
+    return max(ceil(calls_seconds), _MIN_DRAIN_SECONDS) + _COMMIT_SECONDS

@@ -28,7 +28,7 @@ _ORIGIN = re.compile(r"https?://[^\s/?#]+")
 
 
 class _Terminal:
-    """It speaks on standard error, so that standard output is the report alone."""
+    """It writes to standard error, so that standard output is the report alone."""
 
     def show(self, words: str) -> None:
         typer.echo(words, err=True)
@@ -50,7 +50,7 @@ class _Terminal:
 
         def read() -> None:
             line = b""
-            with suppress(OSError):  # There is no standard input, which is as good as its end.
+            with suppress(OSError):  # There is no standard input, which counts as end of file.
                 line = io.FileIO(0, closefd=False).readline()
             loop.call_soon_threadsafe(lines.put_nowait, line)
 
@@ -79,22 +79,22 @@ async def trial(
     from ekbaar.app.trial.run import Trial, make_plan
     from ekbaar.app.trial.server import run_server
 
-    configure_logging(logging.ERROR)  # The report tells of failed calls.
+    configure_logging(logging.ERROR)  # The report already lists failed calls.
     if url is not None and not _ORIGIN.fullmatch(url := url.removesuffix("/")):
         raise typer.BadParameter(
             "Give a scheme and a host alone, as in https://abc.tunnel.example.", param_hint="--url"
         )
-    plan, runtime, person = make_plan(load_settings(), provider or (), only or ()), Runtime(), _Terminal()
-    async with run_server(port, url) as site:
-        person.show(
-            f"These are test keys. Webhooks are taken under {site.url}/v1/webhooks/. Ctrl-C ends early."
+    plan, runtime, terminal = make_plan(load_settings(), provider or (), only or ()), Runtime(), _Terminal()
+    async with run_server(port, url) as server:
+        terminal.show(
+            f"These are test keys. Webhooks are taken under {server.url}/v1/webhooks/. Ctrl-C ends early."
         )
-        running = Trial(plan, person, site, runtime, wait)
+        running = Trial(plan, terminal, server, runtime, wait)
         try:
             await running.run()
         finally:
             if running.results:
-                person.show("")
+                terminal.show("")
                 print_json(running.results) if as_json else typer.echo(
                     as_markdown(running.results, runtime.now())
                 )

@@ -19,9 +19,9 @@ app.add_typer(room, name="waiting-room")
 @asynchronous
 async def show(as_json: AsJson = False) -> None:
     """Its rate, and how long a new checkout would wait."""
-    site = find_installation()
-    async with site.database() as database:
-        view = await WaitingRoom(database, site.runtime).get()
+    installation = find_installation()
+    async with installation.database() as database:
+        view = await WaitingRoom(database, installation.runtime).get()
     if as_json:
         print_json(view)
     else:
@@ -37,19 +37,19 @@ async def set_rate(
     ] = DEFAULT_MAX_WAIT_SECONDS,
 ) -> None:
     """Turn it on, or change its rate. Every server follows within a second."""
-    site = find_installation()
+    installation = find_installation()
     request = build_request(RoomRequest, checkouts_per_minute=per_minute, max_wait_seconds=max_wait_seconds)
-    async with site.database() as database:
-        _describe(await WaitingRoom(database, site.runtime).set(ACTOR, request))
+    async with installation.database() as database:
+        _describe(await WaitingRoom(database, installation.runtime).set(ACTOR, request))
 
 
 @room.command()
 @asynchronous
 async def lift() -> None:
     """Turn it off. Everybody who is waiting may pay at once."""
-    site = find_installation()
-    async with site.database() as database:
-        await WaitingRoom(database, site.runtime).lift(ACTOR)
+    installation = find_installation()
+    async with installation.database() as database:
+        await WaitingRoom(database, installation.runtime).lift(ACTOR)
     _describe(RoomView())
 
 
