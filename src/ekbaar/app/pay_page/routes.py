@@ -65,7 +65,7 @@ async def tell_news(request: ApiRequest) -> Response[Any]:
     screen = _screen(request, aggregate, request.query_params.get("payment"))
     if request.query_params.get("version") == version_of(aggregate, screen):
         return Response(None, status_code=204, headers=PRIVATE_HEADERS)
-    return render(request, "news.html", await _facts(request, aggregate, screen))
+    return render(request, "update.html", await _facts(request, aggregate, screen))
 
 
 @post("/", request_max_body_size=_MAX_FORM_BYTES)
@@ -110,7 +110,7 @@ async def hand_over(request: ApiRequest) -> Response[Any]:
         "screen": screen,
         "back": _link(request, aggregate, payment=payment.id),
     }
-    return render(request, "handover.html", facts, handover=payment.handover)
+    return render(request, "launch.html", facts, handover=payment.handover)
 
 
 @route("/back", http_method=[HttpMethod.GET, HttpMethod.POST])

@@ -249,7 +249,7 @@ def test_a_file_past_a_limit_is_refused_before_it_fills_memory(read, cause):
 
 
 def test_a_bulk_debit_may_list_more_parts_than_are_ever_held(read, monkeypatch):
-    monkeypatch.setattr("ekbaar.backoffice.recon.statements.elements.MAX_ELEMENTS", 200)
+    monkeypatch.setattr("ekbaar.backoffice.recon.statements.xml_stream.MAX_ELEMENTS", 200)
     parts = f"</TxDtls><TxDtls><Refs><TxId>{UTR}</TxId></Refs>" * 500
     text = OPEN + entry("1200.5", "CRDT", "02", parts) + "</Stmt></BkToCstmrStmt></Document>"
     assert moves(read(text)) == [(1200_50, None)]

@@ -6,10 +6,10 @@ from datetime import date
 from pathlib import Path
 from xml.etree.ElementTree import Element, ParseError
 
-from ekbaar.backoffice.recon.statements.elements import read_elements
 from ekbaar.backoffice.recon.statements.model import Statement
 from ekbaar.backoffice.recon.statements.sections import Entry, Section, join_sections
 from ekbaar.backoffice.recon.statements.utrs import unwrap
+from ekbaar.backoffice.recon.statements.xml_stream import read_elements
 from ekbaar.infra.files.errors import BadFile, BadValue
 from ekbaar.infra.files.text import open_text, require_size
 from ekbaar.infra.files.values import at_row, read_date, read_paise, require_rupees
