@@ -1,14 +1,14 @@
--- The customers under which aggregators keep buyers' saved cards. Of the cards themselves nothing is kept.
+-- The aggregators' customer records, which hold buyers' saved cards. We store nothing about the cards.
 
 CREATE TABLE customers (
     id                   text COLLATE "C" PRIMARY KEY,
     provider             text COLLATE "C" NOT NULL,
     provider_customer_id text COLLATE "C" NOT NULL,
     buyer_id             text COLLATE "C" NOT NULL,
-    account_created_at   timestamptz,  -- NULL for a guest's or an erased buyer's, which is never paid under
-    is_cleared           boolean NOT NULL DEFAULT false,  -- its cards have been deleted, and it is looked at once more
+    account_created_at   timestamptz,  -- NULL for a guest or an erased buyer; no payment uses such a customer
+    is_cleared           boolean NOT NULL DEFAULT false,  -- its cards are deleted; it is checked once more
     errors               integer NOT NULL DEFAULT 0,
-    due_at               timestamptz CHECK (due_at IS NULL OR account_created_at IS NULL),  -- once it is erased
+    due_at               timestamptz CHECK (due_at IS NULL OR account_created_at IS NULL),  -- set on erasure
     -- Rule: two buyers never share a customer.
     UNIQUE (provider_customer_id, provider),
     -- Rule: a buyer has one customer at each aggregator.
@@ -16,11 +16,11 @@ CREATE TABLE customers (
 );
 CREATE INDEX customers_due ON customers (provider, due_at) WHERE due_at IS NOT NULL;
 
--- Those whose cards it waits to see deleted.
+-- The customers whose saved cards the erasure is waiting to see deleted.
 ALTER TABLE erasures ADD customer_ids text[] NOT NULL DEFAULT '{}';
 
--- Format 1 gave Cashfree a hash of the buyer's id with every order, so cards may be saved under it already.
--- It stays the buyer's own only if one account, and no guest, paid by card under that id.
+-- The first release sent Cashfree a hash of the buyer's id with every order, so cards may be saved under it.
+-- The buyer keeps that customer only if one account, and no guest, paid by card under that id.
 INSERT INTO customers (id, provider, provider_customer_id, buyer_id, account_created_at)
 SELECT 'cus_' || substr(min(payments.id), 5), 'cashfree',
        left(encode(sha256(convert_to(buyer_id, 'UTF8')), 'hex'), 32), buyer_id,

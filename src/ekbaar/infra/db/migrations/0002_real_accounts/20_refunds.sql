@@ -7,10 +7,10 @@ ALTER TABLE refunds
     ADD is_automatic          boolean DEFAULT false,
     ADD made_at               timestamptz,
     ADD dispute_id            text COLLATE "C" REFERENCES disputes,
-    -- Rule: a refund that pays a dispute names it, and was not asked for by us.
+    -- Rule: a refund that pays a dispute names it, and originates at the provider.
     ADD CHECK ((source = 'dispute') = (dispute_id IS NOT NULL) AND (dispute_id IS NULL OR origin = 'provider'));
 
--- Rule: no more than one refund is taken for the payment of one dispute.
+-- Rule: at most one refund is linked to a dispute as its payment.
 CREATE UNIQUE INDEX one_refund_per_dispute ON refunds (dispute_id)
     WHERE dispute_id IS NOT NULL AND status <> 'CANCELLED';
 

@@ -3,7 +3,7 @@
 CREATE TABLE bank_files (
     id           text COLLATE "C" PRIMARY KEY,
     reference    text COLLATE "C" NOT NULL,  -- short enough for a narration
-    run_id       text COLLATE "C" REFERENCES payout_runs,  -- NULL for payouts that were made by hand
+    run_id       text COLLATE "C" REFERENCES payout_runs,  -- NULL for manual payouts
     paid_from    text NOT NULL,
     status       text NOT NULL CHECK (status IN ('DRAFT', 'RELEASED', 'DONE', 'CANCELLED', 'GIVEN_UP')),
     payouts      integer NOT NULL,
@@ -21,7 +21,7 @@ CREATE TABLE bank_files (
     CHECK (num_nonnulls(name, sha256, sealed_key, approval_id, released_at)
            = CASE WHEN status IN ('DRAFT', 'CANCELLED') THEN 0 ELSE 5 END)
 );
--- Rule: a run's payouts wait in one draft, and so do all that were made by hand.
+-- Rule: there is one draft for each run, and one for all manual payouts.
 CREATE UNIQUE INDEX one_draft ON bank_files (coalesce(run_id, ''), paid_from)
     WHERE status = 'DRAFT' AND NOT is_recovered;
 CREATE INDEX bank_files_by_run ON bank_files (run_id);
@@ -31,13 +31,13 @@ CREATE INDEX bank_files_open ON bank_files (id) WHERE status IN ('DRAFT', 'RELEA
 CREATE INDEX bank_files_due ON bank_files (due_at) WHERE due_at IS NOT NULL;
 CALL keep_trail_of('bank_files', 'due_at');
 
--- Rule: two people release a file, and two people say that the bank never paid it.
+-- Rule: releasing a file needs a maker and a checker, and so does declaring that the bank never paid it.
 CREATE TRIGGER release_approved BEFORE INSERT OR UPDATE OF released_at ON bank_files FOR EACH ROW
     WHEN (NEW.released_at IS NOT NULL)
     EXECUTE FUNCTION require_approval('release_bank_file', 'adopt_bank_file');
 CREATE TRIGGER give_up_approved BEFORE UPDATE OF status ON bank_files FOR EACH ROW
     WHEN (NEW.status = 'GIVEN_UP') EXECUTE FUNCTION require_approval('give_up_bank_file');
--- Rule: a file is frozen once it is no longer a draft, and never becomes one again.
+-- Rule: only a draft can be edited, and no other file can become a draft again.
 CREATE TRIGGER frozen BEFORE UPDATE ON bank_files FOR EACH ROW
     WHEN (
         OLD.status <> 'DRAFT' AND (
@@ -58,13 +58,13 @@ CREATE TRIGGER append_only BEFORE UPDATE OR DELETE OR TRUNCATE ON bank_file_cont
     FOR EACH STATEMENT EXECUTE FUNCTION refuse_change();
 
 ALTER TABLE payouts
-    -- A draft is written after its first payouts, and only if any could join it.
+    -- Deferred, since a draft is inserted after its first payouts, and only if it has any.
     ADD COLUMN bank_file_id     text COLLATE "C" REFERENCES bank_files DEFERRABLE INITIALLY DEFERRED,
-    -- How often the bank has paid it again, and how many of those have come back.
+    -- How many duplicate payments the bank has made, and how many of those were returned.
     ADD COLUMN repeats          integer NOT NULL DEFAULT 0,
     ADD COLUMN repeats_returned integer NOT NULL DEFAULT 0,
     ADD CHECK (repeats_returned BETWEEN 0 AND repeats),
-    -- Rule: a payout of this provider leaves only in a file.
+    -- Rule: a 'bank_file' payout is sent only in a file.
     ADD CHECK (provider <> 'bank_file' OR sent_at IS NULL OR bank_file_id IS NOT NULL);
 CREATE INDEX payouts_by_file ON payouts (bank_file_id, serial) WHERE bank_file_id IS NOT NULL;
 CREATE INDEX payouts_pending_in_file ON payouts (bank_file_id) WHERE bank_file_id IS NOT NULL AND status = 'PENDING';
@@ -82,7 +82,7 @@ CREATE TRIGGER same_file BEFORE UPDATE ON payouts FOR EACH ROW
     )
     EXECUTE FUNCTION refuse_change();
 
--- UTRs that a response gave for a payout which had one already. They tell whose a second debit is.
+-- Further UTRs that the bank's response gave for a payout that already had one. They identify a duplicate debit.
 CREATE TABLE other_utrs (
     utr       text COLLATE "C" NOT NULL,
     payout_id text COLLATE "C" NOT NULL REFERENCES payouts,

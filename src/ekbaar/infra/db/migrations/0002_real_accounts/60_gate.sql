@@ -1,4 +1,5 @@
--- What the entries say is owed, in a form that the service's role can read and cannot write.
+-- What each payee is owed according to the ledger's entries, not the balance cache. The gate checks it before a
+-- transfer is sent. The service's role can read these tables, but not write them.
 
 -- The sum of a `seller_payable` account's entries, except those in entries_after_checkpoint.
 CREATE TABLE checkpoints (
@@ -6,7 +7,7 @@ CREATE TABLE checkpoints (
     balance_paise bigint NOT NULL
 ) WITH (fillfactor = 70);
 
--- They are listed, since no id or time divides entries into before and after: journals commit out of order.
+-- Entries not yet in a checkpoint. No id or time can serve as a watermark, since journals commit out of order.
 CREATE TABLE entries_after_checkpoint (
     journal_id bigint NOT NULL,
     line       integer NOT NULL,
@@ -20,17 +21,17 @@ BEGIN
     INSERT INTO entries_after_checkpoint SELECT journal_id, line, account FROM added WHERE account ^@ 'seller_payable:';
     RETURN NULL;
 END $$;
--- Or anybody could hang it on a temporary table, and so have an entry counted twice.
+-- Otherwise any role could attach it to a temporary table, and have an entry counted twice.
 REVOKE EXECUTE ON FUNCTION list_after_checkpoint FROM PUBLIC;
 CREATE TRIGGER after_checkpoint AFTER INSERT ON entries REFERENCING NEW TABLE AS added
     FOR EACH STATEMENT EXECUTE FUNCTION list_after_checkpoint();
 
--- The trigger's lock keeps postings out until this has committed.
+-- Creating the trigger locked `entries`, so nothing is posted until this backfill commits.
 INSERT INTO checkpoints
 SELECT account, sum(amount_paise) FROM entries
 WHERE account >= 'seller_payable:' AND account < 'seller_payable;' GROUP BY account;
 
--- The only way in which a checkpoint moves. It adds up the entries themselves, so anybody may call it.
+-- The only way to advance a checkpoint. It sums the entries itself, so it is safe for any role to call.
 CREATE FUNCTION advance_checkpoints(at_most integer) RETURNS bigint LANGUAGE plpgsql SECURITY DEFINER AS $$
 DECLARE
     counted bigint;
@@ -54,7 +55,7 @@ BEGIN
     EXECUTE format('ALTER FUNCTION advance_checkpoints SET search_path = %I, pg_temp', current_schema());
 END $$;
 
--- What the entries say is payable to a seller. Negative if the seller owes us.
+-- What is payable to a seller, according to the entries. Negative if the seller owes us.
 CREATE FUNCTION proved_payable(seller_id text) RETURNS bigint LANGUAGE plpgsql STABLE AS $$
 DECLARE
     payable text COLLATE "C" := 'seller_payable:' || seller_id;
@@ -73,7 +74,7 @@ BEGIN
     );
 END $$;
 
--- What a payout's journals have taken from what its payee is owed.
+-- How much a payout's journals have debited from its payee's payable account.
 CREATE FUNCTION booked_for(payout payouts) RETURNS bigint LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN (
@@ -84,7 +85,7 @@ END $$;
 
 CREATE INDEX payouts_by_refund ON payouts (refund_id) WHERE refund_id IS NOT NULL;
 
--- What the entries say its payee is owed, beyond all that is booked. For a buyer, that is on the refund's checkout.
+-- What the payee is still owed after all booked payouts. For a buyer, only the refund's checkout counts.
 CREATE FUNCTION proved_after(payout payouts) RETURNS bigint LANGUAGE plpgsql STABLE AS $$
 DECLARE
     checkout text COLLATE "C";
@@ -102,11 +103,11 @@ BEGIN
 END $$;
 
 ALTER TABLE payouts ADD COLUMN last_sent_at timestamptz;
--- Until now a resend left no time behind. None can have been later than its last lease or this upgrade.
+-- The first release recorded no time for a resend. None can be later than the payout's last lease or this upgrade.
 UPDATE payouts SET last_sent_at = greatest(sent_at, coalesce(due_at, now()))
 WHERE status = 'PENDING' AND sent_at IS NOT NULL AND provider_payout_id IS NULL;
 
--- Rule: a payout is sent, and sent again, only if the entries have set its amount aside and its payee is owed it.
+-- Rule: a payout is sent or resent only if its full amount is booked, and its payee's balance is not negative.
 CREATE FUNCTION check_payout_is_proved() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
     IF booked_for(NEW) <> NEW.amount_paise OR proved_after(NEW) < 0 THEN

@@ -1,7 +1,7 @@
--- What makes payouts wait: a failed audit, a capture that is overdue, a run that is unusually large.
+-- What holds payouts back: a failed audit, a capture whose settlement is overdue, or an unusually large run.
 
 ALTER TABLE payout_pauses ADD audit_failed_at timestamptz CHECK (audit_failed_at IS NULL OR id = '*');
--- Rule: only two people end the pause that a failed audit began.
+-- Rule: ending a pause that a failed audit began needs a maker and a checker.
 CREATE TRIGGER resume_approved AFTER DELETE ON payout_pauses FOR EACH ROW
     WHEN (OLD.audit_failed_at IS NOT NULL)
     EXECUTE FUNCTION require_approval('resume_payouts');
@@ -9,7 +9,7 @@ CREATE TRIGGER same_audit_pause BEFORE UPDATE ON payout_pauses FOR EACH ROW
     WHEN (OLD.audit_failed_at IS NOT NULL AND NEW.audit_failed_at IS NULL)
     EXECUTE FUNCTION refuse_change();
 
--- Rule: nothing of an order is released while its capture is overdue at the aggregator.
+-- Rule: no part of an order is released while the aggregator's settlement of its capture is overdue.
 ALTER TABLE seller_orders
     ADD unsettled_case_id text COLLATE "C",
     ADD CONSTRAINT withheld_while_unsettled CHECK (unsettled_case_id IS NULL OR released_paise = 0);
@@ -34,7 +34,7 @@ CREATE INDEX payouts_undone_by_run ON payouts (run_id) INCLUDE (amount_paise) WH
 CREATE INDEX payout_runs_large ON payout_runs (id)
     WHERE status = 'NEEDS_APPROVAL' OR (approval_id IS NOT NULL AND due_at IS NOT NULL);
 
--- Rule: a run that waits for a checker goes on only by an approval.
+-- Rule: a run that needs approval continues only with one.
 CREATE TRIGGER approved BEFORE UPDATE ON payout_runs FOR EACH ROW
     WHEN (
         (OLD.status = 'NEEDS_APPROVAL' AND NEW.status NOT IN ('NEEDS_APPROVAL', 'SUPERSEDED'))
@@ -43,7 +43,7 @@ CREATE TRIGGER approved BEFORE UPDATE ON payout_runs FOR EACH ROW
     )
     EXECUTE FUNCTION require_approval('large_run');
 
--- What a run that waits for a checker would pay to each seller. It is kept until the run is over.
+-- What a run that needs approval would pay to each seller. It is kept until the run is over.
 CREATE TABLE planned_payouts (
     run_id       text COLLATE "C" NOT NULL REFERENCES payout_runs,
     seller_id    text COLLATE "C" NOT NULL,

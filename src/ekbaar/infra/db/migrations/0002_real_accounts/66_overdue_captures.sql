@@ -1,6 +1,6 @@
--- The two ways in which people free the orders of a capture that is overdue. Each takes two of them.
+-- The two ways to release orders whose settlement is overdue: an adjustment, or a waiver. Each needs an approval.
 
--- Each not_settled case that an approved adjustment has closed. It is due until a worker has freed its orders.
+-- A queue of the not_settled cases that an approved adjustment has closed. A worker lifts the hold on their orders.
 CREATE TABLE adjusted_unsettled_cases (
     id     text COLLATE "C" PRIMARY KEY,
     due_at timestamptz
@@ -20,7 +20,7 @@ CREATE TRIGGER frees_orders_if_adjusted AFTER UPDATE OF closed_at ON cases FOR E
     WHEN (NEW.kind = 'not_settled' AND OLD.closed_at IS NULL AND NEW.closed_at IS NOT NULL)
     EXECUTE FUNCTION queue_adjusted_case();
 
--- Rule: only two people let a seller be paid for an order that the aggregator has not paid for.
+-- Rule: paying a seller for an order that the aggregator has not settled needs a maker and a checker.
 ALTER TABLE seller_orders ADD is_settlement_waived boolean NOT NULL DEFAULT false;
 CREATE TRIGGER waiver_approved BEFORE UPDATE ON seller_orders FOR EACH ROW
     WHEN (NEW.is_settlement_waived AND NOT OLD.is_settlement_waived)

@@ -1,14 +1,14 @@
--- Withdrawing an import. Its lines are deleted and its journals reversed. The file itself is kept, as the evidence.
+-- Withdrawing an import. Its lines are deleted and its journals reversed. The source file (`originals`) is kept.
 
 ALTER TABLE originals
     ADD withdrawn_at timestamptz,
     ADD withdrawn_by text COLLATE "C" REFERENCES approvals,
     ADD CHECK ((withdrawn_at IS NULL) = (withdrawn_by IS NULL)),
     DROP CONSTRAINT originals_sha256_key;
--- Rule: a file counts once. One that was withdrawn may be imported again.
+-- Rule: a file is imported once. One that was withdrawn may be imported again.
 CREATE UNIQUE INDEX originals_by_hash ON originals (sha256) WHERE withdrawn_at IS NULL;
 
--- Rule: only two people withdraw an import, or delete what it brought, or reverse what it booked.
+-- Rule: withdrawing an import, deleting its lines and reversing its journals each need an approval.
 CREATE TRIGGER withdrawal_approved BEFORE UPDATE OF withdrawn_at, withdrawn_by ON originals
     FOR EACH ROW EXECUTE FUNCTION require_approval('withdraw_import');
 
@@ -24,7 +24,7 @@ CREATE TRIGGER as_the_aggregator_gave_it BEFORE UPDATE OR TRUNCATE ON settlement
 CREATE TRIGGER withdrawal_approved BEFORE DELETE ON settlement_lines
     FOR EACH STATEMENT EXECUTE FUNCTION require_approval('withdraw_import');
 
--- A reversal has the kind of the journal that it reverses, and its own key says that it is one.
+-- A reversal has the kind of the journal that it reverses, and is recognised by its key's prefix.
 DROP TRIGGER approved ON journals;
 CREATE TRIGGER approved BEFORE INSERT ON journals FOR EACH ROW
     WHEN (

@@ -1,4 +1,4 @@
--- A fixed text under each key that a process has encrypted with. One that cannot open them all does not start.
+-- A fixed text, encrypted under each key that has been used. A process that cannot decrypt them all does not start.
 CREATE TABLE key_checks (
     sealed_text text NOT NULL
 );
