@@ -88,7 +88,7 @@ async def test_double_taps_and_a_stale_tab_start_one_payment(market):
     assert len(await attempts(market, checkout)) == 3
 
 
-async def test_a_second_tap_waits_for_a_slow_aggregator_and_is_handed_over_too(market, monkeypatch):
+async def test_a_second_tap_waits_for_a_slow_aggregator_and_reaches_the_hosted_page_too(market, monkeypatch):
     checkout, paying = await market.checkout(), market.stack.services.attempts
     await market.fault("order", "hold_reply", times=1)
     first = asyncio.create_task(tap(market, checkout, "card", seen=0))
@@ -108,18 +108,18 @@ async def test_a_second_tap_waits_for_a_slow_aggregator_and_is_handed_over_too(m
 async def test_a_debited_buyer_is_given_no_way_to_pay_again(market):
     checkout = await market.checkout()
     card = await market.pay(checkout, "card")
-    news = (await visit(market, checkout["pay_url"])).find(r'data-news="(.*?)"')
-    assert (await visit(market, news)).status == 204
+    poll_link = (await visit(market, checkout["pay_url"])).find(r'data-news="(.*?)"')
+    assert (await visit(market, poll_link)).status == 204
 
     await market.finish(card, "authorized")
-    for page in (await visit(market, news), await tap(market, checkout, "upi_intent", seen=1)):
+    for page in (await visit(market, poll_link), await tap(market, checkout, "upi_intent", seen=1)):
         assert (page.heading, page.methods) == ("Payment processing", [])
         assert "Please do not pay again" in page.text
     assert (await visit(market, card["next_action"]["uri"])).status == 303
     assert len(await attempts(market, checkout)) == 1
 
     await market.finish(card)
-    paid = await visit(market, news)
+    paid = await visit(market, poll_link)
     assert (paid.heading, paid.find(r'data-news="(.*?)"')) == ("Payment successful", "")
 
 
@@ -200,7 +200,7 @@ async def test_in_an_outage_the_buyer_is_told_not_to_pay_again(market, monkeypat
     assert (page.status, "do not pay again" in page.text) == (503, True)
 
 
-async def test_a_buyer_who_meets_a_rush_is_told_in_words_to_wait(market, monkeypatch):
+async def test_under_overload_the_buyer_gets_a_page_that_says_to_wait(market, monkeypatch):
     checkout, services = await market.checkout(), market.stack.services
 
     async def busy(*arguments):

@@ -9,7 +9,7 @@ from tests.backoffice.recon.conftest import Finance
 from tests.market import BUYER, DAY, HOUR, bearer, cart
 from tests.operators import Tab, hash_cheaply
 
-LEAVER = {
+ERASED_BUYER = {
     "id": "member-70413",
     "phone": "+91 98450 67123",
     "email": "Leaving.Buyer@example.org",
@@ -22,12 +22,12 @@ TRACES = [
     sha256(b"member-70413").hexdigest()[:32],  # as Cashfree knows them
     *("@ok", "meera"),  # the UPI ids and the cardholder of the sandbox
 ]
-NEXT_ROUND = 16 * 60
+NEXT_PASS_SECONDS = 16 * 60
 
 
-async def places_holding(market, traces):
-    """Every value of every table, with bytes as text and whatever is sealed opened."""
-    services, places = market.stack.services, set()
+async def columns_containing(market, traces):
+    """Every value of every table, with bytes as text and secrets decrypted."""
+    services, columns = market.stack.services, set()
     for (table,) in await market.sql("SELECT tablename FROM pg_tables WHERE schemaname = current_schema()"):
         for row in await market.sql(f"SELECT * FROM {table}"):
             for column, value in row.items():
@@ -37,8 +37,8 @@ async def places_holding(market, traces):
                     async with market.database.connection() as connection:
                         value = [part async for part in services.source_files.content(connection, row[0])]
                 if any(trace in str(value).lower() for trace in traces):
-                    places.add(f"{table}.{column}")
-    return places
+                    columns.add(f"{table}.{column}")
+    return columns
 
 
 async def erase(market, **known_by):
@@ -51,33 +51,33 @@ async def phones(market):
     return [phone for (phone,) in await market.sql("SELECT buyer_phone FROM checkouts ORDER BY id")]
 
 
-def directly(**more):
-    return {"order_id": "OD-direct", "amount_paise": 50_00, "method": "upi_qr", "buyer": LEAVER, **more}
+def direct_payment(**more):
+    return {"order_id": "OD-direct", "amount_paise": 50_00, "method": "upi_qr", "buyer": ERASED_BUYER, **more}
 
 
 async def test_nothing_of_an_erased_buyer_is_left_and_their_money_still_moves(solo, monkeypatch):
     await solo.start_in_may()
-    order = cart(buyer=LEAVER)
+    order = cart(buyer=ERASED_BUYER)
     by_card = await solo.finish(await solo.pay(await solo.post("/checkouts", order), "card"), method="card")
-    by_upi = await solo.finish(await solo.post("/payments", directly(), key="direct"))
-    late = await solo.pay(await solo.checkout(buyer=LEAVER))
+    by_upi = await solo.finish(await solo.post("/payments", direct_payment(), key="direct"))
+    late = await solo.pay(await solo.checkout(buyer=ERASED_BUYER))
     await solo.control("disputes", reference=by_card["id"], status="open")
     path = f"/disputes/{(await solo.reload(by_card))['disputes'][0]['id']}"
     pdf = {"data": f"%PDF {ADDRESS}".encode(), "headers": {"Content-Type": "application/pdf"}}
     proof = await solo.post(f"{path}/evidence?kind=shipping_proof&filename=proof.pdf", **pdf)
     await solo.post(f"{path}/contest", {"summary": f"Left at {ADDRESS}.", "evidence_ids": [proof["id"]]})
-    await solo.skip(NEXT_ROUND)
+    await solo.skip(NEXT_PASS_SECONDS)
     await solo.control("disputes", reference=by_card["id"], status="won")
     await solo.skip(6 * DAY)
     await solo.stack.services.recon.run_now()
-    assert await places_holding(solo, TRACES) >= {
+    assert await columns_containing(solo, TRACES) >= {
         "checkouts.buyer_phone",
         "dispute_evidence.content",
         "disputes.answer",
         "events.body",
     }
 
-    erasure = await erase(solo, buyer_id=LEAVER["id"])
+    erasure = await erase(solo, buyer_id=ERASED_BUYER["id"])
     assert (erasure["status"], erasure["checkouts_erased"]) == ("DONE", 3)
 
     # The aggregator goes on sending their contacts with each of these.
@@ -88,8 +88,8 @@ async def test_nothing_of_an_erased_buyer_is_left_and_their_money_still_moves(so
     if solo.provider == "razorpay":  # whose orders stay payable
         assert (await solo.finish(late))["status"] == "SURPLUS"
     assert (await solo.post("/checkouts", order))["id"] == by_card["checkout_id"]
-    assert (await solo.post("/payments", directly(), key="direct"))["id"] == by_upi["id"]
-    dearer = await solo.refused("POST", "/payments", directly(amount_paise=60_00), key="direct")
+    assert (await solo.post("/payments", direct_payment(), key="direct"))["id"] == by_upi["id"]
+    dearer = await solo.refused("POST", "/payments", direct_payment(amount_paise=60_00), key="direct")
     assert dearer["code"] == "idempotency_key_reused"
     assert (await solo.refused("POST", "/checkouts", order | {"ship_to_state": "27"}))[
         "code"
@@ -99,8 +99,8 @@ async def test_nothing_of_an_erased_buyer_is_left_and_their_money_still_moves(so
     assert "Phone Erased" in (await tab.get(f"/payments/{by_card['id']}")).text
     assert (await tab.get(path)).status == 200
 
-    await solo.skip(2 * HOUR)  # for which the risk rules remember a try
-    assert await places_holding(solo, TRACES) == set()
+    await solo.skip(2 * HOUR)  # how long the risk rules keep an attempt
+    assert await columns_containing(solo, TRACES) == set()
     trail = await solo.sql("SELECT actor, after FROM trail WHERE subject_id = $1 ORDER BY id", erasure["id"])
     assert "dev" in trail[0]["actor"]
     assert json.loads(trail[-1]["after"])["status"] == "DONE"
@@ -109,17 +109,17 @@ async def test_nothing_of_an_erased_buyer_is_left_and_their_money_still_moves(so
 async def test_no_hash_that_is_kept_could_confirm_a_guess_at_the_buyer(market):
     """The same requests for two buyers leave the same hashes."""
     hashes = []
-    for buyer in (LEAVER, BUYER):
+    for buyer in (ERASED_BUYER, BUYER):
         await market.post("/checkouts", cart(order_id="OD-cart", buyer=buyer))
-        await market.post("/payments", directly(buyer=buyer), key="direct")
+        await market.post("/payments", direct_payment(buyer=buyer), key="direct")
         stored = "SELECT fingerprint FROM checkouts UNION SELECT fingerprint FROM idempotency_keys ORDER BY 1"
         hashes.append(await market.sql(stored))
-        if buyer is LEAVER:
-            other = LEAVER | {"phone": BUYER["phone"]}
+        if buyer is ERASED_BUYER:
+            other = ERASED_BUYER | {"phone": BUYER["phone"]}
             for path, body, key, code in [
                 ("/checkouts", cart(order_id="OD-cart", buyer=other), None, "order_id_reused"),
-                ("/payments", directly(buyer=other), None, "order_id_reused"),
-                ("/payments", directly(buyer=other), "direct", "idempotency_key_reused"),
+                ("/payments", direct_payment(buyer=other), None, "order_id_reused"),
+                ("/payments", direct_payment(buyer=other), "direct", "idempotency_key_reused"),
             ]:
                 assert (await market.refused("POST", path, body, key=key))["code"] == code
             await market.sql("UPDATE checkouts SET order_id = id")
@@ -127,27 +127,27 @@ async def test_no_hash_that_is_kept_could_confirm_a_guess_at_the_buyer(market):
     assert hashes[0] == hashes[1]
 
 
-async def test_a_sale_that_is_being_paid_or_disputed_is_erased_once_that_is_over(market, monkeypatch):
+async def test_a_checkout_that_is_being_paid_or_disputed_is_erased_once_that_is_over(market, monkeypatch):
     monkeypatch.setattr(erasures, "_CHECKOUTS_AT_ONCE", 1)
-    disputed = await market.paid(buyer=LEAVER)
+    disputed = await market.paid(buyer=ERASED_BUYER)
     await market.control("disputes", reference=disputed["id"], status="open")
-    unpaid = await market.checkout(buyer=LEAVER)
-    await market.paid(buyer=LEAVER)
+    unpaid = await market.checkout(buyer=ERASED_BUYER)
+    await market.paid(buyer=ERASED_BUYER)
     erasure = await erase(market, phone="098450-67123")
     assert (erasure["status"], erasure["checkouts_erased"], erasure["checkouts_left"]) == ("ERASING", 1, 2)
 
     assert (await market.finish(await market.pay(unpaid)))["status"] == "SUCCEEDED"
-    await market.skip(NEXT_ROUND)
+    await market.skip(NEXT_PASS_SECONDS)
     assert await phones(market) == ["9845067123", "", ""]
     await market.control("disputes", reference=disputed["id"], status="won")
-    await market.skip(NEXT_ROUND)
+    await market.skip(NEXT_PASS_SECONDS)
     assert (await market.get(f"/erasures/{erasure['id']}"))["status"] == "DONE"
     assert await phones(market) == ["", "", ""]
 
 
-async def test_a_guest_is_erased_alone_and_a_placeholder_erases_nobody(market, monkeypatch):
-    monkeypatch.setattr(buyer_search, "_STRETCH", 2)
-    monkeypatch.setattr(buyer_search, "MOST_CONTACTS", 3)
+async def test_erasing_a_guest_affects_no_other_and_a_shared_placeholder_is_refused(market, monkeypatch):
+    monkeypatch.setattr(buyer_search, "_SCAN_ROWS", 2)
+    monkeypatch.setattr(buyer_search, "MAX_CONTACTS", 3)
     for number in (0, 1, 2, 3, 0, 4, 1):
         guest = {"id": "guest", "phone": f"900000000{number}", "email": f"Guest{number}@example.org"}
         checkout = await market.checkout(buyer=guest)
@@ -161,7 +161,7 @@ async def test_a_guest_is_erased_alone_and_a_placeholder_erases_nobody(market, m
     await market.post("/erasures", {"email": "guest3@example.org"})
     await erase(market, order_id=checkout["order_id"])
     assert await phones(market) == ["", "9000000001", "9000000002", "", "", "9000000004", ""]
-    assert await places_holding(market, ["guest0@", "guest3@", "nobody@"]) == set()
+    assert await columns_containing(market, ["guest0@", "guest3@", "nobody@"]) == set()
 
     for body in ({}, {"buyer_id": "guest", "phone": "9000000001"}, {"phone": "12345"}, {"email": ""}):
         assert (await market.refused("POST", "/erasures", body))["code"] == "invalid_field"
@@ -183,9 +183,9 @@ def test_a_webhook_loses_its_contacts_and_nothing_else(sent, kept):
     assert redact_contacts(sent) == kept
 
 
-async def test_what_the_books_must_keep_of_a_buyer_is_only_where_the_docs_say(open_market):
+async def test_buyer_data_that_must_be_kept_is_only_where_the_docs_say(open_market):
     market = await open_market(only="cashfree", undelivered_after_days=365)
-    payment, finance = await market.paid(buyer=LEAVER), Finance(market)
+    payment, finance = await market.paid(buyer=ERASED_BUYER), Finance(market)
     await market.skip(9 * DAY)
     await finance.fetch("cashfree")
     await market.control("refunds/mode", provider="cashfree", outcome="failure")
@@ -193,12 +193,12 @@ async def test_what_the_books_must_keep_of_a_buyer_is_only_where_the_docs_say(op
     await market.wait(DAY)
     account = {"holder_name": "Leaving Holder", "account_number": "5544332211", "ifsc": "SBIN0000001"}
     await market.approved("refund_by_transfer", refund_id=refund["id"], **account)
-    assert (await erase(market, phone=LEAVER["phone"]))["checkouts_erased"] == 1
+    assert (await erase(market, phone=ERASED_BUYER["phone"]))["checkouts_erased"] == 1
 
-    assert await places_holding(market, TRACES) == {"original_parts.content"}
+    assert await columns_containing(market, TRACES) == {"original_parts.content"}
     sealed = {"approvals.sealed_request", "bank_accounts.sealed_number"}
-    assert await places_holding(market, ["5544332211"]) == sealed
-    assert await places_holding(market, ["leaving holder"]) == {
+    assert await columns_containing(market, ["5544332211"]) == sealed
+    assert await columns_containing(market, ["leaving holder"]) == {
         "approvals.sealed_request",
         "approvals.summary",
         "bank_accounts.holder_name",

@@ -20,7 +20,7 @@ async def kept(market):
     return {key for (key,) in keys}, {subject.partition(":")[0] for (subject,) in subjects}
 
 
-async def test_what_is_old_goes_unless_somebody_is_still_waiting_on_it(open_market, monkeypatch):
+async def test_old_keys_and_webhooks_are_pruned_unless_a_case_or_a_refund_is_open(open_market, monkeypatch):
     monkeypatch.setattr(pruning, "_AT_ONCE", 2)
     market = await open_market(only="razorpay", undelivered_after_days=365)
     plain, owed, disputed = [
@@ -42,7 +42,7 @@ async def test_what_is_old_goes_unless_somebody_is_still_waiting_on_it(open_mark
 
     await market.skip(29 * DAY)
     assert (await kept(market), await count(market, "previews")) == ((keys, subjects), 0)
-    # The slow refund has a case by now. With that closed for a while, its key must be kept for its own sake.
+    # The slow refund has a case by now. With that closed for a while, the pending refund alone must keep its key.
     await market.sql(
         "UPDATE cases SET closed_at = now(), resolution = '' WHERE checkout_id = $1", owed["checkout_id"]
     )
@@ -54,7 +54,7 @@ async def test_what_is_old_goes_unless_somebody_is_still_waiting_on_it(open_mark
     await market.skip(91 * DAY)
     assert await kept(market) == ({"disputed"}, {disputed["checkout_id"], "not handled", "waiting"})
 
-    # Its digest has gone, so a copy is taken in again. It is too old to be believed.
+    # Its digest is pruned, so a duplicate is stored again. It is too old to be trusted.
     before = await market.balances(), await market.events(plain)
     await market.webhook("razorpay", event)
     await market.wait()
@@ -62,7 +62,7 @@ async def test_what_is_old_goes_unless_somebody_is_still_waiting_on_it(open_mark
     assert (await market.balances(), await market.events(plain)) == before
 
 
-async def test_the_books_are_whole_after_eight_years_of_pruning(open_market):
+async def test_the_books_are_intact_after_eight_years_of_pruning(open_market):
     market = await open_market(only="cashfree", taxed=True, each_provider={"pull_settlements": False})
     finance = Finance(market)
     await finance.begin()

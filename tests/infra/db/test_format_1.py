@@ -22,8 +22,8 @@ from tests.market import DAY, Market
 from tests.schema_pool import connected
 
 DATA = Path(__file__).parent / "format_1"
-KEPT_HEAD = ChainHead.parse("38:476f6215323ed78bc30f6bf42a83219d5573d711ad3235ef2319660640f87180")
-# What a migration records of itself.
+RECORDED_CHAIN_HEAD = ChainHead.parse("38:476f6215323ed78bc30f6bf42a83219d5573d711ad3235ef2319660640f87180")
+# The tables that a migration itself writes to. `guards` holds the schema fingerprints.
 BOOKKEEPING = ("migrations", "guards")
 
 
@@ -54,11 +54,11 @@ async def every_row(url, columns=None):
         }
 
 
-async def test_migrating_keeps_every_value_and_the_kept_head(old_url):
+async def test_migrating_keeps_every_value_and_the_hash_chain(old_url):
     columns, before = await every_row(old_url)
     async with open_database(old_url, bulk=True) as database:
         assert await migrate(database)
-        assert [fault for each in await audit(database, [KEPT_HEAD]) for fault in each.faults] == []
+        assert [fault for each in await audit(database, [RECORDED_CHAIN_HEAD]) for fault in each.faults] == []
     assert len(before["journals"]) > 100
     assert (await every_row(old_url, columns))[1] == before
 

@@ -16,7 +16,7 @@ from tests.infra.db.test_format_1 import DATA, every_row, old_url  # noqa: F401
 from tests.processes.site import Site
 
 OLD, NEW = new_encryption_key(), new_encryption_key()
-WHY = "encrypted with a key that is not in encryption_keys"
+MISSING_KEY_ERROR = "encrypted with a key that is not in encryption_keys"
 
 
 async def starts(url, *keys):
@@ -24,7 +24,7 @@ async def starts(url, *keys):
         async with open_services(url, Runtime(), Settings(encryption_keys=keys)):
             return True
     except SetupError as error:
-        if WHY not in str(error):
+        if MISSING_KEY_ERROR not in str(error):
             raise
         return False
 
@@ -38,7 +38,7 @@ async def test_each_step_of_a_rotation_starts_and_a_skipped_one_does_not(databas
     assert await starts(database_url, OLD, NEW)
     assert await starts(database_url, OLD)  # Nothing is under the new key yet.
     assert await starts(database_url, NEW, OLD)
-    assert await starts(database_url, OLD, NEW)  # One that has yet to be given the new order.
+    assert await starts(database_url, OLD, NEW)  # a process that still has the keys in the old order
     assert not await starts(database_url, OLD)
     assert not await starts(database_url, NEW)
     async with database.transaction() as connection:
@@ -71,10 +71,9 @@ async def test_with_another_key_no_command_starts_on_the_released_data_or_change
         for command in ("serve --port 0", "worker", "operators add asha --role admin", "reencrypt"):
             result = await asyncio.wait_for(asyncio.to_thread(site.run, *command.split()), 30)
             assert result.returncode == 1, command
-            assert WHY in " ".join(result.stderr.split()), result.stderr
+            assert MISSING_KEY_ERROR in " ".join(result.stderr.split()), result.stderr
     _, after = await every_row(old_url)
-    assert {table for table in before if after[table] != before[table]} <= {
-        "marks"
-    }  # of how far commits have got
+    changed = {table for table in before if after[table] != before[table]}
+    assert changed <= {"marks"}  # the witness's commit markers
     assert await starts(old_url, json.loads((DATA / "dev-state.json").read_text())["encryption_key"])
     assert not await starts(old_url, NEW)

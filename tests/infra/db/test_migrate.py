@@ -20,18 +20,18 @@ async def test_migrating_many_times_at_once_applies_each_migration_once(empty_da
 
 
 @pytest.mark.parametrize(
-    "meddling",
+    "tampering",
     ["INSERT INTO migrations VALUES ('9999_future', 'x')", "UPDATE migrations SET checksum = 'x'"],
 )
-async def test_a_schema_that_we_do_not_know_is_refused(database, meddling):
+async def test_a_schema_that_we_do_not_know_is_refused(database, tampering):
     async with database.connection() as connection:
-        await connection.execute(meddling)
+        await connection.execute(tampering)
     for step in (require_current_schema, migrate):
         with pytest.raises(SetupError, match="does not know"):
             await step(database)
 
 
-async def test_a_later_migration_is_applied_whole_or_not_at_all(empty_database_url, tmp_path, monkeypatch):
+async def test_a_later_migration_is_applied_atomically(empty_database_url, tmp_path, monkeypatch):
     shutil.copytree(migrations._FOLDER, tmp_path, dirs_exist_ok=True)
     monkeypatch.setattr(migrations, "_FOLDER", tmp_path)
     async with open_database(empty_database_url) as database:

@@ -87,7 +87,7 @@ async def empty_all(connection):
     await connection.execute(f"UPDATE pg_class SET reltuples = 0, relpages = 0 WHERE oid IN ({ours})")
 
 
-def whole_reads(plan, first_columns, table=None, is_limited=False):
+def full_scans(plan, first_columns, table=None, is_limited=False):
     """An index is searched by its first column. A queue's is searched by time, or only its head is read."""
     kind, table, index = plan["Node Type"], plan.get("Relation Name", table), plan.get("Index Name", "")
     if kind in SCANS and table not in SMALL:
@@ -100,20 +100,20 @@ def whole_reads(plan, first_columns, table=None, is_limited=False):
             yield index or table
     is_limited = kind == "Limit" or (is_limited and kind == "LockRows")
     for child in plan.get("Plans", []):
-        yield from whole_reads(child, first_columns, table, is_limited)
+        yield from full_scans(child, first_columns, table, is_limited)
 
 
 async def test_no_hot_statement_reads_a_whole_table(market, open_receiver, monkeypatch):
     statements, execute = {}, asyncpg.Connection._execute
 
-    def noting(connection, query, arguments, *more, **options):
+    def record(connection, query, arguments, *more, **options):
         statements[query] = arguments
         return execute(connection, query, arguments, *more, **options)
 
     await market.start_in_may()  # so that no run or true-up, which read in bulk, falls within the test
     await market.post("/subscribers", {"name": "shop", "url": (await open_receiver()).url})
     with monkeypatch.context() as patch:
-        patch.setattr(asyncpg.Connection, "_execute", noting)
+        patch.setattr(asyncpg.Connection, "_execute", record)
         payment = await market.paid()
         await market.refund(payment, 10_00)
         await market.control("disputes", reference=payment["id"], status="lost", amount_paise=10_00)
@@ -143,8 +143,10 @@ async def test_no_hot_statement_reads_a_whole_table(market, open_receiver, monke
                 await connection.execute(f"PREPARE {name} AS {query}")
                 nulls = f"({', '.join(['NULL'] * len(arguments))})" if arguments else ""
                 plan = json.loads(await connection.fetchval(f"EXPLAIN (FORMAT JSON) EXECUTE {name}{nulls}"))
-                reads = list(whole_reads(plan[0]["Plan"], first_columns))
-                if OLDEST_UNREAD in query:  # It reads the backlog of webhooks, which the gate keeps short.
+                reads = list(full_scans(plan[0]["Plan"], first_columns))
+                if (
+                    OLDEST_UNREAD in query
+                ):  # It reads the backlog of webhooks, which load shedding keeps short.
                     reads = [each for each in reads if each != "inbox_due"]
                 found += [(name, each, " ".join(query.split())) for each in reads]
             await connection.execute("ROLLBACK")

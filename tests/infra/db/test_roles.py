@@ -13,7 +13,7 @@ from tests.schema_pool import connected
 LEDGER = {"journals": "key", "entries": "account", "trail": "actor", "seals": "subject", "guards": "state"}
 
 
-async def test_the_service_cannot_alter_the_ledger_or_its_guards(market):
+async def test_the_service_cannot_alter_the_ledger_or_its_triggers(market):
     async with market.stack.services.database.connection() as connection:
         for statement in [
             *(f"UPDATE {table} SET {column} = 'x'" for table, column in LEDGER.items()),
@@ -34,7 +34,7 @@ async def test_the_service_cannot_alter_the_ledger_or_its_guards(market):
                 await connection.execute(statement)
 
 
-async def test_a_temporary_table_does_not_fool_a_guard(database_url):
+async def test_a_temporary_table_does_not_fool_a_trigger(database_url):
     async with connected(service_url(database_url)) as connection:
         await connection.execute(
             """
@@ -55,7 +55,7 @@ async def test_a_temporary_table_does_not_fool_a_guard(database_url):
     assert noted == "ekbaar_service"
 
 
-async def test_an_outside_database_needs_two_plain_roles_and_no_superuser(cluster, logs):
+async def test_an_external_database_needs_two_plain_roles_and_no_superuser(cluster, logs):
     name, password = f"shop_{secrets.token_hex(4)}", secrets.token_hex(8)
     async with connected(cluster.url) as superuser:
         for role in (name, f"{name}_app"):

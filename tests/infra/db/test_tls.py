@@ -14,7 +14,7 @@ from tests.market import eventually
 
 
 @pytest.fixture(autouse=True)
-def no_settings_of_libpq(monkeypatch, tmp_path):
+def no_libpq_environment(monkeypatch, tmp_path):
     for name in [name for name in os.environ if name.startswith("PG")]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(tmp_path))
@@ -22,7 +22,9 @@ def no_settings_of_libpq(monkeypatch, tmp_path):
 
 def modes(url):
     each = urls.url_for_each_host(f"postgresql://{url}")
-    return [parse_qs(urlsplit(urls.verified(one)).query).get("sslmode", [None])[0] for one in each]
+    return [
+        parse_qs(urlsplit(urls.with_tls_verification(one)).query).get("sslmode", [None])[0] for one in each
+    ]
 
 
 @pytest.mark.parametrize(
@@ -45,7 +47,7 @@ def test_only_a_host_on_another_machine_is_verified_unless_the_url_says_otherwis
 @pytest.mark.parametrize(
     ("hosts", "expected"), [("db.example", "verify-full"), ("/run/postgresql,localhost:1,[::1]:1", None)]
 )
-def test_so_is_one_that_only_the_environment_names(monkeypatch, hosts, expected):
+def test_a_remote_host_that_only_pghost_names_is_verified_too(monkeypatch, hosts, expected):
     monkeypatch.setenv("PGHOST", hosts)
     monkeypatch.setenv("PGSSLMODE", "prefer")
     assert modes("/d") == [expected]
@@ -56,8 +58,8 @@ async def is_encrypted(url, **options):
         return await connection.fetchval("SELECT ssl FROM pg_stat_ssl WHERE pid = pg_backend_pid()")
 
 
-async def show_certificate(url, data, address):
-    """The file, which is its own authority, once the server shows it."""
+async def install_certificate(url, data, address):
+    """Returns the self-signed certificate's file, once the server presents it."""
     file = write_self_signed(data / f"{address}.pem", address)
     file.chmod(0o600)
     os.chown(file, data.stat().st_uid, data.stat().st_gid)
@@ -88,10 +90,10 @@ async def test_a_server_that_cannot_prove_who_it_is_gets_no_connection_and_the_l
         await assert_refused(url, "sslmode=disable")
         assert not await is_encrypted(f"{url}?sslmode=disable")
 
-        anothers = await show_certificate(url, data, "127.0.0.2")
+        anothers = await install_certificate(url, data, "127.0.0.2")
         await assert_refused(f"{url}?sslrootcert={anothers}", "mismatch")
 
-        its_own = await show_certificate(url, data, "127.0.0.1")
+        its_own = await install_certificate(url, data, "127.0.0.1")
         await assert_refused(url, "sslrootcert=FILE")
         assert await is_encrypted(f"{url}?sslrootcert={its_own}")
         monkeypatch.setenv("SSL_CERT_FILE", str(its_own))

@@ -36,9 +36,9 @@ def test_each_host_of_a_url_gets_its_own_port_and_all_the_rest(given, each):
     ],
 )
 def test_a_url_that_would_be_misread_is_refused_without_its_password(given):
-    with pytest.raises(InvalidUrl) as refusal:
+    with pytest.raises(InvalidUrl) as error:
         url_for_each_host(given)
-    assert "sec" not in str(refusal.value)
+    assert "sec" not in str(error.value)
 
 
 @pytest.mark.parametrize("option", ["sslmode", "no_such_option"])

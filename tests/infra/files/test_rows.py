@@ -150,7 +150,7 @@ def test_a_sheet_that_does_not_declare_its_size_is_refused_too(file):
         (None, "no file"),
     ],
 )
-def test_what_is_no_table_is_refused_by_name(file, content, cause):
+def test_a_file_that_is_not_a_table_is_refused_with_the_cause(file, content, cause):
     if content:
         file.write_bytes(content)
     with pytest.raises(BadFile, match=cause):

@@ -42,13 +42,13 @@ def test_an_amount_reads_exactly_however_it_is_spelled(cell, paise):
      "5 lakh", "NaN", "#VALUE!", "#######", "12/12/2026", "9" * 16, "5%"],
 )  # fmt: skip
 def test_what_is_not_surely_an_amount_is_refused_with_its_row_and_value(cell):
-    with pytest.raises(BadFile) as refusal, at_row(7):
+    with pytest.raises(BadFile) as error, at_row(7):
         read_paise(cell)
-    assert (refusal.value.row, refusal.value.code) == (7, "bad_file")
-    assert str(refusal.value).startswith(f"Row 7: {cell!r} ")
+    assert (error.value.row, error.value.code) == (7, "bad_file")
+    assert str(error.value).startswith(f"Row 7: {cell!r} ")
 
 
-def test_the_rest_of_the_file_settles_what_one_amount_leaves_open():
+def test_the_rest_of_the_file_resolves_an_ambiguous_amount():
     assert read_paise("1.500", find_decimal_mark(["1.500", "29.50"])) == 1_50
     assert read_paise("1.500", find_decimal_mark(["1.500", "29,50"])) == 1500_00
     assert find_decimal_mark(["1.500", "12"]) is None
@@ -79,7 +79,7 @@ def test_a_day_reads_in_ist_however_it_is_spelled(cell):
 
 
 @pytest.mark.parametrize("cell", ["31/02/2026", "14/14/2026", "14/12", "", "soon", "1.5", "14/12/0026"])
-def test_what_is_no_day_is_refused(cell):
+def test_an_invalid_date_is_refused(cell):
     with pytest.raises(BadValue, match="is not a date"):
         read_date(cell)
 
@@ -97,7 +97,7 @@ def test_day_and_month_are_told_apart_by_another_date_or_not_at_all():
 
 
 @pytest.mark.parametrize("cells", [["12/2/2026"], ["12/02/2026", "12/03/2026"]])
-def test_day_first_is_not_assumed_of_a_file_that_shows_another_hand(cells):
+def test_day_first_is_not_assumed_of_a_file_that_looks_resaved_month_first(cells):
     assert assume_day_first([(1, "02/12/2026"), (2, "03/12/2026")], "") == "02/12/2026"
     with pytest.raises(BadFile, match=f"Row 5: '{cells[0]}' could .* Say which."):
         assume_day_first(enumerate(cells, 5), "Say which.")
@@ -109,6 +109,6 @@ def test_an_id_that_excel_has_cut_short_is_never_taken_for_one(cell):
         read_id(cell)
 
 
-def test_an_id_keeps_its_zeros_and_loses_its_guard():
+def test_an_id_keeps_its_zeros_and_loses_its_excel_escaping():
     cells = ['="0012"', "'0012", "_0012", " 0012 ", "0012.0", "pay_1E5", "123456E12", "-", "N/A", ""]
     assert [read_id(cell) for cell in cells] == [*["0012"] * 5, "pay_1E5", "123456E12", None, None, None]

@@ -1,1 +1,1 @@
-"""The pay page: what a buyer's browser sees at a checkout's `pay_url`."""
+"""The pay page, which a buyer's browser shows at a checkout's `pay_url`."""

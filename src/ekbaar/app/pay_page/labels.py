@@ -14,7 +14,7 @@ HEADINGS = {
     Stage.CHOOSING: _("Choose how to pay"),
     Stage.UPI_APP: _("Pay in your UPI app"),
     Stage.UPI_QR: _("Scan to pay"),
-    Stage.HANDED_OVER: _("Waiting for your payment"),
+    Stage.HOSTED_PAGE: _("Waiting for your payment"),
     Stage.PROCESSING: _("Payment processing"),
     Stage.FAILED: _("Payment not completed"),
     Stage.PAID: _("Payment successful"),

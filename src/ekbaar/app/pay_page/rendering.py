@@ -1,4 +1,4 @@
-"""Turning a template into a reply, in the buyer's language and under a content security policy."""
+"""Rendering a template as a response, in the buyer's language and with a content security policy."""
 
 from collections.abc import Mapping
 from datetime import datetime
@@ -22,21 +22,21 @@ from ekbaar.providers.toolkit.upi_apps import UPI_APPS
 
 LANGUAGE_COOKIE = "pay_language"
 
-# The page's address is the secret that opens it, so it is not to be stored, passed on or indexed.
+# The URL is a bearer secret, so it must not be cached, sent as a referrer or indexed.
 PRIVATE_HEADERS = {
     "Cache-Control": "no-store",
     "Referrer-Policy": "no-referrer",
     "X-Content-Type-Options": "nosniff",
     "X-Robots-Tag": "noindex",
 }
-# A checkout in a frame opens a UPI app by sending that frame to the app's link, which our policy governs.
+# An aggregator's iframe opens a UPI app by navigating to the app's link, which our `frame-src` must allow.
 _UPI_SCHEMES = " ".join(
     f"{scheme}:"
     for scheme in ("upi", "intent", "gpay", "credpay", *(app.scheme for app in UPI_APPS.values()))
 )
 
 
-def language_of(request: ApiRequest) -> str:
+def choose_language(request: ApiRequest) -> str:
     """From the link, or else the cookie, or else the first in `Accept-Language` that has a catalogue."""
     accepted = request.headers.get("accept-language", "").split(",")
     preferences = [
@@ -50,24 +50,24 @@ def language_of(request: ApiRequest) -> str:
 def render(
     request: ApiRequest,
     template: str,
-    facts: Mapping[str, object],
+    context: Mapping[str, object],
     *,
     status: int = 200,
-    handover: GatewayNextAction | None = None,
+    next_action: GatewayNextAction | None = None,
 ) -> Response[str]:
-    language, nonce = language_of(request), request.services.runtime.new_token()
+    language, nonce = choose_language(request), request.services.runtime.new_token()
     html = _TEMPLATES.get_template(template).render(
         shop=request.services.settings.shop_name,
         language=language,
         _=TRANSLATIONS[language].gettext,
-        when=partial(_when, language),
+        when=partial(_format_time, language),
         nonce=nonce,
-        handover=handover,
-        **facts,
+        next_action=next_action,
+        **context,
     )
-    headers = {**PRIVATE_HEADERS, "Content-Security-Policy": content_security_policy(nonce, handover)}
-    if handover:
-        # An aggregator checks our origin against its allowlist. It is sent no more than that.
+    headers = {**PRIVATE_HEADERS, "Content-Security-Policy": content_security_policy(nonce, next_action)}
+    if next_action:
+        # An aggregator checks our origin against its allowlist. The secret path is not sent.
         headers["Referrer-Policy"] = "strict-origin"
     return Response(html, status_code=status, media_type=MediaType.HTML, headers=headers)
 
@@ -79,7 +79,7 @@ def error_page(request: ApiRequest, status: int, retry_after: str | None) -> Res
     return page
 
 
-def content_security_policy(nonce: str, handover: GatewayNextAction | None) -> str:
+def content_security_policy(nonce: str, next_action: GatewayNextAction | None) -> str:
     ours = f"'nonce-{nonce}'"
     policy = {
         "default-src": "'none'",
@@ -92,12 +92,12 @@ def content_security_policy(nonce: str, handover: GatewayNextAction | None) -> s
         "object-src": "'none'",
         "frame-ancestors": "'none'",
     }
-    if handover:
-        # Browsers hold a form's redirects to this too, and those go on to banks that we cannot list.
-        target = urlsplit(handover.uri)
+    if next_action:
+        # Browsers apply `form-action` to a form's redirects too, and those lead to banks that we cannot list.
+        target = urlsplit(next_action.uri)
         theirs = f"{target.scheme}://{target.netloc} https:"
         policy["form-action"] = f"'self' {theirs}"
-        if handover.kind == "script":
+        if next_action.kind == "script":
             # The aggregator's script brings scripts, frames and styles of its own.
             policy |= {
                 "default-src": theirs,
@@ -110,18 +110,18 @@ def content_security_policy(nonce: str, handover: GatewayNextAction | None) -> s
     return "; ".join(f"{directive} {sources}" for directive, sources in policy.items())
 
 
-def _when(language: str, instant: datetime, pattern: str) -> str:
+def _format_time(language: str, instant: datetime, pattern: str) -> str:
     return format_datetime(instant.astimezone(IST), pattern, locale=f"{language}_IN") + " IST"
 
 
 def _qr_code(uri: str) -> Markup:
-    # Every mask scans. Trying all eight for the best would hold the event loop several times as long.
+    # Every mask scans. Trying all eight for the best would block the event loop several times as long.
     code = segno.make_qr(uri, error="m", mask=2)
     return Markup(code.svg_inline(omitsize=True, light="#fff", svgclass=None, lineclass=None))
 
 
 def _static_files() -> dict[str, Markup]:
-    """They go inside the page, so that a phone on a poor network needs one reply and no more."""
+    """They are inlined, so that a phone on a poor network needs only one response."""
     folder = files("ekbaar.app.pay_page") / "static"
     return {file.name: Markup(file.read_text("utf-8")) for file in folder.iterdir() if file.name[0] != "."}
 

@@ -1,4 +1,4 @@
-"""The page's addresses. Only a POST starts a payment, and nothing that a browser sends can end one."""
+"""The pay page's routes. Only a POST starts a payment, and nothing that a browser sends can set its result."""
 
 import re
 from functools import partial
@@ -11,15 +11,21 @@ from litestar.response import Redirect
 
 from ekbaar.app.api.problems import problem_response
 from ekbaar.app.api.request import PUBLIC, ApiRequest
-from ekbaar.app.pay_page.rendering import LANGUAGE_COOKIE, PRIVATE_HEADERS, error_page, language_of, render
+from ekbaar.app.pay_page.rendering import (
+    LANGUAGE_COOKIE,
+    PRIVATE_HEADERS,
+    choose_language,
+    error_page,
+    render,
+)
 from ekbaar.app.pay_page.screens import (
     Screen,
     Stage,
-    in_doubt,
+    choose_screen,
     may_change,
     may_start,
-    refunded_extras,
-    screen_of,
+    surplus_payments,
+    unresolved_attempts,
     version_of,
 )
 from ekbaar.app.pay_page.translations import TRANSLATIONS
@@ -34,7 +40,7 @@ from ekbaar.payments.views import pay_url, payment_view
 from ekbaar.providers.routing import NoRoute
 from ekbaar.providers.toolkit.upi_apps import app_links
 
-# Whom the page's idempotency keys belong to.
+# The application that the page's idempotency keys are scoped to.
 _APPLICATION = "pay page"
 # NPCI's cap on an ordinary merchant payment. Some kinds of merchant have a higher one, so UPI is still offered.
 _UPI_CAP_PAISE = 1_00_000_00
@@ -44,12 +50,12 @@ _IOS = re.compile("iPhone|iPad|iPod")
 
 @get("/")
 async def show(request: ApiRequest) -> Response[str]:
-    aggregate = await _sale(request)
+    aggregate = await _load_aggregate(request)
     screen = _screen(request, aggregate, request.query_params.get("payment"))
-    page = render(request, "checkout.html", await _facts(request, aggregate, screen))
+    page = render(request, "checkout.html", await _context(request, aggregate, screen))
     page.set_cookie(
         LANGUAGE_COOKIE,
-        language_of(request),
+        choose_language(request),
         path=_path(request, aggregate),
         secure=pay_url(aggregate.checkout, request.services.settings).startswith("https:"),
         httponly=True,
@@ -59,28 +65,28 @@ async def show(request: ApiRequest) -> Response[str]:
 
 
 @get("/news")
-async def tell_news(request: ApiRequest) -> Response[Any]:
-    """The parts of the page that change, or 204 while the version that the browser has is current."""
-    aggregate = await _sale(request)
+async def poll(request: ApiRequest) -> Response[Any]:
+    """The parts of the page that change, or 204 if the browser's version is current."""
+    aggregate = await _load_aggregate(request)
     screen = _screen(request, aggregate, request.query_params.get("payment"))
     if request.query_params.get("version") == version_of(aggregate, screen):
         return Response(None, status_code=204, headers=PRIVATE_HEADERS)
-    return render(request, "update.html", await _facts(request, aggregate, screen))
+    return render(request, "update.html", await _context(request, aggregate, screen))
 
 
 @post("/", request_max_body_size=_MAX_FORM_BYTES)
 async def start_payment(request: ApiRequest) -> Response[Any]:
-    aggregate = await _sale(request)
-    method, seen = await _choice(request)
+    aggregate = await _load_aggregate(request)
+    method, seen = await _parse_form(request)
     screen = _screen(request, aggregate)
     if screen.stage is Stage.QUEUING:
-        page = render(request, "checkout.html", await _facts(request, aggregate, screen), status=429)
+        page = render(request, "checkout.html", await _context(request, aggregate, screen), status=429)
         page.set_header("Retry-After", str(_wait_seconds(request, aggregate)))
         return page
     if not may_start(aggregate, screen, method, seen):
         return _redirect(_link(request, aggregate))
 
-    # Taps share a key until some attempt moves, so that a try after a failure is a new one.
+    # Repeated taps share a key until an attempt changes status, so a tap after a failure starts a new attempt.
     key = f"{aggregate.checkout.id}:{method}:{sum(len(each.history) for each in aggregate.all(Payment))}"
     try:
         paying = await request.services.attempts.pay(
@@ -88,8 +94,8 @@ async def start_payment(request: ApiRequest) -> Response[Any]:
         )
     except RequestInProgress:
         return _redirect(_link(request, aggregate))
-    except ApiError as refusal:
-        must_wait = isinstance(refusal, TooManyRequests | Unavailable) and not isinstance(refusal, NoRoute)
+    except ApiError as error:
+        must_wait = isinstance(error, TooManyRequests | Unavailable) and not isinstance(error, NoRoute)
         return _redirect(_link(request, aggregate, refused="too_soon" if must_wait else "1"))
     payment = paying.payment
     if payment.next_action and payment.next_action.type == "redirect":
@@ -98,28 +104,28 @@ async def start_payment(request: ApiRequest) -> Response[Any]:
 
 
 @get("/go/{payment_id:str}")
-async def hand_over(request: ApiRequest) -> Response[Any]:
-    aggregate = await _sale(request)
+async def launch_hosted_page(request: ApiRequest) -> Response[Any]:
+    aggregate = await _load_aggregate(request)
     payment = aggregate.get(Payment, request.path_params["payment_id"])
     screen = _screen(request, aggregate, payment.id)
     if not (screen.takes_payment and payment.is_hosted and aggregate.is_payable(payment)):
         return _redirect(_link(request, aggregate))
-    facts = {
+    context = {
         "script": request.services.router.connectors[payment.provider].launch_script,
         "checkout": aggregate.checkout,
         "screen": screen,
         "back": _link(request, aggregate, payment=payment.id),
     }
-    return render(request, "launch.html", facts, handover=payment.handover)
+    return render(request, "launch.html", context, next_action=payment.handover)
 
 
 @route("/back", http_method=[HttpMethod.GET, HttpMethod.POST])
-async def come_back(request: ApiRequest) -> Redirect:
-    """Whatever the browser brings back from the aggregator proves nothing, so it is not read.
+async def return_from_hosted_page(request: ApiRequest) -> Redirect:
+    """The aggregator's return parameters can be forged, so they are not read.
 
-    The buyer goes back to where they chose how to pay: this page if they have its cookie, and else the shop.
+    The buyer goes back to where they chose how to pay: this page if they have its cookie, and otherwise the shop.
     """
-    aggregate = await _sale(request)
+    aggregate = await _load_aggregate(request)
     if aggregate.checkout.return_url is None or LANGUAGE_COOKIE in request.cookies:
         return _redirect(_path(request, aggregate))
     if request.method == "POST":
@@ -128,20 +134,20 @@ async def come_back(request: ApiRequest) -> Redirect:
     return _redirect(aggregate.checkout.return_url)
 
 
-def _apologise(request: Request[Any, Any, Any], error: Exception) -> Response[str]:
+def _handle_error(request: Request[Any, Any, Any], error: Exception) -> Response[str]:
     problem = problem_response(request, error)
     return error_page(
         cast(ApiRequest, request), problem.status_code or 500, problem.headers.get("Retry-After")
     )
 
 
-async def _sale(request: ApiRequest) -> CheckoutAggregate:
+async def _load_aggregate(request: ApiRequest) -> CheckoutAggregate:
     named = request.path_params
     return await request.services.checkouts.get_for_buyer(named["checkout_id"], named["token"])
 
 
 def _screen(request: ApiRequest, aggregate: CheckoutAggregate, chosen_id: str | None = None) -> Screen:
-    return screen_of(aggregate, request.services.runtime.now(), chosen_id)
+    return choose_screen(aggregate, request.services.runtime.now(), chosen_id)
 
 
 def _wait_seconds(request: ApiRequest, aggregate: CheckoutAggregate) -> int:
@@ -149,8 +155,8 @@ def _wait_seconds(request: ApiRequest, aggregate: CheckoutAggregate) -> int:
     return ceil(((aggregate.checkout.waiting_until(now) or now) - now).total_seconds())
 
 
-async def _choice(request: ApiRequest) -> tuple[Method, int]:
-    """The method, and how many attempts there were when the form was drawn."""
+async def _parse_form(request: ApiRequest) -> tuple[Method, int]:
+    """The method, and how many attempts the checkout had when the form was rendered."""
     form = await request.form()
     try:
         return Method(str(form.get("method"))), int(str(form.get("seen")))
@@ -158,21 +164,21 @@ async def _choice(request: ApiRequest) -> tuple[Method, int]:
         raise Invalid("body", "is not this page's form") from None
 
 
-async def _facts(request: ApiRequest, aggregate: CheckoutAggregate, screen: Screen) -> dict[str, object]:
+async def _context(request: ApiRequest, aggregate: CheckoutAggregate, screen: Screen) -> dict[str, object]:
     services, payment = request.services, screen.payment
     routes = await services.router.routes() if screen.takes_payment else []
-    # An attempt that the buyer already holds needs no route.
+    # An attempt that is still payable needs no usable route.
     working = {each.method for each in routes if each.is_usable}
     working |= {each.method for each in aggregate.all(Payment) if aggregate.is_payable(each)}
     shown = {"payment": payment.id} if payment else {}
-    news_link = _link(request, aggregate, "/news", version=version_of(aggregate, screen), **shown)
+    poll_link = _link(request, aggregate, "/news", version=version_of(aggregate, screen), **shown)
     return {
         "checkout": aggregate.checkout,
         "screen": screen,
         "payment": payment and payment_view(aggregate, payment, services.settings),
-        "message": partial(buyer_message, aggregate, gettext=TRANSLATIONS[language_of(request)].gettext),
-        "extras": refunded_extras(aggregate),
-        "is_in_doubt": bool(in_doubt(aggregate)),
+        "message": partial(buyer_message, aggregate, gettext=TRANSLATIONS[choose_language(request)].gettext),
+        "surplus_payments": surplus_payments(aggregate),
+        "has_unresolved_attempt": bool(unresolved_attempts(aggregate)),
         "methods": [method for method in Method if method in working],
         "is_over_upi_cap": aggregate.checkout.amount_paise > _UPI_CAP_PAISE,
         "app_links": _app_links(request, screen),
@@ -180,35 +186,37 @@ async def _facts(request: ApiRequest, aggregate: CheckoutAggregate, screen: Scre
         "wait_seconds": _wait_seconds(request, aggregate),
         "seen": len(aggregate.all(Payment)),
         "link": partial(_link, request, aggregate, "", **shown),
-        "news_link": news_link if may_change(aggregate, screen) else "",
+        "poll_link": poll_link if may_change(aggregate, screen) else "",
         "sandbox_link": _sandbox_link(request, aggregate, screen),
     }
 
 
 def _app_links(request: ApiRequest, screen: Screen) -> dict[str, str]:
-    """Android offers the buyer a choice of apps by itself."""
-    handover = screen.payment.handover if screen.payment and screen.stage is Stage.UPI_APP else None
-    return app_links(handover) if handover and _IOS.search(request.headers.get("user-agent", "")) else {}
+    """For iOS only. Android shows its own app chooser."""
+    next_action = screen.payment.handover if screen.payment and screen.stage is Stage.UPI_APP else None
+    return (
+        app_links(next_action) if next_action and _IOS.search(request.headers.get("user-agent", "")) else {}
+    )
 
 
 def _sandbox_link(request: ApiRequest, aggregate: CheckoutAggregate, screen: Screen) -> str | None:
-    """Where a person can play the buyer's bank. Only a dev stack has such a place."""
-    unsettled = in_doubt(aggregate)
-    if request.sandbox_bank_url is None or not unsettled or aggregate.successful_payment:
+    """The sandbox's page for approving or declining the attempt. Only a dev stack has one."""
+    unresolved = unresolved_attempts(aggregate)
+    if request.sandbox_bank_url is None or not unresolved or aggregate.successful_payment:
         return None
-    payment = screen.payment if screen.payment in unsettled else unsettled[-1]
+    payment = screen.payment if screen.payment in unresolved else unresolved[-1]
     back = f"{pay_url(aggregate.checkout, request.services.settings)}?payment={payment.id}"
     return f"{request.sandbox_bank_url}?{urlencode({'reference': payment.id, 'back': back})}"
 
 
 def _path(request: ApiRequest, aggregate: CheckoutAggregate) -> str:
-    """As the browser sees it, which behind a proxy need not be as we do."""
+    """The path as the browser sees it, which may differ from ours behind a proxy."""
     return urlsplit(pay_url(aggregate.checkout, request.services.settings)).path
 
 
 def _link(request: ApiRequest, aggregate: CheckoutAggregate, below: str = "", /, **query: str) -> str:
-    """It names the language, for a browser that keeps no cookies."""
-    return f"{_path(request, aggregate)}{below}?{urlencode({'lang': language_of(request), **query})}"
+    """Includes the language, for a browser that keeps no cookies."""
+    return f"{_path(request, aggregate)}{below}?{urlencode({'lang': choose_language(request), **query})}"
 
 
 def _redirect(url: str) -> Redirect:
@@ -219,6 +227,6 @@ router = Router(
     "/pay/{checkout_id:str}/{token:str}",
     opt=PUBLIC,
     include_in_schema=False,
-    exception_handlers={Exception: _apologise},
-    route_handlers=[show, tell_news, start_payment, hand_over, come_back],
+    exception_handlers={Exception: _handle_error},
+    route_handlers=[show, poll, start_payment, launch_hosted_page, return_from_hosted_page],
 )

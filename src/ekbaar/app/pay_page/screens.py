@@ -1,4 +1,4 @@
-"""Which screen a sale calls for. It is decided from our records alone, never from what a browser says."""
+"""Which screen to show for a checkout. It is decided from our records alone, never from what a browser sends."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -16,8 +16,8 @@ class Stage(StrEnum):
     CHOOSING = "choosing"
     UPI_APP = "upi_app"
     UPI_QR = "upi_qr"
-    HANDED_OVER = "handed_over"  # to the aggregator's page, where the buyer may or may not have paid
-    PROCESSING = "processing"  # nothing that the buyer could do would help
+    HOSTED_PAGE = "hosted_page"  # sent to the aggregator's page, where the buyer may or may not have paid
+    PROCESSING = "processing"  # the buyer can only wait
     FAILED = "failed"
     PAID = "paid"
     LATE = "late"
@@ -32,10 +32,10 @@ class Screen:
 
     @property
     def takes_payment(self) -> bool:
-        return self.stage in (Stage.CHOOSING, Stage.FAILED, Stage.UPI_APP, Stage.UPI_QR, Stage.HANDED_OVER)
+        return self.stage in (Stage.CHOOSING, Stage.FAILED, Stage.UPI_APP, Stage.UPI_QR, Stage.HOSTED_PAGE)
 
 
-def screen_of(aggregate: CheckoutAggregate, now: datetime, chosen_id: str | None = None) -> Screen:
+def choose_screen(aggregate: CheckoutAggregate, now: datetime, chosen_id: str | None = None) -> Screen:
     """`chosen_id` is the attempt that this tab asked for, which need not be the newest."""
     checkout, payments = aggregate.checkout, aggregate.all(Payment)
     if aggregate.successful_payment:
@@ -62,7 +62,7 @@ def screen_of(aggregate: CheckoutAggregate, now: datetime, chosen_id: str | None
     if attempt is None or attempt.is_captured:
         return Screen(Stage.CHOOSING)
     if aggregate.is_payable(attempt) and attempt.is_hosted:
-        return Screen(Stage.HANDED_OVER, attempt)
+        return Screen(Stage.HOSTED_PAGE, attempt)
     if aggregate.is_payable(attempt):
         return Screen(Stage.UPI_QR if attempt.method is Method.UPI_QR else Stage.UPI_APP, attempt)
     if attempt.status is PaymentStatus.CREATED:
@@ -71,22 +71,22 @@ def screen_of(aggregate: CheckoutAggregate, now: datetime, chosen_id: str | None
 
 
 def may_start(aggregate: CheckoutAggregate, screen: Screen, method: Method, seen: int) -> bool:
-    """For a tap on a form that was drawn when the checkout had `seen` attempts."""
+    """Whether a tap may start a payment, from a form rendered when the checkout had `seen` attempts."""
     if screen.payment and screen.payment.status is PaymentStatus.CREATED:
-        # A browser follows only the second of two taps, so that one must wait for the first one's attempt.
+        # A browser shows only the response to the second of two taps, so that one must get the first one's attempt.
         return screen.payment.method is method
     unseen = aggregate.all(Payment)[seen:]
     return screen.takes_payment and (not unseen or unseen[-1].method is method)
 
 
-def refunded_extras(aggregate: CheckoutAggregate) -> list[Payment]:
-    """Money that the checkout could not use, of which the buyer is told on every screen."""
+def surplus_payments(aggregate: CheckoutAggregate) -> list[Payment]:
+    """Payments that the checkout could not use. Every screen tells the buyer of them and their refunds."""
     return [
         each for each in aggregate.all(Payment) if each.status is PaymentStatus.SURPLUS and not each.decide_by
     ]
 
 
-def in_doubt(aggregate: CheckoutAggregate) -> list[Payment]:
+def unresolved_attempts(aggregate: CheckoutAggregate) -> list[Payment]:
     """The attempts that the buyer could have paid, and whose result we do not know."""
     return [
         each
@@ -96,20 +96,20 @@ def in_doubt(aggregate: CheckoutAggregate) -> list[Payment]:
 
 
 def may_change(aggregate: CheckoutAggregate, screen: Screen) -> bool:
-    """Soon enough for an open page to keep asking."""
+    """Whether an open page should keep polling."""
     is_refunding = any(
-        aggregate.refunded_paise(each) < each.amount_paise for each in refunded_extras(aggregate)
+        aggregate.refunded_paise(each) < each.amount_paise for each in surplus_payments(aggregate)
     )
     is_over = screen.stage in (Stage.PAID, Stage.EXPIRED, Stage.CANCELLED)
-    return not is_over or is_refunding or bool(in_doubt(aggregate))
+    return not is_over or is_refunding or bool(unresolved_attempts(aggregate))
 
 
 def version_of(aggregate: CheckoutAggregate, screen: Screen) -> str:
-    """Differs whenever an open page is out of date."""
-    facts = (
+    """A hash that changes whenever an open page is out of date."""
+    state = (
         screen.stage,
         aggregate.checkout.admit_at,
         screen.payment and screen.payment.id,
         [buyer_message(aggregate, each) for each in aggregate.all(Payment)],
     )
-    return sha256(repr(facts).encode()).hexdigest()[:16]
+    return sha256(repr(state).encode()).hexdigest()[:16]

@@ -1,1 +1,1 @@
-"""What is forgotten: by age, and when a buyer asks. The books never are."""
+"""Data retention: pruning by age, and erasing a buyer on request. The ledger is never deleted."""

@@ -1,4 +1,4 @@
-"""Taking an erased buyer out of their customers, which makes those due for a worker to delete their cards."""
+"""Erasing a buyer from their `customers` rows, which queues those for a worker to delete the saved cards."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -26,8 +26,8 @@ _CARD_ATTEMPTS = """
 
 
 @dataclass(frozen=True, slots=True)
-class CardErasing:
-    """Each method that marks customers returns their ids. Marking one again has its cards listed again."""
+class CardEraser:
+    """Each `mark_` method returns the customers' ids. Marking a customer again has its cards listed again."""
 
     runtime: Runtime
     vaults: Mapping[str, CardVault]
@@ -36,23 +36,23 @@ class CardErasing:
         return await self._mark(connection, "buyer_id = $1", buyer_id)
 
     async def mark_buyers_of(self, connection: Connection, checkout_ids: list[str]) -> list[str]:
-        """Before they are taken out of those checkouts."""
+        """Call it before the buyers are erased from those checkouts."""
         return await self._mark(connection, _OF_CHECKOUTS, checkout_ids)
 
     async def mark_guests_of(self, connection: Connection, checkout_ids: list[str]) -> list[str]:
-        """An aggregator's page may have saved a card under the customer that was made up for one attempt."""
+        """An aggregator's page may have saved a card under the guest customer that was created for one attempt."""
         guests = [
             Customer(
                 id=f"cus_{attempt_id}",  # so that a second erasure finds the same row
                 provider=provider,
-                provider_customer_id=made_up,
+                provider_customer_id=guest_id,
                 buyer_id=ERASED,
                 account_created_at=None,
             )
             for attempt_id, provider in await connection.fetch(
                 _CARD_ATTEMPTS, checkout_ids, list(self.vaults)
             )
-            if (made_up := self.vaults[provider].customer_of_guest(attempt_id))
+            if (guest_id := self.vaults[provider].customer_of_guest(attempt_id))
         ]
         await CUSTOMERS.insert(connection, guests, "ON CONFLICT DO NOTHING")
         return await self.mark_again(connection, [each.id for each in guests])
@@ -60,8 +60,8 @@ class CardErasing:
     async def mark_again(self, connection: Connection, customer_ids: list[str]) -> list[str]:
         return await self._mark(connection, "id = ANY($1)", customer_ids)
 
-    async def awaited(self, connection: Connection, customer_ids: list[str]) -> list[str]:
-        """Those whose cards are yet to be deleted. An aggregator that has left the settings is not waited for."""
+    async def list_uncleared(self, connection: Connection, customer_ids: list[str]) -> list[str]:
+        """Customers whose cards are not yet deleted, except at an aggregator that is not configured."""
         rows = await connection.fetch(
             "SELECT id FROM customers WHERE id = ANY($1) AND NOT is_cleared AND provider = ANY($2)",
             customer_ids,

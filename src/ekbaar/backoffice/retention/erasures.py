@@ -1,15 +1,15 @@
-"""Erasing a buyer on request: find all their checkouts, then take them out of each as soon as it can do without."""
+"""Erasing a buyer on request: find all their checkouts, then erase each once it has no need of the buyer's data."""
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from enum import StrEnum
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import asdict, replace
 
 from ekbaar.backoffice.retention import buyer_search
-from ekbaar.backoffice.retention.buyer_search import KnownBy, Wanted
-from ekbaar.backoffice.retention.cards import CardErasing
+from ekbaar.backoffice.retention.buyer_search import BuyerKey, KnownBy
+from ekbaar.backoffice.retention.cards import CardEraser
 from ekbaar.core.errors import Invalid, NotFound
 from ekbaar.core.fields import Name, Request
 from ekbaar.core.paging import Page
@@ -25,12 +25,12 @@ from ekbaar.payments.rules.erasure import ERASED, erase_buyer
 from ekbaar.payments.saved_cards import SavedCards
 from ekbaar.payments.unit_of_work import CheckoutUnitOfWork
 
-# Each stays locked until the last is done.
+# Small, since every checkout in a batch stays locked until the batch commits.
 _CHECKOUTS_AT_ONCE = 20
 # About as long as a checkout stays open.
-_LOOK_AGAIN_AFTER = timedelta(minutes=15)
+_RETRY_AFTER = timedelta(minutes=15)
 
-# What a sale keeps of its buyer outside its own rows. Evidence is their address, signature and messages.
+# Buyer data outside the checkout's own rows: in events, and in dispute evidence (address, signature, messages).
 _IN_EVENTS = r"""("buyer":\{"id":|"action":"contest","summary":)"(?:[^"\\]|\\.)*["]"""
 _ERASE_COPIES = rf"""
     WITH evidence AS (
@@ -39,7 +39,7 @@ _ERASE_COPIES = rf"""
     UPDATE events SET body = regexp_replace(body::text, $2, '\1"{ERASED}"', 'g')::json
     WHERE checkout_id = ANY($1) AND body::text ~ $2
 """
-# One that waits only for its cards to be deleted is due as soon as they are.
+# An erasure that waits only for cards to be deleted is due as soon as they are.
 _IS_DUE = """
     due_at IS NOT NULL AND (due_at <= $1 OR (status = 'ERASING' AND checkout_ids = '{}' AND NOT EXISTS (
         SELECT FROM customers WHERE id = ANY(customer_ids) AND NOT is_cleared
@@ -60,18 +60,18 @@ class ErasureStatus(StrEnum):
     SEARCHING = "SEARCHING"
     ERASING = "ERASING"  # or waiting for a checkout to close, a dispute to be decided, or an aggregator
     DONE = "DONE"
-    REFUSED = "REFUSED"  # it names a crowd, and nothing was erased
+    REFUSED = "REFUSED"  # it matches too many people, and nothing was erased
 
 
 class _Erasure(Struct, frozen=True, kw_only=True):
     id: str
     known_by: KnownBy
-    sealed_value: str | None
+    encrypted_value: str | None = field(name="sealed_value")
     status: ErasureStatus = ErasureStatus.SEARCHING
-    done_through: str = ""
+    done_through: str = ""  # the last checkout id that this pass has searched or erased
     checkout_ids: list[str] = []
     erased: int = 0
-    customer_ids: list[str] = []  # whose saved cards it has yet to see deleted
+    customer_ids: list[str] = []  # whose saved cards are not yet known to be deleted
     created_at: datetime
     finished_at: datetime | None = None
     due_at: datetime | None
@@ -97,8 +97,8 @@ _DETAILS = {
     ),
     ErasureStatus.DONE: "Every checkout that was found is erased.",
     ErasureStatus.REFUSED: (
-        f"Nothing was erased: over {buyer_search.MOST_CONTACTS} people "
-        f"or {buyer_search.MOST_CHECKOUTS:,} checkouts share "
+        f"Nothing was erased: over {buyer_search.MAX_CONTACTS} people "
+        f"or {buyer_search.MAX_CHECKOUTS:,} checkouts share "
         "this, so it is not one buyer's. Ask by something that is."
     ),
 }
@@ -113,14 +113,14 @@ class ErasureService:
     cards: SavedCards
 
     async def create(self, actor: str, request: ErasureRequest) -> ErasureView:
-        given = [Wanted.of(KnownBy(name), value) for name, value in asdict(request).items() if value]
+        given = [BuyerKey.of(KnownBy(name), value) for name, value in asdict(request).items() if value]
         if len(given) != 1:
             raise Invalid("body", f"give exactly one of {', '.join(KnownBy)}")
         now = self.runtime.now()
         erasure = _Erasure(
             id=self.runtime.new_id("ers"),
             known_by=given[0].known_by,
-            sealed_value=self.vault.encrypt(given[0].value),
+            encrypted_value=self.vault.encrypt(given[0].value),
             created_at=now,
             due_at=now,
         )
@@ -139,18 +139,18 @@ class ErasureService:
         return Page([_view(each) for each in found.items], found.next_cursor)
 
     async def run_until_blocked(self, erasure_id: str) -> ErasureView:
-        """Do the workers' part, until it is finished or must wait."""
+        """Run the periodic tasks here, until this erasure has finished or must wait."""
         while (await self.get(erasure_id)).finished_at is None and (
-            await self._take_step() or await self.cards.erase_due()
+            await self._run_step() or await self.cards.erase_due()
         ):
             pass
         return await self.get(erasure_id)
 
     def periodic_task(self) -> PeriodicTask:
-        return PeriodicTask("erase buyers", self._take_step, interval_seconds=5)
+        return PeriodicTask("erase buyers", self._run_step, interval_seconds=5)
 
-    async def _take_step(self) -> int:
-        """One short transaction. How many erasures it moved on."""
+    async def _run_step(self) -> int:
+        """One short transaction. Returns how many erasures it advanced."""
         now = self.runtime.now()
         async with self.database.connection() as connection:
             if not await connection.fetchval(f"SELECT true FROM erasures WHERE {_IS_DUE} LIMIT 1", now):
@@ -158,31 +158,31 @@ class ErasureService:
         async with transaction_as(self.database, SYSTEM_ACTOR, now) as connection:
             await advisory_lock(connection, "erase")
             due = await _ERASURES.select(connection, f"WHERE {_IS_DUE} ORDER BY due_at", now)
-            moved = await self._move_on(connection, due, now) if due else []
-            await _ERASURES.save(connection, moved)
-        return len(moved)
+            advanced = await self._advance(connection, due, now) if due else []
+            await _ERASURES.save(connection, advanced)
+        return len(advanced)
 
-    async def _move_on(self, connection: Connection, due: list[_Erasure], now: datetime) -> list[_Erasure]:
-        """What is quick goes first, so that it never waits for a search to end."""
+    async def _advance(self, connection: Connection, due: list[_Erasure], now: datetime) -> list[_Erasure]:
+        """Quick steps go first, so that they never wait for a table scan to end."""
         for erasure in due:
             if erasure.status is ErasureStatus.ERASING:
-                return [await self._erase_some(connection, erasure, now)]
+                return [await self._erase_batch(connection, erasure, now)]
             if erasure.known_by in buyer_search.INDEXED:
-                found = await buyer_search.look_up(connection, self._wanted(erasure))
-                return [await self._having_found(connection, erasure, found, None, now)]
+                found = await buyer_search.find_by_index(connection, self._buyer_key(erasure))
+                return [await self._record_matches(connection, erasure, found, None, now)]
 
-        # Those who came during one pass over the checkouts all share the next.
+        # Requests that arrive during one scan of the checkouts all share the next scan.
         furthest = max(each.done_through for each in due)
-        party = [(each, self._wanted(each)) for each in due if each.done_through == furthest]
-        stretch = await buyer_search.read_stretch(connection, furthest, [wanted for _, wanted in party])
+        scanning = [(each, self._buyer_key(each)) for each in due if each.done_through == furthest]
+        batch = await buyer_search.scan_batch(connection, furthest, [key for _, key in scanning])
         return [
-            await self._having_found(connection, erasure, stretch.found[wanted], stretch.through, now)
-            for erasure, wanted in party
+            await self._record_matches(connection, erasure, batch.found[key], batch.through, now)
+            for erasure, key in scanning
         ]
 
-    async def _erase_some(self, connection: Connection, erasure: _Erasure, now: datetime) -> _Erasure:
+    async def _erase_batch(self, connection: Connection, erasure: _Erasure, now: datetime) -> _Erasure:
         ahead = sorted(each for each in erasure.checkout_ids if each > erasure.done_through)
-        these, cards = ahead[:_CHECKOUTS_AT_ONCE], CardErasing(self.runtime, self.cards.vaults)
+        these, cards = ahead[:_CHECKOUTS_AT_ONCE], CardEraser(self.runtime, self.cards.vaults)
         customer_ids = set(erasure.customer_ids)
         if erasure.known_by is not KnownBy.ORDER_ID:
             customer_ids.update(await cards.mark_buyers_of(connection, these))
@@ -196,7 +196,9 @@ class ErasureService:
             await cards.mark_again(connection, list(customer_ids))
             customer_ids.update(await cards.mark_guests_of(connection, erased))
         left = [each for each in erasure.checkout_ids if each not in erased]
-        waiting_ids = sorted(customer_ids) if left else await cards.awaited(connection, sorted(customer_ids))
+        waiting_ids = (
+            sorted(customer_ids) if left else await cards.list_uncleared(connection, sorted(customer_ids))
+        )
         erasure = replace(
             erasure, checkout_ids=left, customer_ids=waiting_ids, erased=erasure.erased + len(erased)
         )
@@ -204,21 +206,21 @@ class ErasureService:
             return replace(erasure, status=ErasureStatus.DONE, finished_at=now, due_at=None)
         if ahead[_CHECKOUTS_AT_ONCE:]:
             return replace(erasure, done_through=ahead[_CHECKOUTS_AT_ONCE - 1])
-        return replace(erasure, done_through="", due_at=now + _LOOK_AGAIN_AFTER)
+        return replace(erasure, done_through="", due_at=now + _RETRY_AFTER)
 
-    def _wanted(self, erasure: _Erasure) -> Wanted:
-        return Wanted(erasure.known_by, self.vault.decrypt(erasure.sealed_value or ""))
+    def _buyer_key(self, erasure: _Erasure) -> BuyerKey:
+        return BuyerKey(erasure.known_by, self.vault.decrypt(erasure.encrypted_value or ""))
 
-    async def _having_found(
+    async def _record_matches(
         self, connection: Connection, erasure: _Erasure, found: list[str], through: str | None, now: datetime
     ) -> _Erasure:
         """`through` is None once the search is over."""
         erasure = replace(erasure, checkout_ids=erasure.checkout_ids + found, done_through=through or "")
-        if found and await buyer_search.is_a_crowd(connection, erasure.checkout_ids):
+        if found and await buyer_search.matches_too_many(connection, erasure.checkout_ids):
             return replace(
                 erasure,
                 status=ErasureStatus.REFUSED,
-                sealed_value=None,
+                encrypted_value=None,
                 checkout_ids=[],
                 finished_at=now,
                 due_at=None,
@@ -226,9 +228,9 @@ class ErasureService:
         if through:
             return erasure
         if erasure.known_by is KnownBy.BUYER_ID:  # Their orders may all have been erased already, one by one.
-            cards, buyer_id = CardErasing(self.runtime, self.cards.vaults), self._wanted(erasure).value
+            cards, buyer_id = CardEraser(self.runtime, self.cards.vaults), self._buyer_key(erasure).value
             erasure = replace(erasure, customer_ids=await cards.mark_buyer(connection, buyer_id))
-        return replace(erasure, status=ErasureStatus.ERASING, sealed_value=None)
+        return replace(erasure, status=ErasureStatus.ERASING, encrypted_value=None)
 
 
 def _view(erasure: _Erasure) -> ErasureView:

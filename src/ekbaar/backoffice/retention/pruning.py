@@ -1,4 +1,4 @@
-"""Deleting what has served its purpose, a bounded batch at a time. None of it is part of the books."""
+"""Deleting old idempotency keys, webhooks and file previews, a bounded batch at a time."""
 
 from datetime import timedelta
 
@@ -8,20 +8,20 @@ from ekbaar.infra.jobs.definitions import PeriodicTask
 
 # What the API promises. A shop's retries are over in hours.
 _KEYS_KEPT = timedelta(days=30)
-# For support to trace a payment by. A copy that comes after this is far too old to be believed.
+# For support to trace a payment by. A duplicate that arrives after this is too old to be trusted.
 _WEBHOOKS_KEPT = timedelta(days=90)
-# A file that was looked at and never imported may list buyers.
+# Short, since a file that was previewed and never imported may list buyers.
 _PREVIEWS_KEPT = timedelta(days=1)
 # A tenth of a second's work, so that no lock is held for long.
 _AT_ONCE = 5000
 
 
 def _has_no_open_case(checkout_id: str) -> str:
-    # Not as a filter, or it may be planned on an index of all open cases.
+    # An aggregate, since with `closed_at IS NULL` as a filter the planner may scan the index of all open cases.
     return f"(SELECT bool_or(closed_at IS NULL) FROM cases WHERE checkout_id = {checkout_id}) IS NOT TRUE"
 
 
-# A shop that still waits for a refund may still be asking for it, and without its key would get a second.
+# An unfinished refund keeps its key: the shop may still be retrying, and would otherwise create a second refund.
 _PRUNE = f"""
     WITH keys AS (
         DELETE FROM idempotency_keys WHERE ctid = ANY(ARRAY(
@@ -36,7 +36,7 @@ _PRUNE = f"""
             WHERE id < $2 AND due_at IS NULL AND {_has_no_open_case("inbox.subject_id")}
                 AND NOT EXISTS (
                     SELECT FROM cases WHERE subject = ANY(ARRAY[inbox.id, inbox.subject_id]) AND closed_at IS NULL
-                    OFFSET 0  -- so that it is asked by key for each message, and not joined
+                    OFFSET 0  -- forces an index lookup for each message, not a join
                 )
             ORDER BY id LIMIT $4 FOR UPDATE SKIP LOCKED
         )) RETURNING true

@@ -1,6 +1,6 @@
-"""Calls that arrive while a transaction is in flight share the next one.
+"""Group commit: calls that arrive while a transaction is in flight share the next one.
 
-There is no timer: a lone call runs at once, as a batch of one, and batches grow only as fast as the load.
+There is no timer. A lone call runs at once, as a batch of one, and batches grow only with the load.
 """
 
 import asyncio
@@ -18,15 +18,15 @@ Result = TypeVar("Result")
 
 # Larger batches save little more, and hold their locks for longer.
 _MAX_BATCH = 256
-# Several seconds of work at the sale peak. Past it, refusing is kinder than queueing.
+# Several seconds of work at the sale peak. Past it, a 503 serves the caller better than a longer queue.
 _MAX_WAITING = 10_000
-# The loser of a race to insert finds the winner's row on its next try.
+# The loser of a race to insert finds the winner's row when it retries.
 _LOST_RACE = (asyncpg.UniqueViolationError, asyncpg.DeadlockDetectedError)
 _RACE_RETRIES = 2
 
 
 class Batcher(Generic[Item, Result]):
-    """`run` is all-or-nothing, and gives each item its result, or the exception that refuses it."""
+    """`run` must be atomic. For each item it returns a result, or an exception to raise to that item's caller."""
 
     def __init__(self, run: Callable[[list[Item]], Awaitable[Sequence[Result | Exception]]]) -> None:
         self._run = run
@@ -62,7 +62,7 @@ class Batcher(Generic[Item, Result]):
             return [error] * len(items)
         except Exception as error:
             if len(items) > 1:
-                # One item may have spoilt it for the rest, so each runs again by itself.
+                # One bad item may have failed the whole batch, so each is retried alone.
                 alone = await asyncio.gather(*(self._outcomes([item], retries) for item in items))
                 return [outcome for (outcome,) in alone]
             if retries and isinstance(error, _LOST_RACE):
@@ -76,7 +76,7 @@ def batched_read(
     *,
     durable: bool = False,
 ) -> Callable[[Item], Awaitable[Result | None]]:
-    """Turn a query for many keys into a function of one key. No failover can take back a `durable` answer."""
+    """Turn a query for many keys into a function of one key. A `durable` result survives a failover."""
 
     async def run(keys: list[Item]) -> list[Result | None]:
         async with database.connection() as connection:

@@ -1,4 +1,4 @@
-"""The machine's own PostgreSQL programs: where they are, and which account runs them."""
+"""Finding the machine's PostgreSQL binaries for the embedded server, and the OS account that runs them."""
 
 import os
 import pwd
@@ -34,7 +34,7 @@ class Account:
 
     @classmethod
     def for_new_cluster(cls) -> Self:
-        """Our own, unless we are root: PostgreSQL refuses to run as root."""
+        """This process's account, unless that is root, which PostgreSQL refuses to run as."""
         if os.geteuid() != 0:
             return cls(os.geteuid(), os.getegid())
         for name in ("postgres", "nobody"):

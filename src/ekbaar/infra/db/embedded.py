@@ -1,11 +1,11 @@
-"""A private PostgreSQL cluster in a folder, shared by every process that enters it.
+"""The embedded database, used when `database_url` is unset: a cluster in a folder, shared between processes.
 
 data/        PostgreSQL's own files
-password     made once
+password     generated once
 port         the last one used
 server.log
-users.lock   held, shared, by each process that has entered: the one who can have it alone is the last
-turn.lock    held by the one process that is making, starting or stopping the server
+users.lock   locked shared by each process that uses the cluster; one that can lock it exclusively is the last
+turn.lock    the control lock, held while a process creates, starts or stops the server
 """
 
 import fcntl
@@ -22,14 +22,14 @@ from ekbaar.core.errors import SetupError
 from ekbaar.infra.db.file_locks import open_descriptor, try_lock, wait_until
 from ekbaar.infra.db.postmaster import HOST, NAME, STEP_SECONDS, Postmaster
 
-# Below those that kernels lend to outgoing connections, one of which could take ours while we are down.
+# Below the ephemeral range, where an outgoing connection could take our port while the server is down.
 _PORTS = range(20_000, 32_768)
 # Nearly all of those are free, so this many misses means that the fault lies elsewhere.
 _PORT_ATTEMPTS = 20
-# The longest turn makes the cluster, in two steps, and then starts it.
-_TURN_SECONDS = 3 * STEP_SECONDS
+# At worst its holder creates the cluster, in two steps, and then starts it.
+_CONTROL_LOCK_SECONDS = 3 * STEP_SECONDS
 # Twice this leaves time for a restart, or a recovery from a crash, that is under way already.
-_WATCH_SECONDS = 5
+_HEALTH_CHECK_SECONDS = 5
 
 
 def cluster_folder(data_dir: Path) -> Path:
@@ -37,7 +37,7 @@ def cluster_folder(data_dir: Path) -> Path:
 
 
 class EmbeddedCluster:
-    """Entering makes and starts the server if need be. The last process to leave stops it."""
+    """Entering creates and starts the server if needed. The last process to exit stops it."""
 
     url: str  # the owner's, set on entry. `roles.service_url` gives the service's.
 
@@ -45,63 +45,63 @@ class EmbeddedCluster:
         """Without `fsync`, it is only for data that need not outlive the machine's next crash."""
         self._folder = folder.absolute()
         self._server = Postmaster(self._folder / "data", self._folder / "server.log", fsync=fsync)
-        self._leaving = ExitStack()
+        self._exit_stack = ExitStack()
 
     def __enter__(self) -> Self:
-        with ExitStack() as leaving:
-            with self._turn():
-                users = leaving.enter_context(open_descriptor(self._folder / "users.lock"))
+        with ExitStack() as exit_stack:
+            with self._control_lock():
+                users = exit_stack.enter_context(open_descriptor(self._folder / "users.lock"))
                 fcntl.flock(users, fcntl.LOCK_SH | fcntl.LOCK_NB)
-                leaving.callback(self._leave, users)
+                exit_stack.callback(self._leave, users)
                 password = self._create_if_missing()
                 self._port = self._server.serving_port() or self._start_on_a_free_port()
             self.url = f"postgresql://{NAME}:{password}@{HOST}:{self._port}/{NAME}"
-            self._leaving = leaving.pop_all()
+            self._exit_stack = exit_stack.pop_all()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._leaving.close()
+        self._exit_stack.close()
 
     def stop(self) -> None:
-        """Take the server away from all its users, as an outage would."""
-        with self._turn():
+        """Stop the server although it is in use, as an outage would."""
+        with self._control_lock():
             self._server.stop()
 
     def start(self) -> None:
-        """Bring it back at the same URL."""
-        with self._turn():
+        """Restart it at the same URL."""
+        with self._control_lock():
             if self._server.serving_port() != self._port:
                 self._server.stop()
                 self._server.start(self._port)
 
     @contextmanager
     def auto_restart(self) -> Iterator[None]:
-        """For a command that runs for long: start the server again if it dies and stays dead."""
-        is_leaving = threading.Event()
+        """For a long-running command: restart the server if two checks in a row find it down."""
+        is_stopping = threading.Event()
 
-        def watch() -> None:
+        def supervise() -> None:
             was_down = False
-            while not is_leaving.wait(_WATCH_SECONDS):
+            while not is_stopping.wait(_HEALTH_CHECK_SECONDS):
                 is_down = self._server.serving_port() is None
                 if is_down and was_down:
                     with suppress(SetupError):
                         self.start()
                 was_down = is_down
 
-        watcher = threading.Thread(target=watch)
-        watcher.start()
+        supervisor = threading.Thread(target=supervise)
+        supervisor.start()
         try:
             yield
         finally:
-            is_leaving.set()
-            watcher.join()
+            is_stopping.set()
+            supervisor.join()
 
     @contextmanager
-    def _turn(self) -> Iterator[None]:
+    def _control_lock(self) -> Iterator[None]:
         try:
             make_private_folder(self._folder)
-            with open_descriptor(self._folder / "turn.lock") as turn:
-                if not wait_until(lambda: try_lock(turn), _TURN_SECONDS):
+            with open_descriptor(self._folder / "turn.lock") as lock:
+                if not wait_until(lambda: try_lock(lock), _CONTROL_LOCK_SECONDS):
                     raise SetupError(f"Another process is stuck starting or stopping {self._folder}.")
                 yield
         except OSError as error:
@@ -110,8 +110,8 @@ class EmbeddedCluster:
     def _leave(self, users: int) -> None:
         if not self._server.exists():
             return
-        with self._turn():
-            # Let go within our turn, or two who leave together would each see the other as still here.
+        with self._control_lock():
+            # Unlock under the control lock, or two processes that exit together would each see the other as a user.
             fcntl.flock(users, fcntl.LOCK_UN)
             if try_lock(users):
                 fcntl.flock(users, fcntl.LOCK_UN)
@@ -136,7 +136,7 @@ class EmbeddedCluster:
                 self._server.start(port)
             except SetupError:
                 self._server.stop()
-                if _is_free(port):  # Otherwise somebody took it between our look and the server's start.
+                if _is_free(port):  # Otherwise somebody took it between our check and the server's start.
                     raise
             else:
                 return port

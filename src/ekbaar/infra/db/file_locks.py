@@ -1,4 +1,4 @@
-"""Locks between processes. The kernel drops one when its last holder dies, so none is ever stale."""
+"""File locks between processes. The kernel releases one when its last holder dies, so none is ever stale."""
 
 import fcntl
 import os
@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-# Too short for a person to notice, and long enough that waiting takes no core from what is waited for.
+# Too short for a person to notice, and long enough that polling takes no CPU from the lock's holder.
 _POLL_SECONDS = 0.01
 
 
 @contextmanager
 def open_descriptor(path: Path) -> Iterator[int]:
-    """A descriptor to lock by: of a folder, or of a file that is made if it is missing."""
+    """A descriptor to lock: of a folder, or of a file, which is created if it is missing."""
     descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR | os.O_CREAT, 0o600)
     try:
         yield descriptor

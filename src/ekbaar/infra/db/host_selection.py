@@ -24,7 +24,7 @@ from ekbaar.infra.db.connections import (
     DirectConnection,
     PoolerConnection,
 )
-from ekbaar.infra.db.urls import TLS_ADVICE, InvalidUrl, url_for_each_host, verified
+from ekbaar.infra.db.urls import TLS_ADVICE, InvalidUrl, url_for_each_host, with_tls_verification
 
 log = structlog.get_logger()
 
@@ -62,7 +62,7 @@ class HostSelector:
             # `_probe` asks the server itself, since a pooler reports the state that it cached on connecting.
             "target_session_attrs": "any",
         }
-        self._urls = [verified(each) for each in url_for_each_host(url)]
+        self._urls = [with_tls_verification(each) for each in url_for_each_host(url)]
         if for_writing and not urlsplit(self._urls[0]).hostname:  # asyncpg tries PGHOST's hosts in order.
             self._options["target_session_attrs"] = "read-write"
         self._reasons: list[str] = []

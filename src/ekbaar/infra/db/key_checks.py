@@ -1,4 +1,4 @@
-"""Whether a process has the keys that the database's secrets are encrypted with."""
+"""The start-up check that a process has the keys that the database's secrets are encrypted with."""
 
 from collections.abc import Sequence
 
@@ -11,11 +11,11 @@ from ekbaar.infra.db.reencryption import encrypted_columns
 
 
 async def require_keys(database: Database, keys: Sequence[SecretStr]) -> None:
-    """Call it before any secret is written. It notes the first key as one that every later process must have."""
+    """Call it before writing any secret. It records the first key as one that every later process must have."""
     vault, first = Vault(keys), Vault(keys[:1])
     async with database.transaction() as connection:
         await advisory_lock(connection, "key_checks")
-        checks = [sealed for (sealed,) in await connection.fetch("SELECT sealed_text FROM key_checks")]
+        checks = [encrypted for (encrypted,) in await connection.fetch("SELECT sealed_text FROM key_checks")]
         if not all(can_decrypt(vault, each) for each in checks or await _one_secret_of_each_kind(connection)):
             raise SetupError(
                 "This database's secrets are encrypted with a key that is not in encryption_keys. "
@@ -26,20 +26,20 @@ async def require_keys(database: Database, keys: Sequence[SecretStr]) -> None:
             await connection.execute("INSERT INTO key_checks VALUES ($1)", vault.encrypt("Ekbaar"))
 
 
-def can_decrypt(vault: Vault, sealed: str) -> bool:
+def can_decrypt(vault: Vault, encrypted: str) -> bool:
     try:
-        vault.decrypt(sealed)
+        vault.decrypt(encrypted)
     except SetupError:
         return False
     return True
 
 
 async def _one_secret_of_each_kind(connection: Connection) -> list[str]:
-    """For a database that has secrets from before there were checks."""
+    """For an upgraded database, which has secrets but no rows in `key_checks` yet."""
     return [
-        sealed
+        encrypted
         for table, column in await encrypted_columns(connection)
-        for (sealed,) in await connection.fetch(
+        for (encrypted,) in await connection.fetch(
             f"SELECT {column} FROM {table} WHERE {column} IS NOT NULL LIMIT 1"
         )
     ]

@@ -1,4 +1,4 @@
-"""Numbered migrations, each a folder of SQL files, applied in order and remembered with their checksums."""
+"""Numbered migrations, each a folder of SQL files, applied in order and recorded with their checksums."""
 
 from dataclasses import dataclass
 from fnmatch import fnmatch
@@ -30,7 +30,7 @@ class _Migration:
 
 
 async def migrate(database: Database, service_role: str = SERVICE_ROLE) -> list[str]:
-    """Apply what is missing, all or nothing, and return the names. A second caller waits for the first.
+    """Apply the pending migrations in one transaction, and return their names. A second caller waits for the first.
 
     `service_role`, if it exists, is granted what the service needs.
     """
@@ -81,9 +81,9 @@ async def _missing(connection: Connection) -> list[_Migration]:
         applied = {row[0]: row[1] for row in await connection.fetch("SELECT name, checksum FROM migrations")}
     ours = _migrations()
     checksums = {migration.name: migration.checksum for migration in ours}
-    if strange := sorted(name for name, checksum in applied.items() if checksums.get(name) != checksum):
+    if unknown := sorted(name for name, checksum in applied.items() if checksums.get(name) != checksum):
         raise SetupError(
-            f"The database has a schema that this version does not know ({', '.join(strange)}). "
+            f"The database has a schema that this version does not know ({', '.join(unknown)}). "
             "Run the version of Ekbaar that made it, or a later one."
         )
     return [migration for migration in ours if migration.name not in applied]

@@ -1,9 +1,9 @@
-"""The PostgreSQL server of one data folder: making it, starting it, stopping it and clearing up after it.
+"""The PostgreSQL server of one data folder: creating, starting and stopping it, and cleaning up after a crash.
 
-A pid in a file proves nothing after a crash, so two other things are trusted instead:
+A pid file cannot be trusted after a crash, so two other things are used:
 
-- Every process of the server carries the folder's identity in its title. Only those are ever signalled.
-- Every program started here inherits a lock on the folder, so getting that lock proves that all have ended.
+- Every process of the server has the folder's identity in its process title. Only those are ever signalled.
+- Every program started here inherits a lock on the folder, so getting that lock shows that all have exited.
 """
 
 import os
@@ -32,7 +32,7 @@ _LOG_TAIL_LINES = 15
 
 
 class Postmaster:
-    """Not for two processes at once: callers take turns."""
+    """Not safe for concurrent use. `EmbeddedCluster` holds a lock around each change."""
 
     def __init__(self, data: Path, log: Path, *, fsync: bool = True) -> None:
         self._data = data
@@ -43,12 +43,12 @@ class Postmaster:
         return self._data.exists()
 
     def create(self, password: str) -> None:
-        """Build the cluster under another name, so that it exists either whole or not at all."""
+        """Builds the cluster under another name and renames it, so that creation is atomic."""
         account = Account.for_new_cluster()
         binaries = find_binaries(account)
         draft = self._data.with_suffix(".draft")
         if draft.exists():
-            with _claimed(draft):
+            with _locked(draft):
                 shutil.rmtree(draft)
         draft.mkdir(mode=0o700)
         if not account.is_ours:
@@ -96,14 +96,14 @@ class Postmaster:
         return None
 
     def stop(self) -> None:
-        """End the server, cleanly if it is well, and remove whatever a crash left."""
+        """Stop the server, cleanly if it is healthy, and remove whatever a crash left."""
         with open_descriptor(self._data) as lock:
 
             def ended() -> bool:
                 return try_lock(lock) and not self._pids()
 
             def killed() -> bool:
-                # A backend that is busy when its postmaster dies runs on, and keeps the next one out.
+                # A backend that is busy when its postmaster dies keeps running, and blocks the next start.
                 for pid in self._pids():
                     _signal(pid, signal.SIGKILL)
                 return ended()
@@ -114,7 +114,7 @@ class Postmaster:
             if not wait_until(killed, _KILL_SECONDS):
                 raise SetupError(f"{self._data} is in use by a server out of reach, as in another container.")
             if not self._was_started_by_hand():
-                # PostgreSQL would take a zombie, or a stranger with the same pid, for a running server.
+                # PostgreSQL would take a zombie, or an unrelated process with the same pid, for a running server.
                 (self._data / "postmaster.pid").unlink(missing_ok=True)
 
     def _title(self) -> str:
@@ -142,14 +142,14 @@ class Postmaster:
         except FileNotFoundError:
             return ""
 
-    def _run(self, data: Path, program: Path, words: str, *arguments: str, sql: str = "") -> None:
+    def _run(self, data: Path, program: Path, options: str, *arguments: str, sql: str = "") -> None:
         account = Account.owning(data)
-        with _claimed(data) as descriptor, self._log.open("a+b") as log:
+        with _locked(data) as descriptor, self._log.open("a+b") as log:
             log_start = log.tell()
             try:
                 account.run(
                     program,
-                    *words.split(),
+                    *options.split(),
                     *arguments,
                     env={"PGDATA": str(data) if account.is_ours else _path_through(descriptor)},
                     pass_fds=[descriptor],
@@ -168,8 +168,8 @@ class Postmaster:
 
 
 @contextmanager
-def _claimed(folder: Path) -> Iterator[int]:
-    """Lock a folder, waiting out any `initdb` that is still at work there for an owner that was killed."""
+def _locked(folder: Path) -> Iterator[int]:
+    """Waits for any `initdb` that is still running there after its parent was killed."""
     with open_descriptor(folder) as descriptor:
         if not wait_until(lambda: try_lock(descriptor), STEP_SECONDS):
             raise SetupError(f"An earlier PostgreSQL process is still at work in {folder}.")
@@ -185,7 +185,7 @@ def _path_through(descriptor: int) -> str:
 
 
 def _command_lines() -> Iterator[tuple[int, str]]:
-    """Of every process. A zombie has lost its own, so it is never taken for a server."""
+    """Every process's pid and command line. A zombie's is empty, so it is never taken for a server."""
     if Path("/proc/self/cmdline").exists():  # Slim Linux images have no `ps`, and macOS has no /proc.
         for process in Path("/proc").iterdir():
             with suppress(OSError, ValueError):  # It has just ended, or is no process.

@@ -1,4 +1,4 @@
-"""Encrypts every stored secret again under the first key, so that the others can be retired."""
+"""Key rotation: re-encrypting every stored secret under the first key, so that the others can be retired."""
 
 from ekbaar.core.vault import Vault
 from ekbaar.infra.db.pool import Connection
@@ -7,7 +7,7 @@ _ROWS_AT_ONCE = 2000
 
 
 async def encrypted_columns(connection: Connection) -> list[tuple[str, str]]:
-    """Each table and column that holds secrets. Such a column is named `sealed_...`."""
+    """Each table and column that holds ciphertext. In the schema, such a column is named `sealed_...`."""
     columns = await connection.fetch(
         r"""
         SELECT attrelid::regclass::text, quote_ident(attname)
@@ -29,7 +29,7 @@ async def reencrypt_secrets(connection: Connection, vault: Vault) -> int:
         while batch := await rows.fetch(_ROWS_AT_ONCE):
             await connection.executemany(
                 f"UPDATE {table} SET {column} = $2 WHERE ctid = $1",
-                [(place, vault.reencrypt(sealed)) for place, sealed in batch],
+                [(ctid, vault.reencrypt(encrypted)) for ctid, encrypted in batch],
             )
             count += len(batch) if table != "key_checks" else 0
     return count

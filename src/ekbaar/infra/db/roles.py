@@ -1,4 +1,4 @@
-"""Two database roles. The owner migrates, and nothing else. The service's role cannot alter the ledger or a guard."""
+"""Two database roles. The owner only migrates. The service's role cannot alter the ledger or the schema."""
 
 import hmac
 from urllib.parse import urlsplit
@@ -13,7 +13,7 @@ log = structlog.get_logger()
 
 _EXISTS = "SELECT true FROM pg_roles WHERE rolname = $1"
 
-# What a table allows is read from the schema, so a new one needs nothing here.
+# Each table's grants are derived from the schema, so a new table needs no change here.
 _GRANTS = """
     SELECT format('REVOKE ALL ON ALL TABLES IN SCHEMA %1$I FROM %2$I;
                    GRANT USAGE ON SCHEMA %1$I TO %2$I;
@@ -31,8 +31,8 @@ _GRANTS = """
     FROM pg_class WHERE relnamespace = current_schema()::regnamespace AND relkind IN ('r', 'p', 'v')
 """
 
-# The first way in which this session could alter the ledger, by any role that it can become.
-_POWER = """
+# The first privilege by which this session could alter the ledger, through any role that it is a member of.
+_FIRST_EXCESS_PRIVILEGE = """
     SELECT power FROM pg_roles AS role, pg_class AS ledger, LATERAL (VALUES
         (1, 'is a superuser', rolsuper),
         (2, 'owns the ledger', role.oid IN (
@@ -47,7 +47,7 @@ _POWER = """
             OR relname NOT IN ('journals', 'entries', 'seals')
                 AND has_any_column_privilege(role.oid, ledger.oid, 'INSERT')),
         (6, 'can write the files of the server', rolname IN ('pg_write_server_files', 'pg_execute_server_program')),
-        -- A guard would call its function in place of a built-in one that fits the arguments less well.
+        -- A trigger would call such a function in place of a built-in one that fits the arguments less well.
         (7, 'can create functions beside the guards', has_schema_privilege(role.oid, relnamespace, 'CREATE'))
     ) AS powers (rank, power, is_held)
     WHERE is_held AND pg_has_role(session_user, role.oid, 'MEMBER')
@@ -57,12 +57,12 @@ _POWER = """
 
 
 def service_password(owner_password: str) -> str:
-    """In the embedded cluster. The owner's password gives this one, and never the other way round."""
+    """The service role's password in the embedded cluster. It is derived from the owner's, irreversibly."""
     return hmac.new(owner_password.encode(), SERVICE_ROLE.encode(), "sha256").hexdigest()
 
 
 def service_url(owner_url: str) -> str:
-    """The same place in the embedded cluster, as the service's role."""
+    """The embedded cluster's URL for the service's role."""
     url = urlsplit(owner_url)
     login = f"{SERVICE_ROLE}:{service_password(url.password or '')}"
     return url._replace(netloc=f"{login}@{url.netloc.rpartition('@')[2]}").geturl()
@@ -74,18 +74,21 @@ async def role_exists(database: Database, role: str) -> bool:
 
 
 async def grant_service(connection: Connection, role: str) -> None:
-    """Give the role what the service needs, and take away any other right to a table."""
+    """Grant what the service needs, and revoke any other privilege on a table."""
     if await connection.fetchval(_EXISTS, role):
         await connection.execute(await connection.fetchval(_GRANTS, role))
 
 
 async def require_restricted_role(database: Database, *, allow_owner: bool) -> None:
     async with database.connection() as connection:
-        role, power = await connection.fetchval("SELECT session_user"), await connection.fetchval(_POWER)
-    if power and allow_owner:
-        log.warning("the database role can alter the ledger", role=role, reason=power)
-    elif power:
+        role, privilege = (
+            await connection.fetchval("SELECT session_user"),
+            await connection.fetchval(_FIRST_EXCESS_PRIVILEGE),
+        )
+    if privilege and allow_owner:
+        log.warning("the database role can alter the ledger", role=role, reason=privilege)
+    elif privilege:
         raise SetupError(
-            f"The database role {role} {power}, so the service will not run as it. Put the role that "
+            f"The database role {role} {privilege}, so the service will not run as it. Put the role that "
             "`ekbaar migrate` names in database_url. If there can be no second role, set allow_owner_role."
         )

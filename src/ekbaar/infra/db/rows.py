@@ -1,6 +1,6 @@
-"""Records in and out of a table whose columns are named as the record's fields.
+"""Reading and writing records in a table whose columns are named after the record's fields.
 
-A whole batch crosses as one JSON array, so any number of rows is one statement with one plan.
+A batch is sent as one JSON array, so any number of rows is one statement with one plan.
 """
 
 from collections.abc import Collection, Iterable
@@ -14,7 +14,7 @@ from ekbaar.infra.db.pool import Connection
 Record = TypeVar("Record", bound=msgspec.Struct)
 
 
-# As `ANY(...)` takes a list. Told its length, the planner would think it worth planning afresh each time.
+# $1, for `= ANY(...)`. It hides the array's length, which would make PostgreSQL plan each execution afresh.
 KEYS_PARAM = "ARRAY(SELECT unnest($1::text[]))"
 
 
@@ -28,7 +28,7 @@ class Write(NamedTuple):
 
 
 async def write_together(connection: Connection, writes: Iterable[Write]) -> None:
-    """To several tables in one round trip. Foreign keys and AFTER triggers see the whole result."""
+    """Write to several tables in one round trip. Foreign keys and AFTER triggers see the whole result."""
     if writes := [each for each in writes if each.records]:
         parts = [f"w{n} AS ({each.statement.replace('$1', f'${n}')})" for n, each in enumerate(writes, 1)]
         # A bare SELECT would do, but asyncpg 0.32 writes past the end of a row that has no columns.

@@ -1,12 +1,16 @@
-"""The triggers, functions, constraints and indexes that hold our rules, and the record of what they should be."""
+"""Fingerprints of the triggers, functions, constraints and indexes that enforce our rules.
+
+Migrations record them in the table `guards`, and the audit compares those with the live schema.
+"""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from ekbaar.infra.db.pool import Connection
 
-# Each guard's name and state. Of a constraint or an index we keep no text, since PostgreSQL's versions word it
-# differently. For the same reason a function's body is written as a string. We make no rule and no row security.
+# Each object's name and state. A constraint's or index's definition is not hashed, since PostgreSQL versions print
+# it differently. For the same reason, function bodies are written as strings. We create no rewrite rule or row
+# security, so any that is found is tampering.
 CURRENT_FINGERPRINTS = """
     SELECT format('trigger %s on %s', tgname, relname) AS name, CASE
         WHEN tgenabled IN ('D', 'R') THEN 'disabled'
@@ -39,8 +43,8 @@ CURRENT_FINGERPRINTS = """
     FROM pg_class WHERE relnamespace = current_schema()::regnamespace AND relrowsecurity
 """
 
-# A temporary table hides a real one of its name, unless pg_temp comes last. Without this, any session could
-# show a trigger its own `approvals`, or have it write to its own `trail`.
+# A temporary table shadows a real one of the same name, unless pg_temp comes last. Without this, any session could
+# make a trigger read a fake `approvals`, or write to a fake audit log (`trail`).
 _PIN_SEARCH_PATHS = """
     SELECT format('ALTER FUNCTION %s SET search_path = %I, pg_temp', oid::regprocedure, current_schema())
     FROM pg_proc
@@ -50,12 +54,12 @@ _PIN_SEARCH_PATHS = """
 
 @asynccontextmanager
 async def recording_fingerprints(connection: Connection) -> AsyncIterator[None]:
-    """Around migrations. Only what they change is recorded, so an upgrade never excuses earlier damage."""
-    before = await _present(connection)
+    """Wraps migrations. Only what they change is recorded, so an upgrade never hides earlier tampering."""
+    before = await _load_current(connection)
     yield
     for (statement,) in await connection.fetch(_PIN_SEARCH_PATHS):
         await connection.execute(statement)
-    after = await _present(connection)
+    after = await _load_current(connection)
     changed = [name for name in before | after if before.get(name) != after.get(name)]
     await connection.execute("DELETE FROM guards WHERE name = ANY($1)", changed)
     await connection.execute(
@@ -63,5 +67,5 @@ async def recording_fingerprints(connection: Connection) -> AsyncIterator[None]:
     )
 
 
-async def _present(connection: Connection) -> dict[str, str]:
+async def _load_current(connection: Connection) -> dict[str, str]:
     return {row[0]: row[1] for row in await connection.fetch(CURRENT_FINGERPRINTS)}

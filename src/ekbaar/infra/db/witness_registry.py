@@ -1,4 +1,4 @@
-"""Asking for what has been committed so far to be remembered outside the database. `recovery.witness` does it."""
+"""Lets lower layers wait for `backoffice.recovery.witness`, which records commit markers outside the database."""
 
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
@@ -19,9 +19,9 @@ def registered_witness(witness: Callable[[], Awaitable[None]], *databases: Datab
 
 
 async def await_witness(database: Database) -> bool:
-    """Afterwards, no restore can take back an earlier commit unnoticed. False if this process has no witness.
+    """Once this returns, a restore that loses an earlier commit will be detected. False if there is no witness.
 
-    Hold no connection while you wait.
+    Hold no connection while waiting.
     """
     if witness := _WITNESSES.get(database):
         await witness()

@@ -1,1 +1,1 @@
-"""Tables as people download and re-save them, read as rows of text, and the values in their cells."""
+"""Reading downloaded or re-saved tables (CSV, Excel, HTML) as rows of text, and parsing their cells."""

@@ -1,4 +1,4 @@
-"""Rupees as banks, people and Excel spell them. Only digits are ever handled, so nothing is rounded."""
+"""Parsing rupees as banks, people and Excel write them. No float is used, so nothing is rounded."""
 
 import re
 from collections.abc import Iterable
@@ -9,20 +9,20 @@ from ekbaar.infra.files.errors import BadValue
 
 DecimalMark = Literal[".", ","]
 
-# Nearly every amount is one of these, which need no more thought.
+# Fast paths, which nearly every amount takes.
 _is_plain = re.compile(r"-?[0-9]{1,15}\.[0-9][0-9]").fullmatch
 _is_grouped = re.compile(r"-?[1-9][0-9]{0,2}(?:,[0-9]{2,3}){0,3},[0-9]{3}\.[0-9][0-9]").fullmatch
 _SHORT = re.compile(r"(-?[0-9]{1,15})(?:\.([0-9]))?")
 _RUPEE = r"(?:₹|rs\.?|inr)"
 _SIDE = r"\(?(?:cr|dr|c|d|od|credit|debit)\.?\)?"
-_SPELLED = re.compile(
+_AMOUNT = re.compile(
     rf"(?P<before>(?:[-+(]|{_RUPEE}|{_SIDE}| ){{0,6}})"
     r"(?P<digits>\.?[0-9](?:[0-9.,' ]{0,40}[0-9])?)"
     rf"(?:\.|/-)?(?P<after>(?:[-+)]|{_RUPEE}|{_SIDE}| ){{0,6}})"
 )
 _LOOK_ALIKES = str.maketrans("\u2212\u2013\u2014\u2019\xa0\u202f\u2009", "---'   ")
-_NOTHING = re.compile(rf"(?:{_RUPEE}|[- ])*|nil|n/?a|n\.a\.|null|none|nan")
-# Thousands or lakhs, by the mark that is not the decimal one.
+_BLANK = re.compile(rf"(?:{_RUPEE}|[- ])*|nil|n/?a|n\.a\.|null|none|nan")
+# Digits grouped in thousands or lakhs, by whichever mark is not the decimal one.
 _GROUPS = r"[0-9]{{0,15}}|[1-9][0-9]{{0,2}}(?:[{0}' ][0-9]{{2,3}}){{0,5}}[{0}' ][0-9]{{3}}"
 _NUMBERS: dict[DecimalMark, re.Pattern[str]] = {
     ".": re.compile(rf"({_GROUPS.format(',')})(?:\.([0-9]+))?"),
@@ -51,7 +51,7 @@ def read_paise_or_zero(cell: str) -> int:
 
 def require_rupees(currency: str) -> None:
     """A blank is taken for rupees."""
-    if currency != "INR" and _tidy(currency) != "inr" and not is_blank_cell(currency):
+    if currency != "INR" and _normalize(currency) != "inr" and not is_blank_cell(currency):
         raise BadValue(currency, "is not INR. Only rupees are handled.")
 
 
@@ -61,7 +61,7 @@ def read_paise_and_side(cell: str, decimal_mark: DecimalMark | None = None) -> t
         return int(cell.replace(".", "").replace(",", "")), False
     if short := _SHORT.fullmatch(cell):
         return int(short[1] + (short[2] or "").ljust(2, "0")), False
-    match = _SPELLED.fullmatch(_tidy(cell))
+    match = _AMOUNT.fullmatch(_normalize(cell))
     if match is None:
         raise BadValue(cell, "is not an amount of rupees.")
     paise = _magnitude(cell, match["digits"], decimal_mark)
@@ -81,12 +81,12 @@ def read_paise_and_side(cell: str, decimal_mark: DecimalMark | None = None) -> t
 
 def is_blank_cell(cell: str) -> bool:
     """Whether the cell is blank, or is a way of writing that: `-`, `NIL`, `NA`."""
-    return not cell or (not cell[-1].isdigit() and _NOTHING.fullmatch(_tidy(cell)) is not None)
+    return not cell or (not cell[-1].isdigit() and _BLANK.fullmatch(_normalize(cell)) is not None)
 
 
 def is_amount(cell: str) -> bool:
-    """Whether the cell is meant as an amount, though it may still be refused as one."""
-    match = _SPELLED.fullmatch(_tidy(cell))
+    """Whether the cell looks like an amount, though `read_paise` may still refuse it."""
+    match = _AMOUNT.fullmatch(_normalize(cell))
     return match is not None and any(number.fullmatch(match["digits"]) for number in _NUMBERS.values())
 
 
@@ -96,7 +96,7 @@ def find_decimal_mark(cells: Iterable[str]) -> DecimalMark | None:
     return None if not ends else "," if ends.count(",") > ends.count(".") else "."
 
 
-def _tidy(cell: str) -> str:
+def _normalize(cell: str) -> str:
     text = cell.strip(" \t\n'=\"").lower().translate(_LOOK_ALIKES).strip()
     text = _PADDING.sub("", text) if "0000" in text else text
     # E notation is an amount only if its digits reach the paisa, which those of 1.23457E+11 do not.

@@ -1,4 +1,4 @@
-"""Days as banks, people and Excel spell them, and which way round a file writes 02/12/2026."""
+"""Parsing dates as banks, people and Excel write them, and detecting whether 02/12/2026 is day or month first."""
 
 import re
 from collections.abc import Iterable
@@ -37,9 +37,8 @@ _CELL = re.compile(
     re.I | re.A,
 )
 _COMPACT = re.compile(r"(20[0-9]{2})([01][0-9])([0-3][0-9])")
-_SERIAL = re.compile(
-    r"([3-6][0-9]{4})(?:[.,][0-9]+)?"
-)  # Excel's count of days, for a cell that lost its format
+# Excel's serial date, in a cell that lost its format.
+_SERIAL = re.compile(r"([3-6][0-9]{4})(?:[.,][0-9]+)?")
 _SERIAL_ZERO = date(1899, 12, 30)
 _YEARS = range(1970, 2100)
 
@@ -71,7 +70,7 @@ def _read_date(cell: str, order: DateOrder | None) -> date:
 
 
 def find_date_order(cells: Iterable[tuple[int, str]]) -> DateOrder | None:
-    """The order that the first telling cell shows, such as 14/12/2026. Cells come with their rows."""
+    """The order shown by the first unambiguous date, such as 14/12/2026. Each cell comes with its row number."""
     for _, cell in cells:
         if match := _match(cell):
             orders = [order for order in USUAL_ORDERS if order in _readings(match["day"])]
@@ -81,27 +80,27 @@ def find_date_order(cells: Iterable[tuple[int, str]]) -> DateOrder | None:
 
 
 def assume_day_first(cells: Iterable[tuple[int, str]], fix: str) -> str | None:
-    """For a file in which no date tells. Returns a date that rests on the assumption, if any does.
+    """For a file whose dates are all ambiguous. Returns a date that depends on the assumption, if any does.
 
-    Indian banks and aggregators write the day first, in two digits. A file is refused if it shows a sign of
-    another hand: `12/2/2026`, as an American Excel writes, or dates that lie closer together month first.
+    Indian banks and aggregators write the day first, in two digits. A file is refused if it looks re-saved in
+    another locale: `12/2/2026`, as an American Excel writes, or dates that lie closer together month first.
     """
-    doubtful: dict[str, tuple[int, date, date]] = {}
+    ambiguous: dict[str, tuple[int, date, date]] = {}
     for row, cell in cells:
-        if (match := _match(cell)) and match["day"] not in doubtful:
+        if (match := _match(cell)) and match["day"] not in ambiguous:
             day_first, month_first = map(_readings(match["day"]).get, USUAL_ORDERS)
             if day_first and month_first and day_first != month_first:
-                doubtful[match["day"]] = row, day_first, month_first
-    if not doubtful:
+                ambiguous[match["day"]] = row, day_first, month_first
+    if not ambiguous:
         return None
-    _, by_day, by_month = zip(*doubtful.values(), strict=True)
+    _, by_day, by_month = zip(*ambiguous.values(), strict=True)
     is_closer_month_first = max(by_month) - min(by_month) < max(by_day) - min(by_day)
-    for text, (row, _, _) in doubtful.items():
+    for text, (row, _, _) in ambiguous.items():
         if is_closer_month_first or not re.match(r"\d\d\D\d\d", text):
             raise BadFile(
                 f"{text!r} could have the day or the month first, and no other date tells. {fix}", row
             )
-    return next(iter(doubtful))
+    return next(iter(ambiguous))
 
 
 def _match(cell: str) -> re.Match[str] | None:

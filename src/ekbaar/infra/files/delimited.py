@@ -1,4 +1,4 @@
-"""Text whose cells are parted by commas, tabs, semicolons, pipes or carets."""
+"""Delimited text, separated by commas, tabs, semicolons, pipes or carets."""
 
 import csv
 import re
@@ -21,7 +21,7 @@ _COMMA_IN_A_VALUE = re.compile(r"(?<=\d),(?=\d)|, ")
 
 
 def read_delimited(file: TextIO, sample: str) -> Iterator[list[str]]:
-    separator = max(_SEPARATORS, key=partial(_fitness, sample))
+    separator = max(_SEPARATORS, key=partial(_separator_score, sample))
     records = csv.reader(chain.from_iterable(_blocks(file)), delimiter=separator, skipinitialspace=True)
     try:
         yield from records
@@ -39,7 +39,7 @@ def _blocks(file: TextIO) -> Iterator[TextIO]:
         yield StringIO((block + rest_of_line).replace("\0", ""))
 
 
-def _fitness(sample: str, separator: str) -> tuple[int, int]:
+def _separator_score(sample: str, separator: str) -> tuple[int, int]:
     """Lakh commas and narrations can outnumber the true separator, but only it leaves each date whole."""
     lines = sample.split("\n")[:_SAMPLE_ROWS]
     dated_rows = 0

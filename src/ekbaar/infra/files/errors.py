@@ -4,7 +4,7 @@ from ekbaar.core.errors import ApiError, Invalid
 
 
 class BadFile(Invalid):
-    """None of the file is to be believed. `row` counts from 1, and is None if no one row is at fault."""
+    """The whole file is refused. `row` counts from 1, and is None if no single row is at fault."""
 
     code = "bad_file"
 
@@ -15,7 +15,7 @@ class BadFile(Invalid):
 
 
 class BadValue(ValueError):
-    """A cell does not hold what it should. Whoever knows its row makes a `BadFile` of this."""
+    """A cell cannot be parsed. The caller that knows the row number turns this into a `BadFile`."""
 
     def __init__(self, cell: str, problem: str) -> None:
         super().__init__(f"{cell[:60]!r} {problem}")

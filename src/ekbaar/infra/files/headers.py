@@ -17,7 +17,7 @@ _MAX_LABEL_LENGTH = 200
 @dataclass(frozen=True, slots=True)
 class Header:
     row: Row
-    columns: Mapping[str, int]  # by the label as it was asked for, counting from 0
+    columns: Mapping[str, int]  # the caller's label to its column, counting from 0
 
     def cell(self, row: Row, label: str) -> str:
         """Empty if the file has no such column."""
@@ -25,12 +25,12 @@ class Header:
 
 
 def normalize_label(label: str) -> str:
-    """`Chq./Ref.No.` and `chq ref no` fold to the same."""
-    return _fold(label[:_MAX_LABEL_LENGTH])
+    """`Chq./Ref.No.` and `chq ref no` give the same result."""
+    return _normalize(label[:_MAX_LABEL_LENGTH])
 
 
 @lru_cache(maxsize=1024)
-def _fold(label: str) -> str:
+def _normalize(label: str) -> str:
     return "".join(each for each in label.casefold() if unicodedata.category(each)[0] in "LMN")
 
 
@@ -47,7 +47,7 @@ def match_header(row: Row, required: Collection[str], optional: Collection[str] 
 
 
 def find_header(rows: Iterator[Row], required: Collection[str], optional: Collection[str] = ()) -> Header:
-    """Take rows up to the header, which leaves the table's own rows in the iterator."""
+    """Consumes rows up to the header, which leaves the data rows in the iterator."""
     nearest, missing = None, list(required)
     for row in islice(rows, MAX_ROWS_ABOVE_HEADER):
         if header := match_header(row, required, optional):

@@ -1,4 +1,4 @@
-"""Ids and references, which Excel takes for numbers."""
+"""Parsing ids and references, which Excel corrupts by treating them as numbers."""
 
 import re
 from collections.abc import Iterable
@@ -8,12 +8,12 @@ from ekbaar.infra.files.errors import BadValue
 
 _E_NOTATION = re.compile(r"[0-9](?:[.,][0-9]+)?[eE]\+[0-9]{1,3}|[0-9][.,][0-9]+[eE][0-9]{1,3}")
 # How a bank or a person stops Excel from doing that: ="0012", '0012 or _0012.
-_GUARDED = re.compile(r"=\"(.*)\"|'(.*?)'?|_([0-9]+)", re.S)
+_ESCAPED = re.compile(r"=\"(.*)\"|'(.*?)'?|_([0-9]+)", re.S)
 _FORMATTED = re.compile(r"([0-9]+|[0-9]{1,3}(?:,[0-9]{2,3})+)(?:\.0+)?")
 _MAX_LENGTH = 100
 _DIGITS_KEPT = 15  # by Excel
-# Whole ids would end in this many zeros, between them, once in ten crore files.
-_TELLING_ZEROS = 8
+# Intact ids would have this many zeros past the 15th digit, in total, once in ten crore files.
+_MIN_ROUNDED_ZEROS = 8
 
 
 def is_truncated_by_excel(cell: str) -> bool:
@@ -22,21 +22,21 @@ def is_truncated_by_excel(cell: str) -> bool:
 
 
 def are_rounded(cells: Iterable[str]) -> bool:
-    """Whether Excel has turned the ends of the long numbers among these into zeros, which no one alone can show."""
+    """Whether Excel has zeroed the last digits of the long numbers here. One number alone cannot show it."""
     numbers = {found[1].replace(",", "") for cell in cells if (found := _FORMATTED.fullmatch(cell.strip()))}
     ends = "".join(number[_DIGITS_KEPT:] for number in numbers)
-    return len(ends) >= _TELLING_ZEROS and not ends.strip("0")
+    return len(ends) >= _MIN_ROUNDED_ZEROS and not ends.strip("0")
 
 
 def read_id(cell: str) -> str | None:
-    """None for a blank. Raises `BadValue` for one that is damaged, since the rest of it cannot be known."""
+    """None for a blank. Raises `BadValue` if Excel has truncated it, since the lost digits cannot be recovered."""
     if not cell:
         return None
     if 4 < len(cell) <= _MAX_LENGTH and (cell.isalnum() or (cell.isidentifier() and cell[0] != "_")):
-        return cell  # as nearly all are
+        return cell  # the fast path
     text = cell.strip()
-    if guarded := _GUARDED.fullmatch(text):
-        text = guarded[guarded.lastindex or 0].strip()
+    if escaped := _ESCAPED.fullmatch(text):
+        text = escaped[escaped.lastindex or 0].strip()
     if is_truncated_by_excel(text):
         raise BadValue(cell, "is a long number that Excel has cut short. Use the file as it was downloaded.")
     if len(text) > _MAX_LENGTH or not text.isprintable() or "\ufffd" in text:

@@ -13,11 +13,11 @@ _MAX_COLUMNS = 1000
 _ROW_TAGS = ("tr", "row", "table")
 _CELL_TAGS = ("td", "th", "cell")
 _BREAK_TAGS = ("br", "p", "div", "caption", "h1", "h2", "h3", "h4")
-_UNSEEN_TAGS = ("script", "style", "title", "documentproperties", "worksheetoptions")
+_HIDDEN_TAGS = ("script", "style", "title", "documentproperties", "worksheetoptions")
 
 
 def read_markup(file: TextIO) -> Iterator[list[str]]:
-    parser = _Tables()
+    parser = _TableParser()
     chunks_in_row = 0
     try:
         while chunk := file.read(_CHUNK_LENGTH):
@@ -34,7 +34,7 @@ def read_markup(file: TextIO) -> Iterator[list[str]]:
     yield from parser.rows
 
 
-class _Tables(HTMLParser):
+class _TableParser(HTMLParser):
     """Text outside any cell, such as a heading with the account number, becomes a row of one cell."""
 
     def __init__(self) -> None:
@@ -43,7 +43,7 @@ class _Tables(HTMLParser):
         self._cells: list[str] = []
         self._next_column = 0
         self._column: int | None = None  # of the open cell
-        self._is_unseen = False
+        self._is_hidden = False
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
         tag = tag.rpartition(":")[2]
@@ -52,8 +52,8 @@ class _Tables(HTMLParser):
             column = max(numbers.get("ss:index", 0) - 1, self._next_column)
             span = max(numbers.get("colspan", 1), numbers.get("ss:mergeacross", 0) + 1)
             self._open_cell(min(column, _MAX_COLUMNS), span)
-        elif tag in _UNSEEN_TAGS:
-            self._is_unseen = True
+        elif tag in _HIDDEN_TAGS:
+            self._is_hidden = True
         elif tag in _ROW_TAGS or (tag in _BREAK_TAGS and not self._next_column):
             self.end_row()
         elif tag in _BREAK_TAGS and self._column is not None:
@@ -61,13 +61,13 @@ class _Tables(HTMLParser):
 
     def handle_endtag(self, tag: str) -> None:
         tag = tag.rpartition(":")[2]
-        if tag in _UNSEEN_TAGS:
-            self._is_unseen = False
+        if tag in _HIDDEN_TAGS:
+            self._is_hidden = False
         elif tag in _ROW_TAGS:
             self.end_row()
 
     def handle_data(self, data: str) -> None:
-        if self._is_unseen or (self._column is None and data.isspace()):
+        if self._is_hidden or (self._column is None and data.isspace()):
             return
         if self._column is None:
             self._open_cell(0, span=0)

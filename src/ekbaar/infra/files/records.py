@@ -1,4 +1,4 @@
-"""Tables that a program wrote, with fixed labels, read fast and with every row accounted for."""
+"""Fast reading of machine-written tables with fixed labels, such as settlement reports. No data row is skipped."""
 
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -29,7 +29,7 @@ _DIGIT = re.compile(r"[0-9]")
 
 @dataclass(frozen=True, slots=True)
 class TableFormat:
-    """A kind of table, by the labels of the columns that are wanted from it."""
+    """A kind of table, defined by the labels of the columns to read."""
 
     required: tuple[str, ...]  # an id first, and an amount second
     optional: tuple[str, ...] = ()
@@ -42,33 +42,33 @@ class TableFormat:
         return match_header(row, self.required, self.optional)
 
 
-def read_records(path: Path, *forms: TableFormat) -> Iterator[tuple[TableFormat, int, Sequence[str]]]:
-    """Each record's form, its row, and its cells in the order of the form's labels, required ones first.
+def read_records(path: Path, *formats: TableFormat) -> Iterator[tuple[TableFormat, int, Sequence[str]]]:
+    """Yields each record's format, row number, and cells in the order of the format's `labels`.
 
-    The tables may follow each other in any order. Titles and totals are passed over.
+    The tables may follow each other in any order. Titles and totals are skipped.
     """
     with closing(read_rows(path)) as rows:
         table = None
-        for place, row in enumerate(rows):
+        for index, row in enumerate(rows):
             cells = row.cells
             if table and len(cells) == table.width and table.is_record(cells):
                 if table.is_sampling:
                     table.sample(row)
                 cells.append("")
-                yield table.form, row.number, table.pick(cells)
-            elif found := _table_under(row, forms):
+                yield table.format, row.number, table.pick(cells)
+            elif found := _table_headed_by(row, formats):
                 table = found
             elif table is None:
-                if place >= MAX_ROWS_ABOVE_HEADER:
+                if index >= MAX_ROWS_ABOVE_HEADER:
                     break
-            elif record := table.mended(row):
-                yield table.form, row.number, record
+            elif record := table.parse_irregular(row):
+                yield table.format, row.number, record
         if table is None:
-            find_header(read_rows(path), forms[0].required)  # It names what is missing.
+            find_header(read_rows(path), formats[0].required)  # raises, naming the missing column
 
 
 def detect_format(path: Path, labels: Mapping[str, Sequence[str]]) -> str | None:
-    """The name of the first of these sets of labels to be on one of the file's first rows."""
+    """The name of the first set of labels that appears on one of the file's first rows."""
     wanted = {name: set(map(normalize_label, each)) for name, each in labels.items()}
     with closing(read_rows(path)) as rows:
         for row in islice(rows, MAX_ROWS_ABOVE_HEADER):
@@ -79,13 +79,13 @@ def detect_format(path: Path, labels: Mapping[str, Sequence[str]]) -> str | None
     return None
 
 
-def detect_date_order(path: Path, forms: Sequence[TableFormat], labels: Collection[str]) -> DateOrder:
-    """For forms that are written day first or year first, and may have been re-saved month first."""
+def detect_date_order(path: Path, formats: Sequence[TableFormat], labels: Collection[str]) -> DateOrder:
+    """For formats that are written day first or year first, and may have been re-saved month first."""
 
     def dates(limit: int | None) -> Iterator[tuple[int, str]]:
-        for form, row, cells in islice(read_records(path, *forms), limit):
+        for table_format, row, cells in islice(read_records(path, *formats), limit):
             yield from (
-                (row, cell) for label, cell in zip(form.labels, cells, strict=True) if label in labels
+                (row, cell) for label, cell in zip(table_format.labels, cells, strict=True) if label in labels
             )
 
     sample = list(dates(_SAMPLE_ROWS))
@@ -101,35 +101,35 @@ def detect_date_order(path: Path, forms: Sequence[TableFormat], labels: Collecti
 
 
 class _Table:
-    def __init__(self, form: TableFormat, header: Header) -> None:
-        self.form = form
+    def __init__(self, table_format: TableFormat, header: Header) -> None:
+        self.format = table_format
         self.width = len(header.row.cells)
-        self._key, self._amount = (header.columns[label] for label in form.required[:2])
-        self._least_width = max(header.columns[label] for label in form.required) + 1
+        self._key, self._amount = (header.columns[label] for label in table_format.required[:2])
+        self._least_width = max(header.columns[label] for label in table_format.required) + 1
         # A column that the file lacks is read from a blank cell, put after the last.
-        columns = [header.columns.get(label, self.width) for label in form.labels]
+        columns = [header.columns.get(label, self.width) for label in table_format.labels]
         self.pick: Callable[[list[str]], Sequence[str]] = itemgetter(*columns)
         self.is_sampling = True
         self._first_ids: list[str] = []
 
     def sample(self, row: Row) -> None:
-        """A rounded id is a new one, so a record that we have would be taken a second time."""
+        """An id that Excel has rounded looks new, so a record that we already have would be imported twice."""
         self._first_ids.append(row.cells[self._key])
         self.is_sampling = len(self._first_ids) < _SAMPLE_IDS
         if are_rounded(self._first_ids):
             raise BadFile(
-                f"Excel has turned the last digits of each {self.form.required[0]} into zeros, as in "
+                f"Excel has turned the last digits of each {self.format.required[0]} into zeros, as in "
                 f"{self._first_ids[-1]}. Use the file as it was downloaded.",
                 row.number,
             )
 
     def is_record(self, cells: list[str]) -> bool:
-        """Plainly so: a header or a title has no amount, and a total has no id."""
+        """The fast check: a header or a title has no amount, and a total has no id."""
         key = cells[self._key]
         return key not in _NOT_IDS and _DIGIT.search(cells[self._amount]) is not None
 
-    def mended(self, row: Row) -> Sequence[str] | None:
-        """The record on a row that is not plainly one, or None for a title or a total."""
+    def parse_irregular(self, row: Row) -> Sequence[str] | None:
+        """The record on a row that failed the fast check, or None for a title or a total."""
         filled = [text for cell in row.cells if (text := cell.strip())]
         is_title = len(filled) == 1 and not re.search(r"([,;|\t].*){4}", filled[0], re.S)
         if is_title or filled[0].lower().strip(" :") in _TOTALS:
@@ -143,11 +143,11 @@ class _Table:
         )
 
 
-def _table_under(row: Row, forms: Sequence[TableFormat]) -> _Table | None:
-    for form in forms:
-        if header := form.match(row):
-            return _Table(form, header)
-    for form in forms:
-        if match_header(row, form.required[:2]):
-            find_header(iter([row]), form.required)  # It names what is missing.
+def _table_headed_by(row: Row, formats: Sequence[TableFormat]) -> _Table | None:
+    for table_format in formats:
+        if header := table_format.match(row):
+            return _Table(table_format, header)
+    for table_format in formats:
+        if match_header(row, table_format.required[:2]):
+            find_header(iter([row]), table_format.required)  # raises, naming the missing column
     return None

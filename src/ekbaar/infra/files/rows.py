@@ -1,4 +1,4 @@
-"""The rows of a table, whatever holds it. The bytes tell the format, because banks misname their files."""
+"""The rows of a table in any supported format. The content decides the format, because banks misname their files."""
 
 import re
 from collections.abc import Generator, Iterator

@@ -10,7 +10,7 @@ from ekbaar.infra.files.errors import BadFile
 MAX_TEXT_BYTES = 4 * 2**30
 HEAD_BYTES = 2**16
 
-# Allowed to weigh code pages too, the library takes a column of UTF-8 ₹ signs for Windows-1252.
+# If it may choose a code page too, the library takes a column of UTF-8 ₹ signs for Windows-1252.
 _UNICODE = ["utf_8", "utf_16", "utf_32"]
 _SAMPLE_ENDS = range(HEAD_BYTES - 4, 0, -4)
 

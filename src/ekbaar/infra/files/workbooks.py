@@ -1,7 +1,7 @@
 """XLS and XLSX workbooks.
 
-A sheet is unpacked whole, and a small file can ask for any amount of memory. So what a workbook declares is
-checked first, and it is then unpacked by a child process whose memory is capped, in case it was not true.
+A sheet is unpacked whole, and a small file can expand to any size. So a workbook's declared sizes are checked
+first, and a child process with capped memory then unpacks it, in case those sizes are false.
 """
 
 import json
@@ -17,8 +17,8 @@ from ekbaar.infra.files import unpacker
 from ekbaar.infra.files.errors import BadFile
 from ekbaar.infra.files.text import read_head, require_size
 
-_XLS_MARK = b"\xd0\xcf\x11\xe0"  # also an XLSX with a password
-_ZIP_MARK = b"PK\x03\x04"
+_XLS_MAGIC = b"\xd0\xcf\x11\xe0"  # also an XLSX with a password
+_ZIP_MAGIC = b"PK\x03\x04"
 
 MAX_FILE_BYTES = 32 * 2**20
 MAX_UNPACKED_BYTES = 100 * 2**20
@@ -27,13 +27,13 @@ _DIMENSION = re.compile(rb'<(?:\w+:)?dimension ref="[A-Z]+\d+:([A-Z]{1,3})(\d{1,
 
 
 def is_workbook(path: Path) -> bool:
-    return read_head(path).startswith((_XLS_MARK, _ZIP_MARK))
+    return read_head(path).startswith((_XLS_MAGIC, _ZIP_MAGIC))
 
 
 def read_workbook(path: Path) -> Generator[tuple[int, list[str], int], None, None]:
     """The number, cells and sheet of each row that is not blank."""
     require_size(path, MAX_FILE_BYTES, "a workbook")
-    if read_head(path).startswith(_ZIP_MARK):
+    if read_head(path).startswith(_ZIP_MAGIC):
         _check_declared_sizes(path)
     command = [sys.executable, "-P", unpacker.__file__]
     with (

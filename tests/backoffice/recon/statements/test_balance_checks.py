@@ -63,10 +63,10 @@ def amounts(statement):
     ids=lambda value: value if isinstance(value, str) and "\n" not in value else "",
 )
 def test_a_file_that_cannot_be_trusted_is_refused_with_its_row_and_cause(read, text, row, cause):
-    with pytest.raises(BadFile) as refusal:
+    with pytest.raises(BadFile) as error:
         read(text)
-    assert cause in str(refusal.value)
-    assert refusal.value.row == row
+    assert cause in str(error.value)
+    assert error.value.row == row
 
 
 BY_DAY = "Date,Count,Debits,Credits,Closing Balance\n13/12/2026,1,0,500,1500\n14/12/2026,2,270,0,1230\n"
@@ -121,14 +121,14 @@ def test_a_line_whose_narration_is_a_label_is_still_a_line(read):
     ]
 
 
-def test_dates_that_fit_both_orders_are_settled_by_the_period_or_the_user_or_else_noted(read):
+def test_dates_that_fit_both_orders_are_resolved_by_the_period_or_the_user_or_else_noted(read):
     table = HEADER + "02/12/2026,a,,5.00,15.00\n"
     cases = [read("From 01/02/2026 to 28/02/2026\n" + table), read(table, DateOrder.MONTH_FIRST), read(table)]
     assert [next(iter(each.lines)).date.month for each in cases] == [2, 2, 12]
     assert [len(each.notes) for each in cases] == [0, 0, 1]
 
 
-def test_a_telling_date_counts_however_far_down_it_is(read):
+def test_an_unambiguous_date_counts_however_far_down_it_is(read):
     rows = [f"12/{2 if n < 700 else 14}/2026,a,,1.00,{n}.00\n" for n in range(1, 701)]
     assert read(HEADER + "".join(rows)).first_day == date(2026, 12, 2)
 
@@ -138,7 +138,7 @@ def test_a_mapping_names_what_the_file_does_not_show(read):
     assert (amounts(statement), statement.closing_paise) == ([5_00], 15_00)
 
 
-def test_an_overdraft_with_no_sign_reads_once_the_user_vouches_for_the_debits(read):
+def test_an_overdraft_with_no_sign_reads_once_the_user_names_the_debit_column(read):
     statement = read("Date,Narration,Credit,Debit,Balance\n" + BODY, debit="Debit", credit="Credit")
     assert (amounts(statement)[0], statement.closing_paise) == (-500_00, -1235_00)
 
@@ -156,7 +156,7 @@ def test_a_mapping_that_does_not_fit_is_refused(read, columns, cause):
         read(HEADER + BODY, **columns)
 
 
-def test_a_long_statement_that_is_newest_first_comes_out_oldest_first_again_and_again(read):
+def test_a_long_statement_that_is_newest_first_comes_out_oldest_first_on_every_iteration(read):
     rows = [f"13/12/2026,line {n},,{n}.00,{n * (n + 1) // 2}.00\n" for n in range(4500, 0, -1)]
     lines = read(HEADER + "".join(rows)).lines
     assert [(a.amount_paise, b.row) for a, b in zip(lines, lines, strict=True)] == [

@@ -1,4 +1,4 @@
-"""Small files that are easy to misread, or to refuse for a cause that is not true."""
+"""Small files that are easy to misread, or to refuse for the wrong reason."""
 
 import tracemalloc
 from datetime import date
@@ -21,12 +21,12 @@ def table(above="", header=HEADER, ends=("", ""), below=""):
     return "\n".join([above, header, *(row + end for row, end in zip(ROWS, ends, strict=True)), below])
 
 
-def swift(*fields, opening="100,00", closing="900,00"):
+def mt940(*fields, opening="100,00", closing="900,00"):
     start = [":20:A", ":25:50200000000001", f":60F:C270621INR{opening}"]
     return "\n".join([*start, *fields, f":62F:C270622INR{closing}"])
 
 
-def moves(statement):
+def amounts_and_utrs(statement):
     return [(line.signed_paise, line.utr) for line in statement.lines]
 
 
@@ -60,9 +60,9 @@ def test_a_bare_comma_in_any_narration_of_a_short_file_is_part_of_it(read, place
 @pytest.mark.parametrize(
     ("labels", "amounts"), [("Amount", ["800.00", "-75.00"]), ("Amount,Dr/Cr", ["800.00,CR", "75.00,DR"])]
 )
-def test_a_second_amount_column_with_nothing_in_it_is_passed_over(read, nothing, labels, amounts):
+def test_a_second_amount_column_that_is_empty_is_ignored(read, nothing, labels, amounts):
     rows = [f"21/06/2027,NEFT/{UTR},{amounts[0]},{nothing}", f"22/06/2027,RENT,{amounts[1]},{nothing}"]
-    assert moves(read("\n".join([f"Date,Details,{labels},Foreign Amount", *rows]))) == LINES
+    assert amounts_and_utrs(read("\n".join([f"Date,Details,{labels},Foreign Amount", *rows]))) == LINES
 
 
 @pytest.mark.parametrize("label", ["Remarks", "My remarks", "Details"])
@@ -80,11 +80,15 @@ def test_a_users_own_notes_are_not_the_narration(read, label):
         ("Initial Balance", "Final Balance"),
     ],
 )
-def test_worded_opening_and_closing_rows_prove_the_file(read, words):
+def test_labelled_opening_and_closing_rows_prove_the_file(read, words):
     rows = [row.rpartition(",")[0] for row in ROWS]
     text = "\n".join(["Date,Narration,Debit,Credit", *rows, f"{words[0]},,,100.00", f"{words[1]},,,825.00"])
     statement = read(text)
-    assert (moves(statement), statement.opening_paise, statement.is_proved) == (LINES, 100_00, True)
+    assert (amounts_and_utrs(statement), statement.opening_paise, statement.is_proved) == (
+        LINES,
+        100_00,
+        True,
+    )
     with pytest.raises(BadFile, match="closing balance is printed"):
         read(text.replace("825", "826"))
 
@@ -138,7 +142,7 @@ def test_another_currency_is_refused_by_name(read, text, name):
     ids=range(12),
 )
 def test_a_rupee_account_may_mention_other_currencies(read, text):
-    assert moves(read(text)) == LINES
+    assert amounts_and_utrs(read(text)) == LINES
 
 
 @pytest.mark.parametrize(
@@ -176,27 +180,27 @@ def test_a_reference_is_a_utr_on_any_credit_and_on_a_debit_that_is_a_transfer(re
         f"22/06/2027,{narration},{UTR},75.00,,825.00",
     ]
     fields = f":61:270621C800,NMSC{UTR}", ":86:COMMISSION", f":61:270622D75,NMSC{UTR}", f":86:{narration}"
-    for text in "\n".join(rows), swift(*fields, closing="825,00"):
-        assert moves(read(text)) == [(800_00, UTR), (-75_00, UTR if is_a_transfer else None)]
+    for text in "\n".join(rows), mt940(*fields, closing="825,00"):
+        assert amounts_and_utrs(read(text)) == [(800_00, UTR), (-75_00, UTR if is_a_transfer else None)]
 
 
 @pytest.mark.parametrize(
     "text",
     [
-        swift(":61:2706210621C800,NTRFNONREF", ":NS:22TEA", "23ESTATE", f":86:{UTR}"),
-        swift(":61:2706210621C800,NTRFNONREF", ":99A:X", f":86:{UTR}", ":NS:22TEA"),
-        swift(f":61:2706210621C{800:020},00NTRF{UTR}", opening=f"{100:020},00", closing=f"{900:016},"),
+        mt940(":61:2706210621C800,NTRFNONREF", ":NS:22TEA", "23ESTATE", f":86:{UTR}"),
+        mt940(":61:2706210621C800,NTRFNONREF", ":99A:X", f":86:{UTR}", ":NS:22TEA"),
+        mt940(f":61:2706210621C{800:020},00NTRF{UTR}", opening=f"{100:020},00", closing=f"{900:016},"),
         table().replace("800.00", f"{800:018}.00").rpartition("\n22/")[0],
     ],
     ids=range(4),
 )
 def test_a_banks_own_fields_and_padding_change_nothing(read, text):
-    assert moves(read(text)) == LINES[:1]
+    assert amounts_and_utrs(read(text)) == LINES[:1]
 
 
 @pytest.mark.parametrize(("dates", "day"), [("2702290301", date(2027, 3, 1)), ("270230", date(2027, 2, 28))])
 def test_february_has_thirty_days_for_a_value_date(read, dates, day):
-    assert [line.date for line in read(swift(f":61:{dates}C800,NINTNONREF")).lines] == [day]
+    assert [line.date for line in read(mt940(f":61:{dates}C800,NINTNONREF")).lines] == [day]
 
 
 @pytest.mark.parametrize(
@@ -204,15 +208,15 @@ def test_february_has_thirty_days_for_a_value_date(read, dates, day):
     [("2612310101", date(2027, 1, 1)), ("2801011231", date(2027, 12, 31)), ("270621    ", date(2027, 6, 21))],
 )
 def test_an_entry_date_is_in_the_year_nearest_its_value_date(read, dates, day):
-    assert [line.date for line in read(swift(f":61:{dates}C800,NMSCNONREF")).lines] == [day]
+    assert [line.date for line in read(mt940(f":61:{dates}C800,NMSCNONREF")).lines] == [day]
 
 
 @pytest.mark.parametrize(
     ("days", "amounts"), [((22, 22, 21), [500, 200, 100]), ((22, 21, 20), [100, 200, 500])]
 )
-def test_one_entry_that_is_dated_back_does_not_turn_a_section_round(read, days, amounts):
+def test_one_backdated_entry_does_not_reverse_a_section(read, days, amounts):
     fields = [f":61:2706{day}C{rupees},NMSCNONREF" for day, rupees in zip(days, (500, 200, 100), strict=True)]
-    assert [line.amount_paise // 100 for line in read(swift(*fields)).lines] == amounts
+    assert [line.amount_paise // 100 for line in read(mt940(*fields)).lines] == amounts
 
 
 def test_reading_a_settlement_report_says_what_it_is(tmp_path):
@@ -221,38 +225,38 @@ def test_reading_a_settlement_report_says_what_it_is(tmp_path):
         "settlement_id,settled_at,settlement_utr\n"
         f"payment,pay_A,100.00,INR,2.00,0.36,0.00,97.64,setl_A,21/06/2027 09:00:00,{UTR}\n"
     )
-    refusal = CliRunner().invoke(bank_statements.app, [str(file)]).exception
-    assert "settlement report" in str(refusal)
-    assert "recon import" in str(refusal)
+    error = CliRunner().invoke(bank_statements.app, [str(file)]).exception
+    assert "settlement report" in str(error)
+    assert "recon import" in str(error)
 
 
 OPEN = CAMT[: CAMT.index("<Ntry>")]
-HOSTILE = {
+OVERSIZED = {
     "nested more than 40": OPEN + "<a>" * 400_000,
     "100,000 elements": OPEN + "<a/>" * 400_000,
     "different names": OPEN + "".join(f"<a{n}/>" for n in range(200_000)),
     "over 1 MB": OPEN + "<a " + " ".join(f'b{n}=""' for n in range(400_000)) + "/>",
-    "Row 5: .*over 64 kB": swift(":61:270621C800,NMSCNONREF", ":86:A", *["ab"] * 400_000),
-    "narration is over 64 kB": swift(":61:270621C800,NMSCNONREF", *[":86:abcdefghijklmnop"] * 5000),
+    "Row 5: .*over 64 kB": mt940(":61:270621C800,NMSCNONREF", ":86:A", *["ab"] * 400_000),
+    "narration is over 64 kB": mt940(":61:270621C800,NMSCNONREF", *[":86:abcdefghijklmnop"] * 5000),
 }
 
 
-@pytest.mark.parametrize("cause", HOSTILE)
+@pytest.mark.parametrize("cause", OVERSIZED)
 def test_a_file_past_a_limit_is_refused_before_it_fills_memory(read, cause):
     tracemalloc.start()
     try:
         with pytest.raises(BadFile, match=cause):
-            read(HOSTILE[cause])
+            read(OVERSIZED[cause])
         assert tracemalloc.get_traced_memory()[1] < 20 * 2**20
     finally:
         tracemalloc.stop()
 
 
-def test_a_bulk_debit_may_list_more_parts_than_are_ever_held(read, monkeypatch):
+def test_a_bulk_debit_may_list_more_parts_than_the_limit_on_elements(read, monkeypatch):
     monkeypatch.setattr("ekbaar.backoffice.recon.statements.xml_stream.MAX_ELEMENTS", 200)
     parts = f"</TxDtls><TxDtls><Refs><TxId>{UTR}</TxId></Refs>" * 500
     text = OPEN + entry("1200.5", "CRDT", "02", parts) + "</Stmt></BkToCstmrStmt></Document>"
-    assert moves(read(text)) == [(1200_50, None)]
+    assert amounts_and_utrs(read(text)) == [(1200_50, None)]
 
 
 def test_many_sections_newest_first_come_out_in_order(read, monkeypatch):

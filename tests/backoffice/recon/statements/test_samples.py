@@ -35,7 +35,7 @@ def test_each_banks_download_reads_to_the_same_six_lines(name):
     }
 
 
-def test_the_table_for_people_has_the_lines_and_the_verdict():
+def test_the_readable_table_has_the_lines_and_says_whether_they_are_proved():
     table = run(
         SAMPLES / "kotak.csv", "--column", "debit=Debit", "--column", "Balance=8", "--date-order", "dmy"
     )
@@ -44,6 +44,6 @@ def test_the_table_for_people_has_the_lines_and_the_verdict():
 
 
 @pytest.mark.parametrize("options", [["debit"], ["debits=Out"], ["debit="], ["debit=1", "debit=2"]])
-def test_a_column_option_that_cannot_be_meant_is_refused(options):
+def test_an_invalid_column_option_is_refused(options):
     with pytest.raises(Invalid, match="column"):
         build_mapping(options)

@@ -82,6 +82,6 @@ def test_booked_entries_read_with_a_running_balance(read, text):
     ],
     ids=lambda value: "" if "\n" in value else value,
 )
-def test_a_statement_that_does_not_hold_is_refused(read, text, cause):
+def test_an_inconsistent_or_malformed_statement_is_refused(read, text, cause):
     with pytest.raises(BadFile, match=cause):
         read(text)

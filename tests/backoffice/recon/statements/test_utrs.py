@@ -21,11 +21,11 @@ from ekbaar.backoffice.recon.statements.utrs import find_utr, find_utr_candidate
         ("GST 29ZZZCZ9999Z1ZF 1.23457E+11", None, None),
     ],
 )
-def test_the_utr_is_told_from_the_other_numbers_on_a_line(narration, reference, utr):
+def test_the_utr_is_picked_out_from_the_other_numbers_on_a_line(narration, reference, utr):
     assert find_utr(narration, reference) == utr
 
 
-def test_every_token_that_could_be_a_reference_is_offered():
+def test_every_token_that_could_be_a_utr_is_a_candidate():
     text = (
         "NEFT CNRBN26338000999 return of demon26337000123/SentIMPS633714000456SPICES/PO7001/0000633714000457"
     )

@@ -1,44 +1,44 @@
-// Keeps the page current. The server decides all that is shown; without this script, a reload does the same.
+// Polls for changes. The server renders everything that is shown, so without this script a reload does the same.
 const status = document.getElementById("status");
 const offline = document.getElementById("offline");
-let timer, ticker, turnAt, busy, failures = 0, notBefore = 0, watchedSince = Date.now();
+let timer, ticker, admitAt, busy, failures = 0, notBefore = 0, changedAt = Date.now();
 
 // The server gives the seconds that are left, since the phone's own clock may be wrong.
 function countDown() {
   clearInterval(ticker);
   const clock = document.querySelector("[role=timer]");
-  turnAt = clock && Date.now() + clock.dataset.seconds * 1_000;
+  admitAt = clock && Date.now() + clock.dataset.seconds * 1_000;
   if (!clock) return;
   ticker = setInterval(() => {
-    const seconds = Math.max(Math.round((turnAt - Date.now()) / 1_000), 0);
+    const seconds = Math.max(Math.round((admitAt - Date.now()) / 1_000), 0);
     clock.textContent = `${Math.floor(seconds / 60)}:${String(seconds % 60).padStart(2, "0")}`;
   }, 1_000);
 }
 
-// Most payments end within a minute or two. A forgotten tab should cost the server little.
-function pause() {
+// Most payments end within a minute or two. An abandoned tab should cost the server little.
+function pollDelay() {
   if (notBefore > Date.now()) return notBefore - Date.now();
-  // A queue is there to spare the server, so it asks only at its turn, and now and then in case that has moved up.
-  if (turnAt > Date.now()) return Math.min(turnAt - Date.now(), 20_000 + Math.random() * 10_000);
-  const minutes = (Date.now() - watchedSince) / 60_000;
+  // The waiting room is there to spare the server, so poll at the admission time, and rarely in case that has moved.
+  if (admitAt > Date.now()) return Math.min(admitAt - Date.now(), 20_000 + Math.random() * 10_000);
+  const minutes = (Date.now() - changedAt) / 60_000;
   return minutes < 2 ? 2_000 : minutes < 20 ? 5_000 : 60_000;
 }
 
 function show(html) {
-  const news = new DOMParser().parseFromString(html, "text/html");
+  const update = new DOMParser().parseFromString(html, "text/html");
   const focused = document.activeElement;
-  status.dataset.news = news.getElementById("status").dataset.news;
-  for (const part of news.body.children) {
+  status.dataset.news = update.getElementById("status").dataset.news;
+  for (const part of update.body.children) {
     const shown = document.getElementById(part.id);
-    // Putting back the same words would have a screen reader say them again.
+    // Replacing unchanged text would make a screen reader announce it again.
     if (shown.innerHTML !== part.innerHTML) shown.replaceChildren(...part.childNodes);
   }
   if (!focused.isConnected) status.querySelector("h1").focus();
-  watchedSince = Date.now();
+  changedAt = Date.now();
   countDown();
 }
 
-async function ask() {
+async function poll() {
   if (busy || document.hidden || !status.dataset.news) return;
   busy = true;
   clearTimeout(timer);
@@ -55,14 +55,14 @@ async function ask() {
   const warning = failures > 1 ? offline.dataset.text : "";
   if (offline.textContent !== warning) offline.textContent = warning;
   busy = false;
-  timer = setTimeout(ask, pause());
+  timer = setTimeout(poll, pollDelay());
 }
 
 // A buyer who is back from their UPI app should see the result at once.
-document.addEventListener("visibilitychange", ask);
-addEventListener("online", ask);
+document.addEventListener("visibilitychange", poll);
+addEventListener("online", poll);
 addEventListener("pageshow", (event) => event.persisted && location.reload());
-// A second tap is harmless, so the button only shows that the first was heard.
+// A second tap is harmless, so the button only shows that the first was registered.
 addEventListener("submit", (event) => event.submitter?.setAttribute("aria-busy", "true"));
 countDown();
-timer = setTimeout(ask, turnAt ? pause() : 1_000);
+timer = setTimeout(poll, admitAt ? pollDelay() : 1_000);

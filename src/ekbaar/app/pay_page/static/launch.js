@@ -4,5 +4,5 @@ addEventListener("pageshow", (event) => event.persisted && goBack());
 if (performance.getEntriesByType("navigation")[0]?.type === "back_forward") {
   goBack();
 } else {
-  handOver().catch(() => (document.getElementById("did-not-open").hidden = false));
+  launchHostedPage().catch(() => (document.getElementById("did-not-open").hidden = false));
 }

@@ -1,1 +1,1 @@
-"""Bank statements, read from any bank's download and proved by their own balances."""
+"""Parsing any bank's statement, and checking it against its own balances. Start at `read.read_statement`."""

@@ -1,19 +1,19 @@
-"""The proof of a statement: each balance is the one before it, plus the credits and less the debits."""
+"""Checking a statement: each balance must be the previous one, plus the credits and less the debits."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ekbaar.backoffice.recon.statements.summary import Claim, Fact
+from ekbaar.backoffice.recon.statements.summary import PrintedAmount, SummaryItem
 from ekbaar.core.money import format_paise
 from ekbaar.infra.files.errors import BadFile
 
 
 @dataclass(slots=True)
-class Chain:
-    """The running balance down a file, supposing one order of its rows.
+class RunningBalance:
+    """The running balance down a file, assuming one order of its rows.
 
-    A row's balance, less everything that has moved up to that row, is the balance at the top of the file. It
-    must come out the same on every row. So one pass proves a file in either order, with nothing kept.
+    A row's balance, less all movement up to that row, is the balance at the top of the file, and must come out
+    the same on every row. So one pass checks a file in either order, in constant memory.
     """
 
     is_newest_first: bool
@@ -21,13 +21,13 @@ class Chain:
     moved_paise: int = 0  # from the top of the file down to here
     lines: int = 0
     checks: int = 0  # balances that followed from another across at least one line
-    fault: BadFile | None = None
+    error: BadFile | None = None
     _lines_at_first_balance: int = 0
     _lines_at_last_balance: int = 0
 
     def add(self, row: int, paise: int, balance_paise: int | None) -> None:
         """`paise` is negative for a debit, and 0 on a row that only shows the balance."""
-        if self.fault:
+        if self.error:
             return
         if not self.is_newest_first:
             self.moved_paise += paise
@@ -39,7 +39,7 @@ class Chain:
             self.lines += bool(paise)
 
     def continues(self, paise: int, balance_paise: int | None) -> bool:
-        if self.fault or self.top_paise is None:
+        if self.error or self.top_paise is None:
             return False
         return self.top_paise + self.moved_paise + (0 if self.is_newest_first else paise) == balance_paise
 
@@ -53,7 +53,7 @@ class Chain:
 
     @property
     def unchecked_lines(self) -> int:
-        """Those beyond the first or the last balance."""
+        """Lines before the first printed balance or after the last."""
         return self.lines - (self._lines_at_last_balance - self._lines_at_first_balance)
 
     def _check(self, row: int, balance_paise: int) -> None:
@@ -61,7 +61,7 @@ class Chain:
             self.top_paise = balance_paise - self.moved_paise
             self._lines_at_first_balance = self.lines
         elif (expected_paise := self.top_paise + self.moved_paise) != balance_paise:
-            self.fault = BadFile(
+            self.error = BadFile(
                 f"The balance is {format_paise(balance_paise)}, but the lines up to here make it"
                 f" {format_paise(expected_paise)}. A line is missing, repeated, changed or out of order.",
                 row,
@@ -71,22 +71,22 @@ class Chain:
         self._lines_at_last_balance = self.lines
 
 
-def check_balance(fact: Fact, claims: Sequence[Claim], paise: int) -> None:
+def check_balance(item: SummaryItem, amounts: Sequence[PrintedAmount], paise: int) -> None:
     """Each page may print its own, so one that agrees is enough. An overdraft may be printed with no sign."""
-    if claims and not any(claim.paise == paise or claim.paise == -paise > 0 for claim in claims):
-        raise _disagreement(fact, claims[0] if fact is Fact.OPENING else claims[-1], paise)
+    if amounts and not any(printed.paise == paise or printed.paise == -paise > 0 for printed in amounts):
+        raise _mismatch(item, amounts[0] if item is SummaryItem.OPENING else amounts[-1], paise)
 
 
-def check_total(fact: Fact, claims: Sequence[Claim], paise: int, line_count: int) -> None:
-    """It may be printed for the whole, or page by page. `Debits: 3` is a count."""
-    figures = [abs(claim.paise) for claim in claims]
-    if claims and paise not in (*figures, sum(figures)) and set(figures) != {100 * line_count}:
-        raise _disagreement(fact, claims[-1], paise)
+def check_total(item: SummaryItem, amounts: Sequence[PrintedAmount], paise: int, line_count: int) -> None:
+    """A total may be printed for the whole statement, or for each page. `Debits: 3` is a count, not a sum."""
+    figures = [abs(printed.paise) for printed in amounts]
+    if amounts and paise not in (*figures, sum(figures)) and set(figures) != {100 * line_count}:
+        raise _mismatch(item, amounts[-1], paise)
 
 
-def _disagreement(fact: Fact, claim: Claim, paise: int) -> BadFile:
+def _mismatch(item: SummaryItem, printed: PrintedAmount, paise: int) -> BadFile:
     return BadFile(
-        f"The {fact} is printed as {format_paise(claim.paise)}, but the lines make it {format_paise(paise)}."
+        f"The {item} is printed as {format_paise(printed.paise)}, but the lines make it {format_paise(paise)}."
         " A line is missing or changed.",
-        claim.row,
+        printed.row,
     )

@@ -1,4 +1,4 @@
-"""The rows under a statement's header. Each is a line, or is shown not to be one."""
+"""Parsing the rows under a statement's header. A row is skipped only if it is shown not to be a transaction line."""
 
 import re
 from contextlib import suppress
@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from datetime import date
 from itertools import permutations
 
-from ekbaar.backoffice.recon.statements.builder import Tally
-from ekbaar.backoffice.recon.statements.currencies import require_rupees_in
-from ekbaar.backoffice.recon.statements.labels import hint, is_statement_header
-from ekbaar.backoffice.recon.statements.layout import ENDS_IN_PAISE, Layout, rejoined
+from ekbaar.backoffice.recon.statements.builder import StatementBuilder
+from ekbaar.backoffice.recon.statements.currencies import require_rupees_in_columns
+from ekbaar.backoffice.recon.statements.labels import is_statement_header, suggest_role
+from ekbaar.backoffice.recon.statements.layout import ENDS_IN_PAISE, Layout, rejoin_narration
 from ekbaar.backoffice.recon.statements.layout_detection import is_labels
 from ekbaar.backoffice.recon.statements.mapping import DATE_ROLES, MONEY_ROLES
 from ekbaar.backoffice.recon.statements.model import Direction, Statement, StatementLine
-from ekbaar.backoffice.recon.statements.periods import MixedDates
-from ekbaar.backoffice.recon.statements.summary import Claim, Fact, Printed, fact_named
+from ekbaar.backoffice.recon.statements.periods import SwappedDateDetector
+from ekbaar.backoffice.recon.statements.summary import PrintedAmount, Summary, SummaryItem, item_named
 from ekbaar.backoffice.recon.statements.utrs import find_utr, unwrap
 from ekbaar.infra.files.dates import DATE_PATTERN
 from ekbaar.infra.files.errors import BadFile, BadValue
@@ -30,16 +30,19 @@ from ekbaar.infra.files.values import (
 )
 
 _MAX_WRAPPED_ROWS = 20
-_MAX_STRAY_CELLS = 30
+_MAX_CELLS_SEARCHED = 30
 _MAX_LABEL_LENGTH = 60
 
-_SIDES = (Fact.DEBITS, Fact.CREDITS)  # "Deposit" labels a total, but is a line's narration or side too
-_FURNITURE = re.compile(r"\W*(page\b|continue|contd|end of|this is a|\W*$)", re.I)
+_SIDES = (
+    SummaryItem.DEBITS,
+    SummaryItem.CREDITS,
+)  # "Deposit" labels a total, but is a line's narration or side too
+_PAGE_FOOTER = re.compile(r"\W*(page\b|continue|contd|end of|this is a|\W*$)", re.I)
 _ABOUT_THE_BALANCE = re.compile(
     r"\bbal|\b[bc]/[fd]\b|forward|opening|closing|no (transaction|record)|^$", re.I
 )
-# Lines that have ended up inside one cell, by way of a stray quote or another separator.
-_BURIED_LINE = re.compile(
+# A line that has ended up inside one cell, because of an unclosed quote or a different separator.
+_LINE_IN_A_CELL = re.compile(
     rf"^(?:\w*\W{{1,3}}){{0,2}}(?:{DATE_PATTERN}|20\d{{6}}\b)(?:[^,;|\t\n]*[,;|\t]){{3}}.*\d", re.I | re.M
 )
 _TOTAL = re.compile(r"\W*(grand )?totals?\b", re.I)
@@ -47,7 +50,7 @@ _MISPLACED = "The row looks like a line, or part of one, but its cells are not u
 
 
 @dataclass(slots=True)
-class _Open:
+class _PendingLine:
     """The latest line, whose narration may go on in the rows below."""
 
     row: Row
@@ -57,42 +60,42 @@ class _Open:
     narration: list[str]
 
 
-class Body:
+class BodyParser:
     def __init__(
-        self, layout: Layout, order: DateOrder, printed: Printed, currency_columns: list[int]
+        self, layout: Layout, order: DateOrder, summary: Summary, currency_columns: list[int]
     ) -> None:
         self._currency_columns = currency_columns
         self._layout = layout
         self._order = order
-        self._printed = printed
-        self._tally = Tally(printed, order)
-        self._open: _Open | None = None
+        self._summary = summary
+        self._builder = StatementBuilder(summary, order)
+        self._pending: _PendingLine | None = None
         self._last_day: date | None = None
-        self._other_header: Row | None = None  # of a summary or some such table, while we are under one
+        self._other_header: Row | None = None  # set while the rows belong to another table, such as a summary
         self._last_row = 0
-        self._stray_row: int | None = None  # one with figures, between the header and the first line
+        self._misplaced_row: int | None = None  # one with figures, between the header and the first line
         self._rows_with_no_balance: list[int] = []  # the first two
-        self._mixed = MixedDates()
+        self._swapped_dates = SwappedDateDetector()
 
-    def take(self, row: Row) -> None:
+    def add_row(self, row: Row) -> None:
         if "\n" in "".join(row.cells):
-            self._refuse_if_buried(row)
-        if self._take_wrapped(row):
+            self._refuse_line_in_a_cell(row)
+        if self._parse_wrapped(row):
             return
-        self._close_line()
+        self._finish_line()
         if self._other_header and self._is_of_other_table(row, self._other_header):
-            self._printed.read_figures(row)
+            self._summary.read_figures(row)
         elif day := self._day_of(row):
-            self._take_dated(self._realigned(row), day)
+            self._parse_dated(self._realigned(row), day)
         else:
-            self._take_undated(row)
+            self._parse_undated(row)
 
-    def close(self, notes: list[str]) -> Statement:
-        self._close_line()
-        self._mixed.check()
+    def finish(self, notes: list[str]) -> Statement:
+        self._finish_line()
+        self._swapped_dates.check()
         if self._layout.money.balance and self._rows_with_no_balance == [self._last_row]:
             raise BadFile("The last line has no balance. The file may be cut short.", self._last_row)
-        return self._tally.close(notes)
+        return self._builder.finish(notes)
 
     def _day_of(self, row: Row) -> date | None:
         cell = row.cell(self._layout.date)
@@ -103,43 +106,43 @@ class Body:
                 raise
             return None
 
-    def _take_dated(self, row: Row, day: date) -> None:
+    def _parse_dated(self, row: Row, day: date) -> None:
         narration = row.cell(self._layout.narration)
-        fact = fact_named(narration) if len(narration) < _MAX_LABEL_LENGTH else None
-        if fact and fact not in _SIDES and not (fact is Fact.TOTALS and self._continues(row)):
-            self._take_summary(row, fact)
+        item = item_named(narration) if len(narration) < _MAX_LABEL_LENGTH else None
+        if item and item not in _SIDES and not (item is SummaryItem.TOTALS and self._continues(row)):
+            self._parse_summary(row, item)
             return
         paise, balance_paise = self._layout.money.read(row)
         if paise:
-            self._open_line(row, day, paise, balance_paise)
+            self._start_line(row, day, paise, balance_paise)
         elif paise is None and not _ABOUT_THE_BALANCE.search(narration):
             raise BadFile(
                 "The line has no amount. The file may be cut short, or a quote left open.", row.number
             )
         elif balance_paise is not None:
-            self._tally.add_balance(row.number, balance_paise)
+            self._builder.add_balance(row.number, balance_paise)
         else:
             self._refuse_if_line(row)
-            self._printed.read_figures(row)
+            self._summary.read_figures(row)
 
-    def _take_undated(self, row: Row) -> None:
+    def _parse_undated(self, row: Row) -> None:
         layout = self._layout
-        facts = [fact for cell in row.cells if (fact := fact_named(cell))]
+        items = [item for cell in row.cells if (item := item_named(cell))]
         lacks_only_its_date = row.cell(layout.narration) and not row.cell(layout.date)
         if is_labels(row):
-            self._take_labels(row)
-        elif self._last_day and lacks_only_its_date and set(facts) <= set(_SIDES) and self._continues(row):
+            self._parse_labels(row)
+        elif self._last_day and lacks_only_its_date and set(items) <= set(_SIDES) and self._continues(row):
             # Some banks print the date on the first line of each day only.
             paise, balance_paise = layout.money.read(row)
-            self._open_line(row, self._last_day, paise or 0, balance_paise)
-        elif len(facts) == 1:
-            self._take_summary(row, facts[0])
+            self._start_line(row, self._last_day, paise or 0, balance_paise)
+        elif len(items) == 1:
+            self._parse_summary(row, items[0])
         else:
-            if not facts:
+            if not items:
                 self._refuse_if_line(row)
-            self._printed.read_figures(row)
+            self._summary.read_figures(row)
 
-    def _take_labels(self, row: Row) -> None:
+    def _parse_labels(self, row: Row) -> None:
         header = self._layout.header
         if is_statement_header(row.cells) or (
             header and [*filter(None, row.cells)] == [*filter(None, header.cells)]
@@ -147,36 +150,36 @@ class Body:
             self._other_header = None
         else:
             self._other_header = row
-            self._printed.read_figures(row)
+            self._summary.read_figures(row)
 
-    def _take_summary(self, row: Row, fact: Fact) -> None:
+    def _parse_summary(self, row: Row, item: SummaryItem) -> None:
         """A labelled row whose figures may stand in the table's own columns."""
         money = self._layout.money
         balance_paise = None
         with suppress(BadValue):
             balance_paise = money.balance.read(row, money.decimal_mark) if money.balance else None
-        if fact is Fact.TOTALS:
+        if item is SummaryItem.TOTALS:
             if len(money.amounts) == 2:
                 for total, figure in zip(_SIDES, money.amounts, strict=True):
                     with suppress(BadValue):
                         if (paise := figure.read(row, money.decimal_mark)) is not None:
-                            self._printed.claim(total, Claim(row.number, paise))
-        elif balance_paise is not None and fact is Fact.CARRIED:
-            self._tally.add_balance(row.number, balance_paise)
-        elif balance_paise is not None and fact in (Fact.OPENING, Fact.CLOSING):
-            self._printed.claim(fact, Claim(row.number, balance_paise))
-        elif fact in _SIDES and self._figures(row) == (True, True):
-            self._refuse_if_line(row)  # That was its side, and not a label.
+                            self._summary.record(total, PrintedAmount(row.number, paise))
+        elif balance_paise is not None and item is SummaryItem.CARRIED:
+            self._builder.add_balance(row.number, balance_paise)
+        elif balance_paise is not None and item in (SummaryItem.OPENING, SummaryItem.CLOSING):
+            self._summary.record(item, PrintedAmount(row.number, balance_paise))
+        elif item in _SIDES and self._figures(row) == (True, True):
+            self._refuse_if_line(row)  # "Debit" or "Credit" was the line's side, not a total's label.
         else:
-            self._printed.read_figures(row)
+            self._summary.read_figures(row)
 
-    def _take_wrapped(self, row: Row) -> bool:
-        line, layout = self._open, self._layout
+    def _parse_wrapped(self, row: Row) -> bool:
+        line, layout = self._pending, self._layout
         if line is None or row.cell(layout.date) or row.number != line.row.number + len(line.narration):
             return False
         text = row.cell(layout.narration)
         filled = {column for column, cell in enumerate(row.cells) if cell.strip()}
-        if not filled <= {layout.narration, layout.reference} or _FURNITURE.match(text) or fact_named(text):
+        if not filled <= {layout.narration, layout.reference} or _PAGE_FOOTER.match(text) or item_named(text):
             return False
         if len(line.narration) > _MAX_WRAPPED_ROWS:
             return False
@@ -184,27 +187,27 @@ class Body:
         line.narration.append(text)
         return True
 
-    def _open_line(self, row: Row, day: date, paise: int, balance_paise: int | None) -> None:
-        if self._stray_row is not None:
-            raise BadFile(_MISPLACED, self._stray_row)
-        require_rupees_in(row, self._currency_columns)
-        self._open = _Open(row, day, paise, balance_paise, [row.cell(self._layout.narration)])
+    def _start_line(self, row: Row, day: date, paise: int, balance_paise: int | None) -> None:
+        if self._misplaced_row is not None:
+            raise BadFile(_MISPLACED, self._misplaced_row)
+        require_rupees_in_columns(row, self._currency_columns)
+        self._pending = _PendingLine(row, day, paise, balance_paise, [row.cell(self._layout.narration)])
         self._last_day, self._last_row, self._other_header = day, row.number, None
         if balance_paise is None and len(self._rows_with_no_balance) < 2:
             self._rows_with_no_balance.append(row.number)
 
-    def _close_line(self) -> None:
-        if (line := self._open) is None:
+    def _finish_line(self) -> None:
+        if (line := self._pending) is None:
             return
-        self._open = None
+        self._pending = None
         narration = unwrap("\n".join(line.narration).split("\n"))
         reference = _reference(line.row.cell(self._layout.reference))
         own_utr = _reference(line.row.cell(self._layout.utr))
         utr = find_utr(narration, reference, is_credit=line.paise > 0)
         utr = utr or (find_utr(f"UTR {own_utr}") if own_utr else None)
-        self._mixed.see(line.row.number, line.row.cell(self._layout.date), line.day)
+        self._swapped_dates.add(line.row.number, line.row.cell(self._layout.date), line.day)
         direction: Direction = "credit" if line.paise > 0 else "debit"
-        self._tally.add_line(
+        self._builder.add_line(
             StatementLine(
                 line.row.number,
                 line.day,
@@ -229,7 +232,7 @@ class Body:
             raise BadFile("Two lines seem to have run together.", row.number)
         if extra <= 0 or column is None or column < layout.date or self._continues(row):
             return row
-        whole = [each for each in (row, *rejoined(row, column, extra)) if layout.money.is_on(each)]
+        whole = [each for each in (row, *rejoin_narration(row, column, extra)) if layout.money.is_on(each)]
         return next(filter(self._continues, whole), whole[0] if whole else row)
 
     def _continues(self, row: Row) -> bool:
@@ -237,17 +240,17 @@ class Body:
         with suppress(BadValue):
             paise, balance_paise = self._layout.money.read(row)
             if paise:
-                return self._tally.continues(paise, balance_paise)
+                return self._builder.continues(paise, balance_paise)
         return False
 
     def _is_of_other_table(self, row: Row, header: Row) -> bool:
         if self._continues(row) or is_labels(row):
             return False
-        has_its_own_dates = hint(header.cell(self._layout.date)) in DATE_ROLES
-        has_its_own_money = any(hint(label) in MONEY_ROLES for label in header.cells)
+        has_its_own_dates = suggest_role(header.cell(self._layout.date)) in DATE_ROLES
+        has_its_own_money = any(suggest_role(label) in MONEY_ROLES for label in header.cells)
         if is_date(row.cell(self._layout.date)) and self._layout.money.is_on(row):
             return has_its_own_dates and has_its_own_money and self._layout.money.balance is not None
-        self._refuse_if_buried(row)
+        self._refuse_line_in_a_cell(row)
         return True
 
     def _figures(self, row: Row) -> tuple[bool, bool]:
@@ -258,11 +261,11 @@ class Body:
 
     def _refuse_if_line(self, row: Row) -> None:
         """A damaged line in the middle would break the balances, but one at either end would just be lost."""
-        self._refuse_if_buried(row)
+        self._refuse_line_in_a_cell(row)
         layout = self._layout
         has_amount, has_balance = self._figures(row)
         date_cell = row.cell(layout.date)
-        figures = [paise for cell in row.cells[:_MAX_STRAY_CELLS] if (paise := self._paise_in(cell))]
+        figures = [paise for cell in row.cells[:_MAX_CELLS_SEARCHED] if (paise := self._paise_in(cell))]
         if any(map(_TOTAL.match, row.cells)) and not any(map(is_date, row.cells)):
             return
         if has_amount and (has_balance or layout.money.balance is None):
@@ -270,26 +273,26 @@ class Body:
                 raise BadValue(date_cell, "is not a date, though the row has the figures of a line.")
         elif len(figures) > 1:
             follows = any(
-                self._tally.continues(a * sign, b) for a, b in permutations(figures, 2) for sign in (1, -1)
+                self._builder.continues(a * sign, b) for a, b in permutations(figures, 2) for sign in (1, -1)
             )
             if follows or any(map(is_date, row.cells)):
                 raise BadFile(_MISPLACED, row.number)
             if self._last_day is None:
-                self._stray_row = row.number
+                self._misplaced_row = row.number
 
     def _paise_in(self, cell: str) -> int | None:
         with suppress(BadValue):
             return read_paise(cell, self._layout.money.decimal_mark)
         return None
 
-    def _refuse_if_buried(self, row: Row) -> None:
-        if any(_BURIED_LINE.search(cell) for cell in row.cells):
+    def _refuse_line_in_a_cell(self, row: Row) -> None:
+        if any(_LINE_IN_A_CELL.search(cell) for cell in row.cells):
             cause = "One cell holds a whole line. Look for a quote left open, or a change of separator."
             raise BadFile(cause, row.number)
 
 
 def _reference(cell: str) -> str | None:
-    """One that Excel has damaged is dropped: the line is still good, and its narration is whole."""
+    """A reference that Excel has truncated is dropped. The line is still valid, and its narration is intact."""
     try:
         reference = read_id(" ".join(cell.split())) if cell else None
     except BadValue:

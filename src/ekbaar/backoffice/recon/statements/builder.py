@@ -1,23 +1,23 @@
-"""A statement's lines as they are read, and the verdict on them once all are in."""
+"""Collects a statement's lines as they are parsed, then decides their order and checks the printed totals."""
 
 from contextlib import suppress
 from datetime import date
 
-from ekbaar.backoffice.recon.statements.balance_checks import Chain, check_balance, check_total
+from ekbaar.backoffice.recon.statements.balance_checks import RunningBalance, check_balance, check_total
 from ekbaar.backoffice.recon.statements.model import Statement, StatementLine
-from ekbaar.backoffice.recon.statements.periods import Period, covering, stated_period
+from ekbaar.backoffice.recon.statements.periods import Period, extend_period, stated_period
 from ekbaar.backoffice.recon.statements.spool import Spool
-from ekbaar.backoffice.recon.statements.summary import Claim, Fact, Printed
+from ekbaar.backoffice.recon.statements.summary import PrintedAmount, Summary, SummaryItem
 from ekbaar.infra.files.errors import BadFile, BadValue
 from ekbaar.infra.files.values import DateOrder, read_date
 
 
-class Tally:
-    def __init__(self, printed: Printed, date_order: DateOrder) -> None:
-        self._printed = printed
+class StatementBuilder:
+    def __init__(self, summary: Summary, date_order: DateOrder) -> None:
+        self._summary = summary
         self._date_order = date_order
         self._spool = Spool()
-        self._chains = (Chain(is_newest_first=False), Chain(is_newest_first=True))
+        self._candidates = (RunningBalance(is_newest_first=False), RunningBalance(is_newest_first=True))
         self._paise = {"debit": 0, "credit": 0}
         self._counts = {"debit": 0, "credit": 0}
         self._top: StatementLine | None = None
@@ -39,100 +39,102 @@ class Tally:
         self._add(row, 0, balance_paise)
 
     def continues(self, paise: int, balance_paise: int | None) -> bool:
-        return any(chain.continues(paise, balance_paise) for chain in self._chains)
+        return any(candidate.continues(paise, balance_paise) for candidate in self._candidates)
 
-    def close(self, notes: list[str]) -> Statement:
-        period = stated_period(self._printed, self._date_order)
+    def finish(self, notes: list[str]) -> Statement:
+        period = stated_period(self._summary, self._date_order)
         openings, closings = self._printed_balances(period)
-        chains = self._orders_left(openings, closings)
-        chain = chains[0]
-        opening, closing = self._ends(chain, openings, closings)
-        for fact, direction in (Fact.DEBITS, "debit"), (Fact.CREDITS, "credit"):
-            check_total(fact, self._printed.claims[fact], self._paise[direction], self._counts[direction])
+        candidates = self._orders_left(openings, closings)
+        candidate = candidates[0]
+        opening, closing = self._ends(candidate, openings, closings)
+        for item, direction in (SummaryItem.DEBITS, "debit"), (SummaryItem.CREDITS, "credit"):
+            check_total(item, self._summary.amounts[item], self._paise[direction], self._counts[direction])
 
-        if chain.ends is None:
-            is_proved = bool(openings and closings) or not chain.lines
+        if candidate.ends is None:
+            is_proved = bool(openings and closings) or not candidate.lines
         else:
             # With no opening balance printed, nothing comes before the oldest line to check it by.
             is_proved = (
                 bool(openings and closings)
-                or not chain.lines
-                or (chain.unchecked_lines <= 1 and bool(chain.checks or openings))
+                or not candidate.lines
+                or (candidate.unchecked_lines <= 1 and bool(candidate.checks or openings))
             )
-        if len(chains) > 1 and chain.ends != chains[1].ends:
+        if len(candidates) > 1 and candidate.ends != candidates[1].ends:
             is_proved = False
             notes.append("The lines add up in either order, and were taken to be oldest first.")
-        if chain.lines:
-            period = covering(period, self._earliest, self._latest)
-        self._spool.is_newest_first = chain.is_newest_first
+        if candidate.lines:
+            period = extend_period(period, self._earliest, self._latest)
+        self._spool.is_newest_first = candidate.is_newest_first
         return Statement(
-            account_number=self._printed.account_number or self._printed.account_id,
+            account_number=self._summary.account_number or self._summary.account_id,
             first_day=period[0] if period else None,
             last_day=period[1] if period else None,
             opening_paise=opening,
             closing_paise=closing,
             is_proved=is_proved,
             lines=self._spool,
-            line_count=chain.lines,
+            line_count=candidate.lines,
             notes=tuple(notes),
         )
 
     def _add(self, row: int, paise: int, balance_paise: int | None) -> None:
-        forward, backward = self._chains
+        forward, backward = self._candidates
         forward.add(row, paise, balance_paise)
         backward.add(row, paise, balance_paise)
-        if forward.fault and backward.fault:
-            raise self._fault()
+        if forward.error and backward.error:
+            raise self._error()
 
-    def _dated_orders(self) -> list[Chain]:
-        """The chains whose order the dates allow."""
+    def _dated_orders(self) -> list[RunningBalance]:
+        """The row orders that the dates allow."""
         if self._top is None or self._bottom is None or self._top.date == self._bottom.date:
-            return list(self._chains)
-        return [self._chains[self._top.date > self._bottom.date]]
+            return list(self._candidates)
+        return [self._candidates[self._top.date > self._bottom.date]]
 
-    def _fault(self) -> BadFile:
-        """That of the order which held for longer."""
+    def _error(self) -> BadFile:
+        """The error from the row order that passed more checks."""
         allowed = self._dated_orders()
-        chain = max(self._chains, key=lambda each: (each.checks, each in allowed))
-        return chain.fault or BadFile("The balances run in one order and the dates in the other.")
+        candidate = max(self._candidates, key=lambda each: (each.checks, each in allowed))
+        return candidate.error or BadFile("The balances run in one order and the dates in the other.")
 
-    def _orders_left(self, openings: list[Claim], closings: list[Claim]) -> list[Chain]:
-        """The order of the rows must suit the balances and the dates. What is printed can break a tie."""
-        chains = [chain for chain in self._dated_orders() if not chain.fault]
-        if not chains:
-            raise self._fault()
+    def _orders_left(
+        self, openings: list[PrintedAmount], closings: list[PrintedAmount]
+    ) -> list[RunningBalance]:
+        """The order of the rows must suit the balances and the dates. Printed balances break a tie."""
+        candidates = [candidate for candidate in self._dated_orders() if not candidate.error]
+        if not candidates:
+            raise self._error()
         agreeing = []
-        for chain in chains:
+        for candidate in candidates:
             with suppress(BadFile):
-                self._ends(chain, openings, closings)
-                agreeing.append(chain)
-        return agreeing or chains
+                self._ends(candidate, openings, closings)
+                agreeing.append(candidate)
+        return agreeing or candidates
 
     def _ends(
-        self, chain: Chain, openings: list[Claim], closings: list[Claim]
+        self, candidate: RunningBalance, openings: list[PrintedAmount], closings: list[PrintedAmount]
     ) -> tuple[int | None, int | None]:
         moved_paise = self._paise["credit"] - self._paise["debit"]
-        if chain.ends:
-            opening, closing = chain.ends
+        if candidate.ends:
+            opening, closing = candidate.ends
         elif openings:
-            opening = openings[-1 if chain.is_newest_first else 0].paise
+            opening = openings[-1 if candidate.is_newest_first else 0].paise
             closing = opening + moved_paise
         elif closings:
-            closing = closings[0 if chain.is_newest_first else -1].paise
+            closing = closings[0 if candidate.is_newest_first else -1].paise
             opening = closing - moved_paise
         else:
             return None, None
-        check_balance(Fact.OPENING, openings, opening)
-        check_balance(Fact.CLOSING, closings, closing)
+        check_balance(SummaryItem.OPENING, openings, opening)
+        check_balance(SummaryItem.CLOSING, closings, closing)
         return opening, closing
 
-    def _printed_balances(self, period: Period | None) -> tuple[list[Claim], list[Claim]]:
+    def _printed_balances(self, period: Period | None) -> tuple[list[PrintedAmount], list[PrintedAmount]]:
         """`Balance on` the first day is the opening balance, unless that day is the last too."""
-        claims = self._printed.claims
-        openings = list(claims[Fact.OPENING])
+        amounts = self._summary.amounts
+        openings = list(amounts[SummaryItem.OPENING])
         if period and (period[0] < period[1] or self._top is None):
-            for claim in claims[Fact.BALANCE_ON]:
+            for printed in amounts[SummaryItem.BALANCE_ON]:
                 with suppress(BadValue):
-                    if read_date(claim.day or "", self._date_order) == period[0]:
-                        openings.append(claim)
-        return openings, claims[Fact.CLOSING]
+                    if read_date(printed.day or "", self._date_order) == period[0]:
+                        openings.append(printed)
+        return openings, amounts[SummaryItem.CLOSING]

@@ -1,4 +1,4 @@
-"""camt.053, of any version. An entry is read as it was booked, whatever its details add up to."""
+"""Parsing camt.053, of any version. An entry's own amount is used, whatever its details add up to."""
 
 import re
 from collections.abc import Iterator
@@ -38,20 +38,20 @@ def read_camt(path: Path) -> Statement:
 
 
 def _sections(path: Path) -> Iterator[Entry | Section]:
-    place, is_open = 0, False
+    index, is_open = 0, False
     with open_text(path) as file:
         # One entry can list every payout of a bulk debit.
         for element in read_elements(file, wanted=("Ntry", "Stmt"), repeated=("TxDtls", "NtryDtls")):
             if not (is_open := element.tag == "Ntry"):
                 yield _section(element)
                 continue
-            place += 1
+            index += 1
             if _text(element, "Sts", "Sts/Cd").upper() not in ("PDNG", "INFO", "FUTR"):
-                with at_row(place):
-                    entry = _entry(element, place)
+                with at_row(index):
+                    entry = _entry(element, index)
                 yield entry
     if is_open:
-        raise BadFile("This entry is in no statement (Stmt).", place)
+        raise BadFile("This entry is in no statement (Stmt).", index)
 
 
 def _section(statement: Element) -> Section:
@@ -70,18 +70,18 @@ def _section(statement: Element) -> Section:
     )
 
 
-def _entry(entry: Element, place: int) -> Entry:
+def _entry(entry: Element, index: int) -> Entry:
     day: date = read_date(_text(entry, "BookgDt/*", "ValDt/*"))
-    # A bulk debit's details are those of its many parts, and none of them names the whole.
+    # A bulk debit's details are those of its many parts, and none of them identifies the whole debit.
     is_bulk = len(entry.findall("NtryDtls/TxDtls")) > 1
     texts = [each.text or "" for path in _TEXTS[: 1 if is_bulk else None] for each in entry.findall(path)]
     references = [] if is_bulk else [_text(entry, f"NtryDtls/TxDtls/Refs/{name}") for name in _REFERENCES]
     references += _text(entry, "AcctSvcrRef"), _text(entry, "NtryRef")
-    return Entry(place, day, _paise(entry), unwrap(dict.fromkeys(texts)), tuple(filter(None, references)))
+    return Entry(index, day, _paise(entry), unwrap(dict.fromkeys(texts)), tuple(filter(None, references)))
 
 
 def _paise(element: Element) -> int:
-    """`CdtDbtInd` is the way that the money went, on a reversal too."""
+    """`CdtDbtInd` is the direction in which the money moved, even on a reversal."""
     amount, side = element.find("Amt"), _text(element, "CdtDbtInd")
     require_rupees("" if amount is None else amount.get("Ccy", ""))
     if side.upper() not in ("CRDT", "DBIT"):

@@ -1,9 +1,9 @@
-"""Which columns hold the money: every way of reading them is tried, and the running balance picks one."""
+"""Detecting the money columns: every interpretation is tried, and the one whose running balance adds up wins."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from ekbaar.backoffice.recon.statements.layout import Figure, Money, sign_of
+from ekbaar.backoffice.recon.statements.layout import FigureColumn, MoneyColumns, sign_of
 from ekbaar.backoffice.recon.statements.mapping import MONEY_ROLES, ColumnRole
 from ekbaar.infra.files.errors import BadFile, BadValue
 from ekbaar.infra.files.rows import Row
@@ -17,19 +17,21 @@ Values = list[int | None]  # what each sample row has in a column, if it can be 
 
 @dataclass(frozen=True, slots=True)
 class Fit:
-    money: Money
-    links: int  # rows whose amount is just what the balance moved by
-    coverage: int  # rows with an amount, since no earlier balance can show that the oldest was left out
+    """One interpretation of the money columns, and how well the sample supports it."""
+
+    money: MoneyColumns
+    links: int  # rows whose amount equals the change in the balance
+    coverage: int  # rows with an amount; `links` cannot show that the oldest row's was missed
     agreement: int  # with the labels
     amounts: tuple[int | None, ...]
 
     @property
-    def merit(self) -> tuple[int, int, int]:
+    def score(self) -> tuple[int, int, int]:
         return self.links, self.coverage if self.links else 0, self.agreement
 
 
-class Columns:
-    """A sample of a table's dated rows, with what the labels hint and what the user has said."""
+class ColumnSample:
+    """A sample of a table's dated rows, with the roles that the labels suggest and those that the user gave."""
 
     def __init__(
         self, rows: Sequence[Row], hints: Sequence[ColumnRole | None], given: Mapping[ColumnRole, int]
@@ -37,14 +39,14 @@ class Columns:
         self._rows = rows
         self._hints = hints
         self._given = given
-        self._values: dict[Figure, Values] = {}
+        self._values: dict[FigureColumn, Values] = {}
         figures = [column for column in range(len(hints)) if self._holds_figures(column)]
         self._figures = sorted(figures, key=lambda each: hints[each] not in MONEY_ROLES)[:_MAX_FIGURE_COLUMNS]
         self._sides = [column for column in range(len(hints)) if self._holds_sides(column)][
             :_MAX_SIDE_COLUMNS
         ]
         self._decimal_mark = find_decimal_mark(row.cell(column) for row in rows for column in self._figures)
-        self._figures = [column for column in self._figures if not self._is_spare_amount(column)]
+        self._figures = [column for column in self._figures if not self._is_unused_amount(column)]
 
     def filled(self, column: int) -> list[str]:
         return [cell for row in self._rows if not is_blank_cell(cell := row.cell(column))]
@@ -53,12 +55,12 @@ class Columns:
         """Best first. `is_newest_first` is what the dates show, if they do."""
         orders = (False, True) if is_newest_first is None else (is_newest_first,)
         fits = [
-            self._fit(Money(figures, balance, self._decimal_mark), amounts, orders)
+            self._fit(MoneyColumns(figures, balance, self._decimal_mark), amounts, orders)
             for figures in self._amount_choices()
             for amounts in [self._amounts(figures)]
             for balance in self._balance_choices(figures)
         ]
-        return sorted(filter(self._is_credible, fits), key=lambda fit: fit.merit, reverse=True)
+        return sorted(filter(self._is_plausible, fits), key=lambda fit: fit.score, reverse=True)
 
     def check_directions(self, best: Fit, others: Sequence[Fit], row: int | None) -> None:
         """A debit taken for a credit is the one misreading that a balance can agree with."""
@@ -68,7 +70,7 @@ class Columns:
                 "The balance rises with what is labelled a debit, or falls with what is labelled a credit."
             )
             raise BadFile(f"{cause} {fix}", row)
-        if any(other.merit == best.merit and other.amounts != best.amounts for other in others):
+        if any(other.score == best.score and other.amounts != best.amounts for other in others):
             raise BadFile(f"Nothing shows which amounts are debits and which are credits. {fix}", row)
 
     def _holds_figures(self, column: int) -> bool:
@@ -79,13 +81,13 @@ class Columns:
             return len(cells) < 2 or any(map(is_amount, cells))
         return 2 * sum(map(is_amount, cells)) > len(cells)
 
-    def _is_spare_amount(self, column: int) -> bool:
-        """One with nothing in it, such as for foreign money, beside another that tells both directions."""
-        if self._hints[column] is not ColumnRole.AMOUNT or any(self._read(Figure(column))):
+    def _is_unused_amount(self, column: int) -> bool:
+        """An empty amount column, such as for foreign currency, beside another that covers both directions."""
+        if self._hints[column] is not ColumnRole.AMOUNT or any(self._read(FigureColumn(column))):
             return False
         return any(
             self._hints[other] is ColumnRole.AMOUNT
-            and any(self._read(Figure(other)))
+            and any(self._read(FigureColumn(other)))
             and (self._sides or self._shows_signs(other))
             for other in self._figures
         )
@@ -105,35 +107,35 @@ class Columns:
             return [self._given[role]]
         return [column for column in columns if column not in self._given.values()]
 
-    def _amount_choices(self) -> Iterator[tuple[Figure, ...]]:
+    def _amount_choices(self) -> Iterator[tuple[FigureColumn, ...]]:
         given = self._given
         debits = [
-            Figure(column, sign)
+            FigureColumn(column, sign)
             for column in self._for(ColumnRole.DEBIT, self._figures)
             for sign in ((-1, 1) if self._is_all_negative(column) else (-1,))
         ]
-        credit_figures = [Figure(column) for column in self._for(ColumnRole.CREDIT, self._figures)]
+        credit_figures = [FigureColumn(column) for column in self._for(ColumnRole.CREDIT, self._figures)]
         if ColumnRole.AMOUNT not in given and ColumnRole.SIDE not in given:
             yield from ((d, c) for d in debits for c in credit_figures if d.column != c.column)
             if ColumnRole.CREDIT not in given:
                 yield from ((debit,) for debit in debits if debit.sign < 0)
             if ColumnRole.CREDIT in given and ColumnRole.DEBIT not in given:
-                yield (Figure(given[ColumnRole.CREDIT]),)
+                yield (FigureColumn(given[ColumnRole.CREDIT]),)
         if ColumnRole.DEBIT not in given and ColumnRole.CREDIT not in given:
             for column in self._for(ColumnRole.AMOUNT, self._figures):
                 # Only the nearest: with the balance's side for its own, every debit could pass for a credit.
                 sides = sorted(
                     self._for(ColumnRole.SIDE, self._sides), key=lambda side: (abs(side - column), -side)
                 )
-                yield from ((Figure(column, side=side),) for side in sides[:1])
+                yield from ((FigureColumn(column, side=side),) for side in sides[:1])
                 if ColumnRole.SIDE not in given:
-                    yield (Figure(column),)
+                    yield (FigureColumn(column),)
                 if ColumnRole.SIDE not in given and ColumnRole.AMOUNT in given:
-                    yield (Figure(column, -1),)
+                    yield (FigureColumn(column, -1),)
 
-    def _balance_choices(self, amounts: Sequence[Figure]) -> Iterator[Figure | None]:
+    def _balance_choices(self, amounts: Sequence[FigureColumn]) -> Iterator[FigureColumn | None]:
         taken = {column for figure in amounts for column in (figure.column, figure.side)}
-        # An overdraft may be printed with no sign, which only a user's word on the debits can show.
+        # An overdraft may be printed with no sign, which can be detected only if the user names the debits.
         signs = (
             (1, -1) if self._given.keys() & {ColumnRole.DEBIT, ColumnRole.CREDIT, ColumnRole.SIDE} else (1,)
         )
@@ -142,15 +144,15 @@ class Columns:
                 sides = [
                     side for side in self._for(ColumnRole.BALANCE_SIDE, self._sides) if side not in taken
                 ]
-                yield from (Figure(column, side=side) for side in sides)
+                yield from (FigureColumn(column, side=side) for side in sides)
                 if ColumnRole.BALANCE_SIDE not in self._given:
-                    yield from (Figure(column, sign) for sign in signs)
+                    yield from (FigureColumn(column, sign) for sign in signs)
         if ColumnRole.BALANCE not in self._given and not any(
             self._hints[c] is ColumnRole.BALANCE for c in self._figures
         ):
             yield None
 
-    def _read(self, figure: Figure) -> Values:
+    def _read(self, figure: FigureColumn) -> Values:
         if figure not in self._values:
             self._values[figure] = values = []
             for row in self._rows:
@@ -161,23 +163,23 @@ class Columns:
         return self._values[figure]
 
     def _is_all_negative(self, column: int) -> bool:
-        signs = {paise > 0 for paise in self._read(Figure(column)) if paise}
+        signs = {paise > 0 for paise in self._read(FigureColumn(column)) if paise}
         return signs == {False}
 
-    def _amounts(self, figures: Sequence[Figure]) -> tuple[int | None, ...]:
+    def _amounts(self, figures: Sequence[FigureColumn]) -> tuple[int | None, ...]:
         if len(figures) == 1:
             return tuple(paise or None for paise in self._read(figures[0]))
         debits, credits_ = map(self._read, figures)
         return tuple(None if d and c else d or c or None for d, c in zip(debits, credits_, strict=True))
 
-    def _fit(self, money: Money, amounts: tuple[int | None, ...], orders: Sequence[bool]) -> Fit:
+    def _fit(self, money: MoneyColumns, amounts: tuple[int | None, ...], orders: Sequence[bool]) -> Fit:
         links = 0
         agreement = sum(map(self._agreement, money.amounts))
         if len(money.amounts) == 1 and self._hints[money.amounts[0].column] in (
             ColumnRole.DEBIT,
             ColumnRole.CREDIT,
         ):
-            agreement -= 1  # Its fellow may be empty only as far as the sample goes.
+            agreement -= 1  # The opposite column may be empty only within the sample.
         elif len(money.amounts) == 2:  # Beside a debit and a credit, an amount is of something else.
             agreement -= any(self._hints[figure.column] is ColumnRole.AMOUNT for figure in money.amounts)
         if balance := money.balance:
@@ -188,7 +190,7 @@ class Columns:
         unsided = self._amounts([replace(figure, side=None) for figure in money.amounts])
         return Fit(money, links, sum(map(bool, unsided)), agreement, amounts)
 
-    def _agreement(self, figure: Figure) -> int:
+    def _agreement(self, figure: FigureColumn) -> int:
         hint = self._hints[figure.column]
         if figure.side is not None:
             is_beside = abs(figure.side - figure.column) == 1
@@ -201,18 +203,18 @@ class Columns:
             return 4 if figure.sign > 0 else self._unless_sided(figure)
         return {ColumnRole.AMOUNT: 3 + figure.sign, None: 0}.get(hint, -4)
 
-    def _unless_sided(self, figure: Figure) -> int:
-        """Against the label, unless each cell says Dr or Cr itself and the sign is never used."""
+    def _unless_sided(self, figure: FigureColumn) -> int:
+        """Scores against the label, unless each cell says Dr or Cr itself, so that the column's sign is never used."""
         values = self._read(figure)
         return 3 if any(values) and values == self._read(replace(figure, sign=-figure.sign)) else -4
 
-    def _is_one_sided(self, figure: Figure) -> bool:
+    def _is_one_sided(self, figure: FigureColumn) -> bool:
         is_labelled = self._hints[figure.column] in (ColumnRole.DEBIT, ColumnRole.CREDIT)
         return is_labelled and figure.side is None and any(self._read(figure))
 
-    def _is_credible(self, fit: Fit) -> bool:
+    def _is_plausible(self, fit: Fit) -> bool:
         figures, balance = fit.money.amounts, fit.money.balance
-        if len(figures) == 1 and not self._tells_direction(figures[0], fit):
+        if len(figures) == 1 and not self._shows_direction(figures[0], fit):
             return False
         # With no balance to go by, only labels can say where the money is.
         return fit.links > 0 or (
@@ -223,8 +225,8 @@ class Columns:
             and (balance is None or self._hints[balance.column] is ColumnRole.BALANCE)
         )
 
-    def _tells_direction(self, figure: Figure, fit: Fit) -> bool:
-        """A lone column with no signs in it is all one way, which the oldest line may be an exception to."""
+    def _shows_direction(self, figure: FigureColumn, fit: Fit) -> bool:
+        """A lone unsigned column reads as all debits or all credits, and no balance checks the oldest line."""
         hint = self._hints[figure.column]
         if figure.side is not None or hint in (ColumnRole.DEBIT, ColumnRole.CREDIT) or not self._rows:
             return True
@@ -234,9 +236,9 @@ class Columns:
         return fit.links > 0 and not has_unused_side and (figure.sign > 0 or hint is None)
 
     def _shows_signs(self, column: int) -> bool:
-        plain, turned = self._read(Figure(column)), self._read(Figure(column, -1))
+        plain, negated = self._read(FigureColumn(column)), self._read(FigureColumn(column, -1))
         return any(
-            paise and (paise < 0 or paise == other) for paise, other in zip(plain, turned, strict=True)
+            paise and (paise < 0 or paise == other) for paise, other in zip(plain, negated, strict=True)
         )
 
 

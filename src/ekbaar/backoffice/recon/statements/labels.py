@@ -31,35 +31,35 @@ _MIN_MISSPELT_LENGTH = 5
 
 
 @lru_cache(maxsize=1024)
-def hint(label: str) -> ColumnRole | None:
+def suggest_role(label: str) -> ColumnRole | None:
     """`Withdrawl Amt (INR)` suggests a debit. `Dr / Cr` suggests a side, whether the amount's or not."""
-    said = {_meaning(word.lower()) for word in _WORD.findall(_MISLEADING.sub("", label[:80]))}
-    has_both_sides = {"debit", "credit"} <= said
-    if "date" in said:
-        return ColumnRole.VALUE_DATE if "value" in said else ColumnRole.DATE
-    if "balance" in said:
-        return ColumnRole.BALANCE_SIDE if "side" in said else ColumnRole.BALANCE
-    if "utr" in said and "narration" not in said:
+    meanings = {_meaning(word.lower()) for word in _WORD.findall(_MISLEADING.sub("", label[:80]))}
+    has_both_sides = {"debit", "credit"} <= meanings
+    if "date" in meanings:
+        return ColumnRole.VALUE_DATE if "value" in meanings else ColumnRole.DATE
+    if "balance" in meanings:
+        return ColumnRole.BALANCE_SIDE if "side" in meanings else ColumnRole.BALANCE
+    if "utr" in meanings and "narration" not in meanings:
         return ColumnRole.UTR
-    if "narration" in said and "reference" not in said:
+    if "narration" in meanings and "reference" not in meanings:
         return ColumnRole.NARRATION
-    if "reference" in said:
+    if "reference" in meanings:
         return ColumnRole.REFERENCE
-    if "side" in said or (has_both_sides and "amount" not in said):
+    if "side" in meanings or (has_both_sides and "amount" not in meanings):
         return ColumnRole.SIDE
-    if not has_both_sides and "other" not in said and said & {"debit", "credit"}:
-        return ColumnRole.DEBIT if "debit" in said else ColumnRole.CREDIT
-    return ColumnRole.AMOUNT if "amount" in said else None
+    if not has_both_sides and "other" not in meanings and meanings & {"debit", "credit"}:
+        return ColumnRole.DEBIT if "debit" in meanings else ColumnRole.CREDIT
+    return ColumnRole.AMOUNT if "amount" in meanings else None
 
 
 def is_statement_header(labels: Iterable[str]) -> bool:
-    """As against a summary's, which has dates and balances too, but no narration."""
-    roles = set(map(hint, labels))
+    """Unlike a summary's header, which also has dates and balances, it has a narration."""
+    roles = set(map(suggest_role, labels))
     return {ColumnRole.NARRATION, ColumnRole.BALANCE} <= roles and not roles.isdisjoint(DATE_ROLES)
 
 
 def is_dated_header(labels: Iterable[str]) -> bool:
-    roles = set(map(hint, labels))
+    roles = set(map(suggest_role, labels))
     return not (roles.isdisjoint(DATE_ROLES) or roles.isdisjoint(MONEY_ROLES))
 
 

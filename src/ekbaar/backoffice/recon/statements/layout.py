@@ -1,4 +1,4 @@
-"""Which column of a statement holds what, and so what one row says."""
+"""A statement's layout: which column holds what, and how to read a row's amount and balance."""
 
 import re
 from contextlib import suppress
@@ -17,8 +17,8 @@ _SIGNS = {
 }
 
 
-def rejoined(row: Row, column: int, extra: int) -> list[Row]:
-    """Each way in which up to `extra` bare commas may have cut the narration, the fewest first."""
+def rejoin_narration(row: Row, column: int, extra: int) -> list[Row]:
+    """Each way to rejoin a narration that up to `extra` unquoted commas have split, the fewest first."""
     cells = row.cells
     return [
         Row(row.number, [*cells[:column], ", ".join(cells[column:end]), *cells[end:]], row.sheet)
@@ -32,7 +32,7 @@ def sign_of(side: str) -> int | None:
 
 
 @dataclass(frozen=True, slots=True)
-class Figure:
+class FigureColumn:
     """A column of rupees."""
 
     column: int
@@ -55,9 +55,9 @@ class Figure:
 
 
 @dataclass(frozen=True, slots=True)
-class Money:
-    amounts: tuple[Figure, ...]  # a debit and a credit column, or one column for both
-    balance: Figure | None
+class MoneyColumns:
+    amounts: tuple[FigureColumn, ...]  # a debit and a credit column, or one column for both
+    balance: FigureColumn | None
     decimal_mark: DecimalMark | None
 
     @property
@@ -91,7 +91,7 @@ class Layout:
     header: Row | None
     start: int  # how many of the file's rows come before the table's own
     date: int
-    money: Money
+    money: MoneyColumns
     narration: int | None
     reference: int | None
     utr: int | None

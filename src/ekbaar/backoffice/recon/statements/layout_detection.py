@@ -7,9 +7,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice, pairwise, takewhile, zip_longest
 
-from ekbaar.backoffice.recon.statements.columns import Columns, Fit
-from ekbaar.backoffice.recon.statements.labels import hint, is_dated_header, is_statement_header
-from ekbaar.backoffice.recon.statements.layout import Layout, rejoined
+from ekbaar.backoffice.recon.statements.columns import ColumnSample, Fit
+from ekbaar.backoffice.recon.statements.labels import is_dated_header, is_statement_header, suggest_role
+from ekbaar.backoffice.recon.statements.layout import Layout, rejoin_narration
 from ekbaar.backoffice.recon.statements.mapping import DATE_ROLES, MONEY_ROLES, ColumnMapping, ColumnRole
 from ekbaar.backoffice.recon.statements.utrs import find_utr
 from ekbaar.infra.files.errors import BadFile, BadValue
@@ -25,9 +25,9 @@ _NOTES = re.compile(r"^(?!.*(?:tran|txn)).*(?:remark|memo)", re.I)
 
 
 @dataclass(frozen=True, slots=True)
-class _Table:
+class _Candidate:
     layout: Layout
-    columns: Columns
+    columns: ColumnSample
     fits: list[Fit]  # best first
     is_under_header: bool  # directly, with no other row of labels between
 
@@ -37,21 +37,21 @@ class _Table:
         return self.fits[0].links > 0 and self.layout.narration is not None
 
     @property
-    def merit(self) -> tuple[bool, int, bool, int]:
+    def score(self) -> tuple[bool, int, bool, int]:
         return self.has_lines, self.fits[0].links, self.is_under_header, self.fits[0].agreement
 
 
 def find_layout(head: Sequence[Row], mapping: ColumnMapping) -> Layout:
-    """Of the rows that could be the header, the one under which the balance proves the most lines."""
-    tables, faults = [], []
+    """Of the rows that could be the header, picks the one under which the most balances add up."""
+    tables, errors = [], []
     for header, start in _headers(head):
         try:
             tables.append(_table(header, head, start, mapping))
-        except BadFile as fault:
-            faults.append(fault)
+        except BadFile as error:
+            errors.append(error)
     if not tables:
-        raise faults[0]
-    best = max(tables, key=lambda table: table.merit)
+        raise errors[0]
+    best = max(tables, key=lambda table: table.score)
     # A later page's header may differ a little from the first, and must not cost us the pages before it.
     same = (best.layout.date, best.layout.money)
     pages = [
@@ -73,28 +73,28 @@ def is_labels(row: Row, at_least: int = 3) -> bool:
 
 
 def _headers(head: Sequence[Row]) -> Iterator[tuple[Row | None, int]]:
-    """Each with the place of the row after it, likeliest first. Last comes a table with no header."""
+    """Candidate headers, likeliest first, each with the next row's index. The last candidate is no header."""
     found: dict[tuple[str, ...], tuple[Row, int]] = {}
-    for place, row in enumerate(head[:MAX_ROWS_ABOVE_HEADER]):
+    for index, row in enumerate(head[:MAX_ROWS_ABOVE_HEADER]):
         if is_labels(row, at_least=2):
-            below = head[place + 1] if place + 1 < len(head) else row
+            below = head[index + 1] if index + 1 < len(head) else row
             if _is_second_tier(row, below):
                 pairs = zip_longest(row.cells, below.cells, fillvalue="")
                 joined = Row(row.number, [" ".join(pair).strip() for pair in pairs], row.sheet)
-                found.setdefault(tuple(joined.cells), (joined, place + 2))
-            found.setdefault(tuple(row.cells), (row, place + 1))
+                found.setdefault(tuple(joined.cells), (joined, index + 2))
+            found.setdefault(tuple(row.cells), (row, index + 1))
 
     def likelihood(candidate: tuple[Row, int]) -> tuple[int, int]:
         labels = candidate[0].cells[:_MAX_COLUMNS]
-        return len({hint(label) for label in labels} - {None}), sum(map(bool, labels))
+        return len({suggest_role(label) for label in labels} - {None}), sum(map(bool, labels))
 
     yield from sorted(found.values(), key=likelihood, reverse=True)[:_MAX_HEADERS_TRIED]
     yield None, 0
 
 
 def _is_second_tier(row: Row, below: Row) -> bool:
-    """As where `Amount` stands over `Debit` and `Credit`."""
-    above, under = ({hint(label) for label in each.cells[:_MAX_COLUMNS]} for each in (row, below))
+    """Whether the header spans two rows, as where `Amount` stands over `Debit` and `Credit`."""
+    above, under = ({suggest_role(label) for label in each.cells[:_MAX_COLUMNS]} for each in (row, below))
     is_next = below.number == row.number + 1 and is_labels(below, at_least=2)
     return (
         is_next
@@ -103,7 +103,7 @@ def _is_second_tier(row: Row, below: Row) -> bool:
     )
 
 
-def _table(header: Row | None, head: Sequence[Row], start: int, mapping: ColumnMapping) -> _Table:
+def _table(header: Row | None, head: Sequence[Row], start: int, mapping: ColumnMapping) -> _Candidate:
     labels = [label.strip() for label in header.cells] if header else []
     body = list(takewhile(lambda row: not _ends_table(row, labels), head[start : start + 2 * _SAMPLE_ROWS]))
     width = min(max([len(labels), *(len(row.cells) for row in body)]), _MAX_COLUMNS)
@@ -118,10 +118,10 @@ def _table(header: Row | None, head: Sequence[Row], start: int, mapping: ColumnM
     is_newest_first = _is_newest_first(rows, date, mapping.date_order)
     columns, fits = max(
         (
-            _fitted(Columns(each, hints, given), is_newest_first)
+            _fitted(ColumnSample(each, hints, given), is_newest_first)
             for each in _samples(rows, labels, hints, date)
         ),
-        key=lambda fitted: [fit.merit for fit in fitted[1][:1]],
+        key=lambda fitted: [fit.score for fit in fitted[1][:1]],
     )
     if not fits:
         raise BadFile(
@@ -144,14 +144,14 @@ def _table(header: Row | None, head: Sequence[Row], start: int, mapping: ColumnM
         )
     utr = given.get(ColumnRole.UTR, _fullest(free, hints, ColumnRole.UTR, but_not=narration))
     if header is None and rows:
-        start = next(place for place, row in enumerate(head) if row is rows[0] or money.is_on(row))
+        start = next(index for index, row in enumerate(head) if row is rows[0] or money.is_on(row))
         if start and sum(map(is_amount, head[start - 1].cells)) > 1:
             start -= 1  # It may be a damaged line, so it has to be accounted for.
     between = body[: body.index(rows[:2][-1])] if rows else []
     is_under_header = header is not None and not any(
         is_labels(row) and row.cells != header.cells for row in between
     )
-    return _Table(
+    return _Candidate(
         Layout(header, start, date, money, narration, reference, utr), columns, fits, is_under_header
     )
 
@@ -166,14 +166,14 @@ def _samples(
     column = hints.index(ColumnRole.NARRATION, date)
     # A branch's name may have a comma too, on every row.
     for width in sorted({len(labels), max(len(labels), min(len(row.cells) for row in rows))}):
-        mended = [[row, *rejoined(row, column, len(row.cells) - width)][-1] for row in rows]
-        if mended != rows:
-            yield mended
+        repaired = [[row, *rejoin_narration(row, column, len(row.cells) - width)][-1] for row in rows]
+        if repaired != rows:
+            yield repaired
 
 
-def _fitted(columns: Columns, is_newest_first: bool | None) -> tuple[Columns, list[Fit]]:
+def _fitted(columns: ColumnSample, is_newest_first: bool | None) -> tuple[ColumnSample, list[Fit]]:
     fits = columns.fits(is_newest_first)
-    if fits and not fits[0].links:  # The dates may be out of order. That is for the proof to say.
+    if fits and not fits[0].links:  # The dates may be out of order. The balance checks will report that.
         fits = columns.fits(None)
     return columns, fits
 
@@ -187,9 +187,9 @@ def _ends_table(row: Row, labels: list[str]) -> bool:
 
 
 def _hints(labels: list[str], given: Mapping[ColumnRole, int]) -> list[ColumnRole | None]:
-    hints = [None if (role := hint(label)) in given else role for label in labels]
+    hints = [None if (role := suggest_role(label)) in given else role for label in labels]
     for column, label in enumerate(labels):
-        # Beside a plain balance, the available one has an overdraft's limit in it.
+        # Beside a plain balance, the available balance includes the overdraft limit.
         if (
             hints[column] is ColumnRole.BALANCE
             and hints.count(ColumnRole.BALANCE) > 1
@@ -208,21 +208,21 @@ def _given_columns(
     given: dict[ColumnRole, int] = {}
     for role, name in mapping.columns.items():
         if isinstance(name, int):
-            places = [name - 1] if 1 <= name <= width else []
+            indexes = [name - 1] if 1 <= name <= width else []
         else:
-            places = [place for place, label in enumerate(labels[:width]) if label == name] or [
-                place
-                for place, label in enumerate(labels[:width])
+            indexes = [index for index, label in enumerate(labels[:width]) if label == name] or [
+                index
+                for index, label in enumerate(labels[:width])
                 if label and normalize_label(label) == normalize_label(name)
             ]
-        if not places:
+        if not indexes:
             there = f" The labels are {', '.join(map(repr, filter(None, labels)))}." if labels else ""
             raise BadFile(f"There is no column {name!r} for the {role}.{there}", where)
-        if len(places) > 1:
+        if len(indexes) > 1:
             raise BadFile(f"Two columns are labelled {name!r}. Give the {role} by its number.", where)
-        if places[0] in given.values():
+        if indexes[0] in given.values():
             raise BadFile(f"Column {name!r} is given two roles.", where)
-        given[ColumnRole(role)] = places[0]
+        given[ColumnRole(role)] = indexes[0]
     if given.keys() & {ColumnRole.DEBIT, ColumnRole.CREDIT} and given.keys() & {
         ColumnRole.AMOUNT,
         ColumnRole.SIDE,
@@ -243,7 +243,7 @@ def _is_dated(row: Row, column: int, role: ColumnRole | None) -> bool:
 
 
 def _date_column(body: Sequence[Row], hints: Sequence[ColumnRole | None]) -> int | None:
-    """The posting date, which runs in order, before the value date, which need not."""
+    """Prefers the posting date, which runs in order, to the value date, which need not."""
     counts = Counter(
         column
         for row in body[:_SAMPLE_ROWS]
@@ -255,13 +255,15 @@ def _date_column(body: Sequence[Row], hints: Sequence[ColumnRole | None]) -> int
     if not any(hints[column] is ColumnRole.DATE for column in columns) and not set(hints).isdisjoint(
         MONEY_ROLES
     ):
-        # A statement with no lines, or one whose dates are spelled in a way that is to be refused by row.
+        # A statement with no lines, or with unreadable dates, which are then refused with their row number.
         labelled = [column for role in DATE_ROLES for column, each in enumerate(hints) if each is role]
         if labelled and (most < 2 or not columns):
             return labelled[0]
     ranks = {ColumnRole.DATE: 0, ColumnRole.VALUE_DATE: 2}
     return min(
-        columns, key=lambda c: (ranks.get(hints[c] or ColumnRole.SIDE, 1), _turns(body, c)), default=None
+        columns,
+        key=lambda c: (ranks.get(hints[c] or ColumnRole.SIDE, 1), _direction_changes(body, c)),
+        default=None,
     )
 
 
@@ -275,7 +277,7 @@ def _steps(rows: Sequence[Row], column: int, order: DateOrder | None = None) -> 
     return sum(a < b for a, b in pairwise(days)), sum(a > b for a, b in pairwise(days))
 
 
-def _turns(rows: Sequence[Row], column: int) -> int:
+def _direction_changes(rows: Sequence[Row], column: int) -> int:
     return min(_steps(rows, column))
 
 
@@ -289,15 +291,15 @@ def _narration_column(
 ) -> int | None:
     """A user's own notes may be longer, but lack the UTRs. A branch's name is long too, but always the same."""
 
-    def weight(column: int) -> tuple[bool, int, bool, int]:
+    def score(column: int) -> tuple[bool, int, bool, int]:
         texts = {cell for cell in free[column] if not is_date(cell) and any(map(str.isalpha, cell))}
         if not (texts and hints[column] is ColumnRole.NARRATION):
             return False, 0, False, sum(map(len, texts))
         is_notes = any(map(_NOTES.match, labels[column : column + 1]))
         return True, sum(find_utr(text) is not None for text in texts), not is_notes, sum(map(len, texts))
 
-    column = max(free, key=weight, default=None)
-    if column is not None and any(weight(column)):
+    column = max(free, key=score, default=None)
+    if column is not None and any(score(column)):
         return column
     return next((column for column in free if hints[column] is ColumnRole.NARRATION), None)
 

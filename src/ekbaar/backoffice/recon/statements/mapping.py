@@ -1,4 +1,4 @@
-"""What a user can say about a statement that does not explain itself."""
+"""A user's overrides, for a statement whose columns or date order cannot be detected."""
 
 from collections.abc import Mapping
 from enum import StrEnum
@@ -35,7 +35,7 @@ class ColumnMapping(Struct, frozen=True):
 
 
 def build_mapping(columns: list[str] | None, date_order: DateOrder | None = None) -> ColumnMapping:
-    """From texts of the form ROLE=LABEL."""
+    """From options of the form ROLE=LABEL."""
     chosen: dict[ColumnRole, str | int] = {}
     for option in columns or ():
         name, _, label = (part.strip() for part in option.partition("="))

@@ -1,4 +1,4 @@
-"""A bank statement, in the same words whatever bank and format it came in."""
+"""A parsed bank statement, independent of its bank and file format."""
 
 from collections.abc import Iterable
 from datetime import date
@@ -10,7 +10,7 @@ Direction = Literal["credit", "debit"]
 
 
 class StatementLine(Struct, frozen=True, gc=False):
-    row: int  # in the file, from 1; in camt.053, the entry's place
+    row: int  # in the file, from 1; in camt.053, the entry's position
     date: date  # of posting, if the file also has a value date
     direction: Direction
     amount_paise: int  # above zero
@@ -34,6 +34,6 @@ class Statement(Struct, frozen=True, kw_only=True):
     closing_paise: int | None
     # False if the file has too few balances to check its lines by. One that fails a check is refused.
     is_proved: bool
-    lines: Iterable[StatementLine]  # oldest first, and as many times as wanted
+    lines: Iterable[StatementLine]  # oldest first; can be iterated repeatedly
     line_count: int = 0
-    notes: tuple[str, ...] = ()  # what had to be assumed, for showing to whoever gave the file
+    notes: tuple[str, ...] = ()  # assumptions, to show to whoever uploaded the file

@@ -1,11 +1,11 @@
-"""Which way round a statement writes its dates, and the period that it covers."""
+"""Detecting a statement's date order (day or month first), and the period that it covers."""
 
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import date, timedelta
 
-from ekbaar.backoffice.recon.statements.summary import Printed
+from ekbaar.backoffice.recon.statements.summary import Summary
 from ekbaar.infra.files.dates import USUAL_ORDERS
 from ekbaar.infra.files.errors import BadFile, BadValue
 from ekbaar.infra.files.values import DateOrder, assume_day_first, find_date_order, is_date, read_date
@@ -20,8 +20,8 @@ _GRACE = timedelta(days=7)
 _SHORTEST_MONTH = timedelta(days=28)
 
 
-def settle_order(cells: Iterable[tuple[int, str]], printed: Printed) -> tuple[DateOrder, str | None]:
-    """From a date that tells, or else from the stated period. Also returns a note, if it had to assume."""
+def detect_order(cells: Iterable[tuple[int, str]], summary: Summary) -> tuple[DateOrder, str | None]:
+    """From an unambiguous date, or else from the stated period. Also returns a note if the order was assumed."""
     rows_by_date: dict[str, int] = {}
     for row, cell in cells:
         text = _TIME.sub("", cell)
@@ -31,10 +31,10 @@ def settle_order(cells: Iterable[tuple[int, str]], printed: Printed) -> tuple[Da
                 return order, None
 
     spans = {order: span for order in USUAL_ORDERS if (span := _span(list(rows_by_date), order))}
-    within = [order for order, span in spans.items() if _is_within(span, stated_period(printed, order))]
+    within = [order for order, span in spans.items() if _is_within(span, stated_period(summary, order))]
     if len(within) == 1:
         return within[0], None
-    if within and (order := _order_of_period(printed)):
+    if within and (order := _order_of_period(summary)):
         return order, None
     example = assume_day_first(((row, text) for text, row in rows_by_date.items()), _FIX)
     return DateOrder.DAY_FIRST, example and f"Dates such as {example} were read day first. {_FIX}"
@@ -48,19 +48,19 @@ def refuse_if_year_may_lead(cells: Sequence[tuple[int, str]], order: DateOrder) 
         raise BadFile(f"{texts[0]!r} could have the year first. {_FIX}", cells[0][0])
 
 
-def stated_period(printed: Printed, order: DateOrder) -> Period | None:
-    """Excel respells the dates of the lines and not those inside a heading, which may keep its own order."""
-    if printed.first_day and printed.last_day:
+def stated_period(summary: Summary, order: DateOrder) -> Period | None:
+    """Excel reformats date cells but not dates inside a heading's text, so the heading may have its own order."""
+    if summary.first_day and summary.last_day:
         with suppress(BadValue):
             if order is not DateOrder.YEAR_FIRST:
-                order = _order_of_period(printed) or order
-            first, last = read_date(printed.first_day, order), read_date(printed.last_day, order)
+                order = _order_of_period(summary) or order
+            first, last = read_date(summary.first_day, order), read_date(summary.last_day, order)
             return (first, last) if first <= last else None
     return None
 
 
-def covering(period: Period | None, earliest: tuple[date, int], latest: tuple[date, int]) -> Period:
-    """The period, stretched to hold the lines, whose first and last days come with their rows."""
+def extend_period(period: Period | None, earliest: tuple[date, int], latest: tuple[date, int]) -> Period:
+    """The period, extended to cover the earliest and latest lines, each given as its day and row."""
     first, last = period or (earliest[0], latest[0])
     for day, row in earliest, latest:
         if not first - _GRACE <= day <= last + _GRACE:
@@ -68,8 +68,8 @@ def covering(period: Period | None, earliest: tuple[date, int], latest: tuple[da
     return min(first, earliest[0]), max(last, latest[0])
 
 
-def _order_of_period(printed: Printed) -> DateOrder | None:
-    return find_date_order((0, day) for day in (printed.first_day, printed.last_day) if day)
+def _order_of_period(summary: Summary) -> DateOrder | None:
+    return find_date_order((0, day) for day in (summary.first_day, summary.last_day) if day)
 
 
 def _span(texts: Sequence[str], order: DateOrder) -> Period | None:
@@ -83,22 +83,22 @@ def _is_within(span: Period, period: Period | None) -> bool:
     return period is not None and period[0] <= span[0] and span[1] <= period[1]
 
 
-class MixedDates:
+class SwappedDateDetector:
     """An Excel set to another country turns 02/12/2026 into 12 February, and leaves 14/12/2026 as text."""
 
     def __init__(self) -> None:
         self._spellings: set[bool] = set()  # whether the year leads, as it does in a date cell
         self._last_day: date | None = None
-        self._row_of_leap: int | None = None
+        self._row_of_jump: int | None = None
 
-    def see(self, row: int, cell: str, day: date) -> None:
+    def add(self, row: int, cell: str, day: date) -> None:
         if cell and day != self._last_day:
             self._spellings.add(cell[:4].isdigit())
             if self._last_day and abs(day - self._last_day) >= _SHORTEST_MONTH:
-                self._row_of_leap = self._row_of_leap or row
+                self._row_of_jump = self._row_of_jump or row
             self._last_day = day
 
     def check(self) -> None:
-        if len(self._spellings) > 1 and self._row_of_leap:
+        if len(self._spellings) > 1 and self._row_of_jump:
             cause = "Excel seems to have swapped day and month in some dates."
-            raise BadFile(f"{cause} Use the file as it was downloaded.", self._row_of_leap)
+            raise BadFile(f"{cause} Use the file as it was downloaded.", self._row_of_jump)

@@ -1,4 +1,4 @@
-"""Reading a statement in whichever format it came."""
+"""Reading a statement in any supported format: camt.053, MT940 or a table."""
 
 import re
 from pathlib import Path

@@ -28,7 +28,7 @@ class Entry:
 
 @dataclass(frozen=True, slots=True)
 class Section:
-    """It comes after its entries."""
+    """Parsers yield it after its entries."""
 
     row: int | None
     account_number: str | None
@@ -39,7 +39,7 @@ class Section:
 
 
 def join_sections(parts: Iterable[Entry | Section]) -> Statement:
-    """Each must add up, and open where the one before it closed."""
+    """Each section must add up, and open at the previous one's closing balance."""
     as_given = Spool()
     ordered = _spool_entries(parts, as_given)
     if not ordered:
@@ -49,11 +49,11 @@ def join_sections(parts: Iterable[Entry | Section]) -> Statement:
     first = ordered[0][0]
     spool, balance_paise = Spool(), first.opening_paise
     days = {day for section, _ in ordered for day in (section.first_day, section.last_day)}
-    for section, places in ordered:
+    for section, indexes in ordered:
         _require(section, "opens", section.opening_paise, balance_paise)
-        is_newest_first = _is_newest_first(as_given[place].date for place in places)
-        for place in reversed(places) if is_newest_first else places:
-            line = as_given[place]
+        is_newest_first = _is_newest_first(as_given[index].date for index in indexes)
+        for index in reversed(indexes) if is_newest_first else indexes:
+            line = as_given[index]
             balance_paise += line.signed_paise
             spool.add(replace(line, balance_paise=balance_paise))
             days.add(line.date)
@@ -72,7 +72,7 @@ def join_sections(parts: Iterable[Entry | Section]) -> Statement:
 
 
 def _spool_entries(parts: Iterable[Entry | Section], spool: Spool) -> list[tuple[Section, range]]:
-    """Each section, with the places of its lines."""
+    """Returns each section with the indexes of its lines in the spool."""
     sections: list[tuple[Section, range]] = []
     start = 0
     for part in parts:
@@ -92,7 +92,7 @@ def _spool_entries(parts: Iterable[Entry | Section], spool: Spool) -> list[tuple
 
 
 def _is_newest_first(days: Iterable[date]) -> bool:
-    """Entries come in the order of booking. One step back in the dates is only an entry that was dated back."""
+    """Entries come in the order of booking. One step back in the dates is only a backdated entry."""
     steps_back = 0
     for before, after in pairwise(days):
         if after > before:

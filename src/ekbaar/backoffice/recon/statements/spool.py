@@ -23,20 +23,20 @@ class Spool:
         self._blocks: list[tuple[int, int]] = []  # where each starts, and its size
         self._latest: list[StatementLine] = []
         self._latest_length = 0
-        self._firsts = [0]  # the place of each block's first line, and then of the latest lines'
+        self._first_indexes = [0]  # of each block, and lastly of the lines not yet written
         self._loaded: tuple[int, list[StatementLine]] = -1, []
 
     def __len__(self) -> int:
-        return self._firsts[-1] + len(self._latest)
+        return self._first_indexes[-1] + len(self._latest)
 
-    def __getitem__(self, place: int) -> StatementLine:
-        """In the order of adding. It is quick for a line near the one before."""
-        block = bisect_right(self._firsts, place) - 1
+    def __getitem__(self, index: int) -> StatementLine:
+        """In the order of adding. The last block read is cached."""
+        block = bisect_right(self._first_indexes, index) - 1
         if block == len(self._blocks):
-            return self._latest[place - self._firsts[block]]
+            return self._latest[index - self._first_indexes[block]]
         if self._loaded[0] != block:
             self._loaded = block, self._load(*self._blocks[block])
-        return self._loaded[1][place - self._firsts[block]]
+        return self._loaded[1][index - self._first_indexes[block]]
 
     def add(self, line: StatementLine) -> None:
         self._latest.append(line)
@@ -44,7 +44,7 @@ class Spool:
         if len(self._latest) == _LINES_PER_BLOCK or self._latest_length > _MAX_BLOCK_LENGTH:
             start = self._file.seek(0, 2)
             self._blocks.append((start, self._file.write(msgpack.encode(self._latest))))
-            self._firsts.append(len(self))
+            self._first_indexes.append(len(self))
             self._latest, self._latest_length = [], 0
 
     def __iter__(self) -> Iterator[StatementLine]:

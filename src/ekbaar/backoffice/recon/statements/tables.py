@@ -1,4 +1,4 @@
-"""A statement that came as a table: find its columns, settle its dates, then read and prove its rows."""
+"""Reading a tabular statement: detect its layout and date order, then parse and check its rows."""
 
 import re
 from collections.abc import Iterator
@@ -6,14 +6,14 @@ from contextlib import closing
 from itertools import chain, islice
 from pathlib import Path
 
-from ekbaar.backoffice.recon.statements.body import Body
-from ekbaar.backoffice.recon.statements.currencies import currency_columns, refuse_if_in_figures
+from ekbaar.backoffice.recon.statements.body import BodyParser
+from ekbaar.backoffice.recon.statements.currencies import currency_columns, require_rupees_in_figures
 from ekbaar.backoffice.recon.statements.layout import Layout
 from ekbaar.backoffice.recon.statements.layout_detection import find_layout
 from ekbaar.backoffice.recon.statements.mapping import ColumnMapping
 from ekbaar.backoffice.recon.statements.model import Statement
-from ekbaar.backoffice.recon.statements.periods import refuse_if_year_may_lead, settle_order
-from ekbaar.backoffice.recon.statements.summary import Printed
+from ekbaar.backoffice.recon.statements.periods import detect_order, refuse_if_year_may_lead
+from ekbaar.backoffice.recon.statements.summary import Summary
 from ekbaar.infra.files.errors import BadFile, BadValue
 from ekbaar.infra.files.rows import Row, read_rows
 from ekbaar.infra.files.values import is_date
@@ -30,29 +30,29 @@ def read_table(path: Path, mapping: ColumnMapping) -> Statement:
         try:
             layout = find_layout(head, mapping)
         except BadFile:
-            refuse_if_in_figures(head)
+            require_rupees_in_figures(head)
             raise
-        printed = Printed(layout.money.decimal_mark)
+        summary = Summary(layout.money.decimal_mark)
         for row in head[: layout.start]:
             if layout.header is None or (row.sheet, row.number) < (layout.header.sheet, layout.header.number):
-                printed.read_heading(row)
+                summary.read_heading(row)
 
         order, note = mapping.date_order, None
         if order is None:
-            order, note = settle_order(_dates(path, head, layout), printed)
+            order, note = detect_order(_dates(path, head, layout), summary)
             dated = [
                 (row.number, cell) for row in head[layout.start :] if is_date(cell := row.cell(layout.date))
             ]
             refuse_if_year_may_lead(dated, order)
 
-        body = Body(layout, order, printed, currency_columns(layout, head[layout.start :]))
+        body = BodyParser(layout, order, summary, currency_columns(layout, head[layout.start :]))
         for row in chain(head[layout.start :], rows):
             try:
-                body.take(row)
+                body.add_row(row)
             except BadValue as error:
-                refuse_if_in_figures([row])
+                require_rupees_in_figures([row])
                 raise BadFile(str(error), row.number) from error
-        return body.close([note] if note else [])
+        return body.finish([note] if note else [])
 
 
 def _take_head(rows: Iterator[Row]) -> list[Row]:
@@ -66,7 +66,7 @@ def _take_head(rows: Iterator[Row]) -> list[Row]:
 
 
 def _dates(path: Path, head: list[Row], layout: Layout) -> Iterator[tuple[int, str]]:
-    """The date column. The file is opened again only if its head leaves the order in doubt."""
+    """The date column. The file is reopened only if its first rows leave the order ambiguous."""
     yield from ((row.number, row.cell(layout.date)) for row in head[layout.start :])
     cells = (row.cell(layout.date) for row in head[layout.start :])
     if len(head) == _HEAD_ROWS and any(re.match(r"\d\d?\W\d\d?\W", cell) for cell in cells):

@@ -1,4 +1,4 @@
-"""Where the UTR is in a narration. NEFT's and RTGS's have 16 or 22 characters, and an RRN has 12 digits."""
+"""Finding the UTR in a narration. NEFT's and RTGS's have 16 or 22 characters, and an RRN has 12 digits."""
 
 import re
 from collections.abc import Iterable
@@ -15,7 +15,7 @@ _AFTER_RAIL = re.compile(
 # Twelve digits are as likely an account or a phone number, except on a line that names a rail with RRNs.
 _RRN_RAIL = re.compile(r"IMPS|(?<![A-Z])UPI|\bMMT\b|\bP2[AMP]\b")
 _RRN = re.compile(r"(?:(?<![A-Z0-9])|(?<=IMPS)|(?<=UPI))(?:0000)?(\d{12})(?![\d@])", re.A)
-# A fee or a commission that a name follows is part of that name.
+# FEE or COMMISSION followed by a name is part of that name, and does not mark a charge.
 _CHARGES = (
     r"(?<![A-Z])(?:CHARGES?|CHR?GS?|^[CSI]?GST"
     r"|(?:FEES?|COMMISSION)(?! +(?!(?:INCL\w*|PLUS|[CSI]?GST|FOR|ON|DT|REF|NEFT|RTGS|IMPS|UPI)\b)[A-Z]+\b))(?![A-Z])"
@@ -40,7 +40,7 @@ def find_utr(narration: str, reference: str | None = None, *, is_credit: bool = 
         return named[1]
     if is_credit:
         return _unnamed_utr(text, reference)
-    # A bank numbers its own debits, which go by countless names, just as it does transfers.
+    # A bank gives its own charges UTR-like references too, so a debit's counts only if the narration shows a transfer.
     utr = _unnamed_utr(text, reference if reference and _TRANSFER.search(text) else "")
     return None if utr and _IS_A_CHARGE.search(text) else utr
 
@@ -71,7 +71,7 @@ def find_utr_candidates(text: str) -> list[str]:
 
 
 def unwrap(parts: Iterable[str]) -> str:
-    """One line from a narration's several, with no space put into a UTR that a line's end has cut."""
+    """Joins a wrapped narration into one line, with no space inside a UTR that a line break has split."""
     whole = ""
     for part in filter(None, (" ".join(part.split()) for part in parts)):
         whole += part if not whole or _is_cut(whole, part) else " " + part

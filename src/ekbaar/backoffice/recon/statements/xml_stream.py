@@ -1,4 +1,4 @@
-"""XML read in bounded memory: chosen elements are handed over as they end, and are then forgotten."""
+"""Streaming XML in bounded memory: the wanted elements are yielded as they end, and then dropped."""
 
 from collections.abc import Collection, Iterator
 from typing import TextIO
@@ -14,18 +14,18 @@ MAX_NAMES = 5000
 MAX_ELEMENTS = 100_000
 _MAX_HELD_LENGTH = 2**23
 _CHUNK_LENGTH = 2**16
-_MAX_QUIET_CHUNKS = 16
+_MAX_CHUNKS_WITHOUT_A_TAG = 16
 
 
 def read_elements(file: TextIO, wanted: Collection[str], repeated: Collection[str]) -> Iterator[Element]:
     """Tags lose their namespaces. Of `repeated` siblings only two are kept, which shows that there are many."""
     builder = _Builder(wanted, repeated)
-    parser, quiet_chunks = DefusedXMLParser(target=builder), 0
+    parser, chunks_without_a_tag = DefusedXMLParser(target=builder), 0
     while chunk := file.read(_CHUNK_LENGTH):
         tags_before = builder.tags
         parser.feed(chunk)
-        quiet_chunks = quiet_chunks + 1 if builder.tags == tags_before else 0
-        if quiet_chunks > _MAX_QUIET_CHUNKS:
+        chunks_without_a_tag = chunks_without_a_tag + 1 if builder.tags == tags_before else 0
+        if chunks_without_a_tag > _MAX_CHUNKS_WITHOUT_A_TAG:
             raise BadFile("A tag or a text in the XML is over 1 MB long.")
         yield from builder.ended
         builder.ended.clear()
@@ -39,7 +39,7 @@ class _Builder:
         self.tags = 0
         self._wanted = wanted
         self._repeated = repeated
-        self._open: list[tuple[Element, int, int]] = []  # each with what was held before it
+        self._open: list[tuple[Element, int, int]] = []  # each with the counts from before it opened
         self._text: list[str] = []
         self._names: dict[str, str] = {}
         self._elements = self._length = 0
@@ -57,7 +57,7 @@ class _Builder:
             raise BadFile(f"An entry or a heading has over {MAX_ELEMENTS:,} elements, or over 8 MB of text.")
 
     def start_ns(self, prefix: str, uri: str) -> None:
-        """The parser remembers each of these for good, as it does each name."""
+        """The parser keeps every prefix and URI in memory, so they count towards the limit on names."""
         self._name(prefix)
         self._name(uri)
 
@@ -72,12 +72,12 @@ class _Builder:
         self.tags += 1
         if element.tag in self._wanted:
             self.ended.append(element)
-        elif self._open and not self._is_spare(element, parent := self._open[-1][0]):
+        elif self._open and not self._is_extra_repeat(element, parent := self._open[-1][0]):
             parent.append(element)
             return
         self._elements, self._length = held_before
 
-    def _is_spare(self, element: Element, parent: Element) -> bool:
+    def _is_extra_repeat(self, element: Element, parent: Element) -> bool:
         return element.tag in self._repeated and [each.tag for each in parent[-2:]] == [element.tag] * 2
 
     def _name(self, full: str) -> str:
