@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import socket
 import ssl
 import subprocess
 from contextlib import contextmanager
@@ -11,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from tests.free_ports import free_port
 from tests.processes.site import wait_for
 
 SHIPPED = Path(__file__).parents[2] / "deploy" / "nginx"
@@ -19,11 +19,6 @@ _SELF_SIGN = (
     "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj /CN=127.0.0.1"
     " -addext subjectAltName=IP:127.0.0.1 -keyout privkey.pem -out fullchain.pem"
 )
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 @dataclass

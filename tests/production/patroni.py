@@ -6,8 +6,9 @@ from base64 import b64encode
 from contextlib import suppress
 from urllib.request import ProxyHandler, build_opener
 
+from tests.free_ports import free_port
 from tests.processes.site import wait_for
-from tests.production.clusters import HOST, PASSWORD, ROLES, free_port, signal_tree
+from tests.production.clusters import HOST, PASSWORD, ROLES, signal_tree
 from tests.production.pgbouncer import DEPLOY, PgBouncer
 
 

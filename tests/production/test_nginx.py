@@ -15,9 +15,10 @@ from ekbaar.app.api.app import create_app
 from ekbaar.app.console.app import create_console
 from ekbaar.devkit.stack.logins import make_login
 from ekbaar.infra.access.operators import Role
+from tests.free_ports import free_port
 from tests.market import BUYER, cart, eventually
 from tests.operators import Tab, hash_cheaply
-from tests.production.nginx import free_port, running_nginx
+from tests.production.nginx import running_nginx
 
 
 @pytest.fixture

@@ -18,10 +18,11 @@ from ekbaar.devkit.stack.folder import Addresses
 from ekbaar.devkit.stack.running import new_state
 from ekbaar.infra.access.keys import ApiKeys, Scope
 from ekbaar.sandbox import Sandbox
+from tests.free_ports import free_port
 from tests.market import Market, eventually
 from tests.processes.site import Site, wait_for
 from tests.production.monitoring import ROOT, start_monitored
-from tests.production.nginx import NGINX, free_port, running_nginx
+from tests.production.nginx import NGINX, running_nginx
 
 # Unlike the shipped one, it never sends a request twice, so it hides no request that a server drops.
 NGINX_CONF = """
