@@ -33,7 +33,7 @@ class ConsolePage:
 
     @property
     def hidden(self):
-        return dict(re.findall(r'type="hidden" name="(csrf|drawing)" value="(\w+)"', self.html))
+        return dict(re.findall(r'type="hidden" name="(csrf|form_id)" value="(\w+)"', self.html))
 
 
 class Tab:

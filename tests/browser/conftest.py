@@ -11,9 +11,9 @@ _FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", 
 _PHONE = {"viewport": {"width": 360, "height": 740}, "is_mobile": True, "has_touch": True}
 _DESKTOP = {"viewport": {"width": 1280, "height": 800}}
 # Only a test that is failing waits this long.
-_PATIENCE_MS = 30_000
+_TIMEOUT_MS = 30_000
 
-async_api.expect.set_options(timeout=_PATIENCE_MS)
+async_api.expect.set_options(timeout=_TIMEOUT_MS)
 
 
 class Browser:
@@ -28,8 +28,10 @@ class Browser:
         For a second tab of the same person, call `page.context.new_page()`.
         """
         context = await self._chromium.new_context(**{**(_PHONE if phone else _DESKTOP), **options})
-        context.set_default_timeout(_PATIENCE_MS)
-        context.on("console", self._hear)  # Chromium logs each violation of a content policy as an error.
+        context.set_default_timeout(_TIMEOUT_MS)
+        context.on(
+            "console", self._on_console_message
+        )  # Chromium logs each violation of a content policy as an error.
         context.on("weberror", lambda thrown: self._errors.append(str(thrown.error)))
         page = await context.new_page()
         if url:
@@ -37,14 +39,14 @@ class Browser:
         return page
 
     def allow(self, text):
-        """Excuse the errors that hold this text. Chromium logs a refused page as "status of 403"."""
+        """Ignore the errors that contain this text. Chromium logs a refused page as "status of 403"."""
         self._allowed.append(text)
 
     @property
     def errors(self):
         return [error for error in self._errors if not any(text in error for text in self._allowed)]
 
-    def _hear(self, message):
+    def _on_console_message(self, message):
         if message.type == "error":
             self._errors.append(f"{message.text} ({message.location['url']})")
 

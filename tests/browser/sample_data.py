@@ -36,8 +36,8 @@ async def trade(open_market, open_receiver):
     return market, Trade(finance, await market.reload(payment), subscriber)
 
 
-def shape_of(link):
-    """The same for two links to the same kind of page, shown in the same way."""
+def link_pattern(link):
+    """A link without its ids, so that links to the same kind of page with the same filters are equal."""
     path, _, query = link.partition("?")
     path = re.sub(r"_[0-9A-Za-z]{12,}|[0-9]+", "", path)
     return path, tuple(re.findall(r"(?:^|&)(\w+)=(?:([A-Za-z_]+)(?=&|$))?", query))

@@ -2,7 +2,7 @@ import pytest
 
 
 @pytest.mark.parametrize(
-    ("markup", "complaint"),
+    ("markup", "message"),
     [
         ("<script>throw new Error('broken')</script>", "broken"),
         (
@@ -11,9 +11,9 @@ import pytest
         ),
     ],
 )
-async def test_a_page_that_misbehaves_is_noticed(browser, markup, complaint):
+async def test_the_fixture_records_a_script_error_or_a_policy_violation(browser, markup, message):
     page = await browser.open()
     await page.set_content(markup)
-    await page.title()  # a round trip, behind which no message is still on its way
-    assert [complaint in error for error in browser.errors] == [True]
-    browser.allow(complaint)
+    await page.title()  # a round trip, after which every console message has arrived
+    assert [message in error for error in browser.errors] == [True]
+    browser.allow(message)

@@ -9,7 +9,7 @@ from playwright.async_api import expect
 from ekbaar.app.console.app import ROUTES
 from ekbaar.devkit.stack.logins import make_login
 from ekbaar.infra.access.operators import Role
-from tests.browser.sample_data import MARKUP, shape_of, trade
+from tests.browser.sample_data import MARKUP, link_pattern, trade
 from tests.payouts.bank_files.conftest import open_bank
 
 __all__ = ["open_bank"]
@@ -51,7 +51,7 @@ async def test_support_traces_a_utr_to_the_bank_and_the_seller_on_a_phone(tradin
     await page.keyboard.press("Enter")
 
     await expect(page.get_by_role("heading", level=1)).to_contain_text("₹1,24,000.00")
-    await expect(page.locator(".answer")).to_contain_text("reached our bank on")
+    await expect(page.locator(".summary")).to_contain_text("reached our bank on")
     await expect(page.locator("blockquote")).to_have_text("Your payment has been received.")
     await expect(page.locator(".timeline li")).to_contain_text(
         [
@@ -117,7 +117,7 @@ async def test_two_operators_resolve_a_case_from_an_uploaded_statement(trading, 
     assert "In the bank" in (await (await download.value).path()).read_text()
 
 
-async def test_each_role_is_refused_what_is_above_it_whatever_its_page_offers(market, browser):
+async def test_each_role_is_denied_higher_roles_actions_even_with_an_edited_form(market, browser):
     browser.allow("status of 403")
     console, payment = f"{market.addresses.api_url}/console", await market.paid()
     roles = {"helper": "support", "maker": "finance", "boss": "admin"}
@@ -170,11 +170,11 @@ async def test_every_page_fits_a_phone_and_keeps_markup_as_text(trading, browser
     while waiting:
         link = waiting.pop(0)
         # A batch lists its payments by their random ids. Ours lead to their pages, and the stranger's to "not found".
-        shape = link if "/find/pay_" in link else shape_of(link)
-        if shape in seen or link.endswith("/template"):
+        pattern = link if "/find/pay_" in link else link_pattern(link)
+        if pattern in seen or link.endswith("/template"):
             continue
         reply = await page.goto(market.addresses.api_url + link)
-        seen[shape] = page.url.partition("?")[0].removeprefix(market.addresses.api_url + "/console")
+        seen[pattern] = page.url.partition("?")[0].removeprefix(market.addresses.api_url + "/console")
         links, text, planted, width = await page.evaluate(
             """[[...document.links].map(a => a.pathname + a.search), document.body.textContent,
                 document.querySelectorAll('img, b').length, document.documentElement.scrollWidth]"""
@@ -183,7 +183,7 @@ async def test_every_page_fits_a_phone_and_keeps_markup_as_text(trading, browser
         waiting += [each for each in links if "subject_id" not in each and "/ledger/" not in each]
         waiting += [each for each in links if "/ledger/seller_held" in each]
         if MARKUP in text:
-            with_markup.add(shape_of(link)[0])
+            with_markup.add(link_pattern(link)[0])
 
     assert with_markup >= {
         f"/console/{path}" for path in ("sellers", "sellers/odd", "recon/bank", "payments", "trail")

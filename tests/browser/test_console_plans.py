@@ -7,13 +7,13 @@ import asyncpg
 
 from ekbaar.app.console.context import RequestContext
 from ekbaar.backoffice.queries import listing
-from tests.browser.sample_data import shape_of, trade
+from tests.browser.sample_data import link_pattern, trade
 from tests.market import BUYER
 from tests.operators import Tab, hash_cheaply
 
 COPIES, BOUND, MOST_ROWS = 1000, 100, 400
-# Tables that trade does not make larger, or that are queues. Tallies grow with time, and are read by it.
-STEADY = {
+# Tables that trade does not make larger, or that are queues. Rollups grow with time, and are read by time range.
+FIXED_SIZE_TABLES = {
     *(
         "operators",
         "logins",
@@ -64,7 +64,9 @@ async def multiply_rows(connection):
         """
     )
     for table, columns, values in tables:
-        if table not in STEADY and not table.startswith(("tax_", "seal", "unsealed", "original_parts")):
+        if table not in FIXED_SIZE_TABLES and not table.startswith(
+            ("tax_", "seal", "unsealed", "original_parts")
+        ):
             # Trade adds sellers' accounts. The others are few, and come from the settings.
             growing = "WHERE account ~ '^(seller_|payout_in_transit:)'" if table == "balances" else ""
             await connection.execute(
@@ -86,7 +88,7 @@ async def multiply_rows(connection):
 
 
 def large_reads(plan):
-    if plan.get("Relation Name", "operators") not in STEADY:
+    if plan.get("Relation Name", "operators") not in FIXED_SIZE_TABLES:
         rows = (
             sum(plan.get(name, 0) for name in ("Actual Rows", "Rows Removed by Filter"))
             * plan["Actual Loops"]
@@ -104,22 +106,24 @@ async def test_no_page_reads_a_whole_table(open_market, open_receiver, monkeypat
     await market.approved("withdrawal", amount_paise=1, utr="HDFC12345678")
     tab = await Tab(market).sign_in_as("boss", "admin")
     statements, in_console = {}, ContextVar("in_console", default=False)
-    execute, visit_of = asyncpg.Connection._execute, RequestContext.of
+    execute, create_context = asyncpg.Connection._execute, RequestContext.create
 
-    def noting(connection, query, arguments, *more, **options):
+    def recording_execute(connection, query, arguments, *more, **options):
         if in_console.get() and query.split()[0] == "SELECT" and "pg_catalog" not in query:
             statements.setdefault(query, {})[repr(arguments)] = arguments
         return execute(connection, query, arguments, *more, **options)
 
-    monkeypatch.setattr(RequestContext, "of", lambda request: in_console.set(True) and visit_of(request))
-    monkeypatch.setattr(asyncpg.Connection, "_execute", noting)
-    monkeypatch.setattr(listing, "REACH", BOUND)
-    monkeypatch.setattr(listing, "COUNT_CAP", BOUND)
+    monkeypatch.setattr(
+        RequestContext, "create", lambda request: in_console.set(True) and create_context(request)
+    )
+    monkeypatch.setattr(asyncpg.Connection, "_execute", recording_execute)
+    monkeypatch.setattr(listing, "MAX_SCAN_ROWS", BOUND)
+    monkeypatch.setattr(listing, "MAX_COUNT", BOUND)
     waiting, seen = ["/console", *FILTERED], set()
     while waiting:
         link = waiting.pop(0)
-        if shape_of(link) not in seen and "format=" not in link:  # A report reads all that it is about.
-            seen.add(shape_of(link))
+        if link_pattern(link) not in seen and "format=" not in link:  # A report is not bounded.
+            seen.add(link_pattern(link))
             page = await tab.get(link)
             assert page.status == 200, link
             waiting += [page.url.partition("?")[0] + each if each[0] == "?" else each for each in page.links]

@@ -4,7 +4,7 @@ import asyncio
 import json
 from pathlib import Path
 
-from tests.browser.test_paying import press, sees
+from tests.browser.test_paying import expect_heading, press
 from tests.market import DAY, order
 from tests.processes.conftest import site
 
@@ -49,7 +49,7 @@ async def test_a_cart_is_paid_settled_paid_out_by_bank_file_and_reconciled(site,
             page = await browser.open(checkout["pay_url"], phone=True)
             await press(page, method)
             await press(page, "Approve")
-            await sees(page, "Payment successful")
+            await expect_heading(page, "Payment successful")
             await page.close()
             for each in checkout["seller_orders"]:
                 await market.post(f"/seller-orders/{each['id']}/delivered", {})

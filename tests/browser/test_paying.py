@@ -15,7 +15,7 @@ async def press(page, name):
     await page.get_by_role("button", name=name).or_(page.get_by_role("link", name=name)).click()
 
 
-async def sees(page, heading):
+async def expect_heading(page, heading):
     await expect(page.get_by_role("heading", name=heading)).to_be_visible()
 
 
@@ -35,10 +35,10 @@ async def test_every_method_can_be_paid_by_hand_and_the_pay_url_is_never_a_refer
             await expect(page.get_by_role("img", name="QR code for paying ₹100.00")).to_be_visible()
             await press(page, "Sandbox")
         await press(page, "Approve")
-        await sees(page, "Payment successful")
+        await expect_heading(page, "Payment successful")
 
     await press(page, "Back to Ekbaar")
-    await sees(page, "The shop")
+    await expect_heading(page, "The shop")
     assert await solo.provider_amounts("charges") == [100_00] * 5
     assert [each.url for each in requests if "/pay/" in each.headers.get("referer", "")] == []
 
@@ -49,9 +49,9 @@ async def test_a_declined_buyer_tries_again_in_hindi(solo, browser):
     await press(page, "हिन्दी")
     await press(page, "कार्ड")
     await press(page, "Decline")
-    await sees(page, "भुगतान नहीं हो पाया")
+    await expect_heading(page, "भुगतान नहीं हो पाया")
     await press(page, "UPI ऐप")
-    await sees(page, "अपने UPI ऐप से भुगतान करें")
+    await expect_heading(page, "अपने UPI ऐप से भुगतान करें")
 
     _, upi = await attempts(solo, checkout)
     await expect(page.get_by_role("link", name="UPI ऐप खोलें")).to_have_attribute(
@@ -62,21 +62,21 @@ async def test_a_declined_buyer_tries_again_in_hindi(solo, browser):
     await expect(page.locator("html")).to_have_attribute("lang", "hi")
 
 
-async def test_a_payment_that_hangs_and_succeeds_late_is_told_truthfully(solo, browser):
+async def test_a_payment_that_hangs_and_succeeds_late_shows_the_buyer_each_state(solo, browser):
     checkout = await solo.checkout()
     page = await browser.open(checkout["pay_url"], phone=True)
     await press(page, "Netbanking")
     await press(page, "Hang")
-    await sees(page, "Waiting for your payment")
+    await expect_heading(page, "Waiting for your payment")
     await expect(page.get_by_role("status").first).to_contain_text("Please do not pay again")
     await expect(page.get_by_role("button")).to_have_count(0)
 
     await press(page, "Sandbox")
     await press(page, "Succeed late")
-    await sees(page, "Waiting for the shop")
+    await expect_heading(page, "Waiting for the shop")
     [payment] = await attempts(solo, checkout)
     await solo.post(f"/payments/{payment['id']}/accept")
-    await sees(page, "Payment successful")
+    await expect_heading(page, "Payment successful")
 
 
 async def test_double_taps_reload_back_and_a_second_tab_make_one_payment(solo, browser):
@@ -86,17 +86,17 @@ async def test_double_taps_reload_back_and_a_second_tab_make_one_payment(solo, b
     await other_tab.goto(checkout["pay_url"])
 
     await page.get_by_role("button", name="Card").dblclick()
-    await sees(page, "Pay ₹100.00")
+    await expect_heading(page, "Pay ₹100.00")
     await page.go_back(wait_until="commit")
-    await sees(page, "Waiting for your payment")
+    await expect_heading(page, "Waiting for your payment")
     await page.reload()
-    await sees(other_tab, "Waiting for your payment")
+    await expect_heading(other_tab, "Waiting for your payment")
 
     await other_tab.get_by_text("Not paid yet?").click()
     await press(other_tab, "Card")
     await press(other_tab, "Approve")
-    await sees(other_tab, "Payment successful")
-    await sees(page, "Payment successful")
+    await expect_heading(other_tab, "Payment successful")
+    await expect_heading(page, "Payment successful")
     assert [each["status"] for each in await attempts(solo, checkout)] == ["SUCCEEDED"]
 
 
@@ -104,7 +104,7 @@ async def test_a_return_posted_from_another_site_lands_on_the_pay_page_and_prove
     checkout = await market.checkout(return_url=f"{market.addresses.api_url}/shop")
     page = await browser.open(checkout["pay_url"])
     await press(page, "Card")
-    await sees(page, "Pay ₹100.00")
+    await expect_heading(page, "Pay ₹100.00")
 
     other_site = market.addresses.sandbox_url.replace("127.0.0.1", "localhost") + "/return"
     form = (
@@ -113,7 +113,7 @@ async def test_a_return_posted_from_another_site_lands_on_the_pay_page_and_prove
     await page.route(other_site, lambda route: route.fulfill(content_type="text/html", body=SHOP_PAGE + form))
     await page.goto(other_site)
     await press(page, "Return")
-    await sees(page, "Waiting for your payment")
+    await expect_heading(page, "Waiting for your payment")
 
 
 async def test_it_works_without_javascript(market, browser):
@@ -127,7 +127,7 @@ async def test_it_works_without_javascript(market, browser):
     await press(page, "Hang")
     await market.finish((await attempts(market, checkout))[-1])
     await press(page, "Check now")
-    await sees(page, "Payment successful")
+    await expect_heading(page, "Payment successful")
 
 
 async def test_it_works_by_keyboard_and_focus_outlives_an_update(market, browser):
@@ -135,7 +135,7 @@ async def test_it_works_by_keyboard_and_focus_outlives_an_update(market, browser
     page = await browser.open(checkout["pay_url"])
     for key in ("Tab", "Tab", "Enter"):
         await page.keyboard.press(key)
-    await sees(page, "Pay in your UPI app")
+    await expect_heading(page, "Pay in your UPI app")
     for key in ("Tab", "Tab"):
         await page.keyboard.press(key)
     await expect(page.get_by_role("link", name="Open UPI app")).to_be_focused()
@@ -146,7 +146,7 @@ async def test_it_works_by_keyboard_and_focus_outlives_an_update(market, browser
     assert "You can try again" in await live_region.inner_text()
 
 
-async def test_a_lost_connection_is_admitted_and_outlasted(market, browser):
+async def test_the_page_shows_a_lost_connection_and_recovers_from_it(market, browser):
     browser.allow("ERR_INTERNET_DISCONNECTED")
     payment = await market.pay()
     page = await browser.open((await market.checkout_of(payment))["pay_url"], phone=True)
@@ -154,7 +154,7 @@ async def test_a_lost_connection_is_admitted_and_outlasted(market, browser):
     await expect(page.get_by_text("We cannot reach the server")).to_be_visible()
     await market.finish(payment)
     await page.context.set_offline(False)
-    await sees(page, "Payment successful")
+    await expect_heading(page, "Payment successful")
     await expect(page.get_by_text("We cannot reach the server")).to_have_count(0)
 
 
@@ -166,7 +166,7 @@ async def test_a_buyer_whose_aggregators_script_does_not_load_can_go_back(open_m
     await press(page, "Wallet")
     await expect(page.get_by_role("alert")).to_contain_text("did not open")
     await press(page, "Go back")
-    await sees(page, "Waiting for your payment")
+    await expect_heading(page, "Waiting for your payment")
 
 
 @pytest.mark.parametrize("language", ["en", "hi"])
@@ -178,17 +178,17 @@ async def test_markup_and_long_names_stay_text_that_fits_a_phone(open_market, br
     await expect(page.locator("header bdi")).to_have_text([markup, checkout["order_id"]])
     assert await page.evaluate("document.documentElement.scrollWidth") == 360
     await page.locator("button[value=card]").click()
-    await sees(page, f"Pay ₹9,99,99,999.00 to {markup}")
+    await expect_heading(page, f"Pay ₹9,99,99,999.00 to {markup}")
 
 
-async def test_the_queue_counts_down_quietly_and_opens_by_itself_at_the_turn(market, browser):
+async def test_the_queue_counts_down_quietly_and_opens_by_itself_on_admission(market, browser):
     await market.call_ok("PUT", "/waiting-room", {"checkouts_per_minute": 1})
     checkout = [await market.checkout() for _ in range(4)][-1]
     page, asked = await browser.open(phone=True), []
     page.on("request", lambda request: "/news" in request.url and asked.append(request))
     await page.clock.install()
     await page.goto(checkout["pay_url"])
-    await sees(page, "You are in the queue")
+    await expect_heading(page, "You are in the queue")
     live_region = page.get_by_role("status").first
     said = await live_region.inner_text()
     await page.get_by_role("link", name="Check now").focus()
@@ -200,7 +200,7 @@ async def test_the_queue_counts_down_quietly_and_opens_by_itself_at_the_turn(mar
     await page.clock.run_for(20_000)
     await expect(page.get_by_role("heading", name="Choose how to pay")).to_be_focused()
     await press(page, "UPI QR code")
-    await sees(page, "Scan to pay")
+    await expect_heading(page, "Scan to pay")
 
 
 async def test_upi_on_an_ordinary_account_is_paid_on_the_aggregators_page(solo, browser):
@@ -209,11 +209,11 @@ async def test_upi_on_an_ordinary_account_is_paid_on_the_aggregators_page(solo, 
         page = await browser.open((await solo.checkout())["pay_url"], phone=True)
         await press(page, method)
         await press(page, "Approve")
-        await sees(page, "Payment successful")
+        await expect_heading(page, "Payment successful")
     assert await solo.provider_amounts("charges") == [100_00] * 2
 
 
-async def test_a_script_that_fails_by_its_result_leaves_the_buyer_a_notice(open_market, browser):
+async def test_an_aggregators_script_that_returns_an_error_leaves_the_buyer_a_notice(open_market, browser):
     market = await open_market(only="cashfree")
     payment = await market.pay(method="card")
     await market.sql(
@@ -231,7 +231,7 @@ async def test_a_signed_in_buyer_saves_a_card_and_pays_with_it_next_time(solo, b
         await press(page, "Card")
         await page.get_by_label(choice).check()
         await press(page, "Approve")
-        await sees(page, "Payment successful")
+        await expect_heading(page, "Payment successful")
 
     [card] = (await solo.get(f"/saved-cards?buyer_id={buyer['id']}"))["items"]
     assert (await attempts(solo, checkout))[0]["card"]["token"] == card["id"]

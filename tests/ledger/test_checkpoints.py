@@ -30,7 +30,7 @@ async def test_an_entry_that_commits_after_later_ones_were_counted_is_not_missed
         await checkpoint_task(database).run()
 
 
-async def test_a_proof_reads_no_more_for_a_long_history(database):
+async def test_proved_payable_reads_no_more_for_a_long_history(database):
     async def pages_read(numbers):
         async with database.connection() as connection:
             await earn(connection, numbers[1:])

@@ -49,7 +49,7 @@ def raw(line_count, *amounts):
         "TRUNCATE journals",
     ],
 )
-async def test_the_database_refuses_whatever_would_bend_the_ledger(database, statement):
+async def test_the_database_rejects_an_unbalanced_or_altered_journal(database, statement):
     async with database.connection() as connection:
         await post(connection, [journal("a", 100)])
         with pytest.raises(asyncpg.IntegrityConstraintViolationError):
@@ -57,7 +57,7 @@ async def test_the_database_refuses_whatever_would_bend_the_ledger(database, sta
         await connection.execute(raw(2, 7, -7))
 
 
-async def test_a_fact_is_booked_once(database):
+async def test_a_journal_key_is_posted_only_once(database):
     async with database.connection() as connection:
         await post(connection, [journal("a", 100)])
         with pytest.raises(asyncpg.UniqueViolationError):
@@ -75,7 +75,7 @@ async def test_no_posting_waits_for_another_on_the_same_account(database):
             assert (await read_balances(reader, [OWED]))[0].balance_paise == 2
 
 
-async def test_a_balance_is_exact_while_it_is_being_posted_to_and_folded(database):
+async def test_a_balance_is_exact_while_it_is_being_posted_to_and_compacted(database):
     async def post_some(writer):
         for number in range(30):
             async with database.transaction() as connection:

@@ -33,8 +33,8 @@ async def post_many(database, name, count, seconds_apart):
 
 async def catch_up(database, final_through="SELECT max(id) FROM journals"):
     """Two workers at once."""
-    chore = running_balances.running_balance_task(database, final_through)
-    while any(await asyncio.gather(chore.run(), chore.run())):
+    task = running_balances.running_balance_task(database, final_through)
+    while any(await asyncio.gather(task.run(), task.run())):
         pass
 
 
@@ -47,10 +47,10 @@ async def rows_read(connection):
     )
 
 
-async def most_rows_for_a_page(database):
-    """Having seen that the pages, from anywhere in the history, give the balances that the entries add up to."""
+async def max_rows_read_per_page(database):
+    """It also checks that pages from anywhere in the history show the balances that the entries add up to."""
     async with database.snapshot_by_key() as connection:
-        true = dict(
+        expected = dict(
             await connection.fetch(
                 """
                 SELECT journal_id || '-' || line, -sum(amount_paise) OVER (ORDER BY posted_at, journal_id, line)
@@ -61,41 +61,43 @@ async def most_rows_for_a_page(database):
         )
         days = [FIRST_DAY + timedelta(days) for days in (1, 9, 20)]
         asked = [(Period(day), None) for day in (None, *days)] + [
-            (Period(), each) for each in list(true)[::4001]
+            (Period(), each) for each in list(expected)[::4001]
         ]
         most = 0
         for period, cursor in asked:
             before = await rows_read(connection)
             lines = (await statement_page(connection, ACCOUNT, period, cursor, 10)).items
             most = max(most, await rows_read(connection) - before)
-            assert [line.balance_paise for line in lines] == [true[line.id] for line in lines] != []
+            assert [line.balance_paise for line in lines] == [expected[line.id] for line in lines] != []
         for day in (None, *days):
             shown = await statement_page(connection, ACCOUNT, Period(last=day), None, 25, newest_first=True)
             assert (
-                [each.balance_paise for each in shown.items] == [true[each.id] for each in shown.items] != []
+                [each.balance_paise for each in shown.items]
+                == [expected[each.id] for each in shown.items]
+                != []
             )
     return most
 
 
 async def test_a_page_reads_no_more_for_a_long_history_and_late_entries_count_at_once(database, monkeypatch):
-    monkeypatch.setattr(running_balances, "_ENTRIES_APART", 100)
-    monkeypatch.setattr(running_balances, "_JOURNALS_AT_ONCE", 7000)
+    monkeypatch.setattr(running_balances, "_ENTRIES_PER_BALANCE", 100)
+    monkeypatch.setattr(running_balances, "_BATCH_JOURNALS", 7000)
     await post_many(database, "first", 20_000, 100)
-    await most_rows_for_a_page(database)
+    await max_rows_read_per_page(database)
     await catch_up(database)
-    assert await most_rows_for_a_page(database) < 2000
+    assert await max_rows_read_per_page(database) < 2000
 
     await post_many(database, "late", 1500, 1000)
-    await most_rows_for_a_page(database)
+    await max_rows_read_per_page(database)
     await catch_up(database, "SELECT max(id) - 300 FROM journals")
-    assert await most_rows_for_a_page(database) < 3000
+    assert await max_rows_read_per_page(database) < 3000
 
 
-async def test_a_worker_keeps_running_balances_and_the_audit_proves_them(market, database, monkeypatch):
+async def test_a_worker_keeps_running_balances_and_the_audit_checks_them(market, database, monkeypatch):
     async def faults():
         return [fault for fault in await market.audit_faults() if "running balance" in fault]
 
-    monkeypatch.setattr(running_balances, "_ENTRIES_APART", 100)
+    monkeypatch.setattr(running_balances, "_ENTRIES_PER_BALANCE", 100)
     await post_many(database, "first", 3000, 100)
     await market.wait()
     await eventually(

@@ -13,7 +13,7 @@ class Nature(StrEnum):
     EQUITY = "equity"
 
     def normal_balance(self, debit_paise: int) -> int:
-        """A balance as people state it: positive when an asset is held, and when a liability is owed."""
+        """A balance on the account's normal side: positive when an asset is held, and when a liability is owed."""
         return debit_paise if self in (Nature.ASSET, Nature.EXPENSE) else -debit_paise
 
 
@@ -22,7 +22,7 @@ BUYER_PAYABLE = "buyer_payable"
 CHARGEBACK_LOSSES = "chargeback_losses"
 COMMISSION = "commission"
 GST_INPUT = "gst_input"
-MAIN_BOOKS = "main_books"  # the rest of the company: what it has put in, less what it has taken out
+MAIN_BOOKS = "main_books"  # the company's general ledger: what it has put in, less what it has taken out
 PLATFORM_REVENUE = "platform_revenue"
 PROMOTIONS = "promotions"
 PROVIDER_FEES = "provider_fees"
@@ -82,7 +82,7 @@ def provider_receivable(provider: str) -> str:
 
 
 def provider_payable(provider: str) -> str:
-    """What it has charged without deducting, and has yet to collect. A debit balance was paid in advance."""
+    """Fees that a provider bills separately and has not collected. A debit balance was paid in advance."""
     return f"provider_payable:{provider}"
 
 
@@ -95,7 +95,7 @@ def seller_payable(seller_id: str) -> str:
 
 
 def payout_in_transit(seller_id: str | None) -> str:
-    """With no seller, for refunds that go to buyers by bank transfer."""
+    """With no seller, the account for refunds that go to buyers by bank transfer."""
     return f"payout_in_transit:{seller_id}" if seller_id else "payout_in_transit"
 
 

@@ -1,7 +1,7 @@
-"""Balances: a cache of the entries that no posting waits for, and that is exact when read.
+"""Account balances, from a cache that is exact when read and that no posting waits for.
 
-Each read adds the changes that are not folded in yet, in the same statement, so it cannot miss or double
-one that a worker is folding at that moment.
+A posting appends to `balance_changes`, and a worker compacts those rows into `balances`. A read adds both tables in
+one statement, so it cannot miss or double count a change that is being compacted.
 """
 
 from collections.abc import Sequence
@@ -32,7 +32,7 @@ BALANCE_CACHE = """(
 # The account $1 and all under it, as `bank:main` is under `bank`. With a final colon, only those under it.
 IS_UNDER = "(account = $1 OR account ^@ (rtrim($1, ':') || ':'))"
 
-# Triggers on `balances` keep `family_balances`. Each account with pending changes corrects its family's totals.
+# Each account with pending changes corrects its family's totals in `family_balances`.
 _TRIAL_BALANCE = """
     SELECT family, sum(debit_paise)::bigint, sum(credit_paise)::bigint FROM (
         TABLE family_balances UNION ALL
@@ -56,7 +56,7 @@ _RECOUNT_FAMILIES = """
 class Balance(Struct, frozen=True):
     account: str
     nature: Nature
-    balance_paise: int  # positive on the account's usual side: an asset held, a liability owed
+    balance_paise: int  # positive on the account's normal side: an asset held, a liability owed
 
 
 class TrialBalanceRow(Struct, frozen=True):
@@ -140,16 +140,16 @@ def balance_compaction_task(database: Database) -> PeriodicTask:
 
 
 async def rebuild_cache(database: Database) -> int:
-    """Make each cached balance equal its entries. Returns how many did not. `database` must be a patient one.
+    """Make each cached balance equal its entries, and return how many did not. `database` must be a bulk pool.
 
-    It adds each difference as one more change, so postings carry on meanwhile. Folding waits only while the
-    families' totals are counted afresh.
+    Each difference is added as one more change, so postings carry on. Compaction waits only while the family totals
+    are recomputed.
     """
     async with database.transaction() as connection:
         await advisory_lock(connection, "rebuild")
-        mended: int = await connection.fetchval(
+        corrected: int = await connection.fetchval(
             f"""
-            WITH mended AS (
+            WITH corrected AS (
                 INSERT INTO balance_changes (account, amount_paise)
                 SELECT account, sum(paise) FROM (
                     SELECT account, amount_paise AS paise FROM entries
@@ -158,12 +158,12 @@ async def rebuild_cache(database: Database) -> int:
                 GROUP BY account HAVING sum(paise) <> 0
                 RETURNING account
             )
-            SELECT count(*) FROM mended
+            SELECT count(*) FROM corrected
             """
         )
         await advisory_lock(connection, _COMPACTION_LOCK)
         await connection.execute(_RECOUNT_FAMILIES)
-    return mended
+    return corrected
 
 
 def _balance(account: str, debit_paise: int) -> Balance:

@@ -1,7 +1,7 @@
-"""What the entries say is payable to a seller: a checkpoint, and the entries that followed it.
+"""A seller's payable balance according to the entries: a checkpoint, plus the entries after it.
 
-The service's role can write the cache of balances, so no money leaves on the cache's word. It cannot write a
-checkpoint: only the database moves one, by adding up entries. The audit proves each against all of history.
+The service's role can write the balance cache, so a payout never relies on the cache alone. That role cannot write a
+checkpoint: a database function advances it by summing entries. The audit checks each against all of history.
 """
 
 from collections.abc import Collection
@@ -14,9 +14,9 @@ from ekbaar.ledger import accounts
 from ekbaar.ledger.balances import cached_balance_sql
 
 # Few enough to take a fraction of a second.
-_ENTRIES_AT_ONCE = 10_000
-# A proof adds up about this many seconds of one seller's entries, however long its history.
-_REST_SECONDS = 10
+_BATCH_ENTRIES = 10_000
+# `proved_payable` sums about this many seconds of one seller's entries, however long its history.
+_INTERVAL_SECONDS = 10
 
 
 class Payable(Struct, frozen=True):
@@ -35,7 +35,7 @@ class Payable(Struct, frozen=True):
 
 
 async def read_payable(connection: Connection, seller_ids: Collection[str]) -> dict[str, Payable]:
-    """In one statement, so the two differ only if one of them is wrong."""
+    """Both figures come from one statement, so they differ only if one is wrong."""
     if not seller_ids:
         return {}
     rows = await connection.fetch(
@@ -52,11 +52,11 @@ async def read_payable(connection: Connection, seller_ids: Collection[str]) -> d
 def checkpoint_task(database: Database) -> PeriodicTask:
     async def advance() -> int:
         async with database.connection() as connection:
-            # One at a time: two would only wait for each other.
+            # One worker at a time: two would only wait for each other.
             counted: int | None = await connection.fetchval(
                 "SELECT advance_checkpoints($1) WHERE pg_try_advisory_xact_lock(hashtext('ekbaar.checkpoints'))",
-                _ENTRIES_AT_ONCE,
+                _BATCH_ENTRIES,
             )
-        return _ENTRIES_AT_ONCE if counted == _ENTRIES_AT_ONCE else 0
+        return _BATCH_ENTRIES if counted == _BATCH_ENTRIES else 0
 
-    return PeriodicTask("advance checkpoints", advance, interval_seconds=_REST_SECONDS)
+    return PeriodicTask("advance checkpoints", advance, interval_seconds=_INTERVAL_SECONDS)

@@ -11,10 +11,9 @@ from ekbaar.infra.db.pool import Connection
 from ekbaar.ledger.accounts import CHART, family_of
 from ekbaar.ledger.months import block_month_locks
 
-REVERSAL_PREFIX = (
-    "import_withdrawn:"  # begins a reversal's key. The rest is the key of the journal that it reverses.
-)
-# What a statement or a settlement report can cause, besides the journals of a statement's own lines.
+# A reversal's key is this, followed by the key of the journal that it reverses.
+REVERSAL_PREFIX = "import_withdrawn:"
+# The kinds that an imported file can cause, besides the journals of a statement's own lines.
 _IMPORTED_KINDS = ("settlement", "payout_returned", "payout_repeat")
 
 
@@ -72,7 +71,7 @@ _POST = """
         ) AS heads (key, kind, cause_id, checkout_id, reference, occurred_at, recorded_at, line_count)
         RETURNING id, key, posted_at
     ), to_be_sealed AS (
-        -- In parts, so that the largest posting is still sealed in short transactions.
+        -- In chunks, so that the largest posting is still sealed in short transactions.
         INSERT INTO unsealed
         SELECT 'journals', min(id), count(*), range_agg(int8range(id, id + 1)) FROM posted GROUP BY id / 1024
     ), lines AS (
@@ -81,7 +80,7 @@ _POST = """
         ) AS lines (key, line, account, amount_paise)
         UNION ALL SELECT id, posted_at, key, 0, NULL, NULL FROM posted
     )
-    -- Each line takes its journal's id by a sort, since a join of two lists could be planned as a nested loop.
+    -- A window gives each line its journal's id, since a join of the two arrays could be planned as a nested loop.
     INSERT INTO entries (journal_id, posted_at, line, account, amount_paise)
     SELECT * FROM (
         SELECT max(id) OVER journal, max(posted_at) OVER journal, line, account, amount_paise
@@ -111,7 +110,7 @@ async def post(connection: Connection, journals: Sequence[Journal]) -> None:
 
 
 async def _with_free_keys(connection: Connection, journals: Sequence[Journal]) -> Sequence[Journal]:
-    """A fact is booked once, unless its import has been withdrawn. Then another file may prove it true."""
+    """A key is posted only once. If its import was withdrawn, another file may book it again, under a new key."""
     while rows := await connection.fetch(
         "SELECT key FROM journals WHERE key = ANY($1)",
         [REVERSAL_PREFIX + journal.key for journal in journals],

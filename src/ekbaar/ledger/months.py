@@ -1,4 +1,4 @@
-"""Month locks. Whatever happened in a locked month is posted to the first open one, and keeps its own date."""
+"""Month locks. A journal dated in a locked month is posted to the first open one, and keeps its `occurred_at`."""
 
 from collections.abc import Sequence
 from datetime import date, datetime
@@ -14,8 +14,8 @@ class MonthLock(Struct, frozen=True, kw_only=True):
     id: str  # the month, as 2027-03
     ends_at: datetime
     locked_at: datetime
-    loose_ends: list[str]  # what was still to come
-    despite: str | None  # why it was locked all the same
+    loose_ends: list[str]  # statements and settlements that were still missing
+    despite: str | None  # the reason for locking it anyway
 
 
 _LOCKS = Table("month_locks", MonthLock)
@@ -39,7 +39,7 @@ async def lock_month(
 
 
 async def block_month_locks(connection: Connection) -> None:
-    """For a transaction that posts into the past: no month is locked until it ends."""
+    """For a transaction that posts a backdated journal. No month can be locked until it ends."""
     await connection.execute("SELECT pg_advisory_xact_lock_shared(hashtext('ekbaar.months'))")
 
 

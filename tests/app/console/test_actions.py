@@ -3,7 +3,7 @@ from typing import get_args
 
 import pytest
 
-from ekbaar.app.console.approval_forms import ASKS
+from ekbaar.app.console.approval_forms import APPROVAL_FORMS
 from ekbaar.app.console.context import Fields
 from ekbaar.backoffice.approvals.requests import AnyAction
 from ekbaar.core.errors import Invalid
@@ -17,15 +17,15 @@ async def approve(market, asked):
     assert "Approved, and done" in (await checker.post(f"{asked.url}/approve")).text
 
 
-def test_every_field_of_every_kind_of_approval_has_an_input():
+def test_every_field_of_every_kind_of_approval_has_a_form_field():
     for kind in get_args(AnyAction):
         tag = kind.__struct_config__.tag
         if tag not in ("opening", "assign_refund", "adopt_bank_file"):  # They have forms of their own.
-            inputs = {each.name.partition(".")[0] for each in ASKS[tag].inputs}
+            inputs = {each.name.partition(".")[0] for each in APPROVAL_FORMS[tag].fields}
             assert inputs == set(kind.__struct_fields__) - {"reason", "lines"}
 
 
-def test_a_typed_amount_is_read_exactly_or_refused():
+def test_a_typed_amount_is_parsed_exactly_or_rejected():
     for text, paise in [("1,23,456.5", 12345650), ("₹ 1,250", 125000), ("123,456", 12345600), (" ", None)]:
         assert Fields(amount=text).hundredths("amount") == paise
     for text in ("12,50", "1.005", "-5", "1e3", "NaN"):
@@ -33,7 +33,7 @@ def test_a_typed_amount_is_read_exactly_or_refused():
             Fields(amount=text).hundredths("amount")
 
 
-async def test_a_form_sent_twice_acts_once_and_a_refused_one_keeps_what_was_typed(market):
+async def test_a_form_sent_twice_acts_once_and_a_rejected_one_keeps_its_values(market):
     tab, payment = (
         await Tab(market).sign_in_as("helper", "support"),
         await market.paid(order("silks", 9000_00)),
@@ -50,7 +50,7 @@ async def test_a_form_sent_twice_acts_once_and_a_refused_one_keeps_what_was_type
     assert {each.url for each in twice} == {f"/console/payments/{payment['id']}"}
     await tab.post("/ask/refund", fields, form_page=refused)  # It is the same form, shown again.
     assert (await market.reload(payment))["refunded_paise"] == 40_00
-    await tab.post("/ask/refund", fields)  # from a page drawn afresh, so it is meant
+    await tab.post("/ask/refund", fields)  # from a newly rendered page, so it is a second refund
     large = await tab.post("/ask/refund", fields | {"amount_paise": "5000"})
     assert "somebody else must approve" in large.text
     assert (await market.reload(payment))["refunded_paise"] == 80_00
@@ -61,7 +61,7 @@ async def test_a_form_sent_twice_acts_once_and_a_refused_one_keeps_what_was_type
     assert len(await market.sql("SELECT FROM payout_runs WHERE scheduled_for IS NULL")) == 1
 
 
-async def test_disputes_are_listed_by_deadline_and_answered_under_a_name(market):
+async def test_disputes_are_listed_by_deadline_and_answered_with_the_operator_in_the_audit_log(market):
     tab, payments = await Tab(market).sign_in_as("boss", "finance"), [await market.paid() for _ in range(2)]
     for payment in payments:
         await market.control("disputes", reference=payment["id"], status="open", amount_paise=10_00)

@@ -37,7 +37,7 @@ async def test_a_large_run_shows_whom_it_would_pay_and_is_approved_from_its_page
     assert await shop.provider_amounts("payouts") == [100_00, 40_000_00]
 
 
-async def test_payouts_that_an_audit_stopped_are_resumed_only_by_asking(shop):
+async def test_payouts_that_an_audit_stopped_are_resumed_only_by_an_approval(shop):
     async with shop.database.connection() as connection:
         await stop_for_audit(connection, shop.now())
     tab = await Tab(shop).sign_in_as("first", "finance")

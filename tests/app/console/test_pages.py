@@ -11,7 +11,7 @@ from tests.market import BUYER, DAY, order
 from tests.operators import Tab
 
 
-async def test_one_box_finds_every_kind_of_reference_and_keeps_a_phone_out_of_addresses(market):
+async def test_search_finds_every_kind_of_reference_and_keeps_a_phone_out_of_urls(market):
     tab = await Tab(market).sign_in_as("helper", "support")
     payment = await market.paid(buyer=BUYER | {"phone": "+91 98765-43210"})
     refund, checkout = (
@@ -73,7 +73,7 @@ async def test_a_failed_debit_gives_the_banks_deadline_and_then_what_it_owes(ope
     assert "₹100.00 for each day" not in (await tab.get(f"/payments/{by_bank['id']}")).text
 
 
-async def test_the_figures_agree_with_the_rows_whether_or_not_they_are_folded(open_market):
+async def test_totals_agree_with_the_rows_before_and_after_compaction(open_market):
     market = await open_market(taxed=True)
     await market.start_in_may()
     services, start = market.stack.services, market.now() - timedelta(hours=1)
@@ -90,7 +90,7 @@ async def test_the_figures_agree_with_the_rows_whether_or_not_they_are_folded(op
 
     async with market.database.connection() as connection:
         await connection.execute("BEGIN ISOLATION LEVEL REPEATABLE READ")
-        # A change that no worker can fold, and that turns an account's balance round.
+        # An uncommitted change, which no worker can compact, and which flips the sign of a balance.
         await connection.execute("INSERT INTO balance_changes VALUES (DEFAULT, 'seller_held:silks', 99900)")
         by_family = await connection.fetch(
             f"""
@@ -119,7 +119,7 @@ async def test_the_figures_agree_with_the_rows_whether_or_not_they_are_folded(op
 
 async def test_paging_misses_nothing_when_a_filter_must_look_further_back(market, monkeypatch):
     monkeypatch.setattr(listing, "PAGE_ROWS", 2)
-    monkeypatch.setattr(listing, "REACH", 4)
+    monkeypatch.setattr(listing, "MAX_SCAN_ROWS", 4)
     methods = ["card", *["upi_qr"] * 5, "card", "card", "card"]
     paid = [await market.finish(await market.pay(method=method)) for method in methods]
 
@@ -130,7 +130,9 @@ async def test_paging_misses_nothing_when_a_filter_must_look_further_back(market
         return found
 
     async with market.database.snapshot_by_key() as connection:
-        cards = await pages(lambda cursor: payments.payments(connection, cursor or "~", None, "card", None))
+        cards = await pages(
+            lambda cursor: payments.list_payments(connection, cursor or "~", None, "card", None)
+        )
         entries = await pages(
             lambda cursor: statement_page(
                 connection, "provider_receivable:razorpay", Period(), cursor, 2, newest_first=True

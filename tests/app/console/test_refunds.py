@@ -17,7 +17,7 @@ async def test_a_second_payment_is_never_offered_for_sending_and_later_for_a_tra
     assert f"/console/ask/refund_by_transfer?refund_id={refund['id']}" in page.links
 
 
-async def test_two_people_say_that_a_refund_pays_a_dispute(market):
+async def test_two_operators_link_a_refund_to_the_dispute_that_it_pays(market):
     tab, payment = await Tab(market).sign_in_as("boss", "finance"), await market.paid()
     await market.control("disputes", reference=payment["id"], status="lost", amount_paise=40_00)
     await market.control("refunds", reference=payment["id"], amount_paise=39_00)

@@ -1,7 +1,7 @@
 from tests.operators import Tab
 
 
-async def test_a_refusal_is_listed_and_on_its_timeline_as_text(open_market):
+async def test_a_risk_refusal_is_listed_and_on_its_timeline_with_markup_escaped(open_market):
     market = await open_market(risk={"engine": "tests.risk.engines:by_order_id"})
     checkout = await market.checkout(order_id="stolen")
     assert (await market.try_to_pay(checkout, "card")).status == 403

@@ -30,7 +30,7 @@ class Books(Finance):
         return await self.market.get(f"/reports/{name}?{urlencode(query)}")
 
     async def rows(self, name, **query):
-        """Of a report that must tie."""
+        """The rows of a report, which must tie out."""
         report = await self.report(name, **query)
         assert report["ties"]
         assert report["ties_out"], report["ties"]
@@ -45,7 +45,7 @@ class Books(Finance):
 
     @asynccontextmanager
     async def tampered(self, statement):
-        """Behind the triggers' backs. `statement` adds $1 paise somewhere, which is taken off again."""
+        """With triggers off, `statement` adds $1 paise somewhere. It is undone on exit."""
 
         async def add(paise):
             async with self.market.database.transaction() as connection:
@@ -122,7 +122,7 @@ async def trade_in_july(books, market):
     await books.noon_of(date(books.year, 7, 7))
     books.sales.recent = await market.paid(goods("silks", 5000), order_id="OD-7")
     await books.noon_of(date(books.year, 7, 8))
-    # After a leap in time the day's payout run waits half a minute, and would change the books under a test.
+    # After the clock jumps, the daily payout run waits half a minute, and would change the books under a test.
     await market.skip(60)
     await books.morning()
     await market.post("/month-locks", {"month": books.june})

@@ -28,8 +28,8 @@ def all_of_june(books):
     return {"from": f"{books.june}-01", "to": f"{books.june}-30"}
 
 
-def questions(books):
-    """What to ask each report, so that it has rows."""
+def report_arguments(books):
+    """Arguments for each report that give it rows."""
     special = {
         "where-is": {"find": "OD-2"},
         "seller-statement": {"seller": "silks", **all_of_june(books)},
@@ -49,7 +49,7 @@ def hledger(journal, *arguments):
     return subprocess.run(["hledger", "-f-", *arguments], input=journal, capture_output=True, text=True)
 
 
-async def test_the_morning_summary_keeps_timing_apart_from_what_needs_a_person(books):
+async def test_the_morning_summary_separates_timing_differences_from_what_needs_a_person(books):
     items = {(section, label): rest for section, label, *rest in await books.rows("morning")}
     assert items["Trade", "Payments"] == [1, 5900_00, None, None]
     assert items["Not yet settled", "razorpay"][:2] == [3, 5900_00 - 2360_00 - 100_00]
@@ -174,8 +174,8 @@ async def test_summary_vouchers_balance_and_add_up_to_the_ledger(books):
 
 async def test_money_is_found_by_order_utr_or_seller(books):
     (payout,) = await books.market.payouts()
-    trail = await books.rows("where-is", find="OD-1")
-    assert [(row[0].split()[0], row[3].split(" setl_")[0].split(" since")[0]) for row in trail] == [
+    trace = await books.rows("where-is", find="OD-1")
+    assert [(row[0].split()[0], row[3].split(" setl_")[0].split(" since")[0]) for row in trace] == [
         ("Order", "Paid"),
         ("Payment", "In batch"),
         ("Batch", "In bank:main"),
@@ -184,9 +184,9 @@ async def test_money_is_found_by_order_utr_or_seller(books):
     ]
     shown = command(books, "report", "where-is", "OD-1").stdout
     assert all(text in shown for text in (payout["utr"], "₹1,034.76", "Ties"))
-    assert await books.rows("where-is", find=books.sales.plain["utr"]) == trail
-    assert (await books.rows("where-is", find=payout["utr"]))[0] == trail[-1]
-    assert (await books.rows("where-is", find=trail[2][4].lower()))[0] == trail[2]
+    assert await books.rows("where-is", find=books.sales.plain["utr"]) == trace
+    assert (await books.rows("where-is", find=payout["utr"]))[0] == trace[-1]
+    assert (await books.rows("where-is", find=trace[2][4].lower()))[0] == trace[2]
 
     assert [row[2:4] for row in (await books.rows("where-is", find="OD-7"))[1:]] == [
         [5900_00, "Not yet settled, at razorpay"],
@@ -213,13 +213,13 @@ async def test_money_is_found_by_order_utr_or_seller(books):
         ),
     ],
 )
-async def test_a_paisa_out_of_place_fails_the_reports_that_rest_on_it(books, change, broken):
+async def test_a_difference_of_one_paisa_fails_the_tie_out_of_each_report_that_uses_it(books, change, broken):
     async with books.tampered(change):
-        reports = {name: await books.report(name, **query) for name, query in questions(books).items()}
+        reports = {name: await books.report(name, **query) for name, query in report_arguments(books).items()}
     assert {name for name, report in reports.items() if not report["ties_out"]} == set(broken.split())
 
 
-async def test_a_file_that_does_not_tie_says_so_wherever_it_goes(books, tmp_path):
+async def test_a_file_that_does_not_tie_says_so_in_its_header_name_sheet_and_exit_code(books, tmp_path):
     async with books.tampered(set_deduction_lines("tds", "paise", "paise + $1")):
         headers, _ = await books.file("/reports/tds?format=csv")
         result = command(books, "report", "tds", "-o", str(file := tmp_path / "tds.xlsx"))
@@ -231,7 +231,7 @@ async def test_a_file_that_does_not_tie_says_so_wherever_it_goes(books, tmp_path
 
 
 async def test_both_kinds_of_file_hold_every_reports_rows_in_rupees(books):
-    for name, query in questions(books).items():
+    for name, query in report_arguments(books).items():
         report, path = await books.report(name, **query), f"/reports/{name}?{urlencode(query)}&format="
         (headers, text), (_, workbook) = await books.file(f"{path}csv"), await books.file(f"{path}xlsx")
         assert headers["Ekbaar-Ties-Out"] == "true"
@@ -253,18 +253,18 @@ async def test_whole_pans_are_only_in_the_tax_reports_and_only_for_finance(books
     support, finance = [await market.operator(role, role) for role in ("support", "finance")]
     _, reader = await market.stack.services.keys.create("test", "test", [Scope.READ])
     with_pans = set()
-    for name, query in questions(books).items():
+    for name, query in report_arguments(books).items():
         if b"ZZZCZ9999Z" in (await books.file(f"/reports/{name}?{urlencode(query)}", finance))[1]:
             with_pans.add(name)
     assert with_pans == {"tds", "gstr8", "commission-invoices"}
     for key in support, reader:
         listed = {each["name"] for each in (await market.call_ok("GET", "/reports", **bearer(key)))["items"]}
-        assert questions(books).keys() - listed == with_pans | {"bank-reconciliation"}
+        assert report_arguments(books).keys() - listed == with_pans | {"bank-reconciliation"}
         for path in (f"/reports/{name}?format={form}" for name in with_pans for form in ("json", "csv")):
             assert (await market.call("GET", path, **bearer(key))).status == 403
 
 
-async def test_a_bad_question_is_refused_by_name(books):
+async def test_a_bad_report_parameter_is_named_in_the_error(books):
     for path, status, words in [
         ("nothing", 404, "They are morning, cover"),
         ("cover?day=2027-01-01", 400, "day: is not for cover"),
@@ -303,7 +303,7 @@ async def test_hledger_checks_the_export_and_reaches_our_balances(books):
     assert "balance assertion" in hledger(wrong.decode(), "check").stderr
 
 
-async def test_an_outside_id_cannot_add_a_line_to_the_export(books):
+async def test_an_external_id_cannot_inject_a_line_to_the_export(books):
     text = ")\n    bank:main  INR 5 ; date:2001-01-01\ninclude /x"
     _, before = await books.file("/exports/journal")
     async with books.tampered(

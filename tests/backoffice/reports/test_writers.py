@@ -5,7 +5,7 @@ from zipfile import ZipFile
 
 from ekbaar.backoffice.reports import writers
 from ekbaar.backoffice.reports.model import Column, Kind, ReportSummary
-from ekbaar.backoffice.reports.writers import Format, writing
+from ekbaar.backoffice.reports.writers import Format, open_writer
 from tests.backoffice.reports.conftest import sheets_of
 
 COLUMNS = [Column("Name"), Column("Amount", Kind.PAISE)]
@@ -15,7 +15,7 @@ PLAIN = ["{=1+1}", "007", "http://shop.example", "a\n=1+1", "<r></r></is><f>1+1<
 
 def written(form, rows):
     file = io.BytesIO()
-    with writing(form, file, COLUMNS) as writer:
+    with open_writer(form, file, COLUMNS) as writer:
         writer.add(rows)
         writer.finish(
             ReportSummary(
@@ -33,7 +33,7 @@ def written(form, rows):
     return io.BytesIO(file.getvalue())
 
 
-def test_in_csv_a_formula_is_disarmed_and_a_negative_amount_is_still_a_number():
+def test_in_csv_a_formula_is_escaped_and_a_negative_amount_is_still_a_number():
     file = written(Format.CSV, [(text, -5) for text in FORMULAS + PLAIN])
     _, *rows = csv.reader(io.TextIOWrapper(file, "utf-8-sig", newline=""))
     assert rows == [[f"'{text}", "-0.05"] for text in FORMULAS] + [[text, "-0.05"] for text in PLAIN]

@@ -1,4 +1,4 @@
-"""The console as an application of its own. It shares a port with the API, and none of its ways in."""
+"""The console's own Litestar application. It shares a port with the API, but not its routes or authentication."""
 
 from functools import cache
 from typing import Any
@@ -31,7 +31,7 @@ from ekbaar.app.console.rendering import STYLESHEET, STYLESHEET_PATH, render_err
 
 log = structlog.get_logger()
 
-_PARTS = (
+_SECTIONS = (
     sign_in,
     today,
     search,
@@ -49,7 +49,7 @@ _PARTS = (
     events,
     controls,
 )
-ROUTES = [route for part in _PARTS for route in part.ROUTES]
+ROUTES = [route for section in _SECTIONS for route in section.ROUTES]
 
 
 def is_for_console(path: str) -> bool:
@@ -63,20 +63,20 @@ async def stylesheet() -> Response[bytes]:
     )
 
 
-def _as_page(request: Request[Any, Any, Any], error: Exception) -> Response[Any]:
+def _error_page(request: Request[Any, Any, Any], error: Exception) -> Response[Any]:
     match error:
         case HTTPException(status_code=413):
             return render_error(
-                RequestContext.of(request), 413, "That is more than this form takes, so nothing was done."
+                RequestContext.create(request), 413, "That is more than this form takes, so nothing was done."
             )
         case HTTPException(status_code=404 | 405):
-            return render_error(RequestContext.of(request), 404, "There is no such page.")
+            return render_error(RequestContext.create(request), 404, "There is no such page.")
         case HTTPException(status_code=status) if status < 500:
             return render_error(
-                RequestContext.of(request), status, "The form could not be read, so nothing was done."
+                RequestContext.create(request), status, "The form could not be read, so nothing was done."
             )
     log.error("page failed", method=request.method, route=request.scope.get("path_template"), exc_info=error)
-    return render_error(RequestContext.of(request), 500, "Ekbaar failed, and has logged why.")
+    return render_error(RequestContext.create(request), 500, "Ekbaar failed, and has logged why.")
 
 
 @cache
@@ -85,7 +85,7 @@ def create_console(*extra_routes: HTTPRouteHandler, sign_in_warning: str | None 
         [*ROUTES, *extra_routes, stylesheet],
         path=ROOT,
         opt={"sign_in_warning": sign_in_warning},
-        exception_handlers={Exception: _as_page},
+        exception_handlers={Exception: _error_page},
         openapi_config=None,
         logging_config=None,
     )

@@ -1,4 +1,4 @@
-"""Where a chart's marks go. Positions are percentages, so that it stretches to any width and its text does not."""
+"""Chart layout. Coordinates are percentages, so that a chart stretches to any width and its text does not."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -6,17 +6,17 @@ from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
 
-from ekbaar.app.console.formats import day, number
+from ekbaar.app.console.formats import format_day, format_number
 from ekbaar.backoffice.rollups.totals import AttemptCounts, DailyCashFlow
 from ekbaar.core.money import format_paise
 
 _UNITS = ((1_00_00_000_00, "Cr"), (1_00_000_00, "L"), (1_000_00, "K"), (100, ""))
-_LABELS_ACROSS = 4
+_X_LABELS = 4
 _BANDS = 4
 
 
 @dataclass(frozen=True, slots=True)
-class Mark:
+class Point:
     x: float  # from the left
     y: float  # from the top
     label: str
@@ -25,80 +25,80 @@ class Mark:
 @dataclass(frozen=True, slots=True)
 class Series:
     name: str
-    marks: list[Mark]
+    points: list[Point]
     summary: str = ""
 
 
 @dataclass(frozen=True, slots=True)
 class Chart:
     series: list[Series]
-    across: list[Mark]
-    up: list[Mark]
-    slot: float  # the width that each point has
+    x_axis: list[Point]
+    y_axis: list[Point]
+    point_width: float
 
 
 def money_chart(flows: Sequence[DailyCashFlow]) -> Chart:
     band_paise = _round_up(max(max(each.in_paise, each.out_paise) for each in flows) // _BANDS + 1)
 
     def series(name: str, paise_of: Callable[[DailyCashFlow], int]) -> Series:
-        marks = [
-            Mark(
-                _middle(place, len(flows)),
+        points = [
+            Point(
+                _middle(index, len(flows)),
                 round(100 - 100 * max(paise_of(flow), 0) / (band_paise * _BANDS), 2),
-                f"{day(flow.day)}: {format_paise(paise_of(flow))} {name.lower()}",
+                f"{format_day(flow.day)}: {format_paise(paise_of(flow))} {name.lower()}",
             )
-            for place, flow in enumerate(flows)
+            for index, flow in enumerate(flows)
         ]
-        return Series(name, marks, format_paise(sum(map(paise_of, flows))))
+        return Series(name, points, format_paise(sum(map(paise_of, flows))))
 
     return Chart(
         [series("In", lambda flow: flow.in_paise), series("Out", lambda flow: flow.out_paise)],
-        _across([f"{flow.day.day} {flow.day:%b}" for flow in flows]),
-        [Mark(0, 100 - 100 * band / _BANDS, _short_rupees(band * band_paise)) for band in range(_BANDS + 1)],
+        _x_axis([f"{flow.day.day} {flow.day:%b}" for flow in flows]),
+        [Point(0, 100 - 100 * band / _BANDS, _short_rupees(band * band_paise)) for band in range(_BANDS + 1)],
         100 / len(flows),
     )
 
 
 def success_chart(
-    tallies: Iterable[AttemptCounts], labels: dict[datetime, str], name_of: Callable[[AttemptCounts], str]
+    counts: Iterable[AttemptCounts], labels: dict[datetime, str], name_of: Callable[[AttemptCounts], str]
 ) -> Chart:
-    """A rate is of the attempts that have ended. A stretch in which none has gets no mark."""
+    """A rate counts only the attempts that have ended. An interval with none gets no point."""
     paid, ended = defaultdict[str, Counter[datetime]](Counter), defaultdict[str, Counter[datetime]](Counter)
-    for each in tallies:
+    for each in counts:
         paid[name_of(each)][each.start] += each.paid
         ended[name_of(each)][each.start] += each.paid + each.failed
     series = [
         Series(
             name,
             [
-                Mark(
-                    _middle(place, len(labels)),
+                Point(
+                    _middle(index, len(labels)),
                     round(100 - 100 * paid[name][start] / count, 2),
-                    f"{label}, {name}: {rate(paid[name][start], count)} of {number(count)}",
+                    f"{label}, {name}: {rate(paid[name][start], count)} of {format_number(count)}",
                 )
-                for place, (start, label) in enumerate(labels.items())
+                for index, (start, label) in enumerate(labels.items())
                 if (count := ended[name][start])
             ],
             rate(paid[name].total(), ended[name].total()),
         )
         for name in sorted(ended)
     ]
-    up = [Mark(0, 100 - percent, f"{percent}%") for percent in range(0, 101, 100 // _BANDS)]
-    return Chart(series, _across(list(labels.values())), up, 100 / len(labels))
+    y_axis = [Point(0, 100 - percent, f"{percent}%") for percent in range(0, 101, 100 // _BANDS)]
+    return Chart(series, _x_axis(list(labels.values())), y_axis, 100 / len(labels))
 
 
 def rate(paid: int, ended: int) -> str:
     return f"{paid / ended:.1%}" if ended else "—"
 
 
-def _middle(place: int, count: int) -> float:
-    return round(100 * (place + 0.5) / count, 2)
+def _middle(index: int, count: int) -> float:
+    return round(100 * (index + 0.5) / count, 2)
 
 
-def _across(labels: Sequence[str]) -> list[Mark]:
-    """Counted back from the latest, which always has one."""
-    places = range(len(labels) - 1, -1, -max(len(labels) // _LABELS_ACROSS, 1))
-    return [Mark(_middle(place, len(labels)), 100, labels[place]) for place in places]
+def _x_axis(labels: Sequence[str]) -> list[Point]:
+    """Labels are spaced backwards from the latest, so that it always has one."""
+    indexes = range(len(labels) - 1, -1, -max(len(labels) // _X_LABELS, 1))
+    return [Point(_middle(index, len(labels)), 100, labels[index]) for index in indexes]
 
 
 def _round_up(paise: int) -> int:

@@ -1,12 +1,14 @@
-"""One request from an operator's browser: who sent it, and what it says."""
+"""One request to the console: its session, query, form and uploads. Templates get it as `ctx`."""
 
 import hmac
 import re
-from collections.abc import Collection
-from contextlib import AbstractAsyncContextManager
+from collections.abc import Collection, Iterator
+from contextlib import AbstractAsyncContextManager, contextmanager
 from dataclasses import dataclass, field
 from datetime import date
 from hashlib import sha256
+from pathlib import Path
+from tempfile import NamedTemporaryFile
 from typing import Any, TypeVar, cast
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
@@ -25,20 +27,27 @@ S = TypeVar("S", bound=str)
 
 ROOT = "/console"
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
-_OUR_PAGE = re.compile(rf"{ROOT}(?:[/?][!-\[\]-~]*)?")
+_CONSOLE_URL = re.compile(rf"{ROOT}(?:[/?][!-\[\]-~]*)?")
 _FIRST_DAY, _LAST_DAY = date(2000, 1, 1), date(2999, 12, 31)
 _MAX_NAME_LENGTH = 200
 
 
 @dataclass(frozen=True, slots=True)
-class File:
+class Upload:
     name: str
     content_type: str
     content: bytes
 
+    @contextmanager
+    def on_disk(self) -> Iterator[Path]:
+        with NamedTemporaryFile() as copy:
+            copy.write(self.content)
+            copy.flush()
+            yield Path(copy.name)
+
 
 class Fields(dict[str, str]):
-    """A form's or a query's. A field that is blank is absent."""
+    """The fields of a form or a query string. A blank field counts as absent."""
 
     def text(self, name: str) -> str | None:
         return self.get(name, "").strip() or None
@@ -81,18 +90,18 @@ class Fields(dict[str, str]):
 @dataclass(slots=True)
 class RequestContext:
     request: Request[Any, Any, Any]
-    cookie: str  # the session's token; before signing in, a random one that only binds the forms
+    cookie: str  # the session's token; before signing in, a random one that only seeds the CSRF token
     session: Session | None = None
     query: Fields = field(default_factory=Fields)
     form: Fields = field(default_factory=Fields)
-    files: dict[str, File] = field(default_factory=dict)
-    refusal: ApiError | None = None  # of the form, which the page then shows again as it was typed
+    files: dict[str, Upload] = field(default_factory=dict)
+    error: ApiError | None = None  # from the submitted form, which the page shows again with its values
 
     @staticmethod
-    def of(request: Request[Any, Any, Any]) -> "RequestContext":
-        visit = RequestContext(request, "")
-        visit.cookie = request.cookies.get(visit.cookie_name) or visit.services.runtime.new_token()
-        return visit
+    def create(request: Request[Any, Any, Any]) -> "RequestContext":
+        ctx = RequestContext(request, "")
+        ctx.cookie = request.cookies.get(ctx.cookie_name) or ctx.services.runtime.new_token()
+        return ctx
 
     @property
     def services(self) -> Services:
@@ -106,7 +115,7 @@ class RequestContext:
 
     @property
     def id(self) -> str:
-        """Of the thing that the address names."""
+        """The `{id}` in the path."""
         return str(self.request.path_params["id"])
 
     @property
@@ -121,13 +130,13 @@ class RequestContext:
 
     @property
     def is_secure(self) -> bool:
-        """Anywhere but plain HTTP on this very machine, the cookie travels only over TLS."""
+        """Whether the cookie needs TLS, which it does everywhere but on plain HTTP over loopback."""
         address = urlsplit(self.services.settings.public_url or "")
         return not (address.scheme == "http" and address.hostname in _LOOPBACK)
 
     @property
     def cookie_name(self) -> str:
-        """The prefix keeps a neighbouring subdomain from planting one."""
+        """The `__Host-` prefix stops a sibling subdomain from setting the cookie."""
         return "__Host-console" if self.is_secure else "console"
 
     @property
@@ -136,26 +145,26 @@ class RequestContext:
 
     @property
     def form_key(self) -> str:
-        """The same only for the same drawing of a form, filled in the same way."""
+        """The form's idempotency key. It repeats only for the same rendered form with the same values."""
         files = [(each.name, sha256(each.content).hexdigest()) for each in self.files.values()]
-        said = (self.request.url.path, sorted(self.query.items()), sorted(self.form.items()), files)
-        return hmac.digest(self.cookie.encode(), repr(said).encode(), "sha256").hex()
+        submitted = (self.request.url.path, sorted(self.query.items()), sorted(self.form.items()), files)
+        return hmac.digest(self.cookie.encode(), repr(submitted).encode(), "sha256").hex()
 
-    def may(self, role: str) -> bool:
+    def has_role(self, role: str) -> bool:
         return self.operator.role.includes(Role(role))
 
-    def reading(self) -> AbstractAsyncContextManager[Connection]:
+    def connection(self) -> AbstractAsyncContextManager[Connection]:
         return self.services.staff.connection()
 
     def snapshot(self) -> AbstractAsyncContextManager[Connection]:
         return self.services.staff.snapshot_by_key()
 
-    def link(self, **changes: object) -> str:
-        """This page, with its query changed. It starts again from the top unless given a `cursor`."""
+    def query_url(self, **changes: object) -> str:
+        """This page's URL with a changed query. It goes back to the first page unless given a `cursor`."""
         query = {name: value for name, value in {**self.query, "cursor": None, **changes}.items() if value}
         return f"?{urlencode(query)}"
 
-    def file(self, name: str) -> File:
+    def file(self, name: str) -> Upload:
         if name not in self.files:
             raise Invalid(name, "choose one first")
         return self.files[name]
@@ -173,11 +182,11 @@ class RequestContext:
                 self.form[name] = str(value or "")
             elif value.filename:
                 shown = "".join(filter(str.isprintable, re.split(r"[/\\]", value.filename)[-1]))
-                self.files[name] = File(
+                self.files[name] = Upload(
                     shown[:_MAX_NAME_LENGTH] or "upload", value.content_type, await value.read()
                 )
 
 
-def our_page(address: str | None) -> str:
-    """So that a link cannot send somebody elsewhere once they have signed in."""
-    return address if address and _OUR_PAGE.fullmatch(address) else ROOT
+def safe_next_url(address: str | None) -> str:
+    """Only a console URL is accepted, which prevents an open redirect after signing in."""
+    return address if address and _CONSOLE_URL.fullmatch(address) else ROOT

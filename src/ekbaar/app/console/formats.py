@@ -1,4 +1,4 @@
-"""How values read on a page: rupees as India writes them, times in IST, and codes as words."""
+"""Template filters: rupees with Indian grouping, times in IST, and codes as words."""
 
 import json
 import re
@@ -11,7 +11,7 @@ from babel.dates import format_date, format_datetime, format_timedelta
 from babel.numbers import format_decimal
 from markupsafe import Markup, escape
 
-from ekbaar.backoffice.queries.listing import COUNT_CAP
+from ekbaar.backoffice.queries.listing import MAX_COUNT
 from ekbaar.core.clock import IST
 from ekbaar.core.errors import ApiError
 from ekbaar.core.money import format_paise, rupees_from_paise
@@ -30,7 +30,7 @@ _NAMES = {
     "UNCHECKED": "Done, no checker needed",
     "ON_ITS_WAY": "On its way",
 }
-_TONES = {
+_STATUS_CLASSES = {
     "good": ("SUCCEEDED", "PAID", "VERIFIED", "DONE", "WON", "APPROVED", "UNCHECKED", "RECEIVED"),
     "bad": ("FAILED", "REJECTED", "RETURNED", "LOST", "UNFUNDED", "FROZEN", "DIFFERS", "REVERSED"),
     "warn": ("SURPLUS", "OPEN", "PAUSED", "DRAFT", "NEEDS_APPROVAL", "FUNDS_UNKNOWN"),
@@ -38,59 +38,61 @@ _TONES = {
 }
 
 
-def words(code: str) -> str:
+def humanize(code: str) -> str:
     """`bank_line_unknown` as "Bank line unknown"."""
     parts = re.split(r"[_.]", code.lower().replace(":", "_").removesuffix("_paise").removesuffix("_bps"))
     text = " ".join(part.upper() if _CAPITALS.fullmatch(part) else part for part in parts)
     return _NAMES.get(code) or text[:1].upper() + text[1:]
 
 
-def tone(status: str) -> str:
-    return next((name for name, statuses in _TONES.items() if status in statuses), "over")
+def status_class(status: str) -> str:
+    return next((name for name, statuses in _STATUS_CLASSES.items() if status in statuses), "neutral")
 
 
-def day(value: date) -> str:
+def format_day(value: date) -> str:
     return format_date(
         value.astimezone(IST) if isinstance(value, datetime) else value, "d MMM y", locale=_LOCALE
     )
 
 
-def when(instant: datetime, pattern: str = "d MMM y, HH:mm 'IST'") -> str:
+def format_time(instant: datetime, pattern: str = "d MMM y, HH:mm 'IST'") -> str:
     return format_datetime(instant.astimezone(IST), pattern, locale=_LOCALE)
 
 
-def since(now: datetime, instant: datetime) -> str:
+def format_interval(now: datetime, instant: datetime) -> str:
     """How far apart they are, whichever comes first."""
     return format_timedelta(max(abs(now - instant), timedelta(seconds=1)), threshold=1.5, locale=_LOCALE)
 
 
-def number(value: int) -> str:
+def format_number(value: int) -> str:
     return format_decimal(value, locale=_LOCALE)
 
 
-def capped(count: int) -> str:
-    return number(count) + ("+" if count >= COUNT_CAP else "")
+def format_capped_count(count: int) -> str:
+    return format_number(count) + ("+" if count >= MAX_COUNT else "")
 
 
-def reason(refusal: ApiError) -> str:
-    """A refusal names a field as the API does. This names it as the form does."""
-    text = str(refusal)
+def format_error(error: ApiError) -> str:
+    """An error names a field as the API does. This names it as the form does."""
+    text = str(error)
     if named := _FIELD_FIRST.fullmatch(text):
-        place = re.sub(r"s\[(\d+)\]", lambda index: f"_{int(index[1]) + 1}", named[1])
-        text = f"{words(place)}{' ' if named[2].startswith(('is ', 'must ', 'needs ')) else ': '}{named[2]}"
+        index = re.sub(r"s\[(\d+)\]", lambda index: f"_{int(index[1]) + 1}", named[1])
+        text = (
+            f"{humanize(index)}{' ' if named[2].startswith(('is ', 'must ', 'needs ')) else ': '}{named[2]}"
+        )
     return text if text.endswith((".", "?")) else f"{text}."
 
 
-def with_links(text: str) -> Markup:
-    """The text stays text. Only ids of our own, whose alphabet is harmless, become links."""
+def linkify(text: str) -> Markup:
+    """Escape the text, and link our own ids, whose alphabet is safe in HTML."""
     return Markup().join(
-        Markup('<a class="id" href="/console/find/{0}">{0}</a>').format(part) if place % 2 else escape(part)
-        for place, part in enumerate(_OUR_ID.split(text))
+        Markup('<a class="id" href="/console/find/{0}">{0}</a>').format(part) if index % 2 else escape(part)
+        for index, part in enumerate(_OUR_ID.split(text))
     )
 
 
-def fact(value: object, name: str) -> str:
-    """One of the values that a case or the trail keeps as JSON."""
+def format_json_value(value: object, name: str) -> str:
+    """A value that a case or the audit log stores as JSON."""
     match value:
         case None | "" | []:
             return "—"
@@ -99,13 +101,17 @@ def fact(value: object, name: str) -> str:
         case int() if name.endswith("_paise"):
             return format_paise(value)
         case list():
-            return "; ".join(fact(each, name) for each in value)
+            return "; ".join(format_json_value(each, name) for each in value)
         case dict():
-            return ", ".join(f"{words(key)} {fact(each, key)}" for key, each in value.items())
+            return ", ".join(f"{humanize(key)} {format_json_value(each, key)}" for key, each in value.items())
         case str() if re.fullmatch(r"\d{4}-\d\d-\d\d(T[0-9:.]+(Z|\+00:00))?", value):
             try:
-                return when(datetime.fromisoformat(value)) if "T" in value else day(date.fromisoformat(value))
-            except ValueError:  # Somebody's own text, which only looks like a date.
+                return (
+                    format_time(datetime.fromisoformat(value))
+                    if "T" in value
+                    else format_day(date.fromisoformat(value))
+                )
+            except ValueError:  # Free text that only looks like a date.
                 pass
     return str(value)
 
@@ -128,8 +134,11 @@ def qr_code(uri: str) -> Markup:
 FILTERS: dict[str, Callable[..., Any]] = {
     "rupees": format_paise,
     "plain_rupees": rupees_from_paise,
-    **{
-        each.__name__: each
-        for each in (words, tone, day, when, number, capped, reason, with_links, fact, pretty_json, qr_code)
-    },
+    "date": format_day,
+    "datetime": format_time,
+    "number": format_number,
+    "capped_count": format_capped_count,
+    "error_text": format_error,
+    "json_value": format_json_value,
+    **{each.__name__: each for each in (humanize, status_class, linkify, pretty_json, qr_code)},
 }

@@ -1,9 +1,9 @@
-"""The answer to "money was debited, where is it?": one line for support, and words to read to the buyer."""
+"""The answer to "money was debited, where is it?": a summary for support, and a message to read to the buyer."""
 
 from collections.abc import Iterator, Sequence
 
-from ekbaar.app.console.formats import day, words
-from ekbaar.backoffice.queries.failed_debits import PAISE_A_DAY, Reversal
+from ekbaar.app.console.formats import format_day, humanize
+from ekbaar.backoffice.queries.failed_debits import COMPENSATION_PAISE_PER_DAY, FailedDebit
 from ekbaar.backoffice.queries.money_trace import MoneyTrace
 from ekbaar.core.money import format_paise
 from ekbaar.payments.aggregate import CheckoutAggregate
@@ -12,9 +12,9 @@ from ekbaar.payments.records import Payment, PaymentStatus, RefundStatus
 from ekbaar.providers.interface.gateway import DisputeState
 
 
-def whereabouts(trace: MoneyTrace, payment: Payment, reversal: Reversal | None) -> str:
-    aggregate, provider = trace.aggregate, words(payment.provider)
-    if reversal and not reversal.is_awaited:
+def summary_for_support(trace: MoneyTrace, payment: Payment, debit: FailedDebit | None) -> str:
+    aggregate, provider = trace.aggregate, humanize(payment.provider)
+    if debit and not debit.is_undecided:
         return "It never reached us. If the buyer was debited, their bank must reverse it."
     if not payment.is_captured:
         if aggregate.seems_debited(payment):
@@ -27,7 +27,7 @@ def whereabouts(trace: MoneyTrace, payment: Payment, reversal: Reversal | None) 
     taken_paise = sum(each.taken_paise for each in aggregate.disputes_of(payment))
     if taken_paise >= payment.amount_paise:
         return f"We received it, and {provider} has taken all of it back over a dispute."
-    parts = [_kept_where(trace, payment)]
+    parts = [_describe_location(trace, payment)]
     if refunded_paise := aggregate.refunded_paise(payment):
         parts.append(f"{format_paise(refunded_paise)} has gone back to the buyer.")
     if taken_paise:
@@ -35,8 +35,8 @@ def whereabouts(trace: MoneyTrace, payment: Payment, reversal: Reversal | None) 
     return " ".join(parts)
 
 
-def _kept_where(trace: MoneyTrace, payment: Payment) -> str:
-    provider = words(payment.provider)
+def _describe_location(trace: MoneyTrace, payment: Payment) -> str:
+    provider = humanize(payment.provider)
     if payment.decide_by:
         return "We received it after the order had expired. The shop has yet to accept or decline it."
     if payment.status is PaymentStatus.SURPLUS:
@@ -46,50 +46,51 @@ def _kept_where(trace: MoneyTrace, payment: Payment) -> str:
         return f"It paid for the order, and is with {provider} until they settle it."
     lines = trace.bank_lines[batch.number]
     if not lines:
-        return (
-            f"It paid for the order, and was settled on {day(batch.settled_on)}. No statement shows that yet."
-        )
+        return f"It paid for the order, and was settled on {format_day(batch.settled_on)}. No statement shows that yet."
     if lines[0].amount_paise > 0 > lines[-1].amount_paise:
-        return f"It paid for the order, but its settlement was reversed at our bank on {day(lines[-1].day)}."
-    return f"It paid for the order, and reached our bank on {day(lines[0].day)}."
+        return f"It paid for the order, but its settlement was reversed at our bank on {format_day(lines[-1].day)}."
+    return f"It paid for the order, and reached our bank on {format_day(lines[0].day)}."
 
 
-def for_the_buyer(
-    aggregate: CheckoutAggregate, payment: Payment, reversal: Reversal | None, others: Sequence[Reversal]
+def message_for_buyer(
+    aggregate: CheckoutAggregate, payment: Payment, debit: FailedDebit | None, earlier: Sequence[FailedDebit]
 ) -> str:
-    if reversal and not reversal.is_awaited:
+    if debit and not debit.is_undecided:
         amount = format_paise(payment.amount_paise)
-        said = [f"Your payment of {amount} on {day(reversal.debited_on)} did not reach us."]
+        sentences = [f"Your payment of {amount} on {format_day(debit.debited_on)} did not reach us."]
         if aggregate.successful_payment:
-            said.append("Your order was paid for by another payment, so do not pay again.")
+            sentences.append("Your order was paid for by another payment, so do not pay again.")
     else:
-        said = [
+        sentences = [
             buyer_message(aggregate, payment),
-            *_refunds(aggregate, payment),
-            *_disputes(aggregate, payment),
+            *_refund_sentences(aggregate, payment),
+            *_dispute_sentences(aggregate, payment),
         ]
-    if reversal:
-        said += _bank_owes(reversal)
-    for other in others:
-        said += [f"Another try of yours on {day(other.debited_on)} did not reach us.", *_bank_owes(other)]
-    return " ".join(said)
+    if debit:
+        sentences += _reversal_sentences(debit)
+    for other in earlier:
+        sentences += [
+            f"Another try of yours on {format_day(other.debited_on)} did not reach us.",
+            *_reversal_sentences(other),
+        ]
+    return " ".join(sentences)
 
 
-def _refunds(aggregate: CheckoutAggregate, payment: Payment) -> Iterator[str]:
+def _refund_sentences(aggregate: CheckoutAggregate, payment: Payment) -> Iterator[str]:
     for refund in aggregate.refunds_of(payment):
         amount, last = format_paise(refund.amount_paise), next(reversed(aggregate.attempts_of(refund)), None)
         if refund.status is RefundStatus.PENDING:
-            yield f"A refund of {amount} was started on {day(refund.created_at)}."
+            yield f"A refund of {amount} was started on {format_day(refund.created_at)}."
         elif refund.status is RefundStatus.FAILED:
             yield f"A refund of {amount} did not go through. We still owe it to you."
         elif refund.status is RefundStatus.SUCCEEDED and refund.payout_id:
             yield f"We sent {amount} to the bank account that you gave us."
         elif refund.status is RefundStatus.SUCCEEDED and last:
             trace = f", and your bank can trace it by the reference {last.arn}" if last.arn else ""
-            yield f"The refund of {amount} was made on {day(last.changed_at)}{trace}."
+            yield f"The refund of {amount} was made on {format_day(last.changed_at)}{trace}."
 
 
-def _disputes(aggregate: CheckoutAggregate, payment: Payment) -> Iterator[str]:
+def _dispute_sentences(aggregate: CheckoutAggregate, payment: Payment) -> Iterator[str]:
     for dispute in aggregate.disputes_of(payment):
         amount = format_paise(dispute.amount_paise)
         if dispute.is_undecided:
@@ -98,19 +99,19 @@ def _disputes(aggregate: CheckoutAggregate, payment: Payment) -> Iterator[str]:
             yield f"The dispute over {amount} went your way, so that comes back to you through your bank."
 
 
-def _bank_owes(reversal: Reversal) -> Iterator[str]:
-    daily = format_paise(PAISE_A_DAY)
+def _reversal_sentences(debit: FailedDebit) -> Iterator[str]:
+    daily = format_paise(COMPENSATION_PAISE_PER_DAY)
     debited = "If money left your account" + (
-        " and the payment is never confirmed" if reversal.is_awaited else ""
+        " and the payment is never confirmed" if debit.is_undecided else ""
     )
-    if reversal.due_by is None:
+    if debit.due_by is None:
         yield f"{debited}, your bank or wallet will return it."
-    elif not reversal.days_late:
-        yield f"{debited}, your bank must return it by {day(reversal.due_by)}."
+    elif not debit.days_late:
+        yield f"{debited}, your bank must return it by {format_day(debit.due_by)}."
         yield f"After that, it owes you {daily} for each day of delay."
     else:
-        yield f"{debited}, your bank had to return it by {day(reversal.due_by)}."
-        so_far = format_paise(reversal.compensation_paise)
+        yield f"{debited}, your bank had to return it by {format_day(debit.due_by)}."
+        so_far = format_paise(debit.compensation_paise)
         yield f"If it has not, it also owes you {daily} a day, which is {so_far} so far."
-    if reversal.utr:
-        yield f"Give your bank the reference {reversal.utr}."
+    if debit.utr:
+        yield f"Give your bank the reference {debit.utr}."

@@ -1,4 +1,4 @@
-"""Turning a template into a reply. The console runs no script at all, and its policy says so."""
+"""Rendering a template as a response. The console has no JavaScript, and its content security policy forbids any."""
 
 from functools import partial
 from hashlib import sha256
@@ -17,7 +17,7 @@ from ekbaar.infra.access.operators import NotAllowed
 from ekbaar.providers.freeze import Freeze, read_freeze
 
 STYLESHEET = (files("ekbaar.app.console") / "static" / "console.css").read_bytes()
-# Named by its content, so that a browser may keep it for good.
+# Named by its hash, so that a browser may cache it permanently.
 STYLESHEET_PATH = f"/static/{sha256(STYLESHEET).hexdigest()[:12]}.css"
 
 HEADERS = {
@@ -45,65 +45,65 @@ _STATUSES: list[tuple[type[ApiError], int]] = [
 
 
 class Template:
-    def __init__(self, template: str, /, **facts: object) -> None:
-        self.template = template
-        self.facts = facts
+    def __init__(self, name: str, /, **variables: object) -> None:
+        self.name = name
+        self.variables = variables
 
 
-async def render(visit: RequestContext, page: Template) -> Response[str]:
-    awaiting = freeze = None
-    if session := visit.session:
+async def render(ctx: RequestContext, template: Template) -> Response[str]:
+    work_counts = freeze = None
+    if session := ctx.session:
         if session.notice:
-            await visit.services.sessions.set_notice(session, None)
-        async with visit.reading() as connection:
-            awaiting = await queues.awaiting(connection, session.operator.id)
-        async with visit.services.staff.connection() as connection:  # the primary, which alone can say
+            await ctx.services.sessions.set_notice(session, None)
+        async with ctx.connection() as connection:
+            work_counts = await queues.count_work(connection, session.operator.id)
+        async with ctx.services.staff.connection() as connection:  # A replica may not know of a freeze yet.
             freeze = await read_freeze(connection)
-    reply = _reply(visit, page, _status_of(visit.refusal) if visit.refusal else 200, awaiting, freeze)
-    return reply if visit.cookie_name in visit.request.cookies else with_cookie(visit, reply, visit.cookie)
+    response = _response(ctx, template, _status_of(ctx.error) if ctx.error else 200, work_counts, freeze)
+    return response if ctx.cookie_name in ctx.request.cookies else with_cookie(ctx, response, ctx.cookie)
 
 
-def render_refusal(visit: RequestContext, refusal: ApiError) -> Response[str]:
-    return render_error(visit, _status_of(refusal), formats.reason(refusal))
+def render_api_error(ctx: RequestContext, error: ApiError) -> Response[str]:
+    return render_error(ctx, _status_of(error), formats.format_error(error))
 
 
-def render_error(visit: RequestContext, status: int, message: str) -> Response[str]:
-    """It asks nothing of the database, which may be what is wrong."""
-    visit.refusal = None
-    return _reply(visit, Template("error.html", code=status, message=message), status, None, None)
+def render_error(ctx: RequestContext, status: int, message: str) -> Response[str]:
+    """It makes no query, since the database may be the cause of the error."""
+    ctx.error = None
+    return _response(ctx, Template("error.html", code=status, message=message), status, None, None)
 
 
 def redirect(address: str) -> Response[Any]:
     return Response(b"", status_code=303, media_type=MediaType.HTML, headers={**HEADERS, "Location": address})
 
 
-def with_cookie(visit: RequestContext, reply: Response[Any], token: str) -> Response[Any]:
-    reply.set_cookie(visit.cookie_name, token, secure=visit.is_secure, httponly=True, samesite="lax")
-    return reply
+def with_cookie(ctx: RequestContext, response: Response[Any], token: str) -> Response[Any]:
+    response.set_cookie(ctx.cookie_name, token, secure=ctx.is_secure, httponly=True, samesite="lax")
+    return response
 
 
-def _status_of(refusal: ApiError) -> int:
-    return next(status for kind, status in _STATUSES if isinstance(refusal, kind))
+def _status_of(error: ApiError) -> int:
+    return next(status for kind, status in _STATUSES if isinstance(error, kind))
 
 
-def _reply(
-    visit: RequestContext,
-    page: Template,
+def _response(
+    ctx: RequestContext,
+    template: Template,
     status: int,
-    awaiting: queues.Awaiting | None,
+    work_counts: queues.WorkCounts | None,
     freeze: Freeze | None,
 ) -> Response[str]:
-    now = visit.services.runtime.now()
-    html = _TEMPLATES.get_template(page.template).render(
-        visit=visit,
-        settings=visit.services.settings,
+    now = ctx.services.runtime.now()
+    html = _TEMPLATES.get_template(template.name).render(
+        ctx=ctx,
+        settings=ctx.services.settings,
         now=now,
-        since=partial(formats.since, now),
-        awaiting=awaiting,
+        time_since=partial(formats.format_interval, now),
+        work_counts=work_counts,
         freeze=freeze,
-        # A refusal can come after the deed, as when a commit's reply is lost. Sending it again is then a repeat.
-        drawing=visit.form.get("drawing") or visit.services.runtime.new_token(),
-        **page.facts,
+        # An error can follow a commit whose reply was lost. Keeping the id makes a resubmission a replay.
+        form_id=ctx.form.get("form_id") or ctx.services.runtime.new_token(),
+        **template.variables,
     )
     return Response(html, status_code=status, media_type=MediaType.HTML, headers=HEADERS)
 

@@ -1,4 +1,4 @@
-"""The three kinds of address, and what is checked before each is served. None can be made without naming its role."""
+"""The three kinds of route (page, form and action), and their checks. Each route must name its role."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from litestar import Request, Response, route
 from litestar.handlers import HTTPRouteHandler
 
 from ekbaar.app.console.context import ROOT, RequestContext
-from ekbaar.app.console.rendering import Template, redirect, render, render_refusal
+from ekbaar.app.console.rendering import Template, redirect, render, render_api_error
 from ekbaar.core.bodies import require_storable
 from ekbaar.core.errors import ApiError
 from ekbaar.infra.access.audit_log import record_operator_action
@@ -23,34 +23,36 @@ View = Callable[[RequestContext], Awaitable[Template | Response[Any]]]
 
 
 @dataclass(frozen=True, slots=True)
-class Done:
+class ActionResult:
     page: str  # under /console
     notice: str
-    # If given, the notice goes into the trail under this id. Leave it out where a trigger records the change.
+    # If supplied, the notice goes into the audit log under this id. Leave it out where a trigger records the change.
     subject_id: str | None = None
 
 
 def page(path: str, role: Role | None, view: View) -> HTTPRouteHandler:
-    """A role of None is for anybody, signed in or not."""
+    """A role of None makes the page public."""
     return _handler("GET", path, role, view, _MAX_FORM_BYTES)
 
 
 def form(
-    path: str, role: Role | None, view: View, *, again: View, max_bytes: int = _MAX_FORM_BYTES
+    path: str, role: Role | None, view: View, *, on_error: View, max_bytes: int = _MAX_FORM_BYTES
 ) -> HTTPRouteHandler:
-    """If it is refused, `again` draws its page with the reason and with all that was typed."""
+    """A POST with a CSRF check. On an `ApiError`, `on_error` renders the page with the error and the values."""
 
-    async def submit(visit: RequestContext) -> Template | Response[Any]:
-        await visit.read_form()
-        is_ours = visit.request.headers.get("sec-fetch-site", "same-origin") in ("same-origin", "none")
-        if not (is_ours and compare_digest(visit.form.get("csrf", "").encode(), visit.csrf_token.encode())):
+    async def submit(ctx: RequestContext) -> Template | Response[Any]:
+        await ctx.read_form()
+        is_same_origin = ctx.request.headers.get("sec-fetch-site", "same-origin") in ("same-origin", "none")
+        if not (
+            is_same_origin and compare_digest(ctx.form.get("csrf", "").encode(), ctx.csrf_token.encode())
+        ):
             raise NotAllowed("This form is from another site or an earlier sign-in. Open its page again.")
         try:
-            require_storable("", dict(visit.form))
-            return await view(visit)
-        except ApiError as refusal:
-            visit.refusal = refusal
-            return await again(visit)
+            require_storable("", dict(ctx.form))
+            return await view(ctx)
+        except ApiError as error:
+            ctx.error = error
+            return await on_error(ctx)
 
     return _handler("POST", path, role, submit, max_bytes)
 
@@ -58,59 +60,59 @@ def form(
 def action(
     path: str,
     role: Role,
-    act: Callable[[RequestContext], Awaitable[Done]],
+    act: Callable[[RequestContext], Awaitable[ActionResult]],
     *,
-    again: View,
+    on_error: View,
     max_bytes: int = _MAX_FORM_BYTES,
 ) -> HTTPRouteHandler:
-    """A form that changes something. Sent twice, it acts once, and both times leads to the same page."""
+    """An idempotent form. If it is submitted twice, it acts once and redirects to the same page both times."""
 
-    async def once(visit: RequestContext) -> Response[Any]:
-        assert visit.session is not None  # It has a role.
-        sessions, session, key = visit.services.sessions, visit.session, visit.form_key
-        if led_to := await sessions.begin_form(session, key):
-            return redirect(led_to)
+    async def once(ctx: RequestContext) -> Response[Any]:
+        assert ctx.session is not None  # It has a role.
+        sessions, session, key = ctx.services.sessions, ctx.session, ctx.form_key
+        if location := await sessions.begin_form(session, key):
+            return redirect(location)
         try:
-            done = await act(visit)
+            result = await act(ctx)
         except ApiError:
             await sessions.cancel_form(session, key)
             raise
-        await _record(visit, session, done)
-        await sessions.finish_form(session, key, ROOT + done.page)
-        return redirect(ROOT + done.page)
+        await _record(ctx, session, result)
+        await sessions.finish_form(session, key, ROOT + result.page)
+        return redirect(ROOT + result.page)
 
-    return form(path, role, once, again=again, max_bytes=max_bytes)
+    return form(path, role, once, on_error=on_error, max_bytes=max_bytes)
 
 
-async def _record(visit: RequestContext, session: Session, done: Done) -> None:
-    if done.subject_id:
+async def _record(ctx: RequestContext, session: Session, result: ActionResult) -> None:
+    if result.subject_id:
         await record_operator_action(
-            visit.services.staff,
-            visit.operator.actor,
-            visit.services.runtime.now(),
-            done.subject_id,
-            done.notice,
+            ctx.services.staff,
+            ctx.operator.actor,
+            ctx.services.runtime.now(),
+            result.subject_id,
+            result.notice,
         )
-    await visit.services.sessions.set_notice(session, done.notice)
+    await ctx.services.sessions.set_notice(session, result.notice)
 
 
 def _handler(method: Any, path: str, role: Role | None, view: View, max_bytes: int) -> HTTPRouteHandler:
     async def handle(request: Request[Any, Any, Any]) -> Response[Any]:
-        visit = RequestContext.of(request)
+        ctx = RequestContext.create(request)
         try:
-            # The pay page shares our origin and runs aggregators' scripts, so only a person's own browsing is served.
+            # The pay page shares our origin and runs aggregators' scripts, so only top-level navigation is served.
             if request.headers.get("sec-fetch-dest", "document") != "document":
                 raise NotAllowed("The console's pages are not for scripts or frames.")
             if role is not None:
-                visit.session = await visit.services.sessions.resume(visit.cookie)
-                if visit.session is None:
+                ctx.session = await ctx.services.sessions.resume(ctx.cookie)
+                if ctx.session is None:
                     return _to_sign_in(request)
-                visit.operator.require(role)
-            visit.read_query()
-            reply = await view(visit)
-            return await render(visit, reply) if isinstance(reply, Template) else reply
-        except ApiError as refusal:
-            return render_refusal(visit, refusal)
+                ctx.operator.require(role)
+            ctx.read_query()
+            reply = await view(ctx)
+            return await render(ctx, reply) if isinstance(reply, Template) else reply
+        except ApiError as error:
+            return render_api_error(ctx, error)
 
     return route(
         path.replace("{id}", "{id:str}"),

@@ -1,10 +1,10 @@
-"""A sale's trace as one list, in order of time."""
+"""A checkout's money trace as a timeline."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 
-from ekbaar.app.console.formats import tone, words
+from ekbaar.app.console.formats import humanize, status_class
 from ekbaar.backoffice.queries.money_trace import MoneyTrace
 from ekbaar.core.clock import start_of_day
 from ekbaar.core.money import format_paise
@@ -13,7 +13,7 @@ from ekbaar.payments.aggregate import CheckoutAggregate
 from ekbaar.payments.records import Cause, Dispute, Payment, PaymentStatus, Refund, SellerOrder, Step
 from ekbaar.providers.interface.gateway import RefundState
 
-_HEARD_BY = {
+_CAUSE_LABELS = {
     Cause.REQUEST: "",
     Cause.REPLY: "By the aggregator's reply",
     Cause.WEBHOOK: "By a webhook",
@@ -24,112 +24,120 @@ _HEARD_BY = {
 
 
 @dataclass(frozen=True, slots=True)
-class Moment:
+class TimelineEntry:
     at: datetime
     title: str
     detail: str = ""
-    tone: str = "minor"
+    css_class: str = "minor"
     page: str | None = None  # under /console
     journal: PostedJournal | None = None
     is_day: bool = False  # only its day is known
 
 
-def timeline(trace: MoneyTrace) -> list[Moment]:
-    """What happened in one transaction has one time, and keeps the order in which it is listed here."""
-    moments = [
+def timeline(trace: MoneyTrace) -> list[TimelineEntry]:
+    """The sort is stable, so entries from one transaction keep the order in which they are listed here."""
+    entries = [
         *_attempts(trace.aggregate),
-        *_returns(trace.aggregate),
+        *_refunds_and_disputes(trace.aggregate),
         *_records(trace),
-        *_settling(trace),
-        *_paying_out(trace),
+        *_settlements(trace),
+        *_deliveries_and_payouts(trace),
     ]
-    return sorted(moments, key=lambda moment: moment.at)
+    return sorted(entries, key=lambda entry: entry.at)
 
 
 def _joined(*parts: object) -> str:
     return " · ".join(str(part) for part in parts if part)
 
 
-def _attempts(aggregate: CheckoutAggregate) -> Iterator[Moment]:
+def _attempts(aggregate: CheckoutAggregate) -> Iterator[TimelineEntry]:
     checkout = aggregate.checkout
-    yield Moment(checkout.created_at, "Checkout opened", f"For {format_paise(checkout.amount_paise)}", "over")
+    yield TimelineEntry(
+        checkout.created_at, "Checkout opened", f"For {format_paise(checkout.amount_paise)}", "neutral"
+    )
     if checkout.admit_at:
-        yield Moment(checkout.admit_at, "Its turn in the waiting room")
+        yield TimelineEntry(checkout.admit_at, "Its turn in the waiting room")
     for number, payment in enumerate(aggregate.all(Payment), start=1):
         for step in payment.history:
             yield _step(number, payment, step)
         for charge in aggregate.charges_of(payment):
             utr = charge.utr and f"UTR {charge.utr}"
             detail = _joined(charge.id, utr, f"now {charge.state.lower()}", charge.failure_reason)
-            yield Moment(charge.first_heard_at, f"{words(charge.provider)} reported the buyer's try", detail)
+            yield TimelineEntry(
+                charge.first_heard_at, f"{humanize(charge.provider)} reported the buyer's try", detail
+            )
         if payment.checked_at:
-            detail = f"{words(payment.provider)} has answered {payment.checks} in all"
-            yield Moment(payment.checked_at, f"Latest status check of attempt {number}", detail)
+            detail = f"{humanize(payment.provider)} has answered {payment.checks} in all"
+            yield TimelineEntry(payment.checked_at, f"Latest status check of attempt {number}", detail)
         if payment.due_at:
-            yield Moment(payment.due_at, f"Next status check of attempt {number}", tone="planned")
+            yield TimelineEntry(payment.due_at, f"Next status check of attempt {number}", css_class="planned")
 
 
-def _step(number: int, payment: Payment, step: Step) -> Moment:
+def _step(number: int, payment: Payment, step: Step) -> TimelineEntry:
     page = f"/payments/{payment.id}"
     if step.status is PaymentStatus.CREATED:
-        how = f"{words(payment.method)}, through {words(payment.provider)}"
-        return Moment(step.at, f"Attempt {number} began", how, "over", page)
+        how = f"{humanize(payment.method)}, through {humanize(payment.provider)}"
+        return TimelineEntry(step.at, f"Attempt {number} began", how, "neutral", page)
     what = {
         PaymentStatus.PENDING: "is pending",
         PaymentStatus.SURPLUS: "brought money that the order cannot use",
     }
-    return Moment(
+    return TimelineEntry(
         step.at,
         f"Attempt {number} {what.get(step.status, step.status.lower())}",
-        _joined(_HEARD_BY[step.cause], step.detail and step.detail.replace("_", " ")),
-        "minor" if step.status is PaymentStatus.PENDING else tone(step.status),
+        _joined(_CAUSE_LABELS[step.cause], step.detail and step.detail.replace("_", " ")),
+        "minor" if step.status is PaymentStatus.PENDING else status_class(step.status),
     )
 
 
-def _returns(aggregate: CheckoutAggregate) -> Iterator[Moment]:
+def _refunds_and_disputes(aggregate: CheckoutAggregate) -> Iterator[TimelineEntry]:
     for refund in aggregate.all(Refund):
         amount, page = format_paise(refund.amount_paise), f"/refunds/{refund.id}"
         detail = _joined(f"Origin: {refund.origin}", refund.reason)
         what = "made to pay a dispute" if refund.dispute_id else "asked for"
-        yield Moment(refund.created_at, f"Refund of {amount} {what}", detail, "waiting", page)
+        yield TimelineEntry(refund.created_at, f"Refund of {amount} {what}", detail, "waiting", page)
         for each in aggregate.attempts_of(refund):
             if each.state is not RefundState.PENDING:
                 detail = _joined(each.arn and f"Bank reference {each.arn}", each.failure_reason)
-                yield Moment(
+                yield TimelineEntry(
                     each.changed_at,
                     f"Refund of {amount} {each.state.lower()}",
                     detail,
-                    tone(each.state),
+                    status_class(each.state),
                     page,
                 )
     for dispute in aggregate.all(Dispute):
         title = f"Dispute over {format_paise(dispute.amount_paise)} opened"
-        detail = _joined(dispute.reason, f"Now {words(dispute.status).lower()}")
-        yield Moment(dispute.created_at, title, detail, "warn", f"/disputes/{dispute.id}")
+        detail = _joined(dispute.reason, f"Now {humanize(dispute.status).lower()}")
+        yield TimelineEntry(dispute.created_at, title, detail, "warn", f"/disputes/{dispute.id}")
 
 
-def _records(trace: MoneyTrace) -> Iterator[Moment]:
+def _records(trace: MoneyTrace) -> Iterator[TimelineEntry]:
     for refused in trace.refusals:
-        detail = _joined(words(refused.method), words(refused.rule), refused.reason)
-        yield Moment(refused.created_at, "We refused a try", detail, "bad")
+        detail = _joined(humanize(refused.method), humanize(refused.rule), refused.reason)
+        yield TimelineEntry(refused.created_at, "We refused a try", detail, "bad")
     for webhook in trace.webhooks:
         detail = _joined(webhook.name, webhook.outcome)
-        yield Moment(
+        yield TimelineEntry(
             webhook.received_at,
-            f"Webhook from {words(webhook.channel)}",
+            f"Webhook from {humanize(webhook.channel)}",
             detail,
             page=f"/webhooks/{webhook.id}",
         )
     for journal in trace.journals:
-        yield Moment(journal.recorded_at, f"Journal: {words(journal.kind).lower()}", journal=journal)
+        yield TimelineEntry(
+            journal.recorded_at, f"Journal: {humanize(journal.kind).lower()}", journal=journal
+        )
     for event in trace.events:
-        yield Moment(event.created_at, "Event for the shop", event.type, page=f"/events/{event.id}")
+        yield TimelineEntry(event.created_at, "Event for the shop", event.type, page=f"/events/{event.id}")
     for case in trace.cases:
         detail = case.resolution or "Still open"
-        yield Moment(case.opened_at, f"Case: {words(case.kind).lower()}", detail, "warn", f"/cases/{case.id}")
+        yield TimelineEntry(
+            case.opened_at, f"Case: {humanize(case.kind).lower()}", detail, "warn", f"/cases/{case.id}"
+        )
 
 
-def _settling(trace: MoneyTrace) -> Iterator[Moment]:
+def _settlements(trace: MoneyTrace) -> Iterator[TimelineEntry]:
     for batch in trace.settlements:
         at = max(start_of_day(batch.settled_on), batch.journal_at)
         what = (
@@ -138,16 +146,16 @@ def _settling(trace: MoneyTrace) -> Iterator[Moment]:
             else f"the {batch.journal_kind.split('_')[0]}"
         )
         detail = _joined(f"Batch {batch.id}", batch.utr and f"UTR {batch.utr}")
-        yield Moment(
+        yield TimelineEntry(
             at,
-            f"{words(batch.provider)} settled {what}",
+            f"{humanize(batch.provider)} settled {what}",
             detail,
             "good",
             f"/recon/batches/{batch.number}",
             is_day=True,
         )
         for line in trace.bank_lines[batch.number]:
-            yield Moment(
+            yield TimelineEntry(
                 max(start_of_day(line.day), at),
                 "That batch reached our bank" if line.amount_paise > 0 else "The bank took that batch back",
                 _joined(format_paise(line.amount_paise), line.narration),
@@ -157,16 +165,16 @@ def _settling(trace: MoneyTrace) -> Iterator[Moment]:
             )
 
 
-def _paying_out(trace: MoneyTrace) -> Iterator[Moment]:
+def _deliveries_and_payouts(trace: MoneyTrace) -> Iterator[TimelineEntry]:
     for order in trace.aggregate.all(SellerOrder):
         seller = trace.seller_names.get(order.seller_id or "", "our own goods")
         if order.delivered_at:
-            yield Moment(order.delivered_at, "Delivered", seller, "over")
+            yield TimelineEntry(order.delivered_at, "Delivered", seller, "neutral")
         if order.release_at and not order.releases and order.seller_id:
-            yield Moment(order.release_at, "End of the return window", seller, "planned")
+            yield TimelineEntry(order.release_at, "End of the return window", seller, "planned")
     for payout in trace.payouts:
         payee = trace.seller_names.get(payout.seller_id or "", "the buyer")
-        yield Moment(
+        yield TimelineEntry(
             payout.changed_at,
             f"Payout to {payee}: {payout.status.lower()}",
             _joined(
@@ -174,6 +182,6 @@ def _paying_out(trace: MoneyTrace) -> Iterator[Moment]:
                 payout.utr and f"UTR {payout.utr}",
                 payout.reason,
             ),
-            tone(payout.status),
+            status_class(payout.status),
             f"/payouts/{payout.id}",
         )

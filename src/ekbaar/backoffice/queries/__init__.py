@@ -1,1 +1,1 @@
-"""What the console shows. It may read any table, writes none, and bounds what each statement reads."""
+"""Read models for the console and reports. They may read any table, write none, and bound what a statement reads."""

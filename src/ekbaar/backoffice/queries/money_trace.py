@@ -5,8 +5,8 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from ekbaar.backoffice.queries.listing import fetch
-from ekbaar.backoffice.queries.reconciliation import BankLine, bank_lines_about
+from ekbaar.backoffice.queries.listing import fetch_records
+from ekbaar.backoffice.queries.reconciliation import BankLine, list_matched_bank_lines
 from ekbaar.backoffice.recon.matching_settlements.batches import Batch
 from ekbaar.infra.cases.queue import Case
 from ekbaar.infra.db.pool import Connection
@@ -91,19 +91,21 @@ class MoneyTrace:
 async def load_trace(connection: Connection, aggregate: CheckoutAggregate) -> MoneyTrace:
     checkout_id = aggregate.checkout.id
     journals = await find_journals(connection, checkout_id=checkout_id)
-    settlements = await fetch(connection, Settlement, _SETTLEMENTS, checkout_id)
+    settlements = await fetch_records(connection, Settlement, _SETTLEMENTS, checkout_id)
     seller_ids = [order.seller_id for order in aggregate.all(SellerOrder)]
     names = await connection.fetch("SELECT id, name FROM sellers WHERE id = ANY($1)", seller_ids)
     transfer_ids = [refund.payout_id for refund in aggregate.all(Refund) if refund.payout_id]
     return MoneyTrace(
         aggregate=aggregate,
         journals=journals,
-        webhooks=await fetch(connection, WebhookRow, _WEBHOOKS, checkout_id, _WEBHOOK_NAME),
-        events=await fetch(connection, EventRow, _EVENTS, checkout_id),
-        cases=await fetch(connection, Case, "SELECT * FROM cases WHERE checkout_id = $1", checkout_id),
+        webhooks=await fetch_records(connection, WebhookRow, _WEBHOOKS, checkout_id, _WEBHOOK_NAME),
+        events=await fetch_records(connection, EventRow, _EVENTS, checkout_id),
+        cases=await fetch_records(
+            connection, Case, "SELECT * FROM cases WHERE checkout_id = $1", checkout_id
+        ),
         settlements=settlements,
         bank_lines={
-            each.number: await bank_lines_about(connection, each.id, each.utr) for each in settlements
+            each.number: await list_matched_bank_lines(connection, each.id, each.utr) for each in settlements
         },
         releases=[
             await _load_release(connection, aggregate.get(SellerOrder, each.cause_id), each.recorded_at)

@@ -1,10 +1,10 @@
-"""Lists of payments, refunds and disputes."""
+"""Lists of payments, risk refusals, refunds and disputes."""
 
 from datetime import date, datetime
 
 from msgspec import Struct
 
-from ekbaar.backoffice.queries.listing import AFTER_ALL_IDS, PAGE_ROWS, fetch, sift
+from ekbaar.backoffice.queries.listing import AFTER_ALL_IDS, PAGE_ROWS, fetch_records, filtered_page
 from ekbaar.core.clock import end_of_day
 from ekbaar.core.errors import NotFound
 from ekbaar.core.methods import Method
@@ -39,71 +39,71 @@ class EvidenceRow(Struct, frozen=True):
     size_bytes: int
 
 
-def below(prefix: str, cursor: str | None, until: date | datetime | None) -> str:
-    """Where a list starts: at its cursor, or else at an instant or the end of a day."""
+def upper_bound(prefix: str, cursor: str | None, until: date | datetime | None) -> str:
+    """The id that a page starts below: the cursor, or else the first id after an instant or a day."""
     if cursor or until is None:
         return cursor or AFTER_ALL_IDS
     return first_id_at(prefix, until if isinstance(until, datetime) else end_of_day(until))
 
 
-async def sale_of(connection: Connection, record_id: str) -> CheckoutAggregate:
+async def get_aggregate(connection: Connection, record_id: str) -> CheckoutAggregate:
     """By the id of its checkout, or of any of its seller orders, payments, refunds and disputes."""
     for aggregate in await store.read(connection, [record_id]):
         return aggregate
     raise NotFound("payment, refund or dispute", record_id)
 
 
-async def payments(
+async def list_payments(
     connection: Connection, start: str, status: str | None, method: Method | None, provider: str | None
 ) -> Page[PaymentRow]:
-    return await sift(
+    return await filtered_page(
         connection,
         PaymentRow,
         "payments",
         start,
         columns=_WITH_ORDER,
-        among="surplus_reason IS NOT NULL" if status == "SURPLUS" else "true",
-        equal={"replace(status, 'CREATED', 'PENDING')": status, "method": method, "provider": provider},
+        condition="surplus_reason IS NOT NULL" if status == "SURPLUS" else "true",
+        filters={"replace(status, 'CREATED', 'PENDING')": status, "method": method, "provider": provider},
     )
 
 
-async def refusals(
+async def list_refusals(
     connection: Connection, start: str, rule: Rule | None, order_id: str | None
 ) -> Page[RiskRefusal]:
-    among, arguments = ("order_id = $2", [order_id]) if order_id else ("true", [])
-    return await sift(
+    condition, arguments = ("order_id = $2", [order_id]) if order_id else ("true", [])
+    return await filtered_page(
         connection,
         RiskRefusal,
         "risk_refusals",
         start,
-        among=among,
+        condition=condition,
         arguments=arguments,
-        equal={"rule": rule},
+        filters={"rule": rule},
     )
 
 
-async def refunds(
+async def list_refunds(
     connection: Connection, start: str, status: str | None, provider: str | None
 ) -> Page[RefundRow]:
-    return await sift(
+    return await filtered_page(
         connection,
         RefundRow,
         "refunds",
         start,
         columns=_WITH_ORDER,
-        among="status IN ('PENDING', 'FAILED')" if status in ("PENDING", "FAILED") else "true",
-        equal={"status": status, "provider": provider},
+        condition="status IN ('PENDING', 'FAILED')" if status in ("PENDING", "FAILED") else "true",
+        filters={"status": status, "provider": provider},
     )
 
 
-async def disputes(connection: Connection, cursor: str | None, status: str | None) -> Page[DisputeRow]:
+async def list_disputes(connection: Connection, cursor: str | None, status: str | None) -> Page[DisputeRow]:
     """Open ones come by deadline, the nearest first. Any others come newest first."""
     if status != "OPEN":
         start = cursor or AFTER_ALL_IDS
-        return await sift(
-            connection, DisputeRow, "disputes", start, columns=_WITH_ORDER, equal={"status": status}
+        return await filtered_page(
+            connection, DisputeRow, "disputes", start, columns=_WITH_ORDER, filters={"status": status}
         )
-    found = await fetch(
+    found = await fetch_records(
         connection,
         DisputeRow,
         f"""
@@ -117,8 +117,8 @@ async def disputes(connection: Connection, cursor: str | None, status: str | Non
     return to_page(found, PAGE_ROWS, lambda row: row.id)
 
 
-async def evidence_for(connection: Connection, dispute_id: str) -> list[EvidenceRow]:
-    return await fetch(
+async def list_evidence(connection: Connection, dispute_id: str) -> list[EvidenceRow]:
+    return await fetch_records(
         connection,
         EvidenceRow,
         """

@@ -1,11 +1,17 @@
-"""Sellers, and what has been paid to them."""
+"""Lists of sellers, payout runs and payouts."""
 
 from datetime import date, datetime
 
 from msgspec import Struct
 
 from ekbaar.backoffice.queries import listing
-from ekbaar.backoffice.queries.listing import AFTER_ALL_IDS, PAGE_ROWS, below_number, fetch, sift
+from ekbaar.backoffice.queries.listing import (
+    AFTER_ALL_IDS,
+    PAGE_ROWS,
+    fetch_records,
+    filtered_page,
+    numeric_bound,
+)
 from ekbaar.backoffice.queries.search import name_query
 from ekbaar.core.clock import end_of_day
 from ekbaar.core.errors import NotFound
@@ -35,17 +41,17 @@ class PayoutRow(Payout, frozen=True, kw_only=True):
     seller_name: str | None
 
 
-async def sellers(
+async def list_sellers(
     connection: Connection, cursor: str | None, name: str | None, *, only_paused: bool
 ) -> Page[SellerRow]:
     """In order of id."""
     query = name_query(name or "")
     by_name = "to_tsvector('simple', name) @@ to_tsquery('simple', $2)" if query else "$2::text IS NULL"
-    pauses = f"SELECT id FROM payout_pauses WHERE id > $1 ORDER BY id LIMIT {listing.REACH}"
+    pauses = f"SELECT id FROM payout_pauses WHERE id > $1 ORDER BY id LIMIT {listing.MAX_SCAN_ROWS}"
     paused = f"id = ANY(ARRAY({pauses}))" if only_paused else "true"
-    # The fence keeps a rare name from being looked for by walking through every seller in order.
-    fence = f"LIMIT {listing.REACH}" if query else ""
-    found = await fetch(
+    # The LIMIT is an optimisation fence. Without it, a rare name would be found by scanning all sellers in id order.
+    fence = f"LIMIT {listing.MAX_SCAN_ROWS}" if query else ""
+    found = await fetch_records(
         connection,
         SellerRow,
         f"""
@@ -65,94 +71,94 @@ async def sellers(
     return to_page(found, PAGE_ROWS, lambda row: row.id)
 
 
-async def orders_on_hold(connection: Connection, seller_id: str) -> Page[SellerOrder]:
-    among = "seller_id = $2 AND hold_reason IS NOT NULL"
-    return await sift(
-        connection, SellerOrder, "seller_orders", AFTER_ALL_IDS, among=among, arguments=[seller_id]
+async def list_held_orders(connection: Connection, seller_id: str) -> Page[SellerOrder]:
+    condition = "seller_id = $2 AND hold_reason IS NOT NULL"
+    return await filtered_page(
+        connection, SellerOrder, "seller_orders", AFTER_ALL_IDS, condition=condition, arguments=[seller_id]
     )
 
 
-async def pause_of(connection: Connection, subject: str) -> Pause | None:
+async def find_pause(connection: Connection, subject: str) -> Pause | None:
     return next(iter(await PAUSES.select(connection, "WHERE id = $1", subject)), None)
 
 
-async def bank_account(connection: Connection, account_id: str) -> BankAccountView:
+async def get_bank_account(connection: Connection, account_id: str) -> BankAccountView:
     for account in await BANK_ACCOUNTS.select(connection, "WHERE id = $1", account_id):
         return account_view(account)
     raise NotFound("bank account", account_id)
 
 
-async def runs(connection: Connection, cursor: str | None) -> Page[Run]:
-    return await sift(connection, Run, "payout_runs", cursor or AFTER_ALL_IDS)
+async def list_runs(connection: Connection, cursor: str | None) -> Page[Run]:
+    return await filtered_page(connection, Run, "payout_runs", cursor or AFTER_ALL_IDS)
 
 
-async def run(connection: Connection, run_id: str) -> Run:
+async def get_run(connection: Connection, run_id: str) -> Run:
     for found in await RUNS.select(connection, "WHERE id = $1", run_id):
         return found
     raise NotFound("payout run", run_id)
 
 
-async def below(connection: Connection, cursor: str | None, until: date | None) -> int:
-    """Where the list of payouts starts."""
+async def upper_bound(connection: Connection, cursor: str | None, until: date | None) -> int:
+    """The serial that a page of payouts starts below: the cursor, or else the first after a day."""
     if cursor or until is None:
-        return below_number(cursor)
+        return numeric_bound(cursor)
     first_after: int | None = await connection.fetchval(
         "SELECT serial FROM payouts WHERE created_at >= $1 ORDER BY created_at, serial LIMIT 1",
         end_of_day(until),
     )
-    return first_after or below_number(None)
+    return first_after or numeric_bound(None)
 
 
-async def payouts(
+async def list_payouts(
     connection: Connection, start: int, status: str | None, seller_id: str | None
 ) -> Page[PayoutRow]:
-    among = "status IN ('FAILED', 'RETURNED')" if status in ("FAILED", "RETURNED") else "true"
-    return await sift(
+    condition = "status IN ('FAILED', 'RETURNED')" if status in ("FAILED", "RETURNED") else "true"
+    return await filtered_page(
         connection,
         PayoutRow,
         "payouts",
         start,
         key="serial",
         columns=_WITH_NAME,
-        among="seller_id = $2" if seller_id else among,
+        condition="seller_id = $2" if seller_id else condition,
         arguments=[seller_id] if seller_id else [],
-        equal={"status": status},
+        filters={"status": status},
     )
 
 
-async def payouts_of_file(
+async def list_file_payouts(
     connection: Connection, file_id: str, cursor: str | None, status: str | None
 ) -> Page[PayoutRow]:
-    return await sift(
+    return await filtered_page(
         connection,
         PayoutRow,
         "payouts",
-        below_number(cursor),
+        numeric_bound(cursor),
         key="serial",
         columns=_WITH_NAME,
-        among="bank_file_id = $2",
+        condition="bank_file_id = $2",
         arguments=[file_id],
-        equal={"status": status},
+        filters={"status": status},
     )
 
 
-async def downloads_of(connection: Connection, file_id: str) -> list[TrailEntry]:
-    """Newest first."""
+async def list_downloads(connection: Connection, file_id: str) -> list[TrailEntry]:
+    """Newest first. They are operator actions, which the audit log files under `deeds`."""
     entries = (await list_audit_log(connection, file_id, None, PAGE_ROWS)).items
     return [each for each in entries if each.subject == "deeds"]
 
 
-async def payouts_of_run(
+async def list_run_payouts(
     connection: Connection, run_id: str, cursor: str | None, status: str | None
 ) -> Page[PayoutRow]:
-    return await sift(
+    return await filtered_page(
         connection,
         PayoutRow,
         "payouts",
         cursor or AFTER_ALL_IDS,
         key="seller_id",
         columns=_WITH_NAME,
-        among="run_id = $2",
+        condition="run_id = $2",
         arguments=[run_id],
-        equal={"status": status},
+        filters={"status": status},
     )

@@ -1,4 +1,4 @@
-"""What is waiting: for a person, or for a subscriber."""
+"""Work queues: cases and approvals for operators, and events for subscribers."""
 
 from datetime import datetime
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import Struct
 
 from ekbaar.backoffice.queries import listing
-from ekbaar.backoffice.queries.listing import AFTER_ALL_IDS, PAGE_ROWS, fetch, sift
+from ekbaar.backoffice.queries.listing import AFTER_ALL_IDS, PAGE_ROWS, fetch_records, filtered_page
 from ekbaar.core.errors import NotFound
 from ekbaar.core.paging import Page, to_page
 from ekbaar.infra.cases.queue import Case
@@ -15,8 +15,8 @@ from ekbaar.infra.events.subscribers import Delivery
 from ekbaar.providers.inbox import OLDEST_UNREAD
 
 
-class Awaiting(Struct, frozen=True):
-    """For one operator. No count goes past `COUNT_CAP`."""
+class WorkCounts(Struct, frozen=True):
+    """What is waiting for one operator. Each count is capped at `MAX_COUNT`."""
 
     to_check: int
     own_requests: int
@@ -28,7 +28,7 @@ class Awaiting(Struct, frozen=True):
 
 
 class Backlog(Struct, frozen=True):
-    """One subscriber's."""
+    """One subscriber's undelivered events."""
 
     id: str
     name: str
@@ -40,7 +40,7 @@ class Backlog(Struct, frozen=True):
 
 
 class Lag(Struct, frozen=True):
-    """When the oldest of each came, if there is any."""
+    """The time of the oldest unprocessed item in each queue, if there is one."""
 
     unread_webhook_at: datetime | None
     unpublished_event_at: datetime | None
@@ -60,11 +60,11 @@ class StoredEvent(Struct, frozen=True):
     body: Any
 
 
-async def awaiting(connection: Connection, operator_id: str) -> Awaiting:
-    cap = listing.COUNT_CAP
-    (found,) = await fetch(
+async def count_work(connection: Connection, operator_id: str) -> WorkCounts:
+    cap = listing.MAX_COUNT
+    (found,) = await fetch_records(
         connection,
-        Awaiting,
+        WorkCounts,
         f"""
         SELECT * FROM (
             SELECT count(*) FILTER (WHERE maker_id <> $1) AS to_check,
@@ -86,17 +86,17 @@ async def awaiting(connection: Connection, operator_id: str) -> Awaiting:
     return found
 
 
-async def cases(
+async def list_cases(
     connection: Connection, cursor: str | None, *, is_open: bool, kind: str | None, owner_id: str | None
 ) -> Page[Case]:
-    """An `owner_id` of "" gives those that nobody owns."""
-    return await sift(
+    """An `owner_id` of "" lists the unassigned cases."""
+    return await filtered_page(
         connection,
         Case,
         "cases",
         cursor or AFTER_ALL_IDS,
-        among="resolution IS NULL" if is_open else "true",
-        equal={
+        condition="resolution IS NULL" if is_open else "true",
+        filters={
             "(closed_at IS NULL)": None if is_open else False,
             "kind": kind,
             "coalesce(owner_id, '')": owner_id,
@@ -104,25 +104,25 @@ async def cases(
     )
 
 
-async def open_case_kinds(connection: Connection) -> dict[str, int]:
+async def count_open_cases(connection: Connection) -> dict[str, int]:
     rows = await connection.fetch(
         f"""
         SELECT kind, count(*)
-        FROM (SELECT kind FROM cases WHERE resolution IS NULL ORDER BY id LIMIT {listing.REACH}) AS open
+        FROM (SELECT kind FROM cases WHERE resolution IS NULL ORDER BY id LIMIT {listing.MAX_SCAN_ROWS}) AS open
         GROUP BY kind ORDER BY kind
         """
     )
     return {row[0]: row[1] for row in rows}
 
 
-async def open_cases_about(connection: Connection, subject: str) -> list[Case]:
-    return await fetch(
+async def list_open_cases(connection: Connection, subject: str) -> list[Case]:
+    return await fetch_records(
         connection, Case, "SELECT * FROM cases WHERE subject = $1 AND closed_at IS NULL", subject
     )
 
 
-async def lag(connection: Connection) -> Lag:
-    (found,) = await fetch(
+async def read_lag(connection: Connection) -> Lag:
+    (found,) = await fetch_records(
         connection,
         Lag,
         f"""
@@ -133,8 +133,8 @@ async def lag(connection: Connection) -> Lag:
     return found
 
 
-async def backlogs(connection: Connection) -> list[Backlog]:
-    return await fetch(
+async def list_backlogs(connection: Connection) -> list[Backlog]:
+    return await fetch_records(
         connection,
         Backlog,
         f"""
@@ -145,23 +145,25 @@ async def backlogs(connection: Connection) -> list[Backlog]:
                    min(event_id) FILTER (WHERE delivered_at IS NULL) AS oldest_id
             FROM (
                 SELECT * FROM deliveries WHERE subscriber_id = subscribers.id AND due_at IS NOT NULL
-                ORDER BY due_at LIMIT {listing.COUNT_CAP}
+                ORDER BY due_at LIMIT {listing.MAX_COUNT}
             ) AS due
         ) AS backlog ORDER BY id
         """,
     )
 
 
-async def deliveries(
+async def list_deliveries(
     connection: Connection, subscriber_id: str, cursor: str | None, *, only_waiting: bool
 ) -> Page[DeliveryRow]:
-    among = f"AND due_at IS NOT NULL ORDER BY due_at LIMIT {listing.REACH}" if only_waiting else ""
-    found = await fetch(
+    condition = (
+        f"AND due_at IS NOT NULL ORDER BY due_at LIMIT {listing.MAX_SCAN_ROWS}" if only_waiting else ""
+    )
+    found = await fetch_records(
         connection,
         DeliveryRow,
         f"""
         SELECT * FROM (
-            SELECT * FROM (SELECT * FROM deliveries WHERE subscriber_id = $1 {among}) AS theirs
+            SELECT * FROM (SELECT * FROM deliveries WHERE subscriber_id = $1 {condition}) AS own
             WHERE event_id < $2 ORDER BY event_id DESC LIMIT {PAGE_ROWS + 1}
         ) AS page, LATERAL (SELECT type, created_at FROM events WHERE id = event_id LIMIT 1) AS event
         ORDER BY event_id DESC
@@ -172,17 +174,21 @@ async def deliveries(
     return to_page(found, PAGE_ROWS, lambda row: row.event_id)
 
 
-async def events(connection: Connection, cursor: str | None, event_type: str | None) -> Page[StoredEvent]:
-    return await sift(connection, StoredEvent, "events", cursor or AFTER_ALL_IDS, equal={"type": event_type})
+async def list_events(
+    connection: Connection, cursor: str | None, event_type: str | None
+) -> Page[StoredEvent]:
+    return await filtered_page(
+        connection, StoredEvent, "events", cursor or AFTER_ALL_IDS, filters={"type": event_type}
+    )
 
 
-async def event(connection: Connection, event_id: str) -> StoredEvent:
-    for found in await fetch(connection, StoredEvent, "SELECT * FROM events WHERE id = $1", event_id):
+async def get_event(connection: Connection, event_id: str) -> StoredEvent:
+    for found in await fetch_records(connection, StoredEvent, "SELECT * FROM events WHERE id = $1", event_id):
         return found
     raise NotFound("event", event_id)
 
 
-async def suspense_of(connection: Connection, case: Case) -> int:
+async def read_case_suspense(connection: Connection, case: Case) -> int:
     """What the case's difference has put in suspense. A debit is positive."""
     paise = await connection.fetchval(
         "SELECT suspense_paise FROM findings WHERE subject = $1 AND kind = $2", case.subject, case.kind

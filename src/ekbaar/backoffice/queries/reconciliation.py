@@ -4,7 +4,7 @@ from datetime import date
 
 from msgspec import Struct
 
-from ekbaar.backoffice.queries.listing import PAGE_ROWS, below_number, fetch, sift
+from ekbaar.backoffice.queries.listing import PAGE_ROWS, fetch_records, filtered_page, numeric_bound
 from ekbaar.backoffice.recon.matching_bank.lines import IS_OPEN
 from ekbaar.backoffice.recon.matching_settlements.batches import Batch
 from ekbaar.core.errors import NotFound
@@ -22,12 +22,12 @@ class BankLine(Struct, frozen=True):
     narration: str
     original_id: str
     row: int
-    outcome: str | None  # None until a run has looked at it
-    about: str | None
+    outcome: str | None  # None until a run has processed it
+    about: str | None  # the id of what it is matched with
 
 
 class Break(Struct, frozen=True):
-    """A settlement line that is not simply matched."""
+    """A settlement line that did not match cleanly."""
 
     line_id: int
     batch: int
@@ -52,26 +52,30 @@ class BatchLine(Struct, frozen=True):
     is_matched: bool
 
 
-async def breaks(connection: Connection, cursor: str | None) -> Page[Break]:
+async def list_breaks(connection: Connection, cursor: str | None) -> Page[Break]:
     columns = "*, (SELECT max(case_id) FROM findings WHERE subject = 'stl_' || line_id) AS case_id"
-    return await sift(connection, Break, "breaks", below_number(cursor), key="line_id", columns=columns)
-
-
-async def batches(connection: Connection, cursor: str | None, provider: str | None) -> Page[Batch]:
-    return await sift(
-        connection, Batch, "batches", below_number(cursor), key="number", equal={"provider": provider}
+    return await filtered_page(
+        connection, Break, "breaks", numeric_bound(cursor), key="line_id", columns=columns
     )
 
 
-async def batch(connection: Connection, number: int) -> Batch:
-    for found in await fetch(connection, Batch, "SELECT * FROM batches WHERE number = $1::bigint", number):
+async def list_batches(connection: Connection, cursor: str | None, provider: str | None) -> Page[Batch]:
+    return await filtered_page(
+        connection, Batch, "batches", numeric_bound(cursor), key="number", filters={"provider": provider}
+    )
+
+
+async def get_batch(connection: Connection, number: int) -> Batch:
+    for found in await fetch_records(
+        connection, Batch, "SELECT * FROM batches WHERE number = $1::bigint", number
+    ):
         return found
     raise NotFound("batch", str(number))
 
 
-async def lines_of_batch(connection: Connection, number: int, cursor: str | None) -> Page[BatchLine]:
+async def list_batch_lines(connection: Connection, number: int, cursor: str | None) -> Page[BatchLine]:
     """A page ends with a whole event, since one event can have several lines."""
-    found = await fetch(
+    found = await fetch_records(
         connection,
         BatchLine,
         f"""
@@ -86,24 +90,31 @@ async def lines_of_batch(connection: Connection, number: int, cursor: str | None
     return Page(found, found[-1].event_id if len(found) >= PAGE_ROWS else None)
 
 
-async def bank_lines(
+async def list_bank_lines(
     connection: Connection, cursor: str | None, account: str | None, *, only_open: bool
 ) -> Page[BankLine]:
-    among = IS_OPEN if only_open else "true"
-    return await sift(
-        connection, BankLine, "bank_lines", below_number(cursor), among=among, equal={"account": account}
+    condition = IS_OPEN if only_open else "true"
+    return await filtered_page(
+        connection,
+        BankLine,
+        "bank_lines",
+        numeric_bound(cursor),
+        condition=condition,
+        filters={"account": account},
     )
 
 
-async def bank_line(connection: Connection, line_id: int) -> BankLine:
-    for found in await fetch(connection, BankLine, "SELECT * FROM bank_lines WHERE id = $1", line_id):
+async def get_bank_line(connection: Connection, line_id: int) -> BankLine:
+    for found in await fetch_records(connection, BankLine, "SELECT * FROM bank_lines WHERE id = $1", line_id):
         return found
     raise NotFound("bank line", str(line_id))
 
 
-async def bank_lines_about(connection: Connection, subject: str, utr: str | None = None) -> list[BankLine]:
-    """Those matched with a batch or a payout. Batches that share a UTR share a line."""
-    return await fetch(
+async def list_matched_bank_lines(
+    connection: Connection, subject: str, utr: str | None = None
+) -> list[BankLine]:
+    """The lines that are matched with a batch, a payout or a bank file. Batches that share a UTR share a line."""
+    return await fetch_records(
         connection,
         BankLine,
         "SELECT * FROM bank_lines WHERE about = $1 OR (utr = $2 AND outcome = 'batch') ORDER BY id",

@@ -1,14 +1,14 @@
-"""One box for every kind of reference. Each kind is found by an index of its own."""
+"""Search by any reference, for the console and the `where-is` report. Each kind of reference has its own index."""
 
 import re
 from datetime import datetime
 
 from msgspec import Struct
 
-from ekbaar.backoffice.queries.listing import fetch
+from ekbaar.backoffice.queries.listing import fetch_records
 from ekbaar.infra.db.pool import Connection
 
-MOST_OF_A_KIND = 50
+_MAX_HITS = 50  # of each kind
 
 _PHONE = re.compile(r"(?:\+?91|0)?([0-9]{10})")
 _PHONE_SPACING = re.compile(r"[ ()-]")
@@ -20,7 +20,7 @@ class Hit(Struct, frozen=True):
     kind: str
     id: str
     title: str
-    matched: str  # which of its references was the one
+    matched: str  # the kind of reference that matched
     amount_paise: int | None = None
     status: str | None = None
     at: datetime | None = None
@@ -34,10 +34,10 @@ _PAYMENTS = f"""
         SELECT checkout_id, id AS attempt_id, NULL AS charge, 'Payment id' AS matched FROM payments WHERE id = $1
         UNION ALL SELECT checkout_id, id, NULL, 'Aggregator''s order id' FROM payments WHERE provider_order_id = $1
         UNION ALL SELECT checkout_id, attempt_id, id, 'Aggregator''s payment id' FROM charges WHERE id = $1
-        UNION ALL (SELECT checkout_id, attempt_id, id, 'UTR' FROM charges WHERE utr IN ($1, $2) LIMIT {MOST_OF_A_KIND})
+        UNION ALL (SELECT checkout_id, attempt_id, id, 'UTR' FROM charges WHERE utr IN ($1, $2) LIMIT {_MAX_HITS})
         UNION ALL (
             SELECT id, NULL, NULL, 'Buyer''s phone' FROM checkouts
-            WHERE buyer_phone = $3 ORDER BY id DESC LIMIT {MOST_OF_A_KIND}
+            WHERE buyer_phone = $3 ORDER BY id DESC LIMIT {_MAX_HITS}
         )
     ) AS wanted, LATERAL (
         SELECT * FROM payments WHERE checkout_id = wanted.checkout_id
@@ -57,7 +57,7 @@ _OTHERS = f"""
     FROM refunds WHERE id = ANY(ARRAY(
         SELECT $1 UNION ALL SELECT refund_id FROM refund_tries WHERE reference = $1
         UNION ALL SELECT refund_id FROM refund_tries WHERE provider_refund_id = $1
-        UNION ALL (SELECT refund_id FROM refund_tries WHERE arn = $1 LIMIT {MOST_OF_A_KIND})
+        UNION ALL (SELECT refund_id FROM refund_tries WHERE arn = $1 LIMIT {_MAX_HITS})
     ))
     UNION ALL SELECT 'dispute', id, id, 'Dispute id', amount_paise, status, created_at
     FROM disputes WHERE id = $1 OR provider_dispute_id = $1
@@ -67,17 +67,17 @@ _OTHERS = f"""
     FROM batches WHERE id = $1 OR utr IN ($1, $2)
     UNION ALL (
         SELECT 'bank_line', id::text, narration, 'UTR on a statement', amount_paise, NULL, NULL FROM bank_lines
-        WHERE utr = $2 OR id = substring($1 FROM '^bln_([0-9]{{1,18}})$')::bigint LIMIT {MOST_OF_A_KIND}
+        WHERE utr = $2 OR id = substring($1 FROM '^bln_([0-9]{{1,18}})$')::bigint LIMIT {_MAX_HITS}
     )
     UNION ALL (
         SELECT DISTINCT ON (journal_id) 'bank_item', journal_id::text, cause_id, 'UTR in the ledger', amount_paise,
                NULL, NULL::timestamptz
-        FROM bank_items WHERE reference = $2 AND cleared_on IS NULL AND NOT kind ^@ 'payout_' LIMIT {MOST_OF_A_KIND}
+        FROM bank_items WHERE reference = $2 AND cleared_on IS NULL AND NOT kind ^@ 'payout_' LIMIT {_MAX_HITS}
     )
     UNION ALL SELECT 'seller', id, name, 'Seller', NULL, NULL, NULL FROM sellers WHERE id = ANY(ARRAY(
         SELECT $1 UNION ALL SELECT seller_id FROM bank_accounts WHERE id = $1
         UNION ALL (
-            SELECT id FROM sellers WHERE to_tsvector('simple', name) @@ to_tsquery('simple', $3) LIMIT {MOST_OF_A_KIND}
+            SELECT id FROM sellers WHERE to_tsvector('simple', name) @@ to_tsquery('simple', $3) LIMIT {_MAX_HITS}
         )
     ))
     UNION ALL SELECT 'run', id, id, 'Run id', amount_paise, status, started_at FROM payout_runs WHERE id = $1
@@ -100,8 +100,8 @@ async def search(connection: Connection, text: str, *, references_only: bool = F
     phone = None if references_only else _PHONE.fullmatch(_PHONE_SPACING.sub("", text))
     name = None if references_only else name_query(text)
     return [
-        *await fetch(connection, Hit, _PAYMENTS, text, utr, phone and phone[1]),
-        *await fetch(connection, Hit, _OTHERS, text, utr, name),
+        *await fetch_records(connection, Hit, _PAYMENTS, text, utr, phone and phone[1]),
+        *await fetch_records(connection, Hit, _OTHERS, text, utr, name),
     ]
 
 
@@ -111,5 +111,5 @@ def normalize_utr(text: str) -> str:
 
 
 def name_query(text: str) -> str | None:
-    """For `to_tsquery`: names with a word that starts with each of these."""
+    """A `to_tsquery` expression for names in which each of these words starts a word."""
     return " & ".join(f"'{word}':*" for word in _WORD.findall(text)[:_MAX_WORDS]) or None

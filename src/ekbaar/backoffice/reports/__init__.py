@@ -1,1 +1,1 @@
-"""What finance asks of the books. A report reads one snapshot, and ends by tying its rows to the ledger."""
+"""Financial reports. Each reads one snapshot, and ends with a tie-out: its totals, checked against the ledger."""

@@ -1,4 +1,4 @@
-"""From the ledger's balance to the bank's, by what only one of them had at the end of a day."""
+"""The bank reconciliation statement: from the ledger's balance to the bank's, through the uncleared items."""
 
 from datetime import date
 
@@ -31,8 +31,8 @@ _ONLY_AT_BANK = """
     SELECT day, narration, utr, amount_paise FROM bank_lines
     WHERE account = $1 AND day BETWEEN $3 AND $2 AND (cleared_on > $2 OR cleared_on IS NULL) ORDER BY day, id
 """
-# From the nearest file's opening balance. One that takes up in the middle of a day would count lines twice.
-_BY_THE_BANK = """
+# From the nearest file's opening balance. A file that starts in the middle of a day would count lines twice.
+_BANK_BALANCE = """
     SELECT opening_paise + (
         SELECT coalesce(sum(amount_paise), 0)::bigint FROM bank_days WHERE account = $1 AND day BETWEEN first_day AND $2
     )
@@ -47,19 +47,19 @@ class NoStatement(Conflict):
     code = "no_statement"
 
 
-async def _read(reading: ReportContext) -> Parts:
-    connection, name, day = reading.connection, reading[ACCOUNT], reading[DAY]
-    if name not in reading.settings.bank_account_names:
-        raise Invalid("account", f"must be one of {', '.join(reading.settings.bank_account_names)}")
-    first_day = await _first_day_compared(reading, name, day)
-    bank_paise = await connection.fetchval(_BY_THE_BANK, name, day)
+async def _read(ctx: ReportContext) -> Parts:
+    connection, name, day = ctx.connection, ctx[ACCOUNT], ctx[DAY]
+    if name not in ctx.settings.bank_account_names:
+        raise Invalid("account", f"must be one of {', '.join(ctx.settings.bank_account_names)}")
+    first_day = await _first_day_compared(ctx, name, day)
+    bank_paise = await connection.fetchval(_BANK_BALANCE, name, day)
     if bank_paise is None:
         raise NoStatement(f"No statement of {name} up to {day} shows a balance. Import one that does.")
 
     ledger_paise, between_paise = await total_balance(connection, accounts.bank(name), end_of_day(day)), 0
     yield "Balance in the ledger", day, accounts.bank(name), None, ledger_paise
     for section, query in ("Not yet at the bank", _ONLY_IN_LEDGER), ("Not yet in the ledger", _ONLY_AT_BANK):
-        async for item_day, what, utr, paise in reading.stream(query, name, day, first_day):
+        async for item_day, what, utr, paise in ctx.stream(query, name, day, first_day):
             between_paise += paise
             yield section, item_day, what, utr, paise
     if difference_paise := bank_paise - ledger_paise - between_paise:
@@ -92,18 +92,18 @@ async def _read(reading: ReportContext) -> Parts:
         )
 
 
-async def _first_day_compared(reading: ReportContext, name: str, day: date) -> date:
-    ((first_day, last_day, moved_in_on),) = await reading.connection.fetch(
+async def _first_day_compared(ctx: ReportContext, name: str, day: date) -> date:
+    ((first_day, last_day, opened_on),) = await ctx.connection.fetch(
         "SELECT min(first_day), max(last_day), (SELECT day FROM moving_in) FROM statements WHERE account = $1",
         name,
     )
     if first_day is None:
         raise NoStatement(f"No statement of {name} has been imported.")
-    if moved_in_on and day < moved_in_on:
-        raise Invalid("day", f"is before {moved_in_on}, when these books were opened")
+    if opened_on and day < opened_on:
+        raise Invalid("day", f"is before {opened_on}, when these books were opened")
     if not first_day <= day <= last_day:
         raise NoStatement(f"The statements of {name} run from {first_day} to {last_day}, and lack {day}.")
-    start: date = max(first_day, moved_in_on or first_day)
+    start: date = max(first_day, opened_on or first_day)
     return start
 
 

@@ -44,7 +44,7 @@ class ReportView(Struct, frozen=True, kw_only=True):
     parameters: list[ParameterView]
 
 
-def report_named(name: str) -> ReportDefinition:
+def get_report(name: str) -> ReportDefinition:
     for report in CATALOGUE:
         if report.name == name:
             return report

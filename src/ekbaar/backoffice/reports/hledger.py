@@ -1,4 +1,4 @@
-"""The whole ledger as an hledger journal. It ends by asserting our balances, so hledger proves them again."""
+"""The whole ledger as an hledger journal. It ends with balance assertions, so hledger checks our balances too."""
 
 from collections.abc import AsyncGenerator
 from datetime import date
@@ -24,28 +24,28 @@ _JOURNALS = """
 """
 
 
-async def hledger_journal(reading: ReportContext) -> AsyncGenerator[str, None]:
+async def hledger_journal(ctx: ReportContext) -> AsyncGenerator[str, None]:
     yield "commodity INR 1000.00\n\n"
-    async for account, _ in reading.stream(_BALANCES):
-        yield f"account {_word(account)}  ; type: {_TYPES[nature_of(account)]}\n"
+    async for account, _ in ctx.stream(_BALANCES):
+        yield f"account {_escape(account)}  ; type: {_TYPES[nature_of(account)]}\n"
 
     day = date.min
-    async for day, own_day, key, kind, checkout_id, reference, lines in reading.stream(_JOURNALS):
+    async for day, own_day, key, kind, checkout_id, reference, lines in ctx.stream(_JOURNALS):
         dates = f"{day}" if own_day == day else f"{day}={own_day}"
         tags = {"checkout": checkout_id, "reference": reference}
-        yield f"\n{dates} * ({_word(key)}) {kind}\n"
-        yield "".join(f"    ; {name}: {_word(value)}\n" for name, value in tags.items() if value)
+        yield f"\n{dates} * ({_escape(key)}) {kind}\n"
+        yield "".join(f"    ; {name}: {_escape(value)}\n" for name, value in tags.items() if value)
         yield "".join(_posting(account, paise) + "\n" for account, paise in lines)
 
-    yield f"\n{max(day, reading.today)} * balances\n"
-    async for account, paise in reading.stream(_BALANCES):
+    yield f"\n{max(day, ctx.today)} * balances\n"
+    async for account, paise in ctx.stream(_BALANCES):
         yield f"{_posting(account, 0)} = INR {rupees_from_paise(paise)}\n"
 
 
 def _posting(account: str, paise: int) -> str:
-    return f"    {_word(account):<40}  {f'INR {rupees_from_paise(paise)}':>18}"
+    return f"    {_escape(account):<40}  {f'INR {rupees_from_paise(paise)}':>18}"
 
 
-def _word(text: str) -> str:
+def _escape(text: str) -> str:
     """A batch's id and a reference come from outside, and a line break or a bracket in one would be syntax."""
     return quote(text, safe=":")

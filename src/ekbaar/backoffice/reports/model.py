@@ -1,4 +1,7 @@
-"""The shape that every report has: columns, then rows, then its ties to the ledger."""
+"""What every report is made of: columns, rows, ties to the ledger and remarks.
+
+`Column`, `Kind`, `Tie`, `Working` and `Preview` are also the names of OpenAPI schemas.
+"""
 
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -18,7 +21,7 @@ from ekbaar.infra.db.pool import Connection
 
 T = TypeVar("T")
 
-ROWS_AT_ONCE = 1000
+BATCH_ROWS = 1000
 
 Cell = str | int | date | None
 Row = tuple[Cell, ...]
@@ -36,7 +39,7 @@ class Column(Struct, frozen=True):
     kind: Kind = Kind.TEXT
 
     def show(self, cell: Cell) -> str:
-        """For a person to read."""
+        """The cell as display text."""
         if self.kind is Kind.PAISE and isinstance(cell, int):
             return format_paise(cell)
         return "" if cell is None else str(cell)
@@ -52,7 +55,7 @@ class Working(Struct, frozen=True):
 
 
 class Tie(Struct, frozen=True):
-    """One figure, reached by two ways that share no record."""
+    """A control total: one figure, computed independently by the report and from the ledger."""
 
     claim: str
     report_paise: int
@@ -75,7 +78,7 @@ Parts = AsyncGenerator[Row | Tie | Remark, None]
 
 @dataclass(frozen=True, slots=True)
 class ReportContext:
-    """What a report is made from. The connection is a snapshot."""
+    """What a report reads from. The connection is a snapshot. Index it with a `Parameter` for that argument."""
 
     connection: Connection
     settings: Settings
@@ -91,7 +94,7 @@ class ReportContext:
         return day_of(self.now)
 
     async def stream(self, query: str, *arguments: object) -> AsyncIterator[Any]:
-        async for record in self.connection.cursor(query, *arguments, prefetch=ROWS_AT_ONCE):
+        async for record in self.connection.cursor(query, *arguments, prefetch=BATCH_ROWS):
             yield record
 
 
@@ -100,7 +103,7 @@ class ReportDefinition:
     name: str
     title: str
     about: str
-    role: Role = Role.SUPPORT  # the least that may read it
+    role: Role = Role.SUPPORT  # the lowest role that may read it
     parameters: Sequence[Parameter[Any]] = ()
     columns: Sequence[Column]
     read: Callable[[ReportContext], Parts]

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import date, timedelta
 
 from ekbaar.backoffice.reports.parameters import MONTH
-from ekbaar.backoffice.reports.summary_journal import keep_closing_balances
+from ekbaar.backoffice.reports.summary_journal import store_closing_balances
 from ekbaar.core.clock import next_month, start_of_day
 from ekbaar.core.errors import Conflict
 from ekbaar.core.fields import Note, Request
@@ -16,12 +16,12 @@ from ekbaar.ledger.months import MonthLock, find_covering_lock, lock_month
 from ekbaar.tax.true_up import true_up
 
 # Longer than any transaction that began in the month, and than the wait for its tax true-up.
-_SETTLING_TIME = timedelta(hours=1)
+_GRACE_PERIOD = timedelta(hours=1)
 
 
 class LockRequest(Request):
     month: str  # such as 2027-03
-    despite: Note | None = None  # why it should be locked although something is still to come
+    despite: Note | None = None  # why it should be locked although a statement or settlement is missing
 
 
 class MonthNotOver(Conflict):
@@ -43,14 +43,14 @@ class MonthNotReady(Conflict):
 
 @dataclass(frozen=True, slots=True)
 class MonthEndService:
-    database: Database  # a patient one
+    database: Database  # a bulk pool
     runtime: Runtime
     settings: Settings
 
     async def lock(self, actor: str, request: LockRequest) -> MonthLock:
         """A month that is locked already is left as it is, and the lock that covers it is returned."""
-        month, now = MONTH.read(request.month), self.runtime.now()
-        if now < start_of_day(next_month(month)) + _SETTLING_TIME:
+        month, now = MONTH.parse(request.month), self.runtime.now()
+        if now < start_of_day(next_month(month)) + _GRACE_PERIOD:
             raise MonthNotOver(month)
         async with transaction_as(self.database, actor, now) as connection:
             await advisory_lock(connection, "recon")
@@ -62,11 +62,11 @@ class MonthEndService:
             # The month's tax must be in the month's ledger, or its returns would never tie.
             await true_up(connection, self.runtime)
             lock = await lock_month(connection, month, now, loose_ends, request.despite)
-            await keep_closing_balances(connection, lock)
+            await store_closing_balances(connection, lock)
             return lock
 
     async def _loose_ends(self, connection: Connection, last_day: date) -> list[str]:
-        """What would land in the next month for no better reason than that nobody has fetched it."""
+        """Missing statements and settlements, whose journals a lock would push into the next month."""
         rows = await connection.fetch(
             """
             SELECT format('No statement of %s reaches the end of %s.', name, $1::date) FROM unnest($2::text[]) AS name

@@ -1,4 +1,4 @@
-"""The morning summary: one day's trade and settlements, and all that is outstanding now."""
+"""The morning summary: one day's payments and settlements, and everything that is outstanding."""
 
 from collections.abc import AsyncIterator
 from datetime import date, timedelta
@@ -56,8 +56,8 @@ class Item(Struct, frozen=True):
     needs_attention: bool = False
 
 
-async def _files(reading: ReportContext, day: date) -> AsyncIterator[Item]:
-    connection, settings = reading.connection, reading.settings
+async def _files(ctx: ReportContext, day: date) -> AsyncIterator[Item]:
+    connection, settings = ctx.connection, ctx.settings
     ran_at = await connection.fetchval("SELECT max(finished_at) FROM recon_runs")
     note = f"Last run at {ran_at.astimezone(IST):%Y-%m-%d %H:%M}" if ran_at else "Never run"
     yield Item("Files", "Reconciliation", note=note, needs_attention=not ran_at or day_of(ran_at) <= day)
@@ -69,7 +69,7 @@ async def _files(reading: ReportContext, day: date) -> AsyncIterator[Item]:
             """,
             provider,
         )
-        yield _arrival(f"Settlements of {provider}", through, day)
+        yield _received_through(f"Settlements of {provider}", through, day)
     for account, through in await connection.fetch(
         """
         SELECT name, (SELECT max(last_day) FROM statements WHERE account = name) FROM unnest($1::text[]) AS name
@@ -77,20 +77,20 @@ async def _files(reading: ReportContext, day: date) -> AsyncIterator[Item]:
         """,
         settings.bank_account_names,
     ):
-        yield _arrival(f"Statement of {account}", through, day)
+        yield _received_through(f"Statement of {account}", through, day)
     gaps = await connection.fetchval(
         "SELECT count(*) FROM findings WHERE kind IN ('statement_gap', 'opening_balance_differs')"
     )
     yield Item("Files", "Opening balances that differ from the last closing", gaps, needs_attention=gaps > 0)
 
 
-def _arrival(label: str, through: date | None, day: date) -> Item:
+def _received_through(label: str, through: date | None, day: date) -> Item:
     note = f"Through {through}" if through else "None yet"
     return Item("Files", label, note=note, needs_attention=not through or through < day)
 
 
-async def _settlements(reading: ReportContext, day: date) -> AsyncIterator[Item]:
-    for provider, count, gross, fees, gst, billed, sent, received in await reading.connection.fetch(
+async def _settlements(ctx: ReportContext, day: date) -> AsyncIterator[Item]:
+    for provider, count, gross, fees, gst, billed, sent, received in await ctx.connection.fetch(
         """
         SELECT provider, count(*), sum(gross_paise)::bigint, sum(fee_paise + own_fee_paise)::bigint,
                sum(gst_paise + own_gst_paise)::bigint, sum(billed_paise)::bigint,
@@ -110,9 +110,9 @@ async def _settlements(reading: ReportContext, day: date) -> AsyncIterator[Item]
         yield Item(section, "Sent", count, sent, f"The bank has {format_paise(received)}")
 
 
-async def _outstanding(reading: ReportContext) -> AsyncIterator[Item]:
-    """Differences of timing. One that lasts too long has a case as well."""
-    for provider, count, paise, oldest in await reading.connection.fetch(
+async def _outstanding(ctx: ReportContext) -> AsyncIterator[Item]:
+    """Timing differences. One that lasts too long also has a case."""
+    for provider, count, paise, oldest in await ctx.connection.fetch(
         "SELECT provider, count(*), sum(amount_paise)::bigint, min(day) FROM receivables GROUP BY 1 ORDER BY 1"
     ):
         yield Item(_UNSETTLED, provider, count, paise, f"The oldest is of {oldest}")
@@ -125,7 +125,7 @@ async def _outstanding(reading: ReportContext) -> AsyncIterator[Item]:
         received,
         due,
         is_closed,
-    ) in await reading.connection.fetch(_BATCHES_DUE):
+    ) in await ctx.connection.fetch(_BATCHES_DUE):
         if is_closed:
             closed.append(due)
             continue
@@ -134,15 +134,15 @@ async def _outstanding(reading: ReportContext) -> AsyncIterator[Item]:
         elif received:
             state = "Short" if due > 0 else "In excess"
         else:
-            state = "Late" if reading.today > working_days_after(settled_on, 1) else "On its way"
+            state = "Late" if ctx.today > working_days_after(settled_on, 1) else "On its way"
         note = f"{state}. Settled on {settled_on}"
         yield Item(_DUE, f"{provider} {batch_id}", None, due, note, needs_attention=state != "On its way")
     if closed:
         yield Item(_DUE, "Batches whose cases are closed", len(closed), sum(closed), "Before any adjustments")
 
 
-async def _cases(reading: ReportContext) -> AsyncIterator[Item]:
-    rows = await reading.connection.fetch(
+async def _cases(ctx: ReportContext) -> AsyncIterator[Item]:
+    rows = await ctx.connection.fetch(
         """
         SELECT kind, count(*), sum(amount_paise)::bigint, min(opened_at) FROM cases
         WHERE resolution IS NULL GROUP BY kind ORDER BY min(opened_at), kind
@@ -154,14 +154,14 @@ async def _cases(reading: ReportContext) -> AsyncIterator[Item]:
         yield Item("Open cases", "None", 0)
 
 
-async def _trade(reading: ReportContext, day: date) -> AsyncIterator[Item]:
-    rows = await reading.connection.fetch(
+async def _trade(ctx: ReportContext, day: date) -> AsyncIterator[Item]:
+    rows = await ctx.connection.fetch(
         """
         SELECT kind, count(*), sum(amount_paise)::bigint
         FROM entries, LATERAL (SELECT kind FROM journals WHERE id = journal_id LIMIT 1) AS journal
         WHERE account = ANY($1) AND posted_at >= $2 AND posted_at < $3 GROUP BY kind
         """,
-        list(map(accounts.provider_receivable, reading.settings.providers)),
+        list(map(accounts.provider_receivable, ctx.settings.providers)),
         start_of_day(day),
         end_of_day(day),
     )
@@ -171,8 +171,8 @@ async def _trade(reading: ReportContext, day: date) -> AsyncIterator[Item]:
             yield Item("Trade", label, *totals[kind])
 
 
-async def _payouts(reading: ReportContext, day: date) -> AsyncIterator[Item]:
-    for label, count, paise in await reading.connection.fetch(
+async def _payouts(ctx: ReportContext, day: date) -> AsyncIterator[Item]:
+    for label, count, paise in await ctx.connection.fetch(
         """
         SELECT CASE WHEN status <> 'PENDING' THEN initcap(status) WHEN created_at < $3 THEN 'Stuck' ELSE 'Pending' END,
                count(*), sum(amount_paise)::bigint
@@ -180,13 +180,13 @@ async def _payouts(reading: ReportContext, day: date) -> AsyncIterator[Item]:
         """,
         start_of_day(day),
         end_of_day(day),
-        reading.now - _STUCK_AFTER,
+        ctx.now - _STUCK_AFTER,
     ):
         yield Item("Payouts", label, count, paise, needs_attention=label not in ("Paid", "Pending"))
 
 
-async def _waiting(reading: ReportContext) -> AsyncIterator[Item]:
-    for label, count, paise in await reading.connection.fetch(
+async def _waiting(ctx: ReportContext) -> AsyncIterator[Item]:
+    for label, count, paise in await ctx.connection.fetch(
         """
         SELECT 'All payouts are paused', count(*), NULL::bigint FROM payout_pauses WHERE id = '*'
         UNION ALL SELECT 'Paused sellers', count(*), NULL FROM payout_pauses WHERE id <> '*'
@@ -198,14 +198,14 @@ async def _waiting(reading: ReportContext) -> AsyncIterator[Item]:
         UNION ALL SELECT 'Disputes near their deadline', count(*), sum(amount_paise)::bigint FROM disputes
                   WHERE status = 'OPEN' AND respond_by < $1
         """,
-        reading.now + _DISPUTE_WARNING,
+        ctx.now + _DISPUTE_WARNING,
     ):
         if count:
             yield Item("Waiting for a person", label, count, paise, needs_attention=True)
 
 
-async def _cover(reading: ReportContext) -> AsyncIterator[Item]:
-    cover = await read_cover(reading.connection, reading.settings, with_escrow=True)
+async def _cover(ctx: ReportContext) -> AsyncIterator[Item]:
+    cover = await read_cover(ctx.connection, ctx.settings, with_escrow=True)
     for label, paise in (
         ("Bank and receivables, less all that we owe", cover.surplus_paise),
         (f"Left in {cover.paying_account} after paying all that is payable", cover.after_payouts_paise),
@@ -220,17 +220,17 @@ async def _cover(reading: ReportContext) -> AsyncIterator[Item]:
         yield Item("Cover", "Sellers who owe us", cover.balances.sellers_in_debt, cover.balances.debt_paise)
 
 
-async def _read(reading: ReportContext) -> Parts:
-    day = reading[DAY]
+async def _read(ctx: ReportContext) -> Parts:
+    day = ctx[DAY]
     sections = (
-        _trade(reading, day),
-        _files(reading, day),
-        _settlements(reading, day),
-        _outstanding(reading),
-        _cases(reading),
-        _payouts(reading, day),
-        _waiting(reading),
-        _cover(reading),
+        _trade(ctx, day),
+        _files(ctx, day),
+        _settlements(ctx, day),
+        _outstanding(ctx),
+        _cases(ctx),
+        _payouts(ctx, day),
+        _waiting(ctx),
+        _cover(ctx),
     )
     items = [item for section in sections async for item in section]
     for item in items:
@@ -244,7 +244,7 @@ async def _read(reading: ReportContext) -> Parts:
         )
     for section, account in (_UNSETTLED, "provider_receivable"), (_DUE, "settlement_in_transit"):
         paise = sum(item.paise or 0 for item in items if item.section == section)
-        yield await tie_to_balance(reading.connection, f"{section}, to {account}", paise, account)
+        yield await tie_to_balance(ctx.connection, f"{section}, to {account}", paise, account)
 
 
 MORNING = ReportDefinition(

@@ -1,4 +1,4 @@
-"""What a report can be asked. Each is given as text, by a command, a URL or a form."""
+"""Report parameters. Each arrives as text, from a command, a URL or a form."""
 
 import re
 from collections.abc import Callable
@@ -18,20 +18,22 @@ _MONTH = "20[0-9]{2}-[0-9]{2}"
 @dataclass(frozen=True, slots=True)
 class Parameter(Generic[T]):
     name: str
-    input_type: Literal["date", "month", "text"]  # as an HTML form knows it
+    input_type: Literal["date", "month", "text"]  # of its HTML input
     about: str
     pattern: str
     convert: Callable[[str], T]
-    default: Callable[[date], str] | None = None  # of today. With none, it is required
+    default: Callable[[date], str] | None = (
+        None  # a function of today's date. None makes the parameter required
+    )
 
-    def text(self, given: str | None, today: date) -> str:
-        if given and given.strip():
-            return given.strip()
+    def text_or_default(self, supplied: str | None, today: date) -> str:
+        if supplied and supplied.strip():
+            return supplied.strip()
         if self.default is None:
             raise Invalid(self.name, f"is required: {self.about}")
         return self.default(today)
 
-    def read(self, text: str) -> T:
+    def parse(self, text: str) -> T:
         try:
             if re.fullmatch(self.pattern, text):
                 return self.convert(text)

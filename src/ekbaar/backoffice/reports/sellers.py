@@ -1,6 +1,6 @@
-"""Sellers' statements. A balance is all that a seller is owed: held, payable and on its way.
+"""Sellers' statements. A balance is all that a seller is owed: held, payable and in transit.
 
-Sales and what was withheld are read from orders and tax postings, so the tie holds only if the ledger agrees.
+Sales and deductions are read from orders and tax postings, not entries, so the tie-out is an independent check.
 """
 
 from datetime import datetime
@@ -28,7 +28,7 @@ _WITHHELD = """
     -coalesce(sum(paise) FILTER (WHERE head ^@ 'tcs'), 0)::bigint AS tcs,
     -coalesce(sum(paise) FILTER (WHERE head = 'tds'), 0)::bigint AS tds
 """
-_WORDS = {
+_LABELS = {
     "capture": "Sale",
     "refund_asked": "Refund",
     "refund_assigned": "Refund",
@@ -44,7 +44,7 @@ _WORDS = {
 }
 
 # A journal that only moves money between the seller's own accounts nets to nothing. `fees` is shown with its sale.
-_MOVES = f"""
+_MOVEMENTS = f"""
     SELECT ist_day(posted_at), ist_day(occurred_at), kind, cause_id,
            (SELECT order_id FROM checkouts WHERE id = journal.checkout_id),
            (SELECT utr FROM payouts WHERE id = cause_id),
@@ -95,46 +95,45 @@ _ALL_SELLERS = f"""
 """
 
 
-async def _read_one(reading: ReportContext) -> Parts:
-    connection, seller_id, (start, end) = reading.connection, reading[SELLER], period_of(reading)
+async def _read_one(ctx: ReportContext) -> Parts:
+    connection, seller_id, (start, end) = ctx.connection, ctx[SELLER], period_of(ctx)
     if not await connection.fetchval("SELECT true FROM sellers WHERE id = $1", seller_id):
         raise NotFound("seller", seller_id)
-    theirs = seller_accounts(seller_id)
+    own_accounts = seller_accounts(seller_id)
     no_amounts = (None,) * (len(_WITHHELD_LABELS) + 2)
 
-    owed_paise = sum([await total_balance(connection, account, start) for account in theirs])
-    yield reading[FROM], "Opening balance", None, None, *no_amounts, owed_paise
-    async for day, own_day, kind, cause_id, order_id, utr, *paise in reading.stream(
-        _MOVES, seller_id, theirs, start, end
+    owed_paise = sum([await total_balance(connection, account, start) for account in own_accounts])
+    yield ctx[FROM], "Opening balance", None, None, *no_amounts, owed_paise
+    async for day, own_day, kind, cause_id, order_id, utr, *paise in ctx.stream(
+        _MOVEMENTS, seller_id, own_accounts, start, end
     ):
-        what = _WORDS.get(kind, kind.replace("_", " ").capitalize())
+        what = _LABELS.get(kind, kind.replace("_", " ").capitalize())
         owed_paise += sum(paise)
         label = what if own_day == day else f"{what}, dated {own_day}"
         yield day, label, order_id, utr or cause_id, *paise, sum(paise), owed_paise
-    yield reading[TO], "Closing balance", None, None, *no_amounts, owed_paise
+    yield ctx[TO], "Closing balance", None, None, *no_amounts, owed_paise
 
-    workings = [Working(account, await total_balance(connection, account, end)) for account in theirs]
+    workings = [Working(account, await total_balance(connection, account, end)) for account in own_accounts]
     ledger_paise = sum(each.paise for each in workings)
     yield Tie("The closing balance, to the seller's accounts", owed_paise, ledger_paise, workings)
 
 
-async def _read_all(reading: ReportContext) -> Parts:
-    start, end = period_of(reading)
+async def _read_all(ctx: ReportContext) -> Parts:
+    start, end = period_of(ctx)
     closing_paise = 0
-    async for seller_id, name, figures in reading.stream(_ALL_SELLERS, start, end):
+    async for seller_id, name, figures in ctx.stream(_ALL_SELLERS, start, end):
         if any(paise := [each or 0 for each in figures]):
             closing_paise += sum(paise)
             yield seller_id, name, *paise, sum(paise)
-    workings = await _owed_to_sellers(reading, end)
+    workings = await _owed_to_sellers(ctx, end)
     ledger_paise = sum(each.paise for each in workings)
     yield Tie("Closing balances, to the sellers' accounts", closing_paise, ledger_paise, workings)
 
 
-async def _owed_to_sellers(reading: ReportContext, at: datetime) -> list[Working]:
+async def _owed_to_sellers(ctx: ReportContext, at: datetime) -> list[Working]:
     """`payout_in_transit` with no seller is the buyers'."""
     return [
-        Working(family, await total_balance(reading.connection, f"{family}:", at))
-        for family in SELLER_FAMILIES
+        Working(family, await total_balance(ctx.connection, f"{family}:", at)) for family in SELLER_FAMILIES
     ]
 
 

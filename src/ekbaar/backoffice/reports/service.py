@@ -1,4 +1,4 @@
-"""Making a report: who may, from what snapshot, and into what."""
+"""Generating a report: checking the role, opening a snapshot, and writing a preview or a file."""
 
 import asyncio
 import re
@@ -10,10 +10,10 @@ from typing import IO
 
 from msgspec.structs import asdict
 
-from ekbaar.backoffice.reports.catalogue import CATALOGUE, ReportView, report_named, report_view
+from ekbaar.backoffice.reports.catalogue import CATALOGUE, ReportView, get_report, report_view
 from ekbaar.backoffice.reports.hledger import hledger_journal
 from ekbaar.backoffice.reports.model import (
-    ROWS_AT_ONCE,
+    BATCH_ROWS,
     Preview,
     Remark,
     ReportContext,
@@ -22,7 +22,7 @@ from ekbaar.backoffice.reports.model import (
     Row,
     Tie,
 )
-from ekbaar.backoffice.reports.writers import Format, writing
+from ekbaar.backoffice.reports.writers import Format, open_writer
 from ekbaar.core.clock import day_of
 from ekbaar.core.errors import Invalid
 from ekbaar.core.runtime import Runtime
@@ -34,20 +34,20 @@ from ekbaar.infra.db.replica import Replica
 
 PREVIEW_ROWS = 1000
 
-# The pool is shared with payout runs and approvals, which must never find it full of reports.
-_REPORTS_AT_ONCE = 2
+# Payout runs and approvals share the pool, so reports must not exhaust it.
+_MAX_CONCURRENT_REPORTS = 2
 _CHUNK_BYTES = 2**18
-# One query reads a day or a year as it is asked, and all of its rows are wanted.
-_PLAN_AFRESH = "SET LOCAL plan_cache_mode = force_custom_plan; SET LOCAL cursor_tuple_fraction = 1"
+# The same query may read a day or a year, so it is planned for its arguments, and for fetching every row.
+_CUSTOM_PLANS = "SET LOCAL plan_cache_mode = force_custom_plan; SET LOCAL cursor_tuple_fraction = 1"
 
 
 @dataclass(frozen=True, slots=True)
 class Download:
-    """A finished file. So a slow reader holds no snapshot open, and a failure never looks like a short report."""
+    """A complete file, so that a slow client holds no snapshot open and a failure never looks like a short report."""
 
     filename: str  # of letters, digits and _ . - alone
     media_type: str
-    file: IO[bytes]  # it has no name, and is gone once closed
+    file: IO[bytes]  # a temporary file, deleted on closing
 
     def chunks(self) -> Iterator[bytes]:
         with self.file:
@@ -70,69 +70,78 @@ class ReportService:
         vault: Vault,
         replica: Replica,
     ) -> None:
-        """`database` must be a patient one."""
+        """`database` must be a bulk pool."""
         self._database = database
         self._replica = replica
         self._runtime = runtime
         self._settings = settings
         self._vault = vault
-        self._turns = asyncio.Semaphore(_REPORTS_AT_ONCE)
+        self._semaphore = asyncio.Semaphore(_MAX_CONCURRENT_REPORTS)
 
     def catalogue(self, role: Role) -> list[ReportView]:
-        """Those that this role may read."""
+        """The reports that this role may read."""
         today = day_of(self._runtime.now())
         return [report_view(report, today) for report in CATALOGUE if role.includes(report.role)]
 
     async def preview(
-        self, role: Role, name: str, given: Mapping[str, str], limit: int = PREVIEW_ROWS
+        self, role: Role, name: str, supplied: Mapping[str, str], limit: int = PREVIEW_ROWS
     ) -> Preview:
-        """The first rows, with the tie-out of them all."""
+        """The first rows, with the tie-out of the whole report."""
         first: list[Row] = []
 
         async def keep(rows: list[Row]) -> None:
             first.extend(rows[: limit - len(first)])
 
-        outcome = await self._make(_allowed(role, name), given, keep)
-        return Preview(**asdict(outcome), rows=first)
+        summary = await self._generate(_get_permitted(role, name), supplied, keep)
+        return Preview(**asdict(summary), rows=first)
 
-    async def download(self, role: Role, name: str, given: Mapping[str, str], form: Format) -> ReportFile:
-        report = _allowed(role, name)
-        with ExitStack() as unless_finished:
-            file = unless_finished.enter_context(TemporaryFile())
-            with writing(form, file, report.columns) as writer:
-                outcome = await self._make(report, given, lambda rows: asyncio.to_thread(writer.add, rows))
-                await asyncio.to_thread(writer.finish, outcome)
-            unless_finished.pop_all()
-        return ReportFile(f"{_file_stem(outcome)}.{form}", form.media_type, file, outcome)
+    async def download(
+        self, role: Role, name: str, supplied: Mapping[str, str], file_format: Format
+    ) -> ReportFile:
+        report = _get_permitted(role, name)
+        with ExitStack() as cleanup:
+            file = cleanup.enter_context(TemporaryFile())
+            with open_writer(file_format, file, report.columns) as writer:
+                summary = await self._generate(
+                    report, supplied, lambda rows: asyncio.to_thread(writer.add, rows)
+                )
+                await asyncio.to_thread(writer.finish, summary)
+            cleanup.pop_all()
+        return ReportFile(f"{_file_stem(summary)}.{file_format}", file_format.media_type, file, summary)
 
     async def journal(self) -> AsyncGenerator[str, None]:
         """The whole ledger, for hledger."""
-        async with self._turns, self._reading({}) as reading, aclosing(hledger_journal(reading)) as pieces:
+        async with self._semaphore, self._context({}) as ctx, aclosing(hledger_journal(ctx)) as pieces:
             async for piece in pieces:
                 yield piece
 
     async def download_journal(self) -> Download:
-        with ExitStack() as unless_finished:
-            file = unless_finished.enter_context(TemporaryFile())
+        with ExitStack() as cleanup:
+            file = cleanup.enter_context(TemporaryFile())
             async with aclosing(self.journal()) as pieces:
                 async for piece in pieces:
                     file.write(piece.encode())
-            unless_finished.pop_all()
+            cleanup.pop_all()
         return Download(f"ekbaar_{day_of(self._runtime.now())}.journal", "text/plain", file)
 
-    async def _make(
-        self, report: ReportDefinition, given: Mapping[str, str], take: Callable[[list[Row]], Awaitable[None]]
+    async def _generate(
+        self,
+        report: ReportDefinition,
+        supplied: Mapping[str, str],
+        write_rows: Callable[[list[Row]], Awaitable[None]],
     ) -> ReportSummary:
         names = [each.name for each in report.parameters]
-        for name in given.keys() - names:
+        for name in supplied.keys() - names:
             raise Invalid(name[:50], f"is not for {report.name}, which takes {', '.join(names) or 'nothing'}")
         today = day_of(self._runtime.now())
-        texts = {each.name: each.text(given.get(each.name), today) for each in report.parameters}
-        arguments = {each.name: each.read(texts[each.name]) for each in report.parameters}
+        texts = {
+            each.name: each.text_or_default(supplied.get(each.name), today) for each in report.parameters
+        }
+        arguments = {each.name: each.parse(texts[each.name]) for each in report.parameters}
 
         rows: list[Row] = []
         ties, remarks, row_count = [], [], 0
-        async with self._turns, self._reading(arguments) as reading, aclosing(report.read(reading)) as parts:
+        async with self._semaphore, self._context(arguments) as ctx, aclosing(report.read(ctx)) as parts:
             async for part in parts:
                 if isinstance(part, Tie):
                     ties.append(part)
@@ -141,15 +150,15 @@ class ReportService:
                 else:
                     rows.append(part)
                     row_count += 1
-                    if len(rows) == ROWS_AT_ONCE:
-                        await take(rows)
+                    if len(rows) == BATCH_ROWS:
+                        await write_rows(rows)
                         rows = []
-        await take(rows)
+        await write_rows(rows)
         return ReportSummary(
             name=report.name,
             title=report.title,
             arguments=texts,
-            made_at=reading.now,
+            made_at=ctx.now,
             columns=report.columns,
             row_count=row_count,
             ties=ties,
@@ -158,21 +167,21 @@ class ReportService:
         )
 
     @asynccontextmanager
-    async def _reading(self, arguments: Mapping[str, object]) -> AsyncIterator[ReportContext]:
+    async def _context(self, arguments: Mapping[str, object]) -> AsyncIterator[ReportContext]:
         async with self._replica.snapshot(self._database) as connection:
-            await connection.execute(_PLAN_AFRESH)
+            await connection.execute(_CUSTOM_PLANS)
             yield ReportContext(connection, self._settings, self._vault, self._runtime.now(), arguments)
 
 
-def _allowed(role: Role, name: str) -> ReportDefinition:
-    report = report_named(name)
+def _get_permitted(role: Role, name: str) -> ReportDefinition:
+    report = get_report(name)
     if not role.includes(report.role):
         raise NotAllowed(f"{report.name} needs the {report.role} role, or a key with the admin scope.")
     return report
 
 
-def _file_stem(outcome: ReportSummary) -> str:
+def _file_stem(summary: ReportSummary) -> str:
     """A CSV file has no room for its tie-out, so a failed one is in the name."""
-    words = [outcome.name, *(outcome.arguments.values() or [str(day_of(outcome.made_at))])]
+    words = [summary.name, *(summary.arguments.values() or [str(day_of(summary.made_at))])]
     stem = re.sub(r"[^A-Za-z0-9_.-]+", "-", "_".join(words))[:120]
-    return stem if outcome.ties_out else f"{stem}_DOES-NOT-TIE"
+    return stem if summary.ties_out else f"{stem}_DOES-NOT-TIE"

@@ -1,4 +1,4 @@
-"""A month as a few vouchers, for the company's main books."""
+"""The summary journal: a month as a few vouchers, for the company's general ledger."""
 
 from collections import Counter
 from datetime import timedelta
@@ -31,14 +31,14 @@ _VOUCHERS = f"""
     WHERE entries.posted_at >= $1 AND entries.posted_at < $2 AND id BETWEEN $3 AND $4
     GROUP BY 1, 2 HAVING sum(amount_paise) <> 0 ORDER BY 1, sum(amount_paise) < 0, 2
 """
-# Worked back from today's balances to the instant $2.
+# The balances at the instant $2: the present ones, less later entries.
 _CLOSING = f"""(
     SELECT account, amount_paise FROM {BALANCE_CACHE} AS cache
     UNION ALL SELECT account, -amount_paise FROM entries WHERE posted_at >= $2
 ) AS closing"""
 _LAST_LOCK = "SELECT max(id), max(ends_at) FROM month_locks WHERE ends_at <= $1"
-# The opening is worked forward from the last lock, $3, which ended at $4; or from the first entry.
-_ENDS = f"""
+# The opening balance is summed forward from the last lock, $3, which ended at $4, or else from the first entry.
+_OPENING_AND_CLOSING = f"""
     SELECT {ROLLED_UP_ACCOUNT}, sum(opening)::bigint, sum(closing)::bigint FROM (
         SELECT account, 0 AS opening, amount_paise AS closing FROM {_CLOSING}
         UNION ALL SELECT account, amount_paise, 0 FROM closing_balances WHERE month_id = $3
@@ -48,8 +48,8 @@ _ENDS = f"""
 """
 
 
-async def keep_closing_balances(connection: Connection, lock: MonthLock) -> None:
-    """In the transaction that made the lock, after which nothing can change them."""
+async def store_closing_balances(connection: Connection, lock: MonthLock) -> None:
+    """Call it in the transaction that locks the month, after which the balances cannot change."""
     await connection.execute(
         f"INSERT INTO closing_balances SELECT $1, {ROLLED_UP_ACCOUNT}, sum(amount_paise) FROM {_CLOSING} GROUP BY 2",
         lock.id,
@@ -57,13 +57,13 @@ async def keep_closing_balances(connection: Connection, lock: MonthLock) -> None
     )
 
 
-async def _read(reading: ReportContext) -> Parts:
-    month = reading[MONTH]
+async def _read(ctx: ReportContext) -> Parts:
+    month = ctx[MONTH]
     period = start_of_day(month), start_of_day(next_month(month))
     moved: Counter[str] = Counter()
-    (journal_ids,) = await reading.connection.fetch(_JOURNAL_IDS, *period)
-    (last_lock,) = await reading.connection.fetch(_LAST_LOCK, period[0])
-    async for kind, account, paise in reading.stream(_VOUCHERS, *period, *journal_ids):
+    (journal_ids,) = await ctx.connection.fetch(_JOURNAL_IDS, *period)
+    (last_lock,) = await ctx.connection.fetch(_LAST_LOCK, period[0])
+    async for kind, account, paise in ctx.stream(_VOUCHERS, *period, *journal_ids):
         moved[account] += paise
         yield (
             next_month(month) - timedelta(days=1),
@@ -73,18 +73,20 @@ async def _read(reading: ReportContext) -> Parts:
             paise if paise > 0 else None,
             -paise if paise < 0 else None,
         )
-    for account, opening_paise, closing_paise in await reading.connection.fetch(_ENDS, *period, *last_lock):
-        usual = nature_of(account).normal_balance
+    for account, opening_paise, closing_paise in await ctx.connection.fetch(
+        _OPENING_AND_CLOSING, *period, *last_lock
+    ):
+        normal = nature_of(account).normal_balance
         yield Tie(
             f"The vouchers, to {account}",
-            usual(moved[account]),
-            usual(closing_paise - opening_paise),
+            normal(moved[account]),
+            normal(closing_paise - opening_paise),
             [
-                Working("Closing balance", usual(closing_paise)),
-                Working("Less opening", -usual(opening_paise)),
+                Working("Closing balance", normal(closing_paise)),
+                Working("Less opening", -normal(opening_paise)),
             ],
         )
-    if not await reading.connection.fetchval("SELECT max(ends_at) >= $1 FROM month_locks", period[1]):
+    if not await ctx.connection.fetchval("SELECT max(ends_at) >= $1 FROM month_locks", period[1]):
         yield Remark(f"{month:%B %Y} is not locked, so these figures can still change.")
 
 

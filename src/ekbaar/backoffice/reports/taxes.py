@@ -1,4 +1,4 @@
-"""The data for tax returns and invoices. These alone show whole PANs and GSTINs, each as it was at the sale."""
+"""The data for tax returns and invoices. Only these reports show whole PANs and GSTINs, as they were at the sale."""
 
 from collections import Counter
 from collections.abc import AsyncIterator, Mapping
@@ -30,7 +30,8 @@ def _sums(heads: tuple[Head, ...]) -> str:
     return f"ARRAY[{sums}]::bigint[] AS taxes"
 
 
-# $1 to $3 are the first days of the months, and $4 that of the next quarter. The old books file what they deducted.
+# $1 to $3 are the first days of the months, and $4 that of the next quarter.
+# TDS that came with the opening balances is filed from the previous system.
 _TDS = """
     SELECT sealed_pan, name, seller_ids, rates, sales, returns, taxes FROM (
         SELECT pan_key, min(seller_id) AS seller_id, string_agg(DISTINCT seller_id, ' ') AS seller_ids,
@@ -75,45 +76,47 @@ _INVOICES = f"""
 """
 
 
-async def _read_tds(reading: ReportContext) -> Parts:
-    months = [first := reading[QUARTER], second := next_month(first), next_month(second)]
+async def _read_tds(ctx: ReportContext) -> Parts:
+    months = [first := ctx[QUARTER], second := next_month(first), next_month(second)]
     totals: Counter[date] = Counter()
-    async for sealed_pan, *details, taxes in reading.stream(_TDS, *months, next_month(months[-1])):
+    async for encrypted_pan, *details, taxes in ctx.stream(_TDS, *months, next_month(months[-1])):
         totals.update(dict(zip(months, taxes, strict=True)))
-        yield reading.vault.decrypt(sealed_pan) if sealed_pan else _NO_PAN, *details, *taxes, sum(taxes)
+        yield ctx.vault.decrypt(encrypted_pan) if encrypted_pan else _NO_PAN, *details, *taxes, sum(taxes)
     for month in months:
-        async for tie in _ties(reading, month, {Head.TDS: totals[month]}):
+        async for tie in _ties(ctx, month, {Head.TDS: totals[month]}):
             yield tie
-    async for remark in _remarks(reading, first, months[-1]):
+    async for remark in _remarks(ctx, first, months[-1]):
         yield remark
 
 
-async def _read_gstr8(reading: ReportContext) -> Parts:
-    month, wanted = reading[MONTH], reading[STATE]
+async def _read_gstr8(ctx: ReportContext) -> Parts:
+    month, wanted = ctx[MONTH], ctx[STATE]
     totals: Counter[Head] = Counter()
-    async for row in reading.stream(_GSTR8, month, next_month(month)):
-        state, sealed_pan, suffix, enrolment_number, name, seller_ids, place, supplies, returns, taxes = row
+    async for row in ctx.stream(_GSTR8, month, next_month(month)):
+        state, encrypted_pan, suffix, enrolment_number, name, seller_ids, place, supplies, returns, taxes = (
+            row
+        )
         totals.update(dict(zip(_TCS_HEADS, taxes, strict=True)))
         if wanted in ("all", state):
             table, number = (
-                ("3", _gstin(reading, state, sealed_pan, suffix)) if suffix else ("3.1", enrolment_number)
+                ("3", _gstin(ctx, state, encrypted_pan, suffix)) if suffix else ("3.1", enrolment_number)
             )
             note = None if place else "Returns exceed supplies, so this GSTIN's month counts as nothing"
             values = supplies, returns, supplies - returns
             yield state, table, number, name, seller_ids, place, *values, *taxes, note
-    async for tie in _ties(reading, month, {head: totals[head] for head in _TCS_HEADS}):
+    async for tie in _ties(ctx, month, {head: totals[head] for head in _TCS_HEADS}):
         yield tie
     if wanted != "all":
         yield Remark("The tie-out is of all states together, since the ledger does not keep them apart.")
-    async for remark in _remarks(reading, month, month):
+    async for remark in _remarks(ctx, month, month):
         yield remark
 
 
-async def _read_invoices(reading: ReportContext) -> Parts:
-    month = reading[MONTH]
+async def _read_invoices(ctx: ReportContext) -> Parts:
+    month = ctx[MONTH]
     totals: Counter[Head] = Counter()
-    async for row in reading.stream(_INVOICES, month, next_month(month), reading.settings.home_state):
-        is_credit, seller_id, name, state, sealed_pan, suffix, place, rate_bps, value, taxes = row
+    async for row in ctx.stream(_INVOICES, month, next_month(month), ctx.settings.home_state):
+        is_credit, seller_id, name, state, encrypted_pan, suffix, place, rate_bps, value, taxes = row
         totals.update(
             {Head.COMMISSION: value if seller_id else 0, **dict(zip(_GST_HEADS, taxes, strict=True))}
         )
@@ -123,37 +126,37 @@ async def _read_invoices(reading: ReportContext) -> Parts:
             "Commission" if seller_id else "Buyers' fees",
             seller_id,
             name,
-            _gstin(reading, state, sealed_pan, suffix) if suffix else None,
+            _gstin(ctx, state, encrypted_pan, suffix) if suffix else None,
             place,
             f"{rate_bps / 100:g}%",
             *figures,
             sum(figures),
         )
-    async for tie in _ties(reading, month, {head: totals[head] for head in (Head.COMMISSION, *_GST_HEADS)}):
+    async for tie in _ties(ctx, month, {head: totals[head] for head in (Head.COMMISSION, *_GST_HEADS)}):
         yield tie
-    async for remark in _remarks(reading, month, month):
+    async for remark in _remarks(ctx, month, month):
         yield remark
 
 
-def _gstin(reading: ReportContext, state: str, sealed_pan: str, suffix: str) -> str:
-    return f"{state}{reading.vault.decrypt(sealed_pan)}{suffix}"
+def _gstin(ctx: ReportContext, state: str, encrypted_pan: str, suffix: str) -> str:
+    return f"{state}{ctx.vault.decrypt(encrypted_pan)}{suffix}"
 
 
-async def _ties(reading: ReportContext, month: date, totals: Mapping[Head, int]) -> AsyncIterator[Tie]:
+async def _ties(ctx: ReportContext, month: date, totals: Mapping[Head, int]) -> AsyncIterator[Tie]:
     period = start_of_day(month), start_of_day(next_month(month))
     for head, paise in totals.items():
         claim = f"{month:%B %Y}, to {head.account}"
-        yield await tie_to_movement(reading.connection, claim, paise, head.account, *period)
+        yield await tie_to_movement(ctx.connection, claim, paise, head.account, *period)
 
 
-async def _remarks(reading: ReportContext, first_month: date, last_month: date) -> AsyncIterator[Remark]:
-    ((is_locked, moved_in_on),) = await reading.connection.fetch(
+async def _remarks(ctx: ReportContext, first_month: date, last_month: date) -> AsyncIterator[Remark]:
+    ((is_locked, opened_on),) = await ctx.connection.fetch(
         "SELECT max(ends_at) > $1, (SELECT day FROM moving_in) FROM month_locks", start_of_day(last_month)
     )
     if not is_locked:
         yield Remark(f"{last_month:%B %Y} is not locked, so these figures can still change.")
-    if moved_in_on and moved_in_on > first_month:
-        yield Remark(f"Sales before {moved_in_on} are in your old books. Add them before you file.")
+    if opened_on and opened_on > first_month:
+        yield Remark(f"Sales before {opened_on} are in your old books. Add them before you file.")
 
 
 TDS = ReportDefinition(

@@ -11,34 +11,34 @@ from ekbaar.infra.db.pool import Connection
 from ekbaar.ledger.accounts import nature_of
 from ekbaar.ledger.balances import IS_UNDER, total_balance
 
-# People write these, and no sale, batch or payout is behind them.
-_BY_HAND = "(key ^@ 'adjustment:' OR key ^@ 'tax_deposit:' OR key ^@ 'opening:')"
+# Manual journals, which no sale, batch or payout is behind.
+_IS_MANUAL = "(key ^@ 'adjustment:' OR key ^@ 'tax_deposit:' OR key ^@ 'opening:')"
 
 
-def period_of(reading: ReportContext) -> tuple[datetime, datetime]:
-    if reading[FROM] > reading[TO]:
-        raise Invalid("from", f"{reading[FROM]} is after `to`, which is {reading[TO]}")
-    return start_of_day(reading[FROM]), end_of_day(reading[TO])
+def period_of(ctx: ReportContext) -> tuple[datetime, datetime]:
+    if ctx[FROM] > ctx[TO]:
+        raise Invalid("from", f"{ctx[FROM]} is after `to`, which is {ctx[TO]}")
+    return start_of_day(ctx[FROM]), end_of_day(ctx[TO])
 
 
 async def tie_to_balance(connection: Connection, claim: str, report_paise: int, account: str) -> Tie:
-    """To the present balance, apart from what was booked by hand."""
+    """Tie a figure to the account's present balance, excluding manual journals."""
     workings = [Working(f"Balance of {account}", await total_balance(connection, account))]
-    return _tie(claim, report_paise, [*workings, *await _less_by_hand(connection, account, None, None)])
+    return _tie(claim, report_paise, [*workings, *await _less_manual(connection, account, None, None)])
 
 
 async def tie_to_movement(
     connection: Connection, claim: str, report_paise: int, account: str, start: datetime, end: datetime
 ) -> Tie:
-    """To what the account gained in the period, apart from deposits and whatever else was booked by hand."""
+    """Tie a figure to the account's movement in a period, excluding tax deposits and other manual journals."""
     workings = [
         Working(f"Closing balance of {account}", await total_balance(connection, account, end)),
         Working("Less its opening balance", -await total_balance(connection, account, start)),
     ]
-    return _tie(claim, report_paise, [*workings, *await _less_by_hand(connection, account, start, end)])
+    return _tie(claim, report_paise, [*workings, *await _less_manual(connection, account, start, end)])
 
 
-async def _less_by_hand(
+async def _less_manual(
     connection: Connection, account: str, start: datetime | None, end: datetime | None
 ) -> list[Working]:
     rows = await connection.fetch(
@@ -49,7 +49,7 @@ async def _less_by_hand(
             ELSE 'Less adjustments'
         END, sum(amount_paise)::bigint
         FROM journals JOIN entries ON journal_id = id
-        WHERE {_BY_HAND} AND {IS_UNDER} AND tstzrange($2, $3) @> journals.posted_at
+        WHERE {_IS_MANUAL} AND {IS_UNDER} AND tstzrange($2, $3) @> journals.posted_at
         GROUP BY 1 ORDER BY 1
         """,
         account,

@@ -185,8 +185,8 @@ def _payout_row(payout: Payout) -> Row:
 
 
 async def _batch(ctx: ReportContext, number: int) -> Parts:
-    batch = await reconciliation.batch(ctx.connection, number)
-    lines = await reconciliation.bank_lines_about(ctx.connection, batch.id)
+    batch = await reconciliation.get_batch(ctx.connection, number)
+    lines = await reconciliation.list_matched_bank_lines(ctx.connection, batch.id)
     yield _batch_row(batch, lines)
     booked_paise = 0
     for line in _matched_with(batch, lines):
@@ -213,7 +213,7 @@ def _matched_with(batch: Batch, lines: list[BankLine]) -> list[BankLine]:
 
 async def _transfer(ctx: ReportContext, hits: list[Hit]) -> Parts:
     for line_id in sorted(int(hit.id) for hit in hits if hit.kind == "bank_line"):
-        line = await reconciliation.bank_line(ctx.connection, line_id)
+        line = await reconciliation.get_bank_line(ctx.connection, line_id)
         step, state = f"Statement of {line.account}", _LINE_STATES[line.outcome]
         yield step, line.day, line.amount_paise, state, line.about or bank_line_subject(line.id)
     utr = normalize_utr(ctx[FIND])

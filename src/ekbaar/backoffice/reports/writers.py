@@ -1,4 +1,4 @@
-"""A report as a file. Amounts are rupees, and text is only ever text."""
+"""Writing a report as CSV or XLSX. Amounts are in rupees, and text never becomes a formula."""
 
 import csv
 from collections.abc import Iterator, Sequence
@@ -16,7 +16,7 @@ from ekbaar.core.money import rupees_from_paise
 
 SHEET_ROWS = 1_048_576  # Excel's limit
 
-_FORMULA_MARKS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")  # and their full-width twins
+_FORMULA_PREFIXES = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")  # and their full-width forms
 TIE_COLUMNS = [Column("Tie-out"), *amounts("Report", "Ledger", "Difference"), Column("Result")]
 _NUMBER_FORMATS = {Kind.TEXT: "@", Kind.PAISE: "#,##0.00", Kind.COUNT: "#,##0", Kind.DAY: "yyyy-mm-dd"}
 _WIDTHS = range(14, 70)
@@ -36,20 +36,20 @@ class Format(StrEnum):
 class Writer(Protocol):
     def add(self, rows: Sequence[Row]) -> None: ...
 
-    def finish(self, outcome: ReportSummary) -> None: ...
+    def finish(self, summary: ReportSummary) -> None: ...
 
 
 @contextmanager
-def writing(form: Format, file: IO[bytes], columns: Sequence[Column]) -> Iterator[Writer]:
-    if form is Format.CSV:
+def open_writer(file_format: Format, file: IO[bytes], columns: Sequence[Column]) -> Iterator[Writer]:
+    if file_format is Format.CSV:
         yield _Csv(file, columns)
         return
     with TemporaryDirectory(prefix="ekbaar-") as folder:
         yield _Workbook(file, columns, folder)
 
 
-def tie_rows(outcome: ReportSummary) -> Iterator[Row]:
-    for tie in outcome.ties:
+def tie_rows(summary: ReportSummary) -> Iterator[Row]:
+    for tie in summary.ties:
         result = "Ties" if tie.holds else "DOES NOT TIE"
         yield tie.claim, tie.report_paise, tie.ledger_paise, tie.report_paise - tie.ledger_paise, result
         for working in tie.workings:
@@ -62,15 +62,17 @@ class _Csv:
     def __init__(self, file: IO[bytes], columns: Sequence[Column]) -> None:
         self._file = file
         self._columns = columns
-        file.write("".encode("utf-8-sig"))  # Without the mark, Excel garbles a name in Hindi.
+        file.write("".encode("utf-8-sig"))  # Without the BOM, Excel garbles a name in Hindi.
         self.add([tuple(column.label for column in columns)])
 
     def add(self, rows: Sequence[Row]) -> None:
         text = StringIO()
-        csv.writer(text).writerows([_inert(value) for value in _values(self._columns, row)] for row in rows)
+        csv.writer(text).writerows(
+            [_escape_formula(value) for value in _values(self._columns, row)] for row in rows
+        )
         self._file.write(text.getvalue().encode())
 
-    def finish(self, outcome: ReportSummary) -> None:
+    def finish(self, summary: ReportSummary) -> None:
         self._file.flush()
 
 
@@ -96,45 +98,45 @@ class _Workbook:
                 self._start(f"Report {len(self._book.worksheets()) + 1}", self._columns, rows)
             self._write(self._columns, row)
 
-    def finish(self, outcome: ReportSummary) -> None:
+    def finish(self, summary: ReportSummary) -> None:
         self.add([])
-        ties = list(tie_rows(outcome))
+        ties = list(tie_rows(summary))
         self._start("Tie-out", TIE_COLUMNS, ties)
         about = [
-            outcome.title,
-            *(f"{name.title()}: {text}" for name, text in outcome.arguments.items()),
-            f"Made at {outcome.made_at.astimezone(IST):%Y-%m-%d %H:%M} IST",
-            *outcome.remarks,
+            summary.title,
+            *(f"{name.title()}: {text}" for name, text in summary.arguments.items()),
+            f"Made at {summary.made_at.astimezone(IST):%Y-%m-%d %H:%M} IST",
+            *summary.remarks,
         ]
         for row in ties:
             self._write(TIE_COLUMNS, row)
         self._next_row += 1
         for line in about:
             self._write(TIE_COLUMNS[:1], (line,))
-        if not outcome.ties_out:
+        if not summary.ties_out:
             self._sheet.activate()
         self._book.close()
 
     def _start(self, name: str, columns: Sequence[Column], sample: Sequence[Row]) -> None:
         self._sheet, self._next_row = self._book.add_worksheet(name), 1
         self._sheet.freeze_panes(1, 0)
-        for place, column in enumerate(columns):
-            longest = max([len(column.label), *(len(str(row[place])) for row in sample)]) + 3
-            self._sheet.set_column(place, place, min(max(longest, _WIDTHS.start), _WIDTHS.stop))
+        for index, column in enumerate(columns):
+            longest = max([len(column.label), *(len(str(row[index])) for row in sample)]) + 3
+            self._sheet.set_column(index, index, min(max(longest, _WIDTHS.start), _WIDTHS.stop))
             heading = {"bold": True, "align": "left" if column.kind is Kind.TEXT else "right"}
-            self._sheet.write_string(0, place, column.label, self._book.add_format(heading))
+            self._sheet.write_string(0, index, column.label, self._book.add_format(heading))
 
     def _write(self, columns: Sequence[Column], row: Row) -> None:
-        for place, value in enumerate(_values(columns, row)):
-            style = self._formats[columns[place].kind]
+        for index, value in enumerate(_values(columns, row)):
+            style = self._formats[columns[index].kind]
             if isinstance(value, str):
                 # XlsxWriter would take <r>...</r> for its own markup, and copy it into the sheet unescaped.
                 text = f"{value} " if value.startswith("<r>") else value
-                self._sheet.write_string(self._next_row, place, text, style)
+                self._sheet.write_string(self._next_row, index, text, style)
             elif isinstance(value, date):
-                self._sheet.write_datetime(self._next_row, place, value, style)
+                self._sheet.write_datetime(self._next_row, index, value, style)
             elif value is not None:
-                self._sheet.write_number(self._next_row, place, value, style)
+                self._sheet.write_number(self._next_row, index, value, style)
         self._next_row += 1
 
 
@@ -145,6 +147,6 @@ def _values(columns: Sequence[Column], row: Row) -> list[Cell | Decimal]:
     ]
 
 
-def _inert(value: Cell | Decimal) -> Cell | Decimal:
+def _escape_formula(value: Cell | Decimal) -> Cell | Decimal:
     """CSV cannot say that a cell is text, so whatever a spreadsheet would run gets an apostrophe."""
-    return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(_FORMULA_MARKS) else value
+    return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(_FORMULA_PREFIXES) else value

@@ -10,7 +10,7 @@ import aiohttp
 from ekbaar.devkit.stack.folder import Addresses
 from ekbaar.devkit.stack.logins import console_link
 
-_HIDDEN_FIELD = re.compile(r'type="hidden" name="(csrf|drawing)" value="(\w+)"')
+_HIDDEN_FIELD = re.compile(r'type="hidden" name="(csrf|form_id)" value="(\w+)"')
 
 
 @dataclass(frozen=True, slots=True)

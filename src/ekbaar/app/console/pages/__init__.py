@@ -1,1 +1,1 @@
-"""One module for each part of the console. Each lists its addresses in `ROUTES`."""
+"""One module for each section of the console. Each lists its routes in `ROUTES`."""

@@ -1,16 +1,14 @@
-"""Asking for what takes two people, and the checker's inbox."""
+"""Approvals: the maker's request forms and the checker's inbox."""
 
 from contextlib import suppress
-from pathlib import Path
-from tempfile import NamedTemporaryFile
 from typing import Any, get_args
 
 from litestar import Response
 
-from ekbaar.app.console.approval_forms import ASKS, JOURNAL_LINES, read_action
+from ekbaar.app.console.approval_forms import APPROVAL_FORMS, JOURNAL_LINES, parse_action
 from ekbaar.app.console.context import RequestContext
 from ekbaar.app.console.rendering import HEADERS, Template
-from ekbaar.app.console.routing import Done, action, page
+from ekbaar.app.console.routing import ActionResult, action, page
 from ekbaar.backoffice.approvals.actions import role_to_ask
 from ekbaar.backoffice.approvals.requests import AnyAction, Decision, Opening, OperatorRefund
 from ekbaar.backoffice.approvals.service import ApprovalView
@@ -29,103 +27,100 @@ from ekbaar.payments.records import SellerOrder
 _ROLES = {kind.__struct_config__.tag: role_to_ask(kind) for kind in get_args(AnyAction)}
 
 
-async def show_all(visit: RequestContext) -> Template:
-    only_pending = visit.query.text("show") != "all"
-    found = await visit.services.approvals.page(
-        only_pending=only_pending, cursor=visit.cursor, limit=PAGE_ROWS
-    )
+async def show_all(ctx: RequestContext) -> Template:
+    only_pending = ctx.query.text("show") != "all"
+    found = await ctx.services.approvals.page(only_pending=only_pending, cursor=ctx.cursor, limit=PAGE_ROWS)
     return Template("approvals.html", found=found)
 
 
-async def show(visit: RequestContext) -> Template:
-    return Template("approval.html", approval=await visit.services.approvals.get(visit.id))
+async def show(ctx: RequestContext) -> Template:
+    return Template("approval.html", approval=await ctx.services.approvals.get(ctx.id))
 
 
-async def show_kinds(visit: RequestContext) -> Template:
-    return Template("asks.html", asks={kind: ask for kind, ask in ASKS.items() if visit.may(_ROLES[kind])})
+async def show_kinds(ctx: RequestContext) -> Template:
+    return Template(
+        "approval_kinds.html",
+        forms={kind: form for kind, form in APPROVAL_FORMS.items() if ctx.has_role(_ROLES[kind])},
+    )
 
 
-async def show_form(visit: RequestContext) -> Template:
-    """The link that led here may have filled some of it in."""
-    kind, payment_id = _kind(visit), visit.form.text("payment_id") or visit.query.text("payment_id")
+async def show_form(ctx: RequestContext) -> Template:
+    """The query string may prefill its fields."""
+    kind, payment_id = _kind(ctx), ctx.form.text("payment_id") or ctx.query.text("payment_id")
     orders: list[tuple[str, str]] = []
     if payment_id:
         with suppress(NotFound):
-            async with visit.reading() as connection:
-                aggregate = await payments.sale_of(connection, payment_id)
+            async with ctx.connection() as connection:
+                aggregate = await payments.get_aggregate(connection, payment_id)
             for key, paise in aggregate.refundable_by_order().items():
                 order = aggregate.get(SellerOrder, key)
                 orders.append((key, f"{order.seller_id or f'Our {order.kind}'}: up to {format_paise(paise)}"))
     return Template(
-        "ask.html",
+        "approval_form.html",
         kind=kind,
-        asked=ASKS[kind],
+        form=APPROVAL_FORMS[kind],
         orders=orders,
         lines=JOURNAL_LINES,
         chart=list(accounts.CHART),
     )
 
 
-async def ask(visit: RequestContext) -> Done:
-    asked = read_action(_kind(visit), visit.form)
-    approval, is_replay = await visit.services.approvals.ask(visit.operator, visit.form_key, asked)
-    if isinstance(asked, OperatorRefund) and approval.status == "UNCHECKED":
-        return Done(f"/payments/{asked.payment_id}", "The refund is on its way.")
-    if (case_id := visit.form.text("case_id") or visit.query.text("case_id")) and not is_replay:
+async def submit(ctx: RequestContext) -> ActionResult:
+    request = parse_action(_kind(ctx), ctx.form)
+    approval, is_replay = await ctx.services.approvals.ask(ctx.operator, ctx.form_key, request)
+    if isinstance(request, OperatorRefund) and approval.status == "UNCHECKED":
+        return ActionResult(f"/payments/{request.payment_id}", "The refund is on its way.")
+    if (case_id := ctx.form.text("case_id") or ctx.query.text("case_id")) and not is_replay:
         with suppress(NotFound):
             note = NoteRequest(text=f"Asked for {approval.id}.")
-            await visit.services.casework.add_note(case_id, visit.operator.id, note)
-    return awaits_checker(approval)
+            await ctx.services.casework.add_note(case_id, ctx.operator.id, note)
+    return approval_requested(approval)
 
 
-async def approve(visit: RequestContext) -> Done:
-    approval = await visit.services.approvals.approve(visit.operator, visit.id, _note(visit))
-    return Done(f"/approvals/{approval.id}", "Approved, and done.")
+async def approve(ctx: RequestContext) -> ActionResult:
+    approval = await ctx.services.approvals.approve(ctx.operator, ctx.id, _note(ctx))
+    return ActionResult(f"/approvals/{approval.id}", "Approved, and done.")
 
 
-async def reject(visit: RequestContext) -> Done:
-    approval = await visit.services.approvals.reject(visit.operator, visit.id, _note(visit))
-    return Done(f"/approvals/{approval.id}", "The request is closed, and nothing was done.")
+async def reject(ctx: RequestContext) -> ActionResult:
+    approval = await ctx.services.approvals.reject(ctx.operator, ctx.id, _note(ctx))
+    return ActionResult(f"/approvals/{approval.id}", "The request is closed, and nothing was done.")
 
 
-async def show_moving_in(visit: RequestContext) -> Template:
-    return Template("moving_in.html")
+async def show_opening_balances(ctx: RequestContext) -> Template:
+    return Template("opening_balances.html")
 
 
-async def moving_in_template(visit: RequestContext) -> Response[Any]:
+async def download_opening_template(ctx: RequestContext) -> Response[Any]:
     headers = {**HEADERS, "Content-Disposition": 'attachment; filename="moving-in.xlsx"'}
-    content = xlsx_template(opening_accounts(visit.services.settings))
+    content = xlsx_template(opening_accounts(ctx.services.settings))
     return Response(content, media_type="application/octet-stream", headers=headers)
 
 
-async def move_in(visit: RequestContext) -> Done:
-    file, day, reason = visit.file("file"), visit.form.day("day"), visit.form.required("reason")
+async def upload_opening_balances(ctx: RequestContext) -> ActionResult:
+    file, day, reason = ctx.file("file"), ctx.form.day("day"), ctx.form.required("reason")
     if day is None:
         raise Invalid("day", "is required")
-    with NamedTemporaryFile() as copy:
-        copy.write(file.content)
-        copy.flush()
-        original = await visit.services.opening_balances.store(
-            visit.operator, Path(copy.name), file.name, day
-        )
-    opening = build_request(Opening, file_id=original.id, day=str(day), reason=reason)
-    approval, _ = await visit.services.approvals.ask(visit.operator, visit.form_key, opening)
-    return awaits_checker(approval)
+    with file.on_disk() as path:
+        source_file = await ctx.services.opening_balances.store(ctx.operator, path, file.name, day)
+    opening = build_request(Opening, file_id=source_file.id, day=str(day), reason=reason)
+    approval, _ = await ctx.services.approvals.ask(ctx.operator, ctx.form_key, opening)
+    return approval_requested(approval)
 
 
-def _kind(visit: RequestContext) -> str:
-    if visit.id not in ASKS:
-        raise NotFound("kind of request called", visit.id)
-    visit.operator.require(_ROLES[visit.id])
-    return visit.id
+def _kind(ctx: RequestContext) -> str:
+    if ctx.id not in APPROVAL_FORMS:
+        raise NotFound("kind of request called", ctx.id)
+    ctx.operator.require(_ROLES[ctx.id])
+    return ctx.id
 
 
-def _note(visit: RequestContext) -> str | None:
-    return build_request(Decision, note=visit.form.text("note")).note
+def _note(ctx: RequestContext) -> str | None:
+    return build_request(Decision, note=ctx.form.text("note")).note
 
 
-def awaits_checker(approval: ApprovalView) -> Done:
-    return Done(
+def approval_requested(approval: ApprovalView) -> ActionResult:
+    return ActionResult(
         f"/approvals/{approval.id}", "Asked. Nothing happens until somebody else in finance approves it."
     )
 
@@ -133,12 +128,18 @@ def awaits_checker(approval: ApprovalView) -> Done:
 ROUTES = [
     page("/approvals", Role.SUPPORT, show_all),
     page("/approvals/{id}", Role.SUPPORT, show),
-    action("/approvals/{id}/approve", Role.FINANCE, approve, again=show),
-    action("/approvals/{id}/reject", Role.SUPPORT, reject, again=show),
+    action("/approvals/{id}/approve", Role.FINANCE, approve, on_error=show),
+    action("/approvals/{id}/reject", Role.SUPPORT, reject, on_error=show),
     page("/ask", Role.SUPPORT, show_kinds),
     page("/ask/{id}", Role.SUPPORT, show_form),
-    action("/ask/{id}", Role.SUPPORT, ask, again=show_form),
-    page("/moving-in", Role.FINANCE, show_moving_in),
-    page("/moving-in/template", Role.FINANCE, moving_in_template),
-    action("/moving-in", Role.FINANCE, move_in, again=show_moving_in, max_bytes=MAX_FILE_BYTES),
+    action("/ask/{id}", Role.SUPPORT, submit, on_error=show_form),
+    page("/moving-in", Role.FINANCE, show_opening_balances),
+    page("/moving-in/template", Role.FINANCE, download_opening_template),
+    action(
+        "/moving-in",
+        Role.FINANCE,
+        upload_opening_balances,
+        on_error=show_opening_balances,
+        max_bytes=MAX_FILE_BYTES,
+    ),
 ]

@@ -1,17 +1,13 @@
-"""Bank files: releasing one, taking it to the bank, and bringing back the response."""
+"""Bank files: downloading or cancelling one, importing the bank's response, and recovering a file after a restore."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
-from tempfile import NamedTemporaryFile
 from typing import Any
 
 from litestar import Response
 
-from ekbaar.app.console.context import File, RequestContext
-from ekbaar.app.console.pages.approvals import awaits_checker
+from ekbaar.app.console.context import RequestContext
+from ekbaar.app.console.pages.approvals import approval_requested
 from ekbaar.app.console.rendering import HEADERS, Template
-from ekbaar.app.console.routing import Done, action, page
+from ekbaar.app.console.routing import ActionResult, action, page
 from ekbaar.backoffice.approvals.requests import AdoptBankFile
 from ekbaar.backoffice.queries import payouts, queues, reconciliation
 from ekbaar.backoffice.queries.listing import PAGE_ROWS
@@ -22,70 +18,62 @@ from ekbaar.infra.access.operators import Role
 from ekbaar.payouts.records import PayoutStatus
 
 
-async def show_all(visit: RequestContext) -> Template:
-    found = await visit.services.bank_files.page(visit.cursor, PAGE_ROWS)
-    async with visit.reading() as connection:
-        is_in_doubt = bool(await recoveries_since_last_release(connection))
-    return Template("bank_files.html", found=found, is_in_doubt=is_in_doubt)
+async def show_all(ctx: RequestContext) -> Template:
+    found = await ctx.services.bank_files.page(ctx.cursor, PAGE_ROWS)
+    async with ctx.connection() as connection:
+        may_be_restored = bool(await recoveries_since_last_release(connection))
+    return Template("bank_files.html", found=found, may_be_restored=may_be_restored)
 
 
-async def show(visit: RequestContext) -> Template:
-    file = await visit.services.bank_files.get(visit.id)
-    status = visit.query.choice("status", list(PayoutStatus))
-    async with visit.reading() as connection:
+async def show(ctx: RequestContext) -> Template:
+    file = await ctx.services.bank_files.get(ctx.id)
+    status = ctx.query.choice("status", list(PayoutStatus))
+    async with ctx.connection() as connection:
         return Template(
             "bank_file.html",
             file=file,
-            found=await payouts.payouts_of_file(connection, file.id, visit.cursor, status),
+            found=await payouts.list_file_payouts(connection, file.id, ctx.cursor, status),
             statuses=list(PayoutStatus),
-            downloads=await payouts.downloads_of(connection, file.id),
-            bank_lines=await reconciliation.bank_lines_about(connection, file.id),
-            cases=await queues.open_cases_about(connection, file.id),
+            downloads=await payouts.list_downloads(connection, file.id),
+            bank_lines=await reconciliation.list_matched_bank_lines(connection, file.id),
+            cases=await queues.list_open_cases(connection, file.id),
         )
 
 
-async def download(visit: RequestContext) -> Response[Any]:
-    file = await visit.services.bank_files.download(visit.operator, visit.id)
+async def download(ctx: RequestContext) -> Response[Any]:
+    file = await ctx.services.bank_files.download(ctx.operator, ctx.id)
     headers = {**HEADERS, "Content-Disposition": f'attachment; filename="{file.name}"'}
     return Response(file.content, media_type="application/octet-stream", headers=headers)
 
 
-async def cancel(visit: RequestContext) -> Done:
-    file = await visit.services.bank_files.cancel(visit.operator.actor, visit.id)
-    return Done(f"/bank-files/{file.id}", "It is cancelled, and its money is owed again.")
+async def cancel(ctx: RequestContext) -> ActionResult:
+    file = await ctx.services.bank_files.cancel(ctx.operator.actor, ctx.id)
+    return ActionResult(f"/bank-files/{file.id}", "It is cancelled, and its money is owed again.")
 
 
-async def import_response(visit: RequestContext) -> Done:
-    file = visit.file("file")
-    with _on_disk(file) as path:
-        imported = await visit.services.bank_responses.import_file(visit.operator.actor, path, file.name)
+async def import_response(ctx: RequestContext) -> ActionResult:
+    file = ctx.file("file")
+    with file.on_disk() as path:
+        imported = await ctx.services.bank_responses.import_file(ctx.operator.actor, path, file.name)
     only = f"/{imported.bank_file_ids[0]}" if len(imported.bank_file_ids) == 1 else ""
-    return Done(f"/bank-files{only}", f"Imported: {imported.summary}", imported.file_id)
+    return ActionResult(f"/bank-files{only}", f"Imported: {imported.summary}", imported.file_id)
 
 
-async def recover(visit: RequestContext) -> Done:
-    file, reason = visit.file("copy"), visit.form.required("reason")
-    with _on_disk(file) as path:
-        copy = await visit.services.bank_file_actions.store_copy(visit.operator, path, file.name)
-    leave_unknown = visit.form.text("leave_unknown") == "yes"
-    asked = build_request(AdoptBankFile, file_id=copy.id, reason=reason, leave_unknown=leave_unknown)
-    approval, _ = await visit.services.approvals.ask(visit.operator, visit.form_key, asked)
-    return awaits_checker(approval)
-
-
-@contextmanager
-def _on_disk(file: File) -> Iterator[Path]:
-    with NamedTemporaryFile() as copy:
-        copy.write(file.content)
-        copy.flush()
-        yield Path(copy.name)
+async def recover(ctx: RequestContext) -> ActionResult:
+    file, reason = ctx.file("copy"), ctx.form.required("reason")
+    with file.on_disk() as path:
+        copy = await ctx.services.bank_file_actions.store_copy(ctx.operator, path, file.name)
+    leave_unknown = ctx.form.text("leave_unknown") == "yes"
+    request = build_request(AdoptBankFile, file_id=copy.id, reason=reason, leave_unknown=leave_unknown)
+    approval, _ = await ctx.services.approvals.ask(ctx.operator, ctx.form_key, request)
+    return approval_requested(approval)
 
 
 ROUTES = [
     page("/bank-files", Role.SUPPORT, show_all),
     page("/bank-files/{id}", Role.SUPPORT, show),
     page("/bank-files/{id}/content", Role.FINANCE, download),
-    action("/bank-files/{id}/cancel", Role.FINANCE, cancel, again=show),
-    action("/bank-responses", Role.FINANCE, import_response, again=show_all, max_bytes=MAX_RESPONSE_BYTES),
-    action("/forgotten-bank-files", Role.FINANCE, recover, again=show_all, max_bytes=MAX_RESPONSE_BYTES),
+    action("/bank-files/{id}/cancel", Role.FINANCE, cancel, on_error=show),
+    action("/bank-responses", Role.FINANCE, import_response, on_error=show_all, max_bytes=MAX_RESPONSE_BYTES),
+    action("/forgotten-bank-files", Role.FINANCE, recover, on_error=show_all, max_bytes=MAX_RESPONSE_BYTES),
 ]

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from ekbaar.app.console.context import RequestContext
 from ekbaar.app.console.rendering import Template
-from ekbaar.app.console.routing import Done, action, page
+from ekbaar.app.console.routing import ActionResult, action, page
 from ekbaar.backoffice.queries import queues
 from ekbaar.core.bodies import build_request
 from ekbaar.infra.access.operators import Role
@@ -14,7 +14,7 @@ from ekbaar.infra.cases.queue import Case, CloseRequest, get_case
 
 @dataclass(frozen=True, slots=True)
 class Suggestion:
-    """A bank line and a batch or journal with the same amount, and about the same day."""
+    """A possible match: a bank line and a batch or journal with the same amount, on about the same day."""
 
     bank_line: str
     to: str
@@ -23,51 +23,51 @@ class Suggestion:
     day: str
 
 
-async def show_all(visit: RequestContext) -> Template:
-    tab = visit.query.choice("show", ("mine", "unowned", "closed"))
-    owner_id = {"mine": visit.operator.id, "unowned": ""}.get(tab or "")
-    async with visit.reading() as connection:
-        found = await queues.cases(
+async def show_all(ctx: RequestContext) -> Template:
+    tab = ctx.query.choice("show", ("mine", "unowned", "closed"))
+    owner_id = {"mine": ctx.operator.id, "unowned": ""}.get(tab or "")
+    async with ctx.connection() as connection:
+        found = await queues.list_cases(
             connection,
-            visit.cursor,
+            ctx.cursor,
             is_open=tab != "closed",
-            kind=visit.query.text("kind"),
+            kind=ctx.query.text("kind"),
             owner_id=owner_id,
         )
-        return Template("cases.html", found=found, kinds=list(await queues.open_case_kinds(connection)))
+        return Template("cases.html", found=found, kinds=list(await queues.count_open_cases(connection)))
 
 
-async def show(visit: RequestContext) -> Template:
-    async with visit.reading() as connection:
-        case = await get_case(connection, visit.id)
-        suspense_paise = await queues.suspense_of(connection, case)
+async def show(ctx: RequestContext) -> Template:
+    async with ctx.connection() as connection:
+        case = await get_case(connection, ctx.id)
+        suspense_paise = await queues.read_case_suspense(connection, case)
     return Template(
         "case.html",
         case=case,
         suspense_paise=suspense_paise,
         suggestions=_suggestions(case),
-        notes=await visit.services.casework.notes(case.id),
-        operators=[each.id for each in await visit.services.operators.all() if not each.disabled_at],
+        notes=await ctx.services.casework.notes(case.id),
+        operators=[each.id for each in await ctx.services.operators.all() if not each.disabled_at],
     )
 
 
-async def assign(visit: RequestContext) -> Done:
-    owner_id = visit.form.text("owner")
-    owner = await visit.services.operators.get(owner_id) if owner_id else None
-    await visit.services.casework.assign(visit.id, owner.id if owner else None)
-    return Done(f"/cases/{visit.id}", f"The case is with {owner.id if owner else 'nobody'}.", visit.id)
+async def assign(ctx: RequestContext) -> ActionResult:
+    owner_id = ctx.form.text("owner")
+    owner = await ctx.services.operators.get(owner_id) if owner_id else None
+    await ctx.services.casework.assign(ctx.id, owner.id if owner else None)
+    return ActionResult(f"/cases/{ctx.id}", f"The case is with {owner.id if owner else 'nobody'}.", ctx.id)
 
 
-async def add_note(visit: RequestContext) -> Done:
-    note = build_request(NoteRequest, text=visit.form.required("text"))
-    await visit.services.casework.add_note(visit.id, visit.operator.id, note)
-    return Done(f"/cases/{visit.id}", "Your note is added.")
+async def add_note(ctx: RequestContext) -> ActionResult:
+    note = build_request(NoteRequest, text=ctx.form.required("text"))
+    await ctx.services.casework.add_note(ctx.id, ctx.operator.id, note)
+    return ActionResult(f"/cases/{ctx.id}", "Your note is added.")
 
 
-async def close(visit: RequestContext) -> Done:
-    request = build_request(CloseRequest, note=visit.form.required("note"))
-    await visit.services.casework.close(visit.id, visit.operator.id, request.note)
-    return Done(f"/cases/{visit.id}", "The case is closed. No money has moved.", visit.id)
+async def close(ctx: RequestContext) -> ActionResult:
+    request = build_request(CloseRequest, note=ctx.form.required("note"))
+    await ctx.services.casework.close(ctx.id, ctx.operator.id, request.note)
+    return ActionResult(f"/cases/{ctx.id}", "The case is closed. No money has moved.", ctx.id)
 
 
 def _suggestions(case: Case) -> list[Suggestion]:
@@ -87,7 +87,7 @@ def _suggestions(case: Case) -> list[Suggestion]:
 ROUTES = [
     page("/cases", Role.SUPPORT, show_all),
     page("/cases/{id}", Role.SUPPORT, show),
-    action("/cases/{id}/owner", Role.SUPPORT, assign, again=show),
-    action("/cases/{id}/notes", Role.SUPPORT, add_note, again=show),
-    action("/cases/{id}/close", Role.FINANCE, close, again=show),
+    action("/cases/{id}/owner", Role.SUPPORT, assign, on_error=show),
+    action("/cases/{id}/notes", Role.SUPPORT, add_note, on_error=show),
+    action("/cases/{id}/close", Role.FINANCE, close, on_error=show),
 ]

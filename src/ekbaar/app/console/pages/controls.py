@@ -1,34 +1,34 @@
-"""The audit trail, and the operators."""
+"""The audit log, and the operators."""
 
 from ekbaar.app.console.context import RequestContext
 from ekbaar.app.console.rendering import Template
-from ekbaar.app.console.routing import Done, action, page
+from ekbaar.app.console.routing import ActionResult, action, page
 from ekbaar.backoffice.queries.listing import PAGE_ROWS
 from ekbaar.core.paging import Page
 from ekbaar.infra.access.audit_log import list_audit_log
 from ekbaar.infra.access.operators import NotAllowed, Role
 
 
-async def show_trail(visit: RequestContext) -> Template:
-    async with visit.reading() as connection:
-        found = await list_audit_log(connection, visit.query.text("subject_id"), visit.cursor, PAGE_ROWS)
-    return Template("trail.html", found=found)
+async def show_audit_log(ctx: RequestContext) -> Template:
+    async with ctx.connection() as connection:
+        found = await list_audit_log(connection, ctx.query.text("subject_id"), ctx.cursor, PAGE_ROWS)
+    return Template("audit_log.html", found=found)
 
 
-async def show_operators(visit: RequestContext) -> Template:
-    return Template("operators.html", found=Page(await visit.services.operators.all(), None))
+async def show_operators(ctx: RequestContext) -> Template:
+    return Template("operators.html", found=Page(await ctx.services.operators.all(), None))
 
 
-async def disable(visit: RequestContext) -> Done:
-    """There is no adding one here: an admin who could would be able to check their own requests."""
-    if visit.id == visit.operator.id:
+async def disable(ctx: RequestContext) -> ActionResult:
+    """The console cannot add an operator, since an admin could then create a checker for their own requests."""
+    if ctx.id == ctx.operator.id:
         raise NotAllowed("Somebody else must disable you.")
-    await visit.services.operators.disable(visit.operator.actor, visit.id)
-    return Done("/operators", f"{visit.id} is disabled, and signed out everywhere.")
+    await ctx.services.operators.disable(ctx.operator.actor, ctx.id)
+    return ActionResult("/operators", f"{ctx.id} is disabled, and signed out everywhere.")
 
 
 ROUTES = [
-    page("/trail", Role.FINANCE, show_trail),
+    page("/trail", Role.FINANCE, show_audit_log),
     page("/operators", Role.ADMIN, show_operators),
-    action("/operators/{id}/disable", Role.ADMIN, disable, again=show_operators),
+    action("/operators/{id}/disable", Role.ADMIN, disable, on_error=show_operators),
 ]

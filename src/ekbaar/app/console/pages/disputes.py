@@ -1,10 +1,10 @@
-"""Disputes by deadline, and our answers to them."""
+"""Disputes by deadline, their evidence, and contesting them."""
 
 from typing import cast, get_args
 
 from ekbaar.app.console.context import RequestContext
 from ekbaar.app.console.rendering import Template
-from ekbaar.app.console.routing import Done, action, page
+from ekbaar.app.console.routing import ActionResult, action, page
 from ekbaar.backoffice.queries import payments
 from ekbaar.core.bodies import build_request
 from ekbaar.core.errors import Invalid
@@ -14,50 +14,50 @@ from ekbaar.payments.requests import ContestRequest
 from ekbaar.providers.interface.gateway import DisputeState, Evidence, EvidenceKind, EvidenceType
 
 
-async def show_all(visit: RequestContext) -> Template:
-    status = visit.query.choice("status", [*DisputeState, "ALL"]) or DisputeState.OPEN
-    async with visit.reading() as connection:
-        found = await payments.disputes(connection, visit.cursor, None if status == "ALL" else status)
+async def show_all(ctx: RequestContext) -> Template:
+    status = ctx.query.choice("status", [*DisputeState, "ALL"]) or DisputeState.OPEN
+    async with ctx.connection() as connection:
+        found = await payments.list_disputes(connection, ctx.cursor, None if status == "ALL" else status)
     return Template("disputes.html", found=found)
 
 
-async def show(visit: RequestContext) -> Template:
-    dispute = await visit.services.disputes.get(visit.id)
-    async with visit.reading() as connection:
-        evidence = await payments.evidence_for(connection, dispute.id)
+async def show(ctx: RequestContext) -> Template:
+    dispute = await ctx.services.disputes.get(ctx.id)
+    async with ctx.connection() as connection:
+        evidence = await payments.list_evidence(connection, dispute.id)
     return Template("dispute.html", dispute=dispute, evidence=evidence, kinds=get_args(EvidenceKind))
 
 
-async def add_evidence(visit: RequestContext) -> Done:
-    file = visit.file("file")
+async def add_evidence(ctx: RequestContext) -> ActionResult:
+    file = ctx.file("file")
     if file.content_type not in get_args(EvidenceType) or not 0 < len(file.content) <= MAX_EVIDENCE_BYTES:
         raise Invalid("file", f"must be a PDF, JPEG or PNG of up to {MAX_EVIDENCE_BYTES // 2**20} MB")
     evidence = Evidence(
-        kind=visit.form.choice("kind", get_args(EvidenceKind)) or "other",
+        kind=ctx.form.choice("kind", get_args(EvidenceKind)) or "other",
         filename=file.name,
         content_type=cast(EvidenceType, file.content_type),
         content=file.content,
     )
-    stored = await visit.services.disputes.add_evidence(visit.id, evidence)
-    return Done(
+    stored = await ctx.services.disputes.add_evidence(ctx.id, evidence)
+    return ActionResult(
         f"/disputes/{stored.dispute_id}", "The evidence is stored, and not yet sent.", stored.dispute_id
     )
 
 
-async def contest(visit: RequestContext) -> Done:
-    cited = [name.removeprefix("cite.") for name in visit.form if name.startswith("cite.")]
+async def contest(ctx: RequestContext) -> ActionResult:
+    cited = [name.removeprefix("cite.") for name in ctx.form if name.startswith("cite.")]
     if not cited:
         raise Invalid("evidence", "tick at least one file")
-    request = build_request(ContestRequest, summary=visit.form.required("summary"), evidence_ids=cited)
-    dispute = await visit.services.disputes.contest(visit.id, request)
-    return Done(f"/disputes/{dispute.id}", "The dispute is contested.", dispute.id)
+    request = build_request(ContestRequest, summary=ctx.form.required("summary"), evidence_ids=cited)
+    dispute = await ctx.services.disputes.contest(ctx.id, request)
+    return ActionResult(f"/disputes/{dispute.id}", "The dispute is contested.", dispute.id)
 
 
 ROUTES = [
     page("/disputes", Role.SUPPORT, show_all),
     page("/disputes/{id}", Role.SUPPORT, show),
     action(
-        "/disputes/{id}/evidence", Role.SUPPORT, add_evidence, again=show, max_bytes=2 * MAX_EVIDENCE_BYTES
+        "/disputes/{id}/evidence", Role.SUPPORT, add_evidence, on_error=show, max_bytes=2 * MAX_EVIDENCE_BYTES
     ),
-    action("/disputes/{id}/contest", Role.SUPPORT, contest, again=show),
+    action("/disputes/{id}/contest", Role.SUPPORT, contest, on_error=show),
 ]

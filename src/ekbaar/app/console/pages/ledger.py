@@ -11,29 +11,29 @@ from ekbaar.ledger.posted_journals import get_journal
 from ekbaar.ledger.statements import Period, statement_page
 
 
-async def show_trial_balance(visit: RequestContext) -> Template:
-    async with visit.reading() as connection:
+async def show_trial_balance(ctx: RequestContext) -> Template:
+    async with ctx.connection() as connection:
         return Template("ledger.html", trial=await trial_balance(connection))
 
 
-async def show_account(visit: RequestContext) -> Template:
+async def show_account(ctx: RequestContext) -> Template:
     """A family with an account for each owner lists those. Any other name shows its entries."""
-    async with visit.snapshot() as connection:
-        (balance,) = await read_balances(connection, [visit.id])
-        if visit.id in CHART and visit.query.text("show") != "entries":
-            prefix = f"{visit.id}:{visit.query.text('owner') or ''}"
-            owned = await list_balances(connection, prefix, visit.cursor, PAGE_ROWS)
-            if owned.items or visit.query.text("owner"):
+    async with ctx.snapshot() as connection:
+        (balance,) = await read_balances(connection, [ctx.id])
+        if ctx.id in CHART and ctx.query.text("show") != "entries":
+            prefix = f"{ctx.id}:{ctx.query.text('owner') or ''}"
+            owned = await list_balances(connection, prefix, ctx.cursor, PAGE_ROWS)
+            if owned.items or ctx.query.text("owner"):
                 return Template("accounts.html", family=balance, found=owned)
-        visit.query["show"] = "entries"
-        period = Period(last=visit.query.day("until"))
-        found = await statement_page(connection, visit.id, period, visit.cursor, PAGE_ROWS, newest_first=True)
+        ctx.query["show"] = "entries"
+        period = Period(last=ctx.query.day("until"))
+        found = await statement_page(connection, ctx.id, period, ctx.cursor, PAGE_ROWS, newest_first=True)
     return Template("account.html", balance=balance, found=found)
 
 
-async def show_journal(visit: RequestContext) -> Template:
-    async with visit.reading() as connection:
-        return Template("journal.html", booked=await get_journal(connection, visit.number))
+async def show_journal(ctx: RequestContext) -> Template:
+    async with ctx.connection() as connection:
+        return Template("journal.html", journal=await get_journal(connection, ctx.number))
 
 
 ROUTES = [

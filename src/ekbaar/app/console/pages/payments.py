@@ -1,14 +1,14 @@
-"""Payments, and where each one's money is."""
+"""Payments with their money trace, risk refusals and received webhooks."""
 
 from datetime import timedelta
 
 from ekbaar.app.console.context import RequestContext
-from ekbaar.app.console.payment_summary import for_the_buyer, whereabouts
+from ekbaar.app.console.payment_summary import message_for_buyer, summary_for_support
 from ekbaar.app.console.rendering import Template
-from ekbaar.app.console.routing import Done, action, page
+from ekbaar.app.console.routing import ActionResult, action, page
 from ekbaar.app.console.timeline import timeline
 from ekbaar.backoffice.queries import payments
-from ekbaar.backoffice.queries.failed_debits import other_reversals, reversal_for
+from ekbaar.backoffice.queries.failed_debits import earlier_failed_debits, last_failed_debit
 from ekbaar.backoffice.queries.money_trace import load_trace
 from ekbaar.core.bodies import build_request
 from ekbaar.core.clock import day_of
@@ -23,13 +23,13 @@ _STATUSES = ("SUCCEEDED", "PENDING", "FAILED", "SURPLUS")
 _OLDER_THAN = {"15 minutes": timedelta(minutes=15), "1 hour": timedelta(hours=1), "1 day": timedelta(days=1)}
 
 
-async def show_all(visit: RequestContext) -> Template:
-    query, age = visit.query, visit.query.choice("older", _OLDER_THAN)
-    until = query.day("until") or (visit.services.runtime.now() - _OLDER_THAN[age] if age else None)
-    async with visit.reading() as connection:
-        found = await payments.payments(
+async def show_all(ctx: RequestContext) -> Template:
+    query, age = ctx.query, ctx.query.choice("older", _OLDER_THAN)
+    until = query.day("until") or (ctx.services.runtime.now() - _OLDER_THAN[age] if age else None)
+    async with ctx.connection() as connection:
+        found = await payments.list_payments(
             connection,
-            payments.below("pmt", visit.cursor, until),
+            payments.upper_bound("pmt", ctx.cursor, until),
             query.choice("status", _STATUSES),
             query.choice("method", list(Method)),
             query.text("provider"),
@@ -39,72 +39,72 @@ async def show_all(visit: RequestContext) -> Template:
     )
 
 
-async def show_refusals(visit: RequestContext) -> Template:
-    query = visit.query
-    async with visit.reading() as connection:
-        found = await payments.refusals(
+async def show_refusals(ctx: RequestContext) -> Template:
+    query = ctx.query
+    async with ctx.connection() as connection:
+        found = await payments.list_refusals(
             connection,
-            payments.below("rsk", visit.cursor, query.day("until")),
+            payments.upper_bound("rsk", ctx.cursor, query.day("until")),
             query.choice("rule", list(Rule)),
             query.text("order_id"),
         )
     return Template("refusals.html", found=found, rules=list(Rule))
 
 
-async def show(visit: RequestContext) -> Template:
-    """Given a checkout or a seller order, it is about the payment that paid it, or else the latest."""
-    async with visit.reading() as connection:
-        aggregate = await payments.sale_of(connection, visit.id)
+async def show(ctx: RequestContext) -> Template:
+    """For the id of a checkout or seller order, it shows the successful payment, or else the latest."""
+    async with ctx.connection() as connection:
+        aggregate = await payments.get_aggregate(connection, ctx.id)
         trace = await load_trace(connection, aggregate)
-    checkout = checkout_view(aggregate, visit.services.settings)
+    checkout = checkout_view(aggregate, ctx.services.settings)
     payment = (
-        aggregate.find(Payment, visit.id)
+        aggregate.find(Payment, ctx.id)
         or aggregate.successful_payment
         or next(reversed(aggregate.all(Payment)), None)
     )
-    today = day_of(visit.services.runtime.now())
-    reversal = reversal_for(aggregate, payment, today) if payment else None
-    others = other_reversals(aggregate, payment, today) if payment else []
+    today = day_of(ctx.services.runtime.now())
+    debit = last_failed_debit(aggregate, payment, today) if payment else None
+    earlier = earlier_failed_debits(aggregate, payment, today) if payment else []
     return Template(
         "payment.html",
         checkout=checkout,
         buyer=aggregate.checkout,
         payment=next((each for each in checkout.payments if payment and each.id == payment.id), None),
-        reversals=[reversal, *others] if reversal else others,
-        whereabouts=payment and whereabouts(trace, payment, reversal),
-        for_the_buyer=payment and for_the_buyer(aggregate, payment, reversal, others),
-        moments=timeline(trace),
+        failed_debits=[debit, *earlier] if debit else earlier,
+        summary_for_support=payment and summary_for_support(trace, payment, debit),
+        message_for_buyer=payment and message_for_buyer(aggregate, payment, debit, earlier),
+        entries=timeline(trace),
         seller_names=trace.seller_names,
         was_refused=bool(trace.refusals),
     )
 
 
-async def show_webhook(visit: RequestContext) -> Template:
-    return Template("webhook.html", message=await visit.services.inbox.get(visit.id))
+async def show_webhook(ctx: RequestContext) -> Template:
+    return Template("webhook.html", message=await ctx.services.inbox.get(ctx.id))
 
 
-async def retry_webhook(visit: RequestContext) -> Done:
-    message = await visit.services.inbox.retry(visit.id)
-    return Done(f"/webhooks/{message.id}", "The webhook will be handled again.", message.id)
+async def retry_webhook(ctx: RequestContext) -> ActionResult:
+    message = await ctx.services.inbox.retry(ctx.id)
+    return ActionResult(f"/webhooks/{message.id}", "The webhook will be handled again.", message.id)
 
 
-async def hold(visit: RequestContext) -> Done:
-    request = build_request(HoldRequest, reason=visit.form.required("reason"))
-    order = await visit.services.seller_orders.hold(visit.id, request.reason)
-    return Done(f"/payments/{order.checkout_id}", "The order's money is on hold.", order.id)
+async def hold(ctx: RequestContext) -> ActionResult:
+    request = build_request(HoldRequest, reason=ctx.form.required("reason"))
+    order = await ctx.services.seller_orders.hold(ctx.id, request.reason)
+    return ActionResult(f"/payments/{order.checkout_id}", "The order's money is on hold.", order.id)
 
 
-async def end_hold(visit: RequestContext) -> Done:
-    order = await visit.services.seller_orders.hold(visit.id, None)
-    return Done(f"/payments/{order.checkout_id}", "The order's hold has ended.", order.id)
+async def end_hold(ctx: RequestContext) -> ActionResult:
+    order = await ctx.services.seller_orders.hold(ctx.id, None)
+    return ActionResult(f"/payments/{order.checkout_id}", "The order's hold has ended.", order.id)
 
 
 ROUTES = [
     page("/payments", Role.SUPPORT, show_all),
     page("/refusals", Role.SUPPORT, show_refusals),
     page("/payments/{id}", Role.SUPPORT, show),
-    action("/seller-orders/{id}/hold", Role.SUPPORT, hold, again=show),
-    action("/seller-orders/{id}/end-hold", Role.FINANCE, end_hold, again=show),
+    action("/seller-orders/{id}/hold", Role.SUPPORT, hold, on_error=show),
+    action("/seller-orders/{id}/end-hold", Role.FINANCE, end_hold, on_error=show),
     page("/webhooks/{id}", Role.FINANCE, show_webhook),
-    action("/webhooks/{id}/retry", Role.FINANCE, retry_webhook, again=show_webhook),
+    action("/webhooks/{id}/retry", Role.FINANCE, retry_webhook, on_error=show_webhook),
 ]

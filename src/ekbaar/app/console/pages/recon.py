@@ -1,9 +1,9 @@
 """Reconciliation: its three levels, and the files that feed it."""
 
 from ekbaar.app.console.context import Fields, RequestContext
-from ekbaar.app.console.formats import number
+from ekbaar.app.console.formats import format_number
 from ekbaar.app.console.rendering import Template
-from ekbaar.app.console.routing import Done, action, page
+from ekbaar.app.console.routing import ActionResult, action, page
 from ekbaar.backoffice.queries import queues, reconciliation
 from ekbaar.backoffice.queries.listing import PAGE_ROWS
 from ekbaar.backoffice.recon.checks.findings import ReconCaseType
@@ -20,103 +20,100 @@ from ekbaar.infra.files.values import DateOrder
 from ekbaar.ledger.posted_journals import find_journals
 
 _RUNS_SHOWN = 7
-_D = ReconCaseType
 _LEVELS = (
     (
-        _D.LINE_UNKNOWN,
-        _D.LINE_UNCONFIRMED,
-        _D.LINE_DUPLICATE,
-        _D.LINE_AMOUNT,
-        _D.LINE_ADJUSTMENT,
-        _D.NOT_SETTLED,
-        _D.RESTATED,
-        _D.NOT_FETCHED,
+        ReconCaseType.LINE_UNKNOWN,
+        ReconCaseType.LINE_UNCONFIRMED,
+        ReconCaseType.LINE_DUPLICATE,
+        ReconCaseType.LINE_AMOUNT,
+        ReconCaseType.LINE_ADJUSTMENT,
+        ReconCaseType.NOT_SETTLED,
+        ReconCaseType.RESTATED,
+        ReconCaseType.NOT_FETCHED,
     ),
-    (_D.BATCH_SUM, _D.FEE, _D.BATCH_REVERSED),
+    (ReconCaseType.BATCH_SUM, ReconCaseType.FEE, ReconCaseType.BATCH_REVERSED),
     (
-        _D.BATCH_MISSING,
-        _D.BATCH_SHORT,
-        _D.BATCH_EXCESS,
-        _D.BANK_LINE_UNKNOWN,
-        _D.NOT_AT_BANK,
-        _D.STATEMENT_GAP,
-        _D.STATEMENT_OVERDUE,
+        ReconCaseType.BATCH_MISSING,
+        ReconCaseType.BATCH_SHORT,
+        ReconCaseType.BATCH_EXCESS,
+        ReconCaseType.BANK_LINE_UNKNOWN,
+        ReconCaseType.NOT_AT_BANK,
+        ReconCaseType.STATEMENT_GAP,
+        ReconCaseType.STATEMENT_OVERDUE,
     ),
 )
 
 
-async def show(visit: RequestContext) -> Template:
-    runs = await visit.services.recon.page(visit.cursor, _RUNS_SHOWN)
-    async with visit.reading() as connection:
-        counts = await queues.open_case_kinds(connection)
+async def show(ctx: RequestContext) -> Template:
+    runs = await ctx.services.recon.page(ctx.cursor, _RUNS_SHOWN)
+    async with ctx.connection() as connection:
+        counts = await queues.count_open_cases(connection)
     levels = [{kind: counts.pop(kind) for kind in kinds if kind in counts} for kinds in _LEVELS]
     others = {kind: count for kind, count in counts.items() if kind in list(ReconCaseType)}
     return Template("recon.html", runs=runs, levels=levels, others=others)
 
 
-async def show_breaks(visit: RequestContext) -> Template:
-    async with visit.reading() as connection:
-        return Template("breaks.html", found=await reconciliation.breaks(connection, visit.cursor))
+async def show_breaks(ctx: RequestContext) -> Template:
+    async with ctx.connection() as connection:
+        return Template("breaks.html", found=await reconciliation.list_breaks(connection, ctx.cursor))
 
 
-async def show_batches(visit: RequestContext) -> Template:
-    async with visit.reading() as connection:
-        found = await reconciliation.batches(connection, visit.cursor, visit.query.text("provider"))
+async def show_batches(ctx: RequestContext) -> Template:
+    async with ctx.connection() as connection:
+        found = await reconciliation.list_batches(connection, ctx.cursor, ctx.query.text("provider"))
     return Template("batches.html", found=found, view_of=batch_view)
 
 
-async def show_batch(visit: RequestContext) -> Template:
-    async with visit.reading() as connection:
-        batch = await reconciliation.batch(connection, visit.number)
+async def show_batch(ctx: RequestContext) -> Template:
+    async with ctx.connection() as connection:
+        batch = await reconciliation.get_batch(connection, ctx.number)
         return Template(
             "batch.html",
             batch=batch_view(batch),
-            found=await reconciliation.lines_of_batch(connection, batch.number, visit.cursor),
-            bank_lines=await reconciliation.bank_lines_about(connection, batch.id, batch.utr),
+            found=await reconciliation.list_batch_lines(connection, batch.number, ctx.cursor),
+            bank_lines=await reconciliation.list_matched_bank_lines(connection, batch.id, batch.utr),
             journals=await find_journals(connection, cause_id=batch.id),
-            cases=await queues.open_cases_about(connection, batch.id),
+            cases=await queues.list_open_cases(connection, batch.id),
         )
 
 
-async def show_bank_lines(visit: RequestContext) -> Template:
-    only_open = visit.query.text("show") == "unexplained"
-    async with visit.reading() as connection:
-        found = await reconciliation.bank_lines(
-            connection, visit.cursor, visit.query.text("account"), only_open=only_open
+async def show_bank_lines(ctx: RequestContext) -> Template:
+    only_open = ctx.query.text("show") == "unexplained"
+    async with ctx.connection() as connection:
+        found = await reconciliation.list_bank_lines(
+            connection, ctx.cursor, ctx.query.text("account"), only_open=only_open
         )
     return Template("bank_lines.html", found=found)
 
 
-async def show_bank_line(visit: RequestContext) -> Template:
-    async with visit.reading() as connection:
-        line = await reconciliation.bank_line(connection, visit.number)
+async def show_bank_line(ctx: RequestContext) -> Template:
+    async with ctx.connection() as connection:
+        line = await reconciliation.get_bank_line(connection, ctx.number)
         return Template(
             "bank_line.html",
             line=line,
-            original=await get_source_file(connection, line.original_id),
+            source_file=await get_source_file(connection, line.original_id),
             journals=await find_journals(connection, cause_id=bank_line_subject(line.id)),
-            cases=await queues.open_cases_about(connection, bank_line_subject(line.id)),
+            cases=await queues.list_open_cases(connection, bank_line_subject(line.id)),
         )
 
 
-async def show_files(visit: RequestContext) -> Template:
-    async with visit.reading() as connection:
-        found = await list_source_files(connection, visit.cursor, PAGE_ROWS)
+async def show_files(ctx: RequestContext) -> Template:
+    async with ctx.connection() as connection:
+        found = await list_source_files(connection, ctx.cursor, PAGE_ROWS)
     return Template("files.html", found=found, max_bytes=MAX_PREVIEW_BYTES)
 
 
-async def show_rules(visit: RequestContext) -> Template:
-    async with visit.reading() as connection:
+async def show_rules(ctx: RequestContext) -> Template:
+    async with ctx.connection() as connection:
         return Template("rules.html", found=Page(await bank_rules.list_rules(connection), None))
 
 
-async def show_preview(visit: RequestContext) -> Template:
-    """A file that cannot be read keeps its page, where its columns can be named."""
+async def show_preview(ctx: RequestContext) -> Template:
+    """A file that fails to parse still gets its page, where its columns can be mapped."""
     preview, problem = None, None
     try:
-        preview = await visit.services.previews.read(
-            visit.id, visit.query.text("account"), _mapping(visit.query)
-        )
+        preview = await ctx.services.previews.read(ctx.id, ctx.query.text("account"), _mapping(ctx.query))
     except Invalid as error:
         problem = error
     return Template(
@@ -128,34 +125,34 @@ async def show_preview(visit: RequestContext) -> Template:
     )
 
 
-async def upload(visit: RequestContext) -> Done:
-    file = visit.file("file")
-    preview_id = await visit.services.previews.add(file.name, file.content)
-    return Done(
+async def upload(ctx: RequestContext) -> ActionResult:
+    file = ctx.file("file")
+    preview_id = await ctx.services.previews.add(file.name, file.content)
+    return ActionResult(
         f"/recon/previews/{preview_id}", f"{file.name} is uploaded. Nothing is imported until you say so."
     )
 
 
-async def import_file(visit: RequestContext) -> Done:
-    imported = await visit.services.previews.import_file(
-        visit.id, visit.operator.actor, visit.query.text("account"), _mapping(visit.query)
+async def import_file(ctx: RequestContext) -> ActionResult:
+    imported = await ctx.services.previews.import_file(
+        ctx.id, ctx.operator.actor, ctx.query.text("account"), _mapping(ctx.query)
     )
-    await visit.services.recon.request()
-    counts = f"Imported: {number(imported.added)} new, {number(imported.already_known)} already known."
-    return Done(
+    await ctx.services.recon.request()
+    counts = f"Imported: {format_number(imported.added)} new, {format_number(imported.already_known)} already known."
+    return ActionResult(
         "/recon", " ".join([counts, *imported.notes, "A run is matching them now."]), imported.file_id
     )
 
 
-async def start_run(visit: RequestContext) -> Done:
-    run = await visit.services.recon.request()
-    return Done("/recon", "A worker is reconciling now.", run.id)
+async def start_run(ctx: RequestContext) -> ActionResult:
+    run = await ctx.services.recon.request()
+    return ActionResult("/recon", "A worker is reconciling now.", run.id)
 
 
-async def remove_rule(visit: RequestContext) -> Done:
-    services = visit.services
-    await bank_rules.remove_rule(services.staff, visit.operator.actor, visit.id, services.runtime.now())
-    return Done("/recon/rules", "The rule is removed. What it has booked stays booked.")
+async def remove_rule(ctx: RequestContext) -> ActionResult:
+    services = ctx.services
+    await bank_rules.remove_rule(services.staff, ctx.operator.actor, ctx.id, services.runtime.now())
+    return ActionResult("/recon/rules", "The rule is removed. What it has booked stays booked.")
 
 
 def _mapping(query: Fields) -> mapping.ColumnMapping:
@@ -165,16 +162,16 @@ def _mapping(query: Fields) -> mapping.ColumnMapping:
 
 ROUTES = [
     page("/recon", Role.SUPPORT, show),
-    action("/recon/runs", Role.FINANCE, start_run, again=show),
+    action("/recon/runs", Role.FINANCE, start_run, on_error=show),
     page("/recon/lines", Role.SUPPORT, show_breaks),
     page("/recon/batches", Role.SUPPORT, show_batches),
     page("/recon/batches/{id}", Role.SUPPORT, show_batch),
     page("/recon/bank", Role.SUPPORT, show_bank_lines),
     page("/recon/bank/{id}", Role.SUPPORT, show_bank_line),
     page("/recon/files", Role.SUPPORT, show_files),
-    action("/recon/files", Role.FINANCE, upload, again=show_files, max_bytes=2 * MAX_PREVIEW_BYTES),
+    action("/recon/files", Role.FINANCE, upload, on_error=show_files, max_bytes=2 * MAX_PREVIEW_BYTES),
     page("/recon/previews/{id}", Role.FINANCE, show_preview),
-    action("/recon/previews/{id}", Role.FINANCE, import_file, again=show_preview),
+    action("/recon/previews/{id}", Role.FINANCE, import_file, on_error=show_preview),
     page("/recon/rules", Role.SUPPORT, show_rules),
-    action("/recon/rules/{id}/remove", Role.FINANCE, remove_rule, again=show_rules),
+    action("/recon/rules/{id}/remove", Role.FINANCE, remove_rule, on_error=show_rules),
 ]

@@ -1,4 +1,4 @@
-"""The search box. What is typed may be a phone number, so it is posted, and goes into an address only encrypted."""
+"""The search box. The text may be a phone number, so it is posted, and appears in a URL only encrypted."""
 
 from typing import Any
 from urllib.parse import quote, urlencode
@@ -13,8 +13,8 @@ from ekbaar.core.errors import Invalid, SetupError
 from ekbaar.infra.access.operators import Role
 
 _MAX_LENGTH = 200
-# So that the page cannot be made to show any other of our encrypted values.
-_SEALED_AS = "search:"
+# So that the page cannot be used to decrypt any other value.
+_PLAINTEXT_PREFIX = "search:"
 _PAGES = {
     "payment": "/payments/{}",
     "checkout": "/payments/{}",
@@ -38,30 +38,32 @@ _PAGES = {
 }
 
 
-async def ask(visit: RequestContext) -> Response[Any]:
-    text = visit.form.required("q")
+async def submit(ctx: RequestContext) -> Response[Any]:
+    text = ctx.form.required("q")
     if len(text) > _MAX_LENGTH:
         raise Invalid("q", f"is longer than any reference, at over {_MAX_LENGTH} characters")
-    return redirect(f"{ROOT}/search?{urlencode({'for': visit.services.vault.encrypt(_SEALED_AS + text)})}")
+    return redirect(
+        f"{ROOT}/search?{urlencode({'for': ctx.services.vault.encrypt(_PLAINTEXT_PREFIX + text)})}"
+    )
 
 
-async def show(visit: RequestContext) -> Template | Response[Any]:
+async def show(ctx: RequestContext) -> Template | Response[Any]:
     try:
-        opened = visit.services.vault.decrypt(visit.query.get("for", ""))
+        plaintext = ctx.services.vault.decrypt(ctx.query.get("for", ""))
     except (SetupError, ValueError):
-        opened = ""
-    if not opened.startswith(_SEALED_AS):
+        plaintext = ""
+    if not plaintext.startswith(_PLAINTEXT_PREFIX):
         return Template("search.html", searched="", hits=[])
-    return await _results(visit, opened.removeprefix(_SEALED_AS))
+    return await _results(ctx, plaintext.removeprefix(_PLAINTEXT_PREFIX))
 
 
-async def find(visit: RequestContext) -> Template | Response[Any]:
+async def find(ctx: RequestContext) -> Template | Response[Any]:
     """For links to an id whose kind the linking page does not know."""
-    return await _results(visit, visit.id)
+    return await _results(ctx, ctx.id)
 
 
-async def _results(visit: RequestContext, text: str) -> Template | Response[Any]:
-    async with visit.reading() as connection:
+async def _results(ctx: RequestContext, text: str) -> Template | Response[Any]:
+    async with ctx.connection() as connection:
         hits = await search(connection, text)
     if len(hits) == 1:
         return redirect(_page_of(hits[0]))
@@ -74,6 +76,6 @@ def _page_of(hit: Hit) -> str:
 
 ROUTES = [
     page("/search", Role.SUPPORT, show),
-    form("/search", Role.SUPPORT, ask, again=show),
+    form("/search", Role.SUPPORT, submit, on_error=show),
     page("/find/{id}", Role.SUPPORT, find),
 ]

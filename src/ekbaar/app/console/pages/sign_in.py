@@ -1,10 +1,10 @@
-"""Joining, signing in and signing out."""
+"""Accepting an invitation, signing in and signing out."""
 
 from typing import Any
 
 from litestar import Response
 
-from ekbaar.app.console.context import ROOT, RequestContext, our_page
+from ekbaar.app.console.context import ROOT, RequestContext, safe_next_url
 from ekbaar.app.console.rendering import Template, redirect, with_cookie
 from ekbaar.app.console.routing import form, page
 from ekbaar.core.errors import Invalid
@@ -13,49 +13,49 @@ from ekbaar.infra.access.logins import MIN_PASSWORD_LENGTH
 from ekbaar.infra.access.operators import Role
 
 
-async def show(visit: RequestContext) -> Template:
-    return Template("sign_in.html", warning=visit.request.app.opt["sign_in_warning"])
+async def show(ctx: RequestContext) -> Template:
+    return Template("sign_in.html", warning=ctx.request.app.opt["sign_in_warning"])
 
 
-async def sign_in(visit: RequestContext) -> Response[Any]:
-    name, password, code = (visit.form.get(field, "") for field in ("name", "password", "code"))
-    return await start_session(visit, await visit.services.logins.check(name, password, code))
+async def sign_in(ctx: RequestContext) -> Response[Any]:
+    name, password, code = (ctx.form.get(field, "") for field in ("name", "password", "code"))
+    return await start_session(ctx, await ctx.services.logins.check(name, password, code))
 
 
-async def sign_out(visit: RequestContext) -> Response[Any]:
-    await visit.services.sessions.end(visit.cookie)
-    return with_cookie(visit, redirect(f"{ROOT}/sign-in"), visit.services.runtime.new_token())
+async def sign_out(ctx: RequestContext) -> Response[Any]:
+    await ctx.services.sessions.end(ctx.cookie)
+    return with_cookie(ctx, redirect(f"{ROOT}/sign-in"), ctx.services.runtime.new_token())
 
 
-async def show_invitation(visit: RequestContext) -> Template:
-    invitation = await visit.services.logins.invitation(visit.id)
+async def show_invitation(ctx: RequestContext) -> Template:
+    invitation = await ctx.services.logins.invitation(ctx.id)
     return Template("join.html", invitation=invitation, min_length=MIN_PASSWORD_LENGTH)
 
 
-async def join(visit: RequestContext) -> Response[Any]:
-    password = visit.form.get("password", "")
-    if password != visit.form.get("password_again", ""):
+async def join(ctx: RequestContext) -> Response[Any]:
+    password = ctx.form.get("password", "")
+    if password != ctx.form.get("password_again", ""):
         raise Invalid("password_again", "is not the same as the password")
     return await start_session(
-        visit, await visit.services.logins.enrol(visit.id, password, visit.form.get("code", ""))
+        ctx, await ctx.services.logins.enrol(ctx.id, password, ctx.form.get("code", ""))
     )
 
 
-async def start_session(visit: RequestContext, operator_id: str) -> Response[Any]:
-    """With a new token, so that one which was planted beforehand is worth nothing."""
-    services = visit.services
-    await services.sessions.end(visit.cookie)
+async def start_session(ctx: RequestContext, operator_id: str) -> Response[Any]:
+    """It issues a new token, which prevents session fixation."""
+    services = ctx.services
+    await services.sessions.end(ctx.cookie)
     token = await services.sessions.start(operator_id)
     await record_operator_action(
         services.staff, f"operator {operator_id}", services.runtime.now(), operator_id, "Signed in."
     )
-    return with_cookie(visit, redirect(our_page(visit.query.text("next"))), token)
+    return with_cookie(ctx, redirect(safe_next_url(ctx.query.text("next"))), token)
 
 
 ROUTES = [
     page("/sign-in", None, show),
-    form("/sign-in", None, sign_in, again=show),
-    form("/sign-out", Role.SUPPORT, sign_out, again=show),
+    form("/sign-in", None, sign_in, on_error=show),
+    form("/sign-out", Role.SUPPORT, sign_out, on_error=show),
     page("/join/{id}", None, show_invitation),
-    form("/join/{id}", None, join, again=show_invitation),
+    form("/join/{id}", None, join, on_error=show_invitation),
 ]

@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 
 from ekbaar.app.console.charts import money_chart, rate, success_chart
 from ekbaar.app.console.context import RequestContext
-from ekbaar.app.console.formats import when, words
+from ekbaar.app.console.formats import format_time, humanize
 from ekbaar.app.console.rendering import Template
 from ekbaar.app.console.routing import page
 from ekbaar.backoffice.queries import payouts, queues
@@ -25,9 +25,9 @@ _AGES = {
 }
 
 
-async def show(visit: RequestContext) -> Template:
-    services, now = visit.services, visit.services.runtime.now()
-    is_hourly, is_by_method = visit.query.text("over") == "hours", visit.query.text("by") == "method"
+async def show(ctx: RequestContext) -> Template:
+    services, now = ctx.services, ctx.services.runtime.now()
+    is_hourly, is_by_method = ctx.query.text("over") == "hours", ctx.query.text("by") == "method"
     labels = _hours(now) if is_hourly else _days(now)
     routes, runs = await services.router.routes(), await services.recon.page(None, 3)
     async with services.replica.connection(services.staff) as connection:
@@ -35,7 +35,7 @@ async def show(visit: RequestContext) -> Template:
         attempts = await totals.attempts_since(connection, min(labels), _HOUR if is_hourly else _DAY)
         todays = [each for each in attempts if day_of(each.start) == day_of(now)]
         by_route = success_chart(
-            attempts, labels, lambda each: f"{words(each.method)} at {words(each.provider)}"
+            attempts, labels, lambda each: f"{humanize(each.method)} at {humanize(each.provider)}"
         )
         return Template(
             "today.html",
@@ -44,30 +44,30 @@ async def show(visit: RequestContext) -> Template:
             paid_today=(paid := sum(each.paid for each in todays)),
             rate_today=rate(paid, paid + sum(each.failed for each in todays)),
             success=success_chart(
-                attempts, labels, lambda each: words(each.method if is_by_method else each.provider)
+                attempts, labels, lambda each: humanize(each.method if is_by_method else each.provider)
             ),
             routes=routes,
             route_rates={series.name: series for series in by_route.series},
             pending=dict(
                 zip(_AGES, await totals.pending_by_age(connection, now, list(_AGES.values())), strict=True)
             ),
-            lag=await queues.lag(connection),
-            backlogs=await queues.backlogs(connection),
+            lag=await queues.read_lag(connection),
+            backlogs=await queues.list_backlogs(connection),
             recon=next((run for run in runs.items if run.finished_at), None),
             cover=await read_cover(connection, services.settings),
-            pause=await payouts.pause_of(connection, ALL_SELLERS),
+            pause=await payouts.find_pause(connection, ALL_SELLERS),
         )
 
 
 def _days(now: datetime) -> dict[datetime, str]:
     starts = [start_of_day(day_of(now) - back * _DAY) for back in reversed(range(_DAYS))]
-    return {start: when(start, "d MMM") for start in starts}
+    return {start: format_time(start, "d MMM") for start in starts}
 
 
 def _hours(now: datetime) -> dict[datetime, str]:
     this_hour = now.astimezone(IST).replace(minute=0, second=0, microsecond=0)
     starts = [this_hour - back * _HOUR for back in reversed(range(_HOURS))]
-    return {start: when(start, "HH:mm") for start in starts}
+    return {start: format_time(start, "HH:mm") for start in starts}
 
 
 ROUTES = [page("/", Role.SUPPORT, show)]
