@@ -9,7 +9,7 @@ from pathlib import Path
 
 import aiohttp
 
-from .client import Ekbaar, Refused
+from .client import ApiError, Ekbaar
 from .server import running_shop
 
 
@@ -33,5 +33,5 @@ try:
     asyncio.run(serve(stack["api_url"], stack["api_key"], port))
 except KeyboardInterrupt:
     pass
-except (Refused, aiohttp.ClientError, OSError) as error:
+except (ApiError, aiohttp.ClientError, OSError) as error:
     sys.exit(f"The shop has stopped: {error}")

@@ -8,7 +8,7 @@ import aiohttp
 Json = dict[str, Any]
 
 
-class Refused(Exception):
+class ApiError(Exception):
     """A 4xx: nothing was changed. After any other error the call may or may not have worked."""
 
     def __init__(self, problem: Json) -> None:
@@ -26,6 +26,6 @@ class Ekbaar:
         headers = {"Authorization": f"Bearer {self.key}"}
         async with self.session.request(method, f"{self.url}/v1{path}", json=body, headers=headers) as reply:
             if 400 <= reply.status < 500:
-                raise Refused(await reply.json())
+                raise ApiError(await reply.json())
             reply.raise_for_status()
             return await reply.json(content_type=None) or {}

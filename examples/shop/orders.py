@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from .client import Ekbaar, Json, Refused
+from .client import ApiError, Ekbaar, Json
 
 # A real shop takes these from the buyer's account and address.
 BUYER = {"id": "buyer-17", "phone": "9000000001", "email": "buyer@example.com"}
@@ -33,7 +33,7 @@ class Order:
     product: Product
     status: Status = Status.RELEASED
     pay_url: str | None = None
-    # Events come side by side. A real shop locks the order's row.
+    # Events arrive concurrently. A real shop locks the order's row.
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     def move_to(self, status: Status) -> None:
@@ -71,7 +71,7 @@ class Shop:
                     raise
             return order.pay_url
 
-    async def hear(self, event: Json) -> None:
+    async def handle(self, event: Json) -> None:
         """Events come in any order, and some come twice. If this raises, Ekbaar sends the event again."""
         order = self.orders.get(event["data"]["order_id"])
         if order is None:
@@ -108,7 +108,7 @@ class Shop:
         if order.status is Status.CONFIRMED:
             return  # Ekbaar refunds a second payment by itself.
         if order.status is Status.RELEASED and order.product.in_stock < 1:
-            with suppress(Refused):  # It has been settled already.
+            with suppress(ApiError):  # It has been decided already.
                 await self._ekbaar.call("POST", f"/payments/{payment_id}/decline")
             return
 
@@ -116,7 +116,7 @@ class Shop:
         order.move_to(Status.ACCEPTING)
         try:
             await self._ekbaar.call("POST", f"/payments/{payment_id}/accept")
-        except Refused as refusal:
+        except ApiError as error:
             # `checkout_paid` means that an earlier try worked. Otherwise the money is on its way back.
-            if refusal.code != "checkout_paid":
+            if error.code != "checkout_paid":
                 order.move_to(Status.RELEASED)

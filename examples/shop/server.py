@@ -30,8 +30,8 @@ async def running_shop(ekbaar: Ekbaar, port: int) -> AsyncIterator[tuple[str, Sh
     with socket.create_server(("127.0.0.1", port)) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         shop, sms = Shop(ekbaar, products, return_url=url), SmsSender()
-        for_shop = await subscribe(ekbaar, "example shop", f"{url}/events", shop.EVENT_TYPES, shop.hear)
-        for_sms = await subscribe(ekbaar, "example SMS", f"{url}/sms/events", sms.EVENT_TYPES, sms.hear)
+        for_shop = await subscribe(ekbaar, "example shop", f"{url}/events", shop.EVENT_TYPES, shop.handle)
+        for_sms = await subscribe(ekbaar, "example SMS", f"{url}/sms/events", sms.EVENT_TYPES, sms.handle)
 
         app = web.Application()
         app.add_routes(storefront(shop, sms))

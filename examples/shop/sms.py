@@ -1,4 +1,4 @@
-"""Stands for the service that texts buyers. It has a subscription of its own, so its outage is its own too."""
+"""A fake of the service that texts buyers. It has a subscription of its own, so its outage is its own too."""
 
 from aiohttp import web
 
@@ -12,8 +12,8 @@ class SmsSender:
         self.is_down = False
         self.sent: dict[str, str] = {}  # by event id, so that a repeat sends nothing
 
-    async def hear(self, event: Json) -> None:
+    async def handle(self, event: Json) -> None:
         if self.is_down:
             raise web.HTTPServiceUnavailable  # Ekbaar keeps the event, and tries again.
-        news = "received your payment" if event["type"] == "payment.succeeded" else "sent you a refund"
-        self.sent.setdefault(event["id"], f"We have {news} for order {event['data']['order_id']}.")
+        what = "received your payment" if event["type"] == "payment.succeeded" else "sent you a refund"
+        self.sent.setdefault(event["id"], f"We have {what} for order {event['data']['order_id']}.")

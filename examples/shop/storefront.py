@@ -8,7 +8,7 @@ import aiohttp
 import jinja2
 from aiohttp import web
 
-from .client import Refused
+from .client import ApiError
 from .orders import Shop, SoldOut
 from .sms import SmsSender
 
@@ -34,7 +34,7 @@ def storefront(shop: Shop, sms: SmsSender) -> list[web.RouteDef]:
             pay_url = await shop.buy(order_id, sku)
         except SoldOut:
             return page("Sorry, that has just sold out.", 409)
-        except (Refused, aiohttp.ClientError, TimeoutError):
+        except (ApiError, aiohttp.ClientError, TimeoutError):
             return page("We cannot take a payment just now. Please try again.", 503)
         raise web.HTTPSeeOther(pay_url)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import aiohttp
 import pytest
 
-from examples.shop.client import Ekbaar, Refused
+from examples.shop.client import ApiError, Ekbaar
 from examples.shop.orders import Product, Shop, Status
 from examples.shop.server import running_shop
 from examples.shop.sms import SmsSender
@@ -38,7 +38,7 @@ class Visit:
         [event] = (await self.market.get(f"/events?type={event_type}"))["items"]
         return event
 
-    def standing(self, order_id):
+    def status_and_stock(self, order_id):
         return self.shop.orders[order_id].status, self.shop.products["shawl"].in_stock
 
 
@@ -58,17 +58,17 @@ async def test_buying_reserves_once_and_only_a_signed_success_confirms(visit):
 
     unsigned = {"id": "evt_1", "type": "payment.succeeded", "data": payment}
     assert (await visit.post("/events", json=unsigned)).status == 400
-    assert visit.standing("OD-1") == (Status.RESERVED, 0)
+    assert visit.status_and_stock("OD-1") == (Status.RESERVED, 0)
     await visit.market.finish(payment)
-    assert visit.standing("OD-1") == (Status.CONFIRMED, 0)
+    assert visit.status_and_stock("OD-1") == (Status.CONFIRMED, 0)
 
 
 async def test_expiry_releases_and_a_late_payment_is_accepted_if_stock_is_left(visit):
     payment = await visit.start_paying("OD-1")
     await visit.market.wait(MINUTE)
-    assert visit.standing("OD-1") == (Status.RELEASED, 1)
+    assert visit.status_and_stock("OD-1") == (Status.RELEASED, 1)
     assert (await visit.market.finish(payment))["status"] == "SUCCEEDED"
-    assert visit.standing("OD-1") == (Status.CONFIRMED, 0)
+    assert visit.status_and_stock("OD-1") == (Status.CONFIRMED, 0)
 
 
 async def test_a_late_payment_is_declined_if_stock_is_gone_and_repeats_change_nothing(visit):
@@ -76,7 +76,7 @@ async def test_a_late_payment_is_declined_if_stock_is_gone_and_repeats_change_no
     await market.wait(MINUTE)
     await visit.buy("OD-2")
     assert (await market.finish(payment))["refunded_paise"] == 2_100_00
-    assert visit.standing("OD-1") == (Status.RELEASED, 0)
+    assert visit.status_and_stock("OD-1") == (Status.RELEASED, 0)
 
     # With stock again, handling `payment.late` afresh would try to accept it.
     visit.shop.products["shawl"].in_stock = 1
@@ -95,7 +95,7 @@ async def test_a_late_payment_is_declined_if_stock_is_gone_and_repeats_change_no
 async def test_an_sms_outage_delays_nothing_else(visit):
     await visit.post("/sms", data={"state": "down"})
     await visit.market.finish(await visit.start_paying("OD-1"))
-    assert (visit.standing("OD-1"), visit.sms.sent) == ((Status.CONFIRMED, 0), {})
+    assert (visit.status_and_stock("OD-1"), visit.sms.sent) == ((Status.CONFIRMED, 0), {})
 
     await visit.post("/sms", data={"state": "up"})
     await visit.market.wait(MINUTE)
@@ -113,7 +113,7 @@ class Flaky:
         if len(self.paths) % 2:
             raise aiohttp.ServerDisconnectedError
         if path.endswith("/accept"):
-            raise Refused({"code": "checkout_paid", "detail": "The checkout is already paid."})
+            raise ApiError({"code": "checkout_paid", "detail": "The checkout is already paid."})
         return {"pay_url": "http://127.0.0.1/pay"}
 
 
@@ -125,13 +125,13 @@ async def test_stock_stays_right_through_lost_replies_and_events_out_of_order():
     assert shawl.in_stock == 1
     await shop.buy("OD-1", "shawl")
 
-    def hear(event_type):
+    def handle(event_type):
         data = {"id": "pmt_1", "order_id": "OD-1", "decide_by": "2026-01-01T00:00:00Z"}
-        return shop.hear({"id": event_type, "type": event_type, "data": data})
+        return shop.handle({"id": event_type, "type": event_type, "data": data})
 
     with pytest.raises(aiohttp.ClientError):
-        await hear("payment.late")
+        await handle("payment.late")
     for event_type in ("checkout.expired", "payment.late", "payment.succeeded"):
-        await hear(event_type)
+        await handle(event_type)
         assert shawl.in_stock == 0
     assert shop.orders["OD-1"].status is Status.CONFIRMED

@@ -55,7 +55,7 @@ class Stub:
     _replies: dict = field(default_factory=dict)
 
     def on(self, route, body, status=200, headers=None):
-        """Replies to one route are given in turn, and the last is repeated. Bytes are sent as they are."""
+        """Replies to one route are given in order, and the last is repeated. Bytes are sent as they are."""
         raw = body if isinstance(body, bytes) else json.dumps(body).encode()
         self._replies.setdefault(route, []).append({"body": raw, "status": status, "headers": headers})
 

@@ -43,9 +43,9 @@ def test_default_limits_are_the_published_ones_by_endpoint():
     ],
 )
 def test_a_connectors_own_settings_are_checked_and_never_quoted(connect, options, named):
-    with pytest.raises(SetupError, match=named) as refusal:
+    with pytest.raises(SetupError, match=named) as error:
         connect("chhota", options=options)
-    assert "hush" not in str(refusal.value)
+    assert "hush" not in str(error.value)
 
 
 LIKE_RAZORPAY = """
@@ -83,7 +83,7 @@ def install(tmp_path, monkeypatch):
         ("Other/1", LIKE_RAZORPAY + "GATEWAY = ours", "needs a name of up to 30 small letters"),
     ],
 )
-def test_a_broken_package_is_named_and_stops_nobody_who_does_not_use_it(
+def test_a_broken_package_is_named_and_affects_only_those_who_use_it(
     install, connect, tmp_path, name, source, fault
 ):
     install(name, source)

@@ -45,7 +45,7 @@ def failures(trial):
     return {each.check: each.reason for each in trial.results if each.verdict == "does not hold"}
 
 
-async def test_everything_that_can_be_tried_holds_and_the_report_gives_nothing_away(trial):
+async def test_everything_that_can_be_tried_holds_and_the_report_leaks_nothing(trial):
     await trial.fake.set("funds", amount_paise=5000_00)
     await trial.run()
     unlisted = {"payout_listed"} if trial.fake.name == "cashfree" else set()
@@ -84,7 +84,7 @@ async def test_on_an_ordinary_account_upi_is_tried_on_the_checkout_and_the_link_
 
 
 @pytest.mark.parametrize(
-    ("trial", "control", "cue", "flow", "failing"),
+    ("trial", "control", "details", "flow", "failing"),
     [
         ("razorpay", "quirks", {"disputes_unpaged": True}, "lists", {"disputes_paged"}),
         ("razorpay", "quirks", {"saved_cards_disabled": True}, "cards", {"customers", "save_card"}),
@@ -103,9 +103,9 @@ async def test_on_an_ordinary_account_upi_is_tried_on_the_checkout_and_the_link_
     indirect=["trial"],
 )  # fmt: skip
 async def test_just_those_checks_fail_whose_assumption_the_provider_breaks(
-    trial, control, cue, flow, failing
+    trial, control, details, flow, failing
 ):
-    await trial.fake.set(control, **cue)
+    await trial.fake.set(control, **details)
     await trial.run(flow)
     assert set(failures(trial)) == failing
 
@@ -136,7 +136,7 @@ async def test_where_either_reading_is_safe_the_reason_says_which_it_is(trial, q
 
 
 @pytest.mark.parametrize(
-    ("control", "cue", "failing"),
+    ("control", "details", "failing"),
     [
         ("quirks", {"dispute_refund": "both_debited"}, {"chargeback_line": "debited ₹100.00 and ₹100.00"}),
         ("quirks", {"dispute_refund": "refund_debited"}, {}),
@@ -145,8 +145,8 @@ async def test_where_either_reading_is_safe_the_reason_says_which_it_is(trial, q
         ("billing", {"fees": "separate"}, {}),
     ],
 )
-async def test_a_later_trial_finds_what_is_wrong_with_the_settlements(trial, control, cue, failing):
-    await trial.fake.set(control, **cue)
+async def test_a_later_trial_finds_what_is_wrong_with_the_settlements(trial, control, details, failing):
+    await trial.fake.set(control, **details)
     await trial.run("payments", "disputes")
     await trial.pass_days(8)
     results = await trial.run("settlements")
@@ -230,7 +230,7 @@ async def test_an_account_that_is_mistyped_is_asked_for_again(trial):
     assert (await trial.run("payouts"))["payout"].verdict == "holds"
 
 
-async def test_nothing_more_is_tried_with_keys_that_are_refused(trial):
+async def test_nothing_more_is_tried_with_keys_that_are_rejected(trial):
     await trial.run(key_secret="sample-but-wrong")
     assert set(failures(trial)) == {"keys"}
     assert ending_in("holds", trial.results) == set()
@@ -250,7 +250,7 @@ async def test_what_a_careless_connector_quotes_is_kept_out_of_the_report(trial,
     assert row.endswith(rf"Rejected: bad_request: \<b>\|{' and '.join(['(hidden)'] * 6)} |")
 
 
-def test_a_call_is_shown_by_its_form_alone():
+def test_a_call_is_shown_by_its_structure_alone():
     reply = {
         "items": [{"status": "paid", "name": "Asha Rao", "amount": 15920, "9000000001": None}, {}],
         "code": "1",

@@ -1,4 +1,4 @@
-"""Cashfree's traps, in the replies to our calls."""
+"""Cashfree's edge cases, in the replies to our calls."""
 
 import re
 from datetime import datetime, timedelta
@@ -107,7 +107,7 @@ async def test_starting_a_payment_twice_uses_one_key_and_never_sends_our_secret(
 
 async def test_the_hosted_page_opens_in_the_mode_of_the_host(connect, limiter):
     async def refuse(endpoint):
-        raise AssertionError("a hosted handover makes no call")
+        raise AssertionError("a hosted next action makes no call")
 
     limiter.acquire = refuse
     for changes, mode in ({"base_url": None}, "production"), ({}, "sandbox"):
@@ -185,7 +185,7 @@ async def test_an_automatic_refund_counts_only_if_its_payment_was_a_success(cash
     assert ([charge.state for charge in update.charges], update.refunds) == ([ChargeState.RETURNED], ())
 
 
-REFUSALS = [
+REJECTIONS = [
     (400, Sample.error("refund_id_already_exists"), OutcomeUnknown),
     (409, Sample.error("request_failed"), OutcomeUnknown),
     (400, Sample.error("request_failed", "A refund is in progress."), OutcomeUnknown),
@@ -195,7 +195,7 @@ REFUSALS = [
 ]
 
 
-@pytest.mark.parametrize(("status", "body", "error"), REFUSALS)
+@pytest.mark.parametrize(("status", "body", "error"), REJECTIONS)
 async def test_a_refund_is_rejected_only_if_none_of_ours_can_exist(cashfree, stub, status, body, error):
     stub.on(REFUND, body, status)
     stub.on(REFUNDS, [Sample.refund(refund_id="somebody_elses")])
@@ -203,8 +203,8 @@ async def test_a_refund_is_rejected_only_if_none_of_ours_can_exist(cashfree, stu
         await send_refund(cashfree)
 
 
-@pytest.mark.parametrize(("status", "body"), [refusal[:2] for refusal in REFUSALS])
-async def test_a_refused_resend_finds_our_refund_on_any_payment_of_the_order(cashfree, stub, status, body):
+@pytest.mark.parametrize(("status", "body"), [error[:2] for error in REJECTIONS])
+async def test_a_rejected_resend_finds_our_refund_on_any_payment_of_the_order(cashfree, stub, status, body):
     stub.on(REFUND, body, status)
     stub.on(REFUNDS, [Sample.refund(cf_payment_id="502")])
     (refund,) = (await send_refund(cashfree)).refunds
@@ -217,7 +217,7 @@ async def test_a_refund_waits_when_our_balance_is_low(cashfree, stub):
         await send_refund(cashfree)
 
 
-async def test_a_refused_acceptance_that_cannot_be_confirmed_is_an_unknown_outcome(cashfree, stub):
+async def test_a_rejected_acceptance_that_cannot_be_confirmed_is_an_unknown_outcome(cashfree, stub):
     stub.on("PUT /pg/disputes/901/accept", Sample.error("request_failed"), 400)
     stub.on("GET /pg/disputes/901", {}, 429)
     with pytest.raises(OutcomeUnknown, match="refusal_unconfirmed"):
@@ -238,7 +238,7 @@ async def test_a_contest_with_no_evidence_does_not_pass_for_one_submitted(cashfr
         await cashfree.contest_dispute("901", "Delivered.", [])
 
 
-async def movements(cashfree, stub, *rows):
+async def transactions(cashfree, stub, *rows):
     stub.on("POST /pg/recon", {"cursor": None, "limit": 1000, "data": list(rows)})
     return await cashfree.list_transactions(NOON, NOON + timedelta(hours=1), None)
 
@@ -252,18 +252,18 @@ async def test_the_accounts_events_are_read_flat_or_in_groups(cashfree, stub):
         "refund_details": {"refund_id": "ref_1"},
     }
     failed = {"event_type": "PAYMENT", "event_status": "FAILED", "order_id": "B"}
-    page = await movements(cashfree, stub, flat, grouped, failed, {"event_type": "SETTLEMENT"})
+    page = await transactions(cashfree, stub, flat, grouped, failed, {"event_type": "SETTLEMENT"})
     refund = ListedTransaction(order_id="A", charge_id="501", is_return=True, refund_reference="ref_1")
     assert page == ProviderPage([refund, refund], None)
 
 
 async def test_an_event_of_no_known_shape_is_not_taken_for_none(cashfree, stub):
     with pytest.raises(OutcomeUnknown, match="event_type"):
-        await movements(cashfree, stub, {"kind": "PAYMENT", "order": "A"})
+        await transactions(cashfree, stub, {"kind": "PAYMENT", "order": "A"})
 
 
-async def test_a_listed_payment_with_no_order_is_told_as_a_gap(cashfree, stub):
-    page = await movements(cashfree, stub, {"event_type": "PAYMENT", "event_status": "SUCCESS"})
+async def test_a_listed_payment_with_no_order_is_reported_as_a_gap(cashfree, stub):
+    page = await transactions(cashfree, stub, {"event_type": "PAYMENT", "event_status": "SUCCESS"})
     assert (page.items, "no order" in page.gap) == ([], True)
 
 
@@ -278,7 +278,7 @@ async def test_a_link_for_one_app_is_kept_only_if_it_opens_that_app(cashfree, st
     }
 
 
-async def test_saved_cards_are_read_in_any_letter_case_and_only_a_known_refusal_means_none(cashfree, stub):
+async def test_saved_cards_are_read_in_any_letter_case_and_only_a_known_rejection_means_none(cashfree, stub):
     listing = "GET /pg/customers/abc/instruments"
     meta = {"card_network": "RuPay", "card_type": "debit"}
     card = {"instrument_id": "i1", "instrument_display": "xxxx0042", "instrument_meta": meta}

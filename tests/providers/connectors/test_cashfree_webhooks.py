@@ -1,4 +1,4 @@
-"""Cashfree's traps, in its webhooks."""
+"""Cashfree's edge cases, in its webhooks."""
 
 from datetime import UTC, datetime
 
@@ -15,7 +15,7 @@ def charge_in(cashfree, **changes):
     return charge
 
 
-def dispute_report(cashfree, status, **changes):
+def dispute_update(cashfree, status, **changes):
     dispute = Sample.dispute(status, **changes)
     order_details = dispute.pop("order_details")
     return cashfree.parse_webhook(
@@ -178,7 +178,7 @@ def test_the_return_of_an_unreconciled_debit_is_never_a_refund(cashfree):
     ],
 )
 def test_a_chargeback_is_taken_while_open_and_a_retrieval_never(cashfree, status, phase, state, taken_paise):
-    update = dispute_report(cashfree, status)
+    update = dispute_update(cashfree, status)
     (dispute,) = update.disputes
     assert (update.order_id, dispute.id, dispute.charge_id) == (REFERENCE, "901", "501")
     assert (dispute.phase, dispute.state, dispute.taken_paise) == (phase, state, taken_paise)
@@ -186,7 +186,7 @@ def test_a_chargeback_is_taken_while_open_and_a_retrieval_never(cashfree, status
 
 def test_a_deadline_with_no_offset_is_in_ist_and_an_odd_one_is_none(cashfree):
     deadlines = [
-        dispute_report(cashfree, "CHARGEBACK_CREATED", respond_by=written).disputes[0].respond_by
+        dispute_update(cashfree, "CHARGEBACK_CREATED", respond_by=written).disputes[0].respond_by
         for written in ("2026-03-09T00:00:00", "2026-03-08T18:30:00Z", "", "0001-01-01T00:00:00")
     ]
     assert deadlines == [datetime(2026, 3, 8, 18, 30, tzinfo=UTC)] * 2 + [None] * 2
@@ -195,7 +195,7 @@ def test_a_deadline_with_no_offset_is_in_ist_and_an_odd_one_is_none(cashfree):
 def test_unknown_statuses_count_as_nothing_and_are_named(cashfree):
     paid = cashfree.parse_webhook(Sample.success_event(status="MULLED"))
     refunded = cashfree.parse_webhook(Sample.event("REFUND_STATUS_WEBHOOK", refund=Sample.refund("MULLED")))
-    disputed = dispute_report(cashfree, "APPEAL_MERCHANT_WON")
+    disputed = dispute_update(cashfree, "APPEAL_MERCHANT_WON")
     states = paid.charges[0].state, refunded.refunds[0].state, disputed.disputes[0].state
     assert states == (ChargeState.PENDING, RefundState.PENDING, None)
     assert paid.unknown_statuses + refunded.unknown_statuses + disputed.unknown_statuses == (
@@ -224,7 +224,7 @@ def test_of_a_card_only_the_network_last_four_and_token_are_kept(cashfree, metho
     )
 
 
-def test_a_saved_card_event_is_cut_down_though_we_do_not_use_it(cashfree):
+def test_a_saved_card_event_is_redacted_though_we_do_not_use_it(cashfree):
     body = Sample.event("INSTRUMENT_ACTIVE_WEBHOOK", instrument={"instrument_uid": "411122XXXXXX0042"})
     kept = cashfree.verify_webhook(Sample.sign(body), body).body
     assert b"411122" not in kept

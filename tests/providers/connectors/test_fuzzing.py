@@ -1,4 +1,4 @@
-"""Whatever an aggregator signs or exports is either refused by name, or read into values that are fit to keep."""
+"""Whatever an aggregator signs or exports is either refused by name, or read into values that can be stored."""
 
 from collections import Counter
 
@@ -49,14 +49,14 @@ EVENTS = {
 }
 
 
-def assert_fit_to_keep(value):
+def assert_storable(value):
     """PostgreSQL takes no NUL, no lone surrogate and no integer past 64 bits. No float ever holds money."""
     match value:
         case msgspec.Struct():
-            assert_fit_to_keep(msgspec.structs.astuple(value))
+            assert_storable(msgspec.structs.astuple(value))
         case tuple() | list():
             for each in value:
-                assert_fit_to_keep(each)
+                assert_storable(each)
         case str():
             assert b"\0" not in value.encode()
             assert len(value) <= 2000
@@ -66,7 +66,7 @@ def assert_fit_to_keep(value):
 
 
 @pytest.mark.parametrize(("name", "product"), EVENTS)
-async def test_any_signed_webhook_is_taken_in_and_then_read_or_called_unreadable(
+async def test_any_signed_webhook_is_accepted_and_then_parses_or_is_a_parse_error(
     name, product, connect, stub, http, limiter
 ):
     connector, sign = connect(name), {"razorpay": R.sign, "cashfree": C.sign}[name]
@@ -80,10 +80,10 @@ async def test_any_signed_webhook_is_taken_in_and_then_read_or_called_unreadable
             connector.verify_webhook(sign(body + b" "), body)
         verified = connector.verify_webhook(sign(body), body)
         try:
-            assert_fit_to_keep(connector.parse_webhook(verified.body))
+            assert_storable(connector.parse_webhook(verified.body))
             outcomes["read"] += 1
         except WebhookParseError as error:
-            assert_fit_to_keep(str(error))
+            assert_storable(str(error))
             outcomes["unreadable"] += 1
     assert min(outcomes["read"], outcomes["unreadable"]) > 100
 
@@ -97,10 +97,10 @@ def test_any_settlement_report_is_refused_or_has_a_batch_for_each_line(name, tmp
         try:
             items = list(read_report(name, file))
         except BadFile as error:
-            assert_fit_to_keep(str(error))
+            assert_storable(str(error))
             outcomes["refused"] += 1
             continue
-        assert_fit_to_keep(items)
+        assert_storable(items)
         batches = {each.id for each in items if isinstance(each, SettlementBatch)}
         assert all(isinstance(each, SettlementBatch) or each.batch_id in batches for each in items)
         outcomes["read"] += 1

@@ -45,7 +45,7 @@ def test_cashfree_says_whether_it_made_a_refund_by_itself(cashfree, refund_type,
 
 
 @pytest.mark.parametrize(("receipt", "is_automatic"), [("R-7", False), (None, None)])
-def test_a_razorpay_refund_with_no_receipt_could_be_anybodys(razorpay, receipt, is_automatic):
+def test_a_razorpay_refund_with_no_receipt_may_or_may_not_be_automatic(razorpay, receipt, is_automatic):
     event = Razorpay.event("refund.processed", refund=Razorpay.refund(receipt=receipt))
     assert razorpay.parse_webhook(event).refunds[0].is_automatic is is_automatic
 
@@ -67,7 +67,7 @@ async def test_insufficient_evidence_is_a_loss_once_cashfree_calls_it_resolved(
 
 
 @pytest.mark.parametrize("nothing", ["NA", "N/A", "null"])
-def test_a_word_for_nothing_is_not_a_banks_reference(cashfree, nothing):
+def test_a_placeholder_is_not_a_banks_reference(cashfree, nothing):
     assert cashfree.parse_webhook(Cashfree.success_event(bank_reference=nothing)).charges[0].utr is None
     refund = Cashfree.event("REFUND_STATUS_WEBHOOK", refund=Cashfree.refund(refund_arn=nothing))
     assert cashfree.parse_webhook(refund).refunds[0].arn is None
@@ -88,7 +88,7 @@ def test_the_events_of_other_products_are_ignored(razorpay, cashfree):
     ("listing", "error"),
     [("The id provided does not exist", Rejected), ("skip is/are not required", OutcomeUnknown)],
 )
-async def test_a_refused_list_of_refunds_is_empty_only_if_the_payment_is_unknown(
+async def test_a_rejected_list_of_refunds_is_empty_only_if_the_payment_is_unknown(
     razorpay, stub, listing, error
 ):
     stub.on(
@@ -123,13 +123,13 @@ async def test_an_answer_to_a_dispute_is_not_taken_as_sent_on_an_unreadable_repl
             await connector.contest_dispute(dispute_id, "It was delivered.", [a_document()])
 
 
-async def test_a_listed_payment_that_does_not_say_whether_it_was_captured_is_looked_into(razorpay, stub):
+async def test_a_listed_payment_that_does_not_say_whether_it_was_captured_is_kept(razorpay, stub):
     stub.on("GET /v1/payments", Razorpay.page({"id": "pay_A"}, {"id": "pay_B", "captured": False}))
     page = await razorpay.list_transactions(NOON, NOON + timedelta(hours=1), None)
     assert [each.charge_id for each in page.items] == ["pay_A"]
 
 
-async def test_a_buyers_failed_authentication_is_not_a_refusal_of_our_key(razorpay, stub):
+async def test_a_buyers_failed_authentication_is_not_bad_credentials(razorpay, stub):
     stub.on("GET /v1/disputes/disp_A", Razorpay.error("Authentication failed due to a wrong OTP"), 400)
     with pytest.raises(Rejected):
         await razorpay.check_dispute("order_A", "disp_A")

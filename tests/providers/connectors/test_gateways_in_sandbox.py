@@ -127,7 +127,7 @@ async def test_upi_on_an_account_without_it_is_rejected_and_starts_no_payment(dr
 
 
 @only_at("cashfree")
-async def test_a_closed_order_gives_no_way_to_pay(driver):
+async def test_a_closed_order_gives_no_next_action(driver):
     await driver.start_payment(Method.CARD)
     await driver.connector.close_order(driver.reference, driver.order_id)
     with pytest.raises(Rejected, match="orderpay_not_found"):
@@ -190,7 +190,7 @@ async def test_a_refund_held_for_low_balance_is_pending_and_goes_through_by_itse
 
 
 @only_at("razorpay")
-async def test_a_refund_refused_for_low_balance_goes_through_later(driver):
+async def test_a_refund_rejected_for_low_balance_goes_through_later(driver):
     charge_id = await driver.capture_payment()
     await driver.fail_next("refund", "low_balance")
     with pytest.raises(RetryableError):

@@ -109,7 +109,7 @@ async def test_cashfree_status_decides_and_not_the_event_type(cashfree, status, 
 
 
 @pytest.mark.parametrize("status", ["teleported", None, ["processed"]])
-async def test_unknown_status_is_pending_with_a_surprise(razorpay, cashfree, status):
+async def test_unknown_status_is_pending_and_named(razorpay, cashfree, status):
     updates = (
         razorpay.parse_webhook(razorpay_event(status=status)),
         cashfree.parse_webhook(cashfree_event(status=status)),
@@ -126,7 +126,7 @@ async def test_unknown_reason_is_no_verdict_on_the_account(razorpay, cashfree):
     ]
 
 
-async def test_events_of_no_use_are_told_from_events_that_we_cannot_read(razorpay, cashfree):
+async def test_unused_events_are_ignored_and_unknown_ones_are_parse_errors(razorpay, cashfree):
     assert razorpay.parse_webhook(razorpay_event("payout.downtime.started")) is None
     assert razorpay.parse_webhook(razorpay_event("fund_account.validation.completed")) is None
     assert cashfree.parse_webhook(cashfree_event("LOW_BALANCE_ALERT")) is None
@@ -200,7 +200,7 @@ async def test_cashfree_422_is_no_verdict_unless_it_is_fraud(cashfree, stub, cod
     assert (update.state, update.reason, len(stub.calls)) == (state, code, 1)
 
 
-async def test_name_that_cashfree_refuses_is_left_out_of_the_penny_drop(cashfree, stub):
+async def test_name_that_cashfree_rejects_is_left_out_of_the_penny_drop(cashfree, stub):
     stub.on(PENNY_DROP, {"code": "name_value_invalid", "type": "validation_error"}, 400)
     stub.on(PENNY_DROP, {"account_status": "VALID", "name_at_bank": "SHRI AND SONS"})
     assert (await cashfree.send_penny_drop(DESTINATION, "payee")).name_at_bank == "SHRI AND SONS"
@@ -224,9 +224,9 @@ async def test_error_that_quotes_the_account_loses_it(razorpay, cashfree, stub):
     stub.on("POST /v1/contacts", {"error": {"code": "BAD_REQUEST_ERROR", "description": words}}, 400)
     stub.on("POST /payout/beneficiary", {"code": "bank_account_number_invalid", "message": words}, 400)
     for connector in razorpay, cashfree:
-        with pytest.raises(Rejected) as refusal:
+        with pytest.raises(Rejected) as error:
             await connector.register("b", DESTINATION)
-        assert NUMBER not in f"{refusal.value!r} {DESTINATION!r} {connector!r}"
+        assert NUMBER not in f"{error.value!r} {DESTINATION!r} {connector!r}"
 
 
 async def test_traceback_does_not_quote_a_url_with_our_account_in_it(connect):
@@ -252,7 +252,7 @@ async def test_traceback_does_not_quote_a_url_with_our_account_in_it(connect):
         f"account={NUMBER}".encode(),
     ],
 )
-async def test_no_kept_webhook_holds_an_account_number(razorpay, body):
+async def test_no_stored_webhook_holds_an_account_number(razorpay, body):
     secret = SAMPLE_PAYOUT_ACCOUNTS["razorpay"]["webhook_secrets"][0].encode()
     headers = {"x-razorpay-signature": hmac.digest(secret, body, "sha256").hex()}
     assert NUMBER.encode() not in razorpay.verify_webhook(headers, body).body
@@ -274,7 +274,7 @@ async def test_cashfree_has_many_words_for_an_account_that_must_not_be_paid_agai
     assert update.fault is PayoutFault.ACCOUNT
 
 
-async def test_a_transfer_that_awaits_validation_is_no_surprise(connect):
+async def test_a_transfer_that_awaits_validation_has_a_known_status(connect):
     update = connect("cashfree").parse_webhook(cashfree_event(status="VALIDATION_PENDING"))
     assert (update.state, update.unknown_statuses) == (PayoutState.PENDING, ())
 
@@ -294,12 +294,12 @@ async def test_a_transfer_that_awaits_validation_is_no_surprise(connect):
         ("razorpay", razorpay_event(status="processed", fees=0, tax=0, fee_type="free_payout"), (0, 0)),
     ],
 )
-async def test_a_fee_that_an_event_leaves_out_is_unknown_and_not_nothing(connect, name, event, fees):
+async def test_a_fee_that_an_event_leaves_out_is_unknown_and_not_zero(connect, name, event, fees):
     update = connect(name).parse_webhook(event)
     assert (update.fee_paise, update.fee_gst_paise) == fees
 
 
-async def test_the_payout_that_collects_fees_is_not_taken_for_a_stranger(connect):
+async def test_the_payout_that_collects_fees_is_ignored(connect):
     event = razorpay_event("payout.processed", status="processed", purpose="rzp_fees", reference_id=None)
     assert connect("razorpay").parse_webhook(event) is None
 
@@ -355,7 +355,7 @@ async def test_razorpay_has_two_ways_to_say_that_an_account_is_good(connect, stu
     assert (update.state, update.name_at_bank) == (PennyDropState.VALID, "SHREE AND SONS")
 
 
-async def test_our_own_empty_wallet_is_a_refusal_and_says_nothing_of_the_account(connect, stub):
+async def test_our_own_empty_wallet_is_a_rejection_and_says_nothing_of_the_account(connect, stub):
     stub.on(PENNY_DROP, {"type": "validation_error", "code": "insufficient_balance"}, 422)
     with pytest.raises(Rejected, match="insufficient_balance"):
         await connect("cashfree").send_penny_drop(DESTINATION, "")

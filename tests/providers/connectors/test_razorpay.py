@@ -1,4 +1,4 @@
-"""Razorpay's traps, in the replies to our calls."""
+"""Razorpay's edge cases, in the replies to our calls."""
 
 from base64 import b64decode
 from datetime import UTC, datetime, timedelta
@@ -32,7 +32,7 @@ async def send_refund(razorpay):
     return await razorpay.send_refund("order_A", "pay_A", REFUND_REFERENCE, body)
 
 
-async def test_an_order_is_filed_under_our_reference_and_captures_late_authorisations(razorpay, stub):
+async def test_an_order_is_stored_under_our_reference_and_captures_late_authorisations(razorpay, stub):
     stub.on("POST /v1/orders", Sample.order())
     assert await razorpay.create_order(an_attempt()) == Order("order_A")
     (call,) = stub.calls
@@ -44,13 +44,13 @@ async def test_an_order_is_filed_under_our_reference_and_captures_late_authorisa
     )
 
 
-async def test_a_refused_duplicate_receipt_gives_the_order_that_the_refusal_names(razorpay, stub):
+async def test_a_rejected_duplicate_receipt_gives_the_order_that_the_rejection_names(razorpay, stub):
     stub.on("POST /v1/orders", Sample.error(RECEIPT_TAKEN, metadata={"order_id": "order_A"}), 400)
     stub.on("GET /v1/orders/order_A", Sample.order())
     assert await razorpay.create_order(an_attempt()) == Order("order_A")
 
 
-async def test_a_refused_duplicate_receipt_is_looked_up_by_exact_receipt_and_amount(razorpay, stub):
+async def test_a_rejected_duplicate_receipt_is_looked_up_by_exact_receipt_and_amount(razorpay, stub):
     stub.on("POST /v1/orders", Sample.error(RECEIPT_TAKEN), 400)
     near_misses = Sample.order(id="order_B", receipt=REFERENCE + "2"), Sample.order(id="order_C", amount=100)
     stub.on("GET /v1/orders", Sample.page(*near_misses, Sample.order()))
@@ -80,14 +80,14 @@ async def test_a_receipt_that_merely_contains_ours_is_not_our_order(razorpay, st
     assert await razorpay.check_order(REFERENCE, None, in_full=True) == OrderUpdate(order_id=None)
 
 
-async def test_the_upi_link_is_handed_on_unchanged(razorpay, stub):
+async def test_the_upi_link_is_passed_on_unchanged(razorpay, stub):
     link = "upi://pay?pa=shop@bank&pn=A%20%26 B&tr=R8k2&am=159.20"
     stub.on("POST /v1/payments/create/upi", {"razorpay_payment_id": "pay_A", "link": link})
     assert await razorpay.create_next_action(an_attempt(), Order("order_A")) == GatewayNextAction("upi", link)
 
 
 @pytest.mark.parametrize("link", [None, "", "javascript:alert(1)", "upi://pay?\0"])
-async def test_a_link_unfit_for_a_buyer_is_not_handed_on(razorpay, stub, link):
+async def test_a_link_unfit_for_a_buyer_is_not_passed_on(razorpay, stub, link):
     stub.on("POST /v1/payments/create/upi", {"link": link})
     with pytest.raises(OutcomeUnknown):
         await razorpay.create_next_action(an_attempt(), Order("order_A"))
@@ -197,7 +197,7 @@ async def test_a_refund_is_sent_as_stored_under_its_reference_and_always_names_i
     assert (call.headers["x-refund-idempotency"], call.json["amount"]) == (REFUND_REFERENCE, 6000)
 
 
-REFUSALS = [
+REJECTIONS = [
     (409, "Another request with the same idempotency key is still in progress.", OutcomeUnknown),
     (409, "Different request with the same idempotency key has already been processed.", OutcomeUnknown),
     (400, "Different request with the same idempotency key has already been processed.", OutcomeUnknown),
@@ -206,7 +206,7 @@ REFUSALS = [
 ]
 
 
-@pytest.mark.parametrize(("status", "description", "error"), REFUSALS)
+@pytest.mark.parametrize(("status", "description", "error"), REJECTIONS)
 async def test_a_refund_is_rejected_only_if_none_of_ours_can_exist(
     razorpay, stub, status, description, error
 ):
@@ -216,14 +216,14 @@ async def test_a_refund_is_rejected_only_if_none_of_ours_can_exist(
         await send_refund(razorpay)
 
 
-@pytest.mark.parametrize(("status", "description"), [refusal[:2] for refusal in REFUSALS])
-async def test_a_refused_resend_reports_the_refund_that_the_first_made(razorpay, stub, status, description):
+@pytest.mark.parametrize(("status", "description"), [error[:2] for error in REJECTIONS])
+async def test_a_rejected_resend_reports_the_refund_that_the_first_made(razorpay, stub, status, description):
     stub.on(REFUND, Sample.error(description), status)
     stub.on(REFUNDS, Sample.page(Sample.refund()))
     assert [refund.reference for refund in (await send_refund(razorpay)).refunds] == [REFUND_REFERENCE]
 
 
-async def test_a_refusal_that_cannot_be_confirmed_is_an_unknown_outcome(razorpay, stub):
+async def test_a_rejection_that_cannot_be_confirmed_is_an_unknown_outcome(razorpay, stub):
     stub.on(REFUND, Sample.error("The payment has been fully refunded already."), 400)
     stub.on(REFUNDS, {}, 429)
     with pytest.raises(OutcomeUnknown):
@@ -264,9 +264,9 @@ async def test_only_a_missing_feature_sends_upi_to_the_hosted_page(
 ):
     error = {"code": "BAD_REQUEST_ERROR", "description": description, "reason": reason}
     stub.on("POST /v1/payments/create/upi", {"error": error}, 400)
-    with pytest.raises(Rejected) as refusal:
+    with pytest.raises(Rejected) as error:
         await razorpay.create_next_action(an_attempt(), Order("order_A"))
-    assert isinstance(refusal.value, NotEnabled) == has_another_way
+    assert isinstance(error.value, NotEnabled) == has_another_way
 
 
 @pytest.mark.parametrize(
@@ -279,7 +279,7 @@ async def test_only_a_missing_feature_sends_upi_to_the_hosted_page(
     ],
     ids=["short", "a page of newer ones", "reaches back past the payment", "in no known order"],
 )
-async def test_a_list_of_disputes_that_takes_no_parameter_is_read_bare_and_any_gap_is_told(
+async def test_a_list_of_disputes_that_takes_no_parameter_is_read_without_and_any_gap_is_reported(
     razorpay, stub, times, is_whole
 ):
     listed = [Sample.dispute(id=f"disp_{time}", payment_id="pay_B", created_at=time) for time in times]

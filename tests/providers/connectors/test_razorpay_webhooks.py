@@ -1,4 +1,4 @@
-"""Razorpay's traps, in its webhooks."""
+"""Razorpay's edge cases, in its webhooks."""
 
 import json
 from datetime import UTC, datetime
@@ -98,7 +98,7 @@ def test_a_payment_whose_money_or_id_is_in_doubt_is_unreadable(razorpay, fault):
         razorpay.parse_webhook(Sample.success_event(**fault))
 
 
-def test_text_is_fit_to_store(razorpay):
+def test_text_is_safe_to_store(razorpay):
     utr = charge_in(razorpay, acquirer_data={"rrn": "60\0\ud83d6" + "3" * 9000}).utr
     assert utr == "60  6" + "3" * 195
 
@@ -121,7 +121,7 @@ def test_an_automatic_refund_is_a_returned_charge(razorpay):
 
 
 @pytest.mark.parametrize(("payment", "charges"), [(Sample.payment(), 1), ({"order_id": "order_A"}, 0)])
-def test_a_refund_event_brings_its_charge_only_if_that_is_whole(razorpay, payment, charges):
+def test_a_refund_event_brings_its_charge_only_if_that_is_complete(razorpay, payment, charges):
     update = razorpay.parse_webhook(Sample.event("refund.processed", payment=payment, refund=Sample.refund()))
     assert (update.order_id, len(update.charges), len(update.refunds)) == ("order_A", charges, 1)
 
@@ -160,5 +160,5 @@ def test_of_a_card_only_the_network_last_four_and_token_are_kept(razorpay):
 
 
 @pytest.mark.parametrize("kind", ["settlement.processed", "payout.reversed", "payment.downtime.started"])
-def test_a_documented_event_that_we_do_not_use_is_passed_over(razorpay, kind):
+def test_a_documented_event_that_we_do_not_use_is_ignored(razorpay, kind):
     assert razorpay.parse_webhook(Sample.event(kind)) is None

@@ -17,8 +17,8 @@ from tests.providers.connectors.test_settlements import (
     RECON,
     UTR,
     cashfree_row,
+    lines_and_batches,
     razorpay_item,
-    sorted_out,
 )
 from tests.providers.stub import KEY_ID, KEY_SECRET
 
@@ -45,12 +45,12 @@ def fetch(stub, source):
         stub.on(CASHFREE_RECON, {"data": rows})
         for reply in listed:
             stub.on(LIST, reply)
-        return sorted_out([each async for each in source(provider).fetch(DAY)])
+        return lines_and_batches([each async for each in source(provider).fetch(DAY)])
 
     return fetch
 
 
-def figures(line):
+def amounts(line):
     charges_paise = line.fee_paise + line.gst_paise
     return line.kind, line.amount_paise, charges_paise, line.billed_paise, line.unexplained_paise
 
@@ -73,7 +73,7 @@ def figures(line):
 )
 async def test_every_razorpay_row_comes_to_its_own_net(fetch, entity, net, fee, expected):
     (line,), _ = await fetch("razorpay", razorpay_item(entity, "x_1", 500_00, net, fee=fee))
-    assert (figures(line), line.net_paise) == (expected, net)
+    assert (amounts(line), line.net_paise) == (expected, net)
 
 
 @pytest.mark.parametrize(
@@ -92,7 +92,7 @@ async def test_every_razorpay_row_comes_to_its_own_net(fetch, entity, net, fee, 
 async def test_every_cashfree_row_comes_to_its_own_net(fetch, event, net, status, expected):
     charges = {"event_service_charge": 10, "event_service_tax": 1.8, "event_status": status}
     lines, _ = await fetch("cashfree", cashfree_row("1", *event.split(), 500, net, **charges))
-    assert list(map(figures, lines)) == expected
+    assert list(map(amounts, lines)) == expected
 
 
 @pytest.mark.parametrize(
@@ -170,7 +170,7 @@ async def test_the_events_of_a_batch_that_its_day_lacks_are_fetched_by_its_id(st
     stub.on(LIST, {"data": [LISTED]})
     stub.on(CASHFREE_RECON, {"data": []})
     stub.on(CASHFREE_RECON, {"data": [SALE]})
-    lines, batches = sorted_out([each async for each in source("cashfree").fetch(DAY)])
+    lines, batches = lines_and_batches([each async for each in source("cashfree").fetch(DAY)])
     assert (len(lines), batches, stub.calls[-1].json["filters"]) == (
         1,
         [BATCH],
@@ -188,7 +188,7 @@ async def test_the_events_of_a_batch_that_its_day_lacks_are_fetched_by_its_id(st
         ({"code": "not_found"}, 404),
     ],
 )
-async def test_a_list_that_is_not_to_be_had_is_an_error_after_the_events(stub, source, body, status):
+async def test_a_list_that_is_unavailable_is_an_error_after_the_events(stub, source, body, status):
     stub.on(CASHFREE_RECON, {"data": [SALE]})
     stub.on(LIST, body, status)
     given = []

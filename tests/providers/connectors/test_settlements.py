@@ -158,7 +158,7 @@ CASHFREE_SETTLEMENT = {
 RECON, CASHFREE_RECON = "GET /v1/settlements/recon/combined", "POST /pg/settlement/recon"
 
 
-def sorted_out(items):
+def lines_and_batches(items):
     items = list(items)
     lines = [replace(each, row=0) for each in items if isinstance(each, SettlementLine)]
     return lines, [each for each in items if isinstance(each, SettlementBatch)]
@@ -173,7 +173,7 @@ def file(tmp_path):
 def read(file):
     def read(provider, text):
         file.write_text(text)
-        return sorted_out(read_report(provider, file))
+        return lines_and_batches(read_report(provider, file))
 
     return read
 
@@ -183,7 +183,7 @@ def fetch(stub, http, limiter):
     async def fetch(provider):
         settings = ProviderSettings(key_id=KEY_ID, key_secret=KEY_SECRET, base_url=stub.url)
         source = build_settlement_source(provider, settings, http, limiter)
-        return sorted_out([each async for each in source.fetch(DAY)])
+        return lines_and_batches([each async for each in source.fetch(DAY)])
 
     return fetch
 
@@ -212,13 +212,13 @@ def as_a_workbook(file, text):
 def test_a_report_is_recognised_and_read_however_it_was_saved(file, provider, save):
     save(file, REPORTS[provider])
     assert detect_report_provider(file) == provider
-    assert sorted_out(read_report(provider, file)) == (LINES[provider], [BATCHES[provider]])
+    assert lines_and_batches(read_report(provider, file)) == (LINES[provider], [BATCHES[provider]])
 
 
 @pytest.mark.parametrize(
     "content", [b"", b"%PDF-1.4", b"Date,Narration,Debit,Credit,Balance\n", b"PK\x03\x04"]
 )
-def test_any_other_file_is_nobodys_report(file, content):
+def test_any_other_file_is_not_a_report(file, content):
     file.write_bytes(content)
     assert detect_report_provider(file) is None
 
@@ -285,7 +285,7 @@ def test_a_pending_batch_in_cashfrees_report_is_left_out_with_its_events(read):
     assert read("cashfree", CASHFREE.replace("PAID", "PENDING")) == ([], [])
 
 
-def test_a_report_resaved_month_first_is_read_so_once_a_date_tells(read):
+def test_a_report_resaved_month_first_is_read_so_once_a_date_shows_it(read):
     lines, batches = read("razorpay", RAZORPAY.replace("02/12/", "12/2/").replace("04/12/", "12/14/"))
     assert (lines, batches[0].settled_on) == (LINES["razorpay"], date(2026, 12, 14))
 
@@ -348,7 +348,7 @@ async def test_cashfrees_api_gives_what_its_report_does_across_pages(stub, fetch
         ("cashfree", CASHFREE_RECON, [({"cursor": "stuck", "data": CASHFREE_ROWS}, 200)]),
     ],
 )
-async def test_a_day_that_cannot_be_had_whole_is_an_error_and_never_a_short_day(
+async def test_a_day_that_cannot_be_fetched_in_full_is_an_error_and_never_a_short_day(
     stub, fetch, provider, route, replies
 ):
     stub.on("POST /pg/settlements", {"data": [CASHFREE_SETTLEMENT]})

@@ -178,12 +178,12 @@ async def second_payment(gateway: GatewayAccount) -> str:
 @CHECKS.add(Flow.PAYMENTS, "A checkout that cannot open shows the buyer an error", only_at="cashfree")
 async def broken_checkout(gateway: GatewayAccount) -> str:
     started = await gateway.start(gateway.attempt(Method.CARD))
-    spoilt = replace(
+    broken = replace(
         started.next_action, fields=started.next_action.fields | {"payment_session_id": "session_spoilt"}
     )
     prompt = "This page has a spoilt session. Press its button. Do you see an error, from Ekbaar or Cashfree?"
     step = gateway.step_on_page(
-        "see_error", StartedAttempt(started.attempt, started.order, spoilt, None), prompt
+        "see_error", StartedAttempt(started.attempt, started.order, broken, None), prompt
     )
     await confirm(gateway.prompter, step, "You saw none.")
     return "You saw one."

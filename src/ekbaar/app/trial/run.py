@@ -25,6 +25,7 @@ from ekbaar.providers.registry import (
     PAYOUT_PROVIDERS,
     build_gateway_connector,
     build_payout_connector,
+    build_settlement_source,
 )
 from ekbaar.providers.verifiers import verifier_settings
 
@@ -105,15 +106,10 @@ class Trial:
         self._private += private_values(plan.settings)
         async with AsyncExitStack() as sessions:
             # All are built first, so that a bad setting wastes none of the user's work.
-            runs = [
-                partial(
-                    self._run_checks,
-                    f"providers.{name}",
-                    self._gateway_account(name, sessions),
-                    _GATEWAY_CHECKS,
-                )
-                for name in plan.gateways
-            ]
+            runs = []
+            for name in plan.gateways:
+                gateway = self._gateway_account(name, sessions)
+                runs.append(partial(self._run_checks, f"providers.{name}", gateway, _GATEWAY_CHECKS))
             for name in plan.payout_providers:
                 account = self._payout_account(name, plan.settings.payout_apis[name], sessions)
                 drops = plan.settings.penny_drops is None
@@ -133,15 +129,13 @@ class Trial:
             channel=name,
             plugin=plugin,
             connector=build_gateway_connector(name, settings, session, calls),
-            settlements=plugin.settlements(settings, session, calls),
+            settlements=build_settlement_source(name, settings, session, calls),
             began_at=self.runtime.now(),
         )
 
     def _payout_account(self, name: str, settings: PayoutSettings, sessions: AsyncExitStack) -> PayoutAccount:
-        calls, long_timeout = (
-            CallLog(name),
-            settings.model_copy(update={"timeout_seconds": _MAX_TIMEOUT_SECONDS}),
-        )
+        calls = CallLog(name)
+        long_timeout = settings.model_copy(update={"timeout_seconds": _MAX_TIMEOUT_SECONDS})
         return PayoutAccount(
             **self._shared(calls),
             channel=payout_channel(name),

@@ -145,7 +145,7 @@ class RazorpayX:
             )
         except Rejected as rejection:
             is_repeat = isinstance(rejection, DuplicateRequest) or "idempoten" in rejection.detail.lower()
-            with suppress(Rejected):
+            with suppress(Rejected):  # Confirmed: no payout exists.
                 return await find_payout_or_raise(
                     rejection, lambda: self.check_payout(reference, None), is_repeat=is_repeat
                 )
