@@ -1,4 +1,4 @@
-"""Tampering with one field of a levy, which shares a row with its fellows."""
+"""Tampering with one field of a deduction's line. All of its lines are in one array column."""
 
 from ekbaar.tax.deductions import DeductionLine
 

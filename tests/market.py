@@ -39,8 +39,8 @@ SELLERS = {
         "gstin": "38ZZZPZ9999Z1ZP",
     },
 }
-# What workers change by themselves, whatever is being refused at the time, and what only counts or queues requests.
-_RESTLESS_TABLES = {
+# Tables that workers change by themselves, or that only count or queue requests. A refused request may change these.
+_BACKGROUND_TABLES = {
     "provider_conditions",
     "marks",
     "pulse",
@@ -143,7 +143,7 @@ class Market:
         return await self.call_ok("POST", path, body, **options)
 
     async def refused(self, method, path, body=None, **options):
-        """The problem, having seen that it is a 4xx and that it changed nothing."""
+        """The problem details, after asserting that the status is a 4xx and that nothing changed."""
         await self.wait()
         before = await self.table_hashes()
         reply = await self.call(method, path, body, **options)
@@ -157,7 +157,7 @@ class Market:
             await self.call_ok("PUT", f"/sellers/{seller_id}", seller)
 
     async def operator(self, name, role):
-        """Their key."""
+        """Create an operator, and return their API key."""
         keys, operators = ApiKeys(self.database, Runtime()), Operators(self.database, Runtime())
         await operators.put("test", name, Role(role))
         return (await keys.create("test", f"operator {name}", [Scope.READ], name))[1]
@@ -237,24 +237,26 @@ class Market:
             f"/payments/{payment['id']}/refunds", {"amount_paise": amount_paise, **more}, key=key
         )
 
-    async def reload(self, thing):
-        """The thing as it stands once the workers have caught up."""
+    async def reload(self, resource):
+        """Get the resource again, once the workers have caught up."""
         await self.wait()
         kind = {"chk": "checkouts", "pmt": "payments", "ref": "refunds", "dsp": "disputes", "pyt": "payouts"}
-        return await self.get(f"/{kind[thing['id'][:3]]}/{thing['id']}")
+        return await self.get(f"/{kind[resource['id'][:3]]}/{resource['id']}")
 
-    async def checkout_of(self, thing):
-        return await self.get(f"/checkouts/{thing.get('checkout_id', thing['id'])}")
+    async def checkout_of(self, resource):
+        return await self.get(f"/checkouts/{resource.get('checkout_id', resource['id'])}")
 
-    async def events(self, thing):
-        events = await self.get(f"/events?checkout_id={thing.get('checkout_id', thing['id'])}")
+    async def events(self, resource):
+        events = await self.get(f"/events?checkout_id={resource.get('checkout_id', resource['id'])}")
         return [event["type"] for event in events["items"]]
 
     async def events_of_seller(self, seller_id):
         return [event["type"] for event in (await self.get(f"/events?seller_id={seller_id}"))["items"]]
 
-    async def journals(self, thing):
-        journals = await self.get(f"/ledger/journals?checkout_id={thing.get('checkout_id', thing['id'])}")
+    async def journals(self, resource):
+        journals = await self.get(
+            f"/ledger/journals?checkout_id={resource.get('checkout_id', resource['id'])}"
+        )
         return [journal["kind"] for journal in journals["items"]]
 
     async def balances(self):
@@ -276,13 +278,14 @@ class Market:
             return await response.json()
 
     async def wait(self, seconds=0):
+        """Advance the clock, and wait until the workers have done all that falls due."""
         await self.control("clock", advance_seconds=seconds)
 
     def now(self):
         return self.stack.services.runtime.now()
 
     async def skip_to(self, instant):
-        """As after downtime: nothing is done on the way, so it is quick."""
+        """Jump the clock, as after downtime. No work is done on the way, so it is quick."""
         await self.wait()
         self.stack.services.runtime.clock.move_to(instant)
         await self.wait()
@@ -297,10 +300,12 @@ class Market:
         return year
 
     async def finish(self, payment, outcome="success", **more):
+        """The buyer completes the payment at the aggregator."""
         await self.control("pay", reference=payment["id"], outcome=outcome, **more)
         return await self.reload(payment)
 
     async def fault(self, call, fault, provider=None, **more):
+        """Inject a fault into the sandbox's handling of one kind of call."""
         await self.control("faults", provider=provider or self.provider, call=call, fault=fault, **more)
 
     async def clear_faults(self):
@@ -312,7 +317,7 @@ class Market:
         ]
 
     async def provider_amounts(self, book, *payments):
-        """What really moved, by the aggregators' own books."""
+        """The amounts that really moved, by the aggregators' own records."""
         entries = (await self.control("books", "GET"))[book]
         references = {payment["id"] for payment in payments}
         return [each["amount_paise"] for each in entries if not payments or each["reference"] in references]
@@ -356,7 +361,7 @@ class Market:
 
     async def table_hashes(self):
         tables = await self.sql("SELECT tablename FROM pg_tables WHERE schemaname = current_schema()")
-        names = sorted({name for (name,) in tables} - _RESTLESS_TABLES)
+        names = sorted({name for (name,) in tables} - _BACKGROUND_TABLES)
         parts = [
             f"SELECT '{name}', md5(string_agg(t::text, '' ORDER BY t::text)) FROM {name} t" for name in names
         ]

@@ -1,4 +1,4 @@
-"""The rules of a sale, with no database."""
+"""Runs the rules of pay-in with no database."""
 
 from collections import Counter
 from datetime import UTC, date, datetime, timedelta
@@ -41,7 +41,7 @@ NO_TAX = rates_of()
 
 
 class InMemoryCheckout:
-    """One sale, a clock that ticks with each change, and what the changes have booked and said."""
+    """One checkout, a clock that ticks with each change, and the balances and events so far."""
 
     def __init__(self, *orders, rates=NO_TAX, seller=None, **more):
         self.rates = rates

@@ -1,4 +1,4 @@
-"""The rules alone, with no database: whatever is heard, in whatever order and however often."""
+"""The rules alone, with no database, given updates in any order and any number of times."""
 
 from contextlib import suppress
 from datetime import timedelta
@@ -20,13 +20,16 @@ from ekbaar.providers.interface.gateway import (
 )
 from tests.market import order
 from tests.payments.in_memory import InMemoryCheckout, charge
+import pytest
+from ekbaar.payments.records import CheckoutStatus, PaymentStatus, RefundStatus
+from ekbaar.payments.change import CheckoutChange
 
 
 def dashboard_refund(state):
     return RefundUpdate(id="r", charge_id="c", reference=None, state=state, amount_paise=30_00)
 
 
-STORY = [
+WEBHOOKS = [
     *({"charges": (charge(state),)} for state in ChargeState if state is not ChargeState.RETURNED),
     {"charges": (charge(ChargeState.FAILED, charge_id="an earlier try"),)},
     *({"refunds": (dashboard_refund(state),)} for state in RefundState),
@@ -34,17 +37,21 @@ STORY = [
 
 
 @settings(max_examples=300)
-@given(st.lists(st.sampled_from(STORY), max_size=8).flatmap(lambda repeats: st.permutations(STORY + repeats)))
-def test_repeats_and_any_order_of_arrival_give_the_same_end(webhooks):
-    table = InMemoryCheckout(order("a", 100_00))
-    too_early = [webhook for webhook in webhooks if not table.webhook(**webhook)]
-    table.check(charges=(charge(ChargeState.CAPTURED),))
-    assert all(table.webhook(**webhook) for webhook in too_early)
+@given(
+    st.lists(st.sampled_from(WEBHOOKS), max_size=8).flatmap(
+        lambda repeats: st.permutations(WEBHOOKS + repeats)
+    )
+)
+def test_repeats_and_any_order_of_arrival_give_the_same_end_state(webhooks):
+    checkout = InMemoryCheckout(order("a", 100_00))
+    too_early = [webhook for webhook in webhooks if not checkout.webhook(**webhook)]
+    checkout.check(charges=(charge(ChargeState.CAPTURED),))
+    assert all(checkout.webhook(**webhook) for webhook in too_early)
 
-    assert [each.status for each in table.aggregate.all(Payment)] == ["SUCCEEDED"]
-    assert [each.status for each in table.aggregate.all(Refund)] == ["FAILED"]
-    assert table.events.count("payment.succeeded") == 1
-    assert table.nonzero() == {
+    assert [each.status for each in checkout.aggregate.all(Payment)] == ["SUCCEEDED"]
+    assert [each.status for each in checkout.aggregate.all(Refund)] == ["FAILED"]
+    assert checkout.events.count("payment.succeeded") == 1
+    assert checkout.nonzero() == {
         "provider_receivable:psp": 100_00,
         "seller_held:a": -63_00,
         "commission": -7_00,
@@ -52,12 +59,15 @@ def test_repeats_and_any_order_of_arrival_give_the_same_end(webhooks):
     }
 
 
-def test_a_late_authorized_webhook_does_not_put_off_the_check_of_a_large_capture():
-    table = InMemoryCheckout(order("a", 60_000_00))
-    table.webhook(charges=(charge(ChargeState.CAPTURED, 60_000_00),))
-    planned = table.aggregate.get(Payment, table.id)
-    table.webhook(charges=(charge(ChargeState.AUTHORIZED, 60_000_00),))
-    assert (planned.status, table.aggregate.get(Payment, table.id).due_at) == ("PENDING", planned.due_at)
+def test_a_late_authorized_webhook_does_not_delay_the_check_of_a_large_capture():
+    checkout = InMemoryCheckout(order("a", 60_000_00))
+    checkout.webhook(charges=(charge(ChargeState.CAPTURED, 60_000_00),))
+    planned = checkout.aggregate.get(Payment, checkout.id)
+    checkout.webhook(charges=(charge(ChargeState.AUTHORIZED, 60_000_00),))
+    assert (planned.status, checkout.aggregate.get(Payment, checkout.id).due_at) == (
+        "PENDING",
+        planned.due_at,
+    )
 
 
 @st.composite
@@ -77,78 +87,100 @@ STEPS = st.tuples(
 @settings(max_examples=300)
 @given(carts(), st.lists(STEPS, max_size=12))
 def test_refunds_and_chargebacks_never_take_more_than_the_sale_gave_and_undo_exactly(orders, steps):
-    table = InMemoryCheckout(*orders)
-    table.pay()
-    after_sale, total_paise = table.nonzero(), table.aggregate.checkout.amount_paise
+    checkout = InMemoryCheckout(*orders)
+    checkout.pay()
+    after_sale, total_paise = checkout.nonzero(), checkout.aggregate.checkout.amount_paise
 
     def dispute(number, taken_paise):
         state = DisputeState.LOST if taken_paise else DisputeState.WON
         facts = {"phase": "chargeback", "amount_paise": taken_paise, "taken_paise": taken_paise}
-        table.check(disputes=(DisputeUpdate(id=str(number), charge_id="c", state=state, **facts),))
+        checkout.check(disputes=(DisputeUpdate(id=str(number), charge_id="c", state=state, **facts),))
 
     def refund(number, paise):
-        order_id = table.aggregate.all(SellerOrder)[number % len(orders)].id
+        order_id = checkout.aggregate.all(SellerOrder)[number % len(orders)].id
         request = RefundRequest(amount_paise=paise, seller_order_id=order_id)
-        table.run(lambda change: requesting.request_refund(change, table.id, request))
+        checkout.run(lambda change: requesting.request_refund(change, checkout.id, request))
 
     def cancel(refund):
-        table.run(lambda change: requesting.cancel(change, refund.id))
+        checkout.run(lambda change: requesting.cancel(change, refund.id))
 
     for step, number, paise in steps:
         with suppress(ApiError):
             if step == "refund":
                 refund(number, paise)
-            elif step == "cancel" and table.aggregate.all(Refund)[number:]:
-                cancel(table.aggregate.all(Refund)[number])
+            elif step == "cancel" and checkout.aggregate.all(Refund)[number:]:
+                cancel(checkout.aggregate.all(Refund)[number])
             elif step != "cancel":
                 dispute(number, min(paise, total_paise) if step == "lose" else 0)
-        for account, paise in table.balances.items():
+        for account, paise in checkout.balances.items():
             assert (
                 not account.startswith(("seller_held", "commission"))
                 or after_sale.get(account, 0) <= paise <= 0
             )
-        assert table.balances["chargeback_losses"] >= 0
+        assert checkout.balances["chargeback_losses"] >= 0
 
     for number in range(4):
         dispute(number, 0)
-    for each in table.aggregate.all(Refund):
+    for each in checkout.aggregate.all(Refund):
         cancel(each)
-    assert table.nonzero() == after_sale
+    assert checkout.nonzero() == after_sale
 
 
 def test_a_refund_after_a_dispute_opens_shifts_none_of_the_chargeback_onto_other_sellers():
-    table = InMemoryCheckout(order("a", 600_00, commission_paise=0), order("b", 400_00, commission_paise=0))
-    table.pay()
+    checkout = InMemoryCheckout(
+        order("a", 600_00, commission_paise=0), order("b", 400_00, commission_paise=0)
+    )
+    checkout.pay()
     facts = {"id": "d", "charge_id": "c", "phase": "chargeback", "amount_paise": 500_00}
-    table.check(disputes=(DisputeUpdate(state=DisputeState.OPEN, taken_paise=0, **facts),))
-    request = RefundRequest(amount_paise=400_00, seller_order_id=table.aggregate.all(SellerOrder)[1].id)
-    table.run(lambda change: requesting.request_refund(change, table.id, request))
-    table.check(disputes=(DisputeUpdate(state=DisputeState.LOST, taken_paise=500_00, **facts),))
-    assert (table.balances["seller_held:a"], table.balances["chargeback_losses"]) == (-300_00, 200_00)
+    checkout.check(disputes=(DisputeUpdate(state=DisputeState.OPEN, taken_paise=0, **facts),))
+    request = RefundRequest(amount_paise=400_00, seller_order_id=checkout.aggregate.all(SellerOrder)[1].id)
+    checkout.run(lambda change: requesting.request_refund(change, checkout.id, request))
+    checkout.check(disputes=(DisputeUpdate(state=DisputeState.LOST, taken_paise=500_00, **facts),))
+    assert (checkout.balances["seller_held:a"], checkout.balances["chargeback_losses"]) == (-300_00, 200_00)
 
 
 @settings(max_examples=300)
 @given(st.sampled_from([True, None]), st.sampled_from([0, 40_00]), st.permutations([*range(4)] * 2))
-def test_a_dispute_and_the_refund_that_pays_it_are_booked_once_in_any_order(is_automatic, taken_paise, turns):
-    table = InMemoryCheckout(order("a", 100_00))
-    table.pay()
+def test_a_dispute_and_the_refund_that_pays_it_are_booked_once_in_any_order(
+    is_automatic, taken_paise, sequence
+):
+    checkout = InMemoryCheckout(order("a", 100_00))
+    checkout.pay()
     facts = {"charge_id": "c", "amount_paise": 40_00}
-    raised_at = table.time - timedelta(days=1)
+    raised_at = checkout.time - timedelta(days=1)
     dispute = partial(DisputeUpdate, id="d", phase="chargeback", raised_at=raised_at, **facts)
     refund = partial(
-        RefundUpdate, id="r", reference=None, is_automatic=is_automatic, made_at=table.time, **facts
+        RefundUpdate, id="r", reference=None, is_automatic=is_automatic, made_at=checkout.time, **facts
     )
-    story = [
-        partial(table.webhook, disputes=(dispute(state=DisputeState.OPEN, taken_paise=0),)),
-        partial(table.check, disputes=(dispute(state=DisputeState.LOST, taken_paise=taken_paise),)),
-        partial(table.webhook, refunds=(refund(state=RefundState.PENDING),)),
-        partial(table.check, refunds=(refund(state=RefundState.SUCCEEDED),)),
+    updates = [
+        partial(checkout.webhook, disputes=(dispute(state=DisputeState.OPEN, taken_paise=0),)),
+        partial(checkout.check, disputes=(dispute(state=DisputeState.LOST, taken_paise=taken_paise),)),
+        partial(checkout.webhook, refunds=(refund(state=RefundState.PENDING),)),
+        partial(checkout.check, refunds=(refund(state=RefundState.SUCCEEDED),)),
     ]
-    for turn in turns:
-        story[turn]()
-    assert [(each.source, each.status) for each in table.aggregate.all(Refund)] == [("dispute", "SUCCEEDED")]
-    assert table.nonzero() == {
+    for index in sequence:
+        updates[index]()
+    assert [(each.source, each.status) for each in checkout.aggregate.all(Refund)] == [
+        ("dispute", "SUCCEEDED")
+    ]
+    assert checkout.nonzero() == {
         "provider_receivable:psp": 60_00,
         "seller_held:a": -50_00,
         "commission": -10_00,
     }
+
+
+def test_no_rule_can_move_a_record_out_of_a_final_status():
+    checkout = InMemoryCheckout(order("a", 100_00))
+    checkout.pay()
+    request = RefundRequest(amount_paise=10_00)
+    refund_id, _ = checkout.run(lambda change: requesting.request_refund(change, checkout.id, request))
+    checkout.run(lambda change: requesting.cancel(change, refund_id))
+
+    for record, status in [
+        (checkout.aggregate.checkout, CheckoutStatus.OPEN),
+        (checkout.aggregate.get(Payment, checkout.id), PaymentStatus.FAILED),
+        (checkout.aggregate.get(Refund, refund_id), RefundStatus.PENDING),
+    ]:
+        with pytest.raises(ValueError, match="cannot go from"):
+            checkout.run(partial(CheckoutChange.update, record=record, status=status))

@@ -18,7 +18,7 @@ async def dispute(market, good, disputed, status):
     await market.wait()
 
 
-async def heard_of_in_the_other_order(market):
+async def paid_twice_out_of_order(market):
     """Cashfree will return the payment that we hold to be the good one."""
     await market.control("quirks", provider="cashfree", auto_refund_hours=30)
     good = await market.pay()
@@ -29,15 +29,15 @@ async def heard_of_in_the_other_order(market):
 
 
 @pytest.mark.parametrize("is_swapped", [False, True])
-@pytest.mark.parametrize("verdicts", ["open refund won", "open refund lost won", "lost refund won"])
+@pytest.mark.parametrize("steps", ["open refund won", "open refund lost won", "lost refund won"])
 async def test_a_duplicate_that_is_disputed_and_returned_is_not_owed_after_a_win(
-    market, is_swapped, verdicts
+    market, is_swapped, steps
 ):
     if is_swapped:
-        good = disputed = await heard_of_in_the_other_order(market)
+        good = disputed = await paid_twice_out_of_order(market)
     else:
         good, disputed = await paid_twice(market, auto_refund_hours=30)
-    for step in verdicts.split():
+    for step in steps.split():
         await (market.wait(31 * HOUR) if step == "refund" else dispute(market, good, disputed, step))
     await market.skip(6 * DAY)
     assert (await market.balances(), await market.cases(), await market.provider_amounts("refunds")) == (

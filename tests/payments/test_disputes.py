@@ -84,7 +84,7 @@ async def test_a_refund_in_flight_and_a_full_chargeback_are_both_booked_with_a_c
     assert (await solo.balances(), await solo.cases()) == ({}, [])
 
 
-async def test_a_refund_that_has_yet_to_go_is_held_while_the_money_is_disputed(solo):
+async def test_an_unsent_refund_is_held_while_the_money_is_disputed(solo):
     payment = await solo.paid()
     await solo.control("refunds/mode", provider=solo.provider, outcome="failure", times=1)
     refund = await solo.reload(await solo.refund(payment, 100_00))
@@ -117,7 +117,7 @@ async def test_a_chargeback_on_a_late_payment_comes_out_of_the_buyers_own_money(
     assert (await solo.balances(), await solo.provider_amounts("refunds")) == ({}, [100_00])
 
 
-async def test_a_verdict_whose_webhook_is_lost_is_found_within_a_day(solo):
+async def test_a_lost_dispute_whose_webhook_is_lost_is_found_within_a_day(solo):
     payment = await solo.paid()
     await dispute(solo, payment, "open")
     assert (await dispute(solo, payment, "lost", webhooks=False))["status"] == "OPEN"
@@ -125,7 +125,7 @@ async def test_a_verdict_whose_webhook_is_lost_is_found_within_a_day(solo):
     assert (await solo.get("/disputes?status=LOST"))["items"] == (await solo.reload(payment))["disputes"]
 
 
-async def test_a_contest_takes_its_evidence_to_the_aggregator_once(solo):
+async def test_a_contest_sends_its_evidence_to_the_aggregator_once(solo):
     opened = await dispute(solo, await solo.paid(), "open")
     path = f"/disputes/{opened['id']}"
     upload = f"{path}/evidence?kind=shipping_proof&filename=pod.pdf"

@@ -33,7 +33,7 @@ async def new_buyer(market, number, method="upi_intent"):
 
 
 @pytest.mark.parametrize("call", ["order", "payment"])
-async def test_a_request_moves_on_under_a_fresh_reference_and_its_key_follows(market, call):
+async def test_a_request_fails_over_under_a_new_reference_and_its_key_follows(market, call):
     checkout = await market.checkout()
     await market.fault(call, "drop_reply", times=1)
     replies = await asyncio.gather(*(market.pay(checkout, key="k") for _ in range(20)))
@@ -148,7 +148,7 @@ async def test_routes_go_by_priority_and_share_by_weight(open_market):
     assert problem["field"] == "method"
 
 
-async def test_a_spent_budget_sends_buyers_elsewhere_and_replays_spend_none(open_market):
+async def test_an_exhausted_rate_limit_sends_buyers_elsewhere_and_replays_use_none_of_it(open_market):
     market = await open_market(each_provider={"calls_per_minute": {"order": 20}})
     checkout = await market.checkout()
     for _ in range(5):
@@ -165,7 +165,7 @@ async def test_a_429_pauses_that_aggregator_for_as_long_as_it_asks(market):
     assert (await market.pay())["provider"] == "razorpay"
 
 
-async def test_a_backlog_of_checks_drains_within_the_budget(open_market):
+async def test_a_backlog_of_checks_drains_within_the_rate_limit(open_market):
     market = await open_market(only="razorpay", each_provider={"calls_per_minute": {"status": 20}})
     payments = await asyncio.gather(*(market.pay() for _ in range(40)))
     for payment in payments:
@@ -195,11 +195,11 @@ async def test_a_breaker_that_this_process_opens_is_obeyed_at_once(market):
     assert await router.choose(Method.UPI_INTENT) == "cashfree"
 
 
-async def test_a_breaker_is_said_to_open_once_though_its_update_loses_a_race(market, monkeypatch, logs):
+async def test_a_breaker_is_logged_as_opening_once_though_its_update_loses_a_race(market, monkeypatch, logs):
     await market.pay()
 
-    async def stored(self, connection, locking, truly=HealthStore._stored):
-        found = await truly(self, connection, locking)
+    async def stored(self, connection, locking, real=HealthStore._stored):
+        found = await real(self, connection, locking)
         return found if locking else {name: f"{condition} " for name, condition in found.items()}
 
     monkeypatch.setattr(HealthStore, "_stored", stored)

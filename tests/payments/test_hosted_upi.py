@@ -39,7 +39,7 @@ async def test_cashfree_may_refuse_with_a_403(open_market):
     assert await market.cases() == []
 
 
-async def test_the_refusal_is_remembered_and_is_no_outage(market):
+async def test_the_refusal_is_cached_and_is_no_outage(market):
     await disable_upi(market)
     first = await asyncio.gather(*(market.pay() for _ in range(25)))
     refusals = len(await market.calls("payment"))

@@ -6,14 +6,14 @@ from ekbaar.infra.db.pool import DatabaseBusy
 from tests.market import HOUR, order
 
 
-async def captured_unannounced(market, **changes):
+async def captured_without_webhook(market, **changes):
     payment = await market.pay()
     await market.control("pay", reference=payment["id"], outcome="success", webhooks=False)
     return payment, await market.razorpay_event(payment, **changes)
 
 
 async def test_a_signature_covers_the_exact_bytes_whatever_they_hold(market):
-    payment, event = await captured_unannounced(market, description="₹100 നന്ദി 🙏 a/b")
+    payment, event = await captured_without_webhook(market, description="₹100 നന്ദി 🙏 a/b")
     body = json.dumps(event, ensure_ascii=False, separators=(" ,\n", "  :\t")).replace("/", r"\/").encode()
 
     before = await market.table_hashes()
@@ -40,18 +40,18 @@ async def test_an_event_is_stored_once_whatever_its_unsigned_id(solo):
     assert await solo.sql("SELECT id FROM inbox ORDER BY id") == stored
 
 
-async def test_an_old_event_is_not_believed_and_only_prompts_a_check(market):
+async def test_an_old_event_is_not_trusted_and_only_prompts_a_check(market):
     unpaid = await market.pay()
     lie = await market.razorpay_event(unpaid, age_seconds=49 * HOUR, status="captured", captured=True)
-    paid, truth = await captured_unannounced(market, age_seconds=49 * HOUR)
+    paid, truth = await captured_without_webhook(market, age_seconds=49 * HOUR)
     for event in (lie, truth):
         assert (await market.webhook("razorpay", json.dumps(event).encode())).status == 200
     assert (await market.reload(unpaid))["status"] == "PENDING"
     assert (await market.reload(paid))["history"][-1]["cause"] == "status_check"
 
 
-async def test_an_honest_retry_from_a_day_ago_is_believed(market):
-    payment, event = await captured_unannounced(market, age_seconds=24 * HOUR, something_new={"a": [1]})
+async def test_an_honest_retry_from_a_day_ago_is_trusted(market):
+    payment, event = await captured_without_webhook(market, age_seconds=24 * HOUR, something_new={"a": [1]})
     await market.webhook("razorpay", json.dumps(event).encode())
     assert (await market.reload(payment))["history"][-1]["cause"] == "webhook"
 
@@ -75,7 +75,9 @@ async def test_a_message_that_cannot_be_handled_is_kept_as_a_case_and_blocks_not
 
 
 async def test_money_on_an_order_that_is_not_ours_becomes_a_case_and_a_failure_there_does_not(market):
-    _, captured = await captured_unannounced(market, order_id="order_SomebodyElses", id="pay_SomebodyElses")
+    _, captured = await captured_without_webhook(
+        market, order_id="order_SomebodyElses", id="pay_SomebodyElses"
+    )
     failed = json.loads(json.dumps(captured).replace('"captured"', '"failed"', 1))
     for event in (captured, failed):
         await market.webhook("razorpay", json.dumps(event).encode())
@@ -87,7 +89,7 @@ async def test_money_on_an_order_that_is_not_ours_becomes_a_case_and_a_failure_t
     assert len(await market.cases()) == 1
 
 
-async def test_a_refund_heard_of_before_its_capture_is_booked_after_it(solo):
+async def test_a_refund_that_arrives_before_its_capture_is_booked_after_it(solo):
     payment = await solo.pay()
     await solo.control("pay", reference=payment["id"], outcome="success", webhooks=False)
     await solo.control("refunds", reference=payment["id"], amount_paise=10_00)
@@ -118,7 +120,7 @@ async def test_expiry_waits_for_a_webhook_that_came_in_time_and_is_still_unread(
     async def cannot_read(message):
         raise DatabaseBusy
 
-    payment, event = await captured_unannounced(market)
+    payment, event = await captured_without_webhook(market)
     await market.fault("status", "http_500")
     with monkeypatch.context() as patch:
         patch.setattr(market.stack.services.inbox, "_apply", cannot_read)

@@ -257,7 +257,7 @@ async def test_a_checkout_takes_only_so_many_attempts(market):
     assert (replies[-1].body["code"], replies[-1].body["limit"]) == ("limit_reached", 100)
 
 
-async def test_the_shop_hears_of_no_failure_once_the_checkout_is_paid(market):
+async def test_no_failure_event_is_emitted_once_the_checkout_is_paid(market):
     checkout = await market.checkout()
     upi, card = await market.pay(checkout), await market.pay(checkout, "card")
     await market.finish(card)

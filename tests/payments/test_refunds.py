@@ -68,7 +68,7 @@ async def test_a_refunds_key_gives_the_same_refund(market):
     ] == "idempotency_key_reused"
 
 
-async def test_a_pending_refund_counts_against_the_cap_and_a_check_finds_its_end(solo):
+async def test_a_pending_refund_counts_against_the_cap_and_a_check_finds_its_result(solo):
     payment = await solo.paid()
     await solo.control("refunds/mode", provider=solo.provider, outcome="pending")
     refund = await solo.reload(await solo.refund(payment, 60_00))

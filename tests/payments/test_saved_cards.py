@@ -14,8 +14,8 @@ ASHA = BUYER | {"id": "asha/1", "account_created_at": "2024-03-01T10:00:00+05:30
 async def open_page(market, buyer):
     """A card attempt, whose page the buyer has opened as their browser would."""
     payment = await market.pay(await market.checkout(buyer=buyer), "card")
-    ((handover,),) = await market.sql("SELECT handover FROM payments WHERE id = $1", payment["id"])
-    fields = json.loads(handover)["fields"]
+    ((next_action,),) = await market.sql("SELECT handover FROM payments WHERE id = $1", payment["id"])
+    fields = json.loads(next_action)["fields"]
     if "customer_id" in fields:
         url = f"{market.addresses.sandbox_url}/razorpay/v1/checkout/public"
         async with market.session.post(url, data=fields | {"remember_customer": "true"}) as response:
@@ -37,7 +37,7 @@ async def delete(market, card, buyer=ASHA):
     return await market.call("DELETE", f"/saved-cards/{card['id']}?{urlencode({'buyer_id': buyer['id']})}")
 
 
-def offered(market, payment):
+def cards_on_page(market, payment):
     """The cards that the aggregator's page for this attempt shows, as things stand."""
     return [
         card.id for card in market.stack.sandbox.fakes[payment["provider"]].saved_cards(payment["id"]) or ()
@@ -67,20 +67,23 @@ async def test_a_card_is_saved_listed_paid_with_and_deleted(solo):
     again = await solo.finish(await open_page(solo, ASHA), saved_card=card["id"])
     assert (again["status"], again["card"]["token"]) == ("SUCCEEDED", card["id"])
     assert [(await delete(solo, card)).status for _ in range(2)] == [204, 404]
-    assert await cards(solo) == offered(solo, again) == []
+    assert await cards(solo) == cards_on_page(solo, again) == []
 
 
 async def test_buyers_who_give_the_same_contacts_or_were_given_one_id_share_no_card(solo):
     await save_card(solo)
     [card] = await cards(solo)
     ravi = ASHA | {"id": "asha1"}
-    assert offered(solo, await open_page(solo, ravi)) == []
+    assert cards_on_page(solo, await open_page(solo, ravi)) == []
     assert (await delete(solo, card, ravi)).status == 404
-    assert offered(solo, await open_page(solo, ASHA | {"account_created_at": "2024-03-01T04:30:00Z"})) == [
-        card["id"]
-    ]
+    assert cards_on_page(
+        solo, await open_page(solo, ASHA | {"account_created_at": "2024-03-01T04:30:00Z"})
+    ) == [card["id"]]
 
-    assert offered(solo, await open_page(solo, ASHA | {"account_created_at": "2025-01-01T00:00:00Z"})) == []
+    assert (
+        cards_on_page(solo, await open_page(solo, ASHA | {"account_created_at": "2025-01-01T00:00:00Z"}))
+        == []
+    )
     assert await cards(solo) == []
 
 
@@ -90,7 +93,7 @@ async def test_a_guest_has_no_customer_whatever_id_they_come_with(solo):
     first, second = await open_page(solo, guest), await open_page(solo, guest)
     if solo.provider == "cashfree":  # Its page may save a card under any order's customer.
         await solo.finish(first, save_card=True)
-    assert offered(solo, second) == []
+    assert cards_on_page(solo, second) == []
     assert len(await solo.sql("SELECT id FROM customers")) == len(await cards(solo)) == 1
 
 
@@ -102,7 +105,7 @@ async def test_a_customer_that_the_aggregator_has_given_to_another_buyer_is_not_
         return taken
 
     solo.stack.services.router.connectors[solo.provider].cards.create_customer = the_same_again
-    assert offered(solo, await open_page(solo, ASHA | {"id": "ravi"})) == []
+    assert cards_on_page(solo, await open_page(solo, ASHA | {"id": "ravi"})) == []
 
 
 async def test_two_tabs_make_one_customer(solo):
@@ -150,10 +153,10 @@ async def test_erasing_a_buyer_deletes_their_cards_and_nobody_elses(solo):
     for who in ({"phone": ASHA["phone"]}, {"buyer_id": ASHA["id"]}):
         payment = await save_card(solo)
         assert (await erase(solo, **who))["status"] == "DONE"
-        assert offered(solo, payment) == []
+        assert cards_on_page(solo, payment) == []
         known = await solo.sql("SELECT buyer_id FROM customers WHERE account_created_at IS NOT NULL")
         assert [row["buyer_id"] for row in known] == ["ravi"]
-    assert len(offered(solo, others)) == 1
+    assert len(cards_on_page(solo, others)) == 1
 
 
 async def test_erasing_one_order_leaves_the_cards_until_the_buyer_is_erased(solo):
@@ -165,15 +168,15 @@ async def test_erasing_one_order_leaves_the_cards_until_the_buyer_is_erased(solo
         (await erasures.create("test", ErasureRequest(buyer_id=ASHA["id"]))).id
     )
     await solo.wait()
-    assert ((await erasures.get(erasure.id)).status, offered(solo, payment)) == ("DONE", [])
+    assert ((await erasures.get(erasure.id)).status, cards_on_page(solo, payment)) == ("DONE", [])
 
 
 async def test_a_card_that_a_guest_saved_on_cashfrees_page_is_erased_too(open_market):
     market = await open_market(only="cashfree")
     payment = await save_card(market, BUYER)
-    assert len(offered(market, payment)) == 1
+    assert len(cards_on_page(market, payment)) == 1
     assert (await erase(market, phone=BUYER["phone"]))["status"] == "DONE"
-    assert offered(market, payment) == []
+    assert cards_on_page(market, payment) == []
 
 
 async def test_a_card_saved_while_the_erasure_waits_for_an_open_checkout_is_deleted(solo):
@@ -181,7 +184,10 @@ async def test_a_card_saved_while_the_erasure_waits_for_an_open_checkout_is_dele
     erasure = await erase(solo, phone=ASHA["phone"])
     await solo.finish(payment, save_card=True)
     await solo.wait(HOUR)
-    assert ((await solo.get(f"/erasures/{erasure['id']}"))["status"], offered(solo, payment)) == ("DONE", [])
+    assert ((await solo.get(f"/erasures/{erasure['id']}"))["status"], cards_on_page(solo, payment)) == (
+        "DONE",
+        [],
+    )
 
 
 async def test_an_erasure_is_not_done_until_the_aggregator_has_deleted_the_cards(solo):
@@ -193,7 +199,7 @@ async def test_an_erasure_is_not_done_until_the_aggregator_has_deleted_the_cards
     await solo.clear_faults()
     await solo.skip(2 * DAY)
     assert (await solo.get(f"/erasures/{erasure['id']}"))["status"] == "DONE"
-    assert offered(solo, payment) == await solo.cases() == []
+    assert cards_on_page(solo, payment) == await solo.cases() == []
 
 
 async def test_cards_that_could_not_be_listed_at_an_erasure_are_deleted_once_they_can(solo):
@@ -201,9 +207,9 @@ async def test_cards_that_could_not_be_listed_at_an_erasure_are_deleted_once_the
     await solo.control("quirks", provider=solo.provider, saved_cards_disabled=True)
     await erase(solo, buyer_id=ASHA["id"])
     await solo.control("quirks", provider=solo.provider, saved_cards_disabled=False)
-    assert offered(solo, await open_page(solo, ASHA)) == []
+    assert cards_on_page(solo, await open_page(solo, ASHA)) == []
     await solo.skip(31 * DAY)
-    assert offered(solo, payment) == []
+    assert cards_on_page(solo, payment) == []
 
 
 async def test_a_card_saved_on_a_page_that_outlived_the_erasure_is_deleted(open_market):
@@ -213,4 +219,4 @@ async def test_a_card_saved_on_a_page_that_outlived_the_erasure_is_deleted(open_
     assert (await erase(market, phone=ASHA["phone"]))["status"] == "DONE"
     await market.finish(payment, save_card=True)
     await market.skip(8 * DAY)
-    assert offered(market, payment) == await market.sql("SELECT id FROM customers") == []
+    assert cards_on_page(market, payment) == await market.sql("SELECT id FROM customers") == []

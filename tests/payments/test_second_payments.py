@@ -40,7 +40,7 @@ async def test_its_return_is_found_though_every_webhook_of_it_is_lost(market):
 
 
 @pytest.mark.parametrize("hours", [0, 30])
-async def test_the_sale_stands_when_cashfree_returns_the_payment_that_we_heard_of_first(market, hours):
+async def test_the_sale_stands_when_cashfree_returns_the_payment_that_reached_us_first(market, hours):
     await market.control("quirks", provider="cashfree", auto_refund_hours=hours)
     payment = await market.pay()
     await market.finish(payment, webhooks=False)

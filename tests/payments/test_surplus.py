@@ -60,7 +60,7 @@ async def test_a_payment_of_the_wrong_amount_is_refunded_and_the_checkout_stays_
     assert (await solo.reload(checkout))["status"] == "PAID"
 
 
-async def test_a_late_payment_waits_for_the_shop_and_silence_refunds_it(solo):
+async def test_a_late_payment_waits_for_the_shop_and_is_refunded_if_it_does_not_decide(solo):
     payment = await late_payment(solo)
     assert (payment["status"], payment["surplus_reason"]) == ("SURPLUS", "late")
     assert await solo.balances() == {f"provider_receivable:{solo.provider}": 100_00, "buyer_payable": 100_00}

@@ -18,7 +18,7 @@ async def test_a_lost_reply_repeated_twenty_times_is_one_attempt_and_no_link(sol
     assert "do not pay again" in payments[0]["buyer_message"]
 
 
-async def test_a_create_call_that_never_arrived_is_closed_only_on_the_aggregators_word(solo):
+async def test_a_create_call_that_never_arrived_fails_only_once_a_status_check_says_so(solo):
     await solo.fault("order", "drop_request", times=1)
     payment = await solo.pay()
     for fault in ("http_401", "http_429", "http_500", "drop_reply", "http_400"):
@@ -46,7 +46,7 @@ async def test_a_refused_key_becomes_one_case_for_the_aggregator(market):
     ]
 
 
-async def test_an_html_502_after_the_aggregator_acted_is_pending_until_a_check_settles_it(solo):
+async def test_an_html_502_after_the_aggregator_acted_is_pending_until_a_check_resolves_it(solo):
     await solo.fault("payment", "http_502", times=1)
     payment = await solo.pay()
     assert (payment["status"], payment["pending_reason"]) == ("PENDING", "provider_error")
@@ -123,7 +123,7 @@ async def test_failed_then_captured_two_days_later_with_no_webhook_is_refunded_o
     assert (case["kind"], case["status"], case["amount_paise"]) == ("success_after_failure", "closed", 100_00)
 
 
-async def test_a_success_after_a_failure_is_believed_only_once_a_check_confirms_it(solo):
+async def test_a_success_after_a_failure_is_applied_only_once_a_check_confirms_it(solo):
     payment = await solo.finish(await solo.pay(), "failure")
     await solo.fault("status", "http_500")
     payment = await solo.finish(payment)
@@ -170,7 +170,7 @@ async def test_a_buyer_who_paid_in_time_keeps_the_order_while_we_confirm(market)
     assert await market.events(payment) == ["payment.succeeded"]
 
 
-async def test_an_attempt_whose_request_outlives_its_time_is_never_offered(market):
+async def test_an_attempt_whose_request_overruns_its_time_gets_no_next_action(market):
     checkout = await market.checkout()
     await market.fault("payment", "hold_reply", times=1)
     paying = asyncio.create_task(market.pay(checkout, key="k"))

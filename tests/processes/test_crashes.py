@@ -14,7 +14,7 @@ async def test_after_kill_9_in_mid_call_work_is_looked_up_and_finished_once(site
     async with site.market(session) as market:
         paid, checkout = await market.paid(), await market.checkout()
         await market.wait(60)
-        # The aggregator acts on the payment and not on the refund, and we hear of neither.
+        # The aggregator acts on the payment and not on the refund, and neither reply arrives.
         await market.fault("payment", "hold_reply", "razorpay", times=1)
         await market.fault("refund", "timeout", "razorpay", times=1)
         paying = asyncio.create_task(market.pay(checkout, key="k"))
@@ -41,8 +41,8 @@ async def test_after_kill_9_in_mid_call_work_is_looked_up_and_finished_once(site
             [],
         )
         assert (await market.reload(attempt))["status"] == "SUCCEEDED"
-        look, resend = [call for call in await market.calls() if "refund" in call["path"]]
-        assert look["method"] == "GET"
+        check, resend = [call for call in await market.calls() if "refund" in call["path"]]
+        assert check["method"] == "GET"
         assert (resend["idempotency_key"], resend["body"]) == (
             first_send["idempotency_key"],
             first_send["body"],

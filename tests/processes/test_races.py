@@ -42,11 +42,11 @@ async def race(servers, times, call):
     return await asyncio.gather(*map(call, islice(cycle(servers), times)))
 
 
-async def settled(market, thing, **facts):
+async def wait_until(market, resource, **facts):
     """The other worker may still be busy when the first has nothing left to do."""
 
     async def has_them():
-        now = await market.reload(thing)
+        now = await market.reload(resource)
         return now if facts.items() <= now.items() else None
 
     return await eventually(has_them)
@@ -72,7 +72,7 @@ async def test_every_event_and_a_status_reply_at_once_make_one_success(servers):
     )
     assert {reply.status for reply in await asyncio.gather(*posts)} == {200}
     for payment in payments:
-        await settled(market, payment, status="SUCCEEDED")
+        await wait_until(market, payment, status="SUCCEEDED")
         assert (await market.journals(payment), await market.events(payment)) == (
             ["capture", "fees"],
             ["payment.succeeded"],
@@ -139,7 +139,7 @@ async def test_one_signed_event_from_twenty_connections_has_one_effect(servers):
     assert {
         reply.status for reply in await race(servers, 20, lambda server: server.webhook("razorpay", event))
     } == {200}
-    await settled(market, payment, status="SUCCEEDED")
+    await wait_until(market, payment, status="SUCCEEDED")
     assert (
         len(
             await market.sql(
@@ -153,17 +153,17 @@ async def test_one_signed_event_from_twenty_connections_has_one_effect(servers):
 
 async def test_of_twenty_refunds_of_sixty_on_a_hundred_exactly_one_is_accepted(servers):
     market = servers[0]
-    payment = await settled(market, await market.finish(await market.pay()), status="SUCCEEDED")
+    payment = await wait_until(market, await market.finish(await market.pay()), status="SUCCEEDED")
     path = f"/payments/{payment['id']}/refunds"
     replies = await race(servers, 20, lambda server: server.call("POST", path, {"amount_paise": 60_00}))
     assert sorted(reply.status for reply in replies) == [201, *[409] * 19]
-    await settled(market, payment, refunded_paise=60_00)
+    await wait_until(market, payment, refunded_paise=60_00)
     assert await market.provider_amounts("refunds", payment) == [60_00]
 
 
 async def test_a_refunds_webhook_beats_the_reply_whichever_worker_has_each(servers):
     market = servers[0]
-    payment = await settled(market, await market.finish(await market.pay()), status="SUCCEEDED")
+    payment = await wait_until(market, await market.finish(await market.pay()), status="SUCCEEDED")
     await market.fault("refund", "hold_reply", "razorpay", times=1)
     refund = await servers[1].refund(payment, 10_00)
 

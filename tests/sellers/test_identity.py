@@ -29,7 +29,7 @@ def test_state_and_kind_of_taxpayer_are_read_from_the_pan_and_gstin(details, rea
 
 
 @pytest.mark.parametrize(
-    ("details", "said"),
+    ("details", "message"),
     [
         ({"pan": "ZZZCZ9999"}, "pan: is not a PAN"),
         ({"pan": "ZZZXZ9999Z"}, "pan: is not a PAN"),
@@ -44,14 +44,14 @@ def test_state_and_kind_of_taxpayer_are_read_from_the_pan_and_gstin(details, rea
         ({"registration": "composition"}, "registration: "),
     ],
 )
-def test_a_mistyped_or_contradictory_identifier_is_refused_without_being_repeated(details, said):
-    with pytest.raises(Invalid, match=said) as refusal:
+def test_a_mistyped_or_contradictory_identifier_is_refused_without_being_repeated(details, message):
+    with pytest.raises(Invalid, match=message) as error:
         identity(**details)
-    assert "ZZZ" not in str(refusal.value)
+    assert "ZZZ" not in str(error.value)
 
 
 @pytest.mark.parametrize(
-    ("ours", "at_bank", "likeness"),
+    ("ours", "at_bank", "expected"),
     [
         ("Mysuru Silks Pvt. Ltd.", "M/S MYSURU SILKS PRIVATE LIMITED", "same"),
         ("Mysuru Silks (P) Ltd", "MYSURUSILKS", "same"),
@@ -70,8 +70,8 @@ def test_a_mistyped_or_contradictory_identifier_is_refused_without_being_repeate
         ("Mysuru Silks Pvt Ltd", "ACME TOOLS PVT LTD", "different"),
     ],
 )
-def test_only_differences_of_form_are_forgiven_in_a_name(ours, at_bank, likeness):
-    assert compare(ours, at_bank) == likeness
+def test_only_differences_of_form_are_ignored_in_a_name(ours, at_bank, expected):
+    assert compare(ours, at_bank) == expected
 
 
 async def test_a_pan_or_account_number_is_never_stored_shown_or_logged_in_full(market, logs):

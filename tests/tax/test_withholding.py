@@ -1,4 +1,4 @@
-"""What one sale bears, and what its refunds give back. A credit is negative."""
+"""The commission and tax on one sale, and what its refunds give back. A credit is negative."""
 
 import time
 from datetime import UTC, date, datetime
@@ -28,22 +28,22 @@ SAREE = order("silks", 1180_00, taxable_paise=1000_00)
 
 
 def sold(*orders, seller=COMPANY, **more):
-    table = InMemoryCheckout(*orders, rates=RATES, seller=seller, **more)
-    table.pay()
-    return table
+    checkout = InMemoryCheckout(*orders, rates=RATES, seller=seller, **more)
+    checkout.pay()
+    return checkout
 
 
-def levies(table):
-    return [levy for each in table.aggregate.all(Deduction) for levy in each.levies]
+def deduction_lines(checkout):
+    return [line for each in checkout.aggregate.all(Deduction) for line in each.levies]
 
 
-def withheld(table):
-    return {each.head: each.paise for each in levies(table) if each.paise}
+def withheld(checkout):
+    return {each.head: each.paise for each in deduction_lines(checkout) if each.paise}
 
 
-def refund(table, place, paise):
-    request = RefundRequest(amount_paise=paise, seller_order_id=table.aggregate.all(SellerOrder)[place].id)
-    table.run(lambda change: requesting.request_refund(change, table.id, request))
+def refund(checkout, index, paise):
+    request = RefundRequest(amount_paise=paise, seller_order_id=checkout.aggregate.all(SellerOrder)[index].id)
+    checkout.run(lambda change: requesting.request_refund(change, checkout.id, request))
 
 
 HOME_GST, AWAY_GST = {"cgst": 10_62, "sgst": 10_62}, {"igst": 21_24}
@@ -82,7 +82,7 @@ def test_exempt_goods_bear_tds_and_no_tcs():
 
 
 @pytest.mark.parametrize(
-    ("seller", "sale", "ship_to_state", "said"),
+    ("seller", "sale", "ship_to_state", "message"),
     [
         (COMPANY, order("s", 3180_00, taxable_paise=1000_00), "29", "exempt_paise: is needed"),
         (COMPANY, order("s", 100_00, exempt_paise=1), "29", "exempt_paise: with taxable_paise"),
@@ -91,14 +91,14 @@ def test_exempt_goods_bear_tds_and_no_tcs():
         ({**COMPANY, "registration": "composition"}, SAREE, "27", "may sell only in state 29"),
     ],
 )
-def test_a_cart_whose_tax_would_be_a_guess_or_unlawful_is_refused(seller, sale, ship_to_state, said):
-    with pytest.raises(Invalid, match=said):
+def test_a_cart_whose_tax_would_be_a_guess_or_unlawful_is_refused(seller, sale, ship_to_state, message):
+    with pytest.raises(Invalid, match=message):
         sold(sale, seller=seller, ship_to_state=ship_to_state)
 
 
 def test_our_discount_and_our_fee_leave_the_seller_the_full_price():
-    table = sold(SAREE, discount_paise=100_00, fees=[{"kind": "delivery", "amount_paise": 59_00}])
-    assert table.nonzero() == {
+    checkout = sold(SAREE, discount_paise=100_00, fees=[{"kind": "delivery", "amount_paise": 59_00}])
+    assert checkout.nonzero() == {
         "provider_receivable:psp": 1139_00,
         "promotions": 100_00,
         "seller_held:silks": -1034_76,
@@ -110,15 +110,15 @@ def test_our_discount_and_our_fee_leave_the_seller_the_full_price():
         "tcs_payable:sgst": -2_50,
         "tds_payable": -1_00,
     }
-    refund(table, 0, 540_00)
-    assert (table.balances["promotions"], table.balances["seller_held:silks"]) == (50_00, -517_38)
+    refund(checkout, 0, 540_00)
+    assert (checkout.balances["promotions"], checkout.balances["seller_held:silks"]) == (50_00, -517_38)
 
 
 def test_three_part_refunds_reverse_exactly_the_hundred_paise_of_tds():
-    table = sold(SAREE)
+    checkout = sold(SAREE)
     for paise in (393_33, 393_33, 393_34):
-        refund(table, 0, paise)
-    assert [each.paise for each in levies(table) if each.head == "tds"] == [100, -33, -33, -34]
+        refund(checkout, 0, paise)
+    assert [each.paise for each in deduction_lines(checkout) if each.head == "tds"] == [100, -33, -33, -34]
 
 
 @pytest.fixture
@@ -133,10 +133,10 @@ def test_midnight_in_india_divides_days_in_any_server_time_zone(zone, server_zon
     server_zone(zone)
     days = []
     for instant in (datetime(2027, 3, 31, 18, 29, 58, tzinfo=UTC), datetime(2027, 3, 31, 18, 30, tzinfo=UTC)):
-        table = InMemoryCheckout(SAREE, rates=RATES, seller=COMPANY)
-        table.time = instant  # A change takes a second.
-        table.pay()
-        days.append({each.day for each in table.aggregate.all(Deduction)})
+        checkout = InMemoryCheckout(SAREE, rates=RATES, seller=COMPANY)
+        checkout.time = instant  # A change takes a second.
+        checkout.pay()
+        days.append({each.day for each in checkout.aggregate.all(Deduction)})
     assert days == [{date(2027, 3, 31)}, {date(2027, 4, 1)}]
 
 
@@ -163,24 +163,24 @@ def carts(draw):
 @settings(max_examples=150)
 @given(carts(), st.lists(st.tuples(st.integers(0, 4), st.integers(1, 99), st.booleans()), max_size=10))
 def test_any_series_of_part_refunds_reverses_exactly_what_was_charged(cart, steps):
-    table = sold(*cart[0], **cart[1])
-    charged, total_paise = table.nonzero(), table.aggregate.checkout.amount_paise
+    checkout = sold(*cart[0], **cart[1])
+    charged, total_paise = checkout.nonzero(), checkout.aggregate.checkout.amount_paise
 
-    for place, percent, is_cancelled in steps:
-        rooms = [left.refundable_paise for left in table.aggregate.remainders().values()]
-        paise = rooms[place % len(rooms)] * percent // 100
-        if min(paise, sum(rooms) - paise) < 1_00:
+    for index, percent, is_cancelled in steps:
+        refundable = [left.refundable_paise for left in checkout.aggregate.remainders().values()]
+        paise = refundable[index % len(refundable)] * percent // 100
+        if min(paise, sum(refundable) - paise) < 1_00:
             continue
-        refund(table, place % len(rooms), paise)
+        refund(checkout, index % len(refundable), paise)
         if is_cancelled:
-            table.run(lambda change: requesting.cancel(change, change.aggregate.all(Refund)[-1].id))
-        for account, balance_paise in table.balances.items():
+            checkout.run(lambda change: requesting.cancel(change, change.aggregate.all(Refund)[-1].id))
+        for account, balance_paise in checkout.balances.items():
             if account.startswith(("commission", "gst", "tcs", "tds")):
                 assert charged[account] <= balance_paise <= 0
-        assert table.balances["gst_payable:cgst"] == table.balances["gst_payable:sgst"]
+        assert checkout.balances["gst_payable:cgst"] == checkout.balances["gst_payable:sgst"]
 
-    rest = RefundRequest(amount_paise=sum(table.aggregate.refundable_by_order().values()))
-    table.run(lambda change: requesting.request_refund(change, table.id, rest))
-    assert table.nonzero() == {"provider_receivable:psp": total_paise, "buyer_payable": -total_paise}
+    rest = RefundRequest(amount_paise=sum(checkout.aggregate.refundable_by_order().values()))
+    checkout.run(lambda change: requesting.request_refund(change, checkout.id, rest))
+    assert checkout.nonzero() == {"provider_receivable:psp": total_paise, "buyer_payable": -total_paise}
     for column in ("base_paise", "paise", "due_paise"):
-        assert sum(getattr(each, column) for each in levies(table)) == 0
+        assert sum(getattr(each, column) for each in deduction_lines(checkout)) == 0

@@ -1,4 +1,4 @@
-"""Taking a payment: commit our reference, call the aggregator, commit its answer."""
+"""Starting a payment: commit our reference, call the aggregator, commit its reply."""
 
 import asyncio
 

@@ -22,7 +22,7 @@ from ekbaar.sellers.directory import Sellers
 
 _TIMERS_AT_ONCE = 256
 
-# A webhook that came in time holds expiry back until it is read, however long the workers have been away.
+# An unprocessed webhook that arrived in time delays expiry, however long the workers have been down.
 _NO_EARLIER_WEBHOOK = f"due_at <= coalesce(({OLDEST_UNREAD}), $1)"
 
 
@@ -47,8 +47,8 @@ class Checkouts:
     async def open(self, request: CheckoutRequest) -> CheckoutView:
         sellers = await self._sellers.find({order.seller_id for order in request.seller_orders})
         draft = checkouts.draft(request, sellers, self._runtime, self._settings)
-        if turn := await self._room.reserve_slot(request.order_id):
-            checkouts.delay_admission(draft, turn)
+        if admit_at := await self._room.reserve_slot(request.order_id):
+            checkouts.delay_admission(draft, admit_at)
         opened = await self._unit_of_work.open(draft, None, checkouts.require_same_order, draft)
         return checkout_view(opened.aggregate, self._settings)
 
@@ -64,9 +64,9 @@ class Checkouts:
     async def page(
         self, connection: Connection, order_id: str | None, cursor: str | None, limit: int
     ) -> Page[CheckoutView]:
-        sales = await store.page(connection, Checkout, cursor, limit, order_id=order_id)
+        found = await store.page(connection, Checkout, cursor, limit, order_id=order_id)
         return Page(
-            [checkout_view(aggregate, self._settings) for aggregate, _ in sales.items], sales.next_cursor
+            [checkout_view(aggregate, self._settings) for aggregate, _ in found.items], found.next_cursor
         )
 
     async def cancel(self, checkout_id: str) -> CheckoutView:
@@ -74,7 +74,7 @@ class Checkouts:
         return checkout_view(cancelled.aggregate, self._settings)
 
     def timers(self) -> Job[str]:
-        return self._timers.job("checkout timers", self._pass_time, _TIMERS_AT_ONCE)
+        return self._timers.job("checkout timers", self._run_timers, _TIMERS_AT_ONCE)
 
-    async def _pass_time(self, checkout_id: str) -> None:
+    async def _run_timers(self, checkout_id: str) -> None:
         await self._unit_of_work.apply(Checkout, checkout_id, Cause.TIMER, timers.run_timers)

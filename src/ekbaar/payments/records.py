@@ -1,6 +1,6 @@
 """The rows that belong to one checkout. `transitions` lists the status changes that each may make.
 
-Fields are named as their columns are: `handover` holds the next action, and `RefundAttempt` is in `refund_tries`.
+`RefundAttempt` is stored in `refund_tries`, and `KeyUse` in `idempotency_keys`.
 """
 
 from datetime import datetime
@@ -130,7 +130,7 @@ class Payment(Struct, frozen=True, kw_only=True):
     status: PaymentStatus = PaymentStatus.CREATED
     amount_paise: int  # what was asked for, until a capture says what was paid
     provider_order_id: str | None = None
-    handover: GatewayNextAction | None = None  # the next action, if one was issued
+     None = None  # the next action, if one was issued|x| None = None  # the next action, if one was issued
     order_state: OrderState = OrderState.OPEN
     replaced_by: str | None = None  # the attempt that its request went on to, at another aggregator
     charge_id: str | None = None  # the captured one
@@ -187,7 +187,7 @@ class Charge(Struct, frozen=True, kw_only=True):
     failure_reason: str | None = None
     is_outage: bool = False
     claimed_at: datetime | None = None  # while a webhook's claim that it is captured awaits a status check
-    first_heard_at: datetime
+    first_heard_at: datetime = field(name="first_heard_at")
 
 
 class RefundStatus(StrEnum):

@@ -1,4 +1,4 @@
-"""What a shop can ask of pay-in, with the limits of each field."""
+"""The request bodies of pay-in, with the limits of each field."""
 
 from hashlib import sha256
 from typing import Annotated, Literal
@@ -100,7 +100,7 @@ class DirectPayRequest(Request):
 
 
 def without_buyer(request: CheckoutRequest | DirectPayRequest) -> object:
-    """For a fingerprint, which outlives an erasure. Phone numbers are few enough to try each against a hash."""
+    """For a fingerprint, which survives an erasure. A phone number could be brute-forced from its hash."""
     return replace(request, buyer=_NOBODY)
 
 

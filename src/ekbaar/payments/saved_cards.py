@@ -21,17 +21,17 @@ from ekbaar.providers.jobs import Claim, ProviderJobs, QueueTable
 from ekbaar.providers.retries import schedule_retry
 from ekbaar.providers.toolkit.transport import Endpoint
 
-# If the shop has given one id to two accounts, it is the newer one's.
+# If the shop has given one id to two accounts, it means the newer one.
 _OF_BUYER = """
     WHERE buyer_id = $1 AND account_created_at = (SELECT max(account_created_at) FROM customers WHERE buyer_id = $1)
     ORDER BY provider
 """
 _IS_CLAIMED = "id = $1 AND due_at = $2"
 # An erasure never gives up.
-_LAST_RESORT = timedelta(days=1)
+_FINAL_RETRY_AFTER = timedelta(days=1)
 # A page that was open at the erasure can still save a card, since a Razorpay order never closes.
-_LAST_LOOK_AFTER = timedelta(days=7)
-# An account that has no saved cards now may once have had, so it is asked until it answers.
+_RECHECK_AFTER = timedelta(days=7)
+# An account that has saved cards turned off may once have had some, so it is asked until it answers.
 _WHILE_NOT_ENABLED = timedelta(days=30)
 
 
@@ -64,24 +64,24 @@ class SavedCards:
         )
 
     async def list_for_buyer(self, buyer_id: str) -> SavedCardList:
-        """All of them or a refusal, since part of a list would be taken for the whole."""
+        """All of them or an error, since part of a list would be mistaken for the whole."""
         lists = await asyncio.gather(*map(self._cards_of, await self._customers(buyer_id)))
         return SavedCardList([card for cards in lists for card in cards])
 
     async def delete(self, buyer_id: str, card_id: str) -> None:
         """One aggregator that is down does not keep a card at another from being deleted."""
-        refusal: NotFound | CardsUnavailable = NotFound("saved card", card_id)
+        error: NotFound | CardsUnavailable = NotFound("saved card", card_id)
         for customer in await self._customers(buyer_id):
             try:
                 if any(card.id == card_id for card in await self._cards_of(customer)):
-                    with _asking(customer.provider):
+                    with _unavailable_on_error(customer.provider):
                         return await self._delete(customer, card_id)
             except CardsUnavailable as unavailable:
-                refusal = unavailable
-        raise refusal
+                error = unavailable
+        raise error
 
     async def erase_due(self) -> int:
-        """Do one round of the workers' part. How many customers it tried."""
+        """Run one round of the erasure job here. Returns the number of customers tried."""
         claims = [claim for job in self.jobs for claim in await job.claim(job.concurrency)]
         await asyncio.gather(*map(self._erase, claims))
         return len(claims)
@@ -92,7 +92,7 @@ class SavedCards:
         return [each for each in customers if each.provider in self.vaults]
 
     async def _cards_of(self, customer: Customer) -> list[SavedCardView]:
-        with _asking(customer.provider):
+        with _unavailable_on_error(customer.provider):
             try:
                 cards = await self._list(customer)
             except NotEnabled:
@@ -103,7 +103,7 @@ class SavedCards:
         return await self.vaults[customer.provider].list_cards(customer.provider_customer_id)
 
     async def _delete(self, customer: Customer, card_id: str) -> None:
-        """A refusal may be of a card that has just gone, by our own call or the buyer's. The list tells."""
+        """A rejection may only mean that we or the buyer have just deleted the card, so list the cards to find out."""
         try:
             await self.vaults[customer.provider].delete_card(customer.provider_customer_id, card_id)
         except Rejected:
@@ -118,27 +118,27 @@ class SavedCards:
                 for card in await self._list(customer):
                     await self._delete(customer, card.id)
             except NotEnabled:
-                await self._clear(claim, _WHILE_NOT_ENABLED)
+                await self._mark_cleared(claim, _WHILE_NOT_ENABLED)
             except ProviderError as error:
                 await self._retry(claim, customer, error)
             else:
-                await self._clear(claim, None if customer.is_cleared else _LAST_LOOK_AFTER)
+                await self._mark_cleared(claim, None if customer.is_cleared else _RECHECK_AFTER)
 
-    async def _clear(self, claim: Claim[GatewayConnector], look_again_after: timedelta | None) -> None:
+    async def _mark_cleared(self, claim: Claim[GatewayConnector], recheck_after: timedelta | None) -> None:
         now = self._runtime.now()
         closing = CaseClosure(
             kind=CaseType.CALLS_FAILING, subject=claim.id, closed_at=now, resolution="It answered."
         )
         async with self._database.transaction() as connection:
             await queue.record(connection, [closing])
-            if look_again_after is None:
+            if recheck_after is None:
                 await connection.execute(f"DELETE FROM customers WHERE {_IS_CLAIMED}", claim.id, claim.lease)
                 return
             await connection.execute(
                 f"UPDATE customers SET is_cleared = true, errors = 0, due_at = $3 WHERE {_IS_CLAIMED}",
                 claim.id,
                 claim.lease,
-                now + look_again_after,
+                now + recheck_after,
             )
 
     async def _retry(self, claim: Claim[GatewayConnector], customer: Customer, error: ProviderError) -> None:
@@ -159,12 +159,12 @@ class SavedCards:
                 claim.id,
                 claim.lease,
                 retry.errors,
-                retry.due_at or now + _LAST_RESORT,
+                retry.due_at or now + _FINAL_RETRY_AFTER,
             )
 
 
 @contextmanager
-def _asking(provider: str) -> Iterator[None]:
+def _unavailable_on_error(provider: str) -> Iterator[None]:
     try:
         yield
     except ProviderError as error:

@@ -102,8 +102,8 @@ class Screening:
         """Call it once the request has really been refused. A replay or a double tap is not."""
         await self._record(refusal_log.RiskRefusal.of(blocked.payer, blocked.objection, self._runtime))
 
-    async def _screen(self, asked: _CheckoutPayer | Payer) -> Blocked | None:
-        history, now = await self._recorder.submit(asked)
+    async def _screen(self, payer: _CheckoutPayer | Payer) -> Blocked | None:
+        history, now = await self._recorder.submit(payer)
         if history is None:
             return None
         hit = rules.evaluate(history, now, self._settings) or await self._card_testing(history)
@@ -112,12 +112,12 @@ class Screening:
         return Blocked(history.payer, hit, hit.as_error()) if hit else None
 
     async def _record_attempts(
-        self, asked: list[_CheckoutPayer | Payer]
+        self, payers: list[_CheckoutPayer | Payer]
     ) -> list[tuple[History | None, datetime]]:
         async with self._database.connection() as connection:
             now = self._runtime.now()
-            histories = await self._tries.note(connection, as_json(asked), now)
-        return [(histories.get(index), now) for index in range(1, len(asked) + 1)]
+            histories = await self._tries.note(connection, as_json(payers), now)
+        return [(histories.get(index), now) for index in range(1, len(payers) + 1)]
 
     async def _card_testing(self, history: History) -> RuleHit | None:
         if limit := self._settings.card_declines_per_hour:

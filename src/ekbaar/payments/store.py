@@ -1,4 +1,4 @@
-"""A sale's rows in and out of the database."""
+"""The SQL that locks, loads and saves checkout aggregates."""
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
@@ -60,7 +60,7 @@ _LOCK_OR_SKIP = f"""
     SELECT id, order_id, (SELECT true FROM checkouts WHERE id = wanted.id FOR NO KEY UPDATE SKIP LOCKED)
     FROM checkouts AS wanted WHERE id = ANY({_OWNERS})
 """
-# They are put in order afterwards. Asked to, PostgreSQL may walk a table's whole primary key if it was once empty.
+# Rows are sorted in Python. With ORDER BY, PostgreSQL may walk a table's whole primary key if it was once empty.
 _PARTS = ", ".join(
     f"(SELECT json_agg(part) FROM {table.name} AS part WHERE {'id' if kind is Checkout else 'checkout_id'} = ANY(ids))"
     for kind, table in TABLES.items()
@@ -75,7 +75,7 @@ _DECODERS: list[msgspec.json.Decoder[Any]] = [msgspec.json.Decoder(list[kind]) f
 
 
 async def read(connection: Connection, ids: Collection[str]) -> list[CheckoutAggregate]:
-    """Given the ids of records of any kind. One statement, so each sale is as it stood at one instant."""
+    """Given the ids of records of any kind. It is one statement, so each aggregate is a consistent snapshot."""
     (parts,) = await connection.fetch(_LOAD, *[list(ids)] * len(WITH_IDS), [])
     return _parse_aggregates(parts)
 
@@ -83,7 +83,7 @@ async def read(connection: Connection, ids: Collection[str]) -> list[CheckoutAgg
 async def page(
     connection: Connection, kind: type[R], cursor: str | None, limit: int, **equal: object
 ) -> Page[tuple[CheckoutAggregate, R]]:
-    """Records of one kind, newest first, each with its sale."""
+    """Records of one kind, newest first, each with its aggregate."""
     found = await TABLES[kind].page(connection, cursor, limit, where="true", **equal)
     aggregates = await read(connection, [record.id for record in found.items])
     by_id = {
@@ -95,7 +95,7 @@ async def page(
 @dataclass(frozen=True, slots=True)
 class Locked:
     aggregates: list[CheckoutAggregate]
-    locked_elsewhere: set[str]  # the orders of those that another transaction holds, if we were not to wait
+    locked_elsewhere: set[str]  # order ids of the checkouts that were skipped, if we were not to wait
     key_uses: list[KeyUse]
     rates: Rates
 
@@ -110,12 +110,12 @@ async def lock(
 ) -> Locked:
     ids = [[record_id for its_kind, record_id in records if its_kind is kind] for kind in WITH_IDS]
     rows = await connection.fetch(_LOCK if wait else _LOCK_OR_SKIP, *ids, list(order_ids))
-    locked = [checkout_id for checkout_id, _, is_ours in rows if is_ours]
+    locked = [checkout_id for checkout_id, _, is_locked in rows if is_locked]
     # A statement of its own, so that it sees whatever was committed before we had the locks.
     ((rates, key_uses, *parts),) = await connection.fetch(_LOAD_LOCKED, locked, [each.key for each in keys])
     return Locked(
         _parse_aggregates(parts),
-        {order_id for _, order_id, is_ours in rows if not is_ours},
+        {order_id for _, order_id, is_locked in rows if not is_locked},
         _KEY_USES_DECODER.decode(key_uses),
         rates_from(rates),
     )
@@ -124,6 +124,12 @@ async def lock(
 async def write(
     connection: Connection, changes: Sequence[CheckoutChange], new_key_uses: Sequence[KeyUse]
 ) -> None:
+    """Save the records that changed. Triggers on these tables do more in the same statement.
+
+    `tally_begun` and `tally_ended` on `payments` append to `attempt_changes`, for the success-rate rollups.
+    `in_totals` on `assessments` appends to `tax_changes`. The primary key of `idempotency_keys` fails the loser of a
+    race for one key, and the batcher runs it again.
+    """
     latest: dict[type[Record], dict[object, Record]] = {kind: {} for kind in TABLES}
     overwritten = set[type[Record]]()
     for change in changes:

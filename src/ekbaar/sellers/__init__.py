@@ -1,1 +1,1 @@
-"""Who is paid."""
+"""Sellers, and the identity that their tax and payouts depend on."""

@@ -32,7 +32,7 @@ class NeedsApproval(Conflict):
 
 @dataclass(frozen=True, slots=True)
 class Draft:
-    """A seller as a request would have it."""
+    """An unsaved seller, built from a request."""
 
     seller: Seller
     encrypted_pan: str | None
@@ -101,9 +101,9 @@ class Sellers:
     async def _write(self, puts: list[tuple[str, Draft]]) -> list[Seller | Exception]:
         outcomes: list[Seller | Exception] = []
         async with self._database.transaction() as connection:
-            for actor, theirs in groupby(puts, key=lambda put: put[0]):
+            for actor, actors_puts in groupby(puts, key=lambda put: put[0]):
                 await set_actor(connection, actor, self._runtime.now())
-                outcomes += await save_sellers(connection, [draft for _, draft in theirs])
+                outcomes += await save_sellers(connection, [draft for _, draft in actors_puts])
         return outcomes
 
 
@@ -117,6 +117,9 @@ async def lock_sellers(connection: Connection, seller_ids: Collection[str]) -> d
 async def save_sellers(
     connection: Connection, drafts: Sequence[Draft], *, is_approved: bool = False
 ) -> list[Seller | NeedsApproval]:
+    """A verified seller's name or PAN needs an approval to change. The `approved` trigger on `sellers` requires it
+    too.
+    """
     stored = await lock_sellers(connection, {draft.seller.id for draft in drafts})
     changed: dict[str, Seller] = {}
     outcomes: list[Seller | NeedsApproval] = []

@@ -8,7 +8,7 @@ from ekbaar.infra.db.pool import Database
 
 
 class Hasher:
-    """Its key is stored sealed, so hashes stay the same when the encryption keys are rotated."""
+    """Its own key is stored encrypted, so hashes stay the same when the encryption keys are rotated."""
 
     def __init__(self, database: Database, runtime: Runtime, vault: Vault) -> None:
         self._database = database

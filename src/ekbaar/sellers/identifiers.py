@@ -1,4 +1,4 @@
-"""PANs and GSTINs: whether one is well formed, and what it says of its holder."""
+"""Parsing and validating PANs and GSTINs."""
 
 import re
 from enum import StrEnum

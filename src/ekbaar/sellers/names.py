@@ -1,7 +1,7 @@
 """Whether the name that a bank holds for an account is the seller's.
 
-Only differences of form are forgiven: case, punctuation, titles, word order, initials, the spelling of "Pvt
-Ltd", and a bank's cutting a long name short. Anything else that is close goes to a person.
+Only differences of form are ignored: case, punctuation, titles, word order, initials, the spelling of "Pvt Ltd", and
+a bank's truncation of a long name. Anything else that is close goes to a person.
 """
 
 import re
@@ -21,7 +21,7 @@ class NameMatch(StrEnum):
 _TITLES = re.compile(r"^((m s|messrs|mr|mrs|ms|miss|dr|shri|sri|smt|the) )+(?=\S+ \S|\S{4})")
 _SPELLINGS = {"private": "pvt", "limited": "ltd", "company": "co", "corporation": "corp", "brothers": "bros"}
 _LEGAL_FORM = re.compile(r" ((opc )?(pvt|p) ltd|pvt|ltd|llp)$")
-# Banks cut names at 20 characters or more. So long a start is unlikely to be somebody else's whole name.
+# Banks truncate names at 20 characters or more. So long a prefix is unlikely to be somebody else's whole name.
 _SHORTEST_TRUNCATION = 20
 # Below this score out of 100, the names share little but letters.
 _UNRELATED_BELOW = 60
@@ -37,12 +37,12 @@ def compare(ours: str, at_bank: str) -> NameMatch:
         return NameMatch.DOUBTFUL
     if _is_truncated(ours, at_bank) or (our_form == their_form and _words_match(our_words, their_words)):
         return NameMatch.SAME
-    # A legal form may be left off, but then nothing else is forgiven: "R Kumar" is not "Raj Kumar Pvt Ltd".
+    # A legal form may be left off, but then the rest must match exactly: "R Kumar" is not "Raj Kumar Pvt Ltd".
     if "".join(our_words) == "".join(their_words) and (
         our_form == their_form or "" in (our_form, their_form)
     ):
         return NameMatch.SAME
-    # A bank writes in Latin letters, so it says nothing against a name in another script.
+    # A bank writes in Latin letters, so a low score means nothing for a name in another script.
     is_comparable = our_text.isascii() == their_text.isascii()
     score = fuzz.token_set_ratio(" ".join(our_words), " ".join(their_words))
     shares_a_word = any(len(word) > 2 and word in their_words for word in our_words)
@@ -88,7 +88,7 @@ def _words_match(ours: list[str], theirs: list[str]) -> bool:
 
 
 def _is_truncated(ours: str, at_bank: str) -> bool:
-    """In the middle of a word, since a name that ends between words may be whole, and another's."""
+    """Only in the middle of a word, since a name that ends between words may be somebody else's whole name."""
     whole, start = _letters(ours), _letters(at_bank)
     return (
         len(start) >= _SHORTEST_TRUNCATION and whole.startswith(start) and whole[len(start) :][:1].isalnum()

@@ -11,14 +11,14 @@ from ekbaar.sellers.identifiers import Taxpayer, parse_gstin, parse_pan, split_g
 
 Registration = Literal["regular", "composition", "unregistered"]
 
-_Typed = Annotated[str, Meta(min_length=1, max_length=40)]
+_TypedIdentifier = Annotated[str, Meta(min_length=1, max_length=40)]
 
 
 class SellerRequest(Request):
     name: Name  # as in its KYC: the bank's name for its account must match
     commission_bps: Annotated[int, Meta(ge=0, le=10_000, description="Hundredths of a percent: 1000 is 10%.")]
-    pan: _Typed | None = None
-    gstin: _Typed | None = None
+    pan: _TypedIdentifier | None = None
+    gstin: _TypedIdentifier | None = None
     # These three are read from the PAN and the GSTIN unless they are given.
     state: StateCode | None = None
     taxpayer: Taxpayer | None = None
@@ -30,7 +30,7 @@ class SellerRequest(Request):
 
 
 class Identity(Struct, frozen=True, kw_only=True):
-    """What a request says of who the seller is, checked and completed."""
+    """A request's tax identity, validated, with what can be derived from the PAN and GSTIN filled in."""
 
     pan: str | None
     state: str | None
@@ -51,7 +51,7 @@ class Seller(Struct, frozen=True, kw_only=True):
     gstin_suffix: str | None = None
     registration: Registration = "unregistered"
     enrolment_number: str | None = None
-    verified_at: datetime | None = None  # when a bank first vouched for its name
+    verified_at: datetime | None = None  # when a bank first confirmed its name
     created_at: datetime
     updated_at: datetime
 

@@ -1,4 +1,4 @@
-"""What one sale bears. Each amount is rounded once, half up, and depends on no other sale.
+"""The commission and tax on one sale. Each amount is rounded once, half up, and depends on no other sale.
 
 Whatever needs a seller's running total, such as the TDS threshold, is left to `true_up`.
 """

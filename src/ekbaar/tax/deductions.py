@@ -1,4 +1,7 @@
-"""What is withheld from a seller or given back, with the base, rate and rule behind each amount."""
+"""What is withheld from a seller or given back, with the base, rate and rule behind each amount.
+
+A `Deduction` is a row of `assessments`, and a `DeductionLine` has the SQL type `levy`.
+"""
 
 from datetime import date
 from enum import StrEnum
@@ -8,6 +11,7 @@ from msgspec import Struct
 
 from ekbaar.infra.db.rows import Table
 from ekbaar.ledger import accounts
+from msgspec import field
 
 
 class Head(StrEnum):
@@ -50,7 +54,7 @@ class DeductionLine(Struct, frozen=True):
 
 
 class Deduction(Struct, frozen=True, kw_only=True):
-    """What one seller bore on one occasion."""
+    """What one sale, refund or true-up deducted from one seller."""
 
     id: str
     kind: Literal["sale", "refund", "true_up", "opening"]
@@ -65,7 +69,7 @@ class Deduction(Struct, frozen=True, kw_only=True):
     gstin_suffix: str | None = None
     place_of_supply: str | None = None
 
-    levies: tuple[DeductionLine, ...]
+    levies: tuple[DeductionLine, ...] = field(name="levies")
 
     @property
     def paise(self) -> int:

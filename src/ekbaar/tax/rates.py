@@ -84,6 +84,7 @@ async def read_rates(connection: Connection) -> Rates:
 
 
 async def add_rate(connection: Connection, request: RateRequest, today: date) -> Rate:
+    """If an operator does this, the `approved` trigger on `tax_rates` requires an approval."""
     if request.effective_from < today:
         raise Invalid("effective_from", "is in the past, and what has been booked keeps its rate")
     if request.name is not RateName.TDS_THRESHOLD and request.value > _MAX_BPS:

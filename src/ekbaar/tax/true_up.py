@@ -57,7 +57,7 @@ _DIFFERENCES = """
 
 
 async def true_up(connection: Connection, runtime: Runtime) -> int:
-    """Close each month that has ended, then see to the present one. Returns the number of adjustments."""
+    """Close each month that has ended, then adjust the current one. Returns the number of adjustments."""
     await advisory_lock(connection, "tax")
     now = runtime.now()
     count = await _close_months(connection, runtime, now)
@@ -112,7 +112,7 @@ async def _adjust(
     )
     cause_id, count = runtime.new_id("tru"), 0
     while batch := await rows.fetch(_ROWS_AT_ONCE):
-        assessments = [
+        deductions = [
             Deduction(
                 id=f"{cause_id}:{count + number}",
                 kind="true_up",
@@ -130,23 +130,23 @@ async def _adjust(
             )
             for number, (seller_id, pan_key, state, suffix, head, paise, rule) in enumerate(batch, start=1)
         ]
-        await DEDUCTIONS.insert(connection, assessments)
-        await post(connection, [_journal(each, at, runtime.now()) for each in assessments])
+        await DEDUCTIONS.insert(connection, deductions)
+        await post(connection, [_journal(each, at, runtime.now()) for each in deductions])
         count += len(batch)
     return count
 
 
-def _journal(assessment: Deduction, at: datetime, now: datetime) -> Journal:
-    """If the seller's balance cannot cover it, the balance goes negative and later sales do."""
-    (levy,) = assessment.levies
+def _journal(deduction: Deduction, at: datetime, now: datetime) -> Journal:
+    """If the seller's balance cannot cover it, the balance goes negative until later sales do."""
+    (line,) = deduction.levies
     return Journal(
-        key=f"tax_true_up:{assessment.id}",
+        key=f"tax_true_up:{deduction.id}",
         kind="tax_true_up",
-        cause_id=assessment.cause_id,
+        cause_id=deduction.cause_id,
         occurred_at=at,
         recorded_at=now,
         lines=(
-            debit(accounts.seller_payable(assessment.seller_id or ""), levy.paise),
-            credit(levy.head.account, levy.paise),
+            debit(accounts.seller_payable(deduction.seller_id or ""), line.paise),
+            credit(line.head.account, line.paise),
         ),
     )
