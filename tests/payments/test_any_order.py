@@ -4,11 +4,13 @@ from contextlib import suppress
 from datetime import timedelta
 from functools import partial
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ekbaar.core.errors import ApiError
-from ekbaar.payments.records import Payment, Refund, SellerOrder
+from ekbaar.payments.change import CheckoutChange
+from ekbaar.payments.records import CheckoutStatus, Payment, PaymentStatus, Refund, RefundStatus, SellerOrder
 from ekbaar.payments.requests import RefundRequest
 from ekbaar.payments.rules.refunds import requesting
 from ekbaar.providers.interface.gateway import (
@@ -20,9 +22,6 @@ from ekbaar.providers.interface.gateway import (
 )
 from tests.market import order
 from tests.payments.in_memory import InMemoryCheckout, charge
-import pytest
-from ekbaar.payments.records import CheckoutStatus, PaymentStatus, RefundStatus
-from ekbaar.payments.change import CheckoutChange
 
 
 def dashboard_refund(state):

@@ -30,9 +30,7 @@ async def paid_twice_out_of_order(market):
 
 @pytest.mark.parametrize("is_swapped", [False, True])
 @pytest.mark.parametrize("steps", ["open refund won", "open refund lost won", "lost refund won"])
-async def test_a_duplicate_that_is_disputed_and_returned_is_not_owed_after_a_win(
-    market, is_swapped, steps
-):
+async def test_a_duplicate_that_is_disputed_and_returned_is_not_owed_after_a_win(market, is_swapped, steps):
     if is_swapped:
         good = disputed = await paid_twice_out_of_order(market)
     else:

@@ -34,7 +34,7 @@ def sold(*orders, seller=COMPANY, **more):
 
 
 def deduction_lines(checkout):
-    return [line for each in checkout.aggregate.all(Deduction) for line in each.levies]
+    return [line for each in checkout.aggregate.all(Deduction) for line in each.lines]
 
 
 def withheld(checkout):

@@ -7,7 +7,7 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from ekbaar.core.methods import Method
 from ekbaar.providers.interface.gateway import Card, ChargeState, DisputeState, GatewayNextAction, RefundState
@@ -130,7 +130,7 @@ class Payment(Struct, frozen=True, kw_only=True):
     status: PaymentStatus = PaymentStatus.CREATED
     amount_paise: int  # what was asked for, until a capture says what was paid
     provider_order_id: str | None = None
-     None = None  # the next action, if one was issued|x| None = None  # the next action, if one was issued
+    handover: GatewayNextAction | None = field(default=None, name="handover")  # once one is issued
     order_state: OrderState = OrderState.OPEN
     replaced_by: str | None = None  # the attempt that its request went on to, at another aggregator
     charge_id: str | None = None  # the captured one

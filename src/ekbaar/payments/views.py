@@ -210,7 +210,7 @@ def seller_order_views(aggregate: CheckoutAggregate) -> list[SellerOrderView]:
     remainders = aggregate.remainders()
     withheld: dict[str | None, Counter[Head]] = defaultdict(Counter)
     for each in aggregate.all(Deduction):
-        for line in each.levies:
+        for line in each.lines:
             withheld[each.seller_order_id][line.head] += line.paise
     return [
         SellerOrderView(

@@ -7,11 +7,10 @@ from datetime import date
 from enum import StrEnum
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from ekbaar.infra.db.rows import Table
 from ekbaar.ledger import accounts
-from msgspec import field
 
 
 class Head(StrEnum):
@@ -69,11 +68,11 @@ class Deduction(Struct, frozen=True, kw_only=True):
     gstin_suffix: str | None = None
     place_of_supply: str | None = None
 
-    levies: tuple[DeductionLine, ...] = field(name="levies")
+    lines: tuple[DeductionLine, ...] = field(name="levies")
 
     @property
     def paise(self) -> int:
-        return sum([line.paise for line in self.levies])
+        return sum([line.paise for line in self.lines])
 
 
 DEDUCTIONS = Table("assessments", Deduction)

@@ -122,7 +122,7 @@ async def _adjust(
                 pan_key=pan_key or None,
                 seller_state=state or None,
                 gstin_suffix=suffix or None,
-                levies=(
+                lines=(
                     DeductionLine(
                         Head(head), base_paise=0, rate_bps=None, rule=rule, paise=paise, due_paise=0
                     ),
@@ -138,7 +138,7 @@ async def _adjust(
 
 def _journal(deduction: Deduction, at: datetime, now: datetime) -> Journal:
     """If the seller's balance cannot cover it, the balance goes negative until later sales do."""
-    (line,) = deduction.levies
+    (line,) = deduction.lines
     return Journal(
         key=f"tax_true_up:{deduction.id}",
         kind="tax_true_up",

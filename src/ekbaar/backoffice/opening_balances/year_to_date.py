@@ -41,6 +41,6 @@ def opening_deductions(
             pan_key=seller.pan_key,
             seller_state=seller.state,
             gstin_suffix=seller.gstin_suffix,
-            levies=tuple(lines),
+            lines=tuple(lines),
         )
     ]

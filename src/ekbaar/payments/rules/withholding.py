@@ -116,7 +116,7 @@ def _deduction(
         seller_state=seller.state,
         gstin_suffix=seller.gstin_suffix,
         place_of_supply=checkout.ship_to_state,
-        levies=tuple(lines),
+        lines=tuple(lines),
     )
 
 
@@ -128,9 +128,9 @@ def _reversed_share(deduction: Deduction, part: int, whole: int) -> Deduction:
             paise=-share(line.paise, part, whole),
             due_paise=-share(line.due_paise, part, whole),
         )
-        for line in deduction.levies
+        for line in deduction.lines
     ]
-    return replace(deduction, levies=tuple(lines))
+    return replace(deduction, lines=tuple(lines))
 
 
 def _add(
@@ -144,13 +144,13 @@ def _add(
     for draft in drafts:
         lines = [
             line if is_same_year else replace(line, due_paise=0)
-            for line in draft.levies
+            for line in draft.lines
             if line.base_paise or line.paise or line.due_paise
         ]
         if lines:
             deduction_id = f"{checkout.id}:{earlier + len(added) + 1}"
             dated = replace(
-                draft, id=deduction_id, kind=kind, cause_id=cause_id, day=today, levies=tuple(lines)
+                draft, id=deduction_id, kind=kind, cause_id=cause_id, day=today, lines=tuple(lines)
             )
             added.append(change.add(dated))
     return added
@@ -163,8 +163,8 @@ def _remaining_by_order(change: CheckoutChange) -> Mapping[str | None, list[Dedu
         grouped[each.seller_order_id, each.seller_id].append(each)
     by_order = defaultdict(list)
     for (order_id, _), deductions in grouped.items():
-        lines = _totals(line for each in deductions for line in each.levies)
-        by_order[order_id].append(replace(deductions[0], levies=lines))
+        lines = _totals(line for each in deductions for line in each.lines)
+        by_order[order_id].append(replace(deductions[0], lines=lines))
     return by_order
 
 
