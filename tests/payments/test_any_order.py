@@ -12,7 +12,7 @@ from ekbaar.core.errors import ApiError
 from ekbaar.payments.change import CheckoutChange
 from ekbaar.payments.records import CheckoutStatus, Payment, PaymentStatus, Refund, RefundStatus, SellerOrder
 from ekbaar.payments.requests import RefundRequest
-from ekbaar.payments.rules.refunds import requesting
+from ekbaar.payments.rules.refunds import bank_transfers, requesting
 from ekbaar.providers.interface.gateway import (
     ChargeState,
     DisputeState,
@@ -183,3 +183,23 @@ def test_no_rule_can_move_a_record_out_of_a_final_status():
     ]:
         with pytest.raises(ValueError, match="cannot go from"):
             checkout.run(partial(CheckoutChange.update, record=record, status=status))
+
+
+def test_a_refund_that_was_cancelled_during_its_transfer_stays_cancelled():
+    checkout = InMemoryCheckout(order("a", 100_00))
+    checkout.pay()
+    facts = {"charge_id": "c", "amount_paise": 40_00}
+    refund = partial(RefundUpdate, id="r", reference=None, is_automatic=True, **facts)
+    checkout.check(refunds=(refund(state=RefundState.FAILED),))
+    (refund_id,) = (each.id for each in checkout.aggregate.all(Refund))
+    checkout.run(lambda change: bank_transfers.begin_transfer(change, refund_id, "pyt", has_gone=False))
+
+    # The aggregator now says that it went through and paid a dispute, and then that it bounced.
+    lost = DisputeUpdate(id="d", phase="chargeback", state=DisputeState.LOST, taken_paise=40_00, **facts)
+    checkout.check(disputes=(lost,), refunds=(refund(state=RefundState.SUCCEEDED),))
+    checkout.check(refunds=(refund(state=RefundState.FAILED),))
+    assert checkout.aggregate.get(Refund, refund_id).status == "CANCELLED"
+
+    checkout.run(lambda change: bank_transfers.end_transfer(change, refund_id, "pyt", []))
+    ended = checkout.aggregate.get(Refund, refund_id)
+    assert (ended.status, ended.payout_id) == ("CANCELLED", None)

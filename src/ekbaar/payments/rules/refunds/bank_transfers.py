@@ -56,6 +56,8 @@ def end_transfer(change: CheckoutChange, refund_id: str, payout_id: str, paid_id
             requesting.abandon_attempt(change, refund)
         by = refund.payout_id if refund.payout_id in paid_ids else paid_ids[0]
         provider_results.succeed(change, change.update(refund, payout_id=by))
+    elif refund.payout_id == payout_id and is_cancelled:
+        change.update(refund, payout_id=None)
     elif refund.payout_id == payout_id:
         refund = change.update(refund, payout_id=None)
         if any(each.state is RefundState.SUCCEEDED for each in aggregate.attempts_of(refund)):
