@@ -3,7 +3,7 @@ from datetime import timedelta
 import asyncpg
 import pytest
 
-from ekbaar.payouts.runs import service
+from ekbaar.payouts.runs import planning
 from tests.market import DAY, bearer
 from tests.payouts.held_up import pause, resume
 
@@ -116,7 +116,7 @@ async def test_the_run_after_a_long_pause_carries_its_days_without_a_checker(sho
 
 
 async def test_a_balance_that_leaps_in_the_middle_of_a_run_stops_the_rest_of_it(shop, monkeypatch):
-    monkeypatch.setattr(service, "_SELLERS_AT_ONCE", 1)
+    monkeypatch.setattr(planning, "_SELLERS_AT_ONCE", 1)
     await shop.earn("silks", 100_00)
     await shop.earn("wool", 100_00)
 

@@ -1,4 +1,4 @@
-from ekbaar.payouts import rules
+from ekbaar.payouts.rules import results
 from ekbaar.providers.interface.payouts import PayoutState, PayoutUpdate
 from tests.market import DAY, HOUR, MINUTE
 
@@ -15,7 +15,7 @@ async def hear(shop, payout, state, **when):
         id="theirs", reference=payout["id"], state=state, amount_paise=payout["amount_paise"]
     )
     await shop.stack.services.payouts.unit_of_work.change(
-        payout["id"], lambda transfer: rules.apply_update(transfer, report, **when)
+        payout["id"], lambda transfer: results.apply_update(transfer, report, **when)
     )
 
 

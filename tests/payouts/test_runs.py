@@ -4,8 +4,8 @@ from datetime import datetime
 import pytest
 
 from ekbaar.core.clock import IST
-from ekbaar.payouts.rules import rail_for
-from ekbaar.payouts.runs import service
+from ekbaar.payouts.booking import rail_for
+from ekbaar.payouts.runs import planning
 from tests.market import DAY, HOUR, MINUTE, bearer, eventually
 
 
@@ -81,7 +81,7 @@ async def test_a_dry_run_shows_what_a_run_then_pays_and_changes_nothing(open_sho
 
 
 async def test_a_run_that_dies_halfway_is_finished_by_a_worker(shop, monkeypatch):
-    monkeypatch.setattr(service, "_SELLERS_AT_ONCE", 1)
+    monkeypatch.setattr(planning, "_SELLERS_AT_ONCE", 1)
     await shop.earn("silks", 100_00)
     await shop.earn("wool", 200_00)
 

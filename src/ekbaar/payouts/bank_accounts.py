@@ -12,7 +12,7 @@ from ekbaar.core.vault import Vault
 from ekbaar.infra.access.audit_log import transaction_as
 from ekbaar.infra.db.pool import Connection, Database
 from ekbaar.infra.events.outbox import EventType
-from ekbaar.payouts.effects import Effects, PayoutCaseType
+from ekbaar.payouts.effects import PayoutCaseType, PayoutEffects
 from ekbaar.payouts.id_series import ensure_seed
 from ekbaar.payouts.records import BANK_ACCOUNTS, AccountStatus, BankAccount, BankAccountView, account_view
 from ekbaar.providers.interface.payouts import PENNY_DROPS_UNSUPPORTED, Destination
@@ -64,7 +64,7 @@ class BankAccounts:
             return account_view(await self.put_within(connection, account))
 
     async def put_within(self, connection: Connection, account: BankAccount) -> BankAccount:
-        seller_id, effects = account.seller_id or "", Effects(self._runtime, account.created_at)
+        seller_id, effects = account.seller_id or "", PayoutEffects(self._runtime, account.created_at)
         seller = (await lock_sellers(connection, [seller_id])).get(seller_id)
         if seller is None:
             raise NotFound("seller", seller_id)
@@ -144,7 +144,7 @@ class BankAccounts:
         # An unverified seller may have been renamed since, and the checker must see the name that counts.
         (seller,) = (await lock_sellers(connection, [account.seller_id or ""])).values()
         account = replace(account, holder_name=seller.name)
-        effects = Effects(self._runtime, self._runtime.now())
+        effects = PayoutEffects(self._runtime, self._runtime.now())
         await verify(connection, account, effects.now)
         effects.close_case(PayoutCaseType.ACCOUNT_DOUBTFUL, account.seller_id or "", resolution)
         await effects.write(connection)
@@ -189,12 +189,12 @@ def destination_of(account: BankAccount, vault: Vault) -> Destination:
     )
 
 
-def leave_to_people(account: BankAccount, reason: str, effects: Effects) -> BankAccount:
+def leave_to_people(account: BankAccount, reason: str, effects: PayoutEffects) -> BankAccount:
     ask_people(account, reason, effects)
     return replace(account, reason=reason, drop_id=None, due_at=None)
 
 
-def ask_people(account: BankAccount, reason: str, effects: Effects) -> None:
+def ask_people(account: BankAccount, reason: str, effects: PayoutEffects) -> None:
     if not account.is_current:
         return
     whose, by_hand = f"{account.seller_id}'s account", "check a bank document, and ask for `verify_account`."

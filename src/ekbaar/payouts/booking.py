@@ -1,17 +1,20 @@
 """Ledger first: a payout is born together with the journal that sets its money aside."""
 
 from ekbaar.core.settings import BANK_FILE
-from ekbaar.payouts import rules
-from ekbaar.payouts.effects import Effects
+from ekbaar.payouts.effects import PayoutEffects
 from ekbaar.payouts.id_series import number_in
+from ekbaar.payouts.owed import Owed
 from ekbaar.payouts.records import Payout
-from ekbaar.payouts.runs.planning import Owed
+from ekbaar.payouts.rules import moves
+from ekbaar.providers.interface.payouts import Rail
 from ekbaar.providers.payout_providers import PayoutProviders
+
+_RTGS_FROM_PAISE = 2_00_000_00
 
 
 def book_payout(
     payout_providers: PayoutProviders,
-    effects: Effects,
+    effects: PayoutEffects,
     owed: Owed,
     payout_id: str,
     *,
@@ -31,10 +34,16 @@ def book_payout(
         provider=payer.name,
         paid_from=payout_providers.paying_account,
         amount_paise=owed.amount_paise,
-        rail=rules.rail_for(owed.amount_paise, payer.max_imps_paise, takes_imps=owed.takes_imps),
+        rail=rail_for(owed.amount_paise, payer.max_imps_paise, takes_imps=owed.takes_imps),
         created_at=effects.now,
         changed_at=effects.now,
         due_at=effects.now,
     )
-    rules.book_in_transit(effects, payout)
+    moves.book_in_transit(effects, payout)
     return payout
+
+
+def rail_for(amount_paise: int, max_imps_paise: int, *, takes_imps: bool) -> Rail:
+    if takes_imps and amount_paise <= max_imps_paise:
+        return Rail.IMPS
+    return Rail.RTGS if amount_paise >= _RTGS_FROM_PAISE else Rail.NEFT

@@ -9,10 +9,10 @@ from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import BANK_FILE
 from ekbaar.infra.access.audit_log import transaction_as
 from ekbaar.infra.db.pool import Database, advisory_lock
-from ekbaar.payouts import rules
-from ekbaar.payouts.bank_files.service import recount_drafts
+from ekbaar.payouts.bank_files import drafts
 from ekbaar.payouts.records import Payout, PayoutStatus, PayoutView, payout_view
-from ekbaar.payouts.rules import CannotCancel, Transfer
+from ekbaar.payouts.rules import cancelling
+from ekbaar.payouts.rules.cancelling import CannotCancel
 from ekbaar.payouts.unit_of_work import PayoutUnitOfWork
 from ekbaar.providers.interface.errors import ProviderError
 from ekbaar.providers.payout_providers import PayoutProviders
@@ -35,13 +35,13 @@ class PayoutCanceller:
         async with transaction_as(self.database, actor, self.runtime.now()) as connection:
             if payout.provider == BANK_FILE:
                 await advisory_lock(connection, "payouts")
-            effects = await self.unit_of_work.change_within(
-                connection, [(payout_id, partial(rules.cancel, asked_at=asked_at))]
+            changed = await self.unit_of_work.change_within(
+                connection, [(payout_id, partial(cancelling.cancel, asked_at=asked_at))]
             )
-            if effects.journals:
+            if changed.journals:
                 await connection.execute("INSERT INTO deeds VALUES ($1, 'Cancelled it.')", payout_id)
             if payout.provider == BANK_FILE:
-                await recount_drafts(connection)
+                await drafts.recount(connection)
         return payout_view(await self._get(payout_id))
 
     async def _look_for(self, payout: Payout) -> datetime:
@@ -56,15 +56,8 @@ class PayoutCanceller:
             raise CannotCancel(payout, why) from error
         if report is None:
             return asked_at
-
-        def hear(transfer: Transfer) -> Payout:
-            rules.apply_update(transfer, report, asked_at=asked_at)
-            transfer.update(
-                due_at=transfer.effects.now
-            )  # A worker follows it from here, even during a pause.
-            return transfer.payout
-
-        raise CannotCancel(await self.unit_of_work.change(payout.id, hear), f"{payout.provider} has it")
+        record = partial(cancelling.record_found, update=report, asked_at=asked_at)
+        raise CannotCancel(await self.unit_of_work.change(payout.id, record), f"{payout.provider} has it")
 
     async def _get(self, payout_id: str) -> Payout:
         if (found := await self.unit_of_work.find(payout_id)) is None:

@@ -21,7 +21,7 @@ class Stop(StrEnum):
     NO_LONGER_OWED = "no_longer_owed"
 
 
-class Facts(Struct, frozen=True, kw_only=True):
+class GateFacts(Struct, frozen=True, kw_only=True):
     """As they stand in the transaction that records the send."""
 
     is_frozen: bool
@@ -30,25 +30,25 @@ class Facts(Struct, frozen=True, kw_only=True):
     booked_paise: int
     # What the payee is owed beyond all that is booked: as the API shows it, and as the entries prove it.
     # Negative if more is booked than is owed.
-    shown_paise: int
+    cached_paise: int
     proved_paise: int
 
-    def after(self, freed_paise: int) -> "Facts":
+    def after(self, freed_paise: int) -> "GateFacts":
         """Once another payout to the same payee has given that much back."""
         return replace(
-            self, shown_paise=self.shown_paise + freed_paise, proved_paise=self.proved_paise + freed_paise
+            self, cached_paise=self.cached_paise + freed_paise, proved_paise=self.proved_paise + freed_paise
         )
 
 
-def _not_frozen(payout: Payout, account: BankAccount, facts: Facts) -> Stop | None:
+def _not_frozen(payout: Payout, account: BankAccount, facts: GateFacts) -> Stop | None:
     return Stop.FROZEN if facts.is_frozen else None
 
 
-def _not_paused(payout: Payout, account: BankAccount, facts: Facts) -> Stop | None:
+def _not_paused(payout: Payout, account: BankAccount, facts: GateFacts) -> Stop | None:
     return Stop.PAUSED if facts.is_paused else None
 
 
-def _same_verified_account(payout: Payout, account: BankAccount, facts: Facts) -> Stop | None:
+def _same_verified_account(payout: Payout, account: BankAccount, facts: GateFacts) -> Stop | None:
     if account.status is not AccountStatus.VERIFIED:
         return Stop.ACCOUNT_REJECTED
     # The old account may be the very reason for the change. A buyer's serves one transfer, and is never current.
@@ -57,18 +57,18 @@ def _same_verified_account(payout: Payout, account: BankAccount, facts: Facts) -
     return None
 
 
-def _proved_by_entries(payout: Payout, account: BankAccount, facts: Facts) -> Stop | None:
+def _proved_by_entries(payout: Payout, account: BankAccount, facts: GateFacts) -> Stop | None:
     if facts.booked_paise != payout.amount_paise:
         return Stop.NOT_BOOKED
-    return Stop.NOT_PROVED if facts.proved_paise < min(facts.shown_paise, 0) else None
+    return Stop.NOT_PROVED if facts.proved_paise < min(facts.cached_paise, 0) else None
 
 
-def _still_owed(payout: Payout, account: BankAccount, facts: Facts) -> Stop | None:
-    return Stop.NO_LONGER_OWED if facts.shown_paise < 0 else None
+def _still_owed(payout: Payout, account: BankAccount, facts: GateFacts) -> Stop | None:
+    return Stop.NO_LONGER_OWED if facts.cached_paise < 0 else None
 
 
 # In order. Nothing is decided during a freeze or a pause, and a payout that was never booked must not be failed.
-CHECKS: dict[str, Callable[[Payout, BankAccount, Facts], Stop | None]] = {
+CHECKS: dict[str, Callable[[Payout, BankAccount, GateFacts], Stop | None]] = {
     "not_frozen": _not_frozen,
     "not_paused": _not_paused,
     "proved_by_entries": _proved_by_entries,
@@ -77,6 +77,6 @@ CHECKS: dict[str, Callable[[Payout, BankAccount, Facts], Stop | None]] = {
 }
 
 
-def obstacle_to(payout: Payout, account: BankAccount, facts: Facts) -> Stop | None:
+def obstacle_to(payout: Payout, account: BankAccount, facts: GateFacts) -> Stop | None:
     """None if it may leave now, by a call or in a file."""
     return next(filter(None, (check(payout, account, facts) for check in CHECKS.values())), None)

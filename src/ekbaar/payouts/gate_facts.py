@@ -6,7 +6,7 @@ from typing import Protocol
 from ekbaar.infra.db.pool import Connection
 from ekbaar.infra.db.rows import KEYS_PARAM
 from ekbaar.ledger.checkpoints import Payable, read_payable
-from ekbaar.payouts.gate import Facts
+from ekbaar.payouts.gate import GateFacts
 from ekbaar.payouts.pauses import ALL_SELLERS
 from ekbaar.payouts.records import Payout, PayoutStatus
 from ekbaar.providers.freeze import read_freeze
@@ -24,7 +24,7 @@ class Refunds(Protocol):
 
 async def read_facts(
     connection: Connection, payouts: Iterable[Payout], paused: set[str], refunds: Refunds
-) -> dict[str, Facts]:
+) -> dict[str, GateFacts]:
     """Of those that could still be sent."""
     waiting = {
         each.id: each
@@ -55,11 +55,11 @@ async def read_facts(
             owed = Payable(
                 min(-payout.amount_paise, buyers_paise) if payout_id in unowed else 0, buyers_paise
             )
-        facts[payout_id] = Facts(
+        facts[payout_id] = GateFacts(
             is_frozen=is_frozen,
             is_paused=ALL_SELLERS in paused or payout.seller_id in paused,
             booked_paise=booked_paise,
-            shown_paise=owed.cached_paise,
+            cached_paise=owed.cached_paise,
             proved_paise=owed.proved_paise,
         )
     return facts

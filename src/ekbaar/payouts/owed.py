@@ -33,7 +33,7 @@ class Owed:
     overstated: Payable | None = None  # if its cached balance is more than its entries add up to
 
 
-async def next_owed(
+async def list_owed(
     connection: Connection, after_seller_id: str, limit: int, now: datetime
 ) -> tuple[list[Owed], str | None]:
     """Those who are owed among the next sellers, and the last seller looked at unless there are no more."""

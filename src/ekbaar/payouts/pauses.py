@@ -16,7 +16,7 @@ from ekbaar.infra.cases import queue
 from ekbaar.infra.db.pool import Connection, Database
 from ekbaar.infra.db.rows import Table
 from ekbaar.payouts.effects import PayoutCaseType
-from ekbaar.payouts.rules import PAUSED
+from ekbaar.payouts.gate import Stop
 from ekbaar.sellers.directory import Sellers
 
 ALL_SELLERS = "*"
@@ -121,6 +121,10 @@ class Pauses:
         return (await self.sellers.require(seller_id)).id if seller_id else ALL_SELLERS
 
 
+async def find_global_pause(connection: Connection) -> Pause | None:
+    return next(iter(await PAUSES.select(connection, "WHERE id = $1", ALL_SELLERS)), None)
+
+
 async def stop_for_audit(connection: Connection, now: datetime) -> None:
     """A pause that a person began keeps its reason, so that whoever resumes payouts sees both."""
     await connection.execute(
@@ -145,7 +149,7 @@ async def _end(connection: Connection, seller_id: str | None, now: datetime) -> 
     await connection.execute(
         f"""
         UPDATE payouts SET due_at = $2, reason = NULL
-        WHERE reason = '{PAUSED}' AND ($1::text IS NULL OR seller_id = $1)
+        WHERE reason = '{Stop.PAUSED}' AND ($1::text IS NULL OR seller_id = $1)
         """,
         seller_id,
         now,

@@ -26,9 +26,9 @@ from ekbaar.payouts.bank_accounts import (
     lock_account,
     verify,
 )
-from ekbaar.payouts.effects import Effects, PayoutCaseType
+from ekbaar.payouts.effects import PayoutCaseType, PayoutEffects
 from ekbaar.payouts.records import BANK_ACCOUNTS, AccountStatus, BankAccount
-from ekbaar.payouts.rules import note_bad_credentials
+from ekbaar.payouts.rules.cases import open_if_bad_credentials
 from ekbaar.providers.interface.errors import BadCredentials, ProviderError, Rejected, RetryableError
 from ekbaar.providers.interface.payouts import (
     PENNY_DROPS_UNSUPPORTED,
@@ -87,7 +87,7 @@ class PennyDrops:
 
     async def _hand_over(self) -> int:
         """No job works on an account whose verifier is not in the settings, or that came with none."""
-        verifiers, effects = self.payout_providers.verifiers, Effects(self.runtime, self.runtime.now())
+        verifiers, effects = self.payout_providers.verifiers, PayoutEffects(self.runtime, self.runtime.now())
         async with transaction_as(self.database, SYSTEM_ACTOR, effects.now) as connection:
             gone = [name for (name,) in await connection.fetch(_PROVIDERS) if name not in verifiers.settings]
             found = await BANK_ACCOUNTS.select(connection, _TO_HAND_OVER, gone, verifiers.chosen)
@@ -119,7 +119,7 @@ class PennyDrops:
             if isinstance(outcome, PennyDropUpdate) and outcome.state is PennyDropState.VALID
             else None
         )
-        effects = Effects(self.runtime, self.runtime.now())
+        effects = PayoutEffects(self.runtime, self.runtime.now())
         async with transaction_as(self.database, SYSTEM_ACTOR, effects.now) as connection:
             account = await lock_account(connection, claim.id)
             if valid:
@@ -137,7 +137,10 @@ class PennyDrops:
 
         While the bank is being asked, the account is stored with no reason, so people cannot verify it.
         """
-        effects, chosen = Effects(self.runtime, self.runtime.now()), self.payout_providers.verifiers.chosen
+        effects, chosen = (
+            PayoutEffects(self.runtime, self.runtime.now()),
+            self.payout_providers.verifiers.chosen,
+        )
         async with transaction_as(self.database, SYSTEM_ACTOR, effects.now) as connection:
             account = await lock_account(connection, claim.id)
             if account.due_at != claim.lease:
@@ -171,7 +174,7 @@ class PennyDrops:
                 await BANK_ACCOUNTS.save(connection, [replace(account, payee_ids=payee_ids)])
 
     async def _hear_valid(
-        self, connection: Connection, account: BankAccount, report: PennyDropUpdate, effects: Effects
+        self, connection: Connection, account: BankAccount, report: PennyDropUpdate, effects: PayoutEffects
     ) -> None:
         if account.due_at is None or account.reason:
             return  # Our lease ran out, and another worker has had its own answer.
@@ -183,7 +186,7 @@ class PennyDrops:
             debit(accounts.GST_INPUT, gst_paise),
             credit(accounts.bank(settings.bank_account), cost_paise + gst_paise),
         ]
-        effects.book("penny_drop", account.id, lines, utr=report.utr)
+        effects.book("penny_drop", account.id, lines, reference=report.utr)
 
         _close_case(account, "A penny drop has been made.", effects)
         account = replace(account, name_at_bank=report.name_at_bank, drop_id=None, errors=0, due_at=None)
@@ -206,7 +209,7 @@ class PennyDrops:
 
 
 def _without_verdict(
-    account: BankAccount, outcome: PennyDropUpdate | ProviderError, effects: Effects
+    account: BankAccount, outcome: PennyDropUpdate | ProviderError, effects: PayoutEffects
 ) -> BankAccount:
     """Or with the verdict that it is no account at all."""
     now, waited = effects.now, effects.now - (account.dropped_at or account.created_at)
@@ -224,13 +227,13 @@ def _without_verdict(
             return _after_error(account, outcome, effects)
 
 
-def _after_error(account: BankAccount, error: ProviderError, effects: Effects) -> BankAccount:
+def _after_error(account: BankAccount, error: ProviderError, effects: PayoutEffects) -> BankAccount:
     """Once people are asked, drops go on being tried, so that mending the cause mends every account."""
     now, is_refused = effects.now, isinstance(error, Rejected)
     retry = schedule_retry(error, account.errors, now, effects.runtime)
     reason = str(error) if is_refused and error.reason != PENNY_DROPS_UNSUPPORTED else error.reason
     account = replace(account, errors=retry.errors)
-    note_bad_credentials(effects, account.provider, error)
+    open_if_bad_credentials(effects, account.provider, error)
     if retry.due_at is None:
         return leave_to_people(account, reason, effects)
     if retry.needs_person:
@@ -242,13 +245,13 @@ def _after_error(account: BankAccount, error: ProviderError, effects: Effects) -
     return replace(account, due_at=max(retry.due_at, earliest))
 
 
-def _handed_to(verifier: str, account: BankAccount, effects: Effects) -> BankAccount:
+def _handed_to(verifier: str, account: BankAccount, effects: PayoutEffects) -> BankAccount:
     account = replace(account, provider=verifier, drop_id=None, drops=0, errors=0)
     if verifier == NO_PENNY_DROPS:
         return leave_to_people(account, NO_PENNY_DROP, effects)
     return replace(account, reason=None, due_at=effects.now)
 
 
-def _close_case(account: BankAccount, resolution: str, effects: Effects) -> None:
+def _close_case(account: BankAccount, resolution: str, effects: PayoutEffects) -> None:
     if account.is_current:
         effects.close_case(PayoutCaseType.ACCOUNT_DOUBTFUL, account.seller_id or "", resolution)

@@ -61,6 +61,11 @@ class PayoutStatus(StrEnum):
     RETURNED = "RETURNED"  # paid, and sent back by the bank
 
 
+# Reasons of a pending payout that decide whether it can be cancelled or given up.
+AT_BANK = "at_bank"  # in a released bank file
+KEY_EXPIRED = "key_expired"  # its provider does not hold it, and its idempotency key is too old for a resend
+
+
 class Payout(Struct, frozen=True, kw_only=True):
     id: str  # also its reference and idempotency key at the aggregator
     number: int = 0  # its place in its aggregator's series, or 0 if it has none

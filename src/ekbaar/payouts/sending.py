@@ -1,19 +1,16 @@
 """Taking booked payouts to the aggregator, and hearing what became of them."""
 
-from datetime import datetime
 from functools import partial
-
-from msgspec.structs import replace
 
 from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import Settings
 from ekbaar.core.vault import Vault
 from ekbaar.infra.jobs.definitions import LEASE, Job
-from ekbaar.payouts import rules
 from ekbaar.payouts.bank_accounts import destination_of
 from ekbaar.payouts.id_series import load_series
-from ekbaar.payouts.records import Payout, PayoutStatus
-from ekbaar.payouts.rules import Transfer
+from ekbaar.payouts.records import BankAccount, Payout, PayoutStatus
+from ekbaar.payouts.rules import results, sending
+from ekbaar.payouts.rules.sending import Preflight, Send
 from ekbaar.payouts.unit_of_work import PayoutUnitOfWork
 from ekbaar.providers.freeze import Alarm, FreezeGate, raise_alarm
 from ekbaar.providers.inbox import Channel, Deferred
@@ -22,9 +19,6 @@ from ekbaar.providers.interface.payouts import PayoutConnector, PayoutState
 from ekbaar.providers.jobs import Claim, QueueTable
 from ekbaar.providers.payout_providers import PayoutProviders, payout_channel
 from ekbaar.providers.toolkit.transport import Endpoint
-
-# With a payout's tag, this fills the 30 characters of the shortest narration.
-_SHOP_NAME_LENGTH = 13
 
 
 class PayoutSender:
@@ -42,13 +36,13 @@ class PayoutSender:
         self._unit_of_work = unit_of_work
         self._payout_providers = payout_providers
         self._database = payout_providers.jobs.database
-        self._gate = FreezeGate(self._database, runtime)
+        self._freeze = FreezeGate(self._database, runtime)
 
     def jobs(self) -> list[Job[Claim[PayoutConnector]]]:
         jobs = self._payout_providers.jobs.for_each_provider(
             "payouts", QueueTable("payouts"), Endpoint.PAYOUT, self._work
         )
-        return [self._gate.paused_while_frozen(job) for job in jobs]
+        return [self._freeze.paused_while_frozen(job) for job in jobs]
 
     def channels(self) -> dict[str, Channel]:
         return {
@@ -57,59 +51,52 @@ class PayoutSender:
         }
 
     async def _work(self, claim: Claim[PayoutConnector]) -> None:
-        await self._gate.read_state()  # So that the job rests if money is frozen.
+        await self._freeze.read_state()  # So that the job pauses if money is frozen.
         connector, found = claim.connector, await self._unit_of_work.find(claim.id)
         if found is None:
             return
-        (payout, account), look, asked_at = found, None, self._runtime.now()
-        payee_id = account.payee_ids.get(connector.name, "")
+        payout, account = found
         try:
-            is_fee_billed_later = await _is_fee_billed_later(connector, payout)
-            if payout.sent_at:
-                look = await connector.check_payout(payout.id, payout.provider_payout_id)
-            elif not payee_id:
-                payee_id = await connector.register(account.id, destination_of(account, self._vault))
+            preflight = await self._preflight(connector, payout, account)
         except ProviderError as error:
-            fail = partial(
-                rules.fail_call, lease=claim.lease, error=error, was_look=payout.sent_at is not None
+            was_sent = payout.sent_at is not None
+            await self._unit_of_work.change(
+                claim.id,
+                partial(sending.apply_call_error, lease=claim.lease, error=error, was_status_check=was_sent),
             )
-            await self._unit_of_work.change(claim.id, fail)
             return
+        plan = partial(
+            sending.plan_send,
+            lease=claim.lease,
+            connector=connector,
+            preflight=preflight,
+            shop_name=self._settings.shop_name,
+        )
+        if send := await self._unit_of_work.change(claim.id, plan):
+            await self._send(claim, send)
 
-        def body_for(payout: Payout) -> str:
-            narration = f"{payout.tag} {self._settings.shop_name[:_SHOP_NAME_LENGTH]}"
-            return connector.payout_body(payout.id, payee_id, payout.amount_paise, payout.rail, narration)
+    async def _preflight(self, connector: PayoutConnector, payout: Payout, account: BankAccount) -> Preflight:
+        """Check the status of a payout that has been sent, or register the payee of one that has not."""
+        update, asked_at = None, self._runtime.now()
+        payee_id = account.payee_ids.get(connector.name, "")
+        is_fee_billed_later = await _is_fee_billed_later(connector, payout)
+        if payout.sent_at:
+            update = await connector.check_payout(payout.id, payout.provider_payout_id)
+        elif not payee_id:
+            payee_id = await connector.register(account.id, destination_of(account, self._vault))
+        return Preflight(payee_id, is_fee_billed_later, update, asked_at)
 
-        def plan(transfer: Transfer) -> tuple[Payout | None, datetime | None]:
-            transfer.account = replace(
-                transfer.account, payee_ids={connector.name: payee_id} | transfer.account.payee_ids
-            )
-            if transfer.payout.is_fee_billed_later is None:
-                transfer.update(is_fee_billed_later=is_fee_billed_later)
-            if look is not None:
-                rules.apply_update(transfer, look, asked_at=asked_at)
-            sent_before_at = transfer.payout.last_sent_at or transfer.payout.sent_at
-            return rules.plan(
-                transfer, claim.lease, body_for, connector.key_lifetime, asked_at
-            ), sent_before_at
-
-        to_send, sent_before_at = await self._unit_of_work.change(claim.id, plan)
-        if to_send and to_send.body and to_send.last_sent_at:
-            await self._send(claim, to_send.body, to_send.last_sent_at, sent_before_at)
-
-    async def _send(
-        self, claim: Claim[PayoutConnector], body: str, passed_at: datetime, sent_before_at: datetime | None
-    ) -> None:
+    async def _send(self, claim: Claim[PayoutConnector], send: Send) -> None:
         try:
-            await self._gate.record_send()
-            # A worker that has stalled since then might send what has been cancelled meanwhile.
-            if self._runtime.now() > passed_at + LEASE:
+            await self._freeze.record_send()
+            # A worker that has stalled since the gate might send a payout that has been cancelled meanwhile.
+            if self._runtime.now() > send.passed_gate_at + LEASE:
                 raise RetryableError("stalled", "the gate was passed too long ago")
-            reply = await claim.connector.send_payout(claim.id, body)
+            reply = await claim.connector.send_payout(claim.id, send.body)
         except ProviderError as error:
-            rule = partial(rules.fail_send, lease=claim.lease, error=error, sent_before_at=sent_before_at)
+            rule = partial(sending.apply_send_error, lease=claim.lease, error=error, send=send)
         else:
-            rule = partial(rules.finish_send, lease=claim.lease, reply=reply)
+            rule = partial(sending.apply_send_reply, lease=claim.lease, reply=reply)
         await self._unit_of_work.change(claim.id, rule)
 
     async def _hear_webhook(self, connector: PayoutConnector, body: bytes, is_believed: bool) -> str | None:
@@ -122,7 +109,7 @@ class PayoutSender:
         if found is None or found[0].provider != connector.name:
             raise Deferred("it names no payout of ours", matters=report.state is PayoutState.PAID)
         await self._unit_of_work.change(
-            found[0].id, partial(rules.hear_webhook, report=report, is_believed=is_believed)
+            found[0].id, partial(results.apply_webhook, update=report, is_trusted=is_believed)
         )
         return found[0].id
 

@@ -15,10 +15,10 @@ from ekbaar.ledger import accounts
 from ekbaar.ledger.balances import read_balances
 from ekbaar.ledger.checkpoints import read_payable
 from ekbaar.ledger.journals import Journal
-from ekbaar.payouts import rules
 from ekbaar.payouts.booking import book_payout
-from ekbaar.payouts.effects import Effects
+from ekbaar.payouts.effects import PayoutEffects
 from ekbaar.payouts.id_series import issue_ids
+from ekbaar.payouts.owed import Owed, obstacles
 from ekbaar.payouts.records import (
     BANK_ACCOUNTS,
     PAYOUTS,
@@ -29,8 +29,8 @@ from ekbaar.payouts.records import (
     PayoutView,
     payout_view,
 )
-from ekbaar.payouts.rules import CannotPay
-from ekbaar.payouts.runs.planning import Owed, obstacles
+from ekbaar.payouts.rules import cancelling, cases
+from ekbaar.payouts.rules.cancelling import CannotPay
 from ekbaar.payouts.unit_of_work import PayoutUnitOfWork
 from ekbaar.providers.freeze import require_no_freeze
 from ekbaar.providers.payout_providers import PayoutProviders
@@ -115,7 +115,7 @@ class Payouts:
         await advisory_lock(connection, "payouts")
         await require_no_freeze(connection)
         await true_up(connection, self.runtime)
-        effects = Effects(self.runtime, self.runtime.now())
+        effects = PayoutEffects(self.runtime, self.runtime.now())
         payable = (await read_payable(connection, [seller_id]))[seller_id]
         if amount_paise > payable.safe_paise:
             basis = "by the ledger's entries" if payable.is_overstated else "once tax is trued up"
@@ -124,7 +124,7 @@ class Payouts:
             )
             raise CannotPay(message, field="amount_paise", payable_paise=payable.safe_paise)
         if payable.is_overstated:
-            rules.open_overstated(effects, seller_id, payable)
+            cases.open_overstated(effects, seller_id, payable)
         (owed,) = await obstacles(connection, {seller_id: amount_paise}, effects.now)
         if owed.obstacle:
             raise CannotPay(f"{seller_id} cannot be paid now: {owed.obstacle}.", reason=owed.obstacle)
@@ -138,7 +138,7 @@ class Payouts:
         """The buyer's account is vouched for by the maker and the checker, in place of a penny drop."""
         await advisory_lock(connection, "payouts")
         await require_no_freeze(connection)
-        effects = Effects(self.runtime, self.runtime.now())
+        effects = PayoutEffects(self.runtime, self.runtime.now())
         (payout_id,) = await issue_ids(connection, self.runtime, self.payout_providers.first.name, 1)
         amount_paise = await self.begin_transfer(connection, refund_id, payout_id, False)
         owed = Owed(None, amount_paise, None, account.id, True)
@@ -154,10 +154,12 @@ class Payouts:
 
     async def give_up(self, connection: Connection, payout_id: str) -> list[Journal]:
         await require_no_freeze(connection)
-        return (await self.unit_of_work.change_within(connection, [(payout_id, rules.give_up)])).journals
+        return (await self.unit_of_work.change_within(connection, [(payout_id, cancelling.give_up)])).journals
 
 
-async def _write(connection: Connection, payout: Payout, effects: Effects) -> tuple[Payout, list[Journal]]:
+async def _write(
+    connection: Connection, payout: Payout, effects: PayoutEffects
+) -> tuple[Payout, list[Journal]]:
     await PAYOUTS.insert(connection, [payout])
     await effects.write(connection)
     return payout, effects.journals

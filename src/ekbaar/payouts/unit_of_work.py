@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, TypeVar, cast
 
 from ekbaar.core.errors import NotFound
@@ -9,14 +10,26 @@ from ekbaar.core.runtime import Runtime
 from ekbaar.infra.access.audit_log import SYSTEM_ACTOR, set_actor
 from ekbaar.infra.db.batching import Batcher, batched_read
 from ekbaar.infra.db.pool import Connection, Database, advisory_lock
-from ekbaar.payouts.effects import Effects
+from ekbaar.ledger.journals import Journal
+from ekbaar.payouts.effects import PayoutEffects
 from ekbaar.payouts.gate_facts import Refunds, read_facts
 from ekbaar.payouts.pauses import lock_pauses
 from ekbaar.payouts.records import BANK_ACCOUNTS, PAYOUTS, BankAccount, Payout
-from ekbaar.payouts.rules import Transfer
+from ekbaar.payouts.rules.transfer import Transfer
 
 T = TypeVar("T")
 Task = tuple[str, Callable[[Transfer], Any]]
+
+
+# As many as a run books in one step.
+PAYOUTS_AT_ONCE = 5000
+_OVERPAYMENTS = ("payout_revived", "payout_repeated")
+
+
+@dataclass(frozen=True, slots=True)
+class Changed:
+    results: list[Any]  # what each task's rule returned
+    journals: list[Journal]
 
 
 class PayoutUnitOfWork:
@@ -33,20 +46,28 @@ class PayoutUnitOfWork:
     async def change(self, payout_id: str, rule: Callable[[Transfer], T]) -> T:
         return cast(T, await self._changer.submit((payout_id, rule)))
 
-    async def change_within(self, connection: Connection, tasks: Sequence[Task]) -> Effects:
-        """As part of another transaction. If any is refused, all are."""
-        outcomes, effects = await self._decide(connection, tasks)
-        for outcome in outcomes:
-            if isinstance(outcome, Exception):
-                raise outcome
-        return effects
+    async def change_within(self, connection: Connection, tasks: Sequence[Task]) -> Changed:
+        """Apply rules in the caller's transaction. If any raises, so does this."""
+        changed = await self._decide(connection, tasks)
+        for result in changed.results:
+            if isinstance(result, Exception):
+                raise result
+        return changed
+
+    async def change_in_batches(self, connection: Connection, tasks: Sequence[Task]) -> list[str]:
+        """`change_within` for any number, in bounded memory. Returns the payouts that were found to be overpaid."""
+        overpaid = []
+        for start in range(0, len(tasks), PAYOUTS_AT_ONCE):
+            changed = await self.change_within(connection, tasks[start : start + PAYOUTS_AT_ONCE])
+            overpaid += [each.cause_id for each in changed.journals if each.kind in _OVERPAYMENTS]
+        return overpaid
 
     async def _run(self, tasks: list[Task]) -> list[Any]:
         async with self._database.transaction() as connection:
             await set_actor(connection, SYSTEM_ACTOR, self._runtime.now())
-            return (await self._decide(connection, tasks))[0]
+            return (await self._decide(connection, tasks)).results
 
-    async def _decide(self, connection: Connection, tasks: Sequence[Task]) -> tuple[list[Any], Effects]:
+    async def _decide(self, connection: Connection, tasks: Sequence[Task]) -> Changed:
         ids = [payout_id for payout_id, _ in tasks]
         # Pauses before payouts, in the order in which resuming takes them.
         paused = await lock_pauses(connection, ids)
@@ -58,10 +79,10 @@ class PayoutUnitOfWork:
 
         facts = await read_facts(connection, stored.values(), paused, self._refunds)
 
-        payouts, accounts, outcomes = dict(stored), dict(stored_accounts), []
+        payouts, accounts, results = dict(stored), dict(stored_accounts), []
         # By payee: what earlier tasks have given back, less what they have taken.
         freed_paise = Counter[str]()
-        effects = Effects(self._runtime, self._runtime.now())
+        effects = PayoutEffects(self._runtime, self._runtime.now())
         for payout_id, rule in tasks:
             try:
                 if (payout := payouts.get(payout_id)) is None:
@@ -71,14 +92,15 @@ class PayoutUnitOfWork:
                     payout,
                     accounts[payout.bank_account_id],
                     facts[payout_id].after(freed_paise[payee]) if payout_id in facts else None,
-                    Effects(self._runtime, effects.now),
+                    PayoutEffects(self._runtime, effects.now),
                 )
-                outcomes.append(rule(transfer))
+                results.append(rule(transfer))
             except Exception as error:
-                outcomes.append(error)
+                results.append(error)
             else:
                 payouts[payout_id], accounts[payout.bank_account_id] = transfer.payout, transfer.account
-                effects.absorb(transfer.effects)
+                effects.extend(transfer.effects)
+                effects.shows_fork |= transfer.effects.shows_fork
                 freed_paise[payee] += transfer.freed_paise
 
         # Journals first, since the database proves each send against them.
@@ -90,7 +112,7 @@ class PayoutUnitOfWork:
         for payout in payouts.values():
             if payout.refund_id and payout.status is not stored[payout.id].status:
                 await self._tell_refund(connection, payout.refund_id, payout.id)
-        return outcomes, effects
+        return Changed(results, effects.journals)
 
     async def _tell_refund(self, connection: Connection, refund_id: str, payout_id: str) -> None:
         # Two of its transfers may end at once, and the later must see the earlier.

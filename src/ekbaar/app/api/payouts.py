@@ -18,7 +18,8 @@ from ekbaar.payouts.bank_files.records import BankFile
 from ekbaar.payouts.bank_files.service import BankFileView
 from ekbaar.payouts.pauses import Pause, PauseRequest, ResumeRequest
 from ekbaar.payouts.records import PayoutStatus, PayoutView, Run
-from ekbaar.payouts.runs.service import DryRun, RunRequest
+from ekbaar.payouts.runs.dry_runs import DryRun
+from ekbaar.payouts.runs.service import RunRequest
 
 
 @post("/seller-orders/{seller_order_id:str}/delivered", opt=needs(Scope.PAY), status_code=200)

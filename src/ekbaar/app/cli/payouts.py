@@ -15,7 +15,8 @@ from ekbaar.core.settings import BANK_FILE
 from ekbaar.payouts.bank_files.records import BankFile
 from ekbaar.payouts.pauses import PauseRequest, ResumeRequest
 from ekbaar.payouts.records import Run
-from ekbaar.payouts.runs.service import DryRunLine, Runs
+from ekbaar.payouts.runs.dry_runs import DryRunLine
+from ekbaar.payouts.runs.service import Runs
 
 app = typer.Typer()
 payouts = typer.Typer(help="Pay sellers.", no_args_is_help=True)
@@ -44,7 +45,7 @@ async def run(
         await services.recovery.catch_up()
         with progress_bar("Booking payouts") as show:
             done = await services.runs.run_now(lambda run: show(run.amount_paise, run.needed_paise))
-        await services.bank_files.gather()
+        await services.bank_files.fill_drafts()
         files = await services.bank_files.page(None, 1, run_id=done.id)
     if as_json:
         print_json(done)

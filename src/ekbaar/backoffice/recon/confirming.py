@@ -6,8 +6,10 @@ The answer is applied like any status check's, so a confirmed payment pays its o
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from datetime import date, timedelta
+from datetime import timedelta
 from functools import partial
+
+from asyncpg import Record
 
 from ekbaar.backoffice.recon.locks import in_turn
 from ekbaar.backoffice.recon.matching_bank.bank_files import BankFileConfirmer
@@ -18,17 +20,13 @@ from ekbaar.backoffice.recon.matching_settlements.lines import (
     NEW_LINES,
     last_matched_line,
 )
-from ekbaar.core.clock import start_of_day
 from ekbaar.core.runtime import Runtime
 from ekbaar.infra.db.pool import Database
 from ekbaar.infra.jobs.definitions import Progress
 from ekbaar.payments.status_checks import StatusChecks
-from ekbaar.payouts import rules
-from ekbaar.payouts.records import PayoutStatus
-from ekbaar.payouts.rules import Transfer
+from ekbaar.payouts.rules import results
 from ekbaar.payouts.unit_of_work import PayoutUnitOfWork
 from ekbaar.providers.interface.errors import ProviderError
-from ekbaar.providers.interface.payouts import PayoutFault, PayoutState, PayoutUpdate
 from ekbaar.providers.payout_providers import PayoutProviders
 
 _CALLS_AT_ONCE = 16
@@ -117,12 +115,12 @@ class Confirmer:
             [row["payout_id"] for row in rows], self._check_payout, "Confirming payouts", progress
         )
         for start in range(0, len(rows), _CHANGES_AT_ONCE):
-            await asyncio.gather(
-                *(
-                    self.payout_unit_of_work.change(payout_id, partial(_hear_statement, *seen))
-                    for payout_id, *seen in rows[start : start + _CHANGES_AT_ONCE]
-                )
-            )
+            await asyncio.gather(*map(self._apply_statement, rows[start : start + _CHANGES_AT_ONCE]))
+
+    async def _apply_statement(self, row: Record) -> None:
+        payout_id, debited_on, utr, returned_on = row
+        rule = partial(results.apply_statement, debited_on=debited_on, utr=utr, returned_on=returned_on)
+        await self.payout_unit_of_work.change(payout_id, rule)
 
     async def _check_payout(self, payout_id: str) -> bool:
         found, asked_at = await self.payout_unit_of_work.find(payout_id), self.runtime.now()
@@ -134,7 +132,7 @@ class Confirmer:
             return False
         if report is not None:
             await self.payout_unit_of_work.change(
-                payout_id, partial(rules.apply_update, report=report, asked_at=asked_at)
+                payout_id, partial(results.apply_update, update=report, asked_at=asked_at)
             )
         return True
 
@@ -149,28 +147,3 @@ async def _check_each(
         if not any(await asyncio.gather(*map(check, ids[start:end]))) or end >= _MAX_CHECKS_AWAITED:
             return ids[end:]
     return []
-
-
-def _hear_statement(
-    debited_on: date | None, utr: str | None, returned_on: date | None, transfer: Transfer
-) -> None:
-    def hear(state: PayoutState, day: date) -> None:
-        payout = transfer.payout
-        report = PayoutUpdate(
-            id=None,
-            reference=payout.id,
-            state=state,
-            amount_paise=payout.amount_paise,
-            utr=utr,
-            # A statement seldom says why. Until somebody knows, the account is not tried again.
-            fault=PayoutFault.ACCOUNT,
-            failure_reason="returned_on_statement",
-        )
-        rules.apply_update(
-            transfer, report, at=min(max(start_of_day(day), payout.created_at), transfer.effects.now)
-        )
-
-    if debited_on and transfer.payout.status is PayoutStatus.PENDING:
-        hear(PayoutState.PAID, debited_on)
-    if returned_on and transfer.payout.status is PayoutStatus.PAID:
-        hear(PayoutState.FAILED, returned_on)

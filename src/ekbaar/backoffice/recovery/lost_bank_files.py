@@ -19,20 +19,22 @@ from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import BANK_FILE, BankFileSettings, Settings
 from ekbaar.core.vault import Vault
 from ekbaar.infra.db.pool import Connection, advisory_lock
-from ekbaar.payouts import rules
-from ekbaar.payouts.bank_files import writing
+from ekbaar.payouts.bank_files import drafts, rules, writing
 from ekbaar.payouts.bank_files.reading import SentLine
 from ekbaar.payouts.bank_files.records import (
     BANK_FILES,
     FILE_REFERENCE,
+    OVERDUE_AFTER,
     BankFile,
     file_reference,
     payout_reference,
 )
-from ekbaar.payouts.bank_files.service import OVERDUE_AFTER, BankFiles
-from ekbaar.payouts.effects import Effects
-from ekbaar.payouts.records import PAYOUTS, Payout, PayoutStatus
-from ekbaar.payouts.rules import Transfer
+from ekbaar.payouts.bank_files.service import BankFiles
+from ekbaar.payouts.booking import rail_for
+from ekbaar.payouts.effects import PayoutEffects
+from ekbaar.payouts.records import AT_BANK, PAYOUTS, Payout, PayoutStatus
+from ekbaar.payouts.rules import moves
+from ekbaar.payouts.rules.transfer import Transfer
 from ekbaar.payouts.service import BeginTransfer
 from ekbaar.payouts.unit_of_work import Task
 from ekbaar.providers.freeze import SHORT_GAP, Alarm
@@ -151,7 +153,7 @@ class BankFileRecovery:
         rows = await connection.fetch(_ACCOUNTS, list(hashes.values()))
         accounts = {(number_hash, ifsc): (id_, seller_id) for number_hash, ifsc, id_, seller_id in rows}
 
-        effects, unknown = Effects(self.runtime, self.runtime.now()), list[SentLine]()
+        effects, unknown = PayoutEffects(self.runtime, self.runtime.now()), list[SentLine]()
         rebooked: list[Payout] = []
         tasks: list[Task] = []
         for line in copy.lines:
@@ -161,7 +163,7 @@ class BankFileRecovery:
             elif payout := await self._rebook(
                 connection, file, line, old, accounts, hashes[line.account_number]
             ):
-                rules.book_in_transit(effects, payout)
+                moves.book_in_transit(effects, payout)
                 rebooked.append(payout)
             else:
                 unknown.append(line)
@@ -169,7 +171,7 @@ class BankFileRecovery:
 
         await PAYOUTS.insert(connection, rebooked)
         await effects.write(connection)
-        await self.files.change(connection, tasks)
+        await self.files.unit_of_work.change_in_batches(connection, tasks)
 
         unknown_paise = sum(each.amount_paise for each in unknown)
         file = replace(
@@ -183,7 +185,9 @@ class BankFileRecovery:
             due_at=effects.now + OVERDUE_AFTER,
         )
         await writing.store_released(connection, self.runtime, self.vault, file, copy.content)
-        await self.files.withdraw(connection, [each.seller_id for each in rebooked])
+        await drafts.cancel_unreleased(
+            connection, self.files.unit_of_work, [each.seller_id for each in rebooked]
+        )
         summary = (
             f"Book {copy.name} as a file that was released and forgotten. Its payouts, {file.payouts:,} of "
             f"{format_paise(file.amount_paise)} in all, are in transit again, and no draft will pay them."
@@ -241,8 +245,8 @@ class BankFileRecovery:
             provider=BANK_FILE,
             paid_from=file.paid_from,
             amount_paise=line.amount_paise,
-            rail=rules.rail_for(line.amount_paise, 0, takes_imps=False),
-            reason=rules.AT_BANK,
+            rail=rail_for(line.amount_paise, 0, takes_imps=False),
+            reason=AT_BANK,
             bank_file_id=file.id,
             provider_payout_id=line.reference,
             created_at=file.created_at,
@@ -279,4 +283,4 @@ def _require_known(unknown: list[SentLine], *, is_allowed: bool) -> None:
 
 def _mark_sent(transfer: Transfer, file_id: str) -> None:
     transfer.update(bank_file_id=file_id)
-    rules.send_in_file(transfer, payout_reference(transfer.payout.id))
+    rules.mark_sent(transfer)

@@ -27,11 +27,12 @@ from ekbaar.infra.cases import queue
 from ekbaar.infra.cases.queue import Case, CaseClosure
 from ekbaar.infra.db.pool import Connection, Database, advisory_lock
 from ekbaar.ledger.journals import Journal
-from ekbaar.payouts import rules
-from ekbaar.payouts.effects import Effects
+from ekbaar.payouts.booking import rail_for
+from ekbaar.payouts.effects import PayoutEffects
 from ekbaar.payouts.id_series import PAYOUT_ID, Series, load_series, skip_past
 from ekbaar.payouts.records import BANK_ACCOUNTS, PAYOUTS, AccountStatus, BankAccount, Payout
-from ekbaar.payouts.rules import Transfer
+from ekbaar.payouts.rules import moves, results
+from ekbaar.payouts.rules.transfer import Transfer
 from ekbaar.payouts.service import Payouts
 from ekbaar.providers.interface.gateway import ProviderPage
 from ekbaar.providers.interface.payouts import PayoutConnector, PayoutState, PayoutUpdate
@@ -116,7 +117,7 @@ class PayoutRecovery:
             if not known or known[0].sent_at is None:
                 await note_loss(connection)
             if known:
-                hear = partial(rules.apply_update, report=report, asked_at=asked_at)
+                hear = partial(results.apply_update, update=report, asked_at=asked_at)
                 await self.payouts.unit_of_work.change_within(connection, [(payout_id, hear)])
             elif account_id := await connection.fetchval(_ACCOUNT, self.connector.name, report.payee_id):
                 (account,) = await BANK_ACCOUNTS.select(connection, "WHERE id = $1", account_id)
@@ -190,7 +191,7 @@ class PayoutRecovery:
     async def _book(
         self, connection: Connection, report: PayoutUpdate, account: BankAccount, refund_id: str | None
     ) -> list[Journal]:
-        effects, name = Effects(self.runtime, self.runtime.now()), self.connector.name
+        effects, name = PayoutEffects(self.runtime, self.runtime.now()), self.connector.name
         sent_at = report.created_at or effects.now
         payout = Payout(
             id=report.reference or "",
@@ -202,20 +203,18 @@ class PayoutRecovery:
             provider=name,
             paid_from=self.payouts.payout_providers.settings[name].bank_account,
             amount_paise=report.amount_paise,
-            rail=rules.rail_for(
-                report.amount_paise, self.connector.max_imps_paise, takes_imps=account.takes_imps
-            ),
+            rail=rail_for(report.amount_paise, self.connector.max_imps_paise, takes_imps=account.takes_imps),
             provider_payout_id=report.id,
             created_at=sent_at,
             sent_at=sent_at,
             changed_at=effects.now,
         )
-        rules.book_in_transit(effects, payout)
+        moves.book_in_transit(effects, payout)
         await PAYOUTS.insert(connection, [payout])
         await effects.write(connection)
 
         def hear(transfer: Transfer) -> None:
-            rules.apply_update(transfer, report)
+            results.apply_update(transfer, report)
             transfer.update(due_at=effects.now)  # A stray's report may be old.
 
         heard = await self.payouts.unit_of_work.change_within(connection, [(payout.id, hear)])

@@ -77,7 +77,7 @@ class Result(Struct, frozen=True, kw_only=True, gc=False):
 
     @property
     def fault(self) -> PayoutFault:
-        return fault_in(self.reason)
+        return classify_fault(self.reason)
 
 
 class Response(Struct, frozen=True):
@@ -94,7 +94,7 @@ class SentLine(Struct, frozen=True, kw_only=True, gc=False):
     amount_paise: int
 
 
-def fault_in(reason: str | None) -> PayoutFault:
+def classify_fault(reason: str | None) -> PayoutFault:
     reason = reason or ""
     if _OUR_BALANCE.search(reason):
         return PayoutFault.BALANCE

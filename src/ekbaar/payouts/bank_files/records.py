@@ -1,7 +1,7 @@
 """A bank file, and the references by which a bank names it and its lines."""
 
 import re
-from datetime import datetime
+from datetime import datetime, timedelta
 from enum import StrEnum
 
 from msgspec import Struct
@@ -13,6 +13,10 @@ from ekbaar.infra.db.rows import Table
 # Fourteen characters fit every bank's field, and the letter in front stops a spreadsheet from seeing a number.
 PAYOUT_REFERENCE = re.compile(r"P[0-9A-V]{13}")
 FILE_REFERENCE = re.compile(r"F[0-9A-V]{13}")
+
+
+# NEFT ends within hours, and the rest is time for finance to fetch the response or the statement.
+OVERDUE_AFTER = timedelta(days=4)
 
 
 class FileStatus(StrEnum):
@@ -39,6 +43,11 @@ class BankFile(Struct, frozen=True, kw_only=True):
     created_at: datetime
     released_at: datetime | None = None
     due_at: datetime | None = None  # when a draft lapses, or a released file is overdue
+
+
+class Tally(Struct, frozen=True):
+    payouts: int
+    amount_paise: int
 
 
 class WrongFileState(Conflict):
@@ -68,3 +77,19 @@ async def get_file(connection: Connection, file_id: str) -> BankFile:
     for file in await BANK_FILES.select(connection, "WHERE id = $1", file_id):
         return file
     raise NotFound("bank file", file_id)
+
+
+async def list_payout_ids(connection: Connection, file_id: str) -> list[str]:
+    rows = await connection.fetch("SELECT id FROM payouts WHERE bank_file_id = $1 ORDER BY serial", file_id)
+    return [payout_id for (payout_id,) in rows]
+
+
+async def count_pending(connection: Connection, file_id: str) -> Tally:
+    ((payouts, amount_paise),) = await connection.fetch(
+        """
+        SELECT count(*), coalesce(sum(amount_paise), 0)::bigint FROM payouts
+        WHERE bank_file_id = $1 AND status = 'PENDING'
+        """,
+        file_id,
+    )
+    return Tally(payouts, amount_paise)

@@ -5,11 +5,14 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from ekbaar.payouts import rules
-from ekbaar.payouts.bank_files.reading import Result, fault_in
+from ekbaar.infra.events.outbox import EventType
+from ekbaar.payouts.bank_files.reading import Result, classify_fault
 from ekbaar.payouts.bank_files.records import payout_reference
-from ekbaar.payouts.records import PayoutStatus
-from ekbaar.payouts.rules import Transfer
+from ekbaar.payouts.gate import Stop
+from ekbaar.payouts.records import AT_BANK, Payout, PayoutStatus
+from ekbaar.payouts.rules import moves, results, sending
+from ekbaar.payouts.rules.cancelling import CANCELLED
+from ekbaar.payouts.rules.transfer import Transfer
 from ekbaar.providers.interface.payouts import PayoutFault, PayoutState, PayoutUpdate
 
 _AWAITING_RELEASE = "awaiting_release"
@@ -43,29 +46,46 @@ def is_unsent(transfer: Transfer) -> bool:
     return transfer.payout.status is PayoutStatus.PENDING and transfer.payout.sent_at is None
 
 
-def join_draft(transfer: Transfer, file_id: str) -> bool:
-    """If it does not, it has been set aside or has failed, just as before a send."""
+def join_draft(transfer: Transfer, file_id: str) -> Payout | None:
+    """None if it stays out. If the gate stops it, it waits or fails, just as before a send."""
     transfer.update(due_at=None)
-    if not is_unsent(transfer) or transfer.payout.bank_file_id or rules.hold_back(transfer):
-        return False
+    if not is_unsent(transfer) or transfer.payout.bank_file_id:
+        return None
+    stop = transfer.check_gate()
+    if stop and stop is not Stop.FROZEN:  # A draft goes nowhere, and its release checks the gate again.
+        sending.apply_stop(transfer, stop, transfer.effects.now)
+        return None
     transfer.update(bank_file_id=file_id, reason=_AWAITING_RELEASE)
-    return True
+    return transfer.payout
 
 
-def withdraw(transfer: Transfer) -> None:
+def leave_draft(transfer: Transfer) -> None:
     transfer.update(bank_file_id=None)
-    rules.abandon(transfer, "cancelled")
+    fail_if_pending(transfer, CANCELLED)
 
 
-def release(transfer: Transfer) -> bool:
-    """False if it is left out. A worker then sets it aside or fails it, so that a release books nothing."""
-    if not is_unsent(transfer) or rules.obstacle_to(transfer):
+def fail_if_pending(transfer: Transfer, reason: str) -> None:
+    """For a payout in a file that was never released, or that two operators say the bank never took."""
+    if transfer.payout.status is PayoutStatus.PENDING:
+        moves.mark_failed(transfer, reason)
+
+
+def release(transfer: Transfer) -> Transfer | None:
+    """None if it is left out. A worker then makes it wait or fails it, so that a release books nothing."""
+    if not is_unsent(transfer) or transfer.check_gate():
         due_at = transfer.effects.now if is_unsent(transfer) else None
         transfer.update(bank_file_id=None, due_at=due_at)
-        return False
-    transfer.update(last_sent_at=transfer.effects.now)
-    rules.send_in_file(transfer, payout_reference(transfer.payout.id))
-    return True
+        return None
+    transfer.update(last_sent_at=transfer.effects.now)  # This fires the trigger `proved` on `payouts`.
+    mark_sent(transfer)
+    return transfer
+
+
+def mark_sent(transfer: Transfer) -> None:
+    """Nothing tells us whether a released file has reached the bank, so its payouts count as sent."""
+    reference = payout_reference(transfer.payout.id)
+    transfer.update(provider_payout_id=reference, sent_at=transfer.effects.now, reason=AT_BANK, due_at=None)
+    transfer.emit(EventType.PAYOUT_SENT)
 
 
 def hear_response(
@@ -115,19 +135,19 @@ def hear_statement(transfer: Transfer, seen: Sighting) -> None:
         _hear(transfer, PayoutState.PAID, at=seen.debited_at)
         debits -= 1
     for _ in range(debits):
-        rules.book_repeat(transfer, seen.debited_at)
+        moves.book_repeat(transfer, seen.debited_at)
     for _ in range(returns):
         if transfer.payout.repeats > transfer.payout.repeats_returned:
-            rules.book_repeat_returned(transfer, seen.credited_at)
+            moves.book_repeat_returned(transfer, seen.credited_at)
         else:
-            reason, fault = "returned_on_statement", fault_in(seen.narration)
+            reason, fault = results.RETURNED_ON_STATEMENT, classify_fault(seen.narration)
             _hear(transfer, PayoutState.FAILED, at=seen.credited_at, reason=reason, fault=fault)
 
 
 def hear_repeats(transfer: Transfer, times: int, at: datetime) -> None:
     """Lines for its whole file have paid it so many more times or, if that is negative, recalled it."""
     for _ in range(abs(times)):
-        (rules.book_repeat if times > 0 else rules.book_repeat_returned)(transfer, at)
+        (moves.book_repeat if times > 0 else moves.book_repeat_returned)(transfer, at)
 
 
 def _hear(
@@ -147,5 +167,5 @@ def _hear(
         fault=fault,
         failure_reason=reason,
     )
-    rules.apply_update(transfer, report, asked_at=max(transfer.effects.now, payout.changed_at), at=at)
+    results.apply_update(transfer, report, asked_at=max(transfer.effects.now, payout.changed_at), at=at)
     transfer.update(due_at=None)  # There is nobody to ask about it.

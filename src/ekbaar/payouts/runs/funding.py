@@ -21,7 +21,9 @@ _NEEDS = f"""
 """
 
 
-async def fees_and_unsent_paise(connection: Connection, provider: str, payouts: int) -> tuple[int, int]:
+async def estimate_fees_and_unsent_paise(
+    connection: Connection, provider: str, payouts: int
+) -> tuple[int, int]:
     """The fees of that many new payouts and of those yet to go, at the dearest recent price; and the latter's sum."""
     ((unsent, unsent_paise, fee_paise),) = await connection.fetch(_NEEDS, provider)
     if fee_paise is None:
@@ -29,7 +31,7 @@ async def fees_and_unsent_paise(connection: Connection, provider: str, payouts: 
     return (payouts + unsent) * fee_paise, unsent_paise
 
 
-async def ask_funds_paise(payer: PayoutProvider) -> int | None:
+async def fetch_funds_paise(payer: PayoutProvider) -> int | None:
     """None if the provider twice declines to tell. Raises `ProviderError` if it may tell later."""
     for _ in range(2):
         with suppress(Rejected, BadCredentials):

@@ -1,6 +1,6 @@
 """A run far larger than recent ones waits for a checker, and then pays no seller more than the checker was shown."""
 
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import replace as with_fields
 
 from msgspec import Struct
@@ -10,9 +10,9 @@ from ekbaar.core.errors import Conflict, NotFound
 from ekbaar.core.money import MIN_TRANSFER_PAISE, format_paise
 from ekbaar.infra.db.pool import Connection, advisory_lock
 from ekbaar.infra.db.rows import Table
-from ekbaar.payouts.effects import Effects, PayoutCaseType
+from ekbaar.payouts.effects import PayoutCaseType, PayoutEffects
+from ekbaar.payouts.owed import Obstacle, Owed
 from ekbaar.payouts.records import RUNS, Run
-from ekbaar.payouts.runs.planning import Obstacle, Owed
 
 _LARGEST_NAMED = 3
 
@@ -35,24 +35,33 @@ class NotWaiting(Conflict):
         )
 
 
-def why_it_waits(planned_paise: int, limit_paise: int) -> str:
+def approval_note(planned_paise: int, limit_paise: int) -> str:
     return (
         f"The run comes to {format_paise(planned_paise)}, and recent runs allow {format_paise(limit_paise)}. "
         "If it is right, ask for a `large_run` approval. If not, pause the sellers in doubt and make another run."
     )
 
 
-async def hold(connection: Connection, effects: Effects, run: Run) -> Run:
-    """Once its planned payouts are written."""
+async def hold(
+    connection: Connection, effects: PayoutEffects, run: Run, steps: AsyncIterator[list[Owed]]
+) -> Run:
+    """Store what the run would pay each seller, for the checker to see, and open a case."""
+    async for owed in steps:
+        planned = [
+            PlannedPayout(run.id, each.seller_id or "", each.amount_paise)
+            for each in owed
+            if not each.obstacle
+        ]
+        await PLANNED_PAYOUTS.insert(connection, planned)
     await supersede_others(connection, effects, run)
     planned_paise = run.amount_paise + (await _total(connection, run.id))[1]
-    note = why_it_waits(planned_paise, run.limit_paise or 0)
+    note = approval_note(planned_paise, run.limit_paise or 0)
     facts = {"run_id": run.id, "planned_paise": planned_paise, "limit_paise": run.limit_paise}
     effects.open_case(PayoutCaseType.LARGE_RUN, run.id, planned_paise, note, ours=facts, theirs={})
     return replace(run, status="NEEDS_APPROVAL", note=note, planned_paise=planned_paise, due_at=None)
 
 
-async def approve(connection: Connection, effects: Effects, run_id: str, approval_id: str) -> str:
+async def approve(connection: Connection, effects: PayoutEffects, run_id: str, approval_id: str) -> str:
     """Returns what the checker must know. A worker then takes the run up."""
     await advisory_lock(connection, "payouts")
     if not (found := await RUNS.select(connection, "WHERE id = $1 FOR NO KEY UPDATE", run_id)):
@@ -88,7 +97,7 @@ async def largest(connection: Connection, run_id: str, limit: int) -> list[Plann
     )
 
 
-async def as_approved(connection: Connection, run_id: str, owed: Sequence[Owed]) -> list[Owed]:
+async def cap_to_approved(connection: Connection, run_id: str, owed: Sequence[Owed]) -> list[Owed]:
     """What has become payable since the run was planned is left for the next."""
     planned = await PLANNED_PAYOUTS.select(
         connection, "WHERE run_id = $1 AND seller_id = ANY($2)", run_id, [each.seller_id for each in owed]
@@ -104,7 +113,7 @@ async def as_approved(connection: Connection, run_id: str, owed: Sequence[Owed])
     return [each if each.obstacle else capped(each) for each in owed]
 
 
-async def supersede_others(connection: Connection, effects: Effects, run: Run) -> None:
+async def supersede_others(connection: Connection, effects: PayoutEffects, run: Run) -> None:
     """This run has looked at every balance since, so an approval of theirs would be spent on other money.
 
     One that is approved and held up keeps its approval for as long as this one is only waiting.

@@ -6,6 +6,8 @@ The limit is on a day's total, and comes from earlier days alone. So nothing tha
 from datetime import date
 from itertools import accumulate
 
+from msgspec.structs import replace
+
 from ekbaar.core.clock import day_of, start_of_day
 from ekbaar.infra.db.pool import Connection
 from ekbaar.payouts.records import Run
@@ -69,6 +71,20 @@ async def limit_paise(connection: Connection, run: Run, unpaid_paise: int) -> in
     day_paise: int = _TIMES_THE_LARGEST_DAY * largest_paise + max(idle_days * largest_paise, backlog_paise)
     used_paise: int = await connection.fetchval(_USED, start_of_day(today), run.id)
     return max(max(day_paise, _LEAST_LIMIT_PAISE) - used_paise, 0)
+
+
+async def with_current_limit(connection: Connection, run: Run) -> Run:
+    """An overlapping run may have used some of the day's limit since this one was planned."""
+    if run.approval_id or run.limit_paise is None:
+        return run
+    left_paise = await limit_paise(connection, run, 0)
+    if left_paise is None or left_paise >= run.limit_paise:
+        return run
+    return replace(run, limit_paise=max(left_paise, run.amount_paise))
+
+
+def is_exceeded(run: Run, paise: int) -> bool:
+    return run.limit_paise is not None and paise > run.limit_paise
 
 
 async def _backlog_paise(connection: Connection, today: date, unpaid_paise: int, largest_paise: int) -> int:

@@ -24,7 +24,7 @@ from ekbaar.payouts.bank_files import rules
 from ekbaar.payouts.bank_files.reading import Result, read_response
 from ekbaar.payouts.bank_files.rules import Outcome
 from ekbaar.payouts.bank_files.service import BankFiles
-from ekbaar.payouts.rules import Transfer
+from ekbaar.payouts.rules.transfer import Transfer
 
 # A response to the largest run, at 300 bytes a line.
 MAX_RESPONSE_BYTES = 100 * 2**20
@@ -106,7 +106,7 @@ class BankResponses:
                 if not has_left:
                     found = await find_debited(connection, self.files.bulk_narration)
                     debited.update(each.payout_id for each in found)
-                await self.files.hear(
+                await self.files.apply_results(
                     connection, [(payouts[each.reference][0], partial(apply_result, each)) for each in some]
                 )
             await connection.executemany(

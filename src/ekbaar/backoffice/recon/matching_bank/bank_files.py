@@ -106,7 +106,7 @@ class BankFileConfirmer:
                     credited_at=self._when(row["credited_on"]),
                 )
                 tasks.append((row["payout_id"], partial(rules.hear_statement, seen=seen)))
-            await self.files.hear(connection, tasks)
+            await self.files.apply_results(connection, tasks)
 
     async def _book_repeats(self, connection: Connection, file: Record) -> bool:
         """Return whether the file's lines are now explained. Only an explanation exact to the paisa is booked."""
@@ -129,7 +129,7 @@ class BankFileConfirmer:
                 and sum(each["amount_paise"] * times for each, times in repeats) in file["unexplained"]
             ):
                 hear = partial(rules.hear_repeats, at=self._when(file["day"]))
-                await self.files.hear(
+                await self.files.apply_results(
                     connection, [(each["id"], partial(hear, times=times)) for each, times in repeats]
                 )
                 return True

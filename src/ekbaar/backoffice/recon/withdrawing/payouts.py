@@ -12,18 +12,15 @@ from functools import partial
 from ekbaar.backoffice.recon.matching_bank.file_debits import Debited
 from ekbaar.backoffice.recon.matching_bank.lines import FILE_OF_LINE, PAYOUT_OF_LINE
 from ekbaar.backoffice.recon.withdrawing.reverser import AT_ONCE, Reverser
-from ekbaar.core.settings import BANK_FILE
 from ekbaar.infra.db.pool import Connection
-from ekbaar.infra.events.outbox import EventType
-from ekbaar.ledger.journals import Journal
-from ekbaar.ledger.reversals import list_unreversed_journals, reversal_of
-from ekbaar.payouts.bank_files.service import BankFiles
+from ekbaar.ledger.reversals import list_unreversed_journals
+from ekbaar.payouts.bank_files import drafts
 from ekbaar.payouts.pauses import ALL_SELLERS
-from ekbaar.payouts.records import PayoutStatus, payout_view
-from ekbaar.payouts.rules import Transfer
+from ekbaar.payouts.records import PayoutStatus
+from ekbaar.payouts.rules import moves
+from ekbaar.payouts.rules.results import RETURNED_ON_STATEMENT
 from ekbaar.payouts.unit_of_work import PayoutUnitOfWork, Task
 
-_BY_STATEMENT = "returned_on_statement"
 # Above this, all payouts are paused, since nobody could resume so many sellers one by one.
 _MAX_SELLER_PAUSES = 20
 
@@ -34,7 +31,7 @@ _NAMED = f"""
         FROM bank_lines AS line WHERE id = ANY($1) AND coalesce(outcome, 'journal') IN ('journal', 'suspense')
     )
     SELECT id, min(seller_id), min(status), count(*) FILTER (WHERE paise < 0), count(*) FILTER (WHERE paise > 0),
-           bool_or(paise > 0 AND is_own) AND min(reason) = '{_BY_STATEMENT}', max(repeats)
+           bool_or(paise > 0 AND is_own) AND min(reason) = '{RETURNED_ON_STATEMENT}', max(repeats)
     FROM (
         SELECT payouts.*, named.amount_paise AS paise, true AS is_own FROM payouts JOIN named ON name = id
         WHERE id = ANY(ARRAY(SELECT name FROM named)) AND abs(named.amount_paise) = payouts.amount_paise
@@ -63,19 +60,26 @@ class StatementPayouts:
                 self.to_undo[payout_id] = debits, credits_, is_returned
 
 
-async def undo(
-    reverser: Reverser, unit_of_work: PayoutUnitOfWork, files: BankFiles, named: StatementPayouts
-) -> None:
+async def undo(reverser: Reverser, unit_of_work: PayoutUnitOfWork, named: StatementPayouts) -> None:
     connection, ids = reverser.connection, list(named.to_undo)
     for start in range(0, len(ids), AT_ONCE):
         journals = defaultdict(list)
         for journal in await list_unreversed_journals(connection, ids[start : start + AT_ONCE]):
             journals[journal.cause_id].append(journal)
-        tasks: list[Task] = [
-            (payout_id, partial(_undo, its, *named.to_undo[payout_id])) for payout_id, its in journals.items()
-        ]
+        tasks: list[Task] = []
+        for payout_id, standing in journals.items():
+            debits, credits_, is_returned = named.to_undo[payout_id]
+            rule = partial(
+                moves.undo_statement,
+                journals=standing,
+                debits=debits,
+                credits_=credits_,
+                is_returned=is_returned,
+            )
+            tasks.append((payout_id, rule))
         await reverser.record((await unit_of_work.change_within(connection, tasks)).journals)
-    await files.withdraw(connection, named.returned_to)  # A draft may be about to pay them again.
+    # A draft may be about to pay them again.
+    await drafts.cancel_unreleased(connection, unit_of_work, named.returned_to)
 
 
 async def pause(reverser: Reverser, debited: Iterable[Debited], reason: str) -> list[str]:
@@ -94,26 +98,3 @@ async def pause(reverser: Reverser, debited: Iterable[Debited], reason: str) -> 
         reverser.now,
     )
     return paused
-
-
-def _undo(
-    journals: Sequence[Journal], debits: int, credits_: int, is_returned: bool, transfer: Transfer
-) -> None:
-    payout, effects = transfer.payout, transfer.effects
-
-    def reverse(kind: str, keep: int) -> None:
-        its = [journal for journal in journals if journal.kind == kind]
-        effects.journals += [reversal_of(journal, effects.now) for journal in its[keep:]]
-
-    repeats = max(payout.repeats - debits, 0)
-    repeats_returned = min(max(payout.repeats_returned - (credits_ - is_returned), 0), repeats)
-    reverse("payout_repeated", repeats)
-    reverse("payout_repeat_returned", repeats_returned)
-    transfer.update(repeats=repeats, repeats_returned=repeats_returned)
-    if is_returned and payout.status is PayoutStatus.RETURNED:
-        reverse("payout_returned", 0)
-        due_at = (
-            None if payout.provider == BANK_FILE else effects.now
-        )  # Its provider may know of a true return.
-        transfer.update(status=PayoutStatus.PAID, reason=None, changed_at=effects.now, due_at=due_at)
-        effects.emit(EventType.PAYOUT_PAID, payout.seller_id, payout_view(transfer.payout))

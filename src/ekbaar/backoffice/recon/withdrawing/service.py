@@ -137,7 +137,7 @@ class ImportWithdrawals:
 
         names = {line["about"] for line in own_lines if line["outcome"] == "journal"} | named.to_undo.keys()
         adjusted = await self._undo_adjustments(reverser, cases, {account: names})
-        await payouts.undo(reverser, self.payout_unit_of_work, self.bank_files, named)
+        await payouts.undo(reverser, self.payout_unit_of_work, named)
         await lines.reopen(reverser, line_ids)
         await lines.delete(connection, account, source_file.id, line_ids)
         await connection.execute(_RECEIVED, batch_ids)

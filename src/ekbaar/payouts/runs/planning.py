@@ -1,0 +1,68 @@
+"""Work out what a run would pay, and the limit and funds that apply to it."""
+
+from collections import Counter
+from collections.abc import AsyncIterator
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from ekbaar.core.runtime import Runtime
+from ekbaar.infra.db.pool import Connection
+from ekbaar.payouts.owed import Obstacle, Owed, list_owed
+from ekbaar.payouts.records import Run
+from ekbaar.payouts.runs import large_runs, size_limit
+from ekbaar.payouts.runs.funding import estimate_fees_and_unsent_paise
+
+# A step of this many takes under a second, and a few tens of megabytes.
+_SELLERS_AT_ONCE = 5000
+
+
+@dataclass(slots=True)
+class RunTotals:
+    payouts: int = 0
+    amount_paise: int = 0
+    left_out: Counter[str] = field(default_factory=Counter)
+    left_out_paise: int = 0
+    on_hold_paise: int = 0  # kept apart, since a change of account must not raise a later run's limit
+
+    def add(self, owed: list[Owed]) -> None:
+        for each in owed:
+            if each.obstacle:
+                self.left_out[each.obstacle.value] += 1
+                if each.obstacle is Obstacle.ON_HOLD:
+                    self.on_hold_paise += each.amount_paise
+                else:
+                    self.left_out_paise += each.amount_paise
+            else:
+                self.payouts += 1
+                self.amount_paise += each.amount_paise
+
+
+async def next_step(
+    connection: Connection, runtime: Runtime, run: Run, after_seller_id: str
+) -> tuple[list[Owed], str | None]:
+    """One step's sellers, and the cursor of the next step if there is one."""
+    owed, cursor = await list_owed(connection, after_seller_id, _SELLERS_AT_ONCE, runtime.now())
+    if run.approval_id:
+        owed = await large_runs.cap_to_approved(connection, run.id, owed)
+    return owed, cursor
+
+
+async def remaining_steps(connection: Connection, runtime: Runtime, run: Run) -> AsyncIterator[list[Owed]]:
+    cursor: str | None = run.last_seller_id
+    while cursor is not None:
+        owed, cursor = await next_step(connection, runtime, run, cursor)
+        yield owed
+
+
+async def with_plan(connection: Connection, run: Run, totals: RunTotals) -> Run:
+    fees_paise, unsent_paise = await estimate_fees_and_unsent_paise(connection, run.provider, totals.payouts)
+    if not run.approval_id:
+        unpaid_paise = totals.left_out_paise + totals.on_hold_paise
+        run = replace(run, limit_paise=await size_limit.limit_paise(connection, run, unpaid_paise))
+    return replace(
+        run,
+        planned_paise=totals.amount_paise,
+        fees_paise=totals.amount_paise and fees_paise,
+        needed_paise=totals.amount_paise and totals.amount_paise + unsent_paise + fees_paise,
+    )
