@@ -3,7 +3,7 @@
 import pytest
 
 from ekbaar.backoffice.recon.importing.ownership import NotOurAccount
-from ekbaar.backoffice.recon.statements.read import ColumnMapping
+from ekbaar.backoffice.recon.statements.mapping import ColumnMapping
 from tests.backoffice.opening_balances.test_first_days import move_in, trade_the_old_way
 from tests.backoffice.recon.test_bank import statement
 

@@ -101,9 +101,11 @@ async def test_nothing_of_an_erased_buyer_is_left_and_their_money_still_moves(so
 
     await solo.skip(2 * HOUR)  # how long the risk rules keep an attempt
     assert await columns_containing(solo, TRACES) == set()
-    trail = await solo.sql("SELECT actor, after FROM trail WHERE subject_id = $1 ORDER BY id", erasure["id"])
-    assert "dev" in trail[0]["actor"]
-    assert json.loads(trail[-1]["after"])["status"] == "DONE"
+    audit_log = await solo.sql(
+        "SELECT actor, after FROM trail WHERE subject_id = $1 ORDER BY id", erasure["id"]
+    )
+    assert "dev" in audit_log[0]["actor"]
+    assert json.loads(audit_log[-1]["after"])["status"] == "DONE"
 
 
 async def test_no_hash_that_is_kept_could_confirm_a_guess_at_the_buyer(market):
@@ -196,8 +198,8 @@ async def test_buyer_data_that_must_be_kept_is_only_where_the_docs_say(open_mark
     assert (await erase(market, phone=ERASED_BUYER["phone"]))["checkouts_erased"] == 1
 
     assert await columns_containing(market, TRACES) == {"original_parts.content"}
-    sealed = {"approvals.sealed_request", "bank_accounts.sealed_number"}
-    assert await columns_containing(market, ["5544332211"]) == sealed
+    encrypted = {"approvals.sealed_request", "bank_accounts.sealed_number"}
+    assert await columns_containing(market, ["5544332211"]) == encrypted
     assert await columns_containing(market, ["leaving holder"]) == {
         "approvals.sealed_request",
         "approvals.summary",

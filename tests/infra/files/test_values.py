@@ -5,19 +5,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ekbaar.core.money import format_paise, rupees_from_paise
-from ekbaar.infra.files.errors import BadFile
-from ekbaar.infra.files.values import (
-    BadValue,
-    DateOrder,
-    assume_day_first,
-    at_row,
-    find_date_order,
-    find_decimal_mark,
-    read_date,
-    read_id,
-    read_paise,
-    read_paise_or_zero,
-)
+from ekbaar.infra.files.amounts import find_decimal_mark, read_paise, read_paise_or_zero
+from ekbaar.infra.files.dates import DateOrder, assume_day_first, find_date_order, read_date
+from ekbaar.infra.files.errors import BadFile, BadValue, at_row
+from ekbaar.infra.files.ids import read_id
 
 AMOUNTS = {
     "159.20": 15920, "159.2": 15920, "159": 15900, ".00": 0, "159.2000": 15920, " 1234567.89 ": 123456789,

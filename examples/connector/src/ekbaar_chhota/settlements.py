@@ -8,9 +8,11 @@ import aiohttp
 from msgspec import Struct
 
 from ekbaar.core.settings import ProviderSettings
+from ekbaar.infra.files.amounts import read_paise
+from ekbaar.infra.files.dates import read_date
 from ekbaar.infra.files.errors import BadFile, BadValue
+from ekbaar.infra.files.ids import read_id, require_id
 from ekbaar.infra.files.records import TableFormat, detect_date_order, read_records
-from ekbaar.infra.files.values import read_date, read_id, read_paise, require_id
 from ekbaar.providers.interface.settlements import LineKind, SettlementBatch, SettlementItem, SettlementLine
 from ekbaar.providers.toolkit.fields import Paise
 from ekbaar.providers.toolkit.transport import Endpoint, Limiter

@@ -18,7 +18,7 @@ from ekbaar.backoffice.recon.statements.mapping import build_mapping
 from ekbaar.core.paging import Page
 from ekbaar.infra.access.keys import Scope
 from ekbaar.infra.access.operators import Role
-from ekbaar.infra.files.values import DateOrder
+from ekbaar.infra.files.dates import DateOrder
 
 _FINANCE = needs(Scope.ADMIN, Role.FINANCE)
 

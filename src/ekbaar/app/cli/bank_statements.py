@@ -9,11 +9,12 @@ import msgspec
 import typer
 
 from ekbaar.app.cli.output import AsJson
-from ekbaar.backoffice.recon.statements.mapping import build_mapping
-from ekbaar.backoffice.recon.statements.read import ColumnRole, Statement, read_statement
+from ekbaar.backoffice.recon.statements.mapping import ColumnRole, build_mapping
+from ekbaar.backoffice.recon.statements.model import Statement
+from ekbaar.backoffice.recon.statements.read import read_statement
 from ekbaar.core.money import format_paise
+from ekbaar.infra.files.dates import DateOrder
 from ekbaar.infra.files.errors import BadFile
-from ekbaar.infra.files.values import DateOrder
 from ekbaar.providers.settlement_reports import detect_report_provider
 
 app = typer.Typer()

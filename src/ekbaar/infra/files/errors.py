@@ -1,5 +1,8 @@
 """Why a file is refused."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from ekbaar.core.errors import ApiError, Invalid
 
 
@@ -15,7 +18,15 @@ class BadFile(Invalid):
 
 
 class BadValue(ValueError):
-    """A cell cannot be parsed. The caller that knows the row number turns this into a `BadFile`."""
+    """A cell cannot be parsed. `at_row` turns this into a `BadFile`."""
 
     def __init__(self, cell: str, problem: str) -> None:
         super().__init__(f"{cell[:60]!r} {problem}")
+
+
+@contextmanager
+def at_row(number: int) -> Iterator[None]:
+    try:
+        yield
+    except BadValue as error:
+        raise BadFile(str(error), number) from error

@@ -9,10 +9,11 @@ from pathlib import Path
 from msgspec import Struct
 
 from ekbaar.core.fields import mask_identifier, normalize_identifier
+from ekbaar.infra.files.amounts import is_blank_cell, read_paise
 from ekbaar.infra.files.errors import BadFile, BadValue
 from ekbaar.infra.files.headers import MAX_ROWS_ABOVE_HEADER, normalize_label
+from ekbaar.infra.files.ids import is_truncated_by_excel, read_id, require_id
 from ekbaar.infra.files.rows import Row, read_rows
-from ekbaar.infra.files.values import is_blank_cell, is_truncated_by_excel, read_id, read_paise, require_id
 from ekbaar.payouts.bank_files.layouts import Layout, Verdict
 from ekbaar.payouts.bank_files.records import PAYOUT_REFERENCE
 from ekbaar.providers.interface.payouts import PayoutFault

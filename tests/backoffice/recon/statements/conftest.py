@@ -1,6 +1,7 @@
 import pytest
 
-from ekbaar.backoffice.recon.statements.read import ColumnMapping, read_statement
+from ekbaar.backoffice.recon.statements.mapping import ColumnMapping
+from ekbaar.backoffice.recon.statements.read import read_statement
 
 
 @pytest.fixture

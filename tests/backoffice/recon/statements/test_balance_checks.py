@@ -2,8 +2,8 @@ from datetime import date
 
 import pytest
 
+from ekbaar.infra.files.dates import DateOrder
 from ekbaar.infra.files.errors import BadFile
-from ekbaar.infra.files.values import DateOrder
 
 HEADER = "Date,Narration,Debit,Credit,Balance\n"
 ROWS = [

@@ -16,7 +16,7 @@ from ekbaar.backoffice.recon.statements import mapping
 from ekbaar.core.errors import Invalid
 from ekbaar.core.paging import Page
 from ekbaar.infra.access.operators import Role
-from ekbaar.infra.files.values import DateOrder
+from ekbaar.infra.files.dates import DateOrder
 from ekbaar.ledger.posted_journals import find_journals
 
 _RUNS_SHOWN = 7

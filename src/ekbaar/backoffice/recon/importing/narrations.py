@@ -2,7 +2,7 @@
 
 import re
 
-from ekbaar.backoffice.recon.statements.read import StatementLine
+from ekbaar.backoffice.recon.statements.model import StatementLine
 from ekbaar.backoffice.recon.statements.utrs import find_utr_candidates
 from ekbaar.core.fields import mask_identifier
 from ekbaar.core.money import format_paise

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ekbaar.backoffice.recon.importing.booked_days import WITH_BOOKED_DAYS, net_movement
 from ekbaar.backoffice.recon.matching_settlements.lines import ATTEMPT_OF_LINE
-from ekbaar.backoffice.recon.statements.read import Statement
+from ekbaar.backoffice.recon.statements.model import Statement
 from ekbaar.core.money import format_paise
 from ekbaar.infra.db.pool import Connection
 from ekbaar.infra.files.errors import BadFile

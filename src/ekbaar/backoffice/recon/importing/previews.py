@@ -14,7 +14,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ekbaar.backoffice.recon.importing.service import Imported, Imports, Upload
-from ekbaar.backoffice.recon.statements.read import ColumnMapping, Statement, read_statement
+from ekbaar.backoffice.recon.statements.mapping import ColumnMapping
+from ekbaar.backoffice.recon.statements.model import Statement
+from ekbaar.backoffice.recon.statements.read import read_statement
 from ekbaar.core.errors import Invalid, NotFound
 from ekbaar.core.runtime import Runtime, first_id_at
 from ekbaar.core.vault import Vault

@@ -20,7 +20,9 @@ from ekbaar.backoffice.recon.importing.ownership import (
 )
 from ekbaar.backoffice.recon.importing.source_files import SourceFiles, find_source_file, sha256_of
 from ekbaar.backoffice.recon.locks import in_turn, plan_in_bulk
-from ekbaar.backoffice.recon.statements.read import ColumnMapping, Statement, is_same_account, read_statement
+from ekbaar.backoffice.recon.statements.mapping import ColumnMapping
+from ekbaar.backoffice.recon.statements.model import Statement
+from ekbaar.backoffice.recon.statements.read import is_same_account, read_statement
 from ekbaar.core.clock import day_of
 from ekbaar.core.errors import Invalid
 from ekbaar.core.fields import mask_identifier

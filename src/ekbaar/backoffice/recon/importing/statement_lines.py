@@ -18,7 +18,8 @@ from ekbaar.backoffice.recon.importing.overlaps import (
     pair_part_of_day,
     pair_whole_day,
 )
-from ekbaar.backoffice.recon.statements.read import ColumnMapping, Statement
+from ekbaar.backoffice.recon.statements.mapping import ColumnMapping
+from ekbaar.backoffice.recon.statements.model import Statement
 from ekbaar.infra.db.pool import Connection
 from ekbaar.infra.db.rows import as_json
 from ekbaar.infra.files.errors import BadFile

@@ -16,18 +16,11 @@ from ekbaar.backoffice.recon.statements.model import Direction, Statement, State
 from ekbaar.backoffice.recon.statements.periods import SwappedDateDetector
 from ekbaar.backoffice.recon.statements.summary import PrintedAmount, Summary, SummaryItem, item_named
 from ekbaar.backoffice.recon.statements.utrs import find_utr, unwrap
-from ekbaar.infra.files.dates import DATE_PATTERN
+from ekbaar.infra.files.amounts import is_amount, is_blank_cell, read_paise
+from ekbaar.infra.files.dates import DATE_PATTERN, DateOrder, is_date, read_date
 from ekbaar.infra.files.errors import BadFile, BadValue
+from ekbaar.infra.files.ids import read_id
 from ekbaar.infra.files.rows import Row
-from ekbaar.infra.files.values import (
-    DateOrder,
-    is_amount,
-    is_blank_cell,
-    is_date,
-    read_date,
-    read_id,
-    read_paise,
-)
 
 _MAX_WRAPPED_ROWS = 20
 _MAX_CELLS_SEARCHED = 30

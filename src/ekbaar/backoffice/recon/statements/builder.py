@@ -8,8 +8,8 @@ from ekbaar.backoffice.recon.statements.model import Statement, StatementLine
 from ekbaar.backoffice.recon.statements.periods import Period, extend_period, stated_period
 from ekbaar.backoffice.recon.statements.spool import Spool
 from ekbaar.backoffice.recon.statements.summary import PrintedAmount, Summary, SummaryItem
+from ekbaar.infra.files.dates import DateOrder, read_date
 from ekbaar.infra.files.errors import BadFile, BadValue
-from ekbaar.infra.files.values import DateOrder, read_date
 
 
 class StatementBuilder:

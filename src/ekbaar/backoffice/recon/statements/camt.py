@@ -10,9 +10,10 @@ from ekbaar.backoffice.recon.statements.model import Statement
 from ekbaar.backoffice.recon.statements.sections import Entry, Section, join_sections
 from ekbaar.backoffice.recon.statements.utrs import unwrap
 from ekbaar.backoffice.recon.statements.xml_stream import read_elements
-from ekbaar.infra.files.errors import BadFile, BadValue
+from ekbaar.infra.files.amounts import read_paise, require_rupees
+from ekbaar.infra.files.dates import read_date
+from ekbaar.infra.files.errors import BadFile, BadValue, at_row
 from ekbaar.infra.files.text import open_text, require_size
-from ekbaar.infra.files.values import at_row, read_date, read_paise, require_rupees
 
 MAX_BYTES = 128 * 2**20
 

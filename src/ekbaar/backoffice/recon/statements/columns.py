@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 from ekbaar.backoffice.recon.statements.layout import FigureColumn, MoneyColumns, sign_of
 from ekbaar.backoffice.recon.statements.mapping import MONEY_ROLES, ColumnRole
+from ekbaar.infra.files.amounts import find_decimal_mark, is_amount, is_blank_cell
 from ekbaar.infra.files.errors import BadFile, BadValue
 from ekbaar.infra.files.rows import Row
-from ekbaar.infra.files.values import find_decimal_mark, is_amount, is_blank_cell
 
 _MAX_FIGURE_COLUMNS = 10
 _MAX_SIDE_COLUMNS = 3

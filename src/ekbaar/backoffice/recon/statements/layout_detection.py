@@ -12,10 +12,11 @@ from ekbaar.backoffice.recon.statements.labels import is_dated_header, is_statem
 from ekbaar.backoffice.recon.statements.layout import Layout, rejoin_narration
 from ekbaar.backoffice.recon.statements.mapping import DATE_ROLES, MONEY_ROLES, ColumnMapping, ColumnRole
 from ekbaar.backoffice.recon.statements.utrs import find_utr
+from ekbaar.infra.files.amounts import is_amount, is_blank_cell
+from ekbaar.infra.files.dates import DateOrder, find_date_order, is_date, read_date
 from ekbaar.infra.files.errors import BadFile, BadValue
 from ekbaar.infra.files.headers import MAX_ROWS_ABOVE_HEADER, normalize_label
 from ekbaar.infra.files.rows import Row
-from ekbaar.infra.files.values import DateOrder, find_date_order, is_amount, is_blank_cell, is_date, read_date
 
 _SAMPLE_ROWS = 200
 _MAX_COLUMNS = 100

@@ -6,7 +6,7 @@ from enum import StrEnum
 from msgspec import Struct
 
 from ekbaar.core.errors import Invalid
-from ekbaar.infra.files.values import DateOrder
+from ekbaar.infra.files.dates import DateOrder
 
 
 class ColumnRole(StrEnum):

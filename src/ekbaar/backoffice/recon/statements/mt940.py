@@ -12,9 +12,9 @@ from pathlib import Path
 from ekbaar.backoffice.recon.statements.model import Statement
 from ekbaar.backoffice.recon.statements.sections import Entry, Section, join_sections
 from ekbaar.backoffice.recon.statements.utrs import unwrap
-from ekbaar.infra.files.errors import BadFile
+from ekbaar.infra.files.amounts import read_paise, require_rupees
+from ekbaar.infra.files.errors import BadFile, at_row
 from ekbaar.infra.files.text import open_text, require_size
-from ekbaar.infra.files.values import at_row, read_paise, require_rupees
 
 MAX_BYTES = 64 * 2**20
 MAX_FIELD_LENGTH = 2**16

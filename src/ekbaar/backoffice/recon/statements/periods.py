@@ -6,9 +6,15 @@ from contextlib import suppress
 from datetime import date, timedelta
 
 from ekbaar.backoffice.recon.statements.summary import Summary
-from ekbaar.infra.files.dates import USUAL_ORDERS
+from ekbaar.infra.files.dates import (
+    USUAL_ORDERS,
+    DateOrder,
+    assume_day_first,
+    find_date_order,
+    is_date,
+    read_date,
+)
 from ekbaar.infra.files.errors import BadFile, BadValue
-from ekbaar.infra.files.values import DateOrder, assume_day_first, find_date_order, is_date, read_date
 
 Period = tuple[date, date]
 

@@ -4,14 +4,12 @@ import re
 from pathlib import Path
 
 from ekbaar.backoffice.recon.statements.camt import is_camt, read_camt
-from ekbaar.backoffice.recon.statements.mapping import ColumnMapping, ColumnRole
-from ekbaar.backoffice.recon.statements.model import Statement, StatementLine
+from ekbaar.backoffice.recon.statements.mapping import ColumnMapping
+from ekbaar.backoffice.recon.statements.model import Statement
 from ekbaar.backoffice.recon.statements.mt940 import is_mt940, read_mt940
 from ekbaar.backoffice.recon.statements.tables import read_table
 from ekbaar.infra.files.text import HEAD_BYTES, open_text
 from ekbaar.infra.files.workbooks import is_workbook
-
-__all__ = ["ColumnMapping", "ColumnRole", "Statement", "StatementLine", "is_same_account", "read_statement"]
 
 _MIN_SHOWN_DIGITS = 3
 

@@ -9,10 +9,11 @@ from enum import StrEnum
 from ekbaar.backoffice.recon.statements.currencies import require_rupees_in_heading, require_rupees_in_text
 from ekbaar.backoffice.recon.statements.labels import suggest_role
 from ekbaar.backoffice.recon.statements.mapping import ColumnRole
-from ekbaar.infra.files.dates import DATE_PATTERN
+from ekbaar.infra.files.amounts import DecimalMark, is_amount, read_paise
+from ekbaar.infra.files.dates import DATE_PATTERN, is_date
 from ekbaar.infra.files.errors import BadFile, BadValue
+from ekbaar.infra.files.ids import is_truncated_by_excel
 from ekbaar.infra.files.rows import Row
-from ekbaar.infra.files.values import DecimalMark, is_amount, is_date, is_truncated_by_excel, read_paise
 
 
 class SummaryItem(StrEnum):

@@ -14,9 +14,9 @@ from ekbaar.backoffice.recon.statements.mapping import ColumnMapping
 from ekbaar.backoffice.recon.statements.model import Statement
 from ekbaar.backoffice.recon.statements.periods import detect_order, refuse_if_year_may_lead
 from ekbaar.backoffice.recon.statements.summary import Summary
+from ekbaar.infra.files.dates import is_date
 from ekbaar.infra.files.errors import BadFile, BadValue
 from ekbaar.infra.files.rows import Row, read_rows
-from ekbaar.infra.files.values import is_date
 
 _HEAD_ROWS = 600
 _MAX_HEAD_LENGTH = 2**22

@@ -20,7 +20,8 @@ from ekbaar.backoffice.recon.locks import lock_recon
 from ekbaar.backoffice.recon.matching_bank.file_debits import find_debited
 from ekbaar.backoffice.recon.matching_settlements.batches import BATCHES, Batch
 from ekbaar.backoffice.recon.runs import ReconRuns
-from ekbaar.backoffice.recon.statements.read import ColumnMapping, read_statement
+from ekbaar.backoffice.recon.statements.mapping import ColumnMapping
+from ekbaar.backoffice.recon.statements.read import read_statement
 from ekbaar.backoffice.recon.withdrawing import adjustments, batches, lines, payouts
 from ekbaar.backoffice.recon.withdrawing.lines import CannotWithdraw
 from ekbaar.backoffice.recon.withdrawing.reverser import Reverser

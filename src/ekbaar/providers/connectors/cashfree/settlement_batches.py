@@ -7,8 +7,9 @@ from decimal import Decimal
 from msgspec import Struct
 from msgspec.structs import replace
 
+from ekbaar.infra.files.amounts import read_paise
+from ekbaar.infra.files.dates import read_date
 from ekbaar.infra.files.errors import BadValue
-from ekbaar.infra.files.values import read_date, read_paise
 from ekbaar.providers.connectors.cashfree.settlement_lines import is_pending, is_reversed
 from ekbaar.providers.interface.errors import WebhookParseError
 from ekbaar.providers.interface.settlements import SettlementBatch

@@ -4,18 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from ekbaar.infra.files.amounts import is_blank_cell, read_paise, read_paise_or_zero, require_rupees
+from ekbaar.infra.files.dates import DateOrder, read_date
 from ekbaar.infra.files.errors import BadFile, BadValue
+from ekbaar.infra.files.ids import read_id, require_id
 from ekbaar.infra.files.records import TableFormat, detect_date_order, read_records
-from ekbaar.infra.files.values import (
-    DateOrder,
-    is_blank_cell,
-    read_date,
-    read_id,
-    read_paise,
-    read_paise_or_zero,
-    require_id,
-    require_rupees,
-)
 from ekbaar.providers.connectors.cashfree.settlement_lines import is_pending, is_reversed, line_of
 from ekbaar.providers.interface.settlements import SettlementBatch, SettlementItem
 from ekbaar.providers.toolkit.settlements import check_batch_count

@@ -6,16 +6,11 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from ekbaar.infra.files.amounts import read_paise, read_paise_or_zero, require_rupees
+from ekbaar.infra.files.dates import read_date
 from ekbaar.infra.files.errors import BadFile, BadValue
+from ekbaar.infra.files.ids import read_id, require_id
 from ekbaar.infra.files.records import TableFormat, detect_date_order, read_records
-from ekbaar.infra.files.values import (
-    read_date,
-    read_id,
-    read_paise,
-    read_paise_or_zero,
-    require_id,
-    require_rupees,
-)
 from ekbaar.providers.connectors.razorpay.settlement_lines import line_of
 from ekbaar.providers.interface.settlements import SettlementBatch, SettlementItem
 from ekbaar.providers.toolkit.fields import code
